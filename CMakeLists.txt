@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+project(Planish VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+option(PLANISH_TESTS "Build the tests" ON)
+set(PLANISH_PYTHON "" CACHE FILEPATH "A Python that has nanobind, to build the packages for")
+set(PLANISH_PREFIX "" CACHE STRING "Where lib/ and include/ are installed, under the prefix and with a final slash")
+set(PLANISH_SANITIZE "" CACHE STRING "Sanitisers to build with, as -fsanitize takes them")
+
+# Contraction would make the reference interpreter and the quantisers depend on the host's instructions.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+# The cache of compiled code tells one build of the compiler from another by this.
+add_link_options(-Wl,--build-id=sha1)
+if(PLANISH_SANITIZE)
+  add_compile_options(-fsanitize=${PLANISH_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PLANISH_SANITIZE})
+endif()
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/Embed.cmake)
+include(cmake/PlanishLibrary.cmake)
+
+# In dependency order: a folder may use only those before it.
+add_subdirectory(runtime)
+foreach(folder base target loader module formats loop graph frontend passes kernels codegen compiler verify model array
+               te cli)
+  add_subdirectory(src/${folder})
+endforeach()
+
+install(DIRECTORY include/planish DESTINATION ${PLANISH_PREFIX}include)
+
+if(SKBUILD)
+  set(PLANISH_PYTHON ${Python_EXECUTABLE})
+endif()
+if(PLANISH_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PLANISH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(fuzz)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,99 @@
+# Every target installs what it lacks. docs/contributing.md describes them.
+
+PLANISH := build/bin/planish
+PYTHON := .venv/bin/python
+DEMO := build/demo
+C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h'))
+
+# Ninja already uses every core, and two installers must not run at once.
+.NOTPARALLEL:
+.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-formats fuzz lint format clean
+
+all: packages-build python-build configure-python
+	cmake --build --preset release --target planish packages
+
+# Needs no Python, so that the demo needs only Debian's packages.
+command: packages-build configure-release
+	cmake --build --preset release --target planish
+
+demo-library: command
+	@mkdir -p $(DEMO)
+	$(PLANISH) compile zoo:resnet18 -o $(DEMO)/resnet18.so
+
+demo: demo-library
+	cc examples/classify.c -I $(DEMO) "$(CURDIR)/$(DEMO)/resnet18.so" -o $(DEMO)/classify
+	$(DEMO)/classify
+	$(PLANISH) bench $(DEMO)/resnet18.so
+	$(PLANISH) verify zoo:resnet18
+
+test: packages-build packages-test python-test configure-python
+	cmake --build --preset release
+	ctest --preset release
+	$(PYTHON) -m pytest -m 'not models'
+
+# ThreadSanitizer is slow, so it gets only the tests that start threads.
+test-sanitize: packages-build packages-test configure-asan configure-tsan
+	cmake --build --preset asan --target tests
+	ctest --preset asan
+	cmake --build --preset tsan --target runtime_test compiler_test api_test
+	build/tsan/tests/runtime_test
+	build/tsan/tests/compiler_test --gtest_filter='Threads.*'
+	build/tsan/tests/api_test --gtest_filter='Api.Threads'
+
+test-models: all python-models
+	$(PYTHON) -m pytest -m models
+
+bench: all python-bench
+	$(PYTHON) -m bench.race $(ARGS)
+
+bench-formats: all python-test
+	$(PYTHON) -m bench.formats $(ARGS)
+
+bench-api: all packages-test
+	cmake --build --preset release --target call_timer
+	$(PYTHON) -m bench.api $(ARGS)
+
+# Builds everything again, as a user's `pip install .` does.
+test-install: packages-build packages-python
+	rm -rf build/installed
+	/usr/bin/python3 -m venv build/installed
+	build/installed/bin/pip install --quiet --disable-pip-version-check .
+	cd build/installed && bin/planish --version && bin/python ../../examples/lazy_arrays.py
+
+# The end-to-end tests leave the small files that the fuzzers start from.
+fuzz: all packages-test python-test configure-fuzz
+	cmake --build --preset fuzz
+	$(PYTHON) -m pytest tests/formats -m 'not models' --basetemp=build/fuzz/samples
+	fuzz/run.sh $(ARGS)
+
+# clang-tidy reads generated headers, the example's among them.
+lint: packages-lint python-lint all demo-library
+	@clang-format-22 --dry-run --Werror $(C_FILES)
+	$(PYTHON) scripts/check_layers.py
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	@printf '%s\n' $(filter-out %.h,$(C_FILES)) | \
+	  xargs -n 1 -P "$$(nproc)" clang-tidy-22 -p build --quiet --extra-arg="-isystem$(CURDIR)/$(DEMO)" \
+	    --extra-arg="-I$(CURDIR)/include" --extra-arg="-I$(CURDIR)"
+
+format: packages-lint python-lint
+	@clang-format-22 -i $(C_FILES)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+
+clean:
+	rm -rf build
+
+packages-%:
+	@scripts/install-packages.sh requirements/debian-$*.txt
+
+python-%: packages-python
+	@scripts/install-python.sh requirements/python-$*.txt
+
+configure-python:
+	cmake --preset release --log-level=WARNING -DPLANISH_PYTHON="$(CURDIR)/$(PYTHON)"
+	@echo "$(CURDIR)/build/python" >"$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/planish.pth"
+
+configure-%:
+	cmake --preset $* --log-level=WARNING

@@ -1,0 +1,49 @@
+# Takes a third off the sanitisers' builds. The release build goes without, as clang-tidy reads its commands.
+function(planish_precompile_headers target)
+  if(PLANISH_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory>
+      <optional> <set> <string> <variant> <vector> <fmt/core.h>)
+  endif()
+endfunction()
+
+# Makes the static library planish_NAME from every source file under the current folder.
+# Further arguments go to target_link_libraries.
+function(planish_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(planish_${name} STATIC ${sources})
+  target_include_directories(planish_${name} PUBLIC
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+  target_link_libraries(planish_${name} ${ARGN})
+  planish_precompile_headers(planish_${name})
+endfunction()
+
+# The same for a folder that implements headers of include/planish/, as objects for planish_public_library.
+function(planish_objects name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(planish_${name} OBJECT ${sources})
+  set_target_properties(planish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_link_libraries(planish_${name} PRIVATE ${ARGN})
+  planish_precompile_headers(planish_${name})
+endfunction()
+
+# Fills a shared library with such objects. It exports only what the public headers declare.
+function(planish_public_library target)
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  target_include_directories(${target} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_link_options(${target} PRIVATE -Wl,--exclude-libs,ALL -Wl,--gc-sections)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS ${target} LIBRARY DESTINATION ${PLANISH_PREFIX}lib)
+endfunction()
+
+# Makes the GoogleTest program NAME_test from tests/NAME/, linked with the further arguments.
+function(planish_test name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  add_executable(${name}_test ${sources})
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  # Optimising GoogleTest's macros costs more time than it saves.
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
+  add_dependencies(tests ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
