@@ -1,0 +1,23 @@
+// Vendors' libraries as tensors of te. Each is loaded with the kernel; `is_available` says whether it can be.
+#pragma once
+
+#include "planish/te.h"
+
+#pragma GCC visibility push(default)
+namespace planish::contrib {
+
+namespace cblas {
+/// OpenBLAS, on float32 or float64. Leading axes are a batch.
+te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false,
+                  const std::string& name = "matmul");
+}  // namespace cblas
+
+namespace dnnl {
+/// oneDNN, on float32. `data` is [batch, height, width, channels], and `weight` is [filters, height, width, channels].
+/// `padding` is "SAME", which puts an odd row or column last, or "VALID". `stride` has one entry or two.
+te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME",
+                  const Extents& stride = {1}, const std::string& name = "conv2d");
+}  // namespace dnnl
+
+}  // namespace planish::contrib
+#pragma GCC visibility pop

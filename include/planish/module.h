@@ -1,0 +1,91 @@
+// Loading and running compiled models. This needs only libplanish_runtime, which holds no compiler.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "planish/abi.h"
+#include "planish/ndarray.h"
+
+#pragma GCC visibility push(default)
+namespace planish {
+
+/// The path of a file, or its contents. Contents are copied.
+using File = std::variant<std::filesystem::path, std::span<const std::byte>>;
+
+struct TensorInfo {
+  std::string name;
+  Dtype dtype;
+  Extents shape;                       ///< -1 where a size is free.
+  std::vector<std::string> dim_names;  ///< Each size as text: "3", "batch".
+
+  /// "f32[batch,3]"
+  std::string type() const;
+};
+
+struct LoadOptions {
+  std::optional<File> graph = {};   ///< The graph JSON, which is checked against the library.
+  std::optional<File> params = {};  ///< The parameter file. Or call `load_params` later.
+  int threads = 0;                  ///< 0 uses every core that the process may.
+};
+
+/// A compiled model or function. Copies refer to the same one. Mistakes throw Error, and leave it usable.
+class Module {
+ public:
+  /// For a model that the program links: `Module(resnet18_api())`.
+  explicit Module(const planish_api* api, const LoadOptions& options = {});
+  /// `api` keeps its library loaded.
+  explicit Module(std::shared_ptr<const planish_api> api, const LoadOptions& options = {});
+
+  const std::string& name() const;
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::string& graph_json() const;
+  std::size_t input_index(std::string_view name) const;
+  std::size_t output_index(std::string_view name) const;
+
+  /// Replaces the weights, or throws and keeps the old ones. Runs in progress finish with the old ones.
+  void load_params(const File& params);
+
+  // Any number of threads may call these at once. Dense inputs are read in place, and outputs are the caller's to keep.
+  std::map<std::string, NDArray> run(const std::map<std::string, NDArray>& inputs) const;
+  /// Inputs and outputs by position.
+  std::vector<NDArray> operator()(const std::vector<NDArray>& inputs) const;
+  /// Writes the outputs to the caller's arrays, which may be inputs too.
+  void run_into(const std::vector<NDArray>& inputs, const std::vector<NDArray>& outputs) const;
+
+  // A step at a time. An input is not copied: each run reads it, until it is set again.
+  void set_input(std::size_t index, NDArray value);
+  void set_input(std::string_view name, NDArray value) { set_input(input_index(name), std::move(value)); }
+  void run();
+  NDArray get_output(std::size_t index) const;
+  NDArray get_output(std::string_view name) const { return get_output(output_index(name)); }
+
+ protected:
+  /// Code that this machine cannot run. Trying throws `reason`.
+  Module(const std::string& graph_json, std::string reason);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// Opens a shared library that Planish compiled. That runs its code, so it must be one that you trust.
+Module load_module(const File& library, const LoadOptions& options = {});
+
+/// The models and functions that were exported as system libraries, and are linked into this process or opened by it.
+class SystemLibrary {
+ public:
+  std::vector<std::string> names() const;
+  bool contains(std::string_view name) const;
+  /// If two have the name, the one loaded first.
+  Module operator[](std::string_view name) const;
+};
+
+inline SystemLibrary system_lib() { return {}; }
+
+}  // namespace planish
+#pragma GCC visibility pop

@@ -1,0 +1,10 @@
+// Everything that libplanish offers.
+#pragma once
+
+#include "planish/contrib.h"
+#include "planish/io.h"
+#include "planish/model.h"
+#include "planish/ops.h"
+#include "planish/random.h"
+#include "planish/te.h"
+#include "planish/trace.h"

@@ -1,0 +1,28 @@
+// From lazy arrays to compiled models, and back.
+#pragma once
+
+#include <functional>
+
+#include "planish/array.h"
+#include "planish/model.h"
+
+#pragma GCC visibility push(default)
+namespace planish {
+
+using ArrayList = std::vector<std::pair<std::string, array>>;
+/// Takes the inputs in order, and gives named outputs.
+using ArrayFunction = std::function<ArrayList(const std::vector<array>&)>;
+
+/// Calls `function` once, on stand-ins with the names, types and shapes of `inputs`, and compiles what it does.
+/// Other arrays that it uses become the model's weights.
+Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options = {});
+
+/// Writes those weights to the parameter file `params`, for a library that was compiled from the same operations.
+void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
+          const std::filesystem::path& params);
+
+/// A model or a built kernel as a lazy operation. In a function that is being compiled, it becomes part of the result.
+std::vector<array> call(const Model& model, const std::vector<array>& inputs);
+
+}  // namespace planish
+#pragma GCC visibility pop

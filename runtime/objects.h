@@ -1,0 +1,59 @@
+/* What is behind the two opaque handles of the C interface. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "runtime/program.h"
+
+struct planish_model {
+  const planish_program* program;
+  planish_host host; /* With every function filled in. */
+  const char* parameters;
+  void* imports[];
+};
+
+typedef struct planish_region {
+  void* memory;
+  size_t bytes;
+} planish_region;
+
+struct planish_session {
+  const planish_model* model;
+  const planish_program* program;
+
+  bool* input_is_set;
+  int64_t* input_shapes;  /* End to end. */
+  int64_t* output_shapes; /* End to end: those of the last run, then those of the plan. */
+  int64_t* sizes;         /* The thread count first. */
+  planish_span* temporaries;
+  void** buffers;
+  planish_region* callers_memory; /* For each temporary; set for the outputs that the caller has placed. */
+
+  char* arena;
+  size_t arena_capacity;
+  bool arena_is_callers;
+  size_t* separate_bytes; /* With PLANISH_SESSION_SEPARATE_BUFFERS, the size of each buffer's own allocation. */
+
+  bool planned; /* `sizes` and `temporaries` match the inputs. */
+  bool has_outputs;
+  atomic_bool cancelled;
+  double* step_seconds; /* Set during a profiled run. */
+  int64_t step_started;
+};
+
+/* Copies a caller's struct, which starts with its size, into this version's. What the caller lacks stays zero. */
+planish_status planish_rt_read_struct(const char* type, const void* given, void* into, size_t size);
+
+/* Where tensor `index` starts in an array that holds all shapes end to end. */
+static inline int64_t axes_before(const planish_tensor_info* const* tensors, int64_t index) {
+  int64_t axes = 0;
+  for (int64_t i = 0; i < index; ++i) axes += tensors[i]->ndim;
+  return axes;
+}
+
+/* Binds the named sizes to the inputs' shapes, and lays out the arena. */
+planish_status planish_rt_plan(planish_session* session);
+/* Finds memory for the plan, and points `buffers` at it. */
+planish_status planish_rt_place_buffers(planish_session* session);
+void planish_rt_release_buffers(planish_session* session);

@@ -1,0 +1,98 @@
+/* The contract between generated code and the runtime linked beside it. Both ship in one artifact, so this may change
+ * freely; only the parameter file's header and the system library's note are read apart from them. */
+#pragma once
+
+#include "planish/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size) */
+
+typedef struct planish_span {
+  int64_t offset;
+  int64_t bytes;
+} planish_span;
+
+/* A function of a shared library, found when a model is created. */
+typedef struct planish_import {
+  const char* library;
+  const char* symbol;  /* Empty for the library's handle. */
+  const char* package; /* What to install if it is missing. May be empty. */
+} planish_import;
+
+/* Every member is one 64-bit word, in the order that src/compiler/descriptor.cpp writes them.
+ *
+ * `sizes` holds the thread count, then the value of each named size.
+ * `buffers` holds the address of each input, weight, temporary and import, in that order. */
+typedef struct planish_program {
+  const planish_model_info* info;
+  int64_t num_sizes;
+  const int64_t* input_size_slots; /* For each axis of each input in turn, its place in `sizes`; 0 if it is fixed. */
+  int64_t num_weights;
+  const planish_span* weights; /* Within the parameters. */
+  int64_t num_temporaries;
+  const int64_t* output_temporaries;
+  const void* parameters; /* NULL if they are in a file of their own. */
+  int64_t parameters_size;
+  uint64_t parameters_layout;
+  const char* const* requirements;
+  int64_t num_imports;
+  const planish_import* imports;
+  /* Writes all outputs' shapes end to end, and the temporaries' places in the arena. Returns 0, or 1 plus the index
+   * of a requirement that the sizes break. */
+  int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
+  int64_t (*run)(planish_session* session, void* const* buffers, const int64_t* sizes);
+} planish_program;
+
+/* A system library has an ELF note of this owner and type, which holds the 32-bit distance from the start of the note
+ * to the library's planish_api. */
+#define PLANISH_NOTE_OWNER "Planish"
+enum { kPlanishSystemLibraryNote = 1 };
+
+#define PLANISH_PARAMETERS_MAGIC "PLANISHP"
+enum { kPlanishParametersVersion = 1 };
+
+typedef struct planish_parameters_header {
+  char magic[8];
+  uint64_t version;
+  uint64_t layout; /* A hash of how the weights were prepared and placed, but not of their values. */
+  uint64_t size;   /* Of the whole file. */
+} planish_parameters_header;
+
+/* Called by generated code. A step returns PLANISH_OK if the run may go on. */
+int64_t planish_rt_begin_step(planish_session* session, int64_t step);
+void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count);
+
+/* `sizes`: the images' batch, height, width and channels; the same of the result; then for rows and for columns in
+ * turn, the kernel's size, the stride, the padding before and the padding after. Weights are OHWI. */
+int64_t planish_rt_dnnl_conv2d(void* library, const float* images, const float* weights, float* result,
+                               const int64_t* sizes);
+
+/* The members of planish_api. */
+const char* planish_rt_last_error(void);
+planish_status planish_rt_model_create(const planish_program* program, const planish_model_options* options,
+                                       planish_model** model);
+void planish_rt_model_destroy(planish_model* model);
+planish_status planish_rt_session_create(const planish_model* model, const planish_session_options* options,
+                                         planish_session** session);
+void planish_rt_session_destroy(planish_session* session);
+planish_status planish_rt_find_input(const planish_model* model, const char* name, int64_t* index);
+planish_status planish_rt_find_output(const planish_model* model, const char* name, int64_t* index);
+planish_status planish_rt_set_input(planish_session* session, int64_t index, const planish_tensor* tensor);
+planish_status planish_rt_run(planish_session* session);
+planish_status planish_rt_get_output(const planish_session* session, int64_t index, planish_tensor* tensor);
+planish_status planish_rt_run_profiled(planish_session* session, double* seconds);
+void planish_rt_cancel(planish_session* session);
+planish_status planish_rt_truncate_state(planish_session* session, int64_t length);
+planish_status planish_rt_arena_size(planish_session* session, size_t* bytes);
+planish_status planish_rt_set_arena(planish_session* session, void* memory, size_t bytes);
+planish_status planish_rt_plan_output(planish_session* session, int64_t index, planish_tensor* tensor);
+planish_status planish_rt_set_output(planish_session* session, int64_t index, void* memory, size_t bytes);
+
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,139 @@
+#include "runtime/cpu.h"
+#include "runtime/error.h"
+#include "runtime/libc.h"
+#include "runtime/objects.h"
+#include "runtime/pool.h"
+
+static planish_status check_options(const planish_session_options* options) {
+  if (options->threads < 0) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "threads is %d; expected a count, or 0 for all", options->threads);
+  }
+  if (options->flags & ~(uint32_t)PLANISH_SESSION_SEPARATE_BUFFERS) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "this library does not know the flags 0x%x", options->flags);
+  }
+  if ((options->device.type != 0 && options->device.type != PLANISH_CPU) || options->device.id || options->stream) {
+    return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on the CPU; leave device and stream zero");
+  }
+  return PLANISH_OK;
+}
+
+/* One element more than asked for, so that NULL always means failure. */
+static void* zeroed_array(int64_t count, size_t size, bool* failed) {
+  void* array = calloc(count + 1, size);
+  if (!array) *failed = true;
+  return array;
+}
+
+static planish_session* allocate_session(const planish_model* model, bool separate_buffers) {
+  planish_session* session = calloc(1, sizeof *session);
+  if (!session) return NULL;
+  const planish_program* program = model->program;
+  const planish_model_info* info = program->info;
+  const int64_t num_owned = program->num_weights + program->num_temporaries;
+  bool failed = false;
+  session->model = model;
+  session->program = program;
+  session->input_is_set = zeroed_array(info->num_inputs, sizeof(bool), &failed);
+  session->input_shapes = zeroed_array(axes_before(info->inputs, info->num_inputs), sizeof(int64_t), &failed);
+  session->output_shapes = zeroed_array(2 * axes_before(info->outputs, info->num_outputs), sizeof(int64_t), &failed);
+  session->sizes = zeroed_array(program->num_sizes, sizeof(int64_t), &failed);
+  session->temporaries = zeroed_array(program->num_temporaries, sizeof(planish_span), &failed);
+  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports, sizeof(void*), &failed);
+  session->callers_memory = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
+  if (separate_buffers) session->separate_bytes = zeroed_array(num_owned, sizeof(size_t), &failed);
+  if (!failed) return session;
+  planish_rt_session_destroy(session);
+  return NULL;
+}
+
+planish_status planish_rt_session_create(const planish_model* model, const planish_session_options* options,
+                                         planish_session** session) {
+  PLANISH_REQUIRE(session);
+  *session = NULL;
+  PLANISH_REQUIRE(model);
+  planish_session_options chosen = {0};
+  planish_status status = planish_rt_read_struct("planish_session_options", options, &chosen, sizeof chosen);
+  if (status == PLANISH_OK) status = check_options(&chosen);
+  if (status != PLANISH_OK) return status;
+
+  *session = allocate_session(model, chosen.flags & PLANISH_SESSION_SEPARATE_BUFFERS);
+  if (!*session) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
+  const int64_t threads = chosen.threads ? chosen.threads : planish_rt_available_cpus();
+  (*session)->sizes[0] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
+  const planish_program* program = model->program;
+  for (int64_t i = 0; i < program->num_weights; ++i) {
+    (*session)->buffers[program->info->num_inputs + i] = (void*)(model->parameters + program->weights[i].offset);
+  }
+  void** imports = (*session)->buffers + program->info->num_inputs + program->num_weights + program->num_temporaries;
+  for (int64_t i = 0; i < program->num_imports; ++i) imports[i] = model->imports[i];
+  return PLANISH_OK;
+}
+
+void planish_rt_session_destroy(planish_session* session) {
+  if (!session) return;
+  if (session->buffers) planish_rt_release_buffers(session);
+  free(session->input_is_set);
+  free(session->input_shapes);
+  free(session->output_shapes);
+  free(session->sizes);
+  free(session->temporaries);
+  free((void*)session->buffers);
+  free(session->callers_memory);
+  free(session->separate_bytes);
+  free(session);
+}
+
+int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
+  if (session->step_seconds) {
+    const int64_t now = now_nanoseconds();
+    if (step > 0) session->step_seconds[step - 1] = (double)(now - session->step_started) * 1e-9;
+    session->step_started = now;
+  }
+  if (!atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return PLANISH_OK;
+  atomic_store(&session->cancelled, false);
+  return planish_rt_fail(PLANISH_CANCELLED, "the run was cancelled");
+}
+
+void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count) {
+  const int64_t threads = session->sizes[0];
+  if (threads > 1 && count > 1) {
+    session->model->host.parallel_for(session->model->host.user, task, closure, count, threads);
+  } else {
+    for (int64_t index = 0; index < count; ++index) task(closure, index, 0);
+  }
+}
+
+planish_status planish_rt_run(planish_session* session) {
+  PLANISH_REQUIRE(session);
+  session->has_outputs = false;
+  planish_status status = planish_rt_plan(session);
+  if (status == PLANISH_OK) status = planish_rt_place_buffers(session);
+  if (status != PLANISH_OK) return status;
+  const uint64_t callers_mode = planish_rt_enter_strict_floats();
+  status = (planish_status)session->program->run(session, session->buffers, session->sizes);
+  planish_rt_restore_floats(callers_mode);
+  /* One step past the end closes the last step's time. */
+  if (status == PLANISH_OK) status = (planish_status)planish_rt_begin_step(session, session->program->info->num_steps);
+  session->has_outputs = status == PLANISH_OK;
+  return status;
+}
+
+planish_status planish_rt_run_profiled(planish_session* session, double* seconds) {
+  PLANISH_REQUIRE(session);
+  if (session->program->info->num_steps > 0) PLANISH_REQUIRE(seconds);
+  session->step_seconds = seconds;
+  const planish_status status = planish_rt_run(session);
+  session->step_seconds = NULL;
+  return status;
+}
+
+void planish_rt_cancel(planish_session* session) {
+  if (session) atomic_store(&session->cancelled, true);
+}
+
+/* No operator carries state between runs, so every session holds a state of length 0. */
+planish_status planish_rt_truncate_state(planish_session* session, int64_t length) {
+  PLANISH_REQUIRE(session);
+  if (length == 0) return PLANISH_OK;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot keep %ld positions of state: the session holds 0", length);
+}

@@ -1,0 +1,1 @@
+planish_library(base PUBLIC fmt::fmt)

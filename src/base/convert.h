@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/tensor.h"
+
+namespace planish {
+
+/// Casts between any two types that are not stored in blocks, and shares the data if the type already matches.
+///
+/// To a float: rounds once, to nearest even. Float to integer: truncates and saturates, with NaN giving 0.
+/// Integer to integer: wraps. To bool: `!= 0`. Complex to any other number: takes the real part.
+Tensor convert(const Tensor& tensor, DType dtype);
+
+/// The same on `count` elements in memory, which must be aligned for their types and must not overlap.
+void convert_elements(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count);
+
+}  // namespace planish

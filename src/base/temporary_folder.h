@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace planish {
+
+/// A private folder under $TMPDIR, removed with its contents when this is destroyed.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string path(std::string_view name) const { return path_ + "/" + std::string(name); }
+  /// Returns the file's path.
+  std::string write(std::string_view name, std::string_view contents) const;
+
+ private:
+  std::string path_;
+};
+
+}  // namespace planish

@@ -1,0 +1,82 @@
+#include "loader/code.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "loader/description.h"
+#include "target/target.h"
+
+namespace planish::loader {
+namespace {
+
+/// dlopen answers a name that it has seen with the library that it found then, even if the file has been replaced
+/// since. So each call spells the path in a way of its own, with the clock's bits as "./" and ".//".
+std::string fresh_spelling(const std::string& path) {
+  const std::filesystem::path whole = std::filesystem::absolute(path);
+  std::string spelled = whole.parent_path().string() + "/";
+  for (auto bits = std::chrono::steady_clock::now().time_since_epoch().count(); bits > 0; bits /= 2) {
+    spelled += bits % 2 ? "./" : ".//";
+  }
+  return spelled + whole.filename().string();
+}
+
+Code open_named(const std::string& path, const std::string& name) {
+  const nlohmann::ordered_json description = read_description(map_file(path), name);
+  if (!is_machine_code(path)) throw UserError("{}: this is a graph file; give the library that goes with it", name);
+  const std::string architecture = description.at("architecture");
+  if (architecture != name_of(host_architecture())) {
+    throw UserError("{}: the library is for {}, and this machine is {}", name, architecture,
+                    name_of(host_architecture()));
+  }
+  const auto object = std::make_shared<const SharedObject>(path);
+  const std::string entry = description.at("name").get<std::string>() + "_api";
+  return {object, static_cast<const planish_api*>(object->entry_data(entry))};
+}
+
+}  // namespace
+
+SharedObject::SharedObject(const std::string& path) : path_(path), handle_(nullptr, dlclose) {
+  const std::string spelled = fresh_spelling(path);
+  handle_.reset(dlopen(spelled.c_str(), RTLD_NOW | RTLD_LOCAL));
+  if (handle_) return;
+  std::string_view reason = dlerror();
+  if (reason.starts_with(spelled + ": ")) reason.remove_prefix(spelled.size() + 2);
+  throw UserError("cannot load {}: {}", path, reason);
+}
+
+const void* SharedObject::entry_data(const std::string& entry) const {
+  void* function = dlsym(handle_.get(), entry.c_str());
+  if (!function) throw UserError("{}: the library does not export {}", path_, entry);
+  return reinterpret_cast<const void* (*)()>(function)();
+}
+
+Code open_code(const std::string& path) { return open_named(path, path); }
+
+Code open_code(std::span<const std::byte> bytes) {
+  const std::string name = "the library's bytes";
+  const int descriptor = memfd_create("planish", MFD_CLOEXEC);
+  if (descriptor < 0) throw FileError(name, "make a file in memory", errno);
+  const auto close_file = [](const int* open) { close(*open); };
+  const std::unique_ptr<const int, decltype(close_file)> closer(&descriptor);
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) throw FileError(name, "copy to a file in memory", errno);
+    bytes = bytes.subspan(std::max<ssize_t>(written, 0));
+  }
+  return open_named(fmt::format("/proc/self/fd/{}", descriptor), name);
+}
+
+Code hold_code(const planish_api* api) {
+  // The program itself cannot be opened by name, and cannot go away either.
+  Dl_info object{};
+  void* handle = dladdr(api, &object) ? dlopen(object.dli_fname, RTLD_NOW | RTLD_NOLOAD) : nullptr;
+  return {handle ? std::shared_ptr<void>(handle, dlclose) : nullptr, api};
+}
+
+}  // namespace planish::loader

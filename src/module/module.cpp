@@ -1,0 +1,221 @@
+#include "planish/module.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "loader/abi_types.h"
+#include "loader/description.h"
+#include "module/instance.h"
+#include "module/types.h"
+
+namespace planish {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string name_of(const File& file, std::string_view role) {
+  const auto* path = std::get_if<std::filesystem::path>(&file);
+  return path ? path->string() : fmt::format("the {}'s bytes", role);
+}
+
+Buffer contents_of(const File& file) {
+  const auto* path = std::get_if<std::filesystem::path>(&file);
+  return path ? map_file(*path) : Buffer::copy_of(std::get<std::span<const std::byte>>(file));
+}
+
+std::vector<TensorInfo> tensors_of(std::span<const planish_tensor_info* const> tensors) {
+  std::vector<TensorInfo> infos;
+  for (const planish_tensor_info* tensor : tensors) {
+    infos.push_back({tensor->name,
+                     to_public(loader::from_abi(tensor->dtype)),
+                     {tensor->shape, tensor->shape + tensor->ndim},
+                     {tensor->dim_names, tensor->dim_names + tensor->ndim}});
+  }
+  return infos;
+}
+
+std::vector<TensorInfo> tensors_of(const Json& tensors) {
+  std::vector<TensorInfo> infos;
+  for (const Json& tensor : tensors) {
+    TensorInfo& info =
+        infos.emplace_back(TensorInfo{tensor.at("name"), dtype_named(tensor.at("dtype").get<std::string>())});
+    for (const Json& size : tensor.at("shape")) {
+      info.shape.push_back(size.is_string() ? -1 : size.get<std::int64_t>());
+      info.dim_names.push_back(size.is_string() ? size.get<std::string>() : size.dump());
+    }
+  }
+  return infos;
+}
+
+std::string names_of(const std::vector<TensorInfo>& tensors) {
+  return tensors.empty() ? "none"
+                         : join(tensors, ", ", [](const TensorInfo& tensor) { return "'" + tensor.name + "'"; });
+}
+
+std::size_t index_of(std::string_view kind, const std::vector<TensorInfo>& tensors, std::string_view name) {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  if (found == tensors.end())
+    throw UserError("the model has no {} named '{}'; expected {}", kind, name, names_of(tensors));
+  return found - tensors.begin();
+}
+
+void check_index(std::string_view kind, const std::vector<TensorInfo>& tensors, std::size_t index) {
+  if (index >= tensors.size()) throw UserError("there is no {} {}; the model has {}", kind, index, tensors.size());
+}
+
+void check_type(std::string_view kind, const TensorInfo& expected, const NDArray& given) {
+  const auto fits = [](std::int64_t wanted, std::int64_t extent) { return wanted < 0 || wanted == extent; };
+  if (given.dtype == expected.dtype && std::ranges::equal(expected.shape, given.shape, fits)) return;
+  throw UserError("{} '{}': expected {}, got {}", kind, expected.name, expected.type(), describe(given));
+}
+
+void check_types(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<NDArray>& given) {
+  if (given.size() != expected.size())
+    throw UserError("the model's {}s are {}, but {} were given", kind, names_of(expected), given.size());
+  for (std::size_t i = 0; i < given.size(); ++i) check_type(kind, expected[i], given[i]);
+}
+
+std::vector<NDArray> all_set(const std::vector<TensorInfo>& inputs, std::vector<std::optional<NDArray>> given) {
+  std::vector<NDArray> values;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!given[i]) throw UserError("input '{}' has not been set; expected {}", inputs[i].name, inputs[i].type());
+    values.push_back(std::move(*given[i]));
+  }
+  return values;
+}
+
+}  // namespace
+
+struct Module::State {
+  std::string name;
+  std::string graph_json;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  loader::Code code;
+  int threads = 0;
+  std::string why_not_ready;
+
+  /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
+  std::mutex mutex;
+  std::shared_ptr<Instance> instance;
+  std::vector<std::optional<NDArray>> given;
+  std::vector<NDArray> results;
+
+  std::shared_ptr<Instance> ready() {
+    const std::scoped_lock lock(mutex);
+    if (!instance) throw Error(why_not_ready);
+    return instance;
+  }
+};
+
+std::string TensorInfo::type() const { return fmt::format("{}[{}]", name_of(internal(dtype)), join(dim_names, ",")); }
+
+Module::Module(const planish_api* api, const LoadOptions& options) : Module(loader::hold_code(api), options) {}
+
+Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& options) : state_(std::make_shared<State>()) {
+  if (!api) throw Error("a Module needs a library's table of functions, not NULL");
+  if (options.threads < 0) throw UserError("threads is {}; expected a count, or 0 for all", options.threads);
+  const planish_model_info& info = *api->info;
+  State& state = *state_;
+  state.name = info.name;
+  state.graph_json = info.description;
+  state.inputs = tensors_of(std::span(info.inputs, info.num_inputs));
+  state.outputs = tensors_of(std::span(info.outputs, info.num_outputs));
+  state.given.resize(state.inputs.size());
+  state.code = std::move(api);
+  state.threads = options.threads;
+  state.why_not_ready =
+      fmt::format("'{}' holds no weights; call load_params with its parameter file first", state.name);
+
+  const Json description = Json::parse(state.graph_json);
+  if (options.graph) {
+    const std::string graph = name_of(*options.graph, "graph");
+    if (nlohmann::json(loader::read_description(contents_of(*options.graph), graph)) != nlohmann::json(description)) {
+      throw UserError("{}: this graph does not belong to the library '{}'; use the one that was written with it", graph,
+                      state.name);
+    }
+  }
+  if (options.params) {
+    load_params(*options.params);
+  } else if (description.at("holds_weights").get<bool>()) {
+    state.instance = std::make_shared<Instance>(state.code, Buffer(), state.threads);
+  }
+}
+
+Module::Module(const std::string& graph_json, std::string reason) : state_(std::make_shared<State>()) {
+  const Json description = Json::parse(graph_json);
+  state_->name = description.at("name");
+  state_->graph_json = graph_json;
+  state_->inputs = tensors_of(description.at("inputs"));
+  state_->outputs = tensors_of(description.at("outputs"));
+  state_->given.resize(state_->inputs.size());
+  state_->why_not_ready = std::move(reason);
+}
+
+const std::string& Module::name() const { return state_->name; }
+const std::vector<TensorInfo>& Module::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Module::outputs() const { return state_->outputs; }
+const std::string& Module::graph_json() const { return state_->graph_json; }
+std::size_t Module::input_index(std::string_view name) const { return index_of("input", inputs(), name); }
+std::size_t Module::output_index(std::string_view name) const { return index_of("output", outputs(), name); }
+
+void Module::load_params(const File& params) {
+  if (!state_->code) throw Error(state_->why_not_ready);
+  Buffer contents = contents_of(params);
+  std::shared_ptr<Instance> instance;
+  try {
+    if (contents.size() == 0) throw UserError("the parameter file is empty");
+    instance = std::make_shared<Instance>(state_->code, std::move(contents), state_->threads);
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", name_of(params, "parameter file"), error.what());
+  }
+  const std::scoped_lock lock(state_->mutex);
+  state_->instance.swap(instance);
+}
+
+std::map<std::string, NDArray> Module::run(const std::map<std::string, NDArray>& inputs) const {
+  std::vector<std::optional<NDArray>> given(state_->inputs.size());
+  for (const auto& [name, value] : inputs) given[input_index(name)] = value;
+  std::vector<NDArray> results = (*this)(all_set(state_->inputs, std::move(given)));
+  std::map<std::string, NDArray> named;
+  for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs()[i].name, std::move(results[i]));
+  return named;
+}
+
+std::vector<NDArray> Module::operator()(const std::vector<NDArray>& inputs) const {
+  check_types("input", state_->inputs, inputs);
+  return state_->ready()->run(inputs, nullptr);
+}
+
+void Module::run_into(const std::vector<NDArray>& inputs, const std::vector<NDArray>& outputs) const {
+  check_types("input", state_->inputs, inputs);
+  check_types("output", state_->outputs, outputs);
+  state_->ready()->run(inputs, &outputs);
+}
+
+void Module::set_input(std::size_t index, NDArray value) {
+  check_index("input", inputs(), index);
+  check_type("input", inputs()[index], value);
+  std::optional<NDArray> replaced = std::move(value);
+  const std::scoped_lock lock(state_->mutex);
+  state_->given[index].swap(replaced);
+}
+
+void Module::run() {
+  std::unique_lock lock(state_->mutex);
+  std::vector<std::optional<NDArray>> given = state_->given;
+  lock.unlock();
+  std::vector<NDArray> results = (*this)(all_set(inputs(), std::move(given)));
+  lock.lock();
+  state_->results = std::move(results);
+}
+
+NDArray Module::get_output(std::size_t index) const {
+  check_index("output", outputs(), index);
+  const std::scoped_lock lock(state_->mutex);
+  if (state_->results.empty()) throw Error("there are outputs only after run()");
+  return state_->results[index];
+}
+
+}  // namespace planish

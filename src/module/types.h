@@ -1,0 +1,29 @@
+// Between the public types and ours.
+#pragma once
+
+#include "base/tensor.h"
+#include "planish/ndarray.h"
+
+namespace planish {
+
+static_assert(static_cast<int>(DType::c64) == static_cast<int>(complex64));
+
+inline DType internal(Dtype dtype) { return static_cast<DType>(dtype); }
+inline bool has_public_type(DType dtype) { return dtype <= DType::c64; }
+inline Dtype to_public(DType dtype) { return static_cast<Dtype>(dtype); }
+
+inline bool is_float(Dtype dtype) { return is_float(internal(dtype)); }
+inline bool is_half(Dtype dtype) { return is_half(internal(dtype)); }
+inline bool is_integer(Dtype dtype) { return is_integer(internal(dtype)); }
+inline bool is_signed_integer(Dtype dtype) { return is_signed_integer(internal(dtype)); }
+
+inline std::string describe(const NDArray& array) { return describe(internal(array.dtype), array.shape); }
+
+/// Shares the elements if they are dense.
+inline Tensor to_tensor(const NDArray& array) {
+  const NDArray dense = array.is_dense() ? array : array.copy();
+  return {internal(dense.dtype), dense.shape,
+          Buffer({static_cast<const std::byte*>(dense.data), dense.nbytes()}, dense.owner)};
+}
+
+}  // namespace planish

@@ -1,0 +1,1 @@
+planish_library(target PUBLIC planish_base PRIVATE planish_runtime_core)

@@ -1,0 +1,76 @@
+#include "target/target.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/cpu.h"
+
+namespace planish {
+namespace {
+
+constexpr std::int64_t kKiB = 1024;
+
+Target native_target() {
+  const auto& targets = known_targets();
+  const auto newest = std::ranges::find_if(targets.rbegin(), targets.rend(), &Target::runs_here);
+  if (newest == targets.rend()) throw UserError("this CPU is older than every target; name one with --target");
+  Target target = *newest;
+  target.tune_cpu = "native";
+  // Some systems do not report their caches; the row's typical sizes then stand.
+  if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
+  if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+  return target;
+}
+
+}  // namespace
+
+Architecture host_architecture() {
+#ifdef __x86_64__
+  return Architecture::x86_64;
+#else
+  return Architecture::aarch64;
+#endif
+}
+
+std::string_view name_of(Architecture architecture) {
+  return architecture == Architecture::x86_64 ? "x86_64" : "aarch64";
+}
+
+bool Target::runs_here() const {
+  return architecture == host_architecture() && std::ranges::all_of(features, [](const std::string& feature) {
+           return planish_rt_cpu_has(feature.data(), feature.size());
+         });
+}
+
+const std::vector<Target>& known_targets() {
+  using enum Architecture;
+  static const std::string kV2 = "sse3,ssse3,sse4.1,sse4.2,popcnt";
+  static const std::string kV3 = kV2 + ",avx,avx2,fma,f16c,bmi,bmi2";
+  static const std::string kV4 = kV3 + ",avx512f,avx512dq,avx512bw,avx512vl";
+  // clang-format off
+  static const std::vector<Target> kTargets = {
+  //                                                      vector      FMAs, their loads   caches              bytes a cycle
+  //                                                      bytes, regs latency     a cycle L1        L2        L3, memory
+    {"x86-64-v2", x86_64,  split(kV2, ','), "generic",     16, 16,     1, 4,       2,      32 * kKiB,  256 * kKiB, 16, 6},
+    {"x86-64-v3", x86_64,  split(kV3, ','), "x86-64-v3",   32, 16,     2, 4,       2,      32 * kKiB,  512 * kKiB, 20, 8},
+    {"x86-64-v4", x86_64,  split(kV4, ','), "x86-64-v4",   64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8},
+    {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8},
+  };
+  // clang-format on
+  return kTargets;
+}
+
+Target find_target(std::string_view name) {
+  if (name == "native") return native_target();
+  const auto found = std::ranges::find(known_targets(), name, &Target::name);
+  if (found == known_targets().end()) {
+    throw UserError("unknown target '{}'; expected one of native, {}", name,
+                    join(known_targets(), ", ", &Target::name));
+  }
+  return *found;
+}
+
+}  // namespace planish

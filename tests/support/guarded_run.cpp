@@ -1,0 +1,108 @@
+#include "support/guarded_run.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#include "verify/compare.h"
+
+namespace planish::test {
+namespace {
+
+std::string make_request(const std::string& library, const Case& test_case, const GuardedRun& how) {
+  std::string request;
+  const auto add_number = [&](std::int64_t number) {
+    request.append(reinterpret_cast<const char*>(&number), sizeof number);
+  };
+  add_number(std::ssize(library) + 1);
+  request.append(library).push_back('\0');
+  add_number(how.threads);
+  add_number(how.guard_before ? 1 : 0);
+  for (const auto& [name, tensor] : test_case.inputs) {
+    std::ranges::for_each(tensor.shape(), add_number);
+    add_number(std::ssize(tensor.buffer().bytes()));
+    request.append(reinterpret_cast<const char*>(tensor.buffer().data()), tensor.buffer().size());
+  }
+  return request;
+}
+
+std::string driver_command(const Target& target, const GuardedRun& how) {
+  const std::string_view architecture = name_of(target.architecture);
+  std::string driver = fmt::format("'{}/driver_{}'", PLANISH_DRIVER_FOLDER, architecture);
+  if (target.runs_here() && how.emulated_cpu.empty()) return driver;
+  const std::string root =
+      target.architecture == host_architecture() ? "/" : fmt::format("/usr/{}-linux-gnu", architecture);
+  return fmt::format("qemu-{} -cpu {} -L {} {}", architecture, how.emulated_cpu.empty() ? "max" : how.emulated_cpu,
+                     root, driver);
+}
+
+std::string text_of(const std::string& path) {
+  const Buffer contents = map_file(path);
+  return {reinterpret_cast<const char*>(contents.data()), contents.size()};
+}
+
+}  // namespace
+
+std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const Case& test_case,
+                                     const GuardedRun& how) {
+  const TemporaryFolder folder;
+  const std::string command = fmt::format("{} < '{}' > '{}' 2> '{}'", driver_command(target, how),
+                                          folder.write("request", make_request(artifact.library, test_case, how)),
+                                          folder.path("reply"), folder.path("errors"));
+  if (const int status = std::system(command.c_str())) {  // NOLINT(bugprone-command-processor)
+    throw UserError("the run ended with status {}: {}", status, text_of(folder.path("errors")));
+  }
+  const Buffer reply = map_file(folder.path("reply"));
+  std::size_t position = 0;
+  const auto take = [&](DType dtype, const Extents& shape) {
+    position += byte_size(dtype, shape);
+    return Tensor(dtype, shape, reply.slice(position - byte_size(dtype, shape), byte_size(dtype, shape)));
+  };
+  std::vector<NamedTensor> outputs;
+  for (const auto& [name, value] : test_case.graph->outputs()) {
+    const Tensor shape = take(DType::i64, {value.rank()});
+    outputs.push_back(
+        {name, take(value.dtype(), {shape.values<std::int64_t>().begin(), shape.values<std::int64_t>().end()})});
+  }
+  return outputs;
+}
+
+testing::AssertionResult agrees_with_interpreter(const Case& test_case, const kernels::Options& options,
+                                                 double tolerance, const std::vector<std::string>& algorithms) {
+  const auto failure = [&](const std::string& reason) {
+    return testing::AssertionFailure() << reason << '\n' << print(*test_case.graph);
+  };
+  try {
+    const compiler::Artifact artifact = compiler::compile(*test_case.graph, {options});
+    const std::string library = algorithms.empty() ? "" : text_of(artifact.library);
+    for (const std::string& algorithm : algorithms) {
+      if (library.find(algorithm) == std::string::npos) return failure("no step uses " + algorithm);
+    }
+    const std::vector<NamedTensor> outputs = run_guarded(artifact, options.target, test_case);
+    for (const verify::Comparison& output :
+         verify::compare_with_reference(*test_case.graph, test_case.inputs, outputs)) {
+      if (output.error <= tolerance) continue;
+      return failure(fmt::format("{}[{}] is {}, not {}: error {}", output.name, output.worst_element, output.actual,
+                                 output.expected, output.error));
+    }
+    const std::vector<NamedTensor> threaded = run_guarded(artifact, options.target, test_case, {3, true});
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (std::ranges::equal(outputs[i].tensor.buffer().bytes(), threaded[i].tensor.buffer().bytes())) continue;
+      return failure(outputs[i].name + " depends on the number of threads");
+    }
+  } catch (const std::exception& error) {
+    return failure(error.what());
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<std::string> testable_targets() {
+  std::vector<std::string> names;
+  for (const Target& target : known_targets()) {
+    if (target.runs_here() || target.vector_bytes < 64) names.push_back(target.name);
+  }
+  return names;
+}
+
+std::string target_test_name(const testing::TestParamInfo<std::string>& info) { return c_identifier(info.param); }
+
+}  // namespace planish::test
