@@ -1,0 +1,7 @@
+// NumPy arrays.
+#include "fuzz/harness.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace planish::formats;
+  return planish::fuzz::exercise(data, size, {looks_like_npy});
+}

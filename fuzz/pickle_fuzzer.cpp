@@ -1,0 +1,7 @@
+// Pickles, as PyTorch checkpoints from before zip hold them.
+#include "fuzz/harness.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace planish::formats;
+  return planish::fuzz::exercise(data, size, {looks_like_torch_legacy});
+}

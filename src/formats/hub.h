@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "base/error.h"
+
+namespace planish::formats {
+
+/// The repository has no file of that name.
+class NoSuchHubFile : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// Told the bytes received so far and the total, which is 0 if the server did not give one.
+using HubProgress = std::function<void(std::uint64_t received, std::uint64_t total)>;
+using HubWarning = std::function<void(const std::string& message)>;
+
+/// Returns the local path of `file` on the main branch of the Hugging Face repository `repo` ("OWNER/NAME"),
+/// downloading it unless the cache, which is shared with the huggingface_hub package, has the current version.
+/// If the hub cannot be reached, returns the cached version and says so to `warn`, by default on stderr.
+///
+/// Honours HF_ENDPOINT, HF_TOKEN (or the token that logging in saved), HF_HUB_OFFLINE, HF_HUB_CACHE and HF_HOME.
+std::string fetch_from_hub(const std::string& repo, const std::string& file, const HubProgress& progress = {},
+                           const HubWarning& warn = {});
+
+}  // namespace planish::formats

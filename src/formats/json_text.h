@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/error.h"
+
+namespace planish::formats {
+
+/// Quotes `text` as a JSON string. A byte that is not UTF-8 is spelt `\xNN` inside it.
+std::string json_string(std::string_view text);
+
+/// Parses a JSON object from an untrusted file, within the limits on size, nesting and values.
+/// `keys` receives its keys as written, in order and with repeats, both of which the parsed object loses.
+nlohmann::json parse_json_object(std::string_view text, const Place& place, std::vector<std::string>& keys);
+
+}  // namespace planish::formats

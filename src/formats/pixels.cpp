@@ -1,0 +1,75 @@
+#include "formats/pixels.h"
+
+#include <stb_image.h>
+#include <turbojpeg.h>
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+
+#include "base/error.h"
+
+namespace planish::formats {
+namespace {
+
+constexpr int kChannels = 3;
+
+/// Feeds stb_image and notices a read past the end, which its BMP and GIF decoders would take for black pixels.
+struct Feed {
+  std::span<const std::byte> rest;
+  bool overrun = false;
+
+  std::span<const std::byte> take(int count) {
+    const std::span<const std::byte> taken = rest.first(std::min<std::size_t>(count, rest.size()));
+    rest = rest.subspan(taken.size());
+    return taken;
+  }
+
+  static int read(void* self, char* out, int count) {
+    Feed& feed = *static_cast<Feed*>(self);
+    feed.overrun |= feed.rest.empty() && count > 0;
+    const std::span<const std::byte> taken = feed.take(count);
+    std::ranges::copy(taken, reinterpret_cast<std::byte*>(out));
+    return static_cast<int>(taken.size());
+  }
+  static void skip(void* self, int count) { static_cast<Feed*>(self)->take(count); }
+  static int at_end(void* self) { return static_cast<Feed*>(self)->rest.empty(); }
+};
+
+/// Decoders round differently, by enough to move a score by a hundredth, and models were trained on what libjpeg gives.
+/// Nothing if the file is CMYK or irregular.
+std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file) {
+  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
+  const auto* data = reinterpret_cast<const unsigned char*>(file.data());
+  Pixels pixels;
+  int sampling = 0, colours = 0;
+  if (!decoder ||
+      tjDecompressHeader3(decoder.get(), data, file.size(), &pixels.width, &pixels.height, &sampling, &colours) != 0)
+    return std::nullopt;
+  const std::int64_t bytes = std::int64_t{pixels.width} * pixels.height * kChannels;
+  if (bytes <= 0 || bytes > INT_MAX) return std::nullopt;
+  pixels.rgb = {tjAlloc(static_cast<int>(bytes)), tjFree};
+  const int status = tjDecompress2(decoder.get(), data, file.size(), pixels.rgb.get(), 0, 0, 0, TJPF_RGB,
+                                   TJFLAG_ACCURATEDCT | TJFLAG_STOPONWARNING | TJFLAG_LIMITSCANS);
+  return status == 0 ? std::optional(pixels) : std::nullopt;
+}
+
+}  // namespace
+
+Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path) {
+  if (const std::optional<Pixels> pixels = kind == "JPEG" ? decode_with_libjpeg(file) : std::nullopt) return *pixels;
+
+  static constexpr stbi_io_callbacks kCallbacks{Feed::read, Feed::skip, Feed::at_end};
+  Feed feed{file};
+  Pixels pixels;
+  int channels = 0;
+  pixels.rgb = {stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, kChannels),
+                stbi_image_free};
+  if (feed.overrun) throw UserError("the {} picture '{}' is cut short; copy or download it again", kind, path);
+  if (pixels.rgb && pixels.width > 0 && pixels.height > 0) return pixels;
+  const char* reason = pixels.rgb ? "no pixels" : stbi_failure_reason();
+  throw UserError("cannot decode the {} picture '{}' ({}); it is damaged, or needs saving again as a plain JPEG or PNG",
+                  kind, path, reason && *reason ? reason : "bad data");
+}
+
+}  // namespace planish::formats

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace planish::formats {
+
+/// Rows of red, green and blue bytes, in the order in which the file stores them.
+struct Pixels {
+  std::shared_ptr<std::uint8_t> rgb;
+  int width = 0;
+  int height = 0;
+};
+
+/// `kind` is "JPEG", "PNG", "BMP" or "GIF". `path` is for messages.
+Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path);
+
+}  // namespace planish::formats
