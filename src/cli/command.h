@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+
+namespace planish::cli {
+
+/// Arguments that parse but make no sense. Exits with 2.
+class UsageError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// Calls `use`, and blames the option that `prefix` names for any UserError.
+template <class Use>
+auto as_usage(std::string_view prefix, const Use& use) {
+  try {
+    return use();
+  } catch (const UserError& error) {
+    throw UsageError("{}{}", prefix, error.what());
+  }
+}
+
+/// Options are described as data so that only main.cpp pays for compiling the parser.
+struct Option {
+  std::string names;  ///< "-o,--output", or "MODEL" for a positional argument.
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> target;
+  std::string help;
+  std::string value_name = {};
+  bool required = false;
+  std::vector<std::string> choices = {};
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Option> options;
+  /// Returns the exit status. Owns the storage that `options` point into.
+  std::function<int()> run;
+};
+
+Command compile_command();
+Command pack_command();
+Command run_command();
+Command bench_command();
+Command verify_command();
+Command inspect_command();
+Command convert_command();
+Command diff_command();
+
+}  // namespace planish::cli

@@ -1,0 +1,130 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "cli/inspect_tensors.h"
+#include "cli/model_arguments.h"
+#include "compiler/description.h"
+#include "formats/formats.h"
+#include "frontend/onnx/import.h"
+#include "loader/description.h"
+
+namespace planish::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Arguments : ModelArguments {
+  formats::ReadOptions read;
+};
+
+Json signature_of(const graph::Graph& graph) {
+  return {{"inputs", compiler::describe_tensors(graph.inputs())},
+          {"outputs", compiler::describe_tensors(graph.outputs())}};
+}
+
+Json declared_tensors(const formats::onnx::Graph& graph, const std::vector<formats::onnx::ValueInfo>& values) {
+  Json list = Json::array();
+  for (const auto& [name, type] : values) {
+    if (&values == &graph.inputs && std::ranges::count(graph.initializers, name, &formats::onnx::Constant::name) > 0)
+      continue;
+    const auto size_text = [](const formats::onnx::Dimension& size) {
+      if (size.value) return std::to_string(*size.value);
+      return size.name.empty() ? "?" : size.name;
+    };
+    const std::optional<DType> dtype = formats::onnx::dtype_of(type.element_type);
+    const std::string element =
+        dtype ? std::string(name_of(*dtype)) : formats::onnx::element_type_name(type.element_type);
+    list.push_back({{"name", name},
+                    {"type", fmt::format("{}[{}]", element, type.shape ? join(*type.shape, ",", size_text) : "...")}});
+  }
+  return list;
+}
+
+/// A model that cannot be compiled is described as its file declares it, with the reason.
+Json onnx_report(const std::string& path, const Arguments& arguments) {
+  const formats::onnx::Model model = formats::read_onnx_model(path);
+  Json report{{"inputs", declared_tensors(model.graph, model.graph.inputs)},
+              {"outputs", declared_tensors(model.graph, model.graph.outputs)}};
+  std::map<std::string, int> counts;
+  for (const formats::onnx::Node& node : model.graph.nodes) ++counts[node.op_type];
+  report["operators"] = counts;
+  report["unsupported_operators"] = frontend::onnx::unsupported_operators(model);
+  try {
+    report.update(signature_of(*frontend::onnx::import_model(model, arguments.input_shapes())));
+  } catch (const UserError& error) {
+    report["cannot_compile"] = error.what();
+  }
+  return report;
+}
+
+void print_model(const Json& report) {
+  print_signature(report);
+  const auto counted = [](const auto& entry) { return fmt::format("{} {}", entry.second, entry.first); };
+  if (report.contains("operators")) {
+    fmt::print("{:<12}{}\n", "operators",
+               printable(join(report["operators"].get<std::map<std::string, int>>(), ", ", counted)));
+  }
+  if (report.contains("cannot_compile"))
+    fmt::print("cannot compile: {}\n", printable(report["cannot_compile"].get<std::string>()));
+}
+
+void inspect_library(const std::string& path, bool json) {
+  Json description = loader::read_description(path);
+  description["library_bytes"] = std::filesystem::file_size(path);
+  if (json) {
+    print_json(description);
+    return;
+  }
+  fmt::print("{:<12}{}_api(), {} kernel calls, compiled by Planish {}\n", "library",
+             printable(description.at("name").get<std::string>()), description.at("steps").size(),
+             printable(description.at("compiler_version").get<std::string>()));
+  print_library(description, description["library_bytes"]);
+}
+
+void inspect_tensors(const std::string& path, const Arguments& arguments) {
+  const formats::TensorFile file = formats::open_tensors(path, arguments.read);
+  print_notes(file.notes);
+  // A pipe cannot be read a second time.
+  const bool is_model = file.container == "onnx" && std::filesystem::is_regular_file(path);
+  const Json model = is_model ? onnx_report(path, arguments) : Json::object();
+  if (arguments.json) {
+    print_tensor_report(file, model);
+    return;
+  }
+  print_tensor_table(file);
+  if (is_model) fmt::print("\n");
+  if (is_model) print_model(model);
+}
+
+int inspect(const Arguments& arguments) {
+  std::error_code not_a_folder;
+  const std::optional<std::string> path =
+      std::filesystem::is_directory(arguments.model, not_a_folder) ? arguments.model : arguments.file();
+  if (!path) {
+    const Json report = signature_of(*arguments.load().graph);
+    (arguments.json ? print_json : print_model)(report);
+  } else if (loader::is_machine_code(*path)) {
+    inspect_library(*path, arguments.json);
+  } else {
+    inspect_tensors(*path, arguments);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {
+      "inspect",
+      "List a file's tensors and metadata, and a model's inputs, outputs and unsupported operators",
+      "planish inspect model.onnx",
+      {{"FILE", &arguments->model, "A tensor file, a model or a compiled library", "", true},
+       {"--shape", &arguments->shapes, "Pins or frees an input's sizes", "NAME=1x3xHxW"},
+       {"--arch", &arguments->read.architecture, "Architecture of a file older than GGUF (default: inferred)", "NAME"},
+       {"--json", &arguments->json, "Print JSON"}},
+      [arguments] { return inspect(*arguments); }};
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,117 @@
+#include "cli/model_arguments.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "cli/progress.h"
+#include "loader/description.h"
+
+namespace planish::cli {
+
+using Json = nlohmann::ordered_json;
+
+namespace {
+
+/// Calls `use` with options that draw a bar while a download runs.
+template <class Use>
+auto with_load_options(const ModelArguments& arguments, const Use& use) {
+  ProgressBar bar("downloading");
+  return use(frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback()});
+}
+
+}  // namespace
+
+std::vector<Option> ModelArguments::options_and(const std::vector<Option>& others) {
+  std::vector<Option> options{{"MODEL", &model,
+                               "An ONNX file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "",
+                               true}};
+  options.insert(options.end(), others.begin(), others.end());
+  options.insert(
+      options.end(),
+      {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
+       {"--weights", &weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
+       {"--target", &target, "native (default), " + join(known_targets(), ", ", &Target::name), "TARGET"},
+       {"--precision", &precision, "Of the arithmetic", "TYPE", false, {"f32"}},
+       {"--optimize",
+        &optimize,
+        "size keeps the weights as small as the model's own",
+        "GOAL",
+        false,
+        {"speed", "size"}},
+       {"--exact", &exact, "No Winograd: less rounding, and a NaN reaches only the outputs that read it"},
+       {"--libs", &libraries, "cblas hands matrix products to OpenBLAS", "NAME[,...]"},
+       {"--opt-level", &level, "Lower levels help to find a miscompile (default: 3)", "N", false, {"0", "1", "2", "3"}},
+       {"--json", &json, "Print JSON"}});
+  return options;
+}
+
+frontend::InputShapes ModelArguments::input_shapes() const {
+  frontend::InputShapes parsed;
+  for (const std::string& text : shapes) {
+    const auto [name, shape] = as_usage("--shape: ", [&] { return frontend::parse_input_shape(text); });
+    parsed[name] = shape;
+  }
+  return parsed;
+}
+
+std::optional<std::string> ModelArguments::file() const {
+  return with_load_options(*this, [&](const auto& options) { return frontend::single_file(model, options); });
+}
+
+frontend::Model ModelArguments::load() const {
+  const std::optional<std::string> path = file();
+  if (path && loader::is_machine_code(*path)) {
+    throw UserError("{} is compiled already; this command needs the model that it came from", model);
+  }
+  return with_load_options(*this,
+                           [&](const auto& options) { return frontend::load_model(path.value_or(model), options); });
+}
+
+compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
+  const Target machine = as_usage("--target: ", [&] { return find_target(target.empty() ? "native" : target); });
+  compiler::Options options{.code = {machine, exact, optimize == "size"}, .annotations = loaded.annotations()};
+  if (!level.empty()) options.code.level = std::stoi(level);
+  if (!libraries.empty())
+    std::ranges::copy(split(libraries, ','), std::inserter(options.libraries, options.libraries.end()));
+  as_usage("--libs: ", [&] { options.check(); });
+  return options;
+}
+
+formats::ImageRecipe image_recipe(const Json& description) {
+  const Json& annotations = description.at("annotations");
+  if (!annotations.contains("image")) return {};
+  const Json& image = annotations["image"];
+  const bool bicubic = image.at("interpolation") == "bicubic";
+  return {image.at("crop_fraction"), bicubic ? formats::Interpolation::bicubic : formats::Interpolation::bilinear,
+          image.at("mean"), image.at("std")};
+}
+
+void print_json(const Json& report) { fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+void print_signature(const Json& description) {
+  for (const std::string kind : {"input", "output"}) {
+    for (const Json& tensor : description.at(kind + "s")) {
+      fmt::print("{:<12}{} {}\n", kind, printable(tensor.at("name").get<std::string>()),
+                 printable(tensor.at("type").get<std::string>()));
+    }
+  }
+}
+
+void print_library(const Json& description, std::uint64_t library_bytes) {
+  print_signature(description);
+  fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
+             description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
+             human_bytes(description.at("weight_bytes")));
+  const auto typical = description.at("typical_sizes").get<SizeValues>();
+  const auto assignment = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
+  fmt::print("{:<12}{} for a run on one thread{}{}\n", "memory", human_bytes(description.at("run_memory_bytes")),
+             typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));
+  fmt::print("{:<12}{}\n", "needs",
+             printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
+                                   join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));
+  std::set<std::string> libraries;
+  for (const Json& import : description.value("imports", Json::array())) libraries.insert(import.at("library"));
+  if (!libraries.empty()) fmt::print("{:<12}{}\n", "loads", printable(join(libraries)));
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "cli/command.h"
+#include "compiler/pipeline.h"
+#include "frontend/model.h"
+
+namespace planish::cli {
+
+/// Which model, and how to compile it. Every command that takes a MODEL has these.
+struct ModelArguments {
+  std::string model;
+  std::vector<std::string> shapes;
+  std::string weights;
+  std::string target;
+  std::string precision;
+  std::string optimize;
+  std::string libraries;
+  std::string level;
+  bool exact = false;
+  bool json = false;
+
+  /// These options, then `others`.
+  std::vector<Option> options_and(const std::vector<Option>& others);
+
+  bool has_compile_options() const { return exact || !(target + optimize + weights + libraries + level).empty(); }
+  frontend::InputShapes input_shapes() const;
+  /// The local path of MODEL if it is one file. Downloads it if need be.
+  std::optional<std::string> file() const;
+  /// Throws UserError if MODEL is a library.
+  frontend::Model load() const;
+  compiler::Options compile_options(const frontend::Model& loaded) const;
+};
+
+/// How to prepare a picture for the library with this description.
+formats::ImageRecipe image_recipe(const nlohmann::ordered_json& description);
+
+/// To standard output.
+void print_json(const nlohmann::ordered_json& report);
+/// A line for each of the "inputs" and "outputs".
+void print_signature(const nlohmann::ordered_json& description);
+/// Sizes and requirements.
+void print_library(const nlohmann::ordered_json& description, std::uint64_t library_bytes);
+
+}  // namespace planish::cli

@@ -1,0 +1,53 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/model_arguments.h"
+#include "loader/description.h"
+
+namespace planish::cli {
+namespace {
+
+struct Arguments : ModelArguments {
+  std::string library;
+  std::string output;
+};
+
+int pack(const Arguments& arguments) {
+  for (const std::string& source : {arguments.model, arguments.weights, arguments.library}) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(source, arguments.output, absent)) {
+      throw UsageError("{} is named twice, and would be overwritten; give the output a path of its own", source);
+    }
+  }
+  const nlohmann::ordered_json description = loader::read_description(arguments.library);
+  AtomicFile file(arguments.output);
+  compiler::pack(*arguments.load().graph, description, file);
+  file.commit();
+  const std::uint64_t bytes = description.at("weight_bytes");
+  if (arguments.json) {
+    print_json({{"parameters", arguments.output}, {"weight_bytes", bytes}});
+  } else {
+    fmt::print("{:<12}{}, {}\n", "wrote", printable(arguments.output), human_bytes(bytes));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command pack_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {"pack",
+          "Pack a model's weights for a library that was compiled from the same graph",
+          "planish pack retrained.onnx --for model.so -o retrained.params",
+          {{"MODEL", &arguments->model, "The model with the new weights", "", true},
+           {"--for", &arguments->library, "The shared library, or its graph file", "FILE", true},
+           {"-o,--output", &arguments->output, "The parameter file", "FILE", true},
+           {"--shape", &arguments->shapes, "As it was given to compile", "NAME=1x3xHxW"},
+           {"--weights", &arguments->weights, "Weights for a zoo model", "FILE"},
+           {"--json", &arguments->json, "Print JSON"}},
+          [arguments] { return pack(*arguments); }};
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,55 @@
+#include "cli/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace planish::cli {
+
+ProgressBar::ProgressBar(std::string label) : label_(std::move(label)) {}
+
+formats::ProgressCallback ProgressBar::callback() {
+  const char* terminal = std::getenv("TERM");
+  if (::isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) return {};
+  return [this](const formats::Progress& progress) {
+    if (progress.stage == formats::Progress::Stage::tensor) draw(progress);
+    if (progress.stage == formats::Progress::Stage::done) erase();
+  };
+}
+
+std::function<void(std::uint64_t, std::uint64_t)> ProgressBar::byte_callback() {
+  return [report = callback()](std::uint64_t done, std::uint64_t total) {
+    if (report)
+      report({.stage = formats::Progress::Stage::tensor, .bytes_done = done, .bytes_total = std::max(done, total)});
+  };
+}
+
+void ProgressBar::draw(const formats::Progress& progress) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_draw_) return;
+  next_draw_ = now + std::chrono::milliseconds(80);
+  constexpr std::size_t kWidth = 24;
+  const double share =
+      static_cast<double>(progress.bytes_done) / static_cast<double>(std::max<std::uint64_t>(progress.bytes_total, 1));
+  std::string line =
+      fmt::format("{} [{:<{}}] {:3.0f}% of {}", label_, std::string(static_cast<std::size_t>(share * kWidth), '#'),
+                  kWidth, share * 100, human_bytes(progress.bytes_total));
+  if (progress.tensor_count > 0)
+    line += fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count);
+  // A line that wrapped could not be drawn over.
+  winsize window{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0) line = line.substr(0, window.ws_col - 1);
+  std::fprintf(stderr, "\r%s\x1b[K", line.c_str());
+  visible_ = true;
+}
+
+void ProgressBar::erase() {
+  if (visible_) std::fputs("\r\x1b[K", stderr);
+  visible_ = false;
+}
+
+}  // namespace planish::cli

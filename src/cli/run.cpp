@@ -1,0 +1,92 @@
+#include <cmath>
+
+#include "base/convert.h"
+#include "base/order.h"
+#include "base/text.h"
+#include "cli/runner.h"
+#include "formats/formats.h"
+#include "formats/imagenet.h"
+
+namespace planish::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Arguments : RunArguments {
+  std::string output;
+};
+
+/// One row of floats, as a classifier gives for one picture.
+bool holds_scores(const Tensor& tensor) {
+  return is_float(tensor.dtype()) && tensor.rank() >= 2 && tensor.size() > 1 && tensor.size() == tensor.shape()[1];
+}
+
+Json top_classes(std::span<const double> scores) {
+  constexpr std::size_t kShown = 5;
+  Order order = identity_order(static_cast<int>(scores.size()));
+  // NaN sorts last, and ties go to the lower class.
+  std::ranges::sort(order, {},
+                    [&](std::int64_t i) { return std::pair(std::isnan(scores[i]) ? INFINITY : -scores[i], i); });
+  const double sum = std::accumulate(scores.begin(), scores.end(), 0.0);
+  const bool are_probabilities = scores[order.back()] >= 0 && std::abs(sum - 1) < 1e-3;
+  const auto weight = [&](double score) { return are_probabilities ? score : std::exp(score - scores[order[0]]); };
+  const double total = std::transform_reduce(scores.begin(), scores.end(), 0.0, std::plus(), weight);
+
+  const std::span<const std::string_view> names = formats::imagenet_class_names();
+  Json top = Json::array();
+  for (const std::int64_t i : std::span(order).first(std::min(kShown, order.size()))) {
+    top.push_back({{"class", i},
+                   {"label", scores.size() == names.size() ? names[i] : ""},
+                   {"score", scores[i]},
+                   {"probability", weight(scores[i]) / total}});
+  }
+  return top;
+}
+
+int run(const Arguments& arguments) {
+  if (!arguments.output.empty()) formats::format_for(arguments.output);
+  Runner runner(arguments, Runner::Missing::is_an_error);
+  runner.session().run();
+  const std::vector<NamedTensor> outputs = runner.session().outputs();
+  if (!arguments.output.empty()) formats::save_tensors(arguments.output, outputs);
+  if (runner.has_picture() && runner.description().at("annotations").value("seeded_weights", false)) {
+    fmt::print(stderr,
+               "planish: warning: the weights are random, so the classes mean nothing; try --weights or "
+               "hf:timm/resnet18.a1_in1k\n");
+  }
+
+  Json report = Json::array();
+  for (const auto& [name, tensor] : outputs) {
+    constexpr std::size_t kShown = 6;
+    const Tensor wide = convert(tensor, DType::f64);
+    const std::span<const double> values = wide.values<double>();
+    Json& entry = report.emplace_back(Json{{"name", name}, {"type", describe(tensor.dtype(), tensor.shape())}});
+    if (runner.has_picture() && holds_scores(tensor)) entry["top"] = top_classes(values);
+    if (arguments.json) continue;
+    fmt::print("{} {}", printable(name), describe(tensor.dtype(), tensor.shape()));
+    if (!entry.contains("top")) {
+      const auto brief = [](double value) { return fmt::format("{:g}", value); };
+      fmt::print(": {}{}", join(values.first(std::min(kShown, values.size())), " ", brief),
+                 values.size() > kShown ? " ..." : "");
+    }
+    for (const Json& best : entry.value("top", Json::array())) {
+      fmt::print("\n  {:5.1f}%  {:>4}  {}", 100 * best["probability"].get<double>(), best["class"].get<int>(),
+                 best["label"].get<std::string>());
+    }
+    fmt::print("\n");
+  }
+  if (arguments.json) print_json({{"outputs", report}});
+  return 0;
+}
+
+}  // namespace
+
+Command run_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {"run", "Run a model on tensors or a picture", "planish run hf:timm/resnet18.a1_in1k --input data=photo.jpg",
+          arguments->run_options_and(
+              {{"-o,--output", &arguments->output, "Save the outputs under their names", "OUT.npz"}}),
+          [arguments] { return run(*arguments); }};
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,141 @@
+#include "cli/runner.h"
+
+#include "base/text.h"
+#include "compiler/cache.h"
+#include "formats/formats.h"
+#include "loader/description.h"
+#include "verify/compare.h"
+
+namespace planish::cli {
+
+using Json = nlohmann::ordered_json;
+
+namespace {
+
+int checked_threads(std::int64_t threads) {
+  if (threads < 0 || threads > 4096)
+    throw UsageError("--threads: expected 1 to 4096, or 0 for all CPUs; got {}", threads);
+  return static_cast<int>(threads);
+}
+
+std::string name_of_input(const Json& input) { return input.at("name"); }
+
+loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
+  const std::optional<std::string> file = source ? std::nullopt : arguments.file();
+  if (file && loader::is_machine_code(*file)) {
+    if (arguments.has_compile_options()) {
+      throw UsageError(
+          "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact and --weights cannot apply",
+          *file);
+    }
+    return loader::open_code(*file);
+  }
+  const frontend::Model loaded = source ? frontend::Model() : arguments.load();
+  const frontend::Model& model = source ? *source : loaded;
+  const compiler::Options options = arguments.compile_options(model);
+  if (options.code.target.architecture != host_architecture()) {
+    throw UserError("code for {} cannot run on this {} machine; use `planish compile`", options.code.target.name,
+                    name_of(host_architecture()));
+  }
+  return compiler::load_compiled(*model.graph, options);
+}
+
+}  // namespace
+
+std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
+  others.insert(others.end(), {{"--inputs", &inputs_file, "A tensor file with the inputs under their names", "FILE"},
+                               {"--input", &input_files, "One input, from a tensor file or a picture", "NAME=FILE"},
+                               {"--params", &parameters, "The parameter file of a library that has no weights", "FILE"},
+                               {"--threads", &threads, "How many threads to run on (default: all CPUs)", "N"}});
+  return options_and(others);
+}
+
+Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source)
+    : library_(open_or_compile(arguments, source), loader::map_parameters(arguments.parameters)),
+      description_(Json::parse(library_.api().info->description)),
+      session_(library_, checked_threads(arguments.threads)) {
+  const frontend::InputShapes shapes = arguments.input_shapes();
+  for (const auto& [name, shape] : shapes) input_named(name);
+  if (!arguments.inputs_file.empty()) inputs_ = formats::load_tensors(arguments.inputs_file);
+  // An array that was saved without a name can only be meant for the only input.
+  const Json& expected = description_.at("inputs");
+  if (inputs_.size() == 1 && inputs_[0].name == "arr_0" && expected.size() == 1)
+    inputs_[0].name = name_of_input(expected[0]);
+  for (const std::string& argument : arguments.input_files) read_input(argument, shapes);
+  session_.set_inputs(inputs_);
+
+  Random random(0);
+  for (const Json& input : expected) {
+    const std::string name = name_of_input(input);
+    if (std::ranges::count(inputs_, name, &NamedTensor::name) > 0) continue;
+    if (missing == Missing::is_an_error) {
+      throw UserError("input '{0}' is missing; give {1} with --input {0}=FILE or --inputs FILE", name,
+                      input.at("type").get<std::string>());
+    }
+    const std::optional<DType> dtype = parse_dtype(input.at("dtype").get<std::string>());
+    if (!dtype) throw UserError("input '{}' has a type that needs a newer Planish", name);
+    inputs_.push_back({name, verify::random_tensor(random, *dtype, shape_for(input, shapes))});
+    session_.set_inputs({inputs_.back()});
+  }
+}
+
+const Json& Runner::input_named(const std::string& name) const {
+  std::int64_t index = 0;
+  library_.check(library_.api().find_input(library_.model(), name.c_str(), &index));
+  return description_.at("inputs").at(index);
+}
+
+void Runner::read_input(const std::string& argument, const frontend::InputShapes& shapes) {
+  // Either side may hold an '=' of its own.
+  std::size_t equals = argument.find('=');
+  for (const Json& input : description_.at("inputs")) {
+    if (argument.starts_with(name_of_input(input) + "=")) equals = name_of_input(input).size();
+  }
+  if (equals == std::string::npos) {
+    throw UsageError("--input: expected NAME=FILE, where NAME is {}",
+                     join(description_.at("inputs"), " or ", name_of_input));
+  }
+  const std::string name = argument.substr(0, equals);
+  const std::string path = argument.substr(equals + 1);
+  const Json& input = input_named(name);
+  std::erase_if(inputs_, [&](const NamedTensor& earlier) { return earlier.name == name; });
+
+  const Buffer contents = map_file(path);
+  if (formats::is_image(contents.bytes())) {
+    const Extents shape = shape_for(input, shapes);
+    if (input.at("dtype") != "f32" || shape.size() != 4 || shape[0] != 1 || shape[1] != 3) {
+      throw UserError("{} is a picture, which gives f32[1,3,H,W], but input '{}' is {}", path, name,
+                      input.at("type").get<std::string>());
+    }
+    inputs_.push_back(
+        {name, formats::load_image(path, shape[2], shape[3], image_recipe(description_)).reshaped(shape)});
+    has_picture_ = true;
+    return;
+  }
+  const formats::TensorFile file = formats::open_tensors(contents, path);
+  inputs_.push_back({name, (file.tensors().size() == 1 ? file.tensors()[0] : file.at(name)).load()});
+}
+
+Extents Runner::shape_for(const Json& input, const frontend::InputShapes& shapes) const {
+  auto sizes = description_.at("typical_sizes").get<SizeValues>();
+  const auto learn = [&](const std::string& name, const Shape& shape) {
+    const Json& declared = input_named(name).at("shape");
+    for (std::size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
+      if (declared[axis].is_string() && shape[axis].is_constant()) sizes[declared[axis]] = shape[axis].constant();
+    }
+  };
+  for (const auto& [name, shape] : shapes) learn(name, shape);
+  for (const auto& [name, tensor] : inputs_) learn(name, {tensor.shape().begin(), tensor.shape().end()});
+
+  Extents extents;
+  for (const Json& size : input.at("shape"))
+    extents.push_back(size.is_string() ? sizes.at(size) : size.get<std::int64_t>());
+  const auto chosen = shapes.find(name_of_input(input));
+  const auto agrees = [](const Dim& wanted, std::int64_t extent) { return !wanted.is_constant() || wanted == extent; };
+  if (chosen != shapes.end() && !std::ranges::equal(chosen->second, extents, agrees)) {
+    throw UserError("--shape: input '{}' was compiled as {}", chosen->first, input.at("type").get<std::string>());
+  }
+  return extents;
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "cli/model_arguments.h"
+#include "loader/library.h"
+
+namespace planish::cli {
+
+/// What every command that runs a model takes.
+struct RunArguments : ModelArguments {
+  std::vector<std::string> input_files;
+  std::string inputs_file;
+  std::string parameters;
+  std::int64_t threads = 0;
+
+  std::vector<Option> run_options_and(std::vector<Option> others);
+};
+
+/// A session of MODEL, which is compiled first unless it is a library, with its inputs set.
+class Runner {
+ public:
+  enum class Missing : std::uint8_t { is_an_error, is_generated };
+
+  /// Given `source`, compiles that rather than loading MODEL.
+  Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source = nullptr);
+
+  loader::Session& session() { return session_; }
+  const nlohmann::ordered_json& description() const { return description_; }
+  const std::vector<NamedTensor>& inputs() const { return inputs_; }
+  bool has_picture() const { return has_picture_; }
+
+ private:
+  const nlohmann::ordered_json& input_named(const std::string& name) const;
+  void read_input(const std::string& argument, const frontend::InputShapes& shapes);
+  /// The shape to make an input in: as chosen, or with its free sizes as other inputs have them, or else typical.
+  Extents shape_for(const nlohmann::ordered_json& input, const frontend::InputShapes& shapes) const;
+
+  loader::Library library_;
+  nlohmann::ordered_json description_;
+  loader::Session session_;
+  std::vector<NamedTensor> inputs_;
+  bool has_picture_ = false;
+};
+
+}  // namespace planish::cli

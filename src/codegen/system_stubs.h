@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/temporary_folder.h"
+#include "target/target.h"
+
+namespace planish::codegen {
+
+/// Makes empty stand-ins for libc.so.6 and libm.so.6 in `folder`, and returns their paths. Linking against them needs
+/// no sysroot, and records the symbol versions of glibc 2.34; without versions, memcpy and expf bind to obsolete ones.
+std::vector<std::string> make_system_stubs(const TemporaryFolder& folder, Architecture architecture);
+
+}  // namespace planish::codegen

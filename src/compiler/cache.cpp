@@ -1,0 +1,147 @@
+// An entry is a library followed by its own digest. It appears by an atomic rename and is never written again, so
+// processes need no lock; its time of modification says when it was last used.
+#include "compiler/cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "codegen/digest.h"
+#include "compiler/description.h"
+#include "loader/notes.h"
+
+namespace planish::compiler {
+namespace {
+
+namespace fs = std::filesystem;
+using codegen::Digest;
+
+constexpr std::string_view kExtension = ".planish";
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::uint64_t capacity() {
+  constexpr std::uint64_t kDefault = 2'000'000'000;
+  const std::string text = setting("PLANISH_CACHE_SIZE");
+  if (text.empty()) return kDefault;
+  std::uint32_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  static const std::map<std::string, std::uint64_t> kUnits{
+      {"", 1}, {"K", 1'000}, {"M", 1'000'000}, {"G", 1'000'000'000}};
+  if (error != std::errc() || !kUnits.contains(end)) {
+    throw UserError("PLANISH_CACHE_SIZE is '{}'; expected a size such as 500M or 4G, or 0 for no cache", text);
+  }
+  return count * kUnits.at(end);
+}
+
+/// Nothing if there is no folder that only this user can write to: what lies there is run.
+std::optional<fs::path> cache_folder() {
+  fs::path folder = setting("PLANISH_CACHE_DIR");
+  if (folder.empty() && !setting("XDG_CACHE_HOME").empty()) folder = setting("XDG_CACHE_HOME") + "/planish";
+  if (folder.empty() && !setting("HOME").empty()) folder = setting("HOME") + "/.cache/planish";
+  if (folder.empty()) return std::nullopt;
+  std::error_code shown_by_stat;
+  fs::create_directories(folder, shown_by_stat);
+  folder /= "libraries";
+  mkdir(folder.c_str(), S_IRWXU);
+  struct stat status{};
+  const bool is_private =
+      stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  return is_private ? std::optional(folder) : std::nullopt;
+}
+
+std::string digest_of(std::span<const std::byte> bytes) {
+  Digest digest;
+  digest.add(bytes);
+  return digest.finish();
+}
+
+std::string key_of(const std::string& compiler, const graph::Graph& source, const Options& options) {
+  Digest digest;
+  digest.add(compiler);
+  digest.add(codegen::describe_backend());
+  digest.add(describe_options(options).dump());
+  digest.add(options.code.target.tune_cpu);
+  digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  for (const graph::Requirement& requirement : source.requirements()) digest.add(requirement.message);
+  digest.add(print(source));
+  for (const graph::Node* node : live_nodes(source)) {
+    for (const auto& [name, attribute] : node->attributes) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute)) digest.add(tensor->buffer().bytes());
+      if (const auto* load = std::get_if<graph::Loader>(&attribute)) digest.add((*load)().buffer().bytes());
+    }
+  }
+  return digest.finish();
+}
+
+loader::Code find_entry(const fs::path& path) {
+  try {
+    const Buffer entry = map_file(path);
+    if (entry.size() <= Digest::kLength) return {};
+    const std::string digest = digest_of(entry.bytes().first(entry.size() - Digest::kLength));
+    if (!std::ranges::equal(std::as_bytes(std::span(digest)), entry.bytes().last(Digest::kLength))) return {};
+    std::error_code read_only;
+    fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+    return loader::open_code(path);
+  } catch (const UserError&) {
+    return {};  // It is absent, or another process has just evicted it.
+  }
+}
+
+void evict_down_to(const fs::path& folder, std::uint64_t room) {
+  std::vector<std::tuple<fs::file_time_type, std::uint64_t, fs::path>> entries;
+  std::error_code vanished;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, vanished)) {
+    if (entry.path().extension() != kExtension) continue;
+    const std::uint64_t size = entry.file_size(vanished);
+    if (!vanished) entries.emplace_back(entry.last_write_time(vanished), size, entry.path());
+  }
+  std::ranges::sort(entries, std::greater());
+  std::uint64_t total = 0;
+  for (const auto& [used, size, path] : entries) {
+    total += size;
+    if (total > room) fs::remove(path, vanished);
+  }
+}
+
+void add_entry(const fs::path& path, const Buffer& library, std::uint64_t room) {
+  const std::uint64_t size = library.size() + Digest::kLength;
+  if (size > room) return;
+  try {
+    AtomicFile entry(path);
+    entry.write(library.bytes());
+    entry.write(digest_of(library.bytes()));
+    entry.commit();
+  } catch (const FileError&) {
+    return;  // The caller has its library anyway.
+  }
+  // Looking at every entry takes longer than compiling a small kernel. So a small entry does it by a lot that its
+  // digest draws: once for each 1/256 of the capacity that is added, on average.
+  const std::uint64_t lot = std::stoull(path.stem().string().substr(0, 15), nullptr, 16);
+  if (lot % (room / 256 + 1) < size) evict_down_to(path.parent_path(), room - room / 16);
+}
+
+}  // namespace
+
+loader::Code load_compiled(const graph::Graph& source, const Options& options) {
+  static const std::string kCompiler = loader::build_id(reinterpret_cast<const void*>(&load_compiled));
+  const std::uint64_t room = capacity();
+  const bool is_wanted = room > 0 && !kCompiler.empty() && setting("PLANISH_DUMP").empty();
+  const std::optional<fs::path> folder = is_wanted ? cache_folder() : std::nullopt;
+  if (!folder) return loader::open_code(compile(source, options).library);
+
+  const fs::path path = *folder / key_of(kCompiler, source, options).append(kExtension);
+  if (loader::Code code = find_entry(path)) return code;
+  const Artifact artifact = compile(source, options);
+  add_entry(path, map_file(artifact.library), room);
+  return loader::open_code(artifact.library);
+}
+
+}  // namespace planish::compiler

@@ -1,0 +1,98 @@
+#include "compiler/description.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "loader/description.h"
+
+namespace planish::compiler {
+
+using Json = nlohmann::ordered_json;
+
+namespace {
+
+Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
+  constexpr std::array kKinds{"input", "weight", "temporary", "import"};
+  Json buffers = Json::array();
+  for (const kernels::Address& address : step.addresses) {
+    buffers.push_back(fmt::format("{} {}", kKinds.at(static_cast<int>(address.buffer.kind)), address.buffer.index));
+  }
+  return {{"name", step.label},
+          {"operators", step.operators},
+          {"algorithm", step.algorithm},
+          {"result", step.result.str()},
+          {"flops", step.flops.evaluate(graph.typical_sizes())},
+          {"buffers", buffers}};
+}
+
+}  // namespace
+
+Json describe_tensors(const std::vector<graph::NamedValue>& tensors) {
+  Json list = Json::array();
+  for (const auto& [name, value] : tensors) {
+    Json shape = Json::array();
+    for (const Dim& extent : value.shape())
+      shape.push_back(extent.is_constant() ? Json(extent.constant()) : Json(extent.str()));
+    list.push_back({{"name", name}, {"type", value.type().str()}, {"dtype", name_of(value.dtype())}, {"shape", shape}});
+  }
+  return list;
+}
+
+Json describe_options(const Options& options) {
+  const Target& target = options.code.target;
+  return {{"name", options.name},
+          {"target", target.name},
+          {"architecture", name_of(target.architecture)},
+          {"cpu_features", target.features},
+          {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
+          {"exact", options.code.exact},
+          {"optimize", options.code.small ? "size" : "speed"},
+          {"opt_level", options.code.level},
+          {"libs", options.libraries},
+          {"system_lib", options.system_library},
+          {"holds_weights", !options.separate_parameters},
+          {"annotations", Json::parse(options.annotations)}};
+}
+
+Options options_of(const Json& description) {
+  if (!description.contains("layout")) {
+    throw UserError("the library does not say how its weights were packed; compile it again");
+  }
+  try {
+    Target target = find_target(description.at("target").get<std::string>());
+    std::tie(target.l1_bytes, target.l2_bytes) =
+        description.at("cache_bytes").get<std::pair<std::int32_t, std::int32_t>>();
+    if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
+      throw UserError("the graph file is damaged: cache_bytes is too small");
+    return {
+        .code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level")},
+        .libraries = description.at("libs")};
+  } catch (const Json::exception& error) {
+    throw UserError("the graph file is damaged: {}", error.what());
+  }
+}
+
+std::string describe_program(const graph::Graph& graph, const kernels::Program& program, const Parameters& parameters,
+                             const kernels::MemoryPlan& memory, const Options& options) {
+  Json steps = Json::array();
+  for (const kernels::Step& step : program.steps) steps.push_back(describe_step(step, graph));
+  Json imports = Json::array();
+  for (const graph::Import& import : program.imports)
+    imports.push_back({{"library", import.library}, {"symbol", import.symbol}});
+  Json description{{"format_version", loader::kDescriptionVersion}, {"compiler_version", PLANISH_VERSION}};
+  description.update(describe_options(options));
+  description.update({
+      {"inputs", describe_tensors(graph.inputs())},
+      {"outputs", describe_tensors(graph.outputs())},
+      {"typical_sizes", graph.typical_sizes()},
+      {"layout", parameters.layout_text()},
+      {"weight_bytes", parameters.size()},
+      {"run_memory_bytes", memory.typical_bytes},
+      {"imports", imports},
+      {"steps", steps},
+      {"output_temporaries", program.outputs},
+  });
+  return description.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace planish::compiler

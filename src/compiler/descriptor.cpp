@@ -1,0 +1,136 @@
+#include "compiler/descriptor.h"
+
+#include <bit>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "compiler/host_program.h"
+#include "loader/abi_types.h"
+
+namespace planish::compiler {
+
+using loop::Reference;
+using loop::Text;
+using loop::Word;
+
+namespace {
+
+using Words = std::vector<Word>;
+
+Word number(std::size_t value) { return static_cast<std::int64_t>(value); }
+
+/// Two 32-bit members. Every target is little-endian.
+Word halves(std::uint32_t first, std::uint32_t second) { return number(first | std::uint64_t{second} << 32); }
+
+class Tables {
+ public:
+  explicit Tables(loop::Module& module) : module_(module) {}
+
+  Reference array(Words words) {
+    const std::string name = fmt::format("table.{}", module_.data.size());
+    module_.data.push_back({name, std::move(words)});
+    return {name};
+  }
+
+  template <class Struct>
+  Reference structure(Words words) {
+    PLANISH_CHECK(words.size() * sizeof(std::int64_t) == sizeof(Struct));
+    return array(std::move(words));
+  }
+
+  Reference tensor_infos(const std::vector<graph::NamedValue>& tensors) {
+    Words infos;
+    for (const auto& [name, value] : tensors) {
+      Words extents;
+      Words texts;
+      for (const Dim& extent : value.shape()) {
+        extents.emplace_back(extent.is_constant() ? extent.constant() : -1);
+        texts.emplace_back(Text{extent.str()});
+      }
+      const Word type = halves(value.rank(), std::bit_cast<std::uint32_t>(loader::to_abi(value.dtype())));
+      infos.emplace_back(structure<planish_tensor_info>(
+          {number(sizeof(planish_tensor_info)), Text{name}, type, array(extents), array(texts)}));
+    }
+    return array(infos);
+  }
+
+ private:
+  loop::Module& module_;
+};
+
+Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,
+                      const Parameters& parameters, const Options& options) {
+  const std::vector<std::string> sizes = size_slots(graph);
+  Words slots;
+  for (const graph::NamedValue& input : graph.inputs()) {
+    for (const Dim& extent : input.value.shape()) {
+      slots.emplace_back(extent.is_constant() ? 0 : std::ranges::find(sizes, *extent.symbol_name()) - sizes.begin());
+    }
+  }
+  Words spans;
+  for (const planish_span& span : parameters.spans()) spans.insert(spans.end(), {span.offset, span.bytes});
+  Words requirements;
+  for (const graph::Requirement& requirement : graph.requirements())
+    requirements.emplace_back(Text{requirement.message});
+  Words imports;
+  for (const auto& [library, symbol, package] : program.imports)
+    imports.insert(imports.end(), {Text{library}, Text{symbol}, Text{package}});
+  return tables.structure<planish_program>({
+      info,
+      number(sizes.size()),
+      tables.array(slots),
+      number(parameters.spans().size()),
+      tables.array(spans),
+      number(program.temporary_bytes.size()),
+      tables.array({program.outputs.begin(), program.outputs.end()}),
+      options.separate_parameters ? number(0) : Reference{parameters_symbol(options)},
+      number(parameters.size()),
+      number(parameters.layout()),
+      tables.array(requirements),
+      number(program.imports.size()),
+      tables.array(imports),
+      Reference{kPlanFunction},
+      Reference{kRunFunction},
+  });
+}
+
+/// The one function of the table that has to know its program; the others find it through the model.
+loop::Function bind_model_create(const Reference& program) {
+  const loop::Type pointer = loop::Type::pointer_to(DType::u8);
+  const loop::Expr status = loop::call(
+      "planish_rt_model_create",
+      {loop::data_address(program.name), loop::variable("options", pointer), loop::variable("model", pointer)});
+  return {kCreateModelFunction, {{"options", pointer}, {"model", pointer}}, {{loop::Return{status}}}};
+}
+
+}  // namespace
+
+void add_descriptor(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+                    const Parameters& parameters, const Options& options) {
+  Tables tables(module);
+  const Reference info = tables.structure<planish_model_info>({
+      number(sizeof(planish_model_info)),
+      Text{options.name},
+      number(graph.inputs().size()),
+      tables.tensor_infos(graph.inputs()),
+      number(graph.outputs().size()),
+      tables.tensor_infos(graph.outputs()),
+      Text{join(options.code.target.features, ",")},
+      number(program.steps.size()),
+      Reference{description_symbol(options)},
+  });
+  module.functions.push_back(bind_model_create(add_program(tables, info, graph, program, parameters, options)));
+
+  Words api{halves(sizeof(planish_api), PLANISH_ABI_VERSION), info, Reference{"planish_rt_last_error"},
+            Reference{kCreateModelFunction}};
+  for (const char* member : {"model_destroy", "session_create", "session_destroy", "find_input", "find_output",
+                             "set_input", "run", "get_output", "run_profiled", "cancel", "truncate_state", "arena_size",
+                             "set_arena", "plan_output", "set_output"}) {
+    api.emplace_back(Reference{fmt::format("planish_rt_{}", member)});
+  }
+  module.is_announced = options.system_library;
+  module.entry = options.name + "_api";
+  module.entry_data = tables.structure<planish_api>(api).name;
+}
+
+}  // namespace planish::compiler

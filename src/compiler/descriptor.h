@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/options.h"
+#include "compiler/parameters.h"
+
+namespace planish::compiler {
+
+/// Defined by the object that holds the data.
+inline std::string parameters_symbol(const Options& options) { return "planish_parameters_" + options.name; }
+inline std::string description_symbol(const Options& options) { return "planish_description_" + options.name; }
+
+inline const std::string kCreateModelFunction = "model_create";
+
+/// Adds the library's planish_api, with the planish_model_info and planish_program behind it, and makes it the entry.
+void add_descriptor(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+                    const Parameters& parameters, const Options& options);
+
+}  // namespace planish::compiler

@@ -1,0 +1,54 @@
+#include "compiler/header.h"
+
+// NOLINTNEXTLINE(modernize-avoid-c-arrays)
+extern "C" const char planish_abi_header_begin[], planish_abi_header_end[];
+
+namespace planish::compiler {
+namespace {
+
+/// Leaves nothing that could end the comment, start a trigraph or continue a line.
+std::string for_comment(std::string_view text) {
+  std::string safe;
+  for (const char c : text) {
+    const bool plain = c >= ' ' && c <= '~' && c != '*' && c != '?' && c != '\\';
+    safe += plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return safe;
+}
+
+std::string list_tensors(const std::vector<graph::NamedValue>& tensors) {
+  std::string text;
+  int index = 0;
+  for (const auto& [name, value] : tensors) {
+    // A type holds only identifiers and arithmetic, in which no star meets a slash.
+    text += fmt::format(" *   {}: \"{}\" {}\n", index++, for_comment(name), value.type().str());
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string make_header(const graph::Graph& graph, const std::string& name) {
+  return fmt::format(R"(/* The model {name}, compiled by Planish {version}.
+ *
+ * Inputs:
+{inputs} * Outputs:
+{outputs} */
+#ifndef PLANISH_MODEL_{name}_H
+#define PLANISH_MODEL_{name}_H
+
+{abi}
+#ifdef __cplusplus
+extern "C"
+#endif
+const planish_api* {name}_api(void);
+
+#endif
+)",
+                     fmt::arg("name", name), fmt::arg("version", PLANISH_VERSION),
+                     fmt::arg("inputs", list_tensors(graph.inputs())),
+                     fmt::arg("outputs", list_tensors(graph.outputs())),
+                     fmt::arg("abi", std::string_view(planish_abi_header_begin, planish_abi_header_end)));
+}
+
+}  // namespace planish::compiler

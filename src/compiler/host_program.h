@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/memory_plan.h"
+
+namespace planish::compiler {
+
+inline const std::string kPlanFunction = "plan";
+inline const std::string kRunFunction = "run";
+
+/// The names of the sizes that the runtime passes, in order.
+std::vector<std::string> size_slots(const graph::Graph& graph);
+
+/// Adds the `plan` and `run` of runtime/program.h.
+void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+                      const kernels::MemoryPlan& memory);
+
+}  // namespace planish::compiler

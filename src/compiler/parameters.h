@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/file.h"
+#include "graph/graph.h"
+#include "runtime/program.h"
+
+namespace planish::compiler {
+
+/// The packed weights of a program, as they lie in its library or its parameter file: a header, then each in turn.
+class Parameters {
+ public:
+  /// Only lays them out.
+  Parameters(const graph::Graph& graph, std::vector<graph::Value> weights);
+
+  const std::vector<planish_span>& spans() const { return spans_; }
+  std::uint64_t size() const { return header_.size; }
+  /// A hash of the graph and of how its weights are prepared, but not of their values.
+  std::uint64_t layout() const { return header_.layout; }
+  std::string layout_text() const { return fmt::format("{:016x}", layout()); }
+
+  /// Prepares the weights one at a time, from the model's own.
+  void write(AtomicFile& file) const;
+
+ private:
+  std::vector<graph::Value> weights_;
+  std::vector<planish_span> spans_;
+  planish_parameters_header header_{};
+};
+
+}  // namespace planish::compiler

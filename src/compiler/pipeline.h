@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/file.h"
+#include "base/temporary_folder.h"
+#include "compiler/options.h"
+
+namespace planish::compiler {
+
+/// The files that a compilation made. They are deleted with the last copy of this.
+struct Artifact {
+  std::shared_ptr<TemporaryFolder> folder;
+  std::string library;
+  std::string parameters;  ///< Empty if the weights are in the library.
+  std::string header_text;
+  std::string description;
+};
+
+/// Runs the passes. The result computes what `source` does.
+graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
+
+/// If PLANISH_DUMP names a folder, writes the IR there after each stage.
+Artifact compile(const graph::Graph& source, const Options& options);
+
+/// Writes the parameter file of `source` for the library with this description, and generates no machine code.
+/// Throws UserError unless that was compiled from the same graph.
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file);
+
+}  // namespace planish::compiler

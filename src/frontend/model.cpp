@@ -1,0 +1,126 @@
+#include "frontend/model.h"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "formats/formats.h"
+#include "frontend/onnx/import.h"
+#include "frontend/zoo/zoo.h"
+
+namespace planish::frontend {
+namespace {
+
+constexpr std::string_view kZooPrefix = "zoo:";
+constexpr std::string_view kHubPrefix = "hf:";
+
+/// Gives the local path of a repository's file, if it has one of that name.
+using Repository = std::function<std::optional<std::string>(const std::string& file)>;
+
+/// Splits "hf:OWNER/NAME[/FILE]" into the repository and the file, which may be empty.
+std::pair<std::string, std::string> split_hub_name(const std::string& source) {
+  const std::string name = source.substr(kHubPrefix.size());
+  const std::size_t first = name.find('/');
+  const std::size_t second = first == std::string::npos ? first : name.find('/', first + 1);
+  return {name.substr(0, second), second == std::string::npos ? "" : name.substr(second + 1)};
+}
+
+Repository open_repository(const std::string& source, const LoadOptions& options) {
+  return [=](const std::string& file) -> std::optional<std::string> {
+    if (!source.starts_with(kHubPrefix)) {
+      const std::string path = source + "/" + file;
+      return std::filesystem::exists(path) ? std::optional(path) : std::nullopt;
+    }
+    try {
+      return formats::fetch_from_hub(split_hub_name(source).first, file, options.download_progress);
+    } catch (const formats::NoSuchHubFile&) {
+      return std::nullopt;
+    }
+  };
+}
+
+Model load_onnx(const std::string& path, const LoadOptions& options) {
+  if (!options.weights.empty()) throw UserError("--weights is for zoo models; an ONNX file has its own");
+  return {onnx::import_model(formats::read_onnx_model(path), options.shapes)};
+}
+
+Model load_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes) {
+  if (weights.empty()) return {zoo::build(name, nullptr, shapes), {}, true};
+  const formats::TensorFile file = formats::open_tensors(weights);
+  return {zoo::build(name, &file, shapes)};
+}
+
+/// A repository that timm wrote, for an architecture that the zoo has.
+std::optional<Model> load_timm(const std::string& config_path, const Repository& repository, LoadOptions options) {
+  const Buffer text = map_file(config_path);
+  const auto* begin = reinterpret_cast<const char*>(text.data());
+  try {
+    const nlohmann::json config = nlohmann::json::parse(begin, begin + text.size());
+    const std::string architecture = config.value("architecture", "");
+    if (std::ranges::count(zoo::names(), architecture) == 0) return std::nullopt;
+    const nlohmann::json trained = config.value("pretrained_cfg", nlohmann::json::object());
+    if (trained.contains("input_size")) {
+      const auto size = trained["input_size"].get<std::array<std::int64_t, 3>>();
+      options.shapes.emplace(zoo::kInputName, Shape{1, size[0], size[1], size[2]});
+    }
+    const std::optional<std::string> weights =
+        options.weights.empty() ? repository("model.safetensors") : options.weights;
+    if (!weights) return std::nullopt;
+    Model model = load_zoo(architecture, *weights, options.shapes);
+    formats::ImageRecipe& recipe = model.image_recipe;
+    recipe.crop_fraction = trained.value("crop_pct", recipe.crop_fraction);
+    if (trained.value("interpolation", "") == "bicubic") recipe.interpolation = formats::Interpolation::bicubic;
+    recipe.mean = trained.value("mean", recipe.mean);
+    recipe.std = trained.value("std", recipe.std);
+    return model;
+  } catch (const nlohmann::json::exception& error) {
+    throw UserError("{}: not a valid model configuration: {}", config_path, error.what());
+  }
+}
+
+Model load_repository(const std::string& source, const LoadOptions& options) {
+  const Repository repository = open_repository(source, options);
+  if (const std::optional<std::string> config = repository("config.json")) {
+    if (std::optional<Model> model = load_timm(*config, repository, options)) return std::move(*model);
+  }
+  for (const char* file : {"model.onnx", "onnx/model.onnx"}) {
+    if (const std::optional<std::string> path = repository(file)) return load_onnx(*path, options);
+  }
+  throw UserError(
+      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}; name an ONNX file in it",
+      source, join(zoo::names()));
+}
+
+}  // namespace
+
+std::string Model::annotations() const {
+  const bool is_bicubic = image_recipe.interpolation == formats::Interpolation::bicubic;
+  return nlohmann::json{{"seeded_weights", has_seeded_weights},
+                        {"image",
+                         {{"crop_fraction", image_recipe.crop_fraction},
+                          {"interpolation", is_bicubic ? "bicubic" : "bilinear"},
+                          {"mean", image_recipe.mean},
+                          {"std", image_recipe.std}}}}
+      .dump();
+}
+
+std::optional<std::string> single_file(const std::string& source, const LoadOptions& options) {
+  if (source.starts_with(kHubPrefix)) {
+    const auto [repository, file] = split_hub_name(source);
+    return file.empty() ? std::nullopt
+                        : std::optional(formats::fetch_from_hub(repository, file, options.download_progress));
+  }
+  std::error_code not_a_folder;
+  if (source.starts_with(kZooPrefix) || std::filesystem::is_directory(source, not_a_folder)) return std::nullopt;
+  return source;
+}
+
+Model load_model(const std::string& source, const LoadOptions& options) {
+  if (const std::optional<std::string> path = single_file(source, options)) return load_onnx(*path, options);
+  if (source.starts_with(kZooPrefix))
+    return load_zoo(source.substr(kZooPrefix.size()), options.weights, options.shapes);
+  return load_repository(source, options);
+}
+
+}  // namespace planish::frontend

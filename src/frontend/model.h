@@ -1,0 +1,30 @@
+#pragma once
+
+#include "formats/hub.h"
+#include "formats/image.h"
+#include "frontend/input_shapes.h"
+
+namespace planish::frontend {
+
+struct LoadOptions {
+  InputShapes shapes;
+  std::string weights;  ///< A tensor file, for a zoo model.
+  formats::HubProgress download_progress;
+};
+
+struct Model {
+  graph::GraphPtr graph;
+  formats::ImageRecipe image_recipe;
+  bool has_seeded_weights = false;
+
+  /// Those two as JSON, for a library to carry.
+  std::string annotations() const;
+};
+
+/// `source` is an ONNX file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
+Model load_model(const std::string& source, const LoadOptions& options = {});
+
+/// The local path of `source`, downloaded if need be, if it names one file rather than a zoo model or a repository.
+std::optional<std::string> single_file(const std::string& source, const LoadOptions& options = {});
+
+}  // namespace planish::frontend

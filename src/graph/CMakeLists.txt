@@ -1,0 +1,1 @@
+planish_library(graph PUBLIC planish_loop)

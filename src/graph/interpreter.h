@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace planish::graph {
+
+/// The free sizes for inputs of these types and shapes, in the graph's order. Throws UserError if they do not fit.
+SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs);
+
+/// The reference: runs each primitive's plain definition. Floats come back in f64 unless they were only moved.
+/// Inputs are in the graph's order. Throws UserError if they do not fit.
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Computes a value that does not depend on the run, and rounds it once, to its declared type.
+Tensor precompute(Value value);
+
+/// The elements of a small integer tensor that is constant or computed from shapes, if they can be worked out.
+std::optional<Shape> known_sizes(Value value);
+
+}  // namespace planish::graph

@@ -1,0 +1,137 @@
+// The primitives, the functions that add them to a graph, and compositions of them.
+// Each function throws UserError if its operands do not fit. Axes are counted from zero.
+#pragma once
+
+#include "graph/op.h"
+#include "graph/routine.h"
+
+namespace planish::ops {
+
+using graph::Graph;
+using graph::OpDef;
+using graph::Reduction;
+using graph::Value;
+using graph::Window;
+
+// ops/source.cpp
+extern const OpDef kInput, kParameter, kConstant, kSizes;
+Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, graph::Loader load);
+Value constant(Graph& graph, Tensor tensor);
+/// A constant of rank 0 with the type of `like`.
+Value scalar_like(Value like, double value);
+/// i64[n], holding `values`.
+Value sizes(Graph& graph, const Shape& values);
+
+// ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
+extern const OpDef kAdd, kSub, kMul, kDiv, kCast;
+Value add(Value a, Value b);
+Value sub(Value a, Value b);
+Value mul(Value a, Value b);
+/// Integers truncate, and dividing one by zero gives zero.
+Value div(Value a, Value b);
+Value minimum(Value a, Value b);
+Value maximum(Value a, Value b);
+Value less(Value a, Value b);
+Value equal(Value a, Value b);
+Value select(Value condition, Value then, Value otherwise);
+Value cast(Value x, DType to);
+Value neg(Value x);
+Value abs(Value x);
+
+// ops/math.cpp
+/// A function of floats by its name in C: sin, atan2, floor, log1p...
+Value math(const std::string& function, std::vector<Value> operands);
+Value pow(Value a, Value b);
+Value sqrt(Value x);
+Value exp(Value x);
+Value log(Value x);
+Value tanh(Value x);
+Value erf(Value x);
+
+// ops/bits.cpp
+extern const OpDef kBitCast;
+Value bit_and(Value a, Value b);
+Value bit_or(Value a, Value b);
+Value bit_xor(Value a, Value b);
+/// Shifting by the type's width or more, or by a negative amount, shifts everything out.
+Value shift_left(Value a, Value bits);
+Value shift_right(Value a, Value bits);
+/// The same bytes as another type of their size.
+Value bit_cast(Value x, DType to);
+/// The random bits of Threefry-2x32. Each u64 holds a first word in its low half and a second in its high half.
+Value threefry(Value key, Value counter);
+
+// ops/indexing.cpp. Positions are i64[n], and are clamped to the first axis of `x`.
+/// Row positions[i] of the matrix `x`, for each i.
+Value gather(Value x, Value positions);
+/// The vector `x` with updates[i] at positions[i]. The last update of an element wins.
+Value scatter(Value x, Value positions, Value updates);
+
+// ops/vendor.cpp. Other people's libraries, which are loaded with the model.
+/// The names that `vendor_library` knows.
+std::vector<std::string> vendor_names();
+graph::Import vendor_library(const std::string& name);
+/// OpenBLAS, on f32 or f64. The leading axes broadcast.
+Value cblas_matmul(Value a, Value b, bool transpose_a = false, bool transpose_b = false);
+/// oneDNN, on f32 with two spatial axes and no dilation. `weights` is [output channels, height, width, channels].
+Value dnnl_conv2d(Value x, Value weights, const Window& window);
+
+// ops/view.cpp
+extern const OpDef kReshape, kTranspose;
+Value reshape(Value x, const Shape& shape);
+/// Axis i of the result is axis order[i] of `x`.
+Value transpose(Value x, const Extents& order);
+/// `count` elements along `axis`: start, start + step, ... They must be in range.
+Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step = 1);
+Value broadcast(Value x, const Shape& shape);
+/// Adds leading axes of extent 1.
+Value with_rank(Value x, int rank);
+Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b);
+/// Where an operand of `shape` is read for `index` of the result that it broadcasts to.
+Shape broadcast_index(const Shape& shape, Shape index);
+
+// ops/pad.cpp, ops/concat.cpp
+/// Negative amounts crop. `fill` has rank 0.
+Value pad(Value x, const Shape& before, const Shape& after, Value fill);
+extern const OpDef kConcat;
+Value concat(const std::vector<Value>& parts, int axis);
+
+// ops/reduce.cpp
+/// The reduced axes stay, with extent 1.
+Value reduce(Reduction kind, Value x, const Extents& axes);
+
+// ops/matmul.cpp
+extern const OpDef kMatmul;
+/// [..., m, k] by [..., k, n]. The leading axes broadcast.
+Value matmul(Value a, Value b);
+
+// ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
+extern const OpDef kConv, kPool;
+/// `weights` is [kernel..., input channels a group, output channels]. Padding is zero.
+Value conv(Value x, Value weights, const Window& window, std::int64_t groups = 1);
+/// Whether a convolution filters each channel by itself.
+bool is_depthwise(const graph::Node& conv);
+/// Padding takes no part.
+Value pool(Reduction kind, Value x, const Window& window);
+
+// ops/compositions.cpp
+Value channels_last(Value x);
+Value channels_first(Value x);
+/// From PyTorch's and ONNX's [output channels, input channels, kernel...] to what `conv` takes.
+Value kernel_first(Value weights);
+/// Complex numbers are only ever moved; arithmetic takes them apart.
+Value real_part(Value z);
+Value imaginary_part(Value z);
+Value make_complex(Value real, Value imaginary);
+Value relu(Value x);
+Value leaky_relu(Value x, Value slope);
+Value sigmoid(Value x);
+Value hard_sigmoid(Value x, double slope, double offset);
+Value mean(Value x, const Extents& axes);
+Value softmax(Value x, const Extents& axes);
+/// The statistics broadcast against `x`.
+Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon);
+/// Divides each sum by the number of taps that fall on `x` or on the padding of `counted`.
+Value average_pool(Value x, const Window& window, const Window& counted);
+
+}  // namespace planish::ops

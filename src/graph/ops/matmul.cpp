@@ -1,0 +1,78 @@
+#include "base/error.h"
+#include "graph/ops.h"
+#include "graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+template <class T>
+std::vector<T> leading(const std::vector<T>& shape) {
+  return {shape.begin(), shape.end() - 2};
+}
+
+std::vector<TensorType> infer(const Node& node) {
+  const Value a = node.inputs[0];
+  const Value b = node.inputs[1];
+  const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
+  if (a.dtype() != b.dtype() || a.dtype() == DType::boolean || a.rank() < 2) throw UserError("{}", message);
+  node.graph->require_equal(a.dim(-1), b.dim(-2), message);
+  Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
+  shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
+  return {{a.dtype(), shape}};
+}
+
+std::vector<Tensor> reference(const ReferenceCall& call) {
+  const Extents shape = call.shape();
+  const std::int64_t rows = shape[shape.size() - 2];
+  const std::int64_t columns = shape.back();
+  const std::int64_t depth = call.inputs[0].shape().back();
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const auto operand = [&](int position, std::int64_t height, std::int64_t width) {
+      Extents full = leading(shape);
+      full.insert(full.end(), {height, width});
+      return broadcast_elements(convert(call.inputs[position], kWideType<T>), full);
+    };
+    const Tensor a = operand(0, rows, depth);
+    const Tensor b = operand(1, depth, columns);
+    Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), shape);
+    const T* left = a.values<T>().data();
+    const T* right = b.values<T>().data();
+    T* sums = result.mutable_values<T>().data();
+    const std::int64_t all_rows = element_count(leading(shape)) * rows;
+    for (std::int64_t row = 0; row < all_rows; ++row) {
+      for (std::int64_t k = 0; k < depth; ++k) {
+        add_scaled_row(sums + row * columns, left[row * depth + k], right + (row / rows * depth + k) * columns,
+                       columns);
+      }
+    }
+    return as_result(result, call.dtype());
+  })};
+}
+
+loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+  const Value a = node.inputs[0];
+  const Value b = node.inputs[1];
+  return elements.reduce(Reduction::sum, a.dtype(), {a.dim(-1)}, [&](Elements& inner, const Shape& k) {
+    Shape left = broadcast_index(a.shape(), index);
+    Shape right = broadcast_index(b.shape(), index);
+    left.back() = k[0];
+    right[right.size() - 2] = k[0];
+    const loop::Expr factor = inner.read(a, left);
+    return factor * inner.read(b, right);
+  });
+}
+
+}  // namespace
+
+const OpDef kMatmul{
+    .name = "matmul", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
+
+Value matmul(Value a, Value b) {
+  const int rank = std::max(a.rank(), b.rank());
+  return a.graph().add({&kMatmul, {with_rank(a, rank), with_rank(b, rank)}}).output();
+}
+
+}  // namespace planish::ops

@@ -1,0 +1,144 @@
+
+
+#include "base/error.h"
+#include "base/order.h"
+#include "base/text.h"
+#include "graph/ops.h"
+#include "graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::vector<TensorType> with_declared_shape(const Node& node) {
+  return {{node.inputs[0].dtype(), node.get<Shape>("shape")}};
+}
+
+const OpDef kSlice{
+    .name = "slice",
+    .kind = OpKind::view,
+    .treats_axes_alike = true,
+    .infer = with_declared_shape,
+    .reference =
+        [](const ReferenceCall& call) {
+          Strided source = Strided::dense(call.inputs[0].shape());
+          source.offset = source.at(call.extents("starts"));
+          const auto& steps = call.node.get<Extents>("steps");
+          for (std::size_t axis = 0; axis < steps.size(); ++axis) source.strides[axis] *= steps[axis];
+          return std::vector{gather_elements(call.shape(), call.inputs[0], source)};
+        },
+    .source_index =
+        [](const Node& node, const Shape& index) {
+          Shape source = node.get<Shape>("starts");
+          for (std::size_t axis = 0; axis < source.size(); ++axis) {
+            source[axis] += index[axis] * node.get<Extents>("steps")[axis];
+          }
+          return source;
+        },
+};
+
+const OpDef kBroadcast{
+    .name = "broadcast",
+    .kind = OpKind::view,
+    .treats_axes_alike = true,
+    .infer = with_declared_shape,
+    .reference =
+        [](const ReferenceCall& call) { return std::vector{broadcast_elements(call.inputs[0], call.shape())}; },
+    .source_index = [](const Node& node, const Shape& index) { return broadcast_index(node.inputs[0].shape(), index); },
+};
+
+}  // namespace
+
+const OpDef kReshape{
+    .name = "reshape",
+    .kind = OpKind::view,
+    .infer = with_declared_shape,
+    .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
+    .source_index =
+        [](const Node& node, const Shape& index) {
+          return unflatten(dot(index, dense_strides(node.types[0].shape)), node.inputs[0].shape());
+        },
+};
+
+const OpDef kTranspose{
+    .name = "transpose",
+    .kind = OpKind::view,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      return {{node.inputs[0].dtype(), permuted(node.inputs[0].shape(), node.get<Extents>("order"))}};
+    },
+    .reference =
+        [](const ReferenceCall& call) {
+          const Extents strides =
+              permuted(Strided::dense(call.inputs[0].shape()).strides, call.node.get<Extents>("order"));
+          return std::vector{gather_elements(call.shape(), call.inputs[0], {0, strides})};
+        },
+    .source_index = [](const Node& node,
+                       const Shape& index) { return permuted(index, inverse_order(node.get<Extents>("order"))); },
+};
+
+Value reshape(Value x, const Shape& shape) {
+  const std::string message = fmt::format("cannot reshape {} to [{}]", x.type().str(), join(shape, ","));
+  for (const Dim& extent : shape) x.graph().require_at_most(0, extent, message);
+  x.graph().require_equal(product(x.shape()), product(shape), message);
+  if (x.is(kReshape)) x = x.node().inputs[0];
+  return x.shape() == shape ? x : x.graph().add({&kReshape, {x}, {{"shape", shape}}}).output();
+}
+
+Value transpose(Value x, const Extents& order) {
+  if (!std::ranges::is_permutation(order, identity_order(x.rank()))) {
+    throw UserError("[{}] is not an order of the axes of {}", join(order, ","), x.type().str());
+  }
+  if (x.is(kTranspose)) return transpose(x.node().inputs[0], permuted(x.node().get<Extents>("order"), order));
+  return std::ranges::is_sorted(order) ? x : x.graph().add({&kTranspose, {x}, {{"order", order}}}).output();
+}
+
+Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
+  if (start == 0 && count == x.dim(axis) && step == 1) return x;
+  Shape starts(x.rank(), 0);
+  Shape shape = x.shape();
+  Extents steps(x.rank(), 1);
+  starts[axis] = start;
+  shape[axis] = count;
+  steps[axis] = provably_at_most(count, 1) ? 1 : step;
+  return x.graph().add({&kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}}}).output();
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  x = with_rank(x, static_cast<int>(shape.size()));
+  const Shape result = broadcast_shape(x.graph(), x.shape(), shape);
+  return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{"shape", result}}}).output();
+}
+
+Value with_rank(Value x, int rank) {
+  if (x.rank() >= rank) return x;
+  Shape shape = x.shape();
+  shape.insert(shape.begin(), rank - x.rank(), 1);
+  return reshape(x, shape);
+}
+
+Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& other = a.size() >= b.size() ? b : a;
+  for (std::size_t back = 1; back <= other.size(); ++back) {
+    Dim& extent = result[result.size() - back];
+    const Dim& given = other[other.size() - back];
+    if (given == 1 || given == extent) continue;
+    if (extent != 1) {
+      graph.require_equal(extent, given,
+                          fmt::format("the shapes [{}] and [{}] do not match", join(a, ","), join(b, ",")));
+    }
+    if (extent == 1 || given.is_constant()) extent = given;
+  }
+  return result;
+}
+
+Shape broadcast_index(const Shape& shape, Shape index) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) index[axis] = 0;
+  }
+  return index;
+}
+
+}  // namespace planish::ops

@@ -1,0 +1,1 @@
+planish_library(kernels PUBLIC planish_passes planish_target)

@@ -1,0 +1,137 @@
+#include "kernels/evaluator.h"
+
+#include "base/convert.h"
+#include "graph/interpreter.h"
+#include "graph/ops.h"
+
+namespace planish::kernels {
+
+using graph::Reduction;
+using graph::Value;
+using loop::Expr;
+
+namespace {
+
+const std::string kLane = "$lane";
+
+Expr as_literal(Value scalar) {
+  const Tensor tensor = precompute(scalar);
+  if (is_float(tensor.dtype())) return loop::literal({tensor.dtype()}, convert(tensor, DType::f64).values<double>()[0]);
+  return loop::integer_literal({tensor.dtype()}, convert(tensor, DType::i64).values<std::int64_t>()[0]);
+}
+
+}  // namespace
+
+Dim Lanes::lane() const { return width == 1 ? Dim(0) : Dim::symbol(kLane, {0, width - 1}); }
+
+Expr Lanes::mask() const {
+  if (provably_at_most(width, active)) return {};
+  return loop::less(loop::ramp(loop::integer_literal({DType::i32}, 0), 1, width), loop::cast(active, DType::i32));
+}
+
+void for_each_vector(loop::Builder& builder, const Dim& length, int width,
+                     const std::function<void(const Dim&, const Lanes&)>& body) {
+  const Dim whole = length / width;
+  builder.for_each("vector", whole, [&](const Dim& vector) { body(vector * width, {width, width}); });
+  const Dim rest = length % width;
+  builder.branch(loop::less(Dim(0), rest), [&] { body(whole * width, {width, rest}); });
+}
+
+Expr Evaluator::number(const Dim& index) {
+  if (!index.depends_on(kLane)) return index;
+  const std::optional<Dim> stride = index.stride_along(kLane);
+  if (stride && stride->is_constant()) return loop::ramp(index.substitute(kLane, 0), stride->constant(), lanes_.width);
+  return loop::expand(index, [&](const std::string& name) {
+    return name == kLane ? loop::ramp(Dim(0), 1, lanes_.width) : loop::variable(name, {});
+  });
+}
+
+Expr Evaluator::element_index(const Dim& position, bool force_vector) {
+  const Expr index = force_vector ? loop::splat(number(position), lanes_.width) : number(position);
+  if (index.lanes() > 1 && (index->op != loop::Op::ramp || index->integer != 1)) ++scattered_accesses_;
+  return index;
+}
+
+Expr Evaluator::fetch(Value value, const Shape& index) {
+  if (value.stage() == graph::Stage::constant && product(value.shape()) == 1 && value.dtype() != DType::c64)
+    return as_literal(value);
+  const auto [pointer, position] = kernel_.locate(value, index);
+  const Expr where = element_index(position, guard_.lanes() > 1);
+  const Expr tail = where.lanes() > 1 ? lanes_.mask() : Expr();
+  return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
+}
+
+Expr Evaluator::read(Value value, const Shape& position) {
+  const Shape index = ops::broadcast_index(value.shape(), position);
+  for (const auto& [known_index, known] : computed_[value]) {
+    if (known_index == index) return known;
+  }
+  const graph::Node& node = value.node();
+  const Expr result =
+      builder_.let(kernel_.computes(value) ? node.op->element(node, *this, index) : fetch(value, index));
+  computed_[value].emplace_back(index, result);
+  return result;
+}
+
+Expr Evaluator::in_scope(const Lanes& lanes, const Expr& guard, const std::function<Expr(Evaluator&)>& body) {
+  Evaluator inner(kernel_, builder_, lanes);
+  inner.guard_ = guard;
+  const Expr result = body(inner);
+  scattered_accesses_ += inner.scattered_accesses_;
+  return result;
+}
+
+Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) {
+  Expr inside = loop::boolean(true);
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    Expr test = loop::in_range(index[axis], value.dim(axis));
+    if (!test.known_truth() && index[axis].depends_on(kLane)) {
+      test = loop::less(loop::cast(number(index[axis]), DType::u64), loop::cast(value.dim(axis), DType::u64));
+    }
+    inside = loop::both(inside, test);
+  }
+  if (const auto truth = inside.known_truth()) return *truth ? read(value, index) : otherwise;
+  inside = builder_.let(inside, "inside");
+  const auto read_inside = [&](Evaluator& inner) { return inner.read(value, index); };
+  return loop::select(inside, in_scope(lanes_, loop::both(guard_, inside), read_inside), otherwise);
+}
+
+Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) {
+  // If the result is not a vector, the lanes are free to run along the last reduced axis.
+  const bool across_lanes = lanes_.width == 1;
+  const Expr identity = identity_of(kind, {dtype, across_lanes ? kernel_.lanes() : lanes_.width});
+  Expr total = builder_.mutable_variable(identity, "total");
+  const auto add_term = [&](const Shape& position, const Lanes& lanes) {
+    Expr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
+    if (const Expr mask = across_lanes ? lanes.mask() : Expr()) next = loop::select(mask, next, identity);
+    builder_.assign(total, kind == Reduction::sum ? total + next : loop::maximum(total, next));
+  };
+  if (!across_lanes) {
+    builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
+    return total;
+  }
+  builder_.for_each_index("r", {extents.begin(), extents.end() - 1}, [&](Shape position) {
+    position.emplace_back();
+    for_each_vector(builder_, extents.back(), kernel_.lanes(), [&](const Dim& first, const Lanes& lanes) {
+      position.back() = first + lanes.lane();
+      add_term(position, lanes);
+    });
+  });
+  return kind == Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
+}
+
+void Evaluator::store_result(const Shape& index) {
+  const Expr value = read(kernel_.result(), index);
+  const View& output = kernel_.output();
+  builder_.store(output.pointer, element_index(output.at(index), true), value, lanes_.mask());
+}
+
+void Evaluator::finish_anchor(Shape index, const Expr& values, const Lanes& lanes) {
+  lanes_ = lanes;
+  index.back() += lanes.lane();
+  const Value anchor = kernel_.anchor()->output();
+  computed_[anchor].emplace_back(ops::broadcast_index(anchor.shape(), index), values);
+  store_result(index);
+}
+
+}  // namespace planish::kernels

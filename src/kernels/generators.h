@@ -1,0 +1,30 @@
+// Each generator writes the body of a kernel and returns a short description of how it works.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace planish::kernels {
+
+/// Any group, from its nodes' tensor expressions.
+std::string generate_generic(Kernel& kernel);
+
+/// An opaque node, from the loops that it brings.
+std::string generate_routine(Kernel& kernel);
+
+// The tuned generators work in f32, on channel counts that are fixed and not zero.
+
+std::string generate_matmul(Kernel& kernel);
+std::string generate_direct_conv(Kernel& kernel);
+
+/// The tile size m of the F(m x m, 3 x 3) that is expected to be fastest, if any beats the direct algorithm.
+std::optional<int> choose_winograd(const Kernel& kernel);
+std::string generate_winograd(Kernel& kernel, int tile_size);
+
+/// Depthwise convolutions and pools, which treat each channel alone.
+bool suits_channelwise(const graph::Node& node);
+std::string generate_channelwise(Kernel& kernel);
+
+/// About how much work makes it worth handing a task to a thread.
+constexpr std::int64_t kTaskCycles = 6000;
+
+}  // namespace planish::kernels

@@ -1,0 +1,121 @@
+#include "kernels/kernel.h"
+
+#include "base/error.h"
+#include "graph/ops.h"
+
+namespace planish::kernels {
+
+using graph::Value;
+using loop::Expr;
+
+namespace {
+
+constexpr std::int64_t kLineFloats = kCacheLineBytes / 4;
+
+bool meets(const View& view, const Shape& shape, Kernel::Need need) {
+  if (need != Kernel::Need::dense) return need == Kernel::Need::any_strides || view.strides.back() == 1;
+  // The stride of an axis of extent 1 means nothing.
+  return ops::broadcast_index(shape, view.strides) == ops::broadcast_index(shape, dense_strides(shape));
+}
+
+}  // namespace
+
+Kernel::Kernel(const Options& options, Storage& storage, Materialize materialize, Value result, const Placement& place,
+               const passes::Group& group)
+    : options_(options),
+      storage_(storage),
+      materialize_(std::move(materialize)),
+      result_(result),
+      fused_(group.nodes.begin(), group.nodes.end()),
+      anchor_(group.anchor),
+      output_{parameter_for(place.start), 0, place.strides} {}
+
+std::int64_t Kernel::plentiful(const Dim& rows) const {
+  constexpr std::int64_t kFewestFreeRows = 48;
+  return std::max<std::int64_t>(typical(rows), rows.is_constant() ? 1 : kFewestFreeRows);
+}
+
+Expr Kernel::parameter_for(const Address& address) {
+  for (const auto& [known, pointer] : parameters_) {
+    if (known.buffer.kind == address.buffer.kind && known.buffer.index == address.buffer.index &&
+        known.offset == address.offset) {
+      return pointer;
+    }
+  }
+  const Expr pointer = loop::variable(fmt::format("${}", parameters_.size()), loop::Type::pointer_to(address.dtype));
+  parameters_.emplace_back(address, pointer);
+  return pointer;
+}
+
+std::pair<Expr, Dim> Kernel::locate(Value value, const Shape& index) {
+  if (const Placement* place = storage_.find(value)) return {parameter_for(place->start), dot(index, place->strides)};
+  const graph::Node& view = value.node();
+  PLANISH_CHECK(view.op->kind == graph::OpKind::view);
+  return locate(view.inputs[0], view.op->source_index(view, index));
+}
+
+std::optional<View> Kernel::strided_view(Value value) {
+  Shape index;
+  for (const Dim& extent : value.shape()) {
+    const std::int64_t last =
+        extent.is_constant() ? std::max<std::int64_t>(extent.constant() - 1, 0) : Interval::kHighest;
+    index.push_back(Dim::symbol(fmt::format("axis.{}", index.size()), {0, last}));
+  }
+  const auto [pointer, position] = locate(value, index);
+  View view{pointer, position, {}};
+  for (const Dim& axis : index) {
+    const std::optional<Dim> stride = position.stride_along(*axis.symbol_name());
+    if (!stride) return std::nullopt;
+    view.strides.push_back(*stride);
+    view.offset = view.offset.substitute(*axis.symbol_name(), 0);
+  }
+  if (value.rank() > 0 && value.dim(-1) == 1) view.strides.back() = 1;
+  return view;
+}
+
+View Kernel::operand(Value value, Need need) {
+  std::optional<View> view = strided_view(value);
+  if (!view || !meets(*view, value.shape(), need)) {
+    materialize_(value);
+    view = strided_view(value);
+  }
+  PLANISH_CHECK(view.has_value());
+  return *view;
+}
+
+Expr Kernel::scratch(std::int64_t floats) { return scratch(graph::TensorType{DType::f32, {floats}}); }
+
+Expr Kernel::scratch(std::int64_t floats, const Dim& worker) {
+  if (worker.is_constant()) return scratch(floats);
+  const std::int64_t share = round_up(floats, kLineFloats);
+  const Placement all = storage_.allocate({DType::f32, {Dim::symbol(kThreads), share}});
+  return builder_.let(loop::address(parameter_for(all.start), worker * share), "scratch");
+}
+
+Expr Kernel::zeros(std::int64_t floats) {
+  Expr& pointer = zeros_[floats];
+  if (!pointer) {
+    const Value zero = ops::constant(result_.graph(), Tensor::of<float>(DType::f32, {}, {0}));
+    pointer = locate(ops::broadcast(zero, {floats}), {0}).first;
+  }
+  return pointer;
+}
+
+loop::Function Kernel::finish(Step& step) {
+  loop::Function function{.parameters = {{loop::kSession, loop::Type::pointer_to(DType::u8)}},
+                          .body = builder_.finish()};
+  std::set<std::string> unbound = loop::free_variables(function.body);
+  unbound.erase(loop::kSession);
+  for (const auto& [address, pointer] : parameters_) {
+    if (!unbound.erase(pointer->name)) continue;
+    function.parameters.push_back({pointer->name, pointer.type()});
+    step.addresses.push_back(address);
+  }
+  for (const std::string& size : unbound) {
+    function.parameters.push_back({size, {DType::i64}});
+    step.sizes.push_back(size);
+  }
+  return function;
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernels/program.h"
+
+namespace planish::kernels {
+
+/// Where temporaries go in the arena. Two share memory only if no step needs both.
+///
+/// The plan is an order rather than a set of offsets, so it holds for every value of the free sizes: a temporary
+/// starts where the highest of those under it ends. It is chosen to be tight at the typical sizes.
+struct MemoryPlan {
+  struct Entry {
+    int temporary;
+    std::vector<int> under;
+  };
+  /// Each comes after those under it.
+  std::vector<Entry> entries;
+  /// At the typical sizes, on one thread.
+  std::int64_t typical_bytes = 0;
+};
+
+MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes);
+
+}  // namespace planish::kernels

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/tile.h"
+
+namespace planish::kernels {
+
+/// The right operand of a product, [groups, depth, columns], cut into panels of `width` columns.
+///
+/// Weights are packed so that each panel is one sequential stream: a group's whole panels in order, then a narrower
+/// one for the remaining columns. An operand that is computed during the run is read where it is.
+class Panels {
+ public:
+  Panels(Kernel& kernel, graph::Value matrices, int width);
+
+  Dim count() const { return ceil_div(columns_, width_); }
+  int width() const { return width_; }
+
+  /// Generates `body` once for whole panels and once for the narrower last one.
+  void with_panel(const Dim& group, const Dim& number, const std::function<void(const Panel&)>& body) const;
+
+  /// What tile number `tile` of `tiles` should prefetch, if each of them reads `depth` steps of `panel` and then all go
+  /// on to the weights that follow. Sharing the work out keeps memory busy during every tile, not just the first.
+  Lookahead lookahead(const Panel& panel, const Dim& depth, const Dim& tile, std::int64_t tiles) const;
+
+ private:
+  Kernel& kernel_;
+  Dim depth_;
+  Dim columns_;
+  int width_;
+  bool packed_;
+  std::int64_t last_pitch_ = 0;
+  View view_;
+};
+
+}  // namespace planish::kernels

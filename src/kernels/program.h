@@ -1,0 +1,58 @@
+#pragma once
+
+#include "graph/routine.h"
+#include "target/target.h"
+
+namespace planish::kernels {
+
+struct Options {
+  Target target;
+  bool exact = false;  ///< No Winograd, which rounds more and spreads a NaN over its tile.
+  bool small = false;  ///< Packed weights are no larger than the model's own.
+  /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
+  int level = 3;
+};
+
+struct BufferId {
+  enum class Kind : std::uint8_t { input, weight, temporary, import };
+  Kind kind;
+  int index;
+};
+
+/// The address of element `offset` of a buffer.
+struct Address {
+  BufferId buffer;
+  DType dtype;
+  Dim offset;
+};
+
+/// One call of a kernel, which takes the session, then `addresses`, then `sizes`.
+struct Step {
+  std::string kernel;
+  std::vector<Address> addresses;
+  std::vector<std::string> sizes;
+
+  std::string label;      ///< The model's name for its main node.
+  std::string operators;  ///< What was fused: "conv+add+maximum".
+  std::string algorithm;
+  graph::TensorType result;
+  Dim flops;  ///< Of the direct algorithm, in products only.
+};
+
+/// The size that holds a session's number of threads.
+inline const std::string kThreads = "$threads";
+
+/// A graph as kernels, and calls of them in order.
+struct Program {
+  std::vector<loop::Function> kernels;
+  std::vector<Step> steps;
+  std::vector<graph::Value> weights;  ///< In order of first use, so that prefetching runs on into the next.
+  std::vector<Dim> temporary_bytes;
+  std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
+  std::vector<graph::Import> imports;
+};
+
+/// Adds the nodes that pack weights to `graph`, which must outlive the result.
+Program lower(graph::Graph& graph, const Options& options);
+
+}  // namespace planish::kernels

@@ -1,0 +1,155 @@
+#include "kernels/tile.h"
+
+#include <bit>
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+Depth merge_contiguous_loops(const Depth& depth) {
+  Depth merged;
+  for (std::size_t i = 0; i < depth.extents.size(); ++i) {
+    if (depth.extents[i] == 1) continue;
+    if (!merged.extents.empty() && merged.strides.back() == depth.extents[i] * depth.strides[i]) {
+      merged.extents.back() *= depth.extents[i];
+      merged.strides.back() = depth.strides[i];
+    } else {
+      merged.extents.push_back(depth.extents[i]);
+      merged.strides.push_back(depth.strides[i]);
+    }
+  }
+  return merged.extents.empty() ? Depth{{1}, {0}} : merged;
+}
+
+/// A divisor of the extent, so that no remainder loop is needed.
+int choose_unroll(const Dim& extent) {
+  for (const int factor : {4, 3, 2}) {
+    if (extent % factor == 0) return factor;
+  }
+  return 1;
+}
+
+double tile_cycles(const Target& target, int rows, int vectors, std::int64_t depth, double right_bytes_per_cycle) {
+  if (rows == 0 || vectors == 0) return 0;
+  const double sums = rows * vectors;
+  const double loads = static_cast<double>(rows + vectors) / target.loads_per_cycle;
+  const double streaming = vectors * target.vector_bytes / right_bytes_per_cycle;
+  const double bound =
+      std::max({sums / target.fma_per_cycle, loads, streaming, static_cast<double>(target.fma_latency)});
+  // Loads and cache misses never overlap arithmetic perfectly, so among tiles with one bound the larger wins.
+  constexpr double kExposed = 0.1;
+  constexpr double kSetUpCycles = 15;
+  return static_cast<double>(depth) * (bound + kExposed * (loads + streaming)) + sums + kSetUpCycles;
+}
+
+double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors) {
+  // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
+  const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
+  double bandwidth = target.l3_bytes_per_cycle;
+  if (3 * panel_bytes <= target.l2_bytes) bandwidth = target.vector_bytes / 2.0;
+  if (2 * panel_bytes <= target.l1_bytes) bandwidth = target.vector_bytes * target.loads_per_cycle;
+  const auto panel_cycles = [&](int width) {
+    const std::int64_t whole = size.rows / rows;
+    return static_cast<double>(whole) * tile_cycles(target, rows, width, size.depth, bandwidth) +
+           tile_cycles(target, static_cast<int>(size.rows % rows), width, size.depth, bandwidth);
+  };
+  const std::int64_t all_vectors = ceil_div(size.columns, target.float_lanes());
+  const std::int64_t panels = all_vectors / vectors;
+  return static_cast<double>(panels) * panel_cycles(vectors) + panel_cycles(static_cast<int>(all_vectors % vectors));
+}
+
+}  // namespace
+
+Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns)
+    : builder_(builder),
+      lanes_(lanes),
+      rows_(rows),
+      vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes))),
+      columns_(columns) {
+  for (int i = 0; i < rows_ * vectors_; ++i) {
+    sums_.push_back(builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
+  }
+}
+
+void Tile::step(const std::vector<Expr>& left, const Dim& position, const Panel& right, const Dim& k) {
+  // LLVM would load the next step's operands early, and spill a sum to make room.
+  builder_.fence();
+  std::vector<Expr> weights;
+  for (int vector = 0; vector < vectors_; ++vector) {
+    const Expr index = loop::ramp(k * right.pitch + std::int64_t{vector} * lanes_, 1, lanes_);
+    weights.push_back(
+        builder_.let(loop::load(right.pointer, index, right.padded ? Expr() : lanes_of(vector).mask()), "b"));
+  }
+  for (int row = 0; row < rows_; ++row) {
+    const Expr factor = builder_.let(loop::splat(loop::load(left[row], position), lanes_), "a");
+    for (int vector = 0; vector < vectors_; ++vector) {
+      const Expr& sum = sums_[row * vectors_ + vector];
+      builder_.assign(sum, loop::multiply_add(factor, weights[vector], sum));
+    }
+  }
+}
+
+void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
+  depth = merge_contiguous_loops(depth);
+  const Shape steps = dense_strides(depth.extents);
+  const int unroll = choose_unroll(depth.extents.back());
+  depth.extents.back() = depth.extents.back() / unroll;
+  builder_.for_each_index("k", depth.extents, [&](Shape index) {
+    index.back() *= unroll;
+    const Dim k = dot(index, steps);
+    const Dim position = dot(index, depth.strides);
+    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate; ahead += kCacheLineBytes / 4) {
+      builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead));
+    }
+    for (int i = 0; i < unroll; ++i) step(left, position + depth.strides.back() * i, right, k + i);
+  });
+}
+
+void Tile::drain(const Drain& use) const {
+  for (int row = 0; row < rows_; ++row) {
+    for (int vector = 0; vector < vectors_; ++vector) {
+      use(row, std::int64_t{vector} * lanes_, sums_[row * vectors_ + vector], lanes_of(vector));
+    }
+  }
+}
+
+void with_tile_rows(loop::Builder& builder, const Dim& tile, const Dim& rows, int height,
+                    const std::function<void(const Dim&, int)>& body) {
+  const Dim whole = rows / height;
+  const Dim rest = rows % height;
+  const auto last_tile = [&] {
+    if (rest.is_constant()) {
+      body(whole * height, static_cast<int>(rest.constant()));
+      return;
+    }
+    const Dim count = builder.let_index(rest, "rest");
+    for (int piece = static_cast<int>(std::bit_floor(height - 1U)); piece > 0; piece /= 2) {
+      const Dim done = count / (2L * piece) * (2L * piece);
+      builder.branch(loop::less(done + (piece - 1), count),
+                     [&] { body(builder.let_index(whole * height + done), piece); });
+    }
+  };
+  builder.branch(
+      rest == 0 ? loop::boolean(true) : loop::less(tile, whole), [&] { body(tile * height, height); }, last_tile);
+}
+
+TileShape choose_tile(const Target& target, const ProductSize& size) {
+  // Each row is a stream to prefetch and may need a register for its address; taller tiles measure slower.
+  constexpr int kMaxRows = 8;
+  constexpr int kMaxVectors = 8;
+  const std::int64_t max_rows = std::min<std::int64_t>(size.rows, kMaxRows);
+  const std::int64_t max_vectors = std::min<std::int64_t>(ceil_div(size.columns, target.float_lanes()), kMaxVectors);
+  TileShape best{1, 1, std::numeric_limits<double>::infinity()};
+  for (int vectors = 1; vectors <= max_vectors; ++vectors) {
+    // Beside the sums, a step holds its vectors of the right operand and one broadcast.
+    for (int rows = 1; rows <= max_rows && (rows + 1) * vectors + 1 <= target.vector_registers; ++rows) {
+      const double cycles = product_cycles(target, size, rows, vectors);
+      if (cycles < best.cycles) best = {rows, vectors, cycles};
+    }
+  }
+  return best;
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,79 @@
+// The register tile, from which every product is built: rows of the left operand are broadcast against vectors of
+// the right one.
+#pragma once
+
+#include "kernels/evaluator.h"
+
+namespace planish::kernels {
+
+/// Columns of the right operand: step k of the depth starts at pointer[k * pitch].
+struct Panel {
+  loop::Expr pointer;
+  Dim pitch;
+  Dim columns;
+  bool padded;  ///< Whole vectors may be read.
+
+  Panel advanced(const Dim& steps) const { return {loop::address(pointer, steps * pitch), pitch, columns, padded}; }
+};
+
+/// Memory to fetch into L2 while multiplying: `rate` floats for each step of the depth.
+struct Lookahead {
+  loop::Expr pointer;
+  std::int64_t rate = 0;
+
+  Lookahead advanced(const Dim& steps) const {
+    return rate ? Lookahead{loop::address(pointer, steps * rate), rate} : *this;
+  }
+};
+
+/// The depth of a product as nested loops, with the stride of each in the left operand.
+struct Depth {
+  Shape extents;
+  Shape strides;
+};
+
+class Tile {
+ public:
+  using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
+
+  /// Starts at zero.
+  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns);
+
+  int rows() const { return rows_; }
+  /// `left` points at the start of each row.
+  void accumulate(const std::vector<loop::Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
+  void drain(const Drain& use) const;
+
+ private:
+  Lanes lanes_of(int vector) const { return {lanes_, columns_ - std::int64_t{vector} * lanes_}; }
+  void step(const std::vector<loop::Expr>& left, const Dim& position, const Panel& right, const Dim& k);
+
+  loop::Builder& builder_;
+  int lanes_;
+  int rows_;
+  int vectors_;
+  Dim columns_;
+  std::vector<loop::Expr> sums_;
+};
+
+/// Calls `body` for tile number `tile` of `rows` cut into tiles of `height`. Its height is a constant in each call,
+/// so a last tile of unknown height is done in pieces.
+void with_tile_rows(loop::Builder& builder, const Dim& tile, const Dim& rows, int height,
+                    const std::function<void(const Dim& first_row, int height)>& body);
+
+struct ProductSize {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+};
+
+struct TileShape {
+  int rows;
+  int vectors;
+  double cycles;  ///< The estimate for the whole product.
+};
+
+/// The shape with the fewest estimated cycles among those that fit the target's registers.
+TileShape choose_tile(const Target& target, const ProductSize& size);
+
+}  // namespace planish::kernels

@@ -1,0 +1,125 @@
+#include "kernels/winograd_transform.h"
+
+#include <cmath>
+
+#include "graph/ops.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+using Terms = std::vector<std::pair<double, Expr>>;
+
+Expr weighted_sum(loop::Builder& builder, Terms terms) {
+  // Starting from a term of weight 1 saves a multiplication.
+  const auto unit = std::ranges::find(terms, 1.0, &Terms::value_type::first);
+  if (unit != terms.end()) std::iter_swap(terms.begin(), unit);
+  Expr sum;
+  for (const auto& [weight, value] : terms) {
+    const Expr factor = loop::literal(value.type(), weight);
+    if (!sum) {
+      sum = weight == 1 ? value : value * factor;
+    } else if (std::abs(weight) == 1) {
+      sum = weight > 0 ? sum + value : sum - value;
+    } else {
+      sum = loop::multiply_add(value, factor, sum);
+    }
+  }
+  return builder.let(sum);
+}
+
+/// The product of (y - p*p) over `pairs` other than `skipped`, as coefficients from the lowest power of y up.
+std::vector<double> vanishing_polynomial(const std::vector<double>& pairs, double skipped) {
+  std::vector<double> coefficients{1};
+  for (const double point : pairs) {
+    if (point == skipped) continue;
+    coefficients.insert(coefficients.begin(), 0);
+    for (std::size_t i = 0; i + 1 < coefficients.size(); ++i) coefficients[i] -= point * point * coefficients[i + 1];
+  }
+  return coefficients;
+}
+
+}  // namespace
+
+// 5/8 and 3/2 are exact in binary, and round less than the textbook's 1 and 2.
+WinogradTransform::WinogradTransform(int outputs)
+    : outputs_(outputs), pairs_(outputs == 2 ? std::vector{1.0} : std::vector{0.625, 1.5}) {}
+
+graph::Value WinogradTransform::weights(graph::Value kernel) const {
+  std::vector<double> points{0};
+  for (const double point : pairs_) points.insert(points.end(), {point, -point});
+  std::vector<double> matrix;
+  for (const double point : points) {
+    double scale = 1;
+    for (const double other : points) scale *= other == point ? 1 : point - other;
+    matrix.insert(matrix.end(), {1 / scale, point / scale, point * point / scale});
+  }
+  matrix.insert(matrix.end(), {0, 0, 1});
+
+  const Dim& filters = kernel.dim(3);
+  const Dim count = kernel.dim(2) * filters;
+  const graph::Value line = ops::constant(kernel.graph(), Tensor::of(DType::f64, {inputs(), 3}, matrix));
+  const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {3, 3 * count}));
+  const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), 3, count}));
+  return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});
+}
+
+WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, const Values& x) const {
+  const auto every_other = [&](double skipped, int first) {
+    Terms terms;
+    for (const double weight : vanishing_polynomial(pairs_, skipped))
+      terms.emplace_back(weight, x[first + 2 * terms.size()]);
+    return weighted_sum(builder, terms);
+  };
+  Values result{every_other(0, 0)};
+  for (const double point : pairs_) {
+    const Expr even = every_other(point, 2);
+    const Expr odd = every_other(point, 1);
+    for (const double signed_point : {point, -point})
+      result.push_back(weighted_sum(builder, {{1, even}, {signed_point, odd}}));
+  }
+  result.push_back(every_other(0, 1));
+  return result;
+}
+
+WinogradTransform::Values WinogradTransform::output_line(loop::Builder& builder, const Values& x) const {
+  std::vector<Terms> terms(outputs_);
+  terms.front().emplace_back(1, x.front());
+  terms.back().emplace_back(1, x.back());
+  for (std::size_t pair = 0; pair < pairs_.size(); ++pair) {
+    const Expr sum = builder.let(x[2 * pair + 1] + x[2 * pair + 2]);
+    const Expr difference = builder.let(x[2 * pair + 1] - x[2 * pair + 2]);
+    for (int i = 0; i < outputs_; ++i) terms[i].emplace_back(std::pow(pairs_[pair], i), i % 2 == 0 ? sum : difference);
+  }
+  Values result;
+  for (const Terms& each : terms) result.push_back(weighted_sum(builder, each));
+  return result;
+}
+
+void WinogradTransform::along_both_axes(loop::Builder& builder, Line line, const Reader& read,
+                                        const Writer& write) const {
+  std::vector<Values> columns;
+  for (int column = 0; column < inputs(); ++column) {
+    Values values;
+    for (int row = 0; row < inputs(); ++row) values.push_back(builder.let(read(row, column)));
+    columns.push_back((this->*line)(builder, values));
+  }
+  for (int row = 0; row < std::ssize(columns[0]); ++row) {
+    Values values;
+    for (const Values& column : columns) values.push_back(column[row]);
+    values = (this->*line)(builder, values);
+    for (int column = 0; column < std::ssize(values); ++column) write(row, column, values[column]);
+  }
+}
+
+void WinogradTransform::input(loop::Builder& builder, const Reader& read, const Writer& write) const {
+  along_both_axes(builder, &WinogradTransform::input_line, read, write);
+}
+
+void WinogradTransform::output(loop::Builder& builder, const Reader& read, const Writer& write) const {
+  along_both_axes(builder, &WinogradTransform::output_line, read, write);
+}
+
+}  // namespace planish::kernels

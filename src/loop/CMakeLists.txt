@@ -1,0 +1,1 @@
+planish_library(loop PUBLIC planish_base)

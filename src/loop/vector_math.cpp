@@ -1,0 +1,81 @@
+#include "loop/vector_math.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace planish::loop {
+namespace {
+
+/// The first of two parts of ln 2, short enough for its product with an exponent to be exact.
+constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
+
+/// The constant coefficient comes first.
+Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
+  Expr sum = literal(x.type(), coefficients.back());
+  for (std::size_t i = coefficients.size() - 1; i-- > 0;)
+    sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
+  return sum;
+}
+
+}  // namespace
+
+Expr exp(Builder& builder, const Expr& x) {
+  if (x.type().element != DType::f32) return math("exp", {x});
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  const Type bits{DType::i32, x.lanes()};
+
+  // Beyond these limits the result is 0 or infinity already.
+  const Expr clamped = builder.let(minimum(maximum(x, number(-105)), number(89)));
+  // Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
+  constexpr double kRounder = 0x1.8p23;
+  const Expr whole =
+      builder.let(multiply_add(clamped, number(std::numbers::log2e), number(kRounder)) - number(kRounder));
+  const Expr coarse = multiply_add(whole, number(-kLn2High), clamped);
+  const Expr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
+
+  // On |rest| <= ln(2)/2, Taylor's series to degree 7 is within 0.1 ulp.
+  const Expr series = polynomial(rest, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040});
+
+  // 2^whole as two factors, since it can lie outside the range of a normal float.
+  const auto power_of_two = [&](const Expr& exponent) {
+    return bit_cast(shift_left(bit_cast(exponent + number(kRounder + 127), bits), integer_literal({DType::i32}, 23)),
+                    x.type());
+  };
+  const Expr half = builder.let(multiply_add(whole, number(0.5), number(kRounder)) - number(kRounder));
+  return series * power_of_two(half) * power_of_two(whole - half);
+}
+
+Expr log(Builder& builder, const Expr& x) {
+  if (x.type().element != DType::f32) return math("log", {x});
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  const auto integer = [](std::int64_t value) { return integer_literal({DType::i32}, value); };
+
+  // x = 2^exponent * (1 + rest), with 1 + rest between the roots of 1/2 and of 2.
+  constexpr std::int64_t kRootOfHalfBits = 0x3f3504f3;
+  const Expr is_subnormal = builder.let(less(x, number(0x1p-126)));
+  const Expr bits = builder.let(bit_cast(select(is_subnormal, x * number(0x1p23), x), {DType::i32, x.lanes()}));
+  const Expr shift = builder.let(shift_right(bits - integer(kRootOfHalfBits), integer(23)));
+  const Expr rest = builder.let(bit_cast(bits - shift_left(shift, integer(23)), x.type()) - number(1));
+  const Expr exponent = builder.let(cast(shift, DType::f32) - select(is_subnormal, number(23), number(0)));
+
+  // log(1 + rest) is 2 atanh(s), whose first term, 2s, is rest - s * rest.
+  const Expr s = builder.let(rest / (rest + number(2)));
+  const Expr square = builder.let(s * s);
+  const Expr tail = square * polynomial(square, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  const Expr small = multiply_add(exponent, number(std::numbers::ln2 - kLn2High), multiply_add(s, tail - rest, rest));
+  const Expr finite = multiply_add(exponent, number(kLn2High), small);
+  const Expr not_positive = select(equal(x, number(0)), number(-INFINITY), number(NAN));
+  return select(less(number(0), x), select(less(x, number(INFINITY)), finite, x), not_positive);
+}
+
+Expr tanh(Builder& builder, const Expr& x) {
+  if (x.type().element != DType::f32) return math("tanh", {x});
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  const Expr far = builder.let(number(1) - number(2) / (exp(builder, abs(x) * number(2)) + number(1)));
+  // Near zero that would cancel, and Taylor's series takes over.
+  const Expr near = x * polynomial(builder.let(x * x), {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835,
+                                                        -1382.0 / 155925, 21844.0 / 6081075, -929569.0 / 638512875});
+  return select(less(abs(x), number(0.55)), near, select(less(x, number(0)), -far, far));
+}
+
+}  // namespace planish::loop

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace planish::passes {
+
+/// Nodes that become one kernel. Only the last one's result is stored.
+struct Group {
+  std::vector<const graph::Node*> nodes;  ///< In order.
+  /// The one reduction, contraction, concat or routine, if there is one. The nodes after it are element-wise on its
+  /// result.
+  const graph::Node* anchor = nullptr;
+
+  const graph::Node& root() const { return *nodes.back(); }
+};
+
+/// Puts each node that computes during a run into a group, without ever computing an element twice. Views are in no
+/// group: their readers index through them. Groups come in an order of execution. Unless `enabled`, each has one node.
+std::vector<Group> fuse(const graph::Graph& graph, bool enabled = true);
+
+}  // namespace planish::passes

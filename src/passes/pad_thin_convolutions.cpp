@@ -1,0 +1,29 @@
+#include <utility>
+
+#include "graph/ops.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+GraphPtr pad_thin_convolutions(const Graph& graph) {
+  constexpr std::int64_t kThinChannels = 15;
+  return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
+    if (old.op != &ops::kConv || ops::is_depthwise(old) || !provably_at_most(inputs[1].dim(-2), kThinChannels))
+      return {};
+    Window window = old.get<Window>("window");
+    const auto on_all_axes = [&](Shape& pads) {
+      Shape all = std::exchange(pads, Shape(window.rank(), 0));
+      all.insert(all.begin(), 0);
+      all.emplace_back(0);
+      return all;
+    };
+    const Value padded = ops::pad(inputs[0], on_all_axes(window.pads_before), on_all_axes(window.pads_after),
+                                  ops::scalar_like(inputs[0], 0));
+    return ops::conv(padded, inputs[1], window, old.get<std::int64_t>("groups"));
+  });
+}
+
+}  // namespace planish::passes

@@ -1,0 +1,28 @@
+// Each pass returns a new graph that computes the same outputs. src/compiler/pipeline.cpp gives their order.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace planish::passes {
+
+/// Computes on f16 and bf16 in f32, and rounds each node's result.
+graph::GraphPtr widen_half_floats(const graph::Graph& graph);
+
+/// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
+/// would cost them more than its products do.
+graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
+
+/// Moves transpositions towards the outputs, where most cancel. Convolutions want channels last and files have them
+/// first, so this is what keeps a whole network in one layout.
+graph::GraphPtr sink_transposes(const graph::Graph& graph);
+
+/// Folds a scale and shift per channel, as batch norm leaves them, into the weights and bias of the product before.
+graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
+
+/// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
+graph::GraphPtr nest_concats(const graph::Graph& graph);
+
+/// Hands the matrix products of floats to OpenBLAS.
+graph::GraphPtr route_to_cblas(const graph::Graph& graph);
+
+}  // namespace planish::passes

@@ -1,0 +1,110 @@
+#include <utility>
+
+#include "base/order.h"
+#include "graph/ops.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+namespace {
+
+/// A value seen as transpose(stored, order).
+struct Transposed {
+  Value stored;
+  Order order;
+};
+
+Transposed look_through(Value value) {
+  if (!value.is(ops::kTranspose)) return {value, identity_order(value.rank())};
+  return {value.node().inputs[0], value.node().get<Extents>("order")};
+}
+
+/// The layout of the largest operand, which is the dearest to move. Among equals a transposed one wins.
+Order leading_order(const std::vector<Value>& inputs) {
+  const auto weight = [](Value value) {
+    return std::tuple(value.rank(), value.stage(), value.graph().typical(product(value.shape())),
+                      value.is(ops::kTranspose));
+  };
+  return look_through(std::ranges::max(inputs, {}, weight)).order;
+}
+
+Value sink_through(const Node& old, std::vector<Value> inputs) {
+  const Order order = leading_order(inputs);
+  if (std::ranges::is_sorted(order)) return {};
+  const Order undo = inverse_order(order);
+  for (Value& input : inputs) {
+    if (input.rank() > 0) input = ops::transpose(input, undo);
+  }
+  Attributes attributes = old.attributes;
+  for (auto& [name, attribute] : attributes) {
+    if (auto* shape = std::get_if<Shape>(&attribute)) *shape = permuted(*shape, undo);
+    if (auto* extents = std::get_if<Extents>(&attribute)) *extents = permuted(*extents, undo);
+    if (name == "axis") attribute = order[std::get<std::int64_t>(attribute)];
+  }
+  return ops::transpose(inputs[0].graph().add({old.op, inputs, attributes}).output(), order);
+}
+
+/// Axes of a reshape's input and of its result that hold the same elements.
+struct AxisGroup {
+  Order from;
+  Order to;
+};
+
+Order axes_where(const Shape& shape, bool unit) {
+  Order axes = identity_order(static_cast<int>(shape.size()));
+  std::erase_if(axes, [&](std::int64_t axis) { return (shape[axis] == 1) != unit; });
+  return axes;
+}
+
+/// As many groups as can be proved. Axes of extent 1 are in none.
+std::vector<AxisGroup> match_axes(const Graph& graph, const Shape& from, const Shape& to) {
+  const Order from_axes = axes_where(from, false);
+  const Order to_axes = axes_where(to, false);
+  std::vector<AxisGroup> groups;
+  AxisGroup open;
+  for (std::size_t i = 0, j = 0; i < from_axes.size() || j < to_axes.size();) {
+    const bool from_is_behind =
+        graph.typical(product(permuted(from, open.from))) < graph.typical(product(permuted(to, open.to)));
+    if (j == to_axes.size() || (i < from_axes.size() && (open.from.empty() || from_is_behind))) {
+      open.from.push_back(from_axes[i++]);
+    } else {
+      open.to.push_back(to_axes[j++]);
+    }
+    if (product(permuted(from, open.from)) == product(permuted(to, open.to))) groups.push_back(std::exchange(open, {}));
+  }
+  return open.from.empty() && open.to.empty() ? groups : std::vector<AxisGroup>{{from_axes, to_axes}};
+}
+
+/// Reshapes the groups where they lie. Only axes that the reshape merges are moved next to each other.
+Value sink_through_reshape(Value input, const Shape& shape) {
+  const Order order = look_through(input).order;
+  std::vector<AxisGroup> groups = match_axes(input.graph(), input.shape(), shape);
+  const auto stored_position = [&](const AxisGroup& group) {
+    return group.from.empty() ? 0 : std::ranges::min(permuted(order, group.from));
+  };
+  if (std::ranges::is_sorted(groups, {}, stored_position)) return ops::reshape(input, shape);
+  std::ranges::sort(groups, {}, stored_position);
+  Order from = axes_where(input.shape(), true);
+  Order to = axes_where(shape, true);
+  for (const AxisGroup& group : groups) {
+    from.insert(from.end(), group.from.begin(), group.from.end());
+    to.insert(to.end(), group.to.begin(), group.to.end());
+  }
+  return ops::transpose(ops::reshape(ops::transpose(input, from), permuted(shape, to)), inverse_order(to));
+}
+
+}  // namespace
+
+GraphPtr sink_transposes(const Graph& graph) {
+  return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
+    if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get<Extents>("order"));
+    if (old.stage != Stage::run) return {};
+    if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);
+    return old.op->treats_axes_alike ? sink_through(old, inputs) : Value();
+  });
+}
+
+}  // namespace planish::passes

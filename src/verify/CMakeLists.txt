@@ -1,0 +1,1 @@
+planish_library(verify PUBLIC planish_compiler)

@@ -1,0 +1,69 @@
+#include "verify/compare.h"
+
+#include <cmath>
+
+#include "base/convert.h"
+#include "base/error.h"
+#include "graph/interpreter.h"
+
+namespace planish::verify {
+
+Comparison compare(const NamedTensor& actual, const Tensor& reference) {
+  PLANISH_CHECK(actual.tensor.shape() == reference.shape());
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const DType dtype = actual.tensor.dtype();
+  const std::array tensors{convert(actual.tensor, DType::f64), convert(reference, DType::f64),
+                           convert(convert(reference, dtype), DType::f64)};
+  const auto got = tensors[0].values<double>();
+  const auto exact = tensors[1].values<double>();
+  const auto rounded = tensors[2].values<double>();  // May overflow where the reference does not.
+
+  // f64 cannot tell all 64-bit integers apart, so they are compared as bytes.
+  const auto same_bytes = [&](std::size_t i) {
+    const std::size_t size = size_of(dtype);
+    return std::ranges::equal(actual.tensor.buffer().bytes().subspan(i * size, size),
+                              reference.buffer().bytes().subspan(i * size, size));
+  };
+  Comparison result{actual.name};
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isfinite(rounded[i])) result.largest_magnitude = std::max(result.largest_magnitude, std::abs(exact[i]));
+    if (is_float(dtype) ? got[i] == rounded[i] || (std::isnan(got[i]) && std::isnan(exact[i])) : same_bytes(i))
+      continue;
+    const bool comparable = is_float(dtype) && std::isfinite(got[i]) && std::isfinite(exact[i]);
+    const double difference = comparable ? std::abs(got[i] - exact[i]) : kInfinity;
+    if (difference <= result.error) continue;
+    result.error = difference;
+    result.worst_element = static_cast<std::int64_t>(i);
+    result.expected = exact[i];
+    result.actual = got[i];
+  }
+  if (result.error > 0)
+    result.error = result.largest_magnitude > 0 ? result.error / result.largest_magnitude : kInfinity;
+  return result;
+}
+
+std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                               const std::vector<NamedTensor>& outputs) {
+  std::vector<Tensor> ordered;
+  for (const graph::NamedValue& input : graph.inputs()) {
+    const auto found = std::ranges::find(inputs, input.name, &NamedTensor::name);
+    PLANISH_CHECK(found != inputs.end());
+    ordered.push_back(found->tensor);
+  }
+  const std::vector<Tensor> expected = interpret(graph, ordered);
+  std::vector<Comparison> comparisons;
+  comparisons.reserve(expected.size());
+  for (std::size_t i = 0; i < expected.size(); ++i) comparisons.push_back(compare(outputs.at(i), expected[i]));
+  return comparisons;
+}
+
+Tensor random_tensor(Random& random, DType dtype, const Extents& shape) {
+  Tensor tensor(DType::f32, shape);
+  for (float& value : tensor.mutable_values<float>()) {
+    value =
+        is_float(dtype) ? random.uniform(-1, 1) : static_cast<float>(random.below(dtype == DType::boolean ? 2 : 10));
+  }
+  return convert(tensor, dtype);
+}
+
+}  // namespace planish::verify

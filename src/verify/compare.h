@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/random.h"
+#include "graph/graph.h"
+
+namespace planish::verify {
+
+/// One output of compiled code against the reference's.
+struct Comparison {
+  std::string name;
+  /// The largest difference, over the largest finite magnitude in the reference. Infinite if NaN or infinity is in
+  /// one and not the other, or if integers differ at all.
+  double error = 0;
+  double largest_magnitude = 0;
+  std::int64_t worst_element = 0;
+  double expected = 0;
+  double actual = 0;
+};
+
+Comparison compare(const NamedTensor& actual, const Tensor& reference);
+
+/// Interprets `graph` on `inputs`, and compares each of `outputs` with the result.
+std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                               const std::vector<NamedTensor>& outputs);
+
+/// Floats are uniform in [-1, 1), and integers in [0, 10).
+Tensor random_tensor(Random& random, DType dtype, const Extents& shape);
+
+}  // namespace planish::verify

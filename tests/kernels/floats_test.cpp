@@ -1,0 +1,94 @@
+#include <cmath>
+#include <numeric>
+
+#include "base/convert.h"
+#include "support/guarded_run.h"
+
+namespace planish::test {
+
+using graph::Value;
+using graph::Window;
+
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+}  // namespace
+
+using Floats = OnEachTarget;
+
+TEST_P(Floats, ExpLogAndTanhAreWithinTwoUlpsOverTheirWholeRanges) {
+  std::vector<float> xs{kNan, kInfinity, -kInfinity, 0, -0.0F, 1e-40F, 88.72F, 88.73F, 3e38F, -3e38F};
+  for (int i = -110'000; i < 90'000; ++i) xs.push_back(static_cast<float>(i) * 1e-3F);
+  for (std::uint32_t bits = 1; bits < 0x7f800000; bits += 20'011) xs.push_back(std::bit_cast<float>(bits));
+  Case made(0);
+  const Value x = made.input(Tensor::of(DType::f32, {std::ssize(xs)}, xs));
+  const std::vector<std::pair<std::string, double (*)(double)>> functions{
+      {"exp", std::exp}, {"log", std::log}, {"tanh", std::tanh}};
+  for (const auto& [name, function] : functions) made.output(ops::math(name, {x}));
+  const std::vector<NamedTensor> results =
+      run_guarded(compiler::compile(*made.graph, {options()}), options().target, made);
+  auto result = results.begin();
+  for (const auto& [name, function] : functions) {
+    const std::span<const float> got = result++->tensor.values<float>();
+    for (std::size_t i = 0; i < xs.size(); ++i) {
+      const double exact = function(xs[i]);
+      if (got[i] == static_cast<float>(exact) || (std::isnan(got[i]) && std::isnan(exact))) continue;
+      const float size = std::abs(static_cast<float>(exact));
+      ASSERT_NEAR(got[i], exact, 2.0 * (std::nextafter(size, kInfinity) - size)) << name << " " << xs[i];
+    }
+  }
+}
+
+TEST_P(Floats, SpecialValuesReachOnlyTheOutputsThatReadThem) {
+  Case made(0);
+  const Value x = made.input({1, 16, 16, 32});
+  const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
+  values[0] = kNan;
+  values[4000] = kInfinity;
+  values[8191] = -kInfinity;
+  made.output(ops::relu(made.conv(x, 32, Window::square(2, 3, 1, 1))));
+  made.output(made.conv(x, 32, Window::square(2, 3, 1, 1), 32));
+  made.output(ops::pool(graph::Reduction::max, x, Window::square(2, 3, 2, 1)));
+  made.output(ops::reduce(graph::Reduction::max, x, {3}));
+  for (const auto function : {ops::sigmoid, ops::tanh, ops::erf, ops::log, ops::sqrt}) made.output(function(x));
+  made.output(ops::pow(x, x));
+  made.output(ops::minimum(ops::scalar_like(x, 0.5), x));
+  made.output(ops::cast(ops::mul(x, ops::scalar_like(x, 256)), DType::i8));
+  kernels::Options exact = options();
+  exact.exact = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, exact));
+}
+
+TEST_P(Floats, HalvesConvertExactly) {
+  std::vector<std::uint16_t> every_code(65536);
+  std::iota(every_code.begin(), every_code.end(), 0);
+  Case made(0);
+  for (const DType half : {DType::f16, DType::bf16}) {
+    const Tensor codes = Tensor::of(half, {65536}, every_code);
+    made.output(ops::cast(made.input(codes), DType::f32));
+    // Each midpoint between neighbours, and doubles so near it that a detour through f32 would lose the side.
+    const Tensor exact = convert(codes, DType::f64);
+    std::vector<double> hard;
+    for (std::size_t i = 1; i < every_code.size(); ++i) {
+      const double middle = (exact.values<double>()[i - 1] + exact.values<double>()[i]) / 2;
+      hard.insert(hard.end(), {middle, middle * (1 + 1e-12), middle * (1 - 1e-12)});
+    }
+    const Tensor doubles = Tensor::of(DType::f64, {std::ssize(hard)}, hard);
+    made.output(ops::cast(made.input(doubles), half));
+    made.output(ops::cast(made.input(convert(doubles, DType::f32)), half));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0));
+}
+
+TEST_P(Floats, SubnormalsSurvive) {
+  Case made(0);
+  const Value x = made.input(Tensor::of<float>(DType::f32, {1, 2}, {0x1p-140F, 0x1p-145F}));
+  made.output(ops::relu(ops::matmul(x, ops::broadcast(ops::scalar_like(x, 0.5), {2, 3}))));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Floats, testing::ValuesIn(testable_targets()), target_test_name);
+
+}  // namespace planish::test

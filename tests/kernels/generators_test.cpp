@@ -1,0 +1,112 @@
+// The paths that small random networks do not reach.
+#include "support/guarded_run.h"
+
+namespace planish::test {
+
+using graph::Reduction;
+using graph::Value;
+using graph::Window;
+
+namespace {
+
+constexpr double kTolerance = 2e-5;
+const Dim kBatch = Dim::symbol("n");
+
+Value with_epilogue(Case& made, Value y) {
+  return ops::relu(ops::add(ops::add(y, made.weight({y.dim(-1).constant()})), made.input(y.shape())));
+}
+
+}  // namespace
+
+using Generators = OnEachTarget;
+
+TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
+  Case made(1);
+  made.sizes = {{"n", 3}, {"h", 17}, {"w", 7}};
+  for (const Shape& shape :
+       {Shape{1, 33, 17, 33}, Shape{kBatch, 16, 16, 64}, Shape{1, Dim::symbol("h"), Dim::symbol("w"), 48}}) {
+    const Value x = made.input(shape);
+    made.output(with_epilogue(made, made.conv(x, 65, Window::square(2, 3, 1, 1))));
+    made.output(made.conv(x, 32, {{3, 3}, {1, 1}, {1, 1}, {0, 2}, {3, 0}}));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"F(4x4)"}));
+}
+
+TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
+  Case made(2);
+  made.sizes["n"] = 4;
+  made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 7, 257}), 145, Window::square(2, 3, 1, 1))));
+  // Slow memory makes the smaller weights of F(2x2) win on every target.
+  kernels::Options chosen = options();
+  chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
+  chosen.target.l2_bytes = 256 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"F(2x2)"}));
+}
+
+TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {
+  Case made(3);
+  made.sizes["n"] = 29;
+  made.output(with_epilogue(made, made.conv(made.input({1, 17, 17, 512}), 97, Window::square(2, 1))));
+  made.output(made.conv(made.input({2, 9, 9, 256}), 81, Window::square(2, 3, 2, 1)));
+  made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 513}), made.weight({513, 257}, 0.1))));
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 128 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
+  Case made(4);
+  made.sizes = {{"n", 17}, {"k", 7}};
+  made.output(ops::matmul(made.input({3, 1, kBatch, Dim::symbol("k")}), made.input({1, 2, Dim::symbol("k"), kBatch})));
+  made.output(ops::matmul(made.weight({7, 33}), made.input({2, 33, 17})));
+  made.output(ops::conv(made.input({1, 7, 7, 34}), made.input({3, 3, 17, 14}), Window::square(2, 3, 1, 1), 2));
+  made.output(ops::conv(made.input({1, 7, 7, 17}), made.input({3, 3, 1, 17}), Window::square(2, 3, 1, 1), 17));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, WindowsHaveAnyRank) {
+  Case made(5);
+  for (const Shape& shape : {Shape{2, 65, 17}, Shape{1, 5, 7, 6, 17}}) {
+    const Value x = made.input(shape);
+    const Window window = Window::square(x.rank() - 2, 3, 2, 1);
+    made.output(made.conv(x, 7, window));
+    made.output(made.conv(x, 17, window, 17));
+    made.output(ops::pool(Reduction::max, x, window));
+  }
+  const Value line = made.input({1, 65, 7});
+  made.output(ops::pool(Reduction::sum, line, Window::square(1, 41, 3, 5)));
+  made.output(made.conv(line, 7, Window::square(1, 41, 3, 5), 7));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {
+  for (const DType dtype : {DType::f64, DType::i8, DType::u16, DType::i32, DType::i64}) {
+    Case made(6);
+    const Value x = made.input({2, 7, 5, 6}, dtype);
+    const Value other = made.input(x.shape(), dtype);
+    made.output(ops::conv(x, made.input({3, 3, 3, 4}, dtype), Window::square(2, 3, 2, 1), 2));
+    made.output(ops::matmul(x, made.input({6, 17}, dtype)));
+    made.output(ops::pool(Reduction::max, ops::neg(x), Window::square(2, 2, 1, 1)));
+    made.output(ops::reduce(Reduction::max, ops::sub(x, other), {3}));
+    made.output(ops::select(ops::less(x, other), ops::abs(ops::sub(x, other)), ops::div(x, other)));
+    made.output(ops::cast(ops::mul(x, other), DType::f32));
+    made.output(ops::equal(x, other));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-12)) << name_of(dtype);
+  }
+}
+
+TEST_P(Generators, EmptyTensorsWork) {
+  Case made(7);
+  made.sizes["n"] = 0;
+  const Value x = made.input({kBatch, 9, 9, 32});
+  made.output(ops::mean(made.conv(made.conv(x, 32, Window::square(2, 3, 1, 1)), 32, Window::square(2, 3), 32), {1, 2}));
+  made.output(ops::reduce(Reduction::sum, x, {0}));
+  made.output(ops::matmul(made.input({3, 0}), made.input({0, 5})));
+  made.output(ops::matmul(made.input({3, kBatch}), made.input({kBatch, 5})));
+  made.output(ops::concat({made.input({2, 0}), made.input({2, 3})}, 1));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Generators, testing::ValuesIn(testable_targets()), target_test_name);
+
+}  // namespace planish::test
