@@ -1,0 +1,153 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/variant.h>
+
+#include "planish/trace.h"
+#include "python/operands.h"
+
+namespace planish::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Shapes = decltype(CompileOptions::shape);
+
+struct Source : nb::object {
+  NB_OBJECT_DEFAULT(Source, object, "str | os.PathLike[str] | collections.abc.Callable[..., typing.Any]", is_anything)
+  bool is_function() const { return PyCallable_Check(ptr()); }
+  std::string path() const { return nb::borrow<FileLike>(*this).path(); }
+};
+
+/// A dict names them. Otherwise they are called as the function's parameters are.
+ArrayList example_inputs(nb::handle function, nb::handle given) {
+  ArrayList inputs;
+  if (nb::isinstance<nb::dict>(given)) {
+    for (const auto& [name, value] : nb::borrow<nb::dict>(given)) inputs.emplace_back(text_of(name), to_array(value));
+    return inputs;
+  }
+  if (given.is_none()) throw Error("a function needs example inputs");
+  const nb::tuple values = nb::isinstance<nb::list>(given) || nb::isinstance<nb::tuple>(given)
+                               ? nb::tuple(given)
+                               : nb::tuple(nb::make_tuple(given));
+  const nb::object code = nb::getattr(function, "__code__", nb::none());
+  const std::size_t skipped = nb::hasattr(function, "__self__") ? 1 : 0;
+  const std::size_t named = code.is_none() ? 0 : nb::cast<std::size_t>(code.attr("co_argcount"));
+  for (const nb::handle value : values) {
+    const std::size_t position = inputs.size() + skipped;
+    inputs.emplace_back(
+        position < named ? text_of(code.attr("co_varnames")[position]) : "input_" + std::to_string(inputs.size()),
+        to_array(value));
+  }
+  return inputs;
+}
+
+ArrayList named_outputs(nb::handle returned) {
+  ArrayList outputs;
+  const auto add = [&](const std::string& name, nb::handle value) {
+    if (!nb::isinstance<array>(value))
+      refuse_type(value, "the function's result", "an array, or a tuple, list or dict of arrays");
+    outputs.emplace_back(name, nb::cast<array>(value));
+  };
+  if (nb::isinstance<nb::dict>(returned)) {
+    for (const auto& [name, value] : nb::borrow<nb::dict>(returned)) add(text_of(name), value);
+  } else if (nb::isinstance<nb::tuple>(returned) || nb::isinstance<nb::list>(returned)) {
+    for (const nb::handle value : returned) add("output_" + std::to_string(outputs.size()), value);
+  } else {
+    add("output", returned);
+  }
+  return outputs;
+}
+
+/// Calls `use` with the function and its inputs as C++ takes them, and without the GIL.
+template <class Use>
+auto with_function(nb::handle function, nb::handle given, const Use& use) {
+  const ArrayList inputs = example_inputs(function, given);
+  const ArrayFunction traced = [&](const std::vector<array>& stand_ins) {
+    const nb::gil_scoped_acquire held;
+    if (!nb::isinstance<nb::dict>(given)) return named_outputs(function(*to_tuple(stand_ins)));
+    nb::dict keywords;
+    for (std::size_t i = 0; i < inputs.size(); ++i) keywords[inputs[i].first.c_str()] = stand_ins[i];
+    return named_outputs(function(**keywords));
+  };
+  return without_gil([&] { return use(traced, inputs); });
+}
+
+Model compile_any(const Source& source, nb::handle inputs, const std::optional<Shapes>& shape,
+                  const std::optional<Path>& weights, const std::string& target, const std::string& precision,
+                  const std::string& optimize, bool exact,
+                  const std::variant<std::string, std::vector<std::string>>& libs, int opt_level,
+                  const std::string& name, int threads) {
+  const CompileOptions options{shape.value_or(Shapes()),
+                               weights.value_or(""),
+                               target,
+                               precision,
+                               optimize,
+                               exact,
+                               libs.index() == 0 ? std::vector{std::get<0>(libs)} : std::get<1>(libs),
+                               opt_level,
+                               name,
+                               threads};
+  if (source.is_function())
+    return with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
+      return compile(function, examples, options);
+    });
+  if (!inputs.is_none()) throw Error("example inputs are for functions; pin a model's sizes with shape={name: sizes}");
+  return without_gil([&, path = source.path()] { return compile(path, options); });
+}
+
+void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
+              const std::optional<Shapes>& shape, const std::optional<Path>& weights) {
+  if (source.is_function()) {
+    with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
+      pack(function, examples, library, params);
+    });
+  } else {
+    without_gil(
+        [&, path = source.path()] { pack(path, library, params, {shape.value_or(Shapes()), weights.value_or("")}); });
+  }
+}
+
+}  // namespace
+
+void bind_models(nb::module_& package) {
+  nb::class_<Model, Module>(package, "Model", "A Module that still knows what it was compiled from.")
+      .def(
+          "export",
+          [](const Model& self, const Path& path, const std::optional<Path>& graph, const std::optional<Path>& params,
+             const std::string& name, bool system_lib) {
+            self.export_library(path, {graph.value_or(""), params.value_or(""), name, system_lib});
+          },
+          "path"_a, nb::kw_only(), "graph"_a = nb::none(), "params"_a = nb::none(), "name"_a = "",
+          "system_lib"_a = false, nb::call_guard<nb::gil_scoped_release>(),
+          "Writes a .so, .a or .o, and a header beside it. With `params`, the weights go to that file.")
+      .def(
+          "__call__",
+          [eager = nb::object(nb::type<Module>().attr("__call__")).release()](nb::handle self,
+                                                                              const nb::args& arguments) -> nb::object {
+            const auto& model = nb::cast<const Model&>(self);
+            bool is_lazy = false;
+            for (const nb::handle argument : arguments) is_lazy |= nb::isinstance<array>(argument);
+            if (!is_lazy || arguments.size() != model.inputs().size()) return eager(self, *arguments);
+            std::vector<array> inputs;
+            for (const nb::handle argument : arguments) inputs.push_back(to_array(argument));
+            const std::vector<array> outputs = call(model, inputs);
+            return outputs.size() == 1 ? nb::cast(outputs[0]) : nb::object(to_tuple(outputs));
+          },
+          nb::sig("def __call__(self, *arrays: array | numpy.typing.ArrayLike) -> typing.Any"),
+          "As for a Module, but on lazy arrays it is a lazy operation.");
+
+  package.def(
+      "compile", [](const nb::callable& function) { return function; }, "source"_a,
+      "Without example inputs, a function stays as it is: lazy arrays fuse anyway.");
+  package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
+              "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
+              "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
+              "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
+  package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
+              "shape"_a = nb::none(), "weights"_a = nb::none(),
+              "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
+              "same graph.");
+  package.def("is_available", is_available, "name"_a,
+              "Whether a target runs here, or a vendor's library can be loaded.");
+}
+
+}  // namespace planish::python

@@ -1,0 +1,179 @@
+// The package planish_runtime.
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/tensors.h"
+
+namespace planish::python {
+namespace {
+
+using Key = std::variant<std::size_t, std::string>;
+using Inputs = nb::typed<nb::mapping, nb::str, TensorLike>;
+using Outputs = nb::typed<nb::dict, nb::str, NumpyArray>;
+
+NDArray import_input(const Module& module, std::size_t index, nb::handle value) {
+  return import_tensor(value,
+                       index < module.inputs().size() ? "input '" + module.inputs()[index].name + "'" : "the input");
+}
+
+void set_input(Module& module, const Key& key, nb::handle value) {
+  const std::size_t index = key.index() == 0 ? std::get<0>(key) : module.input_index(std::get<1>(key));
+  module.set_input(index, import_input(module, index, value));
+}
+
+void set_inputs(Module& module, const nb::dict& inputs) {
+  for (const auto& [name, value] : inputs) set_input(module, text_of(name), value);
+}
+
+Outputs named(const Module& module, const std::vector<NDArray>& results) {
+  nb::dict outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) outputs[module.outputs()[i].name.c_str()] = to_numpy(results[i]);
+  return nb::borrow<Outputs>(outputs);
+}
+
+Outputs run_given(const Module& module, const Inputs& given) {
+  std::vector<NDArray> inputs(module.inputs().size());
+  std::vector<bool> is_given(inputs.size());
+  for (const auto& [name, value] : as_dict(given)) {
+    std::string_view text;
+    if (!nb::try_cast(name, text)) refuse_type(name, "the name of an input", "str");
+    const std::size_t index = module.input_index(text);
+    inputs[index] = import_input(module, index, value);
+    is_given[index] = true;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_given[i])
+      throw Error("input '" + module.inputs()[i].name + "' is missing; expected " + module.inputs()[i].type());
+  }
+  return named(module, without_gil([&] { return module(inputs); }));
+}
+
+Outputs run_set(Module& module, const nb::kwargs& inputs) {
+  set_inputs(module, inputs);
+  without_gil([&] { module.run(); });
+  std::vector<NDArray> results;
+  results.reserve(module.outputs().size());
+  for (std::size_t i = 0; i < module.outputs().size(); ++i) results.push_back(module.get_output(i));
+  return named(module, results);
+}
+
+nb::object call(const Module& module, const nb::args& arguments) {
+  const bool has_destinations = arguments.size() == module.inputs().size() + module.outputs().size();
+  std::vector<NDArray> inputs;
+  std::vector<NDArray> outputs;
+  for (const nb::handle argument : arguments) {
+    if (has_destinations && inputs.size() == module.inputs().size()) {
+      outputs.push_back(import_tensor(argument, "output '" + module.outputs()[outputs.size()].name + "'", true));
+    } else {
+      inputs.push_back(import_input(module, inputs.size(), argument));
+    }
+  }
+  if (has_destinations) {
+    without_gil([&] { module.run_into(inputs, outputs); });
+    return nb::none();
+  }
+  outputs = without_gil([&] { return module(inputs); });
+  if (outputs.size() == 1) return to_numpy(outputs[0]);
+  nb::list results;
+  for (const NDArray& output : outputs) results.append(to_numpy(output));
+  return nb::tuple(results);
+}
+
+Module load(FileLike library, FileLike graph, FileLike params, int threads) {
+  if (nb::isinstance<nb::str>(graph) && text_of(graph.attr("lstrip")()).starts_with('{'))
+    graph = nb::borrow<FileLike>(graph.attr("encode")());
+  LoadOptions options{.threads = threads};
+  if (!graph.is_none()) options.graph = graph.file();
+  if (!params.is_none()) options.params = params.file();
+  const File code = library.file();
+  return without_gil([&] { return load_module(code, options); });
+}
+
+void bind_types(nb::module_& package) {
+  nb::enum_<Dtype> dtype(package, "Dtype");
+  for (int i = 0; i <= static_cast<int>(complex64); ++i)
+    dtype.value(i == 0 ? "bool_" : std::string(name_of(static_cast<Dtype>(i))).c_str(), static_cast<Dtype>(i));
+  for (const char* method : {"__repr__", "__str__"})
+    dtype.def(method, [](Dtype self) { return "planish." + std::string(name_of(self)); });
+  dtype.def_prop_ro("size", [](Dtype self) { return size_of(self); }, "Bytes an element.");
+  dtype.def_prop_ro("__numpy_dtype__", numpy_dtype);
+
+  nb::class_<TensorInfo>(package, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_prop_ro(
+          "shape",
+          [](const TensorInfo& info) {
+            std::vector<std::variant<std::int64_t, std::string>> sizes(info.dim_names.begin(), info.dim_names.end());
+            for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+              if (info.shape[axis] >= 0) sizes[axis] = info.shape[axis];
+            }
+            return to_tuple(sizes);
+          },
+          nb::sig("def shape(self) -> tuple[int | str, ...]"), "A free size is its name.")
+      .def("__repr__", [](const TensorInfo& info) { return info.name + ": " + info.type(); });
+}
+
+void bind_module(nb::module_& package) {
+  nb::class_<Module>(package, "Module", "A compiled model or function.")
+      .def_prop_ro("name", &Module::name)
+      .def_prop_ro("inputs", &Module::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Module::outputs, nb::rv_policy::copy)
+      .def_prop_ro("graph_json", &Module::graph_json)
+      .def("run", run_given, "inputs"_a, "Reads the inputs in place. Any number of threads may call this at once.")
+      .def("run", run_set, "Sets these inputs, runs on all that are set, and keeps the outputs for get_output.")
+      .def("__call__", call, nb::sig("def __call__(self, *arrays: numpy.typing.ArrayLike) -> typing.Any"),
+           "Takes the inputs in order. If arrays for the outputs follow, they are filled and nothing is returned.")
+      .def(
+          "set_input", [](Module& self, const Key& key, const TensorLike& value) { set_input(self, key, value); },
+          "key"_a, "value"_a, "The array is not copied: each run reads it as it then is.")
+      .def("set_input", [](Module& self, const nb::kwargs& inputs) { set_inputs(self, inputs); })
+      .def(
+          "get_output",
+          [](const Module& self, const Key& key, const TensorLike& out) {
+            const NDArray result = std::visit([&](const auto& which) { return self.get_output(which); }, key);
+            if (!out.is_none()) import_tensor(out, "out", true).copy_from(result.copy());
+            return to_numpy(result);
+          },
+          "key"_a, "out"_a = nb::none())
+      .def(
+          "load_params",
+          [](Module& self, FileLike params) {
+            const File file = params.file();
+            without_gil([&] { self.load_params(file); });
+          },
+          "params"_a, "Replaces the weights with those of a parameter file that was packed for this library.");
+  package.def("load_module", load, "library"_a, "graph"_a = nb::none(), "params"_a = nb::none(), nb::kw_only(),
+              "threads"_a = 0, "Opens a compiled library. Each part is a path, bytes or an open file.");
+
+  nb::class_<SystemLibrary>(package, "SystemLibrary")
+      .def("keys", &SystemLibrary::names)
+      .def("__len__", [](const SystemLibrary& self) { return self.names().size(); })
+      .def(
+          "__iter__", [](const SystemLibrary& self) { return nb::iter(nb::cast(self.names())); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[str]"))
+      .def("__contains__", &SystemLibrary::contains)
+      .def("__getitem__", [](const SystemLibrary& self, std::string_view name) {
+        try {
+          return self[name];
+        } catch (const Error& error) {
+          if (self.contains(name)) throw;
+          throw nb::key_error(error.what());
+        }
+      });
+  package.def("system_lib", system_lib, "The system libraries that this process has linked or opened, by name.");
+}
+
+}  // namespace
+}  // namespace planish::python
+
+NB_MODULE(planish_runtime, package) {
+  using namespace planish::python;
+  package.doc() = "Loads and runs what Planish compiled, without the compiler.";
+  nb::set_leak_warnings(false);
+  add_exception<planish::Error>(package, "Error",
+                                nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
+  bind_types(package);
+  bind_module(package);
+}

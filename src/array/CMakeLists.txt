@@ -1,0 +1,1 @@
+planish_objects(array planish_compiler planish_formats)

@@ -1,0 +1,14 @@
+// Memory that counts towards get_active_memory.
+#pragma once
+
+#include "base/buffer.h"
+
+namespace planish::lazy {
+
+using Memory = std::shared_ptr<std::byte>;
+
+/// `buffer` is writable, and nobody else has it.
+Memory adopt(Buffer buffer);
+inline Memory allocate(std::size_t bytes) { return adopt(Buffer::allocate(bytes)); }
+
+}  // namespace planish::lazy

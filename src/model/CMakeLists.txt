@@ -1,0 +1,1 @@
+planish_objects(model planish_compiler planish_frontend)

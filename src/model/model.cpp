@@ -1,0 +1,116 @@
+#include <dlfcn.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "compiler/cache.h"
+#include "compiler/export.h"
+#include "frontend/model.h"
+#include "graph/ops.h"
+#include "loader/description.h"
+#include "model/program.h"
+
+namespace planish {
+namespace {
+
+namespace fs = std::filesystem;
+
+compiler::Options with_name(compiler::Options options) {
+  if (options.name.empty()) options.name = "model";
+  return options;
+}
+
+Dim size_from(const SizeOrName& size, const std::string& input) {
+  const auto* name = std::get_if<std::string>(&size);
+  if (name ? !name->empty() && *name == c_identifier(*name) : std::get<std::int64_t>(size) >= 0) {
+    return name ? Dim::symbol(*name) : Dim(std::get<std::int64_t>(size));
+  }
+  throw UserError("the shape of '{}' has the size {}; expected a count, or a name such as 'batch' to leave it free",
+                  input, name ? "'" + *name + "'" : std::to_string(std::get<std::int64_t>(size)));
+}
+
+frontend::Model load_source(const std::string& source, const CompileOptions& options) {
+  frontend::LoadOptions loading{.weights = options.weights};
+  for (const auto& [input, sizes] : options.shape) {
+    Shape& shape = loading.shapes[input];
+    for (const SizeOrName& size : sizes) shape.push_back(size_from(size, input));
+  }
+  if (loader::is_machine_code(source)) throw UserError("{} is compiled already; open it with load_module", source);
+  return frontend::load_model(source, loading);
+}
+
+void refuse_to_overwrite(const fs::path& source, const fs::path& output) {
+  std::error_code absent;
+  if (fs::equivalent(source, output, absent)) {
+    throw UserError("{} is named twice, and would be overwritten; give the output a path of its own", source.string());
+  }
+}
+
+}  // namespace
+
+detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std::string source, std::string annotations)
+    : graph(std::move(from)),
+      options{.code = {find_target(given.target), given.exact, given.optimize == "size", given.opt_level},
+              .name = given.name,
+              .annotations = std::move(annotations),
+              .libraries = {given.libs.begin(), given.libs.end()}},
+      threads(given.threads),
+      sources{std::move(source), given.weights} {
+  if (given.precision != "f32") throw UserError("the precision is '{}'; expected f32", given.precision);
+  if (given.optimize != "speed" && given.optimize != "size")
+    throw UserError("optimize is '{}'; expected speed or size", given.optimize);
+  with_name(options).check();
+}
+
+void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params) {
+  refuse_to_overwrite(library, params);
+  AtomicFile file(params);
+  compiler::pack(graph, loader::read_description(library), file);
+  file.commit();
+}
+
+Model::Model(std::shared_ptr<const detail::Program> program) : Module(load(*program)), program_(std::move(program)) {}
+
+Module Model::load(const detail::Program& program) {
+  const compiler::Options options = with_name(program.options);
+  const Target& target = options.code.target;
+  if (target.runs_here()) return Module(compiler::load_compiled(*program.graph, options), {.threads = program.threads});
+  struct Foreign : Module {
+    Foreign(const std::string& graph_json, std::string reason) : Module(graph_json, std::move(reason)) {}
+  };
+  return Foreign(
+      compiler::compile(*program.graph, options).description,
+      fmt::format("this machine cannot run code for {}; export the model, or compile it for 'native'", target.name));
+}
+
+void Model::export_library(const fs::path& path, const ExportOptions& options) const {
+  const compiler::ExportPaths paths{path, options.graph, options.params};
+  paths.check(program_->sources);
+  compiler::Options chosen = program_->options;
+  if (!options.name.empty()) chosen.name = options.name;
+  chosen.system_library = options.system_lib;
+  compiler::Exporter(paths).write(*program_->graph, chosen);
+}
+
+Model compile(const std::string& source, const CompileOptions& options) {
+  frontend::Model model = load_source(source, options);
+  return Model(std::make_shared<detail::Program>(std::move(model.graph), options, source, model.annotations()));
+}
+
+void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {
+  refuse_to_overwrite(source, params);
+  refuse_to_overwrite(options.weights, params);
+  detail::pack_graph(*load_source(source, options).graph, library, params);
+}
+
+bool is_available(const std::string& name) {
+  if (std::ranges::count(ops::vendor_names(), name) > 0) {
+    // Never closed, as when a model loads it.
+    return dlopen(ops::vendor_library(name).library.c_str(), RTLD_NOW) != nullptr;
+  }
+  return name == "native" || std::ranges::any_of(known_targets(), [&](const Target& target) {
+           return target.name == name && target.runs_here();
+         });
+}
+
+}  // namespace planish

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/options.h"
+#include "planish/model.h"
+
+namespace planish::detail {
+
+/// What a Model is compiled from.
+struct Program {
+  /// Throws UserError for an option that cannot be. `source` is the file that exporting must not overwrite.
+  Program(graph::GraphPtr from, const CompileOptions& given, std::string source = {}, std::string annotations = "{}");
+
+  graph::GraphPtr graph;
+  compiler::Options options;  ///< Without a name, unless the user chose one.
+  int threads;
+  std::vector<std::string> sources;
+};
+
+/// As `planish::pack`.
+void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params);
+
+}  // namespace planish::detail
