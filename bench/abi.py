@@ -1,0 +1,94 @@
+"""As much of include/planish/abi.h as running a model with one f32 input and output takes, through ctypes."""
+
+import ctypes
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float32]
+
+ABI_VERSION = 1
+CPU = 1
+FLOAT = 2
+
+
+class Device(ctypes.Structure):
+    _fields_ = (("type", c_int32), ("id", c_int32))
+
+
+class DType(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", POINTER(ctypes.c_float)),
+        ("device", Device),
+        ("ndim", c_int32),
+        ("dtype", DType),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class SessionOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("threads", c_int32), ("flags", c_uint32), ("device", Device), ("stream", c_void_p))
+
+
+class Api(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("version", c_uint32),
+        ("info", c_void_p),
+        ("last_error", CFUNCTYPE(c_char_p)),
+        ("model_create", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
+        ("model_destroy", c_void_p),
+        ("session_create", CFUNCTYPE(c_int, c_void_p, POINTER(SessionOptions), POINTER(c_void_p))),
+        ("session_destroy", c_void_p),
+        ("find_input", c_void_p),
+        ("find_output", c_void_p),
+        ("set_input", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
+        ("run", CFUNCTYPE(c_int, c_void_p)),
+        ("get_output", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
+    )
+
+
+class Session:
+    """A session of the library NAME.so, which lasts as long as the process."""
+
+    def __init__(self, library: Path, threads: int) -> None:
+        entry = ctypes.CDLL(str(library))[f"{library.stem}_api"]
+        entry.restype = POINTER(Api)
+        self._api = entry().contents
+        if self._api.version != ABI_VERSION:
+            raise RuntimeError(f"{library} has ABI version {self._api.version}, not {ABI_VERSION}")
+        model = c_void_p()
+        self._session = c_void_p()
+        options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads)
+        self._check(self._api.model_create(None, byref(model)))
+        self._check(self._api.session_create(model, byref(options), byref(self._session)))
+
+    def set_input(self, array: Array) -> None:
+        self._input = np.ascontiguousarray(array)  # The session reads this memory at every run.
+        tensor = Tensor(
+            data=self._input.ctypes.data_as(POINTER(ctypes.c_float)),
+            device=Device(CPU, 0),
+            ndim=array.ndim,
+            dtype=DType(FLOAT, 32, 1),
+            shape=(c_int64 * array.ndim)(*array.shape),
+        )
+        self._check(self._api.set_input(self._session, 0, byref(tensor)))
+
+    def run(self) -> Array:
+        """The output, valid until the next run."""
+        output = Tensor()
+        self._check(self._api.run(self._session))
+        self._check(self._api.get_output(self._session, 0, byref(output)))
+        return np.ctypeslib.as_array(output.data, output.shape[: output.ndim])
+
+    def _check(self, status: int) -> None:
+        if status != 0:
+            raise RuntimeError(self._api.last_error().decode())

@@ -1,0 +1,101 @@
+"""Each engine, set up for its lowest latency in f32."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import abi, models
+from bench.abi import Array
+
+Infer = Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One engine with one model."""
+
+    engine: str
+    model: Path
+    threads: int
+    cache: Path | None = None  # A folder where the engine may keep its compiled form of the model.
+
+
+def load_planish(_: Any, entry: Entry, image: Array) -> Infer:
+    session = abi.Session(entry.model, entry.threads)
+    session.set_input(image)
+    return session.run
+
+
+def load_onnxruntime(ort: Any, entry: Entry, image: Array) -> Infer:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = entry.threads
+    options.inter_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.log_severity_level = 3
+    model = entry.model
+    if entry.cache and (entry.cache / model.name).exists():
+        model = entry.cache / model.name
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    elif entry.cache:
+        options.optimized_model_filepath = str(entry.cache / model.name)
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    feed = {models.INPUT_NAME: image}
+    return lambda: np.asarray(session.run([models.OUTPUT_NAME], feed)[0])
+
+
+def load_openvino(ov: Any, entry: Entry, image: Array) -> Infer:
+    # Without the precision hint, OpenVINO computes in bf16 wherever the CPU can.
+    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": entry.threads}
+    if entry.cache:
+        config["CACHE_DIR"] = str(entry.cache)
+    request = ov.Core().compile_model(entry.model, "CPU", config).create_infer_request()
+    request.get_input_tensor().data[:] = image
+    return lambda: np.asarray(request.infer(share_outputs=True)[0])
+
+
+def load_ncnn(ncnn: Any, entry: Entry, image: Array) -> Infer:
+    net = ncnn.Net()
+    net.opt.num_threads = entry.threads
+    for lossy in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
+        setattr(net.opt, lossy, False)
+    if net.load_param(str(entry.model)) or net.load_model(str(entry.model.with_suffix(".bin"))):
+        raise RuntimeError(f"ncnn cannot load {entry.model}")
+    planes = ncnn.Mat(image[0]).clone()
+
+    def infer() -> Array:
+        extractor = net.create_extractor()
+        extractor.input("in0", planes)
+        status, output = extractor.extract("out0")
+        if status != 0:
+            raise RuntimeError(f"ncnn failed with status {status}")
+        return np.array(output).reshape(1, -1)
+
+    return infer
+
+
+@dataclass(frozen=True)
+class Engine:
+    load: Callable[[Any, Entry, Array], Infer]
+    package: str | None = None
+    has_cache: bool = False
+
+    def import_package(self) -> Any:
+        """Apart from `load`, so that Python's imports count against no one."""
+        # Two of the packages would report their use over the network.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        return importlib.import_module(self.package) if self.package else None
+
+
+ENGINES = {
+    "planish": Engine(load_planish),
+    "onnxruntime": Engine(load_onnxruntime, "onnxruntime", has_cache=True),
+    "openvino": Engine(load_openvino, "openvino", has_cache=True),
+    "ncnn": Engine(load_ncnn, "ncnn"),
+}
