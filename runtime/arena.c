@@ -54,6 +54,7 @@ static size_t arena_needed(const planish_session* session) {
 void planish_rt_release_buffers(planish_session* session) {
   const planish_host* host = &session->model->host;
   const planish_program* program = session->program;
+  planish_rt_release_slots(session);
   if (session->arena && !session->arena_is_callers) host->release(host->user, session->arena, session->arena_capacity);
   session->arena = NULL;
   session->arena_capacity = 0;
@@ -66,7 +67,7 @@ void planish_rt_release_buffers(planish_session* session) {
   }
 }
 
-static planish_status out_of_memory(size_t bytes) {
+planish_status planish_rt_out_of_memory(size_t bytes) {
   return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %zu bytes for the run", bytes);
 }
 
@@ -81,7 +82,7 @@ static planish_status place_separately(planish_session* session) {
     buffers[i] = NULL;
     if (span.bytes == 0 || (!is_weight && session->callers_memory[i - program->num_weights].memory)) continue;
     buffers[i] = host->allocate(host->user, span.bytes);
-    if (!buffers[i]) return out_of_memory(span.bytes);
+    if (!buffers[i]) return planish_rt_out_of_memory(span.bytes);
     session->separate_bytes[i] = span.bytes;
     if (is_weight) memcpy(buffers[i], session->model->parameters + span.offset, span.bytes);
   }
@@ -99,14 +100,32 @@ static planish_status place_in_arena(planish_session* session) {
     }
     planish_rt_release_buffers(session);
     session->arena = host->allocate(host->user, needed);
-    if (!session->arena) return out_of_memory(needed);
+    if (!session->arena) return planish_rt_out_of_memory(needed);
     session->arena_capacity = needed;
   }
+  session->arena_used = needed;
+  if (session->arena_is_callers) planish_rt_release_slots(session);
   void** buffers = session->buffers + program->info->num_inputs + program->num_weights;
   for (int64_t i = 0; i < program->num_temporaries; ++i) {
     buffers[i] = session->arena ? session->arena + session->temporaries[i].offset : NULL;
   }
   return PLANISH_OK;
+}
+
+planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes) {
+  int64_t output = 0;
+  while (session->program->output_temporaries[output] != temporary) ++output;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
+                         session->program->info->outputs[output]->name, session->callers_memory[temporary].bytes,
+                         bytes);
+}
+
+static bool is_own_memory(const planish_session* session, const void* address) {
+  if ((uintptr_t)address - (uintptr_t)session->arena < session->arena_capacity) return true;
+  for (int64_t i = 0; i < session->num_slots; ++i) {
+    if ((uintptr_t)address - (uintptr_t)session->slots[i].memory < session->slots[i].bytes) return true;
+  }
+  return false;
 }
 
 static planish_status place_callers_outputs(planish_session* session) {
@@ -116,8 +135,7 @@ static planish_status place_callers_outputs(planish_session* session) {
     const planish_region given = session->callers_memory[temporary];
     if (!given.memory) continue;
     if (given.bytes < (size_t)session->temporaries[temporary].bytes) {
-      return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
-                             program->info->outputs[i]->name, given.bytes, session->temporaries[temporary].bytes);
+      return planish_rt_output_too_large(session, temporary, session->temporaries[temporary].bytes);
     }
     session->buffers[program->info->num_inputs + program->num_weights + temporary] = given.memory;
   }
@@ -127,7 +145,7 @@ static planish_status place_callers_outputs(planish_session* session) {
 planish_status planish_rt_place_buffers(planish_session* session) {
   const planish_model_info* info = session->program->info;
   for (int64_t i = 0; i < info->num_inputs; ++i) {
-    if ((uintptr_t)session->buffers[i] - (uintptr_t)session->arena >= session->arena_capacity) continue;
+    if (!is_own_memory(session, session->buffers[i])) continue;
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
                            "input '%s' lies in this session's own memory, which the run overwrites; pass a copy",
                            info->inputs[i]->name);

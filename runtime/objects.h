@@ -33,13 +33,18 @@ struct planish_session {
   char* arena;
   size_t arena_capacity;
   bool arena_is_callers;
+  size_t arena_used;
+  planish_region* slots;  /* The memory of temporaries whose size depends on data. */
+  int64_t num_slots;      /* None after these has been used. */
   size_t* separate_bytes; /* With PLANISH_SESSION_SEPARATE_BUFFERS, the size of each buffer's own allocation. */
 
   bool planned; /* `sizes` and `temporaries` match the inputs. */
   bool has_outputs;
   atomic_bool cancelled;
   double* step_seconds; /* Set during a profiled run. */
+  int64_t step;         /* The one being timed, or -1. */
   int64_t step_started;
+  int64_t runs;
 };
 
 /* Copies a caller's struct, which starts with its size, into this version's. What the caller lacks stays zero. */
@@ -56,4 +61,7 @@ static inline int64_t axes_before(const planish_tensor_info* const* tensors, int
 planish_status planish_rt_plan(planish_session* session);
 /* Finds memory for the plan, and points `buffers` at it. */
 planish_status planish_rt_place_buffers(planish_session* session);
+void planish_rt_release_slots(planish_session* session);
+planish_status planish_rt_out_of_memory(size_t bytes);
+planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes);
 void planish_rt_release_buffers(planish_session* session);

@@ -24,7 +24,7 @@ typedef struct planish_import {
 
 /* Every member is one 64-bit word, in the order that src/compiler/descriptor.cpp writes them.
  *
- * `sizes` holds the thread count, then the value of each named size.
+ * `sizes` holds the thread count, the number of earlier runs, and then the value of each named size.
  * `buffers` holds the address of each input, weight, temporary and import, in that order. */
 typedef struct planish_program {
   const planish_model_info* info;
@@ -40,10 +40,10 @@ typedef struct planish_program {
   const char* const* requirements;
   int64_t num_imports;
   const planish_import* imports;
-  /* Writes all outputs' shapes end to end, and the temporaries' places in the arena. Returns 0, or 1 plus the index
-   * of a requirement that the sizes break. */
+  /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the temporaries' places in the
+   * arena. Returns 0, or 1 plus the index of a requirement that the sizes break. */
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
-  int64_t (*run)(planish_session* session, void* const* buffers, const int64_t* sizes);
+  int64_t (*run)(planish_session* session, void* const* buffers, int64_t* sizes, int64_t* output_shapes);
 } planish_program;
 
 /* A system library has an ELF note of this owner and type, which holds the 32-bit distance from the start of the note
@@ -63,6 +63,11 @@ typedef struct planish_parameters_header {
 
 /* Called by generated code. A step returns PLANISH_OK if the run may go on. */
 int64_t planish_rt_begin_step(planish_session* session, int64_t step);
+int64_t planish_rt_refuse(planish_session* session, int64_t requirement);
+/* Finds memory for a temporary whose size the run has just found. Those with the same slot are never alive together. */
+int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t slot, int64_t bytes,
+                           int64_t keeps_contents);
+int64_t planish_rt_copy(void* to, const void* from, int64_t bytes);
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count);
 
 /* `sizes`: the images' batch, height, width and channels; the same of the result; then for rows and for columns in

@@ -40,6 +40,7 @@ static planish_session* allocate_session(const planish_model* model, bool separa
   session->temporaries = zeroed_array(program->num_temporaries, sizeof(planish_span), &failed);
   session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports, sizeof(void*), &failed);
   session->callers_memory = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
+  session->slots = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
   if (separate_buffers) session->separate_bytes = zeroed_array(num_owned, sizeof(size_t), &failed);
   if (!failed) return session;
   planish_rt_session_destroy(session);
@@ -71,7 +72,7 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
 
 void planish_rt_session_destroy(planish_session* session) {
   if (!session) return;
-  if (session->buffers) planish_rt_release_buffers(session);
+  if (session->buffers && session->slots) planish_rt_release_buffers(session);
   free(session->input_is_set);
   free(session->input_shapes);
   free(session->output_shapes);
@@ -79,6 +80,7 @@ void planish_rt_session_destroy(planish_session* session) {
   free(session->temporaries);
   free((void*)session->buffers);
   free(session->callers_memory);
+  free(session->slots);
   free(session->separate_bytes);
   free(session);
 }
@@ -86,12 +88,18 @@ void planish_rt_session_destroy(planish_session* session) {
 int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
   if (session->step_seconds) {
     const int64_t now = now_nanoseconds();
-    if (step > 0) session->step_seconds[step - 1] = (double)(now - session->step_started) * 1e-9;
+    if (session->step >= 0) session->step_seconds[session->step] += (double)(now - session->step_started) * 1e-9;
+    session->step = step;
     session->step_started = now;
   }
   if (!atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return PLANISH_OK;
   atomic_store(&session->cancelled, false);
   return planish_rt_fail(PLANISH_CANCELLED, "the run was cancelled");
+}
+
+int64_t planish_rt_refuse(planish_session* session, int64_t requirement) {
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs do not fit the model: %s",
+                         session->program->requirements[requirement]);
 }
 
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count) {
@@ -110,7 +118,8 @@ planish_status planish_rt_run(planish_session* session) {
   if (status == PLANISH_OK) status = planish_rt_place_buffers(session);
   if (status != PLANISH_OK) return status;
   const uint64_t callers_mode = planish_rt_enter_strict_floats();
-  status = (planish_status)session->program->run(session, session->buffers, session->sizes);
+  session->sizes[1] = session->runs++;
+  status = (planish_status)session->program->run(session, session->buffers, session->sizes, session->output_shapes);
   planish_rt_restore_floats(callers_mode);
   /* One step past the end closes the last step's time. */
   if (status == PLANISH_OK) status = (planish_status)planish_rt_begin_step(session, session->program->info->num_steps);
@@ -121,7 +130,9 @@ planish_status planish_rt_run(planish_session* session) {
 planish_status planish_rt_run_profiled(planish_session* session, double* seconds) {
   PLANISH_REQUIRE(session);
   if (session->program->info->num_steps > 0) PLANISH_REQUIRE(seconds);
+  for (int64_t i = 0; i < session->program->info->num_steps; ++i) seconds[i] = 0;
   session->step_seconds = seconds;
+  session->step = -1;
   const planish_status status = planish_rt_run(session);
   session->step_seconds = NULL;
   return status;

@@ -78,7 +78,7 @@ typedef struct planish_model_info {
   int64_t num_outputs;
   const planish_tensor_info* const* outputs;
   const char* cpu_features; /* What the code needs, separated by commas. */
-  int64_t num_steps;        /* Kernel calls in a run. */
+  int64_t num_steps;        /* Kernel calls in the program. A loop repeats some, and a branch skips some. */
   const char* description;  /* JSON: the target, the sizes, and what each step computes. */
 } planish_model_info;
 
@@ -155,12 +155,13 @@ typedef struct planish_api {
   /* Keeps the first `length` positions of the state that a model carries from run to run; 0 resets it. */
   planish_status (*truncate_state)(planish_session* session, int64_t length);
 
-  /* The memory that a run needs for the inputs now set. */
+  /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it. */
   planish_status (*arena_size)(planish_session* session, size_t* bytes);
   /* Makes runs use this memory, aligned to 64 bytes, and allocate none. NULL returns to allocating. */
   planish_status (*set_arena)(planish_session* session, void* memory, size_t bytes);
 
-  /* The type and shape that an output will have for the inputs now set. Its data is NULL. */
+  /* The type and shape that an output will have for the inputs now set. Its data is NULL, and a size that depends on
+   * data is -1. */
   planish_status (*plan_output)(planish_session* session, int64_t index, planish_tensor* tensor);
   /* Makes runs write an output to this memory, which must be aligned for its type and overlap no other input or
    * output. NULL returns to the arena. */

@@ -6,5 +6,6 @@
 #include "planish/model.h"
 #include "planish/ops.h"
 #include "planish/random.h"
+#include "planish/session.h"
 #include "planish/te.h"
 #include "planish/trace.h"

@@ -44,6 +44,8 @@ class Dim {
   /// Symbols of one name are the same symbol.
   static Dim symbol(std::string name, Interval range = {});
 
+  static Dim from_atom(Atom atom);
+
   bool is_constant() const { return terms_.empty(); }
   std::int64_t constant() const;
   /// The symbol's name, if this is nothing but a symbol.
@@ -78,7 +80,6 @@ class Dim {
 
  private:
   static Dim from_terms(std::vector<Term> terms, std::int64_t constant);
-  static Dim from_atom(Atom atom);
   static Dim divide_by_constant(const Dim& dividend, std::int64_t divisor);
   static Dim divide_by_symbolic(const Dim& dividend, const Dim& divisor);
   static Dim quotient_atom(const Dim& dividend, const Dim& divisor);

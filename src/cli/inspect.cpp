@@ -51,7 +51,7 @@ Json onnx_report(const std::string& path, const Arguments& arguments) {
   report["operators"] = counts;
   report["unsupported_operators"] = frontend::onnx::unsupported_operators(model);
   try {
-    report.update(signature_of(*frontend::onnx::import_model(model, arguments.input_shapes())));
+    report.update(signature_of(*frontend::onnx::import_model(model, {arguments.input_shapes()}).graph));
   } catch (const UserError& error) {
     report["cannot_compile"] = error.what();
   }

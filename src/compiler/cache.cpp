@@ -63,6 +63,18 @@ std::string digest_of(std::span<const std::byte> bytes) {
   return digest.finish();
 }
 
+/// What printing leaves out.
+void add_contents(Digest& digest, const graph::Graph& graph) {
+  for (const graph::Requirement& requirement : graph.requirements()) digest.add(requirement.message);
+  for (const graph::Node* node : live_nodes(graph)) {
+    for (const auto& [name, attribute] : node->attributes) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute)) digest.add(tensor->buffer().bytes());
+      if (const auto* load = std::get_if<graph::Loader>(&attribute)) digest.add((*load)().buffer().bytes());
+    }
+    for (const auto& region : node->regions) add_contents(digest, *region);
+  }
+}
+
 std::string key_of(const std::string& compiler, const graph::Graph& source, const Options& options) {
   Digest digest;
   digest.add(compiler);
@@ -70,14 +82,8 @@ std::string key_of(const std::string& compiler, const graph::Graph& source, cons
   digest.add(describe_options(options).dump());
   digest.add(options.code.target.tune_cpu);
   digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-  for (const graph::Requirement& requirement : source.requirements()) digest.add(requirement.message);
   digest.add(print(source));
-  for (const graph::Node* node : live_nodes(source)) {
-    for (const auto& [name, attribute] : node->attributes) {
-      if (const auto* tensor = std::get_if<Tensor>(&attribute)) digest.add(tensor->buffer().bytes());
-      if (const auto* load = std::get_if<graph::Loader>(&attribute)) digest.add((*load)().buffer().bytes());
-    }
-  }
+  add_contents(digest, source);
   return digest.finish();
 }
 

@@ -70,7 +70,7 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
   Words spans;
   for (const planish_span& span : parameters.spans()) spans.insert(spans.end(), {span.offset, span.bytes});
   Words requirements;
-  for (const graph::Requirement& requirement : graph.requirements())
+  for (const graph::Requirement& requirement : program.requirements)
     requirements.emplace_back(Text{requirement.message});
   Words imports;
   for (const auto& [library, symbol, package] : program.imports)
@@ -81,7 +81,7 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       tables.array(slots),
       number(parameters.spans().size()),
       tables.array(spans),
-      number(program.temporary_bytes.size()),
+      number(program.temporaries.size()),
       tables.array({program.outputs.begin(), program.outputs.end()}),
       options.separate_parameters ? number(0) : Reference{parameters_symbol(options)},
       number(parameters.size()),

@@ -5,93 +5,229 @@
 namespace planish::compiler {
 
 using kernels::BufferId;
+using loop::Builder;
 using loop::Expr;
+namespace command = kernels::command;
 
 namespace {
 
-Expr add_pointer_parameter(loop::Function& function, const std::string& name, DType element = DType::i64) {
-  function.parameters.push_back({name, loop::Type::pointer_to(element)});
-  return loop::variable(name, function.parameters.back().type);
+/// LLVM's time grows faster than a function's length, so long ones are cut up.
+constexpr std::size_t kLongestFunction = 64;
+
+const Expr kSession = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
+const Expr kSizes = loop::variable("$sizes", loop::Type::pointer_to(DType::i64));
+const Expr kBuffers = loop::variable("$buffers", kSizes.type());
+const Expr kShapes = loop::variable("$shapes", kSizes.type());
+const Expr kSpans = loop::variable("$spans", kSizes.type());
+
+void return_if_failed(Builder& builder, const Expr& call) {
+  const Expr status = builder.let(call, "status");
+  builder.branch(loop::logical_not(loop::equal(status, Dim(0))), [&] { builder.return_status(status); });
 }
 
-void define_sizes(loop::Builder& builder, const graph::Graph& graph, const Expr& sizes) {
-  std::int64_t slot = 0;
-  for (const std::string& name : size_slots(graph)) builder.define(name, loop::load(sizes, Dim(slot++)));
-}
-
-loop::Function make_plan(const graph::Graph& graph, const kernels::Program& program,
-                         const kernels::MemoryPlan& memory) {
-  loop::Function function{kPlanFunction};
-  loop::Builder builder;
-  define_sizes(builder, graph, add_pointer_parameter(function, "$sizes"));
-  const Expr shapes = add_pointer_parameter(function, "$shapes");
-  const Expr spans = add_pointer_parameter(function, "$spans");
-
-  std::int64_t number = 0;
-  for (const graph::Requirement& requirement : graph.requirements()) {
-    ++number;
-    builder.branch(loop::less(requirement.non_negative, Dim(0)), [&] { builder.return_status(Dim(number)); });
+class HostProgram {
+ public:
+  HostProgram(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+              const kernels::MemoryPlan& memory)
+      : module_(module), graph_(graph), program_(program), memory_(memory) {
+    for (const std::string& name : size_slots(graph)) slots_.emplace(name, std::ssize(slots_));
   }
-  std::int64_t position = 0;
-  for (const graph::NamedValue& output : graph.outputs()) {
-    for (const Dim& extent : output.value.shape()) builder.store(shapes, Dim(position++), extent);
-  }
-  Shape ends(program.temporary_bytes.size());
-  for (const auto& [temporary, under] : memory.entries) {
-    Dim offset = 0;
-    for (const int lower : under) offset = builder.let_index(max(offset, ends[lower]), "offset");
-    const Dim& bytes = program.temporary_bytes[temporary];
-    builder.store(spans, Dim(2L * temporary), offset);
-    builder.store(spans, Dim(2L * temporary + 1), bytes);
-    ends[temporary] = builder.let_index(offset + round_up(bytes, kCacheLineBytes), "end");
-  }
-  function.body = builder.finish();
-  return function;
-}
 
-loop::Function make_run(const graph::Graph& graph, const kernels::Program& program) {
-  loop::Function function{kRunFunction};
-  loop::Builder builder;
-  const Expr session = add_pointer_parameter(function, loop::kSession, DType::u8);
-  const Expr buffers = add_pointer_parameter(function, "$buffers");
-  define_sizes(builder, graph, add_pointer_parameter(function, "$sizes"));
+  void add_plan() {
+    add_function(kPlanFunction, {kSizes, kShapes, kSpans}, [&](Builder& builder) {
+      in_pieces(builder, {kSizes}, program_.num_early_requirements, [&](Builder& piece, std::size_t i) {
+        piece.branch(is_broken(i), [&] { piece.return_status(Dim(static_cast<std::int64_t>(i) + 1)); });
+      });
+      for_each_output_size([&](const Dim& position, const Dim& size) {
+        builder.store(kShapes, position, graph_.is_late(size) ? Dim(-1) : value_of(size));
+      });
+      std::map<int, std::int64_t> fixed_ends;
+      in_pieces(builder, {kSizes, kSpans}, memory_.entries.size(),
+                [&](Builder& piece, std::size_t i) { place(piece, memory_.entries[i], fixed_ends); });
+    });
+  }
 
-  const auto pointer_to = [&](const kernels::Address& address) {
+  void add_run() {
+    add_function(kRunFunction, {kSession, kBuffers, kSizes, kShapes}, [&](Builder& builder) {
+      emit(builder, program_.commands);
+      for_each_output_size([&](const Dim& position, const Dim& size) {
+        if (graph_.is_late(size)) builder.store(kShapes, position, value_of(size));
+      });
+    });
+  }
+
+ private:
+  /// Returns a call of it.
+  Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
+                    const std::function<void(Builder&)>& body) {
+    loop::Function function{name};
+    for (const Expr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
+    Builder builder;
+    body(builder);
+    function.body = builder.finish();
+    module_.functions.push_back(std::move(function));
+    return loop::call(name, parameters);
+  }
+
+  void call_new_function(Builder& builder, const std::vector<Expr>& parameters,
+                         const std::function<void(Builder&)>& body) {
+    return_if_failed(builder, add_function(fmt::format("host.{}", num_functions_++), parameters, body));
+  }
+
+  void in_pieces(Builder& builder, const std::vector<Expr>& parameters, std::size_t count,
+                 const std::function<void(Builder&, std::size_t)>& item) {
+    for (std::size_t first = 0; first < count; first += kLongestFunction) {
+      const auto fill = [&](Builder& piece) {
+        for (std::size_t i = first; i < std::min(first + kLongestFunction, count); ++i) item(piece, i);
+      };
+      count <= kLongestFunction ? fill(builder) : call_new_function(builder, parameters, fill);
+    }
+  }
+
+  /// Sizes live in memory, since a run changes the late ones.
+  Expr value_of(const Dim& size) const {
+    return loop::expand(size, [&](const std::string& name) { return loop::load(kSizes, slots_.at(name)); });
+  }
+
+  /// A product of free sizes may overflow, and then becomes a count that no allocator grants.
+  Expr checked_bytes(const Dim& bytes) const {
+    constexpr std::int64_t kTooMany = std::int64_t{1} << 47;
+    if (bytes.is_constant()) return bytes;
+    Expr estimate = loop::literal({DType::f64}, 0);
+    for (const Dim::Term& term : bytes.terms()) {
+      Expr part = loop::literal({DType::f64}, static_cast<double>(term.coefficient));
+      for (const Dim::Factor& factor : term.factors)
+        part = part * loop::cast(value_of(Dim::from_atom(*factor)), DType::f64);
+      estimate = estimate + part;
+    }
+    return loop::select(loop::less(estimate, loop::literal({DType::f64}, kTooMany)), value_of(bytes), Dim(kTooMany));
+  }
+
+  Expr is_broken(std::size_t requirement) const {
+    return loop::less(value_of(program_.requirements[requirement].non_negative), Dim(0));
+  }
+
+  void for_each_output_size(const std::function<void(const Dim& position, const Dim& size)>& visit) const {
+    std::int64_t position = 0;
+    for (const graph::NamedValue& output : graph_.outputs()) {
+      for (const Dim& size : output.value.shape()) visit(position++, size);
+    }
+  }
+
+  /// `fixed_ends` has the temporaries whose end depends on no size.
+  void place(Builder& builder, const kernels::MemoryPlan::Entry& entry, std::map<int, std::int64_t>& fixed_ends) const {
+    std::int64_t least = 0;
+    Expr varying;
+    for (const int lower : entry.under) {
+      if (fixed_ends.contains(lower)) {
+        least = std::max(least, fixed_ends.at(lower));
+        continue;
+      }
+      const Expr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
+      varying = varying ? loop::maximum(varying, end) : end;
+    }
+    const Expr aligned =
+        varying ? (loop::maximum(varying, Dim(least)) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : Dim(least);
+    const Dim& bytes = program_.temporaries[entry.temporary].bytes;
+    builder.store(kSpans, Dim(2L * entry.temporary), aligned);
+    builder.store(kSpans, Dim(2L * entry.temporary + 1), checked_bytes(bytes));
+    if (!varying && bytes.is_constant())
+      fixed_ends[entry.temporary] = least + round_up(bytes.constant(), kCacheLineBytes);
+  }
+
+  Expr pointer_to(const kernels::Address& address) const {
     std::int64_t slot = address.buffer.index;
-    if (address.buffer.kind > BufferId::Kind::input) slot += std::ssize(graph.inputs());
-    if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program.weights);
-    if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program.temporary_bytes);
-    const Expr start = loop::bit_cast(loop::load(buffers, Dim(slot)), loop::Type::pointer_to(address.dtype));
-    return loop::address(start, address.offset);
-  };
-  const auto call_or_fail = [&](const std::string& name, std::vector<Expr> arguments) {
-    const Expr status = builder.let(loop::call(name, std::move(arguments)), "status");
-    builder.branch(loop::logical_not(loop::equal(status, Dim(0))), [&] { builder.return_status(status); });
-  };
-  std::int64_t number = 0;
-  for (const kernels::Step& step : program.steps) {
-    call_or_fail("planish_rt_begin_step", {session, Dim(number++)});
-    std::vector<Expr> arguments{session};
-    for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
-    for (const std::string& size : step.sizes) arguments.emplace_back(Dim::symbol(size));
-    call_or_fail(step.kernel, std::move(arguments));
+    if (address.buffer.kind > BufferId::Kind::input) slot += std::ssize(graph_.inputs());
+    if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
+    if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program_.temporaries);
+    const Expr start = loop::bit_cast(loop::load(kBuffers, Dim(slot)), loop::Type::pointer_to(address.dtype));
+    return loop::address(start, value_of(address.offset));
   }
-  function.body = builder.finish();
-  return function;
-}
+
+  void emit(Builder& builder, const kernels::Commands& commands) {
+    in_pieces(builder, {kSession, kBuffers, kSizes}, commands.size(), [&](Builder& piece, std::size_t i) {
+      std::visit([&](const auto& action) { this->emit(piece, action); }, commands[i].action);
+    });
+  }
+
+  void emit(Builder& builder, const command::Call& call) const {
+    const kernels::Step& step = program_.steps[call.step];
+    return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(call.step)}));
+    std::vector<Expr> arguments{kSession};
+    for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
+    for (const std::string& size : step.sizes) arguments.push_back(value_of(Dim::symbol(size)));
+    return_if_failed(builder, loop::call(step.kernel, std::move(arguments)));
+  }
+
+  void emit(Builder& builder, const command::Reserve& reserve) const {
+    return_if_failed(builder, loop::call("planish_rt_reserve",
+                                         {kSession, Dim(reserve.temporary), Dim(memory_.slots.at(reserve.temporary)),
+                                          checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
+  }
+
+  void emit(Builder& builder, const command::Copy& copy) const {
+    builder.let(loop::call("planish_rt_copy", {pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
+  }
+
+  void emit(Builder& builder, const command::SetSizes& set) const {
+    std::vector<Expr> values;
+    values.reserve(set.values.size());
+    for (const auto& [name, value] : set.values) values.push_back(builder.let(value_of(value)));
+    for (std::size_t i = 0; i < values.size(); ++i) builder.store(kSizes, slots_.at(set.values[i].first), values[i]);
+  }
+
+  void emit(Builder& builder, const command::Measure& measure) const {
+    builder.store(kSizes, slots_.at(measure.size), loop::load(pointer_to(measure.from), Dim(0)));
+  }
+
+  void emit(Builder& builder, const command::Require& require) const {
+    builder.branch(is_broken(require.requirement), [&] {
+      builder.return_status(loop::call("planish_rt_refuse", {kSession, Dim(require.requirement)}));
+    });
+  }
+
+  void emit(Builder& builder, const command::Branch& branch) {
+    builder.branch(
+        loop::equal(value_of(branch.condition), Dim(0)), [&] { emit(builder, branch.otherwise); },
+        [&] { emit(builder, branch.then); });
+  }
+
+  /// In a function of its own, since returning is how it stops early.
+  void emit(Builder& outer, const command::Repeat& repeat) {
+    call_new_function(outer, {kSession, kBuffers, kSizes}, [&](Builder& builder) {
+      builder.define("$limit", value_of(repeat.limit));
+      builder.for_each("iteration", Dim::symbol("$limit", {Interval::kLowest, Interval::kHighest}),
+                       [&](const Dim& number) {
+                         builder.store(kSizes, slots_.at(repeat.iteration), number);
+                         emit(builder, repeat.body);
+                         if (!repeat.proceed) return;
+                         builder.branch(loop::logical_not(loop::load(pointer_to(*repeat.proceed), Dim(0))),
+                                        [&] { builder.return_status(Dim(0)); });
+                       });
+    });
+  }
+
+  loop::Module& module_;
+  const graph::Graph& graph_;
+  const kernels::Program& program_;
+  const kernels::MemoryPlan& memory_;
+  std::map<std::string, Dim> slots_;
+  int num_functions_ = 0;
+};
 
 }  // namespace
 
 std::vector<std::string> size_slots(const graph::Graph& graph) {
-  std::vector<std::string> names{kernels::kThreads};
+  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber};
   for (const auto& [name, typical] : graph.typical_sizes()) names.push_back(name);
   return names;
 }
 
 void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
                       const kernels::MemoryPlan& memory) {
-  module.functions.push_back(make_plan(graph, program, memory));
-  module.functions.push_back(make_run(graph, program));
+  HostProgram host(module, graph, program, memory);
+  host.add_plan();
+  host.add_run();
 }
 
 }  // namespace planish::compiler

@@ -16,6 +16,7 @@
 #include "compiler/host_program.h"
 #include "loader/description.h"
 #include "passes/passes.h"
+#include "passes/rewrite.h"
 
 namespace planish::compiler {
 namespace {
@@ -31,13 +32,20 @@ constexpr auto kPasses = std::to_array<Pass>({
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", passes::pad_thin_convolutions},
     {"sink_transposes", passes::sink_transposes},
-    // After it, when nothing stands between a convolution and its batch norm.
+    {"sink_reshapes", passes::sink_reshapes},
+    // After these, when nothing stands between a convolution and its batch norm.
     {"fold_channel_scales", passes::fold_channel_scales},
     {"nest_concats", passes::nest_concats},
     // Last, since no pass can see into the call.
     {"route_to_cblas", passes::route_to_cblas,
      [](const Options& options) { return options.libraries.contains("cblas"); }},
 });
+
+graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source) {
+  graph::GraphPtr graph = pass.run(source);
+  if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
+  return passes::rewrite_regions(*graph, [&](const graph::Graph& region) { return run_everywhere(pass, region); });
+}
 
 void dump(const std::string& name, const std::function<std::string()>& text) {
   const char* folder = std::getenv("PLANISH_DUMP");
@@ -108,7 +116,7 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   int number = 0;
   for (const Pass& pass : kPasses) {
     if (!pass.applies(options)) continue;
-    graph = pass.run(graph ? *graph : source);
+    graph = run_everywhere(pass, graph ? *graph : source);
     dump(fmt::format("{}-{}.graph", ++number, pass.name), [&] { return print(*graph); });
     verify(*graph);
   }

@@ -42,7 +42,7 @@ Repository open_repository(const std::string& source, const LoadOptions& options
 
 Model load_onnx(const std::string& path, const LoadOptions& options) {
   if (!options.weights.empty()) throw UserError("--weights is for zoo models; an ONNX file has its own");
-  return {onnx::import_model(formats::read_onnx_model(path), options.shapes)};
+  return {onnx::import_model(formats::read_onnx_model(path), {options.shapes}).graph};
 }
 
 Model load_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -72,8 +73,8 @@ struct Node {
   const OpDef* op = nullptr;
   std::vector<Value> inputs;
   Attributes attributes;
-  /// The bodies of control flow. They see only their own inputs.
-  std::vector<std::shared_ptr<const Graph>> regions;
+  /// The bodies of control flow. They see only their own inputs, and the sizes.
+  std::vector<std::shared_ptr<Graph>> regions;
 
   // Filled in by Graph::add.
   std::vector<TensorType> types;
@@ -83,6 +84,8 @@ struct Node {
   Graph* graph = nullptr;
 
   Value output(int result = 0) const { return {*this, result}; }
+  /// The late sizes that running it gives a value.
+  Shape defined_sizes() const { return attributes.contains("defines") ? get<Shape>("defines") : Shape(); }
   template <class T>
   const T& get(const std::string& name) const {
     return std::get<T>(attributes.at(name));
@@ -94,7 +97,10 @@ struct NamedValue {
   Value value;
 };
 
-/// A condition on free sizes, checked before each run.
+/// How many runs a session has started before this one. Random numbers depend on it.
+inline const std::string kRunNumber = "$run";
+
+/// A condition on free sizes, checked as soon as they are known.
 struct Requirement {
   Dim non_negative;
   std::string message;
@@ -107,9 +113,9 @@ class Graph {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  /// Infers the node's types. Throws UserError if its operands do not fit.
+  /// Infers the node's types, or finds that the graph has it already. Throws UserError if its operands do not fit.
   const Node& add(Node node);
-  /// Each size is a constant or a bare symbol.
+  /// Except in a region, each size is a constant or a bare symbol.
   Value add_input(const std::string& name, TensorType type);
   void add_output(const std::string& name, Value value) { outputs_.push_back({name, value}); }
 
@@ -117,27 +123,45 @@ class Graph {
   void require_at_most(const Dim& a, const Dim& b, const std::string& message);
   void require_equal(const Dim& a, const Dim& b, const std::string& message);
 
+  /// Whether they are equal in every run that meets the requirements, as far as one requirement shows.
+  bool are_equal(const Dim& a, const Dim& b) const;
+  bool are_equal(const Shape& a, const Shape& b) const;
+
+  /// A size that a node will define during the run, since the inputs' shapes do not decide it.
+  Dim new_late_size(const std::string& hint, Interval range = {});
+  bool is_late(const Dim& size) const;
+
   const std::deque<Node>& nodes() const { return nodes_; }
   const std::vector<NamedValue>& inputs() const { return inputs_; }
   const std::vector<NamedValue>& outputs() const { return outputs_; }
   const std::vector<Requirement>& requirements() const { return requirements_; }
 
   /// The free sizes, each with the value that cost models assume for it.
-  const SizeValues& typical_sizes() const { return typical_sizes_; }
-  std::int64_t typical(const Dim& size) const { return std::max<std::int64_t>(size.evaluate(typical_sizes_), 1); }
+  const SizeValues& typical_sizes() const { return sizes_->typical; }
+  std::int64_t typical(const Dim& size) const { return std::max<std::int64_t>(size.evaluate(sizes_->typical), 1); }
 
   /// An empty graph with the same requirements.
   std::unique_ptr<Graph> successor() const;
+  /// An empty graph that shares this one's sizes.
+  std::unique_ptr<Graph> new_region() const;
 
   /// Given to the nodes that are added from now on.
   std::string label;
 
  private:
+  struct Sizes {
+    SizeValues typical;
+    std::set<std::string> late;
+  };
+
   std::deque<Node> nodes_;
+  std::unordered_map<std::string, const Node*> by_definition_;
   std::vector<NamedValue> inputs_;
   std::vector<NamedValue> outputs_;
   std::vector<Requirement> requirements_;
-  SizeValues typical_sizes_;
+  std::set<std::string> required_;  ///< The same, as text.
+  std::shared_ptr<Sizes> sizes_ = std::make_shared<Sizes>();
+  bool is_region_ = false;
 };
 
 using GraphPtr = std::unique_ptr<Graph>;
@@ -152,8 +176,10 @@ inline std::strong_ordering Value::operator<=>(const Value& other) const {
 
 /// The nodes that `roots` depend on, their own included, in order.
 std::vector<const Node*> ancestors(const std::vector<Value>& roots);
-/// The nodes that the outputs depend on.
+/// The nodes that define sizes, and what they and the outputs depend on.
 std::vector<const Node*> live_nodes(const Graph& graph);
+/// The requirements by the node after which they can be checked. Under null are those that need none.
+std::map<const Node*, std::vector<Requirement>> schedule_requirements(const Graph& graph);
 
 /// Who reads each value.
 class Uses {
@@ -169,6 +195,7 @@ class Uses {
   std::set<Value> outputs_;
 };
 
+std::string print(const Attribute& attribute);
 std::string print(const Graph& graph);
 /// Numbers the nodes from zero and leaves out their labels, so the text depends on nothing but the computation.
 std::string print_computation(const std::vector<Value>& values);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/interpreter.h"
+#include "graph/op.h"
 #include "graph/routine.h"
 
 namespace planish::graph {
@@ -47,6 +48,12 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
   const SizeValues sizes = bind_sizes(callee, types);
   for (const Node* old : live_nodes(callee)) {
     if (renamed.contains(old->output())) continue;
+    if (old->op->kind == OpKind::control) {
+      throw UserError(
+          "node '{}' branches, loops or checks data, so the model cannot be a lazy operation; "
+          "call it with evaluated arrays",
+          old->label);
+    }
     Node node{old->op, {}, pinned(old->attributes, sizes), old->regions};
     for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
     graph.label = old->label;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "graph/graph.h"
 
 namespace planish::graph {
@@ -13,10 +11,10 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Ext
 /// Inputs are in the graph's order. Throws UserError if they do not fit.
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
 
+/// The same for a region, whose sizes are known. Adds those that it defines.
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes);
+
 /// Computes a value that does not depend on the run, and rounds it once, to its declared type.
 Tensor precompute(Value value);
-
-/// The elements of a small integer tensor that is constant or computed from shapes, if they can be worked out.
-std::optional<Shape> known_sizes(Value value);
 
 }  // namespace planish::graph

@@ -13,13 +13,15 @@ enum class OpKind : std::uint8_t {
   view,         ///< Each element is some element of its input, so it costs only index arithmetic.
   elementwise,  ///< Each element comes from the same position of its inputs, which broadcast along extents of 1.
   map,          ///< Each element is cheap, and reads its inputs elsewhere.
+  lookup,       ///< The same, but at positions that are data, so its inputs must be in memory.
   reduction,    ///< Each element reads many. Its input may be computed on the way.
   contraction,  ///< Reads each input element many times, so its inputs must be in memory.
   concat,       ///< Its inputs are placed side by side.
   opaque,       ///< Brings its own loops, as the attribute "routine". Its inputs and result are dense.
+  control,      ///< The host program carries it out: it defines sizes, or runs regions.
 };
 
-enum class Reduction : std::uint8_t { sum, max };
+enum class Reduction : std::uint8_t { sum, max, product };
 
 /// Lets a tensor expression read other tensors without knowing whether they are stored, fused, or read a vector at a
 /// time. Indices are symbolic.
@@ -34,6 +36,8 @@ class Elements {
   virtual loop::Expr read_or(Value value, const Shape& index, const loop::Expr& otherwise) = 0;
   /// An index as a number.
   virtual loop::Expr number(const Dim& index) = 0;
+  /// An i64 that is known to be in range, as an index.
+  virtual Dim index(const loop::Expr& number) = 0;
   /// Combines `term` over every index of `extents`, in any order.
   virtual loop::Expr reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) = 0;
 };
@@ -42,7 +46,7 @@ class Elements {
 struct ReferenceCall {
   const Node& node;
   const std::vector<Tensor>& inputs;
-  const SizeValues& sizes;
+  SizeValues& sizes;  ///< Control flow adds those that it defines.
 
   DType dtype() const { return node.types[0].dtype; }
   Extents shape() const { return evaluate(node.types[0].shape, sizes); }
@@ -68,11 +72,12 @@ struct OpDef {
   std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;
 };
 
-inline std::string name_of(Reduction kind) { return kind == Reduction::sum ? "sum" : "max"; }
+std::string name_of(Reduction kind);
 using planish::name_of;
 /// Reads the attribute "kind".
 Reduction reduction_of(const Node& node);
 /// What a reduction of nothing gives.
 loop::Expr identity_of(Reduction kind, loop::Type type);
+loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b);
 
 }  // namespace planish::graph

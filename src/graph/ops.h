@@ -14,13 +14,17 @@ using graph::Value;
 using graph::Window;
 
 // ops/source.cpp
-extern const OpDef kInput, kParameter, kConstant, kSizes;
+extern const OpDef kInput, kParameter, kConstant, kSizes, kIota;
 Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, graph::Loader load);
 Value constant(Graph& graph, Tensor tensor);
 /// A constant of rank 0 with the type of `like`.
 Value scalar_like(Value like, double value);
 /// i64[n], holding `values`.
 Value sizes(Graph& graph, const Shape& values);
+/// The same for one size, with rank 0.
+Value size_as(Graph& graph, const Dim& value, DType dtype = DType::i64);
+/// i64[count]: 0, 1, 2...
+Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
 extern const OpDef kAdd, kSub, kMul, kDiv, kCast;
@@ -61,11 +65,19 @@ Value bit_cast(Value x, DType to);
 /// The random bits of Threefry-2x32. Each u64 holds a first word in its low half and a second in its high half.
 Value threefry(Value key, Value counter);
 
-// ops/indexing.cpp. Positions are i64[n], and are clamped to the first axis of `x`.
-/// Row positions[i] of the matrix `x`, for each i.
-Value gather(Value x, Value positions);
-/// The vector `x` with updates[i] at positions[i]. The last update of an element wins.
-Value scatter(Value x, Value positions, Value updates);
+// ops/indexing.cpp. Positions are i64, and are clamped to the axis.
+/// Each element comes from the place along `axis` that `positions` holds for it. The other axes broadcast.
+Value take(Value x, Value positions, int axis);
+/// As NumPy's take: the axes of `positions` stand in for `axis`.
+Value gather(Value x, Value positions, int axis = 0);
+/// The vector `x` with updates[i] at positions[i], or combined with what is there. Otherwise the last update wins.
+Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining = {});
+
+// ops/ordered.cpp
+/// Element i combines those up to and including i.
+Value cumulative(Reduction kind, Value x, int axis);
+/// The positions that put the last axis in ascending order. Equal elements keep their order, and NaN comes last.
+Value argsort(Value x);
 
 // ops/vendor.cpp. Other people's libraries, which are loaded with the model.
 /// The names that `vendor_library` knows.
@@ -84,6 +96,18 @@ Value transpose(Value x, const Extents& order);
 /// `count` elements along `axis`: start, start + step, ... They must be in range.
 Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step = 1);
 Value broadcast(Value x, const Shape& shape);
+/// Adds an axis of extent 1, which becomes number `axis`.
+Value with_axis(Value x, int axis);
+/// Removes an axis of extent 1.
+Value without_axis(Value x, int axis);
+/// The vector `x` along `axis`, with the other axes of extent 1.
+Value along(Value x, int axis, int rank);
+Value flatten(Value x);
+/// The other axes keep their order.
+Value move_axis(Value x, int from, int to);
+Value reverse(Value x, int axis);
+/// Element `position` along `axis`, which goes.
+Value pick(Value x, int axis, const Dim& position);
 /// Adds leading axes of extent 1.
 Value with_rank(Value x, int rank);
 Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b);
@@ -123,11 +147,27 @@ Value kernel_first(Value weights);
 Value real_part(Value z);
 Value imaginary_part(Value z);
 Value make_complex(Value real, Value imaginary);
+Value filled(Graph& graph, DType dtype, const Shape& shape, double value);
+Value logical_not(Value x);
+Value is_nan(Value x);
+Value clamp(Value x, Value low, Value high);
+/// Reverses the order of numbers, and is its own inverse.
+Value mirrored(Value x);
+/// The remainder with the sign of `b`.
+Value modulo(Value a, Value b);
+/// Rank 0.
+Value all(Value x);
 Value relu(Value x);
 Value leaky_relu(Value x, Value slope);
 Value sigmoid(Value x);
 Value hard_sigmoid(Value x, double slope, double offset);
+Value gelu(Value x, bool by_tanh);
+Value sum(Value x, const Extents& axes);
 Value mean(Value x, const Extents& axes);
+/// The first position of the largest element, or of a NaN. The axis stays.
+Value argmax(Value x, int axis);
+/// To a mean square of one, and if `centred` to a mean of zero first.
+Value normalized(Value x, const Extents& axes, double epsilon, bool centred = true);
 Value softmax(Value x, const Extents& axes);
 /// The statistics broadcast against `x`.
 Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon);

@@ -54,6 +54,8 @@ class Printer {
 
 }  // namespace
 
+std::string print(const Attribute& attribute) { return attribute_text(attribute); }
+
 std::string print(const Graph& graph) {
   Printer printer;
   std::string text;

@@ -49,7 +49,10 @@ T greater_of(T a, T b) {
 }
 
 template <class T>
-T combine(Reduction kind, T a, T b) {
+T combine(Reduction kind, T a, T b)
+  requires std::is_arithmetic_v<T>
+{
+  if (kind == Reduction::product) return wrapping_multiply(a, b);
   return kind == Reduction::sum ? wrapping_add(a, b) : greater_of(a, b);
 }
 

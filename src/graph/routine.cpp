@@ -51,12 +51,11 @@ Expr RoutineBuilder::import(Import import) {
   return pointer(Routine::import_name(routine_.imports.size() - 1), DType::u8);
 }
 
-Value RoutineBuilder::add_node(const OpDef* op) {
+Value RoutineBuilder::add_node(const OpDef* op, Attributes attributes) {
   routine_.body = finish();
   const auto routine = std::make_shared<const Routine>(std::move(routine_));
-  return graph_
-      .add({op ? op : &kCustom, inputs_, {{"routine", routine}, {"dtype", result_.dtype}, {"shape", result_.shape}}})
-      .output();
+  attributes.insert({{"routine", routine}, {"dtype", result_.dtype}, {"shape", result_.shape}});
+  return graph_.add({op ? op : &kCustom, inputs_, std::move(attributes)}).output();
 }
 
 std::vector<TensorType> routine_type(const Node& node) {

@@ -50,7 +50,7 @@ class RoutineBuilder : public loop::Builder {
   loop::Expr import(Import import);
 
   /// Adds the node. Unless `op` says more, it runs only as compiled code and has no reference.
-  Value add_node(const OpDef* op = nullptr);
+  Value add_node(const OpDef* op = nullptr, Attributes attributes = {});
 
  private:
   Graph& graph_;

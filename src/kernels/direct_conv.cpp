@@ -70,7 +70,7 @@ class DirectConv {
   /// For each tap, a row that falls in the padding is pointed at zeros.
   void accumulate_padded(Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel,
                          const Lookahead& lookahead) {
-    const Expr zeros = kernel_.zeros(channels_.constant());
+    const Expr zeros = kernel_.zeros(channels_.constant(), node_.types[0].dtype);
     std::vector<Shape> corners;
     std::vector<Expr> starts;
     for (int row = 0; row < tile.rows(); ++row) {

@@ -14,6 +14,15 @@ namespace {
 
 const std::string kLane = "$lane";
 
+/// The lane's number is one such symbol, and positions that were read from memory are the others.
+bool is_vector(const std::string& symbol) { return symbol.starts_with(kLane); }
+
+bool differs_by_lane(const Dim& index) {
+  std::set<std::string> symbols;
+  index.collect_symbols(symbols);
+  return std::ranges::any_of(symbols, is_vector);
+}
+
 Expr as_literal(Value scalar) {
   const Tensor tensor = precompute(scalar);
   if (is_float(tensor.dtype())) return loop::literal({tensor.dtype()}, convert(tensor, DType::f64).values<double>()[0]);
@@ -37,13 +46,36 @@ void for_each_vector(loop::Builder& builder, const Dim& length, int width,
   builder.branch(loop::less(Dim(0), rest), [&] { body(whole * width, {width, rest}); });
 }
 
+Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape) {
+  Shape index = unflatten(number, shape);
+  if (product(shape, 1).is_constant()) return index;
+  for (Dim& position : index) position = builder.let_index(position);
+  return index;
+}
+
+int reduction_width(const Kernel& kernel, const Dim& length) {
+  constexpr int kChains = 4;
+  const int wide = kChains * kernel.lanes();
+  const bool pays = length % wide == 0 || kernel.typical(length) >= std::int64_t{kChains} * wide;
+  return pays ? wide : kernel.lanes();
+}
+
 Expr Evaluator::number(const Dim& index) {
-  if (!index.depends_on(kLane)) return index;
+  if (!differs_by_lane(index)) return index;
   const std::optional<Dim> stride = index.stride_along(kLane);
-  if (stride && stride->is_constant()) return loop::ramp(index.substitute(kLane, 0), stride->constant(), lanes_.width);
+  const Dim first = index.substitute(kLane, 0);
+  if (stride && stride->is_constant() && !differs_by_lane(first))
+    return loop::ramp(first, stride->constant(), lanes_.width);
   return loop::expand(index, [&](const std::string& name) {
-    return name == kLane ? loop::ramp(Dim(0), 1, lanes_.width) : loop::variable(name, {});
+    return name == kLane ? loop::ramp(Dim(0), 1, lanes_.width)
+                         : loop::variable(name, {DType::i64, is_vector(name) ? lanes_.width : 1});
   });
+}
+
+Dim Evaluator::index(const Expr& number) {
+  const std::string name = builder_.fresh_name(number.lanes() > 1 ? kLane : "position");
+  builder_.define(name, number);
+  return Dim::symbol(name);
 }
 
 Expr Evaluator::element_index(const Dim& position, bool force_vector) {
@@ -56,6 +88,14 @@ Expr Evaluator::fetch(Value value, const Shape& index) {
   if (value.stage() == graph::Stage::constant && product(value.shape()) == 1 && value.dtype() != DType::c64)
     return as_literal(value);
   const auto [pointer, position] = kernel_.locate(value, index);
+  return load(pointer, position);
+}
+
+void Evaluator::store(const Expr& pointer, const Dim& position, const Expr& value) {
+  builder_.store(pointer, element_index(position, true), value, lanes_.mask());
+}
+
+Expr Evaluator::load(const Expr& pointer, const Dim& position) {
   const Expr where = element_index(position, guard_.lanes() > 1);
   const Expr tail = where.lanes() > 1 ? lanes_.mask() : Expr();
   return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
@@ -67,8 +107,10 @@ Expr Evaluator::read(Value value, const Shape& position) {
     if (known_index == index) return known;
   }
   const graph::Node& node = value.node();
-  const Expr result =
-      builder_.let(kernel_.computes(value) ? node.op->element(node, *this, index) : fetch(value, index));
+  const auto substitute = kernel_.substitutes.find(value);
+  const Expr result = builder_.let(substitute != kernel_.substitutes.end() ? substitute->second(*this, index)
+                                   : kernel_.computes(value)               ? node.op->element(node, *this, index)
+                                                                           : fetch(value, index));
   computed_[value].emplace_back(index, result);
   return result;
 }
@@ -85,7 +127,7 @@ Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) 
   Expr inside = loop::boolean(true);
   for (int axis = 0; axis < value.rank(); ++axis) {
     Expr test = loop::in_range(index[axis], value.dim(axis));
-    if (!test.known_truth() && index[axis].depends_on(kLane)) {
+    if (!test.known_truth() && differs_by_lane(index[axis])) {
       test = loop::less(loop::cast(number(index[axis]), DType::u64), loop::cast(value.dim(axis), DType::u64));
     }
     inside = loop::both(inside, test);
@@ -98,13 +140,14 @@ Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) 
 
 Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) {
   // If the result is not a vector, the lanes are free to run along the last reduced axis.
-  const bool across_lanes = lanes_.width == 1;
-  const Expr identity = identity_of(kind, {dtype, across_lanes ? kernel_.lanes() : lanes_.width});
+  const bool across_lanes = lanes_.width == 1 && kind != Reduction::product;
+  const int width = across_lanes ? reduction_width(kernel_, extents.back()) : lanes_.width;
+  const Expr identity = identity_of(kind, {dtype, width});
   Expr total = builder_.mutable_variable(identity, "total");
   const auto add_term = [&](const Shape& position, const Lanes& lanes) {
     Expr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
     if (const Expr mask = across_lanes ? lanes.mask() : Expr()) next = loop::select(mask, next, identity);
-    builder_.assign(total, kind == Reduction::sum ? total + next : loop::maximum(total, next));
+    builder_.assign(total, combine(kind, total, next));
   };
   if (!across_lanes) {
     builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
@@ -112,7 +155,7 @@ Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const 
   }
   builder_.for_each_index("r", {extents.begin(), extents.end() - 1}, [&](Shape position) {
     position.emplace_back();
-    for_each_vector(builder_, extents.back(), kernel_.lanes(), [&](const Dim& first, const Lanes& lanes) {
+    for_each_vector(builder_, extents.back(), width, [&](const Dim& first, const Lanes& lanes) {
       position.back() = first + lanes.lane();
       add_term(position, lanes);
     });
@@ -123,7 +166,7 @@ Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const 
 void Evaluator::store_result(const Shape& index) {
   const Expr value = read(kernel_.result(), index);
   const View& output = kernel_.output();
-  builder_.store(output.pointer, element_index(output.at(index), true), value, lanes_.mask());
+  store(output.pointer, output.at(index), value);
 }
 
 void Evaluator::finish_anchor(Shape index, const Expr& values, const Lanes& lanes) {

@@ -20,6 +20,12 @@ struct Lanes {
 void for_each_vector(loop::Builder& builder, const Dim& length, int width,
                      const std::function<void(const Dim& first, const Lanes& lanes)>& body);
 
+/// As `unflatten`, but divisions by free sizes are done here and now, rather than at each use.
+Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape);
+
+/// The vector for reducing, when `length` elements lie along it. Several registers wide, its steps overlap in time.
+int reduction_width(const Kernel& kernel, const Dim& length);
+
 /// Generates the elements of a kernel's fused nodes from their tensor expressions, a vector at a time.
 /// It remembers what it has computed, so it must not outlive the block in which it was first used.
 class Evaluator final : public graph::Elements {
@@ -34,6 +40,10 @@ class Evaluator final : public graph::Elements {
   /// axis, applies the nodes that follow, and stores the result.
   void finish_anchor(Shape index, const loop::Expr& values, const Lanes& lanes);
 
+  /// Memory that a generator keeps for itself, under this vector's mask.
+  loop::Expr load(const loop::Expr& pointer, const Dim& position);
+  void store(const loop::Expr& pointer, const Dim& position, const loop::Expr& value);
+
   /// How many accesses so far were neither contiguous nor one element.
   int scattered_accesses() const { return scattered_accesses_; }
 
@@ -41,6 +51,7 @@ class Evaluator final : public graph::Elements {
   loop::Expr read(graph::Value value, const Shape& position) override;
   loop::Expr read_or(graph::Value value, const Shape& index, const loop::Expr& otherwise) override;
   loop::Expr number(const Dim& index) override;
+  Dim index(const loop::Expr& number) override;
   loop::Expr reduce(graph::Reduction kind, DType dtype, const Shape& extents, const Term& term) override;
 
  private:

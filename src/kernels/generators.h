@@ -5,13 +5,21 @@
 
 namespace planish::kernels {
 
+/// Chooses among the others.
+std::string generate(Kernel& kernel);
+
 /// Any group, from its nodes' tensor expressions.
 std::string generate_generic(Kernel& kernel);
 
 /// An opaque node, from the loops that it brings.
 std::string generate_routine(Kernel& kernel);
 
-// The tuned generators work in f32, on channel counts that are fixed and not zero.
+/// A group that is computed a row at a time, and the same between two products.
+std::string generate_rows(Kernel& kernel);
+std::string generate_attention(Kernel& kernel);
+
+// The tuned generators work on channel counts that are fixed and not zero. These two take f32, f64 and i32, and the
+// others f32.
 
 std::string generate_matmul(Kernel& kernel);
 std::string generate_direct_conv(Kernel& kernel);

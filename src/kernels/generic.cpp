@@ -11,10 +11,9 @@ struct Traversal {
   Shape column_axes;
   int width;
 
-  Shape index(const Dim& row, const Dim& column) const {
-    Shape all = unflatten(row, row_axes);
-    std::ranges::copy(unflatten(column, column_axes), std::back_inserter(all));
-    return all;
+  Shape index(Shape row, const Dim& column) const {
+    std::ranges::copy(unflatten(column, column_axes), std::back_inserter(row));
+    return row;
   }
 };
 
@@ -27,7 +26,8 @@ int count_scattered(Kernel& kernel, const Traversal& traversal) {
   loop::Builder discarded;
   const Lanes lanes{traversal.width, traversal.width};
   Evaluator evaluator(kernel, discarded, lanes);
-  evaluator.store_result(traversal.index(Dim::symbol("row."), Dim::symbol("column.") + lanes.lane()));
+  evaluator.store_result(
+      traversal.index(unflatten(Dim::symbol("row."), traversal.row_axes), Dim::symbol("column.") + lanes.lane()));
   return evaluator.scattered_accesses();
 }
 
@@ -47,6 +47,7 @@ Traversal choose_traversal(Kernel& kernel) {
   } else if (kernel.anchor() && count_scattered(kernel, scalar) < scattered) {
     return scalar;
   }
+  if (scattered == 0 && kernel.anchor()) best.width = reduction_width(kernel, product(best.column_axes));
   return best;
 }
 
@@ -77,7 +78,8 @@ std::string generate_generic(Kernel& kernel) {
     const Dim first_row = builder.let_index(task / strips) * rows_per_task;
     const Dim first_column = builder.let_index(task % strips) * strip;
     const Dim length = one_strip ? columns : builder.let_index(min(columns - first_column, strip), "length");
-    builder.for_range("row", first_row, min(first_row + rows_per_task, rows), [&](const Dim& row) {
+    builder.for_range("row", first_row, min(first_row + rows_per_task, rows), [&](const Dim& number) {
+      const Shape row = split_number(builder, number, traversal.row_axes);
       for_each_vector(builder, length, traversal.width, [&](const Dim& first, const Lanes& lanes) {
         Evaluator(kernel, builder, lanes).store_result(traversal.index(row, first_column + first + lanes.lane()));
       });

@@ -10,8 +10,6 @@ using loop::Expr;
 
 namespace {
 
-constexpr std::int64_t kLineFloats = kCacheLineBytes / 4;
-
 bool meets(const View& view, const Shape& shape, Kernel::Need need) {
   if (need != Kernel::Need::dense) return need == Kernel::Need::any_strides || view.strides.back() == 1;
   // The stride of an axis of extent 1 means nothing.
@@ -27,7 +25,7 @@ Kernel::Kernel(const Options& options, Storage& storage, Materialize materialize
       materialize_(std::move(materialize)),
       result_(result),
       fused_(group.nodes.begin(), group.nodes.end()),
-      anchor_(group.anchor),
+      group_(group),
       output_{parameter_for(place.start), 0, place.strides} {}
 
 std::int64_t Kernel::plentiful(const Dim& rows) const {
@@ -83,22 +81,15 @@ View Kernel::operand(Value value, Need need) {
   return *view;
 }
 
-Expr Kernel::scratch(std::int64_t floats) { return scratch(graph::TensorType{DType::f32, {floats}}); }
-
-Expr Kernel::scratch(std::int64_t floats, const Dim& worker) {
-  if (worker.is_constant()) return scratch(floats);
-  const std::int64_t share = round_up(floats, kLineFloats);
-  const Placement all = storage_.allocate({DType::f32, {Dim::symbol(kThreads), share}});
-  return builder_.let(loop::address(parameter_for(all.start), worker * share), "scratch");
+Expr Kernel::scratch(const Dim& count, const Dim& worker, DType dtype) {
+  if (worker.is_constant()) return scratch(graph::TensorType{dtype, {count}});
+  const Dim share = round_up(count, kCacheLineBytes / size_of(dtype));
+  const Expr all = scratch(graph::TensorType{dtype, {Dim::symbol(kThreads), share}});
+  return builder_.let(loop::address(all, worker * share), "scratch");
 }
 
-Expr Kernel::zeros(std::int64_t floats) {
-  Expr& pointer = zeros_[floats];
-  if (!pointer) {
-    const Value zero = ops::constant(result_.graph(), Tensor::of<float>(DType::f32, {}, {0}));
-    pointer = locate(ops::broadcast(zero, {floats}), {0}).first;
-  }
-  return pointer;
+Expr Kernel::zeros(std::int64_t count, DType dtype) {
+  return locate(ops::filled(result_.graph(), dtype, {count}, 0), {0}).first;
 }
 
 loop::Function Kernel::finish(Step& step) {

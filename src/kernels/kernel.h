@@ -15,6 +15,8 @@ struct View {
   loop::Expr address(const Shape& index) const { return loop::address(pointer, at(index)); }
 };
 
+class Evaluator;
+
 /// One kernel under construction: what it computes, and its access to memory.
 class Kernel {
  public:
@@ -31,7 +33,8 @@ class Kernel {
   loop::Builder& builder() { return builder_; }
   graph::Value result() const { return result_; }
   const View& output() const { return output_; }
-  const graph::Node* anchor() const { return anchor_; }
+  const passes::Group& group() const { return group_; }
+  const graph::Node* anchor() const { return group_.anchor; }
   bool computes(graph::Value value) const { return fused_.contains(&value.node()); }
   std::int64_t typical(const Dim& size) const { return result_.graph().typical(size); }
   /// The number of rows to plan a product for. A free batch of 1 must not shrink the tile that larger batches get.
@@ -44,14 +47,15 @@ class Kernel {
   /// `value` with plain strides. Has it copied first if it is a view that cannot offer them.
   View operand(graph::Value value, Need need);
 
-  /// Floats for this call alone, aligned to a cache line. With `worker`, each thread has its own.
-  loop::Expr scratch(std::int64_t floats);
-  loop::Expr scratch(std::int64_t floats, const Dim& worker);
-  /// The same for any type and size.
+  /// Values that a generator has computed itself, and how to read them.
+  std::map<graph::Value, std::function<loop::Expr(Evaluator&, const Shape& index)>> substitutes;
+
+  /// Memory for this call alone, aligned to a cache line. With `worker`, each thread has its own.
+  loop::Expr scratch(const Dim& count, const Dim& worker = 0, DType dtype = DType::f32);
   loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
   loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
-  /// At least `floats` zeros, for reading in place of padding.
-  loop::Expr zeros(std::int64_t floats);
+  /// At least `count` zeros, for reading in place of padding.
+  loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
 
   /// The function, still unnamed. Sets the arguments of `step`.
   loop::Function finish(Step& step);
@@ -65,11 +69,10 @@ class Kernel {
   Materialize materialize_;
   graph::Value result_;
   std::set<const graph::Node*> fused_;
-  const graph::Node* anchor_;
+  const passes::Group& group_;
   loop::Builder builder_;
   std::vector<std::pair<Address, loop::Expr>> parameters_;
   View output_;
-  std::map<std::int64_t, loop::Expr> zeros_;
 };
 
 }  // namespace planish::kernels

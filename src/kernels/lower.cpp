@@ -1,7 +1,9 @@
+#include <array>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/control.h"
 #include "graph/ops.h"
 #include "kernels/generators.h"
 
@@ -22,24 +24,6 @@ void require_supported_type(Value value) {
       node.op == &ops::kInput ? node.get<std::string>("name") : node.label, value.type().str());
 }
 
-bool suits_tuned_generators(const Node& anchor) {
-  if (anchor.op->kind != OpKind::contraction || anchor.types[0].dtype != DType::f32) return false;
-  if (std::ranges::any_of(anchor.inputs, [](Value input) { return product(input.shape()) == 0; })) return false;
-  return anchor.op != &ops::kConv || product(anchor.inputs[1].shape()).is_constant();
-}
-
-std::string generate(Kernel& kernel) {
-  const Node* anchor = kernel.anchor();
-  if (product(kernel.result().shape()) == 0) return "empty";
-  if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
-  if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
-  if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
-  if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
-  if (anchor->op != &ops::kConv) return generate_generic(kernel);
-  const std::optional<int> winograd = choose_winograd(kernel);
-  return winograd ? generate_winograd(kernel, *winograd) : generate_direct_conv(kernel);
-}
-
 Dim count_flops(const Node& node) {
   const Dim results = product(node.types[0].shape);
   if (node.op == &ops::kMatmul) return 2 * results * node.inputs[0].dim(-1);
@@ -54,43 +38,102 @@ std::string operator_name(const Node* node) {
   return fmt::format("{} {}", node->op->name, join(std::get<Window>(window->second).kernel, "x"));
 }
 
+/// What the lowerings of a graph and of its regions share.
+struct Context {
+  const Options& options;
+  Program program;
+  std::unordered_map<std::string, std::string> kernel_names;  ///< By definition.
+  std::set<int> reserved;  ///< The temporaries that a command has found memory for, if they need one.
+};
+
+std::vector<passes::Group> group_nodes(const Graph& graph, const Options& options) {
+  std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
+  return options.level < 2 ? groups : passes::fuse_rows(graph, std::move(groups));
+}
+
+Dim bytes_of(const TensorType& type) { return product(type.shape) * size_of(type.dtype); }
+
+std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t end) {
+  std::vector<Value> values;
+  for (std::size_t i = begin; i < end; ++i) values.push_back(graph.outputs()[i].value);
+  return values;
+}
+
 class Lowering {
  public:
-  Lowering(Graph& graph, const Options& options)
-      : graph_(graph),
-        options_(options),
-        groups_(passes::fuse(graph, options.level > 0)),
-        storage_(graph, groups_, program_) {}
+  Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs)
+      : context_(context),
+        program_(context.program),
+        graph_(graph),
+        groups_(group_nodes(graph, context.options)),
+        storage_(graph, inputs, groups_, program_),
+        schedule_(schedule_requirements(graph)) {}
 
-  Program run() {
+  /// Returns where the outputs are: each in a dense temporary of its own.
+  std::vector<Address> run(bool checks_on_entry) {
+    if (checks_on_entry) require_after(nullptr);
     for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
+    std::set<Value> results;
     for (const passes::Group& group : groups_) {
       for (const Node* node : group.nodes) {
         require_supported_type(node->output());
         std::ranges::for_each(node->inputs, require_supported_type);
       }
-      const Node& root = group.root();
-      if (root.op == &ops::kConcat) {
-        fill_concat(root);
-      } else {
-        add_step(root.output(), *storage_.find(root.output()), group);
-      }
+      lower(group);
+      require_after(&group.root());
+      results.insert(group.root().output());
     }
-    std::set<Value> results;
-    for (const passes::Group& group : groups_) results.insert(group.root().output());
+    std::vector<Address> outputs;
     for (const NamedValue& output : graph_.outputs()) {
       require_supported_type(output.value);
-      const Placement place = results.erase(output.value) ? *storage_.find(output.value) : copy(output.value);
-      program_.outputs.push_back(place.start.buffer.index);
+      outputs.push_back((results.erase(output.value) ? *storage_.find(output.value) : copy(output.value)).start);
     }
-    return std::move(program_);
+    return outputs;
   }
 
+  Commands commands;
+
  private:
+  void lower(const passes::Group& group) {
+    const Node& root = group.root();
+    if (root.op == &ops::kConcat) {
+      fill_concat(root);
+    } else if (root.op == &ops::kMeasure) {
+      const Address from = stored(root.inputs[0]).start;
+      commands.push_back({command::Measure{*root.defined_sizes()[0].symbol_name(), from}});
+    } else if (root.op == &ops::kBranch) {
+      lower_branch(root);
+    } else if (root.op == &ops::kRepeat) {
+      lower_loop(root);
+    } else {
+      add_step(root.output(), *storage_.find(root.output()), group);
+    }
+  }
+
+  void require(Requirement requirement) {
+    commands.push_back({command::Require{static_cast<int>(program_.requirements.size())}});
+    program_.requirements.push_back(std::move(requirement));
+  }
+
+  void require_after(const Node* node) {
+    for (const Requirement& requirement : schedule_[node]) require(requirement);
+  }
+
+  void reserve(const Address& address) {
+    const Temporary& temporary = program_.temporaries[address.buffer.index];
+    context_.reserved.insert(address.buffer.index);
+    if (temporary.is_late) commands.push_back({command::Reserve{address.buffer.index, temporary.bytes}});
+  }
+
   Placement copy(Value value) {
     const Placement place = storage_.allocate(value.type());
     add_step(value, place, {});
     return place;
+  }
+
+  Placement stored(Value value) {
+    if (!storage_.find(value)) storage_.assign(value, copy(value));
+    return *storage_.find(value);
   }
 
   void fill_concat(const Node& concat) {
@@ -100,34 +143,125 @@ class Lowering {
     }
   }
 
+  /// Ends a region: its first `count` outputs become the results of `node`.
+  void hand_over(Lowering& outer, const Node& node, const std::vector<Address>& outputs, std::size_t count) {
+    commands.push_back({command::SetSizes{ops::size_assignments(node, outputs_of(graph_, 0, count))}});
+    for (std::size_t i = 0; i < count; ++i) {
+      const Address result = outer.storage_.find(node.output(static_cast<int>(i)))->start;
+      reserve(result);
+      commands.push_back({command::Copy{result, outputs[i], bytes_of(node.types[i])}});
+    }
+  }
+
+  void lower_branch(const Node& node) {
+    std::array<Commands, 2> sides;
+    auto next_input = node.inputs.begin();
+    for (std::size_t side = 0; side < sides.size(); ++side) {
+      std::vector<Placement> inputs;
+      while (inputs.size() < node.regions[side]->inputs().size()) inputs.push_back(stored(*next_input++));
+      Lowering region(context_, *node.regions[side], inputs);
+      region.hand_over(*this, node, region.run(true), node.types.size());
+      sides[side] = std::move(region.commands);
+    }
+    commands.push_back({command::Branch{node.get<Shape>("condition")[0], std::move(sides[0]), std::move(sides[1])}});
+  }
+
+  /// The carried values live in the node's results.
+  void lower_loop(const Node& node) {
+    const auto carried = static_cast<int>(node.get<std::int64_t>("carried"));
+    command::SetSizes cleared;
+    for (const Dim& size : node.defined_sizes()) cleared.values.emplace_back(*size.symbol_name(), 0);
+    commands.push_back({cleared});
+    commands.push_back(
+        {command::SetSizes{ops::size_assignments(node, {node.inputs.begin(), node.inputs.begin() + carried})}});
+    for (int i = 0; i < std::ssize(node.types); ++i) reserve(storage_.find(node.output(i))->start);
+    std::vector<Placement> inputs;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      inputs.push_back(i < carried ? *storage_.find(node.output(i)) : stored(node.inputs[i]));
+      if (i < carried) add_step(node.inputs[i], inputs.back(), {});
+    }
+
+    Lowering body(context_, *node.regions[0], inputs);
+    const std::vector<Address> outputs = body.run(true);
+    command::Repeat loop{node.get<std::string>("iteration"), node.get<Shape>("limit")[0]};
+    const Dim number = Dim::symbol(loop.iteration);
+    for (int i = carried; i < std::ssize(node.types); ++i)
+      body.stack(node, i, number, outputs[i], storage_.find(node.output(i))->start);
+    body.hand_over(*this, node, outputs, carried);
+    if (node.attributes.contains("conditional")) {
+      body.commands.push_back({command::SetSizes{{{node.get<std::string>("conditional"), number + 1}}}});
+      loop.proceed = outputs.back();
+    }
+    loop.body = std::move(body.commands);
+    commands.push_back({std::move(loop)});
+  }
+
+  /// Appends this iteration's layer to result number `result` of a loop.
+  void stack(const Node& node, int result, const Dim& number, const Address& layer, Address to) {
+    const Value value = graph_.outputs()[result].value;
+    const auto sizes = ops::size_assignments(node, {value}, result);
+    for (const auto& [name, size] : sizes) {
+      const Dim change = Dim::symbol(name) - size;
+      require({min(number, 1) * min(change, 0 - change),
+               fmt::format("node '{}': a stacked output changes its shape", node.label)});
+    }
+    commands.push_back({command::SetSizes{sizes}});
+    const Dim bytes = bytes_of(value.type());
+    if (!sizes.empty() || node.attributes.contains("conditional"))
+      commands.push_back({command::Reserve{to.buffer.index, (number + 1) * bytes, true}});
+    to.offset = number * product(value.shape());
+    commands.push_back({command::Copy{to, layer, bytes}});
+  }
+
   void add_step(Value result, const Placement& place, const passes::Group& group) {
     const Node& main = group.anchor ? *group.anchor : result.node();
     graph_.label = main.label;
-    Kernel kernel(options_, storage_, [&](Value view) { storage_.assign(view, copy(view)); }, result, place, group);
+    Kernel kernel(
+        context_.options, storage_, [&](Value view) { storage_.assign(view, copy(view)); }, result, place, group);
     Step step{.label = main.label,
               .operators = group.nodes.empty() ? "copy" : join(group.nodes, " + ", operator_name),
               .algorithm = generate(kernel),
               .result = result.type(),
-              .flops = group.anchor ? count_flops(main) : 0};
+              .flops = (group.anchor ? count_flops(main) : 0) + (group.scores ? count_flops(*group.scores) : 0)};
     loop::Function function = kernel.finish(step);
     // Identical layers share one kernel.
     function.name = fmt::format("kernel.{}.{}", program_.kernels.size(), group.nodes.empty() ? "copy" : main.op->name);
-    const auto [known, is_new] = kernel_names_.emplace(loop::print_definition(function), function.name);
+    const auto [known, is_new] = context_.kernel_names.emplace(loop::print_definition(function), function.name);
     if (is_new) program_.kernels.push_back(std::move(function));
     step.kernel = known->second;
+    if (!context_.reserved.contains(place.start.buffer.index)) reserve(place.start);
+    for (const Address& address : step.addresses) {
+      if (address.buffer.kind == BufferId::Kind::temporary && !context_.reserved.contains(address.buffer.index))
+        reserve(address);
+    }
+    commands.push_back({command::Call{static_cast<int>(program_.steps.size())}});
     program_.steps.push_back(std::move(step));
   }
 
+  Context& context_;
+  Program& program_;
   Graph& graph_;
-  const Options& options_;
-  Program program_;
   std::vector<passes::Group> groups_;
   Storage storage_;
-  std::unordered_map<std::string, std::string> kernel_names_;  ///< By definition.
+  std::map<const Node*, std::vector<Requirement>> schedule_;
 };
 
 }  // namespace
 
-Program lower(Graph& graph, const Options& options) { return Lowering(graph, options).run(); }
+Program lower(Graph& graph, const Options& options) {
+  Context context{options};
+  Program& program = context.program;
+  program.requirements = schedule_requirements(graph)[nullptr];
+  program.num_early_requirements = program.requirements.size();
+  std::vector<Placement> inputs;
+  for (const auto& [name, value] : graph.inputs()) {
+    const BufferId buffer{BufferId::Kind::input, static_cast<int>(inputs.size())};
+    inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
+  }
+  Lowering lowering(context, graph, inputs);
+  for (const Address& output : lowering.run(false)) program.outputs.push_back(output.buffer.index);
+  program.commands = std::move(lowering.commands);
+  return std::move(program);
+}
 
 }  // namespace planish::kernels

@@ -15,6 +15,8 @@ struct MemoryPlan {
   };
   /// Each comes after those under it.
   std::vector<Entry> entries;
+  /// Late temporaries share slots instead, each of which grows to the largest that it has held. By temporary.
+  std::map<int, int> slots;
   /// At the typical sizes, on one thread.
   std::int64_t typical_bytes = 0;
 };

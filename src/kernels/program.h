@@ -39,15 +39,75 @@ struct Step {
   Dim flops;  ///< Of the direct algorithm, in products only.
 };
 
+struct Command;
+using Commands = std::vector<Command>;
+
+/// What the host program does.
+namespace command {
+
+struct Call {
+  int step;
+};
+/// Finds memory for a late temporary.
+struct Reserve {
+  int temporary;
+  Dim bytes;
+  bool keeps_contents = false;
+};
+struct Copy {
+  Address to;
+  Address from;
+  Dim bytes;
+};
+/// All values are computed before any is set.
+struct SetSizes {
+  std::vector<std::pair<std::string, Dim>> values;
+};
+struct Measure {
+  std::string size;
+  Address from;
+};
+struct Require {
+  int requirement;
+};
+struct Branch {
+  Dim condition;
+  Commands then;
+  Commands otherwise;
+};
+struct Repeat {
+  std::string iteration;
+  Dim limit;
+  Commands body;
+  std::optional<Address> proceed;  ///< A bool, read after each iteration.
+};
+
+}  // namespace command
+
+struct Command {
+  std::variant<command::Call, command::Reserve, command::Copy, command::SetSizes, command::Measure, command::Require,
+               command::Branch, command::Repeat>
+      action;
+};
+
+struct Temporary {
+  Dim bytes;
+  bool is_late;  ///< Its size is found during the run, so it has no place in the arena.
+};
+
 /// The size that holds a session's number of threads.
 inline const std::string kThreads = "$threads";
 
-/// A graph as kernels, and calls of them in order.
+/// A graph as kernels, and the host program that calls them.
 struct Program {
   std::vector<loop::Function> kernels;
   std::vector<Step> steps;
   std::vector<graph::Value> weights;  ///< In order of first use, so that prefetching runs on into the next.
-  std::vector<Dim> temporary_bytes;
+  Commands commands;
+  std::vector<Temporary> temporaries;
+  /// Those that the inputs' shapes decide come first, and no command checks them.
+  std::vector<graph::Requirement> requirements;
+  std::size_t num_early_requirements = 0;
   std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
   std::vector<graph::Import> imports;
 };

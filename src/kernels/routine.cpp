@@ -16,7 +16,7 @@ std::string generate_routine(Kernel& kernel) {
   for (std::size_t i = 0; i < routine.scratch.size(); ++i) {
     const auto& [dtype, count, for_each_thread] = routine.scratch[i];
     builder.define(Routine::scratch_name(i),
-                   kernel.scratch({dtype, {for_each_thread ? Dim::symbol(kThreads) : 1, count}}));
+                   kernel.scratch(graph::TensorType{dtype, {for_each_thread ? Dim::symbol(kThreads) : 1, count}}));
   }
   for (std::size_t i = 0; i < routine.imports.size(); ++i) {
     builder.define(Routine::import_name(i), kernel.import(routine.imports[i]));

@@ -9,7 +9,15 @@ using namespace graph;
 namespace {
 
 bool must_be_dense(Value value, const Uses& uses) {
-  return uses.is_output(value) || value.node().op->kind == OpKind::opaque;
+  const OpKind kind = value.node().op->kind;
+  return uses.is_output(value) || kind == OpKind::opaque || kind == OpKind::control;
+}
+
+bool is_known_before(const Dim& size, const Node& node, const std::vector<const Node*>& definers) {
+  return std::ranges::none_of(definers, [&](const Node* definer) {
+    const auto is_used = [&](const Dim& defined) { return size.depends_on(*defined.symbol_name()); };
+    return definer->id > node.id && std::ranges::any_of(definer->defined_sizes(), is_used);
+  });
 }
 
 }  // namespace
@@ -20,21 +28,28 @@ Dim conflict_free_pitch(const Dim& length) {
                                                                                  : length;
 }
 
-Storage::Storage(const Graph& graph, const std::vector<passes::Group>& groups, Program& program) : program_(program) {
-  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
-    const Value input = graph.inputs()[i].value;
-    assign(input, {{{BufferId::Kind::input, i}, input.dtype(), 0}, dense_strides(input.shape())});
-  }
+Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
+                 Program& program)
+    : graph_(graph), program_(program) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) assign(graph.inputs().at(i).value, inputs[i]);
   const Uses uses(graph);
   std::set<Value> unplaced;
-  for (const passes::Group& group : groups) unplaced.insert(group.root().output());
+  std::vector<const Node*> definers;
+  for (const passes::Group& group : groups) {
+    unplaced.insert(group.root().output());
+    if (group.root().op->kind == OpKind::control) definers.push_back(&group.root());
+  }
   // Last first, so that a concat has its place before its parts need theirs.
   for (std::size_t i = groups.size(); i-- > 0;) {
     const Node& root = groups[i].root();
     if (unplaced.erase(root.output())) assign(root.output(), allocate_result(root.output(), uses));
+    for (int result = 1; result < std::ssize(root.types); ++result)
+      assign(root.output(result), allocate(root.types[result]));
     if (root.op != &ops::kConcat) continue;
     const std::vector<Placement> places = slots(root);
+    const Temporary& whole = program_.temporaries[places[0].start.buffer.index];
     for (std::size_t part = 0; part < places.size(); ++part) {
+      if (whole.is_late && !is_known_before(whole.bytes, root.inputs[part].node(), definers)) continue;
       if (must_be_dense(root.inputs[part], uses) || !unplaced.erase(root.inputs[part])) continue;
       assign(root.inputs[part], places[part]);
       filled_slots_.emplace(root.id, part);
@@ -54,8 +69,9 @@ Placement Storage::allocate_result(Value value, const Uses& uses) {
 }
 
 Placement Storage::allocate(const TensorType& type) {
-  const BufferId buffer{BufferId::Kind::temporary, static_cast<int>(program_.temporary_bytes.size())};
-  program_.temporary_bytes.push_back(product(type.shape) * size_of(type.dtype));
+  const BufferId buffer{BufferId::Kind::temporary, static_cast<int>(program_.temporaries.size())};
+  const auto is_late = [&](const Dim& size) { return graph_.is_late(size); };
+  program_.temporaries.push_back({product(type.shape) * size_of(type.dtype), std::ranges::any_of(type.shape, is_late)});
   return {{buffer, type.dtype, 0}, dense_strides(type.shape)};
 }
 

@@ -15,7 +15,8 @@ struct Placement {
 class Storage {
  public:
   /// Places the inputs and the groups' results. Where it can, a concat's part is computed into its final place.
-  Storage(const graph::Graph& graph, const std::vector<passes::Group>& groups, Program& program);
+  Storage(const graph::Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
+          Program& program);
 
   /// Null for views and fused values. A value known before the run becomes a weight when it is first asked for.
   const Placement* find(graph::Value value);
@@ -35,6 +36,7 @@ class Storage {
  private:
   Placement allocate_result(graph::Value value, const graph::Uses& uses);
 
+  const graph::Graph& graph_;
   Program& program_;
   std::map<graph::Value, Placement> placements_;
   std::set<std::pair<int, std::size_t>> filled_slots_;

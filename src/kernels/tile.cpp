@@ -62,14 +62,14 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
 
 }  // namespace
 
-Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns)
+Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype)
     : builder_(builder),
       lanes_(lanes),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes))),
       columns_(columns) {
   for (int i = 0; i < rows_ * vectors_; ++i) {
-    sums_.push_back(builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
+    sums_.push_back(builder_.mutable_variable(loop::literal({dtype, lanes_}, 0), "sum"));
   }
 }
 

@@ -37,7 +37,7 @@ class Tile {
   using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
 
   /// Starts at zero.
-  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns);
+  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32);
 
   int rows() const { return rows_; }
   /// `left` points at the start of each row.

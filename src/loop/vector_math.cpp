@@ -17,6 +17,34 @@ Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
   return sum;
 }
 
+/// The sine of x, or a quarter of a turn on from it.
+Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
+  const std::string name = is_cosine ? "cos" : "sin";
+  if (x.type().element != DType::f32) return math(name, {x});
+  // x is `turns` half turns and a rest. The first part of pi has 30 bits, so its product is exact in f64.
+  constexpr double kPiHigh = 0x1.921fb54p1;
+  constexpr double kPiLow = 0x1.10b4611a62633p-29;
+  constexpr double kFurthest = 0x1p20;
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  const auto wide = [&](double value) { return literal({DType::f64, x.lanes()}, value); };
+  const double shift = is_cosine ? 0.5 : 0;
+  const Expr exact = builder.let(cast(x, DType::f64));
+  const Expr whole = builder.let(round(multiply_add(exact, wide(std::numbers::inv_pi), wide(shift))));
+  const Expr turns = builder.let(whole - wide(shift));
+  const Expr rest = builder.let(cast(exact - turns * wide(kPiHigh) - turns * wide(kPiLow), DType::f32));
+  const Expr near = rest * polynomial(builder.let(rest * rest), {1, -0.166666672, 0.00833333097, -0.00019840867,
+                                                                 2.75253001e-06, -2.38873969e-08});
+
+  // Each odd half turn flips the sign.
+  const Type bits{DType::i32, x.lanes()};
+  const Expr sign = shift_left(bit_cast(cast(whole, DType::f32) + number(0x1.8p23), bits), integer_literal(bits, 31));
+  const Expr signed_zero_kept = is_cosine ? near : select(equal(x, number(0)), x, near);
+  const Expr result = builder.mutable_variable(bit_cast(bit_cast(signed_zero_kept, bits) ^ sign, x.type()));
+  const Expr is_far = builder.let(less(number(kFurthest), abs(x)));
+  builder.branch(horizontal_max(is_far), [&] { builder.assign(result, select(is_far, math(name, {x}), result)); });
+  return result;
+}
+
 }  // namespace
 
 Expr exp(Builder& builder, const Expr& x) {
@@ -77,5 +105,24 @@ Expr tanh(Builder& builder, const Expr& x) {
                                                         -1382.0 / 155925, 21844.0 / 6081075, -929569.0 / 638512875});
   return select(less(abs(x), number(0.55)), near, select(less(x, number(0)), -far, far));
 }
+
+Expr erf(Builder& builder, const Expr& x) {
+  if (x.type().element != DType::f32) return math("erf", {x});
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  // Minimax fits: of erf(x) / x in x^2 up to 1, and of the fourth root of 1 - erf(x) from there to 4.
+  const Expr near = x * polynomial(builder.let(x * x), {1.12837911, -0.37612626, 0.112835854, -0.026853811,
+                                                        0.00518832542, -0.000801017333, 7.85378797e-05});
+  const Expr size = builder.let(abs(x));
+  const Expr root = builder.let(polynomial(builder.let(minimum(size, number(4)) - number(1)),
+                                           {0.629769564, -0.41548866, 0.00437135901, 0.0505571514, -0.00309313205,
+                                            -0.00631740456, 0.00189238612, -0.00016924087}));
+  const Expr square = builder.let(root * root);
+  const Expr far = builder.let(multiply_add(-square, square, number(1)));
+  return select(less(size, number(1)), near, select(less(x, number(0)), -far, far));
+}
+
+Expr sin(Builder& builder, const Expr& x) { return sine(builder, x, false); }
+
+Expr cos(Builder& builder, const Expr& x) { return sine(builder, x, true); }
 
 }  // namespace planish::loop

@@ -30,11 +30,7 @@ Dim size_from(const SizeOrName& size, const std::string& input) {
 }
 
 frontend::Model load_source(const std::string& source, const CompileOptions& options) {
-  frontend::LoadOptions loading{.weights = options.weights};
-  for (const auto& [input, sizes] : options.shape) {
-    Shape& shape = loading.shapes[input];
-    for (const SizeOrName& size : sizes) shape.push_back(size_from(size, input));
-  }
+  const frontend::LoadOptions loading{.shapes = detail::chosen_shapes(options), .weights = options.weights};
   if (loader::is_machine_code(source)) throw UserError("{} is compiled already; open it with load_module", source);
   return frontend::load_model(source, loading);
 }
@@ -60,6 +56,15 @@ detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std:
   if (given.optimize != "speed" && given.optimize != "size")
     throw UserError("optimize is '{}'; expected speed or size", given.optimize);
   with_name(options).check();
+}
+
+frontend::InputShapes detail::chosen_shapes(const CompileOptions& options) {
+  frontend::InputShapes shapes;
+  for (const auto& [input, sizes] : options.shape) {
+    Shape& shape = shapes[input];
+    for (const SizeOrName& size : sizes) shape.push_back(size_from(size, input));
+  }
+  return shapes;
 }
 
 void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params) {

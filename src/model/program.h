@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/options.h"
+#include "frontend/input_shapes.h"
 #include "planish/model.h"
 
 namespace planish::detail {
@@ -15,6 +16,9 @@ struct Program {
   int threads;
   std::vector<std::string> sources;
 };
+
+/// Throws UserError for a size that is neither a count nor a name.
+frontend::InputShapes chosen_shapes(const CompileOptions& options);
 
 /// As `planish::pack`.
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params);

@@ -52,7 +52,7 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
     library_.check(api.set_input(session->handle(), i, &view));
   }
 
-  std::vector<NDArray> outputs;
+  std::vector<NDArray> outputs(api.info->num_outputs);
   const auto place_output = [&](std::int64_t i, const planish_tensor& tensor) -> const NDArray& {
     NDArray wanted = view_of(tensor);
     if (destinations) {
@@ -63,18 +63,24 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
       }
       const auto clashes = [&](const NDArray& other) { return other.is_dense() && overlap(given, other); };
       if (given.is_dense() && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
-        return outputs.emplace_back(given);
+        return outputs[i] = given;
     }
-    return outputs.emplace_back(NDArray::empty(std::move(wanted.shape), wanted.dtype));
+    return outputs[i] = NDArray::empty(std::move(wanted.shape), wanted.dtype);
   };
+  // Outputs whose size depends on data stay in the session, and are copied.
   planish_tensor tensor;
-  for (std::int64_t i = 0; takes_destinations(api) && i < api.info->num_outputs; ++i) {
-    library_.check(api.plan_output(session->handle(), i, &tensor));
+  std::vector<std::int64_t> unplaced;
+  for (std::int64_t i = 0; i < api.info->num_outputs; ++i) {
+    if (takes_destinations(api)) library_.check(api.plan_output(session->handle(), i, &tensor));
+    if (!takes_destinations(api) || std::count(tensor.shape, tensor.shape + tensor.ndim, -1) > 0) {
+      unplaced.push_back(i);
+      continue;
+    }
     const NDArray& output = place_output(i, tensor);
     library_.check(api.set_output(session->handle(), i, output.data, output.nbytes()));
   }
   session->run();
-  for (std::int64_t i = 0; !takes_destinations(api) && i < api.info->num_outputs; ++i) {
+  for (const std::int64_t i : unplaced) {
     library_.check(api.get_output(session->handle(), i, &tensor));
     place_output(i, tensor).copy_from(view_of(tensor));
   }

@@ -13,9 +13,9 @@ namespace {
 /// Bounds a kernel's registers, and the depth to which generating it recurses.
 constexpr std::size_t kMaxGroupSize = 64;
 
-bool is_anchor(OpKind kind) {
-  return kind == OpKind::reduction || kind == OpKind::contraction || kind == OpKind::concat || kind == OpKind::opaque;
-}
+bool stands_alone(OpKind kind) { return kind == OpKind::concat || kind == OpKind::opaque || kind == OpKind::control; }
+
+bool is_anchor(OpKind kind) { return kind == OpKind::reduction || kind == OpKind::contraction || stands_alone(kind); }
 
 struct Membership {
   std::size_t group;
@@ -44,15 +44,14 @@ class Grouping {
  private:
   std::optional<Membership> join_users(const Node& node) const {
     const Value value = node.output();
-    if (!enabled_ || node.op->kind == OpKind::concat || node.op->kind == OpKind::opaque) return std::nullopt;
-    if (node.types.size() > 1 || uses_.is_output(value)) return std::nullopt;
+    if (!enabled_ || stands_alone(node.op->kind) || uses_.is_output(value)) return std::nullopt;
     const std::vector<const Node*>& users = uses_.users(value);
     std::optional<Membership> joined;
     for (const Node* user : users) {
       const auto member = members_.find(user);
       if (member == members_.end() || (joined && joined->group != member->second.group)) return std::nullopt;
       const OpKind kind = user->op->kind;
-      const bool same_index = kind == OpKind::elementwise && user->types[0].shape == value.shape();
+      const bool same_index = kind == OpKind::elementwise && node.graph->are_equal(user->types[0].shape, value.shape());
       const bool read_once = (kind == OpKind::map || kind == OpKind::reduction) && user->inputs[0] == value;
       if (!same_index && (!read_once || users.size() != 1)) return std::nullopt;
       const bool aligned = same_index && member->second.aligned;

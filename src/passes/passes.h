@@ -16,6 +16,9 @@ graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
 /// first, so this is what keeps a whole network in one layout.
 graph::GraphPtr sink_transposes(const graph::Graph& graph);
 
+/// Moves reshapes past element-wise nodes, which can then be fused with what computed their operand.
+graph::GraphPtr sink_reshapes(const graph::Graph& graph);
+
 /// Folds a scale and shift per channel, as batch norm leaves them, into the weights and bias of the product before.
 graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 

@@ -10,6 +10,10 @@ using Rule = std::function<graph::Value(const graph::Node& old, const std::vecto
 /// Rebuilds the live part of `graph` in order, applying `rule` to each node that has operands and one result.
 graph::GraphPtr rewrite(const graph::Graph& graph, const Rule& rule);
 
+/// Rebuilds `graph` with what `pass` makes of each region.
+graph::GraphPtr rewrite_regions(const graph::Graph& graph,
+                                const std::function<graph::GraphPtr(const graph::Graph&)>& pass);
+
 /// Adds a copy of `old` with other operands to their graph.
 graph::Value with_inputs(const graph::Node& old, std::vector<graph::Value> inputs);
 

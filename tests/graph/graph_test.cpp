@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/interpreter.h"
+#include "graph/known_sizes.h"
 #include "graph/ops.h"
 
 namespace planish::graph {

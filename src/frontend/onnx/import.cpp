@@ -1,137 +1,34 @@
 #include "frontend/onnx/import.h"
 
-#include <unordered_map>
-
 #include "base/text.h"
 #include "frontend/onnx/call.h"
+#include "frontend/onnx/scope.h"
+#include "frontend/onnx/types.h"
 
 namespace planish::frontend::onnx {
 
 namespace file = formats::onnx;
+using Kind = file::Type::Kind;
 
 namespace {
 
-/// Before it, broadcasting followed other rules.
-constexpr std::int64_t kOldestOpset = 7;
+using NodesByOperator = std::map<std::string, std::vector<std::string>>;
 
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-const Importers& importers() {
-  static const Importers kImporters = [] {
-    Importers all;
-    add_elementwise_importers(all);
-    add_shape_importers(all);
-    add_network_importers(all);
-    return all;
-  }();
-  return kImporters;
-}
-
-/// Exporters often leave nodes unnamed.
-std::string label_of(const file::Node& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
-}
-
-/// The nodes that the outputs need, each after those it reads. Files are meant to be in such an order, but editing
-/// tools often leave them otherwise.
-std::vector<const file::Node*> needed_nodes(const file::Graph& graph) {
-  std::unordered_map<std::string_view, std::size_t> producers;
-  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    for (const std::string& output : graph.nodes[i].outputs) {
-      if (!output.empty()) producers.emplace(output, i);
+void find_unsupported(const file::Model& model, const std::vector<file::Node>& nodes,
+                      const std::vector<std::string>& outputs, std::set<const file::Function*>& seen,
+                      NodesByOperator& found) {
+  for (const file::Node* node : needed_nodes(nodes, outputs)) {
+    const file::Function* function = find_function(model, *node);
+    if (function && seen.insert(function).second)
+      find_unsupported(model, function->nodes, function->outputs, seen, found);
+    if (!function && !importers().contains(qualified_name(*node)))
+      found[qualified_name(*node)].push_back(label_of(*node));
+    for (const file::Attribute& attribute : node->attributes) {
+      for (const file::Graph& graph : attribute.graphs)
+        find_unsupported(model, graph.nodes, names_of(graph.outputs), seen, found);
     }
   }
-  std::vector<bool> seen(graph.nodes.size());
-  std::vector<std::pair<std::size_t, std::size_t>> path;  // A node, and how many of its inputs have been followed.
-  const auto follow = [&](const std::string& name) {
-    const auto producer = producers.find(name);
-    if (producer == producers.end() || seen[producer->second]) return;
-    seen[producer->second] = true;
-    path.emplace_back(producer->second, 0);
-  };
-  std::vector<const file::Node*> order;
-  bool file_order_works = true;
-  for (const file::ValueInfo& output : graph.outputs) {
-    for (follow(output.name); !path.empty();) {
-      const auto [number, followed] = path.back();
-      const file::Node& node = graph.nodes[number];
-      if (followed == node.inputs.size()) {
-        order.push_back(&node);
-        path.pop_back();
-        continue;
-      }
-      const auto producer = producers.find(node.inputs[followed]);
-      file_order_works &= producer == producers.end() || producer->second < number;
-      ++path.back().second;
-      follow(node.inputs[followed]);
-    }
-  }
-  // The author's order tends to keep the fewest tensors alive.
-  if (file_order_works) std::ranges::sort(order);
-  return order;
 }
-
-std::int64_t standard_opset(const file::Model& model) {
-  const auto found = std::ranges::find_if(model.opset_imports, is_standard, &file::OpsetImport::domain);
-  if (found == model.opset_imports.end()) throw UserError("the model does not say which ONNX opset it uses");
-  if (found->version < kOldestOpset) {
-    throw UserError("the model uses opset {}; export or convert it to opset {} or newer", found->version, kOldestOpset);
-  }
-  return found->version;
-}
-
-void refuse_unsupported(const file::Model& model) {
-  std::string list;
-  for (const auto& [type, nodes] : unsupported_operators(model)) list += fmt::format("\n  {}: {}", type, join(nodes));
-  if (!list.empty()) throw UserError("the model uses operators that are not supported (operator: nodes):{}", list);
-}
-
-class GraphImporter {
- public:
-  GraphImporter(const file::Model& model, graph::Graph& graph) : graph_(graph), opset_(standard_opset(model)) {
-    for (const file::Constant& initializer : model.graph.initializers) initializers_[initializer.name] = &initializer;
-    for (const auto& [name, value] : graph.inputs()) values_[name] = value;
-  }
-
-  void add(const file::Node& node) {
-    graph_.label = label_of(node);
-    try {
-      Values inputs;
-      for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
-      const Values results = importers().at(node.op_type)({graph_, node, inputs, opset_});
-      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-        if (i < results.size()) {
-          values_[node.outputs[i]] = results[i];
-        } else {
-          left_out_[node.outputs[i]] = fmt::format("output {} of {}", i, node.op_type);
-        }
-      }
-    } catch (const UserError& error) {
-      throw UserError("node '{}' ({}): {}", graph_.label, node.op_type, error.what());
-    }
-  }
-
-  Value find(const std::string& name) {
-    if (const auto known = values_.find(name); known != values_.end()) return known->second;
-    if (left_out_.contains(name)) throw UserError("'{}' is {}, which is not supported", name, left_out_.at(name));
-    const auto initializer = initializers_.find(name);
-    if (initializer == initializers_.end()) throw UserError("'{}' is used, but nothing before defines it", name);
-    const DType dtype = checked_dtype(initializer->second->element_type);
-    const formats::LazyTensor tensor = initializer->second->open();
-    // Integers and lone numbers are structure: shapes, axes, the limits of a clip.
-    const bool is_weight = is_float(dtype) && element_count(tensor.shape()) > 1;
-    return values_[name] = is_weight
-                               ? ops::parameter(graph_, name, dtype, tensor.shape(), [tensor] { return tensor.load(); })
-                               : ops::constant(graph_, tensor.load());
-  }
-
- private:
-  graph::Graph& graph_;
-  std::int64_t opset_;
-  std::unordered_map<std::string, const file::Constant*> initializers_;
-  std::unordered_map<std::string, Value> values_;
-  std::unordered_map<std::string, std::string> left_out_;
-};
 
 /// Gives each distinct name in a file a distinct identifier.
 class SizeNames {
@@ -150,46 +47,156 @@ class SizeNames {
   std::set<std::string> taken_;
 };
 
-}  // namespace
+/// The type of the tensor inside any optional and sequence.
+struct Contents {
+  const file::Type* tensor;
+  bool is_optional = false;
+  bool is_sequence = false;
+};
 
-std::map<std::string, std::vector<std::string>> unsupported_operators(const file::Model& model) {
-  std::map<std::string, std::vector<std::string>> unsupported;
-  const std::vector<const file::Node*> needed = needed_nodes(model.graph);
-  for (const file::Node* node : needed) {
-    if (is_standard(node->domain) && importers().contains(node->op_type)) continue;
-    unsupported[is_standard(node->domain) ? node->op_type : node->domain + "." + node->op_type].push_back(
-        label_of(*node));
-  }
-  return unsupported;
+Contents contents_of(const file::ValueInfo& input) {
+  Contents contents{&input.type};
+  const auto unwrap = [&](Kind kind) {
+    const bool wraps = contents.tensor->kind == kind && !contents.tensor->contained.empty();
+    if (wraps) contents.tensor = contents.tensor->contained.data();
+    return wraps;
+  };
+  contents.is_optional = unwrap(Kind::optional);
+  contents.is_sequence = unwrap(Kind::sequence);
+  if (contents.tensor->kind == Kind::tensor) return contents;
+  throw UserError("input '{}' is neither a tensor nor a sequence of tensors, which is not supported", input.name);
 }
 
-std::vector<DeclaredInput> declared_inputs(const file::Model& model) {
-  // Old files list their weights among the inputs.
+class InputImporter {
+ public:
+  InputImporter(graph::Graph& graph, const Specialisation& known) : graph_(graph), known_(known) {}
+
+  Items import(const std::vector<file::ValueInfo>& inputs) {
+    for (const file::ValueInfo& input : inputs) {
+      try {
+        declare(input.name, contents_of(input));
+      } catch (const NeedsInputs&) {
+        throw;
+      } catch (const UserError& error) {
+        throw UserError("input '{}': {}", input.name, error.what());
+      }
+    }
+    add_inputs(graph_, declared_, known_.shapes);
+    next_ = graph_.inputs().begin();
+    Items items(inputs.size());
+    std::ranges::transform(inputs, items.begin(),
+                           [&](const file::ValueInfo& input) { return assemble(input.name, contents_of(input)); });
+    return items;
+  }
+
+ private:
+  bool needs_no_tensor(const std::string& name) const {
+    return known_.values.contains(name) || known_.empty.contains(name) || known_.absent.contains(name);
+  }
+
+  void declare(const std::string& name, const Contents& contents) {
+    const DType dtype = storage_type(contents.tensor->element_type);
+    if (needs_no_tensor(name)) return;
+    std::optional<std::vector<file::Dimension>> sizes = contents.tensor->shape;
+    const auto rank = known_.ranks.find(name);
+    if (rank != known_.ranks.end() && (!sizes || contents.is_sequence)) sizes.emplace(rank->second);
+    if (!sizes && (contents.is_sequence || !known_.shapes.contains(name))) {
+      throw NeedsInputs(
+          fmt::format("the model does not say what shape '{0}' has; give it, as in --shape {0}=1x3xHxW", name), {},
+          false);
+    }
+    if (contents.is_sequence) {
+      declared_.push_back({name, dtype, Shape{names_.of({}, name, 0)}});
+      declared_.push_back(
+          {name + std::string(kShapesSuffix), DType::i64, Shape{names_.of({}, name, 1), std::ssize(*sizes)}});
+      return;
+    }
+    declared_.push_back({name, dtype});
+    if (!sizes) return;
+    Shape& shape = declared_.back().shape.emplace();
+    for (const file::Dimension& size : *sizes) shape.push_back(names_.of(size, name, shape.size()));
+  }
+
+  Sequence next_sequence() {
+    const Value elements = next_++->value;
+    const Value shapes = next_++->value;
+    const Value counts = ops::flatten(ops::reduce(graph::Reduction::product, shapes, {1}));
+    const Value fits = ops::equal(as_scalar(ops::sum(counts, {0})), ops::size_as(graph_, elements.dim(0)));
+    ops::check(fits & ops::all(ops::less(-1, shapes)), "a sequence's shapes must add up to its elements");
+    return {elements, ops::flatten(shapes), counts, Extents(shapes.dim(1).constant(), -1)};
+  }
+
+  Item assemble(const std::string& name, const Contents& contents) {
+    const int element_type = contents.tensor->element_type;
+    const DType dtype = storage_type(element_type);
+    Item item;
+    if (known_.values.contains(name)) {
+      if (known_.values.at(name).dtype() != dtype)
+        throw UserError("input '{}': expected {}, got {}", name, name_of(dtype),
+                        name_of(known_.values.at(name).dtype()));
+      item = {ops::constant(graph_, known_.values.at(name)), narrow_type(element_type)};
+    } else if (contents.is_sequence) {
+      item = needs_no_tensor(name) ? Sequence(dtype, {}) : next_sequence();
+    } else {
+      const Shape nothing(contents.tensor->shape ? contents.tensor->shape->size() : 0, 0);
+      item = {needs_no_tensor(name) ? ops::filled(graph_, dtype, nothing, 0) : next_++->value,
+              narrow_type(element_type)};
+    }
+    if (contents.is_optional)
+      item.present = ops::filled(graph_, DType::boolean, {}, known_.absent.contains(name) ? 0 : 1);
+    return item;
+  }
+
+  graph::Graph& graph_;
+  const Specialisation& known_;
+  SizeNames names_;
+  std::vector<DeclaredInput> declared_;
+  std::vector<graph::NamedValue>::const_iterator next_;
+};
+
+Imported::Output add_output(graph::Graph& graph, const std::string& name, const Item& item) {
+  const Values parts = item.parts(graph, static_cast<bool>(item.present));
+  graph.add_output(name, parts[0]);
+  if (item.sequence) {
+    const Shape table{item.sequence->length(), std::ssize(item.sequence->extents().value_or(Extents()))};
+    graph.add_output(name + std::string(kShapesSuffix), ops::reshape(parts[1], table));
+  }
+  if (item.present) graph.add_output(name + std::string(kPresentSuffix), parts.back());
+  return {element_type_of(item), item.sequence.has_value(), static_cast<bool>(item.present)};
+}
+
+}  // namespace
+
+NodesByOperator unsupported_operators(const file::Model& model) {
+  NodesByOperator found;
+  std::set<const file::Function*> seen;
+  find_unsupported(model, model.graph.nodes, names_of(model.graph.outputs), seen, found);
+  return found;
+}
+
+std::vector<file::ValueInfo> true_inputs(const file::Model& model) {
   std::set<std::string_view> defined;
   for (const file::Constant& initializer : model.graph.initializers) defined.insert(initializer.name);
-  SizeNames names;
-  std::vector<DeclaredInput> inputs;
-  for (const auto& [name, type] : model.graph.inputs) {
-    if (!defined.insert(name).second) continue;
-    if (type.kind != file::Type::Kind::tensor)
-      throw UserError("input '{}' is not a tensor, which is not supported", name);
-    inputs.push_back({name, checked_dtype(type.element_type)});
-    if (!type.shape) continue;
-    Shape& shape = inputs.back().shape.emplace();
-    for (const file::Dimension& dimension : *type.shape) shape.push_back(names.of(dimension, name, shape.size()));
-  }
+  std::vector<file::ValueInfo> inputs;
+  std::ranges::copy_if(model.graph.inputs, std::back_inserter(inputs),
+                       [&](const file::ValueInfo& input) { return defined.insert(input.name).second; });
   return inputs;
 }
 
-graph::GraphPtr import_model(const file::Model& model, const InputShapes& shapes) {
-  refuse_unsupported(model);
+Imported import_model(const file::Model& model, const Specialisation& known) {
+  std::string list;
+  for (const auto& [type, nodes] : unsupported_operators(model)) list += fmt::format("\n  {}: {}", type, join(nodes));
+  if (!list.empty()) throw UserError("the model uses operators that are not supported (operator: nodes):{}", list);
   if (model.graph.outputs.empty()) throw UserError("the model has no outputs");
-  auto graph = std::make_unique<graph::Graph>();
-  add_inputs(*graph, declared_inputs(model), shapes);
-  GraphImporter importer(model, *graph);
-  for (const file::Node* node : needed_nodes(model.graph)) importer.add(*node);
-  for (const file::ValueInfo& output : model.graph.outputs) graph->add_output(output.name, importer.find(output.name));
-  return graph;
+
+  Imported imported{std::make_unique<graph::Graph>()};
+  graph::Graph& graph = *imported.graph;
+  const std::vector<file::ValueInfo> inputs = true_inputs(model);
+  const Items arguments = InputImporter(graph, known).import(inputs);
+  const Items outputs = Scope(model, graph).import_graph(model.graph, names_of(inputs), arguments);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    imported.outputs.push_back(add_output(graph, model.graph.outputs[i].name, outputs[i]));
+  return imported;
 }
 
 }  // namespace planish::frontend::onnx

@@ -66,16 +66,26 @@ Expr generate_threefry(Builder& builder, Operands x) {
   return loop::cast(low, DType::u64) | loop::shift_left(loop::cast(high, DType::u64), half);
 }
 
+/// Applies `kCombine` to sizes that are 0 or 1.
+template <auto kCombine>
+std::optional<Dim> on_truths(const Shape& x) {
+  const auto is_truth = [](const Dim& size) { return size.bounds().low >= 0 && size.bounds().high <= 1; };
+  return std::ranges::all_of(x, is_truth) ? std::optional<Dim>(kCombine(x[0], x[1])) : std::nullopt;
+}
+Dim both_true(const Dim& a, const Dim& b) { return min(a, b); }
+Dim either_true(const Dim& a, const Dim& b) { return max(a, b); }
+Dim one_true(const Dim& a, const Dim& b) { return b == 1 ? 1 - a : max(a, b) - min(a, b); }
+
 // clang-format off
 const OpDef kAnd = define<bits,
     [](auto a, auto b) { return as_integer(a) & as_integer(b); },
-    [](Builder&, Operands x) { return x[0] & x[1]; }>("and");
+    [](Builder&, Operands x) { return x[0] & x[1]; }>("and", on_truths<both_true>);
 const OpDef kOr = define<bits,
     [](auto a, auto b) { return as_integer(a) | as_integer(b); },
-    [](Builder&, Operands x) { return x[0] | x[1]; }>("or");
+    [](Builder&, Operands x) { return x[0] | x[1]; }>("or", on_truths<either_true>);
 const OpDef kXor = define<bits,
     [](auto a, auto b) { return as_integer(a) ^ as_integer(b); },
-    [](Builder&, Operands x) { return x[0] ^ x[1]; }>("xor");
+    [](Builder&, Operands x) { return x[0] ^ x[1]; }>("xor", on_truths<one_true>);
 const OpDef kShiftLeft = define<integers,
     [](auto a, auto b) { return b >= 0 && b < 64 ? static_cast<std::uint64_t>(a) << as_integer(b) : 0; },
     [](Builder&, Operands x) {

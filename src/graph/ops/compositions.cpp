@@ -1,6 +1,9 @@
+#include <numbers>
+
+#include "base/convert.h"
 #include "base/error.h"
 #include "base/order.h"
-#include "graph/ops.h"
+#include "graph/arithmetic.h"
 
 namespace planish::ops {
 namespace {
@@ -13,7 +16,7 @@ Order channels_last_order(Value x) {
 }
 
 Value divide_by_size(Value x, const Dim& count) {
-  return count == 1 ? x : div(x, cast(reshape(sizes(x.graph(), {count}), {}), x.dtype()));
+  return count == 1 ? x : div(x, size_as(x.graph(), count, x.dtype()));
 }
 
 }  // namespace
@@ -41,6 +44,33 @@ Value make_complex(Value real, Value imaginary) {
   return bit_cast(bit_or(low, shift_left(high, scalar_like(high, 32))), DType::c64);
 }
 
+Value filled(Graph& graph, DType dtype, const Shape& shape, double value) {
+  return broadcast(constant(graph, convert(Tensor::of<double>(DType::f64, {}, {value}), dtype)), shape);
+}
+
+Value logical_not(Value x) { return bit_xor(x, scalar_like(x, 1)); }
+
+Value is_nan(Value x) { return logical_not(equal(x, x)); }
+
+Value clamp(Value x, Value low, Value high) { return minimum(maximum(x, low), high); }
+
+Value mirrored(Value x) {
+  if (x.dtype() == DType::boolean) return logical_not(x);
+  return is_float(x.dtype()) ? -x : -x - 1;
+}
+
+Value modulo(Value a, Value b) {
+  const Value rest = is_float(a.dtype()) ? math("fmod", {a, b}) : a - a / b * b;
+  const Value zero = scalar_like(a, 0);
+  const Value is_opposite = select(less(b, zero), less(zero, rest), less(rest, zero));
+  const Value result = select(is_opposite, rest + b, rest);
+  return is_float(a.dtype()) ? select(less(b, zero), -abs(result), abs(result)) : result;
+}
+
+Value all(Value x) {
+  return logical_not(reshape(reduce(Reduction::max, logical_not(x), identity_order(x.rank())), {}));
+}
+
 Value relu(Value x) { return maximum(x, scalar_like(x, 0)); }
 
 Value leaky_relu(Value x, Value slope) { return select(less(x, scalar_like(x, 0)), mul(x, slope), x); }
@@ -54,6 +84,26 @@ Value sigmoid(Value x) {
 
 Value hard_sigmoid(Value x, double slope, double offset) {
   return minimum(relu(add(mul(x, scalar_like(x, slope)), scalar_like(x, offset))), scalar_like(x, 1));
+}
+
+Value gelu(Value x, bool by_tanh) {
+  using std::numbers::sqrt2;
+  const Value curve =
+      by_tanh ? tanh((x + x * x * x * 0.044715) * (sqrt2 * std::numbers::inv_sqrtpi)) : erf(x * (sqrt2 / 2));
+  return x * 0.5 * (curve + 1);
+}
+
+Value sum(Value x, const Extents& axes) { return reduce(Reduction::sum, x, axes); }
+
+Value argmax(Value x, int axis) {
+  const Value is_largest = bit_or(equal(x, reduce(Reduction::max, x, {axis})), is_nan(x));
+  const Value positions = along(iota(x.graph(), x.dim(axis)), axis, x.rank());
+  return -reduce(Reduction::max, -select(is_largest, positions, size_as(x.graph(), x.dim(axis))), {axis});
+}
+
+Value normalized(Value x, const Extents& axes, double epsilon, bool centred) {
+  if (centred) x = x - mean(x, axes);
+  return x * (1 / sqrt(mean(x * x, axes) + epsilon));
 }
 
 Value mean(Value x, const Extents& axes) {

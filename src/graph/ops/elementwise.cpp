@@ -27,10 +27,7 @@ std::optional<Dim> truncating_quotient(const Shape& x) {
   return max(x[0], 0) / x[1] - max(0 - x[0], 0) / x[1];
 }
 
-std::optional<Dim> if_decided(const Expr& condition) {
-  const std::optional<bool> truth = condition.known_truth();
-  return truth ? std::optional(Dim(*truth ? 1 : 0)) : std::nullopt;
-}
+Dim is_less(const Dim& a, const Dim& b) { return min(max(b - a, 0), 1); }
 
 using enum Domain;
 using loop::Builder;
@@ -52,15 +49,16 @@ const OpDef kNeg = define<numbers,
     [](const Shape& x) { return Folded(0 - x[0]); });
 const OpDef kAbs = define<numbers,
     [](auto a) { return std::signbit(a) ? negated(a) : a; },
-    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs");
+    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs",
+    [](const Shape& x) { return Folded(max(x[0], 0 - x[0])); });
 const OpDef kLess = define<comparison,
     [](auto a, auto b) { return a < b; },
     [](Builder&, Operands x) { return loop::less(x[0], x[1]); }>("less",
-    [](const Shape& x) { return if_decided(loop::less(x[0], x[1])); });
+    [](const Shape& x) { return Folded(is_less(x[0], x[1])); });
 const OpDef kEqual = define<comparison,
     [](auto a, auto b) { return a == b; },
     [](Builder&, Operands x) { return loop::equal(x[0], x[1]); }>("equal",
-    [](const Shape& x) { return if_decided(loop::equal(x[0], x[1])); });
+    [](const Shape& x) { return Folded((1 - is_less(x[0], x[1])) * (1 - is_less(x[1], x[0]))); });
 // clang-format on
 
 const OpDef kSelect{
@@ -92,7 +90,7 @@ const OpDef kSelect{
           const std::vector<Expr> x = read_operands(node, elements, index);
           return loop::select(x[0], x[1], x[2]);
         },
-    .on_sizes = [](const Shape& x) { return Folded(x[0] == 0 ? x[2] : x[1]); },
+    .on_sizes = [](const Shape& x) { return Folded(x[0] * x[1] + (1 - x[0]) * x[2]); },
 };
 
 }  // namespace

@@ -11,11 +11,23 @@ loop::Expr identity_of(Reduction kind, loop::Type type) {
   if (kind == Reduction::max && is_signed_integer(type.element)) {
     return loop::integer_literal(type, std::numeric_limits<std::int64_t>::min() >> (64 - 8 * size_of(type.element)));
   }
-  return loop::literal(type, 0);
+  return loop::literal(type, kind == Reduction::product ? 1 : 0);
+}
+
+loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b) {
+  if (kind == Reduction::product) return a * b;
+  return kind == Reduction::sum ? a + b : loop::maximum(a, b);
+}
+
+std::string name_of(Reduction kind) {
+  if (kind == Reduction::product) return "product";
+  return kind == Reduction::sum ? "sum" : "max";
 }
 
 Reduction reduction_of(const Node& node) {
-  return node.get<std::string>("kind") == name_of(Reduction::sum) ? Reduction::sum : Reduction::max;
+  const auto& name = node.get<std::string>("kind");
+  if (name == name_of(Reduction::product)) return Reduction::product;
+  return name == name_of(Reduction::sum) ? Reduction::sum : Reduction::max;
 }
 
 }  // namespace planish::graph
@@ -28,8 +40,8 @@ namespace {
 
 std::vector<TensorType> infer(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
-  if (dtype == DType::boolean && reduction_of(node) == Reduction::sum)
-    throw UserError("cannot sum bool; cast it first");
+  if (dtype == DType::boolean && reduction_of(node) != Reduction::max)
+    throw UserError("cannot take a {} of bool; cast it first", name_of(reduction_of(node)));
   return {{dtype, node.get<Shape>("shape")}};
 }
 

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "base/convert.h"
 #include "base/error.h"
 #include "graph/ops.h"
@@ -55,6 +57,20 @@ const OpDef kSizes{
         },
 };
 
+const OpDef kIota{
+    .name = "iota",
+    .kind = OpKind::map,
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get<Shape>("shape")}}; },
+    .reference =
+        [](const ReferenceCall& call) {
+          Tensor result(DType::i64, call.shape());
+          const std::span<std::int64_t> numbers = result.mutable_values<std::int64_t>();
+          std::iota(numbers.begin(), numbers.end(), 0);
+          return std::vector{result};
+        },
+    .element = [](const Node&, Elements& elements, const Shape& index) { return elements.number(index[0]); },
+};
+
 Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, Loader load) {
   const Shape sizes(shape.begin(), shape.end());
   return graph.add({&kParameter, {}, {{"name", name}, {"dtype", dtype}, {"shape", sizes}, {"load", std::move(load)}}})
@@ -70,5 +86,9 @@ Value scalar_like(Value like, double value) {
 }
 
 Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{"values", values}}}).output(); }
+
+Value size_as(Graph& graph, const Dim& value, DType dtype) { return cast(reshape(sizes(graph, {value}), {}), dtype); }
+
+Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{"shape", Shape{count}}}}).output(); }
 
 }  // namespace planish::ops

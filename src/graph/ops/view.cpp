@@ -16,6 +16,15 @@ std::vector<TensorType> with_declared_shape(const Node& node) {
   return {{node.inputs[0].dtype(), node.get<Shape>("shape")}};
 }
 
+/// Of two sizes that must be equal, the plainer one goes on.
+int intricacy(const Dim& size) {
+  int count = size.is_constant() ? 0 : 1;
+  for (const Dim::Term& term : size.terms()) {
+    for (const Dim::Factor& factor : term.factors) count += intricacy(factor->left) + intricacy(factor->right);
+  }
+  return count;
+}
+
 const OpDef kSlice{
     .name = "slice",
     .kind = OpKind::view,
@@ -96,6 +105,7 @@ Value transpose(Value x, const Extents& order) {
 
 Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
   if (start == 0 && count == x.dim(axis) && step == 1) return x;
+  PLANISH_CHECK(axis >= 0 && axis < x.rank());
   Shape starts(x.rank(), 0);
   Shape shape = x.shape();
   Extents steps(x.rank(), 1);
@@ -129,7 +139,7 @@ Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b) {
       graph.require_equal(extent, given,
                           fmt::format("the shapes [{}] and [{}] do not match", join(a, ","), join(b, ",")));
     }
-    if (extent == 1 || given.is_constant()) extent = given;
+    if (extent == 1 || intricacy(given) < intricacy(extent)) extent = given;
   }
   return result;
 }
@@ -140,5 +150,36 @@ Shape broadcast_index(const Shape& shape, Shape index) {
   }
   return index;
 }
+
+Value with_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value without_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
+}
+
+Value along(Value x, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape.at(axis) = product(x.shape());
+  return reshape(x, shape);
+}
+
+Value flatten(Value x) { return reshape(x, {product(x.shape())}); }
+
+Value move_axis(Value x, int from, int to) {
+  Order order = identity_order(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+Value reverse(Value x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value pick(Value x, int axis, const Dim& position) { return without_axis(slice(x, axis, position, 1), axis); }
 
 }  // namespace planish::ops

@@ -1,0 +1,134 @@
+// Attention and rotary embeddings.
+
+#include "frontend/onnx/ops/families.h"
+#include "frontend/onnx/scope.h"
+
+namespace planish::frontend::onnx {
+namespace {
+
+Value with_heads(const Call& call, std::size_t input, const char* count) {
+  return call.input(input).rank() == 3 ? split_heads(call.input(input), call.count(count)) : call.input(input, 4);
+}
+
+Value with_attention_masks(const Call& call, Value scores) {
+  Graph& graph = call.graph();
+  if (Value mask = call.optional(3)) {
+    if (mask.dtype() != DType::boolean) mask = cast(mask, scores.dtype());
+    // Keys beyond the mask are hidden.
+    if (mask.rank() > 0 && mask.dim(-1) != scores.dim(3)) {
+      Shape after(mask.rank(), 0);
+      after.back() = scores.dim(3) - mask.dim(-1);
+      mask = pad(mask, Shape(mask.rank(), 0), after, scalar_like(mask, mask.dtype() == DType::boolean ? 0 : -INFINITY));
+    }
+    scores = masked(scores, mask);
+  }
+  const Value keys = iota(graph, scores.dim(3));
+  Value first_query = size_as(graph, call.has_input(4) ? call.input(4).dim(2) : 0);
+  if (call.has_input(6)) {
+    const Value lengths = along(call.input(6), 0, 4);
+    scores = masked(scores, less(keys, lengths));
+    if (!call.has_input(4)) first_query = lengths - size_as(graph, scores.dim(2));
+  }
+  const Value ahead = keys - (positions_along(graph, scores.dim(2), 2, 4) + first_query);
+  const std::int64_t left = call.integer("left_window_size", -1);
+  const std::int64_t right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
+  if (left >= 0) scores = masked(scores, at_most(-ahead, size_as(graph, left)));
+  return right >= 0 ? masked(scores, at_most(ahead, size_as(graph, right))) : scores;
+}
+
+Items attention(const Call& call) {
+  Value keys = with_heads(call, 1, "kv_num_heads");
+  Value values = with_heads(call, 2, "kv_num_heads");
+  if (call.has_input(4)) keys = concat({call.input(4, 4), keys}, 2);
+  if (call.has_input(5)) values = concat({call.input(5, 4), values}, 2);
+  Values stages{scaled_scores(with_heads(call, 0, "q_num_heads"), keys, call.real("scale", 0))};
+  const double cap = call.real("softcap", 0);
+  stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
+  stages.push_back(with_attention_masks(call, stages[1]));
+  stages.push_back(masked_softmax(stages[2]));
+  const Value y = grouped_matmul(stages[3], cast(values, stages[3].dtype()));
+  return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
+          stages[checked_axis(call.integer("qk_matmul_output_mode", 0), stages.size())]};
+}
+
+Items flex_attention(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  const auto modified = [&](const char* name, Value x) {
+    if (!call.attribute(name)) return x;
+    const formats::onnx::Graph& body = call.subgraph(name);
+    const std::optional<DType> expected =
+        body.inputs.empty() ? std::nullopt : formats::onnx::dtype_of(body.inputs[0].type.element_type);
+    return cast(call.with(call.scope().import_subgraph(body, {cast(x, expected.value_or(dtype))})).input(0, 4), dtype);
+  };
+  const Value scores = modified("score_mod", scaled_scores(call.input(0, 4), call.input(1, 4), call.real("scale", 0)));
+  return {grouped_matmul(modified("prob_mod", masked_softmax(scores)), call.input(2, 4))};
+}
+
+Items rotary_embedding(const Call& call) {
+  const Value x = with_heads(call, 0, "num_heads");
+  const Dim turned = call.integer("rotary_embedding_dim", 0) == 0 ? x.dim(3) : call.count("rotary_embedding_dim");
+  const auto table = [&](std::size_t input) {
+    const Value rows = call.has_input(3)
+                           ? gather(call.input(input, 2), checked_positions(call.input(3, 2), call.input(input).dim(0)))
+                           : call.input(input, 3);
+    call.graph().require_at_most(turned / 2, rows.dim(2), "the tables have too few angles");
+    return slice(rows, 2, 0, turned / 2);
+  };
+  const Value y = rotate(x, table(1), table(2), call.flag("interleaved"));
+  return {call.input(0).rank() == 3 ? merge_heads(y) : y};
+}
+
+}  // namespace
+
+Value split_heads(Value x, const Dim& heads) {
+  return transpose(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
+}
+
+Value merge_heads(Value x) { return reshape(transpose(x, {0, 2, 1, 3}), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
+
+Value grouped_matmul(Value left, Value right) {
+  if (left.dim(1) == right.dim(1) || right.dim(1) == 1) return matmul(left, right);
+  const Dim sharing = left.dim(1) / max(right.dim(1), 1);
+  const Value repeated = broadcast(with_axis(right, 2), {sharing, right.dim(2), right.dim(3)});
+  return matmul(left, reshape(repeated, {right.dim(0), left.dim(1), right.dim(2), right.dim(3)}));
+}
+
+Value scaled_scores(Value queries, Value keys, double scale) {
+  const Value factor =
+      scale == 0 ? 1 / sqrt(size_as(keys.graph(), keys.dim(3), keys.dtype())) : scalar_like(keys, scale);
+  return grouped_matmul(queries, swap_last_axes(keys)) * factor;
+}
+
+Value masked(Value scores, Value mask) {
+  return mask.dtype() == DType::boolean ? select(mask, scores, -INFINITY) : scores + mask;
+}
+
+Value masked_softmax(Value scores) {
+  const Extents last{scores.rank() - 1};
+  const Value peak = reduce(Reduction::max, scores, last);
+  const Value powers = exp(scores - select(equal(peak, -INFINITY), 0, peak));
+  // The peak alone adds 1, so a smaller sum is that of a hidden row.
+  return powers / maximum(sum(powers, last), 1);
+}
+
+Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
+  const Dim pairs = cosines.dim(2);
+  x.graph().require_at_most(pairs * 2, x.dim(3), "there are more angles than pairs of features");
+  const Value turned = slice(x, 3, 0, pairs * 2);
+  const int side = interleaved ? 4 : 3;
+  const Value halves = reshape(turned, joined({axes_of(x, 0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}}));
+  const auto per_pair = [&](Value table) { return with_axis(with_axis(table, 1), side); };
+  const Value signs = cast(positions_along(x.graph(), 2, side, 5) * 2 - 1, x.dtype());
+  const Value y = reshape(halves * per_pair(cosines) + reverse(halves, side) * signs * per_pair(sines), turned.shape());
+  return pairs * 2 == x.dim(3) ? y : concat({y, slice(x, 3, pairs * 2, x.dim(3) - pairs * 2)}, 3);
+}
+
+Importers attention_importers() {
+  return {
+      {"Attention", in_f32(attention)},
+      {"RotaryEmbedding", in_f32(rotary_embedding)},
+      {"ai.onnx.preview.FlexAttention", in_f32(flex_attention)},
+  };
+}
+
+}  // namespace planish::frontend::onnx

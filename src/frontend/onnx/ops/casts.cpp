@@ -1,0 +1,38 @@
+// Changes of element type.
+#include "frontend/onnx/ops/families.h"
+#include "frontend/onnx/types.h"
+
+namespace planish::frontend::onnx {
+namespace {
+
+Items cast_to(const Call& call, std::int64_t element_type) {
+  if (element_type == element_type_of(call.item(0))) return {call.item(0)};
+  const Rounding rounding{call.flag("saturate", true), call.choice("round_mode", {"up", "down", "nearest"})};
+  return {encoded(decoded(call.item(0)), element_type, rounding)};
+}
+
+Items reinterpret(const Call& call) {
+  const std::int64_t to = call.integer("to");
+  const Value x = call.input(0);
+  const std::optional<Interval> range = integer_range(to);
+  if (range && narrow_type(to)) {
+    const Value bits = cast(x, DType::i32);
+    return {encoded(bits, to)};
+  }
+  const std::optional<Interval> source = integer_range(element_type_of(call.item(0)));
+  const bool is_extended = source && call.item(0).narrow_type;
+  const Value bits = is_extended ? x & size_as(call.graph(), source->high - source->low, x.dtype()) : x;
+  return {Item(bit_cast(bits, storage_type(to)), narrow_type(to))};
+}
+
+}  // namespace
+
+Importers casts_importers() {
+  return {
+      {"BitCast", reinterpret},
+      {"Cast", [](const Call& call) { return cast_to(call, call.integer("to")); }},
+      {"CastLike", [](const Call& call) { return cast_to(call, element_type_of(call.item(1))); }},
+  };
+}
+
+}  // namespace planish::frontend::onnx

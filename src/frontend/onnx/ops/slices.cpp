@@ -1,0 +1,147 @@
+// Parts of tensors, and borders around them.
+#include "base/order.h"
+#include "base/text.h"
+#include "frontend/onnx/ops/families.h"
+
+namespace planish::frontend::onnx {
+namespace {
+
+Items split(const Call& call) {
+  const Value x = call.input(0);
+  const int axis = call.axis(x.rank(), 0);
+  const Dim chunk = ceil_div(x.dim(axis), call.num_outputs());
+  Shape even(call.num_outputs(), chunk);
+  even.back() = x.dim(axis) - chunk * (call.num_outputs() - 1);
+  const Values parts = cut(x, axis, call.sizes("split", 1).value_or(even));
+  return {parts.begin(), parts.end()};
+}
+
+/// Counts a negative position from the end, and clamps it to [low, high].
+Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Dim& high) {
+  // Exporters write "to the end" as a huge number, which no size reaches.
+  constexpr std::int64_t kEndless = std::numeric_limits<std::int32_t>::max();
+  const std::int64_t beyond = std::max(kEndless, extent.is_constant() ? extent.constant() + 1 : 0);
+  if (given.bounds().low >= beyond) return high;
+  if (given.bounds().high <= -beyond) return low;
+  const Dim is_negative = min(max(0 - given, 0), 1);
+  return min(max(given + extent * is_negative, low), high);
+}
+
+Items import_slice(const Call& call) {
+  Value x = call.input(0);
+  const Shape starts = call.required_sizes("starts", 1, true);
+  const Shape ends = call.required_sizes("ends", 2, true);
+  const Extents axes = call.axes(3, x.rank()).value_or(identity_order(static_cast<int>(starts.size())));
+  const Extents steps = call.numbers("steps", 4).value_or(Extents(starts.size(), 1));
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
+    throw UserError("starts, ends, axes and steps must have one length");
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    const int axis = checked_axis(axes[i], x.rank());
+    const Dim extent = x.dim(axis);
+    if (steps[i] == 0) throw UserError("a step cannot be 0");
+    const std::int64_t step = std::clamp(steps[i], -kLargestSize, kLargestSize);
+    const Dim high = step > 0 ? extent : extent - 1;
+    const Dim start = slice_position(starts[i], extent, 0, high);
+    const Dim end = slice_position(ends[i], extent, step > 0 ? 0 : -1, high);
+    x = slice(x, axis, start, max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0), step);
+  }
+  return {x};
+}
+
+Value pad_from_inside(Value x, int axis, Dim before, Dim after, const std::string& mode) {
+  if (before == 0 && after == 0) return x;
+  // Negative amounts crop first.
+  const Dim kept = x.dim(axis) + min(before, 0) + min(after, 0);
+  x.graph().require_at_most(0, kept, "the pads remove more than there is");
+  x = slice(x, axis, max(0 - before, 0), kept);
+  before = max(before, 0);
+  after = max(after, 0);
+  Value positions = iota(x.graph(), before + kept + after) - size_as(x.graph(), before);
+  if (mode == "reflect") positions = reflected(positions, kept, false);
+  if (mode == "symmetric") positions = reflected(positions, kept, true);
+  if (mode == "wrap") positions = modulo(positions, size_as(x.graph(), kept));
+  return gather(x, positions, axis);
+}
+
+Items import_pad(const Call& call) {
+  Value x = call.input(0);
+  const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap", "symmetric"});
+  const Shape amounts = call.required_sizes("pads", 1, true);
+  const Extents axes = call.axes(3, x.rank()).value_or(identity_order(x.rank()));
+  if (amounts.size() != 2 * axes.size()) throw UserError("expected {} pads, got {}", 2 * axes.size(), amounts.size());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    before[axes[i]] = amounts[i];
+    after[axes[i]] = amounts[axes.size() + i];
+  }
+  if (mode == "constant") {
+    const bool has_fill = call.has_input(2) && product(call.input(2).shape()) != 0;
+    return {pad(x, before, after, has_fill ? as_scalar(call.input(2)) : scalar_like(x, call.real("value", 0)))};
+  }
+  for (int axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, axis, before[axis], after[axis], mode);
+  return {x};
+}
+
+Items center_crop_pad(const Call& call) {
+  Value x = call.input(0);
+  const Shape wanted = call.required_sizes("shape", 1);
+  const Extents axes = call.axes(2, x.rank()).value_or(identity_order(x.rank()));
+  if (wanted.size() != axes.size()) throw UserError("expected {} sizes, got {}", axes.size(), wanted.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int axis = static_cast<int>(axes[i]);
+    const Dim excess = x.dim(axis) - wanted[i];
+    x = window_of(x, axis, max(excess, 0) / 2 - max(0 - excess, 0) / 2, wanted[i]);
+  }
+  return {x};
+}
+
+Items trilu(const Call& call) {
+  const Value x = call.input(0);
+  if (x.rank() < 2) throw UserError("expected matrices, not {}", x.type().str());
+  const Value diagonal = iota(call.graph(), x.dim(-1)) - positions_along(call.graph(), x.dim(-2), 0, 2);
+  const Value first = call.has_input(1) ? cast(as_scalar(call.input(1)), DType::i64) : size_as(call.graph(), 0);
+  return {select(call.flag("upper", true) ? less(diagonal, first) : less(first, diagonal), 0, x)};
+}
+
+}  // namespace
+
+Value reflected(Value positions, const Dim& extent, bool repeats_ends) {
+  const Value period = size_as(positions.graph(), max(repeats_ends ? extent * 2 : extent * 2 - 2, 1));
+  const Value within = modulo(positions, period);
+  return minimum(within, period - within - (repeats_ends ? 1 : 0));
+}
+
+Value window_of(Value x, int axis, const Dim& start, const Dim& count) {
+  if (provably_at_most(0, start) && provably_at_most(start + count, x.dim(axis))) return slice(x, axis, start, count);
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  before[axis] = 0 - start;
+  after[axis] = start + count - x.dim(axis);
+  return pad(x, before, after, scalar_like(x, 0));
+}
+
+Values cut(Value x, int axis, const Shape& lengths) {
+  const std::string message = fmt::format("cannot split {} into [{}]", x.dim(axis), join(lengths, ","));
+  x.graph().require_equal(dot(lengths, Shape(lengths.size(), 1)), x.dim(axis), message);
+  Values parts;
+  Dim start = 0;
+  for (const Dim& length : lengths) {
+    x.graph().require_at_most(0, length, message);
+    parts.push_back(slice(x, axis, start, length));
+    start += length;
+  }
+  return parts;
+}
+
+Importers slices_importers() {
+  return {
+      {"CenterCropPad", center_crop_pad},
+      {"Pad", moving(import_pad)},
+      {"Slice", moving(import_slice)},
+      {"Split", moving(split)},
+      {"Trilu", trilu},
+  };
+}
+
+}  // namespace planish::frontend::onnx

@@ -1,0 +1,251 @@
+#include "frontend/onnx/scope.h"
+
+#include "frontend/onnx/call.h"
+#include "frontend/onnx/types.h"
+#include "graph/interpreter.h"
+#include "graph/known_sizes.h"
+
+namespace planish::frontend::onnx {
+
+namespace file = formats::onnx;
+
+namespace {
+
+/// Before it, broadcasting followed other rules.
+constexpr std::int64_t kOldestOpset = 7;
+constexpr int kDeepestScope = 100;
+
+bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::int64_t standard_opset(const std::vector<file::OpsetImport>& imports, std::int64_t otherwise) {
+  const auto found = std::ranges::find_if(imports, is_standard, &file::OpsetImport::domain);
+  return found == imports.end() ? otherwise : found->version;
+}
+
+/// With what its subgraphs read from outside.
+void collect_inputs(const file::Node& node, std::vector<std::string_view>& names) {
+  names.insert(names.end(), node.inputs.begin(), node.inputs.end());
+  for (const file::Attribute& attribute : node.attributes) {
+    for (const file::Graph& graph : attribute.graphs) {
+      std::vector<std::string_view> inner;
+      for (const file::Node& each : graph.nodes) collect_inputs(each, inner);
+      for (const file::ValueInfo& output : graph.outputs) inner.push_back(output.name);
+      std::set<std::string_view> own;
+      for (const file::ValueInfo& input : graph.inputs) own.insert(input.name);
+      for (const file::Node& each : graph.nodes) own.insert(each.outputs.begin(), each.outputs.end());
+      std::ranges::copy_if(inner, std::back_inserter(names),
+                           [&](std::string_view name) { return !own.contains(name); });
+    }
+  }
+}
+
+/// Puts the caller's attributes in place of those that refer to them.
+void bind_attributes(std::vector<file::Node>& nodes, const std::vector<file::Attribute>& given) {
+  for (file::Node& node : nodes) {
+    std::vector<file::Attribute> bound;
+    for (file::Attribute& attribute : node.attributes) {
+      for (file::Graph& graph : attribute.graphs) bind_attributes(graph.nodes, given);
+      const auto found = std::ranges::find(given, attribute.reference, &file::Attribute::name);
+      if (!attribute.reference.empty() && found == given.end()) continue;
+      bound.push_back(attribute.reference.empty() ? attribute : *found);
+      bound.back().name = attribute.name;
+    }
+    node.attributes = std::move(bound);
+  }
+}
+
+/// Works out a small result at once, so that the chains in which exporters compute shapes stay one node long.
+Value folded(Value value) {
+  constexpr std::int64_t kMostFolded = 64;
+  const Dim count = product(value.shape());
+  if (!std::ranges::all_of(value.shape(), &Dim::is_constant) || count.constant() > kMostFolded ||
+      value.node().inputs.empty())
+    return value;
+  graph::Graph& graph = value.graph();
+  if (value.stage() == graph::Stage::constant) return ops::constant(graph, precompute(value));
+  const std::optional<Shape> known = known_sizes(value);
+  if (!known) return value;
+  const Value plain = ops::cast(ops::reshape(ops::sizes(graph, *known), value.shape()), value.dtype());
+  return plain.stage() == graph::Stage::constant ? folded(plain) : plain;
+}
+
+}  // namespace
+
+std::string label_of(const file::Node& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
+
+std::string qualified_name(const file::Node& node) {
+  return is_standard(node.domain) ? node.op_type : node.domain + "." + node.op_type;
+}
+
+const file::Function* find_function(const file::Model& model, const file::Node& node) {
+  const auto found = std::ranges::find_if(model.functions, [&](const file::Function& function) {
+    return function.name == node.op_type && function.domain == node.domain && function.overload == node.overload;
+  });
+  return found == model.functions.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> names_of(const std::vector<file::ValueInfo>& values) {
+  std::vector<std::string> names(values.size());
+  std::ranges::transform(values, names.begin(), &file::ValueInfo::name);
+  return names;
+}
+
+// Files are meant to be in order, but editing tools often leave them otherwise.
+std::vector<const file::Node*> needed_nodes(const std::vector<file::Node>& nodes,
+                                            const std::vector<std::string>& outputs) {
+  std::unordered_map<std::string_view, std::size_t> producers;
+  std::vector<std::vector<std::string_view>> inputs(nodes.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    collect_inputs(nodes[i], inputs[i]);
+    for (const std::string& output : nodes[i].outputs) {
+      if (!output.empty()) producers.emplace(output, i);
+    }
+  }
+  std::vector<bool> seen(nodes.size());
+  std::vector<std::pair<std::size_t, std::size_t>> path;  // A node, and how many of its inputs have been followed.
+  const auto follow = [&](std::string_view name) {
+    const auto producer = producers.find(name);
+    if (producer == producers.end() || seen[producer->second]) return;
+    seen[producer->second] = true;
+    path.emplace_back(producer->second, 0);
+  };
+  std::vector<const file::Node*> order;
+  bool file_order_works = true;
+  for (const std::string& output : outputs) {
+    for (follow(output); !path.empty();) {
+      const auto [number, followed] = path.back();
+      if (followed == inputs[number].size()) {
+        order.push_back(&nodes[number]);
+        path.pop_back();
+        continue;
+      }
+      const auto producer = producers.find(inputs[number][followed]);
+      file_order_works &= producer == producers.end() || producer->second < number;
+      ++path.back().second;
+      follow(inputs[number][followed]);
+    }
+  }
+  // The author's order tends to keep the fewest tensors alive.
+  if (file_order_works) std::ranges::sort(order);
+  return order;
+}
+
+Scope::Scope(const file::Model& model, graph::Graph& graph)
+    : model_(model), graph_(graph), opset_(standard_opset(model.opset_imports, 0)) {
+  if (model.opset_imports.empty()) throw UserError("the model does not say which ONNX opset it uses");
+}
+
+Scope::Scope(Scope& outer, ops::Region* region)
+    : model_(outer.model_),
+      graph_(region ? region->graph() : outer.graph_),
+      outer_(&outer),
+      region_(region),
+      opset_(outer.opset_),
+      depth_(outer.depth_ + 1),
+      prefix_(outer.prefix_),
+      iterations_(outer.iterations_) {
+  if (depth_ > kDeepestScope) throw UserError("functions and subgraphs are nested more than {} deep", kDeepestScope);
+}
+
+Items Scope::import_graph(const file::Graph& source, const std::vector<std::string>& names, const Items& inputs) {
+  for (const file::Constant& initializer : source.initializers) initializers_[initializer.name] = &initializer;
+  if (names.size() < inputs.size())
+    throw UserError("the graph '{}' has {} inputs, but is given {}", source.name, names.size(), inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) items_[names[i]] = inputs[i];
+  return run(source.nodes, names_of(source.outputs));
+}
+
+Items Scope::import_subgraph(const file::Graph& source, const Items& inputs, ops::Region* region,
+                             const std::optional<Dim>& iteration) {
+  const std::string label = graph_.label;
+  Scope inner(*this, region);
+  if (iteration) inner.iterations_.push_back(*iteration);
+  Items outputs = inner.import_graph(source, names_of(source.inputs), inputs);
+  graph_.label = inner.graph_.label = label;
+  return outputs;
+}
+
+Items Scope::call_function(const file::Function& function, const file::Node& node, const Items& inputs) {
+  if (inputs.size() > function.inputs.size())
+    throw UserError("the function takes {} inputs, not {}", function.inputs.size(), inputs.size());
+  Scope inner(*this, nullptr);
+  inner.sees_outer_ = false;
+  inner.opset_ = standard_opset(function.opset_imports, opset_);
+  inner.prefix_ = graph_.label + "/";
+  for (std::size_t i = 0; i < function.inputs.size(); ++i)
+    inner.items_[function.inputs[i]] = i < inputs.size() ? inputs[i] : Item();
+  std::vector<file::Attribute> given = node.attributes;
+  given.insert(given.end(), function.attribute_defaults.begin(), function.attribute_defaults.end());
+  std::vector<file::Node> nodes = function.nodes;
+  bind_attributes(nodes, given);
+  return inner.run(nodes, function.outputs);
+}
+
+Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::string>& outputs) {
+  for (const file::Node* node : needed_nodes(nodes, outputs)) {
+    const std::string label = prefix_ + label_of(*node);
+    const auto located = [&](const UserError& error) {
+      return fmt::format("node '{}' ({}): {}", label, node->op_type, error.what());
+    };
+    try {
+      graph_.label = label;
+      add(*node);
+    } catch (const NeedsInputs& error) {
+      throw NeedsInputs(located(error), error.values, error.shapes);
+    } catch (const UserError& error) {
+      throw UserError("{}", located(error));
+    }
+  }
+  Items results(outputs.size());
+  std::ranges::transform(outputs, results.begin(), [&](const std::string& name) { return find(name); });
+  return results;
+}
+
+void Scope::add(const file::Node& node) {
+  if (is_standard(node.domain) && opset_ < kOldestOpset) {
+    throw UserError("the model uses opset {}; export or convert it to opset {} or newer", opset_, kOldestOpset);
+  }
+  Items inputs(node.inputs.size());
+  std::ranges::transform(node.inputs, inputs.begin(),
+                         [&](const std::string& name) { return name.empty() ? Item() : find(name); });
+  const file::Function* function = find_function(model_, node);
+  const auto importer = importers().find(qualified_name(node));
+  if (!function && importer == importers().end()) throw UserError("the operator is not supported");
+  Items results = function ? call_function(*function, node, inputs) : importer->second({*this, node, inputs, opset_});
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (i >= results.size() || !results[i]) {
+      left_out_[node.outputs[i]] = fmt::format("output {} of {}", i, node.op_type);
+      continue;
+    }
+    if (results[i].tensor) results[i].tensor = folded(results[i].tensor);
+    items_[node.outputs[i]] = results[i];
+  }
+}
+
+Item Scope::find(const std::string& name) {
+  if (const auto known = items_.find(name); known != items_.end()) return known->second;
+  if (left_out_.contains(name)) throw UserError("'{}' is {}, which is not supported", name, left_out_.at(name));
+  if (const auto initializer = initializers_.find(name); initializer != initializers_.end()) {
+    return items_[name] = import_tensor(graph_, *initializer->second, true);
+  }
+  if (!outer_ || !sees_outer_) throw UserError("'{}' is used, but nothing before defines it", name);
+  return items_[name] = region_ ? outer_->find(name).captured(*region_) : outer_->find(name);
+}
+
+std::set<std::string> Scope::inputs_behind(Value value) const {
+  if (outer_ && !region_) return outer_->inputs_behind(value);
+  std::set<std::string> names;
+  for (const graph::Node* node : ancestors(Values{value})) {
+    if (node->op != &ops::kInput) continue;
+    if (!region_) {
+      names.insert(node->get<std::string>("name"));
+    } else if (const Value outer = region_->source_of(node->output())) {
+      names.merge(outer_->inputs_behind(outer));
+    }
+  }
+  return names;
+}
+
+}  // namespace planish::frontend::onnx

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "formats/onnx_model.h"
+#include "frontend/onnx/item.h"
+
+namespace planish::frontend::onnx {
+
+/// The nodes that these names need, each after those it reads.
+std::vector<const formats::onnx::Node*> needed_nodes(const std::vector<formats::onnx::Node>& nodes,
+                                                     const std::vector<std::string>& outputs);
+std::vector<std::string> names_of(const std::vector<formats::onnx::ValueInfo>& values);
+/// As Importers has it.
+std::string qualified_name(const formats::onnx::Node& node);
+/// The model's own definition of an operator, if it has one.
+const formats::onnx::Function* find_function(const formats::onnx::Model& model, const formats::onnx::Node& node);
+/// Exporters often leave nodes unnamed.
+std::string label_of(const formats::onnx::Node& node);
+
+/// The names of one ONNX graph or function while it is imported.
+class Scope {
+ public:
+  Scope(const formats::onnx::Model& model, graph::Graph& graph);
+
+  graph::Graph& graph() const { return graph_; }
+  /// The numbers of the loops' iterations that this is in.
+  const Shape& iterations() const { return iterations_; }
+
+  /// Imports `source` with these items for its first inputs, and returns its outputs.
+  Items import_graph(const formats::onnx::Graph& source, const std::vector<std::string>& names, const Items& inputs);
+  /// The same for a subgraph, which sees this scope's names. Its nodes go into `region`, or else among this scope's.
+  Items import_subgraph(const formats::onnx::Graph& source, const Items& inputs, ops::Region* region = nullptr,
+                        const std::optional<Dim>& iteration = {});
+
+  /// The model's inputs whose elements `value` depends on.
+  std::set<std::string> inputs_behind(Value value) const;
+
+ private:
+  Scope(Scope& outer, ops::Region* region);
+
+  void add(const formats::onnx::Node& node);
+  Items call_function(const formats::onnx::Function& function, const formats::onnx::Node& node, const Items& inputs);
+  Items run(const std::vector<formats::onnx::Node>& nodes, const std::vector<std::string>& outputs);
+  Item find(const std::string& name);
+
+  const formats::onnx::Model& model_;
+  graph::Graph& graph_;
+  Scope* outer_ = nullptr;
+  ops::Region* region_ = nullptr;
+  bool sees_outer_ = true;
+  std::int64_t opset_;
+  int depth_ = 0;
+  std::string prefix_;  ///< Of labels.
+  Shape iterations_;
+  std::unordered_map<std::string, const formats::onnx::Constant*> initializers_;
+  std::unordered_map<std::string, Item> items_;
+  std::unordered_map<std::string, std::string> left_out_;
+};
+
+}  // namespace planish::frontend::onnx
