@@ -111,6 +111,12 @@ def detect(network: Any, pixels: Any) -> tuple[Any, ...]:
     return found.logits, found.pred_boxes
 
 
+def transcribe(network: Any, ids: Any, heard: Any) -> Any:
+    # Without a mask, the network looks for packed sequences with an operator that the older exporter lacks.
+    mask = ids.new_ones(ids.shape)
+    return network(decoder_input_ids=ids, decoder_attention_mask=mask, encoder_outputs=(heard,), use_cache=False).logits
+
+
 def whisper(transformers: Any) -> Any:
     return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
 
@@ -141,7 +147,7 @@ EXPORTS = {
     ),
     "whisper_decoder": Export(
         whisper,
-        lambda network, ids, heard: network(decoder_input_ids=ids, encoder_outputs=(heard,), use_cache=False).logits,
+        transcribe,
         partial(transcript_feeds, 2, 5),
         {"input_ids": TOKENS, "encoder_hidden_states": BATCH},
         ["logits"],

@@ -146,7 +146,7 @@ int checked_axis(std::int64_t axis, std::size_t rank) {
 
 std::int64_t fixed(const Dim& size, std::string_view what) {
   if (size.is_constant()) return size.constant();
-  throw NeedsInputs(fmt::format("{} depends on the free size {}; pin it with --shape", what, size), {}, true);
+  throw NeedsInputs(fmt::format("{} depends on the free size {}; pin it with --shape", what, size), {}, true, size);
 }
 
 Value as_scalar(Value value) { return ops::reshape(value, {}); }

@@ -74,11 +74,12 @@ class Call {
 /// The model can be compiled only once more is known of its inputs.
 class NeedsInputs : public UserError {
  public:
-  NeedsInputs(const std::string& message, std::set<std::string> values, bool shapes)
-      : UserError("{}", message), values(std::move(values)), shapes(shapes) {}
+  NeedsInputs(const std::string& message, std::set<std::string> values, bool shapes, Dim size = {})
+      : UserError("{}", message), values(std::move(values)), shapes(shapes), size(std::move(size)) {}
 
   std::set<std::string> values;  ///< The inputs whose elements matter.
   bool shapes;                   ///< Whether the free sizes do.
+  Dim size;  ///< One that had to be fixed.
 };
 
 /// Counts a negative axis from the end.

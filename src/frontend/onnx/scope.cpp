@@ -192,8 +192,14 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
     try {
       graph_.label = label;
       add(*node);
-    } catch (const NeedsInputs& error) {
-      throw NeedsInputs(located(error), error.values, error.shapes);
+    } catch (NeedsInputs& error) {
+      // A size that was measured is settled by the elements that it came from.
+      for (const graph::Node& measured : graph_.nodes()) {
+        const Shape defined = measured.defined_sizes();
+        if (measured.op == &ops::kMeasure && error.size.depends_on(*defined[0].symbol_name()))
+          error.values.merge(inputs_behind(measured.output()));
+      }
+      throw NeedsInputs(located(error), error.values, error.shapes, error.size);
     } catch (const UserError& error) {
       throw UserError("{}", located(error));
     }
@@ -204,7 +210,8 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
 }
 
 void Scope::add(const file::Node& node) {
-  if (is_standard(node.domain) && opset_ < kOldestOpset) {
+  // Not has never changed, so a model of nothing else may name the first opset.
+  if (is_standard(node.domain) && opset_ < kOldestOpset && node.op_type != "Not") {
     throw UserError("the model uses opset {}; export or convert it to opset {} or newer", opset_, kOldestOpset);
   }
   Items inputs(node.inputs.size());

@@ -121,7 +121,10 @@ Item encoded(Value x, std::int64_t element_type, const Rounding& rounding) {
   Value code;
   if (const std::optional<Interval> range = integer_range(element_type)) {
     const Value low = word(x, range->low);
-    code = ((ops::cast(x, DType::i32) - low) & word(x, range->high - range->low)) + low;
+    const Value whole = ops::cast(x, DType::i32);
+    code = ((whole - low) & word(x, range->high - range->low)) + low;
+    // Integers wrap. For a float out of range the result is undefined, and ONNX's reference gives 0.
+    if (is_float(x.dtype())) code = ops::select(ops::equal(code, whole), code, 0);
   } else if (dtype == DType::f8e8m0) {
     code = to_power_of_two(ops::cast(x, DType::f32), rounding);
   } else {

@@ -14,11 +14,10 @@ Items cast_to(const Call& call, std::int64_t element_type) {
 Items reinterpret(const Call& call) {
   const std::int64_t to = call.integer("to");
   const Value x = call.input(0);
-  const std::optional<Interval> range = integer_range(to);
-  if (range && narrow_type(to)) {
-    const Value bits = cast(x, DType::i32);
-    return {encoded(bits, to)};
-  }
+  if (size_of(x.dtype()) != size_of(storage_type(to)))
+    throw UserError("cannot reinterpret {} as {}, which has another width", x.type().str(), name_of(storage_type(to)));
+  if (narrow_type(to) && integer_range(to)) return {encoded(cast(x, DType::i32), to)};
+  if (x.dtype() == DType::boolean || storage_type(to) == DType::boolean) return {Item(cast(x, storage_type(to)), narrow_type(to))};
   const std::optional<Interval> source = integer_range(element_type_of(call.item(0)));
   const bool is_extended = source && call.item(0).narrow_type;
   const Value bits = is_extended ? x & size_as(call.graph(), source->high - source->low, x.dtype()) : x;

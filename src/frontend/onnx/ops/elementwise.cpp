@@ -193,7 +193,7 @@ Importers elementwise_importers() {
       {"Xor", binary(bit_xor)},
   };
   for (const std::string name : {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp",
-                                 "Expm1", "Floor", "Log", "Log1p", "Sin", "Sinh", "Sqrt", "Tan"})
+                                 "Expm1", "Floor", "Log1p", "Sin", "Sinh", "Sqrt", "Tan"})
     table.emplace(name, function_of_floats(static_cast<char>(std::tolower(name[0])) + name.substr(1)));
   for (const auto& [name, function] : activations()) {
     table.emplace(name, in_f32([&function](const Call& call) {

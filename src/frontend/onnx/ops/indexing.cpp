@@ -88,7 +88,8 @@ Value scattered(const std::string& how, Value x, Value positions, Value updates)
   if (how != "mean") return combined;
   const auto ones = [](Value like) { return filled(like.graph(), DType::i64, like.shape(), 1); };
   const Value counts = scatter(ones(x), positions, ones(updates), Reduction::sum);
-  return cast(cast(combined, DType::f64) / cast(counts, DType::f64), x.dtype());
+  const Value means = cast(combined, DType::f64) / cast(counts, DType::f64);
+  return cast(is_float(x.dtype()) ? means : floor(means), x.dtype());
 }
 
 /// `positions` are row-major, with one for each update.

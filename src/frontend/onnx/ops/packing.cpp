@@ -3,6 +3,7 @@
 
 #include "formats/quant/quant.h"
 #include "frontend/onnx/ops/families.h"
+#include "frontend/onnx/scope.h"
 #include "frontend/onnx/types.h"
 #include "graph/interpreter.h"
 
@@ -86,8 +87,9 @@ Items dequantize_packed(const Call& call) {
   if (shape.empty() || shape.back() % blocks.block_length != 0)
     throw UserError("the last axis must hold whole blocks of {}", blocks.block_length);
   const Value bytes = reshape(call.input(0), {product(shape) / blocks.block_length * blocks.block_bytes});
-  if (bytes.stage() == graph::Stage::run || bytes.dtype() != DType::u8)
-    throw UserError("the blocks must be a weight of bytes");
+  if (bytes.dtype() != DType::u8) throw UserError("the blocks must be bytes, not {}", name_of(bytes.dtype()));
+  if (bytes.stage() == graph::Stage::run)
+    throw NeedsInputs("the blocks must be known while compiling; make them a weight", call.scope().inputs_behind(bytes), false);
   const Tensor values = formats::dequantize(Tensor(*dtype, evaluate(shape, {}), precompute(bytes).buffer()));
   const Value weight =
       parameter(call.graph(), call.graph().label, DType::f32, values.shape(), [values] { return values; });

@@ -118,9 +118,8 @@ Items causal_conv(const Call& call) {
   const Shape state{x.dim(0), x.dim(1), window.span(0) - 1};
   const Value whole =
       concat({call.has_input(3) ? reshape(call.input(3), state) : filled(call.graph(), x.dtype(), state, 0), x}, 2);
-  const Value y =
-      with_bias(conv(channels_last(whole), kernel_first(weights), window, fixed(x.dim(1), "the number of channels")),
-                call.optional(2));
+  const std::int64_t channels = fixed(x.dim(1), "the number of channels");
+  const Value y = x.dim(2) == 0 ? x : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), call.optional(2));
   const bool is_plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
   return {is_plain ? y : y * sigmoid(y), slice(whole, 2, x.dim(2), state[2])};
 }
@@ -162,8 +161,10 @@ Items max_pool(const Call& call) {
 Items import_average_pool(const Call& call) {
   const Value x = channels_last(call.input(0));
   const Window window = read_window(call, x.shape(), call.integers("kernel_shape", {}));
-  const Window counted = call.flag("count_include_pad") ? window : Window::square(window.rank(), 1);
-  return {channels_first(average_pool(x, with_ceil_mode(call, x, window), counted))};
+  const Window extended = with_ceil_mode(call, x, window);
+  // ONNX's reference counts what ceil_mode adds as padding only if the node states no pads. PyTorch always states them.
+  const Window& padding = call.attribute("pads") ? window : extended;
+  return {channels_first(average_pool(x, extended, call.flag("count_include_pad") ? padding : Window::square(window.rank(), 1)))};
 }
 
 Items lp_pool(const Call& call) {
