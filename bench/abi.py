@@ -1,17 +1,19 @@
-"""As much of include/planish/abi.h as running a model with one f32 input and output takes, through ctypes."""
+"""As much of include/planish/abi.h as running a model whose first output is f32 takes, through ctypes."""
 
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
+Feeds = dict[str, NDArray[Any]]
 
 ABI_VERSION = 1
 CPU = 1
-FLOAT = 2
+TYPE_CODES = {"i": 0, "u": 1, "f": 2}
 
 
 class Device(ctypes.Structure):
@@ -48,7 +50,7 @@ class Api(ctypes.Structure):
         ("model_destroy", c_void_p),
         ("session_create", CFUNCTYPE(c_int, c_void_p, POINTER(SessionOptions), POINTER(c_void_p))),
         ("session_destroy", c_void_p),
-        ("find_input", c_void_p),
+        ("find_input", CFUNCTYPE(c_int, c_void_p, c_char_p, POINTER(c_int64))),
         ("find_output", c_void_p),
         ("set_input", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
         ("run", CFUNCTYPE(c_int, c_void_p)),
@@ -65,25 +67,28 @@ class Session:
         self._api = entry().contents
         if self._api.version != ABI_VERSION:
             raise RuntimeError(f"{library} has ABI version {self._api.version}, not {ABI_VERSION}")
-        model = c_void_p()
+        self._model = c_void_p()
+        self._inputs: Feeds = {}
         self._session = c_void_p()
         options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads)
-        self._check(self._api.model_create(None, byref(model)))
-        self._check(self._api.session_create(model, byref(options), byref(self._session)))
+        self._check(self._api.model_create(None, byref(self._model)))
+        self._check(self._api.session_create(self._model, byref(options), byref(self._session)))
 
-    def set_input(self, array: Array) -> None:
-        self._input = np.ascontiguousarray(array)  # The session reads this memory at every run.
+    def set_input(self, name: str, array: NDArray[Any]) -> None:
+        self._inputs[name] = np.ascontiguousarray(array)  # The session reads this memory at every run.
         tensor = Tensor(
-            data=self._input.ctypes.data_as(POINTER(ctypes.c_float)),
+            data=self._inputs[name].ctypes.data_as(POINTER(ctypes.c_float)),
             device=Device(CPU, 0),
             ndim=array.ndim,
-            dtype=DType(FLOAT, 32, 1),
+            dtype=DType(TYPE_CODES[array.dtype.kind], 8 * array.itemsize, 1),
             shape=(c_int64 * array.ndim)(*array.shape),
         )
-        self._check(self._api.set_input(self._session, 0, byref(tensor)))
+        index = c_int64()
+        self._check(self._api.find_input(self._model, name.encode(), byref(index)))
+        self._check(self._api.set_input(self._session, index, byref(tensor)))
 
     def run(self) -> Array:
-        """The output, valid until the next run."""
+        """The first output, valid until the next run."""
         output = Tensor()
         self._check(self._api.run(self._session))
         self._check(self._api.get_output(self._session, 0, byref(output)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bench import abi, models
-from bench.abi import Array
+from bench.abi import Array, Feeds
 
 Infer = Callable[[], Array]
 
@@ -26,13 +26,14 @@ class Entry:
     cache: Path | None = None  # A folder where the engine may keep its compiled form of the model.
 
 
-def load_planish(_: Any, entry: Entry, image: Array) -> Infer:
+def load_planish(_: Any, entry: Entry, feeds: Feeds) -> Infer:
     session = abi.Session(entry.model, entry.threads)
-    session.set_input(image)
+    for name, array in feeds.items():
+        session.set_input(name, array)
     return session.run
 
 
-def load_onnxruntime(ort: Any, entry: Entry, image: Array) -> Infer:
+def load_onnxruntime(ort: Any, entry: Entry, feeds: Feeds) -> Infer:
     options = ort.SessionOptions()
     options.intra_op_num_threads = entry.threads
     options.inter_op_num_threads = 1
@@ -45,28 +46,28 @@ def load_onnxruntime(ort: Any, entry: Entry, image: Array) -> Infer:
     elif entry.cache:
         options.optimized_model_filepath = str(entry.cache / model.name)
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feed = {models.INPUT_NAME: image}
-    return lambda: np.asarray(session.run([models.OUTPUT_NAME], feed)[0])
+    return lambda: np.asarray(session.run(None, feeds)[0])
 
 
-def load_openvino(ov: Any, entry: Entry, image: Array) -> Infer:
+def load_openvino(ov: Any, entry: Entry, feeds: Feeds) -> Infer:
     # Without the precision hint, OpenVINO computes in bf16 wherever the CPU can.
     config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": entry.threads}
     if entry.cache:
         config["CACHE_DIR"] = str(entry.cache)
     request = ov.Core().compile_model(entry.model, "CPU", config).create_infer_request()
-    request.get_input_tensor().data[:] = image
+    for name, array in feeds.items():
+        request.set_tensor(name, ov.Tensor(array))
     return lambda: np.asarray(request.infer(share_outputs=True)[0])
 
 
-def load_ncnn(ncnn: Any, entry: Entry, image: Array) -> Infer:
+def load_ncnn(ncnn: Any, entry: Entry, feeds: Feeds) -> Infer:
     net = ncnn.Net()
     net.opt.num_threads = entry.threads
     for lossy in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
         setattr(net.opt, lossy, False)
     if net.load_param(str(entry.model)) or net.load_model(str(entry.model.with_suffix(".bin"))):
         raise RuntimeError(f"ncnn cannot load {entry.model}")
-    planes = ncnn.Mat(image[0]).clone()
+    planes = ncnn.Mat(feeds[models.INPUT_NAME][0]).clone()
 
     def infer() -> Array:
         extractor = net.create_extractor()
@@ -81,7 +82,7 @@ def load_ncnn(ncnn: Any, entry: Entry, image: Array) -> Infer:
 
 @dataclass(frozen=True)
 class Engine:
-    load: Callable[[Any, Entry, Array], Infer]
+    load: Callable[[Any, Entry, Feeds], Infer]
     package: str | None = None
     has_cache: bool = False
 
@@ -95,6 +96,7 @@ class Engine:
 
 ENGINES = {
     "planish": Engine(load_planish),
+    "pinned": Engine(load_planish),  # The same, compiled for the very sizes that are timed.
     "onnxruntime": Engine(load_onnxruntime, "onnxruntime", has_cache=True),
     "openvino": Engine(load_openvino, "openvino", has_cache=True),
     "ncnn": Engine(load_ncnn, "ncnn"),

@@ -16,9 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from bench.abi import Feeds
 from bench.models import CACHE
-
-Feeds = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,13 @@ class Pretrained:
     path: Callable[[], Path]
     feeds: Callable[..., Feeds]
     sizes: list[tuple[int, ...]]  # Arguments for `feeds`. The first is the one that is timed.
+    # In some models, rounding errors grow until ONNX Runtime disagrees with itself. This matches the nodes, by operator
+    # and name, after whose first result they do.
+    amplifiers: str | None = None
+
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 
 
 def published(repository: str, file: str) -> Path:
@@ -59,7 +65,11 @@ def piper_feeds(length: int) -> Feeds:
 
 
 def kokoro_feeds(length: int) -> Feeds:
-    return {"input_ids": tokens(1, length, vocabulary=170), "style": noise(1, 256) / 8, "speed": np.ones(1, np.float32)}
+    """The start of a sentence's phonemes, between two pads, and a published voice."""
+    phonemes = [50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 16, 102, 62, 61, 16, 70, 56]
+    voice = np.fromfile(published(KOKORO, "voices/af.bin"), np.float32).reshape(-1, 1, 256)
+    ids = np.array([[0, *phonemes[: length - 2], 0]])
+    return {"input_ids": ids, "style": voice[length - 2].copy(), "speed": np.ones(1, np.float32)}
 
 
 def picture_feeds(batch: int, height: int = 224, width: int = 224) -> Feeds:
@@ -198,18 +208,17 @@ def by_both_exporters(name: str, feeds: Callable[..., Feeds], sizes: list[tuple[
     }
 
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
 SENTENCES: list[tuple[int, ...]] = [(1, 128), (3, 17), (1, 1)]
 MODELS = {
     "minilm": Pretrained(partial(published, MINILM, "onnx/model.onnx"), sentence_feeds, SENTENCES),
-    "minilm_quantized": Pretrained(partial(published, MINILM, "onnx/model_quantized.onnx"), sentence_feeds, SENTENCES),
+    "minilm_quantized": Pretrained(partial(published, MINILM, "onnx/model_quantized.onnx"), sentence_feeds, SENTENCES, amplifiers=r"^DynamicQuantizeLinear "),
     "piper": Pretrained(
         partial(published, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         piper_feeds,
         [(60,), (21,), (3,)],
     ),
     "kokoro": Pretrained(
-        partial(published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), kokoro_feeds, [(30,), (11,), (4,)]
+        partial(published, KOKORO, "onnx/model.onnx"), kokoro_feeds, [(26,), (11,), (5,)], amplifiers=r"^STFT |^Resize .*l_sin_gen"
     ),
     **by_both_exporters("vit", picture_feeds, [(1,), (2,), (3,)]),
     **by_both_exporters("detr", picture_feeds, [(1, 480, 640), (2, 160, 224), (1, 131, 97)]),

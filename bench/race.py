@@ -17,14 +17,16 @@ from statistics import median
 
 import numpy as np
 
-from bench import models
-from bench.abi import Array
+from bench import models, pretrained
+from bench.abi import Array, Feeds
 from bench.contenders import ENGINES, Entry
 from bench.worker import Startup, Worker, fresh_process
 
 PLANISH = Path(os.environ.get("PLANISH_BINARY", Path(__file__).resolve().parent.parent / "build/bin/planish"))
 RIVALS = ("onnxruntime", "openvino")  # The ratio is taken against the faster of these.
 TOLERANCE = 3e-4  # Of ONNX Runtime's largest output.
+# Where ONNX Runtime disagrees with itself, this only rules out nonsense. tests/models checks those models in pieces.
+CHAOTIC_TOLERANCE = 1.0
 STARTS = 3
 
 
@@ -39,8 +41,11 @@ class Compilation:
 @dataclass(frozen=True)
 class Model:
     name: str
-    files: dict[str, Path]  # By engine.
+    source: Path
+    files: dict[str, Path]  # By contender.
+    feeds: Feeds
     expected: Array
+    tolerance: float
     compilation: Compilation | None
 
 
@@ -58,19 +63,34 @@ def compile_model(source: Path, library: Path, *options: str) -> Compilation:
         return Compilation(seconds, usage.ru_maxrss * 1024, library.stat().st_size, json.load(report)["weight_bytes"])
 
 
-def prepare(name: str, engines: Sequence[str], image: Array, scratch: Path) -> Model:
+def source_and_feeds(name: str) -> tuple[Path, Feeds]:
+    if model := pretrained.MODELS.get(name):
+        return model.path(), model.feeds(*model.sizes[0])
+    image = np.random.default_rng(0).standard_normal((1, *models.IMAGE_SHAPE), dtype=np.float32)
+    return models.onnx_model(name), {models.INPUT_NAME: image}
+
+
+def prepare(name: str, contenders: Sequence[str], scratch: Path) -> Model:
     # PyTorch stays out of this process, whose size would count towards the compiler's peak memory.
     with fresh_process() as process:
-        source = process.submit(models.onnx_model, name).result()
-    files = dict.fromkeys(engines, source)
+        source, feeds = process.submit(source_and_feeds, name).result()
+    trained = pretrained.MODELS.get(name)
+    # ncnn cannot read ONNX, and the classifiers have no free size to pin.
+    files = {each: source for each in contenders if each != ("ncnn" if trained else "pinned")}
     compilation = None
-    if "ncnn" in engines:
+    if "ncnn" in files:
         files["ncnn"] = models.ncnn_model(name)
-    if "planish" in engines:
+    if "planish" in files:
         files["planish"] = scratch / f"{name}.so"
         compilation = compile_model(source, files["planish"])
-    with Worker(Entry("onnxruntime", source, threads=1), image) as oracle:
-        return Model(name, files, oracle.time_round(0).output, compilation)
+    if "pinned" in files:
+        files["pinned"] = scratch / f"{name}_pinned.so"
+        shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feeds.items()]
+        compile_model(source, files["pinned"], *shapes)
+    with Worker(Entry("onnxruntime", source, threads=1), feeds) as oracle:
+        expected = oracle.time_round(0).output
+    tolerance = CHAOTIC_TOLERANCE if trained and trained.amplifiers else TOLERANCE
+    return Model(name, source, files, feeds, expected, tolerance, compilation)
 
 
 def relative_error(output: Array, expected: Array) -> float:
@@ -79,13 +99,13 @@ def relative_error(output: Array, expected: Array) -> float:
     return float(np.abs(output - expected).max() / np.abs(expected).max())
 
 
-def race(model: Model, threads: int, image: Array, rounds: int, duration: float) -> tuple[list[str], bool]:
+def race(model: Model, contenders: Sequence[str], threads: int, rounds: int, duration: float) -> tuple[list[str], bool]:
     """A row of the latency table, and whether every output was right."""
     medians: dict[str, list[float]] = {engine: [] for engine in model.files}
     errors = dict.fromkeys(model.files, 0.0)
     with contextlib.ExitStack() as stack:
         workers = [
-            (engine, stack.enter_context(Worker(Entry(engine, file, threads), image)))
+            (engine, stack.enter_context(Worker(Entry(engine, file, threads), model.feeds)))
             for engine, file in model.files.items()
         ]
         for _ in range(rounds):
@@ -96,42 +116,47 @@ def race(model: Model, threads: int, image: Array, rounds: int, duration: float)
             workers.append(workers.pop(0))  # No engine always goes first.
 
     row = [model.name, str(threads)]
-    for engine, seconds in medians.items():
-        row.append(milliseconds(median(seconds)) if errors[engine] <= TOLERANCE else f"WRONG by {errors[engine]:.1e}")
+    for engine in contenders:
+        if engine not in medians:
+            row.append("-")
+        elif errors[engine] <= model.tolerance:
+            row.append(milliseconds(median(medians[engine])))
+        else:
+            row.append(f"WRONG by {errors[engine]:.1e}")
     rivals = [medians[engine] for engine in RIVALS if engine in medians]
-    if rivals and "planish" in medians and errors["planish"] <= TOLERANCE:
+    if rivals and "planish" in medians and errors["planish"] <= model.tolerance:
         best, ours = min(rivals, key=median), medians["planish"]
         ratios = [theirs / mine for theirs, mine in zip(best, ours, strict=True)]
         row += [f"{median(best) / median(ours):.2f}x", f"{min(ratios):.2f}-{max(ratios):.2f}"]
         row += [f"{errors['planish']:.1e}"]
     else:
         row += ["-"] * 3
-    return row, max(errors.values()) <= TOLERANCE
+    return row, max(errors.values()) <= model.tolerance
 
 
-def time_startup(entry: Entry, image: Array) -> Startup:
+def time_startup(entry: Entry, feeds: Feeds) -> Startup:
     starts = []
     for _ in range(STARTS):
-        with Worker(entry, image) as worker:
+        with Worker(entry, feeds) as worker:
             starts.append(worker.startup)
     return Startup(median(start.ready for start in starts), median(start.first_result for start in starts))
 
 
-def startup_row(model: Model, engine: str, image: Array) -> list[str]:
+def startup_row(model: Model, engine: str) -> list[str]:
     entry = Entry(engine, model.files[engine], threads=1)
-    startup = time_startup(entry, image)
+    startup = time_startup(entry, model.feeds)
     cached = "-"
     if ENGINES[engine].has_cache:
         with tempfile.TemporaryDirectory() as cache:
             entry = replace(entry, cache=Path(cache))
-            with Worker(entry, image):
+            with Worker(entry, model.feeds):
                 pass  # Fills the cache.
-            cached = milliseconds(time_startup(entry, image).first_result)
+            cached = milliseconds(time_startup(entry, model.feeds).first_result)
     return [model.name, engine, milliseconds(startup.ready), milliseconds(startup.first_result), cached]
 
 
-def compilation_row(name: str, fast: Compilation, scratch: Path) -> list[str]:
-    source = models.onnx_model(name)
+def compilation_row(model: Model, fast: Compilation, scratch: Path) -> list[str]:
+    name, source = model.name, model.source
     small = compile_model(source, scratch / f"{name}_small.so", "--optimize", "size")
     with fresh_process() as process:
         weights = process.submit(models.weight_bytes, source).result()
@@ -145,7 +170,7 @@ def milliseconds(seconds: float) -> str:
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Markdown, a row at a time as each is measured."""
-    widths = [18, *(max(len(column), 11) for column in columns[1:])]
+    widths = [22, *(max(len(column), 11) for column in columns[1:])]
 
     def print_row(cells: Iterable[str]) -> None:
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)
@@ -168,7 +193,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
     reports = ["latency", "compile", "startup"]
-    add("--models", nargs="+", default=["resnet18", "resnet50", "mobilenet_v2"], help="torchvision's names")
+    classifiers = ["resnet18", "resnet50", "mobilenet_v2"]
+    add("--models", nargs="+", default=[*classifiers, *pretrained.MODELS], help="these, or torchvision's names")
     add("--threads", nargs="+", type=int, default=[1, 2], help="a race for each count")
     add("--contenders", nargs="+", choices=list(ENGINES), default=list(ENGINES), help="the engines")
     add("--rounds", type=int, default=7, help="turns that each engine gets")
@@ -184,18 +210,17 @@ def main() -> int:
     arguments = parse_arguments()
     engines = list(dict.fromkeys(arguments.contenders))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own pool has nothing to do in the workers.
-    image = np.random.default_rng(0).standard_normal((1, *models.IMAGE_SHAPE), dtype=np.float32)
     print(describe_setup(engines), flush=True)
     verdicts: list[bool] = []
 
     def latency_row(model: Model, threads: int) -> list[str]:
-        row, right = race(model, threads, image, arguments.rounds, arguments.seconds)
+        row, right = race(model, engines, threads, arguments.rounds, arguments.seconds)
         verdicts.append(right)
         return row
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        prepared = [prepare(name, engines, image, scratch) for name in arguments.models]
+        prepared = [prepare(name, engines, scratch) for name in arguments.models]
         os.sync()  # Writing the libraries back to disk would disturb the timings.
         if "latency" in arguments.reports:
             print_table(
@@ -207,13 +232,13 @@ def main() -> int:
             print_table(
                 "From opening the model (dlopen, for planish), in ms: a new process, one thread, files in memory.",
                 ["model", "engine", "ready", "first result", "first result from its cache"],
-                (startup_row(model, engine, image) for model in prepared for engine in engines),
+                (startup_row(model, engine) for model in prepared for engine in model.files if engine != "pinned"),
             )
         if "compile" in arguments.reports and "planish" in engines:
             print_table(
                 "Compiling. Sizes are in MB.",
                 ["model", "seconds", "peak memory", "library", "packed weights", "--optimize size", "model's weights"],
-                (compilation_row(model.name, model.compilation, scratch) for model in prepared if model.compilation),
+                (compilation_row(model, model.compilation, scratch) for model in prepared if model.compilation),
             )
     return 0 if all(verdicts) else 1
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
-from bench.abi import Array
+from bench.abi import Array, Feeds
 from bench.contenders import ENGINES, Entry, Infer
 
 WARM_UP_RUNS = 3
@@ -35,9 +35,9 @@ def fresh_process() -> ProcessPoolExecutor:
 
 
 class Worker:
-    def __init__(self, entry: Entry, image: Array) -> None:
+    def __init__(self, entry: Entry, feeds: Feeds) -> None:
         self._process = fresh_process()
-        self.startup = self._process.submit(_start, entry, image).result()
+        self.startup = self._process.submit(_start, entry, feeds).result()
 
     def time_round(self, duration: float) -> Round:
         return self._process.submit(_time_round, duration).result()
@@ -49,14 +49,14 @@ class Worker:
         self._process.shutdown()
 
 
-def _start(entry: Entry, image: Array) -> Startup:
+def _start(entry: Entry, feeds: Feeds) -> Startup:
     global _infer
     # Cores are uneven, so every engine gets the same ones.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-entry.threads :])
     engine = ENGINES[entry.engine]
     package = engine.import_package()
     start = time.perf_counter()
-    _infer = engine.load(package, entry, image)
+    _infer = engine.load(package, entry, feeds)
     ready = time.perf_counter()
     _infer()
     startup = Startup(ready - start, time.perf_counter() - start)

@@ -110,6 +110,8 @@ Value reverse(Value x, int axis);
 Value pick(Value x, int axis, const Dim& position);
 /// Adds leading axes of extent 1.
 Value with_rank(Value x, int rank);
+/// An extent that is 1 unless the tensor is empty, as that of x[-1:], becomes 1 where `shape` may be longer.
+Value ready_to_broadcast(Value x, const Shape& shape);
 Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b);
 /// Where an operand of `shape` is read for `index` of the result that it broadcasts to.
 Shape broadcast_index(const Shape& shape, Shape index);

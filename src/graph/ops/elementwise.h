@@ -93,6 +93,9 @@ constexpr OpDef define(std::string_view name, decltype(OpDef::on_sizes) on_sizes
 inline Value apply(const OpDef& op, std::vector<Value> operands, Attributes attributes = {}) {
   const int rank = std::ranges::max(operands, {}, &Value::rank).rank();
   for (Value& operand : operands) operand = with_rank(operand, rank);
+  for (Value& operand : operands) {
+    for (const Value other : operands) operand = ready_to_broadcast(operand, other.shape());
+  }
   Graph& graph = operands[0].graph();
   return graph.add({&op, std::move(operands), std::move(attributes)}).output();
 }

@@ -116,7 +116,7 @@ Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t 
 }
 
 Value broadcast(Value x, const Shape& shape) {
-  x = with_rank(x, static_cast<int>(shape.size()));
+  x = ready_to_broadcast(with_rank(x, static_cast<int>(shape.size())), shape);
   const Shape result = broadcast_shape(x.graph(), x.shape(), shape);
   return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{"shape", result}}}).output();
 }
@@ -126,6 +126,17 @@ Value with_rank(Value x, int rank) {
   Shape shape = x.shape();
   shape.insert(shape.begin(), rank - x.rank(), 1);
   return reshape(x, shape);
+}
+
+Value ready_to_broadcast(Value x, const Shape& shape) {
+  for (int back = 1; back <= std::min<std::int64_t>(x.rank(), std::ssize(shape)); ++back) {
+    const Dim extent = x.dim(-back);
+    const Dim& other = shape[shape.size() - back];
+    if (extent.is_constant() || !provably_at_most(extent, 1) || provably_at_most(other, 1)) continue;
+    x.graph().require_at_most(min(other, 1), extent, fmt::format("cannot broadcast an empty axis to {}", other));
+    x = slice(x, x.rank() - back, 0, 1);
+  }
+  return x;
 }
 
 Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b) {

@@ -43,7 +43,10 @@ Items import_slice(const Call& call) {
     const Dim high = step > 0 ? extent : extent - 1;
     const Dim start = slice_position(starts[i], extent, 0, high);
     const Dim end = slice_position(ends[i], extent, step > 0 ? 0 : -1, high);
-    x = slice(x, axis, start, max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0), step);
+    Dim span = step > 0 ? end - start : start - end;
+    // The same for the last few elements, in a form that shows how few they are.
+    if (step > 0 && starts[i].bounds().high < 0 && end == extent) span = min(extent, 0 - starts[i]);
+    x = slice(x, axis, start, max(ceil_div(span, std::abs(step)), 0), step);
   }
   return {x};
 }
