@@ -11,7 +11,7 @@ static bool is_named(const char* feature, const char* name, size_t length) {
 #include <cpuid.h>
 #include <stdatomic.h>
 
-enum { kLeaf1Ecx, kLeaf7Ebx, kSavedRegisters, kNumWords };
+enum { kLeaf1Ecx, kLeaf7Ebx, kLeaf7Ecx, kSavedRegisters, kNumWords };
 /* The registers that the operating system must save across a context switch, as bits of XCR0. */
 enum { kYmmState = 0x06, kZmmState = 0xe6 };
 
@@ -36,6 +36,7 @@ static const struct {
     {"avx512dq", kLeaf7Ebx, 17, kZmmState},
     {"avx512bw", kLeaf7Ebx, 30, kZmmState},
     {"avx512vl", kLeaf7Ebx, 31, kZmmState},
+    {"avx512vnni", kLeaf7Ecx, 11, kZmmState},
 };
 
 /* Asked once, because a hypervisor takes tens of microseconds to answer CPUID. */
@@ -47,7 +48,10 @@ static unsigned cpu_word(int word) {
     unsigned b = 0;
     unsigned c = 0;
     unsigned d = 0;
-    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) words[kLeaf7Ebx] = b;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+ words[kLeaf7Ebx] = b;
+ words[kLeaf7Ecx] = c;
+}
     if (__get_cpuid(1, &a, &b, &c, &d)) words[kLeaf1Ecx] = c;
     if (words[kLeaf1Ecx] & bit_OSXSAVE) {
       __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));

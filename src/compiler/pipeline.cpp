@@ -29,6 +29,10 @@ struct Pass {
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"widen_half_floats", passes::widen_half_floats, [](const Options&) { return true; }},
+    {"split_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, false); },
+     [](const Options& options) { return !options.code.target.has_byte_dot; }},
+    {"split_odd_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, true); },
+     [](const Options& options) { return options.code.target.has_byte_dot; }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", passes::pad_thin_convolutions},
     {"sink_transposes", passes::sink_transposes},

@@ -128,8 +128,9 @@ Value reduce(Reduction kind, Value x, const Extents& axes);
 
 // ops/matmul.cpp
 extern const OpDef kMatmul;
-/// [..., m, k] by [..., k, n]. The leading axes broadcast.
+/// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
+bool multiplies_bytes(const graph::Node& node);
 
 // ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
 extern const OpDef kConv, kPool;

@@ -1,5 +1,6 @@
 #include "kernels/rows.h"
 
+#include "graph/ops.h"
 #include "kernels/generators.h"
 
 namespace planish::kernels {
@@ -10,6 +11,10 @@ using graph::Value;
 using loop::Expr;
 
 namespace {
+
+bool divides_by_number(const Node& node) {
+  return node.op == &ops::kDiv && node.types[0].dtype == DType::f32 && node.inputs[1].dim(-1) == 1;
+}
 
 bool is_dear(Value value) { return value.node().op->name == "math" || value.node().op->name == "div"; }
 
@@ -100,6 +105,12 @@ void RowProgram::compute(Value result, const Store& store) {
           builder.let(is_reduction ? reduce(*node) : Evaluator(kernel_, builder).read(value, index_of(value, 0)));
       kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return number; };
       at_hand_.insert(value);
+    } else if (divides_by_number(*node) && kernel_.group().scores && !kernel_.options().exact) {
+      // Attention would otherwise spend as long on dividing as on a product.
+      const Expr divisor = Evaluator(kernel_, builder).read(node->inputs[1], index_of(value, 0));
+      
+      kernel_.substitutes[value] = [node, factor = builder.let(loop::literal(divisor.type(), 1) / divisor)](
+                                       Evaluator& evaluator, const Shape& index) { return evaluator.read(node->inputs[0], index) * factor; };
     }
   }
   for_each_vector(builder, result.dim(-1), result.dim(-1) == 1 ? 1 : kernel_.lanes(),

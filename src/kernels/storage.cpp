@@ -1,5 +1,6 @@
 #include "kernels/storage.h"
 
+#include "base/order.h"
 #include "graph/ops.h"
 
 namespace planish::kernels {
@@ -11,6 +12,13 @@ namespace {
 bool must_be_dense(Value value, const Uses& uses) {
   const OpKind kind = value.node().op->kind;
   return uses.is_output(value) || kind == OpKind::opaque || kind == OpKind::control;
+}
+
+/// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.
+const Order* order_of_reader(Value value, const Uses& uses) {
+  if (!value.is(ops::kMatmul) || !uses.has_one_use(value)) return nullptr;
+  const Node& reader = *uses.users(value)[0];
+  return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1 ? &reader.get<Order>("order") : nullptr;
 }
 
 bool is_known_before(const Dim& size, const Node& node, const std::vector<const Node*>& definers) {
@@ -60,6 +68,11 @@ Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const
 Placement Storage::allocate_result(Value value, const Uses& uses) {
   const auto is_contraction = [](const Node* user) { return user->op->kind == OpKind::contraction; };
   const auto is_view = [](const Node* user) { return user->op->kind == OpKind::view; };
+  if (const Order* order = order_of_reader(value, uses)) {
+    Placement place = allocate({value.dtype(), permuted(value.shape(), *order)});
+    place.strides = permuted(place.strides, inverse_order(*order));
+    return place;
+  }
   TensorType padded = value.type();
   if (value.rank() > 1 && !must_be_dense(value, uses) && std::ranges::any_of(uses.users(value), is_contraction) &&
       std::ranges::none_of(uses.users(value), is_view)) {

@@ -62,12 +62,12 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
 
 }  // namespace
 
-Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype)
+Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype, bool of_bytes)
     : builder_(builder),
       lanes_(lanes),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes))),
-      columns_(columns) {
+      columns_(columns), of_bytes_(of_bytes) {
   for (int i = 0; i < rows_ * vectors_; ++i) {
     sums_.push_back(builder_.mutable_variable(loop::literal({dtype, lanes_}, 0), "sum"));
   }
@@ -86,13 +86,23 @@ void Tile::step(const std::vector<Expr>& left, const Dim& position, const Panel&
     const Expr factor = builder_.let(loop::splat(loop::load(left[row], position), lanes_), "a");
     for (int vector = 0; vector < vectors_; ++vector) {
       const Expr& sum = sums_[row * vectors_ + vector];
-      builder_.assign(sum, loop::multiply_add(factor, weights[vector], sum));
+      builder_.assign(sum, (of_bytes_ ? loop::byte_dot : loop::multiply_add)(factor, weights[vector], sum));
     }
   }
 }
 
 void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
   depth = merge_contiguous_loops(depth);
+  // One row waits for memory, which is faster when read in several places at once and left to the CPU's prefetcher.
+  constexpr std::int64_t kStreams = 8;
+  if (rows_ == 1 && lookahead.rate != 0 && depth.extents.size() == 1 && depth.extents[0] % kStreams == 0) {
+    const Dim length = depth.extents[0] / kStreams;
+    builder_.for_each("k", length, [&](const Dim& first) {
+      for (std::int64_t stream = 0; stream < kStreams; ++stream)
+        step(left, (first + length * stream) * depth.strides[0], right, first + length * stream);
+    });
+    return;
+  }
   const Shape steps = dense_strides(depth.extents);
   const int unroll = choose_unroll(depth.extents.back());
   depth.extents.back() = depth.extents.back() / unroll;

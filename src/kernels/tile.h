@@ -36,8 +36,8 @@ class Tile {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
 
-  /// Starts at zero.
-  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32);
+  /// Starts at zero. With `of_bytes`, each element of the operands is a word of four.
+  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32, bool of_bytes = false);
 
   int rows() const { return rows_; }
   /// `left` points at the start of each row.
@@ -53,6 +53,7 @@ class Tile {
   int rows_;
   int vectors_;
   Dim columns_;
+  bool of_bytes_;
   std::vector<loop::Expr> sums_;
 };
 

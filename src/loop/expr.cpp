@@ -102,6 +102,8 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
   return is_float(a.type().element) ? uniform(Op::multiply_add, {a, b, c}) : a * b + c;
 }
 
+Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::byte_dot, {a, b, sum}); }
+
 Expr less(const Expr& a, const Expr& b) {
   if (are_indices(a, b)) {
     if (provably_at_most(a->integer + 1, b->integer)) return boolean(true);

@@ -26,7 +26,7 @@ struct Type {
 enum class Op : std::uint8_t {
   index, literal, variable, data,
   ramp, splat,
-  add, sub, mul, div, floor_div, min, max, multiply_add, neg, abs, sqrt, floor, round,
+  add, sub, mul, div, floor_div, min, max, multiply_add, byte_dot, neg, abs, sqrt, floor, round,
   shift_left, shift_right, bit_and, bit_or, bit_xor,
   less, equal, logical_not, select,
   cast, bit_cast,
@@ -86,6 +86,9 @@ Expr minimum(const Expr& a, const Expr& b);
 Expr maximum(const Expr& a, const Expr& b);
 /// a*b + c, rounded once where the target can.
 Expr multiply_add(const Expr& a, const Expr& b, const Expr& c);
+/// Adds to each i32 of `sum` the four products of the unsigned bytes in `a` with the signed bytes in `b`. Only for a
+/// whole vector of a target that has it.
+Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum);
 Expr abs(const Expr& a);
 Expr sqrt(const Expr& a);
 Expr floor(const Expr& a);

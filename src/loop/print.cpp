@@ -11,7 +11,8 @@ namespace {
 constexpr auto kOpNames = std::to_array<std::string_view>({
     "index", "literal", "variable", "data",
     "ramp", "splat",
-    "add", "sub", "mul", "div", "floor_div", "min", "max", "multiply_add", "neg", "abs", "sqrt", "floor", "round",
+    "add", "sub", "mul", "div", "floor_div", "min", "max", "multiply_add", "byte_dot",
+    "neg", "abs", "sqrt", "floor", "round",
     "shift_left", "shift_right", "and", "or", "xor",
     "less", "equal", "not", "select",
     "cast", "bit_cast",

@@ -8,6 +8,10 @@ namespace planish::passes {
 /// Computes on f16 and bf16 in f32, and rounds each node's result.
 graph::GraphPtr widen_half_floats(const graph::Graph& graph);
 
+/// Leaves products of bytes only where the target's instruction for four of them applies: with weights, at a depth that
+/// four divides. The others become products of f32, in parts so short that their sums are exact.
+graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot);
+
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
 /// would cost them more than its products do.
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);

@@ -83,7 +83,7 @@ Value sink_through_reshape(Value input, const Shape& shape) {
   const Order order = look_through(input).order;
   std::vector<AxisGroup> groups = match_axes(input.graph(), input.shape(), shape);
   const auto stored_position = [&](const AxisGroup& group) {
-    return group.from.empty() ? 0 : std::ranges::min(permuted(order, group.from));
+    return group.from.empty() ? 0 : std::ranges::max(permuted(order, group.from));
   };
   if (std::ranges::is_sorted(groups, {}, stored_position)) return ops::reshape(input, shape);
   std::ranges::sort(groups, {}, stored_position);
@@ -99,9 +99,11 @@ Value sink_through_reshape(Value input, const Shape& shape) {
 }  // namespace
 
 GraphPtr sink_transposes(const Graph& graph) {
-  return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
+  const Uses uses(graph);
+  return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get<Extents>("order"));
-    if (old.stage != Stage::run) return {};
+    // A concat that is an output, as a cache is, would be copied a second time.
+    if (old.stage != Stage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
     if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);
     return old.op->treats_axes_alike ? sink_through(old, inputs) : Value();
   });

@@ -50,6 +50,7 @@ const std::vector<Target>& known_targets() {
   static const std::string kV2 = "sse3,ssse3,sse4.1,sse4.2,popcnt";
   static const std::string kV3 = kV2 + ",avx,avx2,fma,f16c,bmi,bmi2";
   static const std::string kV4 = kV3 + ",avx512f,avx512dq,avx512bw,avx512vl";
+  static const std::string kVnni = kV4 + ",avx512vnni";
   // clang-format off
   static const std::vector<Target> kTargets = {
   //                                                      vector      FMAs, their loads   caches              bytes a cycle
@@ -57,6 +58,8 @@ const std::vector<Target>& known_targets() {
     {"x86-64-v2", x86_64,  split(kV2, ','), "generic",     16, 16,     1, 4,       2,      32 * kKiB,  256 * kKiB, 16, 6},
     {"x86-64-v3", x86_64,  split(kV3, ','), "x86-64-v3",   32, 16,     2, 4,       2,      32 * kKiB,  512 * kKiB, 20, 8},
     {"x86-64-v4", x86_64,  split(kV4, ','), "x86-64-v4",   64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8},
+    {"x86-64-v4-vnni", x86_64, split(kVnni, ','), "x86-64-v4",
+                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, true},
     {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8},
   };
   // clang-format on

@@ -27,6 +27,8 @@ struct Target {
   int l3_bytes_per_cycle;
   int memory_bytes_per_cycle;
 
+  bool has_byte_dot = false;  ///< Whether it has `loop::byte_dot`.
+
   int float_lanes() const { return vector_bytes / 4; }
   bool runs_here() const;
 };

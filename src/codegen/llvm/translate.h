@@ -35,6 +35,7 @@ class ExprTranslator {
   llvm::Value* integer_divide(const loop::Expr& expr, llvm::Value* a, llvm::Value* b);
   llvm::Value* extremum(bool greatest, DType dtype, llvm::Value* a, llvm::Value* b);
   llvm::Value* less(DType dtype, llvm::Value* a, llvm::Value* b);
+  llvm::Value* saturated(llvm::Value* real, loop::Type to);
   llvm::Value* convert(llvm::Value* value, loop::Type from, loop::Type to);
   llvm::Value* horizontal(const loop::Expr& expr, llvm::Value* vector);
   llvm::Value* call(const std::string& name, llvm::Type* result, llvm::ArrayRef<llvm::Value*> arguments);

@@ -1,5 +1,7 @@
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "base/error.h"
@@ -119,13 +121,31 @@ Value* ExprTranslator::integer_divide(const Expr& expr, Value* a, Value* b) {
   return ir_.CreateSelect(by_zero, zero, ir_.CreateSelect(by_minus_one, ir_.CreateNeg(a), quotient));
 }
 
+// LLVM's saturating conversions take vectors apart on x86.
+Value* ExprTranslator::saturated(Value* real, loop::Type to) {
+  llvm::Type* type = type_of(to);
+  const unsigned bits = type->getScalarSizeInBits();
+  const bool is_signed = is_signed_integer(to.element);
+  const double end = std::ldexp(1.0, static_cast<int>(bits) - (is_signed ? 1 : 0));
+  const auto number = [&](double value) { return llvm::ConstantFP::get(real->getType(), value); };
+  const double low = is_signed ? -end : 0;
+  real = ir_.CreateSelect(ir_.CreateFCmpOGT(real, number(low)), real,
+                          ir_.CreateSelect(ir_.CreateFCmpUNO(real, real), number(0), number(low)));
+  if (bits < 32) {
+    real = ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end - 1)), real, number(end - 1));
+    return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({DType::i32, to.lanes})), type);
+  }
+  const llvm::APInt highest = is_signed ? llvm::APInt::getSignedMaxValue(bits) : llvm::APInt::getMaxValue(bits);
+  return ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end)), is_signed ? ir_.CreateFPToSI(real, type) : ir_.CreateFPToUI(real, type),
+                          llvm::ConstantInt::get(type, highest));
+}
+
 Value* ExprTranslator::convert(Value* value, loop::Type from, loop::Type to) {
   llvm::Type* type = type_of(to);
   if (is_float(from.element)) {
     if (is_float(to.element)) return ir_.CreateFPCast(value, type);
     if (to.element == DType::boolean) return ir_.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
-    const auto intrinsic = is_signed_integer(to.element) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat;
-    return ir_.CreateIntrinsic(intrinsic, {type, value->getType()}, {value});
+    return saturated(value, to);
   }
   const bool is_signed = is_signed_integer(from.element);
   if (is_float(to.element)) return is_signed ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
@@ -189,6 +209,7 @@ Value* ExprTranslator::arithmetic(const Expr& expr, llvm::ArrayRef<Value*> x) {
     case Op::min:
     case Op::max: return extremum(expr->op == Op::max, dtype, x[0], x[1]);
     case Op::multiply_add: return ir_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {x[0]->getType()}, x);
+    case Op::byte_dot: return ir_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpdpbusd_512, {}, {x[2], x[0], x[1]});
     case Op::neg: return real ? ir_.CreateFNeg(x[0]) : ir_.CreateNeg(x[0]);
     case Op::abs:
       if (real) return ir_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x[0]);

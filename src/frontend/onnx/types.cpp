@@ -96,7 +96,13 @@ std::optional<Interval> integer_range(std::int64_t element_type) {
 Item import_tensor(graph::Graph& graph, const file::Constant& stored, bool may_be_weight) {
   const DType dtype = storage_type(stored.element_type);
   const formats::LazyTensor tensor = stored.open();
-  const auto load = [tensor, dtype] { return Tensor(dtype, tensor.shape(), tensor.load().buffer()); };
+  // Streaming gives the file's pages back, so that they do not add up over a large model.
+  const auto load = [tensor, dtype] {
+    Tensor copy(dtype, tensor.shape());
+    std::byte* next = copy.mutable_data();
+    tensor.stream([&](formats::Bytes piece) { next = std::ranges::copy(piece, next).out; });
+    return copy;
+  };
   // Wide integers and lone numbers are structure: shapes, axes, the limits of a clip.
   const bool holds_weights = is_float(dtype) || (is_integer(dtype) && size_of(dtype) == 1);
   const bool is_weight = may_be_weight && holds_weights && element_count(tensor.shape()) > 1;

@@ -17,11 +17,12 @@ std::vector<TensorType> infer(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
-  if (a.dtype() != b.dtype() || a.dtype() == DType::boolean || a.rank() < 2) throw UserError("{}", message);
+  const bool of_bytes = a.dtype() == DType::u8 && b.dtype() == DType::i8;
+  if ((a.dtype() != b.dtype() && !of_bytes) || a.dtype() == DType::boolean || a.rank() < 2) throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
   Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
   shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
-  return {{a.dtype(), shape}};
+  return {{of_bytes ? DType::i32 : a.dtype(), shape}};
 }
 
 std::vector<Tensor> reference(const ReferenceCall& call) {
@@ -55,13 +56,14 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
 loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
-  return elements.reduce(Reduction::sum, a.dtype(), {a.dim(-1)}, [&](Elements& inner, const Shape& k) {
+  const DType dtype = node.types[0].dtype;
+  return elements.reduce(Reduction::sum, dtype, {a.dim(-1)}, [&](Elements& inner, const Shape& k) {
     Shape left = broadcast_index(a.shape(), index);
     Shape right = broadcast_index(b.shape(), index);
     left.back() = k[0];
     right[right.size() - 2] = k[0];
-    const loop::Expr factor = inner.read(a, left);
-    return factor * inner.read(b, right);
+    const loop::Expr factor = loop::cast(inner.read(a, left), dtype);
+    return factor * loop::cast(inner.read(b, right), dtype);
   });
 }
 
@@ -69,6 +71,8 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 
 const OpDef kMatmul{
     .name = "matmul", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
+
+bool multiplies_bytes(const Node& node) { return node.op == &kMatmul && node.inputs[0].dtype() != node.inputs[1].dtype(); }
 
 Value matmul(Value a, Value b) {
   const int rank = std::max(a.rank(), b.rank());

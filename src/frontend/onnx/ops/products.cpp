@@ -164,6 +164,7 @@ Items grouped_product(const Call& call) {
 }  // namespace
 
 Value numpy_matmul(Value a, Value b) {
+  if (a.dtype() != b.dtype()) throw UserError("cannot multiply {} by {}", a.type().str(), b.type().str());
   if (a.rank() == 0 || b.rank() == 0) throw UserError("cannot multiply a scalar as a matrix");
   const Value y = matmul(with_rank(a, 2), b.rank() == 1 ? with_axis(b, 1) : b);
   Shape shape = y.shape();

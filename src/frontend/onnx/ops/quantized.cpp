@@ -35,6 +35,15 @@ Items dequantize_linear(const Call& call) {
 /// A vector of them has one for each row.
 Value per_row(Value given) { return given && given.rank() == 1 && given.dim(0) != 1 ? with_axis(given, 1) : given; }
 
+/// Gives the codes the type `to`, and moves their zero point along. That becomes i32.
+void shift_codes(Value& codes, Value& zero, DType to) {
+  if (zero) zero = cast(zero, DType::i32);
+  if (codes.dtype() == to) return;
+  const Value shift = size_as(codes.graph(), to == DType::u8 ? 128 : -128, DType::i32);
+  codes = cast(cast(codes, DType::i32) + shift, to);
+  zero = plus_optional(shift, zero);
+}
+
 Items matmul_integer(const Call& call) {
   return {integer_matmul(call.input(0), call.optional(2), call.input(1), call.optional(3))};
 }
@@ -81,24 +90,15 @@ Value spread(Value given, Value x, std::int64_t axis, std::int64_t block) {
 }
 
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
-  // Sums of this many products of 9-bit integers are exact in f32, which has the tuned kernels.
-  constexpr std::int64_t kExactTerms = 256;
-  constexpr std::int64_t kMostParts = 64;
-  const bool is_split = std::min(a.rank(), b.rank()) >= 2 && size_of(a.dtype()) == 1 && size_of(b.dtype()) == 1 &&
-                        a.dim(-1).is_constant() && a.dim(-1) == b.dim(-2) && a.dim(-1) != 0 &&
-                        a.dim(-1).constant() <= kExactTerms * kMostParts;
-  a = centred(a, per_row(a_zero), is_split ? DType::f32 : DType::i32);
-  b = centred(b, b_zero, a.dtype());
-  if (!is_split) return numpy_matmul(a, b);
-  const std::int64_t depth = a.dim(-1).constant();
-  const std::int64_t part = ceil_div(depth, ceil_div(depth, kExactTerms));
-  Value total;
-  for (std::int64_t first = 0; first < depth; first += part) {
-    const std::int64_t count = std::min(part, depth - first);
-    total = plus_optional(
-        cast(matmul(slice(a, a.rank() - 1, first, count), slice(b, b.rank() - 2, first, count)), DType::i32), total);
-  }
-  return total;
+  a_zero = per_row(a_zero);
+  if (std::min(a.rank(), b.rank()) < 2 || size_of(a.dtype()) != 1 || size_of(b.dtype()) != 1)
+    return numpy_matmul(centred(a, a_zero, DType::i32), centred(b, b_zero, DType::i32));
+  // CPUs multiply unsigned bytes by signed ones. The zero points are taken off the sums.
+  shift_codes(a, a_zero, DType::u8);
+  shift_codes(b, b_zero, DType::i8);
+  Value sums = matmul(a, b);
+  if (a_zero) sums = sums - a_zero * sum(centred(b, b_zero, DType::i32), {b.rank() - 2});
+  return b_zero ? sums - b_zero * sum(cast(a, DType::i32), {a.rank() - 1}) : sums;
 }
 
 Value dequantized(Value x, Value scale, Value zero) {
