@@ -67,7 +67,7 @@ def piper_feeds(length: int) -> Feeds:
 def kokoro_feeds(length: int) -> Feeds:
     """The start of a sentence's phonemes, between two pads, and a made-up voice near the average."""
     phonemes = [50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 16, 102, 62, 61, 16, 70, 56]
-    
+
     ids = np.array([[0, *phonemes[: length - 2], 0]])
     return {"input_ids": ids, "style": noise(1, 256) / 64, "speed": np.ones(1, np.float32)}
 
@@ -211,14 +211,22 @@ def by_both_exporters(name: str, feeds: Callable[..., Feeds], sizes: list[tuple[
 SENTENCES: list[tuple[int, ...]] = [(1, 128), (3, 17), (1, 1)]
 MODELS = {
     "minilm": Pretrained(partial(published, MINILM, "onnx/model.onnx"), sentence_feeds, SENTENCES),
-    "minilm_quantized": Pretrained(partial(published, MINILM, "onnx/model_quantized.onnx"), sentence_feeds, SENTENCES, amplifiers=r"^DynamicQuantizeLinear "),
+    "minilm_quantized": Pretrained(
+        partial(published, MINILM, "onnx/model_quantized.onnx"),
+        sentence_feeds,
+        SENTENCES,
+        amplifiers=r"^DynamicQuantizeLinear ",
+    ),
     "piper": Pretrained(
         partial(published, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         piper_feeds,
         [(60,), (21,), (3,)],
     ),
     "kokoro": Pretrained(
-        partial(published, KOKORO, "onnx/model.onnx"), kokoro_feeds, [(26,), (11,), (5,)], amplifiers=r"^STFT |^Resize .*l_sin_gen"
+        partial(published, KOKORO, "onnx/model.onnx"),
+        kokoro_feeds,
+        [(26,), (11,), (5,)],
+        amplifiers=r"^STFT |^Resize .*l_sin_gen",
     ),
     **by_both_exporters("vit", picture_feeds, [(1,), (2,), (3,)]),
     **by_both_exporters("detr", picture_feeds, [(1, 480, 640), (2, 160, 224), (1, 131, 97)]),

@@ -98,6 +98,16 @@ std::string key_of(const onnx::Specialisation& known) {
   return key;
 }
 
+bool fails_a_requirement(const graph::Graph& graph, const SizeValues& sizes) {
+  for (const graph::Node& node : graph.nodes()) {
+    if (std::ranges::any_of(node.regions, [&](const auto& region) { return fails_a_requirement(*region, sizes); }))
+      return true;
+  }
+  return std::ranges::any_of(graph.requirements(), [&](const graph::Requirement& requirement) {
+    return !graph.is_late(requirement.non_negative) && requirement.non_negative.evaluate(sizes) < 0;
+  });
+}
+
 /// The model, compiled for one specialisation.
 struct Variant {
   std::string key;
@@ -147,9 +157,7 @@ struct Variant {
         disagree |= name && sizes.emplace(*name, given).first->second != given;
       }
     }
-    return disagree || std::ranges::any_of(graph.requirements(), [&](const graph::Requirement& requirement) {
-             return !graph.is_late(requirement.non_negative) && requirement.non_negative.evaluate(sizes) < 0;
-           });
+    return disagree || fails_a_requirement(graph, sizes);
   }
 };
 

@@ -1,5 +1,6 @@
 import pytest
 
+import planish as package
 from support.nets import assert_close, run_onnxruntime, run_planish
 
 
@@ -14,3 +15,17 @@ def check(planish):
         planish("verify", path, *options)
 
     return check
+
+
+@pytest.fixture
+def agree(tmp_path):
+    """Holds one library to ONNX Runtime on the net's own inputs, and on each of `others`. Returns the library."""
+
+    def agree(net, *outputs, others=(), **options):
+        path = net.save(tmp_path / "model.onnx", *outputs)
+        model = package.compile(path, **options)
+        for feeds in [{}, *others]:
+            assert_close(model.run(net.feeds | feeds), run_onnxruntime(path, net.feeds | feeds))
+        return model
+
+    return agree

@@ -1,5 +1,7 @@
 """Builds small seeded ONNX models, and compares what Planish makes of them with ONNX Runtime."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -16,7 +18,9 @@ def f32(values):
 class Net:
     """An ONNX graph and the inputs to run it on. `sizes` gives a value to each named, free dimension."""
 
-    def __init__(self, opset=20, seed=0, **sizes):
+    def __init__(self, opset=20, seed=0, prefix="", **sizes):
+        self.prefix = prefix
+        self.bodies = itertools.count()
         self.opset = opset
         self.rng = np.random.default_rng(seed)
         self.sizes = sizes
@@ -39,9 +43,11 @@ class Net:
     def op(self, op_type, *operands, results=1, name=None, outputs=None, **attributes):
         """Adds a node. An operand is a value's name, None for an omitted one, or data for a new initializer."""
         number = len(self.graph.node)
-        outputs = outputs or [f"y{number}_{i}" for i in range(results)]
+        outputs = outputs or [f"{self.prefix}y{number}_{i}" for i in range(results)]
         inputs = [self._operand(operand) for operand in operands]
-        self.graph.node.append(helper.make_node(op_type, inputs, outputs, name or f"node{number}", **attributes))
+        self.graph.node.append(
+            helper.make_node(op_type, inputs, outputs, name or f"{self.prefix}node{number}", **attributes)
+        )
         return outputs[0] if len(outputs) == 1 else outputs
 
     def conv(self, x, channels, filters, kernel, bias=True, **attributes):
@@ -52,6 +58,20 @@ class Net:
     def batch_norm(self, x, channels, **attributes):
         scale, shift, mean, deviation = (self.random(channels) for _ in range(4))
         return self.op("BatchNormalization", x, scale, shift, mean, deviation**2 + f32(0.1), **attributes)
+
+    def microsoft(self, op_type, *operands, **attributes):
+        return self.op(op_type, *operands, domain="com.microsoft", **attributes)
+
+    def body(self, **inputs):
+        """A net for a subgraph, with these (element type, shape) inputs. Its names differ from this one's."""
+        inner = Net(self.opset, prefix=f"{self.prefix}g{next(self.bodies)}_")
+        inner.graph.input.extend(helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items())
+        return inner
+
+    def returning(self, *outputs):
+        """The subgraph."""
+        self.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in outputs)
+        return self.graph
 
     def model(self, *outputs):
         """The model, with the types that ONNX infers for its outputs."""
@@ -73,7 +93,7 @@ class Net:
     def _operand(self, operand):
         if operand is None or isinstance(operand, str):
             return operand or ""
-        name = f"w{len(self.graph.initializer)}"
+        name = f"{self.prefix}w{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(np.asarray(operand), name))
         return name
 

@@ -22,9 +22,9 @@ std::vector<TensorType> infer(const Node& node) {
       !std::ranges::equal(window.kernel_shape(), std::span(weights.shape()).first(window.rank()))) {
     throw UserError("the weights do not have the window's size, {}", join(window.kernel, "x"));
   }
-  if (groups < 1 || weights.dim(-1) == 0 || weights.dim(-1) % groups != 0) {
-    throw UserError("{} output channels do not form {} groups", weights.dim(-1), groups);
-  }
+  const std::string ungrouped = fmt::format("{} output channels do not form {} groups", weights.dim(-1), groups);
+  if (groups < 1 || weights.dim(-1) == 0) throw UserError("{}", ungrouped);
+  node.graph->require_equal(weights.dim(-1) % groups, 0, ungrouped);
   const Dim channels = weights.dim(-2) * groups;
   node.graph->require_equal(x.dim(-1), channels,
                             fmt::format("the weights are for {} input channels, not {}", channels, x.dim(-1)));

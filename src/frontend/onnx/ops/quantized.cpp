@@ -11,6 +11,11 @@ Value centred(Value codes, Value zero, DType dtype) {
   return zero ? cast(codes, dtype) - cast(zero, dtype) : cast(codes, dtype);
 }
 
+/// What is folded while compiling is held in f64, where a tie may fall to the other side. Taking its bits rounds it.
+Value rounded(Value x) {
+  return x.stage() == graph::Stage::run || x.dtype() != DType::f32 ? x : bit_cast(bit_cast(x, DType::i32), DType::f32);
+}
+
 Value spread_input(const Call& call, std::size_t position) {
   if (!call.has_input(position)) return {};
   return spread(decoded(call.item(position)), call.input(0), call.integer("axis", 1), call.integer("block_size", 0));
@@ -107,7 +112,7 @@ Value dequantized(Value x, Value scale, Value zero) {
 }
 
 Item quantized(Value x, Value scale, Value zero, std::int64_t element_type, bool saturates) {
-  x = cast(scale ? x / scale : x, DType::f32);
+  x = rounded(cast(scale ? rounded(x) / rounded(scale) : x, DType::f32));
   const std::optional<Interval> range = integer_range(element_type);
   if (range) x = rint(x);
   // Adding a zero would lose the sign of a zero.

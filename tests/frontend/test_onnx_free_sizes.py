@@ -1,0 +1,107 @@
+"""One library at several sizes, for what the node tests try at one, and the forms that get fused."""
+
+import json
+
+import numpy as np
+import pytest
+
+import planish as package
+from support.nets import Net, f32
+
+TARGETS = [name for name in ("x86-64-v2", "x86-64-v3", "x86-64-v4-vnni", "aarch64") if package.is_available(name)]
+
+
+def images(net, x, channels):
+    return [{x: net.random(batch, channels, *size)} for batch, size in [(1, (4, 5)), (2, (17, 9))]]
+
+
+@pytest.mark.parametrize("scales", [(2, 3), (0.5, 0.6), (1.5, 1)], ids=str)
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize(agree, mode, coordinates, scales):
+    net = Net(n=1, h=10, w=15)
+    x = net.input("n", 3, "h", "w")
+    attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    agree(net, net.op("Resize", x, None, f32([1, 1, *scales]), **attributes), others=images(net, x, 3))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_conv_transpose(agree, seed):
+    net = Net(seed=seed, n=1, h=6, w=7)
+    x = net.input("n", 6, "h", "w")
+    kernel, strides, dilations = net.rng.integers(1, [[6], [4], [3]], (3, 2)).tolist()
+    group = int(net.rng.choice([1, 2, 6]))
+    attributes = {"strides": strides, "dilations": dilations, "pads": net.rng.integers(0, 2, 4).tolist()}
+    attributes |= {"group": group, "output_padding": [int(net.rng.integers(stride)) for stride in strides]}
+    y = net.op("ConvTranspose", x, net.random(6, 5, *kernel), net.random(5 * group), **attributes)
+    agree(net, y, others=images(net, x, 6))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_pad(agree, mode):
+    net = Net(n=1, h=6, w=7)
+    x = net.input("n", 2, "h", "w")
+    agree(net, net.op("Pad", x, [0, 0, 2, 1, 0, 0, 3, 0], mode=mode), others=images(net, x, 2))
+
+
+def test_max_roi_pool(agree):
+    net = Net(n=2, h=12, w=14)
+    boxes = f32([[0, 0, 0, 7, 7], [0, 2, 3, 20, 9], [0, 5, 1, 5, 4]])
+    x = net.input("n", 2, "h", "w")
+    agree(net, net.op("MaxRoiPool", x, boxes, pooled_shape=[2, 3], spatial_scale=0.5), others=images(net, x, 2))
+
+
+@pytest.mark.parametrize("length", [37, 400, 1024])
+def test_long_fourier_transforms(tmp_path, length):
+    net = Net(n=3)
+    x = net.input("n", length, 1)
+    model = package.compile(net.save(tmp_path / "model.onnx", net.op("DFT", x, onesided=1)))
+    expected = np.fft.rfft(net.feeds[x][..., 0].astype(np.float64))
+    np.testing.assert_allclose(model(net.feeds[x]), np.stack([expected.real, expected.imag], 2), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("equation", ["bij,bkj,kl->bil", "...j,...j,kl", "bij,bkj,jl->lb"])
+def test_einsum_of_three(agree, equation):
+    net = Net(b=2)
+    x = net.input("b", 4, 4)
+    agree(net, net.op("Einsum", x, x, net.random(4, 5), equation=equation), others=[{x: net.random(7, 4, 4)}])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("depth", [7, 64, 1100])
+@pytest.mark.parametrize("types", [(np.uint8, np.int8), (np.int8, np.uint8)], ids=["u8", "i8"])
+def test_integer_products_are_exact(tmp_path, types, depth, target):
+    net = Net()
+
+    def codes(dtype, *shape):
+        return net.rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max, 3], shape).astype(dtype)
+
+    weights, zeros = codes(types[1], depth, 70), codes(types[1], 70)
+    weights[:, 0] = np.iinfo(types[1]).min
+    y = net.op("MatMulInteger", net.input("n", depth, values=codes(types[0], 1, depth)), weights, types[0](5), zeros)
+    model = package.compile(net.save(tmp_path / "model.onnx", y), target=target)
+    for x in (np.full((1, depth), np.iinfo(types[0]).max, types[0]), codes(types[0], 21, depth)):
+        np.testing.assert_array_equal(model(x), (x.astype(np.int64) - 5) @ (weights.astype(np.int64) - zeros))
+
+
+def test_a_spelled_out_transformer_layer_is_fused(agree):
+    net = Net(batch=2, length=19)
+    x, mask = net.input("batch", "length", 64), net.input("batch", 1, 1, "length")
+    centred = net.op("Sub", x, net.op("ReduceMean", x, [-1]))
+    variance = net.op("ReduceMean", net.op("Pow", centred, f32(2)), [-1])
+    normed = net.op("Div", centred, net.op("Sqrt", net.op("Add", variance, f32(1e-5))))
+    split = net.op("Concat", net.op("Shape", x, end=2), [4, -1], axis=0)
+
+    def heads(order):
+        projected = net.op("MatMul", normed, net.random(64, 64, scale=0.2))
+        return net.op("Transpose", net.op("Reshape", projected, split), perm=order)
+
+    scores = net.op("Div", net.op("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1])), f32(4))
+    mixed = net.op("MatMul", net.op("Softmax", net.op("Add", scores, mask)), heads([0, 2, 1, 3]))
+    merged = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), net.op("Shape", x))
+    hidden = net.op("MatMul", merged, net.random(64, 96, scale=0.2))
+    gate = net.op("Add", net.op("Erf", net.op("Div", hidden, f32(2**0.5))), f32(1))
+    others = [{x: net.random(b, n, 64), mask: net.random(b, 1, 1, n)} for b, n in [(1, 1), (3, 70), (1, 128)]]
+    model = agree(net, net.op("Mul", net.op("Mul", hidden, gate), f32(0.5)), others=others)
+    kernels = [step["algorithm"].split()[0] for step in json.loads(model.graph_json)["kernels"]]
+    assert kernels == ["rows", "tile", "tile", "tile", "attention,", "tile"]
