@@ -65,11 +65,12 @@ def piper_feeds(length: int) -> Feeds:
 
 
 def kokoro_feeds(length: int) -> Feeds:
-    """The start of a sentence's phonemes, between two pads, and a made-up voice near the average."""
+    """The start of a sentence's phonemes, between two pads, and a made-up voice that speaks at a usual volume."""
+    style = np.random.default_rng(6).standard_normal((1, 256), dtype=np.float32) * np.float32(0.15)
     phonemes = [50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 16, 102, 62, 61, 16, 70, 56]
 
     ids = np.array([[0, *phonemes[: length - 2], 0]])
-    return {"input_ids": ids, "style": noise(1, 256) / 64, "speed": np.ones(1, np.float32)}
+    return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
 
 
 def picture_feeds(batch: int, height: int = 224, width: int = 224) -> Feeds:

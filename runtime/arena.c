@@ -68,6 +68,8 @@ void planish_rt_release_buffers(planish_session* session) {
 }
 
 planish_status planish_rt_out_of_memory(size_t bytes) {
+  /* Generated code stops counting here, before a product can overflow. */
+  if (bytes >> 47) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate over 128 TiB for the run");
   return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %zu bytes for the run", bytes);
 }
 

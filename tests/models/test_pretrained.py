@@ -86,9 +86,9 @@ def test_quantised_embeddings_point_the_same_way(planish):
         assert (unit_rows(actual) * unit_rows(expected)).sum(-1).mean() > 0.99
 
 
-def test_kokoro_has_the_same_spectrogram(planish):
+def test_kokoro_has_the_same_length_and_a_like_spectrogram(planish):
     def spectrogram(waveform):
-        return np.abs(np.fft.rfft(waveform.reshape(-1, 600) * np.hanning(600))).ravel()
+        return np.log(1e-3 + np.abs(np.fft.rfft(waveform.reshape(-1, 600) * np.hanning(600)))).ravel()
 
     model = MODELS["kokoro"]
     library = exported(planish, model.path())
@@ -96,7 +96,7 @@ def test_kokoro_has_the_same_spectrogram(planish):
         feeds = model.feeds(*size)
         (actual,), (expected,) = library.run(feeds).values(), run_onnxruntime(model.path(), feeds).values()
         assert actual.shape == expected.shape
-        print("COS", unit_rows(spectrogram(actual)) @ unit_rows(spectrogram(expected)), abs(expected).max())
+        assert np.corrcoef(spectrogram(actual), spectrogram(expected))[0, 1] > 0.85
 
 
 def test_a_model_over_two_gigabytes(planish):

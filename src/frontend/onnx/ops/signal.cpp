@@ -28,7 +28,12 @@ Complex multiplied(const Complex& a, const Complex& b, Value (*times)(Value, Val
 Complex roots_of_unity(Graph& graph, const Dim& rows, const Dim& columns, const Dim& period, double sign) {
   const Value angles = cast(iota(graph, period), DType::f64) * (sign * kTurn) / size_as(graph, period, DType::f64);
   const Value powers = modulo(positions_along(graph, rows, 0, 2) * iota(graph, columns), size_as(graph, period));
-  return {gather(math("cos", {angles}), powers), gather(math("sin", {angles}), powers)};
+  // Exact zeros keep a real bin real, so that its phase does not hang on the sign of a rounding error.
+  const auto table = [&](const char* function) {
+    const Value values = math(function, {angles});
+    return gather(select(less(abs(values), 1e-15), 0, values), powers);
+  };
+  return {table("cos"), table("sin")};
 }
 
 /// The first `bins` of the last axis's transform. A long one is split in two, after Cooley and Tukey.
