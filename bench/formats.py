@@ -69,7 +69,8 @@ def bench_safetensors(folder: Path) -> None:
     load = partial(seconds, lambda: load_file(source))
     race("read 1 GB and sum it", partial(timer, "read", source), load)
     race("the same without mapping", partial(timer, "read-unmapped", source), load)
-    race("write 1 GB", partial(timer, "write", source, copy), save)
+    # The kernel takes most of this time, and its speed swings with the state of its page cache.
+    race("write 1 GB", partial(timer, "write", source, copy), save, rounds=31)
 
 
 def bench_dequantize(folder: Path) -> None:

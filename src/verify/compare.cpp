@@ -9,7 +9,12 @@
 namespace planish::verify {
 
 Comparison compare(const NamedTensor& actual, const Tensor& reference) {
-  PLANISH_CHECK(actual.tensor.shape() == reference.shape());
+  if (actual.tensor.shape() != reference.shape()) {
+    throw UserError(
+        "output '{}' is {}, but the reference's is {}. Its size depends on data, where rounding may tip a decision",
+        actual.name, describe(actual.tensor.dtype(), actual.tensor.shape()),
+        describe(actual.tensor.dtype(), reference.shape()));
+  }
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const DType dtype = actual.tensor.dtype();
   const std::array tensors{convert(actual.tensor, DType::f64), convert(reference, DType::f64),

@@ -18,25 +18,26 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Floats = OnEachTarget;
 
-TEST_P(Floats, ExpLogAndTanhAreWithinTwoUlpsOverTheirWholeRanges) {
+TEST_P(Floats, VectorFunctionsAreWithinTheirUlpsOverTheirWholeRanges) {
   std::vector<float> xs{kNan, kInfinity, -kInfinity, 0, -0.0F, 1e-40F, 88.72F, 88.73F, 3e38F, -3e38F};
   for (int i = -110'000; i < 90'000; ++i) xs.push_back(static_cast<float>(i) * 1e-3F);
   for (std::uint32_t bits = 1; bits < 0x7f800000; bits += 20'011) xs.push_back(std::bit_cast<float>(bits));
   Case made(0);
   const Value x = made.input(Tensor::of(DType::f32, {std::ssize(xs)}, xs));
-  const std::vector<std::pair<std::string, double (*)(double)>> functions{
-      {"exp", std::exp}, {"log", std::log}, {"tanh", std::tanh}};
-  for (const auto& [name, function] : functions) made.output(ops::math(name, {x}));
+  const std::vector<std::tuple<std::string, double (*)(double), double>> functions{
+      {"exp", std::exp, 2}, {"log", std::log, 2}, {"tanh", std::tanh, 2},
+      {"erf", std::erf, 4}, {"sin", std::sin, 4}, {"cos", std::cos, 4}};
+  for (const auto& [name, function, ulps] : functions) made.output(ops::math(name, {x}));
   const std::vector<NamedTensor> results =
       run_guarded(compiler::compile(*made.graph, {options()}), options().target, made);
   auto result = results.begin();
-  for (const auto& [name, function] : functions) {
+  for (const auto& [name, function, ulps] : functions) {
     const std::span<const float> got = result++->tensor.values<float>();
     for (std::size_t i = 0; i < xs.size(); ++i) {
       const double exact = function(xs[i]);
       if (got[i] == static_cast<float>(exact) || (std::isnan(got[i]) && std::isnan(exact))) continue;
       const float size = std::abs(static_cast<float>(exact));
-      ASSERT_NEAR(got[i], exact, 2.0 * (std::nextafter(size, kInfinity) - size)) << name << " " << xs[i];
+      ASSERT_NEAR(got[i], exact, ulps * (std::nextafter(size, kInfinity) - size)) << name << " " << xs[i];
     }
   }
 }
@@ -59,6 +60,21 @@ TEST_P(Floats, SpecialValuesReachOnlyTheOutputsThatReadThem) {
   kernels::Options exact = options();
   exact.exact = true;
   EXPECT_TRUE(agrees_with_interpreter(made, exact));
+}
+
+TEST_P(Floats, CastsToIntegersSaturate) {
+  std::vector<double> xs{kNan, kInfinity, -kInfinity, 0, -0.5};
+  for (const int bits : {7, 8, 15, 16, 31, 32, 63, 64}) {
+    for (const double offset : {-1025.0, -1.5, -0.5, 0.0, 1.0})
+      xs.insert(xs.end(), {std::exp2(bits) + offset, offset - std::exp2(bits)});
+  }
+  Case made(0);
+  using enum DType;
+  for (const DType from : {f32, f64}) {
+    const Value x = made.input(convert(Tensor::of(f64, {std::ssize(xs)}, xs), from));
+    for (const DType to : {i8, u8, i16, u16, i32, u32, i64, u64}) made.output(ops::cast(x, to));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
 
 TEST_P(Floats, HalvesConvertExactly) {

@@ -1,4 +1,6 @@
 // The paths that small random networks do not reach.
+#include "graph/arithmetic.h"
+#include "graph/control.h"
 #include "support/guarded_run.h"
 
 namespace planish::test {
@@ -62,6 +64,48 @@ TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
   made.output(ops::conv(made.input({1, 7, 7, 34}), made.input({3, 3, 17, 14}), Window::square(2, 3, 1, 1), 2));
   made.output(ops::conv(made.input({1, 7, 7, 17}), made.input({3, 3, 1, 17}), Window::square(2, 3, 1, 1), 17));
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
+  const Dim queries = Dim::symbol("queries");
+  const Dim keys = Dim::symbol("keys");
+  for (const auto& [rows, columns] : {std::pair(1, 1), std::pair(1, 130), std::pair(53, 17)}) {
+    Case made(7);
+    made.sizes = {{"n", 2}, {"queries", rows}, {"keys", columns}};
+    const auto heads = [&](const Dim& length, const Extents& order) {
+      return ops::transpose(made.input({kBatch, length, 3, 20}), order);
+    };
+    const Value scores = ops::matmul(heads(queries, {0, 2, 1, 3}), heads(keys, {0, 2, 3, 1}));
+    const Value weights = ops::softmax(scores / 3 + made.input({kBatch, 1, 1, keys}), {3});
+    const Value mixed = ops::transpose(ops::matmul(weights, heads(keys, {0, 2, 1, 3})), {0, 2, 1, 3});
+    made.output(ops::normalized(ops::reshape(mixed, {kBatch, queries, 60}), {2}, 1e-5));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"attention", "rows"}));
+  }
+}
+
+TEST_P(Generators, ProductsOfBytesAreExact) {
+  Case made(8);
+  made.sizes["n"] = 11;
+  for (const std::int64_t depth : {6, 520}) {
+    const Value weights = ops::cast(made.weight({depth, 37}, 140), DType::i8);
+    made.output(ops::matmul(ops::cast(made.input({kBatch, depth}) * 300, DType::u8), weights));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"tile"}));
+}
+
+TEST_P(Generators, LoopsAndBranchesFindMemoryForLateSizes) {
+  Case made(9);
+  const Value x = made.input({5, 19});
+  const Value trips = made.input(Tensor::of<std::int64_t>(DType::i64, {}, {40}));
+  const auto grow = [&](ops::Region& body, const Dim& number, const ops::Values& carried) {
+    ops::Region odd(body.graph());
+    ops::Region even(body.graph());
+    const Value longer = ops::concat({odd(carried[0]), ops::tanh(odd(body(x)))}, 0);
+    const Value next = ops::branch(body.graph(), number % 2, odd, {longer}, even, {-even(carried[0])})[0];
+    return ops::Iteration{{next}, {ops::sum(next, {0})}, ops::less(ops::size_as(body.graph(), next.dim(0)), 60)};
+  };
+  for (const Value result : ops::repeat(*made.graph, ops::measure(trips), {x}, grow)) made.output(result);
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
 }
 
 TEST_P(Generators, WindowsHaveAnyRank) {
