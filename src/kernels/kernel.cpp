@@ -1,5 +1,7 @@
 #include "kernels/kernel.h"
 
+#include <bit>
+
 #include "base/error.h"
 #include "graph/ops.h"
 
@@ -30,7 +32,13 @@ Kernel::Kernel(const Options& options, Storage& storage, Materialize materialize
 
 std::int64_t Kernel::plentiful(const Dim& rows) const {
   constexpr std::int64_t kFewestFreeRows = 48;
-  return std::max<std::int64_t>(typical(rows), rows.is_constant() ? 1 : kFewestFreeRows);
+
+  if (rows.is_constant()) return typical(rows);
+  const auto is_guessed = [&](const auto& size) { return size.second != 1 && rows.depends_on(size.first); };
+  const std::uint64_t count = std::max(typical(rows), kFewestFreeRows);
+  // The factors of a guess mean nothing, and real lengths are most often multiples of a power of two.
+  return static_cast<std::int64_t>(
+      std::ranges::any_of(result_.graph().typical_sizes(), is_guessed) ? std::bit_ceil(count) : count);
 }
 
 Expr Kernel::parameter_for(const Address& address) {

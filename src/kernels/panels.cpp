@@ -57,7 +57,7 @@ void Panels::with_panel(const Dim& group, const Dim& number, const std::function
       [&] { emit(whole, last_pitch_, builder.let_index(min(rest, width_), "columns")); });
 }
 
-Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, std::int64_t tiles) const {
+Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles) const {
   if (!packed_) return {};
   // Enough to cover the latency of memory.
   constexpr std::int64_t kLeastDistance = 2048;
@@ -65,9 +65,14 @@ Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& til
   const std::int64_t floats = depth.constant() * pitch;
   const bool both_fit = 3 * floats * 4 <= kernel_.target().l2_bytes;
   if (tiles == 1 || !both_fit) return {loop::address(panel.pointer, Dim(kLeastDistance)), pitch};
-  const std::int64_t rate = ceil_div(pitch, tiles);
-  const Dim start = std::max(floats, kLeastDistance) + tile * ceil_div(floats, tiles);
-  return {kernel_.builder().let(loop::address(panel.pointer, start), "ahead"), rate};
+  // The code has prefetches for the highest rate, so a free number of tiles is taken to be at least this.
+  constexpr std::int64_t kFewestFreeTiles = 3;
+  loop::Builder& builder = kernel_.builder();
+  Dim rate = builder.let_index(ceil_div(pitch, tiles), "rate");
+  if (!tiles.is_constant()) rate = min(rate, ceil_div(pitch, kFewestFreeTiles));
+  const Dim start =
+      std::max(floats, kLeastDistance) + tile * (tiles.is_constant() ? ceil_div(floats, tiles) : rate * depth);
+  return {builder.let(loop::address(panel.pointer, start), "ahead"), rate};
 }
 
 }  // namespace planish::kernels

@@ -20,7 +20,7 @@ class Panels {
 
   /// What tile number `tile` of `tiles` should prefetch, if each of them reads `depth` steps of `panel` and then all go
   /// on to the weights that follow. Sharing the work out keeps memory busy during every tile, not just the first.
-  Lookahead lookahead(const Panel& panel, const Dim& depth, const Dim& tile, std::int64_t tiles) const;
+  Lookahead lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles) const;
 
  private:
   Kernel& kernel_;

@@ -32,7 +32,7 @@ Blocking choose_blocking(const Kernel& kernel, const Product& product, const Pro
   // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
   const std::int64_t most_tiles = ceil_div(target.l2_bytes / 2, row_bytes * tile.rows);
   const std::int64_t blocks = ceil_div(all_tiles, most_tiles);
-  return {ceil_div(all_tiles, blocks), pieces_per_task(all_panels), true};
+  return {product.rows.is_constant() ? ceil_div(all_tiles, blocks) : most_tiles, pieces_per_task(all_panels), true};
 }
 
 }  // namespace
@@ -67,12 +67,14 @@ std::string generate_product(Kernel& kernel, const Product& product) {
     const Dim group = builder.let_index(place[0], "group");
     const Dim first_tile = builder.let_index(place[1], "block") * blocking.tiles;
     const Dim first_panel = builder.let_index(place[2], "run") * blocking.panels;
+    const Dim block_tiles = tiles.is_constant()
+                                ? blocking.tiles
+                                : builder.let_index(max(min(tiles - first_tile, blocking.tiles), 1), "tiles");
     builder.for_range("panel", first_panel, min(first_panel + blocking.panels, panels.count()), [&](const Dim& number) {
       panels.with_panel(product.right.dim(0) == 1 ? 0 : group, number, [&](const Panel& panel) {
         builder.for_range("tile", first_tile, min(first_tile + blocking.tiles, tiles), [&](const Dim& tile) {
-          const Lookahead lookahead = blocking.streams_weights
-                                          ? panels.lookahead(panel, depth, tile - first_tile, blocking.tiles)
-                                          : Lookahead();
+          const Lookahead lookahead =
+              blocking.streams_weights ? panels.lookahead(panel, depth, tile - first_tile, block_tiles) : Lookahead();
           with_tile_rows(builder, tile, product.rows, shape.rows, [&](const Dim& first_row, int height) {
             compute_tile(group, number, panel, lookahead, first_row, height);
           });

@@ -67,7 +67,8 @@ Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DTyp
       lanes_(lanes),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes))),
-      columns_(columns), of_bytes_(of_bytes) {
+      columns_(columns),
+      of_bytes_(of_bytes) {
   for (int i = 0; i < rows_ * vectors_; ++i) {
     sums_.push_back(builder_.mutable_variable(loop::literal({dtype, lanes_}, 0), "sum"));
   }
@@ -110,7 +111,7 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
     index.back() *= unroll;
     const Dim k = dot(index, steps);
     const Dim position = dot(index, depth.strides);
-    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate; ahead += kCacheLineBytes / 4) {
+    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate.bounds().high; ahead += kCacheLineBytes / 4) {
       builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead));
     }
     for (int i = 0; i < unroll; ++i) step(left, position + depth.strides.back() * i, right, k + i);

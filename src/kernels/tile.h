@@ -19,10 +19,10 @@ struct Panel {
 /// Memory to fetch into L2 while multiplying: `rate` floats for each step of the depth.
 struct Lookahead {
   loop::Expr pointer;
-  std::int64_t rate = 0;
+  Dim rate = 0;  ///< It has an upper bound.
 
   Lookahead advanced(const Dim& steps) const {
-    return rate ? Lookahead{loop::address(pointer, steps * rate), rate} : *this;
+    return rate != 0 ? Lookahead{loop::address(pointer, steps * rate), rate} : *this;
   }
 };
 
@@ -37,7 +37,8 @@ class Tile {
   using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
 
   /// Starts at zero. With `of_bytes`, each element of the operands is a word of four.
-  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32, bool of_bytes = false);
+  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32,
+       bool of_bytes = false);
 
   int rows() const { return rows_; }
   /// `left` points at the start of each row.

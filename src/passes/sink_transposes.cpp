@@ -22,17 +22,28 @@ Transposed look_through(Value value) {
   return {value.node().inputs[0], value.node().get<Extents>("order")};
 }
 
-/// The layout of the largest operand, which is the dearest to move. Among equals a transposed one wins.
-Order leading_order(const std::vector<Value>& inputs) {
-  const auto weight = [](Value value) {
-    return std::tuple(value.rank(), value.stage(), value.graph().typical(product(value.shape())),
-                      value.is(ops::kTranspose));
-  };
-  return look_through(std::ranges::max(inputs, {}, weight)).order;
+/// The nodes that are a product or come after one.
+std::set<const Node*> after_products(const Graph& graph) {
+  std::set<const Node*> nodes;
+  for (const Node& node : graph.nodes()) {
+    const auto is_after = [&](Value input) { return nodes.contains(&input.node()); };
+    if (node.op->kind == OpKind::contraction || std::ranges::any_of(node.inputs, is_after)) nodes.insert(&node);
+  }
+  return nodes;
 }
 
-Value sink_through(const Node& old, std::vector<Value> inputs) {
-  const Order order = leading_order(inputs);
+/// The layout of the largest operand, which is the dearest to move. Among equals, one that comes from a product wins,
+/// since the next product will want the same, and then a transposed one.
+Order leading_order(const Node& old, const std::vector<Value>& inputs, const std::set<const Node*>& from_products) {
+  const auto weight = [&](std::int64_t i) {
+    const Value value = inputs[i];
+    return std::tuple(value.rank(), value.stage(), value.graph().typical(product(value.shape())),
+                      from_products.contains(&old.inputs[i].node()), value.is(ops::kTranspose));
+  };
+  return look_through(inputs[std::ranges::max(identity_order(static_cast<int>(inputs.size())), {}, weight)]).order;
+}
+
+Value sink_through(const Node& old, std::vector<Value> inputs, const Order& order) {
   if (std::ranges::is_sorted(order)) return {};
   const Order undo = inverse_order(order);
   for (Value& input : inputs) {
@@ -75,7 +86,9 @@ std::vector<AxisGroup> match_axes(const Graph& graph, const Shape& from, const S
     }
     if (product(permuted(from, open.from)) == product(permuted(to, open.to))) groups.push_back(std::exchange(open, {}));
   }
-  return open.from.empty() && open.to.empty() ? groups : std::vector<AxisGroup>{{from_axes, to_axes}};
+  // The rest must hold the same elements too, however its sizes are written.
+  if (!open.from.empty() || !open.to.empty()) groups.push_back(open);
+  return groups;
 }
 
 /// Reshapes the groups where they lie. Only axes that the reshape merges are moved next to each other.
@@ -100,12 +113,13 @@ Value sink_through_reshape(Value input, const Shape& shape) {
 
 GraphPtr sink_transposes(const Graph& graph) {
   const Uses uses(graph);
+  const std::set<const Node*> from_products = after_products(graph);
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get<Extents>("order"));
     // A concat that is an output, as a cache is, would be copied a second time.
     if (old.stage != Stage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
     if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);
-    return old.op->treats_axes_alike ? sink_through(old, inputs) : Value();
+    return old.op->treats_axes_alike ? sink_through(old, inputs, leading_order(old, inputs, from_products)) : Value();
   });
 }
 
