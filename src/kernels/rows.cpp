@@ -103,14 +103,16 @@ void RowProgram::compute(Value result, const Store& store) {
       const bool is_reduction = node->op->kind == OpKind::reduction;
       const Expr number =
           builder.let(is_reduction ? reduce(*node) : Evaluator(kernel_, builder).read(value, index_of(value, 0)));
-      kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return number; };
+      kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return Expr(number); };
       at_hand_.insert(value);
     } else if (divides_by_number(*node) && kernel_.group().scores && !kernel_.options().exact) {
       // Attention would otherwise spend as long on dividing as on a product.
       const Expr divisor = Evaluator(kernel_, builder).read(node->inputs[1], index_of(value, 0));
-      
+
       kernel_.substitutes[value] = [node, factor = builder.let(loop::literal(divisor.type(), 1) / divisor)](
-                                       Evaluator& evaluator, const Shape& index) { return evaluator.read(node->inputs[0], index) * factor; };
+                                       Evaluator& evaluator, const Shape& index) {
+        return evaluator.read(node->inputs[0], index) * factor;
+      };
     }
   }
   for_each_vector(builder, result.dim(-1), result.dim(-1) == 1 ? 1 : kernel_.lanes(),

@@ -22,7 +22,7 @@ Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
   if (x.type().element != DType::f32) return math(name, {x});
   // x is `turns` half turns and a rest. The first part of pi has 30 bits, so its product is exact in f64.
-  constexpr double kPiHigh = 0x1.921fb54p1;
+  constexpr double kPiHigh = 0x1.921fb54p1;  // NOLINT(modernize-use-std-numbers)
   constexpr double kPiLow = 0x1.10b4611a62633p-29;
   constexpr double kFurthest = 0x1p20;
   const auto number = [&](double value) { return literal(x.type(), value); };

@@ -112,7 +112,7 @@ Value masked_softmax(Value scores) {
 }
 
 Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
-  const Dim pairs = cosines.dim(2);
+  const Dim& pairs = cosines.dim(2);
   x.graph().require_at_most(pairs * 2, x.dim(3), "there are more angles than pairs of features");
   const Value turned = slice(x, 3, 0, pairs * 2);
   const int side = interleaved ? 4 : 3;

@@ -89,10 +89,11 @@ Items dequantize_packed(const Call& call) {
   const Value bytes = reshape(call.input(0), {product(shape) / blocks.block_length * blocks.block_bytes});
   if (bytes.dtype() != DType::u8) throw UserError("the blocks must be bytes, not {}", name_of(bytes.dtype()));
   if (bytes.stage() == graph::Stage::run)
-    throw NeedsInputs("the blocks must be known while compiling; make them a weight", call.scope().inputs_behind(bytes), false);
+    throw NeedsInputs("the blocks must be known while compiling; make them a weight", call.scope().inputs_behind(bytes),
+                      false);
   const Tensor values = formats::dequantize(Tensor(*dtype, evaluate(shape, {}), precompute(bytes).buffer()));
   const Value weight =
-      parameter(call.graph(), call.graph().label, DType::f32, values.shape(), [values] { return values; });
+      parameter(call.graph(), call.graph().label, DType::f32, values.shape(), [values] { return Tensor(values); });
   return {encoded(weight, call.integer("output_dtype", kFloatType))};
 }
 

@@ -136,7 +136,7 @@ Items einsum(const Call& call) {
 Items determinant(const Call& call) {
   const Value x = call.input(0);
   const Shape batch = axes_of(x, 0, x.rank() - 2);
-  const Dim size = x.dim(-1);
+  const Dim& size = x.dim(-1);
   const auto eliminate = [&](Region& region, const Dim& number, const Values& carried) {
     const Value step = size_as(region.graph(), number);
     const Value rows = positions_along(region.graph(), size, 1, 3);

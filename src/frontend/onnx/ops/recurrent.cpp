@@ -98,7 +98,7 @@ std::vector<std::function<Value(Value)>> activations_of(const Call& call, const 
 Value driven_gates(const Call& call, Value x, int direction) {
   const Value driven = matmul(x, swap_last_axes(pick(call.input(1, 3), 0, direction)));
   if (!call.has_input(3)) return driven;
-  const Dim size = driven.dim(2);
+  const Dim& size = driven.dim(2);
   const Value biases = reshape(pick(call.input(3, 2), 0, direction), {2, size});
   Value recurrent = pick(biases, 0, 1);
   if (call.flag("linear_before_reset")) recurrent = window_of(slice(recurrent, 0, 0, size / 3 * 2), 0, 0, size);

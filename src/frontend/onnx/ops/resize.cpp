@@ -34,7 +34,8 @@ Scaling by_scale(const Dim& extent, Value scale) {
     // A scale such as 1/300 was rounded to f32 on its way into the file.
     constexpr std::int64_t kLargestDenominator = 1024;
     const float given = convert(precompute(scale), DType::f32).values<float>()[0];
-    if (!(given > 0 && given < 0x1p24)) throw UserError("a scale is {}, but must be positive", given);
+    if (std::isnan(given) || given <= 0 || given >= 0x1p24)
+      throw UserError("a scale is {}, but must be positive", given);
     for (std::int64_t denominator = 1; denominator <= kLargestDenominator; ++denominator) {
       const double numerator = std::round(static_cast<double>(given) * static_cast<double>(denominator));
       if (static_cast<float>(numerator / static_cast<double>(denominator)) != given) continue;
@@ -51,9 +52,8 @@ std::vector<Scaling> by_sizes(const Call& call, const Shape& extents) {
   const Shape wanted = call.required_sizes("sizes", 3);
   if (wanted.size() != extents.size()) throw UserError("expected {} sizes, got {}", extents.size(), wanted.size());
   const std::string policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<Scaling> scalings;
-  for (std::size_t i = 0; i < wanted.size(); ++i)
-    scalings.push_back(by_fraction(graph, wanted[i], wanted[i], extents[i]));
+  std::vector<Scaling> scalings(wanted.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) scalings[i] = by_fraction(graph, wanted[i], wanted[i], extents[i]);
   if (policy == "stretch" || scalings.empty()) return scalings;
   Value common = scalings[0].numerator / scalings[0].denominator;
   for (const Scaling& scaling : scalings) {

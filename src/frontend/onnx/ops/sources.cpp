@@ -64,7 +64,7 @@ Items eye_like(const Call& call) {
 /// They differ by seed, or else by node, and by run and by iteration.
 Value random_bits(const Call& call, const Shape& shape) {
   Graph& graph = call.graph();
-  std::uint32_t seed = std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0)));
+  auto seed = std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0)));
   if (!call.attribute("seed")) {
     for (const char letter : graph.label) seed = seed * 31 + static_cast<unsigned char>(letter);
   }

@@ -47,7 +47,7 @@ Value by_phase(Value weights, int axis, std::int64_t stride, std::int64_t dilati
   const auto with_extents = [&](Value x, int replaced, const Shape& extents) {
     return reshape(x, joined({axes_of(x, 0, axis), extents, axes_of(x, axis + replaced)}));
   };
-  const Dim size = weights.dim(axis);
+  const Dim& size = weights.dim(axis);
   const Dim taps = ceil_div((size - 1) * dilation + 1, stride);
   const Value spaced =
       with_extents(window_of(with_axis(weights, axis + 1), axis + 1, 0, dilation), 2, {size * dilation});
@@ -58,7 +58,7 @@ Value by_phase(Value weights, int axis, std::int64_t stride, std::int64_t dilati
 /// convolution gives all phases as channels, and no product with an inserted zero is computed.
 Value unpadded_transposed_conv(Value x, Value weights, const Window& window, std::int64_t groups) {
   const int rank = window.rank();
-  const Dim outputs = weights.dim(1);
+  const Dim& outputs = weights.dim(1);
   Value taps = reshape(weights, joined({{groups, weights.dim(0) / groups}, axes_of(weights, 1)}));
   Window plain = Window::square(rank, 1);
   Order tap_order(2 * rank + 3);
@@ -119,7 +119,9 @@ Items causal_conv(const Call& call) {
   const Value whole =
       concat({call.has_input(3) ? reshape(call.input(3), state) : filled(call.graph(), x.dtype(), state, 0), x}, 2);
   const std::int64_t channels = fixed(x.dim(1), "the number of channels");
-  const Value y = x.dim(2) == 0 ? x : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), call.optional(2));
+  const Value y =
+      x.dim(2) == 0 ? x
+                    : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), call.optional(2));
   const bool is_plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
   return {is_plain ? y : y * sigmoid(y), slice(whole, 2, x.dim(2), state[2])};
 }
@@ -164,7 +166,8 @@ Items import_average_pool(const Call& call) {
   const Window extended = with_ceil_mode(call, x, window);
   // ONNX's reference counts what ceil_mode adds as padding only if the node states no pads. PyTorch always states them.
   const Window& padding = call.attribute("pads") ? window : extended;
-  return {channels_first(average_pool(x, extended, call.flag("count_include_pad") ? padding : Window::square(window.rank(), 1)))};
+  return {channels_first(
+      average_pool(x, extended, call.flag("count_include_pad") ? padding : Window::square(window.rank(), 1)))};
 }
 
 Items lp_pool(const Call& call) {
