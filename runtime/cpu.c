@@ -49,9 +49,9 @@ static unsigned cpu_word(int word) {
     unsigned c = 0;
     unsigned d = 0;
     if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
- words[kLeaf7Ebx] = b;
- words[kLeaf7Ecx] = c;
-}
+      words[kLeaf7Ebx] = b;
+      words[kLeaf7Ecx] = c;
+    }
     if (__get_cpuid(1, &a, &b, &c, &d)) words[kLeaf1Ecx] = c;
     if (words[kLeaf1Ecx] & bit_OSXSAVE) {
       __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));

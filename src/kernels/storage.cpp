@@ -18,7 +18,9 @@ bool must_be_dense(Value value, const Uses& uses) {
 const Order* order_of_reader(Value value, const Uses& uses) {
   if (!value.is(ops::kMatmul) || !uses.has_one_use(value)) return nullptr;
   const Node& reader = *uses.users(value)[0];
-  return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1 ? &reader.get<Order>("order") : nullptr;
+  return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1
+             ? &reader.get<Order>("order")
+             : nullptr;
 }
 
 bool is_known_before(const Dim& size, const Node& node, const std::vector<const Node*>& definers) {

@@ -61,7 +61,9 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
         throw UserError("output '{}': expected {}, got {}", api.info->outputs[i]->name, describe(wanted),
                         describe(given));
       }
-      const auto clashes = [&](const NDArray& other) { return other.data && other.is_dense() && overlap(given, other); };
+      const auto clashes = [&](const NDArray& other) {
+        return other.data && other.is_dense() && overlap(given, other);
+      };
       if (given.is_dense() && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
         return outputs[i] = given;
     }

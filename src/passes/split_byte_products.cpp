@@ -16,7 +16,8 @@ GraphPtr split_byte_products(const Graph& graph, bool has_byte_dot) {
     const Value b = inputs[1];
     const std::int64_t depth = b.dim(-2).is_constant() ? b.dim(-2).constant() : 0;
     if (has_byte_dot && b.stage() != Stage::run && depth % 4 == 0) return {};
-    if (depth == 0 || depth > kExactTerms * kMostParts) return ops::matmul(ops::cast(a, DType::i32), ops::cast(b, DType::i32));
+    if (depth == 0 || depth > kExactTerms * kMostParts)
+      return ops::matmul(ops::cast(a, DType::i32), ops::cast(b, DType::i32));
     const std::int64_t part = ceil_div(depth, ceil_div(depth, kExactTerms));
     Value total;
     for (std::int64_t first = 0; first < depth; first += part) {

@@ -136,7 +136,8 @@ Value* ExprTranslator::saturated(Value* real, loop::Type to) {
     return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({DType::i32, to.lanes})), type);
   }
   const llvm::APInt highest = is_signed ? llvm::APInt::getSignedMaxValue(bits) : llvm::APInt::getMaxValue(bits);
-  return ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end)), is_signed ? ir_.CreateFPToSI(real, type) : ir_.CreateFPToUI(real, type),
+  return ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end)),
+                          is_signed ? ir_.CreateFPToSI(real, type) : ir_.CreateFPToUI(real, type),
                           llvm::ConstantInt::get(type, highest));
 }
 

@@ -79,7 +79,7 @@ class NeedsInputs : public UserError {
 
   std::set<std::string> values;  ///< The inputs whose elements matter.
   bool shapes;                   ///< Whether the free sizes do.
-  Dim size;  ///< One that had to be fixed.
+  Dim size;                      ///< One that had to be fixed.
 };
 
 /// Counts a negative axis from the end.

@@ -18,7 +18,8 @@ std::vector<TensorType> infer(const Node& node) {
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
   const bool of_bytes = a.dtype() == DType::u8 && b.dtype() == DType::i8;
-  if ((a.dtype() != b.dtype() && !of_bytes) || a.dtype() == DType::boolean || a.rank() < 2) throw UserError("{}", message);
+  if ((a.dtype() != b.dtype() && !of_bytes) || a.dtype() == DType::boolean || a.rank() < 2)
+    throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
   Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
   shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
@@ -72,7 +73,9 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 const OpDef kMatmul{
     .name = "matmul", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
 
-bool multiplies_bytes(const Node& node) { return node.op == &kMatmul && node.inputs[0].dtype() != node.inputs[1].dtype(); }
+bool multiplies_bytes(const Node& node) {
+  return node.op == &kMatmul && node.inputs[0].dtype() != node.inputs[1].dtype();
+}
 
 Value matmul(Value a, Value b) {
   const int rank = std::max(a.rank(), b.rank());

@@ -144,7 +144,7 @@ Importers reductions_importers() {
       {"GlobalMaxPool", global_pool(largest)},
       {"Hardmax", along_axis(hardmax)},
       {"Log", logarithm},
-{"LogCumSumExp", running(cumulative_log_sum_exp, -INFINITY)},
+      {"LogCumSumExp", running(cumulative_log_sum_exp, -INFINITY)},
       {"LogSoftmax", along_axis(log_softmax)},
       {"ReduceL1", reduction([](Value x, Axes axes) { return sum(abs(x), axes); })},
       {"ReduceL2", reduction([](Value x, Axes axes) { return sqrt(sum(x * x, axes)); }, true)},
