@@ -6,6 +6,7 @@
 static planish_status bind_sizes(planish_session* session) {
   const planish_program* program = session->program;
   for (int64_t slot = 1; slot < program->num_sizes; ++slot) session->sizes[slot] = -1;
+  if (program->past_slot) session->sizes[program->past_slot] = session->state_length;
   int64_t position = 0;
   for (int64_t i = 0; i < program->info->num_inputs; ++i) {
     const planish_tensor_info* input = program->info->inputs[i];

@@ -82,7 +82,11 @@ void planish_rt_restore_floats(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned
 #else
 
 /* Linux on AArch64 requires NEON. */
-bool planish_rt_cpu_has(const char* name, size_t length) { return is_named("neon", name, length); }
+bool planish_rt_cpu_has(const char* name, size_t length) {
+  enum { kDotProductBit = 20 };
+  if (is_named("dotprod", name, length)) return getauxval(kHardwareCapabilities) >> kDotProductBit & 1;
+  return is_named("neon", name, length);
+}
 
 uint64_t planish_rt_enter_strict_floats(void) {
   const uint64_t mode = __builtin_arm_rsr64("fpcr");

@@ -58,6 +58,9 @@ int pthread_setspecific(unsigned key, const void* value);
 int sched_getaffinity(int process, size_t size, void* mask);
 int sched_yield(void);
 
+unsigned long getauxval(unsigned long entry);
+enum { kHardwareCapabilities = 16 };
+
 long syscall(long number, ...);
 enum { kFutexWaitPrivate = 128, kFutexWakePrivate = 129 };
 #ifdef __x86_64__

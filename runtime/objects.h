@@ -38,6 +38,9 @@ struct planish_session {
   int64_t num_slots;      /* None after these has been used. */
   size_t* separate_bytes; /* With PLANISH_SESSION_SEPARATE_BUFFERS, the size of each buffer's own allocation. */
 
+  planish_region* states;
+  int64_t state_length;
+
   bool planned; /* `sizes` and `temporaries` match the inputs. */
   bool has_outputs;
   atomic_bool cancelled;
@@ -62,6 +65,7 @@ planish_status planish_rt_plan(planish_session* session);
 /* Finds memory for the plan, and points `buffers` at it. */
 planish_status planish_rt_place_buffers(planish_session* session);
 void planish_rt_release_slots(planish_session* session);
+void planish_rt_release_states(planish_session* session);
 planish_status planish_rt_out_of_memory(size_t bytes);
 planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes);
 void planish_rt_release_buffers(planish_session* session);

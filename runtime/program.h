@@ -25,7 +25,7 @@ typedef struct planish_import {
 /* Every member is one 64-bit word, in the order that src/compiler/descriptor.cpp writes them.
  *
  * `sizes` holds the thread count, the number of earlier runs, and then the value of each named size.
- * `buffers` holds the address of each input, weight, temporary and import, in that order. */
+ * `buffers` holds the address of each input, weight, temporary, import and state, in that order. */
 typedef struct planish_program {
   const planish_model_info* info;
   int64_t num_sizes;
@@ -40,6 +40,8 @@ typedef struct planish_program {
   const char* const* requirements;
   int64_t num_imports;
   const planish_import* imports;
+  int64_t num_states;
+  int64_t past_slot; /* The place in `sizes` of the states' length, which `run` advances; 0 if there is none. */
   /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the temporaries' places in the
    * arena. Returns 0, or 1 plus the index of a requirement that the sizes break. */
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
@@ -67,6 +69,8 @@ int64_t planish_rt_refuse(planish_session* session, int64_t requirement);
 /* Finds memory for a temporary whose size the run has just found. Those with the same slot are never alive together. */
 int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t slot, int64_t bytes,
                            int64_t keeps_contents);
+/* Makes a state at least this large, and keeps its contents. */
+int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t bytes);
 int64_t planish_rt_copy(void* to, const void* from, int64_t bytes);
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count);
 

@@ -38,9 +38,10 @@ static planish_session* allocate_session(const planish_model* model, bool separa
   session->output_shapes = zeroed_array(2 * axes_before(info->outputs, info->num_outputs), sizeof(int64_t), &failed);
   session->sizes = zeroed_array(program->num_sizes, sizeof(int64_t), &failed);
   session->temporaries = zeroed_array(program->num_temporaries, sizeof(planish_span), &failed);
-  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports, sizeof(void*), &failed);
+  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports + program->num_states, sizeof(void*), &failed);
   session->callers_memory = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
   session->slots = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
+  session->states = zeroed_array(program->num_states, sizeof(planish_region), &failed);
   if (separate_buffers) session->separate_bytes = zeroed_array(num_owned, sizeof(size_t), &failed);
   if (!failed) return session;
   planish_rt_session_destroy(session);
@@ -73,6 +74,7 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
 void planish_rt_session_destroy(planish_session* session) {
   if (!session) return;
   if (session->buffers && session->slots) planish_rt_release_buffers(session);
+  planish_rt_release_states(session);
   free(session->input_is_set);
   free(session->input_shapes);
   free(session->output_shapes);
@@ -124,6 +126,11 @@ planish_status planish_rt_run(planish_session* session) {
   /* One step past the end closes the last step's time. */
   if (status == PLANISH_OK) status = (planish_status)planish_rt_begin_step(session, session->program->info->num_steps);
   session->has_outputs = status == PLANISH_OK;
+  if (session->program->past_slot) {
+    /* A run that fails adds nothing. */
+    if (status == PLANISH_OK) session->state_length = session->sizes[session->program->past_slot];
+    session->planned = false;
+  }
   return status;
 }
 
@@ -140,11 +147,4 @@ planish_status planish_rt_run_profiled(planish_session* session, double* seconds
 
 void planish_rt_cancel(planish_session* session) {
   if (session) atomic_store(&session->cancelled, true);
-}
-
-/* No operator carries state between runs, so every session holds a state of length 0. */
-planish_status planish_rt_truncate_state(planish_session* session, int64_t length) {
-  PLANISH_REQUIRE(session);
-  if (length == 0) return PLANISH_OK;
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot keep %ld positions of state: the session holds 0", length);
 }

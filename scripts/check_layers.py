@@ -15,6 +15,7 @@ LAYERS = [
     ["loader"],
     ["module", "formats"],
     ["text"],
+    ["language"],
     ["loop"],
     ["graph"],
     ["tosa"],

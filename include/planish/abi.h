@@ -80,6 +80,8 @@ typedef struct planish_model_info {
   const char* cpu_features; /* What the code needs, separated by commas. */
   int64_t num_steps;        /* Kernel calls in the program. A loop repeats some, and a branch skips some. */
   const char* description;  /* JSON: the target, the sizes, and what each step computes. */
+  const void* attachment;   /* For a language model, a GGUF file with its tokenizer and no tensors. */
+  size_t attachment_size;   /* 0 if there is none. */
 } planish_model_info;
 
 /* Code and weights. Immutable: any number of threads may share one. */
@@ -155,7 +157,8 @@ typedef struct planish_api {
   /* Keeps the first `length` positions of the state that a model carries from run to run; 0 resets it. */
   planish_status (*truncate_state)(planish_session* session, int64_t length);
 
-  /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it. */
+  /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it, and
+   * state is always allocated. */
   planish_status (*arena_size)(planish_session* session, size_t* bytes);
   /* Makes runs use this memory, aligned to 64 bytes, and allocate none. NULL returns to allocating. */
   planish_status (*set_arena)(planish_session* session, void* memory, size_t bytes);

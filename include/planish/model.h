@@ -1,6 +1,7 @@
 // Compiling. This and everything else beyond module.h and runtime.h needs libplanish.
 #pragma once
 
+#include "planish/language.h"
 #include "planish/module.h"
 
 #pragma GCC visibility push(default)
@@ -25,6 +26,7 @@ struct CompileOptions {
   int opt_level = 3;
   std::string name = {};  ///< What an exported library is called. By default, as its file.
   int threads = 0;
+  std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is its own.
 };
 
 struct ExportOptions {
@@ -51,11 +53,21 @@ class Model : public Module {
   std::shared_ptr<const detail::Program> program_;
 };
 
-/// `source` is an ONNX file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
+/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
 Model compile(const std::string& source, const CompileOptions& options = {});
 
+struct LanguageOptions {
+  std::int64_t context = 0;
+  bool exact = false;
+  int threads = 0;
+  std::filesystem::path params = {};  ///< For a library that holds no weights.
+};
+
+/// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or a compiled library.
+LanguageModel load_language_model(const std::string& source, const LanguageOptions& options = {});
+
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
-/// `library` is that library or its graph JSON. Of the options, only `shape` and `weights` count.
+/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights` and `context` count.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

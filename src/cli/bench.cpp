@@ -1,7 +1,7 @@
 #include <chrono>
 
 #include "base/text.h"
-#include "cli/runner.h"
+#include "cli/bench_language.h"
 #include "compiler/peak.h"
 #include "runtime/cpu.h"
 
@@ -10,11 +10,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
-
-struct Arguments : RunArguments {
-  bool profile = false;
-  double seconds = 1;
-};
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -95,7 +90,8 @@ void print_profile(const Json& report) {
       report.at("peak_gflops").get<double>());
 }
 
-int bench(const Arguments& arguments) {
+int bench(const BenchArguments& arguments) {
+  if (is_for_language(arguments)) return bench_language_model(arguments);
   Runner runner(arguments, Runner::Missing::is_generated);
   repeat_for(arguments.seconds / 5, [&] { runner.session().run(); });
   std::vector<double> times;
@@ -121,12 +117,15 @@ int bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  const auto arguments = std::make_shared<Arguments>();
-  return {"bench", "Measure a model's latency, on given or random inputs",
+  const auto arguments = std::make_shared<BenchArguments>();
+  return {"bench", "Measure a model's latency, or a language model's tokens a second",
           "planish bench model.onnx --threads 1 --profile",
           arguments->run_options_and({
               {"--profile", &arguments->profile, "Give each kernel's time and share of the machine's peak"},
               {"--seconds", &arguments->seconds, "How long to measure (default: 1)", "S"},
+              {"--prompt-tokens", &arguments->prompt_tokens, "A language model reads so many at once (default: 256)", "P"},
+              {"--new-tokens", &arguments->new_tokens, "It then makes so many, one by one (default: 64)", "N"},
+              {"--depth", &arguments->depth, "It holds so many before either (default: 0)", "D"},
           }),
           [arguments] { return bench(*arguments); }};
 }

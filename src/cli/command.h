@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -29,7 +30,7 @@ auto as_usage(std::string_view prefix, const Use& use) {
 /// Options are described as data so that only main.cpp pays for compiling the parser.
 struct Option {
   std::string names;  ///< "-o,--output", or "MODEL" for a positional argument.
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<std::int64_t>*, std::optional<std::string>*> target;
   std::string help;
   std::string value_name = {};
   bool required = false;
@@ -53,5 +54,9 @@ Command verify_command();
 Command inspect_command();
 Command convert_command();
 Command diff_command();
+Command generate_command();
+Command chat_command();
+Command tokenize_command();
+Command perplexity_command();
 
 }  // namespace planish::cli

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <memory>
 
@@ -10,6 +11,9 @@
 #include "cli/progress.h"
 #include "formats/conversion.h"
 #include "formats/quant/quant.h"
+#include "frontend/llm/importers.h"
+#include "frontend/llm/source.h"
+#include "frontend/model.h"
 
 namespace planish::cli {
 namespace {
@@ -24,6 +28,7 @@ struct Arguments {
   std::string architecture;
   bool compress = false;
   bool no_mmap = false;
+  bool keep_names = false;
 };
 
 std::string lower_case(std::string text) {
@@ -74,11 +79,48 @@ formats::TensorFile select(formats::TensorFile file, const std::vector<std::stri
   return chosen;
 }
 
+bool is_mix(const std::string& name) { return std::ranges::count(frontend::llm::mix_names(), lower_case(name)) > 0; }
+
+/// IN with GGUF's names and keys, if it is a language model that can be run. Otherwise it is converted as the tensors
+/// that it is, unless only a model makes sense.
+std::optional<formats::TensorFile> as_language_model(const Arguments& arguments, std::vector<std::string>& notes) {
+  namespace llm = frontend::llm;
+  const std::string& input = arguments.input;
+  std::error_code absent;
+  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !frontend::single_file(input));
+  const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
+  if (!needs_model && !is_folder && !llm::is_legacy_file(input)) return std::nullopt;
+  try {
+    ProgressBar bar("downloading");
+    const llm::Source source(input, bar.byte_callback(), {!arguments.no_mmap, arguments.architecture});
+    source.graph(0);
+    return source.file();
+  } catch (const UserError& error) {
+    if (needs_model) throw;
+      notes.push_back(fmt::format("kept the tensors' names, so the result is not a language model to run: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+formats::TensorFile converted_input(const Arguments& arguments, formats::Format format, const formats::Conversion& conversion) {
+  const bool may_rename = format == formats::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
+  if (is_mix(arguments.quantize) && !may_rename) throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
+  std::vector<std::string> notes;
+  if (const auto model = may_rename ? as_language_model(arguments, notes) : std::nullopt) {
+    return convert_for(format, arguments.quantize.empty() ? frontend::llm::with_floats(*model, conversion.float_type)
+                                                          : frontend::llm::quantized(*model, lower_case(arguments.quantize)));
+  }
+  formats::TensorFile source = formats::open_tensors(frontend::single_file(arguments.input).value_or(arguments.input),
+                                                     {!arguments.no_mmap, arguments.architecture});
+  source.notes.insert(source.notes.end(), notes.begin(), notes.end());
+  return convert_for(format, select(source, arguments.tensors), conversion);
+}
+
 int run_convert(const Arguments& arguments) {
   using formats::Format;
   const Format format = output_format(arguments);
   const formats::Conversion conversion{parse_type("--dtype", arguments.dtype, kFloatTypes),
-                                       parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
+                                       is_mix(arguments.quantize) ? std::nullopt : parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
   ProgressBar bar("converting");
   const formats::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
   if (conversion.quantized_type && format != Format::gguf) throw UsageError("--quantize needs a .gguf output");
@@ -89,9 +131,7 @@ int run_convert(const Arguments& arguments) {
     throw UsageError("{} cannot hold {}; safetensors can", name_of(format), arguments.dtype);
   }
 
-  const formats::TensorFile source =
-      formats::open_tensors(arguments.input, {!arguments.no_mmap, arguments.architecture});
-  const formats::TensorFile converted = convert_for(format, select(source, arguments.tensors), conversion);
+  const formats::TensorFile converted = converted_input(arguments, format, conversion);
   const std::vector<std::string> notes = save_tensors(arguments.output, format, converted, options);
   print_notes(converted.notes);
   print_notes(notes);
@@ -105,12 +145,13 @@ Command convert_command() {
   return {"convert",
           "Convert a tensor file to another format or type",
           "planish convert model.safetensors model.gguf --quantize q4_k",
-          {{"IN", &arguments->input, "Any tensor file", "", true},
+          {{"IN", &arguments->input, "Any tensor file, a Hugging Face folder or hf:OWNER/NAME[/FILE]", "", true},
            {"OUT", &arguments->output, "Ends in .npy, .npz, .safetensors, .gguf or .params", "", true},
            {"--dtype", &arguments->dtype, "Cast float and quantised tensors to " + list_types(kFloatTypes), "TYPE"},
-           {"--quantize", &arguments->quantize, "Quantise matrices to " + list_types(formats::quantization_targets()),
+           {"--quantize", &arguments->quantize, "Quantise matrices to " + list_types(formats::quantization_targets()) + ", or a language model to " + join(frontend::llm::mix_names()),
             "TYPE"},
            {"--tensor", &arguments->tensors, "Keep only this tensor (repeatable)", "NAME"},
+           {"--keep-names", &arguments->keep_names, "Write a language model's tensors as they are, not as llama.cpp runs them"},
            {"--compress", &arguments->compress, "Deflate an npz"},
            {"--shard-size", &arguments->shard_size, "Split safetensors into shards of at most this size, such as 5GB",
             "SIZE"},

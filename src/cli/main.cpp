@@ -13,7 +13,7 @@ constexpr int kBadUsage = 2;
 std::vector<Command> all_commands() {
   return {
       compile_command(), pack_command(),    run_command(),     bench_command(),
-      verify_command(),  inspect_command(), convert_command(), diff_command(),
+      verify_command(),  inspect_command(), convert_command(), diff_command(), generate_command(), chat_command(), tokenize_command(), perplexity_command(),
   };
 }
 
@@ -22,6 +22,11 @@ void add_option(CLI::App& app, const Option& option) {
       [&]<class T>(T* target) {
         if constexpr (std::is_same_v<T, bool>) {
           return app.add_flag(option.names, *target, option.help);
+        } else if constexpr (requires { target->has_value(); }) {
+          // The parser itself would take an empty text for none.
+          using Given = T::value_type;
+          return app.add_option_function<Given>(option.names, [target](const Given& value) { *target = value; }, option.help)
+              ->type_name(option.value_name);
         } else {
           // One value a use, or a repeatable option would swallow the positional argument after it.
           return app.add_option(option.names, *target, option.help)

@@ -16,20 +16,21 @@ namespace {
 template <class Use>
 auto with_load_options(const ModelArguments& arguments, const Use& use) {
   ProgressBar bar("downloading");
-  return use(frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback()});
+  return use(frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback(), arguments.context});
 }
 
 }  // namespace
 
 std::vector<Option> ModelArguments::options_and(const std::vector<Option>& others) {
   std::vector<Option> options{{"MODEL", &model,
-                               "An ONNX file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "",
+                               "An ONNX, GGUF or GGML file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "",
                                true}};
   options.insert(options.end(), others.begin(), others.end());
   options.insert(
       options.end(),
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
        {"--weights", &weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
+       {"--context", &context, "The most tokens that a language model holds (default: its own)", "N"},
        {"--target", &target, "native (default), " + join(known_targets(), ", ", &Target::name), "TARGET"},
        {"--precision", &precision, "Of the arithmetic", "TYPE", false, {"f32"}},
        {"--optimize",
@@ -38,7 +39,7 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
         "GOAL",
         false,
         {"speed", "size"}},
-       {"--exact", &exact, "No Winograd: less rounding, and a NaN reaches only the outputs that read it"},
+       {"--exact", &exact, "Less rounding: no Winograd, and language models compute in f32"},
        {"--libs", &libraries, "cblas hands matrix products to OpenBLAS", "NAME[,...]"},
        {"--opt-level", &level, "Lower levels help to find a miscompile (default: 3)", "N", false, {"0", "1", "2", "3"}},
        {"--json", &json, "Print JSON"}});
@@ -69,7 +70,7 @@ frontend::Model ModelArguments::load() const {
 
 compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
   const Target machine = as_usage("--target: ", [&] { return find_target(target.empty() ? "native" : target); });
-  compiler::Options options{.code = {machine, exact, optimize == "size"}, .annotations = loaded.annotations()};
+  compiler::Options options{.code = {machine, exact, optimize == "size"}, .annotations = loaded.annotations(), .attachment = loaded.attachment};
   if (!level.empty()) options.code.level = std::stoi(level);
   if (!libraries.empty())
     std::ranges::copy(split(libraries, ','), std::inserter(options.libraries, options.libraries.end()));
@@ -102,10 +103,13 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
   fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
              description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
              human_bytes(description.at("weight_bytes")));
-  const auto typical = description.at("typical_sizes").get<SizeValues>();
+  auto typical = description.at("typical_sizes").get<SizeValues>();
+  typical.erase(graph::kPast);
   const auto assignment = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
   fmt::print("{:<12}{} for a run on one thread{}{}\n", "memory", human_bytes(description.at("run_memory_bytes")),
              typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));
+  if (description.contains("state_bytes_per_position"))
+    fmt::print("{:<12}{} for each token\n", "cache", human_bytes(description["state_bytes_per_position"]));
   fmt::print("{:<12}{}\n", "needs",
              printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
                                    join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));

@@ -46,6 +46,7 @@ Command pack_command() {
            {"-o,--output", &arguments->output, "The parameter file", "FILE", true},
            {"--shape", &arguments->shapes, "As it was given to compile", "NAME=1x3xHxW"},
            {"--weights", &arguments->weights, "Weights for a zoo model", "FILE"},
+           {"--context", &arguments->context, "As it was given to compile", "N"},
            {"--json", &arguments->json, "Print JSON"}},
           [arguments] { return pack(*arguments); }};
 }

@@ -12,35 +12,41 @@ using Json = nlohmann::ordered_json;
 
 namespace {
 
-int checked_threads(std::int64_t threads) {
+std::string name_of_input(const Json& input) { return input.at("name"); }
+
+loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
+  if (loader::Code library = source ? nullptr : arguments.open_library()) return library;
+  const frontend::Model loaded = source ? frontend::Model() : arguments.load();
+  const frontend::Model& model = source ? *source : loaded;
+  return compiler::load_compiled(*model.graph, arguments.runnable_options(model));
+}
+
+}  // namespace
+
+int RunArguments::checked_threads() const {
   if (threads < 0 || threads > 4096)
     throw UsageError("--threads: expected 1 to 4096, or 0 for all CPUs; got {}", threads);
   return static_cast<int>(threads);
 }
 
-std::string name_of_input(const Json& input) { return input.at("name"); }
-
-loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
-  const std::optional<std::string> file = source ? std::nullopt : arguments.file();
-  if (file && loader::is_machine_code(*file)) {
-    if (arguments.has_compile_options()) {
-      throw UsageError(
-          "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact and --weights cannot apply",
-          *file);
-    }
-    return loader::open_code(*file);
+loader::Code RunArguments::open_library() const {
+  const std::optional<std::string> path = file();
+  if (!path || !loader::is_machine_code(*path)) return nullptr;
+  if (has_compile_options()) {
+    throw UsageError(
+        "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact, --context and --weights cannot apply", *path);
   }
-  const frontend::Model loaded = source ? frontend::Model() : arguments.load();
-  const frontend::Model& model = source ? *source : loaded;
-  const compiler::Options options = arguments.compile_options(model);
+  return loader::open_code(*path);
+}
+
+compiler::Options RunArguments::runnable_options(const frontend::Model& loaded) const {
+  compiler::Options options = compile_options(loaded);
   if (options.code.target.architecture != host_architecture()) {
     throw UserError("code for {} cannot run on this {} machine; use `planish compile`", options.code.target.name,
                     name_of(host_architecture()));
   }
-  return compiler::load_compiled(*model.graph, options);
+  return options;
 }
-
-}  // namespace
 
 std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
   others.insert(others.end(), {{"--inputs", &inputs_file, "A tensor file with the inputs under their names", "FILE"},
@@ -53,7 +59,7 @@ std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
 Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source)
     : library_(open_or_compile(arguments, source), loader::map_parameters(arguments.parameters)),
       description_(Json::parse(library_.api().info->description)),
-      session_(library_, checked_threads(arguments.threads)) {
+      session_(library_, arguments.checked_threads()) {
   const frontend::InputShapes shapes = arguments.input_shapes();
   for (const auto& [name, shape] : shapes) input_named(name);
   if (!arguments.inputs_file.empty()) inputs_ = formats::load_tensors(arguments.inputs_file);

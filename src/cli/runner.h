@@ -15,6 +15,12 @@ struct RunArguments : ModelArguments {
   std::int64_t threads = 0;
 
   std::vector<Option> run_options_and(std::vector<Option> others);
+
+  int checked_threads() const;
+  /// Nothing unless MODEL is a compiled library.
+  loader::Code open_library() const;
+  /// As `compile_options`, for code that is to run here.
+  compiler::Options runnable_options(const frontend::Model& loaded) const;
 };
 
 /// A session of MODEL, which is compiled first unless it is a library, with its inputs set.

@@ -25,7 +25,7 @@ const std::map<std::string, std::vector<Symbols>>& libraries() {
         {3, 2, "__register_atfork"},
         {3, 4, "sched_getaffinity"},
         {14, 0, "memcpy"},
-        {16, 0, "aligned_alloc"},
+        {16, 0, "aligned_alloc getauxval"},
         {17, 0, "clock_gettime"},
         {32, 0, "pthread_sigmask"},
         {34, 0,

@@ -27,10 +27,16 @@ std::string setting(const char* name) {
   return value ? value : "";
 }
 
-std::uint64_t capacity() {
-  constexpr std::uint64_t kDefault = 2'000'000'000;
+struct Shelf {
+  const char* folder;
+  std::uint64_t usual_capacity;
+};
+constexpr Shelf kLibraries{"libraries", 2'000'000'000};
+constexpr Shelf kWeights{"weights", 20'000'000'000};
+
+std::uint64_t capacity(const Shelf& shelf) {
   const std::string text = setting("PLANISH_CACHE_SIZE");
-  if (text.empty()) return kDefault;
+  if (text.empty()) return shelf.usual_capacity;
   std::uint32_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   static const std::map<std::string, std::uint64_t> kUnits{
@@ -41,15 +47,21 @@ std::uint64_t capacity() {
   return count * kUnits.at(end);
 }
 
+const std::string& compiler_id() {
+  static const std::string kId = loader::build_id(reinterpret_cast<const void*>(&load_compiled));
+  return kId;
+}
+
 /// Nothing if there is no folder that only this user can write to: what lies there is run.
-std::optional<fs::path> cache_folder() {
+std::optional<fs::path> cache_folder(const Shelf& shelf) {
+  if (capacity(shelf) == 0 || compiler_id().empty() || !setting("PLANISH_DUMP").empty()) return std::nullopt;
   fs::path folder = setting("PLANISH_CACHE_DIR");
   if (folder.empty() && !setting("XDG_CACHE_HOME").empty()) folder = setting("XDG_CACHE_HOME") + "/planish";
   if (folder.empty() && !setting("HOME").empty()) folder = setting("HOME") + "/.cache/planish";
   if (folder.empty()) return std::nullopt;
   std::error_code shown_by_stat;
   fs::create_directories(folder, shown_by_stat);
-  folder /= "libraries";
+  folder /= shelf.folder;
   mkdir(folder.c_str(), S_IRWXU);
   struct stat status{};
   const bool is_private =
@@ -75,16 +87,32 @@ void add_contents(Digest& digest, const graph::Graph& graph) {
   }
 }
 
-std::string key_of(const std::string& compiler, const graph::Graph& source, const Options& options) {
+std::string file_name_for(const Options& options, const std::function<void(Digest&)>& add_model) {
   Digest digest;
-  digest.add(compiler);
+  digest.add(compiler_id());
   digest.add(codegen::describe_backend());
   digest.add(describe_options(options).dump());
   digest.add(options.code.target.tune_cpu);
-  digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-  digest.add(print(source));
-  add_contents(digest, source);
-  return digest.finish();
+  digest.add(options.attachment);
+  add_model(digest);
+  return digest.finish().append(kExtension);
+}
+
+void mark_as_used(const fs::path& path) {
+  std::error_code read_only;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+}
+
+/// Empty unless the file is as long as its header says. Reading all of it would take as long as a first reply.
+Buffer find_weights(const fs::path& path) {
+  try {
+    const Buffer weights = map_file(path);
+    mark_as_used(path);
+    const auto* header = reinterpret_cast<const planish_parameters_header*>(weights.data());
+    return weights.size() >= sizeof *header && header->size == weights.size() ? weights : Buffer();
+  } catch (const UserError&) {
+    return {};
+  }
 }
 
 loader::Code find_entry(const fs::path& path) {
@@ -93,8 +121,7 @@ loader::Code find_entry(const fs::path& path) {
     if (entry.size() <= Digest::kLength) return {};
     const std::string digest = digest_of(entry.bytes().first(entry.size() - Digest::kLength));
     if (!std::ranges::equal(std::as_bytes(std::span(digest)), entry.bytes().last(Digest::kLength))) return {};
-    std::error_code read_only;
-    fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+    mark_as_used(path);
     return loader::open_code(path);
   } catch (const UserError&) {
     return {};  // It is absent, or another process has just evicted it.
@@ -137,17 +164,43 @@ void add_entry(const fs::path& path, const Buffer& library, std::uint64_t room) 
 }  // namespace
 
 loader::Code load_compiled(const graph::Graph& source, const Options& options) {
-  static const std::string kCompiler = loader::build_id(reinterpret_cast<const void*>(&load_compiled));
-  const std::uint64_t room = capacity();
-  const bool is_wanted = room > 0 && !kCompiler.empty() && setting("PLANISH_DUMP").empty();
-  const std::optional<fs::path> folder = is_wanted ? cache_folder() : std::nullopt;
+  const std::optional<fs::path> folder = cache_folder(kLibraries);
   if (!folder) return loader::open_code(compile(source, options).library);
 
-  const fs::path path = *folder / key_of(kCompiler, source, options).append(kExtension);
+  const fs::path path = *folder / file_name_for(options, [&](Digest& digest) {
+    digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    digest.add(print(source));
+    add_contents(digest, source);
+  });
   if (loader::Code code = find_entry(path)) return code;
   const Artifact artifact = compile(source, options);
-  add_entry(path, map_file(artifact.library), room);
+  add_entry(path, map_file(artifact.library), capacity(kLibraries));
   return loader::open_code(artifact.library);
+}
+
+Loaded load_by_identity(const std::string& identity, Options options, const std::function<graph::GraphPtr(Options&)>& build) {
+  options.separate_parameters = true;
+  const std::string name = file_name_for(options, [&](Digest& digest) { digest.add(identity); });
+  const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
+  const std::optional<fs::path> weights = libraries ? cache_folder(kWeights) : std::nullopt;
+  if (libraries && weights) {
+    Loaded found{find_entry(*libraries / name), find_weights(*weights / name)};
+    if (found.code && found.parameters.size() > 0) return found;
+  }
+  const graph::GraphPtr source = build(options);
+  if (libraries && weights) {
+    try {
+      const Artifact artifact = compile(*source, options, *weights / name);
+      Loaded made{loader::open_code(artifact.library), map_file(artifact.parameters)};
+      add_entry(*libraries / name, map_file(artifact.library), capacity(kLibraries));
+      evict_down_to(*weights, capacity(kWeights));
+      return made;
+    } catch (const FileError& error) {
+      if (error.path() != *weights / name) throw;
+    }
+  }
+  const Artifact artifact = compile(*source, options);
+  return {loader::open_code(artifact.library), map_file(artifact.parameters)};
 }
 
 }  // namespace planish::compiler

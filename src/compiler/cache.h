@@ -10,4 +10,13 @@ namespace planish::compiler {
 /// read-only only costs time.
 loader::Code load_compiled(const graph::Graph& source, const Options& options);
 
+struct Loaded {
+  loader::Code code;
+  Buffer parameters;
+};
+
+/// The same for a model too large to read at each start. `identity` stands for it, and changes whenever it does; if it
+/// is empty, nothing is cached. `build` is called only to compile. The packed weights are mapped from the cache.
+Loaded load_by_identity(const std::string& identity, Options options, const std::function<graph::GraphPtr(Options&)>& build);
+
 }  // namespace planish::compiler

@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 namespace {
 
 Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
-  constexpr std::array kKinds{"input", "weight", "temporary", "import"};
+  constexpr std::array kKinds{"input", "weight", "temporary", "import", "state"};
   Json buffers = Json::array();
   for (const kernels::Address& address : step.addresses) {
     buffers.push_back(fmt::format("{} {}", kKinds.at(static_cast<int>(address.buffer.kind)), address.buffer.index));
@@ -23,6 +23,15 @@ Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
           {"result", step.result.str()},
           {"flops", step.flops.evaluate(graph.typical_sizes())},
           {"buffers", buffers}};
+}
+
+std::int64_t state_bytes_per_position(const kernels::Program& program, const graph::Graph& graph) {
+  constexpr std::int64_t kMany = 1 << 16;
+  SizeValues sizes = graph.typical_sizes();
+  sizes[graph::kPast] = kMany - program.new_positions.evaluate(sizes);
+  std::int64_t total = 0;
+  for (const Dim& bytes : program.state_bytes) total += bytes.evaluate(sizes);
+  return total / kMany;
 }
 
 }  // namespace
@@ -92,6 +101,8 @@ std::string describe_program(const graph::Graph& graph, const kernels::Program& 
       {"steps", steps},
       {"output_temporaries", program.outputs},
   });
+  if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
+  if (!program.state_bytes.empty()) description["state_bytes_per_position"] = state_bytes_per_position(program, graph);
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -61,6 +61,7 @@ class Tables {
 Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,
                       const Parameters& parameters, const Options& options) {
   const std::vector<std::string> sizes = size_slots(graph);
+  const bool has_past = graph.typical_sizes().contains(graph::kPast);
   Words slots;
   for (const graph::NamedValue& input : graph.inputs()) {
     for (const Dim& extent : input.value.shape()) {
@@ -89,6 +90,8 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       tables.array(requirements),
       number(program.imports.size()),
       tables.array(imports),
+      number(program.state_bytes.size()),
+      number(has_past ? std::ranges::find(sizes, graph::kPast) - sizes.begin() : 0),
       Reference{kPlanFunction},
       Reference{kRunFunction},
   });
@@ -118,6 +121,8 @@ void add_descriptor(loop::Module& module, const graph::Graph& graph, const kerne
       Text{join(options.code.target.features, ",")},
       number(program.steps.size()),
       Reference{description_symbol(options)},
+      options.attachment.empty() ? number(0) : Reference{attachment_symbol(options)},
+      number(options.attachment.size()),
   });
   module.functions.push_back(bind_model_create(add_program(tables, info, graph, program, parameters, options)));
 

@@ -8,6 +8,7 @@ namespace planish::compiler {
 /// Defined by the object that holds the data.
 inline std::string parameters_symbol(const Options& options) { return "planish_parameters_" + options.name; }
 inline std::string description_symbol(const Options& options) { return "planish_description_" + options.name; }
+inline std::string attachment_symbol(const Options& options) { return "planish_attachment_" + options.name; }
 
 inline const std::string kCreateModelFunction = "model_create";
 

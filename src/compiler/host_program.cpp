@@ -140,6 +140,7 @@ class HostProgram {
     if (address.buffer.kind > BufferId::Kind::input) slot += std::ssize(graph_.inputs());
     if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
     if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program_.temporaries);
+    if (address.buffer.kind > BufferId::Kind::import) slot += std::ssize(program_.imports);
     const Expr start = loop::bit_cast(loop::load(kBuffers, Dim(slot)), loop::Type::pointer_to(address.dtype));
     return loop::address(start, value_of(address.offset));
   }
@@ -163,6 +164,10 @@ class HostProgram {
     return_if_failed(builder, loop::call("planish_rt_reserve",
                                          {kSession, Dim(reserve.temporary), Dim(memory_.slots.at(reserve.temporary)),
                                           checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
+  }
+
+  void emit(Builder& builder, const command::GrowState& grow) const {
+    return_if_failed(builder, loop::call("planish_rt_grow_state", {kSession, Dim(grow.state), checked_bytes(grow.bytes)}));
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {

@@ -14,6 +14,7 @@ struct Options {
   std::set<std::string> libraries;   ///< Other people's, to hand operators to.
   Linkage linkage = Linkage::shared;
   bool system_library = false;  ///< The runtime can find it by name, once it is in the process.
+  std::string attachment;       ///< Bytes that the library carries for its callers.
 
   /// Throws UserError for a name, a level or a library that cannot be.
   void check() const;

@@ -30,9 +30,9 @@ struct Pass {
 constexpr auto kPasses = std::to_array<Pass>({
     {"widen_half_floats", passes::widen_half_floats, [](const Options&) { return true; }},
     {"split_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, false); },
-     [](const Options& options) { return !options.code.target.has_byte_dot; }},
+     [](const Options& options) { return !options.code.target.has_byte_dot(); }},
     {"split_odd_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, true); },
-     [](const Options& options) { return options.code.target.has_byte_dot; }},
+     [](const Options& options) { return options.code.target.has_byte_dot(); }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", passes::pad_thin_convolutions},
     {"sink_transposes", passes::sink_transposes},
@@ -82,6 +82,10 @@ void write_data(const std::string& path, const std::string& description, const P
                                  description.size() + 1,
                                  {description_symbol(options)},
                                  [&](AtomicFile& file) { file.write(description + '\0'); }}};
+  if (!options.attachment.empty()) {
+    sections.push_back({".rodata", Section::Kind::data, 1, options.attachment.size(), {attachment_symbol(options)},
+                        [&](AtomicFile& file) { file.write(options.attachment); }});
+  }
   if (!options.separate_parameters) {
     constexpr std::uint64_t kLargestPage = 65536;
     sections.push_back({".lrodata",
@@ -127,7 +131,7 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   return graph;
 }
 
-Artifact compile(const graph::Graph& source, const Options& options) {
+Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
   const graph::GraphPtr graph = optimize(source, options);
   kernels::Program program = kernels::lower(*graph, options.code);
   const kernels::MemoryPlan memory = kernels::plan_memory(program, graph->typical_sizes());
@@ -145,7 +149,7 @@ Artifact compile(const graph::Graph& source, const Options& options) {
                     .header_text = make_header(*graph, options.name),
                     .description = describe_program(*graph, program, parameters, memory, options)};
   if (options.separate_parameters) {
-    artifact.parameters = folder->path("parameters");
+    artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
     AtomicFile file(artifact.parameters);
     parameters.write(file);
     file.commit();

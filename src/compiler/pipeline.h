@@ -22,7 +22,8 @@ struct Artifact {
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
-Artifact compile(const graph::Graph& source, const Options& options);
+/// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
+Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
 
 /// Writes the parameter file of `source` for the library with this description, and generates no machine code.
 /// Throws UserError unless that was compiled from the same graph.

@@ -1,1 +1,1 @@
-planish_library(frontend PUBLIC planish_graph planish_formats PRIVATE nlohmann_json::nlohmann_json)
+planish_library(frontend PUBLIC planish_graph planish_text PRIVATE nlohmann_json::nlohmann_json)

@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "formats/formats.h"
+#include "frontend/llm/importers.h"
+#include "frontend/llm/source.h"
 #include "frontend/onnx/import.h"
 #include "frontend/zoo/zoo.h"
 
@@ -13,36 +15,22 @@ namespace planish::frontend {
 namespace {
 
 constexpr std::string_view kZooPrefix = "zoo:";
-constexpr std::string_view kHubPrefix = "hf:";
-
-/// Gives the local path of a repository's file, if it has one of that name.
-using Repository = std::function<std::optional<std::string>(const std::string& file)>;
-
-/// Splits "hf:OWNER/NAME[/FILE]" into the repository and the file, which may be empty.
-std::pair<std::string, std::string> split_hub_name(const std::string& source) {
-  const std::string name = source.substr(kHubPrefix.size());
-  const std::size_t first = name.find('/');
-  const std::size_t second = first == std::string::npos ? first : name.find('/', first + 1);
-  return {name.substr(0, second), second == std::string::npos ? "" : name.substr(second + 1)};
-}
-
-Repository open_repository(const std::string& source, const LoadOptions& options) {
-  return [=](const std::string& file) -> std::optional<std::string> {
-    if (!source.starts_with(kHubPrefix)) {
-      const std::string path = source + "/" + file;
-      return std::filesystem::exists(path) ? std::optional(path) : std::nullopt;
-    }
-    try {
-      return formats::fetch_from_hub(split_hub_name(source).first, file, options.download_progress);
-    } catch (const formats::NoSuchHubFile&) {
-      return std::nullopt;
-    }
-  };
-}
 
 Model load_onnx(const std::string& path, const LoadOptions& options) {
   if (!options.weights.empty()) throw UserError("--weights is for zoo models; an ONNX file has its own");
   return {onnx::import_model(formats::read_onnx_model(path), {options.shapes}).graph};
+}
+
+Model load_language_model(const std::string& name, const LoadOptions& options) {
+  if (!options.weights.empty() || !options.shapes.empty())
+    throw UserError("--weights and --shape do not apply to a language model; --context sets its length");
+  const llm::Source source(name, options.download_progress);
+  return {.graph = source.graph(options.context), .attachment = source.attachment(options.context)};
+}
+
+std::optional<std::string> find_onnx(const Repository& repository) {
+  const std::optional<std::string> path = repository("model.onnx");
+  return path ? path : repository("onnx/model.onnx");
 }
 
 Model load_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes) {
@@ -80,16 +68,15 @@ std::optional<Model> load_timm(const std::string& config_path, const Repository&
 }
 
 Model load_repository(const std::string& source, const LoadOptions& options) {
-  const Repository repository = open_repository(source, options);
+  if (is_language_repository(source, options)) return load_language_model(source, options);
+  const Repository repository = open_repository(source, options.download_progress);
   if (const std::optional<std::string> config = repository("config.json")) {
     if (std::optional<Model> model = load_timm(*config, repository, options)) return std::move(*model);
   }
-  for (const char* file : {"model.onnx", "onnx/model.onnx"}) {
-    if (const std::optional<std::string> path = repository(file)) return load_onnx(*path, options);
-  }
+  if (const std::optional<std::string> path = find_onnx(repository)) return load_onnx(*path, options);
   throw UserError(
-      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}; name an ONNX file in it",
-      source, join(zoo::names()));
+      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of a known architecture ({}); name an ONNX file in it",
+      source, join(zoo::names()), llm::known_model_types());
 }
 
 }  // namespace
@@ -116,8 +103,17 @@ std::optional<std::string> single_file(const std::string& source, const LoadOpti
   return source;
 }
 
+bool is_language_repository(const std::string& source, const LoadOptions& options) {
+  if (source.starts_with(kZooPrefix)) return false;
+  if (options.context != 0) return true;
+  const Repository repository = open_repository(source, options.download_progress);
+  const std::optional<std::string> config = repository("config.json");
+  return config && llm::describes_known_model(*config) && !find_onnx(repository);
+}
+
 Model load_model(const std::string& source, const LoadOptions& options) {
-  if (const std::optional<std::string> path = single_file(source, options)) return load_onnx(*path, options);
+  if (const std::optional<std::string> path = single_file(source, options))
+    return options.context != 0 || llm::is_model_file(*path) ? load_language_model(*path, options) : load_onnx(*path, options);
   if (source.starts_with(kZooPrefix))
     return load_zoo(source.substr(kZooPrefix.size()), options.weights, options.shapes);
   return load_repository(source, options);

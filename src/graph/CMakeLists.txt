@@ -1,1 +1,1 @@
-planish_library(graph PUBLIC planish_loop)
+planish_library(graph PUBLIC planish_loop planish_formats)

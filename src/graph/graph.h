@@ -100,6 +100,9 @@ struct NamedValue {
 /// How many runs a session has started before this one. Random numbers depend on it.
 inline const std::string kRunNumber = "$run";
 
+/// How many positions of state a session holds from earlier runs. It is 0 in the interpreter.
+inline const std::string kPast = "$past";
+
 /// A condition on free sizes, checked as soon as they are known.
 struct Requirement {
   Dim non_negative;
@@ -127,6 +130,8 @@ class Graph {
   bool are_equal(const Dim& a, const Dim& b) const;
   bool are_equal(const Shape& a, const Shape& b) const;
 
+  /// A size that the session gives a value.
+  void declare_size(const std::string& name, std::int64_t typical) { sizes_->typical.try_emplace(name, typical); }
   /// A size that a node will define during the run, since the inputs' shapes do not decide it.
   Dim new_late_size(const std::string& hint, Interval range = {});
   bool is_late(const Dim& size) const;

@@ -62,8 +62,8 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Ext
     }
     if (!fits) throw UserError("input '{}': expected {}, got {}", name, value.type().str(), describe(dtype, shape));
   }
+  sizes[kRunNumber] = sizes[kPast] = 0;
   check_after(nullptr, schedule_requirements(graph), sizes);
-  sizes[kRunNumber] = 0;
   return sizes;
 }
 

@@ -73,7 +73,7 @@ class PackedProduct {
                              std::vector<Expr> starts(height);
                              for (int row = 0; row < height; ++row)
                                starts[row] = builder_.let(left(first_row + row), "row");
-                             Tile tile(builder_, kernel_.lanes(), height, width_);
+                             Tile tile(builder_, kernel_.target(), height, width_);
                              tile.accumulate(starts, {{right_.dim(-2)}, {stride}}, panel, {});
                              Evaluator evaluator(kernel_, builder_);
                              tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes&) {

@@ -1,6 +1,6 @@
 #include "kernels/generators.h"
 
-#include "graph/ops.h"
+#include "graph/language.h"
 
 namespace planish::kernels {
 
@@ -27,6 +27,9 @@ std::string generate(Kernel& kernel) {
   if (kernel.group().scores) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
+  if (anchor && anchor->op == &ops::kProject) return generate_projection(kernel);
+  if (anchor && anchor->op == &ops::kEmbed) return generate_embedding(kernel);
+  if (anchor && anchor->op == &ops::kCachedAttention) return generate_cached_attention(kernel);
   if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
   if (suits_channelwise(*anchor)) return generate_channelwise(kernel);

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/control.h"
-#include "graph/ops.h"
+#include "graph/language.h"
 #include "kernels/generators.h"
 
 namespace planish::kernels {
@@ -26,7 +26,7 @@ void require_supported_type(Value value) {
 
 Dim count_flops(const Node& node) {
   const Dim results = product(node.types[0].shape);
-  if (node.op == &ops::kMatmul) return 2 * results * node.inputs[0].dim(-1);
+  if (node.op == &ops::kMatmul || node.op == &ops::kProject) return 2 * results * node.inputs[0].dim(-1);
   if (node.op == &ops::kConv) return 2 * results * product(node.inputs[1].shape(), 0, node.inputs[1].rank() - 1);
   return 0;
 }
@@ -77,7 +77,7 @@ class Lowering {
     for (const passes::Group& group : groups_) {
       for (const Node* node : group.nodes) {
         require_supported_type(node->output());
-        std::ranges::for_each(node->inputs, require_supported_type);
+        if (!ops::reads_stored_weights(*node)) std::ranges::for_each(node->inputs, require_supported_type);
       }
       lower(group);
       require_after(&group.root());
@@ -233,6 +233,8 @@ class Lowering {
     for (const Address& address : step.addresses) {
       if (address.buffer.kind == BufferId::Kind::temporary && !context_.reserved.contains(address.buffer.index))
         reserve(address);
+      if (address.buffer.kind == BufferId::Kind::state)
+        commands.push_back({command::GrowState{address.buffer.index, program_.state_bytes[address.buffer.index]}});
     }
     commands.push_back({command::Call{static_cast<int>(program_.steps.size())}});
     program_.steps.push_back(std::move(step));
@@ -261,6 +263,8 @@ Program lower(Graph& graph, const Options& options) {
   Lowering lowering(context, graph, inputs);
   for (const Address& output : lowering.run(false)) program.outputs.push_back(output.buffer.index);
   program.commands = std::move(lowering.commands);
+  if (!program.state_bytes.empty())
+    program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});
   return std::move(program);
 }
 

@@ -41,12 +41,12 @@ std::string generate_product(Kernel& kernel, const Product& product) {
   loop::Builder& builder = kernel.builder();
   const Dim depth = product.right.dim(1);
   const ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)), kernel.typical(depth)};
-  const DType dtype = product.right.dtype();
+  const DType dtype = kernel.anchor()->types[0].dtype;
   const bool of_bytes = ops::multiplies_bytes(*kernel.anchor());
   // A vector of f64 takes two registers, and a product of integers needs one more before it is added.
   Target target = kernel.target();
   target.vector_registers = target.vector_registers * 4 / size_of(dtype) - (is_float(dtype) || of_bytes ? 0 : 1);
-  const TileShape shape = choose_tile(target, size);
+  const TileShape shape = product.tile ? *product.tile : choose_tile(target, size);
   const Blocking blocking = choose_blocking(kernel, product, size, shape);
   const Panels panels(kernel, product.right, shape.vectors * kernel.lanes());
   const Dim tiles = ceil_div(product.rows, shape.rows);
@@ -54,7 +54,7 @@ std::string generate_product(Kernel& kernel, const Product& product) {
 
   const auto compute_tile = [&](const Dim& group, const Dim& number, const Panel& panel, const Lookahead& lookahead,
                                 const Dim& first_row, int height) {
-    Tile tile(builder, kernel.lanes(), height, panel.columns, dtype, of_bytes);
+    Tile tile(builder, kernel.target(), height, panel.columns, dtype, of_bytes);
     product.accumulate(tile, group, first_row, panel, lookahead);
     Evaluator epilogue(kernel, builder);
     tile.drain([&](int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes) {

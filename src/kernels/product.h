@@ -17,6 +17,7 @@ struct Product {
   std::function<void(Tile& tile, const Dim& group, const Dim& first_row, const Panel&, const Lookahead&)> accumulate;
   /// The position of an element in the anchor's result.
   std::function<Shape(const Dim& group, const Dim& row, const Dim& column)> result_index;
+  std::optional<TileShape> tile;  ///< If the caller has chosen it.
 };
 
 /// Chooses the tile and the cache blocking, spreads the blocks over threads, and applies the kernel's epilogue.

@@ -14,7 +14,7 @@ struct Options {
 };
 
 struct BufferId {
-  enum class Kind : std::uint8_t { input, weight, temporary, import };
+  enum class Kind : std::uint8_t { input, weight, temporary, import, state };
   Kind kind;
   int index;
 };
@@ -54,6 +54,10 @@ struct Reserve {
   Dim bytes;
   bool keeps_contents = false;
 };
+struct GrowState {
+  int state;
+  Dim bytes;
+};
 struct Copy {
   Address to;
   Address from;
@@ -85,7 +89,7 @@ struct Repeat {
 }  // namespace command
 
 struct Command {
-  std::variant<command::Call, command::Reserve, command::Copy, command::SetSizes, command::Measure, command::Require,
+  std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure, command::Require,
                command::Branch, command::Repeat>
       action;
 };
@@ -110,6 +114,8 @@ struct Program {
   std::size_t num_early_requirements = 0;
   std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
   std::vector<graph::Import> imports;
+  std::vector<Dim> state_bytes;
+  Dim new_positions;  ///< What a run adds to the length of each state.
 };
 
 /// Adds the nodes that pack weights to `graph`, which must outlive the result.

@@ -1,5 +1,6 @@
 #include "kernels/storage.h"
 
+#include "base/error.h"
 #include "base/order.h"
 #include "graph/ops.h"
 
@@ -95,6 +96,13 @@ Address Storage::import(const Import& import) {
   const auto index = static_cast<int>(std::ranges::find(imports, import) - imports.begin());
   if (index == std::ssize(imports)) imports.push_back(import);
   return {{BufferId::Kind::import, index}, DType::u8, 0};
+}
+
+Address Storage::state(const TensorType& type, const Dim& new_positions) {
+  PLANISH_CHECK(program_.state_bytes.empty() || program_.new_positions == new_positions);
+  program_.new_positions = new_positions;
+  program_.state_bytes.push_back(product(type.shape) * size_of(type.dtype));
+  return {{BufferId::Kind::state, static_cast<int>(program_.state_bytes.size()) - 1}, type.dtype, 0};
 }
 
 const Placement* Storage::find(Value value) {

@@ -26,6 +26,7 @@ class Storage {
   Placement allocate(const graph::TensorType& type);
 
   Address import(const graph::Import& import);
+  Address state(const graph::TensorType& type, const Dim& new_positions);
 
   /// Where each part of a concat goes.
   std::vector<Placement> slots(const graph::Node& concat) const;

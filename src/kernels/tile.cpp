@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "loop/convert.h"
+
 namespace planish::kernels {
 
 using loop::Expr;
@@ -62,11 +64,17 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
 
 }  // namespace
 
-Tile::Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype, bool of_bytes)
+Expr widened(loop::Builder& builder, const Target& target, const Expr& value) {
+  if (value.type().element == DType::f16 && target.widens_halves) return loop::widen_half(value);
+  return is_half(value.type().element) ? loop::convert(builder, value, DType::f32) : value;
+}
+
+Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype, bool of_bytes)
     : builder_(builder),
-      lanes_(lanes),
+      target_(target),
+      lanes_(target.float_lanes()),
       rows_(rows),
-      vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes))),
+      vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes_))),
       columns_(columns),
       of_bytes_(of_bytes) {
   for (int i = 0; i < rows_ * vectors_; ++i) {
@@ -80,8 +88,8 @@ void Tile::step(const std::vector<Expr>& left, const Dim& position, const Panel&
   std::vector<Expr> weights;
   for (int vector = 0; vector < vectors_; ++vector) {
     const Expr index = loop::ramp(k * right.pitch + std::int64_t{vector} * lanes_, 1, lanes_);
-    weights.push_back(
-        builder_.let(loop::load(right.pointer, index, right.padded ? Expr() : lanes_of(vector).mask()), "b"));
+    const Expr stored = loop::load(right.pointer, index, right.padded ? Expr() : lanes_of(vector).mask());
+    weights.push_back(builder_.let(widened(builder_, target_, stored), "b"));
   }
   for (int row = 0; row < rows_; ++row) {
     const Expr factor = builder_.let(loop::splat(loop::load(left[row], position), lanes_), "a");
@@ -104,6 +112,7 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
     });
     return;
   }
+  const std::int64_t line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
   const Shape steps = dense_strides(depth.extents);
   const int unroll = choose_unroll(depth.extents.back());
   depth.extents.back() = depth.extents.back() / unroll;
@@ -111,7 +120,7 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
     index.back() *= unroll;
     const Dim k = dot(index, steps);
     const Dim position = dot(index, depth.strides);
-    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate.bounds().high; ahead += kCacheLineBytes / 4) {
+    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate.bounds().high; ahead += line) {
       builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead));
     }
     for (int i = 0; i < unroll; ++i) step(left, position + depth.strides.back() * i, right, k + i);

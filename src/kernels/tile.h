@@ -6,6 +6,9 @@
 
 namespace planish::kernels {
 
+/// f16 and bf16 become f32 in the fastest way that `target` has. Other types stay.
+loop::Expr widened(loop::Builder& builder, const Target& target, const loop::Expr& value);
+
 /// Columns of the right operand: step k of the depth starts at pointer[k * pitch].
 struct Panel {
   loop::Expr pointer;
@@ -16,7 +19,7 @@ struct Panel {
   Panel advanced(const Dim& steps) const { return {loop::address(pointer, steps * pitch), pitch, columns, padded}; }
 };
 
-/// Memory to fetch into L2 while multiplying: `rate` floats for each step of the depth.
+/// Memory to fetch into L2 while multiplying: `rate` elements for each step of the depth.
 struct Lookahead {
   loop::Expr pointer;
   Dim rate = 0;  ///< It has an upper bound.
@@ -36,8 +39,9 @@ class Tile {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
 
-  /// Starts at zero. With `of_bytes`, each element of the operands is a word of four.
-  Tile(loop::Builder& builder, int lanes, int rows, const Dim& columns, DType dtype = DType::f32,
+  /// Starts at zero. With `of_bytes`, each element of the operands is a word of four. The right operand of f32 sums
+  /// may be f16 or bf16.
+  Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype = DType::f32,
        bool of_bytes = false);
 
   int rows() const { return rows_; }
@@ -50,6 +54,7 @@ class Tile {
   void step(const std::vector<loop::Expr>& left, const Dim& position, const Panel& right, const Dim& k);
 
   loop::Builder& builder_;
+  const Target& target_;
   int lanes_;
   int rows_;
   int vectors_;

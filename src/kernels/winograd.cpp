@@ -163,7 +163,7 @@ class Winograd {
         for (int row = 0; row < height; ++row) {
           rows[row] = builder_.let(loop::address(block.planes, plane * plane_ + (patch + row) * pitch_), "row");
         }
-        Tile tile(builder_, kernel_.lanes(), height, panel.columns);
+        Tile tile(builder_, kernel_.target(), height, panel.columns);
         tile.accumulate(rows, {{channels_}, {1}}, weights, lookahead);
         tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
           builder_.store(sums, loop::ramp(sum_position(patch + row, plane) + column, 1, lanes.width), value);

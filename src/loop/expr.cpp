@@ -104,6 +104,14 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
 
 Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::byte_dot, {a, b, sum}); }
 
+Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::signed_byte_dot, {a, b, sum}); }
+Expr pair_dot(const Expr& a, const Expr& b) { return make(Op::pair_dot, {DType::i16, a.lanes() / 2}, {a, b}); }
+Expr add_pairs(const Expr& a) { return make(Op::add_pairs, {DType::i32, a.lanes() / 2}, {a}); }
+Expr swap_pairs(const Expr& a) { return uniform(Op::swap_pairs, {a}); }
+Expr look_up(const Expr& table, const Expr& positions) { return uniform(Op::look_up, {table, positions}); }
+Expr widen_half(const Expr& a) { return make(Op::widen_half, {DType::f32, a.lanes()}, {a}); }
+Expr pinned(const Expr& a) { return uniform(Op::pinned, {a}); }
+
 Expr less(const Expr& a, const Expr& b) {
   if (are_indices(a, b)) {
     if (provably_at_most(a->integer + 1, b->integer)) return boolean(true);

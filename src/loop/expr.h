@@ -31,6 +31,7 @@ enum class Op : std::uint8_t {
   less, equal, logical_not, select,
   cast, bit_cast,
   horizontal_add, horizontal_max,
+  signed_byte_dot, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned,
   load, address,
   math, call,
 };
@@ -89,6 +90,21 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c);
 /// Adds to each i32 of `sum` the four products of the unsigned bytes in `a` with the signed bytes in `b`. Only for a
 /// whole vector of a target that has it.
 Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum);
+/// The same where the bytes of `a` are signed too.
+Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum);
+/// Half as many i16, each the sum of two neighbouring products, which must fit. `b` is a whole vector of i8, and `a`
+/// one of u8 or i8 as the target has it.
+Expr pair_dot(const Expr& a, const Expr& b);
+/// From a whole vector of i16, half as many i32.
+Expr add_pairs(const Expr& a);
+/// Each lane changes places with its neighbour.
+Expr swap_pairs(const Expr& a);
+/// Both are whole vectors of u8. `table` repeats every 16 lanes, and each position is below 16.
+Expr look_up(const Expr& table, const Expr& positions);
+/// f16 to f32, on a target that has an instruction for it.
+Expr widen_half(const Expr& a);
+/// `a`, a whole vector, in a register. Sums are not regrouped across it, which would take more registers.
+Expr pinned(const Expr& a);
 Expr abs(const Expr& a);
 Expr sqrt(const Expr& a);
 Expr floor(const Expr& a);

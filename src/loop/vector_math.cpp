@@ -47,6 +47,21 @@ Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
 
 }  // namespace
 
+Expr weight_of(Builder& builder, const Expr& x) {
+  constexpr double kLowest = -80;
+  // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
+  constexpr double kRounder = 0x1.8p23 + 127;
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  const Type bits{DType::i32, x.lanes()};
+  const Expr given = builder.let(x);
+  const Expr exponent = builder.let(maximum(given, number(kLowest)));
+  const Expr rounded = builder.let(exponent + number(kRounder));
+  const Expr rest = builder.let(exponent - (rounded - number(kRounder)));
+  const Expr power = bit_cast(shift_left(bit_cast(rounded, bits), integer_literal(bits, 23)), x.type());
+  const Expr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
+  return select(less(given, number(kLowest)), number(0), near * power);
+}
+
 Expr exp(Builder& builder, const Expr& x) {
   if (x.type().element != DType::f32) return math("exp", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };

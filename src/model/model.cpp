@@ -30,7 +30,7 @@ Dim size_from(const SizeOrName& size, const std::string& input) {
 }
 
 frontend::Model load_source(const std::string& source, const CompileOptions& options) {
-  const frontend::LoadOptions loading{.shapes = detail::chosen_shapes(options), .weights = options.weights};
+  const frontend::LoadOptions loading{.shapes = detail::chosen_shapes(options), .weights = options.weights, .context = options.context};
   if (loader::is_machine_code(source)) throw UserError("{} is compiled already; open it with load_module", source);
   return frontend::load_model(source, loading);
 }
@@ -99,7 +99,9 @@ void Model::export_library(const fs::path& path, const ExportOptions& options) c
 
 Model compile(const std::string& source, const CompileOptions& options) {
   frontend::Model model = load_source(source, options);
-  return Model(std::make_shared<detail::Program>(std::move(model.graph), options, source, model.annotations()));
+  const auto program = std::make_shared<detail::Program>(std::move(model.graph), options, source, model.annotations());
+  program->options.attachment = std::move(model.attachment);
+  return Model(program);
 }
 
 void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {

@@ -81,6 +81,8 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
     const NDArray& output = place_output(i, tensor);
     library_.check(api.set_output(session->handle(), i, output.data, output.nbytes()));
   }
+  // Any session may serve any call, so none may remember one.
+  library_.check(api.truncate_state(session->handle(), 0));
   session->run();
   for (const std::int64_t i : unplaced) {
     library_.check(api.get_output(session->handle(), i, &tensor));

@@ -1,4 +1,4 @@
-#include "graph/ops.h"
+#include "graph/language.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -10,7 +10,7 @@ GraphPtr widen_half_floats(const Graph& graph) {
   return rewrite(graph, [](const Node& old, std::vector<Value> inputs) -> Value {
     const OpKind kind = old.op->kind;
     const bool computes = kind == OpKind::elementwise || kind == OpKind::reduction || kind == OpKind::contraction;
-    if (!computes || old.op == &ops::kCast || old.op == &ops::kBitCast ||
+    if (!computes || old.op == &ops::kCast || old.op == &ops::kBitCast || ops::reads_stored_weights(old) ||
         std::ranges::none_of(inputs, is_half, &Value::dtype))
       return {};
     for (Value& input : inputs) {

@@ -47,6 +47,7 @@ bool Target::runs_here() const {
 
 const std::vector<Target>& known_targets() {
   using enum Architecture;
+  using enum ByteProducts;
   static const std::string kV2 = "sse3,ssse3,sse4.1,sse4.2,popcnt";
   static const std::string kV3 = kV2 + ",avx,avx2,fma,f16c,bmi,bmi2";
   static const std::string kV4 = kV3 + ",avx512f,avx512dq,avx512bw,avx512vl";
@@ -55,12 +56,14 @@ const std::vector<Target>& known_targets() {
   static const std::vector<Target> kTargets = {
   //                                                      vector      FMAs, their loads   caches              bytes a cycle
   //                                                      bytes, regs latency     a cycle L1        L2        L3, memory
-    {"x86-64-v2", x86_64,  split(kV2, ','), "generic",     16, 16,     1, 4,       2,      32 * kKiB,  256 * kKiB, 16, 6},
+    {"x86-64-v2", x86_64,  split(kV2, ','), "generic",     16, 16,     1, 4,       2,      32 * kKiB,  256 * kKiB, 16, 6, mixed_pairs, false},
     {"x86-64-v3", x86_64,  split(kV3, ','), "x86-64-v3",   32, 16,     2, 4,       2,      32 * kKiB,  512 * kKiB, 20, 8},
     {"x86-64-v4", x86_64,  split(kV4, ','), "x86-64-v4",   64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8},
     {"x86-64-v4-vnni", x86_64, split(kVnni, ','), "x86-64-v4",
-                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, true},
-    {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8},
+                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, mixed_quads},
+    {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_pairs},
+    {"aarch64-dotprod", aarch64, {"neon", "dotprod"}, "neoverse-n1",
+                                                           16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_quads},
   };
   // clang-format on
   return kTargets;

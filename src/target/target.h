@@ -9,6 +9,10 @@ namespace planish {
 
 enum class Architecture : std::uint8_t { x86_64, aarch64 };
 
+/// What one step does with bytes: it multiplies unsigned by signed ones, or two signed ones, and adds up two products
+/// or four.
+enum class ByteProducts : std::uint8_t { mixed_pairs, mixed_quads, signed_pairs, signed_quads };
+
 /// What a machine offers. Kernel generators read these numbers and never ask which instruction set they stand for.
 struct Target {
   std::string name;
@@ -27,8 +31,12 @@ struct Target {
   int l3_bytes_per_cycle;
   int memory_bytes_per_cycle;
 
-  bool has_byte_dot = false;  ///< Whether it has `loop::byte_dot`.
+  ByteProducts byte_products = ByteProducts::mixed_pairs;
+  bool widens_halves = true;  ///< Whether it has `loop::widen_half`.
 
+  bool has_byte_dot() const { return byte_products == ByteProducts::mixed_quads; }
+  bool has_quad_products() const { return has_byte_dot() || byte_products == ByteProducts::signed_quads; }
+  bool multiplies_signed_bytes() const { return byte_products >= ByteProducts::signed_pairs; }
   int float_lanes() const { return vector_bytes / 4; }
   bool runs_here() const;
 };

@@ -32,6 +32,8 @@ class ExprTranslator {
   llvm::Value* load(const loop::Expr& expr);
   llvm::Value* constant(const loop::Expr& expr) const;
   llvm::Value* arithmetic(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
+  /// What each architecture spells in its own way.
+  llvm::Value* machine_operation(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
   llvm::Value* integer_divide(const loop::Expr& expr, llvm::Value* a, llvm::Value* b);
   llvm::Value* extremum(bool greatest, DType dtype, llvm::Value* a, llvm::Value* b);
   llvm::Value* less(DType dtype, llvm::Value* a, llvm::Value* b);

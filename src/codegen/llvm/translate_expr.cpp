@@ -1,4 +1,3 @@
-#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <cmath>
@@ -210,7 +209,6 @@ Value* ExprTranslator::arithmetic(const Expr& expr, llvm::ArrayRef<Value*> x) {
     case Op::min:
     case Op::max: return extremum(expr->op == Op::max, dtype, x[0], x[1]);
     case Op::multiply_add: return ir_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {x[0]->getType()}, x);
-    case Op::byte_dot: return ir_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpdpbusd_512, {}, {x[2], x[0], x[1]});
     case Op::neg: return real ? ir_.CreateFNeg(x[0]) : ir_.CreateNeg(x[0]);
     case Op::abs:
       if (real) return ir_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x[0]);
@@ -238,7 +236,7 @@ Value* ExprTranslator::arithmetic(const Expr& expr, llvm::ArrayRef<Value*> x) {
           ir_.CreateMul(ir_.CreateStepVector(type), llvm::ConstantInt::get(type, expr->integer.constant(), true));
       return ir_.CreateAdd(ir_.CreateVectorSplat(expr.lanes(), x[0]), steps);
     }
-    default: throw InternalError("cannot translate {}", expr.str());
+    default: return machine_operation(expr, x);
   }
 }
 

@@ -39,15 +39,6 @@ void looked_up(In in, const std::array<float, 16>& levels, float scale, Out out)
   }
 }
 
-// Each bit of a byte, spread to a byte of its own.
-constexpr auto kSpreadBits = [] {
-  std::array<Codes<8>, 256> table{};
-  for (unsigned byte = 0; byte < table.size(); ++byte) {
-    for (unsigned bit = 0; bit < 8; ++bit) table[byte][bit] = byte >> bit & 1;
-  }
-  return table;
-}();
-
 constexpr auto kSigns = [] {
   std::array<std::array<float, 8>, 256> table{};
   for (unsigned byte = 0; byte < table.size(); ++byte) {
@@ -57,13 +48,6 @@ constexpr auto kSigns = [] {
 }();
 
 // Blocks of 16 and 32.
-
-template <class Nibbles>
-Codes<32> five_bit_codes(In in) {
-  Codes<32> high;
-  for (int i = 0; i < 4; ++i) store(&high[8 * i], kSpreadBits[in[i]]);
-  return with_high_bits(Nibbles::unpack(in + 4), high, 4);
-}
 
 void q4_0(In in, Out out) { scaled<32>(Halves::unpack(in + 2).data(), 8, half_at(in), out); }
 void q4_1(In in, Out out) { shifted<32>(Halves::unpack(in + 4).data(), half_at(in), half_at(in + 2), out); }
@@ -167,7 +151,6 @@ void tq2_0(In in, Out out) { scaled<256>(Fields<256, 2, 32>::unpack(in).data(), 
 
 // Four bits that index uneven levels.
 
-constexpr std::array<float, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 // Twice the values of a 4-bit float, so the scales are halved.
 constexpr std::array<float, 16> kFp4Levels{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 

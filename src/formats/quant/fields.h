@@ -58,6 +58,24 @@ Codes<kCount> with_high_bits(Codes<kCount> low, const Codes<kCount>& high, int s
   return low;
 }
 
+// Each bit of a byte, spread to a byte of its own.
+inline constexpr auto kSpreadBits = [] {
+  std::array<Codes<8>, 256> table{};
+  for (unsigned byte = 0; byte < table.size(); ++byte) {
+    for (unsigned bit = 0; bit < 8; ++bit) table[byte][bit] = byte >> bit & 1;
+  }
+  return table;
+}();
+
+template <class Nibbles>
+Codes<32> five_bit_codes(const std::uint8_t* in) {
+  Codes<32> high;
+  for (int i = 0; i < 4; ++i) store(&high[8 * i], kSpreadBits[in[i]]);
+  return with_high_bits(Nibbles::unpack(in + 4), high, 4);
+}
+
+inline constexpr std::array<float, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
 inline float half_at(const std::uint8_t* in) { return f16_to_f32(load<std::uint16_t>(in)); }
 
 }  // namespace planish::formats::quant

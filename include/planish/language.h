@@ -1,0 +1,94 @@
+// Text from a language model. This needs only libplanish_text; see docs/language.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "planish/error.h"
+
+#pragma GCC visibility push(default)
+namespace planish {
+
+namespace detail {
+class LanguageState;
+}
+
+struct GenerateOptions {
+  std::int64_t max_tokens = -1;  ///< Negative: until the model ends its reply, or the context is full.
+  double temperature = 0.8;      ///< 0 always takes the likeliest token.
+  std::int64_t top_k = 40;       ///< 0 keeps all.
+  double top_p = 0.95;
+  double min_p = 0.05;
+  double repeat_penalty = 1;
+  std::int64_t repeat_window = 64;  ///< How many of the last tokens are penalised.
+  std::optional<std::uint64_t> seed = {};
+  std::vector<std::string> stop = {};  ///< The reply ends before the first of these.
+};
+
+struct Message {
+  std::string role;  ///< "system", "user" or "assistant".
+  std::string content;
+};
+
+struct Reply {
+  std::string text;
+  std::vector<std::int32_t> tokens;
+  /// "end" if the model ended it, "stop", "length" for `max_tokens`, "context" or "cancelled".
+  std::string finish_reason;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t reused_tokens = 0;  ///< Those of them that were in the cache already.
+};
+
+/// Gets each piece of a reply as soon as it is certain, always as whole UTF-8 characters. Returning false cancels.
+using TextCallback = std::function<bool(std::string_view piece)>;
+
+struct Perplexity {
+  double value;
+  std::int64_t scored_tokens;
+};
+
+/// A compiled model, its tokenizer and one cache. Each call reuses as much of the cache as its prompt starts with.
+/// It runs one call at a time, and throws Error for a second. For another conversation at once, open another.
+class LanguageModel {
+ public:
+  /// Opens a library that `planish compile` made of a language model. For any model, see `load_language_model`.
+  explicit LanguageModel(const std::filesystem::path& library, int threads = 0, const std::filesystem::path& params = {});
+  explicit LanguageModel(std::shared_ptr<detail::LanguageState> state) : state_(std::move(state)) {}
+
+  std::int64_t context_length() const;
+
+  /// Adds no token of its own. The spelling of a special token gives that token.
+  std::vector<std::int32_t> tokenize(std::string_view text) const;
+  std::string detokenize(std::span<const std::int32_t> tokens) const;
+  /// What the model's chat template makes of `messages`, up to the start of its reply.
+  std::string chat_prompt(const std::vector<Message>& messages) const;
+
+  /// Continues `prompt`, after the token that starts a text if the model has one.
+  Reply generate(std::string_view prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+  /// Continues exactly these tokens.
+  Reply generate(std::span<const std::int32_t> prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+  /// Answers the last of `messages`. Nothing in their content becomes a control token.
+  Reply chat(const std::vector<Message>& messages, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+
+  /// The score of each token of the vocabulary for following `tokens`.
+  std::vector<float> logits(std::span<const std::int32_t> tokens);
+  /// Cuts `text` into windows, and scores the second half of each, as llama.cpp does.
+  Perplexity perplexity(std::string_view text, std::int64_t window = 512);
+
+  /// Ends the call in progress: a reply is returned as far as it got, and the others throw Error.
+  /// Safe in any thread or signal handler.
+  void cancel() const noexcept;
+
+ private:
+  std::shared_ptr<detail::LanguageState> state_;
+};
+
+}  // namespace planish
+#pragma GCC visibility pop

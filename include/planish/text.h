@@ -1,0 +1,70 @@
+/* The C interface of libplanish_text, which generates text with a compiled language model. See docs/language.md.
+ * Text is UTF-8. One thread at a time may use a model, except for `planish_text_cancel`. */
+#ifndef PLANISH_TEXT_H
+#define PLANISH_TEXT_H
+
+#include "planish/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size) */
+
+typedef struct planish_text_model planish_text_model;
+
+/* Start from PLANISH_TEXT_DEFAULTS. Members are only ever added at the end. */
+typedef struct planish_text_options {
+  size_t size;
+  int64_t max_tokens; /* Negative: until the model ends its reply, or the context is full. */
+  double temperature; /* 0 always takes the likeliest token. */
+  int64_t top_k;      /* 0 keeps all. */
+  double top_p;
+  double min_p;
+  double repeat_penalty;
+  int64_t repeat_window;
+  int64_t seed;            /* Negative: another each time. */
+  const char* const* stop; /* The reply ends before the first of these. The list ends with NULL, or is NULL. */
+} planish_text_options;
+
+#define PLANISH_TEXT_DEFAULTS {sizeof(planish_text_options), -1, 0.8, 40, 0.95, 0.05, 1, 64, -1, NULL}
+
+typedef struct planish_text_message {
+  const char* role;
+  const char* content;
+} planish_text_message;
+
+/* Gets each piece of a reply, as whole characters with no terminator. Returning other than 0 cancels. */
+typedef int (*planish_text_callback)(void* user, const char* piece, size_t length);
+
+/* The message of this thread's last failed call. */
+const char* planish_text_last_error(void);
+
+/* `parameters` is the path of a parameter file, or NULL. `threads` is 0 for all. */
+planish_status planish_text_open(const char* library, const char* parameters, int32_t threads, planish_text_model** model);
+/* The same for a model that is linked in: give it NAME_api(). */
+planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads, planish_text_model** model);
+void planish_text_close(planish_text_model* model);
+
+/* Writes at most `capacity` tokens, and sets `count` to how many there are. Adds no token of its own. */
+planish_status planish_text_tokenize(const planish_text_model* model, const char* text, int32_t* tokens, size_t capacity, size_t* count);
+
+/* `options` may be NULL. A reply that was cancelled gives PLANISH_CANCELLED. */
+planish_status planish_text_generate(planish_text_model* model, const char* prompt, const planish_text_options* options,
+                                     planish_text_callback callback, void* user);
+planish_status planish_text_chat(planish_text_model* model, const planish_text_message* messages, size_t count,
+                                 const planish_text_options* options, planish_text_callback callback, void* user);
+/* Why the last reply ended: "end", "stop", "length", "context" or "cancelled". */
+const char* planish_text_finish_reason(const planish_text_model* model);
+/* Ends the reply in progress. Safe in any thread or signal handler. */
+void planish_text_cancel(const planish_text_model* model);
+
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* PLANISH_TEXT_H */

@@ -1,0 +1,119 @@
+#include "cli/bench_language.h"
+
+#include <chrono>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "cli/language_arguments.h"
+#include "compiler/peak.h"
+#include "frontend/llm/source.h"
+#include "loader/description.h"
+#include "runtime/cpu.h"
+
+namespace planish::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Clock = std::chrono::steady_clock;
+
+/// The median seconds of `body`, which runs at least `fewest` times and until `seconds` have passed.
+double median_seconds(double seconds, std::size_t fewest, const std::function<void()>& body) {
+  std::vector<double> times;
+  for (double total = 0; times.size() < fewest || total < seconds; total += times.back()) {
+    const auto start = Clock::now();
+    body();
+    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+/// The layers' steps, added up by what they do.
+Json summarise(const Json& steps, const std::vector<double>& seconds) {
+  std::map<std::string, double> totals;
+  double all = 0;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::string name = steps[i].at("name");
+    if (name.starts_with("blk.")) name.erase(0, name.find('.', 4) + 1);
+    totals[fmt::format("{:<20} {}", name, steps[i].at("algorithm").get<std::string>())] += seconds[i];
+    all += seconds[i];
+  }
+  Json shares = Json::object();
+  for (const auto& [name, total] : totals) shares[name] = total / all;
+  return shares;
+}
+
+void add_ceilings(Json& report, const Json& description) {
+  const Target target = find_target(description.at("target").get<std::string>());
+  const int threads = std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus()));
+  report["int8_peak_gops"] = compiler::measure_peak_byte_operations(target, threads) * 1e-9;
+  report["bandwidth_gb_per_s"] = compiler::measure_bandwidth(target, threads) * 1e-9;
+}
+
+void print_report(const Json& report) {
+  for (const std::string phase : {"prefill", "decode"}) {
+    if (!report.contains(phase + "_tokens_per_s")) continue;
+    const Json shares = report.value(phase + "_profile", Json::object());
+    for (const auto& [name, share] : shares.items()) fmt::print("{:>7.1f}%  {}\n", 100 * share.get<double>(), printable(name));
+    fmt::print("{:<8}{:.1f} tokens/s ({} tokens after {}, on {} thread{})\n", phase, report[phase + "_tokens_per_s"].get<double>(),
+               report.at(phase == "decode" ? "new_tokens" : "prompt_tokens").get<int>(),
+               report.at("depth").get<int>() + (phase == "decode" ? report.at("prompt_tokens").get<int>() : 0),
+               report.at("threads").get<int>(), report.at("threads") == 1 ? "" : "s");
+  }
+  if (!report.contains("int8_peak_gops")) return;
+  fmt::print("Measured now, the machine does {:.0f} G operations/s on bytes, and reads memory at {:.1f} GB/s.\n",
+             report["int8_peak_gops"].get<double>(), report["bandwidth_gb_per_s"].get<double>());
+}
+
+}  // namespace
+
+bool is_for_language(const BenchArguments& arguments) {
+  if (arguments.prompt_tokens || arguments.new_tokens || arguments.depth) return true;
+  const std::optional<std::string> file = arguments.file();
+  if (file && loader::is_machine_code(*file)) return loader::read_description(*file).contains("attachment_bytes");
+  return file ? frontend::llm::is_model_file(*file) : frontend::is_language_repository(arguments.model, {.context = arguments.context});
+}
+
+int bench_language_model(const BenchArguments& arguments) {
+  if (std::min({arguments.prompt_tokens.value_or(0), arguments.new_tokens.value_or(0), arguments.depth.value_or(0)}) < 0)
+    throw UsageError("--prompt-tokens, --new-tokens and --depth cannot be negative");
+  const auto state = open_language_model(arguments);
+  language::Context& context = state->context();
+  const std::int64_t depth = arguments.depth.value_or(0);
+  const std::int64_t prompt = arguments.prompt_tokens.value_or(std::min<std::int64_t>(256, context.length() / 2));
+  const std::int64_t fresh = arguments.new_tokens.value_or(std::min<std::int64_t>(64, context.length() / 2));
+  if (std::max({depth, prompt, fresh}) > context.length() || depth + prompt + fresh > context.length()) {
+    throw UserError("the model's context holds {} tokens, so it has no room for {}, {} and {}; lower them, or raise --context",
+                    context.length(), depth, prompt, fresh);
+  }
+  Random random(0);
+  text::Tokens tokens(depth + prompt + fresh);
+  for (text::Token& token : tokens) token = static_cast<text::Token>(random.below(context.vocabulary_size()));
+  // Runs again from `first`, and asks only for the last logits.
+  const auto feed = [&](std::int64_t first, std::int64_t end) {
+    context.truncate(first);
+    context.evaluate(std::span(tokens).first(end), end - 1, [](std::int64_t, std::span<const float>) {});
+  };
+  if (!tokens.empty()) feed(0, depth + std::min<std::int64_t>(prompt + fresh, 1));
+
+  const Json description = Json::parse(state->library().api().info->description);
+  Json report{{"threads", arguments.threads > 0 ? arguments.threads : planish_rt_available_cpus()},
+              {"depth", depth}, {"prompt_tokens", prompt}, {"new_tokens", fresh}, {"weight_bytes", description.at("weight_bytes")}};
+  const auto measure = [&](const std::string& phase, std::int64_t count, const std::function<void()>& body) {
+    if (count == 0) return;
+    std::vector<double> profile;
+    context.profile = arguments.profile ? &profile : nullptr;
+    report[phase + "_tokens_per_s"] = static_cast<double>(count) / median_seconds(arguments.seconds, 1, body);
+    context.profile = nullptr;
+    if (arguments.profile) report[phase + "_profile"] = summarise(description.at("steps"), profile);
+  };
+  measure("prefill", prompt, [&] { feed(depth, depth + prompt); });
+  measure("decode", fresh, [&] {
+    for (std::int64_t position = depth + prompt; position < std::ssize(tokens); ++position) feed(position, position + 1);
+  });
+  if (arguments.profile) add_ceilings(report, description);
+  (arguments.json ? print_json : print_report)(report);
+  return 0;
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,139 @@
+// The commands that write text: generate and chat.
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "base/text.h"
+#include "cli/language_arguments.h"
+#include "text/reply_stream.h"
+#include "text/sampler.h"
+
+namespace planish::cli {
+namespace {
+
+constexpr int kInterrupted = 128 + SIGINT;
+
+struct Arguments : RunArguments {
+  TextArguments text;
+  std::string system;
+  GenerateOptions sampling;
+  std::int64_t seed = -1;
+
+  std::vector<Option> sampling_options_and(std::vector<Option> others) {
+    others.insert(others.end(),
+        {{"-n,--max-tokens", &sampling.max_tokens, "The longest reply (default: until the model ends it)", "N"},
+         {"--temperature", &sampling.temperature, "0 always takes the likeliest token (default: 0.8)", "T"},
+         {"--top-k", &sampling.top_k, "Choose among so many tokens, or 0 for all (default: 40)", "K"},
+         {"--top-p", &sampling.top_p, "Choose among the likeliest that add up to this (default: 0.95)", "P"},
+         {"--min-p", &sampling.min_p, "Drop tokens less likely than this share of the best (default: 0.05)", "P"},
+         {"--repeat-penalty", &sampling.repeat_penalty, "Above 1, recent tokens become less likely (default: 1)", "X"},
+         {"--repeat-window", &sampling.repeat_window, "How many tokens are recent (default: 64)", "N"},
+         {"--seed", &seed, "The same seed gives the same text (default: another each time)", "N"},
+         {"--stop", &sampling.stop, "End a reply before this text (repeatable)", "TEXT"}});
+    return language_options_and(*this, std::move(others));
+  }
+
+  /// Checked before the model is compiled.
+  GenerateOptions generate_options() const {
+    GenerateOptions options = sampling;
+    if (seed >= 0) options.seed = seed;
+    as_usage("", [&] { return std::pair(text::Sampler(options), text::ReplyStream(options.stop)); });
+    return options;
+  }
+};
+
+/// While it lives, Ctrl-C ends the reply and not the program.
+class Interruptible {
+ public:
+  explicit Interruptible(const LanguageModel& model) {
+    replying() = &model;
+    before_ = std::signal(SIGINT, [](int) { replying().load()->cancel(); });  // NOLINT(bugprone-signal-handler)
+  }
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible() { std::signal(SIGINT, before_); }
+
+ private:
+  static std::atomic<const LanguageModel*>& replying() {
+    static std::atomic<const LanguageModel*> model;
+    return model;
+  }
+
+  void (*before_)(int);
+};
+
+/// A model's text must not drive the terminal, but anywhere else it is passed on as it is.
+bool show(std::string_view piece) {
+  static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
+  const std::string shown = kIsTerminal ? join(split(piece, '\t'), "\t", printable) : std::string(piece);
+  return std::fwrite(shown.data(), 1, shown.size(), stdout) == shown.size() && std::fflush(stdout) == 0;
+}
+
+/// With --json, each reply is one line.
+Reply reply_with(const Arguments& arguments, const LanguageModel& model, const std::function<Reply(const TextCallback&)>& call) {
+  const Interruptible interruptible(model);
+  Reply reply = call(arguments.json ? TextCallback() : show);
+  const nlohmann::ordered_json report{{"text", reply.text},
+                                      {"ids", reply.tokens},
+                                      {"finish_reason", reply.finish_reason},
+                                      {"prompt_tokens", reply.prompt_tokens},
+                                      {"reused_tokens", reply.reused_tokens}};
+  if (!show(arguments.json ? report.dump() + "\n" : "\n") || std::ferror(stdout)) throw UserError("cannot write to standard output");
+  if (reply.finish_reason == "context")
+    fmt::print(stderr, "planish: note: the reply stops here, as the context of {} tokens is full\n", model.context_length());
+  return reply;
+}
+
+int generate(const Arguments& arguments) {
+  const GenerateOptions options = arguments.generate_options();
+  const std::string prompt = arguments.text.read();
+  LanguageModel model(open_language_model(arguments));
+  const Reply reply = reply_with(arguments, model, [&](const TextCallback& on_text) { return model.generate(prompt, options, on_text); });
+  return reply.finish_reason == "cancelled" ? kInterrupted : 0;
+}
+
+int chat(const Arguments& arguments) {
+  const GenerateOptions options = arguments.generate_options();
+  LanguageModel model(open_language_model(arguments));
+  const bool is_typed = isatty(STDIN_FILENO) != 0;
+  std::vector<Message> messages;
+  if (!arguments.system.empty()) messages.push_back({"system", arguments.system});
+  // A model that cannot chat says so before anything is typed.
+  std::vector<Message> trial = messages;
+  trial.push_back({"user", "Hello"});
+  model.chat_prompt(trial);
+  if (is_typed) std::fputs("Each line is a message. Ctrl-C stops a reply, and Ctrl-D ends the chat.\n", stderr);
+  for (std::string line; std::fputs(is_typed ? "> " : "", stderr) >= 0 && std::getline(std::cin, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.empty()) continue;
+    messages.push_back({"user", line});
+    try {
+      const Reply reply = reply_with(arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });
+      if (reply.finish_reason == "cancelled" && !is_typed) return kInterrupted;
+      messages.push_back({"assistant", reply.text});
+    } catch (const UserError& error) {
+      if (!is_typed) throw;
+      fmt::print(stderr, "planish: error: {}\n", printable(error.what()));
+      messages.pop_back();
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command generate_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {"generate", "Continue a text with a language model", "planish generate model.gguf -p \"Once upon a time\" -n 64",
+          arguments->sampling_options_and(arguments->text.options_and({})), [arguments] { return generate(*arguments); }};
+}
+
+Command chat_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {"chat", "Talk with a language model, a line at a time", "planish chat hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+          arguments->sampling_options_and({{"--system", &arguments->system, "The system message", "TEXT"}}),
+          [arguments] { return chat(*arguments); }};
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,46 @@
+#include "base/text.h"
+#include "cli/language_arguments.h"
+#include "cli/progress.h"
+#include "formats/json_text.h"
+#include "frontend/llm/source.h"
+#include "loader/description.h"
+
+namespace planish::cli {
+namespace {
+
+struct Arguments : RunArguments {
+  TextArguments text;
+};
+
+void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, bool json) {
+  const text::Tokens tokens = tokenizer.encode(text);
+  std::vector<std::string> pieces;
+  for (const text::Token token : tokens) pieces.push_back(formats::escape_invalid_utf8(tokenizer.piece(token)));
+  if (json) print_json({{"ids", tokens}, {"pieces", pieces}});
+  for (std::size_t i = 0; !json && i < tokens.size(); ++i) fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
+}
+
+int tokenize(const Arguments& arguments) {
+  const std::string text = arguments.text.read();
+  if (const std::optional<std::string> file = arguments.file(); file && loader::is_machine_code(*file)) {
+    const formats::Metadata metadata = detail::read_attachment(*loader::open_code(*file)->info, *file);
+    print_tokens({text::Vocabulary::read(metadata, *file), *file}, text, arguments.json);
+  } else {
+    ProgressBar bar("downloading");
+    const frontend::llm::Source source(arguments.model, bar.byte_callback());
+    print_tokens({text::Vocabulary::read(source.file().metadata, arguments.model), arguments.model}, text, arguments.json);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command tokenize_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  return {"tokenize", "Cut a text into a language model's tokens, adding none", "planish tokenize model.gguf -p \"Hello there\"",
+          arguments->text.options_and({{"MODEL", &arguments->model, "A language model, compiled or not", "", true},
+                                       {"--json", &arguments->json, "Print JSON"}}),
+          [arguments] { return tokenize(*arguments); }};
+}
+
+}  // namespace planish::cli

@@ -1,0 +1,252 @@
+#include "frontend/llm/decoder.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/text.h"
+#include "formats/conversion.h"
+#include "frontend/llm/rows.h"
+#include "graph/arithmetic.h"
+#include "graph/language.h"
+
+namespace planish::frontend::llm {
+namespace {
+
+using formats::LazyTensor;
+using graph::Value;
+
+/// A matrix, [outputs, inputs], and its bias if it has one.
+struct Linear {
+  LazyTensor weight;
+  std::optional<LazyTensor> bias;
+
+  std::int64_t outputs() const { return weight.shape()[0]; }
+  Linear rows(const Extents& order) const {
+    return {with_rows(weight, order), bias ? std::optional(with_rows(*bias, order)) : std::nullopt};
+  }
+};
+
+class Decoder {
+ public:
+  Decoder(const formats::TensorFile& file, const Hyperparameters& model)
+      : file_(file), model_(model), kind_(model.architecture) {}
+
+  graph::GraphPtr build() {
+    const Value tokens = graph_->add_input("tokens", {DType::i64, {Dim::symbol("tokens")}});
+    const Value wanted = graph_->add_input("logits_at", {DType::i64, {Dim::symbol("wanted")}});
+    const Dim past = ops::past_length(*graph_);
+    graph_->require_at_most(past + tokens.dim(0), model_.context,
+                            fmt::format("the context holds {} tokens, those of earlier runs included", model_.context));
+    positions_ = ops::iota(*graph_, tokens.dim(0)) + ops::size_as(*graph_, past);
+    const Value table = parameter(find("token_embd.weight", {model_.vocabulary, model_.width}));
+    Value x = embed(table, tokens);
+    for (std::int64_t layer = 0; layer < model_.layers; ++layer) {
+      prefix_ = fmt::format("blk.{}.", layer);
+      x = block(x, layer, layer + 1 == model_.layers ? wanted : Value());
+    }
+    prefix_.clear();
+    x = norm(x, "output_norm");
+    graph_->label = "output";
+    const Value logits = has("output.weight") ? apply(linear("output", model_.vocabulary, model_.width), x) : ops::project(x, table);
+    graph_->add_output("logits", model_.logit_limit > 0 ? ops::tanh(logits / model_.logit_limit) * model_.logit_limit : logits);
+    refuse_unused();
+    return std::move(graph_);
+  }
+
+ private:
+  bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
+
+  const LazyTensor& find(const std::string& name, const Extents& shape) {
+    const LazyTensor& tensor = file_.at(prefix_ + name);
+    if (tensor.shape() != shape || !(is_float(tensor.dtype()) || is_quantized(tensor.dtype()))) {
+      throw formats::FormatError(formats::Cause::wrong_size, {file_.name, tensor.name()},
+                                 "the hyperparameters call for real numbers of shape [{}], but it is {}", join(shape, ","),
+                                 describe(tensor.dtype(), tensor.shape()));
+    }
+    used_.insert(tensor.name());
+    return tensor;
+  }
+
+  /// A tensor that nothing reads belongs to a variant of the architecture, whose answers would be wrong without it.
+  void refuse_unused() const {
+    for (const LazyTensor& tensor : file_.tensors()) {
+      if (used_.contains(tensor.name()) || tensor.name().starts_with("rope_f")) continue;
+      throw formats::FormatError(formats::Cause::unknown_tensor, {file_.name, tensor.name()},
+                                 "a {} model of {} layers has no use for it", kind_.name, model_.layers);
+    }
+  }
+
+  Value parameter(const LazyTensor& tensor) {
+    graph_->label = tensor.name().substr(0, tensor.name().rfind('.'));
+    return ops::parameter(*graph_, tensor.name(), tensor.dtype(), tensor.shape(), [tensor] { return read_through(tensor); });
+  }
+
+  Value floats(const LazyTensor& tensor) { return parameter(formats::cast(tensor, DType::f32, file_.name)); }
+
+  Linear linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) {
+    Linear layer{find(name + ".weight", {outputs, inputs})};
+    if (has(name + ".bias")) layer.bias = formats::cast(find(name + ".bias", {outputs}), DType::f32, file_.name);
+    return layer;
+  }
+
+  Value apply(const Linear& layer, Value x) {
+    x = ops::project(x, parameter(layer.weight));
+    return layer.bias ? x + parameter(*layer.bias) : x;
+  }
+
+  Value norm(Value x, const std::string& name) {
+    const Extents shape{x.dim(-1).constant()};
+    const Value gain = floats(find(name + ".weight", shape));
+    x = ops::normalized(x, {x.rank() - 1}, model_.epsilon, kind_.centres) * gain;
+    return has(name + ".bias") ? x + floats(find(name + ".bias", shape)) : x;
+  }
+
+  Value embed(Value table, Value tokens) {
+    Value x = ops::embed(table, tokens) * (kind_.is_gemma ? std::sqrt(model_.width) : 1);
+    if (kind_.learns_positions) {
+      const Extents& shape = file_.at("position_embd.weight").shape();
+      const std::int64_t rows = std::max(shape.empty() ? 0 : shape[0], model_.context);
+      x = x + ops::embed(parameter(find("position_embd.weight", {rows, model_.width})), positions_);
+    }
+    return has("token_embd_norm.weight") ? norm(x, "token_embd_norm") : x;
+  }
+
+  /// Neighbours that turn together are made halves, whose vectors are whole. Scores do not depend on the order.
+  std::array<Linear, 3> attention_inputs() {
+    const std::int64_t queries = model_.heads * model_.key_length;
+    const std::int64_t keys = model_.key_heads * model_.key_length;
+    const std::int64_t values = model_.key_heads * model_.value_length;
+    const auto in_halves = [&](const Linear& layer) {
+      if (kind_.pairing != Pairing::neighbours) return layer;
+      return layer.rows(neighbours_to_halves(layer.outputs(), model_.key_length, 2 * std::ssize(model_.rotation.frequencies)));
+    };
+    if (!has("attn_qkv.weight")) {
+      return {in_halves(linear("attn_q", queries, model_.width)), in_halves(linear("attn_k", keys, model_.width)),
+              linear("attn_v", values, model_.width)};
+    }
+    const Linear all = linear("attn_qkv", queries + keys + values, model_.width);
+    return {in_halves(all.rows(row_range(0, queries))), in_halves(all.rows(row_range(queries, keys))),
+            all.rows(row_range(queries + keys, values))};
+  }
+
+  /// Neighbours of one type become one product.
+  std::vector<Value> apply_together(std::span<const Linear> layers, Value x) {
+    std::vector<Value> results;
+    while (results.size() < layers.size()) {
+      const Linear& first = layers[results.size()];
+      std::vector<LazyTensor> weights;
+      std::vector<LazyTensor> biases;
+      for (const Linear& layer : layers.subspan(results.size())) {
+        if (layer.weight.dtype() != first.weight.dtype() || layer.bias.has_value() != first.bias.has_value()) break;
+        weights.push_back(layer.weight);
+        if (layer.bias) biases.push_back(*layer.bias);
+      }
+      Value all = apply({stacked(weights), biases.empty() ? std::nullopt : std::optional(stacked(biases))}, x);
+      if (model_.projection_limit > 0) all = ops::clamp(all, -model_.projection_limit, model_.projection_limit);
+      std::int64_t start = 0;
+      for (const LazyTensor& weight : weights) {
+        results.push_back(ops::slice(all, 1, start, weight.shape()[0]));
+        start += weight.shape()[0];
+      }
+    }
+    return results;
+  }
+
+  /// The cosines and the signed sines, [positions, 1, 2, pairs].
+  std::pair<Value, Value> turns(const Rotation& rotation) {
+    const auto [known, is_new] = turns_.try_emplace(&rotation);
+    if (!is_new) return known->second;
+    const Value frequencies = ops::constant(*graph_, Tensor::of(DType::f32, {std::ssize(rotation.frequencies)}, rotation.frequencies));
+    const Value angles = ops::along(ops::cast(positions_, DType::f32), 0, 4) * frequencies;
+    const Value signs = ops::constant(*graph_, Tensor::of<float>(DType::f32, {2, 1}, {-1, 1}));
+    return known->second = {ops::math("cos", {angles}) * rotation.magnitude, ops::math("sin", {angles}) * rotation.magnitude * signs};
+  }
+
+  Value rotate(Value x, const Rotation& rotation) {
+    const std::int64_t pairs = std::ssize(rotation.frequencies);
+    if (pairs == 0) return x;
+    const auto [cosines, sines] = turns(rotation);
+    const Value halves = ops::reshape(ops::slice(x, 2, 0, 2 * pairs), {x.dim(0), x.dim(1), 2, pairs});
+    const Value turned = ops::reshape(halves * cosines + ops::reverse(halves, 2) * sines, {x.dim(0), x.dim(1), 2 * pairs});
+    return x.dim(2) == 2 * pairs ? turned : ops::concat({turned, ops::slice(x, 2, 2 * pairs, x.dim(2) - 2 * pairs)}, 2);
+  }
+
+  /// Where the count of heads is no power of two, the extra heads take slopes between the others'.
+  Value alibi_slopes() {
+    if (kind_.alibi_bias <= 0) return {};
+    const auto regular = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(model_.heads)));
+    std::vector<float> slopes;
+    for (std::int64_t head = 0; head < model_.heads; ++head) {
+      const double steps = head < regular ? static_cast<double>(head + 1) : static_cast<double>(head - regular) + 0.5;
+      slopes.push_back(static_cast<float>(std::exp2(-kind_.alibi_bias * steps / static_cast<double>(regular))));
+    }
+    return ops::constant(*graph_, Tensor::of(DType::f32, {model_.heads}, slopes));
+  }
+
+  Value attend(Value x, std::int64_t layer) {
+    const std::array<Linear, 3> inputs = attention_inputs();
+    const std::vector<Value> projected = apply_together(inputs, x);
+    const std::int64_t window = model_.window_of(layer);
+    const auto turned = [&](Value flat, std::int64_t heads, const char* norm_name) {
+      const Value split = ops::reshape(flat, {x.dim(0), heads, model_.key_length});
+      return rotate(kind_.norms_heads ? norm(split, norm_name) : split, window > 0 ? model_.window_rotation : model_.rotation);
+    };
+    const Value queries = turned(projected[0], model_.heads, "attn_q_norm");
+    const Value keys = turned(projected[1], model_.key_heads, "attn_k_norm");
+    const Value values = ops::reshape(projected[2], {x.dim(0), model_.key_heads, model_.value_length});
+    graph_->label = prefix_ + "attention";
+    const DType cache = is_quantized(inputs[1].weight.dtype()) ? DType::f16 : DType::f32;
+    const Value result = ops::cached_attention(queries, keys, values, {model_.score_scale, model_.score_limit, window, alibi_slopes(), cache});
+    return ops::reshape(result, {x.dim(0), model_.heads * model_.value_length});
+  }
+
+  Value activate(Value x) const {
+    if (model_.activation == "silu") return x / (ops::exp(-x) + 1);
+    if (model_.activation == "relu") return ops::relu(x);
+    if (model_.activation == "gelu" || model_.activation == "gelu_tanh") return ops::gelu(x, model_.activation != "gelu");
+    throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", file_.name, model_.activation);
+  }
+
+  Value feed_forward(Value x) {
+    const bool is_fused = kind_.is_gated && !has("ffn_gate.weight");
+    const Linear up = linear("ffn_up", (is_fused ? 2 : 1) * model_.hidden, model_.width);
+    Value hidden;
+    if (kind_.is_gated) {
+      const Value gate = apply(is_fused ? up.rows(row_range(0, model_.hidden)) : linear("ffn_gate", model_.hidden, model_.width), x);
+      hidden = apply(is_fused ? up.rows(row_range(model_.hidden, model_.hidden)) : up, x);
+      hidden = hidden * activate(gate);
+    } else {
+      hidden = activate(apply(up, x));
+    }
+    return apply(linear("ffn_down", model_.width, model_.hidden), hidden);
+  }
+
+  /// With `wanted`, only those rows go on from attention.
+  Value block(Value x, std::int64_t layer, Value wanted) {
+    const auto kept = [&](Value rows) { return wanted ? ops::gather(rows, wanted) : rows; };
+    const Value normed = norm(x, "attn_norm");
+    const Value attended = kept(attend(has("attn_norm_2.weight") ? norm(x, "attn_norm_2") : normed, layer));
+    const Value before = kept(x);
+    const Value mixed = apply(linear("attn_output", model_.width, attended.dim(1).constant()), attended);
+    x = before + (kind_.is_gemma ? norm(mixed, "post_attention_norm") : mixed);
+    const bool shares_norm = kind_.is_parallel && !has("ffn_norm.weight");
+    const Value fed = feed_forward(shares_norm ? kept(normed) : norm(kind_.is_parallel ? before : x, "ffn_norm"));
+    return x + (kind_.is_gemma ? norm(fed, "post_ffw_norm") : fed);
+  }
+
+  const formats::TensorFile& file_;
+  const Hyperparameters& model_;
+  const Architecture& kind_;
+  graph::GraphPtr graph_ = std::make_unique<graph::Graph>();
+  Value positions_;
+  std::string prefix_;
+  std::set<std::string> used_;
+  std::map<const Rotation*, std::pair<Value, Value>> turns_;
+};
+
+}  // namespace
+
+graph::GraphPtr build_decoder(const formats::TensorFile& file, const Hyperparameters& model) { return Decoder(file, model).build(); }
+
+}  // namespace planish::frontend::llm

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "frontend/llm/hyperparameters.h"
+#include "graph/graph.h"
+
+namespace planish::frontend::llm {
+
+/// The graph of a model with GGUF's names. Its inputs are `tokens`, which follow those that the session has seen, and
+/// `logits_at`, the places among them for which it gives `logits`. Throws UserError for a tensor that is missing, has
+/// the wrong shape, or has no place in the architecture.
+graph::GraphPtr build_decoder(const formats::TensorFile& file, const Hyperparameters& model);
+
+}  // namespace planish::frontend::llm

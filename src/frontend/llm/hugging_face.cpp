@@ -1,0 +1,122 @@
+// A folder as transformers saves it.
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/file.h"
+#include "base/order.h"
+#include "formats/conversion.h"
+#include "formats/formats.h"
+#include "formats/settings.h"
+#include "frontend/llm/hyperparameters.h"
+#include "frontend/llm/importers.h"
+#include "frontend/llm/names.h"
+#include "frontend/llm/rows.h"
+
+namespace planish::frontend::llm {
+namespace {
+
+using formats::LazyTensor;
+using Json = nlohmann::json;
+
+formats::TensorFile open_weights(const Repository& repository, const std::string& name) {
+  for (const std::string file : {"model.safetensors", "pytorch_model.bin"}) {
+    if (const std::optional<std::string> path = repository(file)) return formats::open_tensors(*path);
+    const std::optional<std::string> index = repository(file + ".index.json");
+    if (!index) continue;
+    // Asking for a shard downloads it.
+    const Json listing = read_json(*index);
+    std::set<std::string> shards;
+    for (const Json& shard : listing.at("weight_map")) shards.insert(shard.get<std::string>());
+    for (const std::string& shard : shards) repository(shard);
+    return formats::open_tensors(*index);
+  }
+  throw UserError("{}: found neither model.safetensors nor pytorch_model.bin, whole or in shards", name);
+}
+
+LazyTensor plus_one(const LazyTensor& gains) {
+  return transformed(formats::cast(gains, DType::f32), DType::f32, [](formats::Bytes in, std::byte* out) {
+    const auto* values = reinterpret_cast<const float*>(in.data());
+    std::transform(values, values + in.size() / sizeof(float), reinterpret_cast<float*>(out), [](float gain) { return gain + 1; });
+  });
+}
+
+/// A tensor whose shape does not fit stays as it is, for the graph builder to name.
+LazyTensor in_gguf_layout(const LazyTensor& tensor, const Architecture& architecture, const formats::Settings& keys) {
+  const auto is = [&](std::string_view part) { return tensor.name().find(part) != std::string::npos; };
+  const std::string_view name = architecture.name;
+  if (tensor.byte_count() == 0 || tensor.shape().empty()) return tensor;
+  if (architecture.is_gemma && is("norm.")) return plus_one(tensor);
+  if (name == "gpt2" && is("blk.") && tensor.shape().size() == 2) return transposed(tensor);
+  const std::int64_t rows = tensor.shape()[0];
+  const std::int64_t heads = keys.count("attention.head_count");
+  const std::int64_t key_heads = keys.count("attention.head_count_kv", heads);
+  const std::int64_t length = keys.count("attention.key_length", std::max<std::int64_t>(keys.count("embedding_length") / heads, 1));
+  const std::int64_t turned = keys.count("rope.dimension_count", length);
+  if (name == "llama" && (is("attn_q.") || is("attn_k.")) && turned <= length && turned % 2 == 0)
+    return with_rows(tensor, inverse_order(neighbours_to_halves(rows, length, turned)));
+  const bool groups_heads = name == "gptneox" || name == "bloom" || name == "falcon";
+  if (groups_heads && is("attn_qkv.") && heads % key_heads == 0 && rows == (heads + 2 * key_heads) * length)
+    return with_rows(tensor, ungrouped_heads(heads, key_heads, length));
+  return tensor;
+}
+
+bool is_for_pictures(std::string_view name) {
+  return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
+}
+
+formats::TensorFile import_checked(const Json& whole, const Repository& repository, const std::string& name) {
+  formats::TensorFile model;
+  model.name = name;
+  model.container = "hugging-face";
+  import_config(whole, model);
+  const Json& config = whole.contains("text_config") ? whole["text_config"] : whole;
+  const formats::Metadata metadata = model.metadata;
+  const Architecture& architecture = find_architecture(formats::Settings(metadata, name).string("general.architecture"), name);
+  const formats::Settings keys(metadata, name, fmt::format("{}.", architecture.name));
+  const formats::TensorFile weights = open_weights(repository, name);
+  model.notes = weights.notes;
+  const bool usually_ties = architecture.is_gemma || architecture.name == "gpt2" || architecture.name == "bloom" || architecture.name == "mpt";
+  const bool is_tied = config.value("tie_word_embeddings", usually_ties);
+  std::optional<LazyTensor> tied;
+  for (const LazyTensor& tensor : weights.tensors()) {
+    if (is_derived_buffer(tensor.name()) || is_for_pictures(tensor.name())) continue;
+    const LazyTensor named = tensor.renamed(gguf_name(architecture.name, tensor.name()).value_or(tensor.name()));
+    if (is_tied && named.name() == "output.weight" && architecture.name != "gptj") {
+      tied = named;
+    } else {
+      model.add(in_gguf_layout(named, architecture, keys));
+    }
+  }
+  if (tied && !model.find("token_embd.weight")) model.add(tied->renamed("token_embd.weight"));
+  const Extents& table = model.at("token_embd.weight").shape();
+  if (!is_tied && config.contains("tie_word_embeddings")) model.at("output.weight");
+  const std::int64_t size = keys.count("vocab_size", table.empty() ? 0 : table[0]);
+  if (table.empty() || size != table[0]) model.fetch("token_embd.weight", {size, keys.count("embedding_length")});
+  if (const auto vocabulary = import_tokenizer(repository, whole, size)) vocabulary->write(model.metadata);
+  return model;
+}
+
+}  // namespace
+
+Json read_json(const std::string& path) {
+  const formats::Source source = formats::Source::open(path);
+  refuse_placeholder(source);
+  const Buffer text = source.read();
+  try {
+    Json object = Json::parse(formats::as_text(text.bytes()));
+    if (object.is_object()) return object;
+  } catch (const Json::exception& error) {
+    throw UserError("{}: not valid JSON: {}", path, error.what());
+  }
+  throw UserError("{}: expected a JSON object", path);
+}
+
+formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository, const std::string& name) {
+  try {
+    return import_checked(read_json(config), repository, name);
+  } catch (const Json::exception& error) {
+    throw UserError("{}: a JSON file is not as transformers writes it: {}", name, error.what());
+  }
+}
+
+}  // namespace planish::frontend::llm

@@ -1,0 +1,29 @@
+// Each source becomes what a GGUF file would hold, so one graph builder and one converter serve all.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "formats/tensor_file.h"
+#include "frontend/repository.h"
+#include "text/vocabulary.h"
+
+namespace planish::frontend::llm {
+
+formats::TensorFile import_legacy(const formats::TensorFile& old);
+/// `config` is the path of the repository's config.json.
+formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
+
+/// Whether that can be read, and names one of these types.
+bool describes_known_model(const std::string& config);
+std::string known_model_types();
+
+// The parts of `import_hugging_face`.
+
+/// Throws UserError unless the file holds a JSON object.
+nlohmann::json read_json(const std::string& path);
+/// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in.
+void import_config(const nlohmann::json& config, formats::TensorFile& model);
+/// Nothing if the repository has no tokenizer. It is padded to `size`.
+std::optional<text::Vocabulary> import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size);
+
+}  // namespace planish::frontend::llm

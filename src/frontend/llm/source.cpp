@@ -1,0 +1,89 @@
+#include "frontend/llm/source.h"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <set>
+
+#include "base/text.h"
+#include "formats/containers.h"
+#include "frontend/llm/decoder.h"
+#include "frontend/llm/importers.h"
+#include "frontend/model.h"
+
+namespace planish::frontend::llm {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Of the files in `folder` whose names start with `start`.
+std::string identity_of(const fs::path& folder, const std::string& start) {
+  std::set<std::string> lines;
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    struct stat status{};
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(start) || stat(entry.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    lines.insert(fmt::format("{} {} {} {} {}.{} {}.{}", name, status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                             status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+  }
+  return join(lines, "\n");
+}
+
+/// The parts of a model are NAME-00001-of-00002.gguf and so on, or NAME, NAME.1 and so on.
+std::string identity_of_parts(const fs::path& path) {
+  std::string start = path.filename();
+  constexpr std::size_t kDigits = 5;
+  if (const std::size_t of = start.rfind("-of-"); of != std::string::npos && of >= kDigits) start.resize(of - kDigits);
+  start.resize(start.find_last_not_of(".0123456789") + 1);
+  const std::string parts = identity_of(fs::absolute(path).parent_path(), start);
+  return parts.empty() ? parts : path.filename().string() + "\n" + parts;
+}
+
+bool starts_as(const std::string& path, bool (*looks_right)(formats::Bytes)) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) && looks_right(formats::Source::open(path).head(8).bytes());
+}
+
+}  // namespace
+
+bool is_legacy_file(const std::string& path) { return starts_as(path, formats::looks_like_ggml); }
+
+bool is_model_file(const std::string& path) { return starts_as(path, formats::looks_like_gguf) || is_legacy_file(path); }
+
+Source::Source(const std::string& name, const formats::HubProgress& progress, const formats::ReadOptions& options) {
+  if (const std::optional<std::string> path = single_file(name, {.download_progress = progress})) {
+    file_ = formats::open_tensors(*path, options);
+    if (!file_.container.starts_with("gg")) {
+      throw UserError("{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json", name, file_.container);
+    }
+    if (!file_.container.starts_with("gguf")) file_ = import_legacy(file_);
+    if (is_model_file(*path)) identity_ = identity_of_parts(*path);
+    return;
+  }
+  const Repository repository = open_repository(name, progress);
+  const std::optional<std::string> config = repository("config.json");
+  if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
+  file_ = import_hugging_face(*config, repository, name);
+  identity_ = identity_of(fs::path(*config).parent_path(), "");
+}
+
+graph::GraphPtr Source::graph(std::int64_t context) const { return build_decoder(file_, Hyperparameters(file_, context)); }
+
+std::string Source::attachment(std::int64_t context) const {
+  formats::TensorFile kept;
+  for (const auto& entry : file_.metadata) {
+    const std::string& key = entry.first;
+    if (key == "general.architecture" || (key.starts_with("tokenizer.") && !key.starts_with("tokenizer.huggingface.")))
+      kept.metadata.push_back(entry);
+  }
+  // A tokenizer that cannot work is refused now, and not by the library.
+  const formats::MetadataValue* kind = find_key(kept.metadata, "tokenizer.ggml.model");
+  if (kind && kind->string() && !kind->string()->starts_with("no")) text::Vocabulary::read(kept.metadata, file_.name);
+  set_key(kept.metadata, "planish.context_length", formats::MetadataValue::number(DType::i64, Hyperparameters(file_, context).context));
+  std::string bytes;
+  write_tensors([&](formats::Bytes piece) { bytes += formats::as_text(piece); }, formats::Format::gguf, kept);
+  return bytes;
+}
+
+}  // namespace planish::frontend::llm

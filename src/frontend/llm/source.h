@@ -1,0 +1,41 @@
+#pragma once
+
+#include "formats/formats.h"
+#include "formats/hub.h"
+#include "graph/graph.h"
+
+namespace planish::frontend::llm {
+
+/// Whether `path` is a regular file that starts as GGUF or its predecessors do.
+bool is_model_file(const std::string& path);
+/// The same for the predecessors alone.
+bool is_legacy_file(const std::string& path);
+
+/// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
+class Source {
+ public:
+  /// `name` is a file, a Hugging Face folder or `hf:OWNER/NAME[/FILE]`. Throws UserError.
+  explicit Source(const std::string& name, const formats::HubProgress& progress = {}, const formats::ReadOptions& options = {});
+
+  const formats::TensorFile& file() const { return file_; }
+  /// Changes whenever one of the model's files does. Empty for a pipe.
+  std::string identity(std::int64_t context) const { return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context); }
+
+  /// Each throws UserError for a model that cannot be run. A `context` of 0 is the model's own.
+  graph::GraphPtr graph(std::int64_t context) const;
+  /// What a library needs for text: a GGUF file with no tensors.
+  std::string attachment(std::int64_t context) const;
+
+ private:
+  formats::TensorFile file_;
+  std::string identity_;
+};
+
+/// `mix` is a type, or a mix of them such as "q4_k_m". As llama.cpp does, it spends more bits where they matter most.
+formats::TensorFile quantized(const formats::TensorFile& model, std::string_view mix);
+/// Matrices take `dtype`, or keep their type. Whatever llama.cpp needs in f32 becomes f32.
+formats::TensorFile with_floats(const formats::TensorFile& model, std::optional<DType> dtype);
+/// The names that `quantized` takes, beyond those of types.
+std::vector<std::string_view> mix_names();
+
+}  // namespace planish::frontend::llm

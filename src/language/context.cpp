@@ -1,0 +1,70 @@
+#include "language/context.h"
+
+#include <numeric>
+
+#include "base/error.h"
+
+namespace planish::language {
+namespace {
+
+/// Enough rows to hide the reading of the weights, and few enough to keep a run's memory small.
+constexpr std::int64_t kTokensInRun = 256;
+
+}  // namespace
+
+Context::Context(const loader::Library& library, int threads, std::int64_t length)
+    : library_(library), session_(library, threads), length_(length) {}
+
+std::int64_t Context::shared_start(std::span<const text::Token> tokens) const {
+  return std::ranges::mismatch(held_, tokens).in1 - held_.begin();
+}
+
+void Context::cancel() noexcept {
+  is_cancelled_ = true;
+  library_.api().cancel(session_.handle());
+}
+
+bool Context::run() {
+  const planish_api& api = library_.api();
+  std::vector<double> seconds(profile ? api.info->num_steps : 0);
+  // The session may still hold a cancellation that came too late for an earlier call.
+  while (!is_cancelled_) {
+    const planish_status status = profile ? api.run_profiled(session_.handle(), seconds.data()) : api.run(session_.handle());
+    if (status == PLANISH_CANCELLED) continue;
+    library_.check(status);
+    if (profile) profile->resize(seconds.size());
+    for (std::size_t step = 0; step < seconds.size(); ++step) (*profile)[step] += seconds[step];
+    return true;
+  }
+  return false;
+}
+
+bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_wanted, const Logits& use) {
+  if (std::ssize(tokens) > length_) {
+    throw UserError("the prompt has {} tokens, and the model's context holds {}; shorten it", tokens.size(), length_);
+  }
+  truncate(std::min(shared_start(tokens), first_wanted));
+  library_.check(library_.api().truncate_state(session_.handle(), std::ssize(held_)));
+  const std::int64_t size = vocabulary_size();
+  for (const text::Token token : tokens.subspan(held_.size())) {
+    if (token < 0 || token >= size) throw UserError("there is no token {}; expected 0 to {}", token, size - 1);
+  }
+  while (held_.size() < tokens.size()) {
+    const std::int64_t start = std::ssize(held_);
+    const auto part = tokens.subspan(start, std::min(std::ssize(tokens) - start, kTokensInRun));
+    const std::int64_t skipped = std::clamp<std::int64_t>(first_wanted - start, 0, std::ssize(part));
+    Extents wanted(part.size() - skipped);
+    std::iota(wanted.begin(), wanted.end(), skipped);
+    session_.set_inputs({{"tokens", Tensor::of(DType::i64, {std::ssize(part)}, Extents(part.begin(), part.end()))},
+                         {"logits_at", Tensor::of(DType::i64, {std::ssize(wanted)}, wanted)}});
+    if (!run()) return false;
+    held_.insert(held_.end(), part.begin(), part.end());
+    planish_tensor logits;
+    library_.check(library_.api().get_output(session_.handle(), 0, &logits));
+    for (std::int64_t row = 0; row < std::ssize(wanted); ++row)
+      use(start + skipped + row, {static_cast<const float*>(logits.data) + row * size, static_cast<std::size_t>(size)});
+  }
+  return true;
+}
+
+}  // namespace planish::language

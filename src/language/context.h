@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "loader/library.h"
+#include "text/vocabulary.h"
+
+namespace planish::language {
+
+/// A session of a language model, and the tokens that its cache holds.
+class Context {
+ public:
+  using Logits = std::function<void(std::int64_t position, std::span<const float> logits)>;
+
+  Context(const loader::Library& library, int threads, std::int64_t length);
+
+  std::int64_t length() const { return length_; }
+  std::int64_t vocabulary_size() const { return library_.api().info->outputs[0]->shape[1]; }
+  /// How many of `tokens` it holds already.
+  std::int64_t shared_start(std::span<const text::Token> tokens) const;
+
+  /// Keeps no more than so many.
+  void truncate(std::int64_t count) { held_.resize(std::min(std::ssize(held_), count)); }
+
+  /// Makes the cache hold `tokens`, and calls `use` for each position from `first_wanted` on. Returns false if it was
+  /// cancelled. Throws UserError for too many tokens, or one that is not in the vocabulary.
+  bool evaluate(std::span<const text::Token> tokens, std::int64_t first_wanted, const Logits& use);
+
+  void cancel() noexcept;
+  /// Forgets that it was cancelled.
+  void resume() { is_cancelled_ = false; }
+
+  /// While this is set, each run adds its steps' seconds to it.
+  std::vector<double>* profile = nullptr;
+
+ private:
+  bool run();
+
+  const loader::Library& library_;
+  loader::Session session_;
+  std::int64_t length_;
+  text::Tokens held_;
+  std::atomic<bool> is_cancelled_ = false;
+};
+
+}  // namespace planish::language

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <mutex>
+
+#include "language/context.h"
+#include "planish/language.h"
+#include "text/tokenizer.h"
+
+namespace planish::detail {
+
+/// Throws UserError, naming `name`, unless the library is a language model's.
+formats::Metadata read_attachment(const planish_model_info& info, const std::string& name);
+
+/// For libplanish, which compiles the model first.
+__attribute__((visibility("default"))) LanguageModel make_language_model(loader::Code code, Buffer parameters, int threads, std::string name, const planish_host* host);
+
+/// What is behind a LanguageModel.
+class LanguageState {
+ public:
+  /// `name` is for messages. Throws UserError unless `code` is a language model's.
+  LanguageState(loader::Code code, Buffer parameters, int threads, std::string name,
+                                                       const planish_host* host = nullptr);
+
+  const loader::Library& library() const { return library_; }
+  language::Context& context() { return context_; }
+  /// Throws UserError if the model has none.
+  const text::Tokenizer& tokenizer();
+
+  /// Held during a call that uses the context.
+  std::atomic<bool> is_busy = false;
+
+ private:
+  std::string name_;
+  formats::Metadata metadata_;
+  loader::Library library_;
+  language::Context context_;
+  std::mutex tokenizer_mutex_;
+  std::optional<text::Tokenizer> tokenizer_;
+};
+
+}  // namespace planish::detail

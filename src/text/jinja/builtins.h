@@ -1,0 +1,14 @@
+// What Jinja, Python's strings and dicts, and transformers offer to a template. Each throws UserError for a name that
+// it does not know.
+#pragma once
+
+#include "text/jinja/value.h"
+
+namespace planish::text::jinja {
+
+Value apply_filter(const std::string& name, const Value& x, const Arguments& arguments);
+bool apply_test(const std::string& name, const Value& x, const Arguments& arguments);
+Value call_method(const std::string& name, const Value& x, const Arguments& arguments);
+Dict global_functions();
+
+}  // namespace planish::text::jinja

@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "text/jinja/builtins.h"
+#include "text/unicode.h"
+
+namespace planish::text::jinja {
+namespace {
+
+using enum Value::Kind;
+using Filter = Value (*)(const Value&, const Arguments&);
+
+std::string json_string(const std::string& text) {
+  std::string result = "\"";
+  for (const char c : text) {
+    if (const std::size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != std::string_view::npos) {
+      result += {'\\', "\"\\bfnrt"[escape]};
+    } else {
+      result += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
+    }
+  }
+  return result + '"';
+}
+
+/// As Python's json.dumps. Without an indent, `margin` is empty.
+std::string to_json(const Value& x, const std::string& margin, const std::string& indent) {
+  if (x.is(none)) return "null";
+  if (x.is(boolean)) return x.truth() ? "true" : "false";
+  if (x.is_number()) return x.str();
+  if (!x.is(list) && !x.is(dict)) return json_string(x.string());
+  const std::string inner = margin + indent;
+  const std::string parts = join(x.items(), margin.empty() ? ", " : "," + inner, [&](const Value& item) {
+    return x.is(list) ? to_json(item, inner, indent) : json_string(item.str()) + ": " + to_json(x.at(item), inner, indent);
+  });
+  return fmt::format("{}{}{}", x.is(list) ? '[' : '{', parts.empty() ? "" : inner + parts + margin, x.is(list) ? ']' : '}');
+}
+
+std::string spaces(const Value& width) {
+  return width.is(string) ? width.string() : std::string(std::clamp<std::int64_t>(width.integer(), 0, 64), ' ');
+}
+
+Value attribute_of(Value x, const Value& path) {
+  if (path.is_whole()) return x.at(path);
+  for (const std::string& name : split(path.str(), '.')) x = x.at(name);
+  return x;
+}
+
+Arguments after(const Arguments& arguments, std::ptrdiff_t count) {
+  return {{arguments.positional.begin() + count, arguments.positional.end()}, arguments.named};
+}
+
+template <bool kKeeps, bool kByAttribute>
+Value select(const Value& x, const Arguments& arguments) {
+  constexpr int kTest = kByAttribute ? 1 : 0;
+  List items = x.truth() ? x.items() : List();
+  std::erase_if(items, [&](const Value& item) {
+    const Value tested = kByAttribute ? attribute_of(item, arguments.get(0, "")) : item;
+    if (arguments.positional.size() <= kTest) return tested.truth() != kKeeps;
+    return apply_test(arguments.positional[kTest].string(), tested, after(arguments, kTest + 1)) != kKeeps;
+  });
+  return items;
+}
+
+Value map(const Value& x, const Arguments& arguments) {
+  List items = x.items();
+  for (Value& item : items) {
+    item = arguments.positional.empty() ? attribute_of(item, arguments.get(0, "attribute"))
+                                        : apply_filter(arguments.positional[0].string(), item, after(arguments, 1));
+    if (item.is(undefined) && arguments.positional.empty()) item = arguments.get(0, "default");
+  }
+  return items;
+}
+
+Value sorted(List items, const Value& attribute, bool reverses) {
+  std::vector<std::pair<Value, std::int64_t>> keys;
+  for (const Value& item : items) {
+    const Value key = attribute.is(undefined) ? item : attribute_of(item, attribute);
+    if (key.is(real) && std::isnan(key.real())) throw UserError("NaN cannot be sorted");
+    keys.emplace_back(key.is(string) ? Value(in_case(key.string(), false)) : key, std::ssize(keys));
+  }
+  std::ranges::sort(keys, [&](const auto& a, const auto& b) {
+    return a.first == b.first ? a.second < b.second : apply_operator(reverses ? ">" : "<", a.first, b.first).truth();
+  });
+  List ordered;
+  for (const auto& [key, position] : keys) ordered.push_back(items[position]);
+  return ordered;
+}
+
+Value unique(const Value& x, const Arguments& /*arguments*/) {
+  List kept;
+  for (const Value& item : x.items()) {
+    if (std::ranges::count(kept, item) == 0) kept.push_back(item);
+  }
+  return kept;
+}
+
+Value indent(const Value& x, const Arguments& arguments) {
+  const std::string margin = spaces(arguments.get(0, "width", std::int64_t{4}));
+  std::vector<std::string> lines = split(x.str(), '\n');
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (i == 0 ? arguments.get(1, "first").truth() : !lines[i].empty() || arguments.get(2, "blank").truth())
+      lines[i].insert(0, margin);
+  }
+  return join(lines, "\n");
+}
+
+Value to_real(const Value& x, const Arguments& arguments) {
+  if (x.is_number()) return x.real();
+  const std::string text(strip_right(x.str()));
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  return text.empty() || *end ? arguments.get(0, "default", 0.0) : Value(number);
+}
+
+Value to_integer(const Value& x, const Arguments& arguments) {
+  const Value number = to_real(x, {{nullptr}});
+  if (number.is(real) && std::abs(number.real()) < 0x1p63) return static_cast<std::int64_t>(number.real());
+  return arguments.get(0, "default", std::int64_t{0});
+}
+
+Value or_default(const Value& x, const Arguments& arguments) {
+  return x.is(undefined) || (arguments.get(1, "boolean").truth() && !x.truth()) ? arguments.get(0, "default_value", "") : x;
+}
+
+Value length(const Value& x, const Arguments& /*arguments*/) { return std::int64_t{std::ssize(x.items())}; }
+Value text_of(const Value& x, const Arguments& /*arguments*/) { return x.str(); }
+
+}  // namespace
+
+Value apply_filter(const std::string& name, const Value& x, const Arguments& arguments) {
+  using Args = const Arguments&;
+  static const std::map<std::string, Filter> kFilters{
+      {"abs", [](const Value& v, Args) { return apply_operator("*", v, std::int64_t{v.real() < 0 ? -1 : 1}); }},
+      {"count", length},
+      {"d", or_default},
+      {"default", or_default},
+      {"dictsort", [](const Value& v, Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
+      {"first", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{0}); }},
+      {"float", to_real},
+      {"indent", indent},
+      {"int", to_integer},
+      {"items", [](const Value& v, Args) { return v.is(undefined) ? Value(List()) : call_method("items", v, {}); }},
+      {"join", [](const Value& v, Args a) {
+         const Value attribute = a.get(1, "attribute");
+         const Value items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
+         return Value(join(items.items(), a.get(0, "d").str(), &Value::str));
+       }},
+      {"last", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{-1}); }},
+      {"length", length},
+      {"list", [](const Value& v, Args) { return Value(v.items()); }},
+      {"map", map},
+      {"reject", select<false, false>},
+      {"rejectattr", select<false, true>},
+      {"reverse", [](const Value& v, Args) { return slice(v, {}, {}, std::int64_t{-1}); }},
+      {"safe", text_of},
+      {"select", select<true, false>},
+      {"selectattr", select<true, true>},
+      {"sort", [](const Value& v, Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
+      {"string", text_of},
+      {"tojson", [](const Value& v, Args a) {
+         const Value width = a.get(1, "indent");
+         return Value(width.kind() <= none ? to_json(v, "", "") : to_json(v, "\n", spaces(width)));
+       }},
+      {"trim", [](const Value& v, Args a) { return call_method("strip", v.str(), a); }},
+      {"unique", unique},
+  };
+  if (const auto found = kFilters.find(name); found != kFilters.end()) return found->second(x, arguments);
+  if (name == "capitalize" || name == "lower" || name == "replace" || name == "title" || name == "upper")
+    return call_method(name, x.str(), arguments);
+  throw UserError("the filter '{}' is not supported", name);
+}
+
+bool apply_test(const std::string& name, const Value& x, const Arguments& arguments) {
+  static const std::map<std::string, Value::Kind> kKinds{
+      {"undefined", undefined}, {"none", none},     {"boolean", boolean}, {"integer", integer},
+      {"float", real},          {"string", string}, {"mapping", dict},    {"callable", function}};
+  static const std::map<std::string, std::string_view> kComparisons{
+      {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"}, {"<", "<"}, {"le", "<="},
+      {"<=", "<="},      {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
+  const Value other = arguments.get(0, "");
+  if (kKinds.contains(name)) return x.is(kKinds.at(name));
+  if (kComparisons.contains(name)) return apply_operator(kComparisons.at(name), x, other).truth();
+  if (name == "defined") return !x.is(undefined);
+  if (name == "number") return x.is_number();
+  if (name == "true" || name == "false") return x.is(boolean) && x.truth() == (name == "true");
+  if (name == "iterable" || name == "sequence") return x.is(undefined) || x.is(string) || x.is(list) || x.is(dict);
+  if (name == "odd" || name == "even") return (x.integer() % 2 != 0) == (name == "odd");
+  if (name == "divisibleby") return !apply_operator("%", x, other).truth();
+  if (name == "sameas") return x.kind() == other.kind() && x == other;
+  throw UserError("the test '{}' is not supported", name);
+}
+
+}  // namespace planish::text::jinja

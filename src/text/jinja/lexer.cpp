@@ -1,0 +1,158 @@
+#include "text/jinja/lexer.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "base/error.h"
+#include "text/jinja/value.h"
+#include "text/unicode.h"
+
+namespace planish::text::jinja {
+namespace {
+
+using enum Lexeme::Kind;
+constexpr std::size_t kAbsent = std::string_view::npos;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_in_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+
+}  // namespace
+
+Lexer::Lexer(std::string_view source) {
+  const std::string uniform = replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n");
+  rest_ = uniform;
+  if (rest_.ends_with('\n')) rest_.remove_suffix(1);
+  while (!rest_.empty()) {
+    scan_text();
+    if (!rest_.empty()) scan_tag();
+  }
+  rest_ = {};
+  add(end, "the end");
+}
+
+std::string_view Lexer::consume(std::size_t count) {
+  const std::string_view taken = rest_.substr(0, count);
+  rest_.remove_prefix(taken.size());
+  line_ += static_cast<int>(std::ranges::count(taken, '\n'));
+  return taken;
+}
+
+void Lexer::scan_text() {
+  std::size_t at = rest_.find('{');
+  while (at != kAbsent && rest_.substr(at + 1, 1).find_first_of("{%#") == kAbsent) at = rest_.find('{', at + 1);
+  std::string_view plain = consume(at);
+  const std::string_view sign = rest_.substr(std::min<std::size_t>(rest_.size(), 2), 1);
+  if (sign == "-") {
+    plain = strip_right(plain);
+  } else if (!rest_.empty() && rest_[1] != '{' && sign != "+") {
+    const std::size_t line = plain.rfind('\n') + 1;
+    if ((line > 0 || starts_line_) && strip_left(plain.substr(line)).empty()) plain = plain.substr(0, line);
+  }
+  if (!plain.empty()) add(text, std::string(plain));
+}
+
+void Lexer::scan_tag() {
+  const int opened = line_;
+  const char kind = consume(2)[1];
+  const std::string closer{kind == '{' ? '}' : kind, '}'};
+  if (rest_.starts_with('-') || rest_.starts_with('+')) consume(1);
+  if (kind != '#') add(symbol, {'{', kind});
+  for (int brackets = 0;;) {
+    consume(rest_.size() - strip_left(rest_).size());
+    if (rest_.empty()) throw UserError("line {}: this tag is never closed with {}", opened, closer);
+    const bool has_sign = rest_[0] == '-' || rest_[0] == '+';
+    if (brackets <= 0 && rest_.substr(has_sign ? 1 : 0).starts_with(closer)) break;
+    if (kind == '#') {
+      consume(1);
+      continue;
+    }
+    if (rest_[0] == '{' || rest_[0] == '}') brackets += rest_[0] == '{' ? 1 : -1;
+    scan_word();
+  }
+  if (kind != '#') add(symbol, closer);
+  const char sign = rest_[0];
+  consume(sign == closer[0] ? 2 : 3);
+  if (sign == '-') consume(rest_.size() - strip_left(rest_).size());
+  starts_line_ = sign == closer[0] && kind != '{' && rest_.starts_with('\n');
+  if (starts_line_) consume(1);
+}
+
+void Lexer::scan_word() {
+  const auto run_from = [&](std::size_t start, bool (*belongs)(char)) -> std::size_t {
+    return std::ranges::find_if_not(rest_.substr(start), belongs) - rest_.begin();
+  };
+  if (rest_[0] == '"' || rest_[0] == '\'') {
+    add(string, scan_string());
+  } else if (is_digit(rest_[0])) {
+    std::size_t length = run_from(0, is_digit);
+    const bool is_position = lexemes_.back().kind == symbol && lexemes_.back().text == ".";
+    if (!is_position && length + 1 < rest_.size() && rest_[length] == '.' && is_digit(rest_[length + 1]))
+      length = run_from(length + 1, is_digit);
+    add(number, std::string(consume(length)));
+  } else if (is_in_name(rest_[0])) {
+    add(name, std::string(consume(run_from(0, is_in_name))));
+  } else {
+    const auto starts = [&](const char* pair) { return rest_.starts_with(pair); };
+    const bool is_pair = std::ranges::any_of(std::initializer_list<const char*>{"==", "!=", "<=", ">=", "//", "**"}, starts);
+    add(symbol, std::string(consume(is_pair ? 2 : 1)));
+  }
+}
+
+std::string Lexer::scan_string() {
+  const int opened = line_;
+  const std::string_view quote = consume(1);
+  std::string value;
+  for (std::string_view next; (next = consume(1)) != quote;) {
+    if (rest_.empty()) throw UserError("line {}: this string is never closed", opened);
+    if (next != "\\") {
+      value += next;
+      continue;
+    }
+    const char letter = consume(1)[0];
+    if (const std::size_t simple = std::string_view("abfnrtv\\'\"").find(letter); simple != kAbsent) {
+      value += "\a\b\f\n\r\t\v\\'\""[simple];
+    } else if (const std::size_t width = std::string_view("xuU").find(letter); width != kAbsent) {
+      const std::string_view digits = consume(std::size_t{2} << width);
+      std::uint32_t code = 0;
+      if (std::from_chars(digits.begin(), digits.end(), code, 16).ptr != digits.end())
+        throw UserError("line {}: '\\{}{}' is no character", line_, letter, digits);
+      value += encode_character(code);
+    } else if (letter != '\n') {
+      value += {'\\', letter};
+    }
+  }
+  return value;
+}
+
+bool Lexer::sees(std::string_view word, std::size_t ahead) const {
+  return (peek(ahead).kind == symbol || peek(ahead).kind == name) && peek(ahead).text == word;
+}
+
+bool Lexer::accept(std::string_view word) {
+  const bool is_there = sees(word);
+  if (is_there) ++next_;
+  return is_there;
+}
+
+void Lexer::expect(std::string_view word) {
+  if (!accept(word)) refuse(fmt::format("'{}'", word));
+}
+
+std::string Lexer::expect_name() {
+  if (peek().kind != name) refuse("a name");
+  return take().text;
+}
+
+Lexeme Lexer::take() { return lexemes_[std::min(next_++, lexemes_.size() - 1)]; }
+
+void Lexer::refuse(std::string_view expected) const {
+  throw UserError("line {}: expected {}, not '{}'", peek().line, expected, peek().text.substr(0, 40));
+}
+
+int Lexer::descend() {
+  if (depth_ == kDeepest) throw UserError("line {}: this is nested more than {} deep", peek().line, kDeepest);
+  return depth_++;
+}
+
+}  // namespace planish::text::jinja

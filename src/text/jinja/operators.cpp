@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "text/jinja/value.h"
+
+namespace planish::text::jinja {
+namespace {
+
+using enum Value::Kind;
+
+bool is_less(const Value& a, const Value& b) {
+  if (a.is(list) && b.is(list)) return std::ranges::lexicographical_compare(a.items(), b.items(), is_less);
+  return a.is(string) ? a.string() < b.string() : a.real() < b.real();
+}
+
+Value same_kind(const Value& like, const List& items) {
+  return like.is(string) ? Value(join(items, "", &Value::str)) : Value(items);
+}
+
+Value repeated(const Value& part, std::int64_t times) {
+  const List items = part.is(string) ? List{part} : part.items();
+  if (static_cast<double>(times) * static_cast<double>(part.str().size() + 1) > kLongestText / 8.0)
+    throw UserError("repeating a value {} times makes it too large", times);
+  List all;
+  for (std::int64_t i = 0; i < times; ++i) all.insert(all.end(), items.begin(), items.end());
+  return same_kind(part, all);
+}
+
+Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
+  const double x = a.real();
+  const double y = b.real();
+  if (y == 0 && (symbol[0] == '/' || symbol == "%")) throw UserError("division by zero");
+  double result = 0;
+  if (symbol == "+") result = x + y;
+  if (symbol == "-") result = x - y;
+  if (symbol == "*") result = x * y;
+  if (symbol == "/") return x / y;
+  if (symbol == "//") result = std::floor(x / y);
+  if (symbol == "%") result = x - std::floor(x / y) * y;
+  if (symbol == "**") result = std::pow(x, y);
+  if (!a.is_whole() || !b.is_whole() || (symbol == "**" && y < 0)) return result;
+  if (std::max({std::abs(x), std::abs(y), std::abs(result)}) >= 0x1p53) throw UserError("an integer is too large");
+  return static_cast<std::int64_t>(result);
+}
+
+}  // namespace
+
+Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
+  if (symbol == "~") return a.str() + b.str();
+  if (symbol == "==") return a == b;
+  if (symbol == "!=") return a != b;
+  if (symbol == "<") return is_less(a, b);
+  if (symbol == ">") return is_less(b, a);
+  if (symbol == "<=") return !is_less(b, a);
+  if (symbol == ">=") return !is_less(a, b);
+  if (symbol == "not in") return !apply_operator("in", a, b).truth();
+  if (symbol == "in") return b.is(string) ? b.string().find(a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
+  if (symbol == "+" && a.is(string)) return a.string() + b.string();
+  if (symbol == "+" && a.is(list) && b.is(list)) {
+    List all = a.items();
+    std::ranges::copy(b.items(), std::back_inserter(all));
+    return all;
+  }
+  if (symbol == "*" && (a.is(string) || a.is(list))) return repeated(a, b.integer());
+  if (symbol == "*" && (b.is(string) || b.is(list))) return repeated(b, a.integer());
+  return arithmetic(symbol, a, b);
+}
+
+Value slice(const Value& whole, const Value& start, const Value& stop, const Value& step) {
+  if (!whole.is(string) && !whole.is(list)) throw UserError("only a string or a list can be sliced");
+  const List items = whole.items();
+  const std::int64_t count = std::ssize(items);
+  const std::int64_t stride = step.kind() <= none ? 1 : std::clamp(step.integer(), -count - 1, count + 1);
+  if (stride == 0) throw UserError("a slice's step is zero");
+  const std::int64_t lowest = stride > 0 ? 0 : -1;
+  const auto place = [&](const Value& given, bool is_high) {
+    if (given.kind() <= none) return is_high ? lowest + count : lowest;
+    return std::clamp(given.integer() + (given.integer() < 0 ? count : 0), lowest, lowest + count);
+  };
+  List chosen;
+  const std::int64_t end = place(stop, stride > 0);
+  for (std::int64_t i = place(start, stride < 0); stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
+  return same_kind(whole, chosen);
+}
+
+}  // namespace planish::text::jinja

@@ -1,0 +1,247 @@
+#include "text/jinja/template.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/jinja/builtins.h"
+#include "text/jinja/expression.h"
+
+namespace planish::text::jinja {
+namespace {
+
+enum class Flow : std::uint8_t { onward, next_item, leave_loop };
+using Statement = std::function<Flow(Scope&, std::string& output)>;
+using Names = std::vector<std::string>;
+
+constexpr std::int64_t kMostSteps = 10'000'000;
+constexpr int kDeepestCalls = 16;
+
+/// One rendering.
+struct Progress {
+  const Scope* top = nullptr;
+  int line = 1;
+  int calls = 0;
+  std::int64_t steps = 0;
+
+  void step() {
+    if (++steps > kMostSteps) throw UserError("rendering takes more than {} steps", kMostSteps);
+  }
+};
+
+void bind(Scope& scope, const Names& names, const Value& value) {
+  const List parts = names.size() == 1 ? List{value} : value.items();
+  if (parts.size() != names.size()) throw UserError("{} names are given {} values", names.size(), parts.size());
+  for (std::size_t i = 0; i < names.size(); ++i) scope.variables[names[i]] = parts[i];
+}
+
+Value loop_state(const List& items, std::int64_t at) {
+  const std::int64_t count = std::ssize(items);
+  return Dict{{"index", at + 1},
+              {"index0", at},
+              {"revindex", count - at},
+              {"revindex0", count - at - 1},
+              {"first", at == 0},
+              {"last", at == count - 1},
+              {"length", count},
+              {"previtem", at > 0 ? items[at - 1] : Value()},
+              {"nextitem", at + 1 < count ? items[at + 1] : Value()}};
+}
+
+Value captured(const Statement& body, Scope scope) {
+  std::string text;
+  body(scope, text);
+  return text;
+}
+
+class Parser {
+ public:
+  Parser(std::string_view source, Progress& progress) : lexer_(source), progress_(&progress) {}
+
+  Statement parse_all() { return parse_block({}); }
+
+ private:
+  /// Stops before the name of a tag that is one of `closers`, or with none of them at the end.
+  Statement parse_block(const std::vector<std::string_view>& closers) {
+    const int depth = lexer_.descend();
+    const auto statements = std::make_shared<std::vector<std::pair<int, Statement>>>();
+    const auto is_next = [&](std::string_view closer) { return lexer_.sees("{%") && lexer_.sees(closer, 1); };
+    while (std::ranges::none_of(closers, is_next)) {
+      if (lexer_.peek().kind == Lexeme::Kind::end && closers.empty()) break;
+      if (lexer_.peek().kind == Lexeme::Kind::end) lexer_.refuse(fmt::format("'{}'", closers.back()));
+      const int line = lexer_.peek().line;
+      statements->emplace_back(line, parse_statement());
+    }
+    lexer_.accept("{%");
+    lexer_.ascend_to(depth);
+    return [statements, progress = progress_](Scope& scope, std::string& output) {
+      for (const auto& [line, statement] : *statements) {
+        progress->line = line;
+        progress->step();
+        const Flow flow = statement(scope, output);
+        if (output.size() > kLongestText) throw UserError("the text is too long");
+        if (flow != Flow::onward) return flow;
+      }
+      return Flow::onward;
+    };
+  }
+
+  /// The rest of an opening tag, the block, and the tag that closes it.
+  Statement parse_body(std::string_view closer) {
+    lexer_.expect("%}");
+    Statement body = parse_block({closer});
+    lexer_.expect(closer);
+    return body;
+  }
+
+  Statement parse_statement() {
+    if (lexer_.accept("{%")) {
+      Statement statement = parse_tag();
+      lexer_.expect("%}");
+      return statement;
+    }
+    Expression value;
+    if (lexer_.accept("{{")) {
+      value = parse_expression(lexer_);
+      lexer_.expect("}}");
+    } else {
+      value = [text = Value(lexer_.take().text)](const Scope&) { return text; };
+    }
+    return [value](Scope& scope, std::string& output) {
+      output += value(scope).str();
+      return Flow::onward;
+    };
+  }
+
+  Statement parse_tag() {
+    if (lexer_.accept("if")) return parse_if();
+    if (lexer_.accept("for")) return parse_for();
+    if (lexer_.accept("set")) return parse_set();
+    if (lexer_.accept("macro")) return parse_macro();
+    if (lexer_.accept("generation")) return parse_body("endgeneration");
+    if (lexer_.accept("break")) return [](Scope&, std::string&) { return Flow::leave_loop; };
+    if (lexer_.accept("continue")) return [](Scope&, std::string&) { return Flow::next_item; };
+    lexer_.refuse("if, for, set, macro, generation, break or continue");
+  }
+
+  Statement parse_if() {
+    std::vector<std::pair<Expression, Statement>> branches;
+    do {
+      const Expression condition = parse_expression(lexer_);
+      lexer_.expect("%}");
+      branches.emplace_back(condition, parse_block({"elif", "else", "endif"}));
+    } while (lexer_.accept("elif"));
+    if (lexer_.accept("else")) {
+      branches.emplace_back(nullptr, parse_body("endif"));
+    } else {
+      lexer_.expect("endif");
+    }
+    return [branches](Scope& scope, std::string& output) {
+      for (const auto& [condition, body] : branches) {
+        if (!condition || condition(scope).truth()) return body(scope, output);
+      }
+      return Flow::onward;
+    };
+  }
+
+  Names parse_names() {
+    const bool is_bracketed = lexer_.accept("(");
+    Names names{lexer_.expect_name()};
+    while (lexer_.accept(",")) names.push_back(lexer_.expect_name());
+    if (is_bracketed) lexer_.expect(")");
+    return names;
+  }
+
+  Statement parse_for() {
+    const Names names = parse_names();
+    lexer_.expect("in");
+    const Expression sequence = parse_expression(lexer_, false);
+    const Expression filter = lexer_.accept("if") ? parse_item(lexer_) : nullptr;
+    lexer_.expect("%}");
+    const Statement body = parse_block({"else", "endfor"});
+    const Statement otherwise = lexer_.accept("else") ? parse_body("endfor") : nullptr;
+    if (!otherwise) lexer_.expect("endfor");
+    return [=, progress = progress_](Scope& scope, std::string& output) {
+      const auto scope_for = [&](const Value& item) {
+        progress->step();
+        Scope inner{&scope};
+        bind(inner, names, item);
+        return inner;
+      };
+      List items = sequence(scope).items();
+      std::erase_if(items, [&](const Value& item) {
+        progress->step();
+        return filter && !filter(scope_for(item)).truth();
+      });
+      for (std::int64_t at = 0; at < std::ssize(items); ++at) {
+        Scope inner = scope_for(items[at]);
+        inner.variables["loop"] = loop_state(items, at);
+        if (body(inner, output) == Flow::leave_loop) break;
+      }
+      return items.empty() && otherwise ? otherwise(scope, output) : Flow::onward;
+    };
+  }
+
+  Statement parse_set() {
+    const Names names = parse_names();
+    const std::string attribute = lexer_.accept(".") ? lexer_.expect_name() : "";
+    Expression value;
+    if (lexer_.accept("=")) {
+      value = parse_expression(lexer_);
+    } else {
+      const auto body = std::make_shared<Statement>();
+      value = parse_filters(lexer_, [body](const Scope& scope) { return captured(*body, {&scope}); });
+      *body = parse_body("endset");
+    }
+    return [=](Scope& scope, std::string&) {
+      attribute.empty() ? bind(scope, names, value(scope)) : scope.find(names[0]).set_attribute(attribute, value(scope));
+      return Flow::onward;
+    };
+  }
+
+  Statement parse_macro() {
+    const std::string name = lexer_.expect_name();
+    std::vector<std::pair<std::string, Expression>> parameters;
+    for (lexer_.expect("("); !lexer_.accept(")"); lexer_.accept(",")) {
+      const std::string parameter = lexer_.expect_name();
+      parameters.emplace_back(parameter, lexer_.accept("=") ? parse_item(lexer_) : nullptr);
+    }
+    const Value macro = Value::function([parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
+      if (++progress->calls > kDeepestCalls) throw UserError("macros call each other more than {} deep", kDeepestCalls);
+      Scope inner{progress->top};
+      for (std::size_t i = 0; i < parameters.size(); ++i) {
+        const auto& [parameter, usual] = parameters[i];
+        inner.variables[parameter] = arguments.get(i, parameter, usual ? usual(inner) : Value());
+      }
+      Value text = captured(body, inner);
+      --progress->calls;
+      return text;
+    });
+    return [name, macro](Scope& scope, std::string&) {
+      scope.variables[name] = macro;
+      return Flow::onward;
+    };
+  }
+
+  Lexer lexer_;
+  Progress* progress_;
+};
+
+}  // namespace
+
+std::string render(std::string_view source, const Dict& variables) {
+  Scope top;
+  for (const Dict& given : {global_functions(), variables}) {
+    for (const auto& [name, value] : given) top.variables[name.string()] = value;
+  }
+  Progress progress{&top};
+  const Statement body = Parser(source, progress).parse_all();
+  std::string output;
+  try {
+    body(top, output);
+  } catch (const UserError& error) {
+    throw UserError("line {}: {}", progress.line, error.what());
+  }
+  return output;
+}
+
+}  // namespace planish::text::jinja

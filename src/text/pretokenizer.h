@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace planish::text {
+
+/// How byte-level BPE cuts text into words, across which it never merges.
+struct Pretokenizer {
+  std::vector<std::string_view> names;  ///< As GGUF files have them. The first is the one that we write.
+  /// Each cuts what the last has left, into its matches and the stretches between them.
+  std::vector<std::string_view> patterns;
+  bool composes = false;             ///< Text is put in NFC first.
+  bool prefers_whole_words = false;  ///< A word that is a token is not built up by merging.
+  bool adds_begin = false;           ///< Unless the file says otherwise.
+};
+
+std::span<const Pretokenizer> known_pretokenizers();
+/// Both throw UserError, naming `source`. The second is for files that name none.
+const Pretokenizer& find_pretokenizer(std::string_view name, const std::string& source);
+std::string usual_pretokenizer(std::string_view architecture, const std::string& source);
+
+class WordCutter {
+ public:
+  explicit WordCutter(const Pretokenizer& rules);
+
+  /// The words make up all of `text`.
+  std::vector<std::string_view> cut(std::string_view text) const;
+
+ private:
+  struct Pattern;
+  std::vector<std::shared_ptr<const Pattern>> patterns_;
+};
+
+}  // namespace planish::text

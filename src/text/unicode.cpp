@@ -1,0 +1,143 @@
+#include "text/unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+namespace planish::text {
+namespace {
+
+const utf8proc_uint8_t* units(std::string_view text) { return reinterpret_cast<const utf8proc_uint8_t*>(text.data()); }
+
+/// Negative if `text` starts with no character.
+utf8proc_int32_t first_code(std::string_view text) {
+  utf8proc_int32_t code = -1;
+  utf8proc_iterate(units(text), std::ssize(text), &code);
+  return code;
+}
+
+bool is_space(std::string_view character) {
+  const utf8proc_int32_t code = first_code(character);
+  if (code < 0) return false;
+  const utf8proc_category_t category = utf8proc_category(code);
+  return (code >= '\t' && code <= '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
+         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+constexpr int kSpellingEnd = 324;
+
+struct ByteSpelling {
+  std::array<char32_t, 256> codes{};
+  std::array<int, kSpellingEnd> bytes{};
+};
+
+// Latin-1's visible characters stand for themselves, and the other bytes take the codes from 256 on.
+constexpr ByteSpelling kSpelling = [] {
+  ByteSpelling spelling;
+  spelling.bytes.fill(-1);
+  char32_t next = 256;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool is_visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    spelling.codes[byte] = is_visible ? byte : next++;
+    spelling.bytes[spelling.codes[byte]] = byte;
+  }
+  return spelling;
+}();
+
+}  // namespace
+
+std::size_t character_length(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  return std::max<utf8proc_ssize_t>(utf8proc_iterate(units(text), std::ssize(text), &code), 0);
+}
+
+std::vector<std::string_view> characters(std::string_view text) {
+  std::vector<std::string_view> found;
+  for (; !text.empty(); text.remove_prefix(found.back().size()))
+    found.push_back(text.substr(0, std::max<std::size_t>(character_length(text), 1)));
+  return found;
+}
+
+std::string encode_character(char32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data())};
+}
+
+std::vector<std::string_view> valid_runs(std::string_view text) {
+  std::vector<std::string_view> runs;
+  for (; !text.empty(); text.remove_prefix(runs.back().size())) {
+    std::size_t valid = 0;
+    while (const std::size_t length = character_length(text.substr(valid))) valid += length;
+    runs.push_back(text.substr(0, std::max<std::size_t>(valid, 1)));
+  }
+  return runs;
+}
+
+std::string composed(std::string_view text) {
+  std::string result;
+  for (const std::string_view run : valid_runs(text)) {
+    utf8proc_uint8_t* mapped = nullptr;
+    const utf8proc_ssize_t size = utf8proc_map(units(run), std::ssize(run), &mapped, UTF8PROC_COMPOSE);
+    const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
+    if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
+    result += size < 0 ? run : std::string_view(reinterpret_cast<const char*>(mapped), size);
+  }
+  return result;
+}
+
+std::string in_case(std::string_view text, bool upper) {
+  std::string result;
+  for (const std::string_view character : characters(text)) {
+    const utf8proc_int32_t code = first_code(character);
+    result += code < 0 ? std::string(character) : encode_character((upper ? utf8proc_toupper : utf8proc_tolower)(code));
+  }
+  return result;
+}
+
+std::string_view strip_left(std::string_view text) {
+  while (is_space(text)) text.remove_prefix(character_length(text));
+  return text;
+}
+
+std::string_view strip_right(std::string_view text) {
+  while (!text.empty()) {
+    std::size_t start = text.size() - 1;
+    while (start > 0 && (text[start] & 0xc0) == 0x80) --start;
+    if (!is_space(text.substr(start)) || start + character_length(text.substr(start)) != text.size()) break;
+    text = text.substr(0, start);
+  }
+  return text;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (std::size_t at = 0; !from.empty() && (at = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string spelling;
+  for (const unsigned char byte : bytes) spelling += encode_character(kSpelling.codes[byte]);
+  return spelling;
+}
+
+std::string unspell_bytes(std::string_view spelling) {
+  std::string bytes;
+  for (const std::string_view character : characters(spelling)) {
+    const utf8proc_int32_t code = first_code(character);
+    if (code >= 0 && code < kSpellingEnd && kSpelling.bytes[code] >= 0) {
+      bytes += static_cast<char>(kSpelling.bytes[code]);
+    } else {
+      bytes += character;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace planish::text
