@@ -28,7 +28,7 @@ struct Progress {
   }
 };
 
-void bind(Scope& scope, const Names& names, const Value& value) {
+void bind_names(Scope& scope, const Names& names, const Value& value) {
   const List parts = names.size() == 1 ? List{value} : value.items();
   if (parts.size() != names.size()) throw UserError("{} names are given {} values", names.size(), parts.size());
   for (std::size_t i = 0; i < names.size(); ++i) scope.variables[names[i]] = parts[i];
@@ -164,7 +164,7 @@ class Parser {
       const auto scope_for = [&](const Value& item) {
         progress->step();
         Scope inner{&scope};
-        bind(inner, names, item);
+        bind_names(inner, names, item);
         return inner;
       };
       List items = sequence(scope).items();
@@ -193,7 +193,7 @@ class Parser {
       *body = parse_body("endset");
     }
     return [=](Scope& scope, std::string&) {
-      attribute.empty() ? bind(scope, names, value(scope)) : scope.find(names[0]).set_attribute(attribute, value(scope));
+      attribute.empty() ? bind_names(scope, names, value(scope)) : scope.find(names[0]).set_attribute(attribute, value(scope));
       return Flow::onward;
     };
   }
