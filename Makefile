@@ -7,7 +7,9 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 
 # Ninja already uses every core, and two installers must not run at once.
 .NOTPARALLEL:
-.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-formats fuzz lint format clean
+# For llama-cpp-python, which is built for this CPU.
+export CMAKE_ARGS := -DLLAVA_BUILD=OFF
+.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-networks bench-language bench-formats fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -43,8 +45,13 @@ test-sanitize: packages-build packages-test configure-asan configure-tsan
 test-models: all python-models
 	$(PYTHON) -m pytest -m models
 
-bench: all python-bench
+bench: bench-networks bench-language
+
+bench-networks: all python-bench
 	$(PYTHON) -m bench.race $(ARGS)
+
+bench-language: all python-models
+	$(PYTHON) -m bench.language $(ARGS)
 
 bench-formats: all python-test
 	$(PYTHON) -m bench.formats $(ARGS)

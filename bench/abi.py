@@ -55,6 +55,9 @@ class Api(ctypes.Structure):
         ("set_input", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
         ("run", CFUNCTYPE(c_int, c_void_p)),
         ("get_output", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
+        ("run_profiled", c_void_p),
+        ("cancel", c_void_p),
+        ("truncate_state", CFUNCTYPE(c_int, c_void_p, c_int64)),
     )
 
 
@@ -93,6 +96,9 @@ class Session:
         self._check(self._api.run(self._session))
         self._check(self._api.get_output(self._session, 0, byref(output)))
         return np.ctypeslib.as_array(output.data, output.shape[: output.ndim])
+
+    def truncate_state(self, length: int) -> None:
+        self._check(self._api.truncate_state(self._session, length))
 
     def _check(self, status: int) -> None:
         if status != 0:

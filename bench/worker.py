@@ -60,7 +60,7 @@ def _start(entry: Entry, feeds: Feeds) -> Startup:
     ready = time.perf_counter()
     _infer()
     startup = Startup(ready - start, time.perf_counter() - start)
-    _wait_until_idle()
+    wait_until_idle()
     return startup
 
 
@@ -72,11 +72,11 @@ def _time_round(duration: float) -> Round:
     while (start := time.perf_counter()) < deadline or len(seconds) < FEWEST_RUNS:
         output = _infer()
         seconds.append(time.perf_counter() - start)
-    _wait_until_idle()
+    wait_until_idle()
     return Round(seconds, output.copy())
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Thread pools spin after their last task, and would steal a core from the next engine."""
     for _ in range(250):
         before = time.process_time()

@@ -27,7 +27,7 @@ struct GenerateOptions {
   double top_p = 0.95;
   double min_p = 0.05;
   double repeat_penalty = 1;
-  std::int64_t repeat_window = 64;  ///< How many of the last tokens are penalised.
+  std::int64_t repeat_window = 64;  ///< How many of the last tokens are penalised. 0 is all.
   std::optional<std::uint64_t> seed = {};
   std::vector<std::string> stop = {};  ///< The reply ends before the first of these.
 };

@@ -1,0 +1,104 @@
+"""The GGUF files that the language benchmark runs, cached under build/models. llama.cpp quantises them."""
+
+import ctypes
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.models import CACHE
+from bench.race import PLANISH
+
+SMOLLM = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    width: int
+    hidden: int
+    layers: int
+    heads: int
+    key_heads: int
+    vocabulary: int = 32000
+
+
+# Speed does not depend on the weights' values, so these get seeded ones.
+SHAPES = {"tinyllama-1.1b": Sizes(2048, 5632, 22, 32, 4), "llama-7b": Sizes(4096, 11008, 32, 32, 32)}
+NAMES = ["smollm2-135m", *SHAPES]
+
+
+def quiet_llama_cpp() -> Any:
+    import llama_cpp
+
+    if not hasattr(llama_cpp, "silence"):
+        llama_cpp.silence = llama_cpp.llama_log_callback(lambda *_: None)
+        llama_cpp.llama_log_set(llama_cpp.silence, ctypes.c_void_p())
+        llama_cpp.llama_backend_init()
+    return llama_cpp
+
+
+def tensor_shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
+    width, hidden, keys = sizes.width, sizes.hidden, sizes.width // sizes.heads * sizes.key_heads
+    layer = {"attn_norm": (width,), "attn_q": (width, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+    layer |= {"attn_output": (width, width), "ffn_norm": (width,), "ffn_gate": (hidden, width)}
+    layer |= {"ffn_up": (hidden, width), "ffn_down": (width, hidden)}
+    table = (sizes.vocabulary, width)
+    shapes: dict[str, tuple[int, ...]] = {"token_embd": table, "output_norm": (width,), "output": table}
+    return shapes | {f"blk.{i}.{name}": shape for i in range(sizes.layers) for name, shape in layer.items()}
+
+
+def write_seeded(path: Path, sizes: Sizes) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(8192)
+    writer.add_embedding_length(sizes.width)
+    writer.add_feed_forward_length(sizes.hidden)
+    writer.add_block_count(sizes.layers)
+    writer.add_head_count(sizes.heads)
+    writer.add_head_count_kv(sizes.key_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_tokenizer_model("llama")
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    words = sizes.vocabulary - len(tokens)
+    writer.add_token_list([*tokens, *(f"\u2581w{number}" for number in range(words))])
+    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * words])
+    writer.add_token_scores([0.0] * sizes.vocabulary)
+
+    generator = np.random.default_rng(0)
+    pool = (generator.standard_normal(2 * sizes.vocabulary * sizes.width, np.float32) * 0.02).astype(np.float16)
+    for name, shape in tensor_shapes(sizes).items():
+        start = int(generator.integers(pool.size // 2))
+        matrix = pool[start : start + int(np.prod(shape))].reshape(shape)
+        writer.add_tensor(f"{name}.weight", matrix if len(shape) == 2 else np.ones(shape, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def quantize_with_llama_cpp(source: Path, target: Path, mix: str) -> None:
+    llama = quiet_llama_cpp()
+    options = llama.llama_model_quantize_default_params()
+    options.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{mix.upper()}")
+    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(target), ctypes.byref(options)) != 0:
+        raise RuntimeError(f"llama.cpp could not quantise {source} to {mix}")
+
+
+def gguf_file(name: str, mix: str) -> Path:
+    """`name` is one of NAMES, or any Hugging Face model."""
+    path = CACHE / f"{name.rpartition('/')[2]}.{mix}.gguf"
+    if path.exists():
+        return path
+    CACHE.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(".part.gguf")
+    if mix != "f16":
+        quantize_with_llama_cpp(gguf_file(name, "f16"), unfinished, mix)
+    elif name in SHAPES:
+        write_seeded(unfinished, SHAPES[name])
+    else:
+        subprocess.run([PLANISH, "convert", SMOLLM if name in NAMES else name, unfinished, "--dtype=f16"], check=True)
+    return unfinished.rename(path)
