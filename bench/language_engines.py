@@ -61,6 +61,20 @@ class LlamaCpp:
             raise RuntimeError("llama_decode failed")
         return np.ctypeslib.as_array(llama.llama_get_logits_ith(self._context, -1), (self._vocabulary_size,))
 
+    def all_logits(self, tokens: Tokens) -> Array:
+        """A row for each of `tokens`, from an empty cache."""
+        llama = self._llama
+        llama.llama_memory_clear(llama.llama_get_memory(self._context), True)
+        batch = llama.llama_batch_init(len(tokens), 0, 1)
+        batch.n_tokens = len(tokens)
+        for i, token in enumerate(tokens):
+            batch.token[i], batch.pos[i], batch.n_seq_id[i], batch.seq_id[i][0], batch.logits[i] = token, i, 1, 0, 1
+        status = llama.llama_decode(self._context, batch)
+        llama.llama_batch_free(batch)
+        if status != 0:
+            raise RuntimeError("llama_decode failed")
+        return np.ctypeslib.as_array(llama.llama_get_logits(self._context), (len(tokens), self._vocabulary_size))
+
     def fill(self, tokens: Tokens) -> None:
         llama = self._llama
         if self._saved and self._saved.exists():

@@ -6,6 +6,7 @@ planish_test(formats planish_formats Threads::Threads)
 planish_test(loop planish_loop)
 planish_test(graph planish_graph)
 planish_test(runtime planish_runtime_core)
+planish_test(text planish_text)
 
 add_subdirectory(support)
 planish_test(passes planish_test_support)

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 #include <random>
-#include <set>
 
 #include "base/error.h"
 
@@ -18,6 +17,27 @@ void require(bool holds, std::string_view name, double value, std::string_view e
 
 bool is_likelier(const Sampler::Candidate& a, const Sampler::Candidate& b) {
   return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
+}
+
+/// In order. Most logits cost one comparison, which matters beside a small model's few milliseconds for a token.
+Candidates likeliest(std::span<const float> logits, std::size_t count) {
+  count = std::min(count, logits.size());
+  Candidates kept;
+  const auto prune = [&] {
+    std::ranges::sort(kept, is_likelier);
+    kept.resize(count);
+  };
+  float floor = std::numeric_limits<float>::quiet_NaN();
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] <= floor) continue;
+    if (std::isnan(logits[token])) throw UserError("the model's logits are not numbers; its file may be damaged");
+    kept.push_back({token, std::clamp<double>(logits[token], -1e30, 1e30)});
+    if (kept.size() < 2 * count) continue;
+    prune();
+    floor = static_cast<float>(kept.back().weight);
+  }
+  prune();
+  return kept;
 }
 
 void normalize(Candidates& candidates) {
@@ -40,22 +60,17 @@ Sampler::Sampler(const GenerateOptions& options)
 }
 
 Candidates Sampler::candidates(std::span<const float> logits, std::span<const Token> history) const {
-  Candidates all(logits.size());
-  for (Token token = 0; token < std::ssize(logits); ++token) {
-    if (std::isnan(logits[token])) throw UserError("the model's logits are not numbers; its file may be damaged");
-    all[token] = {token, std::clamp<double>(logits[token], -1e30, 1e30)};
-  }
   if (options_.repeat_window > 0) history = history.last(std::min<std::size_t>(history.size(), options_.repeat_window));
-  if (options_.repeat_penalty == 1) history = {};
-  for (const Token token : std::set(history.begin(), history.end())) {
-    double& logit = all[token].weight;
-    logit = logit < 0 ? logit * options_.repeat_penalty : logit / options_.repeat_penalty;
+  std::vector<float> penalised;
+  if (options_.repeat_penalty != 1) {
+    penalised.assign(logits.begin(), logits.end());
+    const auto penalty = static_cast<float>(options_.repeat_penalty);
+    for (const Token token : history) penalised[token] = logits[token] * (logits[token] < 0 ? penalty : 1 / penalty);
+    logits = penalised;
   }
-  if (options_.temperature == 0) return {{std::ranges::min(all, is_likelier).token, 1}};
+  if (options_.temperature == 0) return {{likeliest(logits, 1)[0].token, 1}};
 
-  const std::int64_t count = options_.top_k > 0 ? std::min(options_.top_k, std::ssize(all)) : std::ssize(all);
-  std::ranges::partial_sort(all, all.begin() + count, is_likelier);
-  all.resize(count);
+  Candidates all = likeliest(logits, options_.top_k > 0 ? options_.top_k : logits.size());
   const double highest = all[0].weight;
   for (Candidate& candidate : all) candidate.weight = std::exp((candidate.weight - highest) / options_.temperature);
   normalize(all);

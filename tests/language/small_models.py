@@ -1,0 +1,111 @@
+"""Small language models with seeded weights, and what transformers says of them.
+
+`python tests/language/small_models.py` records transformers' answers again, for the tests that run without it.
+"""
+
+import json
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+RECORD = Path(__file__).with_name("recorded.jsonl")
+VOCABULARY, WIDTH, CONTEXT = 320, 64, 256
+TOKENS = [int(token) for token in np.random.RandomState(0).randint(3, VOCABULARY, 71)]
+# A lone token, a prompt that crosses a block of the cache, and one token more.
+LENGTHS = (1, 70, 71)
+RECORDED_EVERY = 16
+
+SIZES = {"vocab_size": VOCABULARY, "hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+MODERN = {"intermediate_size": 96, "num_key_value_heads": 2, "max_position_embeddings": CONTEXT}
+GEMMA = MODERN | {"head_dim": 24, "sliding_window": 9, "query_pre_attn_scalar": 20}
+TRAINED = {"original_max_position_embeddings": 32}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
+
+
+# The part of a name before the first dash is the model type.
+VARIANTS = {
+    "llama": MODERN | {"num_key_value_heads": 4},
+    "llama-linear": MODERN | rope("linear", factor=4.0) | {"attention_bias": True, "mlp_bias": True},
+    "llama-3": MODERN
+    | rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **TRAINED)
+    | {"tie_word_embeddings": True, "head_dim": 32},
+    "mistral": MODERN | {"sliding_window": 9},
+    "qwen2": MODERN | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+    "qwen2-yarn": MODERN | rope("yarn", factor=8.0, **TRAINED),
+    "qwen3": MODERN | {"head_dim": 32, "tie_word_embeddings": True},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": GEMMA | {"layer_types": ["sliding_attention", "full_attention"]},
+    "phi3": MODERN,
+    "phi3-long": MODERN
+    | TRAINED
+    | rope("longrope", partial_rotary_factor=0.5, long_factor=[1, 2, 3, 5], short_factor=[1, 2, 3, 5], **TRAINED),
+    "gpt2": {"n_positions": CONTEXT},
+    "gptj": {"n_positions": CONTEXT, "rotary_dim": 8},
+    "gpt_neox": {"intermediate_size": 96, "max_position_embeddings": CONTEXT},
+    "gpt_neox-serial": {"intermediate_size": 96, "max_position_embeddings": CONTEXT, "use_parallel_residual": False},
+    "bloom": {},
+    "bloom-6": {"hidden_size": 96, "num_attention_heads": 6},
+    "mpt": {"max_seq_len": CONTEXT, "attn_config": {"clip_qkv": 1.5}},
+    "falcon": {},
+    "falcon-40": {"new_decoder_architecture": True, "num_kv_heads": 2},
+}
+
+
+def seeded_weights(shapes):
+    """Large enough for attention to be choosy, so that a wrong position or mask shows."""
+    weights = {}
+    for name, shape in shapes.items():
+        values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+        is_gain = len(shape) == 1 and name.endswith("weight")
+        weights[name] = (1 + values / 4 if is_gain else values / 7).astype(np.float32)
+    return weights
+
+
+def write_folder(folder, config, weights):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def ask_transformers(name, folder):
+    """Saves the variant in `folder`, and gives its configuration, its shapes and its logits for each of LENGTHS."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    config = AutoConfig.for_model(name.split("-")[0], **SIZES | VARIANTS[name])
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    shapes = {key: array.shape for key, array in load_file(folder / "model.safetensors").items()}
+    saved = json.loads((folder / "config.json").read_text())
+    write_folder(folder, saved, seeded_weights(shapes))
+    with torch.no_grad():
+        model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+        logits = model(torch.tensor([TOKENS])).logits[0].numpy()
+    return saved, shapes, logits[[length - 1 for length in LENGTHS]]
+
+
+def recorded(name):
+    """The configuration, the weights, and some of the logits."""
+    entries = [json.loads(line) for line in RECORD.read_text().splitlines()]
+    entry = next(entry for entry in entries if entry["name"] == name)
+    return entry["config"], seeded_weights(entry["shapes"]), np.array(entry["logits"])
+
+
+def record():
+    with RECORD.open("w") as out:
+        for name in VARIANTS:
+            with tempfile.TemporaryDirectory() as folder:
+                config, shapes, logits = ask_transformers(name, Path(folder))
+            some = logits[:, ::RECORDED_EVERY].astype(float).round(5).tolist()
+            print(json.dumps({"name": name, "config": config, "shapes": shapes, "logits": some}), file=out)
+
+
+if __name__ == "__main__":
+    record()

@@ -1,0 +1,74 @@
+"""Chat templates against jinja2, set up as transformers sets it up."""
+
+import json
+
+import pytest
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+import planish as package
+
+MESSAGES = [
+    {"role": "system", "content": "  Be brief.\n"},
+    {"role": "user", "content": 'Gr\u00fc\u00dfe, "{{ 1 }}" <b>\U0001f600'},
+    {"role": "assistant", "content": "<think>\nhm\n</think>\n\nYes"},
+    {"role": "user", "content": ""},
+]
+
+SNIPPETS = [
+    "{% for m in messages %}\n  {% if m.role == 'user' %}\n U {{ m['content'] }}\n  {% elif loop.first %}\n S\n"
+    "  {% else %}\n A\n  {% endif %}\n{% endfor %}",
+    "a \n {{- ' b ' -}} \n c {#- gone -#} d {# kept #}\n  {%+ if true %} e {% endif +%}\n f",
+    "{% for m in messages %}{{ loop.index }}{{ loop.index0 }}{{ loop.last }}{{ loop.revindex }}{{ loop.length }}"
+    "{{ loop.previtem.role if not loop.first }}{{ loop.nextitem is defined }}{% endfor %}",
+    "{% for m in messages if m.role != 'user' %}{{ loop.index }}{% endfor %}{% for m in [] %}{% else %}no{% endfor %}",
+    "{% for i in range(9) %}{% if i % 2 %}{% continue %}{% elif i > 4 %}{% break %}{% endif %}{{ i }}{% endfor %}",
+    "{% set x = 1 %}{% for m in messages %}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x }}",
+    "{% set ns = namespace(last=-1, seen=false) %}{% for m in messages[::-1] %}{% if not ns.seen and m.role == 'user' %}"
+    "{% set ns.seen = true %}{% set ns.last = (messages|length - 1) - loop.index0 %}{% endif %}{% endfor %}{{ ns.last }}",
+    "{% set rest = messages[1:] %}{{ rest[-1].role }}{{ rest | length }}{{ rest[0].content[2:-1:2] }}{{ rest[9] }}",
+    "{{ messages[2].content.split('</think>')[-1].lstrip('\\n') }}{{ messages[0].content.split() }}",
+    "{{ messages[0].content | trim }}|{{ messages[0].content.strip().upper() }}|{{ ' a '.rstrip() }}|",
+    "{{ 'abc'.startswith('ab') }}{{ 'abc'.endswith(('x', 'c')) }}{{ 'a-b'.replace('-', '+') }}{{ 'to be'.title() }}",
+    "{{ messages | tojson }}{{ {'a': [1, none, true, 1.5], 'b': {}} | tojson(indent=2) }}",
+    "{{ messages | selectattr('role', 'equalto', 'user') | list | length }}"
+    "{{ messages | rejectattr('role', 'eq', 'user') | map(attribute='role') | join(', ') }}",
+    "{{ (messages | first).role | capitalize }}{{ (messages | last).role | upper }}{{ nothing | default('d') }}",
+    "{{ nothing is defined }}{{ tools is none }}{{ 'a' is string }}{{ messages[0] is mapping }}{{ 1 is not number }}"
+    "{{ messages is iterable }}{{ false is false }}{{ 'role' in messages[0] }}{{ 'b' not in 'abc' }}",
+    "{{ 7 // 2 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 1 + 2 * 3 }} {{ 'a' ~ 1 ~ none }} {{ 'ab' * 2 }} {{ [1] + [2] }}",
+    "{{ '' or 'a' }}{{ 'b' and 0 }}{{ not [] }}{{ 1 if false else 2 if false else 3 }}{{ (1 == 1) != (2 % 2 == 0) }}",
+    "{% for key, value in messages[0].items() %}{{ key }}={{ value }};{% endfor %}{{ messages[0].get('name', 'n') }}",
+    "{% macro wrap(text, edge='*') %}{{ edge ~ text ~ edge }}{% endmacro %}{{ wrap('a') }}{{ wrap('b', edge='_') }}",
+    "{% set text %}in {{ 1 }}{% endset %}{{ text | length }}{{ \"q\\\"\\t\\u00e9\" }}{{ 'a' 'b' }}{{ '12' | int + 1 }}",
+    "{{ bos_token }}{{ eos_token }}{{ add_generation_prompt }}{{ ['a', \"it's\", none] }}{{ 'a\\nb' | indent(2) }}",
+]
+# One model serves all, as the last message chooses.
+TEMPLATE = "{% set chosen = messages[-1].role %}{% set messages = messages[:-1] %}" + "".join(
+    f"{{% if chosen == '{number}' %}}{snippet}{{% endif %}}"
+    for number, snippet in enumerate([*SNIPPETS, "{{ raise_exception('Roles must alternate') }}"])
+)
+
+
+@pytest.fixture(scope="module")
+def model(make_folder, chat_files):
+    return package.load_language_model(make_folder(chat_files | {"chat_template.jinja": TEMPLATE}))
+
+
+def choosing(number):
+    return [*MESSAGES, {"role": str(number), "content": ""}]
+
+
+@pytest.mark.parametrize("number", range(len(SNIPPETS)))
+def test_as_jinja2(model, number):
+    oracle = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    oracle.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
+    expected = oracle.from_string(TEMPLATE).render(
+        messages=choosing(number), bos_token="<s>", eos_token="</s>", add_generation_prompt=True, tools=None
+    )
+    assert expected
+    assert model.chat_prompt(choosing(number)) == expected
+
+
+def test_a_template_can_refuse(model):
+    with pytest.raises(package.Error, match="Roles must alternate"):
+        model.chat(choosing(len(SNIPPETS)))

@@ -1,0 +1,82 @@
+"""Trained language models against transformers and llama.cpp."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from language import small_models as small
+from language.small_tokenizers import AWKWARD, byte_level, random_texts
+
+import planish as package
+from bench.language_engines import LlamaCpp
+from bench.language_models import SMOLLM, gguf_file
+
+pytestmark = pytest.mark.models
+
+NAMES = [SMOLLM, "hf:openai-community/gpt2"]
+PROSE = Path("/usr/share/common-licenses/GPL-3")
+WINDOW = 512
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_tokens_and_greedy_text_are_those_of_transformers(name):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = package.load_language_model(name)
+    tokenizer = AutoTokenizer.from_pretrained(name.removeprefix("hf:"))
+    for text in [*AWKWARD, *random_texts(2, 500), PROSE.read_text(), "a<|endoftext|> b"]:
+        assert model.tokenize(text) == tokenizer.encode(text, add_special_tokens=False), ascii(text)
+
+    oracle = AutoModelForCausalLM.from_pretrained(name.removeprefix("hf:"), dtype=torch.float32)
+    prompts = ["The capital of France is", "def fibonacci(n):\n    ", PROSE.read_text()[:2000]]
+    if tokenizer.chat_template:
+        messages = [{"role": "user", "content": "Why is the sky blue?"}]
+        prompts.append(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
+        assert model.chat_prompt(messages) == prompts[-1]
+    for prompt in prompts:
+        given = tokenizer(prompt, return_tensors="pt")
+        made = oracle.generate(**given, max_new_tokens=48, do_sample=False)[0, given.input_ids.shape[1] :]
+        expected = tokenizer.decode(made, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        assert model.generate(prompt, temperature=0, max_tokens=48).text == expected
+
+
+def perplexity_in_llama_cpp(file, tokens):
+    oracle = LlamaCpp(file, 2, WINDOW, flash_attention=False)
+    surprises = []
+    for start in range(0, len(tokens) - WINDOW + 1, WINDOW):
+        window = np.array(tokens[start : start + WINDOW])
+        logits = oracle.all_logits(window)[WINDOW // 2 : -1]
+        chosen = logits[np.arange(len(logits)), window[WINDOW // 2 + 1 :]]
+        surprises.append(np.log(np.exp(logits - chosen[:, None]).sum(1, np.float64)))
+    return np.exp(np.mean(surprises))
+
+
+@pytest.mark.parametrize("name", ["smollm2-135m", NAMES[1]])
+@pytest.mark.parametrize("mix", ["q8_0", "q4_0", "q4_k_m"])
+@pytest.mark.parametrize("quantiser", ["llama.cpp", "planish"])
+def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
+    file = planish.folder / "ours.gguf"
+    if quantiser == "planish":
+        planish("convert", gguf_file(name, "f16"), file, "--quantize", mix)
+    else:
+        file.symlink_to(gguf_file(name, mix))
+    model = package.load_language_model(file)
+    text = PROSE.read_text()[:20000]
+    ours, theirs = model.perplexity(text, WINDOW), perplexity_in_llama_cpp(file, model.tokenize(text))
+    file.unlink()
+    print(f"{name} {mix} by {quantiser}: {ours:.3f}, and {theirs:.3f} in llama.cpp")
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+# llama.cpp has no GPT-J, and it ignores windows in these architectures.
+@pytest.mark.parametrize("name", [name for name in small.VARIANTS if name not in ("gptj", "mistral", "qwen2")])
+def test_llama_cpp_runs_what_is_converted(planish, name):
+    config, weights, _ = small.recorded(name)
+    if "query_pre_attn_scalar" in config:  # llama.cpp knows only those of Google's models.
+        config["query_pre_attn_scalar"] = config["head_dim"]
+    folder = small.write_folder(planish.folder / "model", config, weights)
+    (folder / "tokenizer.json").write_text(byte_level("gpt-2", small.VOCABULARY).to_str())
+    planish("convert", "model", "model.gguf")
+    theirs = LlamaCpp(planish.folder / "model.gguf", 1, small.CONTEXT, flash_attention=False).feed(np.array(small.TOKENS), 0)
+    np.testing.assert_allclose(theirs, package.load_language_model(folder).logits(small.TOKENS), atol=0.03)

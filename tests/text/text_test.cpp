@@ -1,0 +1,94 @@
+// tests/language checks tokenizers and templates against their originals. These have no such oracle.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "text/jinja/template.h"
+#include "text/reply_stream.h"
+#include "text/sampler.h"
+
+namespace planish::text {
+namespace {
+
+std::vector<float> logits_of(std::vector<float> probabilities) {
+  for (float& each : probabilities) each = std::log(each);
+  return probabilities;
+}
+
+GenerateOptions unfiltered() { return {.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0, .seed = 1}; }
+
+void expect_candidates(const GenerateOptions& options, const std::map<Token, double>& shares, const Tokens& history = {}) {
+  const auto candidates = Sampler(options).candidates(logits_of({0.1F, 0.4F, 0.2F, 0.3F}), history);
+  double total = 0;
+  for (const auto& [token, share] : shares) total += share;
+  ASSERT_EQ(candidates.size(), shares.size());
+  for (const auto& [token, probability] : candidates) EXPECT_NEAR(probability, shares.at(token) / total, 1e-6);
+}
+
+TEST(Sampler, EachOptionShapesTheChoice) {
+  const auto with = [](auto GenerateOptions::* member, auto value) {
+    GenerateOptions options = unfiltered();
+    options.*member = value;
+    return options;
+  };
+  expect_candidates(unfiltered(), {{0, 1}, {1, 4}, {2, 2}, {3, 3}});
+  expect_candidates(with(&GenerateOptions::temperature, 0.5), {{0, 1}, {1, 16}, {2, 4}, {3, 9}});
+  expect_candidates(with(&GenerateOptions::temperature, 0.0), {{1, 1}});
+  expect_candidates(with(&GenerateOptions::top_k, 2), {{1, 4}, {3, 3}});
+  expect_candidates(with(&GenerateOptions::top_p, 0.75), {{1, 4}, {2, 2}, {3, 3}});
+  expect_candidates(with(&GenerateOptions::top_p, 0.0), {{1, 1}});
+  expect_candidates(with(&GenerateOptions::min_p, 0.6), {{1, 4}, {3, 3}});
+  GenerateOptions penalised = with(&GenerateOptions::repeat_penalty, 2.0);
+  penalised.repeat_window = 2;
+  expect_candidates(penalised, {{0, 10}, {1, 16}, {2, 20}, {3, 30}}, {3, 1, 1});
+  penalised.top_k = 2;
+  expect_candidates(penalised, {{2, 20}, {3, 30}}, {1});
+}
+
+TEST(Sampler, DrawsFollowTheProbabilities) {
+  constexpr int kDraws = 10000;
+  Sampler sampler(unfiltered());
+  std::array<int, 3> counts{};
+  for (int i = 0; i < kDraws; ++i) ++counts.at(sampler.sample(logits_of({0.7F, 0, 0.3F}), {}));
+  EXPECT_NEAR(counts[0], 0.7 * kDraws, 200);
+  EXPECT_EQ(counts[1], 0);
+}
+
+TEST(Sampler, RefusesNonsense) {
+  EXPECT_THROW(Sampler({.temperature = -1}), UserError);
+  EXPECT_THROW(Sampler({.top_p = NAN}), UserError);
+  for (const double temperature : {0.0, 1.0})
+    EXPECT_THROW(Sampler({.temperature = temperature, .top_k = 1}).sample(std::array{1.0F, 0.0F, NAN}, {}), UserError);
+}
+
+TEST(ReplyStream, NeverSplitsACharacter) {
+  ReplyStream stream;
+  EXPECT_EQ(stream.add("a\xf0\x9f"), "a");
+  EXPECT_EQ(stream.add("\x98"), "");
+  EXPECT_EQ(stream.add("\x80\xff!\xe2"), "\U0001f600\ufffd!");
+  EXPECT_EQ(stream.finish(), "\ufffd");
+}
+
+TEST(ReplyStream, HoldsBackWhatMayBeAStop) {
+  ReplyStream stream({"END", "\n\n"});
+  EXPECT_EQ(stream.add("one E"), "one ");
+  EXPECT_EQ(stream.add("Nd\n"), "ENd");
+  EXPECT_EQ(stream.add("EEN"), "\nE");
+  EXPECT_FALSE(stream.has_stopped());
+  EXPECT_EQ(stream.add("D more"), "");
+  EXPECT_TRUE(stream.has_stopped());
+  EXPECT_EQ(stream.finish(), "");
+}
+
+TEST(Jinja, ABrokenOrEndlessTemplateIsAnError) {
+  for (const std::string& source : std::vector<std::string>{
+           "{{ 1 + }}", "{% if true %}", "{% endfor %}", "{{ 'open }}", "{# open", "{{ 1 | nonesuch }}", "{{ a.b.c }}",
+           "{{ 1 // 0 }}", "{% include 'x' %}", "{{ 'a' * 99999999999 }}", "{{ range(99999999999) }}",
+           "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "{{ " + std::string(100000, '(') + " }}"}) {
+    EXPECT_THROW(jinja::render(source, {}), UserError) << source.substr(0, 60);
+  }
+}
+
+}  // namespace
+}  // namespace planish::text
