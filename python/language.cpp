@@ -1,4 +1,5 @@
 // Language models. A call runs on a thread of its own, so that Python can answer Ctrl-C at any moment.
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>

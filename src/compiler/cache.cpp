@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "codegen/digest.h"
+#include "codegen/release.h"
 #include "compiler/description.h"
 #include "loader/notes.h"
 
@@ -178,7 +179,9 @@ loader::Code load_compiled(const graph::Graph& source, const Options& options) {
   return loader::open_code(artifact.library);
 }
 
-Loaded load_by_identity(const std::string& identity, Options options, const std::function<graph::GraphPtr(Options&)>& build) {
+namespace {
+
+Loaded find_or_compile(const std::string& identity, Options options, const std::function<graph::GraphPtr(Options&)>& build) {
   options.separate_parameters = true;
   const std::string name = file_name_for(options, [&](Digest& digest) { digest.add(identity); });
   const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
@@ -201,6 +204,14 @@ Loaded load_by_identity(const std::string& identity, Options options, const std:
   }
   const Artifact artifact = compile(*source, options);
   return {loader::open_code(artifact.library), map_file(artifact.parameters)};
+}
+
+}  // namespace
+
+Loaded load_by_identity(const std::string& identity, const Options& options, const std::function<graph::GraphPtr(Options&)>& build) {
+  Loaded loaded = find_or_compile(identity, options, build);
+  codegen::release_memory();
+  return loaded;
 }
 
 }  // namespace planish::compiler

@@ -11,13 +11,11 @@ namespace {
 
 using loop::Expr;
 
-std::int64_t knob(const char* name, std::int64_t usual) { return std::getenv(name) ? std::atoll(std::getenv(name)) : usual; }
-
 /// The rows that pass over an unpacked run. Their sums stay in L1, and their codes in L2.
-const std::int64_t kRowsInBand = knob("BAND", 64);
+constexpr std::int64_t kRowsInBand = 64;
 /// One row waits for memory, which is fastest when it is read in several places, and asked for this early.
-const std::int64_t kStreams = knob("STREAMS", 2);
-const std::int64_t kPrefetchBytes = knob("AHEAD", 2048);
+constexpr std::int64_t kStreams = 2;
+constexpr std::int64_t kPrefetchBytes = 1024;
 
 constexpr int kLargestCode = 127;
 /// An instruction that adds two products of unsigned bytes saturates, unless the two codes add up to no more than this.
@@ -42,7 +40,7 @@ class BlockProduct {
         x_(kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows)),
         weights_(kernel.operand(layout_.packed(), Kernel::Need::dense)),
         holds_run_(kWordsInRun * vectors_ * 2 <= target_.vector_registers),
-        height_(knob("HEIGHT", holds_run_ ? 2 : 4)),
+        height_(holds_run_ ? 2 : 4),
         record_words_(kWordsInRun + 1 + layout_.groups_in_run()) {}
 
   std::string generate() {

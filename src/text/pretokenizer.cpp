@@ -41,7 +41,7 @@ std::span<const Pretokenizer> known_pretokenizers() {
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2}, .composes = true},
       {.names = {"tekken"}, .patterns = {kTekken}, .prefers_whole_words = true, .adds_begin = true},
       {.names = {"gpt-4o"}, .patterns = {kGpt4o}},
-      {.names = {"falcon"}, .patterns = {kPunctuation, kGpt2, R"(\p{N}+)", "[0-9][0-9][0-9]"}},
+      {.names = {"falcon"}, .patterns = {kPunctuation, kGpt2}, .later_patterns = {R"(\p{N}+)", "[0-9][0-9][0-9]"}},
       {.names = {"bloom", "poro-chat", "gpt3-finnish"}, .patterns = {R"( ?[^(\s|.,!?…。，、।۔،)]+)"}},
   };
   return kKnown;
@@ -82,8 +82,8 @@ struct WordCutter::Pattern {
   }
 };
 
-WordCutter::WordCutter(const Pretokenizer& rules) {
-  for (const std::string_view pattern : rules.patterns) {
+WordCutter::WordCutter(std::span<const std::string_view> patterns) {
+  for (const std::string_view pattern : patterns) {
     int error = 0;
     PCRE2_SIZE where = 0;
     pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
@@ -94,6 +94,7 @@ WordCutter::WordCutter(const Pretokenizer& rules) {
 }
 
 std::vector<std::string_view> WordCutter::cut(std::string_view text) const {
+  if (patterns_.empty()) return {text};
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(pcre2_match_data_create(1, nullptr),
                                                                              pcre2_match_data_free);
   if (!match) throw std::bad_alloc();

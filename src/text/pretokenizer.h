@@ -13,6 +13,8 @@ struct Pretokenizer {
   std::vector<std::string_view> names;  ///< As GGUF files have them. The first is the one that we write.
   /// Each cuts what the last has left, into its matches and the stretches between them.
   std::vector<std::string_view> patterns;
+  /// The same, on the spelling of bytes, in which Falcon's tokenizer takes such bytes as 0xBD for digits.
+  std::vector<std::string_view> later_patterns = {};
   bool composes = false;             ///< Text is put in NFC first.
   bool prefers_whole_words = false;  ///< A word that is a token is not built up by merging.
   bool adds_begin = false;           ///< Unless the file says otherwise.
@@ -25,7 +27,8 @@ std::string usual_pretokenizer(std::string_view architecture, const std::string&
 
 class WordCutter {
  public:
-  explicit WordCutter(const Pretokenizer& rules);
+  WordCutter() = default;
+  explicit WordCutter(std::span<const std::string_view> patterns);
 
   /// The words make up all of `text`.
   std::vector<std::string_view> cut(std::string_view text) const;

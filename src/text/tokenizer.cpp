@@ -43,7 +43,8 @@ Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source) : vocabul
   }
   if (!vocabulary_.is_byte_level) return;
   rules_ = &find_pretokenizer(vocabulary_.pretokenizer, source);
-  cutter_.emplace(*rules_);
+  cutter_ = WordCutter(rules_->patterns);
+  later_cutter_ = WordCutter(rules_->later_patterns);
   merge_ranks_.reserve(vocabulary_.merges.size());
   int rank = 0;
   for (const std::string& merge : vocabulary_.merges) merge_ranks_.emplace(merge, rank++);
@@ -148,7 +149,10 @@ void Tokenizer::encode_plain(std::string text, bool is_first, Tokens& tokens) co
     return;
   }
   if (rules_->composes) text = composed(text);
-  for (const std::string_view word : cutter_->cut(text)) encode_word(spell_bytes(word), tokens);
+  for (const std::string_view word : cutter_.cut(text)) {
+    const std::string spelling = spell_bytes(word);
+    for (const std::string_view part : later_cutter_.cut(spelling)) encode_word(part, tokens);
+  }
 }
 
 Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {

@@ -53,7 +53,8 @@ class Tokenizer {
   std::unordered_map<std::string_view, int> merge_ranks_;
   std::array<Tokens, 256> specials_;  ///< By their first byte, the longest first.
   const Pretokenizer* rules_ = nullptr;
-  std::optional<WordCutter> cutter_;
+  WordCutter cutter_;
+  WordCutter later_cutter_;
 };
 
 }  // namespace planish::text

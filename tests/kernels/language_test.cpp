@@ -105,15 +105,15 @@ TEST_P(Language, FloatsAndExactProductsRoundNothing) {
 }
 
 TEST_P(Language, AttentionCoversGroupsWindowsSlopesAndLimits) {
-  Case made(5);
-  made.sizes = {{"one", 1}, {"many", 139}};
-  for (const char* size : {"one", "many"}) {
-    const auto heads = [&](std::int64_t count, std::int64_t length) { return made.input({Dim::symbol(size), count, length}); };
+  for (const int positions : {1, 139}) {
+    Case made(5);
+    made.sizes["n"] = positions;
+    const auto heads = [&](std::int64_t count, std::int64_t length) { return made.input({Dim::symbol("n"), count, length}); };
     made.output(ops::cached_attention(heads(6, 16), heads(2, 16), heads(2, 16), {.scale = 2}));
     made.output(ops::cached_attention(heads(7, 10), heads(1, 10), heads(1, 19), {.score_limit = 2, .window = 70}));
     made.output(ops::cached_attention(heads(2, 80), heads(2, 80), heads(2, 80), {.slopes = made.weight({2}, 0.1)}));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
 }
 
 TEST_P(Language, AttentionKeepsHalves) {

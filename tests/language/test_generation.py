@@ -24,10 +24,14 @@ def model(chat_folder):
 
 @pytest.fixture(scope="module")
 def endless_folder(make_folder, chat_files):
-    return make_folder(chat_files, eos_token_id=None, max_position_embeddings=1 << 20)
+    """The end of a text always has a middling score."""
+    config, weights, _ = small.recorded("llama")
+    weights["lm_head.weight"][END] = 0
+    return small.write_folder(make_folder(chat_files), config | {"max_position_embeddings": 1 << 20}, weights)
 
 
-def test_greedy_text_follows_the_logits(model):
+def test_greedy_text_follows_the_logits(endless_folder):
+    model = package.load_language_model(endless_folder)
     reply = model.generate(PROMPT, **GREEDY)
     tokens = [BEGIN, *model.tokenize(PROMPT)]
     assert (reply.finish_reason, reply.prompt_tokens, len(reply.tokens)) == ("length", len(tokens), 32)
@@ -139,7 +143,7 @@ def test_python_can_leave_such_a_reply(endless_folder):
             model.generate(PROMPT, seed=0)
     finally:
         signal.signal(signal.SIGALRM, handler)
-    assert model.generate(PROMPT, **GREEDY).finish_reason == "length"
+    assert len(model.generate(PROMPT, **GREEDY).tokens) == 32
 
 
 def test_the_c_example_needs_no_llvm(planish, chat_folder):

@@ -185,12 +185,14 @@ class TokenizerImport {
   void read_rules(const Json& tokenizer, bool prefers_whole_words) {
     const bool composes = read_normalizers(tokenizer);
     std::vector<std::string> patterns;
+    std::vector<std::string> later_patterns;
     for (const Json* step : steps_of(tokenizer, "pre_tokenizer", "pretokenizers")) {
-      if (std::optional<std::string> pattern = pattern_of(*step)) patterns.push_back(std::move(*pattern));
+      std::vector<std::string>& list = vocabulary.is_byte_level ? later_patterns : patterns;
+      if (std::optional<std::string> pattern = pattern_of(*step)) list.push_back(std::move(*pattern));
     }
     if (!vocabulary.is_byte_level && patterns.empty() && !composes) return;
     for (const text::Pretokenizer& known : text::known_pretokenizers()) {
-      if (!vocabulary.is_byte_level || !std::ranges::equal(known.patterns, patterns) || known.composes != composes ||
+      if (!vocabulary.is_byte_level || !std::ranges::equal(known.patterns, patterns) || !std::ranges::equal(known.later_patterns, later_patterns) || known.composes != composes ||
           known.prefers_whole_words != prefers_whole_words) {
         continue;
       }

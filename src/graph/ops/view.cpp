@@ -67,7 +67,15 @@ const OpDef kReshape{
     .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
     .source_index =
         [](const Node& node, const Shape& index) {
-          return unflatten(dot(index, dense_strides(node.types[0].shape)), node.inputs[0].shape());
+          // Leading axes that it leaves alone need no division, which would hide that a slice's rows are contiguous.
+          const Shape& from = node.inputs[0].shape();
+          const Shape& to = node.types[0].shape;
+          const auto [rest_from, rest_to] = std::ranges::mismatch(from, to);
+          const auto rest = index.begin() + (rest_to - to.begin());
+          Shape source(index.begin(), rest);
+          const Dim offset = dot({rest, index.end()}, dense_strides({rest_to, to.end()}));
+          std::ranges::copy(unflatten(offset, {rest_from, from.end()}), std::back_inserter(source));
+          return source;
         },
 };
 
