@@ -21,10 +21,11 @@ WINDOW = 512
 @pytest.mark.parametrize("name", NAMES)
 def test_tokens_and_greedy_text_are_those_of_transformers(name):
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
     model = package.load_language_model(name)
-    tokenizer = AutoTokenizer.from_pretrained(name.removeprefix("hf:"))
+    # AutoTokenizer would put GPT-2's rules for digits in place of those in SmolLM2's tokenizer.json.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(name.removeprefix("hf:"))
     for text in [*AWKWARD, *random_texts(2, 500), PROSE.read_text(), "a<|endoftext|> b"]:
         assert model.tokenize(text) == tokenizer.encode(text, add_special_tokens=False), ascii(text)
 
@@ -52,20 +53,28 @@ def perplexity_in_llama_cpp(file, tokens):
     return np.exp(np.mean(surprises))
 
 
-@pytest.mark.parametrize("name", ["smollm2-135m", NAMES[1]])
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("mix", ["q8_0", "q4_0", "q4_k_m"])
 @pytest.mark.parametrize("quantiser", ["llama.cpp", "planish"])
 def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
-    file = planish.folder / "ours.gguf"
+    file = planish.folder / "model.gguf"
     if quantiser == "planish":
-        planish("convert", gguf_file(name, "f16"), file, "--quantize", mix)
+        planish("convert", name, file, "--quantize", mix)
     else:
-        file.symlink_to(gguf_file(name, mix))
+        file.symlink_to(gguf_file("smollm2-135m" if name == SMOLLM else name, mix))
     model = package.load_language_model(file)
     text = PROSE.read_text()[:20000]
     ours, theirs = model.perplexity(text, WINDOW), perplexity_in_llama_cpp(file, model.tokenize(text))
-    file.unlink()
     print(f"{name} {mix} by {quantiser}: {ours:.3f}, and {theirs:.3f} in llama.cpp")
+    if name != SMOLLM and mix != "q8_0":
+        # For K types llama.cpp gives 256 activations one scale, which GPT-2's outliers make too coarse. So it is
+        # asked again, with the same weights as floats.
+        assert ours < theirs
+        planish("convert", file, "floats.gguf", "--dtype=f32")
+        theirs = perplexity_in_llama_cpp(planish.folder / "floats.gguf", model.tokenize(text))
+        (planish.folder / "floats.gguf").unlink()
+        print(f"and {theirs:.3f} in llama.cpp without rounding")
+    file.unlink()
     assert ours == pytest.approx(theirs, rel=0.01)
 
 
