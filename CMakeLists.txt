@@ -33,7 +33,7 @@ include(cmake/PlanishLibrary.cmake)
 
 # In dependency order: a folder may use only those before it.
 add_subdirectory(runtime)
-foreach(folder base target loader module formats text language loop graph frontend passes kernels codegen compiler
+foreach(folder base target loader module formats text language loop graph tosa frontend passes kernels codegen compiler
                verify model array te cli)
   add_subdirectory(src/${folder})
 endforeach()

@@ -9,7 +9,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-networks bench-language bench-formats fuzz lint format clean
+.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-networks bench-language bench-formats bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -28,7 +28,7 @@ demo: demo-library
 	$(PLANISH) bench $(DEMO)/resnet18.so
 	$(PLANISH) verify zoo:resnet18
 
-test: packages-build packages-test python-test configure-python
+test: packages-build packages-test python-test python-tosa configure-python
 	cmake --build --preset release
 	ctest --preset release
 	$(PYTHON) -m pytest -m 'not models'
@@ -55,6 +55,9 @@ bench-language: all python-models
 
 bench-formats: all python-test
 	$(PYTHON) -m bench.formats $(ARGS)
+
+bench-tosa: all python-test python-tosa
+	$(PYTHON) -m bench.tosa
 
 bench-api: all packages-test
 	cmake --build --preset release --target call_timer
@@ -94,6 +97,9 @@ clean:
 
 packages-%:
 	@scripts/install-packages.sh requirements/debian-$*.txt
+
+python-tosa: packages-python
+	@scripts/install-python.sh requirements/python-tosa.txt .venv/tosa
 
 python-%: packages-python
 	@scripts/install-python.sh requirements/python-$*.txt

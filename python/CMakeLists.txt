@@ -18,7 +18,9 @@ endfunction()
 
 planish_python_package(planish_runtime planish_runtime runtime.cpp tensors.cpp)
 planish_python_package(planish planish_shared
-  planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp)
+  planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp
+  tosa.cpp)
+target_link_libraries(python_planish PRIVATE planish_tosa_shared)
 configure_file(onnx_backend.py planish/onnx_backend.py COPYONLY)
 target_compile_options(nanobind-static PRIVATE -w)
 

@@ -48,5 +48,6 @@ void bind_language(nb::module_& package);
 void bind_models(nb::module_& package);
 void bind_session(nb::module_& package);
 void bind_te(nb::module_& package);
+void bind_tosa(nb::module_& package);
 
 }  // namespace planish::python

@@ -55,6 +55,7 @@ void bind_package(nb::module_& package) {
   bind_language(package);
   bind_session(package);
   bind_te(package);
+  bind_tosa(package);
 }
 
 }  // namespace

@@ -1,50 +1,78 @@
+#include "base/convert.h"
 #include "base/text.h"
 #include "cli/runner.h"
-#include "verify/compare.h"
+#include "formats/formats.h"
+#include "graph/language.h"
+#include "verify/report.h"
 
 namespace planish::cli {
 namespace {
 
 struct Arguments : RunArguments {
-  double tolerance = 1e-4;
+  std::optional<double> tolerance;
+  std::string expect;
+  std::string report;
 };
 
+double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
+  const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
+  return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : 1e-4;
+}
+
+/// By name, or by position for arrays that were saved without one.
+std::vector<verify::Comparison> compare_with_file(const std::string& path, const std::vector<NamedTensor>& outputs) {
+  std::vector<verify::Comparison> comparisons;
+  for (const auto& [name, expected] : formats::load_tensors(path)) {
+    auto output = std::ranges::find(outputs, name, &NamedTensor::name);
+    if (output == outputs.end() && name == fmt::format("arr_{}", comparisons.size()) && comparisons.size() < outputs.size())
+      output = outputs.begin() + std::ssize(comparisons);
+    if (output == outputs.end()) throw UserError("{}: the model has no output '{}'; it has {}", path, name, join(outputs, ", ", &NamedTensor::name));
+    const Tensor& actual = output->tensor;
+    if (expected.shape() != actual.shape() || is_quantized(expected.dtype())) {
+      throw UserError("{}: '{}' is {}, but these inputs give {}", path, name, describe(expected.dtype(), expected.shape()), describe(actual.dtype(), actual.shape()));
+    }
+    comparisons.push_back(verify::compare(*output, convert(expected, is_float(actual.dtype()) ? DType::f64 : actual.dtype())));
+  }
+  if (comparisons.empty()) throw UserError("{}: the file holds no tensor", path);
+  return comparisons;
+}
+
 int check(const Arguments& arguments) {
+  if (!arguments.expect.empty() && arguments.inputs_file.empty() && arguments.input_files.empty())
+    throw UsageError("--expect needs the inputs that gave those outputs; add --inputs FILE");
+  std::optional<AtomicFile> page;
+  if (!arguments.report.empty()) page.emplace(arguments.report);
   const frontend::Model model = arguments.load();
+  const compiler::Options options = arguments.runnable_options(model);
   Runner runner(arguments, Runner::Missing::is_generated, &model);
   runner.session().run();
-  nlohmann::ordered_json outputs = nlohmann::ordered_json::array();
-  bool all_pass = true;
-  for (const verify::Comparison& output :
-       verify::compare_with_reference(*model.graph, runner.inputs(), runner.session().outputs())) {
-    const bool passes = output.error <= arguments.tolerance;
-    all_pass &= passes;
-    outputs.push_back({{"name", output.name},
-                       {"passed", passes},
-                       {"error", output.error},
-                       {"largest_magnitude", output.largest_magnitude}});
-    if (arguments.json) continue;
-    fmt::print("{}: error {:.1e} of the largest value, {:.4g}\n", printable(output.name), output.error,
-               output.largest_magnitude);
-    if (!passes)
-      fmt::print("  element {} is {}, and should be {}\n", output.worst_element, output.actual, output.expected);
-  }
+  const std::vector<NamedTensor> outputs = runner.session().outputs();
+
+  verify::Report report{arguments.model, options.code.target.name, arguments.tolerance.value_or(usual_tolerance(*model.graph, options))};
+  if (!arguments.expect.empty()) report.expected = compare_with_file(arguments.expect, outputs);
+  report.outputs = verify::compare_with_reference(*model.graph, runner.inputs(), outputs);
+  const bool diverges = std::ranges::any_of(report.outputs, [&](const auto& output) { return !report.passes(output); });
+  report.layers = verify::judge_layers(*model.graph, compiler::optimize(*model.graph, options), options, runner.inputs(), arguments.checked_threads(), diverges);
   if (arguments.json) {
-    print_json({{"passed", all_pass}, {"tolerance", arguments.tolerance}, {"outputs", outputs}});
+    print_json(report.json());
   } else {
-    fmt::print("verify {}: {} {:g} of the f64 reference\n", all_pass ? "passed" : "FAILED",
-               all_pass ? "within" : "not within", arguments.tolerance);
+    fmt::print("{}", report.text());
   }
-  return all_pass ? 0 : 1;
+  if (page) {
+    page->write(report.html());
+    page->commit();
+  }
+  return report.passed() ? 0 : 1;
 }
 
 }  // namespace
 
 Command verify_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"verify", "Compare the compiled code's outputs with an f64 reference", "planish verify model.onnx",
-          arguments->run_options_and({{"--tolerance", &arguments->tolerance,
-                                       "Largest error, as a share of an output's largest value (default: 1e-4)", "X"}}),
+  return {"verify", "Check each compiled layer, and the outputs, against an f64 reference", "planish verify model.onnx --report report.html",
+          arguments->run_options_and({{"--tolerance", &arguments->tolerance, "Largest error, as a share of an output's largest value (default: 1e-4, or 0.1 for a quantised language model)", "X"},
+                                      {"--expect", &arguments->expect, "Also compare with these outputs of another runtime", "FILE"},
+                                      {"--report", &arguments->report, "Draw the errors on a page", "FILE.html"}}),
           [arguments] { return check(*arguments); }};
 }
 

@@ -114,6 +114,32 @@ std::string link(const TemporaryFolder& folder, const std::string& code, const s
   return folder.path("archive");
 }
 
+Artifact build(const graph::Graph& graph, kernels::Program& program, const Options& options, const std::string& parameters_path) {
+  const kernels::MemoryPlan memory = kernels::plan_memory(program, graph.typical_sizes());
+  const Parameters parameters(graph, program.weights);
+
+  loop::Module module{.functions = std::move(program.kernels)};
+  add_host_program(module, graph, program, memory);
+  add_descriptor(module, graph, program, parameters, options);
+  // LLVM works on one core while the weights are packed on another.
+  std::future<std::string> code =
+      std::async(std::launch::async, emit_code, std::cref(module), std::cref(options.code.target));
+
+  const auto folder = std::make_shared<TemporaryFolder>();
+  Artifact artifact{.folder = folder,
+                    .header_text = make_header(graph, options.name),
+                    .description = describe_program(graph, program, parameters, memory, options)};
+  if (options.separate_parameters) {
+    artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
+    AtomicFile file(artifact.parameters);
+    parameters.write(file);
+    file.commit();
+  }
+  write_data(folder->path("data.o"), artifact.description, parameters, options);
+  artifact.library = link(*folder, code.get(), folder->path("data.o"), options);
+  return artifact;
+}
+
 }  // namespace
 
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
@@ -134,29 +160,12 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
   const graph::GraphPtr graph = optimize(source, options);
   kernels::Program program = kernels::lower(*graph, options.code);
-  const kernels::MemoryPlan memory = kernels::plan_memory(program, graph->typical_sizes());
-  const Parameters parameters(*graph, program.weights);
+  return build(*graph, program, options, parameters_path);
+}
 
-  loop::Module module{.functions = std::move(program.kernels)};
-  add_host_program(module, *graph, program, memory);
-  add_descriptor(module, *graph, program, parameters, options);
-  // LLVM works on one core while the weights are packed on another.
-  std::future<std::string> code =
-      std::async(std::launch::async, emit_code, std::cref(module), std::cref(options.code.target));
-
-  const auto folder = std::make_shared<TemporaryFolder>();
-  Artifact artifact{.folder = folder,
-                    .header_text = make_header(*graph, options.name),
-                    .description = describe_program(*graph, program, parameters, memory, options)};
-  if (options.separate_parameters) {
-    artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
-    AtomicFile file(artifact.parameters);
-    parameters.write(file);
-    file.commit();
-  }
-  write_data(folder->path("data.o"), artifact.description, parameters, options);
-  artifact.library = link(*folder, code.get(), folder->path("data.o"), options);
-  return artifact;
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options) {
+  kernels::Program program = kernels::lower(optimized, options.code, true);
+  return {build(optimized, program, options, {}), program.traces};
 }
 
 void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file) {

@@ -25,6 +25,9 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {}
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
 
+/// With the same kernels, but with an output added to `optimized` for the result of each.
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options);
+
 /// Writes the parameter file of `source` for the library with this description, and generates no machine code.
 /// Throws UserError unless that was compiled from the same graph.
 void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file);

@@ -37,6 +37,8 @@ TensorFile read_any(const Input& input, bool allow_index);
 
 bool looks_like_npy(Bytes head);
 TensorFile read_npy(const Input& input);
+/// `type` is as NumPy spells it: "<f4".
+std::string npy_header(std::string_view type, const Extents& shape);
 bool npy_can_hold(DType dtype);
 void write_npy(const TensorFile& file, const Output& output);
 

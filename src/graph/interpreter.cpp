@@ -21,7 +21,7 @@ void check_after(const Node* node, const Schedule& schedule, const SizeValues& s
 
 /// Holds each tensor only until its last use.
 std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::vector<Value>& roots,
-                            std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule) {
+                            std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule, const Observer& observe = {}) {
   std::map<Value, int> pending_uses;
   for (const Value root : roots) ++pending_uses[root];
   for (const Node* node : nodes) {
@@ -42,6 +42,7 @@ std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::ve
       PLANISH_CHECK(results[i].shape() == evaluate(node->types[i].shape, sizes));
       known.emplace(node->output(i), results[i]);
     }
+    if (observe && !results.empty()) observe(*node, results[0]);
     check_after(node, schedule, sizes);
   }
   return take(roots);
@@ -67,22 +68,26 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Ext
   return sizes;
 }
 
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs) {
+SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs) {
   std::vector<std::pair<DType, Extents>> types;
   types.reserve(inputs.size());
   for (const Tensor& input : inputs) types.emplace_back(input.dtype(), input.shape());
-  SizeValues sizes = bind_sizes(graph, types);
-  return interpret_region(graph, inputs, sizes);
+  return bind_sizes(graph, types);
 }
 
-std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes) {
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe) {
+  SizeValues sizes = bind_sizes(graph, inputs);
+  return interpret_region(graph, inputs, sizes, observe);
+}
+
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes, const Observer& observe) {
   const Schedule schedule = schedule_requirements(graph);
   check_after(nullptr, schedule, sizes);
   std::map<Value, Tensor> known;
   for (std::size_t i = 0; i < inputs.size(); ++i) known.emplace(graph.inputs().at(i).value, inputs[i]);
   std::vector<Value> roots;
   for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
-  return compute(live_nodes(graph), roots, std::move(known), sizes, schedule);
+  return compute(live_nodes(graph), roots, std::move(known), sizes, schedule, observe);
 }
 
 Tensor precompute(Value value) {

@@ -6,13 +6,17 @@ namespace planish::graph {
 
 /// The free sizes for inputs of these types and shapes, in the graph's order. Throws UserError if they do not fit.
 SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs);
+SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Sees the first result of each node.
+using Observer = std::function<void(const Node&, const Tensor&)>;
 
 /// The reference: runs each primitive's plain definition. Floats come back in f64 unless they were only moved.
 /// Inputs are in the graph's order. Throws UserError if they do not fit.
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe = {});
 
 /// The same for a region, whose sizes are known. Adds those that it defines.
-std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes);
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes, const Observer& observe = {});
 
 /// Computes a value that does not depend on the run, and rounds it once, to its declared type.
 Tensor precompute(Value value);

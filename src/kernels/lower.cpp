@@ -70,10 +70,11 @@ class Lowering {
         schedule_(schedule_requirements(graph)) {}
 
   /// Returns where the outputs are: each in a dense temporary of its own.
-  std::vector<Address> run(bool checks_on_entry) {
+  std::vector<Address> run(bool checks_on_entry, bool traces = false) {
     if (checks_on_entry) require_after(nullptr);
     for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
     std::set<Value> results;
+    std::vector<Address> copies;
     for (const passes::Group& group : groups_) {
       for (const Node* node : group.nodes) {
         require_supported_type(node->output());
@@ -81,6 +82,7 @@ class Lowering {
       }
       lower(group);
       require_after(&group.root());
+      if (traces) trace(group, copies);
       results.insert(group.root().output());
     }
     std::vector<Address> outputs;
@@ -88,6 +90,7 @@ class Lowering {
       require_supported_type(output.value);
       outputs.push_back((results.erase(output.value) ? *storage_.find(output.value) : copy(output.value)).start);
     }
+    outputs.insert(outputs.end(), copies.begin(), copies.end());
     return outputs;
   }
 
@@ -107,6 +110,18 @@ class Lowering {
       lower_loop(root);
     } else {
       add_step(root.output(), *storage_.find(root.output()), group);
+    }
+  }
+
+  void trace(const passes::Group& group, std::vector<Address>& copies) {
+    const Node& root = group.root();
+    const Node& main = group.anchor ? *group.anchor : root;
+    const bool is_one_step = root.op->kind != OpKind::control && root.op != &ops::kConcat;
+    const std::string algorithm = is_one_step ? program_.steps.back().algorithm : "";
+    for (int result = 0; result < std::ssize(root.types); ++result) {
+      program_.traces.push_back({root.output(result), main.label, join(group.nodes, " + ", operator_name), algorithm, rounds_operands(main, context_.options)});
+      // A measure's own result is never stored.
+      copies.push_back(copy(root.op == &ops::kMeasure ? root.inputs[0] : root.output(result)).start);
     }
   }
 
@@ -250,7 +265,13 @@ class Lowering {
 
 }  // namespace
 
-Program lower(Graph& graph, const Options& options) {
+bool rounds_operands(const Node& node, const Options& options) {
+  if (options.exact) return false;
+  if (node.op == &ops::kCachedAttention) return ops::attention_of(node).cache != DType::f32;
+  return ops::reads_stored_weights(node) && std::ranges::any_of(node.inputs, is_quantized, &Value::dtype);
+}
+
+Program lower(Graph& graph, const Options& options, bool traces) {
   Context context{options};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];
@@ -261,7 +282,8 @@ Program lower(Graph& graph, const Options& options) {
     inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
   }
   Lowering lowering(context, graph, inputs);
-  for (const Address& output : lowering.run(false)) program.outputs.push_back(output.buffer.index);
+  for (const Address& output : lowering.run(false, traces)) program.outputs.push_back(output.buffer.index);
+  for (const Trace& trace : program.traces) graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
   program.commands = std::move(lowering.commands);
   if (!program.state_bytes.empty())
     program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});

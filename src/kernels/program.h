@@ -102,6 +102,15 @@ struct Temporary {
 /// The size that holds a session's number of threads.
 inline const std::string kThreads = "$threads";
 
+/// The result of a kernel, or of a branch or a loop as a whole.
+struct Trace {
+  graph::Value value;
+  std::string label;
+  std::string operators;
+  std::string algorithm;
+  bool rounds_operands = false;
+};
+
 /// A graph as kernels, and the host program that calls them.
 struct Program {
   std::vector<loop::Function> kernels;
@@ -116,9 +125,14 @@ struct Program {
   std::vector<graph::Import> imports;
   std::vector<Dim> state_bytes;
   Dim new_positions;  ///< What a run adds to the length of each state.
+  std::vector<Trace> traces;
 };
 
-/// Adds the nodes that pack weights to `graph`, which must outlive the result.
-Program lower(graph::Graph& graph, const Options& options);
+/// Adds the nodes that pack weights to `graph`, which must outlive the result. With `traces`, the kernels are the same,
+/// but each one's result is copied to an output of its own, after the others.
+Program lower(graph::Graph& graph, const Options& options, bool traces = false);
+
+/// Whether it computes on narrower numbers than its type says: 8 bits beside quantised weights, or an f16 cache.
+bool rounds_operands(const graph::Node& node, const Options& options);
 
 }  // namespace planish::kernels

@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "graph/interpreter.h"
+#include "loader/library.h"
 
 namespace planish::verify {
 
@@ -47,15 +48,27 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
   return result;
 }
 
-std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
-                                               const std::vector<NamedTensor>& outputs) {
+std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs, int threads) {
+  const loader::Library library(artifact.library);
+  loader::Session session(library, threads);
+  session.set_inputs(inputs);
+  session.run();
+  return session.outputs();
+}
+
+std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs) {
   std::vector<Tensor> ordered;
   for (const graph::NamedValue& input : graph.inputs()) {
     const auto found = std::ranges::find(inputs, input.name, &NamedTensor::name);
     PLANISH_CHECK(found != inputs.end());
     ordered.push_back(found->tensor);
   }
-  const std::vector<Tensor> expected = interpret(graph, ordered);
+  return ordered;
+}
+
+std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                               const std::vector<NamedTensor>& outputs) {
+  const std::vector<Tensor> expected = interpret(graph, in_order(graph, inputs));
   std::vector<Comparison> comparisons;
   comparisons.reserve(expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i) comparisons.push_back(compare(outputs.at(i), expected[i]));

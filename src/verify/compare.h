@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "graph/graph.h"
+#include "compiler/pipeline.h"
 
 namespace planish::verify {
 
@@ -18,6 +18,11 @@ struct Comparison {
 };
 
 Comparison compare(const NamedTensor& actual, const Tensor& reference);
+
+std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs, int threads = 0);
+
+/// As the graph lists them.
+std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);
 
 /// Interprets `graph` on `inputs`, and compares each of `outputs` with the result.
 std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,

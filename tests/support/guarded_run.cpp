@@ -8,7 +8,7 @@
 namespace planish::test {
 namespace {
 
-std::string make_request(const std::string& library, const Case& test_case, const GuardedRun& how) {
+std::string make_request(const std::string& library, const std::vector<NamedTensor>& inputs, const GuardedRun& how) {
   std::string request;
   const auto add_number = [&](std::int64_t number) {
     request.append(reinterpret_cast<const char*>(&number), sizeof number);
@@ -17,7 +17,7 @@ std::string make_request(const std::string& library, const Case& test_case, cons
   request.append(library).push_back('\0');
   add_number(how.threads);
   add_number(how.guard_before ? 1 : 0);
-  for (const auto& [name, tensor] : test_case.inputs) {
+  for (const auto& [name, tensor] : inputs) {
     std::ranges::for_each(tensor.shape(), add_number);
     add_number(std::ssize(tensor.buffer().bytes()));
     request.append(reinterpret_cast<const char*>(tensor.buffer().data()), tensor.buffer().size());
@@ -44,9 +44,14 @@ std::string text_of(const std::string& path) {
 
 std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const Case& test_case,
                                      const GuardedRun& how) {
+  return run_guarded(artifact, target, *test_case.graph, test_case.inputs, how);
+}
+
+std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const graph::Graph& graph,
+                                     const std::vector<NamedTensor>& inputs, const GuardedRun& how) {
   const TemporaryFolder folder;
   const std::string command = fmt::format("{} < '{}' > '{}' 2> '{}'", driver_command(target, how),
-                                          folder.write("request", make_request(artifact.library, test_case, how)),
+                                          folder.write("request", make_request(artifact.library, inputs, how)),
                                           folder.path("reply"), folder.path("errors"));
   if (const int status = std::system(command.c_str())) {  // NOLINT(bugprone-command-processor)
     throw UserError("the run ended with status {}: {}", status, text_of(folder.path("errors")));
@@ -58,7 +63,7 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
     return Tensor(dtype, shape, reply.slice(position - byte_size(dtype, shape), byte_size(dtype, shape)));
   };
   std::vector<NamedTensor> outputs;
-  for (const auto& [name, value] : test_case.graph->outputs()) {
+  for (const auto& [name, value] : graph.outputs()) {
     const Tensor shape = take(DType::i64, {value.rank()});
     outputs.push_back(
         {name, take(value.dtype(), {shape.values<std::int64_t>().begin(), shape.values<std::int64_t>().end()})});

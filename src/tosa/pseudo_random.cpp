@@ -1,0 +1,127 @@
+#include <cerrno>
+#include <cfloat>
+#include <clocale>
+#include <numeric>
+
+#include "tosa/generate.h"
+#include "tosa/random.h"
+
+namespace planish::tosa {
+namespace {
+
+using Engine = std::mt19937_64;
+
+/// As strtof or strtoll reads it, whatever the caller's locale.
+template <class Number>
+Number read_end(const Config& end) {
+  static const locale_t kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string text = end.text();
+  char* rest = nullptr;
+  errno = 0;
+  Number value;
+  if constexpr (std::is_integral_v<Number>) {
+    value = strtoll_l(text.c_str(), &rest, 10, kPlain);
+  } else {
+    value = strtof_l(text.c_str(), &rest, kPlain);
+  }
+  if (rest == text.c_str() || errno != 0 || !std::isfinite(value)) end.refuse("a number that is neither too large nor subnormal");
+  return value;
+}
+
+template <class Number>
+std::pair<Number, Number> read_range(const Config& range, Number low, Number high) {
+  const std::vector<Config> ends = range ? range.items() : std::vector<Config>();
+  if (ends.empty()) return {low, high};
+  if (ends.size() != 2) range.refuse("two strings");
+  return {read_end<Number>(ends[0]), read_end<Number>(ends[1])};
+}
+
+/// A wide range gets as many samples near its middle as far from it: each of six pieces is equally likely.
+class Pieces {
+ public:
+  Pieces(float low, float high) {
+    const float middle = high / 2 + low / 2;
+    edges_ = {low, middle - 1000, middle - 1, middle, middle + 1, middle + 1000, high};
+    for (int piece = 0; piece < kCount; ++piece) {
+      below_[piece + 1] = below_[piece] + 1.0 / kCount;
+      densities_[piece] = 1.0 / kCount / (edges_[piece + 1] - edges_[piece]);
+    }
+  }
+
+  float draw(Engine& engine) const {
+    const double unit = unit_double(engine);
+    int piece = 0;
+    for (int later = 1; later < kCount; ++later) piece += static_cast<int>(below_[later] < unit);
+    return static_cast<float>(edges_[piece] + (unit - below_[piece]) / densities_[piece]);
+  }
+
+ private:
+  static constexpr int kCount = 6;
+  std::array<float, kCount + 1> edges_;
+  std::array<double, kCount + 1> below_{};
+  std::array<double, kCount> densities_{};
+};
+
+/// Every fourth operand of a comparison is zero, so that some are equal.
+template <class Draw>
+void fill_drawn(const Request& request, std::byte* data, const Draw& draw) {
+  const bool compares = request.is_for("EQUAL GREATER GREATER_EQUAL");
+  fill(request, data, [&](std::int64_t t) {
+    const auto value = draw();
+    return compares && t % 4 == 0 ? 0 : value;
+  });
+}
+
+void generate_floats(const Request& request, const Config& info, Engine& engine, std::byte* data) {
+  constexpr float kWideRange = 4000;
+  const auto [low, high] = read_range(info["range"], -FLT_MAX / 2, FLT_MAX / 2);
+  if (low > high) info["range"].refuse("the lower end first");
+  const Type& type = request.type;
+  const bool rounds = info["round"].flag();
+  const float width = high - low;
+  const Pieces pieces(low, high);
+  fill_drawn(request, data, [&, start = low] {
+    float value = width < kWideRange ? unit_float(engine) * width + start : pieces.draw(engine);
+    if (rounds) value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
+    return type.encode(value);
+  });
+}
+
+/// No position comes twice in a row of them.
+void generate_scatter_indices(const Request& request, const Config& range, Engine& engine, std::byte* data) {
+  constexpr std::int64_t kMostPositions = 1 << 24;
+  if (request.shape.size() != 2) request.entry["shape"].refuse("[N, W] for the indices of SCATTER");
+  const auto [first, second] = read_range<std::int64_t>(range, -1, -1);
+  const std::int64_t highest = std::max(first, second);
+  const std::int64_t length = request.shape[1];
+  if (std::min(first, second) != 0 || highest < length - 1 || highest >= kMostPositions)
+    range.refuse("0 and the last position, with at least W and fewer than 2^24 positions");
+  std::vector<std::int32_t> order(highest + 1);
+  fill(request, data, [&](std::int64_t t) {
+    if (t % length == 0) {
+      std::iota(order.begin(), order.end(), 0);
+      for (std::int32_t& each : order) std::swap(each, order[draw_integer(engine, 0, highest)]);
+    }
+    return order[t % length];
+  });
+}
+
+}  // namespace
+
+void generate_pseudo_random(const Request& request, std::byte* data) {
+  const Config info = request.entry["pseudo_random_info"];
+  Engine engine(info ? info["rng_seed"].bits() : 0);
+  const Type& type = request.type;
+  if (type.is_float()) {
+    generate_floats(request, info, engine, data);
+  } else if (type.bits == 32 && request.is_for("SCATTER") && request.entry["input_pos"].integer() == 1) {
+    generate_scatter_indices(request, info["range"], engine, data);
+  } else {
+    const auto [first, second] = read_range(info["range"], type.lowest, type.highest);
+    const std::int64_t low = std::clamp(std::min(first, second), type.lowest, type.highest);
+    const std::int64_t high = std::clamp(std::max(first, second), type.lowest, type.highest);
+    fill_drawn(request, data, [&] { return draw_integer(engine, low, high); });
+  }
+}
+
+}  // namespace planish::tosa

@@ -1,0 +1,55 @@
+// The standard fixes its engines but not its distributions. These give libstdc++'s values with any library.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <random>
+
+namespace planish::tosa {
+
+template <class Real>
+Real below_one(Real value) {
+  return value < 1 ? value : 1 - std::numeric_limits<Real>::epsilon() / 2;
+}
+
+/// Converts in halves, since x86 would branch on the highest bit, and mispredict half the time.
+inline double to_double(std::uint64_t bits) {
+  return static_cast<double>(static_cast<std::uint32_t>(bits >> 32)) * 0x1p32 + static_cast<std::uint32_t>(bits);
+}
+
+inline float unit_float(std::mt19937_64& engine) {
+  const std::uint64_t bits = engine();
+  // The lowest bit can matter only as a tie-breaker, unless there are hardly any others.
+  const auto half = static_cast<std::int64_t>(bits >> 1 | (bits & 1));
+  return below_one(bits >> 32 == 0 ? static_cast<float>(static_cast<std::uint32_t>(bits)) * 0x1p-64F : static_cast<float>(half) * 0x1p-63F);
+}
+
+inline double unit_double(std::mt19937_64& engine) { return below_one(to_double(engine()) * 0x1p-64); }
+
+inline double unit_double(std::mt19937& engine) {
+  const std::uint64_t low = engine();
+  return below_one(to_double(low | std::uint64_t{engine()} << 32) * 0x1p-64);
+}
+
+/// From `lowest` to `highest`, which are less than 2^63 apart.
+template <class Engine>
+std::int64_t draw_integer(Engine& engine, std::int64_t lowest, std::int64_t highest) {
+  constexpr int kBits = Engine::word_size;
+  const std::uint64_t span = highest - lowest;
+  if constexpr (kBits < 64) {
+    while (span > Engine::max()) {
+      const std::uint64_t high = draw_integer(engine, 0, static_cast<std::int64_t>(span >> kBits));
+      const std::uint64_t value = (high << kBits) + engine();
+      if (value <= span) return lowest + static_cast<std::int64_t>(value);
+    }
+  }
+  const std::uint64_t count = span + 1;
+  while (true) {
+    const __uint128_t product = __uint128_t{engine()} * count;
+    const std::uint64_t low = static_cast<std::uint64_t>(product) & Engine::max();
+    if (low >= count || low >= (Engine::max() - span) % count) return lowest + static_cast<std::int64_t>(product >> kBits);
+  }
+}
+
+}  // namespace planish::tosa

@@ -1,0 +1,48 @@
+#include "tosa/schema.h"
+
+#include <nlohmann/json.hpp>
+#include <valijson/adapters/nlohmann_json_adapter.hpp>
+#include <valijson/schema_parser.hpp>
+#include <valijson/validator.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+extern "C" const char planish_tosa_schema_begin[], planish_tosa_schema_end[];  // NOLINT(modernize-avoid-c-arrays)
+
+namespace planish::tosa {
+namespace {
+
+using Json = nlohmann::json;
+using Adapter = valijson::adapters::NlohmannJsonAdapter;
+
+/// From the validator's "<root>", "[meta]", "[0]".
+std::string path_of(const std::vector<std::string>& context) {
+  std::string path = "$";
+  for (const std::string& step : std::span(context).subspan(1))
+    path += step.find_first_not_of("[0123456789]") == std::string::npos ? step : "." + step.substr(1, step.size() - 2);
+  return path;
+}
+
+void validate(const Json& document, const char* definition) {
+  Json rules = Json::parse(&planish_tosa_schema_begin[0], &planish_tosa_schema_end[0]);
+  rules["$ref"] = fmt::format("#/definitions/{}", definition);
+  valijson::Schema schema;
+  valijson::SchemaParser().populateSchema(Adapter(rules), schema);
+  valijson::ValidationResults results;
+  if (valijson::Validator().validate(schema, Adapter(document), &results)) return;
+  std::vector<std::string> faults;
+  for (const valijson::ValidationResults::Error& error : results) {
+    // These only repeat a fault for each object around it.
+    if (!error.description.starts_with("Failed to validate")) faults.push_back(fmt::format("{}: {}", path_of(error.context), error.description));
+  }
+  throw UserError("{}", join(faults, "\n"));
+}
+
+}  // namespace
+
+void validate_description(const Config& description) { validate(description.json(), "description"); }
+
+void validate_data_gen(const Config& data_gen) { validate(data_gen.json(), "data_gen"); }
+
+}  // namespace planish::tosa

@@ -1,0 +1,39 @@
+// TOSA's element types.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace planish::tosa {
+
+struct Type {
+  std::string_view name;
+  int code;     ///< As tosa_datatype_t.
+  int bits;     ///< In generated data.
+  DType dtype;  ///< In verified data.
+  std::string_view numpy_type;
+  std::int64_t lowest = 0;  ///< Of an integer.
+  std::int64_t highest = 0;
+  int fraction_bits = 0;  ///< Of a float.
+  double least_normal = 0;
+  double largest = 0;
+  std::uint32_t nan = 0;
+
+  bool is_float() const { return fraction_bits > 0; }
+  bool is_fp8() const { return is_float() && bits == 8; }
+  bool is_unsigned() const { return !is_float() && lowest == 0; }
+
+  /// The bits of the nearest float of this type. Nothing saturates.
+  std::uint32_t encode(float value) const;
+  float decode(std::uint32_t pattern) const;
+  /// By way of f32.
+  double narrow(double value) const { return decode(encode(static_cast<float>(value))); }
+};
+
+/// Throws UserError for a name that is none. UINT8 and UINT16 are older spellings.
+const Type& find_type(std::string_view name);
+const Type& type_of(DType dtype);
+
+}  // namespace planish::tosa

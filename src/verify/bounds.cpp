@@ -1,0 +1,293 @@
+#include "verify/bounds.h"
+
+#include <cfloat>
+
+#include "formats/quant/integer_form.h"
+#include "formats/quant/quant.h"
+#include "graph/control.h"
+#include "graph/interpreter.h"
+#include "graph/language.h"
+#include "graph/reference.h"
+#include "tosa/types.h"
+
+namespace planish::verify {
+
+using namespace graph;
+
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+
+Tensor wide(const Tensor& tensor) { return convert(is_quantized(tensor.dtype()) ? formats::dequantize(tensor) : tensor, DType::f64); }
+
+template <class Function, class... Others>
+Tensor mapped(const Function& function, const Tensor& first, const Others&... others) {
+  Tensor result(DType::f64, first.shape());
+  const std::span<double> out = result.mutable_values<double>();
+  const auto fill = [&](const auto&... in) {
+    for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(in[i]...);
+  };
+  fill(first.values<double>(), others.template values<double>()...);
+  return result;
+}
+
+Tensor absolute(const Tensor& tensor) { return mapped([](double x) { return std::abs(x); }, wide(tensor)); }
+
+struct Precision {
+  explicit Precision(DType dtype) {
+    if (dtype == DType::f64) return;
+    const tosa::Type& type = tosa::type_of(dtype);
+    ulp = std::ldexp(1, -type.fraction_bits);
+    least_normal = type.least_normal;
+    largest = type.largest;
+  }
+
+  /// Infinity is the reference's or an overflow's, and NaN stays.
+  double lowered(double low, double error) const {
+    const double end = std::isinf(low) ? low : low - error;
+    return end < -largest ? -kInfinity : (end > largest && std::isfinite(low) ? largest : end);
+  }
+  double raised(double high, double error) const { return -lowered(-high, error); }
+
+  double ulp = 2 * DBL_EPSILON;  ///< Of 1. In f64 the reference rounds as much as the kernel.
+  double least_normal = DBL_MIN;
+  double largest = DBL_MAX;
+};
+
+/// TOSA's figures, or lower ones where those depend on the operand. What TOSA lacks is held to that of ERF.
+std::function<double(double result)> ulps_of(const Node& node) {
+  static const std::map<std::string_view, double> kUlps{{"add", 0.5}, {"sub", 0.5}, {"mul", 0.5}, {"div", 1.5}, {"sqrt", 2},
+                                                        {"tanh", 12}, {"floor", 0}, {"rint", 0},  {"fmod", 0}};
+  const bool is_function = node.attributes.contains("function");
+  const std::string_view name = is_function ? node.get<std::string>("function") : node.op->name;
+  if (name == "exp" || name == "pow") {
+    return [slope = name == "exp" ? 2 : 7.5](double result) { return 3 + slope * std::abs(std::log(std::max(result, DBL_MIN))); };
+  }
+  const double ulps = kUlps.contains(name) ? kUlps.at(name) : (is_function ? 5 : 0);
+  if (ulps == 0 || !is_float(node.types[0].dtype)) return nullptr;
+  return [ulps](double) { return ulps; };
+}
+
+Range rounded(const Range& range, const Node& node) {
+  const auto ulps = ulps_of(node);
+  if (!ulps) return range;
+  const Precision precision(node.types[0].dtype);
+  const auto error = [&](double end) { return ulps(std::abs(end)) * precision.ulp * std::max(std::abs(end), precision.least_normal); };
+  return {mapped([&](double low) { return precision.lowered(low, error(low)); }, range.low),
+          mapped([&](double high) { return precision.raised(high, error(high)); }, range.high)};
+}
+
+Range around(const Tensor& centre, const Tensor& radius, DType dtype) {
+  const Precision precision(dtype);
+  return {mapped([&](double x, double r) { return precision.lowered(x, r); }, wide(centre), radius),
+          mapped([&](double x, double r) { return precision.raised(x, r); }, wide(centre), radius)};
+}
+
+Range within_share_of_largest(const Tensor& centre, double share, DType dtype) {
+  double largest = 0;
+  const Tensor sizes = absolute(centre);
+  for (const double size : sizes.values<double>()) largest = std::isfinite(size) ? std::max(largest, size) : largest;
+  return around(centre, mapped([&](double) { return share * largest; }, sizes), dtype);
+}
+
+/// Each element becomes the greatest of those that `set_of` puts it with.
+template <class SetOf>
+Tensor greatest_of_sets(const Tensor& sizes, std::int64_t sets, const SetOf& set_of) {
+  std::vector<double> greatest(sets);
+  std::int64_t i = 0;
+  for (const double size : sizes.values<double>()) {
+    double& most = greatest[set_of(i++)];
+    most = greater_of(most, size);
+  }
+  i = 0;
+  return mapped([&](double) { return greatest[set_of(i++)]; }, sizes);
+}
+
+bool sums(const Node& node) {
+  const std::string_view name = node.op->name;
+  if (name == "reduce" || name == "pool" || name == "cumulative") return reduction_of(node) != Reduction::max;
+  return name == "conv" || name == "matmul" || name == "project";
+}
+
+/// How many terms each result has.
+double length_of(const Node& node, const SizeValues& sizes) {
+  const std::string_view name = node.op->name;
+  const auto count = [&](const Dim& size) { return static_cast<double>(std::max<std::int64_t>(size.evaluate(sizes), 1)); };
+  const Shape& shape = node.inputs.back().shape();
+  if (name == "conv") return count(product(shape, 0, static_cast<int>(shape.size()) - 1));
+  if (name == "pool") return count(node.get<Window>("window").taps());
+  if (name == "reduce") return count(product(shape)) / count(product(node.types[0].shape));
+  return count(name == "cumulative" ? shape[1] : node.inputs[0].dim(-1));
+}
+
+}  // namespace
+
+Tensor Bounds::apply(const Node& node, const std::vector<Tensor>& inputs) { return node.op->reference({node, inputs, sizes_})[0]; }
+
+const Tensor& Bounds::reference(Value value) {
+  if (stored_.contains(value)) return stored_.at(value);
+  if (references_.contains(value)) return references_.at(value);
+  if (value.stage() != Stage::run) return references_[value] = precompute(value);
+  const Node& node = value.node();
+  std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const Value input : node.inputs) inputs.push_back(reference(input));
+  int result = 0;
+  for (const Tensor& tensor : node.op->reference({node, inputs, sizes_})) references_[node.output(result++)] = tensor;
+  nodes_.push_back(&node);
+  return references_.at(value);
+}
+
+const std::optional<Range>& Bounds::range(Value value, Allowance allowance) {
+  const std::pair key(value, allowance);
+  if (!ranges_.contains(key)) ranges_[key] = stored_.contains(value) || value.stage() != Stage::run ? std::nullopt : derive(value, allowance);
+  return ranges_.at(key);
+}
+
+Range Bounds::range_or_point(Value value, Allowance allowance) {
+  if (const std::optional<Range>& known = range(value, allowance)) return *known;
+  const Tensor point = wide(reference(value));
+  return {point, point};
+}
+
+std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
+  const Node& node = value.node();
+  const OpKind kind = node.op->kind;
+  const bool has_exact_operands = std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
+  if (is_float(value.dtype())) {
+    const bool rounds = liberties_.rounds_operands;
+    if (node.op == &ops::kProject && rounds && is_quantized(node.inputs[1].dtype())) return of_byte_products(node, allowance);
+    if (sums(node)) return of_sums(node, allowance);
+    // TOSA has no bound for these.
+    if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention || node.op == &ops::kEmbed) {
+      const double least = rounds && kind == OpKind::contraction ? 2e-2 : 1e-4;
+      return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp), value.dtype());
+    }
+  }
+  if (has_exact_operands) {
+    if (kind != OpKind::elementwise || !ulps_of(node)) return std::nullopt;
+    return rounded({wide(reference(value)), wide(reference(value))}, node);
+  }
+  if (value.dtype() == DType::c64) return Range{};
+  return kind == OpKind::elementwise ? rounded(of_corners(node, allowance), node) : of_ends(node, allowance);
+}
+
+/// For what moves elements, or rises with each of them.
+Range Bounds::of_ends(const Node& node, Allowance allowance) {
+  const auto at = [&](Tensor Range::* end) {
+    std::vector<Tensor> inputs;
+    for (const Value input : node.inputs) {
+      const std::optional<Range>& known = range(input, allowance);
+      inputs.push_back(known ? (*known).*end : reference(input));
+      inputs.back() = convert(inputs.back(), is_float(input.dtype()) ? DType::f64 : input.dtype());
+    }
+    return wide(apply(node, inputs));
+  };
+  return {at(&Range::low), at(&Range::high)};
+}
+
+/// An element-wise function has its extremes where each operand is at one of its ends, but for the cases below.
+Range Bounds::of_corners(const Node& node, Allowance allowance) {
+  const Tensor centre = wide(reference(node.output()));
+  Range hull{centre, centre};
+  std::vector<Range> operands;
+  unsigned inexact = 0;
+  for (const Value input : node.inputs) {
+    if (range(input, allowance)) inexact |= 1U << operands.size();
+    const Range own = range_or_point(input, allowance);
+    operands.push_back({broadcast_elements(own.low, centre.shape()), broadcast_elements(own.high, centre.shape())});
+  }
+  const auto include = [&](const Tensor& values) {
+    hull = {mapped([](double a, double b) { return -greater_of(-a, -b); }, hull.low, values), mapped(greater_of<double>, hull.high, values)};
+  };
+  const auto include_where = [&](const Range& operand, const auto& value_for) { include(mapped(value_for, centre, operand.low, operand.high)); };
+  for (unsigned corner = 0; corner <= inexact; ++corner) {
+    if ((corner & ~inexact) != 0) continue;
+    std::vector<Tensor> inputs;
+    for (const Value input : node.inputs) {
+      const std::size_t i = inputs.size();
+      const Tensor& end = (corner >> i & 1U) != 0 ? operands[i].high : operands[i].low;
+      inputs.push_back((inexact >> i & 1U) == 0 ? reference(input) : convert(end, is_float(input.dtype()) ? DType::f64 : input.dtype()));
+    }
+    if (node.op != &ops::kBitCast) include(wide(apply(node, inputs)));
+  }
+
+  const std::string_view name = node.attributes.contains("function") ? node.get<std::string>("function") : node.op->name;
+  const bool jumps = name == "fmod" || node.op == &ops::kBitCast || (is_integer(node.inputs[0].dtype()) && node.op != &ops::kCast);
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if ((inexact >> i & 1U) == 0) continue;
+    include_where(operands[i], [&](double x, double low, double high) {
+      const bool has_pole = low < 0 && high > 0 && ((name == "div" && i == 1) || name == "atan2" || (name == "pow" && i == 0));
+      const bool turns = (name == "sin" || name == "cos" || name == "tan") && high - low > 1e-4;
+      return std::isnan(low) || std::isnan(high) || has_pole || turns || (jumps && low != high) ? kUnknown : x;
+    });
+  }
+  if (name == "abs" || name == "cosh")
+    include_where(operands[0], [&](double x, double low, double high) { return low < 0 && high > 0 ? (name == "abs" ? 0 : 1) : x; });
+  if (name == "equal") {
+    include(mapped([](double x, double a_low, double a_high, double b_low, double b_high) { return a_low <= b_high && b_low <= a_high ? 1 : x; },
+                   centre, operands[0].low, operands[0].high, operands[1].low, operands[1].high));
+  }
+  return hull;
+}
+
+/// The operator on absolute values.
+const Tensor& Bounds::magnitude(const Node& node) {
+  if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
+  std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const Value input : node.inputs) inputs.push_back(absolute(reference(input)));
+  if (liberties_.mixes_pixels) {
+    // As TOSA does for a convolution that does not ask for a local bound, but by channel. Padding is mixed in too.
+    const std::int64_t channels = inputs[0].shape().back();
+    const Tensor greatest = greatest_of_sets(inputs[0], channels, [&](std::int64_t i) { return i % channels; });
+    const std::span<const double> weights = inputs[1].values<double>();
+    const std::int64_t filters = inputs[1].shape().back();
+    std::vector<double> totals(filters);
+    for (std::int64_t row = 0; greatest.size() > 0 && row * filters < std::ssize(weights); ++row)
+      add_scaled_row(totals.data(), greatest.values<double>()[row % channels], &weights[row * filters], filters);
+    std::int64_t i = 0;
+    return magnitudes_[&node] = mapped([&](double) { return totals[i++ % filters]; }, reference(node.output()));
+  }
+  return magnitudes_[&node] = apply(node, inputs);
+}
+
+Range Bounds::of_sums(const Node& node, Allowance allowance) {
+  std::vector<Tensor> furthest;
+  bool has_exact_operands = true;
+  for (const Value input : node.inputs) has_exact_operands &= !range(input, allowance);
+  for (std::size_t i = 0; !has_exact_operands && i < node.inputs.size(); ++i) {
+    const Range own = range_or_point(node.inputs[i], allowance);
+    furthest.push_back(mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
+                              wide(reference(node.inputs[i])), own.low, own.high));
+  }
+  const Tensor& near = magnitude(node);
+  const Tensor far = has_exact_operands ? near : apply(node, furthest);
+  const double length = length_of(node, sizes_);
+  // A long sum of like terms, as in a mean, can round the same way each time.
+  const bool averages_out = allowance == Allowance::on_average && node.inputs.size() == 2;
+  const double units = averages_out ? std::sqrt(1.6 * length) : 2 * length;
+  const Precision precision(node.types[0].dtype);
+  const auto radius = [&](double exact, double bound) {
+    const double error = units * std::max(bound * precision.ulp / 2, precision.least_normal);
+    return bound + error > precision.largest ? kUnknown : bound - exact + error;
+  };
+  return around(reference(node.output()), mapped(radius, near, far), node.types[0].dtype);
+}
+
+/// TOSA has no such operator. Each activation is off by up to a step of its run, and these errors are independent.
+Range Bounds::of_byte_products(const Node& node, Allowance allowance) {
+  constexpr double kSteps = 127;
+  constexpr double kOutlier = 4;
+  if (!magnitudes_.contains(&node)) {
+    const Tensor sizes = absolute(reference(node.inputs[0]));
+    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / formats::kRunLength; });
+    const auto square = [](double x) { return x * x; };
+    magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
+  }
+  const double factor = (allowance == Allowance::each ? kOutlier : 1) / kSteps;
+  return around(reference(node.output()), mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)), DType::f32);
+}
+
+}  // namespace planish::verify

@@ -1,0 +1,56 @@
+// How far a kernel's result may be from the reference, given TOSA's bound for each operator in it.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace planish::verify {
+
+/// Both ends are f64, and NaN where nothing can be said.
+struct Range {
+  Tensor low;
+  Tensor high;
+};
+
+/// TOSA allows each dot product an error that grows with its length, and their root mean square a smaller one.
+enum class Allowance : std::uint8_t { each, on_average };
+
+/// What a kernel does that its nodes do not say.
+struct Liberties {
+  bool mixes_pixels = false;    ///< Winograd's error at one pixel depends on the others.
+  bool rounds_operands = false;  ///< To 8 bits for quantised weights, and to f16 for a cache.
+};
+
+/// Follows one kernel's nodes back to the values that it reads.
+class Bounds {
+ public:
+  /// Adds to `sizes` those that the nodes define.
+  Bounds(const std::map<graph::Value, Tensor>& stored, SizeValues& sizes, Liberties liberties)
+      : stored_(stored), sizes_(sizes), liberties_(liberties) {}
+
+  const Tensor& reference(graph::Value value);
+  /// Nothing if the value must be exact.
+  const std::optional<Range>& range(graph::Value value, Allowance allowance);
+
+  /// The nodes that `reference` has computed, in order.
+  const std::vector<const graph::Node*>& nodes() const { return nodes_; }
+
+ private:
+  Tensor apply(const graph::Node& node, const std::vector<Tensor>& inputs);
+  Range range_or_point(graph::Value value, Allowance allowance);
+  std::optional<Range> derive(graph::Value value, Allowance allowance);
+  Range of_ends(const graph::Node& node, Allowance allowance);
+  Range of_corners(const graph::Node& node, Allowance allowance);
+  Range of_sums(const graph::Node& node, Allowance allowance);
+  Range of_byte_products(const graph::Node& node, Allowance allowance);
+  const Tensor& magnitude(const graph::Node& node);
+
+  const std::map<graph::Value, Tensor>& stored_;
+  SizeValues& sizes_;
+  Liberties liberties_;
+  std::vector<const graph::Node*> nodes_;
+  std::map<graph::Value, Tensor> references_;
+  std::map<const graph::Node*, Tensor> magnitudes_;
+  std::map<std::pair<graph::Value, Allowance>, std::optional<Range>> ranges_;
+};
+
+}  // namespace planish::verify

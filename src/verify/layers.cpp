@@ -1,0 +1,157 @@
+#include "verify/layers.h"
+
+#include <cmath>
+
+#include "base/convert.h"
+#include "base/text.h"
+#include "graph/interpreter.h"
+#include "graph/op.h"
+#include "verify/bounds.h"
+#include "verify/compare.h"
+
+namespace planish::verify {
+
+using namespace graph;
+
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Calls `visit(element, expected, actual, bound, share)`. The share is NaN where there is no bound.
+template <class Visit>
+void for_each_share(const Tensor& reference, const Tensor& actual, const Range& range, const Visit& visit) {
+  const std::array tensors{convert(reference, DType::f64), convert(actual, DType::f64)};
+  const std::span<const double> expected = tensors[0].values<double>();
+  const std::span<const double> found = tensors[1].values<double>();
+  const std::span<const double> low = range.low.values<double>();
+  const std::span<const double> high = range.high.values<double>();
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const bool is_inside = low[i] <= found[i] && found[i] <= high[i];
+    const double below = expected[i] - low[i];
+    const double above = high[i] - expected[i];
+    // A ReLU cuts one side short, which says nothing of the size of an error inside.
+    const double bound = is_inside ? std::max(below, above) : (found[i] < expected[i] ? below : above);
+    double share = std::abs(found[i] - expected[i]) / bound;
+    if (std::isnan(share)) share = is_inside ? 0 : kInfinity;
+    visit(static_cast<std::int64_t>(i), expected[i], found[i], bound, std::isnan(low[i]) || std::isnan(high[i]) ? NAN : share);
+  }
+}
+
+void judge_exact(const Tensor& reference, const Tensor& actual, Layer& layer) {
+  if (actual.dtype() == DType::c64) {
+    if (!std::ranges::equal(actual.buffer().bytes(), reference.buffer().bytes())) layer.share = kInfinity;
+  } else if (const Comparison worst = compare({layer.name, actual}, reference); worst.error > 0) {
+    std::tie(layer.element, layer.expected, layer.actual, layer.share) = std::tuple(worst.worst_element, worst.expected, worst.actual, kInfinity);
+  }
+}
+
+void judge(Bounds& bounds, Value value, const Tensor& actual, Layer& layer) {
+  // TOSA's statistics assume as many.
+  constexpr std::int64_t kFewestToAverage = 1000;
+  const Tensor& reference = bounds.reference(value);
+  if (reference.shape() != actual.shape()) {
+    layer.objection = fmt::format("the shape should be [{}]", join(reference.shape(), ","));
+    return;
+  }
+  const std::optional<Range>& each = bounds.range(value, Allowance::each);
+  if (!each) {
+    judge_exact(reference, actual, layer);
+  } else if (each->low.shape() != actual.shape()) {
+    layer.unbounded = actual.size();
+  } else {
+    for_each_share(reference, actual, *each, [&](std::int64_t i, double expected, double found, double bound, double share) {
+      if (std::isnan(share)) ++layer.unbounded;
+      if (share > layer.share) std::tie(layer.element, layer.expected, layer.actual, layer.bound, layer.share) = std::tuple(i, expected, found, bound, share);
+    });
+  }
+  if (layer.share > 1) {
+    layer.objection = fmt::format("element {} is {:.9g}, and should be {:.9g} within {:.2g}", layer.element, layer.actual, layer.expected, layer.bound);
+    return;
+  }
+  const auto multiplies = [](const Node* node) { return node->op->kind == OpKind::contraction && node->inputs.size() == 2; };
+  if (!each || actual.size() - layer.unbounded < kFewestToAverage || std::ranges::none_of(bounds.nodes(), multiplies)) return;
+  const std::optional<Range>& average = bounds.range(value, Allowance::on_average);
+  if (!average || !is_float(actual.dtype())) return;
+  double squares = 0;
+  for_each_share(reference, actual, *average, [&](std::int64_t, double, double, double, double share) { squares += std::isfinite(share) ? share * share : 0; });
+  layer.mean_share = std::sqrt(squares / static_cast<double>(actual.size() - layer.unbounded));
+  if (layer.mean_share > 1) layer.objection = fmt::format("the errors are on average {:.3g} times their bound", layer.mean_share);
+}
+
+/// Sums that do not depend on the order of the elements, which the passes change.
+struct Fingerprint {
+  explicit Fingerprint(const Tensor& tensor) : count(tensor.size()) {
+    const Tensor wide = convert(tensor, DType::f64);
+    for (const double x : wide.values<double>()) {
+      if (!std::isfinite(x)) continue;
+      sum += x;
+      squares += x * x;
+    }
+  }
+
+  bool resembles(const Fingerprint& other) const {
+    constexpr double kSlack = 1e-4;
+    return std::abs(squares - other.squares) <= kSlack * squares && std::abs(sum - other.sum) <= kSlack * std::sqrt(squares * static_cast<double>(count));
+  }
+
+  std::int64_t count;
+  double sum = 0;
+  double squares = 0;
+};
+
+/// A folded node has moved into its neighbour, so a result may be that of any node of its size.
+void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const std::vector<Fingerprint>& results, std::vector<Layer>& layers) {
+  std::multimap<std::int64_t, Fingerprint> originals;
+  std::set<std::pair<std::string, std::int64_t>> named;
+  for (const Tensor& input : inputs) originals.emplace(input.size(), input);
+  interpret(source, inputs, [&](const Node& node, const Tensor& result) {
+    if (node.stage != Stage::run || node.op->kind == OpKind::view) return;
+    originals.emplace(result.size(), result);
+    named.emplace(node.label, result.size());
+  });
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    const Fingerprint& result = results[i];
+    if (!named.contains({layers[i].name, result.count})) continue;
+    const auto [first, last] = originals.equal_range(result.count);
+    if (std::any_of(first, last, [&](const auto& original) { return original.second.resembles(result); })) continue;
+    layers[i].objection = "it is right for its inputs, but its result is the first that departs from the model's";
+    return;
+  }
+}
+
+}  // namespace
+
+std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options, const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes) {
+  const std::size_t outputs = optimized->outputs().size();
+  const auto [artifact, traces] = compiler::compile_traced(*optimized, options);
+  const std::vector<NamedTensor> results = run_here(artifact, inputs, threads);
+
+  const std::vector<Tensor> ordered = in_order(source, inputs);
+  SizeValues sizes = bind_sizes(*optimized, ordered);
+  std::map<Value, Tensor> stored;
+  for (std::size_t i = 0; i < ordered.size(); ++i) stored[optimized->inputs()[i].value] = ordered[i];
+  std::vector<Layer> layers;
+  std::vector<Fingerprint> fingerprints;
+  std::optional<Bounds> bounds;
+  for (std::size_t i = 0; i < traces.size(); ++i) {
+    const kernels::Trace& trace = traces[i];
+    const Tensor& actual = results.at(outputs + i).tensor;
+    // The results of one node share its reference.
+    if (trace.value.result() == 0 || !bounds) bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
+    Layer layer{.name = trace.label, .operators = trace.operators, .algorithm = trace.algorithm, .type = describe(actual.dtype(), actual.shape())};
+    judge(*bounds, trace.value, actual, layer);
+    for (const Node* node : bounds->nodes()) {
+      if (node->op->kind != OpKind::view && std::ranges::count(layer.nodes, node->label) == 0) layer.nodes.push_back(node->label);
+    }
+    const bool has_its_shape = bounds->reference(trace.value).shape() == actual.shape();
+    stored[trace.value] = actual;
+    layers.push_back(std::move(layer));
+    if (suspects_passes) fingerprints.emplace_back(actual);
+    // Later sizes would be wrong too.
+    if (!has_its_shape) break;
+  }
+  if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &Layer::objection)) blame_passes(source, ordered, fingerprints, layers);
+  return layers;
+}
+
+}  // namespace planish::verify

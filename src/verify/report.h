@@ -1,0 +1,31 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "verify/compare.h"
+#include "verify/layers.h"
+
+namespace planish::verify {
+
+/// All that `planish verify` found.
+struct Report {
+  std::string model;
+  std::string target;
+  double tolerance;
+  std::vector<Layer> layers;
+  std::vector<Comparison> outputs;   ///< Against the reference.
+  std::vector<Comparison> expected;  ///< Against another runtime's.
+
+  bool passes(const Comparison& output) const { return output.error <= tolerance; }
+  /// The first that is out of bounds, or null.
+  const Layer* guilty_layer() const;
+  bool passed() const;
+  std::string verdict() const;
+
+  std::string text() const;
+  nlohmann::ordered_json json() const;
+  /// One page, with no script and nothing to fetch.
+  std::string html() const;
+};
+
+}  // namespace planish::verify

@@ -1,0 +1,107 @@
+#include "verify/layers.h"
+
+#include "graph/arithmetic.h"
+#include "loop/convert.h"
+#include "support/guarded_run.h"
+
+namespace planish::test {
+namespace {
+
+using namespace graph;
+using loop::Expr;
+
+/// Each has the reference of the primitive that it copies, and generates wrong code.
+OpDef miscompiled(OpDef op, decltype(OpDef::element) element) {
+  op.element = element;
+  return op;
+}
+
+const OpDef& conv_with_wrong_pad() {
+  static const OpDef kOp = miscompiled(ops::kConv, [](const Node& node, Elements& elements, const Shape& index) {
+    Node shifted = node;
+    std::get<Window>(shifted.attributes["window"]).pads_before[1] = 0;
+    return ops::kConv.element(shifted, elements, index);
+  });
+  return kOp;
+}
+
+const OpDef& add_without_bias() {
+  static const OpDef kOp = miscompiled(ops::kAdd, [](const Node& node, Elements& elements, const Shape& index) { return elements.read(node.inputs[0], index); });
+  return kOp;
+}
+
+/// The mildest form: the sum is rounded only once.
+const OpDef& conv_with_bf16_sums() {
+  static const OpDef kOp = miscompiled(ops::kConv, [](const Node& node, Elements& elements, const Shape& index) {
+    const Expr narrow = loop::convert(elements.builder(), ops::kConv.element(node, elements, index), DType::bf16);
+    return loop::convert(elements.builder(), narrow, DType::f32);
+  });
+  return kOp;
+}
+
+struct Fault {
+  const OpDef* conv = &ops::kConv;
+  const OpDef* add = &ops::kAdd;
+  Window window = Window::square(2, 3, 1, 1);
+};
+
+constexpr int kLayers = 3;
+
+Case network(int faulty_layer = -1, const Fault& planted = {}) {
+  Case made(1);
+  Value x = made.input({1, 9, 9, 32});
+  for (int layer = 0; layer < kLayers; ++layer) {
+    const Fault fault = layer == faulty_layer ? planted : Fault();
+    made.graph->label = fmt::format("conv{}", layer);
+    x = made.graph->add({fault.conv, {x, made.weight({3, 3, 32, 32}, 0.1)}, {{"window", fault.window}, {"groups", std::int64_t{1}}}}).output();
+    const Value bias = ops::with_rank(made.weight({32}, 0.01), 4);
+    x = ops::relu(fault.add ? made.graph->add({fault.add, {x, bias}}).output() : x);
+  }
+  made.output(x);
+  return made;
+}
+
+/// `compiled` stands for what the passes made of `source`.
+std::vector<std::string> blamed(const Case& source, const Case& compiled, const kernels::Options& code, bool suspects_passes = false) {
+  std::vector<std::string> names;
+  const compiler::Options options{code};
+  for (const verify::Layer& layer : verify::judge_layers(*source.graph, compiler::optimize(*compiled.graph, options), options, source.inputs, 1, suspects_passes)) {
+    if (!layer.objection.empty()) names.push_back(layer.name);
+  }
+  return names;
+}
+
+TEST(Layers, OnlyTheKernelWithTheFaultIsBlamed) {
+  // The tuned generators would not ask the primitives for their code.
+  const kernels::Options plain{.target = find_target("native"), .level = 1};
+  for (const Fault& fault : {Fault{.conv = &conv_with_wrong_pad()}, {.add = &add_without_bias()}, {.conv = &conv_with_bf16_sums()}}) {
+    for (int layer = 0; layer < kLayers; ++layer) {
+      const Case made = network(layer, fault);
+      EXPECT_EQ(blamed(made, made, plain), std::vector{fmt::format("conv{}", layer)});
+    }
+  }
+}
+
+TEST(Layers, WinogradsLooserBoundStillShowsADroppedBias) {
+  const Case made = network(1, {.add = &add_without_bias()});
+  EXPECT_EQ(blamed(made, made, {find_target("native")}), std::vector<std::string>{"conv1"});
+}
+
+TEST(Layers, AFaultOfThePassesIsTracedToItsLayer) {
+  const kernels::Options tuned{find_target("native")};
+  for (const Fault& fault : {Fault{.add = nullptr}, {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 0}, {1, 2}}}}) {
+    for (int layer = 0; layer < kLayers; ++layer)
+      EXPECT_EQ(blamed(network(), network(layer, fault), tuned, true), std::vector{fmt::format("conv{}", layer)});
+  }
+  EXPECT_TRUE(blamed(network(), network(), tuned, true).empty());
+}
+
+TEST(Layers, RandomNetworksRaiseNoAlarm) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    const Case made = random_network(seed);
+    EXPECT_EQ(blamed(made, made, {find_target("native")}), std::vector<std::string>()) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace planish::test
