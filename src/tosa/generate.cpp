@@ -45,7 +45,11 @@ void generate_fixed_data(const Request& request, std::byte* data) {
   }
   if (request.type.name == "SHAPE" && request.shape.empty() && values.size() <= 1) return;
   if (values.size() != 1 && std::ssize(values) != request.count) given.refuse(fmt::format("one value or {}", request.count));
-  fill(request, data, [&](std::int64_t t) { return values[values.size() == 1 ? 0 : t]; });
+  if (values.size() == 1) {
+    fill(request, data, [only = values[0]](std::int64_t) { return only; });
+  } else {
+    fill(request, data, [&](std::int64_t t) { return values[t]; });
+  }
 }
 
 }  // namespace

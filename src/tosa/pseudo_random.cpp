@@ -9,7 +9,6 @@
 namespace planish::tosa {
 namespace {
 
-using Engine = std::mt19937_64;
 
 /// As strtof or strtoll reads it, whatever the caller's locale.
 template <class Number>
@@ -48,8 +47,7 @@ class Pieces {
     }
   }
 
-  float draw(Engine& engine) const {
-    const double unit = unit_double(engine);
+  float at(double unit) const {
     int piece = 0;
     for (int later = 1; later < kCount; ++later) piece += static_cast<int>(below_[later] < unit);
     return static_cast<float>(edges_[piece] + (unit - below_[piece]) / densities_[piece]);
@@ -64,15 +62,15 @@ class Pieces {
 
 /// Every fourth operand of a comparison is zero, so that some are equal.
 template <class Draw>
-void fill_drawn(const Request& request, std::byte* data, const Draw& draw) {
+void fill_drawn(const Request& request, std::byte* data, Draw draw) {
   const bool compares = request.is_for("EQUAL GREATER GREATER_EQUAL");
-  fill(request, data, [&](std::int64_t t) {
-    const auto value = draw();
+  fill(request, data, [=](std::int64_t t) {
+    const auto value = draw(t);
     return compares && t % 4 == 0 ? 0 : value;
   });
 }
 
-void generate_floats(const Request& request, const Config& info, Engine& engine, std::byte* data) {
+void generate_floats(const Request& request, const Config& info, Twister& engine, std::byte* data) {
   constexpr float kWideRange = 4000;
   const auto [low, high] = read_range(info["range"], -FLT_MAX / 2, FLT_MAX / 2);
   if (low > high) info["range"].refuse("the lower end first");
@@ -80,15 +78,27 @@ void generate_floats(const Request& request, const Config& info, Engine& engine,
   const bool rounds = info["round"].flag();
   const float width = high - low;
   const Pieces pieces(low, high);
-  fill_drawn(request, data, [&, start = low] {
-    float value = width < kWideRange ? unit_float(engine) * width + start : pieces.draw(engine);
-    if (rounds) value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
-    return type.encode(value);
+  // In batches, since short loops that each do one thing run twice as fast.
+  std::array<float, Twister::kWords> values;
+  std::array<std::uint32_t, values.size()> patterns;
+  const auto refill = [&, width, start = low] {
+    if (width < kWideRange) {
+      std::ranges::transform(engine.next_round(), values.begin(), [](std::uint64_t bits) { return unit_float(bits); });
+      for (float& value : values) value = value * width + start;
+    } else {
+      std::ranges::transform(engine.next_round(), values.begin(), [&](std::uint64_t bits) { return pieces.at(unit_double(bits)); });
+    }
+    for (float& value : rounds ? values : std::span<float>()) value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
+    std::ranges::transform(values, patterns.begin(), [type](float value) { return type.encode(value); });
+  };
+  fill_drawn(request, data, [&](std::size_t t) {
+    if (t % values.size() == 0) refill();
+    return patterns[t % values.size()];
   });
 }
 
 /// No position comes twice in a row of them.
-void generate_scatter_indices(const Request& request, const Config& range, Engine& engine, std::byte* data) {
+void generate_scatter_indices(const Request& request, const Config& range, Twister& engine, std::byte* data) {
   constexpr std::int64_t kMostPositions = 1 << 24;
   if (request.shape.size() != 2) request.entry["shape"].refuse("[N, W] for the indices of SCATTER");
   const auto [first, second] = read_range<std::int64_t>(range, -1, -1);
@@ -110,7 +120,7 @@ void generate_scatter_indices(const Request& request, const Config& range, Engin
 
 void generate_pseudo_random(const Request& request, std::byte* data) {
   const Config info = request.entry["pseudo_random_info"];
-  Engine engine(info ? info["rng_seed"].bits() : 0);
+  Twister engine(info ? info["rng_seed"].bits() : 0);
   const Type& type = request.type;
   if (type.is_float()) {
     generate_floats(request, info, engine, data);
@@ -120,7 +130,7 @@ void generate_pseudo_random(const Request& request, std::byte* data) {
     const auto [first, second] = read_range(info["range"], type.lowest, type.highest);
     const std::int64_t low = std::clamp(std::min(first, second), type.lowest, type.highest);
     const std::int64_t high = std::clamp(std::max(first, second), type.lowest, type.highest);
-    fill_drawn(request, data, [&] { return draw_integer(engine, low, high); });
+    fill_drawn(request, data, [&](std::size_t) { return draw_integer(engine, low, high); });
   }
 }
 

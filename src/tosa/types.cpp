@@ -44,13 +44,21 @@ const Minifloat& minifloat(DType dtype) {
 
 }  // namespace
 
-std::uint32_t Type::encode(float value) const {
-  if (std::isnan(value)) return nan;
-  if (dtype == f32) return std::bit_cast<std::uint32_t>(value);
+std::uint32_t Type::encode_narrow(float value) const {
   if (dtype == f16) return f32_to_f16(value);
   if (dtype == bf16) return f32_to_bf16(value);
-  const std::uint32_t pattern = minifloat(dtype).encode(value);
-  return std::isfinite(value) && (pattern & nan) == nan ? nan : pattern;
+  const auto pattern_of = [](double number) { return std::bit_cast<std::uint32_t>(static_cast<float>(number)); };
+  const int dropped = FLT_MANT_DIG - 1 - fraction_bits;
+  const float size = std::abs(value);
+  const std::uint32_t sign = std::signbit(value) ? 0x80 : 0;
+  // Floats next to this are as far apart as the subnormals, so the addition does the rounding.
+  const auto rounder = static_cast<float>(least_normal * (1 << dropped));
+  if (size < least_normal) return sign | (pattern_of(size + rounder) - pattern_of(rounder));
+  const std::uint32_t rebiased = pattern_of(size) - pattern_of(least_normal / 2);
+  const std::uint32_t rounded = (rebiased + (1U << (dropped - 1)) - 1 + (rebiased >> dropped & 1U)) >> dropped;
+  constexpr std::uint32_t kInfinity = 0x7c;
+  if (dtype == f8e5m2) return sign | std::min(rounded, kInfinity);
+  return rounded < nan ? sign | rounded : nan;
 }
 
 float Type::decode(std::uint32_t pattern) const {

@@ -1,6 +1,8 @@
 // TOSA's element types.
 #pragma once
 
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -26,7 +28,11 @@ struct Type {
   bool is_unsigned() const { return !is_float() && lowest == 0; }
 
   /// The bits of the nearest float of this type. Nothing saturates.
-  std::uint32_t encode(float value) const;
+  std::uint32_t encode(float value) const {
+    if (std::isnan(value)) return nan;
+    return dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : encode_narrow(value);
+  }
+  std::uint32_t encode_narrow(float value) const;
   float decode(std::uint32_t pattern) const;
   /// By way of f32.
   double narrow(double value) const { return decode(encode(static_cast<float>(value))); }

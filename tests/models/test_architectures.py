@@ -28,6 +28,11 @@ def test_export_matches_onnxruntime(planish, name, variant):
     (planish.folder / "model.so").unlink()  # pytest keeps the folder, and the libraries add up to gigabytes.
 
 
+@pytest.mark.parametrize("name", models.ARCHITECTURES)
+def test_verify_raises_no_alarm(planish, name):
+    planish("verify", models.onnx_model(name))
+
+
 @pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50"])
 def test_zoo_matches_torchvision(planish, name):
     network, image = models.seeded_network(name), models.images(1, seed=10)

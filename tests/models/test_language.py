@@ -42,6 +42,13 @@ def test_tokens_and_greedy_text_are_those_of_transformers(name):
         assert model.generate(prompt, temperature=0, max_tokens=48).text == expected
 
 
+@pytest.mark.parametrize("mix", ["f16", "q8_0", "q4_k_m"])
+def test_verify_raises_no_alarm(planish, mix):
+    tokens = package.load_language_model(SMOLLM).tokenize(PROSE.read_text()[:600])
+    np.savez(planish.folder / "inputs.npz", tokens=tokens, logits_at=[0, len(tokens) - 1])
+    planish("verify", gguf_file("smollm2-135m", mix), "--inputs=inputs.npz")
+
+
 def perplexity_in_llama_cpp(file, tokens):
     oracle = LlamaCpp(file, 2, WINDOW, flash_attention=False)
     surprises = []

@@ -31,6 +31,15 @@ def test_whole_outputs_match(planish, name):
         assert_close(library.run(feeds), run_onnxruntime(model.path(), feeds), TOLERANCE)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_verify_blames_no_layer(planish, name):
+    model = MODELS[name]
+    np.savez(planish.folder / "inputs.npz", **model.feeds(*model.sizes[-1 if "whisper_encoder" not in name else 0]))
+    tolerance = "inf" if model.amplifiers else TOLERANCE
+    report = planish.json("verify", model.path(), "--inputs=inputs.npz", f"--tolerance={tolerance}")
+    assert any(layer["share_of_bound"] > 0 for layer in report["layers"])
+
+
 def cut_at(model, pattern):
     """Makes the results of the matching nodes outputs. Returns their names."""
     nodes = [node for node in model.graph.node if re.search(pattern, f"{node.op_type} {node.name}")]

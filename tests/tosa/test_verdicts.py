@@ -56,7 +56,7 @@ MODES = {
     "exact": {"mode": "EXACT"},
     "ulp": {"mode": "ULP", "ulp_info": {"ulp": 2}},
     "ulp_lower": {"mode": "ULP", "ulp_info": {"ulp": 0.5, "ulp_lower": 1}},
-    # tosa-tools now ignores ulp_bound.
+    # tosa-tools now ignores ulp_bound, and has another rule for FP8.
     "relative": {"mode": "MAX_RELATIVE", "max_relative_info": {"max": 1e-3, "scale": 0.006, "ulp_bound": 0}},
     "product": {"mode": "REDUCE_PRODUCT", "reduce_product_info": {"n": 5}},
     "absolute": {"mode": "ABS_ERROR", "abs_error_info": {"base_bound": 1}},
@@ -68,9 +68,10 @@ MODES = {
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", TYPES)
-@pytest.mark.parametrize("mode", MODES)
-def test_single_floats(kind, mode):
+@pytest.mark.parametrize(
+    ("mode", "kind"), [(mode, kind) for mode in MODES for kind in TYPES if mode != "relative" or "FP8" not in kind]
+)
+def test_single_floats(mode, kind):
     dice = np.random.default_rng(0)
     dtype = TYPES[kind][1]
     limits = ml_dtypes.finfo(dtype)

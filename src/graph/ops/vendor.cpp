@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/ops.h"
+#include "graph/reference.h"
 
 namespace planish::ops {
 
@@ -16,6 +17,13 @@ const std::map<std::string, Import>& vendors() {
 }
 
 Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+
+/// Without transposition, as models are routed to it.
+const OpDef kBlasProduct{.name = "cblas",
+                         .kind = OpKind::opaque,
+                         .earliest_stage = Stage::run,
+                         .infer = routine_type,
+                         .reference = [](const ReferenceCall& call) { return kMatmul.reference(call); }};
 
 }  // namespace
 
@@ -70,7 +78,7 @@ Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
          pitch(a.shape()), matrix(builder.input(b), b.shape()), pitch(b.shape()), loop::literal({dtype}, 0),
          matrix(builder.result(), shape), pitch(shape)}));
   });
-  return builder.add_node();
+  return builder.add_node(transpose_a || transpose_b ? nullptr : &kBlasProduct);
 }
 
 Value dnnl_conv2d(Value x, Value weights, const Window& window) {
