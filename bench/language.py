@@ -149,10 +149,15 @@ def main() -> int:
     print(f"{describe_setup([])}; llama-cpp-python {version('llama-cpp-python')}", flush=True)
     # In a process of its own, since this one's size would count towards its children's peaks.
     with fresh_process() as process:
-        files = [(name, process.submit(gguf_file, name, mix).result()) for name in arguments.models for mix in arguments.mixes]
+        files = [
+            (name, process.submit(gguf_file, name, mix).result())
+            for name in arguments.models
+            for mix in arguments.mixes
+        ]
     if not arguments.no_startup:
         print_table(
-            f"Seconds from starting `planish generate` to its first token, and peak memory in MB with {PROMPT + NEW} tokens.",
+            "Seconds from starting `planish generate` to its first token, "
+            f"and peak memory in MB with {PROMPT + NEW} tokens.",
             ["model", "first start", "later start", "file", "memory, first start", "memory, running"],
             (startup_row(file) for _, file in files),
         )
@@ -169,7 +174,19 @@ def main() -> int:
             print_table(
                 f"Tokens a second after {depth}: reading {PROMPT} at once, then making {NEW}. "
                 "llama.cpp gets the better of flash attention on and off.",
-                ["model", "threads", "prefill", "llama.cpp", "ratio", "of int8 peak", "decode", "llama.cpp", "ratio", "of bandwidth", "GOP/s, GB/s"],
+                [
+                    "model",
+                    "threads",
+                    "prefill",
+                    "llama.cpp",
+                    "ratio",
+                    "of int8 peak",
+                    "decode",
+                    "llama.cpp",
+                    "ratio",
+                    "of bandwidth",
+                    "GOP/s, GB/s",
+                ],
                 rows(depth, Path(folder)),
             )
     return 0

@@ -117,9 +117,10 @@ void def_sampling(nb::class_<LanguageModel>& type, const char* name, const char*
                     {max_tokens.value_or(-1), temperature, top_k, top_p, min_p, repeat_penalty, repeat_window, seed,
                      stop.index() == 0 ? std::vector{std::get<0>(stop)} : std::get<1>(stop)});
       },
-      nb::arg(input), nb::kw_only(), "max_tokens"_a = nb::none(), "temperature"_a = usual.temperature, "top_k"_a = usual.top_k,
-      "top_p"_a = usual.top_p, "min_p"_a = usual.min_p, "repeat_penalty"_a = usual.repeat_penalty,
-      "repeat_window"_a = usual.repeat_window, "seed"_a = nb::none(), "stop"_a = nb::tuple(), help);
+      nb::arg(input), nb::kw_only(), "max_tokens"_a = nb::none(), "temperature"_a = usual.temperature,
+      "top_k"_a = usual.top_k, "top_p"_a = usual.top_p, "min_p"_a = usual.min_p,
+      "repeat_penalty"_a = usual.repeat_penalty, "repeat_window"_a = usual.repeat_window, "seed"_a = nb::none(),
+      "stop"_a = nb::tuple(), help);
 }
 
 void bind_results(nb::module_& package) {
@@ -130,9 +131,12 @@ void bind_results(nb::module_& package) {
       .def_ro("prompt_tokens", &Reply::prompt_tokens)
       .def_ro("reused_tokens", &Reply::reused_tokens, "Those of the prompt that were in the cache already.")
       .def("__str__", [](const Reply& self) { return self.text; })
-      .def("__repr__", [](const Reply& self) { return nb::str("Reply({!r}, finish_reason={!r})").format(self.text, self.finish_reason); });
+      .def("__repr__", [](const Reply& self) {
+        return nb::str("Reply({!r}, finish_reason={!r})").format(self.text, self.finish_reason);
+      });
   nb::class_<Call>(package, "TextStream", "The pieces of a reply, as they come. Closing or dropping it ends the reply.")
-      .def("__iter__", [](Call& self) { return &self; }, nb::rv_policy::none)
+      .def(
+          "__iter__", [](Call& self) { return &self; }, nb::rv_policy::none)
       .def("__next__",
            [](Call& self) {
              std::optional<std::string> piece = self.next();
@@ -148,26 +152,34 @@ void bind_language(nb::module_& package) {
   bind_results(package);
   nb::class_<LanguageModel> type(package, "LanguageModel", "A compiled language model, its tokenizer and one cache.");
   type.def_prop_ro("context_length", &LanguageModel::context_length)
-      .def("tokenize", [](const LanguageModel& self, const std::string& text) { return self.tokenize(text); }, "text"_a, "Adds no token of its own.")
-      .def("detokenize",
-           [](const LanguageModel& self, const Tokens& tokens) {
-             const std::string bytes = self.detokenize(tokens);
-             return nb::str(nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "replace"));
-           },
-           "tokens"_a)
-      .def("chat_prompt", [](const LanguageModel& self, const Messages& messages) { return self.chat_prompt(to_messages(messages)); },
-           "messages"_a, "What the model's template makes of them, up to the start of its reply.")
-      .def("logits",
-           [](const LanguageModel& self, const Tokens& tokens) {
-             const std::vector<float> logits = interruptibly(self, [&](LanguageModel& own) { return own.logits(tokens); });
-             return nb::ndarray<nb::numpy, const float>(logits.data(), {logits.size()}).cast(nb::rv_policy::copy);
-           },
-           "tokens"_a, "The score of each token of the vocabulary for following these.")
-      .def("perplexity",
-           [](const LanguageModel& self, const std::string& text, std::int64_t window) {
-             return interruptibly(self, [&](LanguageModel& own) { return own.perplexity(text, window).value; });
-           },
-           "text"_a, "window"_a = 512, "Cuts the text into windows, and scores the second half of each.")
+      .def(
+          "tokenize", [](const LanguageModel& self, const std::string& text) { return self.tokenize(text); }, "text"_a,
+          "Adds no token of its own.")
+      .def(
+          "detokenize",
+          [](const LanguageModel& self, const Tokens& tokens) {
+            const std::string bytes = self.detokenize(tokens);
+            return nb::str(nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "replace"));
+          },
+          "tokens"_a)
+      .def(
+          "chat_prompt",
+          [](const LanguageModel& self, const Messages& messages) { return self.chat_prompt(to_messages(messages)); },
+          "messages"_a, "What the model's template makes of them, up to the start of its reply.")
+      .def(
+          "logits",
+          [](const LanguageModel& self, const Tokens& tokens) {
+            const std::vector<float> logits =
+                interruptibly(self, [&](LanguageModel& own) { return own.logits(tokens); });
+            return nb::ndarray<nb::numpy, const float>(logits.data(), {logits.size()}).cast(nb::rv_policy::copy);
+          },
+          "tokens"_a, "The score of each token of the vocabulary for following these.")
+      .def(
+          "perplexity",
+          [](const LanguageModel& self, const std::string& text, std::int64_t window) {
+            return interruptibly(self, [&](LanguageModel& own) { return own.perplexity(text, window).value; });
+          },
+          "text"_a, "window"_a = 512, "Cuts the text into windows, and scores the second half of each.")
       .def("cancel", &LanguageModel::cancel, "Ends the call in progress, from another thread.");
   const auto whole = [](const LanguageModel& self, const Prompt& prompt, const GenerateOptions& options) {
     return interruptibly(self, [&](LanguageModel& own) { return answer(own, prompt, options, {}); });
@@ -176,11 +188,14 @@ void bind_language(nb::module_& package) {
   def_sampling<Messages>(type, "chat", "messages", "Answers a list of dicts with 'role' and 'content'.", whole);
   def_sampling<Prompt>(type, "stream", "prompt", "As generate or chat, but gives the text piece by piece.",
                        [](const LanguageModel& self, const Prompt& prompt, const GenerateOptions& options) {
-                         return new Call(self, [=](LanguageModel& own, const TextCallback& on_text) { answer(own, prompt, options, on_text); });
+                         return new Call(self, [=](LanguageModel& own, const TextCallback& on_text) {
+                           answer(own, prompt, options, on_text);
+                         });
                        });
   package.def(
       "load_language_model",
-      [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads, const std::optional<std::filesystem::path>& params) {
+      [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads,
+         const std::optional<std::filesystem::path>& params) {
         return load_language_model(source, {context, exact, threads, params.value_or("")});
       },
       "source"_a, nb::kw_only(), "context"_a = 0, "exact"_a = false, "threads"_a = 0, "params"_a = nb::none(),

@@ -38,7 +38,8 @@ static planish_session* allocate_session(const planish_model* model, bool separa
   session->output_shapes = zeroed_array(2 * axes_before(info->outputs, info->num_outputs), sizeof(int64_t), &failed);
   session->sizes = zeroed_array(program->num_sizes, sizeof(int64_t), &failed);
   session->temporaries = zeroed_array(program->num_temporaries, sizeof(planish_span), &failed);
-  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports + program->num_states, sizeof(void*), &failed);
+  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports + program->num_states,
+                                          sizeof(void*), &failed);
   session->callers_memory = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
   session->slots = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
   session->states = zeroed_array(program->num_states, sizeof(planish_region), &failed);

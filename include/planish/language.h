@@ -59,7 +59,8 @@ struct Perplexity {
 class LanguageModel {
  public:
   /// Opens a library that `planish compile` made of a language model. For any model, see `load_language_model`.
-  explicit LanguageModel(const std::filesystem::path& library, int threads = 0, const std::filesystem::path& params = {});
+  explicit LanguageModel(const std::filesystem::path& library, int threads = 0,
+                         const std::filesystem::path& params = {});
   explicit LanguageModel(std::shared_ptr<detail::LanguageState> state) : state_(std::move(state)) {}
 
   std::int64_t context_length() const;
@@ -73,9 +74,11 @@ class LanguageModel {
   /// Continues `prompt`, after the token that starts a text if the model has one.
   Reply generate(std::string_view prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
   /// Continues exactly these tokens.
-  Reply generate(std::span<const std::int32_t> prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+  Reply generate(std::span<const std::int32_t> prompt, const GenerateOptions& options = {},
+                 const TextCallback& on_text = {});
   /// Answers the last of `messages`. Nothing in their content becomes a control token.
-  Reply chat(const std::vector<Message>& messages, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+  Reply chat(const std::vector<Message>& messages, const GenerateOptions& options = {},
+             const TextCallback& on_text = {});
 
   /// The score of each token of the vocabulary for following `tokens`.
   std::vector<float> logits(std::span<const std::int32_t> tokens);

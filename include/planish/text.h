@@ -42,13 +42,16 @@ typedef int (*planish_text_callback)(void* user, const char* piece, size_t lengt
 const char* planish_text_last_error(void);
 
 /* `parameters` is the path of a parameter file, or NULL. `threads` is 0 for all. */
-planish_status planish_text_open(const char* library, const char* parameters, int32_t threads, planish_text_model** model);
+planish_status planish_text_open(const char* library, const char* parameters, int32_t threads,
+                                 planish_text_model** model);
 /* The same for a model that is linked in: give it NAME_api(). */
-planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads, planish_text_model** model);
+planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads,
+                                   planish_text_model** model);
 void planish_text_close(planish_text_model* model);
 
 /* Writes at most `capacity` tokens, and sets `count` to how many there are. Adds no token of its own. */
-planish_status planish_text_tokenize(const planish_text_model* model, const char* text, int32_t* tokens, size_t capacity, size_t* count);
+planish_status planish_text_tokenize(const planish_text_model* model, const char* text, int32_t* tokens,
+                                     size_t capacity, size_t* count);
 
 /* `options` may be NULL. A reply that was cancelled gives PLANISH_CANCELLED. */
 planish_status planish_text_generate(planish_text_model* model, const char* prompt, const planish_text_options* options,

@@ -118,16 +118,17 @@ int bench(const BenchArguments& arguments) {
 
 Command bench_command() {
   const auto arguments = std::make_shared<BenchArguments>();
-  return {"bench", "Measure a model's latency, or a language model's tokens a second",
-          "planish bench model.onnx --threads 1 --profile",
-          arguments->run_options_and({
-              {"--profile", &arguments->profile, "Give each kernel's time and share of the machine's peak"},
-              {"--seconds", &arguments->seconds, "How long to measure (default: 1)", "S"},
-              {"--prompt-tokens", &arguments->prompt_tokens, "A language model reads so many at once (default: 256)", "P"},
-              {"--new-tokens", &arguments->new_tokens, "It then makes so many, one by one (default: 64)", "N"},
-              {"--depth", &arguments->depth, "It holds so many before either (default: 0)", "D"},
-          }),
-          [arguments] { return bench(*arguments); }};
+  return {
+      "bench", "Measure a model's latency, or a language model's tokens a second",
+      "planish bench model.onnx --threads 1 --profile",
+      arguments->run_options_and({
+          {"--profile", &arguments->profile, "Give each kernel's time and share of the machine's peak"},
+          {"--seconds", &arguments->seconds, "How long to measure (default: 1)", "S"},
+          {"--prompt-tokens", &arguments->prompt_tokens, "A language model reads so many at once (default: 256)", "P"},
+          {"--new-tokens", &arguments->new_tokens, "It then makes so many, one by one (default: 64)", "N"},
+          {"--depth", &arguments->depth, "It holds so many before either (default: 0)", "D"},
+      }),
+      [arguments] { return bench(*arguments); }};
 }
 
 }  // namespace planish::cli

@@ -54,8 +54,10 @@ void print_report(const Json& report) {
   for (const std::string phase : {"prefill", "decode"}) {
     if (!report.contains(phase + "_tokens_per_s")) continue;
     const Json shares = report.value(phase + "_profile", Json::object());
-    for (const auto& [name, share] : shares.items()) fmt::print("{:>7.1f}%  {}\n", 100 * share.get<double>(), printable(name));
-    fmt::print("{:<8}{:.1f} tokens/s ({} tokens after {}, on {} thread{})\n", phase, report[phase + "_tokens_per_s"].get<double>(),
+    for (const auto& [name, share] : shares.items())
+      fmt::print("{:>7.1f}%  {}\n", 100 * share.get<double>(), printable(name));
+    fmt::print("{:<8}{:.1f} tokens/s ({} tokens after {}, on {} thread{})\n", phase,
+               report[phase + "_tokens_per_s"].get<double>(),
                report.at(phase == "decode" ? "new_tokens" : "prompt_tokens").get<int>(),
                report.at("depth").get<int>() + (phase == "decode" ? report.at("prompt_tokens").get<int>() : 0),
                report.at("threads").get<int>(), report.at("threads") == 1 ? "" : "s");
@@ -71,11 +73,13 @@ bool is_for_language(const BenchArguments& arguments) {
   if (arguments.prompt_tokens || arguments.new_tokens || arguments.depth) return true;
   const std::optional<std::string> file = arguments.file();
   if (file && loader::is_machine_code(*file)) return loader::read_description(*file).contains("attachment_bytes");
-  return file ? frontend::llm::is_model_file(*file) : frontend::is_language_repository(arguments.model, {.context = arguments.context});
+  return file ? frontend::llm::is_model_file(*file)
+              : frontend::is_language_repository(arguments.model, {.context = arguments.context});
 }
 
 int bench_language_model(const BenchArguments& arguments) {
-  if (std::min({arguments.prompt_tokens.value_or(0), arguments.new_tokens.value_or(0), arguments.depth.value_or(0)}) < 0)
+  if (std::min({arguments.prompt_tokens.value_or(0), arguments.new_tokens.value_or(0), arguments.depth.value_or(0)}) <
+      0)
     throw UsageError("--prompt-tokens, --new-tokens and --depth cannot be negative");
   const auto state = open_language_model(arguments);
   language::Context& context = state->context();
@@ -83,8 +87,9 @@ int bench_language_model(const BenchArguments& arguments) {
   const std::int64_t prompt = arguments.prompt_tokens.value_or(std::min<std::int64_t>(256, context.length() / 2));
   const std::int64_t fresh = arguments.new_tokens.value_or(std::min<std::int64_t>(64, context.length() / 2));
   if (std::max({depth, prompt, fresh}) > context.length() || depth + prompt + fresh > context.length()) {
-    throw UserError("the model's context holds {} tokens, so it has no room for {}, {} and {}; lower them, or raise --context",
-                    context.length(), depth, prompt, fresh);
+    throw UserError(
+        "the model's context holds {} tokens, so it has no room for {}, {} and {}; lower them, or raise --context",
+        context.length(), depth, prompt, fresh);
   }
   Random random(0);
   text::Tokens tokens(depth + prompt + fresh);
@@ -98,7 +103,10 @@ int bench_language_model(const BenchArguments& arguments) {
 
   const Json description = Json::parse(state->library().api().info->description);
   Json report{{"threads", arguments.threads > 0 ? arguments.threads : planish_rt_available_cpus()},
-              {"depth", depth}, {"prompt_tokens", prompt}, {"new_tokens", fresh}, {"weight_bytes", description.at("weight_bytes")}};
+              {"depth", depth},
+              {"prompt_tokens", prompt},
+              {"new_tokens", fresh},
+              {"weight_bytes", description.at("weight_bytes")}};
   const auto measure = [&](const std::string& phase, std::int64_t count, const std::function<void()>& body) {
     if (count == 0) return;
     std::vector<double> profile;
@@ -109,7 +117,8 @@ int bench_language_model(const BenchArguments& arguments) {
   };
   measure("prefill", prompt, [&] { feed(depth, depth + prompt); });
   measure("decode", fresh, [&] {
-    for (std::int64_t position = depth + prompt; position < std::ssize(tokens); ++position) feed(position, position + 1);
+    for (std::int64_t position = depth + prompt; position < std::ssize(tokens); ++position)
+      feed(position, position + 1);
   });
   if (arguments.profile) add_ceilings(report, description);
   (arguments.json ? print_json : print_report)(report);

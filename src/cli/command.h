@@ -30,7 +30,9 @@ auto as_usage(std::string_view prefix, const Use& use) {
 /// Options are described as data so that only main.cpp pays for compiling the parser.
 struct Option {
   std::string names;  ///< "-o,--output", or "MODEL" for a positional argument.
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*> target;
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<std::int64_t>*,
+               std::optional<double>*, std::optional<std::string>*>
+      target;
   std::string help;
   std::string value_name = {};
   bool required = false;

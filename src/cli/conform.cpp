@@ -8,7 +8,8 @@ namespace {
 int conform(const RunArguments& arguments) {
   const compiler::Options options = arguments.runnable_options({});
   if (!options.code.target.runs_here())
-    throw UserError("this CPU cannot run {}, which needs {}", options.code.target.name, join(options.code.target.features, " "));
+    throw UserError("this CPU cannot run {}, which needs {}", options.code.target.name,
+                    join(options.code.target.features, " "));
   constexpr std::string_view kRow = "{:<18}{:<6}{:<17}{:>7}{:>15}\n";
   if (!arguments.json) fmt::print(kRow, "operator", "type", "form", "passed", "of the bound");
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
@@ -18,9 +19,15 @@ int conform(const RunArguments& arguments) {
     const int failures = static_cast<int>(row.objections.size());
     tests += row.tests;
     failed += failures;
-    rows.push_back({{"operator", row.name}, {"type", row.type}, {"form", row.form}, {"tests", row.tests}, {"failures", row.objections}, {"share_of_bound", row.share}});
+    rows.push_back({{"operator", row.name},
+                    {"type", row.type},
+                    {"form", row.form},
+                    {"tests", row.tests},
+                    {"failures", row.objections},
+                    {"share_of_bound", row.share}});
     if (arguments.json) return;
-    fmt::print(kRow, row.name, row.type, row.form, fmt::format("{}/{}", row.tests - failures, row.tests), fmt::format("{:.1f}%", 100 * row.share));
+    fmt::print(kRow, row.name, row.type, row.form, fmt::format("{}/{}", row.tests - failures, row.tests),
+               fmt::format("{:.1f}%", 100 * row.share));
     for (const std::string& objection : row.objections) fmt::print("  FAILED {}\n", objection);
     std::fflush(stdout);
   });
@@ -37,9 +44,11 @@ int conform(const RunArguments& arguments) {
 Command conform_command() {
   const auto arguments = std::make_shared<RunArguments>();
   std::vector<Option> options = arguments->options_and({});
-  std::erase_if(options, [](const Option& option) { return std::ranges::count(std::array{"--target", "--exact", "--opt-level", "--json"}, option.names) == 0; });
-  return {"conform", "Run the kernels on TOSA's test data, under its error bounds", "planish conform --target x86-64-v3", options,
-          [arguments] { return conform(*arguments); }};
+  std::erase_if(options, [](const Option& option) {
+    return std::ranges::count(std::array{"--target", "--exact", "--opt-level", "--json"}, option.names) == 0;
+  });
+  return {"conform", "Run the kernels on TOSA's test data, under its error bounds",
+          "planish conform --target x86-64-v3", options, [arguments] { return conform(*arguments); }};
 }
 
 }  // namespace planish::cli

@@ -87,7 +87,8 @@ std::optional<formats::TensorFile> as_language_model(const Arguments& arguments,
   namespace llm = frontend::llm;
   const std::string& input = arguments.input;
   std::error_code absent;
-  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !frontend::single_file(input));
+  const bool needs_model =
+      is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !frontend::single_file(input));
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
   if (!needs_model && !is_folder && !llm::is_legacy_file(input)) return std::nullopt;
   try {
@@ -97,18 +98,22 @@ std::optional<formats::TensorFile> as_language_model(const Arguments& arguments,
     return source.file();
   } catch (const UserError& error) {
     if (needs_model) throw;
-      notes.push_back(fmt::format("kept the tensors' names, so the result is not a language model to run: {}", error.what()));
+    notes.push_back(
+        fmt::format("kept the tensors' names, so the result is not a language model to run: {}", error.what()));
     return std::nullopt;
   }
 }
 
-formats::TensorFile converted_input(const Arguments& arguments, formats::Format format, const formats::Conversion& conversion) {
+formats::TensorFile converted_input(const Arguments& arguments, formats::Format format,
+                                    const formats::Conversion& conversion) {
   const bool may_rename = format == formats::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
-  if (is_mix(arguments.quantize) && !may_rename) throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
+  if (is_mix(arguments.quantize) && !may_rename)
+    throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
   std::vector<std::string> notes;
   if (const auto model = may_rename ? as_language_model(arguments, notes) : std::nullopt) {
-    return convert_for(format, arguments.quantize.empty() ? frontend::llm::with_floats(*model, conversion.float_type)
-                                                          : frontend::llm::quantized(*model, lower_case(arguments.quantize)));
+    return convert_for(format, arguments.quantize.empty()
+                                   ? frontend::llm::with_floats(*model, conversion.float_type)
+                                   : frontend::llm::quantized(*model, lower_case(arguments.quantize)));
   }
   formats::TensorFile source = formats::open_tensors(frontend::single_file(arguments.input).value_or(arguments.input),
                                                      {!arguments.no_mmap, arguments.architecture});
@@ -119,8 +124,10 @@ formats::TensorFile converted_input(const Arguments& arguments, formats::Format 
 int run_convert(const Arguments& arguments) {
   using formats::Format;
   const Format format = output_format(arguments);
-  const formats::Conversion conversion{parse_type("--dtype", arguments.dtype, kFloatTypes),
-                                       is_mix(arguments.quantize) ? std::nullopt : parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
+  const formats::Conversion conversion{
+      parse_type("--dtype", arguments.dtype, kFloatTypes),
+      is_mix(arguments.quantize) ? std::nullopt
+                                 : parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
   ProgressBar bar("converting");
   const formats::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
   if (conversion.quantized_type && format != Format::gguf) throw UsageError("--quantize needs a .gguf output");
@@ -148,10 +155,13 @@ Command convert_command() {
           {{"IN", &arguments->input, "Any tensor file, a Hugging Face folder or hf:OWNER/NAME[/FILE]", "", true},
            {"OUT", &arguments->output, "Ends in .npy, .npz, .safetensors, .gguf or .params", "", true},
            {"--dtype", &arguments->dtype, "Cast float and quantised tensors to " + list_types(kFloatTypes), "TYPE"},
-           {"--quantize", &arguments->quantize, "Quantise matrices to " + list_types(formats::quantization_targets()) + ", or a language model to " + join(frontend::llm::mix_names()),
+           {"--quantize", &arguments->quantize,
+            "Quantise matrices to " + list_types(formats::quantization_targets()) + ", or a language model to " +
+                join(frontend::llm::mix_names()),
             "TYPE"},
            {"--tensor", &arguments->tensors, "Keep only this tensor (repeatable)", "NAME"},
-           {"--keep-names", &arguments->keep_names, "Write a language model's tensors as they are, not as llama.cpp runs them"},
+           {"--keep-names", &arguments->keep_names,
+            "Write a language model's tensors as they are, not as llama.cpp runs them"},
            {"--compress", &arguments->compress, "Deflate an npz"},
            {"--shard-size", &arguments->shard_size, "Split safetensors into shards of at most this size, such as 5GB",
             "SIZE"},

@@ -33,10 +33,13 @@ int generate_inputs(const Arguments& arguments) {
 
 Command datagen_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"datagen", "Write the inputs of a TOSA test as npy files", "planish datagen tests/conv2d_3x3",
-          {{"DIR", &arguments->folder, "The folder that has the test's desc.json", "", true},
-           {"--generate-lib-path", &arguments->library, "Use this library's tgd_generate_data instead of ours", "FILE"}},
-          [arguments] { return generate_inputs(*arguments); }};
+  return {
+      "datagen",
+      "Write the inputs of a TOSA test as npy files",
+      "planish datagen tests/conv2d_3x3",
+      {{"DIR", &arguments->folder, "The folder that has the test's desc.json", "", true},
+       {"--generate-lib-path", &arguments->library, "Use this library's tgd_generate_data instead of ours", "FILE"}},
+      [arguments] { return generate_inputs(*arguments); }};
 }
 
 }  // namespace planish::cli

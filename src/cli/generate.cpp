@@ -21,7 +21,8 @@ struct Arguments : RunArguments {
   std::int64_t seed = -1;
 
   std::vector<Option> sampling_options_and(std::vector<Option> others) {
-    others.insert(others.end(),
+    others.insert(
+        others.end(),
         {{"-n,--max-tokens", &sampling.max_tokens, "The longest reply (default: until the model ends it)", "N"},
          {"--temperature", &sampling.temperature, "0 always takes the likeliest token (default: 0.8)", "T"},
          {"--top-k", &sampling.top_k, "Choose among so many tokens, or 0 for all (default: 40)", "K"},
@@ -71,7 +72,8 @@ bool show(std::string_view piece) {
 }
 
 /// With --json, each reply is one line.
-Reply reply_with(const Arguments& arguments, const LanguageModel& model, const std::function<Reply(const TextCallback&)>& call) {
+Reply reply_with(const Arguments& arguments, const LanguageModel& model,
+                 const std::function<Reply(const TextCallback&)>& call) {
   const Interruptible interruptible(model);
   Reply reply = call(arguments.json ? TextCallback() : show);
   const nlohmann::ordered_json report{{"text", reply.text},
@@ -79,9 +81,11 @@ Reply reply_with(const Arguments& arguments, const LanguageModel& model, const s
                                       {"finish_reason", reply.finish_reason},
                                       {"prompt_tokens", reply.prompt_tokens},
                                       {"reused_tokens", reply.reused_tokens}};
-  if (!show(arguments.json ? report.dump() + "\n" : "\n") || std::ferror(stdout)) throw UserError("cannot write to standard output");
+  if (!show(arguments.json ? report.dump() + "\n" : "\n") || std::ferror(stdout))
+    throw UserError("cannot write to standard output");
   if (reply.finish_reason == "context")
-    fmt::print(stderr, "planish: note: the reply stops here, as the context of {} tokens is full\n", model.context_length());
+    fmt::print(stderr, "planish: note: the reply stops here, as the context of {} tokens is full\n",
+               model.context_length());
   return reply;
 }
 
@@ -89,7 +93,8 @@ int generate(const Arguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   const std::string prompt = arguments.text.read();
   LanguageModel model(open_language_model(arguments));
-  const Reply reply = reply_with(arguments, model, [&](const TextCallback& on_text) { return model.generate(prompt, options, on_text); });
+  const Reply reply = reply_with(arguments, model,
+                                 [&](const TextCallback& on_text) { return model.generate(prompt, options, on_text); });
   return reply.finish_reason == "cancelled" ? kInterrupted : 0;
 }
 
@@ -109,7 +114,8 @@ int chat(const Arguments& arguments) {
     if (line.empty()) continue;
     messages.push_back({"user", line});
     try {
-      const Reply reply = reply_with(arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });
+      const Reply reply = reply_with(
+          arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });
       if (reply.finish_reason == "cancelled" && !is_typed) return kInterrupted;
       messages.push_back({"assistant", reply.text});
     } catch (const UserError& error) {
@@ -125,8 +131,9 @@ int chat(const Arguments& arguments) {
 
 Command generate_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"generate", "Continue a text with a language model", "planish generate model.gguf -p \"Once upon a time\" -n 64",
-          arguments->sampling_options_and(arguments->text.options_and({})), [arguments] { return generate(*arguments); }};
+  return {
+      "generate", "Continue a text with a language model", "planish generate model.gguf -p \"Once upon a time\" -n 64",
+      arguments->sampling_options_and(arguments->text.options_and({})), [arguments] { return generate(*arguments); }};
 }
 
 Command chat_command() {

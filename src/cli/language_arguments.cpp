@@ -10,7 +10,8 @@ std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& a
   const int threads = arguments.checked_threads();
   compiler::Loaded loaded{arguments.open_library(), loader::map_parameters(arguments.parameters)};
   if (!loaded.code) {
-    if (!arguments.parameters.empty()) throw UsageError("--params is for a compiled library, which {} is not", arguments.model);
+    if (!arguments.parameters.empty())
+      throw UsageError("--params is for a compiled library, which {} is not", arguments.model);
     const compiler::Options options = arguments.runnable_options({});
     const frontend::llm::Source source(arguments.model, ProgressBar("downloading").byte_callback());
     loaded = compiler::load_by_identity(source.identity(arguments.context), options, [&](compiler::Options& chosen) {
@@ -30,7 +31,8 @@ std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Op
 }
 
 std::vector<Option> TextArguments::options_and(std::vector<Option> others) {
-  others.insert(others.begin(), {{"-p,--prompt", &prompt, "The text", "TEXT"}, {"-f,--file", &file, "A file that holds it, or - for standard input", "FILE"}});
+  others.insert(others.begin(), {{"-p,--prompt", &prompt, "The text", "TEXT"},
+                                 {"-f,--file", &file, "A file that holds it, or - for standard input", "FILE"}});
   return others;
 }
 

@@ -12,8 +12,9 @@ constexpr int kBadUsage = 2;
 
 std::vector<Command> all_commands() {
   return {
-      compile_command(), pack_command(),    run_command(),     bench_command(),
-      verify_command(),  inspect_command(), convert_command(), diff_command(), generate_command(), chat_command(), tokenize_command(), perplexity_command(), conform_command(), datagen_command(),
+      compile_command(),  pack_command(),       run_command(),     bench_command(),    verify_command(),
+      inspect_command(),  convert_command(),    diff_command(),    generate_command(), chat_command(),
+      tokenize_command(), perplexity_command(), conform_command(), datagen_command(),
   };
 }
 
@@ -25,7 +26,9 @@ void add_option(CLI::App& app, const Option& option) {
         } else if constexpr (requires { target->has_value(); }) {
           // The parser itself would take an empty text for none.
           using Given = T::value_type;
-          return app.add_option_function<Given>(option.names, [target](const Given& value) { *target = value; }, option.help)
+          return app
+              .add_option_function<Given>(
+                  option.names, [target](const Given& value) { *target = value; }, option.help)
               ->type_name(option.value_name);
         } else {
           // One value a use, or a repeatable option would swallow the positional argument after it.

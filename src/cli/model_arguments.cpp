@@ -16,15 +16,16 @@ namespace {
 template <class Use>
 auto with_load_options(const ModelArguments& arguments, const Use& use) {
   ProgressBar bar("downloading");
-  return use(frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback(), arguments.context});
+  return use(
+      frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback(), arguments.context});
 }
 
 }  // namespace
 
 std::vector<Option> ModelArguments::options_and(const std::vector<Option>& others) {
-  std::vector<Option> options{{"MODEL", &model,
-                               "An ONNX, GGUF or GGML file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "",
-                               true}};
+  std::vector<Option> options{
+      {"MODEL", &model,
+       "An ONNX, GGUF or GGML file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "", true}};
   options.insert(options.end(), others.begin(), others.end());
   options.insert(
       options.end(),
@@ -70,7 +71,9 @@ frontend::Model ModelArguments::load() const {
 
 compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
   const Target machine = as_usage("--target: ", [&] { return find_target(target.empty() ? "native" : target); });
-  compiler::Options options{.code = {machine, exact, optimize == "size"}, .annotations = loaded.annotations(), .attachment = loaded.attachment};
+  compiler::Options options{.code = {machine, exact, optimize == "size"},
+                            .annotations = loaded.annotations(),
+                            .attachment = loaded.attachment};
   if (!level.empty()) options.code.level = std::stoi(level);
   if (!libraries.empty())
     std::ranges::copy(split(libraries, ','), std::inserter(options.libraries, options.libraries.end()));

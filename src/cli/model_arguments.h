@@ -25,7 +25,9 @@ struct ModelArguments {
   /// These options, then `others`.
   std::vector<Option> options_and(const std::vector<Option>& others);
 
-  bool has_compile_options() const { return exact || context != 0 || !(target + optimize + weights + libraries + level).empty(); }
+  bool has_compile_options() const {
+    return exact || context != 0 || !(target + optimize + weights + libraries + level).empty();
+  }
   frontend::InputShapes input_shapes() const;
   /// The local path of MODEL if it is one file. Downloads it if need be.
   std::optional<std::string> file() const;

@@ -23,10 +23,12 @@ int measure(const Arguments& arguments) {
 
 Command perplexity_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"perplexity", "Measure how well a language model predicts a text", "planish perplexity model.gguf -f book.txt",
-          language_options_and(*arguments, arguments->text.options_and({{"--window", &arguments->window,
-                                                                         "Tokens in a window, whose second half is scored (default: 512)", "N"}})),
-          [arguments] { return measure(*arguments); }};
+  return {
+      "perplexity", "Measure how well a language model predicts a text", "planish perplexity model.gguf -f book.txt",
+      language_options_and(*arguments, arguments->text.options_and(
+                                           {{"--window", &arguments->window,
+                                             "Tokens in a window, whose second half is scored (default: 512)", "N"}})),
+      [arguments] { return measure(*arguments); }};
 }
 
 }  // namespace planish::cli

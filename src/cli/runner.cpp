@@ -34,7 +34,9 @@ loader::Code RunArguments::open_library() const {
   if (!path || !loader::is_machine_code(*path)) return nullptr;
   if (has_compile_options()) {
     throw UsageError(
-        "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact, --context and --weights cannot apply", *path);
+        "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact, --context and --weights cannot "
+        "apply",
+        *path);
   }
   return loader::open_code(*path);
 }

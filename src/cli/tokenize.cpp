@@ -17,7 +17,8 @@ void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, boo
   std::vector<std::string> pieces;
   for (const text::Token token : tokens) pieces.push_back(formats::escape_invalid_utf8(tokenizer.piece(token)));
   if (json) print_json({{"ids", tokens}, {"pieces", pieces}});
-  for (std::size_t i = 0; !json && i < tokens.size(); ++i) fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
+  for (std::size_t i = 0; !json && i < tokens.size(); ++i)
+    fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
 }
 
 int tokenize(const Arguments& arguments) {
@@ -28,7 +29,8 @@ int tokenize(const Arguments& arguments) {
   } else {
     ProgressBar bar("downloading");
     const frontend::llm::Source source(arguments.model, bar.byte_callback());
-    print_tokens({text::Vocabulary::read(source.file().metadata, arguments.model), arguments.model}, text, arguments.json);
+    print_tokens({text::Vocabulary::read(source.file().metadata, arguments.model), arguments.model}, text,
+                 arguments.json);
   }
   return 0;
 }
@@ -37,7 +39,8 @@ int tokenize(const Arguments& arguments) {
 
 Command tokenize_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"tokenize", "Cut a text into a language model's tokens, adding none", "planish tokenize model.gguf -p \"Hello there\"",
+  return {"tokenize", "Cut a text into a language model's tokens, adding none",
+          "planish tokenize model.gguf -p \"Hello there\"",
           arguments->text.options_and({{"MODEL", &arguments->model, "A language model, compiled or not", "", true},
                                        {"--json", &arguments->json, "Print JSON"}}),
           [arguments] { return tokenize(*arguments); }};

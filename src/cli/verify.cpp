@@ -24,14 +24,19 @@ std::vector<verify::Comparison> compare_with_file(const std::string& path, const
   std::vector<verify::Comparison> comparisons;
   for (const auto& [name, expected] : formats::load_tensors(path)) {
     auto output = std::ranges::find(outputs, name, &NamedTensor::name);
-    if (output == outputs.end() && name == fmt::format("arr_{}", comparisons.size()) && comparisons.size() < outputs.size())
+    if (output == outputs.end() && name == fmt::format("arr_{}", comparisons.size()) &&
+        comparisons.size() < outputs.size())
       output = outputs.begin() + std::ssize(comparisons);
-    if (output == outputs.end()) throw UserError("{}: the model has no output '{}'; it has {}", path, name, join(outputs, ", ", &NamedTensor::name));
+    if (output == outputs.end())
+      throw UserError("{}: the model has no output '{}'; it has {}", path, name,
+                      join(outputs, ", ", &NamedTensor::name));
     const Tensor& actual = output->tensor;
     if (expected.shape() != actual.shape() || is_quantized(expected.dtype())) {
-      throw UserError("{}: '{}' is {}, but these inputs give {}", path, name, describe(expected.dtype(), expected.shape()), describe(actual.dtype(), actual.shape()));
+      throw UserError("{}: '{}' is {}, but these inputs give {}", path, name,
+                      describe(expected.dtype(), expected.shape()), describe(actual.dtype(), actual.shape()));
     }
-    comparisons.push_back(verify::compare(*output, convert(expected, is_float(actual.dtype()) ? DType::f64 : actual.dtype())));
+    comparisons.push_back(
+        verify::compare(*output, convert(expected, is_float(actual.dtype()) ? DType::f64 : actual.dtype())));
   }
   if (comparisons.empty()) throw UserError("{}: the file holds no tensor", path);
   return comparisons;
@@ -48,11 +53,13 @@ int check(const Arguments& arguments) {
   runner.session().run();
   const std::vector<NamedTensor> outputs = runner.session().outputs();
 
-  verify::Report report{arguments.model, options.code.target.name, arguments.tolerance.value_or(usual_tolerance(*model.graph, options))};
+  verify::Report report{arguments.model, options.code.target.name,
+                        arguments.tolerance.value_or(usual_tolerance(*model.graph, options))};
   if (!arguments.expect.empty()) report.expected = compare_with_file(arguments.expect, outputs);
   report.outputs = verify::compare_with_reference(*model.graph, runner.inputs(), outputs);
   const bool diverges = std::ranges::any_of(report.outputs, [&](const auto& output) { return !report.passes(output); });
-  report.layers = verify::judge_layers(*model.graph, compiler::optimize(*model.graph, options), options, runner.inputs(), arguments.checked_threads(), diverges);
+  report.layers = verify::judge_layers(*model.graph, compiler::optimize(*model.graph, options), options,
+                                       runner.inputs(), arguments.checked_threads(), diverges);
   if (arguments.json) {
     print_json(report.json());
   } else {
@@ -69,10 +76,15 @@ int check(const Arguments& arguments) {
 
 Command verify_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"verify", "Check each compiled layer, and the outputs, against an f64 reference", "planish verify model.onnx --report report.html",
-          arguments->run_options_and({{"--tolerance", &arguments->tolerance, "Largest error, as a share of an output's largest value (default: 1e-4, or 0.1 for a quantised language model)", "X"},
-                                      {"--expect", &arguments->expect, "Also compare with these outputs of another runtime", "FILE"},
-                                      {"--report", &arguments->report, "Draw the errors on a page", "FILE.html"}}),
+  return {"verify", "Check each compiled layer, and the outputs, against an f64 reference",
+          "planish verify model.onnx --report report.html",
+          arguments->run_options_and(
+              {{"--tolerance", &arguments->tolerance,
+                "Largest error, as a share of an output's largest value (default: 1e-4, or 0.1 for a quantised "
+                "language model)",
+                "X"},
+               {"--expect", &arguments->expect, "Also compare with these outputs of another runtime", "FILE"},
+               {"--report", &arguments->report, "Draw the errors on a page", "FILE.html"}}),
           [arguments] { return check(*arguments); }};
 }
 

@@ -181,7 +181,8 @@ loader::Code load_compiled(const graph::Graph& source, const Options& options) {
 
 namespace {
 
-Loaded find_or_compile(const std::string& identity, Options options, const std::function<graph::GraphPtr(Options&)>& build) {
+Loaded find_or_compile(const std::string& identity, Options options,
+                       const std::function<graph::GraphPtr(Options&)>& build) {
   options.separate_parameters = true;
   const std::string name = file_name_for(options, [&](Digest& digest) { digest.add(identity); });
   const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
@@ -208,7 +209,8 @@ Loaded find_or_compile(const std::string& identity, Options options, const std::
 
 }  // namespace
 
-Loaded load_by_identity(const std::string& identity, const Options& options, const std::function<graph::GraphPtr(Options&)>& build) {
+Loaded load_by_identity(const std::string& identity, const Options& options,
+                        const std::function<graph::GraphPtr(Options&)>& build) {
   Loaded loaded = find_or_compile(identity, options, build);
   codegen::release_memory();
   return loaded;

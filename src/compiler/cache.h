@@ -17,6 +17,7 @@ struct Loaded {
 
 /// The same for a model too large to read at each start. `identity` stands for it, and changes whenever it does; if it
 /// is empty, nothing is cached. `build` is called only to compile. The packed weights are mapped from the cache.
-Loaded load_by_identity(const std::string& identity, const Options& options, const std::function<graph::GraphPtr(Options&)>& build);
+Loaded load_by_identity(const std::string& identity, const Options& options,
+                        const std::function<graph::GraphPtr(Options&)>& build);
 
 }  // namespace planish::compiler

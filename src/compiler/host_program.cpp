@@ -167,7 +167,8 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::GrowState& grow) const {
-    return_if_failed(builder, loop::call("planish_rt_grow_state", {kSession, Dim(grow.state), checked_bytes(grow.bytes)}));
+    return_if_failed(builder,
+                     loop::call("planish_rt_grow_state", {kSession, Dim(grow.state), checked_bytes(grow.bytes)}));
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {

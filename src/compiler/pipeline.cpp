@@ -83,7 +83,11 @@ void write_data(const std::string& path, const std::string& description, const P
                                  {description_symbol(options)},
                                  [&](AtomicFile& file) { file.write(description + '\0'); }}};
   if (!options.attachment.empty()) {
-    sections.push_back({".rodata", Section::Kind::data, 1, options.attachment.size(), {attachment_symbol(options)},
+    sections.push_back({".rodata",
+                        Section::Kind::data,
+                        1,
+                        options.attachment.size(),
+                        {attachment_symbol(options)},
                         [&](AtomicFile& file) { file.write(options.attachment); }});
   }
   if (!options.separate_parameters) {
@@ -114,7 +118,8 @@ std::string link(const TemporaryFolder& folder, const std::string& code, const s
   return folder.path("archive");
 }
 
-Artifact build(const graph::Graph& graph, kernels::Program& program, const Options& options, const std::string& parameters_path) {
+Artifact build(const graph::Graph& graph, kernels::Program& program, const Options& options,
+               const std::string& parameters_path) {
   const kernels::MemoryPlan memory = kernels::plan_memory(program, graph.typical_sizes());
   const Parameters parameters(graph, program.weights);
 

@@ -153,7 +153,8 @@ LazyTensor read_array(const Source& source, const std::string& name) {
 }
 
 std::string make_header(const LazyTensor& tensor) {
-  return npy_header(fmt::format("{}{}", size_of(tensor.dtype()) == 1 ? '|' : '<', code_for(kTypes, tensor.dtype())), tensor.shape());
+  return npy_header(fmt::format("{}{}", size_of(tensor.dtype()) == 1 ? '|' : '<', code_for(kTypes, tensor.dtype())),
+                    tensor.shape());
 }
 
 }  // namespace
@@ -163,7 +164,8 @@ bool looks_like_npy(Bytes head) { return as_text(head).starts_with(kMagic); }
 std::string npy_header(std::string_view type, const Extents& shape) {
   // NumPy's own bytes: it leaves room for the first size to grow, and always pads.
   constexpr std::size_t kMostDigits = 21;
-  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", type, join(shape), shape.size() == 1 ? "," : "");
+  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", type, join(shape),
+                                 shape.size() == 1 ? "," : "");
   text.append(shape.empty() ? 1 : 1 + kMostDigits - std::to_string(shape[0]).size(), ' ');
   std::string header = std::string(kMagic) + '\1' + '\0';
   text.append(padding(header.size() + 2 + text.size() + 1, 64), ' ') += '\n';

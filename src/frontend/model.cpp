@@ -75,7 +75,8 @@ Model load_repository(const std::string& source, const LoadOptions& options) {
   }
   if (const std::optional<std::string> path = find_onnx(repository)) return load_onnx(*path, options);
   throw UserError(
-      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of a known architecture ({}); name an ONNX file in it",
+      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of "
+      "a known architecture ({}); name an ONNX file in it",
       source, join(zoo::names()), llm::known_model_types());
 }
 
@@ -113,7 +114,8 @@ bool is_language_repository(const std::string& source, const LoadOptions& option
 
 Model load_model(const std::string& source, const LoadOptions& options) {
   if (const std::optional<std::string> path = single_file(source, options))
-    return options.context != 0 || llm::is_model_file(*path) ? load_language_model(*path, options) : load_onnx(*path, options);
+    return options.context != 0 || llm::is_model_file(*path) ? load_language_model(*path, options)
+                                                             : load_onnx(*path, options);
   if (source.starts_with(kZooPrefix))
     return load_zoo(source.substr(kZooPrefix.size()), options.weights, options.shapes);
   return load_repository(source, options);

@@ -26,7 +26,8 @@ struct Model {
 /// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
 Model load_model(const std::string& source, const LoadOptions& options = {});
 
-/// Whether `load_model` takes this folder or repository for a language model. Without a context, an ONNX file in it wins.
+/// Whether `load_model` takes this folder or repository for a language model. Without a context, an ONNX file in it
+/// wins.
 bool is_language_repository(const std::string& source, const LoadOptions& options);
 
 /// The local path of `source`, downloaded if need be, if it names one file rather than a zoo model or a repository.

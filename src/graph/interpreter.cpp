@@ -21,7 +21,8 @@ void check_after(const Node* node, const Schedule& schedule, const SizeValues& s
 
 /// Holds each tensor only until its last use.
 std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::vector<Value>& roots,
-                            std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule, const Observer& observe = {}) {
+                            std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule,
+                            const Observer& observe = {}) {
   std::map<Value, int> pending_uses;
   for (const Value root : roots) ++pending_uses[root];
   for (const Node* node : nodes) {
@@ -80,7 +81,8 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   return interpret_region(graph, inputs, sizes, observe);
 }
 
-std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes, const Observer& observe) {
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
+                                     const Observer& observe) {
   const Schedule schedule = schedule_requirements(graph);
   check_after(nullptr, schedule, sizes);
   std::map<Value, Tensor> known;

@@ -16,7 +16,8 @@ using Observer = std::function<void(const Node&, const Tensor&)>;
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe = {});
 
 /// The same for a region, whose sizes are known. Adds those that it defines.
-std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes, const Observer& observe = {});
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
+                                     const Observer& observe = {});
 
 /// Computes a value that does not depend on the run, and rounds it once, to its declared type.
 Tensor precompute(Value value);

@@ -21,9 +21,9 @@ Dim past_length(Graph& graph);
 
 struct Attention {
   double scale = 1;
-  double score_limit = 0;   ///< If positive, scores become limit * tanh(score / limit).
-  std::int64_t window = 0;  ///< If positive, a position sees only that many, itself included.
-  Value slopes;             ///< f32[heads], or none. Each score loses its head's slope times the distance.
+  double score_limit = 0;    ///< If positive, scores become limit * tanh(score / limit).
+  std::int64_t window = 0;   ///< If positive, a position sees only that many, itself included.
+  Value slopes;              ///< f32[heads], or none. Each score loses its head's slope times the distance.
   DType cache = DType::f32;  ///< Or f16, which exact code does not use.
 };
 

@@ -94,9 +94,11 @@ Tensor BlockLayout::pack(const Tensor& weights) const {
       }
     }
   };
-  formats::quant::share_out(panels(), ceil_div(kBytesWorthAThread, panel_bytes()), [&](std::size_t first, std::size_t some) {
-    for (std::size_t panel = first; panel < first + some; ++panel) pack_panel(static_cast<std::int64_t>(panel));
-  });
+  formats::quant::share_out(panels(), ceil_div(kBytesWorthAThread, panel_bytes()),
+                            [&](std::size_t first, std::size_t some) {
+                              for (std::size_t panel = first; panel < first + some; ++panel)
+                                pack_panel(static_cast<std::int64_t>(panel));
+                            });
   return result;
 }
 
@@ -111,9 +113,12 @@ Value BlockLayout::packed() const {
       .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
         return {{DType::u8, {kLayoutOf(node).panels(), kLayoutOf(node).panel_bytes()}}};
       },
-      .reference = [](const graph::ReferenceCall& call) { return std::vector{kLayoutOf(call.node).pack(call.inputs[0])}; },
+      .reference =
+          [](const graph::ReferenceCall& call) { return std::vector{kLayoutOf(call.node).pack(call.inputs[0])}; },
   };
-  return weights_.graph().add({&kPack, {weights_}, {{"width", width_}, {"lowering", std::int64_t{lowering_}}}}).output();
+  return weights_.graph()
+      .add({&kPack, {weights_}, {{"width", width_}, {"lowering", std::int64_t{lowering_}}}})
+      .output();
 }
 
 Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, Expr block, Dim column, int lanes)

@@ -50,8 +50,7 @@ class BlockProduct {
     records_ = kernel_.scratch(graph::TensorType{
         DType::i32, {ceil_div(rows_, kRowsInBand) * min(padded, kRowsInBand) * runs_ * record_words_}});
     round_rows(min(padded, 1 + (rows_ - 1) * kRowsInBand));
-    builder_.branch(
-        loop::equal(rows_, Dim(1)), [&] { multiply_one_row(); }, [&] { multiply_bands(padded); });
+    builder_.branch(loop::equal(rows_, Dim(1)), [&] { multiply_one_row(); }, [&] { multiply_bands(padded); });
     return fmt::format("{} by 8 bits, {}x{}", name_of(layout_.form().dtype), height_, layout_.width());
   }
 
@@ -87,8 +86,8 @@ class BlockProduct {
       reach = loop::select(loop::less(reach, pairs), pairs, reach);
     }
     // As integers, magnitudes keep their order and NaN is the greatest.
-    const Expr largest =
-        builder_.let(loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, {DType::i32, kRunLength})), {DType::f32}));
+    const Expr largest = builder_.let(
+        loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, {DType::i32, kRunLength})), {DType::f32}));
     // A run too small for its inverse to be finite counts as zero.
     const Expr inverse = loop::select(loop::less(real(0x1p-120), largest), real(kLargestCode) / largest, real(0));
     const Expr scale = builder_.let(largest * real(1.0 / kLargestCode));
@@ -183,8 +182,10 @@ class BlockProduct {
           const Expr products = loop::cast(sums[row * vectors_ + vector], DType::f32);
           const Unpacker::Factors& by = factors[vector];
           update(row, vector, [&](const Expr& total) {
-            if (by.offset) return loop::multiply_add(products * scale, by.scale, loop::multiply_add(sum, by.offset, total));
-            return loop::multiply_add(sum ? loop::multiply_add(products, scale, sum) : products * scale, by.scale, total);
+            if (by.offset)
+              return loop::multiply_add(products * scale, by.scale, loop::multiply_add(sum, by.offset, total));
+            return loop::multiply_add(sum ? loop::multiply_add(products, scale, sum) : products * scale, by.scale,
+                                      total);
           });
         }
       }
@@ -226,7 +227,8 @@ class BlockProduct {
     if (columns_ % layout_.width() == 0) {
       store(lanes_);
     } else {
-      builder_.branch(loop::less(column, Dim(columns_)), [&] { store(columns_ % lanes_ == 0 ? lanes_ : columns_ - column); });
+      builder_.branch(loop::less(column, Dim(columns_)),
+                      [&] { store(columns_ % lanes_ == 0 ? lanes_ : columns_ - column); });
     }
   }
 
@@ -296,14 +298,16 @@ class BlockProduct {
       const Dim tiles = builder_.let_index(min(padded - band * kRowsInBand, kRowsInBand) / height_, "tiles");
       const Expr totals = kernel_.scratch(kRowsInBand * width, worker);
       const Expr unpacked = kernel_.scratch((kWordsInRun + 2 * layout_.groups_in_run()) * width, worker);
-      builder_.for_each("vector", tiles * height_ * vectors_,
-                        [&](const Dim& vector) { builder_.store(totals, vector_at(vector * lanes_, lanes_), real(0)); });
+      builder_.for_each("vector", tiles * height_ * vectors_, [&](const Dim& vector) {
+        builder_.store(totals, vector_at(vector * lanes_, lanes_), real(0));
+      });
       for_each_run({panel_start(panel)}, [&](std::size_t, const Dim& number, const Run& packed) {
         const Run run = held(packed, unpacked);
         const Expr first = builder_.let(loop::address(records_, record_start(band, number, 0)), "records");
         builder_.for_each("tile", tiles, [&](const Dim& tile) {
           std::vector<Record> records;
-          for (std::int64_t row = 0; row < height_; ++row) records.push_back({first, (tile * height_ + row) * record_words_});
+          for (std::int64_t row = 0; row < height_; ++row)
+            records.push_back({first, (tile * height_ + row) * record_words_});
           multiply_run(run, records, [&](std::size_t row, int vector, const auto& add) {
             const Dim start = (tile * height_ + static_cast<std::int64_t>(row)) * width + vector * lanes_;
             builder_.store(totals, vector_at(start, lanes_), add(loop::load(totals, vector_at(start, lanes_))));
@@ -339,6 +343,8 @@ class BlockProduct {
 
 }  // namespace
 
-std::string generate_block_product(Kernel& kernel, graph::Value weights) { return BlockProduct(kernel, weights).generate(); }
+std::string generate_block_product(Kernel& kernel, graph::Value weights) {
+  return BlockProduct(kernel, weights).generate();
+}
 
 }  // namespace planish::kernels

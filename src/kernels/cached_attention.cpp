@@ -44,12 +44,12 @@ class CachedAttention {
         pitch_(round_up(width_, lanes_)),
         stored_(kernel.options().exact ? DType::f32 : how_.cache),
         queries_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
-        cache_(kernel.state({stored_, {ceil_div(past_ + count_, kBlock), heads_, kBlock * (depth_ + pitch_)}}, count_)) {}
+        cache_(
+            kernel.state({stored_, {ceil_div(past_ + count_, kBlock), heads_, kBlock * (depth_ + pitch_)}}, count_)) {}
 
   std::string generate() {
     append();
-    builder_.branch(
-        loop::equal(count_, Dim(1)), [&] { attend_one_position(); }, [&] { attend_many_positions(); });
+    builder_.branch(loop::equal(count_, Dim(1)), [&] { attend_one_position(); }, [&] { attend_many_positions(); });
     return fmt::format("blocks of {} in {}", kBlock, name_of(stored_));
   }
 
@@ -62,7 +62,8 @@ class CachedAttention {
     int height;
     Dim first_block;
     Dim end_block;
-    Expr sums;  ///< For each row: the weighted values, a vector that adds up to the weights, and one of the highest score.
+    Expr sums;  ///< For each row: the weighted values, a vector that adds up to the weights, and one of the highest
+                ///< score.
     Expr scores;
   };
 
@@ -129,7 +130,8 @@ class CachedAttention {
     using std::numbers::log2e;
     Expr score = product * real(how_.scale * log2e);
     if (how_.score_limit > 0)
-      score = loop::tanh(builder_, builder_.let(product * real(how_.scale / how_.score_limit))) * real(how_.score_limit * log2e);
+      score = loop::tanh(builder_, builder_.let(product * real(how_.scale / how_.score_limit))) *
+              real(how_.score_limit * log2e);
     const auto whole = [](std::int64_t value) { return loop::integer_literal({DType::i32}, value); };
     const Expr distances = builder_.let(loop::cast(distance, DType::i32) - loop::ramp(whole(0), 1, lanes_));
     if (slope) score = loop::multiply_add(loop::cast(distances, DType::f32), slope * real(-log2e), score);
@@ -175,7 +177,8 @@ class CachedAttention {
       Tile tile(builder_, kernel_.target(), task.height, columns);
       const Panel right{builder_.let(loop::address(values, panel * widest)), pitch_, columns, true};
       builder_.branch(
-          loop::equal(filled, Dim(kBlock)), [&] { tile.accumulate(rows, {{kBlock}, {1}}, right, ahead.advanced(panel * kBlock)); },
+          loop::equal(filled, Dim(kBlock)),
+          [&] { tile.accumulate(rows, {{kBlock}, {1}}, right, ahead.advanced(panel * kBlock)); },
           [&] { tile.accumulate(rows, {{filled}, {1}}, right, {}); });
       tile.drain([&](int row, std::int64_t column, const Expr& added, const Lanes&) {
         const Expr place = vector_at(row * sums_pitch() + panel * widest + column);
@@ -222,7 +225,8 @@ class CachedAttention {
     const Expr inverse = builder_.let(real(1) / loop::horizontal_add(loop::load(sums, vector_at(pitch_))));
     for_each_vector(builder_, width_, lanes_, [&](const Dim& first, const Lanes& lanes) {
       Evaluator(kernel_, builder_)
-          .finish_anchor({position, query_head, first}, builder_.let(loop::load(sums, vector_at(first)) * inverse), lanes);
+          .finish_anchor({position, query_head, first}, builder_.let(loop::load(sums, vector_at(first)) * inverse),
+                         lanes);
     });
   }
 

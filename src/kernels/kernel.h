@@ -56,7 +56,9 @@ class Kernel {
   loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
   /// Memory that keeps its contents from run to run. Its size may depend on graph::kPast, which this run advances by
   /// `new_positions`.
-  loop::Expr state(const graph::TensorType& type, const Dim& new_positions) { return parameter_for(storage_.state(type, new_positions)); }
+  loop::Expr state(const graph::TensorType& type, const Dim& new_positions) {
+    return parameter_for(storage_.state(type, new_positions));
+  }
   /// At least `count` zeros, for reading in place of padding.
   loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
 

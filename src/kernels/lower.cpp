@@ -119,7 +119,8 @@ class Lowering {
     const bool is_one_step = root.op->kind != OpKind::control && root.op != &ops::kConcat;
     const std::string algorithm = is_one_step ? program_.steps.back().algorithm : "";
     for (int result = 0; result < std::ssize(root.types); ++result) {
-      program_.traces.push_back({root.output(result), main.label, join(group.nodes, " + ", operator_name), algorithm, rounds_operands(main, context_.options)});
+      program_.traces.push_back({root.output(result), main.label, join(group.nodes, " + ", operator_name), algorithm,
+                                 rounds_operands(main, context_.options)});
       // A measure's own result is never stored.
       copies.push_back(copy(root.op == &ops::kMeasure ? root.inputs[0] : root.output(result)).start);
     }
@@ -283,7 +284,8 @@ Program lower(Graph& graph, const Options& options, bool traces) {
   }
   Lowering lowering(context, graph, inputs);
   for (const Address& output : lowering.run(false, traces)) program.outputs.push_back(output.buffer.index);
-  for (const Trace& trace : program.traces) graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
+  for (const Trace& trace : program.traces)
+    graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
   program.commands = std::move(lowering.commands);
   if (!program.state_bytes.empty())
     program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});

@@ -89,8 +89,8 @@ struct Repeat {
 }  // namespace command
 
 struct Command {
-  std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure, command::Require,
-               command::Branch, command::Repeat>
+  std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure,
+               command::Require, command::Branch, command::Repeat>
       action;
 };
 

@@ -84,18 +84,21 @@ std::string generate_projection(Kernel& kernel) {
   const Value weights = usable(kernel, kernel.anchor()->inputs[1]);
   if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
   const View view = kernel.operand(x, Kernel::Need::contiguous_rows);
-  const auto accumulate = [&](Tile& tile, const Dim&, const Dim& first_row, const Panel& panel, const Lookahead& ahead) {
+  const auto accumulate = [&](Tile& tile, const Dim&, const Dim& first_row, const Panel& panel,
+                              const Lookahead& ahead) {
     std::vector<Expr> rows(tile.rows());
-    for (int row = 0; row < tile.rows(); ++row) rows[row] = kernel.builder().let(view.address({first_row + row, 0}), "row");
+    for (int row = 0; row < tile.rows(); ++row)
+      rows[row] = kernel.builder().let(view.address({first_row + row, 0}), "row");
     tile.accumulate(rows, {{x.dim(1)}, {1}}, panel, ahead);
   };
-  return generate_product(kernel, {.groups = 1,
-                                   .rows = x.dim(0),
-                                   .right = as_right_operand(weights),
-                                   .floats_per_row = x.dim(1),
-                                   .accumulate = accumulate,
-                                   .result_index = [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; },
-                                   .tile = tile_for(kernel, weights)});
+  return generate_product(
+      kernel, {.groups = 1,
+               .rows = x.dim(0),
+               .right = as_right_operand(weights),
+               .floats_per_row = x.dim(1),
+               .accumulate = accumulate,
+               .result_index = [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; },
+               .tile = tile_for(kernel, weights)});
 }
 
 std::string generate_embedding(Kernel& kernel) {
@@ -115,7 +118,8 @@ std::string generate_embedding(Kernel& kernel) {
     for_each_row([&](const Dim& row, const Dim& position) { embed_blocks(kernel, layout, packed, row, position); });
   } else {
     const Panels panels(kernel, as_right_operand(weights), tile_for(kernel, weights).vectors * kernel.lanes());
-    for_each_row([&](const Dim& row, const Dim& position) { embed_floats(kernel, panels, weights.dim(1), row, position); });
+    for_each_row(
+        [&](const Dim& row, const Dim& position) { embed_floats(kernel, panels, weights.dim(1), row, position); });
   }
   return fmt::format("rows of {}", name_of(weights.dtype()));
 }

@@ -41,8 +41,8 @@ GenerateOptions read_options(const planish_text_options* options) {
   if (options->size != sizeof *options) {
     throw UserError("planish_text_options.size is {}; start from this version's PLANISH_TEXT_DEFAULTS", options->size);
   }
-  GenerateOptions read{options->max_tokens, options->temperature, options->top_k, options->top_p, options->min_p,
-                       options->repeat_penalty, options->repeat_window};
+  GenerateOptions read{options->max_tokens, options->temperature,    options->top_k,        options->top_p,
+                       options->min_p,      options->repeat_penalty, options->repeat_window};
   if (options->seed >= 0) read.seed = options->seed;
   for (const char* const* stop = options->stop; stop && *stop; ++stop) read.stop.emplace_back(*stop);
   return read;
@@ -68,27 +68,32 @@ using planish::guarded;
 
 const char* planish_text_last_error() { return planish::last_error().c_str(); }
 
-planish_status planish_text_open(const char* library, const char* parameters, int32_t threads, planish_text_model** model) {
+planish_status planish_text_open(const char* library, const char* parameters, int32_t threads,
+                                 planish_text_model** model) {
   return guarded([&] {
     *given(model, "model") = nullptr;
-    *model = new planish_text_model{planish::LanguageModel(given(library, "library"), threads, parameters ? parameters : "")};
+    *model = new planish_text_model{
+        planish::LanguageModel(given(library, "library"), threads, parameters ? parameters : "")};
     return PLANISH_OK;
   });
 }
 
-planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads, planish_text_model** model) {
+planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads,
+                                   planish_text_model** model) {
   return guarded([&] {
     *given(model, "model") = nullptr;
     const char* name = given(api, "api")->info->name;
     *model = new planish_text_model{planish::LanguageModel(std::make_shared<planish::detail::LanguageState>(
-        planish::loader::hold_code(api), planish::loader::map_parameters(parameters ? parameters : ""), threads, name))};
+        planish::loader::hold_code(api), planish::loader::map_parameters(parameters ? parameters : ""), threads,
+        name))};
     return PLANISH_OK;
   });
 }
 
 void planish_text_close(planish_text_model* model) { delete model; }
 
-planish_status planish_text_tokenize(const planish_text_model* model, const char* text, int32_t* tokens, size_t capacity, size_t* count) {
+planish_status planish_text_tokenize(const planish_text_model* model, const char* text, int32_t* tokens,
+                                     size_t capacity, size_t* count) {
   return guarded([&] {
     const std::vector<int32_t> all = given(model, "model")->model.tokenize(given(text, "text"));
     *given(count, "count") = all.size();
@@ -101,7 +106,8 @@ planish_status planish_text_generate(planish_text_model* model, const char* prom
                                      planish_text_callback callback, void* user) {
   return guarded([&] {
     planish_text_model& own = *given(model, "model");
-    return planish::conclude(own, own.model.generate(given(prompt, "prompt"), planish::read_options(options), planish::forwarding(callback, user)));
+    return planish::conclude(own, own.model.generate(given(prompt, "prompt"), planish::read_options(options),
+                                                     planish::forwarding(callback, user)));
   });
 }
 
@@ -112,11 +118,14 @@ planish_status planish_text_chat(planish_text_model* model, const planish_text_m
     std::vector<planish::Message> read;
     for (const planish_text_message& message : std::span(given(messages, "messages"), count))
       read.push_back({given(message.role, "a message's role"), given(message.content, "a message's content")});
-    return planish::conclude(own, own.model.chat(read, planish::read_options(options), planish::forwarding(callback, user)));
+    return planish::conclude(own,
+                             own.model.chat(read, planish::read_options(options), planish::forwarding(callback, user)));
   });
 }
 
-const char* planish_text_finish_reason(const planish_text_model* model) { return model ? model->finish_reason.c_str() : ""; }
+const char* planish_text_finish_reason(const planish_text_model* model) {
+  return model ? model->finish_reason.c_str() : "";
+}
 
 void planish_text_cancel(const planish_text_model* model) {
   if (model) model->model.cancel();

@@ -29,7 +29,8 @@ bool Context::run() {
   std::vector<double> seconds(profile ? api.info->num_steps : 0);
   // The session may still hold a cancellation that came too late for an earlier call.
   while (!is_cancelled_) {
-    const planish_status status = profile ? api.run_profiled(session_.handle(), seconds.data()) : api.run(session_.handle());
+    const planish_status status =
+        profile ? api.run_profiled(session_.handle(), seconds.data()) : api.run(session_.handle());
     if (status == PLANISH_CANCELLED) continue;
     library_.check(status);
     if (profile) profile->resize(seconds.size());

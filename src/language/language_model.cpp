@@ -17,7 +17,8 @@ using text::Tokens;
 class Turn {
  public:
   explicit Turn(LanguageState& state) : state_(state) {
-    if (state.is_busy.exchange(true)) throw UserError("the language model is busy with another call; open a second one");
+    if (state.is_busy.exchange(true))
+      throw UserError("the language model is busy with another call; open a second one");
     state.context().resume();
   }
   Turn(const Turn&) = delete;
@@ -42,7 +43,8 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
   if (tokens.empty()) tokens = {tokenizer.vocabulary().begin};
   const Turn turn(state);
   language::Context& context = state.context();
-  Reply reply{.prompt_tokens = std::ssize(tokens), .reused_tokens = std::min(context.shared_start(tokens), std::ssize(tokens) - 1)};
+  Reply reply{.prompt_tokens = std::ssize(tokens),
+              .reused_tokens = std::min(context.shared_start(tokens), std::ssize(tokens) - 1)};
   const auto emit = [&](const std::string& piece) {
     reply.text += piece;
     return piece.empty() || !on_text || on_text(piece);
@@ -57,7 +59,8 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
     tokens.push_back(next);
     reply.tokens.push_back(next);
     if (tokenizer.is_control(next)) return nullptr;
-    if (!emit(stream.add(std::exchange(starts_text, false) ? tokenizer.decode({&next, 1}) : tokenizer.piece(next)))) return "cancelled";
+    if (!emit(stream.add(std::exchange(starts_text, false) ? tokenizer.decode({&next, 1}) : tokenizer.piece(next))))
+      return "cancelled";
     return stream.has_stopped() ? "stop" : nullptr;
   };
   const char* reason = nullptr;
@@ -77,13 +80,16 @@ double surprise_at(std::span<const float> logits, Token token) {
 }  // namespace
 
 LanguageModel::LanguageModel(const std::filesystem::path& library, int threads, const std::filesystem::path& params)
-    : state_(std::make_shared<LanguageState>(loader::open_code(library.string()), loader::map_parameters(params), threads, library)) {}
+    : state_(std::make_shared<LanguageState>(loader::open_code(library.string()), loader::map_parameters(params),
+                                             threads, library)) {}
 
 std::int64_t LanguageModel::context_length() const { return state_->context().length(); }
 
 Tokens LanguageModel::tokenize(std::string_view text) const { return state_->tokenizer().encode(text); }
 
-std::string LanguageModel::detokenize(std::span<const Token> tokens) const { return state_->tokenizer().decode(tokens); }
+std::string LanguageModel::detokenize(std::span<const Token> tokens) const {
+  return state_->tokenizer().decode(tokens);
+}
 
 std::string LanguageModel::chat_prompt(const std::vector<Message>& messages) const {
   return text::render_chat(state_->tokenizer().vocabulary(), messages);
@@ -93,19 +99,22 @@ Reply LanguageModel::generate(std::string_view prompt, const GenerateOptions& op
   return continue_tokens(*state_, state_->tokenizer().with_begin(tokenize(prompt)), options, on_text, prompt.empty());
 }
 
-Reply LanguageModel::generate(std::span<const Token> prompt, const GenerateOptions& options, const TextCallback& on_text) {
+Reply LanguageModel::generate(std::span<const Token> prompt, const GenerateOptions& options,
+                              const TextCallback& on_text) {
   return continue_tokens(*state_, {prompt.begin(), prompt.end()}, options, on_text, false);
 }
 
-Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& options, const TextCallback& on_text) {
+Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& options,
+                          const TextCallback& on_text) {
   return continue_tokens(*state_, text::encode_chat(state_->tokenizer(), messages), options, on_text, true);
 }
 
 std::vector<float> LanguageModel::logits(std::span<const Token> tokens) {
   if (tokens.empty()) throw UserError("logits need at least one token");
   std::vector<float> result;
-  Turn(*state_).evaluate(tokens, std::ssize(tokens) - 1,
-                         [&](std::int64_t, std::span<const float> logits) { result.assign(logits.begin(), logits.end()); });
+  Turn(*state_).evaluate(tokens, std::ssize(tokens) - 1, [&](std::int64_t, std::span<const float> logits) {
+    result.assign(logits.begin(), logits.end());
+  });
   return result;
 }
 
@@ -115,7 +124,8 @@ Perplexity LanguageModel::perplexity(std::string_view text, std::int64_t window)
   const Tokens tokens = tokenizer.with_begin(tokenizer.encode(tokenizer.quote(text), true));
   if (window < kShortest) throw UserError("the window is {}; expected at least {}", window, kShortest);
   window = std::min({window, context_length(), std::ssize(tokens)});
-  if (window < kShortest) throw UserError("the text has {} tokens; perplexity needs at least {}", tokens.size(), kShortest);
+  if (window < kShortest)
+    throw UserError("the text has {} tokens; perplexity needs at least {}", tokens.size(), kShortest);
   const Turn turn(*state_);
   double surprise = 0;
   std::int64_t scored = 0;

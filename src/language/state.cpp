@@ -15,17 +15,21 @@ int checked(int threads) {
 
 formats::Metadata read_attachment(const planish_model_info& info, const std::string& name) {
   if (info.size <= offsetof(planish_model_info, attachment_size) || info.attachment_size == 0) {
-    throw UserError("{} was not compiled as a language model; compile a GGUF file, or a Hugging Face model with --context N", name);
+    throw UserError(
+        "{} was not compiled as a language model; compile a GGUF file, or a Hugging Face model with --context N", name);
   }
   const formats::Bytes bytes(static_cast<const std::byte*>(info.attachment), info.attachment_size);
   return formats::read_gguf({formats::Source(name, Buffer::copy_of(bytes)), "", {}}).metadata;
 }
 
-LanguageModel make_language_model(loader::Code code, Buffer parameters, int threads, std::string name, const planish_host* host) {
-  return LanguageModel(std::make_shared<LanguageState>(std::move(code), std::move(parameters), threads, std::move(name), host));
+LanguageModel make_language_model(loader::Code code, Buffer parameters, int threads, std::string name,
+                                  const planish_host* host) {
+  return LanguageModel(
+      std::make_shared<LanguageState>(std::move(code), std::move(parameters), threads, std::move(name), host));
 }
 
-LanguageState::LanguageState(loader::Code code, Buffer parameters, int threads, std::string name, const planish_host* host)
+LanguageState::LanguageState(loader::Code code, Buffer parameters, int threads, std::string name,
+                             const planish_host* host)
     : name_(std::move(name)),
       metadata_(read_attachment(*code->info, name_)),
       library_(std::move(code), std::move(parameters), host),

@@ -12,14 +12,16 @@ namespace planish::detail {
 formats::Metadata read_attachment(const planish_model_info& info, const std::string& name);
 
 /// For libplanish, which compiles the model first.
-__attribute__((visibility("default"))) LanguageModel make_language_model(loader::Code code, Buffer parameters, int threads, std::string name, const planish_host* host);
+__attribute__((visibility("default"))) LanguageModel make_language_model(loader::Code code, Buffer parameters,
+                                                                         int threads, std::string name,
+                                                                         const planish_host* host);
 
 /// What is behind a LanguageModel.
 class LanguageState {
  public:
   /// `name` is for messages. Throws UserError unless `code` is a language model's.
   LanguageState(loader::Code code, Buffer parameters, int threads, std::string name,
-                                                       const planish_host* host = nullptr);
+                const planish_host* host = nullptr);
 
   const loader::Library& library() const { return library_; }
   language::Context& context() { return context_; }

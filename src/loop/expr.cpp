@@ -104,7 +104,9 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
 
 Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::byte_dot, {a, b, sum}); }
 
-Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::signed_byte_dot, {a, b, sum}); }
+Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum) {
+  return uniform(Op::signed_byte_dot, {a, b, sum});
+}
 Expr pair_dot(const Expr& a, const Expr& b) { return make(Op::pair_dot, {DType::i16, a.lanes() / 2}, {a, b}); }
 Expr add_pairs(const Expr& a) { return make(Op::add_pairs, {DType::i32, a.lanes() / 2}, {a}); }
 Expr swap_pairs(const Expr& a) { return uniform(Op::swap_pairs, {a}); }

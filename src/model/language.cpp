@@ -9,10 +9,12 @@ namespace planish {
 
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options) {
   const auto opened = [&](loader::Code code, Buffer parameters) {
-    return detail::make_language_model(std::move(code), std::move(parameters), options.threads, source, planish_runtime_host());
+    return detail::make_language_model(std::move(code), std::move(parameters), options.threads, source,
+                                       planish_runtime_host());
   };
   if (loader::is_machine_code(source)) {
-    if (options.context != 0 || options.exact) throw UserError("{} is compiled already, so context and exact cannot apply", source);
+    if (options.context != 0 || options.exact)
+      throw UserError("{} is compiled already, so context and exact cannot apply", source);
     return opened(loader::open_code(source), loader::map_parameters(options.params));
   }
   if (!options.params.empty()) throw UserError("a parameter file is for a compiled library, which {} is not", source);

@@ -30,7 +30,8 @@ Dim size_from(const SizeOrName& size, const std::string& input) {
 }
 
 frontend::Model load_source(const std::string& source, const CompileOptions& options) {
-  const frontend::LoadOptions loading{.shapes = detail::chosen_shapes(options), .weights = options.weights, .context = options.context};
+  const frontend::LoadOptions loading{
+      .shapes = detail::chosen_shapes(options), .weights = options.weights, .context = options.context};
   if (loader::is_machine_code(source)) throw UserError("{} is compiled already; open it with load_module", source);
   return frontend::load_model(source, loading);
 }

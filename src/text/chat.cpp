@@ -6,12 +6,16 @@
 namespace planish::text {
 
 std::string render_chat(const Vocabulary& vocabulary, const std::vector<Message>& messages) {
-  if (vocabulary.chat_template.empty()) throw UserError("the model has no chat template; it can continue a text with `generate`");
+  if (vocabulary.chat_template.empty())
+    throw UserError("the model has no chat template; it can continue a text with `generate`");
   if (messages.empty()) throw UserError("a chat needs at least one message");
   jinja::List list;
-  for (const Message& message : messages) list.emplace_back(jinja::Dict{{"role", message.role}, {"content", message.content}});
-  jinja::Dict variables{{"messages", list}, {"add_generation_prompt", true}, {"tools", nullptr}, {"documents", nullptr}};
-  for (const auto& [name, token] : {std::pair("bos_token", vocabulary.begin), {"eos_token", vocabulary.end}, {"unk_token", vocabulary.unknown}}) {
+  for (const Message& message : messages)
+    list.emplace_back(jinja::Dict{{"role", message.role}, {"content", message.content}});
+  jinja::Dict variables{
+      {"messages", list}, {"add_generation_prompt", true}, {"tools", nullptr}, {"documents", nullptr}};
+  for (const auto& [name, token] :
+       {std::pair("bos_token", vocabulary.begin), {"eos_token", vocabulary.end}, {"unk_token", vocabulary.unknown}}) {
     if (token != kNoToken) variables.emplace_back(name, vocabulary.spellings[token]);
   }
   return jinja::render(vocabulary.chat_template, variables);

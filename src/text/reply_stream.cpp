@@ -49,7 +49,9 @@ std::string ReplyStream::release(bool is_last) {
   for (const std::string& stop : stops_) certain = std::min(certain, held_.find(stop));
   has_stopped_ = certain < held_.size();
   for (std::size_t at = 0; !has_stopped_ && !is_last && at < certain; ++at) {
-    const auto may_start = [&](const std::string& stop) { return stop.starts_with(std::string_view(held_).substr(at)); };
+    const auto may_start = [&](const std::string& stop) {
+      return stop.starts_with(std::string_view(held_).substr(at));
+    };
     if (std::ranges::any_of(stops_, may_start)) certain = at;
   }
   std::string released = held_.substr(0, certain);

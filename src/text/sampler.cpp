@@ -50,13 +50,15 @@ void normalize(Candidates& candidates) {
 
 Sampler::Sampler(const GenerateOptions& options)
     : options_(options), random_(options.seed ? *options.seed : std::random_device()()) {
-  require(options.temperature >= 0 && std::isfinite(options.temperature), "temperature", options.temperature, "0 or more");
+  require(options.temperature >= 0 && std::isfinite(options.temperature), "temperature", options.temperature,
+          "0 or more");
   require(options.top_k >= 0, "top_k", static_cast<double>(options.top_k), "a count, or 0 for all");
   require(options.top_p >= 0 && options.top_p <= 1, "top_p", options.top_p, "0 to 1");
   require(options.min_p >= 0 && options.min_p <= 1, "min_p", options.min_p, "0 to 1");
   require(options.repeat_penalty > 0 && std::isfinite(options.repeat_penalty), "repeat_penalty", options.repeat_penalty,
           "more than 0, where 1 is none");
-  require(options.repeat_window >= 0, "repeat_window", static_cast<double>(options.repeat_window), "a count, or 0 for all");
+  require(options.repeat_window >= 0, "repeat_window", static_cast<double>(options.repeat_window),
+          "a count, or 0 for all");
 }
 
 Candidates Sampler::candidates(std::span<const float> logits, std::span<const Token> history) const {

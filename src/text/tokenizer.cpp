@@ -39,7 +39,8 @@ Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source) : vocabul
     if (!is_control(token)) by_spelling_.emplace(spelling, token);
   }
   for (Tokens& tokens : specials_) {
-    std::ranges::sort(tokens, {}, [&](Token token) { return std::pair(-std::ssize(vocabulary_.spellings[token]), token); });
+    std::ranges::sort(tokens, {},
+                      [&](Token token) { return std::pair(-std::ssize(vocabulary_.spellings[token]), token); });
   }
   if (!vocabulary_.is_byte_level) return;
   rules_ = &find_pretokenizer(vocabulary_.pretokenizer, source);
@@ -92,7 +93,8 @@ std::vector<Tokenizer::Symbol> Tokenizer::merged(std::vector<Symbol> symbols) co
   std::priority_queue<Candidate> queue;
   const auto consider = [&](int left) {
     if (pair_length(left) == 0) return;
-    if (const auto merge = merge_of(symbols[left], symbols[symbols[left].next])) queue.push({*merge, left, pair_length(left)});
+    if (const auto merge = merge_of(symbols[left], symbols[symbols[left].next]))
+      queue.push({*merge, left, pair_length(left)});
   };
   for (int i = 0; i < count; ++i) std::tie(symbols[i].previous, symbols[i].next) = std::pair(i - 1, i + 1);
   for (int i = 0; i < count; ++i) consider(i);
@@ -179,7 +181,8 @@ Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
 }
 
 std::string Tokenizer::quote(std::string_view text) const {
-  if (!formats::is_utf8(text)) throw UserError("the message is not UTF-8: {}", formats::escape_invalid_utf8(text.substr(0, 80)));
+  if (!formats::is_utf8(text))
+    throw UserError("the message is not UTF-8: {}", formats::escape_invalid_utf8(text.substr(0, 80)));
   std::string quoted;
   for (const std::string_view character : characters(text)) {
     const Token special = special_at(text.substr(character.data() - text.data()));
@@ -217,8 +220,9 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
     const std::string bytes = piece(token);
     text += bytes.substr(has_prefix && bytes.starts_with(' ') ? 1 : 0);
-    has_prefix = is_special(vocabulary_.kinds[token]) && (vocabulary_.prefix == each || vocabulary_.prefix == each_unless_spaced ||
-                                                          (has_prefix && token == vocabulary_.begin));
+    has_prefix = is_special(vocabulary_.kinds[token]) &&
+                 (vocabulary_.prefix == each || vocabulary_.prefix == each_unless_spaced ||
+                  (has_prefix && token == vocabulary_.begin));
   }
   return text;
 }
@@ -227,6 +231,8 @@ bool Tokenizer::is_control(Token token) const {
   return vocabulary_.kinds[token] == TokenKind::control || vocabulary_.kinds[token] == TokenKind::unknown;
 }
 
-bool Tokenizer::ends_reply(Token token) const { return token == vocabulary_.end || contains(vocabulary_.other_ends, token); }
+bool Tokenizer::ends_reply(Token token) const {
+  return token == vocabulary_.end || contains(vocabulary_.other_ends, token);
+}
 
 }  // namespace planish::text

@@ -12,7 +12,8 @@ namespace {
 using formats::MetadataValue;
 
 // What GGUF has no key for is kept under "tokenizer.planish.", which other programs pass over.
-constexpr auto kPrefixNames = std::to_array<std::string_view>({"none", "each", "first_unless_spaced", "each_unless_spaced"});
+constexpr auto kPrefixNames =
+    std::to_array<std::string_view>({"none", "each", "first_unless_spaced", "each_unless_spaced"});
 
 /// Files often name only one of the tokens with which their model ends a reply.
 constexpr auto kUsualEnds = std::to_array<std::string_view>(
@@ -77,8 +78,7 @@ Vocabulary Vocabulary::read(const formats::Metadata& metadata, const std::string
   const formats::Settings keys(metadata, source, "tokenizer.");
   const std::string model = keys.string("ggml.model", "none");
   if (model == "none" || model == "no_vocab") throw UserError("{}: the model comes with no tokenizer", source);
-  if (model != "llama" && model != "gpt2")
-    keys.refuse("ggml.model", "llama (SentencePiece) or gpt2 (byte-level BPE)");
+  if (model != "llama" && model != "gpt2") keys.refuse("ggml.model", "llama (SentencePiece) or gpt2 (byte-level BPE)");
   Vocabulary vocabulary{.is_byte_level = model == "gpt2", .pretokenizer = keys.string("ggml.pre", "default")};
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
@@ -92,7 +92,8 @@ Vocabulary Vocabulary::read(const formats::Metadata& metadata, const std::string
   }
   vocabulary.adds_begin = keys.flag("ggml.add_bos_token", usually_adds_begin) && vocabulary.begin != kNoToken;
   const bool is_spaced = keys.flag("ggml.add_space_prefix", !vocabulary.is_byte_level);
-  const auto* const prefix = std::ranges::find(kPrefixNames, keys.string("planish.prefix", is_spaced ? "each" : "none"));
+  const auto* const prefix =
+      std::ranges::find(kPrefixNames, keys.string("planish.prefix", is_spaced ? "each" : "none"));
   if (prefix == kPrefixNames.end()) keys.refuse("planish.prefix", "one that this version of Planish knows");
   vocabulary.prefix = static_cast<Prefix>(prefix - kPrefixNames.begin());
   vocabulary.chat_template = keys.string("chat_template", "");

@@ -36,7 +36,8 @@ Config entry_for(const char* config, const char* name) {
 Extents shape_of(const tosa_tensor_t& tensor) {
   if (tensor.num_dims < 0 || (tensor.num_dims > 0 && !tensor.shape)) throw UserError("a tensor has no shape");
   Extents shape(tensor.shape, tensor.shape + tensor.num_dims);
-  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) throw UserError("a tensor has a negative size");
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }))
+    throw UserError("a tensor has a negative size");
   return shape;
 }
 
@@ -52,19 +53,24 @@ int code_of(const tosa_tensor_t& tensor) {
   return code;
 }
 
-void verify(const tosa_tensor_t& reference, const tosa_tensor_t* bounds, const tosa_tensor_t& actual, const char* config) {
+void verify(const tosa_tensor_t& reference, const tosa_tensor_t* bounds, const tosa_tensor_t& actual,
+            const char* config) {
   const Config entry = entry_for(config, reference.name);
   const Type& type = entry["data_type"].type();
-  if (code_of(actual) != type.code || type.name.starts_with("UINT")) entry["data_type"].refuse("the type of the result");
+  if (code_of(actual) != type.code || type.name.starts_with("UINT"))
+    entry["data_type"].refuse("the type of the result");
   if (code_of(reference) != (type.is_float() ? tosa_datatype_fp64_t : type.code))
     throw UserError("the reference must be {}", type.is_float() ? "FP64" : type.name);
   const Extents shape = shape_of(reference);
-  if (shape != shape_of(actual)) throw UserError("the result's shape is [{}], and the reference's [{}]", join(shape_of(actual)), join(shape));
+  if (shape != shape_of(actual))
+    throw UserError("the result's shape is [{}], and the reference's [{}]", join(shape_of(actual)), join(shape));
   const DType exact = type.is_float() ? DType::f64 : type.dtype;
   const std::string mode = entry["mode"].text();
-  const bool reads_bounds = bounds && (mode == "ABS_ERROR" || mode == "DOT_PRODUCT" || mode == "FP_SPECIAL" || mode == "RESCALE_INEXACT");
+  const bool reads_bounds =
+      bounds && (mode == "ABS_ERROR" || mode == "DOT_PRODUCT" || mode == "FP_SPECIAL" || mode == "RESCALE_INEXACT");
   const Tensor limits = reads_bounds ? copy_of(*bounds, exact, shape) : Tensor();
-  const Verdict verdict = judge(entry, copy_of(reference, exact, shape), reads_bounds ? &limits : nullptr, copy_of(actual, type.dtype, shape));
+  const Verdict verdict = judge(entry, copy_of(reference, exact, shape), reads_bounds ? &limits : nullptr,
+                                copy_of(actual, type.dtype, shape));
   if (!verdict.objection.empty()) throw UserError("{}: {}", reference.name, verdict.objection);
 }
 
@@ -76,13 +82,15 @@ using namespace planish;
 bool tgd_generate_data(const char* config_json, const char* tensor_name, void* data, size_t size) {
   return tosa::succeeds("tgd_generate_data", [&] {
     const tosa::Request request(tosa::entry_for(config_json, tensor_name));
-    if (!data || size < request.bytes()) throw UserError("{} needs {} bytes, and has {}", tensor_name, request.bytes(), data ? size : 0);
+    if (!data || size < request.bytes())
+      throw UserError("{} needs {} bytes, and has {}", tensor_name, request.bytes(), data ? size : 0);
     std::memset(data, 0, size);
     tosa::generate(request, static_cast<std::byte*>(data));
   });
 }
 
-bool tvf_verify_data(const tosa_tensor_t* ref, const tosa_tensor_t* ref_bnd, const tosa_tensor_t* imp, const char* config_json) {
+bool tvf_verify_data(const tosa_tensor_t* ref, const tosa_tensor_t* ref_bnd, const tosa_tensor_t* imp,
+                     const char* config_json) {
   return tosa::succeeds("tvf_verify_data", [&] {
     if (!ref || !imp) throw UserError("the reference or the result is null");
     tosa::verify(*ref, ref_bnd, *imp, config_json);

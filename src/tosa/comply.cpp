@@ -44,7 +44,8 @@ class Judge {
     } else if (mode == "RELATIVE" || mode == "MAX_RELATIVE") {
       const Config info = entry_.either("relative_info", "max_relative_info");
       const double least = required(info, "max") * required(info, "scale");
-      each_within(false, [&, ulps = required(info, "ulp_bound")](double r, double) { return std::max(least, ulps * ulp(r)); });
+      each_within(false,
+                  [&, ulps = required(info, "ulp_bound")](double r, double) { return std::max(least, ulps * ulp(r)); });
     } else if (mode == "REDUCE_PRODUCT") {
       const double growth = std::pow(1 + half_ulp(), required(entry_["reduce_product_info"], "n")) - 1;
       each_within(false, [&](double r, double) { return std::max(std::abs(r), type_.least_normal) * growth; });
@@ -55,10 +56,12 @@ class Judge {
     } else if (mode == "FP_SPECIAL") {
       each(true, [](double r, double b, double x) {
         if ((r == 0 && x == 0) || (std::isnan(x) && (std::isnan(r) || std::isnan(b)))) return true;
-        return std::isnan(r) == std::isnan(x) && std::isfinite(r) == std::isfinite(x) && std::signbit(r) == std::signbit(x);
+        return std::isnan(r) == std::isnan(x) && std::isfinite(r) == std::isfinite(x) &&
+               std::signbit(r) == std::signbit(x);
       });
     } else {
-      entry_["mode"].refuse("EXACT, ULP, RELATIVE, REDUCE_PRODUCT, ABS_ERROR, DOT_PRODUCT, FP_SPECIAL or RESCALE_INEXACT");
+      entry_["mode"].refuse(
+          "EXACT, ULP, RELATIVE, REDUCE_PRODUCT, ABS_ERROR, DOT_PRODUCT, FP_SPECIAL or RESCALE_INEXACT");
     }
   }
 
@@ -90,7 +93,9 @@ class Judge {
       r = -r;
       x = -x;
     }
-    const auto overflowed = [&](double end) { return std::abs(end) > type_.largest ? std::copysign(kInfinity, end) : end; };
+    const auto overflowed = [&](double end) {
+      return std::abs(end) > type_.largest ? std::copysign(kInfinity, end) : end;
+    };
     const double low = overflowed(r - down);
     const double high = overflowed(r + up);
     use(std::abs(x - r), x < r ? down : up);
@@ -106,7 +111,8 @@ class Judge {
     const std::span<const double> r = reference_.values<double>();
     const std::span<const double> b = needs_bounds ? bounds().values<double>() : r;
     for (std::size_t i = 0; i < x.size() && verdict_.objection.empty(); ++i) {
-      if (!passes(r[i], b[i], x[i])) verdict_.objection = fmt::format("element {} is {}, too far from {}", i, x[i], r[i]);
+      if (!passes(r[i], b[i], x[i]))
+        verdict_.objection = fmt::format("element {} is {}, too far from {}", i, x[i], r[i]);
     }
   }
 
@@ -137,7 +143,9 @@ class Judge {
   void dot_product(const Config& info) {
     const double set = required(info, "s");
     const double length = info ? info.either("ksb", "ks").number() : 0;
-    const auto positive_or = [&](const char* key, double usual) { return info[key].number_or(0) > 0 ? info[key].number() : usual; };
+    const auto positive_or = [&](const char* key, double usual) {
+      return info[key].number_or(0) > 0 ? info[key].number() : usual;
+    };
     const double each_bound = positive_or("abs_bound", 2 * length);
     double sum = 0;
     double squares = 0;
@@ -153,21 +161,25 @@ class Judge {
     });
     const auto limit = [&](std::string_view what, double found, double allowed) {
       use(found, allowed);
-      if (verdict_.objection.empty() && found > allowed) verdict_.objection = fmt::format("the {} is {:.4g}, above {:.4g}", what, found, allowed);
+      if (verdict_.objection.empty() && found > allowed)
+        verdict_.objection = fmt::format("the {} is {:.4g}, above {:.4g}", what, found, allowed);
     };
-    const double variance = positive_or("variance_error_bound", 1.6 * length) * static_cast<double>(reference_.values<double>().size());
+    const double variance =
+        positive_or("variance_error_bound", 1.6 * length) * static_cast<double>(reference_.values<double>().size());
     limit("sum of squared errors", squares, variance);
     if (set >= 3 && set <= 5) limit("sum of errors", std::abs(sum), std::sqrt(10 * variance));
   }
 
   void between(const Tensor& lowest, const Tensor& highest, DType reading) {
     const auto read = [&](const Tensor& tensor) {
-      return convert(Tensor(reading == DType::boolean ? DType::u8 : reading, tensor.shape(), tensor.buffer()), DType::i64);
+      return convert(Tensor(reading == DType::boolean ? DType::u8 : reading, tensor.shape(), tensor.buffer()),
+                     DType::i64);
     };
     const std::array tensors{read(lowest), read(actual_), read(highest)};
     for (std::size_t i = 0; i < tensors[1].values<std::int64_t>().size() && verdict_.objection.empty(); ++i) {
       const auto at = [&](int which) { return tensors[which].values<std::int64_t>()[i]; };
-      if (at(1) < at(0) || at(1) > at(2)) verdict_.objection = fmt::format("element {} is {}, not from {} to {}", i, at(1), at(0), at(2));
+      if (at(1) < at(0) || at(1) > at(2))
+        verdict_.objection = fmt::format("element {} is {}, not from {} to {}", i, at(1), at(0), at(2));
     }
   }
 

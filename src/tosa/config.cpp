@@ -22,7 +22,8 @@ const Json& Config::json() const {
 
 void Config::refuse(std::string_view expected) const {
   constexpr std::size_t kLongestQuote = 80;
-  throw UserError("{} is {}; expected {}", path_, value_ ? value_->dump(-1, ' ', true).substr(0, kLongestQuote) : "missing", expected);
+  throw UserError("{} is {}; expected {}", path_,
+                  value_ ? value_->dump(-1, ' ', true).substr(0, kLongestQuote) : "missing", expected);
 }
 
 Config Config::operator[](const std::string& key) const {
@@ -67,7 +68,8 @@ std::uint64_t Config::bits() const {
 
 std::int64_t Config::integer(std::int64_t lowest, std::int64_t highest) const {
   const auto value = static_cast<std::int64_t>(bits());
-  if (value < lowest || value > highest || (value < 0 && value_->is_number_unsigned())) refuse(fmt::format("{} to {}", lowest, highest));
+  if (value < lowest || value > highest || (value < 0 && value_->is_number_unsigned()))
+    refuse(fmt::format("{} to {}", lowest, highest));
   return value;
 }
 

@@ -21,7 +21,9 @@ class Config {
   /// May be absent.
   Config operator[](const std::string& key) const;
   /// The first of these spellings that is there.
-  Config either(const std::string& key, const std::string& other) const { return (*this)[other] && !(*this)[key] ? (*this)[other] : (*this)[key]; }
+  Config either(const std::string& key, const std::string& other) const {
+    return (*this)[other] && !(*this)[key] ? (*this)[other] : (*this)[key];
+  }
   std::vector<Config> items() const;
 
   std::string text() const;
@@ -37,7 +39,8 @@ class Config {
   [[noreturn]] void refuse(std::string_view expected) const;
 
  private:
-  Config(std::shared_ptr<const nlohmann::json> value, std::string path) : value_(std::move(value)), path_(std::move(path)) {}
+  Config(std::shared_ptr<const nlohmann::json> value, std::string path)
+      : value_(std::move(value)), path_(std::move(path)) {}
 
   std::shared_ptr<const nlohmann::json> value_;
   std::string path_;

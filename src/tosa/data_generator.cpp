@@ -64,7 +64,8 @@ void DataGenerator::set_config(std::string_view description) {
   const Config root = Config::parse(description);
   if (!check_config(description)) throw UserError("$.meta.data_gen is missing, so there is no data to generate");
   validate_description(root);
-  if (root["ifm_name"].json().size() != root["ifm_file"].json().size()) root["ifm_file"].refuse("a file for each of ifm_name");
+  if (root["ifm_name"].json().size() != root["ifm_file"].json().size())
+    root["ifm_file"].refuse("a file for each of ifm_name");
   description_ = std::make_shared<const Description>(Description{root});
 }
 
@@ -78,7 +79,8 @@ TensorData DataGenerator::get_tensor_data(const std::string& name, std::string_v
   std::vector<std::byte> bytes(request.bytes());
   if (library_) {
     const auto theirs = reinterpret_cast<decltype(&tgd_generate_data)>(dlsym(library_.get(), kEntry));
-    if (!theirs(config.json().dump().c_str(), name.c_str(), bytes.data(), bytes.size())) throw UserError("the library refused it");
+    if (!theirs(config.json().dump().c_str(), name.c_str(), bytes.data(), bytes.size()))
+      throw UserError("the library refused it");
   } else {
     generate(request, bytes.data());
   }
@@ -106,7 +108,8 @@ void DataGenerator::write_numpy_files(const fs::path& folder) const {
       failures.push_back(fmt::format("{}: {}", names[i].text(), error.what()));
     }
   }
-  if (!failures.empty()) throw UserError("{} of {} inputs were not written\n{}", failures.size(), names.size(), join(failures, "\n"));
+  if (!failures.empty())
+    throw UserError("{} of {} inputs were not written\n{}", failures.size(), names.size(), join(failures, "\n"));
 }
 
 }  // namespace planish::tosa

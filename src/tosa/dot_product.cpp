@@ -12,7 +12,8 @@ namespace {
 /// Values in [-1, 1].
 class Stream {
  public:
-  explicit Stream(std::int64_t number) : multiplier_(static_cast<std::uint32_t>(8 * number + 1) * 0x705A5E75U), state_(multiplier_ + 1) {}
+  explicit Stream(std::int64_t number)
+      : multiplier_(static_cast<std::uint32_t>(8 * number + 1) * 0x705A5E75U), state_(multiplier_ + 1) {}
 
   float next() {
     constexpr std::uint32_t kSign = 1U << 31;
@@ -32,13 +33,20 @@ class Stream {
 float exponential(float x) {
   constexpr int kSteps = 32;
   static constexpr std::array<double, kSteps> kPowers{
-      0x1.0000000000000p+0, 0x1.059b0d3158574p+0, 0x1.0b5586cf9890fp+0, 0x1.11301d0125b51p+0, 0x1.172b83c7d517bp+0, 0x1.1d4873168b9aap+0, 0x1.2387a6e756238p+0, 0x1.29e9df51fdee1p+0, 0x1.306fe0a31b715p+0, 0x1.371a7373aa9cbp+0, 0x1.3dea64c123422p+0, 0x1.44e086061892dp+0, 0x1.4bfdad5362a27p+0, 0x1.5342b569d4f82p+0, 0x1.5ab07dd485429p+0, 0x1.6247eb03a5585p+0, 0x1.6a09e667f3bcdp+0, 0x1.71f75e8ec5f74p+0, 0x1.7a11473eb0187p+0, 0x1.82589994cce13p+0, 0x1.8ace5422aa0dbp+0, 0x1.93737b0cdc5e5p+0, 0x1.9c49182a3f090p+0, 0x1.a5503b23e255dp+0, 0x1.ae89f995ad3adp+0, 0x1.b7f76f2fb5e47p+0, 0x1.c199bdd85529cp+0, 0x1.cb720dcef9069p+0, 0x1.d5818dcfba487p+0, 0x1.dfc97337b9b5fp+0, 0x1.ea4afa2a490dap+0, 0x1.f50765b6e4540p+0};
+      0x1.0000000000000p+0, 0x1.059b0d3158574p+0, 0x1.0b5586cf9890fp+0, 0x1.11301d0125b51p+0, 0x1.172b83c7d517bp+0,
+      0x1.1d4873168b9aap+0, 0x1.2387a6e756238p+0, 0x1.29e9df51fdee1p+0, 0x1.306fe0a31b715p+0, 0x1.371a7373aa9cbp+0,
+      0x1.3dea64c123422p+0, 0x1.44e086061892dp+0, 0x1.4bfdad5362a27p+0, 0x1.5342b569d4f82p+0, 0x1.5ab07dd485429p+0,
+      0x1.6247eb03a5585p+0, 0x1.6a09e667f3bcdp+0, 0x1.71f75e8ec5f74p+0, 0x1.7a11473eb0187p+0, 0x1.82589994cce13p+0,
+      0x1.8ace5422aa0dbp+0, 0x1.93737b0cdc5e5p+0, 0x1.9c49182a3f090p+0, 0x1.a5503b23e255dp+0, 0x1.ae89f995ad3adp+0,
+      0x1.b7f76f2fb5e47p+0, 0x1.c199bdd85529cp+0, 0x1.cb720dcef9069p+0, 0x1.d5818dcfba487p+0, 0x1.dfc97337b9b5fp+0,
+      0x1.ea4afa2a490dap+0, 0x1.f50765b6e4540p+0};
   constexpr std::array kCubic{0x1.c6af84b912394p-20, 0x1.ebfce50fac4f3p-13, 0x1.62e42ff0c52d6p-6};
   const double steps = 0x1.71547652b82fep5 * x;
   const double nearest = steps + 0x1.8p52 - 0x1.8p52;
   const double rest = steps - nearest;
   const int whole = static_cast<int>(nearest);
-  const double power = kPowers[whole & (kSteps - 1)] * std::bit_cast<double>(static_cast<std::int64_t>(1023 + (whole >> 5)) << 52);
+  const double power =
+      kPowers[whole & (kSteps - 1)] * std::bit_cast<double>(static_cast<std::int64_t>(1023 + (whole >> 5)) << 52);
   return static_cast<float>(((kCubic[0] * rest + kCubic[1]) * (rest * rest) + (kCubic[2] * rest + 1)) * power);
 }
 
@@ -50,7 +58,8 @@ double largest_operand(const Request& request, const Config& info) {
   const Config given = info.either("acc_type", "out_type");
   const DType sums = given.type().dtype;
   const bool is_wide = sums == DType::f32 || (sums == DType::bf16 && type.dtype == sums && !info["acc_type"]);
-  if (!is_wide && (sums != DType::f16 || type.largest > 65504)) given.refuse(type.largest > 65504 ? "FP32" : "FP16 or FP32");
+  if (!is_wide && (sums != DType::f16 || type.largest > 65504))
+    given.refuse(type.largest > 65504 ? "FP32" : "FP16 or FP32");
   if (type.dtype == DType::f16) return is_wide ? 65504 : 255.875;
   if (!type.is_fp8()) return type.dtype == DType::f32 ? 0x1p64 - 0x1p40 : 0x1p64 - 0x1p56;
   bool has_coarse = type.dtype == DType::f8e5m2;
@@ -117,14 +126,16 @@ std::string letters_of(const Request& request, const Config& info) {
   const Config position = request.entry["input_pos"];
   if (request.is_for("REDUCE_SUM")) {
     position.integer(0, 0);
-    return std::string(request.shape.size(), '.').replace(info["axis"].integer(0, std::ssize(request.shape) - 1), 1, "+");
+    return std::string(request.shape.size(), '.')
+        .replace(info["axis"].integer(0, std::ssize(request.shape) - 1), 1, "+");
   }
   for (const Layout& layout : kLayouts) {
     if (!request.is_for(layout.operators)) continue;
     const std::vector<std::string> operands = split(layout.operands, ' ');
     return operands[position.integer(0, std::ssize(operands) - 1)];
   }
-  request.entry["op"].refuse(fmt::format("one that sums products: {} REDUCE_SUM", join(kLayouts, " ", &Layout::operators)));
+  request.entry["op"].refuse(
+      fmt::format("one that sums products: {} REDUCE_SUM", join(kLayouts, " ", &Layout::operators)));
 }
 
 Places places_of(const Request& request, const Config& info) {
@@ -139,7 +150,8 @@ Places places_of(const Request& request, const Config& info) {
   if (kernel.size() != sliding) info["kernel"].refuse(fmt::format("{} sizes", sliding));
   Extents periods(shape.size(), 1);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (letters[axis] != '.') periods[axis] = letters[axis] == 'k' ? kernel[axis - 1].integer(1, kLongestKernel) : shape[axis];
+    if (letters[axis] != '.')
+      periods[axis] = letters[axis] == 'k' ? kernel[axis - 1].integer(1, kLongestKernel) : shape[axis];
   }
   return {shape, periods};
 }
@@ -152,7 +164,8 @@ void generate_dot_product(const Request& request, std::byte* data) {
   const std::int64_t length = info["ks"].integer(1, INT32_MAX);
   const double largest = largest_operand(request, info);
   Places places = places_of(request, info);
-  if (request.is_for("FFT2D RFFT2D") && request.type.dtype != DType::f32) request.entry["data_type"].refuse("FP32 for an FFT");
+  if (request.is_for("FFT2D RFFT2D") && request.type.dtype != DType::f32)
+    request.entry["data_type"].refuse("FP32 for an FFT");
   // The imaginary part carries on where the real part ends.
   const bool is_imaginary = request.is_for("FFT2D") && request.entry["input_pos"].integer() == 1;
   const std::int64_t operand = is_imaginary ? 0 : request.entry["input_pos"].integer();

@@ -19,7 +19,8 @@ constexpr std::string_view kOperators =
 const Type& type_in(const Config& entry) {
   const Type& type = entry["data_type"].type();
   if (!entry["unsigned_data"].flag() || type.name.starts_with("UINT")) return type;
-  if (type.name != "INT8" && type.name != "INT16") entry["unsigned_data"].refuse("false, unless the type is INT8 or INT16");
+  if (type.name != "INT8" && type.name != "INT16")
+    entry["unsigned_data"].refuse("false, unless the type is INT8 or INT16");
   return find_type(fmt::format("U{}", type.name));
 }
 
@@ -44,7 +45,8 @@ void generate_fixed_data(const Request& request, std::byte* data) {
     values.push_back(request.type.is_float() ? std::int64_t{request.type.encode(static_cast<float>(value))} : value);
   }
   if (request.type.name == "SHAPE" && request.shape.empty() && values.size() <= 1) return;
-  if (values.size() != 1 && std::ssize(values) != request.count) given.refuse(fmt::format("one value or {}", request.count));
+  if (values.size() != 1 && std::ssize(values) != request.count)
+    given.refuse(fmt::format("one value or {}", request.count));
   if (values.size() == 1) {
     fill(request, data, [only = values[0]](std::int64_t) { return only; });
   } else {
@@ -66,7 +68,9 @@ Request::Request(const Config& given) : entry(given), type(type_in(given)) {
   entry["input_pos"].integer(0);
 }
 
-bool Request::is_for(std::string_view operators) const { return std::ranges::count(split(operators, ' '), entry["op"].text()) > 0; }
+bool Request::is_for(std::string_view operators) const {
+  return std::ranges::count(split(operators, ' '), entry["op"].text()) > 0;
+}
 
 void generate(const Request& request, std::byte* data) {
   if (!request.is_for(kOperators)) request.entry["op"].refuse("one of TOSA's operators, such as ADD or CONV2D");

@@ -9,7 +9,6 @@
 namespace planish::tosa {
 namespace {
 
-
 /// As strtof or strtoll reads it, whatever the caller's locale.
 template <class Number>
 Number read_end(const Config& end) {
@@ -23,7 +22,8 @@ Number read_end(const Config& end) {
   } else {
     value = strtof_l(text.c_str(), &rest, kPlain);
   }
-  if (rest == text.c_str() || errno != 0 || !std::isfinite(value)) end.refuse("a number that is neither too large nor subnormal");
+  if (rest == text.c_str() || errno != 0 || !std::isfinite(value))
+    end.refuse("a number that is neither too large nor subnormal");
   return value;
 }
 
@@ -86,9 +86,11 @@ void generate_floats(const Request& request, const Config& info, Twister& engine
       std::ranges::transform(engine.next_round(), values.begin(), [](std::uint64_t bits) { return unit_float(bits); });
       for (float& value : values) value = value * width + start;
     } else {
-      std::ranges::transform(engine.next_round(), values.begin(), [&](std::uint64_t bits) { return pieces.at(unit_double(bits)); });
+      std::ranges::transform(engine.next_round(), values.begin(),
+                             [&](std::uint64_t bits) { return pieces.at(unit_double(bits)); });
     }
-    for (float& value : rounds ? values : std::span<float>()) value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
+    for (float& value : rounds ? values : std::span<float>())
+      value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
     std::ranges::transform(values, patterns.begin(), [type](float value) { return type.encode(value); });
   };
   fill_drawn(request, data, [&](std::size_t t) {

@@ -58,7 +58,8 @@ inline double to_double(std::uint64_t bits) {
 inline float unit_float(std::uint64_t bits) {
   // The lowest bit can matter only as a tie-breaker, unless there are hardly any others.
   const auto half = static_cast<std::int64_t>(bits >> 1 | (bits & 1));
-  return below_one(bits >> 32 == 0 ? static_cast<float>(static_cast<std::uint32_t>(bits)) * 0x1p-64F : static_cast<float>(half) * 0x1p-63F);
+  return below_one(bits >> 32 == 0 ? static_cast<float>(static_cast<std::uint32_t>(bits)) * 0x1p-64F
+                                   : static_cast<float>(half) * 0x1p-63F);
 }
 
 inline double unit_double(std::uint64_t bits) { return below_one(to_double(bits) * 0x1p-64); }
@@ -84,7 +85,8 @@ std::int64_t draw_integer(Engine& engine, std::int64_t lowest, std::int64_t high
   while (true) {
     const __uint128_t product = __uint128_t{engine()} * count;
     const std::uint64_t low = static_cast<std::uint64_t>(product) & Engine::max();
-    if (low >= count || low >= (Engine::max() - span) % count) return lowest + static_cast<std::int64_t>(product >> kBits);
+    if (low >= count || low >= (Engine::max() - span) % count)
+      return lowest + static_cast<std::int64_t>(product >> kBits);
   }
 }
 

@@ -34,7 +34,8 @@ void validate(const Json& document, const char* definition) {
   std::vector<std::string> faults;
   for (const valijson::ValidationResults::Error& error : results) {
     // These only repeat a fault for each object around it.
-    if (!error.description.starts_with("Failed to validate")) faults.push_back(fmt::format("{}: {}", path_of(error.context), error.description));
+    if (!error.description.starts_with("Failed to validate"))
+      faults.push_back(fmt::format("{}: {}", path_of(error.context), error.description));
   }
   throw UserError("{}", join(faults, "\n"));
 }

@@ -82,13 +82,12 @@ const Table* find_table(std::span<const Table> tables, const std::string& name) 
 
 double float_named(const Type& type, const std::string& name) {
   const bool is_finest = type.dtype == DType::f8e4m3;
-  std::map<std::string, double> values{
-      {"Max", type.largest},
-      {"Least", type.least_normal},
-      {"NaN", NAN},
-      {"Inf", is_finest ? 0 : INFINITY},
-      {"Sub", type.is_fp8() ? std::ldexp(type.least_normal, -type.fraction_bits) : 0},
-      {"Ulp", is_finest ? 0 : (type.largest > 65504 ? 0x1p104 : 0x1p-8)}};
+  std::map<std::string, double> values{{"Max", type.largest},
+                                       {"Least", type.least_normal},
+                                       {"NaN", NAN},
+                                       {"Inf", is_finest ? 0 : INFINITY},
+                                       {"Sub", type.is_fp8() ? std::ldexp(type.least_normal, -type.fraction_bits) : 0},
+                                       {"Ulp", is_finest ? 0 : (type.largest > 65504 ? 0x1p104 : 0x1p-8)}};
   for (const int bits : {8, 16, 32}) {
     const double power = std::ldexp(1, bits);
     values[fmt::format("Over{}", bits)] = type.largest >= power - 2 ? 2 * type.narrow(power / 2 - 1) : type.largest;
@@ -102,8 +101,11 @@ double float_named(const Type& type, const std::string& name) {
 Cell float_cell(const Type& type, const std::vector<std::string>& ends, bool negates) {
   const std::uint32_t sign = negates ? 1U << (type.bits - 1) : 0;
   const auto bits = [&type, sign](double value) { return type.encode(static_cast<float>(value)) ^ sign; };
-  const auto draw = [&type](Engine& engine, double low, double high) { return type.narrow(unit_double(engine) * (high - low) + low); };
-  if (ends[0] == "Even") return [=](Engine& engine) { return bits(2 * std::round(std::round(draw(engine, 2, 10)) / 2)); };
+  const auto draw = [&type](Engine& engine, double low, double high) {
+    return type.narrow(unit_double(engine) * (high - low) + low);
+  };
+  if (ends[0] == "Even")
+    return [=](Engine& engine) { return bits(2 * std::round(std::round(draw(engine, 2, 10)) / 2)); };
   if (ends[0] == "Odd") {
     return [=, &type](Engine& engine) {
       const double odd = type.narrow(2 * std::round(std::round(draw(engine, 1, type.narrow(9))) / 2) + 1);
@@ -128,7 +130,8 @@ std::int64_t integer_named(const Type& type, const std::string& name) {
 Cell integer_cell(const Type& type, const std::vector<std::string>& ends, bool negates) {
   const std::int64_t sign = negates ? -1 : 1;
   const std::int64_t low = integer_named(type, ends[0]);
-  if (ends.size() == 1) return [constant = negates && type.is_unsigned() ? 0 : sign * low](Engine&) { return constant; };
+  if (ends.size() == 1)
+    return [constant = negates && type.is_unsigned() ? 0 : sign * low](Engine&) { return constant; };
   return [=, high = integer_named(type, ends[1])](Engine& engine) { return sign * draw_integer(engine, low, high); };
 }
 
@@ -138,15 +141,18 @@ std::vector<Cell> column_of(const Request& request, const Config& set) {
   const std::string set_name = set ? set.text() : "DEFAULT";
   if (find_table(sets[!type.is_float()], set_name)) set.refuse(fmt::format("a set for {}", type.name));
   const Table* named = find_table(sets[type.is_float()], set_name);
-  const Table* of_operator = find_table(type.is_float() ? std::span<const Table>(kFloatTables) : kIntegerTables, request.entry["op"].text());
+  const Table* of_operator =
+      find_table(type.is_float() ? std::span<const Table>(kFloatTables) : kIntegerTables, request.entry["op"].text());
   const Table* table = named ? named : of_operator;
   const std::string_view usual = type.is_float() ? kUsualFloats : kUsualIntegers;
   std::vector<Cell> cells;
   for (const std::string& row : split(table ? table->rows : usual, ';')) {
     const std::vector<std::string> columns = split(row, ' ');
-    const std::string& cell = columns[of_operator && !named ? request.entry["input_pos"].integer(0, std::ssize(columns) - 1) : 0];
+    const std::string& cell =
+        columns[of_operator && !named ? request.entry["input_pos"].integer(0, std::ssize(columns) - 1) : 0];
     const bool negates = cell[0] == '~';
-    cells.push_back((type.is_float() ? float_cell : integer_cell)(type, split(cell.substr(negates ? 1 : 0), ':'), negates));
+    cells.push_back(
+        (type.is_float() ? float_cell : integer_cell)(type, split(cell.substr(negates ? 1 : 0), ':'), negates));
   }
   return cells;
 }
@@ -166,7 +172,8 @@ void generate_special(const Request& request, std::byte* data) {
     return;
   }
   std::size_t row = start % cells.size();
-  fill(request, data, [&](std::int64_t) { return cells[std::exchange(row, row + 1 == cells.size() ? 0 : row + 1)](engine); });
+  fill(request, data,
+       [&](std::int64_t) { return cells[std::exchange(row, row + 1 == cells.size() ? 0 : row + 1)](engine); });
 }
 
 }  // namespace planish::tosa

@@ -19,7 +19,9 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
-Tensor wide(const Tensor& tensor) { return convert(is_quantized(tensor.dtype()) ? formats::dequantize(tensor) : tensor, DType::f64); }
+Tensor wide(const Tensor& tensor) {
+  return convert(is_quantized(tensor.dtype()) ? formats::dequantize(tensor) : tensor, DType::f64);
+}
 
 template <class Function, class... Others>
 Tensor mapped(const Function& function, const Tensor& first, const Others&... others) {
@@ -32,7 +34,9 @@ Tensor mapped(const Function& function, const Tensor& first, const Others&... ot
   return result;
 }
 
-Tensor absolute(const Tensor& tensor) { return mapped([](double x) { return std::abs(x); }, wide(tensor)); }
+Tensor absolute(const Tensor& tensor) {
+  return mapped([](double x) { return std::abs(x); }, wide(tensor));
+}
 
 struct Precision {
   explicit Precision(DType dtype) {
@@ -57,12 +61,15 @@ struct Precision {
 
 /// TOSA's figures, or lower ones where those depend on the operand. What TOSA lacks is held to that of ERF.
 std::function<double(double result)> ulps_of(const Node& node) {
-  static const std::map<std::string_view, double> kUlps{{"add", 0.5}, {"sub", 0.5}, {"mul", 0.5}, {"div", 1.5}, {"sqrt", 2},
-                                                        {"tanh", 12}, {"floor", 0}, {"rint", 0},  {"fmod", 0}};
+  static const std::map<std::string_view, double> kUlps{{"add", 0.5}, {"sub", 0.5}, {"mul", 0.5},
+                                                        {"div", 1.5}, {"sqrt", 2},  {"tanh", 12},
+                                                        {"floor", 0}, {"rint", 0},  {"fmod", 0}};
   const bool is_function = node.attributes.contains("function");
   const std::string_view name = is_function ? node.get<std::string>("function") : node.op->name;
   if (name == "exp" || name == "pow") {
-    return [slope = name == "exp" ? 2 : 7.5](double result) { return 3 + slope * std::abs(std::log(std::max(result, DBL_MIN))); };
+    return [slope = name == "exp" ? 2 : 7.5](double result) {
+      return 3 + slope * std::abs(std::log(std::max(result, DBL_MIN)));
+    };
   }
   const double ulps = kUlps.contains(name) ? kUlps.at(name) : (is_function ? 5 : 0);
   if (ulps == 0 || !is_float(node.types[0].dtype)) return nullptr;
@@ -73,7 +80,9 @@ Range rounded(const Range& range, const Node& node) {
   const auto ulps = ulps_of(node);
   if (!ulps) return range;
   const Precision precision(node.types[0].dtype);
-  const auto error = [&](double end) { return ulps(std::abs(end)) * precision.ulp * std::max(std::abs(end), precision.least_normal); };
+  const auto error = [&](double end) {
+    return ulps(std::abs(end)) * precision.ulp * std::max(std::abs(end), precision.least_normal);
+  };
   return {mapped([&](double low) { return precision.lowered(low, error(low)); }, range.low),
           mapped([&](double high) { return precision.raised(high, error(high)); }, range.high)};
 }
@@ -113,7 +122,9 @@ bool sums(const Node& node) {
 /// How many terms each result has.
 double length_of(const Node& node, const SizeValues& sizes) {
   const std::string_view name = node.op->name;
-  const auto count = [&](const Dim& size) { return static_cast<double>(std::max<std::int64_t>(size.evaluate(sizes), 1)); };
+  const auto count = [&](const Dim& size) {
+    return static_cast<double>(std::max<std::int64_t>(size.evaluate(sizes), 1));
+  };
   const Shape& shape = node.inputs.back().shape();
   if (name == "conv") return count(product(shape, 0, static_cast<int>(shape.size()) - 1));
   if (name == "pool") return count(node.get<Window>("window").taps());
@@ -123,7 +134,9 @@ double length_of(const Node& node, const SizeValues& sizes) {
 
 }  // namespace
 
-Tensor Bounds::apply(const Node& node, const std::vector<Tensor>& inputs) { return node.op->reference({node, inputs, sizes_})[0]; }
+Tensor Bounds::apply(const Node& node, const std::vector<Tensor>& inputs) {
+  return node.op->reference({node, inputs, sizes_})[0];
+}
 
 const Tensor& Bounds::reference(Value value) {
   if (stored_.contains(value)) return stored_.at(value);
@@ -141,7 +154,8 @@ const Tensor& Bounds::reference(Value value) {
 
 const std::optional<Range>& Bounds::range(Value value, Allowance allowance) {
   const std::pair key(value, allowance);
-  if (!ranges_.contains(key)) ranges_[key] = stored_.contains(value) || value.stage() != Stage::run ? std::nullopt : derive(value, allowance);
+  if (!ranges_.contains(key))
+    ranges_[key] = stored_.contains(value) || value.stage() != Stage::run ? std::nullopt : derive(value, allowance);
   return ranges_.at(key);
 }
 
@@ -154,15 +168,19 @@ Range Bounds::range_or_point(Value value, Allowance allowance) {
 std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
   const Node& node = value.node();
   const OpKind kind = node.op->kind;
-  const bool has_exact_operands = std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
+  const bool has_exact_operands =
+      std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
   if (is_float(value.dtype())) {
     const bool rounds = liberties_.rounds_operands;
-    if (node.op == &ops::kProject && rounds && is_quantized(node.inputs[1].dtype())) return of_byte_products(node, allowance);
+    if (node.op == &ops::kProject && rounds && is_quantized(node.inputs[1].dtype()))
+      return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     // TOSA has no bound for these.
-    if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention || node.op == &ops::kEmbed) {
+    if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention ||
+        node.op == &ops::kEmbed) {
       const double least = rounds && kind == OpKind::contraction ? 2e-2 : 1e-4;
-      return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp), value.dtype());
+      return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
+                                     value.dtype());
     }
   }
   if (has_exact_operands) {
@@ -199,34 +217,43 @@ Range Bounds::of_corners(const Node& node, Allowance allowance) {
     operands.push_back({broadcast_elements(own.low, centre.shape()), broadcast_elements(own.high, centre.shape())});
   }
   const auto include = [&](const Tensor& values) {
-    hull = {mapped([](double a, double b) { return -greater_of(-a, -b); }, hull.low, values), mapped(greater_of<double>, hull.high, values)};
+    hull = {mapped([](double a, double b) { return -greater_of(-a, -b); }, hull.low, values),
+            mapped(greater_of<double>, hull.high, values)};
   };
-  const auto include_where = [&](const Range& operand, const auto& value_for) { include(mapped(value_for, centre, operand.low, operand.high)); };
+  const auto include_where = [&](const Range& operand, const auto& value_for) {
+    include(mapped(value_for, centre, operand.low, operand.high));
+  };
   for (unsigned corner = 0; corner <= inexact; ++corner) {
     if ((corner & ~inexact) != 0) continue;
     std::vector<Tensor> inputs;
     for (const Value input : node.inputs) {
       const std::size_t i = inputs.size();
       const Tensor& end = (corner >> i & 1U) != 0 ? operands[i].high : operands[i].low;
-      inputs.push_back((inexact >> i & 1U) == 0 ? reference(input) : convert(end, is_float(input.dtype()) ? DType::f64 : input.dtype()));
+      inputs.push_back((inexact >> i & 1U) == 0 ? reference(input)
+                                                : convert(end, is_float(input.dtype()) ? DType::f64 : input.dtype()));
     }
     if (node.op != &ops::kBitCast) include(wide(apply(node, inputs)));
   }
 
-  const std::string_view name = node.attributes.contains("function") ? node.get<std::string>("function") : node.op->name;
-  const bool jumps = name == "fmod" || node.op == &ops::kBitCast || (is_integer(node.inputs[0].dtype()) && node.op != &ops::kCast);
+  const std::string_view name =
+      node.attributes.contains("function") ? node.get<std::string>("function") : node.op->name;
+  const bool jumps =
+      name == "fmod" || node.op == &ops::kBitCast || (is_integer(node.inputs[0].dtype()) && node.op != &ops::kCast);
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if ((inexact >> i & 1U) == 0) continue;
     include_where(operands[i], [&](double x, double low, double high) {
-      const bool has_pole = low < 0 && high > 0 && ((name == "div" && i == 1) || name == "atan2" || (name == "pow" && i == 0));
+      const bool has_pole =
+          low < 0 && high > 0 && ((name == "div" && i == 1) || name == "atan2" || (name == "pow" && i == 0));
       const bool turns = (name == "sin" || name == "cos" || name == "tan") && high - low > 1e-4;
       return std::isnan(low) || std::isnan(high) || has_pole || turns || (jumps && low != high) ? kUnknown : x;
     });
   }
   if (name == "abs" || name == "cosh")
-    include_where(operands[0], [&](double x, double low, double high) { return low < 0 && high > 0 ? (name == "abs" ? 0 : 1) : x; });
+    include_where(operands[0],
+                  [&](double x, double low, double high) { return low < 0 && high > 0 ? (name == "abs" ? 0 : 1) : x; });
   if (name == "equal") {
-    include(mapped([](double x, double a_low, double a_high, double b_low, double b_high) { return a_low <= b_high && b_low <= a_high ? 1 : x; },
+    include(mapped([](double x, double a_low, double a_high, double b_low,
+                      double b_high) { return a_low <= b_high && b_low <= a_high ? 1 : x; },
                    centre, operands[0].low, operands[0].high, operands[1].low, operands[1].high));
   }
   return hull;
@@ -259,8 +286,9 @@ Range Bounds::of_sums(const Node& node, Allowance allowance) {
   for (const Value input : node.inputs) has_exact_operands &= !range(input, allowance);
   for (std::size_t i = 0; !has_exact_operands && i < node.inputs.size(); ++i) {
     const Range own = range_or_point(node.inputs[i], allowance);
-    furthest.push_back(mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
-                              wide(reference(node.inputs[i])), own.low, own.high));
+    furthest.push_back(
+        mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
+               wide(reference(node.inputs[i])), own.low, own.high));
   }
   const Tensor& near = magnitude(node);
   const Tensor far = has_exact_operands ? near : apply(node, furthest);
@@ -282,12 +310,14 @@ Range Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kOutlier = 4;
   if (!magnitudes_.contains(&node)) {
     const Tensor sizes = absolute(reference(node.inputs[0]));
-    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / formats::kRunLength; });
+    const Tensor greatest =
+        greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / formats::kRunLength; });
     const auto square = [](double x) { return x * x; };
     magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
   }
   const double factor = (allowance == Allowance::each ? kOutlier : 1) / kSteps;
-  return around(reference(node.output()), mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)), DType::f32);
+  return around(reference(node.output()),
+                mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)), DType::f32);
 }
 
 }  // namespace planish::verify

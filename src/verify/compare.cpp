@@ -48,7 +48,8 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
   return result;
 }
 
-std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs, int threads) {
+std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
+                                  int threads) {
   const loader::Library library(artifact.library);
   loader::Session session(library, threads);
   session.set_inputs(inputs);

@@ -19,7 +19,8 @@ struct Comparison {
 
 Comparison compare(const NamedTensor& actual, const Tensor& reference);
 
-std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs, int threads = 0);
+std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
+                                  int threads = 0);
 
 /// As the graph lists them.
 std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);

@@ -24,7 +24,11 @@ using Tensors = std::vector<Tensor>;
 using Build = std::function<Value(const Values&)>;
 
 Tensor generated(const std::string& name, DType dtype, int position, const Extents& shape, Json entry) {
-  entry.update({{"op", name}, {"data_type", tosa::type_of(dtype).name}, {"input_type", "VARIABLE"}, {"input_pos", position}, {"shape", shape}});
+  entry.update({{"op", name},
+                {"data_type", tosa::type_of(dtype).name},
+                {"input_type", "VARIABLE"},
+                {"input_pos", position},
+                {"shape", shape}});
   Tensor tensor(dtype, shape);
   std::memset(tensor.mutable_data(), 0, tensor.buffer().size());
   tosa::generate(tosa::Request(tosa::Config::parse(entry.dump())), tensor.mutable_data());
@@ -52,13 +56,16 @@ class Suite {
   Suite(Conformance row, Build build) : row_(std::move(row)), build_(std::move(build)) {}
 
   /// Operands from `first_weight` on are known while compiling.
-  void add(const std::string& data, const Tensors& operands, std::size_t first_weight, Json compliance, const Tensor& bounds) {
+  void add(const std::string& data, const Tensors& operands, std::size_t first_weight, Json compliance,
+           const Tensor& bounds) {
     Values values;
     for (const Tensor& operand : operands) {
       const std::string name = fmt::format("{}.{}", tests_.size(), values.size());
       if (values.size() < first_weight) inputs_.push_back({name, operand});
-      values.push_back(values.size() < first_weight ? graph_.add_input(name, {operand.dtype(), {operand.shape().begin(), operand.shape().end()}})
-                                                    : ops::parameter(graph_, name, operand.dtype(), operand.shape(), [operand] { return operand; }));
+      values.push_back(
+          values.size() < first_weight
+              ? graph_.add_input(name, {operand.dtype(), {operand.shape().begin(), operand.shape().end()}})
+              : ops::parameter(graph_, name, operand.dtype(), operand.shape(), [operand] { return operand; }));
     }
     const Value result = build_(values);
     graph_.add_output(data, result);
@@ -67,10 +74,13 @@ class Suite {
   }
 
   /// Nothing unless some kernel's algorithm starts with `algorithm`.
-  std::optional<Conformance> run(const compiler::Options& options, const Runner& runner, std::string_view algorithm = "") {
+  std::optional<Conformance> run(const compiler::Options& options, const Runner& runner,
+                                 std::string_view algorithm = "") {
     const compiler::Artifact artifact = compiler::compile(graph_, options);
     const Json steps = Json::parse(artifact.description).at("steps");
-    if (std::ranges::none_of(steps, [&](const Json& step) { return step.at("algorithm").get<std::string>().starts_with(algorithm); })) return std::nullopt;
+    if (std::ranges::none_of(
+            steps, [&](const Json& step) { return step.at("algorithm").get<std::string>().starts_with(algorithm); }))
+      return std::nullopt;
     for (const auto& [data, actual] : runner ? runner(artifact, graph_, inputs_) : run_here(artifact, inputs_)) {
       const Test& test = tests_[row_.tests++];
       const tosa::Verdict verdict = tosa::judge(test.compliance, test.reference, &test.bounds, actual);
@@ -114,7 +124,9 @@ std::vector<DotProduct> dot_products() {
   const Json none = Json::object();
   const Build matmul = [](const Values& x) { return ops::matmul(x[0], x[1]); };
   const Build depthwise = [](const Values& x) {
-    return ops::conv(x[0], ops::reshape(x[1], {3, 3, 1, x[0].dim(3)}), Window::square(2, 3, 1, 1), x[0].dim(3).constant()) + x[2];
+    return ops::conv(x[0], ops::reshape(x[1], {3, 3, 1, x[0].dim(3)}), Window::square(2, 3, 1, 1),
+                     x[0].dim(3).constant()) +
+           x[2];
   };
   const auto average = [](const Window& window) -> Build {
     return [=](const Values& x) { return ops::average_pool(x[0], window, Window::square(2, window.kernel[0])); };
@@ -124,13 +136,48 @@ std::vector<DotProduct> dot_products() {
       {"MATMUL", "by weights", {{1, 37, 515}, {1, 515, 75}}, 515, none, matmul},
       {"MATMUL", "one row", {{1, 1, 300}, {1, 300, 1100}}, 300, none, matmul},
       {"MATMUL", "of two inputs", {{3, 21, 67}, {3, 67, 35}}, 67, none, matmul, 2},
-      {"CONV2D", "1x1", {{1, 7, 9, 130}, {41, 1, 1, 130}, {41}}, 130, kernel({1, 1}), convolution(Window::square(2, 1))},
-      {"CONV2D", "3x3, stride 2", {{1, 15, 17, 33}, {24, 3, 3, 33}, {24}}, 297, kernel({3, 3}), convolution(Window::square(2, 3, 2, 1))},
-      {"CONV2D", "7x7, stride 2", {{1, 21, 21, 3}, {32, 7, 7, 3}, {32}}, 147, kernel({7, 7}), convolution(Window::square(2, 7, 2, 3))},
-      {"CONV2D", "3x3", {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}}, 576, kernel({3, 3}), convolution(Window::square(2, 3, 1, 1))},
-      {"CONV2D", "Winograd F(4x4)", {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}}, 576, kernel({3, 3}), convolution(Window::square(2, 3, 1, 1))},
-      {"CONV2D", "Winograd F(2x2)", {{24, 2, 2, 64}, {64, 3, 3, 64}, {64}}, 576, kernel({3, 3}), convolution(Window::square(2, 3, 1, 1))},
-      {"CONV3D", "2x2x2", {{1, 5, 6, 7, 9}, {17, 2, 2, 2, 9}, {17}}, 72, kernel({2, 2, 2}), convolution(Window::square(3, 2))},
+      {"CONV2D",
+       "1x1",
+       {{1, 7, 9, 130}, {41, 1, 1, 130}, {41}},
+       130,
+       kernel({1, 1}),
+       convolution(Window::square(2, 1))},
+      {"CONV2D",
+       "3x3, stride 2",
+       {{1, 15, 17, 33}, {24, 3, 3, 33}, {24}},
+       297,
+       kernel({3, 3}),
+       convolution(Window::square(2, 3, 2, 1))},
+      {"CONV2D",
+       "7x7, stride 2",
+       {{1, 21, 21, 3}, {32, 7, 7, 3}, {32}},
+       147,
+       kernel({7, 7}),
+       convolution(Window::square(2, 7, 2, 3))},
+      {"CONV2D",
+       "3x3",
+       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
+       576,
+       kernel({3, 3}),
+       convolution(Window::square(2, 3, 1, 1))},
+      {"CONV2D",
+       "Winograd F(4x4)",
+       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
+       576,
+       kernel({3, 3}),
+       convolution(Window::square(2, 3, 1, 1))},
+      {"CONV2D",
+       "Winograd F(2x2)",
+       {{24, 2, 2, 64}, {64, 3, 3, 64}, {64}},
+       576,
+       kernel({3, 3}),
+       convolution(Window::square(2, 3, 1, 1))},
+      {"CONV3D",
+       "2x2x2",
+       {{1, 5, 6, 7, 9}, {17, 2, 2, 2, 9}, {17}},
+       72,
+       kernel({2, 2, 2}),
+       convolution(Window::square(3, 2))},
       {"DEPTHWISE_CONV2D", "3x3", {{1, 9, 11, 35}, {3, 3, 35, 1}, {35}}, 9, kernel({3, 3}), depthwise},
       {"AVG_POOL2D", "3x3, padded", {{1, 9, 11, 35}}, 9, kernel({3, 3}), average(Window::square(2, 3, 1, 1))},
       {"AVG_POOL2D", "7x7", {{1, 7, 7, 1030}}, 49, kernel({7, 7}), average(Window::square(2, 7))},
@@ -151,13 +198,16 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
     Tensors operands;
     Tensors sizes;
     for (const Extents& shape : test.shapes) {
-      operands.push_back(generated(test.name, DType::f32, static_cast<int>(operands.size()), shape, {{"generator", "DOT_PRODUCT"}, {"dot_product_info", info}}));
-      sizes.push_back(transformed(operands.back(), [](double x) { return std::max<double>(std::abs(x), std::numeric_limits<float>::min()); }));
+      operands.push_back(generated(test.name, DType::f32, static_cast<int>(operands.size()), shape,
+                                   {{"generator", "DOT_PRODUCT"}, {"dot_product_info", info}}));
+      sizes.push_back(transformed(
+          operands.back(), [](double x) { return std::max<double>(std::abs(x), std::numeric_limits<float>::min()); }));
     }
     if (is_winograd) std::ranges::fill(sizes[0].mutable_values<double>(), std::ranges::max(sizes[0].values<double>()));
     const bool has_bias = operands.size() == 3 && set == 1;
     suite.add(fmt::format("set {}", set), operands, test.first_weight,
-              {{"mode", "DOT_PRODUCT"}, {"dot_product_info", {{"s", set}, {"ksb", test.length + (has_bias ? 1 : 0)}}}}, reference_of(test.build, sizes));
+              {{"mode", "DOT_PRODUCT"}, {"dot_product_info", {{"s", set}, {"ksb", test.length + (has_bias ? 1 : 0)}}}},
+              reference_of(test.build, sizes));
   }
   return suite.run(options, run, is_winograd ? test.form : "");
 }
@@ -178,10 +228,13 @@ std::vector<Function> functions(DType dtype) {
   const auto ulps = [](double count) { return Json{{"mode", "ULP"}, {"ulp_info", {{"ulp", count}}}}; };
   const auto absolute = [](const Json& info) { return Json{{"mode", "ABS_ERROR"}, {"abs_error_info", info}}; };
   const auto wave = [&](double count, double least) {
-    return absolute({{"bound_as_magnitude", true}, {"normal_divisor", 2}, {"base_bound", count}, {"max_compare", least}});
+    return absolute(
+        {{"bound_as_magnitude", true}, {"normal_divisor", 2}, {"base_bound", count}, {"max_compare", least}});
   };
   const auto unary = [](Value (*function)(Value)) -> Build { return [=](const Values& x) { return function(x[0]); }; };
-  const auto binary = [](Value (*function)(Value, Value)) -> Build { return [=](const Values& x) { return function(x[0], x[1]); }; };
+  const auto binary = [](Value (*function)(Value, Value)) -> Build {
+    return [=](const Values& x) { return function(x[0], x[1]); };
+  };
   const auto math = [](const char* name) -> Build { return [=](const Values& x) { return ops::math(name, x); }; };
   const Extents image{1, 31, 33, 65};
   return {
@@ -196,23 +249,29 @@ std::vector<Function> functions(DType dtype) {
       {"GREATER", 2, [](const Values& x) { return ops::less(x[1], x[0]); }, exact},
       {"LOG", 1, math("log"), absolute({{"lower_bound", 0.5}}), [](double, double) { return 5.0; }},
       {"MAXIMUM", 2, binary(ops::maximum), exact},
-      {"MAX_POOL2D", 1, [](const Values& x) { return ops::pool(Reduction::max, x[0], Window::square(2, 3, 2, 1)); }, exact, nullptr, "3x3, stride 2", image},
+      {"MAX_POOL2D", 1, [](const Values& x) { return ops::pool(Reduction::max, x[0], Window::square(2, 3, 2, 1)); },
+       exact, nullptr, "3x3, stride 2", image},
       {"MINIMUM", 2, binary(ops::minimum), exact},
       {"MUL", 2, binary(ops::mul), ulps(0.5)},
       {"NEGATE", 1, unary(ops::neg), exact},
       {"POW", 2, [](const Values& x) { return ops::pow(ops::abs(x[0]), x[1]); }, absolute({{"base_bound", base}}),
        [](double a, double y) { return y == 0 || std::abs(a) == 1 ? 0 : 7.5 * std::abs(y * std::log(std::abs(a))); }},
       {"RECIPROCAL", 1, [](const Values& x) { return 1 / x[0]; }, ulps(1)},
-      {"REDUCE_MAX", 1, [](const Values& x) { return ops::reduce(Reduction::max, x[0], {3}); }, exact, nullptr, "last axis", image},
+      {"REDUCE_MAX", 1, [](const Values& x) { return ops::reduce(Reduction::max, x[0], {3}); }, exact, nullptr,
+       "last axis", image},
       {"RSQRT", 1, [](const Values& x) { return 1 / ops::sqrt(x[0]); }, ulps(2)},
-      {"SIGMOID", 1, unary(ops::sigmoid), absolute(Json::object()), [](double a, double) { return 2 * (1 + std::abs(a)); }},
-      {"SIN", 1, math("sin"), wave(2, std::numbers::pi * tosa::type_of(dtype).least_normal), [](double a, double) { return a; }},
+      {"SIGMOID", 1, unary(ops::sigmoid), absolute(Json::object()),
+       [](double a, double) { return 2 * (1 + std::abs(a)); }},
+      {"SIN", 1, math("sin"), wave(2, std::numbers::pi * tosa::type_of(dtype).least_normal),
+       [](double a, double) { return a; }},
       {"SUB", 2, binary(ops::sub), ulps(0.5)},
-      {"TANH", 1, math("tanh"), absolute({{"base_bound", 4 * base}, {"lower_bound", 0.5}}), [](double a, double) { return 8 * std::abs(a); }},
+      {"TANH", 1, math("tanh"), absolute({{"base_bound", 4 * base}, {"lower_bound", 0.5}}),
+       [](double a, double) { return 8 * std::abs(a); }},
   };
 }
 
-std::optional<Conformance> check(const Function& test, DType dtype, const compiler::Options& options, const Runner& run) {
+std::optional<Conformance> check(const Function& test, DType dtype, const compiler::Options& options,
+                                 const Runner& run) {
   Suite suite({test.name, std::string(tosa::type_of(dtype).name), test.form}, test.build);
   for (const std::string generator : {"FULL_RANGE", "SPECIAL", "PSEUDO_RANDOM"}) {
     Tensors operands;
@@ -226,15 +285,17 @@ std::optional<Conformance> check(const Function& test, DType dtype, const compil
     }
     const Tensor second = convert(operands.back(), DType::f64);
     const double* next = second.values<double>().data();
-    suite.add(generator, operands, operands.size(), test.compliance,
-              test.bound ? transformed(operands[0], [&](double first) { return test.bound(first, *next++); }) : Tensor());
+    suite.add(
+        generator, operands, operands.size(), test.compliance,
+        test.bound ? transformed(operands[0], [&](double first) { return test.bound(first, *next++); }) : Tensor());
   }
   return suite.run(options, run);
 }
 
 }  // namespace
 
-void check_conformance(const compiler::Options& options, const std::function<void(const Conformance&)>& report, const Runner& run) {
+void check_conformance(const compiler::Options& options, const std::function<void(const Conformance&)>& report,
+                       const Runner& run) {
   for (const DotProduct& test : dot_products()) {
     if (const std::optional<Conformance> row = check(test, options, run)) report(*row);
   }

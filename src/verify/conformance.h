@@ -11,14 +11,16 @@ struct Conformance {
   std::string type;
   std::string form;
   int tests = 0;
-  double share = 0;  ///< The most that was used of any bound.
+  double share = 0;                     ///< The most that was used of any bound.
   std::vector<std::string> objections;  ///< One for each test that failed.
 };
 
 /// Gives the outputs of a compiled graph.
-using Runner = std::function<std::vector<NamedTensor>(const compiler::Artifact&, const graph::Graph&, const std::vector<NamedTensor>& inputs)>;
+using Runner = std::function<std::vector<NamedTensor>(const compiler::Artifact&, const graph::Graph&,
+                                                      const std::vector<NamedTensor>& inputs)>;
 
 /// Without `run`, the code runs in this process.
-void check_conformance(const compiler::Options& options, const std::function<void(const Conformance&)>& report, const Runner& run = {});
+void check_conformance(const compiler::Options& options, const std::function<void(const Conformance&)>& report,
+                       const Runner& run = {});
 
 }  // namespace planish::verify

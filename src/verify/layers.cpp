@@ -33,7 +33,8 @@ void for_each_share(const Tensor& reference, const Tensor& actual, const Range& 
     const double bound = is_inside ? std::max(below, above) : (found[i] < expected[i] ? below : above);
     double share = std::abs(found[i] - expected[i]) / bound;
     if (std::isnan(share)) share = is_inside ? 0 : kInfinity;
-    visit(static_cast<std::int64_t>(i), expected[i], found[i], bound, std::isnan(low[i]) || std::isnan(high[i]) ? NAN : share);
+    visit(static_cast<std::int64_t>(i), expected[i], found[i], bound,
+          std::isnan(low[i]) || std::isnan(high[i]) ? NAN : share);
   }
 }
 
@@ -41,7 +42,8 @@ void judge_exact(const Tensor& reference, const Tensor& actual, Layer& layer) {
   if (actual.dtype() == DType::c64) {
     if (!std::ranges::equal(actual.buffer().bytes(), reference.buffer().bytes())) layer.share = kInfinity;
   } else if (const Comparison worst = compare({layer.name, actual}, reference); worst.error > 0) {
-    std::tie(layer.element, layer.expected, layer.actual, layer.share) = std::tuple(worst.worst_element, worst.expected, worst.actual, kInfinity);
+    std::tie(layer.element, layer.expected, layer.actual, layer.share) =
+        std::tuple(worst.worst_element, worst.expected, worst.actual, kInfinity);
   }
 }
 
@@ -59,23 +61,33 @@ void judge(Bounds& bounds, Value value, const Tensor& actual, Layer& layer) {
   } else if (each->low.shape() != actual.shape()) {
     layer.unbounded = actual.size();
   } else {
-    for_each_share(reference, actual, *each, [&](std::int64_t i, double expected, double found, double bound, double share) {
-      if (std::isnan(share)) ++layer.unbounded;
-      if (share > layer.share) std::tie(layer.element, layer.expected, layer.actual, layer.bound, layer.share) = std::tuple(i, expected, found, bound, share);
-    });
+    for_each_share(reference, actual, *each,
+                   [&](std::int64_t i, double expected, double found, double bound, double share) {
+                     if (std::isnan(share)) ++layer.unbounded;
+                     if (share > layer.share)
+                       std::tie(layer.element, layer.expected, layer.actual, layer.bound, layer.share) =
+                           std::tuple(i, expected, found, bound, share);
+                   });
   }
   if (layer.share > 1) {
-    layer.objection = fmt::format("element {} is {:.9g}, and should be {:.9g} within {:.2g}", layer.element, layer.actual, layer.expected, layer.bound);
+    layer.objection = fmt::format("element {} is {:.9g}, and should be {:.9g} within {:.2g}", layer.element,
+                                  layer.actual, layer.expected, layer.bound);
     return;
   }
-  const auto multiplies = [](const Node* node) { return node->op->kind == OpKind::contraction && node->inputs.size() == 2; };
-  if (!each || actual.size() - layer.unbounded < kFewestToAverage || std::ranges::none_of(bounds.nodes(), multiplies)) return;
+  const auto multiplies = [](const Node* node) {
+    return node->op->kind == OpKind::contraction && node->inputs.size() == 2;
+  };
+  if (!each || actual.size() - layer.unbounded < kFewestToAverage || std::ranges::none_of(bounds.nodes(), multiplies))
+    return;
   const std::optional<Range>& average = bounds.range(value, Allowance::on_average);
   if (!average || !is_float(actual.dtype())) return;
   double squares = 0;
-  for_each_share(reference, actual, *average, [&](std::int64_t, double, double, double, double share) { squares += std::isfinite(share) ? share * share : 0; });
+  for_each_share(reference, actual, *average, [&](std::int64_t, double, double, double, double share) {
+    squares += std::isfinite(share) ? share * share : 0;
+  });
   layer.mean_share = std::sqrt(squares / static_cast<double>(actual.size() - layer.unbounded));
-  if (layer.mean_share > 1) layer.objection = fmt::format("the errors are on average {:.3g} times their bound", layer.mean_share);
+  if (layer.mean_share > 1)
+    layer.objection = fmt::format("the errors are on average {:.3g} times their bound", layer.mean_share);
 }
 
 /// Sums that do not depend on the order of the elements, which the passes change.
@@ -91,7 +103,8 @@ struct Fingerprint {
 
   bool resembles(const Fingerprint& other) const {
     constexpr double kSlack = 1e-4;
-    return std::abs(squares - other.squares) <= kSlack * squares && std::abs(sum - other.sum) <= kSlack * std::sqrt(squares * static_cast<double>(count));
+    return std::abs(squares - other.squares) <= kSlack * squares &&
+           std::abs(sum - other.sum) <= kSlack * std::sqrt(squares * static_cast<double>(count));
   }
 
   std::int64_t count;
@@ -100,7 +113,8 @@ struct Fingerprint {
 };
 
 /// A folded node has moved into its neighbour, so a result may be that of any node of its size.
-void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const std::vector<Fingerprint>& results, std::vector<Layer>& layers) {
+void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const std::vector<Fingerprint>& results,
+                  std::vector<Layer>& layers) {
   std::multimap<std::int64_t, Fingerprint> originals;
   std::set<std::pair<std::string, std::int64_t>> named;
   for (const Tensor& input : inputs) originals.emplace(input.size(), input);
@@ -121,7 +135,8 @@ void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const 
 
 }  // namespace
 
-std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options, const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes) {
+std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
+                                const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes) {
   const std::size_t outputs = optimized->outputs().size();
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options);
   const std::vector<NamedTensor> results = run_here(artifact, inputs, threads);
@@ -137,11 +152,16 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
     const kernels::Trace& trace = traces[i];
     const Tensor& actual = results.at(outputs + i).tensor;
     // The results of one node share its reference.
-    if (trace.value.result() == 0 || !bounds) bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
-    Layer layer{.name = trace.label, .operators = trace.operators, .algorithm = trace.algorithm, .type = describe(actual.dtype(), actual.shape())};
+    if (trace.value.result() == 0 || !bounds)
+      bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
+    Layer layer{.name = trace.label,
+                .operators = trace.operators,
+                .algorithm = trace.algorithm,
+                .type = describe(actual.dtype(), actual.shape())};
     judge(*bounds, trace.value, actual, layer);
     for (const Node* node : bounds->nodes()) {
-      if (node->op->kind != OpKind::view && std::ranges::count(layer.nodes, node->label) == 0) layer.nodes.push_back(node->label);
+      if (node->op->kind != OpKind::view && std::ranges::count(layer.nodes, node->label) == 0)
+        layer.nodes.push_back(node->label);
     }
     const bool has_its_shape = bounds->reference(trace.value).shape() == actual.shape();
     stored[trace.value] = actual;
@@ -150,7 +170,8 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
     // Later sizes would be wrong too.
     if (!has_its_shape) break;
   }
-  if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &Layer::objection)) blame_passes(source, ordered, fingerprints, layers);
+  if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &Layer::objection))
+    blame_passes(source, ordered, fingerprints, layers);
   return layers;
 }
 

@@ -16,10 +16,10 @@ struct Layer {
   double expected = 0;
   double actual = 0;
   double bound = 0;
-  double share = 0;         ///< Its error over its bound.
-  double mean_share = 0;    ///< The root mean square of errors over their bounds on average, where TOSA limits that.
+  double share = 0;            ///< Its error over its bound.
+  double mean_share = 0;       ///< The root mean square of errors over their bounds on average, where TOSA limits that.
   std::int64_t unbounded = 0;  ///< Elements of which nothing can be said, such as those that NaN or overflow reach.
-  std::string objection;    ///< Empty if it is within bounds.
+  std::string objection;       ///< Empty if it is within bounds.
 };
 
 /// `optimized` is what the passes made of `source`. Layers come in the order in which they run.

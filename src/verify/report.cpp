@@ -13,24 +13,29 @@ using Json = nlohmann::ordered_json;
 
 double share_of(const Layer& layer) { return std::max(layer.share, layer.mean_share); }
 
-std::string percent(double share) { return std::isinf(share) ? "inf" : fmt::format("{:.{}f}%", 100 * share, share < 0.1 ? 2 : 0); }
+std::string percent(double share) {
+  return std::isinf(share) ? "inf" : fmt::format("{:.{}f}%", 100 * share, share < 0.1 ? 2 : 0);
+}
 
 std::string error_of(const Layer& layer) { return fmt::format("{:.1e}", std::abs(layer.actual - layer.expected)); }
 
 std::string remark_on(const Layer& layer) {
-  return layer.objection.empty() && layer.unbounded > 0 ? fmt::format("{} elements have no bound", layer.unbounded) : layer.objection;
+  return layer.objection.empty() && layer.unbounded > 0 ? fmt::format("{} elements have no bound", layer.unbounded)
+                                                        : layer.objection;
 }
 
 std::string escaped(std::string_view text) {
   std::string safe;
   for (const char c : printable(formats::escape_invalid_utf8(text)))
-    safe += std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", int{c});
+    safe +=
+        std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", int{c});
   return safe;
 }
 
 /// From a ten-thousandth of the bound to ten times it, by powers of ten.
 std::string bar(double share) {
-  return fmt::format(R"(<td><div class="scale"><div style="width:{:.1f}%"></div></div></td>)", std::clamp(20 * (4 + std::log10(share)), 0.0, 100.0));
+  return fmt::format(R"(<td><div class="scale"><div style="width:{:.1f}%"></div></div></td>)",
+                     std::clamp(20 * (4 + std::log10(share)), 0.0, 100.0));
 }
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
@@ -63,26 +68,33 @@ bool Report::passed() const {
 }
 
 std::string Report::verdict() const {
-  if (const Layer* layer = guilty_layer()) return fmt::format("verify FAILED at '{}' ({}): {}", layer->name, layer->operators, layer->objection);
+  if (const Layer* layer = guilty_layer())
+    return fmt::format("verify FAILED at '{}' ({}): {}", layer->name, layer->operators, layer->objection);
   const bool are_close = std::ranges::all_of(outputs, [&](const Comparison& output) { return passes(output); });
-  return fmt::format("verify {}: {} layers are within their bounds, and the outputs are {} {:g} of the f64 reference{}",
-                     passed() ? "passed" : "FAILED", layers.size(), are_close ? "within" : "not within", tolerance,
-                     expected.empty() || !are_close ? "" : (passed() ? " and of those expected" : " but not of those expected"));
+  return fmt::format(
+      "verify {}: {} layers are within their bounds, and the outputs are {} {:g} of the f64 reference{}",
+      passed() ? "passed" : "FAILED", layers.size(), are_close ? "within" : "not within", tolerance,
+      expected.empty() || !are_close ? "" : (passed() ? " and of those expected" : " but not of those expected"));
 }
 
 std::string Report::text() const {
   constexpr std::size_t kWidestName = 48;
   std::size_t width = 5;
   for (const Layer& layer : layers) width = std::max(width, std::min(layer.name.size(), kWidestName));
-  std::string all = fmt::format("{:<{}} {:>8} {:>8} {:>7}  {}\n", "layer", width, "error", "bound", "used", "operators");
+  std::string all =
+      fmt::format("{:<{}} {:>8} {:>8} {:>7}  {}\n", "layer", width, "error", "bound", "used", "operators");
   for (const Layer& layer : layers) {
-    all += fmt::format("{:<{}} {:>8} {:>8.1e} {:>7}  {}\n", layer.name, width, error_of(layer), layer.bound, percent(share_of(layer)), layer.operators);
+    all += fmt::format("{:<{}} {:>8} {:>8.1e} {:>7}  {}\n", layer.name, width, error_of(layer), layer.bound,
+                       percent(share_of(layer)), layer.operators);
     if (!remark_on(layer).empty()) all += fmt::format("  {}\n", remark_on(layer));
   }
   for (const auto& [list, kind] : {std::pair(&outputs, ""), {&expected, " against the expected"}}) {
     for (const Comparison& output : *list) {
-      all += fmt::format("{}{}: error {:.1e} of the largest value, {:.4g}\n", output.name, kind, output.error, output.largest_magnitude);
-      if (!passes(output)) all += fmt::format("  element {} is {}, and should be {}\n", output.worst_element, output.actual, output.expected);
+      all += fmt::format("{}{}: error {:.1e} of the largest value, {:.4g}\n", output.name, kind, output.error,
+                         output.largest_magnitude);
+      if (!passes(output))
+        all +=
+            fmt::format("  element {} is {}, and should be {}\n", output.worst_element, output.actual, output.expected);
     }
   }
   return printable(all + verdict()) + "\n";
@@ -92,39 +104,63 @@ Json Report::json() const {
   const auto of_outputs = [&](const std::vector<Comparison>& list) {
     Json all = Json::array();
     for (const Comparison& output : list)
-      all.push_back({{"name", output.name}, {"passed", passes(output)}, {"error", output.error}, {"largest_magnitude", output.largest_magnitude}});
+      all.push_back({{"name", output.name},
+                     {"passed", passes(output)},
+                     {"error", output.error},
+                     {"largest_magnitude", output.largest_magnitude}});
     return all;
   };
-  Json all{{"passed", passed()}, {"tolerance", tolerance}, {"outputs", of_outputs(outputs)}, {"expected", of_outputs(expected)},
-           {"first_out_of_bounds", guilty_layer() ? Json(guilty_layer()->name) : Json()}, {"layers", Json::array()}};
+  Json all{{"passed", passed()},
+           {"tolerance", tolerance},
+           {"outputs", of_outputs(outputs)},
+           {"expected", of_outputs(expected)},
+           {"first_out_of_bounds", guilty_layer() ? Json(guilty_layer()->name) : Json()},
+           {"layers", Json::array()}};
   for (const Layer& layer : layers) {
-    all["layers"].push_back({{"name", layer.name}, {"nodes", layer.nodes}, {"operators", layer.operators}, {"algorithm", layer.algorithm},
-                             {"type", layer.type}, {"passed", layer.objection.empty()}, {"error", std::abs(layer.actual - layer.expected)},
-                             {"bound", layer.bound}, {"share_of_bound", share_of(layer)}, {"unbounded_elements", layer.unbounded}});
+    all["layers"].push_back({{"name", layer.name},
+                             {"nodes", layer.nodes},
+                             {"operators", layer.operators},
+                             {"algorithm", layer.algorithm},
+                             {"type", layer.type},
+                             {"passed", layer.objection.empty()},
+                             {"error", std::abs(layer.actual - layer.expected)},
+                             {"bound", layer.bound},
+                             {"share_of_bound", share_of(layer)},
+                             {"unbounded_elements", layer.unbounded}});
   }
   return all;
 }
 
 std::string Report::html() const {
   const auto style = [](bool is_good) { return is_good ? "" : R"( class="failed")"; };
-  std::string page = fmt::format("{0}<title>{1}</title>\n<h1>{1}</h1>\n<p{2}>{3}</p>\n<p>Compiled for {4}. Bars are logarithmic, and the red ground starts at the bound.</p>\n",
-                                 kHead, escaped(model), style(passed()), escaped(verdict()), escaped(target));
-  const auto row = [&](bool is_good, const std::string& name, const std::string& detail, const std::string& error, double bound, double share, const std::string& remark) {
-    page += fmt::format(R"(<tr{}><td>{}<small>{}</small></td><td class="number">{}</td><td class="number">{:.1e}</td><td class="number">{}</td>{}<td>{}</td></tr>{})",
-                        style(is_good), escaped(name), escaped(detail), error, bound, percent(share), bar(share), escaped(remark), '\n');
+  std::string page = fmt::format(
+      "{0}<title>{1}</title>\n<h1>{1}</h1>\n<p{2}>{3}</p>\n<p>Compiled for {4}. Bars are logarithmic, and the red "
+      "ground starts at the bound.</p>\n",
+      kHead, escaped(model), style(passed()), escaped(verdict()), escaped(target));
+  const auto row = [&](bool is_good, const std::string& name, const std::string& detail, const std::string& error,
+                       double bound, double share, const std::string& remark) {
+    page += fmt::format(
+        R"(<tr{}><td>{}<small>{}</small></td><td class="number">{}</td><td class="number">{:.1e}</td><td class="number">{}</td>{}<td>{}</td></tr>{})",
+        style(is_good), escaped(name), escaped(detail), error, bound, percent(share), bar(share), escaped(remark),
+        '\n');
   };
   const auto start_table = [&](std::string_view kind) {
-    page += fmt::format("<h2>{0}s</h2>\n<table>\n<tr><th>{0}</th><th>Error</th><th>Bound</th><th>Used</th><th></th><th></th></tr>\n", kind);
+    page += fmt::format(
+        "<h2>{0}s</h2>\n<table>\n<tr><th>{0}</th><th>Error</th><th>Bound</th><th>Used</th><th></th><th></th></tr>\n",
+        kind);
   };
   start_table("Output");
-  for (const auto& [list, kind] : {std::pair(&outputs, "against the f64 reference"), {&expected, "against the expected"}}) {
+  for (const auto& [list, kind] :
+       {std::pair(&outputs, "against the f64 reference"), {&expected, "against the expected"}}) {
     for (const Comparison& output : *list)
-      row(passes(output), output.name, kind, fmt::format("{:.1e}", output.error), tolerance, output.error > 0 ? output.error / tolerance : 0, "");
+      row(passes(output), output.name, kind, fmt::format("{:.1e}", output.error), tolerance,
+          output.error > 0 ? output.error / tolerance : 0, "");
   }
   page += "</table>\n";
   start_table("Layer");
   for (const Layer& layer : layers) {
-    row(layer.objection.empty(), layer.name, fmt::format("{}: {}, {}", layer.type, layer.operators, layer.algorithm), error_of(layer), layer.bound, share_of(layer), remark_on(layer));
+    row(layer.objection.empty(), layer.name, fmt::format("{}: {}, {}", layer.type, layer.operators, layer.algorithm),
+        error_of(layer), layer.bound, share_of(layer), remark_on(layer));
   }
   return page + "</table>\n</html>\n";
 }

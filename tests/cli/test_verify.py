@@ -29,7 +29,10 @@ def two_layers(folder):
 
 def test_layers_have_the_models_names_which_stay_text(planish):
     report = planish.json("verify", two_layers(planish.folder), "--report", "page.html")
-    assert [(layer["name"], layer["nodes"]) for layer in report["layers"]] == [(HOSTILE, [HOSTILE, "relu"]), ("second", ["second"])]
+    assert [(layer["name"], layer["nodes"]) for layer in report["layers"]] == [
+        (HOSTILE, [HOSTILE, "relu"]),
+        ("second", ["second"]),
+    ]
     assert all(0 < layer["error"] < layer["bound"] < 1e-3 for layer in report["layers"])
     assert (report["passed"], report["first_out_of_bounds"]) == (True, None)
     page = Page((planish.folder / "page.html").read_text())

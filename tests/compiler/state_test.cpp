@@ -18,7 +18,8 @@ class State : public testing::Test {
     const graph::Value keys = ops::slice(x, 1, 0, 2);
     const graph::Value values = ops::slice(x, 1, 2, 2);
     made.graph->require_at_most(ops::past_length(*made.graph) + x.dim(0), kPositions, "the context is full");
-    made.output(ops::add(ops::cached_attention(x, keys, values, {}), ops::cached_attention(x, values, keys, {.window = 70})));
+    made.output(
+        ops::add(ops::cached_attention(x, keys, values, {}), ops::cached_attention(x, values, keys, {.window = 70})));
     return made;
   }
 

@@ -27,7 +27,9 @@ Value random_blocks(Case& made, DType dtype, const Extents& shape) {
     const std::span<std::byte> block(weights.mutable_data() + start, info(dtype).block_bytes);
     for (std::byte& byte : block) byte = static_cast<std::byte>(made.random.below(256));
     formats::dequantize_blocks(dtype, block, values.data());
-    const auto below = [&](float bound) { return std::ranges::all_of(values, [=](float x) { return std::abs(x) < bound; }); };
+    const auto below = [&](float bound) {
+      return std::ranges::all_of(values, [=](float x) { return std::abs(x) < bound; });
+    };
     if (below(8) && !below(0.125F)) start += block.size();
   }
   return ops::constant(*made.graph, weights);
@@ -94,7 +96,8 @@ TEST_P(Language, FloatsAndExactProductsRoundNothing) {
   const std::array rows{made.input({1, 256}), made.input({Dim::symbol("n"), 256})};
   const Value positions = some_positions(made);
   std::vector all{random_blocks(made, DType::q4_k, {37, 256})};
-  for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) all.push_back(ops::cast(made.weight({37, 256}), dtype));
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32})
+    all.push_back(ops::cast(made.weight({37, 256}), dtype));
   for (const Value weights : all) {
     for (const Value x : rows) made.output(ops::project(x, weights));
     made.output(ops::embed(weights, positions));
@@ -108,7 +111,9 @@ TEST_P(Language, AttentionCoversGroupsWindowsSlopesAndLimits) {
   for (const int positions : {1, 139}) {
     Case made(5);
     made.sizes["n"] = positions;
-    const auto heads = [&](std::int64_t count, std::int64_t length) { return made.input({Dim::symbol("n"), count, length}); };
+    const auto heads = [&](std::int64_t count, std::int64_t length) {
+      return made.input({Dim::symbol("n"), count, length});
+    };
     made.output(ops::cached_attention(heads(6, 16), heads(2, 16), heads(2, 16), {.scale = 2}));
     made.output(ops::cached_attention(heads(7, 10), heads(1, 10), heads(1, 19), {.score_limit = 2, .window = 70}));
     made.output(ops::cached_attention(heads(2, 80), heads(2, 80), heads(2, 80), {.slopes = made.weight({2}, 0.1)}));

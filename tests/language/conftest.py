@@ -1,9 +1,10 @@
 import json
 
 import pytest
-from language import small_models as small
 from language.small_tokenizers import byte_level
 from tokenizers.processors import TemplateProcessing
+
+from language import small_models as small
 
 TEMPLATE = (
     "{{ bos_token }}{% for each in messages %}{{ each.role }}: {{ each.content + eos_token }}{% endfor %}"
@@ -17,7 +18,9 @@ def make_folder(tmp_path_factory):
 
     def make(files, size=small.VOCABULARY, **changes):
         config, weights, _ = small.recorded("llama")
-        weights |= small.seeded_weights(dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], (size, small.WIDTH)))
+        weights |= small.seeded_weights(
+            dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], (size, small.WIDTH))
+        )
         folder = small.write_folder(tmp_path_factory.mktemp("model"), config | {"vocab_size": size} | changes, weights)
         for name, content in files.items():
             (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())

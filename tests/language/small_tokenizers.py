@@ -10,7 +10,8 @@ AWKWARD = [
     "  two leading,   three inside and two trailing  ",
     "def f(x):\n\tif x<=3.14:\n        return [x**2, '\\n']  # ok\r\n\r\n\n",
     "\U0001f600 \U0001f468\u200d\U0001f469\u200d\U0001f467 \U0001f1ef\U0001f1f5\u2764\ufe0f",
-    "\u4f60\u597d\uff0c\u4e16\u754c\u3002\u3053\u3093\u306b\u3061\u306f \uc548\ub155 \u043c\u0438\u0440 \u0645\u0631\u062d\u0628\u0627",
+    "\u4f60\u597d\uff0c\u4e16\u754c\u3002\u3053\u3093\u306b\u3061\u306f \uc548\ub155 "
+    "\u043c\u0438\u0440 \u0645\u0631\u062d\u0628\u0627",
     "cafe\u0301 caf\u00e9 \u00bd\u00b2 \u0663\u0664 a\u00a0b\u3000c\u2028d\u0085e\x1f\x7f",
     "camelCaseHTTPServer a/b//c\n/ 1,000,000.50$ ((x))...!?",
 ]
@@ -71,7 +72,9 @@ def marked_spaces(name, size):
     trained = Tokenizer(models.BPE())
     trained.pre_tokenizer = pre_tokenizers.Metaspace()
     reserved = SPECIALS + [f"<0x{byte:02X}>" for byte in range(256)]
-    trained.train_from_iterator(CORPUS, trainers.BpeTrainer(vocab_size=size, special_tokens=reserved, limit_alphabet=50))
+    trained.train_from_iterator(
+        CORPUS, trainers.BpeTrainer(vocab_size=size, special_tokens=reserved, limit_alphabet=50)
+    )
     model = json.loads(trained.to_str())["model"]
     merges = [tuple(pair) for pair in model["merges"]]
     tokenizer = Tokenizer(models.BPE(model["vocab"], merges, unk_token="<unk>", byte_fallback=True))

@@ -5,9 +5,9 @@ import struct
 
 import numpy as np
 import pytest
-from language import small_models as small
 
 import planish as package
+from language import small_models as small
 
 TOLERANCE = 2e-4
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from language import small_models as small
 
 import planish as package
+from language import small_models as small
 
 ROOT = Path(__file__).resolve().parents[2]
 PROMPT = "Hello, world"
@@ -138,8 +138,8 @@ def test_python_can_leave_such_a_reply(endless_folder):
     stream.close()
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
             model.generate(PROMPT, seed=0)
     finally:
         signal.signal(signal.SIGALRM, handler)
@@ -152,7 +152,17 @@ def test_the_c_example_needs_no_llvm(planish, chat_folder):
     expected = package.load_language_model(planish.folder / "model.gguf").generate(PROMPT, **GREEDY).text
     (planish.folder / "model.gguf").unlink()
     program, libraries = planish.folder / "generate", planish.binary.parents[1] / "lib"
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "include", "-L", libraries, f"-Wl,-rpath,{libraries}"]
+    flags = [
+        "-std=c99",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-I",
+        ROOT / "include",
+        "-L",
+        libraries,
+        f"-Wl,-rpath,{libraries}",
+    ]
     subprocess.run(["cc", ROOT / "examples/generate.c", *flags, "-lplanish_text", "-o", program], check=True)
     assert subprocess.check_output([program, "model.so", PROMPT], cwd=planish.folder).decode() == expected + "\n"
     assert "llvm" not in subprocess.check_output(["ldd", program, planish.folder / "model.so"], text=True).lower()

@@ -23,8 +23,9 @@ SNIPPETS = [
     "{% for m in messages if m.role != 'user' %}{{ loop.index }}{% endfor %}{% for m in [] %}{% else %}no{% endfor %}",
     "{% for i in range(9) %}{% if i % 2 %}{% continue %}{% elif i > 4 %}{% break %}{% endif %}{{ i }}{% endfor %}",
     "{% set x = 1 %}{% for m in messages %}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x }}",
-    "{% set ns = namespace(last=-1, seen=false) %}{% for m in messages[::-1] %}{% if not ns.seen and m.role == 'user' %}"
-    "{% set ns.seen = true %}{% set ns.last = (messages|length - 1) - loop.index0 %}{% endif %}{% endfor %}{{ ns.last }}",
+    "{% set ns = namespace(last=-1, seen=false) %}{% for m in messages[::-1] %}"
+    "{% if not ns.seen and m.role == 'user' %}{% set ns.seen = true %}"
+    "{% set ns.last = (messages|length - 1) - loop.index0 %}{% endif %}{% endfor %}{{ ns.last }}",
     "{% set rest = messages[1:] %}{{ rest[-1].role }}{{ rest | length }}{{ rest[0].content[2:-1:2] }}{{ rest[9] }}",
     "{{ messages[2].content.split('</think>')[-1].lstrip('\\n') }}{{ messages[0].content.split() }}",
     "{{ messages[0].content | trim }}|{{ messages[0].content.strip().upper() }}|{{ ' a '.rstrip() }}|",
@@ -35,7 +36,8 @@ SNIPPETS = [
     "{{ (messages | first).role | capitalize }}{{ (messages | last).role | upper }}{{ nothing | default('d') }}",
     "{{ nothing is defined }}{{ tools is none }}{{ 'a' is string }}{{ messages[0] is mapping }}{{ 1 is not number }}"
     "{{ messages is iterable }}{{ false is false }}{{ 'role' in messages[0] }}{{ 'b' not in 'abc' }}",
-    "{{ 7 // 2 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 1 + 2 * 3 }} {{ 'a' ~ 1 ~ none }} {{ 'ab' * 2 }} {{ [1] + [2] }}",
+    "{{ 7 // 2 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 1 + 2 * 3 }}",
+    "{{ 'a' ~ 1 ~ none }} {{ 'ab' * 2 }} {{ [1] + [2] }}",
     "{{ '' or 'a' }}{{ 'b' and 0 }}{{ not [] }}{{ 1 if false else 2 if false else 3 }}{{ (1 == 1) != (2 % 2 == 0) }}",
     "{% for key, value in messages[0].items() %}{{ key }}={{ value }};{% endfor %}{{ messages[0].get('name', 'n') }}",
     "{% macro wrap(text, edge='*') %}{{ edge ~ text ~ edge }}{% endmacro %}{{ wrap('a') }}{{ wrap('b', edge='_') }}",

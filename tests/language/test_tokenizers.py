@@ -4,9 +4,9 @@ import unicodedata
 
 import pytest
 import sentencepiece
-from language import small_tokenizers as small
 
 import planish as package
+from language import small_tokenizers as small
 
 SIZE = 1000
 TEXTS = ["", " ", *small.AWKWARD, *small.random_texts(1, 300)]

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from language import small_models as small
 from language.small_tokenizers import AWKWARD, byte_level, random_texts
 
 import planish as package
 from bench.language_engines import LlamaCpp
 from bench.language_models import SMOLLM, gguf_file
+from language import small_models as small
 
 pytestmark = pytest.mark.models
 
@@ -94,5 +94,7 @@ def test_llama_cpp_runs_what_is_converted(planish, name):
     folder = small.write_folder(planish.folder / "model", config, weights)
     (folder / "tokenizer.json").write_text(byte_level("gpt-2", small.VOCABULARY).to_str())
     planish("convert", "model", "model.gguf")
-    theirs = LlamaCpp(planish.folder / "model.gguf", 1, small.CONTEXT, flash_attention=False).feed(np.array(small.TOKENS), 0)
+    theirs = LlamaCpp(planish.folder / "model.gguf", 1, small.CONTEXT, flash_attention=False).feed(
+        np.array(small.TOKENS), 0
+    )
     np.testing.assert_allclose(theirs, package.load_language_model(folder).logits(small.TOKENS), atol=0.03)

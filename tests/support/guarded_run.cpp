@@ -47,8 +47,9 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
   return run_guarded(artifact, target, *test_case.graph, test_case.inputs, how);
 }
 
-std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const graph::Graph& graph,
-                                     const std::vector<NamedTensor>& inputs, const GuardedRun& how) {
+std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target,
+                                     const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                     const GuardedRun& how) {
   const TemporaryFolder folder;
   const std::string command = fmt::format("{} < '{}' > '{}' 2> '{}'", driver_command(target, how),
                                           folder.write("request", make_request(artifact.library, inputs, how)),

@@ -17,8 +17,9 @@ struct GuardedRun {
 /// fails.
 std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const Case& test_case,
                                      const GuardedRun& how = {});
-std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target, const graph::Graph& graph,
-                                     const std::vector<NamedTensor>& inputs, const GuardedRun& how = {});
+std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const Target& target,
+                                     const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                     const GuardedRun& how = {});
 
 /// Compiles the case, and runs it twice: on one thread with guards after the buffers, and on three with guards before.
 /// Both must give the same bytes, within `tolerance` of the interpreter. Each of `algorithms` must have been used.

@@ -18,7 +18,8 @@ std::vector<float> logits_of(std::vector<float> probabilities) {
 
 GenerateOptions unfiltered() { return {.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0, .seed = 1}; }
 
-void expect_candidates(const GenerateOptions& options, const std::map<Token, double>& shares, const Tokens& history = {}) {
+void expect_candidates(const GenerateOptions& options, const std::map<Token, double>& shares,
+                       const Tokens& history = {}) {
   const auto candidates = Sampler(options).candidates(logits_of({0.1F, 0.4F, 0.2F, 0.3F}), history);
   double total = 0;
   for (const auto& [token, share] : shares) total += share;

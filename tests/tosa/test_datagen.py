@@ -15,13 +15,19 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "shared/data/tosa"
 
 def entry_of(kind, shape=(3, 5)):
     info = {"rng_seed": 7, "range": ["-5000", "5000"]}
-    return config_of({"generator": "PSEUDO_RANDOM", "data_type": kind, "shape": list(shape), "pseudo_random_info": info})["tensors"]["x"]
+    return config_of(
+        {"generator": "PSEUDO_RANDOM", "data_type": kind, "shape": list(shape), "pseudo_random_info": info}
+    )["tensors"]["x"]
 
 
 def description_of(entries, **changes):
     files = {"ifm_name": list(entries), "ifm_file": [f"{name}.npy" for name in entries]}
     data_gen = {"version": "1.0", "tensors": entries}
-    return {"tosa_file": "t.tosa", "ofm_name": ["y"], "ofm_file": ["y.npy"], "meta": {"data_gen": data_gen}} | files | changes
+    return (
+        {"tosa_file": "t.tosa", "ofm_name": ["y"], "ofm_file": ["y.npy"], "meta": {"data_gen": data_gen}}
+        | files
+        | changes
+    )
 
 
 def write_test(folder, description):
@@ -48,7 +54,10 @@ def test_recorded_folders(planish, tmp_path):
 
 
 def test_either_tool_with_either_library_writes_the_same_files(planish, tmp_path):
-    entries = {kind: entry_of(kind) for kind in BITS} | {"scalar": entry_of("FP32", ()), "long": entry_of("INT8", [1] * 15)}
+    entries = {kind: entry_of(kind) for kind in BITS} | {
+        "scalar": entry_of("FP32", ()),
+        "long": entry_of("INT8", [1] * 15),
+    }
     entries["unsigned"] = entry_of("INT16") | {"unsigned_data": True}
     folders = [write_test(tmp_path / str(number), description_of(entries)) for number in range(4)]
     wrapper = [THEIR_PYTHON, "-m", "tosa_tools.generator.datagenerator", "--generate-lib-path"]
@@ -89,7 +98,9 @@ def test_a_byte_order_mark_crlf_and_old_keys(planish, tmp_path):
 
 
 def test_each_failure_is_named_and_nothing_leaves_the_folder(planish, tmp_path):
-    entries = dict.fromkeys(["good", "up", "absolute", "linked", "dangling"], entry_of("FP32")) | {"bad": entry_of("FP5")}
+    entries = dict.fromkeys(["good", "up", "absolute", "linked", "dangling"], entry_of("FP32")) | {
+        "bad": entry_of("FP5")
+    }
     files = ["good.npy", "../up.npy", str(tmp_path / "absolute.npy"), "out/linked.npy", "dangling.npy", "bad.npy"]
     folder = write_test(tmp_path / "test", description_of(entries, ifm_file=files))
     (folder / "out").symlink_to(tmp_path)

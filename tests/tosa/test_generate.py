@@ -56,7 +56,16 @@ def test_pseudo_random_integers():
         unsigned = kind in ("INT8", "INT16") and dice.random() < 0.5
         assert_same(entry | {"op": dice.choice(["ADD", "EQUAL"]), "unsigned_data": unsigned})
         info = info | {"range": ["0", str(dice.randint(7, 20))]}
-        assert_same(entry | {"op": "SCATTER", "input_pos": 1, "data_type": "INT32", "shape": some_shape(dice, 2), "pseudo_random_info": info})
+        assert_same(
+            entry
+            | {
+                "op": "SCATTER",
+                "input_pos": 1,
+                "data_type": "INT32",
+                "shape": some_shape(dice, 2),
+                "pseudo_random_info": info,
+            }
+        )
 
 
 def test_pseudo_random_floats():
@@ -65,7 +74,11 @@ def test_pseudo_random_floats():
         kind = dice.choice(list(FLOATS))
         low, high = sorted(dice.uniform(-1, 1) * 10 ** dice.choice([0, 2, 4, 5, 30]) for _ in range(2))
         # tosa-tools no longer narrows to FP16 before it rounds.
-        info = {"rng_seed": dice.getrandbits(64), "round": kind != "FP16" and dice.random() < 0.3, "range": [str(low), str(high)]}
+        info = {
+            "rng_seed": dice.getrandbits(64),
+            "round": kind != "FP16" and dice.random() < 0.3,
+            "range": [str(low), str(high)],
+        }
         entry = {"generator": "PSEUDO_RANDOM", "data_type": kind, "shape": some_shape(dice), "pseudo_random_info": info}
         entry["op"] = dice.choice(["ADD", "GREATER"])
         if high - low >= 4000:
@@ -90,7 +103,13 @@ def test_dot_products():
         kind = "FP32" if "FFT" in name else dice.choice(list(FLOATS))
         sums = "FP32" if kind in ("FP32", "BF16") else dice.choice(["FP16", "FP32"])
         position = dice.randrange(len(ranks))
-        info = {"s": dice.randrange(6), "ks": dice.randint(1, 60), "acc_type": sums, "out_type": sums, "axis": dice.randrange(3)}
+        info = {
+            "s": dice.randrange(6),
+            "ks": dice.randint(1, 60),
+            "acc_type": sums,
+            "out_type": sums,
+            "axis": dice.randrange(3),
+        }
         if kernel_rank:
             info["kernel"] = some_shape(dice, kernel_rank)
         # tosa-tools has since mended its count of CONV3D's weights.
@@ -106,8 +125,17 @@ def test_full_range_and_fixed_data():
         assert_same({"generator": "FULL_RANGE", "data_type": kind, "shape": [70001], "full_range_info": info})
     for _ in range(CASES):
         shape = some_shape(dice, 2)
-        data = [dice.randint(-(2**bits), 2**bits) for bits in dice.choices(range(31), k=dice.choice([1, math.prod(shape)]))]
-        assert_same({"generator": "FIXED_DATA", "data_type": dice.choice(list(BITS)), "shape": shape, "fixed_data_info": {"data": data}})
+        data = [
+            dice.randint(-(2**bits), 2**bits) for bits in dice.choices(range(31), k=dice.choice([1, math.prod(shape)]))
+        ]
+        assert_same(
+            {
+                "generator": "FIXED_DATA",
+                "data_type": dice.choice(list(BITS)),
+                "shape": shape,
+                "fixed_data_info": {"data": data},
+            }
+        )
 
 
 @pytest.mark.parametrize("kind", [*FLOATS, "INT8", "INT16", "INT32"])
@@ -119,9 +147,14 @@ def test_special_values(kind):
     else:
         operators = ["CLZ", "EQUAL", "LOGICAL_LEFT_SHIFT", "MUL", "ADD", "SUB", "INTDIV", "RESCALE"]
         sets = ["ALL_MAX_VALUES", "ALL_LOWEST_VALUES", "FIRST_MAX_THEN_MINUS_ONES", "FIRST_LOWEST_THEN_ZEROES"]
-    for name, position, chosen in [(name, position, "DEFAULT") for name in operators for position in (0, 1)] + [("CAST", 0, each) for each in sets]:
+    for name, position, chosen in [(name, position, "DEFAULT") for name in operators for position in (0, 1)] + [
+        ("CAST", 0, each) for each in sets
+    ]:
         entry = {"generator": "SPECIAL", "data_type": kind, "op": name, "input_pos": position, "shape": [23]}
-        entries = [entry | {"special_info": {"rng_seed": seed, "start_idx": 261, "special_test_set": chosen}} for seed in range(12)]
+        entries = [
+            entry | {"special_info": {"rng_seed": seed, "start_idx": 261, "special_test_set": chosen}}
+            for seed in range(12)
+        ]
         ours = np.array([generated(each).view(f"u{BITS[kind] // 8}") for each in entries])
         is_fixed = (ours == ours[0]).all(0)
         today = generated(entries[0], theirs("generate")).view(ours.dtype)
@@ -174,7 +207,10 @@ def with_range(*ends):
         (config_of(RANDOM | {"op": "NONE"}), "x.op", True),
         (config_of(RANDOM | {"generator": "OP_BOUNDARY"}), "x.generator", True),
         (config_of(RANDOM | {"pseudo_random_info": {}}), "rng_seed is missing", True),
-        *[(config_of(with_range(*ends)), "range", True) for ends in ["1", "21", "a1", ("0", "1e39"), ("1e-40", "1"), (0, 1)]],
+        *[
+            (config_of(with_range(*ends)), "range", True)
+            for ends in ["1", "21", "a1", ("0", "1e39"), ("1e-40", "1"), (0, 1)]
+        ],
         (config_of(SPECIAL | {"input_pos": 2}), "input_pos", True),
         (config_of(FULL | {"data_type": "FP32"}), "FULL_RANGE", True),
         (config_of(DOT | {"shape": [5, 8]}), "3 sizes", True),

@@ -40,7 +40,12 @@ def complies(library, entry, reference, bounds, actual):
 
     function = ctypes.CDLL(str(library)).tvf_verify_data
     function.restype = ctypes.c_bool
-    return function(tensor(reference), tensor(bounds), tensor(actual), json.dumps({"version": "0.1", "tensors": {"x": entry}}).encode())
+    return function(
+        tensor(reference),
+        tensor(bounds),
+        tensor(actual),
+        json.dumps({"version": "0.1", "tensors": {"x": entry}}).encode(),
+    )
 
 
 def assert_same_verdicts(cases):
@@ -61,7 +66,10 @@ MODES = {
     "product": {"mode": "REDUCE_PRODUCT", "reduce_product_info": {"n": 5}},
     "absolute": {"mode": "ABS_ERROR", "abs_error_info": {"base_bound": 1}},
     "floor": {"mode": "ABS_ERROR", "abs_error_info": {"lower_bound": 0.5}},
-    "wave": {"mode": "ABS_ERROR", "abs_error_info": {"bound_as_magnitude": True, "normal_divisor": 2, "base_bound": 2, "max_compare": 1e-3}},
+    "wave": {
+        "mode": "ABS_ERROR",
+        "abs_error_info": {"bound_as_magnitude": True, "normal_divisor": 2, "base_bound": 2, "max_compare": 1e-3},
+    },
     "special": {"mode": "FP_SPECIAL"},
     "dot": {"mode": "DOT_PRODUCT", "dot_product_info": {"s": 1, "ksb": 4, "abs_bound": 8, "variance_error_bound": 6.4}},
 }
@@ -114,22 +122,36 @@ def test_integers():
     def cases():
         for kind, (_, dtype) in [*INTEGERS.items()] * 30:
             reference = dice.integers(-3, 4, 2)
-            actual, bounds = (reference + dice.integers(0, 2, 2)).astype(dtype), (reference + dice.integers(0, 2, 2)).astype(dtype)
+            actual, bounds = (
+                (reference + dice.integers(0, 2, 2)).astype(dtype),
+                (reference + dice.integers(0, 2, 2)).astype(dtype),
+            )
             yield {"mode": "EXACT", "data_type": kind}, reference.astype(dtype), None, actual
             if kind in ("INT8", "INT16", "INT32"):
                 info = {"unsigned_data": bool(dice.integers(2))}
-                yield {"mode": "RESCALE_INEXACT", "data_type": kind, "rescale_inexact_info": info}, reference.astype(dtype), bounds, actual
+                yield (
+                    {"mode": "RESCALE_INEXACT", "data_type": kind, "rescale_inexact_info": info},
+                    reference.astype(dtype),
+                    bounds,
+                    actual,
+                )
 
     assert_same_verdicts(cases())
 
 
 def test_older_spellings_and_bad_input(capfd):
     one, near = np.ones(3), np.full(3, 1 + 2**-22, "f4")
-    assert complies(OURS, {"mode": "DOT_PRODUCT", "data_type": "FP32", "dot_product_info": {"s": 0, "ks": 16}}, one, one, near)
-    assert not complies(OURS, {"mode": "DOT_PRODUCT", "data_type": "FP32", "dot_product_info": {"s": 0, "ks": 8}}, one, one, near)
+    assert complies(
+        OURS, {"mode": "DOT_PRODUCT", "data_type": "FP32", "dot_product_info": {"s": 0, "ks": 16}}, one, one, near
+    )
+    assert not complies(
+        OURS, {"mode": "DOT_PRODUCT", "data_type": "FP32", "dot_product_info": {"s": 0, "ks": 8}}, one, one, near
+    )
     for ulps, verdict in [(2, True), (1.9, False)]:
         info = {"max": 0, "scale": 0, "ulp_bound": ulps}
-        assert complies(OURS, {"mode": "RELATIVE", "data_type": "FP32", "relative_info": info}, one, None, near) == verdict
+        assert (
+            complies(OURS, {"mode": "RELATIVE", "data_type": "FP32", "relative_info": info}, one, None, near) == verdict
+        )
     for entry, actual, reason in [
         ({"mode": "ULP", "ulp_info": {}}, near, "ulp_info.ulp is missing"),
         ({"mode": "CLOSE"}, near, "x.mode"),

@@ -26,7 +26,9 @@ const OpDef& conv_with_wrong_pad() {
 }
 
 const OpDef& add_without_bias() {
-  static const OpDef kOp = miscompiled(ops::kAdd, [](const Node& node, Elements& elements, const Shape& index) { return elements.read(node.inputs[0], index); });
+  static const OpDef kOp = miscompiled(ops::kAdd, [](const Node& node, Elements& elements, const Shape& index) {
+    return elements.read(node.inputs[0], index);
+  });
   return kOp;
 }
 
@@ -53,7 +55,11 @@ Case network(int faulty_layer = -1, const Fault& planted = {}) {
   for (int layer = 0; layer < kLayers; ++layer) {
     const Fault fault = layer == faulty_layer ? planted : Fault();
     made.graph->label = fmt::format("conv{}", layer);
-    x = made.graph->add({fault.conv, {x, made.weight({3, 3, 32, 32}, 0.1)}, {{"window", fault.window}, {"groups", std::int64_t{1}}}}).output();
+    x = made.graph
+            ->add({fault.conv,
+                   {x, made.weight({3, 3, 32, 32}, 0.1)},
+                   {{"window", fault.window}, {"groups", std::int64_t{1}}}})
+            .output();
     const Value bias = ops::with_rank(made.weight({32}, 0.01), 4);
     x = ops::relu(fault.add ? made.graph->add({fault.add, {x, bias}}).output() : x);
   }
@@ -62,10 +68,12 @@ Case network(int faulty_layer = -1, const Fault& planted = {}) {
 }
 
 /// `compiled` stands for what the passes made of `source`.
-std::vector<std::string> blamed(const Case& source, const Case& compiled, const kernels::Options& code, bool suspects_passes = false) {
+std::vector<std::string> blamed(const Case& source, const Case& compiled, const kernels::Options& code,
+                                bool suspects_passes = false) {
   std::vector<std::string> names;
   const compiler::Options options{code};
-  for (const verify::Layer& layer : verify::judge_layers(*source.graph, compiler::optimize(*compiled.graph, options), options, source.inputs, 1, suspects_passes)) {
+  for (const verify::Layer& layer : verify::judge_layers(*source.graph, compiler::optimize(*compiled.graph, options),
+                                                         options, source.inputs, 1, suspects_passes)) {
     if (!layer.objection.empty()) names.push_back(layer.name);
   }
   return names;
@@ -74,7 +82,8 @@ std::vector<std::string> blamed(const Case& source, const Case& compiled, const 
 TEST(Layers, OnlyTheKernelWithTheFaultIsBlamed) {
   // The tuned generators would not ask the primitives for their code.
   const kernels::Options plain{.target = find_target("native"), .level = 1};
-  for (const Fault& fault : {Fault{.conv = &conv_with_wrong_pad()}, {.add = &add_without_bias()}, {.conv = &conv_with_bf16_sums()}}) {
+  for (const Fault& fault :
+       {Fault{.conv = &conv_with_wrong_pad()}, {.add = &add_without_bias()}, {.conv = &conv_with_bf16_sums()}}) {
     for (int layer = 0; layer < kLayers; ++layer) {
       const Case made = network(layer, fault);
       EXPECT_EQ(blamed(made, made, plain), std::vector{fmt::format("conv{}", layer)});

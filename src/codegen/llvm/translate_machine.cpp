@@ -30,26 +30,31 @@ Value* ExprTranslator::machine_operation(const loop::Expr& expr, llvm::ArrayRef<
     case Op::byte_dot: return ir_.CreateIntrinsic(x86_avx512_vpdpbusd_512, {}, {x[2], x[0], x[1]});
     case Op::signed_byte_dot: {
       llvm::Type* bytes = type_of({DType::i8, 4 * lanes});
-      return ir_.CreateIntrinsic(aarch64_neon_sdot, {type, bytes}, {x[2], ir_.CreateBitCast(x[0], bytes), ir_.CreateBitCast(x[1], bytes)});
+      return ir_.CreateIntrinsic(aarch64_neon_sdot, {type, bytes},
+                                 {x[2], ir_.CreateBitCast(x[0], bytes), ir_.CreateBitCast(x[1], bytes)});
     }
     case Op::pair_dot: {
       if (is_x86) return by_width(x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512, x);
       const auto products = [&](int first) {
-        const auto half = [&](Value* vector) { return shuffled(vector, lanes / 2, [&](int lane) { return first + lane; }); };
+        const auto half = [&](Value* vector) {
+          return shuffled(vector, lanes / 2, [&](int lane) { return first + lane; });
+        };
         return ir_.CreateIntrinsic(aarch64_neon_smull, {type}, {half(x[0]), half(x[1])});
       };
       return ir_.CreateIntrinsic(aarch64_neon_addp, {type}, {products(0), products(lanes / 2)});
     }
     case Op::add_pairs:
       if (!is_x86) return ir_.CreateIntrinsic(aarch64_neon_saddlp, {type, x[0]->getType()}, x);
-      return by_width(x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512, {x[0], llvm::ConstantInt::get(x[0]->getType(), 1)});
+      return by_width(x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512,
+                      {x[0], llvm::ConstantInt::get(x[0]->getType(), 1)});
     case Op::swap_pairs: return shuffled(x[0], lanes, [](int lane) { return lane ^ 1; });
     case Op::look_up:
       if (!is_x86) return ir_.CreateIntrinsic(aarch64_neon_tbl1, {type}, x);
       return by_width(x86_ssse3_pshuf_b_128, x86_avx2_pshuf_b, x86_avx512_pshuf_b_512, x);
     case Op::widen_half: return ir_.CreateFPExt(ir_.CreateBitCast(x[0], type->getWithNewType(ir_.getHalfTy())), type);
     case Op::pinned:
-      return ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", is_x86 ? "=v,0" : "=w,0", false), x);
+      return ir_.CreateCall(
+          llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", is_x86 ? "=v,0" : "=w,0", false), x);
     default: throw InternalError("cannot translate {}", expr.str());
   }
 }

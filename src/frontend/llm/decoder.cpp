@@ -48,8 +48,10 @@ class Decoder {
     prefix_.clear();
     x = norm(x, "output_norm");
     graph_->label = "output";
-    const Value logits = has("output.weight") ? apply(linear("output", model_.vocabulary, model_.width), x) : ops::project(x, table);
-    graph_->add_output("logits", model_.logit_limit > 0 ? ops::tanh(logits / model_.logit_limit) * model_.logit_limit : logits);
+    const Value logits =
+        has("output.weight") ? apply(linear("output", model_.vocabulary, model_.width), x) : ops::project(x, table);
+    graph_->add_output("logits",
+                       model_.logit_limit > 0 ? ops::tanh(logits / model_.logit_limit) * model_.logit_limit : logits);
     refuse_unused();
     return std::move(graph_);
   }
@@ -61,8 +63,8 @@ class Decoder {
     const LazyTensor& tensor = file_.at(prefix_ + name);
     if (tensor.shape() != shape || !(is_float(tensor.dtype()) || is_quantized(tensor.dtype()))) {
       throw formats::FormatError(formats::Cause::wrong_size, {file_.name, tensor.name()},
-                                 "the hyperparameters call for real numbers of shape [{}], but it is {}", join(shape, ","),
-                                 describe(tensor.dtype(), tensor.shape()));
+                                 "the hyperparameters call for real numbers of shape [{}], but it is {}",
+                                 join(shape, ","), describe(tensor.dtype(), tensor.shape()));
     }
     used_.insert(tensor.name());
     return tensor;
@@ -79,7 +81,8 @@ class Decoder {
 
   Value parameter(const LazyTensor& tensor) {
     graph_->label = tensor.name().substr(0, tensor.name().rfind('.'));
-    return ops::parameter(*graph_, tensor.name(), tensor.dtype(), tensor.shape(), [tensor] { return read_through(tensor); });
+    return ops::parameter(*graph_, tensor.name(), tensor.dtype(), tensor.shape(),
+                          [tensor] { return read_through(tensor); });
   }
 
   Value floats(const LazyTensor& tensor) { return parameter(formats::cast(tensor, DType::f32, file_.name)); }
@@ -119,7 +122,8 @@ class Decoder {
     const std::int64_t values = model_.key_heads * model_.value_length;
     const auto in_halves = [&](const Linear& layer) {
       if (kind_.pairing != Pairing::neighbours) return layer;
-      return layer.rows(neighbours_to_halves(layer.outputs(), model_.key_length, 2 * std::ssize(model_.rotation.frequencies)));
+      return layer.rows(
+          neighbours_to_halves(layer.outputs(), model_.key_length, 2 * std::ssize(model_.rotation.frequencies)));
     };
     if (!has("attn_qkv.weight")) {
       return {in_halves(linear("attn_q", queries, model_.width)), in_halves(linear("attn_k", keys, model_.width)),
@@ -157,10 +161,12 @@ class Decoder {
   std::pair<Value, Value> turns(const Rotation& rotation) {
     const auto [known, is_new] = turns_.try_emplace(&rotation);
     if (!is_new) return known->second;
-    const Value frequencies = ops::constant(*graph_, Tensor::of(DType::f32, {std::ssize(rotation.frequencies)}, rotation.frequencies));
+    const Value frequencies =
+        ops::constant(*graph_, Tensor::of(DType::f32, {std::ssize(rotation.frequencies)}, rotation.frequencies));
     const Value angles = ops::along(ops::cast(positions_, DType::f32), 0, 4) * frequencies;
     const Value signs = ops::constant(*graph_, Tensor::of<float>(DType::f32, {2, 1}, {-1, 1}));
-    return known->second = {ops::math("cos", {angles}) * rotation.magnitude, ops::math("sin", {angles}) * rotation.magnitude * signs};
+    return known->second = {ops::math("cos", {angles}) * rotation.magnitude,
+                            ops::math("sin", {angles}) * rotation.magnitude * signs};
   }
 
   Value rotate(Value x, const Rotation& rotation) {
@@ -168,7 +174,8 @@ class Decoder {
     if (pairs == 0) return x;
     const auto [cosines, sines] = turns(rotation);
     const Value halves = ops::reshape(ops::slice(x, 2, 0, 2 * pairs), {x.dim(0), x.dim(1), 2, pairs});
-    const Value turned = ops::reshape(halves * cosines + ops::reverse(halves, 2) * sines, {x.dim(0), x.dim(1), 2 * pairs});
+    const Value turned =
+        ops::reshape(halves * cosines + ops::reverse(halves, 2) * sines, {x.dim(0), x.dim(1), 2 * pairs});
     return x.dim(2) == 2 * pairs ? turned : ops::concat({turned, ops::slice(x, 2, 2 * pairs, x.dim(2) - 2 * pairs)}, 2);
   }
 
@@ -190,22 +197,26 @@ class Decoder {
     const std::int64_t window = model_.window_of(layer);
     const auto turned = [&](Value flat, std::int64_t heads, const char* norm_name) {
       const Value split = ops::reshape(flat, {x.dim(0), heads, model_.key_length});
-      return rotate(kind_.norms_heads ? norm(split, norm_name) : split, window > 0 ? model_.window_rotation : model_.rotation);
+      return rotate(kind_.norms_heads ? norm(split, norm_name) : split,
+                    window > 0 ? model_.window_rotation : model_.rotation);
     };
     const Value queries = turned(projected[0], model_.heads, "attn_q_norm");
     const Value keys = turned(projected[1], model_.key_heads, "attn_k_norm");
     const Value values = ops::reshape(projected[2], {x.dim(0), model_.key_heads, model_.value_length});
     graph_->label = prefix_ + "attention";
     const DType cache = is_quantized(inputs[1].weight.dtype()) ? DType::f16 : DType::f32;
-    const Value result = ops::cached_attention(queries, keys, values, {model_.score_scale, model_.score_limit, window, alibi_slopes(), cache});
+    const Value result = ops::cached_attention(queries, keys, values,
+                                               {model_.score_scale, model_.score_limit, window, alibi_slopes(), cache});
     return ops::reshape(result, {x.dim(0), model_.heads * model_.value_length});
   }
 
   Value activate(Value x) const {
     if (model_.activation == "silu") return x / (ops::exp(-x) + 1);
     if (model_.activation == "relu") return ops::relu(x);
-    if (model_.activation == "gelu" || model_.activation == "gelu_tanh") return ops::gelu(x, model_.activation != "gelu");
-    throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", file_.name, model_.activation);
+    if (model_.activation == "gelu" || model_.activation == "gelu_tanh")
+      return ops::gelu(x, model_.activation != "gelu");
+    throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", file_.name,
+                    model_.activation);
   }
 
   Value feed_forward(Value x) {
@@ -213,7 +224,8 @@ class Decoder {
     const Linear up = linear("ffn_up", (is_fused ? 2 : 1) * model_.hidden, model_.width);
     Value hidden;
     if (kind_.is_gated) {
-      const Value gate = apply(is_fused ? up.rows(row_range(0, model_.hidden)) : linear("ffn_gate", model_.hidden, model_.width), x);
+      const Value gate =
+          apply(is_fused ? up.rows(row_range(0, model_.hidden)) : linear("ffn_gate", model_.hidden, model_.width), x);
       hidden = apply(is_fused ? up.rows(row_range(model_.hidden, model_.hidden)) : up, x);
       hidden = hidden * activate(gate);
     } else {
@@ -247,6 +259,8 @@ class Decoder {
 
 }  // namespace
 
-graph::GraphPtr build_decoder(const formats::TensorFile& file, const Hyperparameters& model) { return Decoder(file, model).build(); }
+graph::GraphPtr build_decoder(const formats::TensorFile& file, const Hyperparameters& model) {
+  return Decoder(file, model).build();
+}
 
 }  // namespace planish::frontend::llm

@@ -36,7 +36,8 @@ formats::TensorFile open_weights(const Repository& repository, const std::string
 LazyTensor plus_one(const LazyTensor& gains) {
   return transformed(formats::cast(gains, DType::f32), DType::f32, [](formats::Bytes in, std::byte* out) {
     const auto* values = reinterpret_cast<const float*>(in.data());
-    std::transform(values, values + in.size() / sizeof(float), reinterpret_cast<float*>(out), [](float gain) { return gain + 1; });
+    std::transform(values, values + in.size() / sizeof(float), reinterpret_cast<float*>(out),
+                   [](float gain) { return gain + 1; });
   });
 }
 
@@ -50,7 +51,8 @@ LazyTensor in_gguf_layout(const LazyTensor& tensor, const Architecture& architec
   const std::int64_t rows = tensor.shape()[0];
   const std::int64_t heads = keys.count("attention.head_count");
   const std::int64_t key_heads = keys.count("attention.head_count_kv", heads);
-  const std::int64_t length = keys.count("attention.key_length", std::max<std::int64_t>(keys.count("embedding_length") / heads, 1));
+  const std::int64_t length =
+      keys.count("attention.key_length", std::max<std::int64_t>(keys.count("embedding_length") / heads, 1));
   const std::int64_t turned = keys.count("rope.dimension_count", length);
   if (name == "llama" && (is("attn_q.") || is("attn_k.")) && turned <= length && turned % 2 == 0)
     return with_rows(tensor, inverse_order(neighbours_to_halves(rows, length, turned)));
@@ -71,11 +73,13 @@ formats::TensorFile import_checked(const Json& whole, const Repository& reposito
   import_config(whole, model);
   const Json& config = whole.contains("text_config") ? whole["text_config"] : whole;
   const formats::Metadata metadata = model.metadata;
-  const Architecture& architecture = find_architecture(formats::Settings(metadata, name).string("general.architecture"), name);
+  const Architecture& architecture =
+      find_architecture(formats::Settings(metadata, name).string("general.architecture"), name);
   const formats::Settings keys(metadata, name, fmt::format("{}.", architecture.name));
   const formats::TensorFile weights = open_weights(repository, name);
   model.notes = weights.notes;
-  const bool usually_ties = architecture.is_gemma || architecture.name == "gpt2" || architecture.name == "bloom" || architecture.name == "mpt";
+  const bool usually_ties = architecture.is_gemma || architecture.name == "gpt2" || architecture.name == "bloom" ||
+                            architecture.name == "mpt";
   const bool is_tied = config.value("tie_word_embeddings", usually_ties);
   std::optional<LazyTensor> tied;
   for (const LazyTensor& tensor : weights.tensors()) {
@@ -111,7 +115,8 @@ Json read_json(const std::string& path) {
   throw UserError("{}: expected a JSON object", path);
 }
 
-formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository, const std::string& name) {
+formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository,
+                                        const std::string& name) {
   try {
     return import_checked(read_json(config), repository, name);
   } catch (const Json::exception& error) {

@@ -16,9 +16,9 @@ using Keys = std::initializer_list<const char*>;
 
 const std::map<std::string, std::string>& model_types() {
   static const std::map<std::string, std::string> kTypes{
-      {"llama", "llama"},   {"mistral", "llama"},      {"qwen2", "qwen2"}, {"qwen3", "qwen3"}, {"gemma2", "gemma2"},
-      {"gemma3", "gemma3"}, {"gemma3_text", "gemma3"}, {"phi3", "phi3"},   {"gpt2", "gpt2"},   {"gptj", "gptj"},
-      {"gpt_neox", "gptneox"}, {"bloom", "bloom"},     {"mpt", "mpt"},     {"falcon", "falcon"}};
+      {"llama", "llama"},      {"mistral", "llama"},      {"qwen2", "qwen2"}, {"qwen3", "qwen3"},  {"gemma2", "gemma2"},
+      {"gemma3", "gemma3"},    {"gemma3_text", "gemma3"}, {"phi3", "phi3"},   {"gpt2", "gpt2"},    {"gptj", "gptj"},
+      {"gpt_neox", "gptneox"}, {"bloom", "bloom"},        {"mpt", "mpt"},     {"falcon", "falcon"}};
   return kTypes;
 }
 
@@ -58,21 +58,30 @@ class Translation {
     }
     if (!value_of(config_, {"parallel_attn"}, true) && !is_new_falcon()) refuse("parallel_attn", "true");
     if (kind_.name == "gptneox")
-      set("use_parallel_residual", MetadataValue::number(DType::boolean, value_of(config_, {"use_parallel_residual"}, true) ? '\1' : '\0'));
+      set("use_parallel_residual",
+          MetadataValue::number(DType::boolean, value_of(config_, {"use_parallel_residual"}, true) ? '\1' : '\0'));
   }
 
  private:
   [[noreturn]] void refuse(std::string_view key, std::string_view expected) const {
-    throw UserError("{}: config.json: {} is missing, or has a value that cannot be run; expected {}", model_.name, key, expected);
+    throw UserError("{}: config.json: {} is missing, or has a value that cannot be run; expected {}", model_.name, key,
+                    expected);
   }
 
-  void set(std::string_view key, MetadataValue value) { set_key(model_.metadata, fmt::format("{}.{}", kind_.name, key), std::move(value)); }
-  void set_real(std::string_view key, double value) { set(key, MetadataValue::number(DType::f32, static_cast<float>(value))); }
-  void set_count(std::string_view key, std::int64_t value) { set(key, MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value))); }
+  void set(std::string_view key, MetadataValue value) {
+    set_key(model_.metadata, fmt::format("{}.{}", kind_.name, key), std::move(value));
+  }
+  void set_real(std::string_view key, double value) {
+    set(key, MetadataValue::number(DType::f32, static_cast<float>(value)));
+  }
+  void set_count(std::string_view key, std::int64_t value) {
+    set(key, MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)));
+  }
 
   std::int64_t count(Keys keys, std::int64_t otherwise = 0) const {
     const Json& value = first_of(config_, keys);
-    const double number = value.is_number() ? value.get<double>() : static_cast<double>(value.is_null() ? otherwise : 0);
+    const double number =
+        value.is_number() ? value.get<double>() : static_cast<double>(value.is_null() ? otherwise : 0);
     if (number < 1 || number > INT32_MAX) refuse(*keys.begin(), "a positive whole number");
     return static_cast<std::int64_t>(number);
   }
@@ -89,11 +98,13 @@ class Translation {
     if (is_new_falcon()) key_heads = count({"num_kv_heads"}, heads);
     layers_ = count({"num_hidden_layers", "n_layer", "n_layers"});
     head_length_ = count({"head_dim"}, kind_.is_gemma ? 256 : width / heads);
-    context_ = count({"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}, is_gemma3() ? 131072 : 2048);
+    context_ =
+        count({"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}, is_gemma3() ? 131072 : 2048);
     set_count("context_length", context_);
     set_count("embedding_length", width);
     set_count("block_count", layers_);
-    set_count("feed_forward_length", count({"intermediate_size", "n_inner", "ffn_hidden_size"}, count({"expansion_ratio"}, 4) * width));
+    set_count("feed_forward_length",
+              count({"intermediate_size", "n_inner", "ffn_hidden_size"}, count({"expansion_ratio"}, 4) * width));
     set_count("attention.head_count", heads);
     set_count("attention.head_count_kv", key_heads);
     set_count("attention.key_length", head_length_);
@@ -112,8 +123,10 @@ class Translation {
       const Json& attention = first_of(config_, {"attn_config"});
       if (!value_of(attention, {"alibi"}, true)) refuse("attn_config.alibi", "true");
       set_real("attention.max_alibi_bias", value_of(attention, {"alibi_bias_max"}, kind_.alibi_bias));
-      if (const Json& limit = first_of(attention, {"clip_qkv"}); !limit.is_null()) set_real("attention.clamp_kqv", limit);
-      if (const Json& scale = first_of(attention, {"softmax_scale"}); !scale.is_null()) set_real("attention.scale", scale);
+      if (const Json& limit = first_of(attention, {"clip_qkv"}); !limit.is_null())
+        set_real("attention.clamp_kqv", limit);
+      if (const Json& scale = first_of(attention, {"softmax_scale"}); !scale.is_null())
+        set_real("attention.scale", scale);
     }
     const bool is_qwen = kind_.name.starts_with("qwen");
     if (first_of(config_, {"sliding_window"}).is_null() || !value_of(config_, {"use_sliding_window"}, !is_qwen)) {
@@ -127,13 +140,16 @@ class Translation {
   void translate_sliding_layers(std::int64_t first_sliding) {
     const Json& types = first_of(config_, {"layer_types"});
     const auto period = value_of(config_, {"sliding_window_pattern"}, kind_.window_period);
-    const auto slides_every = [](std::int64_t layer, std::int64_t every) { return every <= 0 || (layer + 1) % every != 0; };
+    const auto slides_every = [](std::int64_t layer, std::int64_t every) {
+      return every <= 0 || (layer + 1) % every != 0;
+    };
     constexpr std::int64_t kMostLayers = 1 << 16;
     if (layers_ > kMostLayers) refuse("num_hidden_layers", "fewer");
     std::vector<char> slides(layers_);
     bool is_usual = true;
     for (std::int64_t layer = 0; layer < layers_; ++layer) {
-      const bool does = types.is_null() ? layer >= first_sliding && slides_every(layer, period) : types.at(layer) == "sliding_attention";
+      const bool does = types.is_null() ? layer >= first_sliding && slides_every(layer, period)
+                                        : types.at(layer) == "sliding_attention";
       slides[layer] = does ? 1 : 0;
       is_usual &= does == slides_every(layer, kind_.window_period);
     }
@@ -144,14 +160,19 @@ class Translation {
   }
 
   void translate_activation() {
-    static const std::map<std::string, std::string> kNames{
-        {"silu", "silu"}, {"swish", "silu"}, {"relu", "relu"}, {"gelu", "gelu"}, {"gelu_new", "gelu_tanh"},
-        {"gelu_fast", "gelu_tanh"}, {"gelu_pytorch_tanh", "gelu_tanh"}};
+    static const std::map<std::string, std::string> kNames{{"silu", "silu"},
+                                                           {"swish", "silu"},
+                                                           {"relu", "relu"},
+                                                           {"gelu", "gelu"},
+                                                           {"gelu_new", "gelu_tanh"},
+                                                           {"gelu_fast", "gelu_tanh"},
+                                                           {"gelu_pytorch_tanh", "gelu_tanh"}};
     const Json& given = kind_.is_gemma ? first_of(config_, {"hidden_activation"})
                                        : first_of(config_, {"hidden_act", "activation_function", "activation"});
     if (given.is_null()) return;
     const auto known = kNames.find(given);
-    if (known == kNames.end()) refuse("the activation", join(kNames, ", ", [](const auto& entry) { return entry.first; }));
+    if (known == kNames.end())
+      refuse("the activation", join(kNames, ", ", [](const auto& entry) { return entry.first; }));
     if (known->second != kind_.activation) set("planish.activation", {known->second});
   }
 
@@ -166,7 +187,8 @@ class Translation {
     const double high = rope.at("high_freq_factor");
     std::vector<float> factors;
     for (std::int64_t i = 0; i < std::min<std::int64_t>(turned, 1 << 16); i += 2) {
-      const double wavelength = 2 * std::numbers::pi * std::pow(base, static_cast<double>(i) / static_cast<double>(turned));
+      const double wavelength =
+          2 * std::numbers::pi * std::pow(base, static_cast<double>(i) / static_cast<double>(turned));
       const double kept = std::clamp((trained / wavelength - low) / (high - low), 0.0, 1.0);
       factors.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
     }
@@ -184,10 +206,14 @@ class Translation {
   void translate_rope() {
     const Json& all = first_of(config_, {"rope_parameters", "rope_scaling"});
     const Json& rope = all.contains("full_attention") ? all["full_attention"] : all;
-    const auto either = [&](Keys keys, double otherwise) { return value_of(rope, keys, value_of(config_, keys, otherwise)); };
+    const auto either = [&](Keys keys, double otherwise) {
+      return value_of(rope, keys, value_of(config_, keys, otherwise));
+    };
     const double base = either({"rope_theta", "rotary_emb_base"}, is_gemma3() ? 1e6 : 1e4);
-    const double share = std::clamp(either({"partial_rotary_factor", "rotary_pct"}, kind_.name == "gptneox" ? 0.25 : 1), 0.0, 1.0);
-    const std::int64_t turned = count({"rotary_dim"}, static_cast<std::int64_t>(static_cast<double>(head_length_) * share));
+    const double share =
+        std::clamp(either({"partial_rotary_factor", "rotary_pct"}, kind_.name == "gptneox" ? 0.25 : 1), 0.0, 1.0);
+    const std::int64_t turned =
+        count({"rotary_dim"}, static_cast<std::int64_t>(static_cast<double>(head_length_) * share));
     set_real("rope.freq_base", base);
     set_count("rope.dimension_count", turned);
     if (is_gemma3()) {
@@ -208,8 +234,9 @@ class Translation {
     if (type == "longrope" || type == "su") {
       add_factors("rope_factors_long.weight", rope.at("long_factor"));
       add_factors("rope_factors_short.weight", rope.at("short_factor"));
-      set_real("rope.scaling.attn_factor",
-               value_of(rope, {"attention_factor"}, std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(trained))));
+      set_real(
+          "rope.scaling.attn_factor",
+          value_of(rope, {"attention_factor"}, std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(trained))));
       return;
     }
     if (type != "linear" && type != "yarn") refuse("rope_type", "default, linear, yarn, llama3 or longrope");
@@ -241,7 +268,9 @@ bool describes_known_model(const std::string& config) {
   }
 }
 
-std::string known_model_types() { return join(model_types(), ", ", [](const auto& entry) { return entry.first; }); }
+std::string known_model_types() {
+  return join(model_types(), ", ", [](const auto& entry) { return entry.first; });
+}
 
 void import_config(const Json& config, formats::TensorFile& model) {
   if (!is_known_model_type(config)) {
@@ -250,7 +279,9 @@ void import_config(const Json& config, formats::TensorFile& model) {
   }
   const std::string& name = model_types().at(config["model_type"]);
   set_key(model.metadata, "general.architecture", {name});
-  Translation(config.contains("text_config") ? config["text_config"] : config, find_architecture(name, model.name), model).run();
+  Translation(config.contains("text_config") ? config["text_config"] : config, find_architecture(name, model.name),
+              model)
+      .run();
 }
 
 }  // namespace planish::frontend::llm

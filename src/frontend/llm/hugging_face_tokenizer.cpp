@@ -52,7 +52,8 @@ class TokenizerImport {
     read_merges(model.at("vocab"), model.at("merges"));
     read_rules(tokenizer, is_set(model, "ignore_merges"));
     if (!vocabulary.is_byte_level) score_merges();
-    if (model.contains("unk_token") && model["unk_token"].is_string()) vocabulary.unknown = vocabulary.find(model["unk_token"].get<std::string>());
+    if (model.contains("unk_token") && model["unk_token"].is_string())
+      vocabulary.unknown = vocabulary.find(model["unk_token"].get<std::string>());
     for (const Json& token : tokenizer.value("added_tokens", Json::array())) add_special(token.at("id"), token);
     for (const Json* step : steps_of(tokenizer, "post_processor", "processors")) {
       if (step->at("type") != "TemplateProcessing" || !step->at("single").at(0).contains("SpecialToken")) continue;
@@ -111,7 +112,8 @@ class TokenizerImport {
 
  private:
   [[noreturn]] void refuse(std::string_view what, const Json& found) const {
-    throw UserError("{}: unknown {}: {}", path_, what, found.dump(-1, ' ', false, Json::error_handler_t::replace).substr(0, 400));
+    throw UserError("{}: unknown {}: {}", path_, what,
+                    found.dump(-1, ' ', false, Json::error_handler_t::replace).substr(0, 400));
   }
 
   /// A token that the model has no row for can never be used, and is left out.
@@ -125,7 +127,9 @@ class TokenizerImport {
   void read_merges(const Json& tokens, const Json& merges) {
     for (const auto& [spelling, id] : tokens.items()) put(id, spelling, TokenKind::normal);
     for (const Json& merge : merges) {
-      vocabulary.merges.push_back(merge.is_string() ? merge.get<std::string>() : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
+      vocabulary.merges.push_back(merge.is_string()
+                                      ? merge.get<std::string>()
+                                      : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
     }
   }
 
@@ -135,13 +139,15 @@ class TokenizerImport {
     for (Token token = 0; token < vocabulary.size(); ++token) {
       const std::string& spelling = vocabulary.spellings[token];
       ids.emplace(spelling, token);
-      if (spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>')) vocabulary.kinds[token] = TokenKind::byte;
+      if (spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>'))
+        vocabulary.kinds[token] = TokenKind::byte;
     }
     float score = 0;
     for (std::string& merge : vocabulary.merges) {
       std::erase(merge, ' ');
       const auto result = ids.find(merge);
-      if (result != ids.end() && vocabulary.scores[result->second] == kNoScore) vocabulary.scores[result->second] = --score;
+      if (result != ids.end() && vocabulary.scores[result->second] == kNoScore)
+        vocabulary.scores[result->second] = --score;
     }
     vocabulary.merges.clear();
   }
@@ -151,7 +157,8 @@ class TokenizerImport {
     bool composes = false;
     for (const Json* step : steps_of(tokenizer, "normalizer", "normalizers")) {
       const Json& type = step->at("type");
-      const bool marks_spaces = type == "Replace" && step->at("pattern").value("String", "") == " " && step->at("content") == text::kWordMark;
+      const bool marks_spaces =
+          type == "Replace" && step->at("pattern").value("String", "") == " " && step->at("content") == text::kWordMark;
       composes |= type == "NFC";
       if (type == "Prepend") vocabulary.prefix = Vocabulary::Prefix::each;
       if (type != "NFC" && type != "Prepend" && !marks_spaces) refuse("normaliser", *step);
@@ -164,20 +171,25 @@ class TokenizerImport {
     using enum Vocabulary::Prefix;
     const Json& type = step.at("type");
     if (type == "Metaspace" && !step.value("split", false)) {
-      const std::string scheme = step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
+      const std::string scheme =
+          step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
       if (scheme != "never") vocabulary.prefix = scheme == "first" ? first_unless_spaced : each_unless_spaced;
       return std::nullopt;
     }
     if (type == "ByteLevel") {
       vocabulary.is_byte_level = true;
       if (is_set(step, "add_prefix_space")) vocabulary.prefix = each_unless_spaced;
-      return step.value("use_regex", true) ? std::optional<std::string>(text::find_pretokenizer("gpt-2", path_).patterns[0]) : std::nullopt;
+      return step.value("use_regex", true)
+                 ? std::optional<std::string>(text::find_pretokenizer("gpt-2", path_).patterns[0])
+                 : std::nullopt;
     }
     if (type == "Digits") return is_set(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)";
-    if (type == "Punctuation" && step.at("behavior") == "Contiguous") return std::string(text::find_pretokenizer("falcon", path_).patterns[0]);
+    if (type == "Punctuation" && step.at("behavior") == "Contiguous")
+      return std::string(text::find_pretokenizer("falcon", path_).patterns[0]);
     // Gemma splits at spaces after it has replaced them all.
     if (type == "Split" && step.at("pattern").value("String", "") == " ") return std::nullopt;
-    if (type == "Split" && step.at("behavior") == (is_set(step, "invert") ? "Removed" : "Isolated") && step.at("pattern").contains("Regex"))
+    if (type == "Split" && step.at("behavior") == (is_set(step, "invert") ? "Removed" : "Isolated") &&
+        step.at("pattern").contains("Regex"))
       return step["pattern"]["Regex"].get<std::string>();
     refuse("pre-tokenizer", step);
   }
@@ -192,7 +204,8 @@ class TokenizerImport {
     }
     if (!vocabulary.is_byte_level && patterns.empty() && !composes) return;
     for (const text::Pretokenizer& known : text::known_pretokenizers()) {
-      if (!vocabulary.is_byte_level || !std::ranges::equal(known.patterns, patterns) || !std::ranges::equal(known.later_patterns, later_patterns) || known.composes != composes ||
+      if (!vocabulary.is_byte_level || !std::ranges::equal(known.patterns, patterns) ||
+          !std::ranges::equal(known.later_patterns, later_patterns) || known.composes != composes ||
           known.prefers_whole_words != prefers_whole_words) {
         continue;
       }
@@ -231,7 +244,8 @@ class TokenizerImport {
 };
 
 std::string chat_template_of(const Repository& repository, const Json& settings) {
-  if (const std::optional<std::string> path = repository("chat_template.jinja")) return std::string(formats::as_text(map_file(*path).bytes()));
+  if (const std::optional<std::string> path = repository("chat_template.jinja"))
+    return std::string(formats::as_text(map_file(*path).bytes()));
   const Json given = settings.value("chat_template", Json());
   if (given.is_string()) return given;
   for (const Json& named : given) {
@@ -240,7 +254,8 @@ std::string chat_template_of(const Repository& repository, const Json& settings)
   return {};
 }
 
-void name_special_tokens(const Repository& repository, const Json& config, const Json& settings, Vocabulary& vocabulary) {
+void name_special_tokens(const Repository& repository, const Json& config, const Json& settings,
+                         Vocabulary& vocabulary) {
   const auto ids_in = [&](const Json& object, const char* key) {
     text::Tokens ids;
     for (const Json& id : object.value(key, Json())) {
@@ -250,9 +265,11 @@ void name_special_tokens(const Repository& repository, const Json& config, const
   };
   const auto choose = [&](Token& token, const char* spelled, const char* numbered) {
     const Json given = settings.value(spelled, Json());
-    if (token == text::kNoToken && !given.is_null()) token = vocabulary.find((given.is_object() ? given.at("content") : given).get<std::string>());
+    if (token == text::kNoToken && !given.is_null())
+      token = vocabulary.find((given.is_object() ? given.at("content") : given).get<std::string>());
     if (token == text::kNoToken && !ids_in(config, numbered).empty()) token = ids_in(config, numbered)[0];
-    if (token != text::kNoToken && vocabulary.kinds[token] == TokenKind::normal) vocabulary.kinds[token] = TokenKind::control;
+    if (token != text::kNoToken && vocabulary.kinds[token] == TokenKind::normal)
+      vocabulary.kinds[token] = TokenKind::control;
   };
   if (settings.contains("eos_token")) vocabulary.end = text::kNoToken;
   choose(vocabulary.begin, "bos_token", "bos_token_id");
@@ -277,7 +294,8 @@ std::optional<Vocabulary> import_tokenizer(const Repository& repository, const J
   TokenizerImport import(*path, size);
   if (fast) import.read_fast_tokenizer();
   if (pieces) import.read_sentencepiece(settings);
-  if (merges) import.read_slow_tokenizer(*merges, text::usual_pretokenizer(config.at("model_type").get<std::string>(), *path));
+  if (merges)
+    import.read_slow_tokenizer(*merges, text::usual_pretokenizer(config.at("model_type").get<std::string>(), *path));
   if (!fast && settings.contains("added_tokens_decoder")) {
     for (const auto& [id, token] : settings["added_tokens_decoder"].items()) import.add_special(Json::parse(id), token);
   }

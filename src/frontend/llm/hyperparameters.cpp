@@ -39,7 +39,8 @@ Rotation plain_rotation(std::int64_t length, double base) {
   Rotation rotation;
   // In f32, as models are trained.
   for (std::int64_t i = 0; i < length; i += 2)
-    rotation.frequencies.push_back(1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(length)));
+    rotation.frequencies.push_back(
+        1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(length)));
   return rotation;
 }
 
@@ -50,7 +51,8 @@ void apply_yarn(const Settings& keys, double base, double factor, double trained
     return pairs * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(base);
   };
   const double low = std::max(std::floor(pair_that_turns(keys.number("rope.scaling.yarn_beta_fast", 32))), 0.0);
-  const double high = std::min(std::ceil(pair_that_turns(keys.number("rope.scaling.yarn_beta_slow", 1))), 2 * pairs - 1);
+  const double high =
+      std::min(std::ceil(pair_that_turns(keys.number("rope.scaling.yarn_beta_slow", 1))), 2 * pairs - 1);
   double pair = 0;
   for (float& frequency : rotation.frequencies) {
     const double stretched = std::clamp((pair++ - low) / std::max(high - low, 1e-3), 0.0, 1.0);
@@ -65,7 +67,8 @@ double positive(const Settings& keys, std::string_view key, double otherwise) {
   return value;
 }
 
-Rotation read_rotation(const formats::TensorFile& file, const Settings& keys, std::int64_t length, std::int64_t context) {
+Rotation read_rotation(const formats::TensorFile& file, const Settings& keys, std::int64_t length,
+                       std::int64_t context) {
   const double base = positive(keys, "rope.freq_base", kUsualBase);
   Rotation rotation = plain_rotation(length, base);
   rotation.magnitude = keys.number("rope.scaling.attn_factor", 1);
@@ -78,7 +81,8 @@ Rotation read_rotation(const formats::TensorFile& file, const Settings& keys, st
   if (scaling == "linear" && factor > 0) {
     for (float& frequency : rotation.frequencies) frequency /= static_cast<float>(factor);
   }
-  for (const char* name : {"rope_freqs.weight", context > trained ? "rope_factors_long.weight" : "rope_factors_short.weight"}) {
+  for (const char* name :
+       {"rope_freqs.weight", context > trained ? "rope_factors_long.weight" : "rope_factors_short.weight"}) {
     if (!file.find(name)) continue;
     const Tensor divisors = convert(file.fetch(name, {length / 2}), DType::f32);
     for (std::int64_t i = 0; i < length / 2; ++i) rotation.frequencies[i] /= divisors.values<float>()[i];
@@ -106,7 +110,8 @@ std::int64_t count_tokens(const formats::TensorFile& file, const Settings& keys)
 
 /// The largest Gemmas divide by another length, and files from other converters do not say so.
 double usual_score_scale(const Hyperparameters& model) {
-  const bool is_largest_gemma = model.architecture.is_gemma && model.layers == (model.architecture.norms_heads ? 62 : 46);
+  const bool is_largest_gemma =
+      model.architecture.is_gemma && model.layers == (model.architecture.norms_heads ? 62 : 46);
   return 1 / std::sqrt(is_largest_gemma ? model.width / model.heads : model.key_length);
 }
 
@@ -129,7 +134,8 @@ Hyperparameters::Hyperparameters(const formats::TensorFile& file, std::int64_t w
   if (wanted_context < 0 || wanted_context > INT32_MAX)
     throw UserError("the context is {}; expected a number of tokens, or 0 for the model's own", wanted_context);
   if (architecture.learns_positions && wanted_context > trained)
-    throw UserError("{}: the model has learnt {} positions, so its context cannot be {}", file.name, trained, wanted_context);
+    throw UserError("{}: the model has learnt {} positions, so its context cannot be {}", file.name, trained,
+                    wanted_context);
   context = wanted_context > 0 ? wanted_context : trained;
   vocabulary = count_tokens(file, keys);
   width = keys.count("embedding_length");
@@ -145,7 +151,8 @@ Hyperparameters::Hyperparameters(const formats::TensorFile& file, std::int64_t w
   value_length = keys.count("attention.value_length", key_length);
   constexpr std::int64_t kLongestHead = 4096;
   if (std::max(key_length, value_length) > kLongestHead)
-    throw UserError("{}: heads are {} long; expected at most {}", file.name, std::max(key_length, value_length), kLongestHead);
+    throw UserError("{}: heads are {} long; expected at most {}", file.name, std::max(key_length, value_length),
+                    kLongestHead);
   window = keys.count("attention.sliding_window", 0, 0);
   slides = read_sliding_layers(keys, layers, architecture.window_period);
 
@@ -159,7 +166,8 @@ Hyperparameters::Hyperparameters(const formats::TensorFile& file, std::int64_t w
   architecture.alibi_bias = keys.number("attention.max_alibi_bias", architecture.alibi_bias);
   if (architecture.pairing == none) return;
   const std::int64_t turned = keys.count("rope.dimension_count", key_length);
-  if (turned % 2 != 0 || turned > key_length) keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", key_length));
+  if (turned % 2 != 0 || turned > key_length)
+    keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", key_length));
   rotation = read_rotation(file, keys, turned, context);
   window_rotation = architecture.is_gemma && architecture.norms_heads
                         ? plain_rotation(turned, positive(keys, "rope.freq_base_swa", kUsualBase))

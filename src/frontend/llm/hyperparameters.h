@@ -13,10 +13,10 @@ struct Architecture {
   Pairing pairing;
   std::string_view activation;
   bool is_gated = false;
-  bool centres = false;       ///< Its norms are layer norms, not RMS norms.
-  bool is_parallel = false;   ///< Attention and the feed-forward network read the same input.
-  bool is_gemma = false;      ///< Embeddings are scaled, and each branch has a norm at its end too.
-  bool norms_heads = false;   ///< Of queries and keys.
+  bool centres = false;      ///< Its norms are layer norms, not RMS norms.
+  bool is_parallel = false;  ///< Attention and the feed-forward network read the same input.
+  bool is_gemma = false;     ///< Embeddings are scaled, and each branch has a norm at its end too.
+  bool norms_heads = false;  ///< Of queries and keys.
   bool learns_positions = false;
   double alibi_bias = 0;
   std::int64_t window_period = 0;  ///< If positive, the last of so many layers has no sliding window.

@@ -11,7 +11,8 @@ namespace planish::frontend::llm {
 
 formats::TensorFile import_legacy(const formats::TensorFile& old);
 /// `config` is the path of the repository's config.json.
-formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
+formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository,
+                                        const std::string& name);
 
 /// Whether that can be read, and names one of these types.
 bool describes_known_model(const std::string& config);
@@ -24,6 +25,7 @@ nlohmann::json read_json(const std::string& path);
 /// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in.
 void import_config(const nlohmann::json& config, formats::TensorFile& model);
 /// Nothing if the repository has no tokenizer. It is padded to `size`.
-std::optional<text::Vocabulary> import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size);
+std::optional<text::Vocabulary> import_tokenizer(const Repository& repository, const nlohmann::json& config,
+                                                 std::int64_t size);
 
 }  // namespace planish::frontend::llm

@@ -23,24 +23,29 @@ Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, cons
   constexpr Token kFirstByte = 3;
   Vocabulary vocabulary{.prefix = Vocabulary::Prefix::each, .begin = 1, .end = 2, .unknown = 0, .adds_begin = true};
   for (Token token = 0; token < std::ssize(tokens); ++token) {
-    const bool is_byte = token >= kFirstByte && token < kFirstByte + 256 && tokens[token] == std::string(1, static_cast<char>(token - kFirstByte));
+    const bool is_byte = token >= kFirstByte && token < kFirstByte + 256 &&
+                         tokens[token] == std::string(1, static_cast<char>(token - kFirstByte));
     vocabulary.spellings.push_back(is_byte ? fmt::format("<0x{:02X}>", token - kFirstByte)
                                            : text::replace_all(tokens[token], " ", text::kWordMark));
     vocabulary.kinds.push_back(is_byte ? TokenKind::byte : TokenKind::normal);
     // The oldest have no scores, but their tokens are in that order.
     vocabulary.scores.push_back(static_cast<float>(scores.empty() ? -token : scores.at(token)));
   }
-  if (vocabulary.size() < kFirstByte) throw UserError("the model has {} tokens; expected at least {}", tokens.size(), kFirstByte);
+  if (vocabulary.size() < kFirstByte)
+    throw UserError("the model has {} tokens; expected at least {}", tokens.size(), kFirstByte);
   std::ranges::copy(std::array{"<unk>", "<s>", "</s>"}, vocabulary.spellings.begin());
   std::ranges::copy(std::array{TokenKind::unknown, TokenKind::control, TokenKind::control}, vocabulary.kinds.begin());
   return vocabulary;
 }
 
 /// What merging leaves of `bytes`, where a merge is as urgent as its result is early among `earlier`.
-std::vector<std::string_view> merged_parts(std::string_view bytes, const std::unordered_map<std::string_view, Token>& earlier) {
+std::vector<std::string_view> merged_parts(std::string_view bytes,
+                                           const std::unordered_map<std::string_view, Token>& earlier) {
   std::vector<std::string_view> parts;
   for (std::size_t i = 0; i < bytes.size(); ++i) parts.push_back(bytes.substr(i, 1));
-  const auto joined = [&](std::size_t i) { return std::string_view(parts[i].data(), parts[i].size() + parts[i + 1].size()); };
+  const auto joined = [&](std::size_t i) {
+    return std::string_view(parts[i].data(), parts[i].size() + parts[i + 1].size());
+  };
   while (parts.size() > 2) {
     std::optional<std::pair<Token, std::size_t>> best;
     for (std::size_t i = 0; i + 1 < parts.size(); ++i) {
@@ -70,7 +75,8 @@ Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::st
     if (kind == TokenKind::normal && parts.size() == 2)
       vocabulary.merges.push_back(text::spell_bytes(parts[0]) + " " + text::spell_bytes(parts[1]));
     if (kind == TokenKind::unused) vocabulary.spellings.push_back(fmt::format("[PAD{}]", vocabulary.size()));
-    if (kind != TokenKind::unused) vocabulary.spellings.push_back(kind == TokenKind::normal ? text::spell_bytes(bytes) : bytes);
+    if (kind != TokenKind::unused)
+      vocabulary.spellings.push_back(kind == TokenKind::normal ? text::spell_bytes(bytes) : bytes);
     vocabulary.kinds.push_back(kind);
   }
   vocabulary.begin = vocabulary.end = std::max(vocabulary.find("<|endoftext|>"), vocabulary.find("</s>"));
@@ -102,7 +108,9 @@ formats::TensorFile import_legacy(const formats::TensorFile& old) {
   const auto supply = [&](std::string_view key, MetadataValue value) {
     if (!keys.has(key)) set_key(model.metadata, fmt::format("{}.{}", name, key), std::move(value));
   };
-  const auto count = [](std::int64_t value) { return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)); };
+  const auto count = [](std::int64_t value) {
+    return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value));
+  };
   const Extents& up = model.at("blk.0.ffn_up.weight").shape();
   supply("context_length", count(2048));
   supply("feed_forward_length", count(up.empty() ? 0 : up[0]));

@@ -31,7 +31,9 @@ constexpr auto kMixes = std::to_array<Mix>({
     {"q5_k_m", q5_k, q6_k, false},
 });
 
-bool is_weight_matrix(const LazyTensor& tensor) { return tensor.shape().size() == 2 && tensor.name() != "position_embd.weight"; }
+bool is_weight_matrix(const LazyTensor& tensor) {
+  return tensor.shape().size() == 2 && tensor.name() != "position_embd.weight";
+}
 
 bool is_sensitive(const std::string& name, const Mix& mix, std::int64_t layers) {
   if (!name.ends_with(".attn_v.weight") && !name.ends_with(".ffn_down.weight")) return false;
@@ -54,7 +56,8 @@ DType fitting(DType wanted, std::int64_t length) {
 
 TensorFile recast(const TensorFile& model, const std::function<DType(const LazyTensor& matrix)>& type_of) {
   TensorFile result = model.without_tensors();
-  for (const LazyTensor& tensor : model.tensors()) result.add(cast(tensor, is_weight_matrix(tensor) ? type_of(tensor) : f32, model.name));
+  for (const LazyTensor& tensor : model.tensors())
+    result.add(cast(tensor, is_weight_matrix(tensor) ? type_of(tensor) : f32, model.name));
   set_key(result.metadata, "general.quantization_version", formats::MetadataValue::number(u32, 2U));
   return result;
 }
@@ -64,7 +67,8 @@ void declare_type(TensorFile& model, std::string_view name) {
   erase_key(model.metadata, formats::kFileTypeKey);
   const std::optional<DType> dtype = parse_dtype(name);
   for (std::uint32_t code = 0; code < kMostFileTypes; ++code) {
-    if (formats::file_type_name(code) != name && (!dtype || dtype_for(formats::kUniformFileTypes, code) != dtype)) continue;
+    if (formats::file_type_name(code) != name && (!dtype || dtype_for(formats::kUniformFileTypes, code) != dtype))
+      continue;
     set_key(model.metadata, formats::kFileTypeKey, formats::MetadataValue::number(u32, code));
     model.declared_file_type = formats::file_type_name(code);
   }
@@ -93,7 +97,8 @@ TensorFile quantized(const TensorFile& model, std::string_view mix) {
     widened += chosen != wanted ? 1 : 0;
     return chosen;
   });
-  if (widened > 0) result.notes.push_back(fmt::format("gave another type to {} matrices whose rows are not whole blocks", widened));
+  if (widened > 0)
+    result.notes.push_back(fmt::format("gave another type to {} matrices whose rows are not whole blocks", widened));
   declare_type(result, mix);
   return result;
 }

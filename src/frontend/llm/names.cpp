@@ -37,7 +37,8 @@ constexpr auto kInLayers = std::to_array<Name>({
     {"post_attention_norm", "post_attention_layernorm", "gemma2 gemma3"},
     {"ffn_norm", "post_attention_layernorm pre_feedforward_layernorm ln_2 norm_2 ffn_norm"},
     {"ffn_gate", "mlp.gate_proj feed_forward.w1", "llama qwen2 qwen3 gemma2 gemma3"},
-    {"ffn_up", "mlp.up_proj mlp.gate_up_proj mlp.c_fc mlp.fc_in mlp.dense_h_to_4h ffn.up_proj feed_forward.w1 feed_forward.w3"},
+    {"ffn_up",
+     "mlp.up_proj mlp.gate_up_proj mlp.c_fc mlp.fc_in mlp.dense_h_to_4h ffn.up_proj feed_forward.w1 feed_forward.w3"},
     {"ffn_down", "mlp.down_proj mlp.c_proj mlp.fc_out mlp.dense_4h_to_h ffn.down_proj feed_forward.w2"},
     {"post_ffw_norm", "post_feedforward_layernorm"},
 });

@@ -62,7 +62,8 @@ Extents neighbours_to_halves(std::int64_t rows, std::int64_t head_length, std::i
 Extents ungrouped_heads(std::int64_t heads, std::int64_t key_heads, std::int64_t head_length) {
   const std::int64_t queries = heads / key_heads * head_length;
   Extents order;
-  for (const auto& [first, count] : {std::pair(0L, queries), {queries, head_length}, {queries + head_length, head_length}}) {
+  for (const auto& [first, count] :
+       {std::pair(0L, queries), {queries, head_length}, {queries + head_length, head_length}}) {
     for (std::int64_t group = 0; group < key_heads; ++group)
       std::ranges::copy(row_range(group * (queries + 2 * head_length) + first, count), std::back_inserter(order));
   }

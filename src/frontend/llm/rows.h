@@ -1,4 +1,5 @@
-// Moving whole rows of tensors, which works on every type, since a row is whole blocks. A vector's rows are its elements.
+// Moving whole rows of tensors, which works on every type, since a row is whole blocks. A vector's rows are its
+// elements.
 #pragma once
 
 #include "formats/lazy_tensor.h"

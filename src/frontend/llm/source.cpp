@@ -24,8 +24,9 @@ std::string identity_of(const fs::path& folder, const std::string& start) {
     struct stat status{};
     const std::string name = entry.path().filename();
     if (!name.starts_with(start) || stat(entry.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    lines.insert(fmt::format("{} {} {} {} {}.{} {}.{}", name, status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                             status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+    lines.insert(fmt::format("{} {} {} {} {}.{} {}.{}", name, status.st_dev, status.st_ino, status.st_size,
+                             status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+                             status.st_ctim.tv_nsec));
   }
   return join(lines, "\n");
 }
@@ -49,13 +50,17 @@ bool starts_as(const std::string& path, bool (*looks_right)(formats::Bytes)) {
 
 bool is_legacy_file(const std::string& path) { return starts_as(path, formats::looks_like_ggml); }
 
-bool is_model_file(const std::string& path) { return starts_as(path, formats::looks_like_gguf) || is_legacy_file(path); }
+bool is_model_file(const std::string& path) {
+  return starts_as(path, formats::looks_like_gguf) || is_legacy_file(path);
+}
 
 Source::Source(const std::string& name, const formats::HubProgress& progress, const formats::ReadOptions& options) {
   if (const std::optional<std::string> path = single_file(name, {.download_progress = progress})) {
     file_ = formats::open_tensors(*path, options);
     if (!file_.container.starts_with("gg")) {
-      throw UserError("{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json", name, file_.container);
+      throw UserError(
+          "{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json", name,
+          file_.container);
     }
     if (!file_.container.starts_with("gguf")) file_ = import_legacy(file_);
     if (is_model_file(*path)) identity_ = identity_of_parts(*path);
@@ -68,7 +73,9 @@ Source::Source(const std::string& name, const formats::HubProgress& progress, co
   identity_ = identity_of(fs::path(*config).parent_path(), "");
 }
 
-graph::GraphPtr Source::graph(std::int64_t context) const { return build_decoder(file_, Hyperparameters(file_, context)); }
+graph::GraphPtr Source::graph(std::int64_t context) const {
+  return build_decoder(file_, Hyperparameters(file_, context));
+}
 
 std::string Source::attachment(std::int64_t context) const {
   formats::TensorFile kept;
@@ -80,7 +87,8 @@ std::string Source::attachment(std::int64_t context) const {
   // A tokenizer that cannot work is refused now, and not by the library.
   const formats::MetadataValue* kind = find_key(kept.metadata, "tokenizer.ggml.model");
   if (kind && kind->string() && !kind->string()->starts_with("no")) text::Vocabulary::read(kept.metadata, file_.name);
-  set_key(kept.metadata, "planish.context_length", formats::MetadataValue::number(DType::i64, Hyperparameters(file_, context).context));
+  set_key(kept.metadata, "planish.context_length",
+          formats::MetadataValue::number(DType::i64, Hyperparameters(file_, context).context));
   std::string bytes;
   write_tensors([&](formats::Bytes piece) { bytes += formats::as_text(piece); }, formats::Format::gguf, kept);
   return bytes;

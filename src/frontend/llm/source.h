@@ -15,11 +15,14 @@ bool is_legacy_file(const std::string& path);
 class Source {
  public:
   /// `name` is a file, a Hugging Face folder or `hf:OWNER/NAME[/FILE]`. Throws UserError.
-  explicit Source(const std::string& name, const formats::HubProgress& progress = {}, const formats::ReadOptions& options = {});
+  explicit Source(const std::string& name, const formats::HubProgress& progress = {},
+                  const formats::ReadOptions& options = {});
 
   const formats::TensorFile& file() const { return file_; }
   /// Changes whenever one of the model's files does. Empty for a pipe.
-  std::string identity(std::int64_t context) const { return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context); }
+  std::string identity(std::int64_t context) const {
+    return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
+  }
 
   /// Each throws UserError for a model that cannot be run. A `context` of 0 is the model's own.
   graph::GraphPtr graph(std::int64_t context) const;

@@ -70,7 +70,8 @@ std::vector<Tensor> attention_reference(const ReferenceCall& call) {
     for (std::int64_t seen = first; seen <= position; ++seen) {
       double score = how.scale * std::inner_product(query.begin(), query.end(), vector_of(1, seen, head).data(), 0.0);
       if (how.score_limit > 0) score = how.score_limit * std::tanh(score / how.score_limit);
-      scores.push_back(score - (how.slopes ? inputs[3].values<double>()[head] * static_cast<double>(position - seen) : 0));
+      scores.push_back(score -
+                       (how.slopes ? inputs[3].values<double>()[head] * static_cast<double>(position - seen) : 0));
     }
     const double highest = std::ranges::max(scores);
     for (double& score : scores) score = std::exp(score - highest);

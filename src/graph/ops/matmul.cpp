@@ -44,10 +44,18 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
     const T* right = b.values<T>().data();
     T* sums = result.mutable_values<T>().data();
     const std::int64_t all_rows = element_count(leading(shape)) * rows;
-    for (std::int64_t row = 0; row < all_rows; ++row) {
-      for (std::int64_t k = 0; k < depth; ++k) {
-        add_scaled_row(sums + row * columns, left[row * depth + k], right + (row / rows * depth + k) * columns,
-                       columns);
+    // In blocks whose sums stay in the cache. Each sum still takes its terms in order.
+    constexpr std::int64_t kRows = 12;
+    constexpr std::int64_t kColumns = 256;
+    for (std::int64_t top = 0, bottom = 0; top < all_rows; top = bottom) {
+      bottom = std::min(top + kRows, (top / rows + 1) * rows);
+      const T* matrix = right + top / rows * depth * columns;
+      for (std::int64_t first = 0; first < columns; first += kColumns) {
+        const std::int64_t width = std::min(kColumns, columns - first);
+        for (std::int64_t k = 0; k < depth; ++k) {
+          for (std::int64_t row = top; row < bottom; ++row)
+            add_scaled_row(sums + row * columns + first, left[row * depth + k], matrix + k * columns + first, width);
+        }
       }
     }
     return as_result(result, call.dtype());

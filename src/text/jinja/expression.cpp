@@ -18,7 +18,8 @@ Expression constant(const Value& value) {
 
 /// Closures hold their operands through this, since copying them whole would take quadratic time.
 Expression shared(Expression expression) {
-  return [held = std::make_shared<const Expression>(std::move(expression))](const Scope& scope) { return (*held)(scope); };
+  return
+      [held = std::make_shared<const Expression>(std::move(expression))](const Scope& scope) { return (*held)(scope); };
 }
 
 Expression list_of(const std::vector<Expression>& items) {
@@ -74,7 +75,8 @@ Expression parse_atom(Lexer& lexer) {
   if (lexer.accept("true") || lexer.accept("True")) return constant(true);
   if (lexer.accept("false") || lexer.accept("False")) return constant(false);
   if (lexer.accept("none") || lexer.accept("None")) return constant(nullptr);
-  if (lexer.peek().kind == Kind::name) return [name = lexer.take().text](const Scope& scope) { return scope.find(name); };
+  if (lexer.peek().kind == Kind::name)
+    return [name = lexer.take().text](const Scope& scope) { return scope.find(name); };
   if (lexer.peek().kind == Kind::number) {
     const std::string digits = lexer.take().text;
     return constant(apply_filter(digits.find('.') == std::string::npos ? "int" : "float", digits, {}));
@@ -108,10 +110,13 @@ Expression parse_subscript(Lexer& lexer, const Expression& x) {
 }
 
 Expression parse_member(Lexer& lexer, const Expression& x) {
-  if (lexer.peek().kind == Kind::number) return [x, key = parse_atom(lexer)](const Scope& scope) { return x(scope).at(key(scope)); };
+  if (lexer.peek().kind == Kind::number)
+    return [x, key = parse_atom(lexer)](const Scope& scope) { return x(scope).at(key(scope)); };
   const std::string name = lexer.expect_name();
   if (!lexer.sees("(")) return [x, name](const Scope& scope) { return x(scope).at(name); };
-  return [x, name, arguments = parse_arguments(lexer)](const Scope& scope) { return call_method(name, x(scope), arguments(scope)); };
+  return [x, name, arguments = parse_arguments(lexer)](const Scope& scope) {
+    return call_method(name, x(scope), arguments(scope));
+  };
 }
 
 Expression parse_postfix(Lexer& lexer) {
@@ -121,7 +126,8 @@ Expression parse_postfix(Lexer& lexer) {
     } else if (lexer.accept("[")) {
       x = shared(parse_subscript(lexer, x));
     } else if (lexer.sees("(")) {
-      x = shared([x, arguments = parse_arguments(lexer)](const Scope& scope) { return x(scope).call(arguments(scope)); });
+      x = shared(
+          [x, arguments = parse_arguments(lexer)](const Scope& scope) { return x(scope).call(arguments(scope)); });
     } else {
       return x;
     }
@@ -136,7 +142,8 @@ Expression parse_test(Lexer& lexer, const Expression& x) {
                                      ? lexer.sees("[")
                                      : std::ranges::none_of(std::array{"else", "or", "and", "if"}, ends_test);
   ArgumentList arguments = parse_arguments(lexer);
-  if (has_bare_argument) arguments = [only = parse_postfix(lexer)](const Scope& scope) { return Arguments{{only(scope)}}; };
+  if (has_bare_argument)
+    arguments = [only = parse_postfix(lexer)](const Scope& scope) { return Arguments{{only(scope)}}; };
   return [=](const Scope& scope) { return Value(apply_test(name, x(scope), arguments(scope)) != is_negated); };
 }
 

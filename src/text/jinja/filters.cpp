@@ -33,9 +33,11 @@ std::string to_json(const Value& x, const std::string& margin, const std::string
   if (!x.is(list) && !x.is(dict)) return json_string(x.string());
   const std::string inner = margin + indent;
   const std::string parts = join(x.items(), margin.empty() ? ", " : "," + inner, [&](const Value& item) {
-    return x.is(list) ? to_json(item, inner, indent) : json_string(item.str()) + ": " + to_json(x.at(item), inner, indent);
+    return x.is(list) ? to_json(item, inner, indent)
+                      : json_string(item.str()) + ": " + to_json(x.at(item), inner, indent);
   });
-  return fmt::format("{}{}{}", x.is(list) ? '[' : '{', parts.empty() ? "" : inner + parts + margin, x.is(list) ? ']' : '}');
+  return fmt::format("{}{}{}", x.is(list) ? '[' : '{', parts.empty() ? "" : inner + parts + margin,
+                     x.is(list) ? ']' : '}');
 }
 
 std::string spaces(const Value& width) {
@@ -122,7 +124,8 @@ Value to_integer(const Value& x, const Arguments& arguments) {
 }
 
 Value or_default(const Value& x, const Arguments& arguments) {
-  return x.is(undefined) || (arguments.get(1, "boolean").truth() && !x.truth()) ? arguments.get(0, "default_value", "") : x;
+  return x.is(undefined) || (arguments.get(1, "boolean").truth() && !x.truth()) ? arguments.get(0, "default_value", "")
+                                                                                : x;
 }
 
 Value length(const Value& x, const Arguments& /*arguments*/) { return std::int64_t{std::ssize(x.items())}; }
@@ -137,13 +140,15 @@ Value apply_filter(const std::string& name, const Value& x, const Arguments& arg
       {"count", length},
       {"d", or_default},
       {"default", or_default},
-      {"dictsort", [](const Value& v, Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
+      {"dictsort",
+       [](const Value& v, Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
       {"first", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{0}); }},
       {"float", to_real},
       {"indent", indent},
       {"int", to_integer},
       {"items", [](const Value& v, Args) { return v.is(undefined) ? Value(List()) : call_method("items", v, {}); }},
-      {"join", [](const Value& v, Args a) {
+      {"join",
+       [](const Value& v, Args a) {
          const Value attribute = a.get(1, "attribute");
          const Value items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
          return Value(join(items.items(), a.get(0, "d").str(), &Value::str));
@@ -158,9 +163,11 @@ Value apply_filter(const std::string& name, const Value& x, const Arguments& arg
       {"safe", text_of},
       {"select", select<true, false>},
       {"selectattr", select<true, true>},
-      {"sort", [](const Value& v, Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
+      {"sort",
+       [](const Value& v, Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
       {"string", text_of},
-      {"tojson", [](const Value& v, Args a) {
+      {"tojson",
+       [](const Value& v, Args a) {
          const Value width = a.get(1, "indent");
          return Value(width.kind() <= none ? to_json(v, "", "") : to_json(v, "\n", spaces(width)));
        }},
@@ -178,8 +185,8 @@ bool apply_test(const std::string& name, const Value& x, const Arguments& argume
       {"undefined", undefined}, {"none", none},     {"boolean", boolean}, {"integer", integer},
       {"float", real},          {"string", string}, {"mapping", dict},    {"callable", function}};
   static const std::map<std::string, std::string_view> kComparisons{
-      {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"}, {"<", "<"}, {"le", "<="},
-      {"<=", "<="},      {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
+      {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"},  {"<", "<"},
+      {"le", "<="},      {"<=", "<="}, {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
   const Value other = arguments.get(0, "");
   if (kKinds.contains(name)) return x.is(kKinds.at(name));
   if (kComparisons.contains(name)) return apply_operator(kComparisons.at(name), x, other).truth();

@@ -62,13 +62,15 @@ std::string capitalized(std::string_view text, bool each_word) {
 Value string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
   const Value first = arguments.get(0, name == "split" ? "sep" : "chars");
   const Value all = std::int64_t{-1};
-  if (name == "strip" || name == "lstrip" || name == "rstrip") return stripped(text, first, name[0] != 'r', name[0] != 'l');
+  if (name == "strip" || name == "lstrip" || name == "rstrip")
+    return stripped(text, first, name[0] != 'r', name[0] != 'l');
   if (name == "upper" || name == "lower") return in_case(text, name == "upper");
   if (name == "capitalize" || name == "title") return capitalized(text, name == "title");
   if (name == "split") return split_text(text, first, arguments.get(1, "maxsplit", all).integer());
   if (name == "join") return joined(first.items(), text);
   if (name == "replace")
-    return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()), arguments.get(1, "new").str());
+    return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()),
+                  arguments.get(1, "new").str());
   if (name == "startswith" || name == "endswith") {
     return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const Value& part) {
       return name == "startswith" ? text.starts_with(part.string()) : text.ends_with(part.string());
@@ -77,7 +79,8 @@ Value string_method(const std::string& name, const std::string& text, const Argu
   if (name == "count") return std::int64_t{std::ssize(split_text(text, first.string(), -1)) - 1};
   if (name == "find") {
     const std::size_t at = text.find(first.string());
-    return at == std::string::npos ? all : Value(std::int64_t{std::ssize(characters(std::string_view(text).substr(0, at)))});
+    return at == std::string::npos ? all
+                                   : Value(std::int64_t{std::ssize(characters(std::string_view(text).substr(0, at)))});
   }
   throw UserError("the method '{}' of strings is not supported", name);
 }
@@ -100,7 +103,8 @@ Value time_now(const Arguments& arguments) {
   std::tm local{};
   localtime_r(&now, &local);
   std::array<char, 256> text{};
-  return std::string(text.data(), std::strftime(text.data(), text.size(), arguments.get(0, "format").string().c_str(), &local));
+  return std::string(text.data(),
+                     std::strftime(text.data(), text.size(), arguments.get(0, "format").string().c_str(), &local));
 }
 
 }  // namespace
@@ -113,7 +117,8 @@ Value call_method(const std::string& name, const Value& x, const Arguments& argu
   }
   if (name != "items" && name != "keys" && name != "values") throw UserError("the method '{}' is not supported", name);
   List found;
-  for (const auto& [key, value] : x.dict()) found.push_back(name == "items" ? Value(List{key, value}) : name == "keys" ? key : value);
+  for (const auto& [key, value] : x.dict())
+    found.push_back(name == "items" ? Value(List{key, value}) : name == "keys" ? key : value);
   return found;
 }
 

@@ -94,7 +94,8 @@ void Lexer::scan_word() {
     add(name, std::string(consume(run_from(0, is_in_name))));
   } else {
     const auto starts = [&](const char* pair) { return rest_.starts_with(pair); };
-    const bool is_pair = std::ranges::any_of(std::initializer_list<const char*>{"==", "!=", "<=", ">=", "//", "**"}, starts);
+    const bool is_pair =
+        std::ranges::any_of(std::initializer_list<const char*>{"==", "!=", "<=", ">=", "//", "**"}, starts);
     add(symbol, std::string(consume(is_pair ? 2 : 1)));
   }
 }

@@ -56,7 +56,8 @@ Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   if (symbol == "<=") return !is_less(b, a);
   if (symbol == ">=") return !is_less(a, b);
   if (symbol == "not in") return !apply_operator("in", a, b).truth();
-  if (symbol == "in") return b.is(string) ? b.string().find(a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
+  if (symbol == "in")
+    return b.is(string) ? b.string().find(a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
   if (symbol == "+" && a.is(string)) return a.string() + b.string();
   if (symbol == "+" && a.is(list) && b.is(list)) {
     List all = a.items();
@@ -81,7 +82,8 @@ Value slice(const Value& whole, const Value& start, const Value& stop, const Val
   };
   List chosen;
   const std::int64_t end = place(stop, stride > 0);
-  for (std::int64_t i = place(start, stride < 0); stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
+  for (std::int64_t i = place(start, stride < 0); stride > 0 ? i < end : i > end; i += stride)
+    chosen.push_back(items[i]);
   return same_kind(whole, chosen);
 }
 

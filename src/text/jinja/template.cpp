@@ -193,7 +193,8 @@ class Parser {
       *body = parse_body("endset");
     }
     return [=](Scope& scope, std::string&) {
-      attribute.empty() ? bind_names(scope, names, value(scope)) : scope.find(names[0]).set_attribute(attribute, value(scope));
+      attribute.empty() ? bind_names(scope, names, value(scope))
+                        : scope.find(names[0]).set_attribute(attribute, value(scope));
       return Flow::onward;
     };
   }
@@ -205,17 +206,19 @@ class Parser {
       const std::string parameter = lexer_.expect_name();
       parameters.emplace_back(parameter, lexer_.accept("=") ? parse_item(lexer_) : nullptr);
     }
-    const Value macro = Value::function([parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
-      if (++progress->calls > kDeepestCalls) throw UserError("macros call each other more than {} deep", kDeepestCalls);
-      Scope inner{progress->top};
-      for (std::size_t i = 0; i < parameters.size(); ++i) {
-        const auto& [parameter, usual] = parameters[i];
-        inner.variables[parameter] = arguments.get(i, parameter, usual ? usual(inner) : Value());
-      }
-      Value text = captured(body, inner);
-      --progress->calls;
-      return text;
-    });
+    const Value macro =
+        Value::function([parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
+          if (++progress->calls > kDeepestCalls)
+            throw UserError("macros call each other more than {} deep", kDeepestCalls);
+          Scope inner{progress->top};
+          for (std::size_t i = 0; i < parameters.size(); ++i) {
+            const auto& [parameter, usual] = parameters[i];
+            inner.variables[parameter] = arguments.get(i, parameter, usual ? usual(inner) : Value());
+          }
+          Value text = captured(body, inner);
+          --progress->calls;
+          return text;
+        });
     return [name, macro](Scope& scope, std::string&) {
       scope.variables[name] = macro;
       return Flow::onward;
