@@ -19,10 +19,12 @@ using Clock = std::chrono::steady_clock;
 /// The median seconds of `body`, which runs at least `fewest` times and until `seconds` have passed.
 double median_seconds(double seconds, std::size_t fewest, const std::function<void()>& body) {
   std::vector<double> times;
-  for (double total = 0; times.size() < fewest || total < seconds; total += times.back()) {
+  double total = 0;
+  while (times.size() < fewest || total < seconds) {
     const auto start = Clock::now();
     body();
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    total += times.back();
   }
   std::ranges::sort(times);
   return times[times.size() / 2];

@@ -306,6 +306,7 @@ class BlockProduct {
         const Expr first = builder_.let(loop::address(records_, record_start(band, number, 0)), "records");
         builder_.for_each("tile", tiles, [&](const Dim& tile) {
           std::vector<Record> records;
+          records.reserve(height_);
           for (std::int64_t row = 0; row < height_; ++row)
             records.push_back({first, (tile * height_ + row) * record_words_});
           multiply_run(run, records, [&](std::size_t row, int vector, const auto& add) {

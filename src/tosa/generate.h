@@ -11,7 +11,7 @@ namespace planish::tosa {
 
 /// One entry of a config's "tensors".
 struct Request {
-  explicit Request(const Config& entry);
+  explicit Request(const Config& given);
 
   std::size_t bytes() const { return (count * type.bits + 7) / 8; }
   bool is_for(std::string_view operators) const;

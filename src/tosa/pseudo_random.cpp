@@ -61,42 +61,33 @@ class Pieces {
 };
 
 /// Every fourth operand of a comparison is zero, so that some are equal.
-template <class Draw>
-void fill_drawn(const Request& request, std::byte* data, Draw draw) {
-  const bool compares = request.is_for("EQUAL GREATER GREATER_EQUAL");
-  fill(request, data, [=](std::int64_t t) {
-    const auto value = draw(t);
-    return compares && t % 4 == 0 ? 0 : value;
-  });
-}
+bool compares(const Request& request) { return request.is_for("EQUAL GREATER GREATER_EQUAL"); }
 
 void generate_floats(const Request& request, const Config& info, Twister& engine, std::byte* data) {
   constexpr float kWideRange = 4000;
   const auto [low, high] = read_range(info["range"], -FLT_MAX / 2, FLT_MAX / 2);
   if (low > high) info["range"].refuse("the lower end first");
-  const Type& type = request.type;
+  const Type type = request.type;
   const bool rounds = info["round"].flag();
+  const bool has_zeros = compares(request);
   const float width = high - low;
   const Pieces pieces(low, high);
-  // In batches, since short loops that each do one thing run twice as fast.
+  // A round of the engine at a time, in loops that each do one thing.
   std::array<float, Twister::kWords> values;
-  std::array<std::uint32_t, values.size()> patterns;
-  const auto refill = [&, width, start = low] {
+  Request part = request;
+  for (std::int64_t first = 0; first < request.count; first += part.count) {
+    const auto& words = engine.next_round();
     if (width < kWideRange) {
-      std::ranges::transform(engine.next_round(), values.begin(), [](std::uint64_t bits) { return unit_float(bits); });
-      for (float& value : values) value = value * width + start;
+      for (std::size_t i = 0; i < values.size(); ++i) values[i] = unit_float(words[i]) * width + low;
     } else {
-      std::ranges::transform(engine.next_round(), values.begin(),
-                             [&](std::uint64_t bits) { return pieces.at(unit_double(bits)); });
+      for (std::size_t i = 0; i < values.size(); ++i) values[i] = pieces.at(unit_double(words[i]));
     }
-    for (float& value : rounds ? values : std::span<float>())
-      value = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(value)) : value);
-    std::ranges::transform(values, patterns.begin(), [type](float value) { return type.encode(value); });
-  };
-  fill_drawn(request, data, [&](std::size_t t) {
-    if (t % values.size() == 0) refill();
-    return patterns[t % values.size()];
-  });
+    for (std::size_t i = 0; rounds && i < values.size(); ++i)
+      values[i] = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(values[i])) : values[i]);
+    for (std::size_t i = 0; has_zeros && i < values.size(); i += 4) values[i] = 0;
+    part.count = std::min(std::ssize(values), request.count - first);
+    fill(part, data + first * type.bits / 8, [&](std::int64_t t) { return type.encode(values[t]); });
+  }
 }
 
 /// No position comes twice in a row of them.
@@ -132,7 +123,10 @@ void generate_pseudo_random(const Request& request, std::byte* data) {
     const auto [first, second] = read_range(info["range"], type.lowest, type.highest);
     const std::int64_t low = std::clamp(std::min(first, second), type.lowest, type.highest);
     const std::int64_t high = std::clamp(std::max(first, second), type.lowest, type.highest);
-    fill_drawn(request, data, [&](std::size_t) { return draw_integer(engine, low, high); });
+    fill(request, data, [&, has_zeros = compares(request)](std::int64_t t) {
+      const std::int64_t value = draw_integer(engine, low, high);
+      return has_zeros && t % 4 == 0 ? 0 : value;
+    });
   }
 }
 

@@ -35,9 +35,8 @@ formats::TensorFile open_weights(const Repository& repository, const std::string
 
 LazyTensor plus_one(const LazyTensor& gains) {
   return transformed(formats::cast(gains, DType::f32), DType::f32, [](formats::Bytes in, std::byte* out) {
-    const auto* values = reinterpret_cast<const float*>(in.data());
-    std::transform(values, values + in.size() / sizeof(float), reinterpret_cast<float*>(out),
-                   [](float gain) { return gain + 1; });
+    const std::span values(reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float));
+    std::ranges::transform(values, reinterpret_cast<float*>(out), [](float gain) { return gain + 1; });
   });
 }
 

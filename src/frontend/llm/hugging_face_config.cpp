@@ -34,7 +34,7 @@ const Json& first_of(const Json& object, Keys keys) {
 template <class T>
 T value_of(const Json& object, Keys keys, T otherwise) {
   const Json& value = first_of(object, keys);
-  return value.is_null() ? otherwise : value.get<T>();
+  return value.is_null() ? std::move(otherwise) : value.get<T>();
 }
 
 class Translation {
@@ -117,7 +117,7 @@ class Translation {
     if (!value_of(config_, {"scale_attn_weights"}, true)) set_real("attention.scale", 1);
     for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
       // Gemma 3 keeps the first in its configuration, but does not use it.
-      if (first_of(config_, {key}).is_number() && !(is_gemma3() && key[0] == 'a')) set_real(key, config_[key]);
+      if (first_of(config_, {key}).is_number() && (!is_gemma3() || key[0] != 'a')) set_real(key, config_[key]);
     }
     if (kind_.name == "mpt") {
       const Json& attention = first_of(config_, {"attn_config"});

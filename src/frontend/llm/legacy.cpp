@@ -42,6 +42,7 @@ Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, cons
 std::vector<std::string_view> merged_parts(std::string_view bytes,
                                            const std::unordered_map<std::string_view, Token>& earlier) {
   std::vector<std::string_view> parts;
+  parts.reserve(bytes.size());
   for (std::size_t i = 0; i < bytes.size(); ++i) parts.push_back(bytes.substr(i, 1));
   const auto joined = [&](std::size_t i) {
     return std::string_view(parts[i].data(), parts[i].size() + parts[i + 1].size());
