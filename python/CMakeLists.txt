@@ -16,7 +16,7 @@ function(planish_python_package name library)
   install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION . PATTERN *.so EXCLUDE)
 endfunction()
 
-planish_python_package(planish_runtime planish_runtime runtime.cpp tensors.cpp)
+planish_python_package(planish_runtime planish_runtime runtime.cpp devices.cpp tensors.cpp)
 planish_python_package(planish planish_shared
   planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp
   tosa.cpp)

@@ -75,7 +75,7 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
                   const std::optional<Path>& weights, const std::string& target, const std::string& precision,
                   const std::string& optimize, bool exact,
                   const std::variant<std::string, std::vector<std::string>>& libs, int opt_level,
-                  const std::string& name, int threads, std::int64_t context) {
+                  const std::string& name, int threads, std::int64_t context, int device) {
   const CompileOptions options{shape.value_or(Shapes()),
                                weights.value_or(""),
                                target,
@@ -86,7 +86,7 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
                                opt_level,
                                name,
                                threads,
-                               context};
+                               context, device};
   if (source.is_function())
     return with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       return compile(function, examples, options);
@@ -133,7 +133,7 @@ void bind_models(nb::module_& package) {
             const std::vector<array> outputs = call(model, inputs);
             return outputs.size() == 1 ? nb::cast(outputs[0]) : nb::object(to_tuple(outputs));
           },
-          nb::sig("def __call__(self, *arrays: array | numpy.typing.ArrayLike) -> typing.Any"),
+          nb::sig("def __call__(self, *arrays: array | numpy.typing.ArrayLike | DeviceArray) -> typing.Any"),
           "As for a Module, but on lazy arrays it is a lazy operation.");
 
   package.def(
@@ -142,7 +142,7 @@ void bind_models(nb::module_& package) {
   package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
               "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
               "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
-              "context"_a = 0, "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
+              "context"_a = 0, "device"_a = 0, "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
               "shape"_a = nb::none(), "weights"_a = nb::none(),
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "

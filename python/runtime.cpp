@@ -3,7 +3,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/tensors.h"
+#include "python/devices.h"
 
 namespace planish::python {
 namespace {
@@ -26,26 +26,74 @@ void set_inputs(Module& module, const nb::dict& inputs) {
   for (const auto& [name, value] : inputs) set_input(module, text_of(name), value);
 }
 
-Outputs named(const Module& module, const std::vector<NDArray>& results) {
+nb::object to_python(const NDArray& array) { return to_numpy(array); }
+nb::object to_python(const DeviceArray& array) { return nb::cast(array); }
+
+template <class Array>
+Outputs named(const Module& module, const std::vector<Array>& results) {
   nb::dict outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) outputs[module.outputs()[i].name.c_str()] = to_numpy(results[i]);
+  for (std::size_t i = 0; i < results.size(); ++i) outputs[module.outputs()[i].name.c_str()] = to_python(results[i]);
   return nb::borrow<Outputs>(outputs);
 }
 
+template <class Array>
+nb::object one_or_tuple(const std::vector<Array>& outputs) {
+  if (outputs.size() == 1) return to_python(outputs[0]);
+  nb::list results;
+  for (const Array& output : outputs) results.append(to_python(output));
+  return nb::tuple(results);
+}
+
+/// One array on a GPU means that all are. A model on the CPU refuses it as any that it cannot read.
+template <class Arguments>
+bool stays_on_device(const Module& module, const Arguments& arguments) {
+  if (module.device() == "cpu") return false;
+  bool found = false;
+  for (const nb::handle argument : arguments) found = found || is_on_device(argument);
+  return found;
+}
+
+std::vector<DeviceArray> import_all(const std::string& kind, const std::vector<TensorInfo>& expected, std::span<const nb::handle> given) {
+  std::vector<DeviceArray> arrays;
+  for (const nb::handle array : given) {
+    const std::size_t i = arrays.size();
+    arrays.push_back(import_device_array(array, i < expected.size() ? kind + " '" + expected[i].name + "'" : "the " + kind));
+  }
+  return arrays;
+}
+
+std::vector<DeviceArray> run_on_device(const Module& module, std::span<const nb::handle> given) {
+  const std::vector<DeviceArray> inputs = import_all("input", module.inputs(), given);
+  return without_gil([&] { return module.run_on_device(inputs); });
+}
+
+nb::object call_on_device(const Module& module, const nb::args& arguments) {
+  std::vector<nb::handle> given;
+  for (const nb::handle argument : arguments) given.push_back(argument);
+  const std::size_t count = module.inputs().size();
+  if (given.size() != count + module.outputs().size()) return one_or_tuple(run_on_device(module, given));
+  const std::vector<DeviceArray> inputs = import_all("input", module.inputs(), std::span(given).first(count));
+  const std::vector<DeviceArray> outputs = import_all("output", module.outputs(), std::span(given).subspan(count));
+  without_gil([&] { module.run_on_device(inputs, outputs); });
+  return nb::none();
+}
+
 Outputs run_given(const Module& module, const Inputs& given) {
-  std::vector<NDArray> inputs(module.inputs().size());
-  std::vector<bool> is_given(inputs.size());
-  for (const auto& [name, value] : as_dict(given)) {
+  std::vector<nb::handle> values(module.inputs().size());
+  const nb::dict all = as_dict(given);
+  for (const auto& [name, value] : all) {
     std::string_view text;
     if (!nb::try_cast(name, text)) refuse_type(name, "the name of an input", "str");
-    const std::size_t index = module.input_index(text);
-    inputs[index] = import_input(module, index, value);
-    is_given[index] = true;
+    values[module.input_index(text)] = value;
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!is_given[i])
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!values[i].is_valid())
       throw Error("input '" + module.inputs()[i].name + "' is missing; expected " + module.inputs()[i].type());
   }
+  if (stays_on_device(module, values)) return named(module, run_on_device(module, values));
+  std::vector<NDArray> inputs;
+  inputs.reserve(values.size());
+  for (const nb::handle value : values) inputs.push_back(import_input(module, inputs.size(), value));
   return named(module, without_gil([&] { return module(inputs); }));
 }
 
@@ -59,6 +107,7 @@ Outputs run_set(Module& module, const nb::kwargs& inputs) {
 }
 
 nb::object call(const Module& module, const nb::args& arguments) {
+  if (stays_on_device(module, arguments)) return call_on_device(module, arguments);
   const bool has_destinations = arguments.size() == module.inputs().size() + module.outputs().size();
   std::vector<NDArray> inputs;
   std::vector<NDArray> outputs;
@@ -73,17 +122,13 @@ nb::object call(const Module& module, const nb::args& arguments) {
     without_gil([&] { module.run_into(inputs, outputs); });
     return nb::none();
   }
-  outputs = without_gil([&] { return module(inputs); });
-  if (outputs.size() == 1) return to_numpy(outputs[0]);
-  nb::list results;
-  for (const NDArray& output : outputs) results.append(to_numpy(output));
-  return nb::tuple(results);
+  return one_or_tuple(without_gil([&] { return module(inputs); }));
 }
 
-Module load(FileLike library, FileLike graph, FileLike params, int threads) {
+Module load(FileLike library, FileLike graph, FileLike params, int threads, int device) {
   if (nb::isinstance<nb::str>(graph) && text_of(graph.attr("lstrip")()).starts_with('{'))
     graph = nb::borrow<FileLike>(graph.attr("encode")());
-  LoadOptions options{.threads = threads};
+  LoadOptions options{.threads = threads, .device = device};
   if (!graph.is_none()) options.graph = graph.file();
   if (!params.is_none()) options.params = params.file();
   const File code = library.file();
@@ -121,9 +166,13 @@ void bind_module(nb::module_& package) {
       .def_prop_ro("inputs", &Module::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Module::outputs, nb::rv_policy::copy)
       .def_prop_ro("graph_json", &Module::graph_json)
+      .def_prop_ro("device", &Module::device, "'cpu', or a name as devices() gives.")
       .def("run", run_given, "inputs"_a, "Reads the inputs in place. Any number of threads may call this at once.")
+      .def("run", run_given, "inputs"_a,
+           nb::sig("def run(self, inputs: collections.abc.Mapping[str, DeviceArray]) -> dict[str, DeviceArray]"),
+           "Arrays on a GPU give arrays on it.")
       .def("run", run_set, "Sets these inputs, runs on all that are set, and keeps the outputs for get_output.")
-      .def("__call__", call, nb::sig("def __call__(self, *arrays: numpy.typing.ArrayLike) -> typing.Any"),
+      .def("__call__", call, nb::sig("def __call__(self, *arrays: numpy.typing.ArrayLike | DeviceArray) -> typing.Any"),
            "Takes the inputs in order. If arrays for the outputs follow, they are filled and nothing is returned.")
       .def(
           "set_input", [](Module& self, const Key& key, const TensorLike& value) { set_input(self, key, value); },
@@ -145,7 +194,7 @@ void bind_module(nb::module_& package) {
           },
           "params"_a, "Replaces the weights with those of a parameter file that was packed for this library.");
   package.def("load_module", load, "library"_a, "graph"_a = nb::none(), "params"_a = nb::none(), nb::kw_only(),
-              "threads"_a = 0, "Opens a compiled library. Each part is a path, bytes or an open file.");
+              "threads"_a = 0, "device"_a = 0, "Opens a compiled library. Each part is a path, bytes or an open file.");
 
   nb::class_<SystemLibrary>(package, "SystemLibrary")
       .def("keys", &SystemLibrary::names)
@@ -175,5 +224,6 @@ NB_MODULE(planish_runtime, package) {
   add_exception<planish::Error>(package, "Error",
                                 nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
   bind_types(package);
+  bind_devices(package);
   bind_module(package);
 }

@@ -232,6 +232,7 @@ void bind_schedules(nb::module_& m) {
       .def("vectorize", &Stage::vectorize, "var"_a)
       .def("parallel", &Stage::parallel, "var"_a)
       .def("bind", &Stage::bind, "ivar"_a, "thread_ivar"_a)
+      .def("set_scope", &Stage::set_scope, "scope"_a)
       .def("compute_at", &Stage::compute_at, "parent"_a, "scope"_a)
       .def("compute_inline", &Stage::compute_inline)
       .def("compute_root", &Stage::compute_root);
@@ -246,16 +247,31 @@ void bind_schedules(nb::module_& m) {
   m.def(
       "build",
       [](const te::Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target,
-         const std::string& name, int threads) {
-        return te::build(schedule, arguments, {.target = kTarget(target), .name = name, .threads = threads});
+         const std::string& name, int threads, int device) {
+        return te::build(schedule, arguments, {.target = kTarget(target), .name = name, .threads = threads, .device = device});
       },
-      "schedule"_a, "args"_a, "target"_a = "native", "name"_a = "", "threads"_a = 0,
+      "schedule"_a, "args"_a, "target"_a = "native", "name"_a = "", "threads"_a = 0, "device"_a = 0,
       "`args` are the placeholders, then the tensors that the function gives.");
   m.def("lower", te::lower, "schedule"_a, "args"_a, "target"_a = "native", "The loops that build would compile.");
   nb::class_<te::VectorUnit>(m, "VectorUnit")
       .def_ro("lanes", &te::VectorUnit::lanes, "Of float32.")
       .def_ro("registers", &te::VectorUnit::registers);
   m.def("vector_unit", te::vector_unit, "target"_a = "native");
+}
+
+template <auto kMatmul>
+void bind_matmul(nb::module_ vendor) {
+  vendor.def("matmul", kMatmul, "lhs"_a, "rhs"_a, "transa"_a = false, "transb"_a = false, "name"_a = "matmul");
+}
+
+template <auto kConv2d>
+void bind_conv2d(nb::module_ vendor) {
+  vendor.def(
+      "conv2d",
+      [](const Tensor& data, const Tensor& weight, const std::string& padding, const Sizes& stride,
+         const std::string& name) { return kConv2d(data, weight, padding, stride.get(), name); },
+      "data"_a, "weight"_a, "padding"_a = "SAME", "stride"_a = 1, "name"_a = "conv2d",
+      "`data` is NHWC and `weight` is OHWI.");
 }
 
 }  // namespace
@@ -267,16 +283,14 @@ void bind_te(nb::module_& package) {
   bind_schedules(m);
 
   nb::module_ vendors = package.def_submodule("contrib", "Vendors' libraries as tensors of te.");
-  vendors.def_submodule("cblas", "OpenBLAS.")
-      .def("matmul", contrib::cblas::matmul, "lhs"_a, "rhs"_a, "transa"_a = false, "transb"_a = false,
-           "name"_a = "matmul");
-  vendors.def_submodule("dnnl", "oneDNN.")
-      .def(
-          "conv2d",
-          [](const Tensor& data, const Tensor& weight, const std::string& padding, const Sizes& stride,
-             const std::string& name) { return contrib::dnnl::conv2d(data, weight, padding, stride.get(), name); },
-          "data"_a, "weight"_a, "padding"_a = "SAME", "stride"_a = 1, "name"_a = "conv2d",
-          "`data` is NHWC and `weight` is OHWI.");
+  bind_matmul<contrib::cblas::matmul>(vendors.def_submodule("cblas", "OpenBLAS."));
+  bind_conv2d<contrib::dnnl::conv2d>(vendors.def_submodule("dnnl", "oneDNN."));
+  bind_matmul<contrib::cublas::matmul>(vendors.def_submodule("cublas", "cuBLAS, for the target cuda."));
+  bind_conv2d<contrib::cudnn::conv2d>(vendors.def_submodule("cudnn", "cuDNN, for the target cuda."));
+  bind_matmul<contrib::clblast::matmul>(vendors.def_submodule("clblast", "CLBlast, for the target opencl."));
+  const nb::module_ shaders = vendors.def_submodule("mps", "Metal Performance Shaders, for the target metal.");
+  bind_matmul<contrib::mps::matmul>(shaders);
+  bind_conv2d<contrib::mps::conv2d>(shaders);
 }
 
 }  // namespace planish::python

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-file(GLOB headers CONFIGURE_DEPENDS *.h ${PROJECT_SOURCE_DIR}/include/planish/abi.h)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 
 # For the compiler's own process, and for the sanitisers.
 add_library(planish_runtime_core STATIC ${sources})
@@ -12,14 +12,18 @@ find_program(PLANISH_CLANG NAMES clang-19 clang REQUIRED DOC "Compiles the runti
 list(TRANSFORM sources REPLACE "(.+)" "#include \"\\1\"" OUTPUT_VARIABLE includes)
 list(JOIN includes "\n" includes)
 file(CONFIGURE OUTPUT runtime.c CONTENT "${includes}\n")
-set(flags_aarch64 -mno-outline-atomics)
-foreach(arch x86_64 aarch64)
+# A section for each function lets the linker leave out the drivers that a model does not use.
+set(flags_x86_64 --target=x86_64-unknown-linux-gnu -ffunction-sections -fdata-sections)
+set(flags_aarch64 --target=aarch64-unknown-linux-gnu -ffunction-sections -fdata-sections -mno-outline-atomics)
+# Bitcode, as lld cannot join Mach-O objects. There int64_t is a long long, which the formats call a long.
+set(flags_macos --target=arm64-apple-macos13 -emit-llvm -Wno-format)
+foreach(system x86_64 aarch64 macos)
   add_custom_command(
-    OUTPUT runtime_${arch}.o
-    COMMAND ${PLANISH_CLANG} --target=${arch}-unknown-linux-gnu ${flags_${arch}} -std=c11 -O2 -Wall -Wextra -Werror
+    OUTPUT runtime_${system}.o
+    COMMAND ${PLANISH_CLANG} -std=c11 -O2 -Wall -Wextra -Werror ${flags_${system}}
             -ffreestanding -nostdlibinc -fPIC -fvisibility=hidden -fno-stack-protector
-            -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include -c runtime.c -o runtime_${arch}.o
-    DEPENDS ${sources} ${headers} ${CMAKE_CURRENT_BINARY_DIR}/runtime.c)
-  planish_embed(planish_runtime_${arch} ${CMAKE_CURRENT_BINARY_DIR}/runtime_${arch}.o)
+            -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include -c runtime.c -o runtime_${system}.o
+    DEPENDS ${sources} ${headers} ${PROJECT_SOURCE_DIR}/include/planish/abi.h ${CMAKE_CURRENT_BINARY_DIR}/runtime.c)
+  planish_embed(planish_runtime_${system} ${CMAKE_CURRENT_BINARY_DIR}/runtime_${system}.o)
 endforeach()
 planish_embed(planish_abi_header ${PROJECT_SOURCE_DIR}/include/planish/abi.h)

@@ -53,7 +53,7 @@ static size_t arena_needed(const planish_session* session) {
 }
 
 void planish_rt_release_buffers(planish_session* session) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   const planish_program* program = session->program;
   planish_rt_release_slots(session);
   if (session->arena && !session->arena_is_callers) host->release(host->user, session->arena, session->arena_capacity);
@@ -68,14 +68,15 @@ void planish_rt_release_buffers(planish_session* session) {
   }
 }
 
-planish_status planish_rt_out_of_memory(size_t bytes) {
+planish_status planish_rt_out_of_memory(const planish_session* session, size_t bytes) {
+  if (session->gpu) return planish_rt_gpu_failure(session);
   /* Generated code stops counting here, before a product can overflow. */
   if (bytes >> 47) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate over 128 TiB for the run");
   return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %zu bytes for the run", bytes);
 }
 
 static planish_status place_separately(planish_session* session) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   const planish_program* program = session->program;
   planish_rt_release_buffers(session);
   void** buffers = session->buffers + program->info->num_inputs;
@@ -85,15 +86,15 @@ static planish_status place_separately(planish_session* session) {
     buffers[i] = NULL;
     if (span.bytes == 0 || (!is_weight && session->callers_memory[i - program->num_weights].memory)) continue;
     buffers[i] = host->allocate(host->user, span.bytes);
-    if (!buffers[i]) return planish_rt_out_of_memory(span.bytes);
+    if (!buffers[i]) return planish_rt_out_of_memory(session, span.bytes);
     session->separate_bytes[i] = span.bytes;
-    if (is_weight) memcpy(buffers[i], session->model->parameters + span.offset, span.bytes);
+    if (is_weight) PLANISH_TRY(planish_rt_copy(session, buffers[i], session->weights + span.offset, span.bytes));
   }
   return PLANISH_OK;
 }
 
 static planish_status place_in_arena(planish_session* session) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   const planish_program* program = session->program;
   const size_t needed = arena_needed(session);
   if (needed > session->arena_capacity) {
@@ -103,7 +104,7 @@ static planish_status place_in_arena(planish_session* session) {
     }
     planish_rt_release_buffers(session);
     session->arena = host->allocate(host->user, needed);
-    if (!session->arena) return planish_rt_out_of_memory(needed);
+    if (!session->arena) return planish_rt_out_of_memory(session, needed);
     session->arena_capacity = needed;
   }
   session->arena_used = needed;
@@ -115,12 +116,15 @@ static planish_status place_in_arena(planish_session* session) {
   return PLANISH_OK;
 }
 
+planish_status planish_rt_no_room_for(const planish_tensor_info* output, size_t room, int64_t bytes) {
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
+                         output->name, room, bytes);
+}
+
 planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes) {
   int64_t output = 0;
   while (session->program->output_temporaries[output] != temporary) ++output;
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
-                         session->program->info->outputs[output]->name, session->callers_memory[temporary].bytes,
-                         bytes);
+  return planish_rt_no_room_for(session->program->info->outputs[output], session->callers_memory[temporary].bytes, bytes);
 }
 
 static bool is_own_memory(const planish_session* session, const void* address) {
@@ -169,6 +173,7 @@ planish_status planish_rt_arena_size(planish_session* session, size_t* bytes) {
 
 planish_status planish_rt_set_arena(planish_session* session, void* memory, size_t bytes) {
   PLANISH_REQUIRE(session);
+  if (session->gpu) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "a session on a GPU allocates its own arena");
   if ((uintptr_t)memory % 64 != 0) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the arena must be aligned to 64 bytes");
   }

@@ -81,10 +81,14 @@ void planish_rt_restore_floats(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned
 
 #else
 
-/* Linux on AArch64 requires NEON. */
+/* AArch64's systems require NEON, and all of Apple's CPUs have the dot products. */
 bool planish_rt_cpu_has(const char* name, size_t length) {
+#ifdef __APPLE__
+  if (is_named("dotprod", name, length)) return true;
+#else
   enum { kDotProductBit = 20 };
   if (is_named("dotprod", name, length)) return getauxval(kHardwareCapabilities) >> kDotProductBit & 1;
+#endif
   return is_named("neon", name, length);
 }
 

@@ -1,6 +1,15 @@
 #include "runtime/cpu.h"
 #include "runtime/libc.h"
 
+#ifdef __APPLE__
+
+int64_t planish_rt_available_cpus(void) {
+  const long cpus = sysconf(kProcessorsOnline);
+  return cpus > 0 ? cpus : 1;
+}
+
+#else
+
 enum { kTextBytes = 1024 };
 
 /* Leaves `text` empty if the file cannot be read. */
@@ -52,3 +61,5 @@ int64_t planish_rt_available_cpus(void) {
   for (size_t i = 0; i < sizeof mask / sizeof *mask; ++i) cpus += __builtin_popcountll(mask[i]);
   return within_cgroup_v2(within_cgroup_v1(cpus));
 }
+
+#endif

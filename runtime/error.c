@@ -17,7 +17,7 @@ static char* existing_message(void) {
 
 static char* create_message(void) {
   if (!atomic_load(&key_plus_one)) {
-    unsigned key = 0;
+    thread_key key = 0;
     unsigned none = 0;
     if (pthread_key_create(&key, free) != 0) return NULL;
     if (!atomic_compare_exchange_strong(&key_plus_one, &none, key + 1)) pthread_key_delete(key);

@@ -11,7 +11,9 @@ static void* allocate(void* unused, size_t bytes) {
   const size_t alignment = bytes >= huge_page / 2 ? huge_page : 64;
   const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
   void* memory = aligned_alloc(alignment, rounded);
+#ifndef __APPLE__
   if (memory && alignment == huge_page) madvise(memory, rounded, kAdviseHugePages);
+#endif
   return memory;
 }
 
@@ -83,7 +85,9 @@ static planish_status read_host(const planish_host* given, planish_host* host) {
 
 /* The library is never closed: the threads that it may have started would outlive its code. */
 static planish_status find_import(const planish_import* import, void** found) {
-  void* library = dlopen(import->library, kBindNow);
+  void* library = *import->older ? dlopen(import->library, kBindNow) : NULL;
+  if (!library && *import->older) library = dlopen(import->older, kBindNow);
+  if (!library) library = dlopen(import->library, kBindNow);
   *found = library && *import->symbol ? dlsym(library, import->symbol) : library;
   if (*found) return PLANISH_OK;
   planish_rt_fail(PLANISH_VENDOR_ERROR, "the model needs %s: %s", import->library, dlerror());
@@ -105,10 +109,11 @@ planish_status planish_rt_model_create(const planish_program* program, const pla
   if (status == PLANISH_OK) status = read_host(chosen.host, &host);
   if (status == PLANISH_OK) status = check_cpu(program->info->cpu_features);
   if (status == PLANISH_OK) status = check_parameters(program, chosen.parameters, chosen.parameters_size);
+  if (status == PLANISH_OK && program->device) status = planish_rt_check_device(program->device->driver, 0);
   if (status != PLANISH_OK) return status;
   planish_model* made = calloc(1, sizeof *made + program->num_imports * sizeof(void*));
   if (!made) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the model");
-  *made = (planish_model){program, host, chosen.parameters};
+  *made = (planish_model){.program = program, .host = host, .parameters = chosen.parameters};
   for (int64_t i = 0; i < program->num_imports && status == PLANISH_OK; ++i) {
     status = find_import(&program->imports[i], &made->imports[i]);
   }
@@ -120,7 +125,10 @@ planish_status planish_rt_model_create(const planish_program* program, const pla
   return status;
 }
 
-void planish_rt_model_destroy(planish_model* model) { free(model); }
+void planish_rt_model_destroy(planish_model* model) {
+  if (model) planish_rt_release_residents(model);
+  free(model);
+}
 
 static planish_status find(const char* kind, const planish_tensor_info* const* tensors, int64_t count, const char* name,
                            int64_t* index) {

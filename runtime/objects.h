@@ -6,10 +6,15 @@
 
 #include "runtime/program.h"
 
+typedef struct planish_gpu planish_gpu;
+typedef struct planish_resident planish_resident;
+
 struct planish_model {
   const planish_program* program;
   planish_host host; /* With every function filled in. */
   const char* parameters;
+  atomic_bool settling; /* Guards the next. */
+  planish_resident* residents;
   void* imports[];
 };
 
@@ -21,6 +26,9 @@ typedef struct planish_region {
 struct planish_session {
   const planish_model* model;
   const planish_program* program;
+  planish_gpu* gpu;    /* NULL on a CPU. */
+  planish_host memory; /* Allocates where the kernels run. */
+  const char* weights; /* The parameters, in that memory. */
 
   bool* input_is_set;
   int64_t* input_shapes;  /* End to end. */
@@ -66,6 +74,23 @@ planish_status planish_rt_plan(planish_session* session);
 planish_status planish_rt_place_buffers(planish_session* session);
 void planish_rt_release_slots(planish_session* session);
 void planish_rt_release_states(planish_session* session);
-planish_status planish_rt_out_of_memory(size_t bytes);
+planish_status planish_rt_out_of_memory(const planish_session* session, size_t bytes);
+planish_status planish_rt_no_room_for(const planish_tensor_info* output, size_t room, int64_t bytes);
 planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes);
 void planish_rt_release_buffers(planish_session* session);
+planish_status planish_rt_run_program(planish_session* session);
+
+/* Where a session on a GPU differs. The arguments have been checked as far as a CPU's are. */
+planish_status planish_rt_gpu_create(planish_session* session, const planish_session_options* options);
+/* Releases all that was allocated through `memory`, too. */
+void planish_rt_gpu_destroy(planish_session* session);
+planish_status planish_rt_gpu_set_input(planish_session* session, int64_t index, const planish_tensor* tensor);
+planish_status planish_rt_gpu_set_output(planish_session* session, int64_t index, void* memory, size_t bytes);
+/* Turns the address in `tensor`, which may be NULL, into what the caller can use. */
+void planish_rt_gpu_locate_output(const planish_session* session, int64_t index, planish_tensor* tensor);
+planish_status planish_rt_gpu_run(planish_session* session);
+planish_status planish_rt_gpu_wait(planish_session* session);
+planish_status planish_rt_gpu_copy(planish_session* session, void* to, const void* from, int64_t bytes);
+/* Why an allocation failed. The message is set already. */
+planish_status planish_rt_gpu_failure(const planish_session* session);
+void planish_rt_release_residents(planish_model* model);

@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 #include "runtime/cpu.h"
-#include "runtime/libc.h"
+#include "runtime/threads.h"
 
 /* Long enough to bridge the serial parts of a run, since waking a thread costs tens of microseconds. */
 enum { kSpinNanoseconds = 500000, kSpinsBetweenYields = 512 };
@@ -44,10 +44,6 @@ static worker workers[kPlanishMaxThreads - 1];
 static atomic_int num_workers;
 static atomic_bool resizing;
 static atomic_bool stopping;
-
-/* Ties the fork handler to this library. Weak, because a program's start-up files define it too. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,misc-use-internal-linkage) */
-__attribute__((weak)) void* __dso_handle = (void*)&__dso_handle;
 
 /* Returns true now and then, when it has yielded the CPU. */
 static bool spin(unsigned* spins) {
@@ -86,16 +82,12 @@ static void work(const seat* own) {
 }
 
 static void wake(worker* sleeper) {
-  if (atomic_load(&sleeper->asleep) && atomic_exchange(&sleeper->asleep, 0)) {
-    syscall(kFutexCall, &sleeper->asleep, kFutexWakePrivate, 1);
-  }
+  if (atomic_load(&sleeper->asleep) && atomic_exchange(&sleeper->asleep, 0)) wake_sleeper(&sleeper->asleep);
 }
 
 static void sleep_until_woken(worker* self) {
   atomic_store(&self->asleep, 1);
-  if (!atomic_load(&self->mailbox) && !atomic_load(&stopping)) {
-    syscall(kFutexCall, &self->asleep, kFutexWaitPrivate, 1, NULL);
-  }
+  if (!atomic_load(&self->mailbox) && !atomic_load(&stopping)) sleep_while_set(&self->asleep);
   atomic_store(&self->asleep, 0);
 }
 
@@ -147,7 +139,7 @@ static void forget_workers_after_fork(void) {
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
-  __register_atfork(NULL, NULL, forget_workers_after_fork, __dso_handle);
+  call_after_fork(forget_workers_after_fork);
 }
 
 __attribute__((destructor)) static void stop_workers(void) {
@@ -157,7 +149,7 @@ __attribute__((destructor)) static void stop_workers(void) {
   const int count = atomic_exchange(&num_workers, 0);
   for (int i = 0; i < count; ++i) wake(&workers[i]);
   for (int i = 0; i < count; ++i) pthread_join(workers[i].thread, NULL);
-  if (__dso_handle) __cxa_finalize(__dso_handle);
+  forget_fork_handler();
 }
 
 static void offer_seats(const job* shared) {

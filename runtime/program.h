@@ -2,7 +2,7 @@
  * freely; only the parameter file's header and the system library's note are read apart from them. */
 #pragma once
 
-#include "planish/abi.h"
+#include "runtime/gpu/driver.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,6 +20,7 @@ typedef struct planish_import {
   const char* library;
   const char* symbol;  /* Empty for the library's handle. */
   const char* package; /* What to install if it is missing. May be empty. */
+  const char* older;   /* A version of the library that serves as well. May be empty. */
 } planish_import;
 
 /* Every member is one 64-bit word, in the order that src/compiler/descriptor.cpp writes them.
@@ -42,6 +43,7 @@ typedef struct planish_program {
   const planish_import* imports;
   int64_t num_states;
   int64_t past_slot; /* The place in `sizes` of the states' length, which `run` advances; 0 if there is none. */
+  const planish_device_code* device; /* NULL if the kernels run on the CPU. */
   /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the temporaries' places in the
    * arena. Returns 0, or 1 plus the index of a requirement that the sizes break. */
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
@@ -71,8 +73,15 @@ int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t 
                            int64_t keeps_contents);
 /* Makes a state at least this large, and keeps its contents. */
 int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t bytes);
-int64_t planish_rt_copy(void* to, const void* from, int64_t bytes);
+int64_t planish_rt_copy(planish_session* session, void* to, const void* from, int64_t bytes);
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count);
+
+/* For a GPU. The session has room for the words that one call takes or gives. */
+int64_t* planish_rt_arguments(planish_session* session);
+/* Takes the blocks on x, y and z, the threads likewise, the kernel's buffers and its numbers. */
+int64_t planish_rt_launch(planish_session* session, int64_t number);
+/* Gives the bytes at an address of the device. */
+int64_t planish_rt_fetch(planish_session* session, const void* from, int64_t bytes);
 
 /* `sizes`: the images' batch, height, width and channels; the same of the result; then for rows and for columns in
  * turn, the kernel's size, the stride, the padding before and the padding after. Weights are OHWI. */

@@ -4,13 +4,21 @@
 #include "runtime/objects.h"
 #include "runtime/pool.h"
 
-static planish_status check_options(const planish_session_options* options) {
+static planish_status check_options(const planish_program* program, const planish_session_options* options) {
   if (options->threads < 0) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "threads is %d; expected a count, or 0 for all", options->threads);
   }
-  if (options->flags & ~(uint32_t)PLANISH_SESSION_SEPARATE_BUFFERS) {
+  if (options->flags & ~(uint32_t)(PLANISH_SESSION_SEPARATE_BUFFERS | PLANISH_SESSION_DEVICE_TENSORS)) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "this library does not know the flags 0x%x", options->flags);
   }
+  if (program->device) {
+    const planish_driver* driver = program->device->driver;
+    if (options->device.type == 0 || options->device.type == driver->type) return PLANISH_OK;
+    return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on %s; set device.type to %d, or leave it zero",
+                           driver->name, driver->type);
+  }
+  if (options->flags & PLANISH_SESSION_DEVICE_TENSORS)
+    return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on the CPU, so its tensors are the host's");
   if ((options->device.type != 0 && options->device.type != PLANISH_CPU) || options->device.id || options->stream) {
     return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on the CPU; leave device and stream zero");
   }
@@ -33,6 +41,8 @@ static planish_session* allocate_session(const planish_model* model, bool separa
   bool failed = false;
   session->model = model;
   session->program = program;
+  session->memory = model->host;
+  session->weights = model->parameters;
   session->input_is_set = zeroed_array(info->num_inputs, sizeof(bool), &failed);
   session->input_shapes = zeroed_array(axes_before(info->inputs, info->num_inputs), sizeof(int64_t), &failed);
   session->output_shapes = zeroed_array(2 * axes_before(info->outputs, info->num_outputs), sizeof(int64_t), &failed);
@@ -56,7 +66,7 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
   PLANISH_REQUIRE(model);
   planish_session_options chosen = {0};
   planish_status status = planish_rt_read_struct("planish_session_options", options, &chosen, sizeof chosen);
-  if (status == PLANISH_OK) status = check_options(&chosen);
+  if (status == PLANISH_OK) status = check_options(model->program, &chosen);
   if (status != PLANISH_OK) return status;
 
   *session = allocate_session(model, chosen.flags & PLANISH_SESSION_SEPARATE_BUFFERS);
@@ -64,8 +74,14 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
   const int64_t threads = chosen.threads ? chosen.threads : planish_rt_available_cpus();
   (*session)->sizes[0] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
   const planish_program* program = model->program;
+  if (program->device) status = planish_rt_gpu_create(*session, &chosen);
+  if (status != PLANISH_OK) {
+    planish_rt_session_destroy(*session);
+    *session = NULL;
+    return status;
+  }
   for (int64_t i = 0; i < program->num_weights; ++i) {
-    (*session)->buffers[program->info->num_inputs + i] = (void*)(model->parameters + program->weights[i].offset);
+    (*session)->buffers[program->info->num_inputs + i] = (void*)((*session)->weights + program->weights[i].offset);
   }
   void** imports = (*session)->buffers + program->info->num_inputs + program->num_weights + program->num_temporaries;
   for (int64_t i = 0; i < program->num_imports; ++i) imports[i] = model->imports[i];
@@ -74,8 +90,13 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
 
 void planish_rt_session_destroy(planish_session* session) {
   if (!session) return;
-  if (session->buffers && session->slots) planish_rt_release_buffers(session);
-  planish_rt_release_states(session);
+  if (session->gpu) {
+    planish_rt_gpu_destroy(session);
+  } else {
+    if (session->buffers && session->slots) planish_rt_release_buffers(session);
+    planish_rt_release_states(session);
+  }
+  free(session->states);
   free(session->input_is_set);
   free(session->input_shapes);
   free(session->output_shapes);
@@ -90,6 +111,7 @@ void planish_rt_session_destroy(planish_session* session) {
 
 int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
   if (session->step_seconds) {
+    if (session->gpu) PLANISH_TRY(planish_rt_gpu_wait(session));
     const int64_t now = now_nanoseconds();
     if (session->step >= 0) session->step_seconds[session->step] += (double)(now - session->step_started) * 1e-9;
     session->step = step;
@@ -114,18 +136,22 @@ void planish_rt_parallel_for(planish_session* session, planish_task task, void* 
   }
 }
 
+planish_status planish_rt_run_program(planish_session* session) {
+  const uint64_t callers_mode = planish_rt_enter_strict_floats();
+  session->sizes[1] = session->runs++;
+  int64_t status = session->program->run(session, session->buffers, session->sizes, session->output_shapes);
+  planish_rt_restore_floats(callers_mode);
+  /* One step past the end closes the last step's time. */
+  if (status == PLANISH_OK) status = planish_rt_begin_step(session, session->program->info->num_steps);
+  return (planish_status)status;
+}
+
 planish_status planish_rt_run(planish_session* session) {
   PLANISH_REQUIRE(session);
   session->has_outputs = false;
-  planish_status status = planish_rt_plan(session);
-  if (status == PLANISH_OK) status = planish_rt_place_buffers(session);
-  if (status != PLANISH_OK) return status;
-  const uint64_t callers_mode = planish_rt_enter_strict_floats();
-  session->sizes[1] = session->runs++;
-  status = (planish_status)session->program->run(session, session->buffers, session->sizes, session->output_shapes);
-  planish_rt_restore_floats(callers_mode);
-  /* One step past the end closes the last step's time. */
-  if (status == PLANISH_OK) status = (planish_status)planish_rt_begin_step(session, session->program->info->num_steps);
+  PLANISH_TRY(planish_rt_plan(session));
+  if (!session->gpu) PLANISH_TRY(planish_rt_place_buffers(session));
+  const planish_status status = session->gpu ? planish_rt_gpu_run(session) : planish_rt_run_program(session);
   session->has_outputs = status == PLANISH_OK;
   if (session->program->past_slot) {
     /* A run that fails adds nothing. */

@@ -4,7 +4,7 @@
 #include "runtime/objects.h"
 
 static void release_slot(planish_session* session, planish_region slot) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   if (slot.memory && !session->arena_is_callers) host->release(host->user, slot.memory, slot.bytes);
 }
 
@@ -17,10 +17,10 @@ void planish_rt_release_slots(planish_session* session) {
 }
 
 static planish_status allocate_slot(planish_session* session, planish_region* slot) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   if (!session->arena_is_callers) {
     slot->memory = host->allocate(host->user, slot->bytes);
-    return slot->memory ? PLANISH_OK : planish_rt_out_of_memory(slot->bytes);
+    return slot->memory ? PLANISH_OK : planish_rt_out_of_memory(session, slot->bytes);
   }
   const size_t start = (session->arena_used + 63) / 64 * 64;
   if (start + slot->bytes > session->arena_capacity) {
@@ -47,18 +47,20 @@ int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t 
   if (is_exact ? bytes > 0 && (size_t)bytes != held->bytes : (size_t)bytes > held->bytes) {
     /* With room to spare, so that what grows in a loop seldom moves. */
     planish_region larger = {NULL, is_exact || held->bytes == 0 ? bytes : bytes + bytes / 2};
-    const planish_status status = allocate_slot(session, &larger);
-    if (status != PLANISH_OK) return status;
-    if (keeps_contents)
-      planish_rt_copy(larger.memory, held->memory, held->bytes < larger.bytes ? (int64_t)held->bytes : bytes);
+    PLANISH_TRY(allocate_slot(session, &larger));
+    const int64_t kept = held->bytes < larger.bytes ? (int64_t)held->bytes : bytes;
+    const int64_t status = planish_rt_copy(session, larger.memory, held->memory, keeps_contents ? kept : 0);
     release_slot(session, *held);
     *held = larger;
+    if (status != PLANISH_OK) return status;
   }
   *buffer = held->memory;
   return PLANISH_OK;
 }
 
-int64_t planish_rt_copy(void* to, const void* from, int64_t bytes) {
-  if (bytes > 0) memcpy(to, from, bytes);
+int64_t planish_rt_copy(planish_session* session, void* to, const void* from, int64_t bytes) {
+  if (bytes <= 0) return PLANISH_OK;
+  if (session->gpu) return planish_rt_gpu_copy(session, to, from, bytes);
+  memcpy(to, from, bytes);
   return PLANISH_OK;
 }

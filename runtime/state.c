@@ -5,14 +5,14 @@
 
 int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t bytes) {
   const planish_program* program = session->program;
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   planish_region* held = &session->states[state];
   if ((size_t)bytes > held->bytes) {
     /* With room to spare, which costs no memory until it is used. */
     planish_region larger = {NULL, session->separate_bytes ? bytes : bytes + bytes / 2};
     larger.memory = host->allocate(host->user, larger.bytes);
-    if (!larger.memory) return planish_rt_out_of_memory(larger.bytes);
-    planish_rt_copy(larger.memory, held->memory, (int64_t)held->bytes);
+    if (!larger.memory) return planish_rt_out_of_memory(session, larger.bytes);
+    PLANISH_TRY(planish_rt_copy(session, larger.memory, held->memory, (int64_t)held->bytes));
     if (held->memory) host->release(host->user, held->memory, held->bytes);
     *held = larger;
   }
@@ -22,11 +22,10 @@ int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t b
 }
 
 void planish_rt_release_states(planish_session* session) {
-  const planish_host* host = &session->model->host;
+  const planish_host* host = &session->memory;
   for (int64_t i = 0; session->states && i < session->program->num_states; ++i) {
     if (session->states[i].memory) host->release(host->user, session->states[i].memory, session->states[i].bytes);
   }
-  free(session->states);
 }
 
 planish_status planish_rt_truncate_state(planish_session* session, int64_t length) {

@@ -45,8 +45,8 @@ static bool has_type(const planish_tensor_info* expected, const planish_tensor* 
 static bool is_aligned(uintptr_t address, planish_dtype dtype) { return address % (dtype.bits / 8) == 0; }
 
 /* Returns what is wrong with how the tensor lies in memory, or NULL. */
-static const char* storage_problem(const planish_tensor* tensor) {
-  if (tensor->device.type != PLANISH_CPU) return "is on another device; expected PLANISH_CPU";
+static const char* storage_problem(const planish_session* session, const planish_tensor* tensor) {
+  if (tensor->device.type != PLANISH_CPU && !session->gpu) return "is on another device; expected PLANISH_CPU";
   int64_t dense_stride = 1;
   bool dense = true;
   bool empty = false;
@@ -77,15 +77,16 @@ planish_status planish_rt_set_input(planish_session* session, int64_t index, con
   const planish_model_info* info = session->program->info;
   if (check_index("input", index, info->num_inputs) != PLANISH_OK) return PLANISH_INVALID_ARGUMENT;
   if (!has_type(info->inputs[index], tensor)) return wrong_type(info->inputs[index], tensor);
-  const char* problem = storage_problem(tensor);
+  const char* problem = storage_problem(session, tensor);
   if (problem) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s' %s", info->inputs[index]->name, problem);
+  if (session->gpu) PLANISH_TRY(planish_rt_gpu_set_input(session, index, tensor));
 
   int64_t* shape = session->input_shapes + axes_before(info->inputs, index);
   for (int axis = 0; axis < tensor->ndim; ++axis) {
     if (shape[axis] != tensor->shape[axis]) session->planned = false;
     shape[axis] = tensor->shape[axis];
   }
-  session->buffers[index] = tensor->data ? (char*)tensor->data + tensor->byte_offset : NULL;
+  if (!session->gpu) session->buffers[index] = tensor->data ? (char*)tensor->data + tensor->byte_offset : NULL;
   session->input_is_set[index] = true;
   return PLANISH_OK;
 }
@@ -108,6 +109,7 @@ planish_status planish_rt_get_output(const planish_session* session, int64_t ind
   if (!session->has_outputs) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there are outputs only after a run");
   *tensor = describe_output(info, index, session->output_shapes);
   tensor->data = session->buffers[info->num_inputs + program->num_weights + program->output_temporaries[index]];
+  if (session->gpu) planish_rt_gpu_locate_output(session, index, tensor);
   return PLANISH_OK;
 }
 
@@ -119,6 +121,7 @@ planish_status planish_rt_plan_output(planish_session* session, int64_t index, p
   if (status == PLANISH_OK) status = planish_rt_plan(session);
   if (status != PLANISH_OK) return status;
   *tensor = describe_output(info, index, session->output_shapes + axes_before(info->outputs, info->num_outputs));
+  if (session->gpu) planish_rt_gpu_locate_output(session, index, tensor);
   return PLANISH_OK;
 }
 
@@ -130,6 +133,7 @@ planish_status planish_rt_set_output(planish_session* session, int64_t index, vo
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' is misaligned for its type",
                            info->outputs[index]->name);
   }
+  if (session->gpu) return planish_rt_gpu_set_output(session, index, memory, bytes);
   session->callers_memory[session->program->output_temporaries[index]] = (planish_region){memory, bytes};
   return PLANISH_OK;
 }

@@ -14,3 +14,13 @@ planish_test(kernels planish_test_support planish_codegen)
 planish_test(compiler planish_test_support)
 planish_test(verify planish_test_support)
 planish_test(api planish_shared)
+
+add_subdirectory(stand_ins)
+planish_test(gpu planish_test_support planish_frontend)
+if(PLANISH_SANITIZE)
+  set(gpu_targets opencl)
+else()
+  set(gpu_targets "opencl cuda-sm_90 metal")
+endif()
+target_compile_definitions(gpu_test PRIVATE PLANISH_GPU_TARGETS="${gpu_targets}" PLANISH_NVRTC="${PLANISH_NVRTC}"
+  PLANISH_STAND_INS="${CMAKE_CURRENT_BINARY_DIR}/stand_ins")

@@ -26,7 +26,8 @@ typedef enum planish_status {
   PLANISH_UNSUPPORTED_DEVICE = 4,
   PLANISH_BAD_PARAMETERS = 5,
   PLANISH_CANCELLED = 6,
-  PLANISH_VENDOR_ERROR = 7 /* A library that the model calls is missing, or failed. */
+  PLANISH_VENDOR_ERROR = 7, /* A library that the model calls is missing, or failed. */
+  PLANISH_DEVICE_ERROR = 8  /* A GPU's driver failed. The device may need a new process. */
 } planish_status;
 
 /* Type codes, device types and the next three structs have the values and layout of DLPack's. */
@@ -38,7 +39,7 @@ enum {
   PLANISH_COMPLEX = 5,
   PLANISH_BOOL = 6
 };
-enum { PLANISH_CPU = 1 };
+enum { PLANISH_CPU = 1, PLANISH_CUDA = 2, PLANISH_OPENCL = 4, PLANISH_METAL = 8 };
 
 typedef struct planish_dtype {
   uint8_t code;
@@ -52,7 +53,7 @@ typedef struct planish_device {
 } planish_device;
 
 typedef struct planish_tensor {
-  void* data;
+  void* data; /* An address, or a cl_mem, or an MTLBuffer with shared storage. */
   planish_device device;
   int32_t ndim;
   planish_dtype dtype;
@@ -114,7 +115,10 @@ typedef struct planish_model_options {
 
 enum {
   /* Gives every weight and intermediate tensor an allocation of its own, so that a checking allocator sees overruns. */
-  PLANISH_SESSION_SEPARATE_BUFFERS = 1
+  PLANISH_SESSION_SEPARATE_BUFFERS = 1,
+  /* On a GPU, inputs and outputs are in its memory. Without this, outputs are copied to the host, and inputs may be in
+   * either. */
+  PLANISH_SESSION_DEVICE_TENSORS = 2
 };
 
 typedef struct planish_session_options {
@@ -122,7 +126,7 @@ typedef struct planish_session_options {
   int32_t threads; /* 0: as many as the affinity mask and the cgroup's quota allow. Results do not depend on it. */
   uint32_t flags;
   planish_device device; /* Zero: the first device of the kind that the library was compiled for. */
-  void* stream;          /* The device's queue. NULL on a CPU. */
+  void* stream;          /* A CUstream, cl_command_queue or MTLCommandQueue of that device. NULL makes one. */
 } planish_session_options;
 
 typedef struct planish_api {
@@ -146,6 +150,7 @@ typedef struct planish_api {
 
   /* Copies the shape but not the data, which every run reads until the input is set again. */
   planish_status (*set_input)(planish_session* session, int64_t index, const planish_tensor* tensor);
+  /* On a GPU too, it returns when the outputs are ready. */
   planish_status (*run)(planish_session* session);
   /* Describes an output of the last run. Its data and shape are the session's, until the next run or set_arena. */
   planish_status (*get_output)(const planish_session* session, int64_t index, planish_tensor* tensor);
@@ -160,7 +165,7 @@ typedef struct planish_api {
   /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it, and
    * state is always allocated. */
   planish_status (*arena_size)(planish_session* session, size_t* bytes);
-  /* Makes runs use this memory, aligned to 64 bytes, and allocate none. NULL returns to allocating. */
+  /* Makes runs use this memory, aligned to 64 bytes, and allocate none. NULL returns to allocating. Not on a GPU. */
   planish_status (*set_arena)(planish_session* session, void* memory, size_t bytes);
 
   /* The type and shape that an output will have for the inputs now set. Its data is NULL, and a size that depends on

@@ -27,6 +27,7 @@ struct CompileOptions {
   std::string name = {};  ///< What an exported library is called. By default, as its file.
   int threads = 0;
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is its own.
+  int device = 0;  ///< Which GPU of the target's kind.
 };
 
 struct ExportOptions {
@@ -71,7 +72,7 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 
-/// Whether code for a target ("x86-64-v4", "cuda") runs here, or a vendor's library ("cblas", "dnnl") can be loaded.
+/// Whether code for a target ("x86-64-v4", "cuda") runs here, or a vendor's library ("cblas", "cudnn") can be loaded.
 bool is_available(const std::string& name);
 
 }  // namespace planish

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "planish/abi.h"
-#include "planish/ndarray.h"
+#include "planish/device.h"
 
 #pragma GCC visibility push(default)
 namespace planish {
@@ -30,6 +30,7 @@ struct LoadOptions {
   std::optional<File> graph = {};   ///< The graph JSON, which is checked against the library.
   std::optional<File> params = {};  ///< The parameter file. Or call `load_params` later.
   int threads = 0;                  ///< 0 uses every core that the process may.
+  int device = 0;  ///< Which GPU of the kind that it was compiled for.
 };
 
 /// A compiled model or function. Copies refer to the same one. Mistakes throw Error, and leave it usable.
@@ -56,6 +57,12 @@ class Module {
   std::vector<NDArray> operator()(const std::vector<NDArray>& inputs) const;
   /// Writes the outputs to the caller's arrays, which may be inputs too.
   void run_into(const std::vector<NDArray>& inputs, const std::vector<NDArray>& outputs) const;
+
+  // On a GPU, the calls above copy the inputs there and the outputs back. These two leave both in its memory.
+  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs) const;
+  void run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>& outputs) const;
+  /// "cpu", or a name as `devices()` gives.
+  const std::string& device() const;
 
   // A step at a time. An input is not copied: each run reads it, until it is set again.
   void set_input(std::size_t index, NDArray value);

@@ -179,7 +179,11 @@ class Stage {
   void unroll(const Axis& axis) const;
   void vectorize(const Axis& axis) const;
   void parallel(const Axis& axis) const;
+  /// On a GPU, runs each iteration in a block or a thread of its own.
   void bind(const Axis& axis, const ThreadAxis& threads) const;
+  /// Where a stage that is computed at a loop is kept: "local" to each thread, or "shared" by a GPU's block, whose
+  /// threads then compute it together.
+  void set_scope(const std::string& scope) const;
 
   /// In each iteration of a loop of its only reader, computes just the part that the iteration reads.
   void compute_at(const Stage& reader, const Axis& axis) const;

@@ -49,7 +49,8 @@ void add_profile(Json& report, Runner& runner, double seconds) {
     const std::vector<double> times = runner.session().run_profiled();
     for (std::size_t i = 0; i < times.size(); ++i) samples[i].push_back(times[i]);
   });
-  const double peak = compiler::measure_peak_flops(
+  // A GPU's is not measured.
+  const double peak = runner.description().value("device", "cpu") != "cpu" ? 0 : compiler::measure_peak_flops(
       find_target(runner.description().at("target").get<std::string>()),
       std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
   const bool counts_apply = runs_at_typical_sizes(runner);
@@ -58,9 +59,9 @@ void add_profile(Json& report, Runner& runner, double seconds) {
     const double flops = steps[i].at("flops");
     steps[i]["median_ms"] = time * 1e3;
     if (!counts_apply) steps[i].erase("flops");
-    if (counts_apply && flops > 0 && time > 0) steps[i]["share_of_peak"] = flops / time / peak;
+    if (counts_apply && flops > 0 && time * peak > 0) steps[i]["share_of_peak"] = flops / time / peak;
   }
-  report["peak_gflops"] = peak * 1e-9;
+  if (peak > 0) report["peak_gflops"] = peak * 1e-9;
   report["kernels"] = steps;
 }
 
@@ -84,6 +85,7 @@ void print_profile(const Json& report) {
     row(fmt::format("{:.3f}", time), fmt::format("{:.1f}%", 100 * time / total),
         step.contains("share_of_peak") ? fmt::format("{:.0f}%", 100 * step["share_of_peak"].get<double>()) : "", step);
   }
+  if (!report.contains("peak_gflops")) return;
   fmt::print(
       "The peak, measured now, is {:.0f} GFLOP/s. Work is counted as in the direct algorithm, so Winograd can pass "
       "100%.\n",
@@ -109,8 +111,11 @@ int bench(const BenchArguments& arguments) {
     return 0;
   }
   if (arguments.profile) print_profile(report);
-  fmt::print("latency {:.3f} ms (median of {} runs on {} thread{}; fastest {:.3f} ms)\n", median(times), times.size(),
-             threads, threads == 1 ? "" : "s", std::ranges::min(times));
+  const std::string device = runner.description().value("device", "cpu");
+  const std::string place = device == "cpu" ? fmt::format("{} thread{}", threads, threads == 1 ? "" : "s")
+                                            : fmt::format("{}:{}, with the copies", device, arguments.device);
+  fmt::print("latency {:.3f} ms (median of {} runs on {}; fastest {:.3f} ms)\n", median(times), times.size(), place,
+             std::ranges::min(times));
   return 0;
 }
 
@@ -123,6 +128,7 @@ Command bench_command() {
       "planish bench model.onnx --threads 1 --profile",
       arguments->run_options_and({
           {"--profile", &arguments->profile, "Give each kernel's time and share of the machine's peak"},
+          arguments->device_option(),
           {"--seconds", &arguments->seconds, "How long to measure (default: 1)", "S"},
           {"--prompt-tokens", &arguments->prompt_tokens, "A language model reads so many at once (default: 256)", "P"},
           {"--new-tokens", &arguments->new_tokens, "It then makes so many, one by one (default: 64)", "N"},

@@ -62,5 +62,6 @@ Command tokenize_command();
 Command perplexity_command();
 Command conform_command();
 Command datagen_command();
+Command devices_command();
 
 }  // namespace planish::cli

@@ -8,6 +8,7 @@ namespace planish::cli {
 
 std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& arguments) {
   const int threads = arguments.checked_threads();
+  if (arguments.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
   compiler::Loaded loaded{arguments.open_library(), loader::map_parameters(arguments.parameters)};
   if (!loaded.code) {
     if (!arguments.parameters.empty())

@@ -32,7 +32,7 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
        {"--weights", &weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
        {"--context", &context, "The most tokens that a language model holds (default: its own)", "N"},
-       {"--target", &target, "native (default), " + join(known_targets(), ", ", &Target::name), "TARGET"},
+       {"--target", &target, "One of " + target_names() + "; or a CPU and a GPU, as CPU,GPU (default: native)", "TARGET"},
        {"--precision", &precision, "Of the arithmetic", "TYPE", false, {"f32"}},
        {"--optimize",
         &optimize,
@@ -41,7 +41,7 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
         false,
         {"speed", "size"}},
        {"--exact", &exact, "Less rounding: no Winograd, and language models compute in f32"},
-       {"--libs", &libraries, "cblas hands matrix products to OpenBLAS", "NAME[,...]"},
+       {"--libs", &libraries, "Hands matrix products to cblas (OpenBLAS), or on a GPU to cublas, clblast or mps", "NAME[,...]"},
        {"--opt-level", &level, "Lower levels help to find a miscompile (default: 3)", "N", false, {"0", "1", "2", "3"}},
        {"--json", &json, "Print JSON"}});
   return options;
@@ -116,6 +116,12 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
   fmt::print("{:<12}{}\n", "needs",
              printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
                                    join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));
+  const std::string device = description.value("device", "cpu");
+  const bool is_for_macos = description.value("system", "linux") == "macos";
+  if (is_for_macos) fmt::print("{:<12}macOS 13 or newer\n", "");
+  if (device != "cpu") fmt::print("{:<12}a device of {}\n", "", printable(device));
+  if (device == "metal" && !is_for_macos)
+    fmt::print("{:<12}Linux, which has none; for a Mac, compile with --target arm64-apple-macos,metal -o OUT.a\n", "");
   std::set<std::string> libraries;
   for (const Json& import : description.value("imports", Json::array())) libraries.insert(import.at("library"));
   if (!libraries.empty()) fmt::print("{:<12}{}\n", "loads", printable(join(libraries)));

@@ -4,6 +4,7 @@
 #include "compiler/cache.h"
 #include "formats/formats.h"
 #include "loader/description.h"
+#include "target/gpus.h"
 #include "verify/compare.h"
 
 namespace planish::cli {
@@ -29,6 +30,13 @@ int RunArguments::checked_threads() const {
   return static_cast<int>(threads);
 }
 
+int RunArguments::checked_device() const {
+  if (device < 0 || device > INT32_MAX) throw UsageError("--device: expected a number from `planish devices`; got {}", device);
+  return static_cast<int>(device);
+}
+
+Option RunArguments::device_option() { return {"--device", &device, "Which GPU of the target's kind (default: 0)", "N"}; }
+
 loader::Code RunArguments::open_library() const {
   const std::optional<std::string> path = file();
   if (!path || !loader::is_machine_code(*path)) return nullptr;
@@ -43,10 +51,12 @@ loader::Code RunArguments::open_library() const {
 
 compiler::Options RunArguments::runnable_options(const frontend::Model& loaded) const {
   compiler::Options options = compile_options(loaded);
-  if (options.code.target.architecture != host_architecture()) {
-    throw UserError("code for {} cannot run on this {} machine; use `planish compile`", options.code.target.name,
+  const Target& machine = options.code.target;
+  if (!machine.loads_here()) {
+    throw UserError("code for {} cannot run on this {} machine; use `planish compile`", machine.name,
                     name_of(host_architecture()));
   }
+  if (machine.has_gpu() && !machine.runs_here()) throw UserError("{}", survey(machine.gpu.kind).why_none);
   return options;
 }
 
@@ -61,7 +71,7 @@ std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
 Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source)
     : library_(open_or_compile(arguments, source), loader::map_parameters(arguments.parameters)),
       description_(Json::parse(library_.api().info->description)),
-      session_(library_, arguments.checked_threads()) {
+      session_(library_, {.threads = arguments.checked_threads(), .device = {0, arguments.checked_device()}}) {
   const frontend::InputShapes shapes = arguments.input_shapes();
   for (const auto& [name, shape] : shapes) input_named(name);
   if (!arguments.inputs_file.empty()) inputs_ = formats::load_tensors(arguments.inputs_file);

@@ -13,10 +13,13 @@ struct RunArguments : ModelArguments {
   std::string inputs_file;
   std::string parameters;
   std::int64_t threads = 0;
+  std::int64_t device = 0;
 
   std::vector<Option> run_options_and(std::vector<Option> others);
 
   int checked_threads() const;
+  int checked_device() const;
+  Option device_option();
   /// Nothing unless MODEL is a compiled library.
   loader::Code open_library() const;
   /// As `compile_options`, for code that is to run here.

@@ -6,5 +6,6 @@ find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 planish_library(codegen
   PUBLIC planish_loop planish_target
-  PRIVATE lldELF lldCommon LLVM planish_runtime_x86_64 planish_runtime_aarch64)
+  PRIVATE lldELF lldCommon LLVM planish_runtime_x86_64 planish_runtime_aarch64 planish_runtime_macos
+    ${CMAKE_DL_LIBS})
 target_include_directories(planish_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "codegen/digest.h"
+#include "codegen/gpu/nvrtc.h"
 #include "codegen/release.h"
 #include "compiler/description.h"
 #include "loader/notes.h"
@@ -94,6 +95,7 @@ std::string file_name_for(const Options& options, const std::function<void(Diges
   digest.add(codegen::describe_backend());
   digest.add(describe_options(options).dump());
   digest.add(options.code.target.tune_cpu);
+  if (options.code.target.gpu.kind == DeviceKind::cuda) digest.add(codegen::nvrtc_version());
   digest.add(options.attachment);
   add_model(digest);
   return digest.finish().append(kExtension);

@@ -52,6 +52,8 @@ Json describe_options(const Options& options) {
   return {{"name", options.name},
           {"target", target.name},
           {"architecture", name_of(target.architecture)},
+          {"system", target.is_macos ? "macos" : "linux"},
+          {"device", name_of(target.gpu.kind)},
           {"cpu_features", target.features},
           {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
           {"exact", options.code.exact},

@@ -58,8 +58,20 @@ class Tables {
   loop::Module& module_;
 };
 
+Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kind) {
+  Words images;
+  for (const auto& [architecture, bytes] : code.images) images.insert(images.end(), {architecture, Text{bytes, true}});
+  Words kernels;
+  for (const auto& [name, buffers, numbers] : code.kernels)
+    kernels.insert(kernels.end(), {Text{name}, number(buffers), number(numbers)});
+  return tables.structure<planish_device_code>({Reference{fmt::format("planish_rt_{}_driver", name_of(kind))},
+                                                number(code.images.size()), tables.array(images),
+                                                number(code.kernels.size()), tables.array(kernels),
+                                                number(code.is_replayable ? 1 : 0)});
+}
+
 Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,
-                      const Parameters& parameters, const Options& options) {
+                      const Parameters& parameters, const DeviceCode& device, const Options& options) {
   const std::vector<std::string> sizes = size_slots(graph);
   const bool has_past = graph.typical_sizes().contains(graph::kPast);
   Words slots;
@@ -74,8 +86,8 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
   for (const graph::Requirement& requirement : program.requirements)
     requirements.emplace_back(Text{requirement.message});
   Words imports;
-  for (const auto& [library, symbol, package] : program.imports)
-    imports.insert(imports.end(), {Text{library}, Text{symbol}, Text{package}});
+  for (const auto& [library, symbol, package, older] : program.imports)
+    imports.insert(imports.end(), {Text{library}, Text{symbol}, Text{package}, Text{older}});
   return tables.structure<planish_program>({
       info,
       number(sizes.size()),
@@ -92,6 +104,7 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       tables.array(imports),
       number(program.state_bytes.size()),
       number(has_past ? std::ranges::find(sizes, graph::kPast) - sizes.begin() : 0),
+      options.code.target.has_gpu() ? add_device_code(tables, device, options.code.target.gpu.kind) : number(0),
       Reference{kPlanFunction},
       Reference{kRunFunction},
   });
@@ -109,7 +122,7 @@ loop::Function bind_model_create(const Reference& program) {
 }  // namespace
 
 void add_descriptor(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                    const Parameters& parameters, const Options& options) {
+                    const Parameters& parameters, const DeviceCode& device, const Options& options) {
   Tables tables(module);
   const Reference info = tables.structure<planish_model_info>({
       number(sizeof(planish_model_info)),
@@ -124,7 +137,7 @@ void add_descriptor(loop::Module& module, const graph::Graph& graph, const kerne
       options.attachment.empty() ? number(0) : Reference{attachment_symbol(options)},
       number(options.attachment.size()),
   });
-  module.functions.push_back(bind_model_create(add_program(tables, info, graph, program, parameters, options)));
+  module.functions.push_back(bind_model_create(add_program(tables, info, graph, program, parameters, device, options)));
 
   Words api{halves(sizeof(planish_api), PLANISH_ABI_VERSION), info, Reference{"planish_rt_last_error"},
             Reference{kCreateModelFunction}};

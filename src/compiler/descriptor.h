@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/device_code.h"
 #include "compiler/options.h"
 #include "compiler/parameters.h"
 
@@ -14,6 +15,6 @@ inline const std::string kCreateModelFunction = "model_create";
 
 /// Adds the library's planish_api, with the planish_model_info and planish_program behind it, and makes it the entry.
 void add_descriptor(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                    const Parameters& parameters, const Options& options);
+                    const Parameters& parameters, const DeviceCode& device, const Options& options);
 
 }  // namespace planish::compiler

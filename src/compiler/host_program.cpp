@@ -28,8 +28,8 @@ void return_if_failed(Builder& builder, const Expr& call) {
 class HostProgram {
  public:
   HostProgram(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-              const kernels::MemoryPlan& memory)
-      : module_(module), graph_(graph), program_(program), memory_(memory) {
+              const kernels::MemoryPlan& memory, bool has_gpu)
+      : module_(module), graph_(graph), program_(program), memory_(memory), has_gpu_(has_gpu) {
     for (const std::string& name : size_slots(graph)) slots_.emplace(name, std::ssize(slots_));
   }
 
@@ -145,6 +145,14 @@ class HostProgram {
     return loop::address(start, value_of(address.offset));
   }
 
+  /// An element that a kernel wrote.
+  Expr read(Builder& builder, const kernels::Address& address) const {
+    if (!has_gpu_) return loop::load(pointer_to(address), Dim(0));
+    return_if_failed(builder, loop::call("planish_rt_fetch", {kSession, pointer_to(address), Dim(size_of(address.dtype))}));
+    const Expr fetched = loop::call("planish_rt_arguments", {kSession});
+    return builder.let(loop::load(loop::bit_cast(fetched, loop::Type::pointer_to(address.dtype)), Dim(0)));
+  }
+
   void emit(Builder& builder, const kernels::Commands& commands) {
     in_pieces(builder, {kSession, kBuffers, kSizes}, commands.size(), [&](Builder& piece, std::size_t i) {
       std::visit([&](const auto& action) { this->emit(piece, action); }, commands[i].action);
@@ -172,7 +180,7 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {
-    builder.let(loop::call("planish_rt_copy", {pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
+    return_if_failed(builder, loop::call("planish_rt_copy", {kSession, pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
   }
 
   void emit(Builder& builder, const command::SetSizes& set) const {
@@ -183,7 +191,7 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::Measure& measure) const {
-    builder.store(kSizes, slots_.at(measure.size), loop::load(pointer_to(measure.from), Dim(0)));
+    builder.store(kSizes, slots_.at(measure.size), read(builder, measure.from));
   }
 
   void emit(Builder& builder, const command::Require& require) const {
@@ -207,7 +215,7 @@ class HostProgram {
                          builder.store(kSizes, slots_.at(repeat.iteration), number);
                          emit(builder, repeat.body);
                          if (!repeat.proceed) return;
-                         builder.branch(loop::logical_not(loop::load(pointer_to(*repeat.proceed), Dim(0))),
+                         builder.branch(loop::logical_not(read(builder, *repeat.proceed)),
                                         [&] { builder.return_status(Dim(0)); });
                        });
     });
@@ -217,6 +225,7 @@ class HostProgram {
   const graph::Graph& graph_;
   const kernels::Program& program_;
   const kernels::MemoryPlan& memory_;
+  bool has_gpu_;
   std::map<std::string, Dim> slots_;
   int num_functions_ = 0;
 };
@@ -230,8 +239,8 @@ std::vector<std::string> size_slots(const graph::Graph& graph) {
 }
 
 void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                      const kernels::MemoryPlan& memory) {
-  HostProgram host(module, graph, program, memory);
+                      const kernels::MemoryPlan& memory, bool has_gpu) {
+  HostProgram host(module, graph, program, memory, has_gpu);
   host.add_plan();
   host.add_run();
 }

@@ -12,6 +12,6 @@ std::vector<std::string> size_slots(const graph::Graph& graph);
 
 /// Adds the `plan` and `run` of runtime/program.h.
 void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                      const kernels::MemoryPlan& memory);
+                      const kernels::MemoryPlan& memory, bool has_gpu);
 
 }  // namespace planish::compiler

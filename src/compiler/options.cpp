@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/ops.h"
 
 namespace planish::compiler {
 
@@ -11,7 +12,9 @@ void Options::check() const {
   }
   if (code.level < 0 || code.level > 3) throw UserError("the optimisation level is {}; expected 0 to 3", code.level);
   for (const std::string& library : libraries) {
-    if (library != "cblas") throw UserError("a model's operators cannot be handed to '{}'; expected cblas", library);
+    const std::string expected = ops::vendor_of_products(code.target.gpu.kind);
+    if (library == expected) continue;
+    throw UserError("a model's operators cannot be handed to '{}' on this target; expected {}", library, expected);
   }
 }
 

@@ -1,9 +1,7 @@
 #include "compiler/pipeline.h"
 
-#include <array>
 #include <filesystem>
 #include <future>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "codegen/elf_object.h"
@@ -12,64 +10,51 @@
 #include "codegen/static_library.h"
 #include "compiler/description.h"
 #include "compiler/descriptor.h"
+#include "compiler/dump.h"
 #include "compiler/header.h"
 #include "compiler/host_program.h"
 #include "loader/description.h"
-#include "passes/passes.h"
-#include "passes/rewrite.h"
 
 namespace planish::compiler {
 namespace {
 
-struct Pass {
-  const char* name;
-  graph::GraphPtr (*run)(const graph::Graph&);
-  bool (*applies)(const Options&) = [](const Options& options) { return options.code.level > 0; };
-};
-
-constexpr auto kPasses = std::to_array<Pass>({
-    {"widen_half_floats", passes::widen_half_floats, [](const Options&) { return true; }},
-    {"split_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, false); },
-     [](const Options& options) { return !options.code.target.has_byte_dot(); }},
-    {"split_odd_byte_products", [](const graph::Graph& graph) { return passes::split_byte_products(graph, true); },
-     [](const Options& options) { return options.code.target.has_byte_dot(); }},
-    // Before the layout, so that an image is padded as it arrives, along its long rows.
-    {"pad_thin_convolutions", passes::pad_thin_convolutions},
-    {"sink_transposes", passes::sink_transposes},
-    {"sink_reshapes", passes::sink_reshapes},
-    // After these, when nothing stands between a convolution and its batch norm.
-    {"fold_channel_scales", passes::fold_channel_scales},
-    {"nest_concats", passes::nest_concats},
-    // Last, since no pass can see into the call.
-    {"route_to_cblas", passes::route_to_cblas,
-     [](const Options& options) { return options.libraries.contains("cblas"); }},
-});
-
-graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source) {
-  graph::GraphPtr graph = pass.run(source);
-  if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
-  return passes::rewrite_regions(*graph, [&](const graph::Graph& region) { return run_everywhere(pass, region); });
+std::string emit_code(const loop::Module& module, const Target& target, codegen::Format format) {
+  return codegen::emit(module, target, format, {kCreateModelFunction});
 }
 
-void dump(const std::string& name, const std::function<std::string()>& text) {
-  const char* folder = std::getenv("PLANISH_DUMP");
-  if (!folder || !*folder) return;
-  std::error_code reported_by_the_file;
-  std::filesystem::create_directories(folder, reported_by_the_file);
-  AtomicFile file(fmt::format("{}/{}", folder, name));
-  file.write(text());
+void dump_and_verify(const loop::Module& module, const Target& target) {
+  dump("kernels.loop", [&] { return loop::print(module); });
+  for (const loop::Function& function : module.functions) loop::verify(function);
+  dump("kernels.ll", [&] { return emit_code(module, target, codegen::Format::llvm_ir); });
+  dump("kernels.s", [&] { return emit_code(module, target, codegen::Format::assembly); });
+}
+
+void write_parameters(const Parameters& parameters, const std::string& path) {
+  AtomicFile file(path);
+  parameters.write(file);
   file.commit();
 }
 
-std::string emit_code(const loop::Module& module, const Target& target) {
-  dump("kernels.loop", [&] { return loop::print(module); });
-  for (const loop::Function& function : module.functions) loop::verify(function);
-  const auto emit = [&](codegen::Format format) {
-    return codegen::emit(module, target, format, {kCreateModelFunction});
-  };
-  dump("kernels.ll", [&] { return emit(codegen::Format::llvm_ir); });
-  dump("kernels.s", [&] { return emit(codegen::Format::assembly); });
-  return emit(codegen::Format::object);
+/// Returns the result's path.
+std::string build_for_macos(const TemporaryFolder& folder, const loop::Module& module, const std::string& description,
+                            const Parameters& parameters, const Options& options) {
+  if (options.linkage == Linkage::shared)
+    throw UserError("a library for macOS is an object or a static one; end the output's name in .o or .a");
+  if (options.system_library) throw UserError("system libraries are for Linux; call {}_api() instead", options.name);
+  const std::string terminated = description + '\0';
+  std::vector<codegen::Constant> constants{{description_symbol(options), terminated}};
+  if (!options.attachment.empty()) constants.push_back({attachment_symbol(options), options.attachment});
+  Buffer weights;
+  if (!options.separate_parameters) {
+    if (parameters.size() > INT32_MAX / 2)
+      throw UserError("a library for macOS holds at most 1 GB of weights; keep them apart with --params");
+    write_parameters(parameters, folder.path("weights"));
+    weights = map_file(folder.path("weights"));
+    constants.push_back(
+        {parameters_symbol(options), {reinterpret_cast<const char*>(weights.data()), weights.size()}, kCacheLineBytes});
+  }
+  const std::string object = codegen::emit_whole_object(module, options.code.target, constants);
+  return folder.write("linked", options.linkage == Linkage::object ? object : codegen::make_macos_archive(object));
 }
 
 /// The object that holds the description and, unless they go into a file of their own, the weights.
@@ -123,12 +108,16 @@ Artifact build(const graph::Graph& graph, kernels::Program& program, const Optio
   const kernels::MemoryPlan memory = kernels::plan_memory(program, graph.typical_sizes());
   const Parameters parameters(graph, program.weights);
 
+  const Target& target = options.code.target;
+  const DeviceCode device = target.has_gpu() ? take_device_code(program, target.gpu) : DeviceCode();
   loop::Module module{.functions = std::move(program.kernels)};
-  add_host_program(module, graph, program, memory);
-  add_descriptor(module, graph, program, parameters, options);
+  add_host_program(module, graph, program, memory, target.has_gpu());
+  add_descriptor(module, graph, program, parameters, device, options);
+  dump_and_verify(module, target);
   // LLVM works on one core while the weights are packed on another.
-  std::future<std::string> code =
-      std::async(std::launch::async, emit_code, std::cref(module), std::cref(options.code.target));
+  std::future<std::string> code;
+  if (!target.is_macos)
+    code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::Format::object); });
 
   const auto folder = std::make_shared<TemporaryFolder>();
   Artifact artifact{.folder = folder,
@@ -136,9 +125,11 @@ Artifact build(const graph::Graph& graph, kernels::Program& program, const Optio
                     .description = describe_program(graph, program, parameters, memory, options)};
   if (options.separate_parameters) {
     artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
-    AtomicFile file(artifact.parameters);
-    parameters.write(file);
-    file.commit();
+    write_parameters(parameters, artifact.parameters);
+  }
+  if (target.is_macos) {
+    artifact.library = build_for_macos(*folder, module, artifact.description, parameters, options);
+    return artifact;
   }
   write_data(folder->path("data.o"), artifact.description, parameters, options);
   artifact.library = link(*folder, code.get(), folder->path("data.o"), options);
@@ -146,21 +137,6 @@ Artifact build(const graph::Graph& graph, kernels::Program& program, const Optio
 }
 
 }  // namespace
-
-graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
-  options.check();
-  dump("0-source.graph", [&] { return print(source); });
-  verify(source);
-  graph::GraphPtr graph;
-  int number = 0;
-  for (const Pass& pass : kPasses) {
-    if (!pass.applies(options)) continue;
-    graph = run_everywhere(pass, graph ? *graph : source);
-    dump(fmt::format("{}-{}.graph", ++number, pass.name), [&] { return print(*graph); });
-    verify(*graph);
-  }
-  return graph;
-}
 
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
   const graph::GraphPtr graph = optimize(source, options);
@@ -171,19 +147,6 @@ Artifact compile(const graph::Graph& source, const Options& options, const std::
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options) {
   kernels::Program program = kernels::lower(optimized, options.code, true);
   return {build(optimized, program, options, {}), program.traces};
-}
-
-void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file) {
-  const Options options = options_of(description);
-  const graph::GraphPtr graph = optimize(source, options);
-  const Parameters parameters(*graph, kernels::lower(*graph, options.code).weights);
-  if (description.at("layout") != parameters.layout_text()) {
-    throw UserError(
-        "these weights do not fit '{}': it was compiled from another graph, with other input shapes, or by another "
-        "version of Planish",
-        description.at("name").get<std::string>());
-  }
-  parameters.write(file);
 }
 
 }  // namespace planish::compiler

@@ -87,6 +87,11 @@ graph::Import vendor_library(const std::string& name);
 Value cblas_matmul(Value a, Value b, bool transpose_a = false, bool transpose_b = false);
 /// oneDNN, on f32 with two spatial axes and no dilation. `weights` is [output channels, height, width, channels].
 Value dnnl_conv2d(Value x, Value weights, const Window& window);
+/// The library that multiplies matrices there.
+std::string vendor_of_products(DeviceKind device);
+/// The same two for a GPU's libraries: products by cublas, clblast or mps, and convolutions by cudnn or mps.
+Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a = false, bool transpose_b = false);
+Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window);
 
 // ops/view.cpp
 extern const OpDef kReshape, kTranspose;

@@ -29,6 +29,7 @@ std::string Routine::str() const {
     text += fmt::format(" {}[{}]{}", name_of(each.dtype), each.count, each.for_each_thread ? "/thread" : "");
   }
   for (const Import& each : imports) text += fmt::format(" {}:{}:{}", each.package, each.library, each.symbol);
+  if (device != DeviceKind::cpu) text += fmt::format(" on {}", name_of(device));
   return text + loop::print_definition({.body = body});
 }
 

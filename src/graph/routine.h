@@ -1,6 +1,7 @@
 // Loops that stand in a graph as one node: a custom kernel, or a call of another library.
 #pragma once
 
+#include "base/device_kind.h"
 #include "graph/graph.h"
 #include "loop/builder.h"
 
@@ -11,6 +12,7 @@ struct Import {
   std::string library;
   std::string symbol;
   std::string package;
+  std::string older = {};
 
   bool operator==(const Import&) const = default;
 };
@@ -27,6 +29,7 @@ struct Routine {
   loop::Block body;
   std::vector<Scratch> scratch;
   std::vector<Import> imports;
+  DeviceKind device = DeviceKind::cpu;  ///< Where its operands must be.
 
   static std::string input_name(std::size_t number) { return fmt::format("$input.{}", number); }
   static std::string scratch_name(std::size_t number) { return fmt::format("$scratch.{}", number); }
@@ -39,8 +42,8 @@ struct Routine {
 
 class RoutineBuilder : public loop::Builder {
  public:
-  RoutineBuilder(Graph& graph, std::string name, TensorType result)
-      : graph_(graph), routine_{std::move(name)}, result_(std::move(result)) {}
+  RoutineBuilder(Graph& graph, std::string name, TensorType result, DeviceKind device = DeviceKind::cpu)
+      : graph_(graph), routine_{.name = std::move(name), .device = device}, result_(std::move(result)) {}
 
   /// Makes `value` the next operand of the node, and gives the address of its elements.
   loop::Expr input(Value value);

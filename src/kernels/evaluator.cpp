@@ -140,7 +140,7 @@ Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) 
 
 Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) {
   // If the result is not a vector, the lanes are free to run along the last reduced axis.
-  const bool across_lanes = lanes_.width == 1 && kind != Reduction::product;
+  const bool across_lanes = lanes_.width == 1 && kind != Reduction::product && !kernel_.target().has_gpu();
   const int width = across_lanes ? reduction_width(kernel_, extents.back()) : lanes_.width;
   const Expr identity = identity_of(kind, {dtype, width});
   Expr total = builder_.mutable_variable(identity, "total");

@@ -1,6 +1,7 @@
 #include "kernels/generators.h"
 
 #include "graph/language.h"
+#include "kernels/gpu/generators.h"
 
 namespace planish::kernels {
 
@@ -24,6 +25,7 @@ bool suits_tuned_generators(const Node& anchor) {
 std::string generate(Kernel& kernel) {
   const Node* anchor = kernel.anchor();
   if (product(kernel.result().shape()) == 0) return "empty";
+  if (kernel.target().has_gpu()) return gpu::generate(kernel);
   if (kernel.group().scores) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);

@@ -20,6 +20,8 @@ std::string generate_attention(Kernel& kernel);
 
 // The primitives of language models, which have no tensor expression.
 
+/// Stored weights in another type, quantised or not.
+graph::Value recoded(graph::Value weights, DType dtype);
 std::string generate_projection(Kernel& kernel);
 /// A projection whose `weights` have an integer form.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);

@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "kernels/generators.h"
 
 namespace planish::kernels {
@@ -7,6 +8,10 @@ using graph::Routine;
 std::string generate_routine(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const Routine& routine = *node.get<std::shared_ptr<const Routine>>("routine");
+  if (routine.device != kernel.target().gpu.kind) {
+    throw UserError("'{}' ({}) runs on {}, so it cannot be compiled for the target {}", node.label, routine.name,
+                    routine.device == DeviceKind::cpu ? "the CPU" : name_of(routine.device), kernel.target().name);
+  }
   loop::Builder& builder = kernel.builder();
   builder.define(Routine::kResultName, kernel.output().pointer);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {

@@ -84,6 +84,10 @@ Expr RowProgram::reduce(const Node& reduction) {
   return kind == graph::Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
 }
 
+void RowProgram::for_each_column(const Dim& length, const std::function<void(const Dim&, const Lanes&)>& body) {
+  for_each_vector(kernel_.builder(), length, length == 1 ? 1 : kernel_.lanes(), body);
+}
+
 void RowProgram::compute(Value result, const Store& store) {
   loop::Builder& builder = kernel_.builder();
   const auto outer_substitutes = kernel_.substitutes;
@@ -115,7 +119,7 @@ void RowProgram::compute(Value result, const Store& store) {
       };
     }
   }
-  for_each_vector(builder, result.dim(-1), result.dim(-1) == 1 ? 1 : kernel_.lanes(),
+  for_each_column(result.dim(-1),
                   [&](const Dim& first, const Lanes& lanes) {
                     Evaluator evaluator(kernel_, builder, lanes);
                     const Shape index = index_of(result, first + lanes.lane());

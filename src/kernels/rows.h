@@ -13,18 +13,26 @@ class RowProgram {
   /// Rows are numbered row-major over all axes but the last.
   RowProgram(Kernel& kernel, Dim row, Dim worker) : kernel_(kernel), row_(std::move(row)), worker_(std::move(worker)) {}
 
+  virtual ~RowProgram() = default;
+
   void compute(graph::Value result, const Store& store);
+
+ protected:
+  // The passes over a row, which a GPU shares between threads.
+  virtual loop::Expr reduce(const graph::Node& reduction);
+  virtual void for_each_column(const Dim& length, const std::function<void(const Dim& first, const Lanes&)>& body);
+
+  Shape index_of(graph::Value value, const Dim& column);
+
+  Kernel& kernel_;
 
  private:
   using Cone = std::set<graph::Value>;
 
-  Shape index_of(graph::Value value, const Dim& column);
   void collect(graph::Value value, Cone& cone) const;
   std::map<graph::Value, loop::Expr> choose_kept(const graph::Node& reduction, const Cone& cone);
-  loop::Expr reduce(const graph::Node& reduction);
   int width_for(graph::Value value) const;
 
-  Kernel& kernel_;
   Dim row_;
   Dim worker_;
   std::vector<std::pair<Shape, Shape>> row_indices_;  ///< By the shape of the rows.

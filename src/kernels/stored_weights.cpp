@@ -36,7 +36,7 @@ Value usable(const Kernel& kernel, Value weights) {
       dtype = DType::q8_0;
     }
   }
-  return dtype == stored ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();
+  return recoded(weights, dtype);
 }
 
 Value as_right_operand(Value weights) { return ops::with_axis(ops::transpose(weights, {1, 0}), 0); }
@@ -78,6 +78,10 @@ void embed_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed,
 }
 
 }  // namespace
+
+Value recoded(Value weights, DType dtype) {
+  return dtype == weights.dtype() ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();
+}
 
 std::string generate_projection(Kernel& kernel) {
   const Value x = kernel.anchor()->inputs[0];

@@ -16,6 +16,7 @@ using Json = nlohmann::ordered_json;
 namespace {
 
 constexpr std::string_view kArchiveMagic = "!<arch>\n";
+constexpr std::string_view kMachOMagic = "\xcf\xfa\xed\xfe";
 
 /// Bounds-checked access to an ELF file. The loader would instead die of SIGBUS on one that is cut short.
 class ElfReader {
@@ -80,13 +81,15 @@ bool is_machine_code(const std::string& path) {
   if (file.size() < kArchiveMagic.size()) return false;
   std::string magic(kArchiveMagic.size(), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(magic)));
-  return magic.starts_with(ELFMAG) || magic == kArchiveMagic;
+  return magic.starts_with(ELFMAG) || magic.starts_with(kMachOMagic) || magic == kArchiveMagic;
 }
 
 Json read_description(const Buffer& file, const std::string& name) {
   std::optional<std::string_view> text({reinterpret_cast<const char*>(file.data()), file.size()});
   if (text->starts_with(kArchiveMagic))
     throw UserError("{}: an archive can only be linked; compile to a .so to load it", name);
+  if (text->starts_with(kMachOMagic))
+    throw UserError("{}: this is code for macOS, which can only be linked there", name);
   const bool is_library = text->starts_with(ELFMAG);
   if (is_library) text = ElfReader(file, name).section(kDescriptionSection);
   if (!text) throw UserError("{}: this is a program or library, but not one that `planish compile` wrote", name);

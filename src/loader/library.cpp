@@ -27,9 +27,9 @@ void Library::check(planish_status status) const {
   if (status != PLANISH_OK) throw UserError("{}", api_->last_error());
 }
 
-Session::Session(const Library& library, int threads, std::uint32_t flags)
+Session::Session(const Library& library, planish_session_options options)
     : library_(library), session_(nullptr, library.api().session_destroy), inputs_(library.api().info->num_inputs) {
-  const planish_session_options options{.size = sizeof options, .threads = threads, .flags = flags};
+  options.size = sizeof options;
   planish_session* session = nullptr;
   library_.check(library_.api().session_create(library_.model(), &options, &session));
   session_.reset(session);

@@ -32,7 +32,10 @@ class Library {
 /// Must not outlive its library.
 class Session {
  public:
-  explicit Session(const Library& library, int threads = 0, std::uint32_t flags = 0);
+  explicit Session(const Library& library, int threads = 0, std::uint32_t flags = 0)
+      : Session(library, planish_session_options{.threads = threads, .flags = flags}) {}
+  /// This sets the options' size.
+  Session(const Library& library, planish_session_options options);
 
   void set_inputs(const std::vector<NamedTensor>& inputs);
   void run() { library_.check(library_.api().run(session_.get())); }

@@ -97,6 +97,32 @@ void Builder::for_threads(std::string_view hint, const Dim& count, const Threade
   append(For{name, 0, count, Binding::threads, worker, std::move(block)});
 }
 
+void Builder::launch(const Shape& extents, const std::function<void(const Shape&)>& body) {
+  PLANISH_CHECK(!is_in_launch() && extents.size() == Launch::kAxes);
+  if (std::ranges::any_of(extents, [](const Dim& extent) { return provably_at_most(extent, 0); })) return;
+  Launch launch{extents};
+  Shape position;
+  for (const Dim& extent : extents) {
+    launch.names.push_back(fresh_name(position.size() < Launch::kAxes / 2 ? "block" : "thread"));
+    // The runtime refuses more.
+    position.push_back(extent == 1 ? 0 : loop_variable(launch.names.back(), 0, min(extent, INT32_MAX)));
+  }
+  arrays_.emplace();
+  launch.body = collect([&] { body(position); });
+  launch.arrays = *std::exchange(arrays_, std::nullopt);
+  append(std::move(launch));
+}
+
+void Builder::launch(const Dim& blocks, std::int64_t threads, const std::function<void(const Dim&, const Dim&)>& body) {
+  launch({blocks, 1, 1, threads, 1, 1}, [&](const Shape& position) { body(position[0], position[3]); });
+}
+
+Expr Builder::array(DType dtype, std::int64_t count, Array::Scope scope) {
+  PLANISH_CHECK(is_in_launch());
+  arrays_->push_back({fresh_name(scope == Array::Scope::block ? "shared" : "own"), dtype, count, scope});
+  return variable(arrays_->back().name, Type::pointer_to(dtype));
+}
+
 void Builder::branch(const Expr& condition, const Body& then, const Body& otherwise) {
   if (const auto truth = condition.known_truth()) {
     if (const Body& taken = *truth ? then : otherwise) taken();

@@ -37,6 +37,15 @@ class Builder {
   void for_threads(std::string_view hint, const Dim& count, const ThreadedBody& body);
   void branch(const Expr& condition, const Body& then, const Body& otherwise = {});
 
+  /// `body` gets the position on each of the six axes.
+  void launch(const Shape& extents, const std::function<void(const Shape& position)>& body);
+  void launch(const Dim& blocks, std::int64_t threads, const std::function<void(const Dim& block, const Dim& thread)>& body);
+  bool is_in_launch() const { return arrays_.has_value(); }
+  /// Uninitialised, and in scope for the whole launch.
+  Expr array(DType dtype, std::int64_t count, Array::Scope scope);
+  void barrier(bool covers_all_memory = false) { append(Barrier{covers_all_memory}); }
+  void multiply_in_warp(WarpProduct product) { append(std::move(product)); }
+
   /// Appends what another builder made.
   void splice(const Block& block) { open_blocks_.back().insert(open_blocks_.back().end(), block.begin(), block.end()); }
 
@@ -51,6 +60,7 @@ class Builder {
   }
 
   std::vector<Block> open_blocks_;
+  std::optional<std::vector<Array>> arrays_;  ///< Of the open launch.
   int num_names_ = 0;
 };
 

@@ -50,6 +50,18 @@ void print_block(const Block& block, int depth, std::string& text) {
         if (!branch.otherwise.empty()) line("else:");
         print_block(branch.otherwise, depth + 1, text);
       },
+      [&](const Launch& launch) {
+        line(fmt::format("launch {} in [{}]:", join(launch.names), join(launch.extents)));
+        for (const Array& array : launch.arrays)
+          line(fmt::format("  array {}: {}[{}]", array.name, name_of(array.dtype), array.count));
+        print_block(launch.body, depth + 1, text);
+      },
+      [&](const Barrier& barrier) { line(barrier.covers_all_memory ? "barrier for all memory" : "barrier"); },
+      [&](const WarpProduct& product) {
+        const auto list = [](const std::vector<Expr>& values) { return join(values, ", ", &Expr::str); };
+        line(fmt::format("[{}] += {} [{}] by [{}]", list(product.sums), name_of(product.dtype), list(product.left),
+                         list(product.right)));
+      },
       [&](const Return& exit) { line("return " + exit.status.str()); },
   };
   for (const Stmt& statement : block) std::visit(print_statement, statement.node);
@@ -96,7 +108,7 @@ std::string print_definition(const Function& function) {
 std::string print(const Module& module) {
   const Overloaded word_text{[](std::int64_t number) { return std::to_string(number); },
                              [](const Reference& reference) { return "@" + reference.name; },
-                             [](const Text& text) { return '"' + text.text + '"'; }};
+                             [](const Text& text) { return text.is_code ? "(device code)" : '"' + text.text + '"'; }};
   std::string text;
   for (const Function& function : module.functions) {
     text += fmt::format("function @{}{}\n", function.name, print_definition(function));

@@ -60,8 +60,42 @@ struct Return {
   Expr status;
 };
 
+/// Memory of a fixed size, which each thread of a launch has, or each block.
+struct Array {
+  enum class Scope : std::uint8_t { thread, block };
+  std::string name;
+  DType dtype;
+  std::int64_t count;
+  Scope scope;
+};
+
+/// Runs `body` on a GPU, once for each thread of each block. It may use the pointers and the i64s around it. Outside a
+/// launch, the host may compute with a device's pointers but not read through them.
+struct Launch {
+  static constexpr int kAxes = 6;
+  Shape extents;                   ///< Of the blocks on x, y and z, and then of the threads.
+  std::vector<std::string> names;  ///< Of the positions on those axes.
+  std::vector<Array> arrays;
+  Block body;
+};
+
+/// Every thread of a block must reach it. After it, each sees what the others stored to the block's arrays.
+struct Barrier {
+  bool covers_all_memory = false;
+};
+
+/// 32 consecutive threads together add a 16x16 by 16x8 product of f16 or bf16 to sums of f32, on tensor cores.
+/// Thread 4g + t holds rows g and g + 8 of the left and of the sums, and column g of the right. Each u32 is two numbers,
+/// from depth 2t or 2t + 8.
+struct WarpProduct {
+  DType dtype;
+  std::vector<Expr> sums;   ///< Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
+  std::vector<Expr> left;   ///< Both rows at the first depth, then at the second.
+  std::vector<Expr> right;  ///< The two depths.
+};
+
 struct Stmt {
-  std::variant<Let, Assign, Store, Prefetch, Fence, For, If, Return> node;
+  std::variant<Let, Assign, Store, Prefetch, Fence, For, If, Return, Launch, Barrier, WarpProduct> node;
 };
 
 struct Parameter {
@@ -85,6 +119,7 @@ struct Reference {
 /// The address of a terminated copy of the text.
 struct Text {
   std::string text;
+  bool is_code = false;  ///< For a GPU. It is aligned, and not printed.
 };
 using Word = std::variant<std::int64_t, Reference, Text>;
 

@@ -20,7 +20,8 @@ Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
 /// The sine of x, or a quarter of a turn on from it.
 Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
-  if (x.type().element != DType::f32) return math(name, {x});
+  // What follows needs f64, which a GPU lacks or is slow at.
+  if (x.type().element != DType::f32 || builder.is_in_launch()) return math(name, {x});
   // x is `turns` half turns and a rest. The first part of pi has 30 bits, so its product is exact in f64.
   constexpr double kPiHigh = 0x1.921fb54p1;  // NOLINT(modernize-use-std-numbers)
   constexpr double kPiLow = 0x1.10b4611a62633p-29;

@@ -93,6 +93,28 @@ class ScopeChecker {
     if (threaded) --threaded_depth_;
   }
 
+  void check(const Launch& launch) {
+    for (const Dim& extent : launch.extents) check(extent);
+    const std::size_t mark = defined_.size();
+    if (threaded_depth_++ > 0) throw InternalError("a launch is inside another, or in a threaded loop");
+    use(kSession, Type::pointer_to(DType::u8));
+    for (const std::string& name : launch.names) define(name, {DType::i64});
+    for (const Array& array : launch.arrays) define(array.name, Type::pointer_to(array.dtype));
+    check(launch.body);
+    forget_since(mark);
+    --threaded_depth_;
+  }
+
+  void check(const Barrier& /*barrier*/) {}
+
+  void check(const WarpProduct& product) {
+    PLANISH_CHECK(product.sums.size() == 4 && product.left.size() == 4 && product.right.size() == 2);
+    for (const Expr& sum : product.sums) check(Assign{sum->name, sum});
+    for (const auto* words : {&product.left, &product.right}) {
+      for (const Expr& word : *words) check(word);
+    }
+  }
+
   void check(const If& branch) {
     check(branch.condition);
     PLANISH_CHECK(branch.condition.type() == Type{DType::boolean});

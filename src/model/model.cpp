@@ -9,6 +9,7 @@
 #include "graph/ops.h"
 #include "loader/description.h"
 #include "model/program.h"
+#include "target/gpus.h"
 
 namespace planish {
 namespace {
@@ -52,6 +53,7 @@ detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std:
               .annotations = std::move(annotations),
               .libraries = {given.libs.begin(), given.libs.end()}},
       threads(given.threads),
+      device(given.device),
       sources{std::move(source), given.weights} {
   if (given.precision != "f32") throw UserError("the precision is '{}'; expected f32", given.precision);
   if (given.optimize != "speed" && given.optimize != "size")
@@ -78,15 +80,16 @@ void detail::pack_graph(const graph::Graph& graph, const fs::path& library, cons
 Model::Model(std::shared_ptr<const detail::Program> program) : Module(load(*program)), program_(std::move(program)) {}
 
 Module Model::load(const detail::Program& program) {
-  const compiler::Options options = with_name(program.options);
+  compiler::Options options = with_name(program.options);
   const Target& target = options.code.target;
-  if (target.runs_here()) return Module(compiler::load_compiled(*program.graph, options), {.threads = program.threads});
+  if (target.runs_here()) return Module(compiler::load_compiled(*program.graph, options), {.threads = program.threads, .device = program.device});
   struct Foreign : Module {
     Foreign(const std::string& graph_json, std::string reason) : Module(graph_json, std::move(reason)) {}
   };
-  return Foreign(
-      compiler::compile(*program.graph, options).description,
-      fmt::format("this machine cannot run code for {}; export the model, or compile it for 'native'", target.name));
+  const std::string reason = target.loads_here() && target.has_gpu() ? ": " + survey(target.gpu.kind).why_none : "";
+  if (target.is_macos) options.linkage = compiler::Linkage::object;
+  return Foreign(compiler::compile(*program.graph, options).description,
+                 fmt::format("this machine cannot run code for {}{}; export the model, or compile it for 'native'", target.name, reason));
 }
 
 void Model::export_library(const fs::path& path, const ExportOptions& options) const {
@@ -113,12 +116,15 @@ void pack(const std::string& source, const fs::path& library, const fs::path& pa
 
 bool is_available(const std::string& name) {
   if (std::ranges::count(ops::vendor_names(), name) > 0) {
+    const graph::Import import = ops::vendor_library(name);
     // Never closed, as when a model loads it.
-    return dlopen(ops::vendor_library(name).library.c_str(), RTLD_NOW) != nullptr;
+    return dlopen(import.library.c_str(), RTLD_NOW) || (!import.older.empty() && dlopen(import.older.c_str(), RTLD_NOW));
   }
-  return name == "native" || std::ranges::any_of(known_targets(), [&](const Target& target) {
-           return target.name == name && target.runs_here();
-         });
+  try {
+    return find_target(name).runs_here();
+  } catch (const UserError&) {
+    return false;  // A newer release may know it.
+  }
 }
 
 }  // namespace planish

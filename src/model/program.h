@@ -14,6 +14,7 @@ struct Program {
   graph::GraphPtr graph;
   compiler::Options options;  ///< Without a name, unless the user chose one.
   int threads;
+  int device;
   std::vector<std::string> sources;
 };
 

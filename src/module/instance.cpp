@@ -4,70 +4,105 @@
 
 #include "base/error.h"
 #include "loader/abi_types.h"
+#include "module/queues.h"
 #include "module/types.h"
 #include "planish/runtime.h"
 
 namespace planish {
 namespace {
 
-/// Both are dense.
-bool overlap(const NDArray& a, const NDArray& b) {
-  const auto start = [](const NDArray& array) { return reinterpret_cast<std::uintptr_t>(array.data); };
-  return start(a) < start(b) + b.nbytes() && start(b) < start(a) + a.nbytes();
+bool overlap(std::uintptr_t a, std::size_t a_bytes, std::uintptr_t b, std::size_t b_bytes) {
+  return a < b + b_bytes && b < a + a_bytes;
 }
 
 /// Libraries whose table ends before `set_output` leave their results in the session.
 bool takes_destinations(const planish_api& api) { return api.size > offsetof(planish_api, set_output); }
 
-NDArray view_of(const planish_tensor& tensor) {
-  return {tensor.data, to_public(loader::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
-}
+/// What a run needs to know of a kind of array.
+template <class Array>
+struct Kind;
+
+template <>
+struct Kind<NDArray> {
+  static NDArray empty(const std::string& /*device*/, const NDArray& like) { return NDArray::empty(like.shape, like.dtype); }
+  static NDArray view(const planish_tensor& tensor) {
+    return {tensor.data, to_public(loader::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
+  }
+  static const NDArray& readable(const NDArray& array, std::vector<NDArray>& copies) {
+    return array.is_dense() ? array : copies.emplace_back(array.copy());
+  }
+  static planish_tensor tensor(const NDArray& array) {
+    return {array.data, {PLANISH_CPU, 0}, static_cast<std::int32_t>(array.shape.size()), loader::to_abi(internal(array.dtype)), array.shape.data()};
+  }
+  static bool is_writable(const NDArray& array) { return array.is_dense(); }
+  static bool clash(const NDArray& a, const NDArray& b) {
+    const auto start = [](const NDArray& array) { return reinterpret_cast<std::uintptr_t>(array.data); };
+    return b.data && b.is_dense() && overlap(start(a), a.nbytes(), start(b), b.nbytes());
+  }
+};
+
+template <>
+struct Kind<DeviceArray> {
+  static DeviceArray empty(const std::string& device, const DeviceArray& like) { return DeviceArray::empty(device, like.shape, like.dtype); }
+  static DeviceArray view(const planish_tensor& tensor) { return DeviceArray::view(tensor); }
+  static const DeviceArray& readable(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array; }
+  static planish_tensor tensor(const DeviceArray& array) { return array.tensor(); }
+  /// The C interface takes no offset for an output.
+  static bool is_writable(const DeviceArray& array) { return array.byte_offset == 0; }
+  static bool clash(const DeviceArray& a, const DeviceArray& b) {
+    const auto start = [](const DeviceArray& array) { return reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset; };
+    return (a.device.type == PLANISH_CUDA || a.data == b.data) && b.data && overlap(start(a), a.nbytes(), start(b), b.nbytes());
+  }
+};
 
 }  // namespace
 
-Instance::Instance(loader::Code code, Buffer parameters, int threads)
-    : library_(std::move(code), std::move(parameters), planish_runtime_host()), threads_(threads) {
-  idle_.push_back(take_session());
+Instance::Instance(loader::Code code, Buffer parameters, int threads, std::string device)
+    : library_(std::move(code), std::move(parameters), planish_runtime_host()), threads_(threads), device_(std::move(device)) {
+  idle_[0].push_back(take_session(false));
 }
 
-std::unique_ptr<loader::Session> Instance::take_session() {
+std::unique_ptr<loader::Session> Instance::take_session(bool on_device) {
   const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<loader::Session>(library_, threads_);
-  std::unique_ptr<loader::Session> session = std::move(idle_.back());
-  idle_.pop_back();
-  return session;
+  if (auto& idle = idle_[on_device ? 1 : 0]; !idle.empty()) {
+    std::unique_ptr<loader::Session> session = std::move(idle.back());
+    idle.pop_back();
+    return session;
+  }
+  planish_session_options options{.threads = threads_};
+  if (on_device) options.flags = PLANISH_SESSION_DEVICE_TENSORS;
+  if (device_ != "cpu") options.device = parse_device(device_);
+  // Only its queue leads to the context that device arrays are in. CUDA has but one.
+  if (options.device.type == PLANISH_OPENCL) options.stream = device_stream(device_);
+  return std::make_unique<loader::Session>(library_, options);
 }
 
-std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations) {
+template <class Array>
+std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations) {
+  using Arrays = Kind<Array>;
+  constexpr bool kIsOnDevice = std::is_same_v<Array, DeviceArray>;
   const planish_api& api = library_.api();
-  std::unique_ptr<loader::Session> session = take_session();
-  std::vector<NDArray> copies;
+  std::unique_ptr<loader::Session> session = take_session(kIsOnDevice);
+  std::vector<Array> copies;
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const NDArray& input = inputs[i].is_dense() ? inputs[i] : copies.emplace_back(inputs[i].copy());
-    const planish_tensor view{input.data,
-                              {PLANISH_CPU, 0},
-                              static_cast<std::int32_t>(input.shape.size()),
-                              api.info->inputs[i]->dtype,
-                              input.shape.data()};
+    const planish_tensor view = Arrays::tensor(Arrays::readable(inputs[i], copies));
     library_.check(api.set_input(session->handle(), i, &view));
   }
 
-  std::vector<NDArray> outputs(api.info->num_outputs);
-  const auto place_output = [&](std::int64_t i, const planish_tensor& tensor) -> const NDArray& {
-    NDArray wanted = view_of(tensor);
+  std::vector<Array> outputs(api.info->num_outputs);
+  const auto place_output = [&](std::int64_t i, const planish_tensor& tensor) -> const Array& {
+    const Array wanted = Arrays::view(tensor);
     if (destinations) {
-      const NDArray& given = (*destinations)[i];
+      const Array& given = (*destinations)[i];
       if (given.shape != wanted.shape) {
         throw UserError("output '{}': expected {}, got {}", api.info->outputs[i]->name, describe(wanted),
                         describe(given));
       }
-      const auto clashes = [&](const NDArray& other) {
-        return other.data && other.is_dense() && overlap(given, other);
-      };
-      if (given.is_dense() && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
+      const auto clashes = [&](const Array& other) { return Arrays::clash(given, other); };
+      if (Arrays::is_writable(given) && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
         return outputs[i] = given;
     }
-    return outputs[i] = NDArray::empty(std::move(wanted.shape), wanted.dtype);
+    return outputs[i] = Arrays::empty(device_, wanted);
   };
   // Outputs whose size depends on data stay in the session, and are copied.
   planish_tensor tensor;
@@ -78,7 +113,7 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
       unplaced.push_back(i);
       continue;
     }
-    const NDArray& output = place_output(i, tensor);
+    const Array& output = place_output(i, tensor);
     library_.check(api.set_output(session->handle(), i, output.data, output.nbytes()));
   }
   // Any session may serve any call, so none may remember one.
@@ -86,14 +121,22 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
   session->run();
   for (const std::int64_t i : unplaced) {
     library_.check(api.get_output(session->handle(), i, &tensor));
-    place_output(i, tensor).copy_from(view_of(tensor));
+    place_output(i, tensor).copy_from(Arrays::view(tensor));
   }
   for (std::size_t i = 0; destinations && i < outputs.size(); ++i) {
     if (outputs[i].data != (*destinations)[i].data) (*destinations)[i].copy_from(outputs[i]);
   }
   const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(session));
+  idle_[kIsOnDevice ? 1 : 0].push_back(std::move(session));
   return outputs;
+}
+
+std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations) {
+  return run_with(inputs, destinations);
+}
+
+std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>* destinations) {
+  return run_with(inputs, destinations);
 }
 
 }  // namespace planish

@@ -1,27 +1,33 @@
 #pragma once
 
+#include <array>
 #include <mutex>
 
 #include "loader/library.h"
-#include "planish/ndarray.h"
+#include "planish/device.h"
 
 namespace planish {
 
 /// Code with its weights, and as many sessions as have ever been needed at once. Safe in any thread.
 class Instance {
  public:
-  Instance(loader::Code code, Buffer parameters, int threads);
+  Instance(loader::Code code, Buffer parameters, int threads, std::string device);
 
   /// The arrays have the right types and number. Without `destinations`, the outputs get new memory.
   std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
+  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>* destinations);
 
  private:
-  std::unique_ptr<loader::Session> take_session();
+  /// Serves both of those.
+  template <class Array>
+  std::vector<Array> run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations);
+  std::unique_ptr<loader::Session> take_session(bool on_device);
 
   loader::Library library_;
   int threads_;
+  std::string device_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<loader::Session>> idle_;
+  std::array<std::vector<std::unique_ptr<loader::Session>>, 2> idle_;  ///< For host arrays, and for device arrays.
 };
 
 }  // namespace planish

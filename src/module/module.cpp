@@ -64,16 +64,34 @@ void check_index(std::string_view kind, const std::vector<TensorInfo>& tensors, 
   if (index >= tensors.size()) throw UserError("there is no {} {}; the model has {}", kind, index, tensors.size());
 }
 
-void check_type(std::string_view kind, const TensorInfo& expected, const NDArray& given) {
+template <class Array>
+void check_type(std::string_view kind, const TensorInfo& expected, const Array& given) {
   const auto fits = [](std::int64_t wanted, std::int64_t extent) { return wanted < 0 || wanted == extent; };
   if (given.dtype == expected.dtype && std::ranges::equal(expected.shape, given.shape, fits)) return;
   throw UserError("{} '{}': expected {}, got {}", kind, expected.name, expected.type(), describe(given));
 }
 
-void check_types(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<NDArray>& given) {
+template <class Array>
+void check_types(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<Array>& given) {
   if (given.size() != expected.size())
     throw UserError("the model's {}s are {}, but {} were given", kind, names_of(expected), given.size());
   for (std::size_t i = 0; i < given.size(); ++i) check_type(kind, expected[i], given[i]);
+}
+
+void check_places(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<DeviceArray>& given,
+                  const std::string& device) {
+  check_types(kind, expected, given);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i].device_name() == device) continue;
+    throw UserError("{} '{}' is on {}, but the model runs on {}; copy it there", kind, expected[i].name,
+                    given[i].device_name(), device);
+  }
+}
+
+std::string device_of(const Json& description, int id) {
+  const std::string kind = description.value("device", "cpu");
+  if (kind == "cpu" && id != 0) throw UserError("device is {}, but the model runs on the CPU; leave it 0", id);
+  return kind == "cpu" ? kind : fmt::format("{}:{}", kind, id);
 }
 
 std::vector<NDArray> all_set(const std::vector<TensorInfo>& inputs, std::vector<std::optional<NDArray>> given) {
@@ -94,6 +112,7 @@ struct Module::State {
   std::vector<TensorInfo> outputs;
   loader::Code code;
   int threads = 0;
+  std::string device;
   std::string why_not_ready;
 
   /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
@@ -129,6 +148,7 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
       fmt::format("'{}' holds no weights; call load_params with its parameter file first", state.name);
 
   const Json description = Json::parse(state.graph_json);
+  state.device = device_of(description, options.device);
   if (options.graph) {
     const std::string graph = name_of(*options.graph, "graph");
     if (nlohmann::json(loader::read_description(contents_of(*options.graph), graph)) != nlohmann::json(description)) {
@@ -139,7 +159,7 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
   if (options.params) {
     load_params(*options.params);
   } else if (description.at("holds_weights").get<bool>()) {
-    state.instance = std::make_shared<Instance>(state.code, Buffer(), state.threads);
+    state.instance = std::make_shared<Instance>(state.code, Buffer(), state.threads, state.device);
   }
 }
 
@@ -147,6 +167,7 @@ Module::Module(const std::string& graph_json, std::string reason) : state_(std::
   const Json description = Json::parse(graph_json);
   state_->name = description.at("name");
   state_->graph_json = graph_json;
+  state_->device = device_of(description, 0);
   state_->inputs = tensors_of(description.at("inputs"));
   state_->outputs = tensors_of(description.at("outputs"));
   state_->given.resize(state_->inputs.size());
@@ -157,6 +178,7 @@ const std::string& Module::name() const { return state_->name; }
 const std::vector<TensorInfo>& Module::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Module::outputs() const { return state_->outputs; }
 const std::string& Module::graph_json() const { return state_->graph_json; }
+const std::string& Module::device() const { return state_->device; }
 std::size_t Module::input_index(std::string_view name) const { return index_of("input", inputs(), name); }
 std::size_t Module::output_index(std::string_view name) const { return index_of("output", outputs(), name); }
 
@@ -166,7 +188,7 @@ void Module::load_params(const File& params) {
   std::shared_ptr<Instance> instance;
   try {
     if (contents.size() == 0) throw UserError("the parameter file is empty");
-    instance = std::make_shared<Instance>(state_->code, std::move(contents), state_->threads);
+    instance = std::make_shared<Instance>(state_->code, std::move(contents), state_->threads, state_->device);
   } catch (const UserError& error) {
     throw UserError("{}: {}", name_of(params, "parameter file"), error.what());
   }
@@ -192,6 +214,17 @@ void Module::run_into(const std::vector<NDArray>& inputs, const std::vector<NDAr
   check_types("input", state_->inputs, inputs);
   check_types("output", state_->outputs, outputs);
   state_->ready()->run(inputs, &outputs);
+}
+
+std::vector<DeviceArray> Module::run_on_device(const std::vector<DeviceArray>& inputs) const {
+  check_places("input", state_->inputs, inputs, device());
+  return state_->ready()->run_on_device(inputs, nullptr);
+}
+
+void Module::run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>& outputs) const {
+  check_places("input", state_->inputs, inputs, device());
+  check_places("output", state_->outputs, outputs, device());
+  state_->ready()->run_on_device(inputs, &outputs);
 }
 
 void Module::set_input(std::size_t index, NDArray value) {

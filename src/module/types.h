@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "planish/ndarray.h"
+#include "planish/device.h"
 
 namespace planish {
 
@@ -18,6 +18,7 @@ inline bool is_integer(Dtype dtype) { return is_integer(internal(dtype)); }
 inline bool is_signed_integer(Dtype dtype) { return is_signed_integer(internal(dtype)); }
 
 inline std::string describe(const NDArray& array) { return describe(internal(array.dtype), array.shape); }
+inline std::string describe(const DeviceArray& array) { return describe(internal(array.dtype), array.shape); }
 
 /// Shares the elements if they are dense.
 inline Tensor to_tensor(const NDArray& array) {

@@ -1,12 +1,12 @@
-// Each pass returns a new graph that computes the same outputs. src/compiler/pipeline.cpp gives their order.
+// Each pass returns a new graph that computes the same outputs. src/compiler/preparation.cpp gives their order.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace planish::passes {
 
-/// Computes on f16 and bf16 in f32, and rounds each node's result.
-graph::GraphPtr widen_half_floats(const graph::Graph& graph);
+/// Computes on f16 and bf16 in f32, and rounds each node's result. The kernels of nodes that it `keeps` do so themselves.
+graph::GraphPtr widen_half_floats(const graph::Graph& graph, const std::function<bool(const graph::Node&)>& keeps);
 
 /// Leaves products of bytes only where the target's instruction for four of them applies: with weights, at a depth that
 /// four divides. The others become products of f32, in parts so short that their sums are exact.
@@ -29,7 +29,7 @@ graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 /// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
 graph::GraphPtr nest_concats(const graph::Graph& graph);
 
-/// Hands the matrix products of floats to OpenBLAS.
-graph::GraphPtr route_to_cblas(const graph::Graph& graph);
+/// Hands the matrix products of floats to a vendor's library.
+graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);
 
 }  // namespace planish::passes

@@ -3,10 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
+#include <optional>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/cpu.h"
+#include "target/gpus.h"
 
 namespace planish {
 namespace {
@@ -25,6 +28,49 @@ Target native_target() {
   return target;
 }
 
+Target macos_target() {
+  Target target = *std::ranges::find(known_targets(), "aarch64-dotprod", &Target::name);
+  target.name = "arm64-apple-macos";
+  target.tune_cpu = "apple-m1";
+  target.l1_bytes = 128 * kKiB;
+  target.l2_bytes = 2048 * kKiB;
+  target.is_macos = true;
+  return target;
+}
+
+Target find_cpu(std::string_view name) {
+  if (name == "native") return native_target();
+  if (name == macos_target().name) return macos_target();
+  const auto found = std::ranges::find(known_targets(), name, &Target::name);
+  if (found == known_targets().end()) throw UserError("unknown target '{}'; expected one of {}", name, target_names());
+  return *found;
+}
+
+std::optional<Gpu> find_gpu(std::string_view name) {
+  if (name == "opencl") return Gpu{DeviceKind::opencl, 64, 32 * kKiB};
+  if (name == "metal") return Gpu{DeviceKind::metal, 32, 32 * kKiB, false};
+  Gpu cuda{DeviceKind::cuda, 128, 48 * kKiB, true, {80, 90}};
+  if (name == "cuda") return cuda;
+  constexpr std::string_view kOneArchitecture = "cuda-sm_";
+  if (!name.starts_with(kOneArchitecture)) return std::nullopt;
+  cuda.architectures = {0};
+  const char* end = name.data() + name.size();
+  if (std::from_chars(name.data() + kOneArchitecture.size(), end, cuda.architectures[0]).ptr != end ||
+      cuda.architectures[0] < 50)
+    return std::nullopt;
+  return cuda;
+}
+
+/// The host program does so little that the oldest CPU of its architecture serves.
+Target with_gpu(const Target& host, const Gpu& gpu, std::string_view name) {
+  if (host.is_macos && gpu.kind == DeviceKind::cuda) throw UserError("macOS has no CUDA; choose metal or opencl");
+  Target target = *std::ranges::find(known_targets(), host.architecture, &Target::architecture);
+  target.name = name;
+  target.is_macos = host.is_macos;
+  target.gpu = gpu;
+  return target;
+}
+
 }  // namespace
 
 Architecture host_architecture() {
@@ -39,8 +85,11 @@ std::string_view name_of(Architecture architecture) {
   return architecture == Architecture::x86_64 ? "x86_64" : "aarch64";
 }
 
+bool Target::loads_here() const { return architecture == host_architecture() && !is_macos; }
+
 bool Target::runs_here() const {
-  return architecture == host_architecture() && std::ranges::all_of(features, [](const std::string& feature) {
+  if (loads_here() && has_gpu() && survey(gpu.kind).devices.empty()) return false;
+  return loads_here() && std::ranges::all_of(features, [](const std::string& feature) {
            return planish_rt_cpu_has(feature.data(), feature.size());
          });
 }
@@ -69,14 +118,25 @@ const std::vector<Target>& known_targets() {
   return kTargets;
 }
 
+std::string target_names() {
+  return fmt::format("native, {}, {}, cuda, cuda-sm_NN, opencl, metal", join(known_targets(), ", ", &Target::name),
+                     macos_target().name);
+}
+
 Target find_target(std::string_view name) {
-  if (name == "native") return native_target();
-  const auto found = std::ranges::find(known_targets(), name, &Target::name);
-  if (found == known_targets().end()) {
-    throw UserError("unknown target '{}'; expected one of native, {}", name,
-                    join(known_targets(), ", ", &Target::name));
+  std::vector<Target> cpus;
+  std::vector<Gpu> gpus;
+  for (const std::string& part : split(name, ',')) {
+    if (const std::optional<Gpu> gpu = find_gpu(part)) {
+      gpus.push_back(*gpu);
+    } else {
+      cpus.push_back(find_cpu(part));
+    }
   }
-  return *found;
+  if (cpus.size() > 1 || gpus.size() > 1 || (cpus.empty() && gpus.empty()))
+    throw UserError("the target '{}' is not a CPU, a GPU or one of each, as in arm64-apple-macos,metal", name);
+  if (gpus.empty()) return cpus[0];
+  return with_gpu(cpus.empty() ? Target{.architecture = host_architecture()} : cpus[0], gpus[0], name);
 }
 
 }  // namespace planish

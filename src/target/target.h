@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/device_kind.h"
+
 namespace planish {
 
 enum class Architecture : std::uint8_t { x86_64, aarch64 };
@@ -12,6 +14,18 @@ enum class Architecture : std::uint8_t { x86_64, aarch64 };
 /// What one step does with bytes: it multiplies unsigned by signed ones, or two signed ones, and adds up two products
 /// or four.
 enum class ByteProducts : std::uint8_t { mixed_pairs, mixed_quads, signed_pairs, signed_quads };
+
+/// What a kind of GPU offers. The numbers hold for every device of the kind.
+struct Gpu {
+  DeviceKind kind = DeviceKind::cpu;
+  int units = 0;                  ///< How many blocks a large one works on side by side.
+  std::int64_t shared_bytes = 0;  ///< In a block.
+  bool has_doubles = true;
+  std::vector<int> architectures = {};  ///< For CUDA, those to make machine code for, oldest first: 80 is sm_80.
+
+  /// Whether it has `loop::WarpProduct`.
+  bool has_tensor_cores() const { return !architectures.empty() && architectures[0] >= 80; }
+};
 
 /// What a machine offers. Kernel generators read these numbers and never ask which instruction set they stand for.
 struct Target {
@@ -33,11 +47,16 @@ struct Target {
 
   ByteProducts byte_products = ByteProducts::mixed_pairs;
   bool widens_halves = true;  ///< Whether it has `loop::widen_half`.
+  bool is_macos = false;
+  Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
 
+  bool has_gpu() const { return gpu.kind != DeviceKind::cpu; }
   bool has_byte_dot() const { return byte_products == ByteProducts::mixed_quads; }
   bool has_quad_products() const { return has_byte_dot() || byte_products == ByteProducts::signed_quads; }
   bool multiplies_signed_bytes() const { return byte_products >= ByteProducts::signed_pairs; }
   int float_lanes() const { return vector_bytes / 4; }
+  /// Whether this machine can open a library for it. Creating a model may still fail.
+  bool loads_here() const;
   bool runs_here() const;
 };
 
@@ -46,10 +65,14 @@ constexpr std::int64_t kCacheLineBytes = 64;
 Architecture host_architecture();
 std::string_view name_of(Architecture architecture);
 
-/// Within an architecture, from the oldest to the newest.
+/// The CPUs under Linux. Within an architecture, from the oldest to the newest.
 const std::vector<Target>& known_targets();
 
-/// A known target by name, or "native": the newest that runs here, with this machine's cache sizes.
+/// For messages.
+std::string target_names();
+
+/// A CPU, a GPU, or the two with a comma between. "native" is the newest CPU that runs here, with this machine's cache
+/// sizes. A GPU alone has this machine's architecture as its host.
 Target find_target(std::string_view name);
 
 }  // namespace planish

@@ -46,7 +46,7 @@ void check_placement(const Schedule& schedule, const Stage& stage) {
 class GraphMaker {
  public:
   GraphMaker(const Schedule& schedule, const std::string& target)
-      : schedule_(schedule), lanes_(vector_unit(target).lanes) {}
+      : schedule_(schedule), target_(find_target(target)) {}
 
   graph::GraphPtr make(const std::vector<Tensor>& arguments) {
     const auto outputs =
@@ -60,6 +60,10 @@ class GraphMaker {
     }
     for (const Stage& stage : schedule_.stages()) {
       check_placement(schedule_, stage);
+      if (stage->is_shared && (!target_.has_gpu() || !stage->computed_at)) {
+        throw UserError("set_scope: '{}' can be shared only on a GPU, and when it is computed at a loop",
+                        stage.op().name());
+      }
       check_sizes(*stage.op());
     }
     for (const Stage& stage : schedule_.stages()) add_stage(stage);
@@ -156,14 +160,14 @@ class GraphMaker {
       values_[&operation] = operation.external(*graph_, operands);
       return;
     }
-    graph::RoutineBuilder builder(*graph_, "schedule", {internal(operation.dtype), operation.shape});
-    Lowering lowering{schedule_, values_, safe_reads_, lanes_, builder};
-    generate_stage(lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
+    graph::RoutineBuilder builder(*graph_, "schedule", {internal(operation.dtype), operation.shape}, target_.gpu.kind);
+    Lowering lowering{schedule_, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
+    (target_.has_gpu() ? launch_stage : generate_stage)(lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
     values_[&operation] = builder.add_node();
   }
 
   const Schedule& schedule_;
-  int lanes_;
+  Target target_;
   graph::GraphPtr graph_ = std::make_unique<graph::Graph>();
   std::map<const Operation*, graph::Value> values_;
   std::set<ReadAxis> safe_reads_;

@@ -48,6 +48,36 @@ Tensor from_primitive(const std::string& name, const std::vector<Tensor>& inputs
                 .external = [build](graph::Graph&, Values values) { return build(values); }}));
 }
 
+graph::Window window_for(const Tensor& data, const Tensor& weight, const std::string& padding, const Extents& stride) {
+  if (padding != "SAME" && padding != "VALID") throw UserError("the padding is '{}'; expected SAME or VALID", padding);
+  const Shape& image = data->shape;
+  const Shape& filters = weight->shape;
+  if (image.size() != 4 || filters.size() != 4 || !filters[1].is_constant() || !filters[2].is_constant()) {
+    throw UserError(
+        "conv2d needs data [batch, height, width, channels] and weights [filters, height, width, channels] of a fixed "
+        "height and width");
+  }
+  graph::Window window = graph::Window::square(2, 1);
+  window.kernel = {filters[1].constant(), filters[2].constant()};
+  window.strides = stride.size() == 1 ? Extents(2, stride[0]) : stride;
+  window.check(4);
+  for (int axis = 0; padding == "SAME" && axis < 2; ++axis) {
+    const Dim& size = image[axis + 1];
+    const Dim total = max(round_up(size, window.strides[axis]) - window.strides[axis] + window.kernel[axis] - size, 0);
+    window.pads_before[axis] = total / 2;
+    window.pads_after[axis] = total - total / 2;
+  }
+  return window;
+}
+
+Tensor gpu_matmul(const std::string& vendor, const Tensor& a, const Tensor& b, bool transa, bool transb, const std::string& name) {
+  return from_primitive(name, {a, b}, [=](Values v) { return ops::gpu_matmul(vendor, v[0], v[1], transa, transb); });
+}
+
+Tensor gpu_conv2d(const std::string& vendor, const Tensor& data, const Tensor& weight, const graph::Window& window, const std::string& name) {
+  return from_primitive(name, {data, weight}, [=](Values v) { return ops::gpu_conv2d(vendor, v[0], v[1], window); });
+}
+
 }  // namespace
 
 Expr call_extern(const std::string& symbol, const std::vector<std::variant<Tensor, Expr>>& arguments,
@@ -113,25 +143,28 @@ te::Tensor contrib::cblas::matmul(const te::Tensor& a, const te::Tensor& b, bool
 
 te::Tensor contrib::dnnl::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding,
                                  const Extents& stride, const std::string& name) {
-  if (padding != "SAME" && padding != "VALID") throw UserError("the padding is '{}'; expected SAME or VALID", padding);
-  const Shape& image = data->shape;
-  const Shape& filters = weight->shape;
-  if (image.size() != 4 || filters.size() != 4 || !filters[1].is_constant() || !filters[2].is_constant()) {
-    throw UserError(
-        "conv2d needs data [batch, height, width, channels] and weights [filters, height, width, channels] of a fixed "
-        "height and width");
-  }
-  graph::Window window = graph::Window::square(2, 1);
-  window.kernel = {filters[1].constant(), filters[2].constant()};
-  window.strides = stride.size() == 1 ? Extents(2, stride[0]) : stride;
-  window.check(4);
-  for (int axis = 0; padding == "SAME" && axis < 2; ++axis) {
-    const Dim& size = image[axis + 1];
-    const Dim total = max(round_up(size, window.strides[axis]) - window.strides[axis] + window.kernel[axis] - size, 0);
-    window.pads_before[axis] = total / 2;
-    window.pads_after[axis] = total - total / 2;
-  }
+  const graph::Window window = te::window_for(data, weight, padding, stride);
   return te::from_primitive(name, {data, weight}, [=](te::Values v) { return ops::dnnl_conv2d(v[0], v[1], window); });
+}
+
+te::Tensor contrib::cublas::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+  return te::gpu_matmul("cublas", a, b, transa, transb, name);
+}
+
+te::Tensor contrib::clblast::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+  return te::gpu_matmul("clblast", a, b, transa, transb, name);
+}
+
+te::Tensor contrib::mps::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+  return te::gpu_matmul("mps", a, b, transa, transb, name);
+}
+
+te::Tensor contrib::cudnn::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding, const Extents& stride, const std::string& name) {
+  return te::gpu_conv2d("cudnn", data, weight, te::window_for(data, weight, padding, stride), name);
+}
+
+te::Tensor contrib::mps::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding, const Extents& stride, const std::string& name) {
+  return te::gpu_conv2d("mps", data, weight, te::window_for(data, weight, padding, stride), name);
 }
 
 }  // namespace planish

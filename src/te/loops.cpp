@@ -27,7 +27,9 @@ LoopExtents extents_of(const StagePlan& stage, const Region& region) {
 void check_level(const Lowering& lowering, const StagePlan& stage, const Loops::Level& level,
                  const LoopExtents& extents) {
   const std::string loop = fmt::format("the loop '{}' of '{}'", level.axis.name(), stage.tensor.name());
-  if (level.mark == Mark::bound)
+  if (level.mark == Mark::parallel && lowering.is_for_gpu)
+    throw UserError("parallel: a GPU has no pool of threads for {}; choose from [bind, vectorize, unroll]", loop);
+  if (level.mark == Mark::bound && !lowering.is_for_gpu)
     throw UserError("bind: a CPU has no thread axes for {}; choose from [parallel, vectorize, unroll]", loop);
   if (level.mark == Mark::unrolled && !is_bounded(level.extent)) {
     throw UserError("unroll: {} runs {} times, which is not a constant; split it first, or choose from {}", loop,
@@ -75,6 +77,7 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
   for (const Axis& axis : stage.loops) {
     levels.push_back({axis, extents.at(symbol_of(axis)), stage.mark_of(axis)});
     Level& level = levels.back();
+    if (level.mark == Mark::bound) level.binding = stage.bindings.at(level.symbol());
     check_level(lowering, stage, level, extents);
     const Dim position = axes[level.symbol()] = counter(level.symbol(), level.extent);
     // Such as min(8, n), in a stage that is computed inside another: its longest form is spelled out, and guarded.
@@ -117,11 +120,16 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
 }
 
 Region Loops::region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level,
-                          const Bindings& outer) const {
+                          Bindings outer) const {
   std::vector<PartialIndex> reads;
   collect_reads(lowering.schedule, operation, axes, tensor, reads);
   LoopExtents inner;
   for (const Level& each : std::span(levels).subspan(level + 1)) inner.emplace(each.symbol(), each.extent);
+  for (const Level& each : std::span(levels).first(lowering.schedule[tensor]->is_shared ? level + 1 : 0)) {
+    if (each.mark != Mark::bound || each.binding < kFirstThreadAxis) continue;
+    inner.emplace(each.symbol(), each.extent);
+    outer.erase(each.symbol());
+  }
 
   Region region{{}, Shape(tensor->shape.size()), tensor->shape};
   for (std::size_t axis = 0; axis < region.extents.size(); ++axis) {

@@ -17,6 +17,7 @@ struct Loops {
     Axis axis;
     Dim extent;
     Mark mark;
+    int binding = 0;  ///< If it is bound.
     std::vector<Guard> guards;       ///< Those that use this loop and none inside it.
     std::vector<Stage> attachments;  ///< Computed at the start of each iteration.
 
@@ -28,8 +29,8 @@ struct Loops {
   Loops(const Lowering& lowering, const detail::StagePlan& stage, const Region& region);
 
   /// The box of `tensor` that is read in the loops inside `level`, when the others have these values. It has no memory
-  /// yet.
-  Region region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level, const Bindings& outer) const;
+  /// yet. For a shared stage, that is what all threads of the block read.
+  Region region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level, Bindings outer) const;
 
   const Operation& operation;
   std::vector<Level> levels;  ///< Outermost first. A vectorized loop is last.

@@ -31,6 +31,12 @@ struct Region {
 /// A read in the body of an operation, and one of its axes.
 using ReadAxis = std::tuple<const Operation*, const Expression*, std::size_t>;
 
+/// The launch that a stage's loops are in, on loop::Launch's axes and then on kAllThreads.
+struct Grid {
+  Shape extents;
+  Shape position;
+};
+
 /// The making of one routine: a stage, with those that are computed inside it.
 struct Lowering {
   const Schedule& schedule;
@@ -38,14 +44,21 @@ struct Lowering {
   const std::set<ReadAxis>& safe_reads;                    ///< Those that need no test of their range.
   int lanes;
   graph::RoutineBuilder& builder;
+  bool is_for_gpu;
 
   std::map<const Operation*, Region> regions;
   std::string parallel_loop;  ///< The one that encloses what is being generated, for messages.
   Dim worker = 0;
+  Grid grid;
   std::int64_t copies = 1;  ///< That unrolling makes of it.
 };
 
 /// Generates the loops that fill `region` of a stage's tensor.
 void generate_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region);
+
+/// The same for a stage that is stored whole, as a launch on a GPU.
+void launch_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region);
+/// And for one that is computed at a loop there. This finds the memory for `region`.
+void generate_in_launch(Lowering& lowering, const detail::StagePlan& stage, Region region);
 
 }  // namespace planish::te

@@ -2,7 +2,7 @@
 // long as the loops around it are reductions.
 #include "base/text.h"
 #include "graph/op.h"
-#include "kernels/evaluator.h"
+#include "kernels/gpu/threads.h"
 #include "te/loops.h"
 #include "te/point.h"
 
@@ -43,6 +43,9 @@ class Nest {
     }
     for (sums_ = tile_; sums_ > 0 && levels_[sums_ - 1].reduces();) --sums_;
     resumes_ = std::ranges::any_of(std::span(levels_).first(sums_), &Loops::Level::reduces);
+    has_barriers_ = std::ranges::any_of(levels_, [](const Loops::Level& level) {
+      return std::ranges::any_of(level.attachments, [](const Stage& other) { return other->is_shared; });
+    });
   }
 
   void generate() {
@@ -67,10 +70,12 @@ class Nest {
     // A guard that grows with the loop shortens it, and costs nothing inside.
     Dim count = loop.extent;
     std::vector<Guard> tests;
+    // All threads of a block must reach its barriers, so those beyond an edge are stopped only at the tile.
+    const bool postpones = has_barriers_ && !loop.reduces();
     for (const Guard& guard : loop.guards) {
       const Dim value = bound(guard.value, at.loops);
       const std::optional<Dim> stride = value.stride_along(loop.symbol());
-      if (loop.mark != Mark::unrolled && stride && stride->is_constant() && stride->constant() > 0) {
+      if (!postpones && loop.mark != Mark::unrolled && loop.mark != Mark::bound && stride && stride->is_constant() && stride->constant() > 0) {
         count = min(count, ceil_div(guard.limit - value.substitute(loop.symbol(), 0), *stride));
       } else {
         tests.push_back(guard);
@@ -78,12 +83,12 @@ class Nest {
     }
     count = builder_.let_index(max(count, 0), "count");
     const auto iteration = [&](const Dim& value, const kernels::Lanes& lanes = {}) {
-      Position inside{at.loops, lanes};
+      Position inside{at.loops, lanes, at.guards};
       inside.loops.emplace(loop.symbol(), value);
       loop::Expr counts = loop::boolean(true);
       for (const Guard& test : tests) {
         const Guard here{bound(test.value, inside.loops), test.limit};
-        if (loop.mark == Mark::vectorized) {
+        if (postpones || loop.mark == Mark::vectorized) {
           inside.guards.push_back(here);
         } else {
           counts = loop::both(counts, loop::less(here.value, here.limit));
@@ -116,6 +121,8 @@ class Nest {
       lowering_.copies *= count.constant();
       for (std::int64_t value = 0; value < count.constant(); ++value) scalar(value);
       lowering_.copies = outside;
+    } else if (loop.mark == Mark::bound) {
+      run_bound_loop(loop, scalar);
     } else if (loop.mark == Mark::parallel) {
       lowering_.parallel_loop = loop.axis.name();
       const Dim share =
@@ -131,9 +138,26 @@ class Nest {
     }
   }
 
+  /// The loop of a shared stage may be shorter or longer than the block that it finds.
+  void run_bound_loop(const Loops::Level& loop, const std::function<void(const Dim&)>& iteration) {
+    const Dim threads = lowering_.grid.extents[loop.binding];
+    const Dim own = lowering_.grid.position[loop.binding];
+    if (loop.extent == threads) {
+      iteration(own);
+      return;
+    }
+    builder_.for_each("round", ceil_div(loop.extent, max(threads, 1)), [&](const Dim& round) {
+      kernels::gpu::if_below(builder_, round * threads + own, loop.extent, iteration);
+    });
+  }
+
   void run_attachments(std::size_t level, const Position& at) {
     for (const Stage& stage : levels_[level].attachments) {
       Region region = loops_.region_read(lowering_, stage.op(), level, at.loops);
+      if (lowering_.is_for_gpu) {
+        generate_in_launch(lowering_, *stage, region);
+        continue;
+      }
       region.pointer = builder_.scratch(internal(stage.op().dtype()), product(region.extents), lowering_.worker);
       lowering_.regions[&*stage.op()] = region;
       generate_stage(lowering_, *stage, region);
@@ -172,6 +196,10 @@ class Nest {
   /// Whole tiles get code of their own, which tests nothing.
   void run_tile(const Position& origin) {
     std::vector<Position> positions = tile_positions(origin);
+    if (has_barriers_) {
+      compute_tile(origin, positions);
+      return;
+    }
     Shape slacks;
     for (const Position& position : positions) {
       for (const Guard& guard : position.guards) {
@@ -283,6 +311,7 @@ class Nest {
   std::size_t tile_;       ///< The first level of the tile.
   std::size_t sums_;       ///< The first of the reductions just outside it.
   bool resumes_;           ///< There are reductions further out, so the sums pass through memory.
+  bool has_barriers_;
   bool clearing_ = false;  ///< This pass over the loops gives those their first values.
 };
 

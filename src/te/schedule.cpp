@@ -25,6 +25,7 @@ namespace {
 using detail::StagePlan;
 
 constexpr std::array kMarkNames{"serial", "unrolled", "vectorized", "parallel", "bound"};
+constexpr std::array kTags{"blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"};
 
 void require_loops(std::string_view action, const StagePlan& plan) {
   if (plan.tensor->term) return;
@@ -96,7 +97,6 @@ void require_intermediate(std::string_view action, const StagePlan& plan) {
 }  // namespace
 
 ThreadAxis thread_axis(const std::string& tag) {
-  constexpr std::array kTags{"blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"};
   if (std::ranges::count(kTags, tag) == 0)
     throw UserError("there is no thread axis '{}'; choose from [{}]", tag, join(kTags));
   return {tag};
@@ -162,8 +162,19 @@ void Stage::vectorize(const Axis& axis) const { mark("vectorize", *plan_, axis, 
 void Stage::parallel(const Axis& axis) const { mark("parallel", *plan_, axis, Mark::parallel); }
 
 void Stage::bind(const Axis& axis, const ThreadAxis& threads) const {
-  thread_axis(threads.tag);
+  const auto number = static_cast<int>(std::ranges::find(kTags, thread_axis(threads.tag).tag) - kTags.begin());
+  if (std::ranges::any_of(plan_->bindings, [&](const auto& binding) { return binding.second == number; })) {
+    throw UserError("bind: '{}' has a loop on {} already; fuse the two first, or choose another from [{}]", op().name(),
+                    threads.tag, join(kTags));
+  }
   mark("bind", *plan_, axis, Mark::bound);
+  plan_->bindings[axis.loop().symbol] = number;
+}
+
+void Stage::set_scope(const std::string& scope) const {
+  require_intermediate("set_scope", *plan_);
+  if (scope != "local" && scope != "shared") throw UserError("there is no scope '{}'; choose from [local, shared]", scope);
+  plan_->is_shared = scope == "shared";
 }
 
 void Stage::compute_at(const Stage& reader, const Axis& axis) const {

@@ -6,6 +6,10 @@ namespace planish::te {
 
 enum class Mark : std::uint8_t { serial, unrolled, vectorized, parallel, bound };
 
+/// A loop is bound to one of loop::Launch's axes, or to all threads of a block as one row.
+constexpr int kFirstThreadAxis = 3;
+constexpr int kAllThreads = 6;
+
 /// `whole` counts as `outer` times the extent of `inner`, plus `inner`.
 struct Relation {
   enum class Kind : std::uint8_t { split_by_factor, split_into_parts, fusion };
@@ -34,6 +38,8 @@ struct planish::detail::StagePlan {
   std::vector<te::Axis> loops;
   std::vector<te::Relation> relations;
   std::map<std::string, te::Mark> marks;  ///< By symbol.
+  std::map<std::string, int> bindings;  ///< Of the bound loops, by symbol.
+  bool is_shared = false;
   bool is_inlined = false;
   std::optional<std::pair<te::Tensor, te::Axis>> computed_at;
 };

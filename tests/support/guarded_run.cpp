@@ -28,6 +28,7 @@ std::string make_request(const std::string& library, const std::vector<NamedTens
 std::string driver_command(const Target& target, const GuardedRun& how) {
   const std::string_view architecture = name_of(target.architecture);
   std::string driver = fmt::format("'{}/driver_{}'", PLANISH_DRIVER_FOLDER, architecture);
+  if (target.has_gpu()) return how.environment + " " + driver;
   if (target.runs_here() && how.emulated_cpu.empty()) return driver;
   const std::string root =
       target.architecture == host_architecture() ? "/" : fmt::format("/usr/{}-linux-gnu", architecture);

@@ -11,6 +11,7 @@ struct GuardedRun {
   int threads = 1;
   bool guard_before = false;
   std::string emulated_cpu;  ///< Forces qemu. Otherwise it is used only for targets that do not run here.
+  std::string environment;   ///< For the process, as a shell takes it.
 };
 
 /// Runs the artifact in a process of its own, with every buffer against a guard page. Throws with its message if it

@@ -139,6 +139,11 @@ class FunctionTranslator {
     ir_.SetInsertPoint(after);
   }
 
+  template <class OnGpu>
+  static void translate(const OnGpu& /*statement*/) {
+    throw InternalError("a GPU's statement is left in the host's code");
+  }
+
   void translate(const loop::Return& exit) {
     ir_.CreateRet(exprs_.translate(exit.status));
     ir_.SetInsertPoint(new_block("unreachable"));
@@ -154,7 +159,11 @@ llvm::Constant* translate_word(const loop::Word& word, llvm::Module& module, llv
   if (const auto* number = std::get_if<std::int64_t>(&word)) {
     return llvm::ConstantExpr::getIntToPtr(ir.getInt64(*number), ir.getPtrTy());
   }
-  if (const auto* text = std::get_if<loop::Text>(&word)) return ir.CreateGlobalString(text->text, "text", 0, &module);
+  if (const auto* text = std::get_if<loop::Text>(&word)) {
+    llvm::GlobalVariable* copy = ir.CreateGlobalString(text->text, "text", 0, &module);
+    if (text->is_code) copy->setAlignment(llvm::Align(16));
+    return copy;
+  }
   const std::string& name = std::get<loop::Reference>(word).name;
   if (llvm::Constant* defined = module.getNamedValue(name)) return defined;
   auto* outside = llvm::cast<llvm::GlobalValue>(module.getOrInsertGlobal(name, ir.getInt8Ty()));

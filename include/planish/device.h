@@ -1,0 +1,52 @@
+// GPUs, and arrays in their memory. This needs only libplanish_runtime.
+#pragma once
+
+#include <string>
+
+#include "planish/abi.h"
+#include "planish/ndarray.h"
+
+#pragma GCC visibility push(default)
+namespace planish {
+
+struct DeviceInfo {
+  std::string name;  ///< "cuda:0", "opencl:1" or "metal:0". Wherever one is taken, "cuda" stands for "cuda:0".
+  std::string model;
+  std::uint64_t memory_bytes;
+};
+
+/// Those that this machine's drivers offer. OpenCL's may be CPUs.
+std::vector<DeviceInfo> devices();
+
+/// The CUstream, cl_command_queue or MTLCommandQueue on which device arrays are copied. It lasts as long as the process.
+/// OpenCL buffers must come from its context to be used as device arrays.
+void* device_stream(std::string_view device);
+
+/// Dense, row-major elements in a device's memory. Copies share them. Each call has finished when it returns.
+struct DeviceArray {
+  planish_device device = {};
+  void* data = nullptr;  ///< As in planish_tensor.
+  std::uint64_t byte_offset = 0;
+  Dtype dtype = float32;
+  Extents shape = {};
+  std::shared_ptr<const void> owner = {};  ///< Keeps `data` alive. Without one, that is up to the caller.
+
+  /// New memory, uninitialised.
+  static DeviceArray empty(std::string_view device, Extents shape, Dtype dtype = float32);
+  static DeviceArray from_host(const NDArray& source, std::string_view device);
+  /// The memory that a DLTensor describes, in place. Throws Error unless it is dense, and on a GPU.
+  static DeviceArray view(const planish_tensor& tensor, std::shared_ptr<const void> owner = {});
+
+  /// As a DLTensor, which is valid as long as this object.
+  planish_tensor tensor() const;
+  std::string device_name() const;
+  std::size_t nbytes() const;
+
+  NDArray to_host() const;
+  /// `source` has the same type and shape. One on a device must be on this one, in other memory.
+  void copy_from(const NDArray& source) const;
+  void copy_from(const DeviceArray& source) const;
+};
+
+}  // namespace planish
+#pragma GCC visibility pop

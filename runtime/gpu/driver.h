@@ -1,0 +1,132 @@
+/* All that the runtime asks of a kind of GPU. Each driver loads its vendor's library when it is first used. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "planish/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size) */
+
+typedef struct planish_driver planish_driver;
+
+/* A byte of device memory. The buffer is an address for CUDA, a cl_mem, or an MTLBuffer. */
+typedef struct planish_place {
+  void* buffer;
+  int64_t offset;
+} planish_place;
+
+/* Work for one device, done in order. One thread at a time. */
+typedef struct planish_queue {
+  const planish_driver* driver;
+  int32_t id;
+  void* device;
+  void* context; /* Queues with the same one can share memory and code. */
+  void* stream;
+  bool owns_stream;
+  void* scope;     /* What `leave` ends. */
+  void* recording; /* Takes the launches while they are captured, or until they are committed. */
+  void* encoder;
+} planish_queue;
+
+/* The next three structs are tables in a library, so every member is one 64-bit word. */
+typedef struct planish_image {
+  int64_t architecture; /* 80 for machine code of sm_80; 0 for text, which ends with a zero. */
+  const char* bytes;
+} planish_image;
+
+typedef struct planish_kernel_info {
+  const char* name;
+  int64_t num_buffers;
+  int64_t num_numbers;
+} planish_kernel_info;
+
+typedef struct planish_device_code {
+  const planish_driver* driver;
+  int64_t num_images;
+  const planish_image* images; /* The text is last. */
+  int64_t num_kernels;
+  const planish_kernel_info* kernels;
+  int64_t is_replayable; /* The sizes and the addresses decide every launch of a run. */
+} planish_device_code;
+
+enum { kPlanishMostArguments = 400 };
+
+typedef struct planish_kernel {
+  const planish_kernel_info* info;
+  void* handle;
+  int64_t most_threads; /* In a block. */
+} planish_kernel;
+
+typedef struct planish_launch {
+  const int64_t* blocks; /* x, y and z. */
+  const int64_t* threads;
+  const planish_place* buffers;
+  const int64_t* numbers;
+} planish_launch;
+
+typedef struct planish_device_facts {
+  char name[256];
+  uint64_t memory_bytes;
+} planish_device_facts;
+
+struct planish_driver {
+  const char* name; /* As in "cuda:0". */
+  int32_t type;
+  bool has_addresses; /* A buffer plus an offset is a buffer too. */
+
+  /* Fails, and says why, unless there is a device. The others may be called only after it. */
+  planish_status (*count)(int32_t* count);
+  planish_status (*describe)(int32_t id, planish_device_facts* facts);
+  /* Finishes a queue that has its `id`, and perhaps the caller's `stream` or else a `context` to share. */
+  planish_status (*open)(planish_queue* queue);
+  void (*close)(planish_queue* queue);
+
+  /* The rest are called between these two. */
+  void (*enter)(planish_queue* queue);
+  void (*leave)(planish_queue* queue);
+
+  planish_status (*allocate)(planish_queue* queue, size_t bytes, void** buffer);
+  void (*release)(planish_queue* queue, void* buffer);
+  /* What is wrong with memory that a caller gave, or NULL. */
+  const char* (*inspect)(planish_queue* queue, planish_place place, size_t bytes);
+  /* Both have finished with the host's memory when they return. No count of bytes is zero. */
+  planish_status (*write)(planish_queue* queue, planish_place to, const void* from, size_t bytes);
+  planish_status (*read)(planish_queue* queue, void* to, planish_place from, size_t bytes);
+  planish_status (*copy)(planish_queue* queue, planish_place to, planish_place from, size_t bytes);
+  planish_status (*wait)(planish_queue* queue);
+
+  planish_status (*load)(planish_queue* queue, const planish_device_code* code, void** module);
+  void (*unload)(void* module);
+  /* Finishes a kernel that has its `info`. */
+  planish_status (*find)(planish_queue* queue, void* module, planish_kernel* kernel);
+  void (*forget)(void* kernel);
+  planish_status (*launch)(planish_queue* queue, const planish_kernel* kernel, const planish_launch* launch);
+
+  /* NULL unless the driver can record launches and copies. Without `graph`, ending discards them. */
+  planish_status (*begin_capture)(planish_queue* queue);
+  planish_status (*end_capture)(planish_queue* queue, void** graph);
+  planish_status (*replay)(planish_queue* queue, void* graph);
+  void (*drop_graph)(void* graph);
+};
+
+extern const planish_driver planish_rt_cuda_driver;
+extern const planish_driver planish_rt_opencl_driver;
+extern const planish_driver planish_rt_metal_driver;
+
+planish_status planish_rt_check_device(const planish_driver* driver, int32_t id);
+/* `stream` and `context` may be NULL. After a failure there is nothing to close. */
+planish_status planish_rt_open_queue(const planish_driver* driver, int32_t id, void* stream, void* context,
+                                     planish_queue* queue);
+void planish_rt_close_queue(planish_queue* queue);
+/* As the driver's, but its message names the size and the device. */
+planish_status planish_rt_allocate_on(planish_queue* queue, size_t bytes, void** buffer);
+
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,19 @@
+// NVIDIA's compiler library, which is loaded when it is first needed.
+#pragma once
+
+#include <string>
+
+namespace planish::codegen {
+
+struct CudaCode {
+  std::string cubin;
+  std::string ptx;
+};
+
+/// For sm_`architecture`. Safe on several threads at once. Throws UserError if NVRTC is missing or lacks that one.
+CudaCode compile_cuda(const std::string& source, int architecture);
+
+/// "13.0"
+std::string nvrtc_version();
+
+}  // namespace planish::codegen

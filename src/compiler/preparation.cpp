@@ -1,0 +1,96 @@
+// The part of the pipeline that generates no code. A program that calls only this links without LLVM.
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "compiler/description.h"
+#include "compiler/dump.h"
+#include "compiler/pipeline.h"
+#include "graph/ops.h"
+#include "kernels/gpu/generators.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace planish::compiler {
+namespace {
+
+struct Pass {
+  const char* name;
+  graph::GraphPtr (*run)(const graph::Graph&, const Options&);
+  bool (*applies)(const Options&) = [](const Options& options) { return options.code.level > 0; };
+};
+
+template <graph::GraphPtr (*kRun)(const graph::Graph&)>
+graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
+  return kRun(graph);
+}
+
+bool always(const Options& /*options*/) { return true; }
+
+constexpr auto kPasses = std::to_array<Pass>({
+    {"widen_half_floats",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::widen_half_floats(graph, [&](const graph::Node& node) {
+         const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
+         return !is_routed && kernels::gpu::is_tiled(node, options.code);
+       });
+     },
+     always},
+    {"split_byte_products",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::split_byte_products(graph, options.code.target.has_byte_dot());
+     },
+     always},
+    // Before the layout, so that an image is padded as it arrives, along its long rows.
+    {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
+     [](const Options& options) { return options.code.level > 0 && !options.code.target.has_gpu(); }},
+    {"sink_transposes", plain<passes::sink_transposes>},
+    {"sink_reshapes", plain<passes::sink_reshapes>},
+    // After these, when nothing stands between a convolution and its batch norm.
+    {"fold_channel_scales", plain<passes::fold_channel_scales>},
+    {"nest_concats", plain<passes::nest_concats>},
+    // Last, since no pass can see into the call.
+    {"route_products",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::route_products(graph, *options.libraries.begin());
+     },
+     [](const Options& options) { return !options.libraries.empty(); }},
+});
+
+graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, const Options& options) {
+  graph::GraphPtr graph = pass.run(source, options);
+  if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
+  return passes::rewrite_regions(*graph, [&](const graph::Graph& region) { return run_everywhere(pass, region, options); });
+}
+
+}  // namespace
+
+graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
+  options.check();
+  dump("0-source.graph", [&] { return print(source); });
+  verify(source);
+  graph::GraphPtr graph;
+  int number = 0;
+  for (const Pass& pass : kPasses) {
+    if (!pass.applies(options)) continue;
+    graph = run_everywhere(pass, graph ? *graph : source, options);
+    dump(fmt::format("{}-{}.graph", ++number, pass.name), [&] { return print(*graph); });
+    verify(*graph);
+  }
+  return graph;
+}
+
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file) {
+  const Options options = options_of(description);
+  const graph::GraphPtr graph = optimize(source, options);
+  const Parameters parameters(*graph, kernels::lower(*graph, options.code).weights);
+  if (description.at("layout") != parameters.layout_text()) {
+    throw UserError(
+        "these weights do not fit '{}': it was compiled from another graph, with other input shapes, or by another "
+        "version of Planish",
+        description.at("name").get<std::string>());
+  }
+  parameters.write(file);
+}
+
+}  // namespace planish::compiler

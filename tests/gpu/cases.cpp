@@ -1,0 +1,208 @@
+#include "gpu/cases.h"
+
+#include <cmath>
+
+#include "formats/quant/quant.h"
+#include "frontend/zoo/zoo.h"
+#include "graph/arithmetic.h"
+#include "graph/interpreter.h"
+#include "graph/language.h"
+#include "verify/compare.h"
+
+namespace planish::test {
+namespace {
+
+using graph::Reduction;
+using graph::Value;
+using graph::Window;
+
+template <void (*kFill)(Case&)>
+Case portable(DeviceKind /*device*/) {
+  Case made(1);
+  kFill(made);
+  return made;
+}
+
+Dim free_size(Case& made, const std::string& name, std::int64_t value) {
+  made.sizes[name] = value;
+  return Dim::symbol(name);
+}
+
+Value dense(Case& made, Value x, std::int64_t columns) {
+  const std::int64_t depth = x.dim(-1).constant();
+  return ops::matmul(x, made.weight({depth, columns}, std::sqrt(3.0 / static_cast<double>(depth)))) + made.weight({columns});
+}
+
+void products(Case& made) {
+  made.output(ops::relu(dense(made, made.input({70, 33}), 130)));
+  made.output(dense(made, made.input({1, 700}), 65));
+  made.output(dense(made, made.input({free_size(made, "n", 3), 17, 260}), 9));
+  const Dim depth = free_size(made, "k", 37);
+  made.output(ops::matmul(ops::transpose(made.input({2, 1, depth, 19}), {0, 1, 3, 2}), made.input({3, depth, 21})));
+  made.output(ops::matmul(made.input({5, 7}, DType::i32), made.input({7, 3}, DType::i32)));
+  made.output(ops::matmul(made.input({5, free_size(made, "none", 0)}), made.input({Dim::symbol("none"), 3})));
+}
+
+void large_tiles(Case& made) { made.output(dense(made, made.input({1030, 20}), 1000)); }
+
+template <DType kHalf>
+void half_products(Case& made) {
+  const auto half = [&](const Shape& shape) { return ops::cast(made.input(shape), kHalf); };
+  made.output(ops::matmul(half({70, 45}), half({45, 67})));
+  made.output(ops::matmul(half({3, free_size(made, "n", 5), 300}), ops::transpose(half({9, 300}), {1, 0})));
+  made.output(ops::conv(half({1, 9, 9, 7}), ops::cast(made.weight({3, 3, 7, 17}), kHalf), Window::square(2, 3, 2, 1)));
+}
+
+void convolutions(Case& made) {
+  const Value x = made.input({free_size(made, "n", 2), 9, free_size(made, "w", 11), 24});
+  made.output(ops::relu(made.conv(x, 40, Window::square(2, 3, 1, 1))));
+  made.output(made.conv(x, 6, Window::square(2, 5, 2, 2), 3));
+  made.output(made.conv(x, 24, Window::square(2, 3, 2, 1), 24));
+  made.output(ops::pool(Reduction::max, x, Window::square(2, 3, 2, 1)));
+}
+
+void reductions(Case& made) {
+  const Value x = made.input({3, 41, 70});
+  for (const Extents& axes : {Extents{2}, {1}, {0, 2}, {0}}) made.output(ops::sum(x, axes));
+  made.output(ops::reduce(Reduction::max, made.input({free_size(made, "n", 20'011)}), {0}));
+  made.output(ops::reduce(Reduction::product, made.input({5, 40}) * 0.1 + 1, {1}));
+  made.output(ops::softmax(made.input({3, 1100}), {1}));
+  made.output(ops::argmax(x, 2));
+}
+
+/// A layer of the shape of MiniLM's.
+template <int kLength>
+void encoder(Case& made) {
+  const Dim length = free_size(made, "length", kLength);
+  const Value x = made.input({2, length, 96});
+  const auto heads = [&](const Extents& order) { return ops::transpose(ops::reshape(dense(made, x, 96), {2, length, 3, 32}), order); };
+  const Value queries = heads({0, 2, 1, 3});
+  const Value scores = ops::matmul(queries, heads({0, 2, 3, 1})) * 0.18;
+  const Value weights = ops::softmax(scores + made.input({2, 1, 1, length}), {3});
+  const Value merged = ops::reshape(ops::transpose(ops::matmul(weights, heads({0, 2, 1, 3})), {0, 2, 1, 3}), x.shape());
+  made.output(ops::gelu(ops::normalized(merged + x, {2}, 1e-5), false));
+}
+
+void orders(Case& made) {
+  const Value x = made.input({3, free_size(made, "n", 77)});
+  made.inputs[0].tensor.mutable_values<float>()[5] = NAN;
+  made.output(ops::argsort(ops::floor(x * 9)));
+  made.output(ops::cumulative(Reduction::sum, made.input({4, 33, 5}), 1));
+  const Value places = made.input({40}, DType::i64);
+  const Value base = made.input({300});
+  made.output(ops::scatter(base, places, made.input({40})));
+  made.output(ops::scatter(base, places, made.input({40}), Reduction::sum));
+  made.output(ops::gather(x, places, 1));
+}
+
+void numbers(Case& made) {
+  using enum DType;
+  const std::vector<float> specials{NAN, INFINITY, -INFINITY, 0, -0.5, 1e-3F, 0.75, 2.5, -129.5, 300, 65535.5, 3e9, -3e9, 2e19F};
+  const Value x = made.input(Tensor::of(f32, {std::ssize(specials)}, specials));
+  for (const DType to : {i8, u8, i16, u16, i32, u32, i64, u64}) {
+    const Value whole = ops::cast(x, to);
+    const Value other = ops::reverse(whole, 0);
+    made.output(ops::maximum(ops::abs(whole * other - whole / other), ops::shift_right(-whole, other)));
+  }
+  made.output(ops::minimum(ops::cast(ops::cast(x, f16), f32), ops::cast(ops::cast(ops::reverse(x, 0), bf16), f32)));
+  made.output(ops::logical_not(ops::less(x, 1)) & ops::cast(x, boolean));
+  const Value y = made.input({64});
+  Value total = ops::pow(y + 2, y) + ops::math("atan2", {y, y + 0.5}) + ops::log(y + 2) + ops::sqrt(y + 2) + ops::math("acosh", {y + 3});
+  for (const char* name : {"exp", "tanh", "erf", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh", "rint"})
+    total = total + ops::math(name, {y * 0.9});
+  made.output(total + ops::math("fmod", {y, y * 0.3}));
+}
+
+void doubles(Case& made) {
+  const Value x = made.input({9, 40}, DType::f64);
+  made.output(ops::softmax(ops::matmul(ops::exp(x), ops::transpose(x, {1, 0})), {1}));
+}
+
+void language(Case& made) {
+  const Dim count = free_size(made, "n", 270);
+  const auto heads = [&](std::int64_t number, std::int64_t length) { return made.input({count, number, length}); };
+  made.output(ops::cached_attention(heads(2, 8), heads(1, 8), heads(1, 5), {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
+  made.output(ops::cached_attention(heads(1, 4), heads(1, 4), heads(1, 4), {.window = 7}));
+  const Value weights = ops::constant(*made.graph, formats::quantize(precompute(made.weight({37, 64})), DType::q4_0));
+  made.output(ops::project(ops::embed(weights, made.input({5}, DType::i64)), weights));
+}
+
+/// B = A + 1 over 12 elements, as three blocks of four threads.
+Case bound_loops(DeviceKind device) {
+  Case made(1);
+  const Value a = made.input({12});
+  graph::RoutineBuilder builder(*made.graph, "bound", a.type(), device);
+  const loop::Expr from = builder.input(a);
+  builder.launch(3, 4, [&](const Dim& block, const Dim& thread) {
+    builder.store(builder.result(), 4 * block + thread, loop::load(from, 4 * block + thread) + loop::literal({DType::f32}, 1));
+  });
+  made.output(device == DeviceKind::cpu ? a + 1 : builder.add_node());
+  return made;
+}
+
+Case vendor_products(DeviceKind device) {
+  Case made(1);
+  const auto multiply = [&](const Shape& left, const Shape& right, bool transposes_left, bool transposes_right) {
+    const Value a = made.input(left);
+    const Value b = made.input(right);
+    const auto flipped = [](Value x, bool flips) { return flips ? ops::move_axis(x, x.rank() - 1, x.rank() - 2) : x; };
+    return device == DeviceKind::cpu ? ops::matmul(flipped(a, transposes_left), flipped(b, transposes_right))
+                                     : ops::gpu_matmul(ops::vendor_of_products(device), a, b, transposes_left, transposes_right);
+  };
+  made.output(multiply({1024, 128}, {128, 256}, false, false) + 1);
+  made.output(multiply({2, 7, 5}, {1, 3, 7}, true, true));
+  made.output(multiply({2, 1, free_size(made, "n", 4), 7}, {1, 3, 7, 5}, false, false));
+  return made;
+}
+
+/// OpenCL has no library for them.
+Case vendor_convolutions(DeviceKind device) {
+  Case made(1);
+  const Value x = made.input({2, 9, 12, 5});
+  const Value weights = made.input({7, 3, 2, 5});
+  for (const Window& window : {Window{{3, 2}, {1, 1}, {1, 1}, {1, 0}, {1, 1}}, Window{{3, 2}, {2, 3}, {1, 1}, {0, 0}, {0, 0}}}) {
+    made.output(device == DeviceKind::cpu || device == DeviceKind::opencl
+                    ? ops::conv(x, ops::transpose(weights, {1, 2, 3, 0}), window)
+                    : ops::gpu_conv2d(device == DeviceKind::cuda ? "cudnn" : "mps", x, weights, window));
+  }
+  return made;
+}
+
+}  // namespace
+
+std::vector<GpuCase> kernel_cases() {
+  return {
+      {"products", portable<products>, 1e-5, {"depth in"}},
+      {"large_tiles", portable<large_tiles>, 1e-5, {"tiles 128x64"}},
+      // One step of the result's type.
+      {"f16_products", portable<half_products<DType::f16>>, 0x1p-10},
+      {"bf16_products", portable<half_products<DType::bf16>>, 0x1p-7},
+      {"convolutions", portable<convolutions>},
+      {"reductions", portable<reductions>, 1e-5, {"teams of"}},
+      {"short_encoder", portable<encoder<7>>, 1e-5, {"attention", "rows"}},
+      {"long_encoder", portable<encoder<70>>},
+      {"orders", portable<orders>},
+      {"numbers", portable<numbers>},
+      {.name = "doubles", .make = portable<doubles>, .tolerance = 1e-13, .needs_doubles = true},
+      {.name = "language", .make = portable<language>, .is_exact = true},
+      {"bound_loops", bound_loops},
+  };
+}
+
+std::vector<GpuCase> vendor_cases() { return {{"vendor_products", vendor_products}, {"vendor_convolutions", vendor_convolutions}}; }
+
+GpuCase random_case(std::uint64_t seed) {
+  return {fmt::format("random_{}", seed), [seed](DeviceKind) { return random_network(seed); }, 2e-5};
+}
+
+GpuCase resnet_case() {
+  return {"resnet18", [](DeviceKind) {
+            Case made(1);
+            const Extents shape{1, 3, 224, 224};
+            made.graph = frontend::zoo::build("resnet18", nullptr, {{frontend::zoo::kInputName, {shape.begin(), shape.end()}}});
+            made.inputs = {{frontend::zoo::kInputName, verify::random_tensor(made.random, DType::f32, shape)}};
+            return made;
+          }};
+}
+
+}  // namespace planish::test

@@ -1,0 +1,84 @@
+// OpenCL runs on whatever device it has, and CUDA and Metal on stand-ins. With PLANISH_REAL_GPUS, each kind that has a
+// device runs on that.
+#include "base/text.h"
+#include "gpu/cases.h"
+#include "support/guarded_run.h"
+#include "support/seeds.h"
+#include "verify/compare.h"
+
+namespace planish::test {
+namespace {
+
+std::vector<std::string> gpu_targets() {
+  if (!std::getenv("PLANISH_REAL_GPUS")) return split(PLANISH_GPU_TARGETS, ' ');
+  std::vector<std::string> names;
+  for (const DeviceKind kind : kGpuKinds) {
+    if (find_target(name_of(kind)).runs_here()) names.emplace_back(name_of(kind));
+  }
+  return names;
+}
+
+class Gpus : public OnEachTarget {
+ protected:
+  void SetUp() override {
+    setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
+    if (std::getenv("PLANISH_REAL_GPUS") || GetParam() == "opencl") return;
+    setenv("PLANISH_DUMP", folder_.path("dump").c_str(), 1);
+    const std::string libraries = device() == DeviceKind::cuda ? "device cuda cublas cudnn" : "device objc metal mps";
+    how_.environment = fmt::format("LD_LIBRARY_PATH='{}' LD_PRELOAD='{}' STAND_IN_LOG='{}'", PLANISH_STAND_INS,
+                                   join(split(libraries, ' '), " ", [](const std::string& name) { return "libstand_in_" + name + ".so"; }),
+                                   folder_.write("log", ""));
+  }
+
+  void TearDown() override {
+    if (how_.environment.empty()) return;
+    unsetenv("PLANISH_DUMP");
+    const Buffer log = map_file(folder_.path("log"));
+    const std::string_view text(reinterpret_cast<const char*>(log.data()), log.size());
+    EXPECT_EQ(text.substr(std::min(text.find("\nleft "), text.size())).substr(0, 200), "");
+  }
+
+  static DeviceKind device() { return options().target.gpu.kind; }
+
+  void check(const GpuCase& tried) const {
+    SCOPED_TRACE(tried.name);
+    const Case made = tried.make(device());
+    kernels::Options chosen = options();
+    chosen.exact = tried.is_exact;
+    const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
+    for (const std::string& algorithm : tried.algorithms)
+      EXPECT_NE(artifact.description.find(algorithm), std::string::npos) << "no step uses " << algorithm;
+    std::vector<NamedTensor> outputs;
+    ASSERT_NO_THROW(outputs = run_guarded(artifact, chosen.target, made, how_));
+    for (const verify::Comparison& output : verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
+      EXPECT_LE(output.error, tried.tolerance) << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;
+  }
+
+ private:
+  TemporaryFolder folder_;
+  GuardedRun how_;
+};
+
+}  // namespace
+
+TEST_P(Gpus, EveryGeneratorAgreesWithTheInterpreter) {
+  for (const GpuCase& tried : kernel_cases()) {
+    if (tried.needs_doubles && !options().target.gpu.has_doubles) {
+      EXPECT_THROW(compiler::compile(*tried.make(device()).graph, {options()}), UserError);
+    } else {
+      check(tried);
+    }
+  }
+}
+
+TEST_P(Gpus, VendorsAgreeWithTheInterpreter) {
+  for (const GpuCase& tried : vendor_cases()) check(tried);
+}
+
+TEST_P(Gpus, RandomNetworksAgreeWithTheInterpreter) {
+  for (const std::uint64_t seed : seeds(12)) check(random_case(seed));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Gpus, testing::ValuesIn(gpu_targets()), target_test_name);
+
+}  // namespace planish::test

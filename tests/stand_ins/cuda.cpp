@@ -1,0 +1,297 @@
+// libcuda.so.1, against NVIDIA's own header. A CPU cannot run the image that it is given, so it runs the source that
+// the compiler last dumped, which must have the same kernels.
+#include <elf.h>
+
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <memory>
+#include <sstream>
+#include <utility>
+
+#include "stand_ins/cuda_stream.h"
+
+using stand_in::count;
+using stand_in::enter_cuda;
+using stand_in::require;
+
+struct CUctx_st {
+  int references = 0;
+};
+struct CUfunc_st {
+  stand_in::Program::Kernel kernel;
+  std::vector<bool> is_pointer;
+  int most_threads;
+};
+struct CUmod_st {
+  std::string image;
+  std::string source;
+  stand_in::Program program{source, "cuda.inc"};
+  std::map<std::string, CUfunc_st> functions;
+};
+struct CUgraph_st : CUstream_st {};
+struct CUgraphExec_st : CUstream_st {};
+
+namespace {
+
+CUctx_st primary;
+thread_local int depth = 0;
+
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
+
+template <class T>
+CUresult make(const char* kind, T** made, T value = {}) {
+  count(kind, 1);
+  *made = new T(std::move(value));
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+CUresult destroy(const char* kind, T* object) {
+  count(kind, -1);
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, std::size_t bytes, bool to_device, bool from_device, CUstream stream) {
+  require(bytes > 0 && (stand_in::owner_of(to, bytes) != nullptr) == to_device && (stand_in::owner_of(from, bytes) != nullptr) == from_device,
+          "a copy leaves its allocation, or goes the wrong way");
+  require(!stream->is_capturing || (to_device && from_device), "a graph would hold the host's memory");
+  stream->work.emplace_back([=] { stand_in::with_memory([&] { std::memcpy(to, from, bytes); }); });
+  return CUDA_SUCCESS;
+}
+
+std::string read_image(const void* image) {
+  const auto* header = static_cast<const Elf64_Ehdr*>(image);
+  if (std::memcmp(image, ELFMAG, SELFMAG) != 0) {
+    require(std::strstr(static_cast<const char*>(image), "\n.target sm_"), "the image is neither a cubin nor PTX");
+    stand_in::log("image ptx");
+    return static_cast<const char*>(image);
+  }
+  require(header->e_machine == EM_CUDA && reinterpret_cast<std::uintptr_t>(image) % 8 == 0, "the cubin is foreign or misaligned");
+  constexpr int kNewerAbi = 8;
+  stand_in::log(fmt::format("image sm_{}", header->e_flags >> (header->e_ident[EI_ABIVERSION] >= kNewerAbi ? 8 : 0) & 0xff));
+  return {static_cast<const char*>(image), header->e_shoff};
+}
+
+}  // namespace
+
+std::unique_lock<std::recursive_mutex> stand_in::enter_cuda(const char* function) {
+  std::unique_lock held = lock();
+  log(function);
+  require(depth > 0 && primary.references > 0, fmt::format("{} needs a current context", function));
+  return held;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+CUresult cuInit(unsigned flags) {
+  require(flags == 0, "cuInit takes no flags");
+  return stand_in::setting("STAND_IN_DEVICES", 1) > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
+  *text = "as the stand-in was told to";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* number) {
+  *number = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  require(ordinal == 0, "there is one device");
+  *device = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::snprintf(name, length, "Stand-in");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  const bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+  require(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "an unexpected attribute");
+  const auto architecture = static_cast<int>(stand_in::setting("STAND_IN_ARCHITECTURE", 90));
+  *value = is_major ? architecture / 10 : architecture % 10;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
+  *bytes = std::size_t{1} << 32;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  const auto held = stand_in::lock();
+  ++primary.references;
+  count("contexts", 1);
+  *context = &primary;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  const auto held = stand_in::lock();
+  --primary.references;
+  count("contexts", -1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  const auto held = stand_in::lock();
+  require(context == &primary, "an unknown context");
+  count("pushes", 1);
+  ++depth;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  const auto held = stand_in::lock();
+  count("pushes", -1);
+  --depth;
+  *context = &primary;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  const auto held = enter_cuda(__func__);
+  require(flags == CU_STREAM_DEFAULT || flags == CU_STREAM_NON_BLOCKING, "unknown flags for a stream");
+  return make("streams", stream);
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  require(stream->work.empty(), "nobody waited for a stream");
+  return destroy("streams", stream);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  require(!stream->is_capturing, "waiting for a stream that is captured");
+  for (const auto& work : std::exchange(stream->work, {})) work();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  const auto held = enter_cuda(__func__);
+  *address = reinterpret_cast<CUdeviceptr>(stand_in::allocate(bytes));
+  return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  const auto held = enter_cuda(__func__);
+  stand_in::release(pointer(address));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  const auto held = enter_cuda(__func__);
+  require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "an unexpected attribute");
+  *static_cast<int*>(value) = 0;
+  return stand_in::owner_of(pointer(address), 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  return copy(pointer(to), from, bytes, true, false, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  return copy(to, pointer(from), bytes, false, true, stream);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  return copy(pointer(to), pointer(from), bytes, true, true, stream);
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  const auto held = enter_cuda(__func__);
+  const char* folder = std::getenv("PLANISH_DUMP");
+  require(folder, "PLANISH_DUMP must be set");
+  std::ostringstream source;
+  source << std::ifstream(std::string(folder) + "/kernels.cu").rdbuf();
+  return make("modules", module, CUmod_st{read_image(image), source.str()});
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  const auto held = enter_cuda(__func__);
+  return destroy("modules", module);
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  const auto held = enter_cuda(__func__);
+  if (module->image.find(name) == std::string::npos || !module->program.find(name)) return CUDA_ERROR_NOT_FOUND;
+  const std::string& source = module->source;
+  const std::size_t place = source.find(fmt::format(" {}(", name));
+  *function = &(module->functions[name] = {module->program.find(name), {}, 1024});
+  if (source[place - 1] == ')') (*function)->most_threads = std::stoi(source.substr(source.rfind('(', place) + 1, 4));
+  std::istringstream parameters(source.substr(place, source.find(')', place) - place));
+  for (std::string parameter; std::getline(parameters, parameter, ',');) (*function)->is_pointer.push_back(parameter.find('*') != std::string::npos);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  require(attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, "an unexpected attribute");
+  *value = function->most_threads;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
+                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, void** arguments, void** extra) {
+  const auto held = enter_cuda(__func__);
+  require(shared_bytes == 0 && !extra, "unexpected arguments of a launch");
+  require(threads_x * threads_y * threads_z <= static_cast<unsigned>(function->most_threads) && threads_z <= 64 && blocks_y < 65536 && blocks_z < 65536,
+          "a launch is too large");
+  std::vector<void*> values;
+  for (const bool is_pointer : function->is_pointer) {
+    values.push_back(*static_cast<void**>(*arguments++));
+    require(!is_pointer || !values.back() || stand_in::owner_of(values.back(), 0), "a kernel gets a pointer to no allocation");
+  }
+  stream->work.emplace_back([=]() mutable {
+    std::vector<void*> places;
+    places.reserve(values.size());
+    for (void*& value : values) places.push_back(static_cast<void*>(&value));
+    stand_in::launch(function->kernel, places.data(), {blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z});
+  });
+  return stand_in::setting("STAND_IN_LAUNCHES_FAIL", 0) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  const auto held = enter_cuda(__func__);
+  require(mode == CU_STREAM_CAPTURE_MODE_RELAXED && stream->work.empty(), "an unexpected capture");
+  stream->is_capturing = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  const auto held = enter_cuda(__func__);
+  require(std::exchange(stream->is_capturing, false), "the stream is not captured");
+  return make("graphs", graph, CUgraph_st{{std::exchange(stream->work, {})}});
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+  const auto held = enter_cuda(__func__);
+  return make("graphs", executable, CUgraphExec_st{{graph->work}});
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  const auto held = enter_cuda(__func__);
+  return destroy("graphs", graph);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  const auto held = enter_cuda(__func__);
+  return destroy("graphs", executable);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  stream->work.insert(stream->work.end(), executable->work.begin(), executable->work.end());
+  return CUDA_SUCCESS;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
