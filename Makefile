@@ -3,13 +3,15 @@
 PLANISH := build/bin/planish
 PYTHON := .venv/bin/python
 DEMO := build/demo
+BUNDLE := build/gpu-bundle
+CUDA_TOOLKIT := $(and $(wildcard /usr/local/cuda/include/cudnn.h),$(wildcard /usr/local/cuda/lib64/libnvrtc.so.13))
 C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h'))
 
 # Ninja already uses every core, and two installers must not run at once.
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-models bench bench-networks bench-language bench-formats bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-language bench-formats bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -28,7 +30,7 @@ demo: demo-library
 	$(PLANISH) bench $(DEMO)/resnet18.so
 	$(PLANISH) verify zoo:resnet18
 
-test: packages-build packages-test python-test python-tosa configure-python
+test: packages-build packages-test python-test python-tosa python-cuda configure-python
 	cmake --build --preset release
 	ctest --preset release
 	$(PYTHON) -m pytest -m 'not models'
@@ -41,6 +43,22 @@ test-sanitize: packages-build packages-test configure-asan configure-tsan
 	build/tsan/tests/runtime_test
 	build/tsan/tests/compiler_test --gtest_filter='Threads.*'
 	build/tsan/tests/api_test --gtest_filter='Api.Threads'
+
+test-gpu: packages-build packages-test python-test python-cuda configure-python
+	cmake --build --preset release
+	$(PLANISH) devices
+	PLANISH_REAL_GPUS=1 build/tests/gpu_test
+	PLANISH_REAL_GPUS=1 $(PYTHON) -m pytest tests/gpu -m 'gpu'
+	build/tests/bundle/make_bundle build/gpu-timing resnet18
+	cp build/tests/bundle/check_bundle tests/bundle/run.sh bench/gpu_peer.py build/gpu-timing
+	build/gpu-timing/run.sh resnet18
+
+gpu-bundle: packages-build python-cuda configure-release
+	cmake --build --preset release --target make_bundle check_bundle
+	rm -rf $(BUNDLE)
+	build/tests/bundle/make_bundle $(BUNDLE)
+	cp build/tests/bundle/check_bundle tests/bundle/run.sh bench/gpu_peer.py $(BUNDLE)
+	du -sh $(BUNDLE)
 
 test-models: all python-models
 	$(PYTHON) -m pytest -m models
@@ -77,7 +95,7 @@ fuzz: all packages-test python-test configure-fuzz
 	fuzz/run.sh $(ARGS)
 
 # clang-tidy reads generated headers, the example's among them.
-lint: packages-lint python-lint all demo-library
+lint: packages-lint python-lint python-cuda all demo-library
 	@clang-format-22 --dry-run --Werror $(C_FILES)
 	$(PYTHON) scripts/check_layers.py
 	$(PYTHON) -m ruff format --check
@@ -100,6 +118,10 @@ packages-%:
 
 python-tosa: packages-python
 	@scripts/install-python.sh requirements/python-tosa.txt .venv/tosa
+
+python-cuda: packages-python
+	@scripts/install-python.sh requirements/python-cuda.txt .venv/cuda
+	@$(if $(CUDA_TOOLKIT),,scripts/install-python.sh requirements/python-cuda-toolkit.txt .venv/cuda)
 
 python-%: packages-python
 	@scripts/install-python.sh requirements/python-$*.txt

@@ -14,9 +14,9 @@ nb::object export_dlpack(const DeviceArray& array, const nb::kwargs& options) {
   const planish_tensor tensor = array.tensor();
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(array.owner), [](void* held) noexcept { delete static_cast<Owner*>(held); });
-  nb::ndarray<nb::array_api> exported(tensor.data, array.shape.size(), reinterpret_cast<const std::size_t*>(tensor.shape), owner,
-                                      nullptr, std::bit_cast<nb::dlpack::dtype>(tensor.dtype), tensor.device.type,
-                                      tensor.device.id, 'C', tensor.byte_offset);
+  nb::ndarray<nb::array_api> exported(
+      tensor.data, array.shape.size(), reinterpret_cast<const std::size_t*>(tensor.shape), owner, nullptr,
+      std::bit_cast<nb::dlpack::dtype>(tensor.dtype), tensor.device.type, tensor.device.id, 'C', tensor.byte_offset);
   // The elements are ready already, so no stream has to wait for them.
   options.attr("pop")("stream", nb::none());
   return exported.cast().attr("__dlpack__")(**options);
@@ -58,9 +58,13 @@ DeviceArray import_device_array(nb::handle tensor, std::string_view role) {
   const auto held = std::make_shared<nb::ndarray<nb::ro>>();
   if (!nb::try_cast(nb::hasattr(tensor, "detach") ? tensor.attr("detach")() : nb::borrow(tensor), *held, false))
     refuse_type(tensor, role, "an array that DLPack can export");
-  const planish_tensor described{const_cast<void*>(held->data_handle()), {held->device_type(), held->device_id()},
-                                 static_cast<std::int32_t>(held->ndim()), std::bit_cast<planish_dtype>(held->dtype()),
-                                 held->shape_ptr(), held->stride_ptr(), held->byte_offset()};
+  const planish_tensor described{const_cast<void*>(held->data_handle()),
+                                 {held->device_type(), held->device_id()},
+                                 static_cast<std::int32_t>(held->ndim()),
+                                 std::bit_cast<planish_dtype>(held->dtype()),
+                                 held->shape_ptr(),
+                                 held->stride_ptr(),
+                                 held->byte_offset()};
   try {
     return DeviceArray::view(described, held);
   } catch (const Error& error) {
@@ -79,25 +83,33 @@ void bind_devices(nb::module_& package) {
   nb::class_<DeviceArray>(package, "DeviceArray", "Dense elements in a GPU's memory.")
       .def_static(
           "empty",
-          [](const Extents& shape, const DtypeLike& dtype, std::string_view device) { return DeviceArray::empty(device, shape, dtype); },
+          [](const Extents& shape, const DtypeLike& dtype, std::string_view device) {
+            return DeviceArray::empty(device, shape, dtype);
+          },
           "shape"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a)
       .def_static(
           "from_dlpack", [](nb::handle source) { return import_device_array(source, "the array"); }, "source"_a,
           "Shares the memory of another library's array.")
-      .def_prop_ro("shape", [](const DeviceArray& self) { return to_tuple(self.shape); }, nb::sig("def shape(self) -> tuple[int, ...]"))
+      .def_prop_ro(
+          "shape", [](const DeviceArray& self) { return to_tuple(self.shape); },
+          nb::sig("def shape(self) -> tuple[int, ...]"))
       .def_ro("dtype", &DeviceArray::dtype)
       .def_prop_ro("device", &DeviceArray::device_name)
       .def_prop_ro("nbytes", &DeviceArray::nbytes)
-      .def("numpy", [](const DeviceArray& self) { return to_numpy(without_gil([&] { return self.to_host(); })); }, "A copy on the host.")
+      .def(
+          "numpy", [](const DeviceArray& self) { return to_numpy(without_gil([&] { return self.to_host(); })); },
+          "A copy on the host.")
       .def("copy_from", copy_into, "source"_a)
       .def("__dlpack__", export_dlpack)
       .def("__dlpack_device__", [](const DeviceArray& self) { return std::pair(self.device.type, self.device.id); })
       .def("__array__",
            [](const DeviceArray& self, const nb::args&, const nb::kwargs&) {
-             throw nb::type_error(("the array is on " + self.device_name() + "; copy it to the host with numpy()").c_str());
+             throw nb::type_error(
+                 ("the array is on " + self.device_name() + "; copy it to the host with numpy()").c_str());
            })
       .def("__repr__", [](const DeviceArray& self) {
-        return "DeviceArray(" + text_of(to_tuple(self.shape)) + ", " + std::string(name_of(self.dtype)) + ", " + self.device_name() + ")";
+        return "DeviceArray(" + text_of(to_tuple(self.shape)) + ", " + std::string(name_of(self.dtype)) + ", " +
+               self.device_name() + ")";
       });
   package.def("to_device", to_device, "array"_a, "device"_a, "A copy on a device: 'cuda', 'opencl:1'.");
 }

@@ -86,7 +86,8 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
                                opt_level,
                                name,
                                threads,
-                               context, device};
+                               context,
+                               device};
   if (source.is_function())
     return with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       return compile(function, examples, options);
@@ -142,7 +143,8 @@ void bind_models(nb::module_& package) {
   package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
               "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
               "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
-              "context"_a = 0, "device"_a = 0, "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
+              "context"_a = 0, "device"_a = 0,
+              "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
               "shape"_a = nb::none(), "weights"_a = nb::none(),
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "

@@ -53,11 +53,13 @@ bool stays_on_device(const Module& module, const Arguments& arguments) {
   return found;
 }
 
-std::vector<DeviceArray> import_all(const std::string& kind, const std::vector<TensorInfo>& expected, std::span<const nb::handle> given) {
+std::vector<DeviceArray> import_all(const std::string& kind, const std::vector<TensorInfo>& expected,
+                                    std::span<const nb::handle> given) {
   std::vector<DeviceArray> arrays;
   for (const nb::handle array : given) {
     const std::size_t i = arrays.size();
-    arrays.push_back(import_device_array(array, i < expected.size() ? kind + " '" + expected[i].name + "'" : "the " + kind));
+    arrays.push_back(
+        import_device_array(array, i < expected.size() ? kind + " '" + expected[i].name + "'" : "the " + kind));
   }
   return arrays;
 }

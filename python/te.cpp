@@ -248,7 +248,8 @@ void bind_schedules(nb::module_& m) {
       "build",
       [](const te::Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target,
          const std::string& name, int threads, int device) {
-        return te::build(schedule, arguments, {.target = kTarget(target), .name = name, .threads = threads, .device = device});
+        return te::build(schedule, arguments,
+                         {.target = kTarget(target), .name = name, .threads = threads, .device = device});
       },
       "schedule"_a, "args"_a, "target"_a = "native", "name"_a = "", "threads"_a = 0, "device"_a = 0,
       "`args` are the placeholders, then the tensors that the function gives.");

@@ -124,7 +124,8 @@ planish_status planish_rt_no_room_for(const planish_tensor_info* output, size_t 
 planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes) {
   int64_t output = 0;
   while (session->program->output_temporaries[output] != temporary) ++output;
-  return planish_rt_no_room_for(session->program->info->outputs[output], session->callers_memory[temporary].bytes, bytes);
+  return planish_rt_no_room_for(session->program->info->outputs[output], session->callers_memory[temporary].bytes,
+                                bytes);
 }
 
 static bool is_own_memory(const planish_session* session, const void* address) {

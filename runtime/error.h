@@ -12,8 +12,8 @@ void planish_rt_explain(const char* format, ...) __attribute__((format(printf, 1
   if (!(pointer)) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the argument '%s' is NULL", #pointer)
 
 /* Returns from the calling function if `call` fails. */
-#define PLANISH_TRY(call)                      \
-  do {                                         \
-    const planish_status tried = (call);       \
-    if (tried != PLANISH_OK) return tried;     \
+#define PLANISH_TRY(call)                  \
+  do {                                     \
+    const planish_status tried = (call);   \
+    if (tried != PLANISH_OK) return tried; \
   } while (0)

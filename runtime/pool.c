@@ -138,9 +138,7 @@ static void forget_workers_after_fork(void) {
   atomic_store(&resizing, false);
 }
 
-__attribute__((constructor)) static void watch_for_fork(void) {
-  call_after_fork(forget_workers_after_fork);
-}
+__attribute__((constructor)) static void watch_for_fork(void) { call_after_fork(forget_workers_after_fork); }
 
 __attribute__((destructor)) static void stop_workers(void) {
   unsigned spins = 0;

@@ -14,8 +14,9 @@ static planish_status check_options(const planish_program* program, const planis
   if (program->device) {
     const planish_driver* driver = program->device->driver;
     if (options->device.type == 0 || options->device.type == driver->type) return PLANISH_OK;
-    return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on %s; set device.type to %d, or leave it zero",
-                           driver->name, driver->type);
+    return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE,
+                           "this library runs on %s; set device.type to %d, or leave it zero", driver->name,
+                           driver->type);
   }
   if (options->flags & PLANISH_SESSION_DEVICE_TENSORS)
     return planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "this library runs on the CPU, so its tensors are the host's");

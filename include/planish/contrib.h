@@ -23,23 +23,28 @@ te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::s
 
 namespace cublas {
 /// On cuda: float32, float64, float16 or bfloat16.
-te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false, const std::string& name = "matmul");
+te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false,
+                  const std::string& name = "matmul");
 }  // namespace cublas
 
 namespace cudnn {
 /// On cuda: float32.
-te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME", const Extents& stride = {1}, const std::string& name = "conv2d");
+te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME",
+                  const Extents& stride = {1}, const std::string& name = "conv2d");
 }  // namespace cudnn
 
 namespace clblast {
 /// On opencl: float32 or float64.
-te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false, const std::string& name = "matmul");
+te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false,
+                  const std::string& name = "matmul");
 }  // namespace clblast
 
 /// Metal Performance Shaders, on metal: float32.
 namespace mps {
-te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false, const std::string& name = "matmul");
-te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME", const Extents& stride = {1}, const std::string& name = "conv2d");
+te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false,
+                  const std::string& name = "matmul");
+te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME",
+                  const Extents& stride = {1}, const std::string& name = "conv2d");
 }  // namespace mps
 
 }  // namespace planish::contrib

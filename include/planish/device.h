@@ -18,8 +18,8 @@ struct DeviceInfo {
 /// Those that this machine's drivers offer. OpenCL's may be CPUs.
 std::vector<DeviceInfo> devices();
 
-/// The CUstream, cl_command_queue or MTLCommandQueue on which device arrays are copied. It lasts as long as the process.
-/// OpenCL buffers must come from its context to be used as device arrays.
+/// The CUstream, cl_command_queue or MTLCommandQueue on which device arrays are copied. It lasts as long as the
+/// process. OpenCL buffers must come from its context to be used as device arrays.
 void* device_stream(std::string_view device);
 
 /// Dense, row-major elements in a device's memory. Copies share them. Each call has finished when it returns.

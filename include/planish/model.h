@@ -27,7 +27,7 @@ struct CompileOptions {
   std::string name = {};  ///< What an exported library is called. By default, as its file.
   int threads = 0;
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is its own.
-  int device = 0;  ///< Which GPU of the target's kind.
+  int device = 0;            ///< Which GPU of the target's kind.
 };
 
 struct ExportOptions {

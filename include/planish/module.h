@@ -30,7 +30,7 @@ struct LoadOptions {
   std::optional<File> graph = {};   ///< The graph JSON, which is checked against the library.
   std::optional<File> params = {};  ///< The parameter file. Or call `load_params` later.
   int threads = 0;                  ///< 0 uses every core that the process may.
-  int device = 0;  ///< Which GPU of the kind that it was compiled for.
+  int device = 0;                   ///< Which GPU of the kind that it was compiled for.
 };
 
 /// A compiled model or function. Copies refer to the same one. Mistakes throw Error, and leave it usable.

@@ -2,13 +2,13 @@
 #include "runtime/gpu/session.h"
 #include "runtime/gpu/vendors.h"
 
-#define CUBLAS_FUNCTIONS(F)                                                                                      \
-  F(int, cublasCreate_v2, void**)                                                                                \
-  F(int, cublasDestroy_v2, void*)                                                                                \
-  F(int, cublasSetStream_v2, void*, void*)                                                                       \
-  F(const char*, cublasGetStatusString, int)                                                                     \
-  F(int, cublasGemmStridedBatchedEx, void*, int, int, int, int, int, const void*, const void*, int, int,         \
-    long long, const void*, int, int, long long, const void*, void*, int, int, long long, int, int, int)
+#define CUBLAS_FUNCTIONS(F)                                                                                         \
+  F(int, cublasCreate_v2, void**)                                                                                   \
+  F(int, cublasDestroy_v2, void*)                                                                                   \
+  F(int, cublasSetStream_v2, void*, void*)                                                                          \
+  F(const char*, cublasGetStatusString, int)                                                                        \
+  F(int, cublasGemmStridedBatchedEx, void*, int, int, int, int, int, const void*, const void*, int, int, long long, \
+    const void*, int, int, long long, const void*, void*, int, int, long long, int, int, int)
 
 static struct {
   CUBLAS_FUNCTIONS(PLANISH_MEMBER)

@@ -2,38 +2,38 @@
 #include "runtime/gpu/driver.h"
 #include "runtime/gpu/loading.h"
 
-#define CUDA_FUNCTIONS(F)                                                                                       \
-  F(int, cuInit, unsigned)                                                                                      \
-  F(int, cuGetErrorString, int, const char**)                                                                   \
-  F(int, cuDeviceGetCount, int*)                                                                                \
-  F(int, cuDeviceGet, int*, int)                                                                                \
-  F(int, cuDeviceGetName, char*, int, int)                                                                      \
-  F(int, cuDeviceGetAttribute, int*, int, int)                                                                  \
-  F(int, cuDeviceTotalMem_v2, size_t*, int)                                                                     \
-  F(int, cuDevicePrimaryCtxRetain, void**, int)                                                                 \
-  F(int, cuDevicePrimaryCtxRelease_v2, int)                                                                     \
-  F(int, cuCtxPushCurrent_v2, void*)                                                                            \
-  F(int, cuCtxPopCurrent_v2, void**)                                                                            \
-  F(int, cuStreamCreate, void**, unsigned)                                                                      \
-  F(int, cuStreamDestroy_v2, void*)                                                                             \
-  F(int, cuStreamSynchronize, void*)                                                                            \
-  F(int, cuMemAlloc_v2, void**, size_t)                                                                         \
-  F(int, cuMemFree_v2, void*)                                                                                   \
-  F(int, cuPointerGetAttribute, void*, int, void*)                                                              \
-  F(int, cuMemcpyHtoDAsync_v2, void*, const void*, size_t, void*)                                               \
-  F(int, cuMemcpyDtoHAsync_v2, void*, void*, size_t, void*)                                                     \
-  F(int, cuMemcpyDtoDAsync_v2, void*, void*, size_t, void*)                                                     \
-  F(int, cuModuleLoadData, void**, const void*)                                                                 \
-  F(int, cuModuleUnload, void*)                                                                                 \
-  F(int, cuModuleGetFunction, void**, void*, const char*)                                                       \
-  F(int, cuFuncGetAttribute, int*, int, void*)                                                                  \
-  F(int, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,    \
-    void**, void**)                                                                                             \
-  F(int, cuStreamBeginCapture_v2, void*, int)                                                                   \
-  F(int, cuStreamEndCapture, void*, void**)                                                                     \
-  F(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                                        \
-  F(int, cuGraphDestroy, void*)                                                                                 \
-  F(int, cuGraphLaunch, void*, void*)                                                                           \
+#define CUDA_FUNCTIONS(F)                                                                                            \
+  F(int, cuInit, unsigned)                                                                                           \
+  F(int, cuGetErrorString, int, const char**)                                                                        \
+  F(int, cuDeviceGetCount, int*)                                                                                     \
+  F(int, cuDeviceGet, int*, int)                                                                                     \
+  F(int, cuDeviceGetName, char*, int, int)                                                                           \
+  F(int, cuDeviceGetAttribute, int*, int, int)                                                                       \
+  F(int, cuDeviceTotalMem_v2, size_t*, int)                                                                          \
+  F(int, cuDevicePrimaryCtxRetain, void**, int)                                                                      \
+  F(int, cuDevicePrimaryCtxRelease_v2, int)                                                                          \
+  F(int, cuCtxPushCurrent_v2, void*)                                                                                 \
+  F(int, cuCtxPopCurrent_v2, void**)                                                                                 \
+  F(int, cuStreamCreate, void**, unsigned)                                                                           \
+  F(int, cuStreamDestroy_v2, void*)                                                                                  \
+  F(int, cuStreamSynchronize, void*)                                                                                 \
+  F(int, cuMemAlloc_v2, void**, size_t)                                                                              \
+  F(int, cuMemFree_v2, void*)                                                                                        \
+  F(int, cuPointerGetAttribute, void*, int, void*)                                                                   \
+  F(int, cuMemcpyHtoDAsync_v2, void*, const void*, size_t, void*)                                                    \
+  F(int, cuMemcpyDtoHAsync_v2, void*, void*, size_t, void*)                                                          \
+  F(int, cuMemcpyDtoDAsync_v2, void*, void*, size_t, void*)                                                          \
+  F(int, cuModuleLoadData, void**, const void*)                                                                      \
+  F(int, cuModuleUnload, void*)                                                                                      \
+  F(int, cuModuleGetFunction, void**, void*, const char*)                                                            \
+  F(int, cuFuncGetAttribute, int*, int, void*)                                                                       \
+  F(int, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, \
+    void**)                                                                                                          \
+  F(int, cuStreamBeginCapture_v2, void*, int)                                                                        \
+  F(int, cuStreamEndCapture, void*, void**)                                                                          \
+  F(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                                             \
+  F(int, cuGraphDestroy, void*)                                                                                      \
+  F(int, cuGraphLaunch, void*, void*)                                                                                \
   F(int, cuGraphExecDestroy, void*)
 
 static struct {

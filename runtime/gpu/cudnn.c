@@ -13,24 +13,24 @@ typedef struct {
   int reserved[3];
 } cudnn_candidate;
 
-#define CUDNN_FUNCTIONS(F)                                                                                          \
-  F(int, cudnnCreate, void**)                                                                                       \
-  F(int, cudnnDestroy, void*)                                                                                       \
-  F(int, cudnnSetStream, void*, void*)                                                                              \
-  F(const char*, cudnnGetErrorString, int)                                                                          \
-  F(int, cudnnCreateTensorDescriptor, void**)                                                                       \
-  F(int, cudnnSetTensor4dDescriptor, void*, int, int, int, int, int, int)                                           \
-  F(int, cudnnDestroyTensorDescriptor, void*)                                                                       \
-  F(int, cudnnCreateFilterDescriptor, void**)                                                                       \
-  F(int, cudnnSetFilter4dDescriptor, void*, int, int, int, int, int, int)                                           \
-  F(int, cudnnDestroyFilterDescriptor, void*)                                                                       \
-  F(int, cudnnCreateConvolutionDescriptor, void**)                                                                  \
-  F(int, cudnnSetConvolution2dDescriptor, void*, int, int, int, int, int, int, int, int)                            \
-  F(int, cudnnSetConvolutionMathType, void*, int)                                                                   \
-  F(int, cudnnDestroyConvolutionDescriptor, void*)                                                                  \
-  F(int, cudnnGetConvolutionForwardAlgorithm_v7, void*, void*, void*, void*, void*, int, int*, cudnn_candidate*)    \
-  F(int, cudnnGetConvolutionForwardWorkspaceSize, void*, void*, void*, void*, void*, int, size_t*)                  \
-  F(int, cudnnConvolutionForward, void*, const void*, void*, const void*, void*, const void*, void*, int, void*,    \
+#define CUDNN_FUNCTIONS(F)                                                                                       \
+  F(int, cudnnCreate, void**)                                                                                    \
+  F(int, cudnnDestroy, void*)                                                                                    \
+  F(int, cudnnSetStream, void*, void*)                                                                           \
+  F(const char*, cudnnGetErrorString, int)                                                                       \
+  F(int, cudnnCreateTensorDescriptor, void**)                                                                    \
+  F(int, cudnnSetTensor4dDescriptor, void*, int, int, int, int, int, int)                                        \
+  F(int, cudnnDestroyTensorDescriptor, void*)                                                                    \
+  F(int, cudnnCreateFilterDescriptor, void**)                                                                    \
+  F(int, cudnnSetFilter4dDescriptor, void*, int, int, int, int, int, int)                                        \
+  F(int, cudnnDestroyFilterDescriptor, void*)                                                                    \
+  F(int, cudnnCreateConvolutionDescriptor, void**)                                                               \
+  F(int, cudnnSetConvolution2dDescriptor, void*, int, int, int, int, int, int, int, int)                         \
+  F(int, cudnnSetConvolutionMathType, void*, int)                                                                \
+  F(int, cudnnDestroyConvolutionDescriptor, void*)                                                               \
+  F(int, cudnnGetConvolutionForwardAlgorithm_v7, void*, void*, void*, void*, void*, int, int*, cudnn_candidate*) \
+  F(int, cudnnGetConvolutionForwardWorkspaceSize, void*, void*, void*, void*, void*, int, size_t*)               \
+  F(int, cudnnConvolutionForward, void*, const void*, void*, const void*, void*, const void*, void*, int, void*, \
     size_t, const void*, void*, void*)
 
 static struct {

@@ -58,8 +58,8 @@ static planish_status metal_describe(int32_t id, planish_device_facts* facts) {
 }
 
 static planish_status metal_open(planish_queue* queue) {
-  void* device =
-      queue->owns_stream ? metal_device(queue->id) : OBJC_ASK(void*, OBJC_ASK(void*, queue->stream, "device"), "retain");
+  void* device = queue->owns_stream ? metal_device(queue->id)
+                                    : OBJC_ASK(void*, OBJC_ASK(void*, queue->stream, "device"), "retain");
   queue->device = queue->context = device;
   const bool is_recent = OBJC_SEND(bool, device, "supportsFamily:", (int64_t), kMetal3);
   if (is_recent && queue->owns_stream) queue->stream = OBJC_ASK(void*, device, "newCommandQueue");
@@ -176,7 +176,8 @@ static planish_status metal_launch(planish_queue* queue, const planish_kernel* k
   for (; count < kernel->info->num_buffers; ++count) {
     const planish_place place = launch->buffers[count];
     words[count] = OBJC_ASK(uint64_t, place.buffer, "gpuAddress") + place.offset;
-    if (place.buffer) OBJC_SEND(void, encoder, "useResource:usage:", (void*, uint64_t), place.buffer, kMetalReadAndWrite);
+    if (place.buffer)
+      OBJC_SEND(void, encoder, "useResource:usage:", (void*, uint64_t), place.buffer, kMetalReadAndWrite);
   }
   for (int64_t i = 0; i < kernel->info->num_numbers; ++i) words[count++] = launch->numbers[i];
   OBJC_SEND(void, encoder, "setComputePipelineState:", (void*), kernel->handle);

@@ -22,10 +22,12 @@ static void release_mps_product(planish_queue* queue, planish_kept* kept) {
 
 static void* mps_matrix(planish_place place, int64_t elements_before, int64_t elements, int64_t columns) {
   void* descriptor =
-      OBJC_SEND(void*, objc_class("MPSMatrixDescriptor"), "matrixDescriptorWithRows:columns:rowBytes:dataType:",
-                (uint64_t, uint64_t, uint64_t, uint32_t), elements / columns, columns, 4 * columns, kMpsF32);
-  void* matrix = OBJC_SEND(void*, OBJC_ASK(void*, objc_class("MPSMatrix"), "alloc"), "initWithBuffer:offset:descriptor:",
-                           (void*, uint64_t, void*), place.buffer, place.offset + 4 * elements_before, descriptor);
+      OBJC_SEND(void*, objc_class("MPSMatrixDescriptor"),
+                "matrixDescriptorWithRows:columns:rowBytes:dataType:", (uint64_t, uint64_t, uint64_t, uint32_t),
+                elements / columns, columns, 4 * columns, kMpsF32);
+  void* matrix = OBJC_SEND(void*, OBJC_ASK(void*, objc_class("MPSMatrix"), "alloc"),
+                           "initWithBuffer:offset:descriptor:", (void*, uint64_t, void*), place.buffer,
+                           place.offset + 4 * elements_before, descriptor);
   return OBJC_ASK(void*, matrix, "autorelease");
 }
 
@@ -46,8 +48,9 @@ int64_t planish_rt_mps_matmul(planish_session* session, void* library, const pla
   }
   if (!kept->objects[0]) return planish_rt_fail(PLANISH_VENDOR_ERROR, "MPS cannot multiply matrices on this device");
   for (int64_t i = 0; i < call->count; ++i) {
-    OBJC_SEND(void, kept->objects[0], "encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:",
-              (void*, void*, void*, void*), planish_rt_metal_commands(&gpu->queue),
+    OBJC_SEND(void, kept->objects[0],
+              "encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:", (void*, void*, void*, void*),
+              planish_rt_metal_commands(&gpu->queue),
               mps_matrix(place_of(gpu, call->left), i * call->left_stride, rows * depth, left_pitch(call)),
               mps_matrix(place_of(gpu, call->right), i * call->right_stride, depth * columns, right_pitch(call)),
               mps_matrix(place_of(gpu, call->result), i * rows * columns, rows * columns, columns));
@@ -80,8 +83,9 @@ static planish_status make_mps_graph(planish_queue* queue, const planish_conv_ca
                             uint64_t, uint64_t, uint64_t),
                            call->sizes.strides[1], call->sizes.strides[0], 1, 1, 1, padding[1], padding[1], padding[0],
                            padding[0], kMpsExplicitPadding, kMpsNhwc, kMpsHwio);
-  tensors[2] = OBJC_SEND(void*, made[kMpsGraph], "convolution2DWithSourceTensor:weightsTensor:descriptor:name:",
-                         (void*, void*, void*, void*), tensors[0], tensors[1], window, NULL);
+  tensors[2] = OBJC_SEND(void*, made[kMpsGraph],
+                         "convolution2DWithSourceTensor:weightsTensor:descriptor:name:", (void*, void*, void*, void*),
+                         tensors[0], tensors[1], window, NULL);
   for (int i = 0; i < 3; ++i) OBJC_ASK(void*, tensors[i], "retain");
   if (!tensors[2]) return planish_rt_fail(PLANISH_VENDOR_ERROR, "MPS cannot convolve these sizes");
   for (int i = 0; i < 3; ++i) PLANISH_TRY(planish_rt_allocate_on(queue, mps_bytes(shapes[i]), &made[kMpsBuffers + i]));
@@ -89,8 +93,8 @@ static planish_status make_mps_graph(planish_queue* queue, const planish_conv_ca
 }
 
 static void* mps_dictionary(void** values, void** keys, uint64_t count) {
-  return OBJC_SEND(void*, objc_class("NSDictionary"), "dictionaryWithObjects:forKeys:count:", (void**, void**, uint64_t),
-                   values, keys, count);
+  return OBJC_SEND(void*, objc_class("NSDictionary"),
+                   "dictionaryWithObjects:forKeys:count:", (void**, void**, uint64_t), values, keys, count);
 }
 
 /* A graph's data starts where its buffer does, so the operands are copied to buffers of their own. */
@@ -121,8 +125,9 @@ int64_t planish_rt_mps_conv2d(planish_session* session, void* library, const pla
   PLANISH_TRY(queue->driver->copy(queue, places[0], place_of(gpu, call->images), mps_bytes(shapes[0])));
   PLANISH_TRY(queue->driver->copy(queue, places[1], place_of(gpu, call->weights), mps_bytes(shapes[1])));
   PLANISH_TRY(queue->driver->wait(queue));
-  OBJC_SEND(void, made[kMpsGraph], "runWithMTLCommandQueue:feeds:targetOperations:resultsDictionary:",
-            (void*, void*, void*, void*), queue->stream, mps_dictionary(data, made + kMpsTensors, 2), NULL,
+  OBJC_SEND(void, made[kMpsGraph],
+            "runWithMTLCommandQueue:feeds:targetOperations:resultsDictionary:", (void*, void*, void*, void*),
+            queue->stream, mps_dictionary(data, made + kMpsTensors, 2), NULL,
             mps_dictionary(data + 2, made + kMpsTensors + 2, 1));
   return queue->driver->copy(queue, place_of(gpu, call->result), places[2], mps_bytes(shapes[2]));
 }

@@ -3,33 +3,33 @@
 #include "runtime/gpu/loading.h"
 #include "runtime/gpu/vendors.h"
 
-#define OPENCL_FUNCTIONS(F)                                                                                        \
-  F(int, clGetPlatformIDs, unsigned, void**, unsigned*)                                                            \
-  F(int, clGetDeviceIDs, void*, uint64_t, unsigned, void**, unsigned*)                                             \
-  F(int, clGetDeviceInfo, void*, unsigned, size_t, void*, size_t*)                                                 \
-  F(void*, clCreateContext, const intptr_t*, unsigned, void* const*, void*, void*, int*)                           \
-  F(int, clRetainContext, void*)                                                                                   \
-  F(int, clReleaseContext, void*)                                                                                  \
-  F(void*, clCreateCommandQueue, void*, void*, uint64_t, int*)                                                     \
-  F(int, clGetCommandQueueInfo, void*, unsigned, size_t, void*, size_t*)                                           \
-  F(int, clReleaseCommandQueue, void*)                                                                             \
-  F(int, clFinish, void*)                                                                                          \
-  F(void*, clCreateBuffer, void*, uint64_t, size_t, void*, int*)                                                   \
-  F(int, clGetMemObjectInfo, void*, unsigned, size_t, void*, size_t*)                                              \
-  F(int, clReleaseMemObject, void*)                                                                                \
-  F(int, clEnqueueWriteBuffer, void*, void*, unsigned, size_t, size_t, const void*, unsigned, void*, void*)        \
-  F(int, clEnqueueReadBuffer, void*, void*, unsigned, size_t, size_t, void*, unsigned, void*, void*)               \
-  F(int, clEnqueueCopyBuffer, void*, void*, void*, size_t, size_t, size_t, unsigned, void*, void*)                 \
-  F(int, clEnqueueFillBuffer, void*, void*, const void*, size_t, size_t, size_t, unsigned, void*, void*) \
-  F(void*, clCreateProgramWithSource, void*, unsigned, const char* const*, const size_t*, int*)                    \
-  F(int, clBuildProgram, void*, unsigned, void* const*, const char*, void*, void*)                                 \
-  F(int, clGetProgramBuildInfo, void*, void*, unsigned, size_t, void*, size_t*)                                    \
-  F(int, clReleaseProgram, void*)                                                                                  \
-  F(void*, clCreateKernel, void*, const char*, int*)                                                               \
-  F(int, clGetKernelWorkGroupInfo, void*, void*, unsigned, size_t, void*, size_t*)                                 \
-  F(int, clSetKernelArg, void*, unsigned, size_t, const void*)                                                     \
-  F(int, clEnqueueNDRangeKernel, void*, void*, unsigned, const size_t*, const size_t*, const size_t*, unsigned,    \
-    void*, void*)                                                                                                  \
+#define OPENCL_FUNCTIONS(F)                                                                                            \
+  F(int, clGetPlatformIDs, unsigned, void**, unsigned*)                                                                \
+  F(int, clGetDeviceIDs, void*, uint64_t, unsigned, void**, unsigned*)                                                 \
+  F(int, clGetDeviceInfo, void*, unsigned, size_t, void*, size_t*)                                                     \
+  F(void*, clCreateContext, const intptr_t*, unsigned, void* const*, void*, void*, int*)                               \
+  F(int, clRetainContext, void*)                                                                                       \
+  F(int, clReleaseContext, void*)                                                                                      \
+  F(void*, clCreateCommandQueue, void*, void*, uint64_t, int*)                                                         \
+  F(int, clGetCommandQueueInfo, void*, unsigned, size_t, void*, size_t*)                                               \
+  F(int, clReleaseCommandQueue, void*)                                                                                 \
+  F(int, clFinish, void*)                                                                                              \
+  F(void*, clCreateBuffer, void*, uint64_t, size_t, void*, int*)                                                       \
+  F(int, clGetMemObjectInfo, void*, unsigned, size_t, void*, size_t*)                                                  \
+  F(int, clReleaseMemObject, void*)                                                                                    \
+  F(int, clEnqueueWriteBuffer, void*, void*, unsigned, size_t, size_t, const void*, unsigned, void*, void*)            \
+  F(int, clEnqueueReadBuffer, void*, void*, unsigned, size_t, size_t, void*, unsigned, void*, void*)                   \
+  F(int, clEnqueueCopyBuffer, void*, void*, void*, size_t, size_t, size_t, unsigned, void*, void*)                     \
+  F(int, clEnqueueFillBuffer, void*, void*, const void*, size_t, size_t, size_t, unsigned, void*, void*)               \
+  F(void*, clCreateProgramWithSource, void*, unsigned, const char* const*, const size_t*, int*)                        \
+  F(int, clBuildProgram, void*, unsigned, void* const*, const char*, void*, void*)                                     \
+  F(int, clGetProgramBuildInfo, void*, void*, unsigned, size_t, void*, size_t*)                                        \
+  F(int, clReleaseProgram, void*)                                                                                      \
+  F(void*, clCreateKernel, void*, const char*, int*)                                                                   \
+  F(int, clGetKernelWorkGroupInfo, void*, void*, unsigned, size_t, void*, size_t*)                                     \
+  F(int, clSetKernelArg, void*, unsigned, size_t, const void*)                                                         \
+  F(int, clEnqueueNDRangeKernel, void*, void*, unsigned, const size_t*, const size_t*, const size_t*, unsigned, void*, \
+    void*)                                                                                                             \
   F(int, clReleaseKernel, void*)
 
 static struct {
@@ -164,7 +164,8 @@ static planish_status opencl_copy(planish_queue* queue, planish_place to, planis
 
 planish_status planish_rt_opencl_clear(planish_queue* queue, planish_place place, size_t bytes) {
   const uint32_t zero = 0;
-  return OPENCL(clEnqueueFillBuffer, queue->stream, place.buffer, &zero, sizeof zero, place.offset, bytes, 0, NULL, NULL);
+  return OPENCL(clEnqueueFillBuffer, queue->stream, place.buffer, &zero, sizeof zero, place.offset, bytes, 0, NULL,
+                NULL);
 }
 
 static planish_status opencl_wait(planish_queue* queue) { return OPENCL(clFinish, queue->stream); }

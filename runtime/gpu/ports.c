@@ -96,8 +96,8 @@ planish_status planish_rt_upload_inputs(planish_session* session) {
     if (!port->given.memory) continue;
     if (!make_room(&session->memory, &port->staged, port->given.bytes)) return gpu->failure;
     session->buffers[i] = port->staged.memory;
-    PLANISH_TRY(
-        gpu->queue.driver->write(&gpu->queue, place_of(gpu, port->staged.memory), port->given.memory, port->given.bytes));
+    PLANISH_TRY(gpu->queue.driver->write(&gpu->queue, place_of(gpu, port->staged.memory), port->given.memory,
+                                         port->given.bytes));
   }
   return PLANISH_OK;
 }

@@ -28,7 +28,8 @@ static planish_status fill_resident(const planish_model* model, planish_resident
   if (program->device->num_kernels > 0) PLANISH_TRY(queue->driver->load(queue, program->device, &resident->module));
   if (program->num_weights == 0) return PLANISH_OK;
   PLANISH_TRY(planish_rt_allocate_on(queue, program->parameters_size, &resident->weights));
-  return queue->driver->write(queue, (planish_place){resident->weights, 0}, model->parameters, program->parameters_size);
+  return queue->driver->write(queue, (planish_place){resident->weights, 0}, model->parameters,
+                              program->parameters_size);
 }
 
 static planish_status add_resident(planish_model* model, const planish_queue* like) {

@@ -50,9 +50,12 @@ void add_profile(Json& report, Runner& runner, double seconds) {
     for (std::size_t i = 0; i < times.size(); ++i) samples[i].push_back(times[i]);
   });
   // A GPU's is not measured.
-  const double peak = runner.description().value("device", "cpu") != "cpu" ? 0 : compiler::measure_peak_flops(
-      find_target(runner.description().at("target").get<std::string>()),
-      std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
+  const double peak =
+      runner.description().value("device", "cpu") != "cpu"
+          ? 0
+          : compiler::measure_peak_flops(
+                find_target(runner.description().at("target").get<std::string>()),
+                std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
   const bool counts_apply = runs_at_typical_sizes(runner);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const double time = median(samples[i]);

@@ -32,12 +32,14 @@ int print_devices(bool as_json) {
     print_json(report);
     return 0;
   }
-  fmt::print("{:<10}{}, {} threads\n", "cpu", report["cpu"]["target"].get<std::string>(), report["cpu"]["threads"].get<int>());
+  fmt::print("{:<10}{}, {} threads\n", "cpu", report["cpu"]["target"].get<std::string>(),
+             report["cpu"]["threads"].get<int>());
   for (const Json& device : report["devices"]) {
     fmt::print("{:<10}{}, {}\n", device["name"].get<std::string>(), printable(device["model"].get<std::string>()),
                human_bytes(device["memory_bytes"]));
   }
-  for (const auto& [kind, reason] : report["unavailable"].items()) fmt::print("{:<10}{}\n", kind, printable(reason.get<std::string>()));
+  for (const auto& [kind, reason] : report["unavailable"].items())
+    fmt::print("{:<10}{}\n", kind, printable(reason.get<std::string>()));
   return 0;
 }
 
@@ -45,8 +47,11 @@ int print_devices(bool as_json) {
 
 Command devices_command() {
   const auto as_json = std::make_shared<bool>();
-  return {"devices", "List the CPU and the GPUs that models can run on here", "planish devices",
-          {{"--json", as_json.get(), "Print JSON"}}, [as_json] { return print_devices(*as_json); }};
+  return {"devices",
+          "List the CPU and the GPUs that models can run on here",
+          "planish devices",
+          {{"--json", as_json.get(), "Print JSON"}},
+          [as_json] { return print_devices(*as_json); }};
 }
 
 }  // namespace planish::cli

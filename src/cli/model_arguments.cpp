@@ -32,7 +32,8 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
        {"--weights", &weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
        {"--context", &context, "The most tokens that a language model holds (default: its own)", "N"},
-       {"--target", &target, "One of " + target_names() + "; or a CPU and a GPU, as CPU,GPU (default: native)", "TARGET"},
+       {"--target", &target, "One of " + target_names() + "; or a CPU and a GPU, as CPU,GPU (default: native)",
+        "TARGET"},
        {"--precision", &precision, "Of the arithmetic", "TYPE", false, {"f32"}},
        {"--optimize",
         &optimize,
@@ -41,7 +42,8 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
         false,
         {"speed", "size"}},
        {"--exact", &exact, "Less rounding: no Winograd, and language models compute in f32"},
-       {"--libs", &libraries, "Hands matrix products to cblas (OpenBLAS), or on a GPU to cublas, clblast or mps", "NAME[,...]"},
+       {"--libs", &libraries, "Hands matrix products to cblas (OpenBLAS), or on a GPU to cublas, clblast or mps",
+        "NAME[,...]"},
        {"--opt-level", &level, "Lower levels help to find a miscompile (default: 3)", "N", false, {"0", "1", "2", "3"}},
        {"--json", &json, "Print JSON"}});
   return options;

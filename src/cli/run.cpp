@@ -83,10 +83,11 @@ int run(const Arguments& arguments) {
 
 Command run_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {"run", "Run a model on tensors or a picture", "planish run hf:timm/resnet18.a1_in1k --input data=photo.jpg",
-          arguments->run_options_and(
-              {{"-o,--output", &arguments->output, "Save the outputs under their names", "OUT.npz"}, arguments->device_option()}),
-          [arguments] { return run(*arguments); }};
+  return {
+      "run", "Run a model on tensors or a picture", "planish run hf:timm/resnet18.a1_in1k --input data=photo.jpg",
+      arguments->run_options_and({{"-o,--output", &arguments->output, "Save the outputs under their names", "OUT.npz"},
+                                  arguments->device_option()}),
+      [arguments] { return run(*arguments); }};
 }
 
 }  // namespace planish::cli

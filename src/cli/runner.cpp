@@ -31,11 +31,14 @@ int RunArguments::checked_threads() const {
 }
 
 int RunArguments::checked_device() const {
-  if (device < 0 || device > INT32_MAX) throw UsageError("--device: expected a number from `planish devices`; got {}", device);
+  if (device < 0 || device > INT32_MAX)
+    throw UsageError("--device: expected a number from `planish devices`; got {}", device);
   return static_cast<int>(device);
 }
 
-Option RunArguments::device_option() { return {"--device", &device, "Which GPU of the target's kind (default: 0)", "N"}; }
+Option RunArguments::device_option() {
+  return {"--device", &device, "Which GPU of the target's kind (default: 0)", "N"};
+}
 
 loader::Code RunArguments::open_library() const {
   const std::optional<std::string> path = file();

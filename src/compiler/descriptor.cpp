@@ -64,10 +64,9 @@ Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kin
   Words kernels;
   for (const auto& [name, buffers, numbers] : code.kernels)
     kernels.insert(kernels.end(), {Text{name}, number(buffers), number(numbers)});
-  return tables.structure<planish_device_code>({Reference{fmt::format("planish_rt_{}_driver", name_of(kind))},
-                                                number(code.images.size()), tables.array(images),
-                                                number(code.kernels.size()), tables.array(kernels),
-                                                number(code.is_replayable ? 1 : 0)});
+  return tables.structure<planish_device_code>(
+      {Reference{fmt::format("planish_rt_{}_driver", name_of(kind))}, number(code.images.size()), tables.array(images),
+       number(code.kernels.size()), tables.array(kernels), number(code.is_replayable ? 1 : 0)});
 }
 
 Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,

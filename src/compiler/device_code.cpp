@@ -15,7 +15,9 @@ bool is_replayable(const kernels::Program& program) {
   const auto is_call = [](const kernels::Command& command) {
     return std::holds_alternative<kernels::command::Call>(command.action);
   };
-  const auto is_random = [](const kernels::Step& step) { return std::ranges::count(step.sizes, graph::kRunNumber) > 0; };
+  const auto is_random = [](const kernels::Step& step) {
+    return std::ranges::count(step.sizes, graph::kRunNumber) > 0;
+  };
   return program.imports.empty() && std::ranges::all_of(program.commands, is_call) &&
          std::ranges::none_of(program.steps, is_random);
 }
@@ -51,7 +53,8 @@ DeviceCode take_device_code(kernels::Program& program, const Gpu& gpu) {
   }
   const std::string source = codegen::print_source(outlined, gpu);
   dump(fmt::format("kernels.{}", codegen::dialect_of(gpu.kind).extension), [&] { return std::string(source); });
-  code.images = gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}} : compile_cuda(source, gpu.architectures);
+  code.images =
+      gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}} : compile_cuda(source, gpu.architectures);
   return code;
 }
 

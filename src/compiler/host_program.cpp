@@ -148,7 +148,8 @@ class HostProgram {
   /// An element that a kernel wrote.
   Expr read(Builder& builder, const kernels::Address& address) const {
     if (!has_gpu_) return loop::load(pointer_to(address), Dim(0));
-    return_if_failed(builder, loop::call("planish_rt_fetch", {kSession, pointer_to(address), Dim(size_of(address.dtype))}));
+    return_if_failed(builder,
+                     loop::call("planish_rt_fetch", {kSession, pointer_to(address), Dim(size_of(address.dtype))}));
     const Expr fetched = loop::call("planish_rt_arguments", {kSession});
     return builder.let(loop::load(loop::bit_cast(fetched, loop::Type::pointer_to(address.dtype)), Dim(0)));
   }
@@ -180,7 +181,8 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {
-    return_if_failed(builder, loop::call("planish_rt_copy", {kSession, pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
+    return_if_failed(builder, loop::call("planish_rt_copy",
+                                         {kSession, pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
   }
 
   void emit(Builder& builder, const command::SetSizes& set) const {
@@ -210,14 +212,13 @@ class HostProgram {
   void emit(Builder& outer, const command::Repeat& repeat) {
     call_new_function(outer, {kSession, kBuffers, kSizes}, [&](Builder& builder) {
       builder.define("$limit", value_of(repeat.limit));
-      builder.for_each("iteration", Dim::symbol("$limit", {Interval::kLowest, Interval::kHighest}),
-                       [&](const Dim& number) {
-                         builder.store(kSizes, slots_.at(repeat.iteration), number);
-                         emit(builder, repeat.body);
-                         if (!repeat.proceed) return;
-                         builder.branch(loop::logical_not(read(builder, *repeat.proceed)),
-                                        [&] { builder.return_status(Dim(0)); });
-                       });
+      builder.for_each(
+          "iteration", Dim::symbol("$limit", {Interval::kLowest, Interval::kHighest}), [&](const Dim& number) {
+            builder.store(kSizes, slots_.at(repeat.iteration), number);
+            emit(builder, repeat.body);
+            if (!repeat.proceed) return;
+            builder.branch(loop::logical_not(read(builder, *repeat.proceed)), [&] { builder.return_status(Dim(0)); });
+          });
     });
   }
 

@@ -60,7 +60,8 @@ constexpr auto kPasses = std::to_array<Pass>({
 graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, const Options& options) {
   graph::GraphPtr graph = pass.run(source, options);
   if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
-  return passes::rewrite_regions(*graph, [&](const graph::Graph& region) { return run_everywhere(pass, region, options); });
+  return passes::rewrite_regions(*graph,
+                                 [&](const graph::Graph& region) { return run_everywhere(pass, region, options); });
 }
 
 }  // namespace

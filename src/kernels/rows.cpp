@@ -119,12 +119,11 @@ void RowProgram::compute(Value result, const Store& store) {
       };
     }
   }
-  for_each_column(result.dim(-1),
-                  [&](const Dim& first, const Lanes& lanes) {
-                    Evaluator evaluator(kernel_, builder, lanes);
-                    const Shape index = index_of(result, first + lanes.lane());
-                    store(evaluator, index, evaluator.read(result, index));
-                  });
+  for_each_column(result.dim(-1), [&](const Dim& first, const Lanes& lanes) {
+    Evaluator evaluator(kernel_, builder, lanes);
+    const Shape index = index_of(result, first + lanes.lane());
+    store(evaluator, index, evaluator.read(result, index));
+  });
   kernel_.substitutes = outer_substitutes;
 }
 

@@ -39,7 +39,8 @@ class Builder {
 
   /// `body` gets the position on each of the six axes.
   void launch(const Shape& extents, const std::function<void(const Shape& position)>& body);
-  void launch(const Dim& blocks, std::int64_t threads, const std::function<void(const Dim& block, const Dim& thread)>& body);
+  void launch(const Dim& blocks, std::int64_t threads,
+              const std::function<void(const Dim& block, const Dim& thread)>& body);
   bool is_in_launch() const { return arrays_.has_value(); }
   /// Uninitialised, and in scope for the whole launch.
   Expr array(DType dtype, std::int64_t count, Array::Scope scope);

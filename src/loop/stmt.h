@@ -85,8 +85,8 @@ struct Barrier {
 };
 
 /// 32 consecutive threads together add a 16x16 by 16x8 product of f16 or bf16 to sums of f32, on tensor cores.
-/// Thread 4g + t holds rows g and g + 8 of the left and of the sums, and column g of the right. Each u32 is two numbers,
-/// from depth 2t or 2t + 8.
+/// Thread 4g + t holds rows g and g + 8 of the left and of the sums, and column g of the right. Each u32 is two
+/// numbers, from depth 2t or 2t + 8.
 struct WarpProduct {
   DType dtype;
   std::vector<Expr> sums;   ///< Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.

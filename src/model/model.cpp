@@ -82,14 +82,17 @@ Model::Model(std::shared_ptr<const detail::Program> program) : Module(load(*prog
 Module Model::load(const detail::Program& program) {
   compiler::Options options = with_name(program.options);
   const Target& target = options.code.target;
-  if (target.runs_here()) return Module(compiler::load_compiled(*program.graph, options), {.threads = program.threads, .device = program.device});
+  if (target.runs_here())
+    return Module(compiler::load_compiled(*program.graph, options),
+                  {.threads = program.threads, .device = program.device});
   struct Foreign : Module {
     Foreign(const std::string& graph_json, std::string reason) : Module(graph_json, std::move(reason)) {}
   };
   const std::string reason = target.loads_here() && target.has_gpu() ? ": " + survey(target.gpu.kind).why_none : "";
   if (target.is_macos) options.linkage = compiler::Linkage::object;
   return Foreign(compiler::compile(*program.graph, options).description,
-                 fmt::format("this machine cannot run code for {}{}; export the model, or compile it for 'native'", target.name, reason));
+                 fmt::format("this machine cannot run code for {}{}; export the model, or compile it for 'native'",
+                             target.name, reason));
 }
 
 void Model::export_library(const fs::path& path, const ExportOptions& options) const {
@@ -118,7 +121,8 @@ bool is_available(const std::string& name) {
   if (std::ranges::count(ops::vendor_names(), name) > 0) {
     const graph::Import import = ops::vendor_library(name);
     // Never closed, as when a model loads it.
-    return dlopen(import.library.c_str(), RTLD_NOW) || (!import.older.empty() && dlopen(import.older.c_str(), RTLD_NOW));
+    return dlopen(import.library.c_str(), RTLD_NOW) ||
+           (!import.older.empty() && dlopen(import.older.c_str(), RTLD_NOW));
   }
   try {
     return find_target(name).runs_here();

@@ -77,8 +77,12 @@ DeviceArray DeviceArray::from_host(const NDArray& source, std::string_view devic
 }
 
 DeviceArray DeviceArray::view(const planish_tensor& tensor, std::shared_ptr<const void> owner) {
-  DeviceArray array{tensor.device, tensor.data, tensor.byte_offset, to_public(loader::from_abi(tensor.dtype)),
-                    {tensor.shape, tensor.shape + tensor.ndim}, std::move(owner)};
+  DeviceArray array{tensor.device,
+                    tensor.data,
+                    tensor.byte_offset,
+                    to_public(loader::from_abi(tensor.dtype)),
+                    {tensor.shape, tensor.shape + tensor.ndim},
+                    std::move(owner)};
   const std::string device = array.device_name();
   std::int64_t dense_stride = 1;
   for (int axis = tensor.ndim; tensor.strides && array.nbytes() > 0 && axis-- > 0; dense_stride *= tensor.shape[axis]) {
@@ -89,7 +93,8 @@ DeviceArray DeviceArray::view(const planish_tensor& tensor, std::shared_ptr<cons
 }
 
 planish_tensor DeviceArray::tensor() const {
-  return {data, device, static_cast<std::int32_t>(shape.size()), loader::to_abi(internal(dtype)), shape.data(), nullptr, byte_offset};
+  return {data,    device,     static_cast<std::int32_t>(shape.size()), loader::to_abi(internal(dtype)), shape.data(),
+          nullptr, byte_offset};
 }
 
 std::string DeviceArray::device_name() const { return name_of(device); }
@@ -101,7 +106,8 @@ NDArray DeviceArray::to_host() const {
   const std::size_t bytes = nbytes();
   if (bytes == 0) return copy;
   check_memory(*this);
-  with_queue(device, [&](planish_queue& queue) { return queue.driver->read(&queue, copy.data, place_of(*this), bytes); });
+  with_queue(device,
+             [&](planish_queue& queue) { return queue.driver->read(&queue, copy.data, place_of(*this), bytes); });
   return copy;
 }
 
@@ -111,7 +117,8 @@ void DeviceArray::copy_from(const NDArray& source) const {
   if (bytes == 0) return;
   check_memory(*this);
   const NDArray dense = source.is_dense() ? source : source.copy();
-  with_queue(device, [&](planish_queue& queue) { return queue.driver->write(&queue, place_of(*this), dense.data, bytes); });
+  with_queue(device,
+             [&](planish_queue& queue) { return queue.driver->write(&queue, place_of(*this), dense.data, bytes); });
 }
 
 void DeviceArray::copy_from(const DeviceArray& source) const {
@@ -122,7 +129,9 @@ void DeviceArray::copy_from(const DeviceArray& source) const {
   if (bytes == 0) return;
   check_memory(*this);
   check_memory(source);
-  with_queue(device, [&](planish_queue& queue) { return queue.driver->copy(&queue, place_of(*this), place_of(source), bytes); });
+  with_queue(device, [&](planish_queue& queue) {
+    return queue.driver->copy(&queue, place_of(*this), place_of(source), bytes);
+  });
 }
 
 }  // namespace planish

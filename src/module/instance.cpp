@@ -24,7 +24,9 @@ struct Kind;
 
 template <>
 struct Kind<NDArray> {
-  static NDArray empty(const std::string& /*device*/, const NDArray& like) { return NDArray::empty(like.shape, like.dtype); }
+  static NDArray empty(const std::string& /*device*/, const NDArray& like) {
+    return NDArray::empty(like.shape, like.dtype);
+  }
   static NDArray view(const planish_tensor& tensor) {
     return {tensor.data, to_public(loader::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
   }
@@ -32,7 +34,11 @@ struct Kind<NDArray> {
     return array.is_dense() ? array : copies.emplace_back(array.copy());
   }
   static planish_tensor tensor(const NDArray& array) {
-    return {array.data, {PLANISH_CPU, 0}, static_cast<std::int32_t>(array.shape.size()), loader::to_abi(internal(array.dtype)), array.shape.data()};
+    return {array.data,
+            {PLANISH_CPU, 0},
+            static_cast<std::int32_t>(array.shape.size()),
+            loader::to_abi(internal(array.dtype)),
+            array.shape.data()};
   }
   static bool is_writable(const NDArray& array) { return array.is_dense(); }
   static bool clash(const NDArray& a, const NDArray& b) {
@@ -43,22 +49,29 @@ struct Kind<NDArray> {
 
 template <>
 struct Kind<DeviceArray> {
-  static DeviceArray empty(const std::string& device, const DeviceArray& like) { return DeviceArray::empty(device, like.shape, like.dtype); }
+  static DeviceArray empty(const std::string& device, const DeviceArray& like) {
+    return DeviceArray::empty(device, like.shape, like.dtype);
+  }
   static DeviceArray view(const planish_tensor& tensor) { return DeviceArray::view(tensor); }
   static const DeviceArray& readable(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array; }
   static planish_tensor tensor(const DeviceArray& array) { return array.tensor(); }
   /// The C interface takes no offset for an output.
   static bool is_writable(const DeviceArray& array) { return array.byte_offset == 0; }
   static bool clash(const DeviceArray& a, const DeviceArray& b) {
-    const auto start = [](const DeviceArray& array) { return reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset; };
-    return (a.device.type == PLANISH_CUDA || a.data == b.data) && b.data && overlap(start(a), a.nbytes(), start(b), b.nbytes());
+    const auto start = [](const DeviceArray& array) {
+      return reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset;
+    };
+    return (a.device.type == PLANISH_CUDA || a.data == b.data) && b.data &&
+           overlap(start(a), a.nbytes(), start(b), b.nbytes());
   }
 };
 
 }  // namespace
 
 Instance::Instance(loader::Code code, Buffer parameters, int threads, std::string device)
-    : library_(std::move(code), std::move(parameters), planish_runtime_host()), threads_(threads), device_(std::move(device)) {
+    : library_(std::move(code), std::move(parameters), planish_runtime_host()),
+      threads_(threads),
+      device_(std::move(device)) {
   idle_[0].push_back(take_session(false));
 }
 
@@ -135,7 +148,8 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
   return run_with(inputs, destinations);
 }
 
-std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>* destinations) {
+std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs,
+                                                 const std::vector<DeviceArray>* destinations) {
   return run_with(inputs, destinations);
 }
 

@@ -15,7 +15,8 @@ class Instance {
 
   /// The arrays have the right types and number. Without `destinations`, the outputs get new memory.
   std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
-  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>* destinations);
+  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,
+                                         const std::vector<DeviceArray>* destinations);
 
  private:
   /// Serves both of those.

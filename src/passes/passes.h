@@ -5,7 +5,8 @@
 
 namespace planish::passes {
 
-/// Computes on f16 and bf16 in f32, and rounds each node's result. The kernels of nodes that it `keeps` do so themselves.
+/// Computes on f16 and bf16 in f32, and rounds each node's result. The kernels of nodes that it `keeps` do so
+/// themselves.
 graph::GraphPtr widen_half_floats(const graph::Graph& graph, const std::function<bool(const graph::Node&)>& keeps);
 
 /// Leaves products of bytes only where the target's instruction for four of them applies: with weights, at a depth that

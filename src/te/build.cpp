@@ -45,8 +45,7 @@ void check_placement(const Schedule& schedule, const Stage& stage) {
 
 class GraphMaker {
  public:
-  GraphMaker(const Schedule& schedule, const std::string& target)
-      : schedule_(schedule), target_(find_target(target)) {}
+  GraphMaker(const Schedule& schedule, const std::string& target) : schedule_(schedule), target_(find_target(target)) {}
 
   graph::GraphPtr make(const std::vector<Tensor>& arguments) {
     const auto outputs =
@@ -162,7 +161,8 @@ class GraphMaker {
     }
     graph::RoutineBuilder builder(*graph_, "schedule", {internal(operation.dtype), operation.shape}, target_.gpu.kind);
     Lowering lowering{schedule_, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
-    (target_.has_gpu() ? launch_stage : generate_stage)(lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
+    (target_.has_gpu() ? launch_stage : generate_stage)(
+        lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
     values_[&operation] = builder.add_node();
   }
 

@@ -70,11 +70,13 @@ graph::Window window_for(const Tensor& data, const Tensor& weight, const std::st
   return window;
 }
 
-Tensor gpu_matmul(const std::string& vendor, const Tensor& a, const Tensor& b, bool transa, bool transb, const std::string& name) {
+Tensor gpu_matmul(const std::string& vendor, const Tensor& a, const Tensor& b, bool transa, bool transb,
+                  const std::string& name) {
   return from_primitive(name, {a, b}, [=](Values v) { return ops::gpu_matmul(vendor, v[0], v[1], transa, transb); });
 }
 
-Tensor gpu_conv2d(const std::string& vendor, const Tensor& data, const Tensor& weight, const graph::Window& window, const std::string& name) {
+Tensor gpu_conv2d(const std::string& vendor, const Tensor& data, const Tensor& weight, const graph::Window& window,
+                  const std::string& name) {
   return from_primitive(name, {data, weight}, [=](Values v) { return ops::gpu_conv2d(vendor, v[0], v[1], window); });
 }
 
@@ -147,23 +149,28 @@ te::Tensor contrib::dnnl::conv2d(const te::Tensor& data, const te::Tensor& weigh
   return te::from_primitive(name, {data, weight}, [=](te::Values v) { return ops::dnnl_conv2d(v[0], v[1], window); });
 }
 
-te::Tensor contrib::cublas::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+te::Tensor contrib::cublas::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb,
+                                   const std::string& name) {
   return te::gpu_matmul("cublas", a, b, transa, transb, name);
 }
 
-te::Tensor contrib::clblast::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+te::Tensor contrib::clblast::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb,
+                                    const std::string& name) {
   return te::gpu_matmul("clblast", a, b, transa, transb, name);
 }
 
-te::Tensor contrib::mps::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb, const std::string& name) {
+te::Tensor contrib::mps::matmul(const te::Tensor& a, const te::Tensor& b, bool transa, bool transb,
+                                const std::string& name) {
   return te::gpu_matmul("mps", a, b, transa, transb, name);
 }
 
-te::Tensor contrib::cudnn::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding, const Extents& stride, const std::string& name) {
+te::Tensor contrib::cudnn::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding,
+                                  const Extents& stride, const std::string& name) {
   return te::gpu_conv2d("cudnn", data, weight, te::window_for(data, weight, padding, stride), name);
 }
 
-te::Tensor contrib::mps::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding, const Extents& stride, const std::string& name) {
+te::Tensor contrib::mps::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding,
+                                const Extents& stride, const std::string& name) {
   return te::gpu_conv2d("mps", data, weight, te::window_for(data, weight, padding, stride), name);
 }
 

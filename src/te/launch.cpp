@@ -12,10 +12,13 @@ constexpr std::int64_t kMostLocalBytes = 16384;
 
 /// Nothing has been said of its loops.
 bool is_unscheduled(const Lowering& lowering, const StagePlan& stage) {
-  const auto is_attached = [&](const Stage& other) { return other->computed_at && other->computed_at->first == stage.tensor; };
+  const auto is_attached = [&](const Stage& other) {
+    return other->computed_at && other->computed_at->first == stage.tensor;
+  };
   const auto are_same = [](const Axis& a, const Axis& b) { return &a.loop() == &b.loop(); };
   const std::vector<Axis>& axes = stage.tensor->axes;
-  return stage.marks.empty() && stage.relations.empty() && std::ranges::none_of(lowering.schedule.stages(), is_attached) &&
+  return stage.marks.empty() && stage.relations.empty() &&
+         std::ranges::none_of(lowering.schedule.stages(), is_attached) &&
          std::ranges::equal(std::span(stage.loops).first(axes.size()), axes, are_same);
 }
 
@@ -55,12 +58,13 @@ void check_attachment(const Lowering& lowering, const StagePlan& stage) {
   const std::string& name = stage.tensor.name();
   const Stage reader = lowering.schedule[stage.computed_at->first];
   if (stage.is_shared && reader->computed_at) {
-    throw UserError("set_scope: the shared '{}' must be computed in a stage that is stored whole, which '{}' is not", name,
-                    reader.op().name());
+    throw UserError("set_scope: the shared '{}' must be computed in a stage that is stored whole, which '{}' is not",
+                    name, reader.op().name());
   }
   const auto is_illegal = [&](const auto& binding) { return !stage.is_shared || binding.second < kFirstThreadAxis; };
   if (std::ranges::none_of(stage.bindings, is_illegal)) return;
-  throw UserError("bind: '{}' is computed inside a block, so it can bind only threadIdx, after set_scope(\"shared\")", name);
+  throw UserError("bind: '{}' is computed inside a block, so it can bind only threadIdx, after set_scope(\"shared\")",
+                  name);
 }
 
 }  // namespace
@@ -78,8 +82,9 @@ void launch_stage(Lowering& lowering, const StagePlan& given, const Region& regi
   }
   const Shape block(extents.begin() + kFirstThreadAxis, extents.end());
   if (provably_at_most(kMostThreads + 1, product(block))) {
-    throw UserError("bind: too many threads in a block: '{}' asks for {}, and no GPU has more than {}; split by a smaller factor",
-                    stage.tensor.name(), product(block), kMostThreads);
+    throw UserError(
+        "bind: too many threads in a block: '{}' asks for {}, and no GPU has more than {}; split by a smaller factor",
+        stage.tensor.name(), product(block), kMostThreads);
   }
   lowering.builder.launch(extents, [&](const Shape& position) {
     lowering.grid = {extents, position};
@@ -94,10 +99,12 @@ void generate_in_launch(Lowering& lowering, const StagePlan& stage, Region regio
   const DType dtype = internal(stage.tensor.dtype());
   const std::int64_t count = product(region.extents).bounds().high;
   if (count > (stage.is_shared ? INT32_MAX : kMostLocalBytes / size_of(dtype))) {
-    throw UserError("compute_at: {} would hold {} elements of '{}', which is too many or not fixed; choose an inner loop",
-                    stage.is_shared ? "a block" : "a thread", product(region.extents), stage.tensor.name());
+    throw UserError(
+        "compute_at: {} would hold {} elements of '{}', which is too many or not fixed; choose an inner loop",
+        stage.is_shared ? "a block" : "a thread", product(region.extents), stage.tensor.name());
   }
-  region.pointer = lowering.builder.array(dtype, count, stage.is_shared ? loop::Array::Scope::block : loop::Array::Scope::thread);
+  region.pointer =
+      lowering.builder.array(dtype, count, stage.is_shared ? loop::Array::Scope::block : loop::Array::Scope::thread);
   lowering.regions[&*stage.tensor] = region;
   (stage.is_shared ? generate_shared : generate_stage)(lowering, stage, region);
 }

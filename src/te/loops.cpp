@@ -119,8 +119,7 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
   for (std::size_t i = 0; i < region.start.size(); ++i) axes.at(symbol_of(operation.axes[i])) += region.start[i];
 }
 
-Region Loops::region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level,
-                          Bindings outer) const {
+Region Loops::region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level, Bindings outer) const {
   std::vector<PartialIndex> reads;
   collect_reads(lowering.schedule, operation, axes, tensor, reads);
   LoopExtents inner;

@@ -17,7 +17,7 @@ struct Loops {
     Axis axis;
     Dim extent;
     Mark mark;
-    int binding = 0;  ///< If it is bound.
+    int binding = 0;                 ///< If it is bound.
     std::vector<Guard> guards;       ///< Those that use this loop and none inside it.
     std::vector<Stage> attachments;  ///< Computed at the start of each iteration.
 

@@ -75,7 +75,8 @@ class Nest {
     for (const Guard& guard : loop.guards) {
       const Dim value = bound(guard.value, at.loops);
       const std::optional<Dim> stride = value.stride_along(loop.symbol());
-      if (!postpones && loop.mark != Mark::unrolled && loop.mark != Mark::bound && stride && stride->is_constant() && stride->constant() > 0) {
+      if (!postpones && loop.mark != Mark::unrolled && loop.mark != Mark::bound && stride && stride->is_constant() &&
+          stride->constant() > 0) {
         count = min(count, ceil_div(guard.limit - value.substitute(loop.symbol(), 0), *stride));
       } else {
         tests.push_back(guard);
@@ -308,9 +309,9 @@ class Nest {
   Loops loops_;
   const Operation& operation_;
   const std::vector<Loops::Level>& levels_;
-  std::size_t tile_;       ///< The first level of the tile.
-  std::size_t sums_;       ///< The first of the reductions just outside it.
-  bool resumes_;           ///< There are reductions further out, so the sums pass through memory.
+  std::size_t tile_;  ///< The first level of the tile.
+  std::size_t sums_;  ///< The first of the reductions just outside it.
+  bool resumes_;      ///< There are reductions further out, so the sums pass through memory.
   bool has_barriers_;
   bool clearing_ = false;  ///< This pass over the loops gives those their first values.
 };

@@ -173,7 +173,8 @@ void Stage::bind(const Axis& axis, const ThreadAxis& threads) const {
 
 void Stage::set_scope(const std::string& scope) const {
   require_intermediate("set_scope", *plan_);
-  if (scope != "local" && scope != "shared") throw UserError("there is no scope '{}'; choose from [local, shared]", scope);
+  if (scope != "local" && scope != "shared")
+    throw UserError("there is no scope '{}'; choose from [local, shared]", scope);
   plan_->is_shared = scope == "shared";
 }
 

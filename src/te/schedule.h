@@ -38,7 +38,7 @@ struct planish::detail::StagePlan {
   std::vector<te::Axis> loops;
   std::vector<te::Relation> relations;
   std::map<std::string, te::Mark> marks;  ///< By symbol.
-  std::map<std::string, int> bindings;  ///< Of the bound loops, by symbol.
+  std::map<std::string, int> bindings;    ///< Of the bound loops, by symbol.
   bool is_shared = false;
   bool is_inlined = false;
   std::optional<std::pair<te::Tensor, te::Axis>> computed_at;

@@ -1,7 +1,7 @@
 // OpenCL runs on whatever device it has, and CUDA and Metal on stand-ins. With PLANISH_REAL_GPUS, each kind that has a
 // device runs on that.
 #include "base/text.h"
-#include "gpu/cases.h"
+#include "support/gpu_cases.h"
 #include "support/guarded_run.h"
 #include "support/seeds.h"
 #include "verify/compare.h"
@@ -22,17 +22,18 @@ class Gpus : public OnEachTarget {
  protected:
   void SetUp() override {
     setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
-    if (std::getenv("PLANISH_REAL_GPUS") || GetParam() == "opencl") return;
-    setenv("PLANISH_DUMP", folder_.path("dump").c_str(), 1);
+    if (device() == DeviceKind::cuda) setenv("PLANISH_DUMP", folder_.path("dump").c_str(), 1);
+    if (std::getenv("PLANISH_REAL_GPUS") || device() == DeviceKind::opencl) return;
     const std::string libraries = device() == DeviceKind::cuda ? "device cuda cublas cudnn" : "device objc metal mps";
-    how_.environment = fmt::format("LD_LIBRARY_PATH='{}' LD_PRELOAD='{}' STAND_IN_LOG='{}'", PLANISH_STAND_INS,
-                                   join(split(libraries, ' '), " ", [](const std::string& name) { return "libstand_in_" + name + ".so"; }),
-                                   folder_.write("log", ""));
+    how_.environment = fmt::format(
+        "LD_LIBRARY_PATH='{}' LD_PRELOAD='{}' STAND_IN_LOG='{}'", PLANISH_STAND_INS,
+        join(split(libraries, ' '), " ", [](const std::string& name) { return "libstand_in_" + name + ".so"; }),
+        folder_.write("log", ""));
   }
 
   void TearDown() override {
+    if (device() == DeviceKind::cuda) unsetenv("PLANISH_DUMP");
     if (how_.environment.empty()) return;
-    unsetenv("PLANISH_DUMP");
     const Buffer log = map_file(folder_.path("log"));
     const std::string_view text(reinterpret_cast<const char*>(log.data()), log.size());
     EXPECT_EQ(text.substr(std::min(text.find("\nleft "), text.size())).substr(0, 200), "");
@@ -48,13 +49,28 @@ class Gpus : public OnEachTarget {
     const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
     for (const std::string& algorithm : tried.algorithms)
       EXPECT_NE(artifact.description.find(algorithm), std::string::npos) << "no step uses " << algorithm;
+    if (device() == DeviceKind::cuda) check_machine_code(tried.name);
     std::vector<NamedTensor> outputs;
     ASSERT_NO_THROW(outputs = run_guarded(artifact, chosen.target, made, how_));
-    for (const verify::Comparison& output : verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
-      EXPECT_LE(output.error, tried.tolerance) << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;
+    for (const verify::Comparison& output :
+         verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
+      EXPECT_LE(output.error, tried.tolerance)
+          << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;
   }
 
  private:
+  void check_machine_code(const std::string& name) const {
+    for (const int architecture : options().target.gpu.architectures) {
+      const std::string command = fmt::format("'{}' -c '{}/kernels.sm_{}.cubin' > '{}'", PLANISH_NVDISASM, folder_.path("dump"), architecture, folder_.path("code"));
+      ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
+      const Buffer listing = map_file(folder_.path("code"));
+      const std::string_view code(reinterpret_cast<const char*>(listing.data()), listing.size());
+      EXPECT_EQ(code.find(" HMMA.16816.F32") != std::string_view::npos, name.ends_with("f16_products"));
+      // A spill is a store to local memory. CUDA's own sine keeps a table there.
+      EXPECT_TRUE(name == "numbers" || code.find(" STL") == std::string_view::npos);
+    }
+  }
+
   TemporaryFolder folder_;
   GuardedRun how_;
 };

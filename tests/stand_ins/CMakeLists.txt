@@ -1,12 +1,14 @@
 # Stand-ins for the drivers and libraries that CI has no hardware for. Each has the real one's name as its soname, so
 # preloading puts it in place.
 file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/cuda/lib/python*/site-packages/nvidia/*)
-set(kits ${wheels} $ENV{CUDA_HOME} /usr/local/cuda)
+set(kits ${wheels} /usr/local/cuda)
 find_path(PLANISH_CUDA_HEADERS cublas_v2.h HINTS ${kits} PATH_SUFFIXES include NO_DEFAULT_PATH NO_CACHE)
 find_path(PLANISH_CUDNN_HEADERS cudnn.h HINTS ${kits} PATH_SUFFIXES include NO_DEFAULT_PATH NO_CACHE)
 find_file(PLANISH_NVRTC libnvrtc.so.13 HINTS ${kits} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH NO_CACHE)
-file(CONFIGURE OUTPUT nvrtc.txt CONTENT "${PLANISH_NVRTC}")
+find_program(PLANISH_NVDISASM nvdisasm HINTS ${kits} PATH_SUFFIXES bin NO_DEFAULT_PATH NO_CACHE)
+file(CONFIGURE OUTPUT tools.txt CONTENT "${PLANISH_NVRTC}\n${PLANISH_NVDISASM}\n")
 set(PLANISH_NVRTC ${PLANISH_NVRTC} PARENT_SCOPE)
+set(PLANISH_NVDISASM ${PLANISH_NVDISASM} PARENT_SCOPE)
 add_custom_target(stand_ins ALL)
 add_dependencies(tests stand_ins)
 # A sanitiser's runtime cannot be loaded into the programs that they serve.

@@ -22,7 +22,8 @@ void write(Real type, void* data, std::int64_t i, double value) {
   } else if (type == Real::f64) {
     static_cast<double*>(data)[i] = value;
   } else {
-    static_cast<std::uint16_t*>(data)[i] = type == Real::f16 ? planish::f32_to_f16(single) : planish::f32_to_bf16(single);
+    static_cast<std::uint16_t*>(data)[i] =
+        type == Real::f16 ? planish::f32_to_f16(single) : planish::f32_to_bf16(single);
   }
 }
 
@@ -30,7 +31,8 @@ std::int64_t count_of(const std::array<std::int64_t, 4>& shape) { return shape[0
 
 }  // namespace
 
-void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t rows, std::int64_t columns,
+              std::int64_t depth) {
   const std::int64_t size = std::array{4, 8, 2, 2}.at(static_cast<int>(type));
   const auto place = [](const Matrix& of, std::int64_t row, std::int64_t column) {
     return of.is_transposed ? column * of.pitch + row : row * of.pitch + column;
@@ -42,7 +44,8 @@ void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t r
     for (std::int64_t i = 0; i < rows * columns; ++i) {
       double sum = 0;
       for (std::int64_t k = 0; k < depth; ++k)
-        sum += read(type, left.data, place(left, i / columns, k)) * read(type, right.data, place(right, k, i % columns));
+        sum +=
+            read(type, left.data, place(left, i / columns, k)) * read(type, right.data, place(right, k, i % columns));
       write(type, result, i, sum);
     }
   });
@@ -51,7 +54,8 @@ void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t r
 void convolve(const Convolution& sizes, const void* images, const void* weights, void* result) {
   const auto& [in, out, kernel, strides, padding, has_filters_last] = sizes;
   for (int axis = 0; axis < 2; ++axis)
-    require(out[axis + 1] == (in[axis + 1] + 2 * padding[axis] - kernel[axis]) / strides[axis] + 1, "the result's size is wrong");
+    require(out[axis + 1] == (in[axis + 1] + 2 * padding[axis] - kernel[axis]) / strides[axis] + 1,
+            "the result's size is wrong");
   const std::int64_t taps = kernel[0] * kernel[1] * in[3];
   require_memory(images, 4 * count_of(in));
   require_memory(weights, 4 * taps * out[3]);

@@ -35,19 +35,28 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 
 const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "the stand-in refuses"; }
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m, int n, int k,
-                                          const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
-                                          const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta,
-                                          void* c, cudaDataType c_type, int ldc, long long c_stride, int count,
-                                          cublasComputeType_t sums, cublasGemmAlgo_t algorithm) {
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                                          cublasOperation_t b_operation, int m, int n, int k, const void* alpha,
+                                          const void* a, cudaDataType a_type, int lda, long long a_stride,
+                                          const void* b, cudaDataType b_type, int ldb, long long b_stride,
+                                          const void* beta, void* c, cudaDataType c_type, int ldc, long long c_stride,
+                                          int count, cublasComputeType_t sums, cublasGemmAlgo_t algorithm) {
   using enum stand_in::Real;
   const auto held = enter_cuda(__func__);
   const auto [type, size] = std::map<cudaDataType, std::pair<stand_in::Real, int>>{
-      {CUDA_R_32F, {f32, 4}}, {CUDA_R_64F, {f64, 8}}, {CUDA_R_16F, {f16, 2}}, {CUDA_R_16BF, {bf16, 2}}}.at(a_type);
-  const auto scalar = [is_double = type == f64](const void* at) { return is_double ? *static_cast<const double*>(at) : *static_cast<const float*>(at); };
-  require(b_type == a_type && c_type == a_type && sums == (type == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F), "the types disagree");
-  require(scalar(alpha) == 1 && scalar(beta) == 0 && algorithm == CUBLAS_GEMM_DEFAULT && ldc == m, "an unexpected product");
-  require(lda >= (a_operation == CUBLAS_OP_N ? m : k) && ldb >= (b_operation == CUBLAS_OP_N ? k : n), "a leading dimension is too small");
+      {CUDA_R_32F, {f32, 4}},
+      {CUDA_R_64F, {f64, 8}},
+      {CUDA_R_16F, {f16, 2}},
+      {CUDA_R_16BF, {bf16, 2}}}.at(a_type);
+  const auto scalar = [is_double = type == f64](const void* at) {
+    return is_double ? *static_cast<const double*>(at) : *static_cast<const float*>(at);
+  };
+  require(b_type == a_type && c_type == a_type && sums == (type == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
+          "the types disagree");
+  require(scalar(alpha) == 1 && scalar(beta) == 0 && algorithm == CUBLAS_GEMM_DEFAULT && ldc == m,
+          "an unexpected product");
+  require(lda >= (a_operation == CUBLAS_OP_N ? m : k) && ldb >= (b_operation == CUBLAS_OP_N ? k : n),
+          "a leading dimension is too small");
   for (int i = 0; i < count; ++i) {
     // Read row by row, column-major matrices are their transposes.
     const stand_in::Matrix left{static_cast<const char*>(b) + i * b_stride * size, ldb, b_operation == CUBLAS_OP_T};

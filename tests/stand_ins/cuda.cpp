@@ -54,7 +54,8 @@ CUresult destroy(const char* kind, T* object) {
 }
 
 CUresult copy(void* to, const void* from, std::size_t bytes, bool to_device, bool from_device, CUstream stream) {
-  require(bytes > 0 && (stand_in::owner_of(to, bytes) != nullptr) == to_device && (stand_in::owner_of(from, bytes) != nullptr) == from_device,
+  require(bytes > 0 && (stand_in::owner_of(to, bytes) != nullptr) == to_device &&
+              (stand_in::owner_of(from, bytes) != nullptr) == from_device,
           "a copy leaves its allocation, or goes the wrong way");
   require(!stream->is_capturing || (to_device && from_device), "a graph would hold the host's memory");
   stream->work.emplace_back([=] { stand_in::with_memory([&] { std::memcpy(to, from, bytes); }); });
@@ -68,9 +69,11 @@ std::string read_image(const void* image) {
     stand_in::log("image ptx");
     return static_cast<const char*>(image);
   }
-  require(header->e_machine == EM_CUDA && reinterpret_cast<std::uintptr_t>(image) % 8 == 0, "the cubin is foreign or misaligned");
+  require(header->e_machine == EM_CUDA && reinterpret_cast<std::uintptr_t>(image) % 8 == 0,
+          "the cubin is foreign or misaligned");
   constexpr int kNewerAbi = 8;
-  stand_in::log(fmt::format("image sm_{}", header->e_flags >> (header->e_ident[EI_ABIVERSION] >= kNewerAbi ? 8 : 0) & 0xff));
+  stand_in::log(
+      fmt::format("image sm_{}", header->e_flags >> (header->e_ident[EI_ABIVERSION] >= kNewerAbi ? 8 : 0) & 0xff));
   return {static_cast<const char*>(image), header->e_shoff};
 }
 
@@ -230,7 +233,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   *function = &(module->functions[name] = {module->program.find(name), {}, 1024});
   if (source[place - 1] == ')') (*function)->most_threads = std::stoi(source.substr(source.rfind('(', place) + 1, 4));
   std::istringstream parameters(source.substr(place, source.find(')', place) - place));
-  for (std::string parameter; std::getline(parameters, parameter, ',');) (*function)->is_pointer.push_back(parameter.find('*') != std::string::npos);
+  for (std::string parameter; std::getline(parameters, parameter, ',');)
+    (*function)->is_pointer.push_back(parameter.find('*') != std::string::npos);
   return CUDA_SUCCESS;
 }
 
@@ -240,22 +244,26 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
-                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, void** arguments, void** extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
+                        unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void** extra) {
   const auto held = enter_cuda(__func__);
   require(shared_bytes == 0 && !extra, "unexpected arguments of a launch");
-  require(threads_x * threads_y * threads_z <= static_cast<unsigned>(function->most_threads) && threads_z <= 64 && blocks_y < 65536 && blocks_z < 65536,
+  require(threads_x * threads_y * threads_z <= static_cast<unsigned>(function->most_threads) && threads_z <= 64 &&
+              blocks_y < 65536 && blocks_z < 65536,
           "a launch is too large");
   std::vector<void*> values;
   for (const bool is_pointer : function->is_pointer) {
     values.push_back(*static_cast<void**>(*arguments++));
-    require(!is_pointer || !values.back() || stand_in::owner_of(values.back(), 0), "a kernel gets a pointer to no allocation");
+    require(!is_pointer || !values.back() || stand_in::owner_of(values.back(), 0),
+            "a kernel gets a pointer to no allocation");
   }
   stream->work.emplace_back([=]() mutable {
     std::vector<void*> places;
     places.reserve(values.size());
     for (void*& value : values) places.push_back(static_cast<void*>(&value));
-    stand_in::launch(function->kernel, places.data(), {blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z});
+    stand_in::launch(function->kernel, places.data(), {blocks_x, blocks_y, blocks_z},
+                     {threads_x, threads_y, threads_z});
   });
   return stand_in::setting("STAND_IN_LAUNCHES_FAIL", 0) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }

@@ -53,7 +53,9 @@ cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* mad
 cudnnStatus_t cudnnDestroy(cudnnHandle_t object) { return destroy(__func__, object); }
 cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t object) { return destroy(__func__, object); }
 cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t object) { return destroy(__func__, object); }
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t object) { return destroy(__func__, object); }
+cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t object) {
+  return destroy(__func__, object);
+}
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "the stand-in refuses"; }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
@@ -61,21 +63,25 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format, cudnnDataType_t type, int n, int c, int h, int w) {
+cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format,
+                                         cudnnDataType_t type, int n, int c, int h, int w) {
   require(format == CUDNN_TENSOR_NHWC && type == CUDNN_DATA_FLOAT, "an unexpected tensor");
   tensor->nhwc = {n, h, w, c};
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type, cudnnTensorFormat_t format, int k, int c, int h, int w) {
+cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
+                                         cudnnTensorFormat_t format, int k, int c, int h, int w) {
   require(format == CUDNN_TENSOR_NHWC && type == CUDNN_DATA_FLOAT, "an unexpected filter");
   filter->ohwi = {k, h, w, c};
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t window, int pad_h, int pad_w, int u, int v, int dilation_h, int dilation_w,
-                                              cudnnConvolutionMode_t mode, cudnnDataType_t type) {
-  require(dilation_h == 1 && dilation_w == 1 && mode == CUDNN_CROSS_CORRELATION && type == CUDNN_DATA_FLOAT, "an unexpected window");
+cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t window, int pad_h, int pad_w, int u, int v,
+                                              int dilation_h, int dilation_w, cudnnConvolutionMode_t mode,
+                                              cudnnDataType_t type) {
+  require(dilation_h == 1 && dilation_w == 1 && mode == CUDNN_CROSS_CORRELATION && type == CUDNN_DATA_FLOAT,
+          "an unexpected window");
   *window = {{pad_h, pad_w}, {u, v}, CUDNN_DEFAULT_MATH};
   return CUDNN_STATUS_SUCCESS;
 }
@@ -86,8 +92,10 @@ cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, c
 }
 
 /// The first is one that cannot be used.
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*images*/, cudnnFilterDescriptor_t /*weights*/,
-                                                     cudnnConvolutionDescriptor_t /*window*/, cudnnTensorDescriptor_t /*result*/, int room, int* count,
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*images*/,
+                                                     cudnnFilterDescriptor_t /*weights*/,
+                                                     cudnnConvolutionDescriptor_t /*window*/,
+                                                     cudnnTensorDescriptor_t /*result*/, int room, int* count,
                                                      cudnnConvolutionFwdAlgoPerf_t* candidates) {
   require(room >= 2, "there is no room for the algorithms");
   candidates[0] = {CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_STATUS_NOT_SUPPORTED};
@@ -96,22 +104,28 @@ cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t /*handle*/, c
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*images*/, cudnnFilterDescriptor_t /*weights*/,
-                                                      cudnnConvolutionDescriptor_t /*window*/, cudnnTensorDescriptor_t result,
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*images*/,
+                                                      cudnnFilterDescriptor_t /*weights*/,
+                                                      cudnnConvolutionDescriptor_t /*window*/,
+                                                      cudnnTensorDescriptor_t result,
                                                       cudnnConvolutionFwdAlgo_t /*algorithm*/, size_t* bytes) {
   *bytes = workspace_for(result);
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t images, const void* x, cudnnFilterDescriptor_t weights,
-                                      const void* w, cudnnConvolutionDescriptor_t window, cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                                      size_t workspace_bytes, const void* beta, cudnnTensorDescriptor_t result, void* y) {
+cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t images,
+                                      const void* x, cudnnFilterDescriptor_t weights, const void* w,
+                                      cudnnConvolutionDescriptor_t window, cudnnConvolutionFwdAlgo_t algorithm,
+                                      void* workspace, size_t workspace_bytes, const void* beta,
+                                      cudnnTensorDescriptor_t result, void* y) {
   const auto held = stand_in::enter_cuda(__func__);
   require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "unexpected factors");
   require(algorithm == kAlgorithm && window->math == CUDNN_FMA_MATH, "the algorithm was not offered, or may use TF32");
-  require(workspace_bytes >= workspace_for(result) && stand_in::owner_of(workspace, workspace_bytes), "the workspace is too small");
+  require(workspace_bytes >= workspace_for(result) && stand_in::owner_of(workspace, workspace_bytes),
+          "the workspace is too small");
   require(weights->ohwi[0] == result->nhwc[3] && weights->ohwi[3] == images->nhwc[3], "the channels disagree");
-  const stand_in::Convolution sizes{images->nhwc, result->nhwc, {weights->ohwi[1], weights->ohwi[2]}, window->strides, window->padding, false};
+  const stand_in::Convolution sizes{images->nhwc,    result->nhwc,    {weights->ohwi[1], weights->ohwi[2]},
+                                    window->strides, window->padding, false};
   handle->stream->work.emplace_back([=] { convolve(sizes, x, w, y); });
   return CUDNN_STATUS_SUCCESS;
 }

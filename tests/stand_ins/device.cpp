@@ -69,10 +69,12 @@ std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(state().
 
 char* allocate(std::size_t bytes) {
   require(bytes > 0, "an allocation of no bytes");
-  if (state().used + bytes > static_cast<std::size_t>(setting("STAND_IN_MEMORY", std::int64_t{1} << 32))) return nullptr;
+  if (state().used + bytes > static_cast<std::size_t>(setting("STAND_IN_MEMORY", std::int64_t{1} << 32)))
+    return nullptr;
   const auto page = static_cast<std::size_t>(getpagesize());
   const std::size_t page_bytes = (bytes + page - 1) / page * page;
-  char* pages = static_cast<char*>(mmap(nullptr, page_bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + page;
+  char* pages =
+      static_cast<char*>(mmap(nullptr, page_bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + page;
   mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
   std::memset(pages, 0xff, page_bytes);
   // An arena's size need not be a multiple of its widest type's.
@@ -95,7 +97,8 @@ void release(const void* start) {
 char* owner_of(const void* address, std::size_t bytes) {
   char* first = static_cast<char*>(const_cast<void*>(address));
   const auto found = state().allocations.lower_bound(first);
-  return found != state().allocations.end() && first + bytes <= found->first + found->second.bytes ? found->first : nullptr;
+  return found != state().allocations.end() && first + bytes <= found->first + found->second.bytes ? found->first
+                                                                                                   : nullptr;
 }
 
 void share_memory() { open_memory(1); }

@@ -77,7 +77,8 @@ std::string as_cpp(const std::string& source) {
   std::istringstream lines(source);
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("  threadgroup ") && line.ends_with("(16)));")) line = "static" + line;
-    if (line.starts_with("  asm(")) line = "  warp_product(#type, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) IGNORE(" + line.substr(6);
+    if (line.starts_with("  asm("))
+      line = "  warp_product(#type, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) IGNORE(" + line.substr(6);
     const std::size_t name = line.find(" kernel_");
     if (name != std::string::npos && line.ends_with(") {") && !line.starts_with(' ')) {
       entries += fmt::format("extern \"C\" void run_{0}(void* const* arguments) {{ run_kernel({0}, arguments); }}\n",
@@ -95,7 +96,8 @@ Program::Program(const std::string& source, const std::string& language) {
   require(mkdtemp(folder.data()), "cannot make a folder");
   std::ofstream(folder + "/kernels.cpp") << "#include <" << language << ">\n" << as_cpp(source);
   const std::string command = fmt::format(
-      "env -u LD_PRELOAD '{0}' -x c++ -std=c++14 -O0 -w -ffp-contract=off -fsanitize=signed-integer-overflow,shift,bounds,alignment "
+      "env -u LD_PRELOAD '{0}' -x c++ -std=c++14 -O0 -w -ffp-contract=off "
+      "-fsanitize=signed-integer-overflow,shift,bounds,alignment "
       "-fsanitize-trap=all -shared -fPIC -I '{1}' '{2}/kernels.cpp' -lm -o '{2}/kernels.so'",
       STAND_IN_COMPILER, STAND_IN_LANGUAGES, folder);
   require(std::system(command.c_str()) == 0, "the kernels do not compile");  // NOLINT(bugprone-command-processor)

@@ -45,7 +45,10 @@ Reply new_function(M m) {
   if (!m.self.program->find(name)) return {};
   const std::size_t start = m.self.text.find("struct " + name + "_arguments");
   const std::string members = m.self.text.substr(start, m.self.text.find('}', start) - start);
-  return make({.kind = "MTLFunction", .text = name, .numbers = {std::ranges::count(members, '*'), std::ranges::count(members, ';')}, .program = m.self.program});
+  return make({.kind = "MTLFunction",
+               .text = name,
+               .numbers = {std::ranges::count(members, '*'), std::ranges::count(members, ';')},
+               .program = m.self.program});
 }
 
 Reply new_pipeline(M m) {
@@ -55,7 +58,8 @@ Reply new_pipeline(M m) {
 }
 
 Reply open_encoder(M m, const char* kind) {
-  require(m.self.numbers[kStatus] == kNotEnqueued && !std::exchange(m.self.numbers[kIsEncoding], 1), "an encoder cannot start now");
+  require(m.self.numbers[kStatus] == kNotEnqueued && !std::exchange(m.self.numbers[kIsEncoding], 1),
+          "an encoder cannot start now");
   return autoreleased(make({.kind = kind, .held = {retained(&m.self)}}));
 }
 
@@ -78,7 +82,8 @@ Reply hold(M m, const char* kind) {
 }
 
 Reply set_bytes(M m) {
-  require(m.words[1] > 0 && m.words[1] <= kMostBytesSet && m.words[2] == 0, "the arguments must be few, and in buffer 0");
+  require(m.words[1] > 0 && m.words[1] <= kMostBytesSet && m.words[2] == 0,
+          "the arguments must be few, and in buffer 0");
   m.self.numbers.assign(m.pointer<std::int64_t>(0), m.pointer<std::int64_t>(0) + m.words[1] / 8);
   return {};
 }
@@ -90,19 +95,23 @@ Size size_of(M m, int position) {
 #else
   const std::int64_t* words = m.pointer<std::int64_t>(position);
 #endif
-  return {static_cast<std::uint32_t>(words[0]), static_cast<std::uint32_t>(words[1]), static_cast<std::uint32_t>(words[2])};
+  return {static_cast<std::uint32_t>(words[0]), static_cast<std::uint32_t>(words[1]),
+          static_cast<std::uint32_t>(words[2])};
 }
 
 Reply dispatch(M m) {
   const std::vector<Object*>& held = m.self.held;
   const auto pipeline = std::ranges::find(held.rbegin(), held.rend(), "MTLComputePipelineState", &Object::kind);
-  require(pipeline != held.rend() && std::ssize(m.self.numbers) == (*pipeline)->numbers[1], "the arguments do not fit a pipeline");
+  require(pipeline != held.rend() && std::ssize(m.self.numbers) == (*pipeline)->numbers[1],
+          "the arguments do not fit a pipeline");
   for (int i = 0; i < (*pipeline)->numbers[0]; ++i) {
     const auto* address = reinterpret_cast<const char*>(m.self.numbers[i]);  // NOLINT(performance-no-int-to-ptr)
     const char* start = owner_of(address, 0);
-    require(!address || (start && std::ranges::count(held, start, &Object::memory) > 0), "a kernel uses a buffer that was not declared");
+    require(!address || (start && std::ranges::count(held, start, &Object::memory) > 0),
+            "a kernel uses a buffer that was not declared");
   }
-  commands_of(m).work.emplace_back([kernel = (*pipeline)->program->find((*pipeline)->text), words = m.self.numbers, blocks = size_of(m, 0), threads = size_of(m, 1)]() mutable {
+  commands_of(m).work.emplace_back([kernel = (*pipeline)->program->find((*pipeline)->text), words = m.self.numbers,
+                                    blocks = size_of(m, 0), threads = size_of(m, 1)]() mutable {
     void* arguments = words.data();
     launch(kernel, &arguments, blocks, threads);
   });
@@ -113,14 +122,16 @@ Reply blit(M m) {
   const char* from = m.object(0, "MTLBuffer").memory + m.words[1];
   char* to = m.object(2, "MTLBuffer").memory + m.words[3];
   const std::int64_t bytes = m.words[4];
-  require(owner_of(from, bytes) && owner_of(to, bytes) && (m.words[1] | m.words[3] | bytes) % 4 == 0, "a copy is out of range, or not of words");
+  require(owner_of(from, bytes) && owner_of(to, bytes) && (m.words[1] | m.words[3] | bytes) % 4 == 0,
+          "a copy is out of range, or not of words");
   for (const int buffer : {0, 2}) m.self.held.push_back(retained(m.pointer<Object>(buffer)));
   commands_of(m).work.emplace_back([=] { with_memory([&] { std::memcpy(to, from, bytes); }); });
   return {};
 }
 
 Reply commit(M m) {
-  require(m.self.numbers[kStatus] == kNotEnqueued && !m.self.numbers[kIsEncoding], "the commands cannot be committed now");
+  require(m.self.numbers[kStatus] == kNotEnqueued && !m.self.numbers[kIsEncoding],
+          "the commands cannot be committed now");
   m.self.numbers[kStatus] = kCommitted;
   return {};
 }
@@ -159,14 +170,16 @@ Methods metal_methods() {
       {"MTLBuffer contents", [](M m) -> Reply { return m.self.memory; }},
       {"MTLBuffer gpuAddress", [](M m) -> Reply { return m.self.memory; }},
       {"MTLCommandQueue device", [](M) -> Reply { return the_device(); }},
-      {"MTLCommandQueue commandBuffer", [](M) -> Reply { return autoreleased(make({.kind = "MTLCommandBuffer", .numbers = {kNotEnqueued, 0}})); }},
+      {"MTLCommandQueue commandBuffer",
+       [](M) -> Reply { return autoreleased(make({.kind = "MTLCommandBuffer", .numbers = {kNotEnqueued, 0}})); }},
       {"MTLCommandBuffer computeCommandEncoder", [](M m) { return open_encoder(m, "MTLComputeCommandEncoder"); }},
       {"MTLCommandBuffer blitCommandEncoder", [](M m) { return open_encoder(m, "MTLBlitCommandEncoder"); }},
       {"MTLCommandBuffer commit", commit},
       {"MTLCommandBuffer waitUntilCompleted", wait},
       {"MTLCommandBuffer status", [](M m) -> Reply { return m.self.numbers[kStatus]; }},
       {"MTLComputeCommandEncoder setComputePipelineState:", [](M m) { return hold(m, "MTLComputePipelineState"); }},
-      {"MTLComputeCommandEncoder useResource:usage:", [](M m) { return require(m.words[1] == kUsageReadAndWrite, "an unexpected usage"), hold(m, "MTLBuffer"); }},
+      {"MTLComputeCommandEncoder useResource:usage:",
+       [](M m) { return require(m.words[1] == kUsageReadAndWrite, "an unexpected usage"), hold(m, "MTLBuffer"); }},
       {"MTLComputeCommandEncoder setBytes:length:atIndex:", set_bytes},
       {"MTLComputeCommandEncoder dispatchThreadgroups:threadsPerThreadgroup:", dispatch},
       {"MTLComputeCommandEncoder endEncoding", end_encoding},

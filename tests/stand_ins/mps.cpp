@@ -14,7 +14,9 @@ constexpr int kExplicitPadding = 0;
 constexpr int kNhwc = 1;
 constexpr int kHwio = 3;
 
-void require_floats(std::int64_t type) { require(static_cast<std::uint32_t>(type) == kFloat32, "the type is not float32"); }
+void require_floats(std::int64_t type) {
+  require(static_cast<std::uint32_t>(type) == kFloat32, "the type is not float32");
+}
 
 Reply describe_matrix(M m) {
   require_floats(m.words[3]);
@@ -42,7 +44,8 @@ Reply encode_product(M m) {
   const std::vector<std::int64_t> sizes = m.self.numbers;
   const auto matrix = [&](int position, std::int64_t rows, std::int64_t columns, bool is_transposed) {
     const Object& given = m.object(position, "MPSMatrix");
-    require(given.numbers == (is_transposed ? std::vector{columns, rows} : std::vector{rows, columns}), "a matrix has the wrong shape");
+    require(given.numbers == (is_transposed ? std::vector{columns, rows} : std::vector{rows, columns}),
+            "a matrix has the wrong shape");
     return Matrix{given.memory, given.numbers[1], is_transposed};
   };
   const Matrix left = matrix(1, sizes[2], sizes[4], sizes[0] != 0);
@@ -66,16 +69,18 @@ Reply add_placeholder(M m) {
 
 /// Its numbers are the strides and the padding, each down and then across.
 Reply describe_window(M m) {
-  const auto [stride_x, stride_y, dilation_x, dilation_y, groups, left, right, top, bottom, style, data, weights] = m.words;
+  const auto [stride_x, stride_y, dilation_x, dilation_y, groups, left, right, top, bottom, style, data, weights] =
+      m.words;
   require(dilation_x == 1 && dilation_y == 1 && groups == 1 && left == right && top == bottom, "an unexpected window");
   require(style == kExplicitPadding && data == kNhwc && weights == kHwio, "an unexpected layout");
   return autoreleased(make({.kind = "MPSGraphConvolution2DOpDescriptor", .numbers = {stride_y, stride_x, top, left}}));
 }
 
 Reply add_convolution(M m) {
-  return m.self.held.emplace_back(make({.kind = "MPSGraphTensor",
-                                        .held = {retained(&m.object(0, "MPSGraphTensor")), retained(&m.object(1, "MPSGraphTensor")),
-                                                 retained(&m.object(2, "MPSGraphConvolution2DOpDescriptor"))}}));
+  return m.self.held.emplace_back(
+      make({.kind = "MPSGraphTensor",
+            .held = {retained(&m.object(0, "MPSGraphTensor")), retained(&m.object(1, "MPSGraphTensor")),
+                     retained(&m.object(2, "MPSGraphConvolution2DOpDescriptor"))}}));
 }
 
 Reply init_data(M m) {
@@ -95,13 +100,21 @@ Reply run_graph(M m) {
     require(data->numbers == tensor->numbers, "a feed has the wrong shape");
     return data;
   };
-  const auto as_array = [](const Object* of) { return std::array{of->numbers.at(0), of->numbers[1], of->numbers[2], of->numbers.at(3)}; };
+  const auto as_array = [](const Object* of) {
+    return std::array{of->numbers.at(0), of->numbers[1], of->numbers[2], of->numbers.at(3)};
+  };
   const std::vector<Object*>& operands = results.at(0)->held;
   const Object* images = fed(operands.at(0));
   const Object* weights = fed(operands[1]);
   const std::vector<std::int64_t>& window = operands[2]->numbers;
-  require(weights->numbers[2] == images->numbers[3] && weights->numbers[3] == results[1]->numbers[3], "the channels disagree");
-  convolve({as_array(images), as_array(results[1]), {weights->numbers[0], weights->numbers[1]}, {window[0], window[1]}, {window[2], window[3]}, true},
+  require(weights->numbers[2] == images->numbers[3] && weights->numbers[3] == results[1]->numbers[3],
+          "the channels disagree");
+  convolve({as_array(images),
+            as_array(results[1]),
+            {weights->numbers[0], weights->numbers[1]},
+            {window[0], window[1]},
+            {window[2], window[3]},
+            true},
            images->memory, weights->memory, results[1]->memory);
   return {};
 }
@@ -112,11 +125,14 @@ Methods shader_methods() {
   return {
       {"+MPSMatrixDescriptor matrixDescriptorWithRows:columns:rowBytes:dataType:", describe_matrix},
       {"MPSMatrix initWithBuffer:offset:descriptor:", init_matrix},
-      {"MPSMatrixMultiplication initWithDevice:transposeLeft:transposeRight:resultRows:resultColumns:interiorColumns:alpha:beta:", init_product},
+      {"MPSMatrixMultiplication "
+       "initWithDevice:transposeLeft:transposeRight:resultRows:resultColumns:interiorColumns:alpha:beta:",
+       init_product},
       {"MPSMatrixMultiplication encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:", encode_product},
       {"MPSGraph placeholderWithShape:dataType:name:", add_placeholder},
       {"+MPSGraphConvolution2DOpDescriptor descriptorWithStrideInX:strideInY:dilationRateInX:dilationRateInY:groups:"
-       "paddingLeft:paddingRight:paddingTop:paddingBottom:paddingStyle:dataLayout:weightsLayout:", describe_window},
+       "paddingLeft:paddingRight:paddingTop:paddingBottom:paddingStyle:dataLayout:weightsLayout:",
+       describe_window},
       {"MPSGraph convolution2DWithSourceTensor:weightsTensor:descriptor:name:", add_convolution},
       {"MPSGraphTensorData initWithMTLBuffer:shape:dataType:", init_data},
       {"MPSGraph runWithMTLCommandQueue:feeds:targetOperations:resultsDictionary:", run_graph},

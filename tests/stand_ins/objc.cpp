@@ -24,14 +24,17 @@ Methods all_methods() {
       {"autorelease", [](M m) -> Reply { return autoreleased(&m.self); }},
       {"alloc", [](M m) -> Reply { return make({m.self.kind.substr(1)}); }},
       {"new", [](M m) -> Reply { return make({m.self.kind.substr(1)}); }},
-      {"+NSString stringWithUTF8String:", [](M m) -> Reply { return autoreleased(make({.kind = "NSString", .text = m.pointer<char>(0)})); }},
+      {"+NSString stringWithUTF8String:",
+       [](M m) -> Reply { return autoreleased(make({.kind = "NSString", .text = m.pointer<char>(0)})); }},
       {"NSString UTF8String", [](M m) -> Reply { return m.self.text.c_str(); }},
-      {"+NSNumber numberWithLongLong:", [](M m) -> Reply { return autoreleased(make({.kind = "NSNumber", .numbers = {m.words[0]}})); }},
+      {"+NSNumber numberWithLongLong:",
+       [](M m) -> Reply { return autoreleased(make({.kind = "NSNumber", .numbers = {m.words[0]}})); }},
       {"+NSArray arrayWithObjects:count:", [](M m) { return list_of("NSArray", m.pointer<Object*>(0), m.words[1]); }},
       {"NSArray count", [](M m) -> Reply { return std::ssize(m.self.held); }},
       {"NSArray objectAtIndex:", [](M m) -> Reply { return m.self.held.at(m.words[0]); }},
       // Each key is followed by its value.
-      {"+NSDictionary dictionaryWithObjects:forKeys:count:", [](M m) { return list_of("NSDictionary", m.pointer<Object*>(1), m.words[2], m.pointer<Object*>(0)); }},
+      {"+NSDictionary dictionaryWithObjects:forKeys:count:",
+       [](M m) { return list_of("NSDictionary", m.pointer<Object*>(1), m.words[2], m.pointer<Object*>(0)); }},
   };
   methods.merge(metal_methods());
   methods.merge(shader_methods());
@@ -68,7 +71,8 @@ Object* autoreleased(Object* object) {
 
 Object& Message::object(int position, const std::string& kind) const {
   auto* given = pointer<Object>(position);
-  require(given && given->references > 0 && given->kind == kind, fmt::format("argument {} should be a live {}", position, kind));
+  require(given && given->references > 0 && given->kind == kind,
+          fmt::format("argument {} should be a live {}", position, kind));
   return *given;
 }
 
@@ -100,9 +104,9 @@ void objc_autoreleasePoolPop(std::size_t pool) {
 }
 
 /// It declares as many arguments as any method has. Those that a caller does not pass hold rubbish.
-std::int64_t objc_msgSend(Object* self, const char* selector, std::int64_t a, std::int64_t b, std::int64_t c, std::int64_t d,
-                          std::int64_t e, std::int64_t f, std::int64_t g, std::int64_t h, std::int64_t i, std::int64_t j,
-                          std::int64_t k, std::int64_t l, double x, double y) {
+std::int64_t objc_msgSend(Object* self, const char* selector, std::int64_t a, std::int64_t b, std::int64_t c,
+                          std::int64_t d, std::int64_t e, std::int64_t f, std::int64_t g, std::int64_t h,
+                          std::int64_t i, std::int64_t j, std::int64_t k, std::int64_t l, double x, double y) {
   static const auto* const kMethods = new stand_in::Methods(stand_in::all_methods());
   if (!self) return 0;
   const auto held = stand_in::lock();
@@ -113,6 +117,5 @@ std::int64_t objc_msgSend(Object* self, const char* selector, std::int64_t a, st
   stand_in::require(method != kMethods->end(), "there is no method " + name);
   return method->second({*self, {a, b, c, d, e, f, g, h, i, j, k, l}, {x, y}}).word;
 }
-
 }
 // NOLINTEND(misc-use-internal-linkage)

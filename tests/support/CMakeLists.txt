@@ -4,6 +4,10 @@ target_compile_options(planish_test_support PRIVATE -O0)
 target_compile_definitions(planish_test_support PRIVATE PLANISH_DRIVER_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(planish_test_support PUBLIC planish_verify GTest::gtest)
 
+add_library(planish_gpu_cases STATIC gpu_cases.cpp)
+target_compile_options(planish_gpu_cases PRIVATE -O0)
+target_link_libraries(planish_gpu_cases PUBLIC planish_test_support planish_frontend)
+
 # The driver needs only the target's libc.so.6, which libc6-*-cross supplies for the other architecture.
 set(loader_x86_64 /lib64/ld-linux-x86-64.so.2)
 set(loader_aarch64 /lib/ld-linux-aarch64.so.1)

@@ -83,8 +83,9 @@ inline f32 log1p_(f32 x) {
     .kernel = "kernel void",
     .fixed_block = "[[max_total_threads_per_threadgroup({3})]]",
     .passing = Dialect::Passing::structure,
-    .builtins = "uint3 block_index [[threadgroup_position_in_grid]], "
-                "uint3 thread_index [[thread_position_in_threadgroup]]",
+    .builtins =
+        "uint3 block_index [[threadgroup_position_in_grid]], "
+        "uint3 thread_index [[thread_position_in_threadgroup]]",
     .block_index = "block_index.{0}",
     .thread_index = "thread_index.{0}",
     .device_space = "device ",

@@ -18,11 +18,11 @@ struct Dialect {
   std::string_view double_prelude;
   std::string_view tensor_core_prelude;
 
-  std::string_view kernel;        ///< Starts a definition.
-  std::string_view fixed_block;   ///< Promises a block's size, from its three extents and their product.
+  std::string_view kernel;       ///< Starts a definition.
+  std::string_view fixed_block;  ///< Promises a block's size, from its three extents and their product.
   Passing passing;
-  std::string_view builtins;      ///< Parameters after ours.
-  std::string_view block_index;   ///< From an axis's letter and its number.
+  std::string_view builtins;     ///< Parameters after ours.
+  std::string_view block_index;  ///< From an axis's letter and its number.
   std::string_view thread_index;
 
   // What a pointer is qualified with, by the memory that it points to.
@@ -34,7 +34,7 @@ struct Dialect {
 
   std::array<std::string_view, 2> barriers;  ///< The second covers all memory.
   std::string_view unroll;
-  std::string_view float_suffix;  ///< Of a math function.
+  std::string_view float_suffix;           ///< Of a math function.
   bool lacks_functions_near_zero = false;  ///< expm1 and log1p, which the prelude then has with an underscore.
 };
 

@@ -30,7 +30,8 @@ std::string between_widths(const std::string& text, bool is_narrow, bool narrow)
 std::string ExprPrinter::fresh_name(std::string_view hint) {
   constexpr std::size_t kLongest = 12;
   std::string letters;
-  std::ranges::copy_if(hint.substr(0, kLongest), std::back_inserter(letters), [](char c) { return c >= 'a' && c <= 'z'; });
+  std::ranges::copy_if(hint.substr(0, kLongest), std::back_inserter(letters),
+                       [](char c) { return c >= 'a' && c <= 'z'; });
   return fmt::format("{}_{}", letters.empty() ? "v" : letters, num_names_++);
 }
 
@@ -263,7 +264,8 @@ std::string ExprPrinter::print(const Expr& expr, int lane) {
     case Op::load: {
       std::string value = element(operands[0], operands[1], lane);
       if (dtype == DType::boolean) value = fmt::format("({} != 0)", value);
-      return operands.size() < 3 ? value : fmt::format("({} ? {} : {})", print(operands[2], lane), value, literal(dtype, 0));
+      return operands.size() < 3 ? value
+                                 : fmt::format("({} ? {} : {})", print(operands[2], lane), value, literal(dtype, 0));
     }
     default: break;
   }

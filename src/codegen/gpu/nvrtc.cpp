@@ -25,7 +25,8 @@ void* open_nvrtc() {
     }
   }
   throw UserError(
-      "compiling for CUDA needs NVRTC 12 or 13; install the CUDA toolkit and set CUDA_HOME, or set PLANISH_NVRTC to the "
+      "compiling for CUDA needs NVRTC 12 or 13; install the CUDA toolkit and set CUDA_HOME, or set PLANISH_NVRTC to "
+      "the "
       "libnvrtc.so of the Python package nvidia-cuda-nvrtc");
 }
 
@@ -63,7 +64,8 @@ CudaCode compile_cuda(const std::string& source, int architecture) {
   constexpr int kCompilationFailed = 6;
   void* program = nullptr;
   PLANISH_CHECK(call("nvrtcCreateProgram", &program, source.c_str(), "kernels.cu", 0, nullptr, nullptr) == 0);
-  const std::unique_ptr<void*, void (*)(void**)> owner(&program, [](void** made) { call("nvrtcDestroyProgram", made); });
+  const std::unique_ptr<void*, void (*)(void**)> owner(&program,
+                                                       [](void** made) { call("nvrtcDestroyProgram", made); });
   const std::string machine = fmt::format("--gpu-architecture=sm_{}", architecture);
   // The source has each fused multiply-add that is wanted.
   const std::array options{machine.c_str(), "--fmad=false", "--disable-warnings"};

@@ -97,7 +97,8 @@ class Outliner {
     block.push_back(
         {loop::Let{arguments->name, loop::bit_cast(loop::call("planish_rt_arguments", {session}), arguments.type())}});
     for (std::int64_t i = 0; i < std::ssize(words); ++i) block.push_back({loop::Store{arguments, Dim(i), words[i]}});
-    block.push_back({loop::Let{status->name, loop::call("planish_rt_launch", {session, Dim(std::ssize(kernels) - 1)})}});
+    block.push_back(
+        {loop::Let{status->name, loop::call("planish_rt_launch", {session, Dim(std::ssize(kernels) - 1)})}});
     block.push_back({loop::If{loop::logical_not(loop::equal(status, Dim(0))), {{loop::Return{status}}}, {}}});
   }
 

@@ -63,7 +63,8 @@ class KernelPrinter {
       const std::string name = define(buffer.name, {.qualifiers = qualifiers});
       const std::string type = qualifiers + exprs_.stored_type_name(buffer.dtype) + "*";
       // What is written may be shared between the threads of a block.
-      add(buffer.is_written || dialect_.unaliased.empty() ? type : fmt::format("{} {}", type, dialect_.unaliased), name);
+      add(buffer.is_written || dialect_.unaliased.empty() ? type : fmt::format("{} {}", type, dialect_.unaliased),
+          name);
       if (dialect_.passing != offsets) continue;
       parameters.push_back(fmt::format("i64 {}_offset", name));
       openings.push_back(fmt::format("{0} = ({1})(({2}u8*){0} + {0}_offset);", name, type, qualifiers));
@@ -112,8 +113,8 @@ class KernelPrinter {
     for (int lane = 0; lane < value.lanes(); ++lane) {
       const std::string computed = exprs_.print(value, lane);
       names.push_back(exprs_.fresh_name(hint));
-      line(fmt::format("{}{} {} = {};", is_mutable ? "" : "const ", exprs_.type_name(value.type().element), names.back(),
-                       computed));
+      line(fmt::format("{}{} {} = {};", is_mutable ? "" : "const ", exprs_.type_name(value.type().element),
+                       names.back(), computed));
     }
     return names;
   }
@@ -201,8 +202,9 @@ void check_shared_memory(const DeviceKernel& kernel, const Gpu& gpu) {
     if (array.scope == loop::Array::Scope::block) bytes += round_up(array.count * size_of(array.dtype), 16);
   }
   if (bytes <= gpu.shared_bytes) return;
-  throw UserError("a kernel needs {} bytes of shared memory, and a block on {} has {}; compute its stages at inner loops",
-                  bytes, name_of(gpu.kind), gpu.shared_bytes);
+  throw UserError(
+      "a kernel needs {} bytes of shared memory, and a block on {} has {}; compute its stages at inner loops", bytes,
+      name_of(gpu.kind), gpu.shared_bytes);
 }
 
 }  // namespace

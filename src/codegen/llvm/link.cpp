@@ -44,8 +44,8 @@ void link_library(const TemporaryFolder& folder, Architecture architecture, cons
                   const std::string& output) {
   // Weights go last, or beyond 2 GB they would push the code out of reach of its data.
   const std::string script = folder.write("layout.ld", "SECTIONS { .lrodata : { *(.lrodata) } } INSERT AFTER .bss;\n");
-  std::vector<std::string> arguments{"-shared",     "-z", "defs", "-z", "now", "--eh-frame-hdr",
-                                     "--as-needed", "--gc-sections", "-T", script, "-o", output};
+  std::vector<std::string> arguments{"-shared",       "-z", "defs", "-z", "now", "--eh-frame-hdr", "--as-needed",
+                                     "--gc-sections", "-T", script, "-o", output};
   arguments.insert(arguments.end(), objects.begin(), objects.end());
   arguments.push_back(folder.write("runtime.o", runtime_object(architecture)));
   for (const std::string& stub : make_system_stubs(folder, architecture)) arguments.push_back(stub);

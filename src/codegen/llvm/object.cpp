@@ -36,7 +36,8 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
   });
-  const std::string name = target.is_macos ? "arm64-apple-macosx13.0.0" : fmt::format("{}-unknown-linux-gnu", name_of(architecture));
+  const std::string name =
+      target.is_macos ? "arm64-apple-macosx13.0.0" : fmt::format("{}-unknown-linux-gnu", name_of(architecture));
 #if LLVM_VERSION_MAJOR >= 21
   const llvm::Triple triple(name);
 #else
@@ -80,9 +81,10 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, const char* pi
 
 void make_whole(llvm::Module& module, const std::string& entry, const std::vector<Constant>& constants) {
   for (const Constant& constant : constants) {
-    llvm::Constant* bytes =
-        llvm::ConstantDataArray::getRaw(constant.bytes, constant.bytes.size(), llvm::Type::getInt8Ty(module.getContext()));
-    auto* defined = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("data." + constant.symbol, bytes->getType()));
+    llvm::Constant* bytes = llvm::ConstantDataArray::getRaw(constant.bytes, constant.bytes.size(),
+                                                            llvm::Type::getInt8Ty(module.getContext()));
+    auto* defined =
+        llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("data." + constant.symbol, bytes->getType()));
     defined->setInitializer(bytes);
     defined->setConstant(true);
     defined->setAlignment(llvm::Align(constant.alignment));
@@ -139,18 +141,20 @@ std::string emit_with(const loop::Module& source, const Target& target, Format f
 
 }  // namespace
 
-std::string emit(const loop::Module& source, const Target& target, Format format, const std::set<std::string>& portable) {
+std::string emit(const loop::Module& source, const Target& target, Format format,
+                 const std::set<std::string>& portable) {
   return emit_with(source, target, format, portable, nullptr);
 }
 
-std::string emit_whole_object(const loop::Module& source, const Target& target, const std::vector<Constant>& constants) {
+std::string emit_whole_object(const loop::Module& source, const Target& target,
+                              const std::vector<Constant>& constants) {
   return emit_with(source, target, Format::object, {}, &constants);
 }
 
 std::string make_macos_archive(std::string_view object) {
   const llvm::NewArchiveMember member(llvm::MemoryBufferRef(object, "model.o"));
-  auto archive = llvm::writeArchiveToBuffer(member, llvm::SymtabWritingMode::NormalSymtab, llvm::object::Archive::K_DARWIN,
-                                            true, false);
+  auto archive = llvm::writeArchiveToBuffer(member, llvm::SymtabWritingMode::NormalSymtab,
+                                            llvm::object::Archive::K_DARWIN, true, false);
   if (!archive) throw InternalError("cannot make the archive: {}", llvm::toString(archive.takeError()));
   return (*archive)->getBuffer().str();
 }

@@ -21,11 +21,17 @@ const std::map<std::string, Vendor>& vendors() {
   static const std::map<std::string, Vendor> kVendors{
       {"cblas", {{"libopenblas.so.0", "", "libopenblas0"}, DeviceKind::cpu}},
       {"dnnl", {{"libdnnl.so.2", "", "libdnnl2"}, DeviceKind::cpu}},
-      {"cublas", {{"libcublas.so.13", "", "libcublas of the CUDA toolkit", "libcublas.so.12"}, DeviceKind::cuda, {f32, f64, f16, bf16}}},
+      {"cublas",
+       {{"libcublas.so.13", "", "libcublas of the CUDA toolkit", "libcublas.so.12"},
+        DeviceKind::cuda,
+        {f32, f64, f16, bf16}}},
       {"cudnn", {{"libcudnn.so.9", "", "cudnn9", "libcudnn.so.8"}, DeviceKind::cuda}},
       {"clblast", {{"libclblast.so.1", "", "libclblast1"}, DeviceKind::opencl, {f32, f64}}},
       // It loads the rest of Metal Performance Shaders.
-      {"mps", {{"/System/Library/Frameworks/MetalPerformanceShadersGraph.framework/MetalPerformanceShadersGraph"}, DeviceKind::metal, {f32}}},
+      {"mps",
+       {{"/System/Library/Frameworks/MetalPerformanceShadersGraph.framework/MetalPerformanceShadersGraph"},
+        DeviceKind::metal,
+        {f32}}},
   };
   return kVendors;
 }
@@ -178,7 +184,8 @@ Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, 
 }
 
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
-  const std::string message = fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
+  const std::string message =
+      fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
   if (x.dtype() != DType::f32 || weights.dtype() != DType::f32) throw UserError("{}; it takes f32", message);
   Graph& graph = x.graph();
   graph.require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");

@@ -21,7 +21,8 @@ View append_to_cache(Kernel& kernel, Value fresh, const Dim& past) {
   const Shape shape{past + fresh.dim(0), fresh.dim(1), fresh.dim(2)};
   View cache{kernel.state({DType::f32, shape}, fresh.dim(0)), 0, dense_strides(shape)};
   for_each_element(builder, fresh.shape(), [&](const Shape& index) {
-    builder.store(cache.pointer, cache.at({past + index[0], index[1], index[2]}), Evaluator(kernel, builder).read(fresh, index));
+    builder.store(cache.pointer, cache.at({past + index[0], index[1], index[2]}),
+                  Evaluator(kernel, builder).read(fresh, index));
   });
   return cache;
 }
@@ -32,11 +33,14 @@ Expr score_of(Kernel& kernel, const Shape& query, const Expr& key, const Dim& di
   const ops::Attention how = ops::attention_of(*kernel.anchor());
   const Expr sum = builder.mutable_variable(number(0), "sum");
   builder.for_each("k", queries.dim(2), [&](const Dim& k) {
-    builder.assign(sum, loop::multiply_add(Evaluator(kernel, builder).read(queries, {query[0], query[1], k}), loop::load(key, k), sum));
+    builder.assign(sum, loop::multiply_add(Evaluator(kernel, builder).read(queries, {query[0], query[1], k}),
+                                           loop::load(key, k), sum));
   });
   Expr score = sum * number(how.scale);
-  if (how.score_limit > 0) score = number(how.score_limit) * loop::tanh(builder, builder.let(score / number(how.score_limit)));
-  return how.slopes ? score - Evaluator(kernel, builder).read(how.slopes, {query[1]}) * loop::cast(distance, DType::f32) : score;
+  if (how.score_limit > 0)
+    score = number(how.score_limit) * loop::tanh(builder, builder.let(score / number(how.score_limit)));
+  return how.slopes ? score - Evaluator(kernel, builder).read(how.slopes, {query[1]}) * loop::cast(distance, DType::f32)
+                    : score;
 }
 
 }  // namespace
@@ -53,7 +57,8 @@ std::string generate_embedding(Kernel& kernel) {
     Evaluator evaluator(kernel, builder);
     const Expr given = evaluator.read(kernel.anchor()->inputs[1], {index[0]});
     const Dim row = evaluator.index(loop::maximum(loop::minimum(given, weights.dim(0) - 1), Dim(0)));
-    evaluator.finish_anchor(index, builder.let(loop::convert(builder, evaluator.read(weights, {row, index[1]}), DType::f32)), {});
+    evaluator.finish_anchor(
+        index, builder.let(loop::convert(builder, evaluator.read(weights, {row, index[1]}), DType::f32)), {});
   });
   return fmt::format("rows of {}", name_of(weights.dtype()));
 }

@@ -53,8 +53,9 @@ std::string generate_scatter(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const Value x = node.inputs[0];
   const Expr result = kernel.output().pointer;
-  for_each_element(builder, x.shape(),
-                   [&](const Shape& index) { builder.store(result, index[0], Evaluator(kernel, builder).read(x, index)); });
+  for_each_element(builder, x.shape(), [&](const Shape& index) {
+    builder.store(result, index[0], Evaluator(kernel, builder).read(x, index));
+  });
   builder.launch(1, kBlockThreads, [&](const Dim&, const Dim& thread) {
     builder.for_each("update", node.inputs[1].dim(0), [&](const Dim& number) {
       Evaluator evaluator(kernel, builder);
@@ -94,7 +95,8 @@ std::string generate_argsort(Kernel& kernel) {
   const Expr keys = builder.let(loop::address(view.pointer, view.offset));
   const Expr order = kernel.output().pointer;
   const Expr spare = kernel.scratch(graph::TensorType{DType::i64, shape});
-  for_each_element(builder, shape, [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
+  for_each_element(builder, shape,
+                   [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
   // Each round merges there and back, so the runs grow fourfold.
   builder.for_each("round", kMostRounds, [&](const Dim& round) {
     builder.branch(loop::less(loop::shift_left(Dim(1), 2 * round), shape[1]), [&] {

@@ -38,12 +38,18 @@ Product describe_matmul(Kernel& kernel, const Node& node) {
   const Shape row_axes(shape.begin() + std::ssize(group_axes), shape.end() - 1);
   const auto operands = [=, &kernel](const Dim& group) {
     const Shape batch = split_number(kernel.builder(), group, group_axes);
-    const Lines rows{product(row_axes), is_contiguous(kernel, left, -1),
-                     [=](const Dim& row) { return joined(batch, unflatten(row, row_axes)); },
-                     [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
+    const Lines rows{
+        product(row_axes), is_contiguous(kernel, left, -1),
+        [=](const Dim& row) { return joined(batch, unflatten(row, row_axes)); },
+        [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
     return std::pair(rows, lines_of(kernel, right, is_shared ? Shape(shape.size() - 2, 0) : batch, -2));
   };
-  return {left.dtype(), product(group_axes), product(row_axes), shape.back(), left.dim(-1), operands,
+  return {left.dtype(),
+          product(group_axes),
+          product(row_axes),
+          shape.back(),
+          left.dim(-1),
+          operands,
           [=](const Dim& group, const Dim& row, const Dim& column) {
             return joined(joined(unflatten(group, group_axes), unflatten(row, row_axes)), {column});
           }};
@@ -66,8 +72,9 @@ Product describe_conv(Kernel& kernel, const Node& node) {
                         },
                         [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
                           const Shape tap = unflatten(k, taps);
-                          return evaluator.read_or(x, window.source(joined(pixel, {group * taps.back() + tap.back()}), tap),
-                                                   loop::literal({x.dtype()}, 0));
+                          return evaluator.read_or(
+                              x, window.source(joined(pixel, {group * taps.back() + tap.back()}), tap),
+                              loop::literal({x.dtype()}, 0));
                         }};
     const Lines columns{filters, !is_contiguous(kernel, weights, -1),
                         [=](const Dim& column) { return Shape{group * filters + column}; },
@@ -76,7 +83,12 @@ Product describe_conv(Kernel& kernel, const Node& node) {
                         }};
     return std::pair(patches, columns);
   };
-  return {x.dtype(), groups, product(pixels), filters, product(taps), operands,
+  return {x.dtype(),
+          groups,
+          product(pixels),
+          filters,
+          product(taps),
+          operands,
           [=](const Dim& group, const Dim& row, const Dim& column) {
             return joined(unflatten(row, pixels), {group * filters + column});
           }};
@@ -85,9 +97,14 @@ Product describe_conv(Kernel& kernel, const Node& node) {
 Product describe_projection(Kernel& kernel, const Node& node) {
   const Value x = node.inputs[0];
   const Value weights = as_floats(kernel, node.inputs[1]);
-  return {DType::f32, 1, x.dim(0), weights.dim(0), x.dim(1),
-          [=, &kernel](const Dim&) { return std::pair(lines_of(kernel, x, {}, -1), lines_of(kernel, weights, {}, -1)); },
-          [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; }};
+  return {
+      DType::f32,
+      1,
+      x.dim(0),
+      weights.dim(0),
+      x.dim(1),
+      [=, &kernel](const Dim&) { return std::pair(lines_of(kernel, x, {}, -1), lines_of(kernel, weights, {}, -1)); },
+      [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; }};
 }
 
 constexpr auto kTilings = std::to_array<Tiling>({
@@ -117,6 +134,7 @@ Dim count_parts(const Gpu& gpu, const Dim& tiles, const Dim& depth, const Tiling
 double estimate_cycles(const Kernel& kernel, const Product& of, const Tiling& tiling) {
   constexpr double kLatency = 600;
   constexpr double kLaunch = 3000;
+  constexpr double kCyclesAPartialSum = 0.5;
   constexpr double kInstructionsAFetch = 12;
   const Gpu& gpu = kernel.target().gpu;
   const std::int64_t tiles = kernel.typical(count_tiles(of, kernel.plentiful(of.rows), tiling));
@@ -127,7 +145,8 @@ double estimate_cycles(const Kernel& kernel, const Product& of, const Tiling& ti
   const double work = std::max(volume / (tiling.on_tensor_cores ? 1024 : 128), reads / 64) +
                       (tiling.rows + tiling.columns) * tiling.depth * kInstructionsAFetch / 128;
   const double step = std::max(work * static_cast<double>(ceil_div(tiles * parts, gpu.units)), kLatency);
-  return step * static_cast<double>(ceil_div(depth, parts * tiling.depth)) + (parts > 1 ? kLaunch : 0);
+  const double partial_sums = static_cast<double>(tiles * parts) * tiling.rows * tiling.columns / gpu.units;
+  return step * static_cast<double>(ceil_div(depth, parts * tiling.depth)) + (parts > 1 ? kLaunch + partial_sums * kCyclesAPartialSum : 0);
 }
 
 Tiling choose_tiling(const Kernel& kernel, const Product& of) {
@@ -140,7 +159,8 @@ Tiling choose_tiling(const Kernel& kernel, const Product& of) {
 }  // namespace
 
 bool is_tiled(const Node& node, const Options& options) {
-  if (!options.target.has_gpu() || options.level < 2 || (node.op != &ops::kMatmul && node.op != &ops::kConv)) return false;
+  if (!options.target.has_gpu() || options.level < 2 || (node.op != &ops::kMatmul && node.op != &ops::kConv))
+    return false;
   if (std::ranges::any_of(node.inputs, [](Value input) { return product(input.shape()) == 0; })) return false;
   return node.op == &ops::kMatmul || !ops::is_depthwise(node);
 }
@@ -164,8 +184,15 @@ std::string generate_product(Kernel& kernel) {
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
     const auto [left, right] = of.operands(place[1]);
-    const Tile tile{tiling, of.dtype, of.depth, left, right, place[2] * tiling.rows, place[3] * tiling.columns,
-                    place[0] * steps_each, builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
+    const Tile tile{tiling,
+                    of.dtype,
+                    of.depth,
+                    left,
+                    right,
+                    place[2] * tiling.rows,
+                    place[3] * tiling.columns,
+                    place[0] * steps_each,
+                    builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
     multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::Expr& sum) {
       parts.deliver(place[0], of.result_index(place[1], row, column), sum);
     });

@@ -48,8 +48,9 @@ std::string generate_reduction(Kernel& kernel) {
 
   // Neighbouring threads read neighbouring elements.
   const bool along = reduces_neighbours(node);
-  const int size = along ? team_size_for(kernel.plentiful(length))
-                         : kBlockThreads / static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(kernel.typical(results), kWarp)));
+  const int size =
+      along ? team_size_for(kernel.plentiful(length))
+            : kBlockThreads / static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(kernel.typical(results), kWarp)));
   const int teams = kBlockThreads / size;
   const Dim blocks = ceil_div(results, teams);
   const Dim wanted = max(min(2 * kernel.target().gpu.units / max(blocks, 1), length / (size * kFewestTermsEach)), 1);

@@ -46,7 +46,8 @@ void multiply_rows(Kernel& kernel, const Dim& thread, const Lines& left, const D
   const Tiling tiling{kQueries, kAcross * each, 32, 1, each};
   kernel.builder().for_each("tile", ceil_div(columns, tiling.columns), [&](const Dim& number) {
     multiply(kernel, thread,
-             {tiling, DType::f32, right.dim(-2), left, lines_of(kernel, right, batch, -2), first_row, number * tiling.columns},
+             {tiling, DType::f32, right.dim(-2), left, lines_of(kernel, right, batch, -2), first_row,
+              number * tiling.columns},
              drain);
   });
 }
@@ -89,8 +90,9 @@ std::string generate_attention(Kernel& kernel) {
     const Dim first = place[1] * kQueries;
     const Expr matrix = builder.let(loop::address(all, place[0] * rows * length), "scores");
     const Shape batch = split_number(builder, place[0], batch_of(scores));
-    multiply_rows(kernel, thread, lines_of(kernel, scoring.inputs[0], batch, -1), first, scoring.inputs[1], batch,
-                  [&](const Dim& row, const Dim& column, const Expr& sum) { builder.store(matrix, row * length + column, sum); });
+    multiply_rows(
+        kernel, thread, lines_of(kernel, scoring.inputs[0], batch, -1), first, scoring.inputs[1], batch,
+        [&](const Dim& row, const Dim& column, const Expr& sum) { builder.store(matrix, row * length + column, sum); });
     builder.barrier(true);
 
     Team team(builder, thread, kBlockThreads / kQueries);
@@ -105,8 +107,9 @@ std::string generate_attention(Kernel& kernel) {
     kernel.substitutes.clear();
     builder.barrier(true);
 
-    const Lines weights{rows, true, [&](const Dim& row) { return Shape{builder.let_index(row * length)}; },
-                        [&](Evaluator& evaluator, const Shape& start, const Dim& k) { return evaluator.load(matrix, start[0] + k); }};
+    const Lines weights{
+        rows, true, [&](const Dim& row) { return Shape{builder.let_index(row * length)}; },
+        [&](Evaluator& evaluator, const Shape& start, const Dim& k) { return evaluator.load(matrix, start[0] + k); }};
     const Shape result_batch = split_number(builder, place[0], batch_of(weighting.output()));
     multiply_rows(kernel, thread, weights, first, weighting.inputs[1], result_batch,
                   [&](const Dim& row, const Dim& column, const Expr& sum) {

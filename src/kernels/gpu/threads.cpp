@@ -8,8 +8,6 @@ namespace planish::kernels::gpu {
 
 using loop::Expr;
 
-namespace {
-
 Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent) {
   const std::int64_t limit = extent.bounds().high;
   if (limit <= 1) return 0;
@@ -18,9 +16,8 @@ Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent) {
   return Dim::symbol(name, {0, limit == Interval::kHighest ? limit : limit - 1});
 }
 
-}  // namespace
-
-void if_below(loop::Builder& builder, const Dim& index, const Dim& extent, const std::function<void(const Dim&)>& body) {
+void if_below(loop::Builder& builder, const Dim& index, const Dim& extent,
+              const std::function<void(const Dim&)>& body) {
   if (provably_at_most(index + 1, extent)) {
     body(builder.let_index(index));
     return;
@@ -89,8 +86,8 @@ Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neigh
     : builder_(builder),
       size_(size),
       neighbours_(neighbours),
-      number_(builder.let_index(neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size), "team")),
-      member_(builder.let_index(neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size), "member")) {}
+      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size), kBlockThreads / size)),
+      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size), size)) {}
 
 Dim Team::slot_of(const Dim& member) const {
   return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (kBlockThreads / size_) + number_;

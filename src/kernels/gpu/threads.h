@@ -8,6 +8,9 @@ namespace planish::kernels::gpu {
 /// Every GPU allows this many in a block.
 constexpr int kBlockThreads = 256;
 
+/// `index`, which lies in [0, extent), as a symbol that knows so.
+Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent);
+
 /// Calls `body` where 0 <= `index` < `extent`, with an index that knows its range. It must hold no barrier.
 void if_below(loop::Builder& builder, const Dim& index, const Dim& extent, const std::function<void(const Dim&)>& body);
 
@@ -52,7 +55,8 @@ class Team {
   /// Shares out [0, count).
   void for_each(const Dim& count, const std::function<void(const Dim&)>& body) const;
   /// Gives every member the total of `term` over [0, count). All threads of the block must call it.
-  loop::Expr reduce(graph::Reduction kind, DType dtype, const Dim& count, const std::function<loop::Expr(const Dim&)>& term);
+  loop::Expr reduce(graph::Reduction kind, DType dtype, const Dim& count,
+                    const std::function<loop::Expr(const Dim&)>& term);
   /// The same for one value from each.
   loop::Expr reduce(graph::Reduction kind, const loop::Expr& own);
 

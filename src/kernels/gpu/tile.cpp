@@ -30,10 +30,11 @@ class Slice {
     for (int start = 0; start < count * words_; start += kBlockThreads) {
       // Spare threads repeat the last word, and lines beyond the edge repeat the last line. Neither needs a test.
       const Dim number = min(thread + start, count * words_ - 1);
-      const Dim line = builder_.let_index(lines.is_contiguous_in_depth ? number / words_ : number % count, "line");
-      const Dim word = builder_.let_index(lines.is_contiguous_in_depth ? number % words_ : number / count, "word");
+      const Dim line = lines.is_contiguous_in_depth ? number / words_ : known_below(builder_, number % count, count);
+      const Dim word = lines.is_contiguous_in_depth ? known_below(builder_, number % words_, words_) : number / count;
       const Shape located = lines.locate(builder_.let_index(min(first + line, lines.count - 1), "line"));
-      shares_.push_back({at(line, word), word, located, builder_.mutable_variable(loop::literal({word_type_}, 0), "next")});
+      shares_.push_back(
+          {at(line, word), word, located, builder_.mutable_variable(loop::literal({word_type_}, 0), "next")});
     }
   }
 
@@ -41,13 +42,15 @@ class Slice {
     for (const Share& share : shares_) {
       for (int half = 0; half < (is_paired_ ? 2 : 1); ++half) {
         const Dim depth = step * tile_.tiling.depth + share.word * (is_paired_ ? 2 : 1) + half;
-        if (half == 0 && !provably_at_most(depth + 1, tile_.depth)) builder_.assign(share.next, loop::literal({word_type_}, 0));
+        if (half == 0 && !provably_at_most(depth + 1, tile_.depth))
+          builder_.assign(share.next, loop::literal({word_type_}, 0));
         if_below(builder_, depth, tile_.depth, [&](const Dim& inside) {
           Evaluator evaluator(kernel_, builder_);
           const Expr number = lines_.read(evaluator, share.located, inside);
           const Expr word = is_paired_ ? loop::cast(loop::bit_cast(number, {DType::u16}), DType::u32)
                                        : loop::convert(builder_, number, word_type_);
-          builder_.assign(share.next, half == 0 ? word : share.next | loop::shift_left(word, loop::literal({DType::u32}, 16)));
+          builder_.assign(share.next,
+                          half == 0 ? word : share.next | loop::shift_left(word, loop::literal({DType::u32}, 16)));
         });
       }
     }
@@ -93,10 +96,10 @@ class Sums {
     const Dim owner = tiling.on_tensor_cores ? thread / kWarpThreads : thread;
     const int across = tiling.columns / tiling.own_columns;
     top_ = builder.let_index(owner / across, "top") * tiling.own_rows;
-    side_ = builder.let_index(owner % across, "side") * tiling.own_columns;
+    side_ = known_below(builder, owner % across, across) * tiling.own_columns;
     if (tiling.on_tensor_cores) {
-      group_ = builder.let_index(thread % kWarpThreads / 4, "group");
-      place_ = builder.let_index(thread % 4, "place");
+      group_ = known_below(builder, thread % kWarpThreads / 4, kWarpThreads / 4);
+      place_ = known_below(builder, thread % 4, 4);
       for (int row = 0; row < tiling.own_rows; row += kWarpRows / 2) rows_.push_back(top_ + row + group_);
       for (int column = 0; column < tiling.own_columns; column += kWarpColumns)
         columns_.insert(columns_.end(), {side_ + column + 2 * place_, side_ + column + 2 * place_ + 1});
@@ -145,11 +148,13 @@ class Sums {
     for (int column = 0; column < tile_.tiling.own_columns; column += kWarpColumns)
       factors.push_back({right.read(side_ + column + group_, word), right.read(side_ + column + group_, later)});
     for (std::size_t row = 0; row < rows_.size(); row += 2) {
-      const std::vector words{left.read(rows_[row], word), left.read(rows_[row + 1], word), left.read(rows_[row], later),
-                              left.read(rows_[row + 1], later)};
+      const std::vector words{left.read(rows_[row], word), left.read(rows_[row + 1], word),
+                              left.read(rows_[row], later), left.read(rows_[row + 1], later)};
       for (std::size_t column = 0; column < columns_.size(); column += 2) {
         builder_.multiply_in_warp(
-            {tile_.dtype, {sum(row, column), sum(row, column + 1), sum(row + 1, column), sum(row + 1, column + 1)}, words,
+            {tile_.dtype,
+             {sum(row, column), sum(row, column + 1), sum(row + 1, column), sum(row + 1, column + 1)},
+             words,
              factors[column / 2]});
       }
     }

@@ -1,4 +1,4 @@
-#include "gpu/cases.h"
+#include "support/gpu_cases.h"
 
 #include <cmath>
 
@@ -30,7 +30,8 @@ Dim free_size(Case& made, const std::string& name, std::int64_t value) {
 
 Value dense(Case& made, Value x, std::int64_t columns) {
   const std::int64_t depth = x.dim(-1).constant();
-  return ops::matmul(x, made.weight({depth, columns}, std::sqrt(3.0 / static_cast<double>(depth)))) + made.weight({columns});
+  return ops::matmul(x, made.weight({depth, columns}, std::sqrt(3.0 / static_cast<double>(depth)))) +
+         made.weight({columns});
 }
 
 void products(Case& made) {
@@ -75,7 +76,9 @@ template <int kLength>
 void encoder(Case& made) {
   const Dim length = free_size(made, "length", kLength);
   const Value x = made.input({2, length, 96});
-  const auto heads = [&](const Extents& order) { return ops::transpose(ops::reshape(dense(made, x, 96), {2, length, 3, 32}), order); };
+  const auto heads = [&](const Extents& order) {
+    return ops::transpose(ops::reshape(dense(made, x, 96), {2, length, 3, 32}), order);
+  };
   const Value queries = heads({0, 2, 1, 3});
   const Value scores = ops::matmul(queries, heads({0, 2, 3, 1})) * 0.18;
   const Value weights = ops::softmax(scores + made.input({2, 1, 1, length}), {3});
@@ -97,7 +100,8 @@ void orders(Case& made) {
 
 void numbers(Case& made) {
   using enum DType;
-  const std::vector<float> specials{NAN, INFINITY, -INFINITY, 0, -0.5, 1e-3F, 0.75, 2.5, -129.5, 300, 65535.5, 3e9, -3e9, 2e19F};
+  const std::vector<float> specials{NAN, INFINITY, -INFINITY, 0,       -0.5, 1e-3F, 0.75,
+                                    2.5, -129.5,   300,       65535.5, 3e9,  -3e9,  2e19F};
   const Value x = made.input(Tensor::of(f32, {std::ssize(specials)}, specials));
   for (const DType to : {i8, u8, i16, u16, i32, u32, i64, u64}) {
     const Value whole = ops::cast(x, to);
@@ -107,8 +111,10 @@ void numbers(Case& made) {
   made.output(ops::minimum(ops::cast(ops::cast(x, f16), f32), ops::cast(ops::cast(ops::reverse(x, 0), bf16), f32)));
   made.output(ops::logical_not(ops::less(x, 1)) & ops::cast(x, boolean));
   const Value y = made.input({64});
-  Value total = ops::pow(y + 2, y) + ops::math("atan2", {y, y + 0.5}) + ops::log(y + 2) + ops::sqrt(y + 2) + ops::math("acosh", {y + 3});
-  for (const char* name : {"exp", "tanh", "erf", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh", "rint"})
+  Value total = ops::pow(y + 2, y) + ops::math("atan2", {y, y + 0.5}) + ops::log(y + 2) + ops::sqrt(y + 2) +
+                ops::math("acosh", {y + 3});
+  for (const char* name : {"exp", "tanh", "erf", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh",
+                           "cosh", "asinh", "atanh", "rint"})
     total = total + ops::math(name, {y * 0.9});
   made.output(total + ops::math("fmod", {y, y * 0.3}));
 }
@@ -121,7 +127,8 @@ void doubles(Case& made) {
 void language(Case& made) {
   const Dim count = free_size(made, "n", 270);
   const auto heads = [&](std::int64_t number, std::int64_t length) { return made.input({count, number, length}); };
-  made.output(ops::cached_attention(heads(2, 8), heads(1, 8), heads(1, 5), {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
+  made.output(ops::cached_attention(heads(2, 8), heads(1, 8), heads(1, 5),
+                                    {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
   made.output(ops::cached_attention(heads(1, 4), heads(1, 4), heads(1, 4), {.window = 7}));
   const Value weights = ops::constant(*made.graph, formats::quantize(precompute(made.weight({37, 64})), DType::q4_0));
   made.output(ops::project(ops::embed(weights, made.input({5}, DType::i64)), weights));
@@ -134,7 +141,8 @@ Case bound_loops(DeviceKind device) {
   graph::RoutineBuilder builder(*made.graph, "bound", a.type(), device);
   const loop::Expr from = builder.input(a);
   builder.launch(3, 4, [&](const Dim& block, const Dim& thread) {
-    builder.store(builder.result(), 4 * block + thread, loop::load(from, 4 * block + thread) + loop::literal({DType::f32}, 1));
+    builder.store(builder.result(), 4 * block + thread,
+                  loop::load(from, 4 * block + thread) + loop::literal({DType::f32}, 1));
   });
   made.output(device == DeviceKind::cpu ? a + 1 : builder.add_node());
   return made;
@@ -146,8 +154,9 @@ Case vendor_products(DeviceKind device) {
     const Value a = made.input(left);
     const Value b = made.input(right);
     const auto flipped = [](Value x, bool flips) { return flips ? ops::move_axis(x, x.rank() - 1, x.rank() - 2) : x; };
-    return device == DeviceKind::cpu ? ops::matmul(flipped(a, transposes_left), flipped(b, transposes_right))
-                                     : ops::gpu_matmul(ops::vendor_of_products(device), a, b, transposes_left, transposes_right);
+    return device == DeviceKind::cpu
+               ? ops::matmul(flipped(a, transposes_left), flipped(b, transposes_right))
+               : ops::gpu_matmul(ops::vendor_of_products(device), a, b, transposes_left, transposes_right);
   };
   made.output(multiply({1024, 128}, {128, 256}, false, false) + 1);
   made.output(multiply({2, 7, 5}, {1, 3, 7}, true, true));
@@ -160,7 +169,8 @@ Case vendor_convolutions(DeviceKind device) {
   Case made(1);
   const Value x = made.input({2, 9, 12, 5});
   const Value weights = made.input({7, 3, 2, 5});
-  for (const Window& window : {Window{{3, 2}, {1, 1}, {1, 1}, {1, 0}, {1, 1}}, Window{{3, 2}, {2, 3}, {1, 1}, {0, 0}, {0, 0}}}) {
+  for (const Window& window :
+       {Window{{3, 2}, {1, 1}, {1, 1}, {1, 0}, {1, 1}}, Window{{3, 2}, {2, 3}, {1, 1}, {0, 0}, {0, 0}}}) {
     made.output(device == DeviceKind::cpu || device == DeviceKind::opencl
                     ? ops::conv(x, ops::transpose(weights, {1, 2, 3, 0}), window)
                     : ops::gpu_conv2d(device == DeviceKind::cuda ? "cudnn" : "mps", x, weights, window));
@@ -189,7 +199,9 @@ std::vector<GpuCase> kernel_cases() {
   };
 }
 
-std::vector<GpuCase> vendor_cases() { return {{"vendor_products", vendor_products}, {"vendor_convolutions", vendor_convolutions}}; }
+std::vector<GpuCase> vendor_cases() {
+  return {{"vendor_products", vendor_products}, {"vendor_convolutions", vendor_convolutions}};
+}
 
 GpuCase random_case(std::uint64_t seed) {
   return {fmt::format("random_{}", seed), [seed](DeviceKind) { return random_network(seed); }, 2e-5};
@@ -199,7 +211,8 @@ GpuCase resnet_case() {
   return {"resnet18", [](DeviceKind) {
             Case made(1);
             const Extents shape{1, 3, 224, 224};
-            made.graph = frontend::zoo::build("resnet18", nullptr, {{frontend::zoo::kInputName, {shape.begin(), shape.end()}}});
+            made.graph =
+                frontend::zoo::build("resnet18", nullptr, {{frontend::zoo::kInputName, {shape.begin(), shape.end()}}});
             made.inputs = {{frontend::zoo::kInputName, verify::random_tensor(made.random, DType::f32, shape)}};
             return made;
           }};

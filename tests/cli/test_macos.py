@@ -1,0 +1,67 @@
+"""Libraries for macOS. LLVM's tools read and link them; nothing here can run them."""
+
+import subprocess
+
+import pytest
+
+from support.nets import Net
+
+# Functions that libSystem has had since macOS 10.15 or before.
+LIBSYSTEM = """__cxa_atexit aligned_alloc bzero calloc clock_gettime dlerror dlopen dlsym free memcmp memcpy memset
+pthread_atfork pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_getspecific pthread_join
+pthread_key_create pthread_key_delete pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock pthread_setspecific
+pthread_sigmask sched_yield sigfillset snprintf strchr strcmp strlen sysconf vsnprintf __chkstk_darwin"""
+
+STUB = f"""--- !tapi-tbd
+tbd-version: 4
+targets: [arm64-macos]
+install-name: /usr/lib/libSystem.B.dylib
+exports:
+  - targets: [arm64-macos]
+    symbols: [dyld_stub_binder, {", ".join("_" + name for name in LIBSYSTEM.split())}]
+...
+"""
+
+PROGRAM = """
+#include "first.h"
+#include "second.h"
+int main(void) { return first_api()->version != second_api()->version; }
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    net = Net()
+    return net.save(tmp_path / "model.onnx", net.op("Relu", net.conv(net.input(1, 16, 40, 40), 16, 16, (3, 3))))
+
+
+@pytest.mark.parametrize("second", ["arm64-apple-macos", "arm64-apple-macos,metal"])
+def test_an_archive_and_an_object_link_into_one_program(planish, model, second, tmp_path):
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    planish("compile", model, "--target", "arm64-apple-macos", "-o", "first.o")
+    planish("compile", model, "--target", second, "-o", "second.a", "--params", "second.params", "--graph", "second.json")
+    assert "Mach-O arm64" in run("llvm-objdump-19", "-f", "first.o").replace("mach-o", "Mach-O")
+    exported = run("llvm-nm-19", "--extern-only", "--defined-only", "--just-symbol-name", "first.o")
+    assert exported.split() == ["_first_api", "_planish_shared_parallel_for"]
+
+    (tmp_path / "libSystem.tbd").write_text(STUB)
+    (tmp_path / "main.c").write_text(PROGRAM)
+    run("clang-19", "--target=arm64-apple-macos13", "-ffreestanding", "-nostdlibinc", "-c", "main.c")
+    platform = ["-arch", "arm64", "-platform_version", "macos", "13.0", "13.0"]
+    run("ld64.lld-19", "-fatal_warnings", *platform, "main.o", "first.o", "second.a", "libSystem.tbd", "-o", "main")
+    assert (b"newComputePipelineState" in (tmp_path / "main").read_bytes()) == second.endswith("metal")
+
+    planish("pack", model, "--for", "second.json", "-o", "again.params")
+    assert (tmp_path / "again.params").read_bytes() == (tmp_path / "second.params").read_bytes()
+
+
+def test_what_a_mac_target_cannot_do(planish, model):
+    target = ["--target", "arm64-apple-macos"]
+    assert "end the output's name in .o or .a" in planish.error("compile", model, *target, "-o", "model.so")
+    assert "cannot run on this" in planish.error("bench", model, *target)
+    planish("compile", model, *target, "-o", "model.o")
+    assert "code for macOS" in planish.error("bench", "model.o")
+    assert "macOS has no CUDA" in planish.error("bench", model, "--target", "arm64-apple-macos,cuda", status=2)
+    assert "one of each" in planish.error("bench", model, "--target", "cuda,opencl", status=2)

@@ -1,0 +1,70 @@
+"""Whole networks: run on real devices, and compiled for CUDA."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import planish as package
+from support import gpus
+from support.nets import assert_close, load_npz
+
+MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+
+FRESH_PROCESS = """
+import numpy, planish_runtime
+
+module = planish_runtime.load_module("deploy.so", graph="deploy.json")
+module.load_params("deploy.params")
+module.set_input(data=numpy.load("image.npy"))
+numpy.savez("outputs.npz", **module.run())
+"""
+
+
+def test_resnet_in_three_parts_matches_the_cpu(planish, target, tmp_path):
+    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), "f")
+    np.save(tmp_path / "image.npy", image)
+    parts = ["-o", "deploy.so", "--graph", "deploy.json", "--params", "deploy.params"]
+    planish("compile", "zoo:resnet18", "--target", target, *parts)
+    subprocess.run([sys.executable, "-c", FRESH_PROCESS], cwd=tmp_path, check=True)
+    expected = package.compile("zoo:resnet18", exact=True).run({"data": image})
+    assert_close(load_npz(tmp_path / "outputs.npz"), expected, 1e-5)
+
+    planish("pack", "zoo:resnet18", "--for", "deploy.json", "-o", "again.params")
+    assert (tmp_path / "again.params").read_bytes() == (tmp_path / "deploy.params").read_bytes()
+
+
+@pytest.mark.models
+def test_minilm_matches_the_cpu_at_two_lengths(target):
+    model, exact = package.compile(MINILM, target=target), package.compile(MINILM, exact=True)
+    for batch, length in [(1, 128), (3, 17)]:
+        ids = np.random.default_rng(length).integers(1, 30_000, (batch, length))
+        mask = (np.arange(length) < length - 2 * np.arange(batch)[:, None]).astype("i8")
+        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
+        assert_close(model.run(feeds), exact.run(feeds), 1e-5)
+
+
+@pytest.mark.parametrize("model", ["zoo:resnet18", pytest.param(MINILM, marks=[pytest.mark.models, pytest.mark.gpu])])
+def test_cuda_code_is_in_the_library_and_spills_no_register(planish, model, tmp_path):
+    planish("compile", model, "--target", "cuda", "-o", "model.so", env={"PLANISH_DUMP": "dump"})
+    library = (tmp_path / "model.so").read_bytes()
+    assert (tmp_path / "dump/kernels.ptx").read_bytes() in library
+    for architecture in (80, 90):
+        cubin = tmp_path / f"dump/kernels.sm_{architecture}.cubin"
+        assert cubin.read_bytes() in library
+        used = gpus.instructions(cubin)
+        assert "FFMA" in used
+        assert not used & {"STL", "LDL"}
+
+
+def test_the_bundle_needs_no_compiler(tmp_path):
+    programs = gpus.ROOT / "build/tests/bundle"
+    cases = ["bound_loops", "random_3"]
+    subprocess.run([programs / "make_bundle", tmp_path, *cases], check=True)
+    report = subprocess.check_output([programs / "check_bundle", tmp_path, *cases], text=True)
+    assert all(f"opencl:0 {name}: passed" in report for name in cases)
+    needed = subprocess.check_output(["ldd", programs / "check_bundle"], text=True)
+    assert {line.split()[0].partition(".so")[0].rpartition("/")[2].partition("-")[0] for line in needed.splitlines()} <= {
+        "linux", "ld", "libc", "libm",
+    }
