@@ -50,14 +50,14 @@ test-gpu: packages-build packages-test python-test python-cuda configure-python
 	PLANISH_REAL_GPUS=1 build/tests/gpu_test
 	PLANISH_REAL_GPUS=1 $(PYTHON) -m pytest tests/gpu -m 'gpu'
 	build/tests/bundle/make_bundle build/gpu-timing resnet18
-	cp build/tests/bundle/check_bundle tests/bundle/run.sh bench/gpu_peer.py build/gpu-timing
+	cp build/tests/bundle/kit/* build/gpu-timing
 	build/gpu-timing/run.sh resnet18
 
 gpu-bundle: packages-build python-cuda configure-release
 	cmake --build --preset release --target make_bundle check_bundle
 	rm -rf $(BUNDLE)
 	build/tests/bundle/make_bundle $(BUNDLE)
-	cp build/tests/bundle/check_bundle tests/bundle/run.sh bench/gpu_peer.py $(BUNDLE)
+	cp build/tests/bundle/kit/* $(BUNDLE)
 	du -sh $(BUNDLE)
 
 test-models: all python-models

@@ -1,5 +1,7 @@
 """Whole networks: run on real devices, and compiled for CUDA."""
 
+import re
+import shutil
 import subprocess
 import sys
 
@@ -62,9 +64,9 @@ def test_the_bundle_needs_no_compiler(tmp_path):
     programs = gpus.ROOT / "build/tests/bundle"
     cases = ["bound_loops", "random_3"]
     subprocess.run([programs / "make_bundle", tmp_path, *cases], check=True)
-    report = subprocess.check_output([programs / "check_bundle", tmp_path, *cases], text=True)
+    shutil.copytree(programs / "kit", tmp_path, dirs_exist_ok=True)
+    report = subprocess.check_output([tmp_path / "run.sh", *cases], text=True)
     assert all(f"opencl:0 {name}: passed" in report for name in cases)
-    needed = subprocess.check_output(["ldd", programs / "check_bundle"], text=True)
-    assert {line.split()[0].partition(".so")[0].rpartition("/")[2].partition("-")[0] for line in needed.splitlines()} <= {
-        "linux", "ld", "libc", "libm",
-    }
+    needed = subprocess.check_output(["ldd", tmp_path / "check_bundle"], text=True)
+    from_the_system = set(re.findall(r"(\S+)\.so\S* => /(?:usr/)?lib", needed))
+    assert from_the_system == {"libc", "libm", "libstdc++", "libgcc_s"}

@@ -165,5 +165,6 @@ def test_a_kernel_runs_only_where_it_was_scheduled_for():
     product = contrib.cblas.matmul(a, a)
     with pytest.raises(planish.Error, match="runs on the CPU, so it cannot be compiled for the target opencl"):
         te.build(te.create_schedule(product.op), [a, product], target="opencl")
-    with pytest.raises(planish.Error, match="runs on opencl"):
-        planish.eval(te.build(*add_one(12), target="opencl")(planish.zeros((12,))))
+    kernel = te.build(*add_one(12), target="opencl")
+    with pytest.raises(planish.Error, match="runs on opencl, so it cannot be compiled for the target"):
+        planish.compile(lambda x: kernel(x * 2), [numbers(12)])

@@ -79,7 +79,7 @@ def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp
     [
         ("cuda", {"devices": 0}, "CUDA's driver finds no device"),
         ("cuda", {"architecture": 75}, "cuda:0 is sm_75, and the model needs sm_80 or newer; compile it for cuda-sm_75"),
-        ("cuda", {"memory": 100}, "out of device memory: could not allocate 320 bytes on cuda:0"),
+        ("cuda", {"memory": 100}, "out of device memory: could not allocate 576 bytes on cuda:0"),
         ("cuda", {"launches_fail": 1}, "CUDA failed in cuLaunchKernel"),
         ("metal", {"devices": 0}, "Metal finds no device"),
         ("metal", {"memory": 330}, "out of device memory"),

@@ -93,6 +93,10 @@ CUresult cuInit(unsigned flags) {
   return stand_in::setting("STAND_IN_DEVICES", 1) > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+// NVRTC asks a driver that it finds for these two, to share its cache.
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuDriverGetVersion(int* /*version*/) { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
   *text = "as the stand-in was told to";
   return CUDA_SUCCESS;

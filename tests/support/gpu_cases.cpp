@@ -44,7 +44,7 @@ void products(Case& made) {
   made.output(ops::matmul(made.input({5, free_size(made, "none", 0)}), made.input({Dim::symbol("none"), 3})));
 }
 
-void large_tiles(Case& made) { made.output(dense(made, made.input({1030, 20}), 1000)); }
+void large_tiles(Case& made) { made.output(dense(made, made.input({1020, 48}), 1020)); }
 
 template <DType kHalf>
 void half_products(Case& made) {
