@@ -36,10 +36,10 @@ class PlanishBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PlanishRep:
-        """Of the keywords, those of `InferenceSession` count: shape, exact and threads."""
+        """Of the keywords, those of `InferenceSession` count: shape, exact, threads and target."""
         if not cls.supports_device(device):
             raise planish.Error(f"the device is '{device}'; expected CPU")
-        options = {name: kwargs[name] for name in ("shape", "exact", "threads") if name in kwargs}
+        options = {name: kwargs[name] for name in ("shape", "exact", "threads", "target") if name in kwargs}
         return PlanishRep(planish.InferenceSession(model.SerializeToString(), **options))
 
     @classmethod

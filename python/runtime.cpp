@@ -19,7 +19,11 @@ NDArray import_input(const Module& module, std::size_t index, nb::handle value) 
 
 void set_input(Module& module, const Key& key, nb::handle value) {
   const std::size_t index = key.index() == 0 ? std::get<0>(key) : module.input_index(std::get<1>(key));
-  module.set_input(index, import_input(module, index, value));
+  if (module.device() != "cpu" && is_on_device(value)) {
+    module.set_input(index, import_device_array(value, "the input"));
+  } else {
+    module.set_input(index, import_input(module, index, value));
+  }
 }
 
 void set_inputs(Module& module, const nb::dict& inputs) {
@@ -184,7 +188,11 @@ void bind_module(nb::module_& package) {
           "get_output",
           [](const Module& self, const Key& key, const TensorLike& out) {
             const NDArray result = std::visit([&](const auto& which) { return self.get_output(which); }, key);
-            if (!out.is_none()) import_tensor(out, "out", true).copy_from(result.copy());
+            if (is_on_device(out)) {
+              import_device_array(out, "out").copy_from(result);
+            } else if (!out.is_none()) {
+              import_tensor(out, "out", true).copy_from(result.copy());
+            }
             return to_numpy(result);
           },
           "key"_a, "out"_a = nb::none())

@@ -93,8 +93,8 @@ nb::list run(const InferenceSession& session, const std::optional<std::vector<st
 
 void create(InferenceSession* self, FileLike model, nb::handle session_options, nb::handle /*providers*/,
             nb::handle /*provider_options*/, const std::optional<decltype(CompileOptions::shape)>& shape, bool exact,
-            int threads) {
-  CompileOptions options{.exact = exact, .threads = threads};
+            int threads, const std::string& target, int device) {
+  CompileOptions options{.target = target, .exact = exact, .threads = threads, .device = device};
   if (shape) options.shape = *shape;
   if (threads == 0) options.threads = nb::cast<int>(nb::getattr(session_options, "intra_op_num_threads", nb::int_(0)));
   const File file = model.file();
@@ -118,12 +118,12 @@ void bind_session(nb::module_& package) {
       .def_ro("custom_metadata_map", &ModelMetadata::custom_metadata_map);
   nb::class_<InferenceSession>(package, "InferenceSession", "Runs an ONNX file, with ONNX Runtime's methods.")
       .def("__init__", create, "path_or_bytes"_a, "sess_options"_a = nb::none(), "providers"_a = nb::none(),
-           "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0,
-           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. The model runs on the CPU.")
+           "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0, "target"_a = "native", "device"_a = 0,
+           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs.")
       .def("get_inputs", &InferenceSession::get_inputs, nb::rv_policy::copy)
       .def("get_outputs", &InferenceSession::get_outputs, nb::rv_policy::copy)
       .def("get_modelmeta", &InferenceSession::get_modelmeta, nb::rv_policy::copy)
-      .def("get_providers", [](const InferenceSession&) { return std::vector<std::string>{"CPUExecutionProvider"}; })
+      .def("get_providers", &InferenceSession::get_providers)
       .def("run", run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
            "Returns the named outputs, or all for None. A sequence is a list, and an empty optional is None.")
       .def_prop_ro("specialized_inputs", &InferenceSession::specialized_inputs,

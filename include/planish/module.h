@@ -67,6 +67,9 @@ class Module {
   // A step at a time. An input is not copied: each run reads it, until it is set again.
   void set_input(std::size_t index, NDArray value);
   void set_input(std::string_view name, NDArray value) { set_input(input_index(name), std::move(value)); }
+  /// If one input is on the GPU, all must be. The outputs still come to the host.
+  void set_input(std::size_t index, DeviceArray value);
+  void set_input(std::string_view name, DeviceArray value) { set_input(input_index(name), std::move(value)); }
   void run();
   NDArray get_output(std::size_t index) const;
   NDArray get_output(std::string_view name) const { return get_output(output_index(name)); }

@@ -33,6 +33,8 @@ class InferenceSession {
   const std::vector<NodeArg>& get_inputs() const;
   const std::vector<NodeArg>& get_outputs() const;
   const ModelMetadata& get_modelmeta() const;
+  /// One name, for where the options' target runs: "CPUExecutionProvider", or the same with CUDA, OpenCL or Metal.
+  std::vector<std::string> get_providers() const;
 
   /// No names stand for all outputs. Any number of threads may call this at once.
   std::vector<Value> run(const std::vector<std::string>& output_names,

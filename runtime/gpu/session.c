@@ -178,7 +178,8 @@ int64_t planish_rt_launch(planish_session* session, int64_t number) {
                            threads[0], threads[1], threads[2], gpu->queue.driver->name, gpu->queue.id,
                            kernel->most_threads);
   }
-  if ((blocks[0] | blocks[1] | blocks[2]) > INT32_MAX)
+  /* Generated code stops counting an axis's blocks here. */
+  if (blocks[0] >= INT32_MAX - 1 || blocks[1] >= INT32_MAX - 1 || blocks[2] >= INT32_MAX - 1)
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "a kernel needs 2^31 blocks or more; use smaller inputs");
   const int64_t* values = gpu->arguments + 6;
   planish_place buffers[kPlanishMostArguments];

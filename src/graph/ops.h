@@ -87,6 +87,7 @@ graph::Import vendor_library(const std::string& name);
 Value cblas_matmul(Value a, Value b, bool transpose_a = false, bool transpose_b = false);
 /// oneDNN, on f32 with two spatial axes and no dilation. `weights` is [output channels, height, width, channels].
 Value dnnl_conv2d(Value x, Value weights, const Window& window);
+bool is_vendor_product(const graph::Node& node);
 /// The library that multiplies matrices there.
 std::string vendor_of_products(DeviceKind device);
 /// The same two for a GPU's libraries: products by cublas, clblast or mps, and convolutions by cudnn or mps.

@@ -198,6 +198,8 @@ class InferenceSession::State {
   std::vector<NodeArg> outputs;
   ModelMetadata metadata;
 
+  DeviceKind device_kind() const { return find_target(options_.target).gpu.kind; }
+
  private:
   /// Says whether anything was new. Shapes are pinned only once the values do not suffice.
   bool note(const onnx::NeedsInputs& need) {
@@ -279,6 +281,11 @@ InferenceSession::InferenceSession(const File& model, const CompileOptions& opti
 const std::vector<NodeArg>& InferenceSession::get_inputs() const { return state_->inputs; }
 const std::vector<NodeArg>& InferenceSession::get_outputs() const { return state_->outputs; }
 const ModelMetadata& InferenceSession::get_modelmeta() const { return state_->metadata; }
+std::vector<std::string> InferenceSession::get_providers() const {
+  constexpr std::array kNames{"CPU", "CUDA", "OpenCL", "Metal"};
+  return {fmt::format("{}ExecutionProvider", kNames.at(static_cast<int>(state_->device_kind())))};
+}
+
 std::vector<std::string> InferenceSession::specialized_inputs() const { return state_->specialized(); }
 
 std::vector<Value> InferenceSession::run(const std::vector<std::string>& output_names, const Feeds& inputs) const {

@@ -78,14 +78,15 @@ void check_types(std::string_view kind, const std::vector<TensorInfo>& expected,
   for (std::size_t i = 0; i < given.size(); ++i) check_type(kind, expected[i], given[i]);
 }
 
+void check_place(std::string_view kind, const TensorInfo& expected, const DeviceArray& given, const std::string& device) {
+  if (given.device_name() == device) return;
+  throw UserError("{} '{}' is on {}, but the model runs on {}; copy it there", kind, expected.name, given.device_name(), device);
+}
+
 void check_places(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<DeviceArray>& given,
                   const std::string& device) {
   check_types(kind, expected, given);
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    if (given[i].device_name() == device) continue;
-    throw UserError("{} '{}' is on {}, but the model runs on {}; copy it there", kind, expected[i].name,
-                    given[i].device_name(), device);
-  }
+  for (std::size_t i = 0; i < given.size(); ++i) check_place(kind, expected[i], given[i], device);
 }
 
 std::string device_of(const Json& description, int id) {
@@ -94,11 +95,17 @@ std::string device_of(const Json& description, int id) {
   return kind == "cpu" ? kind : fmt::format("{}:{}", kind, id);
 }
 
-std::vector<NDArray> all_set(const std::vector<TensorInfo>& inputs, std::vector<std::optional<NDArray>> given) {
-  std::vector<NDArray> values;
+using Input = std::variant<std::monostate, NDArray, DeviceArray>;
+
+template <class Array>
+std::vector<Array> all_set(const std::vector<TensorInfo>& inputs, std::vector<Input> given) {
+  std::vector<Array> values;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!given[i]) throw UserError("input '{}' has not been set; expected {}", inputs[i].name, inputs[i].type());
-    values.push_back(std::move(*given[i]));
+    if (std::holds_alternative<std::monostate>(given[i]))
+      throw UserError("input '{}' has not been set; expected {}", inputs[i].name, inputs[i].type());
+    if (!std::holds_alternative<Array>(given[i]))
+      throw UserError("input '{}' is in host memory, but others are on the device; copy it there", inputs[i].name);
+    values.push_back(std::get<Array>(std::move(given[i])));
   }
   return values;
 }
@@ -118,8 +125,13 @@ struct Module::State {
   /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
   std::mutex mutex;
   std::shared_ptr<Instance> instance;
-  std::vector<std::optional<NDArray>> given;
+  std::vector<Input> given;
   std::vector<NDArray> results;
+
+  void set(std::size_t index, Input value) {
+    const std::scoped_lock lock(mutex);
+    given[index].swap(value);
+  }
 
   std::shared_ptr<Instance> ready() {
     const std::scoped_lock lock(mutex);
@@ -197,9 +209,9 @@ void Module::load_params(const File& params) {
 }
 
 std::map<std::string, NDArray> Module::run(const std::map<std::string, NDArray>& inputs) const {
-  std::vector<std::optional<NDArray>> given(state_->inputs.size());
+  std::vector<Input> given(state_->inputs.size());
   for (const auto& [name, value] : inputs) given[input_index(name)] = value;
-  std::vector<NDArray> results = (*this)(all_set(state_->inputs, std::move(given)));
+  std::vector<NDArray> results = (*this)(all_set<NDArray>(state_->inputs, std::move(given)));
   std::map<std::string, NDArray> named;
   for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs()[i].name, std::move(results[i]));
   return named;
@@ -230,16 +242,26 @@ void Module::run_on_device(const std::vector<DeviceArray>& inputs, const std::ve
 void Module::set_input(std::size_t index, NDArray value) {
   check_index("input", inputs(), index);
   check_type("input", inputs()[index], value);
-  std::optional<NDArray> replaced = std::move(value);
-  const std::scoped_lock lock(state_->mutex);
-  state_->given[index].swap(replaced);
+  state_->set(index, std::move(value));
+}
+
+void Module::set_input(std::size_t index, DeviceArray value) {
+  check_index("input", inputs(), index);
+  check_type("input", inputs()[index], value);
+  check_place("input", inputs()[index], value, device());
+  state_->set(index, std::move(value));
 }
 
 void Module::run() {
   std::unique_lock lock(state_->mutex);
-  std::vector<std::optional<NDArray>> given = state_->given;
+  std::vector<Input> given = state_->given;
   lock.unlock();
-  std::vector<NDArray> results = (*this)(all_set(inputs(), std::move(given)));
+  std::vector<NDArray> results;
+  if (std::ranges::any_of(given, [](const Input& input) { return std::holds_alternative<DeviceArray>(input); })) {
+    std::ranges::transform(run_on_device(all_set<DeviceArray>(inputs(), std::move(given))), std::back_inserter(results), &DeviceArray::to_host);
+  } else {
+    results = (*this)(all_set<NDArray>(inputs(), std::move(given)));
+  }
   lock.lock();
   state_->results = std::move(results);
 }

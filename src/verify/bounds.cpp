@@ -116,7 +116,7 @@ Tensor greatest_of_sets(const Tensor& sizes, std::int64_t sets, const SetOf& set
 bool sums(const Node& node) {
   const std::string_view name = node.op->name;
   if (name == "reduce" || name == "pool" || name == "cumulative") return reduction_of(node) != Reduction::max;
-  return name == "conv" || name == "matmul" || name == "cblas" || name == "project";
+  return name == "conv" || name == "matmul" || ops::is_vendor_product(node) || name == "project";
 }
 
 /// How many terms each result has.

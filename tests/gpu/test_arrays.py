@@ -59,6 +59,18 @@ def test_results_are_where_the_inputs_are(target):
         np.testing.assert_array_equal(a.numpy(), expected)
 
 
+def test_a_step_at_a_time(target):
+    model, a, out = difference(target), planish.to_device(X, target), planish.DeviceArray.empty((3, 4), device=target)
+    model.set_input(a=a, b=X)
+    with pytest.raises(planish.Error, match="input 'b' is in host memory, but others are on the device"):
+        model.run()
+    model.set_input("b", a)
+    a.copy_from(X + 1)
+    model.run()
+    np.testing.assert_array_equal(model.get_output(0, out), X[::-1] - 2 * X - 1)
+    np.testing.assert_array_equal(out.numpy(), X[::-1] - 2 * X - 1)
+
+
 def test_threads_share_a_model(target):
     model = difference(target)
 

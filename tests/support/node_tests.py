@@ -55,13 +55,13 @@ def assert_same(expected, actual, rtol, atol):
         Runner.assert_similar_outputs([np.asarray(expected)], [actual], rtol, atol)
 
 
-def outcome(case):
+def outcome(case, target="native"):
     """How the case goes, and why if it is refused. A wrong result raises."""
     # These expect the very numbers that NumPy's generator drew, so only the type and shape can be held to them.
     is_random = any(node.op_type in ("Bernoulli", "RandomUniformLike") for node in case.model.graph.node)
     name = case.name.removeprefix("test_")
     try:
-        prepared = onnx_backend.prepare(case.model, threads=1)
+        prepared = onnx_backend.prepare(case.model, threads=1, target=target)
         results = [list(prepared.run(as_numpy(list(inputs)))) for inputs, _ in case.data_sets]
     except planish.Error as error:
         return REFUSED, str(error)
@@ -76,12 +76,12 @@ def outcome(case):
     return SPECIALIZED if prepared.session.specialized_inputs else GENERAL, ""
 
 
-def outcomes(cases):
+def outcomes(cases, target="native"):
     """By name. A wrong result is an outcome of its own, with the difference as its reason."""
 
     def attempt(case):
         try:
-            return outcome(case)
+            return outcome(case, target)
         except Exception as error:
             return "wrong", f"{type(error).__name__}: {error}"
 

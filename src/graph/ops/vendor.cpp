@@ -60,8 +60,8 @@ Value call_on_gpu(const std::string& vendor, const std::string& operation, const
 
 Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
-/// Without transposition, as models are routed to it.
-const OpDef kBlasProduct{.name = "cblas",
+/// Without transposition, as models are routed to it. Its name is part of the layout of stored parameter files.
+const OpDef kBlasProduct{.name = "custom",
                          .kind = OpKind::opaque,
                          .earliest_stage = Stage::run,
                          .infer = routine_type,
@@ -142,6 +142,8 @@ Value dnnl_conv2d(Value x, Value weights, const Window& window) {
                                                               builder.input(weights), builder.result(), table}));
   return builder.add_node();
 }
+
+bool is_vendor_product(const Node& node) { return node.op == &kBlasProduct; }
 
 std::string vendor_of_products(DeviceKind device) {
   return std::array{"cblas", "cublas", "clblast", "mps"}.at(static_cast<int>(device));

@@ -177,7 +177,7 @@ std::string generate_product(Kernel& kernel) {
   const Parts parts(kernel, is_split ? wanted : 1, sum_type(of.dtype));
 
   Shape grid{is_split ? wanted : 1, of.groups, ceil_div(of.rows, tiling.rows), ceil_div(of.columns, tiling.columns)};
-  // No extent of a grid passes this, which lets a block find its place in 32 bits.
+  // The runtime refuses this many, and the bound lets a block find its place in 32 bits.
   for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
   const Dim steps = ceil_div(of.depth, tiling.depth);
   const Dim steps_each = builder.let_index(ceil_div(steps, grid[0]), "steps");
