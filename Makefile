@@ -101,9 +101,7 @@ lint: packages-lint python-lint python-cuda all demo-library
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	@printf '%s\n' $(filter-out %.h,$(C_FILES)) | \
-	  xargs -n 1 -P "$$(nproc)" clang-tidy-22 -p build --quiet --extra-arg="-isystem$(CURDIR)/$(DEMO)" \
-	    --extra-arg="-I$(CURDIR)/include" --extra-arg="-I$(CURDIR)"
+	@$(PYTHON) scripts/tidy.py $(filter-out %.h,$(C_FILES))
 
 format: packages-lint python-lint
 	@clang-format-22 -i $(C_FILES)

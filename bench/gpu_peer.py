@@ -81,7 +81,9 @@ def main(ours: str) -> None:
     times = {"eager": median_ms(forward, image, on_device)}
     times["as a CUDA graph"] = median_ms(captured(forward, on_device), image, on_device)
     for way, theirs in times.items():
-        print(f"PyTorch {torch.__version__}, {way}: {theirs:.3f} ms; Planish is {theirs / float(ours):.2f} times as fast")
+        print(
+            f"PyTorch {torch.__version__}, {way}: {theirs:.3f} ms; Planish is {theirs / float(ours):.2f} times as fast"
+        )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
-# Takes a third off the sanitisers' builds. The release build goes without, as clang-tidy reads its commands.
-function(planish_precompile_headers target)
-  if(PLANISH_SANITIZE)
-    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory>
-      <optional> <set> <string> <variant> <vector> <fmt/core.h>)
-  endif()
+# Compiles each folder of a target as one unit, which is four times as fast as a file at a time. So private names must
+# differ within a folder. -DPLANISH_JOIN=OFF builds each file alone.
+function(planish_join_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PLANISH_JOIN} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # Makes the static library planish_NAME from every source file under the current folder.
@@ -14,7 +19,7 @@ function(planish_library name)
   target_include_directories(planish_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(planish_${name} ${ARGN})
-  planish_precompile_headers(planish_${name})
+  planish_join_folders(planish_${name})
 endfunction()
 
 # The same for a folder that implements headers of include/planish/, as objects for planish_public_library.
@@ -23,7 +28,7 @@ function(planish_objects name)
   add_library(planish_${name} OBJECT ${sources})
   set_target_properties(planish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(planish_${name} PRIVATE ${ARGN})
-  planish_precompile_headers(planish_${name})
+  planish_join_folders(planish_${name})
 endfunction()
 
 # Fills a shared library with such objects. It exports only what the public headers declare.
@@ -44,6 +49,7 @@ function(planish_test name)
   # Optimising GoogleTest's macros costs more time than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
+  planish_join_folders(${name}_test)
   add_dependencies(tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()

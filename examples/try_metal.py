@@ -24,9 +24,15 @@ def export(name: str, target: str, result: te.Tensor) -> None:
     te.build(te.create_schedule(result.op), [image, filters, weights, result], target=target).export(f"{name}.a")
 
 
-export("on_metal", f"{host},metal", contrib.mps.matmul(rectified_rows(contrib.mps.conv2d(image, filters, "VALID")), weights))
+export(
+    "on_metal",
+    f"{host},metal",
+    contrib.mps.matmul(rectified_rows(contrib.mps.conv2d(image, filters, "VALID")), weights),
+)
 
 u, v, c, k = (te.reduce_axis((0, extent)) for extent in (3, 3, 8, 16))
-features = te.compute((1, 8, 8, 16), lambda n, y, x, f: te.sum(image[n, y + u, x + v, c] * filters[f, u, v, c], axis=[u, v, c]))
+features = te.compute(
+    (1, 8, 8, 16), lambda n, y, x, f: te.sum(image[n, y + u, x + v, c] * filters[f, u, v, c], axis=[u, v, c])
+)
 rows = rectified_rows(features)
 export("on_cpu", host, te.compute((64, 5), lambda i, j: te.sum(rows[i, k] * weights[k, j], axis=k)))

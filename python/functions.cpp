@@ -9,7 +9,7 @@ namespace {
 
 template <class... Arguments>
 using Table = std::initializer_list<std::pair<const char*, array (*)(Arguments...)>>;
-using Axis = std::optional<int>;
+using OptionalAxis = std::optional<int>;
 using In = const ArrayLike&;
 
 /// As a function of the package, and as a method.
@@ -219,7 +219,7 @@ void bind_shapes(nb::module_& m, nb::class_<array>& methods) {
   m.def("tile", [](In a, const Sizes& reps) { return tile(a.get(), reps.get()); }, "a"_a, "reps"_a);
   m.def(
       "concatenate",
-      [](const std::vector<ArrayLike>& arrays, Axis axis) {
+      [](const std::vector<ArrayLike>& arrays, OptionalAxis axis) {
         std::vector<array> parts = all_arrays(arrays);
         for (array& part : parts) part = axis ? part : flatten(part);
         return concatenate(parts, axis.value_or(0));
@@ -236,17 +236,18 @@ void bind_shapes(nb::module_& m, nb::class_<array>& methods) {
       },
       "a"_a, "pad_width"_a, "mode"_a = "constant", "constant_values"_a = 0);
   m.def(
-      "repeat", [](In a, std::int64_t repeats, Axis axis) { return repeat(a.get(), repeats, axis); }, "array"_a,
+      "repeat", [](In a, std::int64_t repeats, OptionalAxis axis) { return repeat(a.get(), repeats, axis); }, "array"_a,
       "repeats"_a, "axis"_a = nb::none());
   m.def(
-      "roll", [](In a, std::int64_t shift, Axis axis) { return roll(a.get(), shift, axis); }, "a"_a, "shift"_a,
+      "roll", [](In a, std::int64_t shift, OptionalAxis axis) { return roll(a.get(), shift, axis); }, "a"_a, "shift"_a,
       "axis"_a = nb::none());
   m.def(
-      "take", [](In a, In indices, Axis axis) { return take(a.get(), indices.get(), axis); }, "a"_a, "indices"_a,
-      "axis"_a = nb::none());
+      "take", [](In a, In indices, OptionalAxis axis) { return take(a.get(), indices.get(), axis); }, "a"_a,
+      "indices"_a, "axis"_a = nb::none());
   m.def(
-      "take_along_axis", [](In a, In indices, Axis axis) { return take_along_axis(a.get(), indices.get(), axis); },
-      "a"_a, "indices"_a, "axis"_a.none() = -1);
+      "take_along_axis",
+      [](In a, In indices, OptionalAxis axis) { return take_along_axis(a.get(), indices.get(), axis); }, "a"_a,
+      "indices"_a, "axis"_a.none() = -1);
 }
 
 void bind_reductions(nb::module_& m, nb::class_<array>& methods) {
@@ -271,7 +272,7 @@ void bind_reductions(nb::module_& m, nb::class_<array>& methods) {
   }
   both(m, methods, "argmax", argmax, "axis"_a = nb::none(), "keepdims"_a = false);
   both(m, methods, "argmin", argmin, "axis"_a = nb::none(), "keepdims"_a = false);
-  for (const auto& [name, f] : Table<const array&, Axis, bool, bool>{
+  for (const auto& [name, f] : Table<const array&, OptionalAxis, bool, bool>{
            {"cumsum", cumsum}, {"cumprod", cumprod}, {"cummax", cummax}, {"cummin", cummin}}) {
     both(m, methods, name, f, "axis"_a = nb::none(), "reverse"_a = false, "inclusive"_a = true);
   }

@@ -118,7 +118,8 @@ void bind_session(nb::module_& package) {
       .def_ro("custom_metadata_map", &ModelMetadata::custom_metadata_map);
   nb::class_<InferenceSession>(package, "InferenceSession", "Runs an ONNX file, with ONNX Runtime's methods.")
       .def("__init__", create, "path_or_bytes"_a, "sess_options"_a = nb::none(), "providers"_a = nb::none(),
-           "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0, "target"_a = "native", "device"_a = 0,
+           "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0,
+           "target"_a = "native", "device"_a = 0,
            "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs.")
       .def("get_inputs", &InferenceSession::get_inputs, nb::rv_policy::copy)
       .def("get_outputs", &InferenceSession::get_outputs, nb::rv_policy::copy)

@@ -13,7 +13,7 @@ using te::Axis;
 using te::Expr;
 using te::Stage;
 using te::Tensor;
-using Binary = Expr (*)(const Expr&, const Expr&);
+using ExprOperator = Expr (*)(const Expr&, const Expr&);
 
 bool is_scalar(PyObject* object) {
   return nb::isinstance<Expr>(object) || (PyNumber_Check(object) && !PySequence_Check(object));
@@ -85,17 +85,17 @@ void bind_expressions(nb::module_& m) {
   expr.def("__bool__", [](const Expr& x) -> bool {
     throw Error(x.str() + " has no value until the kernel runs; use te.if_then_else, and & or | between conditions");
   });
-  const std::pair<std::string, Binary> operators[]{
+  const std::pair<std::string, ExprOperator> operators[]{
       {"add", te::operator+ },
        {"sub", te::operator- },
         {"mul", te::operator* },
          {"truediv", te::operator/ }, {"floordiv", te::floordiv}, {"mod", te::operator% }, {"pow", te::power}};
-  const std::pair<const char*, Binary> comparisons[]{
+  const std::pair<const char*, ExprOperator> comparisons[]{
       {"__lt__", te::operator<},
        {"__le__", te::operator<= },
         {"__gt__", te::operator> },
          {"__ge__", te::operator>= }, {"__eq__", te::operator== }, {"__ne__", te::operator!= } };
-  const auto method = [&](const std::string& name, Binary f, bool is_reflected = false) {
+  const auto method = [&](const std::string& name, ExprOperator f, bool is_reflected = false) {
     expr.def(
         name.c_str(), [=](const Expr& a, const Scalar& b) { return is_reflected ? f(b, a) : f(a, b); },
         nb::is_operator());

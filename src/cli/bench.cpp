@@ -2,13 +2,13 @@
 
 #include "base/text.h"
 #include "cli/bench_language.h"
+#include "cli/json.h"
 #include "compiler/peak.h"
 #include "runtime/cpu.h"
 
 namespace planish::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "cli/json.h"
 #include "cli/language_arguments.h"
 #include "compiler/peak.h"
 #include "frontend/llm/source.h"
@@ -13,7 +14,6 @@
 namespace planish::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
 /// The median seconds of `body`, which runs at least `fewest` times and until `seconds` have passed.

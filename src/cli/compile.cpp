@@ -9,13 +9,13 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments : ModelArguments {
+struct CompileArguments : ModelArguments {
   compiler::ExportPaths paths;
   std::string name;
   bool system_library = false;
 };
 
-int compile(const Arguments& arguments) {
+int compile(const CompileArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   const compiler::ExportPaths& paths = arguments.paths;
   as_usage("", [&] { paths.check({arguments.model, arguments.weights}); });
@@ -49,7 +49,7 @@ int compile(const Arguments& arguments) {
 }  // namespace
 
 Command compile_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CompileArguments>();
   return {"compile", "Compile a model into a native library and its C header", "planish compile model.onnx -o model.so",
           arguments->options_and({
               {"-o,--output", &arguments->paths.library,

@@ -18,7 +18,7 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments {
+struct ConvertArguments {
   std::string input;
   std::string output;
   std::string dtype;
@@ -62,7 +62,7 @@ std::uint64_t parse_shard_size(const std::string& text) {
   throw UsageError("--shard-size takes a size such as 500MB or 5GB, not '{}'", text);
 }
 
-formats::Format output_format(const Arguments& arguments) {
+formats::Format output_format(const ConvertArguments& arguments) {
   try {
     return formats::format_for(arguments.output);
   } catch (const formats::FormatError& error) {
@@ -83,7 +83,8 @@ bool is_mix(const std::string& name) { return std::ranges::count(frontend::llm::
 
 /// IN with GGUF's names and keys, if it is a language model that can be run. Otherwise it is converted as the tensors
 /// that it is, unless only a model makes sense.
-std::optional<formats::TensorFile> as_language_model(const Arguments& arguments, std::vector<std::string>& notes) {
+std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arguments,
+                                                     std::vector<std::string>& notes) {
   namespace llm = frontend::llm;
   const std::string& input = arguments.input;
   std::error_code absent;
@@ -104,7 +105,7 @@ std::optional<formats::TensorFile> as_language_model(const Arguments& arguments,
   }
 }
 
-formats::TensorFile converted_input(const Arguments& arguments, formats::Format format,
+formats::TensorFile converted_input(const ConvertArguments& arguments, formats::Format format,
                                     const formats::Conversion& conversion) {
   const bool may_rename = format == formats::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
   if (is_mix(arguments.quantize) && !may_rename)
@@ -121,7 +122,7 @@ formats::TensorFile converted_input(const Arguments& arguments, formats::Format 
   return convert_for(format, select(source, arguments.tensors), conversion);
 }
 
-int run_convert(const Arguments& arguments) {
+int run_convert(const ConvertArguments& arguments) {
   using formats::Format;
   const Format format = output_format(arguments);
   const formats::Conversion conversion{
@@ -148,7 +149,7 @@ int run_convert(const Arguments& arguments) {
 }  // namespace
 
 Command convert_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ConvertArguments>();
   return {"convert",
           "Convert a tensor file to another format or type",
           "planish convert model.safetensors model.gguf --quantize q4_k",

@@ -7,13 +7,13 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments {
+struct DatagenArguments {
   std::string folder;
   std::string library;
 };
 
 /// The exit statuses are those of Arm's datagenerator.py.
-int generate_inputs(const Arguments& arguments) {
+int generate_inputs(const DatagenArguments& arguments) {
   const std::string path = std::filesystem::path(arguments.folder) / "desc.json";
   const Buffer file = as_usage("", [&] { return map_file(path); });
   const std::string_view text = formats::as_text(file.bytes());
@@ -32,7 +32,7 @@ int generate_inputs(const Arguments& arguments) {
 }  // namespace
 
 Command datagen_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DatagenArguments>();
   return {
       "datagen",
       "Write the inputs of a TOSA test as npy files",

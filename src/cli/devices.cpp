@@ -1,14 +1,12 @@
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "cli/json.h"
 #include "cli/model_arguments.h"
 #include "runtime/cpu.h"
 #include "target/gpus.h"
 
 namespace planish::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json list_devices() {
   Json report{{"cpu", {{"target", find_target("native").name}, {"threads", planish_rt_available_cpus()}}},

@@ -16,7 +16,7 @@ using formats::json_string;
 using formats::LazyTensor;
 using formats::TensorFile;
 
-struct Arguments {
+struct DiffArguments {
   std::string a;
   std::string b;
   formats::Tolerance tolerance;
@@ -91,7 +91,7 @@ void compare_metadata(const TensorFile& a, const TensorFile& b, std::vector<Diff
   }
 }
 
-int run_diff(const Arguments& arguments) {
+int run_diff(const DiffArguments& arguments) {
   const bool tolerances_valid = arguments.tolerance.absolute >= 0 && arguments.tolerance.relative >= 0;
   if (!tolerances_valid) throw UsageError("--atol and --rtol must be 0 or more");
   const TensorFile a = formats::open_tensors(arguments.a, arguments.read);
@@ -121,7 +121,7 @@ int run_diff(const Arguments& arguments) {
 }  // namespace
 
 Command diff_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DiffArguments>();
   return {
       "diff",
       "Compare the names, shapes and values of two files' tensors",

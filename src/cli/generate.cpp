@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kInterrupted = 128 + SIGINT;
 
-struct Arguments : RunArguments {
+struct GenerateArguments : RunArguments {
   TextArguments text;
   std::string system;
   GenerateOptions sampling;
@@ -72,7 +72,7 @@ bool show(std::string_view piece) {
 }
 
 /// With --json, each reply is one line.
-Reply reply_with(const Arguments& arguments, const LanguageModel& model,
+Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model,
                  const std::function<Reply(const TextCallback&)>& call) {
   const Interruptible interruptible(model);
   Reply reply = call(arguments.json ? TextCallback() : show);
@@ -89,7 +89,7 @@ Reply reply_with(const Arguments& arguments, const LanguageModel& model,
   return reply;
 }
 
-int generate(const Arguments& arguments) {
+int generate(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   const std::string prompt = arguments.text.read();
   LanguageModel model(open_language_model(arguments));
@@ -98,7 +98,7 @@ int generate(const Arguments& arguments) {
   return reply.finish_reason == "cancelled" ? kInterrupted : 0;
 }
 
-int chat(const Arguments& arguments) {
+int chat(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   LanguageModel model(open_language_model(arguments));
   const bool is_typed = isatty(STDIN_FILENO) != 0;
@@ -130,14 +130,14 @@ int chat(const Arguments& arguments) {
 }  // namespace
 
 Command generate_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<GenerateArguments>();
   return {
       "generate", "Continue a text with a language model", "planish generate model.gguf -p \"Once upon a time\" -n 64",
       arguments->sampling_options_and(arguments->text.options_and({})), [arguments] { return generate(*arguments); }};
 }
 
 Command chat_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<GenerateArguments>();
   return {"chat", "Talk with a language model, a line at a time", "planish chat hf:HuggingFaceTB/SmolLM2-135M-Instruct",
           arguments->sampling_options_and({{"--system", &arguments->system, "The system message", "TEXT"}}),
           [arguments] { return chat(*arguments); }};

@@ -1,8 +1,8 @@
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "cli/inspect_tensors.h"
+#include "cli/json.h"
 #include "cli/model_arguments.h"
 #include "compiler/description.h"
 #include "formats/formats.h"
@@ -12,9 +12,7 @@
 namespace planish::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-struct Arguments : ModelArguments {
+struct InspectArguments : ModelArguments {
   formats::ReadOptions read;
 };
 
@@ -42,7 +40,7 @@ Json declared_tensors(const formats::onnx::Graph& graph, const std::vector<forma
 }
 
 /// A model that cannot be compiled is described as its file declares it, with the reason.
-Json onnx_report(const std::string& path, const Arguments& arguments) {
+Json onnx_report(const std::string& path, const InspectArguments& arguments) {
   const formats::onnx::Model model = formats::read_onnx_model(path);
   Json report{{"inputs", declared_tensors(model.graph, model.graph.inputs)},
               {"outputs", declared_tensors(model.graph, model.graph.outputs)}};
@@ -82,7 +80,7 @@ void inspect_library(const std::string& path, bool json) {
   print_library(description, description["library_bytes"]);
 }
 
-void inspect_tensors(const std::string& path, const Arguments& arguments) {
+void inspect_tensors(const std::string& path, const InspectArguments& arguments) {
   const formats::TensorFile file = formats::open_tensors(path, arguments.read);
   print_notes(file.notes);
   // A pipe cannot be read a second time.
@@ -97,7 +95,7 @@ void inspect_tensors(const std::string& path, const Arguments& arguments) {
   if (is_model) print_model(model);
 }
 
-int inspect(const Arguments& arguments) {
+int inspect(const InspectArguments& arguments) {
   std::error_code not_a_folder;
   const std::optional<std::string> path =
       std::filesystem::is_directory(arguments.model, not_a_folder) ? arguments.model : arguments.file();
@@ -115,7 +113,7 @@ int inspect(const Arguments& arguments) {
 }  // namespace
 
 Command inspect_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectArguments>();
   return {
       "inspect",
       "List a file's tensors and metadata, and a model's inputs, outputs and unsupported operators",

@@ -1,14 +1,11 @@
 #include "cli/model_arguments.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/text.h"
+#include "cli/json.h"
 #include "cli/progress.h"
 #include "loader/description.h"
 
 namespace planish::cli {
-
-using Json = nlohmann::ordered_json;
 
 namespace {
 

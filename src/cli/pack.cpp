@@ -9,12 +9,12 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments : ModelArguments {
+struct PackArguments : ModelArguments {
   std::string library;
   std::string output;
 };
 
-int pack(const Arguments& arguments) {
+int pack(const PackArguments& arguments) {
   for (const std::string& source : {arguments.model, arguments.weights, arguments.library}) {
     std::error_code absent;
     if (std::filesystem::equivalent(source, arguments.output, absent)) {
@@ -37,7 +37,7 @@ int pack(const Arguments& arguments) {
 }  // namespace
 
 Command pack_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PackArguments>();
   return {"pack",
           "Pack a model's weights for a library that was compiled from the same graph",
           "planish pack retrained.onnx --for model.so -o retrained.params",

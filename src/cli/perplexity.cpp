@@ -3,12 +3,12 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments : RunArguments {
+struct PerplexityArguments : RunArguments {
   TextArguments text;
   std::int64_t window = 512;
 };
 
-int measure(const Arguments& arguments) {
+int measure(const PerplexityArguments& arguments) {
   const std::string text = arguments.text.read();
   const Perplexity result = LanguageModel(open_language_model(arguments)).perplexity(text, arguments.window);
   if (arguments.json) {
@@ -22,7 +22,7 @@ int measure(const Arguments& arguments) {
 }  // namespace
 
 Command perplexity_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PerplexityArguments>();
   return {
       "perplexity", "Measure how well a language model predicts a text", "planish perplexity model.gguf -f book.txt",
       language_options_and(*arguments, arguments->text.options_and(

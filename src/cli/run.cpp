@@ -3,6 +3,7 @@
 #include "base/convert.h"
 #include "base/order.h"
 #include "base/text.h"
+#include "cli/json.h"
 #include "cli/runner.h"
 #include "formats/formats.h"
 #include "formats/imagenet.h"
@@ -10,9 +11,7 @@
 namespace planish::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-struct Arguments : RunArguments {
+struct RunCommandArguments : RunArguments {
   std::string output;
 };
 
@@ -43,7 +42,7 @@ Json top_classes(std::span<const double> scores) {
   return top;
 }
 
-int run(const Arguments& arguments) {
+int run(const RunCommandArguments& arguments) {
   if (!arguments.output.empty()) formats::format_for(arguments.output);
   Runner runner(arguments, Runner::Missing::is_an_error);
   runner.session().run();
@@ -82,7 +81,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunCommandArguments>();
   return {
       "run", "Run a model on tensors or a picture", "planish run hf:timm/resnet18.a1_in1k --input data=photo.jpg",
       arguments->run_options_and({{"-o,--output", &arguments->output, "Save the outputs under their names", "OUT.npz"},

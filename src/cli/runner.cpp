@@ -1,6 +1,7 @@
 #include "cli/runner.h"
 
 #include "base/text.h"
+#include "cli/json.h"
 #include "compiler/cache.h"
 #include "formats/formats.h"
 #include "loader/description.h"
@@ -8,8 +9,6 @@
 #include "verify/compare.h"
 
 namespace planish::cli {
-
-using Json = nlohmann::ordered_json;
 
 namespace {
 

@@ -8,7 +8,7 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments : RunArguments {
+struct TokenizeArguments : RunArguments {
   TextArguments text;
 };
 
@@ -21,7 +21,7 @@ void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, boo
     fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
 }
 
-int tokenize(const Arguments& arguments) {
+int tokenize(const TokenizeArguments& arguments) {
   const std::string text = arguments.text.read();
   if (const std::optional<std::string> file = arguments.file(); file && loader::is_machine_code(*file)) {
     const formats::Metadata metadata = detail::read_attachment(*loader::open_code(*file)->info, *file);
@@ -38,7 +38,7 @@ int tokenize(const Arguments& arguments) {
 }  // namespace
 
 Command tokenize_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TokenizeArguments>();
   return {"tokenize", "Cut a text into a language model's tokens, adding none",
           "planish tokenize model.gguf -p \"Hello there\"",
           arguments->text.options_and({{"MODEL", &arguments->model, "A language model, compiled or not", "", true},

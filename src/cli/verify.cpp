@@ -8,7 +8,7 @@
 namespace planish::cli {
 namespace {
 
-struct Arguments : RunArguments {
+struct VerifyArguments : RunArguments {
   std::optional<double> tolerance;
   std::string expect;
   std::string report;
@@ -42,7 +42,7 @@ std::vector<verify::Comparison> compare_with_file(const std::string& path, const
   return comparisons;
 }
 
-int check(const Arguments& arguments) {
+int check(const VerifyArguments& arguments) {
   if (!arguments.expect.empty() && arguments.inputs_file.empty() && arguments.input_files.empty())
     throw UsageError("--expect needs the inputs that gave those outputs; add --inputs FILE");
   std::optional<AtomicFile> page;
@@ -75,7 +75,7 @@ int check(const Arguments& arguments) {
 }  // namespace
 
 Command verify_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<VerifyArguments>();
   return {"verify", "Check each compiled layer, and the outputs, against an f64 reference",
           "planish verify model.onnx --report report.html",
           arguments->run_options_and(

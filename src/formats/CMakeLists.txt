@@ -1,5 +1,6 @@
 find_package(ZLIB REQUIRED)
 planish_library(formats PUBLIC planish_base PRIVATE nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
+target_compile_definitions(planish_formats PRIVATE ZLIB_CONST)
 
 # Pictures and downloads. libcurl is loaded on first use, so only its headers are needed here.
 find_package(PkgConfig REQUIRED)

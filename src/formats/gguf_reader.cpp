@@ -33,9 +33,9 @@ DType settle_reused_id(const Record& record, DType modern, std::uint64_t room, s
   return roomy && blocks > 0 ? integer : modern;
 }
 
-class Reader {
+class GgufReader {
  public:
-  explicit Reader(const Input& input)
+  explicit GgufReader(const Input& input)
       : file_(input.new_file("gguf")), cursor_(input.source), place_(input.source.place()) {}
 
   TensorFile read() && {
@@ -201,7 +201,7 @@ TensorFile join_split(const Input& input, std::int64_t opened, std::int64_t coun
   TensorFile whole;
   for (std::int64_t index = 0; index < count; ++index) {
     const std::string path = input.path.substr(0, input.path.size() - suffix.size()) + split_suffix(index, count);
-    const TensorFile part = Reader({open_part(input, path), path, input.options}).read();
+    const TensorFile part = GgufReader({open_part(input, path), path, input.options}).read();
     if (find_integer(part.metadata, kSplitIndexKey) != index || find_integer(part.metadata, kSplitCountKey) != count) {
       throw FormatError(Cause::missing_shard, {path}, "this is not part {} of {}", index + 1, count);
     }
@@ -226,7 +226,7 @@ TensorFile join_split(const Input& input, std::int64_t opened, std::int64_t coun
 bool looks_like_gguf(Bytes head) { return as_text(head).starts_with(gguf::kMagic); }
 
 TensorFile read_gguf(const Input& input) {
-  TensorFile file = Reader(input).read();
+  TensorFile file = GgufReader(input).read();
   const std::int64_t parts = find_integer(file.metadata, kSplitCountKey).value_or(1);
   if (parts <= 1) return file;
   return join_split(input, find_integer(file.metadata, kSplitIndexKey).value_or(0), parts);

@@ -19,8 +19,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr int kChannels = 3;
-
 struct Signature {
   std::string_view kind;
   std::size_t offset;
@@ -84,8 +82,8 @@ Picture decode(const std::string& path) {
   const Pixels pixels = decode_pixels(file.bytes(), signature->kind, path);
   const Orientation orientation = exif_orientation(file.bytes());
   Picture picture{pixels.rgb,
-                  {pixels.height, std::int64_t{pixels.width} * kChannels, orientation.mirror_rows},
-                  {pixels.width, kChannels, orientation.mirror_columns}};
+                  {pixels.height, std::int64_t{pixels.width} * Pixels::kChannels, orientation.mirror_rows},
+                  {pixels.width, Pixels::kChannels, orientation.mirror_columns}};
   if (orientation.transpose) std::swap(picture.rows, picture.columns);
   return picture;
 }
@@ -172,7 +170,7 @@ bool is_image(std::span<const std::byte> bytes) { return recognise(bytes) != nul
 
 Tensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe) {
   check_request(height, width, recipe);
-  Tensor result(DType::f32, {kChannels, height, width});
+  Tensor result(DType::f32, {Pixels::kChannels, height, width});
   const Picture picture = decode(path);
   const auto [resized_rows, resized_columns] = resized_size(picture, height, width, recipe.crop_fraction);
   Pass first{picture.columns, crop_windows(picture.columns.extent, resized_columns, width, recipe.interpolation), 1};
@@ -183,7 +181,7 @@ Tensor load_image(const std::string& path, std::int64_t height, std::int64_t wid
   if (lost_rows > 0 && lost_rows > 2 * lost_columns) std::swap(first, second);
 
   std::vector<std::uint8_t> halfway(second.axis.extent);
-  for (int channel = 0; channel < kChannels; ++channel) {
+  for (int channel = 0; channel < Pixels::kChannels; ++channel) {
     const std::span<float> plane = result.mutable_values<float>().subspan(channel * height * width);
     for (std::int64_t a = 0; a < std::ssize(first.windows); ++a) {
       for (std::int64_t i = second.windows.front().first; i < second.windows.back().end(); ++i) {

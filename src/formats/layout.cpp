@@ -29,18 +29,18 @@ std::vector<int> scale_offsets(DType dtype, const Place& place) {
   }
 }
 
-struct Axis {
+struct StridedAxis {
   std::size_t extent;
   std::size_t stride;          ///< In the storage, in bytes.
   std::size_t dense_stride{};  ///< In the result.
 };
 
 // Drops axes of extent 1 and merges neighbours that step as one, which leaves at most one axis of a dense view.
-std::vector<Axis> simplified_axes(const Extents& shape, const Extents& strides, std::size_t element) {
-  std::vector<Axis> axes;
+std::vector<StridedAxis> simplified_axes(const Extents& shape, const Extents& strides, std::size_t element) {
+  std::vector<StridedAxis> axes;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 1) continue;
-    const Axis axis{static_cast<std::size_t>(shape[i]), static_cast<std::size_t>(strides[i]) * element};
+    const StridedAxis axis{static_cast<std::size_t>(shape[i]), static_cast<std::size_t>(strides[i]) * element};
     if (!axes.empty() && axes.back().stride == axis.extent * axis.stride) {
       axes.back() = {axes.back().extent * axis.extent, axis.stride};
     } else {
@@ -52,8 +52,8 @@ std::vector<Axis> simplified_axes(const Extents& shape, const Extents& strides, 
 }
 
 template <std::size_t kElement>
-void copy_box(std::span<const Axis> axes, const std::byte* in, std::byte* out) {
-  const Axis axis = axes.front();
+void copy_box(std::span<const StridedAxis> axes, const std::byte* in, std::byte* out) {
+  const StridedAxis axis = axes.front();
   for (std::size_t i = 0; i < axis.extent; ++i, in += axis.stride, out += axis.dense_stride) {
     if (axes.size() == 1) {
       std::memcpy(out, in, kElement);
@@ -64,15 +64,15 @@ void copy_box(std::span<const Axis> axes, const std::byte* in, std::byte* out) {
 }
 
 // Halves the longest axis until the box fits the cache, so a transpose uses whole lines on both sides.
-void gather(std::span<Axis> axes, std::size_t element, const std::byte* in, std::byte* out) {
+void gather(std::span<StridedAxis> axes, std::size_t element, const std::byte* in, std::byte* out) {
   std::size_t count = 1;
-  for (const Axis& axis : axes) count *= axis.extent;
+  for (const StridedAxis& axis : axes) count *= axis.extent;
   if (count <= 1024) {
     static constexpr std::array kCopies{copy_box<1>, copy_box<2>, copy_box<4>, copy_box<8>, copy_box<16>};
     kCopies.at(std::countr_zero(element))(axes, in, out);
     return;
   }
-  Axis& longest = *std::ranges::max_element(axes, {}, &Axis::extent);
+  StridedAxis& longest = *std::ranges::max_element(axes, {}, &StridedAxis::extent);
   const std::size_t whole = longest.extent;
   const std::size_t half = longest.extent = whole / 2;
   gather(axes, element, in, out);
@@ -82,9 +82,9 @@ void gather(std::span<Axis> axes, std::size_t element, const std::byte* in, std:
 }
 
 // Fills `scratch` with as many slabs of the outermost axis as fit, or goes an axis deeper if not even one does.
-void stream_gathered(std::span<Axis> axes, std::size_t element, const std::byte* in, Buffer& scratch,
+void stream_gathered(std::span<StridedAxis> axes, std::size_t element, const std::byte* in, Buffer& scratch,
                      const Sink& sink) {
-  const Axis outer = axes.front();
+  const StridedAxis outer = axes.front();
   const std::size_t step = scratch.size() / outer.dense_stride;
   for (std::size_t i = 0; i < outer.extent; i += std::max<std::size_t>(step, 1)) {
     if (step == 0) {
@@ -142,12 +142,12 @@ LazyTensor strided(const std::string& name, DType dtype, Extents shape, const Ex
                       describe(dtype, shape), join(strides, ","), offset, storage.size());
   }
   const Source span = storage.slice(offset * element, (last - offset + 1) * element);
-  const std::vector<Axis> axes = simplified_axes(shape, strides, element);
+  const std::vector<StridedAxis> axes = simplified_axes(shape, strides, element);
   if (axes.empty() || (axes.size() == 1 && axes[0].stride == element)) return {name, dtype, std::move(shape), span};
   return {place, dtype, std::move(shape), [=](const Sink& sink) {
             // Each piece of a transpose touches the whole input, so these are larger than other pieces.
             Buffer scratch = Buffer::allocate(std::min<std::uint64_t>(size, 32 * kPieceBytes));
-            std::vector<Axis> box = axes;
+            std::vector<StridedAxis> box = axes;
             stream_gathered(box, element, span.read().data(), scratch, sink);
           }};
 }

@@ -16,7 +16,7 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
 
 // NumPy has no bf16. MLX and ml_dtypes both save it as two opaque bytes.
-constexpr auto kTypes = std::to_array<TypeCode<std::string_view>>({
+constexpr auto kNumpyTypes = std::to_array<TypeCode<std::string_view>>({
     {"b1", DType::boolean},
     {"i1", DType::i8},
     {"i2", DType::i16},
@@ -139,7 +139,7 @@ LazyTensor read_array(const Source& source, const std::string& name) {
   const Header header = HeaderParser(cursor.text(header_size), place).parse();
 
   const bool has_order = header.type.find_first_of("<>|=") == 0;
-  const std::optional<DType> dtype = dtype_for(kTypes, std::string_view(header.type).substr(has_order ? 1 : 0));
+  const std::optional<DType> dtype = dtype_for(kNumpyTypes, std::string_view(header.type).substr(has_order ? 1 : 0));
   if (!dtype) {
     throw FormatError(Cause::unknown_element_type, place,
                       "unknown element type '{}'; only bool, integers, floats and complex numbers can be read",
@@ -153,8 +153,9 @@ LazyTensor read_array(const Source& source, const std::string& name) {
 }
 
 std::string make_header(const LazyTensor& tensor) {
-  return npy_header(fmt::format("{}{}", size_of(tensor.dtype()) == 1 ? '|' : '<', code_for(kTypes, tensor.dtype())),
-                    tensor.shape());
+  return npy_header(
+      fmt::format("{}{}", size_of(tensor.dtype()) == 1 ? '|' : '<', code_for(kNumpyTypes, tensor.dtype())),
+      tensor.shape());
 }
 
 }  // namespace
@@ -173,7 +174,7 @@ std::string npy_header(std::string_view type, const Extents& shape) {
   return header + text;
 }
 
-bool npy_can_hold(DType dtype) { return has_code(kTypes, dtype); }
+bool npy_can_hold(DType dtype) { return has_code(kNumpyTypes, dtype); }
 
 TensorFile read_npy(const Input& input) {
   TensorFile file = input.new_file("npy");

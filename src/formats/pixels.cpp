@@ -12,8 +12,6 @@
 namespace planish::formats {
 namespace {
 
-constexpr int kChannels = 3;
-
 /// Feeds stb_image and notices a read past the end, which its BMP and GIF decoders would take for black pixels.
 struct Feed {
   std::span<const std::byte> rest;
@@ -46,7 +44,7 @@ std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file) {
   if (!decoder ||
       tjDecompressHeader3(decoder.get(), data, file.size(), &pixels.width, &pixels.height, &sampling, &colours) != 0)
     return std::nullopt;
-  const std::int64_t bytes = std::int64_t{pixels.width} * pixels.height * kChannels;
+  const std::int64_t bytes = std::int64_t{pixels.width} * pixels.height * Pixels::kChannels;
   if (bytes <= 0 || bytes > INT_MAX) return std::nullopt;
   pixels.rgb = {tjAlloc(static_cast<int>(bytes)), tjFree};
   const int status = tjDecompress2(decoder.get(), data, file.size(), pixels.rgb.get(), 0, 0, 0, TJPF_RGB,
@@ -63,8 +61,9 @@ Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, con
   Feed feed{file};
   Pixels pixels;
   int channels = 0;
-  pixels.rgb = {stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, kChannels),
-                stbi_image_free};
+  pixels.rgb = {
+      stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, Pixels::kChannels),
+      stbi_image_free};
   if (feed.overrun) throw UserError("the {} picture '{}' is cut short; copy or download it again", kind, path);
   if (pixels.rgb && pixels.width > 0 && pixels.height > 0) return pixels;
   const char* reason = pixels.rgb ? "no pixels" : stbi_failure_reason();

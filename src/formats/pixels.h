@@ -9,6 +9,8 @@ namespace planish::formats {
 
 /// Rows of red, green and blue bytes, in the order in which the file stores them.
 struct Pixels {
+  static constexpr int kChannels = 3;
+
   std::shared_ptr<std::uint8_t> rgb;
   int width = 0;
   int height = 0;

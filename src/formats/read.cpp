@@ -15,13 +15,13 @@ TensorFile read_zip(const Input& input) {
   return looks_like_torch_zip(archive) ? read_torch_zip(input, archive) : read_npz(input, archive);
 }
 
-struct Reader {
+struct FormatReader {
   bool (*recognises)(Bytes head);
   TensorFile (*read)(const Input&);
 };
 
 // Formats with a magic number come first, since the others can only be told by being plausible.
-constexpr auto kReaders = std::to_array<Reader>({
+constexpr auto kReaders = std::to_array<FormatReader>({
     {looks_like_npy, read_npy},
     {looks_like_zip, read_zip},
     {looks_like_gguf, read_gguf},
@@ -71,7 +71,7 @@ Source open_part(const Input& input, const std::string& path) {
 
 TensorFile read_any(const Input& input, bool allow_index) {
   const Buffer head = input.source.head(4096);
-  for (const Reader& reader : kReaders) {
+  for (const FormatReader& reader : kReaders) {
     if (reader.recognises(head.bytes()) && (allow_index || reader.read != read_shard_index)) return reader.read(input);
   }
   refuse_unrecognised(input.source, "npy, npz, safetensors, GGUF, GGML, PyTorch, ONNX or TVM parameters");

@@ -15,7 +15,7 @@ using nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-constexpr auto kTypes = std::to_array<TypeCode<std::string_view>>({
+constexpr auto kSafetensorsTypes = std::to_array<TypeCode<std::string_view>>({
     {"BOOL", DType::boolean},
     {"I8", DType::i8},
     {"I16", DType::i16},
@@ -68,7 +68,7 @@ Entry read_entry(const json& entry, const Place& place) {
   const auto type = entry.find("dtype");
   if (type == entry.end() || !type->is_string()) throw FormatError(Cause::malformed, place, "it has no 'dtype' string");
   const auto& code = type->get_ref<const std::string&>();
-  const std::optional<DType> dtype = dtype_for(kTypes, code);
+  const std::optional<DType> dtype = dtype_for(kSafetensorsTypes, code);
   if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type '{}'", code);
   const Extents range = read_counts(entry, "data_offsets", place);
   if (range.size() != 2 || range[0] > range[1]) {
@@ -124,7 +124,7 @@ bool looks_like_safetensors(Bytes head) {
   return !is_text && (text.substr(8, 2) == "{\"" || text.substr(8, 2) == "{}");
 }
 
-bool safetensors_can_hold(DType dtype) { return has_code(kTypes, dtype); }
+bool safetensors_can_hold(DType dtype) { return has_code(kSafetensorsTypes, dtype); }
 
 TensorFile read_safetensors(const Input& input) {
   const Source& source = input.source;
@@ -177,7 +177,7 @@ void write_safetensors(const TensorFile& file, const Output& output) {
     const std::uint64_t end = offset + packed_size(count, bits);
     members[tensor - file.tensors().data()] =
         fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_string(tensor->name()),
-                    code_for(kTypes, tensor->dtype()), join(tensor->shape(), ","), offset, end);
+                    code_for(kSafetensorsTypes, tensor->dtype()), join(tensor->shape(), ","), offset, end);
     offset = end;
   }
   if (!file.metadata.empty()) {

@@ -20,7 +20,7 @@ struct Type {
 constexpr Type kOldBool{1, 1};
 constexpr Type kOldE5m2{7, 8};
 constexpr Type kNewBoolOrOldE4m3{6, 8};
-constexpr auto kTypes = std::to_array<TypeCode<Type>>({
+constexpr auto kTvmTypes = std::to_array<TypeCode<Type>>({
     {{0, 8}, DType::i8},       {{0, 16}, DType::i16},
     {{0, 32}, DType::i32},     {{0, 64}, DType::i64},
     {{1, 8}, DType::u8},       {{1, 16}, DType::u16},
@@ -34,14 +34,14 @@ constexpr auto kTypes = std::to_array<TypeCode<Type>>({
     {kOldE5m2, DType::f8e5m2}, {kNewBoolOrOldE4m3, DType::boolean},
 });
 
-struct Record {
+struct TvmRecord {
   std::string name;
   Type type;
   Extents shape;
   Source data;
 };
 
-Record read_record(Cursor& cursor, const std::string& name) {
+TvmRecord read_record(Cursor& cursor, const std::string& name) {
   const Place place = cursor.source().place(name);
   if (cursor.read<std::uint64_t>() != kTensorMagic)
     throw FormatError(Cause::bad_magic, place, "bad magic: not a TVM tensor");
@@ -50,7 +50,7 @@ Record read_record(Cursor& cursor, const std::string& name) {
   kRank.check(rank, place);
   const Type type{cursor.read<std::uint8_t>(), cursor.read<std::uint8_t>()};
   const auto lanes = cursor.read<std::uint16_t>();
-  if (lanes != 1 || !dtype_for(kTypes, type)) {
+  if (lanes != 1 || !dtype_for(kTvmTypes, type)) {
     throw FormatError(Cause::unknown_element_type, place, "unknown element type: code {}, {} bits, {} lanes", type.code,
                       type.bits, lanes);
   }
@@ -61,8 +61,8 @@ Record read_record(Cursor& cursor, const std::string& name) {
 }
 
 // The blob has no version. Another tensor's type may date it; failing that, booleans are all 0 or 1.
-bool holds_old_e4m3(const std::vector<Record>& records) {
-  return std::ranges::any_of(records, [](const Record& record) {
+bool holds_old_e4m3(const std::vector<TvmRecord>& records) {
+  return std::ranges::any_of(records, [](const TvmRecord& record) {
     if (record.type != kNewBoolOrOldE4m3) return record.type == kOldBool || record.type == kOldE5m2;
     const Buffer sample = record.data.head(kPieceBytes);
     return std::ranges::any_of(sample.bytes(), [](std::byte byte) { return byte > std::byte{1}; });
@@ -73,7 +73,7 @@ bool holds_old_e4m3(const std::vector<Record>& records) {
 
 bool looks_like_tvm_params(Bytes head) { return head.size() >= 8 && load<std::uint64_t>(head.data()) == kListMagic; }
 
-bool tvm_params_can_hold(DType dtype) { return has_code(kTypes, dtype); }
+bool tvm_params_can_hold(DType dtype) { return has_code(kTvmTypes, dtype); }
 
 TensorFile read_tvm_params(const Input& input) {
   const Place place = input.source.place();
@@ -91,14 +91,14 @@ TensorFile read_tvm_params(const Input& input) {
   if (const auto tensors = cursor.read<std::uint64_t>(); tensors != count) {
     throw FormatError(Cause::malformed, place, "it has {} names for {} tensors", count, tensors);
   }
-  std::vector<Record> records;
+  std::vector<TvmRecord> records;
   records.reserve(count);
   for (const std::string& name : names) records.push_back(read_record(cursor, name));
 
   TensorFile file = input.new_file("tvm-params");
   const bool is_old = holds_old_e4m3(records);
   for (const auto& [name, type, shape, data] : records) {
-    file.add({name, is_old && type == kNewBoolOrOldE4m3 ? DType::f8e4m3 : *dtype_for(kTypes, type), shape, data});
+    file.add({name, is_old && type == kNewBoolOrOldE4m3 ? DType::f8e4m3 : *dtype_for(kTvmTypes, type), shape, data});
   }
   return file;
 }
@@ -121,7 +121,7 @@ void write_tvm_params(const TensorFile& file, const Output& output) {
     append<std::int32_t>(header, 1);  // The CPU,
     append<std::int32_t>(header, 0);  // number 0.
     append<std::uint32_t>(header, tensor.shape().size());
-    append<Type>(header, code_for(kTypes, tensor.dtype()));
+    append<Type>(header, code_for(kTvmTypes, tensor.dtype()));
     append<std::uint16_t>(header, 1);
     for (const std::int64_t extent : tensor.shape()) append<std::int64_t>(header, extent);
     append<std::uint64_t>(header, tensor.byte_count());

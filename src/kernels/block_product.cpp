@@ -14,7 +14,7 @@ using loop::Expr;
 /// The rows that pass over an unpacked run. Their sums stay in L1, and their codes in L2.
 constexpr std::int64_t kRowsInBand = 64;
 /// One row waits for memory, which is fastest when it is read in several places, and asked for this early.
-constexpr std::int64_t kStreams = 2;
+constexpr std::int64_t kWeightStreams = 2;
 constexpr std::int64_t kPrefetchBytes = 1024;
 
 constexpr int kLargestCode = 127;
@@ -22,7 +22,6 @@ constexpr int kLargestCode = 127;
 constexpr int kLargestPair = 128;
 
 Expr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
-Expr real(double value) { return loop::literal({DType::f32}, value); }
 Expr as_pointer(const Expr& pointer, DType dtype) { return loop::bit_cast(pointer, loop::Type::pointer_to(dtype)); }
 
 class BlockProduct {
@@ -89,10 +88,12 @@ class BlockProduct {
     const Expr largest = builder_.let(
         loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, {DType::i32, kRunLength})), {DType::f32}));
     // A run too small for its inverse to be finite counts as zero.
-    const Expr inverse = loop::select(loop::less(real(0x1p-120), largest), real(kLargestCode) / largest, real(0));
-    const Expr scale = builder_.let(largest * real(1.0 / kLargestCode));
+    const Expr inverse =
+        loop::select(loop::less(loop::real(0x1p-120), largest), loop::real(kLargestCode) / largest, loop::real(0));
+    const Expr scale = builder_.let(largest * loop::real(1.0 / kLargestCode));
     // This sum has the rounded integer in its lowest bits.
-    const Expr codes = loop::bit_cast(loop::multiply_add(values, inverse, real(0x1.8p23)), {DType::i32, kRunLength});
+    const Expr codes =
+        loop::bit_cast(loop::multiply_add(values, inverse, loop::real(0x1.8p23)), {DType::i32, kRunLength});
     const Expr bytes = as_pointer(record, DType::i8);
     builder_.store(bytes, vector_at(0, kRunLength), loop::cast(codes, DType::i8));
     const Expr floats = as_pointer(record, DType::f32);
@@ -102,7 +103,7 @@ class BlockProduct {
       const Expr stored = loop::load(bytes, vector_at(std::int64_t{group} * length, length));
       const Expr sum = loop::cast(loop::horizontal_add(loop::cast(stored, DType::i16)), DType::f32);
       builder_.store(floats, Dim(kWordsInRun + 1 + group),
-                     sum * real(layout_.form().has_offset ? 1 : -layout_.zero()) * scale);
+                     sum * loop::real(layout_.form().has_offset ? 1 : -layout_.zero()) * scale);
     }
   }
 
@@ -237,7 +238,7 @@ class BlockProduct {
     constexpr std::int64_t kFewestTasks = 12;
     constexpr std::int64_t kTaskBytes = 256 << 10;
     const std::int64_t panels = layout_.panels();
-    const std::int64_t streams = std::gcd(panels, kStreams);
+    const std::int64_t streams = std::gcd(panels, kWeightStreams);
     const std::int64_t length = panels / streams;
     const std::int64_t share =
         std::max<std::int64_t>(std::min(kTaskBytes / (streams * layout_.panel_bytes()), length / kFewestTasks), 1);
@@ -299,7 +300,7 @@ class BlockProduct {
       const Expr totals = kernel_.scratch(kRowsInBand * width, worker);
       const Expr unpacked = kernel_.scratch((kWordsInRun + 2 * layout_.groups_in_run()) * width, worker);
       builder_.for_each("vector", tiles * height_ * vectors_, [&](const Dim& vector) {
-        builder_.store(totals, vector_at(vector * lanes_, lanes_), real(0));
+        builder_.store(totals, vector_at(vector * lanes_, lanes_), loop::real(0));
       });
       for_each_run({panel_start(panel)}, [&](std::size_t, const Dim& number, const Run& packed) {
         const Run run = held(packed, unpacked);

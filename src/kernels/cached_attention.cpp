@@ -25,8 +25,6 @@ constexpr std::int64_t kFewestBlocksInSegment = 2;
 /// Lower than any score, but finite, so that a row that has seen nothing yet has no NaN.
 constexpr double kNoScore = -1e30;
 
-Expr real(double value) { return loop::literal({DType::f32}, value); }
-
 class CachedAttention {
  public:
   explicit CachedAttention(Kernel& kernel)
@@ -128,16 +126,16 @@ class CachedAttention {
   /// In units of ln 2. `distance` is from the first lane to the row's own position.
   Expr finished_score(const Expr& product, const Dim& distance, const Expr& slope) {
     using std::numbers::log2e;
-    Expr score = product * real(how_.scale * log2e);
+    Expr score = product * loop::real(how_.scale * log2e);
     if (how_.score_limit > 0)
-      score = loop::tanh(builder_, builder_.let(product * real(how_.scale / how_.score_limit))) *
-              real(how_.score_limit * log2e);
+      score = loop::tanh(builder_, builder_.let(product * loop::real(how_.scale / how_.score_limit))) *
+              loop::real(how_.score_limit * log2e);
     const auto whole = [](std::int64_t value) { return loop::integer_literal({DType::i32}, value); };
     const Expr distances = builder_.let(loop::cast(distance, DType::i32) - loop::ramp(whole(0), 1, lanes_));
-    if (slope) score = loop::multiply_add(loop::cast(distances, DType::f32), slope * real(-log2e), score);
+    if (slope) score = loop::multiply_add(loop::cast(distances, DType::f32), slope * loop::real(-log2e), score);
     Expr is_seen = loop::less(whole(-1), distances);
     if (how_.window > 0) is_seen = is_seen & loop::less(distances, whole(how_.window));
-    return builder_.let(loop::select(is_seen, score, real(-std::numeric_limits<double>::infinity())), "score");
+    return builder_.let(loop::select(is_seen, score, loop::real(-std::numeric_limits<double>::infinity())), "score");
   }
 
   /// Turns a row of scores into weights, and scales its sums down if its highest score has risen.
@@ -193,7 +191,7 @@ class CachedAttention {
   void attend(const Task& task, bool prefetches) {
     builder_.for_each("row", task.tiles * task.height, [&](const Dim& row) {
       for (std::int64_t first = 0; first < sums_pitch(); first += lanes_)
-        builder_.store(task.sums, vector_at(row * sums_pitch() + first), real(first > pitch_ ? kNoScore : 0));
+        builder_.store(task.sums, vector_at(row * sums_pitch() + first), loop::real(first > pitch_ ? kNoScore : 0));
     });
     const std::int64_t columns = tile_columns(task.height);
     builder_.for_range("block", task.first_block, task.end_block, [&](const Dim& block) {
@@ -222,7 +220,7 @@ class CachedAttention {
   }
 
   void finish(const Dim& position, const Dim& query_head, const Expr& sums) {
-    const Expr inverse = builder_.let(real(1) / loop::horizontal_add(loop::load(sums, vector_at(pitch_))));
+    const Expr inverse = builder_.let(loop::real(1) / loop::horizontal_add(loop::load(sums, vector_at(pitch_))));
     for_each_vector(builder_, width_, lanes_, [&](const Dim& first, const Lanes& lanes) {
       Evaluator(kernel_, builder_)
           .finish_anchor({position, query_head, first}, builder_.let(loop::load(sums, vector_at(first)) * inverse),

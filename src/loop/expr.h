@@ -67,6 +67,7 @@ class Expr {
 };
 
 Expr literal(Type type, double value);
+inline Expr real(double value) { return literal({DType::f32}, value); }
 Expr integer_literal(Type type, std::int64_t value);
 Expr boolean(bool value);
 Expr variable(std::string name, Type type);

@@ -78,9 +78,11 @@ void check_types(std::string_view kind, const std::vector<TensorInfo>& expected,
   for (std::size_t i = 0; i < given.size(); ++i) check_type(kind, expected[i], given[i]);
 }
 
-void check_place(std::string_view kind, const TensorInfo& expected, const DeviceArray& given, const std::string& device) {
+void check_place(std::string_view kind, const TensorInfo& expected, const DeviceArray& given,
+                 const std::string& device) {
   if (given.device_name() == device) return;
-  throw UserError("{} '{}' is on {}, but the model runs on {}; copy it there", kind, expected.name, given.device_name(), device);
+  throw UserError("{} '{}' is on {}, but the model runs on {}; copy it there", kind, expected.name, given.device_name(),
+                  device);
 }
 
 void check_places(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<DeviceArray>& given,
@@ -258,7 +260,8 @@ void Module::run() {
   lock.unlock();
   std::vector<NDArray> results;
   if (std::ranges::any_of(given, [](const Input& input) { return std::holds_alternative<DeviceArray>(input); })) {
-    std::ranges::transform(run_on_device(all_set<DeviceArray>(inputs(), std::move(given))), std::back_inserter(results), &DeviceArray::to_host);
+    std::ranges::transform(run_on_device(all_set<DeviceArray>(inputs(), std::move(given))), std::back_inserter(results),
+                           &DeviceArray::to_host);
   } else {
     results = (*this)(all_set<NDArray>(inputs(), std::move(given)));
   }

@@ -56,8 +56,8 @@ std::uint32_t Type::encode_narrow(float value) const {
   if (size < least_normal) return sign | (pattern_of(size + rounder) - pattern_of(rounder));
   const std::uint32_t rebiased = pattern_of(size) - pattern_of(least_normal / 2);
   const std::uint32_t rounded = (rebiased + (1U << (dropped - 1)) - 1 + (rebiased >> dropped & 1U)) >> dropped;
-  constexpr std::uint32_t kInfinity = 0x7c;
-  if (dtype == f8e5m2) return sign | std::min(rounded, kInfinity);
+  constexpr std::uint32_t kInfinityBits = 0x7c;
+  if (dtype == f8e5m2) return sign | std::min(rounded, kInfinityBits);
   return rounded < nan ? sign | rounded : nan;
 }
 

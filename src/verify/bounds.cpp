@@ -9,6 +9,7 @@
 #include "graph/language.h"
 #include "graph/reference.h"
 #include "tosa/types.h"
+#include "verify/compare.h"
 
 namespace planish::verify {
 
@@ -16,7 +17,6 @@ using namespace graph;
 
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
 Tensor wide(const Tensor& tensor) {

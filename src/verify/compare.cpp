@@ -16,7 +16,6 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
         actual.name, describe(actual.tensor.dtype(), actual.tensor.shape()),
         describe(actual.tensor.dtype(), reference.shape()));
   }
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const DType dtype = actual.tensor.dtype();
   const std::array tensors{convert(actual.tensor, DType::f64), convert(reference, DType::f64),
                            convert(convert(reference, dtype), DType::f64)};

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <limits>
+
 #include "base/random.h"
 #include "compiler/pipeline.h"
 
 namespace planish::verify {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// One output of compiled code against the reference's.
 struct Comparison {

@@ -15,8 +15,6 @@ using namespace graph;
 
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// Calls `visit(element, expected, actual, bound, share)`. The share is NaN where there is no bound.
 template <class Visit>
 void for_each_share(const Tensor& reference, const Tensor& actual, const Range& range, const Visit& visit) {

@@ -9,7 +9,7 @@
 namespace planish::verify {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 double share_of(const Layer& layer) { return std::max(layer.share, layer.mean_share); }
 
@@ -100,9 +100,9 @@ std::string Report::text() const {
   return printable(all + verdict()) + "\n";
 }
 
-Json Report::json() const {
+OrderedJson Report::json() const {
   const auto of_outputs = [&](const std::vector<Comparison>& list) {
-    Json all = Json::array();
+    OrderedJson all = OrderedJson::array();
     for (const Comparison& output : list)
       all.push_back({{"name", output.name},
                      {"passed", passes(output)},
@@ -110,12 +110,12 @@ Json Report::json() const {
                      {"largest_magnitude", output.largest_magnitude}});
     return all;
   };
-  Json all{{"passed", passed()},
-           {"tolerance", tolerance},
-           {"outputs", of_outputs(outputs)},
-           {"expected", of_outputs(expected)},
-           {"first_out_of_bounds", guilty_layer() ? Json(guilty_layer()->name) : Json()},
-           {"layers", Json::array()}};
+  OrderedJson all{{"passed", passed()},
+                  {"tolerance", tolerance},
+                  {"outputs", of_outputs(outputs)},
+                  {"expected", of_outputs(expected)},
+                  {"first_out_of_bounds", guilty_layer() ? OrderedJson(guilty_layer()->name) : OrderedJson()},
+                  {"layers", OrderedJson::array()}};
   for (const Layer& layer : layers) {
     all["layers"].push_back({{"name", layer.name},
                              {"nodes", layer.nodes},

@@ -38,7 +38,8 @@ std::string check(const std::string& path, const GpuCase& tried, DeviceKind kind
   const Buffer weights = map_file(folder.path("parameters"));
   planish_model* model = nullptr;
   const planish_model_options options{sizeof options, nullptr, weights.data(), weights.size()};
-  if (code->model_create(&options, &model) == PLANISH_VENDOR_ERROR) return fmt::format("NOT RUN: {}", code->last_error());
+  if (code->model_create(&options, &model) == PLANISH_VENDOR_ERROR)
+    return fmt::format("NOT RUN: {}", code->last_error());
   code->model_destroy(model);
 
   const loader::Library library(std::move(code), weights);
@@ -52,7 +53,8 @@ std::string check(const std::string& path, const GpuCase& tried, DeviceKind kind
     library.check(library.api().truncate_state(session.handle(), 0));
     session.run();
     const std::vector<NamedTensor> outputs = session.outputs();
-    for (std::size_t i = 0; i < outputs.size(); ++i) worst = std::max(worst, verify::compare(outputs[i], expected[i]).error);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      worst = std::max(worst, verify::compare(outputs[i], expected[i]).error);
   }
   if (worst > tried.tolerance) throw UserError("the error is {:.1e}, and may be {:.1e}", worst, tried.tolerance);
   return fmt::format("passed, error {:.1e}{}", worst,
@@ -70,7 +72,8 @@ int check_all(const std::string& folder, const std::vector<GpuCase>& cases) {
       for (const GpuCase& each : cases) {
         ++checked;
         try {
-          fmt::print("{}:{} {}: {}\n", name_of(kind), id, each.name, check(library_path(folder, kind, each), each, kind, id));
+          fmt::print("{}:{} {}: {}\n", name_of(kind), id, each.name,
+                     check(library_path(folder, kind, each), each, kind, id));
         } catch (const UserError& error) {
           ++failed;
           fmt::print("{}:{} {}: FAILED: {}\n", name_of(kind), id, each.name, error.what());

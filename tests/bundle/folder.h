@@ -11,7 +11,8 @@ inline std::vector<GpuCase> bundled_cases(const std::vector<std::string>& names)
   std::ranges::copy(vendor_cases(), std::back_inserter(cases));
   for (std::uint64_t seed = 0; seed < 20; ++seed) cases.push_back(random_case(seed));
   cases.push_back(resnet_case());
-  std::erase_if(cases, [&](const GpuCase& each) { return !names.empty() && std::ranges::count(names, each.name) == 0; });
+  std::erase_if(cases,
+                [&](const GpuCase& each) { return !names.empty() && std::ranges::count(names, each.name) == 0; });
   return cases;
 }
 

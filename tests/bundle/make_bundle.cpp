@@ -14,7 +14,8 @@ int main(int argc, char** argv) {
       const compiler::Options options{.code = {find_target(name_of(kind)), each.is_exact}, .separate_parameters = true};
       const fs::path path = test::library_path(argv[1], kind, each);
       fs::create_directories(path.parent_path());
-      fs::copy_file(compiler::compile(*each.make(kind).graph, options).library, path, fs::copy_options::overwrite_existing);
+      fs::copy_file(compiler::compile(*each.make(kind).graph, options).library, path,
+                    fs::copy_options::overwrite_existing);
     }
   }
 }

@@ -8,9 +8,10 @@ from support.nets import Net
 
 # Functions that libSystem has had since macOS 10.15 or before.
 LIBSYSTEM = """__cxa_atexit aligned_alloc bzero calloc clock_gettime dlerror dlopen dlsym free memcmp memcpy memset
-pthread_atfork pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_getspecific pthread_join
-pthread_key_create pthread_key_delete pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock pthread_setspecific
-pthread_sigmask sched_yield sigfillset snprintf strchr strcmp strlen sysconf vsnprintf __chkstk_darwin"""
+pthread_atfork pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_getspecific
+pthread_join pthread_key_create pthread_key_delete pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock
+pthread_setspecific pthread_sigmask sched_yield sigfillset snprintf strchr strcmp strlen sysconf vsnprintf
+__chkstk_darwin"""
 
 STUB = f"""--- !tapi-tbd
 tbd-version: 4
@@ -41,7 +42,9 @@ def test_an_archive_and_an_object_link_into_one_program(planish, model, second, 
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
     planish("compile", model, "--target", "arm64-apple-macos", "-o", "first.o")
-    planish("compile", model, "--target", second, "-o", "second.a", "--params", "second.params", "--graph", "second.json")
+    planish(
+        "compile", model, "--target", second, "-o", "second.a", "--params", "second.params", "--graph", "second.json"
+    )
     assert "Mach-O arm64" in run("llvm-objdump-19", "-f", "first.o").replace("mach-o", "Mach-O")
     exported = run("llvm-nm-19", "--extern-only", "--defined-only", "--just-symbol-name", "first.o")
     assert exported.split() == ["_first_api", "_planish_shared_parallel_for"]

@@ -40,7 +40,8 @@ class GpuAbi : public testing::Test {
 
 TEST_F(GpuAbi, ASessionForDeviceTensorsRefusesTheHosts) {
   const loader::Session session(library, 0, PLANISH_SESSION_DEVICE_TENSORS);
-  expect_failure(api.set_input(session.handle(), 0, &on_host), PLANISH_INVALID_ARGUMENT, "input 'in0' is in host memory; copy it to opencl:0");
+  expect_failure(api.set_input(session.handle(), 0, &on_host), PLANISH_INVALID_ARGUMENT,
+                 "input 'in0' is in host memory; copy it to opencl:0");
   on_host.device.type = PLANISH_CUDA;
   expect_failure(api.set_input(session.handle(), 0, &on_host), PLANISH_INVALID_ARGUMENT, "is on another device");
   expect_failure(api.set_arena(session.handle(), nullptr, 0), PLANISH_INVALID_ARGUMENT, "its own arena");
@@ -51,7 +52,8 @@ TEST_F(GpuAbi, ADeviceMustBeOfTheLibrarysKind) {
   planish_session_options options{.size = sizeof options, .device = {PLANISH_CUDA, 0}};
   expect_failure(api.session_create(library.model(), &options, &session), PLANISH_UNSUPPORTED_DEVICE, "runs on opencl");
   options.device = {PLANISH_OPENCL, 99};
-  expect_failure(api.session_create(library.model(), &options, &session), PLANISH_UNSUPPORTED_DEVICE, "no device opencl:99");
+  expect_failure(api.session_create(library.model(), &options, &session), PLANISH_UNSUPPORTED_DEVICE,
+                 "no device opencl:99");
   EXPECT_EQ(session, nullptr);
 }
 

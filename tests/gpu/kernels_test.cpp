@@ -61,7 +61,8 @@ class Gpus : public OnEachTarget {
  private:
   void check_machine_code(const std::string& name) const {
     for (const int architecture : options().target.gpu.architectures) {
-      const std::string command = fmt::format("'{}' -c '{}/kernels.sm_{}.cubin' > '{}'", PLANISH_NVDISASM, folder_.path("dump"), architecture, folder_.path("code"));
+      const std::string command = fmt::format("'{}' -c '{}/kernels.sm_{}.cubin' > '{}'", PLANISH_NVDISASM,
+                                              folder_.path("dump"), architecture, folder_.path("code"));
       ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
       const Buffer listing = map_file(folder_.path("code"));
       const std::string_view code(reinterpret_cast<const char*>(listing.data()), listing.size());

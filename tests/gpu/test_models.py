@@ -7,8 +7,10 @@ import sys
 
 import numpy as np
 import pytest
+from language.small_tokenizers import byte_level
 
 import planish as package
+from language import small_models
 from support import gpus
 from support.nets import assert_close, load_npz
 
@@ -45,6 +47,17 @@ def test_minilm_matches_the_cpu_at_two_lengths(target):
         mask = (np.arange(length) < length - 2 * np.arange(batch)[:, None]).astype("i8")
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
         assert_close(model.run(feeds), exact.run(feeds), 1e-5)
+
+
+def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_path):
+    config, weights, _ = small_models.recorded("llama")
+    folder = small_models.write_folder(tmp_path, config, weights)
+    (folder / "tokenizer.json").write_text(byte_level("gpt-2", small_models.VOCABULARY).to_str())
+    planish("compile", folder, "--target", target, "-o", "model.so")
+    ours, exact = package.load_language_model(tmp_path / "model.so"), package.load_language_model(folder, exact=True)
+    for prompt in ("Hello, world", "Hello, again"):
+        replies = [model.generate(prompt, temperature=0, max_tokens=24).tokens for model in (ours, exact)]
+        assert replies[0] == replies[1]
 
 
 @pytest.mark.parametrize("model", ["zoo:resnet18", pytest.param(MINILM, marks=[pytest.mark.models, pytest.mark.gpu])])

@@ -63,7 +63,15 @@ def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
     calls = [call.partition(" ")[2] for call in calls_of_six_runs("metal", tmp_path)]
     last_run = calls[len(calls) - calls[::-1].index("commandBuffer") - 1 :]
     launch = ["setComputePipelineState:", "setBytes:length:atIndex:", "dispatchThreadgroups:threadsPerThreadgroup:"]
-    expected = ["commandBuffer", "computeCommandEncoder", *launch, *launch, "endEncoding", "commit", "waitUntilCompleted"]
+    expected = [
+        "commandBuffer",
+        "computeCommandEncoder",
+        *launch,
+        *launch,
+        "endEncoding",
+        "commit",
+        "waitUntilCompleted",
+    ]
     assert [call for call in last_run if call in expected] == expected
     assert (calls.count("commit"), calls.count("newLibraryWithSource:options:error:")) == (6, 0)
 
@@ -78,7 +86,11 @@ def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp
     ("kind", "settings", "message"),
     [
         ("cuda", {"devices": 0}, "CUDA's driver finds no device"),
-        ("cuda", {"architecture": 75}, "cuda:0 is sm_75, and the model needs sm_80 or newer; compile it for cuda-sm_75"),
+        (
+            "cuda",
+            {"architecture": 75},
+            "cuda:0 is sm_75, and the model needs sm_80 or newer; compile it for cuda-sm_75",
+        ),
         ("cuda", {"memory": 100}, "out of device memory: could not allocate 576 bytes on cuda:0"),
         ("cuda", {"launches_fail": 1}, "CUDA failed in cuLaunchKernel"),
         ("metal", {"devices": 0}, "Metal finds no device"),
@@ -103,7 +115,9 @@ def test_without_a_driver_or_a_device(planish, model, tmp_path):
         planish("compile", model, "--target", kind, "-o", "model.so", env=no_icds)
         assert reason in planish.error("bench", "model.so", env=no_icds)
         assert reason in planish.error("bench", model, "--target", kind, env=no_icds)
-    assert "PLANISH_NVRTC" in planish.error("compile", model, "--target", "cuda", "-o", "a.so", env={"PLANISH_NVRTC": "no"})
+    assert "PLANISH_NVRTC" in planish.error(
+        "compile", model, "--target", "cuda", "-o", "a.so", env={"PLANISH_NVRTC": "no"}
+    )
     assert planish.json("devices")["devices"][-1]["name"].startswith("opencl:")
 
 

@@ -13,7 +13,7 @@ using graph::Value;
 
 namespace {
 
-constexpr double kTolerance = 2e-5;
+constexpr double kLanguageTolerance = 2e-5;
 constexpr double kByteTolerance = 2e-2;
 constexpr int kRun = formats::kRunLength;
 constexpr std::array kIntegerTypes{DType::q4_0, DType::q4_1, DType::q5_0, DType::q5_1, DType::q8_0,   DType::q2_k,
@@ -67,7 +67,7 @@ TEST_P(Language, EveryIntegerTypeIsMultipliedExactly) {
     for (const Value x : rows) made.output(ops::project(x, weights));
     made.output(ops::embed(weights, positions));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kLanguageTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
 }
 
 TEST_P(Language, ProductsCoverBandsPanelsAndEpilogues) {
@@ -76,7 +76,7 @@ TEST_P(Language, ProductsCoverBandsPanelsAndEpilogues) {
     const Value y = ops::project(rounded_rows(made, rows, 96), random_blocks(made, DType::q4_0, {columns, 96}));
     made.output(ops::relu(y + made.weight({columns})) * made.input(y.shape()));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kLanguageTolerance));
 }
 
 TEST_P(Language, TheLargestCodesDoNotSaturate) {
@@ -104,7 +104,7 @@ TEST_P(Language, FloatsAndExactProductsRoundNothing) {
   }
   kernels::Options exact = options();
   exact.exact = true;
-  EXPECT_TRUE(agrees_with_interpreter(made, exact, kTolerance));
+  EXPECT_TRUE(agrees_with_interpreter(made, exact, kLanguageTolerance));
 }
 
 TEST_P(Language, AttentionCoversGroupsWindowsSlopesAndLimits) {
@@ -117,7 +117,7 @@ TEST_P(Language, AttentionCoversGroupsWindowsSlopesAndLimits) {
     made.output(ops::cached_attention(heads(6, 16), heads(2, 16), heads(2, 16), {.scale = 2}));
     made.output(ops::cached_attention(heads(7, 10), heads(1, 10), heads(1, 19), {.score_limit = 2, .window = 70}));
     made.output(ops::cached_attention(heads(2, 80), heads(2, 80), heads(2, 80), {.slopes = made.weight({2}, 0.1)}));
-    EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), kLanguageTolerance));
   }
 }
 

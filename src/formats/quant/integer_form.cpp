@@ -6,7 +6,7 @@ namespace planish::formats {
 namespace quant {
 namespace {
 
-using In = const std::uint8_t*;
+using Bytes = const std::uint8_t*;
 
 constexpr std::uint16_t kSign = 0x8000;
 constexpr int kByteZero = 128;
@@ -22,22 +22,22 @@ void put(const Codes<kCount>& values, Codes<kRoom>& to) {
   std::memcpy(to.data(), values.data(), kCount);
 }
 
-std::uint16_t bits_at(In in) { return load<std::uint16_t>(in); }
+std::uint16_t bits_at(Bytes in) { return load<std::uint16_t>(in); }
 
 template <int kBits, bool kHasOffset>
-void short_block(In in, BlockParts& parts) {
+void short_block(Bytes in, BlockParts& parts) {
   parts.scale = bits_at(in);
   parts.offset = bits_at(in + 2);
   in += kHasOffset ? 4 : 2;
   put(kBits == 4 ? Halves::unpack(in) : five_bit_codes<Halves>(in), parts.codes);
 }
 
-void q8_0(In in, BlockParts& parts) {
+void q8_0(Bytes in, BlockParts& parts) {
   parts.scale = bits_at(in);
   for (int i = 0; i < kRunLength; ++i) parts.codes[i] = in[2 + i] ^ kByteZero;
 }
 
-void q2_k(In in, BlockParts& parts) {
+void q2_k(Bytes in, BlockParts& parts) {
   put(Fields<256, 2, 32>::unpack(in + 16), parts.codes);
   for (int g = 0; g < 16; ++g) {
     parts.steps[g] = in[g] & 15;
@@ -47,13 +47,13 @@ void q2_k(In in, BlockParts& parts) {
   parts.offset = bits_at(in + 82) ^ kSign;
 }
 
-void q3_k(In in, BlockParts& parts) {
+void q3_k(Bytes in, BlockParts& parts) {
   put(with_high_bits(Fields<256, 2, 32>::unpack(in + 32), Fields<256, 1, 32>::unpack(in), 2), parts.codes);
   put(with_high_bits(Fields<16, 4, 8>::unpack(in + 96), Fields<16, 2, 4>::unpack(in + 104), 4), parts.steps);
   parts.scale = bits_at(in + 108);
 }
 
-void six_bit_steps(In in, BlockParts& parts) {
+void six_bit_steps(Bytes in, BlockParts& parts) {
   parts.scale = bits_at(in);
   parts.offset = bits_at(in + 2) ^ kSign;
   for (int g = 0; g < 4; ++g) {
@@ -64,23 +64,23 @@ void six_bit_steps(In in, BlockParts& parts) {
   }
 }
 
-void q4_k(In in, BlockParts& parts) {
+void q4_k(Bytes in, BlockParts& parts) {
   six_bit_steps(in, parts);
   put(Fields<256, 4, 32>::unpack(in + 16), parts.codes);
 }
 
-void q5_k(In in, BlockParts& parts) {
+void q5_k(Bytes in, BlockParts& parts) {
   six_bit_steps(in, parts);
   put(with_high_bits(Fields<256, 4, 32>::unpack(in + 48), Fields<256, 1, 32>::unpack(in + 16), 4), parts.codes);
 }
 
-void q6_k(In in, BlockParts& parts) {
+void q6_k(Bytes in, BlockParts& parts) {
   put(with_high_bits(Fields<256, 4, 64>::unpack(in), Fields<256, 2, 32>::unpack(in + 128), 4), parts.codes);
   for (int g = 0; g < 16; ++g) parts.steps[g] = in[192 + g] ^ kByteZero;
   parts.scale = bits_at(in + 208);
 }
 
-void iq4_xs(In in, BlockParts& parts) {
+void iq4_xs(Bytes in, BlockParts& parts) {
   put(Fields<256, 4, 16>::unpack(in + 8), parts.codes);
   put(with_high_bits(Fields<8, 4, 1>::unpack(in + 4), Fields<8, 2, 1>::unpack(in + 2), 4), parts.steps);
   parts.scale = bits_at(in);

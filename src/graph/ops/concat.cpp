@@ -8,7 +8,7 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_concat(const Node& node) {
   const auto joined = node.get<std::int64_t>("axis");
   const Value first = node.inputs[0];
   TensorType type = first.type();
@@ -24,7 +24,7 @@ std::vector<TensorType> infer(const Node& node) {
   return {type};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> concat_reference(const ReferenceCall& call) {
   const auto axis = call.node.get<std::int64_t>("axis");
   const DType first = call.inputs[0].dtype();
   const bool alike = std::ranges::all_of(call.inputs, [&](const Tensor& part) { return part.dtype() == first; });
@@ -39,8 +39,11 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
 
 }  // namespace
 
-const OpDef kConcat{
-    .name = "concat", .kind = OpKind::concat, .treats_axes_alike = true, .infer = infer, .reference = reference};
+const OpDef kConcat{.name = "concat",
+                    .kind = OpKind::concat,
+                    .treats_axes_alike = true,
+                    .infer = infer_concat,
+                    .reference = concat_reference};
 
 Value concat(const std::vector<Value>& parts, int axis) {
   PLANISH_CHECK(!parts.empty());

@@ -9,7 +9,7 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_conv(const Node& node) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const auto& window = node.get<Window>("window");
@@ -32,7 +32,7 @@ std::vector<TensorType> infer(const Node& node) {
   return {{x.dtype(), shape}};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> conv_reference(const ReferenceCall& call) {
   const auto groups = call.node.get<std::int64_t>("groups");
   const std::int64_t channels_in = call.inputs[0].shape().back();
   const std::int64_t channels_out = call.inputs[1].shape().back();
@@ -59,7 +59,7 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+loop::Expr conv_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const auto groups = node.get<std::int64_t>("groups");
@@ -76,8 +76,11 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 
 }  // namespace
 
-const OpDef kConv{
-    .name = "conv", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
+const OpDef kConv{.name = "conv",
+                  .kind = OpKind::contraction,
+                  .infer = infer_conv,
+                  .reference = conv_reference,
+                  .element = conv_element};
 
 bool is_depthwise(const Node& conv) {
   const auto groups = conv.get<std::int64_t>("groups");

@@ -13,7 +13,7 @@ std::vector<T> leading(const std::vector<T>& shape) {
   return {shape.begin(), shape.end() - 2};
 }
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_matmul(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
@@ -26,7 +26,7 @@ std::vector<TensorType> infer(const Node& node) {
   return {{of_bytes ? DType::i32 : a.dtype(), shape}};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
   const Extents shape = call.shape();
   const std::int64_t rows = shape[shape.size() - 2];
   const std::int64_t columns = shape.back();
@@ -62,7 +62,7 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+loop::Expr matmul_element(const Node& node, Elements& elements, const Shape& index) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const DType dtype = node.types[0].dtype;
@@ -78,8 +78,11 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 
 }  // namespace
 
-const OpDef kMatmul{
-    .name = "matmul", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
+const OpDef kMatmul{.name = "matmul",
+                    .kind = OpKind::contraction,
+                    .infer = infer_matmul,
+                    .reference = matmul_reference,
+                    .element = matmul_element};
 
 bool multiplies_bytes(const Node& node) {
   return node.op == &kMatmul && node.inputs[0].dtype() != node.inputs[1].dtype();

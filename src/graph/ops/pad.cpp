@@ -8,7 +8,7 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_pad(const Node& node) {
   const Value x = node.inputs[0];
   const Value fill = node.inputs[1];
   const auto& before = node.get<Shape>("before");
@@ -25,7 +25,7 @@ std::vector<TensorType> infer(const Node& node) {
   return {{x.dtype(), shape}};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> pad_reference(const ReferenceCall& call) {
   const DType dtype = call.inputs[0].dtype() == call.inputs[1].dtype() ? call.inputs[0].dtype() : DType::f64;
   const Tensor x = convert(call.inputs[0], dtype);
   const Extents shape = call.shape();
@@ -45,7 +45,7 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   return {result};
 }
 
-loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+loop::Expr pad_element(const Node& node, Elements& elements, const Shape& index) {
   Shape source = index;
   for (std::size_t axis = 0; axis < source.size(); ++axis) source[axis] = index[axis] - node.get<Shape>("before")[axis];
   return elements.read_or(node.inputs[0], source, elements.read(node.inputs[1], {}));
@@ -54,9 +54,9 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 const OpDef kPad{.name = "pad",
                  .kind = OpKind::map,
                  .treats_axes_alike = true,
-                 .infer = infer,
-                 .reference = reference,
-                 .element = element};
+                 .infer = infer_pad,
+                 .reference = pad_reference,
+                 .element = pad_element};
 
 }  // namespace
 

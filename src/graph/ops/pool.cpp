@@ -8,13 +8,13 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_pool(const Node& node) {
   const Value x = node.inputs[0];
   if (x.dtype() == DType::boolean) throw UserError("cannot pool bool; cast it first");
   return {{x.dtype(), node.get<Window>("window").output_shape(*node.graph, x.shape())}};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> pool_reference(const ReferenceCall& call) {
   const Reduction kind = reduction_of(call.node);
   const std::int64_t channels = call.inputs[0].shape().back();
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
@@ -33,7 +33,7 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+loop::Expr pool_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   const auto& window = node.get<Window>("window");
   const Reduction kind = reduction_of(node);
@@ -44,8 +44,11 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 
 }  // namespace
 
-const OpDef kPool{
-    .name = "pool", .kind = OpKind::contraction, .infer = infer, .reference = reference, .element = element};
+const OpDef kPool{.name = "pool",
+                  .kind = OpKind::contraction,
+                  .infer = infer_pool,
+                  .reference = pool_reference,
+                  .element = pool_element};
 
 Value pool(Reduction kind, Value x, const Window& window) {
   if (window.output_shape(x.graph(), x.shape()) == x.shape() && window.taps() == 1 && !window.is_padded()) return x;

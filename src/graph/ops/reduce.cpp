@@ -38,14 +38,14 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> infer(const Node& node) {
+std::vector<TensorType> infer_reduce(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
   if (dtype == DType::boolean && reduction_of(node) != Reduction::max)
     throw UserError("cannot take a {} of bool; cast it first", name_of(reduction_of(node)));
   return {{dtype, node.get<Shape>("shape")}};
 }
 
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<Tensor> reduce_reference(const ReferenceCall& call) {
   const Reduction kind = reduction_of(call.node);
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const Tensor x = convert(call.inputs[0], kWideType<T>);
@@ -64,7 +64,7 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
+loop::Expr reduce_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   std::vector<int> axes;
   Shape extents;
@@ -83,9 +83,9 @@ loop::Expr element(const Node& node, Elements& elements, const Shape& index) {
 const OpDef kReduce{.name = "reduce",
                     .kind = OpKind::reduction,
                     .treats_axes_alike = true,
-                    .infer = infer,
-                    .reference = reference,
-                    .element = element};
+                    .infer = infer_reduce,
+                    .reference = reduce_reference,
+                    .element = reduce_element};
 
 }  // namespace
 

@@ -146,7 +146,8 @@ double estimate_cycles(const Kernel& kernel, const Product& of, const Tiling& ti
                       (tiling.rows + tiling.columns) * tiling.depth * kInstructionsAFetch / 128;
   const double step = std::max(work * static_cast<double>(ceil_div(tiles * parts, gpu.units)), kLatency);
   const double partial_sums = static_cast<double>(tiles * parts) * tiling.rows * tiling.columns / gpu.units;
-  return step * static_cast<double>(ceil_div(depth, parts * tiling.depth)) + (parts > 1 ? kLaunch + partial_sums * kCyclesAPartialSum : 0);
+  return step * static_cast<double>(ceil_div(depth, parts * tiling.depth)) +
+         (parts > 1 ? kLaunch + partial_sums * kCyclesAPartialSum : 0);
 }
 
 Tiling choose_tiling(const Kernel& kernel, const Product& of) {

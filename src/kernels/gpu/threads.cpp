@@ -86,8 +86,10 @@ Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neigh
     : builder_(builder),
       size_(size),
       neighbours_(neighbours),
-      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size), kBlockThreads / size)),
-      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size), size)) {}
+      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size),
+                          kBlockThreads / size)),
+      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size),
+                          size)) {}
 
 Dim Team::slot_of(const Dim& member) const {
   return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (kBlockThreads / size_) + number_;

@@ -164,7 +164,7 @@ Expression parse_signed(Lexer& lexer) {
 
 const std::vector<std::vector<std::string_view>> kLevels{
     {"or"}, {"and"}, {"==", "!=", "<", "<=", ">", ">=", "in"}, {"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}};
-constexpr std::size_t kComparisons = 2;
+constexpr std::size_t kComparisonLevel = 2;
 
 Expression parse_level(Lexer& lexer, std::size_t level) {
   if (level == kLevels.size()) {
@@ -173,17 +173,17 @@ Expression parse_level(Lexer& lexer, std::size_t level) {
     lexer.ascend_to(depth);
     return x;
   }
-  if (level == kComparisons && lexer.accept("not")) {
+  if (level == kComparisonLevel && lexer.accept("not")) {
     lexer.descend();
     return shared([x = parse_level(lexer, level)](const Scope& scope) { return Value(!x(scope).truth()); });
   }
   Expression x = parse_level(lexer, level + 1);
   for (Expression last;; lexer.descend()) {
-    const bool is_negated = level == kComparisons && lexer.sees("in", 1) && lexer.accept("not");
+    const bool is_negated = level == kComparisonLevel && lexer.sees("in", 1) && lexer.accept("not");
     if (std::ranges::none_of(kLevels[level], [&](std::string_view symbol) { return lexer.sees(symbol); })) return x;
     const std::string symbol = (is_negated ? "not " : "") + lexer.take().text;
     const Expression next = parse_level(lexer, level + 1);
-    x = level == kComparisons && last ? binary("and", x, binary(symbol, last, next)) : binary(symbol, x, next);
+    x = level == kComparisonLevel && last ? binary("and", x, binary(symbol, last, next)) : binary(symbol, x, next);
     last = next;
   }
 }

@@ -11,7 +11,6 @@
 namespace planish::text::jinja {
 namespace {
 
-using enum Lexeme::Kind;
 constexpr std::size_t kAbsent = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -28,7 +27,7 @@ Lexer::Lexer(std::string_view source) {
     if (!rest_.empty()) scan_tag();
   }
   rest_ = {};
-  add(end, "the end");
+  add(Lexeme::Kind::end, "the end");
 }
 
 std::string_view Lexer::consume(std::size_t count) {
@@ -49,7 +48,7 @@ void Lexer::scan_text() {
     const std::size_t line = plain.rfind('\n') + 1;
     if ((line > 0 || starts_line_) && strip_left(plain.substr(line)).empty()) plain = plain.substr(0, line);
   }
-  if (!plain.empty()) add(text, std::string(plain));
+  if (!plain.empty()) add(Lexeme::Kind::text, std::string(plain));
 }
 
 void Lexer::scan_tag() {
@@ -57,7 +56,7 @@ void Lexer::scan_tag() {
   const char kind = consume(2)[1];
   const std::string closer{kind == '{' ? '}' : kind, '}'};
   if (rest_.starts_with('-') || rest_.starts_with('+')) consume(1);
-  if (kind != '#') add(symbol, {'{', kind});
+  if (kind != '#') add(Lexeme::Kind::symbol, {'{', kind});
   for (int brackets = 0;;) {
     consume(rest_.size() - strip_left(rest_).size());
     if (rest_.empty()) throw UserError("line {}: this tag is never closed with {}", opened, closer);
@@ -70,7 +69,7 @@ void Lexer::scan_tag() {
     if (rest_[0] == '{' || rest_[0] == '}') brackets += rest_[0] == '{' ? 1 : -1;
     scan_word();
   }
-  if (kind != '#') add(symbol, closer);
+  if (kind != '#') add(Lexeme::Kind::symbol, closer);
   const char sign = rest_[0];
   consume(sign == closer[0] ? 2 : 3);
   if (sign == '-') consume(rest_.size() - strip_left(rest_).size());
@@ -83,20 +82,20 @@ void Lexer::scan_word() {
     return std::ranges::find_if_not(rest_.substr(start), belongs) - rest_.begin();
   };
   if (rest_[0] == '"' || rest_[0] == '\'') {
-    add(string, scan_string());
+    add(Lexeme::Kind::string, scan_string());
   } else if (is_digit(rest_[0])) {
     std::size_t length = run_from(0, is_digit);
-    const bool is_position = lexemes_.back().kind == symbol && lexemes_.back().text == ".";
+    const bool is_position = lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";
     if (!is_position && length + 1 < rest_.size() && rest_[length] == '.' && is_digit(rest_[length + 1]))
       length = run_from(length + 1, is_digit);
-    add(number, std::string(consume(length)));
+    add(Lexeme::Kind::number, std::string(consume(length)));
   } else if (is_in_name(rest_[0])) {
-    add(name, std::string(consume(run_from(0, is_in_name))));
+    add(Lexeme::Kind::name, std::string(consume(run_from(0, is_in_name))));
   } else {
     const auto starts = [&](const char* pair) { return rest_.starts_with(pair); };
     const bool is_pair =
         std::ranges::any_of(std::initializer_list<const char*>{"==", "!=", "<=", ">=", "//", "**"}, starts);
-    add(symbol, std::string(consume(is_pair ? 2 : 1)));
+    add(Lexeme::Kind::symbol, std::string(consume(is_pair ? 2 : 1)));
   }
 }
 
@@ -127,7 +126,8 @@ std::string Lexer::scan_string() {
 }
 
 bool Lexer::sees(std::string_view word, std::size_t ahead) const {
-  return (peek(ahead).kind == symbol || peek(ahead).kind == name) && peek(ahead).text == word;
+  return (peek(ahead).kind == Lexeme::Kind::symbol || peek(ahead).kind == Lexeme::Kind::name) &&
+         peek(ahead).text == word;
 }
 
 bool Lexer::accept(std::string_view word) {
@@ -141,7 +141,7 @@ void Lexer::expect(std::string_view word) {
 }
 
 std::string Lexer::expect_name() {
-  if (peek().kind != name) refuse("a name");
+  if (peek().kind != Lexeme::Kind::name) refuse("a name");
   return take().text;
 }
 

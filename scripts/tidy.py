@@ -1,0 +1,80 @@
+"""Runs clang-tidy on the given files, and on the others of their folders.
+
+The build compiles a folder as one unit that includes its files. Several checks look only at a unit's main file, so
+here the files are pasted into one, and the places that clang-tidy names are translated back.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+PASTED = BUILD / "tidy"
+# For the examples, which the build does not know.
+INCLUDES = [f"-isystem{BUILD / 'demo'}", f"-I{ROOT / 'include'}", f"-I{ROOT}"]
+
+
+@dataclass
+class Unit:
+    file: Path
+    places: list[str] = field(default_factory=list)
+    """For each line of a pasted file, its FILE:LINE."""
+
+
+def paste(sources: list[Path], file: Path) -> Unit:
+    lines: list[str] = []
+    places: list[str] = []
+    included: set[str] = set()
+    for source in sources:
+        own = source.read_text().splitlines()
+        lines += ["" if line in included else line for line in own]
+        places += [f"{source}:{number}" for number in range(1, len(own) + 1)]
+        included |= {line for line in own if line.startswith("#include")}
+    file.write_text("\n".join(lines) + "\n")
+    return Unit(file, places)
+
+
+def units_of(files: set[Path]) -> list[Unit]:
+    """Also writes their compile commands."""
+    PASTED.mkdir(exist_ok=True)
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    units = []
+    alone = set(files)
+    for number, command in enumerate(list(commands)):
+        joined = Path(command["file"])
+        if joined.parent.name != "Unity":
+            continue
+        sources = [Path(name) for name in re.findall(r'^#include "(.*)"', joined.read_text(), re.MULTILINE)]
+        if files.isdisjoint(sources):
+            continue
+        alone -= set(sources)
+        file = PASTED / f"{sources[0].parent.name}_{number}{sources[0].suffix}"
+        units.append(paste(sources, file))
+        commands.append(command | {"file": str(file), "command": command["command"].replace(str(joined), str(file))})
+    (PASTED / "compile_commands.json").write_text(json.dumps(commands))
+    return sorted(units, key=lambda unit: -len(unit.places)) + [Unit(file) for file in sorted(alone)]
+
+
+def passes(unit: Unit) -> bool:
+    command = ["clang-tidy-22", "-p", str(PASTED), "--quiet", *(f"--extra-arg={flag}" for flag in INCLUDES)]
+    result = subprocess.run([*command, unit.file], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode:
+        place = re.compile(rf"{re.escape(str(unit.file))}:(\d+)")
+        print(place.sub(lambda found: unit.places[int(found[1]) - 1], result.stdout) if unit.places else result.stdout)
+    return result.returncode == 0
+
+
+def main() -> int:
+    units = units_of({Path(name).resolve() for name in sys.argv[1:]})
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return 0 if all(list(pool.map(passes, units))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
