@@ -45,7 +45,7 @@ def test_an_archive_and_an_object_link_into_one_program(planish, model, second, 
     planish(
         "compile", model, "--target", second, "-o", "second.a", "--params", "second.params", "--graph", "second.json"
     )
-    assert "Mach-O arm64" in run("llvm-objdump-19", "-f", "first.o").replace("mach-o", "Mach-O")
+    assert "mach-o arm64" in run("llvm-objdump-19", "-h", "first.o")
     exported = run("llvm-nm-19", "--extern-only", "--defined-only", "--just-symbol-name", "first.o")
     assert exported.split() == ["_first_api", "_planish_shared_parallel_for"]
 

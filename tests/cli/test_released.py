@@ -17,7 +17,14 @@ CASES = {
 }
 
 # What the first release wrote.
-RECORDED = {}
+RECORDED = {
+    "resnet": "21eb06f87a77c779",
+    "small": "990462e237873d25",
+    "avx512": "de869476352a5717",
+    "exact": "4ba8f2c4016bc720",
+    "cblas": "694973d2d6571ffb",
+    "plain": "3d1ac22f02749381",
+}
 
 
 def model(path):

@@ -105,9 +105,10 @@ def test_system_libraries(network, tmp_path):
     pl.compile(lambda x: x, [[1.0]]).export("ordinary.so")
     with pytest.raises(KeyError, match="some_network"):
         pl.system_lib()["some_network"]
+    earlier = list(pl.system_lib())
     for name in ("first.so", "second.so", "ordinary.so"):
         ctypes.CDLL(str(tmp_path / name))
-    assert list(pl.system_lib()) == ["some_network", "some_function"]
+    assert list(pl.system_lib()) == [*earlier, "some_network", "some_function"]
     assert_close(pl.system_lib()["some_network"].run(feeds), expected)
     assert pl.system_lib()["some_function"](np.float32([4])) == 8
 
