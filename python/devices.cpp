@@ -58,7 +58,7 @@ DeviceArray import_device_array(nb::handle tensor, std::string_view role) {
   const auto held = std::make_shared<nb::ndarray<nb::ro>>();
   if (!nb::try_cast(nb::hasattr(tensor, "detach") ? tensor.attr("detach")() : nb::borrow(tensor), *held, false))
     refuse_type(tensor, role, "an array that DLPack can export");
-  const planish_tensor described{const_cast<void*>(held->data_handle()),
+  const planish_tensor described{held->data_handle(),
                                  {held->device_type(), held->device_id()},
                                  static_cast<std::int32_t>(held->ndim()),
                                  std::bit_cast<planish_dtype>(held->dtype()),

@@ -5,7 +5,7 @@
 
 enum { kMpsF32 = 0x10000000 | 32, kMpsExplicitPadding = 0, kMpsNhwc = 1, kMpsHwio = 3 };
 /* The objects of a convolution: its graph, then a tensor of that and a buffer for each operand and the result. */
-enum { kMpsGraph, kMpsTensors, kMpsBuffers = kMpsTensors + 3, kMpsObjects = kMpsBuffers + 3 };
+enum { kMpsGraph = 0, kMpsTensors = 1, kMpsBuffers = kMpsTensors + 3, kMpsObjects = kMpsBuffers + 3 };
 
 static void release_mps_objects(planish_queue* queue, planish_kept* kept) {
   (void)queue;

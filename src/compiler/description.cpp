@@ -59,6 +59,7 @@ Json describe_options(const Options& options) {
           {"exact", options.code.exact},
           {"optimize", options.code.small ? "size" : "speed"},
           {"opt_level", options.code.level},
+          {"packing", options.code.packing},
           {"libs", options.libraries},
           {"system_lib", options.system_library},
           {"holds_weights", !options.separate_parameters},
@@ -75,9 +76,12 @@ Options options_of(const Json& description) {
         description.at("cache_bytes").get<std::pair<std::int32_t, std::int32_t>>();
     if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
       throw UserError("the graph file is damaged: cache_bytes is too small");
-    return {
-        .code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level")},
-        .libraries = description.at("libs")};
+    const int packing = description.value("packing", 1);
+    if (packing > kernels::kNewestPacking)
+      throw UserError("the library's weights are packed in a way that only a newer Planish knows; upgrade this one");
+    return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
+                     packing},
+            .libraries = description.at("libs")};
   } catch (const Json::exception& error) {
     throw UserError("the graph file is damaged: {}", error.what());
   }

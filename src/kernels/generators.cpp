@@ -36,7 +36,7 @@ std::string generate(Kernel& kernel) {
   if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
   if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
   if (anchor->op != &ops::kConv) return generate_generic(kernel);
-  const std::optional<int> winograd = anchor->types[0].dtype == DType::f32 ? choose_winograd(kernel) : std::nullopt;
+  const auto winograd = anchor->types[0].dtype == DType::f32 ? choose_winograd(kernel) : std::nullopt;
   return winograd ? generate_winograd(kernel, *winograd) : generate_direct_conv(kernel);
 }
 

@@ -34,9 +34,13 @@ std::string generate_cached_attention(Kernel& kernel);
 std::string generate_matmul(Kernel& kernel);
 std::string generate_direct_conv(Kernel& kernel);
 
-/// The tile size m of the F(m x m, 3 x 3) that is expected to be fastest, if any beats the direct algorithm.
-std::optional<int> choose_winograd(const Kernel& kernel);
-std::string generate_winograd(Kernel& kernel, int tile_size);
+struct WinogradForm {
+  int patch_size;           ///< The m of F(m x m, 3 x 3).
+  bool keeps_taps = false;  ///< The weights are transformed during the run.
+};
+/// The form that is expected to be fastest, if any beats the direct algorithm.
+std::optional<WinogradForm> choose_winograd(const Kernel& kernel);
+std::string generate_winograd(Kernel& kernel, const WinogradForm& form);
 
 /// Depthwise convolutions and pools, which treat each channel alone.
 bool suits_channelwise(const graph::Node& node);

@@ -5,12 +5,17 @@
 
 namespace planish::kernels {
 
+/// Counts the changes to how weights are packed. `pack` serves a library by the rules that it was compiled under.
+/// 2: Winograd may keep the taps.
+constexpr int kNewestPacking = 2;
+
 struct Options {
   Target target;
   bool exact = false;  ///< No Winograd, which rounds more and spreads a NaN over its tile.
   bool small = false;  ///< Packed weights are no larger than the model's own.
   /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
   int level = 3;
+  int packing = kNewestPacking;
 };
 
 struct BufferId {

@@ -4,7 +4,7 @@
 #include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/panels.h"
-#include "kernels/winograd_transform.h"
+#include "kernels/winograd_tile.h"
 
 namespace planish::kernels {
 
@@ -26,16 +26,19 @@ struct Plan {
   double cycles;
 };
 
-Plan make_plan(const Kernel& kernel, const WinogradTransform& transform) {
+Plan make_plan(const Kernel& kernel, const WinogradForm& form) {
+  const WinogradTransform transform(form.patch_size);
   const graph::Node& conv = *kernel.anchor();
   const Target& target = kernel.target();
   const std::int64_t channels = conv.inputs[1].dim(2).constant();
   const std::int64_t filters = conv.inputs[1].dim(3).constant();
   const std::int64_t patches = kernel.typical(product(patch_grid(conv, transform.outputs())));
-  const std::int64_t weight_bytes = transform.planes() * channels * filters * 4;
+  const std::int64_t weight_bytes =
+      (form.keeps_taps ? WinogradTile::kTaps : transform.planes()) * channels * filters * 4;
   const std::int64_t patch_bytes = transform.planes() * channels * 4;
 
-  Plan plan{.tile = choose_tile(target, {patches, filters, channels})};
+  const ProductSize size{patches, filters, channels};
+  Plan plan{.tile = form.keeps_taps ? WinogradTile::choose(target, transform, size) : choose_tile(target, size)};
   plan.shares_blocks = weight_bytes > 2 * target.l2_bytes;
   const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
   // Weights that fit in L2 get most of it.
@@ -48,31 +51,33 @@ Plan make_plan(const Kernel& kernel, const WinogradTransform& transform) {
   const std::int64_t vectors =
       patches * transform.planes() * (ceil_div(channels, kernel.lanes()) + ceil_div(filters, kernel.lanes()));
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
-  plan.cycles = std::max(plan.tile.cycles * transform.planes(), streaming) +
+  plan.cycles = std::max(plan.tile.cycles * (form.keeps_taps ? 1 : transform.planes()), streaming) +
                 kTransformCyclesPerVector * static_cast<double>(vectors);
   return plan;
 }
 
 class Winograd {
  public:
-  Winograd(Kernel& kernel, int patch_size)
+  Winograd(Kernel& kernel, const WinogradForm& form)
       : kernel_(kernel),
         builder_(kernel.builder()),
         conv_(*kernel.anchor()),
-        transform_(patch_size),
-        plan_(make_plan(kernel, transform_)),
-        grid_(patch_grid(conv_, patch_size)),
+        keeps_taps_(form.keeps_taps),
+        transform_(form.patch_size),
+        plan_(make_plan(kernel, form)),
+        grid_(patch_grid(conv_, form.patch_size)),
         channels_(conv_.inputs[1].dim(2).constant()),
         block_(plan_.tiles_per_block * plan_.tile.rows),
         pitch_(conflict_free_pitch(round_up(channels_, kernel.lanes())).constant()),
         plane_(block_ * pitch_ + kCacheLineBytes / 4),
         input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
-        panels_(kernel, ops::with_rank(transform_.weights(conv_.inputs[1]), 3), plan_.tile.vectors * kernel.lanes()) {}
+        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile.vectors * kernel.lanes()) {}
 
   std::string generate() {
     const Dim patches = product(grid_);
     const Dim blocks = ceil_div(patches, block_);
-    const std::int64_t plane_floats = transform_.planes() * plane_;
+    const std::int64_t plane_floats =
+        transform_.planes() * (keeps_taps_ ? block_ * round_up(channels_, kPart) : plane_);
     const std::int64_t sum_floats = transform_.planes() * block_ * panels_.width();
     const auto block_at = [&](const Dim& number, const Expr& planes) {
       return Block{number, builder_.let_index(min(patches - number * block_, block_), "patches"), planes};
@@ -95,16 +100,24 @@ class Winograd {
         builder_.for_each("panel", panels_.count(), [&](const Dim& panel) { compute_panel(block, panel, sums); });
       });
     }
-    return fmt::format("Winograd F({0}x{0}), block {1}, tile {2}x{3}", transform_.outputs(), block_, plan_.tile.rows,
-                       panels_.width());
+    return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
+                       keeps_taps_ ? " from taps" : "", block_, plan_.tile.rows, panels_.width());
   }
 
  private:
+  static constexpr std::int64_t kPart = WinogradTile::kChannels;
+
   struct Block {
     Dim number;
     Dim patches;
     Expr planes;
   };
+
+  graph::Value weight_matrix() const {
+    const graph::Value taps = conv_.inputs[1];
+    if (!keeps_taps_) return transform_.weights(taps);
+    return ops::reshape(ops::transpose(taps, {2, 0, 1, 3}), {channels_ * WinogradTile::kTaps, taps.dim(3)});
+  }
 
   /// The batch, row and column of a patch's first output.
   Shape origin(const Block& block, const Dim& patch) {
@@ -129,7 +142,7 @@ class Winograd {
         pixels.push_back(builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(channels_)), "pixel"));
       }
     }
-    const Expr target = builder_.let(loop::address(block.planes, patch * pitch_), "target");
+    const Expr target = builder_.let(loop::address(block.planes, input_position(patch, 0, 0)), "target");
     for_each_vector(builder_, channels_, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
       transform_.input(
           builder_,
@@ -137,14 +150,19 @@ class Winograd {
             return loop::load(pixels[plane_of(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
           },
           [&](int row, int column, const Expr& value) {
-            builder_.store(target, loop::ramp(channel + plane_of(row, column) * plane_, 1, lanes.width), value);
+            builder_.store(target, loop::ramp(input_position(0, plane_of(row, column), channel), 1, lanes.width),
+                           value);
           });
     });
   }
 
   void compute_panel(const Block& block, const Dim& number, const Expr& sums) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      builder_.for_each("plane", transform_.planes(), [&](const Dim& plane) { multiply(block, plane, panel, sums); });
+      if (keeps_taps_) {
+        multiply_by_taps(block, panel, sums);
+      } else {
+        builder_.for_each("plane", transform_.planes(), [&](const Dim& plane) { multiply(block, plane, panel, sums); });
+      }
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         transform_output(origin(block, patch), number * panels_.width(), panel.columns,
                          builder_.let(loop::address(sums, sum_position(patch, 0))));
@@ -154,21 +172,53 @@ class Winograd {
 
   void multiply(const Block& block, const Dim& plane, const Panel& panel, const Expr& sums) {
     const Panel weights = panel.advanced(plane * channels_);
-    const Dim first_tile = block.number * plan_.tiles_per_block;
-    builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& number) {
-      const Lookahead lookahead = panels_.lookahead(weights, channels_, number, plan_.tiles_per_block);
-      with_tile_rows(builder_, first_tile + number, product(grid_), plan_.tile.rows, [&](const Dim& first, int height) {
-        const Dim patch = first - block.number * block_;
-        std::vector<Expr> rows(height);
-        for (int row = 0; row < height; ++row) {
-          rows[row] = builder_.let(loop::address(block.planes, plane * plane_ + (patch + row) * pitch_), "row");
-        }
-        Tile tile(builder_, kernel_.target(), height, panel.columns);
-        tile.accumulate(rows, {{channels_}, {1}}, weights, lookahead);
-        tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
-          builder_.store(sums, loop::ramp(sum_position(patch + row, plane) + column, 1, lanes.width), value);
-        });
+    for_each_tile(block, [&](const Dim& number, const Dim& patch, int height) {
+      std::vector<Expr> rows(height);
+      for (int row = 0; row < height; ++row) {
+        rows[row] = builder_.let(loop::address(block.planes, input_position(patch + row, plane, 0)), "row");
+      }
+      Tile tile(builder_, kernel_.target(), height, panel.columns);
+      tile.accumulate(rows, {{channels_}, {1}}, weights,
+                      panels_.lookahead(weights, channels_, number, plan_.tiles_per_block));
+      tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
+        builder_.store(sums, loop::ramp(sum_position(patch + row, plane) + column, 1, lanes.width), value);
       });
+    });
+  }
+
+  void multiply_by_taps(const Block& block, const Panel& panel, const Expr& sums) {
+    const int lanes = kernel_.lanes();
+    builder_.for_each("sum", block.patches * transform_.planes(), [&](const Dim& i) {
+      builder_.store(sums, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
+    });
+    // The rows and tiles of one part share out the fetching of the next.
+    const Dim rate = ceil_div(panel.pitch * WinogradTile::kTaps, transform_.inputs() * plan_.tiles_per_block);
+    builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
+      const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+      const Panel weights = panel.advanced(part * kPart * WinogradTile::kTaps);
+      const Lookahead next{weights.advanced(kPart * WinogradTile::kTaps).pointer, rate};
+      for_each_tile(block, [&](const Dim& number, const Dim& first, int height) {
+        const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
+        for (int row = 0; row < transform_.inputs(); ++row) {
+          WinogradTile tile(builder_, transform_, lanes, row, height);
+          tile.accumulate(
+              [&](int patch, int column) {
+                return loop::address(inputs, input_position(patch, plane_of(row, column), 0));
+              },
+              channels, weights, next.advanced((number * transform_.inputs() + row) * kPart));
+          tile.add_to([&](int patch, int column) {
+            return loop::address(sums, sum_position(first + patch, plane_of(row, column)));
+          });
+        }
+      });
+    });
+  }
+
+  /// `body` gets the tile's number in the block, its first patch there, and its height.
+  void for_each_tile(const Block& block, const std::function<void(const Dim&, const Dim&, int)>& body) {
+    builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& number) {
+      with_tile_rows(builder_, block.number * plan_.tiles_per_block + number, product(grid_), plan_.tile.rows,
+                     [&](const Dim& first, int height) { body(number, first - block.number * block_, height); });
     });
   }
 
@@ -189,6 +239,11 @@ class Winograd {
   }
 
   std::int64_t plane_of(int row, int column) const { return std::int64_t{row} * transform_.inputs() + column; }
+  /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
+  Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
+    if (!keeps_taps_) return plane * plane_ + patch * pitch_ + channel;
+    return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
+  }
   /// Sums are [patch, plane, filter of the panel].
   Dim sum_position(const Dim& patch, const Dim& plane) const {
     return (patch * transform_.planes() + plane) * panels_.width();
@@ -197,6 +252,7 @@ class Winograd {
   Kernel& kernel_;
   loop::Builder& builder_;
   const graph::Node& conv_;
+  bool keeps_taps_;
   WinogradTransform transform_;
   Plan plan_;
   Shape grid_;
@@ -210,12 +266,12 @@ class Winograd {
 
 }  // namespace
 
-std::optional<int> choose_winograd(const Kernel& kernel) {
+std::optional<WinogradForm> choose_winograd(const Kernel& kernel) {
   const graph::Node& conv = *kernel.anchor();
   const auto& window = conv.get<graph::Window>("window");
   const graph::Value weights = conv.inputs[1];
   const Options& options = kernel.options();
-  if (options.exact || options.small || options.level < 3 || weights.stage() == graph::Stage::run) return std::nullopt;
+  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run) return std::nullopt;
   if (window.kernel != Extents{3, 3} || window.strides != Extents{1, 1} || window.dilations != Extents{1, 1} ||
       conv.get<std::int64_t>("groups") != 1 || weights.dim(2).constant() < kernel.lanes()) {
     return std::nullopt;
@@ -223,14 +279,15 @@ std::optional<int> choose_winograd(const Kernel& kernel) {
   const ProductSize direct{kernel.typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
                            9 * weights.dim(2).constant()};
   double fewest = choose_tile(kernel.target(), direct).cycles;
-  std::optional<int> best;
-  for (const int size : {2, 4}) {
-    const double cycles = make_plan(kernel, WinogradTransform(size)).cycles;
-    if (cycles < fewest) std::tie(best, fewest) = std::pair(size, cycles);
+  std::optional<WinogradForm> best;
+  for (const WinogradForm form : {WinogradForm{2}, {4}, {4, true}}) {
+    if (form.keeps_taps ? options.packing < 2 : options.small) continue;
+    const double cycles = make_plan(kernel, form).cycles;
+    if (cycles < fewest) std::tie(best, fewest) = std::pair(form, cycles);
   }
   return best;
 }
 
-std::string generate_winograd(Kernel& kernel, int tile_size) { return Winograd(kernel, tile_size).generate(); }
+std::string generate_winograd(Kernel& kernel, const WinogradForm& form) { return Winograd(kernel, form).generate(); }
 
 }  // namespace planish::kernels

@@ -45,17 +45,21 @@ std::vector<double> vanishing_polynomial(const std::vector<double>& pairs, doubl
 
 // 5/8 and 3/2 are exact in binary, and round less than the textbook's 1 and 2.
 WinogradTransform::WinogradTransform(int outputs)
-    : outputs_(outputs), pairs_(outputs == 2 ? std::vector{1.0} : std::vector{0.625, 1.5}) {}
+    : outputs_(outputs), pairs_(outputs == 2 ? std::vector{1.0} : std::vector{0.625, 1.5}), points_{0} {
+  for (const double point : pairs_) points_.insert(points_.end(), {point, -point});
+}
+
+double WinogradTransform::divisor(int point) const {
+  if (point == inputs() - 1) return 1;
+  double result = 1;
+  for (const double other : points_) result *= other == points_[point] ? 1 : points_[point] - other;
+  return result;
+}
 
 graph::Value WinogradTransform::weights(graph::Value kernel) const {
-  std::vector<double> points{0};
-  for (const double point : pairs_) points.insert(points.end(), {point, -point});
   std::vector<double> matrix;
-  for (const double point : points) {
-    double scale = 1;
-    for (const double other : points) scale *= other == point ? 1 : point - other;
-    matrix.insert(matrix.end(), {1 / scale, point / scale, point * point / scale});
-  }
+  for (int i = 0; i < inputs() - 1; ++i)
+    matrix.insert(matrix.end(), {1 / divisor(i), points_[i] / divisor(i), points_[i] * points_[i] / divisor(i)});
   matrix.insert(matrix.end(), {0, 0, 1});
 
   const Dim& filters = kernel.dim(3);
@@ -64,6 +68,26 @@ graph::Value WinogradTransform::weights(graph::Value kernel) const {
   const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {3, 3 * count}));
   const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), 3, count}));
   return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});
+}
+
+WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, int row, const Reader& read) const {
+  Values line;
+  for (int column = 0; column < 3; ++column) {
+    if (row == 0 || row == inputs() - 1) {
+      line.push_back(builder.let(read(row == 0 ? 0 : 2, column)));
+    } else {
+      const Expr inner = weighted_sum(builder, {{1, read(1, column)}, {points_[row], read(2, column)}});
+      line.push_back(weighted_sum(builder, {{1, read(0, column)}, {points_[row], inner}}));
+    }
+  }
+  Values result{line[0]};
+  for (const double point : pairs_) {
+    const Expr even = weighted_sum(builder, {{1, line[0]}, {point * point, line[2]}});
+    for (const double signed_point : {point, -point})
+      result.push_back(weighted_sum(builder, {{1, even}, {signed_point, line[1]}}));
+  }
+  result.push_back(line[2]);
+  return result;
 }
 
 WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, const Values& x) const {

@@ -26,6 +26,10 @@ class WinogradTransform {
   using Writer = std::function<void(int row, int column, const loop::Expr&)>;
   void input(loop::Builder& builder, const Reader& read, const Writer& write) const;
   void output(loop::Builder& builder, const Reader& read, const Writer& write) const;
+  /// One row of what `weights` gives, from the nine taps. Each value is yet to be divided by the `divisor` of its row
+  /// and that of its column.
+  Values weight_row(loop::Builder& builder, int row, const Reader& read) const;
+  double divisor(int point) const;
 
  private:
   using Line = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
@@ -36,6 +40,7 @@ class WinogradTransform {
 
   int outputs_;
   std::vector<double> pairs_;
+  std::vector<double> points_;  ///< All but infinity.
 };
 
 }  // namespace planish::kernels

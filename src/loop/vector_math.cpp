@@ -59,6 +59,7 @@ Expr weight_of(Builder& builder, const Expr& x) {
   const Expr rounded = builder.let(exponent + number(kRounder));
   const Expr rest = builder.let(exponent - (rounded - number(kRounder)));
   const Expr power = bit_cast(shift_left(bit_cast(rounded, bits), integer_literal(bits, 23)), x.type());
+  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
   const Expr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
   return select(less(given, number(kLowest)), number(0), near * power);
 }

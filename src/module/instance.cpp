@@ -30,8 +30,8 @@ struct Kind<NDArray> {
   static NDArray view(const planish_tensor& tensor) {
     return {tensor.data, to_public(loader::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
   }
-  static const NDArray& readable(const NDArray& array, std::vector<NDArray>& copies) {
-    return array.is_dense() ? array : copies.emplace_back(array.copy());
+  static planish_tensor input(const NDArray& array, std::vector<NDArray>& copies) {
+    return tensor(array.is_dense() ? array : copies.emplace_back(array.copy()));
   }
   static planish_tensor tensor(const NDArray& array) {
     return {array.data,
@@ -53,7 +53,7 @@ struct Kind<DeviceArray> {
     return DeviceArray::empty(device, like.shape, like.dtype);
   }
   static DeviceArray view(const planish_tensor& tensor) { return DeviceArray::view(tensor); }
-  static const DeviceArray& readable(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array; }
+  static planish_tensor input(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array.tensor(); }
   static planish_tensor tensor(const DeviceArray& array) { return array.tensor(); }
   /// The C interface takes no offset for an output.
   static bool is_writable(const DeviceArray& array) { return array.byte_offset == 0; }
@@ -98,7 +98,7 @@ std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const st
   std::unique_ptr<loader::Session> session = take_session(kIsOnDevice);
   std::vector<Array> copies;
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const planish_tensor view = Arrays::tensor(Arrays::readable(inputs[i], copies));
+    const planish_tensor view = Arrays::input(inputs[i], copies);
     library_.check(api.set_input(session->handle(), i, &view));
   }
 

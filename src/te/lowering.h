@@ -57,7 +57,7 @@ struct Lowering {
 void generate_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region);
 
 /// The same for a stage that is stored whole, as a launch on a GPU.
-void launch_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region);
+void launch_stage(Lowering& lowering, const detail::StagePlan& given, const Region& region);
 /// And for one that is computed at a loop there. This finds the memory for `region`.
 void generate_in_launch(Lowering& lowering, const detail::StagePlan& stage, Region region);
 

@@ -167,6 +167,12 @@ std::vector<DotProduct> dot_products() {
        kernel({3, 3}),
        convolution(Window::square(2, 3, 1, 1))},
       {"CONV2D",
+       "Winograd F(4x4) from taps",
+       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
+       576,
+       kernel({3, 3}),
+       convolution(Window::square(2, 3, 1, 1))},
+      {"CONV2D",
        "Winograd F(2x2)",
        {{24, 2, 2, 64}, {64, 3, 3, 64}, {64}},
        576,
@@ -191,6 +197,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
   // Only for Winograd does TOSA's looser bound, which takes the largest input for each, have to stand in.
   const bool is_winograd = test.form.starts_with("Winograd");
   if (!is_winograd) options.code.exact = true;
+  if (is_winograd) options.code.small = test.form.ends_with("taps");
   Suite suite({test.name, "FP32", test.form}, test.build);
   for (int set = 0; set < kSets; ++set) {
     Json info = test.info;

@@ -1,4 +1,4 @@
-"""A parameter file fits a library of the same layout, so `pack` serves a release's libraries while these stay."""
+"""A parameter file fits a library of the same layout, so `pack` must arrive at the layouts that releases wrote."""
 
 import json
 
@@ -9,6 +9,7 @@ from support.nets import Net
 
 CASES = {
     "resnet": ("zoo:resnet18", "--target x86-64-v3"),
+    "wide": ("zoo:resnet18", "--target x86-64-v4"),
     "small": ("zoo:resnet18", "--target aarch64 --optimize size"),
     "avx512": ("net", "--target x86-64-v4-vnni"),
     "exact": ("net", "--target x86-64-v2 --exact"),
@@ -16,15 +17,18 @@ CASES = {
     "plain": ("net", "--target x86-64-v3 --opt-level 0"),
 }
 
-# What the first release wrote.
-RECORDED = {
+# What the first release wrote. It had no "packing" key.
+FIRST = {
     "resnet": "21eb06f87a77c779",
+    "wide": "c54e2034c879774d",
     "small": "990462e237873d25",
     "avx512": "de869476352a5717",
     "exact": "4ba8f2c4016bc720",
     "cblas": "694973d2d6571ffb",
     "plain": "3d1ac22f02749381",
 }
+# Those that differ under packing 2.
+SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
 
 
 def model(path):
@@ -44,4 +48,19 @@ def test_weights_are_packed_as_they_were(planish, name, tmp_path):
     source, options = CASES[name]
     source = model(tmp_path / "model.onnx") if source == "net" else source
     planish("compile", source, "-o", "model.so", "--graph", "model.json", *options.split())
-    assert json.loads((tmp_path / "model.json").read_text())["layout"] == RECORDED[name]
+    description = json.loads((tmp_path / "model.json").read_text())
+    assert (description.pop("packing"), description["layout"]) == (2, SECOND.get(name, FIRST[name]))
+
+    (tmp_path / "first.json").write_text(json.dumps(description | {"layout": FIRST[name]}))
+    planish("pack", source, "--for", "first.json", "-o", "first.params")
+    with (tmp_path / "first.params").open("rb") as file:
+        assert int(FIRST[name], 16).to_bytes(8, "little") in file.read(64)
+
+
+def test_a_later_packing_is_refused(planish, tmp_path):
+    source = model(tmp_path / "model.onnx")
+    planish("compile", source, "-o", "model.so", "--graph", "model.json")
+    description = json.loads((tmp_path / "model.json").read_text())
+    (tmp_path / "later.json").write_text(json.dumps(description | {"packing": description["packing"] + 1}))
+    assert "newer Planish" in planish.error("pack", source, "--for", "later.json", "-o", "later.params")
+    assert not (tmp_path / "later.params").exists()

@@ -31,18 +31,25 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
     made.output(with_epilogue(made, made.conv(x, 65, Window::square(2, 3, 1, 1))));
     made.output(made.conv(x, 32, {{3, 3}, {1, 1}, {1, 1}, {0, 2}, {3, 0}}));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"F(4x4)"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"F(4x4),"}));
+  kernels::Options small = options();
+  small.small = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
 }
 
 TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   Case made(2);
   made.sizes["n"] = 4;
-  made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 7, 257}), 145, Window::square(2, 3, 1, 1))));
+  made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 8, 257}), 145, Window::square(2, 3, 1, 1))));
   // Slow memory makes the smaller weights of F(2x2) win on every target.
   kernels::Options chosen = options();
   chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
   chosen.target.l2_bytes = 256 << 10;
+  chosen.packing = 1;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"F(2x2)"}));
+  chosen.packing = kernels::kNewestPacking;
+  chosen.small = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
 }
 
 TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {

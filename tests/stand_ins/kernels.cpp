@@ -76,7 +76,7 @@ std::string as_cpp(const std::string& source) {
   std::string entries;
   std::istringstream lines(source);
   for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with("  threadgroup ") && line.ends_with("(16)));")) line = "static" + line;
+    if (line.starts_with("  threadgroup ") && line.ends_with("(16)));")) line.insert(0, "static");
     if (line.starts_with("  asm("))
       line = "  warp_product(#type, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) IGNORE(" + line.substr(6);
     const std::size_t name = line.find(" kernel_");

@@ -19,7 +19,8 @@ TEST_P(Conformance, EveryKernelMeetsTosasBounds) {
         EXPECT_EQ(row.objections, std::vector<std::string>()) << row.name << ' ' << row.type << ' ' << row.form;
       },
       run);
-  EXPECT_TRUE(forms.contains("Winograd F(4x4)") && forms.contains("Winograd F(2x2)"));
+  for (const char* form : {"Winograd F(4x4)", "Winograd F(4x4) from taps", "Winograd F(2x2)"})
+    EXPECT_TRUE(forms.contains(form)) << form;
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, Conformance, testing::ValuesIn(testable_targets()), target_test_name);

@@ -173,15 +173,15 @@ std::string ExprPrinter::convert(const Expr& expr, int lane) {
   const double end = std::ldexp(1.0, bits - (is_signed_integer(to) ? 1 : 0));
   const double low = is_signed_integer(to) ? -end : 0;
   if (operand->op == Op::literal && is_float(from) && is_integer(to) && operand->real > low && operand->real < end / 2)
-    return literal(to, 0, static_cast<std::int64_t>(operand->real));
+    return literal(to, 0.0, static_cast<std::int64_t>(operand->real));
   const std::string value = print(operand, lane);
   if (to == DType::boolean) return fmt::format("({} != 0)", value);
   if (!is_float(from) || is_float(to)) return fmt::format("({}){}", type_name(to), value);
   const std::uint64_t highest = ~std::uint64_t{0} >> (64 - bits + (is_signed_integer(to) ? 1 : 0));
   return fmt::format("({1})({0} != {0} ? ({1})0 : {0} <= {2} ? {3} : {0} >= {4} ? {5} : ({1}){0})",
                      named(type_name(from), value), type_name(to), literal(from, low),
-                     literal(to, 0, static_cast<std::int64_t>(low)), literal(from, end),
-                     literal(to, 0, static_cast<std::int64_t>(highest)));
+                     literal(to, 0.0, static_cast<std::int64_t>(low)), literal(from, end),
+                     literal(to, 0.0, static_cast<std::int64_t>(highest)));
 }
 
 std::string ExprPrinter::reinterpret(const Expr& expr, int lane) {

@@ -81,8 +81,8 @@ std::string generate_attention(Kernel& kernel) {
   const graph::Node& scoring = *kernel.group().scores;
   const graph::Node& weighting = *kernel.anchor();
   const Value scores = scoring.output();
-  const Dim rows = scores.dim(-2);
-  const Dim length = scores.dim(-1);
+  const Dim& rows = scores.dim(-2);
+  const Dim& length = scores.dim(-1);
   const Expr all = kernel.scratch(scores.type());
   const Shape grid{builder.let_index(product(batch_of(scores))), builder.let_index(ceil_div(rows, kQueries))};
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {

@@ -1,0 +1,65 @@
+#include "kernels/winograd_tile.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, const ProductSize& size) {
+  const int side = transform.inputs();
+  // Beside the sums there are three weights, two values made of them, and constants.
+  constexpr int kOtherRegisters = 8;
+  const int rows =
+      static_cast<int>(std::min<std::int64_t>(size.rows, (target.vector_registers - kOtherRegisters) / side));
+  const auto cycles_per_channel = [&](std::int64_t patches) {
+    if (patches == 0) return 0.0;
+    // The first row and the last are taps as they stand.
+    const int inner = side - 2;
+    const auto products = static_cast<double>(patches * transform.planes());
+    const double arithmetic = (products + 6 * inner + 1.5 * inner * side) / target.fma_per_cycle;
+    const double loads = (products + kTaps * inner + 6) / target.loads_per_cycle;
+    return std::max(arithmetic, loads) + 0.2 * loads;
+  };
+  const std::int64_t whole = size.rows / rows;
+  const double cycles = static_cast<double>(whole) * cycles_per_channel(rows) + cycles_per_channel(size.rows % rows);
+  return {rows, 1, cycles * static_cast<double>(size.depth * ceil_div(size.columns, target.float_lanes()))};
+}
+
+WinogradTile::WinogradTile(loop::Builder& builder, const WinogradTransform& transform, int lanes, int row, int patches)
+    : builder_(builder), transform_(transform), lanes_(lanes), row_(row), sums_(patches) {
+  for (WinogradTransform::Values& sums : sums_) {
+    for (int column = 0; column < transform.inputs(); ++column)
+      sums.push_back(builder.mutable_variable(loop::literal({DType::f32, lanes}, 0), "sum"));
+  }
+}
+
+void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
+                              const Lookahead& lookahead) {
+  const Expr mask = weights.padded ? Expr() : Lanes{lanes_, weights.columns}.mask();
+  builder_.for_each("channel", channels, [&](const Dim& channel) {
+    for (std::int64_t ahead = 0; ahead < lookahead.rate.constant(); ahead += kCacheLineBytes / 4)
+      builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead));
+    const WinogradTransform::Values factors = transform_.weight_row(builder_, row_, [&](int row, int column) {
+      const Dim step = channel * kTaps + (3 * row + column);
+      return loop::load(weights.pointer, loop::ramp(step * weights.pitch, 1, lanes_), mask);
+    });
+    for (int column = 0; column < transform_.inputs(); ++column) {
+      for (int patch = 0; patch < std::ssize(sums_); ++patch) {
+        const Expr input = loop::splat(loop::load(inputs(patch, column), channel), lanes_);
+        builder_.assign(sums_[patch][column], loop::multiply_add(input, factors[column], sums_[patch][column]));
+      }
+    }
+  });
+}
+
+void WinogradTile::add_to(const Place& sums) const {
+  const Expr lanes = loop::ramp(Dim(0), 1, lanes_);
+  for (int column = 0; column < transform_.inputs(); ++column) {
+    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / (transform_.divisor(row_) * transform_.divisor(column)));
+    for (int patch = 0; patch < std::ssize(sums_); ++patch) {
+      const Expr place = sums(patch, column);
+      builder_.store(place, lanes, loop::multiply_add(sums_[patch][column], scale, loop::load(place, lanes)));
+    }
+  }
+}
+
+}  // namespace planish::kernels

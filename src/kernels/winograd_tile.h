@@ -1,0 +1,36 @@
+// Winograd's products for layers that wait for memory. Transformed weights are up to four times as large, so here they
+// are stored as the model has them, and transformed in registers on their way into the product.
+#pragma once
+
+#include "kernels/tile.h"
+#include "kernels/winograd_transform.h"
+
+namespace planish::kernels {
+
+/// The sums of one row of planes, for a few patches and one vector of filters.
+class WinogradTile {
+ public:
+  /// The channels to take at a time: their weights stay in L1 for every row and tile.
+  static constexpr std::int64_t kChannels = 32;
+  static constexpr std::int64_t kTaps = 9;
+
+  /// The height of a tile, and the cycles for all planes. Its rows are patches.
+  static TileShape choose(const Target& target, const WinogradTransform& transform, const ProductSize& size);
+
+  using Place = std::function<loop::Expr(int patch, int column)>;
+
+  WinogradTile(loop::Builder& builder, const WinogradTransform& transform, int lanes, int row, int patches);
+
+  /// `weights` has a step for each tap of each channel.
+  void accumulate(const Place& inputs, const Dim& channels, const Panel& weights, const Lookahead& lookahead);
+  void add_to(const Place& sums) const;
+
+ private:
+  loop::Builder& builder_;
+  const WinogradTransform& transform_;
+  int lanes_;
+  int row_;
+  std::vector<WinogradTransform::Values> sums_;  ///< [patch][column]
+};
+
+}  // namespace planish::kernels
