@@ -75,12 +75,16 @@ def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
     print(f"{name} {mix} by {quantiser}: {ours:.3f}, and {theirs:.3f} in llama.cpp")
     if name != SMOLLM and mix != "q8_0":
         # For K types llama.cpp gives 256 activations one scale, which GPT-2's outliers make too coarse. So it is
-        # asked again, with the same weights as floats.
+        # asked again: with the weights rounded once more to Q8_0, where it takes 32 activations at a time as we do,
+        # which bounds us from above; and with the same weights as floats, where neither side rounds.
         assert ours < theirs
         planish("convert", file, "floats.gguf", "--dtype=f32")
+        planish("convert", "floats.gguf", "bytes.gguf", "--quantize=q8_0")
+        assert ours < 1.01 * perplexity_in_llama_cpp(planish.folder / "bytes.gguf", model.tokenize(text))
+        ours = package.load_language_model(file, exact=True).perplexity(text, WINDOW)
         theirs = perplexity_in_llama_cpp(planish.folder / "floats.gguf", model.tokenize(text))
         (planish.folder / "floats.gguf").unlink()
-        print(f"and {theirs:.3f} in llama.cpp without rounding")
+        print(f"without rounding: {ours:.3f}, and {theirs:.3f} in llama.cpp")
     file.unlink()
     assert ours == pytest.approx(theirs, rel=0.01)
 
