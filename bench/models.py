@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,13 +61,13 @@ def images(count: int, seed: int) -> Any:
     return sum(torch.nn.functional.interpolate(octave, size, mode="bilinear") for octave in octaves) / 2
 
 
-def seeded_network(name: str) -> Any:
+def seeded_network(name: str, forward: Callable[[Any, Any], Any] | None = None, **options: Any) -> Any:
     """The architecture with weights that keep activations near one, so that the output depends on the input."""
     import torch
     import torchvision
 
     torch.manual_seed(0)
-    options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
+    options |= {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
     network = torchvision.models.get_model(name, **options).eval().requires_grad_(False)
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
@@ -79,8 +80,20 @@ def seeded_network(name: str) -> Any:
             # One pass then leaves the statistics of that batch, as training would.
             module.momentum = 1.0
             module.train()
-    network(images(8, seed=1))
+    batch = images(8, seed=1)
+    forward(network, batch) if forward else network(batch)
     return network.eval()
+
+
+def export(network: Any, example: tuple[Any, ...], path: Path, **options: Any) -> None:
+    import torch
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, warnings.catch_warnings(action="ignore"):
+        draft = Path(scratch) / path.name
+        with contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(network, example, draft, **options)
+        draft.replace(path)
 
 
 def onnx_model(name: str, variant: Variant = PLAIN) -> Path:
@@ -98,13 +111,7 @@ def onnx_model(name: str, variant: Variant = PLAIN) -> Path:
         options["dynamic_axes"] = {INPUT_NAME: {0: "batch"}, OUTPUT_NAME: {0: "batch"}}
     # An example with a batch of one would pin it.
     example = images(2 if variant.free_batch else 1, seed=2)
-
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, warnings.catch_warnings(action="ignore"):
-        draft = Path(scratch) / path.name
-        with contextlib.redirect_stdout(io.StringIO()):
-            torch.onnx.export(seeded_network(name), (example,), draft, **options)
-        draft.replace(path)
+    export(seeded_network(name), (example,), path, **options)
     return path
 
 

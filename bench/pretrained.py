@@ -3,11 +3,7 @@
 python -m bench.pretrained [NAME ...]    fetches or exports the named models, or all
 """
 
-import contextlib
-import io
 import sys
-import tempfile
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import models
 from bench.abi import Feeds
 from bench.models import CACHE
 
@@ -193,13 +190,7 @@ def exported(name: str, dynamo: bool) -> Path:
         options |= {"dynamic_shapes": (free,), "external_data": False, "verbose": False}
     else:
         options["dynamic_axes"] = export.free_axes
-
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, warnings.catch_warnings(action="ignore"):
-        draft = Path(scratch) / path.name
-        with contextlib.redirect_stdout(io.StringIO()):
-            torch.onnx.export(wrapper.eval(), tuple(example.values()), draft, **options)
-        draft.replace(path)
+    models.export(wrapper.eval(), tuple(example.values()), path, **options)
     return path
 
 

@@ -17,7 +17,7 @@ from statistics import median
 
 import numpy as np
 
-from bench import models, pretrained
+from bench import models, pretrained, seeded
 from bench.abi import Array, Feeds
 from bench.contenders import ENGINES, Entry
 from bench.worker import Startup, Worker, fresh_process
@@ -66,6 +66,8 @@ def compile_model(source: Path, library: Path, *options: str) -> Compilation:
 def source_and_feeds(name: str) -> tuple[Path, Feeds]:
     if model := pretrained.MODELS.get(name):
         return model.path(), model.feeds(*model.sizes[0])
+    if other := seeded.MODELS.get(name):
+        return seeded.onnx_model(name), other.feeds()
     image = np.random.default_rng(0).standard_normal((1, *models.IMAGE_SHAPE), dtype=np.float32)
     return models.onnx_model(name), {models.INPUT_NAME: image}
 
