@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-language bench-formats bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -67,6 +67,9 @@ bench: bench-networks bench-language
 
 bench-networks: all python-bench
 	$(PYTHON) -m bench.race $(ARGS)
+
+bench-scoreboard: all python-bench
+	$(PYTHON) -m bench.scoreboard $(ARGS)
 
 bench-language: all python-models
 	$(PYTHON) -m bench.language $(ARGS)

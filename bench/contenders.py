@@ -1,4 +1,4 @@
-"""Each engine, set up for its lowest latency in f32."""
+"""Each engine, set up for its lowest latency."""
 
 import importlib
 import os
@@ -24,6 +24,8 @@ class Entry:
     model: Path
     threads: int
     cache: Path | None = None  # A folder where the engine may keep its compiled form of the model.
+    precision: str = "f32"
+    held_to_avx2: bool = False
 
 
 def load_planish(_: Any, entry: Entry, feeds: Feeds) -> Infer:
@@ -50,8 +52,11 @@ def load_onnxruntime(ort: Any, entry: Entry, feeds: Feeds) -> Infer:
 
 
 def load_openvino(ov: Any, entry: Entry, feeds: Feeds) -> Infer:
+    if entry.held_to_avx2:
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
     # Without the precision hint, OpenVINO computes in bf16 wherever the CPU can.
-    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": entry.threads}
+    floats = "bf16" if entry.precision == "bf16" or entry.engine == "openvino-bf16" else "f32"
+    config = {"INFERENCE_PRECISION_HINT": floats, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": entry.threads}
     if entry.cache:
         config["CACHE_DIR"] = str(entry.cache)
     request = ov.Core().compile_model(entry.model, "CPU", config).create_infer_request()
@@ -63,8 +68,9 @@ def load_openvino(ov: Any, entry: Entry, feeds: Feeds) -> Infer:
 def load_ncnn(ncnn: Any, entry: Entry, feeds: Feeds) -> Infer:
     net = ncnn.Net()
     net.opt.num_threads = entry.threads
-    for lossy in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
+    for lossy in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"):
         setattr(net.opt, lossy, False)
+    net.opt.use_bf16_storage = entry.precision == "bf16"
     if net.load_param(str(entry.model)) or net.load_model(str(entry.model.with_suffix(".bin"))):
         raise RuntimeError(f"ncnn cannot load {entry.model}")
     planes = ncnn.Mat(feeds[models.INPUT_NAME][0]).clone()
@@ -88,7 +94,8 @@ class Engine:
 
     def import_package(self) -> Any:
         """Apart from `load`, so that Python's imports count against no one."""
-        # Two of the packages would report their use over the network.
+        # These packages would report their use over the network.
+        os.environ["NNCF_CI"] = "1"
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         return importlib.import_module(self.package) if self.package else None
@@ -100,4 +107,7 @@ ENGINES = {
     "onnxruntime": Engine(load_onnxruntime, "onnxruntime", has_cache=True),
     "openvino": Engine(load_openvino, "openvino", has_cache=True),
     "ncnn": Engine(load_ncnn, "ncnn"),
+    # For int8: with ranges that each run measures, and with the other layers in bf16.
+    "onnxruntime-dynamic": Engine(load_onnxruntime, "onnxruntime"),
+    "openvino-bf16": Engine(load_openvino, "openvino"),
 }

@@ -41,10 +41,11 @@ class Variant:
 
     dynamo: bool = False
     free_batch: bool = False
+    batch: int = 1
 
     @property
     def suffix(self) -> str:
-        return ".dynamo" * self.dynamo + ".batch" * self.free_batch + ".onnx"
+        return ".dynamo" * self.dynamo + ".batch" * self.free_batch + f".{self.batch}" * (self.batch != 1) + ".onnx"
 
 
 PLAIN = Variant()
@@ -110,7 +111,7 @@ def onnx_model(name: str, variant: Variant = PLAIN) -> Path:
     elif variant.free_batch:
         options["dynamic_axes"] = {INPUT_NAME: {0: "batch"}, OUTPUT_NAME: {0: "batch"}}
     # An example with a batch of one would pin it.
-    example = images(2 if variant.free_batch else 1, seed=2)
+    example = images(2 if variant.free_batch else variant.batch, seed=2)
     export(seeded_network(name), (example,), path, **options)
     return path
 

@@ -1,4 +1,4 @@
-"""Races Planish against ONNX Runtime, OpenVINO and ncnn in f32 at batch 1. Exits with 1 if an output is wrong."""
+"""Races Planish against ONNX Runtime, OpenVINO and ncnn. Exits with 1 if an output is wrong."""
 
 import argparse
 import contextlib
@@ -17,17 +17,34 @@ from statistics import median
 
 import numpy as np
 
-from bench import models, pretrained, seeded
+from bench import models, pretrained, workloads
 from bench.abi import Array, Feeds
 from bench.contenders import ENGINES, Entry
 from bench.worker import Startup, Worker, fresh_process
 
 PLANISH = Path(os.environ.get("PLANISH_BINARY", Path(__file__).resolve().parent.parent / "build/bin/planish"))
-RIVALS = ("onnxruntime", "openvino")  # The ratio is taken against the faster of these.
+OURS = ("planish", "pinned")  # The ratio is taken against the fastest of the others.
 TOLERANCE = 3e-4  # Of ONNX Runtime's largest output.
 # Where ONNX Runtime disagrees with itself, any finite output of the right shape passes. tests/models checks those.
 CHAOTIC_TOLERANCE = sys.float_info.max
+# One minus the cosine with ONNX Runtime's f32. Seeded weights bear rounding worse than trained ones do.
+NARROW_TOLERANCES = {"bf16": 0.01, "int8": 0.2}
 STARTS = 3
+
+
+@dataclass(frozen=True)
+class Conditions:
+    precision: str = "f32"
+    batch: int = 1
+    avx2: bool = False
+
+    def engines(self) -> list[str]:
+        """Only OpenVINO can be held to AVX2. On x86, ONNX Runtime has no bf16, and ncnn's package cannot quantise."""
+        if self.avx2:
+            return [*OURS, "openvino"]
+        if self.precision == "int8":
+            return ["planish", "onnxruntime", "onnxruntime-dynamic", "openvino", "openvino-bf16"]
+        return [*OURS, *["onnxruntime"] * (self.precision == "f32"), "openvino", *["ncnn"] * (self.batch == 1)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,7 @@ class Compilation:
 @dataclass(frozen=True)
 class Model:
     name: str
+    conditions: Conditions
     source: Path
     files: dict[str, Path]  # By contender.
     feeds: Feeds
@@ -63,77 +81,95 @@ def compile_model(source: Path, library: Path, *options: str) -> Compilation:
         return Compilation(seconds, usage.ru_maxrss * 1024, library.stat().st_size, json.load(report)["weight_bytes"])
 
 
-def source_and_feeds(name: str) -> tuple[Path, Feeds]:
-    if model := pretrained.MODELS.get(name):
-        return model.path(), model.feeds(*model.sizes[0])
-    if other := seeded.MODELS.get(name):
-        return seeded.onnx_model(name), other.feeds()
-    image = np.random.default_rng(0).standard_normal((1, *models.IMAGE_SHAPE), dtype=np.float32)
-    return models.onnx_model(name), {models.INPUT_NAME: image}
-
-
-def prepare(name: str, contenders: Sequence[str], scratch: Path) -> Model:
+def prepare(name: str, contenders: Sequence[str], conditions: Conditions, scratch: Path) -> Model:
+    # ncnn cannot read ONNX, classifiers have no free size to pin, and dynamic quantising is meant for transformers.
+    absent = ["pinned", "onnxruntime-dynamic"] if workloads.is_classifier(name) else ["ncnn"]
     # PyTorch stays out of this process, whose size would count towards the compiler's peak memory.
     with fresh_process() as process:
-        source, feeds = process.submit(source_and_feeds, name).result()
-    trained = pretrained.MODELS.get(name)
-    # ncnn cannot read ONNX, and the classifiers have no free size to pin.
-    files = {each: source for each in contenders if each != ("ncnn" if trained else "pinned")}
+        source, feeds = process.submit(workloads.source_and_feeds, name, conditions.batch).result()
+        files = {each: source for each in contenders if each not in absent}
+        if conditions.precision == "int8":
+            files = {each: process.submit(workloads.int8_file, each, name, conditions.batch).result() for each in files}
+    options = ["--untuned", "--precision", conditions.precision, *["--target=x86-64-v3"] * conditions.avx2]
     compilation = None
     if "ncnn" in files:
         files["ncnn"] = models.ncnn_model(name)
     if "planish" in files:
+        options += [f"--calibrate={files['planish']}"] * (conditions.precision == "int8")
         files["planish"] = scratch / f"{name}.so"
-        compilation = compile_model(source, files["planish"])
+        compilation = compile_model(source, files["planish"], *options)
     if "pinned" in files:
         files["pinned"] = scratch / f"{name}_pinned.so"
         shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feeds.items()]
-        compile_model(source, files["pinned"], *shapes)
+        compile_model(source, files["pinned"], *shapes, *options)
     with Worker(Entry("onnxruntime", source, threads=1), feeds) as oracle:
         expected = oracle.time_round(0).output
-    tolerance = CHAOTIC_TOLERANCE if trained and trained.amplifiers else TOLERANCE
-    return Model(name, source, files, feeds, expected, tolerance, compilation)
+    is_chaotic = name in pretrained.MODELS and pretrained.MODELS[name].amplifiers
+    tolerance = CHAOTIC_TOLERANCE if is_chaotic else NARROW_TOLERANCES.get(conditions.precision, TOLERANCE)
+    return Model(name, conditions, source, files, feeds, expected, tolerance, compilation)
 
 
-def relative_error(output: Array, expected: Array) -> float:
+def error_of(output: Array, model: Model) -> float:
+    expected = model.expected
     if output.shape != expected.shape or not np.isfinite(output).all():
         return float("inf")
+    if model.conditions.precision != "f32":
+        return float(1 - np.vdot(output, expected) / np.linalg.norm(output) / np.linalg.norm(expected))
     return float(np.abs(output - expected).max() / np.abs(expected).max())
 
 
-def race(model: Model, contenders: Sequence[str], threads: int, rounds: int, duration: float) -> tuple[list[str], bool]:
-    """A row of the latency table, and whether every output was right."""
-    medians: dict[str, list[float]] = {engine: [] for engine in model.files}
-    errors = dict.fromkeys(model.files, 0.0)
+@dataclass(frozen=True)
+class Outcome:
+    """By engine."""
+
+    rounds: dict[str, list[float]]  # The median seconds of each turn.
+    errors: dict[str, float]
+    tolerance: float
+
+    def is_right(self, engine: str) -> bool:
+        return self.errors[engine] <= self.tolerance
+
+    def seconds(self, engine: str) -> float:
+        return median(self.rounds[engine])
+
+    def rival(self) -> str | None:
+        return min((engine for engine in self.rounds if engine not in OURS), key=self.seconds, default=None)
+
+
+def race(model: Model, threads: int, rounds: int, duration: float) -> Outcome:
+    outcome = Outcome({engine: [] for engine in model.files}, dict.fromkeys(model.files, 0.0), model.tolerance)
+    precision, avx2 = model.conditions.precision, model.conditions.avx2
     with contextlib.ExitStack() as stack:
         workers = [
-            (engine, stack.enter_context(Worker(Entry(engine, file, threads), model.feeds)))
+            (engine, stack.enter_context(Worker(Entry(engine, file, threads, None, precision, avx2), model.feeds)))
             for engine, file in model.files.items()
         ]
         for _ in range(rounds):
             for engine, worker in workers:
                 result = worker.time_round(duration)
-                medians[engine].append(median(result.seconds))
-                errors[engine] = max(errors[engine], relative_error(result.output, model.expected))
+                outcome.rounds[engine].append(median(result.seconds))
+                outcome.errors[engine] = max(outcome.errors[engine], error_of(result.output, model))
             workers.append(workers.pop(0))  # No engine always goes first.
+    return outcome
 
-    row = [model.name, str(threads)]
-    for engine in contenders:
-        if engine not in medians:
-            row.append("-")
-        elif errors[engine] <= model.tolerance:
-            row.append(milliseconds(median(medians[engine])))
-        else:
-            row.append(f"WRONG by {errors[engine]:.1e}")
-    rivals = [medians[engine] for engine in RIVALS if engine in medians]
-    if rivals and "planish" in medians and errors["planish"] <= model.tolerance:
-        best, ours = min(rivals, key=median), medians["planish"]
-        ratios = [theirs / mine for theirs, mine in zip(best, ours, strict=True)]
-        row += [f"{median(best) / median(ours):.2f}x", f"{min(ratios):.2f}-{max(ratios):.2f}"]
-        row += [f"{errors['planish']:.1e}"]
-    else:
-        row += ["-"] * 3
-    return row, max(errors.values()) <= model.tolerance
+
+def latency_cells(outcome: Outcome, contenders: Sequence[str]) -> list[str]:
+    def cell(engine: str) -> str:
+        if engine not in outcome.rounds:
+            return "-"
+        time = milliseconds(outcome.seconds(engine))
+        return time if outcome.is_right(engine) else f"{time} WRONG by {outcome.errors[engine]:.1e}"
+
+    rival = outcome.rival()
+    if not rival or "planish" not in outcome.rounds or not outcome.is_right("planish"):
+        return [*map(cell, contenders), "-", "-", "-"]
+    ratios = [theirs / ours for theirs, ours in zip(outcome.rounds[rival], outcome.rounds["planish"], strict=True)]
+    return [
+        *map(cell, contenders),
+        f"{outcome.seconds(rival) / outcome.seconds('planish'):.2f}x",
+        f"{min(ratios):.2f}-{max(ratios):.2f}",
+        f"{outcome.errors['planish']:.1e}",
+    ]
 
 
 def time_startup(entry: Entry, feeds: Feeds) -> Startup:
@@ -187,7 +223,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
 def describe_setup(engines: Sequence[str]) -> str:
     names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     cpu = names[0].partition(": ")[2] if names else platform.machine()
-    peers = [f"{package} {version(package)}" for engine in engines if (package := ENGINES[engine].package)]
+    peers = dict.fromkeys(f"{each} {version(each)}" for engine in engines if (each := ENGINES[engine].package))
     return "; ".join([f"{cpu}, {len(os.sched_getaffinity(0))} CPUs", *peers])
 
 
@@ -198,7 +234,10 @@ def parse_arguments() -> argparse.Namespace:
     classifiers = ["resnet18", "resnet50", "mobilenet_v2"]
     add("--models", nargs="+", default=[*classifiers, *pretrained.MODELS], help="these, or torchvision's names")
     add("--threads", nargs="+", type=int, default=[1, 2], help="a race for each count")
-    add("--contenders", nargs="+", choices=list(ENGINES), default=list(ENGINES), help="the engines")
+    add("--contenders", nargs="+", choices=list(ENGINES), help="the engines, if not all that can take part")
+    add("--precision", choices=["f32", "bf16", "int8"], default="f32", help="of every engine")
+    add("--batch", type=int, default=1, help="for the classifiers and MiniLM")
+    add("--avx2", action="store_true", help="compile for x86-64-v3, and hold OpenVINO to that")
     add("--rounds", type=int, default=7, help="turns that each engine gets")
     add("--seconds", type=float, default=0.4, help="the length of a turn")
     add("--reports", nargs="+", choices=reports, default=reports, help="the tables to measure")
@@ -210,23 +249,24 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    engines = list(dict.fromkeys(arguments.contenders))
+    conditions = Conditions(arguments.precision, arguments.batch, arguments.avx2)
+    engines = [engine for engine in conditions.engines() if engine in (arguments.contenders or ENGINES)]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own pool has nothing to do in the workers.
     print(describe_setup(engines), flush=True)
     verdicts: list[bool] = []
 
     def latency_row(model: Model, threads: int) -> list[str]:
-        row, right = race(model, engines, threads, arguments.rounds, arguments.seconds)
-        verdicts.append(right)
-        return row
+        outcome = race(model, threads, arguments.rounds, arguments.seconds)
+        verdicts.extend(map(outcome.is_right, outcome.rounds))
+        return [model.name, str(threads), *latency_cells(outcome, engines)]
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        prepared = [prepare(name, engines, scratch) for name in arguments.models]
+        prepared = [prepare(name, engines, conditions, scratch) for name in arguments.models]
         os.sync()  # Writing the libraries back to disk would disturb the timings.
         if "latency" in arguments.reports:
             print_table(
-                f"Median latency in ms. The ratio is the faster of {' and '.join(RIVALS)} over planish.",
+                "Median latency in ms. The ratio is the fastest peer's over planish's.",
                 ["model", "threads", *engines, "ratio", "by round", "our error"],
                 (latency_row(model, threads) for model in prepared for threads in arguments.threads),
             )

@@ -17,6 +17,29 @@ struct Source : nb::object {
   std::string path() const { return nb::borrow<FileLike>(*this).path(); }
 };
 
+struct Calibration : nb::object {
+  NB_OBJECT_DEFAULT(Calibration, object,
+                    "str | os.PathLike[str] | collections.abc.Mapping[str, numpy.typing.ArrayLike] | "
+                    "collections.abc.Iterable[collections.abc.Mapping[str, numpy.typing.ArrayLike]]",
+                    is_anything)
+
+  decltype(CompileOptions::calibrate) read() const {
+    if (is_none()) return {};
+    if (nb::borrow<FileLike>(*this).is_path()) return nb::borrow<FileLike>(*this).path();
+    const auto refuse = [](nb::handle given) {
+      refuse_type(given, "calibrate", "a path, or dicts of arrays by input");
+    };
+    if (!nb::hasattr(*this, "__iter__")) refuse(*this);
+    std::vector<Sample> samples;
+    for (const nb::handle arrays : nb::hasattr(*this, "keys") ? nb::object(nb::make_tuple(*this)) : *this) {
+      if (!nb::hasattr(arrays, "keys")) refuse(arrays);
+      Sample& sample = samples.emplace_back();
+      for (const auto& [name, value] : as_dict(arrays)) sample[text_of(name)] = import_tensor(value, "a sample").copy();
+    }
+    return samples;
+  }
+};
+
 /// A dict names them. Otherwise they are called as the function's parameters are.
 ArrayList example_inputs(nb::handle function, nb::handle given) {
   ArrayList inputs;
@@ -75,7 +98,8 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
                   const std::optional<Path>& weights, const std::string& target, const std::string& precision,
                   const std::string& optimize, bool exact,
                   const std::variant<std::string, std::vector<std::string>>& libs, int opt_level,
-                  const std::string& name, int threads, std::int64_t context, int device) {
+                  const std::string& name, int threads, std::int64_t context, int device, const Calibration& calibrate,
+                  bool untuned) {
   const CompileOptions options{shape.value_or(Shapes()),
                                weights.value_or(""),
                                target,
@@ -87,7 +111,9 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
                                name,
                                threads,
                                context,
-                               device};
+                               device,
+                               calibrate.read(),
+                               untuned};
   if (source.is_function())
     return with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       return compile(function, examples, options);
@@ -97,21 +123,32 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
 }
 
 void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
-              const std::optional<Shapes>& shape, const std::optional<Path>& weights) {
+              const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate) {
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       pack(function, examples, library, params);
     });
   } else {
-    without_gil(
-        [&, path = source.path()] { pack(path, library, params, {shape.value_or(Shapes()), weights.value_or("")}); });
+    const CompileOptions options{
+        .shape = shape.value_or(Shapes()), .weights = weights.value_or(""), .calibrate = calibrate.read()};
+    without_gil([&, path = source.path()] { pack(path, library, params, options); });
   }
 }
 
 }  // namespace
 
 void bind_models(nb::module_& package) {
+  nb::class_<OutputError>(package, "OutputError", "An output against the same in f32, in the sample where it is worst.")
+      .def_ro("name", &OutputError::name)
+      .def_ro("cosine", &OutputError::cosine)
+      .def_ro("largest_error", &OutputError::largest_error, "As a share of the output's largest value.")
+      .def("__repr__", [](const OutputError& self) {
+        return nb::str("OutputError({!r}, cosine={:.6f}, largest_error={:.2g})")
+            .format(self.name, self.cosine, self.largest_error);
+      });
   nb::class_<Model, Module>(package, "Model", "A Module that still knows what it was compiled from.")
+      .def("measure_error", &Model::measure_error, nb::call_guard<nb::gil_scoped_release>(),
+           "What the precision costs, on the samples of `calibrate`, or without those on generated inputs.")
       .def(
           "export",
           [](const Model& self, const Path& path, const std::optional<Path>& graph, const std::optional<Path>& params,
@@ -143,10 +180,10 @@ void bind_models(nb::module_& package) {
   package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
               "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
               "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
-              "context"_a = 0, "device"_a = 0,
+              "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false,
               "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
-              "shape"_a = nb::none(), "weights"_a = nb::none(),
+              "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(),
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph.");
   package.def("is_available", is_available, "name"_a,

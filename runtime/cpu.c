@@ -11,7 +11,7 @@ static bool is_named(const char* feature, const char* name, size_t length) {
 #include <cpuid.h>
 #include <stdatomic.h>
 
-enum { kLeaf1Ecx, kLeaf7Ebx, kLeaf7Ecx, kSavedRegisters, kNumWords };
+enum { kLeaf1Ecx, kLeaf7Ebx, kLeaf7Ecx, kLeaf7Part1Eax, kSavedRegisters, kNumWords };
 /* The registers that the operating system must save across a context switch, as bits of XCR0. */
 enum { kYmmState = 0x06, kZmmState = 0xe6 };
 
@@ -37,6 +37,7 @@ static const struct {
     {"avx512bw", kLeaf7Ebx, 30, kZmmState},
     {"avx512vl", kLeaf7Ebx, 31, kZmmState},
     {"avx512vnni", kLeaf7Ecx, 11, kZmmState},
+    {"avx512bf16", kLeaf7Part1Eax, 5, kZmmState},
 };
 
 /* Asked once, because a hypervisor takes tens of microseconds to answer CPUID. */
@@ -51,6 +52,7 @@ static unsigned cpu_word(int word) {
     if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
       words[kLeaf7Ebx] = b;
       words[kLeaf7Ecx] = c;
+      if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d)) words[kLeaf7Part1Eax] = a;
     }
     if (__get_cpuid(1, &a, &b, &c, &d)) words[kLeaf1Ecx] = c;
     if (words[kLeaf1Ecx] & bit_OSXSAVE) {
@@ -86,7 +88,8 @@ bool planish_rt_cpu_has(const char* name, size_t length) {
 #ifdef __APPLE__
   if (is_named("dotprod", name, length)) return true;
 #else
-  enum { kDotProductBit = 20 };
+  enum { kDotProductBit = 20, kBf16Bit = 14 };
+  if (is_named("bf16", name, length)) return getauxval(kMoreHardwareCapabilities) >> kBf16Bit & 1;
   if (is_named("dotprod", name, length)) return getauxval(kHardwareCapabilities) >> kDotProductBit & 1;
 #endif
   return is_named("neon", name, length);

@@ -81,7 +81,7 @@ enum { kOpenReadOnlyCloseOnExec = 0x80000 };
 int sched_getaffinity(int process, size_t size, void* mask);
 
 unsigned long getauxval(unsigned long entry);
-enum { kHardwareCapabilities = 16 };
+enum { kHardwareCapabilities = 16, kMoreHardwareCapabilities = 26 };
 
 long syscall(long number, ...);
 enum { kFutexWaitPrivate = 128, kFutexWakePrivate = 129 };

@@ -38,20 +38,30 @@ planish_status planish_rt_read_struct(const char* type, const void* given, void*
   return PLANISH_OK;
 }
 
-static planish_status check_cpu(const char* features) {
-  planish_status status = PLANISH_OK;
+/* The first of a list of features that this CPU lacks, or NULL. */
+static const char* first_lacking(const char* features, size_t* length) {
   for (const char* name = features; *name;) {
     const char* comma = strchr(name, ',');
-    const size_t length = comma ? (size_t)(comma - name) : strlen(name);
-    if (!planish_rt_cpu_has(name, length)) {
-      if (status == PLANISH_OK) status = planish_rt_fail(PLANISH_UNSUPPORTED_CPU, "this CPU lacks");
-      planish_rt_explain(" %.*s", (int)length, name);
-    }
-    name += comma ? length + 1 : length;
+    *length = comma ? (size_t)(comma - name) : strlen(name);
+    if (*length > 0 && !planish_rt_cpu_has(name, *length)) return name;
+    name += comma ? *length + 1 : *length;
   }
-  if (status != PLANISH_OK)
-    planish_rt_explain(", which the model needs; compile it again here, or for an older target");
-  return status;
+  return NULL;
+}
+
+/* Finds the newest code that this CPU runs. */
+static planish_status choose_for_cpu(const planish_program** program) {
+  size_t length = 0;
+  const char* name = first_lacking((*program)->cpu_features, &length);
+  while (name && (*program)->older) {
+    *program = (*program)->older;
+    name = first_lacking((*program)->cpu_features, &length);
+  }
+  if (!name) return PLANISH_OK;
+  planish_rt_fail(PLANISH_UNSUPPORTED_CPU, "this CPU lacks");
+  for (; name; name = first_lacking(name + length, &length)) planish_rt_explain(" %.*s", (int)length, name);
+  planish_rt_explain(", which the model needs; compile it again here, or for an older target");
+  return PLANISH_UNSUPPORTED_CPU;
 }
 
 static planish_status check_parameters(const planish_program* program, const void* parameters, size_t size) {
@@ -107,7 +117,7 @@ planish_status planish_rt_model_create(const planish_program* program, const pla
     chosen.parameters_size = program->parameters_size;
   }
   if (status == PLANISH_OK) status = read_host(chosen.host, &host);
-  if (status == PLANISH_OK) status = check_cpu(program->info->cpu_features);
+  if (status == PLANISH_OK) status = choose_for_cpu(&program);
   if (status == PLANISH_OK) status = check_parameters(program, chosen.parameters, chosen.parameters_size);
   if (status == PLANISH_OK && program->device) status = planish_rt_check_device(program->device->driver, 0);
   if (status != PLANISH_OK) return status;

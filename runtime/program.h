@@ -44,6 +44,8 @@ typedef struct planish_program {
   int64_t num_states;
   int64_t past_slot; /* The place in `sizes` of the states' length, which `run` advances; 0 if there is none. */
   const planish_device_code* device; /* NULL if the kernels run on the CPU. */
+  const char* cpu_features;
+  const struct planish_program* older; /* The same model for CPUs that lack them. May be NULL. */
   /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the temporaries' places in the
    * arena. Returns 0, or 1 plus the index of a requirement that the sizes break. */
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);

@@ -14,6 +14,9 @@ struct Program;
 /// A number, or the name of a size that stays free.
 using SizeOrName = std::variant<std::int64_t, std::string>;
 
+/// The inputs of one run, or of several along an extra first axis.
+using Sample = std::map<std::string, NDArray>;
+
 /// The command line's options. See docs/models.md.
 struct CompileOptions {
   std::map<std::string, std::vector<SizeOrName>> shape = {};  ///< By input.
@@ -28,6 +31,16 @@ struct CompileOptions {
   int threads = 0;
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is its own.
   int device = 0;            ///< Which GPU of the target's kind.
+  /// Typical inputs, which int8 needs: a tensor file or a folder, or arrays.
+  std::variant<std::filesystem::path, std::vector<Sample>> calibrate = {};
+  bool untuned = false;  ///< Ignores what `planish tune` has found.
+};
+
+/// An output against the same in f32, in the sample where it is worst.
+struct OutputError {
+  std::string name;
+  double cosine;
+  double largest_error;  ///< As a share of the output's largest value.
 };
 
 struct ExportOptions {
@@ -45,6 +58,9 @@ class Model : public Module {
   /// Writes a shared library, or an archive or object if `path` ends in .a or .o, and a header beside it.
   /// The weights are those that the model was compiled with.
   void export_library(const std::filesystem::path& path, const ExportOptions& options = {}) const;
+
+  /// What the precision costs, on the samples of `calibrate`, or without those on generated inputs.
+  std::vector<OutputError> measure_error() const;
 
   const detail::Program& program() const { return *program_; }
 
@@ -68,7 +84,8 @@ struct LanguageOptions {
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options = {});
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
-/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights` and `context` count.
+/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights`, `context` and `calibrate`
+/// count.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

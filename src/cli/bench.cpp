@@ -54,7 +54,7 @@ void add_profile(Json& report, Runner& runner, double seconds) {
       runner.description().value("device", "cpu") != "cpu"
           ? 0
           : compiler::measure_peak_flops(
-                find_target(runner.description().at("target").get<std::string>()),
+                find_target(runner.description().at("target").get<std::string>()).chosen_here(),
                 std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
   const bool counts_apply = runs_at_typical_sizes(runner);
   for (std::size_t i = 0; i < steps.size(); ++i) {

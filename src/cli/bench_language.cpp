@@ -46,7 +46,7 @@ Json summarise(const Json& steps, const std::vector<double>& seconds) {
 }
 
 void add_ceilings(Json& report, const Json& description) {
-  const Target target = find_target(description.at("target").get<std::string>());
+  const Target target = find_target(description.at("target").get<std::string>()).chosen_here();
   if (target.has_gpu()) return;
   const int threads = std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus()));
   report["int8_peak_gops"] = compiler::measure_peak_byte_operations(target, threads) * 1e-9;

@@ -53,6 +53,7 @@ Command pack_command();
 Command run_command();
 Command bench_command();
 Command verify_command();
+Command tune_command();
 Command inspect_command();
 Command convert_command();
 Command diff_command();

@@ -12,9 +12,10 @@ constexpr int kBadUsage = 2;
 
 std::vector<Command> all_commands() {
   return {
-      compile_command(),  pack_command(),       run_command(),     bench_command(),    verify_command(),
-      inspect_command(),  convert_command(),    diff_command(),    generate_command(), chat_command(),
-      tokenize_command(), perplexity_command(), conform_command(), datagen_command(),  devices_command(),
+      compile_command(),    pack_command(),     run_command(),     bench_command(),
+      verify_command(),     tune_command(),     inspect_command(), convert_command(),
+      diff_command(),       generate_command(), chat_command(),    tokenize_command(),
+      perplexity_command(), conform_command(),  datagen_command(), devices_command(),
   };
 }
 

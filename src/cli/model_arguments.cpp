@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/progress.h"
+#include "compiler/calibration.h"
+#include "compiler/tuning_record.h"
 #include "loader/description.h"
 
 namespace planish::cli {
@@ -29,9 +31,17 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
        {"--weights", &weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
        {"--context", &context, "The most tokens that a language model holds (default: its own)", "N"},
-       {"--target", &target, "One of " + target_names() + "; or a CPU and a GPU, as CPU,GPU (default: native)",
-        "TARGET"},
-       {"--precision", &precision, "Of the arithmetic", "TYPE", false, {"f32"}},
+       {"--target", &target, "One of " + target_names() + "; or several CPUs, or CPU,GPU (default: native)",
+        "TARGET[,...]"},
+       {"--precision",
+        &precision,
+        "Of the products with weights (default: f32)",
+        "TYPE",
+        false,
+        {"f32", "bf16", "int8"}},
+       {"--calibrate", &calibrate,
+        "Typical inputs, which int8 needs: a tensor file, or a folder of those or of pictures", "DATA"},
+       {"--untuned", &untuned, "Ignore what `planish tune` has found"},
        {"--optimize",
         &optimize,
         "size keeps the weights as small as the model's own",
@@ -68,8 +78,18 @@ frontend::Model ModelArguments::load() const {
                            [&](const auto& options) { return frontend::load_model(path.value_or(model), options); });
 }
 
+std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loaded) const {
+  if (calibrate.empty()) return {};
+  return compiler::read_samples(*loaded.graph, calibrate, loaded.annotations());
+}
+
 compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
-  const Target machine = as_usage("--target: ", [&] { return find_target(target.empty() ? "native" : target); });
+  const DType dtype = compiler::parse_precision(precision.empty() ? "f32" : precision);
+  if (dtype == DType::i8 && calibrate.empty())
+    throw UsageError("--precision int8 needs typical inputs; give them with --calibrate DATA");
+  if (dtype == DType::f32 && !calibrate.empty()) throw UsageError("--calibrate is for --precision int8 or bf16");
+  const Target machine =
+      as_usage("--target: ", [&] { return find_target(target.empty() ? "native" : target, dtype == DType::bf16); });
   compiler::Options options{.code = {machine, exact, optimize == "size"},
                             .annotations = loaded.annotations(),
                             .attachment = loaded.attachment};
@@ -77,16 +97,11 @@ compiler::Options ModelArguments::compile_options(const frontend::Model& loaded)
   if (!libraries.empty())
     std::ranges::copy(split(libraries, ','), std::inserter(options.libraries, options.libraries.end()));
   as_usage("--libs: ", [&] { options.check(); });
+  options.code.precision = dtype;
+  as_usage("--precision: ", [&] { options.check(); });
+  if (dtype == DType::i8) options.ranges = compiler::calibrate(*loaded.graph, options, samples(loaded));
+  if (!untuned) options.code.tuning = compiler::find_tuning(*loaded.graph, options);
   return options;
-}
-
-formats::ImageRecipe image_recipe(const Json& description) {
-  const Json& annotations = description.at("annotations");
-  if (!annotations.contains("image")) return {};
-  const Json& image = annotations["image"];
-  const bool bicubic = image.at("interpolation") == "bicubic";
-  return {image.at("crop_fraction"), bicubic ? formats::Interpolation::bicubic : formats::Interpolation::bilinear,
-          image.at("mean"), image.at("std")};
 }
 
 void print_json(const Json& report) { fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace)); }
@@ -115,7 +130,10 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
   fmt::print("{:<12}{}\n", "needs",
              printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
                                    join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));
+  const std::string target = description.at("target");
   const std::string device = description.value("device", "cpu");
+  if (device == "cpu" && target.find(',') != std::string::npos)
+    fmt::print("{:<12}and runs the newest that the CPU can of {}\n", "", printable(target));
   const bool is_for_macos = description.value("system", "linux") == "macos";
   if (is_for_macos) fmt::print("{:<12}macOS 13 or newer\n", "");
   if (device != "cpu") fmt::print("{:<12}a device of {}\n", "", printable(device));

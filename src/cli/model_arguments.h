@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "compiler/pipeline.h"
+#include "compiler/samples.h"
 #include "frontend/model.h"
 
 namespace planish::cli {
@@ -15,29 +16,32 @@ struct ModelArguments {
   std::string weights;
   std::string target;
   std::string precision;
+  std::string calibrate;
   std::string optimize;
   std::string libraries;
   std::string level;
   std::int64_t context = 0;
   bool exact = false;
+  bool untuned = false;
   bool json = false;
 
   /// These options, then `others`.
   std::vector<Option> options_and(const std::vector<Option>& others);
 
   bool has_compile_options() const {
-    return exact || context != 0 || !(target + optimize + weights + libraries + level).empty();
+    return exact || untuned || context != 0 || !(precision.empty() || precision == "f32") ||
+           !(target + calibrate + optimize + weights + libraries + level).empty();
   }
   frontend::InputShapes input_shapes() const;
   /// The local path of MODEL if it is one file. Downloads it if need be.
   std::optional<std::string> file() const;
   /// Throws UserError if MODEL is a library.
   frontend::Model load() const;
+  /// Those of --calibrate.
+  std::vector<compiler::Sample> samples(const frontend::Model& loaded) const;
+  /// Calibrated, and with what the tuner has found.
   compiler::Options compile_options(const frontend::Model& loaded) const;
 };
-
-/// How to prepare a picture for the library with this description.
-formats::ImageRecipe image_recipe(const nlohmann::ordered_json& description);
 
 /// To standard output.
 void print_json(const nlohmann::ordered_json& report);

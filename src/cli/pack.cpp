@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/model_arguments.h"
+#include "compiler/calibration.h"
+#include "compiler/description.h"
 #include "loader/description.h"
 
 namespace planish::cli {
@@ -23,7 +25,9 @@ int pack(const PackArguments& arguments) {
   }
   const nlohmann::ordered_json description = loader::read_description(arguments.library);
   AtomicFile file(arguments.output);
-  compiler::pack(*arguments.load().graph, description, file);
+  const frontend::Model model = arguments.load();
+  compiler::pack(*model.graph, description, file,
+                 compiler::calibrate(*model.graph, compiler::options_of(description), arguments.samples(model)));
   file.commit();
   const std::uint64_t bytes = description.at("weight_bytes");
   if (arguments.json) {
@@ -47,6 +51,7 @@ Command pack_command() {
            {"--shape", &arguments->shapes, "As it was given to compile", "NAME=1x3xHxW"},
            {"--weights", &arguments->weights, "Weights for a zoo model", "FILE"},
            {"--context", &arguments->context, "As it was given to compile", "N"},
+           {"--calibrate", &arguments->calibrate, "Typical inputs, for a library in int8", "DATA"},
            {"--json", &arguments->json, "Print JSON"}},
           [arguments] { return pack(*arguments); }};
 }

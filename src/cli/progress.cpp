@@ -10,11 +10,19 @@
 
 namespace planish::cli {
 
+namespace {
+
+bool has_terminal() {
+  const char* terminal = std::getenv("TERM");
+  return ::isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+}  // namespace
+
 ProgressBar::ProgressBar(std::string label) : label_(std::move(label)) {}
 
 formats::ProgressCallback ProgressBar::callback() {
-  const char* terminal = std::getenv("TERM");
-  if (::isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) return {};
+  if (!has_terminal()) return {};
   return [this](const formats::Progress& progress) {
     if (progress.stage == formats::Progress::Stage::tensor) draw(progress);
     if (progress.stage == formats::Progress::Stage::done) erase();
@@ -29,17 +37,22 @@ std::function<void(std::uint64_t, std::uint64_t)> ProgressBar::byte_callback() {
 }
 
 void ProgressBar::draw(const formats::Progress& progress) {
+  std::string detail = fmt::format("of {}", human_bytes(progress.bytes_total));
+  if (progress.tensor_count > 0)
+    detail += fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count);
+  show(static_cast<double>(progress.bytes_done) / static_cast<double>(std::max<std::uint64_t>(progress.bytes_total, 1)),
+       detail);
+}
+
+void ProgressBar::show(double share, const std::string& detail) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_draw_) return;
   next_draw_ = now + std::chrono::milliseconds(80);
+  if (!has_terminal()) return;
   constexpr std::size_t kWidth = 24;
-  const double share =
-      static_cast<double>(progress.bytes_done) / static_cast<double>(std::max<std::uint64_t>(progress.bytes_total, 1));
   std::string line =
-      fmt::format("{} [{:<{}}] {:3.0f}% of {}", label_, std::string(static_cast<std::size_t>(share * kWidth), '#'),
-                  kWidth, share * 100, human_bytes(progress.bytes_total));
-  if (progress.tensor_count > 0)
-    line += fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count);
+      fmt::format("{} [{:<{}}] {:3.0f}% {}", label_, std::string(static_cast<std::size_t>(share * kWidth), '#'), kWidth,
+                  share * 100, detail);
   // A line that wrapped could not be drawn over.
   winsize window{};
   if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0) line = line.substr(0, window.ws_col - 1);

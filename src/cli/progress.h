@@ -20,6 +20,9 @@ class ProgressBar {
   /// The same for plain bytes, told how many are done and how many there are.
   std::function<void(std::uint64_t, std::uint64_t)> byte_callback();
 
+  /// For work that is not counted in bytes. `detail` follows the percentage.
+  void show(double share, const std::string& detail);
+
  private:
   void draw(const formats::Progress& progress);
   void erase();

@@ -1,5 +1,8 @@
 #include "cli/runner.h"
 
+#include <cmath>
+
+#include "base/convert.h"
 #include "base/text.h"
 #include "cli/json.h"
 #include "compiler/cache.h"
@@ -44,8 +47,8 @@ loader::Code RunArguments::open_library() const {
   if (!path || !loader::is_machine_code(*path)) return nullptr;
   if (has_compile_options()) {
     throw UsageError(
-        "{} is compiled already, so --target, --optimize, --opt-level, --libs, --exact, --context and --weights cannot "
-        "apply",
+        "{} is compiled already, so --target, --precision, --calibrate, --untuned, --optimize, --opt-level, --libs, "
+        "--exact, --context and --weights cannot apply",
         *path);
   }
   return loader::open_code(*path);
@@ -82,8 +85,11 @@ Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::M
   if (inputs_.size() == 1 && inputs_[0].name == "arr_0" && expected.size() == 1)
     inputs_[0].name = name_of_input(expected[0]);
   for (const std::string& argument : arguments.input_files) read_input(argument, shapes);
+  // A calibrated model is right only on inputs like its samples.
+  if (source && inputs_.empty() && !arguments.calibrate.empty()) inputs_ = arguments.samples(*source).at(0);
   session_.set_inputs(inputs_);
 
+  const std::size_t given = inputs_.size();
   Random random(0);
   for (const Json& input : expected) {
     const std::string name = name_of_input(input);
@@ -96,6 +102,25 @@ Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::M
     if (!dtype) throw UserError("input '{}' has a type that needs a newer Planish", name);
     inputs_.push_back({name, verify::random_tensor(random, *dtype, shape_for(input, shapes))});
     session_.set_inputs({inputs_.back()});
+  }
+  make_integers_acceptable(std::span(inputs_).subspan(given));
+}
+
+void Runner::make_integers_acceptable(std::span<NamedTensor> generated) {
+  const auto holds_integers = [](const NamedTensor& input) { return is_integer(input.tensor.dtype()); };
+  if (std::ranges::none_of(generated, holds_integers)) return;
+  try {
+    loader::Session trial(library_);
+    trial.set_inputs(inputs_);
+    trial.run();
+  } catch (const UserError&) {
+    for (NamedTensor& input : generated) {
+      if (!holds_integers(input)) continue;
+      Tensor numbers = convert(input.tensor, DType::f64);
+      for (double& number : numbers.mutable_values<double>()) number = std::fmod(number, 2);
+      input.tensor = convert(numbers, input.tensor.dtype());
+    }
+    session_.set_inputs(inputs_);
   }
 }
 
@@ -128,7 +153,8 @@ void Runner::read_input(const std::string& argument, const frontend::InputShapes
                       input.at("type").get<std::string>());
     }
     inputs_.push_back(
-        {name, formats::load_image(path, shape[2], shape[3], image_recipe(description_)).reshaped(shape)});
+        {name, formats::load_image(path, shape[2], shape[3], compiler::image_recipe(description_.at("annotations")))
+                   .reshaped(shape)});
     has_picture_ = true;
     return;
   }

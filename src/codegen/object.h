@@ -22,6 +22,9 @@ std::string emit_whole_object(const loop::Module& source, const Target& target, 
 /// A static library of such an object.
 std::string make_macos_archive(std::string_view object);
 
+/// Functions whose names start with this are compiled for the target's older CPU of that number.
+inline std::string prefix_of_older(std::size_t number) { return "older." + std::to_string(number) + "."; }
+
 /// Compiles the module to a position-independent object, or to text. Safe on several threads at once.
 /// Functions named in `portable` keep to the architecture's baseline, because they run before the CPU check.
 std::string emit(const loop::Module& source, const Target& target, Format format = Format::object,

@@ -57,9 +57,7 @@ const std::string& compiler_id() {
 /// Nothing if there is no folder that only this user can write to: what lies there is run.
 std::optional<fs::path> cache_folder(const Shelf& shelf) {
   if (capacity(shelf) == 0 || compiler_id().empty() || !setting("PLANISH_DUMP").empty()) return std::nullopt;
-  fs::path folder = setting("PLANISH_CACHE_DIR");
-  if (folder.empty() && !setting("XDG_CACHE_HOME").empty()) folder = setting("XDG_CACHE_HOME") + "/planish";
-  if (folder.empty() && !setting("HOME").empty()) folder = setting("HOME") + "/.cache/planish";
+  fs::path folder = cache_root();
   if (folder.empty()) return std::nullopt;
   std::error_code shown_by_stat;
   fs::create_directories(folder, shown_by_stat);
@@ -97,6 +95,7 @@ std::string file_name_for(const Options& options, const std::function<void(Diges
   digest.add(options.code.target.tune_cpu);
   if (options.code.target.gpu.kind == DeviceKind::cuda) digest.add(codegen::nvrtc_version());
   digest.add(options.attachment);
+  for (const Tensor& range : options.ranges) digest.add(range.buffer().bytes());
   add_model(digest);
   return digest.finish().append(kExtension);
 }
@@ -165,6 +164,12 @@ void add_entry(const fs::path& path, const Buffer& library, std::uint64_t room) 
 }
 
 }  // namespace
+
+std::string cache_root() {
+  if (!setting("PLANISH_CACHE_DIR").empty()) return setting("PLANISH_CACHE_DIR");
+  if (!setting("XDG_CACHE_HOME").empty()) return setting("XDG_CACHE_HOME") + "/planish";
+  return setting("HOME").empty() ? "" : setting("HOME") + "/.cache/planish";
+}
 
 loader::Code load_compiled(const graph::Graph& source, const Options& options) {
   const std::optional<fs::path> folder = cache_folder(kLibraries);

@@ -6,6 +6,9 @@
 
 namespace planish::compiler {
 
+/// The folder for what is kept between processes. Empty if the environment names none.
+std::string cache_root();
+
 /// Loads the shared library for `source`, compiling it unless the cache has it. A cache that is damaged, full or
 /// read-only only costs time.
 loader::Code load_compiled(const graph::Graph& source, const Options& options);

@@ -54,12 +54,14 @@ Json describe_options(const Options& options) {
           {"architecture", name_of(target.architecture)},
           {"system", target.is_macos ? "macos" : "linux"},
           {"device", name_of(target.gpu.kind)},
-          {"cpu_features", target.features},
+          {"cpu_features", target.oldest().features},
           {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
           {"exact", options.code.exact},
           {"optimize", options.code.small ? "size" : "speed"},
           {"opt_level", options.code.level},
           {"packing", options.code.packing},
+          {"precision", name_of_precision(options.code.precision)},
+          {"tuning", options.code.tuning},
           {"libs", options.libraries},
           {"system_lib", options.system_library},
           {"holds_weights", !options.separate_parameters},
@@ -80,7 +82,8 @@ Options options_of(const Json& description) {
     if (packing > kernels::kNewestPacking)
       throw UserError("the library's weights are packed in a way that only a newer Planish knows; upgrade this one");
     return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
-                     packing},
+                     packing, parse_precision(description.value("precision", "f32")),
+                     description.value("tuning", kernels::Tuning())},
             .libraries = description.at("libs")};
   } catch (const Json::exception& error) {
     throw UserError("the graph file is damaged: {}", error.what());

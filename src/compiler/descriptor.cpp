@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "codegen/object.h"
 #include "compiler/host_program.h"
 #include "loader/abi_types.h"
 
@@ -69,8 +70,15 @@ Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kin
        number(code.kernels.size()), tables.array(kernels), number(code.is_replayable ? 1 : 0)});
 }
 
+struct Variant {
+  const Target& cpu;
+  std::string prefix;
+  Word older;
+};
+
 Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,
-                      const Parameters& parameters, const DeviceCode& device, const Options& options) {
+                      const Parameters& parameters, const DeviceCode& device, const Options& options,
+                      const Variant& variant) {
   const std::vector<std::string> sizes = size_slots(graph);
   const bool has_past = graph.typical_sizes().contains(graph::kPast);
   Words slots;
@@ -80,7 +88,8 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
     }
   }
   Words spans;
-  for (const planish_span& span : parameters.spans()) spans.insert(spans.end(), {span.offset, span.bytes});
+  for (const graph::Value weight : program.weights)
+    spans.insert(spans.end(), {parameters.span_of(weight).offset, parameters.span_of(weight).bytes});
   Words requirements;
   for (const graph::Requirement& requirement : program.requirements)
     requirements.emplace_back(Text{requirement.message});
@@ -91,7 +100,7 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       info,
       number(sizes.size()),
       tables.array(slots),
-      number(parameters.spans().size()),
+      number(program.weights.size()),
       tables.array(spans),
       number(program.temporaries.size()),
       tables.array({program.outputs.begin(), program.outputs.end()}),
@@ -104,8 +113,10 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       number(program.state_bytes.size()),
       number(has_past ? std::ranges::find(sizes, graph::kPast) - sizes.begin() : 0),
       options.code.target.has_gpu() ? add_device_code(tables, device, options.code.target.gpu.kind) : number(0),
-      Reference{kPlanFunction},
-      Reference{kRunFunction},
+      Text{join(variant.cpu.features, ",")},
+      variant.older,
+      Reference{variant.prefix + kPlanFunction},
+      Reference{variant.prefix + kRunFunction},
   });
 }
 
@@ -120,8 +131,11 @@ loop::Function bind_model_create(const Reference& program) {
 
 }  // namespace
 
-void add_descriptor(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+std::string prefix_of_program(std::size_t number) { return number == 0 ? "" : codegen::prefix_of_older(number - 1); }
+
+void add_descriptor(loop::Module& module, const graph::Graph& graph, const std::vector<kernels::Program>& programs,
                     const Parameters& parameters, const DeviceCode& device, const Options& options) {
+  const Target& target = options.code.target;
   Tables tables(module);
   const Reference info = tables.structure<planish_model_info>({
       number(sizeof(planish_model_info)),
@@ -130,13 +144,19 @@ void add_descriptor(loop::Module& module, const graph::Graph& graph, const kerne
       tables.tensor_infos(graph.inputs()),
       number(graph.outputs().size()),
       tables.tensor_infos(graph.outputs()),
-      Text{join(options.code.target.features, ",")},
-      number(program.steps.size()),
+      Text{join(target.oldest().features, ",")},
+      number(programs[0].steps.size()),
       Reference{description_symbol(options)},
       options.attachment.empty() ? number(0) : Reference{attachment_symbol(options)},
       number(options.attachment.size()),
   });
-  module.functions.push_back(bind_model_create(add_program(tables, info, graph, program, parameters, device, options)));
+  Word older = number(0);
+  for (std::size_t i = 1; i < programs.size(); ++i) {
+    older = add_program(tables, info, graph, programs[i], parameters, device, options,
+                        {target.older[i - 1], prefix_of_program(i), older});
+  }
+  module.functions.push_back(bind_model_create(
+      add_program(tables, info, graph, programs[0], parameters, device, options, {target, "", older})));
 
   Words api{halves(sizeof(planish_api), PLANISH_ABI_VERSION), info, Reference{"planish_rt_last_error"},
             Reference{kCreateModelFunction}};

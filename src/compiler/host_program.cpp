@@ -28,8 +28,13 @@ void return_if_failed(Builder& builder, const Expr& call) {
 class HostProgram {
  public:
   HostProgram(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-              const kernels::MemoryPlan& memory, bool has_gpu)
-      : module_(module), graph_(graph), program_(program), memory_(memory), has_gpu_(has_gpu) {
+              const kernels::MemoryPlan& memory, bool has_gpu, std::string prefix)
+      : module_(module),
+        graph_(graph),
+        program_(program),
+        memory_(memory),
+        has_gpu_(has_gpu),
+        prefix_(std::move(prefix)) {
     for (const std::string& name : size_slots(graph)) slots_.emplace(name, std::ssize(slots_));
   }
 
@@ -60,13 +65,13 @@ class HostProgram {
   /// Returns a call of it.
   Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
                     const std::function<void(Builder&)>& body) {
-    loop::Function function{name};
+    loop::Function function{prefix_ + name};
     for (const Expr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
     Builder builder;
     body(builder);
     function.body = builder.finish();
     module_.functions.push_back(std::move(function));
-    return loop::call(name, parameters);
+    return loop::call(prefix_ + name, parameters);
   }
 
   void call_new_function(Builder& builder, const std::vector<Expr>& parameters,
@@ -166,7 +171,7 @@ class HostProgram {
     std::vector<Expr> arguments{kSession};
     for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
     for (const std::string& size : step.sizes) arguments.push_back(value_of(Dim::symbol(size)));
-    return_if_failed(builder, loop::call(step.kernel, std::move(arguments)));
+    return_if_failed(builder, loop::call(prefix_ + step.kernel, std::move(arguments)));
   }
 
   void emit(Builder& builder, const command::Reserve& reserve) const {
@@ -227,6 +232,7 @@ class HostProgram {
   const kernels::Program& program_;
   const kernels::MemoryPlan& memory_;
   bool has_gpu_;
+  std::string prefix_;
   std::map<std::string, Dim> slots_;
   int num_functions_ = 0;
 };
@@ -240,8 +246,9 @@ std::vector<std::string> size_slots(const graph::Graph& graph) {
 }
 
 void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                      const kernels::MemoryPlan& memory, bool has_gpu) {
-  HostProgram host(module, graph, program, memory, has_gpu);
+                      const kernels::MemoryPlan& memory, bool has_gpu, const std::string& prefix) {
+  for (const loop::Function& kernel : program.kernels) module.functions.emplace_back(kernel).name.insert(0, prefix);
+  HostProgram host(module, graph, program, memory, has_gpu, prefix);
   host.add_plan();
   host.add_run();
 }

@@ -16,8 +16,14 @@ struct Options {
   bool system_library = false;  ///< The runtime can find it by name, once it is in the process.
   std::string attachment;       ///< Bytes that the library carries for its callers.
 
+  std::vector<Tensor> ranges;  ///< For int8, what `calibrate` measured.
+
   /// Throws UserError for a name, a level or a library that cannot be.
   void check() const;
 };
+
+/// f32, bf16 or int8. Throws UserError for any other.
+DType parse_precision(std::string_view name);
+std::string_view name_of_precision(DType precision);
 
 }  // namespace planish::compiler

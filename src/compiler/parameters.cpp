@@ -8,15 +8,19 @@
 
 namespace planish::compiler {
 
-Parameters::Parameters(const graph::Graph& graph, std::vector<graph::Value> weights) : weights_(std::move(weights)) {
+Parameters::Parameters(const graph::Graph& graph, const std::vector<kernels::Program>& programs) {
+  for (const kernels::Program& program : programs) {
+    std::ranges::copy_if(program.weights, std::back_inserter(weights_),
+                         [&](graph::Value weight) { return spans_.try_emplace(weight).second; });
+  }
   std::int64_t end = sizeof header_;
   std::vector<graph::Value> outputs;
   for (const graph::NamedValue& output : graph.outputs()) outputs.push_back(output.value);
   std::string recipes = print_computation(outputs);
   for (const graph::Value weight : weights_) {
     const auto bytes = static_cast<std::int64_t>(byte_size(weight.dtype(), evaluate(weight.shape(), {})));
-    spans_.push_back({round_up(end, kCacheLineBytes), bytes});
-    end = spans_.back().offset + bytes;
+    spans_[weight] = {round_up(end, kCacheLineBytes), bytes};
+    end = spans_[weight].offset + bytes;
     recipes += print_computation(std::vector{weight});
   }
   std::memcpy(header_.magic, PLANISH_PARAMETERS_MAGIC, sizeof header_.magic);
@@ -28,10 +32,11 @@ Parameters::Parameters(const graph::Graph& graph, std::vector<graph::Value> weig
 void Parameters::write(AtomicFile& file) const {
   file.write(std::as_bytes(std::span(&header_, 1)));
   std::int64_t end = sizeof header_;
-  for (std::size_t i = 0; i < weights_.size(); ++i) {
-    file.write(std::string(spans_[i].offset - end, '\0'));
-    file.write(precompute(weights_[i]).buffer().bytes());
-    end = spans_[i].offset + spans_[i].bytes;
+  for (const graph::Value weight : weights_) {
+    const planish_span span = span_of(weight);
+    file.write(std::string(span.offset - end, '\0'));
+    file.write(precompute(weight).buffer().bytes());
+    end = span.offset + span.bytes;
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "graph/graph.h"
+#include "kernels/program.h"
 #include "runtime/program.h"
 
 namespace planish::compiler {
@@ -9,10 +9,10 @@ namespace planish::compiler {
 /// The packed weights of a program, as they lie in its library or its parameter file: a header, then each in turn.
 class Parameters {
  public:
-  /// Only lays them out.
-  Parameters(const graph::Graph& graph, std::vector<graph::Value> weights);
+  /// Only lays them out. What several programs read is there once.
+  Parameters(const graph::Graph& graph, const std::vector<kernels::Program>& programs);
 
-  const std::vector<planish_span>& spans() const { return spans_; }
+  planish_span span_of(graph::Value weight) const { return spans_.at(weight); }
   std::uint64_t size() const { return header_.size; }
   /// A hash of the graph and of how its weights are prepared, but not of their values.
   std::uint64_t layout() const { return header_.layout; }
@@ -23,7 +23,7 @@ class Parameters {
 
  private:
   std::vector<graph::Value> weights_;
-  std::vector<planish_span> spans_;
+  std::map<graph::Value, planish_span> spans_;
   planish_parameters_header header_{};
 };
 

@@ -103,16 +103,18 @@ std::string link(const TemporaryFolder& folder, const std::string& code, const s
   return folder.path("archive");
 }
 
-Artifact build(const graph::Graph& graph, kernels::Program& program, const Options& options,
+Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs, const Options& options,
                const std::string& parameters_path) {
-  const kernels::MemoryPlan memory = kernels::plan_memory(program, graph.typical_sizes());
-  const Parameters parameters(graph, program.weights);
-
+  const Parameters parameters(graph, programs);
   const Target& target = options.code.target;
-  const DeviceCode device = target.has_gpu() ? take_device_code(program, target.gpu) : DeviceCode();
-  loop::Module module{.functions = std::move(program.kernels)};
-  add_host_program(module, graph, program, memory, target.has_gpu());
-  add_descriptor(module, graph, program, parameters, device, options);
+  const DeviceCode device = target.has_gpu() ? take_device_code(programs[0], target.gpu) : DeviceCode();
+  loop::Module module;
+  std::vector<kernels::MemoryPlan> memories;
+  for (std::size_t i = 0; i < programs.size(); ++i) {
+    memories.push_back(kernels::plan_memory(programs[i], graph.typical_sizes()));
+    add_host_program(module, graph, programs[i], memories[i], target.has_gpu(), prefix_of_program(i));
+  }
+  add_descriptor(module, graph, programs, parameters, device, options);
   dump_and_verify(module, target);
   // LLVM works on one core while the weights are packed on another.
   std::future<std::string> code;
@@ -122,7 +124,8 @@ Artifact build(const graph::Graph& graph, kernels::Program& program, const Optio
   const auto folder = std::make_shared<TemporaryFolder>();
   Artifact artifact{.folder = folder,
                     .header_text = make_header(graph, options.name),
-                    .description = describe_program(graph, program, parameters, memory, options)};
+                    .description = describe_program(graph, programs[0], parameters, memories[0], options),
+                    .steps = programs[0].steps};
   if (options.separate_parameters) {
     artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
     write_parameters(parameters, artifact.parameters);
@@ -139,14 +142,20 @@ Artifact build(const graph::Graph& graph, kernels::Program& program, const Optio
 }  // namespace
 
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
-  const graph::GraphPtr graph = optimize(source, options);
-  kernels::Program program = kernels::lower(*graph, options.code);
-  return build(*graph, program, options, parameters_path);
+  return compile_optimized(*optimize(source, options), options, parameters_path);
+}
+
+Artifact compile_optimized(graph::Graph& optimized, const Options& options, const std::string& parameters_path) {
+  return build(optimized, lower_for_each_cpu(optimized, options.code), options, parameters_path);
 }
 
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options) {
-  kernels::Program program = kernels::lower(optimized, options.code, true);
-  return {build(optimized, program, options, {}), program.traces};
+  const Target& here = options.code.target.chosen_here();
+  Options own = options;
+  if (&here != &options.code.target) own.code = options.code.for_older(here);
+  const kernels::Program program = kernels::lower(optimized, own.code, true);
+  own.code.target.older.clear();
+  return {build(optimized, {program}, own, {}), program.traces};
 }
 
 }  // namespace planish::compiler

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/temporary_folder.h"
 #include "compiler/options.h"
+#include "passes/narrowing.h"
 
 namespace planish::compiler {
 
@@ -16,20 +17,32 @@ struct Artifact {
   std::string parameters;  ///< Empty if the weights are in the library.
   std::string header_text;
   std::string description;
+  std::vector<kernels::Step> steps;
 };
 
 /// Runs the passes. The result computes what `source` does.
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
 
+/// The same up to where products are narrowed to the options' precision, and the operands that then are.
+graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options);
+std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options);
+
+/// For the target, and then for each of its older CPUs.
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options);
+
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
 
-/// With the same kernels, but with an output added to `optimized` for the result of each.
+/// The same after `optimize`.
+Artifact compile_optimized(graph::Graph& optimized, const Options& options, const std::string& parameters_path = {});
+
+/// With the kernels that this machine would run, but with an output added to `optimized` for the result of each.
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options);
 
 /// Writes the parameter file of `source` for the library with this description, and generates no machine code.
 /// Throws UserError unless that was compiled from the same graph.
-void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file);
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+          const std::vector<Tensor>& ranges = {});
 
 }  // namespace planish::compiler

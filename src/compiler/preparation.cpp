@@ -38,9 +38,18 @@ constexpr auto kPasses = std::to_array<Pass>({
      always},
     {"split_byte_products",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::split_byte_products(graph, options.code.target.has_byte_dot());
+       const Target& target = options.code.target;
+       return passes::split_byte_products(
+           graph, options.code.packing < 3 ? target.has_byte_dot() : target.has_quad_products());
      },
      always},
+    {"multiply_quantized",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::multiply_quantized(graph, options.code.target.has_quad_products());
+     },
+     [](const Options& options) {
+       return options.code.level > 1 && options.code.packing >= 3 && !options.code.target.has_gpu();
+     }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
      [](const Options& options) { return options.code.level > 0 && !options.code.target.has_gpu(); }},
@@ -66,7 +75,7 @@ graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, con
 
 }  // namespace
 
-graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
+graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options) {
   options.check();
   dump("0-source.graph", [&] { return print(source); });
   verify(source);
@@ -81,10 +90,45 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   return graph;
 }
 
-void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file) {
-  const Options options = options_of(description);
+std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options) {
+  return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
+    return kernels::gains_from_narrowing(product, options.code);
+  });
+}
+
+graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
+  graph::GraphPtr graph = optimize_in_floats(source, options);
+  if (options.code.precision == DType::f32) return graph;
+  const std::vector<passes::Operand> operands = narrow_operands(*graph, options);
+  if (options.code.precision == DType::bf16) {
+    graph = passes::narrow_to_bf16(*graph, operands);
+  } else if (options.ranges.size() == operands.size()) {
+    // Without an instruction for four products, those of 8-bit weights are no faster than f32.
+    graph = passes::narrow_to_int8(*graph, operands, options.ranges,
+                                   options.code.target.oldest().has_quad_products() ? 8 : 7);
+  } else {
+    throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
+  }
+  dump("narrow.graph", [&] { return print(*graph); });
+  verify(*graph);
+  return graph;
+}
+
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options) {
+  std::vector<kernels::Program> programs{kernels::lower(optimized, options)};
+  for (const Target& cpu : options.target.older) {
+    programs.push_back(kernels::lower(optimized, options.for_older(cpu)));
+    PLANISH_CHECK(programs.back().steps.size() == programs[0].steps.size());
+  }
+  return programs;
+}
+
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+          const std::vector<Tensor>& ranges) {
+  Options options = options_of(description);
+  options.ranges = ranges;
   const graph::GraphPtr graph = optimize(source, options);
-  const Parameters parameters(*graph, kernels::lower(*graph, options.code).weights);
+  const Parameters parameters(*graph, lower_for_each_cpu(*graph, options.code));
   if (description.at("layout") != parameters.layout_text()) {
     throw UserError(
         "these weights do not fit '{}': it was compiled from another graph, with other input shapes, or by another "

@@ -136,7 +136,13 @@ Value reduce(Reduction kind, Value x, const Extents& axes);
 extern const OpDef kMatmul;
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
+/// Of a matmul or a convolution.
 bool multiplies_bytes(const graph::Node& node);
+/// `product`, a matmul or a convolution, on other operands: u8 by i8 with sums of i32, or bf16 with sums of f32.
+/// If `weights` keep to fewer than 8 `bits`, two products of bytes fit in 16, which some CPUs are faster at.
+Value widening(const graph::Node& product, Value x, Value weights, std::int64_t bits = 8);
+/// The type of a product's sums, if its operands go together.
+std::optional<DType> type_of_sums(const graph::Node& product);
 
 // ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
 extern const OpDef kConv, kPool;

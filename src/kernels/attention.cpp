@@ -6,6 +6,7 @@
 #include "kernels/generators.h"
 #include "kernels/rows.h"
 #include "kernels/tile.h"
+#include "kernels/tile_shape.h"
 
 namespace planish::kernels {
 

@@ -30,7 +30,7 @@ class BlockProduct {
       : kernel_(kernel),
         builder_(kernel.builder()),
         target_(kernel.target()),
-        layout_(target_, weights),
+        layout_(kernel.options().packing_target(), weights),
         lanes_(kernel.lanes()),
         vectors_(static_cast<int>(layout_.width() / lanes_)),
         rows_(kernel.anchor()->inputs[0].dim(0)),
@@ -39,7 +39,7 @@ class BlockProduct {
         x_(kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows)),
         weights_(kernel.operand(layout_.packed(), Kernel::Need::dense)),
         holds_run_(kWordsInRun * vectors_ * 2 <= target_.vector_registers),
-        height_(holds_run_ ? 2 : 4),
+        height_(holds_run_ ? 2 : 8 / vectors_),
         record_words_(kWordsInRun + 1 + layout_.groups_in_run()) {}
 
   std::string generate() {

@@ -1,4 +1,5 @@
 // A convolution as a product whose rows are output pixels, read in place: nothing is unfolded in memory.
+#include "base/error.h"
 #include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/product.h"
@@ -17,19 +18,21 @@ class DirectConv {
         node_(*kernel.anchor()),
         window_(node_.get<graph::Window>("window")),
         groups_(node_.get<std::int64_t>("groups")),
+        in_word_(numbers_in_word(factors_of(node_))),
         channels_(node_.inputs[1].dim(-2)),
+        words_(ceil_div(channels_, in_word_)),
         columns_(node_.inputs[1].dim(-1) / groups_),
         pixels_(node_.types[0].shape.begin(), node_.types[0].shape.end() - 1),
-        input_(kernel.operand(node_.inputs[0],
-                              window_.is_padded() ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides)) {}
+        input_(input_view()) {}
 
   Product as_product() {
-    const graph::Value weights = ops::reshape(node_.inputs[1], {window_.taps() * channels_, groups_, columns_});
+    const graph::Value weights = ops::reshape(in_word_ > 1 ? as_words(node_.inputs[1]) : node_.inputs[1],
+                                              {window_.taps() * words_, groups_, columns_});
     return {
         .groups = groups_,
         .rows = product(pixels_),
         .right = ops::transpose(weights, {1, 0, 2}),
-        .floats_per_row = channels_ * std::min(window_.taps(), element_count(window_.strides)),
+        .floats_per_row = words_ * std::min(window_.taps(), element_count(window_.strides)),
         .accumulate =
             std::bind_front(window_.is_padded() ? &DirectConv::accumulate_padded : &DirectConv::accumulate, this),
         .result_index = std::bind_front(&DirectConv::result_index, this),
@@ -37,6 +40,49 @@ class DirectConv {
   }
 
  private:
+  View input_view() {
+    if (channels_ % in_word_ != 0) return gathered_into_words();
+    const bool reads_runs = window_.is_padded() || in_word_ > 1;
+    return kernel_.operand(node_.inputs[0], reads_runs ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
+  }
+
+  /// The few channels of a picture do not fill their last word, and mostly come as planes. They become planes of words.
+  View gathered_into_words() {
+    PLANISH_CHECK(groups_ == 1 && !window_.is_padded());
+    const graph::Value x = node_.inputs[0];
+    const Shape pixels(x.shape().begin(), x.shape().end() - 1);
+    const Shape rows(pixels.begin(), pixels.end() - 1);
+    const Dim plane = product(pixels);
+    const Expr words = kernel_.scratch(words_ * plane, 0, DType::u32);
+    const int bytes = size_of(x.dtype());
+    const auto gather = [&](const Dim& row, const Dim& first, const Lanes& lanes) {
+      Evaluator evaluator(kernel_, builder_, lanes);
+      Shape index = unflatten(row, rows);
+      index.insert(index.end(), {first + lanes.lane(), 0});
+      std::vector<Expr> gathered(words_.constant(), loop::literal({DType::u32, lanes.width}, 0));
+      for (std::int64_t channel = 0; channel < channels_.constant(); ++channel) {
+        index.back() = channel;
+        const Expr number = evaluator.read(x, index);
+        const Expr bits = loop::bit_cast(number, {bytes == 1 ? DType::u8 : DType::u16, number.lanes()});
+        const Expr shift = loop::integer_literal({DType::u32}, channel % in_word_ * 8 * bytes);
+        gathered[channel / in_word_] =
+            gathered[channel / in_word_] | loop::shift_left(loop::cast(bits, DType::u32), shift);
+      }
+      for (std::int64_t word = 0; word < words_.constant(); ++word)
+        evaluator.store(words, plane * word + row * pixels.back() + first + lanes.lane(), gathered[word]);
+    };
+    const std::int64_t per_task = ceil_div(kTaskCycles, kernel_.typical(pixels.back()));
+    builder_.for_threads("task", ceil_div(product(rows), per_task), [&](const Dim& task, const Dim& /*worker*/) {
+      builder_.for_range("row", task * per_task, min((task + 1) * per_task, product(rows)), [&](const Dim& row) {
+        for_each_vector(builder_, pixels.back(), kernel_.lanes(), std::bind_front(gather, row));
+      });
+    });
+    View view{loop::bit_cast(words, loop::Type::pointer_to(x.dtype())), 0, dense_strides(pixels)};
+    for (Dim& stride : view.strides) stride *= in_word_;
+    view.strides.push_back(plane);
+    return view;
+  }
+
   Shape result_index(const Dim& group, const Dim& row, const Dim& column) const {
     Shape index = unflatten(row, pixels_);
     index.push_back(group * columns_ + column);
@@ -62,15 +108,15 @@ class DirectConv {
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = builder_.let(input_.address(corner(group, first_row + row)), "row");
     Depth depth{window_.kernel_shape(), tap_strides()};
-    depth.extents.push_back(channels_);
-    depth.strides.push_back(input_.strides.back());
+    depth.extents.push_back(words_);
+    depth.strides.push_back(input_.strides.back() * in_word_);
     tile.accumulate(rows, depth, panel, lookahead);
   }
 
   /// For each tap, a row that falls in the padding is pointed at zeros.
   void accumulate_padded(Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel,
                          const Lookahead& lookahead) {
-    const Expr zeros = kernel_.zeros(channels_.constant(), node_.types[0].dtype);
+    const Expr zeros = kernel_.zeros(channels_.constant(), node_.inputs[0].dtype());
     std::vector<Shape> corners;
     std::vector<Expr> starts;
     for (int row = 0; row < tile.rows(); ++row) {
@@ -89,8 +135,8 @@ class DirectConv {
         }
         rows.push_back(builder_.let(pointer, "row"));
       }
-      const Dim done = dot(tap, dense_strides(window_.kernel_shape())) * channels_;
-      tile.accumulate(rows, {{channels_}, {1}}, panel.advanced(done), lookahead.advanced(done));
+      const Dim done = dot(tap, dense_strides(window_.kernel_shape())) * words_;
+      tile.accumulate(rows, {{words_}, {in_word_}}, panel.advanced(done), lookahead.advanced(done));
     });
   }
 
@@ -99,7 +145,9 @@ class DirectConv {
   const graph::Node& node_;
   const graph::Window& window_;
   std::int64_t groups_;
+  std::int64_t in_word_;
   Dim channels_;  ///< Of one group's input.
+  Dim words_;     ///< That those fill.
   Dim columns_;   ///< Of one group's output.
   Shape pixels_;
   View input_;

@@ -101,6 +101,22 @@ Expr Evaluator::load(const Expr& pointer, const Dim& position) {
   return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
 }
 
+Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
+  // Beside narrow products, the work after them counts, and its last bit does not.
+  if (kernel_.options().precision == DType::f32) return node.op->element(node, *this, index);
+  if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().has_bf16_dot) {
+    const Expr wide = read(node.inputs[0], index);
+    if (wide.type() == loop::Type{DType::f32, kernel_.lanes()}) return loop::narrow_to_bf16(wide);
+  }
+  if (node.op == &ops::kAdd && node.inputs[0].is(ops::kMul) && kernel_.computes(node.inputs[0]) &&
+      !kernel_.substitutes.contains(node.inputs[0])) {
+    const Expr left = read(node.inputs[0].node().inputs[0], index);
+    const Expr right = read(node.inputs[0].node().inputs[1], index);
+    return loop::multiply_add(left, right, read(node.inputs[1], index));
+  }
+  return node.op->element(node, *this, index);
+}
+
 Expr Evaluator::read(Value value, const Shape& position) {
   const Shape index = ops::broadcast_index(value.shape(), position);
   for (const auto& [known_index, known] : computed_[value]) {
@@ -109,7 +125,7 @@ Expr Evaluator::read(Value value, const Shape& position) {
   const graph::Node& node = value.node();
   const auto substitute = kernel_.substitutes.find(value);
   const Expr result = builder_.let(substitute != kernel_.substitutes.end() ? substitute->second(*this, index)
-                                   : kernel_.computes(value)               ? node.op->element(node, *this, index)
+                                   : kernel_.computes(value)               ? compute(node, index)
                                                                            : fetch(value, index));
   computed_[value].emplace_back(index, result);
   return result;

@@ -55,6 +55,7 @@ class Evaluator final : public graph::Elements {
   loop::Expr reduce(graph::Reduction kind, DType dtype, const Shape& extents, const Term& term) override;
 
  private:
+  loop::Expr compute(const graph::Node& node, const Shape& index);
   loop::Expr fetch(graph::Value value, const Shape& index);
   loop::Expr element_index(const Dim& position, bool force_vector);
   loop::Expr in_scope(const Lanes& lanes, const loop::Expr& guard, const std::function<loop::Expr(Evaluator&)>& body);

@@ -2,6 +2,7 @@
 
 #include "graph/language.h"
 #include "kernels/gpu/generators.h"
+#include "kernels/tile_shape.h"
 
 namespace planish::kernels {
 
@@ -20,7 +21,38 @@ bool suits_tuned_generators(const Node& anchor) {
          (ops::is_depthwise(anchor) ? dtype == DType::f32 : tiles_hold_it);
 }
 
+double direct_cycles(const Node& conv, const Options& options) {
+  const Value weights = conv.inputs[1];
+  const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
+                         product(weights.shape(), 0, 3).constant()};
+  return choose_tile(options.packing_target(), size).cycles;
+}
+
+std::string generate_conv(Kernel& kernel) {
+  const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options());
+  if (forms.empty()) return generate_direct_conv(kernel);
+  // In a record, 0 is the direct algorithm, and 41 is F(4x4) from taps.
+  const auto number_of = [](const WinogradForm& form) { return 10 * form.patch_size + (form.keeps_taps ? 1 : 0); };
+  const double direct = direct_cycles(*kernel.anchor(), kernel.options());
+  std::vector<int> numbers(forms.size());
+  std::ranges::transform(forms, numbers.begin(), number_of);
+  numbers.push_back(0);
+  const int chosen = kernel.choose("winograd", forms[0].cycles < direct ? numbers[0] : 0, numbers);
+  return chosen == 0 ? generate_direct_conv(kernel)
+                     : generate_winograd(kernel, *std::ranges::find(forms, chosen, number_of));
+}
+
 }  // namespace
+
+bool gains_from_narrowing(const Node& product, const Options& options) {
+  if (product.op != &ops::kConv || options.small) return true;
+  const std::vector<WinogradForm> forms = winograd_forms(product, options);
+  const Target& target = options.target;
+  const double of_bytes = target.has_quad_products() ? 4 : 1.7;
+  const double of_bf16 = target.has_bf16_dot ? 2 : 1;
+  const double speed = options.precision == DType::i8 ? of_bytes : of_bf16;
+  return forms.empty() || direct_cycles(product, options) / speed < forms[0].cycles;
+}
 
 std::string generate(Kernel& kernel) {
   const Node* anchor = kernel.anchor();
@@ -35,9 +67,7 @@ std::string generate(Kernel& kernel) {
   if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
   if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
-  if (anchor->op != &ops::kConv) return generate_generic(kernel);
-  const auto winograd = anchor->types[0].dtype == DType::f32 ? choose_winograd(kernel) : std::nullopt;
-  return winograd ? generate_winograd(kernel, *winograd) : generate_direct_conv(kernel);
+  return anchor->op == &ops::kConv ? generate_conv(kernel) : generate_generic(kernel);
 }
 
 }  // namespace planish::kernels

@@ -37,9 +37,10 @@ std::string generate_direct_conv(Kernel& kernel);
 struct WinogradForm {
   int patch_size;           ///< The m of F(m x m, 3 x 3).
   bool keeps_taps = false;  ///< The weights are transformed during the run.
+  double cycles = 0;        ///< An estimate.
 };
-/// The form that is expected to be fastest, if any beats the direct algorithm.
-std::optional<WinogradForm> choose_winograd(const Kernel& kernel);
+/// Those that can compute a convolution, the fastest first.
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options);
 std::string generate_winograd(Kernel& kernel, const WinogradForm& form);
 
 /// Depthwise convolutions and pools, which treat each channel alone.

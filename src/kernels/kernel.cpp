@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "graph/ops.h"
 
 namespace planish::kernels {
@@ -39,6 +40,27 @@ std::int64_t Kernel::plentiful(const Dim& rows) const {
   // The factors of a guess mean nothing, and real lengths are most often multiples of a power of two.
   return static_cast<std::int64_t>(
       std::ranges::any_of(result_.graph().typical_sizes(), is_guessed) ? std::bit_ceil(count) : count);
+}
+
+std::string Kernel::layer() const {
+  const graph::Node& node = *anchor();
+  const auto window = node.attributes.find("window");
+  return fmt::format("{} {}{}, {} nodes to {}", node.op->name,
+                     join(node.inputs, " by ", [](Value input) { return input.type().str(); }),
+                     window == node.attributes.end() ? "" : ", " + graph::print(window->second), group_.nodes.size(),
+                     name_of(result_.dtype()));
+}
+
+int Kernel::choose(const std::string& knob, int usual, const std::vector<int>& others) {
+  Knob made{knob, usual, {usual}};
+  std::ranges::copy_if(others, std::back_inserter(made.values),
+                       [&](int value) { return std::ranges::count(made.values, value) == 0; });
+  const auto tuned = options_.tuning.find(layer());
+  if (tuned != options_.tuning.end() && tuned->second.contains(knob) &&
+      std::ranges::count(made.values, tuned->second.at(knob)) > 0)
+    made.chosen = tuned->second.at(knob);
+  if (made.values.size() > 1) knobs_.push_back(made);
+  return made.chosen;
 }
 
 Expr Kernel::parameter_for(const Address& address) {
@@ -103,6 +125,8 @@ Expr Kernel::zeros(std::int64_t count, DType dtype) {
 loop::Function Kernel::finish(Step& step) {
   loop::Function function{.parameters = {{loop::kSession, loop::Type::pointer_to(DType::u8)}},
                           .body = builder_.finish()};
+  if (!knobs_.empty()) step.layer = layer();
+  step.knobs = knobs_;
   std::set<std::string> unbound = loop::free_variables(function.body);
   unbound.erase(loop::kSession);
   for (const auto& [address, pointer] : parameters_) {

@@ -40,6 +40,9 @@ class Kernel {
   /// The number of rows to plan a product for. A free batch of 1 must not shrink the tile that larger batches get.
   std::int64_t plentiful(const Dim& rows) const;
 
+  /// The tuner's value for a knob if that is among `others`, and otherwise `usual`.
+  int choose(const std::string& knob, int usual, const std::vector<int>& others);
+
   /// Finds an element of a stored value, or of a view of one.
   std::pair<loop::Expr, Dim> locate(graph::Value value, const Shape& index);
 
@@ -66,6 +69,7 @@ class Kernel {
   loop::Function finish(Step& step);
 
  private:
+  std::string layer() const;
   loop::Expr parameter_for(const Address& address);
   std::optional<View> strided_view(graph::Value value);
 
@@ -78,6 +82,7 @@ class Kernel {
   loop::Builder builder_;
   std::vector<std::pair<Address, loop::Expr>> parameters_;
   View output_;
+  std::vector<Knob> knobs_;
 };
 
 }  // namespace planish::kernels

@@ -1,31 +1,14 @@
-#include "graph/arithmetic.h"
+#include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/product.h"
 
 namespace planish::kernels {
-namespace {
-
-constexpr std::int64_t kWordBytes = 4;
-
-/// Each four rows of i8 become one of i32.
-graph::Value as_words(graph::Value bytes) {
-  const int axis = bytes.rank() - 2;
-  graph::Value words;
-  for (std::int64_t byte = 0; byte < kWordBytes; ++byte) {
-    const graph::Value rows = ops::slice(bytes, axis, byte, bytes.dim(axis) / kWordBytes, kWordBytes);
-    const graph::Value field = ops::cast(ops::bit_cast(rows, DType::u8), DType::u32) * (1 << 8 * byte);
-    words = words ? words + field : field;
-  }
-  return ops::bit_cast(words, DType::i32);
-}
-
-}  // namespace
 
 std::string generate_matmul(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const graph::Value left = node.inputs[0];
-  const bool of_bytes = ops::multiplies_bytes(node);
-  graph::Value right = of_bytes ? as_words(node.inputs[1]) : node.inputs[1];
+  const std::int64_t in_word = numbers_in_word(factors_of(node));
+  graph::Value right = in_word > 1 ? as_words(node.inputs[1]) : node.inputs[1];
   const Shape& shape = node.types[0].shape;
   const Dim depth = right.dim(-2);
 
@@ -44,7 +27,7 @@ std::string generate_matmul(Kernel& kernel) {
     index.push_back(column);
     return index;
   };
-  const View view = kernel.operand(left, of_bytes ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
+  const View view = kernel.operand(left, in_word > 1 ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
   const auto row_start = [&](const Dim& group, const Dim& row) {
     return view.at(ops::broadcast_index(left.shape(), index_of(group, row, 0)));
   };
@@ -52,11 +35,9 @@ std::string generate_matmul(Kernel& kernel) {
   const auto accumulate = [&](Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel,
                               const Lookahead& lookahead) {
     std::vector<loop::Expr> rows(tile.rows());
-    for (int row = 0; row < tile.rows(); ++row) {
-      const loop::Expr start = loop::address(view.pointer, row_start(group, first_row + row));
-      rows[row] = kernel.builder().let(loop::bit_cast(start, loop::Type::pointer_to(right.dtype())), "row");
-    }
-    tile.accumulate(rows, {{depth}, {view.strides.back()}}, panel, lookahead);
+    for (int row = 0; row < tile.rows(); ++row)
+      rows[row] = kernel.builder().let(loop::address(view.pointer, row_start(group, first_row + row)), "row");
+    tile.accumulate(rows, {{depth}, {view.strides.back() * in_word}}, panel, lookahead);
   };
   return generate_product(kernel, {
                                       .groups = product(group_axes),

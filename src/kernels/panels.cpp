@@ -29,16 +29,19 @@ Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch) {
 
 }  // namespace
 
-Panels::Panels(Kernel& kernel, Value matrices, int width)
+Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile)
     : kernel_(kernel),
       depth_(matrices.dim(1)),
       columns_(matrices.dim(2)),
-      width_(width),
+      width_(tile.vectors * kernel.lanes()),
+      stored_width_(matrices.stage() == graph::Stage::run ? width_ : tile.panel),
       packed_(matrices.stage() != graph::Stage::run) {
   if (packed_) {
     // Padding buys aligned, unmasked loads.
-    last_pitch_ = round_up(columns_.constant() % width, kernel.options().small ? 1 : kernel.lanes());
-    matrices = pack(matrices, width, last_pitch_);
+    const Options& options = kernel.options();
+    last_pitch_ =
+        round_up(columns_.constant() % stored_width_, options.small ? 1 : options.packing_target().float_lanes());
+    matrices = pack(matrices, stored_width_, last_pitch_);
   }
   view_ = kernel.operand(matrices, Kernel::Need::contiguous_rows);
 }
@@ -46,15 +49,22 @@ Panels::Panels(Kernel& kernel, Value matrices, int width)
 void Panels::with_panel(const Dim& group, const Dim& number, const std::function<void(const Panel&)>& body) const {
   loop::Builder& builder = kernel_.builder();
   const auto emit = [&](const Dim& position, const Dim& packed_pitch, const Dim& columns) {
-    const Shape start = packed_ ? Shape{group, position * depth_ * width_} : Shape{group, 0, position * width_};
+    const std::int64_t parts = stored_width_ / width_;
+    const Shape start = packed_ ? Shape{group, position / parts * depth_ * stored_width_ + position % parts * width_}
+                                : Shape{group, 0, position * width_};
     const bool padded = packed_ && packed_pitch % kernel_.lanes() == 0;
     body({builder.let(view_.address(start), "panel"), packed_ ? packed_pitch : view_.strides[1], columns, padded});
   };
   const Dim whole = columns_ / width_;
   const Dim rest = columns_ % width_;
-  builder.branch(
-      rest == 0 ? loop::boolean(true) : loop::less(number, whole), [&] { emit(number, width_, width_); },
-      [&] { emit(whole, last_pitch_, builder.let_index(min(rest, width_), "columns")); });
+  const auto emit_whole = [&] {
+    const Dim in_whole_stored = columns_ / stored_width_ * (stored_width_ / width_);
+    builder.branch(
+        in_whole_stored == whole ? loop::boolean(true) : loop::less(number, in_whole_stored),
+        [&] { emit(number, stored_width_, width_); }, [&] { emit(number, last_pitch_, width_); });
+  };
+  builder.branch(rest == 0 ? loop::boolean(true) : loop::less(number, whole), emit_whole,
+                 [&] { emit(whole, last_pitch_, builder.let_index(min(rest, width_), "columns")); });
 }
 
 Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles) const {

@@ -1,16 +1,18 @@
 #pragma once
 
 #include "kernels/tile.h"
+#include "kernels/tile_shape.h"
 
 namespace planish::kernels {
 
-/// The right operand of a product, [groups, depth, columns], cut into panels of `width` columns.
+/// The right operand of a product, [groups, depth, columns], cut into panels as wide as a tile.
 ///
 /// Weights are packed so that each panel is one sequential stream: a group's whole panels in order, then a narrower
-/// one for the remaining columns. An operand that is computed during the run is read where it is.
+/// one for the remaining columns. The older CPUs of a library take each in several narrower ones. An operand that is
+/// computed during the run is read where it is.
 class Panels {
  public:
-  Panels(Kernel& kernel, graph::Value matrices, int width);
+  Panels(Kernel& kernel, graph::Value matrices, const TileShape& tile);
 
   Dim count() const { return ceil_div(columns_, width_); }
   int width() const { return width_; }
@@ -27,6 +29,7 @@ class Panels {
   Dim depth_;
   Dim columns_;
   int width_;
+  int stored_width_;
   bool packed_;
   std::int64_t last_pitch_ = 0;
   View view_;

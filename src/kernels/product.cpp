@@ -13,7 +13,7 @@ struct Blocking {
   bool streams_weights;  ///< They come from beyond L2, so they are prefetched.
 };
 
-Blocking choose_blocking(const Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
+Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
   const Target& target = kernel.target();
   const std::int64_t all_tiles = ceil_div(size.rows, tile.rows);
   const std::int64_t all_panels = ceil_div(size.columns, std::int64_t{tile.vectors} * kernel.lanes());
@@ -26,11 +26,17 @@ Blocking choose_blocking(const Kernel& kernel, const Product& product, const Pro
 
   // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
   const std::int64_t activation_bytes = size.rows * (row_bytes + size.columns * 4);
-  if (2 * weight_bytes <= target.l2_bytes && 2 * weight_bytes <= activation_bytes) {
+  const bool weights_stay = 2 * weight_bytes <= target.l2_bytes && 2 * weight_bytes <= activation_bytes;
+  const std::vector<int> orders =
+      weight_bytes <= target.l2_bytes && all_panels > 1 ? std::vector{0, 1} : std::vector<int>();
+  if (kernel.choose("weights_stay", weights_stay ? 1 : 0, orders) != 0) {
     return {pieces_per_task(all_tiles), all_panels, false};
   }
   // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
-  const std::int64_t most_tiles = ceil_div(target.l2_bytes / 2, row_bytes * tile.rows);
+  const std::vector<int> shares =
+      size.rows * row_bytes > target.l2_bytes / 4 ? std::vector{25, 75, 12} : std::vector<int>();
+  const std::int64_t block_bytes = target.l2_bytes * kernel.choose("percent_of_l2", 50, shares) / 100;
+  const std::int64_t most_tiles = ceil_div(block_bytes, row_bytes * tile.rows);
   const std::int64_t blocks = ceil_div(all_tiles, most_tiles);
   return {product.rows.is_constant() ? ceil_div(all_tiles, blocks) : most_tiles, pieces_per_task(all_panels), true};
 }
@@ -40,21 +46,17 @@ Blocking choose_blocking(const Kernel& kernel, const Product& product, const Pro
 std::string generate_product(Kernel& kernel, const Product& product) {
   loop::Builder& builder = kernel.builder();
   const Dim depth = product.right.dim(1);
-  const ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)), kernel.typical(depth)};
-  const DType dtype = kernel.anchor()->types[0].dtype;
-  const bool of_bytes = ops::multiplies_bytes(*kernel.anchor());
-  // A vector of f64 takes two registers, and a product of integers needs one more before it is added.
-  Target target = kernel.target();
-  target.vector_registers = target.vector_registers * 4 / size_of(dtype) - (is_float(dtype) || of_bytes ? 0 : 1);
-  const TileShape shape = product.tile ? *product.tile : choose_tile(target, size);
+  const ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)), kernel.typical(depth),
+                         kernel.anchor()->types[0].dtype, factors_of(*kernel.anchor())};
+  const TileShape shape = product.tile ? *product.tile : tuned_tile(kernel, size);
   const Blocking blocking = choose_blocking(kernel, product, size, shape);
-  const Panels panels(kernel, product.right, shape.vectors * kernel.lanes());
+  const Panels panels(kernel, product.right, shape);
   const Dim tiles = ceil_div(product.rows, shape.rows);
   const Shape tasks{product.groups, ceil_div(tiles, blocking.tiles), ceil_div(panels.count(), blocking.panels)};
 
   const auto compute_tile = [&](const Dim& group, const Dim& number, const Panel& panel, const Lookahead& lookahead,
                                 const Dim& first_row, int height) {
-    Tile tile(builder, kernel.target(), height, panel.columns, dtype, of_bytes);
+    Tile tile(builder, kernel.target(), height, panel.columns, size.dtype, size.factors);
     product.accumulate(tile, group, first_row, panel, lookahead);
     Evaluator epilogue(kernel, builder);
     tile.drain([&](int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes) {
@@ -82,7 +84,9 @@ std::string generate_product(Kernel& kernel, const Product& product) {
       });
     });
   });
-  return fmt::format("tile {}x{}", shape.rows, panels.width());
+  const std::string_view narrow =
+      size.factors == Factors::plain ? "" : (is_float(size.dtype) ? " of bf16" : " of int8");
+  return fmt::format("tile {}x{}{}", shape.rows, panels.width(), narrow);
 }
 
 }  // namespace planish::kernels

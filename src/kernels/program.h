@@ -1,13 +1,27 @@
 #pragma once
 
+#include <utility>
+
 #include "graph/routine.h"
 #include "target/target.h"
 
 namespace planish::kernels {
 
 /// Counts the changes to how weights are packed. `pack` serves a library by the rules that it was compiled under.
-/// 2: Winograd may keep the taps.
-constexpr int kNewestPacking = 2;
+/// 2: Winograd may keep the taps. 3: quantised files use the integer kernels, and the cost models are newer.
+constexpr int kNewestPacking = 3;
+
+/// By the name of the knob.
+using Settings = std::map<std::string, int>;
+/// What the tuner found, by `Step::layer`.
+using Tuning = std::map<std::string, Settings>;
+
+/// Something that a generator decided, and what else would work.
+struct Knob {
+  std::string name;
+  int chosen;
+  std::vector<int> values;  ///< The most promising first.
+};
 
 struct Options {
   Target target;
@@ -16,6 +30,17 @@ struct Options {
   /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
   int level = 3;
   int packing = kNewestPacking;
+  DType precision = DType::f32;  ///< Of the operands of products with weights: f32, bf16 or i8.
+  Tuning tuning = {};
+  /// Set for the older CPUs of a library, which read the weights as they are packed for the newest.
+  std::optional<Target> newest = {};
+
+  const Target& packing_target() const { return newest ? *newest : target; }
+  Options for_older(const Target& cpu) const {
+    Options result = *this;
+    result.newest = std::exchange(result.target, cpu);
+    return result;
+  }
 };
 
 struct BufferId {
@@ -41,7 +66,9 @@ struct Step {
   std::string operators;  ///< What was fused: "conv+add+maximum".
   std::string algorithm;
   graph::TensorType result;
-  Dim flops;  ///< Of the direct algorithm, in products only.
+  Dim flops;          ///< Of the direct algorithm, in products only.
+  std::string layer;  ///< The same for steps that do the same work on the same shapes. Empty without knobs.
+  std::vector<Knob> knobs;
 };
 
 struct Command;
@@ -136,6 +163,9 @@ struct Program {
 /// Adds the nodes that pack weights to `graph`, which must outlive the result. With `traces`, the kernels are the same,
 /// but each one's result is copied to an output of its own, after the others.
 Program lower(graph::Graph& graph, const Options& options, bool traces = false);
+
+/// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
+bool gains_from_narrowing(const graph::Node& product, const Options& options);
 
 /// Whether it computes on narrower numbers than its type says: 8 bits beside quantised weights, or an f16 cache.
 bool rounds_operands(const graph::Node& node, const Options& options);

@@ -17,7 +17,8 @@ bool must_be_dense(Value value, const Uses& uses) {
 
 /// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.
 const Order* order_of_reader(Value value, const Uses& uses) {
-  if (!value.is(ops::kMatmul) || !uses.has_one_use(value)) return nullptr;
+  const bool is_narrowed = value.is(ops::kCast) && size_of(value.dtype()) <= 2;
+  if ((!value.is(ops::kMatmul) && !is_narrowed) || !uses.has_one_use(value)) return nullptr;
   const Node& reader = *uses.users(value)[0];
   return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1
              ? &reader.get<Order>("order")
@@ -33,10 +34,11 @@ bool is_known_before(const Dim& size, const Node& node, const std::vector<const 
 
 }  // namespace
 
-Dim conflict_free_pitch(const Dim& length) {
-  constexpr std::int64_t kConflictingFloats = 256;
-  return length.is_constant() && length != 0 && length % kConflictingFloats == 0 ? length + kCacheLineBytes / 4
-                                                                                 : length;
+Dim conflict_free_pitch(const Dim& length, DType dtype) {
+  constexpr std::int64_t kConflictingBytes = 1024;
+  const std::int64_t bytes = std::min(size_of(dtype), 4);
+  const bool conflicts = length.is_constant() && length != 0 && length * bytes % kConflictingBytes == 0;
+  return conflicts ? length + kCacheLineBytes / bytes : length;
 }
 
 Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
@@ -79,7 +81,7 @@ Placement Storage::allocate_result(Value value, const Uses& uses) {
   TensorType padded = value.type();
   if (value.rank() > 1 && !must_be_dense(value, uses) && std::ranges::any_of(uses.users(value), is_contraction) &&
       std::ranges::none_of(uses.users(value), is_view)) {
-    padded.shape.back() = conflict_free_pitch(padded.shape.back());
+    padded.shape.back() = conflict_free_pitch(padded.shape.back(), value.dtype());
   }
   return allocate(padded);
 }

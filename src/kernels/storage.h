@@ -43,7 +43,7 @@ class Storage {
   std::set<std::pair<int, std::size_t>> filled_slots_;
 };
 
-/// Lengthens rows of `length` floats that would otherwise all fall into the same few sets of the L1 cache.
-Dim conflict_free_pitch(const Dim& length);
+/// Lengthens rows of `length` elements that would otherwise all fall into the same few sets of the L1 cache.
+Dim conflict_free_pitch(const Dim& length, DType dtype = DType::f32);
 
 }  // namespace planish::kernels

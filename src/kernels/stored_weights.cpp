@@ -43,7 +43,7 @@ Value as_right_operand(Value weights) { return ops::with_axis(ops::transpose(wei
 
 TileShape tile_for(const Kernel& kernel, Value weights) {
   constexpr std::int64_t kManyRows = 96;
-  return choose_tile(kernel.target(), {kManyRows, weights.dim(0).constant(), weights.dim(1).constant()});
+  return choose_tile(kernel.options(), {kManyRows, weights.dim(0).constant(), weights.dim(1).constant()});
 }
 
 void embed_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const Dim& row, const Dim& position) {
@@ -117,11 +117,11 @@ std::string generate_embedding(Kernel& kernel) {
     });
   };
   if (is_quantized(weights.dtype())) {
-    const BlockLayout layout(kernel.target(), weights);
+    const BlockLayout layout(kernel.options().packing_target(), weights);
     const View packed = kernel.operand(layout.packed(), Kernel::Need::dense);
     for_each_row([&](const Dim& row, const Dim& position) { embed_blocks(kernel, layout, packed, row, position); });
   } else {
-    const Panels panels(kernel, as_right_operand(weights), tile_for(kernel, weights).vectors * kernel.lanes());
+    const Panels panels(kernel, as_right_operand(weights), tile_for(kernel, weights));
     for_each_row(
         [&](const Dim& row, const Dim& position) { embed_floats(kernel, panels, weights.dim(1), row, position); });
   }

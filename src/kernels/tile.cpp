@@ -33,35 +33,6 @@ int choose_unroll(const Dim& extent) {
   return 1;
 }
 
-double tile_cycles(const Target& target, int rows, int vectors, std::int64_t depth, double right_bytes_per_cycle) {
-  if (rows == 0 || vectors == 0) return 0;
-  const double sums = rows * vectors;
-  const double loads = static_cast<double>(rows + vectors) / target.loads_per_cycle;
-  const double streaming = vectors * target.vector_bytes / right_bytes_per_cycle;
-  const double bound =
-      std::max({sums / target.fma_per_cycle, loads, streaming, static_cast<double>(target.fma_latency)});
-  // Loads and cache misses never overlap arithmetic perfectly, so among tiles with one bound the larger wins.
-  constexpr double kExposed = 0.1;
-  constexpr double kSetUpCycles = 15;
-  return static_cast<double>(depth) * (bound + kExposed * (loads + streaming)) + sums + kSetUpCycles;
-}
-
-double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors) {
-  // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
-  const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
-  double bandwidth = target.l3_bytes_per_cycle;
-  if (3 * panel_bytes <= target.l2_bytes) bandwidth = target.vector_bytes / 2.0;
-  if (2 * panel_bytes <= target.l1_bytes) bandwidth = target.vector_bytes * target.loads_per_cycle;
-  const auto panel_cycles = [&](int width) {
-    const std::int64_t whole = size.rows / rows;
-    return static_cast<double>(whole) * tile_cycles(target, rows, width, size.depth, bandwidth) +
-           tile_cycles(target, static_cast<int>(size.rows % rows), width, size.depth, bandwidth);
-  };
-  const std::int64_t all_vectors = ceil_div(size.columns, target.float_lanes());
-  const std::int64_t panels = all_vectors / vectors;
-  return static_cast<double>(panels) * panel_cycles(vectors) + panel_cycles(static_cast<int>(all_vectors % vectors));
-}
-
 }  // namespace
 
 Expr widened(loop::Builder& builder, const Target& target, const Expr& value) {
@@ -69,15 +40,15 @@ Expr widened(loop::Builder& builder, const Target& target, const Expr& value) {
   return is_half(value.type().element) ? loop::convert(builder, value, DType::f32) : value;
 }
 
-Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype, bool of_bytes)
+Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype, Factors factors)
     : builder_(builder),
       target_(target),
       lanes_(target.float_lanes()),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes_))),
       columns_(columns),
-      of_bytes_(of_bytes) {
-  for (int i = 0; i < rows_ * vectors_; ++i) {
+      factors_(factors) {
+  for (int i = 0; i < (rows_ + (needs_row_of_zeros(target, factors) ? 1 : 0)) * vectors_; ++i) {
     sums_.push_back(builder_.mutable_variable(loop::literal({dtype, lanes_}, 0), "sum"));
   }
 }
@@ -91,11 +62,16 @@ void Tile::step(const std::vector<Expr>& left, const Dim& position, const Panel&
     const Expr stored = loop::load(right.pointer, index, right.padded ? Expr() : lanes_of(vector).mask());
     weights.push_back(builder_.let(widened(builder_, target_, stored), "b"));
   }
-  for (int row = 0; row < rows_; ++row) {
-    const Expr factor = builder_.let(loop::splat(loop::load(left[row], position), lanes_), "a");
+  const auto left_of = [&](int row) {
+    if (factors_ == Factors::plain) return loop::load(left[row], position);
+    if (row == rows_) return loop::integer_literal({DType::i32}, 0);
+    return loop::load(loop::bit_cast(loop::address(left[row], position), loop::Type::pointer_to(DType::i32)), Dim(0));
+  };
+  for (int row = 0; row < std::ssize(sums_) / vectors_; ++row) {
+    const Expr factor = builder_.let(loop::splat(left_of(row), lanes_), "a");
     for (int vector = 0; vector < vectors_; ++vector) {
       const Expr& sum = sums_[row * vectors_ + vector];
-      builder_.assign(sum, (of_bytes_ ? loop::byte_dot : loop::multiply_add)(factor, weights[vector], sum));
+      builder_.assign(sum, add_products(target_, factors_, factor, weights[vector], sum));
     }
   }
 }
@@ -130,7 +106,9 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
 void Tile::drain(const Drain& use) const {
   for (int row = 0; row < rows_; ++row) {
     for (int vector = 0; vector < vectors_; ++vector) {
-      use(row, std::int64_t{vector} * lanes_, sums_[row * vectors_ + vector], lanes_of(vector));
+      Expr sums = sums_[row * vectors_ + vector];
+      if (needs_row_of_zeros(target_, factors_)) sums = builder_.let(sums - sums_[rows_ * vectors_ + vector]);
+      use(row, std::int64_t{vector} * lanes_, sums, lanes_of(vector));
     }
   }
 }
@@ -153,23 +131,6 @@ void with_tile_rows(loop::Builder& builder, const Dim& tile, const Dim& rows, in
   };
   builder.branch(
       rest == 0 ? loop::boolean(true) : loop::less(tile, whole), [&] { body(tile * height, height); }, last_tile);
-}
-
-TileShape choose_tile(const Target& target, const ProductSize& size) {
-  // Each row is a stream to prefetch and may need a register for its address; taller tiles measure slower.
-  constexpr int kMaxRows = 8;
-  constexpr int kMaxVectors = 8;
-  const std::int64_t max_rows = std::min<std::int64_t>(size.rows, kMaxRows);
-  const std::int64_t max_vectors = std::min<std::int64_t>(ceil_div(size.columns, target.float_lanes()), kMaxVectors);
-  TileShape best{1, 1, std::numeric_limits<double>::infinity()};
-  for (int vectors = 1; vectors <= max_vectors; ++vectors) {
-    // Beside the sums, a step holds its vectors of the right operand and one broadcast.
-    for (int rows = 1; rows <= max_rows && (rows + 1) * vectors + 1 <= target.vector_registers; ++rows) {
-      const double cycles = product_cycles(target, size, rows, vectors);
-      if (cycles < best.cycles) best = {rows, vectors, cycles};
-    }
-  }
-  return best;
 }
 
 }  // namespace planish::kernels

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/evaluator.h"
+#include "kernels/words.h"
 
 namespace planish::kernels {
 
@@ -29,7 +30,7 @@ struct Lookahead {
   }
 };
 
-/// The depth of a product as nested loops, with the stride of each in the left operand.
+/// The depth of a product as nested loops, with the stride of each in the left operand. A step takes a whole word.
 struct Depth {
   Shape extents;
   Shape strides;
@@ -39,10 +40,9 @@ class Tile {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
 
-  /// Starts at zero. With `of_bytes`, each element of the operands is a word of four. The right operand of f32 sums
-  /// may be f16 or bf16.
+  /// Starts at zero. With plain factors, the right operand of f32 sums may be f16 or bf16.
   Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype = DType::f32,
-       bool of_bytes = false);
+       Factors factors = Factors::plain);
 
   int rows() const { return rows_; }
   /// `left` points at the start of each row.
@@ -59,28 +59,13 @@ class Tile {
   int rows_;
   int vectors_;
   Dim columns_;
-  bool of_bytes_;
-  std::vector<loop::Expr> sums_;
+  Factors factors_;
+  std::vector<loop::Expr> sums_;  ///< Where bytes are signed, a last row holds what a left operand of zeros gives.
 };
 
 /// Calls `body` for tile number `tile` of `rows` cut into tiles of `height`. Its height is a constant in each call,
 /// so a last tile of unknown height is done in pieces.
 void with_tile_rows(loop::Builder& builder, const Dim& tile, const Dim& rows, int height,
                     const std::function<void(const Dim& first_row, int height)>& body);
-
-struct ProductSize {
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
-};
-
-struct TileShape {
-  int rows;
-  int vectors;
-  double cycles;  ///< The estimate for the whole product.
-};
-
-/// The shape with the fewest estimated cycles among those that fit the target's registers.
-TileShape choose_tile(const Target& target, const ProductSize& size);
 
 }  // namespace planish::kernels

@@ -26,30 +26,45 @@ struct Plan {
   double cycles;
 };
 
-Plan make_plan(const Kernel& kernel, const WinogradForm& form) {
+ProductSize size_of_plane(const graph::Node& conv, const WinogradForm& form) {
+  return {conv.graph->typical(product(patch_grid(conv, form.patch_size))), conv.inputs[1].dim(3).constant(),
+          conv.inputs[1].dim(2).constant()};
+}
+
+/// `tuned`, if there is one, has a say in the tile and the block.
+Plan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form, Kernel* tuned = nullptr) {
   const WinogradTransform transform(form.patch_size);
-  const graph::Node& conv = *kernel.anchor();
-  const Target& target = kernel.target();
-  const std::int64_t channels = conv.inputs[1].dim(2).constant();
-  const std::int64_t filters = conv.inputs[1].dim(3).constant();
-  const std::int64_t patches = kernel.typical(product(patch_grid(conv, transform.outputs())));
+  const Target& target = options.target;
+  const ProductSize size = size_of_plane(conv, form);
+  const std::int64_t channels = size.depth;
+  const std::int64_t filters = size.columns;
+  const std::int64_t patches = size.rows;
   const std::int64_t weight_bytes =
       (form.keeps_taps ? WinogradTile::kTaps : transform.planes()) * channels * filters * 4;
   const std::int64_t patch_bytes = transform.planes() * channels * 4;
 
-  const ProductSize size{patches, filters, channels};
-  Plan plan{.tile = form.keeps_taps ? WinogradTile::choose(target, transform, size) : choose_tile(target, size)};
-  plan.shares_blocks = weight_bytes > 2 * target.l2_bytes;
+  const auto choose = [&](const std::string& knob, int usual, const std::vector<int>& others) {
+    return tuned ? tuned->choose(knob, usual, others) : usual;
+  };
+  Plan plan{};
+  if (form.keeps_taps) {
+    plan.tile = WinogradTile::choose(target, transform, size);
+    plan.tile.panel = options.packing_target().float_lanes();
+  } else {
+    plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
+  }
+  plan.shares_blocks = choose("shares_blocks", weight_bytes > 2 * target.l2_bytes ? 1 : 0, {0, 1}) != 0;
   const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
   // Weights that fit in L2 get most of it.
-  const std::int64_t own_share = target.l2_bytes / (weight_bytes < target.l2_bytes ? 8 : 4);
-  const std::int64_t budget = plan.shares_blocks ? target.l2_bytes : own_share;
+  const int own_share = weight_bytes < target.l2_bytes ? 1 : 2;
+  const std::int64_t budget =
+      target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : own_share, {4, 2, 8, 1});
   const std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(budget / (patch_bytes * plan.tile.rows), 1));
   plan.tiles_per_block = ceil_div(tiles, blocks);
 
   constexpr double kTransformCyclesPerVector = 3;
-  const std::int64_t vectors =
-      patches * transform.planes() * (ceil_div(channels, kernel.lanes()) + ceil_div(filters, kernel.lanes()));
+  const std::int64_t vectors = patches * transform.planes() *
+                               (ceil_div(channels, target.float_lanes()) + ceil_div(filters, target.float_lanes()));
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   plan.cycles = std::max(plan.tile.cycles * (form.keeps_taps ? 1 : transform.planes()), streaming) +
                 kTransformCyclesPerVector * static_cast<double>(vectors);
@@ -64,14 +79,14 @@ class Winograd {
         conv_(*kernel.anchor()),
         keeps_taps_(form.keeps_taps),
         transform_(form.patch_size),
-        plan_(make_plan(kernel, form)),
+        plan_(make_plan(conv_, kernel.options(), form, &kernel)),
         grid_(patch_grid(conv_, form.patch_size)),
         channels_(conv_.inputs[1].dim(2).constant()),
         block_(plan_.tiles_per_block * plan_.tile.rows),
         pitch_(conflict_free_pitch(round_up(channels_, kernel.lanes())).constant()),
         plane_(block_ * pitch_ + kCacheLineBytes / 4),
         input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
-        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile.vectors * kernel.lanes()) {}
+        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile) {}
 
   std::string generate() {
     const Dim patches = product(grid_);
@@ -266,26 +281,29 @@ class Winograd {
 
 }  // namespace
 
-std::optional<WinogradForm> choose_winograd(const Kernel& kernel) {
-  const graph::Node& conv = *kernel.anchor();
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
   const auto& window = conv.get<graph::Window>("window");
   const graph::Value weights = conv.inputs[1];
-  const Options& options = kernel.options();
-  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run) return std::nullopt;
+  // All the CPUs of a library must agree.
+  Options packing = options;
+  packing.target = options.packing_target();
+  packing.newest.reset();
+  const Target& target = packing.target;
+  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
+    return {};
   if (window.kernel != Extents{3, 3} || window.strides != Extents{1, 1} || window.dilations != Extents{1, 1} ||
-      conv.get<std::int64_t>("groups") != 1 || weights.dim(2).constant() < kernel.lanes()) {
-    return std::nullopt;
+      conv.get<std::int64_t>("groups") != 1 || weights.dim(2).constant() < target.float_lanes()) {
+    return {};
   }
-  const ProductSize direct{kernel.typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
-                           9 * weights.dim(2).constant()};
-  double fewest = choose_tile(kernel.target(), direct).cycles;
-  std::optional<WinogradForm> best;
-  for (const WinogradForm form : {WinogradForm{2}, {4}, {4, true}}) {
-    if (form.keeps_taps ? options.packing < 2 : options.small) continue;
-    const double cycles = make_plan(kernel, form).cycles;
-    if (cycles < fewest) std::tie(best, fewest) = std::pair(form, cycles);
+  // A CPU with few registers would transform the taps again for each patch.
+  const bool may_keep_taps = options.packing >= 2 && target.oldest().vector_registers == target.vector_registers;
+  std::vector<WinogradForm> forms;
+  for (WinogradForm form : {WinogradForm{2}, {4}, {4, true}}) {
+    if (form.keeps_taps ? !may_keep_taps : options.small) continue;
+    form.cycles = make_plan(conv, packing, form).cycles;
+    forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
   }
-  return best;
+  return forms;
 }
 
 std::string generate_winograd(Kernel& kernel, const WinogradForm& form) { return Winograd(kernel, form).generate(); }

@@ -21,7 +21,8 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
   };
   const std::int64_t whole = size.rows / rows;
   const double cycles = static_cast<double>(whole) * cycles_per_channel(rows) + cycles_per_channel(size.rows % rows);
-  return {rows, 1, cycles * static_cast<double>(size.depth * ceil_div(size.columns, target.float_lanes()))};
+  return {rows, 1, cycles * static_cast<double>(size.depth * ceil_div(size.columns, target.float_lanes())),
+          target.float_lanes()};
 }
 
 WinogradTile::WinogradTile(loop::Builder& builder, const WinogradTransform& transform, int lanes, int row, int patches)

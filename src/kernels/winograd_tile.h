@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/tile.h"
+#include "kernels/tile_shape.h"
 #include "kernels/winograd_transform.h"
 
 namespace planish::kernels {

@@ -107,6 +107,8 @@ Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op
 Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum) {
   return uniform(Op::signed_byte_dot, {a, b, sum});
 }
+Expr bf16_dot(const Expr& a, const Expr& b, const Expr& sum) { return make(Op::bf16_dot, sum.type(), {a, b, sum}); }
+Expr narrow_to_bf16(const Expr& a) { return make(Op::narrow_to_bf16, {DType::bf16, a.lanes()}, {a}); }
 Expr pair_dot(const Expr& a, const Expr& b) { return make(Op::pair_dot, {DType::i16, a.lanes() / 2}, {a, b}); }
 Expr add_pairs(const Expr& a) { return make(Op::add_pairs, {DType::i32, a.lanes() / 2}, {a}); }
 Expr swap_pairs(const Expr& a) { return uniform(Op::swap_pairs, {a}); }

@@ -31,7 +31,7 @@ enum class Op : std::uint8_t {
   less, equal, logical_not, select,
   cast, bit_cast,
   horizontal_add, horizontal_max,
-  signed_byte_dot, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned,
+  signed_byte_dot, bf16_dot, narrow_to_bf16, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned,
   load, address,
   math, call,
 };
@@ -93,6 +93,10 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c);
 Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum);
 /// The same where the bytes of `a` are signed too.
 Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum);
+/// Adds to each f32 of `sum` the two products of the bf16 in a word of `a` and of `b`. Like the next, it is for a whole
+/// vector of a target that has it, and takes subnormal numbers for zero.
+Expr bf16_dot(const Expr& a, const Expr& b, const Expr& sum);
+Expr narrow_to_bf16(const Expr& a);
 /// Half as many i16, each the sum of two neighbouring products, which must fit. `b` is a whole vector of i8, and `a`
 /// one of u8 or i8 as the target has it.
 Expr pair_dot(const Expr& a, const Expr& b);

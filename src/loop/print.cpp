@@ -17,7 +17,8 @@ constexpr auto kOpNames = std::to_array<std::string_view>({
     "less", "equal", "not", "select",
     "cast", "bit_cast",
     "horizontal_add", "horizontal_max",
-    "signed_byte_dot", "pair_dot", "add_pairs", "swap_pairs", "look_up", "widen_half", "pinned",
+    "signed_byte_dot", "bf16_dot", "narrow_to_bf16",
+    "pair_dot", "add_pairs", "swap_pairs", "look_up", "widen_half", "pinned",
     "load", "address",
     "math", "call"});
 // clang-format on

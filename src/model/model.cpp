@@ -4,11 +4,15 @@
 
 #include "base/text.h"
 #include "compiler/cache.h"
+#include "compiler/calibration.h"
+#include "compiler/description.h"
 #include "compiler/export.h"
+#include "compiler/tuning_record.h"
 #include "frontend/model.h"
 #include "graph/ops.h"
 #include "loader/description.h"
 #include "model/program.h"
+#include "module/types.h"
 #include "target/gpus.h"
 
 namespace planish {
@@ -37,6 +41,20 @@ frontend::Model load_source(const std::string& source, const CompileOptions& opt
   return frontend::load_model(source, loading);
 }
 
+std::vector<compiler::Sample> samples_of(const graph::Graph& graph, const CompileOptions& options,
+                                         const std::string& annotations) {
+  if (const auto* path = std::get_if<fs::path>(&options.calibrate))
+    return path->empty() ? std::vector<compiler::Sample>() : compiler::read_samples(graph, *path, annotations);
+  std::vector<compiler::Sample> samples;
+  for (const Sample& arrays : std::get<std::vector<Sample>>(options.calibrate)) {
+    std::vector<NamedTensor> tensors;
+    // Copied, since the model outlives the call.
+    for (const auto& [name, array] : arrays) tensors.push_back({name, to_tensor(array.copy())});
+    std::ranges::move(compiler::split_into_samples(graph, tensors), std::back_inserter(samples));
+  }
+  return samples;
+}
+
 void refuse_to_overwrite(const fs::path& source, const fs::path& output) {
   std::error_code absent;
   if (fs::equivalent(source, output, absent)) {
@@ -48,17 +66,24 @@ void refuse_to_overwrite(const fs::path& source, const fs::path& output) {
 
 detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std::string source, std::string annotations)
     : graph(std::move(from)),
-      options{.code = {find_target(given.target), given.exact, given.optimize == "size", given.opt_level},
+      options{.code = {find_target(given.target, given.precision == "bf16"), given.exact, given.optimize == "size",
+                       given.opt_level},
               .name = given.name,
               .annotations = std::move(annotations),
               .libraries = {given.libs.begin(), given.libs.end()}},
       threads(given.threads),
       device(given.device),
       sources{std::move(source), given.weights} {
-  if (given.precision != "f32") throw UserError("the precision is '{}'; expected f32", given.precision);
+  options.code.precision = compiler::parse_precision(given.precision);
   if (given.optimize != "speed" && given.optimize != "size")
     throw UserError("optimize is '{}'; expected speed or size", given.optimize);
-  with_name(options).check();
+  const compiler::Options named = with_name(options);
+  named.check();
+  samples = samples_of(*graph, given, options.annotations);
+  if (options.code.precision == DType::i8 && samples.empty())
+    throw UserError("the precision int8 needs typical inputs; give them as `calibrate`");
+  options.ranges = compiler::calibrate(*graph, named, samples);
+  if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, named);
 }
 
 frontend::InputShapes detail::chosen_shapes(const CompileOptions& options) {
@@ -70,10 +95,12 @@ frontend::InputShapes detail::chosen_shapes(const CompileOptions& options) {
   return shapes;
 }
 
-void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params) {
+void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params,
+                        const std::vector<compiler::Sample>& samples) {
   refuse_to_overwrite(library, params);
   AtomicFile file(params);
-  compiler::pack(graph, loader::read_description(library), file);
+  const nlohmann::ordered_json description = loader::read_description(library);
+  compiler::pack(graph, description, file, compiler::calibrate(graph, compiler::options_of(description), samples));
   file.commit();
 }
 
@@ -104,6 +131,16 @@ void Model::export_library(const fs::path& path, const ExportOptions& options) c
   compiler::Exporter(paths).write(*program_->graph, chosen);
 }
 
+std::vector<OutputError> Model::measure_error() const {
+  const graph::Graph& graph = *program_->graph;
+  const std::vector samples =
+      program_->samples.empty() ? std::vector{compiler::generated_sample(graph)} : program_->samples;
+  std::vector<OutputError> errors;
+  for (const auto& [name, cosine, error] : compiler::measure_error(graph, with_name(program_->options), samples))
+    errors.push_back({name, cosine, error});
+  return errors;
+}
+
 Model compile(const std::string& source, const CompileOptions& options) {
   frontend::Model model = load_source(source, options);
   const auto program = std::make_shared<detail::Program>(std::move(model.graph), options, source, model.annotations());
@@ -114,7 +151,8 @@ Model compile(const std::string& source, const CompileOptions& options) {
 void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {
   refuse_to_overwrite(source, params);
   refuse_to_overwrite(options.weights, params);
-  detail::pack_graph(*load_source(source, options).graph, library, params);
+  const frontend::Model model = load_source(source, options);
+  detail::pack_graph(*model.graph, library, params, samples_of(*model.graph, options, model.annotations()));
 }
 
 bool is_available(const std::string& name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/options.h"
+#include "compiler/samples.h"
 #include "frontend/input_shapes.h"
 #include "planish/model.h"
 
@@ -16,12 +17,14 @@ struct Program {
   int threads;
   int device;
   std::vector<std::string> sources;
+  std::vector<compiler::Sample> samples;
 };
 
 /// Throws UserError for a size that is neither a count nor a name.
 frontend::InputShapes chosen_shapes(const CompileOptions& options);
 
 /// As `planish::pack`.
-void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params);
+void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
+                const std::vector<compiler::Sample>& samples = {});
 
 }  // namespace planish::detail

@@ -1,6 +1,5 @@
-#include <utility>
-
 #include "graph/ops.h"
+#include "passes/narrowing.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -14,14 +13,7 @@ GraphPtr pad_thin_convolutions(const Graph& graph) {
     if (old.op != &ops::kConv || ops::is_depthwise(old) || !provably_at_most(inputs[1].dim(-2), kThinChannels))
       return {};
     Window window = old.get<Window>("window");
-    const auto on_all_axes = [&](Shape& pads) {
-      Shape all = std::exchange(pads, Shape(window.rank(), 0));
-      all.insert(all.begin(), 0);
-      all.emplace_back(0);
-      return all;
-    };
-    const Value padded = ops::pad(inputs[0], on_all_axes(window.pads_before), on_all_axes(window.pads_after),
-                                  ops::scalar_like(inputs[0], 0));
+    const Value padded = padded_for(window, inputs[0], ops::scalar_like(inputs[0], 0));
     return ops::conv(padded, inputs[1], window, old.get<std::int64_t>("groups"));
   });
 }

@@ -13,6 +13,10 @@ graph::GraphPtr widen_half_floats(const graph::Graph& graph, const std::function
 /// four divides. The others become products of f32, in parts so short that their sums are exact.
 graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot);
 
+/// Multiplies the codes of a quantised file, where it spells a product as one of i32 or of dequantised tensors. The
+/// latter stay as they are unless the target's product of bytes `beats_floats`.
+graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool beats_floats);
+
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
 /// would cost them more than its products do.
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);

@@ -16,9 +16,11 @@ namespace {
 
 constexpr std::int64_t kKiB = 1024;
 
-Target native_target() {
+Target native_target(bool uses_bf16) {
   const auto& targets = known_targets();
-  const auto newest = std::ranges::find_if(targets.rbegin(), targets.rend(), &Target::runs_here);
+  const auto newest = std::ranges::find_if(targets.rbegin(), targets.rend(), [&](const Target& target) {
+    return (uses_bf16 || !target.has_bf16_dot) && target.runs_here();
+  });
   if (newest == targets.rend()) throw UserError("this CPU is older than every target; name one with --target");
   Target target = *newest;
   target.tune_cpu = "native";
@@ -38,8 +40,8 @@ Target macos_target() {
   return target;
 }
 
-Target find_cpu(std::string_view name) {
-  if (name == "native") return native_target();
+Target find_cpu(std::string_view name, bool uses_bf16) {
+  if (name == "native") return native_target(uses_bf16);
   if (name == macos_target().name) return macos_target();
   const auto found = std::ranges::find(known_targets(), name, &Target::name);
   if (found == known_targets().end()) throw UserError("unknown target '{}'; expected one of {}", name, target_names());
@@ -71,6 +73,24 @@ Target with_gpu(const Target& host, const Gpu& gpu, std::string_view name) {
   return target;
 }
 
+/// Each CPU of an architecture has all the features of those before it.
+Target combined(std::vector<Target> cpus, std::string_view name) {
+  const auto is_apart = [&](const Target& cpu) { return cpu.is_macos || cpu.architecture != cpus[0].architecture; };
+  if (cpus.size() > 1 && std::ranges::any_of(cpus, is_apart))
+    throw UserError("the CPUs of '{}' cannot share a library; compile one for each architecture and system", name);
+  std::ranges::sort(cpus, {}, [](const Target& cpu) { return cpu.features.size(); });
+  cpus.erase(std::ranges::unique(cpus, {}, &Target::name).begin(), cpus.end());
+  Target newest = cpus.back();
+  newest.name = join(cpus, ",", &Target::name);
+  newest.older.assign(cpus.begin(), cpus.end() - 1);
+  return newest;
+}
+
+bool has_features(const Target& target) {
+  return std::ranges::all_of(
+      target.features, [](const std::string& feature) { return planish_rt_cpu_has(feature.data(), feature.size()); });
+}
+
 }  // namespace
 
 Architecture host_architecture() {
@@ -89,9 +109,12 @@ bool Target::loads_here() const { return architecture == host_architecture() && 
 
 bool Target::runs_here() const {
   if (loads_here() && has_gpu() && survey(gpu.kind).devices.empty()) return false;
-  return loads_here() && std::ranges::all_of(features, [](const std::string& feature) {
-           return planish_rt_cpu_has(feature.data(), feature.size());
-         });
+  return loads_here() && has_features(oldest());
+}
+
+const Target& Target::chosen_here() const {
+  if (has_features(*this) || older.empty()) return *this;
+  return *std::ranges::find_if(older.rbegin(), older.rend() - 1, has_features);
 }
 
 const std::vector<Target>& known_targets() {
@@ -110,9 +133,13 @@ const std::vector<Target>& known_targets() {
     {"x86-64-v4", x86_64,  split(kV4, ','), "x86-64-v4",   64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8},
     {"x86-64-v4-vnni", x86_64, split(kVnni, ','), "x86-64-v4",
                                                            64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, mixed_quads},
+    {"x86-64-v4-bf16", x86_64, split(kVnni + ",avx512bf16", ','), "x86-64-v4",
+                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, mixed_quads, true, true},
     {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_pairs},
     {"aarch64-dotprod", aarch64, {"neon", "dotprod"}, "neoverse-n1",
                                                            16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_quads},
+    {"aarch64-bf16", aarch64, {"neon", "dotprod", "bf16"}, "neoverse-v1",
+                                                           16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_quads, true, true},
   };
   // clang-format on
   return kTargets;
@@ -123,19 +150,23 @@ std::string target_names() {
                      macos_target().name);
 }
 
-Target find_target(std::string_view name) {
+Target find_target(std::string_view name, bool uses_bf16) {
   std::vector<Target> cpus;
   std::vector<Gpu> gpus;
   for (const std::string& part : split(name, ',')) {
     if (const std::optional<Gpu> gpu = find_gpu(part)) {
       gpus.push_back(*gpu);
     } else {
-      cpus.push_back(find_cpu(part));
+      cpus.push_back(find_cpu(part, uses_bf16));
     }
   }
-  if (cpus.size() > 1 || gpus.size() > 1 || (cpus.empty() && gpus.empty()))
-    throw UserError("the target '{}' is not a CPU, a GPU or one of each, as in arm64-apple-macos,metal", name);
-  if (gpus.empty()) return cpus[0];
+  if (gpus.empty() ? cpus.empty() : cpus.size() > 1 || gpus.size() > 1) {
+    throw UserError(
+        "the target '{}' is not a list of CPUs, a GPU, or a CPU and a GPU, as in x86-64-v3,x86-64-v4 or "
+        "arm64-apple-macos,metal",
+        name);
+  }
+  if (gpus.empty()) return combined(cpus, name);
   return with_gpu(cpus.empty() ? Target{.architecture = host_architecture()} : cpus[0], gpus[0], name);
 }
 

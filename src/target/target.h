@@ -47,8 +47,11 @@ struct Target {
 
   ByteProducts byte_products = ByteProducts::mixed_pairs;
   bool widens_halves = true;  ///< Whether it has `loop::widen_half`.
+  bool has_bf16_dot = false;
   bool is_macos = false;
   Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
+  /// Further CPUs that the same library has code for, oldest first.
+  std::vector<Target> older = {};
 
   bool has_gpu() const { return gpu.kind != DeviceKind::cpu; }
   bool has_byte_dot() const { return byte_products == ByteProducts::mixed_quads; }
@@ -58,6 +61,10 @@ struct Target {
   /// Whether this machine can open a library for it. Creating a model may still fail.
   bool loads_here() const;
   bool runs_here() const;
+  bool is_native() const { return tune_cpu == "native" && older.empty(); }
+  const Target& oldest() const { return older.empty() ? *this : older.front(); }
+  /// Of itself and `older`, the one whose code this machine would run.
+  const Target& chosen_here() const;
 };
 
 constexpr std::int64_t kCacheLineBytes = 64;
@@ -71,8 +78,9 @@ const std::vector<Target>& known_targets();
 /// For messages.
 std::string target_names();
 
-/// A CPU, a GPU, or the two with a comma between. "native" is the newest CPU that runs here, with this machine's cache
-/// sizes. A GPU alone has this machine's architecture as its host.
-Target find_target(std::string_view name);
+/// CPUs of one architecture, a GPU, or a CPU and a GPU, with commas between. A GPU alone has this machine's
+/// architecture as its host. "native" is the newest CPU that runs here, with this machine's cache sizes; it asks for
+/// the bf16 instructions only if the code `uses_bf16`.
+Target find_target(std::string_view name, bool uses_bf16 = false);
 
 }  // namespace planish

@@ -116,7 +116,11 @@ std::string emit_with(const loop::Module& source, const Target& target, Format f
   translate(source, module);
   for (llvm::Function& function : module) {
     const std::string name = function.getName().str();
-    if (!function.isDeclaration()) set_attributes(function, target, name == source.entry || portable.contains(name));
+    if (function.isDeclaration()) continue;
+    const Target* own = &target;
+    for (std::size_t i = 0; i < target.older.size(); ++i)
+      own = name.starts_with(prefix_of_older(i)) ? &target.older[i] : own;
+    set_attributes(function, *own, name == source.entry || portable.contains(name));
   }
 
   llvm::SmallString<0> bytes;

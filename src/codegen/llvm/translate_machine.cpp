@@ -33,6 +33,14 @@ Value* ExprTranslator::machine_operation(const loop::Expr& expr, llvm::ArrayRef<
       return ir_.CreateIntrinsic(aarch64_neon_sdot, {type, bytes},
                                  {x[2], ir_.CreateBitCast(x[0], bytes), ir_.CreateBitCast(x[1], bytes)});
     }
+    case Op::bf16_dot: {
+      llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), 2 * lanes);
+      const std::array operands{x[2], ir_.CreateBitCast(x[0], halves), ir_.CreateBitCast(x[1], halves)};
+      return is_x86 ? ir_.CreateIntrinsic(x86_avx512bf16_dpbf16ps_512, {}, operands)
+                    : ir_.CreateIntrinsic(aarch64_neon_bfdot, {type, halves}, operands);
+    }
+    case Op::narrow_to_bf16:
+      return ir_.CreateBitCast(ir_.CreateFPTrunc(x[0], type->getWithNewType(ir_.getBFloatTy())), type);
     case Op::pair_dot: {
       if (is_x86) return by_width(x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512, x);
       const auto products = [&](int first) {

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "graph/ops.h"
 #include "graph/reference.h"
+#include "loop/convert.h"
 
 namespace planish::ops {
 
@@ -15,7 +16,8 @@ std::vector<TensorType> infer_conv(const Node& node) {
   const auto& window = node.get<Window>("window");
   const auto groups = node.get<std::int64_t>("groups");
   Shape shape = window.output_shape(*node.graph, x.shape());
-  if (x.dtype() != weights.dtype() || x.dtype() == DType::boolean) {
+  const std::optional<DType> dtype = type_of_sums(node);
+  if (!dtype) {
     throw UserError("cannot convolve {} with weights of {}", name_of(x.dtype()), name_of(weights.dtype()));
   }
   if (weights.rank() != x.rank() ||
@@ -29,7 +31,7 @@ std::vector<TensorType> infer_conv(const Node& node) {
   node.graph->require_equal(x.dim(-1), channels,
                             fmt::format("the weights are for {} input channels, not {}", channels, x.dim(-1)));
   shape.back() = weights.dim(-1);
-  return {{x.dtype(), shape}};
+  return {{*dtype, shape}};
 }
 
 std::vector<Tensor> conv_reference(const ReferenceCall& call) {
@@ -65,12 +67,14 @@ loop::Expr conv_element(const Node& node, Elements& elements, const Shape& index
   const auto groups = node.get<std::int64_t>("groups");
   const Dim group = groups == 1 ? 0 : index.back() / (weights.dim(-1) / groups);
   const Shape extents(weights.shape().begin(), weights.shape().end() - 1);
-  return elements.reduce(Reduction::sum, x.dtype(), extents, [&](Elements& inner, Shape tap) {
+  const DType dtype = node.types[0].dtype;
+  return elements.reduce(Reduction::sum, dtype, extents, [&](Elements& inner, Shape tap) {
     Shape source = node.get<Window>("window").source(index, tap);
     source.back() = group * weights.dim(-2) + tap.back();
     tap.push_back(index.back());
-    const loop::Expr input = inner.read_or(x, source, loop::literal({x.dtype()}, 0));
-    return input * inner.read(weights, tap);
+    const loop::Expr input =
+        loop::convert(inner.builder(), inner.read_or(x, source, loop::literal({x.dtype()}, 0)), dtype);
+    return input * loop::convert(inner.builder(), inner.read(weights, tap), dtype);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "graph/ops.h"
 #include "graph/reference.h"
+#include "loop/convert.h"
 
 namespace planish::ops {
 
@@ -17,13 +18,12 @@ std::vector<TensorType> infer_matmul(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
-  const bool of_bytes = a.dtype() == DType::u8 && b.dtype() == DType::i8;
-  if ((a.dtype() != b.dtype() && !of_bytes) || a.dtype() == DType::boolean || a.rank() < 2)
-    throw UserError("{}", message);
+  const std::optional<DType> dtype = type_of_sums(node);
+  if (!dtype || a.rank() < 2) throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
   Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
   shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
-  return {{of_bytes ? DType::i32 : a.dtype(), shape}};
+  return {{*dtype, shape}};
 }
 
 std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
@@ -71,8 +71,8 @@ loop::Expr matmul_element(const Node& node, Elements& elements, const Shape& ind
     Shape right = broadcast_index(b.shape(), index);
     left.back() = k[0];
     right[right.size() - 2] = k[0];
-    const loop::Expr factor = loop::cast(inner.read(a, left), dtype);
-    return factor * loop::cast(inner.read(b, right), dtype);
+    const loop::Expr factor = loop::convert(inner.builder(), inner.read(a, left), dtype);
+    return factor * loop::convert(inner.builder(), inner.read(b, right), dtype);
   });
 }
 
@@ -85,7 +85,22 @@ const OpDef kMatmul{.name = "matmul",
                     .element = matmul_element};
 
 bool multiplies_bytes(const Node& node) {
-  return node.op == &kMatmul && node.inputs[0].dtype() != node.inputs[1].dtype();
+  return (node.op == &kMatmul || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
+}
+
+std::optional<DType> type_of_sums(const Node& product) {
+  const DType left = product.inputs[0].dtype();
+  const DType right = product.inputs[1].dtype();
+  if (left == DType::u8 && right == DType::i8) return DType::i32;
+  if (left != right || left == DType::boolean) return std::nullopt;
+  return product.attributes.contains("sums") ? product.get<DType>("sums") : left;
+}
+
+Value widening(const Node& product, Value x, Value weights, std::int64_t bits) {
+  Attributes attributes = product.attributes;
+  if (x.dtype() == DType::bf16) attributes["sums"] = DType::f32;
+  if (bits < 8) attributes["bits"] = bits;
+  return x.graph().add({product.op, {x, weights}, attributes}).output();
 }
 
 Value matmul(Value a, Value b) {

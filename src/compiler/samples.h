@@ -1,0 +1,27 @@
+// Inputs to calibrate on, and to measure errors on.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "formats/image.h"
+#include "graph/graph.h"
+
+namespace planish::compiler {
+
+/// The inputs of one run.
+using Sample = std::vector<NamedTensor>;
+
+/// `tensors` hold one run's inputs, or several runs': along an extra first axis, or along a first axis that the model
+/// fixes. Throws UserError if they do not fit.
+std::vector<Sample> split_into_samples(const graph::Graph& graph, std::vector<NamedTensor> tensors);
+
+/// From a tensor file, a picture, or a folder of either. `annotations` are the model's.
+std::vector<Sample> read_samples(const graph::Graph& graph, const std::string& path, const std::string& annotations);
+
+/// At the typical sizes: floats from -1 to 1, and integers of 0 and 1, which every mask and table takes.
+Sample generated_sample(const graph::Graph& graph);
+
+/// How to prepare a picture for the model with these annotations.
+formats::ImageRecipe image_recipe(const nlohmann::ordered_json& annotations);
+
+}  // namespace planish::compiler
