@@ -31,7 +31,7 @@ struct Calibration : nb::object {
     };
     if (!nb::hasattr(*this, "__iter__")) refuse(*this);
     std::vector<Sample> samples;
-    for (const nb::handle arrays : nb::hasattr(*this, "keys") ? nb::object(nb::make_tuple(*this)) : *this) {
+    for (const nb::handle arrays : nb::hasattr(*this, "keys") ? nb::object(nb::make_tuple(*this)) : nb::borrow(*this)) {
       if (!nb::hasattr(arrays, "keys")) refuse(arrays);
       Sample& sample = samples.emplace_back();
       for (const auto& [name, value] : as_dict(arrays)) sample[text_of(name)] = import_tensor(value, "a sample").copy();

@@ -66,10 +66,11 @@ int compile(const CompileArguments& arguments) {
   if (!arguments.name.empty()) as_usage("--name: ", [&] { compiler::Options{.name = arguments.name}.check(); });
   compiler::Exporter exporter(paths);
   const frontend::Model model = arguments.load();
-  compiler::Options options = arguments.compile_options(model);
-  options.name = arguments.name;
-  options.system_library = arguments.system_library;
-  const compiler::Artifact artifact = exporter.write(*model.graph, options);
+  const compiler::Options options = arguments.compile_options(model);
+  compiler::Options named = options;
+  named.name = arguments.name;
+  named.system_library = arguments.system_library;
+  const compiler::Artifact artifact = exporter.write(*model.graph, named);
 
   const bool is_narrow = options.code.precision != DType::f32;
   const auto precision = is_narrow ? measure_precision(arguments, model, options, artifact) : nullptr;

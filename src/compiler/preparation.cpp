@@ -50,6 +50,12 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](const Options& options) {
        return options.code.level > 1 && options.code.packing >= 3 && !options.code.target.has_gpu();
      }},
+    {"fold_strides", plain<passes::fold_strides>,
+     [](const Options& options) {
+       const kernels::Options& code = options.code;
+       return code.packing >= 3 && code.level == 3 && !code.exact && !code.small && code.precision != DType::i8 &&
+              !code.target.has_gpu();
+     }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
      [](const Options& options) { return options.code.level > 0 && !options.code.target.has_gpu(); }},
@@ -64,6 +70,29 @@ constexpr auto kPasses = std::to_array<Pass>({
        return passes::route_products(graph, *options.libraries.begin());
      },
      [](const Options& options) { return !options.libraries.empty(); }},
+});
+
+graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& options) {
+  const std::vector<passes::Operand> operands = narrow_operands(graph, options);
+  if (options.code.precision == DType::bf16) return passes::narrow_to_bf16(graph, operands);
+  if (options.ranges.size() != operands.size())
+    throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
+  // Without an instruction for four products, those of 8-bit weights are no faster than f32.
+  return passes::narrow_to_int8(graph, operands, options.ranges,
+                                options.code.target.oldest().has_quad_products() ? 8 : 7);
+}
+
+/// These come after calibration, and leave the bodies of branches and loops alone.
+constexpr auto kLastPasses = std::to_array<Pass>({
+    {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
+    {"band_layers",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::band_layers(graph, options.code.target.l2_bytes);
+     },
+     [](const Options& options) {
+       return options.code.packing >= 3 && options.code.level > 1 && !options.code.small &&
+              !options.code.target.has_gpu();
+     }},
 });
 
 graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, const Options& options) {
@@ -98,19 +127,12 @@ std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Op
 
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   graph::GraphPtr graph = optimize_in_floats(source, options);
-  if (options.code.precision == DType::f32) return graph;
-  const std::vector<passes::Operand> operands = narrow_operands(*graph, options);
-  if (options.code.precision == DType::bf16) {
-    graph = passes::narrow_to_bf16(*graph, operands);
-  } else if (options.ranges.size() == operands.size()) {
-    // Without an instruction for four products, those of 8-bit weights are no faster than f32.
-    graph = passes::narrow_to_int8(*graph, operands, options.ranges,
-                                   options.code.target.oldest().has_quad_products() ? 8 : 7);
-  } else {
-    throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
+  for (const Pass& pass : kLastPasses) {
+    if (!pass.applies(options)) continue;
+    graph = pass.run(*graph, options);
+    dump(fmt::format("last-{}.graph", pass.name), [&] { return print(*graph); });
+    verify(*graph);
   }
-  dump("narrow.graph", [&] { return print(*graph); });
-  verify(*graph);
   return graph;
 }
 

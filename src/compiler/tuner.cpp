@@ -158,13 +158,19 @@ class Tuner {
     constexpr double kClearGain = 0.97;
     Candidate candidate(build(trial), job_.sample, job_.threads);
     const bool counts = is_right(candidate);
-    if (counts && !race({&untuned_, &candidate}, std::min(0.6, job_.seconds / 20))) return;
+    // The worse of two races: among so many layers, some always win one by chance.
+    std::map<std::string, double> times;
+    for (const std::vector<Candidate*>& order : {std::vector{&untuned_, &candidate}, {&candidate, &untuned_}}) {
+      if (counts && !race(order, std::min(0.4, job_.seconds / 40))) return;
+      for (const auto& [name, settings] : trial)
+        times[name] = counts ? std::max(times[name], candidate.time_of(name) / untuned_.time_of(name)) : INFINITY;
+    }
     ++progress_.rounds;
     progress_.wrong += counts ? 0 : 1;
     for (const auto& [name, settings] : trial) {
       TuningRecord::Layer& layer = record_.layers[name];
       layer.tried.insert(settings);
-      const double time = counts ? candidate.time_of(name) / untuned_.time_of(name) : INFINITY;
+      const double time = times.at(name);
       if (time < kClearGain * layer.time) std::tie(layer.best, layer.time) = std::pair(settings, time);
     }
   }

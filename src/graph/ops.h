@@ -45,6 +45,9 @@ Value abs(Value x);
 // ops/math.cpp
 /// A function of floats by its name in C: sin, atan2, floor, log1p...
 Value math(const std::string& function, std::vector<Value> operands);
+inline bool is_function(const graph::Node& node, const std::string& function) {
+  return node.attributes.contains("function") && node.get<std::string>("function") == function;
+}
 Value pow(Value a, Value b);
 Value sqrt(Value x);
 Value exp(Value x);

@@ -5,6 +5,7 @@
 #include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/rows.h"
+#include "kernels/softmax.h"
 #include "kernels/tile.h"
 #include "kernels/tile_shape.h"
 
@@ -106,7 +107,6 @@ Shape with_matrix_index(Shape batch, const Dim& row, const Dim& column) {
 }  // namespace
 
 std::string generate_attention(Kernel& kernel) {
-  constexpr std::int64_t kFewestBlockRows = 24;
   loop::Builder& builder = kernel.builder();
   const Node& scoring = *kernel.group().scores;
   const Node& weighting = *kernel.anchor();
@@ -121,14 +121,16 @@ std::string generate_attention(Kernel& kernel) {
         [&] { values.pack(matrix - keys.matrices()); });
   });
 
-  const std::int64_t block = round_up(kFewestBlockRows, std::lcm(keys.tile_rows(), values.tile_rows()));
+  const std::int64_t block =
+      round_up(kernel.choose("block", 24, {48, 96, 12}), std::lcm(keys.tile_rows(), values.tile_rows()));
   const Dim blocks = ceil_div(rows, block);
+  const Value logits = kernel.options().exact ? Value() : operand_of_softmax(kernel, weighting.inputs[0]);
   builder.for_threads("task", product(batch_of(scoring.output())) * blocks, [&](const Dim& task, const Dim& worker) {
     const Dim matrix = builder.let_index(task / blocks, "matrix");
     const Dim first = builder.let_index(task % blocks, "block") * block;
     // An odd number of cache lines, so that the rows of a tile fall into different sets.
     constexpr std::int64_t kLine = kCacheLineBytes / 4;
-    const Dim pitch = round_up(keys.padded_columns(), 2 * kLine) + kLine;
+    const Dim pitch = round_up(keys.padded_columns() + softmax_margin(kernel), 2 * kLine) + kLine;
     const Expr scores = kernel.scratch(block * pitch, worker);
     const auto score_row = [&](const Dim& row) { return loop::address(scores, (row - first) * pitch); };
 
@@ -141,22 +143,39 @@ std::string generate_attention(Kernel& kernel) {
                     builder.store(score_row(row), loop::ramp(column, 1, kernel.lanes()), sums);
                   });
 
-    builder.for_range("row", first, min(first + block, rows), [&](const Dim& row) {
+    const auto compute_row = [&](const Dim& row, Value result) {
+      if (result == scoring.output()) return;
       const Expr start = builder.let(score_row(row), "scores");
       kernel.substitutes[scoring.output()] = [&](Evaluator& evaluator, const Shape& index) {
         return evaluator.load(start, index.back());
       };
       RowProgram(kernel, matrix * rows + row, worker)
-          .compute(weighting.inputs[0], [&](Evaluator& evaluator, const Shape& index, const Expr& weights) {
+          .compute(result, [&](Evaluator& evaluator, const Shape& index, const Expr& weights) {
             evaluator.store(start, index.back(), weights);
           });
       kernel.substitutes.clear();
-    });
+    };
+    const Dim end = min(first + block, rows);
+    builder.for_range("row", first, end,
+                      [&](const Dim& row) { compute_row(row, logits ? logits : weighting.inputs[0]); });
+    // Each pass goes over all the rows, so that one's sum across lanes overlaps the next one's work.
+    const Expr factors = logits ? kernel.scratch(block, worker) : Expr();
+    const Dim length = scoring.output().dim(-1);
+    if (logits) {
+      builder.for_range("row", first, end, [&](const Dim& row) {
+        builder.store(factors, row - first, largest_of_row(kernel, score_row(row), length));
+      });
+      builder.for_range("row", first, end, [&](const Dim& row) {
+        const Expr total = exponentiate_row(kernel, score_row(row), length, loop::load(factors, row - first));
+        builder.store(factors, row - first, loop::real(1) / total);
+      });
+    }
 
     const Shape result_batch = values.batch_index(matrix);
     values.multiply(result_batch, first, block, score_row, 1,
                     [&](const Dim& row, const Dim& column, const Expr& sums, Evaluator& epilogue) {
-                      epilogue.finish_anchor(with_matrix_index(result_batch, row, column), sums,
+                      epilogue.finish_anchor(with_matrix_index(result_batch, row, column),
+                                             logits ? sums * loop::load(factors, row - first) : sums,
                                              {kernel.lanes(), weighting.output().dim(-1) - column});
                     });
   });

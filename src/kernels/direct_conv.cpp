@@ -34,8 +34,11 @@ class DirectConv {
         .right = ops::transpose(weights, {1, 0, 2}),
         .floats_per_row = words_ * std::min(window_.taps(), element_count(window_.strides)),
         .accumulate =
-            std::bind_front(window_.is_padded() ? &DirectConv::accumulate_padded : &DirectConv::accumulate, this),
+            [this](Tile& tile, const Pass& pass) {
+              window_.is_padded() || pass.parts > 1 ? accumulate_by_tap(tile, pass) : accumulate(tile, pass);
+            },
         .result_index = std::bind_front(&DirectConv::result_index, this),
+        .runs = input_.strides.back() == 1 ? window_.taps() : 0,
     };
   }
 
@@ -103,40 +106,55 @@ class DirectConv {
     return strides;
   }
 
-  void accumulate(Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel, const Lookahead& lookahead) {
+  void accumulate(Tile& tile, const Pass& pass) {
     std::vector<Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
-      rows[row] = builder_.let(input_.address(corner(group, first_row + row)), "row");
+      rows[row] = builder_.let(input_.address(corner(pass.group, pass.first_row + row)), "row");
     Depth depth{window_.kernel_shape(), tap_strides()};
     depth.extents.push_back(words_);
     depth.strides.push_back(input_.strides.back() * in_word_);
-    tile.accumulate(rows, depth, panel, lookahead);
+    tile.accumulate(rows, depth, pass.panel, pass.lookahead);
   }
 
   /// For each tap, a row that falls in the padding is pointed at zeros.
-  void accumulate_padded(Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel,
-                         const Lookahead& lookahead) {
-    const Expr zeros = kernel_.zeros(channels_.constant(), node_.inputs[0].dtype());
+  void accumulate_by_tap(Tile& tile, const Pass& pass) {
+    const Expr zeros = window_.is_padded() ? kernel_.zeros(channels_.constant(), node_.inputs[0].dtype()) : Expr();
+    const std::int64_t cuts = std::max<std::int64_t>(pass.parts / window_.taps(), 1);
+    const Dim words = words_ / cuts;
     std::vector<Shape> corners;
     std::vector<Expr> starts;
     for (int row = 0; row < tile.rows(); ++row) {
-      corners.push_back(corner(group, first_row + row));
+      corners.push_back(corner(pass.group, pass.first_row + row));
+      corners.back().back() += pass.number % cuts * words * in_word_;
       starts.push_back(builder_.let(input_.address(corners.back()), "corner"));
       for (Dim& position : std::span(corners.back()).subspan(1, window_.rank()))
         position = builder_.let_index(position);
     }
-    builder_.for_each_index("tap", window_.kernel_shape(), [&](const Shape& tap) {
+    const auto add_tap = [&](const Shape& tap, const Dim& done) {
       std::vector<Expr> rows;
+      Expr any_inside = loop::boolean(false);
       for (int row = 0; row < tile.rows(); ++row) {
-        Expr pointer = loop::address(starts[row], dot(tap, tap_strides()));
-        for (int axis = 0; axis < window_.rank(); ++axis) {
+        Expr inside = loop::boolean(true);
+        for (int axis = 0; zeros && axis < window_.rank(); ++axis) {
           const Dim position = corners[row][axis + 1] + tap[axis] * window_.dilations[axis];
-          pointer = loop::select(loop::in_range(position, node_.inputs[0].dim(axis + 1)), pointer, zeros);
+          inside = loop::both(inside, loop::in_range(position, node_.inputs[0].dim(axis + 1)));
         }
-        rows.push_back(builder_.let(pointer, "row"));
+        const Expr pointer = loop::address(starts[row], dot(tap, tap_strides()));
+        rows.push_back(builder_.let(zeros ? loop::select(inside, pointer, zeros) : pointer, "row"));
+        any_inside = any_inside | inside;
       }
-      const Dim done = dot(tap, dense_strides(window_.kernel_shape())) * words_;
-      tile.accumulate(rows, {{words_}, {in_word_}}, panel.advanced(done), lookahead.advanced(done));
+      // Zero times an infinite weight is NaN.
+      const bool skips = share_of_taps_computed(node_) < 1 && !kernel_.options().exact;
+      builder_.branch(skips ? any_inside : loop::boolean(true), [&] {
+        tile.accumulate(rows, {{words}, {in_word_}}, pass.panel.advanced(done), pass.lookahead.advanced(done));
+      });
+    };
+    if (pass.parts > 1) {
+      add_tap(unflatten(pass.number / cuts, window_.kernel_shape()), 0);
+      return;
+    }
+    builder_.for_each_index("tap", window_.kernel_shape(), [&](const Shape& tap) {
+      add_tap(tap, dot(tap, dense_strides(window_.kernel_shape())) * words_);
     });
   }
 
@@ -154,6 +172,24 @@ class DirectConv {
 };
 
 }  // namespace
+
+double share_of_taps_computed(const graph::Node& conv) {
+  constexpr double kWorthTesting = 0.7;
+  const auto& window = conv.get<graph::Window>("window");
+  const graph::Graph& graph = *conv.graph;
+  double share = 1;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    if (window.dilations[axis] == 1) continue;
+    const std::int64_t inputs = graph.typical(conv.inputs[0].dim(axis + 1));
+    std::int64_t inside = 0;
+    for (std::int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
+      const std::int64_t offset = window.source(axis, 0, tap).evaluate(graph.typical_sizes());
+      inside += std::max<std::int64_t>(inputs - std::abs(offset), 0);
+    }
+    share *= static_cast<double>(inside) / static_cast<double>(inputs * window.kernel[axis]);
+  }
+  return share < kWorthTesting ? share : 1;
+}
 
 std::string generate_direct_conv(Kernel& kernel) {
   DirectConv conv(kernel);

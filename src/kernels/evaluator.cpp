@@ -3,6 +3,7 @@
 #include "base/convert.h"
 #include "graph/interpreter.h"
 #include "graph/ops.h"
+#include "loop/vector_math.h"
 
 namespace planish::kernels {
 
@@ -60,6 +61,32 @@ int reduction_width(const Kernel& kernel, const Dim& length) {
   return pays ? wide : kernel.lanes();
 }
 
+bool outgrows_l2(const Kernel& kernel) {
+  const Value result = kernel.result();
+  return 4 * kernel.typical(product(result.shape())) * size_of(result.dtype()) > kernel.target().l2_bytes;
+}
+
+void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count) {
+  const Value result = kernel.result();
+  std::set<Value> operands;
+  for (const graph::Node* node : kernel.group().nodes) {
+    if (node->op->kind != graph::OpKind::elementwise) continue;
+    std::ranges::copy_if(node->inputs, std::inserter(operands, operands.end()), [&](Value input) {
+      return input.stage() == graph::Stage::run && input.shape() == result.shape() && !kernel.computes(input);
+    });
+  }
+  const Dim first = index.back();
+  const auto for_each_line = [&](DType dtype, const std::function<Expr()>& address) {
+    for (std::int64_t column = 0; column < count.bounds().high; column += kCacheLineBytes / size_of(dtype)) {
+      index.back() = first + column;
+      kernel.builder().prefetch(address());
+    }
+  };
+  for_each_line(result.dtype(), [&] { return kernel.output().address(index); });
+  for (const Value operand : operands)
+    for_each_line(operand.dtype(), [&] { return std::apply(loop::address, kernel.locate(operand, index)); });
+}
+
 Expr Evaluator::number(const Dim& index) {
   if (!differs_by_lane(index)) return index;
   const std::optional<Dim> stride = index.stride_along(kLane);
@@ -98,10 +125,19 @@ void Evaluator::store(const Expr& pointer, const Dim& position, const Expr& valu
 Expr Evaluator::load(const Expr& pointer, const Dim& position) {
   const Expr where = element_index(position, guard_.lanes() > 1);
   const Expr tail = where.lanes() > 1 ? lanes_.mask() : Expr();
+  // Some CPUs do not prefetch for loads under a mask.
+  constexpr std::int64_t kAhead = 512;
+  if (!kernel_.anchor() && guard_.lanes() > 1 && where->op == loop::Op::ramp && where->integer == 1)
+    builder_.prefetch(loop::address(pointer, where->operands[0] + Dim(kAhead)));
+
   return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
 }
 
 Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
+  if (ops::is_function(node, "exp") && kernel_.target().scales_by_powers()) {
+    const Expr x = read(node.inputs[0], index);
+    if (x.type() == loop::Type{DType::f32, kernel_.lanes()}) return loop::exp_by_scaling(builder_, x);
+  }
   // Beside narrow products, the work after them counts, and its last bit does not.
   if (kernel_.options().precision == DType::f32) return node.op->element(node, *this, index);
   if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().has_bf16_dot) {

@@ -26,6 +26,11 @@ Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape
 /// The vector for reducing, when `length` elements lie along it. Several registers wide, its steps overlap in time.
 int reduction_width(const Kernel& kernel, const Dim& length);
 
+/// Whether the result is so large that its epilogue would wait for memory.
+bool outgrows_l2(const Kernel& kernel);
+/// Prefetches what the epilogue writes, and what it reads of that size, for `count` elements from `index` on.
+void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count);
+
 /// Generates the elements of a kernel's fused nodes from their tensor expressions, a vector at a time.
 /// It remembers what it has computed, so it must not outlive the block in which it was first used.
 class Evaluator final : public graph::Elements {

@@ -25,14 +25,14 @@ double direct_cycles(const Node& conv, const Options& options) {
   const Value weights = conv.inputs[1];
   const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
                          product(weights.shape(), 0, 3).constant()};
-  return choose_tile(options.packing_target(), size).cycles;
+  return choose_tile(options.packing_target(), size).cycles * (options.packing < 3 ? 1 : share_of_taps_computed(conv));
 }
 
 std::string generate_conv(Kernel& kernel) {
   const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options());
   if (forms.empty()) return generate_direct_conv(kernel);
-  // In a record, 0 is the direct algorithm, and 41 is F(4x4) from taps.
-  const auto number_of = [](const WinogradForm& form) { return 10 * form.patch_size + (form.keeps_taps ? 1 : 0); };
+  // In a record, 0 is the direct algorithm, and 42 is F(4x4) with two late axes.
+  const auto number_of = [](const WinogradForm& form) { return 10 * form.patch_size + form.late_axes; };
   const double direct = direct_cycles(*kernel.anchor(), kernel.options());
   std::vector<int> numbers(forms.size());
   std::ranges::transform(forms, numbers.begin(), number_of);

@@ -34,10 +34,13 @@ std::string generate_cached_attention(Kernel& kernel);
 std::string generate_matmul(Kernel& kernel);
 std::string generate_direct_conv(Kernel& kernel);
 
+/// Below 1 where so many taps fall into the padding that the direct algorithm tests for them.
+double share_of_taps_computed(const graph::Node& conv);
+
 struct WinogradForm {
-  int patch_size;           ///< The m of F(m x m, 3 x 3).
-  bool keeps_taps = false;  ///< The weights are transformed during the run.
-  double cycles = 0;        ///< An estimate.
+  int patch_size;     ///< The m of F(m x m, r x r).
+  int late_axes = 0;  ///< Along so many, the weights are transformed during the run, and so are stored smaller.
+  double cycles = 0;  ///< An estimate.
 };
 /// Those that can compute a convolution, the fastest first.
 std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options);

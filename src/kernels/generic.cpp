@@ -6,10 +6,14 @@
 namespace planish::kernels {
 namespace {
 
+/// Up to here, copying elements one by one beats gathering them.
+constexpr std::int64_t kLongestUnrolledRow = 16;
+
 struct Traversal {
   Shape row_axes;
   Shape column_axes;
   int width;
+  bool is_unrolled = false;  ///< A row is so short that its elements are written out one by one.
 
   Shape index(Shape row, const Dim& column) const {
     std::ranges::copy(unflatten(column, column_axes), std::back_inserter(row));
@@ -46,6 +50,9 @@ Traversal choose_traversal(Kernel& kernel) {
     }
   } else if (kernel.anchor() && count_scattered(kernel, scalar) < scattered) {
     return scalar;
+  } else if (kernel.group().nodes.empty() && shape[axis].is_constant() &&
+             shape[axis].constant() <= kLongestUnrolledRow) {
+    best.is_unrolled = true;
   }
   if (scattered == 0 && kernel.anchor()) best.width = reduction_width(kernel, product(best.column_axes));
   return best;
@@ -80,6 +87,11 @@ std::string generate_generic(Kernel& kernel) {
     const Dim length = one_strip ? columns : builder.let_index(min(columns - first_column, strip), "length");
     builder.for_range("row", first_row, min(first_row + rows_per_task, rows), [&](const Dim& number) {
       const Shape row = split_number(builder, number, traversal.row_axes);
+      if (traversal.is_unrolled) {
+        for (std::int64_t column = 0; column < columns.constant(); ++column)
+          Evaluator(kernel, builder).store_result(traversal.index(row, column));
+        return;
+      }
       for_each_vector(builder, length, traversal.width, [&](const Dim& first, const Lanes& lanes) {
         Evaluator(kernel, builder, lanes).store_result(traversal.index(row, first_column + first + lanes.lane()));
       });

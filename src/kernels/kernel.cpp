@@ -55,7 +55,7 @@ int Kernel::choose(const std::string& knob, int usual, const std::vector<int>& o
   Knob made{knob, usual, {usual}};
   std::ranges::copy_if(others, std::back_inserter(made.values),
                        [&](int value) { return std::ranges::count(made.values, value) == 0; });
-  const auto tuned = options_.tuning.find(layer());
+  const auto tuned = options_.tuning.find(options_.tuning.contains(kEveryLayer) ? kEveryLayer : layer());
   if (tuned != options_.tuning.end() && tuned->second.contains(knob) &&
       std::ranges::count(made.values, tuned->second.at(knob)) > 0)
     made.chosen = tuned->second.at(knob);

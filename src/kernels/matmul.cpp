@@ -32,12 +32,15 @@ std::string generate_matmul(Kernel& kernel) {
     return view.at(ops::broadcast_index(left.shape(), index_of(group, row, 0)));
   };
 
-  const auto accumulate = [&](Tile& tile, const Dim& group, const Dim& first_row, const Panel& panel,
-                              const Lookahead& lookahead) {
+  const auto accumulate = [&](Tile& tile, const Pass& pass) {
+    const Dim steps = depth / pass.parts;
+    const Dim stride = view.strides.back() * in_word;
     std::vector<loop::Expr> rows(tile.rows());
-    for (int row = 0; row < tile.rows(); ++row)
-      rows[row] = kernel.builder().let(loop::address(view.pointer, row_start(group, first_row + row)), "row");
-    tile.accumulate(rows, {{depth}, {view.strides.back() * in_word}}, panel, lookahead);
+    for (int row = 0; row < tile.rows(); ++row) {
+      const Dim start = row_start(pass.group, pass.first_row + row) + pass.number * steps * stride;
+      rows[row] = kernel.builder().let(loop::address(view.pointer, start), "row");
+    }
+    tile.accumulate(rows, {{steps}, {stride}}, pass.panel, pass.lookahead);
   };
   return generate_product(kernel, {
                                       .groups = product(group_axes),
@@ -46,6 +49,7 @@ std::string generate_matmul(Kernel& kernel) {
                                       .floats_per_row = depth,
                                       .accumulate = accumulate,
                                       .result_index = index_of,
+                                      .runs = 1,
                                   });
 }
 

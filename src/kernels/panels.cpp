@@ -67,7 +67,8 @@ void Panels::with_panel(const Dim& group, const Dim& number, const std::function
                  [&] { emit(whole, last_pitch_, builder.let_index(min(rest, width_), "columns")); });
 }
 
-Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles) const {
+Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles,
+                            const std::optional<Dim>& next) const {
   if (!packed_) return {};
   // Enough to cover the latency of memory.
   constexpr std::int64_t kLeastDistance = 2048;
@@ -80,8 +81,8 @@ Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& til
   loop::Builder& builder = kernel_.builder();
   Dim rate = builder.let_index(ceil_div(pitch, tiles), "rate");
   if (!tiles.is_constant()) rate = min(rate, ceil_div(pitch, kFewestFreeTiles));
-  const Dim start =
-      std::max(floats, kLeastDistance) + tile * (tiles.is_constant() ? ceil_div(floats, tiles) : rate * depth);
+  const Dim start = next.value_or(std::max(floats, kLeastDistance)) +
+                    tile * (tiles.is_constant() ? ceil_div(floats, tiles) : rate * depth);
   return {builder.let(loop::address(panel.pointer, start), "ahead"), rate};
 }
 

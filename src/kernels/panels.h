@@ -21,8 +21,10 @@ class Panels {
   void with_panel(const Dim& group, const Dim& number, const std::function<void(const Panel&)>& body) const;
 
   /// What tile number `tile` of `tiles` should prefetch, if each of them reads `depth` steps of `panel` and then all go
-  /// on to the weights that follow. Sharing the work out keeps memory busy during every tile, not just the first.
-  Lookahead lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles) const;
+  /// on to the weights that follow, or to those `next` elements on. Sharing the work out keeps memory busy during every
+  /// tile, not just the first.
+  Lookahead lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles,
+                      const std::optional<Dim>& next = {}) const;
 
  private:
   Kernel& kernel_;

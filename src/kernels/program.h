@@ -15,6 +15,7 @@ constexpr int kNewestPacking = 3;
 using Settings = std::map<std::string, int>;
 /// What the tuner found, by `Step::layer`.
 using Tuning = std::map<std::string, Settings>;
+inline const std::string kEveryLayer = "*";
 
 /// Something that a generator decided, and what else would work.
 struct Knob {

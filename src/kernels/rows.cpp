@@ -99,6 +99,7 @@ void RowProgram::compute(Value result, const Store& store) {
   }
   for (const Node* node : kernel_.group().row_wise) {
     const Value value = node->output();
+    if (node->id > result.node().id) break;
     if (node->op->kind == OpKind::view) {
       kernel_.substitutes[value] = [this, source = node->inputs[0]](Evaluator& evaluator, const Shape& index) {
         return evaluator.read(source, index_of(source, index.back()));

@@ -15,6 +15,7 @@ class RowProgram {
 
   virtual ~RowProgram() = default;
 
+  /// Leaves out the nodes after `result`.
   void compute(graph::Value result, const Store& store);
 
  protected:

@@ -88,12 +88,11 @@ std::string generate_projection(Kernel& kernel) {
   const Value weights = usable(kernel, kernel.anchor()->inputs[1]);
   if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
   const View view = kernel.operand(x, Kernel::Need::contiguous_rows);
-  const auto accumulate = [&](Tile& tile, const Dim&, const Dim& first_row, const Panel& panel,
-                              const Lookahead& ahead) {
+  const auto accumulate = [&](Tile& tile, const Pass& pass) {
     std::vector<Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
-      rows[row] = kernel.builder().let(view.address({first_row + row, 0}), "row");
-    tile.accumulate(rows, {{x.dim(1)}, {1}}, panel, ahead);
+      rows[row] = kernel.builder().let(view.address({pass.first_row + row, 0}), "row");
+    tile.accumulate(rows, {{x.dim(1)}, {1}}, pass.panel, pass.lookahead);
   };
   return generate_product(
       kernel, {.groups = 1,

@@ -97,10 +97,17 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
     const Dim k = dot(index, steps);
     const Dim position = dot(index, depth.strides);
     for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate.bounds().high; ahead += line) {
-      builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead));
+      builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead), target_.prefetches_into_l1);
     }
     for (int i = 0; i < unroll; ++i) step(left, position + depth.strides.back() * i, right, k + i);
   });
+}
+
+void Tile::add_from(const Expr& pointer, std::int64_t pitch) {
+  for (int i = 0; i < rows_ * vectors_; ++i) {
+    const Dim position = i / vectors_ * pitch + std::int64_t{i % vectors_} * lanes_;
+    builder_.assign(sums_[i], sums_[i] + loop::load(pointer, loop::ramp(position, 1, lanes_)));
+  }
 }
 
 void Tile::drain(const Drain& use) const {

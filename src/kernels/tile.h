@@ -47,6 +47,8 @@ class Tile {
   int rows() const { return rows_; }
   /// `left` points at the start of each row.
   void accumulate(const std::vector<loop::Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
+  /// Adds whole vectors from rows that are `pitch` apart.
+  void add_from(const loop::Expr& pointer, std::int64_t pitch);
   void drain(const Drain& use) const;
 
  private:

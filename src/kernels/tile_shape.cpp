@@ -83,6 +83,7 @@ TileShape tuned_tile(Kernel& kernel, const ProductSize& size) {
     if (tile.cycles <= kHopeless * usual.cycles && ++of_width[tile.vectors] <= kMostOfOneWidth)
       others.push_back(number_of(tile));
   }
+
   return *std::ranges::find(tiles, kernel.choose("tile", number_of(usual), others), number_of);
 }
 

@@ -1,9 +1,10 @@
-// 3x3 convolutions of stride 1 with fewer multiplications. The output is cut into square patches. For a block of
+// Small convolutions with fewer multiplications. The output is cut into square patches. For a block of
 // patches, the input is transformed into planes of [patch, channel]; then, a panel of filters at a time, each plane is
 // multiplied by its weights and the sums are transformed back. A block is sized so that all of this stays in L2.
 #include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/panels.h"
+#include "kernels/winograd_plan.h"
 #include "kernels/winograd_tile.h"
 
 namespace planish::kernels {
@@ -12,73 +13,14 @@ using loop::Expr;
 
 namespace {
 
-Shape patch_grid(const graph::Node& conv, int size) {
-  const Shape& shape = conv.types[0].shape;
-  return {shape[0], ceil_div(shape[1], size), ceil_div(shape[2], size)};
-}
-
-struct Plan {
-  TileShape tile;
-  std::int64_t tiles_per_block;
-  /// Threads work on one block together and share out its panels, so that each reads only part of the weights.
-  /// Otherwise each takes whole blocks.
-  bool shares_blocks;
-  double cycles;
-};
-
-ProductSize size_of_plane(const graph::Node& conv, const WinogradForm& form) {
-  return {conv.graph->typical(product(patch_grid(conv, form.patch_size))), conv.inputs[1].dim(3).constant(),
-          conv.inputs[1].dim(2).constant()};
-}
-
-/// `tuned`, if there is one, has a say in the tile and the block.
-Plan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form, Kernel* tuned = nullptr) {
-  const WinogradTransform transform(form.patch_size);
-  const Target& target = options.target;
-  const ProductSize size = size_of_plane(conv, form);
-  const std::int64_t channels = size.depth;
-  const std::int64_t filters = size.columns;
-  const std::int64_t patches = size.rows;
-  const std::int64_t weight_bytes =
-      (form.keeps_taps ? WinogradTile::kTaps : transform.planes()) * channels * filters * 4;
-  const std::int64_t patch_bytes = transform.planes() * channels * 4;
-
-  const auto choose = [&](const std::string& knob, int usual, const std::vector<int>& others) {
-    return tuned ? tuned->choose(knob, usual, others) : usual;
-  };
-  Plan plan{};
-  if (form.keeps_taps) {
-    plan.tile = WinogradTile::choose(target, transform, size);
-    plan.tile.panel = options.packing_target().float_lanes();
-  } else {
-    plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
-  }
-  plan.shares_blocks = choose("shares_blocks", weight_bytes > 2 * target.l2_bytes ? 1 : 0, {0, 1}) != 0;
-  const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
-  // Weights that fit in L2 get most of it.
-  const int own_share = weight_bytes < target.l2_bytes ? 1 : 2;
-  const std::int64_t budget =
-      target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : own_share, {4, 2, 8, 1});
-  const std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(budget / (patch_bytes * plan.tile.rows), 1));
-  plan.tiles_per_block = ceil_div(tiles, blocks);
-
-  constexpr double kTransformCyclesPerVector = 3;
-  const std::int64_t vectors = patches * transform.planes() *
-                               (ceil_div(channels, target.float_lanes()) + ceil_div(filters, target.float_lanes()));
-  const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
-  plan.cycles = std::max(plan.tile.cycles * (form.keeps_taps ? 1 : transform.planes()), streaming) +
-                kTransformCyclesPerVector * static_cast<double>(vectors);
-  return plan;
-}
-
 class Winograd {
  public:
   Winograd(Kernel& kernel, const WinogradForm& form)
       : kernel_(kernel),
         builder_(kernel.builder()),
         conv_(*kernel.anchor()),
-        keeps_taps_(form.keeps_taps),
-        transform_(form.patch_size),
+        late_axes_(form.late_axes),
+        transform_(transform_for(conv_, form)),
         plan_(make_plan(conv_, kernel.options(), form, &kernel)),
         grid_(patch_grid(conv_, form.patch_size)),
         channels_(conv_.inputs[1].dim(2).constant()),
@@ -92,7 +34,7 @@ class Winograd {
     const Dim patches = product(grid_);
     const Dim blocks = ceil_div(patches, block_);
     const std::int64_t plane_floats =
-        transform_.planes() * (keeps_taps_ ? block_ * round_up(channels_, kPart) : plane_);
+        transform_.planes() * (late_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
     const std::int64_t sum_floats = transform_.planes() * block_ * panels_.width();
     const auto block_at = [&](const Dim& number, const Expr& planes) {
       return Block{number, builder_.let_index(min(patches - number * block_, block_), "patches"), planes};
@@ -116,7 +58,8 @@ class Winograd {
       });
     }
     return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
-                       keeps_taps_ ? " from taps" : "", block_, plan_.tile.rows, panels_.width());
+                       std::array{"", " from lines", " from taps"}.at(late_axes_), block_, plan_.tile.rows,
+                       panels_.width());
   }
 
  private:
@@ -128,10 +71,14 @@ class Winograd {
     Expr planes;
   };
 
+  std::int64_t stored() const { return WinogradTile::stored(transform_, late_axes_); }
+
   graph::Value weight_matrix() const {
     const graph::Value taps = conv_.inputs[1];
-    if (!keeps_taps_) return transform_.weights(taps);
-    return ops::reshape(ops::transpose(taps, {2, 0, 1, 3}), {channels_ * WinogradTile::kTaps, taps.dim(3)});
+    if (late_axes_ == 0) return transform_.weights(taps, kernel_.options().packing >= 3);
+    const graph::Value ordered =
+        late_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3}) : ops::transpose(transform_.lines(taps), {0, 2, 1, 3});
+    return ops::reshape(ordered, {channels_ * stored(), taps.dim(3)});
   }
 
   /// The batch, row and column of a patch's first output.
@@ -140,13 +87,15 @@ class Winograd {
     for (int axis = 0; axis < 3; ++axis) {
       // Hidden behind the remainder, the range would be lost, and with it the proof that a patch is inside.
       const Dim clamped = min(max(index[axis], 0), grid_[axis] - 1);
-      index[axis] = builder_.let_index(clamped) * (axis == 0 ? 1 : transform_.outputs());
+      const Dim place = builder_.let_index(clamped);
+      const std::int64_t apart = axis == 0 ? 1 : window_of(conv_).dilations[axis - 1];
+      index[axis] = axis == 0 ? place : place / apart * (apart * transform_.outputs()) + place % apart;
     }
     return index;
   }
 
   void transform_input(const Block& block, const Dim& patch) {
-    const auto& window = conv_.get<graph::Window>("window");
+    const graph::Window& window = window_of(conv_);
     const Shape start = origin(block, patch);
     std::vector<Expr> pixels;
     for (int row = 0; row < transform_.inputs(); ++row) {
@@ -173,8 +122,10 @@ class Winograd {
 
   void compute_panel(const Block& block, const Dim& number, const Expr& sums) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      if (keeps_taps_) {
+      if (late_axes_ == 2) {
         multiply_by_taps(block, panel, sums);
+      } else if (late_axes_ == 1) {
+        for (int row = 0; row < transform_.inputs(); ++row) multiply_by_lines(block, row, panel, sums);
       } else {
         builder_.for_each("plane", transform_.planes(), [&](const Dim& plane) { multiply(block, plane, panel, sums); });
       }
@@ -201,29 +152,51 @@ class Winograd {
     });
   }
 
+  WinogradTile::Place inputs_of(const Expr& inputs, int row) const {
+    return [=, this](int patch, int column) {
+      return loop::address(inputs, input_position(patch, plane_of(row, column), 0));
+    };
+  }
+  WinogradTile::Place sums_of(const Expr& sums, const Dim& first, int row) const {
+    return [=, this](int patch, int column) {
+      return loop::address(sums, sum_position(first + patch, plane_of(row, column)));
+    };
+  }
+
+  void multiply_by_lines(const Block& block, int row, const Panel& panel, const Expr& sums) {
+    const Panel weights = panel.advanced(row * channels_ * 3);
+    // The tiles of one row share out the fetching of the next.
+    const Lookahead next{weights.advanced(channels_ * 3).pointer, ceil_div(panel.pitch * 3, plan_.tiles_per_block)};
+    for_each_tile(block, [&](const Dim& number, const Dim& first, int height) {
+      WinogradTile tile(kernel_, transform_, late_axes_, row, height);
+      builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
+        const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+        const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
+        tile.accumulate( inputs_of(inputs, row), channels, weights.advanced(part * kPart * 3),
+                        next.advanced(number * channels_ + part * kPart));
+      });
+      tile.write_to(sums_of(sums, first, row));
+    });
+  }
+
   void multiply_by_taps(const Block& block, const Panel& panel, const Expr& sums) {
     const int lanes = kernel_.lanes();
     builder_.for_each("sum", block.patches * transform_.planes(), [&](const Dim& i) {
       builder_.store(sums, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
     });
     // The rows and tiles of one part share out the fetching of the next.
-    const Dim rate = ceil_div(panel.pitch * WinogradTile::kTaps, transform_.inputs() * plan_.tiles_per_block);
+    const Dim rate = ceil_div(panel.pitch * stored(), transform_.inputs() * plan_.tiles_per_block);
     builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
       const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
-      const Panel weights = panel.advanced(part * kPart * WinogradTile::kTaps);
-      const Lookahead next{weights.advanced(kPart * WinogradTile::kTaps).pointer, rate};
+      const Panel weights = panel.advanced(part * kPart * stored());
+      const Lookahead next{weights.advanced(kPart * stored()).pointer, rate};
       for_each_tile(block, [&](const Dim& number, const Dim& first, int height) {
         const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
         for (int row = 0; row < transform_.inputs(); ++row) {
-          WinogradTile tile(builder_, transform_, lanes, row, height);
-          tile.accumulate(
-              [&](int patch, int column) {
-                return loop::address(inputs, input_position(patch, plane_of(row, column), 0));
-              },
-              channels, weights, next.advanced((number * transform_.inputs() + row) * kPart));
-          tile.add_to([&](int patch, int column) {
-            return loop::address(sums, sum_position(first + patch, plane_of(row, column)));
-          });
+          WinogradTile tile(kernel_, transform_, late_axes_, row, height);
+          tile.accumulate( inputs_of(inputs, row), channels, weights,
+                          next.advanced((number * transform_.inputs() + row) * kPart));
+          tile.write_to(sums_of(sums, first, row));
         }
       });
     });
@@ -246,7 +219,8 @@ class Winograd {
             return loop::load(sums, loop::ramp(sum_position(0, plane_of(row, column)) + filter, 1, lanes.width));
           },
           [&](int row, int column, const Expr& value) {
-            const Shape index{start[0], start[1] + row, start[2] + column, first_filter + filter};
+            const Extents& apart = window_of(conv_).dilations;
+            const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
             builder_.branch(loop::both(loop::less(index[1], shape[1]), loop::less(index[2], shape[2])),
                             [&] { Evaluator(kernel_, builder_).finish_anchor(index, value, lanes); });
           });
@@ -256,7 +230,7 @@ class Winograd {
   std::int64_t plane_of(int row, int column) const { return std::int64_t{row} * transform_.inputs() + column; }
   /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
   Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
-    if (!keeps_taps_) return plane * plane_ + patch * pitch_ + channel;
+    if (late_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
     return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
   }
   /// Sums are [patch, plane, filter of the panel].
@@ -267,9 +241,9 @@ class Winograd {
   Kernel& kernel_;
   loop::Builder& builder_;
   const graph::Node& conv_;
-  bool keeps_taps_;
+  int late_axes_;
   WinogradTransform transform_;
-  Plan plan_;
+  WinogradPlan plan_;
   Shape grid_;
   std::int64_t channels_;
   std::int64_t block_;  ///< Patches in a whole block.
@@ -280,31 +254,6 @@ class Winograd {
 };
 
 }  // namespace
-
-std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
-  const auto& window = conv.get<graph::Window>("window");
-  const graph::Value weights = conv.inputs[1];
-  // All the CPUs of a library must agree.
-  Options packing = options;
-  packing.target = options.packing_target();
-  packing.newest.reset();
-  const Target& target = packing.target;
-  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
-    return {};
-  if (window.kernel != Extents{3, 3} || window.strides != Extents{1, 1} || window.dilations != Extents{1, 1} ||
-      conv.get<std::int64_t>("groups") != 1 || weights.dim(2).constant() < target.float_lanes()) {
-    return {};
-  }
-  // A CPU with few registers would transform the taps again for each patch.
-  const bool may_keep_taps = options.packing >= 2 && target.oldest().vector_registers == target.vector_registers;
-  std::vector<WinogradForm> forms;
-  for (WinogradForm form : {WinogradForm{2}, {4}, {4, true}}) {
-    if (form.keeps_taps ? !may_keep_taps : options.small) continue;
-    form.cycles = make_plan(conv, packing, form).cycles;
-    forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
-  }
-  return forms;
-}
 
 std::string generate_winograd(Kernel& kernel, const WinogradForm& form) { return Winograd(kernel, form).generate(); }
 

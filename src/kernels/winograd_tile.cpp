@@ -4,7 +4,8 @@ namespace planish::kernels {
 
 using loop::Expr;
 
-TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, const ProductSize& size) {
+TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, int late_axes,
+                               const ProductSize& size) {
   const int side = transform.inputs();
   // Beside the sums there are three weights, two values made of them, and constants.
   constexpr int kOtherRegisters = 8;
@@ -15,8 +16,8 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
     // The first row and the last are taps as they stand.
     const int inner = side - 2;
     const auto products = static_cast<double>(patches * transform.planes());
-    const double arithmetic = (products + 6 * inner + 1.5 * inner * side) / target.fma_per_cycle;
-    const double loads = (products + kTaps * inner + 6) / target.loads_per_cycle;
+    const double arithmetic = (products + (late_axes == 2 ? 6 * inner : 0) + 1.5 * inner * side) / target.fma_per_cycle;
+    const double loads = (products + (late_axes == 2 ? 9 : 3) * inner + 6) / target.loads_per_cycle;
     return std::max(arithmetic, loads) + 0.2 * loads;
   };
   const std::int64_t whole = size.rows / rows;
@@ -25,24 +26,32 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
           target.float_lanes()};
 }
 
-WinogradTile::WinogradTile(loop::Builder& builder, const WinogradTransform& transform, int lanes, int row, int patches)
-    : builder_(builder), transform_(transform), lanes_(lanes), row_(row), sums_(patches) {
+WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row, int patches)
+    : builder_(kernel.builder()),
+      transform_(transform),
+      lanes_(kernel.lanes()),
+      prefetches_into_l1_(kernel.target().prefetches_into_l1),
+      late_axes_(late_axes), row_(row),
+      sums_(patches) {
   for (WinogradTransform::Values& sums : sums_) {
     for (int column = 0; column < transform.inputs(); ++column)
-      sums.push_back(builder.mutable_variable(loop::literal({DType::f32, lanes}, 0), "sum"));
+      sums.push_back(builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
   }
 }
 
-void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
+void WinogradTile::accumulate( const Place& inputs, const Dim& channels, const Panel& weights,
                               const Lookahead& lookahead) {
   const Expr mask = weights.padded ? Expr() : Lanes{lanes_, weights.columns}.mask();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
     for (std::int64_t ahead = 0; ahead < lookahead.rate.constant(); ahead += kCacheLineBytes / 4)
-      builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead));
-    const WinogradTransform::Values factors = transform_.weight_row(builder_, row_, [&](int row, int column) {
-      const Dim step = channel * kTaps + (3 * row + column);
-      return loop::load(weights.pointer, loop::ramp(step * weights.pitch, 1, lanes_), mask);
-    });
+      builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead), prefetches_into_l1_);
+    const auto read = [&](int row, int column) {
+      const Dim step = channel * (late_axes_ == 2 ? 9 : 3) + (3 * row + column);
+      return builder_.let(loop::load(weights.pointer, loop::ramp(step * weights.pitch, 1, lanes_), mask));
+    };
+    const WinogradTransform::Values factors =
+        transform_.weight_row(builder_, late_axes_ == 2 ? transform_.weight_line(builder_, row_, read)
+                                                       : std::vector{read(0, 0), read(0, 1), read(0, 2)});
     for (int column = 0; column < transform_.inputs(); ++column) {
       for (int patch = 0; patch < std::ssize(sums_); ++patch) {
         const Expr input = loop::splat(loop::load(inputs(patch, column), channel), lanes_);
@@ -52,13 +61,15 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
   });
 }
 
-void WinogradTile::add_to(const Place& sums) const {
+void WinogradTile::write_to(const Place& sums) const {
+ const bool adds = late_axes_ == 2;
   const Expr lanes = loop::ramp(Dim(0), 1, lanes_);
   for (int column = 0; column < transform_.inputs(); ++column) {
-    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / (transform_.divisor(row_) * transform_.divisor(column)));
+    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / ((adds ? transform_.divisor(row_) : 1) * transform_.divisor(column)));
     for (int patch = 0; patch < std::ssize(sums_); ++patch) {
       const Expr place = sums(patch, column);
-      builder_.store(place, lanes, loop::multiply_add(sums_[patch][column], scale, loop::load(place, lanes)));
+      const Expr& sum = sums_[patch][column];
+      builder_.store(place, lanes, adds ? loop::multiply_add(sum, scale, loop::load(place, lanes)) : sum * scale);
     }
   }
 }

@@ -44,8 +44,12 @@ std::vector<double> vanishing_polynomial(const std::vector<double>& pairs, doubl
 }  // namespace
 
 // 5/8 and 3/2 are exact in binary, and round less than the textbook's 1 and 2.
-WinogradTransform::WinogradTransform(int outputs)
-    : outputs_(outputs), pairs_(outputs == 2 ? std::vector{1.0} : std::vector{0.625, 1.5}), points_{0} {
+WinogradTransform::WinogradTransform(int outputs, int taps, bool is_strided)
+    : outputs_(outputs),
+      taps_(taps),
+      is_strided_(is_strided),
+      pairs_(inputs() == 4 ? std::vector{1.0} : std::vector{0.625, 1.5}),
+      points_{0} {
   for (const double point : pairs_) points_.insert(points_.end(), {point, -point});
 }
 
@@ -56,21 +60,37 @@ double WinogradTransform::divisor(int point) const {
   return result;
 }
 
-graph::Value WinogradTransform::weights(graph::Value kernel) const {
+graph::Value WinogradTransform::evaluation(graph::Graph& graph, bool by_rows) const {
   std::vector<double> matrix;
-  for (int i = 0; i < inputs() - 1; ++i)
-    matrix.insert(matrix.end(), {1 / divisor(i), points_[i] / divisor(i), points_[i] * points_[i] / divisor(i)});
-  matrix.insert(matrix.end(), {0, 0, 1});
+  for (int i = 0; i < inputs() - 1; ++i) {
+    for (int tap = 0; tap < taps_; ++tap) matrix.push_back(std::pow(points_[i], tap) / divisor(i));
+  }
+  matrix.resize(matrix.size() + taps_);
+  matrix.back() = 1;
+  if (is_strided_) matrix = {1, 0, 0, 0, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0, 1};
+  if (!by_rows) return ops::constant(graph, Tensor::of(DType::f64, {inputs(), taps_}, matrix));
+  std::vector<graph::Value> rows;
+  for (auto row = matrix.begin(); row != matrix.end(); row += taps_)
+    rows.push_back(ops::constant(graph, Tensor::of<double>(DType::f64, {1, taps_}, {row, row + taps_})));
+  return ops::concat(rows, 0);
+}
 
+graph::Value WinogradTransform::lines(graph::Value kernel) const {
+  const graph::Value rows = ops::reshape(ops::cast(kernel, DType::f64), {taps_, product(kernel.shape(), 1)});
+  return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph(), true), rows), DType::f32),
+                      {inputs(), taps_, kernel.dim(2), kernel.dim(3)});
+}
+
+graph::Value WinogradTransform::weights(graph::Value kernel, bool is_shared) const {
   const Dim& filters = kernel.dim(3);
   const Dim count = kernel.dim(2) * filters;
-  const graph::Value line = ops::constant(kernel.graph(), Tensor::of(DType::f64, {inputs(), 3}, matrix));
-  const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {3, 3 * count}));
-  const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), 3, count}));
+  const graph::Value line = evaluation(kernel.graph(), is_shared);
+  const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {taps_, taps_ * count}));
+  const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), taps_, count}));
   return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});
 }
 
-WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, int row, const Reader& read) const {
+WinogradTransform::Values WinogradTransform::weight_line(loop::Builder& builder, int row, const Reader& read) const {
   Values line;
   for (int column = 0; column < 3; ++column) {
     if (row == 0 || row == inputs() - 1) {
@@ -80,6 +100,10 @@ WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, 
       line.push_back(weighted_sum(builder, {{1, read(0, column)}, {points_[row], inner}}));
     }
   }
+  return line;
+}
+
+WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, const Values& line) const {
   Values result{line[0]};
   for (const double point : pairs_) {
     const Expr even = weighted_sum(builder, {{1, line[0]}, {point * point, line[2]}});
@@ -91,6 +115,7 @@ WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, 
 }
 
 WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, const Values& x) const {
+  if (is_strided_) return {builder.let(x[0] - x[2]), x[1], x[2], x[3], builder.let(x[4] - x[2])};
   const auto every_other = [&](double skipped, int first) {
     Terms terms;
     for (const double weight : vanishing_polynomial(pairs_, skipped))
@@ -109,6 +134,7 @@ WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, 
 }
 
 WinogradTransform::Values WinogradTransform::output_line(loop::Builder& builder, const Values& x) const {
+  if (is_strided_) return {builder.let(x[0] + x[1] + x[2]), builder.let(x[2] + x[3] + x[4])};
   std::vector<Terms> terms(outputs_);
   terms.front().emplace_back(1, x.front());
   terms.back().emplace_back(1, x.back());

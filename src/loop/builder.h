@@ -26,7 +26,7 @@ class Builder {
   void assign(const Expr& target, const Expr& value);
 
   void store(const Expr& pointer, const Expr& index, const Expr& value, const Expr& mask = {});
-  void prefetch(const Expr& address) { append(Prefetch{address}); }
+  void prefetch(const Expr& address, bool into_l1 = false) { append(Prefetch{address, into_l1}); }
   void fence() { append(Fence{}); }
   void return_status(const Expr& status);
 

@@ -114,6 +114,7 @@ Expr add_pairs(const Expr& a) { return make(Op::add_pairs, {DType::i32, a.lanes(
 Expr swap_pairs(const Expr& a) { return uniform(Op::swap_pairs, {a}); }
 Expr look_up(const Expr& table, const Expr& positions) { return uniform(Op::look_up, {table, positions}); }
 Expr widen_half(const Expr& a) { return make(Op::widen_half, {DType::f32, a.lanes()}, {a}); }
+Expr times_power_of_two(const Expr& a, const Expr& exponent) { return uniform(Op::times_power_of_two, {a, exponent}); }
 Expr pinned(const Expr& a) { return uniform(Op::pinned, {a}); }
 
 Expr less(const Expr& a, const Expr& b) {

@@ -31,7 +31,7 @@ enum class Op : std::uint8_t {
   less, equal, logical_not, select,
   cast, bit_cast,
   horizontal_add, horizontal_max,
-  signed_byte_dot, bf16_dot, narrow_to_bf16, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned,
+  signed_byte_dot, bf16_dot, narrow_to_bf16, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned, times_power_of_two,
   load, address,
   math, call,
 };
@@ -110,6 +110,8 @@ Expr look_up(const Expr& table, const Expr& positions);
 Expr widen_half(const Expr& a);
 /// `a`, a whole vector, in a register. Sums are not regrouped across it, which would take more registers.
 Expr pinned(const Expr& a);
+/// Both are whole vectors of f32, on a target that has an instruction for it.
+Expr times_power_of_two(const Expr& a, const Expr& exponent);
 Expr abs(const Expr& a);
 Expr sqrt(const Expr& a);
 Expr floor(const Expr& a);

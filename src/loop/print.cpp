@@ -18,7 +18,7 @@ constexpr auto kOpNames = std::to_array<std::string_view>({
     "cast", "bit_cast",
     "horizontal_add", "horizontal_max",
     "signed_byte_dot", "bf16_dot", "narrow_to_bf16",
-    "pair_dot", "add_pairs", "swap_pairs", "look_up", "widen_half", "pinned",
+    "pair_dot", "add_pairs", "swap_pairs", "look_up", "widen_half", "pinned", "times_power_of_two",
     "load", "address",
     "math", "call"});
 // clang-format on

@@ -29,9 +29,10 @@ struct Store {
   Expr mask;
 };
 
-/// A hint to fetch into L2. The address need not be valid.
+/// A hint to fetch into L2 or L1. The address need not be valid.
 struct Prefetch {
   Expr address;
+  bool into_l1 = false;
 };
 
 /// No load or store is moved across it. It costs no instruction.

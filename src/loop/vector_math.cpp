@@ -17,6 +17,22 @@ Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
   return sum;
 }
 
+/// Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
+constexpr double kRounder = 0x1.8p23;
+
+/// exp(x) is the first times 2 to the power of the second.
+std::pair<Expr, Expr> parts_of_exp(Builder& builder, const Expr& x) {
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  // Beyond these limits the result is 0 or infinity already.
+  const Expr clamped = builder.let(minimum(maximum(x, number(-105)), number(89)));
+  const Expr whole =
+      builder.let(multiply_add(clamped, number(std::numbers::log2e), number(kRounder)) - number(kRounder));
+  const Expr coarse = multiply_add(whole, number(-kLn2High), clamped);
+  const Expr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
+  // On |rest| <= ln(2)/2, Taylor's series to degree 7 is within 0.1 ulp.
+  return {polynomial(rest, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040}), whole};
+}
+
 /// The sine of x, or a quarter of a turn on from it.
 Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
@@ -51,35 +67,28 @@ Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
 Expr weight_of(Builder& builder, const Expr& x) {
   constexpr double kLowest = -80;
   // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
-  constexpr double kRounder = 0x1.8p23 + 127;
+  constexpr double kBiasedRounder = kRounder + 127;
   const auto number = [&](double value) { return literal(x.type(), value); };
   const Type bits{DType::i32, x.lanes()};
   const Expr given = builder.let(x);
   const Expr exponent = builder.let(maximum(given, number(kLowest)));
-  const Expr rounded = builder.let(exponent + number(kRounder));
-  const Expr rest = builder.let(exponent - (rounded - number(kRounder)));
+  const Expr rounded = builder.let(exponent + number(kBiasedRounder));
+  const Expr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
   const Expr power = bit_cast(shift_left(bit_cast(rounded, bits), integer_literal(bits, 23)), x.type());
   // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
   const Expr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
   return select(less(given, number(kLowest)), number(0), near * power);
 }
 
+Expr exp_by_scaling(Builder& builder, const Expr& x) {
+  return std::apply(times_power_of_two, parts_of_exp(builder, x));
+}
+
 Expr exp(Builder& builder, const Expr& x) {
   if (x.type().element != DType::f32) return math("exp", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };
   const Type bits{DType::i32, x.lanes()};
-
-  // Beyond these limits the result is 0 or infinity already.
-  const Expr clamped = builder.let(minimum(maximum(x, number(-105)), number(89)));
-  // Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
-  constexpr double kRounder = 0x1.8p23;
-  const Expr whole =
-      builder.let(multiply_add(clamped, number(std::numbers::log2e), number(kRounder)) - number(kRounder));
-  const Expr coarse = multiply_add(whole, number(-kLn2High), clamped);
-  const Expr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
-
-  // On |rest| <= ln(2)/2, Taylor's series to degree 7 is within 0.1 ulp.
-  const Expr series = polynomial(rest, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040});
+  const auto [series, whole] = parts_of_exp(builder, x);
 
   // 2^whole as two factors, since it can lie outside the range of a normal float.
   const auto power_of_two = [&](const Expr& exponent) {

@@ -6,6 +6,8 @@ namespace planish::loop {
 
 /// e to the `x`. For f32 it stays in vector registers, and keeps NaN, infinity and subnormal results.
 Expr exp(Builder& builder, const Expr& x);
+/// The same in fewer steps, where `times_power_of_two` applies.
+Expr exp_by_scaling(Builder& builder, const Expr& x);
 
 /// 2 to the `x`, which is f32 and not positive. What would be too small to matter in a softmax is 0, so no sum that it
 /// weighs is slowed by subnormals.

@@ -17,6 +17,9 @@ graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot
 /// latter stay as they are unless the target's product of bytes `beats_floats`.
 graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool beats_floats);
 
+/// Turns a picture's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels, which Winograd can do.
+graph::GraphPtr fold_strides(const graph::Graph& graph);
+
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
 /// would cost them more than its products do.
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
@@ -33,6 +36,9 @@ graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 
 /// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
 graph::GraphPtr nest_concats(const graph::Graph& graph);
+
+/// Takes a picture through several layers a band of rows at a time, where what they hand on would outgrow the cache.
+graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes);
 
 /// Hands the matrix products of floats to a vendor's library.
 graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);

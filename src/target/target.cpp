@@ -24,6 +24,9 @@ Target native_target(bool uses_bf16) {
   if (newest == targets.rend()) throw UserError("this CPU is older than every target; name one with --target");
   Target target = *newest;
   target.tune_cpu = "native";
+#ifdef __x86_64__
+  target.prefetches_into_l1 = __builtin_cpu_is("amd");
+#endif
   // Some systems do not report their caches; the row's typical sizes then stand.
   if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
   if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;

@@ -48,6 +48,8 @@ struct Target {
   ByteProducts byte_products = ByteProducts::mixed_pairs;
   bool widens_halves = true;  ///< Whether it has `loop::widen_half`.
   bool has_bf16_dot = false;
+  /// It follows so many misses at once that weights are best prefetched all the way into L1.
+  bool prefetches_into_l1 = false;
   bool is_macos = false;
   Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
   /// Further CPUs that the same library has code for, oldest first.
@@ -57,6 +59,8 @@ struct Target {
   bool has_byte_dot() const { return byte_products == ByteProducts::mixed_quads; }
   bool has_quad_products() const { return has_byte_dot() || byte_products == ByteProducts::signed_quads; }
   bool multiplies_signed_bytes() const { return byte_products >= ByteProducts::signed_pairs; }
+  /// Whether it has `loop::times_power_of_two`.
+  bool scales_by_powers() const { return vector_bytes == 64; }
   int float_lanes() const { return vector_bytes / 4; }
   /// Whether this machine can open a library for it. Creating a model may still fail.
   bool loads_here() const;

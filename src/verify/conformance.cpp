@@ -112,6 +112,7 @@ struct DotProduct {
   Json info;
   Build build;
   std::size_t first_weight = 1;
+ int winograd = 0;  ///< The value of that knob.
 };
 
 /// On TOSA's order of axes.
@@ -130,6 +131,11 @@ std::vector<DotProduct> dot_products() {
   };
   const auto average = [](const Window& window) -> Build {
     return [=](const Values& x) { return ops::average_pool(x[0], window, Window::square(2, window.kernel[0])); };
+  };
+  const auto winograd = [&](const std::string& form, int number, const Extents& input, const Window& window) {
+    const std::int64_t size = window.kernel[0];
+    return DotProduct{"CONV2D", "Winograd " + form, {input, {64, size, size, input[3]}, {64}}, size * size * input[3],
+                      kernel(window.kernel), convolution(window), 1, number};
   };
   const auto sum = [](std::int64_t axis) -> Build { return [=](const Values& x) { return ops::sum(x[0], {axis}); }; };
   return {
@@ -160,24 +166,13 @@ std::vector<DotProduct> dot_products() {
        576,
        kernel({3, 3}),
        convolution(Window::square(2, 3, 1, 1))},
-      {"CONV2D",
-       "Winograd F(4x4)",
-       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
-       576,
-       kernel({3, 3}),
-       convolution(Window::square(2, 3, 1, 1))},
-      {"CONV2D",
-       "Winograd F(4x4) from taps",
-       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
-       576,
-       kernel({3, 3}),
-       convolution(Window::square(2, 3, 1, 1))},
-      {"CONV2D",
-       "Winograd F(2x2)",
-       {{24, 2, 2, 64}, {64, 3, 3, 64}, {64}},
-       576,
-       kernel({3, 3}),
-       convolution(Window::square(2, 3, 1, 1))},
+      winograd("F(4x4)", 40, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(4x4) from lines", 41, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(4x4) from taps", 42, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(2x2)", 20, {24, 2, 2, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(2x2), stride 2", 20, {1, 13, 15, 64}, Window::square(2, 3, 2, 1)),
+      winograd("F(2x2), 5x5", 20, {1, 8, 10, 24}, Window::square(2, 5, 1, 2)),
+      winograd("F(3x3), 7x7", 30, {1, 21, 21, 3}, Window::square(2, 7, 2, 3)),
       {"CONV3D",
        "2x2x2",
        {{1, 5, 6, 7, 9}, {17, 2, 2, 2, 9}, {17}},
@@ -197,7 +192,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
   // Only for Winograd does TOSA's looser bound, which takes the largest input for each, have to stand in.
   const bool is_winograd = test.form.starts_with("Winograd");
   if (!is_winograd) options.code.exact = true;
-  if (is_winograd) options.code.small = test.form.ends_with("taps");
+  if (is_winograd) options.code.tuning[kernels::kEveryLayer]["winograd"] = test.winograd;
   Suite suite({test.name, "FP32", test.form}, test.build);
   for (int set = 0; set < kSets; ++set) {
     Json info = test.info;
@@ -216,7 +211,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
               {{"mode", "DOT_PRODUCT"}, {"dot_product_info", {{"s", set}, {"ksb", test.length + (has_bias ? 1 : 0)}}}},
               reference_of(test.build, sizes));
   }
-  return suite.run(options, run, is_winograd ? test.form : "");
+  return suite.run(options, run, is_winograd ? test.form.substr(0, test.form.find(',')) : "");
 }
 
 struct Function {

@@ -29,6 +29,14 @@ FIRST = {
 }
 # Those that differ under packing 2.
 SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
+# And under packing 3.
+THIRD = {}
+# Options that came with packing 3.
+LATER_CASES = {
+    "bf16": ("--target x86-64-v4-bf16 --precision bf16", "L1"),
+    "int8": ("--target x86-64-v4-vnni --precision int8 --calibrate samples.npz", "L2"),
+    "several": ("--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz", "L3"),
+}
 
 
 def model(path):
@@ -49,12 +57,23 @@ def test_weights_are_packed_as_they_were(planish, name, tmp_path):
     source = model(tmp_path / "model.onnx") if source == "net" else source
     planish("compile", source, "-o", "model.so", "--graph", "model.json", *options.split())
     description = json.loads((tmp_path / "model.json").read_text())
-    assert (description.pop("packing"), description["layout"]) == (2, SECOND.get(name, FIRST[name]))
+    layouts = [FIRST[name], (FIRST | SECOND)[name], (FIRST | SECOND | THIRD)[name]]
+    assert (description.pop("packing"), description["layout"]) == (len(layouts), layouts[-1])
 
-    (tmp_path / "first.json").write_text(json.dumps(description | {"layout": FIRST[name]}))
-    planish("pack", source, "--for", "first.json", "-o", "first.params")
-    with (tmp_path / "first.params").open("rb") as file:
-        assert int(FIRST[name], 16).to_bytes(8, "little") in file.read(64)
+    del description["precision"], description["tuning"]
+    for keys, layout in zip([{}, {"packing": 2}], layouts[:-1], strict=True):
+        (tmp_path / "old.json").write_text(json.dumps(description | keys | {"layout": layout}))
+        planish("pack", source, "--for", "old.json", "-o", "old.params")
+        with (tmp_path / "old.params").open("rb") as file:
+            assert int(layout, 16).to_bytes(8, "little") in file.read(64)
+
+
+@pytest.mark.parametrize("name", LATER_CASES)
+def test_later_options_are_packed_as_they_were(planish, name, tmp_path):
+    options, layout = LATER_CASES[name]
+    np.savez(tmp_path / "samples.npz", x0=np.ones((1, 3, 12, 12), "f4"))
+    planish("compile", model(tmp_path / "model.onnx"), "-o", "model.so", "--graph", "model.json", *options.split())
+    assert json.loads((tmp_path / "model.json").read_text())["layout"] == layout
 
 
 def test_a_later_packing_is_refused(planish, tmp_path):

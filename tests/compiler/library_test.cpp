@@ -67,6 +67,14 @@ TEST(Library, NamesTheFeaturesThatAnOlderCpuLacks) {
   EXPECT_NE(message.find("this CPU lacks avx avx2 fma f16c bmi bmi2 avx512f"), std::string::npos) << message;
 }
 
+TEST(Library, AsksOnlyForTheFeaturesOfItsOldestCpu) {
+  const Case model = small_model();
+  const Target target = find_target("x86-64-v3,x86-64-v4");
+  const compiler::Artifact artifact = compiler::compile(*model.graph, {{target}});
+  const std::string message = message_of([&] { run_guarded(artifact, target, model, {.emulated_cpu = "IvyBridge"}); });
+  EXPECT_NE(message.find("this CPU lacks avx2 fma bmi bmi2, which"), std::string::npos) << message;
+}
+
 TEST(Library, LeavesNoThreadBehindAndSurvivesFork) {
   const Case model = small_model();
   const compiler::Artifact artifact = compiler::compile(*model.graph, {});

@@ -18,6 +18,11 @@ Value with_epilogue(Case& made, Value y) {
   return ops::relu(ops::add(ops::add(y, made.weight({y.dim(-1).constant()})), made.input(y.shape())));
 }
 
+kernels::Options forcing(kernels::Options options, const kernels::Settings& settings) {
+  options.tuning[kernels::kEveryLayer] = settings;
+  return options;
+}
+
 }  // namespace
 
 using Generators = OnEachTarget;
@@ -31,7 +36,8 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
     made.output(with_epilogue(made, made.conv(x, 65, Window::square(2, 3, 1, 1))));
     made.output(made.conv(x, 32, {{3, 3}, {1, 1}, {1, 1}, {0, 2}, {3, 0}}));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"F(4x4),"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 40}}), kTolerance, {"F(4x4),"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 41}}), kTolerance, {"F(4x4) from lines"}));
   kernels::Options small = options();
   small.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
@@ -50,6 +56,51 @@ TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   chosen.packing = kernels::kNewestPacking;
   chosen.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
+}
+
+TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
+  Case made(10);
+  made.sizes = {{"h", 11}, {"w", 14}};
+  const Value x = made.input({2, Dim::symbol("h"), Dim::symbol("w"), 17});
+  made.output(ops::relu(made.conv(x, 19, {{3, 3}, {2, 2}, {1, 1}, {1, 0}, {1, 1}})));
+  made.output(with_epilogue(made, made.conv(x, 19, {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})));
+  made.output(made.conv(x, 19, Window::square(2, 5, 1, 2)));
+  const kernels::Options small_patches = forcing(options(), {{"winograd", 20}});
+  for (const kernels::Step& step : kernels::lower(*made.graph, small_patches).steps)
+    EXPECT_TRUE(step.algorithm.starts_with("Winograd F(2x2)")) << step.layer;
+  EXPECT_TRUE(agrees_with_interpreter(made, small_patches, kTolerance));
+
+  Case picture(11);
+  picture.sizes = made.sizes;
+  for (const Shape& shape : {Shape{1, 3, Dim::symbol("h"), Dim::symbol("w")}, Shape{2, 4, 15, 12}})
+    picture.output(picture.conv(ops::channels_last(picture.input(shape)), 33, Window::square(2, 7, 2, 3)));
+  EXPECT_TRUE(agrees_with_interpreter(picture, forcing(options(), {{"winograd", 30}}), kTolerance, {"F(3x3)"}));
+}
+
+TEST_P(Generators, DeepProductsGoInParts) {
+  Case made(12);
+  made.sizes["n"] = 61;
+  made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 1200}), made.weight({1200, 101}, 0.1))));
+  made.output(made.conv(made.input({1, 7, 9, 1100}), 50, Window::square(2, 1)));
+  made.output(with_epilogue(made, made.conv(made.input({1, 8, 7, 130}), 35, {{3, 3}, {1, 1}, {5, 9}, {5, 9}, {5, 9}})));
+  kernels::Options chosen = forcing(options(), {{"winograd", 0}});
+  chosen.target.l2_bytes = 32 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {", 3 parts", ", 4 parts", ", 9 parts"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 0}, {"parts", 1}})));
+}
+
+TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
+  Case made(13);
+  const Value x = made.input({1, 61, 13, 5});
+  const Value wide = ops::sigmoid(made.conv(x, 40, Window::square(2, 1)));
+  const Value filtered = made.conv(wide, 40, Window::square(2, 3, 1, 1), 40);
+  made.output(with_epilogue(made, made.conv(filtered, 5, Window::square(2, 1))));
+  made.output(ops::pool(Reduction::max, made.conv(x, 50, Window::square(2, 3, 1, 1)), Window::square(2, 3, 2, 1)));
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 80 << 10;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kConcat));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
 TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {

@@ -60,6 +60,11 @@ Value* ExprTranslator::machine_operation(const loop::Expr& expr, llvm::ArrayRef<
       if (!is_x86) return ir_.CreateIntrinsic(aarch64_neon_tbl1, {type}, x);
       return by_width(x86_ssse3_pshuf_b_128, x86_avx2_pshuf_b, x86_avx512_pshuf_b_512, x);
     case Op::widen_half: return ir_.CreateFPExt(ir_.CreateBitCast(x[0], type->getWithNewType(ir_.getHalfTy())), type);
+    case Op::times_power_of_two: {
+      constexpr int kCurrentRounding = 4;
+      return ir_.CreateIntrinsic(x86_avx512_mask_scalef_ps_512, {},
+                                 {x[0], x[1], x[0], ir_.getInt16(UINT16_MAX), ir_.getInt32(kCurrentRounding)});
+    }
     case Op::pinned:
       return ir_.CreateCall(
           llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", is_x86 ? "=v,0" : "=w,0", false), x);

@@ -56,10 +56,11 @@ class FunctionTranslator {
   void translate(const loop::Store& store) { exprs_.store(store); }
 
   void translate(const loop::Prefetch& prefetch) {
+    constexpr int kFirstLevel = 3;
     constexpr int kSecondLevel = 2;
-    ir_.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-        {exprs_.translate(prefetch.address), ir_.getInt32(0), ir_.getInt32(kSecondLevel), ir_.getInt32(1)});
+    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                        {exprs_.translate(prefetch.address), ir_.getInt32(0),
+                         ir_.getInt32(prefetch.into_l1 ? kFirstLevel : kSecondLevel), ir_.getInt32(1)});
   }
 
   void translate(const loop::Fence& /*fence*/) {

@@ -1,0 +1,101 @@
+#include "kernels/winograd_plan.h"
+
+#include "kernels/winograd_tile.h"
+
+namespace planish::kernels {
+
+WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form) {
+  return {form.patch_size, static_cast<int>(window_of(conv).kernel[0]), window_of(conv).strides[0] == 2};
+}
+
+Shape patch_grid(const graph::Node& conv, int size) {
+  const Shape& shape = conv.types[0].shape;
+  const Extents& apart = window_of(conv).dilations;
+  return {shape[0], ceil_div(shape[1], size * apart[0]) * apart[0], ceil_div(shape[2], size * apart[1]) * apart[1]};
+}
+
+WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form, Kernel* tuned) {
+  const WinogradTransform transform = transform_for(conv, form);
+  const Target& target = options.target;
+
+  const std::int64_t channels = conv.inputs[1].dim(2).constant();
+  const std::int64_t filters = conv.inputs[1].dim(3).constant();
+  const std::int64_t patches = conv.graph->typical(product(patch_grid(conv, form.patch_size)));
+  const ProductSize size{patches, filters, channels};
+  const std::int64_t weight_bytes =
+      (form.late_axes > 0 ? WinogradTile::stored(transform, form.late_axes) : transform.planes()) * channels * filters *
+      4;
+
+  const auto choose = [&](const std::string& knob, int usual, const std::vector<int>& others) {
+    return tuned ? tuned->choose(knob, usual, others) : usual;
+  };
+  WinogradPlan plan{};
+  if (form.late_axes > 0) {
+    plan.tile = WinogradTile::choose(target, transform, form.late_axes, size);
+    plan.tile.panel = options.packing_target().float_lanes();
+  } else {
+    plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
+  }
+  plan.shares_blocks = choose("shares_blocks", weight_bytes > 2 * target.l2_bytes ? 1 : 0, {0, 1}) != 0;
+  const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
+  // Its inputs, or where there are few of them, its sums.
+  const std::int64_t patch_bytes = transform.planes() * std::max<std::int64_t>(channels, plan.tile.panel) * 4;
+
+  const std::int64_t budget = target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : 2, {4, 2, 8, 1});
+  std::int64_t most_patches = budget / patch_bytes;
+  // Each block reads all the weights. Past a point, it is cheaper that each panel reads a large block from beyond L2.
+  constexpr std::int64_t kFewestPatches = 24;
+  constexpr std::int64_t kLargeBlock = 64;
+  if (plan.shares_blocks && most_patches < std::min(kFewestPatches, patches)) most_patches = kLargeBlock;
+  const std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(most_patches / plan.tile.rows, 1));
+  plan.tiles_per_block = ceil_div(tiles, blocks);
+
+  constexpr double kTransformCyclesPerVector = 3;
+  const std::int64_t vectors = patches * transform.planes() *
+                               (ceil_div(channels, target.float_lanes()) + ceil_div(filters, target.float_lanes()));
+  const double products = plan.tile.cycles * (form.late_axes > 0 ? 1 : transform.planes());
+  const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
+  // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
+  constexpr double kCrowding = 1.6;
+  constexpr double kExposed = 0.25;
+  const auto [shorter, longer] = std::minmax({products, kCrowding * streaming});
+  plan.cycles = (options.packing < 3 ? std::max(products, streaming) : longer + kExposed * shorter) +
+                kTransformCyclesPerVector * static_cast<double>(vectors);
+  return plan;
+}
+
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
+  const graph::Window& window = window_of(conv);
+  const graph::Value weights = conv.inputs[1];
+  // All the CPUs of a library must agree.
+  Options packing = options;
+  packing.target = options.packing_target();
+  packing.newest.reset();
+  const Target& target = packing.target;
+  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
+    return {};
+  const bool is_strided =
+      window.strides == Extents{2, 2} && window.kernel == Extents{3, 3} && window.dilations == Extents{1, 1};
+  if (window.rank() != 2 || (window.strides != Extents{1, 1} && !is_strided) || window.kernel[0] != window.kernel[1] ||
+      conv.get<std::int64_t>("groups") != 1)
+    return {};
+  const bool is_plain = window.kernel[0] == 3 && window.dilations == Extents{1, 1} && !is_strided;
+  if (options.packing < 3 && !is_plain) return {};
+  if (weights.dim(2).constant() < target.float_lanes() / (window.kernel[0] == 3 ? 1 : 2)) return {};
+  std::vector<WinogradForm> possible;
+  if (window.kernel[0] == 3) possible = {{2}, {4}, {4, 2}};
+  if (window.kernel[0] == 3 && options.packing >= 3) possible.push_back({4, 1});
+  if (window.kernel[0] == 4) possible = {{3}};
+  if (window.kernel[0] == 5 || is_strided) possible = {{2}};
+  // A CPU with few registers would transform the taps again for each patch.
+  const bool may_keep_taps = options.packing >= 2 && target.oldest().vector_registers == target.vector_registers;
+  std::vector<WinogradForm> forms;
+  for (WinogradForm form : possible) {
+    if ((form.late_axes > 0 && !may_keep_taps) || (form.late_axes < 2 && options.small)) continue;
+    form.cycles = make_plan(conv, packing, form).cycles;
+    forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
+  }
+  return forms;
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,28 @@
+// Which of Winograd's forms suit a convolution, and how each is blocked.
+#pragma once
+
+#include "kernels/generators.h"
+#include "kernels/tile_shape.h"
+#include "kernels/winograd_transform.h"
+
+namespace planish::kernels {
+
+struct WinogradPlan {
+  TileShape tile;
+  std::int64_t tiles_per_block;
+  /// Threads work on one block together and share out its panels, so that each reads only part of the weights.
+  /// Otherwise each takes whole blocks.
+  bool shares_blocks;
+  double cycles;
+};
+
+/// `tuned`, if there is one, has a say in the tile and the block.
+WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form,
+                       Kernel* tuned = nullptr);
+
+inline const graph::Window& window_of(const graph::Node& conv) { return conv.get<graph::Window>("window"); }
+WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form);
+/// Under dilation d, the pixels of a patch are d apart, and d patches interleave on each axis.
+Shape patch_grid(const graph::Node& conv, int size);
+
+}  // namespace planish::kernels
