@@ -11,7 +11,7 @@ namespace planish::compiler {
 Parameters::Parameters(const graph::Graph& graph, const std::vector<kernels::Program>& programs) {
   for (const kernels::Program& program : programs) {
     std::ranges::copy_if(program.weights, std::back_inserter(weights_),
-                         [&](graph::Value weight) { return spans_.try_emplace(weight).second; });
+                         [&](graph::Value weight) { return spans_.try_emplace(key_of(weight)).second; });
   }
   std::int64_t end = sizeof header_;
   std::vector<graph::Value> outputs;
@@ -19,8 +19,8 @@ Parameters::Parameters(const graph::Graph& graph, const std::vector<kernels::Pro
   std::string recipes = print_computation(outputs);
   for (const graph::Value weight : weights_) {
     const auto bytes = static_cast<std::int64_t>(byte_size(weight.dtype(), evaluate(weight.shape(), {})));
-    spans_[weight] = {round_up(end, kCacheLineBytes), bytes};
-    end = spans_[weight].offset + bytes;
+    spans_[key_of(weight)] = {round_up(end, kCacheLineBytes), bytes};
+    end = span_of(weight).offset + bytes;
     recipes += print_computation(std::vector{weight});
   }
   std::memcpy(header_.magic, PLANISH_PARAMETERS_MAGIC, sizeof header_.magic);

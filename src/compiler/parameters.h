@@ -12,7 +12,7 @@ class Parameters {
   /// Only lays them out. What several programs read is there once.
   Parameters(const graph::Graph& graph, const std::vector<kernels::Program>& programs);
 
-  planish_span span_of(graph::Value weight) const { return spans_.at(weight); }
+  planish_span span_of(graph::Value weight) const { return spans_.at(key_of(weight)); }
   std::uint64_t size() const { return header_.size; }
   /// A hash of the graph and of how its weights are prepared, but not of their values.
   std::uint64_t layout() const { return header_.layout; }
@@ -22,8 +22,12 @@ class Parameters {
   void write(AtomicFile& file) const;
 
  private:
+  /// Values are ordered only within a graph, and each region is one.
+  using Key = std::pair<const graph::Node*, int>;
+  static Key key_of(graph::Value weight) { return {&weight.node(), weight.result()}; }
+
   std::vector<graph::Value> weights_;
-  std::map<graph::Value, planish_span> spans_;
+  std::map<Key, planish_span> spans_;
   planish_parameters_header header_{};
 };
 

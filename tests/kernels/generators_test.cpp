@@ -166,6 +166,21 @@ TEST_P(Generators, LoopsAndBranchesFindMemoryForLateSizes) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
 }
 
+TEST_P(Generators, AlikeRegionsKeepTheirOwnWeights) {
+  Case made(14);
+  made.sizes["n"] = 3;
+  Value x = made.input({kBatch, 19});
+  for (int layer = 0; layer < 2; ++layer) {
+    const Value weights = made.weight({19, 19}, 0.3);
+    const auto step = [&](ops::Region& body, const Dim&, const ops::Values& carried) {
+      return ops::Iteration{{ops::matmul(carried[0], body(weights))}};
+    };
+    x = ops::repeat(*made.graph, kBatch, {x}, step)[0];
+  }
+  made.output(x);
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
 TEST_P(Generators, WindowsHaveAnyRank) {
   Case made(5);
   for (const Shape& shape : {Shape{2, 65, 17}, Shape{1, 5, 7, 6, 17}}) {
