@@ -149,6 +149,7 @@ class Graph {
   std::unique_ptr<Graph> successor() const;
   /// An empty graph that shares this one's sizes.
   std::unique_ptr<Graph> new_region() const;
+  bool is_region() const { return is_region_; }
 
   /// Given to the nodes that are added from now on.
   std::string label;

@@ -45,8 +45,9 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const std::int64_t weight_bytes = size.depth * size.columns * 4;
   const std::int64_t row_bytes = kernel.typical(product.floats_per_row) * 4;
   const auto pieces_per_task = [&](std::int64_t pieces) {
-    return std::clamp<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)),
-                                    1, pieces);
+    const auto most =
+        std::max<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)), 1);
+    return ceil_div(pieces, ceil_div(pieces, most));
   };
   const auto even_blocks = [&](std::int64_t most_tiles) {
     return product.rows.is_constant() ? ceil_div(all_tiles, ceil_div(all_tiles, most_tiles)) : most_tiles;
@@ -54,7 +55,10 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
 
   // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
   const std::int64_t activation_bytes = size.rows * (row_bytes + size.columns * 4);
-  const bool weights_stay = 2 * weight_bytes <= target.l2_bytes && 2 * weight_bytes <= activation_bytes;
+  // In the body of a loop, they stay from one iteration to the next.
+  const bool is_recurrent = all_tiles == 1 && kernel.result().graph().is_region();
+  const bool weights_stay =
+      2 * weight_bytes <= target.l2_bytes && (2 * weight_bytes <= activation_bytes || is_recurrent);
   const std::vector<int> orders =
       weight_bytes <= target.l2_bytes && all_panels > 1 ? std::vector{0, 1} : std::vector<int>();
   if (kernel.choose("weights_stay", weights_stay ? 1 : 0, orders) != 0)

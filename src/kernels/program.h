@@ -37,6 +37,12 @@ struct Options {
   std::optional<Target> newest = {};
 
   const Target& packing_target() const { return newest ? *newest : target; }
+  Options for_newest() const {
+    Options result = *this;
+    result.target = packing_target();
+    result.newest.reset();
+    return result;
+  }
   Options for_older(const Target& cpu) const {
     Options result = *this;
     result.newest = std::exchange(result.target, cpu);

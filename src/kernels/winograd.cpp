@@ -172,7 +172,7 @@ class Winograd {
       builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
         const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
         const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
-        tile.accumulate( inputs_of(inputs, row), channels, weights.advanced(part * kPart * 3),
+        tile.accumulate(inputs_of(inputs, row), channels, weights.advanced(part * kPart * 3),
                         next.advanced(number * channels_ + part * kPart));
       });
       tile.write_to(sums_of(sums, first, row));
@@ -194,7 +194,7 @@ class Winograd {
         const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
         for (int row = 0; row < transform_.inputs(); ++row) {
           WinogradTile tile(kernel_, transform_, late_axes_, row, height);
-          tile.accumulate( inputs_of(inputs, row), channels, weights,
+          tile.accumulate(inputs_of(inputs, row), channels, weights,
                           next.advanced((number * transform_.inputs() + row) * kPart));
           tile.write_to(sums_of(sums, first, row));
         }

@@ -68,9 +68,7 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options&
   const graph::Window& window = window_of(conv);
   const graph::Value weights = conv.inputs[1];
   // All the CPUs of a library must agree.
-  Options packing = options;
-  packing.target = options.packing_target();
-  packing.newest.reset();
+  const Options packing = options.for_newest();
   const Target& target = packing.target;
   if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
     return {};

@@ -31,7 +31,8 @@ WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, i
       transform_(transform),
       lanes_(kernel.lanes()),
       prefetches_into_l1_(kernel.target().prefetches_into_l1),
-      late_axes_(late_axes), row_(row),
+      late_axes_(late_axes),
+      row_(row),
       sums_(patches) {
   for (WinogradTransform::Values& sums : sums_) {
     for (int column = 0; column < transform.inputs(); ++column)
@@ -39,7 +40,7 @@ WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, i
   }
 }
 
-void WinogradTile::accumulate( const Place& inputs, const Dim& channels, const Panel& weights,
+void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
                               const Lookahead& lookahead) {
   const Expr mask = weights.padded ? Expr() : Lanes{lanes_, weights.columns}.mask();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
@@ -51,7 +52,7 @@ void WinogradTile::accumulate( const Place& inputs, const Dim& channels, const P
     };
     const WinogradTransform::Values factors =
         transform_.weight_row(builder_, late_axes_ == 2 ? transform_.weight_line(builder_, row_, read)
-                                                       : std::vector{read(0, 0), read(0, 1), read(0, 2)});
+                                                        : std::vector{read(0, 0), read(0, 1), read(0, 2)});
     for (int column = 0; column < transform_.inputs(); ++column) {
       for (int patch = 0; patch < std::ssize(sums_); ++patch) {
         const Expr input = loop::splat(loop::load(inputs(patch, column), channel), lanes_);
@@ -62,10 +63,11 @@ void WinogradTile::accumulate( const Place& inputs, const Dim& channels, const P
 }
 
 void WinogradTile::write_to(const Place& sums) const {
- const bool adds = late_axes_ == 2;
+  const bool adds = late_axes_ == 2;
   const Expr lanes = loop::ramp(Dim(0), 1, lanes_);
   for (int column = 0; column < transform_.inputs(); ++column) {
-    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / ((adds ? transform_.divisor(row_) : 1) * transform_.divisor(column)));
+    const Expr scale =
+        loop::literal({DType::f32, lanes_}, 1 / ((adds ? transform_.divisor(row_) : 1) * transform_.divisor(column)));
     for (int patch = 0; patch < std::ssize(sums_); ++patch) {
       const Expr place = sums(patch, column);
       const Expr& sum = sums_[patch][column];

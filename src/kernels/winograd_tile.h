@@ -28,10 +28,9 @@ class WinogradTile {
   WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row, int patches);
 
   /// `weights` has a step for each tap of each channel, or with one late axis, for each of this row's three numbers.
-  void accumulate( const Place& inputs, const Dim& channels, const Panel& weights,
-                  const Lookahead& lookahead);
+  void accumulate(const Place& inputs, const Dim& channels, const Panel& weights, const Lookahead& lookahead);
   /// From taps, the channels come in parts, so it adds to what is there.
- void write_to(const Place& sums) const;
+  void write_to(const Place& sums) const;
 
  private:
   loop::Builder& builder_;
@@ -39,7 +38,7 @@ class WinogradTile {
   int lanes_;
   bool prefetches_into_l1_;
   int late_axes_;
- int row_;
+  int row_;
   std::vector<WinogradTransform::Values> sums_;  ///< [patch][column]
 };
 

@@ -22,7 +22,7 @@ class WinogradTransform {
 
   /// [r, r, channels, filters] to [planes * channels, filters].
   /// If it `is_shared`, the same kernel always gives the same value.
- graph::Value weights(graph::Value kernel, bool is_shared) const;
+  graph::Value weights(graph::Value kernel, bool is_shared) const;
 
   using Reader = std::function<loop::Expr(int row, int column)>;
   using Writer = std::function<void(int row, int column, const loop::Expr&)>;
@@ -40,7 +40,7 @@ class WinogradTransform {
   using Line = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
 
   /// A graph merges equal constants only if they are as small as a row.
- graph::Value evaluation(graph::Graph& graph, bool by_rows) const;
+  graph::Value evaluation(graph::Graph& graph, bool by_rows) const;
   Values input_line(loop::Builder& builder, const Values& x) const;
   Values output_line(loop::Builder& builder, const Values& x) const;
   void along_both_axes(loop::Builder& builder, Line line, const Reader& read, const Writer& write) const;

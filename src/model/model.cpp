@@ -134,7 +134,7 @@ void Model::export_library(const fs::path& path, const ExportOptions& options) c
 std::vector<OutputError> Model::measure_error() const {
   const graph::Graph& graph = *program_->graph;
   std::vector samples = program_->samples;
- if (samples.empty()) samples.push_back(compiler::generated_sample(graph));
+  if (samples.empty()) samples.push_back(compiler::generated_sample(graph));
   std::vector<OutputError> errors;
   for (const auto& [name, cosine, error] : compiler::measure_error(graph, with_name(program_->options), samples))
     errors.push_back({name, cosine, error});

@@ -80,7 +80,9 @@ std::vector<Chain> find_chains(const std::vector<Group>& groups, const Uses& use
       Chain longer = chains[earlier->second];
       const Group& last = *longer.back();
       longer.push_back(&group);
-      if ((is_channelwise(last) || is_channelwise(group)) && is_shallow(last) &&
+      // Winograd's patches would fit a band badly.
+      const bool is_simple = is_shallow(group) || group.anchor->get<Window>("window").taps() == 1;
+      if ((is_channelwise(last) || is_channelwise(group)) && is_shallow(last) && is_simple &&
           height_of(last) * row_bytes_of(last) > l2_bytes && choose_height(longer, l2_bytes) > 0)
         number = earlier->second;
     }

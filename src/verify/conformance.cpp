@@ -112,7 +112,7 @@ struct DotProduct {
   Json info;
   Build build;
   std::size_t first_weight = 1;
- int winograd = 0;  ///< The value of that knob.
+  int winograd = 0;  ///< The value of that knob.
 };
 
 /// On TOSA's order of axes.
@@ -134,8 +134,14 @@ std::vector<DotProduct> dot_products() {
   };
   const auto winograd = [&](const std::string& form, int number, const Extents& input, const Window& window) {
     const std::int64_t size = window.kernel[0];
-    return DotProduct{"CONV2D", "Winograd " + form, {input, {64, size, size, input[3]}, {64}}, size * size * input[3],
-                      kernel(window.kernel), convolution(window), 1, number};
+    return DotProduct{"CONV2D",
+                      "Winograd " + form,
+                      {input, {64, size, size, input[3]}, {64}},
+                      size * size * input[3],
+                      kernel(window.kernel),
+                      convolution(window),
+                      1,
+                      number};
   };
   const auto sum = [](std::int64_t axis) -> Build { return [=](const Values& x) { return ops::sum(x[0], {axis}); }; };
   return {

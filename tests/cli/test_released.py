@@ -30,12 +30,12 @@ FIRST = {
 # Those that differ under packing 2.
 SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
 # And under packing 3.
-THIRD = {}
+THIRD = {"resnet": "a21ac9845fc2cb71", "wide": "f72b38c1de28ace7", "small": "87150e77f1b4291a"}
 # Options that came with packing 3.
 LATER_CASES = {
-    "bf16": ("--target x86-64-v4-bf16 --precision bf16", "L1"),
-    "int8": ("--target x86-64-v4-vnni --precision int8 --calibrate samples.npz", "L2"),
-    "several": ("--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz", "L3"),
+    "bf16": ("--target x86-64-v4-bf16 --precision bf16", "6232bd61b195fd66"),
+    "int8": ("--target x86-64-v4-vnni --precision int8 --calibrate samples.npz", "eceafd5a01415e9c"),
+    "several": ("--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz", "760f078edafc7bc6"),
 }
 
 

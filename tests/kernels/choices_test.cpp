@@ -44,7 +44,8 @@ TEST(Choices, EveryValueOfEveryKnobIsRight) {
 TEST(Choices, EachCpuOfALibraryRunsItsOwnCodeOnTheSameWeights) {
   const Case made = with_every_kind_of_panel();
   const auto size_for = [&](const char* targets) {
-    return std::filesystem::file_size(compiler::compile(*made.graph, {.code = {find_target(targets)}, .separate_parameters = true}).parameters);
+    return std::filesystem::file_size(
+        compiler::compile(*made.graph, {.code = {find_target(targets)}, .separate_parameters = true}).parameters);
   };
   EXPECT_EQ(size_for("x86-64-v2,x86-64-v3"), size_for("x86-64-v3"));
 

@@ -43,7 +43,8 @@ TEST_P(NarrowProducts, BytesAreExactAtTheEndsOfTheirRange) {
     // As after calibration: no pass may turn them back into floats.
     const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {chosen});
     EXPECT_NE(artifact.description.find("of int8, 4 parts"), std::string::npos);
-    for (const auto& output : verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
+    for (const auto& output :
+         verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
       EXPECT_EQ(output.error, 0) << output.name << ", " << bits << " bits";
   }
 }
@@ -59,7 +60,8 @@ TEST_P(NarrowProducts, Bf16KeepsItsSumsInF32) {
     chosen.level = level;
     const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {chosen});
     EXPECT_EQ(artifact.description.find("of bf16") != std::string::npos, level == 3);
-    for (const auto& output : verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
+    for (const auto& output :
+         verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
       EXPECT_LT(output.error, 2e-5) << output.name << " at level " << level;
   }
 }

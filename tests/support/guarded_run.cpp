@@ -105,7 +105,8 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
 std::vector<std::string> testable_targets(bool uses_bf16) {
   std::vector<std::string> names;
   for (const Target& target : known_targets()) {
-    if ((uses_bf16 || !target.has_bf16_dot) && (target.runs_here() || target.vector_bytes < 64)) names.push_back(target.name);
+    if ((uses_bf16 || !target.has_bf16_dot) && (target.runs_here() || target.vector_bytes < 64))
+      names.push_back(target.name);
   }
   return names;
 }
