@@ -124,13 +124,13 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
 
 void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
               const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate) {
+  const CompileOptions options{
+      .shape = shape.value_or(Shapes()), .weights = weights.value_or(""), .calibrate = calibrate.read()};
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
-      pack(function, examples, library, params);
+      pack(function, examples, library, params, options);
     });
   } else {
-    const CompileOptions options{
-        .shape = shape.value_or(Shapes()), .weights = weights.value_or(""), .calibrate = calibrate.read()};
     without_gil([&, path = source.path()] { pack(path, library, params, options); });
   }
 }

@@ -113,8 +113,8 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
 }
 
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
-          const std::filesystem::path& params) {
-  detail::pack_graph(*Tracer().trace(function, inputs), library, params);
+          const std::filesystem::path& params, const CompileOptions& options) {
+  detail::pack_graph(*Tracer().trace(function, inputs), library, params, options);
 }
 
 std::vector<array> call(const Model& model, const std::vector<array>& inputs) {

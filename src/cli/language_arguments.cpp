@@ -26,7 +26,8 @@ std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& a
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {
   std::vector<Option> options = arguments.run_options_and(std::move(others));
   std::erase_if(options, [](const Option& option) {
-    return std::ranges::count(std::array{"--inputs", "--input", "--shape", "--weights"}, option.names) > 0;
+    return std::ranges::count(std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--untuned"},
+                              option.names) > 0;
   });
   return options;
 }

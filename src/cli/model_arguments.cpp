@@ -85,6 +85,10 @@ std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loa
 
 compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
   const DType dtype = compiler::parse_precision(precision.empty() ? "f32" : precision);
+  if (!loaded.graph && (dtype != DType::f32 || !calibrate.empty()))
+    throw UsageError(
+        "--precision is for networks; a language model takes its own from its file, which `convert --quantize` can "
+        "change");
   if (dtype == DType::i8 && calibrate.empty())
     throw UsageError("--precision int8 needs typical inputs; give them with --calibrate DATA");
   if (dtype == DType::f32 && !calibrate.empty()) throw UsageError("--calibrate is for --precision int8 or bf16");
@@ -100,7 +104,7 @@ compiler::Options ModelArguments::compile_options(const frontend::Model& loaded)
   options.code.precision = dtype;
   as_usage("--precision: ", [&] { options.check(); });
   if (dtype == DType::i8) options.ranges = compiler::calibrate(*loaded.graph, options, samples(loaded));
-  if (!untuned) options.code.tuning = compiler::find_tuning(*loaded.graph, options);
+  if (!untuned && loaded.graph) options.code.tuning = compiler::find_tuning(*loaded.graph, options);
   return options;
 }
 

@@ -39,7 +39,7 @@ struct ModelArguments {
   frontend::Model load() const;
   /// Those of --calibrate.
   std::vector<compiler::Sample> samples(const frontend::Model& loaded) const;
-  /// Calibrated, and with what the tuner has found.
+  /// Calibrated, and with what the tuner has found, if `loaded` has a graph.
   compiler::Options compile_options(const frontend::Model& loaded) const;
 };
 

@@ -167,7 +167,8 @@ std::string generate_attention(Kernel& kernel) {
       });
       builder.for_range("row", first, end, [&](const Dim& row) {
         const Expr total = exponentiate_row(kernel, score_row(row), length, loop::load(factors, row - first));
-        builder.store(factors, row - first, loop::real(1) / total);
+        builder.store(factors, row - first,
+                      loop::select(loop::less(Dim(0), length), loop::real(1) / total, loop::real(0)));
       });
     }
 

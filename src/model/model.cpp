@@ -96,11 +96,13 @@ frontend::InputShapes detail::chosen_shapes(const CompileOptions& options) {
 }
 
 void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params,
-                        const std::vector<compiler::Sample>& samples) {
+                        const CompileOptions& options, const std::string& annotations) {
   refuse_to_overwrite(library, params);
   AtomicFile file(params);
   const nlohmann::ordered_json description = loader::read_description(library);
-  compiler::pack(graph, description, file, compiler::calibrate(graph, compiler::options_of(description), samples));
+  compiler::pack(
+      graph, description, file,
+      compiler::calibrate(graph, compiler::options_of(description), samples_of(graph, options, annotations)));
   file.commit();
 }
 
@@ -152,7 +154,7 @@ void pack(const std::string& source, const fs::path& library, const fs::path& pa
   refuse_to_overwrite(source, params);
   refuse_to_overwrite(options.weights, params);
   const frontend::Model model = load_source(source, options);
-  detail::pack_graph(*model.graph, library, params, samples_of(*model.graph, options, model.annotations()));
+  detail::pack_graph(*model.graph, library, params, options, model.annotations());
 }
 
 bool is_available(const std::string& name) {

@@ -25,6 +25,6 @@ frontend::InputShapes chosen_shapes(const CompileOptions& options);
 
 /// As `planish::pack`.
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
-                const std::vector<compiler::Sample>& samples = {});
+                const CompileOptions& options, const std::string& annotations = "{}");
 
 }  // namespace planish::detail

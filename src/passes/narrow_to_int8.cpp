@@ -1,5 +1,5 @@
-// An activation is (code - zero) * step, with a step and a zero for each channel. Both go into the weights and the
-// bias, so they cost a product nothing. Weights then get a scale for each output channel.
+// An activation is (code - zero) * step, with a step for each channel. The step and the zero go into the weights and
+// the bias, so they cost a product nothing. Weights then get a scale for each output channel.
 #include "base/convert.h"
 #include "graph/arithmetic.h"
 #include "graph/interpreter.h"
@@ -90,7 +90,7 @@ class Int8Coding final : public Coding {
     const Grid& grid = grids_.emplace(&operand, choose_grid(operand, source.graph())).first->second;
     const auto along = [&](Value vector) { return ops::along(vector, operand.axis, source.rank()); };
     // The cast cuts off the fraction, and saturates.
-    const Value shift = grid.padding_code == 0 ? ops::scalar_like(source, 0.5) : along(grid.zero + 0.5);
+    const Value shift = grid.padding_code == 0 ? ops::scalar_like(source, 0.5) : grid.zero + 0.5;
     return ops::cast(Rescaling(exclusive, grid.padding_code == 0).apply(source, along(1 / grid.step), shift),
                      DType::u8);
   }
@@ -129,7 +129,7 @@ class Int8Coding final : public Coding {
     Value step;
     Value zero;
     Value mean;
-    int padding_code;  ///< All channels have this zero if it is 0, or if a convolution pads.
+    int padding_code;  ///< The zero itself if that is 0, or if a convolution pads.
   };
 
   Grid choose_grid(const Operand& operand, Graph& graph) const {
@@ -137,21 +137,22 @@ class Int8Coding final : public Coding {
     const Tensor& measured = ranges_.at(number);
     const Value ranges = ops::parameter(graph, fmt::format("$range{}", number), DType::f32, measured.shape(),
                                         [measured] { return Tensor(measured); });
-    const Value low = ops::pick(ranges, 0, 0);
-    const Value high = ops::pick(ranges, 0, 1);
+    const Value below = ops::relu(-ops::pick(ranges, 0, 0));
+    const Value above = ops::relu(ops::pick(ranges, 0, 1));
+    Value deepest = ops::maximum(ops::reduce(Reduction::max, below, {0}), kTiny);
+    Value highest = ops::maximum(ops::reduce(Reduction::max, above, {0}), kTiny);
     const bool starts_at_zero = is_never_negative(operand.source);
     const bool is_symmetric = !starts_at_zero && std::ranges::any_of(operand.products, is_padded_conv);
-    Value width = starts_at_zero ? high : high - low;
-    if (is_symmetric) width = ops::maximum(high, -low) * 2;
-    // Between a step for each channel and one for all. Uneven steps make the weights uneven, and a channel that the
-    // samples left quiet needs room.
-    constexpr double kQuietest = 1.0 / 256;
-    const Value widest = ops::maximum(ops::reduce(Reduction::max, width, {0}), kTiny);
-    const Value step = ops::sqrt(ops::maximum(width / widest, kQuietest)) * widest / kHighestCode;
+    if (is_symmetric) deepest = highest = ops::maximum(deepest, highest);
+    const Value step_for_all = (deepest + highest) / kHighestCode;
     const int padding_code = starts_at_zero ? 0 : kMiddleCode;
-    const Value zero = starts_at_zero || is_symmetric ? ops::filled(graph, DType::f32, step.shape(), padding_code)
-                                                      : kHighestCode / 2 - (low + high) / 2 / step;
-    return {step, zero, ops::pick(ranges, 0, 2), padding_code};
+    const Value zero = starts_at_zero || is_symmetric ? ops::scalar_like(below, padding_code) : deepest / step_for_all;
+    // A channel's step lies between the one that would just fit it and the one for all. Uneven steps make the weights
+    // uneven, and a channel that the samples left quiet needs room.
+    constexpr double kQuietest = 1.0 / 32;
+    const Value share = ops::maximum(ops::maximum(below / deepest, above / highest), kQuietest);
+    const Value step = ops::sqrt(share) * step_for_all;
+    return {step, ops::with_rank(zero, 1), ops::pick(ranges, 0, 2), padding_code};
   }
 
   const std::vector<Operand>& operands_;

@@ -67,4 +67,4 @@ def test_what_a_mac_target_cannot_do(planish, model):
     planish("compile", model, *target, "-o", "model.o")
     assert "code for macOS" in planish.error("bench", "model.o")
     assert "macOS has no CUDA" in planish.error("bench", model, "--target", "arm64-apple-macos,cuda", status=2)
-    assert "one of each" in planish.error("bench", model, "--target", "cuda,opencl", status=2)
+    assert "a CPU and a GPU" in planish.error("bench", model, "--target", "cuda,opencl", status=2)

@@ -109,6 +109,27 @@ def test_other_weights_are_calibrated_and_packed_for_the_same_code(planish, mode
     assert cosine(actual, run_onnxruntime(retrained, feeds)["y"]) > LEAST_COSINE["int8"]
 
 
+def test_one_sample_of_one_row_still_gives_a_range(tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "model.onnx", net.op("MatMul", net.input(1, 256, name="x"), net.random(256, 40)))
+    model = package.compile(path, precision="int8", calibrate=net.feeds)
+    other = {"x": net.random(1, 256, scale=0.3)}
+    assert cosine(model(other["x"]), *run_onnxruntime(path, other).values()) > LEAST_COSINE["int8"]
+
+
+def test_a_function_is_calibrated_and_packed(tmp_path):
+    rng = np.random.default_rng(0)
+    x, first, second = (rng.standard_normal((32, 32), "f4") for _ in range(3))
+
+    def layer(weights):
+        return lambda x: x @ package.array(weights)
+
+    package.compile(layer(first), x, precision="int8", calibrate={"x": x}).export(tmp_path / "layer.so")
+    package.pack(layer(second), tmp_path / "layer.so", tmp_path / "second.params", inputs=x, calibrate={"x": x})
+    module = package.load_module(tmp_path / "layer.so", params=tmp_path / "second.params")
+    assert cosine(module(x), x @ second) > LEAST_COSINE["int8"]
+
+
 def test_python_takes_arrays_or_a_path(model, tmp_path):
     x = pictures(1, seed=2)
     samples = load_npz(tmp_path / "samples.npz")

@@ -34,8 +34,8 @@ THIRD = {"resnet": "a21ac9845fc2cb71", "wide": "f72b38c1de28ace7", "small": "871
 # Options that came with packing 3.
 LATER_CASES = {
     "bf16": ("--target x86-64-v4-bf16 --precision bf16", "6232bd61b195fd66"),
-    "int8": ("--target x86-64-v4-vnni --precision int8 --calibrate samples.npz", "eceafd5a01415e9c"),
-    "several": ("--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz", "760f078edafc7bc6"),
+    "int8": ("--target x86-64-v4-vnni --precision int8 --calibrate samples.npz", "d24ad5bb36665069"),
+    "several": ("--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz", "c5dfe8372d1409a8"),
 }
 
 

@@ -99,6 +99,12 @@ def test_ctrl_c_keeps_what_was_found(planish, net, tmp_path):
     assert tune(planish, "--seconds", 0.01)["tried"] > stopped["tried"] >= 2
 
 
+def test_commands_without_a_network_pass_over_records(planish, net):
+    tune(planish, "--seconds", 0.01)
+    assert "absent.gguf" in planish.error("generate", "absent.gguf", "--prompt", "a")
+    assert "from its file" in planish.error("generate", "absent.gguf", "--prompt", "a", "--precision", "bf16", status=2)
+
+
 def test_only_this_cpu_can_be_tuned_for(planish, net):
     baseline = "aarch64" if package.is_available("aarch64") else "x86-64-v2"
     assert "must be native" in planish.error("tune", "model.onnx", "--target", baseline)

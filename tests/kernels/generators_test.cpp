@@ -127,7 +127,7 @@ TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
 TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
   const Dim queries = Dim::symbol("queries");
   const Dim keys = Dim::symbol("keys");
-  for (const auto& [rows, columns] : {std::pair(1, 1), std::pair(1, 130), std::pair(53, 17)}) {
+  for (const auto& [rows, columns] : {std::pair(1, 1), std::pair(1, 130), std::pair(2, 0), std::pair(53, 17)}) {
     Case made(7);
     made.sizes = {{"n", 2}, {"queries", rows}, {"keys", columns}};
     const auto heads = [&](const Dim& length, const Extents& order) {
