@@ -45,6 +45,8 @@ install(DIRECTORY include/planish DESTINATION ${PLANISH_PREFIX}include)
 
 if(SKBUILD)
   set(PLANISH_PYTHON ${Python_EXECUTABLE})
+else()
+  include(cmake/Packaging.cmake)
 endif()
 if(PLANISH_PYTHON)
   add_subdirectory(python)

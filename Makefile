@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api deb test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -83,6 +83,10 @@ bench-tosa: all python-test python-tosa
 bench-api: all packages-test
 	cmake --build --preset release --target call_timer
 	$(PYTHON) -m bench.api $(ARGS)
+
+deb: packages-build packages-deb configure-release
+	cmake --build --preset release --target planish planish_shared planish_tosa_shared
+	cd build && cpack
 
 # Builds everything again, as a user's `pip install .` does.
 test-install: packages-build packages-python

@@ -64,5 +64,8 @@ Command perplexity_command();
 Command conform_command();
 Command datagen_command();
 Command devices_command();
+Command completion_command();
+
+std::vector<Command> all_commands();
 
 }  // namespace planish::cli

@@ -10,15 +10,6 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadUsage = 2;
 
-std::vector<Command> all_commands() {
-  return {
-      compile_command(),    pack_command(),     run_command(),     bench_command(),
-      verify_command(),     tune_command(),     inspect_command(), convert_command(),
-      diff_command(),       generate_command(), chat_command(),    tokenize_command(),
-      perplexity_command(), conform_command(),  datagen_command(), devices_command(),
-  };
-}
-
 void add_option(CLI::App& app, const Option& option) {
   CLI::Option* added = std::visit(
       [&]<class T>(T* target) {
@@ -71,6 +62,16 @@ int report(int status, const char* kind, const char* message) {
 }
 
 }  // namespace
+
+std::vector<Command> all_commands() {
+  return {
+      compile_command(), pack_command(),       run_command(),        bench_command(),   verify_command(),
+      tune_command(),    inspect_command(),    convert_command(),    diff_command(),    generate_command(),
+      chat_command(),    tokenize_command(),   perplexity_command(), conform_command(), datagen_command(),
+      devices_command(), completion_command(),
+  };
+}
+
 }  // namespace planish::cli
 
 int main(int argc, char** argv) {
