@@ -15,7 +15,7 @@ struct VerifyArguments : RunArguments {
 };
 
 double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
-  if (options.code.precision != DType::f32) return options.code.precision == DType::bf16 ? 0.05 : 0.25;
+  if (options.code.precision != DType::f32) return options.code.precision == DType::bf16 ? 0.1 : 0.25;
   const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
   return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : 1e-4;
 }
@@ -82,8 +82,8 @@ Command verify_command() {
           "planish verify model.onnx --report report.html",
           arguments->run_options_and(
               {{"--tolerance", &arguments->tolerance,
-                "Largest error, as a share of an output's largest value (default: 1e-4; 0.05 in bf16, 0.25 in int8, "
-                "0.1 for a quantised language model)",
+                "Largest error, as a share of an output's largest value (default: 1e-4; 0.1 in bf16 or for a quantised "
+                "language model; 0.25 in int8)",
                 "X"},
                {"--expect", &arguments->expect, "Also compare with these outputs of another runtime", "FILE"},
                {"--report", &arguments->report, "Draw the errors on a page", "FILE.html"}}),

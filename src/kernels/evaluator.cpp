@@ -123,13 +123,16 @@ void Evaluator::store(const Expr& pointer, const Dim& position, const Expr& valu
 }
 
 Expr Evaluator::load(const Expr& pointer, const Dim& position) {
-  const Expr where = element_index(position, guard_.lanes() > 1);
+  Expr where = element_index(position, guard_.lanes() > 1);
   const Expr tail = where.lanes() > 1 ? lanes_.mask() : Expr();
-  // Some CPUs do not prefetch for loads under a mask.
-  constexpr std::int64_t kAhead = 512;
-  if (!kernel_.anchor() && guard_.lanes() > 1 && where->op == loop::Op::ramp && where->integer == 1)
-    builder_.prefetch(loop::address(pointer, where->operands[0] + Dim(kAhead)));
-
+  if (where->op == loop::Op::ramp && where->integer == 1) {
+    const Expr first = where->operands[0];
+    // Some CPUs do not prefetch for loads under a mask.
+    constexpr std::int64_t kAhead = 512;
+    if (!kernel_.anchor() && guard_.lanes() > 1) builder_.prefetch(loop::address(pointer, first + Dim(kAhead)));
+    // A row of padding may lie on an unmapped page, where a masked load is slow, and under qemu 7 faults.
+    if (!row_guard_.known_truth()) where = loop::ramp(loop::select(row_guard_, first, Dim(0)), 1, where.lanes());
+  }
   return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
 }
 
@@ -170,6 +173,7 @@ Expr Evaluator::read(Value value, const Shape& position) {
 Expr Evaluator::in_scope(const Lanes& lanes, const Expr& guard, const std::function<Expr(Evaluator&)>& body) {
   Evaluator inner(kernel_, builder_, lanes);
   inner.guard_ = guard;
+  inner.row_guard_ = row_guard_;
   const Expr result = body(inner);
   scattered_accesses_ += inner.scattered_accesses_;
   return result;
@@ -177,16 +181,21 @@ Expr Evaluator::in_scope(const Lanes& lanes, const Expr& guard, const std::funct
 
 Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) {
   Expr inside = loop::boolean(true);
+  Expr row_inside = row_guard_;
   for (int axis = 0; axis < value.rank(); ++axis) {
     Expr test = loop::in_range(index[axis], value.dim(axis));
     if (!test.known_truth() && differs_by_lane(index[axis])) {
       test = loop::less(loop::cast(number(index[axis]), DType::u64), loop::cast(value.dim(axis), DType::u64));
     }
     inside = loop::both(inside, test);
+    if (test.lanes() == 1) row_inside = loop::both(row_inside, test);
   }
   if (const auto truth = inside.known_truth()) return *truth ? read(value, index) : otherwise;
   inside = builder_.let(inside, "inside");
-  const auto read_inside = [&](Evaluator& inner) { return inner.read(value, index); };
+  const auto read_inside = [&](Evaluator& inner) {
+    inner.row_guard_ = row_inside;
+    return inner.read(value, index);
+  };
   return loop::select(inside, in_scope(lanes_, loop::both(guard_, inside), read_inside), otherwise);
 }
 

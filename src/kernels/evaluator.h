@@ -68,7 +68,8 @@ class Evaluator final : public graph::Elements {
   Kernel& kernel_;
   loop::Builder& builder_;
   Lanes lanes_;
-  loop::Expr guard_ = loop::boolean(true);  ///< Where it is false, indices may be out of range.
+  loop::Expr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.
+  loop::Expr row_guard_ = loop::boolean(true);  ///< The part of it that all lanes share.
   std::map<graph::Value, std::vector<std::pair<Shape, loop::Expr>>> computed_;
   int scattered_accesses_ = 0;
 };

@@ -104,7 +104,7 @@ class Int8Coding final : public Coding {
   Value multiply(const Operand& operand, const Node& product, Value codes, Value weights) override {
     const Grid& grid = grids_.at(&operand);
     const std::int64_t groups = product.op == &ops::kConv ? product.get<std::int64_t>("groups") : 1;
-    const Dim channels = weights.dim(-2);
+    const Dim& channels = weights.dim(-2);
     const Value grouped = ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 2), channels,
                                                  groups, weights.dim(-1) / groups});
     const auto by_channel = [&](Value vector) {

@@ -1,12 +1,14 @@
 """The built-in ResNet, against the same network written out in ONNX."""
 
+import platform
+import subprocess
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from support.nets import Net, assert_close, run_onnxruntime, run_planish
+from support.nets import Net, assert_close, load_npz, run_onnxruntime, run_planish
 
 
 @dataclass
@@ -72,3 +74,21 @@ def test_a_missing_or_misshapen_weight_is_named(planish, resnet18, replacement):
     message = planish.error("compile", "zoo:resnet18", "--weights", "weights.safetensors", "-o", "out.so")
     assert "layer1.0.conv2.weight" in message
     assert not (planish.folder / "out.so").exists()
+
+
+def test_one_library_runs_here_and_as_a_haswell_and_refuses_an_older_cpu(planish, tmp_path):
+    planish("compile", "zoo:resnet18", "--shape=data=1x3x64x512", "--target=x86-64-v3,x86-64-v4", "-o", "model.so")
+    if platform.machine() != "x86_64":
+        assert "x86" in planish.error("bench", "model.so")
+        return
+    # Large enough to be mapped by itself, so that the rows of its padding lie on no page.
+    expected = run_planish(planish, "model.so", {"data": np.random.default_rng(0).random((1, 3, 64, 512), "f4")})
+
+    def emulate(cpu):
+        arguments = ["run", "model.so", "--inputs", "inputs.npz", "-o", "emulated.npz"]
+        command = ["qemu-x86_64", "-cpu", cpu, planish.binary, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert emulate("Haswell").returncode == 0
+    assert_close(load_npz(tmp_path / "emulated.npz"), expected)
+    assert "this CPU lacks avx2 fma" in emulate("IvyBridge").stderr
