@@ -1,5 +1,6 @@
 // Depthwise convolutions and pools. Vectors run along the channels, and a tile is a run of pixels in one output row,
-// which share the input that they load.
+// which share the input that they load. One vector of channels goes down several rows, so that the input which those
+// share is still in L1.
 #include "graph/ops.h"
 #include "kernels/evaluator.h"
 #include "kernels/generators.h"
@@ -35,25 +36,50 @@ class Channelwise {
   }
 
   std::string generate() {
-    const Shape& shape = node_.types[0].shape;
-    const Shape row_axes(shape.begin(), shape.end() - 2);
-    const Dim rows = product(row_axes);
-    const std::int64_t row_cycles = kernel_.typical(width_ * ceil_div(shape.back(), kernel_.lanes())) * window_.taps();
-    const std::int64_t rows_per_task = ceil_div(kTaskCycles, row_cycles);
-    builder_.for_threads("task", ceil_div(rows, rows_per_task), [&](const Dim& task, const Dim& /*worker*/) {
-      builder_.for_range("row", task * rows_per_task, min((task + 1) * rows_per_task, rows), [&](const Dim& number) {
-        Shape row = unflatten(number, row_axes);
-        for (Dim& position : row) position = builder_.let_index(position);
-        compute_row(row);
+    const Dim rows = product(row_axes());
+    const std::int64_t height = choose_height();
+    const Dim blocks = ceil_div(rows, height);
+    const std::int64_t block_cycles =
+        kernel_.typical(width_ * ceil_div(channels(), kernel_.lanes())) * window_.taps() * height;
+    const std::int64_t blocks_per_task = ceil_div(kTaskCycles, block_cycles);
+    const std::int64_t slices = choose_slices(kernel_.typical(blocks), block_cycles);
+    const Dim slice = channels() / slices;
+    builder_.for_threads("task", ceil_div(blocks, blocks_per_task) * slices, [&](const Dim& task, const Dim&) {
+      const Dim first = builder_.let_index(task / slices) * blocks_per_task;
+      const Dim first_channel = builder_.let_index(task % slices) * slice;
+      builder_.for_range("block", first, min(first + blocks_per_task, blocks), [&](const Dim& block) {
+        compute_block({block * height, builder_.let_index(min((block + 1) * height, rows)), first_channel, slice});
       });
     });
     return fmt::format("channelwise, tile {}x{}", tile_, kernel_.lanes());
   }
 
  private:
+  struct Block {
+    Dim first_row;
+    Dim end_row;
+    Dim first_channel;
+    Dim channels;
+  };
+
+  std::int64_t choose_height() {
+    // Pools and ragged channels measure no faster in blocks, and those give the threads less to share.
+    if (last_ == 0 || !weights_ || channels() % kernel_.lanes() != 0) return 1;
+    const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
+    return ceil_div(rows, ceil_div(rows, kernel_.choose("rows", 8, {4, 16, 1})));
+  }
+
+  /// A small picture has too few blocks for the threads, so they also share out its channels.
+  std::int64_t choose_slices(std::int64_t blocks, std::int64_t block_cycles) const {
+    constexpr std::int64_t kEnoughTasks = 16;
+    std::int64_t slices = std::min(kEnoughTasks / std::max<std::int64_t>(blocks, 1), block_cycles / kTaskCycles);
+    while (slices > 1 && channels() % (slices * kernel_.lanes()) != 0) --slices;
+    return std::max<std::int64_t>(slices, 1);
+  }
+
   /// Tiles that cannot touch the padding share a loop. The others are generated one by one if the width is known, and
   /// otherwise done a pixel at a time.
-  void compute_row(const Shape& row) {
+  void compute_block(const Block& block) {
     const std::int64_t step = tile_ * window_.strides[last_];
     const Dim padding = window_.pads_before[last_];
     const Dim clear_pixels = max((input_width() + padding - window_.span(last_)) / window_.strides[last_] + 1, 0);
@@ -61,35 +87,42 @@ class Channelwise {
     const Dim begin = min(ceil_div(padding, step), end);
     const auto border = [&](const Dim& from, const Dim& to) {
       if (!from.is_constant() || !to.is_constant()) {
-        builder_.for_range("x", from, to, [&](const Dim& x) { compute_tile(row, x, 1, false); });
+        builder_.for_range("x", from, to, [&](const Dim& x) { compute_tile(block, x, 1, false); });
         return;
       }
       for (std::int64_t x = from.constant(); x < to.constant(); x += tile_) {
-        compute_tile(row, x, std::min(tile_, to.constant() - x), false);
+        compute_tile(block, x, std::min(tile_, to.constant() - x), false);
       }
     };
     border(0, begin * tile_);
-    builder_.for_range("tile", begin, end, [&](const Dim& tile) { compute_tile(row, tile * tile_, tile_, true); });
+    builder_.for_range("tile", begin, end, [&](const Dim& tile) { compute_tile(block, tile * tile_, tile_, true); });
     border(end * tile_, width_);
   }
 
-  void compute_tile(const Shape& row, const Dim& x, std::int64_t pixels, bool clear) {
-    for_each_vector(builder_, node_.output().dim(-1), kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
-      std::vector<Expr> totals(pixels);
-      for (Expr& total : totals)
-        total = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
-      Shape index = row;
-      index.insert(index.end(), {x, channel});
-      for_each_outer_tap(row, {}, [&](Shape tap) {
-        tap.emplace_back(0);
-        add_window_row(window_.source(index, tap), tap, lanes, clear, totals);
+  void compute_tile(const Block& block, const Dim& x, std::int64_t pixels, bool clear) {
+    for_each_vector(builder_, block.channels, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
+      builder_.for_range("row", block.first_row, block.end_row, [&](const Dim& number) {
+        Shape index = unflatten(number, row_axes());
+        for (Dim& position : index) position = builder_.let_index(position);
+        index.insert(index.end(), {x, block.first_channel + channel});
+        compute_pixels(index, pixels, lanes, clear);
       });
-      Evaluator epilogue(kernel_, builder_);
-      for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-        index[last_ + 1] = x + pixel;
-        epilogue.finish_anchor(index, totals[pixel], lanes);
-      }
     });
+  }
+
+  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool clear) {
+    std::vector<Expr> totals(pixels);
+    for (Expr& total : totals)
+      total = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
+    for_each_outer_tap(index, {}, [&](Shape tap) {
+      tap.emplace_back(0);
+      add_window_row(window_.source(index, tap), tap, lanes, clear, totals);
+    });
+    Evaluator epilogue(kernel_, builder_);
+    for (const Expr& total : totals) {
+      epilogue.finish_anchor(index, total, lanes);
+      index[last_ + 1] = index[last_ + 1] + 1;
+    }
   }
 
   /// Loops over the taps on all axes but the last, leaving out those in the padding.
@@ -118,7 +151,12 @@ class Channelwise {
     std::map<std::int64_t, std::vector<std::pair<std::size_t, std::int64_t>>> readers;  // Pixel and tap, by column.
     for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
       tap[last_] = k;
-      if (weights_) weights.push_back(vector_at(weights_->pointer, weights_->at(tap)));
+      if (weights_) {
+        // Each tap is a short stream from beyond L2, which the CPU does not follow by itself.
+        constexpr std::int64_t kFloatsAhead = 32;
+        builder_.prefetch(loop::address(weights_->pointer, weights_->at(tap) + kFloatsAhead), true);
+        weights.push_back(vector_at(weights_->pointer, weights_->at(tap)));
+      }
       for (std::int64_t pixel = 0; pixel < std::ssize(totals); ++pixel) {
         readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
       }
@@ -140,6 +178,8 @@ class Channelwise {
     }
   }
 
+  Shape row_axes() const { return {node_.types[0].shape.begin(), node_.types[0].shape.end() - 2}; }
+  const Dim& channels() const { return node_.output().dim(-1); }
   const Dim& input_width() const { return node_.inputs[0].dim(-2); }
 
   Kernel& kernel_;
