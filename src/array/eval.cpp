@@ -1,6 +1,7 @@
 #include <mutex>
 
 #include "array/segment.h"
+#include "base/fork.h"
 #include "graph/interpreter.h"
 
 namespace planish {
@@ -46,6 +47,7 @@ std::vector<NodePtr> advance(const NodePtr& node) {
 }  // namespace
 
 void eval(const std::vector<array>& arrays) {
+  const ForkDelay delay;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   std::vector<NodePtr> stack;

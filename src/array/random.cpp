@@ -6,6 +6,7 @@
 #include <random>
 
 #include "array/node.h"
+#include "base/fork.h"
 
 namespace planish::random {
 
@@ -17,6 +18,7 @@ std::mutex sequence_mutex;
 Key sequence;
 
 array next_key() {
+  const ForkDelay delay;
   const std::scoped_lock lock(sequence_mutex);
   const array keys = split(sequence ? *sequence : key(std::random_device()()));
   sequence = get_item(keys, {0});
@@ -54,6 +56,7 @@ array fractions(const Extents& shape, Dtype dtype, const Key& key) {
 }  // namespace
 
 void seed(std::uint64_t seed) {
+  const ForkDelay delay;
   const std::scoped_lock lock(sequence_mutex);
   sequence = key(seed);
 }

@@ -1,1 +1,1 @@
-planish_library(base PUBLIC fmt::fmt)
+planish_library(base PUBLIC fmt::fmt Threads::Threads)

@@ -59,6 +59,15 @@ FileError::FileError(std::string_view path, std::string_view action, int error_n
                 std::generic_category().message(error_number)),
       path_size_(std::min(path.size(), path.find('\0'))) {}
 
+HeldSignals::HeldSignals() {
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&held, signal);
+  pthread_sigmask(SIG_BLOCK, &held, &before_);
+}
+
+HeldSignals::~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
 InputFile::InputFile(std::string path)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) throw FileError(path_, "open", errno);
@@ -128,6 +137,8 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   }
   if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0)) {
     descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    // A path through /proc does not say which disk is full.
+    if (S_ISREG(old.st_mode)) path_ = "a temporary file in " + follow_links(path_).parent_path().string();
   } else {
     const fs::path target = follow_links(path_);
     target_ = target;
@@ -144,6 +155,10 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
 AtomicFile::~AtomicFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+bool AtomicFile::is_unfinished(const std::string& path) {
+  return fs::path(path).filename().string().starts_with(".planish-") && path.ends_with(".tmp");
 }
 
 void AtomicFile::reserve(std::uint64_t size) {
@@ -183,6 +198,7 @@ void AtomicFile::commit() {
   // Gives back any space that was reserved and not used.
   if (reserved_ && ::ftruncate(descriptor_, ::lseek(descriptor_, 0, SEEK_CUR)) != 0)
     throw FileError(path_, "write", errno);
+  const HeldSignals held;
   if (!target_.empty() && temporary_.empty()) {
     // A link cannot replace a file, so the finished data has a temporary name for an instant.
     std::string name = temporary_name_beside(target_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -20,6 +21,18 @@ class FileError : public UserError {
 
  private:
   std::size_t path_size_;
+};
+
+/// While it lives, Ctrl-C and the other requests to end wait, unless another thread takes them.
+class HeldSignals {
+ public:
+  HeldSignals();
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals();
+
+ private:
+  sigset_t before_{};
 };
 
 /// An open file, pipe or device, for reading.
@@ -67,6 +80,9 @@ class AtomicFile {
   /// Hands over what `write` has held back, so that a full disk shows now rather than at `commit`.
   void flush();
   void commit();
+
+  /// Whether `path` is named as the file is before `commit`, where it needs a name.
+  static bool is_unfinished(const std::string& path);
 
  private:
   void write_through(std::span<const std::byte> bytes);

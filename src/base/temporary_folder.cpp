@@ -8,9 +8,13 @@
 
 namespace planish {
 
-TemporaryFolder::TemporaryFolder() {
+std::string temporary_root() {
   const char* chosen = std::getenv("TMPDIR");
-  const std::string parent = chosen && *chosen ? chosen : "/tmp";
+  return chosen && *chosen ? chosen : "/tmp";
+}
+
+TemporaryFolder::TemporaryFolder() {
+  const std::string parent = temporary_root();
   path_ = parent + "/planish-XXXXXX";
   if (!mkdtemp(path_.data())) throw FileError(parent, "create a temporary folder (TMPDIR chooses where)", errno);
 }

@@ -5,6 +5,9 @@
 
 namespace planish {
 
+/// $TMPDIR, or /tmp.
+std::string temporary_root();
+
 /// A private folder under $TMPDIR, removed with its contents when this is destroyed.
 class TemporaryFolder {
  public:

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 
 #include "base/text.h"
@@ -76,6 +77,7 @@ std::vector<Command> all_commands() {
 
 int main(int argc, char** argv) {
   using namespace planish;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then an error, as a full disk is.
   try {
     const int status = cli::dispatch(argc, argv);
     if (std::fflush(stdout) != 0) return cli::report(cli::kFailure, "error", "cannot write to standard output");

@@ -48,7 +48,7 @@ std::string version_name(const Symbols& symbols, Architecture architecture) {
 
 }  // namespace
 
-std::vector<std::string> make_system_stubs(const TemporaryFolder& folder, Architecture architecture) {
+std::vector<std::string> make_system_stubs(TemporaryFiles& files, Architecture architecture) {
   std::vector<std::string> paths;
   for (const auto& [library, groups] : libraries()) {
     Section code{".text", Section::Kind::code, 4, 0, {}, [](AtomicFile&) {}};
@@ -61,10 +61,10 @@ std::vector<std::string> make_system_stubs(const TemporaryFolder& folder, Archit
     }
     std::string script;
     for (const auto& [version, names] : by_version) script += fmt::format("{} {{ {}}};\n", version, names);
-    write_elf_object(folder.path("stub.o"), architecture, {code});
-    paths.push_back(folder.path(library));
-    run_linker({"-shared", "-soname", library, "--version-script", folder.write("stub.map", script),
-                folder.path("stub.o"), "-o", paths.back()});
+    const std::string object = files.path(library + ".o");
+    write_elf_object(object, architecture, {code});
+    const std::string versions = files.write(library + ".map", script);
+    paths.push_back(run_linker(files, library, {"-shared", "-soname", library, "--version-script", versions, object}));
   }
   return paths;
 }

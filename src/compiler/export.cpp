@@ -44,6 +44,8 @@ Artifact Exporter::write(const graph::Graph& graph, Options options) {
   library_.flush();
   header_.flush();
   if (graph_) graph_->flush();
+  if (parameters_) parameters_->flush();
+  const HeldSignals until_all_are_there;
   if (parameters_) parameters_->commit();
   if (graph_) graph_->commit();
   header_.commit();

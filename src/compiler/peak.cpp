@@ -31,10 +31,9 @@ double best_seconds(const Target& target, const std::vector<Buffer>& memories, i
                             {{"table", {loop::Reference{"busy"}}}},
                             "entry",
                             "table"};
-  const TemporaryFolder folder;
-  codegen::link_library(folder, target.architecture, {folder.write("busy.o", codegen::emit(module, target))},
-                        folder.path("busy.so"));
-  const loader::SharedObject library(folder.path("busy.so"));
+  TemporaryFiles files;
+  const loader::SharedObject library(
+      codegen::link_library(files, target.architecture, {files.write("busy.o", codegen::emit(module, target))}));
   const auto busy = *static_cast<std::int64_t (*const*)(const void*)>(library.entry_data("entry"));
 
   double best = std::numeric_limits<double>::infinity();

@@ -1,9 +1,9 @@
 #include "compiler/pipeline.h"
 
-#include <filesystem>
 #include <future>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "codegen/elf_object.h"
 #include "codegen/link.h"
 #include "codegen/object.h"
@@ -36,7 +36,7 @@ void write_parameters(const Parameters& parameters, const std::string& path) {
 }
 
 /// Returns the result's path.
-std::string build_for_macos(const TemporaryFolder& folder, const loop::Module& module, const std::string& description,
+std::string build_for_macos(TemporaryFiles& files, const loop::Module& module, const std::string& description,
                             const Parameters& parameters, const Options& options) {
   if (options.linkage == Linkage::shared)
     throw UserError("a library for macOS is an object or a static one; end the output's name in .o or .a");
@@ -48,13 +48,13 @@ std::string build_for_macos(const TemporaryFolder& folder, const loop::Module& m
   if (!options.separate_parameters) {
     if (parameters.size() > INT32_MAX / 2)
       throw UserError("a library for macOS holds at most 1 GB of weights; keep them apart with --params");
-    write_parameters(parameters, folder.path("weights"));
-    weights = map_file(folder.path("weights"));
+    write_parameters(parameters, files.path("weights"));
+    weights = map_file(files.path("weights"));
     constants.push_back(
         {parameters_symbol(options), {reinterpret_cast<const char*>(weights.data()), weights.size()}, kCacheLineBytes});
   }
   const std::string object = codegen::emit_whole_object(module, options.code.target, constants);
-  return folder.write("linked", options.linkage == Linkage::object ? object : codegen::make_macos_archive(object));
+  return files.write("linked", options.linkage == Linkage::object ? object : codegen::make_macos_archive(object));
 }
 
 /// The object that holds the description and, unless they go into a file of their own, the weights.
@@ -88,19 +88,14 @@ void write_data(const std::string& path, const std::string& description, const P
 }
 
 /// Returns the result's path.
-std::string link(const TemporaryFolder& folder, const std::string& code, const std::string& data,
-                 const Options& options) {
+std::string link(TemporaryFiles& files, const std::string& code, const std::string& data, const Options& options) {
   const Architecture architecture = options.code.target.architecture;
-  std::string linked = folder.path("linked");
-  if (options.linkage == Linkage::shared) {
-    codegen::link_library(folder, architecture, {folder.write("code.o", code), data}, linked);
-  } else {
-    codegen::link_object(folder, architecture, code, data, linked);
-  }
-  std::filesystem::remove(data);
+  std::string linked = options.linkage == Linkage::shared
+                           ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
+                           : codegen::link_object(files, architecture, code, data);
   if (options.linkage != Linkage::archive) return linked;
-  codegen::write_archive(folder.path("archive"), linked, options.name + "_api");
-  return folder.path("archive");
+  codegen::write_archive(files.path("archive"), linked, options.name + "_api");
+  return files.path("archive");
 }
 
 Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs, const Options& options,
@@ -121,31 +116,34 @@ Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs
   if (!target.is_macos)
     code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::Format::object); });
 
-  const auto folder = std::make_shared<TemporaryFolder>();
-  Artifact artifact{.folder = folder,
+  const auto files = std::make_shared<TemporaryFiles>();
+  Artifact artifact{.files = files,
                     .header_text = make_header(graph, options.name),
                     .description = describe_program(graph, programs[0], parameters, memories[0], options),
                     .steps = programs[0].steps};
   if (options.separate_parameters) {
-    artifact.parameters = parameters_path.empty() ? folder->path("parameters") : parameters_path;
+    artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
     write_parameters(parameters, artifact.parameters);
   }
   if (target.is_macos) {
-    artifact.library = build_for_macos(*folder, module, artifact.description, parameters, options);
+    artifact.library = build_for_macos(*files, module, artifact.description, parameters, options);
     return artifact;
   }
-  write_data(folder->path("data.o"), artifact.description, parameters, options);
-  artifact.library = link(*folder, code.get(), folder->path("data.o"), options);
+  write_data(files->path("data.o"), artifact.description, parameters, options);
+  artifact.library = link(*files, code.get(), files->path("data.o"), options);
+  files->keep_only({artifact.library, artifact.parameters});
   return artifact;
 }
 
 }  // namespace
 
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
+  const ForkDelay delay;
   return compile_optimized(*optimize(source, options), options, parameters_path);
 }
 
 Artifact compile_optimized(graph::Graph& optimized, const Options& options, const std::string& parameters_path) {
+  const ForkDelay delay;
   return build(optimized, lower_for_each_cpu(optimized, options.code), options, parameters_path);
 }
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "base/file.h"
-#include "base/temporary_folder.h"
+#include "base/temporary_files.h"
 #include "compiler/options.h"
 #include "passes/narrowing.h"
 
@@ -12,7 +12,7 @@ namespace planish::compiler {
 
 /// The files that a compilation made. They are deleted with the last copy of this.
 struct Artifact {
-  std::shared_ptr<TemporaryFolder> folder;
+  std::shared_ptr<TemporaryFiles> files;
   std::string library;
   std::string parameters;  ///< Empty if the weights are in the library.
   std::string header_text;

@@ -1,5 +1,6 @@
 #include "language/state.h"
 
+#include "base/fork.h"
 #include "formats/containers.h"
 #include "formats/settings.h"
 
@@ -36,6 +37,7 @@ LanguageState::LanguageState(loader::Code code, Buffer parameters, int threads, 
       context_(library_, checked(threads), formats::Settings(metadata_, name_).count("planish.context_length")) {}
 
 const text::Tokenizer& LanguageState::tokenizer() {
+  const ForkDelay delay;
   const std::scoped_lock lock(tokenizer_mutex_);
   if (!tokenizer_) {
     tokenizer_.emplace(text::Vocabulary::read(metadata_, name_), name_);

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "runtime/cpu.h"
 #include "target/gpus.h"
@@ -44,6 +45,7 @@ Target macos_target() {
 }
 
 Target find_cpu(std::string_view name, bool uses_bf16) {
+  const ForkDelay delay;
   if (name == "native") return native_target(uses_bf16);
   if (name == macos_target().name) return macos_target();
   const auto found = std::ranges::find(known_targets(), name, &Target::name);

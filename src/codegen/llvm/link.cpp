@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "codegen/static_library.h"
 #include "codegen/system_stubs.h"
 
@@ -24,15 +25,13 @@ std::string_view runtime_object(Architecture architecture) {
   return {planish_runtime_aarch64_begin, planish_runtime_aarch64_end};
 }
 
-}  // namespace
-
-void run_linker(const std::vector<std::string>& arguments) {
-  // With more threads, a link hangs in a child that was forked after an earlier one. Without the mapping, a full disk
-  // is an error rather than SIGBUS.
-  std::vector<const char*> words{"ld.lld", "--threads=1", "--no-mmap-output-file"};
+void call_lld(const std::vector<std::string>& arguments, const std::string& output) {
+  // With more threads, a link hangs in a child that was forked after an earlier one.
+  std::vector<const char*> words{"ld.lld", "--threads=1", "-o", output.c_str()};
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
+  const ForkDelay delay;
   static std::mutex one_at_a_time;  // lld's state is global.
   const std::scoped_lock lock(one_at_a_time);
   if (lld::lldMain(words, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
@@ -40,23 +39,30 @@ void run_linker(const std::vector<std::string>& arguments) {
   throw UserError("cannot link the library: {}", messages);
 }
 
-void link_library(const TemporaryFolder& folder, Architecture architecture, const std::vector<std::string>& objects,
-                  const std::string& output) {
-  // Weights go last, or beyond 2 GB they would push the code out of reach of its data.
-  const std::string script = folder.write("layout.ld", "SECTIONS { .lrodata : { *(.lrodata) } } INSERT AFTER .bss;\n");
-  std::vector<std::string> arguments{"-shared",       "-z", "defs", "-z", "now", "--eh-frame-hdr", "--as-needed",
-                                     "--gc-sections", "-T", script, "-o", output};
-  arguments.insert(arguments.end(), objects.begin(), objects.end());
-  arguments.push_back(folder.write("runtime.o", runtime_object(architecture)));
-  for (const std::string& stub : make_system_stubs(folder, architecture)) arguments.push_back(stub);
-  run_linker(arguments);
+}  // namespace
+
+std::string run_linker(TemporaryFiles& files, const std::string& output, const std::vector<std::string>& arguments) {
+  // Given a file, lld takes over the process's signal handlers, and ends the process if the disk is full.
+  return files.receive(output, [&](const std::string& pipe) { call_lld(arguments, pipe); });
 }
 
-void link_object(const TemporaryFolder& folder, Architecture architecture, const std::string& code,
-                 const std::string& data, const std::string& output) {
+std::string link_library(TemporaryFiles& files, Architecture architecture, const std::vector<std::string>& objects) {
+  // Weights go last, or beyond 2 GB they would push the code out of reach of its data.
+  const std::string script = files.write("layout.ld", "SECTIONS { .lrodata : { *(.lrodata) } } INSERT AFTER .bss;\n");
+  std::vector<std::string> arguments{"-shared",        "-z",          "defs",          "-z", "now",
+                                     "--eh-frame-hdr", "--as-needed", "--gc-sections", "-T", script};
+  arguments.insert(arguments.end(), objects.begin(), objects.end());
+  arguments.push_back(files.write("runtime.o", runtime_object(architecture)));
+  for (const std::string& stub : make_system_stubs(files, architecture)) arguments.push_back(stub);
+  return run_linker(files, "library", arguments);
+}
+
+std::string link_object(TemporaryFiles& files, Architecture architecture, const std::string& code,
+                        const std::string& data) {
   const std::string_view runtime = runtime_object(architecture);
-  run_linker({"-r", "-o", output, folder.write("code.o", with_mergeable_runtime(code, runtime)), data,
-              folder.write("runtime.o", with_mergeable_runtime(runtime, runtime))});
+  return run_linker(files, "object",
+                    {"-r", files.write("code.o", with_mergeable_runtime(code, runtime)), data,
+                     files.write("runtime.o", with_mergeable_runtime(runtime, runtime))});
 }
 
 }  // namespace planish::codegen
