@@ -1,7 +1,8 @@
-// An entry is a library followed by its own digest. It appears by an atomic rename and is never written again, so
-// processes need no lock; its time of modification says when it was last used.
+// An entry is a library followed by its seal. It appears by an atomic rename and is never written again, so
+// processes need no lock; its time of access says when it was last used.
 #include "compiler/cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "base/fork.h"
 #include "codegen/digest.h"
 #include "codegen/gpu/nvrtc.h"
 #include "codegen/release.h"
@@ -69,12 +71,6 @@ std::optional<fs::path> cache_folder(const Shelf& shelf) {
   return is_private ? std::optional(folder) : std::nullopt;
 }
 
-std::string digest_of(std::span<const std::byte> bytes) {
-  Digest digest;
-  digest.add(bytes);
-  return digest.finish();
-}
-
 /// What printing leaves out.
 void add_contents(Digest& digest, const graph::Graph& graph) {
   for (const graph::Requirement& requirement : graph.requirements()) digest.add(requirement.message);
@@ -101,58 +97,91 @@ std::string file_name_for(const Options& options, const std::function<void(Diges
 }
 
 void mark_as_used(const fs::path& path) {
-  std::error_code read_only;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+  const std::array<timespec, 2> times{{{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
 }
 
-/// Empty unless the file is as long as its header says. Reading all of it would take as long as a first reply.
-Buffer find_weights(const fs::path& path) {
+/// Empty if it is absent, or is no plain file: opening a pipe would wait for ever.
+Buffer map_entry(const fs::path& path) {
   try {
-    const Buffer weights = map_file(path);
-    mark_as_used(path);
-    const auto* header = reinterpret_cast<const planish_parameters_header*>(weights.data());
-    return weights.size() >= sizeof *header && header->size == weights.size() ? weights : Buffer();
-  } catch (const UserError&) {
-    return {};
+    std::error_code absent;
+    return fs::is_regular_file(path, absent) ? map_file(path) : Buffer();
+  } catch (const FileError&) {
+    return {};  // Another process has just evicted it.
   }
 }
 
-loader::Code find_entry(const fs::path& path) {
+/// Changes if the file is written to or replaced. A digest of all the weights would take as long as a first reply.
+std::string stamp_of(const fs::path& path, const Buffer& weights) {
+  constexpr std::size_t kHeadBytes = 4096;
+  struct stat status{};
+  stat(path.c_str(), &status);
+  Digest head;
+  head.add(weights.bytes().first(std::min(weights.size(), kHeadBytes)));
+  return fmt::format("{} {} {}.{} {}", status.st_ino, weights.size(), status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                     head.finish());
+}
+
+/// With the name in it, a sound library that lies in another's place fails too.
+std::string seal_of(const fs::path& path, std::span<const std::byte> library, const std::string& weights_stamp) {
+  Digest digest;
+  digest.add(path.filename().string());
+  digest.add(weights_stamp);
+  digest.add(library);
+  return digest.finish();
+}
+
+loader::Code find_entry(const fs::path& path, const std::string& weights_stamp = {}) {
+  const Buffer entry = map_entry(path);
+  if (entry.size() <= Digest::kLength) return {};
+  const std::string seal = seal_of(path, entry.bytes().first(entry.size() - Digest::kLength), weights_stamp);
+  if (!std::ranges::equal(std::as_bytes(std::span(seal)), entry.bytes().last(Digest::kLength))) return {};
+  mark_as_used(path);
   try {
-    const Buffer entry = map_file(path);
-    if (entry.size() <= Digest::kLength) return {};
-    const std::string digest = digest_of(entry.bytes().first(entry.size() - Digest::kLength));
-    if (!std::ranges::equal(std::as_bytes(std::span(digest)), entry.bytes().last(Digest::kLength))) return {};
-    mark_as_used(path);
     return loader::open_code(path);
   } catch (const UserError&) {
-    return {};  // It is absent, or another process has just evicted it.
+    return {};  // Another process has just evicted it.
   }
+}
+
+/// Removes what AtomicFile would write into or through, or refuse, rather than replace.
+void make_way_for(const fs::path& path) {
+  std::error_code absent;
+  if (!fs::is_regular_file(fs::symlink_status(path, absent)) || access(path.c_str(), W_OK) != 0)
+    fs::remove(path, absent);
 }
 
 void evict_down_to(const fs::path& folder, std::uint64_t room) {
-  std::vector<std::tuple<fs::file_time_type, std::uint64_t, fs::path>> entries;
+  constexpr std::time_t kAbandonedAfterSeconds = 3600;
+  std::vector<std::tuple<std::time_t, long, std::uint64_t, fs::path>> entries;
   std::error_code vanished;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, vanished)) {
-    if (entry.path().extension() != kExtension) continue;
-    const std::uint64_t size = entry.file_size(vanished);
-    if (!vanished) entries.emplace_back(entry.last_write_time(vanished), size, entry.path());
+    struct stat status{};
+    if (stat(entry.path().c_str(), &status) != 0) continue;
+    if (entry.path().extension() == kExtension) {
+      entries.emplace_back(status.st_atim.tv_sec, status.st_atim.tv_nsec, status.st_size, entry.path());
+    } else if (AtomicFile::is_unfinished(entry.path()) &&
+               std::time(nullptr) - status.st_mtime > kAbandonedAfterSeconds) {
+      fs::remove(entry.path(), vanished);
+    }
   }
   std::ranges::sort(entries, std::greater());
   std::uint64_t total = 0;
-  for (const auto& [used, size, path] : entries) {
+  for (const auto& [seconds, nanoseconds, size, path] : entries) {
     total += size;
     if (total > room) fs::remove(path, vanished);
   }
 }
 
-void add_entry(const fs::path& path, const Buffer& library, std::uint64_t room) {
+void add_entry(const fs::path& path, const Buffer& library, const std::string& weights_stamp = {}) {
+  const std::uint64_t room = capacity(kLibraries);
   const std::uint64_t size = library.size() + Digest::kLength;
   if (size > room) return;
   try {
+    make_way_for(path);
     AtomicFile entry(path);
     entry.write(library.bytes());
-    entry.write(digest_of(library.bytes()));
+    entry.write(seal_of(path, library.bytes(), weights_stamp));
     entry.commit();
   } catch (const FileError&) {
     return;  // The caller has its library anyway.
@@ -172,6 +201,7 @@ std::string cache_root() {
 }
 
 loader::Code load_compiled(const graph::Graph& source, const Options& options) {
+  const ForkDelay delay;
   const std::optional<fs::path> folder = cache_folder(kLibraries);
   if (!folder) return loader::open_code(compile(source, options).library);
 
@@ -182,7 +212,7 @@ loader::Code load_compiled(const graph::Graph& source, const Options& options) {
   });
   if (loader::Code code = find_entry(path)) return code;
   const Artifact artifact = compile(source, options);
-  add_entry(path, map_file(artifact.library), capacity(kLibraries));
+  add_entry(path, map_file(artifact.library));
   return loader::open_code(artifact.library);
 }
 
@@ -195,15 +225,19 @@ Loaded find_or_compile(const std::string& identity, Options options,
   const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
   const std::optional<fs::path> weights = libraries ? cache_folder(kWeights) : std::nullopt;
   if (libraries && weights) {
-    Loaded found{find_entry(*libraries / name), find_weights(*weights / name)};
-    if (found.code && found.parameters.size() > 0) return found;
+    const Buffer parameters = map_entry(*weights / name);
+    if (const loader::Code code = find_entry(*libraries / name, stamp_of(*weights / name, parameters))) {
+      mark_as_used(*weights / name);
+      return {code, parameters};
+    }
   }
   const graph::GraphPtr source = build(options);
   if (libraries && weights) {
     try {
+      make_way_for(*weights / name);
       const Artifact artifact = compile(*source, options, *weights / name);
       Loaded made{loader::open_code(artifact.library), map_file(artifact.parameters)};
-      add_entry(*libraries / name, map_file(artifact.library), capacity(kLibraries));
+      add_entry(*libraries / name, map_file(artifact.library), stamp_of(*weights / name, made.parameters));
       evict_down_to(*weights, capacity(kWeights));
       return made;
     } catch (const FileError& error) {
@@ -218,6 +252,7 @@ Loaded find_or_compile(const std::string& identity, Options options,
 
 Loaded load_by_identity(const std::string& identity, const Options& options,
                         const std::function<graph::GraphPtr(Options&)>& build) {
+  const ForkDelay delay;
   Loaded loaded = find_or_compile(identity, options, build);
   codegen::release_memory();
   return loaded;

@@ -50,6 +50,8 @@ std::string tuning_path(const graph::Graph& source, const Options& options) {
 }
 
 TuningRecord read_tuning_record(const std::string& path) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(path, absent)) return {};
   try {
     const auto file = nlohmann::json::parse(std::ifstream(path));
     if (file.at("format_version").get<int>() > kTuningVersion)
