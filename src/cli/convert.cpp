@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
-#include "cli/progress.h"
 #include "formats/conversion.h"
+#include "formats/progress_bar.h"
 #include "formats/quant/quant.h"
 #include "frontend/llm/importers.h"
 #include "frontend/llm/source.h"
@@ -93,8 +93,7 @@ std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arg
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
   if (!needs_model && !is_folder && !llm::is_legacy_file(input)) return std::nullopt;
   try {
-    ProgressBar bar("downloading");
-    const llm::Source source(input, bar.byte_callback(), {!arguments.no_mmap, arguments.architecture});
+    const llm::Source source(input, {}, {!arguments.no_mmap, arguments.architecture});
     source.graph(0);
     return source.file();
   } catch (const UserError& error) {
@@ -129,7 +128,7 @@ int run_convert(const ConvertArguments& arguments) {
       parse_type("--dtype", arguments.dtype, kFloatTypes),
       is_mix(arguments.quantize) ? std::nullopt
                                  : parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
-  ProgressBar bar("converting");
+  formats::ProgressBar bar("converting");
   const formats::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
   if (conversion.quantized_type && format != Format::gguf) throw UsageError("--quantize needs a .gguf output");
   if (options.compress && format != Format::npz) throw UsageError("--compress needs an .npz output");

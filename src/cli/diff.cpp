@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
-#include "cli/progress.h"
 #include "formats/compare.h"
 #include "formats/formats.h"
 #include "formats/json_text.h"
+#include "formats/progress_bar.h"
 
 namespace planish::cli {
 namespace {
@@ -61,7 +61,7 @@ void compare_tensors(const TensorFile& a, const TensorFile& b, formats::Toleranc
     compare_pair(a.tensors()[0], b.tensors()[0], tolerance, found);
     return;
   }
-  ProgressBar bar("comparing");
+  formats::ProgressBar bar("comparing");
   formats::ProgressMeter meter(bar.callback(), a.tensors().size(), a.byte_count());
   for (const LazyTensor& tensor : a.tensors()) {
     meter.start_tensor(tensor.name());

@@ -2,24 +2,11 @@
 
 #include "base/text.h"
 #include "cli/json.h"
-#include "cli/progress.h"
 #include "compiler/calibration.h"
 #include "compiler/tuning_record.h"
 #include "loader/description.h"
 
 namespace planish::cli {
-
-namespace {
-
-/// Calls `use` with options that draw a bar while a download runs.
-template <class Use>
-auto with_load_options(const ModelArguments& arguments, const Use& use) {
-  ProgressBar bar("downloading");
-  return use(
-      frontend::LoadOptions{arguments.input_shapes(), arguments.weights, bar.byte_callback(), arguments.context});
-}
-
-}  // namespace
 
 std::vector<Option> ModelArguments::options_and(const std::vector<Option>& others) {
   std::vector<Option> options{
@@ -66,7 +53,7 @@ frontend::InputShapes ModelArguments::input_shapes() const {
 }
 
 std::optional<std::string> ModelArguments::file() const {
-  return with_load_options(*this, [&](const auto& options) { return frontend::single_file(model, options); });
+  return frontend::single_file(model, {.shapes = input_shapes()});
 }
 
 frontend::Model ModelArguments::load() const {
@@ -74,8 +61,7 @@ frontend::Model ModelArguments::load() const {
   if (path && loader::is_machine_code(*path)) {
     throw UserError("{} is compiled already; this command needs the model that it came from", model);
   }
-  return with_load_options(*this,
-                           [&](const auto& options) { return frontend::load_model(path.value_or(model), options); });
+  return frontend::load_model(path.value_or(model), {.shapes = input_shapes(), .weights = weights, .context = context});
 }
 
 std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loaded) const {

@@ -1,6 +1,5 @@
 #include "base/text.h"
 #include "cli/language_arguments.h"
-#include "cli/progress.h"
 #include "formats/json_text.h"
 #include "frontend/llm/source.h"
 #include "loader/description.h"
@@ -27,8 +26,7 @@ int tokenize(const TokenizeArguments& arguments) {
     const formats::Metadata metadata = detail::read_attachment(*loader::open_code(*file)->info, *file);
     print_tokens({text::Vocabulary::read(metadata, *file), *file}, text, arguments.json);
   } else {
-    ProgressBar bar("downloading");
-    const frontend::llm::Source source(arguments.model, bar.byte_callback());
+    const frontend::llm::Source source(arguments.model);
     print_tokens({text::Vocabulary::read(source.file().metadata, arguments.model), arguments.model}, text,
                  arguments.json);
   }

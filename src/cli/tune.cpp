@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "cli/json.h"
-#include "cli/progress.h"
 #include "cli/runner.h"
 #include "compiler/tuner.h"
+#include "formats/progress_bar.h"
 
 namespace planish::cli {
 namespace {
@@ -54,7 +54,7 @@ int tune(TuneArguments arguments) {
                           arguments.checked_threads(), arguments.seconds};
   compiler::TuningProgress outcome;
   {
-    ProgressBar bar("tuning");
+    formats::ProgressBar bar("tuning");
     job.proceed = [&](const compiler::TuningProgress& progress) {
       const double searched = progress.tried / std::max<double>(progress.tried + progress.left, 1);
       bar.show(std::min(std::max(progress.seconds / arguments.seconds, searched), 1.0),

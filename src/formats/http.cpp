@@ -5,16 +5,17 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <optional>
 
 namespace planish::formats {
 namespace {
 
-constexpr long kOk = 200;
+constexpr long kPartialContent = 206;
 constexpr long kConnectSeconds = 15;
-constexpr long kStallSeconds = 120;
 
 void* curl_symbol(const char* name) {
   static void* const library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
@@ -36,9 +37,10 @@ class Transfer {
     set(CURLOPT_USERAGENT, "planish");
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+    set(CURLOPT_CONNECTTIMEOUT, std::min(kConnectSeconds, request.stall_seconds));
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+    set(CURLOPT_LOW_SPEED_TIME, request.stall_seconds);
+    if (request.first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_HEADERFUNCTION, &callback<&Transfer::take_header>);
     set(CURLOPT_HEADERDATA, this);
@@ -106,11 +108,26 @@ class Transfer {
   }
 
   void take_body(std::string_view piece) {
-    if (request_.on_body && get<long>(CURLINFO_RESPONSE_CODE) == kOk) request_.on_body(piece);
+    response_.status = get<long>(CURLINFO_RESPONSE_CODE);
+    if (!request_.on_body || !response_.is_success() || piece.empty()) return;
+    if (!offset_) offset_ = response_.status == kPartialContent ? start_of_range() : 0;
+    request_.on_body(*offset_, piece);
+    *offset_ += piece.size();
+  }
+
+  std::uint64_t start_of_range() const {
+    constexpr std::string_view kUnit = "bytes ";
+    const std::string range = response_.header("content-range");
+    std::uint64_t start = 0;
+    if (range.starts_with(kUnit) &&
+        std::from_chars(range.data() + kUnit.size(), range.data() + range.size(), start).ec == std::errc())
+      return start;
+    throw NetworkError("the server sent a part of the file, and did not say which");
   }
 
   const HttpRequest& request_;
   HttpResponse response_;
+  std::optional<std::uint64_t> offset_;
   std::exception_ptr thrown_;
   char reason_[CURL_ERROR_SIZE] = {};
   decltype(&curl_easy_getinfo) get_info_ = LAZY(curl_easy_getinfo);

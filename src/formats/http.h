@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
@@ -15,11 +16,16 @@ class NetworkError : public UserError {
   using UserError::UserError;
 };
 
+/// Receives the body of a successful response in pieces, each with its offset in the whole file. It may throw.
+using HttpBodyReader = std::function<void(std::uint64_t offset, std::string_view piece)>;
+
 struct HttpRequest {
   std::string url;
   std::string bearer_token;
-  /// Receives the body of a 200 response in pieces, and may throw. Without it, only the headers are asked for.
-  std::function<void(std::string_view)> on_body;
+  long stall_seconds;  ///< How long nothing may arrive.
+  /// Without it, only the headers are asked for.
+  HttpBodyReader on_body;
+  std::uint64_t first_byte = 0;  ///< A wish: the server may start at 0 anyway.
 };
 
 struct HttpResponse {
@@ -27,6 +33,7 @@ struct HttpResponse {
   std::string redirect_url;                    ///< Absolute; empty unless this is a redirect.
   std::map<std::string, std::string> headers;  ///< Names are in lower case.
 
+  bool is_success() const { return status == 200 || status == 206; }
   /// Empty if absent.
   std::string header(const std::string& name) const;
 };

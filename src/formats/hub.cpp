@@ -1,19 +1,18 @@
 #include "formats/hub.h"
 
-#include <sha1.h>
-#include <sha2.h>
-
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <chrono>
 #include <cstdio>
-#include <fstream>
-#include <optional>
+#include <thread>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "formats/http.h"
+#include "formats/hub_blob.h"
 #include "formats/hub_cache.h"
+#include "formats/progress_bar.h"
 
 namespace planish::formats {
 namespace {
@@ -21,8 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMostRedirects = 10;
-constexpr std::size_t kSha1Digits = 40;
-constexpr std::size_t kSha256Digits = 64;
 
 bool is_plain(char c) { return std::isalnum(static_cast<unsigned char>(c)) || c == '-' || c == '_' || c == '.'; }
 
@@ -51,18 +48,45 @@ std::string url_escaped(std::string_view path) {
   return escaped;
 }
 
-bool is_offline() {
-  std::string value = environment("HF_HUB_OFFLINE");
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::tolower(c); });
-  return value == "1" || value == "on" || value == "yes" || value == "true";
+std::optional<std::uint64_t> number_in(const std::string& header) {
+  std::uint64_t number = 0;
+  const bool is_number = std::from_chars(header.data(), header.data() + header.size(), number).ec == std::errc();
+  return is_number ? std::optional(number) : std::nullopt;
 }
 
-std::string find_token() {
-  std::string token = environment("HF_TOKEN");
-  if (token.empty()) std::ifstream(environment("HF_TOKEN_PATH", hub_home() / "token")) >> token;
-  std::erase_if(token, [](unsigned char c) { return std::isspace(c); });
-  return token;
-}
+/// The hub answers, but not with the file, and asking again would not help.
+class HubRefusal : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// The hub is overloaded or failing.
+class HubBusy : public NetworkError {
+ public:
+  explicit HubBusy(const HttpResponse& response)
+      : NetworkError("HTTP {}", response.status), pause(number_in(response.header("retry-after"))) {}
+
+  std::optional<std::uint64_t> pause;  ///< The seconds that it asks for.
+};
+
+/// Spaces out the attempts that get nowhere, and ends them.
+class Patience {
+ public:
+  /// Returns false if it is time to give up.
+  bool wait_after(const NetworkError& error) {
+    constexpr int kMostPauses = 4;
+    constexpr std::uint64_t kLongestSeconds = 30;
+    const auto* busy = dynamic_cast<const HubBusy*>(&error);
+    const std::optional<std::uint64_t> asked = busy ? busy->pause : std::nullopt;
+    if (pauses_ == kMostPauses || asked > kLongestSeconds) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(asked ? *asked * 1000 : 250U << pauses_));
+    ++pauses_;
+    return true;
+  }
+
+ private:
+  int pauses_ = 0;
+};
 
 /// What the hub says about the current version of a file.
 struct Version {
@@ -71,171 +95,238 @@ struct Version {
   std::optional<std::uint64_t> size;
 };
 
-/// A large file's ETag is its SHA-256, and a small one's is its name as a Git object. A mirror may use other tags.
-class EtagCheck {
- public:
-  explicit EtagCheck(std::string etag) : etag_(std::move(etag)) { SHA256Init(&sha256_); }
-
-  void add(std::string_view piece) {
-    if (is_hex(etag_, kSha256Digits)) SHA256Update(&sha256_, bytes(piece), piece.size());
-    // Git hashes the length first, and the hub does not always give that in advance.
-    if (is_hex(etag_, kSha1Digits)) contents_ += piece;
-  }
-
-  bool passes() {
-    char digits[SHA256_DIGEST_STRING_LENGTH];
-    if (is_hex(etag_, kSha256Digits)) return etag_ == SHA256End(&sha256_, digits);
-    if (!is_hex(etag_, kSha1Digits)) return true;
-    contents_.insert(0, fmt::format("blob {}{}", contents_.size(), '\0'));
-    return etag_ == SHA1Data(bytes(contents_), contents_.size(), digits);
-  }
-
- private:
-  static const std::uint8_t* bytes(std::string_view text) { return reinterpret_cast<const std::uint8_t*>(text.data()); }
-
-  std::string etag_;
-  SHA2_CTX sha256_{};
-  std::string contents_;
-};
-
 class HubFile {
  public:
-  HubFile(const std::string& repo, std::string file) : repo_(repo), file_(std::move(file)), cache_(repo) {
-    while (endpoint_.ends_with('/')) endpoint_.pop_back();
-    if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
-      throw UserError("HF_ENDPOINT is '{}', but must start with https:// or http://", endpoint_);
-    }
-  }
+  HubFile(const std::string& repo, std::string file, HubProgress progress, HubWarning warn)
+      : repo_(repo),
+        file_(std::move(file)),
+        cache_(settings_, repo),
+        progress_(std::move(progress)),
+        warn_(std::move(warn)) {}
 
-  std::string fetch(const HubProgress& progress) const {
-    const Version version = ask_version();
-    const fs::path path = cache_.snapshot(version.commit, file_);
-    if (!is_complete(path, version)) {
-      if (!is_complete(cache_.blob(version.etag), version)) download(version, progress);
-      cache_.link(version.commit, file_, version.etag);
+  /// Gives nothing only if the file `may_be_absent`.
+  std::optional<std::string> locate(bool may_be_absent) const {
+    if (!settings_.offline_by.empty()) return without_hub(settings_.offline_by + " is set", may_be_absent);
+    std::optional<Version> version;
+    std::string obstacle;
+    try {
+      version = ask_patiently();
+      return fetch(*version);
+    } catch (const NetworkError& error) {
+      obstacle = fmt::format("the request to {} failed ({})", settings_.endpoint, error.what());
+    } catch (const HubRefusal& refusal) {
+      obstacle = refusal.what();
     }
-    cache_.set_main_commit(version.commit);
-    return path;
+    if (cached()) warn(fmt::format("{}; using the cached copy of {}", obstacle, name()));
+    return without_hub(obstacle, may_be_absent && !version);
   }
-
-  /// `obstacle` says why the hub is not asked.
-  std::string cached(std::string_view obstacle) const {
-    if (const std::optional<std::string> commit = cache_.main_commit()) {
-      if (fs::is_regular_file(cache_.snapshot(*commit, file_))) return cache_.snapshot(*commit, file_);
-      if (cache_.known_missing(*commit, file_)) throw no_such_file();
-    }
-    throw UserError("cannot get {}: {}, and there is no copy in {}", name(), obstacle, cache_.root().string());
-  }
-
-  std::string name() const { return fmt::format("hf:{}/{}", repo_, file_); }
-  const std::string& endpoint() const { return endpoint_; }
 
  private:
-  NoSuchHubFile no_such_file() const {
-    return NoSuchHubFile("hf:{} has no file '{}'; its files are listed at {}/{}/tree/main", repo_, file_, endpoint_,
-                         repo_);
+  std::string name() const { return fmt::format("hf:{}/{}", repo_, file_); }
+
+  void warn(const std::string& message) const {
+    if (warn_) {
+      warn_(message);
+    } else {
+      std::fprintf(stderr, "planish: warning: %s\n", printable(message).c_str());
+    }
   }
 
-  static bool is_complete(const fs::path& path, const Version& version) {
-    return fs::is_regular_file(path) && (!version.size || fs::file_size(path) == *version.size);
+  NoSuchHubFile no_such_file() const {
+    return NoSuchHubFile("hf:{} has no file '{}'; its files are listed at {}/{}/tree/main", repo_, file_,
+                         settings_.endpoint, repo_);
+  }
+
+  std::optional<std::string> cached() const {
+    const std::optional<std::string> commit = cache_.main_commit();
+    if (!commit || !fs::is_regular_file(cache_.snapshot(*commit, file_))) return std::nullopt;
+    return cache_.snapshot(*commit, file_);
+  }
+
+  std::optional<std::string> without_hub(const std::string& obstacle, bool may_be_absent) const {
+    if (std::optional<std::string> path = cached()) return path;
+    const std::optional<std::string> commit = cache_.main_commit();
+    if (commit && cache_.known_missing(*commit, file_)) throw no_such_file();
+    if (!may_be_absent || !commit || !fs::exists(cache_.snapshot(*commit, "")))
+      throw UserError("cannot get {}: {}, and there is no copy in {}", name(), obstacle, cache_.root().string());
+    warn(fmt::format("{}; going on without {}, which is not in the cache", obstacle, name()));
+    return std::nullopt;
   }
 
   /// Follows redirects, showing the token only to the endpoint's own scheme, host and port. Without `on_body` it stops
   /// at one that describes the file, since the storage server behind it would not.
-  HttpResponse request(const std::function<void(std::string_view)>& on_body = {}) const {
-    const std::string origin = endpoint_.substr(0, endpoint_.find('/', endpoint_.find("//") + 2)) + '/';
-    std::string url = fmt::format("{}/{}/resolve/main/{}", endpoint_, repo_, url_escaped(file_));
+  HttpResponse request(const HttpBodyReader& on_body = {}, std::uint64_t first_byte = 0) const {
+    const std::string& endpoint = settings_.endpoint;
+    const std::string origin = endpoint.substr(0, endpoint.find('/', endpoint.find("//") + 2)) + '/';
+    const long seconds = on_body ? settings_.stall_seconds : settings_.answer_seconds;
+    std::string url = fmt::format("{}/{}/resolve/main/{}", endpoint, repo_, url_escaped(file_));
     for (int hops = 0; hops <= kMostRedirects; ++hops) {
-      HttpResponse response = send_request({url, url.starts_with(origin) ? find_token() : "", on_body});
-      if (response.redirect_url.empty()) check_status(response);
+      HttpResponse response =
+          send_request({url, url.starts_with(origin) ? settings_.token : "", seconds, on_body, first_byte});
       if (response.redirect_url.empty() || (!on_body && response.headers.contains("x-linked-etag"))) return response;
-      if (url.starts_with("https:") && !response.redirect_url.starts_with("https:")) {
-        throw NetworkError("redirected to an unencrypted address");
-      }
+      if (url.starts_with("https:") && !response.redirect_url.starts_with("https:"))
+        throw HubRefusal("{} redirects to an unencrypted address", endpoint);
       url = response.redirect_url;
     }
-    throw NetworkError("more than {} redirects", kMostRedirects);
+    throw HubRefusal("{} leads through more than {} redirects", endpoint, kMostRedirects);
   }
 
   void check_status(const HttpResponse& response) const {
-    if (response.status == 200) return;
+    if (response.is_success() || !response.redirect_url.empty()) return;
     // The hub does not tell strangers whether a repository is private or absent.
     if (response.status == 401 || response.status == 403 || response.header("x-error-code") == "RepoNotFound") {
-      throw UserError(
-          "cannot get {} (HTTP {}): check the name; if the repository is private or gated, set HF_TOKEN to a token "
-          "that may read it",
-          name(), response.status);
+      throw HubRefusal(
+          "access is refused (HTTP {}; check the name, and if the repository is private or gated, set HF_TOKEN to a "
+          "token that may read it)",
+          response.status);
     }
-    if (response.status != 404) throw NetworkError("HTTP {}", response.status);
-    const std::string commit = response.header("x-repo-commit");
-    if (is_hex(commit, kSha1Digits)) cache_.record_missing(commit, file_);
-    throw no_such_file();
+    if (response.status == 429 || response.status >= 500) throw HubBusy(response);
+    throw HubRefusal("{} answers with HTTP {}", settings_.endpoint, response.status);
   }
 
   Version ask_version() const {
     const HttpResponse response = request();
     const bool linked = response.headers.contains("x-linked-etag");
     Version version{response.header("x-repo-commit"), response.header(linked ? "x-linked-etag" : "etag")};
+    if (response.status == 404 && response.header("x-error-code") != "RepoNotFound") {
+      if (is_hex(version.commit, kSha1Digits)) {
+        cache_.record_missing(version.commit, file_);
+        // Moving to a newer commit would hide the files that are cached.
+        if (!cache_.main_commit()) cache_.record_main_commit(version.commit);
+      }
+      throw no_such_file();
+    }
+    check_status(response);
     if (version.etag.starts_with("W/")) version.etag.erase(0, 2);
     std::erase(version.etag, '"');
-    if (!is_hex(version.commit, kSha1Digits) || !is_plain_name(version.etag)) {
+    if (!is_hex(version.commit, kSha1Digits) || !is_plain_name(version.etag))
       throw NetworkError("the answer has no valid commit and ETag, so it is not from a Hugging Face hub");
-    }
+    version.size = number_in(response.header("x-linked-size"));
     // A redirect's Content-Length is that of its own text.
-    const std::string size = response.header(response.redirect_url.empty() ? "content-length" : "x-linked-size");
-    if (std::uint64_t bytes = 0; std::from_chars(size.data(), size.data() + size.size(), bytes).ec == std::errc()) {
-      version.size = bytes;
-    }
+    if (!version.size && response.redirect_url.empty()) version.size = number_in(response.header("content-length"));
     return version;
   }
 
-  void download(const Version& version, const HubProgress& progress) const {
-    fs::create_directories(cache_.blob(version.etag).parent_path());
-    AtomicFile blob(cache_.blob(version.etag));
-    EtagCheck check(version.etag);
-    std::uint64_t received = 0;
-    request([&](std::string_view piece) {
-      received += piece.size();
-      if (version.size && received > *version.size) throw NetworkError("more than {} bytes arrived", *version.size);
-      check.add(piece);
-      blob.write(piece);
-      if (progress) progress(received, version.size.value_or(0));
-    });
-    if (version.size && received != *version.size)
-      throw NetworkError("{} of {} bytes arrived", received, *version.size);
-    if (!check.passes()) throw NetworkError("the download does not match its checksum {}", version.etag);
-    blob.commit();
+  Version ask_patiently() const {
+    for (Patience patience;;) {
+      try {
+        return ask_version();
+      } catch (const HubBusy& busy) {
+        if (cached() || !patience.wait_after(busy)) throw;
+      }
+    }
   }
 
+  static bool is_complete(const fs::path& path, const Version& version) {
+    return fs::is_regular_file(path) && (!version.size || fs::file_size(path) == *version.size);
+  }
+
+  std::string fetch(const Version& version) const {
+    const fs::path path = cache_.snapshot(version.commit, file_);
+    if (!is_complete(path, version)) {
+      ProgressBar bar("downloading " + printable(file_));
+      const HubProgress progress = progress_ ? progress_ : [&](std::uint64_t done, std::uint64_t total) {
+        if (settings_.shows_progress) bar.show_bytes(done, total);
+      };
+      cache_.create();
+      const BlobLock lock(cache_, version.etag, [&] { progress(0, version.size.value_or(0)); });
+      if (!is_complete(path, version)) {
+        if (!is_complete(cache_.blob(version.etag), version)) download(version, lock, progress);
+        cache_.link(version.commit, file_, version.etag);
+      }
+    }
+    cache_.record_main_commit(version.commit);
+    return path;
+  }
+
+  void download(const Version& version, const BlobLock& lock, const HubProgress& progress) const {
+    PartialBlob blob(cache_.blob(version.etag), lock.is_held());
+    if (blob.size() > 0) {
+      receive_patiently(version, blob, progress);
+      if (blob.commit()) return;
+      blob.clear();  // What was left from before may be to blame.
+    }
+    receive_patiently(version, blob, progress);
+    if (blob.commit()) return;
+    blob.clear();
+    throw NetworkError("the download does not match its checksum {}", version.etag);
+  }
+
+  /// Goes on after each break, for as long as that gets further.
+  void receive_patiently(const Version& version, PartialBlob& blob, const HubProgress& progress) const {
+    if (version.size && blob.size() > *version.size) blob.clear();
+    std::uint64_t furthest = blob.size();
+    for (Patience patience; blob.size() != version.size;) {
+      try {
+        return receive_rest(version, blob, progress);
+      } catch (const NetworkError& error) {
+        if (blob.size() > furthest) {
+          furthest = blob.size();
+          patience = {};
+        } else if (!patience.wait_after(error)) {
+          throw;
+        }
+      }
+    }
+  }
+
+  void receive_rest(const Version& version, PartialBlob& blob, const HubProgress& progress) const {
+    constexpr long kRangeNotSatisfiable = 416;
+    const auto discard = [&](const auto& error) {
+      blob.clear();
+      return error;
+    };
+    const auto take = [&](std::uint64_t offset, std::string_view piece) {
+      if (offset == 0) blob.clear();
+      if (offset != blob.size()) throw discard(NetworkError("the server sent the wrong part of the file"));
+      if (version.size && offset + piece.size() > *version.size)
+        throw discard(HubRefusal("the server sent more than the {} bytes that it announced", *version.size));
+      blob.append(piece);
+      progress(blob.size(), version.size.value_or(0));
+    };
+    const HttpResponse response = request(take, blob.has_checksum() ? blob.size() : 0);
+    if (response.status == kRangeNotSatisfiable) throw discard(NetworkError("the rest cannot be had"));
+    check_status(response);
+    if (!version.size || blob.size() == *version.size) return;
+    // A server may send less of a range than was asked for, and without a length a break looks like the end.
+    if (response.status != 200 || !response.headers.contains("content-length"))
+      throw NetworkError("{} of {} bytes arrived", blob.size(), *version.size);
+    throw discard(HubRefusal("the server sent {} of the {} bytes that it announced", blob.size(), *version.size));
+  }
+
+  HubSettings settings_ = HubSettings::from_environment();
   std::string repo_;
   std::string file_;
   HubCache cache_;
-  std::string endpoint_ = environment("HF_ENDPOINT", "https://huggingface.co");
+  HubProgress progress_;
+  HubWarning warn_;
 };
+
+std::optional<std::string> locate_on_hub(const std::string& repo, const std::string& file, const HubProgress& progress,
+                                         const HubWarning& warn, bool may_be_absent) try {
+  check_names(repo, file);
+  return HubFile(repo, file, progress, warn).locate(may_be_absent);
+} catch (const fs::filesystem_error& error) {
+  throw UserError("cannot use '{}' in the download cache: {}; set HF_HUB_CACHE to a folder you can write to",
+                  error.path1().string(), error.code().message());
+} catch (const FileError& error) {
+  throw UserError("cannot download hf:{}/{}: {}; HF_HUB_CACHE chooses the folder", repo, file, error.what());
+}
 
 }  // namespace
 
 std::string fetch_from_hub(const std::string& repo, const std::string& file, const HubProgress& progress,
-                           const HubWarning& warn) try {
-  check_names(repo, file);
-  const HubFile wanted(repo, file);
-  if (is_offline()) return wanted.cached("HF_HUB_OFFLINE is set");
-  try {
-    return wanted.fetch(progress);
-  } catch (const NetworkError& error) {
-    const std::string obstacle = fmt::format("the request to {} failed ({})", wanted.endpoint(), error.what());
-    std::string path = wanted.cached(obstacle);
-    const std::string message = fmt::format("{}; using the cached copy of {}", obstacle, wanted.name());
-    if (warn) {
-      warn(message);
-    } else {
-      std::fprintf(stderr, "planish: warning: %s\n", printable(message).c_str());
-    }
-    return path;
-  }
-} catch (const fs::filesystem_error& error) {
-  throw UserError("cannot use '{}' in the download cache: {}; set HF_HUB_CACHE to a folder you can write to",
-                  error.path1().string(), error.code().message());
+                           const HubWarning& warn) {
+  const std::optional<std::string> path = locate_on_hub(repo, file, progress, warn, false);
+  PLANISH_CHECK(path.has_value());
+  return *path;
+}
+
+std::optional<std::string> find_on_hub(const std::string& repo, const std::string& file, const HubProgress& progress,
+                                       const HubWarning& warn) try {
+  return locate_on_hub(repo, file, progress, warn, true);
+} catch (const NoSuchHubFile&) {
+  return std::nullopt;
 }
 
 }  // namespace planish::formats

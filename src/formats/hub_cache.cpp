@@ -1,10 +1,11 @@
 #include "formats/hub_cache.h"
 
-#include <pwd.h>
-#include <unistd.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
-#include <cstdlib>
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -14,51 +15,44 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path user_home() {
-  const passwd* user = getpwuid(getuid());
-  return environment("HOME", user ? user->pw_dir : "/");
+void write_if_possible(const fs::path& path, std::string_view text) {
+  std::error_code shown_by_opening;
+  fs::create_directories(path.parent_path(), shown_by_opening);
+  try {
+    AtomicFile file(path);
+    file.write(text);
+    file.commit();
+  } catch (const FileError&) {
+    return;
+  }
 }
 
-/// Settings in Dockerfiles and .env files often start with a tilde that no shell has expanded.
-fs::path folder_setting(const char* name, const fs::path& fallback) {
-  const std::string value = environment(name, fallback);
-  return value.starts_with("~/") ? user_home() / value.substr(2) : fs::path(value);
-}
-
-void write_file(const fs::path& path, std::string_view text) {
-  fs::create_directories(path.parent_path());
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
+bool is_still_at(const fs::path& path, const Descriptor& file) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
 }
 
 }  // namespace
-
-std::string environment(const char* name, const std::string& fallback) {
-  const char* value = std::getenv(name);
-  return value && *value ? value : fallback;
-}
 
 bool is_hex(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-fs::path hub_home() {
-  return folder_setting("HF_HOME", folder_setting("XDG_CACHE_HOME", user_home() / ".cache") / "huggingface");
-}
+HubCache::HubCache(const HubSettings& settings, const std::string& repo)
+    : root_(settings.cache / ("models--" + join(split(repo, '/'), "--"))), uses_links_(settings.uses_links) {}
 
-HubCache::HubCache(const std::string& repo)
-    : root_(folder_setting("HF_HUB_CACHE", folder_setting("HUGGINGFACE_HUB_CACHE", hub_home() / "hub")) /
-            ("models--" + join(split(repo, '/'), "--"))) {}
+void HubCache::create() const {
+  fs::create_directories(root_ / "blobs");
+  // Backup programs skip a folder that has this.
+  const fs::path tag = root_.parent_path() / "CACHEDIR.TAG";
+  if (!fs::exists(tag)) write_if_possible(tag, "Signature: 8a477f597d28d172789f06886806bc55\n");
+}
 
 std::optional<std::string> HubCache::main_commit() const {
   std::string commit;
   std::ifstream(root_ / "refs/main") >> commit;
-  return is_hex(commit, 40) ? std::optional(commit) : std::nullopt;
-}
-
-void HubCache::set_main_commit(const std::string& commit) const {
-  if (main_commit() != commit) write_file(root_ / "refs/main", commit);
+  return is_hex(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
 }
 
 void HubCache::link(const std::string& commit, const std::string& file, const std::string& etag) const {
@@ -69,8 +63,10 @@ void HubCache::link(const std::string& commit, const std::string& file, const st
   std::error_code error;
   if (fs::read_symlink(path, error) == target) return;
   fs::remove(path);
-  fs::create_symlink(target, path, error);
-  if (!error || error == std::errc::file_exists) return;
+  if (uses_links_) {
+    fs::create_symlink(target, path, error);
+    if (!error || error == std::errc::file_exists) return;
+  }
   // Some file systems have no links.
   AtomicFile copy(path);
   copy.write(map_file(blob(etag)).bytes());
@@ -78,15 +74,46 @@ void HubCache::link(const std::string& commit, const std::string& file, const st
 }
 
 bool HubCache::known_missing(const std::string& commit, const std::string& file) const {
-  return fs::is_regular_file(root_ / ".no_exist" / commit / file);
+  if (fs::is_regular_file(root_ / ".no_exist" / commit / file)) return true;
+  const fs::path listing = root_ / "trees" / (commit + ".json");
+  if (!fs::is_regular_file(listing)) return false;
+  nlohmann::json tree = nlohmann::json::parse(std::ifstream(listing), nullptr, false);
+  return tree.is_object() && tree["format_version"] == 1 && tree["files"].is_object() && !tree["files"].contains(file);
+}
+
+void HubCache::record_main_commit(const std::string& commit) const {
+  if (main_commit() != commit) write_if_possible(root_ / "refs/main", commit);
 }
 
 void HubCache::record_missing(const std::string& commit, const std::string& file) const {
-  // Only a hint for working offline, so a read-only cache may go without.
-  const fs::path path = root_ / ".no_exist" / commit / file;
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  const std::ofstream marker(path);
+  write_if_possible(root_ / ".no_exist" / commit / file, "");
+}
+
+BlobLock::BlobLock(const HubCache& cache, const std::string& etag, const std::function<void()>& before_waiting) {
+  const fs::path path = cache.root().parent_path() / ".locks" / cache.root().filename() / (etag + ".lock");
+  std::error_code shown_by_opening;
+  fs::create_directories(path.parent_path(), shown_by_opening);
+  // The package may remove the file as it lets go.
+  for (;;) {
+    Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
+    if (!file) return;
+    fchmod(file.get(), 0664);  // Whatever the umask, for a cache that a group shares.
+    int outcome = flock(file.get(), LOCK_EX | LOCK_NB);
+    if (outcome != 0 && errno == EWOULDBLOCK) {
+      before_waiting();
+      outcome = flock(file.get(), LOCK_EX);
+    }
+    if (outcome != 0 && errno != EINTR) return;
+    if (outcome == 0 && is_still_at(path, file)) {
+      file_ = std::move(file);
+      return;
+    }
+  }
+}
+
+// Closing is not enough if a child has been forked meanwhile.
+BlobLock::~BlobLock() {
+  if (file_) flock(file_.get(), LOCK_UN);
 }
 
 }  // namespace planish::formats

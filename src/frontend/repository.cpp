@@ -17,11 +17,7 @@ Repository open_repository(const std::string& source, const formats::HubProgress
       const std::string path = source + "/" + file;
       return std::filesystem::exists(path) ? std::optional(path) : std::nullopt;
     }
-    try {
-      return formats::fetch_from_hub(split_hub_name(source).first, file, progress);
-    } catch (const formats::NoSuchHubFile&) {
-      return std::nullopt;
-    }
+    return formats::find_on_hub(split_hub_name(source).first, file, progress);
   };
 }
 

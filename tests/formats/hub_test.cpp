@@ -29,6 +29,23 @@ std::string file_reply(std::string_view etag, std::string_view body = kContents,
   return reply(200, fmt::format("X-Repo-Commit: {}\r\nETag: \"{}\"\r\n", commit, etag), body);
 }
 
+/// The reply to a request for the bytes from `first` on.
+std::string part_reply(std::size_t first) {
+  return reply(206, fmt::format("Content-Range: bytes {}-7/8\r\n", first), kContents.substr(first));
+}
+
+std::string cut_short(const std::string& response, std::size_t bytes) {
+  return response.substr(0, response.size() - bytes);
+}
+
+/// Describes the file truly, and answers the requests for its contents with `bodies` in turn, and then with 410.
+LoopbackServer::Handler in_turn(std::vector<std::string> bodies, std::string_view etag = kSha256) {
+  return [bodies = std::move(bodies), etag, next = std::size_t{0}](const std::string& request) mutable {
+    if (request.starts_with("HEAD")) return file_reply(etag);
+    return next < bodies.size() ? bodies[next++] : reply(410);
+  };
+}
+
 LoopbackServer::Handler always(const std::string& response) {
   return [response](const std::string&) { return response; };
 }
@@ -46,7 +63,9 @@ class Hub : public testing::Test {
     std::string pattern = fs::temp_directory_path() / "planish-hub-XXXXXX";
     home = mkdtemp(pattern.data());
     repo_folder = home / "hub/models--owner--name";
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN",
+          "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_SYMLINKS"}) {
       set(name, "");
     }
     set("HF_HOME", home);
@@ -70,7 +89,7 @@ class Hub : public testing::Test {
     return fetch_from_hub(repo, file, {}, [&](const std::string& message) { warnings.push_back(message); });
   }
 
-  /// Expects an error that mentions `part`, is not NoSuchHubFile, and leaves no file in the cache.
+  /// Expects an error that mentions `part`, is not NoSuchHubFile, and leaves no contents in the cache.
   void expect_refusal(std::string_view part, const std::string& file = "model.bin",
                       const std::string& repo = "owner/name") {
     try {
@@ -79,7 +98,32 @@ class Hub : public testing::Test {
       EXPECT_TRUE(contains(error.what(), part)) << error.what();
       EXPECT_EQ(dynamic_cast<const NoSuchHubFile*>(&error), nullptr);
     }
-    for (const auto& entry : fs::recursive_directory_iterator(home)) EXPECT_TRUE(entry.is_directory()) << entry;
+    for (const auto& entry : fs::recursive_directory_iterator(home)) {
+      const fs::path extension = entry.path().extension();
+      EXPECT_TRUE(entry.is_directory() || extension == ".lock" || extension == ".TAG") << entry;
+    }
+  }
+
+  fs::path partial(std::string_view etag = kSha256) const {
+    return repo_folder / "blobs" / fmt::format("{}.incomplete", etag);
+  }
+
+  /// Starts from a cache that has only this start of the file.
+  void leave_partial(std::string_view contents, std::string_view etag = kSha256) const {
+    fs::remove_all(repo_folder);
+    fs::create_directories(partial().parent_path());
+    std::ofstream(partial(etag)) << contents;
+  }
+
+  /// Where each request for contents since the last call wanted to start.
+  std::vector<int> take_starts() {
+    std::vector<int> starts;
+    for (const std::string& request : hub.take_requests()) {
+      const std::size_t range = request.find("bytes=");
+      if (request.starts_with("GET"))
+        starts.push_back(range == std::string::npos ? 0 : std::stoi(request.substr(range + 6)));
+    }
+    return starts;
   }
 
   LoopbackServer hub;
@@ -130,12 +174,87 @@ TEST_F(Hub, ChecksBothKindsOfHash) {
 }
 
 TEST_F(Hub, KeepsNothingOfATransferOfTheWrongLength) {
-  const std::string whole = file_reply("tag");
-  for (const std::string& body :
-       {whole.substr(0, whole.size() - 2), file_reply("tag", "few"), file_reply("tag", "far too many bytes")}) {
-    hub.answer_with([=](const std::string& request) { return request.starts_with("HEAD") ? whole : body; });
-    expect_refusal("bytes");
+  for (const std::string_view etag : {kSha256, std::string_view("tag")}) {
+    for (const char* body : {"few", "far too many bytes"}) {
+      hub.answer_with(in_turn({reply(200, "", body)}, etag));
+      expect_refusal("8 bytes");
+    }
   }
+}
+
+TEST_F(Hub, GoesOnAfterEachBreak) {
+  for (const std::string_view etag : {kSha256, kGitName}) {
+    hub.answer_with(in_turn({cut_short(reply(200, "", kContents), 7), cut_short(part_reply(1), 6),
+                             cut_short(part_reply(2), 5), reply(503, "Retry-After: 0\r\n"), cut_short(part_reply(3), 4),
+                             reply(206, "Content-Range: bytes 4-5/8\r\n", kContents.substr(4, 2)), part_reply(6)},
+                            etag));
+    fs::remove_all(repo_folder);
+    EXPECT_EQ(contents_of(fetch()), kContents);
+    EXPECT_EQ(take_starts(), (std::vector{0, 1, 2, 3, 3, 4, 6}));
+  }
+}
+
+TEST_F(Hub, GoesOnWhereAnEarlierCallEnded) {
+  hub.answer_with(in_turn({cut_short(reply(200, "", kContents), 3)}));
+  EXPECT_THROW(fetch(), UserError);
+  EXPECT_EQ(contents_of(partial()), kContents.substr(0, 5));
+  EXPECT_FALSE(fs::exists(repo_folder / "snapshots"));
+  hub.answer_with(in_turn({part_reply(5)}));
+  EXPECT_EQ(contents_of(fetch()), kContents);
+  EXPECT_FALSE(fs::exists(partial()));
+
+  leave_partial(kContents);
+  hub.take_requests();
+  EXPECT_EQ(contents_of(fetch()), kContents);
+  EXPECT_TRUE(take_starts().empty());
+}
+
+TEST_F(Hub, StartsAgainIfTheServerDoesNotSendTheRest) {
+  const std::string whole = reply(200, "", kContents);
+  for (const std::vector<std::string>& bodies :
+       std::vector<std::vector<std::string>>{{whole}, {part_reply(0)}, {reply(416), whole}, {part_reply(4), whole}}) {
+    leave_partial(kContents.substr(0, 3));
+    hub.answer_with(in_turn(bodies));
+    EXPECT_EQ(contents_of(fetch()), kContents);
+  }
+}
+
+TEST_F(Hub, StartsAgainAfterADamagedPartialFile) {
+  const std::string whole = reply(200, "", kContents);
+  for (const std::string_view etag : {kSha256, kGitName}) {
+    for (const std::string damaged : {"wrong", "as long\n", "longer than the file"}) {
+      leave_partial(damaged, etag);
+      hub.answer_with(in_turn(damaged == "wrong" ? std::vector{part_reply(5), whole} : std::vector{whole}, etag));
+      EXPECT_EQ(contents_of(fetch()), kContents);
+    }
+  }
+}
+
+TEST_F(Hub, JoinsNoPartsThatItCannotCheck) {
+  const std::string whole = reply(200, "", kContents);
+  leave_partial("wrong", "tag");
+  hub.answer_with(in_turn({cut_short(whole, 3), whole}, "tag"));
+  EXPECT_EQ(contents_of(fetch()), kContents);
+  EXPECT_EQ(take_starts(), (std::vector{0, 0}));
+}
+
+TEST_F(Hub, DownloadsWithoutALockIfThereIsNone) {
+  leave_partial("theirs");
+  std::ofstream(home / "hub/.locks") << "no folder";
+  EXPECT_EQ(contents_of(fetch()), kContents);
+  EXPECT_EQ(contents_of(partial()), "theirs");
+}
+
+TEST_F(Hub, AsksABusyHubAgainButNotForEver) {
+  hub.answer_with(always(reply(429, "Retry-After: 0\r\n")));
+  expect_refusal("HTTP 429");
+  EXPECT_EQ(hub.take_requests().size(), 5U);
+  hub.answer_with(always(reply(429, "Retry-After: 3600\r\n")));
+  expect_refusal("HTTP 429");
+  EXPECT_EQ(hub.take_requests().size(), 1U);
+  hub.answer_with(in_turn(std::vector(9, reply(500, "Retry-After: 0\r\n"))));
+  expect_refusal("HTTP 500");
+  EXPECT_EQ(take_starts().size(), 5U);
 }
 
 TEST_F(Hub, ShowsTheTokenOnlyToTheEndpoint) {
@@ -162,16 +281,36 @@ TEST_F(Hub, UsesTheTokenOfALogin) {
   std::ofstream(home / "token") << "saved\n";
   fetch();
   EXPECT_TRUE(contains(hub.take_requests().at(0), "Bearer saved\r\n"));
+  set("HUGGING_FACE_HUB_TOKEN", "older");
+  fetch();
+  EXPECT_TRUE(contains(hub.take_requests().at(0), "Bearer older\r\n"));
+  set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  fetch();
+  EXPECT_FALSE(contains(hub.take_requests().at(0), "Bearer"));
+}
+
+TEST_F(Hub, ExpandsVariablesInPaths) {
+  set("HOME", home);
+  set("PART", "b");
+  set("HF_HUB_CACHE", "~/a$PART/${PART}c/$NO_SUCH_VARIABLE/$");
+  EXPECT_EQ(fetch(), home / "ab/bc/$NO_SUCH_VARIABLE/$/models--owner--name/snapshots" / kCommit / "model.bin");
+}
+
+TEST_F(Hub, CopiesIfLinksAreForbidden) {
+  set("HF_HUB_DISABLE_SYMLINKS", "1");
+  EXPECT_FALSE(fs::is_symlink(fetch()));
+  EXPECT_EQ(contents_of(fetch()), kContents);
 }
 
 TEST_F(Hub, FallsBackOnTheCacheAndSaysSo) {
   const fs::path path = fetch();
   EXPECT_TRUE(warnings.empty());
-  for (const std::string& response : {std::string(), reply(503), reply(200, "", "<p>Log in to this network")}) {
+  for (const std::string& response :
+       {std::string(), reply(503), reply(401), reply(200, "", "<p>Log in to this network")}) {
     hub.answer_with(always(response));
     EXPECT_EQ(fetch(), path);
   }
-  ASSERT_EQ(warnings.size(), 3U);
+  ASSERT_EQ(warnings.size(), 4U);
   EXPECT_TRUE(contains(warnings[1], "HTTP 503") && contains(warnings[1], "cached copy")) << warnings[1];
 }
 
@@ -182,7 +321,26 @@ TEST_F(Hub, MakesNoRequestOffline) {
   const fs::path path = fetch();
   set("HF_HUB_OFFLINE", "1");
   EXPECT_EQ(fetch(), path);
+  set("HF_HUB_OFFLINE", "");
+  set("TRANSFORMERS_OFFLINE", "1");
+  EXPECT_EQ(fetch(), path);
   EXPECT_EQ(hub.take_requests().size(), 2U);
+}
+
+TEST_F(Hub, GoesOnWithoutAnOptionalFileOnlyIfTheHubCannotSay) {
+  const auto find = [&](const std::string& file) {
+    return find_on_hub("owner/name", file, {}, [&](const std::string& message) { warnings.push_back(message); });
+  };
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_THROW(find("other.bin"), UserError);
+  set("HF_HUB_OFFLINE", "");
+  fetch();
+  hub.answer_with(in_turn({}, kGitName));
+  EXPECT_THROW(find("other.bin"), UserError);
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(find("other.bin"), std::nullopt);
+  ASSERT_EQ(warnings.size(), 1U);
+  EXPECT_TRUE(contains(warnings[0], "without hf:owner/name/other.bin")) << warnings[0];
 }
 
 TEST_F(Hub, TellsAMissingFileFromAMissingRepository) {
