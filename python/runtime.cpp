@@ -141,6 +141,32 @@ Module load(FileLike library, FileLike graph, FileLike params, int threads, int 
   return without_gil([&] { return load_module(code, options); });
 }
 
+/// Pickles are stored, so their state starts with its version. docs/compatibility.md lists it.
+constexpr int kPickleVersion = 1;
+
+/// A Model becomes a plain Module, so that unpickling needs no compiler.
+nb::tuple reduce(const Module& module) {
+  const planish::detail::ModuleParts parts = module.parts();
+  if (parts.library.empty())
+    throw nb::type_error(("'" + module.name() +
+                          "' is a system library, which cannot be pickled; find it by name in "
+                          "the other process, or load a shared library with load_module")
+                             .c_str());
+  const auto to_bytes = [](std::span<const std::byte> file) { return nb::bytes(file.data(), file.size()); };
+  const nb::handle type = nb::type<Module>();
+  return nb::make_tuple(
+      type.attr("__new__"), nb::make_tuple(type),
+      nb::make_tuple(kPickleVersion, to_bytes(parts.library), to_bytes(parts.params), parts.threads, parts.device));
+}
+
+void restore(Module* module, const nb::tuple& state) {
+  if (nb::cast<int>(state[0]) > kPickleVersion) throw Error("a newer Planish pickled this module; upgrade to open it");
+  const auto params =
+      nb::borrow<FileLike>(nb::cast<nb::bytes>(state[2]).size() == 0 ? nb::none() : nb::object(state[2]));
+  new (module) Module(load(nb::borrow<FileLike>(state[1]), nb::borrow<FileLike>(nb::none()), params,
+                           nb::cast<int>(state[3]), nb::cast<int>(state[4])));
+}
+
 void bind_types(nb::module_& package) {
   nb::enum_<Dtype> dtype(package, "Dtype");
   for (int i = 0; i <= static_cast<int>(complex64); ++i)
@@ -173,6 +199,10 @@ void bind_module(nb::module_& package) {
       .def_prop_ro("outputs", &Module::outputs, nb::rv_policy::copy)
       .def_prop_ro("graph_json", &Module::graph_json)
       .def_prop_ro("device", &Module::device, "'cpu', or a name as devices() gives.")
+      .def("with_threads", &Module::with_threads, "threads"_a,
+           "Another module, which shares this one's code and weights.")
+      .def("__reduce__", reduce)
+      .def("__setstate__", restore)
       .def("run", run_given, "inputs"_a, "Reads the inputs in place. Any number of threads may call this at once.")
       .def("run", run_given, "inputs"_a,
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, DeviceArray]) -> dict[str, DeviceArray]"),

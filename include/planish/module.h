@@ -33,6 +33,17 @@ struct LoadOptions {
   int device = 0;                   ///< Which GPU of the kind that it was compiled for.
 };
 
+namespace detail {
+/// What `load_module` would make a module from again.
+struct ModuleParts {
+  std::span<const std::byte> library = {};  ///< Empty if the program links it.
+  std::span<const std::byte> params = {};   ///< Empty without a parameter file.
+  int threads = 0;
+  int device = 0;
+  std::shared_ptr<const void> owner = {};
+};
+}  // namespace detail
+
 /// A compiled model or function. Copies refer to the same one. Mistakes throw Error, and leave it usable.
 class Module {
  public:
@@ -50,6 +61,10 @@ class Module {
 
   /// Replaces the weights, or throws and keeps the old ones. Runs in progress finish with the old ones.
   void load_params(const File& params);
+
+  /// Another module, which shares this one's code and weights. 0 uses every core that the process may.
+  Module with_threads(int threads) const;
+  detail::ModuleParts parts() const;
 
   // Any number of threads may call these at once. Dense inputs are read in place, and outputs are the caller's to keep.
   std::map<std::string, NDArray> run(const std::map<std::string, NDArray>& inputs) const;
@@ -76,7 +91,7 @@ class Module {
 
  protected:
   /// Code that this machine cannot run. Trying throws `reason`.
-  Module(const std::string& graph_json, std::string reason);
+  Module(const std::string& graph_json, std::string reason, detail::ModuleParts parts = {});
 
  private:
   struct State;

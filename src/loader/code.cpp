@@ -8,11 +8,22 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/descriptor.h"
 #include "base/file.h"
+#include "base/fork.h"
 #include "loader/description.h"
 #include "target/target.h"
 
 namespace planish::loader {
+
+/// The deleter of opened code. Not anonymous, since each of our libraries must know the others' for the same type.
+struct OpenFile {
+  std::shared_ptr<const SharedObject> object;
+  Buffer contents;
+
+  void operator()(const planish_api* /*api*/) { *this = {}; }
+};
+
 namespace {
 
 /// dlopen answers a name that it has seen with the library that it found then, even if the file has been replaced
@@ -26,8 +37,14 @@ std::string fresh_spelling(const std::string& path) {
   return spelled + whole.filename().string();
 }
 
+int close_library(void* handle) {
+  const ForkDelay delay;
+  return dlclose(handle);
+}
+
 Code open_named(const std::string& path, const std::string& name) {
-  const nlohmann::ordered_json description = read_description(map_file(path), name);
+  const Buffer contents = map_file(path);
+  const nlohmann::ordered_json description = read_description(contents, name);
   if (!is_machine_code(path)) throw UserError("{}: this is a graph file; give the library that goes with it", name);
   const std::string architecture = description.at("architecture");
   if (architecture != name_of(host_architecture())) {
@@ -36,13 +53,14 @@ Code open_named(const std::string& path, const std::string& name) {
   }
   const auto object = std::make_shared<const SharedObject>(path);
   const std::string entry = description.at("name").get<std::string>() + "_api";
-  return {object, static_cast<const planish_api*>(object->entry_data(entry))};
+  return {static_cast<const planish_api*>(object->entry_data(entry)), OpenFile{object, contents}};
 }
 
 }  // namespace
 
-SharedObject::SharedObject(const std::string& path) : path_(path), handle_(nullptr, dlclose) {
+SharedObject::SharedObject(const std::string& path) : path_(path), handle_(nullptr, close_library) {
   const std::string spelled = fresh_spelling(path);
+  const ForkDelay delay;
   handle_.reset(dlopen(spelled.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (handle_) return;
   std::string_view reason = dlerror();
@@ -60,23 +78,26 @@ Code open_code(const std::string& path) { return open_named(path, path); }
 
 Code open_code(std::span<const std::byte> bytes) {
   const std::string name = "the library's bytes";
-  const int descriptor = memfd_create("planish", MFD_CLOEXEC);
-  if (descriptor < 0) throw FileError(name, "make a file in memory", errno);
-  const auto close_file = [](const int* open) { close(*open); };
-  const std::unique_ptr<const int, decltype(close_file)> closer(&descriptor);
+  const Descriptor file(memfd_create("planish", MFD_CLOEXEC));
+  if (!file) throw FileError(name, "make a file in memory", errno);
   while (!bytes.empty()) {
-    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) throw FileError(name, "copy to a file in memory", errno);
     bytes = bytes.subspan(std::max<ssize_t>(written, 0));
   }
-  return open_named(fmt::format("/proc/self/fd/{}", descriptor), name);
+  return open_named(fmt::format("/proc/self/fd/{}", file.get()), name);
+}
+
+Buffer file_of(const Code& code) {
+  const auto* file = std::get_deleter<OpenFile>(code);
+  return file ? file->contents : Buffer();
 }
 
 Code hold_code(const planish_api* api) {
   // The program itself cannot be opened by name, and cannot go away either.
   Dl_info object{};
   void* handle = dladdr(api, &object) ? dlopen(object.dli_fname, RTLD_NOW | RTLD_NOLOAD) : nullptr;
-  return {handle ? std::shared_ptr<void>(handle, dlclose) : nullptr, api};
+  return {handle ? std::shared_ptr<void>(handle, close_library) : nullptr, api};
 }
 
 }  // namespace planish::loader

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "base/buffer.h"
 #include "planish/abi.h"
 
 namespace planish::loader {
@@ -26,6 +27,9 @@ using Code = std::shared_ptr<const planish_api>;
 /// Each throws UserError unless it is given a whole library that Planish wrote for this architecture.
 Code open_code(const std::string& path);
 Code open_code(std::span<const std::byte> bytes);
+
+/// The file as it was when `open_code` opened it. Empty for other code.
+Buffer file_of(const Code& code);
 
 /// For a model that is in the process already.
 Code hold_code(const planish_api* api);

@@ -20,6 +20,7 @@ class Library {
 
   const planish_api& api() const { return *api_; }
   const planish_model* model() const { return model_.get(); }
+  const Buffer& parameters() const { return parameters_; }
   /// Throws UserError with the library's message unless `status` is PLANISH_OK.
   void check(planish_status status) const;
 

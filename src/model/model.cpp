@@ -115,13 +115,17 @@ Module Model::load(const detail::Program& program) {
     return Module(compiler::load_compiled(*program.graph, options),
                   {.threads = program.threads, .device = program.device});
   struct Foreign : Module {
-    Foreign(const std::string& graph_json, std::string reason) : Module(graph_json, std::move(reason)) {}
+    Foreign(const std::string& graph_json, std::string reason, detail::ModuleParts parts)
+        : Module(graph_json, std::move(reason), std::move(parts)) {}
   };
   const std::string reason = target.loads_here() && target.has_gpu() ? ": " + survey(target.gpu.kind).why_none : "";
   if (target.is_macos) options.linkage = compiler::Linkage::object;
-  return Foreign(compiler::compile(*program.graph, options).description,
+  const compiler::Artifact artifact = compiler::compile(*program.graph, options);
+  const auto library = std::make_shared<Buffer>(map_file(artifact.library));
+  return Foreign(artifact.description,
                  fmt::format("this machine cannot run code for {}{}; export the model, or compile it for 'native'",
-                             target.name, reason));
+                             target.name, reason),
+                 {library->bytes(), {}, program.threads, program.device, library});
 }
 
 void Model::export_library(const fs::path& path, const ExportOptions& options) const {

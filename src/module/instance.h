@@ -13,6 +13,8 @@ class Instance {
  public:
   Instance(loader::Code code, Buffer parameters, int threads, std::string device);
 
+  const Buffer& parameters() const { return library_.parameters(); }
+
   /// The arrays have the right types and number. Without `destinations`, the outputs get new memory.
   std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
   std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,

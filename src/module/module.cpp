@@ -121,8 +121,10 @@ struct Module::State {
   std::vector<TensorInfo> outputs;
   loader::Code code;
   int threads = 0;
+  int device_number = 0;
   std::string device;
   std::string why_not_ready;
+  detail::ModuleParts foreign;  ///< Where there is no code.
 
   /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
   std::mutex mutex;
@@ -133,6 +135,11 @@ struct Module::State {
   void set(std::size_t index, Input value) {
     const std::scoped_lock lock(mutex);
     given[index].swap(value);
+  }
+
+  Buffer parameters() {
+    const std::scoped_lock lock(mutex);
+    return instance ? instance->parameters() : Buffer();
   }
 
   std::shared_ptr<Instance> ready() {
@@ -158,6 +165,7 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
   state.given.resize(state.inputs.size());
   state.code = std::move(api);
   state.threads = options.threads;
+  state.device_number = options.device;
   state.why_not_ready =
       fmt::format("'{}' holds no weights; call load_params with its parameter file first", state.name);
 
@@ -177,7 +185,8 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
   }
 }
 
-Module::Module(const std::string& graph_json, std::string reason) : state_(std::make_shared<State>()) {
+Module::Module(const std::string& graph_json, std::string reason, detail::ModuleParts parts)
+    : state_(std::make_shared<State>()) {
   const Json description = Json::parse(graph_json);
   state_->name = description.at("name");
   state_->graph_json = graph_json;
@@ -186,6 +195,7 @@ Module::Module(const std::string& graph_json, std::string reason) : state_(std::
   state_->outputs = tensors_of(description.at("outputs"));
   state_->given.resize(state_->inputs.size());
   state_->why_not_ready = std::move(reason);
+  state_->foreign = std::move(parts);
 }
 
 const std::string& Module::name() const { return state_->name; }
@@ -208,6 +218,20 @@ void Module::load_params(const File& params) {
   }
   const std::scoped_lock lock(state_->mutex);
   state_->instance.swap(instance);
+}
+
+Module Module::with_threads(int threads) const {
+  if (!state_->code) throw Error(state_->why_not_ready);
+  Module other(state_->code, {.threads = threads, .device = state_->device_number});
+  if (Buffer parameters = state_->parameters(); parameters.size() > 0)
+    other.state_->instance = std::make_shared<Instance>(state_->code, std::move(parameters), threads, state_->device);
+  return other;
+}
+
+detail::ModuleParts Module::parts() const {
+  if (!state_->code) return state_->foreign;
+  const auto files = std::make_shared<std::pair<Buffer, Buffer>>(loader::file_of(state_->code), state_->parameters());
+  return {files->first.bytes(), files->second.bytes(), state_->threads, state_->device_number, files};
 }
 
 std::map<std::string, NDArray> Module::run(const std::map<std::string, NDArray>& inputs) const {
