@@ -45,6 +45,7 @@ install(DIRECTORY include/planish DESTINATION ${PLANISH_PREFIX}include)
 
 if(SKBUILD)
   set(PLANISH_PYTHON ${Python_EXECUTABLE})
+  include(cmake/Wheel.cmake)
 else()
   include(cmake/Packaging.cmake)
 endif()

@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api deb test-install demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api deb wheel test-install test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -43,6 +43,9 @@ test-sanitize: packages-build packages-test configure-asan configure-tsan
 	build/tsan/tests/runtime_test
 	build/tsan/tests/compiler_test --gtest_filter='Threads.*'
 	build/tsan/tests/api_test --gtest_filter='Api.Threads'
+
+test-ray: all python-ray
+	$(PYTHON) -m pytest tests/cluster
 
 test-gpu: packages-build packages-test python-test python-cuda configure-python
 	cmake --build --preset release
@@ -88,12 +91,15 @@ deb: packages-build packages-deb configure-release
 	cmake --build --preset release --target planish planish_shared planish_tosa_shared
 	cd build && cpack
 
-# Builds everything again, as a user's `pip install .` does.
-test-install: packages-build packages-python
-	rm -rf build/installed
-	/usr/bin/python3 -m venv build/installed
-	build/installed/bin/pip install --quiet --disable-pip-version-check .
-	cd build/installed && bin/planish --version && bin/python ../../examples/lazy_arrays.py
+# WHEEL_PYTHON is the Python that the wheel is for.
+WHEEL_PYTHON := $(PYTHON)
+wheel: packages-build python-wheel
+	rm -rf build/wheel/plain
+	$(WHEEL_PYTHON) -m pip wheel --no-deps -w build/wheel/plain --config-settings 'build-dir=build/wheel/{cache_tag}' .
+	PATH="$(CURDIR)/.venv/bin:$$PATH" auditwheel repair -w build/dist build/wheel/plain/*.whl
+
+test-install: packages-bare wheel deb
+	tests/install/run.sh $(ARGS)
 
 # The end-to-end tests leave the small files that the fuzzers start from.
 fuzz: all packages-test python-test configure-fuzz

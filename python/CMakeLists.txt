@@ -24,7 +24,9 @@ planish_python_package(planish planish_shared
   planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp
   tosa.cpp)
 target_link_libraries(python_planish PRIVATE planish_tosa_shared)
-configure_file(onnx_backend.py planish/onnx_backend.py COPYONLY)
+foreach(module onnx_backend ray)
+  configure_file(${module}.py planish/${module}.py COPYONLY)
+endforeach()
 target_compile_options(nanobind-static PRIVATE -w)
 
 # Without INCLUDE_PRIVATE, bool_ would be left out.
@@ -35,7 +37,3 @@ nanobind_add_stub(stubs_planish MODULE planish RECURSIVE INCLUDE_PRIVATE OUTPUT_
   OUTPUT planish/__init__.pyi MARKER_FILE planish/py.typed PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.txt
   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS python_planish python_planish_runtime)
 add_custom_target(packages DEPENDS stubs_planish stubs_planish_runtime)
-
-if(SKBUILD)
-  install(TARGETS planish RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-endif()

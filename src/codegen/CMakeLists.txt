@@ -6,6 +6,8 @@ find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 planish_library(codegen
   PUBLIC planish_loop planish_target
-  PRIVATE lldELF lldCommon LLVM planish_runtime_x86_64 planish_runtime_aarch64 planish_runtime_macos
-    ${CMAKE_DL_LIBS})
+  PRIVATE planish_runtime_x86_64 planish_runtime_aarch64 planish_runtime_macos ${CMAKE_DL_LIBS})
+if(NOT SKBUILD)
+  target_link_libraries(planish_codegen PRIVATE lldELF lldCommon LLVM)
+endif()
 target_include_directories(planish_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
