@@ -25,7 +25,7 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
   for (const Layout& layout : layouts()) {
     if (named.empty() ? !layout.inferable : layout.architecture != named) continue;
     Walk walk(cursor, container, &layout);
-    if (!walk.failure && walk.has_name_with(layout.telltale)) return walk;
+    if (!walk.failure && walk.has_telltale) return walk;
     walks.push_back(std::move(walk));
   }
   if (walks.empty()) {
@@ -34,7 +34,7 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
   }
   // The layout that got furthest knows best what is wrong with the file.
   const auto progress = [](const Walk& walk) {
-    return std::tuple(walk.names_read, !walk.failure, walk.has_name_with(walk.layout->telltale), walk.tokens.size());
+    return std::tuple(walk.names_read, !walk.failure, walk.has_telltale, walk.tokens_read);
   };
   if (const std::exception_ptr failure = std::ranges::max_element(walks, {}, progress)->failure)
     std::rethrow_exception(failure);

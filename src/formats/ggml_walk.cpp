@@ -74,10 +74,28 @@ Container read_container(Cursor& cursor) {
 
 Walk::Walk(Cursor cursor, Container container, const Layout* assumed) : layout(assumed) {
   try {
-    if (layout != nullptr) read_header(cursor, container);
-    while (cursor.remaining() > 0) read_record(cursor, container);
-  } catch (const FormatError&) {
+    pass(cursor, container);
+  } catch (const FormatError& error) {
+    // No wrong layout gets this far, so there is no need to try the others.
+    if (error.cause() == Cause::over_limit && names_read >= kTensorCount.most) throw;
     failure = std::current_exception();
+    return;
+  }
+  keeps_ = true;
+  pass(std::move(cursor), container);
+}
+
+void Walk::pass(Cursor cursor, Container container) {
+  fields.clear();
+  tokens_read = names_read = 0;
+  if (layout != nullptr) read_header(cursor, container);
+  const Place place = cursor.source().place();
+  for (std::uint64_t count = 1, names = 0; cursor.remaining() > 0; ++count) {
+    kTensorCount.check(count, place);
+    Record record = read_record(cursor, container);
+    kHeaderBytes.check(names += record.name.size(), place);
+    has_telltale |= layout != nullptr && record.name.find(layout->telltale) != std::string::npos;
+    if (keeps_) records.push_back(std::move(record));
   }
 }
 
@@ -113,23 +131,20 @@ void Walk::read_header(Cursor& cursor, Container container) {
 void Walk::read_vocabulary(Cursor& cursor, std::uint32_t count, bool has_scores) {
   const Place place = cursor.source().place();
   kValueCount.check(count, place);
-  while (tokens.size() < count) {
-    if (tokens.size() + 1 == count && at_first_record(cursor)) {
-      tokens.emplace_back("<pad>");
-      if (has_scores) scores.push_back(0);
-      return;
-    }
-    const auto size = cursor.read<std::uint32_t>();
+  for (; tokens_read < count; ++tokens_read) {
+    const bool is_missing = tokens_read + 1 == count && at_first_record(cursor);
+    const std::uint32_t size = is_missing ? 0 : cursor.read<std::uint32_t>();
     kNameBytes.check(size, place);
     kHeaderBytes.check(cursor.position(), place);
-    tokens.emplace_back(cursor.text(size));
-    if (has_scores) scores.push_back(cursor.read<float>());
+    const std::string_view token = is_missing ? "<pad>" : cursor.text(size);
+    if (keeps_) tokens.emplace_back(token);
+    const float score = has_scores && !is_missing ? cursor.read<float>() : 0;
+    if (keeps_ && has_scores) scores.push_back(score);
   }
 }
 
-void Walk::read_record(Cursor& cursor, Container container) {
+Record Walk::read_record(Cursor& cursor, Container container) {
   Place place = cursor.source().place();
-  kTensorCount.check(records.size() + 1, place);
   const std::uint64_t start = cursor.position();
   const auto rank = cursor.read<std::uint32_t>();
   const auto name_size = cursor.read<std::uint32_t>();
@@ -152,7 +167,7 @@ void Walk::read_record(Cursor& cursor, Container container) {
   const std::uint64_t size = checked_byte_size(*dtype, shape, place);
   const bool padded = container.kind == Kind::ggjt || container.kind == Kind::ggla;
   const std::uint64_t gap = padded ? padding(cursor.position(), 32) : 0;
-  records.push_back({place.tensor, *dtype, std::move(shape), cursor.skip(gap + size, place.tensor).slice(gap, size)});
+  return {place.tensor, *dtype, std::move(shape), cursor.skip(gap + size, place.tensor).slice(gap, size)};
 }
 
 }  // namespace planish::formats::ggml

@@ -44,13 +44,20 @@ struct Walk {
   std::vector<float> scores;
   std::optional<Record> mel_filters;
   std::vector<Record> records;
+
+  // How far it got. A walk that fails keeps no tokens or records.
+  std::size_t tokens_read = 0;
+  bool has_telltale = false;
   std::size_t names_read = 0;  ///< Counts a record that failed after its name.
   std::exception_ptr failure;  ///< Why the walk stopped early.
 
  private:
+  void pass(Cursor cursor, Container container);
   void read_header(Cursor& cursor, Container container);
   void read_vocabulary(Cursor& cursor, std::uint32_t count, bool has_scores);
-  void read_record(Cursor& cursor, Container container);
+  Record read_record(Cursor& cursor, Container container);
+
+  bool keeps_ = false;
 };
 
 }  // namespace planish::formats::ggml

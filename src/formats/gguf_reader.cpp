@@ -44,6 +44,7 @@ class GgufReader {
     const std::uint64_t key_count = read_count();
     kTensorCount.check(tensor_count, place_);
     count_values(key_count);
+    check_limits(key_count, tensor_count);
     read_metadata(key_count);
     std::vector<Record> records;
     while (records.size() < tensor_count) records.push_back(read_record());
@@ -78,34 +79,72 @@ class GgufReader {
     return cursor_.text(count * unit);
   }
 
-  std::string read_string() { return std::string(read_bytes(read_count(), 1)); }
+  /// Valid until the next read.
+  std::string_view read_text() { return read_bytes(read_count(), 1); }
+  std::string read_string() { return std::string(read_text()); }
+
+  DType number_type(std::uint32_t type, const std::string& key) const {
+    if (const std::optional<DType> dtype = dtype_for(gguf::kNumberTypes, type)) return *dtype;
+    throw FormatError(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
+  }
+
+  void skip_values(std::uint32_t type, std::uint64_t count, const std::string& key, unsigned depth) {
+    if (type != gguf::kString && type != gguf::kArray) {
+      read_bytes(count, size_of(number_type(type, key)));
+      return;
+    }
+    if (depth > 0) count_values(count);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      if (type == gguf::kString) {
+        read_text();
+      } else {
+        kNesting.check(depth + 1, place_);
+        const auto inner = cursor_.read<std::uint32_t>();
+        skip_values(inner, read_count(), key, depth + 1);
+      }
+    }
+  }
+
+  /// Goes through the rest of the header, and comes back.
+  void check_limits(std::uint64_t key_count, std::uint64_t tensor_count) {
+    const Cursor start = cursor_;
+    std::string key;
+    for (std::uint64_t i = 0; i < key_count; ++i) {
+      key = read_name();
+      skip_values(cursor_.read<std::uint32_t>(), 1, key, 0);
+    }
+    for (std::uint64_t i = 0; i < tensor_count; ++i) read_record();
+    cursor_ = start;
+  }
+
+  std::string_view read_name() {
+    const std::string_view name = read_text();
+    kNameBytes.check(name.size(), place_);
+    return name;
+  }
 
   Tensor read_numbers(std::uint32_t type, std::optional<std::uint64_t> count, const std::string& key) {
-    const std::optional<DType> dtype = dtype_for(gguf::kNumberTypes, type);
-    if (!dtype)
-      throw FormatError(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
-    const std::size_t size = size_of(*dtype);
+    const DType dtype = number_type(type, key);
+    const std::size_t size = size_of(dtype);
     Buffer data = Buffer::copy_of(as_bytes(read_bytes(count.value_or(1), size)));
     for (std::size_t at = 0; cursor_.order() == std::endian::big && at < data.size(); at += size) {
       std::reverse(data.mutable_data() + at, data.mutable_data() + at + size);
     }
-    return {*dtype, count ? Extents{static_cast<std::int64_t>(*count)} : Extents{}, data};
+    return {dtype, count ? Extents{static_cast<std::int64_t>(*count)} : Extents{}, data};
   }
 
-  MetadataValue read_array(const std::string& key, unsigned depth) {
-    kNesting.check(depth, place_);
+  MetadataValue read_array(const std::string& key) {
     const auto type = cursor_.read<std::uint32_t>();
     const std::uint64_t count = read_count();
     if (type != gguf::kString && type != gguf::kArray) return {read_numbers(type, count, key)};
-    count_values(count);
     if (type == gguf::kString) {
       std::vector<std::string> strings;
-      strings.reserve(std::min(count, cursor_.remaining() / 4));
+      strings.reserve(count);
       while (strings.size() < count) strings.push_back(read_string());
       return {std::move(strings)};
     }
     std::vector<MetadataValue> arrays;
-    while (arrays.size() < count) arrays.push_back(read_array(key, depth + 1));
+    while (arrays.size() < count) arrays.push_back(read_array(key));
     return {std::move(arrays)};
   }
 
@@ -113,20 +152,18 @@ class GgufReader {
     std::set<std::string> keys;
     while (keys.size() < count) {
       const std::string key = read_string();
-      kNameBytes.check(key.size(), place_);
       if (!is_utf8(key)) throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is not UTF-8", key);
       if (!keys.insert(key).second)
         throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is there twice", key);
       const auto type = cursor_.read<std::uint32_t>();
       file_.metadata.emplace_back(key, type == gguf::kString  ? MetadataValue{read_string()}
-                                       : type == gguf::kArray ? read_array(key, 1)
+                                       : type == gguf::kArray ? read_array(key)
                                                               : MetadataValue{read_numbers(type, std::nullopt, key)});
     }
   }
 
   Record read_record() {
-    Record record{.name = read_string()};
-    kNameBytes.check(record.name.size(), place_);
+    Record record{.name = std::string(read_name())};
     const auto rank = cursor_.read<std::uint32_t>();
     kRank.check(rank, {place_.file, record.name});
     record.shape.resize(rank);

@@ -30,7 +30,11 @@ void add_initializers(const onnx::Graph& graph, const std::string& prefix, Tenso
 TensorFile read_onnx_initializers(const Input& input) {
   const onnx::Model model = read_onnx_model(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx");
-  for (const auto& [key, value] : model.metadata) set_key(file.metadata, key, {value});
+  std::map<std::string_view, std::size_t> positions;
+  for (const auto& [key, value] : model.metadata) {
+    const auto [position, is_new] = positions.emplace(key, file.metadata.size());
+    (is_new ? file.metadata.emplace_back() : file.metadata[position->second]) = {key, {value}};
+  }
   add_initializers(model.graph, "", file);
   return file;
 }

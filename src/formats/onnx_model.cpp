@@ -23,7 +23,7 @@ Dimension read_dimension(Message message) {
   return dimension;
 }
 
-void read_tensor_type(Message message, Type& type) {
+void read_tensor_type(Message message, Type& type, const Place& place) {
   while (message.next()) {
     switch (message.tag_and_type()) {
       case varint(1): type.element_type = message.get_int32(); break;
@@ -31,6 +31,7 @@ void read_tensor_type(Message message, Type& type) {
         std::vector<Dimension>& dimensions = type.shape.emplace();
         for (Message shape = message.get_message(); shape.next(1, protozero::pbf_wire_type::length_delimited);) {
           dimensions.push_back(read_dimension(shape.get_message()));
+          kRank.check(dimensions.size(), place);
         }
         break;
       }
@@ -76,7 +77,7 @@ class Parser {
         case nested(3): model.producer_version = message.get_string(); break;
         case nested(6): model.doc_string = message.get_string(); break;
         case nested(7):
-          read_graph(message.get_message(), model.graph, 1);
+          read_graph(message.get_message(), model.graph);
           has_graph = true;
           break;
         case nested(8): model.opset_imports.push_back(read_opset_import(message.get_message())); break;
@@ -90,20 +91,13 @@ class Parser {
   }
 
  private:
-  // Two bytes of input can stand for a struct a hundred times as large.
-  void count_value(unsigned depth) {
-    kValueCount.check(++values_, place_);
-    kNesting.check(depth, place_);
-  }
-
-  Type read_type(Message message, unsigned depth) {
-    count_value(depth);
+  Type read_type(Message message) {
     Type type;
     const auto read_container = [&](Type::Kind kind, std::uint32_t contents) {
       type.kind = kind;
       for (Message container = message.get_message(); container.next();) {
         if (container.tag_and_type() == contents) {
-          type.contained = {read_type(container.get_message(), depth + 1)};
+          type.contained = {read_type(container.get_message())};
         } else if (container.tag_and_type() == varint(1)) {
           type.element_type = container.get_int32();
         } else {
@@ -116,7 +110,7 @@ class Parser {
         case nested(1):
         case nested(8):
           type.kind = message.tag() == 1 ? Type::Kind::tensor : Type::Kind::sparse_tensor;
-          read_tensor_type(message.get_message(), type);
+          read_tensor_type(message.get_message(), type, place_);
           break;
         case nested(4): read_container(Type::Kind::sequence, nested(1)); break;
         case nested(5): read_container(Type::Kind::map, nested(2)); break;
@@ -128,12 +122,11 @@ class Parser {
   }
 
   ValueInfo read_value_info(Message message) {
-    count_value(0);
     ValueInfo value;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case nested(1): value.name = message.get_string(); break;
-        case nested(2): value.type = read_type(message.get_message(), 1); break;
+        case nested(2): value.type = read_type(message.get_message()); break;
         default: message.skip();
       }
     }
@@ -141,13 +134,11 @@ class Parser {
   }
 
   void read_constant(Message& message, bool sparse, std::vector<Constant>& constants) {
-    kTensorCount.check(++constants_, place_);
     constants.push_back(sparse ? file_.read_sparse_tensor(message.get_message())
                                : file_.read_tensor(message.get_message()));
   }
 
-  Attribute read_attribute(Message message, unsigned depth) {
-    count_value(depth);
+  Attribute read_attribute(Message message) {
     Attribute attribute;
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -173,9 +164,9 @@ class Parser {
         case nested(22):
         case nested(23): read_constant(message, true, attribute.tensors); break;
         case nested(6):
-        case nested(11): read_graph(message.get_message(), attribute.graphs.emplace_back(), depth + 1); break;
+        case nested(11): read_graph(message.get_message(), attribute.graphs.emplace_back()); break;
         case nested(14):
-        case nested(15): attribute.types.push_back(read_type(message.get_message(), 1)); break;
+        case nested(15): attribute.types.push_back(read_type(message.get_message())); break;
         default: message.skip();
       }
     }
@@ -187,8 +178,7 @@ class Parser {
     return attribute;
   }
 
-  Node read_node(Message message, unsigned depth) {
-    count_value(depth);
+  Node read_node(Message message) {
     Node node;
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -196,7 +186,7 @@ class Parser {
         case nested(2): node.outputs.push_back(message.get_string()); break;
         case nested(3): node.name = message.get_string(); break;
         case nested(4): node.op_type = message.get_string(); break;
-        case nested(5): node.attributes.push_back(read_attribute(message.get_message(), depth)); break;
+        case nested(5): node.attributes.push_back(read_attribute(message.get_message())); break;
         case nested(7): node.domain = message.get_string(); break;
         case nested(8): node.overload = message.get_string(); break;
         default: message.skip();
@@ -205,11 +195,10 @@ class Parser {
     return node;
   }
 
-  void read_graph(Message message, Graph& graph, unsigned depth) {
-    count_value(depth);
+  void read_graph(Message message, Graph& graph) {
     while (message.next()) {
       switch (message.tag_and_type()) {
-        case nested(1): graph.nodes.push_back(read_node(message.get_message(), depth)); break;
+        case nested(1): graph.nodes.push_back(read_node(message.get_message())); break;
         case nested(2): graph.name = message.get_string(); break;
         case nested(5): read_constant(message, false, graph.initializers); break;
         case nested(15): read_constant(message, true, graph.initializers); break;
@@ -222,7 +211,6 @@ class Parser {
   }
 
   Function read_function(Message message) {
-    count_value(0);
     Function function;
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -230,10 +218,10 @@ class Parser {
         case nested(4): function.inputs.push_back(message.get_string()); break;
         case nested(5): function.outputs.push_back(message.get_string()); break;
         case nested(6): function.attribute_names.push_back(message.get_string()); break;
-        case nested(7): function.nodes.push_back(read_node(message.get_message(), 1)); break;
+        case nested(7): function.nodes.push_back(read_node(message.get_message())); break;
         case nested(9): function.opset_imports.push_back(read_opset_import(message.get_message())); break;
         case nested(10): function.domain = message.get_string(); break;
-        case nested(11): function.attribute_defaults.push_back(read_attribute(message.get_message(), 1)); break;
+        case nested(11): function.attribute_defaults.push_back(read_attribute(message.get_message())); break;
         case nested(13): function.overload = message.get_string(); break;
         default: message.skip();
       }
@@ -243,8 +231,6 @@ class Parser {
 
   ModelFile& file_;
   Place place_;
-  std::uint64_t values_ = 0;
-  std::uint64_t constants_ = 0;
 };
 
 // Protocol buffers have no magic number, so a file is judged by whether its leading fields are ones it should have.
@@ -277,10 +263,11 @@ void check_outer_lengths(Message message, const Source& source) {
 }
 
 template <class Read>
-auto parse(const Source& source, const std::string& path, bool map, Read read) {
+auto parse(const Source& source, const std::string& path, bool map, Part part, Read read) {
   const auto file = std::make_shared<ModelFile>(source, path, map);
   try {
     check_outer_lengths(file->root(), source);
+    check_limits(file->root(), part, source.place());
     return read(*file);
   } catch (const protozero::end_of_buffer_exception&) {
     throw FormatError(Cause::truncated, source.place(), "truncated or damaged: an ONNX field runs past its end");
@@ -307,12 +294,13 @@ onnx::Model read_onnx_model(const std::string& path) { return read_onnx_model(So
 
 onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map) {
   if (!looks_like_onnx_model(source.head(4096).bytes())) refuse_unrecognised(source, "an ONNX model");
-  return onnx::parse(source, path, map,
+  return onnx::parse(source, path, map, onnx::Part::model,
                      [](onnx::ModelFile& file) { return onnx::Parser(file).read_model(file.root()); });
 }
 
 onnx::Constant read_onnx_tensor(const Source& source, const std::string& path, bool map) {
-  return onnx::parse(source, path, map, [](onnx::ModelFile& file) { return file.read_tensor(file.root()); });
+  return onnx::parse(source, path, map, onnx::Part::tensor,
+                     [](onnx::ModelFile& file) { return file.read_tensor(file.root()); });
 }
 
 }  // namespace planish::formats

@@ -25,6 +25,7 @@ struct Constant {
   std::vector<std::string> strings;  ///< The elements, if they are strings.
   /// Finds the data, wherever it is, and checks its size. Throws FormatError for strings and unknown types.
   std::function<LazyTensor()> open;
+  bool is_sparse = false;
 
   Tensor load() const { return open().load(); }
 };

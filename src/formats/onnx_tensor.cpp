@@ -53,6 +53,13 @@ bool is_known(int element_type) { return static_cast<std::size_t>(element_type) 
 
 bool has_field(Message message, std::uint32_t field) { return message.next(field); }
 
+void read_extents(Message& message, Extents& shape, const Place& place) {
+  if (message.wire_type() == protozero::pbf_wire_type::length_delimited)
+    kRank.check(Message(message).get_packed_int64().size(), place);
+  read_integers(message, shape);
+  kRank.check(shape.size(), place);
+}
+
 LazyTensor densified(const Constant& values, const Constant& indices, const Extents& shape, const Place& place) {
   const LazyTensor elements = values.open();
   const LazyTensor positions = indices.open();
@@ -119,7 +126,7 @@ Constant ModelFile::read_tensor(Message message) {
   while (message.next()) {
     switch (message.tag_and_type()) {
       case varint(1):
-      case nested(1): read_integers(message, tensor.shape); break;
+      case nested(1): read_extents(message, tensor.shape, place()); break;
       case varint(2): tensor.element_type = message.get_int32(); break;
       case nested(6): tensor.strings.push_back(message.get_string()); break;
       case nested(8): tensor.name = message.get_string(); break;
@@ -146,16 +153,19 @@ Constant ModelFile::read_sparse_tensor(Message message) {
       case nested(1): values = read_tensor(message.get_message()); break;
       case nested(2): indices = read_tensor(message.get_message()); break;
       case varint(3):
-      case nested(3): read_integers(message, shape); break;
+      case nested(3): read_extents(message, shape, place()); break;
       default: message.skip();
     }
   }
   if (!values || !indices) throw FormatError(Cause::malformed, place(), "a sparse tensor lacks its values or indices");
   const Place where = place(values->name);
   checked_byte_size(DType::u8, shape, where);
-  return {values->name, values->element_type, shape, {}, [shape, where, values = *values, indices = *indices] {
-            return densified(values, indices, shape, where);
-          }};
+  return {values->name,
+          values->element_type,
+          shape,
+          {},
+          [shape, where, values = *values, indices = *indices] { return densified(values, indices, shape, where); },
+          true};
 }
 
 LazyTensor ModelFile::open_tensor(const Message& message, const Constant& header) {

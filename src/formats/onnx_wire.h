@@ -20,6 +20,17 @@ constexpr std::uint32_t nested(std::uint32_t field) {
   return tag_and_type(field, protozero::pbf_wire_type::length_delimited);
 }
 
+/// The kinds of message, where a leaf is one that holds no list, or a string.
+// clang-format off
+enum class Part : std::uint8_t {
+  model, graph, function, node, attribute, tensor, sparse_tensor, value_info,
+  type, tensor_type, wrapper_type, map_type, shape, leaf,
+};
+// clang-format on
+
+/// Throws if `message` is past the limits on nesting, values or tensors. The parsers rely on this.
+void check_limits(Message message, Part part, const Place& place);
+
 /// Appends the current field of a repeated integer, packed or not.
 void read_integers(Message& message, std::vector<std::int64_t>& values);
 std::pair<std::string, std::string> read_key_and_value(Message message);

@@ -19,7 +19,6 @@ class Machine {
 
   const Value* run() {
     while (true) {
-      kHeaderBytes.check(cursor_.position() - start_, place_);
       const auto opcode = cursor_.read<std::uint8_t>();
       if (opcode == '.') return pop();
       if (!push_constant(opcode) && !build_container(opcode) && !build_object(opcode) && !keep_books(opcode)) {
@@ -136,10 +135,10 @@ class Machine {
         }
         break;
       case 0x95: cursor_.skip(8); break;  // FRAME
-      case '(': count_step(), marks_.push_back(stack_.size()); break;
+      case '(': marks_.push_back(stack_.size()); break;
       case '0': pop(); break;
       case '1': pop_to_mark(); break;
-      case '2': push_existing(&top()); break;
+      case '2': stack_.push_back(&top()); break;
       case 'q': remember(cursor_.read<std::uint8_t>()); break;
       case 'r': remember(cursor_.read<std::uint32_t>()); break;
       case 'p': remember(number<std::uint32_t>(line())); break;
@@ -159,15 +158,12 @@ class Machine {
 
   template <class Count>
   std::string_view counted() {
-    const auto size = cursor_.read<Count>();
-    kHeaderBytes.check(size, place_);
-    return cursor_.text(size);
+    return cursor_.text(cursor_.read<Count>());
   }
 
   std::string line() {
     std::string text;
-    for (char c = cursor_.read<char>(); c != '\n'; c = cursor_.read<char>())
-      kNameBytes.check((text += c).size(), place_);
+    for (char c = cursor_.read<char>(); c != '\n'; c = cursor_.read<char>()) text += c;
     return text;
   }
 
@@ -178,15 +174,8 @@ class Machine {
     return value;
   }
 
-  void count_step() { kValueCount.check(++steps_, place_); }
-
-  void push_existing(Value* value) {
-    count_step();
-    stack_.push_back(value);
-  }
-
   Value& push(Kind kind) {
-    push_existing(&values_.emplace_back());
+    stack_.push_back(&values_.emplace_back());
     values_.back().kind = kind;
     return values_.back();
   }
@@ -229,15 +218,12 @@ class Machine {
     for (std::size_t i = 0; i < items.size(); i += 2) top().entries.emplace_back(items[i], items[i + 1]);
   }
 
-  void remember(std::uint64_t key) {
-    memo_[key] = &top();
-    kValueCount.check(memo_.size(), place_);
-  }
+  void remember(std::uint64_t key) { memo_[key] = &top(); }
 
   void recall(std::uint64_t key) {
     const auto entry = memo_.find(key);
     if (entry == memo_.end()) refuse("it refers to a value that it has not defined");
-    push_existing(entry->second);
+    stack_.push_back(entry->second);
   }
 
   Value& top() {
@@ -265,7 +251,6 @@ class Machine {
   std::deque<Value>& values_;
   Place place_;
   std::uint64_t start_;
-  std::uint64_t steps_ = 0;
   std::uint64_t copied_ = 0;
   std::vector<Value*> stack_;
   std::vector<std::size_t> marks_;
@@ -276,6 +261,7 @@ class Machine {
 
 Pickle::Pickle(Cursor& cursor) {
   const std::uint64_t start = cursor.position();
+  check_limits(cursor);
   root_ = Machine(cursor, values_).run();
   byte_count_ = cursor.position() - start;
 }

@@ -50,6 +50,8 @@ class Pickle {
   const std::deque<Value>& values() const { return values_; }
 
  private:
+  static void check_limits(Cursor cursor);
+
   std::deque<Value> values_;
   const Value* root_;
   std::uint64_t byte_count_;

@@ -4,10 +4,11 @@
 #include <turbojpeg.h>
 
 #include <algorithm>
-#include <climits>
+#include <cstdlib>
 #include <optional>
 
 #include "base/error.h"
+#include "formats/read_limits.h"
 
 namespace planish::formats {
 namespace {
@@ -34,9 +35,14 @@ struct Feed {
   static int at_end(void* self) { return static_cast<Feed*>(self)->rest.empty(); }
 };
 
+/// A BMP whose rows go downwards has a negative height.
+void check_pixel_count(const Pixels& pixels, const std::string& path) {
+  kPixelCount.check(std::abs(std::int64_t{pixels.width} * pixels.height), {path});
+}
+
 /// Decoders round differently, by enough to move a score by a hundredth, and models were trained on what libjpeg gives.
 /// Nothing if the file is CMYK or irregular.
-std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file) {
+std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file, const std::string& path) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
   const auto* data = reinterpret_cast<const unsigned char*>(file.data());
   Pixels pixels;
@@ -44,9 +50,9 @@ std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file) {
   if (!decoder ||
       tjDecompressHeader3(decoder.get(), data, file.size(), &pixels.width, &pixels.height, &sampling, &colours) != 0)
     return std::nullopt;
-  const std::int64_t bytes = std::int64_t{pixels.width} * pixels.height * Pixels::kChannels;
-  if (bytes <= 0 || bytes > INT_MAX) return std::nullopt;
-  pixels.rgb = {tjAlloc(static_cast<int>(bytes)), tjFree};
+  if (pixels.width <= 0 || pixels.height <= 0) return std::nullopt;
+  check_pixel_count(pixels, path);
+  pixels.rgb = {tjAlloc(pixels.width * pixels.height * Pixels::kChannels), tjFree};
   const int status = tjDecompress2(decoder.get(), data, file.size(), pixels.rgb.get(), 0, 0, 0, TJPF_RGB,
                                    TJFLAG_ACCURATEDCT | TJFLAG_STOPONWARNING | TJFLAG_LIMITSCANS);
   return status == 0 ? std::optional(pixels) : std::nullopt;
@@ -55,12 +61,15 @@ std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file) {
 }  // namespace
 
 Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path) {
-  if (const std::optional<Pixels> pixels = kind == "JPEG" ? decode_with_libjpeg(file) : std::nullopt) return *pixels;
+  if (const std::optional<Pixels> pixels = kind == "JPEG" ? decode_with_libjpeg(file, path) : std::nullopt)
+    return *pixels;
 
   static constexpr stbi_io_callbacks kCallbacks{Feed::read, Feed::skip, Feed::at_end};
   Feed feed{file};
   Pixels pixels;
   int channels = 0;
+  if (Feed ahead{file}; stbi_info_from_callbacks(&kCallbacks, &ahead, &pixels.width, &pixels.height, &channels))
+    check_pixel_count(pixels, path);
   pixels.rgb = {
       stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, Pixels::kChannels),
       stbi_image_free};

@@ -100,11 +100,16 @@ std::string key_text(const Value& key, std::size_t position) {
 }
 
 // One plain value, or a list of them that are all of one kind.
-std::optional<MetadataValue> as_metadata(const Value& value) {
+bool is_metadata(const Value& value) {
+  const auto is_plain = [](Kind kind) { return kind >= Kind::boolean && kind <= Kind::string; };
+  if (value.kind != Kind::sequence) return is_plain(value.kind);
+  return !value.items.empty() && is_plain(value.items[0]->kind) &&
+         std::ranges::all_of(value.items, [&](const Value* item) { return item->kind == value.items[0]->kind; });
+}
+
+MetadataValue as_metadata(const Value& value) {
   const bool is_list = value.kind == Kind::sequence;
   const std::vector<const Value*> items = is_list ? value.items : std::vector{&value};
-  if (items.empty() || !std::ranges::all_of(items, [&](const Value* item) { return item->kind == items[0]->kind; }))
-    return {};
   const auto gather = [&]<class T>(const T&, auto member) {
     std::vector<T> values;
     values.reserve(items.size());
@@ -113,22 +118,23 @@ std::optional<MetadataValue> as_metadata(const Value& value) {
   };
   const Extents shape = is_list ? Extents{std::ssize(items)} : Extents{};
   switch (items[0]->kind) {
-    case Kind::boolean: return {{Tensor::of(DType::boolean, shape, gather(std::uint8_t{}, &Value::integer))}};
-    case Kind::integer: return {{Tensor::of(DType::i64, shape, gather(std::int64_t{}, &Value::integer))}};
-    case Kind::real: return {{Tensor::of(DType::f64, shape, gather(double{}, &Value::real))}};
-    case Kind::string: return is_list ? MetadataValue{gather(std::string(), &Value::text)} : MetadataValue{value.text};
-    default: return {};
+    case Kind::boolean: return {Tensor::of(DType::boolean, shape, gather(std::uint8_t{}, &Value::integer))};
+    case Kind::integer: return {Tensor::of(DType::i64, shape, gather(std::int64_t{}, &Value::integer))};
+    case Kind::real: return {Tensor::of(DType::f64, shape, gather(double{}, &Value::real))};
+    default: return is_list ? MetadataValue{gather(std::string(), &Value::text)} : MetadataValue{value.text};
   }
 }
 
 class Collector {
  public:
-  Collector(const Pickle& pickle, const FindStorage& find_storage, std::endian order, TensorFile& file)
+  /// Unless it `keeps` what it finds, it only checks the limits.
+  Collector(const Pickle& pickle, const FindStorage& find_storage, std::endian order, TensorFile& file, bool keeps)
       : most_visits_{std::min(kValueCount.most, kValuesPerPickleByte * pickle.byte_count()), kValueCount.unit},
         find_storage_(find_storage),
         order_(order),
         file_(file),
-        place_{file.name} {}
+        place_{file.name},
+        keeps_(keeps) {}
 
   void visit(const Value& value, const std::string& name) {
     if (std::ranges::find(ancestors_, &value) != ancestors_.end()) return;
@@ -137,13 +143,11 @@ class Collector {
     ancestors_.push_back(&value);
     if (value.kind == Kind::call || value.kind == Kind::instance) {
       visit_object(value, name);
-    } else if (const std::optional<StorageRef> storage = as_storage(value, tensor_place(name))) {
-      const Source data = find_storage_(storage->key, tensor_place(name));
-      const auto count = static_cast<std::int64_t>(data.size() / size_of(storage->dtype));
-      file_.add(in_host_order({tensor_place(name).tensor, storage->dtype, {count}, data}));
-    } else if (std::optional<MetadataValue> plain = as_metadata(value)) {
-      const bool wanted = !name.empty() && muted_ == 0 && keys_.insert(name).second;
-      if (wanted) file_.metadata.emplace_back(name, std::move(*plain));
+    } else if (value.kind == Kind::persistent && as_storage(value, tensor_place(name))) {
+      if (count_tensor()) add_storage(value, tensor_place(name));
+    } else if (is_metadata(value)) {
+      const bool wanted = keeps_ && !name.empty() && muted_ == 0 && keys_.insert(name).second;
+      if (wanted) file_.metadata.emplace_back(name, as_metadata(value));
     } else {
       visit_contents(value, name);
     }
@@ -165,6 +169,12 @@ class Collector {
     return name.empty() ? part : name + "." + part;
   }
   Place tensor_place(const std::string& name) const { return {place_.file, name.empty() ? "arr_0" : name}; }
+
+  /// Returns whether to keep it.
+  bool count_tensor() {
+    kTensorCount.check(++tensors_, place_);
+    return keeps_;
+  }
 
   // Shared parts are visited once for each path to them, so a small pickle can unfold into a huge tree.
   void charge(const Value& value, const std::string& name) {
@@ -193,7 +203,7 @@ class Collector {
     }
     const std::string& function = callee->text;
     if (function == "torch._utils._rebuild_tensor" || function.starts_with("torch._utils._rebuild_tensor_v")) {
-      add_tensor(*arguments, function.ends_with("v3"), place);
+      if (count_tensor()) add_tensor(*arguments, function.ends_with("v3"), place);
     } else if (function.starts_with("torch._utils._rebuild_parameter") || function == "torch.nn.parameter.Parameter") {
       visit(item(*arguments, 0, place), name);
     } else if (function.starts_with("torch._utils._rebuild_")) {
@@ -219,7 +229,8 @@ class Collector {
     if (object.state != nullptr) visit_state(*object.state, name);
     muted_ -= is_call ? 1 : 0;
     const bool is_plain = object.callee->text.ends_with("__builtin__.set") || object.callee->text == "builtins.set";
-    if (is_call && !is_plain && file_.tensors().size() == before && object.entries.empty() && object.items.empty()) {
+    if (keeps_ && is_call && !is_plain && file_.tensors().size() == before && object.entries.empty() &&
+        object.items.empty()) {
       skipped_calls_.insert(object.callee->text.empty() ? "(computed)" : object.callee->text);
     }
   }
@@ -238,6 +249,13 @@ class Collector {
     for (const auto& entry : state.entries)
       visit(*entry.second, is_registry(entry) ? name : extended(name, entry.first->text));
     --muted_;
+  }
+
+  void add_storage(const Value& value, const Place& place) {
+    const StorageRef storage = *as_storage(value, place);
+    const Source data = find_storage_(storage.key, place);
+    const auto count = static_cast<std::int64_t>(data.size() / size_of(storage.dtype));
+    file_.add(in_host_order({place.tensor, storage.dtype, {count}, data}));
   }
 
   // (storage, offset, shape, strides, requires_grad, hooks, then for version 3 the dtype, then perhaps flags)
@@ -266,11 +284,13 @@ class Collector {
   std::endian order_;
   TensorFile& file_;
   Place place_;
+  bool keeps_;
   std::vector<const Value*> ancestors_;
   std::set<std::string> keys_;
   std::set<std::string> skipped_calls_;
   int muted_ = 0;  ///< The plain values inside modules and calls are their workings, not metadata.
   std::uint64_t visits_ = 0;
+  std::uint64_t tensors_ = 0;
   std::uint64_t text_bytes_ = 0;
 };
 
@@ -288,7 +308,8 @@ std::optional<StorageRef> as_storage(const Value& value, const Place& place) {
 }
 
 void collect(const Pickle& pickle, const FindStorage& find_storage, std::endian order, TensorFile& file) {
-  Collector collector(pickle, find_storage, order, file);
+  Collector(pickle, find_storage, order, file, false).visit(pickle.root(), "");
+  Collector collector(pickle, find_storage, order, file, true);
   collector.visit(pickle.root(), "");
   collector.finish();
 }

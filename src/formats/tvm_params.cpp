@@ -81,13 +81,15 @@ TensorFile read_tvm_params(const Input& input) {
   cursor.skip(16);
   const auto count = cursor.read<std::uint64_t>();
   kTensorCount.check(count, place);
-  std::vector<std::string> names;
-  while (names.size() < count) {
-    const auto size = cursor.read<std::uint64_t>();
+  Cursor ahead = cursor;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    const auto size = ahead.read<std::uint64_t>();
     kNameBytes.check(size, place);
-    kHeaderBytes.check(cursor.position(), place);
-    names.emplace_back(cursor.text(size));
+    kHeaderBytes.check(ahead.position(), place);
+    ahead.skip(size);
   }
+  std::vector<std::string> names;
+  while (names.size() < count) names.emplace_back(cursor.text(cursor.read<std::uint64_t>()));
   if (const auto tensors = cursor.read<std::uint64_t>(); tensors != count) {
     throw FormatError(Cause::malformed, place, "it has {} names for {} tensors", count, tensors);
   }

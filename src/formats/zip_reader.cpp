@@ -236,15 +236,19 @@ bool looks_like_zip(Bytes head) {
 
 ZipArchive::ZipArchive(Source source) : source_(std::move(source)) {
   const Directory directory = find_directory(source_);
-  kTensorCount.check(directory.count, source_.place());
-  kHeaderBytes.check(directory.size, source_.place());
+  const Place place = source_.place();
+  kTensorCount.check(directory.count, place);
+  kHeaderBytes.check(directory.size, place);
   // Old writers let the count wrap at 65536, so the directory's size decides.
-  for (Cursor cursor(source_.slice(directory.offset, directory.size)); cursor.remaining() > 0;) {
-    members_.push_back(read_member(cursor, zip::kDirectoryEntry));
-  }
+  const Source entries = source_.slice(directory.offset, directory.size);
+  std::uint64_t count = 0;
+  for (Cursor cursor(entries); cursor.remaining() > 0; read_member(cursor, zip::kDirectoryEntry))
+    kTensorCount.check(++count, place);
+  members_.reserve(count);
+  for (Cursor cursor(entries); cursor.remaining() > 0;) members_.push_back(read_member(cursor, zip::kDirectoryEntry));
   if (members_.size() < directory.count) {
-    throw FormatError(Cause::malformed, source_.place(), "the zip directory lists {} of its {} members",
-                      members_.size(), directory.count);
+    throw FormatError(Cause::malformed, place, "the zip directory lists {} of its {} members", members_.size(),
+                      directory.count);
   }
 }
 
