@@ -2,6 +2,7 @@
 
 #include "cli/progress.h"
 #include "compiler/cache.h"
+#include "formats/read_limits.h"
 #include "frontend/llm/source.h"
 
 namespace planish::cli {
@@ -44,6 +45,7 @@ std::string TextArguments::read() const {
   constexpr std::string_view kByteOrderMark = "\ufeff";
   const Buffer contents = map_file(file == "-" ? "/dev/stdin" : file);
   const std::string_view text = formats::as_text(contents.bytes());
+  formats::kTextBytes.check(text.size(), {file});
   if (!formats::is_utf8(text)) throw UserError("{}: the text is not UTF-8; save it as that", file);
   return std::string(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
 }

@@ -18,7 +18,12 @@ std::string render_chat(const Vocabulary& vocabulary, const std::vector<Message>
        {std::pair("bos_token", vocabulary.begin), {"eos_token", vocabulary.end}, {"unk_token", vocabulary.unknown}}) {
     if (token != kNoToken) variables.emplace_back(name, vocabulary.spellings[token]);
   }
-  return jinja::render(vocabulary.chat_template, variables);
+  // Some templates go through all the messages for each one, or print them a character at a time.
+  constexpr std::int64_t kStepsPerMessage = 100'000;
+  constexpr std::int64_t kStepsPerByte = 4;
+  std::int64_t steps = jinja::kMostSteps;
+  for (const Message& message : messages) steps += kStepsPerMessage + kStepsPerByte * std::ssize(message.content);
+  return jinja::render(vocabulary.chat_template, variables, steps);
 }
 
 Tokens encode_chat(const Tokenizer& tokenizer, std::vector<Message> messages) {

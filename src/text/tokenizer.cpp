@@ -4,7 +4,7 @@
 #include <queue>
 
 #include "base/error.h"
-#include "formats/error.h"
+#include "formats/read_limits.h"
 #include "text/unicode.h"
 
 namespace planish::text {
@@ -158,7 +158,7 @@ void Tokenizer::encode_plain(std::string text, bool is_first, Tokens& tokens) co
 }
 
 Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
-  if (text.size() > INT32_MAX / 4) throw UserError("the text has {} bytes; tokenise it in parts", text.size());
+  formats::kTextBytes.check(text.size(), {});
   Tokens tokens;
   bool is_first = true;
   const auto add_plain = [&](std::string_view plain) {

@@ -54,10 +54,15 @@ std::size_t character_length(std::string_view text) {
   return std::max<utf8proc_ssize_t>(utf8proc_iterate(units(text), std::ssize(text), &code), 0);
 }
 
+std::string_view take_character(std::string_view& text) {
+  const std::string_view first = text.substr(0, std::max<std::size_t>(character_length(text), 1));
+  text.remove_prefix(first.size());
+  return first;
+}
+
 std::vector<std::string_view> characters(std::string_view text) {
   std::vector<std::string_view> found;
-  for (; !text.empty(); text.remove_prefix(found.back().size()))
-    found.push_back(text.substr(0, std::max<std::size_t>(character_length(text), 1)));
+  while (!text.empty()) found.push_back(take_character(text));
   return found;
 }
 
@@ -90,7 +95,8 @@ std::string composed(std::string_view text) {
 
 std::string in_case(std::string_view text, bool upper) {
   std::string result;
-  for (const std::string_view character : characters(text)) {
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
     const utf8proc_int32_t code = first_code(character);
     result += code < 0 ? std::string(character) : encode_character((upper ? utf8proc_toupper : utf8proc_tolower)(code));
   }

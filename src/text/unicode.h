@@ -8,7 +8,8 @@ namespace planish::text {
 
 /// The length of the UTF-8 character that `text` starts with, or 0 if it starts with none.
 std::size_t character_length(std::string_view text);
-/// A byte that belongs to no character stands alone.
+/// In both, a byte that belongs to no character stands alone.
+std::string_view take_character(std::string_view& text);
 std::vector<std::string_view> characters(std::string_view text);
 /// Runs of whole characters, and each other byte by itself.
 std::vector<std::string_view> valid_runs(std::string_view text);

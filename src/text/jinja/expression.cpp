@@ -18,8 +18,10 @@ Expression constant(const Value& value) {
 
 /// Closures hold their operands through this, since copying them whole would take quadratic time.
 Expression shared(Expression expression) {
-  return
-      [held = std::make_shared<const Expression>(std::move(expression))](const Scope& scope) { return (*held)(scope); };
+  return [held = std::make_shared<const Expression>(std::move(expression))](const Scope& scope) {
+    const Level level;
+    return (*held)(scope);
+  };
 }
 
 Expression list_of(const std::vector<Expression>& items) {
@@ -203,9 +205,16 @@ Expression parse_choice(Lexer& lexer, bool takes_if) {
 }  // namespace
 
 Value Scope::find(const std::string& name) const {
-  const auto found = variables.find(name);
-  if (found != variables.end()) return found->second;
-  return outer ? outer->find(name) : Value();
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+    spend_on(name.size());
+    if (const auto found = scope->variables.find(name); found != scope->variables.end()) return found->second;
+  }
+  return {};
+}
+
+void Scope::set(const std::string& name, Value value) {
+  spend_on(name.size());
+  variables[name] = std::move(value);
 }
 
 Expression parse_filters(Lexer& lexer, Expression operand) {

@@ -9,9 +9,10 @@ namespace planish::text::jinja {
 
 struct Scope {
   const Scope* outer = nullptr;
-  std::map<std::string, Value> variables = {};
+  std::map<std::string, Value, std::less<>, Charged<std::pair<const std::string, Value>>> variables = {};
 
   Value find(const std::string& name) const;
+  void set(const std::string& name, Value value);
 };
 
 using Expression = std::function<Value(const Scope&)>;

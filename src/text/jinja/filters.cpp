@@ -3,9 +3,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "text/jinja/builtins.h"
-#include "text/unicode.h"
 
 namespace planish::text::jinja {
 namespace {
@@ -13,40 +11,56 @@ namespace {
 using enum Value::Kind;
 using Filter = Value (*)(const Value&, const Arguments&);
 
-std::string json_string(const std::string& text) {
-  std::string result = "\"";
+void print_json_string(const std::string& text, Text& json) {
+  json += "\"";
   for (const char c : text) {
     if (const std::size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != std::string_view::npos) {
-      result += {'\\', "\"\\bfnrt"[escape]};
+      json += std::string{'\\', "\"\\bfnrt"[escape]};
     } else {
-      result += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
+      json += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
     }
   }
-  return result + '"';
+  json += "\"";
 }
 
 /// As Python's json.dumps. Without an indent, `margin` is empty.
-std::string to_json(const Value& x, const std::string& margin, const std::string& indent) {
-  if (x.is(none)) return "null";
-  if (x.is(boolean)) return x.truth() ? "true" : "false";
-  if (x.is_number()) return x.str();
-  if (!x.is(list) && !x.is(dict)) return json_string(x.string());
-  const std::string inner = margin + indent;
-  const std::string parts = join(x.items(), margin.empty() ? ", " : "," + inner, [&](const Value& item) {
-    return x.is(list) ? to_json(item, inner, indent)
-                      : json_string(item.str()) + ": " + to_json(x.at(item), inner, indent);
-  });
-  return fmt::format("{}{}{}", x.is(list) ? '[' : '{', parts.empty() ? "" : inner + parts + margin,
-                     x.is(list) ? ']' : '}');
+void print_json(const Value& x, const std::string& margin, const std::string& indent, Text& json) {
+  if (x.is(none) || x.is(boolean)) {
+    json += x.is(none) ? "null" : x.truth() ? "true" : "false";
+  } else if (x.is_number()) {
+    json += x.str();
+  } else if (!x.is(list) && !x.is(dict)) {
+    print_json_string(x.string(), json);
+  } else {
+    const Text inner(margin + indent);
+    const List items = x.items();
+    json += x.is(list) ? "[" : "{";
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      (json += i == 0 ? "" : margin.empty() ? ", " : ",") += inner.str();
+      if (x.is(dict)) print_json_string(items[i].str(), json);
+      print_json(x.is(list) ? items[i] : x.dict()[i].second, inner.str(), indent, json += x.is(list) ? "" : ": ");
+    }
+    if (!items.empty()) json += margin;
+    json += x.is(list) ? "]" : "}";
+  }
 }
 
 std::string spaces(const Value& width) {
-  return width.is(string) ? width.string() : std::string(std::clamp<std::int64_t>(width.integer(), 0, 64), ' ');
+  return width.is(string) ? width.str() : std::string(std::clamp<std::int64_t>(width.integer(), 0, 64), ' ');
 }
+
+Value to_json(const Value& x, const Arguments& arguments) {
+  const Value width = arguments.get(1, "indent");
+  Text json;
+  width.kind() <= none ? print_json(x, "", "", json) : print_json(x, "\n", spaces(width), json);
+  return json.str();
+}
+
+List parts_of(const Value& x, const char* separator) { return call_method("split", x.str(), {{separator}}).items(); }
 
 Value attribute_of(Value x, const Value& path) {
   if (path.is_whole()) return x.at(path);
-  for (const std::string& name : split(path.str(), '.')) x = x.at(name);
+  for (const Value& name : parts_of(path, ".")) x = x.at(name);
   return x;
 }
 
@@ -67,6 +81,7 @@ Value select(const Value& x, const Arguments& arguments) {
 }
 
 Value map(const Value& x, const Arguments& arguments) {
+  const Level level;  // The filter that it applies may be this one again.
   List items = x.items();
   for (Value& item : items) {
     item = arguments.positional.empty() ? attribute_of(item, arguments.get(0, "attribute"))
@@ -81,7 +96,7 @@ Value sorted(List items, const Value& attribute, bool reverses) {
   for (const Value& item : items) {
     const Value key = attribute.is(undefined) ? item : attribute_of(item, attribute);
     if (key.is(real) && std::isnan(key.real())) throw UserError("NaN cannot be sorted");
-    keys.emplace_back(key.is(string) ? Value(in_case(key.string(), false)) : key, std::ssize(keys));
+    keys.emplace_back(key.is(string) ? call_method("lower", key, {}) : key, std::ssize(keys));
   }
   std::ranges::sort(keys, [&](const auto& a, const auto& b) {
     return a.first == b.first ? a.second < b.second : apply_operator(reverses ? ">" : "<", a.first, b.first).truth();
@@ -101,17 +116,22 @@ Value unique(const Value& x, const Arguments& /*arguments*/) {
 
 Value indent(const Value& x, const Arguments& arguments) {
   const std::string margin = spaces(arguments.get(0, "width", std::int64_t{4}));
-  std::vector<std::string> lines = split(x.str(), '\n');
+  const bool indents_first = arguments.get(1, "first").truth();
+  const bool indents_blank = arguments.get(2, "blank").truth();
+  const List lines = parts_of(x, "\n");
+  Text text;
   for (std::size_t i = 0; i < lines.size(); ++i) {
-    if (i == 0 ? arguments.get(1, "first").truth() : !lines[i].empty() || arguments.get(2, "blank").truth())
-      lines[i].insert(0, margin);
+    if (i > 0) text += "\n";
+    if (i == 0 ? indents_first : lines[i].truth() || indents_blank) text += margin;
+    text += lines[i].string();
   }
-  return join(lines, "\n");
+  return text.str();
 }
 
 Value to_real(const Value& x, const Arguments& arguments) {
   if (x.is_number()) return x.real();
-  const std::string text(strip_right(x.str()));
+  const std::string text = call_method("rstrip", x.str(), {}).str();
+  spend(4 + text.size() / 4);
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
   return text.empty() || *end ? arguments.get(0, "default", 0.0) : Value(number);
@@ -128,7 +148,7 @@ Value or_default(const Value& x, const Arguments& arguments) {
                                                                                 : x;
 }
 
-Value length(const Value& x, const Arguments& /*arguments*/) { return std::int64_t{std::ssize(x.items())}; }
+Value length(const Value& x, const Arguments& /*arguments*/) { return x.length(); }
 Value text_of(const Value& x, const Arguments& /*arguments*/) { return x.str(); }
 
 }  // namespace
@@ -151,7 +171,7 @@ Value apply_filter(const std::string& name, const Value& x, const Arguments& arg
        [](const Value& v, Args a) {
          const Value attribute = a.get(1, "attribute");
          const Value items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
-         return Value(join(items.items(), a.get(0, "d").str(), &Value::str));
+         return Value(joined(items.items(), a.get(0, "d").str()));
        }},
       {"last", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{-1}); }},
       {"length", length},
@@ -166,14 +186,11 @@ Value apply_filter(const std::string& name, const Value& x, const Arguments& arg
       {"sort",
        [](const Value& v, Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
       {"string", text_of},
-      {"tojson",
-       [](const Value& v, Args a) {
-         const Value width = a.get(1, "indent");
-         return Value(width.kind() <= none ? to_json(v, "", "") : to_json(v, "\n", spaces(width)));
-       }},
+      {"tojson", to_json},
       {"trim", [](const Value& v, Args a) { return call_method("strip", v.str(), a); }},
       {"unique", unique},
   };
+  spend(2);
   if (const auto found = kFilters.find(name); found != kFilters.end()) return found->second(x, arguments);
   if (name == "capitalize" || name == "lower" || name == "replace" || name == "title" || name == "upper")
     return call_method(name, x.str(), arguments);
@@ -187,6 +204,7 @@ bool apply_test(const std::string& name, const Value& x, const Arguments& argume
   static const std::map<std::string, std::string_view> kComparisons{
       {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"},  {"<", "<"},
       {"le", "<="},      {"<=", "<="}, {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
+  spend(3);
   const Value other = arguments.get(0, "");
   if (kKinds.contains(name)) return x.is(kKinds.at(name));
   if (kComparisons.contains(name)) return apply_operator(kComparisons.at(name), x, other).truth();

@@ -3,7 +3,6 @@
 #include <ctime>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "text/jinja/builtins.h"
 #include "text/unicode.h"
 
@@ -14,13 +13,17 @@ using enum Value::Kind;
 
 std::string_view stripped(std::string_view text, const Value& unwanted, bool left, bool right) {
   if (unwanted.kind() <= none) {
+    const std::size_t before = text.size();
     if (left) text = strip_left(text);
-    return right ? strip_right(text) : text;
+    if (right) text = strip_right(text);
+    spend((before - text.size()) / 2);
+    return text;
   }
-  const std::vector<std::string_view> set = characters(unwanted.string());
-  for (std::size_t before = 0; before != text.size();) {
+  const List set = Value(unwanted.string()).items();
+  for (std::size_t before = 0; before != text.size(); spend(1 + set.size() / 2)) {
     before = text.size();
-    for (const std::string_view character : set) {
+    for (const Value& each : set) {
+      const std::string& character = each.string();
       if (left && text.starts_with(character)) text.remove_prefix(character.size());
       if (right && text.ends_with(character)) text.remove_suffix(character.size());
     }
@@ -29,34 +32,36 @@ std::string_view stripped(std::string_view text, const Value& unwanted, bool lef
 }
 
 /// A negative `most` allows any number of cuts.
-List split_text(std::string_view text, const Value& separator, std::int64_t most) {
+Value split_text(std::string_view text, const Value& separator, std::int64_t most) {
   List parts;
   const bool by_space = separator.kind() <= none;
   if (!by_space && separator.string().empty()) throw UserError("the separator is empty");
-  for (;; --most) {
-    if (by_space) text = strip_left(text);
-    const std::size_t at = by_space ? text.find_first_of(" \t\n\r\f\v") : text.find(separator.string());
-    if (at == std::string_view::npos || most == 0 || parts.size() > kLongestList) break;
+  if (by_space) spend(text.size() / 8);
+  while (true) {
+    if (by_space) text = stripped(text, {}, true, false);
+    const std::size_t at = by_space ? text.find_first_of(" \t\n\r\f\v") : find_text(text, separator.string());
+    if (at == std::string_view::npos || std::ssize(parts) == most) break;
     parts.emplace_back(text.substr(0, at));
-    text.remove_prefix(at + separator.str().size() * (by_space ? 0 : 1));
+    text.remove_prefix(at + (by_space ? 0 : separator.string().size()));
   }
   if (!by_space || !text.empty()) parts.emplace_back(text);
   return parts;
 }
 
-std::string joined(const List& parts, const std::string& separator) {
-  if (parts.size() * separator.size() > kLongestText) throw UserError("a string is too long");
-  return join(parts, separator, &Value::string);
-}
-
 std::string capitalized(std::string_view text, bool each_word) {
+  spend(2 * text.size());
   std::string result;
-  bool starts_word = true;
-  for (const std::string_view character : characters(text)) {
+  for (bool starts_word = true; !text.empty();) {
+    const std::string_view character = take_character(text);
     result += in_case(character, starts_word);
     starts_word = each_word && in_case(character, true) == in_case(character, false);
   }
   return result;
+}
+
+Value joined_strings(const List& parts, const std::string& separator) {
+  for (const Value& part : parts) part.string();
+  return joined(parts, separator);
 }
 
 Value string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
@@ -64,23 +69,26 @@ Value string_method(const std::string& name, const std::string& text, const Argu
   const Value all = std::int64_t{-1};
   if (name == "strip" || name == "lstrip" || name == "rstrip")
     return stripped(text, first, name[0] != 'r', name[0] != 'l');
-  if (name == "upper" || name == "lower") return in_case(text, name == "upper");
+  if (name == "upper" || name == "lower") {
+    spend(text.size());
+    return in_case(text, name == "upper");
+  }
   if (name == "capitalize" || name == "title") return capitalized(text, name == "title");
   if (name == "split") return split_text(text, first, arguments.get(1, "maxsplit", all).integer());
-  if (name == "join") return joined(first.items(), text);
+  if (name == "join") return joined_strings(first.items(), text);
   if (name == "replace")
-    return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()),
+    return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()).items(),
                   arguments.get(1, "new").str());
   if (name == "startswith" || name == "endswith") {
     return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const Value& part) {
+      spend_on(part.string().size());
       return name == "startswith" ? text.starts_with(part.string()) : text.ends_with(part.string());
     });
   }
-  if (name == "count") return std::int64_t{std::ssize(split_text(text, first.string(), -1)) - 1};
+  if (name == "count") return split_text(text, first.string(), -1).length() - 1;
   if (name == "find") {
-    const std::size_t at = text.find(first.string());
-    return at == std::string::npos ? all
-                                   : Value(std::int64_t{std::ssize(characters(std::string_view(text).substr(0, at)))});
+    const std::size_t at = find_text(text, first.string());
+    return at == std::string::npos ? all : Value(Value(text.substr(0, at)).length());
   }
   throw UserError("the method '{}' of strings is not supported", name);
 }
@@ -90,8 +98,9 @@ Value range(const Arguments& arguments) {
   const double start = has_start ? static_cast<double>(arguments.get(0, "").integer()) : 0;
   const auto stop = static_cast<double>(arguments.get(has_start ? 1 : 0, "").integer());
   const auto step = static_cast<double>(arguments.get(2, "", std::int64_t{1}).integer());
-  if (step == 0 || (stop - start) / step > kLongestList || std::max(std::abs(start), std::abs(stop)) >= 0x1p53)
-    throw UserError("the range is too long");
+  if (std::max(std::abs(start), std::abs(stop)) >= 0x1p53) throw UserError("an integer is too large");
+  if (step == 0 || (stop - start) / step > kLongestList)
+    throw UserError("a range has more than {} items", kLongestList);
   List numbers;
   while (static_cast<double>(numbers.size()) < (stop - start) / step)
     numbers.emplace_back(static_cast<std::int64_t>(start + step * static_cast<double>(numbers.size())));
@@ -99,17 +108,19 @@ Value range(const Arguments& arguments) {
 }
 
 Value time_now(const Arguments& arguments) {
+  const std::string format = arguments.get(0, "format").string();
+  spend(100 + format.size());
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
   std::array<char, 256> text{};
-  return std::string(text.data(),
-                     std::strftime(text.data(), text.size(), arguments.get(0, "format").string().c_str(), &local));
+  return std::string(text.data(), std::strftime(text.data(), text.size(), format.c_str(), &local));
 }
 
 }  // namespace
 
 Value call_method(const std::string& name, const Value& x, const Arguments& arguments) {
+  spend(2);
   if (x.is(string)) return string_method(name, x.string(), arguments);
   if (name == "get") {
     const Value found = x.dict().empty() ? Value() : x.at(arguments.get(0, ""));

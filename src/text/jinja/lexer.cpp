@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "text/jinja/value.h"
+#include "text/jinja/budget.h"
 #include "text/unicode.h"
 
 namespace planish::text::jinja {
@@ -19,6 +19,7 @@ bool is_in_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 
 }  // namespace
 
 Lexer::Lexer(std::string_view source) {
+  if (source.size() > kLongestSource) throw UserError("the template is longer than {} bytes", kLongestSource);
   const std::string uniform = replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n");
   rest_ = uniform;
   if (rest_.ends_with('\n')) rest_.remove_suffix(1);

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "text/jinja/value.h"
 
 namespace planish::text::jinja {
@@ -11,21 +10,30 @@ namespace {
 using enum Value::Kind;
 
 bool is_less(const Value& a, const Value& b) {
+  spend_on(a.is(string) ? a.string().size() : 0);
   if (a.is(list) && b.is(list)) return std::ranges::lexicographical_compare(a.items(), b.items(), is_less);
   return a.is(string) ? a.string() < b.string() : a.real() < b.real();
 }
 
 Value same_kind(const Value& like, const List& items) {
-  return like.is(string) ? Value(join(items, "", &Value::str)) : Value(items);
+  return like.is(string) ? Value(joined(items, "")) : Value(items);
 }
 
 Value repeated(const Value& part, std::int64_t times) {
-  const List items = part.is(string) ? List{part} : part.items();
-  if (static_cast<double>(times) * static_cast<double>(part.str().size() + 1) > kLongestText / 8.0)
+  if (!part.truth()) return part;
+  const std::size_t size = part.is(string) ? part.string().size() : part.length();
+  if (times > 0 && static_cast<std::size_t>(times) > (part.is(string) ? kLongestText : kLongestList) / size)
     throw UserError("repeating a value {} times makes it too large", times);
+  if (part.is(string)) {
+    spend(std::max<std::int64_t>(times, 0) / 8);
+    std::string text;
+    for (std::int64_t i = 0; i < times; ++i) text += part.string();
+    return text;
+  }
+  const List items = part.items();
   List all;
   for (std::int64_t i = 0; i < times; ++i) all.insert(all.end(), items.begin(), items.end());
-  return same_kind(part, all);
+  return all;
 }
 
 Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
@@ -48,6 +56,7 @@ Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
 }  // namespace
 
 Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
+  spend(1);
   if (symbol == "~") return a.str() + b.str();
   if (symbol == "==") return a == b;
   if (symbol == "!=") return a != b;
@@ -57,7 +66,7 @@ Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   if (symbol == ">=") return !is_less(a, b);
   if (symbol == "not in") return !apply_operator("in", a, b).truth();
   if (symbol == "in")
-    return b.is(string) ? b.string().find(a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
+    return b.is(string) ? find_text(b.string(), a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
   if (symbol == "+" && a.is(string)) return a.string() + b.string();
   if (symbol == "+" && a.is(list) && b.is(list)) {
     List all = a.items();
@@ -71,8 +80,7 @@ Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
 
 Value slice(const Value& whole, const Value& start, const Value& stop, const Value& step) {
   if (!whole.is(string) && !whole.is(list)) throw UserError("only a string or a list can be sliced");
-  const List items = whole.items();
-  const std::int64_t count = std::ssize(items);
+  const std::int64_t count = whole.length();
   const std::int64_t stride = step.kind() <= none ? 1 : std::clamp(step.integer(), -count - 1, count + 1);
   if (stride == 0) throw UserError("a slice's step is zero");
   const std::int64_t lowest = stride > 0 ? 0 : -1;
@@ -80,10 +88,16 @@ Value slice(const Value& whole, const Value& start, const Value& stop, const Val
     if (given.kind() <= none) return is_high ? lowest + count : lowest;
     return std::clamp(given.integer() + (given.integer() < 0 ? count : 0), lowest, lowest + count);
   };
-  List chosen;
+  const std::int64_t begin = place(start, stride < 0);
   const std::int64_t end = place(stop, stride > 0);
-  for (std::int64_t i = place(start, stride < 0); stride > 0 ? i < end : i > end; i += stride)
-    chosen.push_back(items[i]);
+  // A message may have more characters than a list can hold.
+  if (whole.is(string) && stride == 1) {
+    const std::string_view rest = skip_characters(whole.string(), begin);
+    return rest.substr(0, rest.size() - skip_characters(rest, std::max<std::int64_t>(end - begin, 0)).size());
+  }
+  const List items = whole.items();
+  List chosen;
+  for (std::int64_t i = begin; stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
   return same_kind(whole, chosen);
 }
 

@@ -1,6 +1,7 @@
 #include "text/jinja/template.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
@@ -10,10 +11,9 @@ namespace planish::text::jinja {
 namespace {
 
 enum class Flow : std::uint8_t { onward, next_item, leave_loop };
-using Statement = std::function<Flow(Scope&, std::string& output)>;
+using Statement = std::function<Flow(Scope&, Text& output)>;
 using Names = std::vector<std::string>;
 
-constexpr std::int64_t kMostSteps = 10'000'000;
 constexpr int kDeepestCalls = 16;
 
 /// One rendering.
@@ -21,36 +21,30 @@ struct Progress {
   const Scope* top = nullptr;
   int line = 1;
   int calls = 0;
-  std::int64_t steps = 0;
-
-  void step() {
-    if (++steps > kMostSteps) throw UserError("rendering takes more than {} steps", kMostSteps);
-  }
 };
 
 void bind_names(Scope& scope, const Names& names, const Value& value) {
   const List parts = names.size() == 1 ? List{value} : value.items();
   if (parts.size() != names.size()) throw UserError("{} names are given {} values", names.size(), parts.size());
-  for (std::size_t i = 0; i < names.size(); ++i) scope.variables[names[i]] = parts[i];
+  for (std::size_t i = 0; i < names.size(); ++i) scope.set(names[i], parts[i]);
 }
 
 Value loop_state(const List& items, std::int64_t at) {
+  static const auto kKeys = std::to_array<Value>(
+      {"index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem"});
   const std::int64_t count = std::ssize(items);
-  return Dict{{"index", at + 1},
-              {"index0", at},
-              {"revindex", count - at},
-              {"revindex0", count - at - 1},
-              {"first", at == 0},
-              {"last", at == count - 1},
-              {"length", count},
-              {"previtem", at > 0 ? items[at - 1] : Value()},
-              {"nextitem", at + 1 < count ? items[at + 1] : Value()}};
+  const auto values =
+      std::to_array<Value>({at + 1, at, count - at, count - at - 1, at == 0, at == count - 1, count,
+                            at > 0 ? items[at - 1] : Value(), at + 1 < count ? items[at + 1] : Value()});
+  Dict state(kKeys.size());
+  for (std::size_t i = 0; i < state.size(); ++i) state[i] = {kKeys[i], values[i]};
+  return state;
 }
 
 Value captured(const Statement& body, Scope scope) {
-  std::string text;
+  Text text;
   body(scope, text);
-  return text;
+  return text.str();
 }
 
 class Parser {
@@ -73,12 +67,12 @@ class Parser {
     }
     lexer_.accept("{%");
     lexer_.ascend_to(depth);
-    return [statements, progress = progress_](Scope& scope, std::string& output) {
+    return [statements, progress = progress_](Scope& scope, Text& output) {
+      const Level level;
       for (const auto& [line, statement] : *statements) {
         progress->line = line;
-        progress->step();
+        spend(1);
         const Flow flow = statement(scope, output);
-        if (output.size() > kLongestText) throw UserError("the text is too long");
         if (flow != Flow::onward) return flow;
       }
       return Flow::onward;
@@ -106,7 +100,7 @@ class Parser {
     } else {
       value = [text = Value(lexer_.take().text)](const Scope&) { return text; };
     }
-    return [value](Scope& scope, std::string& output) {
+    return [value](Scope& scope, Text& output) {
       output += value(scope).str();
       return Flow::onward;
     };
@@ -118,8 +112,8 @@ class Parser {
     if (lexer_.accept("set")) return parse_set();
     if (lexer_.accept("macro")) return parse_macro();
     if (lexer_.accept("generation")) return parse_body("endgeneration");
-    if (lexer_.accept("break")) return [](Scope&, std::string&) { return Flow::leave_loop; };
-    if (lexer_.accept("continue")) return [](Scope&, std::string&) { return Flow::next_item; };
+    if (lexer_.accept("break")) return [](Scope&, Text&) { return Flow::leave_loop; };
+    if (lexer_.accept("continue")) return [](Scope&, Text&) { return Flow::next_item; };
     lexer_.refuse("if, for, set, macro, generation, break or continue");
   }
 
@@ -135,8 +129,9 @@ class Parser {
     } else {
       lexer_.expect("endif");
     }
-    return [branches](Scope& scope, std::string& output) {
+    return [branches](Scope& scope, Text& output) {
       for (const auto& [condition, body] : branches) {
+        spend(1);
         if (!condition || condition(scope).truth()) return body(scope, output);
       }
       return Flow::onward;
@@ -160,21 +155,17 @@ class Parser {
     const Statement body = parse_block({"else", "endfor"});
     const Statement otherwise = lexer_.accept("else") ? parse_body("endfor") : nullptr;
     if (!otherwise) lexer_.expect("endfor");
-    return [=, progress = progress_](Scope& scope, std::string& output) {
+    return [=](Scope& scope, Text& output) {
       const auto scope_for = [&](const Value& item) {
-        progress->step();
         Scope inner{&scope};
         bind_names(inner, names, item);
         return inner;
       };
       List items = sequence(scope).items();
-      std::erase_if(items, [&](const Value& item) {
-        progress->step();
-        return filter && !filter(scope_for(item)).truth();
-      });
+      if (filter) std::erase_if(items, [&](const Value& item) { return !filter(scope_for(item)).truth(); });
       for (std::int64_t at = 0; at < std::ssize(items); ++at) {
         Scope inner = scope_for(items[at]);
-        inner.variables["loop"] = loop_state(items, at);
+        inner.set("loop", loop_state(items, at));
         if (body(inner, output) == Flow::leave_loop) break;
       }
       return items.empty() && otherwise ? otherwise(scope, output) : Flow::onward;
@@ -192,7 +183,7 @@ class Parser {
       value = parse_filters(lexer_, [body](const Scope& scope) { return captured(*body, {&scope}); });
       *body = parse_body("endset");
     }
-    return [=](Scope& scope, std::string&) {
+    return [=](Scope& scope, Text&) {
       attribute.empty() ? bind_names(scope, names, value(scope))
                         : scope.find(names[0]).set_attribute(attribute, value(scope));
       return Flow::onward;
@@ -213,14 +204,14 @@ class Parser {
           Scope inner{progress->top};
           for (std::size_t i = 0; i < parameters.size(); ++i) {
             const auto& [parameter, usual] = parameters[i];
-            inner.variables[parameter] = arguments.get(i, parameter, usual ? usual(inner) : Value());
+            inner.set(parameter, arguments.get(i, parameter, usual ? usual(inner) : Value()));
           }
-          Value text = captured(body, inner);
+          Value text = captured(body, std::move(inner));
           --progress->calls;
           return text;
         });
-    return [name, macro](Scope& scope, std::string&) {
-      scope.variables[name] = macro;
+    return [name, macro](Scope& scope, Text&) {
+      scope.set(name, macro);
       return Flow::onward;
     };
   }
@@ -231,20 +222,21 @@ class Parser {
 
 }  // namespace
 
-std::string render(std::string_view source, const Dict& variables) {
+std::string render(std::string_view source, const Dict& variables, std::int64_t most_steps) {
+  const Budget budget(most_steps);
   Scope top;
   for (const Dict& given : {global_functions(), variables}) {
-    for (const auto& [name, value] : given) top.variables[name.string()] = value;
+    for (const auto& [name, value] : given) top.set(name.string(), value);
   }
   Progress progress{&top};
   const Statement body = Parser(source, progress).parse_all();
-  std::string output;
+  Text output;
   try {
     body(top, output);
   } catch (const UserError& error) {
     throw UserError("line {}: {}", progress.line, error.what());
   }
-  return output;
+  return output.str();
 }
 
 }  // namespace planish::text::jinja

@@ -1,10 +1,10 @@
 #include "text/jinja/value.h"
 
 #include <algorithm>
-#include <array>
+#include <cstring>
+#include <utility>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "text/unicode.h"
 
 namespace planish::text::jinja {
@@ -12,32 +12,36 @@ namespace {
 
 using enum Value::Kind;
 
-std::string quoted(const std::string& text) {
-  const char quote = text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? '"' : '\'';
-  std::string result(1, quote);
+void print_quoted(const std::string& text, Text& result) {
+  const std::string_view quote =
+      text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? "\"" : "'";
+  result += quote;
   for (const char c : text) {
     if (const std::size_t escape = std::string_view("\n\r\t").find(c); escape != std::string_view::npos) {
-      result += {'\\', "nrt"[escape]};
-    } else if (c == quote || c == '\\') {
-      result += {'\\', c};
+      result += std::string{'\\', "nrt"[escape]};
+    } else if (c == quote[0] || c == '\\') {
+      result += std::string{'\\', c};
     } else {
       result += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\x{:02x}", int{c}) : std::string(1, c);
     }
   }
-  return result + quote;
+  result += quote;
+}
+
+void check_count(std::size_t items) {
+  if (items > kLongestList) throw UserError("a list has more than {} items", kLongestList);
 }
 
 }  // namespace
 
 Value::Value(std::string text) : size_(text.size() + 1) {
-  if (text.size() > kLongestText) throw UserError("a string is longer than {}", human_bytes(kLongestText));
-  content_ = std::make_shared<const std::string>(std::move(text));
+  content_ = std::allocate_shared<Text>(Charged<Text>(), std::move(text));
 }
 
 Value::Value(List items) {
-  if (items.size() > kLongestList) throw UserError("a list has more than {} items", kLongestList);
+  check_count(items.size());
   for (const Value& item : items) hold(item);
-  content_ = std::make_shared<const List>(std::move(items));
+  content_ = std::allocate_shared<List>(Charged<List>(), std::move(items));
 }
 
 Value::Value(Dict entries) {
@@ -45,7 +49,7 @@ Value::Value(Dict entries) {
     hold(key);
     hold(value);
   }
-  content_ = std::make_shared<const Dict>(std::move(entries));
+  content_ = std::shared_ptr<const Dict>(std::allocate_shared<Dict>(Charged<Dict>(), std::move(entries)));
 }
 
 void Value::hold(const Value& part) {
@@ -53,7 +57,8 @@ void Value::hold(const Value& part) {
   if (part.is(Kind::space) || part.is(Kind::function)) throw UserError("a namespace or a function cannot be stored");
   depth_ = std::max(depth_, part.depth_ + 1);
   size_ += part.size_;
-  if (depth_ > kDeepest || size_ > kLongestText) throw UserError("a value is too large or too deeply nested");
+  if (depth_ > kDeepest) throw UserError("a value is nested more than {} deep", kDeepest);
+  if (size_ > kLongestText) throw UserError("a value holds more than {} bytes", kLongestText);
 }
 
 Value Value::function(Function call) {
@@ -85,7 +90,7 @@ double Value::real() const {
 
 const std::string& Value::string() const {
   if (!is(Kind::string)) refuse("a string");
-  return *std::get<std::shared_ptr<const std::string>>(content_);
+  return std::get<std::shared_ptr<const Text>>(content_)->str();
 }
 
 const Dict& Value::dict() const {
@@ -98,13 +103,23 @@ List Value::items() const {
   if (is(list)) return *std::get<std::shared_ptr<const List>>(content_);
   List found;
   if (is(Kind::string)) {
-    for (const std::string_view character : characters(string())) found.emplace_back(character);
+    for (std::string_view rest = string(); !rest.empty(); check_count(found.size()))
+      found.emplace_back(take_character(rest));
   } else if (is(Kind::dict)) {
     for (const auto& [key, value] : dict()) found.push_back(key);
   } else if (!is(undefined)) {
     refuse("a list");
   }
   return found;
+}
+
+std::int64_t Value::length() const {
+  if (is(list)) return std::ssize(*std::get<std::shared_ptr<const List>>(content_));
+  if (!is(Kind::string)) return std::ssize(items());
+  spend(string().size() / 8);
+  std::int64_t count = 0;
+  for (std::string_view rest = string(); !rest.empty(); ++count) take_character(rest);
+  return count;
 }
 
 Value Value::call(const Arguments& arguments) const {
@@ -123,23 +138,45 @@ bool Value::truth() const {
   return kind() >= Kind::function || size_ > 1;
 }
 
-std::string Value::str() const { return is(Kind::string) ? string() : is(undefined) ? "" : repr(); }
+std::string Value::str() const {
+  if (!is(Kind::string)) return is(undefined) ? "" : repr();
+  spend_on(string().size());
+  return string();
+}
 
 std::string Value::repr() const {
-  const auto entry = [](const auto& pair) { return pair.first.repr() + ": " + pair.second.repr(); };
+  Text text;
+  print(text);
+  return text.str();
+}
+
+void Value::print(Text& text) const {
+  spend(2);
+  std::string_view separator;
   switch (kind()) {
-    case undefined: return "Undefined";
-    case none: return "None";
-    case boolean: return truth() ? "True" : "False";
-    case Kind::integer: return std::to_string(integer());
+    case undefined: text += "Undefined"; break;
+    case none: text += "None"; break;
+    case boolean: text += truth() ? "True" : "False"; break;
+    case Kind::integer: text += std::to_string(integer()); break;
     case Kind::real: {
       const std::string digits = fmt::format("{}", real());
-      return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
+      text += digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
+      break;
     }
-    case Kind::string: return quoted(string());
-    case list: return "[" + join(items(), ", ", &Value::repr) + "]";
-    case Kind::function: return "<function>";
-    default: return "{" + join(dict(), ", ", entry) + "}";
+    case Kind::string: print_quoted(string(), text); break;
+    case Kind::function: text += "<function>"; break;
+    case list:
+      text += "[";
+      for (const Value& item : items()) item.print(text += std::exchange(separator, ", "));
+      text += "]";
+      break;
+    default:
+      text += "{";
+      for (const auto& [key, value] : dict()) {
+        key.print(text += std::exchange(separator, ", "));
+        value.print(text += ": ");
+      }
+      text += "}";
   }
 }
 
@@ -150,13 +187,15 @@ Value Value::at(const Value& key) const {
     return found == dict().end() ? Value() : found->second;
   }
   if (!key.is_whole() || (!is(list) && !is(Kind::string))) return {};
-  const List made = is(list) ? List() : items();
-  const List& all = is(list) ? *std::get<std::shared_ptr<const List>>(content_) : made;
-  const std::int64_t position = key.integer() < 0 ? key.integer() + std::ssize(all) : key.integer();
-  return position >= 0 && position < std::ssize(all) ? all[position] : Value();
+  const std::int64_t position = key.integer() < 0 ? key.integer() + length() : key.integer();
+  if (position < 0) return {};
+  if (is(list)) return position < length() ? (*std::get<std::shared_ptr<const List>>(content_))[position] : Value();
+  std::string_view rest = skip_characters(string(), position);
+  return rest.empty() ? Value() : Value(take_character(rest));
 }
 
 bool Value::operator==(const Value& other) const {
+  spend_on(is(Kind::string) && size_ == other.size_ ? size_ : 0);
   if (is_whole() && other.is_whole()) return integer() == other.integer();
   if (is_number() && other.is_number()) return real() == other.real();
   if (kind() != other.kind()) return false;
@@ -168,8 +207,28 @@ bool Value::operator==(const Value& other) const {
 
 Value Arguments::get(std::size_t position, std::string_view name, const Value& otherwise) const {
   if (position < positional.size()) return positional[position];
+  if (named.empty()) return otherwise;
   const auto found = std::ranges::find(named, Value(name), &Dict::value_type::first);
   return found == named.end() ? otherwise : found->second;
+}
+
+std::string_view skip_characters(std::string_view text, std::int64_t count) {
+  spend(std::min<std::size_t>(count, text.size()) / 8);
+  for (; count > 0 && !text.empty(); --count) take_character(text);
+  return text;
+}
+
+std::size_t find_text(std::string_view text, std::string_view part) {
+  const auto* found = static_cast<const char*>(::memmem(text.data(), text.size(), part.data(), part.size()));
+  const std::size_t passed = found ? found - text.data() : text.size();
+  spend(1 + (passed + part.size()) / 8);
+  return found ? passed : std::string_view::npos;
+}
+
+std::string joined(const List& parts, std::string_view separator) {
+  Text text;
+  for (const Value& part : parts) (text += &part == parts.data() ? "" : separator) += part.str();
+  return text.str();
 }
 
 void set_entry(Dict& dict, const Value& key, Value value) {

@@ -8,19 +8,16 @@
 #include <variant>
 #include <vector>
 
+#include "text/jinja/budget.h"
+
 namespace planish::text::jinja {
 
 class Value;
-using List = std::vector<Value>;
+using List = std::vector<Value, Charged<Value>>;
 /// In the order of insertion.
-using Dict = std::vector<std::pair<Value, Value>>;
+using Dict = std::vector<std::pair<Value, Value>, Charged<std::pair<Value, Value>>>;
 struct Arguments;
 using Function = std::function<Value(const Arguments&)>;
-
-/// Templates come with models, so none may take unbounded memory or stack.
-inline constexpr std::size_t kLongestText = std::size_t{1} << 26;
-inline constexpr std::size_t kLongestList = std::size_t{1} << 20;
-inline constexpr int kDeepest = 200;
 
 class Value {
  public:
@@ -52,6 +49,7 @@ class Value {
   const Dict& dict() const;
   /// What a loop goes over: items, keys or characters.
   List items() const;
+  std::int64_t length() const;
   Value call(const Arguments& arguments) const;
   void set_attribute(const std::string& name, Value value) const;
 
@@ -65,8 +63,9 @@ class Value {
  private:
   [[noreturn]] void refuse(std::string_view expected) const;
   void hold(const Value& part);
+  void print(Text& text) const;
 
-  std::variant<std::monostate, std::nullptr_t, bool, std::int64_t, double, std::shared_ptr<const std::string>,
+  std::variant<std::monostate, std::nullptr_t, bool, std::int64_t, double, std::shared_ptr<const Text>,
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, std::shared_ptr<const Function>,
                std::shared_ptr<Dict>>
       content_;
@@ -80,6 +79,12 @@ struct Arguments {
 
   Value get(std::size_t position, std::string_view name, const Value& otherwise = {}) const;
 };
+
+/// Counted in characters.
+std::string_view skip_characters(std::string_view text, std::int64_t count);
+/// As `text.find`, in linear time.
+std::size_t find_text(std::string_view text, std::string_view part);
+std::string joined(const List& parts, std::string_view separator);
 
 void set_entry(Dict& dict, const Value& key, Value value);
 
