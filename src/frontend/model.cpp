@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "formats/formats.h"
 #include "frontend/llm/importers.h"
@@ -41,16 +40,14 @@ Model load_zoo(const std::string& name, const std::string& weights, const InputS
 
 /// A repository that timm wrote, for an architecture that the zoo has.
 std::optional<Model> load_timm(const std::string& config_path, const Repository& repository, LoadOptions options) {
-  const Buffer text = map_file(config_path);
-  const auto* begin = reinterpret_cast<const char*>(text.data());
+  const nlohmann::json config = llm::read_json(config_path);
   try {
-    const nlohmann::json config = nlohmann::json::parse(begin, begin + text.size());
     const std::string architecture = config.value("architecture", "");
     if (std::ranges::count(zoo::names(), architecture) == 0) return std::nullopt;
     const nlohmann::json trained = config.value("pretrained_cfg", nlohmann::json::object());
     if (trained.contains("input_size")) {
-      const auto size = trained["input_size"].get<std::array<std::int64_t, 3>>();
-      options.shapes.emplace(zoo::kInputName, Shape{1, size[0], size[1], size[2]});
+      const auto size = [&](int axis) { return llm::whole_number(trained["input_size"].at(axis)); };
+      options.shapes.emplace(zoo::kInputName, Shape{1, size(0), size(1), size(2)});
     }
     const std::optional<std::string> weights =
         options.weights.empty() ? repository("model.safetensors") : options.weights;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/ops.h"
+#include "graph/work_limit.h"
 
 namespace planish::graph {
 namespace {
@@ -45,6 +46,7 @@ std::string TensorType::str() const { return fmt::format("{}[{}]", name_of(dtype
 
 const Node& Graph::add(Node node) {
   for (const Value input : node.inputs) PLANISH_CHECK(input && &input.graph() == this);
+  WorkLimit::count_node();
   std::string definition = definition_of(node);
   if (const auto known = by_definition_.find(definition); known != by_definition_.end()) return *known->second;
   node.graph = this;
@@ -54,6 +56,7 @@ const Node& Graph::add(Node node) {
   node.stage = stage_of(node);
   for (const TensorType& type : node.types) {
     if (!is_symbolic(type.shape)) byte_size(type.dtype, evaluate(type.shape, {}));  // Refuses impossible shapes.
+    WorkLimit::check_extents(type);
   }
   const Node& added = nodes_.emplace_back(std::move(node));
   if (!definition.empty()) by_definition_.emplace(std::move(definition), &added);

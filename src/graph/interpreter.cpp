@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "graph/ops.h"
 #include "graph/reference.h"
+#include "graph/work_limit.h"
 
 namespace planish::graph {
 namespace {
@@ -95,7 +96,9 @@ std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tenso
 Tensor precompute(Value value) {
   PLANISH_CHECK(value.stage() != Stage::run);
   SizeValues none;
-  return convert(compute(ancestors({value}), {value}, {}, none, {})[0], value.dtype());
+  const std::vector<const Node*> nodes = ancestors({value});
+  WorkLimit::check_computation(nodes);
+  return convert(compute(nodes, {value}, {}, none, {})[0], value.dtype());
 }
 
 }  // namespace planish::graph

@@ -184,7 +184,8 @@ class Tracker {
     if (name == "add") return Fraction{a.numerator * b.denominator + b.numerator * a.denominator, both};
     if (name == "sub") return Fraction{a.numerator * b.denominator - b.numerator * a.denominator, both};
     if (name == "mul") return Fraction{a.numerator * b.numerator, both};
-    const bool is_exact = b.numerator.is_constant() && std::has_single_bit<std::uint64_t>(b.numerator.constant());
+    const bool is_exact = b.numerator.is_constant() && std::in_range<std::uint32_t>(b.numerator.constant()) &&
+                          std::has_single_bit<std::uint64_t>(b.numerator.constant());
     if (name == "div" && is_exact) return Fraction{a.numerator * b.denominator, a.denominator * b.numerator.constant()};
     return std::nullopt;
   }

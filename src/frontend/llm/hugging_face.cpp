@@ -1,4 +1,5 @@
 // A folder as transformers saves it.
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -6,6 +7,7 @@
 #include "base/order.h"
 #include "formats/conversion.h"
 #include "formats/formats.h"
+#include "formats/json_text.h"
 #include "formats/settings.h"
 #include "frontend/llm/hyperparameters.h"
 #include "frontend/llm/importers.h"
@@ -56,7 +58,8 @@ LazyTensor in_gguf_layout(const LazyTensor& tensor, const Architecture& architec
   if (name == "llama" && (is("attn_q.") || is("attn_k.")) && turned <= length && turned % 2 == 0)
     return with_rows(tensor, inverse_order(neighbours_to_halves(rows, length, turned)));
   const bool groups_heads = name == "gptneox" || name == "bloom" || name == "falcon";
-  if (groups_heads && is("attn_qkv.") && heads % key_heads == 0 && rows == (heads + 2 * key_heads) * length)
+  if (groups_heads && is("attn_qkv.") && heads % key_heads == 0 && rows % length == 0 &&
+      rows / length == heads + 2 * key_heads)
     return with_rows(tensor, ungrouped_heads(heads, key_heads, length));
   return tensor;
 }
@@ -105,6 +108,7 @@ Json read_json(const std::string& path) {
   const formats::Source source = formats::Source::open(path);
   refuse_placeholder(source);
   const Buffer text = source.read();
+  formats::check_json_limits(formats::as_text(text.bytes()), source.place());
   try {
     Json object = Json::parse(formats::as_text(text.bytes()));
     if (object.is_object()) return object;
@@ -112,6 +116,11 @@ Json read_json(const std::string& path) {
     throw UserError("{}: not valid JSON: {}", path, error.what());
   }
   throw UserError("{}: expected a JSON object", path);
+}
+
+std::int64_t whole_number(const Json& value) {
+  if (std::abs(value.get<double>()) < 0x1p63) return value.get<std::int64_t>();
+  throw UserError("{} in a JSON file does not fit 64 bits", value.dump());
 }
 
 formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository,

@@ -34,7 +34,9 @@ const Json& first_of(const Json& object, Keys keys) {
 template <class T>
 T value_of(const Json& object, Keys keys, T otherwise) {
   const Json& value = first_of(object, keys);
-  return value.is_null() ? std::move(otherwise) : value.get<T>();
+  if (value.is_null()) return otherwise;
+  if constexpr (std::is_same_v<T, std::int64_t>) return whole_number(value);
+  return value.get<T>();
 }
 
 class Translation {
@@ -144,7 +146,7 @@ class Translation {
       return every <= 0 || (layer + 1) % every != 0;
     };
     constexpr std::int64_t kMostLayers = 1 << 16;
-    if (layers_ > kMostLayers) refuse("num_hidden_layers", "fewer");
+    if (layers_ > kMostLayers) refuse("num_hidden_layers", fmt::format("at most {}", kMostLayers));
     std::vector<char> slides(layers_);
     bool is_usual = true;
     for (std::int64_t layer = 0; layer < layers_; ++layer) {

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/read_limits.h"
 #include "frontend/llm/importers.h"
 #include "text/pretokenizer.h"
 
@@ -18,28 +19,26 @@ using text::Vocabulary;
 
 /// Below every merge's, and never a reason to merge.
 constexpr float kNoScore = -1e9;
+/// The embedding's rows decide the count, and they may take no room in the file.
+constexpr formats::Limit kPaddedTokens{2'000'000, "tokens"};
 
 bool is_set(const Json& object, const char* key) { return object.contains(key) && object[key] == true; }
 
 /// Opens up sequences.
 std::vector<const Json*> steps_of(const Json& tokenizer, const char* stage, const char* list) {
   std::vector<const Json*> steps;
-  if (tokenizer.contains(stage) && !tokenizer[stage].is_null()) steps.push_back(&tokenizer[stage]);
-  for (std::size_t i = 0; i < steps.size();) {
-    if (steps[i]->at("type") != "Sequence") {
-      ++i;
-      continue;
-    }
-    const Json& inner = steps[i]->at(list);
-    auto place = steps.erase(steps.begin() + static_cast<std::ptrdiff_t>(i));
-    for (const Json& step : inner) place = steps.insert(place, &step) + 1;
-  }
+  const auto add = [&](const auto& self, const Json& step) -> void {
+    if (step.at("type") != "Sequence") return steps.push_back(&step);
+    for (const Json& inner : step.at(list)) self(self, inner);
+  };
+  if (tokenizer.contains(stage) && !tokenizer[stage].is_null()) add(add, tokenizer[stage]);
   return steps;
 }
 
 class TokenizerImport {
  public:
   TokenizerImport(std::string path, std::int64_t size) : path_(std::move(path)) {
+    kPaddedTokens.check(size, {path_});
     vocabulary.spellings.resize(size);
     vocabulary.kinds.resize(size, TokenKind::unused);
     vocabulary.scores.resize(size, kNoScore);
@@ -54,7 +53,8 @@ class TokenizerImport {
     if (!vocabulary.is_byte_level) score_merges();
     if (model.contains("unk_token") && model["unk_token"].is_string())
       vocabulary.unknown = vocabulary.find(model["unk_token"].get<std::string>());
-    for (const Json& token : tokenizer.value("added_tokens", Json::array())) add_special(token.at("id"), token);
+    for (const Json& token : tokenizer.value("added_tokens", Json::array()))
+      add_special(whole_number(token.at("id")), token);
     for (const Json* step : steps_of(tokenizer, "post_processor", "processors")) {
       if (step->at("type") != "TemplateProcessing" || !step->at("single").at(0).contains("SpecialToken")) continue;
       vocabulary.begin = vocabulary.find(step->at("single")[0]["SpecialToken"].at("id").get<std::string>());
@@ -125,7 +125,7 @@ class TokenizerImport {
   }
 
   void read_merges(const Json& tokens, const Json& merges) {
-    for (const auto& [spelling, id] : tokens.items()) put(id, spelling, TokenKind::normal);
+    for (const auto& [spelling, id] : tokens.items()) put(whole_number(id), spelling, TokenKind::normal);
     for (const Json& merge : merges) {
       vocabulary.merges.push_back(merge.is_string()
                                       ? merge.get<std::string>()
@@ -297,7 +297,8 @@ std::optional<Vocabulary> import_tokenizer(const Repository& repository, const J
   if (merges)
     import.read_slow_tokenizer(*merges, text::usual_pretokenizer(config.at("model_type").get<std::string>(), *path));
   if (!fast && settings.contains("added_tokens_decoder")) {
-    for (const auto& [id, token] : settings["added_tokens_decoder"].items()) import.add_special(Json::parse(id), token);
+    for (const auto& [id, token] : settings["added_tokens_decoder"].items())
+      import.add_special(whole_number(Json::parse(id)), token);
   }
   Vocabulary& vocabulary = import.vocabulary;
   for (Token token = 0; token < vocabulary.size(); ++token) {

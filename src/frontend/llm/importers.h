@@ -22,6 +22,8 @@ std::string known_model_types();
 
 /// Throws UserError unless the file holds a JSON object.
 nlohmann::json read_json(const std::string& path);
+/// Throws UserError for any other value, where the library's own conversion of a huge float would be undefined.
+std::int64_t whole_number(const nlohmann::json& value);
 /// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in.
 void import_config(const nlohmann::json& config, formats::TensorFile& model);
 /// Nothing if the repository has no tokenizer. It is padded to `size`.

@@ -9,6 +9,16 @@ namespace planish::frontend::onnx {
 
 using formats::onnx::Attribute;
 
+namespace {
+
+/// So that the importers can multiply two of them.
+void check_32_bits(std::string_view name, std::int64_t value) {
+  if (value < -INT32_MAX || value > INT32_MAX)
+    throw UserError("the attribute '{}' has {}, which does not fit 32 bits", name, value);
+}
+
+}  // namespace
+
 graph::Graph& Call::graph() const { return scope_.graph(); }
 
 const Item& Call::item(std::size_t position) const {
@@ -59,12 +69,15 @@ std::string Call::text(std::string_view name, const std::string& otherwise) cons
 }
 
 Extents Call::integers(std::string_view name, const Extents& otherwise) const {
-  return attribute(name) ? attribute(name)->integers : otherwise;
+  if (!attribute(name)) return otherwise;
+  for (const std::int64_t value : attribute(name)->integers) check_32_bits(name, value);
+  return attribute(name)->integers;
 }
 
 std::int64_t Call::count(std::string_view name, std::optional<std::int64_t> otherwise) const {
   const std::int64_t value = integer(name, otherwise);
   if (value < 1) throw UserError("the attribute '{}' is {}, but must be positive", name, value);
+  check_32_bits(name, value);
   return value;
 }
 
@@ -85,13 +98,17 @@ const formats::onnx::Graph& Call::subgraph(std::string_view name) const {
 }
 
 std::optional<Shape> Call::sizes(std::string_view name, std::size_t position, bool is_signed) const {
-  if (const Attribute* found = attribute(name)) return Shape(found->integers.begin(), found->integers.end());
+  const std::string message = fmt::format("'{}' must not be negative", name);
+  if (const Attribute* found = attribute(name)) {
+    if (!is_signed && std::ranges::any_of(found->integers, [](std::int64_t size) { return size < 0; }))
+      throw UserError("{}", message);
+    return Shape(found->integers.begin(), found->integers.end());
+  }
   if (!has_input(position)) return std::nullopt;
   const Value list = ops::cast(ops::flatten(input(position)), DType::i64);
   fixed(list.dim(0), fmt::format("the length of '{}'", name));
   const auto known = partly_known_sizes(list);
   if (!known) throw UserError("'{}' has {} entries, which is too many", name, list.dim(0));
-  const std::string message = fmt::format("'{}' must not be negative", name);
   Shape shape;
   for (const std::optional<Dim>& size : *known) {
     const Value entry = size ? Value() : ops::pick(list, 0, std::ssize(shape));

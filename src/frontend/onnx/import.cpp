@@ -4,6 +4,7 @@
 #include "frontend/onnx/call.h"
 #include "frontend/onnx/scope.h"
 #include "frontend/onnx/types.h"
+#include "graph/work_limit.h"
 
 namespace planish::frontend::onnx {
 
@@ -16,18 +17,38 @@ using NodesByOperator = std::map<std::string, std::vector<std::string>>;
 
 void find_unsupported(const file::Model& model, const std::vector<file::Node>& nodes,
                       const std::vector<std::string>& outputs, std::set<const file::Function*>& seen,
-                      NodesByOperator& found) {
+                      NodesByOperator& found, int depth = 0) {
+  if (depth > kDeepestScope) return;  // The import will refuse it.
   for (const file::Node* node : needed_nodes(nodes, outputs)) {
     const file::Function* function = find_function(model, *node);
     if (function && seen.insert(function).second)
-      find_unsupported(model, function->nodes, function->outputs, seen, found);
+      find_unsupported(model, function->nodes, function->outputs, seen, found, depth + 1);
     if (!function && !importers().contains(qualified_name(*node)))
       found[qualified_name(*node)].push_back(label_of(*node));
     for (const file::Attribute& attribute : node->attributes) {
       for (const file::Graph& graph : attribute.graphs)
-        find_unsupported(model, graph.nodes, names_of(graph.outputs), seen, found);
+        find_unsupported(model, graph.nodes, names_of(graph.outputs), seen, found, depth + 1);
     }
   }
+}
+
+std::int64_t count_nodes(const std::vector<file::Node>& nodes) {
+  std::int64_t count = std::ssize(nodes);
+  for (const file::Node& node : nodes) {
+    for (const file::Attribute& attribute : node.attributes) {
+      for (const file::Graph& graph : attribute.graphs) count += count_nodes(graph.nodes);
+    }
+  }
+  return count;
+}
+
+/// Most operators become a few nodes, and the largest some hundreds.
+std::int64_t most_nodes(const file::Model& model) {
+  constexpr std::int64_t kForAnyModel = 100'000;
+  constexpr std::int64_t kForEachNode = 1000;
+  std::int64_t count = count_nodes(model.graph.nodes);
+  for (const file::Function& function : model.functions) count += count_nodes(function.nodes);
+  return kForAnyModel + kForEachNode * count;
 }
 
 /// Gives each distinct name in a file a distinct identifier.
@@ -189,6 +210,8 @@ Imported import_model(const file::Model& model, const Specialisation& known) {
   if (!list.empty()) throw UserError("the model uses operators that are not supported (operator: nodes):{}", list);
   if (model.graph.outputs.empty()) throw UserError("the model has no outputs");
 
+  constexpr std::int64_t kMostElements = 1 << 28;
+  const graph::WorkLimit limit(most_nodes(model), kMostElements);
   Imported imported{std::make_unique<graph::Graph>()};
   graph::Graph& graph = *imported.graph;
   const std::vector<file::ValueInfo> inputs = true_inputs(model);

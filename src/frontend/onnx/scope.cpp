@@ -1,9 +1,11 @@
 #include "frontend/onnx/scope.h"
 
+#include "formats/read_limits.h"
 #include "frontend/onnx/call.h"
 #include "frontend/onnx/types.h"
 #include "graph/interpreter.h"
 #include "graph/known_sizes.h"
+#include "graph/work_limit.h"
 
 namespace planish::frontend::onnx {
 
@@ -13,7 +15,6 @@ namespace {
 
 /// Before it, broadcasting followed other rules.
 constexpr std::int64_t kOldestOpset = 7;
-constexpr int kDeepestScope = 100;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -39,14 +40,27 @@ void collect_inputs(const file::Node& node, std::vector<std::string_view>& names
   }
 }
 
+/// Copies are counted, since a function that uses a graph twice and passes both on doubles it at each call.
+void count_copy(const file::Attribute& attribute, int depth = 0) {
+  if (depth > kDeepestScope) throw UserError("functions and subgraphs are nested more than {} deep", kDeepestScope);
+  for (const file::Graph& graph : attribute.graphs) {
+    for (const file::Node& node : graph.nodes) {
+      graph::WorkLimit::count_node();
+      for (const file::Attribute& inner : node.attributes) count_copy(inner, depth + 1);
+    }
+  }
+}
+
 /// Puts the caller's attributes in place of those that refer to them.
 void bind_attributes(std::vector<file::Node>& nodes, const std::vector<file::Attribute>& given) {
   for (file::Node& node : nodes) {
+    graph::WorkLimit::count_node();
     std::vector<file::Attribute> bound;
     for (file::Attribute& attribute : node.attributes) {
       for (file::Graph& graph : attribute.graphs) bind_attributes(graph.nodes, given);
       const auto found = std::ranges::find(given, attribute.reference, &file::Attribute::name);
       if (!attribute.reference.empty() && found == given.end()) continue;
+      if (!attribute.reference.empty()) count_copy(*found);
       bound.push_back(attribute.reference.empty() ? attribute : *found);
       bound.back().name = attribute.name;
     }
@@ -214,6 +228,7 @@ void Scope::add(const file::Node& node) {
   if (is_standard(node.domain) && opset_ < kOldestOpset && node.op_type != "Not") {
     throw UserError("the model uses opset {}; export or convert it to opset {} or newer", opset_, kOldestOpset);
   }
+  graph::WorkLimit::count_node();
   Items inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(),
                          [&](const std::string& name) { return name.empty() ? Item() : find(name); });
@@ -226,7 +241,10 @@ void Scope::add(const file::Node& node) {
       left_out_[node.outputs[i]] = fmt::format("output {} of {}", i, node.op_type);
       continue;
     }
-    if (results[i].tensor) results[i].tensor = folded(results[i].tensor);
+    if (Value& tensor = results[i].tensor) {
+      formats::kRank.check(tensor.rank(), {});
+      tensor = folded(tensor);
+    }
     items_[node.outputs[i]] = results[i];
   }
 }

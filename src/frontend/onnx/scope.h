@@ -7,6 +7,8 @@
 
 namespace planish::frontend::onnx {
 
+inline constexpr int kDeepestScope = 100;
+
 /// The nodes that these names need, each after those it reads.
 std::vector<const formats::onnx::Node*> needed_nodes(const std::vector<formats::onnx::Node>& nodes,
                                                      const std::vector<std::string>& outputs);

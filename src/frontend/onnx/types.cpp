@@ -3,11 +3,13 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/minifloat.h"
 #include "graph/arithmetic.h"
+#include "graph/work_limit.h"
 
 namespace planish::frontend::onnx {
 
@@ -18,6 +20,7 @@ namespace {
 constexpr int kFirstNarrowType = 17;
 
 DType file_type(std::int64_t element_type) {
+  if (!std::in_range<int>(element_type)) throw UserError("there is no element type {}", element_type);
   const std::optional<DType> dtype = file::dtype_of(static_cast<int>(element_type));
   if (dtype && *dtype != DType::c128) return *dtype;
   throw UserError("the element type {} is not supported", file::element_type_name(static_cast<int>(element_type)));
@@ -95,13 +98,15 @@ std::optional<Interval> integer_range(std::int64_t element_type) {
 
 Item import_tensor(graph::Graph& graph, const file::Constant& stored, bool may_be_weight) {
   const DType dtype = storage_type(stored.element_type);
+  if (stored.is_sparse) graph::WorkLimit::check_elements(stored.shape);
   const formats::LazyTensor tensor = stored.open();
   // Streaming gives the file's pages back, so that they do not add up over a large model.
   const auto load = [tensor, dtype] {
     Tensor copy(dtype, tensor.shape());
     std::byte* next = copy.mutable_data();
     tensor.stream([&](formats::Bytes piece) { next = std::ranges::copy(piece, next).out; });
-    return copy;
+    // A file may hold any byte for true.
+    return dtype == DType::boolean ? convert(convert(copy, DType::u8), dtype) : copy;
   };
   // Wide integers and lone numbers are structure: shapes, axes, the limits of a clip.
   const bool holds_weights = is_float(dtype) || (is_integer(dtype) && size_of(dtype) == 1);

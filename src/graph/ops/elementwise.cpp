@@ -72,7 +72,7 @@ const OpDef kSelect{
       return {{node.inputs[1].dtype(), common_shape(node)}};
     },
     .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
-      PLANISH_CHECK(call.dtype() != DType::c64);
+      if (call.dtype() == DType::c64) throw UserError("cannot choose between complex constants");
       return {in_wide_type(call.dtype(), [&]<class T>(T) {
         const Tensor condition = wide_operand<std::uint64_t>(call, 0);
         const std::array choices{wide_operand<T>(call, 2), wide_operand<T>(call, 1)};

@@ -118,6 +118,7 @@ Value gather(Value x, Value positions, int axis) {
 Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining) {
   PLANISH_CHECK(x.rank() == 1 && positions.dtype() == DType::i64 && positions.rank() == 1);
   if (updates.dtype() != x.dtype()) throw UserError("cannot update {} with {}", x.type().str(), updates.type().str());
+  if (combining && x.dtype() == DType::c64) throw UserError("complex numbers can only be replaced by a scatter");
   x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
   RoutineBuilder builder(x.graph(), "elements", x.type());
   copy_run(builder, builder.input(x), builder.result(), x.dim(0));

@@ -92,7 +92,7 @@ std::optional<DType> type_of_sums(const Node& product) {
   const DType left = product.inputs[0].dtype();
   const DType right = product.inputs[1].dtype();
   if (left == DType::u8 && right == DType::i8) return DType::i32;
-  if (left != right || left == DType::boolean) return std::nullopt;
+  if (left != right || left == DType::boolean || left == DType::c64) return std::nullopt;
   return product.attributes.contains("sums") ? product.get<DType>("sums") : left;
 }
 

@@ -38,6 +38,7 @@ std::vector<Tensor> pad_reference(const ReferenceCall& call) {
     const std::int64_t cropped = std::max<std::int64_t>(-before[axis], 0);
     const std::int64_t filled = std::max<std::int64_t>(before[axis], 0);
     kept[axis] = std::max<std::int64_t>(std::min(x.shape()[axis] - cropped, shape[axis] - filled), 0);
+    if (kept[axis] == 0) return {result};
     source.offset += cropped * source.strides[axis];
     target.offset += filled * target.strides[axis];
   }

@@ -10,7 +10,8 @@ namespace {
 
 std::vector<TensorType> infer_pool(const Node& node) {
   const Value x = node.inputs[0];
-  if (x.dtype() == DType::boolean) throw UserError("cannot pool bool; cast it first");
+  if (x.dtype() == DType::boolean || x.dtype() == DType::c64)
+    throw UserError("cannot pool {}; cast it first", name_of(x.dtype()));
   return {{x.dtype(), node.get<Window>("window").output_shape(*node.graph, x.shape())}};
 }
 

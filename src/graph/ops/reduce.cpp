@@ -40,8 +40,8 @@ namespace {
 
 std::vector<TensorType> infer_reduce(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
-  if (dtype == DType::boolean && reduction_of(node) != Reduction::max)
-    throw UserError("cannot take a {} of bool; cast it first", name_of(reduction_of(node)));
+  if (dtype == DType::c64 || (dtype == DType::boolean && reduction_of(node) != Reduction::max))
+    throw UserError("cannot take a {} of {}; cast it first", name_of(reduction_of(node)), name_of(dtype));
   return {{dtype, node.get<Shape>("shape")}};
 }
 

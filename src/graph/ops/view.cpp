@@ -32,6 +32,7 @@ const OpDef kSlice{
     .infer = with_declared_shape,
     .reference =
         [](const ReferenceCall& call) {
+          if (element_count(call.shape()) == 0) return std::vector{Tensor(call.inputs[0].dtype(), call.shape())};
           Strided source = Strided::dense(call.inputs[0].shape());
           source.offset = source.at(call.extents("starts"));
           const auto& steps = call.node.get<Extents>("steps");
@@ -114,6 +115,11 @@ Value transpose(Value x, const Extents& order) {
 Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
   if (start == 0 && count == x.dim(axis) && step == 1) return x;
   PLANISH_CHECK(axis >= 0 && axis < x.rank());
+  if (start.is_constant() && count.is_constant() && count.constant() > 0 && x.dim(axis).is_constant()) {
+    const std::int64_t last = (start + (count - 1) * step).constant();
+    if (std::min(start.constant(), last) < 0 || std::max(start.constant(), last) >= x.dim(axis).constant())
+      throw UserError("axis {} of {} has no positions {} to {}", axis, x.type().str(), start, last);
+  }
   Shape starts(x.rank(), 0);
   Shape shape = x.shape();
   Extents steps(x.rank(), 1);

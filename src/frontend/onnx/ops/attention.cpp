@@ -2,6 +2,7 @@
 
 #include "frontend/onnx/ops/families.h"
 #include "frontend/onnx/scope.h"
+#include "frontend/onnx/types.h"
 
 namespace planish::frontend::onnx {
 namespace {
@@ -56,9 +57,9 @@ Items flex_attention(const Call& call) {
   const auto modified = [&](const char* name, Value x) {
     if (!call.attribute(name)) return x;
     const formats::onnx::Graph& body = call.subgraph(name);
-    const std::optional<DType> expected =
-        body.inputs.empty() ? std::nullopt : formats::onnx::dtype_of(body.inputs[0].type.element_type);
-    return cast(call.with(call.scope().import_subgraph(body, {cast(x, expected.value_or(dtype))})).input(0, 4), dtype);
+    const int declared = body.inputs.empty() ? 0 : body.inputs[0].type.element_type;
+    const Value given = cast(x, declared == 0 ? dtype : storage_type(declared));
+    return cast(call.with(call.scope().import_subgraph(body, {given})).input(0, 4), dtype);
   };
   const Value scores = modified("score_mod", scaled_scores(call.input(0, 4), call.input(1, 4), call.real("scale", 0)));
   return {grouped_matmul(modified("prob_mod", masked_softmax(scores)), call.input(2, 4))};
@@ -81,6 +82,7 @@ Items rotary_embedding(const Call& call) {
 }  // namespace
 
 Value split_heads(Value x, const Dim& heads) {
+  if (heads == 0) throw UserError("{} has no room for a head", x.type().str());
   return transpose(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
 }
 

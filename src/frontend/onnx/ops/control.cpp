@@ -38,7 +38,7 @@ Items import_if(const Call& call) {
     if (a && b && second[i].present && known_sizes(second[i].present) == Shape{0})
       second[i].tensor = filled(otherwise.graph(), a.dtype(), Shape(first[i].tensor.rank(), 0), 0);
     require_one_kind(first[i], second[i]);
-    if (a && first[i].tensor.rank() != second[i].tensor.rank()) {
+    if (a && b && first[i].tensor.rank() != second[i].tensor.rank()) {
       throw NeedsInputs(
           fmt::format("the branches give {} and {}, whose ranks differ; pin the inputs' sizes with --shape",
                       a.type().str(), b.type().str()),

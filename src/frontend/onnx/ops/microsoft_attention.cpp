@@ -90,6 +90,7 @@ Value rotated(Value x, Value positions, Value cosines, Value sines, bool interle
 
 Items rotary(const Call& call) {
   const Value cosines = call.input(2, 2);
+  if (cosines.dim(1) == 0) throw UserError("the tables have no angles");
   Value x = call.input(0);
   if (x.rank() == 3)
     x = split_heads(

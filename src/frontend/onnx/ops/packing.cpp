@@ -83,6 +83,7 @@ Items dequantize_packed(const Call& call) {
       format.starts_with(kPrefix) ? parse_dtype(format.substr(kPrefix.size())) : std::nullopt;
   if (!dtype || !is_quantized(*dtype)) throw UserError("the format '{}' is not supported", format);
   const Shape shape = call.required_sizes("shape", 1);
+  for (const Dim& size : shape) fixed(size, "'shape'");
   const DTypeInfo& blocks = info(*dtype);
   if (shape.empty() || shape.back() % blocks.block_length != 0)
     throw UserError("the last axis must hold whole blocks of {}", blocks.block_length);

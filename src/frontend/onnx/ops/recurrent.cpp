@@ -23,7 +23,7 @@ class Cell {
   }
   /// One gate's part of an optional input.
   Value vector(std::size_t input, int number) const {
-    return call_.has_input(input) ? region_(gate(pick(call_.input(input), 0, direction_), number)) : Value();
+    return call_.has_input(input) ? region_(gate(pick(call_.input(input, 2), 0, direction_), number)) : Value();
   }
 
  private:

@@ -61,6 +61,7 @@ Value folded(const Values& terms, Value (*combine)(Value, Value)) {
 Items grid_sample(const Call& call) {
   const Value x = call.input(0);
   const int rank = static_cast<int>(axes_of(x, 2).size());
+  if (rank == 0) throw UserError("{} has no axes to sample along", x.type().str());
   const Value grid = call.input(1, x.rank());
   Sampling sampling{call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"}),
                     call.choice("padding_mode", {"zeros", "border", "reflection"}), call.flag("align_corners")};

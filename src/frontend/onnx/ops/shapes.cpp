@@ -1,6 +1,7 @@
 // Operators that measure and rearrange tensors.
 #include "base/order.h"
 #include "base/text.h"
+#include "formats/read_limits.h"
 #include "frontend/onnx/ops/families.h"
 #include "graph/known_sizes.h"
 
@@ -20,7 +21,9 @@ Items shape_of(const Call& call) {
 Shape shape_from_data(const Call& call, Value x) {
   Value list = flatten(call.input(1));
   Shape copied = x.shape();
-  copied.resize(fixed(list.dim(0), "the result's rank"), 0);
+  const std::int64_t rank = fixed(list.dim(0), "the result's rank");
+  formats::kRank.check(rank, {});
+  copied.resize(rank, 0);
   if (!call.flag("allowzero")) list = select(equal(list, 0), sizes(call.graph(), copied), list);
   const Value rest = size_as(call.graph(), product(x.shape())) / abs(reduce(Reduction::product, list, {0}));
   return call.with({x, select(equal(list, -1), rest, list)}).required_sizes("shape", 1);

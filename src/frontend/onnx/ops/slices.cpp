@@ -22,7 +22,7 @@ Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Di
   constexpr std::int64_t kEndless = std::numeric_limits<std::int32_t>::max();
   const std::int64_t beyond = std::max(kEndless, extent.is_constant() ? extent.constant() + 1 : 0);
   if (given.bounds().low >= beyond) return high;
-  if (given.bounds().high <= -beyond) return low;
+  if (given.bounds().high <= -beyond) return high.is_constant() ? min(low, high) : low;
   const Dim is_negative = min(max(0 - given, 0), 1);
   return min(max(given + extent * is_negative, low), high);
 }
@@ -72,6 +72,10 @@ Items import_pad(const Call& call) {
   const Shape amounts = call.required_sizes("pads", 1, true);
   const Extents axes = call.axes(3, x.rank()).value_or(identity_order(x.rank()));
   if (amounts.size() != 2 * axes.size()) throw UserError("expected {} pads, got {}", 2 * axes.size(), amounts.size());
+  for (const Dim& amount : amounts) {
+    if (amount.is_constant() && (amount.constant() < -kLargestSize || amount.constant() > kLargestSize))
+      throw UserError("a pad of {} is over the limit of 2^40", amount);
+  }
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
