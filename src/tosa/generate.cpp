@@ -1,8 +1,10 @@
 #include "tosa/generate.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "formats/read_limits.h"
 
 namespace planish::tosa {
 namespace {
@@ -58,9 +60,14 @@ void generate_fixed_data(const Request& request, std::byte* data) {
 
 Request::Request(const Config& given) : entry(given), type(type_in(given)) {
   constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
-  for (const Config& size : entry["shape"].items()) {
+  const Config sizes = entry["shape"];
+  if (sizes.json().size() > formats::kRank.most) sizes.refuse(fmt::format("at most {} sizes", formats::kRank.most));
+  // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
+  std::int64_t bound = 1;
+  for (const Config& size : sizes.items()) {
     shape.push_back(size.integer(0, INT32_MAX));
-    if (shape.back() > 0 && count > kMostElements / shape.back()) entry["shape"].refuse("at most 2^40 elements");
+    if (shape.back() > kMostElements / bound) sizes.refuse("at most 2^40 elements");
+    bound *= std::max<std::int64_t>(shape.back(), 1);
     count *= shape.back();
   }
   // Required, though not every generator reads them.

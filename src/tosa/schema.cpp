@@ -24,11 +24,15 @@ std::string path_of(const std::vector<std::string>& context) {
   return path;
 }
 
-void validate(const Json& document, const char* definition) {
-  Json rules = Json::parse(&planish_tosa_schema_begin[0], &planish_tosa_schema_end[0]);
-  rules["$ref"] = fmt::format("#/definitions/{}", definition);
-  valijson::Schema schema;
-  valijson::SchemaParser().populateSchema(Adapter(rules), schema);
+struct Definition : valijson::Schema {
+  explicit Definition(const char* name) {
+    Json rules = Json::parse(&planish_tosa_schema_begin[0], &planish_tosa_schema_end[0]);
+    rules["$ref"] = fmt::format("#/definitions/{}", name);
+    valijson::SchemaParser().populateSchema(Adapter(rules), *this);
+  }
+};
+
+void validate(const Json& document, const Definition& schema) {
   valijson::ValidationResults results;
   if (valijson::Validator().validate(schema, Adapter(document), &results)) return;
   std::vector<std::string> faults;
@@ -42,8 +46,14 @@ void validate(const Json& document, const char* definition) {
 
 }  // namespace
 
-void validate_description(const Config& description) { validate(description.json(), "description"); }
+void validate_description(const Config& description) {
+  static const Definition kDescription("description");
+  validate(description.json(), kDescription);
+}
 
-void validate_data_gen(const Config& data_gen) { validate(data_gen.json(), "data_gen"); }
+void validate_data_gen(const Config& data_gen) {
+  static const Definition kDataGen("data_gen");
+  validate(data_gen.json(), kDataGen);
+}
 
 }  // namespace planish::tosa
