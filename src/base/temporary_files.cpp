@@ -22,7 +22,7 @@ Descriptor make_unnamed_file() {
 /// Reads to the end even after a failure, so that the writer never meets one.
 void copy_from_pipe(const Descriptor& pipe, AtomicFile& file) {
   std::exception_ptr failure;
-  std::array<char, 128 << 10> piece;
+  std::string piece(kPipeBytes / 8, '\0');
   for (ssize_t count = 0; (count = ::read(pipe.get(), piece.data(), piece.size())) != 0;) {
     if (count < 0 || failure) continue;
     try {
@@ -75,17 +75,17 @@ std::string TemporaryFiles::receive(const std::string& name, const std::function
   const ForkDelay delay;  // A child would hold the pipe open.
   AtomicFile file(path(name));
   const auto [reader, pipe] = make_pipe();
-  std::future<void> copied;
-  {
-    // The copy ends when this is closed, whether or not `produce` ever opens the pipe.
-    const Descriptor writer(reader ? ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC) : -1);
-    if (!writer) throw FileError(temporary_root(), "make a pipe", errno);
-    ::fcntl(reader.get(), F_SETFL, 0);
-    ::fcntl(reader.get(), F_SETPIPE_SZ, kPipeBytes);
-    copied = std::async(std::launch::async, copy_from_pipe, std::cref(reader), std::ref(file));
-    produce(pipe);
-  }
-  copied.get();
+  // The copy ends when this is closed, whether or not `produce` ever opens the pipe.
+  Descriptor writer(reader ? ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC) : -1);
+  if (!writer) throw FileError(temporary_root(), "make a pipe", errno);
+  ::fcntl(reader.get(), F_SETFL, 0);
+  ::fcntl(reader.get(), F_SETPIPE_SZ, kPipeBytes);
+  std::future<void> produced = std::async(std::launch::async, [&, &to = pipe] {
+    const Descriptor until_done = std::move(writer);
+    produce(to);
+  });
+  copy_from_pipe(reader, file);
+  produced.get();
   file.commit();
   return path(name);
 }

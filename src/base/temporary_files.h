@@ -22,8 +22,8 @@ class TemporaryFiles {
   std::string path(const std::string& name);
   /// Returns the file's path.
   std::string write(const std::string& name, std::string_view contents);
-  /// For code that cannot survive a failed write. `produce` gets the path of a pipe, and what it writes there becomes
-  /// the file. Throws FileError afterwards if that did not fit. Returns the file's path.
+  /// For code that cannot survive a failed write. `produce` runs on a new thread, under the caller's ForkDelay, and
+  /// what it writes to the pipe becomes the file. Throws FileError afterwards if that did not fit. Returns its path.
   std::string receive(const std::string& name, const std::function<void(const std::string& pipe)>& produce);
   /// Gives back the space and the descriptors of all files but those at `paths`.
   void keep_only(const std::set<std::string>& paths);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "codegen/elf_object.h"
 #include "codegen/link.h"
@@ -46,10 +47,9 @@ std::string version_name(const Symbols& symbols, Architecture architecture) {
   return fmt::format("GLIBC_2.{}{}", symbols.minor, symbols.patch ? fmt::format(".{}", symbols.patch) : "");
 }
 
-}  // namespace
-
-std::vector<std::string> make_system_stubs(TemporaryFiles& files, Architecture architecture) {
-  std::vector<std::string> paths;
+std::map<std::string, std::string> link_stubs(Architecture architecture) {
+  TemporaryFiles files;
+  std::map<std::string, std::string> stubs;
   for (const auto& [library, groups] : libraries()) {
     Section code{".text", Section::Kind::code, 4, 0, {}, [](AtomicFile&) {}};
     std::map<std::string, std::string> by_version;
@@ -64,8 +64,28 @@ std::vector<std::string> make_system_stubs(TemporaryFiles& files, Architecture a
     const std::string object = files.path(library + ".o");
     write_elf_object(object, architecture, {code});
     const std::string versions = files.write(library + ".map", script);
-    paths.push_back(run_linker(files, library, {"-shared", "-soname", library, "--version-script", versions, object}));
+    const Buffer stub =
+        map_file(run_linker(files, library, {"-shared", "-soname", library, "--version-script", versions, object}));
+    stubs[library].assign(reinterpret_cast<const char*>(stub.data()), stub.size());
   }
+  return stubs;
+}
+
+template <Architecture kArchitecture>
+const std::map<std::string, std::string>& stubs_for() {
+  static const auto& stubs = *new auto(link_stubs(kArchitecture));  // Never destroyed: a thread may outlive `main`.
+  return stubs;
+}
+
+}  // namespace
+
+std::vector<std::string> make_system_stubs(TemporaryFiles& files, Architecture architecture) {
+  const ForkDelay delay;
+  const auto& stubs =
+      architecture == Architecture::x86_64 ? stubs_for<Architecture::x86_64>() : stubs_for<Architecture::aarch64>();
+  std::vector<std::string> paths;
+  paths.reserve(stubs.size());
+  for (const auto& [library, contents] : stubs) paths.push_back(files.write(library, contents));
   return paths;
 }
 

@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "base/fork.h"
 #include "codegen/static_library.h"
 #include "codegen/system_stubs.h"
 
@@ -31,7 +30,6 @@ void call_lld(const std::vector<std::string>& arguments, const std::string& outp
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  const ForkDelay delay;
   static std::mutex one_at_a_time;  // lld's state is global.
   const std::scoped_lock lock(one_at_a_time);
   if (lld::lldMain(words, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
@@ -42,7 +40,8 @@ void call_lld(const std::vector<std::string>& arguments, const std::string& outp
 }  // namespace
 
 std::string run_linker(TemporaryFiles& files, const std::string& output, const std::vector<std::string>& arguments) {
-  // Given a file, lld takes over the process's signal handlers, and ends the process if the disk is full.
+  // Given a file, lld takes over the process's signal handlers, and ends the process if the disk is full. It also
+  // keeps 100 kB of each link until its thread ends.
   return files.receive(output, [&](const std::string& pipe) { call_lld(arguments, pipe); });
 }
 
