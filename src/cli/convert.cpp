@@ -93,7 +93,7 @@ std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arg
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
   if (!needs_model && !is_folder && !llm::is_legacy_file(input)) return std::nullopt;
   try {
-    const llm::Source source(input, {}, {!arguments.no_mmap, arguments.architecture});
+    const llm::Source source(input, {!arguments.no_mmap, arguments.architecture});
     source.graph(0);
     return source.file();
   } catch (const UserError& error) {

@@ -1,6 +1,5 @@
 #include "cli/language_arguments.h"
 
-#include "cli/progress.h"
 #include "compiler/cache.h"
 #include "formats/read_limits.h"
 #include "frontend/llm/source.h"
@@ -15,7 +14,7 @@ std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& a
     if (!arguments.parameters.empty())
       throw UsageError("--params is for a compiled library, which {} is not", arguments.model);
     const compiler::Options options = arguments.runnable_options({});
-    const frontend::llm::Source source(arguments.model, ProgressBar("downloading").byte_callback());
+    const frontend::llm::Source source(arguments.model);
     loaded = compiler::load_by_identity(source.identity(arguments.context), options, [&](compiler::Options& chosen) {
       chosen.attachment = source.attachment(arguments.context);
       return source.graph(arguments.context);

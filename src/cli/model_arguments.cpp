@@ -52,9 +52,7 @@ frontend::InputShapes ModelArguments::input_shapes() const {
   return parsed;
 }
 
-std::optional<std::string> ModelArguments::file() const {
-  return frontend::single_file(model, {.shapes = input_shapes()});
-}
+std::optional<std::string> ModelArguments::file() const { return frontend::single_file(model); }
 
 frontend::Model ModelArguments::load() const {
   const std::optional<std::string> path = file();

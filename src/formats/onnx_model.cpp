@@ -294,8 +294,11 @@ onnx::Model read_onnx_model(const std::string& path) { return read_onnx_model(So
 
 onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map) {
   if (!looks_like_onnx_model(source.head(4096).bytes())) refuse_unrecognised(source, "an ONNX model");
-  return onnx::parse(source, path, map, onnx::Part::model,
-                     [](onnx::ModelFile& file) { return onnx::Parser(file).read_model(file.root()); });
+  return onnx::parse(source, path, map, onnx::Part::model, [](onnx::ModelFile& file) {
+    onnx::Model model = onnx::Parser(file).read_model(file.root());
+    model.external_files = file.locations();
+    return model;
+  });
 }
 
 onnx::Constant read_onnx_tensor(const Source& source, const std::string& path, bool map) {

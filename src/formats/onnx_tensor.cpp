@@ -130,6 +130,10 @@ Constant ModelFile::read_tensor(Message message) {
       case varint(2): tensor.element_type = message.get_int32(); break;
       case nested(6): tensor.strings.push_back(message.get_string()); break;
       case nested(8): tensor.name = message.get_string(); break;
+      case nested(13):
+        if (auto [key, value] = read_key_and_value(message.get_message()); key == "location")
+          locations_.insert(std::move(value));
+        break;
       default: message.skip();
     }
   }

@@ -46,6 +46,8 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
 
   Constant read_tensor(Message message);
   Constant read_sparse_tensor(Message message);
+  /// The external files that the tensors read so far have named.
+  const std::set<std::string>& locations() const { return locations_; }
 
  private:
   LazyTensor open_tensor(const Message& message, const Constant& header);
@@ -56,6 +58,7 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
   Buffer bytes_;
   std::string path_;
   bool map_;
+  std::set<std::string> locations_;
   std::mutex mutex_;
   std::map<std::string, Source> external_files_;
 };

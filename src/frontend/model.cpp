@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "formats/formats.h"
+#include "formats/hub.h"
+#include "formats/hub_parts.h"
 #include "frontend/llm/importers.h"
 #include "frontend/llm/source.h"
 #include "frontend/onnx/import.h"
@@ -23,7 +25,7 @@ Model load_onnx(const std::string& path, const LoadOptions& options) {
 Model load_language_model(const std::string& name, const LoadOptions& options) {
   if (!options.weights.empty() || !options.shapes.empty())
     throw UserError("--weights and --shape do not apply to a language model; --context sets its length");
-  const llm::Source source(name, options.download_progress);
+  const llm::Source source(name);
   return {.graph = source.graph(options.context), .attachment = source.attachment(options.context)};
 }
 
@@ -66,7 +68,7 @@ std::optional<Model> load_timm(const std::string& config_path, const Repository&
 
 Model load_repository(const std::string& source, const LoadOptions& options) {
   if (is_language_repository(source, options)) return load_language_model(source, options);
-  const Repository repository = open_repository(source, options.download_progress);
+  const Repository repository = open_repository(source);
   if (const std::optional<std::string> config = repository("config.json")) {
     if (std::optional<Model> model = load_timm(*config, repository, options)) return std::move(*model);
   }
@@ -90,11 +92,13 @@ std::string Model::annotations() const {
       .dump();
 }
 
-std::optional<std::string> single_file(const std::string& source, const LoadOptions& options) {
+std::optional<std::string> single_file(const std::string& source) {
   if (source.starts_with(kHubPrefix)) {
     const auto [repository, file] = split_hub_name(source);
-    return file.empty() ? std::nullopt
-                        : std::optional(formats::fetch_from_hub(repository, file, options.download_progress));
+    if (file.empty()) return std::nullopt;
+    const std::string path = formats::fetch_from_hub(repository, file);
+    formats::fetch_parts_from_hub(repository, file, path);
+    return path;
   }
   std::error_code not_a_folder;
   if (source.starts_with(kZooPrefix) || std::filesystem::is_directory(source, not_a_folder)) return std::nullopt;
@@ -104,13 +108,13 @@ std::optional<std::string> single_file(const std::string& source, const LoadOpti
 bool is_language_repository(const std::string& source, const LoadOptions& options) {
   if (source.starts_with(kZooPrefix)) return false;
   if (options.context != 0) return true;
-  const Repository repository = open_repository(source, options.download_progress);
+  const Repository repository = open_repository(source);
   const std::optional<std::string> config = repository("config.json");
   return config && llm::describes_known_model(*config) && !find_onnx(repository);
 }
 
 Model load_model(const std::string& source, const LoadOptions& options) {
-  if (const std::optional<std::string> path = single_file(source, options))
+  if (const std::optional<std::string> path = single_file(source))
     return options.context != 0 || llm::is_model_file(*path) ? load_language_model(*path, options)
                                                              : load_onnx(*path, options);
   if (source.starts_with(kZooPrefix))

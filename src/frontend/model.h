@@ -1,6 +1,5 @@
 #pragma once
 
-#include "formats/hub.h"
 #include "formats/image.h"
 #include "frontend/input_shapes.h"
 
@@ -8,8 +7,7 @@ namespace planish::frontend {
 
 struct LoadOptions {
   InputShapes shapes;
-  std::string weights;  ///< A tensor file, for a zoo model.
-  formats::HubProgress download_progress;
+  std::string weights;       ///< A tensor file, for a zoo model.
   std::int64_t context = 0;  ///< Of a language model. 0 is its own.
 };
 
@@ -31,6 +29,6 @@ Model load_model(const std::string& source, const LoadOptions& options = {});
 bool is_language_repository(const std::string& source, const LoadOptions& options);
 
 /// The local path of `source`, downloaded if need be, if it names one file rather than a zoo model or a repository.
-std::optional<std::string> single_file(const std::string& source, const LoadOptions& options = {});
+std::optional<std::string> single_file(const std::string& source);
 
 }  // namespace planish::frontend

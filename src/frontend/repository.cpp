@@ -2,6 +2,9 @@
 
 #include <filesystem>
 
+#include "formats/hub.h"
+#include "formats/hub_parts.h"
+
 namespace planish::frontend {
 
 std::pair<std::string, std::string> split_hub_name(const std::string& source) {
@@ -17,7 +20,10 @@ Repository open_repository(const std::string& source, const formats::HubProgress
       const std::string path = source + "/" + file;
       return std::filesystem::exists(path) ? std::optional(path) : std::nullopt;
     }
-    return formats::find_on_hub(split_hub_name(source).first, file, progress);
+    const std::string repository = split_hub_name(source).first;
+    const std::optional<std::string> path = formats::find_on_hub(repository, file, progress);
+    if (path) formats::fetch_parts_from_hub(repository, file, *path);
+    return path;
   };
 }
 

@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "frontend/model.h"
 #include "frontend/onnx/call.h"
@@ -24,7 +25,7 @@ file::Model read_model(const File& model) {
   if (const auto* bytes = std::get_if<std::span<const std::byte>>(&model))
     return formats::read_onnx_model(formats::Source("the model's bytes", Buffer::copy_of(*bytes)), "", false);
   const std::string source = std::get<std::filesystem::path>(model);
-  return formats::read_onnx_model(frontend::single_file(source, {}).value_or(source));
+  return formats::read_onnx_model(frontend::single_file(source).value_or(source));
 }
 
 std::string type_text(const file::Type& type) {
@@ -190,7 +191,7 @@ class InferenceSession::State {
   }
 
   std::vector<std::string> specialized() {
-    const std::scoped_lock lock(mutex_);
+    const Locked locked(*this);
     return {by_value_.begin(), by_value_.end()};
   }
 
@@ -201,6 +202,17 @@ class InferenceSession::State {
   DeviceKind device_kind() const { return find_target(options_.target).gpu.kind; }
 
  private:
+  /// Compiling happens under the lock, so `fork` must wait for it. A GPU serves no child anyway.
+  class Locked {
+   public:
+    explicit Locked(State& state)
+        : delay_(state.is_on_cpu_ ? std::make_optional<ForkDelay>() : std::nullopt), lock_(state.mutex_) {}
+
+   private:
+    std::optional<ForkDelay> delay_;
+    std::scoped_lock<std::mutex> lock_;
+  };
+
   /// Says whether anything was new. Shapes are pinned only once the values do not suffice.
   bool note(const onnx::NeedsInputs& need) {
     const std::size_t before = by_value_.size();
@@ -239,7 +251,7 @@ class InferenceSession::State {
   }
 
   Variant variant_for(const Feeds& feeds, bool pins_shapes) {
-    const std::scoped_lock lock(mutex_);
+    const Locked locked(*this);
     while (true) {
       try {
         return compiled(specialisation(feeds, pins_shapes || by_shape_));
@@ -268,6 +280,7 @@ class InferenceSession::State {
   file::Model model_;
   CompileOptions options_;
   std::vector<file::ValueInfo> declared_;
+  bool is_on_cpu_ = device_kind() == DeviceKind::cpu;
 
   std::mutex mutex_;  ///< Guards the rest.
   std::set<std::string> by_value_;

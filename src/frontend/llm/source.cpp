@@ -54,8 +54,8 @@ bool is_model_file(const std::string& path) {
   return starts_as(path, formats::looks_like_gguf) || is_legacy_file(path);
 }
 
-Source::Source(const std::string& name, const formats::HubProgress& progress, const formats::ReadOptions& options) {
-  if (const std::optional<std::string> path = single_file(name, {.download_progress = progress})) {
+Source::Source(const std::string& name, const formats::ReadOptions& options) {
+  if (const std::optional<std::string> path = single_file(name)) {
     file_ = formats::open_tensors(*path, options);
     if (!file_.container.starts_with("gg")) {
       throw UserError(
@@ -66,7 +66,7 @@ Source::Source(const std::string& name, const formats::HubProgress& progress, co
     if (is_model_file(*path)) identity_ = identity_of_parts(*path);
     return;
   }
-  const Repository repository = open_repository(name, progress);
+  const Repository repository = open_repository(name);
   const std::optional<std::string> config = repository("config.json");
   if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
   file_ = import_hugging_face(*config, repository, name);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "formats/formats.h"
-#include "formats/hub.h"
 #include "graph/graph.h"
 
 namespace planish::frontend::llm {
@@ -15,8 +14,7 @@ bool is_legacy_file(const std::string& path);
 class Source {
  public:
   /// `name` is a file, a Hugging Face folder or `hf:OWNER/NAME[/FILE]`. Throws UserError.
-  explicit Source(const std::string& name, const formats::HubProgress& progress = {},
-                  const formats::ReadOptions& options = {});
+  explicit Source(const std::string& name, const formats::ReadOptions& options = {});
 
   const formats::TensorFile& file() const { return file_; }
   /// Changes whenever one of the model's files does. Empty for a pipe.
