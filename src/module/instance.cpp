@@ -76,8 +76,8 @@ Instance::Instance(loader::Code code, Buffer parameters, int threads, std::strin
 }
 
 std::unique_ptr<loader::Session> Instance::take_session(bool on_device) {
-  const std::scoped_lock lock(mutex_);
-  if (auto& idle = idle_[on_device ? 1 : 0]; !idle.empty()) {
+  auto& idle = idle_[on_device ? 1 : 0];
+  if (const std::scoped_lock lock(mutex_); !idle.empty()) {
     std::unique_ptr<loader::Session> session = std::move(idle.back());
     idle.pop_back();
     return session;

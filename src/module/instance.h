@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-#include <mutex>
 
+#include "base/fork.h"
 #include "loader/library.h"
 #include "planish/device.h"
 
@@ -29,7 +29,7 @@ class Instance {
   loader::Library library_;
   int threads_;
   std::string device_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::array<std::vector<std::unique_ptr<loader::Session>>, 2> idle_;  ///< For host arrays, and for device arrays.
 };
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "loader/abi_types.h"
 #include "loader/description.h"
@@ -127,7 +128,7 @@ struct Module::State {
   detail::ModuleParts foreign;  ///< Where there is no code.
 
   /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
-  std::mutex mutex;
+  BriefMutex mutex;
   std::shared_ptr<Instance> instance;
   std::vector<Input> given;
   std::vector<NDArray> results;

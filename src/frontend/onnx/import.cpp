@@ -1,5 +1,6 @@
 #include "frontend/onnx/import.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "frontend/onnx/call.h"
 #include "frontend/onnx/scope.h"
@@ -205,6 +206,7 @@ std::vector<file::ValueInfo> true_inputs(const file::Model& model) {
 }
 
 Imported import_model(const file::Model& model, const Specialisation& known) {
+  const ForkDelay delay;
   std::string list;
   for (const auto& [type, nodes] : unsupported_operators(model)) list += fmt::format("\n  {}: {}", type, join(nodes));
   if (!list.empty()) throw UserError("the model uses operators that are not supported (operator: nodes):{}", list);
