@@ -19,7 +19,8 @@ try_the_command() {
   planish compile zoo:resnet18 -o resnet18.so
   planish compile zoo:resnet18 -o arm.so --target aarch64
   planish bench resnet18.so --seconds 0.2
-  planish verify zoo:resnet18 | tail -n 3
+  planish verify zoo:resnet18 >verified.txt
+  tail -n 1 verified.txt
 }
 
 try_with_pip() {
