@@ -5,7 +5,7 @@ PYTHON := .venv/bin/python
 DEMO := build/demo
 BUNDLE := build/gpu-bundle
 CUDA_TOOLKIT := $(and $(wildcard /usr/local/cuda/include/cudnn.h),$(wildcard /usr/local/cuda/lib64/libnvrtc.so.13))
-C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h'))
+C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' ':!*/stored/*'))
 
 # Ninja already uses every core, and two installers must not run at once.
 .NOTPARALLEL:

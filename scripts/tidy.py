@@ -16,8 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PASTED = BUILD / "tidy"
-# For the examples, which the build does not know.
-INCLUDES = [f"-isystem{BUILD / 'demo'}", f"-I{ROOT / 'include'}", f"-I{ROOT}"]
+# For the examples and the wheel's own file, which the build does not know.
+INCLUDES = [f"-isystem{BUILD / 'demo'}", "-isystem/usr/lib/llvm-19/include", f"-I{ROOT / 'include'}", f"-I{ROOT}"]
 
 
 @dataclass

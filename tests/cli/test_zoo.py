@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from support.nets import Net, assert_close, load_npz, run_onnxruntime, run_planish
+from support.nets import assert_close, load_npz, run_planish
 from support.resnet import reference_resnet18
 
 

@@ -48,8 +48,7 @@ def declarations(node, scope=""):
     if (
         node.get("isImplicit")
         or node.get("name") == "detail"
-        or "parentDeclContextId" in node
-        and kind not in FUNCTIONS
+        or ("parentDeclContextId" in node and kind not in FUNCTIONS)
     ):
         return
     if kind == "NamespaceDecl":
