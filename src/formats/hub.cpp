@@ -258,7 +258,8 @@ class HubFile {
     std::uint64_t furthest = blob.size();
     for (Patience patience; blob.size() != version.size;) {
       try {
-        return receive_rest(version, blob, progress);
+        receive_rest(version, blob, progress);
+        return;
       } catch (const NetworkError& error) {
         if (blob.size() > furthest) {
           furthest = blob.size();

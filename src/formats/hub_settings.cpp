@@ -39,7 +39,7 @@ long seconds_setting(const char* name) {
 }
 
 fs::path user_home() {
-  if (const std::string home = environment("HOME"); !home.empty()) return home;
+  if (std::string home = environment("HOME"); !home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user ? user->pw_dir : "/";
 }

@@ -96,7 +96,7 @@ std::optional<std::string> single_file(const std::string& source) {
   if (source.starts_with(kHubPrefix)) {
     const auto [repository, file] = split_hub_name(source);
     if (file.empty()) return std::nullopt;
-    const std::string path = formats::fetch_from_hub(repository, file);
+    std::string path = formats::fetch_from_hub(repository, file);
     formats::fetch_parts_from_hub(repository, file, path);
     return path;
   }
