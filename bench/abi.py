@@ -13,6 +13,7 @@ Feeds = dict[str, NDArray[Any]]
 
 ABI_VERSION = 1
 CPU = 1
+LIBC = ctypes.CDLL(None)
 TYPE_CODES = {"i": 0, "u": 1, "f": 2}
 
 
@@ -47,9 +48,9 @@ class Api(ctypes.Structure):
         ("info", c_void_p),
         ("last_error", CFUNCTYPE(c_char_p)),
         ("model_create", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
-        ("model_destroy", c_void_p),
+        ("model_destroy", CFUNCTYPE(None, c_void_p)),
         ("session_create", CFUNCTYPE(c_int, c_void_p, POINTER(SessionOptions), POINTER(c_void_p))),
-        ("session_destroy", c_void_p),
+        ("session_destroy", CFUNCTYPE(None, c_void_p)),
         ("find_input", CFUNCTYPE(c_int, c_void_p, c_char_p, POINTER(c_int64))),
         ("find_output", c_void_p),
         ("set_input", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(Tensor))),
@@ -61,20 +62,37 @@ class Api(ctypes.Structure):
     )
 
 
-class Session:
-    """A session of the library NAME.so, which lasts as long as the process."""
+class Model:
+    """The library NAME.so and its model, which last until `close`."""
 
-    def __init__(self, library: Path, threads: int) -> None:
-        entry = ctypes.CDLL(str(library))[f"{library.stem}_api"]
+    def __init__(self, library: Path) -> None:
+        self._library = ctypes.CDLL(str(library))
+        entry = self._library[f"{library.stem}_api"]
         entry.restype = POINTER(Api)
-        self._api = entry().contents
-        if self._api.version != ABI_VERSION:
-            raise RuntimeError(f"{library} has ABI version {self._api.version}, not {ABI_VERSION}")
-        self._model = c_void_p()
+        self.api = entry().contents
+        if self.api.version != ABI_VERSION:
+            raise RuntimeError(f"{library} has ABI version {self.api.version}, not {ABI_VERSION}")
+        self.handle = c_void_p()
+        self.check(self.api.model_create(None, byref(self.handle)))
+
+    def check(self, status: int) -> None:
+        if status != 0:
+            raise RuntimeError(self.api.last_error().decode())
+
+    def close(self) -> None:
+        self.api.model_destroy(self.handle)
+        LIBC.dlclose(c_void_p(self._library._handle))
+
+
+class Session:
+    """A session of a model, or of a library's own, which lasts until `close`."""
+
+    def __init__(self, source: Path | Model, threads: int) -> None:
+        model = source if isinstance(source, Model) else Model(source)
+        self._api, self._model, self._check = model.api, model.handle, model.check
         self._inputs: Feeds = {}
         self._session = c_void_p()
         options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads)
-        self._check(self._api.model_create(None, byref(self._model)))
         self._check(self._api.session_create(self._model, byref(options), byref(self._session)))
 
     def set_input(self, name: str, array: NDArray[Any]) -> None:
@@ -100,6 +118,5 @@ class Session:
     def truncate_state(self, length: int) -> None:
         self._check(self._api.truncate_state(self._session, length))
 
-    def _check(self, status: int) -> None:
-        if status != 0:
-            raise RuntimeError(self._api.last_error().decode())
+    def close(self) -> None:
+        self._api.session_destroy(self._session)
