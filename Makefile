@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api deb wheel test-install test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api deb wheel test-install test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -79,6 +79,12 @@ bench-language: all python-models
 
 bench-formats: all python-test
 	$(PYTHON) -m bench.formats $(ARGS)
+
+bench-limits: all python-test
+	$(PYTHON) -m bench.limits $(ARGS)
+
+bench-hard-use: all packages-test python-test
+	$(PYTHON) -m bench.hard_use $(ARGS)
 
 bench-tosa: all python-test python-tosa
 	$(PYTHON) -m bench.tosa

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import ray
@@ -125,7 +125,7 @@ def _as_input(column: NDArray[Any], info: planish.TensorInfo) -> NDArray[Any]:
         if len(shapes := {np.shape(row) for row in column}) > 1:
             raise planish.Error(f"the rows for input '{info.name}' have the shapes {sorted(shapes)}; pad them to one")
         column = np.array(column.tolist())
-    dtype = np.dtype(info.dtype.__numpy_dtype__)
+    dtype = cast("np.dtype[Any]", info.dtype.__numpy_dtype__)
     if column.dtype == dtype:
         return column
     if column.dtype.kind in "biuf":

@@ -17,7 +17,7 @@
 namespace planish::loader {
 
 /// The deleter of opened code. Not anonymous, since each of our libraries must know the others' for the same type.
-struct OpenFile {
+struct OpenFile {  // NOLINT(misc-use-internal-linkage)
   std::shared_ptr<const SharedObject> object;
   Buffer contents;
 
