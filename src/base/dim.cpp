@@ -142,6 +142,10 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  // Each sum in a product doubles its terms.
+  constexpr std::size_t kMostTerms = 4096;
+  if (a.terms_.size() * b.terms_.size() > kMostTerms)
+    throw UserError("a product of free sizes has more than {} terms; pin the inputs' sizes", kMostTerms);
   std::vector<Dim::Term> terms;
   terms.reserve(b.terms_.size());
   for (const Dim::Term& y : b.terms_) terms.push_back({y.factors, checked(__int128{y.coefficient} * a.constant_)});
@@ -169,14 +173,14 @@ Dim Dim::quotient_atom(const Dim& dividend, const Dim& divisor) {
 
 Dim Dim::divide_by_constant(const Dim& dividend, std::int64_t divisor) {
   Dim whole(floor_div(dividend.constant_, divisor));
-  Dim rest(dividend.constant_ - whole.constant_ * divisor);
+  Dim rest(checked(dividend.constant_ - __int128{whole.constant_} * divisor));
   std::int64_t common = divisor;
   for (const Term& term : dividend.terms_) {
     if (term.coefficient % divisor == 0) {
       whole.terms_.push_back({term.factors, term.coefficient / divisor});
     } else {
       rest.terms_.push_back(term);
-      common = std::gcd(common, term.coefficient);
+      common = std::gcd(common, term.coefficient % divisor);
     }
   }
   if (rest.is_constant()) return whole;
@@ -187,7 +191,8 @@ Dim Dim::divide_by_constant(const Dim& dividend, std::int64_t divisor) {
 Dim Dim::divide_by_symbolic(const Dim& dividend, const Dim& divisor) {
   const Term& lead = *std::ranges::max_element(divisor.terms_, lower_degree);
   const auto is_multiple = [&](const Term& term) {
-    return term.coefficient % lead.coefficient == 0 && std::ranges::includes(term.factors, lead.factors, factor_less);
+    return __int128{term.coefficient} % lead.coefficient == 0 &&
+           std::ranges::includes(term.factors, lead.factors, factor_less);
   };
   Dim whole;
   Dim rest = dividend;
@@ -195,7 +200,7 @@ Dim Dim::divide_by_symbolic(const Dim& dividend, const Dim& divisor) {
        term = std::ranges::find_if(rest.terms_, is_multiple)) {
     Factors factors;
     std::ranges::set_difference(term->factors, lead.factors, std::back_inserter(factors), factor_less);
-    const Dim step = from_terms({{factors, term->coefficient / lead.coefficient}}, 0);
+    const Dim step = from_terms({{factors, checked(__int128{term->coefficient} / lead.coefficient)}}, 0);
     whole += step;
     rest = rest - step * divisor;
   }

@@ -9,6 +9,7 @@
 #include "graph/interpreter.h"
 #include "graph/ops.h"
 #include "graph/reference.h"
+#include "graph/work_limit.h"
 
 namespace planish::graph {
 namespace {
@@ -48,6 +49,9 @@ class Tracker {
     ++depth_;
     List elements = depth_ <= kDeepest ? work_out(value) : List();
     --depth_;
+    for (Element& element : elements) {
+      if (element && is_intricate(*element)) element.reset();
+    }
     elements.resize(product(value.shape()).constant());
     return known_.emplace(value, std::move(elements)).first->second;
   }
@@ -102,7 +106,7 @@ class Tracker {
     if (product(node.types[0].shape) != 1 || terms.empty()) return {};
     Element total;
     for (const Element& term : terms) {
-      if (!term) return {};
+      if (!term || (total && is_intricate(*total))) return {};
       if (!total) {
         total = term;
       } else if (reduction_of(node) == Reduction::max) {
@@ -168,7 +172,7 @@ class Tracker {
     for (const Value input : node.inputs) {
       const bool is_aligned = product(input.shape()) == 1 || product(input.shape()) == product(x.shape());
       const std::optional<Fraction> operand = is_aligned ? fraction(input, i, depth + 1) : std::nullopt;
-      if (!operand || operand->denominator > kFinest) return std::nullopt;
+      if (!operand || operand->denominator > kFinest || is_intricate(operand->numerator)) return std::nullopt;
       operands.push_back(*operand);
     }
     return combined(node, operands.front(), operands.back());

@@ -7,6 +7,17 @@
 namespace planish::graph {
 namespace {
 
+/// Returns what is left of `room`, and stops early once that is negative.
+int count_factors(const Dim& size, int room) {
+  for (const Dim::Term& term : size.terms()) {
+    for (const Dim::Factor& factor : term.factors) {
+      if (--room < 0) return room;
+      room = count_factors(factor->right, count_factors(factor->left, room));
+    }
+  }
+  return room;
+}
+
 /// Loops go through the other axes of an empty tensor too.
 double positions_in(const Extents& shape) {
   double count = 1;
@@ -26,6 +37,11 @@ void check_work(double work, double most) {
 }
 
 }  // namespace
+
+bool is_intricate(const Dim& size) {
+  constexpr int kMostFactors = 10'000;
+  return count_factors(size, kMostFactors) < 0;
+}
 
 WorkLimit*& WorkLimit::current() {
   thread_local WorkLimit* limit = nullptr;
@@ -48,10 +64,15 @@ void WorkLimit::count_node() {
 }
 
 void WorkLimit::check_extents(const TensorType& type) {
+  if (!current()) return;
+  // Sizes are shortened between a model's nodes, so this is for what one node does.
+  constexpr int kMostFactors = 100'000;
+  if (std::ranges::any_of(type.shape, [](const Dim& size) { return count_factors(size, kMostFactors) < 0; }))
+    throw UserError("the formula for a size has more than {} parts; pin the inputs' sizes", kMostFactors);
   const auto is_wild = [](const Dim& size) {
     return size.is_constant() && (size.constant() < 0 || size.constant() > ops::kLargestSize);
   };
-  if (current() && std::ranges::any_of(type.shape, is_wild))
+  if (std::ranges::any_of(type.shape, is_wild))
     throw UserError("{} has a size that is negative, or over the limit of 2^40", type.str());
 }
 

@@ -7,6 +7,9 @@
 
 namespace planish::graph {
 
+/// Whether it is too long to work with. Sizes share their parts, so each step of arithmetic can double one in print.
+bool is_intricate(const Dim& size);
+
 /// While it lasts, building graphs on this thread throws UserError for work that is out of all proportion to a model's
 /// file. A few bytes can otherwise ask for any number of nodes, or for a constant of any size.
 class WorkLimit {

@@ -71,3 +71,8 @@ def test_unknown_rules_are_refused(planish, make_folder, chat_files, chat_folder
     assert "unknown pre-tokenizer 'gpt-9'" in planish.error("generate", "rules.gguf", "-p", "a")
     (planish.folder / "kind.gguf").write_bytes(content.replace(b"llama", b"mamba"))
     assert "unknown architecture 'mamba'" in planish.error("generate", "kind.gguf", "-p", "a")
+
+
+def test_a_huge_number_for_a_token_is_refused(planish, make_folder):
+    folder = make_folder({"tokenizer.json": json.dumps({"model": {"vocab": {"a": 1e30}, "merges": []}})})
+    assert "does not fit 64 bits" in planish.error("tokenize", folder, "-p", "a")

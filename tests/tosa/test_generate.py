@@ -227,3 +227,10 @@ def test_a_bad_config_gives_false_and_a_reason(capfd, config, reason, is_zeroed)
     last_error.restype = ctypes.c_char_p
     assert reason in last_error().decode()
     assert reason in capfd.readouterr().err
+
+
+def test_an_empty_tensor_is_held_to_the_limit_on_elements(capfd):
+    entry = {"generator": "DOT_PRODUCT", "op": "CONV2D", "input_pos": 1, "data_type": "FP32"}
+    entry |= {"shape": [0, *[2**31 - 1] * 3], "dot_product_info": {"s": 2, "ks": 1, "acc_type": "FP32"}}
+    assert not generate_into(OURS, config_of(entry), "x", np.zeros(1, np.uint8))
+    assert "at most 2^40 elements" in capfd.readouterr().err

@@ -28,8 +28,11 @@ bool is_set(const Json& object, const char* key) { return object.contains(key) &
 std::vector<const Json*> steps_of(const Json& tokenizer, const char* stage, const char* list) {
   std::vector<const Json*> steps;
   const auto add = [&](const auto& self, const Json& step) -> void {
-    if (step.at("type") != "Sequence") return steps.push_back(&step);
-    for (const Json& inner : step.at(list)) self(self, inner);
+    if (step.at("type") == "Sequence") {
+      for (const Json& inner : step.at(list)) self(self, inner);
+    } else {
+      steps.push_back(&step);
+    }
   };
   if (tokenizer.contains(stage) && !tokenizer[stage].is_null()) add(add, tokenizer[stage]);
   return steps;

@@ -68,6 +68,15 @@ void bind_attributes(std::vector<file::Node>& nodes, const std::vector<file::Att
   }
 }
 
+/// A size whose formula has grown too long gives way to one that the run works out.
+Value with_short_sizes(Value x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (graph::is_intricate(x.dim(axis)))
+      x = ops::slice(x, axis, 0, ops::measure(ops::size_as(x.graph(), x.dim(axis))));
+  }
+  return x;
+}
+
 /// Works out a small result at once, so that the chains in which exporters compute shapes stay one node long.
 Value folded(Value value) {
   constexpr std::int64_t kMostFolded = 64;
@@ -243,7 +252,7 @@ void Scope::add(const file::Node& node) {
     }
     if (Value& tensor = results[i].tensor) {
       formats::kRank.check(tensor.rank(), {});
-      tensor = folded(tensor);
+      tensor = folded(with_short_sizes(tensor));
     }
     items_[node.outputs[i]] = results[i];
   }
