@@ -1,17 +1,39 @@
 #!/bin/sh
 # run.sh [SECONDS [PARSER...]]: fuzzes each parser in turn. `make fuzz` builds the programs and the samples first.
 set -eu
-cd "$(dirname "$0")/../build/fuzz"
-seconds=${1:-300}
+root=$(cd "$(dirname "$0")/.." && pwd)
+cd "$root/build/fuzz"
+seconds=${1:-600}
 [ $# -eq 0 ] || shift
 [ $# -gt 0 ] || set -- $(ls bin | sed -n 's/_fuzzer$//p')
 
+# The words that a parser looks for are the short strings in its source.
+dictionary() {
+  case $1 in
+    model) sources='frontend/model.cpp frontend/llm/*.cpp' ;;
+    onnx) sources='formats/onnx_*.cpp frontend/onnx/ops/*.cpp' ;;
+    pickle | zip) sources='formats/torch*.cpp formats/npy.cpp' ;;
+    template) sources='text/jinja/*.cpp' ;;
+    tokenizer) sources='text/*.cpp frontend/llm/hugging_face_tokenizer.cpp' ;;
+    tosa) sources='tosa/*.cpp tosa/schema.json' ;;
+    *) sources="formats/$1*" ;;
+  esac
+  (cd "$root/src" && grep -hv '^#include' $sources) | LC_ALL=C grep -oE '"[]!#-[^-~]{1,48}"' | sort -u
+  printf '"%s"\n' 0 -1 1e30 2147483647 4294967296 9223372036854775807 null
+}
+
+PYTHONPATH="$root:$root/tests" "$root/.venv/bin/python" -m support.fuzz_seeds corpus
 mkdir -p seeds
 find samples -type f -size -32k -exec sh -c 'for file; do cp "$file" "seeds/$(cksum <"$file" | tr " " -)"; done' - {} +
 for parser; do
+  case $parser in
+    model | template | tokenizer | tosa) seeds= ;;
+    *) seeds=seeds ;;
+  esac
+  dictionary "$parser" >"$parser.dict"
   mkdir -p "corpus/$parser"
-  if ! "bin/${parser}_fuzzer" "corpus/$parser" seeds -max_total_time="$seconds" -max_len=32768 -timeout=10 \
-    -artifact_prefix="$PWD/$parser-" 2>"$parser.log"; then
+  if ! "bin/${parser}_fuzzer" "corpus/$parser" $seeds -dict="$parser.dict" -max_total_time="$seconds" \
+    -max_len=32768 -timeout=10 -artifact_prefix="$PWD/$parser-" 2>"$parser.log"; then
     tail -n 40 "$parser.log"
     exit 1
   fi

@@ -1,0 +1,60 @@
+// Vocabularies from GGUF, tokenizer.json, SentencePiece and GPT-2's two files, and then text through them.
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "formats/formats.h"
+#include "frontend/llm/importers.h"
+#include "fuzz/packed_folder.h"
+#include "text/reply_stream.h"
+#include "text/tokenizer.h"
+
+namespace planish::fuzz {
+namespace {
+
+/// Others' vocabularies go by way of GGUF's keys, as they do in a library.
+formats::Metadata read_keys() {
+  if (const std::string gguf = PackedFolder::path("model.gguf"); std::filesystem::exists(gguf))
+    return formats::open_tensors(gguf).metadata;
+  constexpr std::int64_t kTokens = 64;
+  const nlohmann::json config{{"model_type", "gpt2"}, {"eos_token_id", 2}};
+  const frontend::Repository folder = frontend::open_repository(PackedFolder::path(), {});
+  formats::Metadata keys;
+  if (const auto vocabulary = frontend::llm::import_tokenizer(folder, config, kTokens)) vocabulary->write(keys);
+  return keys;
+}
+
+void exercise(const text::Tokenizer& tokenizer, std::string_view input) {
+  constexpr std::size_t kLongest = 200;
+  text::ReplyStream reply({"ab"});
+  std::string pieces;
+  for (text::Token token = 0; token < tokenizer.vocabulary().size() && pieces.size() < kLongest; ++token) {
+    pieces += tokenizer.piece(token);
+    reply.add(tokenizer.piece(token));
+    tokenizer.ends_reply(token);
+  }
+  reply.finish();
+  tokenizer.decode(tokenizer.with_begin(tokenizer.encode(pieces)));
+  // What comes before the first file is the text.
+  const std::string_view text = input.substr(0, std::min(input.find("\n==="), kLongest));
+  tokenizer.decode(tokenizer.encode(text));
+  tokenizer.encode(tokenizer.quote(text), true);
+}
+
+}  // namespace
+}  // namespace planish::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace planish;
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  const fuzz::PackedFolder folder(input);
+  if (folder.empty()) return -1;
+  try {
+    fuzz::exercise(text::Tokenizer(text::Vocabulary::read(fuzz::read_keys(), "input"), "input"), input);
+  } catch (const UserError&) {
+    return 0;
+  } catch (const nlohmann::json::exception&) {
+    return 0;  // import_hugging_face makes a UserError of it.
+  }
+  return 0;
+}
