@@ -98,6 +98,14 @@ def thread_ids() -> list[int]:
     return [int(task.name) for task in Path("/proc/self/task").iterdir()]
 
 
+def is_ending(thread: int) -> bool:
+    """A joined thread stays listed for a moment, with the kernel's flag PF_EXITING."""
+    try:
+        return bool(int(Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()[6]) & 4)
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 class MallocInfo(ctypes.Structure):
     _fields_ = (("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("between", ctypes.c_size_t * 2),
                 ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))  # fmt: skip
@@ -105,7 +113,8 @@ class MallocInfo(ctypes.Structure):
 
 def holdings() -> Counts:
     gc.collect()
-    time.sleep(0.05)  # A joined thread stays listed for a moment.
+    while any(map(is_ending, thread_ids())):
+        time.sleep(0.001)
     abi.LIBC.mallinfo2.restype = MallocInfo
     heap = abi.LIBC.mallinfo2()
     return {

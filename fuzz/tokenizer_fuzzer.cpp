@@ -18,7 +18,7 @@ formats::Metadata read_keys() {
     return formats::open_tensors(gguf).metadata;
   constexpr std::int64_t kTokens = 64;
   const nlohmann::json config{{"model_type", "gpt2"}, {"eos_token_id", 2}};
-  const frontend::Repository folder = frontend::open_repository(PackedFolder::path(), {});
+  const frontend::Repository folder = frontend::open_repository(PackedFolder::path());
   formats::Metadata keys;
   if (const auto vocabulary = frontend::llm::import_tokenizer(folder, config, kTokens)) vocabulary->write(keys);
   return keys;

@@ -1,6 +1,8 @@
 #include "base/temporary_files.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include <array>
@@ -19,16 +21,19 @@ Descriptor make_unnamed_file() {
   return Descriptor(::open(temporary_root().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666));
 }
 
-/// Reads to the end even after a failure, so that the writer never meets one.
-void copy_from_pipe(const Descriptor& pipe, AtomicFile& file) {
+/// Ends once `finished` is signalled and the pipe is empty: a forked child may keep it open for ever. Reads on after a
+/// failure, so that the writer never meets one.
+void copy_from_pipe(const Descriptor& pipe, const Descriptor& finished, AtomicFile& file) {
   std::exception_ptr failure;
   std::string piece(kPipeBytes / 8, '\0');
-  for (ssize_t count = 0; (count = ::read(pipe.get(), piece.data(), piece.size())) != 0;) {
-    if (count < 0 || failure) continue;
-    try {
-      file.write(std::string_view(piece.data(), count));
-    } catch (...) {
-      failure = std::current_exception();
+  for (std::array<pollfd, 2> waits{{{pipe.get(), POLLIN}, {finished.get(), POLLIN}}}; waits[1].revents == 0;) {
+    ::poll(waits.data(), waits.size(), -1);
+    for (ssize_t count = 0; (count = ::read(pipe.get(), piece.data(), piece.size())) > 0;) {
+      try {
+        if (!failure) file.write(std::string_view(piece.data(), count));
+      } catch (...) {
+        failure = std::current_exception();
+      }
     }
   }
   if (failure) std::rethrow_exception(failure);
@@ -72,19 +77,21 @@ std::pair<Descriptor, std::string> TemporaryFiles::make_pipe() {
 }
 
 std::string TemporaryFiles::receive(const std::string& name, const std::function<void(const std::string&)>& produce) {
-  const ForkDelay delay;  // A child would hold the pipe open.
+  const ForkDelay delay;
   AtomicFile file(path(name));
   const auto [reader, pipe] = make_pipe();
-  // The copy ends when this is closed, whether or not `produce` ever opens the pipe.
-  Descriptor writer(reader ? ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC) : -1);
-  if (!writer) throw FileError(temporary_root(), "make a pipe", errno);
-  ::fcntl(reader.get(), F_SETFL, 0);
+  // Without a writer, polling the pipe would never wait.
+  const Descriptor writer(reader ? ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC) : -1);
+  const Descriptor finished(writer ? ::eventfd(0, EFD_CLOEXEC) : -1);
+  if (!finished) throw FileError(temporary_root(), "make a pipe", errno);
+  ::fcntl(reader.get(), F_SETFL, O_NONBLOCK);
   ::fcntl(reader.get(), F_SETPIPE_SZ, kPipeBytes);
   std::future<void> produced = std::async(std::launch::async, [&, &to = pipe] {
-    const Descriptor until_done = std::move(writer);
+    const auto signal = [](const Descriptor* event) { ::eventfd_write(event->get(), 1); };
+    const std::unique_ptr<const Descriptor, decltype(signal)> at_end(&finished);
     produce(to);
   });
-  copy_from_pipe(reader, file);
+  copy_from_pipe(reader, finished, file);
   produced.get();
   file.commit();
   return path(name);

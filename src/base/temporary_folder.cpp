@@ -4,14 +4,12 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/file.h"
 
 namespace planish {
 
-std::string temporary_root() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen && *chosen ? chosen : "/tmp";
-}
+std::string temporary_root() { return environment("TMPDIR", "/tmp"); }
 
 TemporaryFolder::TemporaryFolder() {
   const std::string parent = temporary_root();
@@ -22,13 +20,6 @@ TemporaryFolder::TemporaryFolder() {
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
-}
-
-std::string TemporaryFolder::write(std::string_view name, std::string_view contents) const {
-  AtomicFile file(path(name));
-  file.write(contents);
-  file.commit();
-  return path(name);
 }
 
 }  // namespace planish

@@ -17,8 +17,6 @@ class TemporaryFolder {
   ~TemporaryFolder();
 
   std::string path(std::string_view name) const { return path_ + "/" + std::string(name); }
-  /// Returns the file's path.
-  std::string write(std::string_view name, std::string_view contents) const;
 
  private:
   std::string path_;

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/fork.h"
 #include "codegen/digest.h"
@@ -26,11 +27,6 @@ using codegen::Digest;
 
 constexpr std::string_view kExtension = ".planish";
 
-std::string setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 struct Shelf {
   const char* folder;
   std::uint64_t usual_capacity;
@@ -39,7 +35,7 @@ constexpr Shelf kLibraries{"libraries", 2'000'000'000};
 constexpr Shelf kWeights{"weights", 20'000'000'000};
 
 std::uint64_t capacity(const Shelf& shelf) {
-  const std::string text = setting("PLANISH_CACHE_SIZE");
+  const std::string text = environment("PLANISH_CACHE_SIZE");
   if (text.empty()) return shelf.usual_capacity;
   std::uint32_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -58,7 +54,7 @@ const std::string& compiler_id() {
 
 /// Nothing if there is no folder that only this user can write to: what lies there is run.
 std::optional<fs::path> cache_folder(const Shelf& shelf) {
-  if (capacity(shelf) == 0 || compiler_id().empty() || !setting("PLANISH_DUMP").empty()) return std::nullopt;
+  if (capacity(shelf) == 0 || compiler_id().empty() || !environment("PLANISH_DUMP").empty()) return std::nullopt;
   fs::path folder = cache_root();
   if (folder.empty()) return std::nullopt;
   std::error_code shown_by_stat;
@@ -195,9 +191,9 @@ void add_entry(const fs::path& path, const Buffer& library, const std::string& w
 }  // namespace
 
 std::string cache_root() {
-  if (!setting("PLANISH_CACHE_DIR").empty()) return setting("PLANISH_CACHE_DIR");
-  if (!setting("XDG_CACHE_HOME").empty()) return setting("XDG_CACHE_HOME") + "/planish";
-  return setting("HOME").empty() ? "" : setting("HOME") + "/.cache/planish";
+  if (!environment("PLANISH_CACHE_DIR").empty()) return environment("PLANISH_CACHE_DIR");
+  if (!environment("XDG_CACHE_HOME").empty()) return environment("XDG_CACHE_HOME") + "/planish";
+  return environment("HOME").empty() ? "" : environment("HOME") + "/.cache/planish";
 }
 
 loader::Code load_compiled(const graph::Graph& source, const Options& options) {

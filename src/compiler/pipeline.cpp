@@ -90,12 +90,9 @@ void write_data(const std::string& path, const std::string& description, const P
 /// Returns the result's path.
 std::string link(TemporaryFiles& files, const std::string& code, const std::string& data, const Options& options) {
   const Architecture architecture = options.code.target.architecture;
-  std::string linked = options.linkage == Linkage::shared
-                           ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
-                           : codegen::link_object(files, architecture, code, data);
-  if (options.linkage != Linkage::archive) return linked;
-  codegen::write_archive(files.path("archive"), linked, options.name + "_api");
-  return files.path("archive");
+  return options.linkage == Linkage::shared
+             ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
+             : codegen::link_object(files, architecture, code, data);
 }
 
 Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs, const Options& options,
@@ -132,6 +129,10 @@ Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs
   write_data(files->path("data.o"), artifact.description, parameters, options);
   artifact.library = link(*files, code.get(), files->path("data.o"), options);
   files->keep_only({artifact.library, artifact.parameters});
+  if (options.linkage == Linkage::archive) {
+    codegen::write_archive(files->path("archive"), artifact.library, options.name + "_api");
+    artifact.library = files->path("archive");
+  }
   return artifact;
 }
 

@@ -104,21 +104,19 @@ class HubFile {
         progress_(std::move(progress)),
         warn_(std::move(warn)) {}
 
-  /// Gives nothing only if the file `may_be_absent`.
+  /// Gives nothing only offline, and if the file `may_be_absent`. A failed request must not pass for an absent file.
   std::optional<std::string> locate(bool may_be_absent) const {
     if (!settings_.offline_by.empty()) return without_hub(settings_.offline_by + " is set", may_be_absent);
-    std::optional<Version> version;
     std::string obstacle;
     try {
-      version = ask_patiently();
-      return fetch(*version);
+      return fetch(ask_patiently());
     } catch (const NetworkError& error) {
       obstacle = fmt::format("the request to {} failed ({})", settings_.endpoint, error.what());
     } catch (const HubRefusal& refusal) {
       obstacle = refusal.what();
     }
     if (cached()) warn(fmt::format("{}; using the cached copy of {}", obstacle, name()));
-    return without_hub(obstacle, may_be_absent && !version);
+    return without_hub(obstacle, false);
   }
 
  private:

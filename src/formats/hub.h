@@ -27,8 +27,8 @@ using HubWarning = std::function<void(const std::string& message)>;
 std::string fetch_from_hub(const std::string& repo, const std::string& file, const HubProgress& progress = {},
                            const HubWarning& warn = {});
 
-/// The same for a file that the repository may lack. If the hub cannot say, and other files of the repository are
-/// cached, this one counts as absent, with a warning: whoever cached those need not have asked for it.
+/// The same for a file that the repository may lack. If the environment says to work offline, and other files of the
+/// repository are cached, this one counts as absent, with a warning: whoever cached those need not have asked for it.
 std::optional<std::string> find_on_hub(const std::string& repo, const std::string& file,
                                        const HubProgress& progress = {}, const HubWarning& warn = {});
 

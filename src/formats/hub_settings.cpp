@@ -9,18 +9,13 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace planish::formats {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The variable's value, or `fallback` if it is unset or empty.
-std::string environment(const char* name, const std::string& fallback = {}) {
-  const char* value = std::getenv(name);
-  return value && *value ? value : fallback;
-}
 
 bool is_switched_on(const char* name) {
   std::string value = environment(name);

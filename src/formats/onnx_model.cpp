@@ -72,9 +72,7 @@ class Parser {
     bool has_graph = false;
     while (message.next()) {
       switch (message.tag_and_type()) {
-        case varint(1): model.ir_version = message.get_int64(); break;
         case nested(2): model.producer_name = message.get_string(); break;
-        case nested(3): model.producer_version = message.get_string(); break;
         case nested(6): model.doc_string = message.get_string(); break;
         case nested(7):
           read_graph(message.get_message(), model.graph);
@@ -217,7 +215,6 @@ class Parser {
         case nested(1): function.name = message.get_string(); break;
         case nested(4): function.inputs.push_back(message.get_string()); break;
         case nested(5): function.outputs.push_back(message.get_string()); break;
-        case nested(6): function.attribute_names.push_back(message.get_string()); break;
         case nested(7): function.nodes.push_back(read_node(message.get_message())); break;
         case nested(9): function.opset_imports.push_back(read_opset_import(message.get_message())); break;
         case nested(10): function.domain = message.get_string(); break;

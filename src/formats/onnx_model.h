@@ -101,17 +101,14 @@ struct Function {
   std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::vector<std::string> attribute_names;  ///< Those with no default.
   std::vector<Attribute> attribute_defaults;
   std::vector<Node> nodes;
   std::vector<OpsetImport> opset_imports;
 };
 
 struct Model {
-  std::int64_t ir_version = 0;
   std::vector<OpsetImport> opset_imports;
   std::string producer_name;
-  std::string producer_version;
   std::string doc_string;
   std::vector<std::pair<std::string, std::string>> metadata;
   Graph graph;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
-
-#include "formats/hub.h"
+#include <string>
 
 namespace planish::frontend {
 
@@ -15,6 +15,6 @@ using Repository = std::function<std::optional<std::string>(const std::string& f
 std::pair<std::string, std::string> split_hub_name(const std::string& source);
 
 /// `source` is a folder, or "hf:OWNER/NAME".
-Repository open_repository(const std::string& source, const formats::HubProgress& progress = {});
+Repository open_repository(const std::string& source);
 
 }  // namespace planish::frontend

@@ -22,8 +22,12 @@ std::string render_chat(const Vocabulary& vocabulary, const std::vector<Message>
   constexpr std::int64_t kStepsPerMessage = 100'000;
   constexpr std::int64_t kStepsPerByte = 4;
   std::int64_t steps = jinja::kMostSteps;
-  for (const Message& message : messages) steps += kStepsPerMessage + kStepsPerByte * std::ssize(message.content);
-  return jinja::render(vocabulary.chat_template, variables, steps);
+  std::size_t longest = 0;
+  for (const Message& message : messages) {
+    steps += kStepsPerMessage + kStepsPerByte * std::ssize(message.content);
+    longest = std::max(longest, message.content.size());
+  }
+  return jinja::render(vocabulary.chat_template, variables, steps, longest);
 }
 
 Tokens encode_chat(const Tokenizer& tokenizer, std::vector<Message> messages) {

@@ -1,5 +1,6 @@
 #include "base/temporary_files.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -15,6 +16,16 @@ TEST(TemporaryFiles, ReceivesMoreThanAPipeHolds) {
   const std::string sent(3'000'001, 'x');
   const Buffer received = map_file(files.receive("a", [&](const std::string& pipe) { std::ofstream(pipe) << sent; }));
   EXPECT_TRUE(std::ranges::equal(received.bytes(), std::as_bytes(std::span(sent))));
+}
+
+TEST(TemporaryFiles, DoesNotWaitForWhoeverElseHasThePipeOpen) {
+  TemporaryFiles files;
+  Descriptor inherited;
+  const std::string path = files.receive("file", [&](const std::string& pipe) {
+    inherited = Descriptor(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));
+    EXPECT_EQ(::write(inherited.get(), "abc", 3), 3);
+  });
+  EXPECT_EQ(map_file(path).size(), 3U);
 }
 
 TEST(TemporaryFiles, SurvivesAProducerThatWritesNothing) {

@@ -327,7 +327,7 @@ TEST_F(Hub, MakesNoRequestOffline) {
   EXPECT_EQ(hub.take_requests().size(), 2U);
 }
 
-TEST_F(Hub, GoesOnWithoutAnOptionalFileOnlyIfTheHubCannotSay) {
+TEST_F(Hub, GoesOnWithoutAnOptionalFileOnlyOffline) {
   const auto find = [&](const std::string& file) {
     return find_on_hub("owner/name", file, {}, [&](const std::string& message) { warnings.push_back(message); });
   };
@@ -337,6 +337,10 @@ TEST_F(Hub, GoesOnWithoutAnOptionalFileOnlyIfTheHubCannotSay) {
   fetch();
   hub.answer_with(in_turn({}, kGitName));
   EXPECT_THROW(find("other.bin"), UserError);
+  for (const std::string& response : {std::string(), reply(403)}) {
+    hub.answer_with(always(response));
+    EXPECT_THROW(find("other.bin"), UserError);
+  }
   set("HF_HUB_OFFLINE", "1");
   EXPECT_EQ(find("other.bin"), std::nullopt);
   ASSERT_EQ(warnings.size(), 1U);

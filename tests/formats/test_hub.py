@@ -216,6 +216,10 @@ def test_external_data_comes_with_its_model(planish, hub, model, name):
     onnx.save(model, planish.folder / "model.onnx", save_as_external_data=True, location="model.onnx_data")
     hub.files = {f"onnx/{path.name}": path.read_bytes() for path in planish.folder.glob("model.onnx*")}
     planish("compile", name, "-o", "model.so")
+    # The data is of the model's commit, so the hub is not asked about it again.
+    del hub.files["onnx/model.onnx_data"]
+    planish("compile", name, "-o", "model.so")
+    assert not list(planish.folder.glob("hf/hub/*/.no_exist/*/onnx/model.onnx_data"))
 
 
 def test_all_parts_of_a_split_file_come_with_any(planish, hub):

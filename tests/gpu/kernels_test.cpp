@@ -22,13 +22,14 @@ class Gpus : public OnEachTarget {
  protected:
   void SetUp() override {
     setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
+    AtomicFile(folder_.path("log")).commit();
     if (device() == DeviceKind::cuda) setenv("PLANISH_DUMP", folder_.path("dump").c_str(), 1);
     if (std::getenv("PLANISH_REAL_GPUS") || device() == DeviceKind::opencl) return;
     const std::string libraries = device() == DeviceKind::cuda ? "device cuda cublas cudnn" : "device objc metal mps";
     how_.environment = fmt::format(
         "LD_LIBRARY_PATH='{}' LD_PRELOAD='{}' STAND_IN_LOG='{}'", PLANISH_STAND_INS,
         join(split(libraries, ' '), " ", [](const std::string& name) { return "libstand_in_" + name + ".so"; }),
-        folder_.write("log", ""));
+        folder_.path("log"));
   }
 
   void TearDown() override {

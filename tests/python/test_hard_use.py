@@ -116,9 +116,9 @@ def test_a_damaged_or_foreign_entry_is_compiled_again(tmp_path):
 
 
 def obey_permissions():
-    """Root's children lose the right to write anywhere. For anyone else this fails, and need not succeed."""
+    """Root's children lose the right to write anywhere."""
     drop_from_bounding_set, override_permissions = 24, 1
-    ctypes.CDLL(None).prctl(drop_from_bounding_set, override_permissions, 0, 0, 0)
+    assert os.geteuid() != 0 or ctypes.CDLL(None).prctl(drop_from_bounding_set, override_permissions, 0, 0, 0) == 0
 
 
 @pytest.mark.parametrize("cache", ["read-only", "read-only and damaged", "a file", "no home", "absent home"])

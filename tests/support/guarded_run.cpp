@@ -52,9 +52,11 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
                                      const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
                                      const GuardedRun& how) {
   const TemporaryFolder folder;
+  AtomicFile request(folder.path("request"));
+  request.write(make_request(artifact.library, inputs, how));
+  request.commit();
   const std::string command = fmt::format("{} < '{}' > '{}' 2> '{}'", driver_command(target, how),
-                                          folder.write("request", make_request(artifact.library, inputs, how)),
-                                          folder.path("reply"), folder.path("errors"));
+                                          folder.path("request"), folder.path("reply"), folder.path("errors"));
   if (const int status = std::system(command.c_str())) {  // NOLINT(bugprone-command-processor)
     throw UserError("the run ended with status {}: {}", status, text_of(folder.path("errors")));
   }

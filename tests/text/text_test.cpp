@@ -97,11 +97,11 @@ TEST(Jinja, WorkIsChargedWhereverItHides) {
     while (times-- > 0) text += part;
     return text;
   };
-  for (const std::string& source : std::vector<std::string>{
-           // The middle of a chain of comparisons is evaluated twice.
-           "{{ " + repeated("0 <= (", 40) + "0" + repeated(") <= 1", 40) + " }}", "{{ range(5000) | unique }}",
-           "{{ [[1]] | tojson(indent='a' * 999999) }}", "{{ ('a' * 999).strip('b' * 999 + 'a') }}",
-           "{{ range(999) | join('a' * 9999) }}"}) {
+  for (const std::string& source :
+       std::vector<std::string>{// The middle of a chain of comparisons is evaluated twice.
+                                "{{ " + repeated("0 <= (", 40) + "0" + repeated(") <= 1", 40) + " }}",
+                                "{{ range(5000) | unique }}", "{{ [[1]] | tojson(indent='a' * 999999) }}",
+                                "{{ ('a' * 999).strip('b' * 999 + 'a') }}", "{{ range(999) | join('a' * 9999) }}"}) {
     try {
       jinja::render(source, {}, 100'000);
       ADD_FAILURE() << source;
@@ -115,6 +115,12 @@ TEST(Jinja, AMessageMayBeLongerThanAList) {
   const std::string message = std::string(jinja::kLongestList, 'a') + "\u00e9bc";
   EXPECT_EQ(jinja::render("{{ m | length }} {{ m[-3] }} {{ m[-4:-1] }} {{ m.find('b') }}", {{"m", message}}),
             "250003 \u00e9 a\u00e9b 250001");
+}
+
+TEST(Jinja, ALongMessageCanBeGoneThroughAsAList) {
+  const std::string message = std::string((1 << 20) - 1, 'a') + "z";
+  const char* source = "{% for part in m %}{% if part['type'] == 'image' %}I{% endif %}{% endfor %}{{ m | last }}";
+  EXPECT_EQ(jinja::render(source, {{"m", message}}, jinja::kMostSteps, message.size()), "z");
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ namespace {
 struct Account {
   bool is_open = false;
   std::int64_t most_steps = 0;
+  std::int64_t most_bytes = 0;
+  std::size_t longest_list = kLongestList;
   std::int64_t steps = 0;
   std::int64_t bytes = 0;
   int levels = 0;
@@ -24,8 +26,19 @@ void check_length(std::size_t bytes) {
 
 }  // namespace
 
-Budget::Budget(std::int64_t steps) { account() = {.is_open = true, .most_steps = steps}; }
+Budget::Budget(std::int64_t steps, std::size_t characters) {
+  constexpr std::size_t kMostCharacters = 1 << 20;
+  constexpr std::int64_t kStepsEach = 64;
+  constexpr std::int64_t kBytesEach = 256;
+  const auto count = static_cast<std::int64_t>(std::min(characters, kMostCharacters));
+  account() = {.is_open = true,
+               .most_steps = steps + kStepsEach * count,
+               .most_bytes = kMostHeldBytes + kBytesEach * count,
+               .longest_list = std::max<std::size_t>(kLongestList, count)};
+}
 Budget::~Budget() { account() = {}; }
+
+std::size_t longest_list() { return account().longest_list; }
 
 void spend(std::size_t steps) {
   Account& used = account();
@@ -38,8 +51,8 @@ void hold_bytes(std::size_t bytes) {
   spend_on(bytes);
   Account& used = account();
   used.bytes += static_cast<std::int64_t>(bytes);
-  if (used.is_open && used.bytes > kMostHeldBytes)
-    throw UserError("rendering takes more than {} bytes of memory", kMostHeldBytes);
+  if (used.is_open && used.bytes > used.most_bytes)
+    throw UserError("rendering takes more than {} bytes of memory", used.most_bytes);
 }
 
 void release_bytes(std::size_t bytes) noexcept { account().bytes -= static_cast<std::int64_t>(bytes); }

@@ -19,11 +19,14 @@ inline constexpr int kDeepest = 200;
 /// Nothing is refused while there is none.
 class Budget {
  public:
-  explicit Budget(std::int64_t steps);
+  /// `characters` is the length of a text that the template may go through as a list, for which it gets more of all.
+  Budget(std::int64_t steps, std::size_t characters);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget();
 };
+
+std::size_t longest_list();
 
 /// A step is about the work of one small allocation.
 void spend(std::size_t steps);

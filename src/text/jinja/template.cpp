@@ -222,8 +222,9 @@ class Parser {
 
 }  // namespace
 
-std::string render(std::string_view source, const Dict& variables, std::int64_t most_steps) {
-  const Budget budget(most_steps);
+std::string render(std::string_view source, const Dict& variables, std::int64_t most_steps,
+                   std::size_t longest_message) {
+  const Budget budget(most_steps, longest_message);
   Scope top;
   for (const Dict& given : {global_functions(), variables}) {
     for (const auto& [name, value] : given) top.set(name.string(), value);

@@ -29,7 +29,7 @@ void print_quoted(const std::string& text, Text& result) {
 }
 
 void check_count(std::size_t items) {
-  if (items > kLongestList) throw UserError("a list has more than {} items", kLongestList);
+  if (items > longest_list()) throw UserError("a list has more than {} items", longest_list());
 }
 
 }  // namespace
