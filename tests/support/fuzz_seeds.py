@@ -3,6 +3,8 @@
 PYTHONPATH=.:tests python -m support.fuzz_seeds FOLDER
 """
 
+import argparse
+import collections
 import copy
 import io
 import itertools
@@ -11,10 +13,12 @@ import math
 import struct
 import sys
 import tempfile
+import types
 import zlib
 from pathlib import Path
 
 import gguf
+import numpy as np
 import onnx
 import sentencepiece
 from language.test_templates import SNIPPETS
@@ -24,6 +28,7 @@ from tosa.test_generate import DOT_PRODUCTS
 from tosa.test_verdicts import MODES
 
 from bench.tosa_libraries import BITS, config_of
+from formats import test_torch
 from language import small_models, small_tokenizers
 from support import node_tests
 
@@ -75,6 +80,23 @@ def onnx_seeds():
             for axis, size in enumerate(declared.type.tensor_type.shape.dim):
                 size.dim_param = f"n{axis}"
         yield model.SerializeToString()
+
+
+def pickle_seeds():
+    """The tests' own checkpoints from before zip are too long."""
+    names = {}
+    for module, member in [("torch", "FloatStorage"), ("torch._utils", "_rebuild_tensor_v2")]:
+        names[member] = type(member, (), {"__module__": module})
+        setattr(sys.modules.setdefault(module, types.ModuleType(module)), member, names[member])
+    storage = np.arange(6, dtype="f4")
+    views = [test_torch.view(names, storage, 1, (2, 2), strides) for strides in [(2, 1), (1, 2), (0, 1)]]
+    module = argparse.Namespace(_parameters=collections.OrderedDict(w=views[0]), _modules={}, training=True)
+    roots = [views[0], {"w": views, 7: storage}, module, {"a": [1, 2], "b": [0.5], "c": ("x", None), "d": {1}}]
+    with tempfile.NamedTemporaryFile() as file:
+        for root, protocol in itertools.product(roots, (1, 2, 5)):
+            test_torch.save(Path(file.name), root, names, protocol, zipped=False)
+            yield Path(file.name).read_bytes()
+    del sys.modules["torch"], sys.modules["torch._utils"]
 
 
 def template_seeds():
@@ -212,7 +234,7 @@ def tosa_seeds():
 
 
 def main(folder):
-    for seeds in (onnx_seeds, template_seeds, tokenizer_seeds, model_seeds, tosa_seeds):
+    for seeds in (onnx_seeds, pickle_seeds, template_seeds, tokenizer_seeds, model_seeds, tosa_seeds):
         home = folder / seeds.__name__.removesuffix("_seeds")
         home.mkdir(parents=True, exist_ok=True)
         for seed in seeds():
