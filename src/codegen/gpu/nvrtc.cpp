@@ -3,22 +3,24 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <climits>
 #include <memory>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace planish::codegen {
 namespace {
 
 void* open_nvrtc() {
-  if (const char* chosen = std::getenv("PLANISH_NVRTC"); chosen && *chosen) {
-    if (void* library = dlopen(chosen, RTLD_NOW)) return library;
+  if (const std::string chosen = environment("PLANISH_NVRTC"); !chosen.empty()) {
+    if (void* library = dlopen(chosen.c_str(), RTLD_NOW)) return library;
     throw UserError("PLANISH_NVRTC does not name NVRTC's library: {}", dlerror());
   }
   std::vector<std::string> folders{"", "/usr/local/cuda/lib64/"};
-  if (const char* home = std::getenv("CUDA_HOME"); home && *home)
-    folders.insert(folders.begin(), {fmt::format("{}/lib64/", home), fmt::format("{}/lib/", home)});
+  if (const std::string home = environment("CUDA_HOME"); !home.empty())
+    folders.insert(folders.begin(), {home + "/lib64/", home + "/lib/"});
   for (const std::string& folder : folders) {
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
       if (void* library = dlopen((folder + name).c_str(), RTLD_NOW)) return library;
@@ -26,13 +28,24 @@ void* open_nvrtc() {
   }
   throw UserError(
       "compiling for CUDA needs NVRTC 12 or 13; install the CUDA toolkit and set CUDA_HOME, or set PLANISH_NVRTC to "
-      "the "
-      "libnvrtc.so of the Python package nvidia-cuda-nvrtc");
+      "the libnvrtc.so of the Python package nvidia-cuda-nvrtc");
+}
+
+/// NVRTC opens its builtins by name alone, which fails in a folder that the dynamic linker does not search. If they
+/// are not beside it either, NVRTC says so when it compiles.
+void* with_builtins(void* library) {
+  const auto version = reinterpret_cast<int (*)(int*, int*)>(dlsym(library, "nvrtcVersion"));
+  std::array<char, PATH_MAX> folder{};
+  int major = 0;
+  int minor = 0;
+  if (version && version(&major, &minor) == 0 && dlinfo(library, RTLD_DI_ORIGIN, folder.data()) == 0)
+    dlopen(fmt::format("{}/libnvrtc-builtins.so.{}.{}", folder.data(), major, minor).c_str(), RTLD_NOW);
+  return library;
 }
 
 template <class... Arguments>
 int call(const char* name, Arguments... arguments) {
-  static void* const kLibrary = open_nvrtc();
+  static void* const kLibrary = with_builtins(open_nvrtc());
   void* function = dlsym(kLibrary, name);
   if (!function) throw UserError("the installed NVRTC lacks {}; it must be version 12 or 13", name);
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
