@@ -9,7 +9,8 @@ namespace planish::kernels {
 
 /// Counts the changes to how weights are packed. `pack` serves a library by the rules that it was compiled under.
 /// 2: Winograd may keep the taps. 3: quantised files use the integer kernels, and the cost models are newer.
-constexpr int kNewestPacking = 3;
+/// 4: a size whose formula is too long is found during the run.
+constexpr int kNewestPacking = 4;
 
 /// By the name of the knob.
 using Settings = std::map<std::string, int>;

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import planish as package
 from support.nets import Net
 
 CASES = {
@@ -29,7 +30,7 @@ FIRST = {
 }
 # Those that differ under packing 2.
 SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
-# And under packing 3.
+# And under packings 3 and 4.
 THIRD = {"resnet": "a21ac9845fc2cb71", "wide": "f72b38c1de28ace7", "small": "87150e77f1b4291a"}
 # Options that came with packing 3.
 LATER_CASES = {
@@ -57,11 +58,11 @@ def test_weights_are_packed_as_they_were(planish, name, tmp_path):
     source = model(tmp_path / "model.onnx") if source == "net" else source
     planish("compile", source, "-o", "model.so", "--graph", "model.json", *options.split())
     description = json.loads((tmp_path / "model.json").read_text())
-    layouts = [FIRST[name], (FIRST | SECOND)[name], (FIRST | SECOND | THIRD)[name]]
+    layouts = [FIRST[name], (FIRST | SECOND)[name], *[(FIRST | SECOND | THIRD)[name]] * 2]
     assert (description.pop("packing"), description["layout"]) == (len(layouts), layouts[-1])
 
     del description["precision"], description["tuning"]
-    for keys, layout in zip([{}, {"packing": 2}], layouts[:-1], strict=True):
+    for keys, layout in zip([{}, {"packing": 2}, {"packing": 3}], layouts[:-1], strict=True):
         (tmp_path / "old.json").write_text(json.dumps(description | keys | {"layout": layout}))
         planish("pack", source, "--for", "old.json", "-o", "old.params")
         with (tmp_path / "old.params").open("rb") as file:
@@ -74,6 +75,22 @@ def test_later_options_are_packed_as_they_were(planish, name, tmp_path):
     np.savez(tmp_path / "samples.npz", x0=np.ones((1, 3, 12, 12), "f4"))
     planish("compile", model(tmp_path / "model.onnx"), "-o", "model.so", "--graph", "model.json", *options.split())
     assert json.loads((tmp_path / "model.json").read_text())["layout"] == layout
+
+
+def test_long_formulas_for_sizes_are_kept_for_a_library_that_kept_them(planish, tmp_path):
+    net = Net(n=64)
+    x = net.input("n", 32)
+    for _ in range(8):
+        x = net.op("Slice", x, [1], [-1], [0])
+    source = net.save(tmp_path / "model.onnx", net.op("MatMul", x, net.random(32, 100)))
+    planish("compile", source, "-o", "model.so", "--graph", "model.json", "--target", "x86-64-v4")
+    description = json.loads((tmp_path / "model.json").read_text())
+    for packing, layout in {3: "aa807cf6d4c0e206", 4: "87448bd15ef28291"}.items():
+        (tmp_path / "old.json").write_text(json.dumps(description | {"packing": packing, "layout": layout}))
+        planish("pack", source, "--for", "old.json", "-o", "old.params")
+        package.pack(source, tmp_path / "old.json", tmp_path / "again.params")
+        assert (tmp_path / "old.params").read_bytes() == (tmp_path / "again.params").read_bytes()
+        assert int(layout, 16).to_bytes(8, "little") in (tmp_path / "old.params").read_bytes()[:64]
 
 
 def test_a_later_packing_is_refused(planish, tmp_path):
