@@ -69,6 +69,9 @@ typedef struct planish_parameters_header {
 
 /* Called by generated code. A step returns PLANISH_OK if the run may go on. */
 int64_t planish_rt_begin_step(planish_session* session, int64_t step);
+/* While threads run different steps, a profile gives each its thread's share of the time `since`. Returns the time now.
+ * Step -1 is none, here and above. */
+int64_t planish_rt_charge_step(planish_session* session, int64_t step, int64_t since);
 int64_t planish_rt_refuse(planish_session* session, int64_t requirement);
 /* Finds memory for a temporary whose size the run has just found. Those with the same slot are never alive together. */
 int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t slot, int64_t bytes,
@@ -76,6 +79,7 @@ int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t 
 /* Makes a state at least this large, and keeps its contents. */
 int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t bytes);
 int64_t planish_rt_copy(planish_session* session, void* to, const void* from, int64_t bytes);
+/* Without a session, the calling thread does it all. */
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count);
 
 /* For a GPU. The session has room for the words that one call takes or gives. */

@@ -123,13 +123,20 @@ int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
   return planish_rt_fail(PLANISH_CANCELLED, "the run was cancelled");
 }
 
+int64_t planish_rt_charge_step(planish_session* session, int64_t step, int64_t since) {
+  if (!session->step_seconds) return 0;
+  const int64_t now = now_nanoseconds();
+  if (step >= 0) session->step_seconds[step] += (double)(now - since) * 1e-9 / (double)session->sizes[0];
+  return now;
+}
+
 int64_t planish_rt_refuse(planish_session* session, int64_t requirement) {
   return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs do not fit the model: %s",
                          session->program->requirements[requirement]);
 }
 
 void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count) {
-  const int64_t threads = session->sizes[0];
+  const int64_t threads = session ? session->sizes[0] : 1;
   if (threads > 1 && count > 1) {
     session->model->host.parallel_for(session->model->host.user, task, closure, count, threads);
   } else {

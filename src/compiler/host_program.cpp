@@ -146,8 +146,11 @@ class HostProgram {
     if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
     if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program_.temporaries);
     if (address.buffer.kind > BufferId::Kind::import) slot += std::ssize(program_.imports);
-    const Expr start = loop::bit_cast(loop::load(kBuffers, Dim(slot)), loop::Type::pointer_to(address.dtype));
-    return loop::address(start, value_of(address.offset));
+    return within(loop::load(kBuffers, Dim(slot)), address);
+  }
+
+  Expr within(const Expr& buffer, const kernels::Address& address) const {
+    return loop::address(loop::bit_cast(buffer, loop::Type::pointer_to(address.dtype)), value_of(address.offset));
   }
 
   /// An element that a kernel wrote.
@@ -211,6 +214,38 @@ class HostProgram {
     builder.branch(
         loop::equal(value_of(branch.condition), Dim(0)), [&] { emit(builder, branch.otherwise); },
         [&] { emit(builder, branch.then); });
+  }
+
+  /// A kernel without a session keeps to its thread. One that can fail is never in a strand.
+  void emit(Builder& builder, const command::Strands& all) const {
+    return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(-1)}));
+    builder.for_threads("strand", std::ssize(all.strands), [&](const Dim& number, const Dim& worker) {
+      const Expr memory = pointer_to({{BufferId::Kind::temporary, all.memory}, DType::u8, 0});
+      const Expr share = builder.let(loop::address(memory, value_of(all.bytes_per_thread) * worker), "share");
+      for (std::int64_t i = 0; i < std::ssize(all.strands); ++i)
+        builder.branch(loop::equal(number, Dim(i)), [&] { emit_strand(builder, all.strands[i], share); });
+    });
+  }
+
+  void emit_strand(Builder& builder, const command::Strands::Strand& strand, const Expr& share) const {
+    const auto charge = [&](int step, const Expr& since) {
+      return builder.let(loop::call("planish_rt_charge_step", {kSession, Dim(step), since}), "clock");
+    };
+    Expr clock = charge(-1, Dim(0));
+    for (const int number : strand.steps) {
+      const kernels::Step& step = program_.steps[number];
+      std::vector<Expr> arguments{loop::bit_cast(Dim(0), kSession.type())};
+      for (const kernels::Address& address : step.addresses) {
+        arguments.push_back(
+            strand.owns(address)
+                ? within(loop::address(share, value_of(strand.offsets.at(address.buffer.index))), address)
+                : pointer_to(address));
+      }
+      for (const std::string& size : step.sizes)
+        arguments.push_back(value_of(size == kernels::kThreads ? 1 : Dim::symbol(size)));
+      builder.let(loop::call(prefix_ + step.kernel, std::move(arguments)));
+      clock = charge(number, clock);
+    }
   }
 
   /// In a function of its own, since returning is how it stops early.

@@ -87,7 +87,7 @@ constexpr auto kLastPasses = std::to_array<Pass>({
     {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::band_layers(graph, options.code.target.l2_bytes);
+       return passes::band_layers(graph, options.code.target.l2_bytes, options.code.packing < 5);
      },
      [](const Options& options) {
        return options.code.packing >= 3 && options.code.level > 1 && !options.code.small &&

@@ -6,6 +6,7 @@
 #include "graph/control.h"
 #include "graph/language.h"
 #include "kernels/generators.h"
+#include "kernels/strands.h"
 
 namespace planish::kernels {
 
@@ -95,6 +96,7 @@ class Lowering {
   }
 
   Commands commands;
+  std::vector<std::vector<int>> band_ends;  ///< For each chain that goes in bands, the last step of each.
 
  private:
   void lower(const passes::Group& group) {
@@ -110,6 +112,7 @@ class Lowering {
       lower_loop(root);
     } else {
       add_step(root.output(), *storage_.find(root.output()), group);
+      steps_[root.output()] = static_cast<int>(program_.steps.size()) - 1;
     }
   }
 
@@ -154,9 +157,15 @@ class Lowering {
 
   void fill_concat(const Node& concat) {
     const std::vector<Placement> slots = storage_.slots(concat);
+    std::vector<int> steps;
     for (std::size_t part = 0; part < slots.size(); ++part) {
-      if (!storage_.is_computed_in_slot(concat, part)) add_step(concat.inputs[part], slots[part], {});
+      if (!storage_.is_computed_in_slot(concat, part)) {
+        add_step(concat.inputs[part], slots[part], {});
+      } else if (concat.attributes.contains("bands")) {
+        steps.push_back(steps_.at(concat.inputs[part]));
+      }
     }
+    if (steps.size() == slots.size()) band_ends.push_back(std::move(steps));
   }
 
   /// Ends a region: its first `count` outputs become the results of `node`.
@@ -261,6 +270,7 @@ class Lowering {
   Graph& graph_;
   std::vector<passes::Group> groups_;
   Storage storage_;
+  std::map<Value, int> steps_;
   std::map<const Node*, std::vector<Requirement>> schedule_;
 };
 
@@ -287,6 +297,9 @@ Program lower(Graph& graph, const Options& options, bool traces) {
   for (const Trace& trace : program.traces)
     graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
   program.commands = std::move(lowering.commands);
+  if (!traces) {
+    for (const std::vector<int>& ends : lowering.band_ends) make_strands(program, ends, graph.typical_sizes());
+  }
   if (!program.state_bytes.empty())
     program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});
   return std::move(program);

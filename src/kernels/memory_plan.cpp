@@ -41,6 +41,17 @@ class Lifetimes {
     if (address.buffer.kind == BufferId::Kind::temporary) use(address.buffer.index);
   }
 
+  void use(const command::Strands& all) {
+    use(all.memory);
+    for (const command::Strands::Strand& strand : all.strands) {
+      for (const int step : strand.steps) {
+        for (const Address& address : program_.steps[step].addresses) {
+          if (!strand.owns(address)) use(address);
+        }
+      }
+    }
+  }
+
   void walk(const Commands& commands) {
     const loop::Overloaded visit{
         [&](const command::Call& call) {
@@ -57,6 +68,7 @@ class Lifetimes {
           walk(branch.otherwise);
         },
         [&](const command::Repeat& loop) { walk_loop(loop); },
+        [&](const command::Strands& all) { use(all); },
         [](const auto&) {},
     };
     for (const Command& command : commands) {

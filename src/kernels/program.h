@@ -9,8 +9,9 @@ namespace planish::kernels {
 
 /// Counts the changes to how weights are packed. `pack` serves a library by the rules that it was compiled under.
 /// 2: Winograd may keep the taps. 3: quantised files use the integer kernels, and the cost models are newer.
-/// 4: a size whose formula is too long is found during the run.
-constexpr int kNewestPacking = 4;
+/// 4: a size whose formula is too long is found during the run. 5: CPUs with 16 registers keep the taps
+/// more often, and bands are marked and hold whole patches.
+constexpr int kNewestPacking = 5;
 
 /// By the name of the knob.
 using Settings = std::map<std::string, int>;
@@ -125,12 +126,26 @@ struct Repeat {
   Commands body;
   std::optional<Address> proceed;  ///< A bool, read after each iteration.
 };
+/// Runs of calls that do not depend on each other. One thread takes each through to its end.
+struct Strands {
+  struct Strand {
+    std::vector<int> steps;
+    std::map<int, Dim> offsets;  ///< Of its own temporaries, in its thread's share of `memory`.
+
+    bool owns(const Address& address) const {
+      return address.buffer.kind == BufferId::Kind::temporary && offsets.contains(address.buffer.index);
+    }
+  };
+  std::vector<Strand> strands;
+  int memory;
+  Dim bytes_per_thread;
+};
 
 }  // namespace command
 
 struct Command {
   std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure,
-               command::Require, command::Branch, command::Repeat>
+               command::Require, command::Branch, command::Repeat, command::Strands>
       action;
 };
 

@@ -3,9 +3,7 @@
 // multiplied by its weights and the sums are transformed back. A block is sized so that all of this stays in L2.
 #include "graph/ops.h"
 #include "kernels/generators.h"
-#include "kernels/panels.h"
-#include "kernels/winograd_plan.h"
-#include "kernels/winograd_tile.h"
+#include "kernels/winograd_products.h"
 
 namespace planish::kernels {
 
@@ -24,37 +22,19 @@ class Winograd {
         plan_(make_plan(conv_, kernel.options(), form, &kernel)),
         grid_(patch_grid(conv_, form.patch_size)),
         channels_(conv_.inputs[1].dim(2).constant()),
-        block_(plan_.tiles_per_block * plan_.tile.rows),
-        pitch_(conflict_free_pitch(round_up(channels_, kernel.lanes())).constant()),
-        plane_(block_ * pitch_ + kCacheLineBytes / 4),
         input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
-        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile) {}
+        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile),
+        products_(kernel, transform_, late_axes_, plan_, panels_, grid_),
+        block_(products_.patches_per_block()) {}
 
   std::string generate() {
-    const Dim patches = product(grid_);
-    const Dim blocks = ceil_div(patches, block_);
-    const std::int64_t plane_floats =
-        transform_.planes() * (late_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
-    const std::int64_t sum_floats = transform_.planes() * block_ * panels_.width();
-    const auto block_at = [&](const Dim& number, const Expr& planes) {
-      return Block{number, builder_.let_index(min(patches - number * block_, block_), "patches"), planes};
-    };
     if (plan_.shares_blocks) {
-      const Expr planes = kernel_.scratch(plane_floats);
-      builder_.for_each("block", blocks, [&](const Dim& number) {
-        const Block block = block_at(number, planes);
-        builder_.for_threads("patch", block.patches,
-                             [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
-        builder_.for_threads("panel", panels_.count(), [&](const Dim& panel, const Dim& worker) {
-          compute_panel(block, panel, kernel_.scratch(sum_floats, worker));
-        });
-      });
+      share_blocks();
     } else {
-      builder_.for_threads("block", blocks, [&](const Dim& number, const Dim& worker) {
-        const Block block = block_at(number, kernel_.scratch(plane_floats, worker));
-        const Expr sums = kernel_.scratch(sum_floats, worker);
+      builder_.for_threads("block", blocks(), [&](const Dim& number, const Dim& worker) {
+        const Block block = block_at(number, kernel_.scratch(products_.input_floats(), worker));
         builder_.for_each("patch", block.patches, [&](const Dim& patch) { transform_input(block, patch); });
-        builder_.for_each("panel", panels_.count(), [&](const Dim& panel) { compute_panel(block, panel, sums); });
+        compute_panels(block, 0, panels_.count(), worker);
       });
     }
     return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
@@ -63,22 +43,50 @@ class Winograd {
   }
 
  private:
-  static constexpr std::int64_t kPart = WinogradTile::kChannels;
+  using Block = WinogradProducts::Block;
 
-  struct Block {
-    Dim number;
-    Dim patches;
-    Expr planes;
-  };
+  Dim blocks() const { return ceil_div(product(grid_), block_); }
+  Block block_at(const Dim& number, const Expr& planes) {
+    return {number, builder_.let_index(min(product(grid_) - number * block_, block_), "patches"), planes};
+  }
 
-  std::int64_t stored() const { return WinogradTile::stored(transform_, late_axes_); }
+  /// Fetching planes from another core costs more than making them again. So if whole blocks or halves of their panels
+  /// divide among the threads, each thread works apart. Otherwise all transform a block together, and then share out
+  /// its panels. One loop serves both ways, since the products are most of the code.
+  void share_blocks() {
+    const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
+    const Dim is_together = kernel_.choose("apart", 1, {0}) ? min(2 * blocks() % threads, 1) : Dim(1);
+    const std::int64_t floats = round_up(products_.input_floats(), kCacheLineBytes / 4);
+    const Expr planes = kernel_.scratch((is_together + (1 - is_together) * threads) * floats);
+    const Dim together = builder_.let_index(is_together, "together");
+    const auto either = [&](const Dim& if_together, const Dim& if_apart) {
+      return builder_.let_index(max(together * if_together + (1 - together) * if_apart, 0));
+    };
+    const Dim runs = max(either(panels_.count(), 1 + min(blocks() % threads, 1)), 1);
+    builder_.for_each("round", either(blocks(), 1), [&](const Dim& round) {
+      builder_.branch(loop::less(Dim(0), together), [&] {
+        const Block block = block_at(round, planes);
+        builder_.for_threads("patch", block.patches,
+                             [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
+      });
+      builder_.for_threads("task", either(1, blocks()) * runs, [&](const Dim& task, const Dim& worker) {
+        const Dim number = builder_.let_index(min(round + task / runs, blocks() - 1), "block");
+        const Block block = block_at(number, builder_.let(loop::address(planes, either(0, worker) * floats), "planes"));
+        builder_.for_each("patch", either(0, block.patches), [&](const Dim& patch) { transform_input(block, patch); });
+        const auto start_of = [&](const Dim& run) {
+          return builder_.let_index(min(run * panels_.count() / runs, panels_.count()));
+        };
+        compute_panels(block, start_of(task % runs), start_of(task % runs + 1), worker);
+      });
+    });
+  }
 
   graph::Value weight_matrix() const {
     const graph::Value taps = conv_.inputs[1];
     if (late_axes_ == 0) return transform_.weights(taps, kernel_.options().packing >= 3);
     const graph::Value ordered =
         late_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3}) : ops::transpose(transform_.lines(taps), {0, 2, 1, 3});
-    return ops::reshape(ordered, {channels_ * stored(), taps.dim(3)});
+    return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, late_axes_), taps.dim(3)});
   }
 
   /// The batch, row and column of a patch's first output.
@@ -89,7 +97,9 @@ class Winograd {
       const Dim clamped = min(max(index[axis], 0), grid_[axis] - 1);
       const Dim place = builder_.let_index(clamped);
       const std::int64_t apart = axis == 0 ? 1 : window_of(conv_).dilations[axis - 1];
-      index[axis] = axis == 0 ? place : place / apart * (apart * transform_.outputs()) + place % apart;
+      index[axis] = axis == 0
+                        ? place
+                        : place / apart * (apart * transform_.outputs()) + place % apart - products_.shift(axis - 1);
     }
     return index;
   }
@@ -106,107 +116,33 @@ class Winograd {
         pixels.push_back(builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(channels_)), "pixel"));
       }
     }
-    const Expr target = builder_.let(loop::address(block.planes, input_position(patch, 0, 0)), "target");
+    const Expr target = builder_.let(loop::address(block.planes, products_.input_position(patch, 0, 0)), "target");
     for_each_vector(builder_, channels_, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
       transform_.input(
           builder_,
           [&](int row, int column) {
-            return loop::load(pixels[plane_of(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
+            return loop::load(pixels[transform_.plane(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
           },
           [&](int row, int column, const Expr& value) {
-            builder_.store(target, loop::ramp(input_position(0, plane_of(row, column), channel), 1, lanes.width),
-                           value);
+            builder_.store(
+                target, loop::ramp(products_.input_position(0, transform_.plane(row, column), channel), 1, lanes.width),
+                value);
           });
     });
   }
 
+  void compute_panels(const Block& block, const Dim& first, const Dim& end, const Dim& worker) {
+    const Expr sums = kernel_.scratch(products_.sum_floats(), worker);
+    builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, sums); });
+  }
+
   void compute_panel(const Block& block, const Dim& number, const Expr& sums) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      if (late_axes_ == 2) {
-        multiply_by_taps(block, panel, sums);
-      } else if (late_axes_ == 1) {
-        for (int row = 0; row < transform_.inputs(); ++row) multiply_by_lines(block, row, panel, sums);
-      } else {
-        builder_.for_each("plane", transform_.planes(), [&](const Dim& plane) { multiply(block, plane, panel, sums); });
-      }
+      products_.multiply(block, panel, sums);
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         transform_output(origin(block, patch), number * panels_.width(), panel.columns,
-                         builder_.let(loop::address(sums, sum_position(patch, 0))));
+                         builder_.let(loop::address(sums, products_.sum_position(patch, 0))));
       });
-    });
-  }
-
-  void multiply(const Block& block, const Dim& plane, const Panel& panel, const Expr& sums) {
-    const Panel weights = panel.advanced(plane * channels_);
-    for_each_tile(block, [&](const Dim& number, const Dim& patch, int height) {
-      std::vector<Expr> rows(height);
-      for (int row = 0; row < height; ++row) {
-        rows[row] = builder_.let(loop::address(block.planes, input_position(patch + row, plane, 0)), "row");
-      }
-      Tile tile(builder_, kernel_.target(), height, panel.columns);
-      tile.accumulate(rows, {{channels_}, {1}}, weights,
-                      panels_.lookahead(weights, channels_, number, plan_.tiles_per_block));
-      tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
-        builder_.store(sums, loop::ramp(sum_position(patch + row, plane) + column, 1, lanes.width), value);
-      });
-    });
-  }
-
-  WinogradTile::Place inputs_of(const Expr& inputs, int row) const {
-    return [=, this](int patch, int column) {
-      return loop::address(inputs, input_position(patch, plane_of(row, column), 0));
-    };
-  }
-  WinogradTile::Place sums_of(const Expr& sums, const Dim& first, int row) const {
-    return [=, this](int patch, int column) {
-      return loop::address(sums, sum_position(first + patch, plane_of(row, column)));
-    };
-  }
-
-  void multiply_by_lines(const Block& block, int row, const Panel& panel, const Expr& sums) {
-    const Panel weights = panel.advanced(row * channels_ * 3);
-    // The tiles of one row share out the fetching of the next.
-    const Lookahead next{weights.advanced(channels_ * 3).pointer, ceil_div(panel.pitch * 3, plan_.tiles_per_block)};
-    for_each_tile(block, [&](const Dim& number, const Dim& first, int height) {
-      WinogradTile tile(kernel_, transform_, late_axes_, row, height);
-      builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
-        const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
-        const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
-        tile.accumulate(inputs_of(inputs, row), channels, weights.advanced(part * kPart * 3),
-                        next.advanced(number * channels_ + part * kPart));
-      });
-      tile.write_to(sums_of(sums, first, row));
-    });
-  }
-
-  void multiply_by_taps(const Block& block, const Panel& panel, const Expr& sums) {
-    const int lanes = kernel_.lanes();
-    builder_.for_each("sum", block.patches * transform_.planes(), [&](const Dim& i) {
-      builder_.store(sums, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
-    });
-    // The rows and tiles of one part share out the fetching of the next.
-    const Dim rate = ceil_div(panel.pitch * stored(), transform_.inputs() * plan_.tiles_per_block);
-    builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
-      const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
-      const Panel weights = panel.advanced(part * kPart * stored());
-      const Lookahead next{weights.advanced(kPart * stored()).pointer, rate};
-      for_each_tile(block, [&](const Dim& number, const Dim& first, int height) {
-        const Expr inputs = builder_.let(loop::address(block.planes, input_position(first, 0, part * kPart)), "inputs");
-        for (int row = 0; row < transform_.inputs(); ++row) {
-          WinogradTile tile(kernel_, transform_, late_axes_, row, height);
-          tile.accumulate(inputs_of(inputs, row), channels, weights,
-                          next.advanced((number * transform_.inputs() + row) * kPart));
-          tile.write_to(sums_of(sums, first, row));
-        }
-      });
-    });
-  }
-
-  /// `body` gets the tile's number in the block, its first patch there, and its height.
-  void for_each_tile(const Block& block, const std::function<void(const Dim&, const Dim&, int)>& body) {
-    builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& number) {
-      with_tile_rows(builder_, block.number * plan_.tiles_per_block + number, product(grid_), plan_.tile.rows,
-                     [&](const Dim& first, int height) { body(number, first - block.number * block_, height); });
     });
   }
 
@@ -216,26 +152,16 @@ class Winograd {
       transform_.output(
           builder_,
           [&](int row, int column) {
-            return loop::load(sums, loop::ramp(sum_position(0, plane_of(row, column)) + filter, 1, lanes.width));
+            return loop::load(
+                sums, loop::ramp(products_.sum_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
           },
           [&](int row, int column, const Expr& value) {
             const Extents& apart = window_of(conv_).dilations;
             const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
-            builder_.branch(loop::both(loop::less(index[1], shape[1]), loop::less(index[2], shape[2])),
+            builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])),
                             [&] { Evaluator(kernel_, builder_).finish_anchor(index, value, lanes); });
           });
     });
-  }
-
-  std::int64_t plane_of(int row, int column) const { return std::int64_t{row} * transform_.inputs() + column; }
-  /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
-  Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
-    if (late_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
-    return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
-  }
-  /// Sums are [patch, plane, filter of the panel].
-  Dim sum_position(const Dim& patch, const Dim& plane) const {
-    return (patch * transform_.planes() + plane) * panels_.width();
   }
 
   Kernel& kernel_;
@@ -246,11 +172,10 @@ class Winograd {
   WinogradPlan plan_;
   Shape grid_;
   std::int64_t channels_;
-  std::int64_t block_;  ///< Patches in a whole block.
-  std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
-  std::int64_t plane_;  ///< Floats from one plane to the next. A line extra keeps planes in different cache sets.
   View input_;
   Panels panels_;
+  WinogradProducts products_;
+  std::int64_t block_;
 };
 
 }  // namespace

@@ -31,7 +31,11 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   };
   WinogradPlan plan{};
   if (form.late_axes > 0) {
-    plan.tile = WinogradTile::choose(target, transform, form.late_axes, size);
+    // With few registers, whole rows would leave room for one patch, which would pay for the weights' transform alone.
+    // Lines in groups measure no faster than taps, and are twice as large.
+    plan.column_groups =
+        form.late_axes == 2 && options.packing >= 5 && target.vector_registers < 32 ? transform.inputs() / 2 : 1;
+    plan.tile = WinogradTile::choose(target, transform, form.late_axes, plan.column_groups, size);
     plan.tile.panel = options.packing_target().float_lanes();
   } else {
     plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
@@ -47,7 +51,9 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   constexpr std::int64_t kFewestPatches = 24;
   constexpr std::int64_t kLargeBlock = 64;
   if (plan.shares_blocks && most_patches < std::min(kFewestPatches, patches)) most_patches = kLargeBlock;
-  const std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(most_patches / plan.tile.rows, 1));
+  std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(most_patches / plan.tile.rows, 1));
+  // Threads mostly come in pairs.
+  if (plan.shares_blocks && patches >= round_up(blocks, 2) * kFewestPatches) blocks = round_up(blocks, 2);
   plan.tiles_per_block = ceil_div(tiles, blocks);
 
   constexpr double kTransformCyclesPerVector = 3;

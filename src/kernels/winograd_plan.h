@@ -9,8 +9,9 @@ namespace planish::kernels {
 
 struct WinogradPlan {
   TileShape tile;
+  int column_groups;  ///< From taps, a row of planes takes so many tiles side by side.
   std::int64_t tiles_per_block;
-  /// Threads work on one block together and share out its panels, so that each reads only part of the weights.
+  /// The weights outgrow L2, so blocks are large and few, and threads may share out the panels of one.
   /// Otherwise each takes whole blocks.
   bool shares_blocks;
   double cycles;

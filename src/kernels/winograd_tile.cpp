@@ -5,19 +5,22 @@ namespace planish::kernels {
 using loop::Expr;
 
 TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, int late_axes,
-                               const ProductSize& size) {
+                               int column_groups, const ProductSize& size) {
   const int side = transform.inputs();
   // Beside the sums there are three weights, two values made of them, and constants.
   constexpr int kOtherRegisters = 8;
-  const int rows =
-      static_cast<int>(std::min<std::int64_t>(size.rows, (target.vector_registers - kOtherRegisters) / side));
+  const int rows = static_cast<int>(
+      std::min<std::int64_t>(size.rows, (target.vector_registers - kOtherRegisters) * column_groups / side));
+  // Each group makes the line again, of which the first and the last column need two thirds.
+  const double lines = column_groups == 1 ? 1 : column_groups - 1.0 / 3;
   const auto cycles_per_channel = [&](std::int64_t patches) {
     if (patches == 0) return 0.0;
     // The first row and the last are taps as they stand.
     const int inner = side - 2;
     const auto products = static_cast<double>(patches * transform.planes());
-    const double arithmetic = (products + (late_axes == 2 ? 6 * inner : 0) + 1.5 * inner * side) / target.fma_per_cycle;
-    const double loads = (products + (late_axes == 2 ? 9 : 3) * inner + 6) / target.loads_per_cycle;
+    const double arithmetic =
+        (products + (late_axes == 2 ? 6 * inner * lines : 0) + 1.5 * inner * side) / target.fma_per_cycle;
+    const double loads = (products + lines * ((late_axes == 2 ? 9 : 3) * inner + 6)) / target.loads_per_cycle;
     return std::max(arithmetic, loads) + 0.2 * loads;
   };
   const std::int64_t whole = size.rows / rows;
@@ -26,18 +29,16 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
           target.float_lanes()};
 }
 
-WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row, int patches)
+WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row,
+                           const std::vector<Sum>& sums)
     : builder_(kernel.builder()),
       transform_(transform),
       lanes_(kernel.lanes()),
       prefetches_into_l1_(kernel.target().prefetches_into_l1),
       late_axes_(late_axes),
-      row_(row),
-      sums_(patches) {
-  for (WinogradTransform::Values& sums : sums_) {
-    for (int column = 0; column < transform.inputs(); ++column)
-      sums.push_back(builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
-  }
+      row_(row) {
+  for (const Sum& sum : sums)
+    sums_.emplace_back(sum, builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
 }
 
 void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
@@ -53,11 +54,9 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
     const WinogradTransform::Values factors =
         transform_.weight_row(builder_, late_axes_ == 2 ? transform_.weight_line(builder_, row_, read)
                                                         : std::vector{read(0, 0), read(0, 1), read(0, 2)});
-    for (int column = 0; column < transform_.inputs(); ++column) {
-      for (int patch = 0; patch < std::ssize(sums_); ++patch) {
-        const Expr input = loop::splat(loop::load(inputs(patch, column), channel), lanes_);
-        builder_.assign(sums_[patch][column], loop::multiply_add(input, factors[column], sums_[patch][column]));
-      }
+    for (const auto& [which, sum] : sums_) {
+      const Expr input = loop::splat(loop::load(inputs(which), channel), lanes_);
+      builder_.assign(sum, loop::multiply_add(input, factors[which.column], sum));
     }
   });
 }
@@ -65,14 +64,11 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
 void WinogradTile::write_to(const Place& sums) const {
   const bool adds = late_axes_ == 2;
   const Expr lanes = loop::ramp(Dim(0), 1, lanes_);
-  for (int column = 0; column < transform_.inputs(); ++column) {
-    const Expr scale =
-        loop::literal({DType::f32, lanes_}, 1 / ((adds ? transform_.divisor(row_) : 1) * transform_.divisor(column)));
-    for (int patch = 0; patch < std::ssize(sums_); ++patch) {
-      const Expr place = sums(patch, column);
-      const Expr& sum = sums_[patch][column];
-      builder_.store(place, lanes, adds ? loop::multiply_add(sum, scale, loop::load(place, lanes)) : sum * scale);
-    }
+  for (const auto& [which, sum] : sums_) {
+    const double divisor = (adds ? transform_.divisor(row_) : 1) * transform_.divisor(which.column);
+    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / divisor);
+    const Expr place = sums(which);
+    builder_.store(place, lanes, adds ? loop::multiply_add(sum, scale, loop::load(place, lanes)) : sum * scale);
   }
 }
 

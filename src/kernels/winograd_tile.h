@@ -9,7 +9,7 @@
 
 namespace planish::kernels {
 
-/// The sums of one row of planes, for a few patches and one vector of filters.
+/// The sums of one row of planes, or of some of its columns, for a few patches and one vector of filters.
 class WinogradTile {
  public:
   /// The channels to take at a time: their weights stay in L1 for every row and tile.
@@ -20,12 +20,17 @@ class WinogradTile {
   }
 
   /// The height of a tile, and the cycles for all planes. Its rows are patches.
-  static TileShape choose(const Target& target, const WinogradTransform& transform, int late_axes,
+  static TileShape choose(const Target& target, const WinogradTransform& transform, int late_axes, int column_groups,
                           const ProductSize& size);
 
-  using Place = std::function<loop::Expr(int patch, int column)>;
+  struct Sum {
+    int patch;
+    int column;
+  };
+  using Place = std::function<loop::Expr(const Sum&)>;
 
-  WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row, int patches);
+  WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row,
+               const std::vector<Sum>& sums);
 
   /// `weights` has a step for each tap of each channel, or with one late axis, for each of this row's three numbers.
   void accumulate(const Place& inputs, const Dim& channels, const Panel& weights, const Lookahead& lookahead);
@@ -39,7 +44,7 @@ class WinogradTile {
   bool prefetches_into_l1_;
   int late_axes_;
   int row_;
-  std::vector<WinogradTransform::Values> sums_;  ///< [patch][column]
+  std::vector<std::pair<Sum, loop::Expr>> sums_;
 };
 
 }  // namespace planish::kernels

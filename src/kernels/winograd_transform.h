@@ -19,6 +19,7 @@ class WinogradTransform {
   int inputs() const { return (outputs_ - 1) * (is_strided_ ? 2 : 1) + taps_; }
   /// The number of independent products.
   int planes() const { return inputs() * inputs(); }
+  std::int64_t plane(int row, int column) const { return std::int64_t{row} * inputs() + column; }
 
   /// [r, r, channels, filters] to [planes * channels, filters].
   /// If it `is_shared`, the same kernel always gives the same value.

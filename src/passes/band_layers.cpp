@@ -67,6 +67,22 @@ std::int64_t choose_height(const Chain& chain, std::int64_t l2_bytes) {
   return 0;
 }
 
+/// A stem's 4x4 layer makes Winograd patches of three rows. A band grows a little if that fills them better.
+std::int64_t fit_patches(const Chain& chain, std::int64_t height, std::int64_t l2_bytes) {
+  constexpr std::int64_t kPatchRows = 3;
+  if (chain.size() != 2 || chain[0]->anchor->get<Window>("window").kernel != Extents{4, 4}) return height;
+  const auto& window = chain[1]->anchor->get<Window>("window");
+  const auto rows_for = [&](std::int64_t results) {
+    return (results - 1) * window.strides[0] + window.span(0).constant();
+  };
+  const auto work = [&](std::int64_t results) {
+    return static_cast<double>(round_up(rows_for(results), kPatchRows)) / static_cast<double>(results);
+  };
+  const std::int64_t taller = height + 1;
+  const bool fits = taller < height_of(*chain[1]) && 2 * rows_for(taller) * row_bytes_of(*chain[0]) <= l2_bytes;
+  return fits && work(taller) < work(height) ? taller : height;
+}
+
 /// Layers that hand on a result too large for the cache, to or from a depthwise layer or a pool.
 std::vector<Chain> find_chains(const std::vector<Group>& groups, const Uses& uses, std::int64_t l2_bytes) {
   std::vector<Chain> chains;
@@ -126,7 +142,7 @@ class Band {
 
 }  // namespace
 
-GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes) {
+GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes, bool is_plain) {
   const std::vector<Group> groups = fuse(graph);
   const std::vector<Chain> chains = find_chains(groups, Uses(graph), l2_bytes);
   std::map<const Node*, const Chain*> chain_of;
@@ -142,11 +158,13 @@ GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes) {
     const Value whole = *chained[&chain].insert(with_inputs(old, inputs)).first;
     if (&old != &chain.back()->root()) return whole;
     const std::int64_t all = height_of(*chain.back());
-    const std::int64_t height = choose_height(chain, l2_bytes);
+    std::int64_t height = choose_height(chain, l2_bytes);
+    if (!is_plain) height = fit_patches(chain, height, l2_bytes);
     std::vector<Value> bands;
     for (std::int64_t row = 0; row < all; row += height)
       bands.push_back(Band(chained[&chain]).rows_of(whole, row, std::min(row + height, all)));
-    return ops::concat(bands, 1);
+    if (is_plain) return ops::concat(bands, 1);
+    return whole.graph().add({&ops::kConcat, bands, {{"axis", std::int64_t{1}}, {"bands", std::int64_t{1}}}}).output();
   });
 }
 

@@ -38,7 +38,8 @@ graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 graph::GraphPtr nest_concats(const graph::Graph& graph);
 
 /// Takes a picture through several layers a band of rows at a time, where what they hand on would outgrow the cache.
-graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes);
+/// Unless it `is_plain`, as older packings need, the bands suit Winograd's patches and their concat is marked "bands".
+graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes, bool is_plain);
 
 /// Hands the matrix products of floats to a vendor's library.
 graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);

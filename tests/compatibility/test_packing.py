@@ -1,6 +1,8 @@
 """A parameter file fits a library of the same layout, so `pack` must arrive at the layouts that releases wrote."""
 
 import json
+from itertools import accumulate
+from operator import or_
 
 import numpy as np
 import pytest
@@ -32,6 +34,8 @@ FIRST = {
 SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
 # And under packings 3 and 4.
 THIRD = {"resnet": "a21ac9845fc2cb71", "wide": "f72b38c1de28ace7", "small": "87150e77f1b4291a"}
+# And under packing 5.
+FIFTH = {"resnet": "c0ca5d9481846e35", "wide": "0b4d97d5a759ed33"}
 # Options that came with packing 3.
 LATER_CASES = {
     "bf16": ("--target x86-64-v4-bf16 --precision bf16", "6232bd61b195fd66"),
@@ -58,11 +62,11 @@ def test_weights_are_packed_as_they_were(planish, name, tmp_path):
     source = model(tmp_path / "model.onnx") if source == "net" else source
     planish("compile", source, "-o", "model.so", "--graph", "model.json", *options.split())
     description = json.loads((tmp_path / "model.json").read_text())
-    layouts = [FIRST[name], (FIRST | SECOND)[name], *[(FIRST | SECOND | THIRD)[name]] * 2]
+    layouts = [each[name] for each in accumulate([FIRST, SECOND, THIRD, {}, FIFTH], or_)]
     assert (description.pop("packing"), description["layout"]) == (len(layouts), layouts[-1])
 
     del description["precision"], description["tuning"]
-    for keys, layout in zip([{}, {"packing": 2}, {"packing": 3}], layouts[:-1], strict=True):
+    for keys, layout in zip([{}, {"packing": 2}, {"packing": 3}, {"packing": 4}], layouts[:-1], strict=True):
         (tmp_path / "old.json").write_text(json.dumps(description | keys | {"layout": layout}))
         planish("pack", source, "--for", "old.json", "-o", "old.params")
         with (tmp_path / "old.params").open("rb") as file:

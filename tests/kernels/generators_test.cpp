@@ -43,6 +43,21 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
   EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
 }
 
+TEST_P(Generators, WinogradSparesProductsThatOnlyTheOverhangNeeds) {
+  Case made(15);
+  for (const auto& [height, width] : {std::pair{7, 7}, {14, 14}, {1, 2}, {8, 9}, {10, 4}, {2, 19}})
+    made.output(with_epilogue(made, made.conv(made.input({1, height, width, 35}), 9, Window::square(2, 3, 1, 1))));
+  made.output(made.conv(made.input({1, 8, 7, 16}), 17, Window::square(2, 3)));
+  for (const int form : {20, 40, 41, 42})
+    EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+
+  Case larger(16);
+  for (const int taps : {4, 5})
+    larger.output(larger.conv(larger.input({1, 7, 11, 16}), 9, Window::square(2, taps, 1, 1)));
+  for (const int form : {20, 30})
+    EXPECT_TRUE(agrees_with_interpreter(larger, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+}
+
 TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   Case made(2);
   made.sizes["n"] = 4;
@@ -56,6 +71,23 @@ TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   chosen.packing = kernels::kNewestPacking;
   chosen.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
+}
+
+TEST_P(Generators, WinogradGivesOneResultHoweverThreadsShareItsBlocks) {
+  Case made(18);
+  // One block, and more.
+  for (const int height : {7, 23, 41})
+    made.output(made.conv(made.input({1, height, 30, 16}), 75, Window::square(2, 3, 1, 1)));
+  kernels::Options chosen = forcing(options(), {{"winograd", 40}, {"shares_blocks", 1}});
+  chosen.target.l2_bytes = 128 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance));
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
+  const std::vector<NamedTensor> alone = run_guarded(artifact, chosen.target, made);
+  for (const int threads : {2, 4, 6}) {
+    const std::vector<NamedTensor> shared = run_guarded(artifact, chosen.target, made, {threads});
+    for (std::size_t i = 0; i < alone.size(); ++i)
+      EXPECT_TRUE(std::ranges::equal(alone[i].tensor.buffer().bytes(), shared[i].tensor.buffer().bytes())) << threads;
+  }
 }
 
 TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
@@ -100,6 +132,31 @@ TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
   chosen.target.l2_bytes = 80 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kConcat));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ThreadsTakeWholeBands) {
+  Case made(17);
+  made.sizes["n"] = 2;
+  for (const Dim& batch : {Dim(1), kBatch}) {
+    const Value stem = made.conv(made.input({batch, 63, 20, 12}), 24, Window::square(2, 4));
+    made.output(ops::pool(Reduction::max, ops::relu(stem), Window::square(2, 3, 2, 1)));
+  }
+  kernels::Options chosen = forcing(options(), {{"winograd", 30}});
+  chosen.target.l2_bytes = 32 << 10;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  const kernels::Program program = kernels::lower(*banded, chosen);
+  int chains = 0;
+  for (const kernels::Command& command : program.commands) {
+    const auto* choice = std::get_if<kernels::command::Branch>(&command.action);
+    if (!choice) continue;
+    ++chains;
+    const auto& strands = std::get<kernels::command::Strands>(choice->then.at(0).action).strands;
+    for (const auto& strand : strands) EXPECT_EQ(strand.steps.size(), strands[1].steps.size());
+    for (const auto& [threads, takes_bands] : {std::pair{1, 0}, {2, 1}, {3, 1}, {64, 0}})
+      EXPECT_EQ(choice->condition.evaluate({{kernels::kThreads, threads}}), takes_bands);
+  }
+  EXPECT_EQ(chains, 2);
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
