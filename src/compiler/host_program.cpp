@@ -49,6 +49,7 @@ class HostProgram {
       std::map<int, std::int64_t> fixed_ends;
       in_pieces(builder, {kSizes, kSpans}, memory_.entries.size(),
                 [&](Builder& piece, std::size_t i) { place(piece, memory_.entries[i], fixed_ends); });
+      builder.branch(loop::less(Dim(1), value_of(threads())), [&] { move_to_stretches(builder); });
     });
   }
 
@@ -119,7 +120,7 @@ class HostProgram {
     }
   }
 
-  /// `fixed_ends` has the temporaries whose end depends on no size.
+  /// `fixed_ends` has the temporaries whose end, counted from the threads' stretches, depends on no size.
   void place(Builder& builder, const kernels::MemoryPlan::Entry& entry, std::map<int, std::int64_t>& fixed_ends) const {
     std::int64_t least = 0;
     Expr varying;
@@ -131,13 +132,32 @@ class HostProgram {
       const Expr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
       varying = varying ? loop::maximum(varying, end) : end;
     }
+    const Expr lowest = value_of(min(threads() - 1, 1) * threads() * memory_.thread_pitch + least);
     const Expr aligned =
-        varying ? (loop::maximum(varying, Dim(least)) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : Dim(least);
+        varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
     const Dim& bytes = program_.temporaries[entry.temporary].bytes;
     builder.store(kSpans, Dim(2L * entry.temporary), aligned);
     builder.store(kSpans, Dim(2L * entry.temporary + 1), checked_bytes(bytes));
     if (!varying && bytes.is_constant())
       fixed_ends[entry.temporary] = least + round_up(bytes.constant(), kCacheLineBytes);
+  }
+
+  void move_to_stretches(Builder& builder) {
+    const std::vector<std::pair<int, std::int64_t>> places(memory_.thread_offsets.begin(),
+                                                           memory_.thread_offsets.end());
+    in_pieces(builder, {kSizes, kSpans}, places.size(), [&](Builder& piece, std::size_t i) {
+      const auto [temporary, offset] = places[i];
+      piece.store(kSpans, Dim(2L * temporary), Dim(offset));
+      piece.store(kSpans, Dim(2L * temporary + 1),
+                  value_of((threads() - 1) * memory_.thread_pitch + program_.temporaries[temporary].bytes));
+    });
+  }
+
+  static Dim threads() { return Dim::symbol(kernels::kThreads); }
+
+  /// For a kernel's parameter of that name.
+  Expr size_argument(const std::string& name) const {
+    return value_of(name == kernels::kThreadPitch ? memory_.thread_pitch : Dim::symbol(name));
   }
 
   Expr pointer_to(const kernels::Address& address) const {
@@ -173,7 +193,7 @@ class HostProgram {
     return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(call.step)}));
     std::vector<Expr> arguments{kSession};
     for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
-    for (const std::string& size : step.sizes) arguments.push_back(value_of(Dim::symbol(size)));
+    for (const std::string& size : step.sizes) arguments.push_back(size_argument(size));
     return_if_failed(builder, loop::call(prefix_ + step.kernel, std::move(arguments)));
   }
 
@@ -242,7 +262,7 @@ class HostProgram {
                 : pointer_to(address));
       }
       for (const std::string& size : step.sizes)
-        arguments.push_back(value_of(size == kernels::kThreads ? 1 : Dim::symbol(size)));
+        arguments.push_back(size == kernels::kThreads ? Dim(1) : size_argument(size));
       builder.let(loop::call(prefix_ + step.kernel, std::move(arguments)));
       clock = charge(number, clock);
     }

@@ -113,9 +113,19 @@ View Kernel::operand(Value value, Need need) {
 
 Expr Kernel::scratch(const Dim& count, const Dim& worker, DType dtype) {
   if (worker.is_constant()) return scratch(graph::TensorType{dtype, {count}});
-  const Dim share = round_up(count, kCacheLineBytes / size_of(dtype));
-  const Expr all = scratch(graph::TensorType{dtype, {Dim::symbol(kThreads), share}});
-  return builder_.let(loop::address(all, worker * share), "scratch");
+  return scratch_of_threads(count, dtype)(worker);
+}
+
+std::function<Expr(const Dim&)> Kernel::scratch_of_threads(const Dim& count, DType dtype) {
+  Dim pitch = round_up(count, kCacheLineBytes / size_of(dtype));
+  Expr all;
+  if (count.is_constant()) {
+    all = parameter_for(storage_.allocate_for_each_thread({dtype, {pitch}}));
+    pitch = Dim::symbol(kThreadPitch) / size_of(dtype);
+  } else {
+    all = scratch(graph::TensorType{dtype, {Dim::symbol(kThreads), pitch}});
+  }
+  return [=, this](const Dim& worker) { return builder_.let(loop::address(all, worker * pitch), "scratch"); };
 }
 
 Expr Kernel::zeros(std::int64_t count, DType dtype) {

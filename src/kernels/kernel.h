@@ -55,6 +55,8 @@ class Kernel {
 
   /// Memory for this call alone, aligned to a cache line. With `worker`, each thread has its own.
   loop::Expr scratch(const Dim& count, const Dim& worker = 0, DType dtype = DType::f32);
+  /// The same, for use in several loops. The result takes the worker.
+  std::function<loop::Expr(const Dim&)> scratch_of_threads(const Dim& count, DType dtype = DType::f32);
   loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
   loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
   /// Memory that keeps its contents from run to run. Its size may depend on graph::kPast, which this run advances by

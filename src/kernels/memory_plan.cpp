@@ -133,6 +133,20 @@ void place_in_slots(const std::vector<Block>& blocks, MemoryPlan& plan) {
   }
 }
 
+void place_in_stretches(const Program& program, MemoryPlan& plan) {
+  for (const Step& step : program.steps) {
+    std::int64_t end = 0;
+    for (const Address& address : step.addresses) {
+      if (address.buffer.kind != BufferId::Kind::temporary) continue;
+      const Temporary& temporary = program.temporaries[address.buffer.index];
+      if (!temporary.is_for_each_thread) continue;
+      plan.thread_offsets[address.buffer.index] = end;
+      end += temporary.bytes.constant();
+    }
+    plan.thread_pitch = std::max(plan.thread_pitch, end);
+  }
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes) {
@@ -147,6 +161,7 @@ MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes) {
   MemoryPlan plan;
   place_in_arena(early, plan);
   place_in_slots(late, plan);
+  place_in_stretches(program, plan);
   return plan;
 }
 

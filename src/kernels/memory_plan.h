@@ -17,6 +17,10 @@ struct MemoryPlan {
   std::vector<Entry> entries;
   /// Late temporaries share slots instead, each of which grows to the largest that it has held. By temporary.
   std::map<int, int> slots;
+  /// With several threads, the arena starts with a stretch for each, which holds its scratch memory in every step. Its
+  /// lines then never have to be taken from another core. Offsets in a stretch are by temporary.
+  std::map<int, std::int64_t> thread_offsets;
+  std::int64_t thread_pitch = 0;
   /// At the typical sizes, on one thread.
   std::int64_t typical_bytes = 0;
 };

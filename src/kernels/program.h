@@ -151,11 +151,14 @@ struct Command {
 
 struct Temporary {
   Dim bytes;
-  bool is_late;  ///< Its size is found during the run, so it has no place in the arena.
+  bool is_late;                     ///< Its size is found during the run, so it has no place in the arena.
+  bool is_for_each_thread = false;  ///< Each has `bytes`, a constant, and they are kThreadPitch apart.
 };
 
 /// The size that holds a session's number of threads.
 inline const std::string kThreads = "$threads";
+/// A size that the memory plan fixes: the bytes from one thread's scratch memory to the next one's.
+inline const std::string kThreadPitch = "$thread_pitch";
 
 /// The result of a kernel, or of a branch or a loop as a whole.
 struct Trace {

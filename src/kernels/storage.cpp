@@ -93,6 +93,12 @@ Placement Storage::allocate(const TensorType& type) {
   return {{buffer, type.dtype, 0}, dense_strides(type.shape)};
 }
 
+Address Storage::allocate_for_each_thread(const TensorType& type) {
+  const Address start = allocate(type).start;
+  program_.temporaries.back().is_for_each_thread = true;
+  return start;
+}
+
 Address Storage::import(const Import& import) {
   std::vector<Import>& imports = program_.imports;
   const auto index = static_cast<int>(std::ranges::find(imports, import) - imports.begin());

@@ -24,6 +24,7 @@ class Storage {
 
   /// A new dense temporary.
   Placement allocate(const graph::TensorType& type);
+  Address allocate_for_each_thread(const graph::TensorType& type);
 
   Address import(const graph::Import& import);
   Address state(const graph::TensorType& type, const Dim& new_positions);

@@ -77,7 +77,9 @@ void make_strands(Program& program, const std::vector<int>& last_steps, const Si
   const std::map<int, Steps> lives = lives_of_temporaries(program);
   const auto result_of = [&](int step) { return temporaries_of(program.steps[step]).at(0); };
   const auto feeds_first_band = [&](int step) {
-    return step >= 0 && Steps{step, last_steps[0]}.holds(lives.at(result_of(step)));
+    if (step < 0 || temporaries_of(program.steps[step]).empty()) return false;
+    const Steps life = lives.at(result_of(step));
+    return life.first == step && step < life.last && life.last <= last_steps.front();
   };
   Commands& commands = program.commands;
   const auto end = std::ranges::find(commands, last_steps.back(), step_of) + 1;

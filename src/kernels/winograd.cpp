@@ -55,23 +55,24 @@ class Winograd {
   /// its panels. One loop serves both ways, since the products are most of the code.
   void share_blocks() {
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
-    const Dim is_together = kernel_.choose("apart", 1, {0}) ? min(2 * blocks() % threads, 1) : Dim(1);
-    const std::int64_t floats = round_up(products_.input_floats(), kCacheLineBytes / 4);
-    const Expr planes = kernel_.scratch((is_together + (1 - is_together) * threads) * floats);
-    const Dim together = builder_.let_index(is_together, "together");
+    const std::int64_t floats = products_.input_floats();
+    const bool may_part = floats * 4 <= 2 * kernel_.target().l2_bytes && kernel_.choose("apart", 1, {0}) != 0;
+    const Dim together = builder_.let_index(may_part ? min(2 * blocks() % threads, 1) : 1, "together");
+    const std::function<Expr(const Dim&)> planes_of =
+        may_part ? kernel_.scratch_of_threads(floats) : [all = kernel_.scratch(floats)](const Dim&) { return all; };
     const auto either = [&](const Dim& if_together, const Dim& if_apart) {
       return builder_.let_index(max(together * if_together + (1 - together) * if_apart, 0));
     };
     const Dim runs = max(either(panels_.count(), 1 + min(blocks() % threads, 1)), 1);
     builder_.for_each("round", either(blocks(), 1), [&](const Dim& round) {
       builder_.branch(loop::less(Dim(0), together), [&] {
-        const Block block = block_at(round, planes);
+        const Block block = block_at(round, planes_of(0));
         builder_.for_threads("patch", block.patches,
                              [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
       });
       builder_.for_threads("task", either(1, blocks()) * runs, [&](const Dim& task, const Dim& worker) {
         const Dim number = builder_.let_index(min(round + task / runs, blocks() - 1), "block");
-        const Block block = block_at(number, builder_.let(loop::address(planes, either(0, worker) * floats), "planes"));
+        const Block block = block_at(number, planes_of(either(0, worker)));
         builder_.for_each("patch", either(0, block.patches), [&](const Dim& patch) { transform_input(block, patch); });
         const auto start_of = [&](const Dim& run) {
           return builder_.let_index(min(run * panels_.count() / runs, panels_.count()));
