@@ -184,13 +184,17 @@ void AtomicFile::flush() {
   pending_.clear();
 }
 
-void AtomicFile::write_through(std::span<const std::byte> bytes) {
-  PLANISH_CHECK(descriptor_ >= 0);
+void write_all(int descriptor, std::span<const std::byte> bytes, std::string_view path, std::string_view action) {
   while (!bytes.empty()) {
-    const auto count = retry_if_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
-    if (count < 0) throw FileError(path_, "write", errno);
+    const auto count = retry_if_interrupted([&] { return ::write(descriptor, bytes.data(), bytes.size()); });
+    if (count < 0) throw FileError(path, action, errno);
     bytes = bytes.subspan(count);
   }
+}
+
+void AtomicFile::write_through(std::span<const std::byte> bytes) {
+  PLANISH_CHECK(descriptor_ >= 0);
+  write_all(descriptor_, bytes, path_);
 }
 
 void AtomicFile::commit() {

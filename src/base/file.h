@@ -23,6 +23,10 @@ class FileError : public UserError {
   std::size_t path_size_;
 };
 
+/// `path` and `action` are for the error.
+void write_all(int descriptor, std::span<const std::byte> bytes, std::string_view path,
+               std::string_view action = "write");
+
 /// While it lives, Ctrl-C and the other requests to end wait, unless another thread takes them.
 class HeldSignals {
  public:

@@ -26,6 +26,16 @@ std::string list_tensors(const std::vector<graph::NamedValue>& tensors) {
   return text;
 }
 
+std::string declare_entry(const std::string& name) {
+  if (name != "planish") return fmt::format("const planish_api* {}_api(void);", name);
+  return R"(const planish_api* planish_model_api(void) /* The symbol has the type's name. */
+#ifdef __APPLE__
+    __asm__("_planish_api");
+#else
+    __asm__("planish_api");
+#endif)";
+}
+
 }  // namespace
 
 std::string make_header(const graph::Graph& graph, const std::string& name) {
@@ -41,12 +51,12 @@ std::string make_header(const graph::Graph& graph, const std::string& name) {
 #ifdef __cplusplus
 extern "C"
 #endif
-const planish_api* {name}_api(void);
+{declaration}
 
 #endif
 )",
-                     fmt::arg("name", name), fmt::arg("version", PLANISH_VERSION),
-                     fmt::arg("inputs", list_tensors(graph.inputs())),
+                     fmt::arg("name", name), fmt::arg("declaration", declare_entry(name)),
+                     fmt::arg("version", PLANISH_VERSION), fmt::arg("inputs", list_tensors(graph.inputs())),
                      fmt::arg("outputs", list_tensors(graph.outputs())),
                      fmt::arg("abi", std::string_view(planish_abi_header_begin, planish_abi_header_end)));
 }

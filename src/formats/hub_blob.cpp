@@ -58,13 +58,8 @@ void PartialBlob::count(std::string_view piece) {
 }
 
 void PartialBlob::append(std::string_view piece) {
-  while (!piece.empty()) {
-    const ssize_t written = write(file_.get(), piece.data(), piece.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) throw FileError(path_, "write", errno);
-    count(piece.substr(0, written));
-    piece.remove_prefix(written);
-  }
+  write_all(file_.get(), std::as_bytes(std::span(piece)), path_);
+  count(piece);
 }
 
 void PartialBlob::clear() {

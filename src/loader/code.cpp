@@ -80,11 +80,7 @@ Code open_code(std::span<const std::byte> bytes) {
   const std::string name = "the library's bytes";
   const Descriptor file(memfd_create("planish", MFD_CLOEXEC));
   if (!file) throw FileError(name, "make a file in memory", errno);
-  while (!bytes.empty()) {
-    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) throw FileError(name, "copy to a file in memory", errno);
-    bytes = bytes.subspan(std::max<ssize_t>(written, 0));
-  }
+  write_all(file.get(), bytes, name, "copy to a file in memory");
   return open_named(fmt::format("/proc/self/fd/{}", file.get()), name);
 }
 

@@ -75,6 +75,16 @@ int main(void) {
 """
 
 
+@pytest.mark.parametrize("compiler", [["cc"], ["clang++-19", "-x", "c++"]], ids=["c", "c++"])
+def test_a_library_may_be_named_planish(planish, compiler):
+    save(planish.folder / "model.onnx", ["a", "b"])
+    planish("compile", "model.onnx", "-o", "planish.so")
+    source = PRINT_NAMES.replace("model.h", "planish.h").replace("model_api", "planish_model_api")
+    (planish.folder / "main.c").write_text(source)
+    subprocess.run([*compiler, "-Werror", "main.c", "-x", "none", "./planish.so"], cwd=planish.folder, check=True)
+    assert subprocess.check_output("./a.out", cwd=planish.folder) == b"a\0b\0"
+
+
 @pytest.mark.parametrize("suffix", [".so", ".a"])
 def test_header_symbols_and_graph(planish, names, suffix):
     folder = planish.folder
