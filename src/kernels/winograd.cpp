@@ -125,9 +125,10 @@ class Winograd {
             return loop::load(pixels[transform_.plane(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
           },
           [&](int row, int column, const Expr& value) {
+            const double scale = products_.input_scale(row, column);
             builder_.store(
                 target, loop::ramp(products_.input_position(0, transform_.plane(row, column), channel), 1, lanes.width),
-                value);
+                scale == 1 ? value : value * loop::literal(value.type(), scale));
           });
     });
   }

@@ -4,6 +4,23 @@
 
 namespace planish::kernels {
 
+namespace {
+
+/// Two vectors wide, so that a row of staged planes fits L1 beside its taps. The cycles are for all planes.
+TileShape staged_tile(const Options& options, const ProductSize& size, int planes) {
+  constexpr int kVectors = 2;
+  // Sums go to memory after each part of the channels.
+  constexpr double kOverhead = 1.15;
+  const Target& target = options.target;
+  const int rows = static_cast<int>(std::clamp<std::int64_t>(size.rows, 1, 6));
+  const double step = std::max<double>(rows * kVectors / static_cast<double>(target.fma_per_cycle), target.fma_latency);
+  const std::int64_t steps = planes * size.depth * ceil_div(size.columns, kVectors * target.float_lanes());
+  return {rows, kVectors, kOverhead * step * static_cast<double>(steps * size.rows) / rows,
+          kVectors * options.packing_target().float_lanes()};
+}
+
+}  // namespace
+
 WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form) {
   return {form.patch_size, static_cast<int>(window_of(conv).kernel[0]), window_of(conv).strides[0] == 2};
 }
@@ -30,12 +47,12 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
     return tuned ? tuned->choose(knob, usual, others) : usual;
   };
   WinogradPlan plan{};
-  if (form.late_axes > 0) {
-    // With few registers, whole rows would leave room for one patch, which would pay for the weights' transform alone.
-    // Lines in groups measure no faster than taps, and are twice as large.
-    plan.column_groups =
-        form.late_axes == 2 && options.packing >= 5 && target.vector_registers < 32 ? transform.inputs() / 2 : 1;
-    plan.tile = WinogradTile::choose(target, transform, form.late_axes, plan.column_groups, size);
+  // Few registers would hold the sums of one patch, which would pay for the weights' transform alone.
+  plan.is_staged = form.late_axes == 2 && options.packing >= 5 && options.packing_target().vector_registers < 32;
+  if (plan.is_staged) {
+    plan.tile = staged_tile(options, size, transform.planes());
+  } else if (form.late_axes > 0) {
+    plan.tile = WinogradTile::choose(target, transform, form.late_axes, size);
     plan.tile.panel = options.packing_target().float_lanes();
   } else {
     plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
@@ -45,7 +62,8 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   // Its inputs, or where there are few of them, its sums.
   const std::int64_t patch_bytes = transform.planes() * std::max<std::int64_t>(channels, plan.tile.panel) * 4;
 
-  const std::int64_t budget = target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : 2, {4, 2, 8, 1});
+  const std::int64_t budget =
+      target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : (plan.is_staged ? 4 : 2), {4, 2, 8, 1});
   std::int64_t most_patches = budget / patch_bytes;
   // Each block reads all the weights. Past a point, it is cheaper that each panel reads a large block from beyond L2.
   constexpr std::int64_t kFewestPatches = 24;
@@ -59,7 +77,11 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   constexpr double kTransformCyclesPerVector = 3;
   const std::int64_t vectors = patches * transform.planes() *
                                (ceil_div(channels, target.float_lanes()) + ceil_div(filters, target.float_lanes()));
-  const double products = plan.tile.cycles * (form.late_axes > 0 ? 1 : transform.planes());
+  // Each block stores a vector of staged weights in a cycle.
+  const std::int64_t staging =
+      plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
+  const double products =
+      plan.tile.cycles * (form.late_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
   constexpr double kCrowding = 1.6;

@@ -9,7 +9,8 @@ namespace planish::kernels {
 
 struct WinogradPlan {
   TileShape tile;
-  int column_groups;  ///< From taps, a row of planes takes so many tiles side by side.
+  /// Taps are transformed into L1, a row of planes at a time, for ordinary tiles. Otherwise that happens in registers.
+  bool is_staged;
   std::int64_t tiles_per_block;
   /// The weights outgrow L2, so blocks are large and few, and threads may share out the panels of one.
   /// Otherwise each takes whole blocks.

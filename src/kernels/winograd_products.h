@@ -21,12 +21,17 @@ class WinogradProducts {
 
   std::int64_t patches_per_block() const { return block_; }
   std::int64_t input_floats() const;
-  std::int64_t sum_floats() const { return transform_.planes() * block_ * panels_.width(); }
+  /// Staged weights follow the sums.
+  std::int64_t sum_floats() const;
   /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
   Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const;
   /// Sums are [patch, plane, filter of the panel].
   Dim sum_position(const Dim& patch, const Dim& plane) const {
     return (patch * transform_.planes() + plane) * panels_.width();
+  }
+  /// Staged weights lack their divisors, which go to the inputs of a plane, where they cost less.
+  double input_scale(int row, int column) const {
+    return plan_.is_staged ? 1 / (transform_.divisor(row) * transform_.divisor(column)) : 1;
   }
   /// Outputs that the first patch has before the image.
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
@@ -40,18 +45,22 @@ class WinogradProducts {
     Panel weights;
     loop::Expr sums;
   };
+  /// Emits one tile of a plane: its number among so many, and the patch for each of its rows.
+  using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
   /// Gets the tile's number, its first patch in the block, and its height.
   using TileBody = std::function<void(const Dim&, const Dim&, int)>;
-  using PatchOf = std::function<Dim(int row)>;
 
   void multiply_planes(const Operands& operands) const;
-  void multiply_needed(const Operands& operands, const Dim& row, const Dim& column) const;
-  void multiply_tile(const Operands& operands, const Dim& plane, const PatchOf& patch_of, int height, const Dim& tile,
-                     std::int64_t tiles) const;
+  void multiply_staged(const Operands& operands) const;
+  void stage_row(const Panel& taps, const Dim& channels, int row, const loop::Expr& stage) const;
+  void clear_sums(const Operands& operands) const;
+  void for_each_plane_tile(const Block& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
+  std::vector<loop::Expr> rows_of(const Block& block, const std::vector<Dim>& patches, const Dim& plane,
+                                  const Dim& channel) const;
   void multiply_by_lines(const Operands& operands, int row) const;
   void multiply_by_taps(const Operands& operands) const;
 
-  std::vector<WinogradTile::Sum> sums_of_tile(int height, int group) const;
+  std::vector<WinogradTile::Sum> sums_of_tile(int height) const;
   void accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first, const Dim& part,
                        const Lookahead& lookahead) const;
   void write(const WinogradTile& tile, const loop::Expr& sums, int row, const Dim& first) const;

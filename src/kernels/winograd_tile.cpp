@@ -5,22 +5,19 @@ namespace planish::kernels {
 using loop::Expr;
 
 TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, int late_axes,
-                               int column_groups, const ProductSize& size) {
+                               const ProductSize& size) {
   const int side = transform.inputs();
   // Beside the sums there are three weights, two values made of them, and constants.
   constexpr int kOtherRegisters = 8;
-  const int rows = static_cast<int>(
-      std::min<std::int64_t>(size.rows, (target.vector_registers - kOtherRegisters) * column_groups / side));
-  // Each group makes the line again, of which the first and the last column need two thirds.
-  const double lines = column_groups == 1 ? 1 : column_groups - 1.0 / 3;
+  const int rows =
+      static_cast<int>(std::min<std::int64_t>(size.rows, (target.vector_registers - kOtherRegisters) / side));
   const auto cycles_per_channel = [&](std::int64_t patches) {
     if (patches == 0) return 0.0;
     // The first row and the last are taps as they stand.
     const int inner = side - 2;
     const auto products = static_cast<double>(patches * transform.planes());
-    const double arithmetic =
-        (products + (late_axes == 2 ? 6 * inner * lines : 0) + 1.5 * inner * side) / target.fma_per_cycle;
-    const double loads = (products + lines * ((late_axes == 2 ? 9 : 3) * inner + 6)) / target.loads_per_cycle;
+    const double arithmetic = (products + (late_axes == 2 ? 6 * inner : 0) + 1.5 * inner * side) / target.fma_per_cycle;
+    const double loads = (products + (late_axes == 2 ? 9 : 3) * inner + 6) / target.loads_per_cycle;
     return std::max(arithmetic, loads) + 0.2 * loads;
   };
   const std::int64_t whole = size.rows / rows;

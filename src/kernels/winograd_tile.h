@@ -9,7 +9,7 @@
 
 namespace planish::kernels {
 
-/// The sums of one row of planes, or of some of its columns, for a few patches and one vector of filters.
+/// The sums of one row of planes, for a few patches and one vector of filters.
 class WinogradTile {
  public:
   /// The channels to take at a time: their weights stay in L1 for every row and tile.
@@ -20,7 +20,7 @@ class WinogradTile {
   }
 
   /// The height of a tile, and the cycles for all planes. Its rows are patches.
-  static TileShape choose(const Target& target, const WinogradTransform& transform, int late_axes, int column_groups,
+  static TileShape choose(const Target& target, const WinogradTransform& transform, int late_axes,
                           const ProductSize& size);
 
   struct Sum {

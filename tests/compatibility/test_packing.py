@@ -35,7 +35,7 @@ SECOND = {"wide": "a4f19bc41a83f6bb", "small": "2cf17ea207285ba8"}
 # And under packings 3 and 4.
 THIRD = {"resnet": "a21ac9845fc2cb71", "wide": "f72b38c1de28ace7", "small": "87150e77f1b4291a"}
 # And under packing 5.
-FIFTH = {"resnet": "c0ca5d9481846e35", "wide": "0b4d97d5a759ed33"}
+FIFTH = {"resnet": "607cc485f5cdd8f1", "wide": "0b4d97d5a759ed33"}
 # Options that came with packing 3.
 LATER_CASES = {
     "bf16": ("--target x86-64-v4-bf16 --precision bf16", "6232bd61b195fd66"),
