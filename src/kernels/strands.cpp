@@ -98,7 +98,8 @@ void make_strands(Program& program, const std::vector<int>& last_steps, const Si
       for (const int temporary : temporaries_of(program.steps[step])) {
         const Steps life = lives.at(temporary);
         if (band.holds(life)) strand.offsets.emplace(temporary, 0);
-        if (first_step <= life.first && life.first < band.first && temporary != result_of(last)) return;
+        const bool fills_own_rows = step == last && temporary == result_of(last);
+        if (first_step <= life.first && life.first < band.first && !fills_own_rows) return;
       }
     }
     all.bytes_per_thread = max(all.bytes_per_thread, place_own_temporaries(program, strand, typical_sizes));

@@ -160,6 +160,24 @@ TEST_P(Generators, ThreadsTakeWholeBands) {
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
+TEST_P(Generators, ChainsThatShareBandsTakeThemInOrder) {
+  Case made(19);
+  const Value x = made.input({1, 64, 20, 24});
+  const Value weights = made.weight({3, 3, 24, 24}, 0.1);
+  for (const int below : {1, 0}) {
+    const Value layer = ops::conv(x, weights, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {below, 1}});
+    made.output(ops::pool(Reduction::max, layer, Window::square(2, 3, 2, 1)));
+  }
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 40 << 10;
+  chosen.level = 2;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  for (const graph::NamedValue& output : banded->outputs()) ASSERT_TRUE(output.value.is(ops::kConcat));
+  for (const kernels::Command& command : kernels::lower(*banded, chosen).commands)
+    EXPECT_TRUE(std::holds_alternative<kernels::command::Call>(command.action));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
 TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {
   Case made(3);
   made.sizes["n"] = 29;
