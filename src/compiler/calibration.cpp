@@ -55,7 +55,8 @@ class ChannelStatistics {
         throw UserError("the samples bring NaN or infinity to node '{}'; calibrate on finite, typical inputs", label_);
       rows[i] = channels_[i].low;
       rows[size + i] = channels_[i].high;
-      rows[2 * size + i] = static_cast<float>(channels_[i].sum / static_cast<double>(count_));
+      // One value is no mean, and a bias fitted to it would add its rounding error to every other input's.
+      if (count_ > 1) rows[2 * size + i] = static_cast<float>(channels_[i].sum / static_cast<double>(count_));
     }
     return Tensor::of(DType::f32, {3, std::ssize(channels_)}, rows);
   }
