@@ -27,7 +27,7 @@ Value size_as(Graph& graph, const Dim& value, DType dtype = DType::i64);
 Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
-extern const OpDef kAdd, kSub, kMul, kDiv, kCast;
+extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast;
 Value add(Value a, Value b);
 Value sub(Value a, Value b);
 Value mul(Value a, Value b);

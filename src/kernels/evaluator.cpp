@@ -137,9 +137,13 @@ Expr Evaluator::load(const Expr& pointer, const Dim& position) {
 }
 
 Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
-  if (ops::is_function(node, "exp") && kernel_.target().scales_by_powers()) {
-    const Expr x = read(node.inputs[0], index);
-    if (x.type() == loop::Type{DType::f32, kernel_.lanes()}) return loop::exp_by_scaling(builder_, x);
+  if (ops::is_function(node, "exp") && node.inputs[0].dtype() == DType::f32) {
+    const Value exponent = node.inputs[0];
+    const Expr x = read(exponent, index);
+    if (kernel_.target().scales_by_powers() && x.lanes() == kernel_.lanes()) return loop::exp_by_scaling(builder_, x);
+    // As in sigmoid and softplus.
+    if (exponent.is(ops::kNeg) && exponent.node().inputs[0].is(ops::kAbs))
+      return loop::exp_of_non_positive(builder_, x);
   }
   // Beside narrow products, the work after them counts, and its last bit does not.
   if (kernel_.options().precision == DType::f32) return node.op->element(node, *this, index);

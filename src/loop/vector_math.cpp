@@ -19,18 +19,42 @@ Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
 
 /// Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
 constexpr double kRounder = 0x1.8p23;
+constexpr int kExponentBias = 127;
 
-/// exp(x) is the first times 2 to the power of the second.
-std::pair<Expr, Expr> parts_of_exp(Builder& builder, const Expr& x) {
+/// Beyond these, exp is 0 or infinity already.
+constexpr double kLowestExponent = -105;
+constexpr double kHighestExponent = 89;
+
+/// exp(x) is `series` times 2 to the power of `whole`.
+struct PartsOfExp {
+  Expr series;
+  Expr whole;
+  Expr biased;  ///< An integer whose low bits are `whole` plus the bias.
+};
+
+/// `x` is already clamped. The series is multiplied by `scale`, a power of two, at no cost.
+PartsOfExp parts_of_exp(Builder& builder, const Expr& x, int bias, double scale = 1) {
   const auto number = [&](double value) { return literal(x.type(), value); };
-  // Beyond these limits the result is 0 or infinity already.
-  const Expr clamped = builder.let(minimum(maximum(x, number(-105)), number(89)));
-  const Expr whole =
-      builder.let(multiply_add(clamped, number(std::numbers::log2e), number(kRounder)) - number(kRounder));
-  const Expr coarse = multiply_add(whole, number(-kLn2High), clamped);
+  const Expr given = builder.let(x);
+  const Expr rounded = builder.let(multiply_add(given, number(std::numbers::log2e), number(kRounder + bias)));
+  const Expr whole = builder.let(rounded - number(kRounder + bias));
+  const Expr coarse = multiply_add(whole, number(-kLn2High), given);
   const Expr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
-  // On |rest| <= ln(2)/2, Taylor's series to degree 7 is within 0.1 ulp.
-  return {polynomial(rest, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040}), whole};
+  // A minimax fit, within 0.1 ulp on |rest| <= ln(2)/2. Terms in pairs make a shorter chain to wait for.
+  const Expr square = builder.let(rest * rest);
+  Expr series = number(0.00138211751 * scale);
+  for (const auto [even, odd] : {std::pair{0.0416682586, 0.00836866535}, {0.49999994, 0.166665211}, {1, 1}})
+    series = multiply_add(series, square, polynomial(rest, {even * scale, odd * scale}));
+  return {series, whole, bit_cast(rounded, {DType::i32, x.lanes()})};
+}
+
+Expr clamped_exponent(const Expr& x) {
+  return minimum(maximum(x, literal(x.type(), kLowestExponent)), literal(x.type(), kHighestExponent));
+}
+
+/// The f32 whose exponent's field is the low bits of `biased`.
+Expr power_of_two(const Expr& biased) {
+  return bit_cast(shift_left(biased, integer_literal(biased.type(), 23)), {DType::f32, biased.lanes()});
 }
 
 /// The sine of x, or a quarter of a turn on from it.
@@ -67,36 +91,37 @@ Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
 Expr weight_of(Builder& builder, const Expr& x) {
   constexpr double kLowest = -80;
   // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
-  constexpr double kBiasedRounder = kRounder + 127;
+  constexpr double kBiasedRounder = kRounder + kExponentBias;
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const Type bits{DType::i32, x.lanes()};
   const Expr given = builder.let(x);
   const Expr exponent = builder.let(maximum(given, number(kLowest)));
   const Expr rounded = builder.let(exponent + number(kBiasedRounder));
   const Expr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
-  const Expr power = bit_cast(shift_left(bit_cast(rounded, bits), integer_literal(bits, 23)), x.type());
+  const Expr power = power_of_two(bit_cast(rounded, {DType::i32, x.lanes()}));
   // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
   const Expr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
   return select(less(given, number(kLowest)), number(0), near * power);
 }
 
 Expr exp_by_scaling(Builder& builder, const Expr& x) {
-  return std::apply(times_power_of_two, parts_of_exp(builder, x));
+  const PartsOfExp parts = parts_of_exp(builder, clamped_exponent(x), 0);
+  return times_power_of_two(parts.series, parts.whole);
+}
+
+Expr exp_of_non_positive(Builder& builder, const Expr& x) {
+  // Lifted by this much, the power of two is a normal float even where the result is not.
+  constexpr int kLift = 32;
+  const Expr clamped = maximum(x, literal(x.type(), kLowestExponent));
+  const PartsOfExp parts = parts_of_exp(builder, clamped, kExponentBias + kLift, std::exp2(-kLift));
+  return parts.series * power_of_two(parts.biased);
 }
 
 Expr exp(Builder& builder, const Expr& x) {
   if (x.type().element != DType::f32) return math("exp", {x});
-  const auto number = [&](double value) { return literal(x.type(), value); };
-  const Type bits{DType::i32, x.lanes()};
-  const auto [series, whole] = parts_of_exp(builder, x);
-
-  // 2^whole as two factors, since it can lie outside the range of a normal float.
-  const auto power_of_two = [&](const Expr& exponent) {
-    return bit_cast(shift_left(bit_cast(exponent + number(kRounder + 127), bits), integer_literal({DType::i32}, 23)),
-                    x.type());
-  };
-  const Expr half = builder.let(multiply_add(whole, number(0.5), number(kRounder)) - number(kRounder));
-  return series * power_of_two(half) * power_of_two(whole - half);
+  // The power of two comes as two factors, since it can lie outside the range of a normal float.
+  const PartsOfExp parts = parts_of_exp(builder, clamped_exponent(x), 2 * kExponentBias);
+  const Expr half = builder.let(shift_right(parts.biased, integer_literal(parts.biased.type(), 1)));
+  return parts.series * power_of_two(half) * power_of_two(parts.biased - half);
 }
 
 Expr log(Builder& builder, const Expr& x) {
@@ -125,7 +150,10 @@ Expr log(Builder& builder, const Expr& x) {
 Expr tanh(Builder& builder, const Expr& x) {
   if (x.type().element != DType::f32) return math("tanh", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const Expr far = builder.let(number(1) - number(2) / (exp(builder, abs(x) * number(2)) + number(1)));
+  // From 10 on the result rounds to 1, so the exponential stays in range.
+  const PartsOfExp parts = parts_of_exp(builder, minimum(abs(x), number(10)) * number(2), kExponentBias);
+  const Expr far =
+      builder.let(number(1) - number(2) / multiply_add(parts.series, power_of_two(parts.biased), number(1)));
   // Near zero that would cancel, and Taylor's series takes over.
   const Expr near = x * polynomial(builder.let(x * x), {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835,
                                                         -1382.0 / 155925, 21844.0 / 6081075, -929569.0 / 638512875});

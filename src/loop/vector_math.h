@@ -8,6 +8,8 @@ namespace planish::loop {
 Expr exp(Builder& builder, const Expr& x);
 /// The same in fewer steps, where `times_power_of_two` applies.
 Expr exp_by_scaling(Builder& builder, const Expr& x);
+/// The same in fewer steps, where `x` is f32 and not above zero.
+Expr exp_of_non_positive(Builder& builder, const Expr& x);
 
 /// 2 to the `x`, which is f32 and not positive. What would be too small to matter in a softmax is 0, so no sum that it
 /// weighs is slowed by subnormals.

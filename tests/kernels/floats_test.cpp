@@ -24,10 +24,14 @@ TEST_P(Floats, VectorFunctionsAreWithinTheirUlpsOverTheirWholeRanges) {
   for (std::uint32_t bits = 1; bits < 0x7f800000; bits += 20'011) xs.push_back(std::bit_cast<float>(bits));
   Case made(0);
   const Value x = made.input(Tensor::of(DType::f32, {std::ssize(xs)}, xs));
-  const std::vector<std::tuple<std::string, double (*)(double), double>> functions{
+  std::vector<std::tuple<std::string, double (*)(double), double>> functions{
       {"exp", std::exp, 2}, {"log", std::log, 2}, {"tanh", std::tanh, 2},
       {"erf", std::erf, 4}, {"sin", std::sin, 4}, {"cos", std::cos, 4}};
   for (const auto& [name, function, ulps] : functions) made.output(ops::math(name, {x}));
+  functions.emplace_back("exp of -|x|", [](double at) { return std::exp(-std::abs(at)); }, 2);
+  made.output(ops::exp(ops::neg(ops::abs(x))));
+  functions.emplace_back("sigmoid", [](double at) { return 1 / (1 + std::exp(-at)); }, 4);
+  made.output(ops::sigmoid(x));
   const std::vector<NamedTensor> results =
       run_guarded(compiler::compile(*made.graph, {options()}), options().target, made);
   auto result = results.begin();

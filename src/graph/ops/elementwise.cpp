@@ -43,14 +43,6 @@ const OpDef kMaximum = define<numbers,
     [](auto a, auto b) { return greater_of(a, b); },
     [](Builder&, Operands x) { return loop::maximum(x[0], x[1]); }>("maximum",
     [](const Shape& x) { return Folded(max(x[0], x[1])); });
-const OpDef kNeg = define<numbers,
-    [](auto a) { return negated(a); },
-    [](Builder&, Operands x) { return -x[0]; }>("neg",
-    [](const Shape& x) { return Folded(0 - x[0]); });
-const OpDef kAbs = define<numbers,
-    [](auto a) { return std::signbit(a) ? negated(a) : a; },
-    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs",
-    [](const Shape& x) { return Folded(max(x[0], 0 - x[0])); });
 const OpDef kLess = define<comparison,
     [](auto a, auto b) { return a < b; },
     [](Builder&, Operands x) { return loop::less(x[0], x[1]); }>("less",
@@ -127,6 +119,14 @@ const OpDef kDiv = define<numbers,
     [](auto a, auto b) { return quotient(a, b); },
     [](Builder&, Operands x) { return x[0] / x[1]; }>("div",
     truncating_quotient);
+const OpDef kNeg = define<numbers,
+    [](auto a) { return negated(a); },
+    [](Builder&, Operands x) { return -x[0]; }>("neg",
+    [](const Shape& x) { return Folded(0 - x[0]); });
+const OpDef kAbs = define<numbers,
+    [](auto a) { return std::signbit(a) ? negated(a) : a; },
+    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs",
+    [](const Shape& x) { return Folded(max(x[0], 0 - x[0])); });
 // clang-format on
 
 Value add(Value a, Value b) { return apply(kAdd, {a, b}); }
