@@ -70,6 +70,10 @@ def kokoro_feeds(length: int) -> Feeds:
     return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
 
 
+def t5_feeds(batch: int, length: int) -> Feeds:
+    return {"input_ids": tokens(batch, length, vocabulary=32000), "attention_mask": padding_mask(batch, length)}
+
+
 def picture_feeds(batch: int, height: int = 224, width: int = 224) -> Feeds:
     return {"pixel_values": noise(batch, 3, height, width)}
 
@@ -160,6 +164,13 @@ EXPORTS = {
         {"input_ids": TOKENS, "encoder_hidden_states": BATCH},
         ["logits"],
     ),
+    "t5_encoder": Export(
+        lambda transformers: transformers.T5EncoderModel.from_pretrained("google-t5/t5-small"),
+        lambda network, ids, mask: network(ids, attention_mask=mask).last_hidden_state,
+        partial(t5_feeds, 2, 7),
+        {"input_ids": TOKENS, "attention_mask": TOKENS},
+        ["hidden_states"],
+    ),
     "gpt2": Export(
         lambda transformers: transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2"),
         gpt2_step,
@@ -224,6 +235,7 @@ MODELS = {
     **by_both_exporters("detr", picture_feeds, [(1, 480, 640), (2, 160, 224), (1, 131, 97)]),
     **by_both_exporters("whisper_encoder", spectrogram_feeds, [(1,), (2,), (3,)]),
     **by_both_exporters("whisper_decoder", transcript_feeds, [(1, 16), (2, 5), (1, 1)]),
+    **by_both_exporters("t5_encoder", t5_feeds, SENTENCES),
     **by_both_exporters("gpt2", gpt2_feeds, [(1, 1, 127), (2, 19, 0), (3, 4, 9)]),
 }
 

@@ -18,6 +18,9 @@ array make(Dtype dtype, Extents shape, const std::vector<array>& inputs, Recipe 
   auto node = std::make_shared<Node>();
   node->dtype = dtype;
   node->shape = std::move(shape);
+  // An array holds only what its type does, so its value must not depend on what is fused with it.
+  if (is_half(internal(dtype)) && recipe.build && (recipe.kind != Kind::other || recipe.compute))
+    recipe.build = [build = std::move(recipe.build)](Values operands) { return ops::rounded(build(operands)); };
   node->recipe = std::move(recipe);
   node->inputs.reserve(inputs.size());
   for (const array& input : inputs) {

@@ -69,6 +69,7 @@ void print_model(const Json& report) {
 
 void inspect_library(const std::string& path, bool json) {
   Json description = loader::read_description(path);
+  description.erase("recipe");
   description["library_bytes"] = std::filesystem::file_size(path);
   if (json) {
     print_json(description);

@@ -6,7 +6,6 @@
 #include "cli/model_arguments.h"
 #include "compiler/calibration.h"
 #include "compiler/description.h"
-#include "graph/work_limit.h"
 #include "loader/description.h"
 
 namespace planish::cli {
@@ -27,7 +26,6 @@ int pack(const PackArguments& arguments) {
   const nlohmann::ordered_json description = loader::read_description(arguments.library);
   AtomicFile file(arguments.output);
   const compiler::Options options = compiler::options_of(description);
-  const graph::SizesAsUnder sizes(options.code.packing);
   const frontend::Model model = arguments.load();
   compiler::pack(*model.graph, description, file, compiler::calibrate(*model.graph, options, arguments.samples(model)));
   file.commit();

@@ -34,6 +34,7 @@ class Runner {
   /// Given `source`, compiles that rather than loading MODEL.
   Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source = nullptr);
 
+  const loader::Library& library() const { return library_; }
   loader::Session& session() { return session_; }
   const nlohmann::ordered_json& description() const { return description_; }
   const std::vector<NamedTensor>& inputs() const { return inputs_; }

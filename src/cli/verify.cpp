@@ -3,7 +3,9 @@
 #include "cli/runner.h"
 #include "formats/formats.h"
 #include "graph/language.h"
+#include "verify/constants.h"
 #include "verify/report.h"
+#include "verify/threads.h"
 
 namespace planish::cli {
 namespace {
@@ -14,10 +16,24 @@ struct VerifyArguments : RunArguments {
   std::string report;
 };
 
+/// Four ulps of the coarsest type that the model rounds to: a last bit of f32 can tip each such rounding.
+double tolerance_of_types(const graph::Graph& graph) {
+  double tolerance = 1e-4;
+  const auto admit = [&](DType dtype) {
+    if (is_half(dtype)) tolerance = std::max(tolerance, dtype == DType::f16 ? 0x1p-8 : 0x1p-5);
+  };
+  for (const graph::NamedValue& output : graph.outputs()) admit(output.value.dtype());
+  for (const graph::Node* node : live_nodes(graph)) {
+    if (node->op == &ops::kCast && node->stage == graph::Stage::run) admit(node->types[0].dtype);
+    for (const auto& region : node->regions) tolerance = std::max(tolerance, tolerance_of_types(*region));
+  }
+  return tolerance;
+}
+
 double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
   if (options.code.precision != DType::f32) return options.code.precision == DType::bf16 ? 0.1 : 0.25;
   const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
-  return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : 1e-4;
+  return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : tolerance_of_types(graph);
 }
 
 /// By name, or by position for arrays that were saved without one.
@@ -59,9 +75,19 @@ int check(const VerifyArguments& arguments) {
   if (!arguments.expect.empty()) report.expected = compare_with_file(arguments.expect, outputs);
   report.outputs = verify::compare_with_reference(*model.graph, runner.inputs(), outputs);
   const bool diverges = std::ranges::any_of(report.outputs, [&](const auto& output) { return !report.passes(output); });
-  report.layers =
+  verify::Constants constants = verify::judge_constants(
+      *model.graph, graph::bind_sizes(*model.graph, verify::in_order(*model.graph, runner.inputs())));
+  report.constants = constants.count;
+  report.layers = std::move(constants.wrong);
+  std::ranges::move(
       verify::judge_layers(*model.graph, compiler::optimize(*model.graph, options), options, runner.inputs(),
-                           arguments.checked_threads(), diverges && options.code.precision == DType::f32);
+                           arguments.checked_threads(), diverges && options.code.precision == DType::f32),
+      std::back_inserter(report.layers));
+  if (!options.code.target.has_gpu()) {
+    report.threads = verify::thread_counts(arguments.checked_threads());
+    if (auto layer = verify::judge_threads(runner.library(), *model.graph, options, runner.inputs(), report.threads))
+      report.layers.push_back(std::move(*layer));
+  }
   if (arguments.json) {
     print_json(report.json());
   } else {
@@ -78,11 +104,12 @@ int check(const VerifyArguments& arguments) {
 
 Command verify_command() {
   const auto arguments = std::make_shared<VerifyArguments>();
-  return {"verify", "Check each compiled layer, and the outputs, against an f64 reference",
+  return {"verify", "Check each compiled layer, the folded constants and the outputs against a reference",
           "planish verify model.onnx --report report.html",
           arguments->run_options_and(
               {{"--tolerance", &arguments->tolerance,
-                "Largest error, as a share of an output's largest value (default: 1e-4; 0.1 in bf16 or for a quantised "
+                "Largest error, as a share of an output's largest value (default: 1e-4; 4 ulps for a model in f16 or "
+                "bf16; 0.1 with --precision bf16 or for a quantised "
                 "language model; 0.25 in int8)",
                 "X"},
                {"--expect", &arguments->expect, "Also compare with these outputs of another runtime", "FILE"},

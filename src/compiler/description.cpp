@@ -3,6 +3,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "compiler/recipe.h"
 #include "loader/description.h"
 
 namespace planish::compiler {
@@ -59,7 +60,6 @@ Json describe_options(const Options& options) {
           {"exact", options.code.exact},
           {"optimize", options.code.small ? "size" : "speed"},
           {"opt_level", options.code.level},
-          {"packing", options.code.packing},
           {"precision", name_of_precision(options.code.precision)},
           {"tuning", options.code.tuning},
           {"libs", options.libraries},
@@ -69,21 +69,15 @@ Json describe_options(const Options& options) {
 }
 
 Options options_of(const Json& description) {
-  if (!description.contains("layout")) {
-    throw UserError("the library does not say how its weights were packed; compile it again");
-  }
+  recipe_of(description);  // Older descriptions lack some of the options.
   try {
     Target target = find_target(description.at("target").get<std::string>());
     std::tie(target.l1_bytes, target.l2_bytes) =
         description.at("cache_bytes").get<std::pair<std::int32_t, std::int32_t>>();
     if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
       throw UserError("the graph file is damaged: cache_bytes is too small");
-    const int packing = description.value("packing", 1);
-    if (packing > kernels::kNewestPacking)
-      throw UserError("the library's weights are packed in a way that only a newer Planish knows; upgrade this one");
     return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
-                     packing, parse_precision(description.value("precision", "f32")),
-                     description.value("tuning", kernels::Tuning())},
+                     parse_precision(description.at("precision").get<std::string>())},
             .libraries = description.at("libs")};
   } catch (const Json::exception& error) {
     throw UserError("the graph file is damaged: {}", error.what());
@@ -112,6 +106,7 @@ std::string describe_program(const graph::Graph& graph, const kernels::Program& 
   });
   if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
   if (!program.state_bytes.empty()) description["state_bytes_per_position"] = state_bytes_per_position(program, graph);
+  description["recipe"] = Json::parse(parameters.recipe());
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -16,7 +16,7 @@ std::string describe_program(const graph::Graph& graph, const kernels::Program& 
 nlohmann::ordered_json describe_tensors(const std::vector<graph::NamedValue>& tensors);
 
 nlohmann::ordered_json describe_options(const Options& options);
-/// Those that decide how the weights are packed.
+/// The options that decide which layers are calibrated. Throws UserError for a library that `pack` cannot serve.
 Options options_of(const nlohmann::ordered_json& description);
 
 }  // namespace planish::compiler

@@ -95,9 +95,10 @@ std::string link(TemporaryFiles& files, const std::string& code, const std::stri
              : codegen::link_object(files, architecture, code, data);
 }
 
-Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs, const Options& options,
-               const std::string& parameters_path) {
-  const Parameters parameters(graph, programs);
+/// Without the `source` of the optimised `graph`, the library gets no recipe.
+Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vector<kernels::Program> programs,
+               const Options& options, const std::string& parameters_path) {
+  const Parameters parameters(source, graph, programs);
   const Target& target = options.code.target;
   const DeviceCode device = target.has_gpu() ? take_device_code(programs[0], target.gpu) : DeviceCode();
   loop::Module module;
@@ -140,21 +141,23 @@ Artifact build(const graph::Graph& graph, std::vector<kernels::Program> programs
 
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
   const ForkDelay delay;
-  return compile_optimized(*optimize(source, options), options, parameters_path);
+  const graph::GraphPtr optimized = optimize(source, options);
+  return build(&source, *optimized, lower_for_each_cpu(*optimized, options.code), options, parameters_path);
 }
 
-Artifact compile_optimized(graph::Graph& optimized, const Options& options, const std::string& parameters_path) {
+Artifact compile_optimized(graph::Graph& optimized, const Options& options) {
   const ForkDelay delay;
-  return build(optimized, lower_for_each_cpu(optimized, options.code), options, parameters_path);
+  return build(nullptr, optimized, lower_for_each_cpu(optimized, options.code), options, {});
 }
 
-std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options) {
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
+                                                                kernels::Tracing tracing) {
   const Target& here = options.code.target.chosen_here();
   Options own = options;
   if (&here != &options.code.target) own.code = options.code.for_older(here);
-  const kernels::Program program = kernels::lower(optimized, own.code, true);
+  const kernels::Program program = kernels::lower(optimized, own.code, tracing);
   own.code.target.older.clear();
-  return {build(optimized, {program}, own, {}), program.traces};
+  return {build(nullptr, optimized, {program}, own, {}), program.traces};
 }
 
 }  // namespace planish::compiler

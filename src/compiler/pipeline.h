@@ -34,13 +34,14 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
 Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
 
-/// The same after `optimize`.
-Artifact compile_optimized(graph::Graph& optimized, const Options& options, const std::string& parameters_path = {});
+/// The same after `optimize`, for a library that is only run here. It holds no recipe.
+Artifact compile_optimized(graph::Graph& optimized, const Options& options);
 
-/// With the kernels that this machine would run, but with an output added to `optimized` for the result of each.
-std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options);
+/// With the kernels that this machine would run, but with an output added to `optimized` for each trace.
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
+                                                                kernels::Tracing tracing);
 
-/// Writes the parameter file of `source` for the library with this description, and generates no machine code.
+/// Writes the parameter file of `source` for the library with this description, by following its recipe.
 /// Throws UserError unless that was compiled from the same graph.
 void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
           const std::vector<Tensor>& ranges = {});

@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "compiler/description.h"
 #include "compiler/dump.h"
+#include "compiler/parameters.h"
 #include "compiler/pipeline.h"
+#include "compiler/recipe.h"
 #include "graph/ops.h"
 #include "kernels/gpu/generators.h"
 #include "passes/passes.h"
@@ -25,36 +27,42 @@ graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
   return kRun(graph);
 }
 
-bool always(const Options& /*options*/) { return true; }
+graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& options) {
+  return passes::widen_half_floats(graph, [&](const graph::Node& node) {
+    const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
+    if (is_routed || !kernels::gpu::is_tiled(node, options.code)) return passes::HalfOperands::widened;
+    return options.code.exact ? passes::HalfOperands::kept_if_exact : passes::HalfOperands::rounded;
+  });
+}
 
+bool always(const Options& /*options*/) { return true; }
+/// For a pass that changes how results are rounded.
+bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
+
+/// These follow `widen_half_floats`, so they see only values that hold what their types say.
 constexpr auto kPasses = std::to_array<Pass>({
-    {"widen_half_floats",
-     [](const graph::Graph& graph, const Options& options) {
-       return passes::widen_half_floats(graph, [&](const graph::Node& node) {
-         const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
-         return !is_routed && kernels::gpu::is_tiled(node, options.code);
-       });
-     },
-     always},
+    // Metal has no f64, and OpenCL need not have it.
+    {"match_folding", plain<passes::match_folding>,
+     [](const Options& options) {
+       const Target& target = options.code.target;
+       return !target.has_gpu() || target.gpu.kind == DeviceKind::cuda;
+     }},
+    {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
     {"split_byte_products",
      [](const graph::Graph& graph, const Options& options) {
-       const Target& target = options.code.target;
-       return passes::split_byte_products(
-           graph, options.code.packing < 3 ? target.has_byte_dot() : target.has_quad_products());
+       return passes::split_byte_products(graph, options.code.target.has_quad_products());
      },
      always},
     {"multiply_quantized",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::multiply_quantized(graph, options.code.target.has_quad_products());
+       // Without an instruction for four products, those of bytes are no faster than f32.
+       return passes::multiply_quantized(graph, options.code.target.has_quad_products() && !options.code.exact);
      },
-     [](const Options& options) {
-       return options.code.level > 1 && options.code.packing >= 3 && !options.code.target.has_gpu();
-     }},
+     [](const Options& options) { return options.code.level > 1 && !options.code.target.has_gpu(); }},
     {"fold_strides", plain<passes::fold_strides>,
      [](const Options& options) {
        const kernels::Options& code = options.code;
-       return code.packing >= 3 && code.level == 3 && !code.exact && !code.small && code.precision != DType::i8 &&
-              !code.target.has_gpu();
+       return code.level == 3 && !code.exact && !code.small && code.precision != DType::i8 && !code.target.has_gpu();
      }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
@@ -62,7 +70,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"sink_transposes", plain<passes::sink_transposes>},
     {"sink_reshapes", plain<passes::sink_reshapes>},
     // After these, when nothing stands between a convolution and its batch norm.
-    {"fold_channel_scales", plain<passes::fold_channel_scales>},
+    {"fold_channel_scales", plain<passes::fold_channel_scales>, unless_exact},
     {"nest_concats", plain<passes::nest_concats>},
     // Last, since no pass can see into the call.
     {"route_products",
@@ -87,11 +95,10 @@ constexpr auto kLastPasses = std::to_array<Pass>({
     {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::band_layers(graph, options.code.target.l2_bytes, options.code.packing < 5);
+       return passes::band_layers(graph, options.code.target.l2_bytes);
      },
      [](const Options& options) {
-       return options.code.packing >= 3 && options.code.level > 1 && !options.code.small &&
-              !options.code.target.has_gpu();
+       return options.code.level > 1 && !options.code.small && !options.code.target.has_gpu();
      }},
 });
 
@@ -108,13 +115,16 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
   options.check();
   dump("0-source.graph", [&] { return print(source); });
   verify(source);
-  graph::GraphPtr graph;
   int number = 0;
+  const auto checked = [&](std::string_view pass, graph::GraphPtr result) {
+    dump(fmt::format("{}-{}.graph", ++number, pass), [&] { return print(*result); });
+    verify(*result);
+    return result;
+  };
+  // This pass goes into branches and loops by itself, since it changes the types that they take.
+  graph::GraphPtr graph = checked("widen_half_floats", widen_half_floats(source, options));
   for (const Pass& pass : kPasses) {
-    if (!pass.applies(options)) continue;
-    graph = run_everywhere(pass, graph ? *graph : source, options);
-    dump(fmt::format("{}-{}.graph", ++number, pass.name), [&] { return print(*graph); });
-    verify(*graph);
+    if (pass.applies(options)) graph = checked(pass.name, run_everywhere(pass, *graph, options));
   }
   return graph;
 }
@@ -149,15 +159,14 @@ void pack(const graph::Graph& source, const nlohmann::ordered_json& description,
           const std::vector<Tensor>& ranges) {
   Options options = options_of(description);
   options.ranges = ranges;
-  const graph::GraphPtr graph = optimize(source, options);
-  const Parameters parameters(*graph, lower_for_each_cpu(*graph, options.code));
-  if (description.at("layout") != parameters.layout_text()) {
+  // The ranges are of the operands that today's passes narrow, which must be the library's.
+  if (options.code.precision == DType::i8 &&
+      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(source, options))) {
     throw UserError(
-        "these weights do not fit '{}': it was compiled from another graph, with other input shapes, or by another "
-        "version of Planish",
-        description.at("name").get<std::string>());
+        "these weights do not fit the int8 library: it was compiled from another graph, with other input shapes, or by "
+        "a Planish that calibrates other layers; compile the model rather than pack it");
   }
-  parameters.write(file);
+  Parameters(source, description, ranges).write(file);
 }
 
 }  // namespace planish::compiler

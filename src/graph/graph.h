@@ -64,7 +64,21 @@ class Value {
 };
 
 /// Reads a weight when it is needed, so that a model is never in memory all at once.
-using Loader = std::function<Tensor()>;
+class Loader {
+ public:
+  template <class Read>
+    requires std::is_invocable_r_v<Tensor, Read> && (!std::is_same_v<Read, Loader>)
+  Loader(Read read)  // NOLINT(google-explicit-constructor): callers pass lambdas.
+      : read_(std::make_shared<const std::function<Tensor()>>(std::move(read))) {}
+
+  Tensor operator()() const { return (*read_)(); }
+  /// Copies share this address, which is how a weight is recognised after the passes.
+  const void* identity() const { return read_.get(); }
+
+ private:
+  std::shared_ptr<const std::function<Tensor()>> read_;
+};
+
 using Attribute = std::variant<std::int64_t, std::string, DType, Extents, Shape, Window, Tensor, Loader,
                                std::shared_ptr<const Routine>>;
 using Attributes = std::map<std::string, Attribute>;
@@ -107,6 +121,12 @@ inline const std::string kPast = "$past";
 struct Requirement {
   Dim non_negative;
   std::string message;
+};
+
+/// A value that an importer worked out at once, and the nodes that it replaces. `verify` compares the two.
+struct Fold {
+  Value unfolded;
+  Value folded;
 };
 
 /// Nodes in an order of execution. It only grows: a pass builds a new graph from the old one.
@@ -153,6 +173,7 @@ class Graph {
 
   /// Given to the nodes that are added from now on.
   std::string label;
+  std::vector<Fold> folds;
 
  private:
   struct Sizes {

@@ -20,6 +20,10 @@ void check_after(const Node* node, const Schedule& schedule, const SizeValues& s
   }
 }
 
+Tensor rounded_result(const Tensor& result, DType declared) {
+  return result.dtype() == DType::f64 ? convert(result, is_half(declared) ? DType::f32 : declared) : result;
+}
+
 /// Holds each tensor only until its last use.
 std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::vector<Value>& roots,
                             std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule,
@@ -39,9 +43,10 @@ std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::ve
   };
   for (const Node* node : nodes) {
     if (known.contains(node->output())) continue;
-    const std::vector<Tensor> results = node->op->reference({*node, take(node->inputs), sizes});
+    std::vector<Tensor> results = node->op->reference({*node, take(node->inputs), sizes});
     for (int i = 0; i < std::ssize(results); ++i) {
       PLANISH_CHECK(results[i].shape() == evaluate(node->types[i].shape, sizes));
+      results[i] = rounded_result(results[i], node->types[i].dtype);
       known.emplace(node->output(i), results[i]);
     }
     if (observe && !results.empty()) observe(*node, results[0]);

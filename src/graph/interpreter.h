@@ -11,7 +11,8 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs);
 /// Sees the first result of each node.
 using Observer = std::function<void(const Node&, const Tensor&)>;
 
-/// The reference: runs each primitive's plain definition. Floats come back in f64 unless they were only moved.
+/// The reference, in the model's own arithmetic: each primitive is computed in f64, and its result is rounded to its
+/// type. Results of type f16 and bf16 keep the precision of f32 until a cast rounds them, so they may come back as f32.
 /// Inputs are in the graph's order. Throws UserError if they do not fit.
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe = {});
 
@@ -19,7 +20,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
 std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
                                      const Observer& observe = {});
 
-/// Computes a value that does not depend on the run, and rounds it once, to its declared type.
+/// Computes a value that does not depend on the run, in the same arithmetic, and gives it in its declared type.
 Tensor precompute(Value value);
 
 }  // namespace planish::graph

@@ -42,7 +42,7 @@ class Elements {
   virtual loop::Expr reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) = 0;
 };
 
-/// The operands of a reference computation. Floats may arrive in f64 whatever their declared type.
+/// The operands of a reference computation. Floats may arrive in a wider type than their declared one.
 struct ReferenceCall {
   const Node& node;
   const std::vector<Tensor>& inputs;
@@ -71,6 +71,8 @@ struct OpDef {
   /// For integer arithmetic that can be done on symbolic sizes.
   std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;
 };
+
+using Primitives = std::vector<const OpDef*>;
 
 std::string name_of(Reduction kind);
 using planish::name_of;

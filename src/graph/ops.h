@@ -1,5 +1,8 @@
 // The primitives, the functions that add them to a graph, and compositions of them.
 // Each function throws UserError if its operands do not fit. Axes are counted from zero.
+//
+// A computed value of type f16 or bf16 has the precision and the range of f32. Only `cast`, `bit_cast` and becoming an
+// output of the graph round it to its type.
 #pragma once
 
 #include "graph/op.h"
@@ -17,7 +20,7 @@ using graph::Window;
 extern const OpDef kInput, kParameter, kConstant, kSizes, kIota;
 Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, graph::Loader load);
 Value constant(Graph& graph, Tensor tensor);
-/// A constant of rank 0 with the type of `like`.
+/// A constant of rank 0 with the type of `like`. In f16 and bf16 the number keeps the precision of f32.
 Value scalar_like(Value like, double value);
 /// i64[n], holding `values`.
 Value sizes(Graph& graph, const Shape& values);
@@ -27,7 +30,7 @@ Value size_as(Graph& graph, const Dim& value, DType dtype = DType::i64);
 Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
-extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast;
+extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast, kRetype;
 Value add(Value a, Value b);
 Value sub(Value a, Value b);
 Value mul(Value a, Value b);
@@ -39,8 +42,19 @@ Value less(Value a, Value b);
 Value equal(Value a, Value b);
 Value select(Value condition, Value then, Value otherwise);
 Value cast(Value x, DType to);
+/// As `cast`, except that a result of type f16 or bf16 keeps the precision of f32.
+Value retype(Value x, DType to);
+/// `x` with no more precision than its type has.
+Value rounded(Value x);
 Value neg(Value x);
 Value abs(Value x);
+
+// ops/bounded.cpp. A pass that relies on the range of some weights tests it with the first function, and then reads the
+// weights through the second, so that `pack` refuses other weights that leave the range.
+/// Whether every element of a value that needs no run is from `low` to `high`.
+bool is_within(Value x, double low, double high);
+/// The same elements. Computing them throws UserError if one is out of range.
+Value bounded(Value x, double low, double high);
 
 // ops/math.cpp
 /// A function of floats by its name in C: sin, atan2, floor, log1p...
@@ -141,7 +155,7 @@ extern const OpDef kMatmul;
 Value matmul(Value a, Value b);
 /// Of a matmul or a convolution.
 bool multiplies_bytes(const graph::Node& node);
-/// `product`, a matmul or a convolution, on other operands: u8 by i8 with sums of i32, or bf16 with sums of f32.
+/// `product`, a matmul or a convolution, on other operands: u8 by i8 with sums of i32, or f16 or bf16 with sums of f32.
 /// If `weights` keep to fewer than 8 `bits`, two products of bytes fit in 16, which some CPUs are faster at.
 Value widening(const graph::Node& product, Value x, Value weights, std::int64_t bits = 8);
 /// The type of a product's sums, if its operands go together.
@@ -187,6 +201,8 @@ Value argmax(Value x, int axis);
 /// To a mean square of one, and if `centred` to a mean of zero first.
 Value normalized(Value x, const Extents& axes, double epsilon, bool centred = true);
 Value softmax(Value x, const Extents& axes);
+/// log(sum(exp(shifted))), where the largest element of `shifted` along the axes is 0.
+Value log_of_exponentials(Value shifted, const Extents& axes);
 /// The statistics broadcast against `x`.
 Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon);
 /// Divides each sum by the number of taps that fall on `x` or on the padding of `counted`.

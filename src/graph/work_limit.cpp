@@ -1,15 +1,11 @@
 #include "graph/work_limit.h"
 
-#include <utility>
-
 #include "base/error.h"
 #include "graph/control.h"
 #include "graph/ops.h"
 
 namespace planish::graph {
 namespace {
-
-thread_local bool keeps_long_sizes = false;
 
 /// Returns what is left of `room`, and stops early once that is negative.
 int count_factors(const Dim& size, int room) {
@@ -44,11 +40,8 @@ void check_work(double work, double most) {
 
 bool is_intricate(const Dim& size) {
   constexpr int kMostFactors = 10'000;
-  return !keeps_long_sizes && count_factors(size, kMostFactors) < 0;
+  return count_factors(size, kMostFactors) < 0;
 }
-
-SizesAsUnder::SizesAsUnder(int packing) : kept_before_(std::exchange(keeps_long_sizes, packing < 4)) {}
-SizesAsUnder::~SizesAsUnder() { keeps_long_sizes = kept_before_; }
 
 WorkLimit*& WorkLimit::current() {
   thread_local WorkLimit* limit = nullptr;
@@ -74,8 +67,7 @@ void WorkLimit::check_extents(const TensorType& type) {
   if (!current()) return;
   // Sizes are shortened between a model's nodes, so this is for what one node does.
   constexpr int kMostFactors = 100'000;
-  if (!keeps_long_sizes &&
-      std::ranges::any_of(type.shape, [](const Dim& size) { return count_factors(size, kMostFactors) < 0; }))
+  if (std::ranges::any_of(type.shape, [](const Dim& size) { return count_factors(size, kMostFactors) < 0; }))
     throw UserError("the formula for a size has more than {} parts; pin the inputs' sizes", kMostFactors);
   const auto is_wild = [](const Dim& size) {
     return size.is_constant() && (size.constant() < 0 || size.constant() > ops::kLargestSize);

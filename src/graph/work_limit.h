@@ -10,19 +10,6 @@ namespace planish::graph {
 /// Whether it is too long to work with. Sizes share their parts, so each step of arithmetic can double one in print.
 bool is_intricate(const Dim& size);
 
-/// While it lasts, no size on this thread is too long if `packing` is of a release that kept every formula. Tiles are
-/// chosen by those, so `pack` must import a model as that release did.
-class SizesAsUnder {
- public:
-  explicit SizesAsUnder(int packing);
-  SizesAsUnder(const SizesAsUnder&) = delete;
-  SizesAsUnder& operator=(const SizesAsUnder&) = delete;
-  ~SizesAsUnder();
-
- private:
-  bool kept_before_;
-};
-
 /// While it lasts, building graphs on this thread throws UserError for work that is out of all proportion to a model's
 /// file. A few bytes can otherwise ask for any number of nodes, or for a constant of any size.
 class WorkLimit {

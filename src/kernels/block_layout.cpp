@@ -4,6 +4,7 @@
 #include "formats/bytes.h"
 #include "formats/quant/parallel.h"
 #include "graph/ops.h"
+#include "kernels/primitives.h"
 #include "kernels/tile.h"
 
 namespace planish::kernels {
@@ -102,22 +103,25 @@ Tensor BlockLayout::pack(const Tensor& weights) const {
   return result;
 }
 
+BlockLayout BlockLayout::of(const graph::Node& packing) {
+  return {packing.inputs[0], packing.get<std::int64_t>("width"),
+          static_cast<int>(packing.get<std::int64_t>("lowering"))};
+}
+
+const graph::OpDef kPackBlocks{
+    .name = "pack_blocks",
+    .kind = graph::OpKind::map,
+    .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
+      const BlockLayout layout = BlockLayout::of(node);
+      return {{DType::u8, {layout.panels(), layout.panel_bytes()}}};
+    },
+    .reference =
+        [](const graph::ReferenceCall& call) { return std::vector{BlockLayout::of(call.node).pack(call.inputs[0])}; },
+};
+
 Value BlockLayout::packed() const {
-  static constexpr auto kLayoutOf = [](const graph::Node& node) {
-    return BlockLayout(node.inputs[0], node.get<std::int64_t>("width"),
-                       static_cast<int>(node.get<std::int64_t>("lowering")));
-  };
-  static const graph::OpDef kPack{
-      .name = "pack_blocks",
-      .kind = graph::OpKind::map,
-      .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
-        return {{DType::u8, {kLayoutOf(node).panels(), kLayoutOf(node).panel_bytes()}}};
-      },
-      .reference =
-          [](const graph::ReferenceCall& call) { return std::vector{kLayoutOf(call.node).pack(call.inputs[0])}; },
-  };
   return weights_.graph()
-      .add({&kPack, {weights_}, {{"width", width_}, {"lowering", std::int64_t{lowering_}}}})
+      .add({&kPackBlocks, {weights_}, {{"width", width_}, {"lowering", std::int64_t{lowering_}}}})
       .output();
 }
 

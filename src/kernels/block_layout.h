@@ -38,6 +38,9 @@ class BlockLayout {
 
   /// u8[panels, panel_bytes]
   graph::Value packed() const;
+  /// The layout of a node that `packed` made, and that node's result.
+  static BlockLayout of(const graph::Node& packing);
+  Tensor pack(const Tensor& weights) const;
 
  private:
   friend class Unpacker;
@@ -47,7 +50,6 @@ class BlockLayout {
   int step_fields() const { return groups_in_run() * (form_->has_offset ? 2 : 1); }
   std::int64_t step_bytes() const { return ceil_div(step_fields() * form_->step_bits, 8); }
   void pack_block(const formats::BlockParts& parts, std::int64_t column, std::byte* block) const;
-  Tensor pack(const Tensor& weights) const;
 
   graph::Value weights_;
   const formats::IntegerForm* form_;

@@ -25,7 +25,7 @@ double direct_cycles(const Node& conv, const Options& options) {
   const Value weights = conv.inputs[1];
   const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
                          product(weights.shape(), 0, 3).constant()};
-  return choose_tile(options.for_newest(), size).cycles * (options.packing < 3 ? 1 : share_of_taps_computed(conv));
+  return choose_tile(options.for_newest(), size).cycles * share_of_taps_computed(conv);
 }
 
 std::string generate_conv(Kernel& kernel) {

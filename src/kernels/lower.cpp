@@ -71,7 +71,7 @@ class Lowering {
         schedule_(schedule_requirements(graph)) {}
 
   /// Returns where the outputs are: each in a dense temporary of its own.
-  std::vector<Address> run(bool checks_on_entry, bool traces = false) {
+  std::vector<Address> run(bool checks_on_entry, Tracing tracing = Tracing::none) {
     if (checks_on_entry) require_after(nullptr);
     for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
     std::set<Value> results;
@@ -83,7 +83,8 @@ class Lowering {
       }
       lower(group);
       require_after(&group.root());
-      if (traces) trace(group, copies);
+      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().attributes.contains("bands")))
+        trace(group, copies);
       results.insert(group.root().output());
     }
     std::vector<Address> outputs;
@@ -282,7 +283,7 @@ bool rounds_operands(const Node& node, const Options& options) {
   return ops::reads_stored_weights(node) && std::ranges::any_of(node.inputs, is_quantized, &Value::dtype);
 }
 
-Program lower(Graph& graph, const Options& options, bool traces) {
+Program lower(Graph& graph, const Options& options, Tracing tracing) {
   Context context{options};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];
@@ -293,11 +294,11 @@ Program lower(Graph& graph, const Options& options, bool traces) {
     inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
   }
   Lowering lowering(context, graph, inputs);
-  for (const Address& output : lowering.run(false, traces)) program.outputs.push_back(output.buffer.index);
+  for (const Address& output : lowering.run(false, tracing)) program.outputs.push_back(output.buffer.index);
   for (const Trace& trace : program.traces)
     graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
   program.commands = std::move(lowering.commands);
-  if (!traces) {
+  if (tracing != Tracing::kernels) {
     for (const std::vector<int>& ends : lowering.band_ends) make_strands(program, ends, graph.typical_sizes());
   }
   if (!program.state_bytes.empty())

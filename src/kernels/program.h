@@ -7,12 +7,6 @@
 
 namespace planish::kernels {
 
-/// Counts the changes to how weights are packed. `pack` serves a library by the rules that it was compiled under.
-/// 2: Winograd may keep the taps. 3: quantised files use the integer kernels, and the cost models are newer.
-/// 4: a size whose formula is too long is found during the run. 5: CPUs with 16 registers keep the taps
-/// more often, and bands are marked and hold whole patches.
-constexpr int kNewestPacking = 5;
-
 /// By the name of the knob.
 using Settings = std::map<std::string, int>;
 /// What the tuner found, by `Step::layer`.
@@ -28,11 +22,10 @@ struct Knob {
 
 struct Options {
   Target target;
-  bool exact = false;  ///< No Winograd, which rounds more and spreads a NaN over its tile.
+  bool exact = false;  ///< No rewrite that rounds differently from the model's own nodes.
   bool small = false;  ///< Packed weights are no larger than the model's own.
   /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
   int level = 3;
-  int packing = kNewestPacking;
   DType precision = DType::f32;  ///< Of the operands of products with weights: f32, bf16 or i8.
   Tuning tuning = {};
   /// Set for the older CPUs of a library, which read the weights as they are packed for the newest.
@@ -186,9 +179,15 @@ struct Program {
   std::vector<Trace> traces;
 };
 
-/// Adds the nodes that pack weights to `graph`, which must outlive the result. With `traces`, the kernels are the same,
-/// but each one's result is copied to an output of its own, after the others.
-Program lower(graph::Graph& graph, const Options& options, bool traces = false);
+/// Which results a program also copies to outputs of their own, after the others. The kernels stay the same.
+enum class Tracing : std::uint8_t {
+  none,
+  kernels,  ///< The copies keep threads from taking whole bands.
+  bands,    ///< Only the result of each chain that goes in bands, so the schedule is the one that ships.
+};
+
+/// Adds the nodes that pack weights to `graph`, which must outlive the result.
+Program lower(graph::Graph& graph, const Options& options, Tracing tracing = Tracing::none);
 
 /// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
 bool gains_from_narrowing(const graph::Node& product, const Options& options);

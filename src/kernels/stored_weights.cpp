@@ -4,6 +4,7 @@
 #include "graph/language.h"
 #include "kernels/block_layout.h"
 #include "kernels/generators.h"
+#include "kernels/primitives.h"
 #include "kernels/product.h"
 
 namespace planish::kernels {
@@ -11,18 +12,6 @@ namespace {
 
 using graph::Value;
 using loop::Expr;
-
-const graph::OpDef kRecode{
-    .name = "recode",
-    .kind = graph::OpKind::map,
-    .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
-      return {{node.get<DType>("dtype"), node.inputs[0].shape()}};
-    },
-    .reference =
-        [](const graph::ReferenceCall& call) {
-          return std::vector{formats::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};
-        },
-};
 
 /// In a type that there are kernels for.
 Value usable(const Kernel& kernel, Value weights) {
@@ -78,6 +67,18 @@ void embed_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed,
 }
 
 }  // namespace
+
+const graph::OpDef kRecode{
+    .name = "recode",
+    .kind = graph::OpKind::map,
+    .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
+      return {{node.get<DType>("dtype"), node.inputs[0].shape()}};
+    },
+    .reference =
+        [](const graph::ReferenceCall& call) {
+          return std::vector{formats::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};
+        },
+};
 
 Value recoded(Value weights, DType dtype) {
   return dtype == weights.dtype() ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();

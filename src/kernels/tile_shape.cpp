@@ -20,12 +20,12 @@ double tile_cycles(const Target& target, int rows, int vectors, std::int64_t dep
   return static_cast<double>(depth) * (bound + kExposed * (loads + streaming)) + sums + kSetUpCycles;
 }
 
-double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors, int packing) {
+double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors) {
   // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
   const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
   double bandwidth = target.l3_bytes_per_cycle;
   if (3 * panel_bytes <= target.l2_bytes) bandwidth = target.vector_bytes / 2.0;
-  const bool is_read_again = size.rows > rows || packing < 3;
+  const bool is_read_again = size.rows > rows;
   if (2 * panel_bytes <= target.l1_bytes && is_read_again) bandwidth = target.vector_bytes * target.loads_per_cycle;
   const auto panel_cycles = [&](int width) {
     const std::int64_t whole = size.rows / rows;
@@ -38,8 +38,7 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
 }
 
 /// The fastest first, and among equals the narrowest.
-std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& size, int most_rows,
-                                    int packing = kNewestPacking) {
+std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& size, int most_rows) {
   constexpr int kMostVectors = 8;
   // A vector of f64 takes two registers, and a product of integers needs one more before it is added.
   const bool of_integers = !is_float(size.dtype) && size.factors == Factors::plain;
@@ -49,8 +48,7 @@ std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& siz
   for (int vectors = 1; vectors <= most_vectors; ++vectors) {
     for (int rows = 1; rows <= std::min<std::int64_t>(size.rows, most_rows); ++rows) {
       if (rows * vectors + other_registers(target, size.factors, vectors) > registers) break;
-      tiles.push_back(
-          {rows, vectors, product_cycles(target, size, rows, vectors, packing), vectors * target.float_lanes()});
+      tiles.push_back({rows, vectors, product_cycles(target, size, rows, vectors), vectors * target.float_lanes()});
     }
   }
   std::ranges::sort(tiles, {}, [](const TileShape& tile) { return std::tuple(tile.cycles, tile.vectors, tile.rows); });
@@ -64,7 +62,7 @@ TileShape choose_tile(const Target& target, const ProductSize& size) {
 }
 
 TileShape choose_tile(const Options& options, const ProductSize& size) {
-  const TileShape packed = ranked_tiles(options.packing_target(), size, kUsualMostRows, options.packing).at(0);
+  const TileShape packed = ranked_tiles(options.packing_target(), size, kUsualMostRows).at(0);
   if (!options.newest) return packed;
   const std::vector<TileShape> tiles = ranked_tiles(options.target, size, kUsualMostRows);
   TileShape own = *std::ranges::find_if(tiles, [&](const TileShape& tile) { return packed.panel % tile.panel == 0; });

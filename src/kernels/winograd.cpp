@@ -84,7 +84,7 @@ class Winograd {
 
   graph::Value weight_matrix() const {
     const graph::Value taps = conv_.inputs[1];
-    if (late_axes_ == 0) return transform_.weights(taps, kernel_.options().packing >= 3);
+    if (late_axes_ == 0) return transform_.weights(taps);
     const graph::Value ordered =
         late_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3}) : ops::transpose(transform_.lines(taps), {0, 2, 1, 3});
     return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, late_axes_), taps.dim(3)});

@@ -48,7 +48,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   };
   WinogradPlan plan{};
   // Few registers would hold the sums of one patch, which would pay for the weights' transform alone.
-  plan.is_staged = form.late_axes == 2 && options.packing >= 5 && options.packing_target().vector_registers < 32;
+  plan.is_staged = form.late_axes == 2 && options.packing_target().vector_registers < 32;
   if (plan.is_staged) {
     plan.tile = staged_tile(options, size, transform.planes());
   } else if (form.late_axes > 0) {
@@ -87,8 +87,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   constexpr double kCrowding = 1.6;
   constexpr double kExposed = 0.25;
   const auto [shorter, longer] = std::minmax({products, kCrowding * streaming});
-  plan.cycles = (options.packing < 3 ? std::max(products, streaming) : longer + kExposed * shorter) +
-                kTransformCyclesPerVector * static_cast<double>(vectors);
+  plan.cycles = longer + kExposed * shorter + kTransformCyclesPerVector * static_cast<double>(vectors);
   return plan;
 }
 
@@ -96,8 +95,8 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options&
   const graph::Window& window = window_of(conv);
   const graph::Value weights = conv.inputs[1];
   // All the CPUs of a library must agree.
-  const Options packing = options.for_newest();
-  const Target& target = packing.target;
+  const Options newest = options.for_newest();
+  const Target& target = newest.target;
   if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
     return {};
   const bool is_strided =
@@ -105,20 +104,17 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options&
   if (window.rank() != 2 || (window.strides != Extents{1, 1} && !is_strided) || window.kernel[0] != window.kernel[1] ||
       conv.get<std::int64_t>("groups") != 1)
     return {};
-  const bool is_plain = window.kernel[0] == 3 && window.dilations == Extents{1, 1} && !is_strided;
-  if (options.packing < 3 && !is_plain) return {};
   if (weights.dim(2).constant() < target.float_lanes() / (window.kernel[0] == 3 ? 1 : 2)) return {};
   std::vector<WinogradForm> possible;
-  if (window.kernel[0] == 3) possible = {{2}, {4}, {4, 2}};
-  if (window.kernel[0] == 3 && options.packing >= 3) possible.push_back({4, 1});
+  if (window.kernel[0] == 3) possible = {{2}, {4}, {4, 2}, {4, 1}};
   if (window.kernel[0] == 4) possible = {{3}};
   if (window.kernel[0] == 5 || is_strided) possible = {{2}};
   // A CPU with few registers would transform the taps again for each patch.
-  const bool may_keep_taps = options.packing >= 2 && target.oldest().vector_registers == target.vector_registers;
+  const bool may_keep_taps = target.oldest().vector_registers == target.vector_registers;
   std::vector<WinogradForm> forms;
   for (WinogradForm form : possible) {
     if ((form.late_axes > 0 && !may_keep_taps) || (form.late_axes < 2 && options.small)) continue;
-    form.cycles = make_plan(conv, packing, form).cycles;
+    form.cycles = make_plan(conv, newest, form).cycles;
     forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
   }
   return forms;

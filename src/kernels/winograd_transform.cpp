@@ -60,7 +60,7 @@ double WinogradTransform::divisor(int point) const {
   return result;
 }
 
-graph::Value WinogradTransform::evaluation(graph::Graph& graph, bool by_rows) const {
+graph::Value WinogradTransform::evaluation(graph::Graph& graph) const {
   std::vector<double> matrix;
   for (int i = 0; i < inputs() - 1; ++i) {
     for (int tap = 0; tap < taps_; ++tap) matrix.push_back(std::pow(points_[i], tap) / divisor(i));
@@ -68,7 +68,6 @@ graph::Value WinogradTransform::evaluation(graph::Graph& graph, bool by_rows) co
   matrix.resize(matrix.size() + taps_);
   matrix.back() = 1;
   if (is_strided_) matrix = {1, 0, 0, 0, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0, 1};
-  if (!by_rows) return ops::constant(graph, Tensor::of(DType::f64, {inputs(), taps_}, matrix));
   std::vector<graph::Value> rows;
   for (auto row = matrix.begin(); row != matrix.end(); row += taps_)
     rows.push_back(ops::constant(graph, Tensor::of<double>(DType::f64, {1, taps_}, {row, row + taps_})));
@@ -77,14 +76,14 @@ graph::Value WinogradTransform::evaluation(graph::Graph& graph, bool by_rows) co
 
 graph::Value WinogradTransform::lines(graph::Value kernel) const {
   const graph::Value rows = ops::reshape(ops::cast(kernel, DType::f64), {taps_, product(kernel.shape(), 1)});
-  return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph(), true), rows), DType::f32),
+  return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph()), rows), DType::f32),
                       {inputs(), taps_, kernel.dim(2), kernel.dim(3)});
 }
 
-graph::Value WinogradTransform::weights(graph::Value kernel, bool is_shared) const {
+graph::Value WinogradTransform::weights(graph::Value kernel) const {
   const Dim& filters = kernel.dim(3);
   const Dim count = kernel.dim(2) * filters;
-  const graph::Value line = evaluation(kernel.graph(), is_shared);
+  const graph::Value line = evaluation(kernel.graph());
   const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {taps_, taps_ * count}));
   const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), taps_, count}));
   return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});

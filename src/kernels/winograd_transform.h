@@ -22,8 +22,8 @@ class WinogradTransform {
   std::int64_t plane(int row, int column) const { return std::int64_t{row} * inputs() + column; }
 
   /// [r, r, channels, filters] to [planes * channels, filters].
-  /// If it `is_shared`, the same kernel always gives the same value.
-  graph::Value weights(graph::Value kernel, bool is_shared) const;
+  /// The same kernel always gives the same value.
+  graph::Value weights(graph::Value kernel) const;
 
   using Reader = std::function<loop::Expr(int row, int column)>;
   using Writer = std::function<void(int row, int column, const loop::Expr&)>;
@@ -40,8 +40,8 @@ class WinogradTransform {
  private:
   using Line = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
 
-  /// A graph merges equal constants only if they are as small as a row.
-  graph::Value evaluation(graph::Graph& graph, bool by_rows) const;
+  /// The matrix is built from its rows, since a graph merges equal constants only if they are that small.
+  graph::Value evaluation(graph::Graph& graph) const;
   Values input_line(loop::Builder& builder, const Values& x) const;
   Values output_line(loop::Builder& builder, const Values& x) const;
   void along_both_axes(loop::Builder& builder, Line line, const Reader& read, const Writer& write) const;

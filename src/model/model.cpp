@@ -10,7 +10,6 @@
 #include "compiler/tuning_record.h"
 #include "frontend/model.h"
 #include "graph/ops.h"
-#include "graph/work_limit.h"
 #include "loader/description.h"
 #include "model/program.h"
 #include "module/types.h"
@@ -158,7 +157,6 @@ Model compile(const std::string& source, const CompileOptions& options) {
 void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {
   refuse_to_overwrite(source, params);
   refuse_to_overwrite(options.weights, params);
-  const graph::SizesAsUnder sizes(compiler::options_of(loader::read_description(library)).code.packing);
   const frontend::Model model = load_source(source, options);
   detail::pack_graph(*model.graph, library, params, options, model.annotations());
 }

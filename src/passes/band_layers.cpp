@@ -142,7 +142,7 @@ class Band {
 
 }  // namespace
 
-GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes, bool is_plain) {
+GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes) {
   const std::vector<Group> groups = fuse(graph);
   const std::vector<Chain> chains = find_chains(groups, Uses(graph), l2_bytes);
   std::map<const Node*, const Chain*> chain_of;
@@ -158,12 +158,10 @@ GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes, bool is_plain) {
     const Value whole = *chained[&chain].insert(with_inputs(old, inputs)).first;
     if (&old != &chain.back()->root()) return whole;
     const std::int64_t all = height_of(*chain.back());
-    std::int64_t height = choose_height(chain, l2_bytes);
-    if (!is_plain) height = fit_patches(chain, height, l2_bytes);
+    const std::int64_t height = fit_patches(chain, choose_height(chain, l2_bytes), l2_bytes);
     std::vector<Value> bands;
     for (std::int64_t row = 0; row < all; row += height)
       bands.push_back(Band(chained[&chain]).rows_of(whole, row, std::min(row + height, all)));
-    if (is_plain) return ops::concat(bands, 1);
     return whole.graph().add({&ops::kConcat, bands, {{"axis", std::int64_t{1}}, {"bands", std::int64_t{1}}}}).output();
   });
 }

@@ -8,6 +8,11 @@ using namespace graph;
 
 namespace {
 
+/// Weights and scales up to this multiply without overflow, and leave room for the sum.
+constexpr double kLargestFactor = 0x1p32;
+/// Adding a larger number may be the model's way of rounding, as in (x + 2^23) - 2^23, which folding would undo.
+constexpr double kLargestBias = 0x1p10;
+
 /// product + bias, where nothing else reads either, so they are ours to change.
 struct Affine {
   Value product;
@@ -16,7 +21,8 @@ struct Affine {
 
 bool is_weighted_product(const Node& node) {
   return (node.op == &ops::kConv || node.op == &ops::kMatmul) && is_float(node.types[0].dtype) &&
-         node.stage == Stage::run && node.inputs[1].stage() != Stage::run;
+         node.inputs[1].dtype() == node.types[0].dtype && node.stage == Stage::run &&
+         node.inputs[1].stage() != Stage::run;
 }
 
 bool is_per_channel(Value operand, Value of) {
@@ -24,12 +30,34 @@ bool is_per_channel(Value operand, Value of) {
          (operand.dim(-1) == 1 || operand.dim(-1) == of.dim(-1));
 }
 
-Affine scaled(const Affine& affine, Value scale) {
+/// `x` for a rewrite that needs its magnitudes to be at most `limit`. No value if they are not.
+Value at_most(Value x, double limit) {
+  return ops::is_within(x, -limit, limit) ? ops::bounded(x, -limit, limit) : Value();
+}
+
+/// A tiny number would push all the weights among the subnormals. A trained scale is tiny only where a channel is dead,
+/// so just the model's own constants are tested for that.
+bool is_tiny_constant(Value scale) {
+  return scale.stage() == Stage::constant && !ops::is_within(ops::abs(scale), 1 / kLargestFactor, kLargestFactor);
+}
+
+std::optional<Affine> scaled(const Affine& affine, Value scale) {
   const Node& node = affine.product.node();
+  const Value bias = affine.bias ? at_most(affine.bias, kLargestBias) : Value();
+  const Value factor = is_tiny_constant(scale) ? Value() : at_most(scale, kLargestFactor);
+  const Value weights = factor && (bias || !affine.bias) ? at_most(node.inputs[1], kLargestFactor) : Value();
+  if (!weights) return std::nullopt;
   node.graph->label = node.label;
   // Weights have their output channels last, as results do.
-  return {with_inputs(node, {node.inputs[0], ops::mul(node.inputs[1], scale)}),
-          affine.bias ? ops::mul(affine.bias, scale) : Value()};
+  return Affine{with_inputs(node, {node.inputs[0], ops::mul(weights, factor)}),
+                bias ? ops::mul(bias, factor) : Value()};
+}
+
+std::optional<Affine> shifted(const Affine& affine, Value shift) {
+  if (!affine.bias) return Affine{affine.product, shift};
+  const Value first = at_most(affine.bias, kLargestBias);
+  const Value second = at_most(shift, kLargestBias);
+  return first && second ? std::optional(Affine{affine.product, ops::add(first, second)}) : std::nullopt;
 }
 
 }  // namespace
@@ -48,9 +76,8 @@ GraphPtr fold_channel_scales(const Graph& graph) {
       const auto found = foldable.find(old.inputs[side]);
       const Value operand = inputs[1 - side];
       if (found == foldable.end() || !is_per_channel(operand, inputs[side])) continue;
-      const Affine affine = found->second;
-      if (old.op == &ops::kMul) return finish(old, scaled(affine, operand));
-      return finish(old, {affine.product, affine.bias ? ops::add(affine.bias, operand) : operand});
+      const std::optional<Affine> folded = (old.op == &ops::kMul ? scaled : shifted)(found->second, operand);
+      if (folded) return finish(old, *folded);
     }
     return {};
   });

@@ -48,7 +48,7 @@ std::optional<Activations> as_activations(const Scaled& x) {
   Value value = x.integers;
   for (; value.is(ops::kSub); value = value.node().inputs[0]) {
     const Value part = value.node().inputs[1];
-    if (part.stage() == Stage::run || product(part.shape()) != 1) return std::nullopt;
+    if (part.stage() != Stage::constant || product(part.shape()) != 1) return std::nullopt;
     zero += precompute(part).values<std::int32_t>()[0];
   }
   if (!value.is(ops::kCast)) return std::nullopt;
@@ -75,10 +75,11 @@ Value scale_of_columns(const Scaled& weights) {
   return product(scale.shape()) == scale.dim(-1) ? ops::flatten(scale) : Value();
 }
 
-bool fits_signed_bytes(Value integers) {
-  const Tensor tensor = precompute(integers);
-  return std::ranges::all_of(tensor.values<std::int32_t>(),
-                             [](std::int32_t x) { return x >= INT8_MIN && x <= INT8_MAX; });
+/// Sums of i32 wrap, which those of floats do not. A product of two bytes is below 2^15.
+bool sums_can_wrap(const Node& node) {
+  constexpr std::int64_t kMostTerms = 1 << 16;
+  const Value weights = node.inputs[1];
+  return !provably_at_most(product(weights.shape(), 0, weights.rank() - 1), kMostTerms);
 }
 
 bool has_words_of_weights(const Node& node) {
@@ -92,9 +93,9 @@ bool has_words_of_weights(const Node& node) {
 
 }  // namespace
 
-GraphPtr multiply_quantized(const Graph& graph, bool beats_floats) {
+GraphPtr multiply_quantized(const Graph& graph, bool takes_floats) {
   const auto is_candidate = [&](const Node& node) {
-    return has_words_of_weights(node) && (beats_floats || node.types[0].dtype == DType::i32);
+    return has_words_of_weights(node) && (node.types[0].dtype == DType::i32 || (takes_floats && !sums_can_wrap(node)));
   };
   std::set<Value> signed_codes;
   for (const Node* node : live_nodes(graph)) {
@@ -114,9 +115,9 @@ GraphPtr multiply_quantized(const Graph& graph, bool beats_floats) {
     const std::optional<Activations> activations = x ? as_activations(*x) : std::nullopt;
     if (!activations || !weights || activations->codes.dtype() != DType::u8) return {};
     const Value scale = weights->scale ? scale_of_columns(*weights) : Value();
-    if ((weights->scale && !scale) || !fits_signed_bytes(weights->integers)) return {};
+    if ((weights->scale && !scale) || !ops::is_within(weights->integers, INT8_MIN, INT8_MAX)) return {};
 
-    const Value levels = viewed(weights->integers, weights->views);
+    const Value levels = viewed(ops::bounded(weights->integers, INT8_MIN, INT8_MAX), weights->views);
     Value sums =
         multiply_codes(old, viewed(activations->codes, x->views), activations->zero, ops::cast(levels, DType::i8));
     if (activations->zero != 0) {

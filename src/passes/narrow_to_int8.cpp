@@ -135,8 +135,12 @@ class Int8Coding final : public Coding {
   Grid choose_grid(const Operand& operand, Graph& graph) const {
     const std::ptrdiff_t number = &operand - operands_.data();
     const Tensor& measured = ranges_.at(number);
-    const Value ranges = ops::parameter(graph, fmt::format("$range{}", number), DType::f32, measured.shape(),
-                                        [measured] { return Tensor(measured); });
+    // A recipe refers to this parameter by its attribute "range", since the model does not hold it.
+    Attributes attributes{{"range", std::int64_t{number}},
+                          {"dtype", DType::f32},
+                          {"shape", Shape(measured.shape().begin(), measured.shape().end())},
+                          {"load", Loader([measured] { return Tensor(measured); })}};
+    const Value ranges = graph.add({&ops::kParameter, {}, std::move(attributes)}).output();
     const Value below = ops::relu(-ops::pick(ranges, 0, 0));
     const Value above = ops::relu(ops::pick(ranges, 0, 1));
     Value deepest = ops::maximum(ops::reduce(Reduction::max, below, {0}), kTiny);

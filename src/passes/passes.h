@@ -5,17 +5,31 @@
 
 namespace planish::passes {
 
-/// Computes on f16 and bf16 in f32, and rounds each node's result. The kernels of nodes that it `keeps` do so
-/// themselves.
-graph::GraphPtr widen_half_floats(const graph::Graph& graph, const std::function<bool(const graph::Node&)>& keeps);
+/// How a product of f16 or bf16 takes its operands. Its sums are f32 in each case.
+enum class HalfOperands : std::uint8_t {
+  widened,
+  kept_if_exact,  ///< As they are if neither has more precision than its type.
+  rounded,        ///< Rounded to their type, as tensor cores need them.
+};
+
+/// Puts every computed value of f16 and bf16 in f32, so that afterwards a value holds just what its type says.
+graph::GraphPtr widen_half_floats(const graph::Graph& graph,
+                                  const std::function<HalfOperands(const graph::Node&)>& operands_of);
+
+/// Where free sizes alone lead to a decision, such as a position's bucket, computes each function and sum in f64 and
+/// rounds it, as folding does when the sizes are fixed. Otherwise their last bit could tip it the other way.
+graph::GraphPtr match_folding(const graph::Graph& graph);
+
+/// Gives the logarithm in a spelled-out LogSoftmax the accuracy that the operator has.
+graph::GraphPtr refine_log_softmax(const graph::Graph& graph);
 
 /// Leaves products of bytes only where the target's instruction for four of them applies: with weights, at a depth that
 /// four divides. The others become products of f32, in parts so short that their sums are exact.
 graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot);
 
 /// Multiplies the codes of a quantised file, where it spells a product as one of i32 or of dequantised tensors. The
-/// latter stay as they are unless the target's product of bytes `beats_floats`.
-graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool beats_floats);
+/// latter round differently as integers, and stay as they are unless the pass `takes_floats`.
+graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool takes_floats);
 
 /// Turns a picture's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels, which Winograd can do.
 graph::GraphPtr fold_strides(const graph::Graph& graph);
@@ -32,14 +46,15 @@ graph::GraphPtr sink_transposes(const graph::Graph& graph);
 graph::GraphPtr sink_reshapes(const graph::Graph& graph);
 
 /// Folds a scale and shift per channel, as batch norm leaves them, into the weights and bias of the product before.
+/// Numbers so large that folding would change more than the last bits stay where they are.
 graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 
 /// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
 graph::GraphPtr nest_concats(const graph::Graph& graph);
 
 /// Takes a picture through several layers a band of rows at a time, where what they hand on would outgrow the cache.
-/// Unless it `is_plain`, as older packings need, the bands suit Winograd's patches and their concat is marked "bands".
-graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes, bool is_plain);
+/// The concat of the bands is marked "bands".
+graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes);
 
 /// Hands the matrix products of floats to a vendor's library.
 graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);

@@ -107,7 +107,7 @@ class RowFusion {
   }
 
   static bool multiplies_activations(const Node* node) {
-    return node && node->op == &ops::kMatmul && node->types[0].dtype == DType::f32 &&
+    return node && node->op == &ops::kMatmul && node->inputs[0].dtype() == DType::f32 &&
            node->inputs[1].stage() == Stage::run &&
            std::ranges::none_of(node->inputs, [](Value input) { return product(input.shape()) == 0; });
   }

@@ -5,11 +5,11 @@
 #include "formats/quant/integer_form.h"
 #include "formats/quant/quant.h"
 #include "graph/control.h"
-#include "graph/interpreter.h"
 #include "graph/language.h"
 #include "graph/reference.h"
 #include "tosa/types.h"
 #include "verify/compare.h"
+#include "verify/constants.h"
 
 namespace planish::verify {
 
@@ -141,7 +141,7 @@ Tensor Bounds::apply(const Node& node, const std::vector<Tensor>& inputs) {
 const Tensor& Bounds::reference(Value value) {
   if (stored_.contains(value)) return stored_.at(value);
   if (references_.contains(value)) return references_.at(value);
-  if (value.stage() != Stage::run) return references_[value] = precompute(value);
+  if (value.stage() != Stage::run) return references_[value] = Unfolded().value_of(value);
   const Node& node = value.node();
   std::vector<Tensor> inputs;
   inputs.reserve(node.inputs.size());

@@ -5,7 +5,6 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "graph/interpreter.h"
-#include "loader/library.h"
 
 namespace planish::verify {
 
@@ -47,13 +46,16 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
   return result;
 }
 
-std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
-                                  int threads) {
-  const loader::Library library(artifact.library);
+std::vector<NamedTensor> run_here(const loader::Library& library, const std::vector<NamedTensor>& inputs, int threads) {
   loader::Session session(library, threads);
   session.set_inputs(inputs);
   session.run();
   return session.outputs();
+}
+
+std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
+                                  int threads) {
+  return run_here(loader::Library(artifact.library), inputs, threads);
 }
 
 std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs) {

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "compiler/pipeline.h"
+#include "loader/library.h"
 
 namespace planish::verify {
 
@@ -23,6 +24,7 @@ struct Comparison {
 
 Comparison compare(const NamedTensor& actual, const Tensor& reference);
 
+std::vector<NamedTensor> run_here(const loader::Library& library, const std::vector<NamedTensor>& inputs, int threads);
 std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
                                   int threads = 0);
 

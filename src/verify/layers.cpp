@@ -136,7 +136,7 @@ void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const 
 std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
                                 const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes) {
   const std::size_t outputs = optimized->outputs().size();
-  const auto [artifact, traces] = compiler::compile_traced(*optimized, options);
+  const auto [artifact, traces] = compiler::compile_traced(*optimized, options, kernels::Tracing::kernels);
   const std::vector<NamedTensor> results = run_here(artifact, inputs, threads);
 
   const std::vector<Tensor> ordered = in_order(source, inputs);

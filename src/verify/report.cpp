@@ -72,7 +72,7 @@ std::string Report::verdict() const {
     return fmt::format("verify FAILED at '{}' ({}): {}", layer->name, layer->operators, layer->objection);
   const bool are_close = std::ranges::all_of(outputs, [&](const Comparison& output) { return passes(output); });
   return fmt::format(
-      "verify {}: {} layers are within their bounds, and the outputs are {} {:g} of the f64 reference{}",
+      "verify {}: {} layers are within their bounds, and the outputs are {} {:g} of the reference{}",
       passed() ? "passed" : "FAILED", layers.size(), are_close ? "within" : "not within", tolerance,
       expected.empty() || !are_close ? "" : (passed() ? " and of those expected" : " but not of those expected"));
 }
@@ -97,6 +97,10 @@ std::string Report::text() const {
             fmt::format("  element {} is {}, and should be {}\n", output.worst_element, output.actual, output.expected);
     }
   }
+  if (!guilty_layer()) {
+    all += fmt::format("{} folded constants are the model's", constants);
+    all += threads.empty() ? "\n" : fmt::format(", and {} threads give the bits of one\n", join(threads, " or "));
+  }
   return printable(all + verdict()) + "\n";
 }
 
@@ -115,6 +119,8 @@ OrderedJson Report::json() const {
                   {"outputs", of_outputs(outputs)},
                   {"expected", of_outputs(expected)},
                   {"first_out_of_bounds", guilty_layer() ? OrderedJson(guilty_layer()->name) : OrderedJson()},
+                  {"constants", constants},
+                  {"threads", threads},
                   {"layers", OrderedJson::array()}};
   for (const Layer& layer : layers) {
     all["layers"].push_back({{"name", layer.name},
@@ -150,8 +156,7 @@ std::string Report::html() const {
         kind);
   };
   start_table("Output");
-  for (const auto& [list, kind] :
-       {std::pair(&outputs, "against the f64 reference"), {&expected, "against the expected"}}) {
+  for (const auto& [list, kind] : {std::pair(&outputs, "against the reference"), {&expected, "against the expected"}}) {
     for (const Comparison& output : *list)
       row(passes(output), output.name, kind, fmt::format("{:.1e}", output.error), tolerance,
           output.error > 0 ? output.error / tolerance : 0, "");

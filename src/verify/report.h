@@ -12,7 +12,10 @@ struct Report {
   std::string model;
   std::string target;
   double tolerance;
+  /// Wrong constants come first, and last a layer that changes with the number of threads.
   std::vector<Layer> layers;
+  std::int64_t constants = 0;        ///< How many were judged.
+  std::vector<int> threads;          ///< The counts that were held to one thread's results.
   std::vector<Comparison> outputs;   ///< Against the reference.
   std::vector<Comparison> expected;  ///< Against another runtime's.
 

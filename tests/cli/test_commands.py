@@ -89,10 +89,10 @@ def test_inspect_shows_inputs_and_outputs(planish, model_or_library):
     assert [tensor["name"] for tensor in report["outputs"]] == ["scores"]
 
 
-def test_verify_fails_where_f32_loses_the_answer(planish):
-    """(x + 1e9) - 1e9 is x in the f64 reference, and zero in f32."""
+def test_verify_fails_where_the_last_bits_decide_the_answer(planish):
+    """The kernel's sum is within its bound, but the model keeps only what rounding left of it."""
     net = Net()
-    large = np.float32(1e9)
-    y = net.op("Sub", net.op("Add", net.input(33), large), large, outputs=["lost"])
+    total = net.op("MatMul", net.input(3, 300), net.random(300, 33))
+    y = net.op("Sin", net.op("Mul", total, np.float32(1e8)), outputs=["lost"])
     result = planish("verify", net.save(planish.folder / "model.onnx", y), status=1)
     assert "lost" in result.stdout + result.stderr

@@ -65,9 +65,14 @@ def test_a_library_with_its_graph_and_parameters(planish, native, values):
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 @pytest.mark.parametrize("known_by", ["bare.so", "bare.json"])
-def test_pack_writes_the_same_parameters(planish, release, machine, known_by, tmp_path):
-    planish("pack", release / "model.onnx", "--for", release / machine / known_by, "-o", "new.params")
-    assert (tmp_path / "new.params").read_bytes() == (release / machine / "bare.params").read_bytes()
+def test_pack_writes_the_same_parameters_or_gives_the_upgrade_step(planish, release, machine, known_by, tmp_path):
+    command = "pack", release / "model.onnx", "--for", release / machine / known_by, "-o", "new.params"
+    if "recipe" in json.loads((release / machine / "bare.json").read_text()):
+        planish(*command)
+        assert (tmp_path / "new.params").read_bytes() == (release / machine / "bare.params").read_bytes()
+    else:
+        assert "compile the model once more" in planish.error(*command)
+        assert not (tmp_path / "new.params").exists()
 
 
 def test_a_pickle(native, values):

@@ -43,15 +43,15 @@ TEST(Graph, FoldsArithmeticOnShapes) {
   EXPECT_FALSE(known_sizes(ops::slice(x, 0, 0, 1)));
 }
 
-TEST(Interpreter, ComputesFloatsInF64AndWrapsIntegers) {
+TEST(Interpreter, RoundsEachFloatToItsTypeAndWrapsIntegers) {
   Graph graph;
   const Value real = graph.add_input("real", {DType::f32, {}});
   const Value byte = graph.add_input("byte", {DType::i8, {}});
-  graph.add_output("kept", ops::sub(ops::add(real, ops::scalar_like(real, 1)), real));
+  graph.add_output("lost", ops::sub(ops::add(real, ops::scalar_like(real, 1)), real));
   graph.add_output("wrapped", ops::div(ops::add(byte, byte), ops::scalar_like(byte, 2)));
   const std::vector<Tensor> results =
       interpret(graph, {Tensor::of<float>(DType::f32, {}, {1e9F}), Tensor::of<std::int8_t>(DType::i8, {}, {100})});
-  EXPECT_EQ(results[0].values<double>()[0], 1);
+  EXPECT_EQ(results[0].values<float>()[0], 0);
   EXPECT_EQ(results[1].values<std::int8_t>()[0], -28);
 }
 

@@ -62,13 +62,10 @@ TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   Case made(2);
   made.sizes["n"] = 4;
   made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 8, 257}), 145, Window::square(2, 3, 1, 1))));
-  // Slow memory makes the smaller weights of F(2x2) win on every target.
   kernels::Options chosen = options();
   chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
   chosen.target.l2_bytes = 256 << 10;
-  chosen.packing = 1;
-  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"F(2x2)"}));
-  chosen.packing = kernels::kNewestPacking;
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(chosen, {{"winograd", 20}}), kTolerance, {"F(2x2)"}));
   chosen.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
 }

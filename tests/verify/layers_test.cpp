@@ -105,6 +105,27 @@ TEST(Layers, AFaultOfThePassesIsTracedToItsLayer) {
   EXPECT_TRUE(blamed(network(), network(), tuned, true).empty());
 }
 
+/// An RMS norm in f16 of numbers whose squares overflow that type.
+Case half_norm(bool rounds_each_node) {
+  Case made(1);
+  const auto step = [&](const char* label, const std::function<Value()>& build) {
+    made.graph->label = label;
+    return rounds_each_node ? ops::rounded(build()) : build();
+  };
+  const Value given = made.input({4, 64}, DType::f16);
+  const Value x = step("large", [&] { return given * 1024; });
+  const Value squares = step("squares", [&] { return x * x; });
+  const Value size = step("size", [&] { return ops::sqrt(ops::mean(squares, {1})); });
+  made.output(step("normalised", [&] { return x / size; }));
+  return made;
+}
+
+TEST(Layers, RoundingHalvesBetweenOperatorsIsTracedToItsLayer) {
+  const kernels::Options tuned{find_target("native")};
+  EXPECT_TRUE(blamed(half_norm(false), half_norm(false), tuned, true).empty());
+  EXPECT_EQ(blamed(half_norm(false), half_norm(true), tuned, true), std::vector<std::string>{"normalised"});
+}
+
 TEST(Layers, RandomNetworksRaiseNoAlarm) {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
     const Case made = random_network(seed);

@@ -205,7 +205,7 @@ Importer in_f32(Importer importer) {
     }
     Items results = importer(call.with(inputs));
     for (Item& result : results) {
-      if (result.tensor && result.tensor.dtype() == DType::f32) result.tensor = ops::cast(result.tensor, first);
+      if (result.tensor && result.tensor.dtype() == DType::f32) result.tensor = ops::retype(result.tensor, first);
     }
     return results;
   };

@@ -99,7 +99,7 @@ using Importer = std::function<Items(const Call&)>;
 /// By operator, with its domain and a dot in front unless that is the standard one.
 using Importers = std::map<std::string, Importer, std::less<>>;
 
-/// Computes on f16 and bf16 operands in f32, and rounds only the results.
+/// Computes on f16 and bf16 operands in f32, and gives the results their type without rounding them.
 Importer in_f32(Importer importer);
 
 /// For an operator that only moves elements, so that its results have the narrow type of its first input.

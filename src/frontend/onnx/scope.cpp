@@ -84,6 +84,8 @@ Value folded(Value value) {
   if (!std::ranges::all_of(value.shape(), &Dim::is_constant) || count.constant() > kMostFolded ||
       value.node().inputs.empty())
     return value;
+  // A constant of f16 or bf16 would hold less than the value does between two operators.
+  if (is_half(value.dtype())) return value;
   graph::Graph& graph = value.graph();
   if (value.stage() == graph::Stage::constant) return ops::constant(graph, precompute(value));
   const std::optional<Shape> known = known_sizes(value);
@@ -252,7 +254,9 @@ void Scope::add(const file::Node& node) {
     }
     if (Value& tensor = results[i].tensor) {
       formats::kRank.check(tensor.rank(), {});
-      tensor = folded(with_short_sizes(tensor));
+      const Value unfolded = with_short_sizes(tensor);
+      tensor = folded(unfolded);
+      if (tensor != unfolded) graph_.folds.push_back({unfolded, tensor});
     }
     items_[node.outputs[i]] = results[i];
   }

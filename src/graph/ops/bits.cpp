@@ -2,6 +2,7 @@
 #include <array>
 
 #include "graph/ops/elementwise.h"
+#include "graph/primitives.h"
 
 namespace planish::ops {
 
@@ -135,5 +136,7 @@ Value threefry(Value key, Value counter) {
   PLANISH_CHECK(key.dtype() == DType::u64);
   return apply(kThreefry, {key, counter});
 }
+
+Primitives bits_primitives() { return {&kAnd, &kOr, &kXor, &kShiftLeft, &kShiftRight, &kThreefry}; }
 
 }  // namespace planish::ops

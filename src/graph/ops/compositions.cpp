@@ -117,6 +117,13 @@ Value softmax(Value x, const Extents& axes) {
   return div(powers, reduce(Reduction::sum, powers, axes));
 }
 
+Value log_of_exponentials(Value shifted, const Extents& axes) {
+  // The largest term is 1, and is kept out of the sum, where it would swamp the digits of the others.
+  const Value is_peak = equal(shifted, 0);
+  const Value peaks = sum(cast(is_peak, shifted.dtype()), axes);
+  return math("log1p", {sum(select(is_peak, 0, exp(shifted)), axes) + (peaks - 1)});
+}
+
 Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon) {
   const Value scale = div(gain, sqrt(add(variance, scalar_like(variance, epsilon))));
   return add(mul(x, scale), sub(bias, mul(mean, scale)));

@@ -1,4 +1,5 @@
 #include "graph/ops/elementwise.h"
+#include "graph/primitives.h"
 
 #include "loop/convert.h"
 
@@ -26,6 +27,8 @@ std::optional<Dim> truncating_quotient(const Shape& x) {
   if (!provably_at_most(x[1].is_constant() ? 1 : 0, x[1])) return std::nullopt;
   return max(x[0], 0) / x[1] - max(0 - x[0], 0) / x[1];
 }
+
+std::vector<TensorType> with_target_type(const Node& node) { return {{node.get<DType>("to"), node.inputs[0].shape()}}; }
 
 Dim is_less(const Dim& a, const Dim& b) { return min(max(b - a, 0), 1); }
 
@@ -91,15 +94,22 @@ const OpDef kCast{
     .name = "cast",
     .kind = OpKind::elementwise,
     .treats_axes_alike = true,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.get<DType>("to"), node.inputs[0].shape()}};
-    },
+    .infer = with_target_type,
     .reference = [](const ReferenceCall& call) { return std::vector{convert(call.inputs[0], call.dtype())}; },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
           return loop::convert(elements.builder(), elements.read(node.inputs[0], index), node.types[0].dtype);
         },
     .on_sizes = [](const Shape& x) { return Folded(x[0]); },
+};
+
+// `widen_half_floats` removes this primitive, so it has no tensor expression.
+const OpDef kRetype{
+    .name = "retype",
+    .kind = OpKind::elementwise,
+    .treats_axes_alike = true,
+    .infer = with_target_type,
+    .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
 
 // clang-format off
@@ -141,5 +151,17 @@ Value select(Value condition, Value then, Value otherwise) { return apply(kSelec
 Value neg(Value x) { return apply(kNeg, {x}); }
 Value abs(Value x) { return apply(kAbs, {x}); }
 Value cast(Value x, DType to) { return x.dtype() == to ? x : x.graph().add({&kCast, {x}, {{"to", to}}}).output(); }
+
+Value retype(Value x, DType to) {
+  if (!is_half(to) || x.dtype() == to) return cast(x, to);
+  return x.graph().add({&kRetype, {cast(x, DType::f32)}, {{"to", to}}}).output();
+}
+
+Value rounded(Value x) {
+  if (!is_half(x.dtype()) || x.is(kCast) || x.node().op->kind == OpKind::source) return x;
+  return cast(cast(x, DType::f32), x.dtype());
+}
+
+Primitives elementwise_primitives() { return {&kMinimum, &kMaximum, &kLess, &kEqual, &kSelect}; }
 
 }  // namespace planish::ops

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/ops.h"
+#include "graph/primitives.h"
 #include "graph/reference.h"
 
 namespace planish::ops {
@@ -132,5 +133,7 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   });
   return builder.add_node(&kScatter, combining ? Attributes{{"kind", name_of(*combining)}} : Attributes());
 }
+
+Primitives indexing_primitives() { return {&kTake, &kScatter}; }
 
 }  // namespace planish::ops

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "graph/ops/elementwise.h"
+#include "graph/primitives.h"
 #include "loop/vector_math.h"
 
 namespace planish::ops {
@@ -94,5 +95,7 @@ Value exp(Value x) { return math("exp", {x}); }
 Value log(Value x) { return math("log", {x}); }
 Value tanh(Value x) { return math("tanh", {x}); }
 Value erf(Value x) { return math("erf", {x}); }
+
+Primitives math_primitives() { return {&kMath}; }
 
 }  // namespace planish::ops

@@ -98,7 +98,7 @@ std::optional<DType> type_of_sums(const Node& product) {
 
 Value widening(const Node& product, Value x, Value weights, std::int64_t bits) {
   Attributes attributes = product.attributes;
-  if (x.dtype() == DType::bf16) attributes["sums"] = DType::f32;
+  if (is_half(x.dtype())) attributes["sums"] = DType::f32;
   if (bits < 8) attributes["bits"] = bits;
   return x.graph().add({product.op, {x, weights}, attributes}).output();
 }

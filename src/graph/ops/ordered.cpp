@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "graph/ops.h"
+#include "graph/primitives.h"
 #include "graph/reference.h"
 
 namespace planish::ops {
@@ -25,6 +26,8 @@ const OpDef kCumulative{
         const std::span<T> totals = result.mutable_values<T>();
         for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
           if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);
+          // The order is fixed and each total is a result, so the next one starts from its rounded value.
+          if (call.dtype() == DType::f32) totals[i] = static_cast<T>(static_cast<float>(totals[i]));
         }
         return as_result(result, call.dtype());
       })};
@@ -79,7 +82,7 @@ void merge_runs(loop::Builder& builder, const Expr& keys, const Expr& from, cons
 }  // namespace
 
 Value cumulative(Reduction kind, Value x, int axis) {
-  if (is_half(x.dtype())) return cast(cumulative(kind, cast(x, DType::f32), axis), x.dtype());
+  if (is_half(x.dtype())) return retype(cumulative(kind, cast(x, DType::f32), axis), x.dtype());
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) throw UserError("cannot accumulate {}", name_of(x.dtype()));
   const Dim length = x.dim(axis);
   const Dim inner = product(x.shape(), axis + 1);
@@ -127,5 +130,7 @@ Value argsort(Value x) {
   });
   return builder.add_node(&kArgsort);
 }
+
+Primitives ordered_primitives() { return {&kCumulative, &kArgsort}; }
 
 }  // namespace planish::ops

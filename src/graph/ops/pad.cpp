@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "graph/ops.h"
+#include "graph/primitives.h"
 #include "graph/reference.h"
 
 namespace planish::ops {
@@ -65,5 +66,7 @@ Value pad(Value x, const Shape& before, const Shape& after, Value fill) {
   if (before == Shape(x.rank(), 0) && after == before) return x;
   return x.graph().add({&kPad, {x, fill}, {{"before", before}, {"after", after}}}).output();
 }
+
+Primitives pad_primitives() { return {&kPad}; }
 
 }  // namespace planish::ops

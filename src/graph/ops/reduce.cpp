@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "graph/ops.h"
+#include "graph/primitives.h"
 #include "graph/reference.h"
 
 namespace planish::graph {
@@ -95,5 +96,7 @@ Value reduce(Reduction kind, Value x, const Extents& axes) {
   if (shape == x.shape()) return x;
   return x.graph().add({&kReduce, {x}, {{"kind", name_of(kind)}, {"shape", shape}}}).output();
 }
+
+Primitives reduce_primitives() { return {&kReduce}; }
 
 }  // namespace planish::ops

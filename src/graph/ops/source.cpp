@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numeric>
 
 #include "base/convert.h"
@@ -82,12 +83,16 @@ Value constant(Graph& graph, Tensor tensor) {
 }
 
 Value scalar_like(Value like, double value) {
-  return constant(like.graph(), convert(Tensor::of<double>(DType::f64, {}, {value}), like.dtype()));
+  const Tensor exact = Tensor::of<double>(DType::f64, {}, {value});
+  const Tensor typed = convert(exact, like.dtype());
+  if (is_half(like.dtype()) && std::isfinite(value) && convert(typed, DType::f64).values<double>()[0] != value)
+    return retype(constant(like.graph(), convert(exact, DType::f32)), like.dtype());
+  return constant(like.graph(), typed);
 }
 
 Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{"values", values}}}).output(); }
 
-Value size_as(Graph& graph, const Dim& value, DType dtype) { return cast(reshape(sizes(graph, {value}), {}), dtype); }
+Value size_as(Graph& graph, const Dim& value, DType dtype) { return retype(reshape(sizes(graph, {value}), {}), dtype); }
 
 Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{"shape", Shape{count}}}}).output(); }
 

@@ -60,7 +60,7 @@ Value call_on_gpu(const std::string& vendor, const std::string& operation, const
 
 Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
-/// Without transposition, as models are routed to it. Its name is part of the layout of stored parameter files.
+/// Without transposition, as models are routed to it.
 const OpDef kBlasProduct{.name = "custom",
                          .kind = OpKind::opaque,
                          .earliest_stage = Stage::run,

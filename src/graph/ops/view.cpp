@@ -4,6 +4,7 @@
 #include "base/order.h"
 #include "base/text.h"
 #include "graph/ops.h"
+#include "graph/primitives.h"
 #include "graph/reference.h"
 
 namespace planish::ops {
@@ -206,5 +207,7 @@ Value move_axis(Value x, int from, int to) {
 Value reverse(Value x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
 Value pick(Value x, int axis, const Dim& position) { return without_axis(slice(x, axis, position, 1), axis); }
+
+Primitives view_primitives() { return {&kSlice, &kBroadcast}; }
 
 }  // namespace planish::ops

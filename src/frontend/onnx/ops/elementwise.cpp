@@ -172,6 +172,7 @@ Importers elementwise_importers() {
       {"IsNaN", [](const Call& call) { return Items{is_nan(decoded(call.item(0)))}; }},
       {"Less", binary(less)},
       {"LessOrEqual", binary(at_most)},
+      {"Log", unary(log)},
       {"Max", variadic(maximum)},
       {"Mean", in_f32(mean_of_inputs)},
       {"Min", variadic(minimum)},

@@ -12,6 +12,9 @@ using graph::Reduction;
 // Importers are compositions of these, through and through.
 using namespace ops;  // NOLINT(google-global-names-in-headers)
 
+/// Hides `ops::cast` from the importers, since only the model's own Cast may round a value to f16 or bf16.
+inline Value cast(Value x, DType to) { return ops::retype(x, to); }
+
 Importers attention_importers();
 Importers casts_importers();
 Importers control_importers();

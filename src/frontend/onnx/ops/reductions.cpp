@@ -11,36 +11,6 @@ using Reducer = Value (*)(Value, const Extents&);
 
 Value largest(Value x, const Extents& axes) { return reduce(Reduction::max, x, axes); }
 
-/// The largest of `shifted` is 0. Its term is kept out of the sum, where it would swamp the digits of the others.
-Value log_of_exponentials(Value shifted, const Extents& axes) {
-  const Value is_peak = equal(shifted, 0);
-  const Value peaks = sum(cast(is_peak, shifted.dtype()), axes);
-  return math("log1p", {sum(select(is_peak, 0, exp(shifted)), axes) + (peaks - 1)});
-}
-
-/// The operand of `x`, if that is the result of the named operation but for casts between floats.
-Value operand_of(Value x, std::string_view operation) {
-  while (x && x.is(kCast) && is_float(x.node().inputs[0].dtype())) x = x.node().inputs[0];
-  if (!x) return x;
-  const graph::Node& node = x.node();
-  std::string_view name = node.op->name;
-  for (const char* detail : {"function", "kind"}) {
-    if (node.attributes.contains(detail)) name = node.get<std::string>(detail);
-  }
-  return name == operation && !node.inputs.empty() ? node.inputs.back() : Value();
-}
-
-/// Recognises the logarithm in a spelled-out LogSoftmax, so that it is as accurate as the operator's.
-Items logarithm(const Call& call) {
-  const Value x = call.input(0);
-  const Value shifted = operand_of(operand_of(x, "sum"), "exp");
-  const Value peak = operand_of(shifted, "sub");
-  if (!operand_of(peak, "max") || peak.shape() != x.shape()) return {log(x)};
-  Extents axes = axes_from(0, x);
-  std::erase_if(axes, [&](std::int64_t axis) { return x.shape()[axis] == shifted.shape()[axis]; });
-  return {cast(log_of_exponentials(is_half(shifted.dtype()) ? cast(shifted, DType::f32) : shifted, axes), x.dtype())};
-}
-
 Value log_sum_exp(Value x, const Extents& axes) {
   const Value peak = largest(x, axes);
   const Value shift = select(less(abs(peak), INFINITY), peak, 0);
@@ -143,7 +113,6 @@ Importers reductions_importers() {
       {"GlobalLpPool", in_f32(global_lp_pool)},
       {"GlobalMaxPool", global_pool(largest)},
       {"Hardmax", along_axis(hardmax)},
-      {"Log", logarithm},
       {"LogCumSumExp", running(cumulative_log_sum_exp, -INFINITY)},
       {"LogSoftmax", along_axis(log_softmax)},
       {"ReduceL1", reduction([](Value x, Axes axes) { return sum(abs(x), axes); })},
