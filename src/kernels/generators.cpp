@@ -36,8 +36,10 @@ std::string generate_conv(Kernel& kernel) {
   const double direct = direct_cycles(*kernel.anchor(), kernel.options());
   std::vector<int> numbers(forms.size());
   std::ranges::transform(forms, numbers.begin(), number_of);
-  numbers.push_back(0);
-  const int chosen = kernel.choose("winograd", forms[0].cycles < direct ? numbers[0] : 0, numbers);
+  // Only Winograd's kernel leaves out the zeros of a folded filter.
+  const bool may_be_direct = !kernel.anchor()->attributes.contains("folded");
+  if (may_be_direct) numbers.push_back(0);
+  const int chosen = kernel.choose("winograd", may_be_direct && direct <= forms[0].cycles ? 0 : numbers[0], numbers);
   return chosen == 0 ? generate_direct_conv(kernel)
                      : generate_winograd(kernel, *std::ranges::find(forms, chosen, number_of));
 }

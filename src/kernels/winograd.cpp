@@ -1,9 +1,12 @@
 // Small convolutions with fewer multiplications. The output is cut into square patches. For a block of
 // patches, the input is transformed into planes of [patch, channel]; then, a panel of filters at a time, each plane is
 // multiplied by its weights and the sums are transformed back. A block is sized so that all of this stays in L2.
+#include <cmath>
+
 #include "graph/ops.h"
 #include "kernels/generators.h"
 #include "kernels/winograd_products.h"
+#include "kernels/winograd_repair.h"
 
 namespace planish::kernels {
 
@@ -142,14 +145,24 @@ class Winograd {
     panels_.with_panel(0, number, [&](const Panel& panel) {
       products_.multiply(block, panel, sums);
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
-        transform_output(origin(block, patch), number * panels_.width(), panel.columns,
-                         builder_.let(loop::address(sums, products_.sum_position(patch, 0))));
+        const Shape start = origin(block, patch);
+        const Expr own = builder_.let(loop::address(sums, products_.sum_position(patch, 0)));
+        const Expr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
+        builder_.branch(
+            loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
+            [&] {
+              WinogradRepair(kernel_, transform_, late_axes_, input_)
+                  .recompute(start, panel, number * panels_.width(), own);
+            });
       });
     });
   }
 
-  void transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& sums) {
+  /// Returns the total of the patch's outputs before the epilogue, which is finite only if they all are.
+  Expr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& sums) {
     const Shape& shape = conv_.types[0].shape;
+    const Expr zero = loop::literal({DType::f32, kernel_.lanes()}, 0);
+    const Expr total = builder_.mutable_variable(zero, "total");
     for_each_vector(builder_, filters, kernel_.lanes(), [&](const Dim& filter, const Lanes& lanes) {
       transform_.output(
           builder_,
@@ -160,10 +173,13 @@ class Winograd {
           [&](int row, int column, const Expr& value) {
             const Extents& apart = window_of(conv_).dilations;
             const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
-            builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])),
-                            [&] { Evaluator(kernel_, builder_).finish_anchor(index, value, lanes); });
+            builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])), [&] {
+              builder_.assign(total, total + (lanes.mask() ? loop::select(lanes.mask(), value, zero) : value));
+              Evaluator(kernel_, builder_).finish_anchor(index, value, lanes);
+            });
           });
     });
+    return loop::horizontal_add(total);
   }
 
   Kernel& kernel_;

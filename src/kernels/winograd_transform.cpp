@@ -60,18 +60,43 @@ double WinogradTransform::divisor(int point) const {
   return result;
 }
 
-graph::Value WinogradTransform::evaluation(graph::Graph& graph) const {
-  std::vector<double> matrix;
+std::vector<std::vector<double>> WinogradTransform::evaluation_rows() const {
+  if (is_strided_) return {{1, 0, 0}, {0, 1, 0}, {1, 0, 1}, {0, 1, 0}, {0, 0, 1}};
+  std::vector rows(inputs(), std::vector<double>(taps_));
   for (int i = 0; i < inputs() - 1; ++i) {
-    for (int tap = 0; tap < taps_; ++tap) matrix.push_back(std::pow(points_[i], tap) / divisor(i));
+    for (int tap = 0; tap < taps_; ++tap) rows[i][tap] = std::pow(points_[i], tap) / divisor(i);
   }
-  matrix.resize(matrix.size() + taps_);
-  matrix.back() = 1;
-  if (is_strided_) matrix = {1, 0, 0, 0, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0, 1};
+  rows.back().back() = 1;
+  return rows;
+}
+
+graph::Value WinogradTransform::evaluation(graph::Graph& graph) const {
   std::vector<graph::Value> rows;
-  for (auto row = matrix.begin(); row != matrix.end(); row += taps_)
-    rows.push_back(ops::constant(graph, Tensor::of<double>(DType::f64, {1, taps_}, {row, row + taps_})));
+  for (const std::vector<double>& row : evaluation_rows())
+    rows.push_back(ops::constant(graph, Tensor::of(DType::f64, {1, taps_}, row)));
   return ops::concat(rows, 0);
+}
+
+std::map<int, std::vector<double>> WinogradTransform::recovery() const {
+  // Gauss-Jordan elimination on the first points and the last, beside an identity matrix. No pivot is zero, since the
+  // points differ.
+  std::vector<std::vector<double>> rows = evaluation_rows();
+  rows.erase(rows.begin() + taps_ - 1, rows.end() - 1);
+  for (int i = 0; i < taps_; ++i) {
+    for (int column = 0; column < taps_; ++column) rows[i].push_back(column == i ? 1 : 0);
+  }
+  for (int pivot = 0; pivot < taps_; ++pivot) {
+    const std::vector<double> leader = rows[pivot];
+    for (int i = 0; i < taps_; ++i) {
+      const double factor = (rows[i][pivot] - (i == pivot ? 1 : 0)) / leader[pivot];
+      for (std::size_t column = 0; column < leader.size(); ++column) rows[i][column] -= factor * leader[column];
+    }
+  }
+  std::map<int, std::vector<double>> shares;
+  for (int i = 0; i < taps_; ++i) {
+    for (const std::vector<double>& tap : rows) shares[i == taps_ - 1 ? inputs() - 1 : i].push_back(tap[taps_ + i]);
+  }
+  return shares;
 }
 
 graph::Value WinogradTransform::lines(graph::Value kernel) const {

@@ -36,10 +36,14 @@ class WinogradTransform {
   /// From a row of `lines`, one of `weights`. Each value is yet to be divided by the `divisor` of its column.
   Values weight_row(loop::Builder& builder, const Values& line) const;
   double divisor(int point) const;
+  /// Undoes the weights' transform along one axis. For each of as many points as there are taps, its share in each tap.
+  std::map<int, std::vector<double>> recovery() const;
 
  private:
   using Line = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
 
+  /// The weights' transform along one axis: a row for each point.
+  std::vector<std::vector<double>> evaluation_rows() const;
   /// The matrix is built from its rows, since a graph merges equal constants only if they are that small.
   graph::Value evaluation(graph::Graph& graph) const;
   Values input_line(loop::Builder& builder, const Values& x) const;

@@ -37,8 +37,14 @@ GraphPtr fold_strides(const Graph& graph) {
     const Value x =
         ops::pad(inputs[0], {0, window.pads_before[0], window.pads_before[1], 0}, {0, after(1), after(2), 0}, zero);
     const Value filters = ops::move_axis(ops::pad(weights, Shape(4, 0), {1, 1, 0, 0}, zero), 3, 0);
-    return ops::conv(with_squares_as_channels(x), ops::move_axis(with_squares_as_channels(filters), 0, 3),
-                     Window::square(2, kFoldedSize));
+    Attributes attributes = old.attributes;
+    attributes["window"] = Window::square(2, kFoldedSize);
+    attributes["folded"] = std::int64_t{1};
+    return x.graph()
+        .add({&ops::kConv,
+              {with_squares_as_channels(x), ops::move_axis(with_squares_as_channels(filters), 0, 3)},
+              attributes})
+        .output();
   });
 }
 

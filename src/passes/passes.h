@@ -32,6 +32,7 @@ graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot
 graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool takes_floats);
 
 /// Turns a picture's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels, which Winograd can do.
+/// The new node is marked "folded": the zeros that fill its filter to 8x8 must not multiply a NaN or an infinity.
 graph::GraphPtr fold_strides(const graph::Graph& graph);
 
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border

@@ -201,3 +201,24 @@ def test_attention_divides_by_a_sum_that_has_no_normal_reciprocal(offset):
     powers = net.op("Exp", net.op("Add", scores, f32(offset)))
     y = net.op("MatMul", net.op("Div", powers, net.op("ReduceSum", powers, [-1])), net.input(2, 9, 8))
     assert_close({"y": run(net, y)[0]}, {"y": run(net, y, exact=True)[0]}, 1e-6)
+
+
+CONVOLUTIONS = {
+    "large": (32, 44, 30, 3, {}),
+    "deep": (256, 256, 7, 3, {}),
+    "middling": (128, 130, 14, 3, {}),
+    "strided": (64, 64, 41, 3, {"strides": [2, 2]}),
+    "dilated": (64, 64, 32, 3, {"dilations": [2, 2]}),
+    "5x5": (32, 32, 21, 5, {}),
+    "stem": (3, 64, 60, 7, {"strides": [2, 2]}),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_nan_and_infinity_reach_only_the_outputs_that_read_them(agree, name):
+    channels, filters, side, taps, attributes = CONVOLUTIONS[name]
+    net = Net()
+    image = net.random(1, channels, side, side)
+    image[0, 1, 0, 1], image[0, 2, side // 2, side - 2], image[0, 0, side - 1, side // 2] = np.nan, np.inf, -np.inf
+    y = net.conv(net.input(values=image), channels, filters, (taps, taps), pads=[taps // 2] * 4, **attributes)
+    assert "Winograd" in agree(net, y).graph_json

@@ -61,9 +61,20 @@ TEST_P(Floats, SpecialValuesReachOnlyTheOutputsThatReadThem) {
   made.output(ops::pow(x, x));
   made.output(ops::minimum(ops::scalar_like(x, 0.5), x));
   made.output(ops::cast(ops::mul(x, ops::scalar_like(x, 256)), DType::i8));
-  kernels::Options exact = options();
-  exact.exact = true;
-  EXPECT_TRUE(agrees_with_interpreter(made, exact));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Floats, EachFormOfWinogradKeepsSpecialValuesToTheirOutputs) {
+  Case made(1);
+  const Value x = made.input({1, 9, 10, 17});
+  const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
+  std::tie(values[20], values[800], values[1529]) = std::tuple(kNan, kInfinity, -kInfinity);
+  made.output(ops::relu(made.conv(x, 43, Window::square(2, 3, 1, 1))));
+  for (const int form : {20, 40, 41, 42}) {
+    kernels::Options forced = options();
+    forced.tuning[kernels::kEveryLayer] = {{"winograd", form}};
+    EXPECT_TRUE(agrees_with_interpreter(made, forced, 2e-5, {"Winograd"})) << form;
+  }
 }
 
 TEST_P(Floats, CastsToIntegersSaturate) {
