@@ -19,16 +19,31 @@ std::string encoded(nb::handle text, std::string_view role) {
   return {bytes.c_str(), bytes.size()};
 }
 
+/// Python's numbers and complex128 are saved in single precision. Throws if one is too large for that.
+void check_range(const std::string& key, nb::handle value, Dtype saved) {
+  const nb::object numpy = nb::module_::import_("numpy");
+  const nb::object parts = numpy.attr("ascontiguousarray")(value, "complex128").attr("view")("float64");
+  constexpr double kRoundsToInfinity = 0x1.ffffffp127;
+  const nb::object is_large = numpy.attr("greater_equal")(numpy.attr("abs")(parts), kRoundsToInfinity);
+  const nb::object lost = parts[is_large & numpy.attr("isfinite")(parts)];
+  if (nb::len(lost) == 0) return;
+  throw Error("'" + key + "': the value " + text_of(lost[0]) + " is too large for " +
+              (saved == float32 ? "float32" : "complex64") + ", and would become infinity; save float64 arrays");
+}
+
 NamedArrays to_arrays(nb::handle given) {
   NamedArrays arrays;
   for (const auto& [name, value] : as_dict(given)) {
     const std::string key = encoded(name, "the name of an array");
     if (!is_array_like(value.ptr()))
       throw Error("'" + key + "': expected an array, got " + nb::inst_name(value).c_str());
-    // Saving must not narrow what NumPy holds.
-    const bool is_double =
-        nb::hasattr(value, "__array_interface__") && text_of(value.attr("dtype").attr("name")) == "float64";
-    arrays.emplace(key, to_array(value, is_double ? std::optional(float64) : std::nullopt));
+    // Saving must not narrow what NumPy or PyTorch holds.
+    const nb::object dtype = nb::getattr(value, "dtype", nb::none());
+    const std::string type = dtype.is_none() ? "" : text_of(nb::getattr(dtype, "name", dtype));
+    const array x = to_array(value, type.ends_with("float64") ? std::optional(float64) : std::nullopt);
+    const bool may_be_wider = type == "complex128" || (type.empty() && !nb::hasattr(value, "__dlpack__"));
+    if (may_be_wider && (x.dtype() == float32 || x.dtype() == complex64)) check_range(key, value, x.dtype());
+    arrays.emplace(key, x);
   }
   return arrays;
 }

@@ -1,9 +1,14 @@
 #include "planish/io.h"
 
+#include <unistd.h>
+
 #include <cstring>
 #include <ostream>
 
+#include "array/loaded_files.h"
 #include "array/node.h"
+#include "base/input_log.h"
+#include "base/kept_file.h"
 #include "formats/conversion.h"
 
 namespace planish {
@@ -23,6 +28,12 @@ array pending_read(formats::LazyTensor tensor, const std::string& file) {
     return memory;
   };
   return make(to_public(tensor.dtype()), tensor.shape(), {}, {.compute = read});
+}
+
+/// Whether this program could write to the file and so lose arrays that are still to be read, as `save` to an open file
+/// would. That takes a file that cannot be mapped under a lease.
+bool could_be_overwritten(const OpenedFile& file) {
+  return !is_kept(file.stamp) && file.stamp.size > InputFile::kSmallBytes && ::access(file.path.c_str(), W_OK) == 0;
 }
 
 MetadataValue loaded(const formats::MetadataValue& value) {
@@ -71,13 +82,18 @@ void write(const Destination& destination, Format format, std::string_view exten
 
 ArrayFile load_file(const File& file) {
   const auto* path = std::get_if<std::filesystem::path>(&file);
-  // Not mapped: a file that is rewritten in place would kill the process at the next read.
+  const InputLog inputs;
   const formats::TensorFile opened =
-      path ? formats::open_tensors(*path, {.map = false})
+      path ? formats::open_tensors(*path)
            : formats::open_tensors(Buffer::copy_of(std::get<formats::Bytes>(file)), "the file's bytes");
+  remember_loaded(inputs.files());
+  const bool reads_now = std::ranges::any_of(inputs.files(), could_be_overwritten);
   ArrayFile result{.format = opened.container};
-  for (const formats::LazyTensor& tensor : opened.tensors())
-    result.arrays.emplace(tensor.name(), pending_read(tensor, opened.name));
+  for (const formats::LazyTensor& tensor : opened.tensors()) {
+    result.arrays.emplace(
+        tensor.name(),
+        pending_read(reads_now ? formats::LazyTensor(tensor.name(), tensor.load()) : tensor, opened.name));
+  }
   for (const auto& [key, value] : opened.metadata) result.metadata.emplace(key, loaded(value));
   return result;
 }

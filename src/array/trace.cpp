@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "array/loaded_files.h"
 #include "array/node.h"
 #include "graph/inline.h"
 #include "model/program.h"
@@ -109,12 +110,17 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape and "
         "weights");
   }
-  return Model(std::make_shared<detail::Program>(Tracer().trace(function, inputs), options));
+  const auto program = std::make_shared<detail::Program>(Tracer().trace(function, inputs), options);
+  std::ranges::move(loaded_files(), std::back_inserter(program->sources));
+  return Model(program);
 }
 
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
           const std::filesystem::path& params, const CompileOptions& options) {
-  detail::pack_graph(*Tracer().trace(function, inputs), library, params, options);
+  const graph::GraphPtr traced = Tracer().trace(function, inputs);
+  const InputLog sources(loaded_files());
+  InputLog::claim(params);
+  detail::pack_graph(*traced, library, params, options);
 }
 
 std::vector<array> call(const Model& model, const std::vector<array>& inputs) {

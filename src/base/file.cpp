@@ -1,24 +1,20 @@
 #include "base/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
-#include <filesystem>
-#include <random>
 #include <system_error>
 #include <utility>
 
+#include "base/input_log.h"
+#include "base/kept_file.h"
+#include "base/temporary_files.h"
+
 namespace planish {
 namespace {
-
-namespace fs = std::filesystem;
-
-constexpr std::size_t kSmallWrite = std::size_t{64} << 10;
 
 template <class Call>
 auto retry_if_interrupted(Call call) {
@@ -27,161 +23,17 @@ auto retry_if_interrupted(Call call) {
   return result;
 }
 
-// Unlike fs::canonical, this also follows a link whose target does not exist yet.
-fs::path follow_links(fs::path path) {
-  constexpr int kMaxLinks = 40;
-  std::error_code error;
-  for (int i = 0; i < kMaxLinks && fs::is_symlink(path, error); ++i) {
-    path = path.parent_path() / fs::read_symlink(path, error);
-  }
-  return path;
-}
-
-std::string temporary_name_beside(const fs::path& target) {
-  std::random_device random;
-  return target.parent_path() / fmt::format(".planish-{:08x}{:08x}.tmp", random(), random());
-}
-
-// Returns -1 where the system has no unnamed files, or no way to name one later.
-int open_unnamed([[maybe_unused]] const fs::path& folder) {
-#ifdef O_TMPFILE
-  if (::access("/proc/self/fd", X_OK) == 0) {
-    return ::open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  }
-#endif
-  return -1;
-}
-
 }  // namespace
 
-FileError::FileError(std::string_view path, std::string_view action, int error_number)
-    : UserError("{}: cannot {}: {}", path.substr(0, path.find('\0')), action,
-                std::generic_category().message(error_number)),
+FileError::FileError(std::string_view path, std::string_view reason)
+    : UserError("{}: {}", path.substr(0, path.find('\0')), reason),
       path_size_(std::min(path.size(), path.find('\0'))) {}
 
-HeldSignals::HeldSignals() {
-  sigset_t held;
-  sigemptyset(&held);
-  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&held, signal);
-  pthread_sigmask(SIG_BLOCK, &held, &before_);
-}
+FileError::FileError(std::string_view path, std::string_view action, int error_number)
+    : FileError(path, fmt::format("cannot {}: {}", action, std::generic_category().message(error_number))) {}
 
-HeldSignals::~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) throw FileError(path_, "open", errno);
-  struct stat status{};
-  if (::fstat(descriptor_, &status) != 0 || S_ISDIR(status.st_mode)) {
-    const int error = S_ISDIR(status.st_mode) ? EISDIR : errno;
-    ::close(descriptor_);
-    throw FileError(path_, "open", error);
-  }
-  if (S_ISREG(status.st_mode)) size_ = status.st_size;
-}
-
-InputFile::~InputFile() { ::close(descriptor_); }
-
-Buffer InputFile::map() const {
-  void* address = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_, 0);
-  if (address == MAP_FAILED) return {};
-  return {{static_cast<const std::byte*>(address), size_},
-          std::shared_ptr<void>(address, [size = size_](void* start) { ::munmap(start, size); })};
-}
-
-void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const auto count =
-        retry_if_interrupted([&] { return ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset)); });
-    if (count < 0) throw FileError(path_, "read", errno);
-    if (count == 0) throw FileError(path_, "read, as it shrank after it was opened", EIO);
-    offset += count;
-    out = out.subspan(count);
-  }
-}
-
-Buffer InputFile::drain() const {
-  // realloc grows a large block by remapping it, so a big pipe is neither copied nor held twice.
-  const std::shared_ptr<void*> memory(new void*(), [](void** block) {
-    std::free(*block);
-    delete block;
-  });
-  std::size_t size = 0;
-  for (std::size_t capacity = 0;;) {
-    if (size == capacity) {
-      capacity += capacity / 4 + kSmallWrite;
-      void* grown = std::realloc(*memory, capacity);
-      if (grown == nullptr) throw FileError(path_, "read", ENOMEM);
-      *memory = grown;
-    }
-    auto* bytes = static_cast<std::byte*>(*memory);
-    const auto count = retry_if_interrupted([&] { return ::read(descriptor_, bytes + size, capacity - size); });
-    if (count < 0) throw FileError(path_, "read", errno);
-    if (count == 0) return {{bytes, size}, memory};
-    size += count;
-  }
-}
-
-Buffer map_file(const std::string& path) {
-  const InputFile file(path);
-  Buffer mapped = file.is_seekable() ? file.map() : Buffer();
-  return mapped.size() > 0 ? mapped : file.drain();
-}
-
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
-  struct stat old{};
-  const bool exists = replaces_ = ::stat(path_.c_str(), &old) == 0;
-  // A rename would succeed even over a write-protected file.
-  if (exists ? ::access(path_.c_str(), W_OK) != 0 : errno != ENOENT || path_.empty()) {
-    throw FileError(path_, "write", errno);
-  }
-  if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0)) {
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
-    // A path through /proc does not say which disk is full.
-    if (S_ISREG(old.st_mode)) path_ = "a temporary file in " + follow_links(path_).parent_path().string();
-  } else {
-    const fs::path target = follow_links(path_);
-    target_ = target;
-    descriptor_ = open_unnamed(target.parent_path());
-    if (descriptor_ < 0) {
-      temporary_ = temporary_name_beside(target);
-      descriptor_ = ::open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-    }
-    if (exists && descriptor_ >= 0) ::fchmod(descriptor_, old.st_mode & 0777);
-  }
-  if (descriptor_ < 0) throw FileError(path_, "write", errno);
-}
-
-AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
-
-bool AtomicFile::is_unfinished(const std::string& path) {
-  return fs::path(path).filename().string().starts_with(".planish-") && path.ends_with(".tmp");
-}
-
-void AtomicFile::reserve(std::uint64_t size) {
-  // ext4 writes out a file before it replaces another, but only a file whose space it has yet to allocate.
-  if (replaces_ || size <= kSmallWrite) return;
-  reserved_ = true;
-  if (::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) != 0 && errno == ENOSPC) {
-    throw FileError(path_, "write", errno);
-  }
-}
-
-void AtomicFile::write(std::span<const std::byte> bytes) {
-  if (pending_.size() + bytes.size() > kSmallWrite) flush();
-  if (bytes.size() > kSmallWrite) {
-    write_through(bytes);
-  } else if (!bytes.empty()) {
-    pending_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  }
-}
-
-void AtomicFile::flush() {
-  write_through(std::as_bytes(std::span(pending_)));
-  pending_.clear();
+FileError FileError::changed(std::string_view path) {
+  return {path, "the file changed after it was opened; open it again"};
 }
 
 void write_all(int descriptor, std::span<const std::byte> bytes, std::string_view path, std::string_view action) {
@@ -192,29 +44,81 @@ void write_all(int descriptor, std::span<const std::byte> bytes, std::string_vie
   }
 }
 
-void AtomicFile::write_through(std::span<const std::byte> bytes) {
-  PLANISH_CHECK(descriptor_ >= 0);
-  write_all(descriptor_, bytes, path_);
+void read_all(int descriptor, std::uint64_t offset, std::span<std::byte> out, std::string_view path) {
+  while (!out.empty()) {
+    const auto count =
+        retry_if_interrupted([&] { return ::pread(descriptor, out.data(), out.size(), static_cast<off_t>(offset)); });
+    if (count < 0) throw FileError(path, "read", errno);
+    if (count == 0) throw FileError::changed(path);
+    offset += count;
+    out = out.subspan(count);
+  }
 }
 
-void AtomicFile::commit() {
-  flush();
-  // Gives back any space that was reserved and not used.
-  if (reserved_ && ::ftruncate(descriptor_, ::lseek(descriptor_, 0, SEEK_CUR)) != 0)
-    throw FileError(path_, "write", errno);
-  const HeldSignals held;
-  if (!target_.empty() && temporary_.empty()) {
-    // A link cannot replace a file, so the finished data has a temporary name for an instant.
-    std::string name = temporary_name_beside(target_);
-    const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
-    if (::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-      throw FileError(path_, "write", errno);
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  const std::optional<FileStamp> opened = descriptor_ ? FileStamp::of(descriptor_.get()) : std::nullopt;
+  if (!opened || S_ISDIR(opened->mode)) throw FileError(path_, "open", opened ? EISDIR : errno);
+  stamp_ = *opened;
+}
+
+bool InputFile::is_scratch() const { return stamp_.links == 0 && (stamp_.mode & TemporaryFiles::kModeMark) != 0; }
+
+std::uint64_t InputFile::size() const { return S_ISREG(stamp_.mode) ? stamp_.size : 0; }
+
+Buffer InputFile::map() const {
+  if (size() > kSmallBytes)
+    return is_scratch() ? map_constant(descriptor_.get(), size()) : map_leased(descriptor_.get(), stamp_, path_);
+  Buffer copy = Buffer::allocate(size());
+  read_all(descriptor_.get(), 0, {copy.mutable_data(), copy.size()}, path_);
+  const std::optional<FileStamp> now = FileStamp::of(descriptor_.get());
+  if (!now || !now->is_same_version(stamp_)) throw FileError::changed(path_);
+  // Read-only, as a mapping is.
+  return {copy.bytes(), std::make_shared<const Buffer>(copy)};
+}
+
+Buffer InputFile::contents() const {
+  if (!is_seekable()) return drain();
+  const Buffer mapped = map();
+  return mapped.size() > 0 ? mapped : map_copy(descriptor_.get(), stamp_, path_);
+}
+
+void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  stamp_.wait_until_distinct();
+  read_all(descriptor_.get(), offset, out, path_);
+  // The ctime shows a writer that set the mtime back. Replacing the file moves it too, but takes a link away.
+  const std::optional<FileStamp> now = FileStamp::of(descriptor_.get());
+  if (!now || !now->is_same_version(stamp_) || (now->changed_ns != stamp_.changed_ns && now->links == stamp_.links))
+    throw FileError::changed(path_);
+}
+
+Buffer InputFile::drain() const {
+  // realloc grows a large block by remapping it, so a big pipe is neither copied nor held twice.
+  const std::shared_ptr<void*> memory(new void*(), [](void** block) {
+    std::free(*block);
+    delete block;
+  });
+  constexpr std::size_t kLeastGrowth = std::size_t{64} << 10;
+  std::size_t size = 0;
+  for (std::size_t capacity = 0;;) {
+    if (size == capacity) {
+      capacity += capacity / 4 + kLeastGrowth;
+      void* grown = std::realloc(*memory, capacity);
+      if (grown == nullptr) throw FileError(path_, "read", ENOMEM);
+      *memory = grown;
     }
-    temporary_ = std::move(name);
+    auto* bytes = static_cast<std::byte*>(*memory);
+    const auto count = retry_if_interrupted([&] { return ::read(descriptor_.get(), bytes + size, capacity - size); });
+    if (count < 0) throw FileError(path_, "read", errno);
+    if (count == 0) return {{bytes, size}, memory};
+    size += count;
   }
-  if (::close(std::exchange(descriptor_, -1)) != 0) throw FileError(path_, "write", errno);
-  if (!target_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0) throw FileError(path_, "write", errno);
-  temporary_.clear();
+}
+
+Buffer map_file(const std::string& path) {
+  const InputFile file(path);
+  InputLog::note(file);
+  return file.contents();
 }
 
 }  // namespace planish

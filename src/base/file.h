@@ -7,7 +7,9 @@
 #include <string_view>
 
 #include "base/buffer.h"
+#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/file_stamp.h"
 
 namespace planish {
 
@@ -15,17 +17,27 @@ namespace planish {
 class FileError : public UserError {
  public:
   FileError(std::string_view path, std::string_view action, int error_number);
+  /// The file is no longer as it was opened.
+  static FileError changed(std::string_view path);
+
   std::string path() const { return {what(), path_size_}; }
   /// The message without the path.
   const char* reason() const { return what() + path_size_ + 2; }
 
  private:
+  FileError(std::string_view path, std::string_view reason);
+
   std::size_t path_size_;
 };
 
 /// `path` and `action` are for the error.
 void write_all(int descriptor, std::span<const std::byte> bytes, std::string_view path,
                std::string_view action = "write");
+
+void read_all(int descriptor, std::uint64_t offset, std::span<std::byte> out, std::string_view path);
+
+/// Unlike std::filesystem::canonical, this also follows a link whose target does not exist yet.
+std::string follow_links(const std::string& path);
 
 /// While it lives, Ctrl-C and the other requests to end wait, unless another thread takes them.
 class HeldSignals {
@@ -39,40 +51,53 @@ class HeldSignals {
   sigset_t before_{};
 };
 
-/// An open file, pipe or device, for reading.
+/// An open file, pipe or device, for reading. Whatever it gives of a file is of the version that was opened.
 class InputFile {
  public:
-  explicit InputFile(std::string path);
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile();
+  /// Up to this size, a copy on the heap costs less than a mapping that must be watched.
+  static constexpr std::uint64_t kSmallBytes = std::uint64_t{1} << 20;
 
+  explicit InputFile(std::string path);
+
+  const std::string& path() const { return path_; }
+  const FileStamp& stamp() const { return stamp_; }
+  /// Whether this is one of our TemporaryFiles, which nothing else writes to.
+  bool is_scratch() const;
   /// Whether `size`, `map` and `read_at` apply. Other files can only be drained.
-  bool is_seekable() const { return size_ > 0; }
-  std::uint64_t size() const { return size_; }
-  /// Outlives this object. Empty if the file system cannot map.
+  bool is_seekable() const { return size() > 0; }
+  std::uint64_t size() const;
+  /// The whole file, which outlives this object and never changes (see kept_file.h). Empty if that would take a copy of
+  /// a large file, which `read_at` can avoid.
   Buffer map() const;
+  /// As `map`, but makes that copy, or drains a pipe.
+  Buffer contents() const;
+  /// Throws FileError if the file has changed.
   void read_at(std::uint64_t offset, std::span<std::byte> out) const;
   /// Reads to the end.
   Buffer drain() const;
 
  private:
   std::string path_;
-  int descriptor_;
-  std::uint64_t size_ = 0;
+  Descriptor descriptor_;
+  FileStamp stamp_;
 };
 
-/// The whole file: mapped, or read if it is a pipe or cannot be mapped.
+/// The contents of an input, which keep their values whatever happens to the file. The InputLog is told.
 Buffer map_file(const std::string& path);
 
 /// A file that appears whole at `commit`, or not at all.
 ///
 /// Until then it has no name where the file system allows that, so even a killed process leaves nothing behind.
 /// Whoever has the old file open or mapped keeps its contents. A replaced file keeps its permissions, a symbolic link
-/// is followed, and a pipe or device is written directly.
+/// is followed, and a pipe or device is written directly. See OutputFile for those that the user asked for.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path);
+  enum class Durability : std::uint8_t {
+    synced,    ///< A loss of power leaves the old file or the new one.
+    unsynced,  ///< For scratch files, and those that are checked before use.
+  };
+
+  explicit AtomicFile(std::string path, Durability durability = Durability::synced);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -81,7 +106,7 @@ class AtomicFile {
   void reserve(std::uint64_t size);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  /// Hands over what `write` has held back, so that a full disk shows now rather than at `commit`.
+  /// Puts all that was written on the disk, so that a full one shows now rather than at `commit`.
   void flush();
   void commit();
 
@@ -89,6 +114,7 @@ class AtomicFile {
   static bool is_unfinished(const std::string& path);
 
  private:
+  void write_pending();
   void write_through(std::span<const std::byte> bytes);
 
   std::string path_;
@@ -96,8 +122,13 @@ class AtomicFile {
   std::string temporary_;  ///< The unfinished file's name, while it has one.
   std::string pending_;
   int descriptor_ = -1;
-  bool replaces_ = false;
+  std::uint64_t size_ = 0;
+  std::uint64_t flushed_size_ = UINT64_MAX;
+  bool syncs_ = false;
   bool reserved_ = false;
 };
+
+/// Makes the renames and removals in the folder that holds `path` survive a loss of power.
+void sync_folder_of(const std::string& path);
 
 }  // namespace planish

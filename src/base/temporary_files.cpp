@@ -18,7 +18,7 @@ namespace {
 constexpr int kPipeBytes = 1 << 20;
 
 Descriptor make_unnamed_file() {
-  return Descriptor(::open(temporary_root().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666));
+  return Descriptor(::open(temporary_root().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666 | TemporaryFiles::kModeMark));
 }
 
 /// Ends once `finished` is signalled and the pipe is empty: a forked child may keep it open for ever. Reads on after a
@@ -57,7 +57,7 @@ std::string TemporaryFiles::path(const std::string& name) {
 }
 
 std::string TemporaryFiles::write(const std::string& name, std::string_view contents) {
-  AtomicFile file(path(name));
+  AtomicFile file(path(name), AtomicFile::Durability::unsynced);
   file.write(contents);
   file.commit();
   return path(name);
@@ -78,7 +78,7 @@ std::pair<Descriptor, std::string> TemporaryFiles::make_pipe() {
 
 std::string TemporaryFiles::receive(const std::string& name, const std::function<void(const std::string&)>& produce) {
   const ForkDelay delay;
-  AtomicFile file(path(name));
+  AtomicFile file(path(name), AtomicFile::Durability::unsynced);
   const auto [reader, pipe] = make_pipe();
   // Without a writer, polling the pipe would never wait.
   const Descriptor writer(reader ? ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC) : -1);

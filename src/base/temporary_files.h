@@ -16,6 +16,9 @@ namespace planish {
 /// leaves nothing behind. Elsewhere they are in a TemporaryFolder.
 class TemporaryFiles {
  public:
+  /// The sticky bit, which means nothing else on a file. Readers know by it that an unnamed file is one of these.
+  static constexpr unsigned kModeMark = 01000;
+
   TemporaryFiles();
 
   /// The path of the file that is known by `name`. Write each only once.

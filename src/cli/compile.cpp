@@ -62,7 +62,7 @@ void print_precision(const nlohmann::ordered_json& report, const kernels::Option
 int compile(const CompileArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
   const compiler::ExportPaths& paths = arguments.paths;
-  as_usage("", [&] { paths.check({arguments.model, arguments.weights, arguments.calibrate}); });
+  as_usage("", [&] { paths.check(); });
   if (!arguments.name.empty()) as_usage("--name: ", [&] { compiler::Options{.name = arguments.name}.check(); });
   compiler::Exporter exporter(paths);
   const frontend::Model model = arguments.load();

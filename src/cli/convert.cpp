@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
@@ -138,6 +139,7 @@ int run_convert(const ConvertArguments& arguments) {
     throw UsageError("{} cannot hold {}; safetensors can", name_of(format), arguments.dtype);
   }
 
+  InputLog::claim(arguments.output);
   const formats::TensorFile converted = converted_input(arguments, format, conversion);
   const std::vector<std::string> notes = save_tensors(arguments.output, format, converted, options);
   print_notes(converted.notes);

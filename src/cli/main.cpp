@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/command.h"
 
@@ -79,10 +80,13 @@ int main(int argc, char** argv) {
   using namespace planish;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then an error, as a full disk is.
   try {
+    const InputLog inputs;
     const int status = cli::dispatch(argc, argv);
     if (std::fflush(stdout) != 0) return cli::report(cli::kFailure, "error", "cannot write to standard output");
     return status;
   } catch (const cli::UsageError& error) {
+    return cli::report(cli::kBadUsage, "error", error.what());
+  } catch (const OverwriteError& error) {
     return cli::report(cli::kBadUsage, "error", error.what());
   } catch (const UserError& error) {
     return cli::report(cli::kFailure, "error", error.what());

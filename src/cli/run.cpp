@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/convert.h"
+#include "base/input_log.h"
 #include "base/order.h"
 #include "base/text.h"
 #include "cli/json.h"
@@ -44,6 +45,7 @@ Json top_classes(std::span<const double> scores) {
 
 int run(const RunCommandArguments& arguments) {
   if (!arguments.output.empty()) formats::format_for(arguments.output);
+  InputLog::claim(arguments.output);
   Runner runner(arguments, Runner::Missing::is_an_error);
   runner.session().run();
   const std::vector<NamedTensor> outputs = runner.session().outputs();

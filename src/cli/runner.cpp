@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/convert.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/json.h"
 #include "compiler/cache.h"
@@ -18,6 +19,9 @@ namespace {
 std::string name_of_input(const Json& input) { return input.at("name"); }
 
 loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
+  // An output that is one of these is refused now, and not after compiling.
+  InputLog::foresee(arguments.inputs_file);
+  for (const std::string& input : arguments.input_files) InputLog::foresee(input.substr(input.find('=') + 1));
   if (loader::Code library = source ? nullptr : arguments.open_library()) return library;
   const frontend::Model loaded = source ? frontend::Model() : arguments.load();
   const frontend::Model& model = source ? *source : loaded;

@@ -1,4 +1,5 @@
 #include "base/convert.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/runner.h"
 #include "formats/formats.h"
@@ -62,8 +63,9 @@ std::vector<verify::Comparison> compare_with_file(const std::string& path, const
 int check(const VerifyArguments& arguments) {
   if (!arguments.expect.empty() && arguments.inputs_file.empty() && arguments.input_files.empty())
     throw UsageError("--expect needs the inputs that gave those outputs; add --inputs FILE");
-  std::optional<AtomicFile> page;
+  std::optional<OutputFile> page;
   if (!arguments.report.empty()) page.emplace(arguments.report);
+  InputLog::foresee(arguments.expect);
   const frontend::Model model = arguments.load();
   const compiler::Options options = arguments.runnable_options(model);
   Runner runner(arguments, Runner::Missing::is_generated, &model);

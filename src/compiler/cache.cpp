@@ -134,9 +134,9 @@ loader::Code find_entry(const fs::path& path, const std::string& weights_stamp =
   if (!std::ranges::equal(std::as_bytes(std::span(seal)), entry.bytes().last(Digest::kLength))) return {};
   mark_as_used(path);
   try {
-    return loader::open_code(path);
+    return loader::open_code(entry, path);
   } catch (const UserError&) {
-    return {};  // Another process has just evicted it.
+    return {};  // Compiling gives a library that needs no copy.
   }
 }
 
@@ -175,7 +175,9 @@ void add_entry(const fs::path& path, const Buffer& library, const std::string& w
   if (size > room) return;
   try {
     make_way_for(path);
-    AtomicFile entry(path);
+    // Syncing would take as long as compiling a small kernel, and the seal finds what a loss of power leaves.
+    AtomicFile entry(path,
+                     size > InputFile::kSmallBytes ? AtomicFile::Durability::synced : AtomicFile::Durability::unsynced);
     entry.write(library.bytes());
     entry.write(seal_of(path, library.bytes(), weights_stamp));
     entry.commit();

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/file.h"
+#include "base/input_log.h"
 #include "compiler/pipeline.h"
 
 namespace planish::compiler {
@@ -13,11 +13,12 @@ struct ExportPaths {
   std::string parameters;
 
   std::string header() const;
-  /// Throws UserError if two of them, or one of them and one of `sources`, are the same file.
-  void check(const std::vector<std::string>& sources = {}) const;
+  /// Throws OverwriteError if two of them are the same file, if one is in the InputLog, or if the header's place holds
+  /// a file that Planish did not write.
+  void check() const;
 };
 
-/// Opens the files at once, so that a path that cannot be written fails before the work is done.
+/// Checks and opens the files at once, so that a path that cannot be written fails before the work is done.
 class Exporter {
  public:
   explicit Exporter(const ExportPaths& paths);
@@ -28,10 +29,10 @@ class Exporter {
 
  private:
   ExportPaths paths_;
-  AtomicFile library_;
-  AtomicFile header_;
-  std::optional<AtomicFile> graph_;
-  std::optional<AtomicFile> parameters_;
+  OutputFile library_;
+  OutputFile header_;
+  std::optional<OutputFile> graph_;
+  std::optional<OutputFile> parameters_;
 };
 
 }  // namespace planish::compiler

@@ -61,4 +61,9 @@ extern "C"
                      fmt::arg("abi", std::string_view(planish_abi_header_begin, planish_abi_header_end)));
 }
 
+bool is_our_header(std::string_view start) {
+  const std::string_view line = start.substr(0, start.find('\n'));
+  return line.starts_with("/* The model ") && line.find(", compiled by Planish ") != std::string_view::npos;
+}
+
 }  // namespace planish::compiler

@@ -1,10 +1,13 @@
 #include "formats/conversion.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/convert.h"
+#include "base/minifloat.h"
 #include "base/text.h"
+#include "formats/bytes.h"
 #include "formats/ggml_types.h"
 #include "formats/quant/quant.h"
 
@@ -24,6 +27,48 @@ auto blaming(Place place, Transform transform) {
       throw FormatError(Cause::unsupported, place, "{}", error.what());
     }
   };
+}
+
+template <class Word>
+bool has_full_exponent(Bytes floats, Word exponent) {
+  Word found = 0;
+  for (std::size_t at = 0; at < floats.size(); at += sizeof(Word))
+    found |= (load<Word>(&floats[at]) & exponent) == exponent ? 1 : 0;
+  return found != 0;
+}
+
+/// A quick look at the result of a cast, so that sound data is never compared with its source.
+bool has_infinity_or_nan(DType dtype, Bytes values) {
+  switch (dtype) {
+    case DType::f16: return has_full_exponent<std::uint16_t>(values, 0x7c00);
+    case DType::bf16: return has_full_exponent<std::uint16_t>(values, 0x7f80);
+    case DType::f32: return has_full_exponent<std::uint32_t>(values, 0x7f800000);
+    default: break;
+  }
+  std::array<bool, 256> is_used{};
+  for (const std::byte code : values) is_used[static_cast<std::size_t>(code)] = true;
+  const Minifloat type(dtype);
+  for (std::size_t code = 0; code < is_used.size(); ++code) {
+    if (is_used[code] && !std::isfinite(type.decode(static_cast<std::uint8_t>(code)))) return true;
+  }
+  return false;
+}
+
+/// Throws if casting `in` to `out` made infinity or NaN of a number, or NaN of an infinity.
+void check_range(DType from, Bytes in, DType to, const std::byte* out) {
+  if (from == DType::c128 && to == DType::c64) check_range(DType::f64, in, DType::f32, out);
+  if (!is_float(to) || (size_of(to) >= 4 && size_of(to) >= size_of(from))) return;
+  const std::size_t count = in.size() / size_of(from);
+  if (!has_infinity_or_nan(to, {out, count * size_of(to)})) return;
+  std::vector<double> before(count);
+  std::vector<double> after(count);
+  convert_elements(from, in.data(), DType::f64, reinterpret_cast<std::byte*>(before.data()), count);
+  convert_elements(to, out, DType::f64, reinterpret_cast<std::byte*>(after.data()), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::isfinite(after[i]) || std::isnan(before[i]) || before[i] == after[i]) continue;
+    throw UserError("the value {:.9g} is too large for {}, and would become {}; choose a type with a wider range",
+                    before[i], name_of(to), std::isnan(after[i]) ? "NaN" : "infinity");
+  }
 }
 
 DType type_that_fits(Format format, DType dtype) {
@@ -83,14 +128,15 @@ LazyTensor cast(LazyTensor tensor, DType dtype, const std::string& file) {
     return cast(transformed(std::move(tensor), DType::f32, decode), dtype, file);
   }
   if (is_quantized(dtype)) {
-    return transformed(cast(std::move(tensor), DType::f32), dtype, blaming(place, [=](Bytes in, std::byte* out) {
+    return transformed(cast(std::move(tensor), DType::f32, file), dtype, blaming(place, [=](Bytes in, std::byte* out) {
                          quantize_blocks(dtype, {reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float)},
                                          out);
                        }));
   }
-  return transformed(std::move(tensor), dtype, [=](Bytes in, std::byte* out) {
-    convert_elements(from, in.data(), dtype, out, in.size() / size_of(from));
-  });
+  return transformed(std::move(tensor), dtype, blaming(place, [=](Bytes in, std::byte* out) {
+                       convert_elements(from, in.data(), dtype, out, in.size() / size_of(from));
+                       check_range(from, in, dtype, out);
+                     }));
 }
 
 TensorFile convert_for(Format format, const TensorFile& file, const Conversion& conversion) {

@@ -7,6 +7,7 @@
 namespace planish::formats {
 
 /// Casts between any two types, quantised ones included, as the elements are read. `file` is for messages.
+/// Reading throws at a number that is too large for the new type.
 LazyTensor cast(LazyTensor tensor, DType dtype, const std::string& file = {});
 
 struct Conversion {

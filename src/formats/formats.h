@@ -47,7 +47,8 @@ std::vector<std::string> write_tensors(const Sink& sink, Format format, const Te
                                        const WriteOptions& options = {});
 std::vector<std::string> write_tensors(std::ostream& stream, Format format, const TensorFile& file,
                                        const WriteOptions& options = {});
-/// The file appears whole or not at all, and `file` may have been opened from the same path.
+/// The file appears whole or not at all, and `file` may have been opened from the same path unless an InputLog
+/// has seen that. An earlier safetensors file or set of shards of that name goes.
 std::vector<std::string> save_tensors(const std::string& path, Format format, const TensorFile& file,
                                       const WriteOptions& options = {});
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/input_log.h"
 #include "formats/bytes.h"
 #include "formats/onnx_wire.h"
 #include "formats/read_limits.h"
@@ -287,7 +288,12 @@ bool looks_like_onnx_tensor(Bytes head) {
   return onnx::starts_with_fields(head, std::array{varint(1), nested(1)}, varint(2));
 }
 
-onnx::Model read_onnx_model(const std::string& path) { return read_onnx_model(Source::open(path), path, true); }
+onnx::Model read_onnx_model(const std::string& path) {
+  const InputLog parts;
+  onnx::Model model = read_onnx_model(Source::open(path), path, true);
+  parts.require_one_version();
+  return model;
+}
 
 onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map) {
   if (!looks_like_onnx_model(source.head(4096).bytes())) refuse_unrecognised(source, "an ONNX model");

@@ -131,8 +131,7 @@ Constant ModelFile::read_tensor(Message message) {
       case nested(6): tensor.strings.push_back(message.get_string()); break;
       case nested(8): tensor.name = message.get_string(); break;
       case nested(13):
-        if (auto [key, value] = read_key_and_value(message.get_message()); key == "location")
-          locations_.insert(std::move(value));
+        if (auto [key, value] = read_key_and_value(message.get_message()); key == "location") add_location(value);
         break;
       default: message.skip();
     }
@@ -222,6 +221,16 @@ Source ModelFile::find_data(Message message, const Place& where, std::size_t uni
   return {where.file, Buffer::copy_of(as_bytes(decoded))};
 }
 
+// Opened with the model, and not when first read, since by then another model's data may be in its place.
+void ModelFile::add_location(const std::string& location) {
+  if (!locations_.insert(location).second) return;
+  try {
+    external_files_.emplace(location, open_beside(path_, location, map_, place()));
+  } catch (const FormatError&) {
+    return;  // The graph can be read without it. `open_external` reports it, for the tensor that needs it.
+  }
+}
+
 Source ModelFile::open_external(const std::map<std::string, std::string>& entries, const Place& where,
                                 std::uint64_t size) {
   const auto number = [&](const std::string& key, std::uint64_t value) {
@@ -236,13 +245,13 @@ Source ModelFile::open_external(const std::map<std::string, std::string>& entrie
   };
   const auto location = entries.find("location");
   if (location == entries.end()) throw FormatError(Cause::malformed, where, "its external data has no location");
-  const std::scoped_lock lock(mutex_);
-  auto file = external_files_.find(location->second);
+  const auto file = external_files_.find(location->second);
   if (file == external_files_.end()) {
-    const Source data = open_beside(path_, location->second, map_, where);
-    refuse_placeholder(data);
-    file = external_files_.emplace(location->second, data).first;
+    open_beside(path_, location->second, map_, where);
+    throw FormatError(Cause::missing_shard, where, "'{}' changed after the model was opened; open the model again",
+                      location->second);
   }
+  refuse_placeholder(file->second);
   // ONNX's own loader takes a length of 0 to mean that none was given.
   const std::uint64_t length = number("length", 0);
   return file->second.slice(number("offset", 0), length > 0 ? length : size, where.tensor);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <protozero/pbf_reader.hpp>
 
 #include "formats/onnx_model.h"
@@ -39,7 +38,10 @@ std::pair<std::string, std::string> read_key_and_value(Message message);
 class ModelFile : public std::enable_shared_from_this<ModelFile> {
  public:
   ModelFile(const Source& source, std::string path, bool map)
-      : source_(source), bytes_(source.read()), path_(std::move(path)), map_(map) {}
+      : source_(source), bytes_(source.read()), path_(std::move(path)), map_(map) {
+    // A file that is not mapped has just been read whole, and need never be read again.
+    if (!source.is_resident()) source_ = Source(source.name(), bytes_);
+  }
 
   Message root() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
   Place place(std::string_view tensor = {}) const { return source_.place(tensor); }
@@ -50,6 +52,7 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
   const std::set<std::string>& locations() const { return locations_; }
 
  private:
+  void add_location(const std::string& location);
   LazyTensor open_tensor(const Message& message, const Constant& header);
   Source find_data(Message message, const Place& where, std::size_t unit, std::uint64_t size);
   Source open_external(const std::map<std::string, std::string>& entries, const Place& where, std::uint64_t size);
@@ -59,7 +62,6 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
   std::string path_;
   bool map_;
   std::set<std::string> locations_;
-  std::mutex mutex_;
   std::map<std::string, Source> external_files_;
 };
 

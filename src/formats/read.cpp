@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <istream>
 
+#include "base/input_log.h"
 #include "base/text.h"
 #include "formats/containers.h"
 #include "formats/onnx_model.h"
@@ -80,7 +81,10 @@ TensorFile read_any(const Input& input, bool allow_index) {
 TensorFile open_tensors(const std::string& path, const ReadOptions& options) {
   std::error_code error;
   const std::string file = std::filesystem::is_directory(path, error) ? weights_in_folder(path) : path;
-  return open_input({Source::open(file, options.map), file, options});
+  const InputLog parts;
+  TensorFile opened = open_input({Source::open(file, options.map), file, options});
+  parts.require_one_version();
+  return opened;
 }
 
 TensorFile open_tensors(Buffer memory, const std::string& name, const ReadOptions& options) {

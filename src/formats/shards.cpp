@@ -1,14 +1,17 @@
 // Hugging Face's sharded checkpoints: a JSON index whose "weight_map" says which file holds each tensor.
 #include <unistd.h>
 
+#include <cerrno>
 #include <deque>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "formats/containers.h"
 #include "formats/json_text.h"
 #include "formats/read_limits.h"
+#include "formats/shard_set.h"
 
 namespace planish::formats {
 namespace {
@@ -73,35 +76,43 @@ TensorFile read_shard_index(const Input& input) {
 bool save_shards(const std::string& path, const TensorFile& file, const Output& output) {
   const std::vector<TensorFile> shards = divide(file, output.options.max_shard_bytes);
   if (shards.size() <= 1) return false;
-  const std::size_t name_start = path.rfind('/') + 1;
-  const std::string folder = path.substr(0, name_start);
-  const std::string name = path.substr(name_start);
+  const ShardSet earlier(path);
+  std::set<std::string> paths;
+  for (std::size_t i = 0; i < shards.size(); ++i) paths.insert(shard_path(path, i + 1, shards.size()));
+  for (const std::string& shard : paths) earlier.check_replaceable(shard);
+  earlier.check_replaceable(index_path(path));
+  // Loaders prefer a single file to an index, so an earlier one must go.
+  std::error_code absent;
+  const bool replaces_one_file = std::filesystem::is_regular_file(path, absent);
+  InputLog::claim(path);
+  if (replaces_one_file && ::access(path.c_str(), W_OK) != 0) throw FileError(path, "write", errno);
 
   // Nothing is committed until everything is written, so a failure leaves an older set of shards as it was.
-  std::deque<AtomicFile> targets;
-  std::vector<std::string> weight_map;
+  std::deque<OutputFile> targets;
+  std::vector<std::pair<std::string, std::string>> weight_map;
   std::vector<std::string> repeated_notes;
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string shard_name =
-        fmt::format("{}-{:05}-of-{:05}.safetensors", name.substr(0, name.rfind('.')), i + 1, shards.size());
-    AtomicFile& target = targets.emplace_back(folder + shard_name);
+    const std::string shard = shard_path(path, i + 1, shards.size());
+    OutputFile& target = targets.emplace_back(shard);
     target.reserve(shards[i].byte_count());
-    write_safetensors(shards[i], {folder + shard_name, [&](Bytes piece) { target.write(piece); }, output.options,
-                                  output.meter, i == 0 ? output.notes : repeated_notes});
+    write_safetensors(shards[i], {shard, [&](Bytes piece) { target.write(piece); }, output.options, output.meter,
+                                  i == 0 ? output.notes : repeated_notes});
     target.flush();
-    for (const LazyTensor& tensor : shards[i].tensors()) {
-      weight_map.push_back(fmt::format("    {}: {}", json_string(tensor.name()), json_string(shard_name)));
-    }
+    for (const LazyTensor& tensor : shards[i].tensors())
+      weight_map.emplace_back(tensor.name(), std::filesystem::path(shard).filename());
   }
-  AtomicFile& index = targets.emplace_back(path + ".index.json");
-  index.write(fmt::format("{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{\n{}\n  }}\n}}\n",
-                          file.byte_count(), join(weight_map, ",\n")));
+  OutputFile& index = targets.emplace_back(index_path(path));
+  index.write(index_text(file.byte_count(), weight_map));
   index.flush();
-  for (AtomicFile& target : targets) target.commit();
-  output.notes.push_back(fmt::format("wrote {} shards; open them by their index, {}.index.json", shards.size(), path));
-  if (::access(path.c_str(), F_OK) == 0) {
-    output.notes.push_back(fmt::format("the older {} is still there, and loaders prefer it to the index", path));
-  }
+
+  // While some shards are old and others new there is no index, so nobody can load the mixture.
+  const HeldSignals until_all_are_there;
+  if (earlier.shares_a_name_with(paths)) earlier.remove_index();
+  for (OutputFile& target : targets) target.commit();
+  earlier.remove_shards(paths);
+  if (replaces_one_file && ::unlink(path.c_str()) != 0) throw FileError(path, "remove", errno);
+  sync_folder_of(path);
+  output.notes.push_back(fmt::format("wrote {} shards; open them by their index, {}", shards.size(), index_path(path)));
   return true;
 }
 

@@ -5,11 +5,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 #include <filesystem>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "base/input_log.h"
+#include "base/kept_file.h"
 
 namespace planish::formats {
 namespace {
@@ -20,6 +19,7 @@ class Memory : public Source::Storage {
  public:
   explicit Memory(Buffer bytes) : bytes_(std::move(bytes)) {}
   Buffer read(std::uint64_t offset, std::uint64_t size) const override { return bytes_.slice(offset, size); }
+  bool is_resident() const override { return true; }
 
  private:
   Buffer bytes_;
@@ -29,10 +29,17 @@ class MappedFile : public Memory {
  public:
   using Memory::Memory;
 
+  Buffer read(std::uint64_t offset, std::uint64_t size) const override {
+    Buffer bytes = Memory::read(offset, size);
+    require_kept(bytes.data());
+    return bytes;
+  }
+
   // Pages are dropped from this process once they have been passed on; they stay in the page cache.
   void scan(std::uint64_t offset, std::uint64_t size, std::size_t piece, const Sink& sink) const override {
     Storage::scan(offset, size, piece, [&](Bytes bytes) {
       sink(bytes);
+      require_kept(bytes.data());
       static const auto kPage = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
       if (bytes.size() < kPage) return;
       const std::size_t lead = std::bit_cast<std::uintptr_t>(bytes.data()) % kPage;
@@ -41,22 +48,40 @@ class MappedFile : public Memory {
   }
 };
 
+/// Each read checks that the file is as it was opened.
 class UnmappedFile : public Source::Storage {
  public:
-  explicit UnmappedFile(std::unique_ptr<InputFile> file) : file_(std::move(file)) {}
+  explicit UnmappedFile(InputFile file) : file_(std::move(file)) {}
 
   Buffer read(std::uint64_t offset, std::uint64_t size) const override {
     Buffer bytes = Buffer::allocate(size);
-    file_->read_at(offset, {bytes.mutable_data(), size});
+    file_.read_at(offset, {bytes.mutable_data(), size});
     return bytes;
   }
 
  private:
-  std::unique_ptr<InputFile> file_;
+  InputFile file_;
 };
 
 bool is_inside(const fs::path& path, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+/// Whether `folder` is in a snapshot of a Hugging Face cache, CACHE/models--OWNER--NAME/snapshots/COMMIT, and `file` is
+/// a blob of that repository or of the store that the cache's repositories share. Both paths are canonical.
+bool is_blob_for(const fs::path& file, fs::path folder) {
+  for (; folder.has_relative_path(); folder = folder.parent_path()) {
+    const fs::path repository = folder.parent_path().parent_path();
+    const std::string name = repository.filename();
+    if (folder.parent_path().filename() != "snapshots" ||
+        !(name.starts_with("models--") || name.starts_with("datasets--") || name.starts_with("spaces--")))
+      continue;
+    const fs::path store = repository.parent_path() / "blobs";
+    std::error_code absent;
+    return file.parent_path() == repository / "blobs" ||
+           (file.parent_path().parent_path() == store && fs::exists(store / ".huggingface-shared-blobs", absent));
+  }
+  return false;
 }
 
 }  // namespace
@@ -76,10 +101,11 @@ Source::Source(std::string name, Buffer memory) : Source(std::move(name), nullpt
 
 Source Source::open(const std::string& path, bool map) {
   try {
-    auto file = std::make_unique<InputFile>(path);
-    if (!file->is_seekable()) return {path, file->drain()};
-    const std::uint64_t size = file->size();
-    Buffer mapped = map ? file->map() : Buffer();
+    InputFile file(path);
+    InputLog::note(file);
+    const std::uint64_t size = file.size();
+    if (size <= InputFile::kSmallBytes) return {path, file.contents()};
+    Buffer mapped = map ? file.map() : Buffer();
     if (mapped.size() > 0) return {path, std::make_shared<MappedFile>(std::move(mapped)), size};
     return {path, std::make_shared<UnmappedFile>(std::move(file)), size};
   } catch (const FileError& error) {
@@ -121,39 +147,14 @@ Source open_beside(const std::string& model_path, const std::string& relative_pa
   if (error || !fs::is_regular_file(real, error)) {
     throw FormatError(Cause::missing_shard, wanted_by, "needs the file '{}', which is missing", path.string());
   }
-  const fs::path real_folder = real.parent_path();
-  if (!is_inside(real, fs::canonical(folder / ".", error)) &&
-      real_folder != fs::canonical(model_path, error).parent_path() &&
-      std::ranges::find(real_folder, "blobs") == real_folder.end()) {
+  const fs::path real_folder = fs::canonical(folder / ".", error);
+  if (!is_inside(real, real_folder) && real.parent_path() != fs::canonical(model_path, error).parent_path() &&
+      !is_blob_for(real, real_folder)) {
     throw FormatError(Cause::unsafe_path, wanted_by,
                       "'{}' is a link to '{}', outside the model's folder; copy or hard-link the file there instead",
                       relative_path, real.string());
   }
   return Source::open(path, map);
-}
-
-void refuse_placeholder(const Source& source) {
-  std::string text(as_text(source.head(1024).bytes()));
-  if (text.starts_with("version https://git-lfs")) {
-    throw FormatError(Cause::git_lfs_pointer, source.place(),
-                      "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
-  }
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  text.erase(0, text.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
-  if (text.starts_with('<') &&
-      (text.find("<!doctype html") != std::string::npos || text.find("<html") != std::string::npos)) {
-    throw FormatError(Cause::html_page, source.place(),
-                      "this is an HTML page, not a model; download from the link to the raw file, not to its web page");
-  }
-}
-
-void refuse_unrecognised(const Source& source, std::string_view expected) {
-  if (source.size() == 0) throw FormatError(Cause::truncated, source.place(), "the file is empty");
-  refuse_placeholder(source);
-  throw FormatError(
-      Cause::bad_magic, source.place(), "bad magic: a file that starts with {} is not {}",
-      join(source.head(8).bytes(), " ", [](std::byte b) { return fmt::format("{:02x}", static_cast<unsigned>(b)); }),
-      expected);
 }
 
 }  // namespace planish::formats

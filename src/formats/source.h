@@ -29,15 +29,19 @@ class Source {
     virtual ~Storage() = default;
     virtual Buffer read(std::uint64_t offset, std::uint64_t size) const = 0;
     virtual void scan(std::uint64_t offset, std::uint64_t size, std::size_t piece, const Sink& sink) const;
+    virtual bool is_resident() const { return false; }
   };
 
   Source(std::string name, std::shared_ptr<const Storage> storage, std::uint64_t size);
   Source(std::string name, Buffer memory);
-  /// A pipe is read into memory at once.
+  /// Keeps the file's present contents, or else each read throws once they have changed. A pipe or a small file is read
+  /// into memory at once. The InputLog is told.
   static Source open(const std::string& path, bool map = true);
 
   const std::string& name() const { return *name_; }
   std::uint64_t size() const { return size_; }
+  /// Whether the bytes are mapped or in memory, so that `read` copies nothing.
+  bool is_resident() const { return storage_->is_resident(); }
   Place place(std::string_view tensor = {}) const { return {name(), std::string(tensor)}; }
 
   /// Throws Cause::truncated, naming `tensor` and the number of missing bytes, if the range passes the end.
@@ -59,13 +63,13 @@ class Source {
 /// Opens a file that the model at `model_path` names: a shard, or external data.
 ///
 /// It must lie in the model's folder. It may be a symbolic link that stays in that folder, or leads to where the
-/// model's own link leads, or into a folder called `blobs`, as in a Hugging Face cache.
+/// model's own link leads, or, from a snapshot in a Hugging Face cache, to a blob of that cache.
 Source open_beside(const std::string& model_path, const std::string& relative_path, bool map, const Place& wanted_by);
 
 /// Throws if `source` is what a failed download leaves: a Git LFS pointer or an HTML page.
 void refuse_placeholder(const Source& source);
 
-/// Says what `source` is instead of `expected`: empty, a placeholder, or just other bytes.
+/// Says what `source` is instead of `expected`: empty, a placeholder, another well-known format, or just other bytes.
 [[noreturn]] void refuse_unrecognised(const Source& source, std::string_view expected);
 
 }  // namespace planish::formats

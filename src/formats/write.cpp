@@ -3,9 +3,10 @@
 #include <cctype>
 #include <ostream>
 
-#include "base/file.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "formats/containers.h"
+#include "formats/shard_set.h"
 
 namespace planish::formats {
 namespace {
@@ -111,11 +112,17 @@ std::vector<std::string> save_tensors(const std::string& path, Format format, co
   return run_writer(path, writer, file, options, [&](Output& output) {
     try {
       if (options.max_shard_bytes > 0 && save_shards(path, file, output)) return;
-      AtomicFile target(path);
+      OutputFile target(path);
+      const ShardSet earlier =
+          format == Format::safetensors ? shards_replaced_by_one_file(path, output.notes) : ShardSet();
       if (!options.compress) target.reserve(file.byte_count());
       output.sink = [&](Bytes piece) { target.write(piece); };
       writer.write(file, output);
+      target.flush();
+      const HeldSignals until_the_shards_are_gone;
       target.commit();
+      earlier.remove_index();
+      earlier.remove_shards();
     } catch (const FileError& error) {
       throw FormatError(Cause::cannot_open, {error.path()}, "{}", error.reason());
     }

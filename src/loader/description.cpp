@@ -23,7 +23,8 @@ class ElfReader {
  public:
   ElfReader(Buffer file, std::string name) : name_(std::move(name)), file_(std::move(file)) {}
 
-  std::optional<std::string_view> section(std::string_view name) const {
+  /// Throws unless the bytes of every section are there.
+  std::optional<Elf64_Shdr> find(std::string_view name) const {
     const auto header = read<Elf64_Ehdr>(0);
     if (header.e_type == ET_REL)
       throw UserError("{}: an object can only be linked; compile to a .so to load it", name_);
@@ -32,16 +33,20 @@ class ElfReader {
       return read<Elf64_Shdr>(header.e_shoff + i * sizeof(Elf64_Shdr));
     };
     const Elf64_Shdr names = section_header(header.e_shstrndx);
-    std::optional<std::string_view> found;
+    std::optional<Elf64_Shdr> found;
     for (std::size_t i = 0; i < header.e_shnum; ++i) {
       const Elf64_Shdr entry = section_header(i);
       if (entry.sh_type == SHT_NOBITS) continue;
-      const std::string_view contents = bytes(entry.sh_offset, entry.sh_size);
+      bytes(entry.sh_offset, entry.sh_size);
       const std::string_view all_names = bytes(names.sh_offset, names.sh_size);
-      if (until_null(all_names.substr(std::min<std::size_t>(entry.sh_name, all_names.size()))) == name)
-        found = until_null(contents);
+      if (until_null(all_names.substr(std::min<std::size_t>(entry.sh_name, all_names.size()))) == name) found = entry;
     }
     return found;
+  }
+
+  std::optional<std::string_view> section(std::string_view name) const {
+    const std::optional<Elf64_Shdr> entry = find(name);
+    return entry ? std::optional(until_null(bytes(entry->sh_offset, entry->sh_size))) : std::nullopt;
   }
 
  private:
@@ -103,5 +108,11 @@ Json read_description(const Buffer& file, const std::string& name) {
 }
 
 Json read_description(const std::string& path) { return read_description(map_file(path), path); }
+
+WeightsSection find_weights(const Buffer& library, const std::string& name) {
+  const std::optional<Elf64_Shdr> entry = ElfReader(library, name).find(".lrodata");
+  if (!entry || (entry->sh_flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR)) != SHF_ALLOC) return {};
+  return {library.bytes().subspan(entry->sh_offset, entry->sh_size), entry->sh_addr};
+}
 
 }  // namespace planish::loader

@@ -19,4 +19,12 @@ bool is_machine_code(const std::string& path);
 nlohmann::ordered_json read_description(const Buffer& file, const std::string& name);
 nlohmann::ordered_json read_description(const std::string& path);
 
+/// Where the weights lie in a shared library's file, and how far from the library's base they are loaded.
+struct WeightsSection {
+  std::span<const std::byte> bytes;
+  std::uint64_t address = 0;
+};
+/// Empty if the library holds none.
+WeightsSection find_weights(const Buffer& library, const std::string& name);
+
 }  // namespace planish::loader

@@ -24,6 +24,7 @@ Library::Library(Code code, Buffer parameters, const planish_host* host)
 }
 
 void Library::check(planish_status status) const {
+  check_weights_();
   if (status != PLANISH_OK) throw UserError("{}", api_->last_error());
 }
 

@@ -27,6 +27,7 @@ class Library {
  private:
   Code api_;
   Buffer parameters_;
+  std::function<void()> check_weights_ = weights_check(api_, parameters_);
   std::unique_ptr<planish_model, void (*)(planish_model*)> model_;
 };
 

@@ -64,7 +64,7 @@ void refuse_to_overwrite(const fs::path& source, const fs::path& output) {
 
 }  // namespace
 
-detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std::string source, std::string annotations)
+detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std::string annotations)
     : graph(std::move(from)),
       options{.code = {find_target(given.target, given.precision == "bf16"), given.exact, given.optimize == "size",
                        given.opt_level},
@@ -72,14 +72,15 @@ detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std:
               .annotations = std::move(annotations),
               .libraries = {given.libs.begin(), given.libs.end()}},
       threads(given.threads),
-      device(given.device),
-      sources{std::move(source), given.weights} {
+      device(given.device) {
   options.code.precision = compiler::parse_precision(given.precision);
   if (given.optimize != "speed" && given.optimize != "size")
     throw UserError("optimize is '{}'; expected speed or size", given.optimize);
   const compiler::Options named = with_name(options);
   named.check();
+  const InputLog inputs;
   samples = samples_of(*graph, given, options.annotations);
+  sources = inputs.files();
   if (options.code.precision == DType::i8 && samples.empty())
     throw UserError("the precision int8 needs typical inputs; give them as `calibrate`");
   options.ranges = compiler::calibrate(*graph, named, samples);
@@ -130,7 +131,7 @@ Module Model::load(const detail::Program& program) {
 
 void Model::export_library(const fs::path& path, const ExportOptions& options) const {
   const compiler::ExportPaths paths{path, options.graph, options.params};
-  paths.check(program_->sources);
+  const InputLog inputs(program_->sources);
   compiler::Options chosen = program_->options;
   if (!options.name.empty()) chosen.name = options.name;
   chosen.system_library = options.system_lib;
@@ -148,8 +149,10 @@ std::vector<OutputError> Model::measure_error() const {
 }
 
 Model compile(const std::string& source, const CompileOptions& options) {
+  const InputLog inputs;
   frontend::Model model = load_source(source, options);
-  const auto program = std::make_shared<detail::Program>(std::move(model.graph), options, source, model.annotations());
+  const auto program = std::make_shared<detail::Program>(std::move(model.graph), options, model.annotations());
+  program->sources = inputs.files();
   program->options.attachment = std::move(model.attachment);
   return Model(program);
 }

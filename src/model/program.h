@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/input_log.h"
 #include "compiler/options.h"
 #include "compiler/samples.h"
 #include "frontend/input_shapes.h"
@@ -9,14 +10,14 @@ namespace planish::detail {
 
 /// What a Model is compiled from.
 struct Program {
-  /// Throws UserError for an option that cannot be. `source` is the file that exporting must not overwrite.
-  Program(graph::GraphPtr from, const CompileOptions& given, std::string source = {}, std::string annotations = "{}");
+  /// Throws UserError for an option that cannot be.
+  Program(graph::GraphPtr from, const CompileOptions& given, std::string annotations = "{}");
 
   graph::GraphPtr graph;
   compiler::Options options;  ///< Without a name, unless the user chose one.
   int threads;
   int device;
-  std::vector<std::string> sources;
+  std::vector<OpenedFile> sources;  ///< What exporting must not overwrite.
   std::vector<compiler::Sample> samples;
 };
 

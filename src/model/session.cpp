@@ -271,8 +271,12 @@ class InferenceSession::State {
       return variants_.front();
     }
     onnx::Imported imported = onnx::import_model(model_, known);
-    variants_.push_front(
-        {key, Model(std::make_shared<detail::Program>(std::move(imported.graph), options_)), imported.outputs});
+    const auto program = std::make_shared<detail::Program>(std::move(imported.graph), options_);
+    // Each variant reads the files of samples again, and must be calibrated as the others were.
+    if (!variants_.empty() && !std::ranges::equal(program->sources, variants_.front().model.program().sources,
+                                                  &FileStamp::is_same_version, &OpenedFile::stamp, &OpenedFile::stamp))
+      throw UserError("a file of `calibrate` changed after the session was made; make the session again");
+    variants_.push_front({key, Model(program), imported.outputs});
     if (variants_.size() > kMostVariants) variants_.pop_back();
     return variants_.front();
   }

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "formats/containers.h"
 #include "planish/datagen.h"
@@ -40,6 +40,20 @@ fs::path path_in(const fs::path& folder, const std::string& name) {
   return path;
 }
 
+/// The description names the file, but may be a stranger's: only an earlier npy file gives way.
+void check_replaceable(const fs::path& path, const std::vector<fs::path>& others) {
+  if (std::ranges::any_of(others, [&](const fs::path& other) { return name_one_file(path, other); }))
+    throw OverwriteError("{} is named twice, and would be overwritten; give each tensor a file of its own",
+                         path.string());
+  std::error_code absent;
+  if (!fs::is_regular_file(path, absent)) return;
+  const InputFile file(path);
+  std::vector<std::byte> start(std::min<std::uint64_t>(file.size(), 16));
+  file.read_at(0, start);
+  if (!start.empty() && !formats::looks_like_npy(start))
+    throw OverwriteError("{} would be overwritten, but Planish did not write it; move it", path.string());
+}
+
 }  // namespace
 
 struct DataGenerator::Description {
@@ -48,6 +62,7 @@ struct DataGenerator::Description {
 
 DataGenerator::DataGenerator(const fs::path& library) {
   if (library.empty()) return;
+  InputLog::foresee(library);
   void* handle = dlopen(fs::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle) throw UserError("cannot open the library: {}", dlerror());  // NOLINT(concurrency-mt-unsafe)
   library_.reset(handle, dlclose);
@@ -94,10 +109,15 @@ void DataGenerator::write_numpy_files(const fs::path& folder) const {
   if (!description_) throw UserError("there is no config; call set_config first");
   const std::vector<Config> names = description_->root["ifm_name"].items();
   const std::vector<Config> files = description_->root["ifm_file"].items();
+  std::vector<fs::path> taken;
+  for (const Config& result : description_->root["ofm_file"].items()) taken.push_back(folder / result.text());
   std::vector<std::string> failures;
   for (std::size_t i = 0; i < names.size(); ++i) {
     try {
-      AtomicFile file(path_in(folder, files[i].text()));
+      const fs::path path = path_in(folder, files[i].text());
+      check_replaceable(path, taken);
+      taken.push_back(path);
+      OutputFile file(path);
       const TensorData data = get_tensor_data(names[i].text());
       file.write(formats::npy_header(data.numpy_type, data.shape));
       file.write(data.bytes);

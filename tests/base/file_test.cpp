@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+
+#include "base/input_log.h"
 #include "scratch_folder.h"
 
 namespace planish {
@@ -53,6 +56,44 @@ TEST(AtomicFile, KeepsMappingsPermissionsAndLinks) {
   EXPECT_EQ(map_file(folder / "f").size(), 0U);
   EXPECT_EQ(fs::status(folder / "f").permissions(), fs::perms::owner_all);
   EXPECT_TRUE(fs::is_symlink(folder / "link"));
+}
+
+TEST(File, AMappingOutlivesItsContents) {
+  const test::ScratchFolder folder;
+  for (const std::size_t size : {std::size_t{1}, InputFile::kSmallBytes, InputFile::kSmallBytes + 1}) {
+    save(folder / "f", std::string(size, 'a'));
+    const Buffer first = map_file(folder / "f");
+    const Buffer second = map_file(folder / "f");
+    std::ofstream(folder / "f") << "b";
+    EXPECT_TRUE(text_of(first) == std::string(size, 'a') && text_of(second) == text_of(first)) << size;
+    EXPECT_EQ(text_of(map_file(folder / "f")), "b");
+  }
+}
+
+TEST(InputLog, SeesFilesOfTwoVersions) {
+  const test::ScratchFolder folder;
+  save(folder / "a", "old");
+  save(folder / "b", "old");
+  const InputLog inputs;
+  map_file(folder / "a");
+  save(folder / "a", "new");
+  inputs.require_one_version();
+  map_file(folder / "b");
+  EXPECT_THROW(inputs.require_one_version(), FileError);
+}
+
+TEST(InputLog, IdentityIsOfWhatWasRead) {
+  const test::ScratchFolder folder;
+  std::vector<std::string> identities;
+  std::ofstream(folder / "f") << 0;
+  for (int i = 1; i < 4; ++i) {
+    const InputLog inputs(InputLog::Purpose::identity);
+    map_file(folder / "f");
+    if (i > 1) std::ofstream(folder / "f") << i;
+    identities.push_back(inputs.identity());
+  }
+  EXPECT_EQ(identities[0], identities[1]);
+  EXPECT_NE(identities[1], identities[2]);
 }
 
 TEST(File, ErrorsNameThePath) {

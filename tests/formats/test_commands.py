@@ -46,6 +46,9 @@ def test_inspect_table(planish, tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "in: this is a Git LFS pointer"),
         (b"\n<!DOCTYPE html>\n<html><body>Sign in</body></html>", "in: this is an HTML page"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "in: bad magic: a file that starts with 89 50 4e 47"),
+        (b"\x1c\0\0\0TFL3\x14\0\x20\0", "in: this is a TensorFlow Lite (TFLite, LiteRT) model, not npy"),
+        (b"\x89HDF\r\n\x1a\n\0\0\0\0", "in: this is an HDF5 file"),
+        (b'<?xml version="1.0"?>\n<net name="m" version="11">', "in: this is an OpenVINO model"),
         (b'{"error": "not found"}', "in: unknown file type: JSON"),
         (b"\x93NUMPY\4\0", "unknown version: npy 4.0"),
     ],
@@ -87,12 +90,11 @@ def test_tensors_can_be_picked_by_name(planish, tmp_path):
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)
-def test_through_a_pipe_and_over_its_own_source(planish, tmp_path, extension):
+def test_through_a_pipe(planish, tmp_path, extension):
     array = np.arange(600_000, dtype="f4")
     np.save(tmp_path / "in.npy", array)
     file = tmp_path / f"file{extension}"
-    planish("convert", "in.npy", file)
-    planish("convert", file, file, "--dtype", "f64")
+    planish("convert", "in.npy", file, "--dtype", "f64")
     subprocess.run([planish.binary, "convert", "/dev/stdin", tmp_path / "out.npy"], input=file.read_bytes(), check=True)
     assert_same_bits({"": np.load(tmp_path / "out.npy")}, {"": array.astype("f8")})
 

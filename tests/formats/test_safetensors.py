@@ -66,11 +66,12 @@ def test_casts_round_as_numpy_does(planish, tmp_path, name, dtype):
     # Every value of the target, every midpoint between two, and their neighbours.
     bits = (np.arange(1 << 20, dtype="u4")[:, None] << 12) + np.array([0, 1, 0xFFF], "u4")
     values = bits.view("f4")[~np.isnan(bits.view("f4"))]
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = values[np.isfinite(values.astype(dtype))]  # The others are refused.
     save_file({"x": values, "n": np.arange(3)}, tmp_path / "in")
     planish("convert", "in", "out.safetensors", "--dtype", name)
     written = dict(safetensors.deserialize((tmp_path / "out.safetensors").read_bytes()))
-    with np.errstate(over="ignore", invalid="ignore"):
-        assert np.array_equal(np.frombuffer(written["x"]["data"], "u1"), values.astype(dtype).view("u1"))
+    assert np.array_equal(np.frombuffer(written["x"]["data"], "u1"), values.astype(dtype).view("u1"))
     assert written["n"]["dtype"] == "I64"
 
 
@@ -99,6 +100,30 @@ def test_the_links_of_a_hugging_face_cache_are_followed(planish, tmp_path):
     (snapshot / "model.safetensors.index.json").symlink_to("../../blobs/model.safetensors.index.json")
     (snapshot / "shard.safetensors").symlink_to("../../blobs/2b")
     assert_same_bits(read_with_planish(planish, snapshot), {"x": np.ones(2)})
+
+
+@pytest.mark.parametrize(
+    ("model", "blob", "is_followed"),
+    [
+        ("hub/models--a--b/snapshots/c", "hub/models--a--b/blobs/2b", True),
+        ("hub/models--a--b/snapshots/c/part", "hub/models--a--b/blobs/2b", True),
+        ("hub/models--a--b/snapshots/c", "hub/blobs/2b/2b3c", True),
+        ("hub/models--a--b/snapshots/c", "hub/models--a--private/blobs/2b", False),
+        ("hub/models--a--b/snapshots/c", "blobs/2b", False),
+        ("other/models--a--b/snapshots/c", "other/blobs/2b/2b3c", False),
+        ("snapshots/c", "blobs/2b", False),
+        ("model", "blobs/2b", False),
+    ],
+)
+def test_a_link_leads_only_to_the_blobs_of_its_own_cache(planish, tmp_path, model, blob, is_followed):
+    (tmp_path / "hub/blobs").mkdir(parents=True)
+    (tmp_path / "hub/blobs/.huggingface-shared-blobs").write_text("1\n")
+    (tmp_path / blob).parent.mkdir(parents=True)
+    save_file({"x": np.ones(2)}, tmp_path / blob)
+    write_index(tmp_path / model, {"x": "shard"})
+    (tmp_path / model / "shard").symlink_to(tmp_path / blob)
+    message = planish("inspect", model, status=0 if is_followed else 1).stderr
+    assert is_followed or "outside the model's folder" in message
 
 
 @pytest.mark.parametrize("shard", ["../outside", "sub/../../outside", "{folder}/outside", "link", "up/outside"])

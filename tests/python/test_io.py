@@ -156,9 +156,8 @@ def test_bad_files(tmp_path):
         pl.load(path, return_metadata=True)
     with path.open() as text, pytest.raises((TypeError, UnicodeDecodeError)):
         pl.load(text)
-    pending = pl.load(path)
     path.write_bytes(b"")
     with pytest.raises(pl.Error, match=r"x\.npy"):
-        pl.eval(pending)
+        pl.load(path)
     with pytest.raises(ValueError, match="cannot hold"):
         pl.save_gguf(tmp_path / "y", {"x": pl.ones(1, pl.complex64)})

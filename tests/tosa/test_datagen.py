@@ -111,6 +111,18 @@ def test_each_failure_is_named_and_nothing_leaves_the_folder(planish, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["test"]
 
 
+def test_only_earlier_inputs_are_replaced(planish, tmp_path):
+    entries = dict.fromkeys(["first", "again", "result", "notes"], entry_of("FP32"))
+    folder = write_test(tmp_path / "test", description_of(entries, ifm_file=["a.npy", "./a", "y.npy", "notes.npy"]))
+    for name in ("a.npy", "y.npy"):
+        np.save(folder / name, [1])
+    (folder / "notes.npy").write_text("mine")
+    before = files_in(folder)
+    message = planish.error("datagen", folder)
+    assert [line.split(":")[0] for line in message.splitlines()[1:]] == list(entries)[1:]
+    assert {name for name, content in files_in(folder).items() if content != before[name]} == {"a.npy"}
+
+
 def test_exit_statuses(planish, tmp_path):
     description = description_of({"a": entry_of("FP32") | {"shap": 1, "input_pos": "0"}}, ofm_name=[])
     message = planish.error("datagen", write_test(tmp_path / "schema", description))

@@ -17,8 +17,10 @@ constexpr int kSuperblock = 256;
 float as_half(float value) { return f16_to_f32(f32_to_f16(value)); }
 Lanes as_half(Lanes value) { return Lanes{as_half(value[0]), as_half(value[1]), as_half(value[2]), as_half(value[3])}; }
 
+struct ScaleOverflow : std::exception {};
+
 void store_scale(std::uint8_t* out, float value) {
-  if (!std::isfinite(as_half(value))) throw UserError("cannot quantise values this large: their scale overflows f16");
+  if (!std::isfinite(as_half(value))) throw ScaleOverflow();
   store(out, f32_to_f16(value));
 }
 
@@ -213,11 +215,17 @@ void quantize_blocks(DType dtype, std::span<const float> values, std::byte* out)
   const DTypeInfo& type = info(dtype);
   PLANISH_CHECK(values.size() % type.block_length == 0);
   constexpr std::size_t kWorthAThread = 32768;
-  quant::share_out(values.size() / type.block_length, kWorthAThread / type.block_length,
-                   [&](std::size_t first, std::size_t count) {
-                     quant::quantize_run(dtype, values.subspan(first * type.block_length, count * type.block_length),
-                                         reinterpret_cast<std::uint8_t*>(out) + first * type.block_bytes);
-                   });
+  try {
+    quant::share_out(values.size() / type.block_length, kWorthAThread / type.block_length,
+                     [&](std::size_t first, std::size_t count) {
+                       quant::quantize_run(dtype, values.subspan(first * type.block_length, count * type.block_length),
+                                           reinterpret_cast<std::uint8_t*>(out) + first * type.block_bytes);
+                     });
+  } catch (const quant::ScaleOverflow&) {
+    throw UserError(
+        "cannot quantise values as large as {}: the scale of a {} block would overflow f16; use f32 or bf16",
+        std::ranges::max(values, {}, [](float value) { return std::abs(value); }), name_of(dtype));
+  }
 }
 
 Tensor quantize(const Tensor& f32_tensor, DType dtype) {

@@ -1,10 +1,8 @@
 #include "frontend/llm/source.h"
 
-#include <sys/stat.h>
-
 #include <filesystem>
-#include <set>
 
+#include "base/input_log.h"
 #include "base/text.h"
 #include "formats/containers.h"
 #include "frontend/llm/decoder.h"
@@ -15,31 +13,6 @@ namespace planish::frontend::llm {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Of the files in `folder` whose names start with `start`.
-std::string identity_of(const fs::path& folder, const std::string& start) {
-  std::set<std::string> lines;
-  std::error_code unreadable;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
-    struct stat status{};
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(start) || stat(entry.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    lines.insert(fmt::format("{} {} {} {} {}.{} {}.{}", name, status.st_dev, status.st_ino, status.st_size,
-                             status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                             status.st_ctim.tv_nsec));
-  }
-  return join(lines, "\n");
-}
-
-/// The parts of a model are NAME-00001-of-00002.gguf and so on, or NAME, NAME.1 and so on.
-std::string identity_of_parts(const fs::path& path) {
-  std::string start = path.filename();
-  constexpr std::size_t kDigits = 5;
-  if (const std::size_t of = start.rfind("-of-"); of != std::string::npos && of >= kDigits) start.resize(of - kDigits);
-  start.resize(start.find_last_not_of(".0123456789") + 1);
-  const std::string parts = identity_of(fs::absolute(path).parent_path(), start);
-  return parts.empty() ? parts : path.filename().string() + "\n" + parts;
-}
 
 bool starts_as(const std::string& path, bool (*looks_right)(formats::Bytes)) {
   std::error_code absent;
@@ -55,6 +28,7 @@ bool is_model_file(const std::string& path) {
 }
 
 Source::Source(const std::string& name, const formats::ReadOptions& options) {
+  const InputLog inputs(InputLog::Purpose::identity);
   if (const std::optional<std::string> path = single_file(name)) {
     file_ = formats::open_tensors(*path, options);
     if (!file_.container.starts_with("gg")) {
@@ -63,14 +37,15 @@ Source::Source(const std::string& name, const formats::ReadOptions& options) {
           file_.container);
     }
     if (!file_.container.starts_with("gguf")) file_ = import_legacy(file_);
-    if (is_model_file(*path)) identity_ = identity_of_parts(*path);
+    identity_ = inputs.identity();
     return;
   }
   const Repository repository = open_repository(name);
   const std::optional<std::string> config = repository("config.json");
   if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
   file_ = import_hugging_face(*config, repository, name);
-  identity_ = identity_of(fs::path(*config).parent_path(), "");
+  inputs.require_one_version();
+  identity_ = inputs.identity();
 }
 
 graph::GraphPtr Source::graph(std::int64_t context) const {
