@@ -1,7 +1,6 @@
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
+#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/model_arguments.h"
 #include "compiler/calibration.h"
@@ -17,14 +16,8 @@ struct PackArguments : ModelArguments {
 };
 
 int pack(const PackArguments& arguments) {
-  for (const std::string& source : {arguments.model, arguments.weights, arguments.library}) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(source, arguments.output, absent)) {
-      throw UsageError("{} is named twice, and would be overwritten; give the output a path of its own", source);
-    }
-  }
   const nlohmann::ordered_json description = loader::read_description(arguments.library);
-  AtomicFile file(arguments.output);
+  OutputFile file(arguments.output);
   const compiler::Options options = compiler::options_of(description);
   const frontend::Model model = arguments.load();
   compiler::pack(*model.graph, description, file, compiler::calibrate(*model.graph, options, arguments.samples(model)));

@@ -55,13 +55,6 @@ std::vector<compiler::Sample> samples_of(const graph::Graph& graph, const Compil
   return samples;
 }
 
-void refuse_to_overwrite(const fs::path& source, const fs::path& output) {
-  std::error_code absent;
-  if (fs::equivalent(source, output, absent)) {
-    throw UserError("{} is named twice, and would be overwritten; give the output a path of its own", source.string());
-  }
-}
-
 }  // namespace
 
 detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std::string annotations)
@@ -98,8 +91,8 @@ frontend::InputShapes detail::chosen_shapes(const CompileOptions& options) {
 
 void detail::pack_graph(const graph::Graph& graph, const fs::path& library, const fs::path& params,
                         const CompileOptions& options, const std::string& annotations) {
-  refuse_to_overwrite(library, params);
-  AtomicFile file(params);
+  const InputLog inputs;
+  OutputFile file(params);
   const nlohmann::ordered_json description = loader::read_description(library);
   compiler::pack(
       graph, description, file,
@@ -158,8 +151,8 @@ Model compile(const std::string& source, const CompileOptions& options) {
 }
 
 void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {
-  refuse_to_overwrite(source, params);
-  refuse_to_overwrite(options.weights, params);
+  const InputLog inputs;
+  InputLog::claim(params);
   const frontend::Model model = load_source(source, options);
   detail::pack_graph(*model.graph, library, params, options, model.annotations());
 }

@@ -196,3 +196,14 @@ def test_outputs_reach_the_disk_before_their_names(planish, folder):
     shutil.copy(folder / "in.npz", folder / "out.npz")
     assert planish("convert", "in.npz", "out.npz", env=env).stderr == "file rename folder "
     assert planish("compile", "m.onnx", "-o", "m.so", env=env).stderr == "file file " + "rename folder " * 2
+
+
+@pytest.mark.parametrize("victim", ["e.onnx", "e.data", "e.so", "samples/x.npy"])
+def test_pack_refuses_too(planish, folder, victim):
+    planish("compile", "e.onnx", "-o", "e.so", "--precision=int8", "--calibrate=samples")
+    before = contents(folder)
+    command = "pack", "e.onnx", "--for=e.so", "--calibrate=samples", "-o", victim
+    assert "would be overwritten" in planish.error(*command, status=2)
+    with pytest.raises(package.Error, match="would be overwritten"):
+        package.pack(folder / "e.onnx", folder / "e.so", folder / victim, calibrate=folder / "samples")
+    assert contents(folder) == before
