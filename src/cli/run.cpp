@@ -21,7 +21,17 @@ bool holds_scores(const Tensor& tensor) {
   return is_float(tensor.dtype()) && tensor.rank() >= 2 && tensor.size() > 1 && tensor.size() == tensor.shape()[1];
 }
 
-Json top_classes(std::span<const double> scores) {
+/// A model that names no classes is taken to have ImageNet's if it has as many.
+std::string label_of(std::int64_t number, std::size_t classes, const Json& annotations) {
+  if (annotations.contains("labels")) {
+    const Json& labels = annotations["labels"];
+    return labels.size() != classes ? "" : labels.value(std::to_string(number), "");
+  }
+  const std::span<const std::string_view> names = formats::imagenet_class_names();
+  return std::string(classes == names.size() ? names[number] : "");
+}
+
+Json top_classes(std::span<const double> scores, const Json& annotations) {
   constexpr std::size_t kShown = 5;
   Order order = identity_order(static_cast<int>(scores.size()));
   // NaN sorts last, and ties go to the lower class.
@@ -32,11 +42,10 @@ Json top_classes(std::span<const double> scores) {
   const auto weight = [&](double score) { return are_probabilities ? score : std::exp(score - scores[order[0]]); };
   const double total = std::transform_reduce(scores.begin(), scores.end(), 0.0, std::plus(), weight);
 
-  const std::span<const std::string_view> names = formats::imagenet_class_names();
   Json top = Json::array();
   for (const std::int64_t i : std::span(order).first(std::min(kShown, order.size()))) {
     top.push_back({{"class", i},
-                   {"label", scores.size() == names.size() ? names[i] : ""},
+                   {"label", label_of(i, scores.size(), annotations)},
                    {"score", scores[i]},
                    {"probability", weight(scores[i]) / total}});
   }
@@ -62,7 +71,8 @@ int run(const RunCommandArguments& arguments) {
     const Tensor wide = convert(tensor, DType::f64);
     const std::span<const double> values = wide.values<double>();
     Json& entry = report.emplace_back(Json{{"name", name}, {"type", describe(tensor.dtype(), tensor.shape())}});
-    if (runner.has_picture() && holds_scores(tensor)) entry["top"] = top_classes(values);
+    if (runner.has_picture() && holds_scores(tensor))
+      entry["top"] = top_classes(values, runner.description().at("annotations"));
     if (arguments.json) continue;
     fmt::print("{} {}", printable(name), describe(tensor.dtype(), tensor.shape()));
     if (!entry.contains("top")) {
@@ -72,7 +82,7 @@ int run(const RunCommandArguments& arguments) {
     }
     for (const Json& best : entry.value("top", Json::array())) {
       fmt::print("\n  {:5.1f}%  {:>4}  {}", 100 * best["probability"].get<double>(), best["class"].get<int>(),
-                 best["label"].get<std::string>());
+                 printable(best["label"].get<std::string>()));
     }
     fmt::print("\n");
   }

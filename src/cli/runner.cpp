@@ -18,6 +18,12 @@ namespace {
 
 std::string name_of_input(const Json& input) { return input.at("name"); }
 
+DType dtype_of(const Json& input) {
+  const std::optional<DType> dtype = parse_dtype(input.at("dtype").get<std::string>());
+  if (!dtype) throw UserError("input '{}' has a type that needs a newer Planish", name_of_input(input));
+  return *dtype;
+}
+
 loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
   // An output that is one of these is refused now, and not after compiling.
   InputLog::foresee(arguments.inputs_file);
@@ -102,9 +108,7 @@ Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::M
       throw UserError("input '{0}' is missing; give {1} with --input {0}=FILE or --inputs FILE", name,
                       input.at("type").get<std::string>());
     }
-    const std::optional<DType> dtype = parse_dtype(input.at("dtype").get<std::string>());
-    if (!dtype) throw UserError("input '{}' has a type that needs a newer Planish", name);
-    inputs_.push_back({name, verify::random_tensor(random, *dtype, shape_for(input, shapes))});
+    inputs_.push_back({name, verify::random_tensor(random, dtype_of(input), shape_for(input, shapes))});
     session_.set_inputs({inputs_.back()});
   }
   make_integers_acceptable(std::span(inputs_).subspan(given));
@@ -151,14 +155,14 @@ void Runner::read_input(const std::string& argument, const frontend::InputShapes
 
   const Buffer contents = map_file(path);
   if (formats::is_image(contents.bytes())) {
-    const Extents shape = shape_for(input, shapes);
-    if (input.at("dtype") != "f32" || shape.size() != 4 || shape[0] != 1 || shape[1] != 3) {
-      throw UserError("{} is a picture, which gives f32[1,3,H,W], but input '{}' is {}", path, name,
-                      input.at("type").get<std::string>());
+    const Extents extents = shape_for(input, shapes);
+    const SizeValues chosen = chosen_sizes(shapes);
+    graph::TensorType type{dtype_of(input), {extents.begin(), extents.end()}};
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      const Json& size = input.at("shape")[axis];
+      if (size.is_string() && !chosen.contains(size)) type.shape[axis] = Dim::symbol(size);
     }
-    inputs_.push_back(
-        {name, formats::load_image(path, shape[2], shape[3], compiler::image_recipe(description_.at("annotations")))
-                   .reshaped(shape)});
+    inputs_.push_back({name, compiler::read_picture(path, description_.at("annotations"), name, type)});
     has_picture_ = true;
     return;
   }
@@ -166,8 +170,8 @@ void Runner::read_input(const std::string& argument, const frontend::InputShapes
   inputs_.push_back({name, (file.tensors().size() == 1 ? file.tensors()[0] : file.at(name)).load()});
 }
 
-Extents Runner::shape_for(const Json& input, const frontend::InputShapes& shapes) const {
-  auto sizes = description_.at("typical_sizes").get<SizeValues>();
+SizeValues Runner::chosen_sizes(const frontend::InputShapes& shapes) const {
+  SizeValues sizes;
   const auto learn = [&](const std::string& name, const Shape& shape) {
     const Json& declared = input_named(name).at("shape");
     for (std::size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
@@ -176,7 +180,12 @@ Extents Runner::shape_for(const Json& input, const frontend::InputShapes& shapes
   };
   for (const auto& [name, shape] : shapes) learn(name, shape);
   for (const auto& [name, tensor] : inputs_) learn(name, {tensor.shape().begin(), tensor.shape().end()});
+  return sizes;
+}
 
+Extents Runner::shape_for(const Json& input, const frontend::InputShapes& shapes) const {
+  SizeValues sizes = chosen_sizes(shapes);
+  sizes.merge(description_.at("typical_sizes").get<SizeValues>());
   Extents extents;
   for (const Json& size : input.at("shape"))
     extents.push_back(size.is_string() ? sizes.at(size) : size.get<std::int64_t>());

@@ -45,6 +45,8 @@ class Runner {
   /// If the model refuses them, as a short table does a position, they become 0 and 1.
   void make_integers_acceptable(std::span<NamedTensor> generated);
   void read_input(const std::string& argument, const frontend::InputShapes& shapes);
+  /// The free sizes that --shape or the inputs so far give a value.
+  SizeValues chosen_sizes(const frontend::InputShapes& shapes) const;
   /// The shape to make an input in: as chosen, or with its free sizes as other inputs have them, or else typical.
   Extents shape_for(const nlohmann::ordered_json& input, const frontend::InputShapes& shapes) const;
 

@@ -41,11 +41,10 @@ std::vector<NamedTensor> read_tensors(const graph::Graph& graph, const std::stri
                                       const std::string& annotations) {
   if (!formats::is_image(map_file(path).bytes())) return formats::load_tensors(path);
   const std::vector<graph::NamedValue>& inputs = graph.inputs();
-  if (inputs.size() != 1 || inputs[0].value.rank() != 4 || inputs[0].value.dim(1) != 3)
+  if (inputs.size() != 1)
     throw UserError("{} is a picture, which suits only a model whose one input is f32[1,3,H,W]", path);
-  const Extents shape{1, 3, graph.typical(inputs[0].value.dim(2)), graph.typical(inputs[0].value.dim(3))};
-  const formats::ImageRecipe recipe = image_recipe(nlohmann::ordered_json::parse(annotations));
-  return {{inputs[0].name, formats::load_image(path, shape[2], shape[3], recipe).reshaped(shape)}};
+  const auto& [name, value] = inputs[0];
+  return {{name, read_picture(path, nlohmann::ordered_json::parse(annotations), name, value.type())}};
 }
 
 }  // namespace
@@ -110,12 +109,27 @@ Sample generated_sample(const graph::Graph& graph) {
   return sample;
 }
 
-formats::ImageRecipe image_recipe(const nlohmann::ordered_json& annotations) {
-  if (!annotations.contains("image")) return {};
-  const nlohmann::ordered_json& image = annotations["image"];
-  const bool bicubic = image.at("interpolation") == "bicubic";
-  return {image.at("crop_fraction"), bicubic ? formats::Interpolation::bicubic : formats::Interpolation::bilinear,
-          image.at("mean"), image.at("std")};
+Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
+                    const graph::TensorType& type) {
+  const Shape& shape = type.shape;
+  const auto allows = [](const Dim& size, std::int64_t extent) { return !size.is_constant() || size == extent; };
+  if (!is_float(type.dtype) || shape.size() != 4 || !allows(shape[0], 1) || !allows(shape[1], 3))
+    throw UserError("{} is a picture, which gives f32[1,3,H,W], but input '{}' is {}", path, input, type.str());
+  if (annotations.contains("image_refusal")) {
+    throw UserError("cannot prepare {} as the model says: {}. A tensor file that you prepare yourself would work", path,
+                    annotations["image_refusal"].get<std::string>());
+  }
+  const auto fixed = [&](int axis) { return shape[axis].is_constant() ? shape[axis].constant() : 0; };
+  const formats::ImageRecipe recipe = formats::recipe_from_json(annotations.value("image", nlohmann::json::object()));
+  const Tensor planes = formats::load_image(path, fixed(2), fixed(3), recipe);
+  const Extents extents{1, 3, planes.shape()[1], planes.shape()[2]};
+  if (!std::ranges::equal(shape, extents, allows)) {
+    throw UserError(
+        "the model's image processor makes {0} of {1}, but input '{2}' is {3}; compile it with --shape {2}=1x3xHxW, or "
+        "give a tensor file",
+        describe(type.dtype, extents), path, input, type.str());
+  }
+  return convert(planes.reshaped(extents), type.dtype);
 }
 
 }  // namespace planish::compiler

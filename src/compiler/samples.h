@@ -21,7 +21,8 @@ std::vector<Sample> read_samples(const graph::Graph& graph, const std::string& p
 /// At the typical sizes: floats from -1 to 1, and integers of 0 and 1, which every mask and table takes.
 Sample generated_sample(const graph::Graph& graph);
 
-/// How to prepare a picture for the model with these annotations.
-formats::ImageRecipe image_recipe(const nlohmann::ordered_json& annotations);
+/// Reads a picture as the model's `annotations` say, for the input of this name and type, whose free sizes are symbols.
+Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
+                    const graph::TensorType& type);
 
 }  // namespace planish::compiler

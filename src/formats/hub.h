@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "base/error.h"
+#include "formats/hub_cache.h"
+#include "formats/hub_client.h"
 
 namespace planish::formats {
 
@@ -15,21 +15,45 @@ class NoSuchHubFile : public UserError {
   using UserError::UserError;
 };
 
-/// Told the bytes that are there so far and the total, which is 0 if the server did not give one.
-using HubProgress = std::function<void(std::uint64_t received, std::uint64_t total)>;
-using HubWarning = std::function<void(const std::string& message)>;
-
-/// Returns the local path of `file` on the main branch of the Hugging Face repository `repo` ("OWNER/NAME"),
-/// downloading it unless the cache, which is shared with the huggingface_hub package, has the current version.
-/// If the hub cannot be reached, returns the cached version and says so to `warn`.
+/// The files of one commit of a Hugging Face repository, in the cache that the huggingface_hub package shares.
 ///
-/// By default both progress and warnings go to standard error. HubSettings has the environment's part.
-std::string fetch_from_hub(const std::string& repo, const std::string& file, const HubProgress& progress = {},
-                           const HubWarning& warn = {});
+/// The first answer decides the commit, so a branch that moves meanwhile cannot mix two versions of a model. If the hub
+/// cannot be reached, the commit is the one that the cache last saw, and `warn` is told.
+class HubRepository {
+ public:
+  /// What `find` does when it works from the cache, and the cache cannot tell whether the file exists.
+  enum class IfUnknown : std::uint8_t { fail, pass_over };
 
-/// The same for a file that the repository may lack. If the environment says to work offline, and other files of the
-/// repository are cached, this one counts as absent, with a warning: whoever cached those need not have asked for it.
-std::optional<std::string> find_on_hub(const std::string& repo, const std::string& file,
-                                       const HubProgress& progress = {}, const HubWarning& warn = {});
+  /// `repo` is "OWNER/NAME", and `revision` a branch, a tag or a commit. By default both progress and warnings go to
+  /// standard error. HubSettings has the environment's part.
+  explicit HubRepository(const std::string& repo, const std::string& revision = "main", HubProgress progress = {},
+                         HubWarning warn = {});
+
+  /// Returns the local path of `file`, which is downloaded unless the cache has a sound copy.
+  std::string fetch(const std::string& file);
+  /// The same for a file that the repository may lack.
+  std::optional<std::string> find(const std::string& file, IfUnknown if_unknown = IfUnknown::fail);
+
+ private:
+  std::string name_of(const std::string& file) const;
+  std::optional<std::string> locate(const std::string& file, IfUnknown if_unknown, bool is_optional);
+  std::optional<std::string> ask_hub(const std::string& file);
+  std::optional<std::string> ask_cache(const std::string& file, const std::string& obstacle, IfUnknown if_unknown);
+  std::optional<std::string> cached_commit() const;
+  std::optional<std::string> cached(const std::string& file) const;
+  std::string download(const std::string& file, const HubVersion& version) const;
+  void settle_on(const std::string& commit);
+
+  std::string repo_;
+  std::string revision_;
+  HubSettings settings_;
+  HubProgress progress_;
+  HubWarning warn_;
+  HubCache cache_;
+  HubClient client_;
+  std::optional<std::string> commit_;
+  bool hub_has_failed_ = false;        ///< A file came from the cache because the endpoint would not give it.
+  std::vector<std::string> unserved_;  ///< Files that got a bare 404, until the commit to record that for is known.
+};
 
 }  // namespace planish::formats

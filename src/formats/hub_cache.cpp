@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/hub_blob.h"
 
 namespace planish::formats {
 namespace {
@@ -25,6 +26,13 @@ void write_if_possible(const fs::path& path, std::string_view text) {
   } catch (const FileError&) {
     return;
   }
+}
+
+/// A smaller file is hashed at each use, which costs less than a request.
+constexpr std::uint64_t kLeastStampedBytes = 1 << 20;
+
+std::string stamp_of(const fs::path& path) {
+  return fmt::format("{}:{}", fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
 }
 
 bool is_still_at(const fs::path& path, const Descriptor& file) {
@@ -49,10 +57,38 @@ void HubCache::create() const {
   if (!fs::exists(tag)) write_if_possible(tag, "Signature: 8a477f597d28d172789f06886806bc55\n");
 }
 
-std::optional<std::string> HubCache::main_commit() const {
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   std::string commit;
-  std::ifstream(root_ / "refs/main") >> commit;
+  std::ifstream(root_ / "refs" / revision) >> commit;
   return is_hex(commit, kSha1Digits) ? std::optional(commit) : std::nullopt;
+}
+
+std::string HubCache::etag_of(const std::string& commit, const std::string& file) const {
+  std::error_code is_no_link;
+  return fs::read_symlink(snapshot(commit, file), is_no_link).filename();
+}
+
+fs::path HubCache::stamp_for(const fs::path& path, const std::string& etag) const {
+  std::error_code no_blob;
+  return root_ / ".planish/sound" / (fs::equivalent(path, blob(etag), no_blob) ? etag : etag + ".copy");
+}
+
+bool HubCache::is_sound(const fs::path& path, const std::string& etag) const {
+  if (!fs::is_regular_file(path)) return false;
+  if (!is_checksum(etag)) return true;
+  if (fs::file_size(path) < kLeastStampedBytes) return has_contents(path, etag);
+  std::string stamp;
+  std::ifstream(stamp_for(path, etag)) >> stamp;
+  if (stamp == stamp_of(path) || access(root_.c_str(), W_OK) != 0) return true;
+  if (!has_contents(path, etag)) return false;
+  // The package does not wait for the disk, and the stamp must not outlive the contents in a power cut.
+  make_durable(path);
+  record_sound(path, etag);
+  return true;
+}
+
+void HubCache::record_sound(const fs::path& path, const std::string& etag) const {
+  if (fs::file_size(path) >= kLeastStampedBytes) write_if_possible(stamp_for(path, etag), stamp_of(path));
 }
 
 void HubCache::link(const std::string& commit, const std::string& file, const std::string& etag) const {
@@ -81,8 +117,17 @@ bool HubCache::known_missing(const std::string& commit, const std::string& file)
   return tree.is_object() && tree["format_version"] == 1 && tree["files"].is_object() && !tree["files"].contains(file);
 }
 
-void HubCache::record_main_commit(const std::string& commit) const {
-  if (main_commit() != commit) write_if_possible(root_ / "refs/main", commit);
+bool HubCache::was_not_served(const std::string& commit, const std::string& file) const {
+  return fs::is_regular_file(root_ / ".planish/404" / commit / file);
+}
+
+void HubCache::record_commit(const std::string& revision, const std::string& commit) const {
+  if (revision != commit && commit_of(revision) != commit) write_if_possible(root_ / "refs" / revision, commit);
+}
+
+// The package would take a record in .no_exist for the hub's own word, and never ask again.
+void HubCache::record_not_served(const std::string& commit, const std::string& file) const {
+  if (!was_not_served(commit, file)) write_if_possible(root_ / ".planish/404" / commit / file, "");
 }
 
 void HubCache::record_missing(const std::string& commit, const std::string& file) const {

@@ -18,7 +18,9 @@ namespace planish::formats {
 ///                         snapshots/COMMIT/FILE    a link to them
 ///                         .no_exist/COMMIT/FILE    a file that the commit is known to lack
 ///                         trees/COMMIT.json        all of the commit's files, if the package has listed them
-///                         refs/main                the last commit seen
+///                         refs/REVISION            the last commit seen
+///                         .planish/sound/ETAG      the size and time that a large blob had when its hash was checked
+///                         .planish/404/COMMIT/FILE a file that a mirror did not serve
 ///     .locks/models--OWNER--NAME/ETAG.lock         held by whoever downloads or links the blob
 ///
 /// The caller has checked every name. Each change is atomic, so reading needs no lock.
@@ -34,15 +36,25 @@ class HubCache {
 
   /// Makes the folder for blobs.
   void create() const;
-  std::optional<std::string> main_commit() const;
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  /// The name of the blob that a snapshot's file links to. Empty if it is no link.
+  std::string etag_of(const std::string& commit, const std::string& file) const;
+  /// Whether `path` is a file and, if `etag` is a checksum, matches it. A large file is read only if it has changed
+  /// since the last check, and not at all in a read-only cache, where every start would have to read it again.
+  bool is_sound(const std::filesystem::path& path, const std::string& etag) const;
   void link(const std::string& commit, const std::string& file, const std::string& etag) const;
   bool known_missing(const std::string& commit, const std::string& file) const;
+  bool was_not_served(const std::string& commit, const std::string& file) const;
 
-  /// These two are for working offline, so a cache that is read-only goes without.
-  void record_main_commit(const std::string& commit) const;
+  /// These records only help later calls, so a cache that is read-only goes without.
+  void record_commit(const std::string& revision, const std::string& commit) const;
+  void record_sound(const std::filesystem::path& path, const std::string& etag) const;
+  void record_not_served(const std::string& commit, const std::string& file) const;
   void record_missing(const std::string& commit, const std::string& file) const;
 
  private:
+  std::filesystem::path stamp_for(const std::filesystem::path& path, const std::string& etag) const;
+
   std::filesystem::path root_;
   bool uses_links_;
 };

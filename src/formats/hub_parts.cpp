@@ -3,7 +3,6 @@
 #include <charconv>
 #include <filesystem>
 
-#include "formats/hub.h"
 #include "formats/onnx_model.h"
 
 namespace planish::formats {
@@ -11,15 +10,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// `relative` starts at the folder of `file`, whose copy is at `path`. That folder is of one commit, so what lies in it
-/// is as current as the file, and hundreds of parts need no request each.
-bool fetch_beside(const std::string& repo, const fs::path& file, const fs::path& path, const fs::path& relative) {
-  std::error_code absent;
-  return fs::is_regular_file(path.parent_path() / relative, absent) || find_on_hub(repo, file.parent_path() / relative);
+/// `relative` starts at the folder of `file`.
+bool fetch_beside(HubRepository& repo, const fs::path& file, const fs::path& relative) {
+  return repo.find(file.parent_path() / relative).has_value();
 }
 
 /// The parts of NAME-00002-of-00003.gguf. This ends at the first that is absent, which the reader then reports.
-void fetch_split_parts(const std::string& repo, const std::string& file, const std::string& path) {
+void fetch_split_parts(HubRepository& repo, const std::string& file) {
   constexpr std::size_t kDigits = 5;
   constexpr std::string_view kBetween = "-of-";
   const std::size_t of = file.rfind(kBetween);
@@ -28,24 +25,24 @@ void fetch_split_parts(const std::string& repo, const std::string& file, const s
   std::from_chars(file.data() + of + kBetween.size(), file.data() + file.size(), count);
   for (int number = 1; number <= count; ++number) {
     const std::string part = fmt::format("{}{:05}{}", file.substr(0, of - kDigits), number, file.substr(of));
-    if (!fetch_beside(repo, file, path, fs::path(part).filename())) return;
+    if (!fetch_beside(repo, file, fs::path(part).filename())) return;
   }
 }
 
-void fetch_external_data(const std::string& repo, const std::string& file, const std::string& path) {
+void fetch_external_data(HubRepository& repo, const std::string& file, const std::string& path) {
   if (!looks_like_onnx_model(Source::open(path).head(4096).bytes())) return;
   for (const fs::path location : read_onnx_model(path).external_files) {
     // The reader refuses a path that leaves the model's folder.
     const fs::path relative = location.lexically_normal();
     if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") continue;
-    if (!fetch_beside(repo, file, path, relative)) return;
+    if (!fetch_beside(repo, file, relative)) return;
   }
 }
 
 }  // namespace
 
-void fetch_parts_from_hub(const std::string& repo, const std::string& file, const std::string& path) {
-  if (file.ends_with(".gguf")) fetch_split_parts(repo, file, path);
+void fetch_parts_from_hub(HubRepository& repo, const std::string& file, const std::string& path) {
+  if (file.ends_with(".gguf")) fetch_split_parts(repo, file);
   if (file.ends_with(".onnx")) fetch_external_data(repo, file, path);
 }
 

@@ -60,12 +60,16 @@ fs::path path_setting(const char* name, const fs::path& fallback) {
   return with_variables(value == "~" || value.starts_with("~/") ? user_home().string() + value.substr(1) : value);
 }
 
-std::string find_token(const fs::path& home) {
+/// Returns the token, and where it is from.
+std::pair<std::string, std::string> find_token(const fs::path& home) {
   if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {};
-  std::string token = environment("HF_TOKEN", environment("HUGGING_FACE_HUB_TOKEN"));
+  const char* variable = environment("HF_TOKEN").empty() ? "HUGGING_FACE_HUB_TOKEN" : "HF_TOKEN";
+  std::string token = environment(variable);
   std::erase_if(token, [](unsigned char c) { return std::isspace(c); });
-  if (token.empty()) std::ifstream(path_setting("HF_TOKEN_PATH", home / "token")) >> token;
-  return token;
+  if (!token.empty()) return {token, variable};
+  const fs::path file = path_setting("HF_TOKEN_PATH", home / "token");
+  std::ifstream(file) >> token;
+  return {token, file};
 }
 
 std::string find_endpoint() {
@@ -80,8 +84,10 @@ std::string find_endpoint() {
 HubSettings HubSettings::from_environment() {
   const fs::path home = path_setting("HF_HOME", path_setting("XDG_CACHE_HOME", user_home() / ".cache") / "huggingface");
   const char* offline = environment("HF_HUB_OFFLINE").empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE";
+  const auto [token, token_source] = find_token(home);
   return {.endpoint = find_endpoint(),
-          .token = find_token(home),
+          .token = token,
+          .token_source = token_source,
           .cache = path_setting("HF_HUB_CACHE", path_setting("HUGGINGFACE_HUB_CACHE", home / "hub")),
           .offline_by = is_switched_on(offline) ? offline : "",
           .shows_progress = !is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS"),

@@ -12,6 +12,7 @@ struct HubSettings {
 
   std::string endpoint;  ///< With no final slash.
   std::string token;
+  std::string token_source;  ///< The variable or the file that gave it.
   std::filesystem::path cache;
   std::string offline_by;  ///< The variable that forbids requests, if one does.
   bool shows_progress;

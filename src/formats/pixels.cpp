@@ -58,9 +58,19 @@ std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file, const
   return status == 0 ? std::optional(pixels) : std::nullopt;
 }
 
+/// Turns four bytes a pixel into three, in place.
+void blend_with_white(const Pixels& pixels) {
+  std::uint8_t* bytes = pixels.rgb.get();
+  for (std::int64_t i = 0; i < std::int64_t{pixels.width} * pixels.height; ++i) {
+    const int alpha = bytes[4 * i + 3];
+    for (int channel = 0; channel < Pixels::kChannels; ++channel)
+      bytes[3 * i + channel] = (bytes[4 * i + channel] * alpha + 255 * (255 - alpha) + 127) / 255;
+  }
+}
+
 }  // namespace
 
-Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path) {
+Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path, bool on_white) {
   if (const std::optional<Pixels> pixels = kind == "JPEG" ? decode_with_libjpeg(file, path) : std::nullopt)
     return *pixels;
 
@@ -70,11 +80,14 @@ Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, con
   int channels = 0;
   if (Feed ahead{file}; stbi_info_from_callbacks(&kCallbacks, &ahead, &pixels.width, &pixels.height, &channels))
     check_pixel_count(pixels, path);
-  pixels.rgb = {
-      stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, Pixels::kChannels),
-      stbi_image_free};
+  const int wanted = Pixels::kChannels + (on_white ? 1 : 0);
+  pixels.rgb = {stbi_load_from_callbacks(&kCallbacks, &feed, &pixels.width, &pixels.height, &channels, wanted),
+                stbi_image_free};
   if (feed.overrun) throw UserError("the {} picture '{}' is cut short; copy or download it again", kind, path);
-  if (pixels.rgb && pixels.width > 0 && pixels.height > 0) return pixels;
+  if (pixels.rgb && pixels.width > 0 && pixels.height > 0) {
+    if (on_white) blend_with_white(pixels);
+    return pixels;
+  }
   const char* reason = pixels.rgb ? "no pixels" : stbi_failure_reason();
   throw UserError("cannot decode the {} picture '{}' ({}); it is damaged, or needs saving again as a plain JPEG or PNG",
                   kind, path, reason && *reason ? reason : "bad data");

@@ -16,7 +16,8 @@ struct Pixels {
   int height = 0;
 };
 
-/// `kind` is "JPEG", "PNG", "BMP" or "GIF". `path` is for messages.
-Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path);
+/// `kind` is "JPEG", "PNG", "BMP" or "GIF". `path` is for messages. Alpha is dropped, unless the picture is to lie
+/// `on_white`.
+Pixels decode_pixels(std::span<const std::byte> file, std::string_view kind, const std::string& path, bool on_white);
 
 }  // namespace planish::formats

@@ -1,15 +1,13 @@
 #include "frontend/model.h"
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "formats/formats.h"
-#include "formats/hub.h"
-#include "formats/hub_parts.h"
 #include "frontend/llm/importers.h"
 #include "frontend/llm/source.h"
 #include "frontend/onnx/import.h"
+#include "frontend/timm.h"
 #include "frontend/zoo/zoo.h"
 
 namespace planish::frontend {
@@ -17,9 +15,17 @@ namespace {
 
 constexpr std::string_view kZooPrefix = "zoo:";
 
-Model load_onnx(const std::string& path, const LoadOptions& options) {
+bool may_be_a_picture(const graph::NamedValue& input) {
+  const graph::Value value = input.value;
+  return is_float(value.dtype()) && value.rank() == 4 && (value.dim(1) == 3 || !value.dim(1).is_constant());
+}
+
+Model load_onnx(const NamedFile& file, const LoadOptions& options) {
   if (!options.weights.empty()) throw UserError("--weights is for zoo models; an ONNX file has its own");
-  return {onnx::import_model(formats::read_onnx_model(path), {options.shapes}).graph};
+  Model model{onnx::import_model(formats::read_onnx_model(file.path), {options.shapes}).graph};
+  if (std::ranges::any_of(model.graph->inputs(), may_be_a_picture))
+    model.pictures = read_picture_settings(file.repository, file.folders);
+  return model;
 }
 
 Model load_language_model(const std::string& name, const LoadOptions& options) {
@@ -29,50 +35,48 @@ Model load_language_model(const std::string& name, const LoadOptions& options) {
   return {.graph = source.graph(options.context), .attachment = source.attachment(options.context)};
 }
 
-std::optional<std::string> find_onnx(const Repository& repository) {
-  const std::optional<std::string> path = repository("model.onnx");
-  return path ? path : repository("onnx/model.onnx");
+std::optional<NamedFile> find_onnx(const Repository& repository) {
+  for (const std::string file : {"model.onnx", "onnx/model.onnx"}) {
+    if (const std::optional<std::string> path = repository(file))
+      return NamedFile{*path, repository, folders_around(file)};
+  }
+  return std::nullopt;
 }
 
-Model load_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes) {
+Model load_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes,
+               const zoo::Arguments& arguments = {}) {
   if (weights.empty()) return {zoo::build(name, nullptr, shapes), {}, true};
   const formats::TensorFile file = formats::open_tensors(weights);
-  return {zoo::build(name, &file, shapes)};
+  return {zoo::build(name, &file, shapes, arguments)};
 }
 
 /// A repository that timm wrote, for an architecture that the zoo has.
-std::optional<Model> load_timm(const std::string& config_path, const Repository& repository, LoadOptions options) {
-  const nlohmann::json config = llm::read_json(config_path);
-  try {
-    const std::string architecture = config.value("architecture", "");
-    if (std::ranges::count(zoo::names(), architecture) == 0) return std::nullopt;
-    const nlohmann::json trained = config.value("pretrained_cfg", nlohmann::json::object());
-    if (trained.contains("input_size")) {
-      const auto size = [&](int axis) { return llm::whole_number(trained["input_size"].at(axis)); };
-      options.shapes.emplace(zoo::kInputName, Shape{1, size(0), size(1), size(2)});
-    }
-    const std::optional<std::string> weights =
-        options.weights.empty() ? repository("model.safetensors") : options.weights;
-    if (!weights) return std::nullopt;
-    Model model = load_zoo(architecture, *weights, options.shapes);
-    formats::ImageRecipe& recipe = model.image_recipe;
-    recipe.crop_fraction = trained.value("crop_pct", recipe.crop_fraction);
-    if (trained.value("interpolation", "") == "bicubic") recipe.interpolation = formats::Interpolation::bicubic;
-    recipe.mean = trained.value("mean", recipe.mean);
-    recipe.std = trained.value("std", recipe.std);
-    return model;
-  } catch (const nlohmann::json::exception& error) {
-    throw UserError("{}: not a valid model configuration: {}", config_path, error.what());
-  }
+std::optional<Model> load_timm(const Repository& repository, const LoadOptions& options) {
+  JsonSettings config = JsonSettings::read(repository("config.json"));
+  const std::string architecture = config.string("architecture");
+  if (std::ranges::count(zoo::names(), architecture) == 0) return std::nullopt;
+  const std::optional<std::string> weights =
+      options.weights.empty() ? repository("model.safetensors") : options.weights;
+  if (!weights) return std::nullopt;
+  zoo::Arguments arguments = read_timm_arguments(config);
+  // Other weights may have been trained for other classes.
+  if (!options.weights.empty() && arguments.classes != 0) arguments.classes.reset();
+  Model model = load_zoo(architecture, *weights, options.shapes, arguments);
+  model.pictures = read_picture_settings(repository, {""});
+  return model;
+}
+
+bool holds_language_model(const Repository& repository, const LoadOptions& options) {
+  if (options.context != 0) return true;
+  const std::optional<std::string> config = repository("config.json");
+  return config && llm::describes_known_model(*config) && !find_onnx(repository);
 }
 
 Model load_repository(const std::string& source, const LoadOptions& options) {
-  if (is_language_repository(source, options)) return load_language_model(source, options);
   const Repository repository = open_repository(source);
-  if (const std::optional<std::string> config = repository("config.json")) {
-    if (std::optional<Model> model = load_timm(*config, repository, options)) return std::move(*model);
-  }
-  if (const std::optional<std::string> path = find_onnx(repository)) return load_onnx(*path, options);
+  if (holds_language_model(repository, options)) return load_language_model(source, options);
+  if (std::optional<Model> model = load_timm(repository, options)) return std::move(*model);
+  if (const std::optional<NamedFile> file = find_onnx(repository)) return load_onnx(*file, options);
   throw UserError(
       "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of "
       "a known architecture ({}); name an ONNX file in it",
@@ -82,44 +86,30 @@ Model load_repository(const std::string& source, const LoadOptions& options) {
 }  // namespace
 
 std::string Model::annotations() const {
-  const bool is_bicubic = image_recipe.interpolation == formats::Interpolation::bicubic;
-  return nlohmann::json{{"seeded_weights", has_seeded_weights},
-                        {"image",
-                         {{"crop_fraction", image_recipe.crop_fraction},
-                          {"interpolation", is_bicubic ? "bicubic" : "bilinear"},
-                          {"mean", image_recipe.mean},
-                          {"std", image_recipe.std}}}}
-      .dump();
+  nlohmann::json object{{"seeded_weights", has_seeded_weights}, {"image", formats::recipe_as_json(pictures.recipe)}};
+  if (!pictures.labels.empty()) object["labels"] = pictures.labels;
+  if (!pictures.refusal.empty()) object["image_refusal"] = pictures.refusal;
+  return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::optional<std::string> single_file(const std::string& source) {
-  if (source.starts_with(kHubPrefix)) {
-    const auto [repository, file] = split_hub_name(source);
-    if (file.empty()) return std::nullopt;
-    std::string path = formats::fetch_from_hub(repository, file);
-    formats::fetch_parts_from_hub(repository, file, path);
-    return path;
-  }
-  std::error_code not_a_folder;
-  if (source.starts_with(kZooPrefix) || std::filesystem::is_directory(source, not_a_folder)) return std::nullopt;
-  return source;
+  const std::optional<NamedFile> file = source.starts_with(kZooPrefix) ? std::nullopt : open_named_file(source);
+  return file ? std::optional(file->path) : std::nullopt;
 }
 
 bool is_language_repository(const std::string& source, const LoadOptions& options) {
-  if (source.starts_with(kZooPrefix)) return false;
-  if (options.context != 0) return true;
-  const Repository repository = open_repository(source);
-  const std::optional<std::string> config = repository("config.json");
-  return config && llm::describes_known_model(*config) && !find_onnx(repository);
+  return !source.starts_with(kZooPrefix) && holds_language_model(open_repository(source), options);
 }
 
 Model load_model(const std::string& source, const LoadOptions& options) {
-  if (const std::optional<std::string> path = single_file(source))
-    return options.context != 0 || llm::is_model_file(*path) ? load_language_model(*path, options)
-                                                             : load_onnx(*path, options);
-  if (source.starts_with(kZooPrefix))
+  if (source.starts_with(kZooPrefix)) {
+    if (options.context != 0) throw UserError("--context is for language models, which {} is not", source);
     return load_zoo(source.substr(kZooPrefix.size()), options.weights, options.shapes);
-  return load_repository(source, options);
+  }
+  const std::optional<NamedFile> file = open_named_file(source);
+  if (!file) return load_repository(source, options);
+  return options.context != 0 || llm::is_model_file(file->path) ? load_language_model(file->path, options)
+                                                                : load_onnx(*file, options);
 }
 
 }  // namespace planish::frontend

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/image.h"
 #include "frontend/input_shapes.h"
+#include "frontend/picture_settings.h"
 
 namespace planish::frontend {
 
@@ -13,15 +13,15 @@ struct LoadOptions {
 
 struct Model {
   graph::GraphPtr graph;
-  formats::ImageRecipe image_recipe;
+  PictureSettings pictures;
   bool has_seeded_weights = false;
   std::string attachment;  ///< A language model's tokenizer.
 
-  /// The recipe and the seeding as JSON, for a library to carry.
+  /// The settings for pictures and the seeding as JSON, for a library to carry.
   std::string annotations() const;
 };
 
-/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
+/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or `zoo:NAME`.
 Model load_model(const std::string& source, const LoadOptions& options = {});
 
 /// Whether `load_model` takes this folder or repository for a language model. Without a context, an ONNX file in it

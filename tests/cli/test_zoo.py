@@ -1,5 +1,6 @@
 """The built-in ResNet, against the same network written out in ONNX."""
 
+import json
 import platform
 import subprocess
 
@@ -39,6 +40,28 @@ def test_a_missing_or_misshapen_weight_is_named(planish, resnet18, replacement):
     message = planish.error("compile", "zoo:resnet18", "--weights", "weights.safetensors", "-o", "out.so")
     assert "layer1.0.conv2.weight" in message
     assert not (planish.folder / "out.so").exists()
+
+
+def test_a_tensor_that_has_no_place_is_named(planish, resnet18):
+    save_file(resnet18.weights | {"conv1.bias": np.ones(64, np.float32)}, planish.folder / "weights.safetensors")
+    assert "conv1.bias" in planish.error("compile", "zoo:resnet18", "--weights", "weights.safetensors", "-o", "out.so")
+
+
+def test_timms_arguments_are_followed_or_refused_by_name(planish, resnet18):
+    weights = {name: tensor for name, tensor in resnet18.weights.items() if not name.startswith("fc.")}
+    save_file(weights, planish.folder / "model.safetensors")
+
+    def configure(**arguments):
+        config = {"architecture": "resnet18", "num_classes": 0, "pretrained_cfg": {}, "model_args": arguments}
+        (planish.folder / "config.json").write_text(json.dumps(config))
+
+    configure(drop_rate=0.5, output_stride=32)
+    features = run_planish(planish, ".", resnet18.feeds)["features"]
+    logits = features @ resnet18.weights["fc.weight"].T + resnet18.weights["fc.bias"]
+    assert_close({"logits": logits}, {"logits": resnet18.logits})
+    for name, value in [("output_stride", 16), ("act_layer", "mish"), ("aa_layer", "blur"), ("global_pool", "")]:
+        configure(**{name: value})
+        assert f"model_args.{name}" in planish.error("compile", ".", "-o", "out.so")
 
 
 def test_one_library_runs_here_and_as_a_haswell_and_refuses_an_older_cpu(planish, tmp_path):

@@ -86,7 +86,11 @@ class Hub : public testing::Test {
   }
 
   fs::path fetch(const std::string& file = "model.bin", const std::string& repo = "owner/name") {
-    return fetch_from_hub(repo, file, {}, [&](const std::string& message) { warnings.push_back(message); });
+    return open("main", repo).fetch(file);
+  }
+
+  HubRepository open(const std::string& revision = "main", const std::string& repo = "owner/name") {
+    return HubRepository(repo, revision, {}, [&](const std::string& message) { warnings.push_back(message); });
   }
 
   /// Expects an error that mentions `part`, is not NoSuchHubFile, and leaves no contents in the cache.
@@ -149,7 +153,9 @@ TEST_F(Hub, PrefersHfHubCacheToHfHome) {
 TEST_F(Hub, DownloadsOnceAndReportsProgress) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> reports;
   for (int i = 0; i < 2; ++i) {
-    fetch_from_hub("owner/name", "model.bin", [&](auto done, auto total) { reports.emplace_back(done, total); });
+    HubRepository("owner/name", "main", [&](auto done, auto total) {
+      reports.emplace_back(done, total);
+    }).fetch("model.bin");
   }
   EXPECT_EQ(reports, (decltype(reports){{kContents.size(), kContents.size()}}));
   EXPECT_EQ(hub.take_requests().size(), 3U);
@@ -248,13 +254,13 @@ TEST_F(Hub, DownloadsWithoutALockIfThereIsNone) {
 TEST_F(Hub, AsksABusyHubAgainButNotForEver) {
   hub.answer_with(always(reply(429, "Retry-After: 0\r\n")));
   expect_refusal("HTTP 429");
-  EXPECT_EQ(hub.take_requests().size(), 5U);
+  EXPECT_EQ(hub.take_requests().size(), 6U);
   hub.answer_with(always(reply(429, "Retry-After: 3600\r\n")));
-  expect_refusal("HTTP 429");
+  expect_refusal("pause of 3600 s");
   EXPECT_EQ(hub.take_requests().size(), 1U);
   hub.answer_with(in_turn(std::vector(9, reply(500, "Retry-After: 0\r\n"))));
   expect_refusal("HTTP 500");
-  EXPECT_EQ(take_starts().size(), 5U);
+  EXPECT_EQ(take_starts().size(), 6U);
 }
 
 TEST_F(Hub, ShowsTheTokenOnlyToTheEndpoint) {
@@ -306,11 +312,11 @@ TEST_F(Hub, FallsBackOnTheCacheAndSaysSo) {
   const fs::path path = fetch();
   EXPECT_TRUE(warnings.empty());
   for (const std::string& response :
-       {std::string(), reply(503), reply(401), reply(200, "", "<p>Log in to this network")}) {
+       {std::string(), reply(503), reply(401), reply(404), reply(200, "", "<p>Log in to this network")}) {
     hub.answer_with(always(response));
     EXPECT_EQ(fetch(), path);
   }
-  ASSERT_EQ(warnings.size(), 4U);
+  ASSERT_EQ(warnings.size(), 5U);
   EXPECT_TRUE(contains(warnings[1], "HTTP 503") && contains(warnings[1], "cached copy")) << warnings[1];
 }
 
@@ -327,24 +333,116 @@ TEST_F(Hub, MakesNoRequestOffline) {
   EXPECT_EQ(hub.take_requests().size(), 2U);
 }
 
-TEST_F(Hub, GoesOnWithoutAnOptionalFileOnlyOffline) {
-  const auto find = [&](const std::string& file) {
-    return find_on_hub("owner/name", file, {}, [&](const std::string& message) { warnings.push_back(message); });
-  };
+TEST_F(Hub, TakesNoFailureForAnAbsentFile) {
+  using enum HubRepository::IfUnknown;
   set("HF_HUB_OFFLINE", "1");
-  EXPECT_THROW(find("other.bin"), UserError);
+  EXPECT_THROW(open().find("other.bin", pass_over), UserError);
   set("HF_HUB_OFFLINE", "");
   fetch();
   hub.answer_with(in_turn({}, kGitName));
-  EXPECT_THROW(find("other.bin"), UserError);
-  for (const std::string& response : {std::string(), reply(403)}) {
-    hub.answer_with(always(response));
-    EXPECT_THROW(find("other.bin"), UserError);
-  }
+  EXPECT_THROW(open().find("other.bin", pass_over), UserError);
+  hub.answer_with(always(reply(403)));
+  EXPECT_THROW(open().find("other.bin", pass_over), UserError);
   set("HF_HUB_OFFLINE", "1");
-  EXPECT_EQ(find("other.bin"), std::nullopt);
+  EXPECT_THROW(open().find("other.bin"), UserError);
+  EXPECT_EQ(open().find("other.bin", pass_over), std::nullopt);
   ASSERT_EQ(warnings.size(), 1U);
   EXPECT_TRUE(contains(warnings[0], "without hf:owner/name/other.bin")) << warnings[0];
+}
+
+TEST_F(Hub, BelievesABare404OnlyFromAnEndpointThatServesTheRest) {
+  hub.answer_with(
+      [](const std::string& request) { return contains(request, "absent") ? reply(404) : file_reply(kSha256); });
+  HubRepository mirrored = open();
+  EXPECT_EQ(mirrored.find("absent.json"), std::nullopt);
+  const std::string path = mirrored.fetch("config.json");
+  EXPECT_FALSE(fs::exists(repo_folder / ".no_exist"));
+
+  hub.answer_with(always(reply(404)));
+  HubRepository broken = open();
+  EXPECT_EQ(broken.find("config.json"), path);
+  EXPECT_EQ(broken.find("absent.json"), std::nullopt);
+  EXPECT_THROW(broken.find("unknown.json"), UserError);
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(open().find("absent.json"), std::nullopt);
+}
+
+TEST_F(Hub, KeepsToOneCommitWhileTheBranchMoves) {
+  HubRepository repository = open("refs/pr/1");
+  repository.fetch("config.json");
+  const std::vector<std::string> first = hub.take_requests();
+  EXPECT_TRUE(first.at(0).starts_with("HEAD /owner/name/resolve/refs%2Fpr%2F1/config.json "));
+  EXPECT_TRUE(contains(first.at(1), kCommit));
+  const std::string newer = file_reply("tag", "newer", std::string(40, 'f'));
+  hub.answer_with(
+      [=](const std::string& request) { return contains(request, kCommit) ? file_reply(kGitName) : newer; });
+  EXPECT_EQ(contents_of(repository.fetch("model.bin")), kContents);
+  EXPECT_EQ(contents_of(repo_folder / "refs/refs/pr/1"), kCommit);
+  EXPECT_FALSE(fs::exists(repo_folder / "refs/main"));
+  hub.answer_with(always(newer));
+  EXPECT_THROW(repository.fetch("other.bin"), UserError);
+
+  hub.take_requests();
+  EXPECT_EQ(contents_of(open(std::string(kCommit)).fetch("model.bin")), kContents);
+  EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, DoesNotUseTheCacheForARevisionThatIsGone) {
+  open("v1").fetch("model.bin");
+  hub.answer_with(always(reply(404, "X-Error-Code: RevisionNotFound\r\n")));
+  EXPECT_THROW(open("v1").find("model.bin"), UserError);
+}
+
+TEST_F(Hub, TrustsNoDamagedCopy) {
+  // The SHA-256 of 2 MiB of zeros, by sha256sum.
+  constexpr std::string_view kOfZeros = "5647f05ec18958947d32874eeb788fa396a05d0bab7c1b71f112ceb7e9b31eee";
+  for (const auto& [etag, contents] :
+       {std::pair(kGitName, std::string(kContents)), {kOfZeros, std::string(2 << 20, '\0')}}) {
+    fs::remove_all(repo_folder);
+    hub.answer_with(always(file_reply(etag, contents)));
+    const fs::path path = fetch();
+    std::fstream(path) << "bad";
+    fs::last_write_time(path, fs::last_write_time(path) + std::chrono::seconds(1));
+    set("HF_HUB_OFFLINE", "1");
+    EXPECT_THROW(fetch(), UserError);
+    set("HF_HUB_OFFLINE", "");
+    EXPECT_TRUE(contents_of(fetch()) == contents);
+  }
+}
+
+TEST_F(Hub, WaitsAsTheRateLimitSays) {
+  hub.answer_with(always(reply(429, "RateLimit: \"api\";r=7;t=1, \"resolvers\"; r=0; t=900\r\n")));
+  expect_refusal("pause of 901 s");
+  hub.answer_with([is_first = true](const std::string&) mutable {
+    return std::exchange(is_first, false) ? reply(429, "RateLimit: \"resolvers\";r=0;t=0\r\n") : file_reply(kSha256);
+  });
+  EXPECT_EQ(contents_of(fetch()), kContents);
+  EXPECT_TRUE(contains(warnings.at(0), "again in 1 s")) << warnings.at(0);
+}
+
+TEST_F(Hub, TakesARedirectThatHasOnlyAnEtag) {
+  LoopbackServer storage;
+  const auto serve = [](const std::string& request) {
+    return request.starts_with("GET") ? reply(200, "", kContents) : reply(403);
+  };
+  storage.answer_with(serve);
+  for (const std::string& url : {storage.url(), hub.url()}) {
+    fs::remove_all(repo_folder);
+    hub.answer_with([=](const std::string& request) {
+      if (contains(request, "/blob")) return serve(request);
+      return reply(302,
+                   fmt::format("Location: {}/blob\r\nX-Repo-Commit: {}\r\nETag: \"{}\"\r\n", url, kCommit, kSha256));
+    });
+    EXPECT_EQ(contents_of(fetch()), kContents);
+  }
+}
+
+TEST_F(Hub, SaysThatATokenWasRefused) {
+  set("HF_TOKEN", "made-up");
+  hub.answer_with(always(reply(401, "X-Error-Message: Invalid credentials in Authorization header\r\n")));
+  expect_refusal("the token from HF_TOKEN was refused");
+  hub.answer_with(always(reply(403, "X-Error-Code: GatedRepo\r\n")));
+  expect_refusal("ask for access");
 }
 
 TEST_F(Hub, TellsAMissingFileFromAMissingRepository) {
@@ -354,7 +452,7 @@ TEST_F(Hub, TellsAMissingFileFromAMissingRepository) {
   }
   hub.answer_with(always(file_reply(kSha256)));
   fetch();
-  hub.answer_with(always(reply(404, fmt::format("X-Repo-Commit: {}\r\n", kCommit))));
+  hub.answer_with(always(reply(404, fmt::format("X-Repo-Commit: {}\r\nX-Error-Code: EntryNotFound\r\n", kCommit))));
   EXPECT_THROW(fetch("absent.bin"), NoSuchHubFile);
   set("HF_HUB_OFFLINE", "1");
   EXPECT_THROW(fetch("absent.bin"), NoSuchHubFile);
@@ -365,6 +463,7 @@ TEST_F(Hub, KeepsNamesInsideTheCache) {
     expect_refusal("OWNER/NAME", "model.bin", repo);
   }
   for (const char* file : {"", "..", "../x", "a/../../x", "/x", "a//b", "a/"}) expect_refusal("file's path", file);
+  for (const char* revision : {"", "..", "a/../../x", "/x"}) EXPECT_THROW(open(revision), UserError);
   EXPECT_TRUE(hub.take_requests().empty());
 
   for (const std::string& response : {file_reply("../../x"), file_reply(kSha256, kContents, "../../x")}) {

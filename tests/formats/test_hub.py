@@ -16,6 +16,7 @@ import gguf
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from support.nets import Net
 
@@ -48,7 +49,9 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.startswith("/api/models/owner/name"):
             files = [{"rfilename": name} for name in hub.files]
             return self.reply(200, json.dumps({"id": "owner/name", "sha": COMMIT, "siblings": files}).encode())
-        data = hub.files.get(self.path.removeprefix(RESOLVE).partition("/")[2])
+        revision, _, name = self.path.removeprefix(RESOLVE).partition("/")
+        hub.revisions.append(revision)
+        data = hub.files.get(name)
         if data is None:
             return self.reply(404, X_Error_Code="EntryNotFound")
         first = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
@@ -68,6 +71,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {}
         self.starts = []
+        self.revisions = []
         self.pause_at = 100_000
         self.flowing = threading.Event()
         self.flowing.set()
@@ -220,6 +224,37 @@ def test_external_data_comes_with_its_model(planish, hub, model, name):
     del hub.files["onnx/model.onnx_data"]
     planish("compile", name, "-o", "model.so")
     assert not list(planish.folder.glob("hf/hub/*/.no_exist/*/onnx/model.onnx_data"))
+
+
+@pytest.mark.parametrize(
+    ("written", "asked"), [("v1.0", "v1.0"), ("refs/pr/3", "refs%2Fpr%2F3"), ("a%2Fb", "a%2Fb"), (COMMIT, COMMIT)]
+)
+@pytest.mark.parametrize("file", ["", "/model.onnx"])
+def test_a_revision_is_resolved_once(planish, hub, written, asked, file):
+    planish("compile", f"hf:owner/name@{written}{file}", "-o", "model.so")
+    assert hub.revisions[0] == asked
+    assert set(hub.revisions) == {asked, COMMIT}
+    assert file or set(hub.revisions[1:]) == {COMMIT}
+    planish("inspect", f"hf:owner/name@{written}{file}", env={"HF_HUB_OFFLINE": "1"})
+
+
+def test_the_package_finds_a_revision_that_we_downloaded(planish, hub):
+    planish("inspect", "hf:owner/name@refs/pr/3")
+    path = oracle("hf_hub_download('owner/name', 'model.onnx', revision='refs/pr/3')", HF_HUB_OFFLINE="1")
+    assert Path(path).read_bytes() == hub.files["model.onnx"]
+
+
+def test_settings_for_pictures_come_with_a_named_file_and_are_not_guessed_offline(planish, hub):
+    net = Net()
+    echo = net.model(net.op("Identity", net.input(1, 3, 8, 8, name="data")))
+    settings = {"image_processor_type": "ViTImageProcessor", "size": 8}
+    hub.files = {"onnx/fp32.onnx": echo.SerializeToString(), "preprocessor_config.json": json.dumps(settings).encode()}
+    Image.new("RGB", (9, 9), "white").save(planish.folder / "white.png")
+    command = ["run", "hf:owner/name/onnx/fp32.onnx", "--input", "data=white.png"]
+    planish("inspect", command[1])
+    assert "processor_config.json" in planish.error(*command, env={"HF_HUB_OFFLINE": "1"})
+    for offline in "01":
+        assert ": 1 1 1" in planish(*command, env={"HF_HUB_OFFLINE": offline}).stdout
 
 
 def test_all_parts_of_a_split_file_come_with_any(planish, hub):

@@ -28,39 +28,55 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 class ResNet {
  public:
-  ResNet(graph::Graph& graph, const formats::TensorFile* weights) : graph_(graph), weights_(weights) {}
+  ResNet(graph::Graph& graph, const formats::TensorFile* weights, const Arguments& arguments)
+      : graph_(graph), weights_(weights), arguments_(arguments) {}
 
   Value logits(const Variant& variant, Value image) {
-    Value x = ops::relu(conv_norm(ops::channels_last(image), "conv1", "bn1", 64, 7, 2));
+    Value x = activate(conv_norm(ops::channels_last(image), "conv1", "bn1", 64, 7, 2));
     graph_.label = "maxpool";
     x = ops::pool(graph::Reduction::max, x, Window::square(2, 3, 2, 1));
     for (int layer = 0; layer < 4; ++layer) {
-      for (int i = 0; i < variant.blocks[layer]; ++i) {
-        x = block(x, fmt::format("layer{}.{}.", layer + 1, i), 64 << layer, layer > 0 && i == 0 ? 2 : 1,
+      const std::int64_t blocks = arguments_.blocks.empty() ? variant.blocks[layer] : arguments_.blocks[layer];
+      for (int i = 0; i < blocks; ++i) {
+        x = block(x, fmt::format("layer{}.{}.", layer + 1, i), arguments_.widths[layer], layer > 0 && i == 0 ? 2 : 1,
                   variant.bottleneck);
       }
     }
     graph_.label = "avgpool";
     const std::int64_t features = x.dim(-1).constant();
-    x = ops::reshape(ops::mean(x, {1, 2}), {x.dim(0), features});
+    x = ops::reshape(pooled(x), {x.dim(0), features});
+    if (arguments_.classes == 0) return x;
 
     graph_.label = "fc";
     const bool tuned = weights_ && !weights_->at("fc.bias").shape().empty();
-    const std::int64_t classes = tuned ? weights_->at("fc.bias").shape()[0] : 1000;
+    const std::int64_t classes = arguments_.classes.value_or(tuned ? weights_->at("fc.bias").shape()[0] : 1000);
     x = ops::matmul(x, ops::transpose(filters("fc.weight", {classes, features}), {1, 0}));
     return ops::add(x, weight("fc.bias", {classes}, -0.1F, 0.1F));
   }
 
   /// A deeper ResNet's file holds every tensor that a shallower one needs, and would quietly give nonsense.
-  void check_all_layers_used(std::string_view name) const {
+  void check_all_tensors_used(std::string_view name) const {
     for (const formats::LazyTensor& tensor : weights_->tensors()) {
-      if (!tensor.name().ends_with(".weight") || used_.contains(tensor.name())) continue;
+      if (used_.contains(tensor.name()) || tensor.name().ends_with(".num_batches_tracked")) continue;
       throw UserError("{}: {} has no place for '{}'; are these another model's weights?", weights_->name, name,
                       tensor.name());
     }
   }
 
  private:
+  Value activate(Value x) const {
+    if (arguments_.activation == Activation::relu) return ops::relu(x);
+    if (arguments_.activation == Activation::leaky_relu) return ops::leaky_relu(x, ops::scalar_like(x, 0.01));
+    return arguments_.activation == Activation::gelu ? ops::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
+  }
+
+  Value pooled(Value x) const {
+    if (arguments_.pooling == Pooling::average) return ops::mean(x, {1, 2});
+    const Value largest = ops::reduce(graph::Reduction::max, x, {1, 2});
+    if (arguments_.pooling == Pooling::max) return largest;
+    return ops::mul(ops::add(ops::mean(x, {1, 2}), largest), ops::scalar_like(x, 0.5));
+  }
+
   Value block(Value x, const std::string& prefix, std::int64_t width, int stride, bool bottleneck) {
     const std::int64_t channels = bottleneck ? 4 * width : width;
     Value shortcut = x;
@@ -72,10 +88,10 @@ class ResNet {
       const std::string digit = std::to_string(++number);
       return conv_norm(input, prefix + "conv" + digit, prefix + "bn" + digit, count, size, step, gain);
     };
-    if (bottleneck) x = ops::relu(next(x, width, 1, 1));
-    x = ops::relu(next(x, width, 3, stride));
+    if (bottleneck) x = activate(next(x, width, 1, 1));
+    x = activate(next(x, width, 3, stride));
     // Seeded branches are damped, or the activations would double with each block.
-    return ops::relu(ops::add(next(x, channels, bottleneck ? 1 : 3, 1, 0.3F), shortcut));
+    return activate(ops::add(next(x, channels, bottleneck ? 1 : 3, 1, 0.3F), shortcut));
   }
 
   Value conv_norm(Value x, const std::string& conv, const std::string& norm, std::int64_t channels, int size,
@@ -115,6 +131,7 @@ class ResNet {
 
   graph::Graph& graph_;
   const formats::TensorFile* weights_;
+  const Arguments& arguments_;
   std::set<std::string> used_;
 };
 
@@ -125,16 +142,18 @@ const std::vector<std::string>& names() {
   return kNames;
 }
 
-graph::GraphPtr build(const std::string& name, const formats::TensorFile* weights, const InputShapes& shapes) {
+graph::GraphPtr build(const std::string& name, const formats::TensorFile* weights, const InputShapes& shapes,
+                      const Arguments& arguments) {
   const auto* variant = std::ranges::find(kVariants, name, &Variant::name);
   if (variant == kVariants.end()) throw UserError("the zoo has no model '{}'; expected one of {}", name, join(names()));
   auto graph = std::make_unique<graph::Graph>();
-  add_inputs(*graph, {{kInputName, DType::f32, Shape{1, 3, 224, 224}}}, shapes);
+  const Extents& size = arguments.input_size;
+  add_inputs(*graph, {{kInputName, DType::f32, Shape{1, size[0], size[1], size[2]}}}, shapes);
   const Value image = graph->inputs()[0].value;
   if (!image.dim(1).is_constant()) throw UserError("--shape: the channels of '{}' cannot be free", kInputName);
-  ResNet network(*graph, weights);
-  graph->add_output("logits", network.logits(*variant, image));
-  if (weights) network.check_all_layers_used(name);
+  ResNet network(*graph, weights, arguments);
+  graph->add_output(arguments.classes == 0 ? "features" : "logits", network.logits(*variant, image));
+  if (weights) network.check_all_tensors_used(name);
   return graph;
 }
 
