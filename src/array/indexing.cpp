@@ -2,6 +2,7 @@
 
 #include "array/node.h"
 #include "base/text.h"
+#include "graph/control.h"
 
 namespace planish {
 
@@ -14,12 +15,23 @@ void check_position(std::int64_t position, std::int64_t extent) {
   throw IndexError(fmt::format("the index {} is out of range for an axis of size {}", position, extent));
 }
 
-/// As int64, counted from the front. Those of a function that is being compiled cannot be checked, and are clamped.
+/// The same positions counted from the front, in a function that is being compiled. Each run checks them.
+array checked_in_each_run(const array& positions, std::int64_t extent) {
+  const auto build = [extent](Values v) {
+    const Value end = ops::size_as(v[0].graph(), extent);
+    ops::check(ops::bit_and(ops::less(v[0], end), ops::logical_not(ops::less(v[0], ops::neg(end)))),
+               fmt::format("an index is out of range for an axis of size {}", extent));
+    return ops::select(ops::less(v[0], ops::scalar_like(v[0], 0)), ops::add(v[0], end), v[0]);
+  };
+  return make(int64, positions.shape(), {positions}, {.build = build});
+}
+
+/// As int64, counted from the front.
 array checked_positions(const array& given, std::int64_t extent) {
   if (!is_integer(given.dtype()))
     throw IndexError(fmt::format("indices must be integers or bool, not {}", name_of(given.dtype())));
   const array positions = astype(given.dtype() == uint64 ? minimum(given, INT64_MAX) : given, int64);
-  if (positions.node()->is_traced) return clip(where(positions < 0, positions + extent, positions), 0, extent - 1);
+  if (positions.node()->is_traced) return checked_in_each_run(positions, extent);
   const NDArray elements = positions.ndarray();
   bool any_is_negative = false;
   for (const std::int64_t position : elements.values<std::int64_t>()) {

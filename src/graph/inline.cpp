@@ -1,6 +1,7 @@
 #include "graph/inline.h"
 
 #include "base/error.h"
+#include "graph/control.h"
 #include "graph/interpreter.h"
 #include "graph/op.h"
 #include "graph/routine.h"
@@ -33,6 +34,28 @@ Attributes pinned(Attributes attributes, const SizeValues& sizes) {
   return attributes;
 }
 
+bool depends_on_late_size(const Node& node) {
+  const auto is_late = [&](const Shape& shape) {
+    return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_late(size); });
+  };
+  const auto holds_late = [&](const auto& attribute) {
+    return std::holds_alternative<Shape>(attribute.second) && is_late(std::get<Shape>(attribute.second));
+  };
+  return std::ranges::any_of(node.types, is_late, &TensorType::shape) ||
+         std::ranges::any_of(node.attributes, holds_late);
+}
+
+/// Repeats the callee's checks of data. `measured` holds what its late sizes are in `graph`.
+void require_again(Graph& graph, const Graph& callee, const SizeValues& sizes,
+                   const std::map<std::string, Dim>& measured) {
+  const auto value_of = [&](const std::string& name) {
+    return sizes.contains(name) ? sizes.at(name) : measured.at(name);
+  };
+  for (const auto& [non_negative, message] : callee.requirements()) {
+    if (callee.is_late(non_negative)) graph.require_at_most(0, non_negative.substitute(value_of), message);
+  }
+}
+
 }  // namespace
 
 std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::vector<Value>& arguments) {
@@ -46,11 +69,17 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
     renamed.emplace(callee.inputs()[i].value, arguments[i]);
   }
   const SizeValues sizes = bind_sizes(callee, types);
+  std::map<std::string, Dim> measured;
   for (const Node* old : live_nodes(callee)) {
     if (renamed.contains(old->output())) continue;
-    if (old->op->kind == OpKind::control) {
+    if (old->op == &ops::kMeasure) {
+      const Dim size = old->defined_sizes()[0];
+      measured.emplace(*size.symbol_name(), ops::measure(renamed.at(old->inputs[0]), size.bounds()));
+      continue;
+    }
+    if (old->op->kind == OpKind::control || depends_on_late_size(*old)) {
       throw UserError(
-          "node '{}' branches, loops or checks data, so the model cannot be a lazy operation; "
+          "node '{}' branches, loops or has a size that data decides, so the model cannot be a lazy operation; "
           "call it with evaluated arrays",
           old->label);
     }
@@ -61,6 +90,7 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
     for (int i = 0; i < std::ssize(copy.types); ++i) renamed.emplace(old->output(i), copy.output(i));
   }
   graph.label.clear();
+  require_again(graph, callee, sizes, measured);
   std::vector<Value> outputs;
   for (const NamedValue& output : callee.outputs()) outputs.push_back(renamed.at(output.value));
   return outputs;

@@ -1,8 +1,11 @@
 // A schedule as a graph, with a routine for each stage that is stored whole.
 #include "base/text.h"
+#include "graph/control.h"
+#include "graph/ops.h"
 #include "model/program.h"
 #include "te/lowering.h"
 #include "te/ranges.h"
+#include "te/read_checks.h"
 
 namespace planish::te {
 namespace {
@@ -65,7 +68,8 @@ class GraphMaker {
       }
       check_sizes(*stage.op());
     }
-    for (const Stage& stage : schedule_.stages()) add_stage(stage);
+    for (const Stage& stage : schedule_.stages()) add_stage(schedule_, stage);
+    for (const Stage& stage : schedule_.stages()) add_read_checks(*stage.op());
     std::for_each(outputs, arguments.end(), [&](const Tensor& output) { add_output(output); });
     return std::move(graph_);
   }
@@ -148,7 +152,21 @@ class GraphMaker {
     });
   }
 
-  void add_stage(const Stage& stage) {
+  /// The scheduled code reads zero out of range, which keeps it safe until these checks fail the run.
+  void add_read_checks(const Operation& operation) {
+    for (const ReadCheck& check : read_checks(operation, safe_reads_)) {
+      // What the check reads is stored whole for it, if the user's schedule does not store that.
+      const Schedule& plain = check_schedules_.emplace_back(std::vector{check.faults});
+      for (const Stage& stage : plain.stages()) {
+        if (!values_.contains(&*stage.op())) add_stage(plain, stage);
+      }
+      const graph::Value faults = values_.at(&*check.faults);
+      graph_->label.clear();
+      ops::check(ops::less(faults, ops::scalar_like(faults, 1)), check.message);
+    }
+  }
+
+  void add_stage(const Schedule& schedule, const Stage& stage) {
     const Operation& operation = *stage.op();
     if (operation.is_placeholder() || !is_root(stage)) return;
     graph_->label = operation.name;
@@ -160,7 +178,7 @@ class GraphMaker {
       return;
     }
     graph::RoutineBuilder builder(*graph_, "schedule", {internal(operation.dtype), operation.shape}, target_.gpu.kind);
-    Lowering lowering{schedule_, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
+    Lowering lowering{schedule, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
     (target_.has_gpu() ? launch_stage : generate_stage)(
         lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
     values_[&operation] = builder.add_node();
@@ -171,6 +189,7 @@ class GraphMaker {
   graph::GraphPtr graph_ = std::make_unique<graph::Graph>();
   std::map<const Operation*, graph::Value> values_;
   std::set<ReadAxis> safe_reads_;
+  std::vector<Schedule> check_schedules_;  ///< Kept, since `values_` knows their stages by address.
   std::set<std::string> names_;
   std::vector<std::pair<Dim, Dim>> equal_sizes_;
 };
@@ -178,8 +197,8 @@ class GraphMaker {
 }  // namespace
 
 Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, const CompileOptions& options) {
-  if (!options.shape.empty() || !options.weights.empty())
-    throw UserError("build: a kernel has the shapes of its placeholders; leave out shape and weights");
+  if (!options.shape.empty() || !options.weights.empty() || options.context != 0)
+    throw UserError("build: a kernel has the shapes of its placeholders; leave out shape, weights and context");
   return Model(std::make_shared<detail::Program>(GraphMaker(schedule, options.target).make(arguments), options));
 }
 

@@ -46,7 +46,11 @@ def scramble(size):
     n, m = size(), size()
     x, picks = te.placeholder((n, m), "int32", "x"), te.placeholder((m,), "int32", "picks")
     flipped = te.compute((n * m,), lambda i: x[n - 1 - i // m, i % m] + 1, name="flipped")
-    picked = te.compute((n, m), lambda i, j: flipped[i * m + j // 2] * flipped[picks[j]], name="picked")
+
+    def look_up(pick):
+        return te.if_then_else((pick >= 0) & (pick < n * m), flipped[pick], 0)
+
+    picked = te.compute((n, m), lambda i, j: flipped[i * m + j // 2] * look_up(picks[j]), name="picked")
     r, s = te.reduce_axis((0, n), "r"), te.reduce_axis((0, 3), "s")
     result = te.compute((m,), lambda j: te.sum(picked[r, m - 1 - j] * s, axis=[r, s]), name="result")
 
