@@ -10,7 +10,14 @@
 namespace planish::python {
 namespace {
 
-nb::object export_dlpack(const DeviceArray& array, const nb::kwargs& options) {
+DeviceArray duplicate(const DeviceArray& array) {
+  DeviceArray copy = DeviceArray::empty(array.device_name(), array.shape, array.dtype);
+  copy.copy_from(array);
+  return copy;
+}
+
+nb::object export_dlpack(const DeviceArray& source, const nb::kwargs& options) {
+  const DeviceArray array = take_copy_option(options) ? without_gil([&] { return duplicate(source); }) : source;
   const planish_tensor tensor = array.tensor();
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(array.owner), [](void* held) noexcept { delete static_cast<Owner*>(held); });

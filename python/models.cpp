@@ -1,3 +1,4 @@
+#include <nanobind/eval.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
@@ -40,6 +41,57 @@ struct Calibration : nb::object {
   }
 };
 
+bool is_from_pytorch(nb::handle object) {
+  const std::string module = text_of(nb::getattr(object, "__module__", nb::none()));
+  return module == "torch" || module.starts_with("torch.");
+}
+
+/// Refuses a module of PyTorch, one of its methods, or one of PyTorch's functions.
+void refuse_pytorch(nb::handle function) {
+  bool found = is_from_pytorch(function);
+  for (const nb::object& object : {nb::borrow(function), nb::getattr(function, "__self__", nb::none())}) {
+    for (const nb::handle type : object.type().attr("__mro__")) found |= is_from_pytorch(type);
+  }
+  if (!found) return;
+  throw Error(
+      "Planish cannot compile a PyTorch module or function; export it with torch.onnx.export(module, inputs, "
+      "'model.onnx'), and compile that file");
+}
+
+/// Another library's array among a function's results shows that the function did not run in Planish.
+void refuse_foreign_arrays(nb::handle result) {
+  if (nb::isinstance<nb::dict>(result)) {
+    for (const auto& [name, value] : nb::borrow<nb::dict>(result)) refuse_foreign_arrays(value);
+  } else if (nb::isinstance<nb::tuple>(result) || nb::isinstance<nb::list>(result)) {
+    for (const nb::handle value : result) refuse_foreign_arrays(value);
+  } else if (!nb::isinstance<array>(result) &&
+             (nb::hasattr(result, "__dlpack__") || nb::hasattr(result, "__array__"))) {
+    throw Error(std::string("the function gave an array of the type ") + nb::inst_name(result).c_str() +
+                ", so Planish did not compile it; compute with planish's arrays, or export the model to ONNX");
+  }
+}
+
+/// The attribute in which the result of `compile_lazily` keeps its function.
+constexpr const char* kLazilyCompiled = "_planish_function";
+
+/// Lazy arrays fuse by themselves, so all that is left to do is to see that the function uses them.
+nb::object compile_lazily(const nb::callable& function) {
+  refuse_pytorch(function);
+  if (nb::isinstance<Module>(function)) return function;
+  const nb::object checked = nb::cpp_function(
+      [](nb::handle result) {
+        refuse_foreign_arrays(result);
+        return nb::borrow(result);
+      },
+      "result"_a.none());
+  // Only a function of Python's own can take another's name and signature, and serve as a method.
+  const nb::object wrapper =
+      nb::eval("lambda call, checked: lambda *args, **kwargs: checked(call(*args, **kwargs))", nb::dict());
+  nb::object wrapped = nb::module_::import_("functools").attr("update_wrapper")(wrapper(function, checked), function);
+  wrapped.attr(kLazilyCompiled) = function;
+  return wrapped;
+}
+
 /// A dict names them. Otherwise they are called as the function's parameters are.
 ArrayList example_inputs(nb::handle function, nb::handle given) {
   ArrayList inputs;
@@ -51,8 +103,9 @@ ArrayList example_inputs(nb::handle function, nb::handle given) {
   const nb::tuple values = nb::isinstance<nb::list>(given) || nb::isinstance<nb::tuple>(given)
                                ? nb::tuple(given)
                                : nb::tuple(nb::make_tuple(given));
-  const nb::object code = nb::getattr(function, "__code__", nb::none());
-  const std::size_t skipped = nb::hasattr(function, "__self__") ? 1 : 0;
+  const nb::object inner = nb::getattr(function, kLazilyCompiled, function);
+  const nb::object code = nb::getattr(inner, "__code__", nb::none());
+  const std::size_t skipped = nb::hasattr(function, "__self__") || nb::hasattr(inner, "__self__") ? 1 : 0;
   const std::size_t named = code.is_none() ? 0 : nb::cast<std::size_t>(code.attr("co_argcount"));
   for (const nb::handle value : values) {
     const std::size_t position = inputs.size() + skipped;
@@ -83,6 +136,7 @@ ArrayList named_outputs(nb::handle returned) {
 /// Calls `use` with the function and its inputs as C++ takes them, and without the GIL.
 template <class Use>
 auto with_function(nb::handle function, nb::handle given, const Use& use) {
+  refuse_pytorch(function);
   const ArrayList inputs = example_inputs(function, given);
   const ArrayFunction traced = [&](const std::vector<array>& stand_ins) {
     const nb::gil_scoped_acquire held;
@@ -174,9 +228,8 @@ void bind_models(nb::module_& package) {
           nb::sig("def __call__(self, *arrays: array | numpy.typing.ArrayLike | DeviceArray) -> typing.Any"),
           "As for a Module, but on lazy arrays it is a lazy operation.");
 
-  package.def(
-      "compile", [](const nb::callable& function) { return function; }, "source"_a,
-      "Without example inputs, a function stays as it is: lazy arrays fuse anyway.");
+  package.def("compile", compile_lazily, "source"_a,
+              "Without example inputs, a function of lazy arrays runs as it is, since those fuse anyway.");
   package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
               "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
               "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
@@ -187,7 +240,7 @@ void bind_models(nb::module_& package) {
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph.");
   package.def("is_available", is_available, "name"_a,
-              "Whether a target runs here, or a vendor's library can be loaded.");
+              "Whether a target runs here, a device is here, or a vendor's library can be loaded.");
 }
 
 }  // namespace planish::python

@@ -4,6 +4,7 @@
 #include <nanobind/stl/variant.h>
 
 #include <algorithm>
+#include <array>
 
 #include "python/operands.h"
 
@@ -91,9 +92,37 @@ nb::list run(const InferenceSession& session, const std::optional<std::vector<st
   return results;
 }
 
-void create(InferenceSession* self, FileLike model, nb::handle session_options, nb::handle /*providers*/,
+/// `providers` are what the caller accepts, so one of them must be where the model runs.
+void check_providers(nb::handle providers, const std::string& target) {
+  constexpr auto kKnown = std::to_array<std::string_view>(
+      {"ACL",  "ArmNN",    "Azure",    "CANN",   "CoreML",        "CPU",    "CUDA",     "Dml", "Dnnl",
+       "Js",   "Metal",    "MIGraphX", "Nnapi",  "NvTensorRTRTX", "OpenCL", "OpenVINO", "QNN", "Rknpu",
+       "ROCM", "Tensorrt", "VitisAI",  "VSINPU", "WebGpu",        "WebNN",  "Xnnpack"});
+  if (providers.is_none()) return;
+  if (!nb::isinstance<nb::list>(providers) && !nb::isinstance<nb::tuple>(providers))
+    refuse_type(providers, "providers", "a list of names");
+  bool takes_cpu = nb::len(providers) == 0;
+  for (const nb::handle provider : providers) {
+    const std::string name =
+        text_of(nb::isinstance<nb::tuple>(provider) ? nb::object(provider[0]) : nb::borrow(provider));
+    const auto is_named = [&](std::string_view known) { return name == std::string(known) + "ExecutionProvider"; };
+    if (std::ranges::none_of(kKnown, is_named))
+      throw Error("'" + name + "' is no execution provider; expected one such as CPUExecutionProvider");
+    takes_cpu |= std::ranges::any_of(std::array{"CPU", "ACL", "ArmNN", "Dnnl", "OpenVINO", "Xnnpack"}, is_named);
+  }
+  if (takes_cpu || target != "native") return;
+  throw Error(
+      "providers is " + text_of(providers) +
+      ", but the model would run on the CPU; pass target='cuda', 'opencl' or 'metal' to run it on a GPU, or add "
+      "CPUExecutionProvider");
+}
+
+void create(InferenceSession* self, FileLike model, nb::handle session_options, nb::handle providers,
             nb::handle /*provider_options*/, const std::optional<decltype(CompileOptions::shape)>& shape, bool exact,
             int threads, const std::string& target, int device) {
+  if (!session_options.is_none() && !nb::hasattr(session_options, "intra_op_num_threads"))
+    refuse_type(session_options, "sess_options", "ONNX Runtime's SessionOptions");
+  check_providers(providers, target);
   CompileOptions options{.target = target, .exact = exact, .threads = threads, .device = device};
   if (shape) options.shape = *shape;
   if (threads == 0) options.threads = nb::cast<int>(nb::getattr(session_options, "intra_op_num_threads", nb::int_(0)));
@@ -120,7 +149,8 @@ void bind_session(nb::module_& package) {
       .def("__init__", create, "path_or_bytes"_a, "sess_options"_a = nb::none(), "providers"_a = nb::none(),
            "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0,
            "target"_a = "native", "device"_a = 0,
-           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs.")
+           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs; "
+           "without it, `providers` must allow the CPU.")
       .def("get_inputs", &InferenceSession::get_inputs, nb::rv_policy::copy)
       .def("get_outputs", &InferenceSession::get_outputs, nb::rv_policy::copy)
       .def("get_modelmeta", &InferenceSession::get_modelmeta, nb::rv_policy::copy)

@@ -242,14 +242,11 @@ void bind_schedules(nb::module_& m) {
   m.def("create_schedule", [](const Tensor& output) { return te::create_schedule({output}); }, "ops"_a);
   m.def("create_schedule", te::create_schedule, "ops"_a);
 
-  // TVM's name for the machine at hand.
-  static constexpr auto kTarget = [](const std::string& name) { return name == "llvm" ? "native" : name; };
   m.def(
       "build",
       [](const te::Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target,
          const std::string& name, int threads, int device) {
-        return te::build(schedule, arguments,
-                         {.target = kTarget(target), .name = name, .threads = threads, .device = device});
+        return te::build(schedule, arguments, {.target = target, .name = name, .threads = threads, .device = device});
       },
       "schedule"_a, "args"_a, "target"_a = "native", "name"_a = "", "threads"_a = 0, "device"_a = 0,
       "`args` are the placeholders, then the tensors that the function gives.");

@@ -211,7 +211,12 @@ NumpyArray to_numpy(const NDArray& array) {
   return result;
 }
 
-nb::object to_dlpack(const NDArray& array, const nb::kwargs& options) {
+bool take_copy_option(const nb::kwargs& options) {
+  return nb::cast<bool>(nb::bool_(options.attr("pop")("copy", false)));
+}
+
+nb::object to_dlpack(const NDArray& source, const nb::kwargs& options) {
+  const NDArray array = take_copy_option(options) ? source.copy() : source;
   nb::ndarray<nb::array_api> exported(array.data, array.shape.size(),
                                       reinterpret_cast<const std::size_t*>(array.shape.data()), owner_of(array),
                                       nullptr, dlpack_type(array.dtype), PLANISH_CPU);

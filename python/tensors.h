@@ -42,7 +42,9 @@ struct NumpyArray : nb::object {
 };
 /// These two share the memory.
 NumpyArray to_numpy(const NDArray& array);
-nb::object to_dlpack(const NDArray& array, const nb::kwargs& options);
+nb::object to_dlpack(const NDArray& source, const nb::kwargs& options);
+/// Removes `copy` from the keywords of `__dlpack__`, and says whether it asks for one.
+bool take_copy_option(const nb::kwargs& options);
 nb::object numpy_dtype(Dtype dtype);
 
 inline nb::dict as_dict(nb::handle mapping) {

@@ -70,7 +70,7 @@ class Model : public Module {
   std::shared_ptr<const detail::Program> program_;
 };
 
-/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or `zoo:NAME`.
+/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or `zoo:NAME`.
 Model compile(const std::string& source, const CompileOptions& options = {});
 
 struct LanguageOptions {
@@ -80,7 +80,7 @@ struct LanguageOptions {
   std::filesystem::path params = {};  ///< For a library that holds no weights.
 };
 
-/// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[/FILE]` or a compiled library.
+/// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options = {});
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
@@ -89,7 +89,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 
-/// Whether code for a target ("x86-64-v4", "cuda") runs here, or a vendor's library ("cblas", "cudnn") can be loaded.
+/// Whether code for a target ("cpu", "x86-64-v4", "cuda") runs here, a device ("cuda:1") is here, or a vendor's library
+/// ("cblas", "cudnn") can be loaded. Throws Error for a name that is none of these.
 bool is_available(const std::string& name);
 
 }  // namespace planish

@@ -105,10 +105,10 @@ struct Call {
 }  // namespace
 
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options) {
-  if (!options.shape.empty() || !options.weights.empty()) {
+  if (!options.shape.empty() || !options.weights.empty() || options.context != 0) {
     throw UserError(
-        "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape and "
-        "weights");
+        "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
+        "weights and context");
   }
   const auto program = std::make_shared<detail::Program>(Tracer().trace(function, inputs), options);
   std::ranges::move(loaded_files(), std::back_inserter(program->sources));

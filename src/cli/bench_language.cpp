@@ -84,6 +84,9 @@ int bench_language_model(const BenchArguments& arguments) {
   if (std::min({arguments.prompt_tokens.value_or(0), arguments.new_tokens.value_or(0), arguments.depth.value_or(0)}) <
       0)
     throw UsageError("--prompt-tokens, --new-tokens and --depth cannot be negative");
+  if (!arguments.inputs_file.empty() || !arguments.input_files.empty() || !arguments.shapes.empty() ||
+      !arguments.weights.empty())
+    throw UsageError("--inputs, --input, --shape and --weights do not apply to a language model; see --prompt-tokens");
   const auto state = open_language_model(arguments);
   language::Context& context = state->context();
   const std::int64_t depth = arguments.depth.value_or(0);

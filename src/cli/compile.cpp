@@ -30,7 +30,7 @@ nlohmann::ordered_json measure_precision(const CompileArguments& arguments, cons
       {"outputs", nlohmann::ordered_json::array()}};
   if (samples.empty()) samples.push_back(compiler::generated_sample(*model.graph));
   try {
-    for (const auto& [output, cosine, error] : compiler::measure_error(*model.graph, options, samples))
+    for (const auto& [output, cosine, error] : arguments.measure_error(model, options, samples))
       report["outputs"].push_back({{"name", output}, {"cosine", cosine}, {"largest_error", std::min(error, DBL_MAX)}});
   } catch (const UserError& error) {
     report["unmeasured"] = error.what();

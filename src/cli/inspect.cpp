@@ -104,6 +104,7 @@ int inspect(const InspectArguments& arguments) {
     const Json report = signature_of(*arguments.load().graph);
     (arguments.json ? print_json : print_model)(report);
   } else if (loader::is_machine_code(*path)) {
+    if (!arguments.shapes.empty()) throw UsageError("{} is compiled already, so --shape cannot apply", *path);
     inspect_library(*path, arguments.json);
   } else {
     inspect_tensors(*path, arguments);

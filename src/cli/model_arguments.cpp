@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "cli/json.h"
-#include "compiler/calibration.h"
 #include "compiler/tuning_record.h"
 #include "loader/description.h"
 
@@ -11,7 +10,8 @@ namespace planish::cli {
 std::vector<Option> ModelArguments::options_and(const std::vector<Option>& others) {
   std::vector<Option> options{
       {"MODEL", &model,
-       "An ONNX, GGUF or GGML file, a compiled library, a model folder, hf:OWNER/NAME[/FILE] or zoo:NAME", "", true}};
+       "An ONNX, GGUF or GGML file, a compiled library, a model folder, hf:OWNER/NAME[@REVISION][/FILE] or zoo:NAME",
+       "", true}};
   options.insert(options.end(), others.begin(), others.end());
   options.insert(
       options.end(),
@@ -59,7 +59,7 @@ frontend::Model ModelArguments::load() const {
   if (path && loader::is_machine_code(*path)) {
     throw UserError("{} is compiled already; this command needs the model that it came from", model);
   }
-  return frontend::load_model(path.value_or(model), {.shapes = input_shapes(), .weights = weights, .context = context});
+  return frontend::load_model(model, {.shapes = input_shapes(), .weights = weights, .context = context});
 }
 
 std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loaded) const {
@@ -69,7 +69,7 @@ std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loa
 
 compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
   const DType dtype = compiler::parse_precision(precision.empty() ? "f32" : precision);
-  if (!loaded.graph && (dtype != DType::f32 || !calibrate.empty()))
+  if ((!loaded.graph || !loaded.attachment.empty()) && (dtype != DType::f32 || !calibrate.empty()))
     throw UsageError(
         "--precision is for networks; a language model takes its own from its file, which `convert --quantize` can "
         "change");
@@ -87,9 +87,20 @@ compiler::Options ModelArguments::compile_options(const frontend::Model& loaded)
   as_usage("--libs: ", [&] { options.check(); });
   options.code.precision = dtype;
   as_usage("--precision: ", [&] { options.check(); });
-  if (dtype == DType::i8) options.ranges = compiler::calibrate(*loaded.graph, options, samples(loaded));
+  if (dtype == DType::i8) {
+    const std::vector<compiler::Sample> typical = samples(loaded);
+    options.ranges = compiler::calibrate(*loaded.graph, options, typical);
+    if (!takes_any_error) compiler::require_usable_int8(measure_error(loaded, options, typical));
+  }
   if (!untuned && loaded.graph) options.code.tuning = compiler::find_tuning(*loaded.graph, options);
   return options;
+}
+
+const std::vector<compiler::Deviation>& ModelArguments::measure_error(
+    const frontend::Model& loaded, const compiler::Options& options,
+    const std::vector<compiler::Sample>& samples) const {
+  if (!measured_) measured_ = compiler::measure_error(*loaded.graph, options, samples);
+  return *measured_;
 }
 
 void print_json(const Json& report) { fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace)); }

@@ -3,8 +3,8 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "cli/command.h"
+#include "compiler/calibration.h"
 #include "compiler/pipeline.h"
-#include "compiler/samples.h"
 #include "frontend/model.h"
 
 namespace planish::cli {
@@ -24,6 +24,8 @@ struct ModelArguments {
   bool exact = false;
   bool untuned = false;
   bool json = false;
+  /// For a command that reports on the error of int8, and so must take a model that is too far off to ship.
+  bool takes_any_error = false;
 
   /// These options, then `others`.
   std::vector<Option> options_and(const std::vector<Option>& others);
@@ -41,6 +43,12 @@ struct ModelArguments {
   std::vector<compiler::Sample> samples(const frontend::Model& loaded) const;
   /// Calibrated, and with what the tuner has found, if `loaded` has a graph.
   compiler::Options compile_options(const frontend::Model& loaded) const;
+  /// What the precision costs on `samples`. It is measured once for a command.
+  const std::vector<compiler::Deviation>& measure_error(const frontend::Model& loaded, const compiler::Options& options,
+                                                        const std::vector<compiler::Sample>& samples) const;
+
+ private:
+  mutable std::optional<std::vector<compiler::Deviation>> measured_;
 };
 
 /// To standard output.

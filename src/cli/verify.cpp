@@ -106,6 +106,7 @@ int check(const VerifyArguments& arguments) {
 
 Command verify_command() {
   const auto arguments = std::make_shared<VerifyArguments>();
+  arguments->takes_any_error = true;
   return {"verify", "Check each compiled layer, the folded constants and the outputs against a reference",
           "planish verify model.onnx --report report.html",
           arguments->run_options_and(

@@ -152,4 +152,16 @@ std::vector<Deviation> measure_error(const graph::Graph& source, const Options& 
   return worst;
 }
 
+void require_usable_int8(const std::vector<Deviation>& measured) {
+  constexpr double kLeastCosine = 0.9;
+  for (const Deviation& deviation : measured) {
+    if (deviation.cosine >= kLeastCosine) continue;
+    throw UserError(
+        "int8 does not suit this model: on the calibration samples, output '{}' has a cosine of {:.3f} with that of "
+        "f32, and needs at least {}. Use the precision bf16 or f32; `planish verify` with the same options shows each "
+        "layer's error",
+        deviation.output, deviation.cosine, kLeastCosine);
+  }
+}
+
 }  // namespace planish::compiler

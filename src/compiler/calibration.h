@@ -21,4 +21,7 @@ std::vector<Deviation> deviations(const std::vector<NamedTensor>& outputs, const
 std::vector<Deviation> measure_error(const graph::Graph& source, const Options& options,
                                      const std::vector<Sample>& samples);
 
+/// Throws UserError if int8 has turned an output so far that the library would be useless.
+void require_usable_int8(const std::vector<Deviation>& measured);
+
 }  // namespace planish::compiler

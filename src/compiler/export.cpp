@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compiler/header.h"
+#include "compiler/library_name.h"
 
 namespace planish::compiler {
 
@@ -44,6 +45,7 @@ void ExportPaths::check() const {
         "another name",
         header(), library);
   }
+  check_library_name(library);
 }
 
 Exporter::Exporter(const ExportPaths& paths)

@@ -83,7 +83,7 @@ std::optional<std::string> HubRepository::locate(const std::string& file, IfUnkn
   } catch (const NetworkError& error) {
     obstacle = fmt::format("the request to {} failed ({})", settings_.endpoint, error.what());
   }
-  const std::optional<std::string> path = ask_cache(file, obstacle, hub_has_failed_ ? if_unknown : IfUnknown::fail);
+  std::optional<std::string> path = ask_cache(file, obstacle, hub_has_failed_ ? if_unknown : IfUnknown::fail);
   if (path) warn_(fmt::format("{}; using the cached copy of {}", obstacle, name_of(file)));
   hub_has_failed_ = true;
   return path;
@@ -100,7 +100,7 @@ std::optional<std::string> HubRepository::ask_hub(const std::string& file) {
   if (commit_ && etag.empty() && cache_.known_missing(*commit_, file)) return std::nullopt;
   std::optional<std::string> path = is_checksum(etag) ? cached(file) : std::nullopt;
   if (!path) {
-    const bool can_do_without = hub_has_failed_ || cached(file);
+    const bool can_do_without = cached(file) || is_cached_as_absent(file);
     const HubVersion version = client_.describe(commit_.value_or(revision_), file, !can_do_without);
     if (commit_ && !version.commit.empty() && version.commit != *commit_)
       throw HubRefusal("{} answers with the commit {} when asked for {}", settings_.endpoint, version.commit, *commit_);
@@ -121,8 +121,7 @@ std::optional<std::string> HubRepository::ask_hub(const std::string& file) {
 std::optional<std::string> HubRepository::ask_cache(const std::string& file, const std::string& obstacle,
                                                     IfUnknown if_unknown) {
   const std::optional<std::string> commit = cached_commit();
-  const std::optional<std::string> path = cached(file);
-  if (path || (commit && (cache_.known_missing(*commit, file) || cache_.was_not_served(*commit, file)))) {
+  if (std::optional<std::string> path = cached(file); path || is_cached_as_absent(file)) {
     commit_ = commit;
     return path;
   }
@@ -151,6 +150,11 @@ std::optional<std::string> HubRepository::cached(const std::string& file) const 
   const std::optional<std::string> commit = cached_commit();
   if (!commit || !cache_.is_sound(cache_.snapshot(*commit, file), cache_.etag_of(*commit, file))) return std::nullopt;
   return cache_.snapshot(*commit, file);
+}
+
+bool HubRepository::is_cached_as_absent(const std::string& file) const {
+  const std::optional<std::string> commit = cached_commit();
+  return commit && (cache_.known_missing(*commit, file) || cache_.was_not_served(*commit, file));
 }
 
 std::string HubRepository::download(const std::string& file, const HubVersion& version) const {

@@ -41,6 +41,7 @@ class HubRepository {
   std::optional<std::string> ask_cache(const std::string& file, const std::string& obstacle, IfUnknown if_unknown);
   std::optional<std::string> cached_commit() const;
   std::optional<std::string> cached(const std::string& file) const;
+  bool is_cached_as_absent(const std::string& file) const;
   std::string download(const std::string& file, const HubVersion& version) const;
   void settle_on(const std::string& commit);
 

@@ -211,11 +211,12 @@ class ProcessorReader {
       if (side < kLeastUncropped) recipe_.crop = {side, side};
       if (side >= kLeastUncropped) fit = Fit::exact;
       size = side < kLeastUncropped ? ImageSize{before_crop(side), 0} : ImageSize{side, side};
-    } else if (is(Steps::levit, Steps::poolformer, Steps::dpt) && fit == Fit::within) {
+    } else if (is(Steps::levit) && fit == Fit::within) {
       settings_.refuse("size", "a height and a width");
     } else if (is(Steps::levit) && fit == Fit::shortest_edge) {
       size = {static_cast<std::int64_t>(256.0 / 224 * static_cast<double>(side)), 0};
     } else if (is(Steps::poolformer) && settings_.has("crop_pct")) {
+      if (fit == Fit::within) settings_.refuse("size", "a shortest_edge, or a height and a width");
       if (side == size[1]) fit = Fit::shortest_edge;
       size = {before_crop(side), fit == Fit::exact ? before_crop(size[1]) : 0};
     } else if (is(Steps::dpt)) {

@@ -77,6 +77,8 @@ detail::Program::Program(graph::GraphPtr from, const CompileOptions& given, std:
   if (options.code.precision == DType::i8 && samples.empty())
     throw UserError("the precision int8 needs typical inputs; give them as `calibrate`");
   options.ranges = compiler::calibrate(*graph, named, samples);
+  if (options.code.precision == DType::i8)
+    compiler::require_usable_int8(compiler::measure_error(*graph, with_name(options), samples));
   if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, named);
 }
 
@@ -144,6 +146,11 @@ std::vector<OutputError> Model::measure_error() const {
 Model compile(const std::string& source, const CompileOptions& options) {
   const InputLog inputs;
   frontend::Model model = load_source(source, options);
+  if (!model.attachment.empty() && options.precision != "f32") {
+    throw UserError(
+        "precision is for networks; a language model takes its own from its file, which `planish convert --quantize` "
+        "can change");
+  }
   const auto program = std::make_shared<detail::Program>(std::move(model.graph), options, model.annotations());
   program->sources = inputs.files();
   program->options.attachment = std::move(model.attachment);
@@ -164,10 +171,17 @@ bool is_available(const std::string& name) {
     return dlopen(import.library.c_str(), RTLD_NOW) ||
            (!import.older.empty() && dlopen(import.older.c_str(), RTLD_NOW));
   }
+  for (const DeviceKind kind : kGpuKinds) {
+    const std::string start = fmt::format("{}:", name_of(kind));
+    const bool has_number =
+        name.size() > start.size() && name.find_first_not_of("0123456789", start.size()) == std::string::npos;
+    if (name.starts_with(start) && has_number) return std::ranges::count(devices(), name, &DeviceInfo::name) > 0;
+  }
   try {
     return find_target(name).runs_here();
-  } catch (const UserError&) {
-    return false;  // A newer release may know it.
+  } catch (const UserError& error) {
+    throw UserError("{}; or a device as in cuda:0, or one of the libraries {}", error.what(),
+                    join(ops::vendor_names()));
   }
 }
 

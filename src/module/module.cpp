@@ -98,6 +98,12 @@ std::string device_of(const Json& description, int id) {
   return kind == "cpu" ? kind : fmt::format("{}:{}", kind, id);
 }
 
+/// Leaves out what exporting chooses, so that a Model's own graph belongs to each library that it exports.
+nlohmann::json computation_in(nlohmann::json description) {
+  for (const char* key : {"name", "holds_weights", "system_lib"}) description.erase(key);
+  return description;
+}
+
 using Input = std::variant<std::monostate, NDArray, DeviceArray>;
 
 template <class Array>
@@ -174,7 +180,7 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
   state.device = device_of(description, options.device);
   if (options.graph) {
     const std::string graph = name_of(*options.graph, "graph");
-    if (nlohmann::json(loader::read_description(contents_of(*options.graph), graph)) != nlohmann::json(description)) {
+    if (computation_in(loader::read_description(contents_of(*options.graph), graph)) != computation_in(description)) {
       throw UserError("{}: this graph does not belong to the library '{}'; use the one that was written with it", graph,
                       state.name);
     }

@@ -46,7 +46,8 @@ Target macos_target() {
 
 Target find_cpu(std::string_view name, bool uses_bf16) {
   const ForkDelay delay;
-  if (name == "native") return native_target(uses_bf16);
+  // "cpu" is what Module::device says, and "llvm" is TVM's name for the machine at hand.
+  if (name == "native" || name == "cpu" || name == "llvm") return native_target(uses_bf16);
   if (name == macos_target().name) return macos_target();
   const auto found = std::ranges::find(known_targets(), name, &Target::name);
   if (found == known_targets().end()) throw UserError("unknown target '{}'; expected one of {}", name, target_names());

@@ -8,7 +8,10 @@ import pytest
 import planish as package
 from support.nets import Net, f32
 
-TARGETS = [name for name in ("x86-64-v2", "x86-64-v3", "x86-64-v4-vnni", "aarch64") if package.is_available(name)]
+TARGETS = [
+    pytest.param(name, marks=pytest.mark.skipif(not package.is_available(name), reason=f"this CPU cannot run {name}"))
+    for name in ("x86-64-v2", "x86-64-v3", "x86-64-v4-vnni", "aarch64")
+]
 
 
 def images(net, x, channels):

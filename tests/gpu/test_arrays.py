@@ -25,6 +25,11 @@ class Foreign:
         return self.array.__dlpack_device__()
 
 
+class Copying(Foreign):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options | {"copy": True})
+
+
 def difference(target):
     return planish.compile(lambda a, b: a[::-1] - 2 * b, [X, X], target=target)
 
@@ -41,9 +46,25 @@ def test_dlpack_shares_the_memory(target):
     assert array.__dlpack_device__() == ({"cuda": 2, "opencl": 4, "metal": 8}[target], 0)
     assert type(array.__dlpack__(stream=1)).__name__ == "PyCapsule"
     shared = planish.DeviceArray.from_dlpack(Foreign(array))
+    copy = planish.DeviceArray.from_dlpack(Copying(array))
     array.copy_from(X + 1)
     del array
+    np.testing.assert_array_equal(copy.numpy(), X)
     np.testing.assert_array_equal(shared.numpy(), X + 1)
+
+
+def test_an_index_out_of_range_is_an_error(target):
+    table, picks = planish.te.placeholder((4,), name="table"), planish.te.placeholder((2,), "int32", "picks")
+    picked = planish.te.compute((2,), lambda i: table[picks[i]])
+    for look_up in (
+        planish.compile(lambda x, i: x[i], [X[1], np.int32([0, 0])], target=target),
+        planish.te.build(planish.te.create_schedule(picked), [table, picks, picked], target=target),
+    ):
+        # A third run is where a recorded one would be replayed.
+        for _ in range(3):
+            assert look_up(X[1], np.int32([3, 0])).tolist() == [7, 4]
+        with pytest.raises(planish.Error, match="out of range"):
+            look_up(X[1], np.int32([3, 4]))
 
 
 def test_results_are_where_the_inputs_are(target):

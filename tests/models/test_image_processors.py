@@ -96,7 +96,7 @@ def test_changed_settings(planish, check, name):
         image = picture(rng)
         try:
             expected = by_transformers(planish.folder, image)
-        except (ValueError, TypeError, RuntimeError):
+        except (ValueError, TypeError, RuntimeError, AttributeError):
             continue  # The settings contradict each other.
         check(image, expected, settings)
         compared += 1

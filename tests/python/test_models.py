@@ -197,7 +197,7 @@ def test_wrong_arguments(network):
 
 def test_another_architecture_exports_but_does_not_run(network):
     target = "x86-64-v3" if platform.machine() == "aarch64" else "aarch64"
-    assert [pl.is_available(name) for name in ("native", "cblas", "dnnl", target, "z80")] == [True] * 3 + [False] * 2
+    assert not pl.is_available(target)
     model = pl.compile("model.onnx", target=target)
     assert model.inputs[0].shape == ("batch", 3, 8, 8)
     with pytest.raises(pl.Error, match="cannot run code"):

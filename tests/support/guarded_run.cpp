@@ -107,10 +107,15 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
 std::vector<std::string> testable_targets(bool uses_bf16) {
   std::vector<std::string> names;
   for (const Target& target : known_targets()) {
-    if ((uses_bf16 || !target.has_bf16_dot) && (target.runs_here() || target.vector_bytes < 64))
-      names.push_back(target.name);
+    if (uses_bf16 || !target.has_bf16_dot) names.push_back(target.name);
   }
   return names;
+}
+
+void OnEachTarget::SetUp() {
+  const Target target = find_target(GetParam());
+  if (!target.runs_here() && target.vector_bytes >= 64)
+    GTEST_SKIP() << "this CPU cannot run " << target.name << ", and qemu has no AVX-512";
 }
 
 std::string target_test_name(const testing::TestParamInfo<std::string>& info) { return c_identifier(info.param); }

@@ -28,11 +28,13 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
                                                  double tolerance = 2e-5,
                                                  const std::vector<std::string>& algorithms = {});
 
-/// All that run here or under qemu, which has no AVX-512. Those with bf16 differ only for code that `uses_bf16`.
+/// All CPUs. Those with bf16 differ only for code that `uses_bf16`.
 std::vector<std::string> testable_targets(bool uses_bf16 = false);
 
+/// Skips a target that runs neither here nor under qemu.
 class OnEachTarget : public testing::TestWithParam<std::string> {
  protected:
+  void SetUp() override;
   static kernels::Options options() { return {find_target(GetParam())}; }
 };
 
