@@ -92,7 +92,7 @@ nb::list run(const InferenceSession& session, const std::optional<std::vector<st
   return results;
 }
 
-/// `providers` are what the caller accepts, so one of them must be where the model runs.
+/// As in ONNX Runtime, the CPU serves where no provider of the list does, with a warning.
 void check_providers(nb::handle providers, const std::string& target) {
   constexpr auto kKnown = std::to_array<std::string_view>(
       {"ACL",  "ArmNN",    "Azure",    "CANN",   "CoreML",        "CPU",    "CUDA",     "Dml", "Dnnl",
@@ -111,10 +111,9 @@ void check_providers(nb::handle providers, const std::string& target) {
     takes_cpu |= std::ranges::any_of(std::array{"CPU", "ACL", "ArmNN", "Dnnl", "OpenVINO", "Xnnpack"}, is_named);
   }
   if (takes_cpu || target != "native") return;
-  throw Error(
-      "providers is " + text_of(providers) +
-      ", but the model would run on the CPU; pass target='cuda', 'opencl' or 'metal' to run it on a GPU, or add "
-      "CPUExecutionProvider");
+  nb::module_::import_("warnings")
+      .attr("warn")("providers is " + text_of(providers) +
+                    ", but the model runs on the CPU; pass target='cuda', 'opencl' or 'metal' to run it on a GPU");
 }
 
 void create(InferenceSession* self, FileLike model, nb::handle session_options, nb::handle providers,
@@ -149,8 +148,7 @@ void bind_session(nb::module_& package) {
       .def("__init__", create, "path_or_bytes"_a, "sess_options"_a = nb::none(), "providers"_a = nb::none(),
            "provider_options"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "exact"_a = false, "threads"_a = 0,
            "target"_a = "native", "device"_a = 0,
-           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs; "
-           "without it, `providers` must allow the CPU.")
+           "Of ONNX Runtime's options, only intra_op_num_threads has an effect. `target` says where the model runs.")
       .def("get_inputs", &InferenceSession::get_inputs, nb::rv_policy::copy)
       .def("get_outputs", &InferenceSession::get_outputs, nb::rv_policy::copy)
       .def("get_modelmeta", &InferenceSession::get_modelmeta, nb::rv_policy::copy)

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <cmath>
 #include <cstring>
 #include <ostream>
 
@@ -19,24 +18,9 @@ using formats::Format;
 
 namespace {
 
-/// Arrays have no complex128, so such a tensor loads only if complex64 holds each of its numbers.
-formats::LazyTensor as_complex64(const formats::LazyTensor& tensor, const std::string& file) {
-  return formats::transformed(tensor, DType::c64, [file, name = tensor.name()](formats::Bytes in, std::byte* out) {
-    auto* next = reinterpret_cast<float*>(out);
-    for (const double part : std::span(reinterpret_cast<const double*>(in.data()), in.size() / sizeof(double))) {
-      *next = static_cast<float>(part);
-      if (*next++ == part || std::isnan(part)) continue;
-      throw UserError(
-          "{}: '{}' is complex128, which arrays do not have, and complex64 cannot hold its {}; to round it, read it "
-          "with NumPy and convert it with astype",
-          file, name, part);
-    }
-  });
-}
-
 array pending_read(formats::LazyTensor tensor, const std::string& file) {
-  if (tensor.dtype() == DType::c128) tensor = as_complex64(tensor, file);
-  if (!has_public_type(tensor.dtype())) tensor = formats::cast(tensor, DType::f32, file);
+  if (!has_public_type(tensor.dtype()))
+    tensor = formats::cast(tensor, tensor.dtype() == DType::c128 ? DType::c64 : DType::f32, file);
   const auto read = [tensor](const Node& /*node*/) {
     Memory memory = allocate(tensor.byte_count());
     std::byte* next = memory.get();

@@ -35,7 +35,7 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
         "GOAL",
         false,
         {"speed", "size"}},
-       {"--exact", &exact, "Less rounding: no Winograd, and language models compute in f32"},
+       {"--exact", &exact, "No rewrite that rounds differently, such as Winograd; language models compute in f32"},
        {"--libs", &libraries, "Hands matrix products to cblas (OpenBLAS), or on a GPU to cublas, clblast or mps",
         "NAME[,...]"},
        {"--opt-level", &level, "Lower levels help to find a miscompile (default: 3)", "N", false, {"0", "1", "2", "3"}},

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "cli/model_arguments.h"
 #include "compiler/calibration.h"
-#include "compiler/description.h"
 #include "loader/description.h"
 
 namespace planish::cli {
@@ -18,9 +17,9 @@ struct PackArguments : ModelArguments {
 int pack(const PackArguments& arguments) {
   const nlohmann::ordered_json description = loader::read_description(arguments.library);
   OutputFile file(arguments.output);
-  const compiler::Options options = compiler::options_of(description);
   const frontend::Model model = arguments.load();
-  compiler::pack(*model.graph, description, file, compiler::calibrate(*model.graph, options, arguments.samples(model)));
+  compiler::pack(*model.graph, description, file,
+                 compiler::calibrate_for_library(*model.graph, description, arguments.samples(model)));
   file.commit();
   const std::uint64_t bytes = description.at("weight_bytes");
   if (arguments.json) {

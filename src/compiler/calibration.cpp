@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "compiler/description.h"
 #include "compiler/pipeline.h"
 #include "loader/library.h"
 
@@ -150,6 +151,14 @@ std::vector<Deviation> measure_error(const graph::Graph& source, const Options& 
     });
   }
   return worst;
+}
+
+std::vector<Tensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
+                                          const std::vector<Sample>& samples) {
+  Options options = options_of(description);
+  options.ranges = calibrate(source, options, samples);
+  if (!options.ranges.empty()) require_usable_int8(measure_error(source, options, samples));
+  return options.ranges;
 }
 
 void require_usable_int8(const std::vector<Deviation>& measured) {

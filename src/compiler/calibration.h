@@ -1,6 +1,8 @@
 // What narrow precisions need to know of a model at work. Both functions run code on this machine, whatever the target.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "compiler/options.h"
 #include "compiler/samples.h"
 
@@ -20,6 +22,10 @@ std::vector<Deviation> deviations(const std::vector<NamedTensor>& outputs, const
 
 std::vector<Deviation> measure_error(const graph::Graph& source, const Options& options,
                                      const std::vector<Sample>& samples);
+
+/// As `calibrate`, for the library with this description. Throws UserError if int8 does not suit the new weights.
+std::vector<Tensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
+                                          const std::vector<Sample>& samples);
 
 /// Throws UserError if int8 has turned an output so far that the library would be useless.
 void require_usable_int8(const std::vector<Deviation>& measured);

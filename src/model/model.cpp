@@ -96,9 +96,8 @@ void detail::pack_graph(const graph::Graph& graph, const fs::path& library, cons
   const InputLog inputs;
   OutputFile file(params);
   const nlohmann::ordered_json description = loader::read_description(library);
-  compiler::pack(
-      graph, description, file,
-      compiler::calibrate(graph, compiler::options_of(description), samples_of(graph, options, annotations)));
+  compiler::pack(graph, description, file,
+                 compiler::calibrate_for_library(graph, description, samples_of(graph, options, annotations)));
   file.commit();
 }
 

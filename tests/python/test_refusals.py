@@ -143,9 +143,11 @@ def test_names_of_devices(planish, relu):
             pl.is_available(name)
     assert "runs on the CPU" in planish.error("bench", relu, "--device", "1")
     pl.InferenceSession(relu, providers=[("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
-    for providers, message in [(["CPUProvider"], "no execution provider"), (["CUDAExecutionProvider"], "target=")]:
-        with pytest.raises(pl.Error, match=message):
-            pl.InferenceSession(relu, providers=providers)
+    with pytest.raises(pl.Error, match="no execution provider"):
+        pl.InferenceSession(relu, providers=["CPUProvider"])
+    with pytest.warns(UserWarning, match="target="):
+        session = pl.InferenceSession(relu, providers=["CUDAExecutionProvider"])
+    assert session.get_providers() == ["CPUExecutionProvider"]
 
 
 def test_int8_that_is_far_off_is_an_error(planish, tmp_path):
@@ -174,9 +176,9 @@ def test_dlpack_copies_on_request():
     assert not np.shares_memory(copy, shared)
 
 
-def test_loading_rounds_no_complex128(tmp_path):
-    np.savez(tmp_path / "z.npz", exact=np.complex128([1 + 0.5j, np.nan]), inexact=np.complex128([0.1]))
+def test_loading_turns_no_complex128_into_infinity(tmp_path):
+    np.savez(tmp_path / "z.npz", usual=np.complex128([0.1 + 0.5j]), large=np.complex128([1e300j]))
     arrays = pl.load(tmp_path / "z.npz")
-    assert arrays["exact"].tolist()[0] == 1 + 0.5j
-    with pytest.raises(pl.Error, match="'inexact' is complex128"):
-        pl.eval(arrays["inexact"])
+    assert arrays["usual"].tolist() == np.complex64([0.1 + 0.5j]).tolist()
+    with pytest.raises(pl.Error, match="large"):
+        pl.eval(arrays["large"])
