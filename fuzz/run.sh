@@ -14,7 +14,7 @@ dictionary() {
     onnx) sources='formats/onnx_*.cpp frontend/onnx/ops/*.cpp' ;;
     pickle | zip) sources='formats/torch*.cpp formats/npy.cpp' ;;
     template) sources='text/jinja/*.cpp' ;;
-    tokenizer) sources='text/*.cpp frontend/llm/hugging_face_tokenizer.cpp' ;;
+    tokenizer) sources='text/*.cpp frontend/llm/*tokenizer*.cpp frontend/llm/generation_config.cpp' ;;
     tosa) sources='tosa/*.cpp tosa/schema.json' ;;
     *) sources="formats/$1*" ;;
   esac

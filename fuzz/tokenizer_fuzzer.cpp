@@ -7,6 +7,7 @@
 #include "frontend/llm/importers.h"
 #include "fuzz/packed_folder.h"
 #include "text/reply_stream.h"
+#include "text/sampler.h"
 #include "text/tokenizer.h"
 
 namespace planish::fuzz {
@@ -16,11 +17,11 @@ namespace {
 formats::Metadata read_keys() {
   if (const std::string gguf = PackedFolder::path("model.gguf"); std::filesystem::exists(gguf))
     return formats::open_tensors(gguf).metadata;
-  constexpr std::int64_t kTokens = 64;
+  constexpr std::int64_t kTokens = 512;
   const nlohmann::json config{{"model_type", "gpt2"}, {"eos_token_id", 2}};
   const frontend::Repository folder = frontend::open_repository(PackedFolder::path());
   formats::Metadata keys;
-  if (const auto vocabulary = frontend::llm::import_tokenizer(folder, config, kTokens)) vocabulary->write(keys);
+  frontend::llm::import_tokenizer(folder, config, kTokens, keys);
   return keys;
 }
 
@@ -50,7 +51,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const fuzz::PackedFolder folder(input);
   if (folder.empty()) return -1;
   try {
-    fuzz::exercise(text::Tokenizer(text::Vocabulary::read(fuzz::read_keys(), "input"), "input"), input);
+    const formats::Metadata keys = fuzz::read_keys();
+    fuzz::exercise(text::Tokenizer(text::Vocabulary::read_strictly(keys, "input"), "input"), input);
+    text::Sampler({.seed = 0}, text::GenerationSettings::read(keys, "input"), {0})
+        .sample(std::array{1.0F, -2.0F, 3.0F}, std::array{0, 1, 0});
   } catch (const UserError&) {
     return 0;
   } catch (const nlohmann::json::exception&) {

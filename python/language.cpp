@@ -1,7 +1,6 @@
 // Language models. A call runs on a thread of its own, so that Python can answer Ctrl-C at any moment.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
 #include <condition_variable>
@@ -15,8 +14,13 @@ namespace planish::python {
 namespace {
 
 using Tokens = std::vector<std::int32_t>;
-using Messages = std::vector<std::map<std::string, std::string>>;
+using Messages = std::vector<nb::typed<nb::mapping, nb::str, nb::any>>;
 using Prompt = std::variant<std::string, Tokens, Messages>;
+/// Messages as text, which a call's own thread may hold.
+struct JsonMessages {
+  std::string text;
+};
+using Request = std::variant<std::string, Tokens, JsonMessages>;
 using Stops = std::variant<std::string, std::vector<std::string>>;
 
 constexpr std::chrono::milliseconds kPatience(10);
@@ -89,38 +93,48 @@ auto interruptibly(const LanguageModel& model, const Body& body) {
   return std::move(result).value();  // NOLINT(bugprone-unchecked-optional-access)
 }
 
-std::vector<Message> to_messages(const Messages& given) {
-  std::vector<Message> messages;
-  for (const auto& message : given) {
-    if (!message.contains("role") || !message.contains("content"))
-      throw Error("message " + std::to_string(messages.size()) + " needs the keys 'role' and 'content'");
-    messages.push_back({message.at("role"), message.at("content")});
-  }
-  return messages;
+JsonMessages to_json(const Messages& messages) {
+  // json knows only dicts among mappings.
+  const nb::object as_dict = nb::cpp_function([](const nb::handle& value) {
+    const nb::object mapping = nb::module_::import_("collections.abc").attr("Mapping");
+    if (!nb::isinstance(value, mapping))
+      throw nb::type_error(nb::str("a message holds {!r}; expected what JSON can hold").format(value).c_str());
+    return nb::module_::import_("builtins").attr("dict")(value);
+  });
+  return {nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(messages, "default"_a = as_dict))};
 }
 
-Reply answer(LanguageModel& model, const Prompt& prompt, const GenerateOptions& options, const TextCallback& on_text) {
+Request to_request(const Prompt& prompt) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
+  if (const auto* tokens = std::get_if<Tokens>(&prompt)) return *tokens;
+  return to_json(std::get<Messages>(prompt));
+}
+
+Reply answer(LanguageModel& model, const Request& prompt, const GenerateOptions& options, const TextCallback& on_text) {
   if (const auto* text = std::get_if<std::string>(&prompt)) return model.generate(*text, options, on_text);
   if (const auto* tokens = std::get_if<Tokens>(&prompt)) return model.generate(*tokens, options, on_text);
-  return model.chat(to_messages(std::get<Messages>(prompt)), options, on_text);
+  return model.chat_json(std::get<JsonMessages>(prompt).text, options, on_text);
 }
 
+/// An option that is None is left to the model.
 template <class Input, class Body>
 void def_sampling(nb::class_<LanguageModel>& type, const char* name, const char* input, const char* help, Body body) {
-  const GenerateOptions usual;
+  using Count = std::optional<std::int64_t>;
+  using Real = std::optional<double>;
   type.def(
       name,
-      [body](const LanguageModel& self, const Input& prompt, std::optional<std::int64_t> max_tokens, double temperature,
-             std::int64_t top_k, double top_p, double min_p, double repeat_penalty, std::int64_t repeat_window,
-             std::optional<std::uint64_t> seed, const Stops& stop) {
-        return body(self, Prompt(prompt),
-                    {max_tokens.value_or(-1), temperature, top_k, top_p, min_p, repeat_penalty, repeat_window, seed,
-                     stop.index() == 0 ? std::vector{std::get<0>(stop)} : std::get<1>(stop)});
+      [body](const LanguageModel& self, const Input& prompt, Count max_tokens, Real temperature, Count top_k,
+             Real top_p, Real min_p, Real repeat_penalty, Count repeat_window, std::optional<std::uint64_t> seed,
+             const Stops& stop, bool ignore_model_settings) {
+        return body(self, to_request(prompt),
+                    {max_tokens.value_or(kModelDefault), temperature.value_or(kModelDefault),
+                     top_k.value_or(kModelDefault), top_p.value_or(kModelDefault), min_p.value_or(kModelDefault),
+                     repeat_penalty.value_or(kModelDefault), repeat_window.value_or(kModelDefault), seed,
+                     stop.index() == 0 ? std::vector{std::get<0>(stop)} : std::get<1>(stop), ignore_model_settings});
       },
-      nb::arg(input), nb::kw_only(), "max_tokens"_a = nb::none(), "temperature"_a = usual.temperature,
-      "top_k"_a = usual.top_k, "top_p"_a = usual.top_p, "min_p"_a = usual.min_p,
-      "repeat_penalty"_a = usual.repeat_penalty, "repeat_window"_a = usual.repeat_window, "seed"_a = nb::none(),
-      "stop"_a = nb::tuple(), help);
+      nb::arg(input), nb::kw_only(), "max_tokens"_a = nb::none(), "temperature"_a = nb::none(), "top_k"_a = nb::none(),
+      "top_p"_a = nb::none(), "min_p"_a = nb::none(), "repeat_penalty"_a = nb::none(), "repeat_window"_a = nb::none(),
+      "seed"_a = nb::none(), "stop"_a = nb::tuple(), "ignore_model_settings"_a = false, help);
 }
 
 void bind_results(nb::module_& package) {
@@ -164,7 +178,9 @@ void bind_language(nb::module_& package) {
           "tokens"_a)
       .def(
           "chat_prompt",
-          [](const LanguageModel& self, const Messages& messages) { return self.chat_prompt(to_messages(messages)); },
+          [](const LanguageModel& self, const Messages& messages) {
+            return self.chat_prompt_json(to_json(messages).text);
+          },
           "messages"_a, "What the model's template makes of them, up to the start of its reply.")
       .def(
           "logits",
@@ -181,13 +197,14 @@ void bind_language(nb::module_& package) {
           },
           "text"_a, "window"_a = 512, "Cuts the text into windows, and scores the second half of each.")
       .def("cancel", &LanguageModel::cancel, "Ends the call in progress, from another thread.");
-  const auto whole = [](const LanguageModel& self, const Prompt& prompt, const GenerateOptions& options) {
+  const auto whole = [](const LanguageModel& self, const Request& prompt, const GenerateOptions& options) {
     return interruptibly(self, [&](LanguageModel& own) { return answer(own, prompt, options, {}); });
   };
   def_sampling<Prompt>(type, "generate", "prompt", "Continues a text or a list of tokens.", whole);
-  def_sampling<Messages>(type, "chat", "messages", "Answers a list of dicts with 'role' and 'content'.", whole);
+  def_sampling<Messages>(type, "chat", "messages", "Answers a list of dicts with 'role', 'content' and any other keys.",
+                         whole);
   def_sampling<Prompt>(type, "stream", "prompt", "As generate or chat, but gives the text piece by piece.",
-                       [](const LanguageModel& self, const Prompt& prompt, const GenerateOptions& options) {
+                       [](const LanguageModel& self, const Request& prompt, const GenerateOptions& options) {
                          return new Call(self, [=](LanguageModel& own, const TextCallback& on_text) {
                            answer(own, prompt, options, on_text);
                          });

@@ -20,16 +20,21 @@ namespace detail {
 class LanguageState;
 }
 
+/// An option with this value is left to the model's own settings, or where those say nothing, to Planish's defaults.
+inline constexpr std::int32_t kModelDefault = INT32_MIN;
+
 struct GenerateOptions {
-  std::int64_t max_tokens = -1;  ///< Negative: until the model ends its reply, or the context is full.
-  double temperature = 0.8;      ///< 0 always takes the likeliest token.
-  std::int64_t top_k = 40;       ///< 0 keeps all.
-  double top_p = 0.95;
-  double min_p = 0.05;
-  double repeat_penalty = 1;
-  std::int64_t repeat_window = 64;  ///< How many of the last tokens are penalised. 0 is all.
+  std::int64_t max_tokens = kModelDefault;  ///< -1: until the model ends its reply, or the context is full.
+  double temperature = kModelDefault;       ///< 0 always takes the likeliest token.
+  std::int64_t top_k = kModelDefault;       ///< 0 keeps all.
+  double top_p = kModelDefault;
+  double min_p = kModelDefault;
+  double repeat_penalty = kModelDefault;
+  std::int64_t repeat_window = kModelDefault;  ///< How many of the last tokens are penalised. 0 is all.
   std::optional<std::uint64_t> seed = {};
-  std::vector<std::string> stop = {};  ///< The reply ends before the first of these.
+  std::vector<std::string> stop = {};  ///< The reply ends before the first of these. Empty: of the model's own.
+  bool ignore_model_settings =
+      false;  ///< Follows none of its generation settings, but for the tokens that end a reply.
 };
 
 struct Message {
@@ -64,12 +69,15 @@ class LanguageModel {
   explicit LanguageModel(std::shared_ptr<detail::LanguageState> state) : state_(std::move(state)) {}
 
   std::int64_t context_length() const;
+  /// The value that each option takes with this model when it is left at kModelDefault.
+  GenerateOptions default_options() const;
 
   /// Adds no token of its own. The spelling of a special token gives that token.
   std::vector<std::int32_t> tokenize(std::string_view text) const;
   std::string detokenize(std::span<const std::int32_t> tokens) const;
   /// What the model's chat template makes of `messages`, up to the start of its reply.
   std::string chat_prompt(const std::vector<Message>& messages) const;
+  std::string chat_prompt_json(std::string_view messages) const;
 
   /// Continues `prompt`, after the token that starts a text if the model has one.
   Reply generate(std::string_view prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
@@ -79,6 +87,8 @@ class LanguageModel {
   /// Answers the last of `messages`. Nothing in their content becomes a control token.
   Reply chat(const std::vector<Message>& messages, const GenerateOptions& options = {},
              const TextCallback& on_text = {});
+  /// As `chat`, for a JSON array of objects. The template gets all of their keys, such as "name" or "tool_calls".
+  Reply chat_json(std::string_view messages, const GenerateOptions& options = {}, const TextCallback& on_text = {});
 
   /// The score of each token of the vocabulary for following `tokens`.
   std::vector<float> logits(std::span<const std::int32_t> tokens);

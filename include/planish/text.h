@@ -14,21 +14,36 @@ extern "C" {
 
 typedef struct planish_text_model planish_text_model;
 
+/* An option with this value is left to the model's own settings, or where those say nothing, to Planish's defaults. */
+#define PLANISH_TEXT_MODEL_DEFAULT INT32_MIN
+
 /* Start from PLANISH_TEXT_DEFAULTS. Members are only ever added at the end. */
 typedef struct planish_text_options {
   size_t size;
-  int64_t max_tokens; /* Negative: until the model ends its reply, or the context is full. */
+  int64_t max_tokens; /* -1: until the model ends its reply, or the context is full. */
   double temperature; /* 0 always takes the likeliest token. */
   int64_t top_k;      /* 0 keeps all. */
   double top_p;
   double min_p;
   double repeat_penalty;
   int64_t repeat_window;
-  int64_t seed;            /* Negative: another each time. */
-  const char* const* stop; /* The reply ends before the first of these. The list ends with NULL, or is NULL. */
+  int64_t seed;                  /* Negative: another each time. */
+  const char* const* stop;       /* The reply ends before the first of these. The list ends with NULL, or is NULL. */
+  int64_t ignore_model_settings; /* Other than 0: follows none of them, but for the tokens that end a reply. */
 } planish_text_options;
 
-#define PLANISH_TEXT_DEFAULTS {sizeof(planish_text_options), -1, 0.8, 40, 0.95, 0.05, 1, 64, -1, NULL}
+#define PLANISH_TEXT_DEFAULTS    \
+  {sizeof(planish_text_options), \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   PLANISH_TEXT_MODEL_DEFAULT,   \
+   -1,                           \
+   NULL,                         \
+   0}
 
 typedef struct planish_text_message {
   const char* role;
@@ -58,6 +73,9 @@ planish_status planish_text_generate(planish_text_model* model, const char* prom
                                      planish_text_callback callback, void* user);
 planish_status planish_text_chat(planish_text_model* model, const planish_text_message* messages, size_t count,
                                  const planish_text_options* options, planish_text_callback callback, void* user);
+/* The same for a JSON array of objects. The template gets all of their keys, such as "name" or "tool_calls". */
+planish_status planish_text_chat_json(planish_text_model* model, const char* messages,
+                                      const planish_text_options* options, planish_text_callback callback, void* user);
 /* Why the last reply ended: "end", "stop", "length", "context" or "cancelled". */
 const char* planish_text_finish_reason(const planish_text_model* model);
 /* Ends the reply in progress. Safe in any thread or signal handler. */

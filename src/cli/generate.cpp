@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <iostream>
 
 #include "base/text.h"
 #include "cli/language_arguments.h"
+#include "cli/line_reader.h"
 #include "text/reply_stream.h"
 #include "text/sampler.h"
 
@@ -23,15 +23,21 @@ struct GenerateArguments : RunArguments {
   std::vector<Option> sampling_options_and(std::vector<Option> others) {
     others.insert(
         others.end(),
-        {{"-n,--max-tokens", &sampling.max_tokens, "The longest reply (default: until the model ends it)", "N"},
-         {"--temperature", &sampling.temperature, "0 always takes the likeliest token (default: 0.8)", "T"},
-         {"--top-k", &sampling.top_k, "Choose among so many tokens, or 0 for all (default: 40)", "K"},
-         {"--top-p", &sampling.top_p, "Choose among the likeliest that add up to this (default: 0.95)", "P"},
-         {"--min-p", &sampling.min_p, "Drop tokens less likely than this share of the best (default: 0.05)", "P"},
-         {"--repeat-penalty", &sampling.repeat_penalty, "Above 1, recent tokens become less likely (default: 1)", "X"},
-         {"--repeat-window", &sampling.repeat_window, "How many tokens are recent (default: 64)", "N"},
+        {{"-n,--max-tokens", &sampling.max_tokens, "The longest reply (default: the model's, or until it ends)", "N"},
+         {"--temperature", &sampling.temperature, "0 always takes the likeliest token (default: the model's, or 0.8)",
+          "T"},
+         {"--top-k", &sampling.top_k, "Choose among so many tokens, or 0 for all (default: the model's, or 40)", "K"},
+         {"--top-p", &sampling.top_p, "Choose among the likeliest that add up to this (default: the model's, or 0.95)",
+          "P"},
+         {"--min-p", &sampling.min_p,
+          "Drop tokens less likely than this share of the best (default: the model's, or 0.05)", "P"},
+         {"--repeat-penalty", &sampling.repeat_penalty,
+          "Above 1, recent tokens become less likely (default: the model's, or 1)", "X"},
+         {"--repeat-window", &sampling.repeat_window, "How many tokens are recent (default: the model's, or 64)", "N"},
          {"--seed", &seed, "The same seed gives the same text (default: another each time)", "N"},
-         {"--stop", &sampling.stop, "End a reply before this text (repeatable)", "TEXT"}});
+         {"--stop", &sampling.stop, "End a reply before this text (repeatable)", "TEXT"},
+         {"--ignore-model-settings", &sampling.ignore_model_settings,
+          "Follow none of the model's own defaults, limits and suppressed tokens"}});
     return language_options_and(*this, std::move(others));
   }
 
@@ -86,6 +92,8 @@ Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model,
   if (reply.finish_reason == "context")
     fmt::print(stderr, "planish: note: the reply stops here, as the context of {} tokens is full\n",
                model.context_length());
+  if (reply.finish_reason == "length" && arguments.sampling.max_tokens == kModelDefault)
+    fmt::print(stderr, "planish: note: the reply stops here, at the model's own limit; -n gives another\n");
   return reply;
 }
 
@@ -100,8 +108,10 @@ int generate(const GenerateArguments& arguments) {
 
 int chat(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
+  // The reader comes first, so that what is pasted while the model loads is kept whole too.
+  LineReader reader;
   LanguageModel model(open_language_model(arguments));
-  const bool is_typed = isatty(STDIN_FILENO) != 0;
+  const bool is_typed = reader.is_terminal();
   std::vector<Message> messages;
   if (!arguments.system.empty()) messages.push_back({"system", arguments.system});
   // A model that cannot chat says so before anything is typed.
@@ -109,10 +119,9 @@ int chat(const GenerateArguments& arguments) {
   trial.push_back({"user", "Hello"});
   model.chat_prompt(trial);
   if (is_typed) std::fputs("Each line is a message. Ctrl-C stops a reply, and Ctrl-D ends the chat.\n", stderr);
-  for (std::string line; std::fputs(is_typed ? "> " : "", stderr) >= 0 && std::getline(std::cin, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    if (line.empty()) continue;
-    messages.push_back({"user", line});
+  while (const std::optional<std::string> line = reader.read()) {
+    if (line->empty()) continue;
+    messages.push_back({"user", *line});
     try {
       const Reply reply = reply_with(
           arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });

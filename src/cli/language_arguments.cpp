@@ -29,6 +29,12 @@ std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Op
     return std::ranges::count(std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--untuned"},
                               option.names) > 0;
   });
+  for (Option& option : options) {
+    // Scripts may give it as f32, the one value that is not refused.
+    option.is_hidden = option.names == "--precision";
+    if (option.names == "MODEL")
+      option.help = "A GGUF or GGML file, a compiled language model, a Hugging Face folder or hf:OWNER/NAME[/FILE]";
+  }
   return options;
 }
 

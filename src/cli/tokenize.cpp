@@ -15,7 +15,7 @@ void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, boo
   const text::Tokens tokens = tokenizer.encode(text);
   std::vector<std::string> pieces;
   for (const text::Token token : tokens) pieces.push_back(formats::escape_invalid_utf8(tokenizer.piece(token)));
-  if (json) print_json({{"ids", tokens}, {"pieces", pieces}});
+  if (json) print_json({{"ids", tokens}, {"pieces", pieces}, {"text", tokenizer.decode(tokens)}});
   for (std::size_t i = 0; !json && i < tokens.size(); ++i)
     fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
 }
@@ -27,7 +27,7 @@ int tokenize(const TokenizeArguments& arguments) {
     print_tokens({text::Vocabulary::read(metadata, *file), *file}, text, arguments.json);
   } else {
     const frontend::llm::Source source(arguments.model);
-    print_tokens({text::Vocabulary::read(source.file().metadata, arguments.model), arguments.model}, text,
+    print_tokens({text::Vocabulary::read_strictly(source.file().metadata, arguments.model), arguments.model}, text,
                  arguments.json);
   }
   return 0;

@@ -38,13 +38,17 @@ planish_status guarded(const Body& body) noexcept {
 
 GenerateOptions read_options(const planish_text_options* options) {
   if (!options) return {};
-  if (options->size != sizeof *options) {
+  static_assert(PLANISH_TEXT_MODEL_DEFAULT == kModelDefault);
+  // A program that was compiled before a member was added has a shorter struct.
+  const bool is_whole = options->size == sizeof *options;
+  if (!is_whole && options->size != offsetof(planish_text_options, ignore_model_settings)) {
     throw UserError("planish_text_options.size is {}; start from this version's PLANISH_TEXT_DEFAULTS", options->size);
   }
   GenerateOptions read{options->max_tokens, options->temperature,    options->top_k,        options->top_p,
                        options->min_p,      options->repeat_penalty, options->repeat_window};
   if (options->seed >= 0) read.seed = options->seed;
   for (const char* const* stop = options->stop; stop && *stop; ++stop) read.stop.emplace_back(*stop);
+  read.ignore_model_settings = is_whole && options->ignore_model_settings != 0;
   return read;
 }
 
@@ -120,6 +124,15 @@ planish_status planish_text_chat(planish_text_model* model, const planish_text_m
       read.push_back({given(message.role, "a message's role"), given(message.content, "a message's content")});
     return planish::conclude(own,
                              own.model.chat(read, planish::read_options(options), planish::forwarding(callback, user)));
+  });
+}
+
+planish_status planish_text_chat_json(planish_text_model* model, const char* messages,
+                                      const planish_text_options* options, planish_text_callback callback, void* user) {
+  return guarded([&] {
+    planish_text_model& own = *given(model, "model");
+    return planish::conclude(own, own.model.chat_json(given(messages, "messages"), planish::read_options(options),
+                                                      planish::forwarding(callback, user)));
   });
 }
 

@@ -37,12 +37,21 @@ class Turn {
 Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions& options, const TextCallback& on_text,
                       bool starts_text) {
   const text::Tokenizer& tokenizer = state.tokenizer();
-  text::Sampler sampler(options);
-  text::ReplyStream stream(options.stop);
+  const text::GenerationSettings settings =
+      options.ignore_model_settings ? text::GenerationSettings() : state.generation_settings();
+  Tokens ends = tokenizer.vocabulary().other_ends;
+  ends.push_back(tokenizer.vocabulary().end);
+  text::Sampler sampler(options, settings, ends);
+  text::ReplyStream stream(sampler.options().stop);
   if (tokens.empty() && tokenizer.vocabulary().begin == text::kNoToken) throw UserError("the prompt is empty");
   if (tokens.empty()) tokens = {tokenizer.vocabulary().begin};
   const Turn turn(state);
   language::Context& context = state.context();
+  std::int64_t max_tokens = sampler.options().max_tokens;
+  // A max_length that the prompt has passed already would leave no reply at all.
+  if (options.max_tokens == kModelDefault && max_tokens < 0 && settings.max_length > std::ssize(tokens) &&
+      settings.max_length < context.length())
+    max_tokens = settings.max_length - std::ssize(tokens);
   Reply reply{.prompt_tokens = std::ssize(tokens),
               .reused_tokens = std::min(context.shared_start(tokens), std::ssize(tokens) - 1)};
   const auto emit = [&](const std::string& piece) {
@@ -50,7 +59,7 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
     return piece.empty() || !on_text || on_text(piece);
   };
   const auto step = [&]() -> const char* {
-    if (std::ssize(reply.tokens) == options.max_tokens) return "length";
+    if (std::ssize(reply.tokens) == max_tokens) return "length";
     if (!reply.tokens.empty() && std::ssize(tokens) > context.length()) return "context";
     Token next = text::kNoToken;
     const auto choose = [&](std::int64_t, std::span<const float> logits) { next = sampler.sample(logits, tokens); };
@@ -85,6 +94,8 @@ LanguageModel::LanguageModel(const std::filesystem::path& library, int threads, 
 
 std::int64_t LanguageModel::context_length() const { return state_->context().length(); }
 
+GenerateOptions LanguageModel::default_options() const { return state_->generation_settings().complete({}); }
+
 Tokens LanguageModel::tokenize(std::string_view text) const { return state_->tokenizer().encode(text); }
 
 std::string LanguageModel::detokenize(std::span<const Token> tokens) const {
@@ -95,8 +106,12 @@ std::string LanguageModel::chat_prompt(const std::vector<Message>& messages) con
   return text::render_chat(state_->tokenizer().vocabulary(), messages);
 }
 
+std::string LanguageModel::chat_prompt_json(std::string_view messages) const {
+  return text::render_chat(state_->tokenizer().vocabulary(), messages);
+}
+
 Reply LanguageModel::generate(std::string_view prompt, const GenerateOptions& options, const TextCallback& on_text) {
-  return continue_tokens(*state_, state_->tokenizer().with_begin(tokenize(prompt)), options, on_text, prompt.empty());
+  return continue_tokens(*state_, state_->tokenizer().encode_prompt(prompt), options, on_text, prompt.empty());
 }
 
 Reply LanguageModel::generate(std::span<const Token> prompt, const GenerateOptions& options,
@@ -106,6 +121,10 @@ Reply LanguageModel::generate(std::span<const Token> prompt, const GenerateOptio
 
 Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& options,
                           const TextCallback& on_text) {
+  return continue_tokens(*state_, text::encode_chat(state_->tokenizer(), messages), options, on_text, true);
+}
+
+Reply LanguageModel::chat_json(std::string_view messages, const GenerateOptions& options, const TextCallback& on_text) {
   return continue_tokens(*state_, text::encode_chat(state_->tokenizer(), messages), options, on_text, true);
 }
 

@@ -34,7 +34,10 @@ LanguageState::LanguageState(loader::Code code, Buffer parameters, int threads, 
     : name_(std::move(name)),
       metadata_(read_attachment(*code->info, name_)),
       library_(std::move(code), std::move(parameters), host),
-      context_(library_, checked(threads), formats::Settings(metadata_, name_).count("planish.context_length")) {}
+      context_(library_, checked(threads), formats::Settings(metadata_, name_).count("planish.context_length")) {
+  std::ranges::copy_if(metadata_, std::back_inserter(settings_),
+                       [](const auto& entry) { return text::GenerationSettings::has_key(entry.first); });
+}
 
 const text::Tokenizer& LanguageState::tokenizer() {
   const ForkDelay delay;

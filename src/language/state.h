@@ -4,6 +4,7 @@
 
 #include "language/context.h"
 #include "planish/language.h"
+#include "text/generation.h"
 #include "text/tokenizer.h"
 
 namespace planish::detail {
@@ -27,6 +28,8 @@ class LanguageState {
   language::Context& context() { return context_; }
   /// Throws UserError if the model has none.
   const text::Tokenizer& tokenizer();
+  /// Throws UserError if they are malformed.
+  text::GenerationSettings generation_settings() const { return text::GenerationSettings::read(settings_, name_); }
 
   /// Held during a call that uses the context.
   std::atomic<bool> is_busy = false;
@@ -34,6 +37,7 @@ class LanguageState {
  private:
   std::string name_;
   formats::Metadata metadata_;
+  formats::Metadata settings_;  ///< The keys of `metadata_` that outlast the reading of the vocabulary.
   loader::Library library_;
   language::Context context_;
   std::mutex tokenizer_mutex_;

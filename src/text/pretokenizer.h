@@ -1,12 +1,20 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace planish::text {
+
+inline constexpr std::string_view kGpt2 =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view kDigit = R"(\p{N})";
+inline constexpr std::string_view kDigits = R"(\p{N}+)";
+inline constexpr std::string_view kPunctuationMark = R"([\p{P}$+<=>^~|`])";
+inline constexpr std::string_view kPunctuationMarks = R"([\p{P}$+<=>^~|`]+)";
+inline constexpr std::string_view kSpaces = " {2,}";
 
 /// How byte-level BPE cuts text into words, across which it never merges.
 struct Pretokenizer {
@@ -25,17 +33,7 @@ std::span<const Pretokenizer> known_pretokenizers();
 const Pretokenizer& find_pretokenizer(std::string_view name, const std::string& source);
 std::string usual_pretokenizer(std::string_view architecture, const std::string& source);
 
-class WordCutter {
- public:
-  WordCutter() = default;
-  explicit WordCutter(std::span<const std::string_view> patterns);
-
-  /// The words make up all of `text`.
-  std::vector<std::string_view> cut(std::string_view text) const;
-
- private:
-  struct Pattern;
-  std::vector<std::shared_ptr<const Pattern>> patterns_;
-};
+/// Our spelling of a regular expression from a tokenizer.json, if it is one that we know.
+std::optional<std::string_view> recognise_expression(std::string_view expression);
 
 }  // namespace planish::text

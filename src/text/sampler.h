@@ -3,12 +3,12 @@
 #include <span>
 
 #include "base/random.h"
-#include "planish/language.h"
-#include "text/vocabulary.h"
+#include "text/generation.h"
 
 namespace planish::text {
 
-/// Chooses tokens. The repeat penalty comes first, then temperature, top-k, top-p and min-p, as in transformers.
+/// Chooses the tokens of one reply. The model's biases come first, then the repeat penalty, the model's bans,
+/// temperature, top-k, top-p and min-p, as in transformers.
 class Sampler {
  public:
   struct Candidate {
@@ -16,15 +16,26 @@ class Sampler {
     double weight;
   };
 
-  /// Throws UserError for an option that is out of range.
-  explicit Sampler(const GenerateOptions& options);
+  /// `ends` are the tokens that end a reply. Throws UserError for an option that is out of range, or a setting that
+  /// cannot be followed.
+  explicit Sampler(const GenerateOptions& options, GenerationSettings settings = {}, Tokens ends = {});
+
+  /// With a value for each that was left to the model.
+  const GenerateOptions& options() const { return options_; }
 
   /// What may follow `history`, with probabilities. Throws UserError if a logit is NaN.
   std::vector<Candidate> candidates(std::span<const float> logits, std::span<const Token> history) const;
   Token sample(std::span<const float> logits, std::span<const Token> history);
 
  private:
+  /// The logits after biases, penalty and bans. Empty if none of them applies.
+  std::vector<float> adjusted(std::span<const float> logits, std::span<const Token> history) const;
+  Tokens banned(std::span<const Token> history) const;
+
   GenerateOptions options_;
+  GenerationSettings settings_;
+  Tokens ends_;
+  std::int64_t drawn_ = 0;
   Random random_;
 };
 

@@ -1,7 +1,6 @@
 #include "text/tokenizer.h"
 
-#include <charconv>
-#include <queue>
+#include <algorithm>
 
 #include "base/error.h"
 #include "formats/read_limits.h"
@@ -17,166 +16,60 @@ bool is_special(TokenKind kind) {
   return kind == TokenKind::control || kind == TokenKind::user_defined || kind == TokenKind::unknown;
 }
 
-bool contains(const Tokens& tokens, Token token) { return std::ranges::find(tokens, token) != tokens.end(); }
+std::vector<bool> membership(const Tokens& members, Token size) {
+  std::vector<bool> is_member(size);
+  for (const Token token : members) is_member[token] = true;
+  return is_member;
+}
 
 }  // namespace
 
-/// A stretch of a word, in a list that merging shortens.
-struct Tokenizer::Symbol {
-  std::string_view spelling;
-  Token token;
-  int previous;
-  int next;
-};
-
-Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source) : vocabulary_(std::move(vocabulary)) {
-  by_spelling_.reserve(vocabulary_.size());
+Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source)
+    : vocabulary_(std::move(vocabulary)),
+      rules_(Rules::of(vocabulary_, source)),
+      bpe_(vocabulary_, rules_),
+      is_normalized_(membership(vocabulary_.normalized, vocabulary_.size())) {
+  const std::vector<bool> strips_before = membership(vocabulary_.strip_before, vocabulary_.size());
+  const std::vector<bool> strips_after = membership(vocabulary_.strip_after, vocabulary_.size());
+  const std::vector<bool> is_whole_word = membership(vocabulary_.whole_words, vocabulary_.size());
+  std::vector<AddedTokens::Entry> verbatim;
+  std::vector<AddedTokens::Entry> normalized;
+  std::vector<AddedTokens::Entry> controls;
   for (Token token = 0; token < vocabulary_.size(); ++token) {
-    const std::string& spelling = vocabulary_.spellings[token];
-    const TokenKind kind = vocabulary_.kinds[token];
-    if (spelling.empty() || kind == TokenKind::unused) continue;
-    if (is_special(kind)) specials_[static_cast<unsigned char>(spelling[0])].push_back(token);
-    if (!is_control(token)) by_spelling_.emplace(spelling, token);
+    if (!is_special(vocabulary_.kinds[token])) continue;
+    (is_normalized_[token] ? normalized : verbatim)
+        .push_back({spelling_of(token), token, strips_before[token], strips_after[token], is_whole_word[token]});
+    if (is_control(token)) controls.push_back({vocabulary_.spellings[token], token});
   }
-  for (Tokens& tokens : specials_) {
-    std::ranges::sort(tokens, {},
-                      [&](Token token) { return std::pair(-std::ssize(vocabulary_.spellings[token]), token); });
-  }
-  if (!vocabulary_.is_byte_level) return;
-  rules_ = &find_pretokenizer(vocabulary_.pretokenizer, source);
-  cutter_ = WordCutter(rules_->patterns);
-  later_cutter_ = WordCutter(rules_->later_patterns);
-  merge_ranks_.reserve(vocabulary_.merges.size());
-  int rank = 0;
-  for (const std::string& merge : vocabulary_.merges) merge_ranks_.emplace(merge, rank++);
+  verbatim_.assign(std::move(verbatim));
+  normalized_.assign(std::move(normalized));
+  controls_.assign(std::move(controls));
 }
 
-Token Tokenizer::find(std::string_view spelling) const {
-  const auto found = by_spelling_.find(spelling);
-  return found == by_spelling_.end() ? kNoToken : found->second;
-}
-
-Token Tokenizer::special_at(std::string_view text) const {
-  for (const Token token : specials_[static_cast<unsigned char>(text[0])]) {
-    if (text.starts_with(vocabulary_.spellings[token])) return token;
-  }
-  return kNoToken;
-}
-
-std::optional<Tokenizer::Merge> Tokenizer::merge_of(const Symbol& left, const Symbol& right) const {
-  const Token result = find(std::string(left.spelling).append(right.spelling));
-  if (result == kNoToken) return std::nullopt;
-  if (!vocabulary_.is_byte_level) {
-    if (vocabulary_.kinds[result] == TokenKind::byte) return std::nullopt;
-    return Merge{vocabulary_.scores[result], result};
-  }
-  const auto rank = merge_ranks_.find(std::string(left.spelling).append(" ").append(right.spelling));
-  if (rank == merge_ranks_.end()) return std::nullopt;
-  return Merge{-static_cast<float>(rank->second), result};
-}
-
-std::vector<Tokenizer::Symbol> Tokenizer::merged(std::vector<Symbol> symbols) const {
-  struct Candidate {
-    Merge merge;
-    int left;
-    std::size_t length;
-
-    bool operator<(const Candidate& other) const {
-      return std::pair(merge.urgency, other.left) < std::pair(other.merge.urgency, left);
-    }
-  };
-  const int count = static_cast<int>(symbols.size());
-  const auto pair_length = [&](int left) -> std::size_t {
-    if (left < 0 || symbols[left].next == count || symbols[left].spelling.empty()) return 0;
-    return symbols[left].spelling.size() + symbols[symbols[left].next].spelling.size();
-  };
-  std::priority_queue<Candidate> queue;
-  const auto consider = [&](int left) {
-    if (pair_length(left) == 0) return;
-    if (const auto merge = merge_of(symbols[left], symbols[symbols[left].next]))
-      queue.push({*merge, left, pair_length(left)});
-  };
-  for (int i = 0; i < count; ++i) std::tie(symbols[i].previous, symbols[i].next) = std::pair(i - 1, i + 1);
-  for (int i = 0; i < count; ++i) consider(i);
-  while (!queue.empty()) {
-    const Candidate best = queue.top();
-    queue.pop();
-    // One of the two has been merged with something else since.
-    if (pair_length(best.left) != best.length) continue;
-    Symbol& left = symbols[best.left];
-    Symbol& right = symbols[left.next];
-    left = {vocabulary_.spellings[best.merge.result], best.merge.result, left.previous, right.next};
-    right.spelling = {};
-    if (left.next < count) symbols[left.next].previous = best.left;
-    consider(left.previous);
-    consider(best.left);
-  }
-  std::erase_if(symbols, [](const Symbol& symbol) { return symbol.spelling.empty(); });
-  return symbols;
-}
-
-void Tokenizer::encode_word(std::string_view word, Tokens& tokens) const {
-  if (rules_ && rules_->prefers_whole_words && find(word) != kNoToken) {
-    tokens.push_back(find(word));
-    return;
-  }
-  std::vector<Symbol> symbols;
-  for (const std::string_view character : characters(word)) {
-    // A byte-level vocabulary that lacks a byte was trained on text that had it dropped.
-    if (const Token token = find(character); token != kNoToken || !rules_) symbols.push_back({character, token});
-  }
-  for (const Symbol& symbol : merged(std::move(symbols))) {
-    if (symbol.token != kNoToken) {
-      tokens.push_back(symbol.token);
-      continue;
-    }
-    Tokens bytes;
-    for (const unsigned char byte : symbol.spelling) bytes.push_back(find(fmt::format("<0x{:02X}>", byte)));
-    if (contains(bytes, kNoToken)) bytes = {vocabulary_.unknown};
-    if (bytes[0] == kNoToken)
-      throw UserError("the model has no token for '{}'", formats::escape_invalid_utf8(symbol.spelling));
-    tokens.insert(tokens.end(), bytes.begin(), bytes.end());
-  }
-}
-
-void Tokenizer::encode_plain(std::string text, bool is_first, Tokens& tokens) const {
-  using enum Vocabulary::Prefix;
-  if (text.empty()) return;
-  const Vocabulary::Prefix prefix = vocabulary_.prefix;
-  const bool is_spaced = text[0] == ' ' || (!rules_ && text.starts_with(kWordMark));
-  if (prefix == each || (!is_spaced && (prefix == each_unless_spaced || (prefix == first_unless_spaced && is_first))))
-    text.insert(0, " ");
-  if (!rules_) {
-    encode_word(replace_all(text, " ", kWordMark), tokens);
-    return;
-  }
-  if (rules_->composes) text = composed(text);
-  for (const std::string_view word : cutter_.cut(text)) {
-    const std::string spelling = spell_bytes(word);
-    for (const std::string_view part : later_cutter_.cut(spelling)) encode_word(part, tokens);
-  }
+std::string Tokenizer::spelling_of(Token token) const {
+  if (token < 0 || token >= vocabulary_.size())
+    throw UserError("there is no token {}; expected 0 to {}", token, vocabulary_.size() - 1);
+  const std::string& spelling = vocabulary_.spellings[token];
+  // SentencePiece's own pieces are normalised already.
+  return is_normalized_[token] && !vocabulary_.rules.empty() ? rules_.normalize(spelling) : spelling;
 }
 
 Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
   formats::kTextBytes.check(text.size(), {});
   Tokens tokens;
-  bool is_first = true;
-  const auto add_plain = [&](std::string_view plain) {
-    encode_plain(replace_all(plain, has_quoted_parts ? kQuoteMark : "", ""), is_first, tokens);
-    is_first = false;
+  const std::function<void(Token)> add_token = [&](Token token) { tokens.push_back(token); };
+  const std::function<void(std::string_view)> add_word = [&](std::string_view word) {
+    bpe_.encode(word, !has_quoted_parts, tokens);
   };
-  for (std::size_t at = 0; at < text.size();) {
-    const Token special = special_at(text.substr(at));
-    if (special == kNoToken) {
-      ++at;
-      continue;
-    }
-    add_plain(contains(vocabulary_.strip_before, special) ? strip_right(text.substr(0, at)) : text.substr(0, at));
-    tokens.push_back(special);
-    text.remove_prefix(std::exchange(at, 0) + vocabulary_.spellings[special].size());
-    if (contains(vocabulary_.strip_after, special)) text = strip_left(text);
-  }
-  add_plain(text);
+  const auto add_stretch = [&](std::string_view stretch) {
+    const std::string normal = rules_.normalize(stretch);
+    const auto add_plain = [&](std::string_view plain) {
+      const bool is_first = stretch.data() == text.data() && plain.data() == normal.data();
+      rules_.cut(replace_all(plain, has_quoted_parts ? kQuoteMark : "", ""), is_first, add_word);
+    };
+    normalized_.split(normal, add_plain, add_token);
+  };
+  verbatim_.split(text, add_stretch, add_token);
   return tokens;
 }
 
@@ -185,54 +78,80 @@ std::string Tokenizer::quote(std::string_view text) const {
     throw UserError("the message is not UTF-8: {}", formats::escape_invalid_utf8(text.substr(0, 80)));
   std::string quoted;
   for (const std::string_view character : characters(text)) {
-    const Token special = special_at(text.substr(character.data() - text.data()));
-    quoted.append(character).append(special != kNoToken && is_control(special) ? kQuoteMark : "");
+    const bool starts_control = controls_.at_start_of(text.substr(character.data() - text.data())) != nullptr;
+    quoted.append(character).append(starts_control ? kQuoteMark : "");
   }
+  // The normaliser may yet make a control token of other characters, as NFKC does of full-width ones.
+  normalized_.split(
+      rules_.normalize(quoted), [](std::string_view) {},
+      [&](Token token) {
+        if (is_control(token) && character_length(vocabulary_.spellings[token]) < vocabulary_.spellings[token].size()) {
+          throw UserError("the tokenizer's normaliser turns part of the message into the control token '{}'; reword it",
+                          vocabulary_.spellings[token]);
+        }
+      });
   return quoted;
 }
 
 Tokens Tokenizer::with_begin(Tokens tokens) const {
-  if (vocabulary_.adds_begin && (tokens.empty() || tokens[0] != vocabulary_.begin))
-    tokens.insert(tokens.begin(), vocabulary_.begin);
+  Tokens opening = vocabulary_.opening;
+  if (vocabulary_.adds_begin) opening.insert(opening.begin(), vocabulary_.begin);
+  if (!opening.empty() && (tokens.empty() || tokens[0] != opening[0]))
+    tokens.insert(tokens.begin(), opening.begin(), opening.end());
   return tokens;
 }
 
+Tokens Tokenizer::encode_prompt(std::string_view text) const {
+  Tokens tokens = with_begin(encode(text));
+  tokens.insert(tokens.end(), vocabulary_.closing.begin(), vocabulary_.closing.end());
+  return tokens;
+}
+
+std::string Tokenizer::decoder_input(Token token) const {
+  std::string spelling = spelling_of(token);
+  // Added tokens are plain text, and the bytes that "é" would stand for in a byte-level vocabulary are no character.
+  const bool is_plain =
+      vocabulary_.is_byte_level && is_special(vocabulary_.kinds[token]) && !formats::is_utf8(unspell_bytes(spelling));
+  return is_plain && std::ranges::count(*rules_.decoder, Step::Kind::unspell_bytes, &Step::kind) > 0
+             ? spell_bytes(spelling)
+             : spelling;
+}
+
 std::string Tokenizer::piece(Token token) const {
-  if (token < 0 || token >= vocabulary_.size())
-    throw UserError("there is no token {}; expected 0 to {}", token, vocabulary_.size() - 1);
-  const std::string& spelling = vocabulary_.spellings[token];
+  std::string spelling = spelling_of(token);
   const TokenKind kind = vocabulary_.kinds[token];
   if (kind == TokenKind::unused) return {};
-  if (rules_) return is_special(kind) ? spelling : unspell_bytes(spelling);
-  if (is_control(token)) return spelling;
-  unsigned char byte = 0;
-  if (kind == TokenKind::byte && spelling.size() == 6 &&
-      std::from_chars(&spelling[3], &spelling[5], byte, 16).ec == std::errc()) {
-    return {static_cast<char>(byte)};
-  }
+  if (rules_.decoder) return rules_.decode({decoder_input(token)}, false);
+  if (vocabulary_.is_byte_level) return is_special(kind) ? spelling : unspell_bytes(spelling);
+  if (is_control(token) && !is_normalized_[token]) return spelling;
+  if (const std::optional<char> byte = spelt_byte(spelling); byte && kind == TokenKind::byte) return {*byte};
   return replace_all(spelling, kWordMark, " ");
 }
 
 std::string Tokenizer::decode(std::span<const Token> tokens) const {
   using enum Vocabulary::Prefix;
+  if (rules_.decoder) {
+    std::vector<std::string> spellings;
+    for (const Token token : tokens) {
+      std::string spelling = decoder_input(token);
+      if (vocabulary_.kinds[token] != TokenKind::unused) spellings.push_back(std::move(spelling));
+    }
+    return rules_.decode(std::move(spellings), true);
+  }
   std::string text;
   bool has_prefix = vocabulary_.prefix != none;
   for (const Token token : tokens) {
     const std::string bytes = piece(token);
     text += bytes.substr(has_prefix && bytes.starts_with(' ') ? 1 : 0);
     has_prefix = is_special(vocabulary_.kinds[token]) &&
-                 (vocabulary_.prefix == each || vocabulary_.prefix == each_unless_spaced ||
+                 ((vocabulary_.prefix == each && !is_normalized_[token]) || vocabulary_.prefix == each_unless_spaced ||
                   (has_prefix && token == vocabulary_.begin));
   }
   return text;
 }
 
-bool Tokenizer::is_control(Token token) const {
-  return vocabulary_.kinds[token] == TokenKind::control || vocabulary_.kinds[token] == TokenKind::unknown;
-}
-
 bool Tokenizer::ends_reply(Token token) const {
-  return token == vocabulary_.end || contains(vocabulary_.other_ends, token);
+  return token == vocabulary_.end || std::ranges::count(vocabulary_.other_ends, token) > 0;
 }
 
 }  // namespace planish::text

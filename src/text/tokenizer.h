@@ -1,11 +1,7 @@
 #pragma once
 
-#include <array>
-#include <optional>
-#include <unordered_map>
-
-#include "text/pretokenizer.h"
-#include "text/vocabulary.h"
+#include "text/added_tokens.h"
+#include "text/bpe.h"
 
 namespace planish::text {
 
@@ -23,38 +19,32 @@ class Tokenizer {
   Tokens encode(std::string_view text, bool has_quoted_parts = false) const;
   /// Marks `text`, which must be UTF-8, so that none of it becomes a control token.
   std::string quote(std::string_view text) const;
-  /// With the token that the model expects first, if it expects one and `tokens` lack it.
+  /// With the tokens that the model expects first, if it expects any and `tokens` lack them.
   Tokens with_begin(Tokens tokens) const;
+  /// A prompt as the model expects it: `with_begin`, and then any tokens that the tokenizer puts after a text.
+  Tokens encode_prompt(std::string_view text) const;
 
   /// The bytes of one token, which may be part of a character. Throws UserError if there is no such token.
   std::string piece(Token token) const;
-  /// The inverse of `encode`.
+  /// What the model's decoder makes of the tokens, or without one, the inverse of `encode`.
   std::string decode(std::span<const Token> tokens) const;
 
-  bool is_control(Token token) const;
+  bool is_control(Token token) const { return vocabulary_.is_control(token); }
   bool ends_reply(Token token) const;
 
  private:
-  struct Symbol;
-  struct Merge {
-    float urgency;
-    Token result;
-  };
-
-  Token find(std::string_view spelling) const;
-  Token special_at(std::string_view text) const;
-  void encode_plain(std::string text, bool is_first, Tokens& tokens) const;
-  void encode_word(std::string_view word, Tokens& tokens) const;
-  std::optional<Merge> merge_of(const Symbol& left, const Symbol& right) const;
-  std::vector<Symbol> merged(std::vector<Symbol> symbols) const;
+  /// As a text must spell the token. Both throw UserError if there is no such token.
+  std::string spelling_of(Token token) const;
+  std::string decoder_input(Token token) const;
 
   Vocabulary vocabulary_;
-  std::unordered_map<std::string_view, Token> by_spelling_;
-  std::unordered_map<std::string_view, int> merge_ranks_;
-  std::array<Tokens, 256> specials_;  ///< By their first byte, the longest first.
-  const Pretokenizer* rules_ = nullptr;
-  WordCutter cutter_;
-  WordCutter later_cutter_;
+  Rules rules_;
+  Bpe bpe_;
+  std::vector<bool> is_normalized_;
+  /// The first are found in the text as it is given, and the others in what the normaliser makes of the rest.
+  AddedTokens verbatim_;
+  AddedTokens normalized_;
+  AddedTokens controls_;  ///< For `quote`.
 };
 
 }  // namespace planish::text

@@ -81,11 +81,13 @@ std::vector<std::string_view> valid_runs(std::string_view text) {
   return runs;
 }
 
-std::string composed(std::string_view text) {
+std::string normal_form(std::string_view text, bool is_composed, bool is_compatible) {
+  const auto options = static_cast<utf8proc_option_t>((is_composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
+                                                      (is_compatible ? UTF8PROC_COMPAT : 0) | UTF8PROC_STABLE);
   std::string result;
   for (const std::string_view run : valid_runs(text)) {
     utf8proc_uint8_t* mapped = nullptr;
-    const utf8proc_ssize_t size = utf8proc_map(units(run), std::ssize(run), &mapped, UTF8PROC_COMPOSE);
+    const utf8proc_ssize_t size = utf8proc_map(units(run), std::ssize(run), &mapped, options);
     const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
     if (size == UTF8PROC_ERROR_NOMEM) throw std::bad_alloc();
     result += size < 0 ? run : std::string_view(reinterpret_cast<const char*>(mapped), size);
@@ -137,11 +139,8 @@ std::string unspell_bytes(std::string_view spelling) {
   std::string bytes;
   for (const std::string_view character : characters(spelling)) {
     const utf8proc_int32_t code = first_code(character);
-    if (code >= 0 && code < kSpellingEnd && kSpelling.bytes[code] >= 0) {
-      bytes += static_cast<char>(kSpelling.bytes[code]);
-    } else {
-      bytes += character;
-    }
+    if (code < 0 || code >= kSpellingEnd || kSpelling.bytes[code] < 0) return std::string(spelling);
+    bytes += static_cast<char>(kSpelling.bytes[code]);
   }
   return bytes;
 }

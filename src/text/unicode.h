@@ -16,8 +16,9 @@ std::vector<std::string_view> valid_runs(std::string_view text);
 /// Empty for a number that is no code point.
 std::string encode_character(char32_t code);
 
-/// Unicode's NFC. Bytes that belong to no character are kept.
-std::string composed(std::string_view text);
+/// One of Unicode's normal forms: NFC, NFD, or with `is_compatible` NFKC and NFKD. Bytes that belong to no character
+/// are kept.
+std::string normal_form(std::string_view text, bool is_composed, bool is_compatible);
 std::string in_case(std::string_view text, bool upper);
 
 /// Without Unicode's white space at that end.
@@ -26,7 +27,8 @@ std::string_view strip_right(std::string_view text);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-/// Byte-level vocabularies spell each byte as one printable character. Other characters stand for themselves.
+/// Byte-level vocabularies spell each byte as one printable character. A spelling that holds any other character
+/// stands for itself.
 std::string spell_bytes(std::string_view bytes);
 std::string unspell_bytes(std::string_view spelling);
 

@@ -1,10 +1,13 @@
 #include "text/vocabulary.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
 #include "formats/settings.h"
+#include "text/end_tokens.h"
 #include "text/pretokenizer.h"
+#include "text/rules.h"
 
 namespace planish::text {
 namespace {
@@ -15,9 +18,16 @@ using formats::MetadataValue;
 constexpr auto kPrefixNames =
     std::to_array<std::string_view>({"none", "each", "first_unless_spaced", "each_unless_spaced"});
 
-/// Files often name only one of the tokens with which their model ends a reply.
-constexpr auto kUsualEnds = std::to_array<std::string_view>(
-    {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"});
+constexpr auto kTokenLists = std::to_array<std::pair<std::string_view, Tokens Vocabulary::*>>({
+    {"planish.end_token_ids", &Vocabulary::other_ends},
+    {"planish.opening_ids", &Vocabulary::opening},
+    {"planish.closing_ids", &Vocabulary::closing},
+    {"planish.strip_before_ids", &Vocabulary::strip_before},
+    {"planish.strip_after_ids", &Vocabulary::strip_after},
+    {"planish.whole_word_ids", &Vocabulary::whole_words},
+    {"planish.normalized_ids", &Vocabulary::normalized},
+    {"planish.added_only_ids", &Vocabulary::added_only},
+});
 
 void read_tables(const formats::Settings& keys, Vocabulary& vocabulary) {
   vocabulary.spellings = keys.strings("ggml.tokens");
@@ -44,23 +54,74 @@ void read_special_tokens(const formats::Settings& keys, Vocabulary& vocabulary) 
     }
     return found;
   };
-  const auto token = [&](std::string_view key, std::string_view usual) {
-    const Tokens found = tokens(key);
-    return found.empty() ? vocabulary.find(usual) : found[0];
+  // `place` is where SentencePiece puts the token, whatever its spelling.
+  const auto token = [&](std::string_view key, std::string_view usual, Token place) {
+    if (const Tokens found = tokens(key); !found.empty()) return found[0];
+    if (const Token spelt = vocabulary.find(usual); spelt != kNoToken) return spelt;
+    const bool is_there = !vocabulary.is_byte_level && !keys.has("planish.prefix") && place < vocabulary.size();
+    return is_there && vocabulary.is_control(place) ? place : kNoToken;
   };
-  vocabulary.begin = token("ggml.bos_token_id", "<s>");
-  vocabulary.end = token("ggml.eos_token_id", "</s>");
-  vocabulary.unknown = token("ggml.unknown_token_id", "<unk>");
-  for (const char* key : {"ggml.eot_token_id", "ggml.eom_token_id", "planish.end_token_ids"})
+  vocabulary.unknown = token("ggml.unknown_token_id", "<unk>", 0);
+  vocabulary.begin = token("ggml.bos_token_id", "<s>", 1);
+  vocabulary.end = token("ggml.eos_token_id", "</s>", 2);
+  for (const auto& [key, list] : kTokenLists) vocabulary.*list = tokens(key);
+  for (const char* key : {"ggml.eot_token_id", "ggml.eom_token_id", "ggml.eos_token_ids"})
     std::ranges::copy(tokens(key), std::back_inserter(vocabulary.other_ends));
-  for (const std::string_view spelling : kUsualEnds) {
-    const Token end = vocabulary.find(spelling);
-    if (end == kNoToken || vocabulary.kinds[end] == TokenKind::normal) continue;
-    if (end != vocabulary.end && std::ranges::count(vocabulary.other_ends, end) == 0)
-      vocabulary.other_ends.push_back(end);
-  }
-  vocabulary.strip_before = tokens("planish.strip_before_ids");
-  vocabulary.strip_after = tokens("planish.strip_after_ids");
+  if (vocabulary.closing.empty() && vocabulary.end != kNoToken && keys.flag("ggml.add_eos_token", false))
+    vocabulary.closing = {vocabulary.end};
+  const std::vector<std::string> names = keys.strings("planish.token_names");
+  const std::vector<std::string> spellings = keys.strings("planish.named_tokens");
+  if (names.size() != spellings.size()) keys.refuse("planish.named_tokens", "one for each name");
+  for (std::size_t i = 0; i < names.size(); ++i) vocabulary.named_tokens[names[i]] = spellings[i];
+}
+
+/// `key` is without "tokenizer.". The keys that `GenerationSettings` and `find_end_tokens` read count too.
+bool is_known_key(std::string_view key) {
+  constexpr auto kRead = std::to_array<std::string_view>({"ggml.model",
+                                                          "ggml.pre",
+                                                          "ggml.tokens",
+                                                          "ggml.token_type",
+                                                          "ggml.scores",
+                                                          "ggml.merges",
+                                                          "ggml.bos_token_id",
+                                                          "ggml.eos_token_id",
+                                                          "ggml.eos_token_ids",
+                                                          "ggml.eot_token_id",
+                                                          "ggml.eom_token_id",
+                                                          "ggml.unknown_token_id",
+                                                          "ggml.add_bos_token",
+                                                          "ggml.add_eos_token",
+                                                          "ggml.add_space_prefix",
+                                                          "ggml.fim_pre_token_id",
+                                                          "ggml.fim_suf_token_id",
+                                                          "ggml.fim_mid_token_id",
+                                                          "ggml.fim_pad_token_id",
+                                                          "ggml.fim_rep_token_id",
+                                                          "ggml.fim_sep_token_id",
+                                                          "ggml.prefix_token_id",
+                                                          "ggml.suffix_token_id",
+                                                          "ggml.middle_token_id",
+                                                          "ggml.suppress_tokens",
+                                                          "ggml.normalizer.nfc",
+                                                          "ggml.normalizer.lowercase",
+                                                          "ggml.normalizer.strip_accents",
+                                                          "ggml.metaspace.prepend_scheme",
+                                                          "chat_template",
+                                                          "planish.prefix",
+                                                          "planish.rules",
+                                                          "planish.collapse_spaces",
+                                                          "planish.token_names",
+                                                          "planish.named_tokens"});
+  // These serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens or
+  // replies for the two kinds that we read.
+  constexpr auto kHarmless = std::to_array<std::string_view>(
+      {"ggml.padding_token_id", "ggml.seperator_token_id", "ggml.separator_token_id", "ggml.cls_token_id",
+       "ggml.mask_token_id", "ggml.token_type_count", "ggml.add_sep_token", "ggml.add_padding_token",
+       "ggml.add_unknown_token", "ggml.add_mask_token", "ggml.add_cls_token", "ggml.added_tokens", "ggml.clean_spaces",
+       "ggml.remove_extra_whitespaces", "ggml.precompiled_charsmap", "ggml.dna_auto_tags", "chat_templates"});
+  return std::ranges::count(kRead, key) + std::ranges::count(kHarmless, key) > 0 ||
+         std::ranges::any_of(kTokenLists, [&](const auto& list) { return list.first == key; }) ||
+         key.starts_with("chat_template.") || key.starts_with("huggingface.");
 }
 
 /// Phi-3's role markers do so, and files from other converters do not record it.
@@ -83,20 +144,46 @@ Vocabulary Vocabulary::read(const formats::Metadata& metadata, const std::string
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
   const std::string architecture = formats::Settings(metadata, source).string("general.architecture", "");
-  bool usually_adds_begin = true;
-  if (vocabulary.is_byte_level) {
+  // Other converters leave some of what a token is for to be guessed from its spelling.
+  const bool is_ours = keys.has("planish.prefix");
+  find_end_tokens(keys, !is_ours, vocabulary);
+  vocabulary.rules = keys.string("planish.rules", "");
+  vocabulary.collapses_spaces = keys.flag("planish.collapse_spaces", false);
+  bool usually_adds_begin = !vocabulary.is_byte_level;
+  if (vocabulary.is_byte_level && vocabulary.rules.empty()) {
     if (vocabulary.pretokenizer == "default") vocabulary.pretokenizer = usual_pretokenizer(architecture, source);
     usually_adds_begin = find_pretokenizer(vocabulary.pretokenizer, source).adds_begin;
-  } else if (architecture == "phi3" && !keys.has("planish.prefix")) {
+  } else if (architecture == "phi3" && !is_ours) {
     strip_after_role_markers(vocabulary);
   }
   vocabulary.adds_begin = keys.flag("ggml.add_bos_token", usually_adds_begin) && vocabulary.begin != kNoToken;
-  const bool is_spaced = keys.flag("ggml.add_space_prefix", !vocabulary.is_byte_level);
+  // llama.cpp puts no space before byte-level text, whatever the key says.
+  const bool is_spaced = !vocabulary.is_byte_level && keys.flag("ggml.add_space_prefix", true);
   const auto* const prefix =
       std::ranges::find(kPrefixNames, keys.string("planish.prefix", is_spaced ? "each" : "none"));
   if (prefix == kPrefixNames.end()) keys.refuse("planish.prefix", "one that this version of Planish knows");
   vocabulary.prefix = static_cast<Prefix>(prefix - kPrefixNames.begin());
   vocabulary.chat_template = keys.string("chat_template", "");
+  return vocabulary;
+}
+
+Vocabulary Vocabulary::read_strictly(const formats::Metadata& metadata, const std::string& source) {
+  constexpr std::string_view kStart = "tokenizer.";
+  Vocabulary vocabulary = read(metadata, source);
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kStart) && !is_known_key(std::string_view(key).substr(kStart.size())))
+      throw UserError("{}: unknown key {}, which may change the tokens; remove it if it does not", source, key);
+  }
+  const formats::Settings keys(metadata, source, std::string(kStart));
+  const bool composes = std::ranges::count(Rules::of(vocabulary, source).normalizer, Step::Kind::nfc, &Step::kind) > 0;
+  if (keys.flag("ggml.normalizer.nfc", false) && !composes)
+    keys.refuse("ggml.normalizer.nfc", "false for this tokenizer");
+  for (const char* key : {"ggml.normalizer.lowercase", "ggml.normalizer.strip_accents"}) {
+    if (keys.flag(key, false)) keys.refuse(key, "false");
+  }
+  // For SentencePiece, llama.cpp goes by add_space_prefix alone.
+  if (vocabulary.is_byte_level && keys.string("ggml.metaspace.prepend_scheme", "never") != "never")
+    keys.refuse("ggml.metaspace.prepend_scheme", "never");
   return vocabulary;
 }
 
@@ -114,7 +201,7 @@ void Vocabulary::write(formats::Metadata& metadata) const {
   set("ggml.pre", {is_byte_level ? pretokenizer : "default"});
   set("ggml.tokens", {spellings});
   set("ggml.token_type", {Tensor::of(DType::i32, {size()}, kinds)});
-  if (is_byte_level) set("ggml.merges", {merges});
+  if (is_byte_level || !merges.empty()) set("ggml.merges", {merges});
   if (!is_byte_level) set("ggml.scores", {Tensor::of(DType::f32, {size()}, scores)});
   set_token("ggml.bos_token_id", begin);
   set_token("ggml.eos_token_id", end);
@@ -123,9 +210,20 @@ void Vocabulary::write(formats::Metadata& metadata) const {
   set("ggml.add_bos_token", MetadataValue::number(DType::boolean, adds_begin ? '\1' : '\0'));
   set("ggml.add_space_prefix", MetadataValue::number(DType::boolean, prefix != Prefix::none ? '\1' : '\0'));
   set("planish.prefix", {std::string(kPrefixNames.at(static_cast<std::size_t>(prefix)))});
-  set_tokens("planish.end_token_ids", other_ends);
-  set_tokens("planish.strip_before_ids", strip_before);
-  set_tokens("planish.strip_after_ids", strip_after);
+  if (closing == Tokens{end}) set("ggml.add_eos_token", MetadataValue::number(DType::boolean, '\1'));
+  if (collapses_spaces) set("planish.collapse_spaces", MetadataValue::number(DType::boolean, '\1'));
+  if (!rules.empty()) set("planish.rules", {rules});
+  for (const auto& [key, list] : kTokenLists) set_tokens(key, this->*list);
+  if (!named_tokens.empty()) {
+    std::vector<std::string> names;
+    std::vector<std::string> named;
+    for (const auto& [name, spelling] : named_tokens) {
+      names.push_back(name);
+      named.push_back(spelling);
+    }
+    set("planish.token_names", {names});
+    set("planish.named_tokens", {named});
+  }
   if (!chat_template.empty()) set("chat_template", {chat_template});
 }
 

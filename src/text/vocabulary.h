@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "formats/metadata.h"
 
 namespace planish::text {
@@ -19,7 +21,7 @@ struct Vocabulary {
   /// Which stretches of text between special tokens get a space in front.
   enum class Prefix : std::uint8_t { none, each, first_unless_spaced, each_unless_spaced };
 
-  bool is_byte_level = false;  ///< BPE by `merges`. Otherwise SentencePiece's, by `scores`.
+  bool is_byte_level = false;  ///< Tokens spell bytes, as GPT-2's do. Otherwise characters, as SentencePiece's do.
   std::string pretokenizer;
   Prefix prefix = Prefix::none;
   std::vector<std::string> spellings;
@@ -32,18 +34,33 @@ struct Vocabulary {
   Token unknown = kNoToken;
   Tokens other_ends;
   bool adds_begin = false;
-  /// Special tokens that swallow the white space before them, or after them.
+  Tokens opening;  ///< What else goes before a text, after `begin` if that does.
+  Tokens closing;  ///< What goes after a prompt.
+  /// Added tokens that swallow the white space before them, or after them.
   Tokens strip_before;
   Tokens strip_after;
+  Tokens whole_words;             ///< Added tokens that count only if no letter or digit touches them.
+  Tokens normalized;              ///< Added tokens that are looked for after the normaliser.
+  Tokens added_only;              ///< Added tokens that BPE does not know.
+  bool collapses_spaces = false;  ///< SentencePiece's remove_extra_whitespaces.
+  /// The stages of a tokenizer.json, in its own JSON. Where given, they hold in place of `pretokenizer` and `prefix`,
+  /// and `merges` in place of `scores`, all of which are then the nearest that other programs can follow.
+  std::string rules;
   std::string chat_template;
+  std::map<std::string, std::string> named_tokens;  ///< More variables for the template, such as "pad_token".
 
-  /// Throws UserError, naming `source`, if the keys are absent, unknown or at odds.
+  /// Throws UserError, naming `source`, if the keys are absent or at odds.
   static Vocabulary read(const formats::Metadata& metadata, const std::string& source);
+  /// As `read`, for a model that is not compiled yet: it also refuses each "tokenizer." key that it does not follow.
+  static Vocabulary read_strictly(const formats::Metadata& metadata, const std::string& source);
   void write(formats::Metadata& metadata) const;
 
   Token size() const { return static_cast<Token>(spellings.size()); }
   /// By looking at each.
   Token find(std::string_view spelling) const;
+  bool is_control(Token token) const {
+    return kinds[token] == TokenKind::control || kinds[token] == TokenKind::unknown;
+  }
 };
 
 }  // namespace planish::text

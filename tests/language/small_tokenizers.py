@@ -48,7 +48,7 @@ BYTE_LEVEL = {
     "llama-bpe": [split(LLAMA3), as_bytes(False)],
     "qwen2": [split(LLAMA3.replace("{1,3}", "")), as_bytes(False)],
     "falcon": [pre_tokenizers.Punctuation("contiguous"), as_bytes(True), pre_tokenizers.Digits(), split("[0-9]" * 3)],
-    "bloom": [split(" ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"), as_bytes(False)],
+    "bloom": [split(" ?[^(\\s|[.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c])]+"), as_bytes(False)],
 }
 
 

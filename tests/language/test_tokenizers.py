@@ -4,6 +4,7 @@ import unicodedata
 
 import pytest
 import sentencepiece
+from tokenizers import AddedToken, Tokenizer
 
 import planish as package
 from language import small_tokenizers as small
@@ -76,3 +77,40 @@ def test_unknown_rules_are_refused(planish, make_folder, chat_files, chat_folder
 def test_a_huge_number_for_a_token_is_refused(planish, make_folder):
     folder = make_folder({"tokenizer.json": json.dumps({"model": {"vocab": {"a": 1e30}, "merges": []}})})
     assert "does not fit 64 bits" in planish.error("tokenize", folder, "-p", "a")
+
+
+def test_added_tokens_and_split_survive_a_library(planish, make_folder):
+    oracle = small.marked_spaces("prepend", SIZE)
+    oracle.add_tokens([AddedToken("<|turn|>", normalized=True), AddedToken("He", single_word=True, normalized=False)])
+    whole = json.loads(oracle.to_str())
+    whole["pre_tokenizer"] = {"type": "Metaspace", "replacement": "\u2581"}
+    whole["decoder"] = whole["pre_tokenizer"]
+    oracle = Tokenizer.from_str(json.dumps(whole))
+    planish("convert", make_folder({"tokenizer.json": json.dumps(whole)}, SIZE + 2), "model.gguf")
+    planish("compile", "model.gguf", "-o", "model.so")
+    model = package.load_language_model(planish.folder / "model.so")
+    for text in ["<|turn|>hi", "a<|turn|> <|turn|>", "He Hello", *TEXTS]:
+        ids = oracle.encode(text).ids
+        assert model.tokenize(text) == ids, ascii(text)
+        assert model.detokenize(ids) == oracle.decode(ids, skip_special_tokens=False), ascii(text)
+
+
+def test_sentencepiece_follows_its_normaliser_or_refuses_it(planish, make_folder):
+    def trained(**options):
+        file = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(small.AWKWARD), model_writer=file, model_type="bpe", vocab_size=200, **options
+        )
+        return file.getvalue()
+
+    file = trained(normalization_rule_name="identity", user_defined_symbols=["<sep>"], minloglevel=2)
+    text = "  two   a<sep>b <sep> \u0416\u0416\u0416 "
+    expected = sentencepiece.SentencePieceProcessor(model_proto=file).encode(text)
+    assert planish.json("tokenize", make_folder({"tokenizer.model": file}), f"--prompt={text}")["ids"] == expected
+    folder = make_folder({"tokenizer.model": trained(minloglevel=2)})
+    assert "precompiled_charsmap" in planish.error("tokenize", folder, "-p", "a")
+
+
+def test_a_tokenizer_that_is_too_large_for_its_model_is_refused(planish, make_folder):
+    folder = make_folder({"tokenizer.json": small.byte_level("gpt-2", SIZE).to_str()})
+    assert "rows for 320" in planish.error("tokenize", folder, "-p", "a")

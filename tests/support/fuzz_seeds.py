@@ -119,12 +119,14 @@ def tokenizer_seeds():
     settings = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "add_bos_token": True}
     settings |= {"added_tokens_decoder": {"20": {"content": "<tool>", "special": True, "lstrip": True}}}
     settings |= {"chat_template": [{"name": "default", "template": "a"}]}
-    others = {"tokenizer_config.json": settings, "generation_config.json": {"eos_token_id": [2, 3]}}
+    generation = {"eos_token_id": [2, 3], "top_k": 2, "bad_words_ids": [[0, 1]], "no_repeat_ngram_size": 2}
+    others = {"tokenizer_config.json": settings, "generation_config.json": generation}
     for name in [*small_tokenizers.BYTE_LEVEL, "prepend", "metaspace", "replace"]:
         make = small_tokenizers.byte_level if name in small_tokenizers.BYTE_LEVEL else small_tokenizers.marked_spaces
         whole = cut_down(make(name, 320))
         yield packed({"tokenizer.json": whole}, next(texts))
-    first = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}]}
+    first = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]}
+    first |= {"special_tokens": {"<s>": {"ids": [1]}}}
     yield packed({"tokenizer.json": whole | {"post_processor": {"type": "Sequence", "processors": [first]}}} | others)
 
     tokens, merges = list(whole["model"]["vocab"]), [" ".join(pair) for pair in whole["model"]["merges"]]

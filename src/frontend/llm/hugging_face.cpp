@@ -98,7 +98,7 @@ formats::TensorFile import_checked(const Json& whole, const Repository& reposito
   if (!is_tied && config.contains("tie_word_embeddings")) model.at("output.weight");
   const std::int64_t size = keys.count("vocab_size", table.empty() ? 0 : table[0]);
   if (table.empty() || size != table[0]) model.fetch("token_embd.weight", {size, keys.count("embedding_length")});
-  if (const auto vocabulary = import_tokenizer(repository, whole, size)) vocabulary->write(model.metadata);
+  import_tokenizer(repository, whole, size, model.metadata);
   return model;
 }
 

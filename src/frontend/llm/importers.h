@@ -26,8 +26,8 @@ nlohmann::json read_json(const std::string& path);
 std::int64_t whole_number(const nlohmann::json& value);
 /// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in.
 void import_config(const nlohmann::json& config, formats::TensorFile& model);
-/// Nothing if the repository has no tokenizer. It is padded to `size`.
-std::optional<text::Vocabulary> import_tokenizer(const Repository& repository, const nlohmann::json& config,
-                                                 std::int64_t size);
+/// Sets the keys of the vocabulary, padded to `size`, and of the generation settings, if there is a tokenizer.
+void import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size,
+                      formats::Metadata& metadata);
 
 }  // namespace planish::frontend::llm

@@ -56,12 +56,14 @@ std::string Source::attachment(std::int64_t context) const {
   formats::TensorFile kept;
   for (const auto& entry : file_.metadata) {
     const std::string& key = entry.first;
-    if (key == "general.architecture" || (key.starts_with("tokenizer.") && !key.starts_with("tokenizer.huggingface.")))
+    if (key == "general.architecture" || key.starts_with("general.sampling.") ||
+        (key.starts_with("tokenizer.") && !key.starts_with("tokenizer.huggingface.")))
       kept.metadata.push_back(entry);
   }
   // A tokenizer that cannot work is refused now, and not by the library.
   const formats::MetadataValue* kind = find_key(kept.metadata, "tokenizer.ggml.model");
-  if (kind && kind->string() && !kind->string()->starts_with("no")) text::Vocabulary::read(kept.metadata, file_.name);
+  if (kind && kind->string() && !kind->string()->starts_with("no"))
+    text::Vocabulary::read_strictly(kept.metadata, file_.name);
   set_key(kept.metadata, "planish.context_length",
           formats::MetadataValue::number(DType::i64, Hyperparameters(file_, context).context));
   std::string bytes;
