@@ -16,6 +16,9 @@ inline constexpr std::string_view kPunctuationMark = R"([\p{P}$+<=>^~|`])";
 inline constexpr std::string_view kPunctuationMarks = R"([\p{P}$+<=>^~|`]+)";
 inline constexpr std::string_view kSpaces = " {2,}";
 
+/// GGUF's name for rules that llama.cpp has none for. It refuses this one, and so does not cut words by other rules.
+inline constexpr std::string_view kUnnamedPretokenizer = "planish";
+
 /// How byte-level BPE cuts text into words, across which it never merges.
 struct Pretokenizer {
   std::vector<std::string_view> names;  ///< As GGUF files have them. The first is the one that we write.

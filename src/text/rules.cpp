@@ -103,7 +103,15 @@ std::optional<char> spelt_byte(std::string_view spelling) {
 }
 
 Rules Rules::of(const Vocabulary& vocabulary, const std::string& source) {
-  if (!vocabulary.rules.empty()) return parse(vocabulary.rules, source);
+  if (!vocabulary.rules.empty()) {
+    Rules own = parse(vocabulary.rules, source);
+    const std::string& name = vocabulary.pretokenizer;
+    if (!vocabulary.is_byte_level || name == kUnnamedPretokenizer || own.gguf_name() == name) return own;
+    // The name has been edited since the file was converted, as people do to mend a model.
+    Rules named = byte_level_rules(find_pretokenizer(name, source), vocabulary.prefix);
+    named.decoder = std::move(own.decoder);
+    return named;
+  }
   if (!vocabulary.is_byte_level) return sentencepiece_rules(vocabulary);
   return byte_level_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix);
 }

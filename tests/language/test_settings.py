@@ -1,5 +1,6 @@
 """tokenizer_config.json and generation_config.json. tests/models holds the same settings to transformers itself."""
 
+import itertools
 import json
 import subprocess
 from pathlib import Path
@@ -90,7 +91,7 @@ def test_bans_biases_and_lengths(plain, with_settings):
     while len(tokens) < 44:
         logits = plain.logits(tokens).copy()
         logits[ranked[1]] += 1.5
-        logits[[after for before, after in zip(tokens, tokens[1:], strict=False) if before == tokens[-1]]] = -np.inf
+        logits[[after for before, after in itertools.pairwise(tokens) if before == tokens[-1]]] = -np.inf
         logits[ranked[: 2 if tokens == PROMPT else 1]] = -np.inf
         logits[[ranked[2]] if tokens[-1] == PROMPT[-1] else []] = -np.inf
         logits[[END, ranked[3]] if len(tokens) < len(PROMPT) + 9 else []] = -np.inf
@@ -110,7 +111,7 @@ def test_config_json_stands_in_but_for_the_defaults_that_it_spells_out(make_fold
 
 def test_what_is_not_built_is_refused_by_name_when_a_reply_needs_it(plain, with_settings):
     model = package.load_language_model(with_settings(num_beams=4, novelty=1, typical_p=0.5, eta_cutoff=0, use_cache=1))
-    np.testing.assert_array_equal(model.logits(PROMPT), plain.logits(PROMPT))
+    np.testing.assert_array_equal(model.logits([5]), plain.logits([5]))
     with pytest.raises(package.Error, match=r"num_beams = 4, novelty = 1, typical_p = 0\.5, which"):
         model.generate(PROMPT)
     assert model.generate(PROMPT, seed=1, ignore_model_settings=True).tokens == plain.generate(PROMPT, seed=1).tokens

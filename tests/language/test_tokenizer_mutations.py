@@ -137,7 +137,9 @@ def change_steps(whole, generator):
 
 def add_token(whole, generator):
     flags = {flag: generator.random() < 0.4 for flag in ["single_word", "lstrip", "rstrip", "normalized", "special"]}
-    whole["added_tokens"].append({"id": SIZE + 9, "content": generator.choice(ADDED), **flags})
+    content = generator.choice(ADDED)
+    whole["added_tokens"] = [token for token in whole["added_tokens"] if token["content"] != content]
+    whole["added_tokens"].append({"id": SIZE + 9, "content": content, **flags})
     return ["added_tokens"]
 
 

@@ -22,8 +22,8 @@ const Json& followed_generation_keys() {
 const Json& unbuilt_generation_keys() {
   static const Json kKeys =
       Json::parse(R"({"num_beams": 1, "num_beam_groups": 1, "penalty_alpha": 0, "guidance_scale": 1,
-    "encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "token_healing": false, "presence_penalty": 0,
-    "frequency_penalty": 0, "forced_bos_token_id": null, "forced_eos_token_id": null, "dola_layers": null,
+    "encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "token_healing": false,
+    "forced_bos_token_id": null, "forced_eos_token_id": null, "dola_layers": null,
     "exponential_decay_length_penalty": null, "force_words_ids": null, "constraints": null, "watermarking_config": null})");
   return kKeys;
 }
@@ -50,13 +50,16 @@ void ignore_harmless_generation_keys(text::Fields& fields) {
   fields.ignore({"early_stopping", "length_penalty", "diversity_penalty"});
   // Published files carry these, and `generate` never looks at them.
   fields.ignore({"transformers_version", "attn_implementation", "trust_remote_code", "chat_format", "max_window_size",
-                 "unk_token_id", "generation_kwargs", "torch_dtype", "dtype", "name_or_path"});
+                 "unk_token_id", "generation_kwargs", "torch_dtype", "dtype", "name_or_path", "presence_penalty",
+                 "frequency_penalty"});
 }
 
 std::int64_t read_count(text::Fields& fields, const std::string& key, std::int64_t otherwise) {
-  const std::int64_t count = fields.integer(key, otherwise);
-  if (count < 0 && fields.find(key)) fields.refuse(key, "0 or more");
-  return count;
+  if (!fields.find(key)) return otherwise;
+  const double count = fields.number(key);
+  if (count < 0) fields.refuse(key, "0 or more");
+  // Some files say "no limit" with a huge number.
+  return static_cast<std::int64_t>(std::min<double>(count, INT32_MAX));
 }
 
 double read_real(text::Fields& fields, const std::string& key, double otherwise, double most) {

@@ -210,7 +210,7 @@ TokenizerFile::TokenizerFile(std::string file, std::int64_t rows) : path(std::mo
   kPaddedTokens.check(rows, {path});
   vocabulary.spellings.resize(rows);
   vocabulary.kinds.resize(rows, TokenKind::unused);
-  vocabulary.scores.resize(rows, -1e9);
+  vocabulary.scores.resize(rows, kNoScore);
 }
 
 bool TokenizerFile::put(std::int64_t id, const std::string& spelling, TokenKind kind) {

@@ -9,6 +9,9 @@
 
 namespace planish::frontend::llm {
 
+/// Below the score of every merge.
+inline constexpr float kNoScore = -1e9;
+
 /// A token that is taken whole wherever a text spells it, with the flags of the tokenizers package.
 struct AddedToken {
   std::string content;

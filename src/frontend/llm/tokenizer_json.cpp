@@ -1,7 +1,6 @@
 // BPE's own files: tokenizer.json, and the older vocab.json with merges.txt.
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "formats/source.h"
 #include "frontend/llm/tokenizer_import.h"
@@ -12,12 +11,6 @@ namespace planish::frontend::llm {
 namespace {
 
 using Json = nlohmann::json;
-
-/// Below every merge's.
-constexpr float kNoScore = -1e9;
-/// The pre-tokenizer of a converted file whose rules llama.cpp has no name for. It refuses this one, and so does not
-/// cut words by other rules.
-constexpr std::string_view kOwnRules = "planish";
 
 void read_bpe_tokens(const Json& tokens, TokenizerFile& file) {
   if (!tokens.is_object()) throw UserError("{}: the vocab is {}; expected an object", file.path, text::excerpt(tokens));
@@ -44,7 +37,6 @@ void read_bpe_merges(const Json& merges, bool keeps_spaces, TokenizerFile& file)
 /// For llama.cpp, which merges SentencePiece's tokens by the score of the result and knows bytes by their kind.
 void score_merges(TokenizerFile& file) {
   text::Vocabulary& vocabulary = file.vocabulary;
-  std::ranges::fill(vocabulary.scores, kNoScore);
   for (text::Token token = 0; token < vocabulary.size(); ++token) {
     if (text::spelt_byte(vocabulary.spellings[token])) vocabulary.kinds[token] = text::TokenKind::byte;
   }
@@ -157,7 +149,7 @@ void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_
 
   vocabulary.is_byte_level = rules.is_byte_level();
   vocabulary.prefix = rules.prefix();
-  vocabulary.pretokenizer = rules.gguf_name().value_or(kOwnRules);
+  vocabulary.pretokenizer = rules.gguf_name().value_or(text::kUnnamedPretokenizer);
   if (rules.unknown) vocabulary.unknown = vocabulary.find(*rules.unknown);
   if (!vocabulary.is_byte_level) score_merges(file);
   model.erase("vocab");
