@@ -56,6 +56,21 @@ TEST(Sampler, DrawsFollowTheProbabilities) {
   EXPECT_EQ(counts[1], 0);
 }
 
+TEST(Sampler, FollowsTheSequenceOfAGgufFile) {
+  const auto candidates = [](const std::string& sequence) {
+    const formats::Metadata keys{{"general.sampling.sequence", {sequence}},
+                                 {"general.sampling.temp", formats::MetadataValue::number(DType::f32, 0.5F)},
+                                 {"general.sampling.top_p", formats::MetadataValue::number(DType::f32, 0.75F)}};
+    return Sampler({}, GenerationSettings::read(keys, "file")).candidates(logits_of({0.1F, 0.4F, 0.2F, 0.3F}), {});
+  };
+  EXPECT_EQ(candidates("temperature;top_p").size(), 2);
+  const auto scaled_last = candidates("dry;top_p;temperature");
+  ASSERT_EQ(scaled_last.size(), 3);
+  EXPECT_NEAR(scaled_last[0].weight, 16.0 / 29, 1e-6);
+  EXPECT_NEAR(candidates("top_p")[0].weight, 4.0 / 9, 1e-6);
+  EXPECT_THROW(candidates("top_p;top_k"), UserError);
+}
+
 TEST(Sampler, RefusesNonsense) {
   EXPECT_THROW(Sampler({.temperature = -1}), UserError);
   EXPECT_THROW(Sampler({.top_p = NAN}), UserError);
