@@ -89,18 +89,26 @@ std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arg
   namespace llm = frontend::llm;
   const std::string& input = arguments.input;
   std::error_code absent;
-  const bool needs_model =
-      is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !frontend::single_file(input));
+  const std::optional<std::string> file = frontend::single_file(input);
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
-  if (!needs_model && !is_folder && !llm::is_legacy_file(input)) return std::nullopt;
+  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !file) ||
+                           (is_folder && llm::describes_known_model(input + "/config.json"));
+  const bool is_legacy = llm::is_legacy_file(input);
+  const bool recasts_gguf =
+      !is_legacy && file && llm::is_model_file(*file) && !(arguments.quantize.empty() && arguments.dtype.empty());
+  if (!needs_model && !is_folder && !is_legacy && !recasts_gguf) return std::nullopt;
   try {
     const llm::Source source(input, {!arguments.no_mmap, arguments.architecture});
-    source.graph(0);
-    return source.file();
+    if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
+    return source.for_gguf();
   } catch (const UserError& error) {
+    if (needs_model && is_folder && !is_mix(arguments.quantize))
+      throw UserError("{}\n--keep-names converts the tensors as they are", error.what());
     if (needs_model) throw;
-    notes.push_back(
-        fmt::format("kept the tensors' names, so the result is not a language model to run: {}", error.what()));
+    notes.push_back(fmt::format("{}: {}",
+                                recasts_gguf ? "gave every matrix the same type, as this is not a language model to run"
+                                             : "kept the tensors' names, so the result is not a language model to run",
+                                error.what()));
     return std::nullopt;
   }
 }

@@ -1,6 +1,7 @@
 #include "language/context.h"
 
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 
@@ -12,10 +13,16 @@ constexpr std::int64_t kTokensInRun = 256;
 
 }  // namespace
 
-Context::Context(const loader::Library& library, int threads, std::int64_t length)
-    : library_(library), session_(library, threads), length_(length) {}
+Context::Context(const loader::Library& library, int threads, std::int64_t length, RopeScaling scaling)
+    : library_(library), session_(library, threads), length_(length), scaling_(scaling) {}
+
+std::int64_t Context::shortest_alike(std::int64_t length) const {
+  if (scaling_.dynamic_beyond > 0 && length > scaling_.dynamic_beyond) return length;
+  return scaling_.long_beyond > 0 && length > scaling_.long_beyond ? scaling_.long_beyond + 1 : 0;
+}
 
 std::int64_t Context::shared_start(std::span<const text::Token> tokens) const {
+  if (shortest_alike(std::ssize(tokens)) != held_like_) return 0;
   return std::ranges::mismatch(held_, tokens).in1 - held_.begin();
 }
 
@@ -44,7 +51,12 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
   if (std::ssize(tokens) > length_) {
     throw UserError("the prompt has {} tokens, and the model's context holds {}; shorten it", tokens.size(), length_);
   }
-  truncate(std::min(shared_start(tokens), first_wanted));
+  const std::int64_t shortest = shortest_alike(std::ssize(tokens));
+  // Under dynamic scaling, each token of a reply leaves the earlier keys as they are, as it does in transformers.
+  const bool extends_reply = std::exchange(is_in_call_, true) && scaling_.dynamic_beyond > 0 && shortest > 0 &&
+                             std::ranges::equal(held_, tokens.first(tokens.size() - 1));
+  truncate(std::min(extends_reply ? std::ssize(held_) : shared_start(tokens), first_wanted));
+  held_like_ = extends_reply ? -1 : shortest;
   library_.check(library_.api().truncate_state(session_.handle(), std::ssize(held_)));
   const std::int64_t size = vocabulary_size();
   for (const text::Token token : tokens.subspan(held_.size())) {
@@ -52,7 +64,9 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
   }
   while (held_.size() < tokens.size()) {
     const std::int64_t start = std::ssize(held_);
-    const auto part = tokens.subspan(start, std::min(std::ssize(tokens) - start, kTokensInRun));
+    // A run takes its frequencies from where it ends, so the first must reach far enough.
+    const auto part =
+        tokens.subspan(start, std::min(std::ssize(tokens) - start, std::max(kTokensInRun, shortest - start)));
     const std::int64_t skipped = std::clamp<std::int64_t>(first_wanted - start, 0, std::ssize(part));
     Extents wanted(part.size() - skipped);
     std::iota(wanted.begin(), wanted.end(), skipped);

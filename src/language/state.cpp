@@ -12,6 +12,10 @@ int checked(int threads) {
   return threads;
 }
 
+language::RopeScaling read_rope_scaling(const formats::Settings& keys) {
+  return {keys.count("planish.long_rope_beyond", 0), keys.count("planish.dynamic_rope_beyond", 0)};
+}
+
 }  // namespace
 
 formats::Metadata read_attachment(const planish_model_info& info, const std::string& name) {
@@ -34,7 +38,8 @@ LanguageState::LanguageState(loader::Code code, Buffer parameters, int threads, 
     : name_(std::move(name)),
       metadata_(read_attachment(*code->info, name_)),
       library_(std::move(code), std::move(parameters), host),
-      context_(library_, checked(threads), formats::Settings(metadata_, name_).count("planish.context_length")) {
+      context_(library_, checked(threads), formats::Settings(metadata_, name_).count("planish.context_length"),
+               read_rope_scaling({metadata_, name_})) {
   std::ranges::copy_if(metadata_, std::back_inserter(settings_),
                        [](const auto& entry) { return text::GenerationSettings::has_key(entry.first); });
 }

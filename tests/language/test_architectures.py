@@ -5,16 +5,11 @@ import struct
 
 import numpy as np
 import pytest
+from language.small_models import logits_of
 
-import planish as package
 from language import small_models as small
 
 TOLERANCE = 2e-4
-
-
-def logits_of(path, **options):
-    model = package.load_language_model(path, **options)
-    return np.array([model.logits(small.TOKENS[:length]) for length in small.LENGTHS])
 
 
 def assert_recorded(logits, expected, tolerance=TOLERANCE):
@@ -112,6 +107,29 @@ def test_legacy_files_and_their_conversions(planish, tmp_path, name):
         assert planish.json("tokenize", file, "-p", "ab ab")["ids"] == [263 if name == "llama" else 262, 263]
 
 
+@pytest.mark.parametrize("name", LEGACY)
+def test_a_legacy_tensor_is_reported_under_its_own_name(planish, tmp_path, name):
+    fields, store = LEGACY[name]
+    weights = store(small.recorded(name)[1])
+    tokens = [b"<|%d|>" % number for number in range(V)]
+    # The reader knows the architecture by the embeddings, and a model without an output layer is a tied one.
+    for tensor in [each for each in weights if re.search(r"\b(h?1|ln_f|norm_f|final_layer_norm)\b", each)]:
+        if name.startswith("gpt_neox") and re.search("attention.*bias", tensor) and "norm" not in tensor:
+            continue  # These are optional.
+        without = {other: array for other, array in weights.items() if other != tensor}
+        for damaged, problem in [(without, "missing"), (without | {tensor: weights[tensor][:-1]}, "shape")]:
+            write_legacy(tmp_path / "old.bin", fields, damaged, tokens)
+            assert re.search(f"'{tensor}'.*{problem}", planish.error("compile", "old.bin", "-o", "model.so"))
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3-pictures", "phi3", "gpt2", "gptj", "bloom", "mpt", "falcon-40"])
+def test_a_missing_tensor_of_a_folder_is_reported_under_its_own_name(planish, tmp_path, name):
+    config, weights, _ = small.recorded(name)
+    for tensor in [each for each in weights if not re.search(r"\.0\.|vision|multi_modal", each)]:
+        small.write_folder(tmp_path / "model", config, {other: weights[other] for other in weights if other != tensor})
+        assert f"'{tensor}': it is missing" in planish.error("convert", "model", "model.gguf")
+
+
 def test_quantised_logits_are_close_and_exact_ones_verify(planish, tmp_path):
     config, weights, expected = small.recorded("qwen3")
     small.write_folder(tmp_path / "model", config, weights)
@@ -124,10 +142,13 @@ def test_quantised_logits_are_close_and_exact_ones_verify(planish, tmp_path):
     ("change", "message"),
     [
         ({"model_type": "mamba"}, "unknown architecture 'mamba'.*llama"),
-        ({"intermediate_size": 128}, r"blk.0.ffn_up.weight.*\[128,64\].*\[96,64\]"),
-        ({"num_hidden_layers": 1}, "blk.1.*no use for it"),
-        ({"num_hidden_layers": 3}, "blk.2"),
-        ({"num_key_value_heads": 3}, "head_count_kv.*divisor"),
+        (
+            {"intermediate_size": 128},
+            r"model.layers.0.mlp.up_proj.weight.*\[128,64\].*\[96,64\].*intermediate_size 128",
+        ),
+        ({"num_hidden_layers": 1}, "model.layers.1.*no use for it"),
+        ({"num_hidden_layers": 3}, "model.layers.2.input_layernorm.weight.*missing"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads.*divisor"),
         (small.rope("mrope"), "rope_type"),
     ],
 )

@@ -89,15 +89,19 @@ def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
     assert ours == pytest.approx(theirs, rel=0.01)
 
 
-# llama.cpp has no GPT-J, and it ignores windows in these architectures.
-@pytest.mark.parametrize("name", [name for name in small.VARIANTS if name not in ("gptj", "mistral", "qwen2")])
+# llama.cpp has no GPT-J, and `convert` says which keys of the others it does not follow.
+NOT_IN_LLAMA_CPP = ("gptj", "mistral", "qwen2", "qwen2-mscale", "falcon-11")
+
+
+@pytest.mark.parametrize("name", [name for name in small.VARIANTS if name not in NOT_IN_LLAMA_CPP])
 def test_llama_cpp_runs_what_is_converted(planish, name):
     config, weights, _ = small.recorded(name)
-    if "query_pre_attn_scalar" in config:  # llama.cpp knows only those of Google's models.
-        config["query_pre_attn_scalar"] = config["head_dim"]
+    text = config.get("text_config", config)
+    if "query_pre_attn_scalar" in text:  # llama.cpp knows only those of Google's models.
+        text["query_pre_attn_scalar"] = text["head_dim"]
     folder = small.write_folder(planish.folder / "model", config, weights)
     (folder / "tokenizer.json").write_text(byte_level("gpt-2", small.VOCABULARY).to_str())
-    planish("convert", "model", "model.gguf")
+    assert "llama.cpp" not in planish("convert", "model", "model.gguf").stderr
     theirs = LlamaCpp(planish.folder / "model.gguf", 1, small.CONTEXT, flash_attention=False).feed(
         np.array(small.TOKENS), 0
     )

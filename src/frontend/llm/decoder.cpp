@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "formats/conversion.h"
 #include "frontend/llm/rows.h"
+#include "frontend/llm/words.h"
 #include "graph/arithmetic.h"
+#include "graph/control.h"
 #include "graph/language.h"
 
 namespace planish::frontend::llm {
@@ -29,8 +31,8 @@ struct Linear {
 
 class Decoder {
  public:
-  Decoder(const formats::TensorFile& file, const Hyperparameters& model)
-      : file_(file), model_(model), kind_(model.architecture) {}
+  Decoder(const formats::TensorFile& file, const TensorNames& names, const Hyperparameters& model)
+      : file_(file), names_(names), model_(model), kind_(model.architecture) {}
 
   graph::GraphPtr build() {
     const Value tokens = graph_->add_input("tokens", {DType::i64, {Dim::symbol("tokens")}});
@@ -38,6 +40,11 @@ class Decoder {
     const Dim past = ops::past_length(*graph_);
     graph_->require_at_most(past + tokens.dim(0), model_.context,
                             fmt::format("the context holds {} tokens, those of earlier runs included", model_.context));
+    check_range(tokens, model_.vocabulary,
+                fmt::format("a token is not in the vocabulary; expected 0 to {}", model_.vocabulary - 1));
+    check_range(wanted, tokens.dim(0), "logits_at has a position that is not among this run's tokens");
+    length_ = past + tokens.dim(0);
+    if (!model_.rotation.long_frequencies.empty()) check_one_rotation(tokens.dim(0));
     positions_ = ops::iota(*graph_, tokens.dim(0)) + ops::size_as(*graph_, past);
     const Value table = parameter(find("token_embd.weight", {model_.vocabulary, model_.width}));
     Value x = embed(table, tokens);
@@ -48,8 +55,9 @@ class Decoder {
     prefix_.clear();
     x = norm(x, "output_norm");
     graph_->label = "output";
-    const Value logits =
-        has("output.weight") ? apply(linear("output", model_.vocabulary, model_.width), x) : ops::project(x, table);
+    Value logits = ops::project(
+        x, has("output.weight") ? parameter(find("output.weight", {model_.vocabulary, model_.width})) : table);
+    if (const std::optional<LazyTensor> bias = bias_of("output", model_.vocabulary)) logits = logits + parameter(*bias);
     graph_->add_output("logits",
                        model_.logit_limit > 0 ? ops::tanh(logits / model_.logit_limit) * model_.logit_limit : logits);
     refuse_unused();
@@ -60,12 +68,7 @@ class Decoder {
   bool has(const std::string& name) const { return file_.find(prefix_ + name) != nullptr; }
 
   const LazyTensor& find(const std::string& name, const Extents& shape) {
-    const LazyTensor& tensor = file_.at(prefix_ + name);
-    if (tensor.shape() != shape || !(is_float(tensor.dtype()) || is_quantized(tensor.dtype()))) {
-      throw formats::FormatError(formats::Cause::wrong_size, {file_.name, tensor.name()},
-                                 "the hyperparameters call for real numbers of shape [{}], but it is {}",
-                                 join(shape, ","), describe(tensor.dtype(), tensor.shape()));
-    }
+    const LazyTensor& tensor = names_.at(file_, prefix_ + name, shape);
     used_.insert(tensor.name());
     return tensor;
   }
@@ -73,10 +76,35 @@ class Decoder {
   /// A tensor that nothing reads belongs to a variant of the architecture, whose answers would be wrong without it.
   void refuse_unused() const {
     for (const LazyTensor& tensor : file_.tensors()) {
-      if (used_.contains(tensor.name()) || tensor.name().starts_with("rope_f")) continue;
-      throw formats::FormatError(formats::Cause::unknown_tensor, {file_.name, tensor.name()},
-                                 "a {} model of {} layers has no use for it", kind_.name, model_.layers);
+      if (used_.contains(tensor.name()) || (kind_.pairing != Pairing::none && holds_rope_factors(tensor.name())))
+        continue;
+      names_.refuse(file_, tensor.name(), formats::Cause::unknown_tensor,
+                    fmt::format("a {} model of {} layers has no use for it", kind_.name, model_.layers));
     }
+  }
+
+  void check_range(Value indices, const Dim& end, const std::string& message) {
+    graph_->label = "inputs";
+    ops::check(ops::less(-1, indices) & ops::less(indices, ops::size_as(*graph_, end)), message);
+  }
+
+  Value is_stretched(const Rotation& rotation) {
+    return ops::less(static_cast<double>(rotation.longest_unstretched), ops::size_as(*graph_, length_));
+  }
+
+  /// Every layer's cache depends on which of LongRoPE's factors were used, so a run must use those of the runs before
+  /// it. A cache of its own records the choice for each position, and attention with equal scores averages the record.
+  void check_one_rotation(const Dim& count) {
+    graph_->label = "rope_factors";
+    const Value choice = ops::cast(is_stretched(model_.rotation), DType::f32);
+    const Value zeros = ops::filled(*graph_, DType::f32, {count, 1, 2}, 0);
+    const Value flags = ops::cast(ops::equal(ops::cast(ops::iota(*graph_, 2), DType::f32), choice), DType::f32);
+    const Value shares = ops::cached_attention(zeros, zeros, zeros + flags, {});
+    ops::check(
+        ops::equal(shares * (1 - flags), 0),
+        fmt::format("LongRoPE turns a sequence of more than {} tokens by other factors than a shorter one, and the "
+                    "cache holds the other kind; truncate the state to 0, and give the sequence in one run",
+                    model_.rotation.longest_unstretched));
   }
 
   Value parameter(const LazyTensor& tensor) {
@@ -87,10 +115,13 @@ class Decoder {
 
   Value floats(const LazyTensor& tensor) { return parameter(formats::cast(tensor, DType::f32, file_.name)); }
 
+  std::optional<LazyTensor> bias_of(const std::string& name, std::int64_t length) {
+    if (!has(name + ".bias") && !lists(kind_.needed_biases, name)) return std::nullopt;
+    return formats::cast(find(name + ".bias", {length}), DType::f32, file_.name);
+  }
+
   Linear linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) {
-    Linear layer{find(name + ".weight", {outputs, inputs})};
-    if (has(name + ".bias")) layer.bias = formats::cast(find(name + ".bias", {outputs}), DType::f32, file_.name);
-    return layer;
+    return {find(name + ".weight", {outputs, inputs}), bias_of(name, outputs)};
   }
 
   Value apply(const Linear& layer, Value x) {
@@ -102,17 +133,18 @@ class Decoder {
     const Extents shape{x.dim(-1).constant()};
     const Value gain = floats(find(name + ".weight", shape));
     x = ops::normalized(x, {x.rank() - 1}, model_.epsilon, kind_.centres) * gain;
-    return has(name + ".bias") ? x + floats(find(name + ".bias", shape)) : x;
+    const std::optional<LazyTensor> bias = kind_.centres ? bias_of(name, shape[0]) : std::nullopt;
+    return bias ? x + parameter(*bias) : x;
   }
 
   Value embed(Value table, Value tokens) {
     Value x = ops::embed(table, tokens) * (kind_.is_gemma ? std::sqrt(model_.width) : 1);
     if (kind_.learns_positions) {
-      const Extents& shape = file_.at("position_embd.weight").shape();
+      const Extents& shape = names_.at(file_, "position_embd.weight").shape();
       const std::int64_t rows = std::max(shape.empty() ? 0 : shape[0], model_.context);
       x = x + ops::embed(parameter(find("position_embd.weight", {rows, model_.width})), positions_);
     }
-    return has("token_embd_norm.weight") ? norm(x, "token_embd_norm") : x;
+    return kind_.name == "bloom" ? norm(x, "token_embd_norm") : x;
   }
 
   /// Neighbours that turn together are made halves, whose vectors are whole. Scores do not depend on the order.
@@ -125,7 +157,7 @@ class Decoder {
       return layer.rows(
           neighbours_to_halves(layer.outputs(), model_.key_length, 2 * std::ssize(model_.rotation.frequencies)));
     };
-    if (!has("attn_qkv.weight")) {
+    if (!has("attn_qkv.weight") && (!kind_.fuses_inputs || has("attn_q.weight"))) {
       return {in_halves(linear("attn_q", queries, model_.width)), in_halves(linear("attn_k", keys, model_.width)),
               linear("attn_v", values, model_.width)};
     }
@@ -157,12 +189,31 @@ class Decoder {
     return results;
   }
 
+  /// Where scaling depends on the length of the sequence, that is its length at the end of this run.
+  Value frequencies_of(const Rotation& rotation) {
+    const auto constant = [&](const std::vector<float>& values) {
+      return ops::constant(*graph_, Tensor::of(DType::f32, {std::ssize(values)}, values));
+    };
+    const Value usual = constant(rotation.frequencies);
+    if (rotation.longest_unstretched == 0) return usual;
+    if (!rotation.long_frequencies.empty())
+      return ops::select(is_stretched(rotation), constant(rotation.long_frequencies), usual);
+    // The base grows so that the slowest pair is stretched by `stretch`, and the fastest not at all.
+    const std::int64_t longest = rotation.longest_unstretched;
+    const Value stretch = ops::size_as(*graph_, max(length_ - longest, 0), DType::f32) *
+                              (rotation.dynamic_factor / static_cast<double>(longest)) +
+                          1;
+    const std::int64_t pairs = std::ssize(rotation.frequencies);
+    const Value shares =
+        ops::cast(ops::iota(*graph_, pairs), DType::f32) / static_cast<double>(std::max<std::int64_t>(pairs - 1, 1));
+    return usual / ops::pow(stretch, shares);
+  }
+
   /// The cosines and the signed sines, [positions, 1, 2, pairs].
   std::pair<Value, Value> turns(const Rotation& rotation) {
     const auto [known, is_new] = turns_.try_emplace(&rotation);
     if (!is_new) return known->second;
-    const Value frequencies =
-        ops::constant(*graph_, Tensor::of(DType::f32, {std::ssize(rotation.frequencies)}, rotation.frequencies));
+    const Value frequencies = frequencies_of(rotation);
     const Value angles = ops::along(ops::cast(positions_, DType::f32), 0, 4) * frequencies;
     const Value signs = ops::constant(*graph_, Tensor::of<float>(DType::f32, {2, 1}, {-1, 1}));
     return known->second = {ops::math("cos", {angles}) * rotation.magnitude,
@@ -181,12 +232,12 @@ class Decoder {
 
   /// Where the count of heads is no power of two, the extra heads take slopes between the others'.
   Value alibi_slopes() {
-    if (kind_.alibi_bias <= 0) return {};
+    if (model_.alibi_bias <= 0) return {};
     const auto regular = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(model_.heads)));
     std::vector<float> slopes;
     for (std::int64_t head = 0; head < model_.heads; ++head) {
       const double steps = head < regular ? static_cast<double>(head + 1) : static_cast<double>(head - regular) + 0.5;
-      slopes.push_back(static_cast<float>(std::exp2(-kind_.alibi_bias * steps / static_cast<double>(regular))));
+      slopes.push_back(static_cast<float>(std::exp2(-model_.alibi_bias * steps / static_cast<double>(regular))));
     }
     return ops::constant(*graph_, Tensor::of(DType::f32, {model_.heads}, slopes));
   }
@@ -220,7 +271,7 @@ class Decoder {
   }
 
   Value feed_forward(Value x) {
-    const bool is_fused = kind_.is_gated && !has("ffn_gate.weight");
+    const bool is_fused = kind_.name == "phi3" && !has("ffn_gate.weight");
     const Linear up = linear("ffn_up", (is_fused ? 2 : 1) * model_.hidden, model_.width);
     Value hidden;
     if (kind_.is_gated) {
@@ -238,20 +289,23 @@ class Decoder {
   Value block(Value x, std::int64_t layer, Value wanted) {
     const auto kept = [&](Value rows) { return wanted ? ops::gather(rows, wanted) : rows; };
     const Value normed = norm(x, "attn_norm");
-    const Value attended = kept(attend(has("attn_norm_2.weight") ? norm(x, "attn_norm_2") : normed, layer));
+    const bool has_two_norms = kind_.name == "falcon" && file_.find("blk.0.attn_norm_2.weight");
+    const Value attended = kept(attend(has_two_norms ? norm(x, "attn_norm_2") : normed, layer));
     const Value before = kept(x);
     const Value mixed = apply(linear("attn_output", model_.width, attended.dim(1).constant()), attended);
     x = before + (kind_.is_gemma ? norm(mixed, "post_attention_norm") : mixed);
-    const bool shares_norm = kind_.is_parallel && !has("ffn_norm.weight");
+    const bool shares_norm = kind_.is_parallel && kind_.name != "gptneox";
     const Value fed = feed_forward(shares_norm ? kept(normed) : norm(kind_.is_parallel ? before : x, "ffn_norm"));
     return x + (kind_.is_gemma ? norm(fed, "post_ffw_norm") : fed);
   }
 
   const formats::TensorFile& file_;
+  const TensorNames& names_;
   const Hyperparameters& model_;
   const Architecture& kind_;
   graph::GraphPtr graph_ = std::make_unique<graph::Graph>();
   Value positions_;
+  Dim length_;
   std::string prefix_;
   std::set<std::string> used_;
   std::map<const Rotation*, std::pair<Value, Value>> turns_;
@@ -259,8 +313,8 @@ class Decoder {
 
 }  // namespace
 
-graph::GraphPtr build_decoder(const formats::TensorFile& file, const Hyperparameters& model) {
-  return Decoder(file, model).build();
+graph::GraphPtr build_decoder(const formats::TensorFile& file, const TensorNames& names, const Hyperparameters& model) {
+  return Decoder(file, names, model).build();
 }
 
 }  // namespace planish::frontend::llm

@@ -9,10 +9,12 @@
 #include "formats/formats.h"
 #include "formats/json_text.h"
 #include "formats/settings.h"
+#include "frontend/llm/hugging_face_config.h"
 #include "frontend/llm/hyperparameters.h"
 #include "frontend/llm/importers.h"
 #include "frontend/llm/names.h"
 #include "frontend/llm/rows.h"
+#include "frontend/llm/words.h"
 
 namespace planish::frontend::llm {
 namespace {
@@ -48,7 +50,6 @@ LazyTensor in_gguf_layout(const LazyTensor& tensor, const Architecture& architec
   const std::string_view name = architecture.name;
   if (tensor.byte_count() == 0 || tensor.shape().empty()) return tensor;
   if (architecture.is_gemma && is("norm.")) return plus_one(tensor);
-  if (name == "gpt2" && is("blk.") && tensor.shape().size() == 2) return transposed(tensor);
   const std::int64_t rows = tensor.shape()[0];
   const std::int64_t heads = keys.count("attention.head_count");
   const std::int64_t key_heads = keys.count("attention.head_count_kv", heads);
@@ -68,38 +69,50 @@ bool is_for_pictures(std::string_view name) {
   return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
 }
 
-formats::TensorFile import_checked(const Json& whole, const Repository& repository, const std::string& name) {
+/// transformers drops a tensor that the configuration has no place for, which cannot be what the checkpoint meant.
+void check_expected(const formats::TensorFile& model, const TensorNames& names, const ExpectedTensors& expected) {
+  for (const LazyTensor& tensor : model.tensors()) {
+    const std::string stem = stem_of(tensor.name());
+    if ((tensor.name().ends_with(".bias") && !lists(expected.biased, stem)) ||
+        (stem == "attn_norm_2" && !expected.has_two_norms))
+      names.refuse(model, tensor.name(), formats::Cause::unknown_tensor, "the model has no use for it");
+  }
+  if (expected.has_two_norms) names.at(model, "blk.0.attn_norm_2.weight");
+  if (!expected.is_tied) names.at(model, "output.weight");
+}
+
+ImportedModel import_checked(const Json& whole, const Repository& repository, const std::string& name) {
   formats::TensorFile model;
   model.name = name;
   model.container = "hugging-face";
-  import_config(whole, model);
-  const Json& config = whole.contains("text_config") ? whole["text_config"] : whole;
+  const ExpectedTensors expected = import_config(whole, model);
   const formats::Metadata metadata = model.metadata;
   const Architecture& architecture =
       find_architecture(formats::Settings(metadata, name).string("general.architecture"), name);
   const formats::Settings keys(metadata, name, fmt::format("{}.", architecture.name));
   const formats::TensorFile weights = open_weights(repository, name);
   model.notes = weights.notes;
-  const bool usually_ties = architecture.is_gemma || architecture.name == "gpt2" || architecture.name == "bloom" ||
-                            architecture.name == "mpt";
-  const bool is_tied = config.value("tie_word_embeddings", usually_ties);
-  std::optional<LazyTensor> tied;
+  TensorNames names(architecture.name, false);
+  names.deciding_keys = expected.deciding_keys;
+  std::vector<LazyTensor> tensors;
   for (const LazyTensor& tensor : weights.tensors()) {
-    if (is_derived_buffer(tensor.name()) || is_for_pictures(tensor.name())) continue;
-    const LazyTensor named = tensor.renamed(gguf_name(architecture.name, tensor.name()).value_or(tensor.name()));
-    if (is_tied && named.name() == "output.weight" && architecture.name != "gptj") {
-      tied = named;
+    if (!is_derived_buffer(tensor.name()) && !(architecture.name == "gemma3" && is_for_pictures(tensor.name())))
+      tensors.push_back(names.adopt(tensor, name));
+  }
+  // Either of two tied tensors stands for both. If a checkpoint has both, each is used, as in transformers.
+  const bool lacks_table = std::ranges::count(tensors, "token_embd.weight", &LazyTensor::name) == 0;
+  for (const LazyTensor& tensor : tensors) {
+    if (expected.is_tied && lacks_table && tensor.name() == "output.weight") {
+      model.add(tensor.renamed("token_embd.weight"));
     } else {
-      model.add(in_gguf_layout(named, architecture, keys));
+      model.add(names.is_transposed(tensor) ? transposed(tensor) : in_gguf_layout(tensor, architecture, keys));
     }
   }
-  if (tied && !model.find("token_embd.weight")) model.add(tied->renamed("token_embd.weight"));
-  const Extents& table = model.at("token_embd.weight").shape();
-  if (!is_tied && config.contains("tie_word_embeddings")) model.at("output.weight");
-  const std::int64_t size = keys.count("vocab_size", table.empty() ? 0 : table[0]);
-  if (table.empty() || size != table[0]) model.fetch("token_embd.weight", {size, keys.count("embedding_length")});
+  check_expected(model, names, expected);
+  const std::int64_t size = keys.count("vocab_size");
+  names.at(model, "token_embd.weight", {size, keys.count("embedding_length")});
   import_tokenizer(repository, whole, size, model.metadata);
-  return model;
+  return {model, names, expected.is_tied};
 }
 
 }  // namespace
@@ -123,8 +136,7 @@ std::int64_t whole_number(const Json& value) {
   throw UserError("{} in a JSON file does not fit 64 bits", value.dump());
 }
 
-formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository,
-                                        const std::string& name) {
+ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name) {
   try {
     return import_checked(read_json(config), repository, name);
   } catch (const Json::exception& error) {

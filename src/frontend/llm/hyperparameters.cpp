@@ -2,17 +2,14 @@
 
 #include <array>
 #include <cmath>
-#include <numbers>
 
-#include "base/convert.h"
-#include "base/text.h"
 #include "formats/settings.h"
+#include "frontend/llm/words.h"
 
 namespace planish::frontend::llm {
 namespace {
 
 using enum Pairing;
-using formats::Settings;
 
 // clang-format off
 constexpr auto kArchitectures = std::to_array<Architecture>({
@@ -23,96 +20,110 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
      .window_period = 2},
     {.name = "gemma3",  .pairing = halves,     .activation = "gelu_tanh", .is_gated = true, .is_gemma = true,
      .norms_heads = true, .window_period = 6},
-    {.name = "phi3",    .pairing = halves,     .activation = "silu",      .is_gated = true},
-    {.name = "gpt2",    .pairing = none,       .activation = "gelu_tanh", .centres = true, .learns_positions = true},
-    {.name = "gptj",    .pairing = neighbours, .activation = "gelu_tanh", .centres = true, .is_parallel = true},
-    {.name = "gptneox", .pairing = halves,     .activation = "gelu",      .centres = true, .is_parallel = true},
-    {.name = "bloom",   .pairing = none,       .activation = "gelu_tanh", .centres = true, .alibi_bias = 8},
-    {.name = "mpt",     .pairing = none,       .activation = "gelu",      .centres = true, .alibi_bias = 8},
-    {.name = "falcon",  .pairing = halves,     .activation = "gelu",      .centres = true, .is_parallel = true},
+    {.name = "phi3",    .pairing = halves,     .activation = "silu",      .is_gated = true, .fuses_inputs = true},
+    {.name = "gpt2",    .pairing = none,       .activation = "gelu_tanh", .centres = true, .learns_positions = true,
+     .fuses_inputs = true, .needed_biases = "*_norm attn_qkv attn_output ffn_up ffn_down"},
+    {.name = "gptj",    .pairing = neighbours, .activation = "gelu_tanh", .centres = true, .is_parallel = true,
+     .needed_biases = "*_norm ffn_up ffn_down output"},
+    {.name = "gptneox", .pairing = halves,     .activation = "gelu",      .centres = true, .is_parallel = true,
+     .fuses_inputs = true, .needed_biases = "*_norm ffn_up ffn_down"},
+    {.name = "bloom",   .pairing = none,       .activation = "gelu_tanh", .centres = true, .fuses_inputs = true,
+     .needed_biases = "*_norm attn_qkv attn_output ffn_up ffn_down"},
+    {.name = "mpt",     .pairing = none,       .activation = "gelu",      .centres = true, .fuses_inputs = true},
+    {.name = "falcon",  .pairing = halves,     .activation = "gelu",      .centres = true, .is_parallel = true,
+     .fuses_inputs = true, .needed_biases = "*_norm attn_norm_2"},
 });
 // clang-format on
 
-constexpr double kUsualBase = 10000;
-
-Rotation plain_rotation(std::int64_t length, double base) {
-  Rotation rotation;
-  // In f32, as models are trained.
-  for (std::int64_t i = 0; i < length; i += 2)
-    rotation.frequencies.push_back(
-        1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(length)));
-  return rotation;
+const Architecture& architecture_of(const formats::TensorFile& file) {
+  const formats::Settings general(file.metadata, file.name, "general.");
+  const Architecture& architecture = find_architecture(general.string("architecture"), file.name);
+  if (general.string("type", "model") == "adapter")
+    general.refuse("type", "a whole model; merge the adapter into its base");
+  return architecture;
 }
 
-/// Slow pairs are stretched by `factor`, fast ones are kept, and those between are blended.
-void apply_yarn(const Settings& keys, double base, double factor, double trained, Rotation& rotation) {
-  const auto pairs = static_cast<double>(rotation.frequencies.size());
-  const auto pair_that_turns = [&](double times) {
-    return pairs * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(base);
-  };
-  const double low = std::max(std::floor(pair_that_turns(keys.number("rope.scaling.yarn_beta_fast", 32))), 0.0);
-  const double high =
-      std::min(std::ceil(pair_that_turns(keys.number("rope.scaling.yarn_beta_slow", 1))), 2 * pairs - 1);
-  double pair = 0;
-  for (float& frequency : rotation.frequencies) {
-    const double stretched = std::clamp((pair++ - low) / std::max(high - low, 1e-3), 0.0, 1.0);
-    frequency *= static_cast<float>(stretched / factor + 1 - stretched);
-  }
-  rotation.magnitude *= 1 + 0.1 * std::log(std::max(factor, 1.0));
-}
-
-double positive(const Settings& keys, std::string_view key, double otherwise) {
-  const double value = keys.number(key, otherwise);
-  if (value <= 0) keys.refuse(key, "a positive number");
-  return value;
-}
-
-Rotation read_rotation(const formats::TensorFile& file, const Settings& keys, std::int64_t length,
-                       std::int64_t context) {
-  const double base = positive(keys, "rope.freq_base", kUsualBase);
-  Rotation rotation = plain_rotation(length, base);
-  rotation.magnitude = keys.number("rope.scaling.attn_factor", 1);
-  const std::int64_t trained = keys.count("rope.scaling.original_context_length", keys.count("context_length"));
-  const std::string scaling = keys.string("rope.scaling.type", "linear");
-  const double factor = keys.number("rope.scaling.factor", keys.number("rope.scale_linear", 0));
-  if (scaling != "none" && scaling != "linear" && scaling != "yarn" && scaling != "longrope")
-    keys.refuse("rope.scaling.type", "none, linear, yarn or longrope");
-  if (scaling == "yarn" && factor > 0) apply_yarn(keys, base, factor, static_cast<double>(trained), rotation);
-  if (scaling == "linear" && factor > 0) {
-    for (float& frequency : rotation.frequencies) frequency /= static_cast<float>(factor);
-  }
-  for (const char* name :
-       {"rope_freqs.weight", context > trained ? "rope_factors_long.weight" : "rope_factors_short.weight"}) {
-    if (!file.find(name)) continue;
-    const Tensor divisors = convert(file.fetch(name, {length / 2}), DType::f32);
-    for (std::int64_t i = 0; i < length / 2; ++i) rotation.frequencies[i] /= divisors.values<float>()[i];
-  }
-  return rotation;
-}
-
-std::vector<bool> read_sliding_layers(const Settings& keys, std::int64_t layers, std::int64_t usual_period) {
-  constexpr std::string_view kKey = "attention.sliding_window_pattern";
-  const std::vector<double> each = keys.numbers(kKey);
-  if (each.size() > 1 && std::ssize(each) != layers) keys.refuse(kKey, "a period, or a flag for each layer");
-  const std::int64_t period = each.size() > 1 ? 0 : keys.count(kKey, usual_period, 0);
-  std::vector<bool> slides(layers);
-  for (std::int64_t layer = 0; layer < layers; ++layer)
-    slides[layer] = each.size() > 1 ? each[layer] != 0 : period == 0 || (layer + 1) % period != 0;
-  return slides;
-}
-
-std::int64_t count_tokens(const formats::TensorFile& file, const Settings& keys) {
+std::int64_t count_tokens(const formats::TensorFile& file, GgufKeys& keys) {
   const formats::MetadataValue* tokens = find_key(file.metadata, "tokenizer.ggml.tokens");
   if (tokens && tokens->strings() && !tokens->strings()->empty()) return std::ssize(*tokens->strings());
-  const Extents& shape = file.at("token_embd.weight").shape();
-  return keys.count("vocab_size", shape.empty() ? 1 : std::max<std::int64_t>(shape[0], 1));
+  const formats::LazyTensor* table = file.find("token_embd.weight");
+  return keys.count("vocab_size", !table || table->shape().empty() ? 1 : std::max<std::int64_t>(table->shape()[0], 1));
 }
 
-/// The largest Gemmas divide by another length, and files from other converters do not say so.
-double usual_score_scale(const Hyperparameters& model) {
-  const bool is_largest_gemma =
-      model.architecture.is_gemma && model.layers == (model.architecture.norms_heads ? 62 : 46);
-  return 1 / std::sqrt(is_largest_gemma ? model.width / model.heads : model.key_length);
+/// llama.cpp follows these keys in every architecture.
+void refuse_unbuilt_features(GgufKeys& keys) {
+  for (const char* key : {"expert_count", "expert_used_count", "expert_group_count", "expert_group_used_count"})
+    keys.require(key, 0, "mixtures of experts");
+  if (!keys.flag("attention.causal", true))
+    keys.refuse("attention.causal", "true, as attention in both directions cannot be run");
+  keys.require("nextn_predict_layers", 0, "layers that predict further tokens");
+  keys.require("attention.rope_pattern", 1, "layers without rotary positions");
+}
+
+void read_heads(GgufKeys& keys, Hyperparameters& model) {
+  model.heads = keys.count("attention.head_count");
+  model.key_heads = keys.count("attention.head_count_kv", model.heads);
+  if (model.heads % model.key_heads != 0)
+    keys.refuse("attention.head_count_kv", fmt::format("a divisor of the {} heads", model.heads));
+  if (model.width % model.heads != 0 && !keys.has("attention.key_length"))
+    keys.refuse("attention.head_count", fmt::format("a divisor of the embedding length, {}", model.width));
+  const auto read_length = [&](const std::string& key, std::int64_t usual) {
+    const std::int64_t length = keys.count(key, usual);
+    if (length > kLongestHead) keys.refuse(key, fmt::format("heads of at most {}, not {}", kLongestHead, length));
+    keys.require(key + "_swa", length, "heads of two lengths");
+    return length;
+  };
+  model.key_length = read_length("attention.key_length", model.width / model.heads);
+  model.value_length = read_length("attention.value_length", model.key_length);
+}
+
+/// A window is part of the model in each family that can have one, although llama.cpp applies only Gemma's.
+void read_windows(GgufKeys& keys, Hyperparameters& model) {
+  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+  const Architecture& kind = model.architecture;
+  model.window = 0;
+  model.slides.assign(model.layers, false);
+  if (kind.centres) return;
+  model.window = keys.count("attention.sliding_window", kind.name == "gemma2" ? 4096 : 0, 0);
+  const bool has_flags = keys.is_array(kPattern);
+  const std::vector<double> flags = keys.numbers(kPattern);
+  if (has_flags && std::ssize(flags) != model.layers) keys.refuse(kPattern, "a period, or a flag for each layer");
+  const std::int64_t period = has_flags ? 0 : keys.count(kPattern, kind.window_period, 0);
+  for (std::int64_t layer = 0; layer < model.layers; ++layer)
+    model.slides[layer] = has_flags ? flags[layer] != 0 : slides_in_period(layer, period);
+}
+
+/// Each of these keys belongs to a few architectures, and the others ignore it.
+void read_arithmetic(GgufKeys& keys, Hyperparameters& model) {
+  Architecture& kind = model.architecture;
+  const auto is = [&](std::string_view names) { return lists(names, kind.name); };
+  model.activation = keys.string("planish.activation", kind.activation);
+  model.epsilon = keys.non_negative(kind.centres ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
+  model.score_scale = model.usual_score_scale();
+  if (is("gemma2 gemma3 gpt2 mpt")) model.score_scale = keys.positive("attention.scale", model.score_scale);
+  model.score_limit = is("gemma2") ? keys.non_negative("attn_logit_softcapping", kGemma2ScoreLimit) : 0;
+  model.logit_limit =
+      kind.is_gemma ? keys.non_negative("final_logit_softcapping", is("gemma2") ? kGemma2LogitLimit : 0) : 0;
+  model.projection_limit = is("mpt") ? keys.number("attention.clamp_kqv", 0) : 0;
+  model.alibi_bias = is("mpt") ? keys.number("attention.max_alibi_bias", 0) : is("bloom") ? kUsualAlibiBias : 0;
+  if (is("gptneox")) kind.is_parallel = keys.flag("use_parallel_residual", true);
+}
+
+void read_rotations(const formats::TensorFile& file, GgufKeys& keys, Hyperparameters& model) {
+  const std::int64_t turned = keys.count("rope.dimension_count", model.key_length);
+  if (turned % 2 != 0 || turned > model.key_length)
+    keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", model.key_length));
+  keys.require("rope.dimension_count_swa", turned, "rotations of two lengths");
+  const double base = keys.positive("rope.freq_base", kUsualBase);
+  model.rotation = scaled_rotation(file, keys, turned, base, model.context);
+  model.window_rotation = model.rotation;
+  if (model.architecture.name == "gemma2") {
+    model.window_rotation =
+        scaled_rotation(file, keys, turned, keys.positive("rope.freq_base_swa", base), model.context);
+  } else if (model.architecture.name == "gemma3") {
+    model.window_rotation = plain_rotation(turned, keys.positive("rope.freq_base_swa", kUsualBase));
+    model.window_rotation.magnitude = keys.positive("rope.scaling.attn_factor", 1);
+  }
 }
 
 }  // namespace
@@ -127,9 +138,9 @@ const Architecture& find_architecture(std::string_view name, const std::string& 
 }
 
 Hyperparameters::Hyperparameters(const formats::TensorFile& file, std::int64_t wanted_context)
-    : architecture(find_architecture(Settings(file.metadata, file.name).string("general.architecture"), file.name)) {
-  const Settings keys(file.metadata, file.name, fmt::format("{}.", architecture.name));
-  if (keys.count("expert_count", 0, 0) > 0) keys.refuse("expert_count", "0, as mixtures of experts cannot be run");
+    : architecture(architecture_of(file)) {
+  GgufKeys keys(file, architecture.name);
+  refuse_unbuilt_features(keys);
   const std::int64_t trained = keys.count("context_length");
   if (wanted_context < 0 || wanted_context > INT32_MAX)
     throw UserError("the context is {}; expected a number of tokens, or 0 for the model's own", wanted_context);
@@ -141,37 +152,18 @@ Hyperparameters::Hyperparameters(const formats::TensorFile& file, std::int64_t w
   width = keys.count("embedding_length");
   hidden = keys.count("feed_forward_length");
   layers = keys.count("block_count");
-  if (layers > std::ssize(file.tensors())) keys.refuse("block_count", "no more layers than the file has tensors");
-  heads = keys.count("attention.head_count");
-  key_heads = keys.count("attention.head_count_kv", heads);
-  if (heads % key_heads != 0) keys.refuse("attention.head_count_kv", fmt::format("a divisor of the {} heads", heads));
-  if (width % heads != 0 && !keys.has("attention.key_length"))
-    keys.refuse("attention.head_count", fmt::format("a divisor of the embedding length, {}", width));
-  key_length = keys.count("attention.key_length", width / heads);
-  value_length = keys.count("attention.value_length", key_length);
-  constexpr std::int64_t kLongestHead = 4096;
-  if (std::max(key_length, value_length) > kLongestHead)
-    throw UserError("{}: heads are {} long; expected at most {}", file.name, std::max(key_length, value_length),
-                    kLongestHead);
-  window = keys.count("attention.sliding_window", 0, 0);
-  slides = read_sliding_layers(keys, layers, architecture.window_period);
+  if (layers > kMostLayers) keys.refuse("block_count", fmt::format("at most {}", kMostLayers));
+  read_heads(keys, *this);
+  read_windows(keys, *this);
+  read_arithmetic(keys, *this);
+  if (architecture.pairing != none) read_rotations(file, keys, *this);
+  keys.refuse_unread();
+}
 
-  activation = keys.string("planish.activation", std::string(architecture.activation));
-  epsilon = keys.number(architecture.centres ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
-  score_scale = positive(keys, "attention.scale", usual_score_scale(*this));
-  score_limit = keys.number("attn_logit_softcapping", 0);
-  logit_limit = keys.number("final_logit_softcapping", 0);
-  projection_limit = keys.number("attention.clamp_kqv", 0);
-  architecture.is_parallel = keys.flag("use_parallel_residual", architecture.is_parallel);
-  architecture.alibi_bias = keys.number("attention.max_alibi_bias", architecture.alibi_bias);
-  if (architecture.pairing == none) return;
-  const std::int64_t turned = keys.count("rope.dimension_count", key_length);
-  if (turned % 2 != 0 || turned > key_length)
-    keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", key_length));
-  rotation = read_rotation(file, keys, turned, context);
-  window_rotation = architecture.is_gemma && architecture.norms_heads
-                        ? plain_rotation(turned, positive(keys, "rope.freq_base_swa", kUsualBase))
-                        : rotation;
+/// The largest Gemmas divide by another length, and files from other converters do not say so.
+double Hyperparameters::usual_score_scale() const {
+  const bool is_largest_gemma = architecture.is_gemma && layers == (architecture.norms_heads ? 62 : 46);
+  return 1 / std::sqrt(is_largest_gemma ? width / heads : key_length);
 }
 
 }  // namespace planish::frontend::llm

@@ -1,8 +1,15 @@
 #pragma once
 
 #include "formats/tensor_file.h"
+#include "frontend/llm/rotation.h"
 
 namespace planish::frontend::llm {
+
+inline constexpr std::int64_t kMostLayers = 1 << 16;
+inline constexpr std::int64_t kLongestHead = 4096;
+inline constexpr double kUsualAlibiBias = 8;
+inline constexpr double kGemma2ScoreLimit = 50;
+inline constexpr double kGemma2LogitLimit = 30;
 
 /// Which elements of a head turn together.
 enum class Pairing : std::uint8_t { none, halves, neighbours };
@@ -18,25 +25,29 @@ struct Architecture {
   bool is_gemma = false;     ///< Embeddings are scaled, and each branch has a norm at its end too.
   bool norms_heads = false;  ///< Of queries and keys.
   bool learns_positions = false;
-  double alibi_bias = 0;
-  std::int64_t window_period = 0;  ///< If positive, the last of so many layers has no sliding window.
+  bool fuses_inputs = false;            ///< Queries, keys and values usually come from one matrix.
+  std::int64_t window_period = 0;       ///< If positive, the last of so many layers has no sliding window.
+  std::string_view needed_biases = {};  ///< The layers that must have a bias, with spaces between.
 };
+
+/// Whether a layer has the sliding window, if the last of each `period` has not. With a period of 0 all have.
+inline bool slides_in_period(std::int64_t layer, std::int64_t period) {
+  return period == 0 || (layer + 1) % period != 0;
+}
 
 std::span<const Architecture> architectures();
 /// Throws UserError, naming `source`.
 const Architecture& find_architecture(std::string_view name, const std::string& source);
 
-struct Rotation {
-  std::vector<float> frequencies;  ///< One for each pair that turns.
-  double magnitude = 1;
-};
-
 struct Hyperparameters {
-  /// Reads a model with GGUF's keys and names. A `context` of 0 is the model's own. Throws UserError.
+  /// Reads a model with GGUF's keys and names. A `context` of 0 is the model's own. Throws UserError, also
+  /// for a key that is unknown.
   Hyperparameters(const formats::TensorFile& file, std::int64_t wanted_context);
 
   /// Or 0.
   std::int64_t window_of(std::int64_t layer) const { return slides[layer] ? window : 0; }
+  /// The scale of attention's scores if the file gives none.
+  double usual_score_scale() const;
 
   Architecture architecture;
   std::int64_t context;
@@ -55,6 +66,7 @@ struct Hyperparameters {
   double score_scale;
   double score_limit;
   double logit_limit;
+  double alibi_bias;
   double projection_limit;  ///< Clamps queries, keys and values, unless it is 0.
   Rotation rotation;
   Rotation window_rotation;

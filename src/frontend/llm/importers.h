@@ -4,15 +4,21 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "formats/tensor_file.h"
+#include "frontend/llm/names.h"
 #include "frontend/repository.h"
 #include "text/vocabulary.h"
 
 namespace planish::frontend::llm {
 
-formats::TensorFile import_legacy(const formats::TensorFile& old);
+struct ImportedModel {
+  formats::TensorFile file;
+  TensorNames names = {};
+  bool is_tied = false;  ///< The output layer, if there is one, is probably a copy of the embeddings.
+};
+
+ImportedModel import_legacy(const formats::TensorFile& old);
 /// `config` is the path of the repository's config.json.
-formats::TensorFile import_hugging_face(const std::string& config, const Repository& repository,
-                                        const std::string& name);
+ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
 
 /// Whether that can be read, and names one of these types.
 bool describes_known_model(const std::string& config);
@@ -24,8 +30,6 @@ std::string known_model_types();
 nlohmann::json read_json(const std::string& path);
 /// Throws UserError for any other value, where the library's own conversion of a huge float would be undefined.
 std::int64_t whole_number(const nlohmann::json& value);
-/// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in.
-void import_config(const nlohmann::json& config, formats::TensorFile& model);
 /// Sets the keys of the vocabulary, padded to `size`, and of the generation settings, if there is a tokenizer.
 void import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size,
                       formats::Metadata& metadata);

@@ -86,16 +86,17 @@ Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::st
 
 }  // namespace
 
-formats::TensorFile import_legacy(const formats::TensorFile& old) {
+ImportedModel import_legacy(const formats::TensorFile& old) {
   const formats::Settings all(old.metadata, old.name);
   const std::string name = all.string("general.architecture");
   const Architecture& architecture = find_architecture(name, old.name);
   const formats::Settings keys(old.metadata, old.name, name + ".");
   formats::TensorFile model = old.without_tensors();
   model.declared_file_type = old.declared_file_type;
+  TensorNames names(architecture.name, true);
   for (formats::LazyTensor tensor : old.tensors()) {
     if (is_derived_buffer(tensor.name())) continue;
-    tensor = tensor.renamed(gguf_name(name, tensor.name()).value_or(tensor.name()));
+    tensor = names.adopt(tensor, old.name);
     const bool is_vector = tensor.shape().size() == 2 && tensor.shape()[0] == 1 && tensor.name().ends_with(".bias");
     if (is_vector) tensor = {tensor.name(), tensor.load().reshaped({tensor.shape()[1]})};
     const std::int64_t heads = keys.count("attention.head_count");
@@ -112,7 +113,7 @@ formats::TensorFile import_legacy(const formats::TensorFile& old) {
   const auto count = [](std::int64_t value) {
     return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value));
   };
-  const Extents& up = model.at("blk.0.ffn_up.weight").shape();
+  const Extents& up = names.at(model, "blk.0.ffn_up.weight").shape();
   supply("context_length", count(2048));
   supply("feed_forward_length", count(up.empty() ? 0 : up[0]));
   if (name == "falcon") supply("attention.head_count_kv", count(1));
@@ -128,7 +129,7 @@ formats::TensorFile import_legacy(const formats::TensorFile& old) {
   (name == "llama" ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"))
                    : byte_level_vocabulary(tokens, text::usual_pretokenizer(name, old.name)))
       .write(model.metadata);
-  return model;
+  return {model, names};
 }
 
 }  // namespace planish::frontend::llm

@@ -1,5 +1,6 @@
 #include "frontend/llm/source.h"
 
+#include <cstring>
 #include <filesystem>
 
 #include "base/input_log.h"
@@ -7,6 +8,7 @@
 #include "formats/containers.h"
 #include "frontend/llm/decoder.h"
 #include "frontend/llm/importers.h"
+#include "frontend/llm/rows.h"
 #include "frontend/model.h"
 
 namespace planish::frontend::llm {
@@ -19,6 +21,14 @@ bool starts_as(const std::string& path, bool (*looks_right)(formats::Bytes)) {
   return fs::is_regular_file(path, absent) && looks_right(formats::Source::open(path).head(8).bytes());
 }
 
+/// The last part of a path or of a name on the hub, without a file's extension or a revision.
+std::string short_name(const std::string& source, bool is_folder) {
+  fs::path path = source.starts_with(kHubPrefix) ? fs::path(source.substr(0, source.find('@')))
+                                                 : fs::absolute(source).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  return is_folder ? path.filename() : path.stem();
+}
+
 }  // namespace
 
 bool is_legacy_file(const std::string& path) { return starts_as(path, formats::looks_like_ggml); }
@@ -29,6 +39,11 @@ bool is_model_file(const std::string& path) {
 
 Source::Source(const std::string& name, const formats::ReadOptions& options) {
   const InputLog inputs(InputLog::Purpose::identity);
+  const auto keep = [&](ImportedModel model) {
+    file_ = std::move(model.file);
+    names_ = std::move(model.names);
+    is_tied_ = model.is_tied;
+  };
   if (const std::optional<std::string> path = single_file(name)) {
     file_ = formats::open_tensors(*path, options);
     if (!file_.container.starts_with("gg")) {
@@ -36,20 +51,56 @@ Source::Source(const std::string& name, const formats::ReadOptions& options) {
           "{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json", name,
           file_.container);
     }
-    if (!file_.container.starts_with("gguf")) file_ = import_legacy(file_);
+    if (!file_.container.starts_with("gguf")) keep(import_legacy(file_));
     identity_ = inputs.identity();
     return;
   }
   const Repository repository = open_repository(name);
+  if (repository("adapter_config.json")) {
+    throw UserError(
+        "{}: adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "
+        "weights with PEFT's merge_and_unload, or name a folder that has the base model alone",
+        name);
+  }
   const std::optional<std::string> config = repository("config.json");
   if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
-  file_ = import_hugging_face(*config, repository, name);
+  keep(import_hugging_face(*config, repository, name));
   inputs.require_one_version();
   identity_ = inputs.identity();
 }
 
 graph::GraphPtr Source::graph(std::int64_t context) const {
-  return build_decoder(file_, Hyperparameters(file_, context));
+  return build_decoder(distinct_tensors(), names_, Hyperparameters(file_, context));
+}
+
+formats::TensorFile Source::distinct_tensors() const {
+  const formats::LazyTensor* output = is_tied_ ? file_.find("output.weight") : nullptr;
+  if (!output) return file_;
+  const formats::LazyTensor& table = file_.at("token_embd.weight");
+  if (output->dtype() != table.dtype() || output->shape() != table.shape()) return file_;
+  const Tensor embeddings = read_through(table);
+  const std::byte* next = embeddings.buffer().bytes().data();
+  bool is_copy = true;
+  output->stream([&](formats::Bytes piece) {
+    is_copy = is_copy && std::memcmp(piece.data(), next, piece.size()) == 0;
+    next += piece.size();
+  });
+  if (!is_copy) return file_;
+  formats::TensorFile distinct = file_.without_tensors();
+  for (const formats::LazyTensor& tensor : file_.tensors()) {
+    if (&tensor != output) distinct.add(tensor);
+  }
+  return distinct;
+}
+
+formats::TensorFile Source::for_gguf() const {
+  formats::TensorFile model = distinct_tensors();
+  build_decoder(model, names_, Hyperparameters(model, 0));  // A model that cannot be run is not written.
+  if (!find_key(model.metadata, "general.name"))
+    set_key(model.metadata, "general.name", {short_name(model.name, model.container == "hugging-face")});
+  if (const std::vector<std::string> ignored = keys_that_llama_cpp_ignores(model); !ignored.empty())
+    model.notes.push_back(fmt::format("llama.cpp does not follow {}, so run this file with Planish", join(ignored)));
+  return model;
 }
 
 std::string Source::attachment(std::int64_t context) const {
@@ -64,8 +115,14 @@ std::string Source::attachment(std::int64_t context) const {
   const formats::MetadataValue* kind = find_key(kept.metadata, "tokenizer.ggml.model");
   if (kind && kind->string() && !kind->string()->starts_with("no"))
     text::Vocabulary::read_strictly(kept.metadata, file_.name);
-  set_key(kept.metadata, "planish.context_length",
-          formats::MetadataValue::number(DType::i64, Hyperparameters(file_, context).context));
+  const Hyperparameters model(file_, context);
+  const auto keep_count = [&](std::string_view key, std::int64_t count) {
+    set_key(kept.metadata, key, formats::MetadataValue::number(DType::i64, count));
+  };
+  keep_count("planish.context_length", model.context);
+  if (const Rotation& rotation = model.rotation; rotation.longest_unstretched > 0)
+    keep_count(rotation.dynamic_factor > 0 ? "planish.dynamic_rope_beyond" : "planish.long_rope_beyond",
+               rotation.longest_unstretched);
   std::string bytes;
   write_tensors([&](formats::Bytes piece) { bytes += formats::as_text(piece); }, formats::Format::gguf, kept);
   return bytes;

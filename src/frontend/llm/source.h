@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/formats.h"
+#include "frontend/llm/names.h"
 #include "graph/graph.h"
 
 namespace planish::frontend::llm {
@@ -26,11 +27,21 @@ class Source {
   graph::GraphPtr graph(std::int64_t context) const;
   /// What a library needs for text: a GGUF file with no tensors.
   std::string attachment(std::int64_t context) const;
+  /// The model as a GGUF file should hold it. Its notes say where llama.cpp would run it differently.
+  formats::TensorFile for_gguf() const;
 
  private:
+  /// Without an output layer that only repeats the embeddings. Finding that out reads both.
+  formats::TensorFile distinct_tensors() const;
+
   formats::TensorFile file_;
+  TensorNames names_;
+  bool is_tied_ = false;
   std::string identity_;
 };
+
+/// The keys of `file` that change its logits, but that llama.cpp does not follow in its architecture.
+std::vector<std::string> keys_that_llama_cpp_ignores(const formats::TensorFile& file);
 
 /// `mix` is a type, or a mix of them such as "q4_k_m". As llama.cpp does, it spends more bits where they matter most.
 formats::TensorFile quantized(const formats::TensorFile& model, std::string_view mix);
