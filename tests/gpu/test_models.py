@@ -60,6 +60,13 @@ def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_pat
         assert replies[0] == replies[1]
 
 
+def test_longrope_changes_its_factors_on_the_device(planish, target, tmp_path):
+    config, weights, expected = small_models.recorded("phi3-long")
+    planish("compile", small_models.write_folder(tmp_path, config, weights), "--target", target, "-o", "model.so")
+    logits = small_models.logits_of(tmp_path / "model.so")
+    np.testing.assert_allclose(logits[:, :: small_models.RECORDED_EVERY], expected, rtol=0, atol=2e-4)
+
+
 @pytest.mark.parametrize("model", ["zoo:resnet18", pytest.param(MINILM, marks=[pytest.mark.models, pytest.mark.gpu])])
 def test_cuda_code_is_in_the_library_and_spills_no_register(planish, model, tmp_path):
     planish("compile", model, "--target", "cuda", "-o", "model.so", env={"PLANISH_DUMP": "dump"})

@@ -20,7 +20,7 @@ from language import small_models as small
 pytestmark = pytest.mark.transformers
 
 SEEDS = (
-    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "120")))
+    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "200")))
 )
 YARN = {"factor": 4.0, "original_max_position_embeddings": 16}
 # Keys and values that transformers 5 does not write for the small models: older spellings, and other settings.
@@ -58,6 +58,8 @@ OTHER_VALUES |= {
     key: ["relu", "silu", "gelu", "gelu_new", "gelu_fast", "gelu_python", "quick_gelu"]
     for key in ("hidden_act", "hidden_activation", "activation", "activation_function")
 }
+ROPE_KEYS = ["rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "original_max_position_embeddings"]
+ROPE_KEYS += ["attention_factor", "attn_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"]
 # These change no logit in any family, so few seeds are spent on them.
 DULL = (
     "dropout",
@@ -70,6 +72,8 @@ DULL = (
     "use_cache",
     "token_index",
 )
+# Objects whose own keys say nothing about text.
+OPAQUE = ("vision_config", "id2label", "label2id")
 
 recorded = functools.cache(small.recorded)
 
@@ -77,7 +81,7 @@ recorded = functools.cache(small.recorded)
 def paths(config, prefix=""):
     for key, value in config.items():
         yield prefix + key, value
-        if isinstance(value, dict) and key != "vision_config":
+        if isinstance(value, dict) and key not in OPAQUE:
             yield from paths(value, f"{prefix}{key}/")
 
 
@@ -107,11 +111,12 @@ def mutation(seed):
     rng = random.Random(seed)
     name = list(small.VARIANTS)[seed % len(small.VARIANTS)]
     present = dict(paths(recorded(name)[0]))
-    objects = [f"{path}/" for path, value in present.items() if isinstance(value, dict) and path != "vision_config"]
+    objects = [f"{path}/" for path, value in present.items() if isinstance(value, dict) and not path.endswith(OPAQUE)]
     while True:
         kind = rng.choice(["change", "change", "add", "add", "remove"])
         holder = rng.choice(["", "", *objects])
-        path = holder + rng.choice(sorted(known_values())) if kind == "add" else rng.choice(sorted(present))
+        keys = ROPE_KEYS if "rope" in holder and rng.random() < 0.9 else sorted(known_values())
+        path = holder + rng.choice(keys) if kind == "add" else rng.choice(sorted(present))
         if any(part in path for part in DULL) and rng.random() < 0.9:
             continue
         values = known_values()[path.split("/")[-1]]
@@ -146,8 +151,9 @@ def try_mutation(binary, folder, seed, logits_by_model):
     small.write_folder(folder, small.changed(config, {path: value}), weights)
     converted = folder.with_suffix(".gguf")
     result = subprocess.run([binary, "convert", folder, converted], capture_output=True, text=True)
-    if result.returncode != 0:
-        assert result.returncode == 1
+    # A folder that is of no known family is converted as plain tensors, with the reason as a note.
+    if result.returncode != 0 or "kept the tensors' names" in result.stderr:
+        assert result.returncode in (0, 1)
         assert "internal error" not in result.stderr
         # Another family or type of scaling is refused for what it lacks.
         if not path.endswith("type"):

@@ -1,13 +1,16 @@
 """Rope scaling that depends on the length of the sequence, and what a compiled library checks of its inputs."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
-import planish_runtime
 import pytest
 from language.small_tokenizers import byte_level
 
 import planish as package
 from language import small_models as small
 
+ROOT = Path(__file__).parents[2]
 TOKENS = [int(token) for token in np.random.RandomState(1).randint(3, small.VOCABULARY, 400)]
 GREEDY = {"temperature": 0, "max_tokens": 8}
 # More than the 256 tokens that a prompt is otherwise given in at a time.
@@ -75,22 +78,25 @@ def test_a_reply_that_outgrows_the_original_context_is_that_of_transformers(tmp_
         assert model.generate(TOKENS[:length], temperature=0, max_tokens=40).tokens == expected.tolist()
 
 
-def test_a_library_checks_each_run(planish, long_folder):
+def test_the_plain_c_interface_checks_each_run(planish, long_folder):
     planish("compile", long_folder, "-o", "model.so")
-    module = planish_runtime.load_module(planish.folder / "model.so")
-
-    def run(tokens, wanted):
-        module.set_input(tokens=np.int64(tokens), logits_at=np.int64(wanted))
-        return np.asarray(module.run()["logits"])
-
-    for token in (-1, small.VOCABULARY, 2**32 + 5):
-        with pytest.raises(package.Error, match="token is not in the vocabulary; expected 0 to 319"):
-            run([5, token], [0])
-    for position in (-1, 2):
-        with pytest.raises(package.Error, match="logits_at"):
-            run([5, 6], [position])
-    # The runs that failed added nothing.
-    expected = package.load_language_model(long_folder).logits(TOKENS[:ORIGINAL])
-    np.testing.assert_allclose(run(TOKENS[:ORIGINAL], [ORIGINAL - 1])[0], expected, atol=2e-4)
-    with pytest.raises(package.Error, match=r"more than 300 tokens.*truncate the state to 0"):
-        run([5], [0])
+    source, program = Path(__file__).with_name("run_tokens.c"), planish.folder / "run_tokens"
+    subprocess.run(["cc", source, "-I", ROOT / "include", planish.folder / "model.so", "-o", program], check=True)
+    unknown, stale = "a token is not in the vocabulary; expected 0 to 319", "truncate the state to 0"
+    runs = [
+        ((0, 2, -1, 0), unknown),
+        ((0, 2, small.VOCABULARY, 0), unknown),
+        ((0, 2, 2**32 + 5, 0), unknown),
+        ((0, 2, 5, -1), "logits_at"),
+        ((0, 2, 5, 2), "logits_at"),
+        ((0, ORIGINAL, 5, 0), "succeeded"),
+        ((ORIGINAL, 1, 5, 0), stale),
+        ((0, ORIGINAL + 1, 5, 0), "succeeded"),
+        ((ORIGINAL + 1, 1, 5, 0), "succeeded"),
+        ((100, ORIGINAL, 5, 0), "succeeded"),
+        ((100, 1, 5, 0), stale),
+    ]
+    arguments = [str(number) for run, _ in runs for number in run]
+    lines = subprocess.check_output([program, *arguments], text=True, cwd=planish.folder).splitlines()
+    for (run, expected), line in zip(runs, lines, strict=True):
+        assert expected in line, run

@@ -89,7 +89,7 @@ def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
     assert ours == pytest.approx(theirs, rel=0.01)
 
 
-# llama.cpp has no GPT-J, and `convert` says which keys of the others it does not follow.
+# llama.cpp refuses GPT-J and a Falcon with biases, and `convert` says which keys of the others it does not follow.
 NOT_IN_LLAMA_CPP = ("gptj", "mistral", "qwen2", "qwen2-mscale", "falcon-11")
 
 

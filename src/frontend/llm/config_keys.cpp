@@ -100,7 +100,7 @@ std::string_view harmless_config_keys() {
       "sliding_window_pattern layer_types query_pre_attn_scalar attn_logit_softcapping final_logit_softcapping "
       "use_bidirectional_attention scale_attn_weights scale_attn_by_inverse_layer_idx use_parallel_residual alibi "
       "apply_residual_connection_post_layernorm pretraining_tp slow_but_exact attn_config logit_scale norm_type "
-      "new_decoder_architecture multi_query parallel_attn num_ln_in_parallel_attn text_config "
+      "new_decoder_architecture multi_query parallel_attn num_ln_in_parallel_attn text_config ffn_config "
       // Where the file came from, and how transformers loads and calls a model.
       "_* model_type architectures auto_map custom_pipelines name_or_path *_version dtype *_dtype torchscript "
       "use_bfloat16 tf_legacy_loss return_dict output_attentions output_hidden_states output_past use_cache "
@@ -118,17 +118,20 @@ std::string_view harmless_config_keys() {
       "*no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate "
       "remove_invalid_values *suppress_tokens epsilon_cutoff eta_cutoff num_assistant_tokens* assistant_* "
       "target_lookbehind "
-      // Pictures, which are not taken.
-      "vision_config mm_tokens_per_image "
+      // Pictures, which are not taken, and experts, whose tensors are refused if a checkpoint has them.
+      "vision_config mm_tokens_per_image num_experts num_local_experts num_experts_per_tok output_router_logits "
+      "router_aux_loss_coef "
       // Notes of other tools.
-      "unsloth_* transformers.js_config onnx_* neuron model_name model_creator base_model license verbose "
+      "unsloth_* transformers.js_config onnx_* neuron model_name model_creator base_model license version verbose "
       "use_flash_att* flash_attention use_fused_* use_memory_efficient_attention use_liger_kernel "
       // Left in published checkpoints by the code that trained them.
       "n_ctx max_sequence_length model_max_length seq_len rotary is_llama_config rope_interleaved use_mrope "
       "attention_softmax_in_fp32 bias_dropout_fusion masked_softmax_fusion offset_alibi skip_bias_add "
       "skip_bias_add_qkv "
       "learned_pos_emb use_pad_tok_in_ffn fc_type full_attn_mod interpolate_factor lm_head_bias sliding_window_size "
-      "is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier make_vocab_size_divisible_by";
+      "is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier make_vocab_size_divisible_by "
+      "pad_vocab_size_multiple dual_chunk_attention_config ff_factor n_head_kv kv_channels num_steps z_loss_weight "
+      "max_seq_length bf16 fp16 fp32";
 }
 
 }  // namespace planish::frontend::llm

@@ -5,6 +5,7 @@
 
 #include "frontend/llm/hyperparameters.h"
 #include "frontend/llm/importers.h"
+#include "frontend/llm/rows.h"
 #include "frontend/llm/words.h"
 
 namespace planish::frontend::llm {
@@ -95,6 +96,7 @@ class Translation {
       keys->require("is_causal", true, "attention in both directions");
     }
     expected_.is_tied = deciding_flag(top_, "tie_word_embeddings", family_.is_tied);
+    if (is("gemma3") && &top_ == &config_) deciding_.emplace_back("no text_config");
     translate_sizes();
     translate_activation();
     const std::string epsilon = spelt(family_.spelling.epsilon);
@@ -225,12 +227,8 @@ class Translation {
           fmt::format("sliding_attention or full_attention for each layer, and num_hidden_layers is {}", layers_));
     }
     std::vector<char> flags(layers_);
-    bool is_usual = true;
-    for (std::int64_t layer = 0; layer < layers_; ++layer) {
-      const bool does = types.is_null() ? slides(layer) : types[layer] == "sliding_attention";
-      flags[layer] = does ? 1 : 0;
-      is_usual &= does == slides_in_period(layer, kind_.window_period);
-    }
+    for (std::int64_t layer = 0; layer < layers_; ++layer)
+      flags[layer] = (types.is_null() ? slides(layer) : types[layer] == "sliding_attention") ? 1 : 0;
     if (std::ranges::count(flags, 1) == 0 && !is("gemma2")) {
       // llama.cpp's converter marks a Phi-3 without a window so.
       if (is("phi3")) out_.count("attention.sliding_window", 0);
@@ -238,7 +236,18 @@ class Translation {
     }
     if (window == 0) config_.refuse("sliding_window", "a length, as some layer_types are sliding_attention");
     out_.count("attention.sliding_window", window);
-    if (!is_usual) out_.set("attention.sliding_window_pattern", {Tensor::of(DType::boolean, {layers_}, flags)});
+    const auto has_period = [&](std::int64_t period) {
+      return std::ranges::all_of(row_range(0, layers_), [&](std::int64_t layer) {
+        return (flags[layer] != 0) == slides_in_period(layer, period);
+      });
+    };
+    if (has_period(kind_.window_period)) return;
+    // Only recent versions of llama.cpp read a flag for each layer.
+    if (const std::int64_t period = std::ranges::find(flags, 0) - flags.begin() + 1; has_period(period)) {
+      out_.count("attention.sliding_window_pattern", period);
+    } else {
+      out_.set("attention.sliding_window_pattern", {Tensor::of(DType::boolean, {layers_}, flags)});
+    }
   }
 
   /// transformers takes a Mistral with layer_types for a Ministral, which follows them.
@@ -308,9 +317,10 @@ class Translation {
     if (const double limit = attention.positive_or_off("clip_qkv"); limit > 0) out_.real("attention.clamp_kqv", limit);
     if (const double scale = attention.positive("softmax_scale", 0); scale > 0) out_.real("attention.scale", scale);
     // Other kinds of attention, and norms of queries and keys, show in the tensors.
-    attention.refuse_unread(fmt::format(
-        "alibi_bias_max attn_type attn_impl attn_uses_sequence_id prefix_lm qk_ln qk_gn kv_n_heads rope_* {}",
-        harmless_config_keys()));
+    attention.refuse_unread(
+        fmt::format("alibi_bias_max attn_type attn_impl attn_uses_sequence_id prefix_lm qk_ln qk_gn kv_n_heads "
+                    "fused_qkv rope rope_* {}",
+                    harmless_config_keys()));
   }
 
   void translate_falcon() {

@@ -14,6 +14,8 @@ constexpr std::string_view kHarmlessRopeKeys =
     "beta_fast beta_slow mscale mscale_all_dim truncate short_factor long_factor low_freq_factor high_freq_factor "
     "attn_factor extrapolation_factor finetuned short_mscale long_mscale mrope_section mrope_interleaved";
 
+constexpr std::string_view kHeadKeys = "head_dim, or hidden_size over num_attention_heads";
+
 class RopeTranslation {
  public:
   RopeTranslation(ConfigKeys& config, std::int64_t head_length, std::int64_t context, const KeyWriter& out)
@@ -76,7 +78,10 @@ class RopeTranslation {
       rope_.refuse("rope_type", "the type of scaling under this name too");
     rope_ = full;
     // transformers looks for this one outside the layer types.
-    for (ConfigKeys* keys : {&all, &rope_}) keys->require("truncate", true, "a Gemma 3 with such a YaRN");
+    for (ConfigKeys* keys : {&all, &rope_}) {
+      if (rope_.value("rope_type") == "yarn" || rope_.value("type") == "yarn")
+        keys->require("truncate", true, "a Gemma 3 with such a YaRN");
+    }
     all.refuse_unread(kHarmlessRopeKeys);
   }
 
@@ -91,8 +96,8 @@ class RopeTranslation {
     const std::int64_t length = is("gptneox") ? config_.count("head_dim", head_length_) : head_length_;
     const auto turned = static_cast<std::int64_t>(static_cast<double>(length) * share);
     if (turned == 0 || turned % 2 != 0 || turned > head_length_) {
-      const std::string expected =
-          fmt::format("one that turns an even number of a head's {} elements, not {}", head_length_, turned);
+      const std::string expected = fmt::format("an even number of elements to turn, not {} of a head's {} ({})", turned,
+                                               head_length_, kHeadKeys);
       if (share == 1 || length != head_length_) config_.refuse("head_dim", expected);
       holder.refuse(key, expected);
     }
@@ -116,6 +121,7 @@ class RopeTranslation {
   }
 
   void translate_yarn() {
+    if (!rope_.has("factor")) rope_.refuse("factor", "a positive number");
     const double factor = read_stretch(original_context());
     if (base_ <= 1) (rope_.has("rope_theta") ? rope_ : config_).refuse("rope_theta", "more than 1 for YaRN");
     out_.set("rope.scaling.type", {"yarn"});
@@ -168,9 +174,10 @@ class RopeTranslation {
         return each.is_number() && each > 0 && each <= std::numeric_limits<float>::max();
       };
       if (!factors.is_array() || std::ssize(factors) != turned_ / 2 || !std::ranges::all_of(factors, is_positive)) {
-        rope_.refuse(length + "_factor",
-                     fmt::format("{} positive numbers, as head_dim and partial_rotary_factor turn that many pairs",
-                                 turned_ / 2));
+        rope_.refuse(
+            length + "_factor",
+            fmt::format("{} positive numbers, one for each pair that partial_rotary_factor turns of a head ({})",
+                        turned_ / 2, kHeadKeys));
       }
       out_.tensor(fmt::format("rope_factors_{}.weight", length), factors.get<std::vector<float>>());
     }
