@@ -114,15 +114,13 @@ def test_a_legacy_tensor_is_reported_under_its_own_name(planish, tmp_path, name)
     tokens = [b"<|%d|>" % number for number in range(V)]
     # The reader knows the architecture by the embeddings, and a model without an output layer is a tied one.
     for tensor in [each for each in weights if re.search(r"\b(h?1|ln_f|norm_f|final_layer_norm)\b", each)]:
-        if name.startswith("gpt_neox") and re.search("attention.*bias", tensor) and "norm" not in tensor:
-            continue  # These are optional.
         without = {other: array for other, array in weights.items() if other != tensor}
         for damaged, problem in [(without, "missing"), (without | {tensor: weights[tensor][:-1]}, "shape")]:
             write_legacy(tmp_path / "old.bin", fields, damaged, tokens)
             assert re.search(f"'{tensor}'.*{problem}", planish.error("compile", "old.bin", "-o", "model.so"))
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3-pictures", "phi3", "gpt2", "gptj", "bloom", "mpt", "falcon-40"])
+@pytest.mark.parametrize("name", ["qwen2", "gemma3-pictures", "phi3", "gpt2", "gptj", "bloom", "mpt", "falcon-40"])
 def test_a_missing_tensor_of_a_folder_is_reported_under_its_own_name(planish, tmp_path, name):
     config, weights, _ = small.recorded(name)
     for tensor in [each for each in weights if not re.search(r"\.0\.|vision|multi_modal", each)]:

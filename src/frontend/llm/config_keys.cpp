@@ -92,15 +92,16 @@ std::string_view harmless_config_keys() {
   return
       // Each family reads its own of these, and transformers ignores them in the other families.
       "vocab_size hidden_size n_embd n_embed d_model intermediate_size n_inner ffn_hidden_size expansion_ratio "
-      "num_hidden_layers n_layer n_layers num_attention_heads n_head n_heads num_key_value_heads num_kv_heads head_dim "
-      "max_position_embeddings original_max_position_embeddings n_positions max_seq_len seq_length rms_norm_eps "
-      "layer_norm_eps layer_norm_epsilon hidden_act hidden_activation activation_function activation attention_bias "
-      "mlp_bias bias no_bias tie_word_embeddings rope_parameters rope_scaling rope_theta rope_local_base_freq "
-      "partial_rotary_factor rotary_pct rotary_emb_base rotary_dim sliding_window use_sliding_window max_window_layers "
-      "sliding_window_pattern layer_types query_pre_attn_scalar attn_logit_softcapping final_logit_softcapping "
-      "use_bidirectional_attention scale_attn_weights scale_attn_by_inverse_layer_idx use_parallel_residual alibi "
-      "apply_residual_connection_post_layernorm pretraining_tp slow_but_exact attn_config logit_scale norm_type "
-      "new_decoder_architecture multi_query parallel_attn num_ln_in_parallel_attn text_config ffn_config "
+      "num_hidden_layers n_layer n_layers num_attention_heads n_head n_heads num_key_value_heads num_kv_heads "
+      "head_dim max_position_embeddings original_max_position_embeddings n_positions max_seq_len seq_length "
+      "rms_norm_eps layer_norm_eps layer_norm_epsilon hidden_act hidden_activation activation_function activation "
+      "attention_bias mlp_bias bias no_bias tie_word_embeddings rope_parameters rope_scaling rope_theta "
+      "rope_local_base_freq partial_rotary_factor rotary_pct rotary_emb_base rotary_dim sliding_window "
+      "use_sliding_window max_window_layers sliding_window_pattern layer_types query_pre_attn_scalar "
+      "attn_logit_softcapping final_logit_softcapping use_bidirectional_attention scale_attn_weights "
+      "scale_attn_by_inverse_layer_idx use_parallel_residual alibi apply_residual_connection_post_layernorm "
+      "pretraining_tp slow_but_exact attn_config logit_scale norm_type new_decoder_architecture multi_query "
+      "parallel_attn num_ln_in_parallel_attn text_config ffn_config "
       // Where the file came from, and how transformers loads and calls a model.
       "_* model_type architectures auto_map custom_pipelines name_or_path *_version dtype *_dtype torchscript "
       "use_bfloat16 tf_legacy_loss return_dict output_attentions output_hidden_states output_past use_cache "
@@ -113,9 +114,8 @@ std::string_view harmless_config_keys() {
       "predict_special_tokens n_special "
       // Text and sampling, which the tokenizer's importer reads.
       "*_token_id *_token_ids *_token_index *_token tokenizer_* prefix padding_side max_length max_new_tokens "
-      "min_length "
-      "do_sample early_stopping num_beams num_beam_groups temperature top_k top_p min_p typical_p *_penalty "
-      "*no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate "
+      "min_length do_sample early_stopping num_beams num_beam_groups temperature top_k top_p min_p typical_p "
+      "*_penalty *no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate "
       "remove_invalid_values *suppress_tokens epsilon_cutoff eta_cutoff num_assistant_tokens* assistant_* "
       "target_lookbehind "
       // Pictures, which are not taken, and experts, whose tensors are refused if a checkpoint has them.
@@ -127,11 +127,10 @@ std::string_view harmless_config_keys() {
       // Left in published checkpoints by the code that trained them.
       "n_ctx max_sequence_length model_max_length seq_len rotary is_llama_config rope_interleaved use_mrope "
       "attention_softmax_in_fp32 bias_dropout_fusion masked_softmax_fusion offset_alibi skip_bias_add "
-      "skip_bias_add_qkv "
-      "learned_pos_emb use_pad_tok_in_ffn fc_type full_attn_mod interpolate_factor lm_head_bias sliding_window_size "
-      "is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier make_vocab_size_divisible_by "
-      "pad_vocab_size_multiple dual_chunk_attention_config ff_factor n_head_kv kv_channels num_steps z_loss_weight "
-      "max_seq_length bf16 fp16 fp32";
+      "skip_bias_add_qkv learned_pos_emb use_pad_tok_in_ffn fc_type full_attn_mod interpolate_factor lm_head_bias "
+      "sliding_window_size is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier "
+      "make_vocab_size_divisible_by pad_vocab_size_multiple dual_chunk_attention_config ff_factor n_head_kv "
+      "kv_channels num_steps z_loss_weight max_seq_length bf16 fp16 fp32";
 }
 
 }  // namespace planish::frontend::llm

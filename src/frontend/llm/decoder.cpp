@@ -32,7 +32,11 @@ struct Linear {
 class Decoder {
  public:
   Decoder(const formats::TensorFile& file, const TensorNames& names, const Hyperparameters& model)
-      : file_(file), names_(names), model_(model), kind_(model.architecture) {}
+      : file_(file), names_(names), model_(model), kind_(model.architecture) {
+    for (const LazyTensor& tensor : file.tensors()) {
+      if (tensor.name().ends_with(".bias")) biased_.insert(stem_of(tensor.name()));
+    }
+  }
 
   graph::GraphPtr build() {
     const Value tokens = graph_->add_input("tokens", {DType::i64, {Dim::symbol("tokens")}});
@@ -115,8 +119,9 @@ class Decoder {
 
   Value floats(const LazyTensor& tensor) { return parameter(formats::cast(tensor, DType::f32, file_.name)); }
 
+  /// A bias that one layer has, every layer needs.
   std::optional<LazyTensor> bias_of(const std::string& name, std::int64_t length) {
-    if (!has(name + ".bias") && !lists(kind_.needed_biases, name)) return std::nullopt;
+    if (!biased_.contains(name) && !lists(kind_.needed_biases, name)) return std::nullopt;
     return formats::cast(find(name + ".bias", {length}), DType::f32, file_.name);
   }
 
@@ -307,6 +312,7 @@ class Decoder {
   Value positions_;
   Dim length_;
   std::string prefix_;
+  std::set<std::string> biased_;
   std::set<std::string> used_;
   std::map<const Rotation*, std::pair<Value, Value>> turns_;
 };
