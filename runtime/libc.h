@@ -24,6 +24,8 @@ long strtol(const char* text, char** end, int base);
 int snprintf(char* to, size_t size, const char* format, ...) __attribute__((format(printf, 3, 4)));
 int vsnprintf(char* to, size_t size, const char* format, va_list arguments);
 
+int getentropy(void* to, size_t size);
+
 void* dlopen(const char* path, int flags);
 void* dlsym(void* library, const char* name);
 char* dlerror(void);

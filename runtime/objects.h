@@ -56,6 +56,7 @@ struct planish_session {
   int64_t step;         /* The one being timed, or -1. */
   int64_t step_started;
   int64_t runs;
+  bool repeatable; /* It has the flag kPlanishSessionRepeatable. */
 };
 
 /* Copies a caller's struct, which starts with its size, into this version's. What the caller lacks stays zero. */

@@ -25,7 +25,7 @@ typedef struct planish_import {
 
 /* Every member is one 64-bit word, in the order that src/compiler/descriptor.cpp writes them.
  *
- * `sizes` holds the thread count, the number of earlier runs, and then the value of each named size.
+ * `sizes` holds the thread count, the number of earlier runs, the run's entropy, and then the value of each named size.
  * `buffers` holds the address of each input, weight, temporary, import and state, in that order. */
 typedef struct planish_program {
   const planish_model_info* info;
@@ -42,7 +42,8 @@ typedef struct planish_program {
   int64_t num_imports;
   const planish_import* imports;
   int64_t num_states;
-  int64_t past_slot; /* The place in `sizes` of the states' length, which `run` advances; 0 if there is none. */
+  int64_t past_slot;     /* The place in `sizes` of the states' length, which `run` advances; 0 if there is none. */
+  int64_t needs_entropy; /* 1 if the model draws random numbers without a seed. */
   const planish_device_code* device; /* NULL if the kernels run on the CPU. */
   const char* cpu_features;
   const struct planish_program* older; /* The same model for CPUs that lack them. May be NULL. */
@@ -56,6 +57,9 @@ typedef struct planish_program {
  * to the library's planish_api. */
 #define PLANISH_NOTE_OWNER "Planish"
 enum { kPlanishSystemLibraryNote = 1 };
+
+/* A session flag for the compiler's own comparisons. Every run draws the random numbers that the interpreter does. */
+enum { kPlanishSessionRepeatable = 1 << 30 };
 
 #define PLANISH_PARAMETERS_MAGIC "PLANISHP"
 enum { kPlanishParametersVersion = 1 };

@@ -8,7 +8,8 @@ static planish_status check_options(const planish_program* program, const planis
   if (options->threads < 0) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "threads is %d; expected a count, or 0 for all", options->threads);
   }
-  if (options->flags & ~(uint32_t)(PLANISH_SESSION_SEPARATE_BUFFERS | PLANISH_SESSION_DEVICE_TENSORS)) {
+  if (options->flags &
+      ~(uint32_t)(PLANISH_SESSION_SEPARATE_BUFFERS | PLANISH_SESSION_DEVICE_TENSORS | kPlanishSessionRepeatable)) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "this library does not know the flags 0x%x", options->flags);
   }
   if (program->device) {
@@ -74,6 +75,7 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
   if (!*session) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   const int64_t threads = chosen.threads ? chosen.threads : planish_rt_available_cpus();
   (*session)->sizes[0] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
+  (*session)->repeatable = chosen.flags & kPlanishSessionRepeatable;
   const planish_program* program = model->program;
   if (program->device) status = planish_rt_gpu_create(*session, &chosen);
   if (status != PLANISH_OK) {
@@ -144,9 +146,21 @@ void planish_rt_parallel_for(planish_session* session, planish_task task, void* 
   }
 }
 
-planish_status planish_rt_run_program(planish_session* session) {
-  const uint64_t callers_mode = planish_rt_enter_strict_floats();
+/* Entropy is drawn for each run, so that the children of a `fork` differ too. */
+static planish_status seed_run(planish_session* session) {
+  if (session->repeatable) return PLANISH_OK;
   session->sizes[1] = session->runs++;
+  if (!session->program->needs_entropy) return PLANISH_OK;
+  uint64_t bits = 0;
+  if (getentropy(&bits, sizeof bits) != 0)
+    return planish_rt_fail(PLANISH_VENDOR_ERROR, "the system gave no entropy for the model's random numbers");
+  session->sizes[2] = (int64_t)(bits >> 1); /* No size is negative. */
+  return PLANISH_OK;
+}
+
+planish_status planish_rt_run_program(planish_session* session) {
+  PLANISH_TRY(seed_run(session));
+  const uint64_t callers_mode = planish_rt_enter_strict_floats();
   int64_t status = session->program->run(session, session->buffers, session->sizes, session->output_shapes);
   planish_rt_restore_floats(callers_mode);
   /* One step past the end closes the last step's time. */

@@ -9,6 +9,7 @@
 #include "compiler/cache.h"
 #include "formats/formats.h"
 #include "loader/description.h"
+#include "runtime/program.h"
 #include "target/gpus.h"
 #include "verify/compare.h"
 
@@ -86,7 +87,9 @@ std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
 Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source)
     : library_(open_or_compile(arguments, source), loader::map_parameters(arguments.parameters)),
       description_(Json::parse(library_.api().info->description)),
-      session_(library_, {.threads = arguments.checked_threads(), .device = {0, arguments.checked_device()}}) {
+      session_(library_, {.threads = arguments.checked_threads(),
+                          .flags = source ? kPlanishSessionRepeatable : 0U,
+                          .device = {0, arguments.checked_device()}}) {
   const frontend::InputShapes shapes = arguments.input_shapes();
   for (const auto& [name, shape] : shapes) input_named(name);
   if (!arguments.inputs_file.empty()) inputs_ = formats::load_tensors(arguments.inputs_file);

@@ -31,7 +31,7 @@ class Runner {
  public:
   enum class Missing : std::uint8_t { is_an_error, is_generated };
 
-  /// Given `source`, compiles that rather than loading MODEL.
+  /// Given `source`, compiles that rather than loading MODEL, and draws the random numbers that the interpreter does.
   Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source = nullptr);
 
   const loader::Library& library() const { return library_; }

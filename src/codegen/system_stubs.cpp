@@ -28,6 +28,7 @@ const std::map<std::string, std::vector<Symbols>>& libraries() {
         {14, 0, "memcpy"},
         {16, 0, "aligned_alloc getauxval"},
         {17, 0, "clock_gettime"},
+        {25, 0, "getentropy"},
         {32, 0, "pthread_sigmask"},
         {34, 0,
          "dlerror dlopen dlsym pthread_create pthread_getspecific pthread_join pthread_key_create pthread_key_delete "

@@ -7,6 +7,7 @@
 #include "compiler/description.h"
 #include "compiler/pipeline.h"
 #include "loader/library.h"
+#include "runtime/program.h"
 
 namespace planish::compiler {
 namespace {
@@ -19,7 +20,7 @@ class Trial {
                      optimized,
                      {{.target = find_target("native", precision == DType::bf16), .level = 2, .precision = precision}})
                      .library),
-        session_(library_) {}
+        session_(library_, 0, kPlanishSessionRepeatable) {}
 
   std::vector<NamedTensor> run(const Sample& sample) {
     session_.set_inputs(sample);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "codegen/object.h"
 #include "compiler/host_program.h"
+#include "graph/entropy.h"
 #include "loader/abi_types.h"
 
 namespace planish::compiler {
@@ -81,6 +82,8 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
                       const Variant& variant) {
   const std::vector<std::string> sizes = size_slots(graph);
   const bool has_past = graph.typical_sizes().contains(graph::kPast);
+  const bool needs_entropy = std::ranges::any_of(
+      program.steps, [](const kernels::Step& step) { return std::ranges::count(step.sizes, graph::kEntropy) > 0; });
   Words slots;
   for (const graph::NamedValue& input : graph.inputs()) {
     for (const Dim& extent : input.value.shape()) {
@@ -112,6 +115,7 @@ Reference add_program(Tables& tables, const Reference& info, const graph::Graph&
       tables.array(imports),
       number(program.state_bytes.size()),
       number(has_past ? std::ranges::find(sizes, graph::kPast) - sizes.begin() : 0),
+      number(needs_entropy ? 1 : 0),
       options.code.target.has_gpu() ? add_device_code(tables, device, options.code.target.gpu.kind) : number(0),
       Text{join(variant.cpu.features, ",")},
       variant.older,

@@ -6,6 +6,7 @@
 #include "codegen/gpu/nvrtc.h"
 #include "codegen/gpu/source.h"
 #include "compiler/dump.h"
+#include "graph/entropy.h"
 
 namespace planish::compiler {
 namespace {
@@ -16,7 +17,7 @@ bool is_replayable(const kernels::Program& program) {
     return std::holds_alternative<kernels::command::Call>(command.action);
   };
   const auto is_random = [](const kernels::Step& step) {
-    return std::ranges::count(step.sizes, graph::kRunNumber) > 0;
+    return std::ranges::count(step.sizes, graph::kRunNumber) + std::ranges::count(step.sizes, graph::kEntropy) > 0;
   };
   return program.imports.empty() && std::ranges::all_of(program.commands, is_call) &&
          std::ranges::none_of(program.steps, is_random);

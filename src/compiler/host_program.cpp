@@ -1,5 +1,6 @@
 #include "compiler/host_program.h"
 
+#include "graph/entropy.h"
 #include "loop/builder.h"
 
 namespace planish::compiler {
@@ -137,7 +138,8 @@ class HostProgram {
         varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
     const Dim& bytes = program_.temporaries[entry.temporary].bytes;
     builder.store(kSpans, Dim(2L * entry.temporary), aligned);
-    builder.store(kSpans, Dim(2L * entry.temporary + 1), checked_bytes(bytes));
+    // In a branch that these sizes cannot take, a formula may be negative.
+    builder.store(kSpans, Dim(2L * entry.temporary + 1), loop::maximum(checked_bytes(bytes), Dim(0)));
     if (!varying && bytes.is_constant())
       fixed_ends[entry.temporary] = least + round_up(bytes.constant(), kCacheLineBytes);
   }
@@ -295,7 +297,7 @@ class HostProgram {
 }  // namespace
 
 std::vector<std::string> size_slots(const graph::Graph& graph) {
-  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber};
+  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber, graph::kEntropy};
   for (const auto& [name, typical] : graph.typical_sizes()) names.push_back(name);
   return names;
 }

@@ -7,6 +7,7 @@
 #include "compiler/calibration.h"
 #include "compiler/pipeline.h"
 #include "loader/library.h"
+#include "runtime/program.h"
 
 namespace planish::compiler {
 namespace {
@@ -25,7 +26,7 @@ double usual_time(std::vector<double> samples) {
 class Candidate {
  public:
   Candidate(const Artifact& artifact, const Sample& sample, int threads)
-      : artifact_(artifact), library_(artifact.library), session_(library_, threads) {
+      : artifact_(artifact), library_(artifact.library), session_(library_, threads, kPlanishSessionRepeatable) {
     session_.set_inputs(sample);
     session_.run();
     outputs_ = session_.outputs();

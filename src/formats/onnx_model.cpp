@@ -216,6 +216,7 @@ class Parser {
         case nested(1): function.name = message.get_string(); break;
         case nested(4): function.inputs.push_back(message.get_string()); break;
         case nested(5): function.outputs.push_back(message.get_string()); break;
+        case nested(6): function.attributes.push_back(message.get_string()); break;
         case nested(7): function.nodes.push_back(read_node(message.get_message())); break;
         case nested(9): function.opset_imports.push_back(read_opset_import(message.get_message())); break;
         case nested(10): function.domain = message.get_string(); break;

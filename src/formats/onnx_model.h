@@ -101,6 +101,7 @@ struct Function {
   std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  std::vector<std::string> attributes;  ///< Those without a default.
   std::vector<Attribute> attribute_defaults;
   std::vector<Node> nodes;
   std::vector<OpsetImport> opset_imports;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/control.h"
+#include "graph/entropy.h"
 #include "graph/interpreter.h"
 #include "graph/op.h"
 #include "graph/routine.h"
@@ -10,7 +11,10 @@ namespace planish::graph {
 namespace {
 
 void pin(Shape& shape, const SizeValues& sizes) {
-  for (Dim& size : shape) size = size.evaluate(sizes);
+  for (Dim& size : shape) {
+    // Random numbers stay those of the run.
+    if (!size.depends_on(kRunNumber) && !size.depends_on(kEntropy)) size = size.evaluate(sizes);
+  }
 }
 
 std::shared_ptr<const Routine> pinned(Routine routine, const SizeValues& sizes) {

@@ -2,6 +2,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "graph/entropy.h"
 #include "graph/ops.h"
 #include "graph/reference.h"
 #include "graph/work_limit.h"
@@ -70,7 +71,7 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Ext
     }
     if (!fits) throw UserError("input '{}': expected {}, got {}", name, value.type().str(), describe(dtype, shape));
   }
-  sizes[kRunNumber] = sizes[kPast] = 0;
+  sizes[kRunNumber] = sizes[kEntropy] = sizes[kPast] = 0;
   check_after(nullptr, schedule_requirements(graph), sizes);
   return sizes;
 }

@@ -27,18 +27,29 @@ bool is_small(Value value) {
 
 bool is_whole(DType dtype) { return dtype == DType::boolean || is_integer(dtype); }
 
-/// Whether arithmetic that never wraps gives what the type holds. Sizes are taken to fit 32 bits.
-bool fits(const Dim& size, DType dtype) {
-  const Interval range = size.bounds();
-  if (dtype == DType::boolean) return range.low >= 0 && range.high <= 1;
-  return dtype == DType::i64 ||
-         (dtype == DType::i32 && (!size.is_constant() || std::in_range<std::int32_t>(range.low)));
+/// Whether arithmetic that never wraps gives what `value` holds.
+bool fits(const Dim& size, Value value) {
+  if (value.dtype() == DType::boolean) return size.bounds().low >= 0 && size.bounds().high <= 1;
+  return value.dtype() == DType::i64 || (value.dtype() == DType::i32 && assume_exact(value.graph(), size, DType::i32));
+}
+
+/// The greatest divisor of all coefficients.
+std::int64_t content_of(const Dim& size) {
+  std::int64_t content = size.constant_term();
+  for (const Dim::Term& term : size.terms()) content = std::gcd(content, term.coefficient);
+  return std::abs(content);
 }
 
 /// An element of a float tensor.
 struct Fraction {
   Dim numerator;
   std::int64_t denominator = 1;
+};
+
+/// A result on the way to a Fraction, whose denominator is a power of two.
+struct FloatStep {
+  Dim numerator;
+  DType dtype;
 };
 
 class Tracker {
@@ -70,7 +81,7 @@ class Tracker {
     if (kind == OpKind::view || kind == OpKind::concat) return moved(node);
     List result = kind == OpKind::reduction ? reduced(node) : computed(node);
     for (Element& element : result) {
-      if (element && !fits(*element, value.dtype())) element.reset();
+      if (element && !fits(*element, value)) element.reset();
     }
     return result;
   }
@@ -143,17 +154,22 @@ class Tracker {
     if (cast.types[0].dtype == DType::boolean) return {};
     List result(product(cast.types[0].shape).constant());
     for (std::size_t i = 0; i < result.size(); ++i) {
-      const std::optional<Fraction> x = fraction(cast.inputs[0], i, 0);
-      if (x) result[i] = max(x->numerator, 0) / x->denominator - max(0 - x->numerator, 0) / x->denominator;
+      std::vector<FloatStep> steps;
+      const std::optional<Fraction> x = fraction(cast.inputs[0], i, 0, steps);
+      const auto is_exact = [&](const FloatStep& step) {
+        return assume_exact(*cast.graph, step.numerator, step.dtype);
+      };
+      if (x && std::ranges::all_of(steps, is_exact))
+        result[i] = max(x->numerator, 0) / x->denominator - max(0 - x->numerator, 0) / x->denominator;
     }
     return result;
   }
 
   /// Follows sizes through floats, as long as every step is exact: scaling by powers of two and small integers, sums
-  /// and floors.
-  std::optional<Fraction> fraction(Value x, std::size_t i, int depth) {
+  /// and floors. That holds only if the numerator of each of `steps` fits the digits of its type.
+  std::optional<Fraction> fraction(Value x, std::size_t i, int depth, std::vector<FloatStep>& steps) {
     constexpr std::int64_t kFinest = 256;
-    constexpr int kLongestChain = 10;
+    constexpr int kLongestChain = 12;
     if (depth > kLongestChain || !is_small(x) || is_half(x.dtype())) return std::nullopt;
     if (product(x.shape()) == 1) i = 0;
     if (is_whole(x.dtype())) {
@@ -171,11 +187,13 @@ class Tracker {
     std::vector<Fraction> operands;
     for (const Value input : node.inputs) {
       const bool is_aligned = product(input.shape()) == 1 || product(input.shape()) == product(x.shape());
-      const std::optional<Fraction> operand = is_aligned ? fraction(input, i, depth + 1) : std::nullopt;
+      const std::optional<Fraction> operand = is_aligned ? fraction(input, i, depth + 1, steps) : std::nullopt;
       if (!operand || operand->denominator > kFinest || is_intricate(operand->numerator)) return std::nullopt;
       operands.push_back(*operand);
     }
-    return combined(node, operands.front(), operands.back());
+    std::optional<Fraction> result = combined(node, operands.front(), operands.back());
+    if (result) steps.push_back({result->numerator, x.dtype()});
+    return result;
   }
 
   static std::optional<Fraction> combined(const Node& node, const Fraction& a, const Fraction& b) {
@@ -199,6 +217,35 @@ class Tracker {
 };
 
 }  // namespace
+
+bool assume_exact(Graph& graph, const Dim& size, DType dtype) {
+  // With a larger factor, ordinary sizes would break the requirement.
+  constexpr std::int64_t kLeastRoom = 1 << 14;
+  constexpr std::int64_t kLargestTerm = std::int64_t{1} << 60;
+  const auto is_huge = [](std::int64_t number) { return number < -kLargestTerm || number > kLargestTerm; };
+  if (is_huge(size.constant_term()) || std::ranges::any_of(size.terms(), is_huge, &Dim::Term::coefficient))
+    return false;
+  Dim digits = size;
+  Interval range{INT32_MIN, INT32_MAX};
+  if (is_float(dtype)) {
+    // Factors of two go into the exponent.
+    const std::int64_t content = content_of(size);
+    if (content > 0) digits = size / (content & -content);
+    const std::int64_t most = std::int64_t{1} << (dtype == DType::f64 ? 53 : 24);
+    range = {-most, most};
+  }
+  if (provably_at_most(range.low, digits) && provably_at_most(digits, range.high)) return true;
+  const auto is_large = [&](std::int64_t factor) { return std::abs(factor) > range.high / kLeastRoom; };
+  if (digits.is_constant() || std::abs(digits.constant_term()) > range.high / 2 ||
+      std::ranges::any_of(digits.terms(), is_large, &Dim::Term::coefficient) || provably_at_most(range.high, digits) ||
+      provably_at_most(digits, range.low))
+    return false;
+  const std::string message =
+      fmt::format("the sizes are too large to be exact in {}; pin them with --shape", name_of(dtype));
+  graph.require_at_most(range.low, digits, message);
+  graph.require_at_most(digits, range.high, message);
+  return true;
+}
 
 std::optional<List> partly_known_sizes(Value value) {
   if (!is_small(value) || !is_whole(value.dtype())) return std::nullopt;

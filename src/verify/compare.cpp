@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "graph/interpreter.h"
+#include "runtime/program.h"
 
 namespace planish::verify {
 
@@ -47,7 +48,7 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
 }
 
 std::vector<NamedTensor> run_here(const loader::Library& library, const std::vector<NamedTensor>& inputs, int threads) {
-  loader::Session session(library, threads);
+  loader::Session session(library, threads, kPlanishSessionRepeatable);
   session.set_inputs(inputs);
   session.run();
   return session.outputs();

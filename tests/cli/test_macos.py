@@ -11,7 +11,7 @@ LIBSYSTEM = """__cxa_atexit aligned_alloc bzero calloc clock_gettime dlerror dlo
 pthread_atfork pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_getspecific
 pthread_join pthread_key_create pthread_key_delete pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock
 pthread_setspecific pthread_sigmask sched_yield sigfillset snprintf strchr strcmp strlen sysconf vsnprintf
-__chkstk_darwin"""
+getentropy __chkstk_darwin"""
 
 STUB = f"""--- !tapi-tbd
 tbd-version: 4

@@ -1,6 +1,7 @@
 #include "frontend/onnx/item.h"
 
 #include "base/error.h"
+#include "frontend/onnx/unsupported.h"
 #include "graph/arithmetic.h"
 
 namespace planish::frontend::onnx {
@@ -24,8 +25,8 @@ Dim elements_before(Value elements, Value counts, const Dim& position) {
 std::optional<Extents> common_extents(const std::optional<Extents>& a, const std::optional<Extents>& b) {
   if (!a || !b) return a ? a : b;
   if (a->size() != b->size()) {
-    throw UserError("tensors of rank {} and {} cannot share a sequence whose length is found during the run", a->size(),
-                    b->size());
+    throw Unsupported("tensors of rank {} and {} cannot share a sequence whose length is found during the run",
+                      a->size(), b->size());
   }
   Extents common(a->size());
   std::ranges::transform(*a, *b, common.begin(), [](std::int64_t x, std::int64_t y) { return x == y ? x : -1; });
@@ -115,7 +116,7 @@ Item Item::captured(ops::Region& region) const {
 }
 
 Values Item::parts(graph::Graph& graph, bool as_optional) const {
-  if (!tensor && !sequence) throw UserError("an empty optional needs a type with a rank here");
+  if (!tensor && !sequence) throw Unsupported("an empty optional needs a type with a rank here");
   Values all = sequence ? sequence->parts(graph) : Values{tensor};
   if (as_optional) all.push_back(present ? present : ops::filled(graph, DType::boolean, {}, 1));
   return all;

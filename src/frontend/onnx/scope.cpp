@@ -1,7 +1,9 @@
 #include "frontend/onnx/scope.h"
 
+#include "formats/error.h"
 #include "formats/read_limits.h"
 #include "frontend/onnx/call.h"
+#include "frontend/onnx/harmless.h"
 #include "frontend/onnx/types.h"
 #include "graph/interpreter.h"
 #include "graph/known_sizes.h"
@@ -18,9 +20,30 @@ constexpr std::int64_t kOldestOpset = 7;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-std::int64_t standard_opset(const std::vector<file::OpsetImport>& imports, std::int64_t otherwise) {
-  const auto found = std::ranges::find_if(imports, is_standard, &file::OpsetImport::domain);
-  return found == imports.end() ? otherwise : found->version;
+/// The newest opset whose operators the importers were written against. A later one may change any of them.
+std::int64_t newest_opset(const std::string& domain) { return is_standard(domain) ? 29 : 1; }
+
+void add_opsets(const std::vector<file::OpsetImport>& imports, std::map<std::string, std::int64_t>& opsets) {
+  for (const file::OpsetImport& each : imports) opsets[is_standard(each.domain) ? "" : each.domain] = each.version;
+}
+
+bool refers_to(const std::vector<file::Node>& nodes, const std::string& name) {
+  const auto within = [&](const file::Graph& graph) { return refers_to(graph.nodes, name); };
+  return std::ranges::any_of(nodes, [&](const file::Node& node) {
+    return std::ranges::any_of(node.attributes, [&](const file::Attribute& attribute) {
+      return attribute.reference == name || std::ranges::any_of(attribute.graphs, within);
+    });
+  });
+}
+
+void refuse_undeclared(const file::Node& call, const file::Function& function) {
+  for (const file::Attribute& given : call.attributes) {
+    if (std::ranges::count(function.attributes, given.name) > 0 || is_harmless({}, given.name) ||
+        std::ranges::count(function.attribute_defaults, given.name, &file::Attribute::name) > 0 ||
+        refers_to(function.nodes, given.name))
+      continue;
+    throw Unsupported("the function has no attribute '{}'", given.name);
+  }
 }
 
 /// With what its subgraphs read from outside.
@@ -42,7 +65,7 @@ void collect_inputs(const file::Node& node, std::vector<std::string_view>& names
 
 /// Copies are counted, since a function that uses a graph twice and passes both on doubles it at each call.
 void count_copy(const file::Attribute& attribute, int depth = 0) {
-  if (depth > kDeepestScope) throw UserError("functions and subgraphs are nested more than {} deep", kDeepestScope);
+  if (depth > kDeepestScope) throw Unsupported("functions and subgraphs are nested more than {} deep", kDeepestScope);
   for (const file::Graph& graph : attribute.graphs) {
     for (const file::Node& node : graph.nodes) {
       graph::WorkLimit::count_node();
@@ -157,9 +180,9 @@ std::vector<const file::Node*> needed_nodes(const std::vector<file::Node>& nodes
   return order;
 }
 
-Scope::Scope(const file::Model& model, graph::Graph& graph)
-    : model_(model), graph_(graph), opset_(standard_opset(model.opset_imports, 0)) {
+Scope::Scope(const file::Model& model, graph::Graph& graph) : model_(model), graph_(graph) {
   if (model.opset_imports.empty()) throw UserError("the model does not say which ONNX opset it uses");
+  add_opsets(model.opset_imports, opsets_);
 }
 
 Scope::Scope(Scope& outer, ops::Region* region)
@@ -167,17 +190,17 @@ Scope::Scope(Scope& outer, ops::Region* region)
       graph_(region ? region->graph() : outer.graph_),
       outer_(&outer),
       region_(region),
-      opset_(outer.opset_),
+      opsets_(outer.opsets_),
       depth_(outer.depth_ + 1),
       prefix_(outer.prefix_),
       iterations_(outer.iterations_) {
-  if (depth_ > kDeepestScope) throw UserError("functions and subgraphs are nested more than {} deep", kDeepestScope);
+  if (depth_ > kDeepestScope) throw Unsupported("functions and subgraphs are nested more than {} deep", kDeepestScope);
 }
 
 Items Scope::import_graph(const file::Graph& source, const std::vector<std::string>& names, const Items& inputs) {
   for (const file::Constant& initializer : source.initializers) initializers_[initializer.name] = &initializer;
   if (names.size() < inputs.size())
-    throw UserError("the graph '{}' has {} inputs, but is given {}", source.name, names.size(), inputs.size());
+    throw Unsupported("the graph '{}' has {} inputs, but is given {}", source.name, names.size(), inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) items_[names[i]] = inputs[i];
   return run(source.nodes, names_of(source.outputs));
 }
@@ -194,10 +217,11 @@ Items Scope::import_subgraph(const file::Graph& source, const Items& inputs, ops
 
 Items Scope::call_function(const file::Function& function, const file::Node& node, const Items& inputs) {
   if (inputs.size() > function.inputs.size())
-    throw UserError("the function takes {} inputs, not {}", function.inputs.size(), inputs.size());
+    throw Unsupported("the function takes {} inputs, not {}", function.inputs.size(), inputs.size());
+  refuse_undeclared(node, function);
   Scope inner(*this, nullptr);
   inner.sees_outer_ = false;
-  inner.opset_ = standard_opset(function.opset_imports, opset_);
+  add_opsets(function.opset_imports, inner.opsets_);
   inner.prefix_ = graph_.label + "/";
   for (std::size_t i = 0; i < function.inputs.size(); ++i)
     inner.items_[function.inputs[i]] = i < inputs.size() ? inputs[i] : Item();
@@ -225,6 +249,10 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
           error.values.merge(inputs_behind(measured.output()));
       }
       throw NeedsInputs(located(error), error.values, error.shapes, error.size);
+    } catch (const Unsupported& error) {
+      throw Unsupported("{}", located(error));
+    } catch (const formats::FormatError& error) {
+      throw Unsupported("{}", located(error));
     } catch (const UserError& error) {
       throw UserError("{}", located(error));
     }
@@ -234,19 +262,32 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
   return results;
 }
 
-void Scope::add(const file::Node& node) {
+Items Scope::call_importer(const file::Node& node, const Items& inputs) {
+  const auto importer = importers().find(qualified_name(node));
+  if (importer == importers().end()) throw Unsupported("the operator is not supported");
+  const bool is_onnx = is_standard(node.domain);
+  const std::int64_t opset = opsets_[is_onnx ? "" : node.domain];
   // Not has never changed, so a model of nothing else may name the first opset.
-  if (is_standard(node.domain) && opset_ < kOldestOpset && node.op_type != "Not") {
-    throw UserError("the model uses opset {}; export or convert it to opset {} or newer", opset_, kOldestOpset);
+  if (is_onnx && opset < kOldestOpset && node.op_type != "Not")
+    throw Unsupported("the model uses opset {}; export or convert it to opset {} or newer", opset, kOldestOpset);
+  if (opset > newest_opset(node.domain)) {
+    throw Unsupported(
+        "the model uses opset {} of {}, which may have changed the operator; export or convert it to opset {} or older",
+        opset, is_onnx ? "ONNX" : node.domain, newest_opset(node.domain));
   }
+  const Call call(*this, node, inputs, opset);
+  Items results = importer->second(call);
+  call.refuse_unread();
+  return results;
+}
+
+void Scope::add(const file::Node& node) {
   graph::WorkLimit::count_node();
   Items inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(),
                          [&](const std::string& name) { return name.empty() ? Item() : find(name); });
   const file::Function* function = find_function(model_, node);
-  const auto importer = importers().find(qualified_name(node));
-  if (!function && importer == importers().end()) throw UserError("the operator is not supported");
-  Items results = function ? call_function(*function, node, inputs) : importer->second({*this, node, inputs, opset_});
+  Items results = function ? call_function(*function, node, inputs) : call_importer(node, inputs);
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (i >= results.size() || !results[i]) {
       left_out_[node.outputs[i]] = fmt::format("output {} of {}", i, node.op_type);
@@ -264,11 +305,11 @@ void Scope::add(const file::Node& node) {
 
 Item Scope::find(const std::string& name) {
   if (const auto known = items_.find(name); known != items_.end()) return known->second;
-  if (left_out_.contains(name)) throw UserError("'{}' is {}, which is not supported", name, left_out_.at(name));
+  if (left_out_.contains(name)) throw Unsupported("'{}' is {}, which is not supported", name, left_out_.at(name));
   if (const auto initializer = initializers_.find(name); initializer != initializers_.end()) {
     return items_[name] = import_tensor(graph_, *initializer->second, true);
   }
-  if (!outer_ || !sees_outer_) throw UserError("'{}' is used, but nothing before defines it", name);
+  if (!outer_ || !sees_outer_) throw Unsupported("'{}' is used, but nothing before defines it", name);
   return items_[name] = region_ ? outer_->find(name).captured(*region_) : outer_->find(name);
 }
 

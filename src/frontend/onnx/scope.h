@@ -29,6 +29,9 @@ class Scope {
   /// The numbers of the loops' iterations that this is in.
   const Shape& iterations() const { return iterations_; }
 
+  /// A number that no other caller gets while the model is imported.
+  std::int64_t new_stream() { return outer_ ? outer_->new_stream() : streams_++; }
+
   /// Imports `source` with these items for its first inputs, and returns its outputs.
   Items import_graph(const formats::onnx::Graph& source, const std::vector<std::string>& names, const Items& inputs);
   /// The same for a subgraph, which sees this scope's names. Its nodes go into `region`, or else among this scope's.
@@ -42,6 +45,7 @@ class Scope {
   Scope(Scope& outer, ops::Region* region);
 
   void add(const formats::onnx::Node& node);
+  Items call_importer(const formats::onnx::Node& node, const Items& inputs);
   Items call_function(const formats::onnx::Function& function, const formats::onnx::Node& node, const Items& inputs);
   Items run(const std::vector<formats::onnx::Node>& nodes, const std::vector<std::string>& outputs);
   Item find(const std::string& name);
@@ -51,8 +55,9 @@ class Scope {
   Scope* outer_ = nullptr;
   ops::Region* region_ = nullptr;
   bool sees_outer_ = true;
-  std::int64_t opset_;
+  std::map<std::string, std::int64_t> opsets_;  ///< By domain, of which the standard one is empty.
   int depth_ = 0;
+  std::int64_t streams_ = 0;
   std::string prefix_;  ///< Of labels.
   Shape iterations_;
   std::unordered_map<std::string, const formats::onnx::Constant*> initializers_;

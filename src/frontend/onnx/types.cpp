@@ -8,6 +8,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/minifloat.h"
+#include "frontend/onnx/unsupported.h"
 #include "graph/arithmetic.h"
 #include "graph/work_limit.h"
 
@@ -20,10 +21,10 @@ namespace {
 constexpr int kFirstNarrowType = 17;
 
 DType file_type(std::int64_t element_type) {
-  if (!std::in_range<int>(element_type)) throw UserError("there is no element type {}", element_type);
+  if (!std::in_range<int>(element_type)) throw Unsupported("there is no element type {}", element_type);
   const std::optional<DType> dtype = file::dtype_of(static_cast<int>(element_type));
   if (dtype && *dtype != DType::c128) return *dtype;
-  throw UserError("the element type {} is not supported", file::element_type_name(static_cast<int>(element_type)));
+  throw Unsupported("the element type {} is not supported", file::element_type_name(static_cast<int>(element_type)));
 }
 
 /// A number at the end of the name says it.

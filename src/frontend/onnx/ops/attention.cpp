@@ -8,15 +8,24 @@ namespace planish::frontend::onnx {
 namespace {
 
 Value with_heads(const Call& call, std::size_t input, const char* count) {
-  return call.input(input).rank() == 3 ? split_heads(call.input(input), call.count(count)) : call.input(input, 4);
+  if (call.input(input).rank() == 3) return split_heads(call.input(input), call.count(count));
+  if (call.integer(count, 0) != 0) call.confirm(count, call.input(input, 4).dim(1));
+  return call.input(input, 4);
+}
+
+std::int64_t window_size(const Call& call, const char* name) {
+  const std::int64_t size = call.integer(name, -1);
+  if (size < -1) throw Unsupported("the attribute '{}' is {}, but must be a count, or -1 for no limit", name, size);
+  return size;
 }
 
 Value with_attention_masks(const Call& call, Value scores) {
   Graph& graph = call.graph();
   if (Value mask = call.optional(3)) {
     if (mask.dtype() != DType::boolean) mask = cast(mask, scores.dtype());
-    // Keys beyond the mask are hidden.
-    if (mask.rank() > 0 && mask.dim(-1) != scores.dim(3)) {
+    // From opset 24 on, keys beyond the mask are hidden. Before, it broadcasts.
+    if (mask.rank() > 0 && mask.dim(-1) != scores.dim(3) && (call.opset() >= 24 || mask.dim(-1) != 1)) {
+      graph.require_at_most(mask.dim(-1), scores.dim(3), "the mask has more keys than there are");
       Shape after(mask.rank(), 0);
       after.back() = scores.dim(3) - mask.dim(-1);
       mask = pad(mask, Shape(mask.rank(), 0), after, scalar_like(mask, mask.dtype() == DType::boolean ? 0 : -INFINITY));
@@ -27,12 +36,14 @@ Value with_attention_masks(const Call& call, Value scores) {
   Value first_query = size_as(graph, call.has_input(4) ? call.input(4).dim(2) : 0);
   if (call.has_input(6)) {
     const Value lengths = along(call.input(6), 0, 4);
+    check_lengths(lengths, scores.dim(3));
     scores = masked(scores, less(keys, lengths));
     if (!call.has_input(4)) first_query = lengths - size_as(graph, scores.dim(2));
   }
   const Value ahead = keys - (positions_along(graph, scores.dim(2), 2, 4) + first_query);
-  const std::int64_t left = call.integer("left_window_size", -1);
-  const std::int64_t right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
+  const std::int64_t left = window_size(call, "left_window_size");
+  std::int64_t right = window_size(call, "right_window_size");
+  if (call.flag("is_causal")) right = 0;
   if (left >= 0) scores = masked(scores, at_most(-ahead, size_as(graph, left)));
   return right >= 0 ? masked(scores, at_most(ahead, size_as(graph, right))) : scores;
 }
@@ -46,23 +57,24 @@ Items attention(const Call& call) {
   const double cap = call.real("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
   stages.push_back(with_attention_masks(call, stages[1]));
-  stages.push_back(masked_softmax(stages[2]));
+  stages.push_back(cast(masked_softmax(as_precise_as(call, "softmax_precision", stages[2])), stages[2].dtype()));
   const Value y = grouped_matmul(stages[3], cast(values, stages[3].dtype()));
   return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
-          stages[checked_axis(call.integer("qk_matmul_output_mode", 0), stages.size())]};
+          stages[call.one_of("qk_matmul_output_mode", {0, 1, 2, 3})]};
 }
 
 Items flex_attention(const Call& call) {
   const DType dtype = call.input(0).dtype();
   const auto modified = [&](const char* name, Value x) {
-    if (!call.attribute(name)) return x;
+    if (!call.has_attribute(name)) return x;
     const formats::onnx::Graph& body = call.subgraph(name);
     const int declared = body.inputs.empty() ? 0 : body.inputs[0].type.element_type;
     const Value given = cast(x, declared == 0 ? dtype : storage_type(declared));
-    return cast(call.with(call.scope().import_subgraph(body, {given})).input(0, 4), dtype);
+    return cast(reshape(tensor_of(call.scope().import_subgraph(body, {given}), 0), x.shape()), dtype);
   };
   const Value scores = modified("score_mod", scaled_scores(call.input(0, 4), call.input(1, 4), call.real("scale", 0)));
-  return {grouped_matmul(modified("prob_mod", masked_softmax(scores)), call.input(2, 4))};
+  const Value weights = cast(masked_softmax(as_precise_as(call, "softmax_precision", scores)), dtype);
+  return {grouped_matmul(modified("prob_mod", weights), call.input(2, 4))};
 }
 
 Items rotary_embedding(const Call& call) {
@@ -70,7 +82,7 @@ Items rotary_embedding(const Call& call) {
   const Dim turned = call.integer("rotary_embedding_dim", 0) == 0 ? x.dim(3) : call.count("rotary_embedding_dim");
   const auto table = [&](std::size_t input) {
     const Value rows = call.has_input(3)
-                           ? gather(call.input(input, 2), checked_positions(call.input(3, 2), call.input(input).dim(0)))
+                           ? gather(call.input(input, 2), checked_ids(call.input(3, 2), call.input(input).dim(0)))
                            : call.input(input, 3);
     call.graph().require_at_most(turned / 2, rows.dim(2), "the tables have too few angles");
     return slice(rows, 2, 0, turned / 2);

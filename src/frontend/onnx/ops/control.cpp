@@ -1,6 +1,7 @@
 // Branches and loops.
 #include "frontend/onnx/ops/families.h"
 #include "frontend/onnx/scope.h"
+#include "frontend/onnx/types.h"
 #include "graph/known_sizes.h"
 
 namespace planish::frontend::onnx {
@@ -12,7 +13,18 @@ void append(Values& values, const Values& more) { values.insert(values.end(), mo
 
 void require_one_kind(const Item& a, const Item& b) {
   if (a.sequence.has_value() != b.sequence.has_value())
-    throw UserError("a tensor and a sequence cannot stand for each other");
+    throw Unsupported("a tensor and a sequence cannot stand for each other");
+}
+
+/// Every run of a subgraph would fail, as with an index that is out of range.
+struct BodyFails : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Takes the other branch, and fails the runs that choose the one that cannot work.
+Items only_branch(const Call& call, const Dim& choice, bool is_then, const BodyFails& failure) {
+  call.graph().require_equal(choice, is_then ? 1 : 0, failure.what());
+  return call.scope().import_subgraph(call.subgraph(is_then ? "then_branch" : "else_branch"), {});
 }
 
 Items import_if(const Call& call) {
@@ -23,10 +35,18 @@ Items import_if(const Call& call) {
 
   Region then(call.graph());
   Region otherwise(call.graph());
-  Items first = call.scope().import_subgraph(call.subgraph("then_branch"), {}, &then);
-  Items second = call.scope().import_subgraph(call.subgraph("else_branch"), {}, &otherwise);
+  Items first;
+  Items second;
+  bool then_works = false;
+  try {
+    first = import_body(call, "then_branch", {}, then);
+    then_works = true;
+    second = import_body(call, "else_branch", {}, otherwise);
+  } catch (const BodyFails& failure) {
+    return only_branch(call, choice, then_works, failure);
+  }
   if (first.size() != second.size())
-    throw UserError("the branches have {} and {} outputs", first.size(), second.size());
+    throw Unsupported("the branches have {} and {} outputs", first.size(), second.size());
   Values first_parts;
   Values second_parts;
   for (std::size_t i = 0; i < first.size(); ++i) {
@@ -59,57 +79,83 @@ Items import_if(const Call& call) {
 
 /// From output `first` on, what a body gives is stacked.
 Step step_of(const Items& outputs, std::size_t first) {
-  if (outputs.size() < first) throw UserError("the body has {} outputs, but needs at least {}", outputs.size(), first);
+  if (outputs.size() < first)
+    throw Unsupported("the body has {} outputs, but needs at least {}", outputs.size(), first);
   Step step{{outputs.begin(), outputs.begin() + static_cast<std::ptrdiff_t>(first)}};
-  for (std::size_t i = first; i < outputs.size(); ++i) {
-    if (!outputs[i].tensor) throw UserError("the body's output {} must be a tensor", i);
-    step.stacked.push_back(outputs[i].tensor);
-  }
+  for (std::size_t i = first; i < outputs.size(); ++i) step.stacked.push_back(tensor_of(outputs, i));
   return step;
+}
+
+/// What no iteration stacks, for each output of the body from `first` on. As in ONNX Runtime, unknown sizes are 0.
+Items empty_stacks(const Call& call, std::size_t first) {
+  const std::vector<formats::onnx::ValueInfo>& outputs = call.subgraph("body").outputs;
+  Items stacks;
+  for (std::size_t i = first; i < outputs.size(); ++i) {
+    const formats::onnx::Type& type = outputs[i].type;
+    Shape shape{0};
+    for (const formats::onnx::Dimension& size : type.shape.value_or(std::vector<formats::onnx::Dimension>()))
+      shape.emplace_back(std::max<std::int64_t>(size.value.value_or(0), 0));
+    stacks.emplace_back(filled(call.graph(), storage_type(type.element_type), shape, 0));
+  }
+  return stacks;
 }
 
 Items loop(const Call& call) {
   Dim limit = call.has_input(0) ? measure(call.input(0)) : kLargestSize;
   if (call.has_input(1)) limit *= measure(call.input(1), {0, 1});
-  const Items initial(call.items().begin() + std::min<std::ptrdiff_t>(std::ssize(call.items()), 2), call.items().end());
-  return repeat_items(call.graph(), limit, initial, [&](Region& region, const Dim& number, const Items& carried) {
+  const Items initial = call.items_from(2);
+  const auto iterate = [&](Region& region, const Dim& number, const Items& carried) {
     Items inputs{size_as(region.graph(), number), filled(region.graph(), DType::boolean, {}, 1)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
-    Step step =
-        step_of(call.scope().import_subgraph(call.subgraph("body"), inputs, &region, number), 1 + carried.size());
-    if (call.has_input(1) || !call.has_input(0)) step.proceed = call.with(step.carried).input(0);
+    Step step = step_of(import_body(call, "body", inputs, region, number), 1 + carried.size());
+    // ONNX's text ignores this condition if the node has none. Its reference and ONNX Runtime do not, and ONNX Script
+    // writes a `break` so.
+    step.proceed = tensor_of(step.carried, 0);
     step.carried.erase(step.carried.begin());
     return step;
-  });
+  };
+  return repeat_body(call, limit, initial, 1 + initial.size(), iterate);
 }
 
-/// Entry `position` of an attribute that has one for each scanned tensor.
-std::int64_t setting(const Call& call, const char* name, std::size_t position) {
-  const Extents given = call.integers(name, {});
-  return position < given.size() ? given[position] : 0;
+/// An attribute that has an entry for each of `count` scanned tensors.
+Extents settings(const Call& call, const char* name, std::size_t count) {
+  Extents given = call.integers(name, Extents(count, 0));
+  if (given.size() != count)
+    throw Unsupported("the attribute '{}' has {} entries, but needs {}", name, given.size(), count);
+  return given;
+}
+
+Extents directions(const Call& call, const char* name, std::size_t count) {
+  Extents given = settings(call, name, count);
+  if (std::ranges::any_of(given, [](std::int64_t direction) { return direction != 0 && direction != 1; }))
+    throw Unsupported("each entry of the attribute '{}' must be 0 or 1", name);
+  return given;
 }
 
 Items scan_sequences(const Call& call, const Values& inputs) {
   const auto count = static_cast<std::size_t>(call.count("num_scan_inputs"));
   if (count > inputs.size()) throw UserError("cannot scan {} of {} inputs", count, inputs.size());
   const std::size_t states = inputs.size() - count;
+  const Extents input_axes = settings(call, "scan_input_axes", count);
+  const Extents backwards = directions(call, call.opset() < 9 ? "directions" : "scan_input_directions", count);
   Values scanned;
   for (std::size_t i = 0; i < count; ++i) {
     const Value given = inputs[states + i];
-    const Value x = move_axis(given, checked_axis(setting(call, "scan_input_axes", i), given.rank()), 0);
-    scanned.push_back(setting(call, "scan_input_directions", i) || setting(call, "directions", i) ? reverse(x, 0) : x);
+    const Value x = move_axis(given, checked_axis(input_axes[i], given.rank()), 0);
+    scanned.push_back(backwards[i] ? reverse(x, 0) : x);
     call.graph().require_equal(x.dim(0), scanned[0].dim(0), "the scanned inputs must have one length");
   }
   const Items initial(inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(states));
   Items results =
-      repeat_items(call.graph(), scanned[0].dim(0), initial, [&](Region& region, const Dim& number, Items items) {
+      repeat_body(call, scanned[0].dim(0), initial, states, [&](Region& region, const Dim& number, Items items) {
         for (const Value x : scanned) items.emplace_back(pick(region(x), 0, number));
-        return step_of(call.scope().import_subgraph(call.subgraph("body"), items, &region, number), states);
+        return step_of(import_body(call, "body", items, region, number), states);
       });
-  for (std::size_t i = 0; states + i < results.size(); ++i) {
+  const Extents output_axes = settings(call, "scan_output_axes", results.size() - states);
+  const Extents prepends = directions(call, "scan_output_directions", output_axes.size());
+  for (std::size_t i = 0; i < output_axes.size(); ++i) {
     Value& y = results[states + i].tensor;
-    if (setting(call, "scan_output_directions", i)) y = reverse(y, 0);
-    y = move_axis(y, 0, checked_axis(setting(call, "scan_output_axes", i), y.rank()));
+    y = move_axis(prepends[i] ? reverse(y, 0) : y, 0, checked_axis(output_axes[i], y.rank()));
   }
   return results;
 }
@@ -117,7 +163,7 @@ Items scan_sequences(const Call& call, const Values& inputs) {
 Items scan(const Call& call) {
   if (call.opset() >= 9) return scan_sequences(call, call.inputs());
   // Opset 8 had a batch axis in front of everything.
-  if (call.has_input(0)) throw UserError("sequence_lens is not supported; convert the model to opset 9 or newer");
+  if (call.has_input(0)) throw Unsupported("sequence_lens is not supported; convert the model to opset 9 or newer");
   const std::int64_t batch = fixed(axes_of(call.input(1), 0, 1)[0], "the batch of a Scan of opset 8");
   std::vector<Values> layers(call.num_outputs());
   for (std::int64_t entry = 0; entry < batch; ++entry) {
@@ -160,8 +206,34 @@ struct InvariantsWeakened : std::exception {};
 
 }  // namespace
 
-Items repeat_items(Graph& graph, const Dim& limit, const Items& initial,
-                   const std::function<Step(Region&, const Dim& number, const Items& carried)>& body) {
+Items import_body(const Call& call, const char* name, const Items& inputs, Region& region,
+                  const std::optional<Dim>& iteration) {
+  const std::string label = call.graph().label;
+  try {
+    return call.scope().import_subgraph(call.subgraph(name), inputs, &region, iteration);
+  } catch (const NeedsInputs&) {
+    throw;
+  } catch (const Unsupported&) {
+    throw;
+  } catch (const UserError& error) {
+    call.graph().label = label;
+    throw BodyFails(error.what());
+  }
+}
+
+Items repeat_body(const Call& call, const Dim& limit, const Items& initial, std::size_t first_stacked,
+                  const StepFunction& body) {
+  try {
+    return repeat_items(call.graph(), limit, initial, body);
+  } catch (const BodyFails& failure) {
+    call.graph().require_at_most(limit, 0, failure.what());
+    Items results = initial;
+    std::ranges::copy(empty_stacks(call, first_stacked), std::back_inserter(results));
+    return results;
+  }
+}
+
+Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const StepFunction& body) {
   std::vector<Invariant> invariants;
   for (const Item& item : initial) invariants.push_back({static_cast<bool>(item.present), extents_of(item)});
   Items last;

@@ -34,7 +34,7 @@ const std::map<std::string, Activation>& activations() {
       {"Sigmoid", {{}, [](Value x, P) { return sigmoid(x); }}},
       {"Softplus", {{}, [](Value x, P) { return softplus(x); }}},
       {"Softsign", {{}, [](Value x, P) { return x / (abs(x) + 1); }}},
-      {"Swish", {{{"alpha", 1}}, [](Value x, P p) { return x * sigmoid(x * p[0]); }}},
+      {"Swish", {{{"alpha", 1}}, [](Value x, P p) { return swish(x, p[0]); }}},
       {"Tanh", {{}, [](Value x, P) { return tanh(x); }}},
       {"ThresholdedRelu", {{{"alpha", 1}}, [](Value x, P p) { return select(less(p[0], x), x, 0); }}},
   };
@@ -42,9 +42,11 @@ const std::map<std::string, Activation>& activations() {
 }
 
 const Activation& find_activation(const std::string& name) {
-  const auto found = activations().find(name);
-  if (found == activations().end()) throw UserError("the activation '{}' is not supported", name);
-  return found->second;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const auto& [known, function] : activations()) {
+    if (std::ranges::equal(known, name, {}, lower, lower)) return function;
+  }
+  throw Unsupported("the activation '{}' is not supported", name);
 }
 
 Importer unary(Value (*op)(Value)) {
@@ -73,7 +75,7 @@ Importer function_of_floats(const std::string& name) {
 Items clip(const Call& call) {
   Value x = call.input(0);
   const auto limit = [&](const char* name, std::size_t position) {
-    if (call.attribute(name)) return scalar_like(x, call.real(name, 0));
+    if (call.has_attribute(name)) return scalar_like(x, call.real(name, 0));
     return call.has_input(position) ? as_scalar(call.input(position)) : Value();
   };
   if (const Value low = limit("min", 1)) x = maximum(x, low);
@@ -104,9 +106,14 @@ Value power(Value x, Value exponent) {
   return cast(pow(cast(x, DType::f64), cast(exponent, DType::f64)), x.dtype());
 }
 
+Value checked_divisor(Value x) {
+  if (is_integer(x.dtype())) check(logical_not(equal(x, 0)), "an integer is divided by zero");
+  return x;
+}
+
 Items mod(const Call& call) {
   const Value a = call.input(0);
-  const Value b = call.input(1);
+  const Value b = checked_divisor(call.input(1));
   if (!call.flag("fmod")) return {modulo(a, b)};
   return {is_float(a.dtype()) ? math("fmod", {a, b}) : a - a / b * b};
 }
@@ -125,13 +132,14 @@ Items shrink(const Call& call) {
 }
 
 Items bit_shift(const Call& call) {
+  if (!call.has_attribute("direction")) throw Unsupported("the attribute 'direction' is missing");
   const bool is_left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return {(is_left ? shift_left : shift_right)(call.input(0), call.input(1))};
 }
 
 Value gelu_of(const Call& call) { return gelu(call.input(0), call.choice("approximate", {"none", "tanh"}) == "tanh"); }
 
-Items swiglu(const Call& call) { return {activation("Swish", call.input(0), {call.real("alpha", 1)}) * call.input(1)}; }
+Items swiglu(const Call& call) { return {swish(call.input(0), call.real("alpha", 1)) * call.input(1)}; }
 
 Items mean_of_inputs(const Call& call) {
   return {variadic(add)(call)[0].tensor / static_cast<double>(call.items().size())};
@@ -139,14 +147,14 @@ Items mean_of_inputs(const Call& call) {
 
 }  // namespace
 
-Value activation(const std::string& name, Value x, const std::vector<double>& parameters) {
+std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter) {
   const Activation& function = find_activation(name);
-  Parameters given = parameters;
-  while (given.size() < function.defaults.size()) given.push_back(function.defaults[given.size()].second);
-  return function.apply(x, given);
+  Parameters given;
+  for (const auto& [attribute, otherwise] : function.defaults) given.push_back(parameter(attribute, otherwise));
+  return [apply = function.apply, given](Value x) { return apply(x, given); };
 }
 
-std::size_t activation_arity(const std::string& name) { return find_activation(name).defaults.size(); }
+Value swish(Value x, double alpha) { return x * sigmoid(x * alpha); }
 
 Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
 
@@ -162,7 +170,7 @@ Importers elementwise_importers() {
       {"BitwiseXor", binary(bit_xor)},
       {"Ceil", unary(ceil)},
       {"Clip", clip},
-      {"Div", binary(div)},
+      {"Div", binary([](Value a, Value b) { return a / checked_divisor(b); })},
       {"Equal", binary(equal)},
       {"GeGLU", in_f32([](const Call& call) { return Items{gelu_of(call) * call.input(1)}; })},
       {"Gelu", in_f32([](const Call& call) { return Items{gelu_of(call)}; })},

@@ -28,6 +28,7 @@ Importers ordering_importers();
 Importers packing_importers();
 Importers products_importers();
 Importers quantized_importers();
+Importers random_importers();
 Importers recurrent_importers();
 Importers reductions_importers();
 Importers resize_importers();
@@ -40,10 +41,11 @@ Importers sources_importers();
 Importers windows_importers();
 
 // elementwise.cpp
-/// An activation function by its operator's name, with its defaults for what `parameters` lacks.
-Value activation(const std::string& name, Value x, const std::vector<double>& parameters = {});
-/// How many parameters it takes.
-std::size_t activation_arity(const std::string& name);
+/// Gives a parameter of an activation function by its name, or else the default.
+using ParameterSource = std::function<double(const std::string& name, double otherwise)>;
+/// An activation function by its operator's name, in either case. Its parameters are asked for at once, in their order.
+std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter);
+Value swish(Value x, double alpha);
 Value plus_optional(Value x, Value addend);
 
 // products.cpp, windows.cpp
@@ -54,6 +56,8 @@ Value gemm(const Call& call, Value a, Value b, Value c);
 /// With the attributes of `call`. Channels come first.
 Value convolve(const Call& call, Value x, Value weights, Value bias);
 
+/// The spatial sizes of `weights`, which the attribute kernel_shape may repeat.
+Extents kernel_of(const Call& call, Value weights);
 /// Those of `kernel`'s axes, for `input` of [batch, spatial..., channels].
 Window read_window(const Call& call, const Shape& input, const Extents& kernel);
 /// For each axis, i64[outputs, taps]: where the window reads. That may be in the padding.
@@ -79,9 +83,16 @@ struct Step {
   Values stacked = {};
   Value proceed = {};
 };
+using StepFunction = std::function<Step(Region&, const Dim& number, const Items& carried)>;
 /// As `repeat`, with sequences and optionals among what is carried.
-Items repeat_items(Graph& graph, const Dim& limit, const Items& initial,
-                   const std::function<Step(Region&, const Dim& number, const Items& carried)>& body);
+Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const StepFunction& body);
+/// The same for the node's subgraph "body", which `body` imports with `import_body`. Its outputs from `first_stacked`
+/// on are stacked. If no iteration of it could work, only the runs that start one fail.
+Items repeat_body(const Call& call, const Dim& limit, const Items& initial, std::size_t first_stacked,
+                  const StepFunction& body);
+/// Imports a subgraph that some runs may skip.
+Items import_body(const Call& call, const char* name, const Items& inputs, Region& region,
+                  const std::optional<Dim>& iteration = {});
 
 // reductions.cpp
 Value log_softmax(Value x, const Extents& axes);
@@ -95,6 +106,8 @@ Value true_positions(Value mask);
 Value cubic_weight(Value distance, double sharpness);
 
 // norms.cpp
+/// `x` in the type that the attribute `name` asks to compute in, if that is wider. Narrower types are not imitated.
+Value as_precise_as(const Call& call, const char* name, Value x);
 /// Over the axes from `first` on, with the mean and the inverse deviation. `bias` may be missing.
 Items layer_norm(Value x, Value gain, Value bias, int first, double epsilon, bool centred);
 

@@ -35,6 +35,13 @@ void require_within(Value indices, Value x, int except) {
   }
 }
 
+void require_shape(Value x, const Shape& shape, std::string_view what) {
+  const std::string message =
+      fmt::format("{} must have the shape [{}], not {}", what, join(shape, ","), x.type().str());
+  if (x.rank() != std::ssize(shape)) throw UserError("{}", message);
+  for (int axis = 0; axis < x.rank(); ++axis) x.graph().require_equal(x.dim(axis), shape[axis], message);
+}
+
 Items gather_elements(const Call& call) {
   Value x = call.input(0);
   const Value indices = call.input(1, x.rank());
@@ -70,7 +77,9 @@ Value flat_positions(Value indices, const Shape& extents) {
 Items gather_nd(const Call& call) {
   const Value x = call.input(0);
   const Value indices = call.input(1);
-  const int batch = checked_axis(call.integer("batch_dims", 0), x.rank());
+  const std::int64_t given = call.integer("batch_dims", 0);
+  if (given < 0) throw Unsupported("the attribute 'batch_dims' is {}, but must not be negative", given);
+  const int batch = checked_axis(given, x.rank());
   const int end = batch + indexed_axes(indices, x, batch);
   const Value flat = flat_positions(indices, axes_of(x, batch, end));
   const Value table =
@@ -104,6 +113,7 @@ Items scatter_elements(const Call& call) {
   const Value indices = call.input(1, x.rank());
   const int axis = call.axis(x.rank(), 0);
   require_within(indices, x, axis);
+  require_shape(call.input(2), indices.shape(), "the updates");
   Value flat = size_as(call.graph(), 0);
   for (int each = 0; each < x.rank(); ++each) {
     flat = flat * size_as(call.graph(), x.dim(each)) +
@@ -116,6 +126,8 @@ Items scatter_elements(const Call& call) {
 Items scatter_nd(const Call& call) {
   const Value x = call.input(0);
   const int count = indexed_axes(call.input(1), x, 0);
+  require_shape(call.input(2), joined({axes_of(call.input(1), 0, call.input(1).rank() - 1), axes_of(x, count)}),
+                "the updates");
   const Dim run = product(x.shape(), count);
   const Value rows = with_axis(flatten(flat_positions(call.input(1), axes_of(x, 0, count))), 1);
   return scatter_flat(call, rows * size_as(call.graph(), run) + iota(call.graph(), run));
@@ -130,6 +142,7 @@ Items tensor_scatter(const Call& call) {
   const Value start = call.has_input(2) ? along(call.input(2), 0, cache.rank()) : size_as(call.graph(), 0);
   Value source = positions_along(call.graph(), cache.dim(axis), axis, cache.rank()) - start;
   if (call.choice("mode", {"linear", "circular"}) == "circular") {
+    check(less(-1, start) & at_most(length, capacity), "the update does not fit the cache");
     source = modulo(source, capacity);
   } else {
     check(less(-1, start) & at_most(start + length, capacity), "the update does not fit the cache");
@@ -141,7 +154,8 @@ Items one_hot(const Call& call) {
   const int axis = call.axis(call.input(0).rank() + 1, -1);
   const Value given = with_axis(cast(call.input(0), DType::i64), axis);
   const Dim depth = call.size("depth", 1);
-  const Value hot = select(less(given, 0), given + size_as(call.graph(), depth), given);
+  // Before opset 11 a negative index sets nothing, as in TensorFlow.
+  const Value hot = call.opset() < 11 ? given : select(less(given, 0), given + size_as(call.graph(), depth), given);
   const Value values = reshape(call.input(2), {2});
   return {select(equal(hot, positions_along(call.graph(), depth, axis, given.rank())), pick(values, 0, 1),
                  pick(values, 0, 0))};
@@ -149,9 +163,12 @@ Items one_hot(const Call& call) {
 
 Items reverse_sequence(const Call& call) {
   const Value x = call.input(0);
-  const int time = checked_axis(call.integer("time_axis", 0), x.rank());
-  const Value lengths = along(call.input(1), checked_axis(call.integer("batch_axis", 1), x.rank()), x.rank());
-  check(less(-1, lengths) & at_most(lengths, size_as(call.graph(), x.dim(time))), "a length is out of range");
+  const int time = checked_axis(call.one_of("time_axis", {0, 1}), x.rank());
+  const int batch = checked_axis(call.one_of("batch_axis", {1, 0}), x.rank());
+  if (time == batch) throw Unsupported("time_axis and batch_axis must differ, but both are {}", time);
+  require_shape(call.input(1), {x.dim(batch)}, "the lengths");
+  const Value lengths = along(call.input(1), batch, x.rank());
+  check_lengths(lengths, x.dim(time));
   const Value step = positions_along(call.graph(), x.dim(time), time, x.rank());
   return {take(x, select(less(step, lengths), lengths - step - 1, step), time)};
 }

@@ -7,10 +7,12 @@ namespace {
 Value negative_log_likelihood(const Call& call, Value logs) {
   if (logs.rank() < 2) throw UserError("expected [batch, classes...], not {}", logs.type().str());
   const Value labels = cast(call.input(1, logs.rank() - 1), DType::i64);
-  const Value is_ignored = call.attribute("ignore_index")
+  const Value is_ignored = call.has_attribute("ignore_index")
                                ? equal(labels, size_as(call.graph(), call.integer("ignore_index")))
                                : filled(call.graph(), DType::boolean, labels.shape(), 0);
-  const Value classes = checked_positions(select(is_ignored, 0, labels), logs.dim(1));
+  const Value classes = checked_ids(select(is_ignored, 0, labels), logs.dim(1));
+  if (call.has_input(2))
+    call.graph().require_equal(call.input(2, 1).dim(0), logs.dim(1), "each class needs one weight");
   const Value weights =
       select(is_ignored, 0, call.has_input(2) ? gather(call.input(2, 1), classes) : scalar_like(logs, 1));
   const Value losses = select(is_ignored, 0, -without_axis(take(logs, with_axis(classes, 1), 1), 1) * weights);

@@ -15,7 +15,7 @@ Items skip_layer_norm(const Call& call, bool centred) {
 Items embed_layer_norm(const Call& call) {
   const Value tokens = call.input(0, 2);
   const auto rows = [&](std::size_t table, Value indices) {
-    return gather(call.input(table, 2), checked_positions(indices, call.input(table).dim(0)));
+    return gather(call.input(table, 2), checked_ids(indices, call.input(table).dim(0)));
   };
   Value total = rows(2, tokens) + rows(3, call.has_input(8) ? call.input(8, 2) : iota(call.graph(), tokens.dim(1)));
   if (call.has_input(1)) total = total + rows(4, call.input(1, 2));
@@ -29,7 +29,7 @@ Importer biased_gelu(bool by_tanh) {
       [by_tanh](const Call& call) { return Items{gelu(plus_optional(call.input(0), call.optional(1)), by_tanh)}; });
 }
 
-Items quick_gelu(const Call& call) { return {activation("Swish", call.input(0), {call.real("alpha", 1.702)})}; }
+Items quick_gelu(const Call& call) { return {swish(call.input(0), call.real("alpha", 1.702))}; }
 
 Items fused_matmul(const Call& call) {
   const auto operand = [&](std::size_t input, const char* batch_flag) {
@@ -39,60 +39,65 @@ Items fused_matmul(const Call& call) {
   return {gemm(call, operand(0, "transBatchA"), operand(1, "transBatchB"), {})};
 }
 
-Items with_activation(const Call& call, Value x, const std::vector<double>& parameters) {
-  const std::string name = call.text("activation", "");
-  if (name == "Clip" && parameters.size() == 2) return {clamp(x, parameters[0], parameters[1])};
-  return {name.empty() ? x : activation(name, x, parameters)};
-}
-
 Items fused_conv(const Call& call) {
-  const auto* given = call.attribute("activation_params");
   const Value y = plus_optional(convolve(call, call.input(0), call.input(1), call.optional(2)), call.optional(3));
-  return with_activation(call, y,
-                         given ? std::vector<double>(given->reals.begin(), given->reals.end()) : std::vector<double>());
+  const std::string name = call.text("activation", "");
+  const std::vector<float> given = call.reals("activation_params");
+  if (name == "Clip" && given.size() == 2) return {clamp(y, given[0], given[1])};
+  std::size_t used = 0;
+  const auto next = [&](const std::string&, double otherwise) {
+    return used < given.size() ? given[used++] : otherwise;
+  };
+  return {name.empty() ? y : activation(name, next)(y)};
 }
 
 Items fused_gemm(const Call& call) {
-  std::vector<double> parameters;
-  for (const char* name : {"activation_alpha", "activation_beta", "activation_gamma"}) {
-    if (call.attribute(name)) parameters.push_back(call.real(name, 0));
-  }
-  return with_activation(call, gemm(call, call.input(0, 2), call.input(1, 2), call.optional(2)), parameters);
+  const Value y = gemm(call, call.input(0, 2), call.input(1, 2), call.optional(2));
+  const std::string name = call.text("activation", "");
+  const auto named = [&](const std::string& parameter, double otherwise) {
+    return call.real("activation_" + parameter, otherwise);
+  };
+  return {name.empty() ? y : activation(name, named)(y)};
+}
+
+Items scaled_sums(Value sums, Value a_scale, Value b_scale, Value bias) {
+  return {plus_optional(cast(dequantized(sums, a_scale * b_scale, {}), a_scale.dtype()), bias)};
 }
 
 Items matmul_integer_to_float(const Call& call) {
-  const Value sums = integer_matmul(call.input(0), call.optional(4), call.input(1), call.optional(5));
-  const Value y = cast(dequantized(sums, call.input(2) * call.input(3), {}), call.input(2).dtype());
-  return {plus_optional(y, call.optional(6))};
+  return scaled_sums(integer_matmul(call.input(0), call.optional(4), call.input(1), call.optional(5)), call.input(2),
+                     call.input(3), call.optional(6));
 }
 
 Items dynamic_quantize_matmul(const Call& call) {
   const Items a = quantize_dynamically(call.input(0));
-  return matmul_integer_to_float(
-      call.with({a[0], call.input(1), a[1], call.input(2), a[2], call.optional(3), call.optional(4)}));
+  return scaled_sums(integer_matmul(a[0].tensor, a[2].tensor, call.input(1), call.optional(3)), a[1].tensor,
+                     call.input(2), call.optional(4));
 }
 
 Items matmul_n_bits(const Call& call) {
-  const std::int64_t bits = call.count("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) throw UserError("bits is {}, but must be 2, 4 or 8", bits);
+  const std::int64_t bits = call.one_of("bits", {4, 2, 8});
+  call.one_of("weight_prepacked", {0});
   const std::int64_t columns = call.count("N");
   const std::int64_t depth = call.count("K");
   const std::int64_t block = call.count("block_size");
   const std::int64_t blocks = ceil_div(depth, block);
-  const auto unpacked = [&](Value bytes, std::int64_t count) {
+  const auto unpacked = [&](Value bytes, std::int64_t count, std::int64_t stored) {
     const Value codes = digits_of(reshape(bytes, {columns, product(bytes.shape()) / columns}), 1 << bits, 8 / bits);
-    call.graph().require_at_most(count, codes.dim(1), "the packed weights are too short");
+    call.graph().require_equal(stored, codes.dim(1), "the packed codes do not fit K, N, bits and block_size");
     return cast(slice(codes, 1, 0, count), DType::f32);
   };
-  const Value block_of = call.has_input(4) ? checked_positions(window_of(call.input(4, 1), 0, 0, depth), blocks)
+  if (call.has_input(4)) call.graph().require_at_most(depth, call.input(4, 1).dim(0), "g_idx is shorter than K");
+  const Value block_of = call.has_input(4) ? checked_ids(slice(call.input(4), 0, 0, depth), blocks)
                                            : iota(call.graph(), depth) / size_as(call.graph(), block);
   const auto per_weight = [&](Value given) {
     return gather(reshape(cast(given, DType::f32), {columns, blocks}), block_of, 1);
   };
   Value zeros = filled(call.graph(), DType::f32, {}, 1 << (bits - 1));
   if (call.has_input(3))
-    zeros = per_weight(is_float(call.input(3).dtype()) ? call.input(3) : unpacked(call.input(3), blocks));
-  const Value weights = (unpacked(call.input(1), depth) - zeros) * per_weight(call.input(2));
+    zeros = per_weight(is_float(call.input(3).dtype()) ? call.input(3)
+                                                       : unpacked(call.input(3), blocks, round_up(blocks, 8 / bits)));
+  const Value weights = (unpacked(call.input(1), depth, blocks * block) - zeros) * per_weight(call.input(2));
   return {plus_optional(numpy_matmul(call.input(0), swap_last_axes(weights)), call.optional(5))};
 }
 

@@ -25,7 +25,7 @@ Items non_zero(const Call& call) {
 }
 
 Items compress(const Call& call) {
-  const Value x = call.attribute("axis") ? call.input(0) : flatten(call.input(0));
+  const Value x = call.has_attribute("axis") ? call.input(0) : flatten(call.input(0));
   const int axis = call.axis(x.rank(), 0);
   return {gather(x, checked_positions(true_positions(call.input(1, 1)), x.dim(axis)), axis)};
 }
@@ -36,7 +36,11 @@ Items top_k(const Call& call) {
   const Value x = move_axis(call.input(0), axis, last);
   const Dim count = call.size("k", 1);
   call.graph().require_at_most(count, x.dim(last), fmt::format("cannot take {} elements of {}", count, x.dim(last)));
-  const Value order = slice(argsort(call.flag("largest", true) ? mirrored(x) : x), last, 0, count);
+  // Sorting backwards keeps equal elements in their order, and makes NaN the largest, as PyTorch does.
+  const Value ranking = call.flag("largest", true)
+                            ? size_as(call.graph(), x.dim(last) - 1) - reverse(argsort(reverse(x, last)), last)
+                            : argsort(x);
+  const Value order = slice(ranking, last, 0, count);
   return {move_axis(take(x, order, last), last, axis), move_axis(order, last, axis)};
 }
 
@@ -52,7 +56,7 @@ Value lexical_order(Value rows) {
 
 Items unique(const Call& call) {
   Graph& graph = call.graph();
-  const Value x = call.attribute("axis") ? call.input(0) : flatten(call.input(0));
+  const Value x = call.has_attribute("axis") ? call.input(0) : flatten(call.input(0));
   const int axis = call.axis(x.rank(), 0);
   const Value leading = move_axis(x, axis, 0);
   const Value rows = reshape(leading, {x.dim(axis), product(leading.shape(), 1)});
@@ -100,6 +104,7 @@ Items non_max_suppression(const Call& call) {
   const Values edges = box_edges(boxes, call.flag("center_point_box"));
   const Dim most = min(call.has_input(2) ? measure(call.input(2)) : 0, scores.dim(2));
   const Value most_overlap = call.has_input(3) ? as_scalar(call.input(3)) : scalar_like(scores, 0);
+  check(logical_not(less(most_overlap, 0) | less(1, most_overlap)), "iou_threshold must be from 0 to 1");
   const Value candidates = call.has_input(4) ? less(as_scalar(call.input(4)), scores) : equal(scores, scores);
 
   const auto choose = [&](Region& region, const Dim&, const Values& carried) {

@@ -33,7 +33,7 @@ struct Grouping {
 };
 
 Grouping grouping_of(const Call& call) {
-  if (call.attribute("bits")) {
+  if (call.has_attribute("bits")) {
     const std::int64_t bits = call.count("bits");
     if (bits > 8) throw UserError("codes have at most 8 bits, not {}", bits);
     return {std::int64_t{1} << bits, 1, bits};
@@ -81,7 +81,7 @@ Items dequantize_packed(const Call& call) {
   const std::string format = call.text("format", "");
   const std::optional<DType> dtype =
       format.starts_with(kPrefix) ? parse_dtype(format.substr(kPrefix.size())) : std::nullopt;
-  if (!dtype || !is_quantized(*dtype)) throw UserError("the format '{}' is not supported", format);
+  if (!dtype || !is_quantized(*dtype)) throw Unsupported("the format '{}' is not supported", format);
   const Shape shape = call.required_sizes("shape", 1);
   for (const Dim& size : shape) fixed(size, "'shape'");
   const DTypeInfo& blocks = info(*dtype);

@@ -155,9 +155,11 @@ Items determinant(const Call& call) {
 /// A sum of products rather than a matmul, so that the chosen matrices are read in place.
 Items grouped_product(const Call& call) {
   const Value weights = call.flag("transB") ? swap_last_axes(call.input(1, 3)) : call.input(1, 3);
-  const Value groups = checked_positions(call.input(2, 2), weights.dim(0));
+  const Value groups = checked_ids(call.input(2, 2), weights.dim(0));
   const Value x = call.input(0, 2);
   const Value y = without_axis(sum(reshape(x, {x.dim(0), 1, x.dim(1), 1}) * gather(weights, groups), {2}), 2);
+  if (call.has_input(3))
+    call.graph().require_equal(call.input(3, 2).dim(0), weights.dim(0), "each group needs a row of the bias");
   return {call.has_input(3) ? y + gather(call.input(3, 2), groups) : y};
 }
 

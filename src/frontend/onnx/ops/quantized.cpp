@@ -18,7 +18,8 @@ Value rounded(Value x) {
 
 Value spread_input(const Call& call, std::size_t position) {
   if (!call.has_input(position)) return {};
-  return spread(decoded(call.item(position)), call.input(0), call.integer("axis", 1), call.integer("block_size", 0));
+  const std::int64_t block = call.integer("block_size", 0) == 0 ? 0 : call.count("block_size");
+  return spread(decoded(call.item(position)), call.input(0), call.integer("axis", 1), block);
 }
 
 Items quantize_linear(const Call& call) {
@@ -27,6 +28,8 @@ Items quantize_linear(const Call& call) {
   if (!is_float(scale.dtype())) scale = cast(scale, DType::f64);
   std::int64_t type = call.integer("output_dtype", 0);
   if (type == 0) type = call.has_input(2) ? element_type_of(call.item(2)) : kUint8Type;
+  if (call.has_input(2) && type != element_type_of(call.item(2)))
+    throw Unsupported("the attribute 'output_dtype' is {}, which is not the type of the zero point", type);
   return {
       quantized(cast(call.input(0), scale.dtype()), scale, spread_input(call, 2), type, call.flag("saturate", true))};
 }

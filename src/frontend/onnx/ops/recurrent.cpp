@@ -74,34 +74,39 @@ std::vector<std::function<Value(Value)>> activations_of(const Call& call, const 
   const std::size_t count = layer.activations.size();
   std::vector<std::string> names = layer.activations;
   names.insert(names.end(), layer.activations.begin(), layer.activations.end());
-  if (call.attribute("activations")) names = call.attribute("activations")->strings;
-  if (names.size() < count * (direction + 1)) throw UserError("each direction needs {} activations", count);
+  const auto* given = call.attribute("activations", formats::onnx::Attribute::Kind::strings);
+  if (given && !given->strings.empty()) names = given->strings;
+  if (names.size() < count * (direction + 1)) throw Unsupported("each direction needs {} activations", count);
+  const double clip = call.real("clip", 0);
+  if (call.has_attribute("clip") && clip <= 0)
+    throw Unsupported("the attribute 'clip' is {}, but must be positive", clip);
+
+  const std::array lists{call.reals("activation_alpha"), call.reals("activation_beta")};
   std::array<std::size_t, 2> used{};
+  const auto next = [&](const std::string& parameter, double otherwise) -> double {
+    const std::size_t which = parameter == "alpha" ? 0 : 1;
+    return used[which] < lists[which].size() ? lists[which][used[which]++] : otherwise;
+  };
   std::vector<std::function<Value(Value)>> functions;
   for (std::size_t i = 0; i < count * (direction + 1); ++i) {
-    std::vector<double> parameters;
-    for (std::size_t which = 0; which < std::min(activation_arity(names[i]), used.size()); ++which) {
-      const auto* list = call.attribute(which == 0 ? "activation_alpha" : "activation_beta");
-      if (list && used[which] < list->reals.size()) parameters.push_back(list->reals[used[which]++]);
-    }
+    const std::function<Value(Value)> function = activation(names[i], next);
     if (i < count * direction) continue;
     // An LSTM's last function takes the memory, which is not clipped.
-    const double limit = i % count == 2 ? 0 : call.real("clip", 0);
-    functions.emplace_back([name = names[i], parameters, limit](Value x) {
-      return activation(name, limit > 0 ? clamp(x, -limit, limit) : x, parameters);
-    });
+    const double limit = i % count == 2 ? 0 : clip;
+    functions.emplace_back([function, limit](Value x) { return function(limit > 0 ? clamp(x, -limit, limit) : x); });
   }
   return functions;
 }
 
 /// The input's share of the gates, for all steps in one product.
-Value driven_gates(const Call& call, Value x, int direction) {
+Value driven_gates(const Call& call, const Layer& layer, Value x, int direction) {
   const Value driven = matmul(x, swap_last_axes(pick(call.input(1, 3), 0, direction)));
   if (!call.has_input(3)) return driven;
   const Dim& size = driven.dim(2);
   const Value biases = reshape(pick(call.input(3, 2), 0, direction), {2, size});
   Value recurrent = pick(biases, 0, 1);
-  if (call.flag("linear_before_reset")) recurrent = window_of(slice(recurrent, 0, 0, size / 3 * 2), 0, 0, size);
+  if (layer.transition == gru_step && call.flag("linear_before_reset"))
+    recurrent = window_of(slice(recurrent, 0, 0, size / 3 * 2), 0, 0, size);
   return driven + (pick(biases, 0, 0) + recurrent);
 }
 
@@ -114,8 +119,9 @@ Values run_direction(const Call& call, const Layer& layer, Value x, int directio
                           ? reshape(pick(call.input(5 + i, 3), call.flag("layout") ? 1 : 0, direction), state)
                           : filled(call.graph(), x.dtype(), state, 0));
   }
-  const Value driven = reshape(driven_gates(call, x, direction), {x.dim(0), state[0], state[1] * layer.gates});
+  const Value driven = reshape(driven_gates(call, layer, x, direction), {x.dim(0), state[0], state[1] * layer.gates});
   const Value lengths = call.has_input(4) ? reshape(cast(call.input(4), DType::i64), {x.dim(1), 1}) : Value();
+  if (lengths) check_lengths(lengths, x.dim(0));
   Values results =
       repeat(call.graph(), x.dim(0), initial, [&](Region& region, const Dim& number, const Values& states) {
         const Dim step = backwards ? x.dim(0) - 1 - number : number;
@@ -138,10 +144,16 @@ Importer recurrence(const Layer& layer) {
     const std::string mode = call.choice("direction", {"forward", "reverse", "bidirectional"});
     const int directions = mode == "bidirectional" ? 2 : 1;
     for (const std::size_t input : {1, 2, 3, 7}) {
-      if (call.has_input(input))
+      if (call.has_input(input) && (input != 7 || layer.transition == lstm_step))
         call.graph().require_equal(axes_of(call.input(input), 0, 1)[0], directions,
                                    "the weights need an entry for each direction");
     }
+    for (int i = 0; i < layer.states; ++i) {
+      if (call.has_input(5 + i))
+        call.graph().require_equal(call.input(5 + i, 3).dim(batch_first ? 1 : 0), directions,
+                                   "the initial state needs an entry for each direction");
+    }
+    call.confirm("hidden_size", call.input(2, 3).dim(2));
     call.graph().require_equal(call.input(2, 3).dim(1), call.input(2).dim(2) * layer.gates,
                                "the weights need rows for each gate");
     std::vector<Values> parts(layer.states + 1);

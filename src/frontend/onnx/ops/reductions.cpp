@@ -22,7 +22,7 @@ Importer reduction(Reducer reducer, bool needs_floats = false) {
   return in_f32([=](const Call& call) -> Items {
     const Value x = call.input(0);
     Extents axes = call.axes(1, x.rank()).value_or(Extents());
-    if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = axes_from(0, x);
+    if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_from(0, x);
     const Value y = cast(reducer(needs_floats && !is_float(x.dtype()) ? cast(x, DType::f64) : x, axes), x.dtype());
     if (call.flag("keepdims", true)) return {y};
     Order kept = identity_order(x.rank());

@@ -97,10 +97,8 @@ Items affine_grid(const Call& call) {
 Items deform_conv(const Call& call) {
   const Value x = call.input(0);
   const Value weights = call.input(1, x.rank());
-  Extents kernel;
-  for (const Dim& size : axes_of(weights, 2)) kernel.push_back(fixed(size, "the kernel's size"));
   const Shape input = channels_last(x).shape();
-  const Window window = read_window(call, input, kernel);
+  const Window window = read_window(call, input, kernel_of(call, weights));
   const Shape padded = window.output_shape(call.graph(), input);
   const Shape outputs(padded.begin() + 1, padded.end() - 1);
   const std::int64_t offset_groups = call.count("offset_group", 1);
@@ -146,7 +144,7 @@ Value aligned_box(const Call& call, Value image, Value box) {
     const Value start = pick(box, 0, 1 - axis);
     const Value length = pick(box, 0, 3 - axis) - start;
     const Value bin = (is_centred ? length : maximum(length, 1)) / static_cast<double>(bins[axis]);
-    const Dim samples = call.integer("sampling_ratio", 0) > 0 ? call.integer("sampling_ratio") : measure(ceil(bin));
+    const Dim samples = call.integer("sampling_ratio", 0) > 0 ? call.count("sampling_ratio") : measure(ceil(bin));
     const auto counting = [&](int which) { return cast(positions_along(graph, shape[which], which, 4), box.dtype()); };
     shape[axis + 2] = samples;
     const Value at =
@@ -174,9 +172,10 @@ Items roi_align(const Call& call) {
 Items max_roi_pool(const Call& call) {
   const Value boxes = reshape(call.input(1, 2), {call.input(1).dim(0), 5});
   const Extents bins = call.integers("pooled_shape", {});
-  if (bins.size() != 2) throw UserError("'pooled_shape' needs a height and a width");
+  if (bins.size() != 2 || std::ranges::min(bins) < 1) throw Unsupported("'pooled_shape' needs a height and a width");
   return for_each_box(call, slice(boxes, 1, 1, 4), cast(pick(boxes, 1, 0), DType::i64), [&](Value image, Value box) {
-    box = floor(box * call.real("spatial_scale", 1) + 0.5);
+    box = box * call.real("spatial_scale", 1);
+    box = select(less(box, 0), ceil(box - 0.5), floor(box + 0.5));
     Value y = without_axis(image, 0);
     for (int axis = 0; axis < 2; ++axis) {
       const auto counting = [&](const Dim& count, int along) {

@@ -50,13 +50,14 @@ Items split_to_sequence(const Call& call) {
   const int axis = call.axis(x.rank(), 0);
   if (call.has_input(1) && call.input(1).rank() > 0)
     return {Sequence(x.dtype(), cut(x, axis, call.required_sizes("split", 1)))};
+  const bool keeps_axis = call.has_input(1) || call.flag("keepdims", true);
   const Dim chunk = call.has_input(1) ? call.size("split", 1) : 1;
   call.graph().require_at_most(1, chunk, "'split' must be positive");
   const Dim count = ceil_div(x.dim(axis), max(chunk, 1));
   const auto piece = [&](Value whole, const Dim& number) {
     const Value part =
         slice(whole, axis, number * chunk, chunk == 1 ? chunk : min(chunk, x.dim(axis) - number * chunk));
-    return call.has_input(1) || call.flag("keepdims", true) ? part : without_axis(part, axis);
+    return keeps_axis ? part : without_axis(part, axis);
   };
   if (count.is_constant()) {
     Values list;
@@ -92,29 +93,29 @@ Items concat_from_sequence(const Call& call) {
 Items sequence_map(const Call& call) {
   const formats::onnx::Graph& body = call.subgraph("body");
   const Dim length = sequence_input(call).length();
-  for (const Item& input : call.items()) {
+  for (const Item& input : call.items_from(0)) {
     if (input.sequence)
       call.graph().require_equal(input.sequence->length(), length, "the sequences must have one length");
   }
   Items empty;
   for (const formats::onnx::ValueInfo& output : body.outputs)
     empty.emplace_back(Sequence(storage_type(output.type.element_type), {}));
-  return repeat_items(call.graph(), length, empty, [&](Region& region, const Dim& number, Items lists) {
+  return repeat_body(call, length, empty, empty.size(), [&](Region& region, const Dim& number, Items lists) {
     Items inputs;
     for (const Item& input : call.items()) {
       const Item inner = input.captured(region);
       inputs.push_back(inner.sequence ? inner.sequence->at(region.graph(), number) : inner);
     }
-    const Call outputs = call.with(call.scope().import_subgraph(body, inputs, &region, number));
-    for (std::size_t i = 0; i < lists.size(); ++i) lists[i] = appended(region.graph(), lists[i], outputs.input(i));
+    const Items outputs = import_body(call, "body", inputs, region, number);
+    for (std::size_t i = 0; i < lists.size(); ++i) lists[i] = appended(region.graph(), lists[i], tensor_of(outputs, i));
     return Step{lists};
   });
 }
 
 /// What an optional without a value holds, so that it can pass through branches and loops.
 Item placeholder(const Call& call) {
-  const formats::onnx::Attribute* given = call.attribute("type");
-  if (!given || given->types.size() != 1) throw UserError("without an input, the attribute 'type' is needed");
+  const formats::onnx::Attribute* given = call.attribute("type", formats::onnx::Attribute::Kind::type);
+  if (!given || given->types.size() != 1) throw Unsupported("without an input, the attribute 'type' is needed");
   const formats::onnx::Type& type = given->types[0];
   if (!type.contained.empty()) return Sequence(storage_type(type.contained[0].element_type), {});
   return {filled(call.graph(), storage_type(type.element_type), Shape(type.shape ? type.shape->size() : 0, 0), 0),

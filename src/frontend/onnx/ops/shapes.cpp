@@ -8,8 +8,14 @@
 namespace planish::frontend::onnx {
 namespace {
 
+/// A tensor of any type, of which only the shape matters.
+Value measured(const Call& call) {
+  call.item(0);
+  return call.input(0);
+}
+
 Items shape_of(const Call& call) {
-  const Value x = call.input(0);
+  const Value x = measured(call);
   const auto position = [&](std::int64_t given) {
     return static_cast<int>(std::clamp<std::int64_t>(given < 0 ? given + x.rank() : given, 0, x.rank()));
   };
@@ -18,28 +24,29 @@ Items shape_of(const Call& call) {
 }
 
 /// Works out each 0 and -1 during the run.
-Shape shape_from_data(const Call& call, Value x) {
-  Value list = flatten(call.input(1));
+Shape shape_from_data(const Call& call, Value x, Value list) {
   Shape copied = x.shape();
-  const std::int64_t rank = fixed(list.dim(0), "the result's rank");
+  const std::int64_t rank = list.dim(0).constant();
   formats::kRank.check(rank, {});
   copied.resize(rank, 0);
   if (!call.flag("allowzero")) list = select(equal(list, 0), sizes(call.graph(), copied), list);
   const Value rest = size_as(call.graph(), product(x.shape())) / abs(reduce(Reduction::product, list, {0}));
-  return call.with({x, select(equal(list, -1), rest, list)}).required_sizes("shape", 1);
+  return sizes_in(select(equal(list, -1), rest, list), "shape");
 }
 
 Items import_reshape(const Call& call) {
   const Value x = call.input(0);
-  std::optional<Shape> given = known_sizes(flatten(call.input(1)));
+  const Value list = call.list("shape", 1);
+  const bool allows_zero = call.flag("allowzero");
+  std::optional<Shape> given = known_sizes(list);
   const auto is_plain = [](const Dim& size) { return size.is_constant() || provably_at_most(0, size); };
-  if (!given || !std::ranges::all_of(*given, is_plain)) return {reshape(x, shape_from_data(call, x))};
+  if (!given || !std::ranges::all_of(*given, is_plain)) return {reshape(x, shape_from_data(call, x, list))};
   Shape& shape = *given;
   // Sizes that both shapes have are left out of the division, since they may be zero.
   Shape dividend = x.shape();
   Dim divisor = 1;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 0 && !call.flag("allowzero")) shape[axis] = x.dim(checked_axis(axis, x.rank()));
+    if (shape[axis] == 0 && !allows_zero) shape[axis] = x.dim(checked_axis(axis, x.rank()));
     const auto shared = std::ranges::find(dividend, shape[axis]);
     if (shared != dividend.end()) {
       dividend.erase(shared);
@@ -77,7 +84,7 @@ Items squeeze(const Call& call) {
 Items unsqueeze(const Call& call) {
   Shape shape = call.input(0).shape();
   const std::optional<Extents> given = call.numbers("axes", 1);
-  if (!given) throw UserError("'axes' is missing");
+  if (!given) throw Unsupported("'axes' is missing");
   std::set<int> ascending;
   for (const std::int64_t axis : *given) ascending.insert(checked_axis(axis, shape.size() + given->size()));
   if (ascending.size() != given->size()) throw UserError("the axes [{}] repeat", join(*given, ","));
@@ -107,7 +114,7 @@ Items expand(const Call& call) {
 
 Items tile(const Call& call) {
   const Value x = call.input(0);
-  const Shape repeats = call.required_sizes("repeats", 1);
+  const Shape repeats = call.required_sizes("repeats", 1, false, x.rank());
   if (std::ssize(repeats) != x.rank()) throw UserError("expected {} repeats, got {}", x.rank(), repeats.size());
   Shape single;
   Shape repeated;
@@ -167,7 +174,7 @@ Importers shapes_importers() {
       {"Identity", [](const Call& call) { return Items{call.item(0)}; }},
       {"Reshape", moving(import_reshape)},
       {"Shape", shape_of},
-      {"Size", [](const Call& call) { return Items{size_as(call.graph(), product(call.input(0).shape()))}; }},
+      {"Size", [](const Call& call) { return Items{size_as(call.graph(), product(measured(call).shape()))}; }},
       {"SpaceToDepth", moving(space_to_depth)},
       {"Squeeze", moving(squeeze)},
       {"Tile", moving(tile)},

@@ -2,6 +2,7 @@
 #include "base/order.h"
 #include "base/text.h"
 #include "frontend/onnx/ops/families.h"
+#include "graph/known_sizes.h"
 
 namespace planish::frontend::onnx {
 namespace {
@@ -9,10 +10,19 @@ namespace {
 Items split(const Call& call) {
   const Value x = call.input(0);
   const int axis = call.axis(x.rank(), 0);
-  const Dim chunk = ceil_div(x.dim(axis), call.num_outputs());
-  Shape even(call.num_outputs(), chunk);
-  even.back() = x.dim(axis) - chunk * (call.num_outputs() - 1);
-  const Values parts = cut(x, axis, call.sizes("split", 1).value_or(even));
+  const std::int64_t count = call.num_outputs();
+  if (call.count("num_outputs", count) != count)
+    throw Unsupported("the attribute 'num_outputs' is {}, but the node has {} outputs", call.count("num_outputs"),
+                      count);
+  Shape lengths = call.sizes("split", 1, false, count).value_or(Shape());
+  if (lengths.empty()) {
+    // Only from opset 18 on may the last part be shorter.
+    const Dim chunk = ceil_div(x.dim(axis), count);
+    lengths.assign(count, chunk);
+    if (call.opset() >= 18) lengths.back() = x.dim(axis) - chunk * (count - 1);
+  }
+  if (std::ssize(lengths) != count) throw UserError("'split' has {} entries for {} outputs", lengths.size(), count);
+  const Values parts = cut(x, axis, lengths);
   return {parts.begin(), parts.end()};
 }
 
@@ -27,12 +37,51 @@ Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Di
   return min(max(given + extent * is_negative, low), high);
 }
 
+/// A list of one number as another list and the constant that was added to it.
+std::pair<Value, std::int64_t> base_and_offset(Value x) {
+  constexpr std::int64_t kLargestOffset = 1 << 20;
+  std::int64_t offset = 0;
+  while (x.is(kAdd) || x.is(kReshape)) {
+    const std::optional<Shape> added = x.is(kAdd) ? known_sizes(x.node().inputs[1]) : Shape{0};
+    if (!added || added->size() != 1 || !provably_at_most(0, added->front()) || !added->front().is_constant() ||
+        added->front().constant() > kLargestOffset)
+      break;
+    offset += added->front().constant();
+    x = x.node().inputs[0];
+  }
+  return {x, offset};
+}
+
+/// The n of x[i:i+n], where only the run knows i.
+std::optional<std::int64_t> slice_width(const Call& call, const Dim& start) {
+  if (!call.graph().is_late(start) || product(call.input(1).shape()) != 1) return std::nullopt;
+  const auto [first, from] = base_and_offset(call.input(1));
+  const auto [second, to] = base_and_offset(call.input(2));
+  return first == second && from <= to ? std::optional(to - from) : std::nullopt;
+}
+
+/// 1 if a backward slice ends at the largest i32 or i64, which exporters and ONNX Runtime take as "to the beginning".
+Dim runs_to_beginning(const Call& call, const Shape& ends, std::size_t i) {
+  if (ends[i].is_constant()) return ends[i] == INT32_MAX || ends[i] == INT64_MAX ? 1 : 0;
+  const Value end = pick(call.list("ends", 2, std::ssize(ends)), 0, static_cast<std::int64_t>(i));
+  if (known_sizes(end)) return 0;
+  return measure(equal(end, size_as(call.graph(), INT32_MAX)) | equal(end, size_as(call.graph(), INT64_MAX)), {0, 1});
+}
+
 Items import_slice(const Call& call) {
   Value x = call.input(0);
-  const Shape starts = call.required_sizes("starts", 1, true);
-  const Shape ends = call.required_sizes("ends", 2, true);
+  std::optional<std::int64_t> length;
+  for (std::size_t list = 1; list < 5; ++list) {
+    const Value given = call.has_input(list) ? call.items()[list].tensor : Value();
+    const Dim count = given ? product(given.shape()) : 0;
+    if (count.is_constant() && count != 0) length = count.constant();
+  }
+  const Shape starts = call.required_sizes("starts", 1, true, length);
+  const Shape ends = call.required_sizes("ends", 2, true, std::ssize(starts));
   const Extents axes = call.axes(3, x.rank()).value_or(identity_order(static_cast<int>(starts.size())));
   const Extents steps = call.numbers("steps", 4).value_or(Extents(starts.size(), 1));
+  if (std::set(axes.begin(), axes.end()).size() != axes.size())
+    throw UserError("the axes [{}] repeat", join(axes, ","));
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     throw UserError("starts, ends, axes and steps must have one length");
   for (std::size_t i = 0; i < starts.size(); ++i) {
@@ -42,10 +91,12 @@ Items import_slice(const Call& call) {
     const std::int64_t step = std::clamp(steps[i], -kLargestSize, kLargestSize);
     const Dim high = step > 0 ? extent : extent - 1;
     const Dim start = slice_position(starts[i], extent, 0, high);
-    const Dim end = slice_position(ends[i], extent, step > 0 ? 0 : -1, high);
+    Dim end = slice_position(ends[i], extent, step > 0 ? 0 : -1, high);
+    if (step < 0) end = end - runs_to_beginning(call, ends, i) * (end + 1);
     Dim span = step > 0 ? end - start : start - end;
     // The same for the last few elements, in a form that shows how few they are.
     if (step > 0 && starts[i].bounds().high < 0 && end == extent) span = min(extent, 0 - starts[i]);
+    if (const auto width = slice_width(call, starts[i]); width && step > 0) span = min(span, *width);
     x = slice(x, axis, start, max(ceil_div(span, std::abs(step)), 0), step);
   }
   return {x};
@@ -69,8 +120,8 @@ Value pad_from_inside(Value x, int axis, Dim before, Dim after, const std::strin
 Items import_pad(const Call& call) {
   Value x = call.input(0);
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap", "symmetric"});
-  const Shape amounts = call.required_sizes("pads", 1, true);
   const Extents axes = call.axes(3, x.rank()).value_or(identity_order(x.rank()));
+  const Shape amounts = call.required_sizes("pads", 1, true, 2 * std::ssize(axes));
   if (amounts.size() != 2 * axes.size()) throw UserError("expected {} pads, got {}", 2 * axes.size(), amounts.size());
   for (const Dim& amount : amounts) {
     if (amount.is_constant() && (amount.constant() < -kLargestSize || amount.constant() > kLargestSize))

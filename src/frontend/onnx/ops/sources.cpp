@@ -1,18 +1,15 @@
-// Tensors made from nothing: constants, ranges and random numbers.
-#include <bit>
-#include <numbers>
-
+// Tensors made from nothing: constants and ranges.
 #include "frontend/onnx/ops/families.h"
-#include "frontend/onnx/scope.h"
 #include "frontend/onnx/types.h"
+#include "graph/known_sizes.h"
 
 namespace planish::frontend::onnx {
 namespace {
 
 Item tensor_attribute(const Call& call, const char* name) {
-  const formats::onnx::Attribute* given = call.attribute(name);
+  const formats::onnx::Attribute* given = call.attribute(name, formats::onnx::Attribute::Kind::tensor);
   if (!given) return {};
-  if (given->tensors.size() != 1) throw UserError("the attribute '{}' has the wrong type", name);
+  if (given->tensors.size() != 1) throw Unsupported("the attribute '{}' has the wrong type", name);
   return import_tensor(call.graph(), given->tensors[0], false);
 }
 
@@ -21,7 +18,8 @@ Items import_constant(const Call& call) {
     if (const Item tensor = tensor_attribute(call, name)) return {tensor};
   }
   for (const std::string name : {"value_int", "value_ints", "value_float", "value_floats"}) {
-    const formats::onnx::Attribute* given = call.attribute(name);
+    using enum formats::onnx::Attribute::Kind;
+    const formats::onnx::Attribute* given = call.attribute(name, name.starts_with("value_int") ? integers : reals);
     if (!given) continue;
     const Tensor list = name.starts_with("value_int")
                             ? Tensor::of(DType::i64, {std::ssize(given->integers)}, given->integers)
@@ -29,7 +27,7 @@ Items import_constant(const Call& call) {
     const Value value = constant(call.graph(), list);
     return {name.ends_with('s') ? value : as_scalar(value)};
   }
-  throw UserError("only numeric constants are supported");
+  throw Unsupported("the value must be numbers; value_string and value_strings are not supported");
 }
 
 Items constant_of_shape(const Call& call) {
@@ -39,84 +37,48 @@ Items constant_of_shape(const Call& call) {
   return {fill};
 }
 
-Items range(const Call& call) {
-  const Value start = as_scalar(call.input(0));
-  const Value step = as_scalar(call.input(2));
-  const Value span = as_scalar(call.input(1)) - start;
-  check(logical_not(equal(step, 0)), "a range's step cannot be 0");
-  const Dim count =
-      measure(is_float(step.dtype()) ? ceil(span / step)
-                                     : (span + step - select(less(step, 0), -1, scalar_like(step, 1))) / step);
-  return {cast(iota(call.graph(), count), start.dtype()) * step + start};
+/// In f64 whatever the type, as in ONNX Runtime and PyTorch.
+Dim length_of_float_range(Value start, Value limit, Value step) {
+  const Value count = ceil((cast(limit, DType::f64) - cast(start, DType::f64)) / cast(step, DType::f64));
+  if (!known_sizes(cast(count, DType::i64)) || count.stage() == graph::Stage::constant)
+    check(less(abs(count), INFINITY), "a range's length must be finite");
+  return measure(count);
 }
 
-Item as_requested(const Call& call, Value x, std::int64_t otherwise) {
-  return encoded(x, call.integer("dtype", otherwise));
+/// The operands are i64.
+Dim length_of_integer_range(Value start, Value limit, Value step) {
+  const auto is_moderate = [](Value x) {
+    const std::optional<Shape> known = known_sizes(x);
+    return known && known->front().constant_term() >= -kLargestSize && known->front().constant_term() <= kLargestSize;
+  };
+  const Value falls = less(step, 0);
+  if (is_moderate(start) && is_moderate(limit) && is_moderate(step))
+    return measure((limit - start + step - select(falls, -1, scalar_like(step, 1))) / step);
+  // The distance between two i64 always fits a u64.
+  const Value low = select(falls, limit, start);
+  const Value high = select(falls, start, limit);
+  const Value steps = (bit_cast(high - low, DType::u64) - 1) / bit_cast(abs(step), DType::u64);
+  return measure(select(less(low, high), cast(minimum(steps, kLargestSize), DType::i64) + 1, 0));
+}
+
+Items range(const Call& call) {
+  const Value start = as_scalar(call.input(0));
+  const Value limit = as_scalar(call.input(1));
+  const Value step = as_scalar(call.input(2));
+  check(logical_not(equal(step, 0)), "a range's step cannot be 0");
+  const Dim count = is_float(step.dtype()) ? length_of_float_range(start, limit, step)
+                                           : length_of_integer_range(cast(start, DType::i64), cast(limit, DType::i64),
+                                                                     cast(step, DType::i64));
+  // Only halves have a stash type, and they are computed in f32 at least.
+  call.one_of("stash_type", {kFloatType, 10, 11, 16});
+  return {cast(iota(call.graph(), count), start.dtype()) * step + start};
 }
 
 Items eye_like(const Call& call) {
   const Value x = call.input(0, 2);
   const Value diagonal = iota(call.graph(), x.dim(1)) - positions_along(call.graph(), x.dim(0), 0, 2);
-  return {
-      as_requested(call, equal(diagonal, size_as(call.graph(), call.integer("k", 0))), element_type_of(call.item(0)))};
-}
-
-/// They differ by seed, or else by node, and by run and by iteration.
-Value random_bits(const Call& call, const Shape& shape) {
-  Graph& graph = call.graph();
-  auto seed = std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0)));
-  if (!call.attribute("seed")) {
-    for (const char letter : graph.label) seed = seed * 31 + static_cast<unsigned char>(letter);
-  }
-  Value key = size_as(graph, seed, DType::u64);
-  for (const Dim& count : joined({{Dim::symbol(graph::kRunNumber)}, call.scope().iterations()}))
-    key = threefry(key, size_as(graph, count, DType::u64));
-  return reshape(threefry(key, cast(iota(graph, product(shape)), DType::u64)), shape);
-}
-
-/// In [0, 1), from the 24 bits that start at `first`.
-Value fraction_of(Value bits, int first) {
-  const Value field = shift_right(bits, scalar_like(bits, first)) & scalar_like(bits, 0xffffff);
-  return cast(cast(field, DType::i32), DType::f32) * 0x1p-24;
-}
-
-Value uniform(const Call& call, const Shape& shape) {
-  const double low = call.real("low", 0);
-  return fraction_of(random_bits(call, shape), 0) * (call.real("high", 1) - low) + low;
-}
-
-/// By Box and Muller's transform.
-Value normal(const Call& call, const Shape& shape) {
-  const Value bits = random_bits(call, shape);
-  const Value radius = sqrt(log(1 - fraction_of(bits, 0)) * -2);
-  return radius * math("cos", {fraction_of(bits, 32) * (2 * std::numbers::pi)}) * call.real("scale", 1) +
-         call.real("mean", 0);
-}
-
-using Distribution = Value (*)(const Call&, const Shape&);
-
-Importer random_of_shape(Distribution draw) {
-  return [draw](const Call& call) {
-    return Items{as_requested(call, draw(call, call.required_sizes("shape", 0)), kFloatType)};
-  };
-}
-
-Importer random_like(Distribution draw) {
-  return [draw](const Call& call) {
-    return Items{as_requested(call, draw(call, call.input(0).shape()), element_type_of(call.item(0)))};
-  };
-}
-
-Value bernoulli(const Call& call, const Shape& shape) {
-  return less(uniform(call, shape), cast(call.input(0), DType::f32));
-}
-
-Items multinomial(const Call& call) {
-  const Value logits = cast(call.input(0, 2), DType::f32);
-  const Value limits = with_axis(cumulative(Reduction::sum, softmax(logits, {1}), 1), 1);
-  const Value draws =
-      uniform(call, {logits.dim(0), call.count("sample_size", 1), 1}) * slice(limits, 2, limits.dim(2) - 1, 1);
-  return {as_requested(call, without_axis(sum(cast(at_most(limits, draws), DType::i64), {2}), 2), kInt32Type)};
+  return {encoded(equal(diagonal, size_as(call.graph(), call.integer("k", 0))),
+                  call.integer("dtype", element_type_of(call.item(0))))};
 }
 
 Items dropout(const Call& call) {
@@ -133,16 +95,8 @@ Items dropout(const Call& call) {
 
 Importers sources_importers() {
   return {
-      {"Bernoulli", random_like(bernoulli)},
-      {"Constant", import_constant},
-      {"ConstantOfShape", constant_of_shape},
-      {"Dropout", dropout},
-      {"EyeLike", eye_like},
-      {"Multinomial", multinomial},
-      {"RandomNormal", random_of_shape(normal)},
-      {"RandomNormalLike", random_like(normal)},
-      {"RandomUniform", random_of_shape(uniform)},
-      {"RandomUniformLike", random_like(uniform)},
+      {"Constant", import_constant}, {"ConstantOfShape", constant_of_shape},
+      {"Dropout", dropout},          {"EyeLike", eye_like},
       {"Range", in_f32(range)},
   };
 }

@@ -1,30 +1,26 @@
 // Convolutions and pools.
 #include "base/order.h"
+#include "base/text.h"
 #include "frontend/onnx/ops/families.h"
 
 namespace planish::frontend::onnx {
 namespace {
 
-Extents kernel_of(Value weights) {
-  Extents kernel;
-  for (const Dim& size : axes_of(weights, 2)) kernel.push_back(fixed(size, "the kernel's size"));
-  return kernel;
+std::string auto_pad(const Call& call) {
+  return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
 }
 
-/// As written, whatever auto_pad says.
+/// With the pads as written, or with none if auto_pad is to decide them.
 Window explicit_window(const Call& call, const Extents& kernel, std::size_t input_rank) {
   const std::size_t rank = kernel.size();
-  const Extents pads = call.integers("pads", Extents(2 * rank, 0));
+  Extents pads = call.integers("pads", Extents(2 * rank, 0));
   Window window{kernel, call.integers("strides", Extents(rank, 1)), call.integers("dilations", Extents(rank, 1))};
   if (pads.size() != 2 * rank) throw UserError("expected {} pads, got {}", 2 * rank, pads.size());
+  if (const std::string mode = auto_pad(call); mode != "NOTSET" && !mode.empty()) pads.assign(2 * rank, 0);
   window.pads_before.assign(pads.begin(), pads.begin() + window.rank());
   window.pads_after.assign(pads.begin() + window.rank(), pads.end());
   window.check(input_rank);
   return window;
-}
-
-std::string auto_pad(const Call& call) {
-  return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
 }
 
 /// Under ceil_mode, pads the end for one more window, unless that would start beyond the input.
@@ -90,7 +86,7 @@ Value unpadded_transposed_conv(Value x, Value weights, const Window& window, std
 
 Items conv_transpose(const Call& call) {
   const Value x = channels_last(call.input(0));
-  const Window window = explicit_window(call, kernel_of(call.input(1)), x.rank());
+  const Window window = explicit_window(call, kernel_of(call, call.input(1)), x.rank());
   const Extents extra = call.integers("output_padding", Extents(window.rank(), 0));
   const Extents wanted = call.integers("output_shape", {});
   if (std::ssize(extra) != window.rank() || (!wanted.empty() && std::ssize(wanted) < window.rank()))
@@ -114,7 +110,7 @@ Items conv_transpose(const Call& call) {
 Items causal_conv(const Call& call) {
   const Value x = call.input(0, 3);
   const Value weights = call.input(1, 3);
-  const Window window{kernel_of(weights), {1}, {call.count("dilation", 1)}, {0}, {0}};
+  const Window window{kernel_of(call, weights), {1}, {call.count("dilation", 1)}, {0}, {0}};
   const Shape state{x.dim(0), x.dim(1), window.span(0) - 1};
   const Value whole =
       concat({call.has_input(3) ? reshape(call.input(3), state) : filled(call.graph(), x.dtype(), state, 0), x}, 2);
@@ -164,10 +160,9 @@ Items import_average_pool(const Call& call) {
   const Value x = channels_last(call.input(0));
   const Window window = read_window(call, x.shape(), call.integers("kernel_shape", {}));
   const Window extended = with_ceil_mode(call, x, window);
-  // ONNX's reference counts what ceil_mode adds as padding only if the node states no pads. PyTorch always states them.
-  const Window& padding = call.attribute("pads") ? window : extended;
+  // As in PyTorch, what ceil_mode adds is never counted as padding.
   return {channels_first(
-      average_pool(x, extended, call.flag("count_include_pad") ? padding : Window::square(window.rank(), 1)))};
+      average_pool(x, extended, call.flag("count_include_pad") ? window : Window::square(window.rank(), 1)))};
 }
 
 Items lp_pool(const Call& call) {
@@ -185,8 +180,8 @@ Items max_unpool(const Call& call) {
     shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + window.span(axis) - window.pads_before[axis] -
                       window.pads_after[axis];
   }
-  shape = call.sizes("output_shape", 2).value_or(shape);
-  const Value positions = checked_positions(flatten(call.input(1)), product(shape));
+  shape = call.sizes("output_shape", 2, false, x.rank()).value_or(shape);
+  const Value positions = checked_ids(flatten(call.input(1)), product(shape));
   return {reshape(scatter(filled(call.graph(), x.dtype(), {product(shape)}, 0), positions, flatten(x)), shape)};
 }
 
@@ -207,6 +202,14 @@ Items col2im(const Call& call) {
 }
 
 }  // namespace
+
+Extents kernel_of(const Call& call, Value weights) {
+  Extents kernel;
+  for (const Dim& size : axes_of(weights, 2)) kernel.push_back(fixed(size, "the kernel's size"));
+  if (const Extents given = call.integers("kernel_shape", kernel); given != kernel)
+    throw UserError("kernel_shape is [{}], but the weights are {}", join(given, ","), weights.type().str());
+  return kernel;
+}
 
 Window read_window(const Call& call, const Shape& input, const Extents& kernel) {
   Window window = explicit_window(call, kernel, input.size());
@@ -237,7 +240,7 @@ Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs)
 
 Value convolve(const Call& call, Value x, Value weights, Value bias) {
   x = channels_last(x);
-  const Window window = read_window(call, x.shape(), call.integers("kernel_shape", kernel_of(weights)));
+  const Window window = read_window(call, x.shape(), kernel_of(call, weights));
   return with_bias(conv(x, kernel_first(weights), window, call.integer("group", 1)), bias);
 }
 
