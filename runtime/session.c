@@ -148,9 +148,9 @@ void planish_rt_parallel_for(planish_session* session, planish_task task, void* 
 
 /* Entropy is drawn for each run, so that the children of a `fork` differ too. */
 static planish_status seed_run(planish_session* session) {
-  if (session->repeatable) return PLANISH_OK;
-  session->sizes[1] = session->runs++;
-  if (!session->program->needs_entropy) return PLANISH_OK;
+  session->sizes[1] = session->repeatable ? 0 : session->runs++;
+  session->sizes[2] = 0;
+  if (session->repeatable || !session->program->needs_entropy) return PLANISH_OK;
   uint64_t bits = 0;
   if (getentropy(&bits, sizeof bits) != 0)
     return planish_rt_fail(PLANISH_VENDOR_ERROR, "the system gave no entropy for the model's random numbers");

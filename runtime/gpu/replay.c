@@ -11,8 +11,8 @@ static uint64_t mixed(uint64_t hash, uint64_t word) {
 static uint64_t key_of_run(const planish_session* session) {
   const planish_program* program = session->program;
   uint64_t hash = 1;
-  /* Not the number of threads, nor that of the run. */
-  for (int64_t slot = 2; slot < program->num_sizes; ++slot) hash = mixed(hash, session->sizes[slot]);
+  /* Not the number of threads, nor the run's number or entropy. */
+  for (int64_t slot = 3; slot < program->num_sizes; ++slot) hash = mixed(hash, session->sizes[slot]);
   for (int64_t i = 0; i < program->info->num_inputs + program->num_weights + program->num_temporaries; ++i) {
     const planish_place place = place_of(session->gpu, session->buffers[i]);
     hash = mixed(mixed(hash, (uintptr_t)place.buffer), place.offset);

@@ -138,3 +138,23 @@ def test_random_numbers_have_their_distribution_and_differ_by_run(tmp_path):
     np.testing.assert_allclose([y.mean() for y in first], [2, 2, 0.3, 1.1], rtol=0.04)
     np.testing.assert_allclose([y.std() for y in first], [3, 3**0.5, 0.21**0.5, 0.7], rtol=0.02)
     assert all(abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.03 for a, b in zip(first, second, strict=True))
+
+
+def test_a_loop_without_a_condition_may_still_break(agree):
+    net = Net()
+    body = net.body(**STEP)
+    graph = body.returning(body.op("Less", "i", np.array(2)), body.op("Identity", "i"))
+    agree(net, net.op("Loop", net.input(values=np.array(5)), None, body=graph))
+
+
+def test_lists_that_a_loop_slices_from_a_tensor(agree):
+    """As in PyTorch's export of EmbeddingBag."""
+    net = Net()
+    rows, offsets = net.input(6, 2), net.input(values=np.array([0, 2, 6]))
+    body = net.body(**STEP, bag=(INT64, [1]))
+    first, second = body.op("Add", "bag", [1]), body.op("Add", "bag", [2])
+    start, end = body.op("Slice", offsets, "bag", first), body.op("Slice", offsets, first, second)
+    ones = body.op("Expand", f32(1), body.op("Concat", end, [2], axis=0))
+    total = body.op("ReduceSum", body.op("Concat", body.op("Slice", rows, start, end), ones, axis=0), [0])
+    graph = body.returning(body.op("Identity", "go"), first, total)
+    agree(net, *net.op("Loop", np.array(2), None, [0], body=graph, results=2), others=[{offsets: np.array([1, 1, 4])}])

@@ -44,8 +44,7 @@ POOLS = {
     "2x2": ((2, 17, 8, 7), [2, 2], {"strides": [2, 2]}),
     "padded": ((1, 33, 9, 8), [3, 3], {"strides": [2, 2], "pads": [1] * 4}),
     "uneven-pads": ((1, 7, 7, 7), [3, 2], {"pads": [2, 0, 1, 1]}),
-    # Without pads, ONNX Runtime and the specification disagree on the mean. A node test has that case.
-    "ceil": ((1, 7, 8, 9), [3, 3], {"strides": [2, 2], "ceil_mode": 1, "pads": [0, 0, 0, 0]}),
+    "ceil": ((1, 7, 8, 9), [3, 3], {"strides": [2, 2], "ceil_mode": 1}),
     "ceil-padded": ((1, 7, 8, 8), [3, 3], {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}),
     "ceil-drops-window-in-padding": ((1, 3, 5, 5), [2, 2], {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}),
     "dilated": ((1, 7, 11, 11), [3, 2], {"dilations": [2, 3], "pads": [1] * 4}),

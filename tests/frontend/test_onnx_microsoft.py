@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.nets import Net, f32
+import planish as package
+from support.nets import Net, assert_close, f32, run_onnxruntime
 
 MASKS = {
     "none": None,
@@ -140,3 +141,39 @@ def test_dynamically_quantised_products(agree):
         net.microsoft("DynamicQuantizeMatMul", net.input(5, 32), weights, scales, np.int8([3] * 10), bias),
         net.microsoft("MatMulIntegerToFloat", codes, weights, f32(0.1), scales, np.uint8(9), None, bias),
     )
+
+
+def query_groups(net, queries, keys, values, *more, **attributes):
+    fresh = (net.input(values=x.reshape(2, 4, -1)) for x in (queries, keys, values))
+    operands = *fresh, None, None, np.int32([3, 3]), np.int32(4), *more
+    return net.microsoft("GroupQueryAttention", *operands, num_heads=2, kv_num_heads=1, results=3, **attributes)
+
+
+@pytest.mark.parametrize("attributes", [{"causal": 0}, {"smooth_softmax": -1}, {"smooth_softmax": 1}], ids=str)
+def test_the_softmax_of_group_query_attention(agree, attributes):
+    net = Net()
+    agree(net, *query_groups(net, net.random(2, 4, 32), net.random(2, 4, 16), net.random(2, 4, 16), **attributes))
+
+
+def test_group_query_attention_with_norms(tmp_path):
+    """ONNX Runtime's CPU kernel lacks the norms, so it is given operands that NumPy has normalised."""
+    net, plain = Net(), Net()
+    queries, keys, values, gains = (
+        net.random(2, 4, 2, 16),
+        net.random(2, 4, 16),
+        net.random(2, 4, 16),
+        net.random(2, 16),
+    )
+    outputs = query_groups(net, queries, keys, values, *[None] * 7, *gains, qk_norm_epsilon=0.5, k_norm_epsilon=2.0)
+    queries = queries / np.sqrt((queries**2).mean(-1, keepdims=True) + 0.5) * gains[0]
+    keys = keys / np.sqrt((keys**2).mean(-1, keepdims=True) + 2) * gains[1]
+    oracle = plain.save(tmp_path / "plain.onnx", *query_groups(plain, queries, keys, values))
+    actual = package.compile(net.save(tmp_path / "model.onnx", *outputs)).run(net.feeds)
+    assert_close(actual, run_onnxruntime(oracle, plain.feeds))
+
+
+def test_unidirectional_attention_to_more_keys_than_queries(agree):
+    net = Net(n=3)
+    x = net.input(1, "n", 16)
+    y = net.microsoft("MultiHeadAttention", x, net.input(1, 5, 16), net.input(1, 5, 16), num_heads=2, unidirectional=1)
+    agree(net, y, others=[{x: net.random(1, 1, 16)}])

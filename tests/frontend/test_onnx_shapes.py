@@ -175,3 +175,10 @@ def test_expand_as_pytorch_spells_it(check):
     ones = net.op("ConstantOfShape", net.op("Shape", wanted), value=numpy_helper.from_array(np.int64([1])))
     shape = net.op("Where", net.op("Equal", wanted, net.op("Mul", ones, -1)), ones, wanted)
     check(net, net.op("Concat", net.op("Expand", net.random(1, 1, 7), shape), x, axis=1))
+
+
+def test_a_backward_slice_to_the_largest_integer_goes_to_the_beginning(agree):
+    net = Net(n=4)
+    x, end = net.input("n"), net.input(values=np.array([2**63 - 1]))
+    outputs = [net.op("Slice", x, [-1], each, [0], [-1]) for each in (end, [2**63 - 1], [2**31 - 1], [2**62])]
+    agree(net, *outputs, others=[{end: np.array([number])} for number in (2**31 - 1, 2**62, 1)])

@@ -4,6 +4,7 @@ PYTHONPATH=tests python -m support.node_tests    adds to the list of results, an
 """
 
 import copy
+import functools
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from onnx.backend.test.runner import Runner
 
 import planish
 from planish import onnx_backend
+from support.nets import run_onnxruntime
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 RESULTS = ROOT / "tests/frontend/node_tests.txt"
@@ -30,8 +32,11 @@ REFUSED = "refused"
 # These expect NumPy's own rounding errors, in complex64 and float16. They do not count as passing, and are held to the
 # absolute error that ONNX Runtime has on them.
 ROUNDING_ERRORS = {"dft_inverse": 2e-5, "dft_inverse_opset19": 2e-5, "attention_4d_causal_fp16_expanded": 5e-4}
+# ONNX's reference counts what ceil_mode adds as padding, which PyTorch does not. These are held to ONNX Runtime.
+WRONG_REFERENCE = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 
 
+@functools.cache
 def load_cases():
     with warnings.catch_warnings(action="ignore"):
         return {case.name.removeprefix("test_"): case for case in loader.load_model_tests(kind="node")}
@@ -65,13 +70,16 @@ def outcome(case, target="native"):
         results = [list(prepared.run(as_numpy(list(inputs)))) for inputs, _ in case.data_sets]
     except planish.Error as error:
         return REFUSED, str(error)
-    for (_, outputs), actual in zip(case.data_sets, results, strict=True):
+    for (inputs, outputs), actual in zip(case.data_sets, results, strict=True):
         expected = as_numpy(list(outputs))
+        if name in WRONG_REFERENCE:
+            feeds = {value.name: x for value, x in zip(case.model.graph.input, as_numpy(list(inputs)), strict=False)}
+            expected = list(run_onnxruntime(case.model.SerializeToString(), feeds).values())
         if is_random:
             assert [(y.dtype, y.shape) for y in actual] == [(y.dtype, y.shape) for y in expected]
         else:
             assert_same(expected, actual, case.rtol, ROUNDING_ERRORS.get(name, case.atol))
-    if is_random or name in ROUNDING_ERRORS:
+    if is_random or name in ROUNDING_ERRORS or name in WRONG_REFERENCE:
         return RANDOM if is_random else INEXACT, ""
     return SPECIALIZED if prepared.session.specialized_inputs else GENERAL, ""
 

@@ -41,7 +41,7 @@ const Harmless& harmless_for(const std::string& operation) {
       {"com.microsoft.GroupQueryAttention",
        {{"k_norm_epsilon", "kv_cache_bit_width", "q_norm_epsilon", "qk_norm_epsilon", "qk_output",
          "rotary_interleaved"},
-        {7, 8, 9}}},
+        {7, 8, 9, 12, 13}}},
   };
   static const Harmless kNothing;
   const auto found = kHarmless.find(operation);

@@ -55,7 +55,7 @@ Items attention(const Call& call) {
   if (call.has_input(5)) values = concat({call.input(5, 4), values}, 2);
   Values stages{scaled_scores(with_heads(call, 0, "q_num_heads"), keys, call.real("scale", 0))};
   const double cap = call.real("softcap", 0);
-  stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
+  stages.push_back(cap != 0 ? tanh(stages[0] / cap) * cap : stages[0]);
   stages.push_back(with_attention_masks(call, stages[1]));
   stages.push_back(cast(masked_softmax(as_precise_as(call, "softmax_precision", stages[2])), stages[2].dtype()));
   const Value y = grouped_matmul(stages[3], cast(values, stages[3].dtype()));

@@ -18,7 +18,9 @@ Items embed_layer_norm(const Call& call) {
     return gather(call.input(table, 2), checked_ids(indices, call.input(table).dim(0)));
   };
   Value total = rows(2, tokens) + rows(3, call.has_input(8) ? call.input(8, 2) : iota(call.graph(), tokens.dim(1)));
-  if (call.has_input(1)) total = total + rows(4, call.input(1, 2));
+  // Without their ids, all tokens are of the first segment.
+  if (call.has_input(1) || call.has_input(4))
+    total = total + rows(4, call.has_input(1) ? call.input(1, 2) : size_as(call.graph(), 0));
   const Value lengths = call.has_input(7) ? flatten(sum(cast(equal(call.input(7, 2), 1), DType::i32), {1}))
                                           : filled(call.graph(), DType::i32, {tokens.dim(0)}, 0);
   return {layer_norm(total, call.input(5), call.optional(6), 2, call.real("epsilon", 1e-12), true)[0], lengths, total};

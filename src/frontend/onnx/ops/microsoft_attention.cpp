@@ -31,11 +31,12 @@ Value attend(const Call& call, const Values& parts, const Dim& past, Value paddi
   Value scores =
       with_padding(call, plus_optional(scaled_scores(parts[0], parts[1], call.real("scale", 0)), bias), padding);
   if (call.flag("unidirectional")) {
-    // A lone query sees every key.
-    const Dim hidden = min(scores.dim(2) - 1, 1) * (scores.dim(3) - past - scores.dim(2));
-    const Value last_seen = positions_along(call.graph(), scores.dim(2), 2, 4) +
-                            size_as(call.graph(), scores.dim(3) - scores.dim(2) - hidden);
-    scores = masked(scores, at_most(iota(call.graph(), scores.dim(3)), last_seen));
+    // As in ONNX Runtime, the last query sees every key even if there are more new keys than queries.
+    Graph& graph = call.graph();
+    const Value query = positions_along(graph, scores.dim(2), 2, 4);
+    Value is_seen = at_most(iota(graph, scores.dim(3)), query + size_as(graph, past));
+    if (scores.dim(3) != past + scores.dim(2)) is_seen = is_seen | equal(query, size_as(graph, scores.dim(2) - 1));
+    scores = masked(scores, is_seen);
   }
   return merge_heads(matmul(softmax(scores, {3}), values));
 }

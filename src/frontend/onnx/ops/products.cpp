@@ -6,6 +6,9 @@
 namespace planish::frontend::onnx {
 namespace {
 
+/// ONNX takes any value but 0 as yes here.
+bool is_transposed(const Call& call, const char* name) { return call.integer(name, 0) != 0; }
+
 /// An operand of Einsum. Letters are their own labels, and the axes of "..." count back from -1.
 struct Labelled {
   Value x;
@@ -154,7 +157,7 @@ Items determinant(const Call& call) {
 
 /// A sum of products rather than a matmul, so that the chosen matrices are read in place.
 Items grouped_product(const Call& call) {
-  const Value weights = call.flag("transB") ? swap_last_axes(call.input(1, 3)) : call.input(1, 3);
+  const Value weights = is_transposed(call, "transB") ? swap_last_axes(call.input(1, 3)) : call.input(1, 3);
   const Value groups = checked_ids(call.input(2, 2), weights.dim(0));
   const Value x = call.input(0, 2);
   const Value y = without_axis(sum(reshape(x, {x.dim(0), 1, x.dim(1), 1}) * gather(weights, groups), {2}), 2);
@@ -182,8 +185,8 @@ Value gemm(const Call& call, Value a, Value b, Value c) {
     const double factor = call.real(name, 1);
     return is_float(x.dtype()) || factor == 1 ? x * factor : cast(x, DType::f64) * factor;
   };
-  if (call.flag("transA")) a = swap_last_axes(a);
-  const Value y = scaled(numpy_matmul(a, call.flag("transB") ? swap_last_axes(b) : b), "alpha");
+  if (is_transposed(call, "transA")) a = swap_last_axes(a);
+  const Value y = scaled(numpy_matmul(a, is_transposed(call, "transB") ? swap_last_axes(b) : b), "alpha");
   if (!c || call.real("beta", 1) == 0) return cast(y, a.dtype());
   c = scaled(c, "beta");
   return cast(c.dtype() == y.dtype() ? y + c : cast(y, DType::f64) + cast(c, DType::f64), a.dtype());

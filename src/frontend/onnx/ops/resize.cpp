@@ -16,6 +16,7 @@ struct Scaling {
   Value numerator;
   Value denominator;
   std::optional<std::int64_t> whole_factor = {};
+  bool is_fraction = false;   ///< The numerator and the denominator are whole numbers.
   bool is_from_size = false;  ///< The scale is the ratio of the sizes.
   Value crop_start = {};
   Value crop_end = {};
@@ -28,6 +29,7 @@ Value in_single(Value x) { return cast(cast(x, DType::f32), DType::f64); }
 
 Scaling by_fraction(Graph& graph, const Dim& size, const Dim& numerator, const Dim& denominator) {
   Scaling scaling{size, real_size(graph, numerator), real_size(graph, denominator)};
+  scaling.is_fraction = true;
   const Dim factor = denominator == 0 ? 0 : numerator / denominator;
   if (factor.is_constant() && factor * denominator == numerator) scaling.whole_factor = factor.constant();
   return scaling;
@@ -57,7 +59,8 @@ std::optional<Dim> exact_product(Graph& graph, const Dim& extent, float scale, s
   // 1 / denominator below a whole number, which rounding cannot bridge with a bit to spare.
   if (extent.is_constant() || scale < exact * (1 - 0x1p-25)) return std::nullopt;
   const Dim scaled = extent * numerator;
-  if (!assume_exact(graph, scale == exact ? scaled : scaled * 2 + 1, DType::f32)) return std::nullopt;
+  const Dim delicate = scale == exact ? scaled : (scaled % denominator == 0 ? scaled / denominator : scaled) * 2 + 1;
+  if (!assume_exact(graph, delicate, DType::f32) || !assume_exact(graph, extent, DType::f32)) return std::nullopt;
   return scaled / denominator;
 }
 
@@ -123,17 +126,20 @@ Value source_coordinates(const Method& method, const Dim& extent, const Scaling&
   const std::string& kind = method.coordinates;
   if (kind == "asymmetric" || kind == "tf_half_pixel_for_nn") {
     const Value from = kind == "asymmetric" ? at : at + 0.5;
-    if (method.mode != "nearest" || (method.rounding != "floor" && method.rounding != "simple")) return unscaled(from);
-    // Rounding decides which element is taken. PyTorch and TensorFlow multiply by the inverse scale in f32, and
-    // ONNX Runtime, which alone defines "simple" for shrinking, divides by the scale.
+    if (method.mode != "nearest") return unscaled(from);
+    // Rounding decides which element is taken. A scale that is known as a fraction is followed exactly. Any other is
+    // divided by in f32, which gives back the whole numbers that its own rounding took away.
     const Value scale = in_single(scaling.numerator / scaling.denominator);
-    const Value product = in_single(from * in_single(scaling.denominator / scaling.numerator));
-    return method.rounding == "floor" ? product : select(less(scale, 1), ceil(in_single(from / scale)), product);
+    const Value quotient = in_single(from / scale);
+    const Value position = scaling.is_fraction ? unscaled(from) : quotient;
+    return method.rounding == "simple" ? select(less(scale, 1), ceil(quotient), position) : position;
   }
   if (kind == "align_corners") return at * (input - 1) / maximum(output - 1, 1);
   if (kind == "tf_crop_and_resize") {
     const Value along_crop = select(equal(output, 1), 0.5, at / (output - 1));
-    return (scaling.crop_start + along_crop * (scaling.crop_end - scaling.crop_start)) * (input - 1);
+    const Value position = (scaling.crop_start + along_crop * (scaling.crop_end - scaling.crop_start)) * (input - 1);
+    // The crop's ends were rounded to f32, which must not decide a tie.
+    return method.mode == "nearest" ? in_single(position) : position;
   }
   const Value centres = unscaled(at + 0.5) - 0.5;
   if (kind == "pytorch_half_pixel") return select(equal(output, 1), 0, centres);

@@ -115,9 +115,9 @@ Items causal_conv(const Call& call) {
   const Value whole =
       concat({call.has_input(3) ? reshape(call.input(3), state) : filled(call.graph(), x.dtype(), state, 0), x}, 2);
   const std::int64_t channels = fixed(x.dim(1), "the number of channels");
+  const Value bias = call.optional(2);
   const Value y =
-      x.dim(2) == 0 ? x
-                    : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), call.optional(2));
+      x.dim(2) == 0 ? x : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), bias);
   const bool is_plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
   return {is_plain ? y : y * sigmoid(y), slice(whole, 2, x.dim(2), state[2])};
 }
