@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api deb wheel test-install test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api deb wheel test-install test-transformers test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -33,7 +33,10 @@ demo: demo-library
 test: packages-build packages-test python-test python-tosa python-cuda configure-python
 	cmake --build --preset release
 	ctest --preset release
-	$(PYTHON) -m pytest -m 'not models'
+	$(PYTHON) -m pytest -m 'not models and not transformers'
+
+test-transformers: all python-transformers
+	$(PYTHON) -m pytest -m transformers
 
 # ThreadSanitizer is slow, so it gets only the tests that start threads.
 test-sanitize: packages-build packages-test configure-asan configure-tsan

@@ -14,5 +14,6 @@ wanted=$(cat "$(dirname "$1")"/python-*.txt | cksum)
 [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || exit 0
 
 echo "Installing into $venv what is missing of $1:" $(grep -v '^#' "$1")
-"$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$1"
+# Compiling every module of PyTorch or Ray takes longer than compiling the few that are imported.
+"$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check --requirement "$1"
 echo "$wanted" >"$stamp"
