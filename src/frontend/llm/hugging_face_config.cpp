@@ -260,7 +260,7 @@ class Translation {
     constexpr std::int64_t kUsualFullLayers = 28;
     if (!config_.flag("use_sliding_window", false)) {
       const Json& types = config_.value("layer_types");
-      if (std::count(types.begin(), types.end(), "sliding_attention") > 0)
+      if (std::ranges::count(types, Json("sliding_attention")) > 0)
         config_.refuse("use_sliding_window", "true, as some layer_types are sliding_attention");
       translate_windows(0, true, [](std::int64_t) { return false; });
       return;
