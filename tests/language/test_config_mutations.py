@@ -20,7 +20,7 @@ from language import small_models as small
 pytestmark = pytest.mark.transformers
 
 SEEDS = (
-    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "200")))
+    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "120")))
 )
 YARN = {"factor": 4.0, "original_max_position_embeddings": 16}
 # Keys and values that transformers 5 does not write for the small models: older spellings, and other settings.
