@@ -1,4 +1,4 @@
-"""Sizes that are worked out from floats or in 32 bits are ONNX Runtime's, whether the inputs' sizes are fixed or free."""
+"""Sizes that are worked out from floats or in 32 bits are ONNX Runtime's, whether the inputs' are fixed or free."""
 
 import numpy as np
 import pytest

@@ -27,6 +27,8 @@ REFUSED = {
     "no angles": (lambda net: rotary(net, 0), "no angles"),
     "too many angles": (lambda net: rotary(net, 9), "no room for a head"),
     "no axes to sample": (lambda net: net.op("GridSample", net.input(1, 1), net.input(1, 0)), "no axes to sample"),
+    "no largest": (lambda net: net.op("ArgMax", net.input(0, 2)), "an empty axis"),
+    "crossed letters": (lambda net: net.op("Einsum", net.input(2, 3), net.input(3, 2), equation="ij,ij->"), "one size"),
     "wide type": (lambda net: net.op("Cast", net.input(1), to=2**32 + 1), "no element type"),
     "negative size": (lambda net: net.op("RandomNormal", shape=[-1, -1]), "must not be negative"),
     "huge pads": (lambda net: net.op("Pad", np.array([1]), [LEAST, MOST]), "over the limit"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import planish as package
 from support.nets import Net, assert_close, f32, run_onnxruntime, run_planish
 
 UNARY = ["Abs", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu", "Neg", "Relu", "Sigmoid", "Tanh"]
@@ -217,3 +218,19 @@ class TestNanAndInfinity:
         values = f32([1e-45, -1e-40, 1e-38] * 7)
         y = net.op("Mul", net.input(values=values), f32(2))
         assert_close(self.run_exactly(planish, net, y)[0], {y: values * 2}, tolerance=0)
+
+
+def test_nan_is_the_largest_to_top_k(tmp_path):
+    """As in PyTorch. ONNX Runtime's order with NaN is arbitrary."""
+    net = Net()
+    x = net.input(values=f32([1, 3, np.nan, 3]))
+    values, positions = net.op("TopK", x, [3], results=2)
+    model = package.compile(net.save(tmp_path / "model.onnx", values, positions))
+    assert model.run(net.feeds)[positions].tolist() == [2, 1, 3]
+
+
+def test_an_old_one_hot_of_a_negative_index_is_all_off(tmp_path):
+    """As in TensorFlow and in ONNX's text."""
+    net = Net(opset=9)
+    y = net.op("OneHot", net.input(values=np.array([1, -1])), np.array(2), f32([0, 1]))
+    assert package.compile(net.save(tmp_path / "model.onnx", y)).run(net.feeds)[y].tolist() == [[0, 1], [0, 0]]

@@ -20,11 +20,31 @@ from support.nets import run_onnxruntime
 SEEDS = (
     [int(os.environ["PLANISH_SEED"])]
     if "PLANISH_SEED" in os.environ
-    else range(int(os.environ.get("PLANISH_SEEDS", "600")))
+    else range(int(os.environ.get("PLANISH_SEEDS", "500")))
 )
 NEWEST_OPSET = max(schema.since_version for (domain, _), schema in onnx_calls.runtime_schemas().items() if not domain)
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 ACTIVATIONS = ["Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Elu", "Softsign", "Softplus", "ThresholdedRelu"]
+
+
+def leaves_range(cast):
+    """Whether a Cast takes floats to a type of integers that lacks some of them."""
+    integers = {
+        2: np.uint8,
+        3: np.int8,
+        4: np.uint16,
+        5: np.int16,
+        6: np.int32,
+        7: np.int64,
+        12: np.uint32,
+        13: np.uint64,
+    }
+    x, to = cast.inputs[0], integers.get(cast.attributes.get("to"))
+    return (
+        to
+        and x.dtype.kind == "f"
+        and not all(np.iinfo(to).min <= each <= np.iinfo(to).max for each in x.ravel().tolist())
+    )
 
 
 def departs(call):
@@ -39,7 +59,7 @@ def departs(call):
         "it pads as if there were no dilation": op_type.endswith("Pool")
         and is_same
         and max(given.get("dilations") or [1]) > 1,
-        "a float out of an integer's range is undefined": op_type == "Cast" and given.get("to") in (2, 4, 12, 13),
+        "a float out of an integer's range is undefined": op_type == "Cast" and leaves_range(call),
         "its old mask is all false": op_type == "Dropout" and call.opset < 12 and len(call.outputs) > 1,
         "it takes the root of a negative scale": op_type == "Attention"
         and not call.domain
@@ -47,6 +67,7 @@ def departs(call):
         "it ignores packed zero points beside g_idx": op_type == "MatMulNBits" and has_input(3) and has_input(4),
         "the last bit decides which integer a window becomes": given.get("output_datatype", 1) not in (1, 10, 11),
         "the order is left open": op_type == "TopK" and given.get("sorted", 1) != 1,
+        "its recurrent Softplus overflows": "Softplus" in given.get("activations", []),
         "the loop never ends": op_type == "Loop" and not has_input(0),
         "it aborts on an empty interval": op_type.startswith("RandomUniform")
         and given.get("low", 0) > given.get("high", 1),

@@ -88,6 +88,8 @@ bool Call::has_attribute(std::string_view name) const {
 const Attribute* Call::attribute(std::string_view name, Attribute::Kind kind) const {
   const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
   if (found == node_.attributes.end()) return nullptr;
+  if (!found->reference.empty())
+    throw Unsupported("the attribute '{}' refers to '{}', but is in no function", name, found->reference);
   if (found->kind != Attribute::Kind::undefined && contents_named(found->kind) != contents_named(kind)) {
     throw Unsupported("the attribute '{}' has the wrong type: it holds {}, but must hold {}", name,
                       contents_named(found->kind), contents_named(kind));

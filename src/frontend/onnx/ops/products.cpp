@@ -99,13 +99,19 @@ Items einsum(const Call& call) {
     throw UserError("the equation '{}' is not for {} operands", equation, call.items().size());
   std::vector<Labelled> operands;
   std::map<std::int64_t, int> occurrences;
+  std::map<std::int64_t, Dim> extents;
   for (const Value x : call.inputs()) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
     const Extents labels = parse_term(term, x.rank() + 3 - std::ssize(term));
     if (std::ssize(labels) != x.rank()) throw UserError("'{}' does not fit {}", term, x.type().str());
     for (const std::int64_t label : labels) ++occurrences[label];
-    operands.push_back(simplified({x, labels}));
+    const Labelled& operand = operands.emplace_back(simplified({x, labels}));
+    for (int axis = 0; axis < operand.x.rank(); ++axis) {
+      const Dim& size = operand.x.dim(axis);
+      call.graph().require_equal(extents.emplace(operand.labels[axis], size).first->second, size,
+                                 "axes with one letter must have one size");
+    }
   }
 
   Extents output;

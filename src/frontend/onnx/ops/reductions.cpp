@@ -43,6 +43,9 @@ Items global_lp_pool(const Call& call) {
 
 Items position_of_largest(const Call& call, Value x) {
   const int axis = call.axis(x.rank(), 0);
+  Shape others = x.shape();
+  others[axis] = 1;
+  call.graph().require_at_most(min(product(others), 1), x.dim(axis), "an empty axis has no largest or least element");
   const Value found = call.flag("select_last_index")
                           ? size_as(call.graph(), x.dim(axis) - 1) - argmax(reverse(x, axis), axis)
                           : argmax(x, axis);
