@@ -68,6 +68,7 @@ def departs(call):
         "the last bit decides which integer a window becomes": given.get("output_datatype", 1) not in (1, 10, 11),
         "the order is left open": op_type == "TopK" and given.get("sorted", 1) != 1,
         "its recurrent Softplus overflows": "Softplus" in given.get("activations", []),
+        "it aborts on a wrong count": given.get("num_outputs", len(call.outputs)) != len(call.outputs),
         "the loop never ends": op_type == "Loop" and not has_input(0),
         "it aborts on an empty interval": op_type.startswith("RandomUniform")
         and given.get("low", 0) > given.get("high", 1),
