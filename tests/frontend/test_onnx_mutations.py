@@ -69,6 +69,7 @@ def departs(call):
         "the order is left open": op_type == "TopK" and given.get("sorted", 1) != 1,
         "its recurrent Softplus overflows": "Softplus" in given.get("activations", []),
         "it aborts on a wrong count": given.get("num_outputs", len(call.outputs)) != len(call.outputs),
+        "its recurrent threshold defaults to 0, not 1": "ThresholdedRelu" in given.get("activations", []),
         "the loop never ends": op_type == "Loop" and not has_input(0),
         "it aborts on an empty interval": op_type.startswith("RandomUniform")
         and given.get("low", 0) > given.get("high", 1),
