@@ -18,7 +18,7 @@ install(CODE "
   file(MAKE_DIRECTORY \"\${folder}\")
   execute_process(COMMAND \"$<TARGET_FILE:planish>\" completion OUTPUT_FILE \"\${folder}/planish\"
     COMMAND_ERROR_IS_FATAL ANY)")
-install(FILES LICENSE README.md DESTINATION share/doc/planish)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/planish)
 install(DIRECTORY docs DESTINATION share/doc/planish)
 
 set(CPACK_GENERATOR DEB)

@@ -119,8 +119,12 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
   fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
              description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
              human_bytes(description.at("weight_bytes")));
-  auto typical = description.at("typical_sizes").get<SizeValues>();
-  typical.erase(graph::kPast);
+  SizeValues typical;
+  for (const Json& input : description.at("inputs")) {
+    for (const Json& size : input.at("shape")) {
+      if (size.is_string()) typical[size] = description.at("typical_sizes").at(size.get<std::string>());
+    }
+  }
   const auto assignment = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
   fmt::print("{:<12}{} for a run on one thread{}{}\n", "memory", human_bytes(description.at("run_memory_bytes")),
              typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));

@@ -120,18 +120,21 @@ Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::M
 void Runner::make_integers_acceptable(std::span<NamedTensor> generated) {
   const auto holds_integers = [](const NamedTensor& input) { return is_integer(input.tensor.dtype()); };
   if (std::ranges::none_of(generated, holds_integers)) return;
-  try {
-    loader::Session trial(library_);
-    trial.set_inputs(inputs_);
-    trial.run();
-  } catch (const UserError&) {
-    for (NamedTensor& input : generated) {
-      if (!holds_integers(input)) continue;
-      Tensor numbers = convert(input.tensor, DType::f64);
-      for (double& number : numbers.mutable_values<double>()) number = std::fmod(number, 2);
-      input.tensor = convert(numbers, input.tensor.dtype());
+  for (const double limit : {2, 1}) {
+    try {
+      loader::Session trial(library_);
+      trial.set_inputs(inputs_);
+      trial.run();
+      return;
+    } catch (const UserError&) {
+      for (NamedTensor& input : generated) {
+        if (!holds_integers(input)) continue;
+        Tensor numbers = convert(input.tensor, DType::f64);
+        for (double& number : numbers.mutable_values<double>()) number = std::fmod(number, limit);
+        input.tensor = convert(numbers, input.tensor.dtype());
+      }
+      session_.set_inputs(inputs_);
     }
-    session_.set_inputs(inputs_);
   }
 }
 

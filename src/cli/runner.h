@@ -42,7 +42,7 @@ class Runner {
 
  private:
   const nlohmann::ordered_json& input_named(const std::string& name) const;
-  /// If the model refuses them, as a short table does a position, they become 0 and 1.
+  /// If the model refuses them, as a short table does a position, they become 0 and 1, and then all 0.
   void make_integers_acceptable(std::span<NamedTensor> generated);
   void read_input(const std::string& argument, const frontend::InputShapes& shapes);
   /// The free sizes that --shape or the inputs so far give a value.
