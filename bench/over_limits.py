@@ -191,6 +191,16 @@ def calls(depth: int, width: int) -> bytes:
     return model([node("f0", "x")], functions, [1])
 
 
+def joined_slices(count: int, depth: int) -> bytes:
+    """Each slice makes the formula for its length longer, and the concat adds those of `count` chains."""
+    chains = [["x", *(f"v{chain}.{i}" for i in range(depth))] for chain in range(count)]
+    nodes = [
+        node("Slice", chains[k][i], f"s{k}", "end", output=chains[k][i + 1]) for k in range(count) for i in range(depth)
+    ]
+    nodes.append(node("Concat", *(chain[-1] for chain in chains), axis=0))
+    return model(nodes, [], ["n"], end=[-1], **{f"s{k}": [k + 1] for k in range(count)})
+
+
 MODELS: dict[tuple[str, str], Callable[[], bytes]] = {
     ("nested functions", "nested more than 100 deep"): lambda: calls(1000, 1),
     ("functions that double", "unfolds into more than"): lambda: calls(40, 2),
@@ -208,9 +218,7 @@ MODELS: dict[tuple[str, str], Callable[[], bytes]] = {
     ("a list of sizes", "4097 entries, which is too many"): lambda: model(
         [node("Tile", "x", "s")], [], [1], s=[1] * 4097
     ),
-    ("a long formula", "more than 100000 parts"): lambda: model(
-        [node("Slice", "x", "start", "end", "axes")], [], ["n"], start=[1] * 30, end=[-1] * 30, axes=[0] * 30
-    ),
+    ("a long formula", "more than 100000 parts"): lambda: joined_slices(60, 7),
     ("a product of sums", "more than 4096 terms"): lambda: model(
         [node("Pad", "x", "s")], [], [f"n{i}" for i in range(30)], s=[1] * 60
     ),
@@ -223,7 +231,7 @@ MODELS: dict[tuple[str, str], Callable[[], bytes]] = {
 def write_llama(folder: Path, files: dict[str, bytes], tokens: int = 4, width: int = 8, **settings: Any) -> None:
     """One layer of zeros."""
     config = {"model_type": "llama", "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
-    config |= {"num_hidden_layers": 1, "vocab_size": tokens} | settings
+    config |= {"num_hidden_layers": 1, "vocab_size": tokens, "tie_word_embeddings": True} | settings
     matrices = [*(f"self_attn.{name}" for name in "qkvo"), *(f"mlp.{name}" for name in ("gate", "up", "down"))]
     shapes = {f"layers.0.{name}_proj": [8, 8] for name in matrices} | {"embed_tokens": [tokens, width], "norm": [8]}
     shapes |= {f"layers.0.{name}_layernorm": [8] for name in ("input", "post_attention")}
@@ -349,8 +357,8 @@ CASES = [
     ),
     Case("config.json: nesting", "levels of nesting", on_llama(lambda: {"tokenizer_config.json": b"[" * 1_000_000})),
     Case("tokenizer.json: values", "values in", on_llama(lambda: {"tokenizer.json": b"[" + b"0," * VALUES + b"0]"})),
-    Case("tokenizer.json: tokens", "tokens is over the limit of 2000000", on_llama(tokens=(1 << 31) - 1, width=0)),
-    Case("language: heads", "expected at most 4096", on_llama(head_dim=4098)),
+    Case("tokenizer.json: tokens", "tokens is over the limit of 2000000", on_llama(tokens=2_000_001)),
+    Case("language: heads", "heads of at most 4096", on_llama(head_dim=4098)),
     Case("language: layers", "expected at most 65536", on_llama(num_hidden_layers=65537, sliding_window=4)),
     Case("language: text", "bytes of text is over the limit of 500000000", on_long_text),
     Case("template: source", "longer than 250000 bytes", on_template("{{" + "(" * 250_000, "long.so")),

@@ -34,12 +34,13 @@ HubName parse_hub_name(const std::string& source) {
 }
 
 /// A model's settings must not be skipped for want of a hub. These files may be: each is one of several forms of the
-/// same thing, so that a cache which holds a whole model can lack it, and loading fails if no form is there.
+/// same thing, so that a cache which holds a whole model can lack it.
 /// transformers looks for an adapter only where peft is installed, so most caches know nothing of that file.
 bool may_be_left_out_of_a_cache(const std::string& file) {
-  constexpr auto kEndings =
-      std::to_array<std::string_view>({".onnx", ".safetensors", ".bin", ".index.json", "/tokenizer.json",
-                                       "/tokenizer.model", "/merges.txt", "/config.json", "/adapter_config.json"});
+  constexpr auto kEndings = std::to_array<std::string_view>(
+      {".onnx", ".safetensors", ".bin", ".index.json", "/tokenizer.json", "/tokenizer.model", "/merges.txt",
+       "/config.json", "/adapter_config.json", "/chat_template.jinja", "/added_tokens.json", "/special_tokens_map.json",
+       "/processor_config.json"});
   return std::ranges::any_of(kEndings, [&](std::string_view ending) { return ("/" + file).ends_with(ending); });
 }
 

@@ -11,8 +11,8 @@ namespace {
 /// Whether the last bit of an operand can change the result by a whole step.
 bool decides(const Node& node) {
   if (node.inputs.empty() || !is_float(node.inputs[0].dtype())) return false;
-  return !is_float(node.types[0].dtype) || ops::is_function(node, "floor") || ops::is_function(node, "rint") ||
-         ops::is_function(node, "fmod");
+  return !is_float(node.types[0].dtype) || is_half(node.types[0].dtype) || ops::is_function(node, "floor") ||
+         ops::is_function(node, "rint") || ops::is_function(node, "fmod");
 }
 
 /// Whether kernels may miss the nearest f32, which folding finds.
@@ -31,7 +31,10 @@ GraphPtr match_folding(const Graph& graph) {
     const auto is_of_sizes = [&](Value input) { return of_sizes.contains(&input.node()); };
     if (node->op == &ops::kInput || !std::ranges::all_of(node->inputs, is_of_sizes)) continue;
     of_sizes.insert(node);
-    if (node->stage == Stage::run && decides(*node)) decisions.push_back(node->output());
+    if (node->stage != Stage::run) continue;
+    if (decides(*node)) decisions.push_back(node->output());
+    // A function can magnify the last bit of its operand, as the sine of a large angle does.
+    if (is_approximate(*node)) decisions.insert(decisions.end(), node->inputs.begin(), node->inputs.end());
   }
   const std::vector<const Node*> before = ancestors(decisions);
   const std::set<const Node*> deciding(before.begin(), before.end());

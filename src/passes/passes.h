@@ -16,8 +16,9 @@ enum class HalfOperands : std::uint8_t {
 graph::GraphPtr widen_half_floats(const graph::Graph& graph,
                                   const std::function<HalfOperands(const graph::Node&)>& operands_of);
 
-/// Where free sizes alone lead to a decision, such as a position's bucket, computes each function and sum in f64 and
-/// rounds it, as folding does when the sizes are fixed. Otherwise their last bit could tip it the other way.
+/// Where free sizes alone lead to a decision, such as a position's bucket, or to another function, computes each
+/// function and sum on the way in f64 and rounds it, as folding does when the sizes are fixed. Their last bit matters
+/// there.
 graph::GraphPtr match_folding(const graph::Graph& graph);
 
 /// Gives the logarithm in a spelled-out LogSoftmax the accuracy that the operator has.

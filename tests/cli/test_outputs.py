@@ -40,7 +40,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     "command",
     [
-        "compile m.onnx -o m.onnx",
+        "compile m.onnx -o new.so --params m.onnx",
         "compile m.onnx -o new.so --graph here/m.onnx",
         "compile e.onnx -o new.so --params e.data",
         "compile m.onnx -o new.so --precision int8 --calibrate samples --params samples/x.npy",

@@ -46,7 +46,9 @@ def test_packing_gives_what_compiling_does(planish, options, tmp_path):
     for seed in (1, 2):
         source = model(tmp_path / f"{seed}.onnx", seed)
         planish("compile", source, "-o", f"{seed}.so", "--params", f"{seed}.params", *options.split())
-    planish("pack", "2.onnx", "--for", "1.so", "-o", "packed.params", *["--calibrate=samples.npz"] * ("int8" in options))
+    planish(
+        "pack", "2.onnx", "--for", "1.so", "-o", "packed.params", *["--calibrate=samples.npz"] * ("int8" in options)
+    )
     assert (tmp_path / "packed.params").read_bytes() == (tmp_path / "2.params").read_bytes()
     assert (tmp_path / "packed.params").read_bytes() != (tmp_path / "1.params").read_bytes()
 

@@ -42,11 +42,21 @@ def test_a_fixed_size_takes_every_decision_as_a_free_one_does():
         x = net.op("Div", positions(net, length), f32(100))
         functions = [net.op(name, x) for name in ("Log", "Exp", "Tanh", "Sin", "Erf", "Sigmoid")]
         functions += [net.op("Pow", x, f32(0.3)), net.op("CumSum", x, np.int64(0)), net.op("ReduceSum", x)]
+        halves = [net.op("Cast", y, to=TensorProto.FLOAT16) for y in functions]
         # The factor is a power of two, and so large that the last bit decides.
-        return run(net, *(net.op("Floor", net.op("Mul", y, f32(2**30))) for y in functions))
+        return run(net, *halves, *(net.op("Floor", net.op("Mul", y, f32(2**30))) for y in functions))
 
     for fixed, free in zip(decisions(3000), decisions("n"), strict=True):
         np.testing.assert_array_equal(fixed, free)
+
+
+def test_a_fixed_size_gives_the_sines_of_large_angles_that_a_free_one_does():
+    def sines(length):
+        net = Net(n=1500)
+        angles = net.op("Mul", net.op("Exp", net.op("Div", positions(net, length), f32(1000))), f32(1000))
+        return run(net, net.op("Sin", angles))[0]
+
+    np.testing.assert_allclose(sines(1500), sines("n"), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16, np.float64])

@@ -83,3 +83,10 @@ def test_arithmetic_on_a_size_is_done_in_its_type(tmp_path, case):
     for feeds in net.feeds, {x: np.empty((size, 0), np.float32)}:
         expected = run_onnxruntime(path, feeds)
         assert_close(dict(zip(expected, session.run(None, feeds), strict=True)), expected)
+
+
+def test_an_upsample_that_shrinks_picks_what_pytorch_does():
+    net = Net(opset=9)
+    y = net.op("Upsample", net.input(values=f32([[range(10)]])), f32([1, 1, 0.7]))
+    [picked] = package.InferenceSession(net.model(y).SerializeToString()).run(None, net.feeds)
+    assert picked.ravel().tolist() == [0, 1, 2, 4, 5, 7, 8]

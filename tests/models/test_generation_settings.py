@@ -8,7 +8,7 @@ from language.small_tokenizers import AWKWARD, byte_level, marked_spaces
 import planish as package
 from language import small_models as small
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.transformers
 
 PROMPT = [1, 40, 50, 60]
 
@@ -57,6 +57,8 @@ def test_greedy_replies_follow_the_settings_as_transformers_does(tmp_path):
         ),
         ("gpt-2", {"pad_token": "<pad>", "image_token": "<new>", "additional_special_tokens": ["Hello"]}),
         ("prepend", {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}),
+        ("prepend", {"tokenizer_class": "LlamaTokenizer", "legacy": False}),
+        ("metaspace", {"tokenizer_class": "LlamaTokenizerFast", "legacy": True}),
         ("replace", {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": True, "legacy": False}),
     ],
 )

@@ -110,15 +110,19 @@ void set_byte_level_prefix(Json& step, bool adds_prefix) {
 }
 
 /// In transformers, add_prefix_space in tokenizer_config.json overrides tokenizer.json for the classes that take it.
+/// For Llama's class, so does `legacy`, which says whether the text after an added token gets the prefix too.
 void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_view name, const std::string& path) {
   const Json wanted = settings.value("add_prefix_space", Json());
-  if (!wanted.is_boolean()) return;
+  const bool states_legacy = name == "Llama" && settings.value("legacy", Json()).is_boolean();
+  if (!wanted.is_boolean() && !states_legacy) return;
   text::Fields fields(tokenizer, path);
   const text::Rules rules = text::Rules::read(fields);
-  if ((rules.prefix() != text::Vocabulary::Prefix::none) == wanted.get<bool>()) return;
-  if (rules.is_byte_level() && (name == "GPT2" || name == "GPTNeoX" || name == "Qwen2" || name == "CodeGen"))
+  const bool has_prefix = rules.prefix() != text::Vocabulary::Prefix::none;
+  const bool changes_prefix = wanted.is_boolean() && wanted != has_prefix;
+  if (changes_prefix && rules.is_byte_level() &&
+      (name == "GPT2" || name == "GPTNeoX" || name == "Qwen2" || name == "CodeGen"))
     set_byte_level_prefix(tokenizer["pre_tokenizer"], wanted);
-  if (rules.is_byte_level() || name != "Llama") return;
+  if (rules.is_byte_level() || name != "Llama" || !(changes_prefix || (has_prefix && states_legacy))) return;
   const char* scheme = wanted == false ? "never" : settings.value("legacy", Json()) == true ? "always" : "first";
   tokenizer["normalizer"] = nullptr;
   tokenizer["pre_tokenizer"] = {

@@ -108,8 +108,8 @@ std::vector<Scaling> by_sizes(const Call& call, const Shape& extents, const std:
 struct Method {
   std::string mode;
   std::string coordinates = "asymmetric";
-  /// Before opset 11 there was no choice: positions round up where an axis shrinks, and down where it grows.
-  std::string rounding = "simple";
+  /// As `nearest_mode`, or "simple" for opset 10: positions round up where an axis shrinks, and down where it grows.
+  std::string rounding = "floor";
   bool antialias = false;
   bool excludes_outside = false;
   double sharpness = 0;
@@ -239,17 +239,21 @@ std::vector<Scaling> by_scales(const Shape& extents, Value scales) {
   return scalings;
 }
 
-Items upsample(const Call& call) {
+/// Upsample, and Resize of opset 10.
+Items by_scales_alone(const Call& call, const std::string& rounding) {
   const Value x = call.input(0);
   const std::vector<float> given = call.reals("scales");
   const Value scales =
       given.empty() ? call.input(1) : constant(call.graph(), Tensor::of(DType::f32, {std::ssize(given)}, given));
-  return {resized(call, {call.choice("mode", {"nearest", "linear", "bilinear"})}, axes_from(0, x),
-                  by_scales(x.shape(), scales))};
+  return {resized(call, {.mode = call.choice("mode", {"nearest", "linear", "bilinear"}), .rounding = rounding},
+                  axes_from(0, x), by_scales(x.shape(), scales))};
 }
 
+/// ONNX Runtime refuses an Upsample that shrinks. PyTorch exports one, and rounds its positions down.
+Items upsample(const Call& call) { return by_scales_alone(call, "floor"); }
+
 Items resize(const Call& call) {
-  if (call.opset() < 11) return upsample(call);
+  if (call.opset() < 11) return by_scales_alone(call, "simple");
   const Method method{call.choice("mode", {"nearest", "linear", "cubic"}),
                       call.choice("coordinate_transformation_mode",
                                   {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
