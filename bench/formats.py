@@ -42,9 +42,9 @@ def timer(*arguments: str | Path) -> float:
     return float(subprocess.check_output([TIMER, *arguments]).split()[0])
 
 
-def race(label: str, ours: Callable[[], float], theirs: Callable[[], float], rounds: int = ROUNDS) -> None:
+def race(label: str, ours: Callable[[], float], theirs: Callable[[], float]) -> None:
     """The two take turns, so that a noisy minute hurts both."""
-    mine, peer = (median(times) for times in zip(*((ours(), theirs()) for _ in range(rounds)), strict=True))
+    mine, peer = (median(times) for times in zip(*((ours(), theirs()) for _ in range(ROUNDS)), strict=True))
     print(f"{label:32} {1e3 * mine:8.1f} ms against {1e3 * peer:8.1f} ms: {peer / mine:5.2f}x", flush=True)
 
 
@@ -70,7 +70,7 @@ def bench_safetensors(folder: Path) -> None:
     race("read 1 GB and sum it", partial(timer, "read", source), load)
     race("the same without mapping", partial(timer, "read-unmapped", source), load)
     # The kernel takes most of this time, and its speed swings with the state of its page cache.
-    race("write 1 GB", partial(timer, "write", source, copy), save, rounds=31)
+    race("write 1 GB", partial(timer, "write", source, copy), save)
 
 
 def bench_dequantize(folder: Path) -> None:

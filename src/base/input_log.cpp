@@ -27,7 +27,7 @@ bool is_or_was(const OpenedFile& input, const FileStamp& file) {
   return now && now->is_same_file(file);
 }
 
-const std::string& claimed(const std::string& path) {
+std::string claimed(const std::string& path) {
   InputLog::claim(path);
   return path;
 }

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <list>
 #include <mutex>
+#include <tuple>
 #include <vector>
 
 #include "base/file.h"
@@ -97,9 +98,10 @@ void give_up_lease(KeptFile& file) noexcept {
   } else {
     file.state = KeptFile::State::lost;
     ++kept_files().lost;
-    // Reading zeros cannot raise SIGBUS, as reading past the end of a shortened file would.
+    // Reading zeros cannot raise SIGBUS, as reading past the end of a shortened file would. If even this mapping fails,
+    // nothing is left to try.
     for (const View& view : file.views)
-      (void)::mmap(view.address, view.size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+      std::ignore = ::mmap(view.address, view.size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   }
   release_lease(file.descriptor);
   file.descriptor = std::move(copy);

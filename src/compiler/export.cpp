@@ -22,7 +22,7 @@ bool may_replace_header(const std::string& path) {
   return start.empty() || is_our_header(start);
 }
 
-const ExportPaths& checked(const ExportPaths& paths) {
+ExportPaths checked(const ExportPaths& paths) {
   paths.check();
   return paths;
 }

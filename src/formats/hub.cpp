@@ -19,7 +19,7 @@ bool is_relative_path(const std::string& path) {
 }
 
 /// Both names become paths in the cache, where "--" stands for the repository's slash.
-const std::string& checked_repository(const std::string& repo, const std::string& revision) {
+std::string checked_repository(const std::string& repo, const std::string& revision) {
   const std::vector<std::string> names = split(repo, '/');
   if (names.size() != 2 || !std::ranges::all_of(names, is_plain_name) || repo.find("--") != std::string::npos) {
     throw UserError("'{}' is not a repository's name; write OWNER/NAME, as in hf:timm/resnet18.a1_in1k", repo);

@@ -221,7 +221,7 @@ class Translation {
     const Json types = reads_types ? config_.value("layer_types") : Json();
     const auto is_known = [](const Json& type) { return type == "sliding_attention" || type == "full_attention"; };
     if (!types.is_null() &&
-        !(types.is_array() && std::ssize(types) == layers_ && std::ranges::all_of(types, is_known))) {
+        (!types.is_array() || std::ssize(types) != layers_ || !std::ranges::all_of(types, is_known))) {
       config_.refuse(
           "layer_types",
           fmt::format("sliding_attention or full_attention for each layer, and num_hidden_layers is {}", layers_));

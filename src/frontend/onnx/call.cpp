@@ -175,7 +175,7 @@ const formats::onnx::Graph& Call::subgraph(std::string_view name) const {
 Value Call::list(std::string_view name, std::size_t position, std::optional<std::int64_t> length) const {
   constexpr std::int64_t kLongestGuess = 8;
   const Value given = ops::cast(ops::flatten(input(position)), DType::i64);
-  const Dim found = given.dim(0);
+  const Dim& found = given.dim(0);
   if (found.is_constant()) return given;
   // Exporters take entries as x[i:i+n], which is shorter than n only if i is out of range. No value of an input
   // settles such a length inside a loop.
