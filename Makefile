@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api deb wheel test-install test-transformers test-ray demo demo-library test test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -39,10 +39,12 @@ test-transformers: all python-transformers
 	$(PYTHON) -m pytest -m transformers
 
 # ThreadSanitizer is slow, so it gets only the tests that start threads.
-test-sanitize: packages-build packages-test configure-asan configure-tsan
+build-sanitize: configure-asan configure-tsan
 	cmake --build --preset asan --target tests
-	ctest --preset asan
 	cmake --build --preset tsan --target runtime_test compiler_test api_test
+
+test-sanitize: packages-build packages-test build-sanitize
+	ctest --preset asan
 	build/tsan/tests/runtime_test
 	build/tsan/tests/compiler_test --gtest_filter='Threads.*'
 	build/tsan/tests/api_test --gtest_filter='Api.Threads'
