@@ -7,7 +7,7 @@
 namespace planish::lazy {
 
 void remember_loaded(const std::vector<OpenedFile>& files);
-/// Those that are still as they were loaded.
+/// The loaded files that have not changed since.
 std::vector<OpenedFile> loaded_files();
 
 }  // namespace planish::lazy

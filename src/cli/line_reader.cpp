@@ -16,7 +16,7 @@
 namespace planish::cli {
 namespace {
 
-/// Those that end or stop the program, after which the shell needs its terminal back.
+/// The signals that end or stop the program, after which the shell needs its terminal back.
 constexpr std::array kLeavingSignals{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGTSTP};
 
 termios& original_terminal() {
