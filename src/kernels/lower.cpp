@@ -120,9 +120,11 @@ class Lowering {
   void trace(const passes::Group& group, std::vector<Address>& copies) {
     const Node& root = group.root();
     // A cast at the end of a kernel often belongs to the model's next node, which would be blamed in its place.
-    const auto computes = [](const Node* node) { return node->op != &ops::kCast && node->op->kind != OpKind::view; };
-    const auto last = std::find_if(group.nodes.rbegin(), group.nodes.rend(), computes);
-    const Node& main = group.anchor ? *group.anchor : (last == group.nodes.rend() ? root : **last);
+    const Node* last = &root;
+    for (const Node* node : group.nodes) {
+      if (node->op != &ops::kCast && node->op->kind != OpKind::view) last = node;
+    }
+    const Node& main = group.anchor ? *group.anchor : *last;
     const bool is_one_step = root.op->kind != OpKind::control && root.op != &ops::kConcat;
     const std::string algorithm = is_one_step ? program_.steps.back().algorithm : "";
     for (int result = 0; result < std::ssize(root.types); ++result) {
