@@ -19,7 +19,7 @@ struct OpenedFile {
   FileStamp stamp;
 };
 
-/// While it lives, records each file that this thread opens as an input, and each that it claims as an output.
+/// A log records, while it lives, each file that this thread opens as an input or claims as an output.
 /// Whichever comes second of a file that is both throws OverwriteError. Logs nest, and each sees all that happens
 /// within it.
 class InputLog {

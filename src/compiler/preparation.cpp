@@ -39,7 +39,7 @@ bool always(const Options& /*options*/) { return true; }
 /// For a pass that changes how results are rounded.
 bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
 
-/// These follow `widen_half_floats`, so they see only values that hold what their types say.
+/// These passes follow `widen_half_floats`, so they see only values that hold what their types say.
 constexpr auto kPasses = std::to_array<Pass>({
     // Metal has no f64, and OpenCL need not have it.
     {"match_folding", plain<passes::match_folding>,

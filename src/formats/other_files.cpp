@@ -50,7 +50,7 @@ std::optional<OtherKind> kind_of(Bytes head) {
   }
   if (text.starts_with("<?xml") && text.find("<net ") != std::string_view::npos)
     return OtherKind{.name = "an OpenVINO model", .advice = kExportOriginal};
-  // These reach here only where a graph was wanted.
+  // Tensor files reach here only where a graph was wanted.
   if (looks_like_safetensors(head))
     return OtherKind{.name = "a safetensors file, which holds only weights",
                      .advice = "give the model's folder, or export the model to ONNX"};

@@ -45,7 +45,7 @@ Tokens token_list(const formats::Settings& keys, std::string_view key) {
 
 /// Follows llama.cpp's list of samplers, in which one that is left out is off. Returns false if it cannot.
 bool follow_sequence(const std::string& sequence, GenerationSettings& settings) {
-  // These do nothing unless an option that files cannot set, or one that is refused, turns them on.
+  // These keys do nothing unless an option that files cannot set, or one that is refused, turns them on.
   constexpr auto kIdle =
       std::to_array<std::string_view>({"dry", "top_n_sigma", "typ_p", "typical_p", "typical", "xtc"});
   std::vector<std::string> names = split(sequence, ';');

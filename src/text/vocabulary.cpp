@@ -112,7 +112,7 @@ bool is_known_key(std::string_view key) {
                                                           "planish.collapse_spaces",
                                                           "planish.token_names",
                                                           "planish.named_tokens"});
-  // These serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens or
+  // These keys serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens or
   // replies for the two kinds that we read.
   constexpr auto kHarmless = std::to_array<std::string_view>(
       {"ggml.padding_token_id", "ggml.seperator_token_id", "ggml.separator_token_id", "ggml.cls_token_id",

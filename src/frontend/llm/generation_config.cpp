@@ -37,7 +37,7 @@ const Json& unbuilt_sampling_keys() {
 void ignore_harmless_generation_keys(text::Fields& fields) {
   // The vocabulary has the first two.
   fields.ignore({"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"});
-  // These change what a call returns, or how fast.
+  // These keys change what a call returns, or how fast.
   fields.ignore({"use_cache", "cache_implementation", "cache_config", "max_cache_len", "return_legacy_cache",
                  "compile_config", "disable_compile", "prefill_chunk_size", "continuous_batching_config", "low_memory",
                  "max_time", "num_return_sequences", "output_attentions", "output_hidden_states", "output_scores",

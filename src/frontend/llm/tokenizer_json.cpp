@@ -147,7 +147,7 @@ void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_
   for (text::Fields& token : fields.objects("added_tokens")) file.added.push_back(AddedToken::read(std::move(token)));
   read_post_processor(fields, vocabulary);
   if (fields.string("version", "1.0") != "1.0") fields.refuse("version", "1.0");
-  // These shape batches, and transformers turns both off unless a call asks for them.
+  // These two fields shape batches, and transformers turns both off unless a call asks for them.
   fields.ignore({"truncation", "padding"});
   fields.finish();
 

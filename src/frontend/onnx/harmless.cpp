@@ -22,7 +22,7 @@ const Harmless& harmless_for(const std::string& operation) {
       {"com.microsoft.EmbedLayerNormalization", {{"mask_index_type"}}},
       {"com.microsoft.RotaryEmbedding", {{"is_packed_batching", "scale"}}},
 
-      // These are read wherever they matter. Each comment says when they do not.
+      // These attributes are read wherever they matter. Each comment says when they do not.
       {"BatchNormalization", {{"momentum"}}},                   // Not in training.
       {"Cast", {{"round_mode", "saturate"}}},                   // To the type that it has.
       {"CastLike", {{"round_mode", "saturate"}}},               // To the type that it has.
