@@ -12,15 +12,17 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 option(PLANISH_TESTS "Build the tests" ON)
-option(PLANISH_JOIN "Compile each folder as one unit" ON)
+option(PLANISH_JOIN "Compile each folder as one unit" OFF)
 set(PLANISH_PYTHON "" CACHE FILEPATH "A Python that has nanobind, to build the packages for")
 set(PLANISH_PREFIX "" CACHE STRING "Where lib/ and include/ are installed, under the prefix and with a final slash")
 set(PLANISH_SANITIZE "" CACHE STRING "Sanitisers to build with, as -fsanitize takes them")
 
 # Contraction would make the reference interpreter and the quantisers depend on the host's instructions.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
-# A folder is one object file, so this is what lets the small libraries link only the parts that they call.
+# This lets the small libraries link only the functions that they call.
 add_compile_options(-ffunction-sections -fdata-sections)
+# ccache can reuse what was compiled with a precompiled header only if that holds no time.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 # The cache of compiled code tells one build of the compiler from another by this.
 add_link_options(-Wl,--build-id=sha1)
 if(PLANISH_SANITIZE)
@@ -36,8 +38,8 @@ include(cmake/PlanishLibrary.cmake)
 
 # In dependency order: a folder may use only those before it.
 add_subdirectory(runtime)
-foreach(folder base target loader module formats text language loop graph tosa frontend passes kernels codegen compiler
-               verify model array te cli)
+foreach(folder base target io text tosa ir import run run/module tasks compiler/passes compiler/kernels
+               compiler/codegen compiler/driver verify api cli)
   add_subdirectory(src/${folder})
 endforeach()
 

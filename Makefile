@@ -41,12 +41,12 @@ test-transformers: all python-transformers
 # ThreadSanitizer is slow, so it gets only the tests that start threads.
 build-sanitize: configure-asan configure-tsan
 	cmake --build --preset asan --target tests
-	cmake --build --preset tsan --target runtime_test compiler_test api_test
+	cmake --build --preset tsan --target runtime_test driver_test api_test
 
 test-sanitize: packages-build packages-test build-sanitize
 	ctest --preset asan
 	build/tsan/tests/runtime_test
-	build/tsan/tests/compiler_test --gtest_filter='Threads.*'
+	build/tsan/tests/driver_test --gtest_filter='Threads.*'
 	build/tsan/tests/api_test --gtest_filter='Api.Threads'
 
 test-ray: all python-ray
@@ -115,7 +115,7 @@ test-install: packages-bare wheel deb
 # The end-to-end tests leave the small files that the fuzzers start from.
 fuzz: all packages-test python-test configure-fuzz
 	cmake --build --preset fuzz
-	$(PYTHON) -m pytest tests/formats -m 'not models' --basetemp=build/fuzz/samples
+	$(PYTHON) -m pytest tests/io -m 'not models' --basetemp=build/fuzz/samples
 	fuzz/run.sh $(ARGS)
 
 # clang-tidy reads generated headers, the example's among them.

@@ -1,5 +1,5 @@
 add_executable(formats_timer EXCLUDE_FROM_ALL formats_timer.cpp)
-target_link_libraries(formats_timer PRIVATE planish_formats)
+target_link_libraries(formats_timer PRIVATE planish_io)
 
 add_executable(call_timer EXCLUDE_FROM_ALL call_timer.cpp)
 target_link_libraries(call_timer PRIVATE planish_runtime)

@@ -2,9 +2,9 @@
 #include <chrono>
 #include <cstdio>
 
-#include "formats/bytes.h"
-#include "formats/formats.h"
-#include "formats/quant/quant.h"
+#include "io/bytes.h"
+#include "io/quant/quant.h"
+#include "io/tensors/formats.h"
 
 namespace {
 
@@ -15,7 +15,7 @@ std::uint64_t checksum(const std::vector<NamedTensor>& tensors) {
   std::uint64_t sum = 0;
   for (const auto& [name, tensor] : tensors) {
     const Buffer& bytes = tensor.buffer();
-    for (std::size_t at = 0; at + 8 <= bytes.size(); at += 8) sum += formats::load<std::uint64_t>(bytes.data() + at);
+    for (std::size_t at = 0; at + 8 <= bytes.size(); at += 8) sum += io::load<std::uint64_t>(bytes.data() + at);
   }
   return sum;
 }
@@ -34,17 +34,17 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::string task = arguments.size() >= 2 ? arguments[0] : "";
   if (task == "read" || task == "read-unmapped") {
-    report_time([&] { return checksum(formats::load_tensors(arguments[1], {.map = task == "read"})); });
+    report_time([&] { return checksum(io::load_tensors(arguments[1], {.map = task == "read"})); });
   } else if (task == "write" && arguments.size() == 3) {
-    const std::vector<NamedTensor> tensors = formats::load_tensors(arguments[1], {.map = false});
+    const std::vector<NamedTensor> tensors = io::load_tensors(arguments[1], {.map = false});
     std::remove(arguments[2].c_str());
     report_time([&] {
-      formats::save_tensors(arguments[2], tensors);
+      io::save_tensors(arguments[2], tensors);
       return tensors.size();
     });
   } else if (task == "dequantize") {
-    const Tensor blocks = formats::load_tensors(arguments[1], {.map = false}).at(0).tensor;
-    report_time([&] { return formats::dequantize(blocks).size(); });
+    const Tensor blocks = io::load_tensors(arguments[1], {.map = false}).at(0).tensor;
+    report_time([&] { return io::dequantize(blocks).size(); });
   } else {
     std::fputs("usage: formats_timer read IN | read-unmapped IN | write IN OUT | dequantize IN\n", stderr);
     return 2;

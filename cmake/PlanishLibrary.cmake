@@ -1,6 +1,28 @@
-# Compiles each folder of a target as one unit, which is four times as fast as a file at a time. So private names must
-# differ within a folder. -DPLANISH_JOIN=OFF builds each file alone.
-function(planish_join_folders target)
+# Clang accepts a precompiled header only under the options that made it, so there is one for each kind of target.
+foreach(kind library objects program test)
+  file(CONFIGURE OUTPUT precompiled/${kind}.cpp CONTENT "")
+  if(kind MATCHES "program|test")
+    file(CONFIGURE OUTPUT precompiled/main.cpp CONTENT "int main() {}\n")
+    add_executable(precompiled_${kind} EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled/main.cpp)
+  else()
+    add_library(precompiled_${kind} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled/${kind}.cpp)
+  endif()
+  target_link_libraries(precompiled_${kind} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+  target_precompile_headers(precompiled_${kind} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+endforeach()
+set_target_properties(precompiled_objects PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# Optimising GoogleTest's macros costs more time than it saves.
+target_compile_options(precompiled_test PRIVATE -O0)
+target_precompile_headers(precompiled_test PRIVATE <gtest/gtest.h>)
+
+# Gives a target the precompiled header of its kind.
+function(planish_precompile target kind)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_precompile_headers(${target} REUSE_FROM precompiled_${kind})
+endfunction()
+
+# With PLANISH_JOIN, each folder of a target is one unit. The sanitisers' builds use that to save time.
+function(planish_group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${PLANISH_JOIN} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
@@ -11,24 +33,37 @@ function(planish_join_folders target)
   endforeach()
 endfunction()
 
-# Makes the static library planish_NAME from every source file under the current folder.
-# Further arguments go to target_link_libraries.
-function(planish_library name)
+# Lists the source files under the current folder, less those of subfolders that make a target of their own.
+function(planish_sources result)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB own_targets */CMakeLists.txt)
+  foreach(list ${own_targets})
+    cmake_path(GET list PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*.cpp)
+    list(REMOVE_ITEM sources ${theirs})
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Makes the static library planish_NAME from the current folder. Further arguments go to target_link_libraries.
+function(planish_library name)
+  planish_sources(sources)
   add_library(planish_${name} STATIC ${sources})
   target_include_directories(planish_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(planish_${name} ${ARGN})
-  planish_join_folders(planish_${name})
+  planish_precompile(planish_${name} library)
+  planish_group_by_folder(planish_${name})
 endfunction()
 
 # The same for a folder that implements headers of include/planish/, as objects for planish_public_library.
 function(planish_objects name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  planish_sources(sources)
   add_library(planish_${name} OBJECT ${sources})
   set_target_properties(planish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(planish_${name} PRIVATE ${ARGN})
-  planish_join_folders(planish_${name})
+  planish_precompile(planish_${name} objects)
+  planish_group_by_folder(planish_${name})
 endfunction()
 
 # Fills a shared library with such objects. It exports only what the public headers declare.
@@ -40,16 +75,18 @@ function(planish_public_library target)
   install(TARGETS ${target} LIBRARY DESTINATION ${PLANISH_PREFIX}lib)
 endfunction()
 
-# Makes the GoogleTest program NAME_test from tests/NAME/, linked with the further arguments.
-function(planish_test name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+# Makes a GoogleTest program from tests/FOLDER/, linked with the further arguments. That of compiler/passes is
+# passes_test.
+function(planish_test folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
   add_executable(${name}_test ${sources})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  # Optimising GoogleTest's macros costs more time than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
-  planish_join_folders(${name}_test)
+  planish_precompile(${name}_test test)
+  planish_group_by_folder(${name}_test)
   add_dependencies(tests ${name}_test)
   # The kernels' tests take longer than all the others together, so they are shared between two cores.
   if(name STREQUAL kernels)

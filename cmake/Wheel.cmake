@@ -30,7 +30,7 @@ target_link_libraries(planish_llvm PRIVATE
 target_link_options(planish_llvm PRIVATE ${exports} -Wl,--gc-sections,-Bsymbolic-functions,-z,defs)
 set_target_properties(planish_llvm PROPERTIES LINK_DEPENDS ${exports})
 # Not to codegen itself, which it is made from.
-target_link_libraries(planish_compiler PRIVATE planish_llvm)
+target_link_libraries(planish_driver PRIVATE planish_llvm)
 
 set_target_properties(planish PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS planish planish_llvm RUNTIME DESTINATION planish/bin LIBRARY DESTINATION planish/lib)

@@ -1,6 +1,6 @@
 # One libFuzzer program for each *_fuzzer.cpp. Only the fuzz preset builds them.
 add_library(fuzz_harness STATIC EXCLUDE_FROM_ALL harness.cpp packed_folder.cpp protobuf_mutator.cpp)
-target_link_libraries(fuzz_harness PUBLIC planish_formats)
+target_link_libraries(fuzz_harness PUBLIC planish_io)
 add_custom_target(fuzzers)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
@@ -12,8 +12,8 @@ foreach(source ${sources})
   add_dependencies(fuzzers ${name})
 endforeach()
 
-target_link_libraries(model_fuzzer PRIVATE planish_frontend)
-target_link_libraries(onnx_fuzzer PRIVATE planish_frontend)
+target_link_libraries(model_fuzzer PRIVATE planish_import)
+target_link_libraries(onnx_fuzzer PRIVATE planish_import)
 target_link_libraries(template_fuzzer PRIVATE planish_text)
-target_link_libraries(tokenizer_fuzzer PRIVATE planish_frontend nlohmann_json::nlohmann_json)
+target_link_libraries(tokenizer_fuzzer PRIVATE planish_import nlohmann_json::nlohmann_json)
 target_link_libraries(tosa_fuzzer PRIVATE planish_tosa nlohmann_json::nlohmann_json)

@@ -4,13 +4,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "formats/compare.h"
-#include "formats/conversion.h"
+#include "io/tensors/compare.h"
+#include "io/tensors/conversion.h"
 
 namespace planish::fuzz {
 namespace {
 
-using namespace formats;
+using namespace io;
 
 // Holds the one neighbour that an index or external data can find.
 class Folder {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "formats/containers.h"
+#include "io/tensors/containers.h"
 
 namespace planish::fuzz {
 
@@ -12,6 +12,6 @@ namespace planish::fuzz {
 /// The only exception allowed out of the library is FormatError. Returns what LLVMFuzzerTestOneInput should.
 ///
 /// Inputs that none of `recognisers` accepts are kept out of the corpus, so each program stays on its own parser.
-int exercise(const std::uint8_t* data, std::size_t size, std::initializer_list<bool (*)(formats::Bytes)> recognisers);
+int exercise(const std::uint8_t* data, std::size_t size, std::initializer_list<bool (*)(io::Bytes)> recognisers);
 
 }  // namespace planish::fuzz

@@ -3,13 +3,13 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "formats/exif.h"
-#include "frontend/model.h"
 #include "fuzz/packed_folder.h"
+#include "import/model.h"
+#include "io/media/exif.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace planish;
-  formats::exif_orientation(std::as_bytes(std::span(data, size)));
+  io::exif_orientation(std::as_bytes(std::span(data, size)));
   const std::string input(data, data + size);
   const fuzz::PackedFolder folder(input);
   std::string source = fuzz::PackedFolder::path();
@@ -18,9 +18,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   try {
     if (folder.empty()) {
-      frontend::parse_input_shape(input.substr(0, 100));
+      importer::parse_input_shape(input.substr(0, 100));
     } else {
-      verify(*frontend::load_model(source).graph);
+      verify(*importer::load_model(source).graph);
     }
   } catch (const UserError&) {
     return 0;

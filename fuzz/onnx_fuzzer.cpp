@@ -1,8 +1,8 @@
 // ONNX models and lone tensors, and then the importer, up to a graph.
-#include "frontend/onnx/import.h"
 #include "fuzz/harness.h"
 #include "fuzz/protobuf_mutator.h"
-#include "graph/work_limit.h"
+#include "import/onnx/import.h"
+#include "ir/graph/work_limit.h"
 
 using namespace planish;
 
@@ -11,12 +11,12 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  if (fuzz::exercise(data, size, {formats::looks_like_onnx_model, formats::looks_like_onnx_tensor}) != 0) return -1;
+  if (fuzz::exercise(data, size, {io::looks_like_onnx_model, io::looks_like_onnx_tensor}) != 0) return -1;
   try {
     // Far below the product's, so that a timeout or a large allocation means that some work is not counted.
     const graph::WorkLimit limit(3000, 1 << 16);
-    const formats::Source source("input", Buffer(std::as_bytes(std::span(data, size)), nullptr));
-    verify(*frontend::onnx::import_model(formats::read_onnx_model(source, "", true), {}).graph);
+    const io::Source source("input", Buffer(std::as_bytes(std::span(data, size)), nullptr));
+    verify(*importer::onnx::import_model(io::read_onnx_model(source, "", true), {}).graph);
   } catch (const UserError&) {
     return 0;
   }

@@ -2,6 +2,6 @@
 #include "fuzz/harness.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace planish::formats;
+  using namespace planish::io;
   return planish::fuzz::exercise(data, size, {looks_like_safetensors, looks_like_shard_index});
 }

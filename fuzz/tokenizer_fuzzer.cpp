@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "formats/formats.h"
-#include "frontend/llm/importers.h"
 #include "fuzz/packed_folder.h"
+#include "import/models/importers.h"
+#include "io/tensors/formats.h"
 #include "text/reply_stream.h"
 #include "text/sampler.h"
 #include "text/tokenizer.h"
@@ -14,14 +14,14 @@ namespace planish::fuzz {
 namespace {
 
 /// Others' vocabularies go by way of GGUF's keys, as they do in a library.
-formats::Metadata read_keys() {
+io::Metadata read_keys() {
   if (const std::string gguf = PackedFolder::path("model.gguf"); std::filesystem::exists(gguf))
-    return formats::open_tensors(gguf).metadata;
+    return io::open_tensors(gguf).metadata;
   constexpr std::int64_t kTokens = 512;
   const nlohmann::json config{{"model_type", "gpt2"}, {"eos_token_id", 2}};
-  const frontend::Repository folder = frontend::open_repository(PackedFolder::path());
-  formats::Metadata keys;
-  frontend::llm::import_tokenizer(folder, config, kTokens, keys);
+  const importer::Repository folder = importer::open_repository(PackedFolder::path());
+  io::Metadata keys;
+  importer::models::import_tokenizer(folder, config, kTokens, keys);
   return keys;
 }
 
@@ -51,7 +51,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const fuzz::PackedFolder folder(input);
   if (folder.empty()) return -1;
   try {
-    const formats::Metadata keys = fuzz::read_keys();
+    const io::Metadata keys = fuzz::read_keys();
     fuzz::exercise(text::Tokenizer(text::Vocabulary::read_strictly(keys, "input"), "input"), input);
     text::Sampler({.seed = 0}, text::GenerationSettings::read(keys, "input"), {0})
         .sample(std::array{1.0F, -2.0F, 3.0F}, std::array{0, 1, 0});

@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 function(planish_python_package name library)
   nanobind_add_module(python_${name} NB_SUPPRESS_WARNINGS ${ARGN})
-  planish_join_folders(python_${name})
+  planish_group_by_folder(python_${name})
   set_target_properties(python_${name} PROPERTIES
     OUTPUT_NAME __init__ LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name}
     INSTALL_RPATH "$ORIGIN/../planish/lib")

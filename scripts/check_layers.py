@@ -7,25 +7,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Folders that share a row may not include each other.
+# A file belongs to the deepest of these folders that holds it. Folders that share a row may not include each other.
 LAYERS = [
     ["runtime"],
     ["base"],
-    ["target"],
-    ["loader"],
-    ["module", "formats"],
-    ["text"],
-    ["language"],
-    ["loop"],
-    ["graph"],
-    ["tosa"],
-    ["frontend"],
-    ["passes"],
-    ["kernels"],
-    ["codegen"],
-    ["compiler"],
-    ["verify", "model"],
-    ["array", "te"],
+    ["target", "io"],
+    ["io/quant"],
+    ["io/tensors", "io/media"],
+    ["io/hub", "text", "tosa"],
+    ["ir/loop"],
+    ["ir/graph"],
+    ["ir/layers"],
+    ["import", "run"],
+    ["run/module", "tasks"],
+    ["compiler/passes"],
+    ["compiler/kernels"],
+    ["compiler/codegen"],
+    ["compiler/driver"],
+    ["verify"],
+    ["api"],
+    ["api/array", "api/te"],
     ["cli"],
 ]
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
@@ -33,33 +34,37 @@ LLVM_FOLDERS = {"llvm", "llvm-c", "lld"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
-def objection(folder: str, header: str) -> str | None:
-    """Says why `folder` may not include `header`, if it may not."""
-    if ".." in header.split("/"):
-        return "name headers from src/ down, without '..'"
-    owner = header.removeprefix("src/").rpartition("/")[0].partition("/")[0]
-    if owner in LLVM_FOLDERS and folder != "codegen":
-        return "only codegen may include LLVM"
-    if owner in DEPTH and owner != folder and DEPTH[owner] >= DEPTH[folder]:
-        return f"{owner} does not come before {folder}"
+def layer_of(name: str) -> str | None:
+    """The layer of a file that is named as an include would name it."""
+    return next((str(folder) for folder in Path(name).parents if str(folder) in DEPTH), None)
+
+
+def objection(layer: str, header: str) -> str | None:
+    """Says why `layer` may not include `header`, if it may not."""
+    if ".." in header.split("/") or header.startswith("src/"):
+        return "name headers from under src/, without '..'"
+    if header.partition("/")[0] in LLVM_FOLDERS and layer != "compiler/codegen":
+        return "only compiler/codegen may include LLVM"
+    owner = layer_of(header)
+    if owner and owner != layer and DEPTH[owner] >= DEPTH[layer]:
+        return f"{owner} does not come before {layer}"
     return None
 
 
-def violations(folder: Path) -> Iterator[str]:
-    if folder.name not in DEPTH:
-        yield f"{folder.relative_to(ROOT)}: give this folder a place in scripts/check_layers.py"
+def violations(path: Path) -> Iterator[str]:
+    name = str(path.relative_to(ROOT))
+    layer = layer_of(name.removeprefix("src/"))
+    if layer is None:
+        yield f"{name}: give this folder a place in scripts/check_layers.py"
         return
-    for path in sorted(folder.rglob("*")):
-        if path.suffix not in {".c", ".cpp", ".h"}:
-            continue
-        for number, line in enumerate(path.read_text().splitlines(), start=1):
-            if (include := INCLUDE.match(line)) and (reason := objection(folder.name, include[1])):
-                yield f"{path.relative_to(ROOT)}:{number}: includes {include[1]}: {reason}"
+    for number, line in enumerate(path.read_text().splitlines(), start=1):
+        if (include := INCLUDE.match(line)) and (reason := objection(layer, include[1])):
+            yield f"{name}:{number}: includes {include[1]}: {reason}"
 
 
 def main() -> int:
-    folders = [path for path in [ROOT / "runtime", *sorted((ROOT / "src").iterdir())] if path.is_dir()]
-    found = [violation for folder in folders for violation in violations(folder)]
+    paths = sorted(path for top in ("runtime", "src") for path in (ROOT / top).rglob("*"))
+    found = [violation for path in paths if path.suffix in {".c", ".cpp", ".h"} for violation in violations(path)]
     for violation in found:
         print(violation, file=sys.stderr)
     return 1 if found else 0

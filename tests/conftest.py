@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["support.model_folders"]
+
 ROOT = Path(__file__).resolve().parent.parent
 
 # The oracle has no business reporting on our tests.

@@ -1,6 +1,6 @@
 #include "runtime/gpu/driver.h"
 
-#include "runtime/error.h"
+#include "runtime/core/error.h"
 
 planish_status planish_rt_check_device(const planish_driver* driver, int32_t id) {
   int32_t count = 0;

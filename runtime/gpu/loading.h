@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "runtime/error.h"
-#include "runtime/libc.h"
+#include "runtime/core/error.h"
+#include "runtime/os/libc.h"
 
 /* A library's functions are listed as F(result, name, parameters...). These make a struct, and its members' names. */
 #define PLANISH_MEMBER(result, name, ...) result (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */

@@ -1,5 +1,5 @@
 /* The inputs and outputs of a session on a GPU: used in place if they are there, and copied if they are the host's. */
-#include "runtime/error.h"
+#include "runtime/core/error.h"
 #include "runtime/gpu/session.h"
 
 static size_t bytes_of(const planish_tensor_info* tensor, const int64_t* shape) {

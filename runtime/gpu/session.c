@@ -1,7 +1,7 @@
 #include "runtime/gpu/session.h"
 
-#include "runtime/error.h"
-#include "runtime/libc.h"
+#include "runtime/core/error.h"
+#include "runtime/os/libc.h"
 
 enum { kMostBuffers = 1 << 16, kMostKept = 256 };
 

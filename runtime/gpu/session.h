@@ -5,7 +5,7 @@
  * use those as they would real ones. */
 #pragma once
 
-#include "runtime/objects.h"
+#include "runtime/core/objects.h"
 
 /* A model's code and weights in one context. */
 struct planish_resident {

@@ -1,7 +1,7 @@
 /* Calls of GPU vendors' libraries. Generated code fills a struct in `planish_rt_arguments`, a word a member. */
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/core/program.h"
 
 /* NOLINTBEGIN(modernize-*,performance-enum-size) */
 

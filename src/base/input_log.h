@@ -39,7 +39,7 @@ class InputLog {
   /// For Purpose::identity: a text that differs whenever the contents that were read do. Empty if one was a pipe.
   std::string identity() const;
 
-  /// Called by `map_file` and `formats::Source::open`, before they read.
+  /// Called by `map_file` and `io::Source::open`, before they read.
   static void note(const InputFile& file);
   /// Says that `path` will be read, for an input that is not opened until late.
   static void foresee(const std::string& path);

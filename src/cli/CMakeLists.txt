@@ -3,7 +3,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(planish ${sources})
-planish_join_folders(planish)
+planish_precompile(planish program)
+planish_group_by_folder(planish)
 target_compile_definitions(planish PRIVATE PLANISH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(planish PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json planish_frontend planish_language
+target_link_libraries(planish PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json planish_import planish_tasks
   planish_verify PkgConfig::EDIT)

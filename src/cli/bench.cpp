@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "cli/bench_language.h"
 #include "cli/json.h"
-#include "compiler/peak.h"
-#include "runtime/cpu.h"
+#include "compiler/driver/peak.h"
+#include "runtime/os/cpu.h"
 
 namespace planish::cli {
 namespace {

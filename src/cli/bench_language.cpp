@@ -6,10 +6,10 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/language_arguments.h"
-#include "compiler/peak.h"
-#include "frontend/llm/source.h"
-#include "loader/description.h"
-#include "runtime/cpu.h"
+#include "compiler/driver/peak.h"
+#include "import/models/source.h"
+#include "run/description.h"
+#include "runtime/os/cpu.h"
 
 namespace planish::cli {
 namespace {
@@ -75,9 +75,9 @@ void print_report(const Json& report) {
 bool is_for_language(const BenchArguments& arguments) {
   if (arguments.prompt_tokens || arguments.new_tokens || arguments.depth) return true;
   const std::optional<std::string> file = arguments.file();
-  if (file && loader::is_machine_code(*file)) return loader::read_description(*file).contains("attachment_bytes");
-  return file ? frontend::llm::is_model_file(*file)
-              : frontend::is_language_repository(arguments.model, {.context = arguments.context});
+  if (file && run::is_machine_code(*file)) return run::read_description(*file).contains("attachment_bytes");
+  return file ? importer::models::is_model_file(*file)
+              : importer::is_language_repository(arguments.model, {.context = arguments.context});
 }
 
 int bench_language_model(const BenchArguments& arguments) {
@@ -88,7 +88,7 @@ int bench_language_model(const BenchArguments& arguments) {
       !arguments.weights.empty())
     throw UsageError("--inputs, --input, --shape and --weights do not apply to a language model; see --prompt-tokens");
   const auto state = open_language_model(arguments);
-  language::Context& context = state->context();
+  tasks::Context& context = state->context();
   const std::int64_t depth = arguments.depth.value_or(0);
   const std::int64_t prompt = arguments.prompt_tokens.value_or(std::min<std::int64_t>(256, context.length() / 2));
   const std::int64_t fresh = arguments.new_tokens.value_or(std::min<std::int64_t>(64, context.length() / 2));

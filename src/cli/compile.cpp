@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 #include "cli/model_arguments.h"
-#include "compiler/calibration.h"
-#include "compiler/export.h"
+#include "compiler/driver/calibration.h"
+#include "compiler/driver/export.h"
 
 namespace planish::cli {
 namespace {
@@ -18,7 +18,7 @@ struct CompileArguments : ModelArguments {
 };
 
 /// What a narrow precision did to the model.
-nlohmann::ordered_json measure_precision(const CompileArguments& arguments, const frontend::Model& model,
+nlohmann::ordered_json measure_precision(const CompileArguments& arguments, const importer::Model& model,
                                          const compiler::Options& options, const compiler::Artifact& artifact) {
   const std::string mark = fmt::format(" of {}", arguments.precision);
   const auto is_narrow = [&](const kernels::Step& step) { return step.algorithm.find(mark) != std::string::npos; };
@@ -65,7 +65,7 @@ int compile(const CompileArguments& arguments) {
   as_usage("", [&] { paths.check(); });
   if (!arguments.name.empty()) as_usage("--name: ", [&] { compiler::Options{.name = arguments.name}.check(); });
   compiler::Exporter exporter(paths);
-  const frontend::Model model = arguments.load();
+  const importer::Model model = arguments.load();
   const compiler::Options options = arguments.compile_options(model);
   compiler::Options named = options;
   named.name = arguments.name;

@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
-#include "formats/conversion.h"
-#include "formats/progress_bar.h"
-#include "formats/quant/quant.h"
-#include "frontend/llm/importers.h"
-#include "frontend/llm/source.h"
-#include "frontend/model.h"
+#include "import/model.h"
+#include "import/models/importers.h"
+#include "import/models/source.h"
+#include "io/progress_bar.h"
+#include "io/quant/quant.h"
+#include "io/tensors/conversion.h"
 
 namespace planish::cli {
 namespace {
@@ -63,42 +63,41 @@ std::uint64_t parse_shard_size(const std::string& text) {
   throw UsageError("--shard-size takes a size such as 500MB or 5GB, not '{}'", text);
 }
 
-formats::Format output_format(const ConvertArguments& arguments) {
+io::Format output_format(const ConvertArguments& arguments) {
   try {
-    return formats::format_for(arguments.output);
-  } catch (const formats::FormatError& error) {
+    return io::format_for(arguments.output);
+  } catch (const io::FormatError& error) {
     throw UsageError("{}", error.what());
   }
 }
 
-formats::TensorFile select(formats::TensorFile file, const std::vector<std::string>& names) {
+io::TensorFile select(io::TensorFile file, const std::vector<std::string>& names) {
   if (names.empty()) return file;
-  formats::TensorFile chosen = file.without_tensors();
+  io::TensorFile chosen = file.without_tensors();
   for (const std::string& name : names) {
     if (chosen.find(name) == nullptr) chosen.add(file.at(name));
   }
   return chosen;
 }
 
-bool is_mix(const std::string& name) { return std::ranges::count(frontend::llm::mix_names(), lower_case(name)) > 0; }
+bool is_mix(const std::string& name) { return std::ranges::count(importer::models::mix_names(), lower_case(name)) > 0; }
 
 /// IN with GGUF's names and keys, if it is a language model that can be run. Otherwise it is converted as the tensors
 /// that it is, unless only a model makes sense.
-std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arguments,
-                                                     std::vector<std::string>& notes) {
-  namespace llm = frontend::llm;
+std::optional<io::TensorFile> as_language_model(const ConvertArguments& arguments, std::vector<std::string>& notes) {
+  namespace llm = importer::models;
   const std::string& input = arguments.input;
   std::error_code absent;
-  const std::optional<std::string> file = frontend::single_file(input);
+  const std::optional<std::string> file = importer::single_file(input);
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
-  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(frontend::kHubPrefix) && !file) ||
-                           (is_folder && llm::describes_known_model(input + "/config.json"));
-  const bool is_legacy = llm::is_legacy_file(input);
+  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(importer::kHubPrefix) && !file) ||
+                           (is_folder && models::describes_known_model(input + "/config.json"));
+  const bool is_legacy = models::is_legacy_file(input);
   const bool recasts_gguf =
-      !is_legacy && file && llm::is_model_file(*file) && !(arguments.quantize.empty() && arguments.dtype.empty());
+      !is_legacy && file && models::is_model_file(*file) && !(arguments.quantize.empty() && arguments.dtype.empty());
   if (!needs_model && !is_folder && !is_legacy && !recasts_gguf) return std::nullopt;
   try {
-    const llm::Source source(input, {!arguments.no_mmap, arguments.architecture});
+    const models::Source source(input, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
     return source.for_gguf();
   } catch (const UserError& error) {
@@ -113,32 +112,31 @@ std::optional<formats::TensorFile> as_language_model(const ConvertArguments& arg
   }
 }
 
-formats::TensorFile converted_input(const ConvertArguments& arguments, formats::Format format,
-                                    const formats::Conversion& conversion) {
-  const bool may_rename = format == formats::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
+io::TensorFile converted_input(const ConvertArguments& arguments, io::Format format, const io::Conversion& conversion) {
+  const bool may_rename = format == io::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
   if (is_mix(arguments.quantize) && !may_rename)
     throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
   std::vector<std::string> notes;
   if (const auto model = may_rename ? as_language_model(arguments, notes) : std::nullopt) {
     return convert_for(format, arguments.quantize.empty()
-                                   ? frontend::llm::with_floats(*model, conversion.float_type)
-                                   : frontend::llm::quantized(*model, lower_case(arguments.quantize)));
+                                   ? importer::models::with_floats(*model, conversion.float_type)
+                                   : importer::models::quantized(*model, lower_case(arguments.quantize)));
   }
-  formats::TensorFile source = formats::open_tensors(frontend::single_file(arguments.input).value_or(arguments.input),
-                                                     {!arguments.no_mmap, arguments.architecture});
+  io::TensorFile source = io::open_tensors(importer::single_file(arguments.input).value_or(arguments.input),
+                                           {!arguments.no_mmap, arguments.architecture});
   source.notes.insert(source.notes.end(), notes.begin(), notes.end());
   return convert_for(format, select(source, arguments.tensors), conversion);
 }
 
 int run_convert(const ConvertArguments& arguments) {
-  using formats::Format;
+  using io::Format;
   const Format format = output_format(arguments);
-  const formats::Conversion conversion{
-      parse_type("--dtype", arguments.dtype, kFloatTypes),
-      is_mix(arguments.quantize) ? std::nullopt
-                                 : parse_type("--quantize", arguments.quantize, formats::quantization_targets())};
-  formats::ProgressBar bar("converting");
-  const formats::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
+  const io::Conversion conversion{parse_type("--dtype", arguments.dtype, kFloatTypes),
+                                  is_mix(arguments.quantize)
+                                      ? std::nullopt
+                                      : parse_type("--quantize", arguments.quantize, io::quantization_targets())};
+  io::ProgressBar bar("converting");
+  const io::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
   if (conversion.quantized_type && format != Format::gguf) throw UsageError("--quantize needs a .gguf output");
   if (options.compress && format != Format::npz) throw UsageError("--compress needs an .npz output");
   if (options.max_shard_bytes > 0 && format != Format::safetensors)
@@ -148,7 +146,7 @@ int run_convert(const ConvertArguments& arguments) {
   }
 
   InputLog::claim(arguments.output);
-  const formats::TensorFile converted = converted_input(arguments, format, conversion);
+  const io::TensorFile converted = converted_input(arguments, format, conversion);
   const std::vector<std::string> notes = save_tensors(arguments.output, format, converted, options);
   print_notes(converted.notes);
   print_notes(notes);
@@ -166,8 +164,8 @@ Command convert_command() {
            {"OUT", &arguments->output, "Ends in .npy, .npz, .safetensors, .gguf or .params", "", true},
            {"--dtype", &arguments->dtype, "Cast float and quantised tensors to " + list_types(kFloatTypes), "TYPE"},
            {"--quantize", &arguments->quantize,
-            "Quantise matrices to " + list_types(formats::quantization_targets()) + ", or a language model to " +
-                join(frontend::llm::mix_names()),
+            "Quantise matrices to " + list_types(io::quantization_targets()) + ", or a language model to " +
+                join(importer::models::mix_names()),
             "TYPE"},
            {"--tensor", &arguments->tensors, "Keep only this tensor (repeatable)", "NAME"},
            {"--keep-names", &arguments->keep_names,

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cli/command.h"
-#include "formats/source.h"
+#include "io/source.h"
 
 namespace planish::cli {
 namespace {
@@ -16,7 +16,7 @@ struct DatagenArguments {
 int generate_inputs(const DatagenArguments& arguments) {
   const std::string path = std::filesystem::path(arguments.folder) / "desc.json";
   const Buffer file = as_usage("", [&] { return map_file(path); });
-  const std::string_view text = formats::as_text(file.bytes());
+  const std::string_view text = io::as_text(file.bytes());
   if (!as_usage(path + ": ", [&] { return tosa::DataGenerator::check_config(text); }))
     throw UsageError("{}: $.meta.data_gen is missing, so there is no data to generate", path);
   tosa::DataGenerator generator(arguments.library);

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/model_arguments.h"
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 #include "target/gpus.h"
 
 namespace planish::cli {

@@ -4,23 +4,23 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
-#include "formats/compare.h"
-#include "formats/formats.h"
-#include "formats/json_text.h"
-#include "formats/progress_bar.h"
+#include "io/progress_bar.h"
+#include "io/tensors/compare.h"
+#include "io/tensors/formats.h"
+#include "io/tensors/json_text.h"
 
 namespace planish::cli {
 namespace {
 
-using formats::json_string;
-using formats::LazyTensor;
-using formats::TensorFile;
+using io::json_string;
+using io::LazyTensor;
+using io::TensorFile;
 
 struct DiffArguments {
   std::string a;
   std::string b;
-  formats::Tolerance tolerance;
-  formats::ReadOptions read;
+  io::Tolerance tolerance;
+  io::ReadOptions read;
   bool strict = false;
   bool json = false;
 };
@@ -36,15 +36,14 @@ struct Difference {
 
 std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "\"inf\""; }
 
-void compare_pair(const LazyTensor& a, const LazyTensor& b, formats::Tolerance tolerance,
-                  std::vector<Difference>& found) {
+void compare_pair(const LazyTensor& a, const LazyTensor& b, io::Tolerance tolerance, std::vector<Difference>& found) {
   const std::string both = describe(a.dtype(), a.shape()) + " against " + describe(b.dtype(), b.shape());
   if (a.shape() != b.shape()) {
     found.push_back({a.name(), "shape", "shapes differ: " + both});
     return;
   }
   if (a.dtype() != b.dtype()) found.push_back({a.name(), "type", "types differ: " + both});
-  const formats::Comparison result = compare(a, b, tolerance);
+  const io::Comparison result = compare(a, b, tolerance);
   if (result.mismatches == 0) return;
   found.push_back(
       {a.name(), "values",
@@ -54,15 +53,15 @@ void compare_pair(const LazyTensor& a, const LazyTensor& b, formats::Tolerance t
                    join(result.first_mismatch), json_number(result.max_error), json_number(result.rms_error))});
 }
 
-void compare_tensors(const TensorFile& a, const TensorFile& b, formats::Tolerance tolerance,
+void compare_tensors(const TensorFile& a, const TensorFile& b, io::Tolerance tolerance,
                      std::vector<Difference>& found) {
   // The array in an npy has no name of its own.
   if ((a.container == "npy" || b.container == "npy") && a.tensors().size() == 1 && b.tensors().size() == 1) {
     compare_pair(a.tensors()[0], b.tensors()[0], tolerance, found);
     return;
   }
-  formats::ProgressBar bar("comparing");
-  formats::ProgressMeter meter(bar.callback(), a.tensors().size(), a.byte_count());
+  io::ProgressBar bar("comparing");
+  io::ProgressMeter meter(bar.callback(), a.tensors().size(), a.byte_count());
   for (const LazyTensor& tensor : a.tensors()) {
     meter.start_tensor(tensor.name());
     if (const LazyTensor* other = b.find(tensor.name())) {
@@ -78,7 +77,7 @@ void compare_tensors(const TensorFile& a, const TensorFile& b, formats::Toleranc
 }
 
 void compare_metadata(const TensorFile& a, const TensorFile& b, std::vector<Difference>& found) {
-  std::map<std::string_view, std::pair<const formats::MetadataValue*, const formats::MetadataValue*>> pairs;
+  std::map<std::string_view, std::pair<const io::MetadataValue*, const io::MetadataValue*>> pairs;
   for (const auto& [key, value] : a.metadata) pairs[key].first = &value;
   for (const auto& [key, value] : b.metadata) pairs[key].second = &value;
   for (const auto& [key, pair] : pairs) {
@@ -94,8 +93,8 @@ void compare_metadata(const TensorFile& a, const TensorFile& b, std::vector<Diff
 int run_diff(const DiffArguments& arguments) {
   const bool tolerances_valid = arguments.tolerance.absolute >= 0 && arguments.tolerance.relative >= 0;
   if (!tolerances_valid) throw UsageError("--atol and --rtol must be 0 or more");
-  const TensorFile a = formats::open_tensors(arguments.a, arguments.read);
-  const TensorFile b = formats::open_tensors(arguments.b, arguments.read);
+  const TensorFile a = io::open_tensors(arguments.a, arguments.read);
+  const TensorFile b = io::open_tensors(arguments.b, arguments.read);
   print_notes(a.notes);
   print_notes(b.notes);
   std::vector<Difference> found;

@@ -4,16 +4,16 @@
 #include "cli/inspect_tensors.h"
 #include "cli/json.h"
 #include "cli/model_arguments.h"
-#include "compiler/description.h"
-#include "formats/formats.h"
-#include "frontend/onnx/import.h"
-#include "loader/description.h"
+#include "compiler/driver/description.h"
+#include "import/onnx/import.h"
+#include "io/tensors/formats.h"
+#include "run/description.h"
 
 namespace planish::cli {
 namespace {
 
 struct InspectArguments : ModelArguments {
-  formats::ReadOptions read;
+  io::ReadOptions read;
 };
 
 Json signature_of(const graph::Graph& graph) {
@@ -21,18 +21,17 @@ Json signature_of(const graph::Graph& graph) {
           {"outputs", compiler::describe_tensors(graph.outputs())}};
 }
 
-Json declared_tensors(const formats::onnx::Graph& graph, const std::vector<formats::onnx::ValueInfo>& values) {
+Json declared_tensors(const io::onnx::Graph& graph, const std::vector<io::onnx::ValueInfo>& values) {
   Json list = Json::array();
   for (const auto& [name, type] : values) {
-    if (&values == &graph.inputs && std::ranges::count(graph.initializers, name, &formats::onnx::Constant::name) > 0)
+    if (&values == &graph.inputs && std::ranges::count(graph.initializers, name, &io::onnx::Constant::name) > 0)
       continue;
-    const auto size_text = [](const formats::onnx::Dimension& size) {
+    const auto size_text = [](const io::onnx::Dimension& size) {
       if (size.value) return std::to_string(*size.value);
       return size.name.empty() ? "?" : size.name;
     };
-    const std::optional<DType> dtype = formats::onnx::dtype_of(type.element_type);
-    const std::string element =
-        dtype ? std::string(name_of(*dtype)) : formats::onnx::element_type_name(type.element_type);
+    const std::optional<DType> dtype = io::onnx::dtype_of(type.element_type);
+    const std::string element = dtype ? std::string(name_of(*dtype)) : io::onnx::element_type_name(type.element_type);
     list.push_back({{"name", name},
                     {"type", fmt::format("{}[{}]", element, type.shape ? join(*type.shape, ",", size_text) : "...")}});
   }
@@ -41,15 +40,15 @@ Json declared_tensors(const formats::onnx::Graph& graph, const std::vector<forma
 
 /// A model that cannot be compiled is described as its file declares it, with the reason.
 Json onnx_report(const std::string& path, const InspectArguments& arguments) {
-  const formats::onnx::Model model = formats::read_onnx_model(path);
+  const io::onnx::Model model = io::read_onnx_model(path);
   Json report{{"inputs", declared_tensors(model.graph, model.graph.inputs)},
               {"outputs", declared_tensors(model.graph, model.graph.outputs)}};
   std::map<std::string, int> counts;
-  for (const formats::onnx::Node& node : model.graph.nodes) ++counts[node.op_type];
+  for (const io::onnx::Node& node : model.graph.nodes) ++counts[node.op_type];
   report["operators"] = counts;
-  report["unsupported_operators"] = frontend::onnx::unsupported_operators(model);
+  report["unsupported_operators"] = importer::onnx::unsupported_operators(model);
   try {
-    report.update(signature_of(*frontend::onnx::import_model(model, {arguments.input_shapes()}).graph));
+    report.update(signature_of(*importer::onnx::import_model(model, {arguments.input_shapes()}).graph));
   } catch (const UserError& error) {
     report["cannot_compile"] = error.what();
   }
@@ -68,7 +67,7 @@ void print_model(const Json& report) {
 }
 
 void inspect_library(const std::string& path, bool json) {
-  Json description = loader::read_description(path);
+  Json description = run::read_description(path);
   description.erase("recipe");
   description["library_bytes"] = std::filesystem::file_size(path);
   if (json) {
@@ -82,7 +81,7 @@ void inspect_library(const std::string& path, bool json) {
 }
 
 void inspect_tensors(const std::string& path, const InspectArguments& arguments) {
-  const formats::TensorFile file = formats::open_tensors(path, arguments.read);
+  const io::TensorFile file = io::open_tensors(path, arguments.read);
   print_notes(file.notes);
   // A pipe cannot be read a second time.
   const bool is_model = file.container == "onnx" && std::filesystem::is_regular_file(path);
@@ -103,7 +102,7 @@ int inspect(const InspectArguments& arguments) {
   if (!path) {
     const Json report = signature_of(*arguments.load().graph);
     (arguments.json ? print_json : print_model)(report);
-  } else if (loader::is_machine_code(*path)) {
+  } else if (run::is_machine_code(*path)) {
     if (!arguments.shapes.empty()) throw UsageError("{} is compiled already, so --shape cannot apply", *path);
     inspect_library(*path, arguments.json);
   } else {

@@ -4,17 +4,17 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "formats/json_text.h"
+#include "io/tensors/json_text.h"
 
 namespace planish::cli {
 namespace {
 
-using formats::escape_invalid_utf8;
+using io::escape_invalid_utf8;
 using Row = std::vector<std::string>;
 
 bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 
-std::string preview(const formats::MetadataValue& value) {
+std::string preview(const io::MetadataValue& value) {
   constexpr std::size_t kWidth = 72;
   // Every item takes at least three columns, so a list that was stopped early is also cut below.
   std::string text = one_line(value.to_json(kWidth / 3 + 1));
@@ -43,9 +43,9 @@ void print_columns(const std::vector<Row>& rows) {
   }
 }
 
-std::uint64_t parameter_count(const formats::TensorFile& file) {
+std::uint64_t parameter_count(const io::TensorFile& file) {
   std::uint64_t count = 0;
-  for (const formats::LazyTensor& tensor : file.tensors()) count += element_count(tensor.shape());
+  for (const io::LazyTensor& tensor : file.tensors()) count += element_count(tensor.shape());
   return count;
 }
 
@@ -53,8 +53,8 @@ std::uint64_t parameter_count(const formats::TensorFile& file) {
 
 std::string one_line(std::string_view text) { return join(split(printable(escape_invalid_utf8(text)), '\n'), "\\n"); }
 
-void print_tensor_report(const formats::TensorFile& file, const nlohmann::ordered_json& more) {
-  using formats::json_string;
+void print_tensor_report(const io::TensorFile& file, const nlohmann::ordered_json& more) {
+  using io::json_string;
   nlohmann::ordered_json summary = {{"file", escape_invalid_utf8(file.name)}, {"container", file.container},
                                     {"file_type", file.file_type()},          {"tensor_count", file.tensors().size()},
                                     {"element_count", parameter_count(file)}, {"total_bytes", file.byte_count()}};
@@ -77,7 +77,7 @@ void print_tensor_report(const formats::TensorFile& file, const nlohmann::ordere
       [](const auto& entry) { return json_string(entry.first) + ": " + json_string(entry.second.type_name()); }, "},");
   print_lines(
       R"("tensors": [)", file.tensors(),
-      [](const formats::LazyTensor& tensor) {
+      [](const io::LazyTensor& tensor) {
         return fmt::format(R"({{"name": {}, "dtype": "{}", "shape": [{}], "bytes": {}}})", json_string(tensor.name()),
                            name_of(tensor.dtype()), join(tensor.shape()), tensor.byte_count());
       },
@@ -85,7 +85,7 @@ void print_tensor_report(const formats::TensorFile& file, const nlohmann::ordere
   fmt::print("}}\n");
 }
 
-void print_tensor_table(const formats::TensorFile& file) {
+void print_tensor_table(const io::TensorFile& file) {
   print_columns({{"file", one_line(file.name)},
                  {"container", file.container},
                  {"file type", file.file_type()},
@@ -100,7 +100,7 @@ void print_tensor_table(const formats::TensorFile& file) {
   }
   if (!file.tensors().empty()) {
     std::vector<Row> rows{{"TENSOR", "TYPE", "SHAPE", "SIZE"}};
-    for (const formats::LazyTensor& tensor : file.tensors()) {
+    for (const io::LazyTensor& tensor : file.tensors()) {
       rows.push_back({one_line(tensor.name()), std::string(name_of(tensor.dtype())), "[" + join(tensor.shape()) + "]",
                       human_bytes(tensor.byte_count())});
     }

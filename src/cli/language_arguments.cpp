@@ -1,20 +1,20 @@
 #include "cli/language_arguments.h"
 
-#include "compiler/cache.h"
-#include "formats/read_limits.h"
-#include "frontend/llm/source.h"
+#include "compiler/driver/cache.h"
+#include "import/models/source.h"
+#include "io/read_limits.h"
 
 namespace planish::cli {
 
 std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& arguments) {
   const int threads = arguments.checked_threads();
   if (arguments.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
-  compiler::Loaded loaded{arguments.open_library(), loader::map_parameters(arguments.parameters)};
+  compiler::Loaded loaded{arguments.open_library(), run::map_parameters(arguments.parameters)};
   if (!loaded.code) {
     if (!arguments.parameters.empty())
       throw UsageError("--params is for a compiled library, which {} is not", arguments.model);
     const compiler::Options options = arguments.runnable_options({});
-    const frontend::llm::Source source(arguments.model);
+    const importer::models::Source source(arguments.model);
     loaded = compiler::load_by_identity(source.identity(arguments.context), options, [&](compiler::Options& chosen) {
       chosen.attachment = source.attachment(arguments.context);
       return source.graph(arguments.context);
@@ -49,9 +49,9 @@ std::string TextArguments::read() const {
   if (prompt) return *prompt;
   constexpr std::string_view kByteOrderMark = "\ufeff";
   const Buffer contents = map_file(file == "-" ? "/dev/stdin" : file);
-  const std::string_view text = formats::as_text(contents.bytes());
-  formats::kTextBytes.check(text.size(), {file});
-  if (!formats::is_utf8(text)) throw UserError("{}: the text is not UTF-8; save it as that", file);
+  const std::string_view text = io::as_text(contents.bytes());
+  io::kTextBytes.check(text.size(), {file});
+  if (!io::is_utf8(text)) throw UserError("{}: the text is not UTF-8; save it as that", file);
   return std::string(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/runner.h"
-#include "language/state.h"
+#include "tasks/state.h"
 
 namespace planish::cli {
 

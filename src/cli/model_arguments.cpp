@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "cli/json.h"
-#include "compiler/tuning_record.h"
-#include "loader/description.h"
+#include "compiler/driver/tuning_record.h"
+#include "run/description.h"
 
 namespace planish::cli {
 
@@ -43,31 +43,31 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
   return options;
 }
 
-frontend::InputShapes ModelArguments::input_shapes() const {
-  frontend::InputShapes parsed;
+importer::InputShapes ModelArguments::input_shapes() const {
+  importer::InputShapes parsed;
   for (const std::string& text : shapes) {
-    const auto [name, shape] = as_usage("--shape: ", [&] { return frontend::parse_input_shape(text); });
+    const auto [name, shape] = as_usage("--shape: ", [&] { return importer::parse_input_shape(text); });
     parsed[name] = shape;
   }
   return parsed;
 }
 
-std::optional<std::string> ModelArguments::file() const { return frontend::single_file(model); }
+std::optional<std::string> ModelArguments::file() const { return importer::single_file(model); }
 
-frontend::Model ModelArguments::load() const {
+importer::Model ModelArguments::load() const {
   const std::optional<std::string> path = file();
-  if (path && loader::is_machine_code(*path)) {
+  if (path && run::is_machine_code(*path)) {
     throw UserError("{} is compiled already; this command needs the model that it came from", model);
   }
-  return frontend::load_model(model, {.shapes = input_shapes(), .weights = weights, .context = context});
+  return importer::load_model(model, {.shapes = input_shapes(), .weights = weights, .context = context});
 }
 
-std::vector<compiler::Sample> ModelArguments::samples(const frontend::Model& loaded) const {
+std::vector<compiler::Sample> ModelArguments::samples(const importer::Model& loaded) const {
   if (calibrate.empty()) return {};
   return compiler::read_samples(*loaded.graph, calibrate, loaded.annotations());
 }
 
-compiler::Options ModelArguments::compile_options(const frontend::Model& loaded) const {
+compiler::Options ModelArguments::compile_options(const importer::Model& loaded) const {
   const DType dtype = compiler::parse_precision(precision.empty() ? "f32" : precision);
   if ((!loaded.graph || !loaded.attachment.empty()) && (dtype != DType::f32 || !calibrate.empty()))
     throw UsageError(
@@ -97,7 +97,7 @@ compiler::Options ModelArguments::compile_options(const frontend::Model& loaded)
 }
 
 const std::vector<compiler::Deviation>& ModelArguments::measure_error(
-    const frontend::Model& loaded, const compiler::Options& options,
+    const importer::Model& loaded, const compiler::Options& options,
     const std::vector<compiler::Sample>& samples) const {
   if (!measured_) measured_ = compiler::measure_error(*loaded.graph, options, samples);
   return *measured_;

@@ -3,9 +3,9 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "cli/command.h"
-#include "compiler/calibration.h"
-#include "compiler/pipeline.h"
-#include "frontend/model.h"
+#include "compiler/driver/calibration.h"
+#include "compiler/driver/pipeline.h"
+#include "import/model.h"
 
 namespace planish::cli {
 
@@ -34,17 +34,17 @@ struct ModelArguments {
     return exact || untuned || context != 0 || !(precision.empty() || precision == "f32") ||
            !(target + calibrate + optimize + weights + libraries + level).empty();
   }
-  frontend::InputShapes input_shapes() const;
+  importer::InputShapes input_shapes() const;
   /// The local path of MODEL if it is one file. Downloads it if need be.
   std::optional<std::string> file() const;
   /// Throws UserError if MODEL is a library.
-  frontend::Model load() const;
+  importer::Model load() const;
   /// Those of --calibrate.
-  std::vector<compiler::Sample> samples(const frontend::Model& loaded) const;
+  std::vector<compiler::Sample> samples(const importer::Model& loaded) const;
   /// Calibrated, and with what the tuner has found, if `loaded` has a graph.
-  compiler::Options compile_options(const frontend::Model& loaded) const;
+  compiler::Options compile_options(const importer::Model& loaded) const;
   /// What the precision costs on `samples`. It is measured once for a command.
-  const std::vector<compiler::Deviation>& measure_error(const frontend::Model& loaded, const compiler::Options& options,
+  const std::vector<compiler::Deviation>& measure_error(const importer::Model& loaded, const compiler::Options& options,
                                                         const std::vector<compiler::Sample>& samples) const;
 
  private:

@@ -3,8 +3,8 @@
 #include "base/input_log.h"
 #include "base/text.h"
 #include "cli/model_arguments.h"
-#include "compiler/calibration.h"
-#include "loader/description.h"
+#include "compiler/driver/calibration.h"
+#include "run/description.h"
 
 namespace planish::cli {
 namespace {
@@ -15,9 +15,9 @@ struct PackArguments : ModelArguments {
 };
 
 int pack(const PackArguments& arguments) {
-  const nlohmann::ordered_json description = loader::read_description(arguments.library);
+  const nlohmann::ordered_json description = run::read_description(arguments.library);
   OutputFile file(arguments.output);
-  const frontend::Model model = arguments.load();
+  const importer::Model model = arguments.load();
   compiler::pack(*model.graph, description, file,
                  compiler::calibrate_for_library(*model.graph, description, arguments.samples(model)));
   file.commit();

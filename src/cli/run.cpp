@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/runner.h"
-#include "formats/formats.h"
-#include "formats/imagenet.h"
+#include "io/media/imagenet.h"
+#include "io/tensors/formats.h"
 
 namespace planish::cli {
 namespace {
@@ -27,7 +27,7 @@ std::string label_of(std::int64_t number, std::size_t classes, const Json& annot
     const Json& labels = annotations["labels"];
     return labels.size() != classes ? "" : labels.value(std::to_string(number), "");
   }
-  const std::span<const std::string_view> names = formats::imagenet_class_names();
+  const std::span<const std::string_view> names = io::imagenet_class_names();
   return std::string(classes == names.size() ? names[number] : "");
 }
 
@@ -53,12 +53,12 @@ Json top_classes(std::span<const double> scores, const Json& annotations) {
 }
 
 int run(const RunCommandArguments& arguments) {
-  if (!arguments.output.empty()) formats::format_for(arguments.output);
+  if (!arguments.output.empty()) io::format_for(arguments.output);
   InputLog::claim(arguments.output);
   Runner runner(arguments, Runner::Missing::is_an_error);
   runner.session().run();
   const std::vector<NamedTensor> outputs = runner.session().outputs();
-  if (!arguments.output.empty()) formats::save_tensors(arguments.output, outputs);
+  if (!arguments.output.empty()) io::save_tensors(arguments.output, outputs);
   if (runner.has_picture() && runner.description().at("annotations").value("seeded_weights", false)) {
     fmt::print(stderr,
                "planish: warning: the weights are random, so the classes mean nothing; try --weights or "

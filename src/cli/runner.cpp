@@ -6,10 +6,10 @@
 #include "base/input_log.h"
 #include "base/text.h"
 #include "cli/json.h"
-#include "compiler/cache.h"
-#include "formats/formats.h"
-#include "loader/description.h"
-#include "runtime/program.h"
+#include "compiler/driver/cache.h"
+#include "io/tensors/formats.h"
+#include "run/description.h"
+#include "runtime/core/program.h"
 #include "target/gpus.h"
 #include "verify/compare.h"
 
@@ -25,13 +25,13 @@ DType dtype_of(const Json& input) {
   return *dtype;
 }
 
-loader::Code open_or_compile(const RunArguments& arguments, const frontend::Model* source) {
+run::Code open_or_compile(const RunArguments& arguments, const importer::Model* source) {
   // An output that is one of these is refused now, and not after compiling.
   InputLog::foresee(arguments.inputs_file);
   for (const std::string& input : arguments.input_files) InputLog::foresee(input.substr(input.find('=') + 1));
-  if (loader::Code library = source ? nullptr : arguments.open_library()) return library;
-  const frontend::Model loaded = source ? frontend::Model() : arguments.load();
-  const frontend::Model& model = source ? *source : loaded;
+  if (run::Code library = source ? nullptr : arguments.open_library()) return library;
+  const importer::Model loaded = source ? importer::Model() : arguments.load();
+  const importer::Model& model = source ? *source : loaded;
   return compiler::load_compiled(*model.graph, arguments.runnable_options(model));
 }
 
@@ -53,19 +53,19 @@ Option RunArguments::device_option() {
   return {"--device", &device, "Which GPU of the target's kind (default: 0)", "N"};
 }
 
-loader::Code RunArguments::open_library() const {
+run::Code RunArguments::open_library() const {
   const std::optional<std::string> path = file();
-  if (!path || !loader::is_machine_code(*path)) return nullptr;
+  if (!path || !run::is_machine_code(*path)) return nullptr;
   if (has_compile_options()) {
     throw UsageError(
         "{} is compiled already, so --target, --precision, --calibrate, --untuned, --optimize, --opt-level, --libs, "
         "--exact, --context and --weights cannot apply",
         *path);
   }
-  return loader::open_code(*path);
+  return run::open_code(*path);
 }
 
-compiler::Options RunArguments::runnable_options(const frontend::Model& loaded) const {
+compiler::Options RunArguments::runnable_options(const importer::Model& loaded) const {
   compiler::Options options = compile_options(loaded);
   const Target& machine = options.code.target;
   if (!machine.loads_here()) {
@@ -84,15 +84,15 @@ std::vector<Option> RunArguments::run_options_and(std::vector<Option> others) {
   return options_and(others);
 }
 
-Runner::Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source)
-    : library_(open_or_compile(arguments, source), loader::map_parameters(arguments.parameters)),
+Runner::Runner(const RunArguments& arguments, Missing missing, const importer::Model* source)
+    : library_(open_or_compile(arguments, source), run::map_parameters(arguments.parameters)),
       description_(Json::parse(library_.api().info->description)),
       session_(library_, {.threads = arguments.checked_threads(),
                           .flags = source ? kPlanishSessionRepeatable : 0U,
                           .device = {0, arguments.checked_device()}}) {
-  const frontend::InputShapes shapes = arguments.input_shapes();
+  const importer::InputShapes shapes = arguments.input_shapes();
   for (const auto& [name, shape] : shapes) input_named(name);
-  if (!arguments.inputs_file.empty()) inputs_ = formats::load_tensors(arguments.inputs_file);
+  if (!arguments.inputs_file.empty()) inputs_ = io::load_tensors(arguments.inputs_file);
   // An array that was saved without a name can only be meant for the only input.
   const Json& expected = description_.at("inputs");
   if (inputs_.size() == 1 && inputs_[0].name == "arr_0" && expected.size() == 1)
@@ -122,7 +122,7 @@ void Runner::make_integers_acceptable(std::span<NamedTensor> generated) {
   if (std::ranges::none_of(generated, holds_integers)) return;
   for (const double limit : {2, 1}) {
     try {
-      loader::Session trial(library_);
+      run::Session trial(library_);
       trial.set_inputs(inputs_);
       trial.run();
       return;
@@ -144,7 +144,7 @@ const Json& Runner::input_named(const std::string& name) const {
   return description_.at("inputs").at(index);
 }
 
-void Runner::read_input(const std::string& argument, const frontend::InputShapes& shapes) {
+void Runner::read_input(const std::string& argument, const importer::InputShapes& shapes) {
   // Either side may hold an '=' of its own.
   std::size_t equals = argument.find('=');
   for (const Json& input : description_.at("inputs")) {
@@ -160,7 +160,7 @@ void Runner::read_input(const std::string& argument, const frontend::InputShapes
   std::erase_if(inputs_, [&](const NamedTensor& earlier) { return earlier.name == name; });
 
   const Buffer contents = map_file(path);
-  if (formats::is_image(contents.bytes())) {
+  if (io::is_image(contents.bytes())) {
     const Extents extents = shape_for(input, shapes);
     const SizeValues chosen = chosen_sizes(shapes);
     graph::TensorType type{dtype_of(input), {extents.begin(), extents.end()}};
@@ -172,11 +172,11 @@ void Runner::read_input(const std::string& argument, const frontend::InputShapes
     has_picture_ = true;
     return;
   }
-  const formats::TensorFile file = formats::open_tensors(contents, path);
+  const io::TensorFile file = io::open_tensors(contents, path);
   inputs_.push_back({name, (file.tensors().size() == 1 ? file.tensors()[0] : file.at(name)).load()});
 }
 
-SizeValues Runner::chosen_sizes(const frontend::InputShapes& shapes) const {
+SizeValues Runner::chosen_sizes(const importer::InputShapes& shapes) const {
   SizeValues sizes;
   const auto learn = [&](const std::string& name, const Shape& shape) {
     const Json& declared = input_named(name).at("shape");
@@ -189,7 +189,7 @@ SizeValues Runner::chosen_sizes(const frontend::InputShapes& shapes) const {
   return sizes;
 }
 
-Extents Runner::shape_for(const Json& input, const frontend::InputShapes& shapes) const {
+Extents Runner::shape_for(const Json& input, const importer::InputShapes& shapes) const {
   SizeValues sizes = chosen_sizes(shapes);
   sizes.merge(description_.at("typical_sizes").get<SizeValues>());
   Extents extents;

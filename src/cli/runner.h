@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/model_arguments.h"
-#include "loader/library.h"
+#include "run/library.h"
 
 namespace planish::cli {
 
@@ -21,9 +21,9 @@ struct RunArguments : ModelArguments {
   int checked_device() const;
   Option device_option();
   /// Nothing unless MODEL is a compiled library.
-  loader::Code open_library() const;
+  run::Code open_library() const;
   /// As `compile_options`, for code that is to run here.
-  compiler::Options runnable_options(const frontend::Model& loaded) const;
+  compiler::Options runnable_options(const importer::Model& loaded) const;
 };
 
 /// A session of MODEL, which is compiled first unless it is a library, with its inputs set.
@@ -32,10 +32,10 @@ class Runner {
   enum class Missing : std::uint8_t { is_an_error, is_generated };
 
   /// Given `source`, compiles that rather than loading MODEL, and draws the random numbers that the interpreter does.
-  Runner(const RunArguments& arguments, Missing missing, const frontend::Model* source = nullptr);
+  Runner(const RunArguments& arguments, Missing missing, const importer::Model* source = nullptr);
 
-  const loader::Library& library() const { return library_; }
-  loader::Session& session() { return session_; }
+  const run::Library& library() const { return library_; }
+  run::Session& session() { return session_; }
   const nlohmann::ordered_json& description() const { return description_; }
   const std::vector<NamedTensor>& inputs() const { return inputs_; }
   bool has_picture() const { return has_picture_; }
@@ -44,15 +44,15 @@ class Runner {
   const nlohmann::ordered_json& input_named(const std::string& name) const;
   /// If the model refuses them, as a short table does a position, they become 0 and 1, and then all 0.
   void make_integers_acceptable(std::span<NamedTensor> generated);
-  void read_input(const std::string& argument, const frontend::InputShapes& shapes);
+  void read_input(const std::string& argument, const importer::InputShapes& shapes);
   /// The free sizes that --shape or the inputs so far give a value.
-  SizeValues chosen_sizes(const frontend::InputShapes& shapes) const;
+  SizeValues chosen_sizes(const importer::InputShapes& shapes) const;
   /// The shape to make an input in: as chosen, or with its free sizes as other inputs have them, or else typical.
-  Extents shape_for(const nlohmann::ordered_json& input, const frontend::InputShapes& shapes) const;
+  Extents shape_for(const nlohmann::ordered_json& input, const importer::InputShapes& shapes) const;
 
-  loader::Library library_;
+  run::Library library_;
   nlohmann::ordered_json description_;
-  loader::Session session_;
+  run::Session session_;
   std::vector<NamedTensor> inputs_;
   bool has_picture_ = false;
 };

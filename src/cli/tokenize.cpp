@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "cli/language_arguments.h"
-#include "formats/json_text.h"
-#include "frontend/llm/source.h"
-#include "loader/description.h"
+#include "import/models/source.h"
+#include "io/tensors/json_text.h"
+#include "run/description.h"
 
 namespace planish::cli {
 namespace {
@@ -14,19 +14,19 @@ struct TokenizeArguments : RunArguments {
 void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, bool json) {
   const text::Tokens tokens = tokenizer.encode(text);
   std::vector<std::string> pieces;
-  for (const text::Token token : tokens) pieces.push_back(formats::escape_invalid_utf8(tokenizer.piece(token)));
+  for (const text::Token token : tokens) pieces.push_back(io::escape_invalid_utf8(tokenizer.piece(token)));
   if (json) print_json({{"ids", tokens}, {"pieces", pieces}, {"text", tokenizer.decode(tokens)}});
   for (std::size_t i = 0; !json && i < tokens.size(); ++i)
-    fmt::print("{:>7} {}\n", tokens[i], printable(formats::json_string(pieces[i])));
+    fmt::print("{:>7} {}\n", tokens[i], printable(io::json_string(pieces[i])));
 }
 
 int tokenize(const TokenizeArguments& arguments) {
   const std::string text = arguments.text.read();
-  if (const std::optional<std::string> file = arguments.file(); file && loader::is_machine_code(*file)) {
-    const formats::Metadata metadata = detail::read_attachment(*loader::open_code(*file)->info, *file);
+  if (const std::optional<std::string> file = arguments.file(); file && run::is_machine_code(*file)) {
+    const io::Metadata metadata = detail::read_attachment(*run::open_code(*file)->info, *file);
     print_tokens({text::Vocabulary::read(metadata, *file), *file}, text, arguments.json);
   } else {
-    const frontend::llm::Source source(arguments.model);
+    const importer::models::Source source(arguments.model);
     print_tokens({text::Vocabulary::read_strictly(source.file().metadata, arguments.model), arguments.model}, text,
                  arguments.json);
   }

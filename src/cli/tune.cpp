@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/runner.h"
-#include "compiler/tuner.h"
-#include "formats/progress_bar.h"
+#include "compiler/driver/tuner.h"
+#include "io/progress_bar.h"
 
 namespace planish::cli {
 namespace {
@@ -47,14 +47,14 @@ int tune(TuneArguments arguments) {
   if (!std::isgreater(arguments.seconds, 0))
     throw UsageError("--seconds: expected a positive time; got {}", arguments.seconds);
   arguments.untuned = true;
-  const frontend::Model model = arguments.load();
+  const importer::Model model = arguments.load();
   const compiler::Options options = arguments.runnable_options(model);
   if (arguments.forget) compiler::write_tuning_record(compiler::tuning_path(*model.graph, options), {});
   compiler::TuningJob job{Runner(arguments, Runner::Missing::is_generated, &model).inputs(),
                           arguments.checked_threads(), arguments.seconds};
   compiler::TuningProgress outcome;
   {
-    formats::ProgressBar bar("tuning");
+    io::ProgressBar bar("tuning");
     job.proceed = [&](const compiler::TuningProgress& progress) {
       const double searched = progress.tried / std::max<double>(progress.tried + progress.left, 1);
       bar.show(std::min(std::max(progress.seconds / arguments.seconds, searched), 1.0),

@@ -2,8 +2,8 @@
 #include "base/input_log.h"
 #include "base/text.h"
 #include "cli/runner.h"
-#include "formats/formats.h"
-#include "graph/language.h"
+#include "io/tensors/formats.h"
+#include "ir/graph/language.h"
 #include "verify/constants.h"
 #include "verify/report.h"
 #include "verify/threads.h"
@@ -40,7 +40,7 @@ double usual_tolerance(const graph::Graph& graph, const compiler::Options& optio
 /// By name, or by position for arrays that were saved without one.
 std::vector<verify::Comparison> compare_with_file(const std::string& path, const std::vector<NamedTensor>& outputs) {
   std::vector<verify::Comparison> comparisons;
-  for (const auto& [name, expected] : formats::load_tensors(path)) {
+  for (const auto& [name, expected] : io::load_tensors(path)) {
     auto output = std::ranges::find(outputs, name, &NamedTensor::name);
     if (output == outputs.end() && name == fmt::format("arr_{}", comparisons.size()) &&
         comparisons.size() < outputs.size())
@@ -66,7 +66,7 @@ int check(const VerifyArguments& arguments) {
   std::optional<OutputFile> page;
   if (!arguments.report.empty()) page.emplace(arguments.report);
   InputLog::foresee(arguments.expect);
-  const frontend::Model model = arguments.load();
+  const importer::Model model = arguments.load();
   const compiler::Options options = arguments.runnable_options(model);
   Runner runner(arguments, Runner::Missing::is_generated, &model);
   runner.session().run();

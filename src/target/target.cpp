@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/text.h"
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 #include "target/gpus.h"
 
 namespace planish {

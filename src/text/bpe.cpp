@@ -4,7 +4,7 @@
 #include <queue>
 
 #include "base/error.h"
-#include "formats/read_limits.h"
+#include "io/read_limits.h"
 #include "text/unicode.h"
 
 namespace planish::text {
@@ -72,7 +72,7 @@ Token Bpe::unknown_for(std::string_view character) const {
   const Token unknown = rules_.unknown ? find(*rules_.unknown, true) : kNoToken;
   if (unknown == kNoToken) {
     throw UserError("the model has no token for '{}', and no unk_token to stand for it",
-                    formats::escape_invalid_utf8(character));
+                    io::escape_invalid_utf8(character));
   }
   return unknown;
 }

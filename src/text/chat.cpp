@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "formats/read_limits.h"
+#include "io/read_limits.h"
 #include "text/jinja/template.h"
 
 namespace planish::text {
@@ -15,11 +15,11 @@ Json parse_messages(std::string_view json) {
   Json messages;
   try {
     messages = Json::parse(json, [](int depth, Json::parse_event_t, const Json&) {
-      formats::kNesting.check(depth, {"the messages"});
+      io::kNesting.check(depth, {"the messages"});
       return true;
     });
   } catch (const Json::exception& error) {
-    throw UserError("the messages are not valid JSON: {}", formats::escape_invalid_utf8(error.what()));
+    throw UserError("the messages are not valid JSON: {}", io::escape_invalid_utf8(error.what()));
   }
   if (!messages.is_array()) throw UserError("the messages are a JSON {}; expected an array", messages.type_name());
   for (std::size_t i = 0; i < messages.size(); ++i) {

@@ -85,7 +85,7 @@ bool is_never_text(std::string_view spelling) {
 
 }  // namespace
 
-void find_end_tokens(const formats::Settings& keys, bool mends_kinds, Vocabulary& vocabulary) {
+void find_end_tokens(const io::Settings& keys, bool mends_kinds, Vocabulary& vocabulary) {
   const std::unordered_map<std::string_view, Token> spelt = spelt_tokens(vocabulary);
   for (const Role& role : roles()) {
     Tokens players;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/settings.h"
+#include "io/tensors/settings.h"
 #include "text/vocabulary.h"
 
 namespace planish::text {
@@ -11,6 +11,6 @@ namespace planish::text {
 /// With `mends_kinds`, a token with such a spelling becomes a control token whatever the file calls it, as in
 /// llama.cpp. Without, the kinds are trusted, and a spelling that is also ordinary text, as "</s>" is in HTML, ends a
 /// reply only if it is a control token.
-void find_end_tokens(const formats::Settings& keys, bool mends_kinds, Vocabulary& vocabulary);
+void find_end_tokens(const io::Settings& keys, bool mends_kinds, Vocabulary& vocabulary);
 
 }  // namespace planish::text

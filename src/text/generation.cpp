@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/settings.h"
+#include "io/tensors/settings.h"
 
 namespace planish::text {
 namespace {
@@ -36,7 +36,7 @@ double as_written(double stored) {
   return stored;
 }
 
-Tokens token_list(const formats::Settings& keys, std::string_view key) {
+Tokens token_list(const io::Settings& keys, std::string_view key) {
   Tokens tokens;
   for (const std::int64_t id : keys.integers(key))
     tokens.push_back(id >= 0 && id <= INT32_MAX ? static_cast<Token>(id) : kNoToken);
@@ -71,7 +71,7 @@ bool follow_sequence(const std::string& sequence, GenerationSettings& settings) 
   return settings.scales_last;
 }
 
-void read_own_keys(const formats::Settings& own, GenerationSettings& settings) {
+void read_own_keys(const io::Settings& own, GenerationSettings& settings) {
   settings.defaults.max_tokens = own.count("max_new_tokens", kModelDefault, 0);
   settings.defaults.stop = own.strings("stop_strings");
   for (const auto& [key, length] : kLengths) settings.*length = own.count(key, 0, 0);
@@ -104,8 +104,8 @@ bool is_known_setting(std::string_view key) {
 
 bool GenerationSettings::has_key(std::string_view key) { return key.starts_with(kSampling) || key == kSuppressed; }
 
-GenerationSettings GenerationSettings::read(const formats::Metadata& metadata, const std::string& source) {
-  const formats::Settings keys(metadata, source, std::string(kSampling));
+GenerationSettings GenerationSettings::read(const io::Metadata& metadata, const std::string& source) {
+  const io::Settings keys(metadata, source, std::string(kSampling));
   GenerationSettings settings;
   read_own_keys({metadata, source, std::string(kOwnSampling)}, settings);
   settings.suppressed = token_list({metadata, source}, kSuppressed);
@@ -133,8 +133,8 @@ GenerationSettings GenerationSettings::read(const formats::Metadata& metadata, c
   return settings;
 }
 
-void GenerationSettings::write(formats::Metadata& metadata) const {
-  using formats::MetadataValue;
+void GenerationSettings::write(io::Metadata& metadata) const {
+  using io::MetadataValue;
   const auto set = [&](std::string_view start, std::string_view key, MetadataValue value) {
     set_key(metadata, fmt::format("{}{}", start, key), std::move(value));
   };

@@ -29,8 +29,8 @@ struct GenerationSettings {
   /// Whether `read` looks at this key of a GGUF file.
   static bool has_key(std::string_view key);
   /// Throws UserError, naming `source`, for a value of the wrong kind.
-  static GenerationSettings read(const formats::Metadata& metadata, const std::string& source);
-  void write(formats::Metadata& metadata) const;
+  static GenerationSettings read(const io::Metadata& metadata, const std::string& source);
+  void write(io::Metadata& metadata) const;
 
   /// Gives each option that is kModelDefault the model's value, or where it has none, ours.
   GenerateOptions complete(GenerateOptions options) const;

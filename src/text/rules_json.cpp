@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "formats/json_text.h"
+#include "io/tensors/json_text.h"
 #include "text/fields.h"
 #include "text/pretokenizer.h"
 #include "text/rules.h"
@@ -204,7 +204,7 @@ Rules Rules::read(Fields& tokenizer) {
 
 Rules Rules::parse(std::string_view json, const std::string& source) {
   std::vector<std::string> keys;
-  const nlohmann::json parsed = formats::parse_json_object(json, {source}, keys);
+  const nlohmann::json parsed = io::parse_json_object(json, {source}, keys);
   Fields tokenizer(parsed, source, "tokenizer.planish.rules");
   Rules rules = read(tokenizer);
   tokenizer.finish();

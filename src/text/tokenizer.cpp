@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/read_limits.h"
+#include "io/read_limits.h"
 #include "text/unicode.h"
 
 namespace planish::text {
@@ -59,7 +59,7 @@ std::string Tokenizer::spelling_of(Token token) const {
 }
 
 Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
-  formats::kTextBytes.check(text.size(), {});
+  io::kTextBytes.check(text.size(), {});
   Tokens tokens;
   const std::function<void(Token)> add_token = [&](Token token) { tokens.push_back(token); };
   const std::function<void(std::string_view)> add_word = [&](std::string_view word) {
@@ -78,8 +78,7 @@ Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
 }
 
 std::string Tokenizer::quote(std::string_view text) const {
-  if (!formats::is_utf8(text))
-    throw UserError("the message is not UTF-8: {}", formats::escape_invalid_utf8(text.substr(0, 80)));
+  if (!io::is_utf8(text)) throw UserError("the message is not UTF-8: {}", io::escape_invalid_utf8(text.substr(0, 80)));
   std::string quoted;
   for (const std::string_view character : characters(text)) {
     const bool starts_control = controls_.at_start_of(text.substr(character.data() - text.data())) != nullptr;
@@ -115,7 +114,7 @@ std::string Tokenizer::decoder_input(Token token) const {
   std::string spelling = spelling_of(token);
   // Added tokens are plain text, and the bytes that "é" would stand for in a byte-level vocabulary are no character.
   const bool is_plain =
-      vocabulary_.is_byte_level && is_special(vocabulary_.kinds[token]) && !formats::is_utf8(unspell_bytes(spelling));
+      vocabulary_.is_byte_level && is_special(vocabulary_.kinds[token]) && !io::is_utf8(unspell_bytes(spelling));
   return is_plain && std::ranges::count(*rules_.decoder, Step::Kind::unspell_bytes, &Step::kind) > 0
              ? spell_bytes(spelling)
              : spelling;

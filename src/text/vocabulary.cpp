@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "formats/settings.h"
+#include "io/tensors/settings.h"
 #include "text/end_tokens.h"
 #include "text/pretokenizer.h"
 #include "text/rules.h"
@@ -12,7 +12,7 @@
 namespace planish::text {
 namespace {
 
-using formats::MetadataValue;
+using io::MetadataValue;
 
 // What GGUF has no key for is kept under "tokenizer.planish.", which other programs pass over.
 constexpr auto kPrefixNames =
@@ -29,7 +29,7 @@ constexpr auto kTokenLists = std::to_array<std::pair<std::string_view, Tokens Vo
     {"planish.added_only_ids", &Vocabulary::added_only},
 });
 
-void read_tables(const formats::Settings& keys, Vocabulary& vocabulary) {
+void read_tables(const io::Settings& keys, Vocabulary& vocabulary) {
   vocabulary.spellings = keys.strings("ggml.tokens");
   if (vocabulary.spellings.empty()) keys.refuse("ggml.tokens", "a list of tokens");
   const std::size_t count = vocabulary.spellings.size();
@@ -44,7 +44,7 @@ void read_tables(const formats::Settings& keys, Vocabulary& vocabulary) {
   if (vocabulary.kinds.size() != count) keys.refuse("ggml.token_type", "one for each token");
 }
 
-void read_special_tokens(const formats::Settings& keys, Vocabulary& vocabulary) {
+void read_special_tokens(const io::Settings& keys, Vocabulary& vocabulary) {
   const auto tokens = [&](std::string_view key) {
     Tokens found;
     for (const std::int64_t id : keys.integers(key)) {
@@ -135,15 +135,15 @@ void strip_after_role_markers(Vocabulary& vocabulary) {
 
 }  // namespace
 
-Vocabulary Vocabulary::read(const formats::Metadata& metadata, const std::string& source) {
-  const formats::Settings keys(metadata, source, "tokenizer.");
+Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& source) {
+  const io::Settings keys(metadata, source, "tokenizer.");
   const std::string model = keys.string("ggml.model", "none");
   if (model == "none" || model == "no_vocab") throw UserError("{}: the model comes with no tokenizer", source);
   if (model != "llama" && model != "gpt2") keys.refuse("ggml.model", "llama (SentencePiece) or gpt2 (byte-level BPE)");
   Vocabulary vocabulary{.is_byte_level = model == "gpt2", .pretokenizer = keys.string("ggml.pre", "default")};
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
-  const std::string architecture = formats::Settings(metadata, source).string("general.architecture", "");
+  const std::string architecture = io::Settings(metadata, source).string("general.architecture", "");
   // Other converters leave some of what a token is for to be guessed from its spelling.
   const bool is_ours = keys.has("planish.prefix");
   find_end_tokens(keys, !is_ours, vocabulary);
@@ -167,14 +167,14 @@ Vocabulary Vocabulary::read(const formats::Metadata& metadata, const std::string
   return vocabulary;
 }
 
-Vocabulary Vocabulary::read_strictly(const formats::Metadata& metadata, const std::string& source) {
+Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::string& source) {
   constexpr std::string_view kStart = "tokenizer.";
   Vocabulary vocabulary = read(metadata, source);
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kStart) && !is_known_key(std::string_view(key).substr(kStart.size())))
       throw UserError("{}: unknown key {}, which may change the tokens; remove it if it does not", source, key);
   }
-  const formats::Settings keys(metadata, source, std::string(kStart));
+  const io::Settings keys(metadata, source, std::string(kStart));
   const bool composes = std::ranges::count(Rules::of(vocabulary, source).normalizer, Step::Kind::nfc, &Step::kind) > 0;
   if (keys.flag("ggml.normalizer.nfc", false) && !composes)
     keys.refuse("ggml.normalizer.nfc", "false for this tokenizer");
@@ -187,7 +187,7 @@ Vocabulary Vocabulary::read_strictly(const formats::Metadata& metadata, const st
   return vocabulary;
 }
 
-void Vocabulary::write(formats::Metadata& metadata) const {
+void Vocabulary::write(io::Metadata& metadata) const {
   const auto set = [&](std::string_view key, MetadataValue value) {
     set_key(metadata, fmt::format("tokenizer.{}", key), std::move(value));
   };

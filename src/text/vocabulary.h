@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "formats/metadata.h"
+#include "io/tensors/metadata.h"
 
 namespace planish::text {
 
@@ -50,10 +50,10 @@ struct Vocabulary {
   std::map<std::string, std::string> named_tokens;  ///< More variables for the template, such as "pad_token".
 
   /// Throws UserError, naming `source`, if the keys are absent or at odds.
-  static Vocabulary read(const formats::Metadata& metadata, const std::string& source);
+  static Vocabulary read(const io::Metadata& metadata, const std::string& source);
   /// As `read`, for a model that is not compiled yet: it also refuses each "tokenizer." key that it does not follow.
-  static Vocabulary read_strictly(const formats::Metadata& metadata, const std::string& source);
-  void write(formats::Metadata& metadata) const;
+  static Vocabulary read_strictly(const io::Metadata& metadata, const std::string& source);
+  void write(io::Metadata& metadata) const;
 
   Token size() const { return static_cast<Token>(spellings.size()); }
   /// By looking at each.

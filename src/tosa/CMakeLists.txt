@@ -1,6 +1,6 @@
 find_package(valijson REQUIRED)
 planish_embed(planish_tosa_schema ${CMAKE_CURRENT_SOURCE_DIR}/schema.json)
-planish_objects(tosa planish_formats planish_tosa_schema nlohmann_json::nlohmann_json valijson ${CMAKE_DL_LIBS})
+planish_objects(tosa planish_io planish_tosa_schema nlohmann_json::nlohmann_json valijson ${CMAKE_DL_LIBS})
 
 add_library(planish_tosa_shared SHARED)
 set_target_properties(planish_tosa_shared PROPERTIES OUTPUT_NAME planish_tosa)

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "formats/json_text.h"
+#include "io/tensors/json_text.h"
 
 namespace planish::tosa {
 
@@ -12,7 +12,7 @@ using Json = nlohmann::json;
 
 Config Config::parse(std::string_view text) {
   std::vector<std::string> keys;
-  return {std::make_shared<const Json>(formats::parse_json_object(text, {"the config"}, keys)), "$"};
+  return {std::make_shared<const Json>(io::parse_json_object(text, {"the config"}, keys)), "$"};
 }
 
 const Json& Config::json() const {

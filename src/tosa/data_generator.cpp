@@ -4,7 +4,7 @@
 
 #include "base/input_log.h"
 #include "base/text.h"
-#include "formats/containers.h"
+#include "io/tensors/containers.h"
 #include "planish/datagen.h"
 #include "planish/tosa.h"
 #include "tosa/generate.h"
@@ -50,7 +50,7 @@ void check_replaceable(const fs::path& path, const std::vector<fs::path>& others
   const InputFile file(path);
   std::vector<std::byte> start(std::min<std::uint64_t>(file.size(), 16));
   file.read_at(0, start);
-  if (!start.empty() && !formats::looks_like_npy(start))
+  if (!start.empty() && !io::looks_like_npy(start))
     throw OverwriteError("{} would be overwritten, but Planish did not write it; move it", path.string());
 }
 
@@ -119,7 +119,7 @@ void DataGenerator::write_numpy_files(const fs::path& folder) const {
       taken.push_back(path);
       OutputFile file(path);
       const TensorData data = get_tensor_data(names[i].text());
-      file.write(formats::npy_header(data.numpy_type, data.shape));
+      file.write(io::npy_header(data.numpy_type, data.shape));
       file.write(data.bytes);
       file.commit();
     } catch (const std::bad_alloc&) {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "formats/read_limits.h"
+#include "io/read_limits.h"
 
 namespace planish::tosa {
 namespace {
@@ -61,7 +61,7 @@ void generate_fixed_data(const Request& request, std::byte* data) {
 Request::Request(const Config& given) : entry(given), type(type_in(given)) {
   constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
   const Config sizes = entry["shape"];
-  if (sizes.json().size() > formats::kRank.most) sizes.refuse(fmt::format("at most {} sizes", formats::kRank.most));
+  if (sizes.json().size() > io::kRank.most) sizes.refuse(fmt::format("at most {} sizes", io::kRank.most));
   // Zeros are left out, so that the strides of an empty tensor cannot overflow either.
   std::int64_t bound = 1;
   for (const Config& size : sizes.items()) {

@@ -1,1 +1,1 @@
-planish_library(verify PUBLIC planish_compiler PRIVATE nlohmann_json::nlohmann_json planish_tosa)
+planish_library(verify PUBLIC planish_driver PRIVATE nlohmann_json::nlohmann_json planish_tosa)

@@ -2,11 +2,11 @@
 
 #include <cfloat>
 
-#include "formats/quant/integer_form.h"
-#include "formats/quant/quant.h"
-#include "graph/control.h"
-#include "graph/language.h"
-#include "graph/reference.h"
+#include "io/quant/integer_form.h"
+#include "io/quant/quant.h"
+#include "ir/graph/control.h"
+#include "ir/graph/language.h"
+#include "ir/graph/reference.h"
 #include "tosa/types.h"
 #include "verify/compare.h"
 #include "verify/constants.h"
@@ -20,7 +20,7 @@ namespace {
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
 Tensor wide(const Tensor& tensor) {
-  return convert(is_quantized(tensor.dtype()) ? formats::dequantize(tensor) : tensor, DType::f64);
+  return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, DType::f64);
 }
 
 template <class Function, class... Others>
@@ -310,8 +310,7 @@ Range Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kOutlier = 4;
   if (!magnitudes_.contains(&node)) {
     const Tensor sizes = absolute(reference(node.inputs[0]));
-    const Tensor greatest =
-        greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / formats::kRunLength; });
+    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / io::kRunLength; });
     const auto square = [](double x) { return x * x; };
     magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
   }

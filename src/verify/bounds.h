@@ -1,7 +1,7 @@
 // How far a kernel's result may be from the reference, given TOSA's bound for each operator in it.
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph/graph.h"
 
 namespace planish::verify {
 

@@ -4,8 +4,8 @@
 
 #include "base/convert.h"
 #include "base/error.h"
-#include "graph/interpreter.h"
-#include "runtime/program.h"
+#include "ir/graph/interpreter.h"
+#include "runtime/core/program.h"
 
 namespace planish::verify {
 
@@ -47,8 +47,8 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
   return result;
 }
 
-std::vector<NamedTensor> run_here(const loader::Library& library, const std::vector<NamedTensor>& inputs, int threads) {
-  loader::Session session(library, threads, kPlanishSessionRepeatable);
+std::vector<NamedTensor> run_here(const run::Library& library, const std::vector<NamedTensor>& inputs, int threads) {
+  run::Session session(library, threads, kPlanishSessionRepeatable);
   session.set_inputs(inputs);
   session.run();
   return session.outputs();
@@ -56,7 +56,7 @@ std::vector<NamedTensor> run_here(const loader::Library& library, const std::vec
 
 std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
                                   int threads) {
-  return run_here(loader::Library(artifact.library), inputs, threads);
+  return run_here(run::Library(artifact.library), inputs, threads);
 }
 
 std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs) {

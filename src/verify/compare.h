@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/random.h"
-#include "compiler/pipeline.h"
-#include "loader/library.h"
+#include "compiler/driver/pipeline.h"
+#include "run/library.h"
 
 namespace planish::verify {
 
@@ -24,7 +24,7 @@ struct Comparison {
 
 Comparison compare(const NamedTensor& actual, const Tensor& reference);
 
-std::vector<NamedTensor> run_here(const loader::Library& library, const std::vector<NamedTensor>& inputs, int threads);
+std::vector<NamedTensor> run_here(const run::Library& library, const std::vector<NamedTensor>& inputs, int threads);
 std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
                                   int threads = 0);
 

@@ -4,10 +4,10 @@
 #include <numbers>
 
 #include "base/text.h"
-#include "compiler/pipeline.h"
-#include "graph/arithmetic.h"
-#include "graph/interpreter.h"
-#include "graph/reference.h"
+#include "compiler/driver/pipeline.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/reference.h"
 #include "tosa/comply.h"
 #include "tosa/generate.h"
 #include "verify/compare.h"

@@ -1,7 +1,7 @@
 // Our own kernels, on TOSA's data and under its bounds.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "compiler/driver/pipeline.h"
 
 namespace planish::verify {
 

@@ -1,7 +1,7 @@
 #include "verify/constants.h"
 
 #include "base/convert.h"
-#include "graph/ops.h"
+#include "ir/graph/ops.h"
 #include "verify/compare.h"
 
 namespace planish::verify {

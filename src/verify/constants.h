@@ -1,7 +1,7 @@
 // Judges what the compiler works out before the run, against the model's nodes taken one at a time.
 #pragma once
 
-#include "graph/interpreter.h"
+#include "ir/graph/interpreter.h"
 #include "verify/layers.h"
 
 namespace planish::verify {

@@ -4,8 +4,8 @@
 
 #include "base/convert.h"
 #include "base/text.h"
-#include "graph/interpreter.h"
-#include "graph/op.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/op.h"
 #include "verify/bounds.h"
 #include "verify/compare.h"
 

@@ -1,7 +1,7 @@
 // Judges each kernel of a compiled model on the inputs that it really had.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "compiler/driver/pipeline.h"
 
 namespace planish::verify {
 

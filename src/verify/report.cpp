@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "formats/error.h"
+#include "io/error.h"
 
 namespace planish::verify {
 namespace {
@@ -26,7 +26,7 @@ std::string remark_on(const Layer& layer) {
 
 std::string escaped(std::string_view text) {
   std::string safe;
-  for (const char c : printable(formats::escape_invalid_utf8(text)))
+  for (const char c : printable(io::escape_invalid_utf8(text)))
     safe +=
         std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", int{c});
   return safe;

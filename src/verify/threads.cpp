@@ -50,7 +50,7 @@ std::vector<int> thread_counts(int chosen) {
   return counts;
 }
 
-std::optional<Layer> judge_threads(const loader::Library& shipped, const graph::Graph& source,
+std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Graph& source,
                                    const compiler::Options& options, const std::vector<NamedTensor>& inputs,
                                    const std::vector<int>& counts) {
   const Results alone = run_here(shipped, inputs, 1);

@@ -2,7 +2,7 @@
 // the bits that one thread gives.
 #pragma once
 
-#include "loader/library.h"
+#include "run/library.h"
 #include "verify/layers.h"
 
 namespace planish::verify {
@@ -12,7 +12,7 @@ std::vector<int> thread_counts(int chosen);
 
 /// `shipped` is what `source` compiles to. Gives the first layer whose result changes with the threads, if there is
 /// one.
-std::optional<Layer> judge_threads(const loader::Library& shipped, const graph::Graph& source,
+std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Graph& source,
                                    const compiler::Options& options, const std::vector<NamedTensor>& inputs,
                                    const std::vector<int>& counts);
 

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "bundle/folder.h"
-#include "graph/interpreter.h"
-#include "loader/description.h"
-#include "loader/library.h"
+#include "ir/graph/interpreter.h"
+#include "run/description.h"
+#include "run/library.h"
 #include "target/gpus.h"
 #include "verify/compare.h"
 
@@ -14,7 +14,7 @@ namespace planish::test {
 namespace {
 
 /// For two seconds, with the copies to and from the host.
-double median_milliseconds(loader::Session& session) {
+double median_milliseconds(run::Session& session) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> times;
   for (const auto end = Clock::now() + std::chrono::seconds(2); Clock::now() < end;) {
@@ -31,10 +31,10 @@ std::string check(const std::string& path, const GpuCase& tried, DeviceKind kind
   const Case made = tried.make(kind);
   const TemporaryFolder folder;
   AtomicFile parameters(folder.path("parameters"));
-  compiler::pack(*made.graph, loader::read_description(path), parameters);
+  compiler::pack(*made.graph, run::read_description(path), parameters);
   parameters.commit();
 
-  loader::Code code = loader::open_code(path);
+  run::Code code = run::open_code(path);
   const Buffer weights = map_file(folder.path("parameters"));
   planish_model* model = nullptr;
   const planish_model_options options{sizeof options, nullptr, weights.data(), weights.size()};
@@ -42,8 +42,8 @@ std::string check(const std::string& path, const GpuCase& tried, DeviceKind kind
     return fmt::format("NOT RUN: {}", code->last_error());
   code->model_destroy(model);
 
-  const loader::Library library(std::move(code), weights);
-  loader::Session session(library, {.device = {0, id}});
+  const run::Library library(std::move(code), weights);
+  run::Session session(library, {.device = {0, id}});
   session.set_inputs(made.inputs);
   const graph::GraphPtr plain = tried.make(DeviceKind::cpu).graph;
   const std::vector<Tensor> expected = interpret(*plain, verify::in_order(*plain, made.inputs));

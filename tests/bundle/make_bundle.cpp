@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "bundle/folder.h"
-#include "compiler/pipeline.h"
+#include "compiler/driver/pipeline.h"
 
 int main(int argc, char** argv) {
   using namespace planish;

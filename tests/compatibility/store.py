@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from language.conftest import TEMPLATE
-from language.small_tokenizers import byte_level
 
 import planish
-from language import small_models as small
+from support import small_models as small
 from support.nets import Net, run_onnxruntime
+from support.small_tokenizers import byte_level
 
 HERE = Path(__file__).resolve().parent
 TARGETS = {"x86_64": "x86-64-v2,x86-64-v3", "aarch64": "aarch64"}

@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "compiler/pipeline.h"
-#include "loader/library.h"
+#include "compiler/driver/pipeline.h"
+#include "run/library.h"
 #include "support/gpu_cases.h"
 
 namespace planish::test {
@@ -23,13 +23,13 @@ class GpuAbi : public testing::Test {
     EXPECT_NE(std::string(api.last_error()).find(part), std::string::npos) << api.last_error();
   }
 
-  static std::vector<float> output_of(const loader::Session& session) {
+  static std::vector<float> output_of(const run::Session& session) {
     const Tensor tensor = session.outputs().at(0).tensor;
     return {tensor.values<float>().begin(), tensor.values<float>().end()};
   }
 
   Case made = make_case();
-  loader::Library library{compiler::compile(*made.graph, {{find_target("opencl")}}).library};
+  run::Library library{compiler::compile(*made.graph, {{find_target("opencl")}}).library};
   const planish_api& api = library.api();
   std::array<std::int64_t, 1> shape{4};
   std::array<float, 4> values{};
@@ -39,7 +39,7 @@ class GpuAbi : public testing::Test {
 }  // namespace
 
 TEST_F(GpuAbi, ASessionForDeviceTensorsRefusesTheHosts) {
-  const loader::Session session(library, 0, PLANISH_SESSION_DEVICE_TENSORS);
+  const run::Session session(library, 0, PLANISH_SESSION_DEVICE_TENSORS);
   expect_failure(api.set_input(session.handle(), 0, &on_host), PLANISH_INVALID_ARGUMENT,
                  "input 'in0' is in host memory; copy it to opencl:0");
   on_host.device.type = PLANISH_CUDA;
@@ -58,7 +58,7 @@ TEST_F(GpuAbi, ADeviceMustBeOfTheLibrarysKind) {
 }
 
 TEST_F(GpuAbi, AnOutputGoesToTheCallersMemoryIfThereIsRoom) {
-  loader::Session session(library);
+  run::Session session(library);
   session.set_inputs(made.inputs);
   session.run();
   const std::vector<float> expected = output_of(session);

@@ -7,12 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-from language.small_tokenizers import byte_level
 
 import planish as package
-from language import small_models
-from support import gpus
+from support import gpus, small_models
 from support.nets import assert_close, load_npz
+from support.small_tokenizers import byte_level
 
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 

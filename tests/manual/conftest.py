@@ -6,7 +6,6 @@ import subprocess
 
 import numpy as np
 import pytest
-from language.conftest import chat_files, make_folder  # noqa: F401
 from PIL import Image
 from safetensors.numpy import save_file
 
@@ -61,7 +60,7 @@ def snapshot(hub, name):
 
 
 @pytest.fixture(scope="session")
-def hub(tmp_path_factory, make_folder, chat_files):  # noqa: F811
+def hub(tmp_path_factory, make_folder, chat_files):
     """A Hugging Face cache, to use offline."""
     folder = tmp_path_factory.mktemp("hub")
     resnet = snapshot(folder, "timm/resnet18.a1_in1k")

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from language.small_tokenizers import AWKWARD, byte_level, marked_spaces
 
 import planish as package
-from language import small_models as small
+from support import small_models as small
+from support.small_tokenizers import AWKWARD, byte_level, marked_spaces
 
 pytestmark = pytest.mark.transformers
 

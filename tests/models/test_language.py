@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from language.small_tokenizers import AWKWARD, byte_level, random_texts
 
 import planish as package
 from bench.language_engines import LlamaCpp
 from bench.language_models import SMOLLM, gguf_file
-from language import small_models as small
+from support import small_models as small
+from support.small_tokenizers import AWKWARD, byte_level, random_texts
 
 pytestmark = pytest.mark.models
 

@@ -1,4 +1,4 @@
-#include "runtime/pool.h"
+#include "runtime/core/pool.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -6,7 +6,7 @@
 #include <atomic>
 #include <thread>
 
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 
 namespace planish {
 namespace {

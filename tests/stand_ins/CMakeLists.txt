@@ -18,7 +18,7 @@ endif()
 
 function(stand_in name soname)
   add_library(stand_in_${name} SHARED ${ARGN})
-  planish_join_folders(stand_in_${name})
+  planish_group_by_folder(stand_in_${name})
   set_target_properties(stand_in_${name} PROPERTIES NO_SONAME ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_link_options(stand_in_${name} PRIVATE -Wl,-soname,${soname})
   target_compile_options(stand_in_${name} PRIVATE -O1)

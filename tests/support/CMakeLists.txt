@@ -6,7 +6,7 @@ target_link_libraries(planish_test_support PUBLIC planish_verify GTest::gtest)
 
 add_library(planish_gpu_cases STATIC gpu_cases.cpp)
 target_compile_options(planish_gpu_cases PRIVATE -O0)
-target_link_libraries(planish_gpu_cases PUBLIC planish_test_support planish_frontend)
+target_link_libraries(planish_gpu_cases PUBLIC planish_test_support planish_import)
 
 # The driver needs only the target's libc.so.6, which libc6-*-cross supplies for the other architecture.
 set(loader_x86_64 /lib64/ld-linux-x86-64.so.2)

@@ -4,7 +4,7 @@
  * Standard input holds, as 64-bit numbers and counted bytes: the library's path, the thread count, whether the guards
  * go before the buffers, and each input's shape and data. Standard output gets each output's shape and data. */
 #include "planish/abi.h"
-#include "runtime/libc.h"
+#include "runtime/os/libc.h"
 
 void* mmap(void* address, size_t size, int protection, int flags, int file, long offset);
 int munmap(void* address, size_t size);

@@ -21,6 +21,7 @@ import gguf
 import numpy as np
 import onnx
 import sentencepiece
+from formats import test_torch
 from language.test_templates import SNIPPETS
 from PIL import Image
 from tosa.test_datagen import description_of
@@ -28,9 +29,7 @@ from tosa.test_generate import DOT_PRODUCTS
 from tosa.test_verdicts import MODES
 
 from bench.tosa_libraries import BITS, config_of
-from formats import test_torch
-from language import small_models, small_tokenizers
-from support import node_tests
+from support import node_tests, small_models, small_tokenizers
 
 LONGEST = 32768
 

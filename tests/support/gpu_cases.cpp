@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "formats/quant/quant.h"
-#include "frontend/zoo/zoo.h"
-#include "graph/arithmetic.h"
-#include "graph/interpreter.h"
-#include "graph/language.h"
+#include "import/zoo/zoo.h"
+#include "io/quant/quant.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/language.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -130,7 +130,7 @@ void language(Case& made) {
   made.output(ops::cached_attention(heads(2, 8), heads(1, 8), heads(1, 5),
                                     {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
   made.output(ops::cached_attention(heads(1, 4), heads(1, 4), heads(1, 4), {.window = 7}));
-  const Value weights = ops::constant(*made.graph, formats::quantize(precompute(made.weight({37, 64})), DType::q4_0));
+  const Value weights = ops::constant(*made.graph, io::quantize(precompute(made.weight({37, 64})), DType::q4_0));
   made.output(ops::project(ops::embed(weights, made.input({5}, DType::i64)), weights));
 }
 
@@ -212,8 +212,8 @@ GpuCase resnet_case() {
             Case made(1);
             const Extents shape{1, 3, 224, 224};
             made.graph =
-                frontend::zoo::build("resnet18", nullptr, {{frontend::zoo::kInputName, {shape.begin(), shape.end()}}});
-            made.inputs = {{frontend::zoo::kInputName, verify::random_tensor(made.random, DType::f32, shape)}};
+                importer::zoo::build("resnet18", nullptr, {{importer::zoo::kInputName, {shape.begin(), shape.end()}}});
+            made.inputs = {{importer::zoo::kInputName, verify::random_tensor(made.random, DType::f32, shape)}};
             return made;
           }};
 }

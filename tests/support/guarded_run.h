@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "compiler/pipeline.h"
+#include "compiler/driver/pipeline.h"
 #include "support/random_graph.h"
 
 namespace planish::test {

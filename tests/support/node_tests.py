@@ -20,7 +20,7 @@ from planish import onnx_backend
 from support.nets import run_onnxruntime
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-RESULTS = ROOT / "tests/frontend/node_tests.txt"
+RESULTS = ROOT / "tests/import/onnx/node_tests.txt"
 TABLE = ROOT / "docs/operators.md"
 
 GENERAL = "passes"
@@ -160,7 +160,7 @@ def table(recorded):
 
     return (
         "# ONNX operators\n\n"
-        "Generated from `tests/frontend/node_tests.txt` by `PYTHONPATH=tests python -m support.node_tests`.\n\n"
+        "Generated from `tests/import/onnx/node_tests.txt` by `PYTHONPATH=tests python -m support.node_tests`.\n\n"
         f"{passing} of the {len(recorded)} node tests in the `onnx` package pass as compiled code "
         f"({passing / len(recorded):.1%}). [ONNX files](onnx.md#conformance) explains the columns.\n\n"
         "| Operator | Pass | Pass, specialised | Not comparable | Refused |\n|---|---|---|---|---|\n"

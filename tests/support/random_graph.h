@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "graph/ops.h"
+#include "ir/graph/ops.h"
 
 namespace planish::test {
 

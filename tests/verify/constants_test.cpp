@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/convert.h"
-#include "graph/arithmetic.h"
+#include "ir/graph/arithmetic.h"
 #include "support/random_graph.h"
 
 namespace planish::test {

@@ -1,7 +1,7 @@
 #include "verify/layers.h"
 
-#include "graph/arithmetic.h"
-#include "loop/convert.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/loop/convert.h"
 #include "support/guarded_run.h"
 
 namespace planish::test {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "graph/arithmetic.h"
+#include "ir/graph/arithmetic.h"
 #include "support/random_graph.h"
 #include "verify/compare.h"
 
@@ -23,7 +23,7 @@ Value spoilt_by_threads(Value x) {
 }
 
 std::optional<verify::Layer> blamed_for_threads(const Case& made, const compiler::Options& options) {
-  const loader::Library shipped(compiler::compile(*made.graph, options).library);
+  const run::Library shipped(compiler::compile(*made.graph, options).library);
   return verify::judge_threads(shipped, *made.graph, options, made.inputs, verify::thread_counts(0));
 }
 

@@ -1,0 +1,165 @@
+#include "runtime/core/error.h"
+#include "runtime/core/objects.h"
+#include "runtime/core/pool.h"
+#include "runtime/os/cpu.h"
+#include "runtime/os/libc.h"
+
+static void* allocate(void* unused, size_t bytes) {
+  (void)unused;
+  /* Huge pages make a first run fault less, and spread a large arena evenly over the cache's sets. */
+  const size_t huge_page = (size_t)2 << 20;
+  const size_t alignment = bytes >= huge_page / 2 ? huge_page : 64;
+  const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
+  void* memory = aligned_alloc(alignment, rounded);
+#ifndef __APPLE__
+  if (memory && alignment == huge_page) madvise(memory, rounded, kAdviseHugePages);
+#endif
+  return memory;
+}
+
+static void release(void* unused, void* memory, size_t bytes) {
+  (void)unused;
+  (void)bytes;
+  free(memory);
+}
+
+planish_status planish_rt_read_struct(const char* type, const void* given, void* into, size_t size) {
+  if (!given) return PLANISH_OK;
+  const size_t given_size = *(const size_t*)given;
+  if (given_size < sizeof(size_t) || given_size > 4096) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type, given_size, type);
+  }
+  for (size_t i = size; i < given_size; ++i) {
+    if (((const char*)given)[i] == 0) continue;
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                           "%s sets a member that is newer than this library; compile the model again", type);
+  }
+  memcpy(into, given, given_size < size ? given_size : size);
+  return PLANISH_OK;
+}
+
+/* The first of a list of features that this CPU lacks, or NULL. */
+static const char* first_lacking(const char* features, size_t* length) {
+  for (const char* name = features; *name;) {
+    const char* comma = strchr(name, ',');
+    *length = comma ? (size_t)(comma - name) : strlen(name);
+    if (*length > 0 && !planish_rt_cpu_has(name, *length)) return name;
+    name += comma ? *length + 1 : *length;
+  }
+  return NULL;
+}
+
+/* Finds the newest code that this CPU runs. */
+static planish_status choose_for_cpu(const planish_program** program) {
+  size_t length = 0;
+  const char* name = first_lacking((*program)->cpu_features, &length);
+  while (name && (*program)->older) {
+    *program = (*program)->older;
+    name = first_lacking((*program)->cpu_features, &length);
+  }
+  if (!name) return PLANISH_OK;
+  planish_rt_fail(PLANISH_UNSUPPORTED_CPU, "this CPU lacks");
+  for (; name; name = first_lacking(name + length, &length)) planish_rt_explain(" %.*s", (int)length, name);
+  planish_rt_explain(", which the model needs; compile it again here, or for an older target");
+  return PLANISH_UNSUPPORTED_CPU;
+}
+
+static planish_status check_parameters(const planish_program* program, const void* parameters, size_t size) {
+  const planish_status bad = PLANISH_BAD_PARAMETERS;
+  if (!parameters) return planish_rt_fail(bad, "this library holds no weights; give it its parameter file");
+  if ((uintptr_t)parameters % 8 != 0) return planish_rt_fail(bad, "the parameters must be aligned to 8 bytes");
+  const planish_parameters_header* header = parameters;
+  if (size < sizeof *header || memcmp(header->magic, PLANISH_PARAMETERS_MAGIC, sizeof header->magic) != 0) {
+    return planish_rt_fail(bad, "the parameters are not a Planish parameter file");
+  }
+  if (header->version != kPlanishParametersVersion || header->layout != program->parameters_layout) {
+    return planish_rt_fail(bad, "the parameters were packed for another model, target or set of options");
+  }
+  if (size < (size_t)program->parameters_size) {
+    return planish_rt_fail(bad, "the parameters are truncated: %zu of %ld bytes", size, program->parameters_size);
+  }
+  return PLANISH_OK;
+}
+
+static planish_status read_host(const planish_host* given, planish_host* host) {
+  const planish_status status = planish_rt_read_struct("planish_host", given, host, sizeof *host);
+  if (status != PLANISH_OK) return status;
+  if (!host->allocate != !host->release) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "planish_host needs both of allocate and release, or neither");
+  }
+  if (!host->allocate) host->allocate = allocate;
+  if (!host->release) host->release = release;
+  if (!host->parallel_for) host->parallel_for = planish_shared_parallel_for;
+  return PLANISH_OK;
+}
+
+/* The library is never closed: the threads that it may have started would outlive its code. */
+static planish_status find_import(const planish_import* import, void** found) {
+  void* library = *import->older ? dlopen(import->library, kBindNow) : NULL;
+  if (!library && *import->older) library = dlopen(import->older, kBindNow);
+  if (!library) library = dlopen(import->library, kBindNow);
+  *found = library && *import->symbol ? dlsym(library, import->symbol) : library;
+  if (*found) return PLANISH_OK;
+  planish_rt_fail(PLANISH_VENDOR_ERROR, "the model needs %s: %s", import->library, dlerror());
+  if (*import->package) planish_rt_explain("; install the package %s", import->package);
+  return PLANISH_VENDOR_ERROR;
+}
+
+planish_status planish_rt_model_create(const planish_program* program, const planish_model_options* options,
+                                       planish_model** model) {
+  PLANISH_REQUIRE(model);
+  *model = NULL;
+  planish_model_options chosen = {0};
+  planish_host host = {0};
+  planish_status status = planish_rt_read_struct("planish_model_options", options, &chosen, sizeof chosen);
+  if (!chosen.parameters) {
+    chosen.parameters = program->parameters;
+    chosen.parameters_size = program->parameters_size;
+  }
+  if (status == PLANISH_OK) status = read_host(chosen.host, &host);
+  if (status == PLANISH_OK) status = choose_for_cpu(&program);
+  if (status == PLANISH_OK) status = check_parameters(program, chosen.parameters, chosen.parameters_size);
+  if (status == PLANISH_OK && program->device) status = planish_rt_check_device(program->device->driver, 0);
+  if (status != PLANISH_OK) return status;
+  planish_model* made = calloc(1, sizeof *made + program->num_imports * sizeof(void*));
+  if (!made) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the model");
+  *made = (planish_model){.program = program, .host = host, .parameters = chosen.parameters};
+  for (int64_t i = 0; i < program->num_imports && status == PLANISH_OK; ++i) {
+    status = find_import(&program->imports[i], &made->imports[i]);
+  }
+  if (status == PLANISH_OK) {
+    *model = made;
+  } else {
+    free(made);
+  }
+  return status;
+}
+
+void planish_rt_model_destroy(planish_model* model) {
+  if (model) planish_rt_release_residents(model);
+  free(model);
+}
+
+static planish_status find(const char* kind, const planish_tensor_info* const* tensors, int64_t count, const char* name,
+                           int64_t* index) {
+  PLANISH_REQUIRE(name);
+  PLANISH_REQUIRE(index);
+  for (*index = 0; *index < count; ++*index) {
+    if (strcmp(tensors[*index]->name, name) == 0) return PLANISH_OK;
+  }
+  *index = -1;
+  planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the model has no %s named '%s'; expected", kind, name);
+  for (int64_t i = 0; i < count; ++i) planish_rt_explain("%s '%s'", i ? "," : "", tensors[i]->name);
+  if (count == 0) planish_rt_explain(" none");
+  return PLANISH_INVALID_ARGUMENT;
+}
+
+planish_status planish_rt_find_input(const planish_model* model, const char* name, int64_t* index) {
+  PLANISH_REQUIRE(model);
+  return find("input", model->program->info->inputs, model->program->info->num_inputs, name, index);
+}
+
+planish_status planish_rt_find_output(const planish_model* model, const char* name, int64_t* index) {
+  PLANISH_REQUIRE(model);
+  return find("output", model->program->info->outputs, model->program->info->num_outputs, name, index);
+}

@@ -1,0 +1,6 @@
+planish_objects(api planish_driver planish_import)
+
+add_library(planish_shared SHARED)
+set_target_properties(planish_shared PROPERTIES OUTPUT_NAME planish)
+planish_public_library(planish_shared planish_api)
+target_link_libraries(planish_shared PUBLIC planish_runtime planish_text_shared)

@@ -1,0 +1,74 @@
+#include <mutex>
+
+#include "api/array/segment.h"
+#include "base/fork.h"
+#include "ir/graph/interpreter.h"
+
+namespace planish {
+
+using namespace lazy;
+
+namespace {
+
+Memory move_elements(const Node& node) {
+  graph::Graph graph;
+  std::vector<Value> operands;
+  std::vector<Tensor> tensors;
+  for (const NodePtr& input : node.inputs) {
+    operands.push_back(graph.add_input("", {internal(input->dtype), symbolic(input->shape)}));
+    tensors.push_back(to_tensor(input->elements()));
+  }
+  graph.add_output("", node.recipe.build(operands));
+  const Tensor moved = interpret(graph, tensors)[0];
+  PLANISH_CHECK(moved.dtype() == internal(node.dtype) && moved.shape() == node.shape);
+  return adopt(moved.buffer());
+}
+
+/// Gives the node its elements, or returns the nodes that must have theirs first.
+std::vector<NodePtr> advance(const NodePtr& node) {
+  std::vector<NodePtr> pending;
+  if (element_count(node->shape) == 0) {
+    node->data = allocate(0);
+  } else if (node->recipe.kind == Kind::other) {
+    std::ranges::copy_if(node->inputs, std::back_inserter(pending), [](const NodePtr& input) { return !input->data; });
+    if (pending.empty()) node->data = node->recipe.compute ? node->recipe.compute(*node) : move_elements(*node);
+  } else {
+    Segment segment(node);
+    pending = segment.pending();
+    if (pending.empty()) node->data = segment.run();
+  }
+  if (node->data) {
+    node->inputs.clear();
+    node->recipe = {};
+  }
+  return pending;
+}
+
+}  // namespace
+
+void eval(const std::vector<array>& arrays) {
+  const ForkDelay delay;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::vector<NodePtr> stack;
+  for (const array& x : arrays) {
+    if (x.node()->is_traced) {
+      throw UserError(
+          "{} has no elements to read: it depends on the inputs of a function that is being compiled. Use `where` in "
+          "place of a branch or a mask",
+          describe(x));
+    }
+    if (x.node()->data) continue;
+    x.node()->is_wanted = true;
+    stack.push_back(x.node());
+  }
+  while (!stack.empty()) {
+    if (stack.back()->data) {
+      stack.pop_back();
+    } else {
+      std::ranges::move(advance(stack.back()), std::back_inserter(stack));
+    }
+  }
+}
+
+}  // namespace planish

@@ -1,0 +1,162 @@
+// Powers, rounding and the functions of floats.
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "api/array/node.h"
+
+namespace planish {
+
+using namespace lazy;
+
+namespace {
+
+/// By its name in C.
+array math(const char* function, std::vector<array> operands) {
+  require_real(function, operands[0]);
+  for (array& operand : operands) operand = astype(operand, inexact_type(operand.dtype()));
+  return elementwise(function, operands[0].dtype(), operands, [function](Values v) { return ops::math(function, v); });
+}
+
+array rounded_once(const array& x, const std::function<array(const array&)>& steps) {
+  return astype(steps(astype(x, working_type(x.dtype()))), inexact_type(x.dtype()));
+}
+
+array from_polar(const array& length, const array& angle) {
+  return make_complex(length * cos(angle), length * sin(angle));
+}
+array angle_of(const array& z) { return arctan2(imag(z), real(z)); }
+
+/// By squaring, for each bit of the exponent. A negative one gives the truncated reciprocal.
+Value build_integer_power(Values operands) {
+  const Value exponent = operands[1];
+  const Value zero = ops::scalar_like(exponent, 0);
+  const Value one = ops::scalar_like(exponent, 1);
+  Value result = one;
+  Value square = operands[0];
+  Value rest = exponent;
+  for (int bit = 0; bit < 8 * size_of(exponent.dtype()); ++bit) {
+    result = ops::select(ops::cast(ops::bit_and(rest, one), DType::boolean), ops::mul(result, square), result);
+    square = ops::mul(square, square);
+    rest = ops::shift_right(rest, one);
+  }
+  return ops::select(ops::less(exponent, zero), ops::select(ops::equal(ops::abs(operands[0]), one), result, zero),
+                     result);
+}
+
+array repeated_product(const array& x, std::int64_t count) {
+  if (count <= 1) return count == 1 ? x : ones_like(x);
+  const array even = repeated_product(square(x), count / 2);
+  return count % 2 ? even * x : even;
+}
+
+/// The single-precision polynomials of Giles, "Approximating the erfinv function".
+Value build_erfinv(Values operands) {
+  const Value x = operands[0];
+  const auto number = [&](double value) { return ops::scalar_like(x, value); };
+  const auto polynomial = [&](Value at, const std::array<double, 9>& coefficients) {
+    Value sum = number(coefficients[0]);
+    for (const double coefficient : std::span(coefficients).subspan(1))
+      sum = ops::add(ops::mul(sum, at), number(coefficient));
+    return sum;
+  };
+  const Value w = ops::neg(ops::log(ops::mul(ops::sub(number(1), x), ops::add(number(1), x))));
+  const Value centre =
+      polynomial(ops::sub(w, number(2.5)), {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06,
+                                            0.00021858087, -0.00125372503, -0.00417768164, 0.246640727, 1.50140941});
+  const Value tail = polynomial(ops::sub(ops::sqrt(w), number(3)),
+                                {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                                 -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
+  return ops::mul(x, ops::select(ops::less(w, number(5)), centre, ops::abs(tail)));
+}
+
+}  // namespace
+
+array expm1(const array& x) { return math("expm1", {x}); }
+array log1p(const array& x) { return math("log1p", {x}); }
+array sin(const array& x) { return math("sin", {x}); }
+array cos(const array& x) { return math("cos", {x}); }
+array tan(const array& x) { return math("tan", {x}); }
+array arcsin(const array& x) { return math("asin", {x}); }
+array arccos(const array& x) { return math("acos", {x}); }
+array arctan(const array& x) { return math("atan", {x}); }
+array sinh(const array& x) { return math("sinh", {x}); }
+array cosh(const array& x) { return math("cosh", {x}); }
+array tanh(const array& x) { return math("tanh", {x}); }
+array arcsinh(const array& x) { return math("asinh", {x}); }
+array arccosh(const array& x) { return math("acosh", {x}); }
+array arctanh(const array& x) { return math("atanh", {x}); }
+array erf(const array& x) { return math("erf", {x}); }
+
+array exp(const array& x) { return x.dtype() == complex64 ? from_polar(exp(real(x)), imag(x)) : math("exp", {x}); }
+array log(const array& x) { return x.dtype() == complex64 ? make_complex(log(abs(x)), angle_of(x)) : math("log", {x}); }
+array sqrt(const array& x) {
+  return x.dtype() == complex64 ? from_polar(sqrt(abs(x)), angle_of(x) / 2) : math("sqrt", {x});
+}
+array rsqrt(const array& x) {
+  return rounded_once(x, [](const array& y) { return 1 / sqrt(y); });
+}
+// In f64, so that whole powers of the base give whole numbers.
+array log2(const array& x) {
+  return rounded_once(x,
+                      [](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / std::numbers::ln2; });
+}
+array log10(const array& x) {
+  return rounded_once(x,
+                      [](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / std::numbers::ln10; });
+}
+array degrees(const array& x) {
+  return rounded_once(x, [](const array& y) { return y * (180 / std::numbers::pi); });
+}
+array radians(const array& x) {
+  return rounded_once(x, [](const array& y) { return y * (std::numbers::pi / 180); });
+}
+
+array sigmoid(const array& x) {
+  require_real("sigmoid", x);
+  return rounded_once(x, [](const array& y) {
+    return elementwise("sigmoid", y.dtype(), {y}, [](Values v) { return ops::sigmoid(v[0]); });
+  });
+}
+
+array erfinv(const array& x) {
+  require_real("erfinv", x);
+  return rounded_once(x, [](const array& y) { return elementwise("erfinv", y.dtype(), {y}, build_erfinv); });
+}
+
+array floor(const array& x) { return x.dtype() < float16 ? x : math("floor", {x}); }
+array ceil(const array& x) { return x.dtype() < float16 ? x : -floor(-x); }
+array trunc(const array& x) { return x.dtype() < float16 ? x : where(x < 0, ceil(x), floor(x)); }
+
+array round(const array& x, int decimals) {
+  if (x.dtype() == complex64) return make_complex(round(real(x), decimals), round(imag(x), decimals));
+  if (x.dtype() < float16 && decimals >= 0) return x;
+  if (decimals == 0) return math("rint", {x});
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  const array wide = astype(x, x.dtype() < float16 ? float64 : working_type(x.dtype()));
+  return astype(decimals > 0 ? round(wide * scale) / scale : round(wide / scale) * scale, x.dtype());
+}
+
+array power(const Operand& a, const Operand& b) {
+  const auto [x, y] = promoted(a, b);
+  // Beyond a cube, the roundings of real floats would add up to more than pow's.
+  const auto* count = std::get_if<std::int64_t>(&b.value);
+  if (count && *count >= 0 && (*count <= 3 || !is_float(x.dtype()))) return repeated_product(x, *count);
+  if (x.dtype() == bool_) return x | !y;
+  if (x.dtype() == complex64) return where(x == 0, y == 0, exp(y * log(x)));
+  return is_float(x.dtype()) ? math("pow", {x, y}) : elementwise("power", x.dtype(), {x, y}, build_integer_power);
+}
+
+array arctan2(const Operand& a, const Operand& b) {
+  const auto [x, y] = promoted_inexact(a, b);
+  return math("atan2", {x, y});
+}
+
+array logaddexp(const Operand& a, const Operand& b) {
+  const auto [x, y] = promoted_inexact(a, b);
+  // Equal infinities have no difference.
+  return rounded_once(
+      x, [&](const array& wide) { return maximum(wide, y) + log1p(exp(where(x == y, 0, -abs(wide - y)))); });
+}
+
+}  // namespace planish

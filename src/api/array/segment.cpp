@@ -1,0 +1,195 @@
+#include "api/array/segment.h"
+
+#include <unordered_map>
+
+#include "compiler/driver/cache.h"
+#include "planish/runtime.h"
+#include "run/library.h"
+
+namespace planish::lazy {
+namespace {
+
+/// Keeps a new expression quick to compile.
+constexpr int kMostOperations = 48;
+/// Each takes several of the process's memory mappings.
+constexpr std::size_t kMostKernels = 2048;
+
+struct Kernel {
+  explicit Kernel(const graph::Graph& graph)
+      : library(compiler::load_compiled(graph, {}), {}, planish_runtime_host()), session(library) {}
+
+  run::Library library;
+  run::Session session;
+};
+
+Kernel& kernel_for(const std::string& key, const std::function<graph::GraphPtr()>& build) {
+  // Never destroyed: another thread may be evaluating when the process exits.
+  static auto& kernels = *new std::unordered_map<std::string, Kernel>;
+  if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
+  if (kernels.size() >= kMostKernels) kernels.clear();
+  return kernels.emplace(key, *build()).first->second;
+}
+
+bool is_reduction(const Node& node) { return node.recipe.kind == Kind::sum || node.recipe.kind == Kind::max; }
+
+}  // namespace
+
+Segment::Segment(const NodePtr& root) : root_(*root) { visit(root); }
+
+std::size_t Segment::visit(const NodePtr& node) {
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (*members_[i].node != node) continue;
+    ++members_[i].uses;
+    return i;
+  }
+  // What was fused before and is needed again is stored this time, with all that was fused into it.
+  const bool fuses = is_generic() && !node->data && node->recipe.kind <= Kind::broadcast && !node->is_wanted &&
+                     node->times_fused <= root_.times_fused && num_operations_ < kMostOperations;
+  Member member{&node, node.get() != &root_ && !fuses};
+  if (!member.is_leaf) {
+    ++num_operations_;
+    for (const NodePtr& input : node->inputs) member.operands.push_back(visit(input));
+  }
+  members_.push_back(std::move(member));
+  return members_.size() - 1;
+}
+
+std::vector<NodePtr> Segment::pending() const {
+  std::vector<NodePtr> leaves;
+  for (const Member& member : members_) {
+    if (member.is_leaf && !(*member.node)->data) leaves.push_back(*member.node);
+  }
+  return leaves;
+}
+
+/// Neighbouring axes merge if each leaf, and the root, spans both or neither. So few kernels serve all shapes.
+void Segment::merge_axes() {
+  const Extents& domain = is_reduction(root_) ? root_.inputs[0]->shape : root_.shape;
+  std::vector<Member*> stored;
+  for (Member& member : members_) {
+    if (member.is_leaf || &member == &members_.back()) stored.push_back(&member);
+  }
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (domain[axis] == 1) continue;
+    const auto extent = [&](const Member* member) {
+      const Extents& shape = (*member->node)->shape;
+      return axis + shape.size() < domain.size() ? 1 : shape[axis + shape.size() - domain.size()];
+    };
+    const auto continues = [&](const Member* member) { return (extent(member) == 1) == (member->shape.back() == 1); };
+    if (sizes_.empty() || !std::ranges::all_of(stored, continues)) {
+      sizes_.push_back(1);
+      for (Member* member : stored) member->shape.push_back(1);
+    }
+    sizes_.back() *= domain[axis];
+    for (Member* member : stored) member->shape.back() *= extent(member);
+  }
+}
+
+std::string Segment::key() const {
+  std::string key;
+  for (const Member& member : members_) {
+    const Node& node = **member.node;
+    key += name_of(node.dtype);
+    if (!member.is_leaf) key.append(":").append(node.recipe.signature);
+    for (const std::size_t operand : member.operands) key.append(" ").append(std::to_string(operand));
+    for (const std::int64_t extent : member.shape)
+      key.append(",").append(is_generic() && extent != 1 ? "n" : std::to_string(extent));
+    key += ';';
+  }
+  return key;
+}
+
+graph::GraphPtr Segment::build_graph() const {
+  auto graph = std::make_unique<graph::Graph>();
+  Shape domain;
+  for (std::size_t axis = 0; axis < sizes_.size(); ++axis) domain.push_back(Dim::symbol(fmt::format("size{}", axis)));
+  // An input without elements carries the sizes, since no leaf need span an axis.
+  Shape carrier = domain;
+  carrier.insert(carrier.begin(), 0);
+  graph->add_input("sizes", {DType::u8, carrier});
+
+  std::vector<Value> values;
+  for (const Member& member : members_) {
+    const Node& node = **member.node;
+    std::vector<Value> operands;
+    operands.reserve(member.operands.size());
+    for (const std::size_t operand : member.operands) operands.push_back(values[operand]);
+    Shape shape = symbolic(member.shape);
+    Extents unspanned;
+    for (std::size_t axis = 0; is_generic() && axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) {
+        unspanned.push_back(static_cast<std::int64_t>(axis));
+      } else {
+        shape[axis] = domain[axis];
+      }
+    }
+    if (member.is_leaf) {
+      values.push_back(graph->add_input(fmt::format("x{}", values.size()), {internal(node.dtype), shape}));
+    } else if (is_reduction(node)) {
+      values.push_back(build_reduction(node.recipe.kind, ops::broadcast(operands[0], domain), unspanned));
+    } else {
+      values.push_back(node.recipe.kind == Kind::broadcast ? operands[0] : node.recipe.build(operands));
+    }
+  }
+  PLANISH_CHECK(values.back().dtype() == internal(root_.dtype));
+  graph->add_output("y", root_.recipe.kind <= Kind::broadcast ? ops::broadcast(values.back(), domain) : values.back());
+  return graph;
+}
+
+Memory Segment::donation() const {
+  const auto dies_here = [&](const Member& member) { return member.node->use_count() == member.uses; };
+  const auto operations = std::span(members_).first(members_.size() - 1);
+  // An operation that outlives this run may read the leaves again.
+  if (root_.recipe.kind > Kind::broadcast ||
+      !std::ranges::all_of(operations, [&](const Member& member) { return member.is_leaf || dies_here(member); }))
+    return {};
+  for (const Member& member : operations) {
+    const Node& leaf = **member.node;
+    if (member.is_leaf && dies_here(member) && leaf.data.use_count() == 1 && member.shape == sizes_ &&
+        size_of(leaf.dtype) == size_of(root_.dtype))
+      return leaf.data;
+  }
+  return {};
+}
+
+Memory Segment::run() {
+  if (is_generic()) {
+    merge_axes();
+  } else {
+    for (Member& member : members_) member.shape = (*member.node)->shape;
+  }
+  Kernel& kernel = kernel_for(key(), [this] { return build_graph(); });
+  const planish_api& api = kernel.library.api();
+  planish_session* session = kernel.session.handle();
+  std::int64_t position = 0;
+  const auto set_input = [&](void* data, const Extents& shape) {
+    const planish_tensor tensor{data,
+                                {PLANISH_CPU, 0},
+                                static_cast<std::int32_t>(shape.size()),
+                                api.info->inputs[position]->dtype,
+                                shape.data()};
+    kernel.library.check(api.set_input(session, position++, &tensor));
+  };
+  Extents carrier = sizes_;
+  carrier.insert(carrier.begin(), 0);
+  set_input(nullptr, carrier);
+  for (const Member& member : members_) {
+    if (member.is_leaf) set_input((*member.node)->data.get(), member.shape);
+  }
+
+  const std::size_t bytes = byte_size(internal(root_.dtype), root_.shape);
+  Memory result = donation();
+  if (!result) result = allocate(bytes);
+  kernel.library.check(api.set_output(session, 0, result.get(), bytes));
+  std::size_t arena_bytes = 0;
+  kernel.library.check(api.arena_size(session, &arena_bytes));
+  const Memory arena = arena_bytes > 0 ? allocate(arena_bytes) : nullptr;
+  kernel.library.check(api.set_arena(session, arena.get(), arena_bytes));
+  kernel.session.run();
+  for (const Member& member : members_) {
+    if (!member.is_leaf) ++(*member.node)->times_fused;
+  }
+  return result;
+}
+
+}  // namespace planish::lazy

@@ -1,0 +1,87 @@
+// What the handles of planish/te.h refer to.
+#pragma once
+
+#include "base/error.h"
+#include "ir/graph/graph.h"
+#include "ir/loop/builder.h"
+#include "planish/te.h"
+#include "run/module/types.h"
+
+namespace planish::detail {
+
+struct Expression {
+  enum class Kind : std::uint8_t {
+    index,   ///< An integer of sizes and axes. It and `number` have no type of their own yet.
+    number,  ///< A float.
+    apply,
+    choice,
+    read,
+    reduction,
+    call,
+    address,  ///< Of a tensor, as an argument of a call.
+  };
+  /// Its operands are never f16 or bf16, and its result is cast to the expression's type.
+  using Generate = std::function<loop::Expr(loop::Builder&, const std::vector<loop::Expr>&)>;
+
+  Kind kind;
+  Dtype dtype;
+  std::string name;  ///< Of the function, the reduction or the C symbol.
+  std::vector<te::Expr> operands;
+  Generate generate;
+  Dim index;
+  double number = 0;
+  std::optional<te::Tensor> tensor;
+  std::vector<te::Axis> axes;
+  std::string library;
+};
+
+struct Loop {
+  std::string name;
+  std::string symbol;  ///< Counts from zero. No other loop has it.
+  Dim extent;
+  bool is_reduction;
+};
+
+struct Operation {
+  bool is_placeholder() const { return !term && !external; }
+
+  std::string name;
+  Dtype dtype;
+  Shape shape;
+  std::vector<te::Tensor> inputs;
+
+  // Of a `compute`: its element, or the term that `reduction` combines.
+  std::optional<te::Expr> term;
+  std::string reduction;
+  std::vector<te::Axis> axes;
+  std::vector<te::Axis> reduce_axes;
+
+  /// Or else, what adds it to a graph, given the values of `inputs`.
+  std::function<graph::Value(graph::Graph&, const std::vector<graph::Value>&)> external;
+  Shape passed_sizes;  ///< Those that its calls use.
+};
+
+}  // namespace planish::detail
+
+namespace planish::te {
+
+using detail::Expression;
+using detail::Operation;
+using Kind = Expression::Kind;
+
+inline Expr make(Expression node) { return Expr(std::make_shared<const Expression>(std::move(node))); }
+inline Expr from_index(const Dim& index) { return make({.kind = Kind::index, .dtype = int64, .index = index}); }
+
+/// Runs from zero to `extent`. As an index, it has `begin` added.
+Axis make_axis(const std::string& name, const Dim& extent, bool is_reduction, const Dim& begin = 0);
+/// A symbol for [0, extent).
+Dim counter(const std::string& symbol, const Dim& extent);
+/// Whether it uses no axis or loop.
+bool is_size(const Dim& value);
+/// Throws UserError unless each is an integer made of sizes.
+Shape to_shape(const std::vector<Expr>& sizes, std::string_view owner);
+
+/// Calls `visit` for each part of `expr`, with whether it lies only on one side of an if_then_else.
+void for_each_part(const Expr& expr, const std::function<void(const Expression&, bool is_conditional)>& visit);
+
+}  // namespace planish::te

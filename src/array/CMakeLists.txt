@@ -1,1 +1,0 @@
-planish_objects(array planish_compiler planish_formats)

@@ -1,0 +1,277 @@
+#include "compiler/codegen/gpu/expr_printer.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/half.h"
+#include "base/text.h"
+#include "compiler/codegen/gpu/outline.h"
+
+namespace planish::codegen {
+
+using loop::Expr;
+using loop::Op;
+
+namespace {
+
+double magnitude(const Interval& range) {
+  return std::max(std::abs(static_cast<double>(range.low)), std::abs(static_cast<double>(range.high)));
+}
+
+std::string_view index_type(bool narrow) { return narrow ? "i32" : "i64"; }
+
+std::string between_widths(const std::string& text, bool is_narrow, bool narrow) {
+  return is_narrow == narrow ? text : fmt::format("({}){}", index_type(narrow), text);
+}
+
+}  // namespace
+
+std::string ExprPrinter::fresh_name(std::string_view hint) {
+  constexpr std::size_t kLongest = 12;
+  std::string letters;
+  std::ranges::copy_if(hint.substr(0, kLongest), std::back_inserter(letters),
+                       [](char c) { return c >= 'a' && c <= 'z'; });
+  return fmt::format("{}_{}", letters.empty() ? "v" : letters, num_names_++);
+}
+
+std::string ExprPrinter::type_name(DType dtype) {
+  uses_doubles |= dtype == DType::f64;
+  if (dtype == DType::boolean) return "bool";
+  // These are only moved, or taken apart as bits.
+  if (is_half(dtype)) return "u16";
+  if (dtype == DType::c64) return "u64";
+  PLANISH_CHECK(is_integer(dtype) || dtype == DType::f32 || dtype == DType::f64);
+  return std::string(name_of(dtype));
+}
+
+std::string ExprPrinter::named(std::string_view type, const std::string& text) {
+  if (text.find_first_of("([ ") == std::string::npos) return text;
+  std::string name = fresh_name("t");
+  declare_(fmt::format("const {} {} = {};", type, name, text));
+  return name;
+}
+
+bool ExprPrinter::is_narrow(const Dim& value) {
+  double total = std::abs(static_cast<double>(value.constant_term()));
+  for (const Dim::Term& term : value.terms()) {
+    double size = std::abs(static_cast<double>(term.coefficient));
+    for (const Dim::Factor& factor : term.factors) size *= std::max(magnitude(factor->range), 1.0);
+    total += size;
+  }
+  return total < INT32_MAX;
+}
+
+std::string ExprPrinter::atom(const Dim::Atom& part, bool narrow) {
+  using Kind = Dim::Atom::Kind;
+  if (part.kind == Kind::symbol) {
+    const Variable& variable = variables.at(part.name);
+    return between_widths(variable.lanes.at(0), variable.is_narrow, narrow);
+  }
+  // Rounding down adds the divisor.
+  const bool own = is_narrow(part.left) && is_narrow(part.right) && is_narrow(part.left - part.right);
+  const std::string_view type = index_type(own);
+  std::string left = index_as(part.left, own);
+  std::string right = index_as(part.right, own);
+  if (part.kind != Kind::quotient) {
+    left = named(type, left);
+    right = named(type, right);
+    return between_widths(fmt::format("({0} {2} {1} ? {0} : {1})", left, right, part.kind == Kind::minimum ? '<' : '>'),
+                          own, narrow);
+  }
+  // A divisor is positive only where the result is used, and a CPU that runs this would trap on zero.
+  if (part.right.bounds().low < 1) right = named(type, fmt::format("({0} > 0 ? {0} : 1)", named(type, right)));
+  if (part.left.bounds().low >= 0)
+    return fmt::format("({3})(({0}){1} / ({0}){2})", own ? "u32" : "u64", left, right, index_type(narrow));
+  left = named(type, left);
+  return between_widths(fmt::format("(({0} < 0 ? {0} - {1} + 1 : {0}) / {1})", left, right), own, narrow);
+}
+
+std::string ExprPrinter::index_as(const Dim& value, bool narrow) {
+  const auto number = [&](std::int64_t constant) { return literal(narrow ? DType::i32 : DType::i64, 0, constant); };
+  Texts terms;
+  for (const Dim::Term& term : value.terms()) {
+    Texts factors;
+    for (const Dim::Factor& factor : term.factors) factors.push_back(atom(*factor, narrow));
+    if (term.coefficient != 1) factors.push_back(number(term.coefficient));
+    terms.push_back(join(factors, " * "));
+  }
+  if (value.constant_term() != 0 || terms.empty()) terms.push_back(number(value.constant_term()));
+  return value.is_constant() || value.symbol_name() ? terms[0] : "(" + join(terms, " + ") + ")";
+}
+
+std::string ExprPrinter::index(const Dim& value) { return index_as(value, is_narrow(value)); }
+
+std::string ExprPrinter::position(const Expr& number, int lane) {
+  if (number->op == Op::index) return index(number->integer);
+  if (number->op == Op::ramp && number->operands[0]->op == Op::index)
+    return index(number->operands[0]->integer + number->integer * lane);
+  return print(number, lane);
+}
+
+std::string ExprPrinter::element(const Expr& pointer, const Expr& index, int lane) {
+  return fmt::format("{}[{}]", print(pointer), position(index, lane));
+}
+
+std::string ExprPrinter::literal(DType dtype, double real, std::int64_t integer) {
+  const std::string type = type_name(dtype);
+  const auto single = static_cast<float>(real);
+  if (is_half(dtype)) return fmt::format("(u16){}", dtype == DType::f16 ? f32_to_f16(single) : f32_to_bf16(single));
+  if (dtype == DType::f32) {
+    return std::isfinite(single) ? fmt::format("({:.8e}f)", single)
+                                 : fmt::format("f32_of_bits({:#x}u)", std::bit_cast<std::uint32_t>(single));
+  }
+  if (dtype == DType::f64) {
+    return std::isfinite(real) ? fmt::format("({:.16e})", real)
+                               : fmt::format("f64_of_bits({:#x}ul)", std::bit_cast<std::uint64_t>(real));
+  }
+  if (dtype == DType::boolean) return integer ? "true" : "false";
+  if (std::abs(static_cast<double>(integer)) > INT32_MAX)
+    return fmt::format("({}){:#x}ul", type, static_cast<std::uint64_t>(integer));
+  const std::string digits = integer < 0 ? fmt::format("({})", integer) : std::to_string(integer);
+  return dtype == DType::i32 ? digits : fmt::format("({}){}", type, digits);
+}
+
+std::string ExprPrinter::function(std::string name, DType dtype, const Texts& arguments) const {
+  if (dialect_.lacks_functions_near_zero && (name == "expm1" || name == "log1p")) name += '_';
+  return fmt::format("{}{}({})", name, dtype == DType::f32 ? dialect_.float_suffix : "", join(arguments));
+}
+
+/// The overflow of a signed integer would be undefined.
+std::string ExprPrinter::wrapping(DType dtype, const std::string& a, std::string_view sign, const std::string& b) {
+  if (is_float(dtype)) return fmt::format("({} {} {})", a, sign, b);
+  return fmt::format("({0})(({1}){2} {3} ({1}){4})", type_name(dtype), size_of(dtype) == 8 ? "u64" : "u32", a, sign, b);
+}
+
+std::string ExprPrinter::extremum(bool greatest, DType dtype, const Texts& x) {
+  const std::string a = named(type_name(dtype), x[0]);
+  const std::string b = named(type_name(dtype), x[1]);
+  // A NaN in `a` fails the comparison, and stays.
+  const std::string is_nan = is_float(dtype) ? fmt::format(" || {0} != {0}", b) : "";
+  return fmt::format("({0} {2} {1}{3} ? {1} : {0})", a, b, greatest ? '<' : '>', is_nan);
+}
+
+std::string ExprPrinter::integer_divide(const Expr& expr, const Texts& x) {
+  const DType dtype = expr.type().element;
+  const std::string type = type_name(dtype);
+  const std::string a = named(type, x[0]);
+  const std::string b = named(type, x[1]);
+  std::string quotient = fmt::format("{} / {}", a, b);
+  if (expr->op == Op::floor_div) quotient += fmt::format(" - ({} % {} < 0 ? 1 : 0)", a, b);
+  if (is_signed_integer(dtype)) quotient = fmt::format("{} == -1 ? {} : {}", b, wrapping(dtype, "0", "-", a), quotient);
+  return fmt::format("({})({} == 0 ? 0 : {})", type, b, quotient);
+}
+
+std::string ExprPrinter::convert(const Expr& expr, int lane) {
+  const Expr& operand = expr->operands[0];
+  const DType from = operand.type().element;
+  const DType to = expr.type().element;
+  // So that a plain number in a kernel of f32 needs no f64.
+  if (operand->op == Op::literal && is_float(from) && is_float(to))
+    return literal(to, from == DType::f32 ? static_cast<float>(operand->real) : operand->real);
+  const int bits = 8 * size_of(to);
+  const double end = std::ldexp(1.0, bits - (is_signed_integer(to) ? 1 : 0));
+  const double low = is_signed_integer(to) ? -end : 0;
+  if (operand->op == Op::literal && is_float(from) && is_integer(to) && operand->real > low && operand->real < end / 2)
+    return literal(to, 0.0, static_cast<std::int64_t>(operand->real));
+  const std::string value = print(operand, lane);
+  if (to == DType::boolean) return fmt::format("({} != 0)", value);
+  if (!is_float(from) || is_float(to)) return fmt::format("({}){}", type_name(to), value);
+  const std::uint64_t highest = ~std::uint64_t{0} >> (64 - bits + (is_signed_integer(to) ? 1 : 0));
+  return fmt::format("({1})({0} != {0} ? ({1})0 : {0} <= {2} ? {3} : {0} >= {4} ? {5} : ({1}){0})",
+                     named(type_name(from), value), type_name(to), literal(from, low),
+                     literal(to, 0.0, static_cast<std::int64_t>(low)), literal(from, end),
+                     literal(to, 0.0, static_cast<std::int64_t>(highest)));
+}
+
+std::string ExprPrinter::reinterpret(const Expr& expr, int lane) {
+  const Expr& operand = expr->operands[0];
+  const DType from = operand.type().element;
+  const DType to = expr.type().element;
+  PLANISH_CHECK(operand.lanes() == expr.lanes() && operand.type().is_pointer == expr.type().is_pointer);
+  std::string text = print(operand, lane);
+  if (expr.type().is_pointer)
+    return fmt::format("(({}{}*){})", variables.at(base_of(operand)).qualifiers, stored_type_name(to), text);
+  if (from == DType::f32 || from == DType::f64) text = fmt::format("bits_of_{}({})", type_name(from), text);
+  return to == DType::f32 || to == DType::f64 ? fmt::format("{}_of_bits({})", type_name(to), text)
+                                              : fmt::format("({}){}", type_name(to), text);
+}
+
+std::string ExprPrinter::horizontal(const Expr& expr) {
+  const DType dtype = expr.type().element;
+  std::string total = print(expr->operands[0], 0);
+  for (int lane = 1; lane < expr->operands[0].lanes(); ++lane) {
+    const std::string next = print(expr->operands[0], lane);
+    total = expr->op == Op::horizontal_max ? extremum(true, dtype, {total, next}) : wrapping(dtype, total, "+", next);
+  }
+  return total;
+}
+
+std::string ExprPrinter::arithmetic(const Expr& expr, const Texts& x) {
+  const DType dtype = expr->operands[0].type().element;
+  const bool real = is_float(dtype);
+  const auto infix = [&](std::string_view sign) {
+    return fmt::format("({})({} {} {})", type_name(expr.type().element), x[0], sign, x[1]);
+  };
+  switch (expr->op) {
+    case Op::add: return wrapping(dtype, x[0], "+", x[1]);
+    case Op::sub: return wrapping(dtype, x[0], "-", x[1]);
+    case Op::mul: return wrapping(dtype, x[0], "*", x[1]);
+    case Op::div:
+    case Op::floor_div: return real ? infix("/") : integer_divide(expr, x);
+    case Op::min:
+    case Op::max: return extremum(expr->op == Op::max, dtype, x);
+    case Op::multiply_add: return function("fma", dtype, x);
+    case Op::neg: return real ? fmt::format("(-{})", x[0]) : wrapping(dtype, "0", "-", x[0]);
+    case Op::abs:
+      if (real) return function("fabs", dtype, x);
+      return is_signed_integer(dtype) ? extremum(true, dtype, {x[0], wrapping(dtype, "0", "-", x[0])}) : x[0];
+    case Op::sqrt: return function("sqrt", dtype, x);
+    case Op::floor: return function("floor", dtype, x);
+    case Op::round: return function("rint", dtype, x);
+    case Op::math: return function(expr->name, dtype, x);
+    case Op::shift_left: return wrapping(dtype, x[0], "<<", x[1]);
+    case Op::shift_right: return infix(">>");
+    case Op::bit_and: return infix("&");
+    case Op::bit_or: return infix("|");
+    case Op::bit_xor: return infix("^");
+    case Op::less: return fmt::format("({} < {})", x[0], x[1]);
+    case Op::equal: return fmt::format("({} == {})", x[0], x[1]);
+    case Op::logical_not: return fmt::format("({})({}{})", type_name(dtype), dtype == DType::boolean ? '!' : '~', x[0]);
+    case Op::select: return fmt::format("({} ? {} : {})", x[0], x[1], x[2]);
+    default: throw InternalError("a GPU cannot compute {}", expr.str());
+  }
+}
+
+std::string ExprPrinter::print(const Expr& expr, int lane) {
+  const DType dtype = expr.type().element;
+  const std::vector<Expr>& operands = expr->operands;
+  if (expr.lanes() == 1) lane = 0;
+  switch (expr->op) {
+    case Op::index: return between_widths(index(expr->integer), is_narrow(expr->integer), false);
+    case Op::literal: return literal(dtype, expr->real, expr->integer.constant());
+    case Op::variable: {
+      const Variable& variable = variables.at(expr->name);
+      return between_widths(variable.lanes.at(lane), variable.is_narrow, false);
+    }
+    case Op::splat: return print(operands[0]);
+    case Op::ramp: return wrapping(dtype, print(operands[0]), "+", literal(dtype, 0, expr->integer.constant() * lane));
+    case Op::cast: return convert(expr, lane);
+    case Op::bit_cast: return reinterpret(expr, lane);
+    case Op::horizontal_add:
+    case Op::horizontal_max: return horizontal(expr);
+    case Op::address: return fmt::format("({} + {})", print(operands[0]), position(operands[1], 0));
+    case Op::load: {
+      std::string value = element(operands[0], operands[1], lane);
+      if (dtype == DType::boolean) value = fmt::format("({} != 0)", value);
+      return operands.size() < 3 ? value
+                                 : fmt::format("({} ? {} : {})", print(operands[2], lane), value, literal(dtype, 0));
+    }
+    default: break;
+  }
+  Texts texts;
+  for (const Expr& operand : operands) texts.push_back(print(operand, lane));
+  return arithmetic(expr, texts);
+}
+
+}  // namespace planish::codegen

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "compiler/codegen/gpu/dialect.h"
+#include "ir/loop/stmt.h"
+
+namespace planish::codegen {
+
+/// Turns expressions into a dialect's text. A GPU's thread has no vectors, so each lane is printed alone.
+class ExprPrinter {
+ public:
+  struct Variable {
+    std::vector<std::string> lanes;
+    bool is_narrow = false;  ///< An index that is held in 32 bits.
+    std::string qualifiers;  ///< Of what a pointer points to.
+  };
+
+  /// `declare` adds a statement before the one being printed.
+  ExprPrinter(const Dialect& dialect, std::function<void(const std::string&)> declare)
+      : dialect_(dialect), declare_(std::move(declare)) {}
+
+  /// Has only letters of `hint`, and a number.
+  std::string fresh_name(std::string_view hint);
+  std::string type_name(DType dtype);
+  std::string stored_type_name(DType dtype) { return type_name(dtype == DType::boolean ? DType::u8 : dtype); }
+
+  std::string print(const loop::Expr& expr, int lane = 0);
+  /// `pointer[index]`
+  std::string element(const loop::Expr& pointer, const loop::Expr& index, int lane);
+  /// In 32 bits if it `is_narrow`, since a GPU takes several instructions for each step in 64.
+  std::string index(const Dim& value);
+  static bool is_narrow(const Dim& value);
+
+  std::unordered_map<std::string, Variable> variables;
+  bool uses_doubles = false;
+
+ private:
+  using Texts = std::vector<std::string>;
+
+  std::string index_as(const Dim& value, bool narrow);
+  std::string atom(const Dim::Atom& part, bool narrow);
+  std::string position(const loop::Expr& number, int lane);
+  /// For a value that is needed more than once.
+  std::string named(std::string_view type, const std::string& text);
+  std::string literal(DType dtype, double real, std::int64_t integer = 0);
+  std::string function(std::string name, DType dtype, const Texts& arguments) const;
+  std::string wrapping(DType dtype, const std::string& a, std::string_view sign, const std::string& b);
+  std::string extremum(bool greatest, DType dtype, const Texts& x);
+  std::string integer_divide(const loop::Expr& expr, const Texts& x);
+  std::string convert(const loop::Expr& expr, int lane);
+  std::string reinterpret(const loop::Expr& expr, int lane);
+  std::string horizontal(const loop::Expr& expr);
+  std::string arithmetic(const loop::Expr& expr, const Texts& x);
+
+  const Dialect& dialect_;
+  std::function<void(const std::string&)> declare_;
+  int num_names_ = 0;
+};
+
+}  // namespace planish::codegen

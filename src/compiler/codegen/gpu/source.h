@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/codegen/gpu/outline.h"
+#include "target/target.h"
+
+namespace planish::codegen {
+
+/// The kernels in the GPU's own language. Throws UserError for one that it cannot run.
+std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gpu);
+
+}  // namespace planish::codegen

@@ -1,0 +1,113 @@
+#include "compiler/driver/description.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "compiler/driver/recipe.h"
+#include "run/description.h"
+
+namespace planish::compiler {
+
+using Json = nlohmann::ordered_json;
+
+namespace {
+
+Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
+  constexpr std::array kKinds{"input", "weight", "temporary", "import", "state"};
+  Json buffers = Json::array();
+  for (const kernels::Address& address : step.addresses) {
+    buffers.push_back(fmt::format("{} {}", kKinds.at(static_cast<int>(address.buffer.kind)), address.buffer.index));
+  }
+  return {{"name", step.label},
+          {"operators", step.operators},
+          {"algorithm", step.algorithm},
+          {"result", step.result.str()},
+          {"flops", step.flops.evaluate(graph.typical_sizes())},
+          {"buffers", buffers}};
+}
+
+std::int64_t state_bytes_per_position(const kernels::Program& program, const graph::Graph& graph) {
+  constexpr std::int64_t kMany = 1 << 16;
+  SizeValues sizes = graph.typical_sizes();
+  sizes[graph::kPast] = kMany - program.new_positions.evaluate(sizes);
+  std::int64_t total = 0;
+  for (const Dim& bytes : program.state_bytes) total += bytes.evaluate(sizes);
+  return total / kMany;
+}
+
+}  // namespace
+
+Json describe_tensors(const std::vector<graph::NamedValue>& tensors) {
+  Json list = Json::array();
+  for (const auto& [name, value] : tensors) {
+    Json shape = Json::array();
+    for (const Dim& extent : value.shape())
+      shape.push_back(extent.is_constant() ? Json(extent.constant()) : Json(extent.str()));
+    list.push_back({{"name", name}, {"type", value.type().str()}, {"dtype", name_of(value.dtype())}, {"shape", shape}});
+  }
+  return list;
+}
+
+Json describe_options(const Options& options) {
+  const Target& target = options.code.target;
+  return {{"name", options.name},
+          {"target", target.name},
+          {"architecture", name_of(target.architecture)},
+          {"system", target.is_macos ? "macos" : "linux"},
+          {"device", name_of(target.gpu.kind)},
+          {"cpu_features", target.oldest().features},
+          {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
+          {"exact", options.code.exact},
+          {"optimize", options.code.small ? "size" : "speed"},
+          {"opt_level", options.code.level},
+          {"precision", name_of_precision(options.code.precision)},
+          {"tuning", options.code.tuning},
+          {"libs", options.libraries},
+          {"system_lib", options.system_library},
+          {"holds_weights", !options.separate_parameters},
+          {"annotations", Json::parse(options.annotations)}};
+}
+
+Options options_of(const Json& description) {
+  recipe_of(description);  // Older descriptions lack some of the options.
+  try {
+    Target target = find_target(description.at("target").get<std::string>());
+    std::tie(target.l1_bytes, target.l2_bytes) =
+        description.at("cache_bytes").get<std::pair<std::int32_t, std::int32_t>>();
+    if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
+      throw UserError("the graph file is damaged: cache_bytes is too small");
+    return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
+                     parse_precision(description.at("precision").get<std::string>())},
+            .libraries = description.at("libs")};
+  } catch (const Json::exception& error) {
+    throw UserError("the graph file is damaged: {}", error.what());
+  }
+}
+
+std::string describe_program(const graph::Graph& graph, const kernels::Program& program, const Parameters& parameters,
+                             const kernels::MemoryPlan& memory, const Options& options) {
+  Json steps = Json::array();
+  for (const kernels::Step& step : program.steps) steps.push_back(describe_step(step, graph));
+  Json imports = Json::array();
+  for (const graph::Import& import : program.imports)
+    imports.push_back({{"library", import.library}, {"symbol", import.symbol}});
+  Json description{{"format_version", run::kDescriptionVersion}, {"compiler_version", PLANISH_VERSION}};
+  description.update(describe_options(options));
+  description.update({
+      {"inputs", describe_tensors(graph.inputs())},
+      {"outputs", describe_tensors(graph.outputs())},
+      {"typical_sizes", graph.typical_sizes()},
+      {"layout", parameters.layout_text()},
+      {"weight_bytes", parameters.size()},
+      {"run_memory_bytes", memory.typical_bytes},
+      {"imports", imports},
+      {"steps", steps},
+      {"output_temporaries", program.outputs},
+  });
+  if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
+  if (!program.state_bytes.empty()) description["state_bytes_per_position"] = state_bytes_per_position(program, graph);
+  description["recipe"] = Json::parse(parameters.recipe());
+  return description.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace planish::compiler

@@ -1,0 +1,62 @@
+#include "compiler/driver/device_code.h"
+
+#include <future>
+
+#include "compiler/codegen/gpu/dialect.h"
+#include "compiler/codegen/gpu/nvrtc.h"
+#include "compiler/codegen/gpu/source.h"
+#include "compiler/driver/dump.h"
+#include "ir/graph/entropy.h"
+
+namespace planish::compiler {
+namespace {
+
+/// Vendors' libraries are left out, as they may allocate or wait.
+bool is_replayable(const kernels::Program& program) {
+  const auto is_call = [](const kernels::Command& command) {
+    return std::holds_alternative<kernels::command::Call>(command.action);
+  };
+  const auto is_random = [](const kernels::Step& step) {
+    return std::ranges::count(step.sizes, graph::kRunNumber) + std::ranges::count(step.sizes, graph::kEntropy) > 0;
+  };
+  return program.imports.empty() && std::ranges::all_of(program.commands, is_call) &&
+         std::ranges::none_of(program.steps, is_random);
+}
+
+std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std::vector<int>& architectures) {
+  std::vector<std::future<codegen::CudaCode>> compiling;
+  compiling.reserve(architectures.size());
+  for (const int architecture : architectures)
+    compiling.push_back(std::async(std::launch::async, codegen::compile_cuda, std::cref(source), architecture));
+  std::vector<DeviceCode::Image> images;
+  std::string oldest_ptx;
+  for (std::size_t i = 0; i < architectures.size(); ++i) {
+    codegen::CudaCode code = compiling[i].get();
+    dump(fmt::format("kernels.sm_{}.cubin", architectures[i]), [&] { return code.cubin; });
+    images.push_back({architectures[i], std::move(code.cubin)});
+    if (i == 0) oldest_ptx = std::move(code.ptx);
+  }
+  dump("kernels.ptx", [&] { return oldest_ptx; });
+  images.push_back({0, std::move(oldest_ptx)});
+  return images;
+}
+
+}  // namespace
+
+DeviceCode take_device_code(kernels::Program& program, const Gpu& gpu) {
+  dump("launches.loop", [&] { return loop::print({.functions = program.kernels}); });
+  for (const loop::Function& function : program.kernels) loop::verify(function);
+  std::vector<codegen::DeviceKernel> outlined = codegen::outline_launches(program.kernels);
+  DeviceCode code{.is_replayable = is_replayable(program)};
+  for (codegen::DeviceKernel& kernel : outlined) {
+    kernel.label = std::ranges::find(program.steps, kernel.label, &kernels::Step::kernel)->label;
+    code.kernels.push_back({kernel.name, kernel.buffers.size(), kernel.numbers.size()});
+  }
+  const std::string source = codegen::print_source(outlined, gpu);
+  dump(fmt::format("kernels.{}", codegen::dialect_of(gpu.kind).extension), [&] { return std::string(source); });
+  code.images =
+      gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}} : compile_cuda(source, gpu.architectures);
+  return code;
+}
+
+}  // namespace planish::compiler

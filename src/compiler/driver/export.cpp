@@ -1,0 +1,82 @@
+#include "compiler/driver/export.h"
+
+#include <filesystem>
+
+#include "base/text.h"
+#include "compiler/driver/header.h"
+#include "compiler/driver/library_name.h"
+
+namespace planish::compiler {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// The user names the library, and may not know that a header goes beside it.
+bool may_replace_header(const std::string& path) {
+  std::error_code absent;
+  if (!fs::is_regular_file(path, absent)) return true;
+  const InputFile file(path);
+  std::string start(std::min<std::uint64_t>(file.size(), 4096), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(start)));
+  return start.empty() || is_our_header(start);
+}
+
+ExportPaths checked(const ExportPaths& paths) {
+  paths.check();
+  return paths;
+}
+
+}  // namespace
+
+std::string ExportPaths::header() const { return fs::path(library).replace_extension(".h"); }
+
+void ExportPaths::check() const {
+  std::vector<std::string> paths{library, header(), graph, parameters};
+  std::erase(paths, "");
+  for (auto path = paths.begin(); path != paths.end(); ++path) {
+    if (std::any_of(paths.begin(), path, [&](const std::string& earlier) { return name_one_file(earlier, *path); }))
+      throw OverwriteError("{} is named twice, and would be overwritten; give each output a path of its own", *path);
+    InputLog::claim(*path);
+  }
+  if (!may_replace_header(header())) {
+    throw OverwriteError(
+        "{} would be overwritten by the header of {}, but Planish did not write it; move it, or give the library "
+        "another name",
+        header(), library);
+  }
+  check_library_name(library);
+}
+
+Exporter::Exporter(const ExportPaths& paths)
+    : paths_(checked(paths)), library_(paths.library), header_(paths.header()) {
+  if (!paths.graph.empty()) graph_.emplace(paths.graph);
+  if (!paths.parameters.empty()) parameters_.emplace(paths.parameters);
+}
+
+Artifact Exporter::write(const graph::Graph& graph, Options options) {
+  const fs::path library = paths_.library;
+  if (options.name.empty()) options.name = c_identifier(library.stem().string());
+  if (library.extension() == ".a") options.linkage = Linkage::archive;
+  if (library.extension() == ".o") options.linkage = Linkage::object;
+  options.separate_parameters = parameters_.has_value();
+  Artifact artifact = compile(graph, options);
+
+  library_.write(map_file(artifact.library).bytes());
+  header_.write(artifact.header_text);
+  if (graph_) graph_->write(artifact.description + "\n");
+  if (parameters_) parameters_->write(map_file(artifact.parameters).bytes());
+  library_.flush();
+  header_.flush();
+  if (graph_) graph_->flush();
+  if (parameters_) parameters_->flush();
+  paths_.check();  // Compiling can take long enough for a file to appear.
+  const HeldSignals until_all_are_there;
+  if (parameters_) parameters_->commit();
+  if (graph_) graph_->commit();
+  header_.commit();
+  library_.commit();
+  return artifact;
+}
+
+}  // namespace planish::compiler

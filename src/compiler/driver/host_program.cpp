@@ -1,0 +1,313 @@
+#include "compiler/driver/host_program.h"
+
+#include "ir/graph/entropy.h"
+#include "ir/loop/builder.h"
+
+namespace planish::compiler {
+
+using kernels::BufferId;
+using loop::Builder;
+using loop::Expr;
+namespace command = kernels::command;
+
+namespace {
+
+/// LLVM's time grows faster than a function's length, so long ones are cut up.
+constexpr std::size_t kLongestFunction = 64;
+
+const Expr kSession = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
+const Expr kSizes = loop::variable("$sizes", loop::Type::pointer_to(DType::i64));
+const Expr kBuffers = loop::variable("$buffers", kSizes.type());
+const Expr kShapes = loop::variable("$shapes", kSizes.type());
+const Expr kSpans = loop::variable("$spans", kSizes.type());
+
+void return_if_failed(Builder& builder, const Expr& call) {
+  const Expr status = builder.let(call, "status");
+  builder.branch(loop::logical_not(loop::equal(status, Dim(0))), [&] { builder.return_status(status); });
+}
+
+class HostProgram {
+ public:
+  HostProgram(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+              const kernels::MemoryPlan& memory, bool has_gpu, std::string prefix)
+      : module_(module),
+        graph_(graph),
+        program_(program),
+        memory_(memory),
+        has_gpu_(has_gpu),
+        prefix_(std::move(prefix)) {
+    for (const std::string& name : size_slots(graph)) slots_.emplace(name, std::ssize(slots_));
+  }
+
+  void add_plan() {
+    add_function(kPlanFunction, {kSizes, kShapes, kSpans}, [&](Builder& builder) {
+      in_pieces(builder, {kSizes}, program_.num_early_requirements, [&](Builder& piece, std::size_t i) {
+        piece.branch(is_broken(i), [&] { piece.return_status(Dim(static_cast<std::int64_t>(i) + 1)); });
+      });
+      for_each_output_size([&](const Dim& position, const Dim& size) {
+        builder.store(kShapes, position, graph_.is_late(size) ? Dim(-1) : value_of(size));
+      });
+      std::map<int, std::int64_t> fixed_ends;
+      in_pieces(builder, {kSizes, kSpans}, memory_.entries.size(),
+                [&](Builder& piece, std::size_t i) { place(piece, memory_.entries[i], fixed_ends); });
+      builder.branch(loop::less(Dim(1), value_of(threads())), [&] { move_to_stretches(builder); });
+    });
+  }
+
+  void add_run() {
+    add_function(kRunFunction, {kSession, kBuffers, kSizes, kShapes}, [&](Builder& builder) {
+      emit(builder, program_.commands);
+      for_each_output_size([&](const Dim& position, const Dim& size) {
+        if (graph_.is_late(size)) builder.store(kShapes, position, value_of(size));
+      });
+    });
+  }
+
+ private:
+  /// Returns a call of it.
+  Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
+                    const std::function<void(Builder&)>& body) {
+    loop::Function function{prefix_ + name};
+    for (const Expr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
+    Builder builder;
+    body(builder);
+    function.body = builder.finish();
+    module_.functions.push_back(std::move(function));
+    return loop::call(prefix_ + name, parameters);
+  }
+
+  void call_new_function(Builder& builder, const std::vector<Expr>& parameters,
+                         const std::function<void(Builder&)>& body) {
+    return_if_failed(builder, add_function(fmt::format("host.{}", num_functions_++), parameters, body));
+  }
+
+  void in_pieces(Builder& builder, const std::vector<Expr>& parameters, std::size_t count,
+                 const std::function<void(Builder&, std::size_t)>& item) {
+    for (std::size_t first = 0; first < count; first += kLongestFunction) {
+      const auto fill = [&](Builder& piece) {
+        for (std::size_t i = first; i < std::min(first + kLongestFunction, count); ++i) item(piece, i);
+      };
+      count <= kLongestFunction ? fill(builder) : call_new_function(builder, parameters, fill);
+    }
+  }
+
+  /// Sizes live in memory, since a run changes the late ones.
+  Expr value_of(const Dim& size) const {
+    return loop::expand(size, [&](const std::string& name) { return loop::load(kSizes, slots_.at(name)); });
+  }
+
+  /// A product of free sizes may overflow, and then becomes a count that no allocator grants.
+  Expr checked_bytes(const Dim& bytes) const {
+    constexpr std::int64_t kTooMany = std::int64_t{1} << 47;
+    if (bytes.is_constant()) return bytes;
+    Expr estimate = loop::literal({DType::f64}, 0);
+    for (const Dim::Term& term : bytes.terms()) {
+      Expr part = loop::literal({DType::f64}, static_cast<double>(term.coefficient));
+      for (const Dim::Factor& factor : term.factors)
+        part = part * loop::cast(value_of(Dim::from_atom(*factor)), DType::f64);
+      estimate = estimate + part;
+    }
+    return loop::select(loop::less(estimate, loop::literal({DType::f64}, kTooMany)), value_of(bytes), Dim(kTooMany));
+  }
+
+  Expr is_broken(std::size_t requirement) const {
+    return loop::less(value_of(program_.requirements[requirement].non_negative), Dim(0));
+  }
+
+  void for_each_output_size(const std::function<void(const Dim& position, const Dim& size)>& visit) const {
+    std::int64_t position = 0;
+    for (const graph::NamedValue& output : graph_.outputs()) {
+      for (const Dim& size : output.value.shape()) visit(position++, size);
+    }
+  }
+
+  /// `fixed_ends` has the temporaries whose end, counted from the threads' stretches, depends on no size.
+  void place(Builder& builder, const kernels::MemoryPlan::Entry& entry, std::map<int, std::int64_t>& fixed_ends) const {
+    std::int64_t least = 0;
+    Expr varying;
+    for (const int lower : entry.under) {
+      if (fixed_ends.contains(lower)) {
+        least = std::max(least, fixed_ends.at(lower));
+        continue;
+      }
+      const Expr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
+      varying = varying ? loop::maximum(varying, end) : end;
+    }
+    const Expr lowest = value_of(min(threads() - 1, 1) * threads() * memory_.thread_pitch + least);
+    const Expr aligned =
+        varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
+    const Dim& bytes = program_.temporaries[entry.temporary].bytes;
+    builder.store(kSpans, Dim(2L * entry.temporary), aligned);
+    // In a branch that these sizes cannot take, a formula may be negative.
+    builder.store(kSpans, Dim(2L * entry.temporary + 1), loop::maximum(checked_bytes(bytes), Dim(0)));
+    if (!varying && bytes.is_constant())
+      fixed_ends[entry.temporary] = least + round_up(bytes.constant(), kCacheLineBytes);
+  }
+
+  void move_to_stretches(Builder& builder) {
+    const std::vector<std::pair<int, std::int64_t>> places(memory_.thread_offsets.begin(),
+                                                           memory_.thread_offsets.end());
+    in_pieces(builder, {kSizes, kSpans}, places.size(), [&](Builder& piece, std::size_t i) {
+      const auto [temporary, offset] = places[i];
+      piece.store(kSpans, Dim(2L * temporary), Dim(offset));
+      piece.store(kSpans, Dim(2L * temporary + 1),
+                  value_of((threads() - 1) * memory_.thread_pitch + program_.temporaries[temporary].bytes));
+    });
+  }
+
+  static Dim threads() { return Dim::symbol(kernels::kThreads); }
+
+  /// For a kernel's parameter of that name.
+  Expr size_argument(const std::string& name) const {
+    return value_of(name == kernels::kThreadPitch ? memory_.thread_pitch : Dim::symbol(name));
+  }
+
+  Expr pointer_to(const kernels::Address& address) const {
+    std::int64_t slot = address.buffer.index;
+    if (address.buffer.kind > BufferId::Kind::input) slot += std::ssize(graph_.inputs());
+    if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
+    if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program_.temporaries);
+    if (address.buffer.kind > BufferId::Kind::import) slot += std::ssize(program_.imports);
+    return within(loop::load(kBuffers, Dim(slot)), address);
+  }
+
+  Expr within(const Expr& buffer, const kernels::Address& address) const {
+    return loop::address(loop::bit_cast(buffer, loop::Type::pointer_to(address.dtype)), value_of(address.offset));
+  }
+
+  /// An element that a kernel wrote.
+  Expr read(Builder& builder, const kernels::Address& address) const {
+    if (!has_gpu_) return loop::load(pointer_to(address), Dim(0));
+    return_if_failed(builder,
+                     loop::call("planish_rt_fetch", {kSession, pointer_to(address), Dim(size_of(address.dtype))}));
+    const Expr fetched = loop::call("planish_rt_arguments", {kSession});
+    return builder.let(loop::load(loop::bit_cast(fetched, loop::Type::pointer_to(address.dtype)), Dim(0)));
+  }
+
+  void emit(Builder& builder, const kernels::Commands& commands) {
+    in_pieces(builder, {kSession, kBuffers, kSizes}, commands.size(), [&](Builder& piece, std::size_t i) {
+      std::visit([&](const auto& action) { this->emit(piece, action); }, commands[i].action);
+    });
+  }
+
+  void emit(Builder& builder, const command::Call& call) const {
+    const kernels::Step& step = program_.steps[call.step];
+    return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(call.step)}));
+    std::vector<Expr> arguments{kSession};
+    for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
+    for (const std::string& size : step.sizes) arguments.push_back(size_argument(size));
+    return_if_failed(builder, loop::call(prefix_ + step.kernel, std::move(arguments)));
+  }
+
+  void emit(Builder& builder, const command::Reserve& reserve) const {
+    return_if_failed(builder, loop::call("planish_rt_reserve",
+                                         {kSession, Dim(reserve.temporary), Dim(memory_.slots.at(reserve.temporary)),
+                                          checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
+  }
+
+  void emit(Builder& builder, const command::GrowState& grow) const {
+    return_if_failed(builder,
+                     loop::call("planish_rt_grow_state", {kSession, Dim(grow.state), checked_bytes(grow.bytes)}));
+  }
+
+  void emit(Builder& builder, const command::Copy& copy) const {
+    return_if_failed(builder, loop::call("planish_rt_copy",
+                                         {kSession, pointer_to(copy.to), pointer_to(copy.from), value_of(copy.bytes)}));
+  }
+
+  void emit(Builder& builder, const command::SetSizes& set) const {
+    std::vector<Expr> values;
+    values.reserve(set.values.size());
+    for (const auto& [name, value] : set.values) values.push_back(builder.let(value_of(value)));
+    for (std::size_t i = 0; i < values.size(); ++i) builder.store(kSizes, slots_.at(set.values[i].first), values[i]);
+  }
+
+  void emit(Builder& builder, const command::Measure& measure) const {
+    builder.store(kSizes, slots_.at(measure.size), read(builder, measure.from));
+  }
+
+  void emit(Builder& builder, const command::Require& require) const {
+    builder.branch(is_broken(require.requirement), [&] {
+      builder.return_status(loop::call("planish_rt_refuse", {kSession, Dim(require.requirement)}));
+    });
+  }
+
+  void emit(Builder& builder, const command::Branch& branch) {
+    builder.branch(
+        loop::equal(value_of(branch.condition), Dim(0)), [&] { emit(builder, branch.otherwise); },
+        [&] { emit(builder, branch.then); });
+  }
+
+  /// A kernel without a session keeps to its thread. One that can fail is never in a strand.
+  void emit(Builder& builder, const command::Strands& all) const {
+    return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(-1)}));
+    builder.for_threads("strand", std::ssize(all.strands), [&](const Dim& number, const Dim& worker) {
+      const Expr memory = pointer_to({{BufferId::Kind::temporary, all.memory}, DType::u8, 0});
+      const Expr share = builder.let(loop::address(memory, value_of(all.bytes_per_thread) * worker), "share");
+      for (std::int64_t i = 0; i < std::ssize(all.strands); ++i)
+        builder.branch(loop::equal(number, Dim(i)), [&] { emit_strand(builder, all.strands[i], share); });
+    });
+  }
+
+  void emit_strand(Builder& builder, const command::Strands::Strand& strand, const Expr& share) const {
+    const auto charge = [&](int step, const Expr& since) {
+      return builder.let(loop::call("planish_rt_charge_step", {kSession, Dim(step), since}), "clock");
+    };
+    Expr clock = charge(-1, Dim(0));
+    for (const int number : strand.steps) {
+      const kernels::Step& step = program_.steps[number];
+      std::vector<Expr> arguments{loop::bit_cast(Dim(0), kSession.type())};
+      for (const kernels::Address& address : step.addresses) {
+        arguments.push_back(
+            strand.owns(address)
+                ? within(loop::address(share, value_of(strand.offsets.at(address.buffer.index))), address)
+                : pointer_to(address));
+      }
+      for (const std::string& size : step.sizes)
+        arguments.push_back(size == kernels::kThreads ? Dim(1) : size_argument(size));
+      builder.let(loop::call(prefix_ + step.kernel, std::move(arguments)));
+      clock = charge(number, clock);
+    }
+  }
+
+  /// In a function of its own, since returning is how it stops early.
+  void emit(Builder& outer, const command::Repeat& repeat) {
+    call_new_function(outer, {kSession, kBuffers, kSizes}, [&](Builder& builder) {
+      builder.define("$limit", value_of(repeat.limit));
+      builder.for_each(
+          "iteration", Dim::symbol("$limit", {Interval::kLowest, Interval::kHighest}), [&](const Dim& number) {
+            builder.store(kSizes, slots_.at(repeat.iteration), number);
+            emit(builder, repeat.body);
+            if (!repeat.proceed) return;
+            builder.branch(loop::logical_not(read(builder, *repeat.proceed)), [&] { builder.return_status(Dim(0)); });
+          });
+    });
+  }
+
+  loop::Module& module_;
+  const graph::Graph& graph_;
+  const kernels::Program& program_;
+  const kernels::MemoryPlan& memory_;
+  bool has_gpu_;
+  std::string prefix_;
+  std::map<std::string, Dim> slots_;
+  int num_functions_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::string> size_slots(const graph::Graph& graph) {
+  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber, graph::kEntropy};
+  for (const auto& [name, typical] : graph.typical_sizes()) names.push_back(name);
+  return names;
+}
+
+void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
+                      const kernels::MemoryPlan& memory, bool has_gpu, const std::string& prefix) {
+  for (const loop::Function& kernel : program.kernels) module.functions.emplace_back(kernel).name.insert(0, prefix);
+  HostProgram host(module, graph, program, memory, has_gpu, prefix);
+  host.add_plan();
+  host.add_run();
+}
+
+}  // namespace planish::compiler

@@ -1,0 +1,34 @@
+#include "compiler/driver/options.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/graph/ops.h"
+
+namespace planish::compiler {
+
+std::string_view name_of_precision(DType precision) { return precision == DType::i8 ? "int8" : name_of(precision); }
+
+DType parse_precision(std::string_view name) {
+  for (const DType precision : {DType::f32, DType::bf16, DType::i8}) {
+    if (name == name_of_precision(precision)) return precision;
+  }
+  throw UserError("the precision is '{}'; expected f32, bf16 or int8", name);
+}
+
+void Options::check() const {
+  if (name != c_identifier(name)) {
+    throw UserError("the name '{}' is not a C identifier; '{}' would work", name, c_identifier(name));
+  }
+  if (code.level < 0 || code.level > 3) throw UserError("the optimisation level is {}; expected 0 to 3", code.level);
+  if (code.precision != DType::f32 && code.target.has_gpu()) {
+    throw UserError("the precision {} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
+                    name_of_precision(code.precision));
+  }
+  for (const std::string& library : libraries) {
+    const std::string expected = ops::vendor_of_products(code.target.gpu.kind);
+    if (library == expected) continue;
+    throw UserError("a model's operators cannot be handed to '{}' on this target; expected {}", library, expected);
+  }
+}
+
+}  // namespace planish::compiler

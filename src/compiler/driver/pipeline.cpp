@@ -1,0 +1,163 @@
+#include "compiler/driver/pipeline.h"
+
+#include <future>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "compiler/codegen/elf_object.h"
+#include "compiler/codegen/link.h"
+#include "compiler/codegen/object.h"
+#include "compiler/codegen/static_library.h"
+#include "compiler/driver/description.h"
+#include "compiler/driver/descriptor.h"
+#include "compiler/driver/dump.h"
+#include "compiler/driver/header.h"
+#include "compiler/driver/host_program.h"
+#include "run/description.h"
+
+namespace planish::compiler {
+namespace {
+
+std::string emit_code(const loop::Module& module, const Target& target, codegen::Format format) {
+  return codegen::emit(module, target, format, {kCreateModelFunction});
+}
+
+void dump_and_verify(const loop::Module& module, const Target& target) {
+  dump("kernels.loop", [&] { return loop::print(module); });
+  for (const loop::Function& function : module.functions) loop::verify(function);
+  dump("kernels.ll", [&] { return emit_code(module, target, codegen::Format::llvm_ir); });
+  dump("kernels.s", [&] { return emit_code(module, target, codegen::Format::assembly); });
+}
+
+void write_parameters(const Parameters& parameters, const std::string& path) {
+  AtomicFile file(path);
+  parameters.write(file);
+  file.commit();
+}
+
+/// Returns the result's path.
+std::string build_for_macos(TemporaryFiles& files, const loop::Module& module, const std::string& description,
+                            const Parameters& parameters, const Options& options) {
+  if (options.linkage == Linkage::shared)
+    throw UserError("a library for macOS is an object or a static one; end the output's name in .o or .a");
+  if (options.system_library) throw UserError("system libraries are for Linux; call {}_api() instead", options.name);
+  const std::string terminated = description + '\0';
+  std::vector<codegen::Constant> constants{{description_symbol(options), terminated}};
+  if (!options.attachment.empty()) constants.push_back({attachment_symbol(options), options.attachment});
+  Buffer weights;
+  if (!options.separate_parameters) {
+    if (parameters.size() > INT32_MAX / 2)
+      throw UserError("a library for macOS holds at most 1 GB of weights; keep them apart with --params");
+    write_parameters(parameters, files.path("weights"));
+    weights = map_file(files.path("weights"));
+    constants.push_back(
+        {parameters_symbol(options), {reinterpret_cast<const char*>(weights.data()), weights.size()}, kCacheLineBytes});
+  }
+  const std::string object = codegen::emit_whole_object(module, options.code.target, constants);
+  return files.write("linked", options.linkage == Linkage::object ? object : codegen::make_macos_archive(object));
+}
+
+/// The object that holds the description and, unless they go into a file of their own, the weights.
+void write_data(const std::string& path, const std::string& description, const Parameters& parameters,
+                const Options& options) {
+  using codegen::Section;
+  std::vector<Section> sections{{run::kDescriptionSection,
+                                 Section::Kind::data,
+                                 1,
+                                 description.size() + 1,
+                                 {description_symbol(options)},
+                                 [&](AtomicFile& file) { file.write(description + '\0'); }}};
+  if (!options.attachment.empty()) {
+    sections.push_back({".rodata",
+                        Section::Kind::data,
+                        1,
+                        options.attachment.size(),
+                        {attachment_symbol(options)},
+                        [&](AtomicFile& file) { file.write(options.attachment); }});
+  }
+  if (!options.separate_parameters) {
+    constexpr std::uint64_t kLargestPage = 65536;
+    sections.push_back({".lrodata",
+                        Section::Kind::large_data,
+                        parameters.size() > kLargestPage ? kLargestPage : kCacheLineBytes,
+                        parameters.size(),
+                        {parameters_symbol(options)},
+                        [&](AtomicFile& file) { parameters.write(file); }});
+  }
+  codegen::write_elf_object(path, options.code.target.architecture, sections);
+}
+
+/// Returns the result's path.
+std::string link(TemporaryFiles& files, const std::string& code, const std::string& data, const Options& options) {
+  const Architecture architecture = options.code.target.architecture;
+  return options.linkage == Linkage::shared
+             ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
+             : codegen::link_object(files, architecture, code, data);
+}
+
+/// Without the `source` of the optimised `graph`, the library gets no recipe.
+Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vector<kernels::Program> programs,
+               const Options& options, const std::string& parameters_path) {
+  const Parameters parameters(source, graph, programs);
+  const Target& target = options.code.target;
+  const DeviceCode device = target.has_gpu() ? take_device_code(programs[0], target.gpu) : DeviceCode();
+  loop::Module module;
+  std::vector<kernels::MemoryPlan> memories;
+  for (std::size_t i = 0; i < programs.size(); ++i) {
+    memories.push_back(kernels::plan_memory(programs[i], graph.typical_sizes()));
+    add_host_program(module, graph, programs[i], memories[i], target.has_gpu(), prefix_of_program(i));
+  }
+  add_descriptor(module, graph, programs, parameters, device, options);
+  dump_and_verify(module, target);
+  // LLVM works on one core while the weights are packed on another.
+  std::future<std::string> code;
+  if (!target.is_macos)
+    code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::Format::object); });
+
+  const auto files = std::make_shared<TemporaryFiles>();
+  Artifact artifact{.files = files,
+                    .header_text = make_header(graph, options.name),
+                    .description = describe_program(graph, programs[0], parameters, memories[0], options),
+                    .steps = programs[0].steps};
+  if (options.separate_parameters) {
+    artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
+    write_parameters(parameters, artifact.parameters);
+  }
+  if (target.is_macos) {
+    artifact.library = build_for_macos(*files, module, artifact.description, parameters, options);
+    return artifact;
+  }
+  write_data(files->path("data.o"), artifact.description, parameters, options);
+  artifact.library = link(*files, code.get(), files->path("data.o"), options);
+  files->keep_only({artifact.library, artifact.parameters});
+  if (options.linkage == Linkage::archive) {
+    codegen::write_archive(files->path("archive"), artifact.library, options.name + "_api");
+    artifact.library = files->path("archive");
+  }
+  return artifact;
+}
+
+}  // namespace
+
+Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
+  const ForkDelay delay;
+  const graph::GraphPtr optimized = optimize(source, options);
+  return build(&source, *optimized, lower_for_each_cpu(*optimized, options.code), options, parameters_path);
+}
+
+Artifact compile_optimized(graph::Graph& optimized, const Options& options) {
+  const ForkDelay delay;
+  return build(nullptr, optimized, lower_for_each_cpu(optimized, options.code), options, {});
+}
+
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
+                                                                kernels::Tracing tracing) {
+  const Target& here = options.code.target.chosen_here();
+  Options own = options;
+  if (&here != &options.code.target) own.code = options.code.for_older(here);
+  const kernels::Program program = kernels::lower(optimized, own.code, tracing);
+  own.code.target.older.clear();
+  return {build(nullptr, optimized, {program}, own, {}), program.traces};
+}
+
+}  // namespace planish::compiler

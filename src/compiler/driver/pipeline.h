@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/file.h"
+#include "base/temporary_files.h"
+#include "compiler/driver/options.h"
+#include "compiler/passes/narrowing.h"
+
+namespace planish::compiler {
+
+/// The files that a compilation made. They are deleted with the last copy of this.
+struct Artifact {
+  std::shared_ptr<TemporaryFiles> files;
+  std::string library;
+  std::string parameters;  ///< Empty if the weights are in the library.
+  std::string header_text;
+  std::string description;
+  std::vector<kernels::Step> steps;
+};
+
+/// Runs the passes. The result computes what `source` does.
+graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
+
+/// The same up to where products are narrowed to the options' precision, and the operands that then are.
+graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options);
+std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options);
+
+/// For the target, and then for each of its older CPUs.
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options);
+
+/// If PLANISH_DUMP names a folder, writes the IR there after each stage.
+/// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
+Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
+
+/// The same after `optimize`, for a library that is only run here. It holds no recipe.
+Artifact compile_optimized(graph::Graph& optimized, const Options& options);
+
+/// With the kernels that this machine would run, but with an output added to `optimized` for each trace.
+std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
+                                                                kernels::Tracing tracing);
+
+/// Writes the parameter file of `source` for the library with this description, by following its recipe.
+/// Throws UserError unless that was compiled from the same graph.
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+          const std::vector<Tensor>& ranges = {});
+
+}  // namespace planish::compiler

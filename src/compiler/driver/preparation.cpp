@@ -1,0 +1,172 @@
+// The part of the pipeline that generates no code. A program that calls only this links without LLVM.
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "compiler/driver/description.h"
+#include "compiler/driver/dump.h"
+#include "compiler/driver/parameters.h"
+#include "compiler/driver/pipeline.h"
+#include "compiler/driver/recipe.h"
+#include "compiler/kernels/gpu/generators.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewrite.h"
+#include "ir/graph/ops.h"
+
+namespace planish::compiler {
+namespace {
+
+struct Pass {
+  const char* name;
+  graph::GraphPtr (*run)(const graph::Graph&, const Options&);
+  bool (*applies)(const Options&) = [](const Options& options) { return options.code.level > 0; };
+};
+
+template <graph::GraphPtr (*kRun)(const graph::Graph&)>
+graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
+  return kRun(graph);
+}
+
+graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& options) {
+  return passes::widen_half_floats(graph, [&](const graph::Node& node) {
+    const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
+    if (is_routed || !kernels::gpu::is_tiled(node, options.code)) return passes::HalfOperands::widened;
+    return options.code.exact ? passes::HalfOperands::kept_if_exact : passes::HalfOperands::rounded;
+  });
+}
+
+bool always(const Options& /*options*/) { return true; }
+/// For a pass that changes how results are rounded.
+bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
+
+/// These passes follow `widen_half_floats`, so they see only values that hold what their types say.
+constexpr auto kPasses = std::to_array<Pass>({
+    // Metal has no f64, and OpenCL need not have it.
+    {"match_folding", plain<passes::match_folding>,
+     [](const Options& options) {
+       const Target& target = options.code.target;
+       return !target.has_gpu() || target.gpu.kind == DeviceKind::cuda;
+     }},
+    {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
+    {"split_byte_products",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::split_byte_products(graph, options.code.target.has_quad_products());
+     },
+     always},
+    {"multiply_quantized",
+     [](const graph::Graph& graph, const Options& options) {
+       // Without an instruction for four products, those of bytes are no faster than f32.
+       return passes::multiply_quantized(graph, options.code.target.has_quad_products() && !options.code.exact);
+     },
+     [](const Options& options) { return options.code.level > 1 && !options.code.target.has_gpu(); }},
+    {"fold_strides", plain<passes::fold_strides>,
+     [](const Options& options) {
+       const kernels::Options& code = options.code;
+       return code.level == 3 && !code.exact && !code.small && code.precision != DType::i8 && !code.target.has_gpu();
+     }},
+    // Before the layout, so that an image is padded as it arrives, along its long rows.
+    {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
+     [](const Options& options) { return options.code.level > 0 && !options.code.target.has_gpu(); }},
+    {"sink_transposes", plain<passes::sink_transposes>},
+    {"sink_reshapes", plain<passes::sink_reshapes>},
+    // After these, when nothing stands between a convolution and its batch norm.
+    {"fold_channel_scales", plain<passes::fold_channel_scales>, unless_exact},
+    {"nest_concats", plain<passes::nest_concats>},
+    // Last, since no pass can see into the call.
+    {"route_products",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::route_products(graph, *options.libraries.begin());
+     },
+     [](const Options& options) { return !options.libraries.empty(); }},
+});
+
+graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& options) {
+  const std::vector<passes::Operand> operands = narrow_operands(graph, options);
+  if (options.code.precision == DType::bf16) return passes::narrow_to_bf16(graph, operands);
+  if (options.ranges.size() != operands.size())
+    throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
+  // Without an instruction for four products, those of 8-bit weights are no faster than f32.
+  return passes::narrow_to_int8(graph, operands, options.ranges,
+                                options.code.target.oldest().has_quad_products() ? 8 : 7);
+}
+
+/// These come after calibration, and leave the bodies of branches and loops alone.
+constexpr auto kLastPasses = std::to_array<Pass>({
+    {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
+    {"band_layers",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::band_layers(graph, options.code.target.l2_bytes);
+     },
+     [](const Options& options) {
+       return options.code.level > 1 && !options.code.small && !options.code.target.has_gpu();
+     }},
+});
+
+graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, const Options& options) {
+  graph::GraphPtr graph = pass.run(source, options);
+  if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
+  return passes::rewrite_regions(*graph,
+                                 [&](const graph::Graph& region) { return run_everywhere(pass, region, options); });
+}
+
+}  // namespace
+
+graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options) {
+  options.check();
+  dump("0-source.graph", [&] { return print(source); });
+  verify(source);
+  int number = 0;
+  const auto checked = [&](std::string_view pass, graph::GraphPtr result) {
+    dump(fmt::format("{}-{}.graph", ++number, pass), [&] { return print(*result); });
+    verify(*result);
+    return result;
+  };
+  // This pass goes into branches and loops by itself, since it changes the types that they take.
+  graph::GraphPtr graph = checked("widen_half_floats", widen_half_floats(source, options));
+  for (const Pass& pass : kPasses) {
+    if (pass.applies(options)) graph = checked(pass.name, run_everywhere(pass, *graph, options));
+  }
+  return graph;
+}
+
+std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options) {
+  return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
+    return kernels::gains_from_narrowing(product, options.code);
+  });
+}
+
+graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
+  graph::GraphPtr graph = optimize_in_floats(source, options);
+  for (const Pass& pass : kLastPasses) {
+    if (!pass.applies(options)) continue;
+    graph = pass.run(*graph, options);
+    dump(fmt::format("last-{}.graph", pass.name), [&] { return print(*graph); });
+    verify(*graph);
+  }
+  return graph;
+}
+
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options) {
+  std::vector<kernels::Program> programs{kernels::lower(optimized, options)};
+  for (const Target& cpu : options.target.older) {
+    programs.push_back(kernels::lower(optimized, options.for_older(cpu)));
+    PLANISH_CHECK(programs.back().steps.size() == programs[0].steps.size());
+  }
+  return programs;
+}
+
+void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+          const std::vector<Tensor>& ranges) {
+  Options options = options_of(description);
+  options.ranges = ranges;
+  // The ranges are of the operands that today's passes narrow, which must be the library's.
+  if (options.code.precision == DType::i8 &&
+      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(source, options))) {
+    throw UserError(
+        "these weights do not fit the int8 library: it was compiled from another graph, with other input shapes, or by "
+        "a Planish that calibrates other layers; compile the model rather than pack it");
+  }
+  Parameters(source, description, ranges).write(file);
+}
+
+}  // namespace planish::compiler

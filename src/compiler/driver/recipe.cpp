@@ -1,0 +1,227 @@
+#include "compiler/driver/recipe.h"
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "compiler/kernels/primitives.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+
+namespace planish::compiler {
+
+using Json = nlohmann::ordered_json;
+
+namespace {
+
+using graph::Node;
+using graph::Value;
+
+constexpr int kRecipeVersion = 1;
+
+std::string_view bytes_as_text(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.buffer().data()), tensor.buffer().size()};
+}
+
+std::string print_outputs(const graph::Graph& graph) {
+  std::vector<Value> outputs;
+  for (const graph::NamedValue& output : graph.outputs()) outputs.push_back(output.value);
+  return print_computation(outputs);
+}
+
+/// What tells a tensor of the model from all others, also after the passes. Null for a node that holds none.
+const void* tensor_identity(const Node& node) {
+  // Some exporters keep weights in constants. The shortest are shapes, axes and the like, which code depends on.
+  constexpr std::int64_t kLongestList = 8;
+  if (node.op == &ops::kParameter) return node.get<graph::Loader>("load").identity();
+  const bool is_weight = node.op == &ops::kConstant && node.get<Tensor>("value").size() > kLongestList;
+  return is_weight ? node.get<Tensor>("value").buffer().data() : nullptr;
+}
+
+/// A model as its tensors, which `pack` may replace, and the rest, which must stay the same.
+struct Anatomy {
+  explicit Anatomy(const graph::Graph& source) { add(source); }
+
+  void add(const graph::Graph& graph) {
+    for (const graph::Requirement& requirement : graph.requirements()) structure += requirement.non_negative.str();
+    structure += print_outputs(graph);
+    for (const Node* node : live_nodes(graph)) {
+      if (tensor_identity(*node)) tensors.push_back(node);
+      // A lone constant is built into the code, even if it is computed from a larger one.
+      if (node->stage == graph::Stage::constant && product(node->types[0].shape) == 1)
+        structure += bytes_as_text(precompute(node->output()));
+      for (const auto& region : node->regions) add(*region);
+    }
+  }
+
+  std::string fingerprint() const { return fmt::format("{:016x}", stable_hash(structure)); }
+
+  std::vector<const Node*> tensors;
+  std::string structure;
+};
+
+const graph::OpDef* primitive_named(std::string_view name) {
+  for (const graph::OpDef* op : {&kernels::kRecode, &kernels::kPackBlocks}) {
+    if (op->name == name) return op;
+  }
+  return ops::find_primitive(name);
+}
+
+Json write_attribute(const graph::Attribute& attribute) {
+  const loop::Overloaded as_json{
+      [](std::int64_t number) { return Json(number); },
+      [](const std::string& text) { return Json(text); },
+      [](DType dtype) { return Json{{"dtype", name_of(dtype)}}; },
+      [](const Extents& extents) { return Json{{"integers", extents}}; },
+      [](const Shape& shape) { return Json(evaluate(shape, {})); },
+      [](const graph::Window& window) {
+        return Json{{"kernel", window.kernel},
+                    {"strides", window.strides},
+                    {"dilations", window.dilations},
+                    {"pads_before", evaluate(window.pads_before, {})},
+                    {"pads_after", evaluate(window.pads_after, {})}};
+      },
+      [](const Tensor& tensor) {
+        std::string digits;
+        for (const std::byte byte : tensor.buffer().bytes())
+          digits += fmt::format("{:02x}", std::to_integer<int>(byte));
+        return Json{{"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}, {"hex", digits}};
+      },
+      // The interpreter needs no routine's loops, and weights are written by their numbers.
+      [](const auto&) { return Json(); },
+  };
+  return std::visit(as_json, attribute);
+}
+
+Shape read_shape(const Json& list) {
+  const auto extents = list.get<Extents>();
+  return {extents.begin(), extents.end()};
+}
+
+graph::Attribute read_attribute(const Json& json) {
+  if (json.is_number()) return json.get<std::int64_t>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_array()) return read_shape(json);
+  if (json.contains("integers")) return json["integers"].get<Extents>();
+  if (json.contains("kernel")) {
+    return graph::Window{json["kernel"], json.at("strides"), json.at("dilations"), read_shape(json.at("pads_before")),
+                         read_shape(json.at("pads_after"))};
+  }
+  const std::optional<DType> dtype = parse_dtype(json.at("dtype").get<std::string>());
+  if (!dtype) throw UserError("the recipe has a type that only a newer Planish knows; upgrade this one");
+  if (!json.contains("hex")) return *dtype;
+  Tensor tensor(*dtype, json.at("shape").get<Extents>());
+  const auto digits = json["hex"].get<std::string>();
+  PLANISH_CHECK(digits.size() == 2 * tensor.buffer().size());
+  for (std::size_t i = 0; i < digits.size(); i += 2)
+    std::from_chars(&digits[i], &digits[i + 2], reinterpret_cast<std::uint8_t*>(tensor.mutable_data())[i / 2], 16);
+  return tensor;
+}
+
+class RecipeWriter {
+ public:
+  explicit RecipeWriter(const Anatomy& model) {
+    for (std::size_t i = 0; i < model.tensors.size(); ++i) tensors_.emplace(key_of(*model.tensors[i]), i);
+  }
+
+  /// Adds the nodes that `weight` needs, and returns the number of its own.
+  std::size_t add(Value weight) {
+    for (const Node* node : ancestors(std::vector{weight})) {
+      if (numbers_.try_emplace(node, nodes.size()).second) nodes.push_back(write(*node));
+    }
+    return numbers_.at(&weight.node());
+  }
+
+  Json nodes = Json::array();
+
+ private:
+  /// Tensors of several types and shapes can start at one address.
+  using Key = std::pair<const void*, std::string>;
+  static Key key_of(const Node& node) { return {tensor_identity(node), node.types[0].str()}; }
+
+  Json write(const Node& node) const {
+    const graph::TensorType& type = node.types[0];
+    if (const auto tensor = tensors_.find(key_of(node)); tensor != tensors_.end()) {
+      Json leaf{{"tensor", tensor->second}, {"type", type.str()}};
+      if (node.op == &ops::kParameter) leaf["name"] = node.get<std::string>("name");
+      return leaf;
+    }
+    if (node.op == &ops::kParameter) return {{"range", node.get<std::int64_t>("range")}, {"type", type.str()}};
+    PLANISH_CHECK(primitive_named(node.op->name) == node.op);
+    Json json{{"op", node.op->name}};
+    for (const Value input : node.inputs) json["of"].push_back(numbers_.at(&input.node()));
+    for (const auto& [name, attribute] : node.attributes) {
+      if (Json value = write_attribute(attribute); !value.is_null()) json["with"][name] = std::move(value);
+    }
+    if (node.op->name == "bounded") json["node"] = node.label;
+    return json;
+  }
+
+  std::map<Key, std::size_t> tensors_;
+  std::map<const Node*, std::size_t> numbers_;
+};
+
+Value read_node(const Json& json, const std::vector<Value>& earlier, graph::Graph& graph) {
+  Node node{primitive_named(json.at("op").get<std::string>())};
+  if (!node.op) throw UserError("the recipe has an operator that only a newer Planish knows; upgrade this one");
+  for (const std::size_t input : json.value("of", std::vector<std::size_t>())) node.inputs.push_back(earlier.at(input));
+  const Json attributes = json.value("with", Json::object());
+  for (const auto& [name, value] : attributes.items()) node.attributes.emplace(name, read_attribute(value));
+  graph.label = json.value("node", "");
+  return graph.add(std::move(node)).output();
+}
+
+}  // namespace
+
+const Json& recipe_of(const Json& description) {
+  if (!description.contains("recipe") || !description["recipe"].contains("version")) {
+    throw UserError(
+        "the library holds no recipe for its weights, since an earlier Planish compiled it. It still runs with the "
+        "parameters that it has; to pack others, compile the model once more");
+  }
+  if (description["recipe"]["version"] > kRecipeVersion)
+    throw UserError("the library's weights are packed in a way that only a newer Planish knows; upgrade this one");
+  return description["recipe"];
+}
+
+std::string fingerprint_of_code(const graph::Graph& optimized) {
+  return fmt::format("{:016x}", stable_hash(print_outputs(optimized)));
+}
+
+Json write_recipe(const graph::Graph& source, const std::vector<Value>& weights) {
+  const Anatomy model(source);
+  RecipeWriter writer(model);
+  Json results = Json::array();
+  for (const Value weight : weights) results.push_back(writer.add(weight));
+  return {{"version", kRecipeVersion},
+          {"model", model.fingerprint()},
+          {"nodes", std::move(writer.nodes)},
+          {"weights", results}};
+}
+
+std::vector<Value> read_recipe(const Json& recipe, const graph::Graph& source, const std::vector<Tensor>& ranges,
+                               graph::Graph& graph) {
+  const Anatomy model(source);
+  if (recipe.at("model") != model.fingerprint()) {
+    throw UserError(
+        "these weights do not fit the library: it was compiled from another graph, with other input shapes, or by a "
+        "Planish that reads the model differently; compile the model rather than pack it");
+  }
+  std::vector<Value> values;
+  for (const Json& json : recipe.at("nodes")) {
+    if (json.contains("tensor")) {
+      const Node& tensor = *model.tensors.at(json["tensor"]);
+      values.push_back(graph.add({tensor.op, {}, tensor.attributes}).output());
+    } else {
+      values.push_back(json.contains("range") ? ops::constant(graph, ranges.at(json["range"]))
+                                              : read_node(json, values, graph));
+    }
+  }
+  std::vector<Value> weights;
+  for (const std::size_t number : recipe.at("weights")) weights.push_back(values.at(number));
+  return weights;
+}
+
+}  // namespace planish::compiler

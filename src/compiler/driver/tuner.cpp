@@ -1,0 +1,229 @@
+#include "compiler/driver/tuner.h"
+
+#include <chrono>
+#include <numeric>
+
+#include "base/error.h"
+#include "compiler/driver/calibration.h"
+#include "compiler/driver/pipeline.h"
+#include "run/library.h"
+#include "runtime/core/program.h"
+
+namespace planish::compiler {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// The lower quartile: other work on the machine only ever adds time.
+double usual_time(std::vector<double> samples) {
+  const auto quartile = samples.begin() + std::ssize(samples) / 4;
+  std::ranges::nth_element(samples, quartile);
+  return *quartile;
+}
+
+class Candidate {
+ public:
+  Candidate(const Artifact& artifact, const Sample& sample, int threads)
+      : artifact_(artifact), library_(artifact.library), session_(library_, threads, kPlanishSessionRepeatable) {
+    session_.set_inputs(sample);
+    session_.run();
+    outputs_ = session_.outputs();
+  }
+
+  const Artifact& artifact() const { return artifact_; }
+  const std::vector<NamedTensor>& outputs() const { return outputs_; }
+
+  void forget() { times_.clear(); }
+  /// The first run brings its own weights back into the caches.
+  void measure() {
+    session_.run();
+    const std::vector<double> steps = session_.run_profiled();
+    std::map<std::string, double> layers{{kWhole, std::reduce(steps.begin(), steps.end())}};
+    for (std::size_t i = 0; i < steps.size(); ++i) layers[artifact_.steps[i].layer] += steps[i];
+    for (const auto& [layer, time] : layers) times_[layer].push_back(time);
+  }
+  double time_of(const std::string& layer = kWhole) const { return usual_time(times_.at(layer)); }
+
+ private:
+  static constexpr const char* kWhole = "the whole model";
+
+  Artifact artifact_;
+  run::Library library_;
+  run::Session session_;
+  std::vector<NamedTensor> outputs_;
+  std::map<std::string, std::vector<double>> times_;
+};
+
+class Tuner {
+ public:
+  Tuner(const graph::Graph& source, Options options, const TuningJob& job)
+      : job_(job),
+        options_(std::move(options)),
+        progress_{tuning_path(source, options_)},
+        record_(read_tuning_record(progress_.record)),
+        graph_(optimize(source, options_)),
+        untuned_(build({}), job.sample, job.threads) {}
+
+  TuningProgress run() {
+    // Time is kept for one more round and for the final race, which takes about two.
+    double round_seconds = seconds_since(start_);
+    for (kernels::Tuning trial = next_trial(); !trial.empty() && goes_on(); trial = next_trial()) {
+      if (progress_.rounds > 0 && progress_.seconds + 3 * round_seconds > job_.seconds) break;
+      const auto round_start = Clock::now();
+      try_out(trial);
+      write_tuning_record(progress_.record, record_);
+      round_seconds = seconds_since(round_start);
+    }
+    if (goes_on()) confirm();
+    progress_.layers = static_cast<int>(record_.confirmed.size());
+    progress_.seconds = seconds_since(start_);
+    return progress_;
+  }
+
+ private:
+  bool goes_on() {
+    progress_.seconds = seconds_since(start_);
+    is_stopped_ = is_stopped_ || !job_.proceed(progress_);
+    return !is_stopped_;
+  }
+
+  Artifact build(const kernels::Tuning& tuning) {
+    options_.code.tuning = tuning;
+    return compile_optimized(*graph_, options_);
+  }
+
+  kernels::Tuning best() const {
+    kernels::Tuning tuning;
+    for (const auto& [name, layer] : record_.layers) {
+      if (!layer.best.empty()) tuning[name] = layer.best;
+    }
+    return tuning;
+  }
+
+  /// Each differs from the layer's best in one knob. The knobs after the algorithm depend on it, so they start afresh.
+  static std::vector<kernels::Settings> neighbours(const kernels::Step& step, const kernels::Settings& best) {
+    std::vector<kernels::Settings> found;
+    for (const kernels::Knob& knob : step.knobs) {
+      for (const int value : knob.values) {
+        if (value == knob.chosen) continue;
+        kernels::Settings& settings = found.emplace_back(knob.name == "winograd" ? kernels::Settings() : best);
+        settings[knob.name] = value;
+        if (value == knob.values[0]) settings.erase(knob.name);
+      }
+    }
+    std::erase(found, kernels::Settings());
+    return found;
+  }
+
+  kernels::Tuning next_trial() {
+    options_.code.tuning = best();
+    kernels::Tuning trial;
+    std::set<std::string> seen;
+    progress_.tried = progress_.left = 0;
+    for (const kernels::Step& step : kernels::lower(*graph_, options_.code).steps) {
+      if (step.knobs.empty() || !seen.insert(step.layer).second) continue;
+      const TuningRecord::Layer& layer = record_.layers[step.layer];
+      progress_.tried += static_cast<int>(layer.tried.size());
+      for (const kernels::Settings& settings : neighbours(step, layer.best)) {
+        if (layer.tried.contains(settings)) continue;
+        trial.emplace(step.layer, settings);
+        ++progress_.left;
+      }
+    }
+    return trial;
+  }
+
+  /// False if it was stopped.
+  bool race(const std::vector<Candidate*>& candidates, double seconds) {
+    constexpr int kFewestTurns = 7;
+    constexpr int kMostTurns = 2000;
+    const auto start = Clock::now();
+    std::ranges::for_each(candidates, &Candidate::forget);
+    for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && seconds_since(start) < seconds); ++turn) {
+      if (!goes_on()) return false;
+      std::ranges::for_each(candidates, &Candidate::measure);
+    }
+    return true;
+  }
+
+  /// Narrow numbers turn a difference in the last bit of a sum into one of a whole step.
+  bool is_right(const Candidate& candidate) const {
+    const double tolerance = options_.code.precision == DType::f32 ? 2e-4 : 5e-2;
+    return std::ranges::all_of(deviations(candidate.outputs(), untuned_.outputs()),
+                               [&](const Deviation& output) { return output.error <= tolerance; });
+  }
+
+  void try_out(const kernels::Tuning& trial) {
+    constexpr double kClearGain = 0.97;
+    Candidate candidate(build(trial), job_.sample, job_.threads);
+    const bool counts = is_right(candidate);
+    // The worse of two races: among so many layers, some always win one by chance.
+    std::map<std::string, double> times;
+    for (const std::vector<Candidate*>& order : {std::vector{&untuned_, &candidate}, {&candidate, &untuned_}}) {
+      if (counts && !race(order, std::min(0.4, job_.seconds / 40))) return;
+      for (const auto& [name, settings] : trial)
+        times[name] = counts ? std::max(times[name], candidate.time_of(name) / untuned_.time_of(name)) : INFINITY;
+    }
+    ++progress_.rounds;
+    progress_.wrong += counts ? 0 : 1;
+    for (const auto& [name, settings] : trial) {
+      TuningRecord::Layer& layer = record_.layers[name];
+      layer.tried.insert(settings);
+      const double time = times.at(name);
+      if (time < kClearGain * layer.time) std::tie(layer.best, layer.time) = std::pair(settings, time);
+    }
+  }
+
+  /// Whether the library is at least as fast as the untuned one on a single thread too.
+  bool holds_alone(const Candidate& candidate) {
+    if (job_.threads == 1) return true;
+    Candidate untuned(untuned_.artifact(), job_.sample, 1);
+    Candidate tuned(candidate.artifact(), job_.sample, 1);
+    return race({&untuned, &tuned}, std::min(1.0, job_.seconds / 20)) && tuned.time_of() <= untuned.time_of();
+  }
+
+  /// Layers that won alone may lose together, or may have won by chance.
+  void confirm() {
+    constexpr double kClearGain = 0.99;
+    std::map<kernels::Tuning, std::unique_ptr<Candidate>> rivals;
+    std::vector<Candidate*> all{&untuned_};
+    for (const kernels::Tuning& tuning : {record_.confirmed, best()}) {
+      if (tuning.empty() || rivals.contains(tuning)) continue;
+      all.push_back((rivals[tuning] = std::make_unique<Candidate>(build(tuning), job_.sample, job_.threads)).get());
+    }
+    if (!race(all, std::min(2.0, job_.seconds / 10))) return;
+    kernels::Tuning winner;
+    double fastest = untuned_.time_of();
+    for (const auto& [tuning, candidate] : rivals) {
+      if (candidate->time_of() < std::min(fastest, kClearGain * untuned_.time_of()) && is_right(*candidate) &&
+          holds_alone(*candidate))
+        std::tie(winner, fastest) = std::pair(tuning, candidate->time_of());
+    }
+    if (is_stopped_) return;
+    progress_.untuned_seconds = untuned_.time_of();
+    progress_.tuned_seconds = fastest;
+    record_.confirmed = winner;
+    write_tuning_record(progress_.record, record_);
+  }
+
+  const Clock::time_point start_ = Clock::now();
+  const TuningJob& job_;
+  Options options_;
+  TuningProgress progress_;
+  TuningRecord record_;
+  graph::GraphPtr graph_;
+  Candidate untuned_;
+  bool is_stopped_ = false;
+};
+
+}  // namespace
+
+TuningProgress tune(const graph::Graph& source, const Options& options, const TuningJob& job) {
+  if (!options.code.target.is_native())
+    throw UserError("the tuner times code for this machine's CPU, so the target must be native");
+  return Tuner(source, options, job).run();
+}
+
+}  // namespace planish::compiler

@@ -1,0 +1,29 @@
+// What the tuner knows of one model on one kind of CPU. docs/tuning.md describes the file.
+#pragma once
+
+#include "compiler/driver/options.h"
+
+namespace planish::compiler {
+
+struct TuningRecord {
+  struct Layer {
+    kernels::Settings best;
+    double time = 1;  ///< With `best`, as a share of the untuned time.
+    std::set<kernels::Settings> tried;
+  };
+
+  std::map<std::string, Layer> layers;  ///< The search so far.
+  kernels::Tuning confirmed;            ///< What has won a race of the whole model. Compiling uses only this.
+};
+
+/// Throws UserError if the environment names no folder for it.
+std::string tuning_path(const graph::Graph& source, const Options& options);
+
+/// An absent or damaged record reads as an empty one. Throws UserError for one that a newer Planish wrote.
+TuningRecord read_tuning_record(const std::string& path);
+void write_tuning_record(const std::string& path, const TuningRecord& record);
+
+/// What `tune` confirmed for this model and these options, if their target is native.
+kernels::Tuning find_tuning(const graph::Graph& source, const Options& options);
+
+}  // namespace planish::compiler

@@ -1,0 +1,206 @@
+// Depthwise convolutions and pools. Vectors run along the channels, and a tile is a run of pixels in one output row,
+// which share the input that they load. One vector of channels goes down several rows, so that the input which those
+// share is still in L1.
+#include "compiler/kernels/evaluator.h"
+#include "compiler/kernels/generators.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using graph::Reduction;
+using loop::Expr;
+
+namespace {
+
+/// The window's last axis is unrolled.
+constexpr std::int64_t kWidestWindow = 32;
+
+class Channelwise {
+ public:
+  explicit Channelwise(Kernel& kernel)
+      : kernel_(kernel),
+        builder_(kernel.builder()),
+        node_(*kernel.anchor()),
+        window_(node_.get<graph::Window>("window")),
+        last_(window_.rank() - 1),
+        kind_(node_.op == &ops::kPool ? reduction_of(node_) : Reduction::sum),
+        input_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
+        width_(node_.output().dim(-2)) {
+    if (node_.op == &ops::kConv) weights_ = kernel.operand(node_.inputs[1], Kernel::Need::contiguous_rows);
+    // Beside the sums: a row of weights, an input, and two for the epilogue.
+    constexpr std::int64_t kMostPixels = 14;
+    const std::int64_t most =
+        std::clamp<std::int64_t>(kernel.target().vector_registers - window_.kernel[last_] - 3, 4, kMostPixels);
+    const std::int64_t width = kernel.typical(width_);
+    tile_ = ceil_div(width, ceil_div(width, most));
+  }
+
+  std::string generate() {
+    const Dim rows = product(row_axes());
+    const std::int64_t height = choose_height();
+    const Dim blocks = ceil_div(rows, height);
+    const std::int64_t block_cycles =
+        kernel_.typical(width_ * ceil_div(channels(), kernel_.lanes())) * window_.taps() * height;
+    const std::int64_t blocks_per_task = ceil_div(kTaskCycles, block_cycles);
+    const std::int64_t slices = choose_slices(kernel_.typical(blocks), block_cycles);
+    const Dim slice = channels() / slices;
+    builder_.for_threads("task", ceil_div(blocks, blocks_per_task) * slices, [&](const Dim& task, const Dim&) {
+      const Dim first = builder_.let_index(task / slices) * blocks_per_task;
+      const Dim first_channel = builder_.let_index(task % slices) * slice;
+      builder_.for_range("block", first, min(first + blocks_per_task, blocks), [&](const Dim& block) {
+        compute_block({block * height, builder_.let_index(min((block + 1) * height, rows)), first_channel, slice});
+      });
+    });
+    return fmt::format("channelwise, tile {}x{}", tile_, kernel_.lanes());
+  }
+
+ private:
+  struct Block {
+    Dim first_row;
+    Dim end_row;
+    Dim first_channel;
+    Dim channels;
+  };
+
+  std::int64_t choose_height() {
+    // Pools and ragged channels measure no faster in blocks, and those give the threads less to share.
+    if (last_ == 0 || !weights_ || channels() % kernel_.lanes() != 0) return 1;
+    const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
+    return ceil_div(rows, ceil_div(rows, kernel_.choose("rows", 8, {4, 16, 1})));
+  }
+
+  /// A small picture has too few blocks for the threads, so they also share out its channels.
+  std::int64_t choose_slices(std::int64_t blocks, std::int64_t block_cycles) const {
+    constexpr std::int64_t kEnoughTasks = 16;
+    std::int64_t slices = std::min(kEnoughTasks / std::max<std::int64_t>(blocks, 1), block_cycles / kTaskCycles);
+    while (slices > 1 && channels() % (slices * kernel_.lanes()) != 0) --slices;
+    return std::max<std::int64_t>(slices, 1);
+  }
+
+  /// Tiles that cannot touch the padding share a loop. The others are generated one by one if the width is known, and
+  /// otherwise done a pixel at a time.
+  void compute_block(const Block& block) {
+    const std::int64_t step = tile_ * window_.strides[last_];
+    const Dim padding = window_.pads_before[last_];
+    const Dim clear_pixels = max((input_width() + padding - window_.span(last_)) / window_.strides[last_] + 1, 0);
+    const Dim end = min(clear_pixels, width_) / tile_;
+    const Dim begin = min(ceil_div(padding, step), end);
+    const auto border = [&](const Dim& from, const Dim& to) {
+      if (!from.is_constant() || !to.is_constant()) {
+        builder_.for_range("x", from, to, [&](const Dim& x) { compute_tile(block, x, 1, false); });
+        return;
+      }
+      for (std::int64_t x = from.constant(); x < to.constant(); x += tile_) {
+        compute_tile(block, x, std::min(tile_, to.constant() - x), false);
+      }
+    };
+    border(0, begin * tile_);
+    builder_.for_range("tile", begin, end, [&](const Dim& tile) { compute_tile(block, tile * tile_, tile_, true); });
+    border(end * tile_, width_);
+  }
+
+  void compute_tile(const Block& block, const Dim& x, std::int64_t pixels, bool clear) {
+    for_each_vector(builder_, block.channels, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
+      builder_.for_range("row", block.first_row, block.end_row, [&](const Dim& number) {
+        Shape index = unflatten(number, row_axes());
+        for (Dim& position : index) position = builder_.let_index(position);
+        index.insert(index.end(), {x, block.first_channel + channel});
+        compute_pixels(index, pixels, lanes, clear);
+      });
+    });
+  }
+
+  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool clear) {
+    std::vector<Expr> totals(pixels);
+    for (Expr& total : totals)
+      total = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
+    for_each_outer_tap(index, {}, [&](Shape tap) {
+      tap.emplace_back(0);
+      add_window_row(window_.source(index, tap), tap, lanes, clear, totals);
+    });
+    Evaluator epilogue(kernel_, builder_);
+    for (const Expr& total : totals) {
+      epilogue.finish_anchor(index, total, lanes);
+      index[last_ + 1] = index[last_ + 1] + 1;
+    }
+  }
+
+  /// Loops over the taps on all axes but the last, leaving out those in the padding.
+  void for_each_outer_tap(const Shape& row, const Shape& tap, const std::function<void(Shape)>& body) {
+    const int axis = static_cast<int>(tap.size());
+    if (axis == last_) {
+      body(tap);
+      return;
+    }
+    const Dim start = window_.source(axis, row[axis + 1], 0);
+    const Dim begin = max(ceil_div(0 - start, window_.dilations[axis]), 0);
+    const Dim end = min(ceil_div(node_.inputs[0].dim(axis + 1) - start, window_.dilations[axis]), window_.kernel[axis]);
+    builder_.for_range("tap", begin, end, [&](const Dim& position) {
+      Shape longer = tap;
+      longer.push_back(position);
+      for_each_outer_tap(row, longer, body);
+    });
+  }
+
+  void add_window_row(const Shape& source, Shape tap, const Lanes& lanes, bool clear, const std::vector<Expr>& totals) {
+    const auto vector_at = [&](const Expr& pointer, const Dim& position) {
+      return builder_.let(loop::load(pointer, loop::ramp(position, 1, lanes.width), lanes.mask()));
+    };
+    std::vector<Expr> weights;
+    tap.insert(tap.end(), {0, source.back()});
+    std::map<std::int64_t, std::vector<std::pair<std::size_t, std::int64_t>>> readers;  // Pixel and tap, by column.
+    for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
+      tap[last_] = k;
+      if (weights_) {
+        // Each tap is a short stream from beyond L2, which the CPU does not follow by itself.
+        constexpr std::int64_t kFloatsAhead = 32;
+        builder_.prefetch(loop::address(weights_->pointer, weights_->at(tap) + kFloatsAhead), true);
+        weights.push_back(vector_at(weights_->pointer, weights_->at(tap)));
+      }
+      for (std::int64_t pixel = 0; pixel < std::ssize(totals); ++pixel) {
+        readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
+      }
+    }
+    const Expr start = builder_.let(input_.address(source), "start");
+    for (const auto& [column, uses] : readers) {
+      const Expr inside = clear ? loop::boolean(true) : loop::in_range(source[last_ + 1] + column, input_width());
+      builder_.branch(inside, [&] {
+        const Expr value = vector_at(start, input_.strides[last_ + 1] * column);
+        for (const auto& [pixel, k] : uses) {
+          const Expr& total = totals[pixel];
+          if (weights_) {
+            builder_.assign(total, loop::multiply_add(value, weights[k], total));
+          } else {
+            builder_.assign(total, kind_ == Reduction::sum ? total + value : loop::maximum(total, value));
+          }
+        }
+      });
+    }
+  }
+
+  Shape row_axes() const { return {node_.types[0].shape.begin(), node_.types[0].shape.end() - 2}; }
+  const Dim& channels() const { return node_.output().dim(-1); }
+  const Dim& input_width() const { return node_.inputs[0].dim(-2); }
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const graph::Node& node_;
+  const graph::Window& window_;
+  int last_;
+  Reduction kind_;
+  View input_;
+  std::optional<View> weights_;
+  Dim width_;
+  std::int64_t tile_;
+};
+
+}  // namespace
+
+bool suits_channelwise(const graph::Node& node) {
+  if (node.op != &ops::kPool && (node.op != &ops::kConv || !ops::is_depthwise(node))) return false;
+  return node.get<graph::Window>("window").kernel.back() <= kWidestWindow;
+}
+
+std::string generate_channelwise(Kernel& kernel) { return Channelwise(kernel).generate(); }
+
+}  // namespace planish::kernels

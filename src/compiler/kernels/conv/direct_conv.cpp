@@ -1,0 +1,199 @@
+// A convolution as a product whose rows are output pixels, read in place: nothing is unfolded in memory.
+#include "base/error.h"
+#include "compiler/kernels/gemm/product.h"
+#include "compiler/kernels/generators.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+class DirectConv {
+ public:
+  explicit DirectConv(Kernel& kernel)
+      : kernel_(kernel),
+        builder_(kernel.builder()),
+        node_(*kernel.anchor()),
+        window_(node_.get<graph::Window>("window")),
+        groups_(node_.get<std::int64_t>("groups")),
+        in_word_(numbers_in_word(factors_of(node_))),
+        channels_(node_.inputs[1].dim(-2)),
+        words_(ceil_div(channels_, in_word_)),
+        columns_(node_.inputs[1].dim(-1) / groups_),
+        pixels_(node_.types[0].shape.begin(), node_.types[0].shape.end() - 1),
+        input_(input_view()) {}
+
+  Product as_product() {
+    const graph::Value weights = ops::reshape(in_word_ > 1 ? as_words(node_.inputs[1]) : node_.inputs[1],
+                                              {window_.taps() * words_, groups_, columns_});
+    return {
+        .groups = groups_,
+        .rows = product(pixels_),
+        .right = ops::transpose(weights, {1, 0, 2}),
+        .floats_per_row = words_ * std::min(window_.taps(), element_count(window_.strides)),
+        .accumulate =
+            [this](Tile& tile, const Pass& pass) {
+              window_.is_padded() || pass.parts > 1 ? accumulate_by_tap(tile, pass) : accumulate(tile, pass);
+            },
+        .result_index = std::bind_front(&DirectConv::result_index, this),
+        .runs = input_.strides.back() == 1 ? window_.taps() : 0,
+    };
+  }
+
+ private:
+  View input_view() {
+    if (channels_ % in_word_ != 0) return gathered_into_words();
+    const bool reads_runs = window_.is_padded() || in_word_ > 1;
+    return kernel_.operand(node_.inputs[0], reads_runs ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
+  }
+
+  /// The few channels of a picture do not fill their last word, and mostly come as planes. They become planes of words.
+  View gathered_into_words() {
+    PLANISH_CHECK(groups_ == 1 && !window_.is_padded());
+    const graph::Value x = node_.inputs[0];
+    const Shape pixels(x.shape().begin(), x.shape().end() - 1);
+    const Shape rows(pixels.begin(), pixels.end() - 1);
+    const Dim plane = product(pixels);
+    const Expr words = kernel_.scratch(words_ * plane, 0, DType::u32);
+    const int bytes = size_of(x.dtype());
+    const auto gather = [&](const Dim& row, const Dim& first, const Lanes& lanes) {
+      Evaluator evaluator(kernel_, builder_, lanes);
+      Shape index = unflatten(row, rows);
+      index.insert(index.end(), {first + lanes.lane(), 0});
+      std::vector<Expr> gathered(words_.constant(), loop::literal({DType::u32, lanes.width}, 0));
+      for (std::int64_t channel = 0; channel < channels_.constant(); ++channel) {
+        index.back() = channel;
+        const Expr number = evaluator.read(x, index);
+        const Expr bits = loop::bit_cast(number, {bytes == 1 ? DType::u8 : DType::u16, number.lanes()});
+        const Expr shift = loop::integer_literal({DType::u32}, channel % in_word_ * 8 * bytes);
+        gathered[channel / in_word_] =
+            gathered[channel / in_word_] | loop::shift_left(loop::cast(bits, DType::u32), shift);
+      }
+      for (std::int64_t word = 0; word < words_.constant(); ++word)
+        evaluator.store(words, plane * word + row * pixels.back() + first + lanes.lane(), gathered[word]);
+    };
+    const std::int64_t per_task = ceil_div(kTaskCycles, kernel_.typical(pixels.back()));
+    builder_.for_threads("task", ceil_div(product(rows), per_task), [&](const Dim& task, const Dim& /*worker*/) {
+      builder_.for_range("row", task * per_task, min((task + 1) * per_task, product(rows)), [&](const Dim& row) {
+        for_each_vector(builder_, pixels.back(), kernel_.lanes(), std::bind_front(gather, row));
+      });
+    });
+    View view{loop::bit_cast(words, loop::Type::pointer_to(x.dtype())), 0, dense_strides(pixels)};
+    for (Dim& stride : view.strides) stride *= in_word_;
+    view.strides.push_back(plane);
+    return view;
+  }
+
+  Shape result_index(const Dim& group, const Dim& row, const Dim& column) const {
+    Shape index = unflatten(row, pixels_);
+    index.push_back(group * columns_ + column);
+    return index;
+  }
+
+  /// The input index of an output pixel's first tap.
+  Shape corner(const Dim& group, const Dim& row) const {
+    Shape index = unflatten(row, pixels_);
+    index.push_back(group * channels_);
+    return window_.source(index, Shape(window_.rank(), 0));
+  }
+
+  Shape tap_strides() const {
+    Shape strides;
+    for (int axis = 0; axis < window_.rank(); ++axis)
+      strides.push_back(input_.strides[axis + 1] * window_.dilations[axis]);
+    return strides;
+  }
+
+  void accumulate(Tile& tile, const Pass& pass) {
+    std::vector<Expr> rows(tile.rows());
+    for (int row = 0; row < tile.rows(); ++row)
+      rows[row] = builder_.let(input_.address(corner(pass.group, pass.first_row + row)), "row");
+    Depth depth{window_.kernel_shape(), tap_strides()};
+    depth.extents.push_back(words_);
+    depth.strides.push_back(input_.strides.back() * in_word_);
+    tile.accumulate(rows, depth, pass.panel, pass.lookahead);
+  }
+
+  /// For each tap, a row that falls in the padding is pointed at zeros.
+  void accumulate_by_tap(Tile& tile, const Pass& pass) {
+    const Expr zeros = window_.is_padded() ? kernel_.zeros(channels_.constant(), node_.inputs[0].dtype()) : Expr();
+    const std::int64_t cuts = std::max<std::int64_t>(pass.parts / window_.taps(), 1);
+    const Dim words = words_ / cuts;
+    std::vector<Shape> corners;
+    std::vector<Expr> starts;
+    for (int row = 0; row < tile.rows(); ++row) {
+      corners.push_back(corner(pass.group, pass.first_row + row));
+      corners.back().back() += pass.number % cuts * words * in_word_;
+      starts.push_back(builder_.let(input_.address(corners.back()), "corner"));
+      for (Dim& position : std::span(corners.back()).subspan(1, window_.rank()))
+        position = builder_.let_index(position);
+    }
+    const auto add_tap = [&](const Shape& tap, const Dim& done) {
+      std::vector<Expr> rows;
+      Expr any_inside = loop::boolean(false);
+      for (int row = 0; row < tile.rows(); ++row) {
+        Expr inside = loop::boolean(true);
+        for (int axis = 0; zeros && axis < window_.rank(); ++axis) {
+          const Dim position = corners[row][axis + 1] + tap[axis] * window_.dilations[axis];
+          inside = loop::both(inside, loop::in_range(position, node_.inputs[0].dim(axis + 1)));
+        }
+        const Expr pointer = loop::address(starts[row], dot(tap, tap_strides()));
+        rows.push_back(builder_.let(zeros ? loop::select(inside, pointer, zeros) : pointer, "row"));
+        any_inside = any_inside | inside;
+      }
+      // Zero times an infinite weight is NaN.
+      const bool skips = share_of_taps_computed(node_) < 1 && !kernel_.options().exact;
+      builder_.branch(skips ? any_inside : loop::boolean(true), [&] {
+        tile.accumulate(rows, {{words}, {in_word_}}, pass.panel.advanced(done), pass.lookahead.advanced(done));
+      });
+    };
+    if (pass.parts > 1) {
+      add_tap(unflatten(pass.number / cuts, window_.kernel_shape()), 0);
+      return;
+    }
+    builder_.for_each_index("tap", window_.kernel_shape(), [&](const Shape& tap) {
+      add_tap(tap, dot(tap, dense_strides(window_.kernel_shape())) * words_);
+    });
+  }
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const graph::Node& node_;
+  const graph::Window& window_;
+  std::int64_t groups_;
+  std::int64_t in_word_;
+  Dim channels_;  ///< Of one group's input.
+  Dim words_;     ///< That those fill.
+  Dim columns_;   ///< Of one group's output.
+  Shape pixels_;
+  View input_;
+};
+
+}  // namespace
+
+double share_of_taps_computed(const graph::Node& conv) {
+  constexpr double kWorthTesting = 0.7;
+  const auto& window = conv.get<graph::Window>("window");
+  const graph::Graph& graph = *conv.graph;
+  double share = 1;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    if (window.dilations[axis] == 1) continue;
+    const std::int64_t inputs = graph.typical(conv.inputs[0].dim(axis + 1));
+    std::int64_t inside = 0;
+    for (std::int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
+      const std::int64_t offset = window.source(axis, 0, tap).evaluate(graph.typical_sizes());
+      inside += std::max<std::int64_t>(inputs - std::abs(offset), 0);
+    }
+    share *= static_cast<double>(inside) / static_cast<double>(inputs * window.kernel[axis]);
+  }
+  return share < kWorthTesting ? share : 1;
+}
+
+std::string generate_direct_conv(Kernel& kernel) {
+  DirectConv conv(kernel);
+  return "direct, " + generate_product(kernel, conv.as_product());
+}
+
+}  // namespace planish::kernels

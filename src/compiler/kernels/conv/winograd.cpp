@@ -1,0 +1,203 @@
+// Small convolutions with fewer multiplications. The output is cut into square patches. For a block of
+// patches, the input is transformed into planes of [patch, channel]; then, a panel of filters at a time, each plane is
+// multiplied by its weights and the sums are transformed back. A block is sized so that all of this stays in L2.
+#include <cmath>
+
+#include "compiler/kernels/conv/winograd_products.h"
+#include "compiler/kernels/conv/winograd_repair.h"
+#include "compiler/kernels/generators.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+class Winograd {
+ public:
+  Winograd(Kernel& kernel, const WinogradForm& form)
+      : kernel_(kernel),
+        builder_(kernel.builder()),
+        conv_(*kernel.anchor()),
+        late_axes_(form.late_axes),
+        transform_(transform_for(conv_, form)),
+        plan_(make_plan(conv_, kernel.options(), form, &kernel)),
+        grid_(patch_grid(conv_, form.patch_size)),
+        channels_(conv_.inputs[1].dim(2).constant()),
+        input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
+        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile),
+        products_(kernel, transform_, late_axes_, plan_, panels_, grid_),
+        block_(products_.patches_per_block()) {}
+
+  std::string generate() {
+    if (plan_.shares_blocks) {
+      share_blocks();
+    } else {
+      builder_.for_threads("block", blocks(), [&](const Dim& number, const Dim& worker) {
+        const Block block = block_at(number, kernel_.scratch(products_.input_floats(), worker));
+        builder_.for_each("patch", block.patches, [&](const Dim& patch) { transform_input(block, patch); });
+        compute_panels(block, 0, panels_.count(), worker);
+      });
+    }
+    return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
+                       std::array{"", " from lines", " from taps"}.at(late_axes_), block_, plan_.tile.rows,
+                       panels_.width());
+  }
+
+ private:
+  using Block = WinogradProducts::Block;
+
+  Dim blocks() const { return ceil_div(product(grid_), block_); }
+  Block block_at(const Dim& number, const Expr& planes) {
+    return {number, builder_.let_index(min(product(grid_) - number * block_, block_), "patches"), planes};
+  }
+
+  /// Fetching planes from another core costs more than making them again. So if whole blocks or halves of their panels
+  /// divide among the threads, each thread works apart. Otherwise all transform a block together, and then share out
+  /// its panels. One loop serves both ways, since the products are most of the code.
+  void share_blocks() {
+    const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
+    const std::int64_t floats = products_.input_floats();
+    const bool may_part = floats * 4 <= 2 * kernel_.target().l2_bytes && kernel_.choose("apart", 1, {0}) != 0;
+    const Dim together = builder_.let_index(may_part ? min(2 * blocks() % threads, 1) : 1, "together");
+    const std::function<Expr(const Dim&)> planes_of =
+        may_part ? kernel_.scratch_of_threads(floats) : [all = kernel_.scratch(floats)](const Dim&) { return all; };
+    const auto either = [&](const Dim& if_together, const Dim& if_apart) {
+      return builder_.let_index(max(together * if_together + (1 - together) * if_apart, 0));
+    };
+    const Dim runs = max(either(panels_.count(), 1 + min(blocks() % threads, 1)), 1);
+    builder_.for_each("round", either(blocks(), 1), [&](const Dim& round) {
+      builder_.branch(loop::less(Dim(0), together), [&] {
+        const Block block = block_at(round, planes_of(0));
+        builder_.for_threads("patch", block.patches,
+                             [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
+      });
+      builder_.for_threads("task", either(1, blocks()) * runs, [&](const Dim& task, const Dim& worker) {
+        const Dim number = builder_.let_index(min(round + task / runs, blocks() - 1), "block");
+        const Block block = block_at(number, planes_of(either(0, worker)));
+        builder_.for_each("patch", either(0, block.patches), [&](const Dim& patch) { transform_input(block, patch); });
+        const auto start_of = [&](const Dim& run) {
+          return builder_.let_index(min(run * panels_.count() / runs, panels_.count()));
+        };
+        compute_panels(block, start_of(task % runs), start_of(task % runs + 1), worker);
+      });
+    });
+  }
+
+  graph::Value weight_matrix() const {
+    const graph::Value taps = conv_.inputs[1];
+    if (late_axes_ == 0) return transform_.weights(taps);
+    const graph::Value ordered =
+        late_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3}) : ops::transpose(transform_.lines(taps), {0, 2, 1, 3});
+    return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, late_axes_), taps.dim(3)});
+  }
+
+  /// The batch, row and column of a patch's first output.
+  Shape origin(const Block& block, const Dim& patch) {
+    Shape index = unflatten(block.number * block_ + patch, grid_);
+    for (int axis = 0; axis < 3; ++axis) {
+      // Hidden behind the remainder, the range would be lost, and with it the proof that a patch is inside.
+      const Dim clamped = min(max(index[axis], 0), grid_[axis] - 1);
+      const Dim place = builder_.let_index(clamped);
+      const std::int64_t apart = axis == 0 ? 1 : window_of(conv_).dilations[axis - 1];
+      index[axis] = axis == 0
+                        ? place
+                        : place / apart * (apart * transform_.outputs()) + place % apart - products_.shift(axis - 1);
+    }
+    return index;
+  }
+
+  void transform_input(const Block& block, const Dim& patch) {
+    const graph::Window& window = window_of(conv_);
+    const Shape start = origin(block, patch);
+    std::vector<Expr> pixels;
+    for (int row = 0; row < transform_.inputs(); ++row) {
+      for (int column = 0; column < transform_.inputs(); ++column) {
+        const Shape index = window.source({start[0], start[1], start[2], 0}, {row, column});
+        const Expr inside = loop::both(loop::in_range(index[1], conv_.inputs[0].dim(1)),
+                                       loop::in_range(index[2], conv_.inputs[0].dim(2)));
+        pixels.push_back(builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(channels_)), "pixel"));
+      }
+    }
+    const Expr target = builder_.let(loop::address(block.planes, products_.input_position(patch, 0, 0)), "target");
+    for_each_vector(builder_, channels_, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
+      transform_.input(
+          builder_,
+          [&](int row, int column) {
+            return loop::load(pixels[transform_.plane(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
+          },
+          [&](int row, int column, const Expr& value) {
+            const double scale = products_.input_scale(row, column);
+            builder_.store(
+                target, loop::ramp(products_.input_position(0, transform_.plane(row, column), channel), 1, lanes.width),
+                scale == 1 ? value : value * loop::literal(value.type(), scale));
+          });
+    });
+  }
+
+  void compute_panels(const Block& block, const Dim& first, const Dim& end, const Dim& worker) {
+    const Expr sums = kernel_.scratch(products_.sum_floats(), worker);
+    builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, sums); });
+  }
+
+  void compute_panel(const Block& block, const Dim& number, const Expr& sums) {
+    panels_.with_panel(0, number, [&](const Panel& panel) {
+      products_.multiply(block, panel, sums);
+      builder_.for_each("patch", block.patches, [&](const Dim& patch) {
+        const Shape start = origin(block, patch);
+        const Expr own = builder_.let(loop::address(sums, products_.sum_position(patch, 0)));
+        const Expr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
+        builder_.branch(
+            loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
+            [&] {
+              WinogradRepair(kernel_, transform_, late_axes_, input_)
+                  .recompute(start, panel, number * panels_.width(), own);
+            });
+      });
+    });
+  }
+
+  /// Returns the total of the patch's outputs before the epilogue, which is finite only if they all are.
+  Expr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& sums) {
+    const Shape& shape = conv_.types[0].shape;
+    const Expr zero = loop::literal({DType::f32, kernel_.lanes()}, 0);
+    const Expr total = builder_.mutable_variable(zero, "total");
+    for_each_vector(builder_, filters, kernel_.lanes(), [&](const Dim& filter, const Lanes& lanes) {
+      transform_.output(
+          builder_,
+          [&](int row, int column) {
+            return loop::load(
+                sums, loop::ramp(products_.sum_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
+          },
+          [&](int row, int column, const Expr& value) {
+            const Extents& apart = window_of(conv_).dilations;
+            const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
+            builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])), [&] {
+              builder_.assign(total, total + (lanes.mask() ? loop::select(lanes.mask(), value, zero) : value));
+              Evaluator(kernel_, builder_).finish_anchor(index, value, lanes);
+            });
+          });
+    });
+    return loop::horizontal_add(total);
+  }
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const graph::Node& conv_;
+  int late_axes_;
+  WinogradTransform transform_;
+  WinogradPlan plan_;
+  Shape grid_;
+  std::int64_t channels_;
+  View input_;
+  Panels panels_;
+  WinogradProducts products_;
+  std::int64_t block_;
+};
+
+}  // namespace
+
+std::string generate_winograd(Kernel& kernel, const WinogradForm& form) { return Winograd(kernel, form).generate(); }
+
+}  // namespace planish::kernels

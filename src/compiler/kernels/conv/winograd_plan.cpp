@@ -1,0 +1,123 @@
+#include "compiler/kernels/conv/winograd_plan.h"
+
+#include "compiler/kernels/conv/winograd_tile.h"
+
+namespace planish::kernels {
+
+namespace {
+
+/// Two vectors wide, so that a row of staged planes fits L1 beside its taps. The cycles are for all planes.
+TileShape staged_tile(const Options& options, const ProductSize& size, int planes) {
+  constexpr int kVectors = 2;
+  // Sums go to memory after each part of the channels.
+  constexpr double kOverhead = 1.15;
+  const Target& target = options.target;
+  const int rows = static_cast<int>(std::clamp<std::int64_t>(size.rows, 1, 6));
+  const double step = std::max<double>(rows * kVectors / static_cast<double>(target.fma_per_cycle), target.fma_latency);
+  const std::int64_t steps = planes * size.depth * ceil_div(size.columns, kVectors * target.float_lanes());
+  return {rows, kVectors, kOverhead * step * static_cast<double>(steps * size.rows) / rows,
+          kVectors * options.packing_target().float_lanes()};
+}
+
+}  // namespace
+
+WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form) {
+  return {form.patch_size, static_cast<int>(window_of(conv).kernel[0]), window_of(conv).strides[0] == 2};
+}
+
+Shape patch_grid(const graph::Node& conv, int size) {
+  const Shape& shape = conv.types[0].shape;
+  const Extents& apart = window_of(conv).dilations;
+  return {shape[0], ceil_div(shape[1], size * apart[0]) * apart[0], ceil_div(shape[2], size * apart[1]) * apart[1]};
+}
+
+WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form, Kernel* tuned) {
+  const WinogradTransform transform = transform_for(conv, form);
+  const Target& target = options.target;
+
+  const std::int64_t channels = conv.inputs[1].dim(2).constant();
+  const std::int64_t filters = conv.inputs[1].dim(3).constant();
+  const std::int64_t patches = conv.graph->typical(product(patch_grid(conv, form.patch_size)));
+  const ProductSize size{patches, filters, channels};
+  const std::int64_t weight_bytes =
+      (form.late_axes > 0 ? WinogradTile::stored(transform, form.late_axes) : transform.planes()) * channels * filters *
+      4;
+
+  const auto choose = [&](const std::string& knob, int usual, const std::vector<int>& others) {
+    return tuned ? tuned->choose(knob, usual, others) : usual;
+  };
+  WinogradPlan plan{};
+  // Few registers would hold the sums of one patch, which would pay for the weights' transform alone.
+  plan.is_staged = form.late_axes == 2 && options.packing_target().vector_registers < 32;
+  if (plan.is_staged) {
+    plan.tile = staged_tile(options, size, transform.planes());
+  } else if (form.late_axes > 0) {
+    plan.tile = WinogradTile::choose(target, transform, form.late_axes, size);
+    plan.tile.panel = options.packing_target().float_lanes();
+  } else {
+    plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
+  }
+  plan.shares_blocks = choose("shares_blocks", weight_bytes > 2 * target.l2_bytes ? 1 : 0, {0, 1}) != 0;
+  const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
+  // Its inputs, or where there are few of them, its sums.
+  const std::int64_t patch_bytes = transform.planes() * std::max<std::int64_t>(channels, plan.tile.panel) * 4;
+
+  const std::int64_t budget =
+      target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : (plan.is_staged ? 4 : 2), {4, 2, 8, 1});
+  std::int64_t most_patches = budget / patch_bytes;
+  // Each block reads all the weights. Past a point, it is cheaper that each panel reads a large block from beyond L2.
+  constexpr std::int64_t kFewestPatches = 24;
+  constexpr std::int64_t kLargeBlock = 64;
+  if (plan.shares_blocks && most_patches < std::min(kFewestPatches, patches)) most_patches = kLargeBlock;
+  std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(most_patches / plan.tile.rows, 1));
+  // Threads mostly come in pairs.
+  if (plan.shares_blocks && patches >= round_up(blocks, 2) * kFewestPatches) blocks = round_up(blocks, 2);
+  plan.tiles_per_block = ceil_div(tiles, blocks);
+
+  constexpr double kTransformCyclesPerVector = 3;
+  const std::int64_t vectors = patches * transform.planes() *
+                               (ceil_div(channels, target.float_lanes()) + ceil_div(filters, target.float_lanes()));
+  // Each block stores a vector of staged weights in a cycle.
+  const std::int64_t staging =
+      plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
+  const double products =
+      plan.tile.cycles * (form.late_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
+  const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
+  // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
+  constexpr double kCrowding = 1.6;
+  constexpr double kExposed = 0.25;
+  const auto [shorter, longer] = std::minmax({products, kCrowding * streaming});
+  plan.cycles = longer + kExposed * shorter + kTransformCyclesPerVector * static_cast<double>(vectors);
+  return plan;
+}
+
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
+  const graph::Window& window = window_of(conv);
+  const graph::Value weights = conv.inputs[1];
+  // All the CPUs of a library must agree.
+  const Options newest = options.for_newest();
+  const Target& target = newest.target;
+  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
+    return {};
+  const bool is_strided =
+      window.strides == Extents{2, 2} && window.kernel == Extents{3, 3} && window.dilations == Extents{1, 1};
+  if (window.rank() != 2 || (window.strides != Extents{1, 1} && !is_strided) || window.kernel[0] != window.kernel[1] ||
+      conv.get<std::int64_t>("groups") != 1)
+    return {};
+  if (weights.dim(2).constant() < target.float_lanes() / (window.kernel[0] == 3 ? 1 : 2)) return {};
+  std::vector<WinogradForm> possible;
+  if (window.kernel[0] == 3) possible = {{2}, {4}, {4, 2}, {4, 1}};
+  if (window.kernel[0] == 4) possible = {{3}};
+  if (window.kernel[0] == 5 || is_strided) possible = {{2}};
+  // A CPU with few registers would transform the taps again for each patch.
+  const bool may_keep_taps = target.oldest().vector_registers == target.vector_registers;
+  std::vector<WinogradForm> forms;
+  for (WinogradForm form : possible) {
+    if ((form.late_axes > 0 && !may_keep_taps) || (form.late_axes < 2 && options.small)) continue;
+    form.cycles = make_plan(conv, newest, form).cycles;
+    forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
+  }
+  return forms;
+}
+
+}  // namespace planish::kernels

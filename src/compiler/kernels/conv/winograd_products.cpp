@@ -1,0 +1,262 @@
+#include "compiler/kernels/conv/winograd_products.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+constexpr std::int64_t kPart = WinogradTile::kChannels;
+
+}  // namespace
+
+WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int late_axes,
+                                   const WinogradPlan& plan, const Panels& panels, Shape grid)
+    : kernel_(kernel),
+      builder_(kernel.builder()),
+      transform_(transform),
+      late_axes_(late_axes),
+      plan_(plan),
+      panels_(panels),
+      grid_(std::move(grid)),
+      channels_(kernel.anchor()->inputs[1].dim(2).constant()),
+      block_(plan.tiles_per_block * plan.tile.rows),
+      pitch_(conflict_free_pitch(round_up(channels_, kernel.lanes())).constant()),
+      plane_(block_ * pitch_ + kCacheLineBytes / 4) {
+  if (ceil_div(product(grid_), block_) == 1) overhang_ = WinogradOverhang::of(*kernel.anchor(), transform);
+}
+
+std::int64_t WinogradProducts::input_floats() const {
+  return transform_.planes() * (late_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
+}
+
+std::int64_t WinogradProducts::sum_floats() const {
+  return (transform_.planes() * block_ + (plan_.is_staged ? transform_.inputs() * kPart : 0)) * panels_.width();
+}
+
+Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
+  if (late_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
+  return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
+}
+
+void WinogradProducts::multiply(const Block& block, const Panel& panel, const Expr& sums) const {
+  const Operands operands{block, panel, sums};
+  if (plan_.is_staged) {
+    multiply_staged(operands);
+  } else if (late_axes_ == 2) {
+    multiply_by_taps(operands);
+  } else if (late_axes_ == 1) {
+    for (int row = 0; row < transform_.inputs(); ++row) multiply_by_lines(operands, row);
+  } else {
+    multiply_planes(operands);
+  }
+}
+
+void WinogradProducts::multiply_planes(const Operands& operands) const {
+  builder_.for_each_index("point", {transform_.inputs(), transform_.inputs()}, [&](const Shape& point) {
+    const Dim plane = point[0] * transform_.inputs() + point[1];
+    const Panel weights = operands.weights.advanced(plane * channels_);
+    for_each_plane_tile(
+        operands.block, point[0], point[1], [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
+          Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
+          tile.accumulate(rows_of(operands.block, patches, plane, 0), {{channels_}, {1}}, weights,
+                          panels_.lookahead(weights, channels_, number, tiles));
+          tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
+            builder_.store(operands.sums, loop::ramp(sum_position(patches[row], plane) + column, 1, lanes.width),
+                           value);
+          });
+        });
+  });
+}
+
+void WinogradProducts::multiply_staged(const Operands& operands) const {
+  const int side = transform_.inputs();
+  const std::int64_t taps = WinogradTile::stored(transform_, late_axes_);
+  const Expr stage = builder_.let(loop::address(operands.sums, sum_position(block_, 0)), "stage");
+  clear_sums(operands);
+  builder_.for_each_index("part", {ceil_div(channels_, kPart), side}, [&](const Shape& index) {
+    const Dim& part = index[0];
+    const Dim& row = index[1];
+    const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+    const Panel stored = operands.weights.advanced(part * kPart * taps);
+    for (int each = 0; each < side; ++each)
+      builder_.branch(loop::equal(row, Dim(each)), [&] { stage_row(stored, channels, each, stage); });
+    builder_.for_each("column", side, [&](const Dim& column) {
+      const Dim plane = row * side + column;
+      const Panel weights = Panel{stage, panels_.width(), stored.columns, true}.advanced(column * kPart);
+      for_each_plane_tile(
+          operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
+            // The planes and tiles of one part share out the fetching of the next.
+            const Dim share = ceil_div(stored.pitch * taps, transform_.planes());
+            const Lookahead next{loop::address(stored.advanced(kPart * taps).pointer, plane * kPart * share),
+                                 ceil_div(share, tiles)};
+            Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
+            tile.accumulate(rows_of(operands.block, patches, plane, part * kPart), {{channels}, {1}}, weights,
+                            next.advanced(number * kPart));
+            tile.drain([&](int patch, std::int64_t filter, const Expr& value, const Lanes& lanes) {
+              const Expr place = loop::ramp(sum_position(patches[patch], plane) + filter, 1, lanes.width);
+              builder_.store(operands.sums, place, loop::load(operands.sums, place) + value);
+            });
+          });
+    });
+  });
+}
+
+void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row, const Expr& stage) const {
+  const int width = kernel_.lanes();
+  builder_.for_each("channel", channels, [&](const Dim& channel) {
+    for (std::int64_t filter = 0; filter < taps.columns.bounds().high; filter += width) {
+      const Expr mask = taps.padded ? Expr() : Lanes{width, taps.columns - filter}.mask();
+      const auto read = [&](int y, int x) {
+        return builder_.let(
+            loop::load(taps.pointer, loop::ramp((channel * 9 + (3 * y + x)) * taps.pitch + filter, 1, width), mask));
+      };
+      Dim position = channel * panels_.width() + filter;
+      for (const Expr& weight : transform_.weight_row(builder_, transform_.weight_line(builder_, row, read))) {
+        builder_.store(stage, loop::ramp(position, 1, width), weight);
+        position += kPart * panels_.width();
+      }
+    }
+  });
+}
+
+void WinogradProducts::clear_sums(const Operands& operands) const {
+  const int lanes = kernel_.lanes();
+  builder_.for_each("sum", sum_position(operands.block.patches, 0) / lanes, [&](const Dim& i) {
+    builder_.store(operands.sums, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
+  });
+}
+
+void WinogradProducts::for_each_plane_tile(const Block& block, const Dim& row, const Dim& column,
+                                           const PlaneTile& body) const {
+  if (!overhang_) {
+    for_each_tile(block, 0, [&](const Dim& number, const Dim& first, int height) {
+      Shape patches(height);
+      for (int i = 0; i < height; ++i) patches[i] = first + i;
+      body(number, plan_.tiles_per_block, patches);
+    });
+    return;
+  }
+  // A point is needed by all the patches of its axis, or by all but the first or the last.
+  const auto with_patches = [&](int axis, const Dim& point, const auto& body) {
+    const int last = transform_.inputs() - 1;
+    const std::int64_t all = overhang_->patches(axis);
+    const auto spares = [&](int end) {
+      return overhang_->needing(axis, end).count < all ? loop::in_range(point - end, 1) : loop::boolean(false);
+    };
+    builder_.branch(
+        spares(0) | spares(last), [&] { body(builder_.let_index(max(shift(axis) - point, 0)), all - 1); },
+        [&] { body(0, all); });
+  };
+  with_patches(0, row, [&](const Dim& top, std::int64_t rows) {
+    with_patches(1, column, [&](const Dim& left, std::int64_t columns) {
+      const std::int64_t count = rows * columns;
+      if (count == 0) return;
+      const std::int64_t tiles = ceil_div(count, plan_.tile.rows);
+      builder_.for_each("tile", tiles, [&](const Dim& number) {
+        const auto height = static_cast<int>(ceil_div(count, tiles));
+        with_tile_rows(builder_, number, count, height, [&](const Dim& first, int own_height) {
+          Shape patches(own_height);
+          for (int i = 0; i < own_height; ++i)
+            patches[i] =
+                builder_.let_index((top + (first + i) / columns) * grid_[2] + left + (first + i) % columns, "patch");
+          body(number, tiles, patches);
+        });
+      });
+    });
+  });
+}
+
+std::vector<Expr> WinogradProducts::rows_of(const Block& block, const Shape& patches, const Dim& plane,
+                                            const Dim& channel) const {
+  std::vector<Expr> rows;
+  for (const Dim& patch : patches)
+    rows.push_back(builder_.let(loop::address(block.planes, input_position(patch, plane, channel)), "row"));
+  return rows;
+}
+
+void WinogradProducts::multiply_by_lines(const Operands& operands, int row) const {
+  if (tiles_of_row(row) == 0) return;
+  const Operands own{operands.block, operands.weights.advanced(row * channels_ * 3), operands.sums};
+  // The tiles of one row share out the fetching of the next.
+  const Lookahead next{own.weights.advanced(channels_ * 3).pointer, ceil_div(own.weights.pitch * 3, tiles_of_row(row))};
+  for_each_tile(own.block, row, [&](const Dim& number, const Dim& first, int height) {
+    WinogradTile tile(kernel_, transform_, late_axes_, row, sums_of_tile(height));
+    builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
+      accumulate_part(tile, own, row, first, part, next.advanced(number * channels_ + part * kPart));
+    });
+    write(tile, own.sums, row, first);
+  });
+}
+
+void WinogradProducts::multiply_by_taps(const Operands& operands) const {
+  clear_sums(operands);
+  // The passes over one part share out the fetching of the next.
+  std::int64_t passes = 0;
+  for (int row = 0; row < transform_.inputs(); ++row) passes += tiles_of_row(row);
+  const std::int64_t taps = WinogradTile::stored(transform_, late_axes_);
+  builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
+    Lookahead next{operands.weights.advanced((part + 1) * kPart * taps).pointer,
+                   ceil_div(operands.weights.pitch * taps, passes)};
+    for (int row = 0; row < transform_.inputs(); ++row) {
+      for_each_tile(operands.block, row, [&](const Dim& number, const Dim& first, int height) {
+        WinogradTile tile(kernel_, transform_, late_axes_, row, sums_of_tile(height));
+        accumulate_part(tile, operands, row, first, part, next.advanced(number * kPart));
+        write(tile, operands.sums, row, first);
+      });
+      next = next.advanced(tiles_of_row(row) * kPart);
+    }
+  });
+}
+
+std::vector<WinogradTile::Sum> WinogradProducts::sums_of_tile(int height) const {
+  // Only if every tile starts at the image's left edge do all spare the same sums.
+  const bool spares = overhang_ && (plan_.tile.rows % overhang_->patches(1) == 0 || plan_.tiles_per_block == 1);
+  std::vector<WinogradTile::Sum> sums;
+  for (int column = 0; column < transform_.inputs(); ++column) {
+    for (int patch = 0; patch < height; ++patch) {
+      if (!spares || overhang_->needing(1, column).holds(patch % overhang_->patches(1)))
+        sums.push_back({patch, column});
+    }
+  }
+  return sums;
+}
+
+void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first,
+                                       const Dim& part, const Lookahead& lookahead) const {
+  const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+  const Expr inputs =
+      builder_.let(loop::address(operands.block.planes, input_position(first, 0, part * kPart)), "inputs");
+  const auto input_of = [&](const WinogradTile::Sum& sum) {
+    return loop::address(inputs, input_position(sum.patch, transform_.plane(row, sum.column), 0));
+  };
+  tile.accumulate(input_of, channels, operands.weights.advanced(part * kPart * (late_axes_ == 2 ? 9 : 3)), lookahead);
+}
+
+void WinogradProducts::write(const WinogradTile& tile, const Expr& sums, int row, const Dim& first) const {
+  tile.write_to([&](const WinogradTile::Sum& sum) {
+    return loop::address(sums, sum_position(first + sum.patch, transform_.plane(row, sum.column)));
+  });
+}
+
+std::int64_t WinogradProducts::tiles_of_row(int row) const {
+  if (!overhang_) return plan_.tiles_per_block;
+  return ceil_div(overhang_->needing(0, row).count * overhang_->patches(1), plan_.tile.rows);
+}
+
+void WinogradProducts::for_each_tile(const Block& block, int row, const TileBody& body) const {
+  if (overhang_) {
+    const WinogradOverhang::Range rows = overhang_->needing(0, row);
+    builder_.for_each("tile", tiles_of_row(row), [&](const Dim& number) {
+      with_tile_rows(builder_, number, rows.count * grid_[2], plan_.tile.rows,
+                     [&](const Dim& first, int height) { body(number, rows.first * grid_[2] + first, height); });
+    });
+    return;
+  }
+  builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& number) {
+    with_tile_rows(builder_, block.number * plan_.tiles_per_block + number, product(grid_), plan_.tile.rows,
+                   [&](const Dim& first, int height) { body(number, first - block.number * block_, height); });
+  });
+}
+
+}  // namespace planish::kernels

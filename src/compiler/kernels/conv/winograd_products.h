@@ -1,0 +1,84 @@
+// The middle of Winograd's algorithm: each plane of a block's transformed inputs times a panel of its weights.
+#pragma once
+
+#include "compiler/kernels/conv/winograd_overhang.h"
+#include "compiler/kernels/conv/winograd_plan.h"
+#include "compiler/kernels/conv/winograd_tile.h"
+#include "compiler/kernels/gemm/panels.h"
+
+namespace planish::kernels {
+
+class WinogradProducts {
+ public:
+  struct Block {
+    Dim number;
+    Dim patches;
+    loop::Expr planes;
+  };
+
+  WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int late_axes, const WinogradPlan& plan,
+                   const Panels& panels, Shape grid);
+
+  std::int64_t patches_per_block() const { return block_; }
+  std::int64_t input_floats() const;
+  /// Staged weights follow the sums.
+  std::int64_t sum_floats() const;
+  /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
+  Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const;
+  /// Sums are [patch, plane, filter of the panel].
+  Dim sum_position(const Dim& patch, const Dim& plane) const {
+    return (patch * transform_.planes() + plane) * panels_.width();
+  }
+  /// Staged weights lack their divisors, which go to the inputs of a plane, where they cost less.
+  double input_scale(int row, int column) const {
+    return plan_.is_staged ? 1 / (transform_.divisor(row) * transform_.divisor(column)) : 1;
+  }
+  /// Outputs that the first patch has before the image.
+  int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
+
+  /// Sums that no output inside the image needs may be left undefined.
+  void multiply(const Block& block, const Panel& panel, const loop::Expr& sums) const;
+
+ private:
+  struct Operands {
+    const Block& block;
+    Panel weights;
+    loop::Expr sums;
+  };
+  /// Emits one tile of a plane: its number among so many, and the patch for each of its rows.
+  using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
+  /// Gets the tile's number, its first patch in the block, and its height.
+  using TileBody = std::function<void(const Dim&, const Dim&, int)>;
+
+  void multiply_planes(const Operands& operands) const;
+  void multiply_staged(const Operands& operands) const;
+  void stage_row(const Panel& taps, const Dim& channels, int row, const loop::Expr& stage) const;
+  void clear_sums(const Operands& operands) const;
+  void for_each_plane_tile(const Block& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
+  std::vector<loop::Expr> rows_of(const Block& block, const std::vector<Dim>& patches, const Dim& plane,
+                                  const Dim& channel) const;
+  void multiply_by_lines(const Operands& operands, int row) const;
+  void multiply_by_taps(const Operands& operands) const;
+
+  std::vector<WinogradTile::Sum> sums_of_tile(int height) const;
+  void accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first, const Dim& part,
+                       const Lookahead& lookahead) const;
+  void write(const WinogradTile& tile, const loop::Expr& sums, int row, const Dim& first) const;
+  std::int64_t tiles_of_row(int row) const;
+  void for_each_tile(const Block& block, int row, const TileBody& body) const;
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const WinogradTransform& transform_;
+  int late_axes_;
+  const WinogradPlan& plan_;
+  const Panels& panels_;
+  Shape grid_;
+  std::int64_t channels_;
+  std::int64_t block_;  ///< Patches in a whole block.
+  std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
+  std::int64_t plane_;  ///< Floats from one plane to the next. A line extra keeps planes in different cache sets.
+  std::optional<WinogradOverhang> overhang_;  ///< Only if one block holds the image.
+};
+
+}  // namespace planish::kernels

@@ -1,0 +1,41 @@
+// Winograd's transforms mix all the pixels of a patch, so one NaN or infinity would spoil outputs that never read it.
+// A patch with any such output is therefore computed again as a direct convolution. The taps for that are recovered
+// from the transformed weights, so the library stores nothing more.
+#pragma once
+
+#include "compiler/kernels/conv/winograd_transform.h"
+#include "compiler/kernels/gemm/panels.h"
+
+namespace planish::kernels {
+
+class WinogradRepair {
+ public:
+  WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int late_axes, const View& input);
+
+  /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` has room for a vector for each.
+  void recompute(const Shape& start, const Panel& panel, const Dim& first_filter, const loop::Expr& scratch) const;
+
+ private:
+  /// A stored number along one axis, and its share in a tap.
+  using Shares = std::vector<std::pair<Dim, loop::Expr>>;
+
+  Shares shares_in(const Dim& tap, bool is_transformed) const;
+  /// Where a panel holds the number at `row` and `column` of a channel's filter.
+  Dim step_of(const Dim& row, const Dim& column, const Dim& channel) const;
+  loop::Expr holds_weight(const Shape& tap, const Dim& channel) const;
+  void add_tap(const Shape& start, const Shape& tap, const Panel& weights, const Lanes& lanes,
+               const loop::Expr& sums) const;
+  /// Calls `body` with the index and the place among the sums of each output of the patch that lies in the image.
+  void for_each_output(const Shape& start, const std::function<void(const Shape&, const loop::Expr&)>& body) const;
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const graph::Node& conv_;
+  const graph::Window& window_;
+  const WinogradTransform& transform_;
+  int late_axes_;
+  const View& input_;
+  Dim channels_;
+};
+
+}  // namespace planish::kernels

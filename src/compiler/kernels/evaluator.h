@@ -1,0 +1,77 @@
+#pragma once
+
+#include "compiler/kernels/kernel.h"
+#include "ir/graph/op.h"
+
+namespace planish::kernels {
+
+/// A vector of `width` lanes, of which the first `active` count. More than `width` means all.
+struct Lanes {
+  int width = 1;
+  Dim active = 1;
+
+  /// A symbol for the lane's number. An index that holds it is a vector of indices.
+  Dim lane() const;
+  /// No expression if all lanes are active.
+  loop::Expr mask() const;
+};
+
+/// Calls `body` with the start of each whole vector of [0, length), and of the partial one at the end.
+void for_each_vector(loop::Builder& builder, const Dim& length, int width,
+                     const std::function<void(const Dim& first, const Lanes& lanes)>& body);
+
+/// As `unflatten`, but divisions by free sizes are done here and now, rather than at each use.
+Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape);
+
+/// The vector for reducing, when `length` elements lie along it. Several registers wide, its steps overlap in time.
+int reduction_width(const Kernel& kernel, const Dim& length);
+
+/// Whether the result is so large that its epilogue would wait for memory.
+bool outgrows_l2(const Kernel& kernel);
+/// Prefetches what the epilogue writes, and what it reads of that size, for `count` elements from `index` on.
+void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count);
+
+/// Generates the elements of a kernel's fused nodes from their tensor expressions, a vector at a time.
+/// It remembers what it has computed, so it must not outlive the block in which it was first used.
+class Evaluator final : public graph::Elements {
+ public:
+  Evaluator(Kernel& kernel, loop::Builder& builder, Lanes lanes = {})
+      : kernel_(kernel), builder_(builder), lanes_(std::move(lanes)) {}
+
+  /// Computes the kernel's result at `index` and stores it.
+  void store_result(const Shape& index);
+
+  /// The epilogue of a tuned generator: takes the anchor's values at `index` and the positions after it on the last
+  /// axis, applies the nodes that follow, and stores the result.
+  void finish_anchor(Shape index, const loop::Expr& values, const Lanes& lanes);
+
+  /// Memory that a generator keeps for itself, under this vector's mask.
+  loop::Expr load(const loop::Expr& pointer, const Dim& position);
+  void store(const loop::Expr& pointer, const Dim& position, const loop::Expr& value);
+
+  /// How many accesses so far were neither contiguous nor one element.
+  int scattered_accesses() const { return scattered_accesses_; }
+
+  loop::Builder& builder() override { return builder_; }
+  loop::Expr read(graph::Value value, const Shape& position) override;
+  loop::Expr read_or(graph::Value value, const Shape& index, const loop::Expr& otherwise) override;
+  loop::Expr number(const Dim& index) override;
+  Dim index(const loop::Expr& number) override;
+  loop::Expr reduce(graph::Reduction kind, DType dtype, const Shape& extents, const Term& term) override;
+
+ private:
+  loop::Expr compute(const graph::Node& node, const Shape& index);
+  loop::Expr fetch(graph::Value value, const Shape& index);
+  loop::Expr element_index(const Dim& position, bool force_vector);
+  loop::Expr in_scope(const Lanes& lanes, const loop::Expr& guard, const std::function<loop::Expr(Evaluator&)>& body);
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  Lanes lanes_;
+  loop::Expr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.
+  loop::Expr row_guard_ = loop::boolean(true);  ///< The part of it that all lanes share.
+  std::map<graph::Value, std::vector<std::pair<Shape, loop::Expr>>> computed_;
+  int scattered_accesses_ = 0;
+};
+
+}  // namespace planish::kernels

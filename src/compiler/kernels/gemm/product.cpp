@@ -1,0 +1,209 @@
+#include "compiler/kernels/gemm/product.h"
+
+#include "compiler/kernels/generators.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+/// A task is a block of row tiles by a run of panels. Each panel passes over all the block's tiles.
+struct Blocking {
+  std::int64_t tiles;
+  std::int64_t panels;
+  bool streams_weights;    ///< They come from beyond L2, so they are prefetched.
+  std::int64_t parts = 1;  ///< A task goes through the depth in so many, and keeps its sums in memory between them.
+};
+
+/// Long panels and long rows would push each other out of L2.
+std::int64_t choose_parts(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
+  constexpr std::int64_t kFewestTiles = 6;
+  constexpr std::int64_t kShortestPart = 128;
+  const std::int64_t l2_bytes = kernel.target().l2_bytes;
+  const std::int64_t panel_bytes = size.depth * tile.panel * 4;
+  if (product.runs == 0 || product.right.stage() == graph::Stage::run || size.rows < kFewestTiles * tile.rows ||
+      8 * panel_bytes <= l2_bytes)
+    return 1;
+  const auto parts_of_at_most = [&](std::int64_t steps) {
+    const std::int64_t run = size.depth / product.runs;
+    for (std::int64_t cuts = ceil_div(run, steps); run / cuts >= kShortestPart; ++cuts) {
+      if (run % cuts == 0) return static_cast<int>(cuts * product.runs);
+    }
+    return 1;
+  };
+  const int usual = 3 * panel_bytes > l2_bytes ? parts_of_at_most(512) : 1;
+  return kernel.choose("parts", usual, {1, parts_of_at_most(512), parts_of_at_most(1024), parts_of_at_most(256)});
+}
+
+Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
+  const Target& target = kernel.target();
+  const std::int64_t width = std::int64_t{tile.vectors} * kernel.lanes();
+  const std::int64_t all_tiles = ceil_div(size.rows, tile.rows);
+  const std::int64_t all_panels = ceil_div(size.columns, width);
+  const std::int64_t weight_bytes = size.depth * size.columns * 4;
+  const std::int64_t row_bytes = kernel.typical(product.floats_per_row) * 4;
+  const auto pieces_per_task = [&](std::int64_t pieces) {
+    const auto most =
+        std::max<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)), 1);
+    return ceil_div(pieces, ceil_div(pieces, most));
+  };
+  const auto even_blocks = [&](std::int64_t most_tiles) {
+    return product.rows.is_constant() ? ceil_div(all_tiles, ceil_div(all_tiles, most_tiles)) : most_tiles;
+  };
+
+  // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
+  const std::int64_t activation_bytes = size.rows * (row_bytes + size.columns * 4);
+  // In the body of a loop, they stay from one iteration to the next.
+  const bool is_recurrent = all_tiles == 1 && kernel.result().graph().is_region();
+  const bool weights_stay =
+      2 * weight_bytes <= target.l2_bytes && (2 * weight_bytes <= activation_bytes || is_recurrent);
+  const std::vector<int> orders =
+      weight_bytes <= target.l2_bytes && all_panels > 1 ? std::vector{0, 1} : std::vector<int>();
+  if (kernel.choose("weights_stay", weights_stay ? 1 : 0, orders) != 0)
+    return {pieces_per_task(all_tiles), all_panels, false};
+
+  // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
+  if (const std::int64_t parts = choose_parts(kernel, product, size, tile); parts > 1) {
+    const std::int64_t tiles = even_blocks(ceil_div(target.l2_bytes * 2 / 5, size.depth / parts * 4 * tile.rows));
+    const std::int64_t panel_sum_bytes = std::min(tiles, all_tiles) * tile.rows * width * size_of(size.dtype);
+    return {tiles, std::min(ceil_div(target.l2_bytes / 4, panel_sum_bytes), all_panels), true, parts};
+  }
+  const std::vector<int> shares =
+      size.rows * row_bytes > target.l2_bytes / 4 ? std::vector{25, 75, 12} : std::vector<int>();
+  const std::int64_t block_bytes = target.l2_bytes * kernel.choose("percent_of_l2", 50, shares) / 100;
+  return {even_blocks(ceil_div(block_bytes, row_bytes * tile.rows)), pieces_per_task(all_panels), true};
+}
+
+class ProductKernel {
+ public:
+  ProductKernel(Kernel& kernel, const Product& product)
+      : kernel_(kernel),
+        builder_(kernel.builder()),
+        product_(product),
+        depth_(product.right.dim(1)),
+        size_{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)), kernel.typical(depth_),
+              kernel.anchor()->types[0].dtype, factors_of(*kernel.anchor())},
+        shape_(product.tile ? *product.tile : tuned_tile(kernel, size_)),
+        blocking_(choose_blocking(kernel, product, size_, shape_)),
+        panels_(kernel, product.right, shape_),
+        tiles_(ceil_div(product.rows, shape_.rows)) {}
+
+  std::string generate() {
+    const Dim blocks = ceil_div(tiles_, blocking_.tiles);
+    Dim runs = ceil_div(panels_.count(), blocking_.panels);
+    // Tasks in parts are few and long, so each thread should get as many.
+    const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
+    if (blocking_.parts > 1)
+      runs = builder_.let_index(max(min(ceil_div(runs, threads) * threads, panels_.count()), 1), "runs");
+    const Shape tasks{product_.groups, blocks, runs};
+    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
+      const Shape place = unflatten(number, tasks);
+      Task task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * blocking_.tiles};
+      const Dim run = builder_.let_index(place[2], "run");
+      task.tiles = tiles_.is_constant()
+                       ? blocking_.tiles
+                       : builder_.let_index(max(min(tiles_ - task.first_tile, blocking_.tiles), 1), "tiles");
+      task.first_panel = run * blocking_.panels;
+      task.end_panel = min(task.first_panel + blocking_.panels, panels_.count());
+      if (blocking_.parts > 1) {
+        task.first_panel = builder_.let_index(run * panels_.count() / runs, "first");
+        task.end_panel = builder_.let_index((run + 1) * panels_.count() / runs, "end");
+        task.sums =
+            kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker, size_.dtype);
+      }
+      builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
+        builder_.for_range("panel", task.first_panel, task.end_panel,
+                           [&](const Dim& panel) { compute_panel(task, part, panel); });
+      });
+    });
+    const std::string_view narrow =
+        size_.factors == Factors::plain ? "" : (is_float(size_.dtype) ? " of bf16" : " of int8");
+    return fmt::format("tile {}x{}{}{}", shape_.rows, panels_.width(), narrow,
+                       blocking_.parts > 1 ? fmt::format(", {} parts", blocking_.parts) : "");
+  }
+
+ private:
+  struct Task {
+    Dim group;
+    Dim first_tile;
+    Dim tiles;
+    Dim first_panel;
+    Dim end_panel;
+    Expr sums;  ///< [panel, row, column]
+  };
+
+  void compute_panel(const Task& task, const Dim& part, const Dim& number) {
+    const Dim steps = depth_ / blocking_.parts;
+    panels_.with_panel(product_.right.dim(0) == 1 ? 0 : task.group, number, [&](const Panel& whole) {
+      const Panel panel = whole.advanced(part * steps);
+      std::optional<Dim> next;
+      if (blocking_.parts > 1) {
+        const Dim is_last = min(max(number + 2 - task.end_panel, 0), 1);
+        const Dim to_first = (task.first_panel - number) * depth_ * panels_.width() + steps * panel.pitch;
+        next = builder_.let_index(is_last * to_first + (1 - is_last) * depth_ * panel.pitch, "next");
+      }
+      builder_.for_range("tile", task.first_tile, min(task.first_tile + blocking_.tiles, tiles_), [&](const Dim& tile) {
+        const Lookahead lookahead = blocking_.streams_weights
+                                        ? panels_.lookahead(panel, steps, tile - task.first_tile, task.tiles, next)
+                                        : Lookahead();
+        with_tile_rows(builder_, tile, product_.rows, shape_.rows, [&](const Dim& first_row, int height) {
+          compute_tile(task, number, {task.group, first_row, panel, lookahead, part, blocking_.parts}, height);
+        });
+      });
+    });
+  }
+
+  void compute_tile(const Task& task, const Dim& number, const Pass& pass, int height) {
+    const auto index_of = [&](int row, std::int64_t column) {
+      return product_.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
+    };
+    // By the end of a long tile, they would have left L1 again.
+    constexpr std::int64_t kDeepestToPrefetch = 1024;
+    for (int row = 0; row < height && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
+         ++row)
+      prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
+    Tile tile(builder_, kernel_.target(), height, pass.panel.columns, size_.dtype, size_.factors);
+    product_.accumulate(tile, pass);
+    const auto finish = [&] {
+      Evaluator epilogue(kernel_, builder_);
+      tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
+        epilogue.finish_anchor(index_of(row, column), sums, lanes);
+      });
+    };
+    if (pass.parts == 1) {
+      finish();
+      return;
+    }
+    const Dim place = ((number - task.first_panel) * blocking_.tiles - task.first_tile) * shape_.rows + pass.first_row;
+    const Expr kept = builder_.let(loop::address(task.sums, place * panels_.width()), "kept");
+    builder_.branch(loop::less(Dim(0), pass.number), [&] { tile.add_from(kept, panels_.width()); });
+    builder_.branch(
+        loop::less(pass.number, Dim(pass.parts - 1)),
+        [&] {
+          tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
+            builder_.store(kept, loop::ramp(Dim(std::int64_t{row} * panels_.width() + column), 1, lanes.width), sums);
+          });
+        },
+        finish);
+  }
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const Product& product_;
+  Dim depth_;
+  ProductSize size_;
+  TileShape shape_;
+  Blocking blocking_;
+  Panels panels_;
+  Dim tiles_;
+};
+
+}  // namespace
+
+std::string generate_product(Kernel& kernel, const Product& product) {
+  return ProductKernel(kernel, product).generate();
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,91 @@
+#include "compiler/kernels/gemm/tile_shape.h"
+
+namespace planish::kernels {
+namespace {
+
+// Each row is a stream to prefetch and may need a register for its address; taller tiles mostly measure slower.
+constexpr int kUsualMostRows = 8;
+constexpr int kMostRows = 14;
+
+double tile_cycles(const Target& target, int rows, int vectors, std::int64_t depth, double right_bytes_per_cycle) {
+  if (rows == 0 || vectors == 0) return 0;
+  const double sums = rows * vectors;
+  const double loads = static_cast<double>(rows + vectors) / target.loads_per_cycle;
+  const double streaming = vectors * target.vector_bytes / right_bytes_per_cycle;
+  const double bound =
+      std::max({sums / target.fma_per_cycle, loads, streaming, static_cast<double>(target.fma_latency)});
+  // Loads and cache misses never overlap arithmetic perfectly, so among tiles with one bound the larger wins.
+  constexpr double kExposed = 0.1;
+  constexpr double kSetUpCycles = 15;
+  return static_cast<double>(depth) * (bound + kExposed * (loads + streaming)) + sums + kSetUpCycles;
+}
+
+double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors) {
+  // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
+  const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
+  double bandwidth = target.l3_bytes_per_cycle;
+  if (3 * panel_bytes <= target.l2_bytes) bandwidth = target.vector_bytes / 2.0;
+  const bool is_read_again = size.rows > rows;
+  if (2 * panel_bytes <= target.l1_bytes && is_read_again) bandwidth = target.vector_bytes * target.loads_per_cycle;
+  const auto panel_cycles = [&](int width) {
+    const std::int64_t whole = size.rows / rows;
+    return static_cast<double>(whole) * tile_cycles(target, rows, width, size.depth, bandwidth) +
+           tile_cycles(target, static_cast<int>(size.rows % rows), width, size.depth, bandwidth);
+  };
+  const std::int64_t all_vectors = ceil_div(size.columns, target.float_lanes());
+  const std::int64_t panels = all_vectors / vectors;
+  return static_cast<double>(panels) * panel_cycles(vectors) + panel_cycles(static_cast<int>(all_vectors % vectors));
+}
+
+/// The fastest first, and among equals the narrowest.
+std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& size, int most_rows) {
+  constexpr int kMostVectors = 8;
+  // A vector of f64 takes two registers, and a product of integers needs one more before it is added.
+  const bool of_integers = !is_float(size.dtype) && size.factors == Factors::plain;
+  const int registers = target.vector_registers * 4 / size_of(size.dtype) - (of_integers ? 1 : 0);
+  const std::int64_t most_vectors = std::min<std::int64_t>(ceil_div(size.columns, target.float_lanes()), kMostVectors);
+  std::vector<TileShape> tiles;
+  for (int vectors = 1; vectors <= most_vectors; ++vectors) {
+    for (int rows = 1; rows <= std::min<std::int64_t>(size.rows, most_rows); ++rows) {
+      if (rows * vectors + other_registers(target, size.factors, vectors) > registers) break;
+      tiles.push_back({rows, vectors, product_cycles(target, size, rows, vectors), vectors * target.float_lanes()});
+    }
+  }
+  std::ranges::sort(tiles, {}, [](const TileShape& tile) { return std::tuple(tile.cycles, tile.vectors, tile.rows); });
+  return tiles;
+}
+
+}  // namespace
+
+TileShape choose_tile(const Target& target, const ProductSize& size) {
+  return ranked_tiles(target, size, kUsualMostRows).at(0);
+}
+
+TileShape choose_tile(const Options& options, const ProductSize& size) {
+  const TileShape packed = ranked_tiles(options.packing_target(), size, kUsualMostRows).at(0);
+  if (!options.newest) return packed;
+  const std::vector<TileShape> tiles = ranked_tiles(options.target, size, kUsualMostRows);
+  TileShape own = *std::ranges::find_if(tiles, [&](const TileShape& tile) { return packed.panel % tile.panel == 0; });
+  own.panel = packed.panel;
+  return own;
+}
+
+TileShape tuned_tile(Kernel& kernel, const ProductSize& size) {
+  constexpr double kHopeless = 1.3;
+  constexpr int kMostOfOneWidth = 2;
+  const TileShape usual = choose_tile(kernel.options(), size);
+  if (kernel.options().newest) return usual;
+  // In a record, 604 is 6 rows by 4 vectors.
+  const auto number_of = [](const TileShape& tile) { return 100 * tile.rows + tile.vectors; };
+  const std::vector<TileShape> tiles = ranked_tiles(kernel.target(), size, kMostRows);
+  std::vector<int> others;
+  std::map<int, int> of_width;
+  for (const TileShape& tile : tiles) {
+    if (tile.cycles <= kHopeless * usual.cycles && ++of_width[tile.vectors] <= kMostOfOneWidth)
+      others.push_back(number_of(tile));
+  }
+
+  return *std::ranges::find(tiles, kernel.choose("tile", number_of(usual), others), number_of);
+}
+
+}  // namespace planish::kernels

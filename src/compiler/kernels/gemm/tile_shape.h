@@ -1,0 +1,33 @@
+// The cost model of products.
+#pragma once
+
+#include "compiler/kernels/gemm/words.h"
+#include "compiler/kernels/kernel.h"
+
+namespace planish::kernels {
+
+struct ProductSize {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  DType dtype = DType::f32;  ///< Of the sums.
+  Factors factors = Factors::plain;
+};
+
+struct TileShape {
+  int rows;
+  int vectors;
+  double cycles;  ///< The estimate for the whole product.
+  int panel = 0;  ///< The columns of a packed panel, which those of the tile divide.
+};
+
+/// The shape with the fewest estimated cycles among those that fit the target's registers.
+TileShape choose_tile(const Target& target, const ProductSize& size);
+
+/// The same for weights, whose panels suit the newest CPU of a library.
+TileShape choose_tile(const Options& options, const ProductSize& size);
+
+/// The same, unless the tuner has found a better one.
+TileShape tuned_tile(Kernel& kernel, const ProductSize& size);
+
+}  // namespace planish::kernels

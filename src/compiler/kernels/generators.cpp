@@ -1,0 +1,75 @@
+#include "compiler/kernels/generators.h"
+
+#include "compiler/kernels/gemm/tile_shape.h"
+#include "compiler/kernels/gpu/generators.h"
+#include "ir/graph/language.h"
+
+namespace planish::kernels {
+
+using namespace graph;
+
+namespace {
+
+bool suits_tuned_generators(const Node& anchor) {
+  if (anchor.op->kind != OpKind::contraction) return false;
+  if (std::ranges::any_of(anchor.inputs, [](Value input) { return product(input.shape()) == 0; })) return false;
+  const DType dtype = anchor.types[0].dtype;
+  const bool tiles_hold_it = dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i32;
+  if (anchor.op == &ops::kMatmul) return tiles_hold_it;
+  if (anchor.op != &ops::kConv) return dtype == DType::f32;
+  return product(anchor.inputs[1].shape()).is_constant() &&
+         (ops::is_depthwise(anchor) ? dtype == DType::f32 : tiles_hold_it);
+}
+
+double direct_cycles(const Node& conv, const Options& options) {
+  const Value weights = conv.inputs[1];
+  const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
+                         product(weights.shape(), 0, 3).constant()};
+  return choose_tile(options.for_newest(), size).cycles * share_of_taps_computed(conv);
+}
+
+std::string generate_conv(Kernel& kernel) {
+  const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options());
+  if (forms.empty()) return generate_direct_conv(kernel);
+  // In a record, 0 is the direct algorithm, and 42 is F(4x4) with two late axes.
+  const auto number_of = [](const WinogradForm& form) { return 10 * form.patch_size + form.late_axes; };
+  const double direct = direct_cycles(*kernel.anchor(), kernel.options());
+  std::vector<int> numbers(forms.size());
+  std::ranges::transform(forms, numbers.begin(), number_of);
+  // Only Winograd's kernel leaves out the zeros of a folded filter.
+  const bool may_be_direct = !kernel.anchor()->attributes.contains("folded");
+  if (may_be_direct) numbers.push_back(0);
+  const int chosen = kernel.choose("winograd", may_be_direct && direct <= forms[0].cycles ? 0 : numbers[0], numbers);
+  return chosen == 0 ? generate_direct_conv(kernel)
+                     : generate_winograd(kernel, *std::ranges::find(forms, chosen, number_of));
+}
+
+}  // namespace
+
+bool gains_from_narrowing(const Node& product, const Options& options) {
+  if (product.op != &ops::kConv || options.small) return true;
+  const std::vector<WinogradForm> forms = winograd_forms(product, options);
+  const Target& target = options.target;
+  const double of_bytes = target.has_quad_products() ? 4 : 1.7;
+  const double of_bf16 = target.has_bf16_dot ? 2 : 1;
+  const double speed = options.precision == DType::i8 ? of_bytes : of_bf16;
+  return forms.empty() || direct_cycles(product, options) / speed < forms[0].cycles;
+}
+
+std::string generate(Kernel& kernel) {
+  const Node* anchor = kernel.anchor();
+  if (product(kernel.result().shape()) == 0) return "empty";
+  if (kernel.target().has_gpu()) return gpu::generate(kernel);
+  if (kernel.group().scores) return generate_attention(kernel);
+  if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
+  if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
+  if (anchor && anchor->op == &ops::kProject) return generate_projection(kernel);
+  if (anchor && anchor->op == &ops::kEmbed) return generate_embedding(kernel);
+  if (anchor && anchor->op == &ops::kCachedAttention) return generate_cached_attention(kernel);
+  if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
+  if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
+  if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
+  return anchor->op == &ops::kConv ? generate_conv(kernel) : generate_generic(kernel);
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,56 @@
+// Each generator writes the body of a kernel and returns a short description of how it works.
+#pragma once
+
+#include "compiler/kernels/kernel.h"
+
+namespace planish::kernels {
+
+/// Chooses among the others.
+std::string generate(Kernel& kernel);
+
+/// Any group, from its nodes' tensor expressions.
+std::string generate_generic(Kernel& kernel);
+
+/// An opaque node, from the loops that it brings.
+std::string generate_routine(Kernel& kernel);
+
+/// A group that is computed a row at a time, and the same between two products.
+std::string generate_rows(Kernel& kernel);
+std::string generate_attention(Kernel& kernel);
+
+// The primitives of language models, which have no tensor expression.
+
+/// Stored weights in another type, quantised or not.
+graph::Value recoded(graph::Value weights, DType dtype);
+std::string generate_projection(Kernel& kernel);
+/// A projection whose `weights` have an integer form.
+std::string generate_block_product(Kernel& kernel, graph::Value weights);
+std::string generate_embedding(Kernel& kernel);
+std::string generate_cached_attention(Kernel& kernel);
+
+// The tuned generators work on channel counts that are fixed and not zero. These two take f32, f64 and i32, and the
+// others f32.
+
+std::string generate_matmul(Kernel& kernel);
+std::string generate_direct_conv(Kernel& kernel);
+
+/// Below 1 where so many taps fall into the padding that the direct algorithm tests for them.
+double share_of_taps_computed(const graph::Node& conv);
+
+struct WinogradForm {
+  int patch_size;     ///< The m of F(m x m, r x r).
+  int late_axes = 0;  ///< Along so many, the weights are transformed during the run, and so are stored smaller.
+  double cycles = 0;  ///< An estimate.
+};
+/// Those that can compute a convolution, the fastest first.
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options);
+std::string generate_winograd(Kernel& kernel, const WinogradForm& form);
+
+/// Depthwise convolutions and pools, which treat each channel alone.
+bool suits_channelwise(const graph::Node& node);
+std::string generate_channelwise(Kernel& kernel);
+
+/// About how much work makes it worth handing a task to a thread.
+constexpr std::int64_t kTaskCycles = 6000;
+
+}  // namespace planish::kernels

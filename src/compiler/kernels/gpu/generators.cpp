@@ -1,0 +1,33 @@
+#include "compiler/kernels/gpu/generators.h"
+
+#include "compiler/kernels/generators.h"
+#include "compiler/kernels/gpu/threads.h"
+#include "ir/graph/language.h"
+
+namespace planish::kernels::gpu {
+
+using graph::OpKind;
+
+std::string generate_elements(Kernel& kernel) {
+  for_each_element(kernel.builder(), kernel.result().shape(),
+                   [&](const Shape& index) { Evaluator(kernel, kernel.builder()).store_result(index); });
+  return "a thread an element";
+}
+
+std::string generate(Kernel& kernel) {
+  if (kernel.group().scores) return gpu::generate_attention(kernel);
+  if (!kernel.group().row_wise.empty()) return gpu::generate_rows(kernel);
+  const graph::Node* anchor = kernel.anchor();
+  if (!anchor) return generate_elements(kernel);
+  if (anchor->op->name == "scatter") return generate_scatter(kernel);
+  if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
+  if (anchor->op->name == "argsort") return generate_argsort(kernel);
+  if (anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
+  if (anchor->op == &ops::kEmbed) return gpu::generate_embedding(kernel);
+  if (anchor->op == &ops::kCachedAttention) return gpu::generate_cached_attention(kernel);
+  if (anchor->op == &ops::kProject || is_tiled(*anchor, kernel.options())) return generate_product(kernel);
+  return anchor->op->kind == OpKind::reduction && suits_teams(kernel) ? generate_reduction(kernel)
+                                                                      : generate_elements(kernel);
+}
+
+}  // namespace planish::kernels::gpu

@@ -1,0 +1,38 @@
+// The generators for GPUs, whose kernels are launches. They know no dialect, only a Gpu's numbers.
+#pragma once
+
+#include "compiler/kernels/evaluator.h"
+
+namespace planish::kernels::gpu {
+
+/// Chooses among the others.
+std::string generate(Kernel& kernel);
+
+/// A thread for each element, from the nodes' tensor expressions.
+std::string generate_elements(Kernel& kernel);
+
+/// Whether it is a matmul or a convolution that `generate_product` will get. That takes f16 and bf16 as they are.
+bool is_tiled(const graph::Node& node, const Options& options);
+std::string generate_product(Kernel& kernel);
+
+/// Whether the anchor, a reduction, is worth several threads for each result.
+bool suits_teams(const Kernel& kernel);
+std::string generate_reduction(Kernel& kernel);
+
+std::string generate_rows(Kernel& kernel);
+std::string generate_attention(Kernel& kernel);
+
+// The primitives that bring loops for a CPU.
+
+std::string generate_scatter(Kernel& kernel);
+std::string generate_cumulative(Kernel& kernel);
+std::string generate_argsort(Kernel& kernel);
+
+// The primitives of language models.
+
+/// As the kernels hold them: quantised ones become f16, or f32 in exact code.
+graph::Value as_floats(const Kernel& kernel, graph::Value weights);
+std::string generate_embedding(Kernel& kernel);
+std::string generate_cached_attention(Kernel& kernel);
+
+}  // namespace planish::kernels::gpu

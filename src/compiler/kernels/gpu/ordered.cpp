@@ -1,0 +1,110 @@
+// The primitives whose result depends on an order, which these keep, so that a GPU gives what a CPU does.
+#include "compiler/kernels/gpu/generators.h"
+#include "compiler/kernels/gpu/threads.h"
+
+namespace planish::kernels::gpu {
+namespace {
+
+using graph::Value;
+using loop::Expr;
+
+/// Whether the key at `a` comes before that at `b`. NaN is last, and ties go by position.
+Expr precedes(loop::Builder& builder, const Expr& keys, const Expr& a, const Expr& b) {
+  const Expr x = builder.let(loop::load(keys, a));
+  const Expr y = builder.let(loop::load(keys, b));
+  const auto is_less = [](const Expr& first, const Expr& second) {
+    return loop::less(first, second) | (loop::equal(first, first) & loop::logical_not(loop::equal(second, second)));
+  };
+  return is_less(x, y) | (loop::logical_not(is_less(y, x)) & loop::less(a, b));
+}
+
+/// Merges sorted runs of 2^`level` positions, two and two. Each position finds by bisection how many of the other run
+/// come before it.
+void merge_runs(loop::Builder& builder, const Shape& shape, const Expr& all_keys, const Expr& from, const Expr& to,
+                const Dim& level) {
+  const Dim& length = shape[1];
+  const std::string name = builder.fresh_name("width");
+  builder.define(name, loop::shift_left(Dim(1), level));
+  const Dim width = Dim::symbol(name, {1, Interval::kHighest});
+  for_each_element(builder, shape, [&](const Shape& index) {
+    const Dim start = builder.let_index(index[0] * length);
+    const Dim place = builder.let_index(index[1]);
+    const Dim run = builder.let_index(place / width);
+    const Dim other = builder.let_index((run + 1 - run % 2 * 2) * width);
+    const Expr keys = builder.let(loop::address(all_keys, start));
+    const Expr own = builder.let(loop::load(from, start + place));
+    const Expr before = builder.mutable_variable(Dim(0), "before");
+    builder.for_each("bit", level + 1, [&](const Dim& bit) {
+      const Expr tried = builder.let(before + loop::shift_right(width, bit));
+      builder.branch(loop::less(tried, min(width, length - other) + 1), [&] {
+        const Expr rival = builder.let(loop::load(from, Expr(start + other - 1) + tried));
+        builder.assign(before, loop::select(precedes(builder, keys, rival, own), tried, before));
+      });
+    });
+    builder.store(to, Expr(start + place - run % 2 * width) + before, own);
+  });
+}
+
+}  // namespace
+
+/// Each thread goes through all the updates, and applies those whose places are its own.
+std::string generate_scatter(Kernel& kernel) {
+  loop::Builder& builder = kernel.builder();
+  const graph::Node& node = *kernel.anchor();
+  const Value x = node.inputs[0];
+  const Expr result = kernel.output().pointer;
+  for_each_element(builder, x.shape(), [&](const Shape& index) {
+    builder.store(result, index[0], Evaluator(kernel, builder).read(x, index));
+  });
+  builder.launch(1, kBlockThreads, [&](const Dim&, const Dim& thread) {
+    builder.for_each("update", node.inputs[1].dim(0), [&](const Dim& number) {
+      Evaluator evaluator(kernel, builder);
+      const Dim place =
+          evaluator.index(loop::maximum(loop::minimum(evaluator.read(node.inputs[1], {number}), x.dim(0) - 1), Dim(0)));
+      builder.branch(loop::equal(place % kBlockThreads, thread), [&] {
+        const Expr value = evaluator.read(node.inputs[2], {number});
+        const bool combines = node.attributes.contains("kind");
+        builder.store(result, place, combines ? combine(reduction_of(node), loop::load(result, place), value) : value);
+      });
+    });
+  });
+  return "in order";
+}
+
+std::string generate_cumulative(Kernel& kernel) {
+  loop::Builder& builder = kernel.builder();
+  const Value x = kernel.anchor()->inputs[0];
+  const graph::Reduction kind = reduction_of(*kernel.anchor());
+  for_each_element(builder, {x.dim(0), x.dim(2)}, [&](const Shape& line) {
+    const Expr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
+    builder.for_each("step", x.dim(1), [&](const Dim& step) {
+      const Shape index{line[0], step, line[1]};
+      builder.assign(total, combine(kind, total, Evaluator(kernel, builder).read(x, index)));
+      builder.store(kernel.output().pointer, kernel.output().at(index), total);
+    });
+  });
+  return "in order";
+}
+
+std::string generate_argsort(Kernel& kernel) {
+  constexpr int kMostRounds = 30;
+  loop::Builder& builder = kernel.builder();
+  const Value x = kernel.anchor()->inputs[0];
+  const Shape shape{product(x.shape(), 0, x.rank() - 1), x.dim(-1)};
+  const View view = kernel.operand(x, Kernel::Need::dense);
+  const Expr keys = builder.let(loop::address(view.pointer, view.offset));
+  const Expr order = kernel.output().pointer;
+  const Expr spare = kernel.scratch(graph::TensorType{DType::i64, shape});
+  for_each_element(builder, shape,
+                   [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
+  // Each round merges there and back, so the runs grow fourfold.
+  builder.for_each("round", kMostRounds, [&](const Dim& round) {
+    builder.branch(loop::less(loop::shift_left(Dim(1), 2 * round), shape[1]), [&] {
+      merge_runs(builder, shape, keys, order, spare, 2 * round);
+      merge_runs(builder, shape, keys, spare, order, 2 * round + 1);
+    });
+  });
+  return "merge sort";
+}
+
+}  // namespace planish::kernels::gpu

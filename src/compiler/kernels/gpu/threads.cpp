@@ -1,0 +1,139 @@
+#include "compiler/kernels/gpu/threads.h"
+
+#include <bit>
+
+#include "ir/loop/convert.h"
+
+namespace planish::kernels::gpu {
+
+using loop::Expr;
+
+Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent) {
+  const std::int64_t limit = extent.bounds().high;
+  if (limit <= 1) return 0;
+  const std::string name = builder.fresh_name("i");
+  builder.define(name, index);
+  return Dim::symbol(name, {0, limit == Interval::kHighest ? limit : limit - 1});
+}
+
+void if_below(loop::Builder& builder, const Dim& index, const Dim& extent,
+              const std::function<void(const Dim&)>& body) {
+  if (provably_at_most(index + 1, extent)) {
+    body(builder.let_index(index));
+    return;
+  }
+  builder.branch(loop::less(index, extent), [&] { body(known_below(builder, index, extent)); });
+}
+
+Shape split_block(loop::Builder& builder, Dim block, const Shape& grid) {
+  Shape place(grid.size());
+  for (std::size_t axis = grid.size(); axis-- > 1;) {
+    place[axis] = known_below(builder, block % grid[axis], grid[axis]);
+    block = builder.let_index(block / grid[axis]);
+  }
+  place[0] = known_below(builder, block, grid[0]);
+  return place;
+}
+
+void for_each_element(loop::Builder& builder, const Shape& shape, const std::function<void(const Shape&)>& body) {
+  builder.launch(ceil_div(product(shape), kBlockThreads), kBlockThreads, [&](const Dim& block, const Dim& thread) {
+    if_below(builder, block * kBlockThreads + thread, product(shape),
+             [&](const Dim& number) { body(unflatten(number, shape)); });
+  });
+}
+
+bool is_contiguous(Kernel& kernel, graph::Value value, int axis) {
+  Shape index(value.rank(), 0);
+  const Dim first = kernel.locate(value, index).second;
+  index[axis < 0 ? axis + value.rank() : axis] = 1;
+  return kernel.locate(value, index).second - first == 1;
+}
+
+Parts::Parts(Kernel& kernel, const Dim& count, DType dtype)
+    : kernel_(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
+  if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
+}
+
+void Parts::finish(const Shape& index, const Expr& value) const {
+  loop::Builder& builder = kernel_.builder();
+  const Expr rounded = builder.let(loop::convert(builder, value, kernel_.anchor()->output().dtype()));
+  Evaluator(kernel_, builder).finish_anchor(index, rounded, {});
+}
+
+void Parts::deliver(const Dim& part, const Shape& index, const Expr& value) const {
+  if (memory_) {
+    kernel_.builder().store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
+  } else {
+    finish(index, value);
+  }
+}
+
+void Parts::combine(graph::Reduction kind) const {
+  if (!memory_) return;
+  loop::Builder& builder = kernel_.builder();
+  const Dim count = builder.let_index(count_, "parts");
+  for_each_element(builder, shape_, [&](const Shape& index) {
+    const Dim position = builder.let_index(dot(index, dense_strides(shape_)));
+    const Expr total = builder.mutable_variable(loop::load(memory_, position), "total");
+    builder.for_range("part", 1, count, [&](const Dim& part) {
+      builder.assign(total, graph::combine(kind, total, loop::load(memory_, part * product(shape_) + position)));
+    });
+    finish(index, total);
+  });
+}
+
+Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours)
+    : builder_(builder),
+      size_(size),
+      neighbours_(neighbours),
+      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size),
+                          kBlockThreads / size)),
+      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size),
+                          size)) {}
+
+Dim Team::slot_of(const Dim& member) const {
+  return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (kBlockThreads / size_) + number_;
+}
+
+void Team::for_each(const Dim& count, const std::function<void(const Dim&)>& body) const {
+  builder_.for_each("round", ceil_div(count, size_),
+                    [&](const Dim& round) { if_below(builder_, round * size_ + member_, count, body); });
+}
+
+Expr Team::reduce(graph::Reduction kind, DType dtype, const Dim& count, const std::function<Expr(const Dim&)>& term) {
+  const Expr own = builder_.mutable_variable(identity_of(kind, {dtype}), "total");
+  for_each(count, [&](const Dim& index) { builder_.assign(own, combine(kind, own, term(index))); });
+  return reduce(kind, own);
+}
+
+/// Sixteen members gather the others' values, and then everyone gathers those.
+Expr Team::reduce(graph::Reduction kind, const Expr& own) {
+  const int gatherers = std::min(size_, 16);
+  Expr& slots = slots_[own.type().element];
+  if (!slots) slots = builder_.array(own.type().element, kBlockThreads, loop::Array::Scope::block);
+  const auto gather = [&](const Dim& first, int count, int stride) {
+    Expr total = builder_.mutable_variable(loop::load(slots, slot_of(first)), "total");
+    builder_.for_range("other", 1, count, [&](const Dim& other) {
+      builder_.assign(total, combine(kind, total, loop::load(slots, slot_of(first + other * stride))));
+    });
+    return total;
+  };
+  // Some may still be reading the last total.
+  builder_.barrier();
+  builder_.store(slots, slot_of(member_), own);
+  builder_.barrier();
+  if (size_ > gatherers) {
+    if_below(builder_, member_, gatherers, [&](const Dim& member) {
+      builder_.store(slots, slot_of(member), gather(member, size_ / gatherers, gatherers));
+    });
+    builder_.barrier();
+  }
+  return builder_.let(gather(0, gatherers, 1));
+}
+
+int team_size_for(std::int64_t length) {
+  constexpr int kElementsEach = 4;
+  return static_cast<int>(std::bit_ceil(std::clamp<std::uint64_t>(length / kElementsEach, 16, kBlockThreads)));
+}
+
+}  // namespace planish::kernels::gpu

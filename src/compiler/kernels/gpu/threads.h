@@ -1,0 +1,77 @@
+// Ways to share work between a GPU's threads.
+#pragma once
+
+#include "compiler/kernels/evaluator.h"
+
+namespace planish::kernels::gpu {
+
+/// Every GPU allows this many in a block.
+constexpr int kBlockThreads = 256;
+
+/// `index`, which lies in [0, extent), as a symbol that knows so.
+Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent);
+
+/// Calls `body` where 0 <= `index` < `extent`, with an index that knows its range. It must hold no barrier.
+void if_below(loop::Builder& builder, const Dim& index, const Dim& extent, const std::function<void(const Dim&)>& body);
+
+/// As `unflatten`, with positions that know their ranges.
+Shape split_block(loop::Builder& builder, Dim block, const Shape& grid);
+
+/// A launch with a thread for each index of `shape`.
+void for_each_element(loop::Builder& builder, const Shape& shape, const std::function<void(const Shape&)>& body);
+
+/// Whether neighbours on `axis` of a stored value, or of a view of one, are neighbours in memory.
+bool is_contiguous(Kernel& kernel, graph::Value value, int axis);
+
+/// A result that several blocks each compute a part of. A second launch combines the parts in a fixed order, and
+/// applies the epilogue. With one part, the epilogue follows at once.
+class Parts {
+ public:
+  Parts(Kernel& kernel, const Dim& count, DType dtype);
+
+  void deliver(const Dim& part, const Shape& index, const loop::Expr& value) const;
+  /// After the launch that delivers.
+  void combine(graph::Reduction kind) const;
+
+ private:
+  void finish(const Shape& index, const loop::Expr& value) const;
+
+  Kernel& kernel_;
+  Dim count_;
+  Shape shape_;
+  loop::Expr memory_;
+};
+
+/// The threads of a block, in teams of a power of two that each work on one thing.
+class Team {
+ public:
+  enum class Neighbours : std::uint8_t { members, teams };
+
+  Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours = Neighbours::members);
+
+  const Dim& number() const { return number_; }
+  const Dim& member() const { return member_; }
+
+  /// Shares out [0, count).
+  void for_each(const Dim& count, const std::function<void(const Dim&)>& body) const;
+  /// Gives every member the total of `term` over [0, count). All threads of the block must call it.
+  loop::Expr reduce(graph::Reduction kind, DType dtype, const Dim& count,
+                    const std::function<loop::Expr(const Dim&)>& term);
+  /// The same for one value from each.
+  loop::Expr reduce(graph::Reduction kind, const loop::Expr& own);
+
+ private:
+  Dim slot_of(const Dim& member) const;
+
+  loop::Builder& builder_;
+  int size_;
+  Neighbours neighbours_;
+  Dim number_;
+  Dim member_;
+  std::map<DType, loop::Expr> slots_;
+};
+
+/// For about `length` elements that lie side by side.
+int team_size_for(std::int64_t length);
+
+}  // namespace planish::kernels::gpu

@@ -1,0 +1,213 @@
+#include "compiler/kernels/gpu/tile.h"
+
+#include "ir/graph/ops.h"
+#include "ir/loop/convert.h"
+
+namespace planish::kernels::gpu {
+namespace {
+
+using loop::Expr;
+
+constexpr int kWarpThreads = 32;
+constexpr int kWarpRows = 16;
+constexpr int kWarpColumns = 8;
+constexpr int kWarpWords = 8;
+
+/// One step's part of an operand, on its way from memory through registers to shared memory. A word is one number, or
+/// two neighbours in depth for tensor cores.
+class Slice {
+ public:
+  Slice(Kernel& kernel, const Dim& thread, const Tile& tile, const Lines& lines, const Dim& first, int count)
+      : kernel_(kernel),
+        builder_(kernel.builder()),
+        tile_(tile),
+        lines_(lines),
+        is_paired_(tile.tiling.on_tensor_cores),
+        count_(count),
+        words_(tile.tiling.depth / (is_paired_ ? 2 : 1)),
+        word_type_(is_paired_ ? DType::u32 : sum_type(tile.dtype)),
+        shared_(builder_.array(word_type_, at(count - 1, words_ - 1).constant() + 1, loop::Array::Scope::block)) {
+    for (int start = 0; start < count * words_; start += kBlockThreads) {
+      // Spare threads repeat the last word, and lines beyond the edge repeat the last line. Neither needs a test.
+      const Dim number = min(thread + start, count * words_ - 1);
+      const Dim line = lines.is_contiguous_in_depth ? number / words_ : known_below(builder_, number % count, count);
+      const Dim word = lines.is_contiguous_in_depth ? known_below(builder_, number % words_, words_) : number / count;
+      const Shape located = lines.locate(builder_.let_index(min(first + line, lines.count - 1), "line"));
+      shares_.push_back(
+          {at(line, word), word, located, builder_.mutable_variable(loop::literal({word_type_}, 0), "next")});
+    }
+  }
+
+  void fetch(const Dim& step) const {
+    for (const Share& share : shares_) {
+      for (int half = 0; half < (is_paired_ ? 2 : 1); ++half) {
+        const Dim depth = step * tile_.tiling.depth + share.word * (is_paired_ ? 2 : 1) + half;
+        if (half == 0 && !provably_at_most(depth + 1, tile_.depth))
+          builder_.assign(share.next, loop::literal({word_type_}, 0));
+        if_below(builder_, depth, tile_.depth, [&](const Dim& inside) {
+          Evaluator evaluator(kernel_, builder_);
+          const Expr number = lines_.read(evaluator, share.located, inside);
+          const Expr word = is_paired_ ? loop::cast(loop::bit_cast(number, {DType::u16}), DType::u32)
+                                       : loop::convert(builder_, number, word_type_);
+          builder_.assign(share.next,
+                          half == 0 ? word : share.next | loop::shift_left(word, loop::literal({DType::u32}, 16)));
+        });
+      }
+    }
+  }
+
+  void publish() const {
+    for (const Share& share : shares_) builder_.store(shared_, share.place, share.next);
+  }
+
+  Expr read(const Dim& line, const Dim& word) const { return builder_.let(loop::load(shared_, at(line, word))); }
+
+ private:
+  struct Share {
+    Dim place;
+    Dim word;
+    Shape located;
+    Expr next;
+  };
+
+  /// What a thread reads together lies together. The padding spreads a warp's accesses over the banks.
+  Dim at(const Dim& line, const Dim& word) const {
+    constexpr int kPadding = 4;
+    return is_paired_ ? line * (words_ + kPadding) + word : word * (count_ + kPadding) + line;
+  }
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  const Tile& tile_;
+  const Lines& lines_;
+  bool is_paired_;
+  int count_;
+  int words_;
+  DType word_type_;
+  Expr shared_;
+  std::vector<Share> shares_;
+};
+
+/// The sums that one thread holds: one for each of its rows and each of its columns.
+class Sums {
+ public:
+  Sums(loop::Builder& builder, const Dim& thread, const Tile& tile) : builder_(builder), tile_(tile) {
+    const Tiling& tiling = tile.tiling;
+    const Dim owner = tiling.on_tensor_cores ? thread / kWarpThreads : thread;
+    const int across = tiling.columns / tiling.own_columns;
+    top_ = builder.let_index(owner / across, "top") * tiling.own_rows;
+    side_ = known_below(builder, owner % across, across) * tiling.own_columns;
+    if (tiling.on_tensor_cores) {
+      group_ = known_below(builder, thread % kWarpThreads / 4, kWarpThreads / 4);
+      place_ = known_below(builder, thread % 4, 4);
+      for (int row = 0; row < tiling.own_rows; row += kWarpRows / 2) rows_.push_back(top_ + row + group_);
+      for (int column = 0; column < tiling.own_columns; column += kWarpColumns)
+        columns_.insert(columns_.end(), {side_ + column + 2 * place_, side_ + column + 2 * place_ + 1});
+    } else {
+      for (int row = 0; row < tiling.own_rows; ++row) rows_.push_back(top_ + row);
+      for (int column = 0; column < tiling.own_columns; ++column) columns_.push_back(side_ + column);
+    }
+    for (std::size_t i = 0; i < rows_.size() * columns_.size(); ++i)
+      sums_.push_back(builder.mutable_variable(loop::literal({sum_type(tile.dtype)}, 0), "sum"));
+  }
+
+  void add(const Slice& left, const Slice& right) const {
+    if (tile_.tiling.on_tensor_cores) {
+      for (int word = 0; word < tile_.tiling.depth / 2; word += kWarpWords) add_in_warp(left, right, place_ + word);
+      return;
+    }
+    builder_.for_each("k", tile_.tiling.depth, [&](const Dim& k) {
+      std::vector<Expr> factors;
+      factors.reserve(columns_.size());
+      for (const Dim& column : columns_) factors.push_back(right.read(column, k));
+      for (std::size_t row = 0; row < rows_.size(); ++row) {
+        const Expr factor = left.read(rows_[row], k);
+        for (std::size_t column = 0; column < columns_.size(); ++column)
+          builder_.assign(sum(row, column), loop::multiply_add(factor, factors[column], sum(row, column)));
+      }
+    });
+  }
+
+  void drain(const Drain& drain) const {
+    for (std::size_t row = 0; row < rows_.size(); ++row) {
+      if_below(builder_, tile_.first_row + rows_[row], tile_.left.count, [&](const Dim& result_row) {
+        for (std::size_t column = 0; column < columns_.size(); ++column) {
+          if_below(builder_, tile_.first_column + columns_[column], tile_.right.count,
+                   [&](const Dim& result_column) { drain(result_row, result_column, sum(row, column)); });
+        }
+      });
+    }
+  }
+
+ private:
+  const Expr& sum(std::size_t row, std::size_t column) const { return sums_[row * columns_.size() + column]; }
+
+  void add_in_warp(const Slice& left, const Slice& right, const Dim& word) const {
+    const Dim later = word + kWarpWords / 2;
+    std::vector<std::vector<Expr>> factors;
+    for (int column = 0; column < tile_.tiling.own_columns; column += kWarpColumns)
+      factors.push_back({right.read(side_ + column + group_, word), right.read(side_ + column + group_, later)});
+    for (std::size_t row = 0; row < rows_.size(); row += 2) {
+      const std::vector words{left.read(rows_[row], word), left.read(rows_[row + 1], word),
+                              left.read(rows_[row], later), left.read(rows_[row + 1], later)};
+      for (std::size_t column = 0; column < columns_.size(); column += 2) {
+        builder_.multiply_in_warp(
+            {tile_.dtype,
+             {sum(row, column), sum(row, column + 1), sum(row + 1, column), sum(row + 1, column + 1)},
+             words,
+             factors[column / 2]});
+      }
+    }
+  }
+
+  loop::Builder& builder_;
+  const Tile& tile_;
+  Dim top_;
+  Dim side_;
+  Dim group_;  ///< On tensor cores, the thread is number 4 * group + place of its warp.
+  Dim place_;
+  Shape rows_;
+  Shape columns_;
+  std::vector<Expr> sums_;
+};
+
+}  // namespace
+
+Lines lines_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis) {
+  return {matrices.dim(depth_axis == -1 ? -2 : -1), is_contiguous(kernel, matrices, depth_axis),
+          [](const Dim& line) { return Shape{line}; },
+          [=](Evaluator& evaluator, const Shape& line, const Dim& depth) {
+            Shape index = batch;
+            index.insert(index.end(), {depth_axis == -1 ? line[0] : depth, depth_axis == -1 ? depth : line[0]});
+            return evaluator.read(matrices, index);
+          }};
+}
+
+std::string Tiling::str() const {
+  return fmt::format("{} {}x{}x{}", on_tensor_cores ? "tensor cores" : "tiles", rows, columns, depth);
+}
+
+void multiply(Kernel& kernel, const Dim& thread, const Tile& tile, const Drain& drain) {
+  loop::Builder& builder = kernel.builder();
+  const Slice left(kernel, thread, tile, tile.left, tile.first_row, tile.tiling.rows);
+  const Slice right(kernel, thread, tile, tile.right, tile.first_column, tile.tiling.columns);
+  const Sums sums(builder, thread, tile);
+  const auto fetch = [&](const Dim& step) {
+    if_below(builder, step, tile.end_step, [&](const Dim& inside) {
+      left.fetch(inside);
+      right.fetch(inside);
+    });
+  };
+  fetch(tile.first_step);
+  builder.for_range("step", tile.first_step, tile.end_step, [&](const Dim& step) {
+    builder.barrier();
+    left.publish();
+    right.publish();
+    builder.barrier();
+    fetch(step + 1);
+    sums.add(left, right);
+  });
+  sums.drain(drain);
+}
+
+}  // namespace planish::kernels::gpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "compiler/kernels/storage.h"
+#include "ir/loop/builder.h"
+
+namespace planish::kernels {
+
+/// A tensor in memory, as generated code sees it.
+struct View {
+  loop::Expr pointer;
+  Dim offset;
+  Shape strides;
+
+  Dim at(const Shape& index) const { return offset + dot(index, strides); }
+  loop::Expr address(const Shape& index) const { return loop::address(pointer, at(index)); }
+};
+
+class Evaluator;
+
+/// One kernel under construction: what it computes, and its access to memory.
+class Kernel {
+ public:
+  /// Emits an earlier step that copies a value to a dense buffer.
+  using Materialize = std::function<void(graph::Value)>;
+
+  /// Computes `result` into `place`. With an empty group, that is a copy.
+  Kernel(const Options& options, Storage& storage, Materialize materialize, graph::Value result, const Placement& place,
+         const passes::Group& group);
+
+  const Options& options() const { return options_; }
+  const Target& target() const { return options_.target; }
+  int lanes() const { return target().float_lanes(); }
+  loop::Builder& builder() { return builder_; }
+  graph::Value result() const { return result_; }
+  const View& output() const { return output_; }
+  const passes::Group& group() const { return group_; }
+  const graph::Node* anchor() const { return group_.anchor; }
+  bool computes(graph::Value value) const { return fused_.contains(&value.node()); }
+  std::int64_t typical(const Dim& size) const { return result_.graph().typical(size); }
+  /// The number of rows to plan a product for. A free batch of 1 must not shrink the tile that larger batches get.
+  std::int64_t plentiful(const Dim& rows) const;
+
+  /// The tuner's value for a knob if that is among `others`, and otherwise `usual`.
+  int choose(const std::string& knob, int usual, const std::vector<int>& others);
+
+  /// Finds an element of a stored value, or of a view of one.
+  std::pair<loop::Expr, Dim> locate(graph::Value value, const Shape& index);
+
+  enum class Need : std::uint8_t { any_strides, contiguous_rows, dense };
+  /// `value` with plain strides. Has it copied first if it is a view that cannot offer them.
+  View operand(graph::Value value, Need need);
+
+  /// Values that a generator has computed itself, and how to read them.
+  std::map<graph::Value, std::function<loop::Expr(Evaluator&, const Shape& index)>> substitutes;
+
+  /// Memory for this call alone, aligned to a cache line. With `worker`, each thread has its own.
+  loop::Expr scratch(const Dim& count, const Dim& worker = 0, DType dtype = DType::f32);
+  /// The same, for use in several loops. The result takes the worker.
+  std::function<loop::Expr(const Dim&)> scratch_of_threads(const Dim& count, DType dtype = DType::f32);
+  loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
+  loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
+  /// Memory that keeps its contents from run to run. Its size may depend on graph::kPast, which this run advances by
+  /// `new_positions`.
+  loop::Expr state(const graph::TensorType& type, const Dim& new_positions) {
+    return parameter_for(storage_.state(type, new_positions));
+  }
+  /// At least `count` zeros, for reading in place of padding.
+  loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
+
+  /// The function, still unnamed. Sets the arguments of `step`.
+  loop::Function finish(Step& step);
+
+ private:
+  std::string layer() const;
+  loop::Expr parameter_for(const Address& address);
+  std::optional<View> strided_view(graph::Value value);
+
+  const Options& options_;
+  Storage& storage_;
+  Materialize materialize_;
+  graph::Value result_;
+  std::set<const graph::Node*> fused_;
+  const passes::Group& group_;
+  loop::Builder builder_;
+  std::vector<std::pair<Address, loop::Expr>> parameters_;
+  View output_;
+  std::vector<Knob> knobs_;
+};
+
+}  // namespace planish::kernels

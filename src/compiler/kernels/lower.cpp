@@ -1,0 +1,314 @@
+#include <array>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "compiler/kernels/generators.h"
+#include "compiler/kernels/strands.h"
+#include "ir/graph/control.h"
+#include "ir/graph/language.h"
+
+namespace planish::kernels {
+
+using namespace graph;
+
+namespace {
+
+void require_supported_type(Value value) {
+  const DType dtype = value.dtype();
+  if (dtype == DType::f32 || dtype == DType::f64 || is_half(dtype) || dtype == DType::c64 || dtype == DType::boolean ||
+      is_integer(dtype))
+    return;
+  const Node& node = value.node();
+  throw UserError(
+      "'{}' is {}, but only f16, bf16, f32, f64, integers and bool can be computed on; export the model in f32",
+      node.op == &ops::kInput ? node.get<std::string>("name") : node.label, value.type().str());
+}
+
+Dim count_flops(const Node& node) {
+  const Dim results = product(node.types[0].shape);
+  if (node.op == &ops::kMatmul || node.op == &ops::kProject) return 2 * results * node.inputs[0].dim(-1);
+  if (node.op == &ops::kConv) return 2 * results * product(node.inputs[1].shape(), 0, node.inputs[1].rank() - 1);
+  return 0;
+}
+
+std::string operator_name(const Node* node) {
+  if (node->attributes.contains("function")) return node->get<std::string>("function");
+  const auto window = node->attributes.find("window");
+  if (window == node->attributes.end()) return std::string(node->op->name);
+  return fmt::format("{} {}", node->op->name, join(std::get<Window>(window->second).kernel, "x"));
+}
+
+/// What the lowerings of a graph and of its regions share.
+struct Context {
+  const Options& options;
+  Program program;
+  std::unordered_map<std::string, std::string> kernel_names;  ///< By definition.
+  std::set<int> reserved;  ///< The temporaries that a command has found memory for, if they need one.
+};
+
+std::vector<passes::Group> group_nodes(const Graph& graph, const Options& options) {
+  std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
+  return options.level < 2 ? groups : passes::fuse_rows(graph, std::move(groups));
+}
+
+Dim bytes_of(const TensorType& type) { return product(type.shape) * size_of(type.dtype); }
+
+std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t end) {
+  std::vector<Value> values;
+  for (std::size_t i = begin; i < end; ++i) values.push_back(graph.outputs()[i].value);
+  return values;
+}
+
+class Lowering {
+ public:
+  Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs)
+      : context_(context),
+        program_(context.program),
+        graph_(graph),
+        groups_(group_nodes(graph, context.options)),
+        storage_(graph, inputs, groups_, program_),
+        schedule_(schedule_requirements(graph)) {}
+
+  /// Returns where the outputs are: each in a dense temporary of its own.
+  std::vector<Address> run(bool checks_on_entry, Tracing tracing = Tracing::none) {
+    if (checks_on_entry) require_after(nullptr);
+    for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
+    std::set<Value> results;
+    std::vector<Address> copies;
+    for (const passes::Group& group : groups_) {
+      for (const Node* node : group.nodes) {
+        require_supported_type(node->output());
+        if (!ops::reads_stored_weights(*node)) std::ranges::for_each(node->inputs, require_supported_type);
+      }
+      lower(group);
+      require_after(&group.root());
+      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().attributes.contains("bands")))
+        trace(group, copies);
+      results.insert(group.root().output());
+    }
+    std::vector<Address> outputs;
+    for (const NamedValue& output : graph_.outputs()) {
+      require_supported_type(output.value);
+      outputs.push_back((results.erase(output.value) ? *storage_.find(output.value) : copy(output.value)).start);
+    }
+    outputs.insert(outputs.end(), copies.begin(), copies.end());
+    return outputs;
+  }
+
+  Commands commands;
+  std::vector<std::vector<int>> band_ends;  ///< For each chain that goes in bands, the last step of each.
+
+ private:
+  void lower(const passes::Group& group) {
+    const Node& root = group.root();
+    if (root.op == &ops::kConcat) {
+      fill_concat(root);
+    } else if (root.op == &ops::kMeasure) {
+      const Address from = stored(root.inputs[0]).start;
+      commands.push_back({command::Measure{*root.defined_sizes()[0].symbol_name(), from}});
+    } else if (root.op == &ops::kBranch) {
+      lower_branch(root);
+    } else if (root.op == &ops::kRepeat) {
+      lower_loop(root);
+    } else {
+      add_step(root.output(), *storage_.find(root.output()), group);
+      steps_[root.output()] = static_cast<int>(program_.steps.size()) - 1;
+    }
+  }
+
+  void trace(const passes::Group& group, std::vector<Address>& copies) {
+    const Node& root = group.root();
+    // A cast at the end of a kernel often belongs to the model's next node, which would be blamed in its place.
+    const Node* last = &root;
+    for (const Node* node : group.nodes) {
+      if (node->op != &ops::kCast && node->op->kind != OpKind::view) last = node;
+    }
+    const Node& main = group.anchor ? *group.anchor : *last;
+    const bool is_one_step = root.op->kind != OpKind::control && root.op != &ops::kConcat;
+    const std::string algorithm = is_one_step ? program_.steps.back().algorithm : "";
+    for (int result = 0; result < std::ssize(root.types); ++result) {
+      program_.traces.push_back({root.output(result), main.label, join(group.nodes, " + ", operator_name), algorithm,
+                                 rounds_operands(main, context_.options)});
+      // A measure's own result is never stored.
+      copies.push_back(copy(root.op == &ops::kMeasure ? root.inputs[0] : root.output(result)).start);
+    }
+  }
+
+  void require(Requirement requirement) {
+    commands.push_back({command::Require{static_cast<int>(program_.requirements.size())}});
+    program_.requirements.push_back(std::move(requirement));
+  }
+
+  void require_after(const Node* node) {
+    for (const Requirement& requirement : schedule_[node]) require(requirement);
+  }
+
+  void reserve(const Address& address) {
+    const Temporary& temporary = program_.temporaries[address.buffer.index];
+    context_.reserved.insert(address.buffer.index);
+    if (temporary.is_late) commands.push_back({command::Reserve{address.buffer.index, temporary.bytes}});
+  }
+
+  Placement copy(Value value) {
+    const Placement place = storage_.allocate(value.type());
+    add_step(value, place, {});
+    return place;
+  }
+
+  Placement stored(Value value) {
+    if (!storage_.find(value)) storage_.assign(value, copy(value));
+    return *storage_.find(value);
+  }
+
+  void fill_concat(const Node& concat) {
+    const std::vector<Placement> slots = storage_.slots(concat);
+    std::vector<int> steps;
+    for (std::size_t part = 0; part < slots.size(); ++part) {
+      if (!storage_.is_computed_in_slot(concat, part)) {
+        add_step(concat.inputs[part], slots[part], {});
+      } else if (concat.attributes.contains("bands")) {
+        steps.push_back(steps_.at(concat.inputs[part]));
+      }
+    }
+    if (steps.size() == slots.size()) band_ends.push_back(std::move(steps));
+  }
+
+  /// Ends a region: its first `count` outputs become the results of `node`.
+  void hand_over(Lowering& outer, const Node& node, const std::vector<Address>& outputs, std::size_t count) {
+    commands.push_back({command::SetSizes{ops::size_assignments(node, outputs_of(graph_, 0, count))}});
+    for (std::size_t i = 0; i < count; ++i) {
+      const Address result = outer.storage_.find(node.output(static_cast<int>(i)))->start;
+      reserve(result);
+      commands.push_back({command::Copy{result, outputs[i], bytes_of(node.types[i])}});
+    }
+  }
+
+  void lower_branch(const Node& node) {
+    std::array<Commands, 2> sides;
+    auto next_input = node.inputs.begin();
+    for (std::size_t side = 0; side < sides.size(); ++side) {
+      std::vector<Placement> inputs;
+      while (inputs.size() < node.regions[side]->inputs().size()) inputs.push_back(stored(*next_input++));
+      Lowering region(context_, *node.regions[side], inputs);
+      region.hand_over(*this, node, region.run(true), node.types.size());
+      sides[side] = std::move(region.commands);
+    }
+    commands.push_back({command::Branch{node.get<Shape>("condition")[0], std::move(sides[0]), std::move(sides[1])}});
+  }
+
+  /// The carried values live in the node's results.
+  void lower_loop(const Node& node) {
+    const auto carried = static_cast<int>(node.get<std::int64_t>("carried"));
+    command::SetSizes cleared;
+    for (const Dim& size : node.defined_sizes()) cleared.values.emplace_back(*size.symbol_name(), 0);
+    commands.push_back({cleared});
+    commands.push_back(
+        {command::SetSizes{ops::size_assignments(node, {node.inputs.begin(), node.inputs.begin() + carried})}});
+    for (int i = 0; i < std::ssize(node.types); ++i) reserve(storage_.find(node.output(i))->start);
+    std::vector<Placement> inputs;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      inputs.push_back(i < carried ? *storage_.find(node.output(i)) : stored(node.inputs[i]));
+      if (i < carried) add_step(node.inputs[i], inputs.back(), {});
+    }
+
+    Lowering body(context_, *node.regions[0], inputs);
+    const std::vector<Address> outputs = body.run(true);
+    command::Repeat loop{node.get<std::string>("iteration"), node.get<Shape>("limit")[0]};
+    const Dim number = Dim::symbol(loop.iteration);
+    for (int i = carried; i < std::ssize(node.types); ++i)
+      body.stack(node, i, number, outputs[i], storage_.find(node.output(i))->start);
+    body.hand_over(*this, node, outputs, carried);
+    if (node.attributes.contains("conditional")) {
+      body.commands.push_back({command::SetSizes{{{node.get<std::string>("conditional"), number + 1}}}});
+      loop.proceed = outputs.back();
+    }
+    loop.body = std::move(body.commands);
+    commands.push_back({std::move(loop)});
+  }
+
+  /// Appends this iteration's layer to result number `result` of a loop.
+  void stack(const Node& node, int result, const Dim& number, const Address& layer, Address to) {
+    const Value value = graph_.outputs()[result].value;
+    const auto sizes = ops::size_assignments(node, {value}, result);
+    for (const auto& [name, size] : sizes) {
+      const Dim change = Dim::symbol(name) - size;
+      require({min(number, 1) * min(change, 0 - change),
+               fmt::format("node '{}': a stacked output changes its shape", node.label)});
+    }
+    commands.push_back({command::SetSizes{sizes}});
+    const Dim bytes = bytes_of(value.type());
+    if (!sizes.empty() || node.attributes.contains("conditional"))
+      commands.push_back({command::Reserve{to.buffer.index, (number + 1) * bytes, true}});
+    to.offset = number * product(value.shape());
+    commands.push_back({command::Copy{to, layer, bytes}});
+  }
+
+  void add_step(Value result, const Placement& place, const passes::Group& group) {
+    const Node& main = group.anchor ? *group.anchor : result.node();
+    graph_.label = main.label;
+    Kernel kernel(
+        context_.options, storage_, [&](Value view) { storage_.assign(view, copy(view)); }, result, place, group);
+    Step step{.label = main.label,
+              .operators = group.nodes.empty() ? "copy" : join(group.nodes, " + ", operator_name),
+              .algorithm = generate(kernel),
+              .result = result.type(),
+              .flops = (group.anchor ? count_flops(main) : 0) + (group.scores ? count_flops(*group.scores) : 0)};
+    loop::Function function = kernel.finish(step);
+    // Identical layers share one kernel.
+    function.name = fmt::format("kernel.{}.{}", program_.kernels.size(), group.nodes.empty() ? "copy" : main.op->name);
+    const auto [known, is_new] = context_.kernel_names.emplace(loop::print_definition(function), function.name);
+    if (is_new) program_.kernels.push_back(std::move(function));
+    step.kernel = known->second;
+    if (!context_.reserved.contains(place.start.buffer.index)) reserve(place.start);
+    for (const Address& address : step.addresses) {
+      if (address.buffer.kind == BufferId::Kind::temporary && !context_.reserved.contains(address.buffer.index))
+        reserve(address);
+      if (address.buffer.kind == BufferId::Kind::state)
+        commands.push_back({command::GrowState{address.buffer.index, program_.state_bytes[address.buffer.index]}});
+    }
+    commands.push_back({command::Call{static_cast<int>(program_.steps.size())}});
+    program_.steps.push_back(std::move(step));
+  }
+
+  Context& context_;
+  Program& program_;
+  Graph& graph_;
+  std::vector<passes::Group> groups_;
+  Storage storage_;
+  std::map<Value, int> steps_;
+  std::map<const Node*, std::vector<Requirement>> schedule_;
+};
+
+}  // namespace
+
+bool rounds_operands(const Node& node, const Options& options) {
+  if (options.exact) return false;
+  if (node.op == &ops::kCachedAttention) return ops::attention_of(node).cache != DType::f32;
+  return ops::reads_stored_weights(node) && std::ranges::any_of(node.inputs, is_quantized, &Value::dtype);
+}
+
+Program lower(Graph& graph, const Options& options, Tracing tracing) {
+  Context context{options};
+  Program& program = context.program;
+  program.requirements = schedule_requirements(graph)[nullptr];
+  program.num_early_requirements = program.requirements.size();
+  std::vector<Placement> inputs;
+  for (const auto& [name, value] : graph.inputs()) {
+    const BufferId buffer{BufferId::Kind::input, static_cast<int>(inputs.size())};
+    inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
+  }
+  Lowering lowering(context, graph, inputs);
+  for (const Address& output : lowering.run(false, tracing)) program.outputs.push_back(output.buffer.index);
+  for (const Trace& trace : program.traces)
+    graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
+  program.commands = std::move(lowering.commands);
+  if (tracing != Tracing::kernels) {
+    for (const std::vector<int>& ends : lowering.band_ends) make_strands(program, ends, graph.typical_sizes());
+  }
+  if (!program.state_bytes.empty())
+    program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});
+  return std::move(program);
+}
+
+}  // namespace planish::kernels

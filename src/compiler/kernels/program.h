@@ -1,0 +1,198 @@
+#pragma once
+
+#include <utility>
+
+#include "ir/graph/routine.h"
+#include "target/target.h"
+
+namespace planish::kernels {
+
+/// By the name of the knob.
+using Settings = std::map<std::string, int>;
+/// What the tuner found, by `Step::layer`.
+using Tuning = std::map<std::string, Settings>;
+inline const std::string kEveryLayer = "*";
+
+/// Something that a generator decided, and what else would work.
+struct Knob {
+  std::string name;
+  int chosen;
+  std::vector<int> values;  ///< The most promising first.
+};
+
+struct Options {
+  Target target;
+  bool exact = false;  ///< No rewrite that rounds differently from the model's own nodes.
+  bool small = false;  ///< Packed weights are no larger than the model's own.
+  /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
+  int level = 3;
+  DType precision = DType::f32;  ///< Of the operands of products with weights: f32, bf16 or i8.
+  Tuning tuning = {};
+  /// Set for the older CPUs of a library, which read the weights as they are packed for the newest.
+  std::optional<Target> newest = {};
+
+  const Target& packing_target() const { return newest ? *newest : target; }
+  Options for_newest() const {
+    Options result = *this;
+    result.target = packing_target();
+    result.newest.reset();
+    return result;
+  }
+  Options for_older(const Target& cpu) const {
+    Options result = *this;
+    result.newest = std::exchange(result.target, cpu);
+    return result;
+  }
+};
+
+struct BufferId {
+  enum class Kind : std::uint8_t { input, weight, temporary, import, state };
+  Kind kind;
+  int index;
+};
+
+/// The address of element `offset` of a buffer.
+struct Address {
+  BufferId buffer;
+  DType dtype;
+  Dim offset;
+};
+
+/// One call of a kernel, which takes the session, then `addresses`, then `sizes`.
+struct Step {
+  std::string kernel;
+  std::vector<Address> addresses;
+  std::vector<std::string> sizes;
+
+  std::string label;      ///< The model's name for its main node.
+  std::string operators;  ///< What was fused: "conv+add+maximum".
+  std::string algorithm;
+  graph::TensorType result;
+  Dim flops;          ///< Of the direct algorithm, in products only.
+  std::string layer;  ///< The same for steps that do the same work on the same shapes. Empty without knobs.
+  std::vector<Knob> knobs;
+};
+
+struct Command;
+using Commands = std::vector<Command>;
+
+/// What the host program does.
+namespace command {
+
+struct Call {
+  int step;
+};
+/// Finds memory for a late temporary.
+struct Reserve {
+  int temporary;
+  Dim bytes;
+  bool keeps_contents = false;
+};
+struct GrowState {
+  int state;
+  Dim bytes;
+};
+struct Copy {
+  Address to;
+  Address from;
+  Dim bytes;
+};
+/// All values are computed before any is set.
+struct SetSizes {
+  std::vector<std::pair<std::string, Dim>> values;
+};
+struct Measure {
+  std::string size;
+  Address from;
+};
+struct Require {
+  int requirement;
+};
+struct Branch {
+  Dim condition;
+  Commands then;
+  Commands otherwise;
+};
+struct Repeat {
+  std::string iteration;
+  Dim limit;
+  Commands body;
+  std::optional<Address> proceed;  ///< A bool, read after each iteration.
+};
+/// Runs of calls that do not depend on each other. One thread takes each through to its end.
+struct Strands {
+  struct Strand {
+    std::vector<int> steps;
+    std::map<int, Dim> offsets;  ///< Of its own temporaries, in its thread's share of `memory`.
+
+    bool owns(const Address& address) const {
+      return address.buffer.kind == BufferId::Kind::temporary && offsets.contains(address.buffer.index);
+    }
+  };
+  std::vector<Strand> strands;
+  int memory;
+  Dim bytes_per_thread;
+};
+
+}  // namespace command
+
+struct Command {
+  std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure,
+               command::Require, command::Branch, command::Repeat, command::Strands>
+      action;
+};
+
+struct Temporary {
+  Dim bytes;
+  bool is_late;                     ///< Its size is found during the run, so it has no place in the arena.
+  bool is_for_each_thread = false;  ///< Each has `bytes`, a constant, and they are kThreadPitch apart.
+};
+
+/// The size that holds a session's number of threads.
+inline const std::string kThreads = "$threads";
+/// A size that the memory plan fixes: the bytes from one thread's scratch memory to the next one's.
+inline const std::string kThreadPitch = "$thread_pitch";
+
+/// The result of a kernel, or of a branch or a loop as a whole.
+struct Trace {
+  graph::Value value;
+  std::string label;
+  std::string operators;
+  std::string algorithm;
+  bool rounds_operands = false;
+};
+
+/// A graph as kernels, and the host program that calls them.
+struct Program {
+  std::vector<loop::Function> kernels;
+  std::vector<Step> steps;
+  std::vector<graph::Value> weights;  ///< In order of first use, so that prefetching runs on into the next.
+  Commands commands;
+  std::vector<Temporary> temporaries;
+  /// Those that the inputs' shapes decide come first, and no command checks them.
+  std::vector<graph::Requirement> requirements;
+  std::size_t num_early_requirements = 0;
+  std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
+  std::vector<graph::Import> imports;
+  std::vector<Dim> state_bytes;
+  Dim new_positions;  ///< What a run adds to the length of each state.
+  std::vector<Trace> traces;
+};
+
+/// Which results a program also copies to outputs of their own, after the others. The kernels stay the same.
+enum class Tracing : std::uint8_t {
+  none,
+  kernels,  ///< The copies keep threads from taking whole bands.
+  bands,    ///< Only the result of each chain that goes in bands, so the schedule is the one that ships.
+};
+
+/// Adds the nodes that pack weights to `graph`, which must outlive the result.
+Program lower(graph::Graph& graph, const Options& options, Tracing tracing = Tracing::none);
+
+/// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
+bool gains_from_narrowing(const graph::Node& product, const Options& options);
+
+/// Whether it computes on narrower numbers than its type says: 8 bits beside quantised weights, or an f16 cache.
+bool rounds_operands(const graph::Node& node, const Options& options);
+
+}  // namespace planish::kernels

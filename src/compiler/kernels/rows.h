@@ -1,0 +1,43 @@
+#pragma once
+
+#include "compiler/kernels/evaluator.h"
+
+namespace planish::kernels {
+
+/// Computes a kernel's row-wise nodes: one pass over the row for each reduction, and one for the result. What is dear
+/// to compute and needed again waits in a row of scratch memory.
+class RowProgram {
+ public:
+  using Store = std::function<void(Evaluator&, const Shape& index, const loop::Expr& values)>;
+
+  /// Rows are numbered row-major over all axes but the last.
+  RowProgram(Kernel& kernel, Dim row, Dim worker) : kernel_(kernel), row_(std::move(row)), worker_(std::move(worker)) {}
+
+  virtual ~RowProgram() = default;
+
+  /// Leaves out the nodes after `result`.
+  void compute(graph::Value result, const Store& store);
+
+ protected:
+  // The passes over a row, which a GPU shares between threads.
+  virtual loop::Expr reduce(const graph::Node& reduction);
+  virtual void for_each_column(const Dim& length, const std::function<void(const Dim& first, const Lanes&)>& body);
+
+  Shape index_of(graph::Value value, const Dim& column);
+
+  Kernel& kernel_;
+
+ private:
+  using Cone = std::set<graph::Value>;
+
+  void collect(graph::Value value, Cone& cone) const;
+  std::map<graph::Value, loop::Expr> choose_kept(const graph::Node& reduction, const Cone& cone);
+  int width_for(graph::Value value) const;
+
+  Dim row_;
+  Dim worker_;
+  std::vector<std::pair<Shape, Shape>> row_indices_;  ///< By the shape of the rows.
+  std::set<graph::Value> at_hand_;                    ///< Computed for this row already.
+};
+
+}  // namespace planish::kernels

@@ -1,0 +1,137 @@
+#include "compiler/kernels/storage.h"
+
+#include "base/error.h"
+#include "base/order.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using namespace graph;
+
+namespace {
+
+bool must_be_dense(Value value, const Uses& uses) {
+  const OpKind kind = value.node().op->kind;
+  return uses.is_output(value) || kind == OpKind::opaque || kind == OpKind::control;
+}
+
+/// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.
+const Order* order_of_reader(Value value, const Uses& uses) {
+  const bool is_narrowed = value.is(ops::kCast) && size_of(value.dtype()) <= 2;
+  if ((!value.is(ops::kMatmul) && !is_narrowed) || !uses.has_one_use(value)) return nullptr;
+  const Node& reader = *uses.users(value)[0];
+  return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1
+             ? &reader.get<Order>("order")
+             : nullptr;
+}
+
+bool is_known_before(const Dim& size, const Node& node, const std::vector<const Node*>& definers) {
+  return std::ranges::none_of(definers, [&](const Node* definer) {
+    const auto is_used = [&](const Dim& defined) { return size.depends_on(*defined.symbol_name()); };
+    return definer->id > node.id && std::ranges::any_of(definer->defined_sizes(), is_used);
+  });
+}
+
+}  // namespace
+
+Dim conflict_free_pitch(const Dim& length, DType dtype) {
+  constexpr std::int64_t kConflictingBytes = 1024;
+  const std::int64_t bytes = std::min(size_of(dtype), 4);
+  const bool conflicts = length.is_constant() && length != 0 && length * bytes % kConflictingBytes == 0;
+  return conflicts ? length + kCacheLineBytes / bytes : length;
+}
+
+Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
+                 Program& program)
+    : graph_(graph), program_(program) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) assign(graph.inputs().at(i).value, inputs[i]);
+  const Uses uses(graph);
+  std::set<Value> unplaced;
+  std::vector<const Node*> definers;
+  for (const passes::Group& group : groups) {
+    unplaced.insert(group.root().output());
+    if (group.root().op->kind == OpKind::control) definers.push_back(&group.root());
+  }
+  // Last first, so that a concat has its place before its parts need theirs.
+  for (std::size_t i = groups.size(); i-- > 0;) {
+    const Node& root = groups[i].root();
+    if (unplaced.erase(root.output())) assign(root.output(), allocate_result(root.output(), uses));
+    for (int result = 1; result < std::ssize(root.types); ++result)
+      assign(root.output(result), allocate(root.types[result]));
+    if (root.op != &ops::kConcat) continue;
+    const std::vector<Placement> places = slots(root);
+    const Temporary& whole = program_.temporaries[places[0].start.buffer.index];
+    for (std::size_t part = 0; part < places.size(); ++part) {
+      if (whole.is_late && !is_known_before(whole.bytes, root.inputs[part].node(), definers)) continue;
+      if (must_be_dense(root.inputs[part], uses) || !unplaced.erase(root.inputs[part])) continue;
+      assign(root.inputs[part], places[part]);
+      filled_slots_.emplace(root.id, part);
+    }
+  }
+}
+
+Placement Storage::allocate_result(Value value, const Uses& uses) {
+  const auto is_contraction = [](const Node* user) { return user->op->kind == OpKind::contraction; };
+  const auto is_view = [](const Node* user) { return user->op->kind == OpKind::view; };
+  if (const Order* order = order_of_reader(value, uses)) {
+    Placement place = allocate({value.dtype(), permuted(value.shape(), *order)});
+    place.strides = permuted(place.strides, inverse_order(*order));
+    return place;
+  }
+  TensorType padded = value.type();
+  if (value.rank() > 1 && !must_be_dense(value, uses) && std::ranges::any_of(uses.users(value), is_contraction) &&
+      std::ranges::none_of(uses.users(value), is_view)) {
+    padded.shape.back() = conflict_free_pitch(padded.shape.back(), value.dtype());
+  }
+  return allocate(padded);
+}
+
+Placement Storage::allocate(const TensorType& type) {
+  const BufferId buffer{BufferId::Kind::temporary, static_cast<int>(program_.temporaries.size())};
+  const auto is_late = [&](const Dim& size) { return graph_.is_late(size); };
+  program_.temporaries.push_back({product(type.shape) * size_of(type.dtype), std::ranges::any_of(type.shape, is_late)});
+  return {{buffer, type.dtype, 0}, dense_strides(type.shape)};
+}
+
+Address Storage::allocate_for_each_thread(const TensorType& type) {
+  const Address start = allocate(type).start;
+  program_.temporaries.back().is_for_each_thread = true;
+  return start;
+}
+
+Address Storage::import(const Import& import) {
+  std::vector<Import>& imports = program_.imports;
+  const auto index = static_cast<int>(std::ranges::find(imports, import) - imports.begin());
+  if (index == std::ssize(imports)) imports.push_back(import);
+  return {{BufferId::Kind::import, index}, DType::u8, 0};
+}
+
+Address Storage::state(const TensorType& type, const Dim& new_positions) {
+  PLANISH_CHECK(program_.state_bytes.empty() || program_.new_positions == new_positions);
+  program_.new_positions = new_positions;
+  program_.state_bytes.push_back(product(type.shape) * size_of(type.dtype));
+  return {{BufferId::Kind::state, static_cast<int>(program_.state_bytes.size()) - 1}, type.dtype, 0};
+}
+
+const Placement* Storage::find(Value value) {
+  if (!placements_.contains(value)) {
+    if (value.stage() == Stage::run) return nullptr;
+    const BufferId buffer{BufferId::Kind::weight, static_cast<int>(program_.weights.size())};
+    program_.weights.push_back(value);
+    assign(value, {{buffer, value.dtype(), 0}, dense_strides(value.shape())});
+  }
+  return &placements_.at(value);
+}
+
+std::vector<Placement> Storage::slots(const Node& concat) const {
+  const auto axis = concat.get<std::int64_t>("axis");
+  Placement next = placements_.at(concat.output());
+  std::vector<Placement> places;
+  for (const Value part : concat.inputs) {
+    places.push_back(next);
+    next.start.offset += part.shape()[axis] * next.strides[axis];
+  }
+  return places;
+}
+
+}  // namespace planish::kernels

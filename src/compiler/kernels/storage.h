@@ -1,0 +1,50 @@
+#pragma once
+
+#include "compiler/kernels/program.h"
+#include "compiler/passes/fusion.h"
+
+namespace planish::kernels {
+
+/// Element `index` of a tensor is dot(index, strides) elements after `start`.
+struct Placement {
+  Address start;
+  Shape strides;
+};
+
+/// Decides which buffer holds each stored value.
+class Storage {
+ public:
+  /// Places the inputs and the groups' results. Where it can, a concat's part is computed into its final place.
+  Storage(const graph::Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
+          Program& program);
+
+  /// Null for views and fused values. A value known before the run becomes a weight when it is first asked for.
+  const Placement* find(graph::Value value);
+  void assign(graph::Value value, Placement placement) { placements_.insert_or_assign(value, std::move(placement)); }
+
+  /// A new dense temporary.
+  Placement allocate(const graph::TensorType& type);
+  Address allocate_for_each_thread(const graph::TensorType& type);
+
+  Address import(const graph::Import& import);
+  Address state(const graph::TensorType& type, const Dim& new_positions);
+
+  /// Where each part of a concat goes.
+  std::vector<Placement> slots(const graph::Node& concat) const;
+  bool is_computed_in_slot(const graph::Node& concat, std::size_t part) const {
+    return filled_slots_.contains({concat.id, part});
+  }
+
+ private:
+  Placement allocate_result(graph::Value value, const graph::Uses& uses);
+
+  const graph::Graph& graph_;
+  Program& program_;
+  std::map<graph::Value, Placement> placements_;
+  std::set<std::pair<int, std::size_t>> filled_slots_;
+};
+
+/// Lengthens rows of `length` elements that would otherwise all fall into the same few sets of the L1 cache.
+Dim conflict_free_pitch(const Dim& length, DType dtype = DType::f32);
+
+}  // namespace planish::kernels

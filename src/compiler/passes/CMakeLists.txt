@@ -1,0 +1,1 @@
+planish_library(passes PUBLIC planish_ir)

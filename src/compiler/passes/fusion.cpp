@@ -1,0 +1,86 @@
+#include "compiler/passes/fusion.h"
+
+#include <unordered_map>
+
+#include "ir/graph/op.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+namespace {
+
+/// Bounds a kernel's registers, and the depth to which generating it recurses.
+constexpr std::size_t kMaxGroupSize = 64;
+
+bool stands_alone(OpKind kind) { return kind == OpKind::concat || kind == OpKind::opaque || kind == OpKind::control; }
+
+bool is_anchor(OpKind kind) { return kind == OpKind::reduction || kind == OpKind::contraction || stands_alone(kind); }
+
+struct Membership {
+  std::size_t group;
+  bool aligned;  ///< Its element is needed at the index of the root's, and nowhere else.
+};
+
+class Grouping {
+ public:
+  Grouping(const Graph& graph, bool enabled) : uses_(graph), enabled_(enabled) {}
+
+  /// Nodes come last first, so all users have their groups already.
+  void place(const Node& node) {
+    std::optional<Membership> membership = join_users(node);
+    if (!membership) {
+      membership = {groups.size(), true};
+      groups.emplace_back();
+    }
+    Group& group = groups[membership->group];
+    group.nodes.push_back(&node);
+    if (is_anchor(node.op->kind)) group.anchor = &node;
+    members_.emplace(&node, *membership);
+  }
+
+  std::vector<Group> groups;
+
+ private:
+  std::optional<Membership> join_users(const Node& node) const {
+    const Value value = node.output();
+    if (!enabled_ || stands_alone(node.op->kind) || uses_.is_output(value)) return std::nullopt;
+    const std::vector<const Node*>& users = uses_.users(value);
+    std::optional<Membership> joined;
+    for (const Node* user : users) {
+      const auto member = members_.find(user);
+      if (member == members_.end() || (joined && joined->group != member->second.group)) return std::nullopt;
+      const OpKind kind = user->op->kind;
+      const bool same_index = kind == OpKind::elementwise && node.graph->are_equal(user->types[0].shape, value.shape());
+      const bool read_once = (kind == OpKind::map || kind == OpKind::reduction) && user->inputs[0] == value;
+      if (!same_index && (!read_once || users.size() != 1)) return std::nullopt;
+      const bool aligned = same_index && member->second.aligned;
+      if (joined && joined->aligned != aligned) return std::nullopt;
+      joined = {member->second.group, aligned};
+    }
+    if (!joined || groups[joined->group].nodes.size() >= kMaxGroupSize) return std::nullopt;
+    if (is_anchor(node.op->kind) && (!joined->aligned || groups[joined->group].anchor)) return std::nullopt;
+    return joined;
+  }
+
+  Uses uses_;
+  bool enabled_;
+  std::unordered_map<const Node*, Membership> members_;
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, bool enabled) {
+  Grouping grouping(graph, enabled);
+  const std::vector<const Node*> nodes = live_nodes(graph);
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    const OpKind kind = nodes[i]->op->kind;
+    if (nodes[i]->stage == Stage::run && kind != OpKind::source && kind != OpKind::view) grouping.place(*nodes[i]);
+  }
+  std::vector<Group> groups = std::move(grouping.groups);
+  std::ranges::reverse(groups);
+  for (Group& group : groups) std::ranges::reverse(group.nodes);
+  return groups;
+}
+
+}  // namespace planish::passes

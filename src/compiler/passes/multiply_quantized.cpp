@@ -1,0 +1,131 @@
+#include "base/convert.h"
+#include "compiler/passes/narrowing.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewrite.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/interpreter.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+namespace {
+
+/// Integers times a scale, as a quantised file spells its tensors, under some views.
+struct Scaled {
+  Value integers;  ///< i32
+  Value scale;     ///< Absent if the product is one of integers.
+  std::vector<const Node*> views;
+};
+
+std::optional<Scaled> as_scaled(Value value) {
+  Scaled found;
+  for (; value.node().op->kind == OpKind::view; value = value.node().inputs[0])
+    found.views.insert(found.views.begin(), &value.node());
+  if (value.dtype() == DType::f32) {
+    if (!value.is(ops::kMul) || !value.node().inputs[0].is(ops::kCast)) return std::nullopt;
+    found.scale = value.node().inputs[1];
+    if (found.scale.stage() == Stage::run || value.node().inputs[0].shape() != value.shape()) return std::nullopt;
+    value = value.node().inputs[0].node().inputs[0];
+  }
+  found.integers = value;
+  return value.dtype() == DType::i32 ? std::optional(found) : std::nullopt;
+}
+
+Value viewed(Value value, const std::vector<const Node*>& views) {
+  for (const Node* view : views) value = with_inputs(*view, {value});
+  return value;
+}
+
+struct Activations {
+  Value codes;  ///< u8 or i8, before the views.
+  int zero = 0;
+};
+
+std::optional<Activations> as_activations(const Scaled& x) {
+  if (x.scale && product(x.scale.shape()) != 1) return std::nullopt;
+  std::int64_t zero = 0;
+  Value value = x.integers;
+  for (; value.is(ops::kSub); value = value.node().inputs[0]) {
+    const Value part = value.node().inputs[1];
+    if (part.stage() != Stage::constant || product(part.shape()) != 1) return std::nullopt;
+    zero += precompute(part).values<std::int32_t>()[0];
+  }
+  if (!value.is(ops::kCast)) return std::nullopt;
+  const Value codes = value.node().inputs[0];
+  const std::int64_t lowest = codes.dtype() == DType::i8 ? INT8_MIN : 0;
+  if (!is_integer(codes.dtype()) || size_of(codes.dtype()) != 1 || zero < lowest || zero > lowest + UINT8_MAX)
+    return std::nullopt;
+  return Activations{codes, static_cast<int>(zero)};
+}
+
+/// A number, or a vector along the result's channels. No value if it varies along the depth.
+Value scale_of_columns(const Scaled& weights) {
+  Value scale = weights.scale;
+  if (product(scale.shape()) == 1) return ops::flatten(scale);
+  for (const Node* view : weights.views) {
+    if (view->op == &ops::kTranspose) {
+      scale = ops::transpose(scale, view->get<Extents>("order"));
+    } else if (view->op == &ops::kReshape && view->output() == ops::with_rank(view->inputs[0], view->output().rank())) {
+      scale = ops::with_rank(scale, view->output().rank());
+    } else {
+      return {};
+    }
+  }
+  return product(scale.shape()) == scale.dim(-1) ? ops::flatten(scale) : Value();
+}
+
+/// Sums of i32 wrap, which those of floats do not. A product of two bytes is below 2^15.
+bool sums_can_wrap(const Node& node) {
+  constexpr std::int64_t kMostTerms = 1 << 16;
+  const Value weights = node.inputs[1];
+  return !provably_at_most(product(weights.shape(), 0, weights.rank() - 1), kMostTerms);
+}
+
+bool has_words_of_weights(const Node& node) {
+  if ((node.op != &ops::kConv && node.op != &ops::kMatmul) || node.stage != Stage::run) return false;
+  const Value weights = node.inputs[1];
+  const Dim count = product(weights.shape());
+  if (weights.stage() == Stage::run || !count.is_constant() || count == 0) return false;
+  if (node.op == &ops::kMatmul) return weights.dim(-2) % 4 == 0 && count == weights.dim(-2) * weights.dim(-1);
+  return !ops::is_depthwise(node) && (weights.dim(-2) % 4 == 0 || node.get<std::int64_t>("groups") == 1);
+}
+
+}  // namespace
+
+GraphPtr multiply_quantized(const Graph& graph, bool takes_floats) {
+  const auto is_candidate = [&](const Node& node) {
+    return has_words_of_weights(node) && (node.types[0].dtype == DType::i32 || (takes_floats && !sums_can_wrap(node)));
+  };
+  std::set<Value> signed_codes;
+  for (const Node* node : live_nodes(graph)) {
+    const std::optional<Scaled> x = is_candidate(*node) ? as_scaled(node->inputs[0]) : std::nullopt;
+    const std::optional<Activations> found = x ? as_activations(*x) : std::nullopt;
+    if (found && found->codes.dtype() == DType::i8) signed_codes.insert(found->codes);
+  }
+  return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
+    // For all their readers, so that only the unsigned codes are stored.
+    if (old.op == &ops::kCast && old.types[0].dtype == DType::i32 && signed_codes.contains(old.inputs[0])) {
+      const Value raised = ops::bit_xor(inputs[0], ops::scalar_like(inputs[0], INT8_MIN));
+      return ops::cast(ops::bit_cast(raised, DType::u8), DType::i32) - -INT8_MIN;
+    }
+    if (!is_candidate(old)) return {};
+    const std::optional<Scaled> x = as_scaled(inputs[0]);
+    const std::optional<Scaled> weights = as_scaled(inputs[1]);
+    const std::optional<Activations> activations = x ? as_activations(*x) : std::nullopt;
+    if (!activations || !weights || activations->codes.dtype() != DType::u8) return {};
+    const Value scale = weights->scale ? scale_of_columns(*weights) : Value();
+    if ((weights->scale && !scale) || !ops::is_within(weights->integers, INT8_MIN, INT8_MAX)) return {};
+
+    const Value levels = viewed(ops::bounded(weights->integers, INT8_MIN, INT8_MAX), weights->views);
+    Value sums =
+        multiply_codes(old, viewed(activations->codes, x->views), activations->zero, ops::cast(levels, DType::i8));
+    if (activations->zero != 0) {
+      const Value columns = ops::reshape(levels, {product(levels.shape(), 0, levels.rank() - 1), levels.dim(-1)});
+      sums = sums - ops::sum(columns, {0}) * activations->zero;
+    }
+    return scale ? ops::cast(sums, DType::f32) * (scale * ops::flatten(x->scale)) : sums;
+  });
+}
+
+}  // namespace planish::passes

@@ -1,0 +1,176 @@
+// An activation is (code - zero) * step, with a step for each channel. The step and the zero go into the weights and
+// the bias, so they cost a product nothing. Weights then get a scale for each output channel.
+#include "base/convert.h"
+#include "compiler/passes/narrowing.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/interpreter.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+namespace {
+
+constexpr double kHighestCode = 255;
+constexpr int kMiddleCode = 128;
+constexpr double kTiny = 1e-30;
+
+std::optional<double> number_in(Value value) {
+  if (value.stage() != Stage::constant || product(value.shape()) != 1) return std::nullopt;
+  return convert(precompute(value), DType::f64).values<double>()[0];
+}
+
+bool is_never_negative(Value value, int depth = 0) {
+  constexpr int kDeepest = 12;
+  if (const std::optional<double> number = number_in(value)) return *number >= 0;
+  const Node& node = value.node();
+  if (depth == kDeepest || value.stage() != Stage::run) return false;
+  const auto holds = [&](Value input) { return is_never_negative(input, depth + 1); };
+  const std::string_view name = node.op->name;
+  if (name == "maximum") return std::ranges::any_of(node.inputs, holds);
+  const bool keeps_it = node.op->kind == OpKind::view || node.op->kind == OpKind::reduction || name == "minimum" ||
+                        name == "pool" || name == "pad" || name == "concat" || name == "add" || name == "mul" ||
+                        name == "div";
+  return keeps_it && std::ranges::all_of(node.inputs, holds);
+}
+
+bool is_padded_conv(const Node* node) { return node->op == &ops::kConv && node->get<Window>("window").is_padded(); }
+
+/// Rewrites x * factor + shift so that the factor and the shift join those that x ends in.
+class Rescaling {
+ public:
+  /// If it `ends_at_zero`, what follows cuts off all below the shift, as a ReLU would.
+  Rescaling(const std::set<Value>& exclusive, bool ends_at_zero) : exclusive_(exclusive), ends_at_zero_(ends_at_zero) {}
+
+  /// The factor is positive.
+  Value apply(Value x, Value factor, Value shift) {
+    const Node& node = x.node();
+    const bool is_lower = node.op->name == "maximum";
+    if (exclusive_.contains(x) && (is_lower || node.op->name == "minimum") && node.inputs[1].stage() != Stage::run) {
+      const Value inner = apply(node.inputs[0], factor, shift);
+      if (is_lower && ends_at_zero_ && number_in(node.inputs[1]) == 0.0) return inner;
+      const Value limit = node.inputs[1] * factor + shift;
+      return is_lower ? ops::maximum(inner, limit) : ops::minimum(inner, limit);
+    }
+    std::vector<Value> terms;
+    collect(x, factor, terms, shift, exclusive_.contains(x));
+    for (const Value term : terms) shift = term + shift;
+    return shift;
+  }
+
+ private:
+  void collect(Value x, Value factor, std::vector<Value>& terms, Value& shift, bool is_exclusive) const {
+    const Node& node = x.node();
+    if (x.stage() != Stage::run) {
+      shift = shift + x * factor;
+    } else if (is_exclusive && node.op == &ops::kAdd) {
+      for (const Value input : node.inputs)
+        collect(input, factor, terms, shift, exclusive_.contains(input) || is_ours(input));
+    } else if (is_exclusive && node.op == &ops::kMul && is_small(node.inputs[1])) {
+      terms.push_back(node.inputs[0] * (node.inputs[1] * factor));
+    } else {
+      terms.push_back(x * factor);
+    }
+  }
+
+  static bool is_small(Value value) { return value.stage() != Stage::run && product(value.shape()) == value.dim(-1); }
+  /// The scaled sums of a product, or scaled codes.
+  static bool is_ours(Value value) { return value.is(ops::kMul) && value.node().inputs[0].is(ops::kCast); }
+
+  const std::set<Value>& exclusive_;
+  bool ends_at_zero_;
+};
+
+class Int8Coding final : public Coding {
+ public:
+  Int8Coding(const std::vector<Operand>& operands, const std::vector<Tensor>& ranges, std::int64_t weight_bits)
+      : operands_(operands), ranges_(ranges), weight_bits_(weight_bits) {}
+
+  Value encode(const Operand& operand, Value source, const std::set<Value>& exclusive) override {
+    const Grid& grid = grids_.emplace(&operand, choose_grid(operand, source.graph())).first->second;
+    const auto along = [&](Value vector) { return ops::along(vector, operand.axis, source.rank()); };
+    // The cast cuts off the fraction, and saturates.
+    const Value shift = grid.padding_code == 0 ? ops::scalar_like(source, 0.5) : grid.zero + 0.5;
+    return ops::cast(Rescaling(exclusive, grid.padding_code == 0).apply(source, along(1 / grid.step), shift),
+                     DType::u8);
+  }
+
+  Value decode(const Operand& operand, Value codes) override {
+    const Grid& grid = grids_.at(&operand);
+    const Value scaled = ops::cast(codes, DType::f32) * grid.step;
+    return grid.padding_code == 0 ? scaled : scaled + -grid.zero * grid.step;
+  }
+
+  Value multiply(const Operand& operand, const Node& product, Value codes, Value weights) override {
+    const Grid& grid = grids_.at(&operand);
+    const std::int64_t groups = product.op == &ops::kConv ? product.get<std::int64_t>("groups") : 1;
+    const Dim& channels = weights.dim(-2);
+    const Value grouped = ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 2), channels,
+                                                 groups, weights.dim(-1) / groups});
+    const auto by_channel = [&](Value vector) {
+      const Value repeated =
+          ops::broadcast(ops::with_rank(vector, 2), {channels * groups / vector.dim(0), vector.dim(0)});
+      return ops::with_axis(ops::transpose(ops::reshape(repeated, {groups, channels}), {1, 0}), 2);
+    };
+    const Value folded = grouped * by_channel(grid.step);
+    const double highest = (1 << (weight_bits_ - 1)) - 1;
+    const Value scale = ops::maximum(ops::reduce(Reduction::max, ops::abs(folded), {0, 1}), kTiny) / highest;
+    const Value levels = ops::rint(folded / scale);
+    // On the mean activation the result is exact, which takes out most of what rounding the weights does.
+    const Value bias = ops::sum(ops::sum(grouped, {0}) * by_channel(grid.mean), {1}) -
+                       ops::sum(ops::sum(levels, {0}) * by_channel(grid.mean / grid.step + grid.zero), {1}) * scale;
+    const Value sums = multiply_codes(product, codes, grid.padding_code,
+                                      ops::reshape(ops::cast(levels, DType::i8), weights.shape()), weight_bits_);
+    return ops::cast(sums, DType::f32) * ops::flatten(scale) + ops::flatten(bias);
+  }
+
+ private:
+  struct Grid {
+    Value step;
+    Value zero;
+    Value mean;
+    int padding_code;  ///< The zero itself if that is 0, or if a convolution pads.
+  };
+
+  Grid choose_grid(const Operand& operand, Graph& graph) const {
+    const std::ptrdiff_t number = &operand - operands_.data();
+    const Tensor& measured = ranges_.at(number);
+    // A recipe refers to this parameter by its attribute "range", since the model does not hold it.
+    Attributes attributes{{"range", std::int64_t{number}},
+                          {"dtype", DType::f32},
+                          {"shape", Shape(measured.shape().begin(), measured.shape().end())},
+                          {"load", Loader([measured] { return Tensor(measured); })}};
+    const Value ranges = graph.add({&ops::kParameter, {}, std::move(attributes)}).output();
+    const Value below = ops::relu(-ops::pick(ranges, 0, 0));
+    const Value above = ops::relu(ops::pick(ranges, 0, 1));
+    Value deepest = ops::maximum(ops::reduce(Reduction::max, below, {0}), kTiny);
+    Value highest = ops::maximum(ops::reduce(Reduction::max, above, {0}), kTiny);
+    const bool starts_at_zero = is_never_negative(operand.source);
+    const bool is_symmetric = !starts_at_zero && std::ranges::any_of(operand.products, is_padded_conv);
+    if (is_symmetric) deepest = highest = ops::maximum(deepest, highest);
+    const Value step_for_all = (deepest + highest) / kHighestCode;
+    const int padding_code = starts_at_zero ? 0 : kMiddleCode;
+    const Value zero = starts_at_zero || is_symmetric ? ops::scalar_like(below, padding_code) : deepest / step_for_all;
+    // A channel's step lies between the one that would just fit it and the one for all. Uneven steps make the weights
+    // uneven, and a channel that the samples left quiet needs room.
+    constexpr double kQuietest = 1.0 / 32;
+    const Value share = ops::maximum(ops::maximum(below / deepest, above / highest), kQuietest);
+    const Value step = ops::sqrt(share) * step_for_all;
+    return {step, ops::with_rank(zero, 1), ops::pick(ranges, 0, 2), padding_code};
+  }
+
+  const std::vector<Operand>& operands_;
+  const std::vector<Tensor>& ranges_;
+  std::int64_t weight_bits_;
+  std::map<const Operand*, Grid> grids_;
+};
+
+}  // namespace
+
+GraphPtr narrow_to_int8(const Graph& graph, const std::vector<Operand>& operands, const std::vector<Tensor>& ranges,
+                        std::int64_t weight_bits) {
+  Int8Coding coding(operands, ranges, weight_bits);
+  return narrow(graph, operands, coding);
+}
+
+}  // namespace planish::passes

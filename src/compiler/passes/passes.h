@@ -1,0 +1,64 @@
+// Each pass returns a new graph that computes the same outputs. src/compiler/preparation.cpp gives their order.
+#pragma once
+
+#include "ir/graph/graph.h"
+
+namespace planish::passes {
+
+/// How a product of f16 or bf16 takes its operands. Its sums are f32 in each case.
+enum class HalfOperands : std::uint8_t {
+  widened,
+  kept_if_exact,  ///< As they are if neither has more precision than its type.
+  rounded,        ///< Rounded to their type, as tensor cores need them.
+};
+
+/// Puts every computed value of f16 and bf16 in f32, so that afterwards a value holds just what its type says.
+graph::GraphPtr widen_half_floats(const graph::Graph& graph,
+                                  const std::function<HalfOperands(const graph::Node&)>& operands_of);
+
+/// Where free sizes alone lead to a decision, such as a position's bucket, or to another function, computes each
+/// function and sum on the way in f64 and rounds it, as folding does when the sizes are fixed. Their last bit matters
+/// there.
+graph::GraphPtr match_folding(const graph::Graph& graph);
+
+/// Gives the logarithm in a spelled-out LogSoftmax the accuracy that the operator has.
+graph::GraphPtr refine_log_softmax(const graph::Graph& graph);
+
+/// Leaves products of bytes only where the target's instruction for four of them applies: with weights, at a depth that
+/// four divides. The others become products of f32, in parts so short that their sums are exact.
+graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot);
+
+/// Multiplies the codes of a quantised file, where it spells a product as one of i32 or of dequantised tensors. The
+/// latter round differently as integers, and stay as they are unless the pass `takes_floats`.
+graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool takes_floats);
+
+/// Turns a picture's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels, which Winograd can do.
+/// The new node is marked "folded": the zeros that fill its filter to 8x8 must not multiply a NaN or an infinity.
+graph::GraphPtr fold_strides(const graph::Graph& graph);
+
+/// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
+/// would cost them more than its products do.
+graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
+
+/// Moves transpositions towards the outputs, where most cancel. Convolutions want channels last and files have them
+/// first, so this is what keeps a whole network in one layout.
+graph::GraphPtr sink_transposes(const graph::Graph& graph);
+
+/// Moves reshapes past element-wise nodes, which can then be fused with what computed their operand.
+graph::GraphPtr sink_reshapes(const graph::Graph& graph);
+
+/// Folds a scale and shift per channel, as batch norm leaves them, into the weights and bias of the product before.
+/// Numbers so large that folding would change more than the last bits stay where they are.
+graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
+
+/// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
+graph::GraphPtr nest_concats(const graph::Graph& graph);
+
+/// Takes a picture through several layers a band of rows at a time, where what they hand on would outgrow the cache.
+/// The concat of the bands is marked "bands".
+graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes);
+
+/// Hands the matrix products of floats to a vendor's library.
+graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);
+
+}  // namespace planish::passes

@@ -1,0 +1,119 @@
+// A value of f16 or bf16 becomes one of f32 wherever it may hold more than its type does: from the node that computes
+// it up to a cast or an output. Values that are only moved from inputs and weights keep their type.
+#include "compiler/passes/passes.h"
+#include "ir/graph/control.h"
+#include "ir/graph/language.h"
+
+namespace planish::passes {
+
+using namespace graph;
+
+namespace {
+
+using OperandsOf = std::function<HalfOperands(const Node&)>;
+using ops::Values;
+
+Value in_f32(Value x) { return is_half(x.dtype()) ? ops::cast(x, DType::f32) : x; }
+
+Values in_f32(Values values) {
+  for (Value& value : values) value = in_f32(value);
+  return values;
+}
+
+Values in_declared_types(const Node& old, Values inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = ops::cast(inputs[i], old.inputs[i].dtype());
+  return inputs;
+}
+
+/// Leaves out a cast that only undoes a widening.
+Value cast_back(Value x, DType to) {
+  const bool undoes = is_half(to) && x.dtype() == DType::f32 && x.is(ops::kCast) && x.node().inputs[0].dtype() == to;
+  return undoes ? x.node().inputs[0] : ops::cast(x, to);
+}
+
+class Widening {
+ public:
+  explicit Widening(const OperandsOf& operands_of) : operands_of_(operands_of) {}
+
+  /// The inputs take the types of `arguments`. A region's results stay in f32, and the whole graph's are rounded.
+  GraphPtr run(const Graph& graph, std::span<const Value> arguments, bool rounds_outputs) const {
+    GraphPtr next = graph.successor();
+    std::map<Value, Value> renamed;
+    for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
+      const auto& [name, value] = graph.inputs()[i];
+      renamed[value] = next->add_input(name, {arguments[i].dtype(), value.shape()});
+    }
+    for (const Node* old : live_nodes(graph)) {
+      if (renamed.contains(old->output())) continue;
+      next->label = old->label;
+      Values inputs;
+      for (const Value input : old->inputs) inputs.push_back(renamed.at(input));
+      int result = 0;
+      for (const Value value : rebuild(*next, *old, inputs)) renamed[old->output(result++)] = value;
+    }
+    for (const auto& [name, value] : graph.outputs()) {
+      next->label = value.node().label;
+      next->add_output(name, rounds_outputs ? ops::cast(renamed.at(value), value.dtype()) : in_f32(renamed.at(value)));
+    }
+    return next;
+  }
+
+ private:
+  Values rebuild(Graph& graph, const Node& old, Values inputs) const {
+    if (old.op == &ops::kRetype) return inputs;
+    if (old.op == &ops::kCast) return {cast_back(inputs[0], old.types[0].dtype)};
+    const bool has_wide_input = !std::ranges::equal(inputs, old.inputs, {}, &Value::dtype, &Value::dtype);
+    if (old.op->name == "scatter" && has_wide_input) {
+      const auto combining = old.attributes.contains("kind") ? std::optional(reduction_of(old)) : std::nullopt;
+      return {ops::scatter(in_f32(inputs[0]), inputs[1], in_f32(inputs[2]), combining)};
+    }
+    const OpKind kind = old.op->kind;
+    Node node{old.op, std::move(inputs), old.attributes};
+    if (kind == OpKind::control) {
+      add_regions(old, node);
+    } else if (kind == OpKind::opaque || old.op == &ops::kBitCast || ops::reads_stored_weights(old)) {
+      node.inputs = in_declared_types(old, node.inputs);
+    } else if (keeps_halves(old, has_wide_input)) {
+      const Values operands = in_declared_types(old, node.inputs);
+      return {ops::widening(old, operands[0], operands[1])};
+    } else if (has_wide_input || kind == OpKind::elementwise || kind == OpKind::reduction ||
+               kind == OpKind::contraction) {
+      node.inputs = in_f32(node.inputs);
+    }
+    const Node& added = graph.add(std::move(node));
+    Values results(added.types.size());
+    for (int i = 0; i < std::ssize(results); ++i) results[i] = added.output(i);
+    return results;
+  }
+
+  bool keeps_halves(const Node& old, bool has_wide_input) const {
+    if ((old.op != &ops::kMatmul && old.op != &ops::kConv) || old.stage != Stage::run ||
+        !is_half(old.inputs[0].dtype()))
+      return false;
+    const HalfOperands operands = operands_of_(old);
+    return operands == HalfOperands::rounded || (operands == HalfOperands::kept_if_exact && !has_wide_input);
+  }
+
+  void add_regions(const Node& old, Node& node) const {
+    if (old.op == &ops::kRepeat) {
+      for (std::int64_t i = 0; i < old.get<std::int64_t>("carried"); ++i) node.inputs[i] = in_f32(node.inputs[i]);
+    }
+    std::span<const Value> arguments = node.inputs;
+    for (const auto& region : old.regions) {
+      node.regions.push_back(run(*region, arguments, false));
+      arguments = arguments.subspan(region->inputs().size());
+    }
+  }
+
+  const OperandsOf& operands_of_;
+};
+
+}  // namespace
+
+GraphPtr widen_half_floats(const Graph& graph, const OperandsOf& operands_of) {
+  Values inputs;
+  for (const NamedValue& input : graph.inputs()) inputs.push_back(input.value);
+  return Widening(operands_of).run(graph, inputs, true);
+}
+
+}  // namespace planish::passes

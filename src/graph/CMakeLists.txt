@@ -1,1 +1,0 @@
-planish_library(graph PUBLIC planish_loop planish_formats)

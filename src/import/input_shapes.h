@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ir/graph/graph.h"
+
+namespace planish::importer {
+
+/// The shapes that the user chose for inputs, by name. A size is a number, or a name that leaves it free.
+using InputShapes = std::map<std::string, Shape>;
+
+/// Parses "data=1x3xHxW". Commas may stand for the x's, for names that hold one.
+InputShapes::value_type parse_input_shape(const std::string& text);
+
+struct DeclaredInput {
+  std::string name;
+  DType dtype;
+  std::optional<Shape> shape;  ///< Absent if the model does not even give the rank.
+};
+
+/// Adds the inputs to `graph`, with the chosen shapes over the declared ones. A named size that is pinned in one input
+/// is pinned in all.
+void add_inputs(graph::Graph& graph, const std::vector<DeclaredInput>& inputs, const InputShapes& chosen);
+
+}  // namespace planish::importer

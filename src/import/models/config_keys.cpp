@@ -1,0 +1,136 @@
+#include "import/models/config_keys.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "import/models/words.h"
+
+namespace planish::importer::models {
+
+using Json = nlohmann::json;
+
+ConfigKeys::ConfigKeys(Json object, std::string model, std::string path)
+    : object_(std::move(object)), model_(std::move(model)), path_(std::move(path)) {}
+
+const Json& ConfigKeys::value(const std::string& key) {
+  static const Json kNull;
+  read_.insert(key);
+  return has(key) ? object_[key] : kNull;
+}
+
+std::int64_t ConfigKeys::count(const std::string& key, std::optional<std::int64_t> otherwise) {
+  const Json& given = value(key);
+  const double number =
+      given.is_number() ? given.get<double>() : static_cast<double>(given.is_null() ? otherwise.value_or(0) : 0);
+  if (number < 1 || number > INT32_MAX || number != std::floor(number)) refuse(key, "a positive whole number");
+  return static_cast<std::int64_t>(number);
+}
+
+double ConfigKeys::positive(const std::string& key, std::optional<double> otherwise) {
+  using Limits = std::numeric_limits<float>;
+  const Json& given = value(key);
+  if (given.is_null() && otherwise) return *otherwise;
+  const double number = given.is_number() ? given.get<double>() : 0;
+  if (number < Limits::min() || number > Limits::max()) refuse(key, "a positive number");
+  return number;
+}
+
+double ConfigKeys::positive_or_off(const std::string& key, double if_absent) {
+  if (!has(key)) return if_absent;
+  return value(key) == 0 ? 0 : positive(key, 0);
+}
+
+bool ConfigKeys::flag(const std::string& key, bool if_absent) {
+  const Json& given = value(key);
+  if (given.is_null()) return !has(key) && if_absent;
+  if (!given.is_boolean()) refuse(key, "true or false");
+  return given.get<bool>();
+}
+
+std::string ConfigKeys::text(const std::string& key, const std::string& otherwise) {
+  const Json& given = value(key);
+  if (given.is_null()) return otherwise;
+  if (!given.is_string()) refuse(key, "a string");
+  return given.get<std::string>();
+}
+
+ConfigKeys ConfigKeys::nested(const std::string& key) {
+  const Json& given = value(key);
+  if (!given.is_null() && !given.is_object()) refuse(key, "an object");
+  return {given.is_null() ? Json::object() : given, model_, path_ + key + "."};
+}
+
+void ConfigKeys::update(const ConfigKeys& newer) {
+  if (newer.empty()) return;
+  object_.update(newer.object_);
+  path_ = newer.path_;
+}
+
+void ConfigKeys::require(const std::string& key, const Json& only, std::string_view feature) {
+  const bool agrees = only.is_boolean() ? flag(key, only) == only : value(key).is_null() || value(key) == only;
+  if (!agrees) refuse(key, fmt::format("{}, as {} cannot be run", only.dump(), feature));
+}
+
+void ConfigKeys::refuse(const std::string& key, std::string_view expected) const {
+  constexpr std::size_t kLongestShown = 100;
+  const std::string shown = has(key) ? object_[key].dump(-1, ' ', true).substr(0, kLongestShown) : "missing";
+  throw UserError("{}: config.json: {}{} is {}; expected {}", model_, path_, key, shown, expected);
+}
+
+void ConfigKeys::refuse_unread(std::string_view harmless) const {
+  std::vector<std::string> unknown;
+  for (const auto& [key, given] : object_.items()) {
+    if (!given.is_null() && !read_.contains(key) && !lists(harmless, key)) unknown.push_back(path_ + key);
+  }
+  if (unknown.empty()) return;
+  throw UserError(
+      "{}: config.json: unknown {} {}, which may change what the model computes; remove from the file what does not",
+      model_, unknown.size() == 1 ? "key" : "keys", join(unknown));
+}
+
+std::string_view harmless_config_keys() {
+  return
+      // Each family reads its own of these, and transformers ignores them in the other families.
+      "vocab_size hidden_size n_embd n_embed d_model intermediate_size n_inner ffn_hidden_size expansion_ratio "
+      "num_hidden_layers n_layer n_layers num_attention_heads n_head n_heads num_key_value_heads num_kv_heads "
+      "head_dim max_position_embeddings original_max_position_embeddings n_positions max_seq_len seq_length "
+      "rms_norm_eps layer_norm_eps layer_norm_epsilon hidden_act hidden_activation activation_function activation "
+      "attention_bias mlp_bias bias no_bias tie_word_embeddings rope_parameters rope_scaling rope_theta "
+      "rope_local_base_freq partial_rotary_factor rotary_pct rotary_emb_base rotary_dim sliding_window "
+      "use_sliding_window max_window_layers sliding_window_pattern layer_types query_pre_attn_scalar "
+      "attn_logit_softcapping final_logit_softcapping use_bidirectional_attention scale_attn_weights "
+      "scale_attn_by_inverse_layer_idx use_parallel_residual alibi apply_residual_connection_post_layernorm "
+      "pretraining_tp slow_but_exact attn_config logit_scale norm_type new_decoder_architecture multi_query "
+      "parallel_attn num_ln_in_parallel_attn text_config ffn_config "
+      // Where the file came from, and how transformers loads and calls a model.
+      "_* model_type architectures auto_map custom_pipelines name_or_path *_version dtype *_dtype torchscript "
+      "use_bfloat16 tf_legacy_loss return_dict output_attentions output_hidden_states output_past use_cache "
+      "cache_implementation attn_implementation experts_implementation chunk_size_feed_forward is_decoder "
+      "is_encoder_decoder add_cross_attention cross_attention_hidden_size tie_encoder_decoder pruned_heads "
+      "keys_to_ignore_at_inference base_model_tp_plan base_model_pp_plan reorder_and_upcast_attn "
+      // Training, and heads for other tasks, whose tensors are refused if a checkpoint has them.
+      "*dropout *dropout_prob *dropout_rate *pdrop initializer_* init_* *gradient_checkpointing embedding_fraction "
+      "summary_* id2label label2id num_labels problem_type finetuning_task task_specific_params loss_type "
+      "predict_special_tokens n_special "
+      // Text and sampling, which the tokenizer's importer reads.
+      "*_token_id *_token_ids *_token_index *_token tokenizer_* prefix padding_side max_length max_new_tokens "
+      "min_length do_sample early_stopping num_beams num_beam_groups temperature top_k top_p min_p typical_p "
+      "*_penalty *no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate "
+      "remove_invalid_values *suppress_tokens epsilon_cutoff eta_cutoff num_assistant_tokens* assistant_* "
+      "target_lookbehind "
+      // Pictures, which are not taken, and experts, whose tensors are refused if a checkpoint has them.
+      "vision_config mm_tokens_per_image num_experts num_local_experts num_experts_per_tok output_router_logits "
+      "router_aux_loss_coef "
+      // Notes of other tools.
+      "unsloth_* transformers.js_config onnx_* neuron model_name model_creator base_model license version verbose "
+      "use_flash_att* flash_attention use_fused_* use_memory_efficient_attention use_liger_kernel "
+      // Left in published checkpoints by the code that trained them.
+      "n_ctx max_sequence_length model_max_length seq_len rotary is_llama_config rope_interleaved use_mrope "
+      "attention_softmax_in_fp32 bias_dropout_fusion masked_softmax_fusion offset_alibi skip_bias_add "
+      "skip_bias_add_qkv learned_pos_emb use_pad_tok_in_ffn fc_type full_attn_mod interpolate_factor lm_head_bias "
+      "sliding_window_size is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier "
+      "make_vocab_size_divisible_by pad_vocab_size_multiple dual_chunk_attention_config ff_factor n_head_kv "
+      "kv_channels num_steps z_loss_weight max_seq_length bf16 fp16 fp32";
+}
+
+}  // namespace planish::importer::models

@@ -1,0 +1,71 @@
+#include "import/models/gguf_keys.h"
+
+#include "import/models/hyperparameters.h"
+#include "import/models/words.h"
+
+namespace planish::importer::models {
+namespace {
+
+/// The tokenizer's keys, which have their own reader, and notes on where a file came from.
+constexpr std::string_view kHarmlessFileKeys =
+    "general.* tokenizer.* split.* quantize.* imatrix.* training.* mradermacher.* unsloth.*";
+
+constexpr std::string_view kHarmlessModelKeys =
+    // Each architecture reads its own of these, and llama.cpp ignores them in the others.
+    "vocab_size attention.layer_norm_epsilon attention.layer_norm_rms_epsilon attention.sliding_window "
+    "attention.sliding_window_pattern attention.scale attention.clamp_kqv attention.max_alibi_bias "
+    "attn_logit_softcapping final_logit_softcapping use_parallel_residual rope.dimension_count rope.freq_base "
+    "rope.freq_base_swa rope.scale_linear rope.scaling.type rope.scaling.factor rope.scaling.attn_factor "
+    "rope.scaling.original_context_length rope.scaling.yarn_beta_fast rope.scaling.yarn_beta_slow "
+    "rope.scaling.yarn_attn_factor rope.scaling.yarn_ext_factor rope.scaling.yarn_log_multiplier "
+    "rope.scaling.yarn_truncate "
+    // llama.cpp ignores these in all of our architectures, or uses them for embeddings and not for logits.
+    "logit_scale residual_scale embedding_scale rope.dimension_sections rope.scaling.finetuned tensor_data_layout "
+    "expert_feed_forward_length expert_gating_func pooling_type classifier.* embedding_length_out "
+    // A legacy header has it, but the tensors say what the length is.
+    "feed_forward_multiple";
+
+}  // namespace
+
+bool GgufKeys::is_array(std::string_view key) const {
+  const io::MetadataValue* value = find_key(file_.metadata, prefix_ + std::string(key));
+  return value && value->numbers() && value->numbers()->rank() > 0;
+}
+
+double GgufKeys::positive(std::string_view key, double otherwise) {
+  const double value = number(key, otherwise);
+  if (value <= 0) refuse(key, "a positive number");
+  return value;
+}
+
+double GgufKeys::non_negative(std::string_view key, std::optional<double> otherwise) {
+  const double value = number(key, otherwise);
+  if (value < 0) refuse(key, "a number that is not negative");
+  return value;
+}
+
+void GgufKeys::require(std::string_view key, std::int64_t only, std::string_view feature) {
+  const std::vector<double> values = numbers(key);
+  if (std::ranges::count(values, static_cast<double>(only)) != std::ssize(values))
+    refuse(key, fmt::format("{}, as {} cannot be run", only, feature));
+}
+
+void GgufKeys::refuse_unread() const {
+  std::vector<std::string_view> unknown;
+  for (const auto& entry : file_.metadata) {
+    const std::string_view key = entry.first;
+    if (key.starts_with(prefix_)) {
+      const std::string_view own = key.substr(prefix_.size());
+      if (read_.contains(own) || lists(kHarmlessModelKeys, own)) continue;
+    } else if (lists(kHarmlessFileKeys, key) ||
+               std::ranges::count(architectures(), key.substr(0, key.find('.')), &Architecture::name) > 0) {
+      continue;
+    }
+    unknown.push_back(key);
+  }
+  if (unknown.empty()) return;
+  throw UserError("{}: unknown {} {}, which may change what the model computes; remove from the file what does not",
+                  file_.name, unknown.size() == 1 ? "key" : "keys", join(unknown));
+}
+
+}  // namespace planish::importer::models

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <set>
+
+#include "io/tensors/settings.h"
+#include "io/tensors/tensor_file.h"
+
+namespace planish::importer::models {
+
+/// The keys of a GGUF file under its architecture's name, with a record of those that were read. The functions are
+/// those of `io::Settings`. The file must outlive this.
+class GgufKeys {
+ public:
+  GgufKeys(const io::TensorFile& file, std::string_view architecture)
+      : file_(file), prefix_(fmt::format("{}.", architecture)), settings_(file.metadata, file.name, prefix_) {}
+
+  bool has(std::string_view key) const { return settings_.has(key); }
+  bool is_array(std::string_view key) const;
+  std::string string(std::string_view key, std::string_view otherwise) {
+    return reading(key).string(key, std::string(otherwise));
+  }
+  double number(std::string_view key, std::optional<double> otherwise = {}) {
+    return reading(key).number(key, otherwise);
+  }
+  double positive(std::string_view key, double otherwise);
+  double non_negative(std::string_view key, std::optional<double> otherwise = {});
+  bool flag(std::string_view key, bool otherwise) { return reading(key).flag(key, otherwise); }
+  std::int64_t count(std::string_view key, std::optional<std::int64_t> otherwise = {}, std::int64_t least = 1) {
+    return reading(key).count(key, otherwise, least);
+  }
+  std::vector<double> numbers(std::string_view key) { return reading(key).numbers(key); }
+
+  /// Refuses any other value, for the model or for one layer, as asking for `feature`, which cannot be run.
+  void require(std::string_view key, std::int64_t only, std::string_view feature);
+  [[noreturn]] void refuse(std::string_view key, std::string_view expected) const { settings_.refuse(key, expected); }
+  /// Refuses each key of the file that was not read, unless it is known to change no logit.
+  void refuse_unread() const;
+
+ private:
+  const io::Settings& reading(std::string_view key) {
+    read_.emplace(key);
+    return settings_;
+  }
+
+  const io::TensorFile& file_;
+  std::string prefix_;
+  io::Settings settings_;
+  std::set<std::string, std::less<>> read_;
+};
+
+}  // namespace planish::importer::models

@@ -1,0 +1,37 @@
+// Each source becomes what a GGUF file would hold, so one graph builder and one converter serve all.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "import/models/names.h"
+#include "import/repository.h"
+#include "io/tensors/tensor_file.h"
+#include "text/vocabulary.h"
+
+namespace planish::importer::models {
+
+struct ImportedModel {
+  io::TensorFile file;
+  TensorNames names = {};
+  bool is_tied = false;  ///< The output layer, if there is one, is probably a copy of the embeddings.
+};
+
+ImportedModel import_legacy(const io::TensorFile& old);
+/// `config` is the path of the repository's config.json.
+ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
+
+/// Whether that can be read, and names one of these types.
+bool describes_known_model(const std::string& config);
+std::string known_model_types();
+
+// The parts of `import_hugging_face`.
+
+/// Throws UserError unless the file holds a JSON object.
+nlohmann::json read_json(const std::string& path);
+/// Throws UserError for any other value, where the library's own conversion of a huge float would be undefined.
+std::int64_t whole_number(const nlohmann::json& value);
+/// Sets the keys of the vocabulary, padded to `size`, and of the generation settings, if there is a tokenizer.
+void import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size,
+                      io::Metadata& metadata);
+
+}  // namespace planish::importer::models

@@ -1,0 +1,135 @@
+// Models from before GGUF. Their headers leave out what every model of the time had in common.
+#include <unordered_map>
+
+#include "import/models/hyperparameters.h"
+#include "import/models/importers.h"
+#include "import/models/names.h"
+#include "import/models/rows.h"
+#include "io/tensors/conversion.h"
+#include "io/tensors/settings.h"
+#include "text/pretokenizer.h"
+#include "text/unicode.h"
+
+namespace planish::importer::models {
+namespace {
+
+using io::MetadataValue;
+using text::Token;
+using text::TokenKind;
+using text::Vocabulary;
+
+/// These files spell out spaces, and hold the byte tokens as single bytes.
+Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
+  constexpr Token kFirstByte = 3;
+  Vocabulary vocabulary{.prefix = Vocabulary::Prefix::each, .begin = 1, .end = 2, .unknown = 0, .adds_begin = true};
+  for (Token token = 0; token < std::ssize(tokens); ++token) {
+    const bool is_byte = token >= kFirstByte && token < kFirstByte + 256 &&
+                         tokens[token] == std::string(1, static_cast<char>(token - kFirstByte));
+    vocabulary.spellings.push_back(is_byte ? fmt::format("<0x{:02X}>", token - kFirstByte)
+                                           : text::replace_all(tokens[token], " ", text::kWordMark));
+    vocabulary.kinds.push_back(is_byte ? TokenKind::byte : TokenKind::normal);
+    // The oldest have no scores, but their tokens are in that order.
+    vocabulary.scores.push_back(static_cast<float>(scores.empty() ? -token : scores.at(token)));
+  }
+  if (vocabulary.size() < kFirstByte)
+    throw UserError("the model has {} tokens; expected at least {}", tokens.size(), kFirstByte);
+  std::ranges::copy(std::array{"<unk>", "<s>", "</s>"}, vocabulary.spellings.begin());
+  std::ranges::copy(std::array{TokenKind::unknown, TokenKind::control, TokenKind::control}, vocabulary.kinds.begin());
+  return vocabulary;
+}
+
+/// What merging leaves of `bytes`, where a merge is as urgent as its result is early among `earlier`.
+std::vector<std::string_view> merged_parts(std::string_view bytes,
+                                           const std::unordered_map<std::string_view, Token>& earlier) {
+  std::vector<std::string_view> parts;
+  parts.reserve(bytes.size());
+  for (std::size_t i = 0; i < bytes.size(); ++i) parts.push_back(bytes.substr(i, 1));
+  const auto joined = [&](std::size_t i) {
+    return std::string_view(parts[i].data(), parts[i].size() + parts[i + 1].size());
+  };
+  while (parts.size() > 2) {
+    std::optional<std::pair<Token, std::size_t>> best;
+    for (std::size_t i = 0; i + 1 < parts.size(); ++i) {
+      const auto found = earlier.find(joined(i));
+      if (found != earlier.end() && (!best || found->second < best->first)) best = {found->second, i};
+    }
+    if (!best) break;
+    parts[best->second] = joined(best->second);
+    parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(best->second) + 1);
+  }
+  return parts;
+}
+
+/// These files hold no merges. Tokens are numbered as they were learnt, so the merges follow from their order.
+Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::string pretokenizer) {
+  constexpr std::size_t kLongestMerged = 1024;
+  Vocabulary vocabulary{.is_byte_level = true, .pretokenizer = std::move(pretokenizer)};
+  std::unordered_map<std::string_view, Token> earlier;
+  for (const std::string& bytes : tokens) {
+    const std::vector<std::string_view> parts =
+        bytes.size() <= kLongestMerged ? merged_parts(bytes, earlier) : std::vector<std::string_view>();
+    const bool is_marker = (bytes.starts_with("<|") && bytes.ends_with("|>") && bytes.size() > 4) ||
+                           (parts.size() > 2 && bytes.starts_with('<') && bytes.ends_with('>'));
+    TokenKind kind = parts.size() > 2 ? TokenKind::user_defined : TokenKind::normal;
+    if (is_marker) kind = TokenKind::control;
+    if (parts.empty() || !earlier.emplace(bytes, vocabulary.size()).second) kind = TokenKind::unused;
+    if (kind == TokenKind::normal && parts.size() == 2)
+      vocabulary.merges.push_back(text::spell_bytes(parts[0]) + " " + text::spell_bytes(parts[1]));
+    if (kind == TokenKind::unused) vocabulary.spellings.push_back(fmt::format("[PAD{}]", vocabulary.size()));
+    if (kind != TokenKind::unused)
+      vocabulary.spellings.push_back(kind == TokenKind::normal ? text::spell_bytes(bytes) : bytes);
+    vocabulary.kinds.push_back(kind);
+  }
+  vocabulary.begin = vocabulary.end = std::max(vocabulary.find("<|endoftext|>"), vocabulary.find("</s>"));
+  return vocabulary;
+}
+
+}  // namespace
+
+ImportedModel import_legacy(const io::TensorFile& old) {
+  const io::Settings all(old.metadata, old.name);
+  const std::string name = all.string("general.architecture");
+  const Architecture& architecture = find_architecture(name, old.name);
+  const io::Settings keys(old.metadata, old.name, name + ".");
+  io::TensorFile model = old.without_tensors();
+  model.declared_file_type = old.declared_file_type;
+  TensorNames names(architecture.name, true);
+  for (io::LazyTensor tensor : old.tensors()) {
+    if (is_derived_buffer(tensor.name())) continue;
+    tensor = names.adopt(tensor, old.name);
+    const bool is_vector = tensor.shape().size() == 2 && tensor.shape()[0] == 1 && tensor.name().ends_with(".bias");
+    if (is_vector) tensor = {tensor.name(), tensor.load().reshaped({tensor.shape()[1]})};
+    const std::int64_t heads = keys.count("attention.head_count");
+    if (name == "gptneox" && tensor.name().find("attn_qkv") != std::string::npos && !tensor.shape().empty() &&
+        tensor.shape()[0] > 0 && tensor.shape()[0] % (3 * heads) == 0) {
+      tensor = with_rows(tensor, ungrouped_heads(heads, heads, tensor.shape()[0] / (3 * heads)));
+    }
+    model.add(tensor);
+  }
+
+  const auto supply = [&](std::string_view key, MetadataValue value) {
+    if (!keys.has(key)) set_key(model.metadata, fmt::format("{}.{}", name, key), std::move(value));
+  };
+  const auto count = [](std::int64_t value) {
+    return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value));
+  };
+  const Extents& up = names.at(model, "blk.0.ffn_up.weight").shape();
+  supply("context_length", count(2048));
+  supply("feed_forward_length", count(up.empty() ? 0 : up[0]));
+  if (name == "falcon") supply("attention.head_count_kv", count(1));
+  if (name == "gptneox") supply("use_parallel_residual", MetadataValue::number(DType::boolean, '\1'));
+  // Llama 1 has 1e-6 and Llama 2 has 1e-5. Nothing tells them apart, and llama.cpp took this for both.
+  if (!architecture.centres) supply("attention.layer_norm_rms_epsilon", MetadataValue::number(DType::f32, 5e-6F));
+  if (architecture.centres) supply("attention.layer_norm_epsilon", MetadataValue::number(DType::f32, 1e-5F));
+  // llama's field is the length of a head, except where a converter wrote the width over the layers.
+  if (name == "llama") erase_key(model.metadata, "llama.rope.dimension_count");
+
+  const std::vector<std::string> tokens = all.strings("tokenizer.ggml.tokens");
+  erase_key(model.metadata, "tokenizer.ggml.scores");
+  (name == "llama" ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"))
+                   : byte_level_vocabulary(tokens, text::usual_pretokenizer(name, old.name)))
+      .write(model.metadata);
+  return {model, names};
+}
+
+}  // namespace planish::importer::models

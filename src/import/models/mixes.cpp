@@ -1,0 +1,111 @@
+// Which type each tensor of a converted model gets.
+#include <array>
+#include <charconv>
+
+#include "import/models/source.h"
+#include "io/tensors/conversion.h"
+#include "io/tensors/ggml_types.h"
+#include "io/tensors/settings.h"
+
+namespace planish::importer::models {
+namespace {
+
+using io::LazyTensor;
+using io::TensorFile;
+using enum DType;
+
+struct Mix {
+  std::string_view name;
+  DType most;
+  DType sensitive;     ///< For the values and the way back from the hidden layer...
+  bool in_all_layers;  ///< ...or only in the first and last eighths and each third layer between.
+};
+
+constexpr auto kMixes = std::to_array<Mix>({
+    {"q3_k_s", q3_k, q3_k, true},
+    {"q3_k_m", q3_k, q4_k, true},
+    {"q3_k_l", q3_k, q5_k, true},
+    {"q4_k_s", q4_k, q4_k, true},
+    {"q4_k_m", q4_k, q6_k, false},
+    {"q5_k_s", q5_k, q5_k, true},
+    {"q5_k_m", q5_k, q6_k, false},
+});
+
+bool is_weight_matrix(const LazyTensor& tensor) {
+  return tensor.shape().size() == 2 && tensor.name() != "position_embd.weight";
+}
+
+bool is_sensitive(const std::string& name, const Mix& mix, std::int64_t layers) {
+  if (!name.ends_with(".attn_v.weight") && !name.ends_with(".ffn_down.weight")) return false;
+  std::int64_t layer = 0;
+  std::from_chars(name.data() + name.find('.') + 1, name.data() + name.size(), layer);
+  return mix.in_all_layers || layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+}
+
+/// A type of at least as many bits whose blocks divide the rows.
+DType fitting(DType wanted, std::int64_t length) {
+  if (length % info(wanted).block_length == 0) return wanted;
+  if (length % info(q8_0).block_length != 0) return f16;
+  switch (wanted) {
+    case q4_k: return q5_0;
+    case q5_k: return q5_1;
+    case q6_k: return q8_0;
+    default: return q4_0;
+  }
+}
+
+TensorFile recast(const TensorFile& model, const std::function<DType(const LazyTensor& matrix)>& type_of) {
+  TensorFile result = model.without_tensors();
+  for (const LazyTensor& tensor : model.tensors())
+    result.add(cast(tensor, is_weight_matrix(tensor) ? type_of(tensor) : f32, model.name));
+  set_key(result.metadata, "general.quantization_version", io::MetadataValue::number(u32, 2U));
+  return result;
+}
+
+void declare_type(TensorFile& model, std::string_view name) {
+  constexpr std::uint32_t kMostFileTypes = 64;
+  erase_key(model.metadata, io::kFileTypeKey);
+  const std::optional<DType> dtype = parse_dtype(name);
+  for (std::uint32_t code = 0; code < kMostFileTypes; ++code) {
+    if (io::file_type_name(code) != name && (!dtype || dtype_for(io::kUniformFileTypes, code) != dtype)) continue;
+    set_key(model.metadata, io::kFileTypeKey, io::MetadataValue::number(u32, code));
+    model.declared_file_type = io::file_type_name(code);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string_view> mix_names() {
+  std::vector<std::string_view> names(kMixes.size());
+  std::ranges::transform(kMixes, names.begin(), &Mix::name);
+  return names;
+}
+
+TensorFile quantized(const TensorFile& model, std::string_view mix) {
+  const auto* const named = std::ranges::find(kMixes, mix, &Mix::name);
+  const DType plain = parse_dtype(mix).value_or(q8_0);
+  const Mix rules = named != kMixes.end() ? *named : Mix{mix, plain, plain, true};
+  const io::Settings keys(model.metadata, model.name);
+  const std::int64_t layers = keys.count(keys.string("general.architecture") + ".block_count");
+  const std::string output = model.find("output.weight") ? "output.weight" : "token_embd.weight";
+  std::int64_t widened = 0;
+  TensorFile result = recast(model, [&](const LazyTensor& matrix) {
+    DType wanted = is_sensitive(matrix.name(), rules, layers) ? rules.sensitive : rules.most;
+    if (matrix.name() == output && rules.most != q8_0) wanted = q6_k;
+    const DType chosen = fitting(wanted, matrix.shape()[1]);
+    widened += chosen != wanted ? 1 : 0;
+    return chosen;
+  });
+  if (widened > 0)
+    result.notes.push_back(fmt::format("gave another type to {} matrices whose rows are not whole blocks", widened));
+  declare_type(result, mix);
+  return result;
+}
+
+TensorFile with_floats(const TensorFile& model, std::optional<DType> dtype) {
+  TensorFile result = recast(model, [&](const LazyTensor& matrix) { return dtype.value_or(matrix.dtype()); });
+  declare_type(result, dtype || model.declared_file_type.empty() ? result.file_type() : model.declared_file_type);
+  return result;
+}
+
+}  // namespace planish::importer::models

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "io/tensors/tensor_file.h"
+
+namespace planish::importer::models {
+
+/// Gives a checkpoint's tensors GGUF's names, and remembers their own for messages. By default the two are the same.
+class TensorNames {
+ public:
+  TensorNames() = default;
+  /// For a folder of transformers', or for a file older than GGUF.
+  TensorNames(std::string_view architecture, bool is_legacy);
+
+  /// `tensor` under GGUF's name. Throws UserError, naming `file`, if the architecture has no such tensor.
+  io::LazyTensor adopt(const io::LazyTensor& tensor, const std::string& file);
+  /// What the checkpoint calls the tensor, or would if it had it.
+  std::string own(const std::string& gguf) const;
+
+  /// Each throws UserError under the tensor's own name.
+  const io::LazyTensor& at(const io::TensorFile& model, const std::string& gguf) const;
+  const io::LazyTensor& at(const io::TensorFile& model, const std::string& gguf, const Extents& shape) const;
+  [[noreturn]] void refuse(const io::TensorFile& model, const std::string& gguf, io::Cause cause,
+                           std::string_view problem) const;
+  /// Whether the checkpoint holds the transpose of this tensor, as GPT-2's folders do.
+  bool is_transposed(const io::LazyTensor& tensor) const;
+
+  /// The settings that decide which tensors there are, if the messages should end with them.
+  std::string deciding_keys;
+
+ private:
+  std::string_view architecture_;
+  bool is_legacy_ = false;
+  std::string_view stems_;
+  std::string root_;    ///< What the checkpoint's names start with: "model."
+  std::string layers_;  ///< What comes between that and a layer's number: "layers."
+  std::map<std::string, std::string> own_;
+  std::map<std::string, std::string> stems_seen_;
+};
+
+/// The part of a GGUF name between the layer and the kind: "attn_q" of "blk.0.attn_q.bias".
+std::string stem_of(const std::string& gguf);
+
+/// Masks and tables that checkpoints hold, although they follow from the configuration.
+bool is_derived_buffer(std::string_view name);
+
+}  // namespace planish::importer::models

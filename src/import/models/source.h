@@ -1,0 +1,53 @@
+#pragma once
+
+#include "import/models/names.h"
+#include "io/tensors/formats.h"
+#include "ir/graph/graph.h"
+
+namespace planish::importer::models {
+
+/// Whether `path` is a regular file that starts as GGUF or its predecessors do.
+bool is_model_file(const std::string& path);
+/// The same for the predecessors alone.
+bool is_legacy_file(const std::string& path);
+
+/// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
+class Source {
+ public:
+  /// `name` is a file, a Hugging Face folder or `hf:OWNER/NAME[/FILE]`. Throws UserError.
+  explicit Source(const std::string& name, const io::ReadOptions& options = {});
+
+  const io::TensorFile& file() const { return file_; }
+  /// Changes whenever one of the model's files does. Empty for a pipe.
+  std::string identity(std::int64_t context) const {
+    return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
+  }
+
+  /// Each throws UserError for a model that cannot be run. A `context` of 0 is the model's own.
+  graph::GraphPtr graph(std::int64_t context) const;
+  /// What a library needs for text: a GGUF file with no tensors.
+  std::string attachment(std::int64_t context) const;
+  /// The model as a GGUF file should hold it. Its notes say where llama.cpp would run it differently.
+  io::TensorFile for_gguf() const;
+
+ private:
+  /// Without an output layer that only repeats the embeddings. Finding that out reads both.
+  io::TensorFile distinct_tensors() const;
+
+  io::TensorFile file_;
+  TensorNames names_;
+  bool is_tied_ = false;
+  std::string identity_;
+};
+
+/// The keys of `file` that change its logits, but that llama.cpp does not follow in its architecture.
+std::vector<std::string> keys_that_llama_cpp_ignores(const io::TensorFile& file);
+
+/// `mix` is a type, or a mix of them such as "q4_k_m". As llama.cpp does, it spends more bits where they matter most.
+io::TensorFile quantized(const io::TensorFile& model, std::string_view mix);
+/// Matrices take `dtype`, or keep their type. Whatever llama.cpp needs in f32 becomes f32.
+io::TensorFile with_floats(const io::TensorFile& model, std::optional<DType> dtype);
+/// The names that `quantized` takes, beyond those of types.
+std::vector<std::string_view> mix_names();
+
+}  // namespace planish::importer::models

@@ -1,0 +1,55 @@
+// The parts of `import_tokenizer`: a reader for each kind of file, and one for the settings that go with them.
+#pragma once
+
+#include <unordered_map>
+
+#include "import/models/importers.h"
+#include "text/fields.h"
+#include "text/generation.h"
+
+namespace planish::importer::models {
+
+/// Below the score of every merge.
+inline constexpr float kNoScore = -1e9;
+
+/// A token that is taken whole wherever a text spells it, with the flags of the tokenizers package.
+struct AddedToken {
+  std::string content;
+  bool special = false;
+  bool normalized = true;
+  bool lstrip = false;
+  bool rstrip = false;
+  bool single_word = false;
+
+  /// Refuses unknown flags. Absent ones get the package's defaults, but that `special` defaults to `is_special`.
+  static AddedToken read(text::Fields fields, bool is_special = false);
+  bool operator==(const AddedToken&) const = default;
+};
+
+/// What a tokenizer's own file holds, before the settings beside it apply.
+struct TokenizerFile {
+  std::string path;
+  /// BPE's own tokens. It has a place for each row of the embedding, and those that no token fills are `unused`.
+  text::Vocabulary vocabulary;
+  /// BPE's tokens, with those that have no row.
+  std::unordered_map<std::string, std::int64_t> ids;
+  std::vector<AddedToken> added;
+
+  TokenizerFile(std::string file, std::int64_t rows);
+  /// Returns whether the model has a row for the token.
+  bool put(std::int64_t id, const std::string& spelling, text::TokenKind kind);
+};
+
+/// `settings` is tokenizer_config.json.
+void read_tokenizer_json(TokenizerFile& file, const nlohmann::json& settings, std::string_view tokenizer_class);
+/// GPT-2's vocab.json, and its merges.txt.
+void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, text::Fields& settings,
+                                std::string_view tokenizer_class, const std::string& model_type);
+void read_sentencepiece(TokenizerFile& file, text::Fields& settings);
+
+text::GenerationSettings import_generation_config(const nlohmann::json& generation, const std::string& path,
+                                                  const text::Vocabulary& vocabulary);
+/// What transformers takes from a config.json when a model has no generation_config.json.
+nlohmann::json generation_keys_of(const nlohmann::json& config);
+
+}  // namespace planish::importer::models

@@ -1,0 +1,227 @@
+#include "import/onnx/import.h"
+
+#include "base/fork.h"
+#include "base/text.h"
+#include "import/onnx/call.h"
+#include "import/onnx/scope.h"
+#include "import/onnx/types.h"
+#include "ir/graph/work_limit.h"
+
+namespace planish::importer::onnx {
+
+namespace file = io::onnx;
+using Kind = file::Type::Kind;
+
+namespace {
+
+using NodesByOperator = std::map<std::string, std::vector<std::string>>;
+
+void find_unsupported(const file::Model& model, const std::vector<file::Node>& nodes,
+                      const std::vector<std::string>& outputs, std::set<const file::Function*>& seen,
+                      NodesByOperator& found, int depth = 0) {
+  if (depth > kDeepestScope) return;  // The import will refuse it.
+  for (const file::Node* node : needed_nodes(nodes, outputs)) {
+    const file::Function* function = find_function(model, *node);
+    if (function && seen.insert(function).second)
+      find_unsupported(model, function->nodes, function->outputs, seen, found, depth + 1);
+    if (!function && !importers().contains(qualified_name(*node)))
+      found[qualified_name(*node)].push_back(label_of(*node));
+    for (const file::Attribute& attribute : node->attributes) {
+      for (const file::Graph& graph : attribute.graphs)
+        find_unsupported(model, graph.nodes, names_of(graph.outputs), seen, found, depth + 1);
+    }
+  }
+}
+
+std::int64_t count_nodes(const std::vector<file::Node>& nodes) {
+  std::int64_t count = std::ssize(nodes);
+  for (const file::Node& node : nodes) {
+    for (const file::Attribute& attribute : node.attributes) {
+      for (const file::Graph& graph : attribute.graphs) count += count_nodes(graph.nodes);
+    }
+  }
+  return count;
+}
+
+/// Most operators become a few nodes, and the largest some hundreds.
+std::int64_t most_nodes(const file::Model& model) {
+  constexpr std::int64_t kForAnyModel = 100'000;
+  constexpr std::int64_t kForEachNode = 1000;
+  std::int64_t count = count_nodes(model.graph.nodes);
+  for (const file::Function& function : model.functions) count += count_nodes(function.nodes);
+  return kForAnyModel + kForEachNode * count;
+}
+
+/// Gives each distinct name in a file a distinct identifier.
+class SizeNames {
+ public:
+  Dim of(const file::Dimension& dimension, const std::string& input, std::size_t axis) {
+    if (dimension.value && *dimension.value >= 0) return *dimension.value;
+    const bool is_named = !dimension.name.empty() && dimension.name != "?";
+    if (is_named && by_name_.contains(dimension.name)) return by_name_.at(dimension.name);
+    std::string identifier = c_identifier(is_named ? dimension.name : fmt::format("{}_{}", input, axis));
+    while (!taken_.insert(identifier).second) identifier += '_';
+    return by_name_[dimension.name] = Dim::symbol(identifier);
+  }
+
+ private:
+  std::map<std::string, Dim> by_name_;
+  std::set<std::string> taken_;
+};
+
+/// The type of the tensor inside any optional and sequence.
+struct Contents {
+  const file::Type* tensor;
+  bool is_optional = false;
+  bool is_sequence = false;
+};
+
+Contents contents_of(const file::ValueInfo& input) {
+  Contents contents{&input.type};
+  const auto unwrap = [&](Kind kind) {
+    const bool wraps = contents.tensor->kind == kind && !contents.tensor->contained.empty();
+    if (wraps) contents.tensor = contents.tensor->contained.data();
+    return wraps;
+  };
+  contents.is_optional = unwrap(Kind::optional);
+  contents.is_sequence = unwrap(Kind::sequence);
+  if (contents.tensor->kind == Kind::tensor) return contents;
+  throw UserError("input '{}' is neither a tensor nor a sequence of tensors, which is not supported", input.name);
+}
+
+class InputImporter {
+ public:
+  InputImporter(graph::Graph& graph, const Specialisation& known) : graph_(graph), known_(known) {}
+
+  Items import(const std::vector<file::ValueInfo>& inputs) {
+    for (const file::ValueInfo& input : inputs) {
+      try {
+        declare(input.name, contents_of(input));
+      } catch (const NeedsInputs&) {
+        throw;
+      } catch (const UserError& error) {
+        throw UserError("input '{}': {}", input.name, error.what());
+      }
+    }
+    add_inputs(graph_, declared_, known_.shapes);
+    next_ = graph_.inputs().begin();
+    Items items(inputs.size());
+    std::ranges::transform(inputs, items.begin(),
+                           [&](const file::ValueInfo& input) { return assemble(input.name, contents_of(input)); });
+    return items;
+  }
+
+ private:
+  bool needs_no_tensor(const std::string& name) const {
+    return known_.values.contains(name) || known_.empty.contains(name) || known_.absent.contains(name);
+  }
+
+  void declare(const std::string& name, const Contents& contents) {
+    const DType dtype = storage_type(contents.tensor->element_type);
+    if (needs_no_tensor(name)) return;
+    std::optional<std::vector<file::Dimension>> sizes = contents.tensor->shape;
+    const auto rank = known_.ranks.find(name);
+    if (rank != known_.ranks.end() && (!sizes || contents.is_sequence)) sizes.emplace(rank->second);
+    if (!sizes && (contents.is_sequence || !known_.shapes.contains(name))) {
+      throw NeedsInputs(
+          fmt::format("the model does not say what shape '{0}' has; give it, as in --shape {0}=1x3xHxW", name), {},
+          false);
+    }
+    if (contents.is_sequence) {
+      declared_.push_back({name, dtype, Shape{names_.of({}, name, 0)}});
+      declared_.push_back(
+          {name + std::string(kShapesSuffix), DType::i64, Shape{names_.of({}, name, 1), std::ssize(*sizes)}});
+      return;
+    }
+    declared_.push_back({name, dtype});
+    if (!sizes) return;
+    Shape& shape = declared_.back().shape.emplace();
+    for (const file::Dimension& size : *sizes) shape.push_back(names_.of(size, name, shape.size()));
+  }
+
+  Sequence next_sequence() {
+    const Value elements = next_++->value;
+    const Value shapes = next_++->value;
+    const Value counts = ops::flatten(ops::reduce(graph::Reduction::product, shapes, {1}));
+    const Value fits = ops::equal(as_scalar(ops::sum(counts, {0})), ops::size_as(graph_, elements.dim(0)));
+    ops::check(fits & ops::all(ops::less(-1, shapes)), "a sequence's shapes must add up to its elements");
+    return {elements, ops::flatten(shapes), counts, Extents(shapes.dim(1).constant(), -1)};
+  }
+
+  Item assemble(const std::string& name, const Contents& contents) {
+    const int element_type = contents.tensor->element_type;
+    const DType dtype = storage_type(element_type);
+    Item item;
+    if (known_.values.contains(name)) {
+      if (known_.values.at(name).dtype() != dtype)
+        throw UserError("input '{}': expected {}, got {}", name, name_of(dtype),
+                        name_of(known_.values.at(name).dtype()));
+      item = {ops::constant(graph_, known_.values.at(name)), narrow_type(element_type)};
+    } else if (contents.is_sequence) {
+      item = needs_no_tensor(name) ? Sequence(dtype, {}) : next_sequence();
+    } else {
+      const Shape nothing(contents.tensor->shape ? contents.tensor->shape->size() : 0, 0);
+      item = {needs_no_tensor(name) ? ops::filled(graph_, dtype, nothing, 0) : next_++->value,
+              narrow_type(element_type)};
+    }
+    if (contents.is_optional)
+      item.present = ops::filled(graph_, DType::boolean, {}, known_.absent.contains(name) ? 0 : 1);
+    return item;
+  }
+
+  graph::Graph& graph_;
+  const Specialisation& known_;
+  SizeNames names_;
+  std::vector<DeclaredInput> declared_;
+  std::vector<graph::NamedValue>::const_iterator next_;
+};
+
+Imported::Output add_output(graph::Graph& graph, const std::string& name, const Item& item) {
+  const Values parts = item.parts(graph, static_cast<bool>(item.present));
+  graph.add_output(name, parts[0]);
+  if (item.sequence) {
+    const Shape table{item.sequence->length(), std::ssize(item.sequence->extents().value_or(Extents()))};
+    graph.add_output(name + std::string(kShapesSuffix), ops::reshape(parts[1], table));
+  }
+  if (item.present) graph.add_output(name + std::string(kPresentSuffix), parts.back());
+  return {element_type_of(item), item.sequence.has_value(), static_cast<bool>(item.present)};
+}
+
+}  // namespace
+
+NodesByOperator unsupported_operators(const file::Model& model) {
+  NodesByOperator found;
+  std::set<const file::Function*> seen;
+  find_unsupported(model, model.graph.nodes, names_of(model.graph.outputs), seen, found);
+  return found;
+}
+
+std::vector<file::ValueInfo> true_inputs(const file::Model& model) {
+  std::set<std::string_view> defined;
+  for (const file::Constant& initializer : model.graph.initializers) defined.insert(initializer.name);
+  std::vector<file::ValueInfo> inputs;
+  std::ranges::copy_if(model.graph.inputs, std::back_inserter(inputs),
+                       [&](const file::ValueInfo& input) { return defined.insert(input.name).second; });
+  return inputs;
+}
+
+Imported import_model(const file::Model& model, const Specialisation& known) {
+  const ForkDelay delay;
+  std::string list;
+  for (const auto& [type, nodes] : unsupported_operators(model)) list += fmt::format("\n  {}: {}", type, join(nodes));
+  if (!list.empty()) throw UserError("the model uses operators that are not supported (operator: nodes):{}", list);
+  if (model.graph.outputs.empty()) throw UserError("the model has no outputs");
+
+  constexpr std::int64_t kMostElements = 1 << 28;
+  const graph::WorkLimit limit(most_nodes(model), kMostElements);
+  Imported imported{std::make_unique<graph::Graph>()};
+  graph::Graph& graph = *imported.graph;
+  const std::vector<file::ValueInfo> inputs = true_inputs(model);
+  const Items arguments = InputImporter(graph, known).import(inputs);
+  const Items outputs = Scope(model, graph).import_graph(model.graph, names_of(inputs), arguments);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    imported.outputs.push_back(add_output(graph, model.graph.outputs[i].name, outputs[i]));
+  return imported;
+}
+
+}  // namespace planish::importer::onnx

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "import/input_shapes.h"
+#include "io/tensors/onnx_model.h"
+
+namespace planish::importer::onnx {
+
+/// The names of the nodes that the outputs need and that have no importer, by operator.
+std::map<std::string, std::vector<std::string>> unsupported_operators(const io::onnx::Model& model);
+
+/// Old files list their weights among the inputs. These are the others.
+std::vector<io::onnx::ValueInfo> true_inputs(const io::onnx::Model& model);
+
+/// What is known of the inputs beyond what the file says.
+struct Specialisation {
+  InputShapes shapes;
+  std::map<std::string, Tensor> values = {};
+  std::map<std::string, std::size_t> ranks = {};  ///< Of tensors, or of the tensors in sequences.
+  std::set<std::string> empty = {};               ///< Sequences without a tensor.
+  std::set<std::string> absent = {};              ///< Optionals without a value.
+};
+
+/// A sequence NAME crosses the library's boundary as two tensors: NAME has all elements end to end, and NAME.shapes a
+/// row for each tensor. An optional output is followed by the bool NAME.present.
+constexpr std::string_view kShapesSuffix = ".shapes";
+constexpr std::string_view kPresentSuffix = ".present";
+
+struct Imported {
+  struct Output {
+    int element_type;
+    bool is_sequence;
+    bool is_optional;
+  };
+
+  graph::GraphPtr graph;
+  std::vector<Output> outputs;  ///< Those of the file.
+};
+
+/// Throws UserError that lists every unsupported operator, or names the node that is at fault.
+Imported import_model(const io::onnx::Model& model, const Specialisation& known);
+
+}  // namespace planish::importer::onnx

@@ -1,0 +1,143 @@
+// The importers, a file for each family, and what one family borrows from another.
+#pragma once
+
+#include <cmath>
+
+#include "import/onnx/call.h"
+#include "ir/graph/window.h"
+
+namespace planish::importer::onnx {
+
+using graph::Reduction;
+// Importers are compositions of these, through and through.
+using namespace ops;  // NOLINT(google-global-names-in-headers)
+
+/// Hides `ops::cast` from the importers, since only the model's own Cast may round a value to f16 or bf16.
+inline Value cast(Value x, DType to) { return ops::retype(x, to); }
+
+Importers attention_importers();
+Importers casts_importers();
+Importers control_importers();
+Importers elementwise_importers();
+Importers indexing_importers();
+Importers losses_importers();
+Importers microsoft_importers();
+Importers microsoft_attention_importers();
+Importers norms_importers();
+Importers ordering_importers();
+Importers packing_importers();
+Importers products_importers();
+Importers quantized_importers();
+Importers random_importers();
+Importers recurrent_importers();
+Importers reductions_importers();
+Importers resize_importers();
+Importers sampling_importers();
+Importers sequences_importers();
+Importers shapes_importers();
+Importers signal_importers();
+Importers slices_importers();
+Importers sources_importers();
+Importers windows_importers();
+
+// elementwise.cpp
+/// Gives a parameter of an activation function by its name, or else the default.
+using ParameterSource = std::function<double(const std::string& name, double otherwise)>;
+/// An activation function by its operator's name, in either case. Its parameters are asked for at once, in their order.
+std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter);
+Value swish(Value x, double alpha);
+Value plus_optional(Value x, Value addend);
+
+// products.cpp, windows.cpp
+/// As NumPy's, which takes vectors too.
+Value numpy_matmul(Value a, Value b);
+Value swap_last_axes(Value x);
+Value gemm(const Call& call, Value a, Value b, Value c);
+/// With the attributes of `call`. Channels come first.
+Value convolve(const Call& call, Value x, Value weights, Value bias);
+
+/// The spatial sizes of `weights`, which the attribute kernel_shape may repeat.
+Extents kernel_of(const Call& call, Value weights);
+/// Those of `kernel`'s axes, for `input` of [batch, spatial..., channels].
+Window read_window(const Call& call, const Shape& input, const Extents& kernel);
+/// For each axis, i64[outputs, taps]: where the window reads. That may be in the padding.
+Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs);
+
+// slices.cpp
+/// Folds positions into an axis as mirrors at its ends would, which repeat the end elements if `repeats_ends`.
+Value reflected(Value positions, const Dim& extent, bool repeats_ends);
+/// `count` elements from `start` on, with zeros where the axis has none.
+Value window_of(Value x, int axis, const Dim& start, const Dim& count);
+/// Consecutive pieces that make up the axis.
+Values cut(Value x, int axis, const Shape& lengths);
+
+// shapes.cpp
+Shape axes_of(Value x, int first, std::optional<int> end = {});
+Shape joined(std::initializer_list<Shape> parts);
+/// Along a new axis.
+Value stacked(Values layers, int axis);
+
+// control.cpp
+struct Step {
+  Items carried;
+  Values stacked = {};
+  Value proceed = {};
+};
+using StepFunction = std::function<Step(Region&, const Dim& number, const Items& carried)>;
+/// As `repeat`, with sequences and optionals among what is carried.
+Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const StepFunction& body);
+/// The same for the node's subgraph "body", which `body` imports with `import_body`. Its outputs from `first_stacked`
+/// on are stacked. If no iteration of it could work, only the runs that start one fail.
+Items repeat_body(const Call& call, const Dim& limit, const Items& initial, std::size_t first_stacked,
+                  const StepFunction& body);
+/// Imports a subgraph that some runs may skip.
+Items import_body(const Call& call, const char* name, const Items& inputs, Region& region,
+                  const std::optional<Dim>& iteration = {});
+
+// reductions.cpp
+Value log_softmax(Value x, const Extents& axes);
+
+// ordering.cpp
+/// i64[n]: where the vector `mask` is true.
+Value true_positions(Value mask);
+
+// sampling.cpp
+/// The weight of a sample at `distance`, in Keys' cubic convolution.
+Value cubic_weight(Value distance, double sharpness);
+
+// norms.cpp
+/// `x` in the type that the attribute `name` asks to compute in, if that is wider. Narrower types are not imitated.
+Value as_precise_as(const Call& call, const char* name, Value x);
+/// Over the axes from `first` on, with the mean and the inverse deviation. `bias` may be missing.
+Items layer_norm(Value x, Value gain, Value bias, int first, double epsilon, bool centred);
+
+// quantized.cpp
+/// A scale or zero point, broadcast against `x`: one number, one for each index of `axis`, or one for each block.
+Value spread(Value given, Value x, std::int64_t axis, std::int64_t block = 0);
+/// In i32. Zero points may be missing.
+Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
+/// Scales and zero points are spread already.
+Value dequantized(Value x, Value scale, Value zero);
+Item quantized(Value x, Value scale, Value zero, std::int64_t element_type, bool saturates = true);
+/// The codes, the scale and the zero point.
+Items quantize_dynamically(Value x);
+
+// packing.cpp
+/// i64, with each number in the last axis replaced by `count` digits, from the least significant on.
+Value digits_of(Value numbers, std::int64_t radix, std::int64_t count);
+
+// attention.cpp. Tensors are [batch, heads, positions, width].
+Value split_heads(Value x, const Dim& heads);
+Value merge_heads(Value x);
+/// Heads of `right` serve as many adjacent heads of `left` as it takes.
+Value grouped_matmul(Value left, Value right);
+/// Softmax over the last axis, in which a row of nothing but minus infinity gives zeros.
+Value masked_softmax(Value scores);
+/// A `scale` of 0 stands for one over the root of the width.
+Value scaled_scores(Value queries, Value keys, double scale);
+/// Adds a float mask, or puts minus infinity where a bool one is false.
+Value masked(Value scores, Value mask);
+/// Turns the first 2n of each head's features, for tables of [batch or 1, positions, n].
+Value rotate(Value x, Value cosines, Value sines, bool interleaved);
+
+}  // namespace planish::importer::onnx

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/error.h"
+
+namespace planish::importer::onnx {
+
+/// The model is malformed, or asks for what is not implemented. It is refused even if the node is in a branch that may
+/// never run, whereas operands that do not fit fail only the runs that reach them.
+class Unsupported : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+}  // namespace planish::importer::onnx

@@ -1,0 +1,67 @@
+#include "import/picture_settings.h"
+
+#include "base/error.h"
+#include "import/image_processor.h"
+#include "import/timm.h"
+
+namespace planish::importer {
+namespace {
+
+using Labels = std::map<std::string, std::string>;
+
+/// The key holds a list, or an object by the numbers of the classes.
+Labels labels_under(JsonSettings& settings, const std::string& key) {
+  const nlohmann::json& names = settings.get(key);
+  if (!names.is_null() && !names.is_structured()) settings.refuse(key, "a list or an object");
+  Labels labels;
+  for (const auto& [number, name] : names.items())
+    labels[number] = name.is_string() ? name.get<std::string>() : name.dump();
+  return labels;
+}
+
+Labels read_labels(JsonSettings config) {
+  if (!is_timm_config(config)) return labels_under(config, "id2label");
+  JsonSettings trained = pretrained_settings(config);
+  const auto under = [&](const std::string& key) { return labels_under(config.has(key) ? config : trained, key); };
+  Labels labels = under("label_names");
+  if (labels.empty()) labels = under(config.has("id2label") ? "id2label" : "labels");
+  const Labels descriptions = under("label_descriptions");
+  for (auto& [number, name] : labels) {
+    if (descriptions.contains(name)) name = descriptions.at(name);
+  }
+  return labels;
+}
+
+/// transformers prefers the settings inside processor_config.json to those in a file of their own.
+std::optional<JsonSettings> find_image_processor(const Repository& repository, const std::string& folder) {
+  JsonSettings processor = JsonSettings::read(repository(folder + "processor_config.json"));
+  if (processor.has("image_processor")) return processor.object("image_processor");
+  const std::optional<std::string> path = repository(folder + "preprocessor_config.json");
+  return path ? std::optional(JsonSettings::read(path)) : std::nullopt;
+}
+
+}  // namespace
+
+PictureSettings read_picture_settings(const Repository& repository, const std::vector<std::string>& folders) try {
+  std::optional<std::string> config_path;
+  for (const std::string& folder : folders) {
+    if (!config_path) config_path = repository(folder + "config.json");
+  }
+  const JsonSettings config = JsonSettings::read(config_path);
+  PictureSettings settings{.labels = read_labels(config)};
+  if (is_timm_config(config)) {
+    settings.recipe = read_timm_recipe(config);
+    return settings;
+  }
+  for (const std::string& folder : folders) {
+    if (std::optional<JsonSettings> processor = find_image_processor(repository, folder)) {
+      settings.recipe = read_image_processor(std::move(*processor), config);
+      break;
+    }
+  }
+  return settings;
+} catch (const UserError& error) {
+  return {.refusal = error.what()};
+}
+
+}  // namespace planish::importer

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+
+#include "import/repository.h"
+#include "io/media/image_recipe.h"
+
+namespace planish::importer {
+
+/// What a model's own files say about the pictures that it takes.
+struct PictureSettings {
+  io::ImageRecipe recipe;
+  std::map<std::string, std::string> labels;  ///< By the number of the class, as text.
+  /// Why the files cannot be followed, if so. That is an error only when the model is given a picture.
+  std::string refusal;
+};
+
+/// Reads the settings in the first of `folders` that has any. Each is empty or ends in a slash.
+PictureSettings read_picture_settings(const Repository& repository, const std::vector<std::string>& folders);
+
+}  // namespace planish::importer

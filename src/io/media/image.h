@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/tensor.h"
+#include "io/media/image_recipe.h"
+
+namespace planish::io {
+
+/// Whether a file starting with `bytes` is a picture. True also for well-known kinds that load_image cannot decode,
+/// so that the user gets its advice.
+bool is_image(std::span<const std::byte> bytes);
+
+/// Reads a JPEG, PNG, BMP or GIF file as f32[3,H,W], turned upright and prepared by the recipe. Grey becomes three
+/// equal channels. `height` and `width` are the model's, or 0 where those are free. Only timm's modes crop to them, so
+/// the result may have another size.
+Tensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe = {});
+
+}  // namespace planish::io

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+namespace planish::io::quant {
+
+/// The points that the IQ types index, flattened: 8 values each for IQ1 and IQ2, and 4 for IQ3.
+struct Codebooks {
+  std::vector<float> iq1, iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s;
+};
+
+const Codebooks& codebooks();
+
+}  // namespace planish::io::quant

@@ -1,0 +1,51 @@
+#include <algorithm>
+#include <cmath>
+
+#include "io/quant/fields.h"
+#include "io/quant/quant.h"
+
+namespace planish::io {
+namespace {
+
+struct Upgrade {
+  DType old;
+  DType successor;
+  int f32_scales;  ///< These lead the block.
+  bool pairs;      ///< The block ends with 32 nibbles in the old order.
+};
+
+constexpr auto kUpgrades = std::to_array<Upgrade>({
+    {DType::q4_0_v0, DType::q4_0, 1, true},
+    {DType::q4_0_v1, DType::q4_0, 1, false},
+    {DType::q4_1_v0, DType::q4_1, 2, true},
+    {DType::q4_1_v1, DType::q4_1, 2, false},
+    {DType::q5_0_v0, DType::q5_0, 0, true},
+    {DType::q5_1_v0, DType::q5_1, 0, true},
+    {DType::q8_0_v0, DType::q8_0, 1, false},
+});
+
+}  // namespace
+
+std::optional<DType> successor_of(DType old) {
+  const auto upgrade = std::ranges::find(kUpgrades, old, &Upgrade::old);
+  return upgrade == kUpgrades.end() ? std::nullopt : std::optional(upgrade->successor);
+}
+
+void upgrade_blocks(DType old, Bytes blocks, std::byte* out) {
+  const Upgrade& upgrade = kUpgrades.at(std::ranges::find(kUpgrades, old, &Upgrade::old) - kUpgrades.begin());
+  const int rest = info(old).block_bytes - 4 * upgrade.f32_scales;
+  for (const std::byte* in = blocks.data(); in != blocks.data() + blocks.size(); in += rest) {
+    for (int i = 0; i < upgrade.f32_scales; ++i, in += 4, out += 2) {
+      const auto scale = load<float>(in);
+      if (std::isfinite(scale) && std::isinf(f16_to_f32(f32_to_f16(scale)))) {
+        throw UserError("its scale {} is too large for {}; cast it to f32 instead", scale, name_of(upgrade.successor));
+      }
+      store(out, f32_to_f16(scale));
+    }
+    out = std::copy_n(in, rest, out);
+    auto* nibbles = reinterpret_cast<std::uint8_t*>(out - 16);
+    if (upgrade.pairs) quant::Halves::pack(quant::Pairs::unpack(nibbles).data(), nibbles);
+  }
+}
+
+}  // namespace planish::io

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "io/tensors/type_table.h"
+
+// The numbers by which GGUF and its predecessors name element types and mixes of them.
+namespace planish::io {
+
+inline constexpr auto kGgufTypes = std::to_array<TypeCode<std::uint32_t>>({
+    {0, DType::f32},     {1, DType::f16},      {2, DType::q4_0},   {3, DType::q4_1},    {6, DType::q5_0},
+    {7, DType::q5_1},    {8, DType::q8_0},     {9, DType::q8_1},   {10, DType::q2_k},   {11, DType::q3_k},
+    {12, DType::q4_k},   {13, DType::q5_k},    {14, DType::q6_k},  {15, DType::q8_k},   {16, DType::iq2_xxs},
+    {17, DType::iq2_xs}, {18, DType::iq3_xxs}, {19, DType::iq1_s}, {20, DType::iq4_nl}, {21, DType::iq3_s},
+    {22, DType::iq2_s},  {23, DType::iq4_xs},  {24, DType::i8},    {25, DType::i16},    {26, DType::i32},
+    {27, DType::i64},    {28, DType::f64},     {29, DType::iq1_m}, {30, DType::bf16},   {34, DType::tq1_0},
+    {35, DType::tq2_0},  {39, DType::mxfp4},   {40, DType::nvfp4}, {41, DType::q1_0},
+});
+
+inline constexpr std::string_view kFileTypeKey = "general.file_type";
+
+/// The values of `general.file_type`, as llama.cpp numbers them. Empty for an unknown one.
+inline std::string_view file_type_name(std::int64_t file_type) {
+  // clang-format off
+  constexpr auto kNames = std::to_array<std::string_view>({
+      "f32", "f16", "q4_0", "q4_1", "q4_1_with_f16", "q4_2", "q4_3", "q8_0", "q5_0", "q5_1",
+      "q2_k", "q3_k_s", "q3_k_m", "q3_k_l", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m", "q6_k", "iq2_xxs",
+      "iq2_xs", "q2_k_s", "iq3_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s", "iq3_m", "iq2_s", "iq2_m",
+      "iq4_xs", "iq1_m", "bf16", "", "", "", "tq1_0", "tq2_0", "mxfp4_moe", "nvfp4",
+      "q1_0",
+  });
+  // clang-format on
+  return static_cast<std::uint64_t>(file_type) < kNames.size() ? kNames[file_type] : "";
+}
+
+/// The file type nearest to a file of one element type throughout.
+inline constexpr auto kUniformFileTypes = std::to_array<TypeCode<std::uint32_t>>({
+    {0, DType::f32},
+    {1, DType::f16},
+    {2, DType::q4_0},
+    {3, DType::q4_1},
+    {7, DType::q8_0},
+    {8, DType::q5_0},
+    {9, DType::q5_1},
+    {10, DType::q2_k},
+    {11, DType::q3_k},
+    {14, DType::q4_k},
+    {16, DType::q5_k},
+    {18, DType::q6_k},
+    {32, DType::bf16},
+});
+
+}  // namespace planish::io

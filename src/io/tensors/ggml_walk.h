@@ -1,0 +1,63 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+
+#include "io/bytes.h"
+#include "io/tensors/ggml_architectures.h"
+#include "io/tensors/metadata.h"
+
+namespace planish::io::ggml {
+
+struct Container {
+  enum class Kind : std::uint8_t { ggml, ggmf, ggjt, ggla };
+  Kind kind;
+  std::uint32_t version = 0;
+
+  std::string name() const;
+};
+
+std::optional<Container::Kind> kind_of(Bytes head);
+/// Reads the magic number and the version.
+Container read_container(Cursor& cursor);
+
+struct Record {
+  std::string name;
+  DType dtype;
+  Extents shape;
+  Source data;
+};
+
+/// One pass through a file on the assumption that it has a given layout. These files have no index and do not name
+/// their architecture, so the right layout is one under which the last tensor ends exactly where the file does.
+struct Walk {
+  /// `cursor` is just past the version. `assumed` is null for an adapter, which has only tensors from there on.
+  Walk(Cursor cursor, Container container, const Layout* assumed);
+
+  std::uint32_t field(std::string_view key) const;
+  bool has_name_with(std::string_view part) const;
+  const Record* find(std::string_view name) const;
+
+  const Layout* layout;
+  std::vector<std::uint32_t> fields;
+  std::vector<std::string> tokens;
+  std::vector<float> scores;
+  std::optional<Record> mel_filters;
+  std::vector<Record> records;
+
+  // How far it got. A walk that fails keeps no tokens or records.
+  std::size_t tokens_read = 0;
+  bool has_telltale = false;
+  std::size_t names_read = 0;  ///< Counts a record that failed after its name.
+  std::exception_ptr failure;  ///< Why the walk stopped early.
+
+ private:
+  void pass(Cursor cursor, Container container);
+  void read_header(Cursor& cursor, Container container);
+  void read_vocabulary(Cursor& cursor, std::uint32_t count, bool has_scores);
+  Record read_record(Cursor& cursor, Container container);
+
+  bool keeps_ = false;
+};
+
+}  // namespace planish::io::ggml

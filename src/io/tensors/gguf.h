@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "io/tensors/type_table.h"
+
+// What GGUF's reader and writer share.
+namespace planish::io::gguf {
+
+inline constexpr std::string_view kMagic = "GGUF";
+inline constexpr std::string_view kAlignmentKey = "general.alignment";
+inline constexpr std::string_view kSplitIndexKey = "split.no";
+inline constexpr std::string_view kSplitCountKey = "split.count";
+inline constexpr std::string_view kSplitTensorsKey = "split.tensors.count";
+inline constexpr std::uint64_t kDefaultAlignment = 32;
+
+inline constexpr std::uint32_t kString = 8;
+inline constexpr std::uint32_t kArray = 9;
+inline constexpr auto kNumberTypes = std::to_array<TypeCode<std::uint32_t>>({
+    {0, DType::u8},
+    {1, DType::i8},
+    {2, DType::u16},
+    {3, DType::i16},
+    {4, DType::u32},
+    {5, DType::i32},
+    {6, DType::f32},
+    {7, DType::boolean},
+    {10, DType::u64},
+    {11, DType::i64},
+    {12, DType::f64},
+});
+
+}  // namespace planish::io::gguf

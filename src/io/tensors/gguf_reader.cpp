@@ -1,0 +1,272 @@
+#include <set>
+
+#include "io/bytes.h"
+#include "io/read_limits.h"
+#include "io/tensors/containers.h"
+#include "io/tensors/ggml_types.h"
+#include "io/tensors/gguf.h"
+#include "io/tensors/layout.h"
+
+namespace planish::io {
+namespace {
+
+using gguf::kSplitCountKey, gguf::kSplitIndexKey, gguf::kSplitTensorsKey;
+
+struct Record {
+  std::string name;
+  Extents shape;
+  std::uint32_t type;
+  std::uint64_t offset;
+};
+
+// Until 2024 the ids 16 to 18 meant i8, i16 and i32, and MLX went on writing them so. Integers show by rows that are
+// not whole blocks, or by taking up more room than the blocks and their padding would.
+DType settle_reused_id(const Record& record, DType modern, std::uint64_t room, std::uint64_t alignment,
+                       const Place& place) {
+  constexpr std::array kIntegers{DType::i8, DType::i16, DType::i32};
+  if (record.type < 16 || record.type > 18) return modern;
+  const DType integer = kIntegers[record.type - 16];
+  if (record.shape.empty() || record.shape.back() % info(modern).block_length != 0) return integer;
+  const std::uint64_t blocks = checked_byte_size(modern, record.shape, place);
+  const bool roomy =
+      room > blocks + padding(blocks, alignment) && room >= checked_byte_size(integer, record.shape, place);
+  return roomy && blocks > 0 ? integer : modern;
+}
+
+class GgufReader {
+ public:
+  explicit GgufReader(const Input& input)
+      : file_(input.new_file("gguf")), cursor_(input.source), place_(input.source.place()) {}
+
+  TensorFile read() && {
+    read_version();
+    const std::uint64_t tensor_count = read_count();
+    const std::uint64_t key_count = read_count();
+    kTensorCount.check(tensor_count, place_);
+    count_values(key_count);
+    check_limits(key_count, tensor_count);
+    read_metadata(key_count);
+    std::vector<Record> records;
+    while (records.size() < tensor_count) records.push_back(read_record());
+    add_tensors(records);
+    file_.declared_file_type = file_type_name(find_integer(file_.metadata, kFileTypeKey).value_or(-1));
+    return std::move(file_);
+  }
+
+ private:
+  void read_version() {
+    if (cursor_.text(gguf::kMagic.size()) != gguf::kMagic) refuse_unrecognised(cursor_.source(), "GGUF");
+    version_ = cursor_.read<std::uint32_t>();
+    if (version_ > 0xffff && byte_swapped(version_) <= 0xffff) {
+      version_ = byte_swapped(version_);
+      cursor_.set_order(std::endian::big);
+    }
+    if (version_ < 1 || version_ > 3) {
+      throw FormatError(Cause::unknown_version, place_, "unknown version: GGUF {}; 1 to 3 are known", version_);
+    }
+  }
+
+  std::uint64_t read_count() { return version_ == 1 ? cursor_.read<std::uint32_t>() : cursor_.read<std::uint64_t>(); }
+
+  void count_values(std::uint64_t count) {
+    kValueCount.check(count, place_);
+    kValueCount.check(values_ += count, place_);
+  }
+
+  std::string_view read_bytes(std::uint64_t count, std::uint64_t unit) {
+    kHeaderBytes.check(count, place_);
+    kHeaderBytes.check(cursor_.position() + count * unit, place_);
+    return cursor_.text(count * unit);
+  }
+
+  /// Valid until the next read.
+  std::string_view read_text() { return read_bytes(read_count(), 1); }
+  std::string read_string() { return std::string(read_text()); }
+
+  DType number_type(std::uint32_t type, const std::string& key) const {
+    if (const std::optional<DType> dtype = dtype_for(gguf::kNumberTypes, type)) return *dtype;
+    throw FormatError(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
+  }
+
+  void skip_values(std::uint32_t type, std::uint64_t count, const std::string& key, unsigned depth) {
+    if (type != gguf::kString && type != gguf::kArray) {
+      read_bytes(count, size_of(number_type(type, key)));
+      return;
+    }
+    if (depth > 0) count_values(count);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      if (type == gguf::kString) {
+        read_text();
+      } else {
+        kNesting.check(depth + 1, place_);
+        const auto inner = cursor_.read<std::uint32_t>();
+        skip_values(inner, read_count(), key, depth + 1);
+      }
+    }
+  }
+
+  /// Goes through the rest of the header, and comes back.
+  void check_limits(std::uint64_t key_count, std::uint64_t tensor_count) {
+    const Cursor start = cursor_;
+    std::string key;
+    for (std::uint64_t i = 0; i < key_count; ++i) {
+      key = read_name();
+      skip_values(cursor_.read<std::uint32_t>(), 1, key, 0);
+    }
+    for (std::uint64_t i = 0; i < tensor_count; ++i) read_record();
+    cursor_ = start;
+  }
+
+  std::string_view read_name() {
+    const std::string_view name = read_text();
+    kNameBytes.check(name.size(), place_);
+    return name;
+  }
+
+  Tensor read_numbers(std::uint32_t type, std::optional<std::uint64_t> count, const std::string& key) {
+    const DType dtype = number_type(type, key);
+    const std::size_t size = size_of(dtype);
+    Buffer data = Buffer::copy_of(as_bytes(read_bytes(count.value_or(1), size)));
+    for (std::size_t at = 0; cursor_.order() == std::endian::big && at < data.size(); at += size) {
+      std::reverse(data.mutable_data() + at, data.mutable_data() + at + size);
+    }
+    return {dtype, count ? Extents{static_cast<std::int64_t>(*count)} : Extents{}, data};
+  }
+
+  MetadataValue read_array(const std::string& key) {
+    const auto type = cursor_.read<std::uint32_t>();
+    const std::uint64_t count = read_count();
+    if (type != gguf::kString && type != gguf::kArray) return {read_numbers(type, count, key)};
+    if (type == gguf::kString) {
+      std::vector<std::string> strings;
+      strings.reserve(count);
+      while (strings.size() < count) strings.push_back(read_string());
+      return {std::move(strings)};
+    }
+    std::vector<MetadataValue> arrays;
+    while (arrays.size() < count) arrays.push_back(read_array(key));
+    return {std::move(arrays)};
+  }
+
+  void read_metadata(std::uint64_t count) {
+    std::set<std::string> keys;
+    while (keys.size() < count) {
+      const std::string key = read_string();
+      if (!is_utf8(key)) throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is not UTF-8", key);
+      if (!keys.insert(key).second)
+        throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is there twice", key);
+      const auto type = cursor_.read<std::uint32_t>();
+      file_.metadata.emplace_back(key, type == gguf::kString  ? MetadataValue{read_string()}
+                                       : type == gguf::kArray ? read_array(key)
+                                                              : MetadataValue{read_numbers(type, std::nullopt, key)});
+    }
+  }
+
+  Record read_record() {
+    Record record{.name = std::string(read_name())};
+    const auto rank = cursor_.read<std::uint32_t>();
+    kRank.check(rank, {place_.file, record.name});
+    record.shape.resize(rank);
+    for (std::uint32_t i = rank; i-- > 0;) record.shape[i] = static_cast<std::int64_t>(read_count());
+    record.type = cursor_.read<std::uint32_t>();
+    record.offset = cursor_.read<std::uint64_t>();
+    return record;
+  }
+
+  std::uint64_t alignment() const {
+    const MetadataValue* value = find_key(file_.metadata, gguf::kAlignmentKey);
+    if (value == nullptr) return gguf::kDefaultAlignment;
+    const std::int64_t bytes = value->integer().value_or(0);
+    if (bytes < 1 || bytes > UINT32_MAX) {
+      throw FormatError(Cause::malformed, place_, "{} is {}, not a number from 1 to 2^32", gguf::kAlignmentKey,
+                        value->to_json(4));
+    }
+    return bytes;
+  }
+
+  void add_tensors(const std::vector<Record>& records) {
+    const Source& source = cursor_.source();
+    const std::uint64_t step = alignment();
+    const std::uint64_t start = cursor_.position() + padding(cursor_.position(), step);
+    std::set<std::uint64_t> boundaries{source.size() - std::min(start, source.size())};
+    for (const Record& record : records) boundaries.insert(record.offset);
+
+    std::vector<std::pair<DType, std::uint64_t>> types_and_sizes;
+    std::pair<std::uint64_t, std::string_view> furthest;
+    for (const Record& record : records) {
+      const Place place = source.place(record.name);
+      const std::optional<DType> modern = dtype_for(kGgufTypes, record.type);
+      if (!modern) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", record.type);
+      if (record.offset > INT64_MAX)
+        throw FormatError(Cause::wrong_size, place, "its offset {} overflows", record.offset);
+      const auto next = boundaries.upper_bound(record.offset);
+      const DType dtype =
+          settle_reused_id(record, *modern, next == boundaries.end() ? 0 : *next - record.offset, step, place);
+      const std::uint64_t size = checked_byte_size(dtype, record.shape, place);
+      types_and_sizes.emplace_back(dtype, size);
+      if (size > 0) furthest = std::max(furthest, {record.offset + size, record.name});
+    }
+    // Checked by the tensor that ends last, so that a cut file is reported with all that it lacks.
+    const Source data = furthest.first > 0 ? source.slice(start, furthest.first, furthest.second) : source;
+    for (std::size_t i = 0; i < records.size(); ++i) {
+      const auto [dtype, size] = types_and_sizes[i];
+      LazyTensor tensor(records[i].name, dtype, records[i].shape, data.slice(size > 0 ? records[i].offset : 0, size));
+      file_.add(cursor_.order() == std::endian::big ? with_bytes_swapped(std::move(tensor), source.name())
+                                                    : std::move(tensor));
+    }
+  }
+
+  TensorFile file_;
+  Cursor cursor_;
+  Place place_;
+  std::uint32_t version_ = 0;
+  std::uint64_t values_ = 0;
+};
+
+std::string split_suffix(std::int64_t index, std::int64_t count) {
+  return fmt::format("-{:05}-of-{:05}.gguf", static_cast<std::uint64_t>(index) + 1, count);
+}
+
+// The other parts are named after the one that was opened, which need not be the first.
+TensorFile join_split(const Input& input, std::int64_t opened, std::int64_t count) {
+  const std::string suffix = split_suffix(opened, count);
+  if (!input.path.ends_with(suffix)) {
+    throw FormatError(Cause::missing_shard, input.source.place(),
+                      "this is one of {} parts; to find the others it must be opened by a path that ends in {}", count,
+                      suffix);
+  }
+  TensorFile whole;
+  for (std::int64_t index = 0; index < count; ++index) {
+    const std::string path = input.path.substr(0, input.path.size() - suffix.size()) + split_suffix(index, count);
+    const TensorFile part = GgufReader({open_part(input, path), path, input.options}).read();
+    if (find_integer(part.metadata, kSplitIndexKey) != index || find_integer(part.metadata, kSplitCountKey) != count) {
+      throw FormatError(Cause::missing_shard, {path}, "this is not part {} of {}", index + 1, count);
+    }
+    if (index == 0) {
+      whole = part;
+    } else {
+      for (const LazyTensor& tensor : part.tensors()) whole.add(tensor);
+    }
+  }
+  const std::int64_t expected = find_integer(whole.metadata, kSplitTensorsKey).value_or(std::ssize(whole.tensors()));
+  if (expected != std::ssize(whole.tensors())) {
+    throw FormatError(Cause::missing_shard, {whole.name}, "its parts hold {} tensors, not the {} it declares",
+                      whole.tensors().size(), expected);
+  }
+  for (const std::string_view key : {kSplitIndexKey, kSplitCountKey, kSplitTensorsKey}) erase_key(whole.metadata, key);
+  whole.container = "gguf-split";
+  return whole;
+}
+
+}  // namespace
+
+bool looks_like_gguf(Bytes head) { return as_text(head).starts_with(gguf::kMagic); }
+
+TensorFile read_gguf(const Input& input) {
+  TensorFile file = GgufReader(input).read();
+  const std::int64_t parts = find_integer(file.metadata, kSplitCountKey).value_or(1);
+  if (parts <= 1) return file;
+  return join_split(input, find_integer(file.metadata, kSplitIndexKey).value_or(0), parts);
+}
+
+}  // namespace planish::io

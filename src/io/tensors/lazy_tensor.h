@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/tensor.h"
+#include "io/source.h"
+
+namespace planish::io {
+
+/// Streamed pieces are about this large: small enough to stay in cache between the steps of a conversion.
+inline constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
+
+/// A tensor whose name, type and shape are known, and whose elements are read when asked for.
+///
+/// Readers make these, casts wrap them and writers drain them, so a conversion never holds a whole tensor.
+class LazyTensor {
+ public:
+  /// Passes the elements to the sink in row-major order and host byte order, in pieces of whole blocks.
+  using Producer = std::function<void(const Sink&)>;
+
+  /// Each checks the name and shape, and blames `place` for them. The name is `place.tensor`.
+  LazyTensor(const Place& place, DType dtype, Extents shape, Producer produce);
+  /// For elements that `data` holds just as a Tensor would.
+  LazyTensor(std::string name, DType dtype, Extents shape, Source data);
+  LazyTensor(std::string name, const Tensor& tensor);
+
+  const std::string& name() const { return name_; }
+  DType dtype() const { return dtype_; }
+  const Extents& shape() const { return shape_; }
+  std::uint64_t byte_count() const { return byte_count_; }
+  LazyTensor renamed(std::string name) const;
+
+  /// Shares the file's mapping if the elements lie there dense, aligned and in host order.
+  Tensor load() const;
+  /// Pieces may have any alignment.
+  void stream(const Sink& sink) const;
+
+ private:
+  std::string name_;
+  DType dtype_;
+  Extents shape_;
+  std::uint64_t byte_count_;
+  Producer produce_;
+  std::optional<Source> data_;
+};
+
+/// As `byte_size`, for a shape that a file declares: the error is typed and has a place, and the rank is limited.
+std::uint64_t checked_byte_size(DType dtype, const Extents& shape, const Place& place);
+
+/// Applies `transform(in, out)` to each piece. `dtype` may differ from the tensor's; pieces hold whole blocks of both.
+/// `in` is aligned for the old type, and `out` has room for just as many elements of the new.
+LazyTensor transformed(LazyTensor tensor, DType dtype, std::function<void(Bytes in, std::byte* out)> transform);
+
+}  // namespace planish::io

@@ -1,0 +1,91 @@
+#include "io/tensors/metadata.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/convert.h"
+#include "io/tensors/json_text.h"
+
+namespace planish::io {
+namespace {
+
+template <class Items, class Spell>
+std::string json_items(const Items& items, std::size_t most, Spell spell) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(items.size(), most); ++i) {
+    if (i > 0) text += ", ";
+    text += spell(items[i]);
+  }
+  return text;
+}
+
+template <class T>
+std::string json_numbers(const Tensor& numbers, DType as, std::size_t most) {
+  return json_items(convert(numbers, as).values<T>(), most, [&](T value) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::isfinite(value) ? fmt::format("{}", value) : fmt::format("\"{}\"", value);
+    } else {
+      return numbers.dtype() == DType::boolean ? fmt::format("{}", value != 0) : fmt::format("{}", value);
+    }
+  });
+}
+
+std::string json_numbers(const Tensor& numbers, std::size_t most) {
+  if (numbers.dtype() == DType::f64) return json_numbers<double>(numbers, DType::f64, most);
+  if (numbers.dtype() == DType::u64) return json_numbers<std::uint64_t>(numbers, DType::u64, most);
+  if (is_float(numbers.dtype())) return json_numbers<float>(numbers, DType::f32, most);
+  return json_numbers<std::int64_t>(numbers, DType::i64, most);
+}
+
+}  // namespace
+
+std::optional<std::int64_t> MetadataValue::integer() const {
+  const Tensor* value = numbers();
+  if (value == nullptr || value->rank() != 0 || !is_integer(value->dtype())) return std::nullopt;
+  return convert(*value, DType::i64).values<std::int64_t>()[0];
+}
+
+std::string MetadataValue::type_name() const {
+  if (const Tensor* value = numbers()) {
+    return value->rank() == 0 ? std::string(name_of(value->dtype())) : describe(value->dtype(), value->shape());
+  }
+  if (const auto* items = strings()) return fmt::format("string[{}]", items->size());
+  if (const auto* items = arrays()) return fmt::format("array[{}]", items->size());
+  return "string";
+}
+
+std::string MetadataValue::to_json(std::size_t most) const {
+  if (const Tensor* value = numbers()) {
+    return value->rank() == 0 ? json_numbers(*value, 1) : "[" + json_numbers(*value, most) + "]";
+  }
+  if (const auto* items = strings()) return "[" + json_items(*items, most, json_string) + "]";
+  if (const auto* items = arrays()) {
+    return "[" + json_items(*items, most, [&](const MetadataValue& item) { return item.to_json(most); }) + "]";
+  }
+  return json_string(std::get<std::string>(content));
+}
+
+const MetadataValue* find_key(const Metadata& metadata, std::string_view key) {
+  const auto entry = std::ranges::find(metadata, key, &Metadata::value_type::first);
+  return entry == metadata.end() ? nullptr : &entry->second;
+}
+
+std::optional<std::int64_t> find_integer(const Metadata& metadata, std::string_view key) {
+  const MetadataValue* value = find_key(metadata, key);
+  return value == nullptr ? std::nullopt : value->integer();
+}
+
+void set_key(Metadata& metadata, std::string_view key, MetadataValue value) {
+  const auto entry = std::ranges::find(metadata, key, &Metadata::value_type::first);
+  if (entry == metadata.end()) {
+    metadata.emplace_back(key, std::move(value));
+  } else {
+    entry->second = std::move(value);
+  }
+}
+
+void erase_key(Metadata& metadata, std::string_view key) {
+  std::erase_if(metadata, [&](const auto& entry) { return entry.first == key; });
+}
+
+}  // namespace planish::io

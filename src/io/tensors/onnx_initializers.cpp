@@ -1,0 +1,49 @@
+#include "base/text.h"
+#include "io/tensors/containers.h"
+#include "io/tensors/onnx_model.h"
+
+namespace planish::io {
+namespace {
+
+// Sibling subgraphs may reuse a name, so theirs are prefixed with the node and attribute that hold them.
+void add_initializers(const onnx::Graph& graph, const std::string& prefix, TensorFile& file) {
+  for (const onnx::Constant& constant : graph.initializers) {
+    if (onnx::element_type_name(constant.element_type) == "string") {
+      file.notes.push_back(fmt::format("left out '{}{}', which holds strings", prefix, constant.name));
+    } else {
+      file.add(constant.open().renamed(prefix + constant.name));
+    }
+  }
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    const onnx::Node& node = graph.nodes[i];
+    for (const onnx::Attribute& attribute : node.attributes) {
+      for (const onnx::Graph& subgraph : attribute.graphs) {
+        const std::string owner = node.name.empty() ? fmt::format("{}_{}", node.op_type, i) : node.name;
+        add_initializers(subgraph, fmt::format("{}{}.{}.", prefix, owner, attribute.name), file);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+TensorFile read_onnx_initializers(const Input& input) {
+  const onnx::Model model = read_onnx_model(input.source, input.path, input.options.map);
+  TensorFile file = input.new_file("onnx");
+  std::map<std::string_view, std::size_t> positions;
+  for (const auto& [key, value] : model.metadata) {
+    const auto [position, is_new] = positions.emplace(key, file.metadata.size());
+    (is_new ? file.metadata.emplace_back() : file.metadata[position->second]) = {key, {value}};
+  }
+  add_initializers(model.graph, "", file);
+  return file;
+}
+
+TensorFile read_onnx_tensor_file(const Input& input) {
+  const onnx::Constant constant = read_onnx_tensor(input.source, input.path, input.options.map);
+  TensorFile file = input.new_file("onnx-tensor");
+  file.add(constant.open().renamed(constant.name.empty() ? "arr_0" : constant.name));
+  return file;
+}
+
+}  // namespace planish::io

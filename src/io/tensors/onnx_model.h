@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "io/tensors/lazy_tensor.h"
+
+/// An ONNX file as plain structs. Nothing is checked beyond the wire format, and no tensor is read until asked for.
+namespace planish::io::onnx {
+
+/// From and about ONNX's `TensorProto.DataType` numbers. Integers of 2 and 4 bits are held as i8 and u8.
+std::optional<DType> dtype_of(int element_type);
+std::string element_type_name(int element_type);
+
+/// An initialiser, or the value of a tensor attribute. A sparse one is presented as dense.
+struct Constant {
+  std::string name;
+  int element_type = 0;
+  Extents shape;
+  std::vector<std::string> strings;  ///< The elements, if they are strings.
+  /// Finds the data, wherever it is, and checks its size. Throws FormatError for strings and unknown types.
+  std::function<LazyTensor()> open;
+  bool is_sparse = false;
+
+  Tensor load() const { return open().load(); }
+};
+
+/// A fixed size, a named one, or neither.
+struct Dimension {
+  std::optional<std::int64_t> value;
+  std::string name;
+};
+
+struct Type {
+  enum class Kind : std::uint8_t { unknown, tensor, sparse_tensor, sequence, map, optional };
+  Kind kind = Kind::unknown;
+  int element_type = 0;                         ///< Of a tensor, or of a map's keys.
+  std::optional<std::vector<Dimension>> shape;  ///< Absent if even the rank is unknown.
+  std::vector<Type> contained;                  ///< One entry, for a sequence, an optional or a map's values.
+};
+
+struct ValueInfo {
+  std::string name;
+  Type type;
+};
+
+struct Graph;
+
+/// A single value is the only entry of the list for its kind.
+struct Attribute {
+  // clang-format off
+  enum class Kind : std::uint8_t {
+    undefined, real, integer, string, tensor, graph, reals, integers, strings, tensors, graphs,
+    sparse_tensor, sparse_tensors, type, types,
+  };
+  // clang-format on
+  std::string name;
+  Kind kind = Kind::undefined;
+  std::string reference;  ///< In a function's body: the function's attribute that supplies the value.
+  std::vector<float> reals;
+  std::vector<std::int64_t> integers;
+  std::vector<std::string> strings;
+  std::vector<Constant> tensors;
+  std::vector<Graph> graphs;
+  std::vector<Type> types;
+};
+
+struct Node {
+  std::string name;
+  std::string op_type;
+  std::string domain;
+  std::string overload;
+  std::vector<std::string> inputs;  ///< An empty name is an omitted optional input.
+  std::vector<std::string> outputs;
+  std::vector<Attribute> attributes;
+};
+
+struct Graph {
+  std::string name;
+  std::vector<Node> nodes;
+  std::vector<Constant> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  std::vector<ValueInfo> value_info;
+};
+
+struct OpsetImport {
+  std::string domain;
+  std::int64_t version = 0;
+};
+
+struct Function {
+  std::string name;
+  std::string domain;
+  std::string overload;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> attributes;  ///< Those without a default.
+  std::vector<Attribute> attribute_defaults;
+  std::vector<Node> nodes;
+  std::vector<OpsetImport> opset_imports;
+};
+
+struct Model {
+  std::vector<OpsetImport> opset_imports;
+  std::string producer_name;
+  std::string doc_string;
+  std::vector<std::pair<std::string, std::string>> metadata;
+  Graph graph;
+  std::vector<Function> functions;
+  std::set<std::string> external_files;  ///< Where tensors say that their data is. Not checked.
+};
+
+}  // namespace planish::io::onnx
+
+namespace planish::io {
+
+/// Whether a file that starts so is an ONNX model, or one serialised `TensorProto` as in ONNX's test data.
+bool looks_like_onnx_model(Bytes head);
+bool looks_like_onnx_tensor(Bytes head);
+
+onnx::Model read_onnx_model(const std::string& path);
+
+/// External data is looked for beside `path`, which is empty if `source` is not a file.
+onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map);
+onnx::Constant read_onnx_tensor(const Source& source, const std::string& path, bool map);
+
+}  // namespace planish::io

@@ -1,0 +1,110 @@
+#include <array>
+#include <filesystem>
+#include <istream>
+
+#include "base/input_log.h"
+#include "base/text.h"
+#include "io/tensors/containers.h"
+#include "io/tensors/onnx_model.h"
+#include "io/tensors/zip.h"
+
+namespace planish::io {
+namespace {
+
+TensorFile read_zip(const Input& input) {
+  const ZipArchive archive(input.source);
+  return looks_like_torch_zip(archive) ? read_torch_zip(input, archive) : read_npz(input, archive);
+}
+
+struct FormatReader {
+  bool (*recognises)(Bytes head);
+  TensorFile (*read)(const Input&);
+};
+
+// Formats with a magic number come first, since the others can only be told by being plausible.
+constexpr auto kReaders = std::to_array<FormatReader>({
+    {looks_like_npy, read_npy},
+    {looks_like_zip, read_zip},
+    {looks_like_gguf, read_gguf},
+    {looks_like_ggml, read_ggml},
+    {looks_like_tvm_params, read_tvm_params},
+    {looks_like_torch_legacy, read_torch_legacy},
+    {looks_like_safetensors, read_safetensors},
+    {looks_like_shard_index, read_shard_index},
+    {looks_like_onnx_model, read_onnx_initializers},
+    {looks_like_onnx_tensor, read_onnx_tensor_file},
+});
+
+std::string weights_in_folder(const std::filesystem::path& folder) {
+  constexpr std::array kNames{"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+                              "pytorch_model.bin.index.json"};
+  std::error_code error;
+  for (const char* name : kNames) {
+    if (exists(folder / name, error)) return folder / name;
+  }
+  throw FormatError(Cause::cannot_open, {folder}, "cannot open: this is a folder, and it has none of {}", join(kNames));
+}
+
+TensorFile open_input(const Input& input) {
+  TensorFile file = read_any(input, true);
+  if (input.options.progress) {
+    input.options.progress({.stage = Progress::Stage::header_read, .tensor_count = file.tensors().size()});
+  }
+  return file;
+}
+
+}  // namespace
+
+TensorFile Input::new_file(std::string container) const {
+  TensorFile file;
+  file.name = source.name();
+  file.container = std::move(container);
+  return file;
+}
+
+Source open_part(const Input& input, const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) {
+    throw FormatError(Cause::missing_shard, input.source.place(), "needs the file '{}', which is missing", path);
+  }
+  return Source::open(path, input.options.map);
+}
+
+TensorFile read_any(const Input& input, bool allow_index) {
+  const Buffer head = input.source.head(4096);
+  for (const FormatReader& reader : kReaders) {
+    if (reader.recognises(head.bytes()) && (allow_index || reader.read != read_shard_index)) return reader.read(input);
+  }
+  refuse_unrecognised(input.source, "npy, npz, safetensors, GGUF, GGML, PyTorch, ONNX or TVM parameters");
+}
+
+TensorFile open_tensors(const std::string& path, const ReadOptions& options) {
+  std::error_code error;
+  const std::string file = std::filesystem::is_directory(path, error) ? weights_in_folder(path) : path;
+  const InputLog parts;
+  TensorFile opened = open_input({Source::open(file, options.map), file, options});
+  parts.require_one_version();
+  return opened;
+}
+
+TensorFile open_tensors(Buffer memory, const std::string& name, const ReadOptions& options) {
+  return open_input({Source(name, std::move(memory)), "", options});
+}
+
+TensorFile open_tensors(std::istream& stream, const std::string& name, const ReadOptions& options) {
+  if (!stream) throw FormatError(Cause::cannot_open, {name}, "cannot open: the stream has already failed");
+  const auto bytes = std::make_shared<std::string>();
+  // Through the stream's buffer, so that reaching the end is no failure even if the caller has turned on exceptions.
+  std::size_t size = 0;
+  while (size == bytes->size()) {
+    bytes->resize(size + kPieceBytes);
+    size += stream.rdbuf()->sgetn(bytes->data() + size, kPieceBytes);
+  }
+  return open_tensors(Buffer(as_bytes(*bytes).first(size), bytes), name, options);
+}
+
+std::vector<NamedTensor> load_tensors(const std::string& path, const ReadOptions& options) {
+  return open_tensors(path, options).load_all(options.progress);
+}
+
+}  // namespace planish::io

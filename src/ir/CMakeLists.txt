@@ -1,0 +1,1 @@
+planish_library(ir PUBLIC planish_io)

@@ -1,0 +1,68 @@
+// Sizes that depend on data, checks of data, branches and loops.
+#pragma once
+
+#include "ir/graph/op.h"
+
+namespace planish::ops {
+
+using graph::Graph;
+using graph::Value;
+using Values = std::vector<Value>;
+
+/// No tensor has more elements, so no size need be larger.
+constexpr std::int64_t kLargestSize = std::int64_t{1} << 40;
+
+extern const graph::OpDef kMeasure, kBranch, kRepeat;
+
+/// The one integer in `x` as a size, clamped to `range`. It is a late size unless it follows from the known ones.
+Dim measure(Value x, Interval range = {0, kLargestSize});
+/// Fails the run with `message` unless every element is true.
+void check(Value holds, const std::string& message);
+
+/// The body of a branch or a loop while it is built.
+class Region {
+ public:
+  explicit Region(const Graph& outer) : graph_(outer.new_region()) {}
+
+  Graph& graph() const { return *graph_; }
+  /// A value of the outer graph, for use in this one. What needs no run is copied, so that it still needs none.
+  Value operator()(Value outer);
+
+  /// The outer values that became inputs, which follow any others.
+  const Values& captured() const { return captured_; }
+  /// The outer value that an input stands for, if any.
+  Value source_of(Value input) const;
+  std::shared_ptr<Graph> finish(const Values& outputs);
+
+ private:
+  std::shared_ptr<Graph> graph_;
+  std::map<Value, Value> known_;
+  Values captured_;
+};
+
+/// Both regions are built already, and their results agree in type and rank. `condition` is a size that is 0 or 1.
+///
+/// The node's inputs are what the first region captured, then what the second did.
+Values branch(Graph& graph, const Dim& condition, Region& then, const Values& then_results, Region& otherwise,
+              const Values& other_results);
+
+struct Iteration {
+  Values carried;
+  Values stacked = {};  ///< Each has one shape in all iterations, and comes back with a new first axis.
+  Value proceed = {};   ///< A bool that says whether another may follow.
+};
+/// It may be called several times, until the sizes that change between iterations are found.
+using LoopBody = std::function<Iteration(Region& region, const Dim& number, const Values& carried)>;
+
+/// Runs `body` at most `limit` times. Returns the last carried values, then the stacked ones.
+///
+/// The node's inputs are the initial values, then what was captured. The region's outputs are the carried values, the
+/// stacked ones and, if the attribute "conditional" names a size to count the iterations in, whether to proceed.
+Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopBody& body);
+
+/// What a branch's or a loop's node defines, given the types that one of its regions returns for the results from
+/// `first` on: each size with its value. The axes that the results have in front are passed over.
+std::vector<std::pair<std::string, Dim>> size_assignments(const graph::Node& node, const Values& returned,
+                                                          int first = 0);
+
+}  // namespace planish::ops

@@ -1,0 +1,103 @@
+#include "ir/graph/inline.h"
+
+#include "base/error.h"
+#include "ir/graph/control.h"
+#include "ir/graph/entropy.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/op.h"
+#include "ir/graph/routine.h"
+
+namespace planish::graph {
+namespace {
+
+void pin(Shape& shape, const SizeValues& sizes) {
+  for (Dim& size : shape) {
+    // Random numbers stay those of the run.
+    if (!size.depends_on(kRunNumber) && !size.depends_on(kEntropy)) size = size.evaluate(sizes);
+  }
+}
+
+std::shared_ptr<const Routine> pinned(Routine routine, const SizeValues& sizes) {
+  loop::Builder builder;
+  for (const auto& [name, value] : sizes) builder.define(name, Dim(value));
+  builder.splice(routine.body);
+  routine.body = builder.finish();
+  for (Routine::Scratch& scratch : routine.scratch) scratch.count = scratch.count.evaluate(sizes);
+  return std::make_shared<const Routine>(std::move(routine));
+}
+
+Attributes pinned(Attributes attributes, const SizeValues& sizes) {
+  for (auto& [name, attribute] : attributes) {
+    if (auto* shape = std::get_if<Shape>(&attribute)) pin(*shape, sizes);
+    if (auto* window = std::get_if<Window>(&attribute)) {
+      pin(window->pads_before, sizes);
+      pin(window->pads_after, sizes);
+    }
+    if (auto* routine = std::get_if<std::shared_ptr<const Routine>>(&attribute)) *routine = pinned(**routine, sizes);
+  }
+  return attributes;
+}
+
+bool depends_on_late_size(const Node& node) {
+  const auto is_late = [&](const Shape& shape) {
+    return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_late(size); });
+  };
+  const auto holds_late = [&](const auto& attribute) {
+    return std::holds_alternative<Shape>(attribute.second) && is_late(std::get<Shape>(attribute.second));
+  };
+  return std::ranges::any_of(node.types, is_late, &TensorType::shape) ||
+         std::ranges::any_of(node.attributes, holds_late);
+}
+
+/// Repeats the callee's checks of data. `measured` holds what its late sizes are in `graph`.
+void require_again(Graph& graph, const Graph& callee, const SizeValues& sizes,
+                   const std::map<std::string, Dim>& measured) {
+  const auto value_of = [&](const std::string& name) {
+    return sizes.contains(name) ? sizes.at(name) : measured.at(name);
+  };
+  for (const auto& [non_negative, message] : callee.requirements()) {
+    if (callee.is_late(non_negative)) graph.require_at_most(0, non_negative.substitute(value_of), message);
+  }
+}
+
+}  // namespace
+
+std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::vector<Value>& arguments) {
+  if (arguments.size() != callee.inputs().size()) {
+    throw UserError("the model has {} inputs, but {} were given", callee.inputs().size(), arguments.size());
+  }
+  std::vector<std::pair<DType, Extents>> types;
+  std::map<Value, Value> renamed;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    types.emplace_back(arguments[i].dtype(), evaluate(arguments[i].shape(), {}));
+    renamed.emplace(callee.inputs()[i].value, arguments[i]);
+  }
+  const SizeValues sizes = bind_sizes(callee, types);
+  std::map<std::string, Dim> measured;
+  for (const Node* old : live_nodes(callee)) {
+    if (renamed.contains(old->output())) continue;
+    if (old->op == &ops::kMeasure) {
+      const Dim size = old->defined_sizes()[0];
+      measured.emplace(*size.symbol_name(), ops::measure(renamed.at(old->inputs[0]), size.bounds()));
+      continue;
+    }
+    if (old->op->kind == OpKind::control || depends_on_late_size(*old)) {
+      throw UserError(
+          "node '{}' branches, loops or has a size that data decides, so the model cannot be a lazy operation; "
+          "call it with evaluated arrays",
+          old->label);
+    }
+    Node node{old->op, {}, pinned(old->attributes, sizes), old->regions};
+    for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
+    graph.label = old->label;
+    const Node& copy = graph.add(std::move(node));
+    for (int i = 0; i < std::ssize(copy.types); ++i) renamed.emplace(old->output(i), copy.output(i));
+  }
+  graph.label.clear();
+  require_again(graph, callee, sizes, measured);
+  std::vector<Value> outputs;
+  for (const NamedValue& output : callee.outputs()) outputs.push_back(renamed.at(output.value));
+  return outputs;
+}
+
+}  // namespace planish::graph

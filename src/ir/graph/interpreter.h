@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ir/graph/graph.h"
+
+namespace planish::graph {
+
+/// The free sizes for inputs of these types and shapes, in the graph's order. Throws UserError if they do not fit.
+SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs);
+SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Sees the first result of each node.
+using Observer = std::function<void(const Node&, const Tensor&)>;
+
+/// The reference, in the model's own arithmetic: each primitive is computed in f64, and its result is rounded to its
+/// type. Results of type f16 and bf16 keep the precision of f32 until a cast rounds them, so they may come back as f32.
+/// Inputs are in the graph's order. Throws UserError if they do not fit.
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe = {});
+
+/// The same for a region, whose sizes are known. Adds those that it defines.
+std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
+                                     const Observer& observe = {});
+
+/// Computes a value that does not depend on the run, in the same arithmetic, and gives it in its declared type.
+Tensor precompute(Value value);
+
+}  // namespace planish::graph

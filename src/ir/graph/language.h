@@ -1,0 +1,35 @@
+// The primitives of language models. Their weights keep the type that the file has, quantised or not.
+#pragma once
+
+#include "ir/graph/ops.h"
+
+namespace planish::ops {
+
+extern const OpDef kProject, kEmbed, kCachedAttention;
+
+/// f32[rows, depth] by the transpose of `weights`, [columns, depth], which must be known before the run. Unless it is
+/// compiled to be exact, a product with quantised weights first rounds each run of `x` to 8 bits.
+Value project(Value x, Value weights);
+/// The rows of `weights` that the i64 `positions` name, in f32. Positions are clamped.
+Value embed(Value weights, Value positions);
+
+/// Whether `node` is one of those two.
+bool reads_stored_weights(const graph::Node& node);
+
+/// The size kPast.
+Dim past_length(Graph& graph);
+
+struct Attention {
+  double scale = 1;
+  double score_limit = 0;    ///< If positive, scores become limit * tanh(score / limit).
+  std::int64_t window = 0;   ///< If positive, a position sees only that many, itself included.
+  Value slopes;              ///< f32[heads], or none. Each score loses its head's slope times the distance.
+  DType cache = DType::f32;  ///< Or f16, which exact code does not use.
+};
+
+/// Causal attention of `queries`, [positions, heads, depth], over the `keys` and `values` of this run and of the
+/// session's earlier runs. Those may have fewer heads, each of which serves consecutive heads of `queries`.
+Value cached_attention(Value queries, Value keys, Value values, const Attention& attention);
+Attention attention_of(const graph::Node& node);
+
+}  // namespace planish::ops

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <string_view>
+
+#include "ir/graph/graph.h"
+#include "ir/loop/builder.h"
+
+namespace planish::graph {
+
+/// What fusion and lowering need to know of a primitive.
+enum class OpKind : std::uint8_t {
+  source,       ///< Already in memory.
+  view,         ///< Each element is some element of its input, so it costs only index arithmetic.
+  elementwise,  ///< Each element comes from the same position of its inputs, which broadcast along extents of 1.
+  map,          ///< Each element is cheap, and reads its inputs elsewhere.
+  lookup,       ///< The same, but at positions that are data, so its inputs must be in memory.
+  reduction,    ///< Each element reads many. Its input may be computed on the way.
+  contraction,  ///< Reads each input element many times, so its inputs must be in memory.
+  concat,       ///< Its inputs are placed side by side.
+  opaque,       ///< Brings its own loops, as the attribute "routine". Its inputs and result are dense.
+  control,      ///< The host program carries it out: it defines sizes, or runs regions.
+};
+
+enum class Reduction : std::uint8_t { sum, max, product };
+
+/// Lets a tensor expression read other tensors without knowing whether they are stored, fused, or read a vector at a
+/// time. Indices are symbolic.
+class Elements {
+ public:
+  using Term = std::function<loop::Expr(Elements&, const Shape&)>;
+
+  virtual ~Elements() = default;
+  virtual loop::Builder& builder() = 0;
+  virtual loop::Expr read(Value value, const Shape& index) = 0;
+  /// `otherwise` where the index is out of range.
+  virtual loop::Expr read_or(Value value, const Shape& index, const loop::Expr& otherwise) = 0;
+  /// An index as a number.
+  virtual loop::Expr number(const Dim& index) = 0;
+  /// An i64 that is known to be in range, as an index.
+  virtual Dim index(const loop::Expr& number) = 0;
+  /// Combines `term` over every index of `extents`, in any order.
+  virtual loop::Expr reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) = 0;
+};
+
+/// The operands of a reference computation. Floats may arrive in a wider type than their declared one.
+struct ReferenceCall {
+  const Node& node;
+  const std::vector<Tensor>& inputs;
+  SizeValues& sizes;  ///< Control flow adds those that it defines.
+
+  DType dtype() const { return node.types[0].dtype; }
+  Extents shape() const { return evaluate(node.types[0].shape, sizes); }
+  Extents extents(const std::string& attribute) const { return evaluate(node.get<Shape>(attribute), sizes); }
+};
+
+/// A primitive: everything about it, in one place.
+struct OpDef {
+  std::string_view name;
+  OpKind kind;
+  Stage earliest_stage = Stage::constant;
+  /// It commutes with transposition, once its lists of sizes are permuted and its "axis" is renumbered.
+  bool treats_axes_alike = false;
+
+  std::vector<TensorType> (*infer)(const Node&) = nullptr;
+  /// Plain and exact: integers wrap as declared, and floats are computed in f64.
+  std::vector<Tensor> (*reference)(const ReferenceCall&) = nullptr;
+  /// For a view: where in the input an element is.
+  Shape (*source_index)(const Node&, const Shape& index) = nullptr;
+  /// For what computes: the tensor expression.
+  loop::Expr (*element)(const Node&, Elements&, const Shape& index) = nullptr;
+  /// For integer arithmetic that can be done on symbolic sizes.
+  std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;
+};
+
+using Primitives = std::vector<const OpDef*>;
+
+std::string name_of(Reduction kind);
+using planish::name_of;
+/// Reads the attribute "kind".
+Reduction reduction_of(const Node& node);
+/// What a reduction of nothing gives.
+loop::Expr identity_of(Reduction kind, loop::Type type);
+loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b);
+
+}  // namespace planish::graph

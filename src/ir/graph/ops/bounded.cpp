@@ -1,0 +1,53 @@
+// Weights whose range the compiled code relies on.
+#include "base/error.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::optional<double> first_outside(const Tensor& tensor, double low, double high) {
+  const Tensor wide = convert(tensor, DType::f64);
+  const std::span<const double> values = wide.values<double>();
+  const auto found = std::ranges::find_if_not(values, [&](double x) { return low <= x && x <= high; });
+  return found == values.end() ? std::nullopt : std::optional(*found);
+}
+
+const OpDef kBounded{
+    .name = "bounded",
+    .kind = OpKind::map,
+    .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
+    .reference =
+        [](const ReferenceCall& call) {
+          const std::span<const double> range = call.node.get<Tensor>("range").values<double>();
+          if (const std::optional<double> stray = first_outside(call.inputs[0], range[0], range[1])) {
+            throw UserError(
+                "node '{}' was compiled for weights from {:g} to {:g}, but these hold {:g}; compile this model rather "
+                "than pack it",
+                call.node.label, range[0], range[1], *stray);
+          }
+          return call.inputs;
+        },
+};
+
+}  // namespace
+
+bool is_within(Value x, double low, double high) {
+  // Moving the elements would cost more than looking at them.
+  while (x.is(kTranspose) || x.is(kReshape)) x = x.node().inputs[0];
+  return !first_outside(precompute(x), low, high);
+}
+
+Value bounded(Value x, double low, double high) {
+  PLANISH_CHECK(x.stage() != Stage::run);
+  return x.graph().add({&kBounded, {x}, {{"range", Tensor::of<double>(DType::f64, {2}, {low, high})}}}).output();
+}
+
+Primitives bounded_primitives() { return {&kBounded}; }
+
+}  // namespace planish::ops

@@ -1,0 +1,139 @@
+// Reading and writing at positions that are data.
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+using loop::Expr;
+
+namespace {
+
+Expr clamped(const Expr& position, const Dim& extent) {
+  return loop::maximum(loop::minimum(position, extent - 1), Dim(0));
+}
+
+const OpDef kTake{
+    .name = "take",
+    .kind = OpKind::lookup,
+    .treats_axes_alike = true,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      const Value x = node.inputs[0];
+      const Value positions = node.inputs[1];
+      const auto axis = node.get<std::int64_t>("axis");
+      PLANISH_CHECK(positions.dtype() == DType::i64 && positions.rank() == x.rank());
+      Shape others = x.shape();
+      others.at(axis) = 1;
+      const Shape shape = broadcast_shape(*node.graph, positions.shape(), others);
+      node.graph->require_at_most(min(product(shape), 1), x.shape()[axis], "cannot index into an empty axis");
+      return {{x.dtype(), shape}};
+    },
+    .reference =
+        [](const ReferenceCall& call) {
+          const Tensor& x = call.inputs[0];
+          const auto axis = call.node.get<std::int64_t>("axis");
+          const auto broadcasting = [](const Extents& shape) {
+            Strided layout = Strided::dense(shape);
+            for (std::size_t i = 0; i < shape.size(); ++i) layout.strides[i] *= shape[i] == 1 ? 0 : 1;
+            return layout;
+          };
+          const Strided places = broadcasting(call.inputs[1].shape());
+          Strided source = broadcasting(x.shape());
+          const std::int64_t step = std::exchange(source.strides[axis], 0);
+          const std::span<const std::int64_t> positions = call.inputs[1].values<std::int64_t>();
+          const int bytes = size_of(x.dtype());
+          Tensor result(x.dtype(), call.shape());
+          std::byte* next = result.mutable_data();
+          for_each_index(result.shape(), [&](const Extents& index) {
+            const auto position = std::clamp<std::int64_t>(positions[places.at(index)], 0, x.shape()[axis] - 1);
+            next = std::copy_n(x.buffer().data() + (source.at(index) + position * step) * bytes, bytes, next);
+          });
+          return std::vector{result};
+        },
+    .element =
+        [](const Node& node, Elements& elements, const Shape& index) {
+          const auto axis = node.get<std::int64_t>("axis");
+          const Value x = node.inputs[0];
+          Shape source = index;
+          source[axis] = elements.index(clamped(elements.read(node.inputs[1], index), x.shape()[axis]));
+          return elements.read(x, source);
+        },
+};
+
+std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
+  const auto updated = [&](DType dtype, const auto& update) {
+    Tensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
+    const Tensor updates = convert(call.inputs[2], dtype);
+    const int bytes = size_of(dtype);
+    const std::byte* next = updates.buffer().data();
+    for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
+      update(result.mutable_data() + std::clamp<std::int64_t>(position, 0, result.size() - 1) * bytes, next);
+      next += bytes;
+    }
+    return result;
+  };
+  if (!call.node.attributes.contains("kind")) {
+    const DType dtype = call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : DType::f64;
+    return {updated(dtype, [&](std::byte* to, const std::byte* from) { std::memcpy(to, from, size_of(dtype)); })};
+  }
+  const Reduction kind = reduction_of(call.node);
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const auto update = [&](std::byte* to, const std::byte* from) {
+      T& total = *reinterpret_cast<T*>(to);
+      total = combine(kind, total, *reinterpret_cast<const T*>(from));
+    };
+    return as_result(updated(kWideType<T>, update), call.dtype());
+  })};
+}
+
+const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = routine_type, .reference = scatter_reference};
+
+void copy_run(loop::Builder& builder, const Expr& from, const Expr& to, const Dim& length) {
+  constexpr int kLanes = 16;
+  const auto copy = [&](const Expr& index) { builder.store(to, index, loop::load(from, index)); };
+  builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
+  builder.for_range("rest", length / kLanes * kLanes, length, copy);
+}
+
+}  // namespace
+
+Value take(Value x, Value positions, int axis) {
+  return x.graph().add({&kTake, {x, positions}, {{"axis", std::int64_t{axis}}}}).output();
+}
+
+Value gather(Value x, Value positions, int axis) {
+  if (positions.rank() == 0) return without_axis(gather(x, with_rank(positions, 1), axis), axis);
+  // The operands are reshaped rather than the result, so that what follows can be fused.
+  Shape table = x.shape();
+  table.insert(table.begin() + axis, positions.rank() - 1, 1);
+  Shape places(table.size(), 1);
+  std::ranges::copy(positions.shape(), places.begin() + axis);
+  return take(reshape(x, table), reshape(positions, places), axis + positions.rank() - 1);
+}
+
+Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining) {
+  PLANISH_CHECK(x.rank() == 1 && positions.dtype() == DType::i64 && positions.rank() == 1);
+  if (updates.dtype() != x.dtype()) throw UserError("cannot update {} with {}", x.type().str(), updates.type().str());
+  if (combining && x.dtype() == DType::c64) throw UserError("complex numbers can only be replaced by a scatter");
+  x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
+  RoutineBuilder builder(x.graph(), "elements", x.type());
+  copy_run(builder, builder.input(x), builder.result(), x.dim(0));
+  const Expr places = builder.input(positions);
+  const Expr values = builder.input(reshape(updates, positions.shape()));
+  builder.for_each("update", positions.dim(0), [&](const Dim& number) {
+    const Expr place = builder.let(clamped(loop::load(places, number), x.dim(0)));
+    const Expr value = loop::load(values, number);
+    builder.store(builder.result(), place,
+                  combining ? combine(*combining, loop::load(builder.result(), place), value) : value);
+  });
+  return builder.add_node(&kScatter, combining ? Attributes{{"kind", name_of(*combining)}} : Attributes());
+}
+
+Primitives indexing_primitives() { return {&kTake, &kScatter}; }
+
+}  // namespace planish::ops

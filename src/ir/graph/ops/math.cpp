@@ -1,0 +1,101 @@
+// Functions of floats: one primitive, and a row for each function.
+#include <array>
+
+#include "ir/graph/ops/elementwise.h"
+#include "ir/graph/primitives.h"
+#include "ir/loop/vector_math.h"
+
+namespace planish::ops {
+
+using namespace elementwise;
+
+namespace {
+
+struct Function {
+  std::string_view name;
+  double (*unary)(double);
+  Expr (*generate)(loop::Builder&, const Expr&) = nullptr;  ///< Otherwise the C library is called for each element.
+  double (*binary)(double, double) = nullptr;
+};
+
+const auto kFunctions = std::to_array<Function>({
+    {"sqrt", std::sqrt, [](loop::Builder&, const Expr& x) { return loop::sqrt(x); }},
+    {"floor", std::floor, [](loop::Builder&, const Expr& x) { return loop::floor(x); }},
+    {"rint", std::rint, [](loop::Builder&, const Expr& x) { return loop::round(x); }},
+    {"exp", std::exp, loop::exp},
+    {"log", std::log, loop::log},
+    {"tanh", std::tanh, loop::tanh},
+    {"erf", std::erf, loop::erf},
+    {"expm1", std::expm1},
+    {"log1p", std::log1p},
+    {"sin", std::sin, loop::sin},
+    {"cos", std::cos, loop::cos},
+    {"tan", std::tan},
+    {"asin", std::asin},
+    {"acos", std::acos},
+    {"atan", std::atan},
+    {"sinh", std::sinh},
+    {"cosh", std::cosh},
+    {"asinh", std::asinh},
+    {"acosh", std::acosh},
+    {"atanh", std::atanh},
+    {.name = "pow", .binary = std::pow},
+    {.name = "atan2", .binary = std::atan2},
+    {.name = "fmod", .binary = std::fmod},
+});
+
+const Function& function_of(const Node& node) {
+  const auto found = std::ranges::find(kFunctions, node.get<std::string>("function"), &Function::name);
+  PLANISH_CHECK(found != kFunctions.end() && node.inputs.size() == (found->unary ? 1 : 2));
+  return *found;
+}
+
+const OpDef kMath{
+    .name = "math",
+    .kind = OpKind::elementwise,
+    .treats_axes_alike = true,
+    .infer =
+        [](const Node& node) {
+          const DType dtype = node.inputs[0].dtype();
+          if (!is_float(dtype)) throw UserError("{} needs floats, not {}", function_of(node).name, name_of(dtype));
+          return infer<Domain::numbers>(node);
+        },
+    .reference =
+        [](const ReferenceCall& call) {
+          const Function& function = function_of(call.node);
+          const Tensor first = wide_operand<double>(call, 0);
+          Tensor result(DType::f64, first.shape());
+          const auto results = result.mutable_values<double>().begin();
+          if (function.unary) {
+            std::ranges::transform(first.values<double>(), results, function.unary);
+          } else {
+            const Tensor second = wide_operand<double>(call, 1);
+            std::ranges::transform(first.values<double>(), second.values<double>(), results, function.binary);
+          }
+          return std::vector{result};
+        },
+    .element =
+        [](const Node& node, Elements& elements, const Shape& index) {
+          const Function& function = function_of(node);
+          const std::vector<Expr> x = read_operands(node, elements, index);
+          return function.generate ? function.generate(elements.builder(), x[0])
+                                   : loop::math(std::string(function.name), x);
+        },
+};
+
+}  // namespace
+
+Value math(const std::string& function, std::vector<Value> operands) {
+  return apply(kMath, std::move(operands), {{"function", function}});
+}
+
+Value pow(Value a, Value b) { return math("pow", {a, b}); }
+Value sqrt(Value x) { return math("sqrt", {x}); }
+Value exp(Value x) { return math("exp", {x}); }
+Value log(Value x) { return math("log", {x}); }
+Value tanh(Value x) { return math("tanh", {x}); }
+Value erf(Value x) { return math("erf", {x}); }
+
+Primitives math_primitives() { return {&kMath}; }
+
+}  // namespace planish::ops

@@ -1,0 +1,111 @@
+#include "base/error.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/reference.h"
+#include "ir/loop/convert.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+template <class T>
+std::vector<T> leading(const std::vector<T>& shape) {
+  return {shape.begin(), shape.end() - 2};
+}
+
+std::vector<TensorType> infer_matmul(const Node& node) {
+  const Value a = node.inputs[0];
+  const Value b = node.inputs[1];
+  const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
+  const std::optional<DType> dtype = type_of_sums(node);
+  if (!dtype || a.rank() < 2) throw UserError("{}", message);
+  node.graph->require_equal(a.dim(-1), b.dim(-2), message);
+  Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
+  shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
+  return {{*dtype, shape}};
+}
+
+std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
+  const Extents shape = call.shape();
+  const std::int64_t rows = shape[shape.size() - 2];
+  const std::int64_t columns = shape.back();
+  const std::int64_t depth = call.inputs[0].shape().back();
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const auto operand = [&](int position, std::int64_t height, std::int64_t width) {
+      Extents full = leading(shape);
+      full.insert(full.end(), {height, width});
+      return broadcast_elements(convert(call.inputs[position], kWideType<T>), full);
+    };
+    const Tensor a = operand(0, rows, depth);
+    const Tensor b = operand(1, depth, columns);
+    Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), shape);
+    const T* left = a.values<T>().data();
+    const T* right = b.values<T>().data();
+    T* sums = result.mutable_values<T>().data();
+    const std::int64_t all_rows = element_count(leading(shape)) * rows;
+    // In blocks whose sums stay in the cache. Each sum still takes its terms in order.
+    constexpr std::int64_t kRows = 12;
+    constexpr std::int64_t kColumns = 256;
+    for (std::int64_t top = 0, bottom = 0; top < all_rows; top = bottom) {
+      bottom = std::min(top + kRows, (top / rows + 1) * rows);
+      const T* matrix = right + top / rows * depth * columns;
+      for (std::int64_t first = 0; first < columns; first += kColumns) {
+        const std::int64_t width = std::min(kColumns, columns - first);
+        for (std::int64_t k = 0; k < depth; ++k) {
+          for (std::int64_t row = top; row < bottom; ++row)
+            add_scaled_row(sums + row * columns + first, left[row * depth + k], matrix + k * columns + first, width);
+        }
+      }
+    }
+    return as_result(result, call.dtype());
+  })};
+}
+
+loop::Expr matmul_element(const Node& node, Elements& elements, const Shape& index) {
+  const Value a = node.inputs[0];
+  const Value b = node.inputs[1];
+  const DType dtype = node.types[0].dtype;
+  return elements.reduce(Reduction::sum, dtype, {a.dim(-1)}, [&](Elements& inner, const Shape& k) {
+    Shape left = broadcast_index(a.shape(), index);
+    Shape right = broadcast_index(b.shape(), index);
+    left.back() = k[0];
+    right[right.size() - 2] = k[0];
+    const loop::Expr factor = loop::convert(inner.builder(), inner.read(a, left), dtype);
+    return factor * loop::convert(inner.builder(), inner.read(b, right), dtype);
+  });
+}
+
+}  // namespace
+
+const OpDef kMatmul{.name = "matmul",
+                    .kind = OpKind::contraction,
+                    .infer = infer_matmul,
+                    .reference = matmul_reference,
+                    .element = matmul_element};
+
+bool multiplies_bytes(const Node& node) {
+  return (node.op == &kMatmul || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
+}
+
+std::optional<DType> type_of_sums(const Node& product) {
+  const DType left = product.inputs[0].dtype();
+  const DType right = product.inputs[1].dtype();
+  if (left == DType::u8 && right == DType::i8) return DType::i32;
+  if (left != right || left == DType::boolean || left == DType::c64) return std::nullopt;
+  return product.attributes.contains("sums") ? product.get<DType>("sums") : left;
+}
+
+Value widening(const Node& product, Value x, Value weights, std::int64_t bits) {
+  Attributes attributes = product.attributes;
+  if (is_half(x.dtype())) attributes["sums"] = DType::f32;
+  if (bits < 8) attributes["bits"] = bits;
+  return x.graph().add({product.op, {x, weights}, attributes}).output();
+}
+
+Value matmul(Value a, Value b) {
+  const int rank = std::max(a.rank(), b.rank());
+  return a.graph().add({&kMatmul, {with_rank(a, rank), with_rank(b, rank)}}).output();
+}
+
+}  // namespace planish::ops

@@ -1,0 +1,136 @@
+// Primitives that go through an axis in order.
+#include <numeric>
+
+#include "base/error.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+using loop::Expr;
+
+namespace {
+
+/// On [outer, length, inner].
+const OpDef kCumulative{
+    .name = "cumulative",
+    .kind = OpKind::opaque,
+    .infer = routine_type,
+    .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
+      const Reduction kind = reduction_of(call.node);
+      const Extents shape = call.shape();
+      return {in_wide_type(call.dtype(), [&]<class T>(T) {
+        Tensor result(kWideType<T>, shape, Buffer::copy_of(convert(call.inputs[0], kWideType<T>).buffer().bytes()));
+        const std::span<T> totals = result.mutable_values<T>();
+        for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
+          if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);
+          // The order is fixed and each total is a result, so the next one starts from its rounded value.
+          if (call.dtype() == DType::f32) totals[i] = static_cast<T>(static_cast<float>(totals[i]));
+        }
+        return as_result(result, call.dtype());
+      })};
+    },
+};
+
+const OpDef kArgsort{
+    .name = "argsort",
+    .kind = OpKind::opaque,
+    .infer = routine_type,
+    .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
+      return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
+        const Tensor x = convert(call.inputs[0], kWideType<T>);
+        Tensor result(DType::i64, x.shape());
+        const std::int64_t length = x.shape().back();
+        for (std::int64_t start = 0; start < x.size(); start += length) {
+          const std::span<const T> keys = x.values<T>().subspan(start, length);
+          const std::span<std::int64_t> order = result.mutable_values<std::int64_t>().subspan(start, length);
+          std::iota(order.begin(), order.end(), 0);
+          std::ranges::sort(order, {}, [&](std::int64_t i) {
+            return std::tuple(std::isnan(keys[i]), std::isnan(keys[i]) ? 0 : keys[i], i);
+          });
+        }
+        return result;
+      })};
+    },
+};
+
+/// Merges the sorted runs of `width` positions in `from`, two and two, into `to`.
+void merge_runs(loop::Builder& builder, const Expr& keys, const Expr& from, const Expr& to, const Dim& length,
+                const Dim& width) {
+  builder.for_each("pair", ceil_div(length, 2 * width), [&](const Dim& pair) {
+    const Dim begin = builder.let_index(2 * width * pair);
+    const Dim middle = builder.let_index(min(begin + width, length));
+    const Dim end = builder.let_index(min(middle + width, length));
+    const Expr left = builder.mutable_variable(begin);
+    const Expr right = builder.mutable_variable(middle);
+    builder.for_range("place", begin, end, [&](const Dim& place) {
+      const Expr first = builder.let(loop::load(from, loop::minimum(left, end - 1)));
+      const Expr second = builder.let(loop::load(from, loop::minimum(right, end - 1)));
+      const Expr a = builder.let(loop::load(keys, first));
+      const Expr b = builder.let(loop::load(keys, second));
+      const Expr is_earlier = loop::less(b, a) | (loop::equal(b, b) & loop::logical_not(loop::equal(a, a)));
+      const Expr takes_right = builder.let(loop::equal(left, middle) | (loop::less(right, end) & is_earlier));
+      builder.store(to, place, loop::select(takes_right, second, first));
+      builder.assign(left, left + loop::cast(loop::logical_not(takes_right), DType::i64));
+      builder.assign(right, right + loop::cast(takes_right, DType::i64));
+    });
+  });
+}
+
+}  // namespace
+
+Value cumulative(Reduction kind, Value x, int axis) {
+  if (is_half(x.dtype())) return retype(cumulative(kind, cast(x, DType::f32), axis), x.dtype());
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) throw UserError("cannot accumulate {}", name_of(x.dtype()));
+  const Dim length = x.dim(axis);
+  const Dim inner = product(x.shape(), axis + 1);
+  const Shape shape{product(x.shape(), 0, axis), length, inner};
+  RoutineBuilder builder(x.graph(), "in order", {x.dtype(), shape});
+  const Expr terms = builder.input(reshape(x, shape));
+  builder.for_each("outer", shape[0], [&](const Dim& outer) {
+    const auto run_through = [&](const Dim& column, int lanes) {
+      const Expr total = builder.mutable_variable(identity_of(kind, {x.dtype(), lanes}));
+      builder.for_each("step", length, [&](const Dim& step) {
+        const Expr place = loop::ramp((outer * length + step) * inner + column, 1, lanes);
+        builder.assign(total, combine(kind, total, loop::load(terms, place)));
+        builder.store(builder.result(), place, total);
+      });
+    };
+    constexpr int kLanes = 16;
+    builder.for_each("vector", inner / kLanes, [&](const Dim& vector) { run_through(vector * kLanes, kLanes); });
+    builder.for_range("rest", inner / kLanes * kLanes, inner, [&](const Dim& column) { run_through(column, 1); });
+  });
+  return reshape(builder.add_node(&kCumulative, {{"kind", name_of(kind)}}), x.shape());
+}
+
+Value argsort(Value x) {
+  if (is_half(x.dtype())) x = cast(x, DType::f32);
+  if (x.dtype() == DType::c64) throw UserError("complex numbers have no order");
+  const Dim length = x.dim(-1);
+  RoutineBuilder builder(x.graph(), "merge sort", {DType::i64, x.shape()});
+  const Expr all_keys = builder.input(x);
+  builder.for_threads("row", product(x.shape(), 0, x.rank() - 1), [&](const Dim& row, const Dim& worker) {
+    const Expr keys = builder.let(loop::address(all_keys, row * length));
+    const Expr order = builder.let(loop::address(builder.result(), row * length));
+    const Expr spare = builder.scratch(DType::i64, length, worker);
+    builder.for_each("place", length, [&](const Dim& place) { builder.store(order, place, place); });
+    // Each round merges there and back, so the runs grow fourfold.
+    constexpr int kMostRounds = 30;
+    builder.for_each("round", kMostRounds, [&](const Dim& round) {
+      const std::string name = builder.fresh_name("width");
+      builder.define(name, loop::shift_left(Dim(1), 2 * round));
+      const Dim width = Dim::symbol(name, {1, Interval::kHighest});
+      builder.branch(loop::less(width, length), [&] {
+        merge_runs(builder, keys, order, spare, length, width);
+        merge_runs(builder, keys, spare, order, length, 2 * width);
+      });
+    });
+  });
+  return builder.add_node(&kArgsort);
+}
+
+Primitives ordered_primitives() { return {&kCumulative, &kArgsort}; }
+
+}  // namespace planish::ops

@@ -1,0 +1,59 @@
+#include "base/error.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::vector<TensorType> infer_pool(const Node& node) {
+  const Value x = node.inputs[0];
+  if (x.dtype() == DType::boolean || x.dtype() == DType::c64)
+    throw UserError("cannot pool {}; cast it first", name_of(x.dtype()));
+  return {{x.dtype(), node.get<Window>("window").output_shape(*node.graph, x.shape())}};
+}
+
+std::vector<Tensor> pool_reference(const ReferenceCall& call) {
+  const Reduction kind = reduction_of(call.node);
+  const std::int64_t channels = call.inputs[0].shape().back();
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const Tensor x = convert(call.inputs[0], kWideType<T>);
+    Tensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
+    const std::span<const T> pixels = x.values<T>();
+    const std::span<T> totals = result.mutable_values<T>();
+    const auto add_tap = [&](std::int64_t pixel, std::int64_t /*tap*/, std::int64_t source) {
+      for (std::int64_t channel = 0; source >= 0 && channel < channels; ++channel) {
+        T& total = totals[pixel * channels + channel];
+        total = combine(kind, total, pixels[source * channels + channel]);
+      }
+    };
+    for_each_tap(call.node.get<Window>("window"), x.shape(), result.shape(), call.sizes, add_tap);
+    return as_result(result, call.dtype());
+  })};
+}
+
+loop::Expr pool_element(const Node& node, Elements& elements, const Shape& index) {
+  const Value x = node.inputs[0];
+  const auto& window = node.get<Window>("window");
+  const Reduction kind = reduction_of(node);
+  return elements.reduce(kind, x.dtype(), window.kernel_shape(), [&](Elements& inner, const Shape& tap) {
+    return inner.read_or(x, window.source(index, tap), identity_of(kind, {x.dtype()}));
+  });
+}
+
+}  // namespace
+
+const OpDef kPool{.name = "pool",
+                  .kind = OpKind::contraction,
+                  .infer = infer_pool,
+                  .reference = pool_reference,
+                  .element = pool_element};
+
+Value pool(Reduction kind, Value x, const Window& window) {
+  if (window.output_shape(x.graph(), x.shape()) == x.shape() && window.taps() == 1 && !window.is_padded()) return x;
+  return x.graph().add({&kPool, {x}, {{"kind", name_of(kind)}, {"window", window}}}).output();
+}
+
+}  // namespace planish::ops

@@ -1,0 +1,102 @@
+#include "base/error.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+#include "ir/graph/reference.h"
+
+namespace planish::graph {
+
+loop::Expr identity_of(Reduction kind, loop::Type type) {
+  if (kind == Reduction::max && is_float(type.element)) {
+    return loop::literal(type, -std::numeric_limits<double>::infinity());
+  }
+  if (kind == Reduction::max && is_signed_integer(type.element)) {
+    return loop::integer_literal(type, std::numeric_limits<std::int64_t>::min() >> (64 - 8 * size_of(type.element)));
+  }
+  return loop::literal(type, kind == Reduction::product ? 1 : 0);
+}
+
+loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b) {
+  if (kind == Reduction::product) return a * b;
+  return kind == Reduction::sum ? a + b : loop::maximum(a, b);
+}
+
+std::string name_of(Reduction kind) {
+  if (kind == Reduction::product) return "product";
+  return kind == Reduction::sum ? "sum" : "max";
+}
+
+Reduction reduction_of(const Node& node) {
+  const auto& name = node.get<std::string>("kind");
+  if (name == name_of(Reduction::product)) return Reduction::product;
+  return name == name_of(Reduction::sum) ? Reduction::sum : Reduction::max;
+}
+
+}  // namespace planish::graph
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::vector<TensorType> infer_reduce(const Node& node) {
+  const DType dtype = node.inputs[0].dtype();
+  if (dtype == DType::c64 || (dtype == DType::boolean && reduction_of(node) != Reduction::max))
+    throw UserError("cannot take a {} of {}; cast it first", name_of(reduction_of(node)), name_of(dtype));
+  return {{dtype, node.get<Shape>("shape")}};
+}
+
+std::vector<Tensor> reduce_reference(const ReferenceCall& call) {
+  const Reduction kind = reduction_of(call.node);
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const Tensor x = convert(call.inputs[0], kWideType<T>);
+    Tensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
+    Strided target = Strided::dense(result.shape());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (result.shape()[axis] == 1) target.strides[axis] = 0;
+    }
+    const T* next = x.values<T>().data();
+    const std::span<T> totals = result.mutable_values<T>();
+    for_each_index(x.shape(), [&](const Extents& index) {
+      T& total = totals[target.at(index)];
+      total = combine(kind, total, *next++);
+    });
+    return as_result(result, call.dtype());
+  })};
+}
+
+loop::Expr reduce_element(const Node& node, Elements& elements, const Shape& index) {
+  const Value x = node.inputs[0];
+  std::vector<int> axes;
+  Shape extents;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.dim(axis) == node.types[0].shape[axis]) continue;
+    axes.push_back(axis);
+    extents.push_back(x.dim(axis));
+  }
+  return elements.reduce(reduction_of(node), x.dtype(), extents, [&](Elements& inner, const Shape& position) {
+    Shape source = index;
+    for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = position[i];
+    return inner.read(x, source);
+  });
+}
+
+const OpDef kReduce{.name = "reduce",
+                    .kind = OpKind::reduction,
+                    .treats_axes_alike = true,
+                    .infer = infer_reduce,
+                    .reference = reduce_reference,
+                    .element = reduce_element};
+
+}  // namespace
+
+Value reduce(Reduction kind, Value x, const Extents& axes) {
+  Shape shape = x.shape();
+  for (const std::int64_t axis : axes) shape.at(axis) = 1;
+  if (shape == x.shape()) return x;
+  return x.graph().add({&kReduce, {x}, {{"kind", name_of(kind)}, {"shape", shape}}}).output();
+}
+
+Primitives reduce_primitives() { return {&kReduce}; }
+
+}  // namespace planish::ops

@@ -1,0 +1,99 @@
+#include <cmath>
+#include <numeric>
+
+#include "base/convert.h"
+#include "base/error.h"
+#include "ir/graph/ops.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::vector<TensorType> declared_type(const Node& node) {
+  return {{node.get<DType>("dtype"), node.get<Shape>("shape")}};
+}
+
+}  // namespace
+
+const OpDef kInput{.name = "input", .kind = OpKind::source, .earliest_stage = Stage::run, .infer = declared_type};
+
+const OpDef kParameter{
+    .name = "parameter",
+    .kind = OpKind::source,
+    .earliest_stage = Stage::parameter,
+    .infer = declared_type,
+    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get<Loader>("load")()}; },
+};
+
+const OpDef kConstant{
+    .name = "constant",
+    .kind = OpKind::source,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      const auto& tensor = node.get<Tensor>("value");
+      return {{tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}}};
+    },
+    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get<Tensor>("value")}; },
+};
+
+const OpDef kSizes{
+    .name = "sizes",
+    .kind = OpKind::map,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      return {{DType::i64, {std::ssize(node.get<Shape>("values"))}}};
+    },
+    .reference =
+        [](const ReferenceCall& call) {
+          return std::vector{Tensor::of(DType::i64, call.shape(), call.extents("values"))};
+        },
+    .element =
+        [](const Node& node, Elements& elements, const Shape& index) {
+          const auto& values = node.get<Shape>("values");
+          loop::Expr chosen = Dim(0);
+          for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+            chosen = loop::select(loop::equal(elements.number(index[0]), Dim(i)), values[i], chosen);
+          }
+          return chosen;
+        },
+};
+
+const OpDef kIota{
+    .name = "iota",
+    .kind = OpKind::map,
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get<Shape>("shape")}}; },
+    .reference =
+        [](const ReferenceCall& call) {
+          Tensor result(DType::i64, call.shape());
+          const std::span<std::int64_t> numbers = result.mutable_values<std::int64_t>();
+          std::iota(numbers.begin(), numbers.end(), 0);
+          return std::vector{result};
+        },
+    .element = [](const Node&, Elements& elements, const Shape& index) { return elements.number(index[0]); },
+};
+
+Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, Loader load) {
+  const Shape sizes(shape.begin(), shape.end());
+  return graph.add({&kParameter, {}, {{"name", name}, {"dtype", dtype}, {"shape", sizes}, {"load", std::move(load)}}})
+      .output();
+}
+
+Value constant(Graph& graph, Tensor tensor) {
+  return graph.add({&kConstant, {}, {{"value", std::move(tensor)}}}).output();
+}
+
+Value scalar_like(Value like, double value) {
+  const Tensor exact = Tensor::of<double>(DType::f64, {}, {value});
+  const Tensor typed = convert(exact, like.dtype());
+  if (is_half(like.dtype()) && std::isfinite(value) && convert(typed, DType::f64).values<double>()[0] != value)
+    return retype(constant(like.graph(), convert(exact, DType::f32)), like.dtype());
+  return constant(like.graph(), typed);
+}
+
+Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{"values", values}}}).output(); }
+
+Value size_as(Graph& graph, const Dim& value, DType dtype) { return retype(reshape(sizes(graph, {value}), {}), dtype); }
+
+Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{"shape", Shape{count}}}}).output(); }
+
+}  // namespace planish::ops

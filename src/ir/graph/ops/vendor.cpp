@@ -1,0 +1,209 @@
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+using loop::Expr;
+
+namespace {
+
+struct Vendor {
+  Import library;
+  DeviceKind device;
+  std::vector<DType> types = {};  ///< That it multiplies on a GPU, as far as planish_float_type's order goes.
+};
+
+const std::map<std::string, Vendor>& vendors() {
+  using enum DType;
+  static const std::map<std::string, Vendor> kVendors{
+      {"cblas", {{"libopenblas.so.0", "", "libopenblas0"}, DeviceKind::cpu}},
+      {"dnnl", {{"libdnnl.so.2", "", "libdnnl2"}, DeviceKind::cpu}},
+      {"cublas",
+       {{"libcublas.so.13", "", "libcublas of the CUDA toolkit", "libcublas.so.12"},
+        DeviceKind::cuda,
+        {f32, f64, f16, bf16}}},
+      {"cudnn", {{"libcudnn.so.9", "", "cudnn9", "libcudnn.so.8"}, DeviceKind::cuda}},
+      {"clblast", {{"libclblast.so.1", "", "libclblast1"}, DeviceKind::opencl, {f32, f64}}},
+      // It loads the rest of Metal Performance Shaders.
+      {"mps",
+       {{"/System/Library/Frameworks/MetalPerformanceShadersGraph.framework/MetalPerformanceShadersGraph"},
+        DeviceKind::metal,
+        {f32}}},
+  };
+  return kVendors;
+}
+
+/// Calls planish_rt_VENDOR_`operation` with a struct of runtime/gpu/vendors.h, unless the result is empty.
+Value call_on_gpu(const std::string& vendor, const std::string& operation, const std::vector<Value>& operands,
+                  const TensorType& result, const Shape& numbers, const OpDef* op = nullptr) {
+  Graph& graph = operands[0].graph();
+  for (const Dim& number : numbers) graph.require_at_most(number, INT32_MAX, vendor + " takes sizes below 2^31");
+  RoutineBuilder builder(graph, vendor + " " + operation, result, vendors().at(vendor).device);
+  std::vector<Expr> words;
+  words.reserve(operands.size() + 1 + numbers.size());
+  for (const Value operand : operands) words.push_back(loop::bit_cast(builder.input(operand), {}));
+  words.push_back(loop::bit_cast(builder.result(), {}));
+  words.insert(words.end(), numbers.begin(), numbers.end());
+  builder.branch(loop::less(Dim(0), product(result.shape)), [&] {
+    const Expr session = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
+    const Expr call =
+        builder.let(loop::bit_cast(loop::call("planish_rt_arguments", {session}), loop::Type::pointer_to(DType::i64)));
+    for (std::int64_t i = 0; i < std::ssize(words); ++i) builder.store(call, Dim(i), words[i]);
+    builder.return_status(loop::call(fmt::format("planish_rt_{}_{}", vendor, operation),
+                                     {session, builder.import(vendor_library(vendor)), call}));
+  });
+  return builder.add_node(op);
+}
+
+Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+
+/// Without transposition, as models are routed to it.
+const OpDef kBlasProduct{.name = "custom",
+                         .kind = OpKind::opaque,
+                         .earliest_stage = Stage::run,
+                         .infer = routine_type,
+                         .reference = [](const ReferenceCall& call) { return kMatmul.reference(call); }};
+
+}  // namespace
+
+std::vector<std::string> vendor_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, library] : vendors()) names.push_back(name);
+  return names;
+}
+
+Import vendor_library(const std::string& name) {
+  if (!vendors().contains(name))
+    throw UserError("unknown library '{}'; expected one of {}", name, join(vendor_names()));
+  return vendors().at(name).library;
+}
+
+Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
+  const DType dtype = a.dtype();
+  const std::string message = fmt::format("cblas cannot multiply {} and {}", a.type().str(), b.type().str());
+  if (b.dtype() != dtype || (dtype != DType::f32 && dtype != DType::f64) || a.rank() < 2 || b.rank() != a.rank()) {
+    throw UserError("{}; it takes two matrices of f32, or two of f64", message);
+  }
+  Graph& graph = a.graph();
+  const Dim depth = a.dim(transpose_a ? -2 : -1);
+  const Dim columns = b.dim(transpose_b ? -2 : -1);
+  Dim rows = a.dim(transpose_a ? -1 : -2);
+  graph.require_equal(depth, b.dim(transpose_b ? -1 : -2), message);
+  Shape batch = broadcast_shape(graph, leading(a), leading(b));
+  Shape shape = batch;
+  shape.insert(shape.end(), {rows, columns});
+  // If one matrix serves the whole batch, the batch is just more rows.
+  if (!transpose_a && product(leading(b)) == 1) rows *= product(std::exchange(batch, Shape(batch.size(), 1)));
+  for (const Dim& size : {rows, columns, depth}) graph.require_at_most(size, INT32_MAX, "cblas takes sizes below 2^31");
+
+  Import gemm = vendor_library("cblas");
+  gemm.symbol = dtype == DType::f32 ? "cblas_sgemm" : "cblas_dgemm";
+  RoutineBuilder builder(graph, gemm.symbol, {dtype, shape});
+  const Expr function = builder.import(gemm);
+  builder.for_each_index("matrix", batch, [&](Shape index) {
+    index.insert(index.end(), {0, 0});
+    const auto matrix = [&](const Expr& start, const Shape& of) {
+      return loop::address(start, dot(broadcast_index(of, index), dense_strides(of)));
+    };
+    const auto c_int = [](const Dim& value) { return loop::cast(value, DType::i32); };
+    const auto pitch = [&](const Shape& of) { return c_int(max(of.back(), 1)); };
+    constexpr int kRowMajor = 101;
+    constexpr int kAsStored = 111;
+    constexpr int kTransposed = 112;
+    builder.let(loop::call_through(
+        function,
+        {c_int(kRowMajor), c_int(transpose_a ? kTransposed : kAsStored), c_int(transpose_b ? kTransposed : kAsStored),
+         c_int(rows), c_int(columns), c_int(depth), loop::literal({dtype}, 1), matrix(builder.input(a), a.shape()),
+         pitch(a.shape()), matrix(builder.input(b), b.shape()), pitch(b.shape()), loop::literal({dtype}, 0),
+         matrix(builder.result(), shape), pitch(shape)}));
+  });
+  return builder.add_node(transpose_a || transpose_b ? nullptr : &kBlasProduct);
+}
+
+Value dnnl_conv2d(Value x, Value weights, const Window& window) {
+  const std::string message = fmt::format("dnnl cannot convolve {} with {}", x.type().str(), weights.type().str());
+  if (x.dtype() != DType::f32 || weights.dtype() != DType::f32) throw UserError("{}; it takes f32", message);
+  x.graph().require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
+  Shape shape = window.output_shape(x.graph(), x.shape());
+  shape.back() = weights.dim(0);
+
+  Shape sizes = x.shape();
+  for (const Shape& part : {shape, window.kernel_shape(), Shape(window.strides.begin(), window.strides.end()),
+                            window.pads_before, window.pads_after}) {
+    sizes.insert(sizes.end(), part.begin(), part.end());
+  }
+  RoutineBuilder builder(x.graph(), "oneDNN convolution", {DType::f32, shape});
+  const Expr table = builder.scratch(DType::i64, std::ssize(sizes));
+  for (std::int64_t i = 0; i < std::ssize(sizes); ++i) builder.store(table, Dim(i), sizes[i]);
+  builder.return_status(loop::call("planish_rt_dnnl_conv2d", {builder.import(vendor_library("dnnl")), builder.input(x),
+                                                              builder.input(weights), builder.result(), table}));
+  return builder.add_node();
+}
+
+bool is_vendor_product(const Node& node) { return node.op == &kBlasProduct; }
+
+std::string vendor_of_products(DeviceKind device) {
+  return std::array{"cblas", "cublas", "clblast", "mps"}.at(static_cast<int>(device));
+}
+
+Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
+  const std::vector<DType>& types = vendors().at(vendor).types;
+  const auto type = std::ranges::find(types, a.dtype());
+  const std::string message = fmt::format("{} cannot multiply {} and {}", vendor, a.type().str(), b.type().str());
+  if (b.dtype() != a.dtype() || type == types.end() || a.rank() < 2 || b.rank() != a.rank()) {
+    throw UserError("{}; it takes two matrices of one type, from {}", message,
+                    join(types, ", ", [](DType dtype) { return name_of(dtype); }));
+  }
+  Graph& graph = a.graph();
+  Dim rows = a.dim(transpose_a ? -1 : -2);
+  const Dim depth = a.dim(transpose_a ? -2 : -1);
+  const Dim columns = b.dim(transpose_b ? -2 : -1);
+  graph.require_equal(depth, b.dim(transpose_b ? -1 : -2), message);
+  graph.require_at_most(1, depth, message + "; the sums have no terms");
+  const Shape batch = broadcast_shape(graph, leading(a), leading(b));
+  const auto with_batch = [&](const Dim& height, const Dim& width) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {height, width});
+    return shape;
+  };
+  const Shape shape = with_batch(rows, columns);
+  const auto stride_of = [&](Value& matrices) -> Dim {
+    if (product(leading(matrices)) == 1) return 0;
+    matrices = broadcast(matrices, with_batch(matrices.dim(-2), matrices.dim(-1)));
+    return matrices.dim(-2) * matrices.dim(-1);
+  };
+  const Dim left_stride = stride_of(a);
+  const Dim right_stride = stride_of(b);
+  Dim count = product(batch);
+  if (!transpose_a && right_stride == 0) rows *= std::exchange(count, 1);
+  return call_on_gpu(vendor, "matmul", {a, b}, {a.dtype(), shape},
+                     {type - types.begin(), rows, columns, depth, transpose_a ? 1 : 0, transpose_b ? 1 : 0, count,
+                      left_stride, right_stride},
+                     transpose_a || transpose_b ? nullptr : &kBlasProduct);
+}
+
+Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
+  const std::string message =
+      fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
+  if (x.dtype() != DType::f32 || weights.dtype() != DType::f32) throw UserError("{}; it takes f32", message);
+  Graph& graph = x.graph();
+  graph.require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
+  graph.require_at_most(1, x.dim(3), message + "; there are no channels");
+  Shape shape = window.output_shape(graph, x.shape());
+  shape.back() = weights.dim(0);
+  // cuDNN pads opposite sides alike, so an odd row or column is added here.
+  const Shape& padding = window.pads_before;
+  if (window.pads_after != padding) {
+    x = pad(x, Shape(4, 0), {0, window.pads_after[0] - padding[0], window.pads_after[1] - padding[1], 0},
+            scalar_like(x, 0));
+  }
+  if (vendor == "mps") weights = transpose(weights, {1, 2, 3, 0});
+  return call_on_gpu(vendor, "conv2d", {x, weights}, {DType::f32, shape},
+                     {x.dim(0), x.dim(1), x.dim(2), x.dim(3), shape[1], shape[2], shape[3], window.kernel[0],
+                      window.kernel[1], window.strides[0], window.strides[1], padding[0], padding[1]});
+}
+
+}  // namespace planish::ops

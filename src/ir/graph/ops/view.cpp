@@ -1,0 +1,213 @@
+
+
+#include "base/error.h"
+#include "base/order.h"
+#include "base/text.h"
+#include "ir/graph/ops.h"
+#include "ir/graph/primitives.h"
+#include "ir/graph/reference.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+std::vector<TensorType> with_declared_shape(const Node& node) {
+  return {{node.inputs[0].dtype(), node.get<Shape>("shape")}};
+}
+
+/// Of two sizes that must be equal, the plainer one goes on.
+int intricacy(const Dim& size) {
+  int count = size.is_constant() ? 0 : 1;
+  for (const Dim::Term& term : size.terms()) {
+    for (const Dim::Factor& factor : term.factors) count += intricacy(factor->left) + intricacy(factor->right);
+  }
+  return count;
+}
+
+const OpDef kSlice{
+    .name = "slice",
+    .kind = OpKind::view,
+    .treats_axes_alike = true,
+    .infer = with_declared_shape,
+    .reference =
+        [](const ReferenceCall& call) {
+          if (element_count(call.shape()) == 0) return std::vector{Tensor(call.inputs[0].dtype(), call.shape())};
+          Strided source = Strided::dense(call.inputs[0].shape());
+          source.offset = source.at(call.extents("starts"));
+          const auto& steps = call.node.get<Extents>("steps");
+          for (std::size_t axis = 0; axis < steps.size(); ++axis) source.strides[axis] *= steps[axis];
+          return std::vector{gather_elements(call.shape(), call.inputs[0], source)};
+        },
+    .source_index =
+        [](const Node& node, const Shape& index) {
+          Shape source = node.get<Shape>("starts");
+          for (std::size_t axis = 0; axis < source.size(); ++axis) {
+            source[axis] += index[axis] * node.get<Extents>("steps")[axis];
+          }
+          return source;
+        },
+};
+
+const OpDef kBroadcast{
+    .name = "broadcast",
+    .kind = OpKind::view,
+    .treats_axes_alike = true,
+    .infer = with_declared_shape,
+    .reference =
+        [](const ReferenceCall& call) { return std::vector{broadcast_elements(call.inputs[0], call.shape())}; },
+    .source_index = [](const Node& node, const Shape& index) { return broadcast_index(node.inputs[0].shape(), index); },
+};
+
+}  // namespace
+
+const OpDef kReshape{
+    .name = "reshape",
+    .kind = OpKind::view,
+    .infer = with_declared_shape,
+    .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
+    .source_index =
+        [](const Node& node, const Shape& index) {
+          // Leading axes that it leaves alone need no division, which would hide that a slice's rows are contiguous.
+          const Shape& from = node.inputs[0].shape();
+          const Shape& to = node.types[0].shape;
+          const auto [rest_from, rest_to] = std::ranges::mismatch(from, to);
+          const auto rest = index.begin() + (rest_to - to.begin());
+          Shape source(index.begin(), rest);
+          const Dim offset = dot({rest, index.end()}, dense_strides({rest_to, to.end()}));
+          std::ranges::copy(unflatten(offset, {rest_from, from.end()}), std::back_inserter(source));
+          return source;
+        },
+};
+
+const OpDef kTranspose{
+    .name = "transpose",
+    .kind = OpKind::view,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      return {{node.inputs[0].dtype(), permuted(node.inputs[0].shape(), node.get<Extents>("order"))}};
+    },
+    .reference =
+        [](const ReferenceCall& call) {
+          const Extents strides =
+              permuted(Strided::dense(call.inputs[0].shape()).strides, call.node.get<Extents>("order"));
+          return std::vector{gather_elements(call.shape(), call.inputs[0], {0, strides})};
+        },
+    .source_index = [](const Node& node,
+                       const Shape& index) { return permuted(index, inverse_order(node.get<Extents>("order"))); },
+};
+
+Value reshape(Value x, const Shape& shape) {
+  const std::string message = fmt::format("cannot reshape {} to [{}]", x.type().str(), join(shape, ","));
+  for (const Dim& extent : shape) x.graph().require_at_most(0, extent, message);
+  x.graph().require_equal(product(x.shape()), product(shape), message);
+  if (x.is(kReshape)) x = x.node().inputs[0];
+  return x.shape() == shape ? x : x.graph().add({&kReshape, {x}, {{"shape", shape}}}).output();
+}
+
+Value transpose(Value x, const Extents& order) {
+  if (!std::ranges::is_permutation(order, identity_order(x.rank()))) {
+    throw UserError("[{}] is not an order of the axes of {}", join(order, ","), x.type().str());
+  }
+  if (x.is(kTranspose)) return transpose(x.node().inputs[0], permuted(x.node().get<Extents>("order"), order));
+  return std::ranges::is_sorted(order) ? x : x.graph().add({&kTranspose, {x}, {{"order", order}}}).output();
+}
+
+Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
+  if (start == 0 && count == x.dim(axis) && step == 1) return x;
+  PLANISH_CHECK(axis >= 0 && axis < x.rank());
+  if (start.is_constant() && count.is_constant() && count.constant() > 0 && x.dim(axis).is_constant()) {
+    const std::int64_t last = (start + (count - 1) * step).constant();
+    if (std::min(start.constant(), last) < 0 || std::max(start.constant(), last) >= x.dim(axis).constant())
+      throw UserError("axis {} of {} has no positions {} to {}", axis, x.type().str(), start, last);
+  }
+  Shape starts(x.rank(), 0);
+  Shape shape = x.shape();
+  Extents steps(x.rank(), 1);
+  starts[axis] = start;
+  shape[axis] = count;
+  steps[axis] = provably_at_most(count, 1) ? 1 : step;
+  return x.graph().add({&kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}}}).output();
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  x = ready_to_broadcast(with_rank(x, static_cast<int>(shape.size())), shape);
+  const Shape result = broadcast_shape(x.graph(), x.shape(), shape);
+  return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{"shape", result}}}).output();
+}
+
+Value with_rank(Value x, int rank) {
+  if (x.rank() >= rank) return x;
+  Shape shape = x.shape();
+  shape.insert(shape.begin(), rank - x.rank(), 1);
+  return reshape(x, shape);
+}
+
+Value ready_to_broadcast(Value x, const Shape& shape) {
+  for (int back = 1; back <= std::min<std::int64_t>(x.rank(), std::ssize(shape)); ++back) {
+    const Dim extent = x.dim(-back);
+    const Dim& other = shape[shape.size() - back];
+    if (extent.is_constant() || !provably_at_most(extent, 1) || provably_at_most(other, 1)) continue;
+    x.graph().require_at_most(min(other, 1), extent, fmt::format("cannot broadcast an empty axis to {}", other));
+    x = slice(x, x.rank() - back, 0, 1);
+  }
+  return x;
+}
+
+Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& other = a.size() >= b.size() ? b : a;
+  for (std::size_t back = 1; back <= other.size(); ++back) {
+    Dim& extent = result[result.size() - back];
+    const Dim& given = other[other.size() - back];
+    if (given == 1 || given == extent) continue;
+    if (extent != 1) {
+      graph.require_equal(extent, given,
+                          fmt::format("the shapes [{}] and [{}] do not match", join(a, ","), join(b, ",")));
+    }
+    if (extent == 1 || intricacy(given) < intricacy(extent)) extent = given;
+  }
+  return result;
+}
+
+Shape broadcast_index(const Shape& shape, Shape index) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) index[axis] = 0;
+  }
+  return index;
+}
+
+Value with_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value without_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
+}
+
+Value along(Value x, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape.at(axis) = product(x.shape());
+  return reshape(x, shape);
+}
+
+Value flatten(Value x) { return reshape(x, {product(x.shape())}); }
+
+Value move_axis(Value x, int from, int to) {
+  Order order = identity_order(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+Value reverse(Value x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value pick(Value x, int axis, const Dim& position) { return without_axis(slice(x, axis, position, 1), axis); }
+
+Primitives view_primitives() { return {&kSlice, &kBroadcast}; }
+
+}  // namespace planish::ops

@@ -1,0 +1,92 @@
+// Helpers for the operators' reference computations.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "base/convert.h"
+#include "ir/graph/op.h"
+
+namespace planish::graph {
+
+template <class T>
+constexpr DType kWideType = std::is_floating_point_v<T> ? DType::f64 : (std::is_signed_v<T> ? DType::i64 : DType::u64);
+
+/// Calls `body` with a zero of the C++ type in which the reference computes on `dtype`.
+template <class Body>
+Tensor in_wide_type(DType dtype, const Body& body) {
+  if (is_float(dtype)) return body(double{});
+  return is_signed_integer(dtype) ? body(std::int64_t{}) : body(std::uint64_t{});
+}
+
+/// Integers wrap to their declared type, while floats keep their extra precision.
+inline Tensor as_result(const Tensor& wide, DType declared) {
+  return is_float(declared) ? wide : convert(wide, declared);
+}
+
+template <class T>
+T wrapping_add(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return a + b;
+  } else {
+    return static_cast<T>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+  }
+}
+
+template <class T>
+T wrapping_multiply(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return a * b;
+  } else {
+    return static_cast<T>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
+  }
+}
+
+/// NaN wins.
+template <class T>
+T greater_of(T a, T b) {
+  return a < b || std::isnan(b) ? b : a;
+}
+
+template <class T>
+T combine(Reduction kind, T a, T b)
+  requires std::is_arithmetic_v<T>
+{
+  if (kind == Reduction::product) return wrapping_multiply(a, b);
+  return kind == Reduction::sum ? wrapping_add(a, b) : greater_of(a, b);
+}
+
+/// A wide tensor with every element the identity of `kind` for `dtype`.
+template <class T>
+Tensor filled_with_identity(Reduction kind, DType dtype, const Extents& shape) {
+  const loop::Expr identity = identity_of(kind, {dtype});
+  Tensor tensor(kWideType<T>, shape);
+  std::ranges::fill(tensor.mutable_values<T>(),
+                    is_float(dtype) ? static_cast<T>(identity->real) : static_cast<T>(identity->integer.constant()));
+  return tensor;
+}
+
+/// sums[i] += scale * row[i]
+template <class T>
+void add_scaled_row(T* __restrict sums, T scale, const T* __restrict row, std::int64_t length) {
+  for (std::int64_t i = 0; i < length; ++i) sums[i] = wrapping_add(sums[i], wrapping_multiply(scale, row[i]));
+}
+
+/// Row-major. An empty shape has one index.
+void for_each_index(const Extents& shape, const std::function<void(const Extents&)>& visit);
+
+/// Element `index` of a tensor is at offset + dot(index, strides).
+struct Strided {
+  std::int64_t offset = 0;
+  Extents strides;
+
+  static Strided dense(const Extents& shape);
+  std::int64_t at(const Extents& index) const;
+};
+
+void copy_elements(const Extents& shape, const Tensor& from, const Strided& source, Tensor& to, const Strided& target);
+Tensor gather_elements(const Extents& shape, const Tensor& from, const Strided& source);
+/// `shape` has the tensor's rank.
+Tensor broadcast_elements(const Tensor& tensor, const Extents& shape);
+
+}  // namespace planish::graph

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/loop/stmt.h"
+
+namespace planish::loop {
+
+/// Appends statements to a function's body, and simplifies as it goes: loops that run once or never, and branches that
+/// are decided, leave no trace. Each name it makes holds a dot, so none can clash with a model's sizes.
+class Builder {
+ public:
+  using Body = std::function<void()>;
+  using LoopBody = std::function<void(const Dim& index)>;
+  using ThreadedBody = std::function<void(const Dim& index, const Dim& worker)>;
+
+  Builder();
+
+  /// Evaluates `value` once, here.
+  Expr let(const Expr& value, std::string_view hint = "t");
+  /// The same for an index. The result keeps the range but hides the arithmetic.
+  Dim let_index(const Dim& value, std::string_view hint = "i");
+  /// Defines a name that the caller chose.
+  void define(const std::string& name, const Expr& value);
+  Expr mutable_variable(const Expr& initial, std::string_view hint = "v");
+  void assign(const Expr& target, const Expr& value);
+
+  void store(const Expr& pointer, const Expr& index, const Expr& value, const Expr& mask = {});
+  void prefetch(const Expr& address, bool into_l1 = false);
+  void fence();
+  void return_status(const Expr& status);
+
+  void for_range(std::string_view hint, const Dim& begin, const Dim& end, const LoopBody& body);
+  void for_each(std::string_view hint, const Dim& count, const LoopBody& body) { for_range(hint, 0, count, body); }
+  /// Nested loops over every index of `shape`, in row-major order.
+  void for_each_index(std::string_view hint, const Shape& shape, const std::function<void(const Shape&)>& body);
+  void for_threads(std::string_view hint, const Dim& count, const ThreadedBody& body);
+  void branch(const Expr& condition, const Body& then, const Body& otherwise = {});
+
+  /// `body` gets the position on each of the six axes.
+  void launch(const Shape& extents, const std::function<void(const Shape& position)>& body);
+  void launch(const Dim& blocks, std::int64_t threads,
+              const std::function<void(const Dim& block, const Dim& thread)>& body);
+  bool is_in_launch() const { return arrays_.has_value(); }
+  /// Uninitialised, and in scope for the whole launch.
+  Expr array(DType dtype, std::int64_t count, Array::Scope scope);
+  void barrier(bool covers_all_memory = false);
+  void multiply_in_warp(WarpProduct product);
+
+  /// Appends what another builder made.
+  void splice(const Block& block);
+
+  std::string fresh_name(std::string_view hint);
+  Block finish();
+
+ private:
+  Block collect(const Body& body);
+  template <class Node>
+  void append(Node node) {
+    open_blocks_.back().push_back({std::move(node)});
+  }
+
+  std::vector<Block> open_blocks_;
+  std::optional<std::vector<Array>> arrays_;  ///< Of the open launch.
+  int num_names_ = 0;
+};
+
+}  // namespace planish::loop

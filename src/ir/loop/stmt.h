@@ -1,0 +1,159 @@
+#pragma once
+
+#include <variant>
+
+#include "ir/loop/expr.h"
+
+namespace planish::loop {
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+/// Names a value until the end of the block. A mutable one lives in a register too.
+struct Let {
+  std::string name;
+  Expr value;
+  bool is_mutable = false;
+};
+
+struct Assign {
+  std::string name;
+  Expr value;
+};
+
+/// `index` and `mask` are as for a load.
+struct Store {
+  Expr pointer;
+  Expr index;
+  Expr value;
+  Expr mask;
+};
+
+/// A hint to fetch into L2 or L1. The address need not be valid.
+struct Prefetch {
+  Expr address;
+  bool into_l1 = false;
+};
+
+/// No load or store is moved across it. It costs no instruction.
+struct Fence {};
+
+/// Who runs the iterations of a loop.
+enum class Binding : std::uint8_t { serial, threads };
+
+struct For {
+  std::string variable;
+  Dim begin;
+  Dim end;
+  Binding binding;
+  std::string worker;  ///< Under Binding::threads, names a number that no iteration running at the same time has.
+  Block body;
+};
+
+struct If {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+/// Leaves the function with an i64 status. Reaching the end returns 0.
+struct Return {
+  Expr status;
+};
+
+/// Memory of a fixed size, which each thread of a launch has, or each block.
+struct Array {
+  enum class Scope : std::uint8_t { thread, block };
+  std::string name;
+  DType dtype;
+  std::int64_t count;
+  Scope scope;
+};
+
+/// Runs `body` on a GPU, once for each thread of each block. It may use the pointers and the i64s around it. Outside a
+/// launch, the host may compute with a device's pointers but not read through them.
+struct Launch {
+  static constexpr int kAxes = 6;
+  Shape extents;                   ///< Of the blocks on x, y and z, and then of the threads.
+  std::vector<std::string> names;  ///< Of the positions on those axes.
+  std::vector<Array> arrays;
+  Block body;
+};
+
+/// Every thread of a block must reach it. After it, each sees what the others stored to the block's arrays.
+struct Barrier {
+  bool covers_all_memory = false;
+};
+
+/// 32 consecutive threads together add a 16x16 by 16x8 product of f16 or bf16 to sums of f32, on tensor cores.
+/// Thread 4g + t holds rows g and g + 8 of the left and of the sums, and column g of the right. Each u32 is two
+/// numbers, from depth 2t or 2t + 8.
+struct WarpProduct {
+  DType dtype;
+  std::vector<Expr> sums;   ///< Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
+  std::vector<Expr> left;   ///< Both rows at the first depth, then at the second.
+  std::vector<Expr> right;  ///< The two depths.
+};
+
+struct Stmt {
+  std::variant<Let, Assign, Store, Prefetch, Fence, For, If, Return, Launch, Barrier, WarpProduct> node;
+};
+
+struct Parameter {
+  std::string name;
+  Type type;
+};
+
+struct Function {
+  std::string name;
+  std::vector<Parameter> parameters;
+  Block body;
+};
+
+/// A function with a threaded loop takes the runtime's session under this name.
+inline const std::string kSession = "$session";
+
+/// The address of a function, of data, or of a symbol from another object.
+struct Reference {
+  std::string name;
+};
+/// The address of a terminated copy of the text.
+struct Text {
+  std::string text;
+  bool is_code = false;  ///< For a GPU. It is aligned, and not printed.
+};
+using Word = std::variant<std::int64_t, Reference, Text>;
+
+/// A read-only table of 64-bit words.
+struct Data {
+  std::string name;
+  std::vector<Word> words;
+};
+
+struct Module {
+  std::vector<Function> functions;
+  std::vector<Data> data;
+  /// The one symbol that the module exports: a function without arguments that returns the address of `entry_data`.
+  std::string entry;
+  std::string entry_data;
+  bool is_announced = false;  ///< An ELF note points to `entry_data`, by which the runtime finds a system library.
+};
+
+/// Leaves out the function's name, so that identical kernels print alike.
+std::string print_definition(const Function& function);
+std::string print(const Module& module);
+
+/// Throws InternalError for a name that is out of scope or used at the wrong type.
+void verify(const Function& function);
+
+/// The variables that `block` reads and does not define.
+std::set<std::string> free_variables(const Block& block);
+
+template <class... Cases>
+struct Overloaded : Cases... {  // NOLINT(misc-multiple-inheritance)
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace planish::loop

@@ -1,7 +1,0 @@
-planish_objects(language planish_loader planish_text)
-
-add_library(planish_text_shared SHARED)
-set_target_properties(planish_text_shared PROPERTIES OUTPUT_NAME planish_text)
-planish_public_library(planish_text_shared planish_language)
-# Of the formats it needs only GGUF, and none of the libraries for pictures.
-target_link_options(planish_text_shared PRIVATE -Wl,--as-needed)

@@ -1,1 +1,0 @@
-planish_library(loader PUBLIC planish_target nlohmann_json::nlohmann_json PRIVATE ${CMAKE_DL_LIBS})

@@ -1,1 +1,0 @@
-planish_library(loop PUBLIC planish_base)

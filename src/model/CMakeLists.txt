@@ -1,1 +1,0 @@
-planish_objects(model planish_compiler planish_frontend)

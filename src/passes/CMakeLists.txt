@@ -1,1 +1,0 @@
-planish_library(passes PUBLIC planish_graph)

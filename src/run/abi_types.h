@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/dtype.h"
+#include "planish/abi.h"
+
+namespace planish::run {
+
+planish_dtype to_abi(DType dtype);
+DType from_abi(planish_dtype dtype);
+
+}  // namespace planish::run

@@ -1,0 +1,156 @@
+#include "run/module/instance.h"
+
+#include <cstddef>
+
+#include "base/error.h"
+#include "planish/runtime.h"
+#include "run/abi_types.h"
+#include "run/module/queues.h"
+#include "run/module/types.h"
+
+namespace planish {
+namespace {
+
+bool overlap(std::uintptr_t a, std::size_t a_bytes, std::uintptr_t b, std::size_t b_bytes) {
+  return a < b + b_bytes && b < a + a_bytes;
+}
+
+/// Libraries whose table ends before `set_output` leave their results in the session.
+bool takes_destinations(const planish_api& api) { return api.size > offsetof(planish_api, set_output); }
+
+/// What a run needs to know of a kind of array.
+template <class Array>
+struct Kind;
+
+template <>
+struct Kind<NDArray> {
+  static NDArray empty(const std::string& /*device*/, const NDArray& like) {
+    return NDArray::empty(like.shape, like.dtype);
+  }
+  static NDArray view(const planish_tensor& tensor) {
+    return {tensor.data, to_public(run::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
+  }
+  static planish_tensor input(const NDArray& array, std::vector<NDArray>& copies) {
+    return tensor(array.is_dense() ? array : copies.emplace_back(array.copy()));
+  }
+  static planish_tensor tensor(const NDArray& array) {
+    return {array.data,
+            {PLANISH_CPU, 0},
+            static_cast<std::int32_t>(array.shape.size()),
+            run::to_abi(internal(array.dtype)),
+            array.shape.data()};
+  }
+  static bool is_writable(const NDArray& array) { return array.is_dense(); }
+  static bool clash(const NDArray& a, const NDArray& b) {
+    const auto start = [](const NDArray& array) { return reinterpret_cast<std::uintptr_t>(array.data); };
+    return b.data && b.is_dense() && overlap(start(a), a.nbytes(), start(b), b.nbytes());
+  }
+};
+
+template <>
+struct Kind<DeviceArray> {
+  static DeviceArray empty(const std::string& device, const DeviceArray& like) {
+    return DeviceArray::empty(device, like.shape, like.dtype);
+  }
+  static DeviceArray view(const planish_tensor& tensor) { return DeviceArray::view(tensor); }
+  static planish_tensor input(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array.tensor(); }
+  static planish_tensor tensor(const DeviceArray& array) { return array.tensor(); }
+  /// The C interface takes no offset for an output.
+  static bool is_writable(const DeviceArray& array) { return array.byte_offset == 0; }
+  static bool clash(const DeviceArray& a, const DeviceArray& b) {
+    const auto start = [](const DeviceArray& array) {
+      return reinterpret_cast<std::uintptr_t>(array.data) + array.byte_offset;
+    };
+    return (a.device.type == PLANISH_CUDA || a.data == b.data) && b.data &&
+           overlap(start(a), a.nbytes(), start(b), b.nbytes());
+  }
+};
+
+}  // namespace
+
+Instance::Instance(run::Code code, Buffer parameters, int threads, std::string device)
+    : library_(std::move(code), std::move(parameters), planish_runtime_host()),
+      threads_(threads),
+      device_(std::move(device)) {
+  idle_[0].push_back(take_session(false));
+}
+
+std::unique_ptr<run::Session> Instance::take_session(bool on_device) {
+  auto& idle = idle_[on_device ? 1 : 0];
+  if (const std::scoped_lock lock(mutex_); !idle.empty()) {
+    std::unique_ptr<run::Session> session = std::move(idle.back());
+    idle.pop_back();
+    return session;
+  }
+  planish_session_options options{.threads = threads_};
+  if (on_device) options.flags = PLANISH_SESSION_DEVICE_TENSORS;
+  if (device_ != "cpu") options.device = parse_device(device_);
+  // Only its queue leads to the context that device arrays are in. CUDA has but one.
+  if (options.device.type == PLANISH_OPENCL) options.stream = device_stream(device_);
+  return std::make_unique<run::Session>(library_, options);
+}
+
+template <class Array>
+std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations) {
+  using Arrays = Kind<Array>;
+  constexpr bool kIsOnDevice = std::is_same_v<Array, DeviceArray>;
+  const planish_api& api = library_.api();
+  std::unique_ptr<run::Session> session = take_session(kIsOnDevice);
+  std::vector<Array> copies;
+  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const planish_tensor view = Arrays::input(inputs[i], copies);
+    library_.check(api.set_input(session->handle(), i, &view));
+  }
+
+  std::vector<Array> outputs(api.info->num_outputs);
+  const auto place_output = [&](std::int64_t i, const planish_tensor& tensor) -> const Array& {
+    const Array wanted = Arrays::view(tensor);
+    if (destinations) {
+      const Array& given = (*destinations)[i];
+      if (given.shape != wanted.shape) {
+        throw UserError("output '{}': expected {}, got {}", api.info->outputs[i]->name, describe(wanted),
+                        describe(given));
+      }
+      const auto clashes = [&](const Array& other) { return Arrays::clash(given, other); };
+      if (Arrays::is_writable(given) && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
+        return outputs[i] = given;
+    }
+    return outputs[i] = Arrays::empty(device_, wanted);
+  };
+  // Outputs whose size depends on data stay in the session, and are copied.
+  planish_tensor tensor;
+  std::vector<std::int64_t> unplaced;
+  for (std::int64_t i = 0; i < api.info->num_outputs; ++i) {
+    if (takes_destinations(api)) library_.check(api.plan_output(session->handle(), i, &tensor));
+    if (!takes_destinations(api) || std::count(tensor.shape, tensor.shape + tensor.ndim, -1) > 0) {
+      unplaced.push_back(i);
+      continue;
+    }
+    const Array& output = place_output(i, tensor);
+    library_.check(api.set_output(session->handle(), i, output.data, output.nbytes()));
+  }
+  // Any session may serve any call, so none may remember one.
+  library_.check(api.truncate_state(session->handle(), 0));
+  session->run();
+  for (const std::int64_t i : unplaced) {
+    library_.check(api.get_output(session->handle(), i, &tensor));
+    place_output(i, tensor).copy_from(Arrays::view(tensor));
+  }
+  for (std::size_t i = 0; destinations && i < outputs.size(); ++i) {
+    if (outputs[i].data != (*destinations)[i].data) (*destinations)[i].copy_from(outputs[i]);
+  }
+  const std::scoped_lock lock(mutex_);
+  idle_[kIsOnDevice ? 1 : 0].push_back(std::move(session));
+  return outputs;
+}
+
+std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations) {
+  return run_with(inputs, destinations);
+}
+
+std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs,
+                                                 const std::vector<DeviceArray>* destinations) {
+  return run_with(inputs, destinations);
+}
+
+}  // namespace planish

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+
+#include "base/fork.h"
+#include "planish/device.h"
+#include "run/library.h"
+
+namespace planish {
+
+/// Code with its weights, and as many sessions as have ever been needed at once. Safe in any thread.
+class Instance {
+ public:
+  Instance(run::Code code, Buffer parameters, int threads, std::string device);
+
+  const Buffer& parameters() const { return library_.parameters(); }
+
+  /// The arrays have the right types and number. Without `destinations`, the outputs get new memory.
+  std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
+  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,
+                                         const std::vector<DeviceArray>* destinations);
+
+ private:
+  /// Serves both of those.
+  template <class Array>
+  std::vector<Array> run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations);
+  std::unique_ptr<run::Session> take_session(bool on_device);
+
+  run::Library library_;
+  int threads_;
+  std::string device_;
+  BriefMutex mutex_;
+  std::array<std::vector<std::unique_ptr<run::Session>>, 2> idle_;  ///< For host arrays, and for device arrays.
+};
+
+}  // namespace planish

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "run/library.h"
+#include "text/vocabulary.h"
+
+namespace planish::tasks {
+
+/// The lengths beyond which a model turns all positions of a sequence by other frequencies, or 0. The cache of such a
+/// sequence is of no use to a shorter one, nor that of a shorter one to it.
+struct RopeScaling {
+  std::int64_t long_beyond = 0;     ///< LongRoPE has one other set of frequencies.
+  std::int64_t dynamic_beyond = 0;  ///< Dynamic NTK scaling has another for each length.
+};
+
+/// A session of a language model, and the tokens that its cache holds.
+class Context {
+ public:
+  using Logits = std::function<void(std::int64_t position, std::span<const float> logits)>;
+
+  Context(const run::Library& library, int threads, std::int64_t length, RopeScaling scaling);
+
+  std::int64_t length() const { return length_; }
+  std::int64_t vocabulary_size() const { return library_.api().info->outputs[0]->shape[1]; }
+  /// How many of `tokens` it holds already.
+  std::int64_t shared_start(std::span<const text::Token> tokens) const;
+
+  /// Keeps no more than so many.
+  void truncate(std::int64_t count) { held_.resize(std::min(std::ssize(held_), count)); }
+
+  /// Makes the cache hold `tokens`, and calls `use` for each position from `first_wanted` on. Returns false if it was
+  /// cancelled. Throws UserError for too many tokens, or one that is not in the vocabulary.
+  bool evaluate(std::span<const text::Token> tokens, std::int64_t first_wanted, const Logits& use);
+
+  void cancel() noexcept;
+  /// Starts a call: forgets that it was cancelled, and that it was making a reply.
+  void resume() {
+    is_cancelled_ = false;
+    is_in_call_ = false;
+  }
+
+  /// While this is set, each run adds its steps' seconds to it.
+  std::vector<double>* profile = nullptr;
+
+ private:
+  bool run();
+  /// The shortest sequence that has the frequencies of one of `length` tokens.
+  std::int64_t shortest_alike(std::int64_t length) const;
+
+  const run::Library& library_;
+  run::Session session_;
+  std::int64_t length_;
+  RopeScaling scaling_;
+  text::Tokens held_;
+  std::int64_t held_like_ = 0;  ///< `shortest_alike` for the cache, or -1 if its positions differ in that.
+  bool is_in_call_ = false;
+  std::atomic<bool> is_cancelled_ = false;
+};
+
+}  // namespace planish::tasks

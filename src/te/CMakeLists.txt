@@ -1,6 +1,0 @@
-planish_objects(te planish_compiler)
-
-add_library(planish_shared SHARED)
-set_target_properties(planish_shared PROPERTIES OUTPUT_NAME planish)
-planish_public_library(planish_shared planish_model planish_array planish_te)
-target_link_libraries(planish_shared PUBLIC planish_runtime planish_text_shared)

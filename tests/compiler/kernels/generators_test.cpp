@@ -1,0 +1,301 @@
+// The paths that small random networks do not reach.
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/control.h"
+#include "support/guarded_run.h"
+
+namespace planish::test {
+
+using graph::Reduction;
+using graph::Value;
+using graph::Window;
+
+namespace {
+
+constexpr double kTolerance = 2e-5;
+const Dim kBatch = Dim::symbol("n");
+
+Value with_epilogue(Case& made, Value y) {
+  return ops::relu(ops::add(ops::add(y, made.weight({y.dim(-1).constant()})), made.input(y.shape())));
+}
+
+kernels::Options forcing(kernels::Options options, const kernels::Settings& settings) {
+  options.tuning[kernels::kEveryLayer] = settings;
+  return options;
+}
+
+}  // namespace
+
+using Generators = OnEachTarget;
+
+TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
+  Case made(1);
+  made.sizes = {{"n", 3}, {"h", 17}, {"w", 7}};
+  for (const Shape& shape :
+       {Shape{1, 33, 17, 33}, Shape{kBatch, 16, 16, 64}, Shape{1, Dim::symbol("h"), Dim::symbol("w"), 48}}) {
+    const Value x = made.input(shape);
+    made.output(with_epilogue(made, made.conv(x, 65, Window::square(2, 3, 1, 1))));
+    made.output(made.conv(x, 32, {{3, 3}, {1, 1}, {1, 1}, {0, 2}, {3, 0}}));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 40}}), kTolerance, {"F(4x4),"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 41}}), kTolerance, {"F(4x4) from lines"}));
+  kernels::Options small = options();
+  small.small = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
+}
+
+TEST_P(Generators, WinogradSparesProductsThatOnlyTheOverhangNeeds) {
+  Case made(15);
+  for (const auto& [height, width] : {std::pair{7, 7}, {14, 14}, {1, 2}, {8, 9}, {10, 4}, {2, 19}})
+    made.output(with_epilogue(made, made.conv(made.input({1, height, width, 35}), 9, Window::square(2, 3, 1, 1))));
+  made.output(made.conv(made.input({1, 8, 7, 16}), 17, Window::square(2, 3)));
+  for (const int form : {20, 40, 41, 42})
+    EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+
+  Case larger(16);
+  for (const int taps : {4, 5})
+    larger.output(larger.conv(larger.input({1, 7, 11, 16}), 9, Window::square(2, taps, 1, 1)));
+  for (const int form : {20, 30})
+    EXPECT_TRUE(agrees_with_interpreter(larger, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+}
+
+TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
+  Case made(2);
+  made.sizes["n"] = 4;
+  made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 8, 257}), 145, Window::square(2, 3, 1, 1))));
+  kernels::Options chosen = options();
+  chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
+  chosen.target.l2_bytes = 256 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(chosen, {{"winograd", 20}}), kTolerance, {"F(2x2)"}));
+  chosen.small = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
+}
+
+TEST_P(Generators, WinogradGivesOneResultHoweverThreadsShareItsBlocks) {
+  Case made(18);
+  // One block, and more.
+  for (const int height : {7, 23, 41})
+    made.output(made.conv(made.input({1, height, 30, 16}), 75, Window::square(2, 3, 1, 1)));
+  kernels::Options chosen = forcing(options(), {{"winograd", 40}, {"shares_blocks", 1}});
+  chosen.target.l2_bytes = 128 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance));
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
+  const std::vector<NamedTensor> alone = run_guarded(artifact, chosen.target, made);
+  for (const int threads : {2, 4, 6}) {
+    const std::vector<NamedTensor> shared = run_guarded(artifact, chosen.target, made, {threads});
+    for (std::size_t i = 0; i < alone.size(); ++i)
+      EXPECT_TRUE(std::ranges::equal(alone[i].tensor.buffer().bytes(), shared[i].tensor.buffer().bytes())) << threads;
+  }
+}
+
+TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
+  Case made(10);
+  made.sizes = {{"h", 11}, {"w", 14}};
+  const Value x = made.input({2, Dim::symbol("h"), Dim::symbol("w"), 17});
+  made.output(ops::relu(made.conv(x, 19, {{3, 3}, {2, 2}, {1, 1}, {1, 0}, {1, 1}})));
+  made.output(with_epilogue(made, made.conv(x, 19, {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})));
+  made.output(made.conv(x, 19, Window::square(2, 5, 1, 2)));
+  const kernels::Options small_patches = forcing(options(), {{"winograd", 20}});
+  for (const kernels::Step& step : kernels::lower(*made.graph, small_patches).steps)
+    EXPECT_TRUE(step.algorithm.starts_with("Winograd F(2x2)")) << step.layer;
+  EXPECT_TRUE(agrees_with_interpreter(made, small_patches, kTolerance));
+
+  Case picture(11);
+  picture.sizes = made.sizes;
+  for (const Shape& shape : {Shape{1, 3, Dim::symbol("h"), Dim::symbol("w")}, Shape{2, 4, 15, 12}})
+    picture.output(picture.conv(ops::channels_last(picture.input(shape)), 33, Window::square(2, 7, 2, 3)));
+  EXPECT_TRUE(agrees_with_interpreter(picture, forcing(options(), {{"winograd", 30}}), kTolerance, {"F(3x3)"}));
+}
+
+TEST_P(Generators, DeepProductsGoInParts) {
+  Case made(12);
+  made.sizes["n"] = 61;
+  made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 1200}), made.weight({1200, 101}, 0.1))));
+  made.output(made.conv(made.input({1, 7, 9, 1100}), 50, Window::square(2, 1)));
+  made.output(with_epilogue(made, made.conv(made.input({1, 8, 7, 130}), 35, {{3, 3}, {1, 1}, {5, 9}, {5, 9}, {5, 9}})));
+  kernels::Options chosen = forcing(options(), {{"winograd", 0}});
+  chosen.target.l2_bytes = 32 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {", 3 parts", ", 4 parts", ", 9 parts"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 0}, {"parts", 1}})));
+}
+
+TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
+  Case made(13);
+  const Value x = made.input({1, 61, 13, 5});
+  const Value wide = ops::sigmoid(made.conv(x, 40, Window::square(2, 1)));
+  const Value filtered = made.conv(wide, 40, Window::square(2, 3, 1, 1), 40);
+  made.output(with_epilogue(made, made.conv(filtered, 5, Window::square(2, 1))));
+  made.output(ops::pool(Reduction::max, made.conv(x, 50, Window::square(2, 3, 1, 1)), Window::square(2, 3, 2, 1)));
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 80 << 10;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kConcat));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ThreadsTakeWholeBands) {
+  Case made(17);
+  made.sizes["n"] = 2;
+  for (const Dim& batch : {Dim(1), kBatch}) {
+    const Value stem = made.conv(made.input({batch, 63, 20, 12}), 24, Window::square(2, 4));
+    made.output(ops::pool(Reduction::max, ops::relu(stem), Window::square(2, 3, 2, 1)));
+  }
+  kernels::Options chosen = forcing(options(), {{"winograd", 30}});
+  chosen.target.l2_bytes = 32 << 10;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  const kernels::Program program = kernels::lower(*banded, chosen);
+  int chains = 0;
+  for (const kernels::Command& command : program.commands) {
+    const auto* choice = std::get_if<kernels::command::Branch>(&command.action);
+    if (!choice) continue;
+    ++chains;
+    const auto& strands = std::get<kernels::command::Strands>(choice->then.at(0).action).strands;
+    for (const auto& strand : strands) EXPECT_EQ(strand.steps.size(), strands[1].steps.size());
+    for (const auto& [threads, takes_bands] : {std::pair{1, 0}, {2, 1}, {3, 1}, {64, 0}})
+      EXPECT_EQ(choice->condition.evaluate({{kernels::kThreads, threads}}), takes_bands);
+  }
+  EXPECT_EQ(chains, 2);
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ChainsThatShareBandsTakeThemInOrder) {
+  Case made(19);
+  const Value x = made.input({1, 64, 20, 24});
+  const Value weights = made.weight({3, 3, 24, 24}, 0.1);
+  for (const int below : {1, 0}) {
+    const Value layer = ops::conv(x, weights, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {below, 1}});
+    made.output(ops::pool(Reduction::max, layer, Window::square(2, 3, 2, 1)));
+  }
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 40 << 10;
+  chosen.level = 2;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  for (const graph::NamedValue& output : banded->outputs()) ASSERT_TRUE(output.value.is(ops::kConcat));
+  for (const kernels::Command& command : kernels::lower(*banded, chosen).commands)
+    EXPECT_TRUE(std::holds_alternative<kernels::command::Call>(command.action));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {
+  Case made(3);
+  made.sizes["n"] = 29;
+  made.output(with_epilogue(made, made.conv(made.input({1, 17, 17, 512}), 97, Window::square(2, 1))));
+  made.output(made.conv(made.input({2, 9, 9, 256}), 81, Window::square(2, 3, 2, 1)));
+  made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 513}), made.weight({513, 257}, 0.1))));
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 128 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
+TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
+  Case made(4);
+  made.sizes = {{"n", 17}, {"k", 7}};
+  made.output(ops::matmul(made.input({3, 1, kBatch, Dim::symbol("k")}), made.input({1, 2, Dim::symbol("k"), kBatch})));
+  made.output(ops::matmul(made.weight({7, 33}), made.input({2, 33, 17})));
+  made.output(ops::conv(made.input({1, 7, 7, 34}), made.input({3, 3, 17, 14}), Window::square(2, 3, 1, 1), 2));
+  made.output(ops::conv(made.input({1, 7, 7, 17}), made.input({3, 3, 1, 17}), Window::square(2, 3, 1, 1), 17));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
+  const Dim queries = Dim::symbol("queries");
+  const Dim keys = Dim::symbol("keys");
+  for (const auto& [rows, columns] : {std::pair(1, 1), std::pair(1, 130), std::pair(2, 0), std::pair(53, 17)}) {
+    Case made(7);
+    made.sizes = {{"n", 2}, {"queries", rows}, {"keys", columns}};
+    const auto heads = [&](const Dim& length, const Extents& order) {
+      return ops::transpose(made.input({kBatch, length, 3, 20}), order);
+    };
+    const Value scores = ops::matmul(heads(queries, {0, 2, 1, 3}), heads(keys, {0, 2, 3, 1}));
+    const Value weights = ops::softmax(scores / 3 + made.input({kBatch, 1, 1, keys}), {3});
+    const Value mixed = ops::transpose(ops::matmul(weights, heads(keys, {0, 2, 1, 3})), {0, 2, 1, 3});
+    made.output(ops::normalized(ops::reshape(mixed, {kBatch, queries, 60}), {2}, 1e-5));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"attention", "rows"}));
+  }
+}
+
+TEST_P(Generators, ProductsOfBytesAreExact) {
+  Case made(8);
+  made.sizes["n"] = 11;
+  for (const std::int64_t depth : {6, 520}) {
+    const Value weights = ops::cast(made.weight({depth, 37}, 140), DType::i8);
+    made.output(ops::matmul(ops::cast(made.input({kBatch, depth}) * 300, DType::u8), weights));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"tile"}));
+}
+
+TEST_P(Generators, LoopsAndBranchesFindMemoryForLateSizes) {
+  Case made(9);
+  const Value x = made.input({5, 19});
+  const Value trips = made.input(Tensor::of<std::int64_t>(DType::i64, {}, {40}));
+  const auto grow = [&](ops::Region& body, const Dim& number, const ops::Values& carried) {
+    ops::Region odd(body.graph());
+    ops::Region even(body.graph());
+    const Value longer = ops::concat({odd(carried[0]), ops::tanh(odd(body(x)))}, 0);
+    const Value next = ops::branch(body.graph(), number % 2, odd, {longer}, even, {-even(carried[0])})[0];
+    return ops::Iteration{{next}, {ops::sum(next, {0})}, ops::less(ops::size_as(body.graph(), next.dim(0)), 60)};
+  };
+  for (const Value result : ops::repeat(*made.graph, ops::measure(trips), {x}, grow)) made.output(result);
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance));
+}
+
+TEST_P(Generators, AlikeRegionsKeepTheirOwnWeights) {
+  Case made(14);
+  made.sizes["n"] = 3;
+  Value x = made.input({kBatch, 19});
+  for (int layer = 0; layer < 2; ++layer) {
+    const Value weights = made.weight({19, 19}, 0.3);
+    const auto step = [&](ops::Region& body, const Dim&, const ops::Values& carried) {
+      return ops::Iteration{{ops::matmul(carried[0], body(weights))}};
+    };
+    x = ops::repeat(*made.graph, kBatch, {x}, step)[0];
+  }
+  made.output(x);
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, WindowsHaveAnyRank) {
+  Case made(5);
+  for (const Shape& shape : {Shape{2, 65, 17}, Shape{1, 5, 7, 6, 17}}) {
+    const Value x = made.input(shape);
+    const Window window = Window::square(x.rank() - 2, 3, 2, 1);
+    made.output(made.conv(x, 7, window));
+    made.output(made.conv(x, 17, window, 17));
+    made.output(ops::pool(Reduction::max, x, window));
+  }
+  const Value line = made.input({1, 65, 7});
+  made.output(ops::pool(Reduction::sum, line, Window::square(1, 41, 3, 5)));
+  made.output(made.conv(line, 7, Window::square(1, 41, 3, 5), 7));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {
+  for (const DType dtype : {DType::f64, DType::i8, DType::u16, DType::i32, DType::i64}) {
+    Case made(6);
+    const Value x = made.input({2, 7, 5, 6}, dtype);
+    const Value other = made.input(x.shape(), dtype);
+    made.output(ops::conv(x, made.input({3, 3, 3, 4}, dtype), Window::square(2, 3, 2, 1), 2));
+    made.output(ops::matmul(x, made.input({6, 17}, dtype)));
+    made.output(ops::pool(Reduction::max, ops::neg(x), Window::square(2, 2, 1, 1)));
+    made.output(ops::reduce(Reduction::max, ops::sub(x, other), {3}));
+    made.output(ops::select(ops::less(x, other), ops::abs(ops::sub(x, other)), ops::div(x, other)));
+    made.output(ops::cast(ops::mul(x, other), DType::f32));
+    made.output(ops::equal(x, other));
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-12)) << name_of(dtype);
+  }
+}
+
+TEST_P(Generators, EmptyTensorsWork) {
+  Case made(7);
+  made.sizes["n"] = 0;
+  const Value x = made.input({kBatch, 9, 9, 32});
+  made.output(ops::mean(made.conv(made.conv(x, 32, Window::square(2, 3, 1, 1)), 32, Window::square(2, 3), 32), {1, 2}));
+  made.output(ops::reduce(Reduction::sum, x, {0}));
+  made.output(ops::matmul(made.input({3, 0}), made.input({0, 5})));
+  made.output(ops::matmul(made.input({3, kBatch}), made.input({kBatch, 5})));
+  made.output(ops::concat({made.input({2, 0}), made.input({2, 3})}, 1));
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Generators, testing::ValuesIn(testable_targets()), target_test_name);
+
+}  // namespace planish::test

@@ -1,0 +1,50 @@
+#include <gtest/gtest.h>
+
+#include "base/text.h"
+#include "compiler/codegen/object.h"
+#include "compiler/kernels/program.h"
+#include "support/random_graph.h"
+
+namespace planish::test {
+namespace {
+
+/// The lines of the basic block with the most multiply-adds.
+std::vector<std::string> hottest_block(const std::string& assembly, const std::string& multiply_add) {
+  std::vector<std::vector<std::string>> blocks(1);
+  for (const std::string& line : split(assembly, '\n')) {
+    if (line.starts_with(".LBB") || line.find("%bb.") != std::string::npos) blocks.emplace_back();
+    blocks.back().push_back(line);
+    if (line.starts_with("\tj") || line.starts_with("\tb.") || line.starts_with("\tcb")) blocks.emplace_back();
+  }
+  return std::ranges::max(blocks, {}, [&](const std::vector<std::string>& block) {
+    return std::ranges::count_if(block,
+                                 [&](const std::string& line) { return line.find(multiply_add) != std::string::npos; });
+  });
+}
+
+}  // namespace
+
+// x86-64-v4 has Intel's scheduling model, under which LLVM splits 512-bit vectors unless told not to.
+TEST(MachineCode, TilesStayInFullWidthRegisters) {
+  using Expectation = std::array<const char*, 4>;
+  for (const auto& [name, multiply_add, vector, stack] :
+       {Expectation{"x86-64-v4", "vfmadd", "zmm", "(%rsp)"}, Expectation{"x86-64-v3", "vfmadd", "ymm", "(%rsp)"},
+        Expectation{"aarch64", "fmla", ".4s", "[sp"}}) {
+    Case made(0);
+    made.output(ops::relu(ops::add(ops::matmul(made.input({168, 256}), made.weight({256, 192})), made.weight({192}))));
+    const Target target = find_target(name);
+    loop::Module module{kernels::lower(*made.graph, {target}).kernels, {}, "entry", "table"};
+    module.data.push_back({"table", {loop::Reference{module.functions.at(0).name}}});
+    int count = 0;
+    for (const std::string& line :
+         hottest_block(codegen::emit(module, target, codegen::Format::assembly), multiply_add)) {
+      EXPECT_EQ(line.find(stack), std::string::npos) << name << line;
+      if (line.find(multiply_add) == std::string::npos) continue;
+      ++count;
+      EXPECT_NE(line.find(vector), std::string::npos) << name << line;
+    }
+    EXPECT_GE(count, target.vector_registers / 2) << name;
+  }
+}
+
+}  // namespace planish::test

@@ -1,0 +1,71 @@
+// Products of bf16 and of bytes, on targets with their instructions and without.
+#include "ir/graph/arithmetic.h"
+#include "support/guarded_run.h"
+#include "verify/compare.h"
+
+namespace planish::test {
+
+using graph::Value;
+using graph::Window;
+
+namespace {
+
+using Narrow = std::function<Value(const graph::Node& product)>;
+
+/// Whole words and broken ones, padding, groups, and a depth in parts.
+void add_narrow_products(Case& made, const Narrow& narrow) {
+  made.sizes["rows"] = 53;
+  for (const Value product : {
+           ops::matmul(made.input({Dim::symbol("rows"), 4400}), made.weight({4400, 21}, 0.02)),
+           made.conv(made.input({2, 7, 6, 20}), 35, Window::square(2, 3, 1, 1)),
+           made.conv(made.input({1, 9, 9, 24}), 18, Window::square(2, 3, 2, 1), 3),
+           made.conv(ops::channels_last(made.input({2, 3, 9, 21})), 17, Window::square(2, 3, 2)),
+           made.conv(made.input({1, 30, 7}), 5, Window::square(1, 5)),
+       })
+    made.output(narrow(product.node()));
+}
+
+}  // namespace
+
+using NarrowProducts = OnEachTarget;
+
+TEST_P(NarrowProducts, BytesAreExactAtTheEndsOfTheirRange) {
+  for (const std::int64_t bits : {8, 7}) {
+    Case made(1);
+    // Many saturate, so pairs of products reach past 16 bits.
+    add_narrow_products(made, [&](const graph::Node& product) {
+      const double end = 1 << (bits - 1);
+      const Value weights = ops::cast(ops::clamp(product.inputs[1] * 10000, -end, end - 1), DType::i8);
+      return ops::widening(product, ops::cast(product.inputs[0] * 512, DType::u8), weights, bits);
+    });
+    kernels::Options chosen = options();
+    chosen.target.l2_bytes = 32 << 10;
+    // As after calibration: no pass may turn them back into floats.
+    const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {chosen});
+    EXPECT_NE(artifact.description.find("of int8, 4 parts"), std::string::npos);
+    for (const auto& output :
+         verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
+      EXPECT_EQ(output.error, 0) << output.name << ", " << bits << " bits";
+  }
+}
+
+TEST_P(NarrowProducts, Bf16KeepsItsSumsInF32) {
+  Case made(2);
+  add_narrow_products(made, [](const graph::Node& product) {
+    return ops::widening(product, ops::cast(product.inputs[0], DType::bf16), ops::cast(product.inputs[1], DType::bf16));
+  });
+  kernels::Options chosen = options();
+  chosen.precision = DType::bf16;
+  for (const int level : {3, 1}) {
+    chosen.level = level;
+    const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {chosen});
+    EXPECT_EQ(artifact.description.find("of bf16") != std::string::npos, level == 3);
+    for (const auto& output :
+         verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
+      EXPECT_LT(output.error, 2e-5) << output.name << " at level " << level;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, NarrowProducts, testing::ValuesIn(testable_targets(true)), target_test_name);
+
+}  // namespace planish::test

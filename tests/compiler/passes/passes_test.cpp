@@ -1,0 +1,102 @@
+#include "compiler/passes/passes.h"
+
+#include <gtest/gtest.h>
+
+#include "base/text.h"
+#include "compiler/driver/pipeline.h"
+#include "compiler/passes/fusion.h"
+#include "ir/graph/interpreter.h"
+#include "support/random_graph.h"
+#include "support/seeds.h"
+#include "verify/compare.h"
+
+namespace planish::test {
+
+using namespace graph;
+
+namespace {
+
+/// What runs after all passes: a kernel's operators are joined by '+'.
+std::string kernels_of(const Case& network) {
+  const GraphPtr graph = compiler::optimize(*network.graph);
+  return join(passes::fuse(*graph), " ", [](const passes::Group& group) {
+    return join(group.nodes, "+", [](const Node* node) { return node->op->name; });
+  });
+}
+
+/// The outputs with no rounding between nodes, so that a pass that only moves roundings changes nothing.
+std::vector<Tensor> in_real_numbers(const Graph& graph, const Tensor& input) {
+  SizeValues sizes = bind_sizes(graph, {input});
+  std::map<Value, Tensor> known{{graph.inputs()[0].value, input}};
+  for (const Node* node : live_nodes(graph)) {
+    std::vector<Tensor> operands;
+    operands.reserve(node->inputs.size());
+    for (const Value operand : node->inputs) operands.push_back(known.at(operand));
+    if (node->op != &ops::kInput) known[node->output()] = node->op->reference({*node, operands, sizes})[0];
+  }
+  std::vector<Tensor> outputs;
+  for (const NamedValue& output : graph.outputs()) outputs.push_back(known.at(output.value));
+  return outputs;
+}
+
+Value conv_first(Case& network, Value x, std::int64_t filters) {
+  return ops::channels_first(network.conv(ops::channels_last(x), filters, Window::square(2, 3, 1, 1)));
+}
+
+Value norm_first(Case& network, Value x) {
+  const Value statistic = ops::abs(network.weight({x.dim(1).constant(), 1, 1}));
+  return ops::batch_norm(x, statistic, statistic, statistic, statistic, 1e-5);
+}
+
+}  // namespace
+
+TEST(Passes, NeverChangeTheResult) {
+  for (const std::uint64_t seed : seeds(150)) {
+    const Case network = random_network(seed);
+    const std::vector<Tensor> before = in_real_numbers(*network.graph, network.inputs[0].tensor);
+    const std::vector<Tensor> after = in_real_numbers(*compiler::optimize(*network.graph), network.inputs[0].tensor);
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      ASSERT_LT(verify::compare({"", after[i]}, before[i]).error, 1e-12) << "PLANISH_SEED=" << seed << '\n'
+                                                                         << print(*network.graph);
+    }
+  }
+}
+
+TEST(Passes, MakeAResidualBlockTwoKernels) {
+  Case network(0);
+  const Value x = network.input({1, 16, 8, 8});
+  const Value inner = ops::relu(norm_first(network, conv_first(network, x, 16)));
+  network.output(ops::relu(ops::add(norm_first(network, conv_first(network, inner, 16)), x)));
+  EXPECT_EQ(kernels_of(network), "conv+add+maximum conv+add+add+maximum");
+}
+
+TEST(Passes, LeaveTransposesOnlyAtTheEnds) {
+  Case network(0);
+  network.sizes["n"] = 2;
+  Value x = conv_first(network, network.input({Dim::symbol("n"), 16, 8, 8}), 32);
+  x = ops::concat({ops::mul(x, ops::mean(x, {2, 3})), ops::slice(x, 1, 0, 16)}, 1);
+  network.output(conv_first(network, ops::pad(x, {0, 0, 1, 1}, {0, 0, 1, 1}, ops::scalar_like(x, 0)), 16));
+  const GraphPtr graph = passes::sink_transposes(*network.graph);
+  const auto moves_data = [](const Node* node) { return node->op == &ops::kTranspose && node->stage == Stage::run; };
+  EXPECT_EQ(std::ranges::count_if(live_nodes(*graph), moves_data), 2);
+}
+
+TEST(Passes, DoNotFoldIntoAProductThatOthersRead) {
+  Case network(0);
+  const Value product = conv_first(network, network.input({1, 16, 8, 8}), 16);
+  network.output(norm_first(network, product));
+  network.output(product);
+  EXPECT_EQ(kernels_of(network), "conv mul+add");
+}
+
+TEST(Passes, NestTheConcatsOfADenseBlock) {
+  Case network(0);
+  const std::vector parts{network.input({2}), network.input({3}), network.input({4})};
+  network.output(ops::concat({parts[0], parts[1]}, 0));
+  network.output(ops::concat(parts, 0));
+  const GraphPtr graph = passes::nest_concats(*network.graph);
+  EXPECT_EQ(graph->outputs()[1].value.node().inputs,
+            (std::vector{graph->outputs()[0].value, graph->inputs()[2].value}));
+}
+
+}  // namespace planish::test

@@ -1,0 +1,103 @@
+#include <gtest/gtest.h>
+
+#include <sstream>
+
+#include "io/tensors/formats.h"
+#include "scratch_folder.h"
+
+namespace planish::io {
+namespace {
+
+const std::vector<NamedTensor> kTensors{{"bias", Tensor::of<std::int8_t>(DType::i8, {3}, {7, 8, 9})},
+                                        {"weight", Tensor::of<float>(DType::f32, {2, 2}, {1, 2, 3, 4})}};
+
+TensorFile sample_file() {
+  TensorFile file;
+  file.name = "sample";
+  for (const auto& [name, tensor] : kTensors) file.add({name, tensor});
+  return file;
+}
+
+template <class Work>
+FormatError error_from(Work work) {
+  try {
+    work();
+  } catch (const FormatError& error) {
+    return error;
+  }
+  throw std::logic_error("expected a FormatError");
+}
+
+TEST(TensorFile, FetchChecksTheNameAndShape) {
+  const TensorFile file = sample_file();
+  EXPECT_EQ(file.fetch("weight", {-1, 2}).values<float>()[3], 4);
+  EXPECT_EQ(error_from([&] { file.fetch("wieght", {2, 2}); }).cause(), Cause::unknown_tensor);
+  EXPECT_EQ(error_from([&] { file.fetch("weight", {4}); }).cause(), Cause::wrong_rank);
+  const FormatError error = error_from([&] { file.fetch("weight", {2, 3}); });
+  EXPECT_EQ(error.cause(), Cause::wrong_size);
+  EXPECT_EQ(error.file(), "sample");
+  EXPECT_EQ(error.tensor(), "weight");
+  EXPECT_STREQ(error.what(), "sample: tensor 'weight': wrong size: expected the shape [2,3], found [2,2]");
+}
+
+TEST(TensorFile, CausesAreTyped) {
+  const auto cause_of = [](std::string_view bytes) {
+    return error_from([&] { open_tensors(Buffer::copy_of(as_bytes(bytes)), "x"); }).cause();
+  };
+  EXPECT_EQ(cause_of("plain text"), Cause::bad_magic);
+  EXPECT_EQ(cause_of("GGUF\x09\x01\x01\x01"), Cause::unknown_version);
+  EXPECT_EQ(cause_of("GGUF"), Cause::truncated);
+  EXPECT_EQ(cause_of("version https://git-lfs.github.com/spec/v1"), Cause::git_lfs_pointer);
+  EXPECT_EQ(cause_of("<html>"), Cause::html_page);
+  EXPECT_EQ(cause_of(R"({"weight_map": {"w": "shard"}})"), Cause::missing_shard);
+  EXPECT_EQ(cause_of(R"({"weight_map": {"w": "../shard"}})"), Cause::unsafe_path);
+  EXPECT_EQ(error_from([] { open_tensors("no such file"); }).cause(), Cause::cannot_open);
+  EXPECT_EQ(error_from([] { format_for("model.txt"); }).cause(), Cause::unknown_file_type);
+  EXPECT_EQ(error_from([] { LazyTensor("\xff", Tensor()); }).cause(), Cause::bad_name);
+  std::ostream broken(nullptr);
+  EXPECT_EQ(error_from([&] { write_tensors(broken, Format::npz, sample_file()); }).cause(), Cause::cannot_open);
+}
+
+TEST(TensorFile, WhatWeWriteLoadsWithoutACopyAndOutlivesItsFile) {
+  const test::ScratchFolder folder;
+  for (const char* name : {"x.npz", "x.safetensors", "x.gguf"}) {
+    save_tensors(folder / name, kTensors);
+    const TensorFile unread = open_tensors(folder / name, {.map = false});
+    Tensor weight;
+    {
+      const TensorFile file = open_tensors(folder / name);
+      weight = file.at("weight").load();
+      EXPECT_EQ(file.at("weight").load().buffer().data(), weight.buffer().data()) << name;
+    }
+    save_tensors(folder / name, {});
+    EXPECT_TRUE(load_tensors(folder / name).empty());
+    EXPECT_EQ(weight.values<float>()[3], 4);
+    EXPECT_EQ(unread.at("weight").load().values<float>()[3], 4);
+  }
+}
+
+TEST(TensorFile, LoadingReportsEachStage) {
+  const test::ScratchFolder folder;
+  save_tensors(folder / "x.gguf", kTensors);
+  std::vector<std::string> events;
+  load_tensors(folder / "x.gguf", {.progress = [&](const Progress& p) {
+                 events.push_back(fmt::format(
+                     "{} {}/{} {} {}/{}", std::array{"header", "needs", "tensor", "done"}[static_cast<int>(p.stage)],
+                     p.tensor_index, p.tensor_count, p.tensor_name, p.bytes_done, p.bytes_total));
+               }});
+  EXPECT_EQ(events, (std::vector<std::string>{"header 0/2  0/0", "needs 0/2  0/19", "tensor 0/2 bias 0/19",
+                                              "tensor 0/2 bias 3/19", "tensor 1/2 weight 3/19",
+                                              "tensor 1/2 weight 19/19", "done 1/2  19/19"}));
+}
+
+TEST(TensorFile, ACallbackCanCancelASave) {
+  const test::ScratchFolder folder;
+  const auto cancel = [](const Progress& progress) {
+    if (progress.tensor_index == 1) throw std::runtime_error("cancelled");
+  };
+  EXPECT_THROW(save_tensors(folder / "x.npz", Format::npz, sample_file(), {.progress = cancel}), std::runtime_error);
+  EXPECT_EQ(folder.entry_count(), 0);
+}
+
+}  // namespace
+}  // namespace planish::io

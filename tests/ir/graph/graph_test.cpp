@@ -1,0 +1,58 @@
+#include <gtest/gtest.h>
+
+#include "base/error.h"
+#include "ir/graph/interpreter.h"
+#include "ir/graph/known_sizes.h"
+#include "ir/graph/ops.h"
+
+namespace planish::graph {
+
+TEST(Graph, KeepsFreeSizesAsExpressions) {
+  Graph graph;
+  const Value x = graph.add_input("x", {DType::f32, {Dim::symbol("n"), Dim::symbol("h"), 8}});
+  graph.label = "pool";
+  graph.add_output("y", ops::pool(Reduction::max, x, Window::square(1, 3, 2, 1)));
+  verify(graph);
+  EXPECT_EQ(print(graph), R"(require h - 1 >= 0
+%0: f32[n,h,8] = input(dtype=f32, name="x", shape=[n,h,8])
+%1: f32[n,(h + 1)/2,8] = pool(%0, kind="max", window={3 stride 2 pad 1/1})  # pool
+output "y" = %1
+)");
+  EXPECT_THROW(interpret(graph, {Tensor(DType::f32, {1, 0, 8})}), UserError);
+}
+
+TEST(Graph, KnowsWhenEachValueCanBeComputed) {
+  Graph graph;
+  const Value x = graph.add_input("x", {DType::f32, {Dim::symbol("n")}});
+  const Value two = ops::scalar_like(x, 2);
+  const Value weight =
+      ops::parameter(graph, "w", DType::f32, {}, [] { return Tensor::of<float>(DType::f32, {}, {3}); });
+  EXPECT_EQ(ops::sqrt(two).stage(), Stage::constant);
+  EXPECT_EQ(ops::mul(two, weight).stage(), Stage::parameter);
+  EXPECT_EQ(ops::broadcast(two, x.shape()).stage(), Stage::run);
+  EXPECT_EQ(precompute(ops::mul(two, weight)).values<float>()[0], 6);
+}
+
+TEST(Graph, FoldsArithmeticOnShapes) {
+  Graph graph;
+  const Dim n = Dim::symbol("n");
+  const Value x = graph.add_input("x", {DType::i64, {n, 6}});
+  const Value shape = ops::sizes(graph, x.shape());
+  const Value halves = ops::div(ops::add(shape, ops::scalar_like(shape, 1)), ops::scalar_like(shape, 2));
+  EXPECT_EQ(known_sizes(ops::concat({ops::slice(halves, 0, 1, 2, -1), shape}, 0)), (Shape{3, (n + 1) / 2, n, 6}));
+  EXPECT_FALSE(known_sizes(ops::slice(x, 0, 0, 1)));
+}
+
+TEST(Interpreter, RoundsEachFloatToItsTypeAndWrapsIntegers) {
+  Graph graph;
+  const Value real = graph.add_input("real", {DType::f32, {}});
+  const Value byte = graph.add_input("byte", {DType::i8, {}});
+  graph.add_output("lost", ops::sub(ops::add(real, ops::scalar_like(real, 1)), real));
+  graph.add_output("wrapped", ops::div(ops::add(byte, byte), ops::scalar_like(byte, 2)));
+  const std::vector<Tensor> results =
+      interpret(graph, {Tensor::of<float>(DType::f32, {}, {1e9F}), Tensor::of<std::int8_t>(DType::i8, {}, {100})});
+  EXPECT_EQ(results[0].values<float>()[0], 0);
+  EXPECT_EQ(results[1].values<std::int8_t>()[0], -28);
+}
+
+}  // namespace planish::graph

@@ -1,0 +1,154 @@
+"""Small language models with seeded weights, and what transformers says of them.
+
+`python tests/support/small_models.py` records transformers' answers again, for the tests that run without it.
+"""
+
+import copy
+import json
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+import planish
+
+RECORD = Path(__file__).with_name("recorded.jsonl")
+VOCABULARY, WIDTH, CONTEXT = 320, 64, 256
+TOKENS = [int(token) for token in np.random.RandomState(0).randint(3, VOCABULARY, 71)]
+# A lone token, a prompt that crosses a block of the cache, and one token more.
+LENGTHS = (1, 70, 71)
+RECORDED_EVERY = 16
+ABSENT = ...
+
+SIZES = {"vocab_size": VOCABULARY, "hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+MODERN = {"intermediate_size": 96, "num_key_value_heads": 2, "max_position_embeddings": CONTEXT}
+GEMMA = MODERN | {"head_dim": 24, "sliding_window": 9, "query_pre_attn_scalar": 20}
+TRAINED = {"original_max_position_embeddings": 32}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
+
+
+# The part of a name before the first dash is the model type.
+VARIANTS = {
+    "llama": MODERN | {"num_key_value_heads": 4},
+    "llama-linear": MODERN | rope("linear", factor=4.0) | {"attention_bias": True, "mlp_bias": True},
+    "llama-3": MODERN
+    | rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **TRAINED)
+    | {"tie_word_embeddings": True, "head_dim": 32},
+    "llama-long": MODERN | rope("longrope", long_factor=[*range(2, 10)], short_factor=[1] * 8, **TRAINED),
+    "mistral": MODERN | {"sliding_window": 9},
+    "qwen2": MODERN | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+    "qwen2-yarn": MODERN | rope("yarn", factor=8.0, **TRAINED),
+    "qwen2-mscale": MODERN | rope("yarn", factor=8.0, mscale=2.0, mscale_all_dim=0.5, truncate=False, **TRAINED),
+    "qwen3": MODERN | {"head_dim": 32, "tie_word_embeddings": True},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": GEMMA | {"layer_types": ["sliding_attention", "full_attention"]},
+    "gemma3-pictures": {
+        "text_config": SIZES
+        | GEMMA
+        | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        "vision_config": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 0, "num_attention_heads": 1}
+        | {"image_size": 2, "patch_size": 1, "vision_use_head": False},
+        "mm_tokens_per_image": 4,
+    },
+    "phi3": MODERN,
+    "phi3-long": MODERN
+    | TRAINED
+    | rope("longrope", partial_rotary_factor=0.5, long_factor=[2, 3, 5, 9], short_factor=[1, 1, 2, 3], **TRAINED),
+    "gpt2": {"n_positions": CONTEXT},
+    "gptj": {"n_positions": CONTEXT, "rotary_dim": 8},
+    "gpt_neox": {"intermediate_size": 96, "max_position_embeddings": CONTEXT},
+    "gpt_neox-serial": {"intermediate_size": 96, "max_position_embeddings": CONTEXT, "use_parallel_residual": False},
+    "bloom": {},
+    "bloom-6": {"hidden_size": 96, "num_attention_heads": 6},
+    "mpt": {"max_seq_len": CONTEXT, "attn_config": {"clip_qkv": 1.5}},
+    "falcon": {},
+    "falcon-40": {"new_decoder_architecture": True, "num_kv_heads": 2},
+    "falcon-11": {"new_decoder_architecture": True, "num_kv_heads": 2, "num_ln_in_parallel_attn": 1, "bias": True},
+}
+
+
+def seeded_weights(shapes):
+    """Large enough for attention to be choosy, so that a wrong position or mask shows."""
+    weights = {}
+    for name, shape in shapes.items():
+        values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+        is_gain = len(shape) == 1 and name.endswith("weight")
+        weights[name] = (1 + values / 4 if is_gain else values / 7).astype(np.float32)
+    return weights
+
+
+def write_folder(folder, config, weights):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def ask_transformers(name, folder):
+    """Saves the variant in `folder`, and gives its configuration, its shapes and its logits for each of LENGTHS."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    settings = VARIANTS[name] if "text_config" in VARIANTS[name] else SIZES | VARIANTS[name]
+    config = AutoConfig.for_model(name.split("-")[0], **copy.deepcopy(settings))
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    shapes = {key: array.shape for key, array in load_file(folder / "model.safetensors").items()}
+    saved = json.loads((folder / "config.json").read_text())
+    write_folder(folder, saved, seeded_weights(shapes))
+    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    return saved, shapes, logits_in_transformers(model)
+
+
+def logits_in_transformers(model):
+    """Each length is a run of its own, since LongRoPE and dynamic scaling depend on it."""
+    import torch
+
+    with torch.no_grad():
+        return np.array(
+            [model(torch.tensor([TOKENS[:length]]), use_cache=False).logits[0, -1].numpy() for length in LENGTHS]
+        )
+
+
+def logits_of(path, **options):
+    model = planish.load_language_model(path, **options)
+    return np.array([model.logits(TOKENS[:length]) for length in LENGTHS])
+
+
+def changed(config, changes):
+    """A copy of `config`. A key of `changes` may lead into an object, as "rope_parameters/factor" does."""
+    config = copy.deepcopy(config)
+    for path, value in changes.items():
+        *outer, key = path.split("/")
+        holder = config
+        for name in outer:
+            holder = holder[name]
+        if value is ABSENT:
+            holder.pop(key, None)
+        else:
+            holder[key] = value
+    return config
+
+
+def recorded(name):
+    """The configuration, the weights, and some of the logits."""
+    entries = [json.loads(line) for line in RECORD.read_text().splitlines()]
+    entry = next(entry for entry in entries if entry["name"] == name)
+    return entry["config"], seeded_weights(entry["shapes"]), np.array(entry["logits"])
+
+
+def record():
+    with RECORD.open("w") as out:
+        for name in VARIANTS:
+            with tempfile.TemporaryDirectory() as folder:
+                config, shapes, logits = ask_transformers(name, Path(folder))
+            some = logits[:, ::RECORDED_EVERY].astype(float).round(5).tolist()
+            print(json.dumps({"name": name, "config": config, "shapes": shapes, "logits": some}), file=out)
+
+
+if __name__ == "__main__":
+    record()
