@@ -11,9 +11,6 @@ foreach(kind library objects program test)
   target_precompile_headers(precompiled_${kind} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 endforeach()
 set_target_properties(precompiled_objects PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-# Optimising GoogleTest's macros costs more time than it saves.
-target_compile_options(precompiled_test PRIVATE -O0)
-target_precompile_headers(precompiled_test PRIVATE <gtest/gtest.h>)
 
 # Gives a target the precompiled header of its kind.
 function(planish_precompile target kind)
@@ -83,6 +80,7 @@ function(planish_test folder)
   add_executable(${name}_test ${sources})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  # Optimising GoogleTest's macros costs more time than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
   planish_precompile(${name}_test test)

@@ -91,13 +91,13 @@ std::optional<io::TensorFile> as_language_model(const ConvertArguments& argument
   const std::optional<std::string> file = importer::single_file(input);
   const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
   const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(importer::kHubPrefix) && !file) ||
-                           (is_folder && models::describes_known_model(input + "/config.json"));
-  const bool is_legacy = models::is_legacy_file(input);
-  const bool recasts_gguf =
-      !is_legacy && file && models::is_model_file(*file) && !(arguments.quantize.empty() && arguments.dtype.empty());
+                           (is_folder && importer::models::describes_known_model(input + "/config.json"));
+  const bool is_legacy = importer::models::is_legacy_file(input);
+  const bool recasts_gguf = !is_legacy && file && importer::models::is_model_file(*file) &&
+                            !(arguments.quantize.empty() && arguments.dtype.empty());
   if (!needs_model && !is_folder && !is_legacy && !recasts_gguf) return std::nullopt;
   try {
-    const models::Source source(input, {!arguments.no_mmap, arguments.architecture});
+    const importer::models::Source source(input, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
     return source.for_gguf();
   } catch (const UserError& error) {

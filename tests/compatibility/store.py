@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from language.conftest import TEMPLATE
 
 import planish
 from support import small_models as small
+from support.model_folders import TEMPLATE
 from support.nets import Net, run_onnxruntime
 from support.small_tokenizers import byte_level
 
