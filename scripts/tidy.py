@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files, and on the others of their folders.
 
-The build compiles a folder as one unit that includes its files. Several checks look only at a unit's main file, so
-here the files are pasted into one, and the places that clang-tidy names are translated back.
+Most of its time goes into headers, so each folder's files are pasted into one, and the places that clang-tidy names
+are translated back. Including them instead would not do: several checks look only at a unit's main file.
 """
 
 import json
@@ -44,19 +44,25 @@ def units_of(files: set[Path]) -> list[Unit]:
     """Also writes their compile commands."""
     PASTED.mkdir(exist_ok=True)
     commands = json.loads((BUILD / "compile_commands.json").read_text())
+    groups: dict[tuple[str, Path], list[dict[str, str]]] = {}
+    for command in commands:
+        # clang-tidy is of another release than the compiler, so it cannot read the precompiled header.
+        command["command"] = re.sub(r" -Xclang -include(-pch)? -Xclang \S+", "", command["command"])
+        source = Path(command["file"])
+        if source.suffix == ".cpp" and source.parent.name != "stand_ins":
+            target = command["command"].rpartition(" -o ")[2].partition(".dir/")[0]
+            groups.setdefault((target, source.parent), []).append(command)
     units = []
     alone = set(files)
-    for number, command in enumerate(list(commands)):
-        joined = Path(command["file"])
-        if joined.parent.name != "Unity":
-            continue
-        sources = [Path(name) for name in re.findall(r'^#include "(.*)"', joined.read_text(), re.MULTILINE)]
+    for number, group in enumerate(groups.values()):
+        sources = [Path(command["file"]) for command in group]
         if files.isdisjoint(sources):
             continue
         alone -= set(sources)
-        file = PASTED / f"{sources[0].parent.name}_{number}{sources[0].suffix}"
+        file = PASTED / f"{sources[0].parent.name}_{number}.cpp"
         units.append(paste(sources, file))
-        commands.append(command | {"file": str(file), "command": command["command"].replace(str(joined), str(file))})
+        command = group[0]["command"].replace(str(sources[0]), str(file))
+        commands.append(group[0] | {"file": str(file), "command": command})
     (PASTED / "compile_commands.json").write_text(json.dumps(commands))
     return sorted(units, key=lambda unit: -len(unit.places)) + [Unit(file) for file in sorted(alone)]
 

@@ -21,15 +21,14 @@ import gguf
 import numpy as np
 import onnx
 import sentencepiece
-from formats import test_torch
-from language.test_templates import SNIPPETS
 from PIL import Image
+from text.test_templates import SNIPPETS
 from tosa.test_datagen import description_of
 from tosa.test_generate import DOT_PRODUCTS
 from tosa.test_verdicts import MODES
 
 from bench.tosa_libraries import BITS, config_of
-from support import node_tests, small_models, small_tokenizers
+from support import node_tests, small_models, small_tokenizers, torch_files
 
 LONGEST = 32768
 
@@ -88,12 +87,12 @@ def pickle_seeds():
         names[member] = type(member, (), {"__module__": module})
         setattr(sys.modules.setdefault(module, types.ModuleType(module)), member, names[member])
     storage = np.arange(6, dtype="f4")
-    views = [test_torch.view(names, storage, 1, (2, 2), strides) for strides in [(2, 1), (1, 2), (0, 1)]]
+    views = [torch_files.view(names, storage, 1, (2, 2), strides) for strides in [(2, 1), (1, 2), (0, 1)]]
     module = argparse.Namespace(_parameters=collections.OrderedDict(w=views[0]), _modules={}, training=True)
     roots = [views[0], {"w": views, 7: storage}, module, {"a": [1, 2], "b": [0.5], "c": ("x", None), "d": {1}}]
     with tempfile.NamedTemporaryFile() as file:
         for root, protocol in itertools.product(roots, (1, 2, 5)):
-            test_torch.save(Path(file.name), root, names, protocol, zipped=False)
+            torch_files.save(Path(file.name), root, names, protocol, zipped=False)
             yield Path(file.name).read_bytes()
     del sys.modules["torch"], sys.modules["torch._utils"]
 
