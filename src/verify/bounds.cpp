@@ -7,6 +7,7 @@
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/stored_weights.h"
 #include "tosa/types.h"
 #include "verify/compare.h"
 #include "verify/constants.h"
@@ -116,7 +117,7 @@ Tensor greatest_of_sets(const Tensor& sizes, std::int64_t sets, const SetOf& set
 bool sums(const Node& node) {
   const std::string_view name = node.op->name;
   if (name == "reduce" || name == "pool" || name == "cumulative") return reduction_of(node) != Reduction::max;
-  return name == "conv" || name == "matmul" || ops::is_vendor_product(node) || name == "project";
+  return name == "conv" || name == "matmul" || ops::is_vendor_product(node);
 }
 
 /// How many terms each result has.
@@ -134,7 +135,10 @@ double length_of(const Node& node, const SizeValues& sizes) {
 
 }  // namespace
 
-Tensor Bounds::apply(const Node& node, const std::vector<Tensor>& inputs) {
+Tensor Bounds::apply(const Node& node, std::vector<Tensor> inputs) {
+  // Callers put magnitudes in place of a product's factors. The experts stay those that the run chose.
+  if (const Value experts = ops::reads_stored_weights(node) ? ops::stored_weights_of(node).experts : Value())
+    inputs = {inputs[0], inputs[1], reference(experts)};
   return node.op->reference({node, inputs, sizes_})[0];
 }
 
@@ -172,12 +176,11 @@ std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
       std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
   if (is_float(value.dtype())) {
     const bool rounds = liberties_.rounds_operands;
-    if (node.op == &ops::kProject && rounds && is_quantized(node.inputs[1].dtype()))
-      return of_byte_products(node, allowance);
+    if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention ||
-        node.op == &ops::kEmbed) {
+        node.op == &ops::kGather) {
       const double least = rounds && kind == OpKind::contraction ? 2e-2 : 1e-4;
       return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
                                      value.dtype());
@@ -294,7 +297,7 @@ Range Bounds::of_sums(const Node& node, Allowance allowance) {
   const Tensor far = has_exact_operands ? near : apply(node, furthest);
   const double length = length_of(node, sizes_);
   // A long sum of like terms, as in a mean, can round the same way each time.
-  const bool averages_out = allowance == Allowance::on_average && node.inputs.size() == 2;
+  const bool averages_out = allowance == Allowance::on_average && node.inputs.size() >= 2;
   const double units = averages_out ? std::sqrt(1.6 * length) : 2 * length;
   const Precision precision(node.types[0].dtype);
   const auto radius = [&](double exact, double bound) {

@@ -35,7 +35,7 @@ class Bounds {
   const std::vector<const graph::Node*>& nodes() const { return nodes_; }
 
  private:
-  Tensor apply(const graph::Node& node, const std::vector<Tensor>& inputs);
+  Tensor apply(const graph::Node& node, std::vector<Tensor> inputs);
   Range range_or_point(graph::Value value, Allowance allowance);
   std::optional<Range> derive(graph::Value value, Allowance allowance);
   Range of_ends(const graph::Node& node, Allowance allowance);

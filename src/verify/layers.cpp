@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/op.h"
+#include "ir/graph/ops.h"
 #include "verify/bounds.h"
 #include "verify/compare.h"
 
@@ -72,9 +73,7 @@ void judge(Bounds& bounds, Value value, const Tensor& actual, Layer& layer) {
                                   layer.actual, layer.expected, layer.bound);
     return;
   }
-  const auto multiplies = [](const Node* node) {
-    return node->op->kind == OpKind::contraction && node->inputs.size() == 2;
-  };
+  const auto multiplies = [](const Node* node) { return node->op == &ops::kMatmul || node->op == &ops::kConv; };
   if (!each || actual.size() - layer.unbounded < kFewestToAverage || std::ranges::none_of(bounds.nodes(), multiplies))
     return;
   const std::optional<Range>& average = bounds.range(value, Allowance::on_average);

@@ -7,6 +7,7 @@
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -131,7 +132,12 @@ void language(Case& made) {
                                     {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
   made.output(ops::cached_attention(heads(1, 4), heads(1, 4), heads(1, 4), {.window = 7}));
   const Value weights = ops::constant(*made.graph, io::quantize(precompute(made.weight({37, 64})), DType::q4_0));
-  made.output(ops::project(ops::embed(weights, made.input({5}, DType::i64)), weights));
+  made.output(
+      ops::matmul(ops::gather(ops::StoredWeights{weights}, made.input({5}, DType::i64)), ops::StoredWeights{weights}));
+  const ops::StoredWeights stack{
+      ops::constant(*made.graph, io::quantize(precompute(made.weight({3, 7, 64})), DType::q8_0)),
+      made.input(Tensor::of<std::int64_t>(DType::i64, {2, 2}, {2, 0, 9, -1})), true};
+  made.output(ops::matmul(ops::gather(stack, made.input({2, 2}, DType::i64)), stack));
 }
 
 /// B = A + 1 over 12 elements, as three blocks of four threads.

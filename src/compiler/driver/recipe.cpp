@@ -63,10 +63,7 @@ struct Anatomy {
 };
 
 const graph::OpDef* primitive_named(std::string_view name) {
-  for (const graph::OpDef* op : {&kernels::kRecode, &kernels::kPackBlocks}) {
-    if (op->name == name) return op;
-  }
-  return ops::find_primitive(name);
+  return name == kernels::kPackBlocks.name ? &kernels::kPackBlocks : ops::find_primitive(name);
 }
 
 Json write_attribute(const graph::Attribute& attribute) {

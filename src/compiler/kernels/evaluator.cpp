@@ -105,6 +105,10 @@ Dim Evaluator::index(const Expr& number) {
   return Dim::symbol(name);
 }
 
+Dim Evaluator::read_position(Value positions, const Shape& at, const Dim& extent) {
+  return index(loop::maximum(loop::minimum(read(positions, at), extent - 1), Dim(0)));
+}
+
 Expr Evaluator::element_index(const Dim& position, bool force_vector) {
   const Expr index = force_vector ? loop::splat(number(position), lanes_.width) : number(position);
   if (index.lanes() > 1 && (index->op != loop::Op::ramp || index->integer != 1)) ++scattered_accesses_;

@@ -49,6 +49,9 @@ class Evaluator final : public graph::Elements {
   loop::Expr load(const loop::Expr& pointer, const Dim& position);
   void store(const loop::Expr& pointer, const Dim& position, const loop::Expr& value);
 
+  /// An element of the i64 `positions`, clamped to an axis of `extent`.
+  Dim read_position(graph::Value positions, const Shape& at, const Dim& extent);
+
   /// How many accesses so far were neither contiguous nor one element.
   int scattered_accesses() const { return scattered_accesses_; }
 

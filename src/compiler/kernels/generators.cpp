@@ -3,6 +3,7 @@
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
 
@@ -63,8 +64,8 @@ std::string generate(Kernel& kernel) {
   if (kernel.group().scores) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
-  if (anchor && anchor->op == &ops::kProject) return generate_projection(kernel);
-  if (anchor && anchor->op == &ops::kEmbed) return generate_embedding(kernel);
+  if (anchor && ops::reads_stored_weights(*anchor))
+    return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
   if (anchor && anchor->op == &ops::kCachedAttention) return generate_cached_attention(kernel);
   if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);

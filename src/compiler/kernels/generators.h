@@ -18,14 +18,12 @@ std::string generate_routine(Kernel& kernel);
 std::string generate_rows(Kernel& kernel);
 std::string generate_attention(Kernel& kernel);
 
-// The primitives of language models, which have no tensor expression.
-
-/// Stored weights in another type, quantised or not.
-graph::Value recoded(graph::Value weights, DType dtype);
-std::string generate_projection(Kernel& kernel);
-/// A projection whose `weights` have an integer form.
+/// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
+std::string generate_stored_matmul(Kernel& kernel);
+std::string generate_stored_gather(Kernel& kernel);
+/// Such a matmul, whose `weights` have an integer form.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);
-std::string generate_embedding(Kernel& kernel);
+
 std::string generate_cached_attention(Kernel& kernel);
 
 // The tuned generators work on channel counts that are fixed and not zero. These two take f32, f64 and i32, and the

@@ -7,6 +7,7 @@
 #include "compiler/kernels/strands.h"
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
 
@@ -27,7 +28,7 @@ void require_supported_type(Value value) {
 
 Dim count_flops(const Node& node) {
   const Dim results = product(node.types[0].shape);
-  if (node.op == &ops::kMatmul || node.op == &ops::kProject) return 2 * results * node.inputs[0].dim(-1);
+  if (node.op == &ops::kMatmul) return 2 * results * node.inputs[0].dim(-1);
   if (node.op == &ops::kConv) return 2 * results * product(node.inputs[1].shape(), 0, node.inputs[1].rank() - 1);
   return 0;
 }
@@ -285,7 +286,7 @@ class Lowering {
 bool rounds_operands(const Node& node, const Options& options) {
   if (options.exact) return false;
   if (node.op == &ops::kCachedAttention) return ops::attention_of(node).cache != DType::f32;
-  return ops::reads_stored_weights(node) && std::ranges::any_of(node.inputs, is_quantized, &Value::dtype);
+  return ops::reads_stored_weights(node) && !ops::stored_weights_of(node).is_exact;
 }
 
 Program lower(Graph& graph, const Options& options, Tracing tracing) {

@@ -6,8 +6,6 @@
 
 namespace planish::kernels {
 
-/// Gives weights another type, quantised or not.
-extern const graph::OpDef kRecode;
 /// Lays out quantised weights as `BlockLayout` describes.
 extern const graph::OpDef kPackBlocks;
 

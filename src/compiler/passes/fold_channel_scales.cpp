@@ -1,6 +1,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
 
@@ -20,7 +21,7 @@ struct Affine {
 };
 
 bool is_weighted_product(const Node& node) {
-  return (node.op == &ops::kConv || node.op == &ops::kMatmul) && is_float(node.types[0].dtype) &&
+  return (node.op == &ops::kConv || ops::is_dense_matmul(node)) && is_float(node.types[0].dtype) &&
          node.inputs[1].dtype() == node.types[0].dtype && node.stage == Stage::run &&
          node.inputs[1].stage() != Stage::run;
 }

@@ -4,6 +4,7 @@
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
 
@@ -83,7 +84,7 @@ bool sums_can_wrap(const Node& node) {
 }
 
 bool has_words_of_weights(const Node& node) {
-  if ((node.op != &ops::kConv && node.op != &ops::kMatmul) || node.stage != Stage::run) return false;
+  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
   if (weights.stage() == Stage::run || !count.is_constant() || count == 0) return false;

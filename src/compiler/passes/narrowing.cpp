@@ -4,6 +4,7 @@
 
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
 
@@ -12,7 +13,7 @@ using namespace graph;
 namespace {
 
 bool can_narrow(const Node& node, std::int64_t in_word) {
-  if ((node.op != &ops::kConv && node.op != &ops::kMatmul) || node.stage != Stage::run) return false;
+  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
   if (weights.dtype() != DType::f32 || weights.stage() == Stage::run || !count.is_constant() || count == 0 ||

@@ -2,7 +2,7 @@
 // it up to a cast or an output. Values that are only moved from inputs and weights keep their type.
 #include "compiler/passes/passes.h"
 #include "ir/graph/control.h"
-#include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
 

@@ -11,6 +11,7 @@
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::importer::models {
 namespace {
@@ -59,8 +60,9 @@ class Decoder {
     prefix_.clear();
     x = norm(x, "output_norm");
     graph_->label = "output";
-    Value logits = ops::project(
-        x, has("output.weight") ? parameter(find("output.weight", {model_.vocabulary, model_.width})) : table);
+    Value logits = ops::matmul(
+        x, ops::StoredWeights{has("output.weight") ? parameter(find("output.weight", {model_.vocabulary, model_.width}))
+                                                   : table});
     if (const std::optional<LazyTensor> bias = bias_of("output", model_.vocabulary)) logits = logits + parameter(*bias);
     graph_->add_output("logits",
                        model_.logit_limit > 0 ? ops::tanh(logits / model_.logit_limit) * model_.logit_limit : logits);
@@ -130,7 +132,7 @@ class Decoder {
   }
 
   Value apply(const Linear& layer, Value x) {
-    x = ops::project(x, parameter(layer.weight));
+    x = ops::matmul(x, ops::StoredWeights{parameter(layer.weight)});
     return layer.bias ? x + parameter(*layer.bias) : x;
   }
 
@@ -143,11 +145,12 @@ class Decoder {
   }
 
   Value embed(Value table, Value tokens) {
-    Value x = ops::embed(table, tokens) * (kind_.is_gemma ? std::sqrt(model_.width) : 1);
+    Value x = ops::gather(ops::StoredWeights{table}, tokens) * (kind_.is_gemma ? std::sqrt(model_.width) : 1);
     if (kind_.learns_positions) {
       const Extents& shape = names_.at(file_, "position_embd.weight").shape();
       const std::int64_t rows = std::max(shape.empty() ? 0 : shape[0], model_.context);
-      x = x + ops::embed(parameter(find("position_embd.weight", {rows, model_.width})), positions_);
+      x = x +
+          ops::gather(ops::StoredWeights{parameter(find("position_embd.weight", {rows, model_.width}))}, positions_);
     }
     return kind_.name == "bloom" ? norm(x, "token_embd_norm") : x;
   }

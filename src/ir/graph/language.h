@@ -1,20 +1,11 @@
-// The primitives of language models. Their weights keep the type that the file has, quantised or not.
+// Attention over a KV cache.
 #pragma once
 
 #include "ir/graph/ops.h"
 
 namespace planish::ops {
 
-extern const OpDef kProject, kEmbed, kCachedAttention;
-
-/// f32[rows, depth] by the transpose of `weights`, [columns, depth], which must be known before the run. Unless it is
-/// compiled to be exact, a product with quantised weights first rounds each run of `x` to 8 bits.
-Value project(Value x, Value weights);
-/// The rows of `weights` that the i64 `positions` name, in f32. Positions are clamped.
-Value embed(Value weights, Value positions);
-
-/// Whether `node` is one of those two.
-bool reads_stored_weights(const graph::Node& node);
+extern const OpDef kCachedAttention;
 
 /// The size kPast.
 Dim past_length(Graph& graph);

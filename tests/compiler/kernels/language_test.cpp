@@ -5,6 +5,7 @@
 #include "io/quant/integer_form.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/stored_weights.h"
 #include "support/guarded_run.h"
 
 namespace planish::test {
@@ -64,8 +65,8 @@ TEST_P(Language, EveryIntegerTypeIsMultipliedExactly) {
   const Value positions = some_positions(made);
   for (const DType dtype : kIntegerTypes) {
     const Value weights = random_blocks(made, dtype, {37, 512});
-    for (const Value x : rows) made.output(ops::project(x, weights));
-    made.output(ops::embed(weights, positions));
+    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kLanguageTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
 }
@@ -73,7 +74,8 @@ TEST_P(Language, EveryIntegerTypeIsMultipliedExactly) {
 TEST_P(Language, ProductsCoverBandsPanelsAndEpilogues) {
   Case made(2);
   for (const auto& [rows, columns] : {std::pair(1, 832), {2, 3}, {131, 96}, {64, 48}}) {
-    const Value y = ops::project(rounded_rows(made, rows, 96), random_blocks(made, DType::q4_0, {columns, 96}));
+    const Value y =
+        ops::matmul(rounded_rows(made, rows, 96), ops::StoredWeights{random_blocks(made, DType::q4_0, {columns, 96})});
     made.output(ops::relu(y + made.weight({columns})) * made.input(y.shape()));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kLanguageTolerance));
@@ -86,7 +88,8 @@ TEST_P(Language, TheLargestCodesDoNotSaturate) {
   std::fill_n(values.begin() + 512, 256, 0);
   const Value x = made.input(Tensor::of(DType::f32, {3, 256}, values));
   for (const DType dtype : io::quantization_targets())
-    made.output(ops::project(x, ops::constant(*made.graph, io::quantize(made.inputs[0].tensor, dtype))));
+    made.output(
+        ops::matmul(x, ops::StoredWeights{ops::constant(*made.graph, io::quantize(made.inputs[0].tensor, dtype))}));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kByteTolerance));
 }
 
@@ -99,8 +102,8 @@ TEST_P(Language, FloatsAndExactProductsRoundNothing) {
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32})
     all.push_back(ops::cast(made.weight({37, 256}), dtype));
   for (const Value weights : all) {
-    for (const Value x : rows) made.output(ops::project(x, weights));
-    made.output(ops::embed(weights, positions));
+    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
   kernels::Options exact = options();
   exact.exact = true;
@@ -134,7 +137,7 @@ TEST(StoredWeights, TypesWithoutIntegerProductsAreRecoded) {
   Case made(7);
   const Value x = made.input({3, 256});
   for (const DType dtype : {DType::iq2_xxs, DType::iq3_s, DType::tq2_0})
-    made.output(ops::project(x, random_blocks(made, dtype, {5, 256})));
+    made.output(ops::matmul(x, ops::StoredWeights{random_blocks(made, dtype, {5, 256})}));
   EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kByteTolerance, {"q8_0 by 8 bits"}));
 }
 

@@ -1,11 +1,9 @@
 // The two readers of weights that keep their stored type. They agree on the packing, so tied weights are packed once.
+#include "ir/graph/stored_weights.h"
 #include "compiler/kernels/gemm/block_layout.h"
 #include "compiler/kernels/gemm/product.h"
 #include "compiler/kernels/generators.h"
-#include "compiler/kernels/primitives.h"
 #include "io/quant/quant.h"
-#include "io/tensors/conversion.h"
-#include "ir/graph/language.h"
 
 namespace planish::kernels {
 namespace {
@@ -25,7 +23,7 @@ Value usable(const Kernel& kernel, Value weights) {
       dtype = DType::q8_0;
     }
   }
-  return recoded(weights, dtype);
+  return ops::recode(weights, dtype);
 }
 
 Value as_right_operand(Value weights) { return ops::with_axis(ops::transpose(weights, {1, 0}), 0); }
@@ -68,23 +66,7 @@ void embed_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed,
 
 }  // namespace
 
-const graph::OpDef kRecode{
-    .name = "recode",
-    .kind = graph::OpKind::map,
-    .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
-      return {{node.get<DType>("dtype"), node.inputs[0].shape()}};
-    },
-    .reference =
-        [](const graph::ReferenceCall& call) {
-          return std::vector{io::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};
-        },
-};
-
-Value recoded(Value weights, DType dtype) {
-  return dtype == weights.dtype() ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();
-}
-
-std::string generate_projection(Kernel& kernel) {
+std::string generate_stored_matmul(Kernel& kernel) {
   const Value x = kernel.anchor()->inputs[0];
   const Value weights = usable(kernel, kernel.anchor()->inputs[1]);
   if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
@@ -105,7 +87,7 @@ std::string generate_projection(Kernel& kernel) {
                .tile = tile_for(kernel, weights)});
 }
 
-std::string generate_embedding(Kernel& kernel) {
+std::string generate_stored_gather(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Value weights = usable(kernel, kernel.anchor()->inputs[0]);
   const Value positions = kernel.anchor()->inputs[1];

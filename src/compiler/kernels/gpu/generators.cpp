@@ -3,6 +3,7 @@
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::kernels::gpu {
 
@@ -23,9 +24,11 @@ std::string generate(Kernel& kernel) {
   if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
   if (anchor->op->name == "argsort") return generate_argsort(kernel);
   if (anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
-  if (anchor->op == &ops::kEmbed) return gpu::generate_embedding(kernel);
+  if (anchor->op == &ops::kGather) return gpu::generate_stored_gather(kernel);
+  if (ops::reads_stored_weights(*anchor))
+    return ops::stored_weights_of(*anchor).experts ? generate_expert_matmul(kernel) : generate_product(kernel);
   if (anchor->op == &ops::kCachedAttention) return gpu::generate_cached_attention(kernel);
-  if (anchor->op == &ops::kProject || is_tiled(*anchor, kernel.options())) return generate_product(kernel);
+  if (is_tiled(*anchor, kernel.options())) return generate_product(kernel);
   return anchor->op->kind == OpKind::reduction && suits_teams(kernel) ? generate_reduction(kernel)
                                                                       : generate_elements(kernel);
 }

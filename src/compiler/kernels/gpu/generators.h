@@ -28,11 +28,13 @@ std::string generate_scatter(Kernel& kernel);
 std::string generate_cumulative(Kernel& kernel);
 std::string generate_argsort(Kernel& kernel);
 
-// The primitives of language models.
+/// The matrix of the anchor's ops::StoredWeights, as kernels hold it: f16 and bf16 stay, and quantised types become
+/// floats.
+graph::Value stored_matrix(const Kernel& kernel);
+std::string generate_stored_gather(Kernel& kernel);
+/// A matmul in which each row has its own expert.
+std::string generate_expert_matmul(Kernel& kernel);
 
-/// As the kernels hold them: quantised ones become f16, or f32 in exact code.
-graph::Value as_floats(const Kernel& kernel, graph::Value weights);
-std::string generate_embedding(Kernel& kernel);
 std::string generate_cached_attention(Kernel& kernel);
 
 }  // namespace planish::kernels::gpu

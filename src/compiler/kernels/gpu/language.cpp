@@ -1,6 +1,5 @@
 #include "ir/graph/language.h"
 
-#include "compiler/kernels/generators.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/loop/convert.h"
@@ -44,24 +43,6 @@ Expr score_of(Kernel& kernel, const Shape& query, const Expr& key, const Dim& di
 }
 
 }  // namespace
-
-Value as_floats(const Kernel& kernel, Value weights) {
-  if (is_half(weights.dtype())) return weights;
-  return recoded(weights, is_quantized(weights.dtype()) && !kernel.options().exact ? DType::f16 : DType::f32);
-}
-
-std::string generate_embedding(Kernel& kernel) {
-  loop::Builder& builder = kernel.builder();
-  const Value weights = as_floats(kernel, kernel.anchor()->inputs[0]);
-  for_each_element(builder, kernel.anchor()->output().shape(), [&](const Shape& index) {
-    Evaluator evaluator(kernel, builder);
-    const Expr given = evaluator.read(kernel.anchor()->inputs[1], {index[0]});
-    const Dim row = evaluator.index(loop::maximum(loop::minimum(given, weights.dim(0) - 1), Dim(0)));
-    evaluator.finish_anchor(
-        index, builder.let(loop::convert(builder, evaluator.read(weights, {row, index[1]}), DType::f32)), {});
-  });
-  return fmt::format("rows of {}", name_of(weights.dtype()));
-}
 
 /// A block for each query and head. Its threads score a stretch of positions, one each, and then add up those values,
 /// a column each, with an online softmax.

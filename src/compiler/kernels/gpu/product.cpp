@@ -1,9 +1,9 @@
-// Matmul, convolution and projection as one tiled product. A convolution's patches are gathered as they are fetched.
+// Matmul and convolution as one tiled product. A convolution's patches are gathered as they are fetched.
 #include <array>
 
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/tile.h"
-#include "ir/graph/language.h"
+#include "ir/graph/stored_weights.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
@@ -30,10 +30,11 @@ Shape joined(Shape first, const Shape& second) {
 
 Product describe_matmul(Kernel& kernel, const Node& node) {
   const Value left = node.inputs[0];
-  const Value right = node.inputs[1];
+  const bool is_stored = ops::reads_stored_weights(node);
+  const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
   const Shape& shape = node.types[0].shape;
   // If one matrix serves the whole batch, the batch is just more rows.
-  const bool is_shared = product(right.shape(), 0, shape.size() - 2) == 1;
+  const bool is_shared = product(right.shape(), 0, right.rank() - 2) == 1;
   const Shape group_axes(shape.begin(), is_shared ? shape.begin() : shape.end() - 2);
   const Shape row_axes(shape.begin() + std::ssize(group_axes), shape.end() - 1);
   const auto operands = [=, &kernel](const Dim& group) {
@@ -42,7 +43,8 @@ Product describe_matmul(Kernel& kernel, const Node& node) {
         product(row_axes), is_contiguous(kernel, left, -1),
         [=](const Dim& row) { return joined(batch, unflatten(row, row_axes)); },
         [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
-    return std::pair(rows, lines_of(kernel, right, is_shared ? Shape(shape.size() - 2, 0) : batch, -2));
+    return std::pair(rows,
+                     lines_of(kernel, right, is_shared ? Shape(right.rank() - 2, 0) : batch, is_stored ? -1 : -2));
   };
   return {left.dtype(),
           product(group_axes),
@@ -92,19 +94,6 @@ Product describe_conv(Kernel& kernel, const Node& node) {
           [=](const Dim& group, const Dim& row, const Dim& column) {
             return joined(unflatten(row, pixels), {group * filters + column});
           }};
-}
-
-Product describe_projection(Kernel& kernel, const Node& node) {
-  const Value x = node.inputs[0];
-  const Value weights = as_floats(kernel, node.inputs[1]);
-  return {
-      DType::f32,
-      1,
-      x.dim(0),
-      weights.dim(0),
-      x.dim(1),
-      [=, &kernel](const Dim&) { return std::pair(lines_of(kernel, x, {}, -1), lines_of(kernel, weights, {}, -1)); },
-      [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; }};
 }
 
 constexpr auto kTilings = std::to_array<Tiling>({
@@ -169,9 +158,7 @@ bool is_tiled(const Node& node, const Options& options) {
 std::string generate_product(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Node& node = *kernel.anchor();
-  const Product of = node.op == &ops::kMatmul ? describe_matmul(kernel, node)
-                     : node.op == &ops::kConv ? describe_conv(kernel, node)
-                                              : describe_projection(kernel, node);
+  const Product of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
   const Tiling tiling = choose_tiling(kernel, of);
   const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.rows, tiling), of.depth, tiling);
   const bool is_split = kernel.typical(wanted) > 1;

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "io/quant/quant.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -11,43 +10,6 @@ namespace planish::ops {
 using namespace graph;
 
 namespace {
-
-void check_weights(Value weights) {
-  PLANISH_CHECK(weights.rank() == 2 && weights.stage() != Stage::run && product(weights.shape()) != 0);
-}
-
-Tensor row_of(const Tensor& weights, std::int64_t row) {
-  const Extents shape{weights.shape()[1]};
-  const std::size_t bytes = byte_size(weights.dtype(), shape);
-  const Tensor stored(weights.dtype(), shape, weights.buffer().slice(row * bytes, bytes));
-  return convert(is_quantized(stored.dtype()) ? io::dequantize(stored) : stored, DType::f64);
-}
-
-std::vector<Tensor> project_reference(const ReferenceCall& call) {
-  const Tensor x = convert(call.inputs[0], DType::f64);
-  Tensor result(DType::f64, call.shape());
-  const std::int64_t columns = result.shape()[1];
-  for (std::int64_t column = 0; column < columns; ++column) {
-    const Tensor weights = row_of(call.inputs[1], column);
-    const std::span<const double> factors = weights.values<double>();
-    for (std::int64_t row = 0; row < x.shape()[0]; ++row) {
-      result.mutable_values<double>()[row * columns + column] =
-          std::inner_product(factors.begin(), factors.end(), &x.values<double>()[row * factors.size()], 0.0);
-    }
-  }
-  return {result};
-}
-
-std::vector<Tensor> embed_reference(const ReferenceCall& call) {
-  const Tensor& weights = call.inputs[0];
-  Tensor result(DType::f64, call.shape());
-  double* next = result.mutable_values<double>().data();
-  for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
-    const Tensor row = row_of(weights, std::clamp<std::int64_t>(position, 0, weights.shape()[0] - 1));
-    next = std::ranges::copy(row.values<double>(), next).out;
-  }
-  return {result};
-}
 
 std::vector<Tensor> attention_reference(const ReferenceCall& call) {
   const Attention how = attention_of(call.node);
@@ -98,40 +60,11 @@ std::vector<TensorType> attention_type(const Node& node) {
 
 }  // namespace
 
-const OpDef kProject{
-    .name = "project",
-    .kind = OpKind::contraction,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      const Value x = node.inputs[0];
-      check_weights(node.inputs[1]);
-      PLANISH_CHECK(x.dtype() == DType::f32 && x.rank() == 2 && x.dim(1) == node.inputs[1].dim(1));
-      return {{DType::f32, {x.dim(0), node.inputs[1].dim(0)}}};
-    },
-    .reference = project_reference,
-};
-
-const OpDef kEmbed{
-    .name = "embed",
-    .kind = OpKind::contraction,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      check_weights(node.inputs[0]);
-      PLANISH_CHECK(node.inputs[1].dtype() == DType::i64 && node.inputs[1].rank() == 1);
-      return {{DType::f32, {node.inputs[1].dim(0), node.inputs[0].dim(1)}}};
-    },
-    .reference = embed_reference,
-};
-
 const OpDef kCachedAttention{.name = "cached_attention",
                              .kind = OpKind::contraction,
                              .earliest_stage = Stage::run,
                              .infer = attention_type,
                              .reference = attention_reference};
-
-Value project(Value x, Value weights) { return x.graph().add({&kProject, {x, weights}}).output(); }
-
-Value embed(Value weights, Value positions) { return weights.graph().add({&kEmbed, {weights, positions}}).output(); }
-
-bool reads_stored_weights(const Node& node) { return node.op == &kEmbed || node.op == &kProject; }
 
 Dim past_length(Graph& graph) {
   graph.declare_size(kPast, 0);

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/stored_weights.h"
 #include "ir/loop/convert.h"
 
 namespace planish::ops {
@@ -15,6 +16,7 @@ std::vector<T> leading(const std::vector<T>& shape) {
 }
 
 std::vector<TensorType> infer_matmul(const Node& node) {
+  if (reads_stored_weights(node)) return infer_stored_matmul(node);
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
@@ -27,6 +29,7 @@ std::vector<TensorType> infer_matmul(const Node& node) {
 }
 
 std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
+  if (reads_stored_weights(call.node)) return stored_matmul_reference(call);
   const Extents shape = call.shape();
   const std::int64_t rows = shape[shape.size() - 2];
   const std::int64_t columns = shape.back();
@@ -63,6 +66,7 @@ std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
 }
 
 loop::Expr matmul_element(const Node& node, Elements& elements, const Shape& index) {
+  PLANISH_CHECK(!reads_stored_weights(node));
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const DType dtype = node.types[0].dtype;
@@ -85,7 +89,7 @@ const OpDef kMatmul{.name = "matmul",
                     .element = matmul_element};
 
 bool multiplies_bytes(const Node& node) {
-  return (node.op == &kMatmul || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
+  return (is_dense_matmul(node) || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
 }
 
 std::optional<DType> type_of_sums(const Node& product) {

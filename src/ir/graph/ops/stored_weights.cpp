@@ -1,0 +1,138 @@
+#include "ir/graph/stored_weights.h"
+
+#include <numeric>
+
+#include "base/convert.h"
+#include "base/error.h"
+#include "io/quant/quant.h"
+#include "io/tensors/conversion.h"
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights& weights) {
+  if (weights.experts) inputs.push_back(weights.experts);
+  const bool may_round = is_quantized(weights.matrix.dtype()) && !weights.is_exact;
+  return weights.matrix.graph()
+      .add({&op, std::move(inputs), {{"stored", std::string(may_round ? "may_round" : "exact")}}})
+      .output();
+}
+
+/// The type of a result that has `length` numbers for each index of `rows`.
+std::vector<TensorType> checked_rows(const Node& node, Shape rows, const Dim& length) {
+  const StoredWeights weights = stored_weights_of(node);
+  const Value matrix = weights.matrix;
+  PLANISH_CHECK(matrix.rank() == (weights.experts ? 3 : 2) && matrix.stage() != Stage::run);
+  PLANISH_CHECK(product(matrix.shape()) != 0);
+  PLANISH_CHECK(!weights.experts ||
+                (weights.experts.dtype() == DType::i64 && node.graph->are_equal(weights.experts.shape(), rows)));
+  rows.push_back(length);
+  return {{DType::f32, rows}};
+}
+
+/// The expert of each of the result's `count` rows.
+std::vector<std::int64_t> chosen_experts(const ReferenceCall& call, const Tensor& weights, std::int64_t count) {
+  std::vector<std::int64_t> experts(count);
+  for (std::int64_t row = 0; weights.rank() == 3 && row < count; ++row)
+    experts[row] = std::clamp<std::int64_t>(call.inputs[2].values<std::int64_t>()[row], 0, weights.shape()[0] - 1);
+  return experts;
+}
+
+/// One row in f64. The references work a row at a time, since a whole matrix in f64 may not fit in memory.
+Tensor stored_row(const Tensor& weights, std::int64_t expert, std::int64_t row) {
+  const Extents shape{weights.shape().back()};
+  const std::size_t bytes = byte_size(weights.dtype(), shape);
+  const std::int64_t number = expert * weights.shape()[weights.rank() - 2] + row;
+  const Tensor stored(weights.dtype(), shape, weights.buffer().slice(number * bytes, bytes));
+  return convert(is_quantized(stored.dtype()) ? io::dequantize(stored) : stored, DType::f64);
+}
+
+std::vector<Tensor> gather_reference(const ReferenceCall& call) {
+  const Tensor& weights = call.inputs[0];
+  const std::span<const std::int64_t> positions = call.inputs[1].values<std::int64_t>();
+  const std::vector<std::int64_t> experts = chosen_experts(call, weights, std::ssize(positions));
+  const std::int64_t last = weights.shape()[weights.rank() - 2] - 1;
+  Tensor result(DType::f64, call.shape());
+  double* next = result.mutable_values<double>().data();
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    const Tensor row = stored_row(weights, experts[i], std::clamp<std::int64_t>(positions[i], 0, last));
+    next = std::ranges::copy(row.values<double>(), next).out;
+  }
+  return {result};
+}
+
+}  // namespace
+
+std::vector<TensorType> infer_stored_matmul(const Node& node) {
+  const Value x = node.inputs[0];
+  const Value matrix = node.inputs[1];
+  PLANISH_CHECK(x.dtype() == DType::f32 && x.rank() > 0 && x.dim(-1) == matrix.dim(-1));
+  return checked_rows(node, {x.shape().begin(), x.shape().end() - 1}, matrix.dim(-2));
+}
+
+std::vector<Tensor> stored_matmul_reference(const ReferenceCall& call) {
+  const Tensor x = convert(call.inputs[0], DType::f64);
+  Tensor result(DType::f64, call.shape());
+  const std::int64_t columns = result.shape().back();
+  const std::vector<std::int64_t> experts = chosen_experts(call, call.inputs[1], result.size() / columns);
+  std::map<std::int64_t, std::vector<std::int64_t>> rows_by_expert;
+  for (std::int64_t row = 0; row < std::ssize(experts); ++row) rows_by_expert[experts[row]].push_back(row);
+  for (const auto& [expert, rows] : rows_by_expert) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      const Tensor weights = stored_row(call.inputs[1], expert, column);
+      const std::span<const double> factors = weights.values<double>();
+      for (const std::int64_t row : rows) {
+        result.mutable_values<double>()[row * columns + column] =
+            std::inner_product(factors.begin(), factors.end(), &x.values<double>()[row * factors.size()], 0.0);
+      }
+    }
+  }
+  return {result};
+}
+
+const OpDef kGather{
+    .name = "gather",
+    .kind = OpKind::contraction,
+    .infer =
+        [](const Node& node) {
+          PLANISH_CHECK(node.inputs[1].dtype() == DType::i64);
+          return checked_rows(node, node.inputs[1].shape(), node.inputs[0].dim(-1));
+        },
+    .reference = gather_reference,
+};
+
+const OpDef kRecode{
+    .name = "recode",
+    .kind = OpKind::map,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      return {{node.get<DType>("dtype"), node.inputs[0].shape()}};
+    },
+    .reference =
+        [](const ReferenceCall& call) {
+          return std::vector{io::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};
+        },
+};
+
+Value matmul(Value x, const StoredWeights& weights) { return add_reader(kMatmul, {x, weights.matrix}, weights); }
+
+Value gather(const StoredWeights& weights, Value positions) {
+  return add_reader(kGather, {weights.matrix, positions}, weights);
+}
+
+bool reads_stored_weights(const Node& node) { return node.attributes.contains("stored"); }
+
+StoredWeights stored_weights_of(const Node& node) {
+  return {node.inputs[node.op == &kGather ? 0 : 1], node.inputs.size() > 2 ? node.inputs[2] : Value(),
+          node.get<std::string>("stored") == "exact"};
+}
+
+bool is_dense_matmul(const Node& node) { return node.op == &kMatmul && !reads_stored_weights(node); }
+
+Value recode(Value weights, DType dtype) {
+  return dtype == weights.dtype() ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();
+}
+
+}  // namespace planish::ops

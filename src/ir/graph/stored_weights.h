@@ -1,0 +1,41 @@
+// `matmul` and `gather` on weights that keep the type that their file has: quantised, f16, bf16 or f32.
+#pragma once
+
+#include "ir/graph/ops.h"
+
+namespace planish::ops {
+
+/// A matrix [N, K] that is known before the run, or a stack [experts, N, K] of them. Quantised blocks lie along K.
+/// Kernels read the stored type, and a matrix that both `matmul` and `gather` take is packed once.
+struct StoredWeights {
+  Value matrix;
+  /// For a stack: the i64 number of the expert that each row of the result uses. Numbers are clamped to the stack, and
+  /// only the chosen experts are read.
+  Value experts = {};
+  /// Unless this is set or the code is compiled to be exact, a quantised type allows kernels two liberties: to round
+  /// activations to 8 bits, and to recode the weights if they have no kernel for the type.
+  bool is_exact = false;
+};
+
+/// f32[..., K] by the transpose of the weights, which gives f32[..., N].
+Value matmul(Value x, const StoredWeights& weights);
+
+extern const OpDef kGather;
+/// f32[positions..., K]: the rows that the i64 `positions` name. Positions are clamped.
+Value gather(const StoredWeights& weights, Value positions);
+
+/// Whether one of those two functions made `node`.
+bool reads_stored_weights(const graph::Node& node);
+StoredWeights stored_weights_of(const graph::Node& node);
+/// Whether `node` is a matmul of [..., m, k] by [..., k, n], the only form whose right operand a pass may rewrite.
+bool is_dense_matmul(const graph::Node& node);
+
+extern const OpDef kRecode;
+/// Stored weights in another type, quantised or not.
+Value recode(Value weights, DType dtype);
+
+// For the definition of kMatmul.
+std::vector<graph::TensorType> infer_stored_matmul(const graph::Node& node);
+std::vector<Tensor> stored_matmul_reference(const graph::ReferenceCall& call);
+
+}  // namespace planish::ops
