@@ -51,8 +51,9 @@ std::strong_ordering factor_order(const Dim::Factor& a, const Dim::Factor& b) {
   if (a == b) return std::strong_ordering::equal;
   if (a->kind != b->kind) return a->kind <=> b->kind;
   if (a->kind == Kind::symbol) return a->name <=> b->name;
-  const std::strong_ordering left = structural_order(a->left, b->left);
-  return left != 0 ? left : structural_order(a->right, b->right);
+  if (const auto left = structural_order(a->left, b->left); left != 0) return left;
+  if (const auto right = structural_order(a->right, b->right); right != 0) return right;
+  return structural_order(a->condition.slack(), b->condition.slack());
 }
 
 bool factor_less(const Dim::Factor& a, const Dim::Factor& b) { return factor_order(a, b) < 0; }
@@ -68,8 +69,16 @@ bool lower_degree(const Dim::Term& a, const Dim::Term& b) {
 }
 
 bool atom_depends_on(const Dim::Atom& atom, const std::string& symbol) {
-  return atom.kind == Kind::symbol ? atom.name == symbol
-                                   : atom.left.depends_on(symbol) || atom.right.depends_on(symbol);
+  if (atom.kind == Kind::symbol) return atom.name == symbol;
+  return atom.left.depends_on(symbol) || atom.right.depends_on(symbol) || atom.condition.slack().depends_on(symbol);
+}
+
+/// The atom that `dim` consists of, or null if there is more to it.
+const Dim::Atom* sole_atom(const Dim& dim) {
+  const std::vector<Dim::Term>& terms = dim.terms();
+  const bool is_sole =
+      dim.constant_term() == 0 && terms.size() == 1 && terms[0].coefficient == 1 && terms[0].factors.size() == 1;
+  return is_sole ? terms[0].factors[0].get() : nullptr;
 }
 
 std::string atom_text(const Dim::Atom& atom, bool alone) {
@@ -77,6 +86,7 @@ std::string atom_text(const Dim::Atom& atom, bool alone) {
     return dim.is_constant() || dim.symbol_name() ? dim.str() : "(" + dim.str() + ")";
   };
   if (atom.kind == Kind::symbol) return atom.name;
+  if (atom.kind == Kind::select) return fmt::format("select({}, {}, {})", atom.condition.str(), atom.left, atom.right);
   if (atom.kind != Kind::quotient) {
     return fmt::format("{}({}, {})", atom.kind == Kind::minimum ? "min" : "max", atom.left, atom.right);
   }
@@ -118,10 +128,8 @@ std::int64_t Dim::constant() const {
 }
 
 const std::string* Dim::symbol_name() const {
-  if (constant_ != 0 || terms_.size() != 1 || terms_[0].coefficient != 1 || terms_[0].factors.size() != 1)
-    return nullptr;
-  const Atom& atom = *terms_[0].factors[0];
-  return atom.kind == Kind::symbol ? &atom.name : nullptr;
+  const Atom* atom = sole_atom(*this);
+  return atom && atom->kind == Kind::symbol ? &atom->name : nullptr;
 }
 
 std::strong_ordering structural_order(const Dim& a, const Dim& b) {
@@ -256,6 +264,7 @@ void Dim::collect_symbols(std::set<std::string>& names) const {
       if (factor->kind == Kind::symbol) names.insert(factor->name);
       factor->left.collect_symbols(names);
       factor->right.collect_symbols(names);
+      factor->condition.slack().collect_symbols(names);
     }
   }
 }
@@ -268,7 +277,10 @@ Dim Dim::substitute(const std::function<std::optional<Dim>(const std::string&)>&
     }
     const Dim left = atom.left.substitute(replacement);
     const Dim right = atom.right.substitute(replacement);
-    if (atom.kind == Kind::quotient) return left / max(right, right.is_constant() ? Dim(1) : right);
+    // A quotient whose divisor is not positive is never used, so any value will do.
+    if (atom.kind == Kind::quotient) return left / (right.is_constant() ? max(right, 1) : right);
+    if (atom.kind == Kind::select)
+      return select(Condition::at_most(0, atom.condition.slack().substitute(replacement)), left, right);
     return atom.kind == Kind::minimum ? min(left, right) : max(left, right);
   };
   Dim sum(constant_);
@@ -332,6 +344,63 @@ std::string Dim::str() const {
   }
   if (constant_ != 0 || text.empty()) append(constant_, "");
   return text;
+}
+
+Condition Condition::at_most(const Dim& a, const Dim& b) {
+  Condition condition;
+  condition.slack_ = b - a;
+  return condition;
+}
+
+std::optional<bool> Condition::known() const {
+  const Interval range = slack_.bounds();
+  return range.low >= 0 || range.high < 0 ? std::optional(range.low >= 0) : std::nullopt;
+}
+
+// Not a select: the hashes in stored recipes cover this spelling of an imported size.
+Dim Condition::as_number() const { return min(max(slack_ + 1, 0), 1); }
+
+std::string Condition::str() const {
+  if (const std::optional<bool> holds = known()) return *holds ? "true" : "false";
+  const Dim::Atom* atom = sole_atom(slack_);
+  if (atom && (atom->kind == Kind::minimum || atom->kind == Kind::maximum)) {
+    const Condition left = at_most(0, atom->left);
+    const Condition right = at_most(0, atom->right);
+    // A decided side that leaves the whole undecided says nothing.
+    if (left.known() || right.known()) return (left.known() ? right : left).str();
+    return fmt::format("({} {} {})", left.str(), atom->kind == Kind::minimum ? "and" : "or", right.str());
+  }
+  // The negative terms go to the other side.
+  Dim lower = min(slack_.constant_term(), Dim(0)) * -1;
+  for (const Dim::Term& term : slack_.terms()) {
+    Dim part = min(term.coefficient, Dim(0)) * -1;
+    for (const Dim::Factor& factor : term.factors) part *= Dim::from_atom(*factor);
+    lower += part;
+  }
+  return fmt::format("{} <= {}", lower, slack_ + lower);
+}
+
+Condition operator!(const Condition& a) { return Condition::less(a.slack_, 0); }
+
+Condition operator&&(const Condition& a, const Condition& b) {
+  if (const std::optional<bool> holds = a.known()) return *holds ? b : a;
+  if (const std::optional<bool> holds = b.known()) return *holds ? a : b;
+  return Condition::at_most(0, min(a.slack_, b.slack_));
+}
+
+Condition operator||(const Condition& a, const Condition& b) {
+  if (const std::optional<bool> holds = a.known()) return *holds ? a : b;
+  if (const std::optional<bool> holds = b.known()) return *holds ? b : a;
+  return Condition::at_most(0, max(a.slack_, b.slack_));
+}
+
+Dim select(const Condition& condition, const Dim& then, const Dim& otherwise) {
+  if (const std::optional<bool> holds = condition.known()) return *holds ? then : otherwise;
+  if (then == otherwise) return then;
+  const Interval x = then.bounds();
+  const Interval y = otherwise.bounds();
+  return Dim::from_atom(
+      {Kind::select, {}, then, otherwise, {std::min(x.low, y.low), std::max(x.high, y.high)}, condition});
 }
 
 Dim product(const Shape& shape, std::size_t begin, std::size_t end) {

@@ -28,9 +28,9 @@ using SizeValues = std::map<std::string, std::int64_t>;
 
 /// A symbolic integer: a size in the graph, or an index in a loop.
 ///
-/// It is always a polynomial in canonical form, over named symbols and over the quotients, minima and maxima that do
-/// not simplify. So `==` proves equality, and `a / b * b + a % b` is `a` again. Division rounds down, and a divisor
-/// must be positive wherever the result is used.
+/// It is always a polynomial in canonical form, over named symbols and over the quotients, minima, maxima and
+/// selects that do not simplify. So `==` proves equality, and `a / b * b + a % b` is `a` again. Division rounds down,
+/// and a divisor must be positive wherever the result is used.
 class Dim {
  public:
   struct Atom;
@@ -88,13 +88,43 @@ class Dim {
   std::int64_t constant_;
 };
 
+/// A statement about sizes, which may be decided only at run time.
+///
+///   const Condition is_last = Condition::equal(panel + 1, panels);
+///   const Dim next = select(is_last, 0, panel + 1);
+class Condition {
+ public:
+  explicit Condition(bool holds = true) : slack_(holds ? 0 : -1) {}
+  static Condition at_most(const Dim& a, const Dim& b);
+  static Condition less(const Dim& a, const Dim& b) { return at_most(a + 1, b); }
+  static Condition equal(const Dim& a, const Dim& b) { return at_most(a, b) && at_most(b, a); }
+
+  /// The condition holds exactly where this is not negative.
+  const Dim& slack() const { return slack_; }
+  /// The answer, if the bounds of the symbols decide it.
+  std::optional<bool> known() const;
+  /// 1 where the condition holds and 0 elsewhere, as a bool is in a tensor.
+  Dim as_number() const;
+  std::string str() const;
+
+  friend Condition operator!(const Condition& a);
+  friend Condition operator&&(const Condition& a, const Condition& b);
+  friend Condition operator||(const Condition& a, const Condition& b);
+  friend Dim select(const Condition& condition, const Dim& then, const Dim& otherwise);
+
+ private:
+  Dim slack_;
+};
+
+/// A factor of a polynomial. A select is `left` where `condition` holds, and otherwise `right`.
 struct Dim::Atom {
-  enum class Kind : std::uint8_t { symbol, quotient, minimum, maximum };
+  enum class Kind : std::uint8_t { symbol, quotient, minimum, maximum, select };
   Kind kind;
   std::string name;
   Dim left;
   Dim right;
   Interval range;
+  Condition condition = Condition();
 };
 
 inline Dim ceil_div(const Dim& a, const Dim& b) { return (a + b - 1) / b; }

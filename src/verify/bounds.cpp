@@ -65,8 +65,8 @@ std::function<double(double result)> ulps_of(const Node& node) {
   static const std::map<std::string_view, double> kUlps{{"add", 0.5}, {"sub", 0.5}, {"mul", 0.5},
                                                         {"div", 1.5}, {"sqrt", 2},  {"tanh", 12},
                                                         {"floor", 0}, {"rint", 0},  {"fmod", 0}};
-  const bool is_function = node.attributes.contains("function");
-  const std::string_view name = is_function ? node.get<std::string>("function") : node.op->name;
+  const bool is_function = node.has(ops::kFunctionAttr);
+  const std::string_view name = ops::operation_name(node);
   if (name == "exp" || name == "pow") {
     return [slope = name == "exp" ? 2 : 7.5](double result) {
       return 3 + slope * std::abs(std::log(std::max(result, DBL_MIN)));
@@ -116,7 +116,7 @@ Tensor greatest_of_sets(const Tensor& sizes, std::int64_t sets, const SetOf& set
 
 bool sums(const Node& node) {
   const std::string_view name = node.op->name;
-  if (name == "reduce" || name == "pool" || name == "cumulative") return reduction_of(node) != Reduction::max;
+  if (name == "reduce" || name == "pool" || name == "cumulative") return node.get(kReductionAttr) != Reduction::max;
   return name == "conv" || name == "matmul" || ops::is_vendor_product(node);
 }
 
@@ -128,7 +128,7 @@ double length_of(const Node& node, const SizeValues& sizes) {
   };
   const Shape& shape = node.inputs.back().shape();
   if (name == "conv") return count(product(shape, 0, static_cast<int>(shape.size()) - 1));
-  if (name == "pool") return count(node.get<Window>("window").taps());
+  if (name == "pool") return count(node.get(kWindowAttr).taps());
   if (name == "reduce") return count(product(shape)) / count(product(node.types[0].shape));
   return count(name == "cumulative" ? shape[1] : node.inputs[0].dim(-1));
 }
@@ -238,8 +238,7 @@ Range Bounds::of_corners(const Node& node, Allowance allowance) {
     if (node.op != &ops::kBitCast) include(wide(apply(node, inputs)));
   }
 
-  const std::string_view name =
-      node.attributes.contains("function") ? node.get<std::string>("function") : node.op->name;
+  const std::string_view name = ops::operation_name(node);
   const bool jumps =
       name == "fmod" || node.op == &ops::kBitCast || (is_integer(node.inputs[0].dtype()) && node.op != &ops::kCast);
   for (std::size_t i = 0; i < operands.size(); ++i) {

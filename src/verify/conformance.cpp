@@ -112,7 +112,7 @@ struct DotProduct {
   Json info;
   Build build;
   std::size_t first_weight = 1;
-  int winograd = 0;  ///< The value of that knob.
+  kernels::ConvAlgorithm algorithm = kernels::ConvAlgorithm::direct;
 };
 
 /// On TOSA's order of axes.
@@ -121,6 +121,7 @@ Build convolution(const Window& window) {
 }
 
 std::vector<DotProduct> dot_products() {
+  using enum kernels::ConvAlgorithm;
   const auto kernel = [](const Extents& sizes) { return Json{{"kernel", sizes}}; };
   const Json none = Json::object();
   const Build matmul = [](const Values& x) { return ops::matmul(x[0], x[1]); };
@@ -132,7 +133,8 @@ std::vector<DotProduct> dot_products() {
   const auto average = [](const Window& window) -> Build {
     return [=](const Values& x) { return ops::average_pool(x[0], window, Window::square(2, window.kernel[0])); };
   };
-  const auto winograd = [&](const std::string& form, int number, const Extents& input, const Window& window) {
+  const auto winograd = [&](const std::string& form, kernels::ConvAlgorithm algorithm, const Extents& input,
+                            const Window& window) {
     const std::int64_t size = window.kernel[0];
     return DotProduct{"CONV2D",
                       "Winograd " + form,
@@ -141,7 +143,7 @@ std::vector<DotProduct> dot_products() {
                       kernel(window.kernel),
                       convolution(window),
                       1,
-                      number};
+                      algorithm};
   };
   const auto sum = [](std::int64_t axis) -> Build { return [=](const Values& x) { return ops::sum(x[0], {axis}); }; };
   return {
@@ -172,13 +174,13 @@ std::vector<DotProduct> dot_products() {
        576,
        kernel({3, 3}),
        convolution(Window::square(2, 3, 1, 1))},
-      winograd("F(4x4)", 40, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(4x4) from lines", 41, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(4x4) from taps", 42, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(2x2)", 20, {24, 2, 2, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(2x2), stride 2", 20, {1, 13, 15, 64}, Window::square(2, 3, 2, 1)),
-      winograd("F(2x2), 5x5", 20, {1, 8, 10, 24}, Window::square(2, 5, 1, 2)),
-      winograd("F(3x3), 7x7", 30, {1, 21, 21, 3}, Window::square(2, 7, 2, 3)),
+      winograd("F(4x4)", winograd_4x4, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(4x4) from lines", winograd_4x4_from_1d, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(4x4) from taps", winograd_4x4_from_taps, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(2x2)", winograd_2x2, {24, 2, 2, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(2x2), stride 2", winograd_2x2, {1, 13, 15, 64}, Window::square(2, 3, 2, 1)),
+      winograd("F(2x2), 5x5", winograd_2x2, {1, 8, 10, 24}, Window::square(2, 5, 1, 2)),
+      winograd("F(3x3), 7x7", winograd_3x3, {1, 21, 21, 3}, Window::square(2, 7, 2, 3)),
       {"CONV3D",
        "2x2x2",
        {{1, 5, 6, 7, 9}, {17, 2, 2, 2, 9}, {17}},
@@ -198,7 +200,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
   // Only for Winograd does TOSA's looser bound, which takes the largest input for each, have to stand in.
   const bool is_winograd = test.form.starts_with("Winograd");
   if (!is_winograd) options.code.exact = true;
-  if (is_winograd) options.code.tuning[kernels::kEveryLayer]["winograd"] = test.winograd;
+  if (is_winograd) options.code.tuning[kernels::kEveryLayer] = {setting(kernels::kAlgorithmKnob, test.algorithm)};
   Suite suite({test.name, "FP32", test.form}, test.build);
   for (int set = 0; set < kSets; ++set) {
     Json info = test.info;

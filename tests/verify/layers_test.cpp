@@ -19,7 +19,9 @@ OpDef miscompiled(OpDef op, decltype(OpDef::element) element) {
 const OpDef& conv_with_wrong_pad() {
   static const OpDef kOp = miscompiled(ops::kConv, [](const Node& node, Elements& elements, const Shape& index) {
     Node shifted = node;
-    std::get<Window>(shifted.attributes["window"]).pads_before[1] = 0;
+    Window window = node.get(graph::kWindowAttr);
+    window.pads_before[1] = 0;
+    shifted.attributes.set(graph::kWindowAttr, window);
     return ops::kConv.element(shifted, elements, index);
   });
   return kOp;
@@ -58,7 +60,7 @@ Case network(int faulty_layer = -1, const Fault& planted = {}) {
     x = made.graph
             ->add({fault.conv,
                    {x, made.weight({3, 3, 32, 32}, 0.1)},
-                   {{"window", fault.window}, {"groups", std::int64_t{1}}}})
+                   {{kWindowAttr, fault.window}, {ops::kGroupsAttr, 1}}})
             .output();
     const Value bias = ops::with_rank(made.weight({32}, 0.01), 4);
     x = ops::relu(fault.add ? made.graph->add({fault.add, {x, bias}}).output() : x);

@@ -203,7 +203,7 @@ Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, cons
 }
 
 std::string lower(const Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target) {
-  return print(*GraphMaker(schedule, target).make(arguments));
+  return print_in_full(*GraphMaker(schedule, target).make(arguments));
 }
 
 VectorUnit vector_unit(const std::string& target) {

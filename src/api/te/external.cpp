@@ -37,7 +37,9 @@ Tensor from_primitive(const std::string& name, const std::vector<Tensor>& inputs
   operands.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     operands.push_back(
-        scratch.add({&ops::kInput, {}, {{"dtype", internal(input.dtype())}, {"shape", input->shape}}}).output());
+        scratch
+            .add({&ops::kInput, {}, {{graph::kDTypeAttr, internal(input.dtype())}, {graph::kShapeAttr, input->shape}}})
+            .output());
   }
   const graph::TensorType type = build(operands).type();
   return Tensor(std::make_shared<const Operation>(

@@ -18,6 +18,7 @@ std::optional<Range> range_of(const Dim::Atom& atom, const LoopExtents& loops) {
   if (!left || !right) return std::nullopt;
   if (atom.kind == Kind::minimum) return Range{min(left->low, right->low), min(left->high, right->high)};
   if (atom.kind == Kind::maximum) return Range{max(left->low, right->low), max(left->high, right->high)};
+  if (atom.kind == Kind::select) return Range{min(left->low, right->low), max(left->high, right->high)};
   if (varies(atom.right, loops)) return std::nullopt;
   return Range{left->low / atom.right, left->high / atom.right};
 }

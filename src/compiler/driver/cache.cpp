@@ -205,7 +205,7 @@ run::Code load_compiled(const graph::Graph& source, const Options& options) {
 
   const fs::path path = *folder / file_name_for(options, [&](Digest& digest) {
     digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-    digest.add(print(source));
+    digest.add(print_in_full(source));
     add_contents(digest, source);
   });
   if (run::Code code = find_entry(path)) return code;

@@ -133,7 +133,7 @@ class HostProgram {
       const Expr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
       varying = varying ? loop::maximum(varying, end) : end;
     }
-    const Expr lowest = value_of(min(threads() - 1, 1) * threads() * memory_.thread_pitch + least);
+    const Expr lowest = value_of(select(Condition::less(1, threads()), threads() * memory_.thread_pitch, 0) + least);
     const Expr aligned =
         varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
     const Dim& bytes = program_.temporaries[entry.temporary].bytes;

@@ -35,9 +35,9 @@ std::string print_outputs(const graph::Graph& graph) {
 const void* tensor_identity(const Node& node) {
   // Some exporters keep weights in constants. The shortest are shapes, axes and the like, which code depends on.
   constexpr std::int64_t kLongestList = 8;
-  if (node.op == &ops::kParameter) return node.get<graph::Loader>("load").identity();
-  const bool is_weight = node.op == &ops::kConstant && node.get<Tensor>("value").size() > kLongestList;
-  return is_weight ? node.get<Tensor>("value").buffer().data() : nullptr;
+  if (node.op == &ops::kParameter) return node.get(ops::kLoadAttr).identity();
+  const bool is_weight = node.op == &ops::kConstant && node.get(ops::kValueAttr).size() > kLongestList;
+  return is_weight ? node.get(ops::kValueAttr).buffer().data() : nullptr;
 }
 
 /// A model as its tensors, which `pack` may replace, and the rest, which must stay the same.
@@ -66,9 +66,11 @@ const graph::OpDef* primitive_named(std::string_view name) {
   return name == kernels::kPackBlocks.name ? &kernels::kPackBlocks : ops::find_primitive(name);
 }
 
-Json write_attribute(const graph::Attribute& attribute) {
+Json write_attribute(const graph::AttributeValue& attribute) {
   const loop::Overloaded as_json{
       [](std::int64_t number) { return Json(number); },
+      // As text, since JSON has no infinity.
+      [](double number) { return Json{{"real", fmt::format("{}", number)}}; },
       [](const std::string& text) { return Json(text); },
       [](DType dtype) { return Json{{"dtype", name_of(dtype)}}; },
       [](const Extents& extents) { return Json{{"integers", extents}}; },
@@ -97,11 +99,18 @@ Shape read_shape(const Json& list) {
   return {extents.begin(), extents.end()};
 }
 
-graph::Attribute read_attribute(const Json& json) {
+graph::AttributeValue read_attribute(const Json& json) {
   if (json.is_number()) return json.get<std::int64_t>();
   if (json.is_string()) return json.get<std::string>();
   if (json.is_array()) return read_shape(json);
   if (json.contains("integers")) return json["integers"].get<Extents>();
+  if (json.contains("real")) {
+    const auto digits = json["real"].get<std::string>();
+    double number = 0;
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc())
+      throw UserError("the recipe is damaged: '{}' is not a number", digits);
+    return number;
+  }
   if (json.contains("kernel")) {
     return graph::Window{json["kernel"], json.at("strides"), json.at("dilations"), read_shape(json.at("pads_before")),
                          read_shape(json.at("pads_after"))};
@@ -142,10 +151,10 @@ class RecipeWriter {
     const graph::TensorType& type = node.types[0];
     if (const auto tensor = tensors_.find(key_of(node)); tensor != tensors_.end()) {
       Json leaf{{"tensor", tensor->second}, {"type", type.str()}};
-      if (node.op == &ops::kParameter) leaf["name"] = node.get<std::string>("name");
+      if (node.op == &ops::kParameter) leaf["name"] = node.get(graph::kNameAttr);
       return leaf;
     }
-    if (node.op == &ops::kParameter) return {{"range", node.get<std::int64_t>("range")}, {"type", type.str()}};
+    if (node.op == &ops::kParameter) return {{"range", node.get(ops::kCalibratedRangeAttr)}, {"type", type.str()}};
     PLANISH_CHECK(primitive_named(node.op->name) == node.op);
     Json json{{"op", node.op->name}};
     for (const Value input : node.inputs) json["of"].push_back(numbers_.at(&input.node()));
@@ -165,7 +174,9 @@ Value read_node(const Json& json, const std::vector<Value>& earlier, graph::Grap
   if (!node.op) throw UserError("the recipe has an operator that only a newer Planish knows; upgrade this one");
   for (const std::size_t input : json.value("of", std::vector<std::size_t>())) node.inputs.push_back(earlier.at(input));
   const Json attributes = json.value("with", Json::object());
-  for (const auto& [name, value] : attributes.items()) node.attributes.emplace(name, read_attribute(value));
+  graph::Attributes::Stored stored;
+  for (const auto& [name, value] : attributes.items()) stored.emplace(name, read_attribute(value));
+  node.attributes = graph::Attributes::from_stored(std::move(stored));
   graph.label = json.value("node", "");
   return graph.add(std::move(node)).output();
 }

@@ -103,17 +103,18 @@ class Tuner {
   }
 
   /// Each differs from the layer's best in one knob. The knobs after the algorithm depend on it, so they start afresh.
-  static std::vector<kernels::Settings> neighbours(const kernels::Step& step, const kernels::Settings& best) {
-    std::vector<kernels::Settings> found;
-    for (const kernels::Knob& knob : step.knobs) {
+  static std::vector<kernels::KnobSettings> neighbours(const kernels::Step& step, const kernels::KnobSettings& best) {
+    std::vector<kernels::KnobSettings> found;
+    for (const kernels::KnobChoice& knob : step.knobs) {
       for (const int value : knob.values) {
         if (value == knob.chosen) continue;
-        kernels::Settings& settings = found.emplace_back(knob.name == "winograd" ? kernels::Settings() : best);
+        kernels::KnobSettings& settings =
+            found.emplace_back(knob.name == kernels::kAlgorithmKnob.name ? kernels::KnobSettings() : best);
         settings[knob.name] = value;
         if (value == knob.values[0]) settings.erase(knob.name);
       }
     }
-    std::erase(found, kernels::Settings());
+    std::erase(found, kernels::KnobSettings());
     return found;
   }
 
@@ -126,7 +127,7 @@ class Tuner {
       if (step.knobs.empty() || !seen.insert(step.layer).second) continue;
       const TuningRecord::Layer& layer = record_.layers[step.layer];
       progress_.tried += static_cast<int>(layer.tried.size());
-      for (const kernels::Settings& settings : neighbours(step, layer.best)) {
+      for (const kernels::KnobSettings& settings : neighbours(step, layer.best)) {
         if (layer.tried.contains(settings)) continue;
         trial.emplace(step.layer, settings);
         ++progress_.left;

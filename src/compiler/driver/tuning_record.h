@@ -7,9 +7,9 @@ namespace planish::compiler {
 
 struct TuningRecord {
   struct Layer {
-    kernels::Settings best;
+    kernels::KnobSettings best;
     double time = 1;  ///< With `best`, as a share of the untuned time.
-    std::set<kernels::Settings> tried;
+    std::set<kernels::KnobSettings> tried;
   };
 
   std::map<std::string, Layer> layers;  ///< The search so far.

@@ -29,20 +29,26 @@ double direct_cycles(const Node& conv, const Options& options) {
   return choose_tile(options.for_newest(), size).cycles * share_of_taps_computed(conv);
 }
 
+ConvAlgorithm algorithm_of(const WinogradForm& form) {
+  using enum ConvAlgorithm;
+  if (form.patch_size < 4) return form.patch_size == 2 ? winograd_2x2 : winograd_3x3;
+  if (form.late_axes == 0) return winograd_4x4;
+  return form.late_axes == 1 ? winograd_4x4_from_1d : winograd_4x4_from_taps;
+}
+
 std::string generate_conv(Kernel& kernel) {
   const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options());
   if (forms.empty()) return generate_direct_conv(kernel);
-  // In a record, 0 is the direct algorithm, and 42 is F(4x4) with two late axes.
-  const auto number_of = [](const WinogradForm& form) { return 10 * form.patch_size + form.late_axes; };
-  const double direct = direct_cycles(*kernel.anchor(), kernel.options());
-  std::vector<int> numbers(forms.size());
-  std::ranges::transform(forms, numbers.begin(), number_of);
+  std::vector<ConvAlgorithm> algorithms(forms.size());
+  std::ranges::transform(forms, algorithms.begin(), algorithm_of);
   // Only Winograd's kernel leaves out the zeros of a folded filter.
-  const bool may_be_direct = !kernel.anchor()->attributes.contains("folded");
-  if (may_be_direct) numbers.push_back(0);
-  const int chosen = kernel.choose("winograd", may_be_direct && direct <= forms[0].cycles ? 0 : numbers[0], numbers);
-  return chosen == 0 ? generate_direct_conv(kernel)
-                     : generate_winograd(kernel, *std::ranges::find(forms, chosen, number_of));
+  const bool may_be_direct = !kernel.anchor()->has(ops::kFoldedStrideAttr);
+  if (may_be_direct) algorithms.push_back(ConvAlgorithm::direct);
+  const bool is_direct_best = may_be_direct && direct_cycles(*kernel.anchor(), kernel.options()) <= forms[0].cycles;
+  const ConvAlgorithm chosen =
+      kernel.choose(kAlgorithmKnob, is_direct_best ? ConvAlgorithm::direct : algorithms[0], algorithms);
+  if (chosen == ConvAlgorithm::direct) return generate_direct_conv(kernel);
+  return generate_winograd(kernel, *std::ranges::find(forms, chosen, algorithm_of));
 }
 
 }  // namespace

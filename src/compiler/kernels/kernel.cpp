@@ -44,23 +44,22 @@ std::int64_t Kernel::plentiful(const Dim& rows) const {
 
 std::string Kernel::layer() const {
   const graph::Node& node = *anchor();
-  const auto window = node.attributes.find("window");
   return fmt::format("{} {}{}, {} nodes to {}", node.op->name,
                      join(node.inputs, " by ", [](Value input) { return input.type().str(); }),
-                     window == node.attributes.end() ? "" : ", " + graph::print(window->second), group_.nodes.size(),
-                     name_of(result_.dtype()));
+                     node.has(graph::kWindowAttr) ? ", " + graph::print(node.get(graph::kWindowAttr)) : "",
+                     group_.nodes.size(), name_of(result_.dtype()));
 }
 
-int Kernel::choose(const std::string& knob, int usual, const std::vector<int>& others) {
-  Knob made{knob, usual, {usual}};
-  std::ranges::copy_if(others, std::back_inserter(made.values),
-                       [&](int value) { return std::ranges::count(made.values, value) == 0; });
+std::size_t Kernel::choose_among(std::string_view knob, const std::vector<int>& codes) {
+  KnobChoice choice{std::string(knob), codes[0], {}};
+  std::ranges::copy_if(codes, std::back_inserter(choice.values),
+                       [&](int code) { return std::ranges::count(choice.values, code) == 0; });
   const auto tuned = options_.tuning.find(options_.tuning.contains(kEveryLayer) ? kEveryLayer : layer());
-  if (tuned != options_.tuning.end() && tuned->second.contains(knob) &&
-      std::ranges::count(made.values, tuned->second.at(knob)) > 0)
-    made.chosen = tuned->second.at(knob);
-  if (made.values.size() > 1) knobs_.push_back(made);
-  return made.chosen;
+  if (tuned != options_.tuning.end() && tuned->second.contains(choice.name) &&
+      std::ranges::count(codes, tuned->second.at(choice.name)) > 0)
+    choice.chosen = tuned->second.at(choice.name);
+  if (choice.values.size() > 1) knobs_.push_back(choice);
+  return std::ranges::find(codes, choice.chosen) - codes.begin();
 }
 
 Expr Kernel::parameter_for(const Address& address) {

@@ -41,7 +41,13 @@ class Kernel {
   std::int64_t plentiful(const Dim& rows) const;
 
   /// The tuner's value for a knob if that is among `others`, and otherwise `usual`.
-  int choose(const std::string& knob, int usual, const std::vector<int>& others);
+  template <class T>
+  T choose(Knob<T> knob, const std::type_identity_t<T>& usual, const std::vector<std::type_identity_t<T>>& others) {
+    std::vector<int> codes{knob_code(usual)};
+    for (const T& other : others) codes.push_back(knob_code(other));
+    const std::size_t chosen = choose_among(knob.name, codes);
+    return chosen == 0 ? usual : others[chosen - 1];
+  }
 
   /// Finds an element of a stored value, or of a view of one.
   std::pair<loop::Expr, Dim> locate(graph::Value value, const Shape& index);
@@ -72,6 +78,8 @@ class Kernel {
 
  private:
   std::string layer() const;
+  /// Records the choice, and returns the position of the tuner's code, or 0 if that is not among `codes`.
+  std::size_t choose_among(std::string_view knob, const std::vector<int>& codes);
   loop::Expr parameter_for(const Address& address);
   std::optional<View> strided_view(graph::Value value);
 
@@ -84,7 +92,7 @@ class Kernel {
   loop::Builder builder_;
   std::vector<std::pair<Address, loop::Expr>> parameters_;
   View output_;
-  std::vector<Knob> knobs_;
+  std::vector<KnobChoice> knobs_;
 };
 
 }  // namespace planish::kernels

@@ -23,7 +23,7 @@ void require_supported_type(Value value) {
   const Node& node = value.node();
   throw UserError(
       "'{}' is {}, but only f16, bf16, f32, f64, integers and bool can be computed on; export the model in f32",
-      node.op == &ops::kInput ? node.get<std::string>("name") : node.label, value.type().str());
+      node.op == &ops::kInput ? node.get(kNameAttr) : node.label, value.type().str());
 }
 
 Dim count_flops(const Node& node) {
@@ -34,10 +34,8 @@ Dim count_flops(const Node& node) {
 }
 
 std::string operator_name(const Node* node) {
-  if (node->attributes.contains("function")) return node->get<std::string>("function");
-  const auto window = node->attributes.find("window");
-  if (window == node->attributes.end()) return std::string(node->op->name);
-  return fmt::format("{} {}", node->op->name, join(std::get<Window>(window->second).kernel, "x"));
+  if (!node->has(kWindowAttr)) return std::string(ops::operation_name(*node));
+  return fmt::format("{} {}", node->op->name, join(node->get(kWindowAttr).kernel, "x"));
 }
 
 /// What the lowerings of a graph and of its regions share.
@@ -84,7 +82,7 @@ class Lowering {
       }
       lower(group);
       require_after(&group.root());
-      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().attributes.contains("bands")))
+      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().has(ops::kBandsAttr)))
         trace(group, copies);
       results.insert(group.root().output());
     }
@@ -168,7 +166,7 @@ class Lowering {
     for (std::size_t part = 0; part < slots.size(); ++part) {
       if (!storage_.is_computed_in_slot(concat, part)) {
         add_step(concat.inputs[part], slots[part], {});
-      } else if (concat.attributes.contains("bands")) {
+      } else if (concat.has(ops::kBandsAttr)) {
         steps.push_back(steps_.at(concat.inputs[part]));
       }
     }
@@ -195,12 +193,12 @@ class Lowering {
       region.hand_over(*this, node, region.run(true), node.types.size());
       sides[side] = std::move(region.commands);
     }
-    commands.push_back({command::Branch{node.get<Shape>("condition")[0], std::move(sides[0]), std::move(sides[1])}});
+    commands.push_back({command::Branch{node.get(ops::kConditionAttr), std::move(sides[0]), std::move(sides[1])}});
   }
 
   /// The carried values live in the node's results.
   void lower_loop(const Node& node) {
-    const auto carried = static_cast<int>(node.get<std::int64_t>("carried"));
+    const auto carried = static_cast<int>(node.get(ops::kCarriedAttr));
     command::SetSizes cleared;
     for (const Dim& size : node.defined_sizes()) cleared.values.emplace_back(*size.symbol_name(), 0);
     commands.push_back({cleared});
@@ -215,13 +213,13 @@ class Lowering {
 
     Lowering body(context_, *node.regions[0], inputs);
     const std::vector<Address> outputs = body.run(true);
-    command::Repeat loop{node.get<std::string>("iteration"), node.get<Shape>("limit")[0]};
+    command::Repeat loop{node.get(ops::kIterationAttr), node.get(ops::kLimitAttr)};
     const Dim number = Dim::symbol(loop.iteration);
     for (int i = carried; i < std::ssize(node.types); ++i)
       body.stack(node, i, number, outputs[i], storage_.find(node.output(i))->start);
     body.hand_over(*this, node, outputs, carried);
-    if (node.attributes.contains("conditional")) {
-      body.commands.push_back({command::SetSizes{{{node.get<std::string>("conditional"), number + 1}}}});
+    if (node.has(ops::kIterationCountAttr)) {
+      body.commands.push_back({command::SetSizes{{{node.get(ops::kIterationCountAttr), number + 1}}}});
       loop.proceed = outputs.back();
     }
     loop.body = std::move(body.commands);
@@ -233,13 +231,12 @@ class Lowering {
     const Value value = graph_.outputs()[result].value;
     const auto sizes = ops::size_assignments(node, {value}, result);
     for (const auto& [name, size] : sizes) {
-      const Dim change = Dim::symbol(name) - size;
-      require({min(number, 1) * min(change, 0 - change),
+      require({(Condition::equal(number, 0) || Condition::equal(Dim::symbol(name), size)).slack(),
                fmt::format("node '{}': a stacked output changes its shape", node.label)});
     }
     commands.push_back({command::SetSizes{sizes}});
     const Dim bytes = bytes_of(value.type());
-    if (!sizes.empty() || node.attributes.contains("conditional"))
+    if (!sizes.empty() || node.has(ops::kIterationCountAttr))
       commands.push_back({command::Reserve{to.buffer.index, (number + 1) * bytes, true}});
     to.offset = number * product(value.shape());
     commands.push_back({command::Copy{to, layer, bytes}});

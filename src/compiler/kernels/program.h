@@ -2,23 +2,11 @@
 
 #include <utility>
 
+#include "compiler/kernels/knobs.h"
 #include "ir/graph/routine.h"
 #include "target/target.h"
 
 namespace planish::kernels {
-
-/// By the name of the knob.
-using Settings = std::map<std::string, int>;
-/// What the tuner found, by `Step::layer`.
-using Tuning = std::map<std::string, Settings>;
-inline const std::string kEveryLayer = "*";
-
-/// Something that a generator decided, and what else would work.
-struct Knob {
-  std::string name;
-  int chosen;
-  std::vector<int> values;  ///< The most promising first.
-};
 
 struct Options {
   Target target;
@@ -70,7 +58,7 @@ struct Step {
   graph::TensorType result;
   Dim flops;          ///< Of the direct algorithm, in products only.
   std::string layer;  ///< The same for steps that do the same work on the same shapes. Empty without knobs.
-  std::vector<Knob> knobs;
+  std::vector<KnobChoice> knobs;
 };
 
 struct Command;

@@ -7,7 +7,7 @@ using graph::Routine;
 
 std::string generate_routine(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
-  const Routine& routine = *node.get<std::shared_ptr<const Routine>>("routine");
+  const Routine& routine = *node.get(graph::kRoutineAttr);
   if (routine.device != kernel.target().gpu.kind) {
     throw UserError("'{}' ({}) runs on {}, so it cannot be compiled for the target {}", node.label, routine.name,
                     routine.device == DeviceKind::cpu ? "the CPU" : name_of(routine.device), kernel.target().name);

@@ -68,7 +68,7 @@ int RowProgram::width_for(Value value) const {
 Expr RowProgram::reduce(const Node& reduction) {
   loop::Builder& builder = kernel_.builder();
   const Value term = reduction.inputs[0];
-  const graph::Reduction kind = reduction_of(reduction);
+  const graph::Reduction kind = reduction.get(graph::kReductionAttr);
   Cone cone;
   collect(term, cone);
   const std::map<Value, Expr> kept = choose_kept(reduction, cone);

@@ -20,8 +20,8 @@ const Order* order_of_reader(Value value, const Uses& uses) {
   const bool is_narrowed = value.is(ops::kCast) && size_of(value.dtype()) <= 2;
   if ((!value.is(ops::kMatmul) && !is_narrowed) || !uses.has_one_use(value)) return nullptr;
   const Node& reader = *uses.users(value)[0];
-  return reader.op == &ops::kTranspose && reader.get<Order>("order").back() == value.rank() - 1
-             ? &reader.get<Order>("order")
+  return reader.op == &ops::kTranspose && reader.get(ops::kOrderAttr).back() == value.rank() - 1
+             ? &reader.get(ops::kOrderAttr)
              : nullptr;
 }
 
@@ -124,7 +124,7 @@ const Placement* Storage::find(Value value) {
 }
 
 std::vector<Placement> Storage::slots(const Node& concat) const {
-  const auto axis = concat.get<std::int64_t>("axis");
+  const auto axis = concat.get(kAxisAttr);
   Placement next = placements_.at(concat.output());
   std::vector<Placement> places;
   for (const Value part : concat.inputs) {

@@ -36,9 +36,10 @@ Dim place_own_temporaries(const Program& program, Strand& strand, const SizeValu
   return end;
 }
 
-/// 1 if there are several threads and they would be busy three quarters of the time, and otherwise 0.
-Dim divides_well(std::int64_t strands, const Dim& threads) {
-  return max(min(min(4 * strands - 3 * round_up(strands, threads) + 1, threads - 1), 1), 0);
+Condition divides_well(std::int64_t strands, const Dim& threads) {
+  const Condition has_several_threads = Condition::less(1, threads);
+  const Condition is_three_quarters_busy = Condition::at_most(3 * round_up(strands, threads), 4 * strands);
+  return has_several_threads && is_three_quarters_busy;
 }
 
 struct Steps {
@@ -106,7 +107,7 @@ void make_strands(Program& program, const std::vector<int>& last_steps, const Si
   }
 
   const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
-  command::Branch choice{divides_well(std::ssize(last_steps), threads), {}, {begin, end}};
+  command::Branch choice{select(divides_well(std::ssize(last_steps), threads), 1, 0), {}, {begin, end}};
   program.temporaries.push_back({choice.condition * threads * all.bytes_per_thread, false});
   choice.then.push_back({std::move(all)});
   *begin = {std::move(choice)};

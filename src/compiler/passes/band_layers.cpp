@@ -14,9 +14,9 @@ using Chain = std::vector<const Group*>;
 /// A convolution or a pool on one picture of a known size, and element-wise nodes.
 bool works_on_rows(const Group& group) {
   const Node* anchor = group.anchor;
-  if (!anchor || !anchor->attributes.contains("window") || anchor->op->kind != OpKind::contraction) return false;
+  if (!anchor || !anchor->has(kWindowAttr) || anchor->op->kind != OpKind::contraction) return false;
   const Value result = anchor->output();
-  const auto& window = anchor->get<Window>("window");
+  const auto& window = anchor->get(kWindowAttr);
   const bool has_fixed_weights = anchor->inputs.size() == 1 || anchor->inputs[1].stage() != Stage::run;
   const auto pads_within_window = [&](const Dim& pad) {
     return pad.is_constant() && pad.constant() >= 0 && provably_at_most(pad + 1, window.span(0));
@@ -56,7 +56,7 @@ std::int64_t choose_height(const Chain& chain, std::int64_t l2_bytes) {
     std::int64_t rows = height;
     bool fits = true;
     for (std::size_t i = chain.size() - 1; i > 0; --i) {
-      const auto& window = chain[i]->anchor->get<Window>("window");
+      const auto& window = chain[i]->anchor->get(kWindowAttr);
       rows = (rows - 1) * window.strides[0] + window.span(0).constant();
       if (static_cast<double>(rows * all) > kMostWork * static_cast<double>(height * height_of(*chain[i - 1])))
         return 0;
@@ -70,8 +70,8 @@ std::int64_t choose_height(const Chain& chain, std::int64_t l2_bytes) {
 /// A stem's 4x4 layer makes Winograd patches of three rows. A band grows a little if that fills them better.
 std::int64_t fit_patches(const Chain& chain, std::int64_t height, std::int64_t l2_bytes) {
   constexpr std::int64_t kPatchRows = 3;
-  if (chain.size() != 2 || chain[0]->anchor->get<Window>("window").kernel != Extents{4, 4}) return height;
-  const auto& window = chain[1]->anchor->get<Window>("window");
+  if (chain.size() != 2 || chain[0]->anchor->get(kWindowAttr).kernel != Extents{4, 4}) return height;
+  const auto& window = chain[1]->anchor->get(kWindowAttr);
   const auto rows_for = [&](std::int64_t results) {
     return (results - 1) * window.strides[0] + window.span(0).constant();
   };
@@ -97,7 +97,7 @@ std::vector<Chain> find_chains(const std::vector<Group>& groups, const Uses& use
       const Group& last = *longer.back();
       longer.push_back(&group);
       // Winograd's patches would fit a band badly.
-      const bool is_simple = is_shallow(group) || group.anchor->get<Window>("window").taps() == 1;
+      const bool is_simple = is_shallow(group) || group.anchor->get(kWindowAttr).taps() == 1;
       if ((is_channelwise(last) || is_channelwise(group)) && is_shallow(last) && is_simple &&
           height_of(last) * row_bytes_of(last) > l2_bytes && choose_height(longer, l2_bytes) > 0)
         number = earlier->second;
@@ -123,12 +123,13 @@ class Band {
     if (node.op->kind == OpKind::elementwise) {
       for (Value& input : part.inputs) input = input.dim(1) == 1 ? input : rows_of(input, begin, end);
     } else {
-      auto& window = std::get<Window>(part.attributes.at("window"));
+      Window window = node.get(kWindowAttr);
       const std::int64_t first = window.source(0, begin, 0).constant();
       const std::int64_t last = window.source(0, end - 1, window.kernel[0] - 1).constant();
       const std::int64_t height = node.inputs[0].dim(1).constant();
       window.pads_before[0] = std::max<std::int64_t>(-first, 0);
       window.pads_after[0] = std::max<std::int64_t>(last + 1 - height, 0);
+      part.attributes.set(kWindowAttr, window);
       part.inputs[0] = rows_of(node.inputs[0], std::max<std::int64_t>(first, 0), std::min(last + 1, height));
     }
     value.graph().label = node.label;
@@ -162,7 +163,7 @@ GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes) {
     std::vector<Value> bands;
     for (std::int64_t row = 0; row < all; row += height)
       bands.push_back(Band(chained[&chain]).rows_of(whole, row, std::min(row + height, all)));
-    return whole.graph().add({&ops::kConcat, bands, {{"axis", std::int64_t{1}}, {"bands", std::int64_t{1}}}}).output();
+    return whole.graph().add({&ops::kConcat, bands, {{kAxisAttr, 1}, {ops::kBandsAttr, true}}}).output();
   });
 }
 

@@ -24,10 +24,10 @@ GraphPtr fold_strides(const Graph& graph) {
   constexpr std::int64_t kFoldedSize = 4;
   return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op != &ops::kConv || old.stage != Stage::run || old.types[0].dtype != DType::f32) return {};
-    const auto& window = old.get<Window>("window");
+    const auto& window = old.get(kWindowAttr);
     const Value weights = inputs[1];
     if (window.kernel != Extents{7, 7} || window.strides != Extents{2, 2} || window.dilations != Extents{1, 1} ||
-        old.get<std::int64_t>("groups") != 1 || weights.stage() == Stage::run || !provably_at_most(2, weights.dim(2)) ||
+        old.get(ops::kGroupsAttr) != 1 || weights.stage() == Stage::run || !provably_at_most(2, weights.dim(2)) ||
         !provably_at_most(weights.dim(2), kMostChannels) || !provably_at_most(kFewestFilters, weights.dim(3)))
       return {};
     const Value zero = ops::scalar_like(weights, 0);
@@ -38,8 +38,8 @@ GraphPtr fold_strides(const Graph& graph) {
         ops::pad(inputs[0], {0, window.pads_before[0], window.pads_before[1], 0}, {0, after(1), after(2), 0}, zero);
     const Value filters = ops::move_axis(ops::pad(weights, Shape(4, 0), {1, 1, 0, 0}, zero), 3, 0);
     Attributes attributes = old.attributes;
-    attributes["window"] = Window::square(2, kFoldedSize);
-    attributes["folded"] = std::int64_t{1};
+    attributes.set(kWindowAttr, Window::square(2, kFoldedSize));
+    attributes.set(ops::kFoldedStrideAttr, true);
     return x.graph()
         .add({&ops::kConv,
               {with_squares_as_channels(x), ops::move_axis(with_squares_as_channels(filters), 0, 3)},

@@ -18,8 +18,8 @@ bool decides(const Node& node) {
 /// Whether kernels may miss the nearest f32, which folding finds.
 bool is_approximate(const Node& node) {
   if (node.types[0].dtype != DType::f32) return false;
-  if (node.op->kind == OpKind::reduction) return reduction_of(node) != Reduction::max;
-  return node.attributes.contains("function") && !decides(node) && !ops::is_function(node, "sqrt");
+  if (node.op->kind == OpKind::reduction) return node.get(kReductionAttr) != Reduction::max;
+  return node.has(ops::kFunctionAttr) && !decides(node) && !ops::is_function(node, "sqrt");
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ Value scale_of_columns(const Scaled& weights) {
   if (product(scale.shape()) == 1) return ops::flatten(scale);
   for (const Node* view : weights.views) {
     if (view->op == &ops::kTranspose) {
-      scale = ops::transpose(scale, view->get<Extents>("order"));
+      scale = ops::transpose(scale, view->get(ops::kOrderAttr));
     } else if (view->op == &ops::kReshape && view->output() == ops::with_rank(view->inputs[0], view->output().rank())) {
       scale = ops::with_rank(scale, view->output().rank());
     } else {
@@ -89,7 +89,7 @@ bool has_words_of_weights(const Node& node) {
   const Dim count = product(weights.shape());
   if (weights.stage() == Stage::run || !count.is_constant() || count == 0) return false;
   if (node.op == &ops::kMatmul) return weights.dim(-2) % 4 == 0 && count == weights.dim(-2) * weights.dim(-1);
-  return !ops::is_depthwise(node) && (weights.dim(-2) % 4 == 0 || node.get<std::int64_t>("groups") == 1);
+  return !ops::is_depthwise(node) && (weights.dim(-2) % 4 == 0 || node.get(ops::kGroupsAttr) == 1);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ bool is_never_negative(Value value, int depth = 0) {
   return keeps_it && std::ranges::all_of(node.inputs, holds);
 }
 
-bool is_padded_conv(const Node* node) { return node->op == &ops::kConv && node->get<Window>("window").is_padded(); }
+bool is_padded_conv(const Node* node) { return node->op == &ops::kConv && node->get(kWindowAttr).is_padded(); }
 
 /// Rewrites x * factor + shift so that the factor and the shift join those that x ends in.
 class Rescaling {
@@ -103,7 +103,7 @@ class Int8Coding final : public Coding {
 
   Value multiply(const Operand& operand, const Node& product, Value codes, Value weights) override {
     const Grid& grid = grids_.at(&operand);
-    const std::int64_t groups = product.op == &ops::kConv ? product.get<std::int64_t>("groups") : 1;
+    const std::int64_t groups = product.op == &ops::kConv ? product.get(ops::kGroupsAttr) : 1;
     const Dim& channels = weights.dim(-2);
     const Value grouped = ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 2), channels,
                                                  groups, weights.dim(-1) / groups});
@@ -135,11 +135,10 @@ class Int8Coding final : public Coding {
   Grid choose_grid(const Operand& operand, Graph& graph) const {
     const std::ptrdiff_t number = &operand - operands_.data();
     const Tensor& measured = ranges_.at(number);
-    // A recipe refers to this parameter by its attribute "range", since the model does not hold it.
-    Attributes attributes{{"range", std::int64_t{number}},
-                          {"dtype", DType::f32},
-                          {"shape", Shape(measured.shape().begin(), measured.shape().end())},
-                          {"load", Loader([measured] { return Tensor(measured); })}};
+    Attributes attributes{{ops::kCalibratedRangeAttr, number},
+                          {kDTypeAttr, DType::f32},
+                          {kShapeAttr, Shape(measured.shape().begin(), measured.shape().end())},
+                          {ops::kLoadAttr, Loader([measured] { return Tensor(measured); })}};
     const Value ranges = graph.add({&ops::kParameter, {}, std::move(attributes)}).output();
     const Value below = ops::relu(-ops::pick(ranges, 0, 0));
     const Value above = ops::relu(ops::pick(ranges, 0, 1));

@@ -22,12 +22,12 @@ bool can_narrow(const Node& node, std::int64_t in_word) {
   const bool fills_words = weights.dim(-2) % in_word == 0;
   if (node.op == &ops::kMatmul) return fills_words && count == weights.dim(-2) * weights.dim(-1);
   return !ops::is_depthwise(node) &&
-         (fills_words || (node.get<std::int64_t>("groups") == 1 && !node.get<Window>("window").is_padded()));
+         (fills_words || (node.get(ops::kGroupsAttr) == 1 && !node.get(kWindowAttr).is_padded()));
 }
 
 /// The axis of a view's input that its `axis` comes from, if that still runs over the channels.
 std::optional<int> axis_before(const Node& view, int axis) {
-  if (view.op == &ops::kTranspose) return view.get<Extents>("order")[axis];
+  if (view.op == &ops::kTranspose) return view.get(ops::kOrderAttr)[axis];
   if (view.op != &ops::kReshape || axis != view.output().rank() - 1 || view.inputs[0].rank() == 0) return std::nullopt;
   const Dim& length = view.inputs[0].dim(-1);
   if (!length.is_constant() || length == 1 || view.output().dim(-1) % length != 0) return std::nullopt;
@@ -148,8 +148,11 @@ Value padded_for(Window& window, Value x, Value fill) {
 
 Value multiply_codes(const Node& product, Value codes, int zero, Value weights, std::int64_t weight_bits) {
   Node unpadded{product.op, {}, product.attributes};
-  if (product.op == &ops::kConv && (zero != 0 || weights.dim(-2) % 4 != 0))
-    codes = padded_for(std::get<Window>(unpadded.attributes.at("window")), codes, ops::scalar_like(codes, zero));
+  if (product.op == &ops::kConv && (zero != 0 || weights.dim(-2) % 4 != 0)) {
+    Window window = product.get(kWindowAttr);
+    codes = padded_for(window, codes, ops::scalar_like(codes, zero));
+    unpadded.attributes.set(kWindowAttr, window);
+  }
   return ops::widening(unpadded, codes, weights, weight_bits);
 }
 

@@ -10,7 +10,7 @@ GraphPtr nest_concats(const Graph& graph) {
   std::map<std::pair<std::int64_t, std::vector<Value>>, Value> existing;
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op != &ops::kConcat) return {};
-    const auto axis = old.get<std::int64_t>("axis");
+    const auto axis = old.get(kAxisAttr);
     std::vector<Value> parts = inputs;
     for (auto end = inputs.end(); end - inputs.begin() > 1; --end) {
       const auto prefix = existing.find({axis, {inputs.begin(), end}});

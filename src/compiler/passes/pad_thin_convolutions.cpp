@@ -12,10 +12,10 @@ GraphPtr pad_thin_convolutions(const Graph& graph) {
   return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op != &ops::kConv || ops::is_depthwise(old) || !provably_at_most(inputs[1].dim(-2), kThinChannels))
       return {};
-    Window window = old.get<Window>("window");
+    Window window = old.get(kWindowAttr);
     if (!window.is_padded()) return {};
     const Value padded = padded_for(window, inputs[0], ops::scalar_like(inputs[0], 0));
-    return ops::conv(padded, inputs[1], window, old.get<std::int64_t>("groups"));
+    return ops::conv(padded, inputs[1], window, old.get(ops::kGroupsAttr));
   });
 }
 

@@ -39,7 +39,7 @@ class RowFusion {
   };
 
   static bool is_row_reduction(const Node& node) {
-    return node.op->kind == OpKind::reduction && reduction_of(node) != Reduction::product &&
+    return node.op->kind == OpKind::reduction && node.get(kReductionAttr) != Reduction::product &&
            rows_of(node.inputs[0]) == rows_of(node.output());
   }
 

@@ -19,7 +19,7 @@ struct Transposed {
 
 Transposed look_through(Value value) {
   if (!value.is(ops::kTranspose)) return {value, identity_order(value.rank())};
-  return {value.node().inputs[0], value.node().get<Extents>("order")};
+  return {value.node().inputs[0], value.node().get(ops::kOrderAttr)};
 }
 
 /// The nodes that are a product or come after one.
@@ -53,8 +53,8 @@ Value sink_through(const Node& old, std::vector<Value> inputs, const Order& orde
   for (auto& [name, attribute] : attributes) {
     if (auto* shape = std::get_if<Shape>(&attribute)) *shape = permuted(*shape, undo);
     if (auto* extents = std::get_if<Extents>(&attribute)) *extents = permuted(*extents, undo);
-    if (name == "axis") attribute = order[std::get<std::int64_t>(attribute)];
   }
+  if (old.has(kAxisAttr)) attributes.set(kAxisAttr, order[old.get(kAxisAttr)]);
   return ops::transpose(inputs[0].graph().add({old.op, inputs, attributes}).output(), order);
 }
 
@@ -115,7 +115,7 @@ GraphPtr sink_transposes(const Graph& graph) {
   const Uses uses(graph);
   const std::set<const Node*> from_products = after_products(graph);
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
-    if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get<Extents>("order"));
+    if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get(ops::kOrderAttr));
     // A concat that is an output, as a cache is, would be copied a second time.
     if (old.stage != Stage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
     if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);

@@ -64,7 +64,7 @@ class Widening {
     if (old.op == &ops::kCast) return {cast_back(inputs[0], old.types[0].dtype)};
     const bool has_wide_input = !std::ranges::equal(inputs, old.inputs, {}, &Value::dtype, &Value::dtype);
     if (old.op->name == "scatter" && has_wide_input) {
-      const auto combining = old.attributes.contains("kind") ? std::optional(reduction_of(old)) : std::nullopt;
+      const auto combining = old.has(kReductionAttr) ? std::optional(old.get(kReductionAttr)) : std::nullopt;
       return {ops::scatter(in_f32(inputs[0]), inputs[1], in_f32(inputs[2]), combining)};
     }
     const OpKind kind = old.op->kind;
@@ -96,7 +96,7 @@ class Widening {
 
   void add_regions(const Node& old, Node& node) const {
     if (old.op == &ops::kRepeat) {
-      for (std::int64_t i = 0; i < old.get<std::int64_t>("carried"); ++i) node.inputs[i] = in_f32(node.inputs[i]);
+      for (std::int64_t i = 0; i < old.get(ops::kCarriedAttr); ++i) node.inputs[i] = in_f32(node.inputs[i]);
     }
     std::span<const Value> arguments = node.inputs;
     for (const auto& region : old.regions) {

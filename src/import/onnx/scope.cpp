@@ -319,7 +319,7 @@ std::set<std::string> Scope::inputs_behind(Value value) const {
   for (const graph::Node* node : ancestors(Values{value})) {
     if (node->op != &ops::kInput) continue;
     if (!region_) {
-      names.insert(node->get<std::string>("name"));
+      names.insert(node->get(graph::kNameAttr));
     } else if (const Value outer = region_->source_of(node->output())) {
       names.merge(outer_->inputs_behind(outer));
     }

@@ -13,6 +13,16 @@ using Values = std::vector<Value>;
 constexpr std::int64_t kLargestSize = std::int64_t{1} << 40;
 
 extern const graph::OpDef kMeasure, kBranch, kRepeat;
+/// A branch takes its first region unless this is 0.
+constexpr graph::AttributeKey<Dim> kConditionAttr{"condition"};
+/// The most iterations of a loop.
+constexpr graph::AttributeKey<Dim> kLimitAttr{"limit"};
+/// How many of a loop's values go from one iteration to the next.
+constexpr graph::AttributeKey<std::int64_t> kCarriedAttr{"carried"};
+/// The size that holds the number of the current iteration.
+constexpr graph::AttributeKey<std::string> kIterationAttr{"iteration"};
+/// The size that counts the iterations of a loop whose body may stop it.
+constexpr graph::AttributeKey<std::string> kIterationCountAttr{"conditional"};
 
 /// The one integer in `x` as a size, clamped to `range`. It is a late size unless it follows from the known ones.
 Dim measure(Value x, Interval range = {0, kLargestSize});
@@ -57,7 +67,7 @@ using LoopBody = std::function<Iteration(Region& region, const Dim& number, cons
 /// Runs `body` at most `limit` times. Returns the last carried values, then the stacked ones.
 ///
 /// The node's inputs are the initial values, then what was captured. The region's outputs are the carried values, the
-/// stacked ones and, if the attribute "conditional" names a size to count the iterations in, whether to proceed.
+/// stacked ones and, if the node has kIterationCountAttr, whether to proceed.
 Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopBody& body);
 
 /// What a branch's or a loop's node defines, given the types that one of its regions returns for the results from

@@ -44,6 +44,8 @@ std::string definition_of(const Node& node) {
 
 std::string TensorType::str() const { return fmt::format("{}[{}]", name_of(dtype), join(shape, ",")); }
 
+Shape Node::defined_sizes() const { return has(kDefinesAttr) ? get(kDefinesAttr) : Shape(); }
+
 const Node& Graph::add(Node node) {
   for (const Value input : node.inputs) PLANISH_CHECK(input && &input.graph() == this);
   WorkLimit::count_node();
@@ -73,7 +75,8 @@ Value Graph::add_input(const std::string& name, TensorType type) {
     if (symbol) sizes_->typical.try_emplace(*symbol, axis == 0 ? kTypicalBatch : kTypicalExtent);
   }
   const Value value =
-      add({&ops::kInput, {}, {{"name", name}, {"dtype", type.dtype}, {"shape", std::move(type.shape)}}}).output();
+      add({&ops::kInput, {}, {{kNameAttr, name}, {kDTypeAttr, type.dtype}, {kShapeAttr, std::move(type.shape)}}})
+          .output();
   inputs_.push_back({name, value});
   return value;
 }
@@ -151,7 +154,7 @@ std::vector<const Node*> live_nodes(const Graph& graph) {
   std::vector<Value> roots;
   for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
   for (const Node& node : graph.nodes()) {
-    if (node.attributes.contains("defines")) roots.push_back(node.output());
+    if (node.has(kDefinesAttr)) roots.push_back(node.output());
   }
   return ancestors(roots);
 }

@@ -6,19 +6,15 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
-#include <variant>
 #include <vector>
 
-#include "base/dim.h"
-#include "base/tensor.h"
-#include "ir/graph/window.h"
+#include "ir/graph/attribute.h"
 
 namespace planish::graph {
 
 class Graph;
 struct Node;
 struct OpDef;
-struct Routine;
 
 struct TensorType {
   DType dtype;
@@ -63,26 +59,6 @@ class Value {
   int result_ = 0;
 };
 
-/// Reads a weight when it is needed, so that a model is never in memory all at once.
-class Loader {
- public:
-  template <class Read>
-    requires std::is_invocable_r_v<Tensor, Read> && (!std::is_same_v<Read, Loader>)
-  Loader(Read read)  // NOLINT(google-explicit-constructor): callers pass lambdas.
-      : read_(std::make_shared<const std::function<Tensor()>>(std::move(read))) {}
-
-  Tensor operator()() const { return (*read_)(); }
-  /// Copies share this address, which is how a weight is recognised after the passes.
-  const void* identity() const { return read_.get(); }
-
- private:
-  std::shared_ptr<const std::function<Tensor()>> read_;
-};
-
-using Attribute = std::variant<std::int64_t, std::string, DType, Extents, Shape, Window, Tensor, Loader,
-                               std::shared_ptr<const Routine>>;
-using Attributes = std::map<std::string, Attribute>;
-
 struct Node {
   const OpDef* op = nullptr;
   std::vector<Value> inputs;
@@ -98,9 +74,17 @@ struct Node {
   Graph* graph = nullptr;
 
   Value output(int result = 0) const { return {*this, result}; }
-  /// The late sizes that running it gives a value.
-  Shape defined_sizes() const { return attributes.contains("defines") ? get<Shape>("defines") : Shape(); }
+  /// The data-dependent sizes that get their values when this node runs.
+  Shape defined_sizes() const;
   template <class T>
+  bool has(AttributeKey<T> key) const {
+    return attributes.has(key);
+  }
+  template <class T>
+  decltype(auto) get(AttributeKey<T> key) const {
+    return attributes.get(key);
+  }
+  template <class T>  // TRANSITIONAL
   const T& get(const std::string& name) const {
     return std::get<T>(attributes.at(name));
   }
@@ -222,8 +206,12 @@ class Uses {
   std::set<Value> outputs_;
 };
 
-std::string print(const Attribute& attribute);
+/// The graph as people read it, in dumps and tests. A value is `%name` if it is computed at run time, and `@name` if
+/// it is known before. Constants of one number stand in their readers' operands, and attributes that the result's type
+/// shows are left out.
 std::string print(const Graph& graph);
+/// Every node with every attribute, the loops of routines included, so that different computations print differently.
+std::string print_in_full(const Graph& graph);
 /// Numbers the nodes from zero and leaves out their labels, so the text depends on nothing but the computation.
 std::string print_computation(const std::vector<Value>& values);
 

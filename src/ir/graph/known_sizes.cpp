@@ -71,7 +71,7 @@ class Tracker {
   List work_out(Value value) {
     const Node& node = value.node();
     if (!is_whole(value.dtype())) return {};
-    if (value.is(ops::kSizes)) return {node.get<Shape>("values").begin(), node.get<Shape>("values").end()};
+    if (value.is(ops::kSizes)) return {node.get(ops::kSizesAttr).begin(), node.get(ops::kSizesAttr).end()};
     if (value.stage() == Stage::constant) {
       const Tensor numbers = convert(precompute(value), DType::i64);
       return {numbers.values<std::int64_t>().begin(), numbers.values<std::int64_t>().end()};
@@ -120,10 +120,10 @@ class Tracker {
       if (!term || (total && is_intricate(*total))) return {};
       if (!total) {
         total = term;
-      } else if (reduction_of(node) == Reduction::max) {
+      } else if (node.get(kReductionAttr) == Reduction::max) {
         total = max(*total, *term);
       } else {
-        total = reduction_of(node) == Reduction::sum ? *total + *term : *total * *term;
+        total = node.get(kReductionAttr) == Reduction::sum ? *total + *term : *total * *term;
       }
     }
     return {total};
@@ -197,8 +197,7 @@ class Tracker {
   }
 
   static std::optional<Fraction> combined(const Node& node, const Fraction& a, const Fraction& b) {
-    const std::string_view name =
-        node.attributes.contains("function") ? node.get<std::string>("function") : node.op->name;
+    const std::string_view name = ops::operation_name(node);
     const std::int64_t both = a.denominator * b.denominator;
     if (name == "cast" || name == "reshape") return a;
     if (name == "neg") return Fraction{0 - a.numerator, a.denominator};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "ir/graph/graph.h"
@@ -17,11 +18,14 @@ enum class OpKind : std::uint8_t {
   reduction,    ///< Each element reads many. Its input may be computed on the way.
   contraction,  ///< Reads each input element many times, so its inputs must be in memory.
   concat,       ///< Its inputs are placed side by side.
-  opaque,       ///< Brings its own loops, as the attribute "routine". Its inputs and result are dense.
+  opaque,       ///< Brings its own loops, as kRoutineAttr. Its inputs and result are dense.
   control,      ///< The host program carries it out: it defines sizes, or runs regions.
 };
 
 enum class Reduction : std::uint8_t { sum, max, product };
+constexpr std::array<std::string_view, 3> enumerator_names(Reduction /*kind*/) { return {"sum", "max", "product"}; }
+/// How a reduce, pool, cumulative or scatter node combines elements.
+constexpr AttributeKey<Reduction> kReductionAttr{"kind"};
 
 /// Lets a tensor expression read other tensors without knowing whether they are stored, fused, or read a vector at a
 /// time. Indices are symbolic.
@@ -50,7 +54,9 @@ struct ReferenceCall {
 
   DType dtype() const { return node.types[0].dtype; }
   Extents shape() const { return evaluate(node.types[0].shape, sizes); }
-  Extents extents(const std::string& attribute) const { return evaluate(node.get<Shape>(attribute), sizes); }
+  Extents extents(AttributeKey<Shape> key) const { return evaluate(node.get(key), sizes); }
+  std::int64_t size(AttributeKey<Dim> key) const { return node.get(key).evaluate(sizes); }
+  Extents extents(const std::string& name) const { return extents(AttributeKey<Shape>{name}); }  // TRANSITIONAL
 };
 
 /// A primitive: everything about it, in one place.
@@ -58,7 +64,7 @@ struct OpDef {
   std::string_view name;
   OpKind kind;
   Stage earliest_stage = Stage::constant;
-  /// It commutes with transposition, once its lists of sizes are permuted and its "axis" is renumbered.
+  /// It commutes with transposition, once its lists of sizes are permuted and its kAxisAttr is renumbered.
   bool treats_axes_alike = false;
 
   std::vector<TensorType> (*infer)(const Node&) = nullptr;
@@ -76,8 +82,7 @@ using Primitives = std::vector<const OpDef*>;
 
 std::string name_of(Reduction kind);
 using planish::name_of;
-/// Reads the attribute "kind".
-Reduction reduction_of(const Node& node);
+inline Reduction reduction_of(const Node& n) { return n.get(kReductionAttr); }  // TRANSITIONAL
 /// What a reduction of nothing gives.
 loop::Expr identity_of(Reduction kind, loop::Type type);
 loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b);

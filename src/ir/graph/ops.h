@@ -10,6 +10,7 @@
 
 namespace planish::ops {
 
+using graph::AttributeKey;
 using graph::Graph;
 using graph::OpDef;
 using graph::Reduction;
@@ -18,6 +19,11 @@ using graph::Window;
 
 // ops/source.cpp
 extern const OpDef kInput, kParameter, kConstant, kSizes, kIota;
+constexpr AttributeKey<graph::Loader> kLoadAttr{"load"};
+/// Marks a parameter that calibration measured, and that the model lacks: the number of the operand whose range it is.
+constexpr AttributeKey<std::int64_t> kCalibratedRangeAttr{"range"};
+constexpr AttributeKey<Tensor> kValueAttr{"value"};
+constexpr AttributeKey<Shape> kSizesAttr{"values"};
 Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, graph::Loader load);
 Value constant(Graph& graph, Tensor tensor);
 /// A constant of rank 0 with the type of `like`. In f16 and bf16 the number keeps the precision of f32.
@@ -31,6 +37,7 @@ Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
 extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast, kRetype;
+constexpr AttributeKey<DType> kToAttr{"to"};
 Value add(Value a, Value b);
 Value sub(Value a, Value b);
 Value mul(Value a, Value b);
@@ -57,11 +64,12 @@ bool is_within(Value x, double low, double high);
 Value bounded(Value x, double low, double high);
 
 // ops/math.cpp
+constexpr AttributeKey<std::string> kFunctionAttr{"function"};
 /// A function of floats by its name in C: sin, atan2, floor, log1p...
 Value math(const std::string& function, std::vector<Value> operands);
-inline bool is_function(const graph::Node& node, const std::string& function) {
-  return node.attributes.contains("function") && node.get<std::string>("function") == function;
-}
+/// The name of a math node's function, or of any other node's primitive.
+std::string_view operation_name(const graph::Node& node);
+bool is_function(const graph::Node& node, std::string_view function);
 Value pow(Value a, Value b);
 Value sqrt(Value x);
 Value exp(Value x);
@@ -113,6 +121,7 @@ Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window
 
 // ops/view.cpp
 extern const OpDef kReshape, kTranspose;
+constexpr AttributeKey<Extents> kOrderAttr{"order"};
 Value reshape(Value x, const Shape& shape);
 /// Axis i of the result is axis order[i] of `x`.
 Value transpose(Value x, const Extents& order);
@@ -151,6 +160,10 @@ Value reduce(Reduction kind, Value x, const Extents& axes);
 
 // ops/matmul.cpp
 extern const OpDef kMatmul;
+/// The type of a matmul's or a convolution's accumulators, where that is wider than its operands' f16 or bf16.
+constexpr AttributeKey<DType> kAccumulatorAttr{"sums"};
+/// The bits that the i8 weights use, where those are fewer than 8.
+constexpr AttributeKey<std::int64_t> kWeightBitsAttr{"bits"};
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
 /// Of a matmul or a convolution.
@@ -163,6 +176,10 @@ std::optional<DType> type_of_sums(const graph::Node& product);
 
 // ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
 extern const OpDef kConv, kPool;
+constexpr AttributeKey<std::int64_t> kGroupsAttr{"groups"};
+/// Marks a convolution that `fold_strides` made. The zeros that fill its filter must not multiply a NaN or an infinity.
+constexpr AttributeKey<bool> kFoldedStrideAttr{"folded"};
+constexpr AttributeKey<bool> kBandsAttr{"bands"};
 /// `weights` is [kernel..., input channels a group, output channels]. Padding is zero.
 Value conv(Value x, Value weights, const Window& window, std::int64_t groups = 1);
 /// Whether a convolution filters each channel by itself.

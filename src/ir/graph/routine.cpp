@@ -57,13 +57,12 @@ Expr RoutineBuilder::import(Import import) {
 
 Value RoutineBuilder::add_node(const OpDef* op, Attributes attributes) {
   routine_.body = finish();
-  const auto routine = std::make_shared<const Routine>(std::move(routine_));
-  attributes.insert({{"routine", routine}, {"dtype", result_.dtype}, {"shape", result_.shape}});
+  attributes.set(kRoutineAttr, std::make_shared<const Routine>(std::move(routine_)));
+  attributes.set(kDTypeAttr, result_.dtype);
+  attributes.set(kShapeAttr, result_.shape);
   return graph_.add({op ? op : &kCustom, inputs_, std::move(attributes)}).output();
 }
 
-std::vector<TensorType> routine_type(const Node& node) {
-  return {{node.get<DType>("dtype"), node.get<Shape>("shape")}};
-}
+std::vector<TensorType> routine_type(const Node& node) { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; }
 
 }  // namespace planish::graph

@@ -40,6 +40,8 @@ struct Routine {
   std::string str() const;
 };
 
+constexpr AttributeKey<std::shared_ptr<const Routine>> kRoutineAttr{"routine"};
+
 class RoutineBuilder : public loop::Builder {
  public:
   RoutineBuilder(Graph& graph, std::string name, TensorType result, DeviceKind device = DeviceKind::cpu);

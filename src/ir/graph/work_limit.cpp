@@ -13,6 +13,7 @@ int count_factors(const Dim& size, int room) {
     for (const Dim::Factor& factor : term.factors) {
       if (--room < 0) return room;
       room = count_factors(factor->right, count_factors(factor->left, room));
+      room = count_factors(factor->condition.slack(), room);
     }
   }
   return room;
@@ -27,7 +28,7 @@ double positions_in(const Extents& shape) {
 
 double work_of(const Node& node) {
   double work = positions_in(evaluate(node.types[0].shape, {}));
-  if (node.attributes.contains("window")) work *= positions_in(node.get<Window>("window").kernel);
+  if (node.has(kWindowAttr)) work *= positions_in(node.get(kWindowAttr).kernel);
   if (node.op == &ops::kMatmul || node.op == &ops::kConv) work *= positions_in({node.inputs[1].dim(-2).constant()});
   return work;
 }

@@ -34,6 +34,8 @@ Expr expand_atom(const Dim::Atom& atom, const std::function<Expr(const std::stri
   if (atom.kind == Kind::symbol) return value_of(atom.name);
   const Expr left = expand(atom.left, value_of);
   const Expr right = expand(atom.right, value_of);
+  if (atom.kind == Kind::select)
+    return select(less(expand(atom.condition.slack(), value_of), integer_literal({DType::i64}, 0)), right, left);
   if (atom.kind != Kind::quotient) return uniform(atom.kind == Kind::minimum ? Op::min : Op::max, {left, right});
   if (atom.left.bounds().low < 0) return uniform(Op::floor_div, {left, right});
   // Unsigned division is the cheaper.
@@ -153,6 +155,8 @@ Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
   PLANISH_CHECK(condition.type().element == DType::boolean && first.type() == second.type());
   return make(Op::select, first.type(), {condition, first, second});
 }
+
+Expr holds(const Condition& condition) { return less(Dim(-1), condition.slack()); }
 
 Expr in_range(const Dim& index, const Dim& extent) {
   const Expr above = less(Dim(-1), index);

@@ -131,6 +131,8 @@ Expr equal(const Expr& a, const Expr& b);
 Expr both(const Expr& a, const Expr& b);
 Expr logical_not(const Expr& a);
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise);
+/// A condition on indices, as a bool.
+Expr holds(const Condition& condition);
 /// 0 <= index < extent, leaving out what the symbols' ranges already prove.
 Expr in_range(const Dim& index, const Dim& extent);
 

@@ -28,7 +28,7 @@ TEST(Choices, EveryValueOfEveryKnobIsRight) {
   std::set<std::string> names;
   std::set<std::pair<std::string, int>> settings;
   for (const kernels::Step& step : kernels::lower(*made.graph, options).steps) {
-    for (const kernels::Knob& knob : step.knobs) {
+    for (const kernels::KnobChoice& knob : step.knobs) {
       names.insert(knob.name);
       for (const int value : knob.values) settings.emplace(knob.name, value);
     }

@@ -6,6 +6,8 @@
 
 namespace planish::test {
 
+using enum kernels::ConvAlgorithm;
+
 using graph::Value;
 using graph::Window;
 
@@ -70,10 +72,10 @@ TEST_P(Floats, EachFormOfWinogradKeepsSpecialValuesToTheirOutputs) {
   const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
   std::tie(values[20], values[800], values[1529]) = std::tuple(kNan, kInfinity, -kInfinity);
   made.output(ops::relu(made.conv(x, 43, Window::square(2, 3, 1, 1))));
-  for (const int form : {20, 40, 41, 42}) {
+  for (const kernels::ConvAlgorithm form : {winograd_2x2, winograd_4x4, winograd_4x4_from_1d, winograd_4x4_from_taps}) {
     kernels::Options forced = options();
-    forced.tuning[kernels::kEveryLayer] = {{"winograd", form}};
-    EXPECT_TRUE(agrees_with_interpreter(made, forced, 2e-5, {"Winograd"})) << form;
+    forced.tuning[kernels::kEveryLayer] = {setting(kernels::kAlgorithmKnob, form)};
+    EXPECT_TRUE(agrees_with_interpreter(made, forced, 2e-5, {"Winograd"})) << kernels::knob_code(form);
   }
 }
 

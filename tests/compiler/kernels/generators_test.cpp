@@ -5,6 +5,8 @@
 
 namespace planish::test {
 
+using enum kernels::ConvAlgorithm;
+
 using graph::Reduction;
 using graph::Value;
 using graph::Window;
@@ -18,7 +20,7 @@ Value with_epilogue(Case& made, Value y) {
   return ops::relu(ops::add(ops::add(y, made.weight({y.dim(-1).constant()})), made.input(y.shape())));
 }
 
-kernels::Options forcing(kernels::Options options, const kernels::Settings& settings) {
+kernels::Options forcing(kernels::Options options, const kernels::KnobSettings& settings) {
   options.tuning[kernels::kEveryLayer] = settings;
   return options;
 }
@@ -36,8 +38,11 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
     made.output(with_epilogue(made, made.conv(x, 65, Window::square(2, 3, 1, 1))));
     made.output(made.conv(x, 32, {{3, 3}, {1, 1}, {1, 1}, {0, 2}, {3, 0}}));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 40}}), kTolerance, {"F(4x4),"}));
-  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 41}}), kTolerance, {"F(4x4) from lines"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4)}),
+                                      kTolerance, {"F(4x4),"}));
+  EXPECT_TRUE(agrees_with_interpreter(made,
+                                      forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4_from_1d)}),
+                                      kTolerance, {"F(4x4) from lines"}));
   kernels::Options small = options();
   small.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
@@ -48,14 +53,16 @@ TEST_P(Generators, WinogradSparesProductsThatOnlyTheOverhangNeeds) {
   for (const auto& [height, width] : {std::pair{7, 7}, {14, 14}, {1, 2}, {8, 9}, {10, 4}, {2, 19}})
     made.output(with_epilogue(made, made.conv(made.input({1, height, width, 35}), 9, Window::square(2, 3, 1, 1))));
   made.output(made.conv(made.input({1, 8, 7, 16}), 17, Window::square(2, 3)));
-  for (const int form : {20, 40, 41, 42})
-    EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+  for (const kernels::ConvAlgorithm form : {winograd_2x2, winograd_4x4, winograd_4x4_from_1d, winograd_4x4_from_taps})
+    EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {setting(kernels::kAlgorithmKnob, form)}), kTolerance,
+                                        {"Winograd"}));
 
   Case larger(16);
   for (const int taps : {4, 5})
     larger.output(larger.conv(larger.input({1, 7, 11, 16}), 9, Window::square(2, taps, 1, 1)));
-  for (const int form : {20, 30})
-    EXPECT_TRUE(agrees_with_interpreter(larger, forcing(options(), {{"winograd", form}}), kTolerance, {"Winograd"}));
+  for (const kernels::ConvAlgorithm form : {winograd_2x2, winograd_3x3})
+    EXPECT_TRUE(agrees_with_interpreter(larger, forcing(options(), {setting(kernels::kAlgorithmKnob, form)}),
+                                        kTolerance, {"Winograd"}));
 }
 
 TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
@@ -65,7 +72,8 @@ TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   kernels::Options chosen = options();
   chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
   chosen.target.l2_bytes = 256 << 10;
-  EXPECT_TRUE(agrees_with_interpreter(made, forcing(chosen, {{"winograd", 20}}), kTolerance, {"F(2x2)"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, forcing(chosen, {setting(kernels::kAlgorithmKnob, winograd_2x2)}),
+                                      kTolerance, {"F(2x2)"}));
   chosen.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"from taps"}));
 }
@@ -75,7 +83,8 @@ TEST_P(Generators, WinogradGivesOneResultHoweverThreadsShareItsBlocks) {
   // One block, and more.
   for (const int height : {7, 23, 41})
     made.output(made.conv(made.input({1, height, 30, 16}), 75, Window::square(2, 3, 1, 1)));
-  kernels::Options chosen = forcing(options(), {{"winograd", 40}, {"shares_blocks", 1}});
+  kernels::Options chosen =
+      forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4), setting(kernels::kSharesBlocksKnob, true)});
   chosen.target.l2_bytes = 128 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance));
   const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
@@ -94,7 +103,7 @@ TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
   made.output(ops::relu(made.conv(x, 19, {{3, 3}, {2, 2}, {1, 1}, {1, 0}, {1, 1}})));
   made.output(with_epilogue(made, made.conv(x, 19, {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})));
   made.output(made.conv(x, 19, Window::square(2, 5, 1, 2)));
-  const kernels::Options small_patches = forcing(options(), {{"winograd", 20}});
+  const kernels::Options small_patches = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_2x2)});
   for (const kernels::Step& step : kernels::lower(*made.graph, small_patches).steps)
     EXPECT_TRUE(step.algorithm.starts_with("Winograd F(2x2)")) << step.layer;
   EXPECT_TRUE(agrees_with_interpreter(made, small_patches, kTolerance));
@@ -103,7 +112,8 @@ TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
   picture.sizes = made.sizes;
   for (const Shape& shape : {Shape{1, 3, Dim::symbol("h"), Dim::symbol("w")}, Shape{2, 4, 15, 12}})
     picture.output(picture.conv(ops::channels_last(picture.input(shape)), 33, Window::square(2, 7, 2, 3)));
-  EXPECT_TRUE(agrees_with_interpreter(picture, forcing(options(), {{"winograd", 30}}), kTolerance, {"F(3x3)"}));
+  EXPECT_TRUE(agrees_with_interpreter(picture, forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_3x3)}),
+                                      kTolerance, {"F(3x3)"}));
 }
 
 TEST_P(Generators, DeepProductsGoInParts) {
@@ -112,10 +122,11 @@ TEST_P(Generators, DeepProductsGoInParts) {
   made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 1200}), made.weight({1200, 101}, 0.1))));
   made.output(made.conv(made.input({1, 7, 9, 1100}), 50, Window::square(2, 1)));
   made.output(with_epilogue(made, made.conv(made.input({1, 8, 7, 130}), 35, {{3, 3}, {1, 1}, {5, 9}, {5, 9}, {5, 9}})));
-  kernels::Options chosen = forcing(options(), {{"winograd", 0}});
+  kernels::Options chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, direct)});
   chosen.target.l2_bytes = 32 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {", 3 parts", ", 4 parts", ", 9 parts"}));
-  EXPECT_TRUE(agrees_with_interpreter(made, forcing(options(), {{"winograd", 0}, {"parts", 1}})));
+  EXPECT_TRUE(agrees_with_interpreter(
+      made, forcing(options(), {setting(kernels::kAlgorithmKnob, direct), setting(kernels::kSplitKKnob, 1)})));
 }
 
 TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
@@ -139,7 +150,7 @@ TEST_P(Generators, ThreadsTakeWholeBands) {
     const Value stem = made.conv(made.input({batch, 63, 20, 12}), 24, Window::square(2, 4));
     made.output(ops::pool(Reduction::max, ops::relu(stem), Window::square(2, 3, 2, 1)));
   }
-  kernels::Options chosen = forcing(options(), {{"winograd", 30}});
+  kernels::Options chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_3x3)});
   chosen.target.l2_bytes = 32 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   const kernels::Program program = kernels::lower(*banded, chosen);

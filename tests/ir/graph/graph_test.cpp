@@ -13,12 +13,34 @@ TEST(Graph, KeepsFreeSizesAsExpressions) {
   graph.label = "pool";
   graph.add_output("y", ops::pool(Reduction::max, x, Window::square(1, 3, 2, 1)));
   verify(graph);
-  EXPECT_EQ(print(graph), R"(require h - 1 >= 0
+  EXPECT_EQ(print(graph), R"(require 1 <= h
+%x: f32[n,h,8] = input
+%0: f32[n,(h + 1)/2,8] = pool(%x, kind=max, window={3 stride 2 pad 1/1})  # pool
+output y = %0
+)");
+  // Stored recipes hold hashes of this form.
+  EXPECT_EQ(print_in_full(graph), R"(require h - 1 >= 0
 %0: f32[n,h,8] = input(dtype=f32, name="x", shape=[n,h,8])
 %1: f32[n,(h + 1)/2,8] = pool(%0, kind="max", window={3 stride 2 pad 1/1})  # pool
 output "y" = %1
 )");
   EXPECT_THROW(interpret(graph, {Tensor(DType::f32, {1, 0, 8})}), UserError);
+}
+
+TEST(Attributes, ComeBackWithTheTypeOfTheirKey) {
+  constexpr AttributeKey<double> kScale{"scale"};
+  constexpr AttributeKey<Dim> kLength{"length"};
+  constexpr AttributeKey<bool> kCausal{"causal"};
+  const Attributes attributes{
+      {kScale, 0.1}, {kLength, Dim::symbol("n") + 1}, {kCausal, false}, {kReductionAttr, Reduction::product}};
+  EXPECT_EQ(attributes.get(kScale), 0.1);
+  EXPECT_EQ(attributes.get(kLength).str(), "n + 1");
+  EXPECT_FALSE(attributes.get(kCausal));
+  EXPECT_EQ(attributes.get(kReductionAttr), Reduction::product);
+  EXPECT_FALSE(attributes.has(kAxisAttr));
+  EXPECT_THROW(attributes.get(kAxisAttr), InternalError);
+  EXPECT_THROW(Attributes::from_stored({{"kind", "median"}}).get(kReductionAttr), UserError);
+  static_assert(!std::is_constructible_v<Attributes::Entry, decltype(kWindowAttr), double>);
 }
 
 TEST(Graph, KnowsWhenEachValueCanBeComputed) {

@@ -73,6 +73,8 @@ std::string ExprPrinter::atom(const Dim::Atom& part, bool narrow) {
   const std::string_view type = index_type(own);
   std::string left = index_as(part.left, own);
   std::string right = index_as(part.right, own);
+  if (part.kind == Kind::select)
+    return between_widths(fmt::format("({} >= 0 ? {} : {})", index(part.condition.slack()), left, right), own, narrow);
   if (part.kind != Kind::quotient) {
     left = named(type, left);
     right = named(type, right);

@@ -122,7 +122,7 @@ std::string generate_attention(Kernel& kernel) {
   });
 
   const std::int64_t block =
-      round_up(kernel.choose("block", 24, {48, 96, 12}), std::lcm(keys.tile_rows(), values.tile_rows()));
+      round_up(kernel.choose(kQueryBlockKnob, 24, {48, 96, 12}), std::lcm(keys.tile_rows(), values.tile_rows()));
   const Dim blocks = ceil_div(rows, block);
   const Value logits = kernel.options().exact ? Value() : operand_of_softmax(kernel, weighting.inputs[0]);
   builder.for_threads("task", product(batch_of(scoring.output())) * blocks, [&](const Dim& task, const Dim& worker) {

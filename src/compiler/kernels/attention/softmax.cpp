@@ -18,7 +18,7 @@ namespace {
 Value beside_its_reduction(const graph::Node& node, const graph::OpDef& op, Reduction kind) {
   if (node.op != &op) return {};
   const graph::Node& reduction = node.inputs[1].node();
-  const bool fits = reduction.op->kind == graph::OpKind::reduction && reduction_of(reduction) == kind &&
+  const bool fits = reduction.op->kind == graph::OpKind::reduction && reduction.get(graph::kReductionAttr) == kind &&
                     reduction.inputs[0] == node.inputs[0];
   return fits ? node.inputs[0] : Value();
 }

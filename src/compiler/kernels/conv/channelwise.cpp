@@ -21,9 +21,9 @@ class Channelwise {
       : kernel_(kernel),
         builder_(kernel.builder()),
         node_(*kernel.anchor()),
-        window_(node_.get<graph::Window>("window")),
+        window_(node_.get(graph::kWindowAttr)),
         last_(window_.rank() - 1),
-        kind_(node_.op == &ops::kPool ? reduction_of(node_) : Reduction::sum),
+        kind_(node_.op == &ops::kPool ? node_.get(graph::kReductionAttr) : Reduction::sum),
         input_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
         width_(node_.output().dim(-2)) {
     if (node_.op == &ops::kConv) weights_ = kernel.operand(node_.inputs[1], Kernel::Need::contiguous_rows);
@@ -66,7 +66,7 @@ class Channelwise {
     // Pools and ragged channels measure no faster in blocks, and those give the threads less to share.
     if (last_ == 0 || !weights_ || channels() % kernel_.lanes() != 0) return 1;
     const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
-    return ceil_div(rows, ceil_div(rows, kernel_.choose("rows", 8, {4, 16, 1})));
+    return ceil_div(rows, ceil_div(rows, kernel_.choose(kDepthwiseRowsKnob, 8, {4, 16, 1})));
   }
 
   /// A small picture has too few blocks for the threads, so they also share out its channels.
@@ -198,7 +198,7 @@ class Channelwise {
 
 bool suits_channelwise(const graph::Node& node) {
   if (node.op != &ops::kPool && (node.op != &ops::kConv || !ops::is_depthwise(node))) return false;
-  return node.get<graph::Window>("window").kernel.back() <= kWidestWindow;
+  return node.get(graph::kWindowAttr).kernel.back() <= kWidestWindow;
 }
 
 std::string generate_channelwise(Kernel& kernel) { return Channelwise(kernel).generate(); }

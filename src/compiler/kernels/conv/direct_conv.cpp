@@ -16,8 +16,8 @@ class DirectConv {
       : kernel_(kernel),
         builder_(kernel.builder()),
         node_(*kernel.anchor()),
-        window_(node_.get<graph::Window>("window")),
-        groups_(node_.get<std::int64_t>("groups")),
+        window_(node_.get(graph::kWindowAttr)),
+        groups_(node_.get(ops::kGroupsAttr)),
         in_word_(numbers_in_word(factors_of(node_))),
         channels_(node_.inputs[1].dim(-2)),
         words_(ceil_div(channels_, in_word_)),
@@ -175,7 +175,7 @@ class DirectConv {
 
 double share_of_taps_computed(const graph::Node& conv) {
   constexpr double kWorthTesting = 0.7;
-  const auto& window = conv.get<graph::Window>("window");
+  const auto& window = conv.get(graph::kWindowAttr);
   const graph::Graph& graph = *conv.graph;
   double share = 1;
   for (int axis = 0; axis < window.rank(); ++axis) {

@@ -59,16 +59,19 @@ class Winograd {
   void share_blocks() {
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
     const std::int64_t floats = products_.input_floats();
-    const bool may_part = floats * 4 <= 2 * kernel_.target().l2_bytes && kernel_.choose("apart", 1, {0}) != 0;
-    const Dim together = builder_.let_index(may_part ? min(2 * blocks() % threads, 1) : 1, "together");
+    const bool may_part =
+        floats * 4 <= 2 * kernel_.target().l2_bytes && kernel_.choose(kPrivateInputsKnob, true, {false});
+    const Condition blocks_divide = Condition::at_most(blocks() % threads, 0);
+    const Condition halves_divide = Condition::at_most(2 * blocks() % threads, 0);
+    const Condition together = Condition(!may_part) || !halves_divide;
     const std::function<Expr(const Dim&)> planes_of =
         may_part ? kernel_.scratch_of_threads(floats) : [all = kernel_.scratch(floats)](const Dim&) { return all; };
     const auto either = [&](const Dim& if_together, const Dim& if_apart) {
-      return builder_.let_index(max(together * if_together + (1 - together) * if_apart, 0));
+      return builder_.let_index(select(together, if_together, if_apart));
     };
-    const Dim runs = max(either(panels_.count(), 1 + min(blocks() % threads, 1)), 1);
+    const Dim runs = either(panels_.count(), select(blocks_divide, 1, 2));
     builder_.for_each("round", either(blocks(), 1), [&](const Dim& round) {
-      builder_.branch(loop::less(Dim(0), together), [&] {
+      builder_.branch(loop::holds(together), [&] {
         const Block block = block_at(round, planes_of(0));
         builder_.for_threads("patch", block.patches,
                              [&](const Dim& patch, const Dim&) { transform_input(block, patch); });

@@ -1,6 +1,7 @@
 #include "compiler/kernels/conv/winograd_plan.h"
 
 #include "compiler/kernels/conv/winograd_tile.h"
+#include "ir/graph/ops.h"
 
 namespace planish::kernels {
 
@@ -43,7 +44,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
       (form.late_axes > 0 ? WinogradTile::stored(transform, form.late_axes) : transform.planes()) * channels * filters *
       4;
 
-  const auto choose = [&](const std::string& knob, int usual, const std::vector<int>& others) {
+  const auto choose = [&]<class T>(Knob<T> knob, T usual, const std::vector<T>& others) {
     return tuned ? tuned->choose(knob, usual, others) : usual;
   };
   WinogradPlan plan{};
@@ -57,13 +58,13 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   } else {
     plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
   }
-  plan.shares_blocks = choose("shares_blocks", weight_bytes > 2 * target.l2_bytes ? 1 : 0, {0, 1}) != 0;
+  plan.shares_blocks = choose(kSharesBlocksKnob, weight_bytes > 2 * target.l2_bytes, {false, true});
   const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
   // Its inputs, or where there are few of them, its sums.
   const std::int64_t patch_bytes = transform.planes() * std::max<std::int64_t>(channels, plan.tile.panel) * 4;
 
   const std::int64_t budget =
-      target.l2_bytes / 8 * choose("eighths_of_l2", plan.shares_blocks ? 8 : (plan.is_staged ? 4 : 2), {4, 2, 8, 1});
+      target.l2_bytes / 8 * choose(kEighthsOfL2Knob, plan.shares_blocks ? 8 : (plan.is_staged ? 4 : 2), {4, 2, 8, 1});
   std::int64_t most_patches = budget / patch_bytes;
   // Each block reads all the weights. Past a point, it is cheaper that each panel reads a large block from beyond L2.
   constexpr std::int64_t kFewestPatches = 24;
@@ -102,7 +103,7 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options&
   const bool is_strided =
       window.strides == Extents{2, 2} && window.kernel == Extents{3, 3} && window.dilations == Extents{1, 1};
   if (window.rank() != 2 || (window.strides != Extents{1, 1} && !is_strided) || window.kernel[0] != window.kernel[1] ||
-      conv.get<std::int64_t>("groups") != 1)
+      conv.get(ops::kGroupsAttr) != 1)
     return {};
   if (weights.dim(2).constant() < target.float_lanes() / (window.kernel[0] == 3 ? 1 : 2)) return {};
   std::vector<WinogradForm> possible;

@@ -22,7 +22,7 @@ struct WinogradPlan {
 WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form,
                        Kernel* tuned = nullptr);
 
-inline const graph::Window& window_of(const graph::Node& conv) { return conv.get<graph::Window>("window"); }
+inline const graph::Window& window_of(const graph::Node& conv) { return conv.get(graph::kWindowAttr); }
 WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form);
 /// Under dilation d, the pixels of a patch are d apart, and d patches interleave on each axis.
 Shape patch_grid(const graph::Node& conv, int size);

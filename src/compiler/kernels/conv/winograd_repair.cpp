@@ -1,6 +1,7 @@
 #include "compiler/kernels/conv/winograd_repair.h"
 
 #include "compiler/kernels/conv/winograd_plan.h"
+#include "ir/graph/ops.h"
 
 namespace planish::kernels {
 
@@ -34,7 +35,7 @@ Dim WinogradRepair::step_of(const Dim& row, const Dim& column, const Dim& channe
 }
 
 Expr WinogradRepair::holds_weight(const Shape& tap, const Dim& channel) const {
-  if (!conv_.attributes.contains("folded")) return loop::boolean(true);
+  if (!conv_.has(ops::kFoldedStrideAttr)) return loop::boolean(true);
   // `fold_strides` fills the last row and column of the unfolded filter with zeros, which must not meet a NaN.
   const Dim pixel = channel / (channels_ / 4);
   const Dim last = 2 * window_.kernel[0] - 1;

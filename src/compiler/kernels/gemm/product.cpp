@@ -34,7 +34,7 @@ std::int64_t choose_parts(Kernel& kernel, const Product& product, const ProductS
     return 1;
   };
   const int usual = 3 * panel_bytes > l2_bytes ? parts_of_at_most(512) : 1;
-  return kernel.choose("parts", usual, {1, parts_of_at_most(512), parts_of_at_most(1024), parts_of_at_most(256)});
+  return kernel.choose(kSplitKKnob, usual, {1, parts_of_at_most(512), parts_of_at_most(1024), parts_of_at_most(256)});
 }
 
 Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
@@ -59,10 +59,9 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const bool is_recurrent = all_tiles == 1 && kernel.result().graph().is_region();
   const bool weights_stay =
       2 * weight_bytes <= target.l2_bytes && (2 * weight_bytes <= activation_bytes || is_recurrent);
-  const std::vector<int> orders =
-      weight_bytes <= target.l2_bytes && all_panels > 1 ? std::vector{0, 1} : std::vector<int>();
-  if (kernel.choose("weights_stay", weights_stay ? 1 : 0, orders) != 0)
-    return {pieces_per_task(all_tiles), all_panels, false};
+  const std::vector<bool> orders =
+      weight_bytes <= target.l2_bytes && all_panels > 1 ? std::vector{false, true} : std::vector<bool>();
+  if (kernel.choose(kWeightsStayKnob, weights_stay, orders)) return {pieces_per_task(all_tiles), all_panels, false};
 
   // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
   if (const std::int64_t parts = choose_parts(kernel, product, size, tile); parts > 1) {
@@ -72,7 +71,7 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   }
   const std::vector<int> shares =
       size.rows * row_bytes > target.l2_bytes / 4 ? std::vector{25, 75, 12} : std::vector<int>();
-  const std::int64_t block_bytes = target.l2_bytes * kernel.choose("percent_of_l2", 50, shares) / 100;
+  const std::int64_t block_bytes = target.l2_bytes * kernel.choose(kPercentOfL2Knob, 50, shares) / 100;
   return {even_blocks(ceil_div(block_bytes, row_bytes * tile.rows)), pieces_per_task(all_panels), true};
 }
 
@@ -140,9 +139,9 @@ class ProductKernel {
       const Panel panel = whole.advanced(part * steps);
       std::optional<Dim> next;
       if (blocking_.parts > 1) {
-        const Dim is_last = min(max(number + 2 - task.end_panel, 0), 1);
+        const Condition is_last = Condition::at_most(task.end_panel, number + 1);
         const Dim to_first = (task.first_panel - number) * depth_ * panels_.width() + steps * panel.pitch;
-        next = builder_.let_index(is_last * to_first + (1 - is_last) * depth_ * panel.pitch, "next");
+        next = builder_.let_index(select(is_last, to_first, depth_ * panel.pitch), "next");
       }
       builder_.for_range("tile", task.first_tile, min(task.first_tile + blocking_.tiles, tiles_), [&](const Dim& tile) {
         const Lookahead lookahead = blocking_.streams_weights

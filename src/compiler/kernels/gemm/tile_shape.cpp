@@ -75,17 +75,13 @@ TileShape tuned_tile(Kernel& kernel, const ProductSize& size) {
   constexpr int kMostOfOneWidth = 2;
   const TileShape usual = choose_tile(kernel.options(), size);
   if (kernel.options().newest) return usual;
-  // In a record, 604 is 6 rows by 4 vectors.
-  const auto number_of = [](const TileShape& tile) { return 100 * tile.rows + tile.vectors; };
   const std::vector<TileShape> tiles = ranked_tiles(kernel.target(), size, kMostRows);
-  std::vector<int> others;
+  std::vector<TileShape> others;
   std::map<int, int> of_width;
   for (const TileShape& tile : tiles) {
-    if (tile.cycles <= kHopeless * usual.cycles && ++of_width[tile.vectors] <= kMostOfOneWidth)
-      others.push_back(number_of(tile));
+    if (tile.cycles <= kHopeless * usual.cycles && ++of_width[tile.vectors] <= kMostOfOneWidth) others.push_back(tile);
   }
-
-  return *std::ranges::find(tiles, kernel.choose("tile", number_of(usual), others), number_of);
+  return kernel.choose(kTileKnob, usual, others);
 }
 
 }  // namespace planish::kernels

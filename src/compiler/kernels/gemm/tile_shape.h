@@ -21,6 +21,9 @@ struct TileShape {
   int panel = 0;  ///< The columns of a packed panel, which those of the tile divide.
 };
 
+/// In a tuning record, 604 is 6 rows by 4 vectors.
+inline int knob_code(const TileShape& tile) { return 100 * tile.rows + tile.vectors; }
+
 /// The shape with the fewest estimated cycles among those that fit the target's registers.
 TileShape choose_tile(const Target& target, const ProductSize& size);
 

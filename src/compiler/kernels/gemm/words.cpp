@@ -1,6 +1,7 @@
 #include "compiler/kernels/gemm/words.h"
 
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/ops.h"
 
 namespace planish::kernels {
 
@@ -38,8 +39,7 @@ Expr add_byte_products(const Target& target, bool pairs_fit, Expr left, const Ex
 }  // namespace
 
 Factors factors_of(const graph::Node& product) {
-  if (ops::multiplies_bytes(product))
-    return product.attributes.contains("bits") ? Factors::short_bytes : Factors::bytes;
+  if (ops::multiplies_bytes(product)) return product.has(ops::kWeightBitsAttr) ? Factors::short_bytes : Factors::bytes;
   return product.inputs[0].dtype() == DType::bf16 ? Factors::bf16 : Factors::plain;
 }
 

@@ -63,8 +63,9 @@ std::string generate_scatter(Kernel& kernel) {
           evaluator.index(loop::maximum(loop::minimum(evaluator.read(node.inputs[1], {number}), x.dim(0) - 1), Dim(0)));
       builder.branch(loop::equal(place % kBlockThreads, thread), [&] {
         const Expr value = evaluator.read(node.inputs[2], {number});
-        const bool combines = node.attributes.contains("kind");
-        builder.store(result, place, combines ? combine(reduction_of(node), loop::load(result, place), value) : value);
+        const bool combines = node.has(graph::kReductionAttr);
+        builder.store(result, place,
+                      combines ? combine(node.get(graph::kReductionAttr), loop::load(result, place), value) : value);
       });
     });
   });
@@ -74,7 +75,7 @@ std::string generate_scatter(Kernel& kernel) {
 std::string generate_cumulative(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Value x = kernel.anchor()->inputs[0];
-  const graph::Reduction kind = reduction_of(*kernel.anchor());
+  const graph::Reduction kind = kernel.anchor()->get(graph::kReductionAttr);
   for_each_element(builder, {x.dim(0), x.dim(2)}, [&](const Shape& line) {
     const Expr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
     builder.for_each("step", x.dim(1), [&](const Dim& step) {

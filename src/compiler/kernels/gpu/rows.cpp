@@ -19,7 +19,7 @@ class TeamRow final : public RowProgram {
  protected:
   Expr reduce(const graph::Node& reduction) override {
     const Value term = reduction.inputs[0];
-    return team_.reduce(reduction_of(reduction), term.dtype(), term.dim(-1), [&](const Dim& column) {
+    return team_.reduce(reduction.get(graph::kReductionAttr), term.dtype(), term.dim(-1), [&](const Dim& column) {
       return Evaluator(kernel_, kernel_.builder()).read(term, index_of(term, column));
     });
   }

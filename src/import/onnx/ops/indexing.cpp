@@ -18,7 +18,7 @@ Items import_gather(const Call& call) {
   if (!known) return {gather(x, checked_positions(indices, x.dim(axis)), axis)};
   Values rows;
   for (const Dim& index : *known) {
-    const Dim position = index + x.dim(axis) * min(max(0 - index, 0), 1);
+    const Dim position = index + x.dim(axis) * Condition::less(index, 0).as_number();
     const std::string message = fmt::format("index {} is out of range for an extent of {}", index, x.dim(axis));
     call.graph().require_at_most(0, position, message);
     call.graph().require_at_most(position + 1, x.dim(axis), message);

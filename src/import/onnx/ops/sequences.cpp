@@ -16,7 +16,7 @@ const Sequence& sequence_input(const Call& call) {
 Dim position_input(const Call& call, std::size_t input, const Dim& last) {
   const Dim length = sequence_input(call).length();
   const Dim given = call.has_input(input) ? call.size("position", input, true) : last;
-  const Dim position = call.has_input(input) ? given + length * min(max(0 - given, 0), 1) : last;
+  const Dim position = call.has_input(input) ? given + length * Condition::less(given, 0).as_number() : last;
   const std::string message = fmt::format("the position is out of range for a sequence of {}", length);
   call.graph().require_at_most(0, position, message);
   call.graph().require_at_most(position, last, message);

@@ -33,7 +33,7 @@ Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Di
   const std::int64_t beyond = std::max(kEndless, extent.is_constant() ? extent.constant() + 1 : 0);
   if (given.bounds().low >= beyond) return high;
   if (given.bounds().high <= -beyond) return high.is_constant() ? min(low, high) : low;
-  const Dim is_negative = min(max(0 - given, 0), 1);
+  const Dim is_negative = Condition::less(given, 0).as_number();
   return min(max(given + extent * is_negative, low), high);
 }
 

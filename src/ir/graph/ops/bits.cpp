@@ -109,7 +109,7 @@ const OpDef kBitCast{
     .treats_axes_alike = true,
     .infer = [](const Node& node) -> std::vector<TensorType> {
       const DType from = node.inputs[0].dtype();
-      const auto to = node.get<DType>("to");
+      const auto to = node.get(kToAttr);
       PLANISH_CHECK(size_of(from) == size_of(to) && from != DType::boolean && to != DType::boolean);
       return {{to, node.inputs[0].shape()}};
     },
@@ -130,7 +130,7 @@ Value bit_or(Value a, Value b) { return apply(kOr, {a, b}); }
 Value bit_xor(Value a, Value b) { return apply(kXor, {a, b}); }
 Value shift_left(Value a, Value bits) { return apply(kShiftLeft, {a, bits}); }
 Value shift_right(Value a, Value bits) { return apply(kShiftRight, {a, bits}); }
-Value bit_cast(Value x, DType to) { return x.dtype() == to ? x : apply(kBitCast, {x}, {{"to", to}}); }
+Value bit_cast(Value x, DType to) { return x.dtype() == to ? x : apply(kBitCast, {x}, {{kToAttr, to}}); }
 
 Value threefry(Value key, Value counter) {
   PLANISH_CHECK(key.dtype() == DType::u64);

@@ -11,6 +11,9 @@ using namespace graph;
 
 namespace {
 
+/// The least and the greatest value allowed, as f64[2].
+constexpr AttributeKey<Tensor> kBoundsAttr{"range"};
+
 std::optional<double> first_outside(const Tensor& tensor, double low, double high) {
   const Tensor wide = convert(tensor, DType::f64);
   const std::span<const double> values = wide.values<double>();
@@ -24,7 +27,7 @@ const OpDef kBounded{
     .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
     .reference =
         [](const ReferenceCall& call) {
-          const std::span<const double> range = call.node.get<Tensor>("range").values<double>();
+          const std::span<const double> range = call.node.get(kBoundsAttr).values<double>();
           if (const std::optional<double> stray = first_outside(call.inputs[0], range[0], range[1])) {
             throw UserError(
                 "node '{}' was compiled for weights from {:g} to {:g}, but these hold {:g}; compile this model rather "
@@ -45,7 +48,7 @@ bool is_within(Value x, double low, double high) {
 
 Value bounded(Value x, double low, double high) {
   PLANISH_CHECK(x.stage() != Stage::run);
-  return x.graph().add({&kBounded, {x}, {{"range", Tensor::of<double>(DType::f64, {2}, {low, high})}}}).output();
+  return x.graph().add({&kBounded, {x}, {{kBoundsAttr, Tensor::of<double>(DType::f64, {2}, {low, high})}}}).output();
 }
 
 Primitives bounded_primitives() { return {&kBounded}; }

@@ -9,7 +9,7 @@ using namespace graph;
 namespace {
 
 std::vector<TensorType> infer_concat(const Node& node) {
-  const auto joined = node.get<std::int64_t>("axis");
+  const auto joined = node.get(kAxisAttr);
   const Value first = node.inputs[0];
   TensorType type = first.type();
   type.shape.at(joined) = 0;
@@ -25,7 +25,7 @@ std::vector<TensorType> infer_concat(const Node& node) {
 }
 
 std::vector<Tensor> concat_reference(const ReferenceCall& call) {
-  const auto axis = call.node.get<std::int64_t>("axis");
+  const auto axis = call.node.get(kAxisAttr);
   const DType first = call.inputs[0].dtype();
   const bool alike = std::ranges::all_of(call.inputs, [&](const Tensor& part) { return part.dtype() == first; });
   Tensor result(alike ? first : DType::f64, call.shape());
@@ -48,7 +48,7 @@ const OpDef kConcat{.name = "concat",
 Value concat(const std::vector<Value>& parts, int axis) {
   PLANISH_CHECK(!parts.empty());
   if (parts.size() == 1) return parts[0];
-  return parts[0].graph().add({&kConcat, parts, {{"axis", std::int64_t{axis}}}}).output();
+  return parts[0].graph().add({&kConcat, parts, {{kAxisAttr, axis}}}).output();
 }
 
 }  // namespace planish::ops

@@ -12,22 +12,24 @@ using namespace graph;
 
 namespace {
 
-std::string shape_attribute(std::size_t result) { return fmt::format("shape {}", result); }
+/// The name of the attribute that holds the shape of one result.
+std::string shape_attribute(std::size_t result) { return fmt::format("{} {}", kShapeAttr.name, result); }
 
 /// The element types are those that the first region returns.
 std::vector<TensorType> declared_types(const Node& node) {
   std::vector<TensorType> types;
-  while (node.attributes.contains(shape_attribute(types.size()))) {
+  while (node.has(AttributeKey<Shape>{shape_attribute(types.size())})) {
     const DType dtype = node.regions[0]->outputs().at(types.size()).value.dtype();
-    types.push_back({dtype, node.get<Shape>(shape_attribute(types.size()))});
+    types.push_back({dtype, node.get(AttributeKey<Shape>{shape_attribute(types.size())})});
   }
   return types;
 }
 
 Values add_control(Graph& graph, Node node, const std::vector<Shape>& shapes, const Shape& defined) {
   if (shapes.empty()) return {};
-  for (std::size_t i = 0; i < shapes.size(); ++i) node.attributes.emplace(shape_attribute(i), shapes[i]);
-  if (!defined.empty()) node.attributes.emplace("defines", defined);
+  for (std::size_t i = 0; i < shapes.size(); ++i)
+    node.attributes.set(AttributeKey<Shape>{shape_attribute(i)}, shapes[i]);
+  if (!defined.empty()) node.attributes.set(kDefinesAttr, defined);
   const Node& added = graph.add(std::move(node));
   Values results(shapes.size());
   for (int i = 0; i < std::ssize(results); ++i) results[i] = added.output(i);
@@ -58,7 +60,7 @@ void define_sizes(const ReferenceCall& call, const std::vector<Tensor>& results)
 }
 
 std::vector<Tensor> branch_reference(const ReferenceCall& call) {
-  const bool is_first = call.extents("condition")[0] != 0;
+  const bool is_first = call.size(kConditionAttr) != 0;
   const auto middle = call.inputs.begin() + std::ssize(call.node.regions[0]->inputs());
   const std::vector<Tensor> inputs(is_first ? call.inputs.begin() : middle, is_first ? middle : call.inputs.end());
   std::vector<Tensor> results = interpret_region(*call.node.regions[is_first ? 0 : 1], inputs, call.sizes);
@@ -80,18 +82,18 @@ Tensor stack(const std::vector<Tensor>& layers, const TensorType& type, const Si
 
 std::vector<Tensor> repeat_reference(const ReferenceCall& call) {
   const Node& node = call.node;
-  const auto carried = node.get<std::int64_t>("carried");
-  const std::int64_t limit = call.extents("limit")[0];
+  const auto carried = node.get(kCarriedAttr);
+  const std::int64_t limit = call.size(kLimitAttr);
   for (const Dim& size : node.defined_sizes()) call.sizes[*size.symbol_name()] = 0;
   std::vector<Tensor> inputs = call.inputs;
   std::vector<std::vector<Tensor>> layers(node.types.size() - carried);
   for (std::int64_t number = 0; number < limit; ++number) {
     define_sizes(call, {inputs.begin(), inputs.begin() + carried});
-    call.sizes[node.get<std::string>("iteration")] = number;
+    call.sizes[node.get(kIterationAttr)] = number;
     const std::vector<Tensor> outputs = interpret_region(*node.regions[0], inputs, call.sizes);
     std::copy_n(outputs.begin(), carried, inputs.begin());
     for (std::size_t i = 0; i < layers.size(); ++i) layers[i].push_back(outputs[carried + i]);
-    if (node.attributes.contains("conditional") && outputs.back().values<std::uint8_t>()[0] == 0) break;
+    if (node.has(kIterationCountAttr) && outputs.back().values<std::uint8_t>()[0] == 0) break;
   }
   inputs.resize(carried);
   for (const std::vector<Tensor>& stacked : layers)
@@ -156,7 +158,7 @@ Dim measure(Value x, Interval range) {
   for (auto node = graph.nodes().begin() + x.node().id; node != graph.nodes().end(); ++node) {
     if (node->op == &kMeasure && node->inputs[0] == x) return node->defined_sizes()[0];
   }
-  return graph.add({&kMeasure, {x}, {{"defines", Shape{graph.new_late_size("found", range)}}}}).defined_sizes()[0];
+  return graph.add({&kMeasure, {x}, {{kDefinesAttr, Shape{graph.new_late_size("found", range)}}}}).defined_sizes()[0];
 }
 
 void check(Value holds, const std::string& message) {
@@ -201,12 +203,10 @@ Values branch(Graph& graph, const Dim& condition, Region& then, const Values& th
   }
   Values inputs = then.captured();
   std::ranges::copy(otherwise.captured(), std::back_inserter(inputs));
-  return add_control(graph,
-                     {&kBranch,
-                      inputs,
-                      {{"condition", Shape{condition}}},
-                      {then.finish(then_results), otherwise.finish(other_results)}},
-                     shapes, defined);
+  return add_control(
+      graph,
+      {&kBranch, inputs, {{kConditionAttr, condition}}, {then.finish(then_results), otherwise.finish(other_results)}},
+      shapes, defined);
 }
 
 Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopBody& body) {
@@ -230,7 +230,7 @@ Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopB
 
     Node node{&kRepeat,
               initial,
-              {{"limit", Shape{limit}}, {"iteration", *number.symbol_name()}, {"carried", std::ssize(initial)}}};
+              {{kLimitAttr, limit}, {kIterationAttr, *number.symbol_name()}, {kCarriedAttr, std::ssize(initial)}}};
     std::ranges::copy(region.captured(), std::back_inserter(node.inputs));
     const bool may_stop = next.proceed && known_sizes(next.proceed) != Shape{1};
     const Dim count = may_stop ? defined.emplace_back(graph.new_late_size("iterations")) : max(limit, 0);
@@ -243,7 +243,7 @@ Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopB
     }
     if (may_stop) {
       outputs.push_back(reshape(next.proceed, {}));
-      node.attributes.emplace("conditional", *count.symbol_name());
+      node.attributes.set(kIterationCountAttr, *count.symbol_name());
     }
     node.regions = {region.finish(outputs)};
     return add_control(graph, std::move(node), shapes, defined);

@@ -13,8 +13,8 @@ namespace {
 std::vector<TensorType> infer_conv(const Node& node) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
-  const auto& window = node.get<Window>("window");
-  const auto groups = node.get<std::int64_t>("groups");
+  const auto& window = node.get(kWindowAttr);
+  const auto groups = node.get(kGroupsAttr);
   Shape shape = window.output_shape(*node.graph, x.shape());
   const std::optional<DType> dtype = type_of_sums(node);
   if (!dtype) {
@@ -35,7 +35,7 @@ std::vector<TensorType> infer_conv(const Node& node) {
 }
 
 std::vector<Tensor> conv_reference(const ReferenceCall& call) {
-  const auto groups = call.node.get<std::int64_t>("groups");
+  const auto groups = call.node.get(kGroupsAttr);
   const std::int64_t channels_in = call.inputs[0].shape().back();
   const std::int64_t channels_out = call.inputs[1].shape().back();
   const std::int64_t depth = channels_in / groups;
@@ -56,7 +56,7 @@ std::vector<Tensor> conv_reference(const ReferenceCall& call) {
         }
       }
     };
-    for_each_tap(call.node.get<Window>("window"), x.shape(), result.shape(), call.sizes, add_tap);
+    for_each_tap(call.node.get(kWindowAttr), x.shape(), result.shape(), call.sizes, add_tap);
     return as_result(result, call.dtype());
   })};
 }
@@ -64,12 +64,12 @@ std::vector<Tensor> conv_reference(const ReferenceCall& call) {
 loop::Expr conv_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
-  const auto groups = node.get<std::int64_t>("groups");
+  const auto groups = node.get(kGroupsAttr);
   const Dim group = groups == 1 ? 0 : index.back() / (weights.dim(-1) / groups);
   const Shape extents(weights.shape().begin(), weights.shape().end() - 1);
   const DType dtype = node.types[0].dtype;
   return elements.reduce(Reduction::sum, dtype, extents, [&](Elements& inner, Shape tap) {
-    Shape source = node.get<Window>("window").source(index, tap);
+    Shape source = node.get(kWindowAttr).source(index, tap);
     source.back() = group * weights.dim(-2) + tap.back();
     tap.push_back(index.back());
     const loop::Expr input =
@@ -87,12 +87,12 @@ const OpDef kConv{.name = "conv",
                   .element = conv_element};
 
 bool is_depthwise(const Node& conv) {
-  const auto groups = conv.get<std::int64_t>("groups");
+  const auto groups = conv.get(kGroupsAttr);
   return groups > 1 && conv.inputs[1].dim(-2) == 1 && conv.inputs[1].dim(-1) == groups;
 }
 
 Value conv(Value x, Value weights, const Window& window, std::int64_t groups) {
-  return x.graph().add({&kConv, {x, weights}, {{"window", window}, {"groups", groups}}}).output();
+  return x.graph().add({&kConv, {x, weights}, {{kWindowAttr, window}, {kGroupsAttr, groups}}}).output();
 }
 
 }  // namespace planish::ops

@@ -28,9 +28,9 @@ std::optional<Dim> truncating_quotient(const Shape& x) {
   return max(x[0], 0) / x[1] - max(0 - x[0], 0) / x[1];
 }
 
-std::vector<TensorType> with_target_type(const Node& node) { return {{node.get<DType>("to"), node.inputs[0].shape()}}; }
+std::vector<TensorType> with_target_type(const Node& node) { return {{node.get(kToAttr), node.inputs[0].shape()}}; }
 
-Dim is_less(const Dim& a, const Dim& b) { return min(max(b - a, 0), 1); }
+Dim is_less(const Dim& a, const Dim& b) { return Condition::less(a, b).as_number(); }
 
 using enum Domain;
 using loop::Builder;
@@ -150,11 +150,11 @@ Value equal(Value a, Value b) { return apply(kEqual, {a, b}); }
 Value select(Value condition, Value then, Value otherwise) { return apply(kSelect, {condition, then, otherwise}); }
 Value neg(Value x) { return apply(kNeg, {x}); }
 Value abs(Value x) { return apply(kAbs, {x}); }
-Value cast(Value x, DType to) { return x.dtype() == to ? x : x.graph().add({&kCast, {x}, {{"to", to}}}).output(); }
+Value cast(Value x, DType to) { return x.dtype() == to ? x : x.graph().add({&kCast, {x}, {{kToAttr, to}}}).output(); }
 
 Value retype(Value x, DType to) {
   if (!is_half(to) || x.dtype() == to) return cast(x, to);
-  return x.graph().add({&kRetype, {cast(x, DType::f32)}, {{"to", to}}}).output();
+  return x.graph().add({&kRetype, {cast(x, DType::f32)}, {{kToAttr, to}}}).output();
 }
 
 Value rounded(Value x) {

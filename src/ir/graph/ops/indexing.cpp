@@ -25,7 +25,7 @@ const OpDef kTake{
     .infer = [](const Node& node) -> std::vector<TensorType> {
       const Value x = node.inputs[0];
       const Value positions = node.inputs[1];
-      const auto axis = node.get<std::int64_t>("axis");
+      const auto axis = node.get(kAxisAttr);
       PLANISH_CHECK(positions.dtype() == DType::i64 && positions.rank() == x.rank());
       Shape others = x.shape();
       others.at(axis) = 1;
@@ -36,7 +36,7 @@ const OpDef kTake{
     .reference =
         [](const ReferenceCall& call) {
           const Tensor& x = call.inputs[0];
-          const auto axis = call.node.get<std::int64_t>("axis");
+          const auto axis = call.node.get(kAxisAttr);
           const auto broadcasting = [](const Extents& shape) {
             Strided layout = Strided::dense(shape);
             for (std::size_t i = 0; i < shape.size(); ++i) layout.strides[i] *= shape[i] == 1 ? 0 : 1;
@@ -57,7 +57,7 @@ const OpDef kTake{
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
-          const auto axis = node.get<std::int64_t>("axis");
+          const auto axis = node.get(kAxisAttr);
           const Value x = node.inputs[0];
           Shape source = index;
           source[axis] = elements.index(clamped(elements.read(node.inputs[1], index), x.shape()[axis]));
@@ -77,11 +77,11 @@ std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
     }
     return result;
   };
-  if (!call.node.attributes.contains("kind")) {
+  if (!call.node.has(kReductionAttr)) {
     const DType dtype = call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : DType::f64;
     return {updated(dtype, [&](std::byte* to, const std::byte* from) { std::memcpy(to, from, size_of(dtype)); })};
   }
-  const Reduction kind = reduction_of(call.node);
+  const Reduction kind = call.node.get(kReductionAttr);
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const auto update = [&](std::byte* to, const std::byte* from) {
       T& total = *reinterpret_cast<T*>(to);
@@ -103,7 +103,7 @@ void copy_run(loop::Builder& builder, const Expr& from, const Expr& to, const Di
 }  // namespace
 
 Value take(Value x, Value positions, int axis) {
-  return x.graph().add({&kTake, {x, positions}, {{"axis", std::int64_t{axis}}}}).output();
+  return x.graph().add({&kTake, {x, positions}, {{kAxisAttr, axis}}}).output();
 }
 
 Value gather(Value x, Value positions, int axis) {
@@ -131,7 +131,7 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
     builder.store(builder.result(), place,
                   combining ? combine(*combining, loop::load(builder.result(), place), value) : value);
   });
-  return builder.add_node(&kScatter, combining ? Attributes{{"kind", name_of(*combining)}} : Attributes());
+  return builder.add_node(&kScatter, combining ? Attributes{{kReductionAttr, *combining}} : Attributes());
 }
 
 Primitives indexing_primitives() { return {&kTake, &kScatter}; }

@@ -45,7 +45,7 @@ const auto kFunctions = std::to_array<Function>({
 });
 
 const Function& function_of(const Node& node) {
-  const auto found = std::ranges::find(kFunctions, node.get<std::string>("function"), &Function::name);
+  const auto found = std::ranges::find(kFunctions, node.get(kFunctionAttr), &Function::name);
   PLANISH_CHECK(found != kFunctions.end() && node.inputs.size() == (found->unary ? 1 : 2));
   return *found;
 }
@@ -86,7 +86,15 @@ const OpDef kMath{
 }  // namespace
 
 Value math(const std::string& function, std::vector<Value> operands) {
-  return apply(kMath, std::move(operands), {{"function", function}});
+  return apply(kMath, std::move(operands), {{kFunctionAttr, function}});
+}
+
+std::string_view operation_name(const Node& node) {
+  return node.op == &kMath ? std::string_view(node.get(kFunctionAttr)) : node.op->name;
+}
+
+bool is_function(const Node& node, std::string_view function) {
+  return node.op == &kMath && node.get(kFunctionAttr) == function;
 }
 
 Value pow(Value a, Value b) { return math("pow", {a, b}); }

@@ -97,13 +97,13 @@ std::optional<DType> type_of_sums(const Node& product) {
   const DType right = product.inputs[1].dtype();
   if (left == DType::u8 && right == DType::i8) return DType::i32;
   if (left != right || left == DType::boolean || left == DType::c64) return std::nullopt;
-  return product.attributes.contains("sums") ? product.get<DType>("sums") : left;
+  return product.has(kAccumulatorAttr) ? product.get(kAccumulatorAttr) : left;
 }
 
 Value widening(const Node& product, Value x, Value weights, std::int64_t bits) {
   Attributes attributes = product.attributes;
-  if (is_half(x.dtype())) attributes["sums"] = DType::f32;
-  if (bits < 8) attributes["bits"] = bits;
+  if (is_half(x.dtype())) attributes.set(kAccumulatorAttr, DType::f32);
+  if (bits < 8) attributes.set(kWeightBitsAttr, bits);
   return x.graph().add({product.op, {x, weights}, attributes}).output();
 }
 

@@ -19,7 +19,7 @@ const OpDef kCumulative{
     .kind = OpKind::opaque,
     .infer = routine_type,
     .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
-      const Reduction kind = reduction_of(call.node);
+      const Reduction kind = call.node.get(kReductionAttr);
       const Extents shape = call.shape();
       return {in_wide_type(call.dtype(), [&]<class T>(T) {
         Tensor result(kWideType<T>, shape, Buffer::copy_of(convert(call.inputs[0], kWideType<T>).buffer().bytes()));
@@ -102,7 +102,7 @@ Value cumulative(Reduction kind, Value x, int axis) {
     builder.for_each("vector", inner / kLanes, [&](const Dim& vector) { run_through(vector * kLanes, kLanes); });
     builder.for_range("rest", inner / kLanes * kLanes, inner, [&](const Dim& column) { run_through(column, 1); });
   });
-  return reshape(builder.add_node(&kCumulative, {{"kind", name_of(kind)}}), x.shape());
+  return reshape(builder.add_node(&kCumulative, {{kReductionAttr, kind}}), x.shape());
 }
 
 Value argsort(Value x) {

@@ -9,11 +9,14 @@ using namespace graph;
 
 namespace {
 
+constexpr AttributeKey<Shape> kBeforeAttr{"before"};
+constexpr AttributeKey<Shape> kAfterAttr{"after"};
+
 std::vector<TensorType> infer_pad(const Node& node) {
   const Value x = node.inputs[0];
   const Value fill = node.inputs[1];
-  const auto& before = node.get<Shape>("before");
-  const auto& after = node.get<Shape>("after");
+  const auto& before = node.get(kBeforeAttr);
+  const auto& after = node.get(kAfterAttr);
   PLANISH_CHECK(before.size() == x.shape().size() && after.size() == before.size());
   if (fill.type() != TensorType{x.dtype(), {}}) {
     throw UserError("{} must be padded with one {}, not {}", x.type().str(), name_of(x.dtype()), fill.type().str());
@@ -30,7 +33,7 @@ std::vector<Tensor> pad_reference(const ReferenceCall& call) {
   const DType dtype = call.inputs[0].dtype() == call.inputs[1].dtype() ? call.inputs[0].dtype() : DType::f64;
   const Tensor x = convert(call.inputs[0], dtype);
   const Extents shape = call.shape();
-  const Extents before = call.extents("before");
+  const Extents before = call.extents(kBeforeAttr);
   Tensor result = gather_elements(shape, convert(call.inputs[1], dtype), {0, Extents(shape.size(), 0)});
   Strided source = Strided::dense(x.shape());
   Strided target = Strided::dense(shape);
@@ -49,7 +52,7 @@ std::vector<Tensor> pad_reference(const ReferenceCall& call) {
 
 loop::Expr pad_element(const Node& node, Elements& elements, const Shape& index) {
   Shape source = index;
-  for (std::size_t axis = 0; axis < source.size(); ++axis) source[axis] = index[axis] - node.get<Shape>("before")[axis];
+  for (std::size_t axis = 0; axis < source.size(); ++axis) source[axis] = index[axis] - node.get(kBeforeAttr)[axis];
   return elements.read_or(node.inputs[0], source, elements.read(node.inputs[1], {}));
 }
 
@@ -64,7 +67,7 @@ const OpDef kPad{.name = "pad",
 
 Value pad(Value x, const Shape& before, const Shape& after, Value fill) {
   if (before == Shape(x.rank(), 0) && after == before) return x;
-  return x.graph().add({&kPad, {x, fill}, {{"before", before}, {"after", after}}}).output();
+  return x.graph().add({&kPad, {x, fill}, {{kBeforeAttr, before}, {kAfterAttr, after}}}).output();
 }
 
 Primitives pad_primitives() { return {&kPad}; }

@@ -12,11 +12,11 @@ std::vector<TensorType> infer_pool(const Node& node) {
   const Value x = node.inputs[0];
   if (x.dtype() == DType::boolean || x.dtype() == DType::c64)
     throw UserError("cannot pool {}; cast it first", name_of(x.dtype()));
-  return {{x.dtype(), node.get<Window>("window").output_shape(*node.graph, x.shape())}};
+  return {{x.dtype(), node.get(kWindowAttr).output_shape(*node.graph, x.shape())}};
 }
 
 std::vector<Tensor> pool_reference(const ReferenceCall& call) {
-  const Reduction kind = reduction_of(call.node);
+  const Reduction kind = call.node.get(kReductionAttr);
   const std::int64_t channels = call.inputs[0].shape().back();
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const Tensor x = convert(call.inputs[0], kWideType<T>);
@@ -29,15 +29,15 @@ std::vector<Tensor> pool_reference(const ReferenceCall& call) {
         total = combine(kind, total, pixels[source * channels + channel]);
       }
     };
-    for_each_tap(call.node.get<Window>("window"), x.shape(), result.shape(), call.sizes, add_tap);
+    for_each_tap(call.node.get(kWindowAttr), x.shape(), result.shape(), call.sizes, add_tap);
     return as_result(result, call.dtype());
   })};
 }
 
 loop::Expr pool_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
-  const auto& window = node.get<Window>("window");
-  const Reduction kind = reduction_of(node);
+  const auto& window = node.get(kWindowAttr);
+  const Reduction kind = node.get(kReductionAttr);
   return elements.reduce(kind, x.dtype(), window.kernel_shape(), [&](Elements& inner, const Shape& tap) {
     return inner.read_or(x, window.source(index, tap), identity_of(kind, {x.dtype()}));
   });
@@ -53,7 +53,7 @@ const OpDef kPool{.name = "pool",
 
 Value pool(Reduction kind, Value x, const Window& window) {
   if (window.output_shape(x.graph(), x.shape()) == x.shape() && window.taps() == 1 && !window.is_padded()) return x;
-  return x.graph().add({&kPool, {x}, {{"kind", name_of(kind)}, {"window", window}}}).output();
+  return x.graph().add({&kPool, {x}, {{kReductionAttr, kind}, {kWindowAttr, window}}}).output();
 }
 
 }  // namespace planish::ops

@@ -20,16 +20,7 @@ loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b) {
   return kind == Reduction::sum ? a + b : loop::maximum(a, b);
 }
 
-std::string name_of(Reduction kind) {
-  if (kind == Reduction::product) return "product";
-  return kind == Reduction::sum ? "sum" : "max";
-}
-
-Reduction reduction_of(const Node& node) {
-  const auto& name = node.get<std::string>("kind");
-  if (name == name_of(Reduction::product)) return Reduction::product;
-  return name == name_of(Reduction::sum) ? Reduction::sum : Reduction::max;
-}
+std::string name_of(Reduction kind) { return std::string(enumerator_names(kind).at(static_cast<int>(kind))); }
 
 }  // namespace planish::graph
 
@@ -41,13 +32,13 @@ namespace {
 
 std::vector<TensorType> infer_reduce(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
-  if (dtype == DType::c64 || (dtype == DType::boolean && reduction_of(node) != Reduction::max))
-    throw UserError("cannot take a {} of {}; cast it first", name_of(reduction_of(node)), name_of(dtype));
-  return {{dtype, node.get<Shape>("shape")}};
+  if (dtype == DType::c64 || (dtype == DType::boolean && node.get(kReductionAttr) != Reduction::max))
+    throw UserError("cannot take a {} of {}; cast it first", name_of(node.get(kReductionAttr)), name_of(dtype));
+  return {{dtype, node.get(kShapeAttr)}};
 }
 
 std::vector<Tensor> reduce_reference(const ReferenceCall& call) {
-  const Reduction kind = reduction_of(call.node);
+  const Reduction kind = call.node.get(kReductionAttr);
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const Tensor x = convert(call.inputs[0], kWideType<T>);
     Tensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
@@ -74,7 +65,7 @@ loop::Expr reduce_element(const Node& node, Elements& elements, const Shape& ind
     axes.push_back(axis);
     extents.push_back(x.dim(axis));
   }
-  return elements.reduce(reduction_of(node), x.dtype(), extents, [&](Elements& inner, const Shape& position) {
+  return elements.reduce(node.get(kReductionAttr), x.dtype(), extents, [&](Elements& inner, const Shape& position) {
     Shape source = index;
     for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = position[i];
     return inner.read(x, source);
@@ -94,7 +85,7 @@ Value reduce(Reduction kind, Value x, const Extents& axes) {
   Shape shape = x.shape();
   for (const std::int64_t axis : axes) shape.at(axis) = 1;
   if (shape == x.shape()) return x;
-  return x.graph().add({&kReduce, {x}, {{"kind", name_of(kind)}, {"shape", shape}}}).output();
+  return x.graph().add({&kReduce, {x}, {{kReductionAttr, kind}, {kShapeAttr, shape}}}).output();
 }
 
 Primitives reduce_primitives() { return {&kReduce}; }

@@ -11,9 +11,7 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> declared_type(const Node& node) {
-  return {{node.get<DType>("dtype"), node.get<Shape>("shape")}};
-}
+std::vector<TensorType> declared_type(const Node& node) { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; }
 
 }  // namespace
 
@@ -24,32 +22,32 @@ const OpDef kParameter{
     .kind = OpKind::source,
     .earliest_stage = Stage::parameter,
     .infer = declared_type,
-    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get<Loader>("load")()}; },
+    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get(kLoadAttr)()}; },
 };
 
 const OpDef kConstant{
     .name = "constant",
     .kind = OpKind::source,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      const auto& tensor = node.get<Tensor>("value");
+      const auto& tensor = node.get(kValueAttr);
       return {{tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}}};
     },
-    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get<Tensor>("value")}; },
+    .reference = [](const ReferenceCall& call) { return std::vector{call.node.get(kValueAttr)}; },
 };
 
 const OpDef kSizes{
     .name = "sizes",
     .kind = OpKind::map,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{DType::i64, {std::ssize(node.get<Shape>("values"))}}};
+      return {{DType::i64, {std::ssize(node.get(kSizesAttr))}}};
     },
     .reference =
         [](const ReferenceCall& call) {
-          return std::vector{Tensor::of(DType::i64, call.shape(), call.extents("values"))};
+          return std::vector{Tensor::of(DType::i64, call.shape(), call.extents(kSizesAttr))};
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
-          const auto& values = node.get<Shape>("values");
+          const auto& values = node.get(kSizesAttr);
           loop::Expr chosen = Dim(0);
           for (std::int64_t i = 0; i < std::ssize(values); ++i) {
             chosen = loop::select(loop::equal(elements.number(index[0]), Dim(i)), values[i], chosen);
@@ -61,7 +59,7 @@ const OpDef kSizes{
 const OpDef kIota{
     .name = "iota",
     .kind = OpKind::map,
-    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get<Shape>("shape")}}; },
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get(kShapeAttr)}}; },
     .reference =
         [](const ReferenceCall& call) {
           Tensor result(DType::i64, call.shape());
@@ -74,12 +72,15 @@ const OpDef kIota{
 
 Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, Loader load) {
   const Shape sizes(shape.begin(), shape.end());
-  return graph.add({&kParameter, {}, {{"name", name}, {"dtype", dtype}, {"shape", sizes}, {"load", std::move(load)}}})
+  return graph
+      .add({&kParameter,
+            {},
+            {{kNameAttr, name}, {kDTypeAttr, dtype}, {kShapeAttr, sizes}, {kLoadAttr, std::move(load)}}})
       .output();
 }
 
 Value constant(Graph& graph, Tensor tensor) {
-  return graph.add({&kConstant, {}, {{"value", std::move(tensor)}}}).output();
+  return graph.add({&kConstant, {}, {{kValueAttr, std::move(tensor)}}}).output();
 }
 
 Value scalar_like(Value like, double value) {
@@ -90,10 +91,10 @@ Value scalar_like(Value like, double value) {
   return constant(like.graph(), typed);
 }
 
-Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{"values", values}}}).output(); }
+Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{kSizesAttr, values}}}).output(); }
 
 Value size_as(Graph& graph, const Dim& value, DType dtype) { return retype(reshape(sizes(graph, {value}), {}), dtype); }
 
-Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{"shape", Shape{count}}}}).output(); }
+Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{kShapeAttr, Shape{count}}}}).output(); }
 
 }  // namespace planish::ops

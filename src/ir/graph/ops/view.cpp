@@ -1,5 +1,3 @@
-
-
 #include "base/error.h"
 #include "base/order.h"
 #include "base/text.h"
@@ -13,8 +11,11 @@ using namespace graph;
 
 namespace {
 
+constexpr AttributeKey<Shape> kStartsAttr{"starts"};
+constexpr AttributeKey<Extents> kStepsAttr{"steps"};
+
 std::vector<TensorType> with_declared_shape(const Node& node) {
-  return {{node.inputs[0].dtype(), node.get<Shape>("shape")}};
+  return {{node.inputs[0].dtype(), node.get(kShapeAttr)}};
 }
 
 /// Of two sizes that must be equal, the plainer one goes on.
@@ -35,16 +36,16 @@ const OpDef kSlice{
         [](const ReferenceCall& call) {
           if (element_count(call.shape()) == 0) return std::vector{Tensor(call.inputs[0].dtype(), call.shape())};
           Strided source = Strided::dense(call.inputs[0].shape());
-          source.offset = source.at(call.extents("starts"));
-          const auto& steps = call.node.get<Extents>("steps");
+          source.offset = source.at(call.extents(kStartsAttr));
+          const auto& steps = call.node.get(kStepsAttr);
           for (std::size_t axis = 0; axis < steps.size(); ++axis) source.strides[axis] *= steps[axis];
           return std::vector{gather_elements(call.shape(), call.inputs[0], source)};
         },
     .source_index =
         [](const Node& node, const Shape& index) {
-          Shape source = node.get<Shape>("starts");
+          Shape source = node.get(kStartsAttr);
           for (std::size_t axis = 0; axis < source.size(); ++axis) {
-            source[axis] += index[axis] * node.get<Extents>("steps")[axis];
+            source[axis] += index[axis] * node.get(kStepsAttr)[axis];
           }
           return source;
         },
@@ -85,16 +86,15 @@ const OpDef kTranspose{
     .name = "transpose",
     .kind = OpKind::view,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.inputs[0].dtype(), permuted(node.inputs[0].shape(), node.get<Extents>("order"))}};
+      return {{node.inputs[0].dtype(), permuted(node.inputs[0].shape(), node.get(kOrderAttr))}};
     },
     .reference =
         [](const ReferenceCall& call) {
-          const Extents strides =
-              permuted(Strided::dense(call.inputs[0].shape()).strides, call.node.get<Extents>("order"));
+          const Extents strides = permuted(Strided::dense(call.inputs[0].shape()).strides, call.node.get(kOrderAttr));
           return std::vector{gather_elements(call.shape(), call.inputs[0], {0, strides})};
         },
     .source_index = [](const Node& node,
-                       const Shape& index) { return permuted(index, inverse_order(node.get<Extents>("order"))); },
+                       const Shape& index) { return permuted(index, inverse_order(node.get(kOrderAttr))); },
 };
 
 Value reshape(Value x, const Shape& shape) {
@@ -102,15 +102,15 @@ Value reshape(Value x, const Shape& shape) {
   for (const Dim& extent : shape) x.graph().require_at_most(0, extent, message);
   x.graph().require_equal(product(x.shape()), product(shape), message);
   if (x.is(kReshape)) x = x.node().inputs[0];
-  return x.shape() == shape ? x : x.graph().add({&kReshape, {x}, {{"shape", shape}}}).output();
+  return x.shape() == shape ? x : x.graph().add({&kReshape, {x}, {{kShapeAttr, shape}}}).output();
 }
 
 Value transpose(Value x, const Extents& order) {
   if (!std::ranges::is_permutation(order, identity_order(x.rank()))) {
     throw UserError("[{}] is not an order of the axes of {}", join(order, ","), x.type().str());
   }
-  if (x.is(kTranspose)) return transpose(x.node().inputs[0], permuted(x.node().get<Extents>("order"), order));
-  return std::ranges::is_sorted(order) ? x : x.graph().add({&kTranspose, {x}, {{"order", order}}}).output();
+  if (x.is(kTranspose)) return transpose(x.node().inputs[0], permuted(x.node().get(kOrderAttr), order));
+  return std::ranges::is_sorted(order) ? x : x.graph().add({&kTranspose, {x}, {{kOrderAttr, order}}}).output();
 }
 
 Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step) {
@@ -127,13 +127,13 @@ Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t 
   starts[axis] = start;
   shape[axis] = count;
   steps[axis] = provably_at_most(count, 1) ? 1 : step;
-  return x.graph().add({&kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}}}).output();
+  return x.graph().add({&kSlice, {x}, {{kStartsAttr, starts}, {kStepsAttr, steps}, {kShapeAttr, shape}}}).output();
 }
 
 Value broadcast(Value x, const Shape& shape) {
   x = ready_to_broadcast(with_rank(x, static_cast<int>(shape.size())), shape);
   const Shape result = broadcast_shape(x.graph(), x.shape(), shape);
-  return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{"shape", result}}}).output();
+  return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{kShapeAttr, result}}}).output();
 }
 
 Value with_rank(Value x, int rank) {

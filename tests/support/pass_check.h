@@ -1,0 +1,25 @@
+// Tests of one pass, which show its IR before and after.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "support/random_graph.h"
+
+namespace planish::test {
+
+using GraphPass = std::function<graph::GraphPtr(const graph::Graph&)>;
+
+/// Compares two texts line by line, leaving aside blank lines and the indentation that all lines share.
+testing::AssertionResult same_text(const std::string& actual, const std::string& expected);
+
+/// Whether `network` prints as `before`, `pass` makes a valid graph of it that prints as `after`, and the interpreter
+/// gives both the same outputs, to within `tolerance` times the largest.
+testing::AssertionResult rewrites(const GraphPass& pass, const Case& network, const std::string& before,
+                                  const std::string& after, double tolerance = 0);
+
+/// The same for a graph that the pass must not change.
+inline testing::AssertionResult keeps(const GraphPass& pass, const Case& network, const std::string& text) {
+  return rewrites(pass, network, text, text);
+}
+
+}  // namespace planish::test
