@@ -20,7 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (folder.empty()) {
       importer::parse_input_shape(input.substr(0, 100));
     } else {
-      verify(*importer::load_model(source).graph);
+      verify(*importer::import_graph(importer::find_model(source)).graph);
     }
   } catch (const UserError&) {
     return 0;

@@ -21,7 +21,6 @@ struct JsonMessages {
   std::string text;
 };
 using Request = std::variant<std::string, Tokens, JsonMessages>;
-using Stops = std::variant<std::string, std::vector<std::string>>;
 
 constexpr std::chrono::milliseconds kPatience(10);
 
@@ -125,12 +124,12 @@ void def_sampling(nb::class_<LanguageModel>& type, const char* name, const char*
       name,
       [body](const LanguageModel& self, const Input& prompt, Count max_tokens, Real temperature, Count top_k,
              Real top_p, Real min_p, Real repeat_penalty, Count repeat_window, std::optional<std::uint64_t> seed,
-             const Stops& stop, bool ignore_model_settings) {
-        return body(self, to_request(prompt),
-                    {max_tokens.value_or(kModelDefault), temperature.value_or(kModelDefault),
-                     top_k.value_or(kModelDefault), top_p.value_or(kModelDefault), min_p.value_or(kModelDefault),
-                     repeat_penalty.value_or(kModelDefault), repeat_window.value_or(kModelDefault), seed,
-                     stop.index() == 0 ? std::vector{std::get<0>(stop)} : std::get<1>(stop), ignore_model_settings});
+             const OneOrMore& stop, bool ignore_model_settings) {
+        return body(
+            self, to_request(prompt),
+            {max_tokens.value_or(kModelDefault), temperature.value_or(kModelDefault), top_k.value_or(kModelDefault),
+             top_p.value_or(kModelDefault), min_p.value_or(kModelDefault), repeat_penalty.value_or(kModelDefault),
+             repeat_window.value_or(kModelDefault), seed, as_list(stop), ignore_model_settings});
       },
       nb::arg(input), nb::kw_only(), "max_tokens"_a = nb::none(), "temperature"_a = nb::none(), "top_k"_a = nb::none(),
       "top_p"_a = nb::none(), "min_p"_a = nb::none(), "repeat_penalty"_a = nb::none(), "repeat_window"_a = nb::none(),
@@ -212,10 +211,13 @@ void bind_language(nb::module_& package) {
   package.def(
       "load_language_model",
       [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads,
-         const std::optional<std::filesystem::path>& params) {
-        return load_language_model(source, {context, exact, threads, params.value_or("")});
+         const std::optional<std::filesystem::path>& params, const std::string& target, const std::string& optimize,
+         const OneOrMore& libs, int opt_level) {
+        return load_language_model(
+            source, {context, exact, threads, params.value_or(""), target, optimize, as_list(libs), opt_level});
       },
       "source"_a, nb::kw_only(), "context"_a = 0, "exact"_a = false, "threads"_a = 0, "params"_a = nb::none(),
+      "target"_a = "native", "optimize"_a = "speed", "libs"_a = nb::tuple(), "opt_level"_a = 3,
       nb::call_guard<nb::gil_scoped_release>(),
       "Opens a GGUF or GGML file, a Hugging Face folder, hf:OWNER/NAME[/FILE] or a compiled library.");
 }

@@ -11,6 +11,7 @@ namespace {
 
 using Path = std::filesystem::path;
 using Shapes = decltype(CompileOptions::shape);
+using FreeSizes = std::map<std::string, std::int64_t>;
 
 struct Source : nb::object {
   NB_OBJECT_DEFAULT(Source, object, "str | os.PathLike[str] | collections.abc.Callable[..., typing.Any]", is_anything)
@@ -148,26 +149,25 @@ auto with_function(nb::handle function, nb::handle given, const Use& use) {
   return without_gil([&] { return use(traced, inputs); });
 }
 
-Model compile_any(const Source& source, nb::handle inputs, const std::optional<Shapes>& shape,
-                  const std::optional<Path>& weights, const std::string& target, const std::string& precision,
-                  const std::string& optimize, bool exact,
-                  const std::variant<std::string, std::vector<std::string>>& libs, int opt_level,
-                  const std::string& name, int threads, std::int64_t context, int device, const Calibration& calibrate,
-                  bool untuned) {
-  const CompileOptions options{shape.value_or(Shapes()),
-                               weights.value_or(""),
-                               target,
-                               precision,
-                               optimize,
-                               exact,
-                               libs.index() == 0 ? std::vector{std::get<0>(libs)} : std::get<1>(libs),
-                               opt_level,
-                               name,
-                               threads,
-                               context,
-                               device,
-                               calibrate.read(),
-                               untuned};
+/// Defines a function whose parameters are `Leading`, which `names` describe, and then the keywords of CompileOptions.
+template <class... Leading, class Body, class... Names>
+void def_compiling(nb::module_& package, const char* function, const char* help, Body body, const Names&... names) {
+  package.def(
+      function,
+      [body](Leading... leading, const std::optional<Shapes>& shape, const std::optional<Path>& weights,
+             const std::string& target, const std::string& precision, const std::string& optimize, bool exact,
+             const OneOrMore& libs, int opt_level, const std::string& name, int threads, std::int64_t context,
+             int device, const Calibration& calibrate, bool untuned) {
+        return body(leading..., CompileOptions{shape.value_or(Shapes()), weights.value_or(""), target, precision,
+                                               optimize, exact, as_list(libs), opt_level, name, threads, context,
+                                               device, calibrate.read(), untuned});
+      },
+      names..., "shape"_a = nb::none(), "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32",
+      "optimize"_a = "speed", "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "",
+      "threads"_a = 0, "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false, help);
+}
+
+Model compile_any(const Source& source, nb::handle inputs, const CompileOptions& options) {
   if (source.is_function())
     return with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       return compile(function, examples, options);
@@ -177,9 +177,12 @@ Model compile_any(const Source& source, nb::handle inputs, const std::optional<S
 }
 
 void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
-              const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate) {
-  const CompileOptions options{
-      .shape = shape.value_or(Shapes()), .weights = weights.value_or(""), .calibrate = calibrate.read()};
+              const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate,
+              std::int64_t context) {
+  const CompileOptions options{.shape = shape.value_or(Shapes()),
+                               .weights = weights.value_or(""),
+                               .context = context,
+                               .calibrate = calibrate.read()};
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       pack(function, examples, library, params, options);
@@ -189,9 +192,7 @@ void pack_any(const Source& source, const Path& library, const Path& params, nb:
   }
 }
 
-}  // namespace
-
-void bind_models(nb::module_& package) {
+void bind_reports(nb::module_& package) {
   nb::class_<OutputError>(package, "OutputError", "An output against the same in f32, in the sample where it is worst.")
       .def_ro("name", &OutputError::name)
       .def_ro("cosine", &OutputError::cosine)
@@ -200,6 +201,24 @@ void bind_models(nb::module_& package) {
         return nb::str("OutputError({!r}, cosine={:.6f}, largest_error={:.2g})")
             .format(self.name, self.cosine, self.largest_error);
       });
+  nb::class_<PrecisionReport>(package, "PrecisionReport", "What bf16 or int8 did to a model.")
+      .def_ro("products", &PrecisionReport::products)
+      .def_ro("low_precision_products", &PrecisionReport::low_precision_products)
+      .def_ro("samples", &PrecisionReport::samples, "With 0, the errors were measured on generated inputs.")
+      .def_ro("outputs", &PrecisionReport::outputs)
+      .def_ro("unmeasured", &PrecisionReport::unmeasured, "Why `outputs` is empty, if the measurement failed.");
+  nb::class_<LibraryReport>(package, "LibraryReport", "What compile_library wrote.")
+      .def_ro("header", &LibraryReport::header)
+      .def_ro("bytes", &LibraryReport::bytes)
+      .def_ro("graph_json", &LibraryReport::graph_json)
+      .def_ro("tuned_layers", &LibraryReport::tuned_layers)
+      .def_ro("precision", &LibraryReport::precision, "None for f32.");
+}
+
+}  // namespace
+
+void bind_models(nb::module_& package) {
+  bind_reports(package);
   nb::class_<Model, Module>(package, "Model", "A Module that still knows what it was compiled from.")
       .def("measure_error", &Model::measure_error, nb::call_guard<nb::gil_scoped_release>(),
            "What the precision costs, on the samples of `calibrate`, or without those on generated inputs.")
@@ -230,13 +249,32 @@ void bind_models(nb::module_& package) {
 
   package.def("compile", compile_lazily, "source"_a,
               "Without example inputs, a function of lazy arrays runs as it is, since those fuse anyway.");
-  package.def("compile", compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(),
-              "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32", "optimize"_a = "speed",
-              "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "", "threads"_a = 0,
-              "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false,
-              "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.");
+  def_compiling<const Source&, nb::handle>(
+      package, "compile", "Compiles a model, or a function of lazy arrays for the shapes of its example inputs.",
+      compile_any, "source"_a, "inputs"_a = nb::none(), nb::kw_only());
+  def_compiling<const Path&, const Path&, const std::optional<Path>&, const std::optional<Path>&, bool>(
+      package, "compile_library", "Compiles a model straight into a .so, .a or .o and its header, and loads nothing.",
+      [](const Path& source, const Path& path, const std::optional<Path>& graph, const std::optional<Path>& params,
+         bool system_lib, const CompileOptions& options) {
+        const ExportOptions files{.graph = graph.value_or(""), .params = params.value_or(""), .system_lib = system_lib};
+        return without_gil([&] { return compile_library(source, path, options, files); });
+      },
+      "source"_a, "path"_a, nb::kw_only(), "graph"_a = nb::none(), "params"_a = nb::none(), "system_lib"_a = false);
+  def_compiling<const Path&, const std::optional<Path>&>(
+      package, "load_model", "Opens a compiled library, or compiles any other model to run here.",
+      [](const Path& source, const std::optional<Path>& params, const CompileOptions& options) {
+        return without_gil([&] { return load_model(source, options, params.value_or("")); });
+      },
+      "source"_a, nb::kw_only(), "params"_a = nb::none());
+  package.def(
+      "load_picture",
+      [](const Module& model, const std::string& input, const Path& path, const std::optional<FreeSizes>& sizes) {
+        return to_numpy(without_gil([&] { return load_picture(model, input, path, sizes.value_or(FreeSizes())); }));
+      },
+      "model"_a, "input"_a, "path"_a, "sizes"_a = nb::none(),
+      "A picture, prepared for the named input as the model's files said. `sizes` gives values to its free sizes.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
-              "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(),
+              "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(), "context"_a = 0,
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph.");
   package.def("is_available", is_available, "name"_a,

@@ -26,8 +26,8 @@ void bind_memory(nb::module_ m) {
 void bind_package(nb::module_& package) {
   package.doc() = "A model compiler and tensor runtime.";
   const nb::module_ runtime = nb::module_::import_("planish_runtime");
-  for (const char* name : {"Dtype", "Error", "Module", "SystemLibrary", "TensorInfo", "load_module", "system_lib",
-                           "DeviceArray", "DeviceInfo", "devices", "to_device"})
+  for (const char* name : {"Dtype", "Error", "Module", "SystemLibrary", "TensorInfo", "Timing", "load_module",
+                           "system_lib", "DeviceArray", "DeviceInfo", "devices", "to_device"})
     package.attr(name) = runtime.attr(name);
   for (const nb::handle dtype : runtime.attr("Dtype")) package.attr(dtype.attr("name")) = dtype;
   add_exception<IndexError>(package, "ArrayIndexError",

@@ -84,10 +84,10 @@ nb::object call_on_device(const Module& module, const nb::args& arguments) {
   return nb::none();
 }
 
-Outputs run_given(const Module& module, const Inputs& given) {
+/// The values of `given` in the order of the model's inputs. They are valid as long as `given` is.
+std::vector<nb::handle> in_order(const Module& module, const nb::dict& given) {
   std::vector<nb::handle> values(module.inputs().size());
-  const nb::dict all = as_dict(given);
-  for (const auto& [name, value] : all) {
+  for (const auto& [name, value] : given) {
     std::string_view text;
     if (!nb::try_cast(name, text)) refuse_type(name, "the name of an input", "str");
     values[module.input_index(text)] = value;
@@ -96,11 +96,28 @@ Outputs run_given(const Module& module, const Inputs& given) {
     if (!values[i].is_valid())
       throw Error("input '" + module.inputs()[i].name + "' is missing; expected " + module.inputs()[i].type());
   }
-  if (stays_on_device(module, values)) return named(module, run_on_device(module, values));
+  return values;
+}
+
+std::vector<NDArray> import_inputs(const Module& module, const std::vector<nb::handle>& values) {
   std::vector<NDArray> inputs;
   inputs.reserve(values.size());
   for (const nb::handle value : values) inputs.push_back(import_input(module, inputs.size(), value));
+  return inputs;
+}
+
+Outputs run_given(const Module& module, const Inputs& given) {
+  const nb::dict all = as_dict(given);
+  const std::vector<nb::handle> values = in_order(module, all);
+  if (stays_on_device(module, values)) return named(module, run_on_device(module, values));
+  const std::vector<NDArray> inputs = import_inputs(module, values);
   return named(module, without_gil([&] { return module(inputs); }));
+}
+
+Timing benchmark(const Module& module, const Inputs& given, double seconds, bool profile) {
+  const nb::dict all = as_dict(given);
+  const std::vector<NDArray> inputs = import_inputs(module, in_order(module, all));
+  return without_gil([&] { return module.benchmark(inputs, seconds, profile); });
 }
 
 Outputs run_set(Module& module, const nb::kwargs& inputs) {
@@ -190,6 +207,12 @@ void bind_types(nb::module_& package) {
           },
           nb::sig("def shape(self) -> tuple[int | str, ...]"), "A free size is its name.")
       .def("__repr__", [](const TensorInfo& info) { return info.name + ": " + info.type(); });
+
+  nb::class_<Timing>(package, "Timing")
+      .def_ro("runs", &Timing::runs)
+      .def_ro("median_seconds", &Timing::median_seconds)
+      .def_ro("min_seconds", &Timing::min_seconds)
+      .def_ro("step_seconds", &Timing::step_seconds, "With a profile, the median of each of the graph JSON's steps.");
 }
 
 void bind_module(nb::module_& package) {
@@ -199,6 +222,9 @@ void bind_module(nb::module_& package) {
       .def_prop_ro("outputs", &Module::outputs, nb::rv_policy::copy)
       .def_prop_ro("graph_json", &Module::graph_json)
       .def_prop_ro("device", &Module::device, "'cpu', or a name as devices() gives.")
+      .def_prop_ro("has_weights", &Module::has_weights, "False until a library's parameter file is loaded.")
+      .def("benchmark", benchmark, "inputs"_a, nb::kw_only(), "seconds"_a = 1.0, "profile"_a = false,
+           "Warms up, and then times runs for `seconds`, as `planish bench` does.")
       .def("with_threads", &Module::with_threads, "threads"_a,
            "Another module, which shares this one's code and weights.")
       .def("__reduce__", reduce)

@@ -50,6 +50,12 @@ nb::object numpy_dtype(Dtype dtype);
 inline nb::dict as_dict(nb::handle mapping) {
   return nb::borrow<nb::dict>(PyDict_CheckExact(mapping.ptr()) ? nb::borrow(mapping) : nb::dict().type()(mapping));
 }
+/// A keyword that takes one string, or a list of them.
+using OneOrMore = std::variant<std::string, std::vector<std::string>>;
+inline std::vector<std::string> as_list(const OneOrMore& given) {
+  return given.index() == 0 ? std::vector{std::get<0>(given)} : std::get<1>(given);
+}
+
 inline std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 [[noreturn]] void refuse_type(nb::handle given, std::string_view role, std::string_view expected);
 

@@ -99,6 +99,8 @@ class LanguageModel {
   /// Safe in any thread or signal handler.
   void cancel() const noexcept;
 
+  detail::LanguageState& state() const { return *state_; }
+
  private:
   std::shared_ptr<detail::LanguageState> state_;
 };

@@ -8,7 +8,7 @@
 namespace planish {
 
 namespace detail {
-struct Program;
+struct Compilation;
 }
 
 /// A number, or the name of a size that stays free.
@@ -53,7 +53,7 @@ struct ExportOptions {
 /// A Module that still knows what it was compiled from.
 class Model : public Module {
  public:
-  explicit Model(std::shared_ptr<const detail::Program> program);
+  explicit Model(std::shared_ptr<const detail::Compilation> compilation);
 
   /// Writes a shared library, or an archive or object if `path` ends in .a or .o, and a header beside it.
   /// The weights are those that the model was compiled with.
@@ -62,22 +62,59 @@ class Model : public Module {
   /// What the precision costs, on the samples of `calibrate`, or without those on generated inputs.
   std::vector<OutputError> measure_error() const;
 
-  const detail::Program& program() const { return *program_; }
+  const detail::Compilation& compilation() const { return *compilation_; }
 
  private:
-  static Module load(const detail::Program& program);
+  static Module load(const detail::Compilation& compilation);
 
-  std::shared_ptr<const detail::Program> program_;
+  std::shared_ptr<const detail::Compilation> compilation_;
 };
 
 /// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or `zoo:NAME`.
 Model compile(const std::string& source, const CompileOptions& options = {});
 
+/// What bf16 or int8 did to a model.
+struct PrecisionReport {
+  int products = 0;                ///< How many kernel calls multiply matrices or convolve.
+  int low_precision_products = 0;  ///< How many of those do so in the chosen precision.
+  int samples = 0;                 ///< How many samples the errors were measured on. With 0, inputs were generated.
+  std::vector<OutputError> outputs = {};
+  std::string unmeasured = {};  ///< Why `outputs` is empty, if the measurement failed.
+};
+
+struct LibraryReport {
+  std::filesystem::path header;
+  std::uint64_t bytes;
+  std::string graph_json;
+  int tuned_layers;                               ///< How many kinds of layer follow a tuning record.
+  std::optional<PrecisionReport> precision = {};  ///< Absent for f32.
+};
+
+/// Writes what `compile(source, options).export_library(path, files)` writes, but compiles only once and loads nothing.
+/// This is `planish compile`.
+LibraryReport compile_library(const std::string& source, const std::filesystem::path& path,
+                              const CompileOptions& options = {}, const ExportOptions& files = {});
+
+/// Opens `source` if it is a compiled library, which runs its code, and otherwise compiles it to run on this machine.
+/// A library takes only `threads`, `device` and a `shape` that it allows. `params` is a parameter file.
+Module load_model(const std::string& source, const CompileOptions& options = {},
+                  const std::filesystem::path& params = {});
+
+/// Reads a JPEG, PNG, BMP or GIF file, and prepares it for the named input as the model's own files said. `sizes` gives
+/// values to free sizes of that input, by their names. The model's settings decide the others.
+NDArray load_picture(const Module& model, const std::string& input, const std::filesystem::path& path,
+                     const std::map<std::string, std::int64_t>& sizes = {});
+
+/// Each option but `params` means what it does in CompileOptions.
 struct LanguageOptions {
   std::int64_t context = 0;
   bool exact = false;
   int threads = 0;
   std::filesystem::path params = {};  ///< For a library that holds no weights.
+  std::string target = "native";
+  std::string optimize = "speed";
+  std::vector<std::string> libs = {};
+  int opt_level = 3;
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.

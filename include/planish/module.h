@@ -33,6 +33,14 @@ struct LoadOptions {
   int device = 0;                   ///< Which GPU of the kind that it was compiled for.
 };
 
+struct Timing {
+  std::int64_t runs;
+  double median_seconds;
+  double min_seconds;
+  /// If a profile was asked for, the median time of each kernel call, in the order of the graph JSON's "steps".
+  std::vector<double> step_seconds = {};
+};
+
 namespace detail {
 /// What `load_module` would make a module from again.
 struct ModuleParts {
@@ -61,6 +69,8 @@ class Module {
 
   /// Replaces the weights, or throws and keeps the old ones. Runs in progress finish with the old ones.
   void load_params(const File& params);
+  /// False for a library whose weights are in a parameter file, until that is loaded.
+  bool has_weights() const;
 
   /// Another module, which shares this one's code and weights. 0 uses every core that the process may.
   Module with_threads(int threads) const;
@@ -72,6 +82,8 @@ class Module {
   std::vector<NDArray> operator()(const std::vector<NDArray>& inputs) const;
   /// Writes the outputs to the caller's arrays, which may be inputs too.
   void run_into(const std::vector<NDArray>& inputs, const std::vector<NDArray>& outputs) const;
+  /// Warms up, and then times runs for `seconds`, as `planish bench` does. A profile takes as long again.
+  Timing benchmark(const std::vector<NDArray>& inputs, double seconds = 1, bool profile = false) const;
 
   // On a GPU, the calls above copy the inputs there and the outputs back. These two leave both in its memory.
   std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs) const;

@@ -1,32 +1,44 @@
+#include "api/options.h"
+#include "base/usage.h"
 #include "compiler/driver/cache.h"
 #include "import/models/source.h"
-#include "planish/model.h"
 #include "planish/runtime.h"
-#include "run/description.h"
 #include "tasks/state.h"
 
 namespace planish {
+namespace {
+
+compiler::Loaded compile_language_model(const importer::ModelSource& source, const CompileOptions& given) {
+  const compiler::Options options = detail::compiler_options(given);
+  detail::require_loadable(options.code.target);
+  const importer::models::Source model(source);
+  return compiler::load_by_identity(model.identity(given.context), options, [&](compiler::Options& chosen) {
+    chosen.attachment = model.attachment(given.context);
+    return model.graph(given.context);
+  });
+}
+
+}  // namespace
 
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options) {
-  const auto opened = [&](run::Code code, Buffer parameters) {
-    return detail::make_language_model(std::move(code), std::move(parameters), options.threads, source,
-                                       planish_runtime_host());
-  };
-  if (run::is_machine_code(source)) {
-    if (options.context != 0 || options.exact)
-      throw UserError("{} is compiled already, so context and exact cannot apply", source);
-    return opened(run::open_code(source), run::map_parameters(options.params));
+  const CompileOptions given{.target = options.target,
+                             .optimize = options.optimize,
+                             .exact = options.exact,
+                             .libs = options.libs,
+                             .opt_level = options.opt_level,
+                             .threads = options.threads,
+                             .context = options.context};
+  const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
+  compiler::Loaded loaded;
+  if (found.kind == importer::ModelKind::library) {
+    detail::check_for_library(found, given);
+    loaded = {run::open_code(found.file), run::map_parameters(options.params)};
+  } else if (options.params.empty()) {
+    loaded = compile_language_model(found, given);
+  } else {
+    throw UsageError("{} is for a compiled library, which {} is not", option_name("params"), source);
   }
-  if (!options.params.empty()) throw UserError("a parameter file is for a compiled library, which {} is not", source);
-  const auto [code, parameters] = [&] {
-    const importer::models::Source model(source);
-    return compiler::load_by_identity(model.identity(options.context), {.code = {find_target("native"), options.exact}},
-                                      [&](compiler::Options& chosen) {
-                                        chosen.attachment = model.attachment(options.context);
-                                        return model.graph(options.context);
-                                      });
-  }();
-  return opened(code, parameters);
+  return detail::make_language_model(loaded.code, loaded.parameters, options.threads, source, planish_runtime_host());
 }
 
 }  // namespace planish

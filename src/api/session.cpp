@@ -3,7 +3,7 @@
 #include <list>
 #include <mutex>
 
-#include "api/program.h"
+#include "api/compilation.h"
 #include "base/fork.h"
 #include "base/text.h"
 #include "import/model.h"
@@ -21,11 +21,21 @@ using Feeds = std::map<std::string, Value>;
 using Sequence = std::vector<NDArray>;
 using Kind = file::Type::Kind;
 
-file::Model read_model(const File& model) {
+/// A model that is given as bytes has no name, and no files around it.
+importer::ModelSource source_of(const File& model, const CompileOptions& options) {
+  if (!options.weights.empty() || options.context != 0)
+    throw UserError("a session runs an ONNX file, which has its own weights; leave out weights and context");
+  const auto* path = std::get_if<std::filesystem::path>(&model);
+  if (!path) return {{}, importer::ModelKind::onnx};
+  importer::ModelSource source = importer::find_model(*path);
+  if (source.file.empty()) throw UserError("{} is not an ONNX model; name an ONNX file, or use compile", source.name);
+  return source;
+}
+
+file::Model read_model(const File& model, const importer::ModelSource& source) {
   if (const auto* bytes = std::get_if<std::span<const std::byte>>(&model))
     return io::read_onnx_model(io::Source("the model's bytes", Buffer::copy_of(*bytes)), "", false);
-  const std::string source = std::get<std::filesystem::path>(model);
-  return io::read_onnx_model(importer::single_file(source).value_or(source));
+  return io::read_onnx_model(source.file);
 }
 
 std::string type_text(const file::Type& type) {
@@ -144,7 +154,7 @@ struct Variant {
   /// Whether the inputs fit the file's fixed sizes, but not what the library assumes of its free ones: that those of
   /// one name are equal, and that none is a 1 that broadcasts.
   bool assumes_too_much(const Feeds& feeds) const {
-    const graph::Graph& graph = *model.program().graph;
+    const graph::Graph& graph = *model.compilation().graph;
     const std::vector<NDArray> tensors = arguments(feeds);
     SizeValues sizes;
     bool disagree = false;
@@ -166,14 +176,15 @@ struct Variant {
 
 class InferenceSession::State {
  public:
-  State(const File& file, CompileOptions options) : model_(read_model(file)), options_(std::move(options)) {
+  State(const File& file, CompileOptions options)
+      : source_(source_of(file, options)), model_(read_model(file, source_)), options_(std::move(options)) {
     declared_ = onnx::true_inputs(model_);
     inputs = described(declared_);
     outputs = described(model_.graph.outputs);
     metadata = {
         model_.producer_name, model_.graph.name, model_.doc_string, {model_.metadata.begin(), model_.metadata.end()}};
     try {
-      compiled({detail::chosen_shapes(options_)});
+      compiled({detail::import_options(options_).shapes});
     } catch (const onnx::NeedsInputs& need) {
       note(need);
     }
@@ -199,7 +210,7 @@ class InferenceSession::State {
   std::vector<NodeArg> outputs;
   ModelMetadata metadata;
 
-  DeviceKind device_kind() const { return find_target(options_.target).gpu.kind; }
+  DeviceKind device_kind() const { return detail::compiler_options(options_).code.target.gpu.kind; }
 
  private:
   /// Compiling happens under the lock, so `fork` must wait for it. A GPU serves no child anyway.
@@ -221,7 +232,7 @@ class InferenceSession::State {
   }
 
   onnx::Specialisation specialisation(const Feeds& feeds, bool pins_shapes) const {
-    onnx::Specialisation known{detail::chosen_shapes(options_)};
+    onnx::Specialisation known{detail::import_options(options_).shapes};
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::string& name = inputs[i].name;
       const auto given = feeds.find(name);
@@ -271,16 +282,19 @@ class InferenceSession::State {
       return variants_.front();
     }
     onnx::Imported imported = onnx::import_model(model_, known);
-    const auto program = std::make_shared<detail::Program>(std::move(imported.graph), options_);
+    importer::ModelGraph model{std::move(imported.graph)};
+    if (options_.precision != "f32") model.pictures = picture_settings_for(*model.graph, source_);
+    const auto compilation = std::make_shared<detail::Compilation>(std::move(model), options_);
     // Each variant reads the files of samples again, and must be calibrated as the others were.
-    if (!variants_.empty() && !std::ranges::equal(program->sources, variants_.front().model.program().sources,
+    if (!variants_.empty() && !std::ranges::equal(compilation->sources, variants_.front().model.compilation().sources,
                                                   &FileStamp::is_same_version, &OpenedFile::stamp, &OpenedFile::stamp))
       throw UserError("a file of `calibrate` changed after the session was made; make the session again");
-    variants_.push_front({key, Model(program), imported.outputs});
+    variants_.push_front({key, Model(compilation), imported.outputs});
     if (variants_.size() > kMostVariants) variants_.pop_back();
     return variants_.front();
   }
 
+  importer::ModelSource source_;
   file::Model model_;
   CompileOptions options_;
   std::vector<file::ValueInfo> declared_;

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/usage.h"
 
 namespace planish {
 
 /// An output would replace a file that must stay.
-class OverwriteError : public UserError {
+class OverwriteError : public UsageError {
  public:
-  using UserError::UserError;
+  using UsageError::UsageError;
 };
 
 struct OpenedFile {

@@ -6,5 +6,6 @@ add_executable(planish ${sources})
 planish_precompile(planish program)
 planish_group_by_folder(planish)
 target_compile_definitions(planish PRIVATE PLANISH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(planish PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json planish_import planish_tasks
-  planish_verify PkgConfig::EDIT)
+# The public API comes as objects and not as libplanish, since verify, tune and conform need what that library hides.
+target_link_libraries(planish PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json planish_api planish_import
+  planish_module planish_tasks planish_verify PkgConfig::EDIT)

@@ -1,64 +1,39 @@
-#include <chrono>
-
 #include "base/text.h"
 #include "cli/bench_language.h"
-#include "cli/json.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
 #include "compiler/driver/peak.h"
 #include "runtime/os/cpu.h"
 
 namespace planish::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-/// At least a few times, and until `seconds` have passed.
-void repeat_for(double seconds, const std::function<void()>& body) {
-  constexpr int kFewest = 3;
-  constexpr int kMost = 100'000;
-  const auto start = Clock::now();
-  for (int count = 0; count < kFewest || (count < kMost && seconds_since(start) < seconds); ++count) body();
-}
-
-double median(std::vector<double> samples) {
-  const auto middle = samples.begin() + std::ssize(samples) / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
-}
-
 /// A library records its operation counts only for its typical sizes.
-bool runs_at_typical_sizes(const Runner& runner) {
-  const Json& description = runner.description();
-  for (const Json& input : description.at("inputs")) {
-    const Tensor& given =
-        std::ranges::find(runner.inputs(), input.at("name").get<std::string>(), &NamedTensor::name)->tensor;
-    for (int axis = 0; axis < given.rank(); ++axis) {
-      const Json& size = input.at("shape").at(axis);
-      if (size.is_string() && description.at("typical_sizes").at(size.get<std::string>()) != given.shape()[axis])
+bool has_typical_sizes(const Module& model, const Json& description, const std::vector<NDArray>& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorInfo& input = model.inputs()[i];
+    for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
+      if (input.shape[axis] < 0 && description.at("typical_sizes").at(input.dim_names[axis]) != inputs[i].shape[axis])
         return false;
     }
   }
   return true;
 }
 
-void add_profile(Json& report, Runner& runner, double seconds) {
-  Json steps = runner.description().at("steps");
-  std::vector<std::vector<double>> samples(steps.size());
-  repeat_for(seconds, [&] {
-    const std::vector<double> times = runner.session().run_profiled();
-    for (std::size_t i = 0; i < times.size(); ++i) samples[i].push_back(times[i]);
-  });
-  // A GPU's is not measured.
+void add_profile(Json& report, const Module& model, const std::vector<NDArray>& inputs,
+                 const std::vector<double>& step_seconds) {
+  const Json description = Json::parse(model.graph_json());
+  Json steps = description.at("steps");
+  // The peak of a GPU is not measured.
   const double peak =
-      runner.description().value("device", "cpu") != "cpu"
+      model.device() != "cpu"
           ? 0
           : compiler::measure_peak_flops(
-                find_target(runner.description().at("target").get<std::string>()).chosen_here(),
+                find_target(description.at("target").get<std::string>()).chosen_here(),
                 std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
-  const bool counts_apply = runs_at_typical_sizes(runner);
+  const bool counts_apply = has_typical_sizes(model, description, inputs);
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    const double time = median(samples[i]);
+    const double time = step_seconds[i];
     const double flops = steps[i].at("flops");
     steps[i]["median_ms"] = time * 1e3;
     if (!counts_apply) steps[i].erase("flops");
@@ -97,28 +72,24 @@ void print_profile(const Json& report) {
 
 int bench(const BenchArguments& arguments) {
   if (is_for_language(arguments)) return bench_language_model(arguments);
-  Runner runner(arguments, Runner::Missing::is_generated);
-  repeat_for(arguments.seconds / 5, [&] { runner.session().run(); });
-  std::vector<double> times;
-  repeat_for(arguments.seconds, [&] {
-    const auto start = Clock::now();
-    runner.session().run();
-    times.push_back(seconds_since(start) * 1e3);
-  });
-  const std::int64_t threads = arguments.threads > 0 ? arguments.threads : planish_rt_available_cpus();
-  Json report{
-      {"median_ms", median(times)}, {"min_ms", std::ranges::min(times)}, {"runs", times.size()}, {"threads", threads}};
-  if (arguments.profile) add_profile(report, runner, arguments.seconds);
+  const Module model = open_model(arguments);
+  const std::vector<NDArray> inputs = read_inputs(arguments, model, MissingInput::is_generated).arrays();
+  const Timing timing = model.benchmark(inputs, arguments.seconds, arguments.profile);
+  const std::int64_t threads = arguments.given.threads > 0 ? arguments.given.threads : planish_rt_available_cpus();
+  Json report{{"median_ms", timing.median_seconds * 1e3},
+              {"min_ms", timing.min_seconds * 1e3},
+              {"runs", timing.runs},
+              {"threads", threads}};
+  if (arguments.profile) add_profile(report, model, inputs, timing.step_seconds);
   if (arguments.json) {
     print_json(report);
     return 0;
   }
   if (arguments.profile) print_profile(report);
-  const std::string device = runner.description().value("device", "cpu");
-  const std::string place = device == "cpu" ? fmt::format("{} thread{}", threads, threads == 1 ? "" : "s")
-                                            : fmt::format("{}:{}, with the copies", device, arguments.device);
-  fmt::print("latency {:.3f} ms (median of {} runs on {}; fastest {:.3f} ms)\n", median(times), times.size(), place,
-             std::ranges::min(times));
+  const std::string place = model.device() == "cpu" ? fmt::format("{} thread{}", threads, threads == 1 ? "" : "s")
+                                                    : model.device() + ", with the copies";
+  fmt::print("latency {:.3f} ms (median of {} runs on {}; fastest {:.3f} ms)\n", timing.median_seconds * 1e3,
+             timing.runs, place, timing.min_seconds * 1e3);
   return 0;
 }
 

@@ -2,14 +2,15 @@
 
 #include <chrono>
 
+#include "api/options.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "cli/json.h"
 #include "cli/language_arguments.h"
+#include "cli/report.h"
 #include "compiler/driver/peak.h"
-#include "import/models/source.h"
 #include "run/description.h"
 #include "runtime/os/cpu.h"
+#include "tasks/state.h"
 
 namespace planish::cli {
 namespace {
@@ -74,10 +75,9 @@ void print_report(const Json& report) {
 
 bool is_for_language(const BenchArguments& arguments) {
   if (arguments.prompt_tokens || arguments.new_tokens || arguments.depth) return true;
-  const std::optional<std::string> file = arguments.file();
-  if (file && run::is_machine_code(*file)) return run::read_description(*file).contains("attachment_bytes");
-  return file ? importer::models::is_model_file(*file)
-              : importer::is_language_repository(arguments.model, {.context = arguments.context});
+  const importer::ModelSource source = detail::find_source(arguments.model, arguments.compile_options());
+  return source.kind == importer::ModelKind::library ? run::read_description(source.file).contains("attachment_bytes")
+                                                     : source.is_language_model();
 }
 
 int bench_language_model(const BenchArguments& arguments) {
@@ -85,10 +85,10 @@ int bench_language_model(const BenchArguments& arguments) {
       0)
     throw UsageError("--prompt-tokens, --new-tokens and --depth cannot be negative");
   if (!arguments.inputs_file.empty() || !arguments.input_files.empty() || !arguments.shapes.empty() ||
-      !arguments.weights.empty())
+      !arguments.given.weights.empty())
     throw UsageError("--inputs, --input, --shape and --weights do not apply to a language model; see --prompt-tokens");
-  const auto state = open_language_model(arguments);
-  tasks::Context& context = state->context();
+  const LanguageModel model = open_language_model(arguments);
+  tasks::Context& context = model.state().context();
   const std::int64_t depth = arguments.depth.value_or(0);
   const std::int64_t prompt = arguments.prompt_tokens.value_or(std::min<std::int64_t>(256, context.length() / 2));
   const std::int64_t fresh = arguments.new_tokens.value_or(std::min<std::int64_t>(64, context.length() / 2));
@@ -107,8 +107,8 @@ int bench_language_model(const BenchArguments& arguments) {
   };
   if (!tokens.empty()) feed(0, depth + std::min<std::int64_t>(prompt + fresh, 1));
 
-  const Json description = Json::parse(state->library().api().info->description);
-  Json report{{"threads", arguments.threads > 0 ? arguments.threads : planish_rt_available_cpus()},
+  const Json description = Json::parse(model.state().library().api().info->description);
+  Json report{{"threads", arguments.given.threads > 0 ? arguments.given.threads : planish_rt_available_cpus()},
               {"depth", depth},
               {"prompt_tokens", prompt},
               {"new_tokens", fresh},

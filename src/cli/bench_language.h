@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/runner.h"
+#include "cli/model_arguments.h"
 
 namespace planish::cli {
 

@@ -7,31 +7,15 @@
 #include <variant>
 #include <vector>
 
-#include "base/error.h"
+#include "base/usage.h"
 
 namespace planish::cli {
-
-/// Arguments that parse but make no sense. Exits with 2.
-class UsageError : public UserError {
- public:
-  using UserError::UserError;
-};
-
-/// Calls `use`, and blames the option that `prefix` names for any UserError.
-template <class Use>
-auto as_usage(std::string_view prefix, const Use& use) {
-  try {
-    return use();
-  } catch (const UserError& error) {
-    throw UsageError("{}{}", prefix, error.what());
-  }
-}
 
 /// Options are described as data so that only main.cpp pays for compiling the parser.
 struct Option {
   std::string names;  ///< "-o,--output", or "MODEL" for a positional argument.
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*, std::optional<std::int64_t>*,
-               std::optional<double>*, std::optional<std::string>*>
+  std::variant<bool*, int*, std::int64_t*, double*, std::string*, std::vector<std::string>*,
+               std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*>
       target;
   std::string help;
   std::string value_name = {};

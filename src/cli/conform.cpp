@@ -1,18 +1,21 @@
+#include "api/options.h"
 #include "base/text.h"
-#include "cli/runner.h"
+#include "cli/model_arguments.h"
+#include "cli/report.h"
 #include "verify/conformance.h"
 
 namespace planish::cli {
 namespace {
 
-int conform(const RunArguments& arguments) {
-  const compiler::Options options = arguments.runnable_options({});
+int conform(const ModelArguments& arguments) {
+  const compiler::Options options = detail::compiler_options(arguments.compile_options());
+  detail::require_loadable(options.code.target);
   if (!options.code.target.runs_here())
     throw UserError("this CPU cannot run {}, which needs {}", options.code.target.name,
                     join(options.code.target.features, " "));
   constexpr std::string_view kRow = "{:<18}{:<6}{:<17}{:>7}{:>15}\n";
   if (!arguments.json) fmt::print(kRow, "operator", "type", "form", "passed", "of the bound");
-  nlohmann::ordered_json rows = nlohmann::ordered_json::array();
+  Json rows = Json::array();
   int tests = 0;
   int failed = 0;
   verify::check_conformance(options, [&](const verify::Conformance& row) {
@@ -42,13 +45,11 @@ int conform(const RunArguments& arguments) {
 }  // namespace
 
 Command conform_command() {
-  const auto arguments = std::make_shared<RunArguments>();
-  std::vector<Option> options = arguments->options_and({});
-  std::erase_if(options, [](const Option& option) {
-    return std::ranges::count(std::array{"--target", "--exact", "--opt-level", "--json"}, option.names) == 0;
-  });
+  const auto arguments = std::make_shared<ModelArguments>();
   return {"conform", "Run the kernels on TOSA's test data, under its error bounds",
-          "planish conform --target x86-64-v3", options, [arguments] { return conform(*arguments); }};
+          "planish conform --target x86-64-v3",
+          only(arguments->options_and({}), {"--target", "--exact", "--opt-level", "--json"}),
+          [arguments] { return conform(*arguments); }};
 }
 
 }  // namespace planish::cli

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/inspect_tensors.h"
-#include "import/model.h"
+#include "import/model_source.h"
 #include "import/models/importers.h"
 #include "import/models/source.h"
 #include "io/progress_bar.h"
@@ -63,14 +63,6 @@ std::uint64_t parse_shard_size(const std::string& text) {
   throw UsageError("--shard-size takes a size such as 500MB or 5GB, not '{}'", text);
 }
 
-io::Format output_format(const ConvertArguments& arguments) {
-  try {
-    return io::format_for(arguments.output);
-  } catch (const io::FormatError& error) {
-    throw UsageError("{}", error.what());
-  }
-}
-
 io::TensorFile select(io::TensorFile file, const std::vector<std::string>& names) {
   if (names.empty()) return file;
   io::TensorFile chosen = file.without_tensors();
@@ -82,20 +74,20 @@ io::TensorFile select(io::TensorFile file, const std::vector<std::string>& names
 
 bool is_mix(const std::string& name) { return std::ranges::count(importer::models::mix_names(), lower_case(name)) > 0; }
 
-/// IN with GGUF's names and keys, if it is a language model that can be run. Otherwise it is converted as the tensors
-/// that it is, unless only a model makes sense.
-std::optional<io::TensorFile> as_language_model(const ConvertArguments& arguments, std::vector<std::string>& notes) {
-  namespace llm = importer::models;
-  const std::string& input = arguments.input;
-  std::error_code absent;
-  const std::optional<std::string> file = importer::single_file(input);
-  const bool is_folder = std::filesystem::exists(input + "/config.json", absent);
-  const bool needs_model = is_mix(arguments.quantize) || (input.starts_with(importer::kHubPrefix) && !file) ||
-                           (is_folder && importer::models::describes_known_model(input + "/config.json"));
-  const bool is_legacy = importer::models::is_legacy_file(input);
-  const bool recasts_gguf = !is_legacy && file && importer::models::is_model_file(*file) &&
-                            !(arguments.quantize.empty() && arguments.dtype.empty());
-  if (!needs_model && !is_folder && !is_legacy && !recasts_gguf) return std::nullopt;
+/// Gives IN with GGUF's names and keys if it is a language model that can be run. Gives nothing if its tensors should
+/// be converted as they are, and throws if IN or the options make sense only for a model.
+std::optional<io::TensorFile> as_language_model(const ConvertArguments& arguments, const importer::ModelSource& input,
+                                                std::vector<std::string>& notes) {
+  using importer::ModelKind;
+  const bool is_repository = input.kind == ModelKind::hugging_face;
+  const bool is_on_hub = input.name.starts_with(importer::kHubPrefix);
+  const std::optional<std::string> config =
+      is_repository && !is_on_hub ? input.repository("config.json") : std::nullopt;
+  const bool is_folder = config.has_value();
+  const bool needs_model = is_mix(arguments.quantize) || (is_repository && is_on_hub) ||
+                           (config && importer::models::describes_known_model(*config));
+  const bool recasts_gguf = input.kind == ModelKind::gguf && !(arguments.quantize.empty() && arguments.dtype.empty());
+  if (!needs_model && !is_folder && input.kind != ModelKind::legacy_ggml && !recasts_gguf) return std::nullopt;
   try {
     const importer::models::Source source(input, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
@@ -116,21 +108,22 @@ io::TensorFile converted_input(const ConvertArguments& arguments, io::Format for
   const bool may_rename = format == io::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
   if (is_mix(arguments.quantize) && !may_rename)
     throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
+  const auto input = importer::find_model(arguments.input, {.is_language_model = true});
   std::vector<std::string> notes;
-  if (const auto model = may_rename ? as_language_model(arguments, notes) : std::nullopt) {
+  if (const auto model = may_rename ? as_language_model(arguments, input, notes) : std::nullopt) {
     return convert_for(format, arguments.quantize.empty()
                                    ? importer::models::with_floats(*model, conversion.float_type)
                                    : importer::models::quantized(*model, lower_case(arguments.quantize)));
   }
-  io::TensorFile source = io::open_tensors(importer::single_file(arguments.input).value_or(arguments.input),
-                                           {!arguments.no_mmap, arguments.architecture});
+  io::TensorFile source =
+      io::open_tensors(input.file.empty() ? input.name : input.file, {!arguments.no_mmap, arguments.architecture});
   source.notes.insert(source.notes.end(), notes.begin(), notes.end());
   return convert_for(format, select(source, arguments.tensors), conversion);
 }
 
 int run_convert(const ConvertArguments& arguments) {
   using io::Format;
-  const Format format = output_format(arguments);
+  const Format format = as_usage("", [&] { return io::format_for(arguments.output); });
   const io::Conversion conversion{parse_type("--dtype", arguments.dtype, kFloatTypes),
                                   is_mix(arguments.quantize)
                                       ? std::nullopt

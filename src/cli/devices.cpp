@@ -1,9 +1,9 @@
-
 #include "base/text.h"
-#include "cli/json.h"
-#include "cli/model_arguments.h"
+#include "cli/command.h"
+#include "cli/report.h"
 #include "runtime/os/cpu.h"
 #include "target/gpus.h"
+#include "target/target.h"
 
 namespace planish::cli {
 namespace {

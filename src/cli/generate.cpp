@@ -1,11 +1,13 @@
 // The commands that write text: generate and chat.
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "base/text.h"
 #include "cli/language_arguments.h"
 #include "cli/line_reader.h"
+#include "cli/report.h"
 #include "text/reply_stream.h"
 #include "text/sampler.h"
 
@@ -41,7 +43,7 @@ struct GenerateArguments : RunArguments {
     return language_options_and(*this, std::move(others));
   }
 
-  /// Checked before the model is compiled.
+  /// Throws UsageError for a bad value, so that the user need not wait for the model to compile.
   GenerateOptions generate_options() const {
     GenerateOptions options = sampling;
     if (seed >= 0) options.seed = seed;
@@ -50,7 +52,7 @@ struct GenerateArguments : RunArguments {
   }
 };
 
-/// While it lives, Ctrl-C ends the reply and not the program.
+/// Makes Ctrl-C end the reply and not the program, for as long as this object lives.
 class Interruptible {
  public:
   explicit Interruptible(const LanguageModel& model) {
@@ -70,7 +72,7 @@ class Interruptible {
   void (*before_)(int);
 };
 
-/// A model's text must not drive the terminal, but anywhere else it is passed on as it is.
+/// Writes a piece of a reply. Control characters are escaped only for a terminal, which a model must not drive.
 bool show(std::string_view piece) {
   static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
   const std::string shown = kIsTerminal ? join(split(piece, '\t'), "\t", printable) : std::string(piece);
@@ -82,11 +84,11 @@ Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model,
                  const std::function<Reply(const TextCallback&)>& call) {
   const Interruptible interruptible(model);
   Reply reply = call(arguments.json ? TextCallback() : show);
-  const nlohmann::ordered_json report{{"text", reply.text},
-                                      {"ids", reply.tokens},
-                                      {"finish_reason", reply.finish_reason},
-                                      {"prompt_tokens", reply.prompt_tokens},
-                                      {"reused_tokens", reply.reused_tokens}};
+  const Json report{{"text", reply.text},
+                    {"ids", reply.tokens},
+                    {"finish_reason", reply.finish_reason},
+                    {"prompt_tokens", reply.prompt_tokens},
+                    {"reused_tokens", reply.reused_tokens}};
   if (!show(arguments.json ? report.dump() + "\n" : "\n") || std::ferror(stdout))
     throw UserError("cannot write to standard output");
   if (reply.finish_reason == "context")
@@ -100,7 +102,7 @@ Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model,
 int generate(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   const std::string prompt = arguments.text.read();
-  LanguageModel model(open_language_model(arguments));
+  LanguageModel model = open_language_model(arguments);
   const Reply reply = reply_with(arguments, model,
                                  [&](const TextCallback& on_text) { return model.generate(prompt, options, on_text); });
   return reply.finish_reason == "cancelled" ? kInterrupted : 0;
@@ -110,7 +112,7 @@ int chat(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   // The reader comes first, so that what is pasted while the model loads is kept whole too.
   LineReader reader;
-  LanguageModel model(open_language_model(arguments));
+  LanguageModel model = open_language_model(arguments);
   const bool is_typed = reader.is_terminal();
   std::vector<Message> messages;
   if (!arguments.system.empty()) messages.push_back({"system", arguments.system});

@@ -1,9 +1,10 @@
 #include <filesystem>
 
+#include "api/options.h"
 #include "base/text.h"
 #include "cli/inspect_tensors.h"
-#include "cli/json.h"
 #include "cli/model_arguments.h"
+#include "cli/report.h"
 #include "compiler/driver/description.h"
 #include "import/onnx/import.h"
 #include "io/tensors/formats.h"
@@ -21,11 +22,9 @@ Json signature_of(const graph::Graph& graph) {
           {"outputs", compiler::describe_tensors(graph.outputs())}};
 }
 
-Json declared_tensors(const io::onnx::Graph& graph, const std::vector<io::onnx::ValueInfo>& values) {
+Json declared_tensors(const std::vector<io::onnx::ValueInfo>& values) {
   Json list = Json::array();
   for (const auto& [name, type] : values) {
-    if (&values == &graph.inputs && std::ranges::count(graph.initializers, name, &io::onnx::Constant::name) > 0)
-      continue;
     const auto size_text = [](const io::onnx::Dimension& size) {
       if (size.value) return std::to_string(*size.value);
       return size.name.empty() ? "?" : size.name;
@@ -41,14 +40,15 @@ Json declared_tensors(const io::onnx::Graph& graph, const std::vector<io::onnx::
 /// A model that cannot be compiled is described as its file declares it, with the reason.
 Json onnx_report(const std::string& path, const InspectArguments& arguments) {
   const io::onnx::Model model = io::read_onnx_model(path);
-  Json report{{"inputs", declared_tensors(model.graph, model.graph.inputs)},
-              {"outputs", declared_tensors(model.graph, model.graph.outputs)}};
+  Json report{{"inputs", declared_tensors(importer::onnx::true_inputs(model))},
+              {"outputs", declared_tensors(model.graph.outputs)}};
   std::map<std::string, int> counts;
   for (const io::onnx::Node& node : model.graph.nodes) ++counts[node.op_type];
   report["operators"] = counts;
   report["unsupported_operators"] = importer::onnx::unsupported_operators(model);
   try {
-    report.update(signature_of(*importer::onnx::import_model(model, {arguments.input_shapes()}).graph));
+    report.update(signature_of(
+        *importer::onnx::import_model(model, {detail::import_options(arguments.compile_options()).shapes}).graph));
   } catch (const UserError& error) {
     report["cannot_compile"] = error.what();
   }
@@ -96,17 +96,20 @@ void inspect_tensors(const std::string& path, const InspectArguments& arguments)
 }
 
 int inspect(const InspectArguments& arguments) {
-  std::error_code not_a_folder;
-  const std::optional<std::string> path =
-      std::filesystem::is_directory(arguments.model, not_a_folder) ? arguments.model : arguments.file();
-  if (!path) {
-    const Json report = signature_of(*arguments.load().graph);
-    (arguments.json ? print_json : print_model)(report);
-  } else if (run::is_machine_code(*path)) {
-    if (!arguments.shapes.empty()) throw UsageError("{} is compiled already, so --shape cannot apply", *path);
-    inspect_library(*path, arguments.json);
+  // A folder on disk is listed as the tensor files that it holds.
+  if (std::error_code absent; std::filesystem::is_directory(arguments.model, absent)) {
+    inspect_tensors(arguments.model, arguments);
+    return 0;
+  }
+  const importer::ModelSource source = importer::find_model(arguments.model);
+  if (source.kind == importer::ModelKind::library) {
+    if (!arguments.shapes.empty()) throw UsageError("{} is compiled already, so --shape cannot apply", source.name);
+    inspect_library(source.file, arguments.json);
+  } else if (!source.file.empty()) {
+    inspect_tensors(source.file, arguments);
   } else {
-    inspect_tensors(*path, arguments);
+    const importer::ModelGraph model = import_graph(source, detail::import_options(arguments.compile_options()));
+    (arguments.json ? print_json : print_model)(signature_of(*model.graph));
   }
   return 0;
 }

@@ -1,26 +1,27 @@
 #include "cli/language_arguments.h"
 
-#include "compiler/driver/cache.h"
-#include "import/models/source.h"
+#include <algorithm>
+#include <array>
+
+#include "api/options.h"
+#include "base/file.h"
 #include "io/read_limits.h"
+#include "io/source.h"
 
 namespace planish::cli {
 
-std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& arguments) {
-  const int threads = arguments.checked_threads();
-  if (arguments.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
-  compiler::Loaded loaded{arguments.open_library(), run::map_parameters(arguments.parameters)};
-  if (!loaded.code) {
-    if (!arguments.parameters.empty())
-      throw UsageError("--params is for a compiled library, which {} is not", arguments.model);
-    const compiler::Options options = arguments.runnable_options({});
-    const importer::models::Source source(arguments.model);
-    loaded = compiler::load_by_identity(source.identity(arguments.context), options, [&](compiler::Options& chosen) {
-      chosen.attachment = source.attachment(arguments.context);
-      return source.graph(arguments.context);
-    });
-  }
-  return std::make_shared<detail::LanguageState>(loaded.code, loaded.parameters, threads, arguments.model);
+LanguageModel open_language_model(const RunArguments& arguments) {
+  const CompileOptions options = arguments.compile_options();
+  if (options.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
+  detail::check_for_language_model(options);
+  return load_language_model(arguments.model, {.context = options.context,
+                                               .exact = options.exact,
+                                               .threads = options.threads,
+                                               .params = arguments.parameters,
+                                               .target = options.target,
+                                               .optimize = options.optimize,
+                                               .libs = options.libs,
+                                               .opt_level = options.opt_level});
 }
 
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {
@@ -30,7 +31,7 @@ std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Op
                               option.names) > 0;
   });
   for (Option& option : options) {
-    // Scripts may give it as f32, the one value that is not refused.
+    // --precision stays for scripts that pass f32, the one value that a language model takes.
     option.is_hidden = option.names == "--precision";
     if (option.names == "MODEL")
       option.help = "A GGUF or GGML file, a compiled language model, a Hugging Face folder or hf:OWNER/NAME[/FILE]";

@@ -1,14 +1,12 @@
 #pragma once
 
-#include "cli/runner.h"
-#include "tasks/state.h"
+#include "cli/model_arguments.h"
 
 namespace planish::cli {
 
-/// MODEL as a language model, compiled unless it is a library or the cache has it.
-std::shared_ptr<detail::LanguageState> open_language_model(const RunArguments& arguments);
+LanguageModel open_language_model(const RunArguments& arguments);
 
-/// The options of a command that runs one.
+/// The options of a command that runs a language model, then `others`.
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others);
 
 /// A text from the command line or from a file.

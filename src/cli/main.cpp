@@ -80,16 +80,15 @@ std::vector<Command> all_commands() {
 int main(int argc, char** argv) {
   using namespace planish;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then an error, as a full disk is.
+  spell_options_as_flags();
   try {
     const InputLog inputs;
     const int status = cli::dispatch(argc, argv);
     if (std::fflush(stdout) != 0) return cli::report(cli::kFailure, "error", "cannot write to standard output");
     return status;
-  } catch (const cli::UsageError& error) {
+  } catch (const UsageError& error) {
     return cli::report(cli::kBadUsage, "error", error.what());
-  } catch (const OverwriteError& error) {
-    return cli::report(cli::kBadUsage, "error", error.what());
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     return cli::report(cli::kFailure, "error", error.what());
   } catch (const std::bad_alloc&) {
     return cli::report(cli::kFailure, "error", "out of memory");

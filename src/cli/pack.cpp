@@ -1,9 +1,6 @@
-#include <nlohmann/json.hpp>
-
-#include "base/input_log.h"
 #include "base/text.h"
 #include "cli/model_arguments.h"
-#include "compiler/driver/calibration.h"
+#include "cli/report.h"
 #include "run/description.h"
 
 namespace planish::cli {
@@ -15,12 +12,8 @@ struct PackArguments : ModelArguments {
 };
 
 int pack(const PackArguments& arguments) {
-  const nlohmann::ordered_json description = run::read_description(arguments.library);
-  OutputFile file(arguments.output);
-  const importer::Model model = arguments.load();
-  compiler::pack(*model.graph, description, file,
-                 compiler::calibrate_for_library(*model.graph, description, arguments.samples(model)));
-  file.commit();
+  const Json description = run::read_description(arguments.library);
+  planish::pack(arguments.model, arguments.library, arguments.output, arguments.compile_options());
   const std::uint64_t bytes = description.at("weight_bytes");
   if (arguments.json) {
     print_json({{"parameters", arguments.output}, {"weight_bytes", bytes}});
@@ -41,8 +34,8 @@ Command pack_command() {
            {"--for", &arguments->library, "The shared library, or its graph file", "FILE", true},
            {"-o,--output", &arguments->output, "The parameter file", "FILE", true},
            {"--shape", &arguments->shapes, "As it was given to compile", "NAME=1x3xHxW"},
-           {"--weights", &arguments->weights, "Weights for a zoo model", "FILE"},
-           {"--context", &arguments->context, "As it was given to compile", "N"},
+           {"--weights", &arguments->given.weights, "Weights for a zoo model", "FILE"},
+           {"--context", &arguments->given.context, "As it was given to compile", "N"},
            {"--calibrate", &arguments->calibrate, "Typical inputs, for a library in int8", "DATA"},
            {"--json", &arguments->json, "Print JSON"}},
           [arguments] { return pack(*arguments); }};

@@ -1,4 +1,5 @@
 #include "cli/language_arguments.h"
+#include "cli/report.h"
 
 namespace planish::cli {
 namespace {
@@ -10,7 +11,7 @@ struct PerplexityArguments : RunArguments {
 
 int measure(const PerplexityArguments& arguments) {
   const std::string text = arguments.text.read();
-  const Perplexity result = LanguageModel(open_language_model(arguments)).perplexity(text, arguments.window);
+  const Perplexity result = open_language_model(arguments).perplexity(text, arguments.window);
   if (arguments.json) {
     print_json({{"perplexity", result.value}, {"scored_tokens", result.scored_tokens}});
   } else {

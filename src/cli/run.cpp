@@ -1,13 +1,15 @@
 #include <cmath>
+#include <numeric>
 
 #include "base/convert.h"
 #include "base/input_log.h"
 #include "base/order.h"
 #include "base/text.h"
-#include "cli/json.h"
-#include "cli/runner.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
 #include "io/media/imagenet.h"
 #include "io/tensors/formats.h"
+#include "run/module/types.h"
 
 namespace planish::cli {
 namespace {
@@ -55,11 +57,14 @@ Json top_classes(std::span<const double> scores, const Json& annotations) {
 int run(const RunCommandArguments& arguments) {
   if (!arguments.output.empty()) io::format_for(arguments.output);
   InputLog::claim(arguments.output);
-  Runner runner(arguments, Runner::Missing::is_an_error);
-  runner.session().run();
-  const std::vector<NamedTensor> outputs = runner.session().outputs();
+  const Module model = open_model(arguments);
+  const RunInputs inputs = read_inputs(arguments, model, MissingInput::is_an_error);
+  std::vector<NamedTensor> outputs;
+  for (const NDArray& output : model(inputs.arrays()))
+    outputs.push_back({model.outputs()[outputs.size()].name, to_tensor(output)});
   if (!arguments.output.empty()) io::save_tensors(arguments.output, outputs);
-  if (runner.has_picture() && runner.description().at("annotations").value("seeded_weights", false)) {
+  const Json annotations = inputs.has_picture ? Json::parse(model.graph_json()).at("annotations") : Json::object();
+  if (annotations.value("seeded_weights", false)) {
     fmt::print(stderr,
                "planish: warning: the weights are random, so the classes mean nothing; try --weights or "
                "hf:timm/resnet18.a1_in1k\n");
@@ -71,8 +76,7 @@ int run(const RunCommandArguments& arguments) {
     const Tensor wide = convert(tensor, DType::f64);
     const std::span<const double> values = wide.values<double>();
     Json& entry = report.emplace_back(Json{{"name", name}, {"type", describe(tensor.dtype(), tensor.shape())}});
-    if (runner.has_picture() && holds_scores(tensor))
-      entry["top"] = top_classes(values, runner.description().at("annotations"));
+    if (inputs.has_picture && holds_scores(tensor)) entry["top"] = top_classes(values, annotations);
     if (arguments.json) continue;
     fmt::print("{} {}", printable(name), describe(tensor.dtype(), tensor.shape()));
     if (!entry.contains("top")) {

@@ -1,8 +1,9 @@
 #include "base/text.h"
 #include "cli/language_arguments.h"
+#include "cli/report.h"
 #include "import/models/source.h"
 #include "io/tensors/json_text.h"
-#include "run/description.h"
+#include "tasks/state.h"
 
 namespace planish::cli {
 namespace {
@@ -22,14 +23,13 @@ void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, boo
 
 int tokenize(const TokenizeArguments& arguments) {
   const std::string text = arguments.text.read();
-  if (const std::optional<std::string> file = arguments.file(); file && run::is_machine_code(*file)) {
-    const io::Metadata metadata = detail::read_attachment(*run::open_code(*file)->info, *file);
-    print_tokens({text::Vocabulary::read(metadata, *file), *file}, text, arguments.json);
-  } else {
-    const importer::models::Source source(arguments.model);
-    print_tokens({text::Vocabulary::read_strictly(source.file().metadata, arguments.model), arguments.model}, text,
-                 arguments.json);
-  }
+  const auto source = importer::find_model(arguments.model, {.is_language_model = true});
+  const std::string& name = source.name;
+  print_tokens({source.kind == importer::ModelKind::library
+                    ? text::Vocabulary::read(detail::read_attachment(*run::open_code(source.file)->info, name), name)
+                    : text::Vocabulary::read_strictly(importer::models::Source(source).file().metadata, name),
+                name},
+               text, arguments.json);
   return 0;
 }
 

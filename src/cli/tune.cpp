@@ -1,9 +1,10 @@
 #include <cmath>
 #include <csignal>
 
+#include "api/compilation.h"
 #include "base/text.h"
-#include "cli/json.h"
-#include "cli/runner.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
 #include "compiler/driver/tuner.h"
 #include "io/progress_bar.h"
 
@@ -43,15 +44,16 @@ void print_outcome(const compiler::TuningProgress& outcome) {
   fmt::print("{:<12}{}\n", "record", printable(outcome.record));
 }
 
-int tune(TuneArguments arguments) {
+int tune(const TuneArguments& arguments) {
   if (!std::isgreater(arguments.seconds, 0))
     throw UsageError("--seconds: expected a positive time; got {}", arguments.seconds);
-  arguments.untuned = true;
-  const importer::Model model = arguments.load();
-  const compiler::Options options = arguments.runnable_options(model);
-  if (arguments.forget) compiler::write_tuning_record(compiler::tuning_path(*model.graph, options), {});
-  compiler::TuningJob job{Runner(arguments, Runner::Missing::is_generated, &model).inputs(),
-                          arguments.checked_threads(), arguments.seconds};
+  CompileOptions given = arguments.compile_options();
+  given.untuned = true;
+  foresee_inputs(arguments);
+  const auto model = detail::Compilation::of(detail::find_source(arguments.model, given), given);
+  const compiler::Options& options = model->options;
+  compiler::TuningJob job{inputs_to_judge(arguments, *model, model->load()), given.threads, arguments.seconds};
+  if (arguments.forget) compiler::write_tuning_record(compiler::tuning_path(*model->graph, options), {});
   compiler::TuningProgress outcome;
   {
     io::ProgressBar bar("tuning");
@@ -62,7 +64,7 @@ int tune(TuneArguments arguments) {
       return interruption == 0;
     };
     catch_interruptions();
-    outcome = compiler::tune(*model.graph, options, job);
+    outcome = compiler::tune(*model->graph, options, job);
   }
   if (arguments.json) {
     print_json({{"record", outcome.record},

@@ -1,9 +1,13 @@
+#include "api/compilation.h"
 #include "base/convert.h"
 #include "base/input_log.h"
 #include "base/text.h"
-#include "cli/runner.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/language.h"
+#include "run/library.h"
+#include "runtime/core/program.h"
 #include "verify/constants.h"
 #include "verify/report.h"
 #include "verify/threads.h"
@@ -66,28 +70,35 @@ int check(const VerifyArguments& arguments) {
   std::optional<OutputFile> page;
   if (!arguments.report.empty()) page.emplace(arguments.report);
   InputLog::foresee(arguments.expect);
-  const importer::Model model = arguments.load();
-  const compiler::Options options = arguments.runnable_options(model);
-  Runner runner(arguments, Runner::Missing::is_generated, &model);
-  runner.session().run();
-  const std::vector<NamedTensor> outputs = runner.session().outputs();
+  foresee_inputs(arguments);
+  const CompileOptions given = arguments.compile_options();
+  const auto model =
+      detail::Compilation::of(detail::find_source(arguments.model, given), given, detail::Int8Error::may_be_any);
+  const compiler::Options& options = model->options;
+  const run::Code code = model->load();
+  const std::vector<NamedTensor> inputs = inputs_to_judge(arguments, *model, code);
+  const run::Library library(code, run::map_parameters(arguments.parameters));
+  // A repeatable session draws the same random numbers as the interpreter.
+  run::Session session(library, given.threads, kPlanishSessionRepeatable);
+  session.set_inputs(inputs);
+  session.run();
+  const std::vector<NamedTensor> outputs = session.outputs();
 
   verify::Report report{arguments.model, options.code.target.name,
-                        arguments.tolerance.value_or(usual_tolerance(*model.graph, options))};
+                        arguments.tolerance.value_or(usual_tolerance(*model->graph, options))};
   if (!arguments.expect.empty()) report.expected = compare_with_file(arguments.expect, outputs);
-  report.outputs = verify::compare_with_reference(*model.graph, runner.inputs(), outputs);
+  report.outputs = verify::compare_with_reference(*model->graph, inputs, outputs);
   const bool diverges = std::ranges::any_of(report.outputs, [&](const auto& output) { return !report.passes(output); });
-  verify::Constants constants = verify::judge_constants(
-      *model.graph, graph::bind_sizes(*model.graph, verify::in_order(*model.graph, runner.inputs())));
+  verify::Constants constants =
+      verify::judge_constants(*model->graph, graph::bind_sizes(*model->graph, verify::in_order(*model->graph, inputs)));
   report.constants = constants.count;
   report.layers = std::move(constants.wrong);
-  std::ranges::move(
-      verify::judge_layers(*model.graph, compiler::optimize(*model.graph, options), options, runner.inputs(),
-                           arguments.checked_threads(), diverges && options.code.precision == DType::f32),
-      std::back_inserter(report.layers));
+  std::ranges::move(verify::judge_layers(*model->graph, compiler::optimize(*model->graph, options), options, inputs,
+                                         given.threads, diverges && options.code.precision == DType::f32),
+                    std::back_inserter(report.layers));
   if (!options.code.target.has_gpu()) {
-    report.threads = verify::thread_counts(arguments.checked_threads());
-    if (auto layer = verify::judge_threads(runner.library(), *model.graph, options, runner.inputs(), report.threads))
+    report.threads = verify::thread_counts(given.threads);
+    if (auto layer = verify::judge_threads(library, *model->graph, options, inputs, report.threads))
       report.layers.push_back(std::move(*layer));
   }
   if (arguments.json) {
@@ -106,7 +117,6 @@ int check(const VerifyArguments& arguments) {
 
 Command verify_command() {
   const auto arguments = std::make_shared<VerifyArguments>();
-  arguments->takes_any_error = true;
   return {"verify", "Check each compiled layer, the folded constants and the outputs against a reference",
           "planish verify model.onnx --report report.html",
           arguments->run_options_and(

@@ -4,24 +4,26 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/usage.h"
 
 namespace planish::importer {
 
-InputShapes::value_type parse_input_shape(const std::string& text) {
+std::pair<std::string, std::vector<std::variant<std::int64_t, std::string>>> parse_input_shape(
+    const std::string& text) {
   const auto malformed = [&] {
     return UserError("'{}' is not a shape; write NAME=1x3x224x224, with a name for each free size: NAME=Nx3xHxW", text);
   };
   const std::size_t equals = text.rfind('=');
   if (equals == std::string::npos || equals == 0) throw malformed();
   const std::string sizes = text.substr(equals + 1);
-  Shape shape;
+  std::vector<std::variant<std::int64_t, std::string>> shape;
   for (const std::string& size : split(sizes, sizes.find(',') == std::string::npos ? 'x' : ',')) {
     std::int64_t number = 0;
     const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), number);
     if (error == std::errc() && end == size.data() + size.size() && number >= 0) {
       shape.emplace_back(number);
     } else if (size == c_identifier(size)) {
-      shape.push_back(Dim::symbol(size));
+      shape.emplace_back(size);
     } else if (!sizes.empty()) {
       throw malformed();
     }
@@ -34,13 +36,13 @@ void add_inputs(graph::Graph& graph, const std::vector<DeclaredInput>& inputs, c
   for (const auto& [name, shape] : chosen) {
     const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
     if (input == inputs.end()) {
-      throw UserError("--shape: the model has no input named '{}'; expected {}", name,
+      throw UserError("{}: the model has no input named '{}'; expected {}", option_name("shape"), name,
                       join(inputs, ", ", [](const DeclaredInput& each) { return "'" + each.name + "'"; }));
     }
     const Shape declared = input->shape.value_or(shape);
     if (declared.size() != shape.size()) {
-      throw UserError("--shape: input '{}' is [{}], so it needs {} sizes, not {}", name, join(declared, ","),
-                      declared.size(), shape.size());
+      throw UserError("{}: input '{}' is [{}], so it needs {} sizes, not {}", option_name("shape"), name,
+                      join(declared, ","), declared.size(), shape.size());
     }
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (const std::string* symbol = declared[axis].symbol_name()) replacements.emplace(*symbol, shape[axis]);
@@ -52,7 +54,8 @@ void add_inputs(graph::Graph& graph, const std::vector<DeclaredInput>& inputs, c
       continue;
     }
     if (!declared)
-      throw UserError("the model does not say what shape '{0}' has; give it, as in --shape {0}=1x3xHxW", name);
+      throw UserError("the model does not say what shape '{}' has; give it, as in {}", name,
+                      example_shape_option(name));
     Shape shape = *declared;
     for (Dim& size : shape) {
       if (size.symbol_name() && replacements.contains(*size.symbol_name())) size = replacements.at(*size.symbol_name());

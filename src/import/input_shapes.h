@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include "ir/graph/graph.h"
 
 namespace planish::importer {
@@ -7,8 +9,9 @@ namespace planish::importer {
 /// The shapes that the user chose for inputs, by name. A size is a number, or a name that leaves it free.
 using InputShapes = std::map<std::string, Shape>;
 
-/// Parses "data=1x3xHxW". Commas may stand for the x's, for names that hold one.
-InputShapes::value_type parse_input_shape(const std::string& text);
+/// Parses "data=1x3xHxW" into the input's name and its sizes. Commas may separate the sizes instead, which a name that
+/// holds an x needs.
+std::pair<std::string, std::vector<std::variant<std::int64_t, std::string>>> parse_input_shape(const std::string& text);
 
 struct DeclaredInput {
   std::string name;

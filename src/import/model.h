@@ -1,34 +1,32 @@
 #pragma once
 
 #include "import/input_shapes.h"
+#include "import/model_source.h"
 #include "import/picture_settings.h"
 
 namespace planish::importer {
 
-struct LoadOptions {
+struct ImportOptions {
   InputShapes shapes;
   std::string weights;       ///< A tensor file, for a zoo model.
-  std::int64_t context = 0;  ///< Of a language model. 0 is its own.
+  std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
 };
 
-struct Model {
+/// A model's graph, and what else its library carries.
+struct ModelGraph {
   graph::GraphPtr graph;
-  PictureSettings pictures;
+  PictureSettings pictures = {};
   bool has_seeded_weights = false;
-  std::string attachment;  ///< A language model's tokenizer.
+  std::string attachment = {};  ///< A language model's tokenizer and settings. Empty for any other model.
 
-  /// The settings for pictures and the seeding as JSON, for a library to carry.
+  /// The settings for pictures, and whether the weights are seeded, as JSON.
   std::string annotations() const;
 };
 
-/// `source` is an ONNX, GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or `zoo:NAME`.
-Model load_model(const std::string& source, const LoadOptions& options = {});
+/// Throws UserError for a source that is a library or holds no model, and for an option that does not apply to it.
+ModelGraph import_graph(const ModelSource& source, const ImportOptions& options = {});
 
-/// Whether `load_model` takes this folder or repository for a language model. Without a context, an ONNX file in it
-/// wins.
-bool is_language_repository(const std::string& source, const LoadOptions& options);
-
-/// The local path of `source`, downloaded if need be, if it names one file rather than a zoo model or a repository.
-std::optional<std::string> single_file(const std::string& source);
+/// The picture settings of the source's repository, if one of the graph's inputs could be a picture.
+PictureSettings picture_settings_for(const graph::Graph& graph, const ModelSource& source);
 
 }  // namespace planish::importer

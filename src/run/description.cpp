@@ -3,7 +3,6 @@
 #include <elf.h>
 
 #include <cstring>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -78,16 +77,6 @@ bool is_description(const Json& json) {
 }
 
 }  // namespace
-
-bool is_machine_code(const std::string& path) {
-  std::error_code not_a_file;
-  if (!std::filesystem::is_regular_file(path, not_a_file)) return false;
-  const InputFile file(path);
-  if (file.size() < kArchiveMagic.size()) return false;
-  std::string magic(kArchiveMagic.size(), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(magic)));
-  return magic.starts_with(ELFMAG) || magic.starts_with(kMachOMagic) || magic == kArchiveMagic;
-}
 
 Json read_description(const Buffer& file, const std::string& name) {
   std::optional<std::string_view> text({reinterpret_cast<const char*>(file.data()), file.size()});

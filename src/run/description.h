@@ -12,9 +12,6 @@ namespace planish::run {
 inline const std::string kDescriptionSection = ".planish";
 inline constexpr int kDescriptionVersion = 1;
 
-/// Whether `path` is a regular file that starts as ELF files or archives of them do.
-bool is_machine_code(const std::string& path);
-
 /// Of a whole shared library that Planish wrote, or of a graph file; otherwise throws UserError, naming `name`.
 nlohmann::ordered_json read_description(const Buffer& file, const std::string& name);
 nlohmann::ordered_json read_description(const std::string& path);

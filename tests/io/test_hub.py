@@ -122,6 +122,14 @@ def start_download(planish):
     return process
 
 
+def test_machine_code_runs_only_under_a_library_s_name(planish, hub, model):
+    onnx.save(model, planish.folder / "model.onnx")
+    planish("compile", "model.onnx", "-o", "model.so")
+    hub.files["model.so"] = hub.files["model.gguf"] = (planish.folder / "model.so").read_bytes()
+    assert planish.json("bench", "hf:owner/name/model.so", "--seconds=0")["runs"] == 3
+    assert "this is machine code" in planish.error("bench", "hf:owner/name/model.gguf")
+
+
 def test_the_package_finds_what_we_downloaded(planish, hub):
     planish("inspect", "hf:owner/name")
     report = oracle(

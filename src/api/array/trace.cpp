@@ -4,7 +4,7 @@
 
 #include "api/array/loaded_files.h"
 #include "api/array/node.h"
-#include "api/program.h"
+#include "api/compilation.h"
 #include "ir/graph/inline.h"
 
 namespace planish {
@@ -79,7 +79,7 @@ class Tracer {
 /// One call of a model, which the nodes for its outputs share.
 struct Call {
   Value build(Values arguments, std::size_t output) {
-    if (values.empty()) values = inline_graph(arguments[0].graph(), *model.program().graph, arguments);
+    if (values.empty()) values = inline_graph(arguments[0].graph(), *model.compilation().graph, arguments);
     return values[output];
   }
 
@@ -110,9 +110,9 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
         "weights and context");
   }
-  const auto program = std::make_shared<detail::Program>(Tracer().trace(function, inputs), options);
-  std::ranges::move(loaded_files(), std::back_inserter(program->sources));
-  return Model(program);
+  const auto compilation = std::make_shared<detail::Compilation>(Tracer().trace(function, inputs), options);
+  std::ranges::move(loaded_files(), std::back_inserter(compilation->sources));
+  return Model(compilation);
 }
 
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
@@ -131,7 +131,7 @@ std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
     arguments.push_back(scratch.add_input("", {internal(input.dtype()), symbolic(input.shape())}));
   const auto shared = std::make_shared<Call>(Call{model});
   std::vector<array> results;
-  for (const Value value : inline_graph(scratch, *model.program().graph, arguments)) {
+  for (const Value value : inline_graph(scratch, *model.compilation().graph, arguments)) {
     const NDArray& output =
         shared->outputs.emplace_back(NDArray{nullptr, to_public(value.dtype()), evaluate(value.shape(), {})});
     const std::size_t index = results.size();

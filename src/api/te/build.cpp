@@ -1,5 +1,5 @@
 // A schedule as a graph, with a routine for each stage that is stored whole.
-#include "api/program.h"
+#include "api/compilation.h"
 #include "api/te/lowering.h"
 #include "api/te/ranges.h"
 #include "api/te/read_checks.h"
@@ -199,7 +199,7 @@ class GraphMaker {
 Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, const CompileOptions& options) {
   if (!options.shape.empty() || !options.weights.empty() || options.context != 0)
     throw UserError("build: a kernel has the shapes of its placeholders; leave out shape, weights and context");
-  return Model(std::make_shared<detail::Program>(GraphMaker(schedule, options.target).make(arguments), options));
+  return Model(std::make_shared<detail::Compilation>(GraphMaker(schedule, options.target).make(arguments), options));
 }
 
 std::string lower(const Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target) {

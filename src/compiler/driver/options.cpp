@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {
@@ -16,18 +17,19 @@ DType parse_precision(std::string_view name) {
 }
 
 void Options::check() const {
-  if (name != c_identifier(name)) {
-    throw UserError("the name '{}' is not a C identifier; '{}' would work", name, c_identifier(name));
-  }
-  if (code.level < 0 || code.level > 3) throw UserError("the optimisation level is {}; expected 0 to 3", code.level);
+  if (name != c_identifier(name))
+    throw UsageError("{}: '{}' is not a C identifier; '{}' would work", option_name("name"), name, c_identifier(name));
+  if (code.level < 0 || code.level > 3)
+    throw UsageError("{} is {}; expected 0 to 3", option_name("opt_level"), code.level);
   if (code.precision != DType::f32 && code.target.has_gpu()) {
-    throw UserError("the precision {} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
-                    name_of_precision(code.precision));
+    throw UsageError("{} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
+                     option_name("precision", name_of_precision(code.precision)));
   }
   for (const std::string& library : libraries) {
     const std::string expected = ops::vendor_of_products(code.target.gpu.kind);
     if (library == expected) continue;
-    throw UserError("a model's operators cannot be handed to '{}' on this target; expected {}", library, expected);
+    throw UsageError("{}: a model's operators cannot be handed to '{}' on this target; expected {}",
+                     option_name("libs"), library, expected);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/interpreter.h"
 
@@ -125,9 +126,8 @@ Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annot
   const Extents extents{1, 3, planes.shape()[1], planes.shape()[2]};
   if (!std::ranges::equal(shape, extents, allows)) {
     throw UserError(
-        "the model's image processor makes {0} of {1}, but input '{2}' is {3}; compile it with --shape {2}=1x3xHxW, or "
-        "give a tensor file",
-        describe(type.dtype, extents), path, input, type.str());
+        "the model's image processor makes {} of {}, but input '{}' is {}; compile it with {}, or give a tensor file",
+        describe(type.dtype, extents), path, input, type.str(), example_shape_option(input));
   }
   return convert(planes.reshaped(extents), type.dtype);
 }

@@ -5,7 +5,6 @@
 
 #include "base/input_log.h"
 #include "base/text.h"
-#include "import/model.h"
 #include "import/models/decoder.h"
 #include "import/models/importers.h"
 #include "import/models/rows.h"
@@ -15,11 +14,6 @@ namespace planish::importer::models {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool starts_as(const std::string& path, bool (*looks_right)(io::Bytes)) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent) && looks_right(io::Source::open(path).head(8).bytes());
-}
 
 /// The last part of a path or of a name on the hub, without a file's extension or a revision.
 std::string short_name(const std::string& source, bool is_folder) {
@@ -31,19 +25,16 @@ std::string short_name(const std::string& source, bool is_folder) {
 
 }  // namespace
 
-bool is_legacy_file(const std::string& path) { return starts_as(path, io::looks_like_ggml); }
-
-bool is_model_file(const std::string& path) { return starts_as(path, io::looks_like_gguf) || is_legacy_file(path); }
-
-Source::Source(const std::string& name, const io::ReadOptions& options) {
+Source::Source(const ModelSource& source, const io::ReadOptions& options) {
+  const std::string& name = source.name;
   const InputLog inputs(InputLog::Purpose::identity);
   const auto keep = [&](ImportedModel model) {
     file_ = std::move(model.file);
     names_ = std::move(model.names);
     is_tied_ = model.is_tied;
   };
-  if (const std::optional<std::string> path = single_file(name)) {
-    file_ = io::open_tensors(*path, options);
+  if (!source.file.empty()) {
+    file_ = io::open_tensors(source.file, options);
     if (!file_.container.starts_with("gg")) {
       throw UserError(
           "{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json", name,
@@ -53,7 +44,7 @@ Source::Source(const std::string& name, const io::ReadOptions& options) {
     identity_ = inputs.identity();
     return;
   }
-  const Repository repository = open_repository(name);
+  const Repository& repository = source.repository;
   if (repository("adapter_config.json")) {
     throw UserError(
         "{}: adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "

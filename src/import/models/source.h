@@ -1,21 +1,17 @@
 #pragma once
 
+#include "import/model_source.h"
 #include "import/models/names.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/graph.h"
 
 namespace planish::importer::models {
 
-/// Whether `path` is a regular file that starts as GGUF or its predecessors do.
-bool is_model_file(const std::string& path);
-/// The same for the predecessors alone.
-bool is_legacy_file(const std::string& path);
-
 /// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
 class Source {
  public:
-  /// `name` is a file, a Hugging Face folder or `hf:OWNER/NAME[/FILE]`. Throws UserError.
-  explicit Source(const std::string& name, const io::ReadOptions& options = {});
+  /// Throws UserError unless `source` is a language model.
+  explicit Source(const ModelSource& source, const io::ReadOptions& options = {});
 
   const io::TensorFile& file() const { return file_; }
   /// Changes whenever one of the model's files does. Empty for a pipe.

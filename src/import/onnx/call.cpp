@@ -2,6 +2,7 @@
 
 #include "base/order.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "import/onnx/harmless.h"
 #include "import/onnx/scope.h"
 #include "ir/graph/known_sizes.h"
@@ -278,7 +279,8 @@ int checked_axis(std::int64_t axis, std::size_t rank) {
 
 std::int64_t fixed(const Dim& size, std::string_view what) {
   if (size.is_constant()) return size.constant();
-  throw NeedsInputs(fmt::format("{} depends on the free size {}; pin it with --shape", what, size), {}, true, size);
+  throw NeedsInputs(fmt::format("{} depends on the free size {}; pin it with {}", what, size, option_name("shape")), {},
+                    true, size);
 }
 
 Value as_scalar(Value value) { return ops::reshape(value, {}); }

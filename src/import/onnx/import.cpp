@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "import/onnx/call.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/types.h"
@@ -123,9 +124,9 @@ class InputImporter {
     const auto rank = known_.ranks.find(name);
     if (rank != known_.ranks.end() && (!sizes || contents.is_sequence)) sizes.emplace(rank->second);
     if (!sizes && (contents.is_sequence || !known_.shapes.contains(name))) {
-      throw NeedsInputs(
-          fmt::format("the model does not say what shape '{0}' has; give it, as in --shape {0}=1x3xHxW", name), {},
-          false);
+      throw NeedsInputs(fmt::format("the model does not say what shape '{}' has; give it, as in {}", name,
+                                    example_shape_option(name)),
+                        {}, false);
     }
     if (contents.is_sequence) {
       declared_.push_back({name, dtype, Shape{names_.of({}, name, 0)}});

@@ -4,6 +4,7 @@
 #include "base/convert.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "import/zoo/zoo.h"
 #include "ir/graph/ops.h"
 
@@ -150,7 +151,8 @@ graph::GraphPtr build(const std::string& name, const io::TensorFile* weights, co
   const Extents& size = arguments.input_size;
   add_inputs(*graph, {{kInputName, DType::f32, Shape{1, size[0], size[1], size[2]}}}, shapes);
   const Value image = graph->inputs()[0].value;
-  if (!image.dim(1).is_constant()) throw UserError("--shape: the channels of '{}' cannot be free", kInputName);
+  if (!image.dim(1).is_constant())
+    throw UserError("{}: the channels of '{}' cannot be free", option_name("shape"), kInputName);
   ResNet network(*graph, weights, arguments);
   graph->add_output(arguments.classes == 0 ? "features" : "logits", network.logits(*variant, image));
   if (weights) network.check_all_tensors_used(name);

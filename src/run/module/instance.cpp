@@ -1,5 +1,7 @@
 #include "run/module/instance.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cstddef>
 
 #include "base/error.h"
@@ -20,10 +22,10 @@ bool takes_destinations(const planish_api& api) { return api.size > offsetof(pla
 
 /// What a run needs to know of a kind of array.
 template <class Array>
-struct Kind;
+struct ArrayTraits;
 
 template <>
-struct Kind<NDArray> {
+struct ArrayTraits<NDArray> {
   static NDArray empty(const std::string& /*device*/, const NDArray& like) {
     return NDArray::empty(like.shape, like.dtype);
   }
@@ -48,7 +50,7 @@ struct Kind<NDArray> {
 };
 
 template <>
-struct Kind<DeviceArray> {
+struct ArrayTraits<DeviceArray> {
   static DeviceArray empty(const std::string& device, const DeviceArray& like) {
     return DeviceArray::empty(device, like.shape, like.dtype);
   }
@@ -66,6 +68,25 @@ struct Kind<DeviceArray> {
   }
 };
 
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// Calls `body` at least a few times, and until `seconds` have passed.
+template <class Body>
+void repeat_for(double seconds, const Body& body) {
+  constexpr int kFewest = 3;
+  constexpr int kMost = 100'000;
+  const auto start = Clock::now();
+  for (int count = 0; count < kFewest || (count < kMost && seconds_since(start) < seconds); ++count) body();
+}
+
+double median(std::vector<double> samples) {
+  const auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
+
 }  // namespace
 
 Instance::Instance(run::Code code, Buffer parameters, int threads, std::string device)
@@ -82,6 +103,10 @@ std::unique_ptr<run::Session> Instance::take_session(bool on_device) {
     idle.pop_back();
     return session;
   }
+  return make_session(on_device);
+}
+
+std::unique_ptr<run::Session> Instance::make_session(bool on_device) const {
   planish_session_options options{.threads = threads_};
   if (on_device) options.flags = PLANISH_SESSION_DEVICE_TENSORS;
   if (device_ != "cpu") options.device = parse_device(device_);
@@ -92,7 +117,7 @@ std::unique_ptr<run::Session> Instance::take_session(bool on_device) {
 
 template <class Array>
 std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations) {
-  using Arrays = Kind<Array>;
+  using Arrays = ArrayTraits<Array>;
   constexpr bool kIsOnDevice = std::is_same_v<Array, DeviceArray>;
   const planish_api& api = library_.api();
   std::unique_ptr<run::Session> session = take_session(kIsOnDevice);
@@ -151,6 +176,32 @@ std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std
 std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs,
                                                  const std::vector<DeviceArray>* destinations) {
   return run_with(inputs, destinations);
+}
+
+Timing Instance::benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const {
+  // An idle session still points at the outputs of its last caller.
+  const std::unique_ptr<run::Session> session = make_session(false);
+  std::vector<NDArray> copies;
+  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const planish_tensor view = ArrayTraits<NDArray>::input(inputs[i], copies);
+    library_.check(library_.api().set_input(session->handle(), i, &view));
+  }
+  repeat_for(seconds / 5, [&] { session->run(); });
+  std::vector<double> times;
+  repeat_for(seconds, [&] {
+    const auto start = Clock::now();
+    session->run();
+    times.push_back(seconds_since(start));
+  });
+  Timing timing{std::ssize(times), median(times), std::ranges::min(times)};
+  if (!profile) return timing;
+  std::vector<std::vector<double>> steps(library_.api().info->num_steps);
+  repeat_for(seconds, [&] {
+    const std::vector<double> step_times = session->run_profiled();
+    for (std::size_t i = 0; i < steps.size(); ++i) steps[i].push_back(step_times[i]);
+  });
+  std::ranges::transform(steps, std::back_inserter(timing.step_seconds), median);
+  return timing;
 }
 
 }  // namespace planish

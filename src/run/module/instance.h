@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/fork.h"
-#include "planish/device.h"
+#include "planish/module.h"
 #include "run/library.h"
 
 namespace planish {
@@ -19,11 +19,12 @@ class Instance {
   std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
   std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,
                                          const std::vector<DeviceArray>* destinations);
+  Timing benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const;
 
  private:
-  /// Serves both of those.
   template <class Array>
   std::vector<Array> run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations);
+  std::unique_ptr<run::Session> make_session(bool on_device) const;
   std::unique_ptr<run::Session> take_session(bool on_device);
 
   run::Library library_;

@@ -213,6 +213,11 @@ const std::string& Module::device() const { return state_->device; }
 std::size_t Module::input_index(std::string_view name) const { return index_of("input", inputs(), name); }
 std::size_t Module::output_index(std::string_view name) const { return index_of("output", outputs(), name); }
 
+bool Module::has_weights() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->instance || !state_->code;
+}
+
 void Module::load_params(const File& params) {
   if (!state_->code) throw Error(state_->why_not_ready);
   Buffer contents = contents_of(params);
@@ -259,6 +264,11 @@ void Module::run_into(const std::vector<NDArray>& inputs, const std::vector<NDAr
   check_types("input", state_->inputs, inputs);
   check_types("output", state_->outputs, outputs);
   state_->ready()->run(inputs, &outputs);
+}
+
+Timing Module::benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const {
+  check_types("input", state_->inputs, inputs);
+  return state_->ready()->benchmark(inputs, seconds, profile);
 }
 
 std::vector<DeviceArray> Module::run_on_device(const std::vector<DeviceArray>& inputs) const {

@@ -1,4 +1,4 @@
-// Between the public types and ours.
+// Conversions between the public types and the internal ones.
 #pragma once
 
 #include "base/tensor.h"
@@ -25,6 +25,12 @@ inline Tensor to_tensor(const NDArray& array) {
   const NDArray dense = array.is_dense() ? array : array.copy();
   return {internal(dense.dtype), dense.shape,
           Buffer({static_cast<const std::byte*>(dense.data), dense.nbytes()}, dense.owner)};
+}
+
+/// Shares the elements. The tensor's type must be a public one.
+inline NDArray to_ndarray(const Tensor& tensor) {
+  const auto owner = std::make_shared<Buffer>(tensor.buffer());
+  return {const_cast<std::byte*>(owner->data()), to_public(tensor.dtype()), tensor.shape(), {}, owner};
 }
 
 }  // namespace planish

@@ -1,4 +1,5 @@
 // Branches and loops.
+#include "base/usage.h"
 #include "import/onnx/ops/families.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/types.h"
@@ -59,10 +60,9 @@ Items import_if(const Call& call) {
       second[i].tensor = filled(otherwise.graph(), a.dtype(), Shape(first[i].tensor.rank(), 0), 0);
     require_one_kind(first[i], second[i]);
     if (a && b && first[i].tensor.rank() != second[i].tensor.rank()) {
-      throw NeedsInputs(
-          fmt::format("the branches give {} and {}, whose ranks differ; pin the inputs' sizes with --shape",
-                      a.type().str(), b.type().str()),
-          call.scope().inputs_behind(condition), true);
+      throw NeedsInputs(fmt::format("the branches give {} and {}, whose ranks differ; pin the inputs' sizes with {}",
+                                    a.type().str(), b.type().str(), option_name("shape")),
+                        call.scope().inputs_behind(condition), true);
     }
     append(first_parts, first[i].parts(then.graph(), first[i].present || second[i].present));
     append(second_parts, second[i].parts(otherwise.graph(), first[i].present || second[i].present));

@@ -1,0 +1,1 @@
+planish_objects(array planish_driver planish_import)

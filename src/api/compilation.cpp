@@ -1,0 +1,99 @@
+#include "api/compilation.h"
+
+#include <nlohmann/json.hpp>
+
+#include "compiler/driver/cache.h"
+#include "compiler/driver/tuning_record.h"
+#include "run/description.h"
+#include "run/module/types.h"
+
+namespace planish::detail {
+namespace {
+
+std::vector<compiler::Sample> samples_of(const graph::Graph& graph, const CompileOptions& options,
+                                         const std::string& annotations) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&options.calibrate))
+    return path->empty() ? std::vector<compiler::Sample>() : compiler::read_samples(graph, *path, annotations);
+  std::vector<compiler::Sample> samples;
+  for (const Sample& arrays : std::get<std::vector<Sample>>(options.calibrate)) {
+    std::vector<NamedTensor> tensors;
+    // The arrays are copied, since the model outlives the call.
+    for (const auto& [name, array] : arrays) tensors.push_back({name, to_tensor(array.copy())});
+    std::ranges::move(compiler::split_into_samples(graph, tensors), std::back_inserter(samples));
+  }
+  return samples;
+}
+
+}  // namespace
+
+Compilation::Compilation(importer::ModelGraph model, const CompileOptions& given, Int8Error error)
+    : Compilation(std::move(model.graph), model.annotations(), std::move(model.attachment), given, error) {}
+
+Compilation::Compilation(graph::GraphPtr from, const CompileOptions& given)
+    : Compilation(std::move(from), "{}", {}, given, Int8Error::is_limited) {}
+
+Compilation::Compilation(graph::GraphPtr from, std::string annotations, std::string attachment,
+                         const CompileOptions& given, Int8Error error)
+    : graph(std::move(from)),
+      options(compiler_options(given)),
+      chosen_name(given.name),
+      threads(given.threads),
+      device(given.device) {
+  (attachment.empty() ? check_for_network : check_for_language_model)(given);
+  options.annotations = std::move(annotations);
+  options.attachment = std::move(attachment);
+  const InputLog inputs;
+  samples = samples_of(*graph, given, options.annotations);
+  sources = inputs.files();
+  options.ranges = compiler::calibrate(*graph, options, samples);
+  if (options.code.precision == DType::i8 && error == Int8Error::is_limited) {
+    int8_error_ = compiler::measure_error(*graph, options, samples);
+    compiler::require_usable_int8(*int8_error_);
+  }
+  if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, options);
+}
+
+std::shared_ptr<Compilation> Compilation::of(const importer::ModelSource& source, const CompileOptions& given,
+                                             Int8Error error) {
+  compiler_options(given);
+  const InputLog inputs;
+  auto compilation = std::make_shared<Compilation>(importer::import_graph(source, import_options(given)), given, error);
+  compilation->sources = inputs.files();
+  return compilation;
+}
+
+run::Code Compilation::load() const {
+  require_loadable(options.code.target);
+  return compiler::load_compiled(*graph, options);
+}
+
+compiler::Artifact Compilation::write(compiler::Exporter& exporter, const ExportOptions& how) const {
+  compiler::Options exported = options;
+  exported.name = how.name.empty() ? chosen_name : how.name;
+  exported.system_library = how.system_lib;
+  return exporter.write(*graph, exported);
+}
+
+std::vector<OutputError> Compilation::measure_error() const {
+  const std::vector<compiler::Deviation> deviations =
+      int8_error_ ? *int8_error_
+                  : compiler::measure_error(
+                        *graph, options,
+                        samples.empty() ? std::vector<compiler::Sample>{compiler::generated_sample(*graph)} : samples);
+  std::vector<OutputError> errors;
+  errors.reserve(deviations.size());
+  for (const auto& [name, cosine, error] : deviations) errors.push_back({name, cosine, error});
+  return errors;
+}
+
+void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
+                const CompileOptions& options, const std::string& annotations) {
+  const InputLog inputs;
+  OutputFile file(params);
+  const nlohmann::ordered_json description = run::read_description(library);
+  compiler::pack(graph, description, file,
+                 compiler::calibrate_for_library(graph, description, samples_of(graph, options, annotations)));
+  file.commit();
+}
+
+}  // namespace planish::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "api/options.h"
+#include "base/input_log.h"
+#include "compiler/driver/calibration.h"
+#include "compiler/driver/export.h"
+#include "run/code.h"
+
+namespace planish::detail {
+
+/// `verify` reports on the error of int8, so it must take a model that is too far off to ship.
+enum class Int8Error : std::uint8_t { is_limited, may_be_any };
+
+/// A graph, with its options checked, its int8 ranges calibrated and its tuning record read: all that the compiler
+/// needs. Every way to compile a model, in a program or in a command, goes through this.
+struct Compilation {
+  Compilation(importer::ModelGraph model, const CompileOptions& given, Int8Error error = Int8Error::is_limited);
+  /// For a graph that no file describes, such as that of a traced function.
+  Compilation(graph::GraphPtr from, const CompileOptions& given);
+
+  /// Checks the options, and then imports the model.
+  static std::shared_ptr<Compilation> of(const importer::ModelSource& source, const CompileOptions& given,
+                                         Int8Error error = Int8Error::is_limited);
+
+  /// The library, from the cache if it is there. Throws UserError if this machine cannot open it.
+  run::Code load() const;
+  /// Compiles into the exporter's files.
+  compiler::Artifact write(compiler::Exporter& exporter, const ExportOptions& how) const;
+  /// The outputs against those in f32, on `samples`, or without any on generated inputs.
+  std::vector<OutputError> measure_error() const;
+
+  graph::GraphPtr graph;
+  compiler::Options options;
+  std::string chosen_name;  ///< Empty unless the user named the library.
+  int threads;
+  int device;
+  std::vector<OpenedFile> sources;  ///< The files that exporting must not overwrite.
+  std::vector<compiler::Sample> samples;
+
+ private:
+  Compilation(graph::GraphPtr from, std::string annotations, std::string attachment, const CompileOptions& given,
+              Int8Error error);
+
+  std::optional<std::vector<compiler::Deviation>> int8_error_;  ///< Kept from its check, since measuring is slow.
+};
+
+/// As `planish::pack`.
+void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
+                const CompileOptions& options, const std::string& annotations = "{}");
+
+}  // namespace planish::detail

@@ -1,0 +1,1 @@
+planish_objects(te planish_driver planish_import)

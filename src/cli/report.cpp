@@ -1,0 +1,54 @@
+#include "cli/report.h"
+
+#include <map>
+#include <set>
+
+#include "base/text.h"
+
+namespace planish::cli {
+
+void print_json(const Json& report) { fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+void print_signature(const Json& description) {
+  for (const std::string kind : {"input", "output"}) {
+    for (const Json& tensor : description.at(kind + "s")) {
+      fmt::print("{:<12}{} {}\n", kind, printable(tensor.at("name").get<std::string>()),
+                 printable(tensor.at("type").get<std::string>()));
+    }
+  }
+}
+
+void print_library(const Json& description, std::uint64_t library_bytes) {
+  print_signature(description);
+  fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
+             description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
+             human_bytes(description.at("weight_bytes")));
+  std::map<std::string, std::int64_t> typical;
+  for (const Json& input : description.at("inputs")) {
+    for (const Json& size : input.at("shape")) {
+      if (size.is_string()) typical[size] = description.at("typical_sizes").at(size.get<std::string>());
+    }
+  }
+  const auto assignment = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
+  fmt::print("{:<12}{} for a run on one thread{}{}\n", "memory", human_bytes(description.at("run_memory_bytes")),
+             typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));
+  if (description.contains("state_bytes_per_position"))
+    fmt::print("{:<12}{} for each token\n", "cache", human_bytes(description["state_bytes_per_position"]));
+  fmt::print("{:<12}{}\n", "needs",
+             printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
+                                   join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));
+  const std::string target = description.at("target");
+  const std::string device = description.value("device", "cpu");
+  if (device == "cpu" && target.find(',') != std::string::npos)
+    fmt::print("{:<12}and runs the newest that the CPU can of {}\n", "", printable(target));
+  const bool is_for_macos = description.value("system", "linux") == "macos";
+  if (is_for_macos) fmt::print("{:<12}macOS 13 or newer\n", "");
+  if (device != "cpu") fmt::print("{:<12}a device of {}\n", "", printable(device));
+  if (device == "metal" && !is_for_macos)
+    fmt::print("{:<12}Linux, which has none; for a Mac, compile with --target arm64-apple-macos,metal -o OUT.a\n", "");
+  std::set<std::string> libraries;
+  for (const Json& import : description.value("imports", Json::array())) libraries.insert(import.at("library"));
+  if (!libraries.empty()) fmt::print("{:<12}{}\n", "loads", printable(join(libraries)));
+}
+
+}  // namespace planish::cli
