@@ -125,6 +125,7 @@ fuzz: all packages-test python-test configure-fuzz
 lint: packages-lint python-lint python-cuda all demo-library
 	@clang-format-22 --dry-run --Werror $(C_FILES)
 	$(PYTHON) scripts/check_layers.py
+	$(PYTHON) scripts/check_families.py
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy

@@ -149,7 +149,7 @@ Command generate_command() {
 
 Command chat_command() {
   const auto arguments = std::make_shared<GenerateArguments>();
-  return {"chat", "Talk with a language model, a line at a time", "planish chat hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+  return {"chat", "Talk with a language model, a line at a time", "planish chat hf:OWNER/NAME",
           arguments->sampling_options_and({{"--system", &arguments->system, "The system message", "TEXT"}}),
           [arguments] { return chat(*arguments); }};
 }

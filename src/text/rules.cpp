@@ -75,7 +75,7 @@ Rules sentencepiece_rules(const Vocabulary& vocabulary) {
   return rules;
 }
 
-Rules byte_level_rules(const Pretokenizer& known, Vocabulary::Prefix prefix) {
+Rules byte_level_rules(const io::Pretokenizer& known, Vocabulary::Prefix prefix) {
   Rules rules{.ignores_merges = known.prefers_whole_words};
   if (known.composes) rules.normalizer.push_back({Step::Kind::nfc});
   if (prefix != Vocabulary::Prefix::none) rules.pretokenizer.push_back({Step::Kind::prefix, " "});
@@ -130,7 +130,7 @@ bool Rules::keeps_spaces() const {
 std::optional<std::string_view> Rules::gguf_name() const {
   if (!std::ranges::all_of(normalizer, [](const Step& step) { return step.kind == Step::Kind::nfc; }))
     return std::nullopt;
-  Pretokenizer wanted;
+  io::Pretokenizer wanted;
   std::vector<std::string_view>* patterns = &wanted.patterns;
   for (const Step& step : pretokenizer) {
     if (step.kind == Step::Kind::spell_bytes) patterns = &wanted.later_patterns;
@@ -141,7 +141,7 @@ std::optional<std::string_view> Rules::gguf_name() const {
     patterns->emplace_back(step.pattern.spelling());
   }
   std::optional<std::string_view> name;
-  for (const Pretokenizer& known : known_pretokenizers()) {
+  for (const io::Pretokenizer& known : io::known_pretokenizers()) {
     // llama.cpp never composes, so a name that differs only in that is as good to it.
     if (known.patterns == wanted.patterns && known.later_patterns == wanted.later_patterns &&
         known.prefers_whole_words == ignores_merges && (!name || known.composes == !normalizer.empty()))

@@ -107,7 +107,7 @@ void read_pretokenizer(Fields& step, Rules& rules) {
   if (const std::string type = step.string("type"); type == "ByteLevel") {
     if (rules.is_byte_level()) step.refuse("type", "only one of them");
     if (step.flag("add_prefix_space")) steps.push_back({prefix, " "});
-    if (step.flag("use_regex", true)) split_at(Pattern::regex(kGpt2));
+    if (step.flag("use_regex", true)) split_at(Pattern::regex(io::kByteLevelWords));
     steps.push_back({spell_bytes});
     step.ignore({"trim_offsets"});
   } else if (type == "Metaspace") {
@@ -118,11 +118,11 @@ void read_pretokenizer(Fields& step, Rules& rules) {
     if (spaces.scheme != "never") steps.push_back({spaces.scheme == "first" ? prefix_first : prefix, spaces.mark});
     if (spaces.splits) split_at(Pattern::literal(spaces.mark), Delimiter::merged_with_next);
   } else if (type == "Digits") {
-    split_at(Pattern::regex(step.flag("individual_digits") ? kDigit : kDigits));
+    split_at(Pattern::regex(step.flag("individual_digits") ? io::kOneDigit : io::kDigitRun));
   } else if (type == "Punctuation") {
     const Delimiter delimiter = read_delimiter(step, "Isolated");
     const bool takes_runs = delimiter == Delimiter::contiguous;
-    split_at(Pattern::regex(takes_runs ? kPunctuationMarks : kPunctuationMark),
+    split_at(Pattern::regex(takes_runs ? io::kPunctuationRun : io::kOnePunctuationMark),
              takes_runs ? Delimiter::isolated : delimiter);
   } else if (type == "Split") {
     const Delimiter delimiter = read_delimiter(step);

@@ -124,7 +124,7 @@ bool is_known_key(std::string_view key) {
          key.starts_with("chat_template.") || key.starts_with("huggingface.");
 }
 
-/// Phi-3's role markers do so, and files from other converters do not record it.
+/// Some families' role markers swallow the white space after them, which files from other converters do not record.
 void strip_after_role_markers(Vocabulary& vocabulary) {
   for (Token token = 0; token < vocabulary.size(); ++token) {
     const std::string& spelling = vocabulary.spellings[token];
@@ -139,8 +139,12 @@ Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& sou
   const io::Settings keys(metadata, source, "tokenizer.");
   const std::string model = keys.string("ggml.model", "none");
   if (model == "none" || model == "no_vocab") throw UserError("{}: the model comes with no tokenizer", source);
-  if (model != "llama" && model != "gpt2") keys.refuse("ggml.model", "llama (SentencePiece) or gpt2 (byte-level BPE)");
-  Vocabulary vocabulary{.is_byte_level = model == "gpt2", .pretokenizer = keys.string("ggml.pre", "default")};
+  if (model != io::kSentencePieceModel && model != io::kByteLevelModel) {
+    keys.refuse("ggml.model",
+                fmt::format("{} (SentencePiece) or {} (byte-level BPE)", io::kSentencePieceModel, io::kByteLevelModel));
+  }
+  Vocabulary vocabulary{.is_byte_level = model == io::kByteLevelModel,
+                        .pretokenizer = keys.string("ggml.pre", "default")};
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
   const std::string architecture = io::Settings(metadata, source).string("general.architecture", "");
@@ -153,7 +157,7 @@ Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& sou
   if (vocabulary.is_byte_level && vocabulary.rules.empty()) {
     if (vocabulary.pretokenizer == "default") vocabulary.pretokenizer = usual_pretokenizer(architecture, source);
     usually_adds_begin = find_pretokenizer(vocabulary.pretokenizer, source).adds_begin;
-  } else if (architecture == "phi3" && !is_ours) {
+  } else if (io::tokenizer_defaults(architecture).strips_after_role_markers && !is_ours) {
     strip_after_role_markers(vocabulary);
   }
   vocabulary.adds_begin = keys.flag("ggml.add_bos_token", usually_adds_begin) && vocabulary.begin != kNoToken;
@@ -197,7 +201,7 @@ void Vocabulary::write(io::Metadata& metadata) const {
   const auto set_tokens = [&](std::string_view key, const Tokens& tokens) {
     if (!tokens.empty()) set(key, {Tensor::of(DType::i32, {std::ssize(tokens)}, tokens)});
   };
-  set("ggml.model", {is_byte_level ? "gpt2" : "llama"});
+  set("ggml.model", {std::string(is_byte_level ? io::kByteLevelModel : io::kSentencePieceModel)});
   set("ggml.pre", {is_byte_level ? pretokenizer : "default"});
   set("ggml.tokens", {spellings});
   set("ggml.token_type", {Tensor::of(DType::i32, {size()}, kinds)});

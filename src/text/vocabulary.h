@@ -21,7 +21,7 @@ struct Vocabulary {
   /// Which stretches of text between special tokens get a space in front.
   enum class Prefix : std::uint8_t { none, each, first_unless_spaced, each_unless_spaced };
 
-  bool is_byte_level = false;  ///< Tokens spell bytes, as GPT-2's do. Otherwise characters, as SentencePiece's do.
+  bool is_byte_level = false;  ///< Tokens spell bytes. Otherwise they spell characters, as SentencePiece's do.
   std::string pretokenizer;
   Prefix prefix = Prefix::none;
   std::vector<std::string> spellings;

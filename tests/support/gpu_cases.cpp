@@ -8,6 +8,8 @@
 #include "ir/graph/interpreter.h"
 #include "ir/graph/language.h"
 #include "ir/graph/stored_weights.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/norms.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -84,7 +86,7 @@ void encoder(Case& made) {
   const Value scores = ops::matmul(queries, heads({0, 2, 3, 1})) * 0.18;
   const Value weights = ops::softmax(scores + made.input({2, 1, 1, length}), {3});
   const Value merged = ops::reshape(ops::transpose(ops::matmul(weights, heads({0, 2, 1, 3})), {0, 2, 1, 3}), x.shape());
-  made.output(ops::gelu(ops::normalized(merged + x, {2}, 1e-5), false));
+  made.output(layers::gelu(layers::normalize(merged + x, {2}, 1e-5).value, false));
 }
 
 void orders(Case& made) {

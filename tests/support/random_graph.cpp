@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "base/order.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/norms.h"
 #include "support/seeds.h"
 #include "verify/compare.h"
 
@@ -109,14 +111,14 @@ class NetworkMaker {
   Value normalisation(Value x) {
     const Extents shape{x.dim(1).constant(), 1, 1};
     const std::array terms{case_.weight(shape), case_.weight(shape), case_.weight(shape), case_.weight(shape)};
-    return ops::batch_norm(x, terms[0], terms[1], terms[2], ops::abs(terms[3]), 0.5);
+    return layers::batch_norm(x, terms[0], terms[1], terms[2], ops::abs(terms[3]), 0.5);
   }
 
   Value activation(Value x) {
     switch (random_.below(4)) {
       case 0: return ops::mul(x, ops::sigmoid(x));
-      case 1: return ops::mul(x, ops::hard_sigmoid(x, 0.2, 0.5));
-      case 2: return ops::leaky_relu(x, case_.weight({x.dim(1).constant(), 1, 1}));
+      case 1: return ops::mul(x, layers::hard_sigmoid(x, 0.2, 0.5));
+      case 2: return layers::leaky_relu(x, case_.weight({x.dim(1).constant(), 1, 1}));
       default: return ops::relu(x);
     }
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "import/models/hugging_face_config.h"
 #include "import/models/words.h"
 
 namespace planish::importer::models {
@@ -88,20 +89,11 @@ void ConfigKeys::refuse_unread(std::string_view harmless) const {
       model_, unknown.size() == 1 ? "key" : "keys", join(unknown));
 }
 
-std::string_view harmless_config_keys() {
-  return
-      // Each family reads its own of these, and transformers ignores them in the other families.
-      "vocab_size hidden_size n_embd n_embed d_model intermediate_size n_inner ffn_hidden_size expansion_ratio "
-      "num_hidden_layers n_layer n_layers num_attention_heads n_head n_heads num_key_value_heads num_kv_heads "
-      "head_dim max_position_embeddings original_max_position_embeddings n_positions max_seq_len seq_length "
-      "rms_norm_eps layer_norm_eps layer_norm_epsilon hidden_act hidden_activation activation_function activation "
-      "attention_bias mlp_bias bias no_bias tie_word_embeddings rope_parameters rope_scaling rope_theta "
-      "rope_local_base_freq partial_rotary_factor rotary_pct rotary_emb_base rotary_dim sliding_window "
-      "use_sliding_window max_window_layers sliding_window_pattern layer_types query_pre_attn_scalar "
-      "attn_logit_softcapping final_logit_softcapping use_bidirectional_attention scale_attn_weights "
-      "scale_attn_by_inverse_layer_idx use_parallel_residual alibi apply_residual_connection_post_layernorm "
-      "pretraining_tp slow_but_exact attn_config logit_scale norm_type new_decoder_architecture multi_query "
-      "parallel_attn num_ln_in_parallel_attn text_config ffn_config "
+std::string harmless_config_keys() {
+  std::string keys =
+      // Shared code reads these for some families, and transformers ignores them in the others.
+      "vocab_size attention_bias tie_word_embeddings rope_parameters rope_scaling rope_theta partial_rotary_factor "
+      "original_max_position_embeddings sliding_window layer_types text_config "
       // Where the file came from, and how transformers loads and calls a model.
       "_* model_type architectures auto_map custom_pipelines name_or_path *_version dtype *_dtype torchscript "
       "use_bfloat16 tf_legacy_loss return_dict output_attentions output_hidden_states output_past use_cache "
@@ -125,12 +117,19 @@ std::string_view harmless_config_keys() {
       "unsloth_* transformers.js_config onnx_* neuron model_name model_creator base_model license version verbose "
       "use_flash_att* flash_attention use_fused_* use_memory_efficient_attention use_liger_kernel "
       // Left in published checkpoints by the code that trained them.
-      "n_ctx max_sequence_length model_max_length seq_len rotary is_llama_config rope_interleaved use_mrope "
+      "n_ctx max_sequence_length model_max_length seq_len rotary rope_interleaved use_mrope "
       "attention_softmax_in_fp32 bias_dropout_fusion masked_softmax_fusion offset_alibi skip_bias_add "
       "skip_bias_add_qkv learned_pos_emb use_pad_tok_in_ffn fc_type full_attn_mod interpolate_factor lm_head_bias "
-      "sliding_window_size is_qwen2_config num_nextn_predict_layers multiple_of ffn_dim_multiplier "
+      "sliding_window_size num_nextn_predict_layers multiple_of ffn_dim_multiplier "
       "make_vocab_size_divisible_by pad_vocab_size_multiple dual_chunk_attention_config ff_factor n_head_kv "
       "kv_channels num_steps z_loss_weight max_seq_length bf16 fp16 fp32";
+  for (const Family& family : families()) {
+    const ConfigSpelling& own = family.spelling;
+    for (const std::string_view names : {family.config_keys, own.width, own.hidden, own.layers, own.heads, own.kv_heads,
+                                         own.head_length, own.context, own.epsilon, own.activation})
+      keys += fmt::format(" {}", names);
+  }
+  return keys;
 }
 
 }  // namespace planish::importer::models

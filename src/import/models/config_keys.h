@@ -47,7 +47,4 @@ class ConfigKeys {
   std::set<std::string> read_;
 };
 
-/// For the top of config.json and for text_config: the keys that change no logit in a family that does not read them.
-std::string_view harmless_config_keys();
-
 }  // namespace planish::importer::models

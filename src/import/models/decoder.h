@@ -1,14 +1,74 @@
+// What all decoders share. A family's `forward` composes its graph from these two classes.
 #pragma once
 
-#include "import/models/hyperparameters.h"
-#include "import/models/names.h"
-#include "ir/graph/graph.h"
+#include <map>
+
+#include "import/models/weights.h"
+#include "ir/layers/attention.h"
 
 namespace planish::importer::models {
 
+using graph::Value;
+
+/// The projections that attention takes, each f32[rows, heads, length].
+struct AttentionHeads {
+  Value queries;
+  Value keys;
+  Value values;
+};
+
+/// One transformer block: the tensors under "blk.N.", and self-attention over that block's KV cache.
+class DecoderBlock : public Weights {
+ public:
+  DecoderBlock(Decoder& decoder, std::int64_t index);
+
+  /// From attn_q, attn_k and attn_v, or from attn_qkv. If `limit` is positive, all three are clamped to it.
+  AttentionHeads qkv(Value x, double limit = 0) const;
+  /// With attn_q_norm and attn_k_norm.
+  AttentionHeads rms_norm_heads(const AttentionHeads& heads) const;
+  AttentionHeads rope(AttentionHeads heads) const;
+  /// Causal attention with the model's scale, soft cap, window and ALiBi, and then attn_output. Gives the `kept` rows.
+  Value attention(const AttentionHeads& heads) const;
+  /// The rows of `x` that are still needed after attention: in the last block only those whose logits are wanted.
+  Value kept(Value x) const;
+
+ private:
+  std::vector<LinearWeights> qkv_weights() const;
+
+  Decoder& decoder_;
+  std::int64_t index_;
+};
+
+/// The skeleton of a decoder: its inputs and their checks, each row's position, and the logits.
+class Decoder : public Weights {
+ public:
+  Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
+
+  /// The tokens' rows of token_embd.
+  Value embed() const { return look_up(embeddings_, tokens_); }
+  Value positions() const { return rows_.positions; }
+  std::vector<DecoderBlock> blocks();
+  /// The output layer, or else the embeddings again, and the model's soft cap.
+  Value logits(Value x) const;
+
+ private:
+  friend class DecoderBlock;
+
+  void check_range(Value indices, const Dim& end, const std::string& message) const;
+  void check_one_long_rope() const;
+  const layers::RopeTables& rope_tables(const layers::RopeFrequencies& rope);
+
+  Value tokens_;
+  Value wanted_;
+  layers::SequenceRows rows_;
+  Value length_;  ///< Of the sequence, with this call's tokens.
+  Value embeddings_;
+  std::map<const layers::RopeFrequencies*, layers::RopeTables> rope_tables_;
+};
+
 /// The graph of a model with GGUF's names. Its inputs are `tokens`, which follow those that the session has seen, and
 /// `logits_at`, the places among them for which it gives `logits`. Throws UserError for a tensor that is missing, has
-/// the wrong shape, or has no place in the architecture, under the name that `names` has for it.
-graph::GraphPtr build_decoder(const io::TensorFile& file, const TensorNames& names, const Hyperparameters& model);
+/// the wrong shape, or has no place in the family, under the name that `names` has for it.
+graph::GraphPtr build_decoder(const io::TensorFile& file, const TensorNames& names, Hyperparameters model);
 
 }  // namespace planish::importer::models

@@ -1,6 +1,6 @@
 #include "import/models/gguf_keys.h"
 
-#include "import/models/hyperparameters.h"
+#include "import/models/family.h"
 #include "import/models/words.h"
 
 namespace planish::importer::models {
@@ -11,11 +11,10 @@ constexpr std::string_view kHarmlessFileKeys =
     "general.* tokenizer.* split.* quantize.* imatrix.* training.* mradermacher.* unsloth.*";
 
 constexpr std::string_view kHarmlessModelKeys =
-    // Each architecture reads its own of these, and llama.cpp ignores them in the others.
+    // Shared code reads these for some architectures, and llama.cpp ignores them in the others.
     "vocab_size attention.layer_norm_epsilon attention.layer_norm_rms_epsilon attention.sliding_window "
-    "attention.sliding_window_pattern attention.scale attention.clamp_kqv attention.max_alibi_bias "
-    "attn_logit_softcapping final_logit_softcapping use_parallel_residual rope.dimension_count rope.freq_base "
-    "rope.freq_base_swa rope.scale_linear rope.scaling.type rope.scaling.factor rope.scaling.attn_factor "
+    "attention.sliding_window_pattern attention.scale rope.dimension_count rope.freq_base rope.scale_linear "
+    "rope.scaling.type rope.scaling.factor rope.scaling.attn_factor "
     "rope.scaling.original_context_length rope.scaling.yarn_beta_fast rope.scaling.yarn_beta_slow "
     "rope.scaling.yarn_attn_factor rope.scaling.yarn_ext_factor rope.scaling.yarn_log_multiplier "
     "rope.scaling.yarn_truncate "
@@ -56,9 +55,10 @@ void GgufKeys::refuse_unread() const {
     const std::string_view key = entry.first;
     if (key.starts_with(prefix_)) {
       const std::string_view own = key.substr(prefix_.size());
-      if (read_.contains(own) || lists(kHarmlessModelKeys, own)) continue;
+      const auto has_key = [&](const Family& family) { return lists(family.gguf_keys, own); };
+      if (read_.contains(own) || lists(kHarmlessModelKeys, own) || std::ranges::any_of(families(), has_key)) continue;
     } else if (lists(kHarmlessFileKeys, key) ||
-               std::ranges::count(architectures(), key.substr(0, key.find('.')), &Architecture::name) > 0) {
+               std::ranges::count(families(), key.substr(0, key.find('.')), &Family::architecture) > 0) {
       continue;
     }
     unknown.push_back(key);

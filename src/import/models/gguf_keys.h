@@ -48,4 +48,34 @@ class GgufKeys {
   std::set<std::string, std::less<>> read_;
 };
 
+/// Sets a model's keys under the name of its architecture.
+class KeyWriter {
+ public:
+  KeyWriter(io::TensorFile& model, std::string_view architecture) : model_(model), architecture_(architecture) {}
+
+  bool has(std::string_view key) const { return find_key(model_.metadata, full(key)) != nullptr; }
+  void erase(std::string_view key) const { erase_key(model_.metadata, full(key)); }
+  void set(std::string_view key, io::MetadataValue value) const {
+    set_key(model_.metadata, full(key), std::move(value));
+  }
+  void real(std::string_view key, double value) const {
+    set(key, io::MetadataValue::number(DType::f32, static_cast<float>(value)));
+  }
+  void count(std::string_view key, std::int64_t value) const {
+    set(key, io::MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)));
+  }
+  void flag(std::string_view key, bool value) const {
+    set(key, io::MetadataValue::number(DType::boolean, value ? '\1' : '\0'));
+  }
+  void tensor(const std::string& name, const std::vector<float>& values) const {
+    model_.add({name, Tensor::of(DType::f32, {std::ssize(values)}, values)});
+  }
+
+ private:
+  std::string full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
+
+  io::TensorFile& model_;
+  std::string_view architecture_;
+};
+
 }  // namespace planish::importer::models

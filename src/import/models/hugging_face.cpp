@@ -4,14 +4,10 @@
 #include <set>
 
 #include "base/file.h"
-#include "base/order.h"
 #include "import/models/hugging_face_config.h"
-#include "import/models/hyperparameters.h"
 #include "import/models/importers.h"
 #include "import/models/names.h"
-#include "import/models/rows.h"
 #include "import/models/words.h"
-#include "io/tensors/conversion.h"
 #include "io/tensors/formats.h"
 #include "io/tensors/json_text.h"
 #include "io/tensors/settings.h"
@@ -37,47 +33,16 @@ io::TensorFile open_weights(const Repository& repository, const std::string& nam
   throw UserError("{}: found neither model.safetensors nor pytorch_model.bin, whole or in shards", name);
 }
 
-LazyTensor plus_one(const LazyTensor& gains) {
-  return transformed(io::cast(gains, DType::f32), DType::f32, [](io::Bytes in, std::byte* out) {
-    const std::span values(reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float));
-    std::ranges::transform(values, reinterpret_cast<float*>(out), [](float gain) { return gain + 1; });
-  });
-}
-
-/// A tensor whose shape does not fit stays as it is, for the graph builder to name.
-LazyTensor in_gguf_layout(const LazyTensor& tensor, const Architecture& architecture, const io::Settings& keys) {
-  const auto is = [&](std::string_view part) { return tensor.name().find(part) != std::string::npos; };
-  const std::string_view name = architecture.name;
-  if (tensor.byte_count() == 0 || tensor.shape().empty()) return tensor;
-  if (architecture.is_gemma && is("norm.")) return plus_one(tensor);
-  const std::int64_t rows = tensor.shape()[0];
-  const std::int64_t heads = keys.count("attention.head_count");
-  const std::int64_t key_heads = keys.count("attention.head_count_kv", heads);
-  const std::int64_t length =
-      keys.count("attention.key_length", std::max<std::int64_t>(keys.count("embedding_length") / heads, 1));
-  const std::int64_t turned = keys.count("rope.dimension_count", length);
-  if (name == "llama" && (is("attn_q.") || is("attn_k.")) && turned <= length && turned % 2 == 0)
-    return with_rows(tensor, inverse_order(neighbours_to_halves(rows, length, turned)));
-  const bool groups_heads = name == "gptneox" || name == "bloom" || name == "falcon";
-  if (groups_heads && is("attn_qkv.") && heads % key_heads == 0 && rows % length == 0 &&
-      rows / length == heads + 2 * key_heads)
-    return with_rows(tensor, ungrouped_heads(heads, key_heads, length));
-  return tensor;
-}
-
-bool is_for_pictures(std::string_view name) {
-  return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
-}
-
 /// transformers drops a tensor that the configuration has no place for, which cannot be what the checkpoint meant.
 void check_expected(const io::TensorFile& model, const TensorNames& names, const ExpectedTensors& expected) {
   for (const LazyTensor& tensor : model.tensors()) {
     const std::string stem = stem_of(tensor.name());
-    if ((tensor.name().ends_with(".bias") && !lists(expected.biased, stem)) ||
-        (stem == "attn_norm_2" && !expected.has_two_norms))
+    if ((tensor.name().ends_with(".bias") && !lists(expected.biased, stem)) || lists(expected.absent, stem))
       names.refuse(model, tensor.name(), io::Cause::unknown_tensor, "the model has no use for it");
   }
-  if (expected.has_two_norms) names.at(model, "blk.0.attn_norm_2.weight");
+  for (const std::string& stem : split(expected.present, ' ')) {
+    if (!stem.empty()) names.at(model, fmt::format("blk.0.{}.weight", stem));
+  }
   if (!expected.is_tied) names.at(model, "output.weight");
 }
 
@@ -87,17 +52,15 @@ ImportedModel import_checked(const Json& whole, const Repository& repository, co
   model.container = "hugging-face";
   const ExpectedTensors expected = import_config(whole, model);
   const io::Metadata metadata = model.metadata;
-  const Architecture& architecture =
-      find_architecture(io::Settings(metadata, name).string("general.architecture"), name);
-  const io::Settings keys(metadata, name, fmt::format("{}.", architecture.name));
+  const Family& family = find_family(io::Settings(metadata, name).string("general.architecture"), name);
+  const io::Settings keys(metadata, name, fmt::format("{}.", family.architecture));
   const io::TensorFile weights = open_weights(repository, name);
   model.notes = weights.notes;
-  TensorNames names(architecture.name, false);
-  names.deciding_keys = expected.deciding_keys;
+  TensorNames names(family.architecture, family.folder);
+  names.deciding_keys = join(expected.deciding_keys);
   std::vector<LazyTensor> tensors;
   for (const LazyTensor& tensor : weights.tensors()) {
-    if (!is_derived_buffer(tensor.name()) && !(architecture.name == "gemma3" && is_for_pictures(tensor.name())))
-      tensors.push_back(names.adopt(tensor, name));
+    if (names.is_needed(tensor.name())) tensors.push_back(names.adopt(tensor, name));
   }
   // Either of two tied tensors stands for both. If a checkpoint has both, each is used, as in transformers.
   const bool lacks_table = std::ranges::count(tensors, "token_embd.weight", &LazyTensor::name) == 0;
@@ -105,7 +68,7 @@ ImportedModel import_checked(const Json& whole, const Repository& repository, co
     if (expected.is_tied && lacks_table && tensor.name() == "output.weight") {
       model.add(tensor.renamed("token_embd.weight"));
     } else {
-      model.add(names.is_transposed(tensor) ? transposed(tensor) : in_gguf_layout(tensor, architecture, keys));
+      model.add(names.in_gguf_layout(tensor, keys));
     }
   }
   check_expected(model, names, expected);

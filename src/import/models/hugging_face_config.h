@@ -1,51 +1,88 @@
-// From config.json to GGUF's keys, as transformers 5 reads the file for each family.
+// From config.json to GGUF's keys, as transformers 5 reads the file.
 #pragma once
 
+#include <functional>
+
 #include "import/models/config_keys.h"
-#include "io/tensors/tensor_file.h"
+#include "import/models/hyperparameters.h"
 
 namespace planish::importer::models {
 
-/// What a configuration says of the checkpoint's tensors, beyond their shapes. Names are GGUF's.
+/// What a configuration says of the checkpoint's tensors, beyond their shapes. Names are GGUF's, with spaces between.
 struct ExpectedTensors {
   bool is_tied = false;
-  std::string biased;          ///< The layers that may have a bias, with spaces between: "attn_q attn_k".
-  bool has_two_norms = false;  ///< Falcon's, for attention and the feed-forward network side by side.
-  std::string deciding_keys;   ///< For messages: "hidden_size 64, attention_bias false".
+  std::string biased;  ///< The layers that may have a bias: "attn_q attn_k".
+  /// Layers that a GGUF file of the family is free to have or to lack, but that the configuration decides on.
+  std::string present;
+  std::string absent;
+  std::vector<std::string> deciding_keys;  ///< For messages: "hidden_size 64", "attention_bias false".
 };
 
-/// Sets the architecture and its keys, and adds the tensors that GGUF keeps rope's factors in. Throws UserError for a
+/// Sets the architecture and its keys, and adds the tensors that GGUF keeps RoPE's factors in. Throws UserError for a
 /// key that is unknown, or that asks for what cannot be run.
 ExpectedTensors import_config(const nlohmann::json& config, io::TensorFile& model);
 
-/// Sets a model's keys under the name of its architecture.
-class KeyWriter {
- public:
-  KeyWriter(io::TensorFile& model, std::string_view architecture) : model_(model), architecture_(architecture) {}
-
-  std::string_view architecture() const { return architecture_; }
-  void set(std::string_view key, io::MetadataValue value) const {
-    set_key(model_.metadata, fmt::format("{}.{}", architecture_, key), std::move(value));
-  }
-  void real(std::string_view key, double value) const {
-    set(key, io::MetadataValue::number(DType::f32, static_cast<float>(value)));
-  }
-  void count(std::string_view key, std::int64_t value) const {
-    set(key, io::MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)));
-  }
-  void flag(std::string_view key, bool value) const {
-    set(key, io::MetadataValue::number(DType::boolean, value ? '\1' : '\0'));
-  }
-  void tensor(const std::string& name, const std::vector<float>& values) const {
-    model_.add({name, Tensor::of(DType::f32, {std::ssize(values)}, values)});
-  }
-
- private:
-  io::TensorFile& model_;
-  std::string_view architecture_;
+/// Where config.json has a family's RoPE, if that differs from the usual.
+struct RopeSpelling {
+  std::string base_key = "rope_theta";
+  double base = kUsualRopeBase;
+  /// The key at the top of the file for the share of a head that is rotated. Empty if the family rotates whole heads.
+  std::string share_key = {};
+  double share = 1;
+  std::int64_t head_length = 0;          ///< If positive, the share is of this length, and not of the head's.
+  std::int64_t original_context = 0;     ///< If positive, the default of a key that is always at the top of the file.
+  std::string_view longrope_names = {};  ///< If given, the family has no other scaling, and calls LongRoPE by these.
+  /// If the settings differ between types of layer: those of full attention.
+  std::optional<ConfigKeys> full_attention = {};
 };
 
-/// The part of `import_config` for rotary positions.
-void import_rope(ConfigKeys& config, std::int64_t head_length, std::int64_t context, const KeyWriter& out);
+inline constexpr std::string_view kAttentionLayers = "attn_q attn_k attn_v attn_qkv attn_output";
+inline constexpr std::string_view kMlpLayers = "ffn_gate ffn_up ffn_down";
+
+/// Translates one config.json. The constructor covers `ConfigSpelling`, and a `ModelType`'s `read` goes on from there.
+class ConfigReader {
+ public:
+  /// `text` is `top` itself, or its text_config.
+  ConfigReader(ConfigKeys& top, ConfigKeys& text, const Family& family, const ModelType& type, io::TensorFile& model);
+
+  /// Read a setting on which the set of tensors or their shapes depend, and record it for messages about tensors.
+  /// `names` is a spelling, as in `ConfigSpelling`.
+  std::int64_t deciding_count(std::string_view names, std::int64_t otherwise);
+  bool deciding_flag(const std::string& key, bool if_absent) { return deciding_flag(keys, key, if_absent); }
+
+  void read_kv_heads(std::string_view key, std::int64_t otherwise);
+  void allow_biases(std::string_view names) { expected.biased += fmt::format(" {}", names); }
+  void read_rope(const RopeSpelling& spelling = {});
+  /// The key sliding_window, which is 0 if it is null.
+  std::int64_t read_window(std::int64_t if_absent);
+  /// Gives `window` to the layers that layer_types names, or without that key to those that `slides` accepts.
+  void read_layer_types(std::int64_t window, const std::function<bool(std::int64_t)>& slides,
+                        const WindowDefaults& defaults = {});
+
+  ConfigKeys& keys;
+  KeyWriter out;
+  ExpectedTensors expected;
+  std::int64_t width = 0;
+  std::int64_t heads = 0;
+  std::int64_t head_length = 0;
+  std::int64_t layers = 0;
+  std::int64_t context = 0;
+
+ private:
+  std::string spelt(std::string_view names);
+  bool deciding_flag(ConfigKeys& holder, const std::string& key, bool if_absent);
+  void read_sizes(const ConfigDefaults& defaults);
+  void read_activation();
+
+  const Family& family_;
+};
+
+/// For the top of config.json and for text_config: the keys that change no logit in a family that does not read them.
+std::string harmless_config_keys();
+/// The same for an object of RoPE's settings: the keys of other scalings, and those that transformers never reads.
+inline constexpr std::string_view kHarmlessRopeKeys =
+    "rope_type type rope_theta partial_rotary_factor factor original_max_position_embeddings attention_factor "
+    "beta_fast beta_slow mscale mscale_all_dim truncate short_factor long_factor low_freq_factor high_freq_factor "
+    "attn_factor extrapolation_factor finetuned short_mscale long_mscale mrope_section mrope_interleaved";
 
 }  // namespace planish::importer::models

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "import/models/tokenizer_import.h"
+#include "io/known_models.h"
 #include "io/read_limits.h"
 #include "io/source.h"
 
@@ -43,13 +44,10 @@ struct SpecialTokens {
   }
 };
 
-/// "LlamaTokenizerFast" gives "Llama". Empty if nothing names the class.
+/// The name of the tokenizer's class, up to "Tokenizer". Empty if neither the settings nor the family name one.
 std::string tokenizer_class_of(text::Fields& settings, const std::string& model_type) {
-  static const std::map<std::string, std::string> kUsual{{"gpt2", "GPT2"},        {"gptj", "GPT2"},
-                                                         {"gpt_neox", "GPTNeoX"}, {"mpt", "GPTNeoX"},
-                                                         {"qwen2", "Qwen2"},      {"qwen3", "Qwen2"}};
   const std::string name = settings.string("tokenizer_class", "");
-  if (name.empty() && kUsual.contains(model_type)) return kUsual.at(model_type);
+  if (name.empty()) return std::string(io::tokenizer_defaults(model_type).tokenizer_class);
   return name.substr(0, std::max<std::size_t>(name.find("Tokenizer"), 1));
 }
 

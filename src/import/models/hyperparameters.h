@@ -1,75 +1,77 @@
 #pragma once
 
-#include "import/models/rotation.h"
-#include "io/tensors/tensor_file.h"
+#include "import/models/family.h"
+#include "import/models/gguf_keys.h"
+#include "ir/layers/rope.h"
 
 namespace planish::importer::models {
 
 inline constexpr std::int64_t kMostLayers = 1 << 16;
 inline constexpr std::int64_t kLongestHead = 4096;
-inline constexpr double kUsualAlibiBias = 8;
-inline constexpr double kGemma2ScoreLimit = 50;
-inline constexpr double kGemma2LogitLimit = 30;
+inline constexpr double kUsualRopeBase = 10000;
+/// GGUF has no key of its own for dynamic NTK scaling.
+inline constexpr std::string_view kDynamicFactorKey = "planish.rope.dynamic_factor";
 
-/// Which elements of a head turn together.
-enum class Pairing : std::uint8_t { none, halves, neighbours };
-
-/// What sets an architecture apart, beyond what its tensors and metadata say.
-struct Architecture {
-  std::string_view name;
-  Pairing pairing;
-  std::string_view activation;
-  bool is_gated = false;
-  bool centres = false;      ///< Its norms are layer norms, not RMS norms.
-  bool is_parallel = false;  ///< Attention and the feed-forward network read the same input.
-  bool is_gemma = false;     ///< Embeddings are scaled, and each branch has a norm at its end too.
-  bool norms_heads = false;  ///< Of queries and keys.
-  bool learns_positions = false;
-  bool fuses_inputs = false;            ///< Queries, keys and values usually come from one matrix.
-  std::int64_t window_period = 0;       ///< If positive, the last of so many layers has no sliding window.
-  std::string_view needed_biases = {};  ///< The layers that must have a bias, with spaces between.
+/// The sliding window of a GGUF file that has no keys for it.
+struct WindowDefaults {
+  std::int64_t length = 0;
+  std::int64_t period = 0;  ///< If positive, the last of each so many layers has no window.
 };
 
-/// Whether a layer has the sliding window, if the last of each `period` has not. With a period of 0 all have.
 inline bool slides_in_period(std::int64_t layer, std::int64_t period) {
   return period == 0 || (layer + 1) % period != 0;
 }
 
-std::span<const Architecture> architectures();
-/// Throws UserError, naming `source`.
-const Architecture& find_architecture(std::string_view name, const std::string& source);
-
+/// A model's settings, from GGUF's keys. The file must outlive this. Each function throws UserError for a bad key.
 struct Hyperparameters {
-  /// Reads a model with GGUF's keys and names. A `context` of 0 is the model's own. Throws UserError, also
-  /// for a key that is unknown.
-  Hyperparameters(const io::TensorFile& file, std::int64_t wanted_context);
+  /// Reads the keys that all families have, and calls the family's `read_keys`. Then refuses any key that is unknown.
+  /// A `wanted_context` of 0 is the model's own.
+  Hyperparameters(const io::TensorFile& source, std::int64_t wanted_context);
 
-  /// Or 0.
-  std::int64_t window_of(std::int64_t layer) const { return slides[layer] ? window : 0; }
-  /// The scale of attention's scores if the file gives none.
-  double usual_score_scale() const;
+  // For `read_keys` to call.
+  void read_windows(const WindowDefaults& defaults);
+  /// The same for a family in which llama.cpp applies no window.
+  void read_windows();
+  void read_score_scale();
+  /// Gives every layer the file's RoPE.
+  void read_rope(layers::RopePairing pairing = layers::RopePairing::halves);
+  /// After `read_rope`: the frequencies for another base, with the file's scaling.
+  layers::RopeFrequencies scaled_rope(double base);
+  /// If the file has `key` and its value `matters`, records that llama.cpp would run the model without it.
+  void note_unfollowed(std::string_view key, bool matters = true);
 
-  Architecture architecture;
-  std::int64_t context;
-  std::int64_t vocabulary;
-  std::int64_t width;
-  std::int64_t hidden;
-  std::int64_t layers;
-  std::int64_t heads;
-  std::int64_t key_heads;
-  std::int64_t key_length;
-  std::int64_t value_length;
-  std::int64_t window;
-  std::vector<bool> slides;
+  const io::TensorFile& file;
+  const Family& family;
+  GgufKeys keys;
+  std::vector<std::string> unfollowed_keys;
+
+  std::int64_t context = 0;
+  std::int64_t vocabulary = 0;
+  std::int64_t width = 0;
+  std::int64_t hidden = 0;  ///< The length of an MLP's hidden layer.
+  std::int64_t layers = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t key_length = 0;
+  std::int64_t value_length = 0;
   std::string activation;
-  double epsilon;
-  double score_scale;
-  double score_limit;
-  double logit_limit;
-  double alibi_bias;
-  double projection_limit;  ///< Clamps queries, keys and values, unless it is 0.
-  Rotation rotation;
-  Rotation window_rotation;
+  double epsilon = 0;
+  double score_scale = 0;
+
+  // A 0 turns each of these off.
+  double score_cap = 0;
+  double logit_cap = 0;
+  double alibi_bias = 0;
+  std::vector<std::int64_t> windows;  ///< The sliding window of each layer.
+  std::int64_t rotated = 0;           ///< How many features of a head RoPE rotates.
+  layers::RopePairing rope_pairing = layers::RopePairing::halves;
+  layers::RopeFrequencies rope;
+  layers::RopeFrequencies window_rope;  ///< For the layers that have a window.
 };
+
+/// What YaRN multiplies queries and keys by when it stretches the context by `factor`.
+double yarn_magnitude(double factor, double weight = 1);
+/// Whether `scaled_rope` reads the tensor of this name.
+bool holds_rope_factors(std::string_view name);
 
 }  // namespace planish::importer::models

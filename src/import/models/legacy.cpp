@@ -1,10 +1,9 @@
 // Models from before GGUF. Their headers leave out what every model of the time had in common.
 #include <unordered_map>
 
-#include "import/models/hyperparameters.h"
+#include "import/models/gguf_keys.h"
 #include "import/models/importers.h"
 #include "import/models/names.h"
-#include "import/models/rows.h"
 #include "io/tensors/conversion.h"
 #include "io/tensors/settings.h"
 #include "text/pretokenizer.h"
@@ -13,7 +12,6 @@
 namespace planish::importer::models {
 namespace {
 
-using io::MetadataValue;
 using text::Token;
 using text::TokenKind;
 using text::Vocabulary;
@@ -89,45 +87,30 @@ Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::st
 ImportedModel import_legacy(const io::TensorFile& old) {
   const io::Settings all(old.metadata, old.name);
   const std::string name = all.string("general.architecture");
-  const Architecture& architecture = find_architecture(name, old.name);
+  const Family& family = find_family(name, old.name);
   const io::Settings keys(old.metadata, old.name, name + ".");
   io::TensorFile model = old.without_tensors();
   model.declared_file_type = old.declared_file_type;
-  TensorNames names(architecture.name, true);
+  TensorNames names(family.architecture, family.legacy);
   for (io::LazyTensor tensor : old.tensors()) {
-    if (is_derived_buffer(tensor.name())) continue;
+    if (!names.is_needed(tensor.name())) continue;
     tensor = names.adopt(tensor, old.name);
     const bool is_vector = tensor.shape().size() == 2 && tensor.shape()[0] == 1 && tensor.name().ends_with(".bias");
     if (is_vector) tensor = {tensor.name(), tensor.load().reshaped({tensor.shape()[1]})};
-    const std::int64_t heads = keys.count("attention.head_count");
-    if (name == "gptneox" && tensor.name().find("attn_qkv") != std::string::npos && !tensor.shape().empty() &&
-        tensor.shape()[0] > 0 && tensor.shape()[0] % (3 * heads) == 0) {
-      tensor = with_rows(tensor, ungrouped_heads(heads, heads, tensor.shape()[0] / (3 * heads)));
-    }
-    model.add(tensor);
+    model.add(names.in_gguf_layout(tensor, keys));
   }
 
-  const auto supply = [&](std::string_view key, MetadataValue value) {
-    if (!keys.has(key)) set_key(model.metadata, fmt::format("{}.{}", name, key), std::move(value));
-  };
-  const auto count = [](std::int64_t value) {
-    return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value));
-  };
+  const KeyWriter out(model, family.architecture);
   const Extents& up = names.at(model, "blk.0.ffn_up.weight").shape();
-  supply("context_length", count(2048));
-  supply("feed_forward_length", count(up.empty() ? 0 : up[0]));
-  if (name == "falcon") supply("attention.head_count_kv", count(1));
-  if (name == "gptneox") supply("use_parallel_residual", MetadataValue::number(DType::boolean, '\1'));
-  // Llama 1 has 1e-6 and Llama 2 has 1e-5. Nothing tells them apart, and llama.cpp took this for both.
-  if (!architecture.centres) supply("attention.layer_norm_rms_epsilon", MetadataValue::number(DType::f32, 5e-6F));
-  if (architecture.centres) supply("attention.layer_norm_epsilon", MetadataValue::number(DType::f32, 1e-5F));
-  // llama's field is the length of a head, except where a converter wrote the width over the layers.
-  if (name == "llama") erase_key(model.metadata, "llama.rope.dimension_count");
+  if (!out.has("context_length")) out.count("context_length", 2048);
+  if (!out.has("feed_forward_length")) out.count("feed_forward_length", up.empty() ? 0 : up[0]);
+  if (family.complete_legacy) family.complete_legacy(out);
+  if (!out.has(family.epsilon_key)) out.real(family.epsilon_key, 1e-5);
 
   const std::vector<std::string> tokens = all.strings("tokenizer.ggml.tokens");
   erase_key(model.metadata, "tokenizer.ggml.scores");
-  (name == "llama" ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"))
-                   : byte_level_vocabulary(tokens, text::usual_pretokenizer(name, old.name)))
+  (family.legacy_has_sentencepiece ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"))
+                                   : byte_level_vocabulary(tokens, text::usual_pretokenizer(name, old.name)))
       .write(model.metadata);
   return {model, names};
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "import/models/family.h"
 #include "io/tensors/tensor_file.h"
 
 namespace planish::importer::models {
@@ -12,11 +13,15 @@ namespace planish::importer::models {
 class TensorNames {
  public:
   TensorNames() = default;
-  /// For a folder of transformers', or for a file older than GGUF.
-  TensorNames(std::string_view architecture, bool is_legacy);
+  TensorNames(std::string_view architecture, const CheckpointFormat& format)
+      : architecture_(architecture), format_(&format) {}
 
+  /// False for the masks and tables that follow from the configuration, and for what the format skips.
+  bool is_needed(std::string_view own_name) const;
   /// `tensor` under GGUF's name. Throws UserError, naming `file`, if the architecture has no such tensor.
   io::LazyTensor adopt(const io::LazyTensor& tensor, const std::string& file);
+  /// An adopted tensor, with its rows and columns where GGUF has them. `keys` are the architecture's.
+  io::LazyTensor in_gguf_layout(const io::LazyTensor& tensor, const io::Settings& keys) const;
   /// What the checkpoint calls the tensor, or would if it had it.
   std::string own(const std::string& gguf) const;
 
@@ -25,16 +30,15 @@ class TensorNames {
   const io::LazyTensor& at(const io::TensorFile& model, const std::string& gguf, const Extents& shape) const;
   [[noreturn]] void refuse(const io::TensorFile& model, const std::string& gguf, io::Cause cause,
                            std::string_view problem) const;
-  /// Whether the checkpoint holds the transpose of this tensor, as GPT-2's folders do.
-  bool is_transposed(const io::LazyTensor& tensor) const;
 
   /// The settings that decide which tensors there are, if the messages should end with them.
   std::string deciding_keys;
 
  private:
+  bool is_transposed(const io::LazyTensor& tensor) const;
+
   std::string_view architecture_;
-  bool is_legacy_ = false;
-  std::string_view stems_;
+  const CheckpointFormat* format_ = nullptr;
   std::string root_;    ///< What the checkpoint's names start with: "model."
   std::string layers_;  ///< What comes between that and a layer's number: "layers."
   std::map<std::string, std::string> own_;
@@ -43,8 +47,5 @@ class TensorNames {
 
 /// The part of a GGUF name between the layer and the kind: "attn_q" of "blk.0.attn_q.bias".
 std::string stem_of(const std::string& gguf);
-
-/// Masks and tables that checkpoints hold, although they follow from the configuration.
-bool is_derived_buffer(std::string_view name);
 
 }  // namespace planish::importer::models

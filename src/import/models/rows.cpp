@@ -51,23 +51,28 @@ Extents row_range(std::int64_t first, std::int64_t count) {
   return order;
 }
 
-Extents neighbours_to_halves(std::int64_t rows, std::int64_t head_length, std::int64_t turned) {
+Extents interleaved_to_halves(std::int64_t rows, std::int64_t head_length, std::int64_t rotated) {
   Extents order = row_range(0, rows);
   for (std::int64_t head = 0; head + head_length <= rows; head += head_length) {
-    for (std::int64_t i = 0; i < turned; ++i) order[head + i % 2 * (turned / 2) + i / 2] = head + i;
+    for (std::int64_t i = 0; i < rotated; ++i) order[head + i % 2 * (rotated / 2) + i / 2] = head + i;
   }
   return order;
 }
 
-Extents ungrouped_heads(std::int64_t heads, std::int64_t key_heads, std::int64_t head_length) {
-  const std::int64_t queries = heads / key_heads * head_length;
+LazyTensor ungroup_heads(const LazyTensor& tensor, const io::Settings& keys) {
+  if (tensor.name().find("attn_qkv.") == std::string::npos) return tensor;
+  const std::int64_t heads = keys.count("attention.head_count");
+  const std::int64_t kv_heads = keys.count("attention.head_count_kv", heads);
+  const std::int64_t head_length = tensor.shape()[0] / (heads + 2 * kv_heads);
+  if (heads % kv_heads != 0 || tensor.shape()[0] % (heads + 2 * kv_heads) != 0) return tensor;
+  const std::int64_t queries = heads / kv_heads * head_length;
   Extents order;
   for (const auto& [first, count] :
        {std::pair(0L, queries), {queries, head_length}, {queries + head_length, head_length}}) {
-    for (std::int64_t group = 0; group < key_heads; ++group)
+    for (std::int64_t group = 0; group < kv_heads; ++group)
       std::ranges::copy(row_range(group * (queries + 2 * head_length) + first, count), std::back_inserter(order));
   }
-  return order;
+  return with_rows(tensor, order);
 }
 
 }  // namespace planish::importer::models

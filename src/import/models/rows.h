@@ -3,6 +3,7 @@
 #pragma once
 
 #include "io/tensors/lazy_tensor.h"
+#include "io/tensors/settings.h"
 
 namespace planish::importer::models {
 
@@ -17,9 +18,11 @@ io::LazyTensor transposed(const io::LazyTensor& matrix);
 Tensor read_through(const io::LazyTensor& tensor);
 
 Extents row_range(std::int64_t first, std::int64_t count);
-/// Among `rows`, puts the first `turned` of each head in the order 0, 2, 4... 1, 3, 5...
-Extents neighbours_to_halves(std::int64_t rows, std::int64_t head_length, std::int64_t turned);
-/// From the queries, key and value of each key head in turn, to all queries, all keys and all values.
-Extents ungrouped_heads(std::int64_t heads, std::int64_t key_heads, std::int64_t head_length);
+/// Among `rows`, puts the first `rotated` of each head in the order 0, 2, 4... 1, 3, 5...
+Extents interleaved_to_halves(std::int64_t rows, std::int64_t head_length, std::int64_t rotated);
+
+/// A `CheckpointFormat::to_gguf` for an attn_qkv that has the queries, key and value of each GQA group in turn. GGUF
+/// has all queries, then all keys, then all values.
+io::LazyTensor ungroup_heads(const io::LazyTensor& tensor, const io::Settings& keys);
 
 }  // namespace planish::importer::models

@@ -84,10 +84,11 @@ io::TensorFile Source::distinct_tensors() const {
 
 io::TensorFile Source::for_gguf() const {
   io::TensorFile model = distinct_tensors();
-  build_decoder(model, names_, Hyperparameters(model, 0));  // A model that cannot be run is not written.
+  const Hyperparameters settings(file_, 0);
+  build_decoder(model, names_, settings);  // A model that cannot be run is not written.
   if (!find_key(model.metadata, "general.name"))
     set_key(model.metadata, "general.name", {short_name(model.name, model.container == "hugging-face")});
-  if (const std::vector<std::string> ignored = keys_that_llama_cpp_ignores(model); !ignored.empty())
+  if (const std::vector<std::string>& ignored = settings.unfollowed_keys; !ignored.empty())
     model.notes.push_back(fmt::format("llama.cpp does not follow {}, so run this file with Planish", join(ignored)));
   return model;
 }
@@ -109,9 +110,9 @@ std::string Source::attachment(std::int64_t context) const {
     set_key(kept.metadata, key, io::MetadataValue::number(DType::i64, count));
   };
   keep_count("planish.context_length", model.context);
-  if (const Rotation& rotation = model.rotation; rotation.longest_unstretched > 0)
-    keep_count(rotation.dynamic_factor > 0 ? "planish.dynamic_rope_beyond" : "planish.long_rope_beyond",
-               rotation.longest_unstretched);
+  if (const layers::RopeFrequencies& rope = model.rope; rope.longest_unscaled > 0)
+    keep_count(rope.dynamic_factor > 0 ? "planish.dynamic_rope_beyond" : "planish.long_rope_beyond",
+               rope.longest_unscaled);
   std::string bytes;
   write_tensors([&](io::Bytes piece) { bytes += io::as_text(piece); }, io::Format::gguf, kept);
   return bytes;

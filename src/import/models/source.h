@@ -36,9 +36,6 @@ class Source {
   std::string identity_;
 };
 
-/// The keys of `file` that change its logits, but that llama.cpp does not follow in its architecture.
-std::vector<std::string> keys_that_llama_cpp_ignores(const io::TensorFile& file);
-
 /// `mix` is a type, or a mix of them such as "q4_k_m". As llama.cpp does, it spends more bits where they matter most.
 io::TensorFile quantized(const io::TensorFile& model, std::string_view mix);
 /// Matrices take `dtype`, or keep their type. Whatever llama.cpp needs in f32 becomes f32.

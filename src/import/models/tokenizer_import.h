@@ -42,7 +42,7 @@ struct TokenizerFile {
 
 /// `settings` is tokenizer_config.json.
 void read_tokenizer_json(TokenizerFile& file, const nlohmann::json& settings, std::string_view tokenizer_class);
-/// GPT-2's vocab.json, and its merges.txt.
+/// For byte-level BPE from before tokenizer.json: a vocab.json, and the merges.txt beside it.
 void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, text::Fields& settings,
                                 std::string_view tokenizer_class, const std::string& model_type);
 void read_sentencepiece(TokenizerFile& file, text::Fields& settings);

@@ -110,19 +110,21 @@ void set_byte_level_prefix(Json& step, bool adds_prefix) {
 }
 
 /// In transformers, add_prefix_space in tokenizer_config.json overrides tokenizer.json for the classes that take it.
-/// For Llama's class, so does `legacy`, which says whether the text after an added token gets the prefix too.
+/// For a SentencePiece class, so does `legacy`, which says whether the text after an added token gets the prefix too.
 void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_view name, const std::string& path) {
+  const io::TokenizerClass* known = io::find_tokenizer_class(name);
+  if (!known) return;
+  const bool is_sentencepiece = known->pretokenizer.empty();
   const Json wanted = settings.value("add_prefix_space", Json());
-  const bool states_legacy = name == "Llama" && settings.value("legacy", Json()).is_boolean();
+  const bool states_legacy = is_sentencepiece && settings.value("legacy", Json()).is_boolean();
   if (!wanted.is_boolean() && !states_legacy) return;
   text::Fields fields(tokenizer, path);
   const text::Rules rules = text::Rules::read(fields);
   const bool has_prefix = rules.prefix() != text::Vocabulary::Prefix::none;
   const bool changes_prefix = wanted.is_boolean() && wanted != has_prefix;
-  if (changes_prefix && rules.is_byte_level() &&
-      (name == "GPT2" || name == "GPTNeoX" || name == "Qwen2" || name == "CodeGen"))
+  if (changes_prefix && rules.is_byte_level() && !is_sentencepiece)
     set_byte_level_prefix(tokenizer["pre_tokenizer"], wanted);
-  if (rules.is_byte_level() || name != "Llama" || !(changes_prefix || (has_prefix && states_legacy))) return;
+  if (rules.is_byte_level() || !is_sentencepiece || !(changes_prefix || (has_prefix && states_legacy))) return;
   const char* scheme = wanted == false ? "never" : settings.value("legacy", Json()) == true ? "always" : "first";
   tokenizer["normalizer"] = nullptr;
   tokenizer["pre_tokenizer"] = {
@@ -176,12 +178,15 @@ void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, 
   read_bpe_merges(lines, false, file);
   text::Vocabulary& vocabulary = file.vocabulary;
   vocabulary.is_byte_level = true;
-  static const std::map<std::string_view, std::string> kByClass{
-      {"GPT2", "gpt-2"}, {"CodeGen", "gpt-2"}, {"GPTNeoX", "olmo"}, {"Qwen2", "qwen2"}};
-  if (!tokenizer_class.empty() && !kByClass.contains(tokenizer_class))
-    settings.refuse("tokenizer_class", "GPT-2's, GPT-NeoX's or Qwen 2's, as the model has no tokenizer.json");
-  vocabulary.pretokenizer =
-      tokenizer_class.empty() ? text::usual_pretokenizer(model_type, file.path) : kByClass.at(tokenizer_class);
+  const io::TokenizerClass* known = io::find_tokenizer_class(tokenizer_class);
+  if (!tokenizer_class.empty() && (!known || known->pretokenizer.empty())) {
+    std::vector<std::string> names;
+    for (const io::TokenizerClass& each : io::known_tokenizer_classes()) {
+      if (!each.pretokenizer.empty()) names.push_back(fmt::format("{}Tokenizer", each.name));
+    }
+    settings.refuse("tokenizer_class", fmt::format("one of {}, as the model has no tokenizer.json", join(names)));
+  }
+  vocabulary.pretokenizer = known ? std::string(known->pretokenizer) : text::usual_pretokenizer(model_type, file.path);
   if (settings.flag("add_prefix_space", false)) vocabulary.prefix = text::Vocabulary::Prefix::each_unless_spaced;
   vocabulary.adds_begin = settings.flag("add_bos_token", false);
   // Each of those classes has it as a special token without being told.

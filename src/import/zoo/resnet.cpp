@@ -7,6 +7,8 @@
 #include "base/usage.h"
 #include "import/zoo/zoo.h"
 #include "ir/graph/ops.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/norms.h"
 
 namespace planish::importer::zoo {
 
@@ -67,8 +69,8 @@ class ResNet {
  private:
   Value activate(Value x) const {
     if (arguments_.activation == Activation::relu) return ops::relu(x);
-    if (arguments_.activation == Activation::leaky_relu) return ops::leaky_relu(x, ops::scalar_like(x, 0.01));
-    return arguments_.activation == Activation::gelu ? ops::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
+    if (arguments_.activation == Activation::leaky_relu) return layers::leaky_relu(x, ops::scalar_like(x, 0.01));
+    return arguments_.activation == Activation::gelu ? layers::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
   }
 
   Value pooled(Value x) const {
@@ -103,7 +105,7 @@ class ResNet {
     const Value scale = weight(norm + ".weight", {channels}, 0.8F * gain, 1.2F * gain);
     const Value bias = weight(norm + ".bias", {channels}, -0.1F, 0.1F);
     const Value mean = weight(norm + ".running_mean", {channels}, -0.1F, 0.1F);
-    return ops::batch_norm(x, scale, bias, mean, weight(norm + ".running_var", {channels}, 0.8F, 1.2F), 1e-5);
+    return layers::batch_norm(x, scale, bias, mean, weight(norm + ".running_var", {channels}, 0.8F, 1.2F), 1e-5);
   }
 
   /// Seeded so as to keep the variance of what passes through them and a ReLU.

@@ -22,7 +22,7 @@ std::string list_architectures(const Items& items, Project architecture_of) {
 Walk choose_layout(const Cursor& cursor, Container container, const std::string& named) {
   const Place place = cursor.source().place();
   std::vector<Walk> walks;
-  for (const Layout& layout : layouts()) {
+  for (const LegacyLayout& layout : legacy_layouts()) {
     if (named.empty() ? !layout.inferable : layout.architecture != named) continue;
     Walk walk(cursor, container, &layout);
     if (!walk.failure && walk.has_telltale) return walk;
@@ -30,7 +30,7 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
   }
   if (walks.empty()) {
     throw FormatError(Cause::unknown_architecture, place, "unknown architecture '{}'; the known ones are {}", named,
-                      list_architectures(layouts(), &Layout::architecture));
+                      list_architectures(legacy_layouts(), &LegacyLayout::architecture));
   }
   // The layout that got furthest knows best what is wrong with the file.
   const auto progress = [](const Walk& walk) {
@@ -56,7 +56,7 @@ std::uint32_t checked_file_type(const Walk& walk, Container container, const Pla
                       stored);
   }
   // ggml's own examples number the K types from 10 to 14.
-  if (container.kind == Container::Kind::ggml && walk.layout->architecture != "llama" && type >= 10 && type <= 14) {
+  if (container.kind == Container::Kind::ggml && !walk.layout->has_gguf_file_types && type >= 10 && type <= 14) {
     type = code_for(kUniformFileTypes, *dtype_for(kGgufTypes, type));
   }
   return type;
@@ -82,17 +82,18 @@ Metadata describe_model(Walk& walk, std::uint32_t file_type) {
   return metadata;
 }
 
-// llama's header omits these two, and the formula for the first does not hold for the largest models.
-void derive_llama_sizes(const Walk& walk, TensorFile& file) {
+// Sizes that a header omits are read off the tensors, since no formula gives them for every model.
+void derive_sizes(const Walk& walk, TensorFile& file) {
+  const LegacyLayout& layout = *walk.layout;
   const auto rows_of = [&](std::string_view name) -> std::int64_t {
     const LazyTensor* tensor = file.find(name);
     return tensor != nullptr && tensor->shape().size() == 2 && tensor->shape()[0] <= INT32_MAX ? tensor->shape()[0] : 0;
   };
-  if (const std::int64_t rows = rows_of("layers.0.feed_forward.w1.weight"); rows > 0) {
-    set_key(file.metadata, "llama.feed_forward_length", u32(rows));
+  if (const std::int64_t rows = rows_of(layout.hidden_tensor); rows > 0) {
+    set_key(file.metadata, fmt::format("{}.feed_forward_length", layout.architecture), u32(rows));
   }
-  if (const std::int64_t rows = rows_of("layers.0.attention.wk.weight"); rows > 0 && walk.field(kEmbedding) > 0) {
-    set_key(file.metadata, fmt::format("llama.{}", kKeyValueHeads),
+  if (const std::int64_t rows = rows_of(layout.keys_tensor); rows > 0 && walk.field(kEmbedding) > 0) {
+    set_key(file.metadata, fmt::format("{}.{}", layout.architecture, kKeyValueHeads),
             u32(walk.field(kHeads) * rows / walk.field(kEmbedding)));
   }
 }
@@ -119,7 +120,7 @@ void check_against_header(const Walk& walk, TensorFile& file) {
 
 std::int64_t part_count(const Walk& walk) {
   const Record* embedding = walk.find(walk.layout->embedding);
-  if (walk.layout->architecture != "llama" || embedding == nullptr || embedding->shape.size() != 2) return 1;
+  if (walk.layout->split_by_columns.empty() || embedding == nullptr || embedding->shape.size() != 2) return 1;
   const std::int64_t width = embedding->shape[1];
   return width > 0 && walk.field(kEmbedding) % width == 0 ? std::max<std::int64_t>(walk.field(kEmbedding) / width, 1)
                                                           : 1;
@@ -132,10 +133,10 @@ void stream_interleaved(const std::vector<Source>& slices, std::uint64_t run, co
   }
 }
 
-LazyTensor join_slices(const Record& first, const std::vector<Source>& slices) {
+LazyTensor join_slices(const LegacyLayout& layout, const Record& first, const std::vector<Source>& slices) {
   if (first.shape.size() != 2 || slices.empty()) return {first.name, first.dtype, first.shape, first.data};
-  const bool by_columns = first.name.starts_with("tok_embeddings.") || first.name.ends_with(".attention.wo.weight") ||
-                          first.name.ends_with(".feed_forward.w2.weight");
+  const bool by_columns =
+      std::ranges::any_of(layout.split_by_columns, [&](std::string_view end) { return first.name.ends_with(end); });
   Extents shape = first.shape;
   shape[by_columns ? 1 : 0] *= std::ssize(slices);
   return {first.data.place(first.name), first.dtype, shape, [=](const Sink& sink) {
@@ -187,10 +188,10 @@ TensorFile read_model(const Input& input, const Cursor& cursor, Container contai
     std::vector<Source> slices;
     slices.reserve(parts.size());
     for (const Walk& part : parts) slices.push_back(part.records[i].data);
-    file.add(join_slices(parts.empty() ? walk.records[i] : parts.front().records[i], slices));
+    file.add(join_slices(*walk.layout, parts.empty() ? walk.records[i] : parts.front().records[i], slices));
   }
   check_against_header(walk, file);
-  if (walk.layout->architecture == "llama") derive_llama_sizes(walk, file);
+  derive_sizes(walk, file);
   return file;
 }
 

@@ -38,7 +38,7 @@ std::optional<DType> element_type(std::uint32_t id, std::uint32_t version) {
   }
 }
 
-// Early GPT4All files declare one token more than they hold, so the embedding's record starts where that token should.
+// Some early files declare one token more than they hold, so the embedding's record starts where that token should.
 bool at_first_record(Cursor cursor) {
   constexpr std::string_view kName = "tok_embeddings.weight";
   constexpr std::size_t kBeforeName = 20;
@@ -72,7 +72,7 @@ Container read_container(Cursor& cursor) {
   return {*kind, version};
 }
 
-Walk::Walk(Cursor cursor, Container container, const Layout* assumed) : layout(assumed) {
+Walk::Walk(Cursor cursor, Container container, const LegacyLayout* assumed) : layout(assumed) {
   try {
     pass(cursor, container);
   } catch (const FormatError& error) {

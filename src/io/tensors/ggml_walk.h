@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "io/bytes.h"
-#include "io/tensors/ggml_architectures.h"
+#include "io/known_models.h"
 #include "io/tensors/metadata.h"
 
 namespace planish::io::ggml {
@@ -32,13 +32,13 @@ struct Record {
 /// their architecture, so the right layout is one under which the last tensor ends exactly where the file does.
 struct Walk {
   /// `cursor` is just past the version. `assumed` is null for an adapter, which has only tensors from there on.
-  Walk(Cursor cursor, Container container, const Layout* assumed);
+  Walk(Cursor cursor, Container container, const LegacyLayout* assumed);
 
   std::uint32_t field(std::string_view key) const;
   bool has_name_with(std::string_view part) const;
   const Record* find(std::string_view name) const;
 
-  const Layout* layout;
+  const LegacyLayout* layout;
   std::vector<std::uint32_t> fields;
   std::vector<std::string> tokens;
   std::vector<float> scores;

@@ -207,21 +207,14 @@ Value modulo(Value a, Value b);
 /// Rank 0.
 Value all(Value x);
 Value relu(Value x);
-Value leaky_relu(Value x, Value slope);
 Value sigmoid(Value x);
-Value hard_sigmoid(Value x, double slope, double offset);
-Value gelu(Value x, bool by_tanh);
 Value sum(Value x, const Extents& axes);
 Value mean(Value x, const Extents& axes);
 /// The first position of the largest element, or of a NaN. The axis stays.
 Value argmax(Value x, int axis);
-/// To a mean square of one, and if `centred` to a mean of zero first.
-Value normalized(Value x, const Extents& axes, double epsilon, bool centred = true);
 Value softmax(Value x, const Extents& axes);
 /// log(sum(exp(shifted))), where the largest element of `shifted` along the axes is 0.
 Value log_of_exponentials(Value shifted, const Extents& axes);
-/// The statistics broadcast against `x`.
-Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon);
 /// Divides each sum by the number of taps that fall on `x` or on the padding of `counted`.
 Value average_pool(Value x, const Window& window, const Window& counted);
 

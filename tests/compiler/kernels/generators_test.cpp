@@ -1,6 +1,7 @@
 // The paths that small random networks do not reach.
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
+#include "ir/layers/norms.h"
 #include "support/guarded_run.h"
 
 namespace planish::test {
@@ -219,7 +220,7 @@ TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
     const Value scores = ops::matmul(heads(queries, {0, 2, 1, 3}), heads(keys, {0, 2, 3, 1}));
     const Value weights = ops::softmax(scores / 3 + made.input({kBatch, 1, 1, keys}), {3});
     const Value mixed = ops::transpose(ops::matmul(weights, heads(keys, {0, 2, 1, 3})), {0, 2, 1, 3});
-    made.output(ops::normalized(ops::reshape(mixed, {kBatch, queries, 60}), {2}, 1e-5));
+    made.output(layers::normalize(ops::reshape(mixed, {kBatch, queries, 60}), {2}, 1e-5).value);
     EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"attention", "rows"}));
   }
 }

@@ -6,6 +6,7 @@
 #include "compiler/driver/pipeline.h"
 #include "compiler/passes/fusion.h"
 #include "ir/graph/interpreter.h"
+#include "ir/layers/norms.h"
 #include "support/random_graph.h"
 #include "support/seeds.h"
 #include "verify/compare.h"
@@ -45,7 +46,7 @@ Value conv_first(Case& network, Value x, std::int64_t filters) {
 
 Value norm_first(Case& network, Value x) {
   const Value statistic = ops::abs(network.weight({x.dim(1).constant(), 1, 1}));
-  return ops::batch_norm(x, statistic, statistic, statistic, statistic, 1e-5);
+  return layers::batch_norm(x, statistic, statistic, statistic, statistic, 1e-5);
 }
 
 }  // namespace

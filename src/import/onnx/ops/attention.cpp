@@ -3,6 +3,7 @@
 #include "import/onnx/ops/families.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/types.h"
+#include "ir/layers/rope.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -87,7 +88,7 @@ Items rotary_embedding(const Call& call) {
     call.graph().require_at_most(turned / 2, rows.dim(2), "the tables have too few angles");
     return slice(rows, 2, 0, turned / 2);
   };
-  const Value y = rotate(x, table(1), table(2), call.flag("interleaved"));
+  const Value y = rope(x, table(1), table(2), call.flag("interleaved"));
   return {call.input(0).rank() == 3 ? merge_heads(y) : y};
 }
 
@@ -125,16 +126,9 @@ Value masked_softmax(Value scores) {
   return powers / maximum(sum(powers, last), 1);
 }
 
-Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
-  const Dim& pairs = cosines.dim(2);
-  x.graph().require_at_most(pairs * 2, x.dim(3), "there are more angles than pairs of features");
-  const Value turned = slice(x, 3, 0, pairs * 2);
-  const int side = interleaved ? 4 : 3;
-  const Value halves = reshape(turned, joined({axes_of(x, 0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}}));
-  const auto per_pair = [&](Value table) { return with_axis(with_axis(table, 1), side); };
-  const Value signs = cast(positions_along(x.graph(), 2, side, 5) * 2 - 1, x.dtype());
-  const Value y = reshape(halves * per_pair(cosines) + reverse(halves, side) * signs * per_pair(sines), turned.shape());
-  return pairs * 2 == x.dim(3) ? y : concat({y, slice(x, 3, pairs * 2, x.dim(3) - pairs * 2)}, 3);
+Value rope(Value x, Value cosines, Value sines, bool interleaved) {
+  return layers::rope(x, {with_axis(cosines, 1), with_axis(sines, 1)},
+                      interleaved ? layers::RopePairing::interleaved : layers::RopePairing::halves);
 }
 
 Importers attention_importers() {

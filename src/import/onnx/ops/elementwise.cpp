@@ -4,44 +4,44 @@
 #include "import/onnx/ops/families.h"
 #include "import/onnx/types.h"
 #include "ir/graph/known_sizes.h"
+#include "ir/layers/activations.h"
 
 namespace planish::importer::onnx {
 namespace {
 
 using Parameters = std::vector<double>;
 
-struct Activation {
+struct ActivationOperator {
   std::vector<std::pair<const char*, double>> defaults;
   Value (*apply)(Value x, const Parameters& p);
 };
 
-Value softplus(Value x) { return relu(x) + math("log1p", {exp(-abs(x))}); }
-Value elu(Value x, double alpha) { return select(less(x, 0), math("expm1", {x}) * alpha, x); }
-
-const std::map<std::string, Activation>& activations() {
+const std::map<std::string, ActivationOperator>& activations() {
   using P = const Parameters&;
-  static const std::map<std::string, Activation> kActivations{
+  static const std::map<std::string, ActivationOperator> kActivations{
       {"Affine", {{{"alpha", 1}, {"beta", 0}}, [](Value x, P p) { return x * p[0] + p[1]; }}},
       {"Celu", {{{"alpha", 1}}, [](Value x, P p) { return select(less(x, 0), math("expm1", {x / p[0]}) * p[0], x); }}},
-      {"Elu", {{{"alpha", 1}}, [](Value x, P p) { return elu(x, p[0]); }}},
-      {"HardSigmoid", {{{"alpha", 0.2}, {"beta", 0.5}}, [](Value x, P p) { return hard_sigmoid(x, p[0], p[1]); }}},
-      {"HardSwish", {{}, [](Value x, P) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }}},
-      {"LeakyRelu", {{{"alpha", 0.01}}, [](Value x, P p) { return leaky_relu(x, scalar_like(x, p[0])); }}},
-      {"Mish", {{}, [](Value x, P) { return x * tanh(softplus(x)); }}},
+      {"Elu", {{{"alpha", 1}}, [](Value x, P p) { return layers::elu(x, p[0]); }}},
+      {"HardSigmoid",
+       {{{"alpha", 0.2}, {"beta", 0.5}}, [](Value x, P p) { return layers::hard_sigmoid(x, p[0], p[1]); }}},
+      {"HardSwish", {{}, [](Value x, P) { return x * layers::hard_sigmoid(x, 1.0 / 6, 0.5); }}},
+      {"LeakyRelu", {{{"alpha", 0.01}}, [](Value x, P p) { return layers::leaky_relu(x, scalar_like(x, p[0])); }}},
+      {"Mish", {{}, [](Value x, P) { return x * tanh(layers::softplus(x)); }}},
       {"Relu", {{}, [](Value x, P) { return relu(x); }}},
       {"ScaledTanh", {{{"alpha", 1}, {"beta", 1}}, [](Value x, P p) { return tanh(x * p[1]) * p[0]; }}},
-      {"Selu", {{{"alpha", 1.6732632}, {"gamma", 1.0507010}}, [](Value x, P p) { return elu(x, p[0]) * p[1]; }}},
+      {"Selu",
+       {{{"alpha", 1.6732632}, {"gamma", 1.0507010}}, [](Value x, P p) { return layers::elu(x, p[0]) * p[1]; }}},
       {"Sigmoid", {{}, [](Value x, P) { return sigmoid(x); }}},
-      {"Softplus", {{}, [](Value x, P) { return softplus(x); }}},
+      {"Softplus", {{}, [](Value x, P) { return layers::softplus(x); }}},
       {"Softsign", {{}, [](Value x, P) { return x / (abs(x) + 1); }}},
-      {"Swish", {{{"alpha", 1}}, [](Value x, P p) { return swish(x, p[0]); }}},
+      {"Swish", {{{"alpha", 1}}, [](Value x, P p) { return layers::swish(x, p[0]); }}},
       {"Tanh", {{}, [](Value x, P) { return tanh(x); }}},
       {"ThresholdedRelu", {{{"alpha", 1}}, [](Value x, P p) { return select(less(p[0], x), x, 0); }}},
   };
   return kActivations;
 }
 
-const Activation& find_activation(const std::string& name) {
+const ActivationOperator& find_activation(const std::string& name) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const auto& [known, function] : activations()) {
     if (std::ranges::equal(known, name, {}, lower, lower)) return function;
@@ -137,9 +137,11 @@ Items bit_shift(const Call& call) {
   return {(is_left ? shift_left : shift_right)(call.input(0), call.input(1))};
 }
 
-Value gelu_of(const Call& call) { return gelu(call.input(0), call.choice("approximate", {"none", "tanh"}) == "tanh"); }
+Value gelu_of(const Call& call) {
+  return layers::gelu(call.input(0), call.choice("approximate", {"none", "tanh"}) == "tanh");
+}
 
-Items swiglu(const Call& call) { return {swish(call.input(0), call.real("alpha", 1)) * call.input(1)}; }
+Items swiglu(const Call& call) { return {layers::swish(call.input(0), call.real("alpha", 1)) * call.input(1)}; }
 
 Items mean_of_inputs(const Call& call) {
   return {variadic(add)(call)[0].tensor / static_cast<double>(call.items().size())};
@@ -148,13 +150,11 @@ Items mean_of_inputs(const Call& call) {
 }  // namespace
 
 std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter) {
-  const Activation& function = find_activation(name);
+  const ActivationOperator& function = find_activation(name);
   Parameters given;
   for (const auto& [attribute, otherwise] : function.defaults) given.push_back(parameter(attribute, otherwise));
   return [apply = function.apply, given](Value x) { return apply(x, given); };
 }
-
-Value swish(Value x, double alpha) { return x * sigmoid(x * alpha); }
 
 Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
 
@@ -189,7 +189,7 @@ Importers elementwise_importers() {
       {"Neg", unary(neg)},
       {"Not", unary(logical_not)},
       {"Or", binary(bit_or)},
-      {"PRelu", binary(leaky_relu)},
+      {"PRelu", binary(layers::leaky_relu)},
       {"Pow", in_f32(binary(power))},
       {"Reciprocal", unary([](Value x) { return 1 / x; })},
       {"Round", unary(rint)},

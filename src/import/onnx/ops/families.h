@@ -45,7 +45,6 @@ Importers windows_importers();
 using ParameterSource = std::function<double(const std::string& name, double otherwise)>;
 /// An activation function by its operator's name, in either case. Its parameters are asked for at once, in their order.
 std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter);
-Value swish(Value x, double alpha);
 Value plus_optional(Value x, Value addend);
 
 // products.cpp, windows.cpp
@@ -137,7 +136,7 @@ Value masked_softmax(Value scores);
 Value scaled_scores(Value queries, Value keys, double scale);
 /// Adds a float mask, or puts minus infinity where a bool one is false.
 Value masked(Value scores, Value mask);
-/// Turns the first 2n of each head's features, for tables of [batch or 1, positions, n].
-Value rotate(Value x, Value cosines, Value sines, bool interleaved);
+/// `layers::rope`, for tables of [batch or 1, positions, pairs].
+Value rope(Value x, Value cosines, Value sines, bool interleaved);
 
 }  // namespace planish::importer::onnx

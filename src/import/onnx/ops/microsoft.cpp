@@ -1,5 +1,6 @@
 // The fused and quantised operators that ONNX Runtime's optimisers write.
 #include "import/onnx/ops/families.h"
+#include "ir/layers/activations.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -27,11 +28,12 @@ Items embed_layer_norm(const Call& call) {
 }
 
 Importer biased_gelu(bool by_tanh) {
-  return in_f32(
-      [by_tanh](const Call& call) { return Items{gelu(plus_optional(call.input(0), call.optional(1)), by_tanh)}; });
+  return in_f32([by_tanh](const Call& call) {
+    return Items{layers::gelu(plus_optional(call.input(0), call.optional(1)), by_tanh)};
+  });
 }
 
-Items quick_gelu(const Call& call) { return {swish(call.input(0), call.real("alpha", 1.702))}; }
+Items quick_gelu(const Call& call) { return {layers::swish(call.input(0), call.real("alpha", 1.702))}; }
 
 Items fused_matmul(const Call& call) {
   const auto operand = [&](std::size_t input, const char* batch_flag) {

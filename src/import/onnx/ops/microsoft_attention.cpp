@@ -96,7 +96,7 @@ Items multi_head_attention(const Call& call) {
 Value rotated(Value x, Value positions, Value cosines, Value sines, bool interleaved) {
   x.graph().require_equal(positions.dim(1), x.dim(2), "each step needs a position");
   const Value rows = checked_ids(positions, min(cosines.dim(0), sines.dim(0)));
-  return rotate(x, gather(cosines, rows), gather(sines, rows), interleaved);
+  return rope(x, gather(cosines, rows), gather(sines, rows), interleaved);
 }
 
 Items rotary(const Call& call) {

@@ -1,4 +1,5 @@
 // Normalisation.
+#include "ir/layers/norms.h"
 #include "import/onnx/ops/families.h"
 #include "import/onnx/types.h"
 
@@ -29,8 +30,8 @@ Items batch_normalization_by_position(const Call& call) {
   const auto plane = [&](std::size_t position) {
     return reshape(cast(call.input(position), x.dtype()), axes_of(x, 1));
   };
-  return {
-      cast(batch_norm(x, plane(1), plane(2), plane(3), plane(4), call.real("epsilon", 1e-5)), call.input(0).dtype())};
+  return {cast(layers::batch_norm(x, plane(1), plane(2), plane(3), plane(4), call.real("epsilon", 1e-5)),
+               call.input(0).dtype())};
 }
 
 Items batch_normalization(const Call& call) {
@@ -50,14 +51,14 @@ Items batch_normalization(const Call& call) {
     results.emplace_back(cast(vector(3) * momentum + centre * (1 - momentum), call.input(3).dtype()));
     results.emplace_back(cast(vector(4) * momentum + variance * (1 - momentum), call.input(4).dtype()));
   }
-  const Value y = batch_norm(x, vector(1), vector(2), centre, variance, call.real("epsilon", 1e-5));
+  const Value y = layers::batch_norm(x, vector(1), vector(2), centre, variance, call.real("epsilon", 1e-5));
   results[0] = cast(is_image ? channels_first(y) : y, call.input(0).dtype());
   return results;
 }
 
 Items instance_normalization(const Call& call) {
   const Value x = with_channels(call);
-  return {normalized(x, axes_from(2, x), call.real("epsilon", 1e-5)) * per_channel(call, 1, x, 1) +
+  return {layers::normalize(x, axes_from(2, x), call.real("epsilon", 1e-5)).value * per_channel(call, 1, x, 1) +
           per_channel(call, 2, x, 1)};
 }
 
@@ -65,7 +66,7 @@ Items group_normalization(const Call& call) {
   const Value x = as_precise_as(call, "stash_type", with_channels(call));
   const std::int64_t groups = call.count("num_groups");
   const Value grouped = reshape(x, {x.dim(0), groups, x.dim(1) / groups, product(x.shape(), 2)});
-  Value y = normalized(grouped, {2, 3}, call.real("epsilon", 1e-5));
+  Value y = layers::normalize(grouped, {2, 3}, call.real("epsilon", 1e-5)).value;
   // Opset 18 had a gain for each group.
   if (call.opset() >= 21) y = reshape(y, x.shape());
   return {cast(reshape(y * per_channel(call, 1, y, 1) + per_channel(call, 2, y, 1), x.shape()), call.input(0).dtype())};
@@ -130,11 +131,8 @@ Value as_precise_as(const Call& call, const char* name, Value x) {
 
 Items layer_norm(Value x, Value gain, Value bias, int first, double epsilon, bool centred) {
   const Value wide = widened(x);
-  const Extents axes = axes_from(first, x);
-  const Value centre = mean(wide, axes);
-  const Value deviations = centred ? wide - centre : wide;
-  const Value scale = 1 / sqrt(mean(deviations * deviations, axes) + epsilon);
-  const Value y = deviations * scale * cast(gain, wide.dtype());
+  const auto [unit, centre, scale] = layers::normalize(wide, axes_from(first, x), epsilon, centred);
+  const Value y = unit * cast(gain, wide.dtype());
   return {cast(bias ? y + cast(bias, wide.dtype()) : y, x.dtype()), cast(centre, DType::f32), cast(scale, DType::f32)};
 }
 

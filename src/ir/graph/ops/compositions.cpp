@@ -1,5 +1,3 @@
-#include <numbers>
-
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/order.h"
@@ -73,24 +71,11 @@ Value all(Value x) {
 
 Value relu(Value x) { return maximum(x, scalar_like(x, 0)); }
 
-Value leaky_relu(Value x, Value slope) { return select(less(x, scalar_like(x, 0)), mul(x, slope), x); }
-
 Value sigmoid(Value x) {
   // In this form exp cannot overflow, so results near zero keep their digits.
   const Value one = scalar_like(x, 1);
   const Value small = exp(neg(abs(x)));
   return div(select(less(x, scalar_like(x, 0)), small, one), add(one, small));
-}
-
-Value hard_sigmoid(Value x, double slope, double offset) {
-  return minimum(relu(add(mul(x, scalar_like(x, slope)), scalar_like(x, offset))), scalar_like(x, 1));
-}
-
-Value gelu(Value x, bool by_tanh) {
-  using std::numbers::sqrt2;
-  const Value curve =
-      by_tanh ? tanh((x + x * x * x * 0.044715) * (sqrt2 * std::numbers::inv_sqrtpi)) : erf(x * (sqrt2 / 2));
-  return x * 0.5 * (curve + 1);
 }
 
 Value sum(Value x, const Extents& axes) { return reduce(Reduction::sum, x, axes); }
@@ -99,11 +84,6 @@ Value argmax(Value x, int axis) {
   const Value is_largest = bit_or(equal(x, reduce(Reduction::max, x, {axis})), is_nan(x));
   const Value positions = along(iota(x.graph(), x.dim(axis)), axis, x.rank());
   return -reduce(Reduction::max, -select(is_largest, positions, size_as(x.graph(), x.dim(axis))), {axis});
-}
-
-Value normalized(Value x, const Extents& axes, double epsilon, bool centred) {
-  if (centred) x = x - mean(x, axes);
-  return x * (1 / sqrt(mean(x * x, axes) + epsilon));
 }
 
 Value mean(Value x, const Extents& axes) {
@@ -122,11 +102,6 @@ Value log_of_exponentials(Value shifted, const Extents& axes) {
   const Value is_peak = equal(shifted, 0);
   const Value peaks = sum(cast(is_peak, shifted.dtype()), axes);
   return math("log1p", {sum(select(is_peak, 0, exp(shifted)), axes) + (peaks - 1)});
-}
-
-Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon) {
-  const Value scale = div(gain, sqrt(add(variance, scalar_like(variance, epsilon))));
-  return add(mul(x, scale), sub(bias, mul(mean, scale)));
 }
 
 Value average_pool(Value x, const Window& window, const Window& counted) {

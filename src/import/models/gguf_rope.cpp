@@ -1,9 +1,9 @@
-#include "import/models/rotation.h"
-
+// RoPE's frequencies and their scaling, from GGUF's keys and tensors.
 #include <cmath>
 #include <numbers>
 
 #include "base/convert.h"
+#include "import/models/hyperparameters.h"
 
 namespace planish::importer::models {
 namespace {
@@ -13,29 +13,36 @@ constexpr std::string_view kShortFactors = "rope_factors_short.weight";
 constexpr std::string_view kLongFactors = "rope_factors_long.weight";
 
 /// Slow pairs are stretched by `factor`, fast ones are kept, and those between are blended.
-void apply_yarn(GgufKeys& keys, double base, double factor, double original, Rotation& rotation) {
+void apply_yarn(Hyperparameters& model, double base, double factor, double original, layers::RopeFrequencies& scaled) {
+  GgufKeys& keys = model.keys;
   if (base <= 1) keys.refuse("rope.freq_base", "more than 1 for YaRN");
   keys.require("rope.scaling.yarn_ext_factor", 1, "a partial YaRN");
-  keys.require("rope.scaling.yarn_log_multiplier", 0, "DeepSeek's YaRN");
-  const auto pairs = static_cast<double>(rotation.frequencies.size());
+  keys.require("rope.scaling.yarn_log_multiplier", 0, "a YaRN with a multiplier for its logarithm");
+  const auto pairs = static_cast<double>(scaled.frequencies.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(original / (times * 2 * std::numbers::pi)) / std::log(base);
   };
   const bool truncates = keys.flag("rope.scaling.yarn_truncate", true);
-  const double fast = pair_that_turns(keys.positive("rope.scaling.yarn_beta_fast", 32));
-  const double slow = pair_that_turns(keys.positive("rope.scaling.yarn_beta_slow", 1));
+  const double beta_fast = keys.positive("rope.scaling.yarn_beta_fast", 32);
+  const double beta_slow = keys.positive("rope.scaling.yarn_beta_slow", 1);
+  model.note_unfollowed("rope.scaling.yarn_beta_fast", beta_fast != 32);
+  model.note_unfollowed("rope.scaling.yarn_beta_slow", beta_slow != 1);
+  model.note_unfollowed("rope.scaling.yarn_truncate", !truncates);
+  model.note_unfollowed("rope.scaling.yarn_attn_factor");
+  const double fast = pair_that_turns(beta_fast);
+  const double slow = pair_that_turns(beta_slow);
   const double low = std::max(truncates ? std::floor(fast) : fast, 0.0);
   const double high = std::min(truncates ? std::ceil(slow) : slow, 2 * pairs - 1);
   double pair = 0;
-  for (float& frequency : rotation.frequencies) {
+  for (float& frequency : scaled.frequencies) {
     const double stretched = std::clamp((pair++ - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);
     frequency *= static_cast<float>(stretched / factor + 1 - stretched);
   }
-  // llama.cpp's converter stores transformers' attention_factor under this key. It also stores DeepSeek's attn_factor
+  // llama.cpp's converter stores transformers' attention_factor under this key. It also stores a config's attn_factor
   // there, the inverse of the usual magnitude, which neither llama.cpp nor transformers applies.
   const double usual = yarn_magnitude(factor);
   const double given = keys.positive("rope.scaling.yarn_attn_factor", usual);
-  rotation.magnitude *= std::abs(given * usual - 1) < 1e-6 ? usual : given;
+  scaled.magnitude *= std::abs(given * usual - 1) < 1e-6 ? usual : given;
 }
 
 std::vector<float> divided(std::vector<float> frequencies, const io::TensorFile& file, std::string_view name) {
@@ -55,19 +62,18 @@ std::vector<float> divided(std::vector<float> frequencies, const io::TensorFile&
 
 double yarn_magnitude(double factor, double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); }
 
-Rotation plain_rotation(std::int64_t turned, double base) {
-  Rotation rotation;
-  // In f32, as models are trained.
-  for (std::int64_t i = 0; i < turned; i += 2)
-    rotation.frequencies.push_back(
-        1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(turned)));
-  return rotation;
+void Hyperparameters::read_rope(layers::RopePairing pairing) {
+  rope_pairing = pairing;
+  rotated = keys.count("rope.dimension_count", key_length);
+  if (rotated % 2 != 0 || rotated > key_length)
+    keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", key_length));
+  keys.require("rope.dimension_count_swa", rotated, "RoPE of two lengths");
+  window_rope = rope = scaled_rope(keys.positive("rope.freq_base", kUsualRopeBase));
 }
 
-Rotation scaled_rotation(const io::TensorFile& file, GgufKeys& keys, std::int64_t turned, double base,
-                         std::int64_t context) {
-  Rotation rotation = plain_rotation(turned, base);
-  rotation.magnitude = keys.positive("rope.scaling.attn_factor", 1);
+layers::RopeFrequencies Hyperparameters::scaled_rope(double base) {
+  layers::RopeFrequencies scaled = layers::rope_frequencies(rotated, base);
+  scaled.magnitude = keys.positive("rope.scaling.attn_factor", 1);
   const std::int64_t trained = keys.count("context_length");
   std::int64_t original = keys.count("rope.scaling.original_context_length", 0, 0);
   if (original == 0) original = trained;
@@ -77,9 +83,9 @@ Rotation scaled_rotation(const io::TensorFile& file, GgufKeys& keys, std::int64_
   double factor = keys.non_negative(keys.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear", 0);
   if (factor == 0 || scaling == "none") factor = 1;
   if (scaling == "yarn") {
-    apply_yarn(keys, base, factor, static_cast<double>(original), rotation);
+    apply_yarn(*this, base, factor, static_cast<double>(original), scaled);
   } else {
-    for (float& frequency : rotation.frequencies) frequency /= static_cast<float>(factor);
+    for (float& frequency : scaled.frequencies) frequency /= static_cast<float>(factor);
   }
 
   if (file.find(kShortFactors) || file.find(kLongFactors)) {
@@ -87,20 +93,20 @@ Rotation scaled_rotation(const io::TensorFile& file, GgufKeys& keys, std::int64_
       throw io::FormatError(io::Cause::unknown_tensor, {file.name, std::string(kFactors)},
                             "a model with LongRoPE's factors has no use for it");
     }
-    std::vector<float> stretched = divided(rotation.frequencies, file, kLongFactors);
-    rotation.frequencies = divided(rotation.frequencies, file, kShortFactors);
-    if (context > original && stretched != rotation.frequencies) {
-      rotation.longest_unstretched = original;
-      rotation.long_frequencies = std::move(stretched);
+    std::vector<float> stretched = divided(scaled.frequencies, file, kLongFactors);
+    scaled.frequencies = divided(scaled.frequencies, file, kShortFactors);
+    if (context > original && stretched != scaled.frequencies) {
+      scaled.longest_unscaled = original;
+      scaled.long_frequencies = std::move(stretched);
     }
-    return rotation;
+    return scaled;
   }
-  if (file.find(kFactors)) rotation.frequencies = divided(rotation.frequencies, file, kFactors);
+  if (file.find(kFactors)) scaled.frequencies = divided(scaled.frequencies, file, kFactors);
   if (const double dynamic = keys.non_negative(kDynamicFactorKey, 0); dynamic > 0 && context > trained) {
-    rotation.longest_unstretched = trained;
-    rotation.dynamic_factor = dynamic;
+    scaled.longest_unscaled = trained;
+    scaled.dynamic_factor = dynamic;
   }
-  return rotation;
+  return scaled;
 }
 
 bool holds_rope_factors(std::string_view name) {

@@ -1,0 +1,65 @@
+// GPT-2, which learns an embedding for each position.
+#include "family_files.h"
+
+namespace planish::importer::models::gpt2 {
+namespace {
+
+constexpr ConfigSpelling kSpelling{.width = "hidden_size n_embd",
+                                   .hidden = "n_inner",
+                                   .layers = "num_hidden_layers n_layer",
+                                   .heads = "num_attention_heads n_head",
+                                   .kv_heads = "",
+                                   .head_length = "",
+                                   .context = "max_position_embeddings n_positions",
+                                   .epsilon = "layer_norm_epsilon",
+                                   .activation = "activation_function"};
+constexpr ConfigDefaults kDefaults{
+    .vocabulary = 50257, .width = 768, .layers = 12, .heads = 12, .context = 1024, .is_tied = true};
+
+constexpr const char* kNames =
+    "token_embd=wte position_embd=wpe output_norm=ln_f output=lm_head attn_norm=ln_1 attn_qkv=attn.c_attn "
+    "attn_output=attn.c_proj ffn_norm=ln_2 ffn_up=mlp.c_fc ffn_down=mlp.c_proj";
+
+void read_config(ConfigReader& config) {
+  config.deciding_count(kSpelling.context, kDefaults.context);  // It gives the rows of position_embd.
+  config.keys.require("scale_attn_by_inverse_layer_idx", false, "a scale for each layer");
+  if (!config.keys.flag("scale_attn_weights", true)) config.out.real("attention.scale", 1);
+}
+
+void read_keys(Hyperparameters& model) {
+  if (const std::int64_t learnt = model.keys.count("context_length"); model.context > learnt) {
+    throw UserError("{}: the model has learnt {} positions, so its context cannot be {}", model.file.name, learnt,
+                    model.context);
+  }
+  model.read_score_scale();
+}
+
+Value forward(Decoder& model) {
+  Value x = model.embed();
+  x = x + Weights::look_up(model.table("position_embd", model.sizes().context, true), model.positions());
+  for (const DecoderBlock& block : model.blocks()) {
+    const AttentionHeads heads = block.qkv(block.layer_norm(x, "attn_norm"));
+    x = block.kept(x);
+    x = x + block.attention(heads);
+    x = x + block.mlp(block.layer_norm(x, "ffn_norm"));
+  }
+  return model.logits(model.layer_norm(x, "output_norm"));
+}
+
+}  // namespace
+
+std::vector<Family> describe() {
+  return {{.architecture = "gpt2",
+           .model_types = {{"gpt2", kDefaults, read_config}},
+           .spelling = kSpelling,
+           .config_keys = "scale_attn_weights scale_attn_by_inverse_layer_idx",
+           .epsilon_key = kLayerNormEpsilon,
+           .activation = "gelu_tanh",
+           .biases = "*_norm attn_qkv attn_output ffn_up ffn_down",
+           .folder = {.names = kNames, .is_transposed = true},
+           .legacy = {.names = kNames, .has_tensorflow_names = true},
+           .read_keys = read_keys,
+           .forward = forward}};
+}
+
+}  // namespace planish::importer::models::gpt2

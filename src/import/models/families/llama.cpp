@@ -1,0 +1,82 @@
+// Llama 1 to 3, and Mistral, which is a Llama with a sliding window.
+#include "base/order.h"
+#include "family_files.h"
+#include "import/models/rows.h"
+
+namespace planish::importer::models::llama {
+namespace {
+
+constexpr ConfigDefaults kLlama{
+    .vocabulary = 32000, .width = 4096, .hidden = 11008, .layers = 32, .heads = 32, .epsilon = 1e-6};
+constexpr ConfigDefaults kMistral{.vocabulary = 32000,
+                                  .width = 4096,
+                                  .hidden = 14336,
+                                  .layers = 32,
+                                  .heads = 32,
+                                  .kv_heads = 8,
+                                  .context = 131072,
+                                  .epsilon = 1e-6};
+
+constexpr const char* kLegacyNames =
+    "token_embd=tok_embeddings output_norm=norm output=output attn_norm=attention_norm attn_q=attention.wq "
+    "attn_k=attention.wk attn_v=attention.wv attn_output=attention.wo ffn_norm=ffn_norm ffn_gate=feed_forward.w1 "
+    "ffn_down=feed_forward.w2 ffn_up=feed_forward.w3";
+
+void read_llama(ConfigReader& config) {
+  config.read_rope();
+  if (config.deciding_flag("attention_bias", false)) config.allow_biases(kAttentionLayers);
+  if (config.deciding_flag("mlp_bias", false)) config.allow_biases(kMlpLayers);
+}
+
+void read_mistral(ConfigReader& config) {
+  config.read_rope();
+  // transformers takes a Mistral with layer_types for a Ministral, which follows them.
+  const std::int64_t window = config.read_window(4096);
+  config.read_layer_types(window, [&](std::int64_t) { return window > 0; });
+}
+
+/// transformers has RoPE's pairs as halves of a head, and GGUF has them interleaved, as Meta's checkpoints do.
+io::LazyTensor interleave_pairs(const io::LazyTensor& tensor, const io::Settings& keys) {
+  if (const std::string stem = stem_of(tensor.name()); stem != "attn_q" && stem != "attn_k") return tensor;
+  const std::int64_t length = keys.count("attention.key_length");
+  return with_rows(tensor, inverse_order(interleaved_to_halves(tensor.shape()[0], length, length)));
+}
+
+void complete_legacy(const KeyWriter& out) {
+  // Llama 1 has 1e-6 and Llama 2 has 1e-5. Nothing tells them apart, and llama.cpp took this for both.
+  out.real(kRmsNormEpsilon, 5e-6);
+  // The header's field is the length of a head, except where a converter wrote the width over the layers.
+  out.erase("rope.dimension_count");
+}
+
+void read_keys(Hyperparameters& model) {
+  model.read_windows();
+  model.read_rope(layers::RopePairing::interleaved);
+}
+
+Value forward(Decoder& model) {
+  Value x = model.embed();
+  for (const DecoderBlock& block : model.blocks()) {
+    const AttentionHeads heads = block.rope(block.qkv(block.rms_norm(x, "attn_norm")));
+    x = block.kept(x);
+    x = x + block.attention(heads);
+    x = x + block.gated_mlp(block.rms_norm(x, "ffn_norm"));
+  }
+  return model.logits(model.rms_norm(x, "output_norm"));
+}
+
+}  // namespace
+
+std::vector<Family> describe() {
+  return {{.architecture = "llama",
+           .model_types = {{"llama", kLlama, read_llama}, {"mistral", kMistral, read_mistral}},
+           .config_keys = "mlp_bias is_llama_config",
+           .folder = {.names = kUsualTensorNames, .to_gguf = interleave_pairs},
+           .legacy = {.names = kLegacyNames},
+           .complete_legacy = complete_legacy,
+           .legacy_has_sentencepiece = true,
+           .read_keys = read_keys,
+           .forward = forward}};
+}
+
+}  // namespace planish::importer::models::llama

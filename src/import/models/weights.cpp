@@ -1,0 +1,109 @@
+#include "import/models/weights.h"
+
+#include "import/models/rows.h"
+#include "import/models/words.h"
+#include "io/tensors/conversion.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/stored_weights.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/mlp.h"
+#include "ir/layers/norms.h"
+
+namespace planish::importer::models {
+
+using graph::Value;
+using io::LazyTensor;
+
+LinearWeights LinearWeights::rows(const Extents& order) const {
+  return {with_rows(weight, order), bias ? std::optional(with_rows(*bias, order)) : std::nullopt};
+}
+
+Weights::Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model)
+    : graph_(graph), model_(model), file_(file), names_(names) {
+  for (const LazyTensor& tensor : file.tensors()) {
+    if (tensor.name().ends_with(".bias")) record_->biased.insert(stem_of(tensor.name()));
+  }
+}
+
+const LazyTensor& Weights::find(const std::string& name, const Extents& shape) const {
+  record_->used.insert(prefix_ + name);
+  return names_.at(file_, prefix_ + name, shape);
+}
+
+void Weights::refuse_unused() const {
+  for (const LazyTensor& tensor : file_.tensors()) {
+    if (record_->used.contains(tensor.name()) || (model_.rotated > 0 && holds_rope_factors(tensor.name()))) continue;
+    names_.refuse(file_, tensor.name(), io::Cause::unknown_tensor,
+                  fmt::format("a {} model of {} layers has no use for it", model_.family.architecture, model_.layers));
+  }
+}
+
+Value Weights::parameter(const LazyTensor& tensor) const {
+  graph_.label = tensor.name().substr(0, tensor.name().rfind('.'));
+  return ops::parameter(graph_, tensor.name(), tensor.dtype(), tensor.shape(),
+                        [tensor] { return read_through(tensor); });
+}
+
+Value Weights::look_up(Value table, Value indices) { return ops::gather(ops::StoredWeights{table}, indices); }
+
+Value Weights::project(Value x, Value matrix) { return ops::matmul(x, ops::StoredWeights{matrix}); }
+
+Value Weights::table(const std::string& name, std::int64_t rows, bool may_be_longer) const {
+  const Extents& shape = names_.at(file_, prefix_ + name + ".weight").shape();
+  if (may_be_longer && !shape.empty()) rows = std::max(rows, shape[0]);
+  return parameter(find(name + ".weight", {rows, model_.width}));
+}
+
+std::optional<LazyTensor> Weights::bias(const std::string& name, std::int64_t length) const {
+  if (!record_->biased.contains(name) && !lists(model_.family.biases, name)) return std::nullopt;
+  return io::cast(find(name + ".bias", {length}), DType::f32, file_.name);
+}
+
+LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {
+  return {find(name + ".weight", {outputs, inputs}), bias(name, outputs)};
+}
+
+Value Weights::apply(const LinearWeights& layer, Value x) const {
+  x = project(x, parameter(layer.weight));
+  return layer.bias ? x + parameter(*layer.bias) : x;
+}
+
+Value Weights::gain(const std::string& name, Value x) const {
+  return parameter(io::cast(find(name + ".weight", {x.dim(-1).constant()}), DType::f32, file_.name));
+}
+
+Value Weights::rms_norm(Value x, const std::string& name) const {
+  return layers::rms_norm(x, gain(name, x), model_.epsilon);
+}
+
+Value Weights::layer_norm(Value x, const std::string& name) const {
+  const Value gains = gain(name, x);
+  const std::optional<LazyTensor> biases = bias(name, x.dim(-1).constant());
+  return layers::layer_norm(x, gains, biases ? parameter(*biases) : Value(), model_.epsilon);
+}
+
+Value Weights::activate(Value x) const {
+  const std::string& name = model_.activation;
+  if (name == "silu") return layers::silu(x);
+  if (name == "relu") return ops::relu(x);
+  if (name == "gelu" || name == "gelu_tanh") return layers::gelu(x, name == "gelu_tanh");
+  throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", file_.name, name);
+}
+
+Value Weights::mlp(Value x) const {
+  const Value hidden = activate(apply(linear("ffn_up", model_.hidden, model_.width), x));
+  return apply(linear("ffn_down", model_.width, model_.hidden), hidden);
+}
+
+Value Weights::gated_mlp(Value x) const {
+  const LinearWeights up = linear("ffn_up", model_.hidden, model_.width);
+  return gated_mlp(x, linear("ffn_gate", model_.hidden, model_.width), up);
+}
+
+Value Weights::gated_mlp(Value x, const LinearWeights& gate, const LinearWeights& up) const {
+  const LinearWeights down = linear("ffn_down", model_.width, model_.hidden);
+  const auto with = [this](const LinearWeights& layer) { return [this, layer](Value y) { return apply(layer, y); }; };
+  return layers::gated_mlp(x, with(gate), with(up), with(down), [this](Value y) { return activate(y); });
+}
+
+}  // namespace planish::importer::models

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "import/models/hyperparameters.h"
+#include "import/models/names.h"
+
+namespace planish::importer::models {
+
+/// A matrix, [outputs, inputs], and its bias if it has one. Neither is in the graph yet, so rows can still be moved.
+struct LinearWeights {
+  io::LazyTensor weight;
+  std::optional<io::LazyTensor> bias;
+
+  std::int64_t outputs() const { return weight.shape()[0]; }
+  LinearWeights rows(const Extents& order) const;
+};
+
+/// A model's tensors under one prefix, such as "blk.3.", and the shared layers with those tensors as their weights.
+/// Names are GGUF's, without the prefix and without ".weight". A tensor that is missing or has the wrong shape is a
+/// UserError, under the checkpoint's own name for it.
+class Weights {
+ public:
+  /// The arguments must outlive this and its copies.
+  Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
+  Weights(const Weights& parent, std::string prefix) : Weights(parent) { prefix_ = std::move(prefix); }
+
+  Hyperparameters& sizes() const { return model_; }
+  bool has(const std::string& name) const { return file_.find(prefix_ + name + ".weight") != nullptr; }
+
+  /// The rows that `indices` name of a table of [rows, width].
+  static graph::Value look_up(graph::Value table, graph::Value indices);
+  /// A parameter of [rows, width]. With `may_be_longer`, the file decides how many rows there are beyond those.
+  graph::Value table(const std::string& name, std::int64_t rows, bool may_be_longer = false) const;
+
+  LinearWeights linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const;
+  graph::Value apply(const LinearWeights& layer, graph::Value x) const;
+  graph::Value rms_norm(graph::Value x, const std::string& name) const;
+  graph::Value layer_norm(graph::Value x, const std::string& name) const;
+  /// ffn_up, the model's activation, and ffn_down.
+  graph::Value mlp(graph::Value x) const;
+  /// The same with ffn_gate, or with the given projections in the place of ffn_gate and ffn_up.
+  graph::Value gated_mlp(graph::Value x) const;
+  graph::Value gated_mlp(graph::Value x, const LinearWeights& gate, const LinearWeights& up) const;
+
+  /// A tensor that nothing has read belongs to a variant of the family, whose answers would be wrong without it.
+  void refuse_unused() const;
+
+ protected:
+  /// `x` by the transpose of `matrix`, which keeps the type that the file has.
+  static graph::Value project(graph::Value x, graph::Value matrix);
+  /// Labels the nodes that follow with the tensor's name, too.
+  graph::Value parameter(const io::LazyTensor& tensor) const;
+  DType dtype(const std::string& name) const { return names_.at(file_, prefix_ + name + ".weight").dtype(); }
+  /// In f32. If one block has such a bias, every block needs it.
+  std::optional<io::LazyTensor> bias(const std::string& name, std::int64_t length) const;
+
+  graph::Graph& graph_;
+  Hyperparameters& model_;
+  std::string prefix_;
+
+ private:
+  struct TensorRecord {
+    std::set<std::string> used;
+    std::set<std::string> biased;  ///< The layers that have a bias in some block.
+  };
+
+  const io::LazyTensor& find(const std::string& name, const Extents& shape) const;
+  graph::Value gain(const std::string& name, graph::Value x) const;
+  graph::Value activate(graph::Value x) const;
+
+  const io::TensorFile& file_;
+  const TensorNames& names_;
+  std::shared_ptr<TensorRecord> record_ = std::make_shared<TensorRecord>();
+};
+
+}  // namespace planish::importer::models

@@ -1,0 +1,31 @@
+#include "ir/layers/norms.h"
+
+#include "ir/graph/arithmetic.h"
+
+namespace planish::layers {
+
+using graph::Value;
+
+Normalized normalize(Value x, const Extents& axes, double epsilon, bool centred) {
+  const Value mean = ops::mean(x, axes);
+  if (centred) x = x - mean;
+  const Value inverse_deviation = 1 / ops::sqrt(ops::mean(x * x, axes) + epsilon);
+  return {x * inverse_deviation, mean, inverse_deviation};
+}
+
+Value rms_norm(Value x, Value gain, double epsilon) {
+  return normalize(x, {x.rank() - 1}, epsilon, false).value * gain;
+}
+
+Value layer_norm(Value x, Value gain, Value bias, double epsilon) {
+  const Value y = normalize(x, {x.rank() - 1}, epsilon).value * gain;
+  return bias ? y + bias : y;
+}
+
+Value batch_norm(Value x, Value gain, Value bias, Value mean, Value variance, double epsilon) {
+  // In this form all but one multiply and one add is computed while compiling, and can fold into a convolution.
+  const Value scale = gain / ops::sqrt(variance + epsilon);
+  return x * scale + (bias - mean * scale);
+}
+
+}  // namespace planish::layers
