@@ -45,7 +45,7 @@ Module Model::load(const Compilation& compilation) {
   };
   const std::string reason = target.loads_here() && target.has_gpu() ? ": " + survey(target.gpu.kind).why_none : "";
   compiler::Options options = compilation.options;
-  if (target.is_macos) options.linkage = compiler::Linkage::object;
+  if (target.platform.format == ObjectFormat::mach_o) options.linkage = compiler::Linkage::object;
   const compiler::Artifact artifact = compiler::compile(*compilation.graph, options);
   const auto library = std::make_shared<Buffer>(map_file(artifact.library));
   return Foreign(artifact.description,

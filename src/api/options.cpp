@@ -105,7 +105,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
 void require_loadable(const Target& target) {
   if (!target.loads_here()) {
     throw UserError("code for {} cannot run on this {} machine; compile it into a library for another", target.name,
-                    name_of(host_architecture()));
+                    name_of(kHostPlatform.architecture));
   }
   if (target.has_gpu() && !target.runs_here()) throw UserError("{}", survey(target.gpu.kind).why_none);
 }

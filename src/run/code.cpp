@@ -58,9 +58,9 @@ std::string entry_of(const Buffer& contents, const std::string& name) {
   if (!std::string_view(reinterpret_cast<const char*>(contents.data()), contents.size()).starts_with(ELFMAG))
     throw UserError("{}: this is a graph file; give the library that goes with it", name);
   const std::string architecture = description.at("architecture");
-  if (architecture != name_of(host_architecture())) {
+  if (architecture != name_of(kHostPlatform.architecture)) {
     throw UserError("{}: the library is for {}, and this machine is {}", name, architecture,
-                    name_of(host_architecture()));
+                    name_of(kHostPlatform.architecture));
   }
   return description.at("name").get<std::string>() + "_api";
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -17,13 +18,19 @@ namespace {
 
 constexpr std::int64_t kKiB = 1024;
 
+/// Higher is better. Vector width comes first, since it speeds up every kernel, and since the weights of a library are
+/// packed for its best CPU, in panels that the others' vectors must divide.
+auto preference(const Target& cpu, bool uses_bf16) {
+  return std::tuple(cpu.vector_bytes, uses_bf16 ? cpu.fastest_instruction(DType::bf16).speed : 0,
+                    cpu.fastest_instruction(DType::i8).speed, cpu.features.size(), cpu.name);
+}
+
 Target native_target(bool uses_bf16) {
-  const auto& targets = known_targets();
-  const auto newest = std::ranges::find_if(targets.rbegin(), targets.rend(), [&](const Target& target) {
-    return (uses_bf16 || !target.has_bf16_dot) && target.runs_here();
-  });
-  if (newest == targets.rend()) throw UserError("this CPU is older than every target; name one with --target");
-  Target target = *newest;
+  std::vector<Target> cpus = known_targets();
+  std::erase_if(
+      cpus, [&](const Target& cpu) { return !cpu.runs_here() || (!uses_bf16 && cpu.has_dot_product(DType::bf16)); });
+  if (cpus.empty()) throw UserError("this CPU is older than every target; name one with --target");
+  Target target = *std::ranges::max_element(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
   target.tune_cpu = "native";
 #ifdef __x86_64__
   target.prefetches_into_l1 = __builtin_cpu_is("amd");
@@ -34,21 +41,10 @@ Target native_target(bool uses_bf16) {
   return target;
 }
 
-Target macos_target() {
-  Target target = *std::ranges::find(known_targets(), "aarch64-dotprod", &Target::name);
-  target.name = "arm64-apple-macos";
-  target.tune_cpu = "apple-m1";
-  target.l1_bytes = 128 * kKiB;
-  target.l2_bytes = 2048 * kKiB;
-  target.is_macos = true;
-  return target;
-}
-
 Target find_cpu(std::string_view name, bool uses_bf16) {
   const ForkDelay delay;
   // "cpu" is what Module::device says, and "llvm" is TVM's name for the machine at hand.
   if (name == "native" || name == "cpu" || name == "llvm") return native_target(uses_bf16);
-  if (name == macos_target().name) return macos_target();
   const auto found = std::ranges::find(known_targets(), name, &Target::name);
   if (found == known_targets().end()) throw UserError("unknown target '{}'; expected one of {}", name, target_names());
   return *found;
@@ -69,27 +65,27 @@ std::optional<Gpu> find_gpu(std::string_view name) {
   return cuda;
 }
 
-/// The host program does so little that the oldest CPU of its architecture serves.
-Target with_gpu(const Target& host, const Gpu& gpu, std::string_view name) {
-  if (host.is_macos && gpu.kind == DeviceKind::cuda) throw UserError("macOS has no CUDA; choose metal or opencl");
-  Target target = *std::ranges::find(known_targets(), host.architecture, &Target::architecture);
+/// The host program does so little that the baseline CPU of its architecture serves.
+Target with_gpu(const Platform& host, const Gpu& gpu, std::string_view name) {
+  if (!host.has_cuda && gpu.kind == DeviceKind::cuda) throw UserError("macOS has no CUDA; choose metal or opencl");
+  Target target = *std::ranges::find(known_targets(), host.architecture,
+                                     [](const Target& cpu) { return cpu.platform.architecture; });
   target.name = name;
-  target.is_macos = host.is_macos;
+  target.platform = host;
   target.gpu = gpu;
   return target;
 }
 
-/// Each CPU of an architecture has all the features of those before it.
-Target combined(std::vector<Target> cpus, std::string_view name) {
-  const auto is_apart = [&](const Target& cpu) { return cpu.is_macos || cpu.architecture != cpus[0].architecture; };
-  if (cpus.size() > 1 && std::ranges::any_of(cpus, is_apart))
+/// The runtime takes the best of these CPUs whose features the machine has.
+Target combined(std::vector<Target> cpus, std::string_view name, bool uses_bf16) {
+  if (std::ranges::any_of(cpus, [&](const Target& cpu) { return cpu.platform != cpus[0].platform; }))
     throw UserError("the CPUs of '{}' cannot share a library; compile one for each architecture and system", name);
-  std::ranges::sort(cpus, {}, [](const Target& cpu) { return cpu.features.size(); });
+  std::ranges::sort(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
   cpus.erase(std::ranges::unique(cpus, {}, &Target::name).begin(), cpus.end());
-  Target newest = cpus.back();
-  newest.name = join(cpus, ",", &Target::name);
-  newest.older.assign(cpus.begin(), cpus.end() - 1);
-  return newest;
+  Target best = cpus.back();
+  best.name = join(cpus, ",", &Target::name);
+  best.older.assign(cpus.begin(), cpus.end() - 1);
+  return best;
 }
 
 bool has_features(const Target& target) {
@@ -99,23 +95,34 @@ bool has_features(const Target& target) {
 
 }  // namespace
 
-Architecture host_architecture() {
-#ifdef __x86_64__
-  return Architecture::x86_64;
-#else
-  return Architecture::aarch64;
-#endif
+bool Target::has(std::string_view feature) const { return std::ranges::find(features, feature) != features.end(); }
+
+std::vector<const MultiplyInstruction*> Target::instructions(int operand_bytes) const {
+  std::vector<const MultiplyInstruction*> rows;
+  for (const MultiplyInstruction& row : multiply_instructions()) {
+    const bool fills_vector = row.n == MultiplyInstruction::kAnyWidth || row.n * row.k * operand_bytes == vector_bytes;
+    if (size_of(row.right) == operand_bytes && fills_vector && (row.feature.empty() || has(row.feature)))
+      rows.push_back(&row);
+  }
+  return rows;
 }
 
-std::string_view name_of(Architecture architecture) {
-  return architecture == Architecture::x86_64 ? "x86_64" : "aarch64";
+const MultiplyInstruction& Target::fastest_instruction(DType operands) const {
+  const std::vector<const MultiplyInstruction*> rows = instructions(size_of(operands));
+  PLANISH_CHECK(!rows.empty());
+  return *std::ranges::max(rows, {}, &MultiplyInstruction::speed);
 }
 
-bool Target::loads_here() const { return architecture == host_architecture() && !is_macos; }
+std::vector<const Target*> Target::cpus() const {
+  std::vector<const Target*> all(older.size() + 1, this);
+  std::ranges::transform(older, all.begin(), [](const Target& cpu) { return &cpu; });
+  return all;
+}
 
-bool Target::runs_here() const {
-  if (loads_here() && has_gpu() && survey(gpu.kind).devices.empty()) return false;
-  return loads_here() && has_features(oldest());
+std::vector<std::string> Target::common_features() const {
+  std::vector<std::string> common = features;
+  for (const Target& cpu : older) std::erase_if(common, [&](const std::string& feature) { return !cpu.has(feature); });
+  return common;
 }
 
 const Target& Target::chosen_here() const {
@@ -123,37 +130,12 @@ const Target& Target::chosen_here() const {
   return *std::ranges::find_if(older.rbegin(), older.rend() - 1, has_features);
 }
 
-const std::vector<Target>& known_targets() {
-  using enum Architecture;
-  using enum ByteProducts;
-  static const std::string kV2 = "sse3,ssse3,sse4.1,sse4.2,popcnt";
-  static const std::string kV3 = kV2 + ",avx,avx2,fma,f16c,bmi,bmi2";
-  static const std::string kV4 = kV3 + ",avx512f,avx512dq,avx512bw,avx512vl";
-  static const std::string kVnni = kV4 + ",avx512vnni";
-  // clang-format off
-  static const std::vector<Target> kTargets = {
-  //                                                      vector      FMAs, their loads   caches              bytes a cycle
-  //                                                      bytes, regs latency     a cycle L1        L2        L3, memory
-    {"x86-64-v2", x86_64,  split(kV2, ','), "generic",     16, 16,     1, 4,       2,      32 * kKiB,  256 * kKiB, 16, 6, mixed_pairs, false},
-    {"x86-64-v3", x86_64,  split(kV3, ','), "x86-64-v3",   32, 16,     2, 4,       2,      32 * kKiB,  512 * kKiB, 20, 8},
-    {"x86-64-v4", x86_64,  split(kV4, ','), "x86-64-v4",   64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8},
-    {"x86-64-v4-vnni", x86_64, split(kVnni, ','), "x86-64-v4",
-                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, mixed_quads},
-    {"x86-64-v4-bf16", x86_64, split(kVnni + ",avx512bf16", ','), "x86-64-v4",
-                                                           64, 32,     2, 4,       2,      32 * kKiB, 1024 * kKiB, 20, 8, mixed_quads, true, true},
-    {"aarch64",   aarch64, {"neon"},        "neoverse-n1", 16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_pairs},
-    {"aarch64-dotprod", aarch64, {"neon", "dotprod"}, "neoverse-n1",
-                                                           16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_quads},
-    {"aarch64-bf16", aarch64, {"neon", "dotprod", "bf16"}, "neoverse-v1",
-                                                           16, 32,     4, 4,       3,      64 * kKiB, 1024 * kKiB, 16, 8, signed_quads, true, true},
-  };
-  // clang-format on
-  return kTargets;
+bool Target::runs_here() const {
+  return loads_here() && has_features(chosen_here()) && !(has_gpu() && survey(gpu.kind).devices.empty());
 }
 
 std::string target_names() {
-  return fmt::format("native, {}, {}, cuda, cuda-sm_NN, opencl, metal", join(known_targets(), ", ", &Target::name),
-                     macos_target().name);
+  return fmt::format("native, {}, cuda, cuda-sm_NN, opencl, metal", join(known_targets(), ", ", &Target::name));
 }
 
 Target find_target(std::string_view name, bool uses_bf16) {
@@ -172,8 +154,8 @@ Target find_target(std::string_view name, bool uses_bf16) {
         "arm64-apple-macos,metal",
         name);
   }
-  if (gpus.empty()) return combined(cpus, name);
-  return with_gpu(cpus.empty() ? Target{.architecture = host_architecture()} : cpus[0], gpus[0], name);
+  if (gpus.empty()) return combined(cpus, name, uses_bf16);
+  return with_gpu(cpus.empty() ? kHostPlatform : cpus[0].platform, gpus[0], name);
 }
 
 }  // namespace planish

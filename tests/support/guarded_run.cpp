@@ -1,5 +1,8 @@
 #include "support/guarded_run.h"
 
+#include <set>
+#include <tuple>
+
 #include "base/file.h"
 #include "base/text.h"
 
@@ -26,12 +29,11 @@ std::string make_request(const std::string& library, const std::vector<NamedTens
 }
 
 std::string driver_command(const Target& target, const GuardedRun& how) {
-  const std::string_view architecture = name_of(target.architecture);
+  const std::string_view architecture = name_of(target.platform.architecture);
   std::string driver = fmt::format("'{}/driver_{}'", PLANISH_DRIVER_FOLDER, architecture);
   if (target.has_gpu()) return how.environment + " " + driver;
   if (target.runs_here() && how.emulated_cpu.empty()) return driver;
-  const std::string root =
-      target.architecture == host_architecture() ? "/" : fmt::format("/usr/{}-linux-gnu", architecture);
+  const std::string root = target.loads_here() ? "/" : fmt::format("/usr/{}-linux-gnu", architecture);
   return fmt::format("qemu-{} -cpu {} -L {} {}", architecture, how.emulated_cpu.empty() ? "max" : how.emulated_cpu,
                      root, driver);
 }
@@ -104,10 +106,17 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
   return testing::AssertionSuccess();
 }
 
-std::vector<std::string> testable_targets(bool uses_bf16) {
+std::vector<std::string> testable_targets(DType operands) {
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  // Sanitisers see only the compiler, and not the code that it generates.
+  if (operands == DType::f32) return {find_target("native").name};
+#endif
   std::vector<std::string> names;
-  for (const Target& target : known_targets()) {
-    if (uses_bf16 || !target.has_bf16_dot) names.push_back(target.name);
+  std::set<std::tuple<Architecture, int, const MultiplyInstruction*>> seen;
+  for (const Target& cpu : known_targets()) {
+    if (cpu.platform.system != kHostPlatform.system) continue;
+    if (seen.emplace(cpu.platform.architecture, cpu.vector_bytes, &cpu.fastest_instruction(operands)).second)
+      names.push_back(cpu.name);
   }
   return names;
 }

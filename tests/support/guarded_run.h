@@ -28,8 +28,8 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
                                                  double tolerance = 2e-5,
                                                  const std::vector<std::string>& algorithms = {});
 
-/// All CPUs. Those with bf16 differ only for code that `uses_bf16`.
-std::vector<std::string> testable_targets(bool uses_bf16 = false);
+/// One CPU for each architecture, vector width and instruction that multiplies `operands`.
+std::vector<std::string> testable_targets(DType operands = DType::f32);
 
 /// Skips a target that runs neither here nor under qemu.
 class OnEachTarget : public testing::TestWithParam<std::string> {

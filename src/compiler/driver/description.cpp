@@ -52,10 +52,10 @@ Json describe_options(const Options& options) {
   const Target& target = options.code.target;
   return {{"name", options.name},
           {"target", target.name},
-          {"architecture", name_of(target.architecture)},
-          {"system", target.is_macos ? "macos" : "linux"},
+          {"architecture", name_of(target.platform.architecture)},
+          {"system", target.platform.system},
           {"device", name_of(target.gpu.kind)},
-          {"cpu_features", target.oldest().features},
+          {"cpu_features", target.common_features()},
           {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
           {"exact", options.code.exact},
           {"optimize", options.code.small ? "size" : "speed"},

@@ -148,7 +148,7 @@ void add_descriptor(loop::Module& module, const graph::Graph& graph, const std::
       tables.tensor_infos(graph.inputs()),
       number(graph.outputs().size()),
       tables.tensor_infos(graph.outputs()),
-      Text{join(target.oldest().features, ",")},
+      Text{join(target.common_features(), ",")},
       number(programs[0].steps.size()),
       Reference{description_symbol(options)},
       options.attachment.empty() ? number(0) : Reference{attachment_symbol(options)},

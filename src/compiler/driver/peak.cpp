@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "compiler/codegen/link.h"
 #include "compiler/codegen/object.h"
+#include "compiler/kernels/gemm/multiplier.h"
 #include "ir/loop/builder.h"
 #include "run/code.h"
 
@@ -32,8 +33,8 @@ double best_seconds(const Target& target, const std::vector<Buffer>& memories, i
                             "entry",
                             "table"};
   TemporaryFiles files;
-  const run::SharedObject library(
-      codegen::link_library(files, target.architecture, {files.write("busy.o", codegen::emit(module, target))}));
+  const run::SharedObject library(codegen::link_library(files, target.platform.architecture,
+                                                        {files.write("busy.o", codegen::emit(module, target))}));
   const auto busy = *static_cast<std::int64_t (*const*)(const void*)>(library.entry_data("entry"));
 
   double best = std::numeric_limits<double>::infinity();
@@ -96,14 +97,12 @@ double measure_peak_flops(const Target& target, int threads) {
 }
 
 double measure_peak_byte_operations(const Target& target, int threads) {
-  const bool is_signed = target.multiplies_signed_bytes();
+  const MultiplyInstruction& instruction = target.fastest_instruction(DType::i8);
   const auto step = [&](const Expr& sum, const Expr& factor) {
-    if (target.has_quad_products()) return (is_signed ? loop::signed_byte_dot : loop::byte_dot)(factor, factor, sum);
-    return sum + loop::pair_dot(loop::bit_cast(sum, {is_signed ? DType::i8 : DType::u8, target.vector_bytes}),
-                                loop::bit_cast(factor, {DType::i8, target.vector_bytes}));
+    // A product that is only added to the sum must depend on it, or it would be computed once, before the loop.
+    return kernels::apply_instruction(instruction, instruction.accumulates() ? factor : sum, factor, sum);
   };
-  return 2 * target.vector_bytes *
-         chain_rate(target, threads, target.has_quad_products() ? DType::i32 : DType::i16, step);
+  return 2 * instruction.m * target.vector_bytes * chain_rate(target, threads, instruction.accumulator, step);
 }
 
 double measure_bandwidth(const Target& target, int threads) {

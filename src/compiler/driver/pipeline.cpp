@@ -84,12 +84,12 @@ void write_data(const std::string& path, const std::string& description, const P
                         {parameters_symbol(options)},
                         [&](AtomicFile& file) { parameters.write(file); }});
   }
-  codegen::write_elf_object(path, options.code.target.architecture, sections);
+  codegen::write_elf_object(path, options.code.target.platform.architecture, sections);
 }
 
 /// Returns the result's path.
 std::string link(TemporaryFiles& files, const std::string& code, const std::string& data, const Options& options) {
-  const Architecture architecture = options.code.target.architecture;
+  const Architecture architecture = options.code.target.platform.architecture;
   return options.linkage == Linkage::shared
              ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
              : codegen::link_object(files, architecture, code, data);
@@ -111,7 +111,7 @@ Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vecto
   dump_and_verify(module, target);
   // LLVM works on one core while the weights are packed on another.
   std::future<std::string> code;
-  if (!target.is_macos)
+  if (target.platform.format == ObjectFormat::elf)
     code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::Format::object); });
 
   const auto files = std::make_shared<TemporaryFiles>();
@@ -123,7 +123,7 @@ Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vecto
     artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
     write_parameters(parameters, artifact.parameters);
   }
-  if (target.is_macos) {
+  if (target.platform.format == ObjectFormat::mach_o) {
     artifact.library = build_for_macos(*files, module, artifact.description, parameters, options);
     return artifact;
   }

@@ -35,6 +35,8 @@ graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& opti
   });
 }
 
+bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(DType::i8); }
+
 bool always(const Options& /*options*/) { return true; }
 /// For a pass that changes how results are rounded.
 bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
@@ -50,13 +52,14 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
     {"split_byte_products",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::split_byte_products(graph, options.code.target.has_quad_products());
+       return passes::split_byte_products(graph, std::ranges::any_of(options.code.target.cpus(), has_byte_dot_product));
      },
      always},
     {"multiply_quantized",
      [](const graph::Graph& graph, const Options& options) {
-       // Without an instruction for four products, those of bytes are no faster than f32.
-       return passes::multiply_quantized(graph, options.code.target.has_quad_products() && !options.code.exact);
+       // Without a dot product instruction, products of bytes are no faster than f32.
+       return passes::multiply_quantized(
+           graph, std::ranges::any_of(options.code.target.cpus(), has_byte_dot_product) && !options.code.exact);
      },
      [](const Options& options) { return options.code.level > 1 && !options.code.target.has_gpu(); }},
     {"fold_strides", plain<passes::fold_strides>,
@@ -85,9 +88,9 @@ graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& option
   if (options.code.precision == DType::bf16) return passes::narrow_to_bf16(graph, operands);
   if (options.ranges.size() != operands.size())
     throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
-  // Without an instruction for four products, those of 8-bit weights are no faster than f32.
+  // Without a dot product instruction, products with 8-bit weights are no faster than f32.
   return passes::narrow_to_int8(graph, operands, options.ranges,
-                                options.code.target.oldest().has_quad_products() ? 8 : 7);
+                                std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7);
 }
 
 /// These come after calibration, and leave the bodies of branches and loops alone.

@@ -151,7 +151,7 @@ Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
   }
   // Beside narrow products, the work after them counts, and its last bit does not.
   if (kernel_.options().precision == DType::f32 || kernel_.options().exact) return node.op->element(node, *this, index);
-  if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().has_bf16_dot) {
+  if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().narrows_to_bf16()) {
     const Expr wide = read(node.inputs[0], index);
     if (wide.type() == loop::Type{DType::f32, kernel_.lanes()}) return loop::narrow_to_bf16(wide);
   }

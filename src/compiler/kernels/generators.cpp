@@ -56,10 +56,7 @@ std::string generate_conv(Kernel& kernel) {
 bool gains_from_narrowing(const Node& product, const Options& options) {
   if (product.op != &ops::kConv || options.small) return true;
   const std::vector<WinogradForm> forms = winograd_forms(product, options);
-  const Target& target = options.target;
-  const double of_bytes = target.has_quad_products() ? 4 : 1.7;
-  const double of_bf16 = target.has_bf16_dot ? 2 : 1;
-  const double speed = options.precision == DType::i8 ? of_bytes : of_bf16;
+  const double speed = options.target.fastest_instruction(options.precision).speed;
   return forms.empty() || direct_cycles(product, options) / speed < forms[0].cycles;
 }
 

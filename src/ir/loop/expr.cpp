@@ -104,16 +104,33 @@ Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
   return is_float(a.type().element) ? uniform(Op::multiply_add, {a, b, c}) : a * b + c;
 }
 
-Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum) { return uniform(Op::byte_dot, {a, b, sum}); }
-
-Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum) {
-  return uniform(Op::signed_byte_dot, {a, b, sum});
+Expr intrinsic(std::string name, Type result, std::vector<Expr> arguments) {
+  return Expr(
+      Expr::Node{.op = Op::intrinsic, .type = result, .operands = std::move(arguments), .name = std::move(name)});
 }
-Expr bf16_dot(const Expr& a, const Expr& b, const Expr& sum) { return make(Op::bf16_dot, sum.type(), {a, b, sum}); }
+
+Expr shuffle(std::vector<Expr> sources, int lanes, const std::function<int(int)>& source_of) {
+  const Type type = sources.at(0).type();
+  PLANISH_CHECK(std::ranges::all_of(sources, [&](const Expr& source) { return source.type() == type; }));
+  std::vector<int> order(lanes);
+  bool is_first_source = lanes == type.lanes;
+  for (int lane = 0; lane < lanes; ++lane) {
+    order[lane] = source_of(lane);
+    PLANISH_CHECK(order[lane] >= 0 && order[lane] < type.lanes * std::ssize(sources));
+    is_first_source &= order[lane] == lane;
+  }
+  if (is_first_source) return sources[0];
+  if (sources.size() == 1 && type.lanes == 1) return splat(sources[0], lanes);
+  PLANISH_CHECK(type.lanes > 1 && lanes > 1);
+  return Expr(Expr::Node{
+      .op = Op::shuffle, .type = type.with_lanes(lanes), .operands = std::move(sources), .order = std::move(order)});
+}
+
 Expr narrow_to_bf16(const Expr& a) { return make(Op::narrow_to_bf16, {DType::bf16, a.lanes()}, {a}); }
-Expr pair_dot(const Expr& a, const Expr& b) { return make(Op::pair_dot, {DType::i16, a.lanes() / 2}, {a, b}); }
 Expr add_pairs(const Expr& a) { return make(Op::add_pairs, {DType::i32, a.lanes() / 2}, {a}); }
-Expr swap_pairs(const Expr& a) { return uniform(Op::swap_pairs, {a}); }
+Expr swap_pairs(const Expr& a) {
+  return shuffle({a}, a.lanes(), [](int lane) { return lane ^ 1; });
+}
 Expr look_up(const Expr& table, const Expr& positions) { return uniform(Op::look_up, {table, positions}); }
 Expr widen_half(const Expr& a) { return make(Op::widen_half, {DType::f32, a.lanes()}, {a}); }
 Expr times_power_of_two(const Expr& a, const Expr& exponent) { return uniform(Op::times_power_of_two, {a, exponent}); }

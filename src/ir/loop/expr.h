@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,12 +27,12 @@ struct Type {
 enum class Op : std::uint8_t {
   index, literal, variable, data,
   ramp, splat,
-  add, sub, mul, div, floor_div, min, max, multiply_add, byte_dot, neg, abs, sqrt, floor, round,
+  add, sub, mul, div, floor_div, min, max, multiply_add, neg, abs, sqrt, floor, round,
   shift_left, shift_right, bit_and, bit_or, bit_xor,
   less, equal, logical_not, select,
   cast, bit_cast,
   horizontal_add, horizontal_max,
-  signed_byte_dot, bf16_dot, narrow_to_bf16, pair_dot, add_pairs, swap_pairs, look_up, widen_half, pinned, times_power_of_two,
+  shuffle, intrinsic, narrow_to_bf16, add_pairs, look_up, widen_half, pinned, times_power_of_two,
   load, address,
   math, call,
 };
@@ -44,9 +45,10 @@ class Expr {
     Op op;
     Type type;
     std::vector<Expr> operands;
-    Dim integer;       ///< Of an index or a literal integer; a ramp's stride.
-    double real = 0;   ///< Of a literal float.
-    std::string name;  ///< Of a variable, data or a function.
+    Dim integer;             ///< Of an index or a literal integer; a ramp's stride.
+    double real = 0;         ///< Of a literal float.
+    std::string name;        ///< Of a variable, data, a function or an intrinsic.
+    std::vector<int> order;  ///< Of a shuffle.
   };
 
   Expr() = default;
@@ -88,19 +90,14 @@ Expr minimum(const Expr& a, const Expr& b);
 Expr maximum(const Expr& a, const Expr& b);
 /// a*b + c, rounded once where the target can.
 Expr multiply_add(const Expr& a, const Expr& b, const Expr& c);
-/// Adds to each i32 of `sum` the four products of the unsigned bytes in `a` with the signed bytes in `b`. Only for a
-/// whole vector of a target that has it.
-Expr byte_dot(const Expr& a, const Expr& b, const Expr& sum);
-/// The same where the bytes of `a` are signed too.
-Expr signed_byte_dot(const Expr& a, const Expr& b, const Expr& sum);
-/// Adds to each f32 of `sum` the two products of the bf16 in a word of `a` and of `b`. Like the next, it is for a whole
-/// vector of a target that has it, and takes subnormal numbers for zero.
-Expr bf16_dot(const Expr& a, const Expr& b, const Expr& sum);
+/// Applies a machine instruction, by the name of its LLVM intrinsic. The table of multiply instructions has the names.
+Expr intrinsic(std::string name, Type result, std::vector<Expr> arguments);
+/// A vector of `lanes` lanes. `source_of` gives the position of each in `sources`, which have one type and are counted
+/// end to end.
+Expr shuffle(std::vector<Expr> sources, int lanes, const std::function<int(int lane)>& source_of);
+/// A whole vector of f32 to bf16, on a target that has an instruction for it. Subnormal numbers become zero.
 Expr narrow_to_bf16(const Expr& a);
-/// Half as many i16, each the sum of two neighbouring products, which must fit. `b` is a whole vector of i8, and `a`
-/// one of u8 or i8 as the target has it.
-Expr pair_dot(const Expr& a, const Expr& b);
-/// From a whole vector of i16, half as many i32.
+/// From a whole vector of i16, half as many i32: the sums of neighbouring lanes.
 Expr add_pairs(const Expr& a);
 /// Each lane changes places with its neighbour.
 Expr swap_pairs(const Expr& a);

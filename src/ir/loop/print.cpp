@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <array>
 
 #include "base/text.h"
@@ -11,14 +13,13 @@ namespace {
 constexpr auto kOpNames = std::to_array<std::string_view>({
     "index", "literal", "variable", "data",
     "ramp", "splat",
-    "add", "sub", "mul", "div", "floor_div", "min", "max", "multiply_add", "byte_dot",
+    "add", "sub", "mul", "div", "floor_div", "min", "max", "multiply_add",
     "neg", "abs", "sqrt", "floor", "round",
     "shift_left", "shift_right", "and", "or", "xor",
     "less", "equal", "not", "select",
     "cast", "bit_cast",
     "horizontal_add", "horizontal_max",
-    "signed_byte_dot", "bf16_dot", "narrow_to_bf16",
-    "pair_dot", "add_pairs", "swap_pairs", "look_up", "widen_half", "pinned", "times_power_of_two",
+    "shuffle", "intrinsic", "narrow_to_bf16", "add_pairs", "look_up", "widen_half", "pinned", "times_power_of_two",
     "load", "address",
     "math", "call"});
 // clang-format on
@@ -93,6 +94,8 @@ std::string Expr::str() const {
     case Op::load:
       return element(node.operands[0], node.operands[1], node.operands.size() > 2 ? node.operands[2] : Expr());
     case Op::address: return "&" + element(node.operands[0], node.operands[1], {});
+    case Op::shuffle: return fmt::format("shuffle({}, [{}])", operands(), fmt::join(node.order, ", "));
+    case Op::intrinsic:
     case Op::math:
     case Op::call: return fmt::format("@{}({})", node.name, operands());
     default: return fmt::format("{}({})", name, operands());

@@ -131,7 +131,7 @@ TEST_P(Language, AttentionKeepsHalves) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-3, {"in f16"}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, Language, testing::ValuesIn(testable_targets()), target_test_name);
+INSTANTIATE_TEST_SUITE_P(Targets, Language, testing::ValuesIn(testable_targets(DType::i8)), target_test_name);
 
 TEST(StoredWeights, TypesWithoutIntegerProductsAreRecoded) {
   Case made(7);

@@ -27,9 +27,10 @@ void add_narrow_products(Case& made, const Narrow& narrow) {
 
 }  // namespace
 
-using NarrowProducts = OnEachTarget;
+using ByteKernels = OnEachTarget;
+using Bf16Kernels = OnEachTarget;
 
-TEST_P(NarrowProducts, BytesAreExactAtTheEndsOfTheirRange) {
+TEST_P(ByteKernels, BytesAreExactAtTheEndsOfTheirRange) {
   for (const std::int64_t bits : {8, 7}) {
     Case made(1);
     // Many saturate, so pairs of products reach past 16 bits.
@@ -49,7 +50,7 @@ TEST_P(NarrowProducts, BytesAreExactAtTheEndsOfTheirRange) {
   }
 }
 
-TEST_P(NarrowProducts, Bf16KeepsItsSumsInF32) {
+TEST_P(Bf16Kernels, Bf16KeepsItsSumsInF32) {
   Case made(2);
   add_narrow_products(made, [](const graph::Node& product) {
     return ops::widening(product, ops::cast(product.inputs[0], DType::bf16), ops::cast(product.inputs[1], DType::bf16));
@@ -66,6 +67,7 @@ TEST_P(NarrowProducts, Bf16KeepsItsSumsInF32) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, NarrowProducts, testing::ValuesIn(testable_targets(true)), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, ByteKernels, testing::ValuesIn(testable_targets(DType::i8)), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, Bf16Kernels, testing::ValuesIn(testable_targets(DType::bf16)), target_test_name);
 
 }  // namespace planish::test

@@ -28,7 +28,7 @@ namespace {
 constexpr const char* kPipeline = "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
-  const Architecture architecture = target.architecture;
+  const Architecture architecture = target.platform.architecture;
   static std::once_flag initialised;
   std::call_once(initialised, [] {
     llvm::InitializeAllTargetInfos();
@@ -36,8 +36,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
   });
-  const std::string name =
-      target.is_macos ? "arm64-apple-macosx13.0.0" : fmt::format("{}-unknown-linux-gnu", name_of(architecture));
+  const std::string name(target.platform.triple);
 #if LLVM_VERSION_MAJOR >= 21
   const llvm::Triple triple(name);
 #else
@@ -53,7 +52,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
 void set_attributes(llvm::Function& function, const Target& target, bool portable) {
   function.setDoesNotThrow();
   function.setUWTableKind(llvm::UWTableKind::Default);
-  if (target.is_macos) function.addFnAttr("frame-pointer", "non-leaf");
+  if (target.platform.needs_frame_pointers) function.addFnAttr("frame-pointer", "non-leaf");
   if (portable) return;
   function.addFnAttr("target-features", "+" + join(target.features, ",+"));
   function.addFnAttr("tune-cpu", target.tune_cpu == "native" ? llvm::sys::getHostCPUName() : target.tune_cpu);

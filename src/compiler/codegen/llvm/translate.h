@@ -34,6 +34,7 @@ class ExprTranslator {
   llvm::Value* arithmetic(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
   /// What each architecture spells in its own way.
   llvm::Value* machine_operation(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
+  llvm::Value* intrinsic(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
   llvm::Value* integer_divide(const loop::Expr& expr, llvm::Value* a, llvm::Value* b);
   llvm::Value* extremum(bool greatest, DType dtype, llvm::Value* a, llvm::Value* b);
   llvm::Value* less(DType dtype, llvm::Value* a, llvm::Value* b);

@@ -1,3 +1,4 @@
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
@@ -12,50 +13,45 @@ namespace planish::codegen {
 using llvm::Value;
 using loop::Op;
 
+Value* ExprTranslator::intrinsic(const loop::Expr& expr, llvm::ArrayRef<Value*> x) {
+#if LLVM_VERSION_MAJOR >= 20
+  const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(expr->name);
+#else
+  const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID(expr->name);
+#endif
+  if (id == llvm::Intrinsic::not_intrinsic) throw InternalError("LLVM has no intrinsic {}", expr->name);
+  std::vector<Value*> arguments(x.size());
+  for (unsigned i = 0; i < x.size(); ++i) {
+    llvm::Type* type = x[i]->getType();
+    if (!llvm::Intrinsic::isOverloaded(id)) {
+      // Some take their bytes as vectors of i32, depending on LLVM's version.
+      type = llvm::Intrinsic::getType(ir_.getContext(), id)->getParamType(i);
+    } else if (expr->operands[i].type().element == DType::bf16) {
+      type = type->getWithNewType(ir_.getBFloatTy());
+    }
+    arguments[i] = ir_.CreateBitCast(x[i], type);
+  }
+  return ir_.CreateIntrinsic(type_of(expr.type()), id, arguments);
+}
+
 Value* ExprTranslator::machine_operation(const loop::Expr& expr, llvm::ArrayRef<Value*> x) {
   using namespace llvm::Intrinsic;
   const bool is_x86 = llvm::Triple(module_.getTargetTriple()).isX86();
-  const int lanes = expr->operands[0].lanes();
   llvm::Type* type = type_of(expr.type());
   const auto by_width = [&](ID narrow, ID middle, ID wide, llvm::ArrayRef<Value*> operands) {
     const int bytes = expr.lanes() * size_of(expr.type().element);
     return ir_.CreateIntrinsic(std::array{narrow, middle, wide}.at(bytes / 32), {}, operands);
   };
-  const auto shuffled = [&](Value* vector, int count, const std::function<int(int)>& source) {
-    std::vector<int> order(count);
-    for (int lane = 0; lane < count; ++lane) order[lane] = source(lane);
-    return ir_.CreateShuffleVector(vector, order);
-  };
   switch (expr->op) {
-    case Op::byte_dot: return ir_.CreateIntrinsic(x86_avx512_vpdpbusd_512, {}, {x[2], x[0], x[1]});
-    case Op::signed_byte_dot: {
-      llvm::Type* bytes = type_of({DType::i8, 4 * lanes});
-      return ir_.CreateIntrinsic(aarch64_neon_sdot, {type, bytes},
-                                 {x[2], ir_.CreateBitCast(x[0], bytes), ir_.CreateBitCast(x[1], bytes)});
-    }
-    case Op::bf16_dot: {
-      llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), 2 * lanes);
-      const std::array operands{x[2], ir_.CreateBitCast(x[0], halves), ir_.CreateBitCast(x[1], halves)};
-      return is_x86 ? ir_.CreateIntrinsic(x86_avx512bf16_dpbf16ps_512, {}, operands)
-                    : ir_.CreateIntrinsic(aarch64_neon_bfdot, {type, halves}, operands);
-    }
+    case Op::intrinsic: return intrinsic(expr, x);
+    case Op::shuffle:
+      return ir_.CreateShuffleVector(x.size() == 1 ? x[0] : llvm::concatenateVectors(ir_, x), expr->order);
     case Op::narrow_to_bf16:
       return ir_.CreateBitCast(ir_.CreateFPTrunc(x[0], type->getWithNewType(ir_.getBFloatTy())), type);
-    case Op::pair_dot: {
-      if (is_x86) return by_width(x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512, x);
-      const auto products = [&](int first) {
-        const auto half = [&](Value* vector) {
-          return shuffled(vector, lanes / 2, [&](int lane) { return first + lane; });
-        };
-        return ir_.CreateIntrinsic(aarch64_neon_smull, {type}, {half(x[0]), half(x[1])});
-      };
-      return ir_.CreateIntrinsic(aarch64_neon_addp, {type}, {products(0), products(lanes / 2)});
-    }
     case Op::add_pairs:
       if (!is_x86) return ir_.CreateIntrinsic(aarch64_neon_saddlp, {type, x[0]->getType()}, x);
       return by_width(x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512,
                       {x[0], llvm::ConstantInt::get(x[0]->getType(), 1)});
-    case Op::swap_pairs: return shuffled(x[0], lanes, [](int lane) { return lane ^ 1; });
     case Op::look_up:
       if (!is_x86) return ir_.CreateIntrinsic(aarch64_neon_tbl1, {type}, x);
       return by_width(x86_ssse3_pshuf_b_128, x86_avx2_pshuf_b, x86_avx512_pshuf_b_512, x);

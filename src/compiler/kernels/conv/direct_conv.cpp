@@ -18,7 +18,7 @@ class DirectConv {
         node_(*kernel.anchor()),
         window_(node_.get(graph::kWindowAttr)),
         groups_(node_.get(ops::kGroupsAttr)),
-        in_word_(numbers_in_word(factors_of(node_))),
+        in_word_(format_of(node_).dot_group()),
         channels_(node_.inputs[1].dim(-2)),
         words_(ceil_div(channels_, in_word_)),
         columns_(node_.inputs[1].dim(-1) / groups_),
@@ -26,7 +26,7 @@ class DirectConv {
         input_(input_view()) {}
 
   Product as_product() {
-    const graph::Value weights = ops::reshape(in_word_ > 1 ? as_words(node_.inputs[1]) : node_.inputs[1],
+    const graph::Value weights = ops::reshape(in_word_ > 1 ? as_dot_groups(node_.inputs[1]) : node_.inputs[1],
                                               {window_.taps() * words_, groups_, columns_});
     return {
         .groups = groups_,

@@ -38,7 +38,7 @@ void for_each_plane(int code_bits, const Visit& visit) {
 }
 
 int lowering_for(const Target& target, const io::IntegerForm& form) {
-  return target.multiplies_signed_bytes() && form.highest_level() > INT8_MAX ? -INT8_MIN : 0;
+  return multiplies_signed_bytes(target) && form.highest_level() > INT8_MAX ? -INT8_MIN : 0;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "compiler/kernels/evaluator.h"
 #include "compiler/kernels/gemm/block_layout.h"
+#include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/generators.h"
 
 namespace planish::kernels {
@@ -18,7 +19,7 @@ constexpr std::int64_t kWeightStreams = 2;
 constexpr std::int64_t kPrefetchBytes = 1024;
 
 constexpr int kLargestCode = 127;
-/// An instruction that adds two products of unsigned bytes saturates, unless the two codes add up to no more than this.
+/// Where pairs of products could overflow, two neighbouring codes are rounded so that they add up to no more than this.
 constexpr int kLargestPair = 128;
 
 Expr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
@@ -40,7 +41,12 @@ class BlockProduct {
         weights_(kernel.operand(layout_.packed(), Kernel::Need::dense)),
         holds_run_(kWordsInRun * vectors_ * 2 <= target_.vector_registers),
         height_(holds_run_ ? 2 : 8 / vectors_),
-        record_words_(kWordsInRun + 1 + layout_.groups_in_run()) {}
+        record_words_(kWordsInRun + 1 + layout_.groups_in_run()),
+        format_{DType::i8, multiplies_signed_bytes(kernel.options().packing_target()) ? DType::i8 : DType::u8,
+                DType::i32, 2 * kLargestCode * layout_.largest_level()},
+        bounds_pairs_(Multiplier(target_, format_).splits_pairs()) {
+    if (bounds_pairs_) format_.largest_pair = kLargestPair * layout_.largest_level();
+  }
 
   std::string generate() {
     const Dim padded = round_up(rows_, height_);
@@ -59,7 +65,6 @@ class BlockProduct {
     Expr words;
     Dim start;
 
-    Expr word(int number) const { return loop::load(words, start + number); }
     Expr scale() const { return loop::load(as_pointer(words, DType::f32), start + kWordsInRun); }
     Expr sum(int group) const { return loop::load(as_pointer(words, DType::f32), start + kWordsInRun + 1 + group); }
   };
@@ -68,9 +73,8 @@ class BlockProduct {
   struct Run {
     std::function<Expr(int vector, int word)> word;
     std::function<Unpacker::Factors(int vector, int group)> factors;
+    int interleave = 1;  ///< Of the words, as the microkernel's instruction wants them.
   };
-
-  bool bounds_pairs() const { return !target_.has_quad_products() && layout_.largest_level() > kLargestPair; }
 
   Dim record_start(const Dim& band, const Dim& run, const Dim& row) const {
     return ((band * runs_ + run) * band_rows_ + row) * record_words_;
@@ -79,7 +83,7 @@ class BlockProduct {
   void round_run(const Expr& elements, const Expr& record) {
     const Expr values = builder_.let(loop::load(elements, vector_at(0, kRunLength)));
     Expr reach = loop::abs(values);
-    if (bounds_pairs()) {
+    if (bounds_pairs_) {
       // Rounding may add one to a pair.
       const Expr pairs = loop::abs(values + loop::swap_pairs(values));
       reach = loop::select(loop::less(reach, pairs), pairs, reach);
@@ -125,47 +129,23 @@ class BlockProduct {
     });
   }
 
-  /// How many words' products can be added up before they must be widened.
-  int words_at_once() const {
-    const int words = layout_.form().group / kWordLength;
-    if (target_.has_quad_products()) return words;
-    const int fitting = INT16_MAX / (2 * kLargestCode * layout_.largest_level());
-    return std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(fitting))), 1, words);
-  }
-
-  Expr add_products(const Expr& sum, const Expr& levels, const Expr& codes) const {
-    const bool is_signed = target_.multiplies_signed_bytes();
-    if (target_.has_quad_products()) {
-      const Expr start = sum ? sum : loop::literal(levels.type(), 0);
-      return (is_signed ? loop::signed_byte_dot : loop::byte_dot)(levels, codes, start);
-    }
-    const int bytes = kWordLength * lanes_;
-    const Expr pairs = loop::pair_dot(loop::bit_cast(levels, {is_signed ? DType::i8 : DType::u8, bytes}),
-                                      loop::bit_cast(codes, {DType::i8, bytes}));
-    return sum ? sum + pairs : pairs;
-  }
-
   /// For each record and vector in turn, the sums of a group's products.
   std::vector<Expr> integer_sums(const Run& run, const std::vector<Record>& records, int group) {
     const int words = layout_.form().group / kWordLength;
-    std::vector<Expr> sums(records.size() * vectors_);
-    std::vector<Expr> parts(sums.size());
-    for (int word = group * words; word < (group + 1) * words; ++word) {
+    ProductFormat format = format_;
+    format.interleave = run.interleave;
+    Tile tile(builder_, target_, static_cast<int>(records.size()), layout_.width(), format);
+    std::vector<Expr> codes(records.size());
+    std::ranges::transform(records, codes.begin(),
+                           [](const Record& row) { return loop::address(row.words, row.start); });
+    for (int word = group * words; word < (group + 1) * words; word += run.interleave) {
       if (records.size() > 1) builder_.fence();
-      std::vector<Expr> levels(vectors_);
-      for (int vector = 0; vector < vectors_; ++vector) levels[vector] = run.word(vector, word);
-      for (std::size_t row = 0; row < records.size(); ++row) {
-        const Expr codes = builder_.let(loop::splat(records[row].word(word), lanes_), "codes");
-        for (int vector = 0; vector < vectors_; ++vector) {
-          const std::size_t i = row * vectors_ + vector;
-          parts[i] = builder_.let(loop::pinned(add_products(parts[i], levels[vector], codes)), "part");
-          if ((word + 1) % words_at_once() != 0) continue;
-          const Expr whole = target_.has_quad_products() ? parts[i] : loop::add_pairs(parts[i]);
-          sums[i] = builder_.let(sums[i] ? loop::pinned(sums[i] + whole) : whole, "sum");
-          parts[i] = {};
-        }
-      }
+      std::vector<Expr> levels(static_cast<std::size_t>(vectors_) * run.interleave);
+      for (int i = 0; i < std::ssize(levels); ++i) levels[i] = run.word(i / run.interleave, word + i % run.interleave);
+      tile.step(codes, word, levels);
     }
+    std::vector<Expr> sums;
+    tile.drain([&](int, std::int64_t, const Expr& values, const Lanes&) { sums.push_back(values); });
     return sums;
   }
 
@@ -274,10 +254,15 @@ class BlockProduct {
       builder_.store(pointer, place, value);
       return loop::load(pointer, place);
     };
+    const int interleave = fastest_interleave(target_, format_, height_, layout_.form().group / kWordLength);
     std::vector<std::vector<Expr>> words(vectors_);
     std::vector<std::vector<Unpacker::Factors>> factors(vectors_);
     for (int vector = 0; vector < vectors_; ++vector) {
-      for (int word = 0; word < kWordsInRun; ++word) words[vector].push_back(hold(run.word(vector, word)));
+      for (int word = 0; word < kWordsInRun; word += interleave) {
+        std::vector<Expr> neighbours(interleave);
+        for (int i = 0; i < interleave; ++i) neighbours[i] = run.word(vector, word + i);
+        for (const Expr& levels : interleaved(neighbours)) words[vector].push_back(hold(builder_.let(levels)));
+      }
       for (int group = 0; group < layout_.groups_in_run(); ++group) {
         const Unpacker::Factors each = run.factors(vector, group);
         factors[vector].push_back({hold(each.scale), hold(each.offset)});
@@ -287,7 +272,8 @@ class BlockProduct {
     return {[=](int vector, int word) { return once(words[vector][word]); },
             [=](int vector, int group) {
               return Unpacker::Factors{once(factors[vector][group].scale), once(factors[vector][group].offset)};
-            }};
+            },
+            interleave};
   }
 
   void multiply_bands(const Dim& padded) {
@@ -339,6 +325,8 @@ class BlockProduct {
   bool holds_run_;  ///< In registers.
   std::int64_t height_;
   std::int64_t record_words_;
+  ProductFormat format_;  ///< Codes on the left, levels on the right.
+  bool bounds_pairs_;
   Dim band_rows_;
   Expr records_;
 };

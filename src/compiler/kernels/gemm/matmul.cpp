@@ -7,8 +7,8 @@ namespace planish::kernels {
 std::string generate_matmul(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const graph::Value left = node.inputs[0];
-  const std::int64_t in_word = numbers_in_word(factors_of(node));
-  graph::Value right = in_word > 1 ? as_words(node.inputs[1]) : node.inputs[1];
+  const std::int64_t in_word = format_of(node).dot_group();
+  graph::Value right = in_word > 1 ? as_dot_groups(node.inputs[1]) : node.inputs[1];
   const Shape& shape = node.types[0].shape;
   const Dim depth = right.dim(-2);
 

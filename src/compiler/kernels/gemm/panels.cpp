@@ -1,5 +1,7 @@
 #include "compiler/kernels/gemm/panels.h"
 
+#include "base/error.h"
+#include "ir/graph/arithmetic.h"
 #include "ir/graph/ops.h"
 
 namespace planish::kernels {
@@ -8,7 +10,17 @@ using graph::Value;
 
 namespace {
 
-/// [groups, depth, columns] to [groups, floats].
+/// [groups, depth, columns] to [groups, depth / interleave, columns * interleave].
+Value interleave_depth(Value matrices, std::int64_t interleave) {
+  if (interleave == 1) return matrices;
+  const Dim& groups = matrices.dim(0);
+  const Dim steps = matrices.dim(1) / interleave;
+  const Dim& columns = matrices.dim(2);
+  const Value split = ops::reshape(matrices, {groups, steps, interleave, columns});
+  return ops::reshape(ops::transpose(split, {0, 1, 3, 2}), {groups, steps, columns * interleave});
+}
+
+/// [groups, depth, columns] to [groups, elements]: panels of `width` columns, then the rest padded to `last_pitch`.
 Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch) {
   const Dim& groups = matrices.dim(0);
   const Dim& depth = matrices.dim(1);
@@ -29,19 +41,39 @@ Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch) {
 
 }  // namespace
 
-Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile)
+Value as_dot_groups(Value weights) {
+  const int axis = weights.rank() - 2;
+  const int bytes = size_of(weights.dtype());
+  const std::int64_t count = 4 / bytes;
+  const Dim rows = ceil_div(weights.dim(axis), count);
+  Shape filling(weights.rank(), 0);
+  filling[axis] = rows * count - weights.dim(axis);
+  weights = ops::pad(weights, Shape(weights.rank(), 0), filling, ops::scalar_like(weights, 0));
+  Value joined;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Value bits = ops::bit_cast(ops::slice(weights, axis, i, rows, count), bytes == 1 ? DType::u8 : DType::u16);
+    const Value field = ops::cast(bits, DType::u32) * (1 << 8 * bytes * i);
+    joined = joined ? joined + field : field;
+  }
+  return ops::bit_cast(joined, DType::i32);
+}
+
+Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interleave)
     : kernel_(kernel),
       depth_(matrices.dim(1)),
       columns_(matrices.dim(2)),
       width_(tile.vectors * kernel.lanes()),
       stored_width_(matrices.stage() == graph::Stage::run ? width_ : tile.panel),
+      interleave_(interleave),
       packed_(matrices.stage() != graph::Stage::run) {
+  PLANISH_CHECK(packed_ || interleave == 1);
   if (packed_) {
     // Padding buys aligned, unmasked loads.
     const Options& options = kernel.options();
     last_pitch_ =
         round_up(columns_.constant() % stored_width_, options.small ? 1 : options.packing_target().float_lanes());
-    matrices = pack(matrices, stored_width_, last_pitch_);
+    matrices = pack(interleave_depth(matrices, interleave), std::int64_t{stored_width_} * interleave,
+                    last_pitch_ * interleave);
   }
   view_ = kernel.operand(matrices, Kernel::Need::contiguous_rows);
 }
@@ -50,8 +82,9 @@ void Panels::with_panel(const Dim& group, const Dim& number, const std::function
   loop::Builder& builder = kernel_.builder();
   const auto emit = [&](const Dim& position, const Dim& packed_pitch, const Dim& columns) {
     const std::int64_t parts = stored_width_ / width_;
-    const Shape start = packed_ ? Shape{group, position / parts * depth_ * stored_width_ + position % parts * width_}
-                                : Shape{group, 0, position * width_};
+    const Shape start =
+        packed_ ? Shape{group, position / parts * depth_ * stored_width_ + position % parts * width_ * interleave_}
+                : Shape{group, 0, position * width_};
     const bool padded = packed_ && packed_pitch % kernel_.lanes() == 0;
     body({builder.let(view_.address(start), "panel"), packed_ ? packed_pitch : view_.strides[1], columns, padded});
   };
@@ -73,16 +106,16 @@ Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& til
   // Enough to cover the latency of memory.
   constexpr std::int64_t kLeastDistance = 2048;
   const std::int64_t pitch = panel.pitch.constant();
-  const std::int64_t floats = depth.constant() * pitch;
-  const bool both_fit = 3 * floats * 4 <= kernel_.target().l2_bytes;
+  const std::int64_t elements = depth.constant() * pitch;
+  const bool both_fit = 3 * elements * 4 <= kernel_.target().l2_bytes;
   if (tiles == 1 || !both_fit) return {loop::address(panel.pointer, Dim(kLeastDistance)), pitch};
   // The code has prefetches for the highest rate, so a free number of tiles is taken to be at least this.
   constexpr std::int64_t kFewestFreeTiles = 3;
   loop::Builder& builder = kernel_.builder();
   Dim rate = builder.let_index(ceil_div(pitch, tiles), "rate");
   if (!tiles.is_constant()) rate = min(rate, ceil_div(pitch, kFewestFreeTiles));
-  const Dim start = next.value_or(std::max(floats, kLeastDistance)) +
-                    tile * (tiles.is_constant() ? ceil_div(floats, tiles) : rate * depth);
+  const Dim start = next.value_or(std::max(elements, kLeastDistance)) +
+                    tile * (tiles.is_constant() ? ceil_div(elements, tiles) : rate * depth);
   return {builder.let(loop::address(panel.pointer, start), "ahead"), rate};
 }
 

@@ -29,7 +29,7 @@ std::int64_t choose_parts(Kernel& kernel, const Product& product, const ProductS
   const auto parts_of_at_most = [&](std::int64_t steps) {
     const std::int64_t run = size.depth / product.runs;
     for (std::int64_t cuts = ceil_div(run, steps); run / cuts >= kShortestPart; ++cuts) {
-      if (run % cuts == 0) return static_cast<int>(cuts * product.runs);
+      if (run % (cuts * size.format.interleave) == 0) return static_cast<int>(cuts * product.runs);
     }
     return 1;
   };
@@ -66,13 +66,25 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
   if (const std::int64_t parts = choose_parts(kernel, product, size, tile); parts > 1) {
     const std::int64_t tiles = even_blocks(ceil_div(target.l2_bytes * 2 / 5, size.depth / parts * 4 * tile.rows));
-    const std::int64_t panel_sum_bytes = std::min(tiles, all_tiles) * tile.rows * width * size_of(size.dtype);
+    const std::int64_t panel_sum_bytes =
+        std::min(tiles, all_tiles) * tile.rows * width * size_of(size.format.accumulator);
     return {tiles, std::min(ceil_div(target.l2_bytes / 4, panel_sum_bytes), all_panels), true, parts};
   }
   const std::vector<int> shares =
       size.rows * row_bytes > target.l2_bytes / 4 ? std::vector{25, 75, 12} : std::vector<int>();
   const std::int64_t block_bytes = target.l2_bytes * kernel.choose(kPercentOfL2Knob, 50, shares) / 100;
   return {even_blocks(ceil_div(block_bytes, row_bytes * tile.rows)), pieces_per_task(all_panels), true};
+}
+
+ProductSize size_of_product(Kernel& kernel, const Product& product) {
+  ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)),
+                   kernel.typical(product.right.dim(1)), format_of(*kernel.anchor())};
+  // A matrix instruction needs packed weights, and a left operand that is contiguous in K.
+  if (size.format.dot_group() > 1 && product.runs > 0 && product.right.stage() != graph::Stage::run) {
+    size.format.interleave =
+        fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.runs);
+  }
+  return size;
 }
 
 class ProductKernel {
@@ -82,11 +94,10 @@ class ProductKernel {
         builder_(kernel.builder()),
         product_(product),
         depth_(product.right.dim(1)),
-        size_{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)), kernel.typical(depth_),
-              kernel.anchor()->types[0].dtype, factors_of(*kernel.anchor())},
+        size_(size_of_product(kernel, product)),
         shape_(product.tile ? *product.tile : tuned_tile(kernel, size_)),
         blocking_(choose_blocking(kernel, product, size_, shape_)),
-        panels_(kernel, product.right, shape_),
+        panels_(kernel, product.right, shape_, size_.format.interleave),
         tiles_(ceil_div(product.rows, shape_.rows)) {}
 
   std::string generate() {
@@ -109,8 +120,8 @@ class ProductKernel {
       if (blocking_.parts > 1) {
         task.first_panel = builder_.let_index(run * panels_.count() / runs, "first");
         task.end_panel = builder_.let_index((run + 1) * panels_.count() / runs, "end");
-        task.sums =
-            kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker, size_.dtype);
+        task.sums = kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker,
+                                    size_.format.accumulator);
       }
       builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
         builder_.for_range("panel", task.first_panel, task.end_panel,
@@ -118,7 +129,7 @@ class ProductKernel {
       });
     });
     const std::string_view narrow =
-        size_.factors == Factors::plain ? "" : (is_float(size_.dtype) ? " of bf16" : " of int8");
+        size_.format.dot_group() == 1 ? "" : (is_float(size_.format.accumulator) ? " of bf16" : " of int8");
     return fmt::format("tile {}x{}{}{}", shape_.rows, panels_.width(), narrow,
                        blocking_.parts > 1 ? fmt::format(", {} parts", blocking_.parts) : "");
   }
@@ -163,7 +174,7 @@ class ProductKernel {
     for (int row = 0; row < height && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
          ++row)
       prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
-    Tile tile(builder_, kernel_.target(), height, pass.panel.columns, size_.dtype, size_.factors);
+    Tile tile(builder_, kernel_.target(), height, pass.panel.columns, size_.format);
     product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_, builder_);

@@ -48,7 +48,7 @@ void embed_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed,
   loop::Builder& builder = kernel.builder();
   const Expr panel = builder.let(packed.address({position / layout.width(), 0}));
   const Dim column = builder.let_index(position % layout.width());
-  const DType byte = kernel.target().multiplies_signed_bytes() ? DType::i8 : DType::u8;
+  const DType byte = multiplies_signed_bytes(kernel.options().packing_target()) ? DType::i8 : DType::u8;
   builder.for_each("block", layout.blocks(), [&](const Dim& block) {
     const Unpacker unpacker(kernel, layout, loop::address(panel, block * layout.block_bytes()), column, 1);
     builder.for_each("run", layout.runs_in_block(), [&](const Dim& run) {

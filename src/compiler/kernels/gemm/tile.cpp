@@ -1,7 +1,10 @@
 #include "compiler/kernels/gemm/tile.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
+#include "base/error.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels {
@@ -36,86 +39,186 @@ int choose_unroll(const Dim& extent) {
 }  // namespace
 
 Expr widened(loop::Builder& builder, const Target& target, const Expr& value) {
-  if (value.type().element == DType::f16 && target.widens_halves) return loop::widen_half(value);
+  if (value.type().element == DType::f16 && target.widens_halves()) return loop::widen_half(value);
   return is_half(value.type().element) ? loop::convert(builder, value, DType::f32) : value;
 }
 
-Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype, Factors factors)
+Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format)
     : builder_(builder),
       target_(target),
+      format_(format),
+      multiplier_(target, format),
       lanes_(target.float_lanes()),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes_))),
-      columns_(columns),
-      factors_(factors) {
-  for (int i = 0; i < (rows_ + (needs_row_of_zeros(target, factors) ? 1 : 0)) * vectors_; ++i) {
-    sums_.push_back(builder_.mutable_variable(loop::literal({dtype, lanes_}, 0), "sum"));
+      columns_(columns) {
+  for (int row = 0; row < rows + (multiplier_.offsets_left() ? 1 : 0); row += groups_.back().instruction->m) {
+    RowGroup& group = groups_.emplace_back(RowGroup{row, &multiplier_.instruction_for(std::max(rows - row, 1))});
+    for (int i = 0; i < vectors_ * format.interleave; ++i)
+      group.accumulators.push_back(builder_.mutable_variable(loop::literal({format.accumulator, lanes_}, 0), "acc"));
+    group.pairs.resize(group.accumulators.size());
+  }
+  // LLVM would turn a multiplication by this constant into a shift and a negation, which is slower.
+  if (multiplier_.offsets_left())
+    zeros_ = builder_.let(loop::pinned(multiplier_.left_operand(loop::literal({DType::i32, lanes_}, 0))), "zeros");
+}
+
+Expr Tile::load_left(const RowGroup& group, const std::vector<Expr>& left, const Dim& position) const {
+  if (format_.dot_group() == 1) return loop::splat(loop::load(left[group.first_row], position), lanes_);
+  std::vector<Expr> rows(group.instruction->m);
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    const Expr start = loop::address(left[group.first_row + i], position);
+    rows[i] = loop::load(loop::bit_cast(start, loop::Type::pointer_to(DType::i32)),
+                         loop::ramp(Dim(0), 1, format_.interleave));
+  }
+  return loop::shuffle(rows, lanes_, [&](int lane) { return lane % (group.instruction->m * format_.interleave); });
+}
+
+std::vector<Expr> Tile::load_right(const Panel& right, const Dim& k) {
+  std::vector<Expr> vectors(static_cast<std::size_t>(vectors_) * format_.interleave);
+  for (std::int64_t i = 0; i < std::ssize(vectors); ++i) {
+    const Expr mask = right.padded ? Expr() : Lanes{lanes_, columns_ * format_.interleave - i * lanes_}.mask();
+    const Expr stored = loop::load(right.pointer, loop::ramp(k * right.pitch + i * lanes_, 1, lanes_), mask);
+    vectors[i] = builder_.let(widened(builder_, target_, stored), "b");
+  }
+  return vectors;
+}
+
+void Tile::multiply(RowGroup& group, std::size_t number, const Expr& left, const Expr& right) {
+  const auto added_to = [&](const Expr& sum, const Expr& factor) {
+    return multiplier_.multiply(*group.instruction, factor, right, sum);
+  };
+  if (!multiplier_.sums_pairs()) {
+    builder_.assign(group.accumulators[number], added_to(group.accumulators[number], left));
+    return;
+  }
+  Expr& pairs = group.pairs[number];
+  const Expr zeros = loop::literal({DType::i16, 2 * lanes_}, 0);
+  if (multiplier_.splits_pairs()) {
+    // With every other byte cleared, a pair is one product and cannot overflow.
+    constexpr std::int32_t kEvenBytes = 0x00ff00ff;
+    for (const std::int32_t mask : {kEvenBytes, ~kEvenBytes}) {
+      pairs = added_to(zeros, left & loop::integer_literal(left.type(), mask));
+      widen_pairs(group, number);
+    }
+    return;
+  }
+  pairs = added_to(pairs ? pairs : zeros, left);
+  if (steps_in_pairs_ + 1 == multiplier_.steps_before_widening()) {
+    widen_pairs(group, number);
+  } else {
+    pairs = builder_.let(loop::pinned(pairs), "pairs");
   }
 }
 
-void Tile::step(const std::vector<Expr>& left, const Dim& position, const Panel& right, const Dim& k) {
-  // LLVM would load the next step's operands early, and spill a sum to make room.
-  builder_.fence();
-  std::vector<Expr> weights;
-  for (int vector = 0; vector < vectors_; ++vector) {
-    const Expr index = loop::ramp(k * right.pitch + std::int64_t{vector} * lanes_, 1, lanes_);
-    const Expr stored = loop::load(right.pointer, index, right.padded ? Expr() : lanes_of(vector).mask());
-    weights.push_back(builder_.let(widened(builder_, target_, stored), "b"));
+void Tile::widen_pairs(RowGroup& group, std::size_t number) {
+  const Expr& accumulator = group.accumulators[number];
+  if (const Expr pairs = std::exchange(group.pairs[number], {}))
+    builder_.assign(accumulator, loop::pinned(accumulator + loop::add_pairs(pairs)));
+}
+
+void Tile::widen_all_pairs() {
+  for (RowGroup& group : groups_) {
+    for (std::size_t i = 0; i < group.pairs.size(); ++i) widen_pairs(group, i);
   }
-  const auto left_of = [&](int row) {
-    if (factors_ == Factors::plain) return loop::load(left[row], position);
-    if (row == rows_) return loop::integer_literal({DType::i32}, 0);
-    return loop::load(loop::bit_cast(loop::address(left[row], position), loop::Type::pointer_to(DType::i32)), Dim(0));
-  };
-  for (int row = 0; row < std::ssize(sums_) / vectors_; ++row) {
-    const Expr factor = builder_.let(loop::splat(left_of(row), lanes_), "a");
-    for (int vector = 0; vector < vectors_; ++vector) {
-      const Expr& sum = sums_[row * vectors_ + vector];
-      builder_.assign(sum, add_products(target_, factors_, factor, weights[vector], sum));
-    }
+  steps_in_pairs_ = 0;
+}
+
+void Tile::step(const std::vector<Expr>& left, const Dim& position, const std::vector<Expr>& right) {
+  for (RowGroup& group : groups_) {
+    const Expr rows = group.first_row == rows_
+                          ? zeros_
+                          : builder_.let(multiplier_.left_operand(load_left(group, left, position)), "a");
+    for (std::size_t i = 0; i < group.accumulators.size(); ++i) multiply(group, i, rows, right.at(i));
   }
+  steps_in_pairs_ = (steps_in_pairs_ + 1) % multiplier_.steps_before_widening();
 }
 
 void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
+  // From here on, the loops count steps of `interleave` dot groups.
+  const int interleave = format_.interleave;
   depth = merge_contiguous_loops(depth);
+  PLANISH_CHECK(interleave == 1 ||
+                (depth.extents.back() % interleave == 0 && depth.strides.back() == format_.dot_group()));
+  depth.extents.back() = depth.extents.back() / interleave;
+  depth.strides.back() *= interleave;
+  const auto step_at = [&](const Dim& position, const Dim& number) {
+    // LLVM would load the next step's operands early, and spill an accumulator to make room.
+    builder_.fence();
+    step(left, position, load_right(right, number * interleave));
+  };
   // One row waits for memory, which is faster when read in several places at once and left to the CPU's prefetcher.
   constexpr std::int64_t kStreams = 8;
   if (rows_ == 1 && lookahead.rate != 0 && depth.extents.size() == 1 && depth.extents[0] % kStreams == 0) {
     const Dim length = depth.extents[0] / kStreams;
     builder_.for_each("k", length, [&](const Dim& first) {
       for (std::int64_t stream = 0; stream < kStreams; ++stream)
-        step(left, (first + length * stream) * depth.strides[0], right, first + length * stream);
+        step_at((first + length * stream) * depth.strides[0], first + length * stream);
+      widen_all_pairs();
     });
     return;
   }
-  const std::int64_t line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
+  const std::int64_t cache_line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
+  const Dim rate = lookahead.rate * interleave;
   const Shape steps = dense_strides(depth.extents);
   const int unroll = choose_unroll(depth.extents.back());
   depth.extents.back() = depth.extents.back() / unroll;
   builder_.for_each_index("k", depth.extents, [&](Shape index) {
     index.back() *= unroll;
-    const Dim k = dot(index, steps);
+    const Dim number = dot(index, steps);
     const Dim position = dot(index, depth.strides);
-    for (std::int64_t ahead = 0; ahead < unroll * lookahead.rate.bounds().high; ahead += line) {
-      builder_.prefetch(loop::address(lookahead.pointer, k * lookahead.rate + ahead), target_.prefetches_into_l1);
-    }
-    for (int i = 0; i < unroll; ++i) step(left, position + depth.strides.back() * i, right, k + i);
+    for (std::int64_t ahead = 0; ahead < unroll * rate.bounds().high; ahead += cache_line)
+      builder_.prefetch(loop::address(lookahead.pointer, number * rate + ahead), target_.prefetches_into_l1);
+    for (int i = 0; i < unroll; ++i) step_at(position + depth.strides.back() * i, number + i);
+    widen_all_pairs();
   });
 }
 
 void Tile::add_from(const Expr& pointer, std::int64_t pitch) {
-  for (int i = 0; i < rows_ * vectors_; ++i) {
-    const Dim position = i / vectors_ * pitch + std::int64_t{i % vectors_} * lanes_;
-    builder_.assign(sums_[i], sums_[i] + loop::load(pointer, loop::ramp(position, 1, lanes_)));
+  const int interleave = format_.interleave;
+  const int columns = lanes_ / interleave;  // Of one accumulator.
+  for (const RowGroup& group : groups_) {
+    for (std::int64_t i = 0; i < std::ssize(group.accumulators) && group.first_row < rows_; ++i) {
+      // A lone row's values go to the first of each column's lanes, and zeros to the others.
+      std::vector<Expr> rows(interleave, loop::literal({format_.accumulator, columns}, 0));
+      for (int row = 0; row < group.instruction->m; ++row)
+        rows[row] = loop::load(pointer, loop::ramp(Dim((group.first_row + row) * pitch + i * columns), 1, columns));
+      const Expr values = loop::shuffle(rows, lanes_, [&](int lane) {
+        return group.instruction->m > 1 ? lane : lane % interleave * columns + lane / interleave;
+      });
+      builder_.assign(group.accumulators[i], group.accumulators[i] + values);
+    }
   }
 }
 
-void Tile::drain(const Drain& use) const {
-  for (int row = 0; row < rows_; ++row) {
-    for (int vector = 0; vector < vectors_; ++vector) {
-      Expr sums = sums_[row * vectors_ + vector];
-      if (needs_row_of_zeros(target_, factors_)) sums = builder_.let(sums - sums_[rows_ * vectors_ + vector]);
-      use(row, std::int64_t{vector} * lanes_, sums, lanes_of(vector));
+Expr Tile::row_of(const RowGroup& group, int row, int vector) const {
+  const int interleave = format_.interleave;
+  const auto first = group.accumulators.begin() + std::ptrdiff_t{vector} * interleave;
+  const std::vector<Expr> sources(first, first + interleave);
+  if (group.instruction->m > 1) {
+    const int columns = group.instruction->n;
+    return loop::shuffle(sources, lanes_,
+                         [&](int column) { return column / columns * lanes_ + row * columns + column % columns; });
+  }
+  Expr sum;
+  for (int i = 0; i < interleave; ++i) {
+    const Expr terms = loop::shuffle(sources, lanes_, [&](int column) { return column * interleave + i; });
+    sum = sum ? sum + terms : terms;
+  }
+  return sum;
+}
+
+void Tile::drain(const Drain& use) {
+  widen_all_pairs();
+  for (const RowGroup& group : groups_) {
+    for (int row = 0; row < group.instruction->m && group.first_row < rows_; ++row) {
+      for (int vector = 0; vector < vectors_; ++vector) {
+        Expr values = row_of(group, row, vector);
+        if (multiplier_.offsets_left()) values = values - row_of(groups_.back(), 0, vector);
+        const std::int64_t column = std::int64_t{vector} * lanes_;
+        use(group.first_row + row, column, values->op == loop::Op::variable ? values : builder_.let(values),
+            {lanes_, columns_ - column});
+      }
     }
   }
 }

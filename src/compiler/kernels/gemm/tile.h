@@ -1,36 +1,41 @@
-// The register tile, from which every product is built: rows of the left operand are broadcast against vectors of
-// the right one.
+// The microkernel: a register tile of accumulators, from which every product on a CPU is built. Each step multiplies
+// a few rows of the left operand by a few vectors of the right one, with an instruction that `Multiplier` chose.
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "compiler/kernels/evaluator.h"
-#include "compiler/kernels/gemm/words.h"
+#include "compiler/kernels/gemm/multiplier.h"
 
 namespace planish::kernels {
 
-/// f16 and bf16 become f32 in the fastest way that `target` has. Other types stay.
+/// Converts f16 and bf16 to f32 in the fastest way that `target` has. Other types stay.
 loop::Expr widened(loop::Builder& builder, const Target& target, const loop::Expr& value);
 
-/// Columns of the right operand: step k of the depth starts at pointer[k * pitch].
+/// Some columns of the right operand. Dot group k of the depth, a multiple of the interleave, starts at
+/// pointer[k * pitch].
 struct Panel {
   loop::Expr pointer;
   Dim pitch;
   Dim columns;
   bool padded;  ///< Whole vectors may be read.
 
-  Panel advanced(const Dim& steps) const { return {loop::address(pointer, steps * pitch), pitch, columns, padded}; }
+  Panel advanced(const Dim& depth) const { return {loop::address(pointer, depth * pitch), pitch, columns, padded}; }
 };
 
-/// Memory to fetch into L2 while multiplying: `rate` elements for each step of the depth.
+/// Memory to prefetch while multiplying: `rate` elements for each dot group of the depth.
 struct Lookahead {
   loop::Expr pointer;
-  Dim rate = 0;  ///< It has an upper bound.
+  Dim rate = 0;  ///< Must have an upper bound.
 
-  Lookahead advanced(const Dim& steps) const {
-    return rate != 0 ? Lookahead{loop::address(pointer, steps * rate), rate} : *this;
+  Lookahead advanced(const Dim& depth) const {
+    return rate != 0 ? Lookahead{loop::address(pointer, depth * rate), rate} : *this;
   }
 };
 
-/// The depth of a product as nested loops, with the stride of each in the left operand. A step takes a whole word.
+/// The depth (K) of a product as nested loops over dot groups, with each loop's stride in the left operand's elements.
+/// The innermost loop must be contiguous, and a multiple of the interleave, if that is above 1.
 struct Depth {
   Shape extents;
   Shape strides;
@@ -38,34 +43,58 @@ struct Depth {
 
 class Tile {
  public:
-  using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& sums, const Lanes& lanes)>;
+  using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& values, const Lanes& lanes)>;
 
-  /// Starts at zero. With plain factors, the right operand of f32 sums may be f16 or bf16.
-  Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, DType dtype = DType::f32,
-       Factors factors = Factors::plain);
+  /// The accumulators start at zero. In the default format, a panel may also hold f16 or bf16, one to a lane.
+  Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format = {});
 
   int rows() const { return rows_; }
-  /// `left` points at the start of each row.
+
+  /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
+
+  /// Multiplies `interleave` dot groups, for a caller that makes the right operand in registers. Each row's dot groups
+  /// start `position` elements after its pointer in `left`. `right` has `interleave` vectors for each vector of
+  /// columns. The steps of a tile and its `drain` must lie in one block of code.
+  void step(const std::vector<loop::Expr>& left, const Dim& position, const std::vector<loop::Expr>& right);
+
   /// Adds whole vectors from rows that are `pitch` apart.
   void add_from(const loop::Expr& pointer, std::int64_t pitch);
-  void drain(const Drain& use) const;
+
+  /// Hands each vector of the result to `use`, row by row, with a column in each lane.
+  void drain(const Drain& use);
 
  private:
-  Lanes lanes_of(int vector) const { return {lanes_, columns_ - std::int64_t{vector} * lanes_}; }
-  void step(const std::vector<loop::Expr>& left, const Dim& position, const Panel& right, const Dim& k);
+  /// The rows that one instruction multiplies together, and their accumulators: `interleave` for each vector of
+  /// columns. Those of a matrix instruction are [rows, columns], and those of one row [columns, interleave].
+  struct RowGroup {
+    int first_row;
+    const MultiplyInstruction* instruction;
+    std::vector<loop::Expr> accumulators;
+    std::vector<loop::Expr> pairs;  ///< Sums in 16 bits that the accumulators do not hold yet.
+  };
+
+  loop::Expr load_left(const RowGroup& group, const std::vector<loop::Expr>& left, const Dim& position) const;
+  std::vector<loop::Expr> load_right(const Panel& right, const Dim& k);
+  void multiply(RowGroup& group, std::size_t number, const loop::Expr& left, const loop::Expr& right);
+  void widen_pairs(RowGroup& group, std::size_t number);
+  void widen_all_pairs();
+  loop::Expr row_of(const RowGroup& group, int row, int vector) const;
 
   loop::Builder& builder_;
   const Target& target_;
+  ProductFormat format_;
+  Multiplier multiplier_;
   int lanes_;
   int rows_;
   int vectors_;
   Dim columns_;
-  Factors factors_;
-  std::vector<loop::Expr> sums_;  ///< Where bytes are signed, a last row holds what a left operand of zeros gives.
+  std::vector<RowGroup> groups_;  ///< If the multiplier offsets the left operand, the last is a row of zeros.
+  loop::Expr zeros_;              ///< That row's left operand.
+  int steps_in_pairs_ = 0;
 };
 
-/// Calls `body` for tile number `tile` of `rows` cut into tiles of `height`. Its height is a constant in each call,
+/// Calls `body` for tile number `tile` of `rows` cut into tiles of `height`. The height is a constant in each call,
 /// so a last tile of unknown height is done in pieces.
 void with_tile_rows(loop::Builder& builder, const Dim& tile, const Dim& rows, int height,
                     const std::function<void(const Dim& first_row, int height)>& body);

@@ -1,5 +1,9 @@
 #include "compiler/kernels/gemm/tile_shape.h"
 
+#include <algorithm>
+#include <map>
+#include <tuple>
+
 namespace planish::kernels {
 namespace {
 
@@ -7,20 +11,23 @@ namespace {
 constexpr int kUsualMostRows = 8;
 constexpr int kMostRows = 14;
 
-double tile_cycles(const Target& target, int rows, int vectors, std::int64_t depth, double right_bytes_per_cycle) {
+double tile_cycles(const Target& target, const Multiplier& multiplier, const ProductSize& size, int rows, int vectors,
+                   double right_bytes_per_cycle) {
   if (rows == 0 || vectors == 0) return 0;
-  const double sums = rows * vectors;
-  const double loads = static_cast<double>(rows + vectors) / target.loads_per_cycle;
+  // Each of these is for one dot group of the depth.
+  const double arithmetic = multiplier.cost_of_rows(rows) * vectors / target.fma_per_cycle;
+  const double loads = (static_cast<double>(rows) / size.format.interleave + vectors) / target.loads_per_cycle;
   const double streaming = vectors * target.vector_bytes / right_bytes_per_cycle;
-  const double bound =
-      std::max({sums / target.fma_per_cycle, loads, streaming, static_cast<double>(target.fma_latency)});
+  const double latency = static_cast<double>(target.fma_latency) / size.format.interleave;
+  const double bound = std::max({arithmetic, loads, streaming, latency});
   // Loads and cache misses never overlap arithmetic perfectly, so among tiles with one bound the larger wins.
   constexpr double kExposed = 0.1;
   constexpr double kSetUpCycles = 15;
-  return static_cast<double>(depth) * (bound + kExposed * (loads + streaming)) + sums + kSetUpCycles;
+  return static_cast<double>(size.depth) * (bound + kExposed * (loads + streaming)) + rows * vectors + kSetUpCycles;
 }
 
-double product_cycles(const Target& target, const ProductSize& size, int rows, int vectors) {
+double product_cycles(const Target& target, const Multiplier& multiplier, const ProductSize& size, int rows,
+                      int vectors) {
   // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
   const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
   double bandwidth = target.l3_bytes_per_cycle;
@@ -29,8 +36,8 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
   if (2 * panel_bytes <= target.l1_bytes && is_read_again) bandwidth = target.vector_bytes * target.loads_per_cycle;
   const auto panel_cycles = [&](int width) {
     const std::int64_t whole = size.rows / rows;
-    return static_cast<double>(whole) * tile_cycles(target, rows, width, size.depth, bandwidth) +
-           tile_cycles(target, static_cast<int>(size.rows % rows), width, size.depth, bandwidth);
+    return static_cast<double>(whole) * tile_cycles(target, multiplier, size, rows, width, bandwidth) +
+           tile_cycles(target, multiplier, size, static_cast<int>(size.rows % rows), width, bandwidth);
   };
   const std::int64_t all_vectors = ceil_div(size.columns, target.float_lanes());
   const std::int64_t panels = all_vectors / vectors;
@@ -40,15 +47,14 @@ double product_cycles(const Target& target, const ProductSize& size, int rows, i
 /// The fastest first, and among equals the narrowest.
 std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& size, int most_rows) {
   constexpr int kMostVectors = 8;
-  // A vector of f64 takes two registers, and a product of integers needs one more before it is added.
-  const bool of_integers = !is_float(size.dtype) && size.factors == Factors::plain;
-  const int registers = target.vector_registers * 4 / size_of(size.dtype) - (of_integers ? 1 : 0);
+  const Multiplier multiplier(target, size.format);
   const std::int64_t most_vectors = std::min<std::int64_t>(ceil_div(size.columns, target.float_lanes()), kMostVectors);
   std::vector<TileShape> tiles;
   for (int vectors = 1; vectors <= most_vectors; ++vectors) {
     for (int rows = 1; rows <= std::min<std::int64_t>(size.rows, most_rows); ++rows) {
-      if (rows * vectors + other_registers(target, size.factors, vectors) > registers) break;
-      tiles.push_back({rows, vectors, product_cycles(target, size, rows, vectors), vectors * target.float_lanes()});
+      if (multiplier.registers(rows, vectors) > target.vector_registers) break;
+      tiles.push_back(
+          {rows, vectors, product_cycles(target, multiplier, size, rows, vectors), vectors * target.float_lanes()});
     }
   }
   std::ranges::sort(tiles, {}, [](const TileShape& tile) { return std::tuple(tile.cycles, tile.vectors, tile.rows); });

@@ -1,7 +1,7 @@
-// The cost model of products.
+// The cost model that chooses the shape of the microkernel's register tile.
 #pragma once
 
-#include "compiler/kernels/gemm/words.h"
+#include "compiler/kernels/gemm/multiplier.h"
 #include "compiler/kernels/kernel.h"
 
 namespace planish::kernels {
@@ -9,9 +9,8 @@ namespace planish::kernels {
 struct ProductSize {
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t depth;
-  DType dtype = DType::f32;  ///< Of the sums.
-  Factors factors = Factors::plain;
+  std::int64_t depth;  ///< In dot groups.
+  ProductFormat format = {};
 };
 
 struct TileShape {
@@ -27,10 +26,10 @@ inline int knob_code(const TileShape& tile) { return 100 * tile.rows + tile.vect
 /// The shape with the fewest estimated cycles among those that fit the target's registers.
 TileShape choose_tile(const Target& target, const ProductSize& size);
 
-/// The same for weights, whose panels suit the newest CPU of a library.
+/// The best shape for a product with weights, whose panels are packed for the best CPU of a library.
 TileShape choose_tile(const Options& options, const ProductSize& size);
 
-/// The same, unless the tuner has found a better one.
+/// The shape for a product with weights, or the tuner's if it has found a better one.
 TileShape tuned_tile(Kernel& kernel, const ProductSize& size);
 
 }  // namespace planish::kernels

@@ -1,0 +1,32 @@
+#include "target/instructions.h"
+
+#include <array>
+
+namespace planish {
+
+std::span<const MultiplyInstruction> multiply_instructions() {
+  using enum DType;
+  constexpr int kAny = MultiplyInstruction::kAnyWidth;
+  // clang-format off
+  static constexpr auto kTable = std::to_array<MultiplyInstruction>({
+    // name             feature       A     B     C    m  n     k  speed intrinsic
+    {"multiply-add",    "",           f32,  f32,  f32, 1, kAny, 1, 1},
+    {"multiply-add",    "",           f64,  f64,  f64, 1, kAny, 1, 0.5},
+    {"multiply, add",   "",           i32,  i32,  i32, 1, kAny, 1, 0.5},
+
+    {"widen, FMA",      "",           bf16, bf16, f32, 1, kAny, 2, 1},
+    {"vdpbf16ps",       "avx512bf16", bf16, bf16, f32, 1, 16,   2, 2,    "llvm.x86.avx512bf16.dpbf16ps.512", "cab"},
+    {"bfdot",           "bf16",       bf16, bf16, f32, 1, 4,    2, 2,    "llvm.aarch64.neon.bfdot",          "cab"},
+
+    {"pmaddubsw",       "ssse3",      u8,   i8,   i16, 1, 8,    2, 1.7,  "llvm.x86.ssse3.pmadd.ub.sw.128",   "ab"},
+    {"vpmaddubsw",      "avx2",       u8,   i8,   i16, 1, 16,   2, 1.7,  "llvm.x86.avx2.pmadd.ub.sw",        "ab"},
+    {"vpmaddubsw",      "avx512bw",   u8,   i8,   i16, 1, 32,   2, 1.7,  "llvm.x86.avx512.pmaddubs.w.512",   "ab"},
+    {"vpdpbusd",        "avx512vnni", u8,   i8,   i32, 1, 16,   4, 4,    "llvm.x86.avx512.vpdpbusd.512",     "cab"},
+    {"smull",           "neon",       i8,   i8,   i16, 1, 8,    2, 1.7},
+    {"sdot",            "dotprod",    i8,   i8,   i32, 1, 4,    4, 4,    "llvm.aarch64.neon.sdot",           "cab"},
+  });
+  // clang-format on
+  return kTable;
+}
+
+}  // namespace planish
