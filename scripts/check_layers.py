@@ -30,6 +30,15 @@ LAYERS = [
     ["cli"],
 ]
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
+# The runtime's modules, each a header and the C file of its name. One may include only those before it.
+RUNTIME = [
+    *["os/linux", "os/macos", "os/libc", "os/cpu", "os/platform"],
+    *["core/error", "core/pool", "core/dnnl", "gpu/driver", "core/program", "core/objects"],
+    *["gpu/loading", "gpu/vendors", "gpu/cuda", "gpu/opencl", "gpu/metal", "gpu/resident", "gpu/session", "gpu/ports"],
+    *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps"],
+    *["core/memory", "core/steps", "gpu/replay", "core/state", "core/sequence", "core/plan", "core/growing"],
+    *["core/arena", "core/tensors", "core/run", "core/session", "core/model"],
+]
 LLVM_FOLDERS = {"llvm", "llvm-c", "lld"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
@@ -51,6 +60,22 @@ def objection(layer: str, header: str) -> str | None:
     return None
 
 
+def runtime_module(name: str) -> str:
+    return str(Path(name).with_suffix("")).removeprefix("runtime/")
+
+
+def runtime_objection(name: str, header: str) -> str | None:
+    """Says why the runtime's file `name` may not include `header`, if it may not."""
+    if not name.startswith("runtime/") or not header.startswith("runtime/"):
+        return None
+    # A platform's C file implements the headers that all platforms share.
+    own = "os/platform" if name.startswith("runtime/os/") and name.endswith(".c") else runtime_module(name)
+    other = runtime_module(header)
+    if own not in RUNTIME or other not in RUNTIME:
+        return "give both files a place in RUNTIME of scripts/check_layers.py"
+    return f"{other} does not come before {own}" if RUNTIME.index(other) > RUNTIME.index(own) else None
+
+
 def violations(path: Path) -> Iterator[str]:
     name = str(path.relative_to(ROOT))
     layer = layer_of(name.removeprefix("src/"))
@@ -58,7 +83,8 @@ def violations(path: Path) -> Iterator[str]:
         yield f"{name}: give this folder a place in scripts/check_layers.py"
         return
     for number, line in enumerate(path.read_text().splitlines(), start=1):
-        if (include := INCLUDE.match(line)) and (reason := objection(layer, include[1])):
+        include = INCLUDE.match(line)
+        if include and (reason := objection(layer, include[1]) or runtime_objection(name, include[1])):
             yield f"{name}:{number}: includes {include[1]}: {reason}"
 
 

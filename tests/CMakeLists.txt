@@ -14,6 +14,8 @@ add_subdirectory(support)
 planish_test(compiler/passes planish_test_support)
 planish_test(compiler/kernels planish_test_support planish_codegen)
 planish_test(compiler/driver planish_test_support)
+target_sources(driver_test PRIVATE compiler/driver/two_entries.c)
+set_source_files_properties(compiler/driver/two_entries.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 planish_test(verify planish_test_support)
 planish_test(api planish_shared)
 

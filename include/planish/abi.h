@@ -1,6 +1,6 @@
 /* The C interface of every library that Planish compiles.
  *
- * A library has one entry, `const planish_api* NAME_api(void)`, and everything else is reached through that
+ * A library exports one function, `const planish_api* NAME_api(void)`, and everything else is reached through that
  * table. The interface only grows: members are added at the end of a struct, whose `size` tells which are present.
  * Zero any struct that you pass, and set its `size` to its sizeof. */
 #ifndef PLANISH_ABI_H
@@ -71,6 +71,33 @@ typedef struct planish_tensor_info {
   const char* const* dim_names; /* Each size as text: "3", "batch", "(height + 1)/2". */
 } planish_tensor_info;
 
+/* One way to run a library. All entries share its weights, and a session's state. */
+typedef struct planish_entry_info {
+  size_t size;
+  const char* name;
+  int64_t num_inputs;
+  const planish_tensor_info* const* inputs;
+  int64_t num_outputs;
+  const planish_tensor_info* const* outputs;
+  int64_t num_steps;
+} planish_entry_info;
+
+/* A session's state lies in two pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A
+ * slot holds all that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its
+ * pool, such as the keys and the values of every layer. */
+enum { PLANISH_PAGES = 0, PLANISH_SLOTS = 1 };
+
+typedef struct planish_state_info {
+  size_t size;
+  const char* name;
+  int32_t ndim;
+  planish_dtype dtype;
+  const int64_t* shape; /* Of this state's part of one page or slot. */
+  int64_t bytes;        /* Of that part. */
+  int64_t pool;
+} planish_state_info;
+
+/* The inputs, the outputs and the steps are those of the first entry. */
 typedef struct planish_model_info {
   size_t size;
   const char* name;
@@ -83,6 +110,11 @@ typedef struct planish_model_info {
   const char* description;  /* JSON: the target, the sizes, and what each step computes. */
   const void* attachment;   /* For a language model, a GGUF file with its tokenizer and no tensors. */
   size_t attachment_size;   /* 0 if there is none. */
+  int64_t num_entries;
+  const planish_entry_info* const* entries;
+  int64_t num_states;
+  const planish_state_info* const* states;
+  int64_t page_positions;
 } planish_model_info;
 
 /* Code and weights. Immutable: any number of threads may share one. */
@@ -144,7 +176,7 @@ typedef struct planish_api {
                                    planish_session** session);
   void (*session_destroy)(planish_session* session);
 
-  /* The position of a name in `info`, for the calls below. */
+  /* The position of a name among the first entry's inputs or outputs, for the calls below. */
   planish_status (*find_input)(const planish_model* model, const char* name, int64_t* index);
   planish_status (*find_output)(const planish_model* model, const char* name, int64_t* index);
 
@@ -155,11 +187,12 @@ typedef struct planish_api {
   /* Describes an output of the last run. Its data and shape are the session's, until the next run or set_arena. */
   planish_status (*get_output)(const planish_session* session, int64_t index, planish_tensor* tensor);
 
-  /* As `run`, and writes each step's time to seconds[0 .. info->num_steps). */
+  /* As `run`, and writes each step's time to seconds[0 .. num_steps) of the selected entry. */
   planish_status (*run_profiled)(planish_session* session, double* seconds);
   /* Makes the run in progress, or else the next one, return PLANISH_CANCELLED. Safe in any thread or signal handler. */
   void (*cancel)(planish_session* session);
-  /* Keeps the first `length` positions of the state that a model carries from run to run; 0 resets it. */
+  /* Keeps the first `length` positions of the session's own sequence, which an entry without a block table adds to.
+   * 0 resets all state, and leaves both pools empty. A model with recurrent state can keep only all or nothing. */
   planish_status (*truncate_state)(planish_session* session, int64_t length);
 
   /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it, and
@@ -174,6 +207,28 @@ typedef struct planish_api {
   /* Makes runs write an output to this memory, which must be aligned for its type and overlap no other input or
    * output. NULL returns to the arena. */
   planish_status (*set_output)(planish_session* session, int64_t index, void* memory, size_t bytes);
+
+  /* The position of a name in `info->entries`. */
+  planish_status (*find_entry)(const planish_model* model, const char* name, int64_t* index);
+  /* Makes the calls above mean this entry's inputs, outputs and run. A session starts with the first. Selecting another
+   * forgets the inputs, the outputs and the memory of `set_output`, and keeps the state. */
+  planish_status (*select_entry)(planish_session* session, int64_t index);
+
+  /* How many positions the session's own sequence has. */
+  planish_status (*state_length)(const planish_session* session, int64_t* length);
+  /* How many pages or slots the session has. They are numbered from 0, and a new session has none. */
+  planish_status (*pool_size)(const planish_session* session, int64_t pool, int64_t* count);
+  /* Grows a pool to at least `count`. The old pages or slots keep their contents, and the new ones hold zeros. */
+  planish_status (*pool_reserve)(planish_session* session, int64_t pool, int64_t count);
+  /* Copies one page or slot over another, in every state of the pool. */
+  planish_status (*pool_copy)(planish_session* session, int64_t pool, int64_t to, int64_t from);
+  /* Fills one page or slot with zeros, in every state of the pool. */
+  planish_status (*pool_clear)(planish_session* session, int64_t pool, int64_t index);
+  /* Copy the parts that `info->states[state]` has in consecutive pages or slots, from `first` on, to or from the host's
+   * memory. `bytes` is a multiple of that state's. */
+  planish_status (*read_state)(planish_session* session, int64_t state, int64_t first, void* memory, size_t bytes);
+  planish_status (*write_state)(planish_session* session, int64_t state, int64_t first, const void* memory,
+                                size_t bytes);
 } planish_api;
 
 /* NOLINTEND(modernize-*,performance-enum-size) */

@@ -1,51 +1,15 @@
-/* From the inputs' shapes to the address of every buffer. */
+#include "runtime/core/arena.h"
+
 #include "runtime/core/error.h"
+#include "runtime/core/growing.h"
+#include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
+#include "runtime/core/plan.h"
 #include "runtime/os/libc.h"
-
-static planish_status bind_sizes(planish_session* session) {
-  const planish_program* program = session->program;
-  for (int64_t slot = 1; slot < program->num_sizes; ++slot) session->sizes[slot] = -1;
-  if (program->past_slot) session->sizes[program->past_slot] = session->state_length;
-  int64_t position = 0;
-  for (int64_t i = 0; i < program->info->num_inputs; ++i) {
-    const planish_tensor_info* input = program->info->inputs[i];
-    if (!session->input_is_set[i]) {
-      return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s' has not been set", input->name);
-    }
-    for (int axis = 0; axis < input->ndim; ++axis, ++position) {
-      const int64_t slot = program->input_size_slots[position];
-      const int64_t extent = session->input_shapes[position];
-      if (slot == 0) continue;
-      if (session->sizes[slot] >= 0 && session->sizes[slot] != extent) {
-        return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s': axis %d is %ld, but '%s' is %ld elsewhere",
-                               input->name, axis, extent, input->dim_names[axis], session->sizes[slot]);
-      }
-      session->sizes[slot] = extent;
-    }
-  }
-  return PLANISH_OK;
-}
-
-planish_status planish_rt_plan(planish_session* session) {
-  if (session->planned) return PLANISH_OK;
-  const planish_program* program = session->program;
-  const planish_status status = bind_sizes(session);
-  if (status != PLANISH_OK) return status;
-  /* The last outputs keep their shapes until the next run starts. */
-  int64_t* next_shapes = session->output_shapes + axes_before(program->info->outputs, program->info->num_outputs);
-  const int64_t broken = program->plan(session->sizes, next_shapes, session->temporaries);
-  if (broken) {
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs' sizes do not fit the model: %s",
-                           program->requirements[broken - 1]);
-  }
-  session->planned = true;
-  return PLANISH_OK;
-}
 
 static size_t arena_needed(const planish_session* session) {
   size_t needed = 0;
-  for (int64_t i = 0; i < session->program->num_temporaries; ++i) {
+  for (int64_t i = 0; i < session->entry->num_temporaries; ++i) {
     const size_t end = session->temporaries[i].offset + session->temporaries[i].bytes;
     if (end > needed && !session->callers_memory[i].memory) needed = end;
   }
@@ -54,37 +18,30 @@ static size_t arena_needed(const planish_session* session) {
 
 void planish_rt_release_buffers(planish_session* session) {
   const planish_host* host = &session->memory;
-  const planish_program* program = session->program;
-  planish_rt_release_slots(session);
+  const planish_entry* entry = session->entry;
+  planish_rt_release_growing(session);
   if (session->arena && !session->arena_is_callers) host->release(host->user, session->arena, session->arena_capacity);
   session->arena = NULL;
   session->arena_capacity = 0;
   session->arena_is_callers = false;
   session->has_outputs = false;
-  void** buffers = session->buffers + program->info->num_inputs;
-  for (int64_t i = 0; session->separate_bytes && i < program->num_weights + program->num_temporaries; ++i) {
+  void** buffers = weight_buffers(session);
+  for (int64_t i = 0; session->separate_bytes && i < entry->num_weights + entry->num_temporaries; ++i) {
     if (session->separate_bytes[i]) host->release(host->user, buffers[i], session->separate_bytes[i]);
     session->separate_bytes[i] = 0;
   }
 }
 
-planish_status planish_rt_out_of_memory(const planish_session* session, size_t bytes) {
-  if (session->gpu) return planish_rt_gpu_failure(session);
-  /* Generated code stops counting here, before a product can overflow. */
-  if (bytes >> 47) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate over 128 TiB for the run");
-  return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %zu bytes for the run", bytes);
-}
-
 static planish_status place_separately(planish_session* session) {
   const planish_host* host = &session->memory;
-  const planish_program* program = session->program;
+  const planish_entry* entry = session->entry;
   planish_rt_release_buffers(session);
-  void** buffers = session->buffers + program->info->num_inputs;
-  for (int64_t i = 0; i < program->num_weights + program->num_temporaries; ++i) {
-    const bool is_weight = i < program->num_weights;
-    const planish_span span = is_weight ? program->weights[i] : session->temporaries[i - program->num_weights];
+  void** buffers = weight_buffers(session);
+  for (int64_t i = 0; i < entry->num_weights + entry->num_temporaries; ++i) {
+    const bool is_weight = i < entry->num_weights;
+    const planish_span span = is_weight ? entry->weights[i] : session->temporaries[i - entry->num_weights];
     buffers[i] = NULL;
-    if (span.bytes == 0 || (!is_weight && session->callers_memory[i - program->num_weights].memory)) continue;
+    if (span.bytes == 0 || (!is_weight && session->callers_memory[i - entry->num_weights].memory)) continue;
     buffers[i] = host->allocate(host->user, span.bytes);
     if (!buffers[i]) return planish_rt_out_of_memory(session, span.bytes);
     session->separate_bytes[i] = span.bytes;
@@ -95,7 +52,7 @@ static planish_status place_separately(planish_session* session) {
 
 static planish_status place_in_arena(planish_session* session) {
   const planish_host* host = &session->memory;
-  const planish_program* program = session->program;
+  const planish_entry* entry = session->entry;
   const size_t needed = arena_needed(session);
   if (needed > session->arena_capacity) {
     if (session->arena_is_callers) {
@@ -108,50 +65,38 @@ static planish_status place_in_arena(planish_session* session) {
     session->arena_capacity = needed;
   }
   session->arena_used = needed;
-  if (session->arena_is_callers) planish_rt_release_slots(session);
-  void** buffers = session->buffers + program->info->num_inputs + program->num_weights;
-  for (int64_t i = 0; i < program->num_temporaries; ++i) {
+  if (session->arena_is_callers) planish_rt_release_growing(session);
+  void** buffers = temporary_buffers(session);
+  for (int64_t i = 0; i < entry->num_temporaries; ++i) {
     buffers[i] = session->arena ? session->arena + session->temporaries[i].offset : NULL;
   }
   return PLANISH_OK;
 }
 
-planish_status planish_rt_no_room_for(const planish_tensor_info* output, size_t room, int64_t bytes) {
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
-                         output->name, room, bytes);
-}
-
-planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes) {
-  int64_t output = 0;
-  while (session->program->output_temporaries[output] != temporary) ++output;
-  return planish_rt_no_room_for(session->program->info->outputs[output], session->callers_memory[temporary].bytes,
-                                bytes);
-}
-
 static bool is_own_memory(const planish_session* session, const void* address) {
   if ((uintptr_t)address - (uintptr_t)session->arena < session->arena_capacity) return true;
-  for (int64_t i = 0; i < session->num_slots; ++i) {
-    if ((uintptr_t)address - (uintptr_t)session->slots[i].memory < session->slots[i].bytes) return true;
+  for (int64_t i = 0; i < session->num_growing; ++i) {
+    if ((uintptr_t)address - (uintptr_t)session->growing[i].memory < session->growing[i].bytes) return true;
   }
   return false;
 }
 
 static planish_status place_callers_outputs(planish_session* session) {
-  const planish_program* program = session->program;
-  for (int64_t i = 0; i < program->info->num_outputs; ++i) {
-    const int64_t temporary = program->output_temporaries[i];
+  const planish_entry* entry = session->entry;
+  for (int64_t i = 0; i < entry->info->num_outputs; ++i) {
+    const int64_t temporary = entry->output_temporaries[i];
     const planish_region given = session->callers_memory[temporary];
     if (!given.memory) continue;
     if (given.bytes < (size_t)session->temporaries[temporary].bytes) {
       return planish_rt_output_too_large(session, temporary, session->temporaries[temporary].bytes);
     }
-    session->buffers[program->info->num_inputs + program->num_weights + temporary] = given.memory;
+    temporary_buffers(session)[temporary] = given.memory;
   }
   return PLANISH_OK;
 }
 
 planish_status planish_rt_place_buffers(planish_session* session) {
-  const planish_model_info* info = session->program->info;
+  const planish_entry_info* info = session->entry->info;
   for (int64_t i = 0; i < info->num_inputs; ++i) {
     if (!is_own_memory(session, session->buffers[i])) continue;
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT,

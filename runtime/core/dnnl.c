@@ -1,9 +1,10 @@
 /* Convolution through the C interface of oneDNN 2, which is declared here so that compiling needs none of its files.
  * oneDNN caches primitives itself, so creating them at each call costs microseconds. */
+#include "runtime/core/dnnl.h"
+
 #include <stdbool.h>
 
 #include "runtime/core/error.h"
-#include "runtime/core/program.h"
 #include "runtime/os/libc.h"
 
 enum { kF32 = 3, kAnyLayout = 1, kCpuEngine = 1, kInOrder = 1, kInference = 96, kDirect = 1, kQueryWeights = 131 };

@@ -3,7 +3,6 @@
 
 #include <stdatomic.h>
 
-#include "runtime/core/program.h"
 #include "runtime/os/libc.h"
 
 enum { kMessageBytes = 2048 };
@@ -58,4 +57,24 @@ void planish_rt_explain(const char* format, ...) {
 const char* planish_rt_last_error(void) {
   const char* message = existing_message();
   return message ? message : "";
+}
+
+planish_status planish_rt_check_index(const char* kind, int64_t index, int64_t count) {
+  if (index >= 0 && index < count) return PLANISH_OK;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the model has %ld", kind, index, count);
+}
+
+planish_status planish_rt_read_struct(const char* type, const void* given, void* into, size_t size) {
+  if (!given) return PLANISH_OK;
+  const size_t given_size = *(const size_t*)given;
+  if (given_size < sizeof(size_t) || given_size > 4096) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type, given_size, type);
+  }
+  for (size_t i = size; i < given_size; ++i) {
+    if (((const char*)given)[i] == 0) continue;
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                           "%s sets a member that is newer than this library; compile the model again", type);
+  }
+  memcpy(into, given, given_size < size ? given_size : size);
+  return PLANISH_OK;
 }

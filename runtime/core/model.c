@@ -1,42 +1,12 @@
+#include "runtime/core/model.h"
+
 #include "runtime/core/error.h"
+#include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
 #include "runtime/core/pool.h"
+#include "runtime/gpu/resident.h"
 #include "runtime/os/cpu.h"
 #include "runtime/os/libc.h"
-
-static void* allocate(void* unused, size_t bytes) {
-  (void)unused;
-  /* Huge pages make a first run fault less, and spread a large arena evenly over the cache's sets. */
-  const size_t huge_page = (size_t)2 << 20;
-  const size_t alignment = bytes >= huge_page / 2 ? huge_page : 64;
-  const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
-  void* memory = aligned_alloc(alignment, rounded);
-#ifndef __APPLE__
-  if (memory && alignment == huge_page) madvise(memory, rounded, kAdviseHugePages);
-#endif
-  return memory;
-}
-
-static void release(void* unused, void* memory, size_t bytes) {
-  (void)unused;
-  (void)bytes;
-  free(memory);
-}
-
-planish_status planish_rt_read_struct(const char* type, const void* given, void* into, size_t size) {
-  if (!given) return PLANISH_OK;
-  const size_t given_size = *(const size_t*)given;
-  if (given_size < sizeof(size_t) || given_size > 4096) {
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type, given_size, type);
-  }
-  for (size_t i = size; i < given_size; ++i) {
-    if (((const char*)given)[i] == 0) continue;
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
-                           "%s sets a member that is newer than this library; compile the model again", type);
-  }
-  memcpy(into, given, given_size < size ? given_size : size);
-  return PLANISH_OK;
-}
 
 /* The first of a list of features that this CPU lacks, or NULL. */
 static const char* first_lacking(const char* features, size_t* length) {
@@ -87,8 +57,8 @@ static planish_status read_host(const planish_host* given, planish_host* host) {
   if (!host->allocate != !host->release) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "planish_host needs both of allocate and release, or neither");
   }
-  if (!host->allocate) host->allocate = allocate;
-  if (!host->release) host->release = release;
+  if (!host->allocate) host->allocate = planish_rt_allocate;
+  if (!host->release) host->release = planish_rt_release;
   if (!host->parallel_for) host->parallel_for = planish_shared_parallel_for;
   return PLANISH_OK;
 }
@@ -140,26 +110,36 @@ void planish_rt_model_destroy(planish_model* model) {
   free(model);
 }
 
-static planish_status find(const char* kind, const planish_tensor_info* const* tensors, int64_t count, const char* name,
+static const char* input_name(const planish_model_info* info, int64_t i) { return info->inputs[i]->name; }
+static const char* output_name(const planish_model_info* info, int64_t i) { return info->outputs[i]->name; }
+static const char* entry_name(const planish_model_info* info, int64_t i) { return info->entries[i]->name; }
+
+static planish_status find(const char* kind, const planish_model_info* info, int64_t count,
+                           const char* (*name_at)(const planish_model_info*, int64_t), const char* name,
                            int64_t* index) {
   PLANISH_REQUIRE(name);
   PLANISH_REQUIRE(index);
   for (*index = 0; *index < count; ++*index) {
-    if (strcmp(tensors[*index]->name, name) == 0) return PLANISH_OK;
+    if (strcmp(name_at(info, *index), name) == 0) return PLANISH_OK;
   }
   *index = -1;
   planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the model has no %s named '%s'; expected", kind, name);
-  for (int64_t i = 0; i < count; ++i) planish_rt_explain("%s '%s'", i ? "," : "", tensors[i]->name);
+  for (int64_t i = 0; i < count; ++i) planish_rt_explain("%s '%s'", i ? "," : "", name_at(info, i));
   if (count == 0) planish_rt_explain(" none");
   return PLANISH_INVALID_ARGUMENT;
 }
 
 planish_status planish_rt_find_input(const planish_model* model, const char* name, int64_t* index) {
   PLANISH_REQUIRE(model);
-  return find("input", model->program->info->inputs, model->program->info->num_inputs, name, index);
+  return find("input", model->program->info, model->program->info->num_inputs, input_name, name, index);
 }
 
 planish_status planish_rt_find_output(const planish_model* model, const char* name, int64_t* index) {
   PLANISH_REQUIRE(model);
-  return find("output", model->program->info->outputs, model->program->info->num_outputs, name, index);
+  return find("output", model->program->info, model->program->info->num_outputs, output_name, name, index);
+}
+
+planish_status planish_rt_find_entry(const planish_model* model, const char* name, int64_t* index) {
+  PLANISH_REQUIRE(model);
+  return find("entry", model->program->info, model->program->info->num_entries, entry_name, name, index);
 }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "runtime/core/error.h"
 #include "runtime/core/program.h"
 
 typedef struct planish_gpu planish_gpu;
@@ -23,9 +24,11 @@ typedef struct planish_region {
   size_t bytes;
 } planish_region;
 
+/* The arrays have room for any entry, and describe the selected one. */
 struct planish_session {
   const planish_model* model;
   const planish_program* program;
+  const planish_entry* entry;
   planish_gpu* gpu;    /* NULL on a CPU. */
   planish_host memory; /* Allocates where the kernels run. */
   const char* weights; /* The parameters, in that memory. */
@@ -33,7 +36,7 @@ struct planish_session {
   bool* input_is_set;
   int64_t* input_shapes;  /* End to end. */
   int64_t* output_shapes; /* End to end: those of the last run, then those of the plan. */
-  int64_t* sizes;         /* The thread count first. */
+  int64_t* sizes;
   planish_span* temporaries;
   void** buffers;
   planish_region* callers_memory; /* For each temporary; set for the outputs that the caller has placed. */
@@ -42,25 +45,26 @@ struct planish_session {
   size_t arena_capacity;
   bool arena_is_callers;
   size_t arena_used;
-  planish_region* slots;  /* The memory of temporaries whose size depends on data. */
-  int64_t num_slots;      /* None after these has been used. */
-  size_t* separate_bytes; /* With PLANISH_SESSION_SEPARATE_BUFFERS, the size of each buffer's own allocation. */
+  planish_region* growing; /* The memory of temporaries whose size depends on data. */
+  int64_t num_growing;     /* None after these has been used. */
+  size_t* separate_bytes;  /* With PLANISH_SESSION_SEPARATE_BUFFERS, the size of each buffer's own allocation. */
 
-  planish_region* states;
-  int64_t state_length;
+  planish_region* states; /* As planish_model_info lists them. Each may have room beyond its pool's size. */
+  int64_t pool_sizes[kPlanishPools];
+  int64_t sequence_length; /* Of the session's own sequence. */
+  int64_t* counting;       /* The numbers below `num_counting`, and then as many zeros: its sequence inputs. */
+  int64_t num_counting;
 
-  bool planned; /* `sizes` and `temporaries` match the inputs. */
+  bool planned; /* `sizes` and `temporaries` match the inputs and the state. */
   bool has_outputs;
   atomic_bool cancelled;
+  bool committing;      /* The run has succeeded, so a cancellation is left for the next. */
   double* step_seconds; /* Set during a profiled run. */
   int64_t step;         /* The one being timed, or -1. */
   int64_t step_started;
   int64_t runs;
-  bool repeatable; /* It has the flag kPlanishSessionRepeatable. */
+  bool repeatable; /* The session has the flag kPlanishSessionRepeatable. */
 };
-
-/* Copies a caller's struct, which starts with its size, into this version's. What the caller lacks stays zero. */
-planish_status planish_rt_read_struct(const char* type, const void* given, void* into, size_t size);
 
 /* Where tensor `index` starts in an array that holds all shapes end to end. */
 static inline int64_t axes_before(const planish_tensor_info* const* tensors, int64_t index) {
@@ -69,29 +73,35 @@ static inline int64_t axes_before(const planish_tensor_info* const* tensors, int
   return axes;
 }
 
-/* Binds the named sizes to the inputs' shapes, and lays out the arena. */
-planish_status planish_rt_plan(planish_session* session);
-/* Finds memory for the plan, and points `buffers` at it. */
-planish_status planish_rt_place_buffers(planish_session* session);
-void planish_rt_release_slots(planish_session* session);
-void planish_rt_release_states(planish_session* session);
-planish_status planish_rt_out_of_memory(const planish_session* session, size_t bytes);
-planish_status planish_rt_no_room_for(const planish_tensor_info* output, size_t room, int64_t bytes);
-planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes);
-void planish_rt_release_buffers(planish_session* session);
-planish_status planish_rt_run_program(planish_session* session);
+/* The parts of `buffers`, which starts with the inputs. */
+static inline void** weight_buffers(const planish_session* session) {
+  return session->buffers + session->entry->num_inputs;
+}
+static inline void** temporary_buffers(const planish_session* session) {
+  return weight_buffers(session) + session->entry->num_weights;
+}
+static inline void** import_buffers(const planish_session* session) {
+  return temporary_buffers(session) + session->entry->num_temporaries;
+}
+static inline void** state_buffers(const planish_session* session) {
+  return import_buffers(session) + session->entry->num_imports;
+}
+static inline int64_t count_buffers(const planish_entry* entry) {
+  return entry->num_inputs + entry->num_weights + entry->num_temporaries + entry->num_imports + entry->num_states;
+}
 
-/* Where a session on a GPU differs. The arguments have been checked as far as a CPU's are. */
-planish_status planish_rt_gpu_create(planish_session* session, const planish_session_options* options);
-/* Releases all that was allocated through `memory`, too. */
-void planish_rt_gpu_destroy(planish_session* session);
-planish_status planish_rt_gpu_set_input(planish_session* session, int64_t index, const planish_tensor* tensor);
-planish_status planish_rt_gpu_set_output(planish_session* session, int64_t index, void* memory, size_t bytes);
-/* Turns the address in `tensor`, which may be NULL, into what the caller can use. */
-void planish_rt_gpu_locate_output(const planish_session* session, int64_t index, planish_tensor* tensor);
-planish_status planish_rt_gpu_run(planish_session* session);
-planish_status planish_rt_gpu_wait(planish_session* session);
-planish_status planish_rt_gpu_copy(planish_session* session, void* to, const void* from, int64_t bytes);
-/* Why an allocation failed. The message is set already. */
-planish_status planish_rt_gpu_failure(const planish_session* session);
-void planish_rt_release_residents(planish_model* model);
+/* The greatest `count` of any of the program's entries. */
+static inline int64_t most_of(const planish_program* program, int64_t (*count)(const planish_entry*)) {
+  int64_t most = 0;
+  for (int64_t i = 0; i < program->info->num_entries; ++i) {
+    if (count(program->entries[i]) > most) most = count(program->entries[i]);
+  }
+  return most;
+}
+static inline int64_t count_inputs(const planish_entry* entry) { return entry->num_inputs; }
+static inline int64_t count_outputs(const planish_entry* entry) { return entry->info->num_outputs; }
+
+static inline planish_status no_room_for(const planish_tensor_info* output, size_t room, int64_t bytes) {
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' has room for %zu bytes, and these inputs give %ld",
+                         output->name, room, bytes);
+}

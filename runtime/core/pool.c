@@ -10,7 +10,8 @@
 #include <stdatomic.h>
 
 #include "runtime/os/cpu.h"
-#include "runtime/os/threads.h"
+#include "runtime/os/libc.h"
+#include "runtime/os/platform.h"
 
 /* Long enough to bridge the serial parts of a run, since waking a thread costs tens of microseconds. */
 enum { kSpinNanoseconds = 500000, kSpinsBetweenYields = 512 };
@@ -82,12 +83,12 @@ static void work(const seat* own) {
 }
 
 static void wake(worker* sleeper) {
-  if (atomic_load(&sleeper->asleep) && atomic_exchange(&sleeper->asleep, 0)) wake_sleeper(&sleeper->asleep);
+  if (atomic_load(&sleeper->asleep) && atomic_exchange(&sleeper->asleep, 0)) planish_rt_wake(&sleeper->asleep);
 }
 
 static void sleep_until_woken(worker* self) {
   atomic_store(&self->asleep, 1);
-  if (!atomic_load(&self->mailbox) && !atomic_load(&stopping)) sleep_while_set(&self->asleep);
+  if (!atomic_load(&self->mailbox) && !atomic_load(&stopping)) planish_rt_sleep_while_set(&self->asleep);
   atomic_store(&self->asleep, 0);
 }
 
@@ -138,7 +139,7 @@ static void forget_workers_after_fork(void) {
   atomic_store(&resizing, false);
 }
 
-__attribute__((constructor)) static void watch_for_fork(void) { call_after_fork(forget_workers_after_fork); }
+__attribute__((constructor)) static void watch_for_fork(void) { planish_rt_call_after_fork(forget_workers_after_fork); }
 
 __attribute__((destructor)) static void stop_workers(void) {
   unsigned spins = 0;
@@ -147,7 +148,7 @@ __attribute__((destructor)) static void stop_workers(void) {
   const int count = atomic_exchange(&num_workers, 0);
   for (int i = 0; i < count; ++i) wake(&workers[i]);
   for (int i = 0; i < count; ++i) pthread_join(workers[i].thread, NULL);
-  forget_fork_handler();
+  planish_rt_forget_fork_handler();
 }
 
 static void offer_seats(const job* shared) {

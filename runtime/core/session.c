@@ -1,6 +1,13 @@
+#include "runtime/core/session.h"
+
+#include "runtime/core/arena.h"
 #include "runtime/core/error.h"
+#include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
 #include "runtime/core/pool.h"
+#include "runtime/core/state.h"
+#include "runtime/gpu/ports.h"
+#include "runtime/gpu/session.h"
 #include "runtime/os/cpu.h"
 #include "runtime/os/libc.h"
 
@@ -34,31 +41,66 @@ static void* zeroed_array(int64_t count, size_t size, bool* failed) {
   return array;
 }
 
+static int64_t count_input_axes(const planish_entry* entry) { return axes_before(entry->inputs, entry->num_inputs); }
+static int64_t count_output_axes(const planish_entry* entry) {
+  return axes_before(entry->info->outputs, entry->info->num_outputs);
+}
+static int64_t count_sizes(const planish_entry* entry) { return entry->num_sizes; }
+static int64_t count_temporaries(const planish_entry* entry) { return entry->num_temporaries; }
+
+static void free_session(planish_session* session) {
+  free(session->input_is_set);
+  free(session->input_shapes);
+  free(session->output_shapes);
+  free(session->sizes);
+  free(session->temporaries);
+  free((void*)session->buffers);
+  free(session->callers_memory);
+  free(session->growing);
+  free(session->separate_bytes);
+  free(session->states);
+  free(session->counting);
+  free(session);
+}
+
 static planish_session* allocate_session(const planish_model* model, bool separate_buffers) {
   planish_session* session = calloc(1, sizeof *session);
   if (!session) return NULL;
   const planish_program* program = model->program;
-  const planish_model_info* info = program->info;
-  const int64_t num_owned = program->num_weights + program->num_temporaries;
+  const int64_t temporaries = most_of(program, count_temporaries);
   bool failed = false;
   session->model = model;
   session->program = program;
   session->memory = model->host;
   session->weights = model->parameters;
-  session->input_is_set = zeroed_array(info->num_inputs, sizeof(bool), &failed);
-  session->input_shapes = zeroed_array(axes_before(info->inputs, info->num_inputs), sizeof(int64_t), &failed);
-  session->output_shapes = zeroed_array(2 * axes_before(info->outputs, info->num_outputs), sizeof(int64_t), &failed);
-  session->sizes = zeroed_array(program->num_sizes, sizeof(int64_t), &failed);
-  session->temporaries = zeroed_array(program->num_temporaries, sizeof(planish_span), &failed);
-  session->buffers = (void**)zeroed_array(info->num_inputs + num_owned + program->num_imports + program->num_states,
-                                          sizeof(void*), &failed);
-  session->callers_memory = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
-  session->slots = zeroed_array(program->num_temporaries, sizeof(planish_region), &failed);
-  session->states = zeroed_array(program->num_states, sizeof(planish_region), &failed);
-  if (separate_buffers) session->separate_bytes = zeroed_array(num_owned, sizeof(size_t), &failed);
+  session->input_is_set = zeroed_array(most_of(program, count_inputs), sizeof(bool), &failed);
+  session->input_shapes = zeroed_array(most_of(program, count_input_axes), sizeof(int64_t), &failed);
+  session->output_shapes = zeroed_array(2 * most_of(program, count_output_axes), sizeof(int64_t), &failed);
+  session->sizes = zeroed_array(most_of(program, count_sizes), sizeof(int64_t), &failed);
+  session->temporaries = zeroed_array(temporaries, sizeof(planish_span), &failed);
+  session->buffers = (void**)zeroed_array(most_of(program, count_buffers), sizeof(void*), &failed);
+  session->callers_memory = zeroed_array(temporaries, sizeof(planish_region), &failed);
+  session->growing = zeroed_array(temporaries, sizeof(planish_region), &failed);
+  session->states = zeroed_array(program->info->num_states, sizeof(planish_region), &failed);
+  if (separate_buffers)
+    session->separate_bytes = zeroed_array(most_of(program, count_buffers), sizeof(size_t), &failed);
   if (!failed) return session;
-  planish_rt_session_destroy(session);
+  free_session(session);
   return NULL;
+}
+
+static void start_entry(planish_session* session, const planish_entry* entry) {
+  session->entry = entry;
+  session->planned = false;
+  session->has_outputs = false;
+  memset(session->input_is_set, 0, entry->num_inputs * sizeof(bool));
+  memset(session->callers_memory, 0, entry->num_temporaries * sizeof(planish_region));
+  memset((void*)session->buffers, 0, count_buffers(entry) * sizeof(void*));
+  for (int64_t i = 0; i < entry->num_weights; ++i)
+    weight_buffers(session)[i] = (void*)(session->weights + entry->weights[i].offset);
+  for (int64_t i = 0; i < entry->num_imports; ++i)
+    import_buffers(session)[i] = session->model->imports[entry->first_import + i];
+  if (session->gpu) planish_rt_gpu_forget_ports(session);
 }
 
 planish_status planish_rt_session_create(const planish_model* model, const planish_session_options* options,
@@ -67,27 +109,22 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
   *session = NULL;
   PLANISH_REQUIRE(model);
   planish_session_options chosen = {0};
-  planish_status status = planish_rt_read_struct("planish_session_options", options, &chosen, sizeof chosen);
-  if (status == PLANISH_OK) status = check_options(model->program, &chosen);
-  if (status != PLANISH_OK) return status;
+  PLANISH_TRY(planish_rt_read_struct("planish_session_options", options, &chosen, sizeof chosen));
+  PLANISH_TRY(check_options(model->program, &chosen));
 
-  *session = allocate_session(model, chosen.flags & PLANISH_SESSION_SEPARATE_BUFFERS);
-  if (!*session) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
+  planish_session* made = allocate_session(model, chosen.flags & PLANISH_SESSION_SEPARATE_BUFFERS);
+  if (!made) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   const int64_t threads = chosen.threads ? chosen.threads : planish_rt_available_cpus();
-  (*session)->sizes[0] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
-  (*session)->repeatable = chosen.flags & kPlanishSessionRepeatable;
-  const planish_program* program = model->program;
-  if (program->device) status = planish_rt_gpu_create(*session, &chosen);
+  made->sizes[kPlanishThreads] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
+  made->repeatable = chosen.flags & kPlanishSessionRepeatable;
+  const planish_status status = model->program->device ? planish_rt_gpu_create(made, &chosen) : PLANISH_OK;
   if (status != PLANISH_OK) {
-    planish_rt_session_destroy(*session);
-    *session = NULL;
+    if (made->gpu) planish_rt_gpu_destroy(made);
+    free_session(made);
     return status;
   }
-  for (int64_t i = 0; i < program->num_weights; ++i) {
-    (*session)->buffers[program->info->num_inputs + i] = (void*)((*session)->weights + program->weights[i].offset);
-  }
-  void** imports = (*session)->buffers + program->info->num_inputs + program->num_weights + program->num_temporaries;
-  for (int64_t i = 0; i < program->num_imports; ++i) imports[i] = model->imports[i];
+  start_entry(made, model->program->entries[0]);
+  *session = made;
   return PLANISH_OK;
 }
 
@@ -96,104 +133,24 @@ void planish_rt_session_destroy(planish_session* session) {
   if (session->gpu) {
     planish_rt_gpu_destroy(session);
   } else {
-    if (session->buffers && session->slots) planish_rt_release_buffers(session);
+    planish_rt_release_buffers(session);
     planish_rt_release_states(session);
   }
-  free(session->states);
-  free(session->input_is_set);
-  free(session->input_shapes);
-  free(session->output_shapes);
-  free(session->sizes);
-  free(session->temporaries);
-  free((void*)session->buffers);
-  free(session->callers_memory);
-  free(session->slots);
-  free(session->separate_bytes);
-  free(session);
+  free_session(session);
 }
 
-int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
-  if (session->step_seconds) {
-    if (session->gpu) PLANISH_TRY(planish_rt_gpu_wait(session));
-    const int64_t now = now_nanoseconds();
-    if (session->step >= 0) session->step_seconds[session->step] += (double)(now - session->step_started) * 1e-9;
-    session->step = step;
-    session->step_started = now;
-  }
-  if (!atomic_load_explicit(&session->cancelled, memory_order_relaxed)) return PLANISH_OK;
-  atomic_store(&session->cancelled, false);
-  return planish_rt_fail(PLANISH_CANCELLED, "the run was cancelled");
-}
-
-int64_t planish_rt_charge_step(planish_session* session, int64_t step, int64_t since) {
-  if (!session->step_seconds) return 0;
-  const int64_t now = now_nanoseconds();
-  if (step >= 0) session->step_seconds[step] += (double)(now - since) * 1e-9 / (double)session->sizes[0];
-  return now;
-}
-
-int64_t planish_rt_refuse(planish_session* session, int64_t requirement) {
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs do not fit the model: %s",
-                         session->program->requirements[requirement]);
-}
-
-void planish_rt_parallel_for(planish_session* session, planish_task task, void* closure, int64_t count) {
-  const int64_t threads = session ? session->sizes[0] : 1;
-  if (threads > 1 && count > 1) {
-    session->model->host.parallel_for(session->model->host.user, task, closure, count, threads);
-  } else {
-    for (int64_t index = 0; index < count; ++index) task(closure, index, 0);
-  }
-}
-
-/* Entropy is drawn for each run, so that the children of a `fork` differ too. */
-static planish_status seed_run(planish_session* session) {
-  session->sizes[1] = session->repeatable ? 0 : session->runs++;
-  session->sizes[2] = 0;
-  if (session->repeatable || !session->program->needs_entropy) return PLANISH_OK;
-  uint64_t bits = 0;
-  if (getentropy(&bits, sizeof bits) != 0)
-    return planish_rt_fail(PLANISH_VENDOR_ERROR, "the system gave no entropy for the model's random numbers");
-  session->sizes[2] = (int64_t)(bits >> 1); /* No size is negative. */
-  return PLANISH_OK;
-}
-
-planish_status planish_rt_run_program(planish_session* session) {
-  PLANISH_TRY(seed_run(session));
-  const uint64_t callers_mode = planish_rt_enter_strict_floats();
-  int64_t status = session->program->run(session, session->buffers, session->sizes, session->output_shapes);
-  planish_rt_restore_floats(callers_mode);
-  /* One step past the end closes the last step's time. */
-  if (status == PLANISH_OK) status = planish_rt_begin_step(session, session->program->info->num_steps);
-  return (planish_status)status;
-}
-
-planish_status planish_rt_run(planish_session* session) {
+planish_status planish_rt_select_entry(planish_session* session, int64_t index) {
   PLANISH_REQUIRE(session);
-  session->has_outputs = false;
-  PLANISH_TRY(planish_rt_plan(session));
-  if (!session->gpu) PLANISH_TRY(planish_rt_place_buffers(session));
-  const planish_status status = session->gpu ? planish_rt_gpu_run(session) : planish_rt_run_program(session);
-  session->has_outputs = status == PLANISH_OK;
-  if (session->program->past_slot) {
-    /* A run that fails adds nothing. */
-    if (status == PLANISH_OK) session->state_length = session->sizes[session->program->past_slot];
-    session->planned = false;
+  PLANISH_TRY(planish_rt_check_index("entry", index, session->program->info->num_entries));
+  const planish_entry* entry = session->program->entries[index];
+  if (entry == session->entry) return PLANISH_OK;
+  /* The arena serves every entry, but separate buffers are counted as the old one counts them. */
+  planish_status status = PLANISH_OK;
+  if (session->separate_bytes) {
+    planish_rt_enter_device(session);
+    planish_rt_release_buffers(session);
+    status = planish_rt_leave_device(session, status);
   }
+  start_entry(session, entry);
   return status;
-}
-
-planish_status planish_rt_run_profiled(planish_session* session, double* seconds) {
-  PLANISH_REQUIRE(session);
-  if (session->program->info->num_steps > 0) PLANISH_REQUIRE(seconds);
-  for (int64_t i = 0; i < session->program->info->num_steps; ++i) seconds[i] = 0;
-  session->step_seconds = seconds;
-  session->step = -1;
-  const planish_status status = planish_rt_run(session);
-  session->step_seconds = NULL;
-  return status;
-}
-
-void planish_rt_cancel(planish_session* session) {
-  if (session) atomic_store(&session->cancelled, true);
 }

@@ -1,40 +1,146 @@
-/* What a session carries from run to run: buffers that grow by positions, such as a cache of keys and values. */
-#include "runtime/core/error.h"
-#include "runtime/core/objects.h"
-#include "runtime/os/libc.h"
+#include "runtime/core/state.h"
 
-int64_t planish_rt_grow_state(planish_session* session, int64_t state, int64_t bytes) {
-  const planish_program* program = session->program;
-  const planish_host* host = &session->memory;
+#include "runtime/core/error.h"
+#include "runtime/core/memory.h"
+#include "runtime/core/objects.h"
+
+static const char* const kUnitNames[kPlanishPools] = {"page", "slot"};
+
+/* No allocator grants more, and no product of a count that is checked against it overflows. */
+static const int64_t kMostStateBytes = INT64_C(1) << 46;
+
+static char* unit_of(const planish_session* session, int64_t state, int64_t index) {
+  return (char*)session->states[state].memory + index * session->program->info->states[state]->bytes;
+}
+
+static planish_status grow_state(planish_session* session, int64_t state, int64_t count) {
+  const planish_state_info* info = session->program->info->states[state];
+  if (count > kMostStateBytes / info->bytes)
+    return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count, kUnitNames[info->pool]);
+  const size_t kept = session->pool_sizes[info->pool] * info->bytes;
+  const size_t needed = count * info->bytes;
   planish_region* held = &session->states[state];
-  if ((size_t)bytes > held->bytes) {
-    /* With room to spare, which costs no memory until it is used. */
-    planish_region larger = {NULL, session->separate_bytes ? bytes : bytes + bytes / 2};
-    larger.memory = host->allocate(host->user, larger.bytes);
+  if (needed > held->bytes) {
+    /* Growing by half at least makes the copies cost a constant for each page. */
+    const size_t roomy = session->separate_bytes ? 0 : held->bytes + held->bytes / 2;
+    planish_region larger = {NULL, needed > roomy ? needed : roomy};
+    larger.memory = planish_rt_allocate_with_room(session, larger.bytes, needed);
     if (!larger.memory) return planish_rt_out_of_memory(session, larger.bytes);
-    PLANISH_TRY(planish_rt_copy(session, larger.memory, held->memory, (int64_t)held->bytes));
-    if (held->memory) host->release(host->user, held->memory, held->bytes);
+    const planish_status status = planish_rt_copy(session, larger.memory, held->memory, (int64_t)kept);
+    const planish_region unused = status == PLANISH_OK ? *held : larger;
+    if (unused.memory) session->memory.release(session->memory.user, unused.memory, unused.bytes);
+    PLANISH_TRY(status);
     *held = larger;
   }
-  session->buffers[program->info->num_inputs + program->num_weights + program->num_temporaries + program->num_imports +
-                   state] = held->memory;
+  return planish_rt_clear(session, (char*)held->memory + kept, needed - kept);
+}
+
+/* The states move one at a time, so no more than one layer's keys or values are ever held twice. */
+planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int64_t count) {
+  if (count <= session->pool_sizes[pool]) return PLANISH_OK;
+  const planish_model_info* info = session->program->info;
+  for (int64_t i = 0; i < info->num_states; ++i) {
+    if (info->states[i]->pool == pool) PLANISH_TRY(grow_state(session, i, count));
+  }
+  session->pool_sizes[pool] = count;
   return PLANISH_OK;
+}
+
+void planish_rt_place_states(planish_session* session) {
+  const planish_entry* entry = session->entry;
+  for (int64_t i = 0; i < entry->num_states; ++i) state_buffers(session)[i] = session->states[entry->states[i]].memory;
 }
 
 void planish_rt_release_states(planish_session* session) {
   const planish_host* host = &session->memory;
-  for (int64_t i = 0; session->states && i < session->program->num_states; ++i) {
+  for (int64_t i = 0; i < session->program->info->num_states; ++i) {
     if (session->states[i].memory) host->release(host->user, session->states[i].memory, session->states[i].bytes);
   }
 }
 
-planish_status planish_rt_truncate_state(planish_session* session, int64_t length) {
+static planish_status check_pool(const planish_session* session, int64_t pool) {
   PLANISH_REQUIRE(session);
-  if (length < 0 || length > session->state_length) {
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot keep %ld positions of state: the session holds %ld",
-                           length, session->state_length);
-  }
-  if (length != session->state_length) session->planned = false;
-  session->state_length = length;
+  if (pool == PLANISH_PAGES || pool == PLANISH_SLOTS) return PLANISH_OK;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no pool %ld; expected PLANISH_PAGES or PLANISH_SLOTS",
+                         pool);
+}
+
+static planish_status check_units(const planish_session* session, int64_t pool, int64_t first, size_t count) {
+  PLANISH_TRY(check_pool(session, pool));
+  const int64_t size = session->pool_sizes[pool];
+  if (first >= 0 && first <= size && count <= (size_t)(size - first)) return PLANISH_OK;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the session has %ld", kUnitNames[pool],
+                         first < 0 || first > size ? first : size, size);
+}
+
+planish_status planish_rt_pool_size(const planish_session* session, int64_t pool, int64_t* count) {
+  PLANISH_TRY(check_pool(session, pool));
+  PLANISH_REQUIRE(count);
+  *count = session->pool_sizes[pool];
   return PLANISH_OK;
+}
+
+planish_status planish_rt_pool_reserve(planish_session* session, int64_t pool, int64_t count) {
+  PLANISH_TRY(check_pool(session, pool));
+  if (count < 0 || count > kMostStateBytes) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot reserve %ld %ss; expected 0 to 2^46", count,
+                           kUnitNames[pool]);
+  }
+  session->planned = false;
+  planish_rt_enter_device(session);
+  return planish_rt_leave_device(session, planish_rt_grow_pool(session, pool, count));
+}
+
+/* Clears the page or slot `to` if `from` is negative. */
+static planish_status overwrite_unit(planish_session* session, int64_t pool, int64_t to, int64_t from) {
+  const planish_model_info* info = session->program->info;
+  planish_status status = PLANISH_OK;
+  planish_rt_enter_device(session);
+  for (int64_t i = 0; i < info->num_states && status == PLANISH_OK; ++i) {
+    if (info->states[i]->pool != pool) continue;
+    char* target = unit_of(session, i, to);
+    status = from < 0 ? planish_rt_clear(session, target, info->states[i]->bytes)
+                      : planish_rt_copy(session, target, unit_of(session, i, from), info->states[i]->bytes);
+  }
+  return planish_rt_leave_device(session, status);
+}
+
+planish_status planish_rt_pool_copy(planish_session* session, int64_t pool, int64_t to, int64_t from) {
+  PLANISH_TRY(check_units(session, pool, to, 1));
+  PLANISH_TRY(check_units(session, pool, from, 1));
+  return to == from ? PLANISH_OK : overwrite_unit(session, pool, to, from);
+}
+
+planish_status planish_rt_pool_clear(planish_session* session, int64_t pool, int64_t index) {
+  PLANISH_TRY(check_units(session, pool, index, 1));
+  return overwrite_unit(session, pool, index, -1);
+}
+
+static planish_status check_transfer(const planish_session* session, int64_t state, int64_t first, const void* memory,
+                                     size_t bytes) {
+  PLANISH_REQUIRE(session);
+  if (bytes > 0) PLANISH_REQUIRE(memory);
+  PLANISH_TRY(planish_rt_check_index("state", state, session->program->info->num_states));
+  const planish_state_info* info = session->program->info->states[state];
+  if (bytes % info->bytes == 0) return check_units(session, info->pool, first, bytes / info->bytes);
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "state '%s' has %ld bytes in each %s; expected a multiple, not %zu",
+                         info->name, info->bytes, kUnitNames[info->pool], bytes);
+}
+
+planish_status planish_rt_read_state(planish_session* session, int64_t state, int64_t first, void* memory,
+                                     size_t bytes) {
+  PLANISH_TRY(check_transfer(session, state, first, memory, bytes));
+  if (bytes == 0) return PLANISH_OK;
+  planish_rt_enter_device(session);
+  return planish_rt_leave_device(session,
+                                 planish_rt_copy_to_host(session, memory, unit_of(session, state, first), bytes));
+}
+
+planish_status planish_rt_write_state(planish_session* session, int64_t state, int64_t first, const void* memory,
+                                      size_t bytes) {
+  PLANISH_TRY(check_transfer(session, state, first, memory, bytes));
+  if (bytes == 0) return PLANISH_OK;
+  planish_rt_enter_device(session);
+  return planish_rt_leave_device(session,
+                                 planish_rt_copy_from_host(session, unit_of(session, state, first), memory, bytes));
 }

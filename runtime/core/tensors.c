@@ -1,6 +1,9 @@
-/* A session's inputs and outputs, and the checks on them. */
+#include "runtime/core/tensors.h"
+
 #include "runtime/core/error.h"
 #include "runtime/core/objects.h"
+#include "runtime/core/plan.h"
+#include "runtime/gpu/ports.h"
 
 /* Keeps the products of sizes that a plan computes far from overflow. */
 static const int64_t kMaxElements = INT64_C(1) << 40;
@@ -65,17 +68,12 @@ static const char* storage_problem(const planish_session* session, const planish
   return NULL;
 }
 
-static planish_status check_index(const char* kind, int64_t index, int64_t count) {
-  if (index >= 0 && index < count) return PLANISH_OK;
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the model has %ld", kind, index, count);
-}
-
 planish_status planish_rt_set_input(planish_session* session, int64_t index, const planish_tensor* tensor) {
   PLANISH_REQUIRE(session);
   PLANISH_REQUIRE(tensor);
   if (tensor->ndim > 0) PLANISH_REQUIRE(tensor->shape);
-  const planish_model_info* info = session->program->info;
-  if (check_index("input", index, info->num_inputs) != PLANISH_OK) return PLANISH_INVALID_ARGUMENT;
+  const planish_entry_info* info = session->entry->info;
+  PLANISH_TRY(planish_rt_check_index("input", index, info->num_inputs));
   if (!has_type(info->inputs[index], tensor)) return wrong_type(info->inputs[index], tensor);
   const char* problem = storage_problem(session, tensor);
   if (problem) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s' %s", info->inputs[index]->name, problem);
@@ -91,7 +89,7 @@ planish_status planish_rt_set_input(planish_session* session, int64_t index, con
   return PLANISH_OK;
 }
 
-static planish_tensor describe_output(const planish_model_info* info, int64_t index, const int64_t* all_shapes) {
+static planish_tensor describe_output(const planish_entry_info* info, int64_t index, const int64_t* all_shapes) {
   return (planish_tensor){
       .device = {PLANISH_CPU, 0},
       .ndim = info->outputs[index]->ndim,
@@ -103,12 +101,12 @@ static planish_tensor describe_output(const planish_model_info* info, int64_t in
 planish_status planish_rt_get_output(const planish_session* session, int64_t index, planish_tensor* tensor) {
   PLANISH_REQUIRE(session);
   PLANISH_REQUIRE(tensor);
-  const planish_program* program = session->program;
-  const planish_model_info* info = program->info;
-  if (check_index("output", index, info->num_outputs) != PLANISH_OK) return PLANISH_INVALID_ARGUMENT;
+  const planish_entry* entry = session->entry;
+  const planish_entry_info* info = entry->info;
+  PLANISH_TRY(planish_rt_check_index("output", index, info->num_outputs));
   if (!session->has_outputs) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there are outputs only after a run");
   *tensor = describe_output(info, index, session->output_shapes);
-  tensor->data = session->buffers[info->num_inputs + program->num_weights + program->output_temporaries[index]];
+  tensor->data = temporary_buffers(session)[entry->output_temporaries[index]];
   if (session->gpu) planish_rt_gpu_locate_output(session, index, tensor);
   return PLANISH_OK;
 }
@@ -116,10 +114,9 @@ planish_status planish_rt_get_output(const planish_session* session, int64_t ind
 planish_status planish_rt_plan_output(planish_session* session, int64_t index, planish_tensor* tensor) {
   PLANISH_REQUIRE(session);
   PLANISH_REQUIRE(tensor);
-  const planish_model_info* info = session->program->info;
-  planish_status status = check_index("output", index, info->num_outputs);
-  if (status == PLANISH_OK) status = planish_rt_plan(session);
-  if (status != PLANISH_OK) return status;
+  const planish_entry_info* info = session->entry->info;
+  PLANISH_TRY(planish_rt_check_index("output", index, info->num_outputs));
+  PLANISH_TRY(planish_rt_plan(session));
   *tensor = describe_output(info, index, session->output_shapes + axes_before(info->outputs, info->num_outputs));
   if (session->gpu) planish_rt_gpu_locate_output(session, index, tensor);
   return PLANISH_OK;
@@ -127,13 +124,13 @@ planish_status planish_rt_plan_output(planish_session* session, int64_t index, p
 
 planish_status planish_rt_set_output(planish_session* session, int64_t index, void* memory, size_t bytes) {
   PLANISH_REQUIRE(session);
-  const planish_model_info* info = session->program->info;
-  if (check_index("output", index, info->num_outputs) != PLANISH_OK) return PLANISH_INVALID_ARGUMENT;
+  const planish_entry_info* info = session->entry->info;
+  PLANISH_TRY(planish_rt_check_index("output", index, info->num_outputs));
   if (!is_aligned((uintptr_t)memory, info->outputs[index]->dtype)) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' is misaligned for its type",
                            info->outputs[index]->name);
   }
   if (session->gpu) return planish_rt_gpu_set_output(session, index, memory, bytes);
-  session->callers_memory[session->program->output_temporaries[index]] = (planish_region){memory, bytes};
+  session->callers_memory[session->entry->output_temporaries[index]] = (planish_region){memory, bytes};
   return PLANISH_OK;
 }

@@ -1,4 +1,5 @@
-/* The inputs and outputs of a session on a GPU: used in place if they are there, and copied if they are the host's. */
+#include "runtime/gpu/ports.h"
+
 #include "runtime/core/error.h"
 #include "runtime/gpu/session.h"
 
@@ -26,14 +27,23 @@ static const char* device_memory_problem(planish_gpu* gpu, planish_place place, 
   return problem;
 }
 
+void planish_rt_gpu_set_host_input(planish_session* session, int64_t index, planish_region given) {
+  session->gpu->ports[index].given = given;
+  session->buffers[index] = NULL;
+}
+
+void planish_rt_gpu_forget_ports(planish_session* session) {
+  for (int64_t i = 0; i < session->gpu->num_ports; ++i) session->gpu->ports[i].given = (planish_region){0};
+}
+
 planish_status planish_rt_gpu_set_input(planish_session* session, int64_t index, const planish_tensor* tensor) {
   planish_gpu* gpu = session->gpu;
   const planish_driver* driver = gpu->queue.driver;
-  const planish_tensor_info* input = session->program->info->inputs[index];
+  const planish_tensor_info* input = session->entry->info->inputs[index];
   const size_t bytes = bytes_of(input, tensor->shape);
   if (tensor->device.type == PLANISH_CPU && !gpu->keeps_tensors) {
-    gpu->ports[index].given = (planish_region){bytes ? (char*)tensor->data + tensor->byte_offset : NULL, bytes};
-    session->buffers[index] = NULL;
+    char* data = bytes ? (char*)tensor->data + tensor->byte_offset : NULL;
+    planish_rt_gpu_set_host_input(session, index, (planish_region){data, bytes});
     return PLANISH_OK;
   }
   if (tensor->device.type != driver->type || tensor->device.id != gpu->queue.id) {
@@ -52,17 +62,17 @@ planish_status planish_rt_gpu_set_input(planish_session* session, int64_t index,
 
 planish_status planish_rt_gpu_set_output(planish_session* session, int64_t index, void* memory, size_t bytes) {
   planish_gpu* gpu = session->gpu;
-  const planish_model_info* info = session->program->info;
+  const planish_entry_info* info = session->entry->info;
   if (!gpu->keeps_tensors) {
-    gpu->ports[info->num_inputs + index].given = (planish_region){memory, bytes};
+    gpu->ports[gpu->first_output_port + index].given = (planish_region){memory, bytes};
     return PLANISH_OK;
   }
   const planish_place place = {memory, 0};
   const char* problem = memory ? device_memory_problem(gpu, place, bytes) : NULL;
   if (problem) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "output '%s' %s", info->outputs[index]->name, problem);
-  const int64_t slot = kFirstInputSlot + info->num_inputs + index;
+  const int64_t slot = kFirstInputSlot + gpu->first_output_port + index;
   gpu->buffers[slot].start = place;
-  session->callers_memory[session->program->output_temporaries[index]] =
+  session->callers_memory[session->entry->output_temporaries[index]] =
       (planish_region){memory ? address_of_slot(slot) : NULL, bytes};
   return PLANISH_OK;
 }
@@ -70,7 +80,7 @@ planish_status planish_rt_gpu_set_output(planish_session* session, int64_t index
 void planish_rt_gpu_locate_output(const planish_session* session, int64_t index, planish_tensor* tensor) {
   const planish_gpu* gpu = session->gpu;
   if (!gpu->keeps_tensors) {
-    const planish_port* port = &gpu->ports[session->program->info->num_inputs + index];
+    const planish_port* port = &gpu->ports[gpu->first_output_port + index];
     if (tensor->data) tensor->data = port->downloaded;
     return;
   }
@@ -91,9 +101,9 @@ static bool make_room(const planish_host* from, planish_region* region, size_t b
 
 planish_status planish_rt_upload_inputs(planish_session* session) {
   planish_gpu* gpu = session->gpu;
-  for (int64_t i = 0; i < session->program->info->num_inputs; ++i) {
+  for (int64_t i = 0; i < session->entry->num_inputs; ++i) {
     planish_port* port = &gpu->ports[i];
-    if (!port->given.memory) continue;
+    if (port->given.bytes == 0) continue;
     if (!make_room(&session->memory, &port->staged, port->given.bytes)) return gpu->failure;
     session->buffers[i] = port->staged.memory;
     PLANISH_TRY(gpu->queue.driver->write(&gpu->queue, place_of(gpu, port->staged.memory), port->given.memory,
@@ -104,17 +114,18 @@ planish_status planish_rt_upload_inputs(planish_session* session) {
 
 planish_status planish_rt_download_outputs(planish_session* session) {
   planish_gpu* gpu = session->gpu;
-  const planish_program* program = session->program;
-  const planish_model_info* info = program->info;
+  if (gpu->keeps_tensors) return PLANISH_OK;
+  const planish_entry* entry = session->entry;
+  const planish_entry_info* info = entry->info;
   for (int64_t i = 0; i < info->num_outputs; ++i) {
-    planish_port* port = &gpu->ports[info->num_inputs + i];
+    planish_port* port = &gpu->ports[gpu->first_output_port + i];
     const size_t bytes = bytes_of(info->outputs[i], session->output_shapes + axes_before(info->outputs, i));
     if (port->given.memory && port->given.bytes < bytes)
-      return planish_rt_no_room_for(info->outputs[i], port->given.bytes, (int64_t)bytes);
+      return no_room_for(info->outputs[i], port->given.bytes, (int64_t)bytes);
     if (!port->given.memory && !make_room(&session->model->host, &port->staged, bytes))
       return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %zu bytes for the run", bytes);
     port->downloaded = port->given.memory ? port->given.memory : port->staged.memory;
-    const void* from = session->buffers[info->num_inputs + program->num_weights + program->output_temporaries[i]];
+    const void* from = temporary_buffers(session)[entry->output_temporaries[i]];
     if (bytes > 0) PLANISH_TRY(gpu->queue.driver->read(&gpu->queue, port->downloaded, place_of(gpu, from), bytes));
   }
   return PLANISH_OK;

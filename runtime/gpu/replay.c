@@ -1,5 +1,6 @@
-/* Launching a small kernel takes longer than running it. So the second run with the same sizes and addresses is
- * recorded, and later ones are replayed with a single call. */
+#include "runtime/gpu/replay.h"
+
+#include "runtime/core/steps.h"
 #include "runtime/gpu/session.h"
 
 static uint64_t mixed(uint64_t hash, uint64_t word) {
@@ -9,22 +10,22 @@ static uint64_t mixed(uint64_t hash, uint64_t word) {
 }
 
 static uint64_t key_of_run(const planish_session* session) {
-  const planish_program* program = session->program;
-  uint64_t hash = 1;
+  const planish_entry* entry = session->entry;
+  uint64_t hash = mixed(1, (uintptr_t)entry);
   /* Not the number of threads, nor the run's number or entropy. */
-  for (int64_t slot = 3; slot < program->num_sizes; ++slot) hash = mixed(hash, session->sizes[slot]);
-  for (int64_t i = 0; i < program->info->num_inputs + program->num_weights + program->num_temporaries; ++i) {
+  for (int64_t i = kPlanishEntropy + 1; i < entry->num_sizes; ++i) hash = mixed(hash, session->sizes[i]);
+  /* A program that can be replayed has no imports, so these are all addresses of the device. */
+  for (int64_t i = 0; i < count_buffers(entry); ++i) {
     const planish_place place = place_of(session->gpu, session->buffers[i]);
     hash = mixed(mixed(hash, (uintptr_t)place.buffer), place.offset);
   }
   return hash;
 }
 
-planish_status planish_rt_run_or_replay(planish_session* session) {
+planish_status planish_rt_run_or_replay(planish_session* session, planish_status (*run)(planish_session*)) {
   planish_gpu* gpu = session->gpu;
   const planish_driver* driver = gpu->queue.driver;
-  if (!driver->replay || !session->program->device->is_replayable || session->step_seconds)
-    return planish_rt_run_program(session);
+  if (!driver->replay || !session->program->device->is_replayable || session->step_seconds) return run(session);
 
   const uint64_t key = key_of_run(session);
   planish_recording* found = gpu->recordings;
@@ -33,15 +34,15 @@ planish_status planish_rt_run_or_replay(planish_session* session) {
     planish_recording* oldest = &gpu->recordings[gpu->num_recordings++ % kMostRecordings];
     if (oldest->graph) driver->drop_graph(oldest->graph);
     *oldest = (planish_recording){key, NULL};
-    return planish_rt_run_program(session);
+    return run(session);
   }
   if (!found->graph) {
     planish_status status = driver->begin_capture(&gpu->queue);
     if (status != PLANISH_OK) return status;
-    status = planish_rt_run_program(session);
+    status = run(session);
     const planish_status ended = driver->end_capture(&gpu->queue, status == PLANISH_OK ? &found->graph : NULL);
     if (status != PLANISH_OK || ended != PLANISH_OK) return status != PLANISH_OK ? status : ended;
   }
-  const planish_status status = (planish_status)planish_rt_begin_step(session, 0);
+  const planish_status status = (planish_status)planish_rt_begin_step(session, -1);
   return status == PLANISH_OK ? driver->replay(&gpu->queue, found->graph) : status;
 }

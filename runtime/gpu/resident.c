@@ -1,6 +1,6 @@
-/* A model's code is compiled, and its weights are uploaded, once for each context that its sessions use. */
+#include "runtime/gpu/resident.h"
+
 #include "runtime/gpu/loading.h"
-#include "runtime/gpu/session.h"
 
 static void destroy_resident(planish_resident* resident) {
   planish_queue* queue = &resident->queue;
@@ -26,7 +26,7 @@ static planish_status fill_resident(const planish_model* model, planish_resident
   const planish_program* program = model->program;
   planish_queue* queue = &resident->queue;
   if (program->device->num_kernels > 0) PLANISH_TRY(queue->driver->load(queue, program->device, &resident->module));
-  if (program->num_weights == 0) return PLANISH_OK;
+  if (program->parameters_size == sizeof(planish_parameters_header)) return PLANISH_OK;
   PLANISH_TRY(planish_rt_allocate_on(queue, program->parameters_size, &resident->weights));
   return queue->driver->write(queue, (planish_place){resident->weights, 0}, model->parameters,
                               program->parameters_size);
@@ -71,12 +71,12 @@ static planish_status settle_locked(planish_model* model, const planish_session_
   return PLANISH_OK;
 }
 
-planish_status planish_rt_settle(planish_session* session, const planish_session_options* options,
-                                 const planish_resident** found) {
-  /* Callers see no change in it. */
-  planish_model* model = (planish_model*)session->model;
-  lock_flag(&model->settling);
-  const planish_status status = settle_locked(model, options, &session->gpu->queue, found);
-  unlock_flag(&model->settling);
+planish_status planish_rt_settle(const planish_model* model, const planish_session_options* options,
+                                 planish_queue* queue, const planish_resident** found) {
+  /* Callers cannot see the residents, so to them the model stays immutable. */
+  planish_model* changing = (planish_model*)model;
+  lock_flag(&changing->settling);
+  const planish_status status = settle_locked(changing, options, queue, found);
+  unlock_flag(&changing->settling);
   return status;
 }

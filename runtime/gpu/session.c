@@ -1,13 +1,10 @@
 #include "runtime/gpu/session.h"
 
 #include "runtime/core/error.h"
+#include "runtime/gpu/resident.h"
 #include "runtime/os/libc.h"
 
 enum { kMostBuffers = 1 << 16, kMostKept = 256 };
-
-static int64_t count_ports(const planish_session* session) {
-  return session->program->info->num_inputs + session->program->info->num_outputs;
-}
 
 static bool add_buffer_slots(planish_gpu* gpu, int64_t count) {
   planish_buffer* larger = count > kMostBuffers ? NULL : calloc(count, sizeof *larger);
@@ -22,7 +19,7 @@ static bool add_buffer_slots(planish_gpu* gpu, int64_t count) {
 static void* allocate_buffer(void* user, size_t bytes) {
   const planish_session* session = user;
   planish_gpu* gpu = session->gpu;
-  int64_t slot = kFirstInputSlot + count_ports(session);
+  int64_t slot = kFirstInputSlot + gpu->num_ports;
   while (slot < gpu->num_buffers && gpu->buffers[slot].owned_bytes) ++slot;
   if (slot == gpu->num_buffers && !add_buffer_slots(gpu, slot + 16)) {
     gpu->failure = planish_rt_fail(PLANISH_OUT_OF_MEMORY, "the session has no room for another buffer");
@@ -54,16 +51,18 @@ planish_status planish_rt_gpu_create(planish_session* session, const planish_ses
   const planish_program* program = session->program;
   planish_gpu* gpu = session->gpu = calloc(1, sizeof *gpu);
   if (gpu) {
+    gpu->first_output_port = most_of(program, count_inputs);
+    gpu->num_ports = gpu->first_output_port + most_of(program, count_outputs);
     gpu->kernels = calloc(program->device->num_kernels + 1, sizeof *gpu->kernels);
-    gpu->ports = calloc(count_ports(session) + 1, sizeof *gpu->ports);
+    gpu->ports = calloc(gpu->num_ports + 1, sizeof *gpu->ports);
   }
-  if (!gpu || !gpu->kernels || !gpu->ports || !add_buffer_slots(gpu, kFirstInputSlot + count_ports(session)))
+  if (!gpu || !gpu->kernels || !gpu->ports || !add_buffer_slots(gpu, kFirstInputSlot + gpu->num_ports))
     return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   gpu->keeps_tensors = options->flags & PLANISH_SESSION_DEVICE_TENSORS;
   session->memory = (planish_host){.user = session, .allocate = allocate_buffer, .release = release_buffer};
 
   const planish_resident* resident = NULL;
-  PLANISH_TRY(planish_rt_settle(session, options, &resident));
+  PLANISH_TRY(planish_rt_settle(session->model, options, &gpu->queue, &resident));
   gpu->buffers[kWeightsSlot].start.buffer = resident->weights;
   session->weights = address_of_slot(kWeightsSlot);
   gpu->queue.driver->enter(&gpu->queue);
@@ -119,7 +118,7 @@ void planish_rt_gpu_destroy(planish_session* session) {
   if (gpu->queue.driver) release_device_objects(session);
   planish_rt_close_queue(&gpu->queue);
   const planish_host* host = &session->model->host;
-  for (int64_t i = session->program->info->num_inputs; gpu->ports && i < count_ports(session); ++i) {
+  for (int64_t i = gpu->first_output_port; gpu->ports && i < gpu->num_ports; ++i) {
     const planish_region staged = gpu->ports[i].staged;
     if (staged.memory) host->release(host->user, staged.memory, staged.bytes);
   }
@@ -129,29 +128,20 @@ void planish_rt_gpu_destroy(planish_session* session) {
   free(gpu);
 }
 
-planish_status planish_rt_gpu_failure(const planish_session* session) { return session->gpu->failure; }
+void planish_rt_gpu_enter(planish_session* session) {
+  planish_gpu* gpu = session->gpu;
+  gpu->queue.driver->enter(&gpu->queue);
+  if (gpu->num_kept > kMostKept) release_kept(gpu);
+}
 
 planish_status planish_rt_gpu_wait(planish_session* session) {
   return session->gpu->queue.driver->wait(&session->gpu->queue);
 }
 
-planish_status planish_rt_gpu_run(planish_session* session) {
-  planish_gpu* gpu = session->gpu;
-  gpu->queue.driver->enter(&gpu->queue);
-  if (gpu->num_kept > kMostKept) release_kept(gpu);
-  planish_status status = planish_rt_upload_inputs(session);
-  if (status == PLANISH_OK) status = planish_rt_place_buffers(session);
-  if (status == PLANISH_OK) status = planish_rt_run_or_replay(session);
-  if (status == PLANISH_OK && !gpu->keeps_tensors) status = planish_rt_download_outputs(session);
-  /* After a failure too, so that nothing still uses the caller's memory. */
+planish_status planish_rt_gpu_leave(planish_session* session, planish_status status) {
   const planish_status finished = planish_rt_gpu_wait(session);
-  gpu->queue.driver->leave(&gpu->queue);
+  session->gpu->queue.driver->leave(&session->gpu->queue);
   return finished == PLANISH_OK ? status : finished;
-}
-
-planish_status planish_rt_gpu_copy(planish_session* session, void* to, const void* from, int64_t bytes) {
-  planish_gpu* gpu = session->gpu;
-  return gpu->queue.driver->copy(&gpu->queue, place_of(gpu, to), place_of(gpu, from), bytes);
 }
 
 int64_t* planish_rt_arguments(planish_session* session) { return session->gpu->arguments; }

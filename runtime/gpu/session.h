@@ -1,19 +1,11 @@
 /* What a session has beyond a CPU's when its kernels run on a GPU.
  *
  * OpenCL's and Metal's memory has no addresses that a host could do arithmetic on. So the session makes some up: a
- * slot in its table of buffers, above 47 bits of offset. The arena, the slots, the state and the generated host program
- * use those as they would real ones. */
+ * slot in its table of buffers, above 47 bits of offset. The arena, the growing buffers, the state and the generated
+ * host program use those as they would real ones. */
 #pragma once
 
 #include "runtime/core/objects.h"
-
-/* A model's code and weights in one context. */
-struct planish_resident {
-  planish_resident* next;
-  planish_queue queue;
-  void* module;
-  void* weights;
-};
 
 typedef struct planish_buffer {
   planish_place start;
@@ -53,7 +45,9 @@ struct planish_gpu {
   planish_kernel* kernels;
   planish_buffer* buffers;
   int64_t num_buffers;
-  planish_port* ports;
+  planish_port* ports; /* Room for the inputs of any entry, and then for the outputs. */
+  int64_t first_output_port;
+  int64_t num_ports;
   planish_kept* kept;
   int64_t num_kept;
   planish_recording recordings[kMostRecordings];
@@ -76,14 +70,22 @@ static inline void* device_address(const planish_gpu* gpu, const void* address) 
   return (char*)place.buffer + place.offset;
 }
 
-/* Finds or makes the resident for the session's queue, which it opens. */
-planish_status planish_rt_settle(planish_session* session, const planish_session_options* options,
-                                 const planish_resident** found);
-planish_status planish_rt_upload_inputs(planish_session* session);
-planish_status planish_rt_download_outputs(planish_session* session);
-/* Runs the host program, or replays what it did in an earlier run. */
-planish_status planish_rt_run_or_replay(planish_session* session);
+planish_status planish_rt_gpu_create(planish_session* session, const planish_session_options* options);
+/* Releases all that was allocated through the session's `memory`, too. */
+void planish_rt_gpu_destroy(planish_session* session);
 
-/* The entry with this `release` and key, zeroed if it is new. NULL if memory is out. */
+void planish_rt_gpu_enter(planish_session* session);
+planish_status planish_rt_gpu_wait(planish_session* session);
+/* Waits, after a failure too, so that nothing still uses the caller's memory. Returns `status` unless waiting fails. */
+planish_status planish_rt_gpu_leave(planish_session* session, planish_status status);
+
+/* Generated code calls the next three. The session has room for the words that one call takes or gives. */
+int64_t* planish_rt_arguments(planish_session* session);
+/* Takes the blocks on x, y and z, the threads likewise, the kernel's buffers and its numbers. */
+int64_t planish_rt_launch(planish_session* session, int64_t number);
+/* Gives the bytes at an address of the device. */
+int64_t planish_rt_fetch(planish_session* session, const void* from, int64_t bytes);
+
+/* The kept objects with this `release` and key, zeroed if they are new. NULL if memory is out. */
 planish_kept* planish_rt_keep(planish_gpu* gpu, void (*release)(planish_queue*, planish_kept*), const void* key,
                               size_t key_bytes);

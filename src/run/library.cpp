@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "run/abi_types.h"
@@ -29,20 +30,36 @@ void Library::check(planish_status status) const {
 }
 
 Session::Session(const Library& library, planish_session_options options)
-    : library_(library), session_(nullptr, library.api().session_destroy), inputs_(library.api().info->num_inputs) {
+    : library_(library), session_(nullptr, library.api().session_destroy) {
+  const planish_model_info& info = *library.api().info;
+  entry_ = {sizeof entry_, "", info.num_inputs, info.inputs, info.num_outputs, info.outputs, info.num_steps};
   options.size = sizeof options;
   planish_session* session = nullptr;
   library_.check(library_.api().session_create(library_.model(), &options, &session));
   session_.reset(session);
 }
 
+void Session::select_entry(const std::string& name) {
+  const planish_api& api = library_.api();
+  PLANISH_CHECK(api.size > offsetof(planish_api, select_entry));
+  std::int64_t index = 0;
+  library_.check(api.find_entry(library_.model(), name.c_str(), &index));
+  library_.check(api.select_entry(session_.get(), index));
+  entry_ = *api.info->entries[index];
+}
+
 void Session::set_inputs(const std::vector<NamedTensor>& inputs) {
   const planish_api& api = library_.api();
   for (const auto& [name, tensor] : inputs) {
-    std::int64_t index = 0;
-    library_.check(api.find_input(library_.model(), name.c_str(), &index));
+    const std::span infos(entry_.inputs, entry_.num_inputs);
+    const std::int64_t index = std::ranges::find(infos, name, &planish_tensor_info::name) - infos.begin();
+    if (index == entry_.num_inputs) {
+      const auto quoted = [](const planish_tensor_info* info) { return fmt::format("'{}'", info->name); };
+      throw UserError("the model has no input named '{}'; expected {}", name,
+                      infos.empty() ? "none" : join(infos, ", ", quoted));
+    }
     // The C interface has no code for some of the types that files hold.
-    const planish_tensor_info& expected = *api.info->inputs[index];
+    const planish_tensor_info& expected = *infos[index];
     if (tensor.dtype() != from_abi(expected.dtype)) {
       throw UserError("input '{}': expected {}[{}], got {}", name, name_of(from_abi(expected.dtype)),
                       join(std::span(expected.dim_names, expected.ndim), ","),
@@ -59,7 +76,7 @@ void Session::set_inputs(const std::vector<NamedTensor>& inputs) {
 }
 
 std::vector<double> Session::run_profiled() {
-  std::vector<double> seconds(library_.api().info->num_steps);
+  std::vector<double> seconds(entry_.num_steps);
   library_.check(library_.api().run_profiled(session_.get(), seconds.data()));
   return seconds;
 }
@@ -67,14 +84,30 @@ std::vector<double> Session::run_profiled() {
 std::vector<NamedTensor> Session::outputs() const {
   const planish_api& api = library_.api();
   std::vector<NamedTensor> outputs;
-  for (std::int64_t i = 0; i < api.info->num_outputs; ++i) {
+  for (std::int64_t i = 0; i < entry_.num_outputs; ++i) {
     planish_tensor view;
     library_.check(api.get_output(session_.get(), i, &view));
     Tensor copy(from_abi(view.dtype), Extents(view.shape, view.shape + view.ndim));
     if (copy.size() > 0) std::memcpy(copy.mutable_data(), view.data, copy.buffer().size());
-    outputs.push_back({api.info->outputs[i]->name, copy});
+    outputs.push_back({entry_.outputs[i]->name, copy});
   }
   return outputs;
+}
+
+std::vector<NamedTensor> Session::states() const {
+  const planish_api& api = library_.api();
+  PLANISH_CHECK(api.size > offsetof(planish_api, read_state));
+  std::vector<NamedTensor> states;
+  for (std::int64_t i = 0; i < api.info->num_states; ++i) {
+    const planish_state_info& info = *api.info->states[i];
+    Extents shape(1);
+    library_.check(api.pool_size(session_.get(), info.pool, shape.data()));
+    shape.insert(shape.end(), info.shape, info.shape + info.ndim);
+    Tensor copy(from_abi(info.dtype), shape);
+    library_.check(api.read_state(session_.get(), i, 0, copy.mutable_data(), copy.buffer().size()));
+    states.push_back({info.name, copy});
+  }
+  return states;
 }
 
 }  // namespace planish::run

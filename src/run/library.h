@@ -1,6 +1,7 @@
 // Compiled libraries, loaded and called through their C interface like any user's program does.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "base/tensor.h"
@@ -39,6 +40,8 @@ class Session {
   /// This sets the options' size.
   Session(const Library& library, planish_session_options options);
 
+  /// This and `states` need a library that lists its entries, which those of release 0.1.0 do not.
+  void select_entry(const std::string& name);
   void set_inputs(const std::vector<NamedTensor>& inputs);
   void run() { library_.check(library_.api().run(session_.get())); }
   /// Each step's seconds.
@@ -46,12 +49,16 @@ class Session {
   /// Copies of the last run's.
   std::vector<NamedTensor> outputs() const;
 
+  /// A copy of each state, with the pages or slots on its first axis.
+  std::vector<NamedTensor> states() const;
+
   planish_session* handle() const { return session_.get(); }
 
  private:
   const Library& library_;
   std::unique_ptr<planish_session, void (*)(planish_session*)> session_;
-  std::vector<Tensor> inputs_;  ///< Kept alive, since the session reads them in place.
+  planish_entry_info entry_;
+  std::map<std::int64_t, Tensor> inputs_;  ///< Kept alive, since the session reads them in place.
 };
 
 }  // namespace planish::run

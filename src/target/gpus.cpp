@@ -1,7 +1,7 @@
 #include "target/gpus.h"
 
 #include "base/error.h"
-#include "runtime/core/program.h"
+#include "runtime/core/error.h"
 
 namespace planish {
 

@@ -7,6 +7,7 @@
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 #include "tosa/types.h"
 #include "verify/compare.h"
@@ -171,6 +172,8 @@ Range Bounds::range_or_point(Value value, Allowance allowance) {
 
 std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
   const Node& node = value.node();
+  // A write only moves its rows, or rounds them as the reference does.
+  if (node.op == &ops::kWriteRows) return std::nullopt;
   const OpKind kind = node.op->kind;
   const bool has_exact_operands =
       std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });

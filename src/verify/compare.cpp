@@ -70,8 +70,8 @@ std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedT
 }
 
 std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
-                                               const std::vector<NamedTensor>& outputs) {
-  const std::vector<Tensor> expected = interpret(graph, in_order(graph, inputs));
+                                               const std::vector<NamedTensor>& outputs, graph::SessionState before) {
+  const std::vector<Tensor> expected = interpret(graph, in_order(graph, inputs), before);
   std::vector<Comparison> comparisons;
   comparisons.reserve(expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i) comparisons.push_back(compare(outputs.at(i), expected[i]));

@@ -31,9 +31,10 @@ std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std:
 /// As the graph lists them.
 std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);
 
-/// Interprets `graph` on `inputs`, and compares each of `outputs` with the result.
+/// Interprets `graph` on `inputs`, from the state `before`, and compares each of `outputs` with the result.
 std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
-                                               const std::vector<NamedTensor>& outputs);
+                                               const std::vector<NamedTensor>& outputs,
+                                               graph::SessionState before = {});
 
 /// Floats are uniform in [-1, 1), and integers in [0, 10).
 Tensor random_tensor(Random& random, DType dtype, const Extents& shape);

@@ -110,12 +110,12 @@ struct Fingerprint {
 };
 
 /// A folded node has moved into its neighbour, so a result may be that of any node of its size.
-void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const std::vector<Fingerprint>& results,
-                  std::vector<Layer>& layers) {
+void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, SessionState before,
+                  const std::vector<Fingerprint>& results, std::vector<Layer>& layers) {
   std::multimap<std::int64_t, Fingerprint> originals;
   std::set<std::pair<std::string, std::int64_t>> named;
   for (const Tensor& input : inputs) originals.emplace(input.size(), input);
-  interpret(source, inputs, [&](const Node& node, const Tensor& result) {
+  interpret(source, inputs, before, [&](const Node& node, const Tensor& result) {
     if (node.stage != Stage::run || node.op->kind == OpKind::view) return;
     originals.emplace(result.size(), result);
     named.emplace(node.label, result.size());
@@ -133,21 +133,19 @@ void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, const 
 }  // namespace
 
 std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
-                                const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes) {
-  const std::size_t outputs = optimized->outputs().size();
+                                const Trial& trial, int threads, bool suspects_passes) {
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, kernels::Tracing::kernels);
-  const std::vector<NamedTensor> results = run_here(artifact, inputs, threads);
+  const ObservedRun observed = observe_run(run::Library(artifact.library), trial, threads);
+  const std::vector<NamedTensor> results = observed.results_of(traces);
 
-  const std::vector<Tensor> ordered = in_order(source, inputs);
-  SizeValues sizes = bind_sizes(*optimized, ordered);
-  std::map<Value, Tensor> stored;
-  for (std::size_t i = 0; i < ordered.size(); ++i) stored[optimized->inputs()[i].value] = ordered[i];
+  const std::vector<Tensor> ordered = in_order(source, trial.inputs);
+  auto [sizes, stored] = start_run(*optimized, ordered, observed.before);
   std::vector<Layer> layers;
   std::vector<Fingerprint> fingerprints;
   std::optional<Bounds> bounds;
   for (std::size_t i = 0; i < traces.size(); ++i) {
     const kernels::Trace& trace = traces[i];
-    const Tensor& actual = results.at(outputs + i).tensor;
+    const Tensor& actual = results[i].tensor;
     // The results of one node share its reference.
     if (trace.value.result() == 0 || !bounds)
       bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
@@ -168,7 +166,7 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
     if (!has_its_shape) break;
   }
   if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &Layer::objection))
-    blame_passes(source, ordered, fingerprints, layers);
+    blame_passes(source, ordered, observed.before, fingerprints, layers);
   return layers;
 }
 

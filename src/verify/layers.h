@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/driver/pipeline.h"
+#include "verify/observed_run.h"
 
 namespace planish::verify {
 
@@ -25,6 +26,6 @@ struct Layer {
 /// `optimized` is what the passes made of `source`. Layers come in the order in which they run.
 /// With `suspects_passes`, a layer is also blamed if it is the first whose result the source's nodes do not have.
 std::vector<Layer> judge_layers(const graph::Graph& source, graph::GraphPtr optimized, const compiler::Options& options,
-                                const std::vector<NamedTensor>& inputs, int threads, bool suspects_passes);
+                                const Trial& trial, int threads, bool suspects_passes);
 
 }  // namespace planish::verify

@@ -7,10 +7,9 @@ namespace {
 
 using Results = std::vector<NamedTensor>;
 
-/// The first result from `first` on that differs, as a layer that has no name yet.
-std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, const Results& shared, int threads,
-                                                          std::size_t first) {
-  for (std::size_t i = first; i < alone.size(); ++i) {
+/// The first result that differs, as a layer that has no name yet.
+std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, const Results& shared, int threads) {
+  for (std::size_t i = 0; i < alone.size(); ++i) {
     const Tensor& expected = alone[i].tensor;
     const Tensor& actual = shared[i].tensor;
     Layer layer{.type = describe(actual.dtype(), actual.shape()), .share = kInfinity};
@@ -29,15 +28,16 @@ std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, 
   return std::nullopt;
 }
 
-std::optional<Layer> trace_change(const graph::Graph& source, const compiler::Options& options, const Results& inputs,
+std::optional<Layer> trace_change(const graph::Graph& source, const compiler::Options& options, const Trial& trial,
                                   int threads, kernels::Tracing tracing) {
   const graph::GraphPtr optimized = compiler::optimize(source, options);
-  const std::size_t outputs = optimized->outputs().size();
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, tracing);
-  auto change = first_change(run_here(artifact, inputs, 1), run_here(artifact, inputs, threads), threads, outputs);
+  const run::Library library(artifact.library);
+  auto change = first_change(observe_run(library, trial, 1).results_of(traces),
+                             observe_run(library, trial, threads).results_of(traces), threads);
   if (!change) return std::nullopt;
   auto& [number, layer] = *change;
-  const kernels::Trace& trace = traces.at(number - outputs);
+  const kernels::Trace& trace = traces.at(number);
   std::tie(layer.name, layer.operators, layer.algorithm) = std::tie(trace.label, trace.operators, trace.algorithm);
   return layer;
 }
@@ -51,14 +51,19 @@ std::vector<int> thread_counts(int chosen) {
 }
 
 std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Graph& source,
-                                   const compiler::Options& options, const std::vector<NamedTensor>& inputs,
+                                   const compiler::Options& options, const Trial& trial,
                                    const std::vector<int>& counts) {
-  const Results alone = run_here(shipped, inputs, 1);
+  const auto outputs_and_states = [&](int threads) {
+    ObservedRun observed = observe_run(shipped, trial, threads);
+    std::ranges::move(observed.states, std::back_inserter(observed.outputs));
+    return observed.outputs;
+  };
+  const Results alone = outputs_and_states(1);
   for (const int threads : counts) {
-    auto change = first_change(alone, run_here(shipped, inputs, threads), threads, 0);
+    auto change = first_change(alone, outputs_and_states(threads), threads);
     if (!change) continue;
     for (const kernels::Tracing tracing : {kernels::Tracing::kernels, kernels::Tracing::bands}) {
-      if (std::optional<Layer> layer = trace_change(source, options, inputs, threads, tracing)) return layer;
+      if (std::optional<Layer> layer = trace_change(source, options, trial, threads, tracing)) return layer;
     }
     // A race need not show twice.
     auto& [output, layer] = *change;

@@ -9,7 +9,6 @@
 void* mmap(void* address, size_t size, int protection, int flags, int file, long offset);
 int munmap(void* address, size_t size);
 int mprotect(void* address, size_t size, int protection);
-void* memset(void* memory, int byte, size_t size);
 long write(int file, const void* from, size_t size);
 _Noreturn void exit(int status);
 

@@ -26,13 +26,39 @@ Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
           {"buffers", buffers}};
 }
 
-std::int64_t state_bytes_per_position(const kernels::Program& program, const graph::Graph& graph) {
-  constexpr std::int64_t kMany = 1 << 16;
-  SizeValues sizes = graph.typical_sizes();
-  sizes[graph::kPast] = kMany - program.new_positions.evaluate(sizes);
-  std::int64_t total = 0;
-  for (const Dim& bytes : program.state_bytes) total += bytes.evaluate(sizes);
-  return total / kMany;
+/// Adds what a body computes to the description of the library, or of its entry.
+void describe_body(const EntryBody& body, Json& description) {
+  Json steps = Json::array();
+  for (const kernels::Step& step : body.programs[0].steps) steps.push_back(describe_step(step, *body.graph));
+  description.update({{"typical_sizes", body.graph->typical_sizes()},
+                      {"run_memory_bytes", body.memories[0].typical_bytes},
+                      {"steps", steps},
+                      {"output_temporaries", body.programs[0].outputs}});
+}
+
+Json describe_entries(const EntryBodies& bodies) {
+  Json list = Json::array();
+  for (const auto& [name, number, inputs] : entry_signatures(bodies)) {
+    const EntryBody& body = bodies[number];
+    Json entry{{"name", name},
+               {"inputs", describe_tensors(inputs)},
+               {"outputs", describe_tensors(body.graph->outputs())},
+               {"body", body.name}};
+    if (number > 0 && name == body.name) describe_body(body, entry);
+    list.push_back(std::move(entry));
+  }
+  return list;
+}
+
+void describe_states(const EntryBodies& bodies, Json& description) {
+  std::map<graph::StatePool, std::int64_t> bytes;
+  for (const auto& [name, pool, dtype, shape] : shared_states(bodies)) {
+    description["states"].push_back({{"name", name}, {"pool", name_of(pool)}, {"type", describe(dtype, shape)}});
+    bytes[pool] += static_cast<std::int64_t>(byte_size(dtype, shape));
+  }
+  if (bytes.contains(graph::StatePool::pages))
+    description["state_bytes_per_position"] = bytes[graph::StatePool::pages] / graph::kPagePositions;
+  if (bytes.contains(graph::StatePool::slots)) description["state_bytes_per_slot"] = bytes[graph::StatePool::slots];
 }
 
 }  // namespace
@@ -84,28 +110,25 @@ Options options_of(const Json& description) {
   }
 }
 
-std::string describe_program(const graph::Graph& graph, const kernels::Program& program, const Parameters& parameters,
-                             const kernels::MemoryPlan& memory, const Options& options) {
-  Json steps = Json::array();
-  for (const kernels::Step& step : program.steps) steps.push_back(describe_step(step, graph));
+std::string describe_library(const EntryBodies& bodies, const Parameters& parameters, const Options& options) {
   Json imports = Json::array();
-  for (const graph::Import& import : program.imports)
-    imports.push_back({{"library", import.library}, {"symbol", import.symbol}});
+  for (const EntryBody& body : bodies) {
+    for (const graph::Import& import : body.programs[0].imports)
+      imports.push_back({{"library", import.library}, {"symbol", import.symbol}});
+  }
   Json description{{"format_version", run::kDescriptionVersion}, {"compiler_version", PLANISH_VERSION}};
   description.update(describe_options(options));
   description.update({
-      {"inputs", describe_tensors(graph.inputs())},
-      {"outputs", describe_tensors(graph.outputs())},
-      {"typical_sizes", graph.typical_sizes()},
+      {"inputs", describe_tensors(bodies[0].graph->inputs())},
+      {"outputs", describe_tensors(bodies[0].graph->outputs())},
       {"layout", parameters.layout_text()},
       {"weight_bytes", parameters.size()},
-      {"run_memory_bytes", memory.typical_bytes},
       {"imports", imports},
-      {"steps", steps},
-      {"output_temporaries", program.outputs},
   });
+  describe_body(bodies[0], description);
+  if (const Json entries = describe_entries(bodies); entries.size() > 1) description["entries"] = entries;
+  describe_states(bodies, description);
   if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
-  if (!program.state_bytes.empty()) description["state_bytes_per_position"] = state_bytes_per_position(program, graph);
   description["recipe"] = Json::parse(parameters.recipe());
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -1,16 +1,14 @@
-// Writes the JSON that loader/description.h reads.
+// Writes the JSON that run/description.h reads.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
 
 #include "compiler/driver/options.h"
 #include "compiler/driver/parameters.h"
-#include "compiler/kernels/memory_plan.h"
 
 namespace planish::compiler {
 
-std::string describe_program(const graph::Graph& graph, const kernels::Program& program, const Parameters& parameters,
-                             const kernels::MemoryPlan& memory, const Options& options);
+std::string describe_library(const EntryBodies& bodies, const Parameters& parameters, const Options& options);
 
 /// A list of objects with "name", "type", "dtype" and "shape". A free size is a string.
 nlohmann::ordered_json describe_tensors(const std::vector<graph::NamedValue>& tensors);

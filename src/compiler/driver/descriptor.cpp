@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "compiler/codegen/object.h"
 #include "compiler/driver/host_program.h"
 #include "ir/graph/entropy.h"
+#include "ir/graph/sequences.h"
 #include "run/abi_types.h"
 
 namespace planish::compiler {
@@ -23,6 +23,14 @@ Word number(std::size_t value) { return static_cast<std::int64_t>(value); }
 
 /// Two 32-bit members. Every target is little-endian.
 Word halves(std::uint32_t first, std::uint32_t second) { return number(first | std::uint64_t{second} << 32); }
+
+Word rank_and_type(std::size_t rank, DType dtype) {
+  return halves(rank, std::bit_cast<std::uint32_t>(run::to_abi(dtype)));
+}
+
+static_assert(graph::kPagePositions == kPlanishPagePositions && graph::kStatePools.size() == kPlanishPools);
+static_assert(static_cast<int>(graph::StatePool::slots) == PLANISH_SLOTS);
+static_assert(static_cast<int>(graph::SequenceInput::slots) == kPlanishSequenceSlots);
 
 class Tables {
  public:
@@ -49,7 +57,7 @@ class Tables {
         extents.emplace_back(extent.is_constant() ? extent.constant() : -1);
         texts.emplace_back(Text{extent.str()});
       }
-      const Word type = halves(value.rank(), std::bit_cast<std::uint32_t>(run::to_abi(value.dtype())));
+      const Word type = rank_and_type(value.rank(), value.dtype());
       infos.emplace_back(structure<planish_tensor_info>(
           {number(sizeof(planish_tensor_info)), Text{name}, type, array(extents), array(texts)}));
     }
@@ -71,58 +79,142 @@ Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kin
        number(code.kernels.size()), tables.array(kernels), number(code.is_replayable ? 1 : 0)});
 }
 
-struct Variant {
-  const Target& cpu;
-  std::string prefix;
-  Word older;
-};
-
-Reference add_program(Tables& tables, const Reference& info, const graph::Graph& graph, const kernels::Program& program,
-                      const Parameters& parameters, const DeviceCode& device, const Options& options,
-                      const Variant& variant) {
-  const std::vector<std::string> sizes = size_slots(graph);
-  const bool has_past = graph.typical_sizes().contains(graph::kPast);
-  const bool needs_entropy = std::ranges::any_of(
-      program.steps, [](const kernels::Step& step) { return std::ranges::count(step.sizes, graph::kEntropy) > 0; });
-  Words slots;
-  for (const graph::NamedValue& input : graph.inputs()) {
-    for (const Dim& extent : input.value.shape()) {
-      slots.emplace_back(extent.is_constant() ? 0 : std::ranges::find(sizes, *extent.symbol_name()) - sizes.begin());
+/// Writes the tables that describe a library to its callers and to its runtime.
+class Descriptor {
+ public:
+  Descriptor(Tables& tables, const EntryBodies& bodies, const Parameters& parameters, const Options& options)
+      : tables_(tables),
+        bodies_(bodies),
+        parameters_(parameters),
+        options_(options),
+        entries_(entry_signatures(bodies)),
+        states_(shared_states(bodies)) {
+    for (const EntrySignature& entry : entries_) {
+      Words words{number(sizeof(planish_entry_info)), Text{entry.name}};
+      std::ranges::copy(signature_words(entry), std::back_inserter(words));
+      words.push_back(number(bodies[entry.body].programs[0].steps.size()));
+      entry_infos_.emplace_back(tables.structure<planish_entry_info>(words));
     }
   }
-  Words spans;
-  for (const graph::Value weight : program.weights)
-    spans.insert(spans.end(), {parameters.span_of(weight).offset, parameters.span_of(weight).bytes});
-  Words requirements;
-  for (const graph::Requirement& requirement : program.requirements)
-    requirements.emplace_back(Text{requirement.message});
-  Words imports;
-  for (const auto& [library, symbol, package, older] : program.imports)
-    imports.insert(imports.end(), {Text{library}, Text{symbol}, Text{package}, Text{older}});
-  return tables.structure<planish_program>({
-      info,
-      number(sizes.size()),
-      tables.array(slots),
-      number(program.weights.size()),
-      tables.array(spans),
-      number(program.temporaries.size()),
-      tables.array({program.outputs.begin(), program.outputs.end()}),
-      options.separate_parameters ? number(0) : Reference{parameters_symbol(options)},
-      number(parameters.size()),
-      number(parameters.layout()),
-      tables.array(requirements),
-      number(program.imports.size()),
-      tables.array(imports),
-      number(program.state_bytes.size()),
-      number(has_past ? std::ranges::find(sizes, graph::kPast) - sizes.begin() : 0),
-      number(needs_entropy ? 1 : 0),
-      options.code.target.has_gpu() ? add_device_code(tables, device, options.code.target.gpu.kind) : number(0),
-      Text{join(variant.cpu.features, ",")},
-      variant.older,
-      Reference{variant.prefix + kPlanFunction},
-      Reference{variant.prefix + kRunFunction},
-  });
-}
+
+  Reference add_info() {
+    Words states;
+    for (const auto& [name, pool, dtype, shape] : states_) {
+      states.emplace_back(tables_.structure<planish_state_info>(
+          {number(sizeof(planish_state_info)), Text{name}, rank_and_type(shape.size(), dtype),
+           tables_.array({shape.begin(), shape.end()}), number(byte_size(dtype, shape)),
+           static_cast<std::int64_t>(pool)}));
+    }
+    const Target& target = options_.code.target;
+    const Words first = signature_words(entries_[0]);
+    return tables_.structure<planish_model_info>({
+        number(sizeof(planish_model_info)),
+        Text{options_.name},
+        first[0],
+        first[1],
+        first[2],
+        first[3],
+        Text{join(target.common_features(), ",")},
+        number(bodies_[0].programs[0].steps.size()),
+        Reference{description_symbol(options_)},
+        options_.attachment.empty() ? number(0) : Reference{attachment_symbol(options_)},
+        number(options_.attachment.size()),
+        number(entries_.size()),
+        tables_.array(entry_infos_),
+        number(states.size()),
+        tables_.array(states),
+        graph::kPagePositions,
+    });
+  }
+
+  /// The planish_program of each body's program number `cpu`, which is for `target`.
+  Reference add_program(const Reference& info, std::size_t cpu, const Target& target, const Word& device,
+                        const Word& older) {
+    Words imports;
+    std::vector<Words> bodies;
+    std::size_t num_imports = 0;
+    for (const EntryBody& body : bodies_) {
+      bodies.push_back(body_words(body, cpu, num_imports));
+      for (const auto& [library, symbol, package, older_library] : body.programs[cpu].imports)
+        imports.insert(imports.end(), {Text{library}, Text{symbol}, Text{package}, Text{older_library}});
+      num_imports += body.programs[cpu].imports.size();
+    }
+    Words entries;
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      Words words = bodies[entries_[i].body];
+      words.insert(words.begin(), entry_infos_[i]);
+      entries.emplace_back(tables_.structure<planish_entry>(words));
+    }
+    return tables_.structure<planish_program>({
+        info,
+        tables_.array(entries),
+        options_.separate_parameters ? number(0) : Reference{parameters_symbol(options_)},
+        number(parameters_.size()),
+        number(parameters_.layout()),
+        number(num_imports),
+        tables_.array(imports),
+        device,
+        Text{join(target.features, ",")},
+        older,
+    });
+  }
+
+ private:
+  /// The count and the list of the inputs, and of the outputs.
+  Words signature_words(const EntrySignature& entry) {
+    const std::vector<graph::NamedValue>& outputs = bodies_[entry.body].graph->outputs();
+    return {number(entry.inputs.size()), tables_.tensor_infos(entry.inputs), number(outputs.size()),
+            tables_.tensor_infos(outputs)};
+  }
+
+  /// The members of planish_entry after its info, which a body's plain and batched entries share.
+  Words body_words(const EntryBody& body, std::size_t cpu, std::size_t first_import) {
+    const kernels::Program& program = body.programs[cpu];
+    const std::vector<std::string> sizes = size_names(*body.graph);
+    const std::vector<graph::NamedValue> inputs = batched_inputs(*body.graph);
+    const bool needs_entropy = std::ranges::any_of(
+        program.steps, [](const kernels::Step& step) { return std::ranges::count(step.sizes, graph::kEntropy) > 0; });
+    Words places;
+    for (const graph::NamedValue& input : inputs) {
+      for (const Dim& extent : input.value.shape())
+        places.emplace_back(extent.is_constant() ? 0 : std::ranges::find(sizes, *extent.symbol_name()) - sizes.begin());
+    }
+    Words spans;
+    for (const graph::Value weight : program.weights)
+      spans.insert(spans.end(), {parameters_.span_of(weight).offset, parameters_.span_of(weight).bytes});
+    Words requirements;
+    for (const graph::Requirement& requirement : program.requirements)
+      requirements.emplace_back(Text{requirement.message});
+    Words states;
+    for (const graph::StateType& state : program.states)
+      states.emplace_back(std::ranges::find(states_, state.name, &graph::StateType::name) - states_.begin());
+    return {number(inputs.size()),
+            tables_.tensor_infos(inputs),
+            number(sizes.size()),
+            tables_.array(places),
+            number(program.weights.size()),
+            tables_.array(spans),
+            number(program.temporaries.size()),
+            tables_.array({program.outputs.begin(), program.outputs.end()}),
+            tables_.array(requirements),
+            number(first_import),
+            number(program.imports.size()),
+            number(states.size()),
+            tables_.array(states),
+            number(needs_entropy ? 1 : 0),
+            Reference{host_function_name(body, cpu, "plan")},
+            Reference{host_function_name(body, cpu, "run")},
+            Reference{host_function_name(body, cpu, "commit")}};
+  }
+
+  Tables& tables_;
+  const EntryBodies& bodies_;
+  const Parameters& parameters_;
+  const Options& options_;
+  std::vector<EntrySignature> entries_;
+  std::vector<graph::StateType> states_;
+  Words entry_infos_;
+};
 
 /// The one function of the table that has to know its program; the others find it through the model.
 loop::Function bind_model_create(const Reference& program) {
@@ -135,38 +227,25 @@ loop::Function bind_model_create(const Reference& program) {
 
 }  // namespace
 
-std::string prefix_of_program(std::size_t number) { return number == 0 ? "" : codegen::prefix_of_older(number - 1); }
-
-void add_descriptor(loop::Module& module, const graph::Graph& graph, const std::vector<kernels::Program>& programs,
-                    const Parameters& parameters, const DeviceCode& device, const Options& options) {
+void add_descriptor(loop::Module& module, const EntryBodies& bodies, const Parameters& parameters,
+                    const DeviceCode& device, const Options& options) {
   const Target& target = options.code.target;
   Tables tables(module);
-  const Reference info = tables.structure<planish_model_info>({
-      number(sizeof(planish_model_info)),
-      Text{options.name},
-      number(graph.inputs().size()),
-      tables.tensor_infos(graph.inputs()),
-      number(graph.outputs().size()),
-      tables.tensor_infos(graph.outputs()),
-      Text{join(target.common_features(), ",")},
-      number(programs[0].steps.size()),
-      Reference{description_symbol(options)},
-      options.attachment.empty() ? number(0) : Reference{attachment_symbol(options)},
-      number(options.attachment.size()),
-  });
+  Descriptor descriptor(tables, bodies, parameters, options);
+  const Reference info = descriptor.add_info();
+  const Word device_code = target.has_gpu() ? add_device_code(tables, device, target.gpu.kind) : number(0);
   Word older = number(0);
-  for (std::size_t i = 1; i < programs.size(); ++i) {
-    older = add_program(tables, info, graph, programs[i], parameters, device, options,
-                        {target.older[i - 1], prefix_of_program(i), older});
-  }
-  module.functions.push_back(bind_model_create(
-      add_program(tables, info, graph, programs[0], parameters, device, options, {target, "", older})));
+  for (std::size_t cpu = 1; cpu < bodies[0].programs.size(); ++cpu)
+    older = descriptor.add_program(info, cpu, target.older[cpu - 1], device_code, older);
+  module.functions.push_back(bind_model_create(descriptor.add_program(info, 0, target, device_code, older)));
 
   Words api{halves(sizeof(planish_api), PLANISH_ABI_VERSION), info, Reference{"planish_rt_last_error"},
             Reference{kCreateModelFunction}};
-  for (const char* member : {"model_destroy", "session_create", "session_destroy", "find_input", "find_output",
-                             "set_input", "run", "get_output", "run_profiled", "cancel", "truncate_state", "arena_size",
-                             "set_arena", "plan_output", "set_output"}) {
+  for (const char* member :
+       {"model_destroy", "session_create", "session_destroy", "find_input", "find_output",    "set_input",
+        "run",           "get_output",     "run_profiled",    "cancel",     "truncate_state", "arena_size",
+        "set_arena",     "plan_output",    "set_output",      "find_entry", "select_entry",   "state_length",
+        "pool_size",     "pool_reserve",   "pool_copy",       "pool_clear", "read_state",     "write_state"}) {
     api.emplace_back(Reference{fmt::format("planish_rt_{}", member)});
   }
   module.is_announced = options.system_library;

@@ -13,11 +13,8 @@ inline std::string attachment_symbol(const Options& options) { return "planish_a
 
 inline const std::string kCreateModelFunction = "model_create";
 
-/// What the functions of a program of `lower_for_each_cpu` start with.
-std::string prefix_of_program(std::size_t number);
-
-/// Adds the library's planish_api, with the planish_model_info and planish_program behind it, and makes it the entry.
-void add_descriptor(loop::Module& module, const graph::Graph& graph, const std::vector<kernels::Program>& programs,
-                    const Parameters& parameters, const DeviceCode& device, const Options& options);
+/// Adds the library's planish_api, with the planish_model_info and planish_program behind it, and exports it.
+void add_descriptor(loop::Module& module, const EntryBodies& bodies, const Parameters& parameters,
+                    const DeviceCode& device, const Options& options);
 
 }  // namespace planish::compiler

@@ -43,13 +43,19 @@ std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std
 
 }  // namespace
 
-DeviceCode take_device_code(kernels::Program& program, const Gpu& gpu) {
+DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu) {
+  kernels::Program& program = bodies[0].programs[0];
   dump("launches.loop", [&] { return loop::print({.functions = program.kernels}); });
   for (const loop::Function& function : program.kernels) loop::verify(function);
   std::vector<codegen::DeviceKernel> outlined = codegen::outline_launches(program.kernels);
-  DeviceCode code{.is_replayable = is_replayable(program)};
+  DeviceCode code{.is_replayable = true};
+  std::map<std::string, std::string> labels;
+  for (const EntryBody& body : bodies) {
+    code.is_replayable = code.is_replayable && is_replayable(body.programs[0]);
+    for (const kernels::Step& step : body.programs[0].steps) labels.emplace(step.kernel, step.label);
+  }
   for (codegen::DeviceKernel& kernel : outlined) {
-    kernel.label = std::ranges::find(program.steps, kernel.label, &kernels::Step::kernel)->label;
+    kernel.label = labels.at(kernel.label);
     code.kernels.push_back({kernel.name, kernel.buffers.size(), kernel.numbers.size()});
   }
   const std::string source = codegen::print_source(outlined, gpu);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/kernels/program.h"
+#include "compiler/driver/entries.h"
 
 namespace planish::compiler {
 
@@ -21,7 +21,8 @@ struct DeviceCode {
   bool is_replayable = false;
 };
 
-/// Compiles the launches in the program's kernels, and leaves those with only their host's part.
-DeviceCode take_device_code(kernels::Program& program, const Gpu& gpu);
+/// Compiles the launches in the library's kernels, which the first body holds, and leaves those with only their host's
+/// part.
+DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu);
 
 }  // namespace planish::compiler

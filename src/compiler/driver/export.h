@@ -25,7 +25,7 @@ class Exporter {
 
   /// Compiles, with the linkage and the place of the weights that the paths ask for. An empty name becomes the file's.
   /// All files are written before any appears.
-  Artifact write(const graph::Graph& graph, Options options);
+  Artifact write(const EntryGraphs& source, Options options);
 
  private:
   ExportPaths paths_;

@@ -26,7 +26,19 @@ std::string list_tensors(const std::vector<graph::NamedValue>& tensors) {
   return text;
 }
 
-std::string declare_entry(const std::string& name) {
+std::string list_entries(const EntryBodies& bodies) {
+  const std::vector<EntrySignature> entries = entry_signatures(bodies);
+  std::string text;
+  int index = 0;
+  for (const auto& [name, body, inputs] : entries) {
+    text += entries.size() > 1 ? fmt::format(" *\n * Entry {}, \"{}\"\n", index++, name) : " *\n";
+    text +=
+        fmt::format(" * Inputs:\n{} * Outputs:\n{}", list_tensors(inputs), list_tensors(bodies[body].graph->outputs()));
+  }
+  return text;
+}
+
+std::string declare_api_function(const std::string& name) {
   if (name != "planish") return fmt::format("const planish_api* {}_api(void);", name);
   return R"(const planish_api* planish_model_api(void) /* The symbol has the type's name. */
 #ifdef __APPLE__
@@ -38,12 +50,9 @@ std::string declare_entry(const std::string& name) {
 
 }  // namespace
 
-std::string make_header(const graph::Graph& graph, const std::string& name) {
+std::string make_header(const EntryBodies& bodies, const std::string& name) {
   return fmt::format(R"(/* The model {name}, compiled by Planish {version}.
- *
- * Inputs:
-{inputs} * Outputs:
-{outputs} */
+{entries} */
 #ifndef PLANISH_MODEL_{name}_H
 #define PLANISH_MODEL_{name}_H
 
@@ -55,9 +64,8 @@ extern "C"
 
 #endif
 )",
-                     fmt::arg("name", name), fmt::arg("declaration", declare_entry(name)),
-                     fmt::arg("version", PLANISH_VERSION), fmt::arg("inputs", list_tensors(graph.inputs())),
-                     fmt::arg("outputs", list_tensors(graph.outputs())),
+                     fmt::arg("name", name), fmt::arg("declaration", declare_api_function(name)),
+                     fmt::arg("version", PLANISH_VERSION), fmt::arg("entries", list_entries(bodies)),
                      fmt::arg("abi", std::string_view(planish_abi_header_begin, planish_abi_header_end)));
 }
 

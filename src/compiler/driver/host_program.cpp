@@ -1,6 +1,8 @@
 #include "compiler/driver/host_program.h"
 
+#include "compiler/codegen/object.h"
 #include "ir/graph/entropy.h"
+#include "ir/graph/sequences.h"
 #include "ir/loop/builder.h"
 
 namespace planish::compiler {
@@ -26,21 +28,24 @@ void return_if_failed(Builder& builder, const Expr& call) {
   builder.branch(loop::logical_not(loop::equal(status, Dim(0))), [&] { builder.return_status(status); });
 }
 
+std::string prefix_of_cpu(std::size_t cpu) { return cpu == 0 ? "" : codegen::prefix_of_older(cpu - 1); }
+
 class HostProgram {
  public:
-  HostProgram(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-              const kernels::MemoryPlan& memory, bool has_gpu, std::string prefix)
+  HostProgram(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu)
       : module_(module),
-        graph_(graph),
-        program_(program),
-        memory_(memory),
+        graph_(*body.graph),
+        program_(body.programs.at(cpu)),
+        memory_(body.memories.at(cpu)),
         has_gpu_(has_gpu),
-        prefix_(std::move(prefix)) {
-    for (const std::string& name : size_slots(graph)) slots_.emplace(name, std::ssize(slots_));
+        prefix_(prefix_of_cpu(cpu)),
+        own_prefix_(host_function_name(body, cpu, "")),
+        num_inputs_(std::ssize(batched_inputs(graph_))) {
+    for (const std::string& name : size_names(graph_)) slots_.emplace(name, std::ssize(slots_));
   }
 
   void add_plan() {
-    add_function(kPlanFunction, {kSizes, kShapes, kSpans}, [&](Builder& builder) {
+    add_function("plan", {kSizes, kShapes, kSpans}, [&](Builder& builder) {
       in_pieces(builder, {kSizes}, program_.num_early_requirements, [&](Builder& piece, std::size_t i) {
         piece.branch(is_broken(i), [&] { piece.return_status(Dim(static_cast<std::int64_t>(i) + 1)); });
       });
@@ -54,26 +59,28 @@ class HostProgram {
     });
   }
 
-  void add_run() {
-    add_function(kRunFunction, {kSession, kBuffers, kSizes, kShapes}, [&](Builder& builder) {
+  void add_run_and_commit() {
+    add_function("run", {kSession, kBuffers, kSizes, kShapes}, [&](Builder& builder) {
       emit(builder, program_.commands);
       for_each_output_size([&](const Dim& position, const Dim& size) {
         if (graph_.is_late(size)) builder.store(kShapes, position, value_of(size));
       });
     });
+    add_function("commit", {kSession, kBuffers, kSizes, kShapes},
+                 [&](Builder& builder) { emit(builder, program_.commit); });
   }
 
  private:
   /// Returns a call of it.
   Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
                     const std::function<void(Builder&)>& body) {
-    loop::Function function{prefix_ + name};
+    loop::Function function{own_prefix_ + name};
     for (const Expr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
     Builder builder;
     body(builder);
     function.body = builder.finish();
     module_.functions.push_back(std::move(function));
-    return loop::call(prefix_ + name, parameters);
+    return loop::call(own_prefix_ + name, parameters);
   }
 
   void call_new_function(Builder& builder, const std::vector<Expr>& parameters,
@@ -164,7 +171,7 @@ class HostProgram {
 
   Expr pointer_to(const kernels::Address& address) const {
     std::int64_t slot = address.buffer.index;
-    if (address.buffer.kind > BufferId::Kind::input) slot += std::ssize(graph_.inputs());
+    if (address.buffer.kind > BufferId::Kind::input) slot += num_inputs_;
     if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
     if (address.buffer.kind > BufferId::Kind::temporary) slot += std::ssize(program_.temporaries);
     if (address.buffer.kind > BufferId::Kind::import) slot += std::ssize(program_.imports);
@@ -203,11 +210,6 @@ class HostProgram {
     return_if_failed(builder, loop::call("planish_rt_reserve",
                                          {kSession, Dim(reserve.temporary), Dim(memory_.slots.at(reserve.temporary)),
                                           checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
-  }
-
-  void emit(Builder& builder, const command::GrowState& grow) const {
-    return_if_failed(builder,
-                     loop::call("planish_rt_grow_state", {kSession, Dim(grow.state), checked_bytes(grow.bytes)}));
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {
@@ -289,25 +291,35 @@ class HostProgram {
   const kernels::Program& program_;
   const kernels::MemoryPlan& memory_;
   bool has_gpu_;
-  std::string prefix_;
+  std::string prefix_;      ///< Of the kernels, which all entries share.
+  std::string own_prefix_;  ///< Of the host functions.
+  std::int64_t num_inputs_;
   std::map<std::string, Dim> slots_;
   int num_functions_ = 0;
 };
 
 }  // namespace
 
-std::vector<std::string> size_slots(const graph::Graph& graph) {
-  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber, graph::kEntropy};
-  for (const auto& [name, typical] : graph.typical_sizes()) names.push_back(name);
+std::vector<std::string> size_names(const graph::Graph& graph) {
+  std::vector<std::string> names{kernels::kThreads, graph::kRunNumber, graph::kEntropy, graph::kPast};
+  for (const graph::StatePool pool : graph::kStatePools) names.push_back(size_name_of(pool));
+  const std::set<std::string> fixed(names.begin(), names.end());
+  for (const auto& [name, typical] : graph.typical_sizes()) {
+    if (!fixed.contains(name)) names.push_back(name);
+  }
   return names;
 }
 
-void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                      const kernels::MemoryPlan& memory, bool has_gpu, const std::string& prefix) {
-  for (const loop::Function& kernel : program.kernels) module.functions.emplace_back(kernel).name.insert(0, prefix);
-  HostProgram host(module, graph, program, memory, has_gpu, prefix);
+std::string host_function_name(const EntryBody& body, std::size_t cpu, std::string_view function) {
+  return fmt::format("{}entry.{}.{}", prefix_of_cpu(cpu), body.name, function);
+}
+
+void add_host_program(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu) {
+  for (const loop::Function& kernel : body.programs.at(cpu).kernels)
+    module.functions.emplace_back(kernel).name.insert(0, prefix_of_cpu(cpu));
+  HostProgram host(module, body, cpu, has_gpu);
   host.add_plan();
-  host.add_run();
+  host.add_run_and_commit();
 }
 
 }  // namespace planish::compiler

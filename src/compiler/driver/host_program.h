@@ -1,17 +1,17 @@
+// The host program of an entry: the generated code that plans its memory and calls its kernels.
 #pragma once
 
-#include "compiler/kernels/memory_plan.h"
+#include "compiler/driver/entries.h"
 
 namespace planish::compiler {
 
-inline const std::string kPlanFunction = "plan";
-inline const std::string kRunFunction = "run";
-
 /// The names of the sizes that the runtime passes, in order.
-std::vector<std::string> size_slots(const graph::Graph& graph);
+std::vector<std::string> size_names(const graph::Graph& graph);
 
-/// Adds the kernels, and the `plan` and `run` of runtime/program.h, all with `prefix` before their names.
-void add_host_program(loop::Module& module, const graph::Graph& graph, const kernels::Program& program,
-                      const kernels::MemoryPlan& memory, bool has_gpu, const std::string& prefix);
+/// The symbol of "plan", "run" or "commit" of runtime/core/program.h, for the body's program number `cpu`.
+std::string host_function_name(const EntryBody& body, std::size_t cpu, std::string_view function);
+
+/// Adds those three functions, and the kernels that the program holds.
+void add_host_program(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu);
 
 }  // namespace planish::compiler

@@ -12,19 +12,22 @@ namespace planish::compiler {
 
 using Json = nlohmann::ordered_json;
 
-Parameters::Parameters(const graph::Graph* source, const graph::Graph& optimized,
-                       const std::vector<kernels::Program>& programs) {
-  for (const kernels::Program& program : programs) {
-    std::ranges::copy_if(program.weights, std::back_inserter(weights_),
-                         [&](graph::Value weight) { return spans_.try_emplace(key_of(weight)).second; });
+Parameters::Parameters(const EntryGraphs* source, const EntryBodies& bodies) {
+  std::vector<EntryGraph> optimized;
+  for (const EntryBody& body : bodies) {
+    optimized.push_back({body.name, body.graph});
+    for (const kernels::Program& program : body.programs) {
+      std::ranges::copy_if(program.weights, std::back_inserter(weights_),
+                           [&](graph::Value weight) { return spans_.try_emplace(key_of(weight)).second; });
+    }
   }
   Json recipe = source ? write_recipe(*source, weights_) : Json::object();
-  recipe["code"] = fingerprint_of_code(optimized);
+  recipe["code"] = fingerprint_of_code(EntryGraphs(optimized));
   set_recipe(recipe);
   lay_out();
 }
 
-Parameters::Parameters(const graph::Graph& source, const Json& description, const std::vector<Tensor>& ranges)
+Parameters::Parameters(const EntryGraphs& source, const Json& description, const std::vector<Tensor>& ranges)
     : recipe_nodes_(std::make_unique<graph::Graph>()) {
   set_recipe(recipe_of(description));
   // The interpreter trusts its nodes, so nothing is read from a recipe that has changed.

@@ -3,7 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "base/file.h"
-#include "compiler/kernels/program.h"
+#include "compiler/driver/entries.h"
 #include "runtime/core/program.h"
 
 namespace planish::compiler {
@@ -11,12 +11,12 @@ namespace planish::compiler {
 /// The packed weights of a program, as they lie in its library or its parameter file: a header, then each in turn.
 class Parameters {
  public:
-  /// Only lays them out. What several programs read is there once. Without the `source` of the optimised graph, there
+  /// Only lays them out. What several programs read is there once. Without the `source` of the bodies, there
   /// is no recipe.
-  Parameters(const graph::Graph* source, const graph::Graph& optimized, const std::vector<kernels::Program>& programs);
+  Parameters(const EntryGraphs* source, const EntryBodies& bodies);
   /// The same for the library with this description, from its recipe and the tensors of `source`. Throws UserError
   /// unless the library was compiled from the same graph.
-  Parameters(const graph::Graph& source, const nlohmann::ordered_json& description, const std::vector<Tensor>& ranges);
+  Parameters(const EntryGraphs& source, const nlohmann::ordered_json& description, const std::vector<Tensor>& ranges);
 
   planish_span span_of(graph::Value weight) const { return spans_.at(key_of(weight)); }
   std::uint64_t size() const { return header_.size; }

@@ -95,19 +95,31 @@ std::string link(TemporaryFiles& files, const std::string& code, const std::stri
              : codegen::link_object(files, architecture, code, data);
 }
 
-/// Without the `source` of the optimised `graph`, the library gets no recipe.
-Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vector<kernels::Program> programs,
-               const Options& options, const std::string& parameters_path) {
-  const Parameters parameters(source, graph, programs);
-  const Target& target = options.code.target;
-  const DeviceCode device = target.has_gpu() ? take_device_code(programs[0], target.gpu) : DeviceCode();
-  loop::Module module;
-  std::vector<kernels::MemoryPlan> memories;
-  for (std::size_t i = 0; i < programs.size(); ++i) {
-    memories.push_back(kernels::plan_memory(programs[i], graph.typical_sizes()));
-    add_host_program(module, graph, programs[i], memories[i], target.has_gpu(), prefix_of_program(i));
+EntryBodies lone_body(const graph::Graph& optimized, std::vector<kernels::Program> programs) {
+  EntryBodies bodies;
+  bodies.push_back({kMainEntry, &optimized, std::move(programs)});
+  return bodies;
+}
+
+/// Without the `source` of the bodies, the library gets no recipe.
+Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& options,
+               const std::string& parameters_path) {
+  graph::GraphPtr shared_weights;
+  if (bodies.size() > 1) {
+    shared_weights = share_weights(bodies);
+    share_kernels(bodies);
   }
-  add_descriptor(module, graph, programs, parameters, device, options);
+  const Parameters parameters(source, bodies);
+  const Target& target = options.code.target;
+  const DeviceCode device = target.has_gpu() ? take_device_code(bodies, target.gpu) : DeviceCode();
+  loop::Module module;
+  for (EntryBody& body : bodies) {
+    for (const kernels::Program& program : body.programs) {
+      body.memories.push_back(kernels::plan_memory(program, body.graph->typical_sizes()));
+      add_host_program(module, body, body.memories.size() - 1, target.has_gpu());
+    }
+  }
+  add_descriptor(module, bodies, parameters, device, options);
   dump_and_verify(module, target);
   // LLVM works on one core while the weights are packed on another.
   std::future<std::string> code;
@@ -116,9 +128,9 @@ Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vecto
 
   const auto files = std::make_shared<TemporaryFiles>();
   Artifact artifact{.files = files,
-                    .header_text = make_header(graph, options.name),
-                    .description = describe_program(graph, programs[0], parameters, memories[0], options),
-                    .steps = programs[0].steps};
+                    .header_text = make_header(bodies, options.name),
+                    .description = describe_library(bodies, parameters, options),
+                    .steps = bodies[0].programs[0].steps};
   if (options.separate_parameters) {
     artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
     write_parameters(parameters, artifact.parameters);
@@ -139,15 +151,22 @@ Artifact build(const graph::Graph* source, const graph::Graph& graph, std::vecto
 
 }  // namespace
 
-Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path) {
+Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path) {
   const ForkDelay delay;
-  const graph::GraphPtr optimized = optimize(source, options);
-  return build(&source, *optimized, lower_for_each_cpu(*optimized, options.code), options, parameters_path);
+  if (source.list().size() > 1 && options.code.precision == DType::i8)
+    throw UserError("calibration covers one graph, so a library of several cannot be int8; use f32 or bf16");
+  std::vector<graph::GraphPtr> graphs;
+  EntryBodies bodies;
+  for (const EntryGraph& entry : source.list()) {
+    graph::Graph& optimized = *graphs.emplace_back(optimize(*entry.graph, options));
+    bodies.push_back({entry.name, &optimized, lower_for_each_cpu(optimized, options.code)});
+  }
+  return build(&source, std::move(bodies), options, parameters_path);
 }
 
 Artifact compile_optimized(graph::Graph& optimized, const Options& options) {
   const ForkDelay delay;
-  return build(nullptr, optimized, lower_for_each_cpu(optimized, options.code), options, {});
+  return build(nullptr, lone_body(optimized, lower_for_each_cpu(optimized, options.code)), options, {});
 }
 
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
@@ -157,7 +176,7 @@ std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& op
   if (&here != &options.code.target) own.code = options.code.for_older(here);
   const kernels::Program program = kernels::lower(optimized, own.code, tracing);
   own.code.target.older.clear();
-  return {build(nullptr, optimized, {program}, own, {}), program.traces};
+  return {build(nullptr, lone_body(optimized, {program}), own, {}), program.traces};
 }
 
 }  // namespace planish::compiler

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/temporary_files.h"
+#include "compiler/driver/entries.h"
 #include "compiler/driver/options.h"
 #include "compiler/passes/narrowing.h"
 
@@ -32,7 +33,7 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
-Artifact compile(const graph::Graph& source, const Options& options, const std::string& parameters_path = {});
+Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path = {});
 
 /// The same after `optimize`, for a library that is only run here. It holds no recipe.
 Artifact compile_optimized(graph::Graph& optimized, const Options& options);
@@ -43,7 +44,7 @@ std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& op
 
 /// Writes the parameter file of `source` for the library with this description, by following its recipe.
 /// Throws UserError unless that was compiled from the same graph.
-void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
           const std::vector<Tensor>& ranges = {});
 
 }  // namespace planish::compiler

@@ -158,13 +158,13 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
   return programs;
 }
 
-void pack(const graph::Graph& source, const nlohmann::ordered_json& description, AtomicFile& file,
+void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
           const std::vector<Tensor>& ranges) {
   Options options = options_of(description);
   options.ranges = ranges;
   // The ranges are of the operands that today's passes narrow, which must be the library's.
   if (options.code.precision == DType::i8 &&
-      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(source, options))) {
+      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(*source.list()[0].graph, options))) {
     throw UserError(
         "these weights do not fit the int8 library: it was compiled from another graph, with other input shapes, or by "
         "a Planish that calibrates other layers; compile the model rather than pack it");

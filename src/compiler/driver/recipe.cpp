@@ -9,6 +9,7 @@
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/primitives.h"
+#include "ir/graph/state.h"
 
 namespace planish::compiler {
 
@@ -28,21 +29,26 @@ std::string_view bytes_as_text(const Tensor& tensor) {
 std::string print_outputs(const graph::Graph& graph) {
   std::vector<Value> outputs;
   for (const graph::NamedValue& output : graph.outputs()) outputs.push_back(output.value);
+  for (const Node& node : graph.nodes()) {
+    if (node.op == &ops::kCommitState) outputs.push_back(node.output());
+  }
   return print_computation(outputs);
-}
-
-/// What tells a tensor of the model from all others, also after the passes. Null for a node that holds none.
-const void* tensor_identity(const Node& node) {
-  // Some exporters keep weights in constants. The shortest are shapes, axes and the like, which code depends on.
-  constexpr std::int64_t kLongestList = 8;
-  if (node.op == &ops::kParameter) return node.get(ops::kLoadAttr).identity();
-  const bool is_weight = node.op == &ops::kConstant && node.get(ops::kValueAttr).size() > kLongestList;
-  return is_weight ? node.get(ops::kValueAttr).buffer().data() : nullptr;
 }
 
 /// A model as its tensors, which `pack` may replace, and the rest, which must stay the same.
 struct Anatomy {
-  explicit Anatomy(const graph::Graph& source) { add(source); }
+  explicit Anatomy(const EntryGraphs& source) {
+    std::map<const void*, std::size_t> earlier;
+    for (const EntryGraph& entry : source.list()) {
+      const std::size_t first = tensors.size();
+      add(*entry.graph);
+      // A tensor that two entries share is stored once, so they must share it in a model for `pack` too.
+      for (std::size_t i = first; i < tensors.size(); ++i) {
+        const std::size_t same = earlier.emplace(tensor_identity(*tensors[i]), i).first->second;
+        if (same < first) structure += fmt::format("tensor {} is {}\n", i, same);
+      }
+    }
+  }
 
   void add(const graph::Graph& graph) {
     for (const graph::Requirement& requirement : graph.requirements()) structure += requirement.non_negative.str();
@@ -183,6 +189,14 @@ Value read_node(const Json& json, const std::vector<Value>& earlier, graph::Grap
 
 }  // namespace
 
+const void* tensor_identity(const Node& node) {
+  // Some exporters keep weights in constants. The shortest are shapes, axes and the like, which code depends on.
+  constexpr std::int64_t kLongestList = 8;
+  if (node.op == &ops::kParameter) return node.get(ops::kLoadAttr).identity();
+  const bool is_weight = node.op == &ops::kConstant && node.get(ops::kValueAttr).size() > kLongestList;
+  return is_weight ? node.get(ops::kValueAttr).buffer().data() : nullptr;
+}
+
 const Json& recipe_of(const Json& description) {
   if (!description.contains("recipe") || !description["recipe"].contains("version")) {
     throw UserError(
@@ -194,11 +208,13 @@ const Json& recipe_of(const Json& description) {
   return description["recipe"];
 }
 
-std::string fingerprint_of_code(const graph::Graph& optimized) {
-  return fmt::format("{:016x}", stable_hash(print_outputs(optimized)));
+std::string fingerprint_of_code(const EntryGraphs& optimized) {
+  std::string text;
+  for (const EntryGraph& entry : optimized.list()) text += print_outputs(*entry.graph);
+  return fmt::format("{:016x}", stable_hash(text));
 }
 
-Json write_recipe(const graph::Graph& source, const std::vector<Value>& weights) {
+Json write_recipe(const EntryGraphs& source, const std::vector<Value>& weights) {
   const Anatomy model(source);
   RecipeWriter writer(model);
   Json results = Json::array();
@@ -209,7 +225,7 @@ Json write_recipe(const graph::Graph& source, const std::vector<Value>& weights)
           {"weights", results}};
 }
 
-std::vector<Value> read_recipe(const Json& recipe, const graph::Graph& source, const std::vector<Tensor>& ranges,
+std::vector<Value> read_recipe(const Json& recipe, const EntryGraphs& source, const std::vector<Tensor>& ranges,
                                graph::Graph& graph) {
   const Anatomy model(source);
   if (recipe.at("model") != model.fingerprint()) {

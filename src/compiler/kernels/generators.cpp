@@ -3,6 +3,7 @@
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "ir/graph/language.h"
+#include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
@@ -63,6 +64,7 @@ bool gains_from_narrowing(const Node& product, const Options& options) {
 std::string generate(Kernel& kernel) {
   const Node* anchor = kernel.anchor();
   if (product(kernel.result().shape()) == 0) return "empty";
+  if (anchor && anchor->op == &ops::kWriteRows) return generate_state_write(kernel);
   if (kernel.target().has_gpu()) return gpu::generate(kernel);
   if (kernel.group().scores) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);

@@ -14,6 +14,9 @@ std::string generate_generic(Kernel& kernel);
 /// An opaque node, from the loops that it brings.
 std::string generate_routine(Kernel& kernel);
 
+/// A write_rows node, on a CPU or a GPU. The result is the buffer that holds the state already.
+std::string generate_state_write(Kernel& kernel);
+
 /// A group that is computed a row at a time, and the same between two products.
 std::string generate_rows(Kernel& kernel);
 std::string generate_attention(Kernel& kernel);

@@ -7,6 +7,7 @@
 #include "compiler/kernels/strands.h"
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
+#include "ir/graph/sequences.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
@@ -51,6 +52,16 @@ std::vector<passes::Group> group_nodes(const Graph& graph, const Options& option
   return options.level < 2 ? groups : passes::fuse_rows(graph, std::move(groups));
 }
 
+bool writes_slots(const Node& node) {
+  return node.op == &ops::kWriteRows && ops::state_type(node.output()).pool == StatePool::slots;
+}
+
+bool is_committed(Value version) {
+  return std::ranges::any_of(version.graph().nodes(), [&](const Node& node) {
+    return node.op == &ops::kCommitState && node.inputs[0] == version;
+  });
+}
+
 Dim bytes_of(const TensorType& type) { return product(type.shape) * size_of(type.dtype); }
 
 std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t end) {
@@ -75,16 +86,21 @@ class Lowering {
     for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
     std::set<Value> results;
     std::vector<Address> copies;
+    std::vector<const passes::Group*> recurrent_writes;
     for (const passes::Group& group : groups_) {
       for (const Node* node : group.nodes) {
         require_supported_type(node->output());
         if (!ops::reads_stored_weights(*node)) std::ranges::for_each(node->inputs, require_supported_type);
       }
+      if (writes_slots(group.root())) {
+        recurrent_writes.push_back(&group);
+        continue;
+      }
       lower(group);
       require_after(&group.root());
       if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().has(ops::kBandsAttr)))
         trace(group, copies);
-      results.insert(group.root().output());
+      if (group.root().op != &ops::kWriteRows) results.insert(group.root().output());
     }
     std::vector<Address> outputs;
     for (const NamedValue& output : graph_.outputs()) {
@@ -92,10 +108,18 @@ class Lowering {
       outputs.push_back((results.erase(output.value) ? *storage_.find(output.value) : copy(output.value)).start);
     }
     outputs.insert(outputs.end(), copies.begin(), copies.end());
+    commands.swap(commit);
+    for (const passes::Group* group : recurrent_writes) {
+      lower(*group);
+      if (tracing == Tracing::kernels) trace(*group, copies);
+    }
+    commands.swap(commit);
+    storage_.check_commits();
     return outputs;
   }
 
   Commands commands;
+  Commands commit;
   std::vector<std::vector<int>> band_ends;  ///< For each chain that goes in bands, the last step of each.
 
  private:
@@ -110,6 +134,9 @@ class Lowering {
       lower_branch(root);
     } else if (root.op == &ops::kRepeat) {
       lower_loop(root);
+    } else if (root.op == &ops::kWriteRows) {
+      graph_.label = root.label;
+      add_step(root.output(), storage_.overwrite(root), group);
     } else {
       add_step(root.output(), *storage_.find(root.output()), group);
       steps_[root.output()] = static_cast<int>(program_.steps.size()) - 1;
@@ -118,6 +145,8 @@ class Lowering {
 
   void trace(const passes::Group& group, std::vector<Address>& copies) {
     const Node& root = group.root();
+    // A later write to the same state is judged for both.
+    if (root.op == &ops::kWriteRows && !is_committed(root.output())) return;
     // A cast at the end of a kernel often belongs to the model's next node, which would be blamed in its place.
     const Node* last = &root;
     for (const Node* node : group.nodes) {
@@ -129,6 +158,7 @@ class Lowering {
     for (int result = 0; result < std::ssize(root.types); ++result) {
       program_.traces.push_back({root.output(result), main.label, join(group.nodes, " + ", operator_name), algorithm,
                                  rounds_operands(main, context_.options)});
+      if (root.op == &ops::kWriteRows) continue;
       // A measure's own result is never stored.
       copies.push_back(copy(root.op == &ops::kMeasure ? root.inputs[0] : root.output(result)).start);
     }
@@ -258,13 +288,12 @@ class Lowering {
     const auto [known, is_new] = context_.kernel_names.emplace(loop::print_definition(function), function.name);
     if (is_new) program_.kernels.push_back(std::move(function));
     step.kernel = known->second;
-    if (!context_.reserved.contains(place.start.buffer.index)) reserve(place.start);
-    for (const Address& address : step.addresses) {
+    const auto reserve_once = [&](const Address& address) {
       if (address.buffer.kind == BufferId::Kind::temporary && !context_.reserved.contains(address.buffer.index))
         reserve(address);
-      if (address.buffer.kind == BufferId::Kind::state)
-        commands.push_back({command::GrowState{address.buffer.index, program_.state_bytes[address.buffer.index]}});
-    }
+    };
+    reserve_once(place.start);
+    std::ranges::for_each(step.addresses, reserve_once);
     commands.push_back({command::Call{static_cast<int>(program_.steps.size())}});
     program_.steps.push_back(std::move(step));
   }
@@ -292,20 +321,21 @@ Program lower(Graph& graph, const Options& options, Tracing tracing) {
   program.requirements = schedule_requirements(graph)[nullptr];
   program.num_early_requirements = program.requirements.size();
   std::vector<Placement> inputs;
-  for (const auto& [name, value] : graph.inputs()) {
+  for (const auto& [name, value] : batched_inputs(graph)) {
     const BufferId buffer{BufferId::Kind::input, static_cast<int>(inputs.size())};
     inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
   }
   Lowering lowering(context, graph, inputs);
   for (const Address& output : lowering.run(false, tracing)) program.outputs.push_back(output.buffer.index);
-  for (const Trace& trace : program.traces)
-    graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
+  for (const Trace& trace : program.traces) {
+    if (!trace.value.is(ops::kWriteRows))
+      graph.add_output(fmt::format("$trace{}", graph.outputs().size()), trace.value);
+  }
+  program.commit = std::move(lowering.commit);
   program.commands = std::move(lowering.commands);
   if (tracing != Tracing::kernels) {
     for (const std::vector<int>& ends : lowering.band_ends) make_strands(program, ends, graph.typical_sizes());
   }
-  if (!program.state_bytes.empty())
-    program.commands.push_back({command::SetSizes{{{kPast, Dim::symbol(kPast) + program.new_positions}}}});
   return std::move(program);
 }
 

@@ -26,6 +26,7 @@ class Lifetimes {
       blocks.push_back({static_cast<int>(blocks.size()), round_up(typical, kCacheLineBytes)});
     }
     walk(program.commands);
+    walk(program.commit);
     for (const int output : program.outputs) use(output);
   }
 

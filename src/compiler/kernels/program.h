@@ -4,6 +4,7 @@
 
 #include "compiler/kernels/knobs.h"
 #include "ir/graph/routine.h"
+#include "ir/graph/state.h"
 #include "target/target.h"
 
 namespace planish::kernels {
@@ -76,10 +77,6 @@ struct Reserve {
   Dim bytes;
   bool keeps_contents = false;
 };
-struct GrowState {
-  int state;
-  Dim bytes;
-};
 struct Copy {
   Address to;
   Address from;
@@ -125,8 +122,8 @@ struct Strands {
 }  // namespace command
 
 struct Command {
-  std::variant<command::Call, command::Reserve, command::GrowState, command::Copy, command::SetSizes, command::Measure,
-               command::Require, command::Branch, command::Repeat, command::Strands>
+  std::variant<command::Call, command::Reserve, command::Copy, command::SetSizes, command::Measure, command::Require,
+               command::Branch, command::Repeat, command::Strands>
       action;
 };
 
@@ -141,7 +138,8 @@ inline const std::string kThreads = "$threads";
 /// A size that the memory plan fixes: the bytes from one thread's scratch memory to the next one's.
 inline const std::string kThreadPitch = "$thread_pitch";
 
-/// The result of a kernel, or of a branch or a loop as a whole.
+/// The result of a kernel, or of a branch or a loop as a whole. A state's last version is not copied to an output,
+/// since the session holds it after the run.
 struct Trace {
   graph::Value value;
   std::string label;
@@ -156,14 +154,14 @@ struct Program {
   std::vector<Step> steps;
   std::vector<graph::Value> weights;  ///< In order of first use, so that prefetching runs on into the next.
   Commands commands;
+  Commands commit;  ///< The writes of recurrent state, which follow `commands` only if those succeed.
   std::vector<Temporary> temporaries;
   /// Those that the inputs' shapes decide come first, and no command checks them.
   std::vector<graph::Requirement> requirements;
   std::size_t num_early_requirements = 0;
   std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
   std::vector<graph::Import> imports;
-  std::vector<Dim> state_bytes;
-  Dim new_positions;  ///< What a run adds to the length of each state.
+  std::vector<graph::StateType> states;
   std::vector<Trace> traces;
 };
 

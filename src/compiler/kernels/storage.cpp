@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/order.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/sequences.h"
 
 namespace planish::kernels {
 
@@ -44,12 +45,14 @@ Dim conflict_free_pitch(const Dim& length, DType dtype) {
 Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
                  Program& program)
     : graph_(graph), program_(program) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) assign(graph.inputs().at(i).value, inputs[i]);
+  const std::vector<NamedValue> input_values = batched_inputs(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) assign(input_values.at(i).value, inputs[i]);
+  place_states();
   const Uses uses(graph);
   std::set<Value> unplaced;
   std::vector<const Node*> definers;
   for (const passes::Group& group : groups) {
-    unplaced.insert(group.root().output());
+    if (group.root().op != &ops::kWriteRows) unplaced.insert(group.root().output());
     if (group.root().op->kind == OpKind::control) definers.push_back(&group.root());
   }
   // Last first, so that a concat has its place before its parts need theirs.
@@ -106,14 +109,55 @@ Address Storage::import(const Import& import) {
   return {{BufferId::Kind::import, index}, DType::u8, 0};
 }
 
-Address Storage::state(const TensorType& type, const Dim& new_positions) {
-  PLANISH_CHECK(program_.state_bytes.empty() || program_.new_positions == new_positions);
-  program_.new_positions = new_positions;
-  program_.state_bytes.push_back(product(type.shape) * size_of(type.dtype));
-  return {{BufferId::Kind::state, static_cast<int>(program_.state_bytes.size()) - 1}, type.dtype, 0};
+Address Storage::state(const TensorType& page) {
+  program_.states.push_back(
+      {fmt::format("cache.{}", program_.states.size()), StatePool::pages, page.dtype, evaluate(page.shape, {})});
+  return {{BufferId::Kind::state, static_cast<int>(program_.states.size()) - 1}, page.dtype, 0};
+}
+
+void Storage::place_states() {
+  for (const Node* node : live_nodes(graph_)) {
+    if (node->op != &ops::kState) continue;
+    const Value state = node->output();
+    const StateType type = ops::state_type(state);
+    if (!versions_.emplace(type.name, state).second)
+      throw UserError("the state '{}' is declared with two types; give each its own name", type.name);
+    const BufferId buffer{BufferId::Kind::state, static_cast<int>(program_.states.size())};
+    assign(state, {{buffer, type.dtype, 0}, dense_strides(state.shape())});
+    program_.states.push_back(type);
+  }
+}
+
+Placement Storage::overwrite(const Node& write) {
+  const Placement place = *find(write.inputs[0]);
+  versions_[ops::state_type(write.output()).name] = write.output();
+  assign(write.output(), place);
+  return place;
+}
+
+void Storage::check_commits() {
+  std::set<Value> committed;
+  for (const Node& node : graph_.nodes()) {
+    if (node.op == &ops::kCommitState && find(node.inputs[0])) committed.insert(node.inputs[0]);
+  }
+  for (const auto& [name, version] : versions_) {
+    if (version.is(ops::kWriteRows) && !committed.contains(version))
+      throw UserError("the state '{}' is written in place, so its last version must be committed", name);
+  }
 }
 
 const Placement* Storage::find(Value value) {
+  // Steps are generated in the order in which they run, and find every operand here. So this one test proves that
+  // writing in place is safe.
+  if (value.is(ops::kState) || value.is(ops::kWriteRows)) {
+    const StateType type = ops::state_type(value);
+    if (versions_.at(type.name) != value) {
+      throw UserError("'{}' uses a version of the state '{}' that is not in memory then; {}", graph_.label, type.name,
+                      type.pool == StatePool::pages
+                          ? "pages are written in place, so use only the latest version"
+                          : "slots are written when the run has succeeded, so read only the first version");
+    }
+  }
   if (!placements_.contains(value)) {
     if (value.stage() == Stage::run) return nullptr;
     const BufferId buffer{BufferId::Kind::weight, static_cast<int>(program_.weights.size())};

@@ -27,7 +27,13 @@ class Storage {
   Address allocate_for_each_thread(const graph::TensorType& type);
 
   Address import(const graph::Import& import);
-  Address state(const graph::TensorType& type, const Dim& new_positions);
+  Address state(const graph::TensorType& page);
+
+  /// Returns the place for the result of a write_rows node. All versions of a state share one buffer, so from now on
+  /// `find` throws UserError for any other version.
+  Placement overwrite(const graph::Node& write);
+  /// Throws UserError unless each state that was overwritten holds the version that the graph commits.
+  void check_commits();
 
   /// Where each part of a concat goes.
   std::vector<Placement> slots(const graph::Node& concat) const;
@@ -36,11 +42,13 @@ class Storage {
   }
 
  private:
+  void place_states();
   Placement allocate_result(graph::Value value, const graph::Uses& uses);
 
   const graph::Graph& graph_;
   Program& program_;
   std::map<graph::Value, Placement> placements_;
+  std::map<std::string, graph::Value> versions_;  ///< What the buffer of each state holds at this step.
   std::set<std::pair<int, std::size_t>> filled_slots_;
 };
 

@@ -28,6 +28,10 @@ constexpr graph::AttributeKey<std::string> kIterationCountAttr{"conditional"};
 Dim measure(Value x, Interval range = {0, kLargestSize});
 /// Fails the run with `message` unless every element is true.
 void check(Value holds, const std::string& message);
+/// The same for several conditions that broadcast together, in one kernel. The first that fails gives the message.
+void check(const std::vector<std::pair<Value, std::string>>& conditions);
+/// 0 <= index < end, for each of the i64 `indices`.
+Value is_index_below(Value indices, const Dim& end);
 
 /// The body of a branch or a loop while it is built.
 class Region {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/state.h"
 #include "ir/graph/work_limit.h"
 
 namespace planish::graph {
@@ -154,7 +155,7 @@ std::vector<const Node*> live_nodes(const Graph& graph) {
   std::vector<Value> roots;
   for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
   for (const Node& node : graph.nodes()) {
-    if (node.has(kDefinesAttr)) roots.push_back(node.output());
+    if (node.has(kDefinesAttr) || node.op == &ops::kCommitState) roots.push_back(node.output());
   }
   return ancestors(roots);
 }

@@ -98,7 +98,7 @@ struct NamedValue {
 /// How many runs a session has started before this one. Random numbers depend on it.
 inline const std::string kRunNumber = "$run";
 
-/// How many positions of state a session holds from earlier runs. It is 0 in the interpreter.
+/// The length of the session's own sequence before this run (see sequences.h), or 0 in a batched entry.
 inline const std::string kPast = "$past";
 
 /// A condition on free sizes, checked as soon as they are known.
@@ -187,7 +187,7 @@ inline std::strong_ordering Value::operator<=>(const Value& other) const {
 
 /// The nodes that `roots` depend on, their own included, in order.
 std::vector<const Node*> ancestors(const std::vector<Value>& roots);
-/// The nodes that define sizes, and what they and the outputs depend on.
+/// The nodes that define sizes or commit state, and what they and the outputs depend on.
 std::vector<const Node*> live_nodes(const Graph& graph);
 /// The requirements by the node after which they can be checked. Under null are those that need none.
 std::map<const Node*, std::vector<Requirement>> schedule_requirements(const Graph& graph);

@@ -6,6 +6,7 @@
 #include "ir/graph/interpreter.h"
 #include "ir/graph/op.h"
 #include "ir/graph/routine.h"
+#include "ir/graph/sequences.h"
 
 namespace planish::graph {
 namespace {
@@ -76,6 +77,9 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
   std::map<std::string, Dim> measured;
   for (const Node* old : live_nodes(callee)) {
     if (renamed.contains(old->output())) continue;
+    if (old->op == &ops::kState || old->op == &ops::kSequenceInput)
+      throw UserError(
+          "the model keeps state between runs, so it cannot be a lazy operation; call it with evaluated arrays");
     if (old->op == &ops::kMeasure) {
       const Dim size = old->defined_sizes()[0];
       measured.emplace(*size.symbol_name(), ops::measure(renamed.at(old->inputs[0]), size.bounds()));

@@ -5,6 +5,7 @@
 #include "ir/graph/entropy.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/sequences.h"
 #include "ir/graph/work_limit.h"
 
 namespace planish::graph {
@@ -56,13 +57,37 @@ std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::ve
   return take(roots);
 }
 
-}  // namespace
+using InputTypes = std::vector<std::pair<DType, Extents>>;
 
-SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs) {
-  PLANISH_CHECK(inputs.size() == graph.inputs().size());
+InputTypes types_of(const std::vector<Tensor>& tensors) {
+  InputTypes types;
+  types.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) types.emplace_back(tensor.dtype(), tensor.shape());
+  return types;
+}
+
+/// The sequence inputs that a run with `given` inputs leaves to the session.
+std::vector<NamedValue> supplied_inputs(const Graph& graph, std::size_t given) {
+  return given == graph.inputs().size() ? sequence_inputs(graph) : std::vector<NamedValue>();
+}
+
+void size_own_sequence(const std::vector<NamedValue>& supplied, std::int64_t length, SizeValues& sizes) {
+  const auto grow = [&](StatePool pool, std::int64_t count) {
+    sizes[size_name_of(pool)] = std::max(sizes[size_name_of(pool)], count);
+  };
+  sizes[kPast] = length;
+  sizes[kSequenceCount] = 1;
+  sizes[kBlockCount] = ceil_div(length + supplied[0].value.dim(0).evaluate(sizes), kPagePositions);
+  grow(StatePool::pages, sizes[kBlockCount]);
+  if (role_of(supplied.back().value) == SequenceInput::slots) grow(StatePool::slots, 1);
+}
+
+SizeValues sizes_in_session(const Graph& graph, const InputTypes& inputs, const SessionState& session) {
+  const std::vector<NamedValue> expected = batched_inputs(graph);
+  PLANISH_CHECK(inputs.size() == graph.inputs().size() || inputs.size() == expected.size());
   SizeValues sizes;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, value] = graph.inputs()[i];
+    const auto& [name, value] = expected[i];
     const auto& [dtype, shape] = inputs[i];
     bool fits = dtype == value.dtype() && shape.size() == value.shape().size();
     for (int axis = 0; fits && axis < value.rank(); ++axis) {
@@ -72,20 +97,63 @@ SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Ext
     if (!fits) throw UserError("input '{}': expected {}, got {}", name, value.type().str(), describe(dtype, shape));
   }
   sizes[kRunNumber] = sizes[kEntropy] = sizes[kPast] = 0;
+  for (const StatePool pool : kStatePools)
+    sizes[size_name_of(pool)] = session.pool_sizes.contains(pool) ? session.pool_sizes.at(pool) : 0;
+  if (const std::vector<NamedValue> supplied = supplied_inputs(graph, inputs.size()); !supplied.empty())
+    size_own_sequence(supplied, session.length, sizes);
   check_after(nullptr, schedule_requirements(graph), sizes);
   return sizes;
 }
 
+}  // namespace
+
+SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs) {
+  return sizes_in_session(graph, inputs, {});
+}
+
 SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs) {
-  std::vector<std::pair<DType, Extents>> types;
-  types.reserve(inputs.size());
-  for (const Tensor& input : inputs) types.emplace_back(input.dtype(), input.shape());
-  return bind_sizes(graph, types);
+  return bind_sizes(graph, types_of(inputs));
+}
+
+RunStart start_run(const Graph& graph, const std::vector<Tensor>& inputs, const SessionState& session) {
+  RunStart start{sizes_in_session(graph, types_of(inputs), session)};
+  const std::vector<NamedValue> expected = batched_inputs(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) start.values.emplace(expected[i].value, inputs[i]);
+  for (const Node& node : graph.nodes()) {
+    if (node.op != &ops::kState && node.op != &ops::kSequenceInput) continue;
+    // The reference gives zeros for a state, and the session's own sequence for a sequence input.
+    Tensor& tensor = start.values.emplace(node.output(), node.op->reference({node, {}, start.sizes})[0]).first->second;
+    const auto held = session.tensors.find(node.get(kNameAttr));
+    if (node.op != &ops::kState || held == session.tensors.end()) continue;
+    PLANISH_CHECK(held->second.dtype() == tensor.dtype() && held->second.size() <= tensor.size());
+    std::ranges::copy(held->second.buffer().bytes(), tensor.mutable_data());
+  }
+  return start;
 }
 
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe) {
-  SizeValues sizes = bind_sizes(graph, inputs);
-  return interpret_region(graph, inputs, sizes, observe);
+  SessionState session;
+  return interpret(graph, inputs, session, observe);
+}
+
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, SessionState& session,
+                              const Observer& observe) {
+  auto [sizes, known] = start_run(graph, inputs, session);
+  std::vector<Value> roots;
+  for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
+  const std::vector<const Node*> nodes = live_nodes(graph);
+  for (const Node* node : nodes) {
+    if (node->op == &ops::kCommitState) roots.push_back(node->output());
+  }
+  std::vector<Tensor> results = compute(nodes, roots, std::move(known), sizes, schedule_requirements(graph), observe);
+
+  for (std::size_t i = graph.outputs().size(); i < roots.size(); ++i)
+    session.tensors[ops::state_type(roots[i]).name] = results[i];
+  for (const StatePool pool : kStatePools) session.pool_sizes[pool] = sizes.at(size_name_of(pool));
+  if (const std::vector<NamedValue> supplied = supplied_inputs(graph, inputs.size()); !supplied.empty())
+    session.length += supplied[0].value.dim(0).evaluate(sizes);
+  results.resize(graph.outputs().size());
+  return results;
 }
 
 std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,

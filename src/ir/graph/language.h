@@ -2,13 +2,11 @@
 #pragma once
 
 #include "ir/graph/ops.h"
+#include "ir/graph/sequences.h"
 
 namespace planish::ops {
 
 extern const OpDef kCachedAttention;
-
-/// The size kPast.
-Dim past_length(Graph& graph);
 
 struct Attention {
   double scale = 1;

@@ -4,16 +4,11 @@
 #include <cstdint>
 #include <string>
 
-#include "ir/graph/graph.h"
+#include "ir/graph/sequences.h"
 
 namespace planish::layers {
 
-/// Where the rows of one call belong. The rows of one sequence are consecutive, in rising positions.
-struct SequenceRows {
-  graph::Value positions;    ///< i64[rows]: each row's position in its sequence.
-  graph::Value sequences;    ///< i64[rows]: each row's sequence, as a row of `block_table`.
-  graph::Value block_table;  ///< i64[sequences, blocks]: the page of the KV cache that holds each block of positions.
-};
+using ops::SequenceRows;
 
 struct CachedAttentionOptions {
   double scale = 1;

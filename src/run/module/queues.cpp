@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "runtime/core/program.h"
+#include "runtime/core/error.h"
 #include "target/gpus.h"
 
 namespace planish {

@@ -4,9 +4,19 @@
 
 #include "compiler/driver/pipeline.h"
 #include "run/library.h"
-#include "runtime/core/program.h"
 #include "support/random_graph.h"
 #include "verify/compare.h"
+
+extern "C" {
+#include "runtime/core/arena.h"
+#include "runtime/core/error.h"
+#include "runtime/core/model.h"
+#include "runtime/core/run.h"
+#include "runtime/core/sequence.h"
+#include "runtime/core/session.h"
+#include "runtime/core/state.h"
+#include "runtime/core/tensors.h"
+}
 
 namespace planish::test {
 
@@ -48,6 +58,15 @@ class InstrumentedModel {
     api.arena_size = planish_rt_arena_size;
     api.set_arena = planish_rt_set_arena;
     api.truncate_state = planish_rt_truncate_state;
+    api.find_entry = planish_rt_find_entry;
+    api.select_entry = planish_rt_select_entry;
+    api.state_length = planish_rt_state_length;
+    api.pool_size = planish_rt_pool_size;
+    api.pool_reserve = planish_rt_pool_reserve;
+    api.pool_copy = planish_rt_pool_copy;
+    api.pool_clear = planish_rt_pool_clear;
+    api.read_state = planish_rt_read_state;
+    api.write_state = planish_rt_write_state;
     // A model's first member is its program.
     const auto* program = *reinterpret_cast<const planish_program* const*>(library.model());
     const planish_model_options options{sizeof options, host};

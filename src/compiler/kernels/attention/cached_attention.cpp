@@ -42,8 +42,7 @@ class CachedAttention {
         pitch_(round_up(width_, lanes_)),
         stored_(kernel.options().exact ? DType::f32 : how_.cache),
         queries_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
-        cache_(
-            kernel.state({stored_, {ceil_div(past_ + count_, kBlock), heads_, kBlock * (depth_ + pitch_)}}, count_)) {}
+        cache_(kernel.state({stored_, {heads_, kBlock * (depth_ + pitch_)}})) {}
 
   std::string generate() {
     append();

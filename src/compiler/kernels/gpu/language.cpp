@@ -18,7 +18,7 @@ Expr number(double value) { return loop::literal({DType::f32}, value); }
 View append_to_cache(Kernel& kernel, Value fresh, const Dim& past) {
   loop::Builder& builder = kernel.builder();
   const Shape shape{past + fresh.dim(0), fresh.dim(1), fresh.dim(2)};
-  View cache{kernel.state({DType::f32, shape}, fresh.dim(0)), 0, dense_strides(shape)};
+  View cache{kernel.state({DType::f32, {graph::kPagePositions, shape[1], shape[2]}}), 0, dense_strides(shape)};
   for_each_element(builder, fresh.shape(), [&](const Shape& index) {
     builder.store(cache.pointer, cache.at({past + index[0], index[1], index[2]}),
                   Evaluator(kernel, builder).read(fresh, index));

@@ -1,6 +1,7 @@
 #include "ir/graph/control.h"
 
 #include "base/error.h"
+#include "base/order.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/known_sizes.h"
@@ -166,6 +167,21 @@ void check(Value holds, const std::string& message) {
   const bool is_known = holds.stage() == Stage::constant;
   holds.graph().require_at_most(1, is_known ? Dim(precompute(holds).values<std::uint8_t>()[0]) : measure(holds, {0, 1}),
                                 message);
+}
+
+void check(const std::vector<std::pair<Value, std::string>>& conditions) {
+  Graph& graph = conditions.at(0).first.graph();
+  // An earlier condition has a higher code, and 0 means that all hold.
+  const std::int64_t count = std::ssize(conditions);
+  Value codes = filled(graph, DType::i32, {}, 0);
+  for (std::int64_t code = 1; code <= count; ++code)
+    codes = select(conditions[count - code].first, codes, static_cast<double>(code));
+  const Dim highest = measure(reduce(Reduction::max, codes, identity_order(codes.rank())), {0, count});
+  for (std::int64_t i = 0; i < count; ++i) graph.require_at_most(highest, count - i - 1, conditions[i].second);
+}
+
+Value is_index_below(Value indices, const Dim& end) {
+  return less(-1, indices) & less(indices, size_as(indices.graph(), end));
 }
 
 Value Region::operator()(Value outer) {

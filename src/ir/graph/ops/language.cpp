@@ -66,12 +66,9 @@ const OpDef kCachedAttention{.name = "cached_attention",
                              .infer = attention_type,
                              .reference = attention_reference};
 
-Dim past_length(Graph& graph) {
-  graph.declare_size(kPast, 0);
-  return Dim::symbol(kPast);
-}
-
 Value cached_attention(Value queries, Value keys, Value values, const Attention& attention) {
+  sequence_rows(queries.graph(), queries.dim(0));
+  queries.graph().declare_size(size_name_of(StatePool::pages), 1);
   std::vector<Value> inputs{queries, keys, values};
   if (attention.slopes) inputs.push_back(attention.slopes);
   const auto number = [](double value) { return Tensor::of<double>(DType::f64, {}, {value}); };

@@ -1,14 +1,24 @@
 #include "runtime/os/cpu.h"
 #include "runtime/os/libc.h"
+#include "runtime/os/platform.h"
 
-#ifdef __APPLE__
+#ifdef __linux__
 
-int64_t planish_rt_available_cpus(void) {
-  const long cpus = sysconf(kProcessorsOnline);
-  return cpus > 0 ? cpus : 1;
+/* Ties the fork handler to this library. Weak, because a program's start-up files define it too. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,misc-use-internal-linkage) */
+__attribute__((weak)) void* __dso_handle = (void*)&__dso_handle;
+
+void planish_rt_sleep_while_set(atomic_uint* word) { syscall(kFutexCall, word, kFutexWaitPrivate, 1, NULL); }
+
+void planish_rt_wake(atomic_uint* word) { syscall(kFutexCall, word, kFutexWakePrivate, 1); }
+
+void planish_rt_call_after_fork(void (*handler)(void)) { __register_atfork(NULL, NULL, handler, __dso_handle); }
+
+void planish_rt_forget_fork_handler(void) {
+  if (__dso_handle) __cxa_finalize(__dso_handle);
 }
 
-#else
+void planish_rt_advise_huge_pages(void* memory, size_t bytes) { madvise(memory, bytes, kAdviseHugePages); }
 
 enum { kTextBytes = 1024 };
 

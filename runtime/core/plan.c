@@ -1,0 +1,46 @@
+#include "runtime/core/plan.h"
+
+#include "runtime/core/error.h"
+#include "runtime/core/objects.h"
+#include "runtime/core/sequence.h"
+
+static planish_status bind_sizes(planish_session* session) {
+  const planish_entry* entry = session->entry;
+  for (int64_t place = kPlanishThreads + 1; place < entry->num_sizes; ++place) session->sizes[place] = -1;
+  session->sizes[kPlanishPast] = 0;
+  for (int pool = 0; pool < kPlanishPools; ++pool) session->sizes[kPlanishPoolSizes + pool] = session->pool_sizes[pool];
+  int64_t position = 0;
+  for (int64_t i = 0; i < entry->info->num_inputs; ++i) {
+    const planish_tensor_info* input = entry->info->inputs[i];
+    if (!session->input_is_set[i]) {
+      return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s' has not been set", input->name);
+    }
+    for (int axis = 0; axis < input->ndim; ++axis, ++position) {
+      const int64_t place = entry->input_size_places[position];
+      const int64_t extent = session->input_shapes[position];
+      if (place == 0) continue;
+      if (session->sizes[place] >= 0 && session->sizes[place] != extent) {
+        return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s': axis %d is %ld, but '%s' is %ld elsewhere",
+                               input->name, axis, extent, input->dim_names[axis], session->sizes[place]);
+      }
+      session->sizes[place] = extent;
+    }
+  }
+  planish_rt_size_own_sequence(session);
+  return PLANISH_OK;
+}
+
+planish_status planish_rt_plan(planish_session* session) {
+  if (session->planned) return PLANISH_OK;
+  const planish_entry* entry = session->entry;
+  PLANISH_TRY(bind_sizes(session));
+  /* The last outputs keep their shapes until the next run starts. */
+  int64_t* next_shapes = session->output_shapes + axes_before(entry->info->outputs, entry->info->num_outputs);
+  const int64_t broken = entry->plan(session->sizes, next_shapes, session->temporaries);
+  if (broken) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs' sizes do not fit the model: %s",
+                           entry->requirements[broken - 1]);
+  }
+  session->planned = true;
+  return PLANISH_OK;
+}

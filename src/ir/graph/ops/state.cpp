@@ -1,0 +1,141 @@
+#include "ir/graph/state.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/control.h"
+#include "ir/graph/reference.h"
+
+namespace planish::graph {
+
+std::string name_of(StatePool pool) { return pool == StatePool::pages ? "pages" : "slots"; }
+
+}  // namespace planish::graph
+
+namespace planish::ops {
+
+using namespace graph;
+
+namespace {
+
+/// The operands are the state, the rows, their units and perhaps their offsets.
+std::vector<TensorType> write_type(const Node& node) {
+  const Value state = node.inputs[0];
+  const Value rows = node.inputs[1];
+  PLANISH_CHECK(state.is(kState) || state.is(kWriteRows));
+  Shape expected = state.shape();
+  expected[0] = node.inputs[2].dim(0);
+  if (node.inputs.size() > 3) expected.erase(expected.begin() + node.get(kAxisAttr));
+  const bool converts = rows.dtype() == state.dtype() || (rows.dtype() == DType::f32 && is_half(state.dtype()));
+  if (!converts || !node.graph->are_equal(rows.shape(), expected)) {
+    throw UserError("cannot write {} into the state '{}'; expected {}", rows.type().str(), state_type(state).name,
+                    TensorType{state.dtype(), expected}.str());
+  }
+  return {state.type()};
+}
+
+std::vector<Tensor> write_reference(const ReferenceCall& call) {
+  Tensor state(call.dtype(), call.shape(), Buffer::copy_of(convert(call.inputs[0], call.dtype()).buffer().bytes()));
+  const Tensor rows = convert(call.inputs[1], call.dtype());
+  const Extents row_shape(rows.shape().begin() + 1, rows.shape().end());
+  const auto axis = call.node.get(kAxisAttr);
+  const Extents strides = Strided::dense(state.shape()).strides;
+  Strided source = Strided::dense(row_shape);
+  Strided target{0, {strides.begin() + 1, strides.end()}};
+  if (axis > 0) target.strides.erase(target.strides.begin() + axis - 1);
+  for (std::int64_t row = 0; row < rows.shape()[0]; ++row) {
+    const std::int64_t unit = call.inputs[2].values<std::int64_t>()[row];
+    const std::int64_t offset = axis > 0 ? call.inputs[3].values<std::int64_t>()[row] : 0;
+    PLANISH_CHECK(unit >= 0 && unit < state.shape()[0] && offset >= 0 && offset < state.shape()[axis]);
+    source.offset = row * element_count(row_shape);
+    target.offset = unit * strides[0] + offset * strides[axis];
+    copy_elements(row_shape, rows, source, state, target);
+  }
+  return {state};
+}
+
+/// The layers of a model name the same places, so they all share one such check.
+void check_places(Value state, const RowPlaces& places, int axis) {
+  Graph& graph = state.graph();
+  const std::string unit = state_type(state).pool == StatePool::pages ? "page" : "slot";
+  const auto column = [](Value vector) { return along(vector, 0, 2); };
+  const auto row = [](Value vector) { return along(vector, 1, 2); };
+  const Value numbers = iota(graph, places.units.dim(0));
+  Value exists = is_index_below(column(places.units), state.dim(0));
+  Value collides = less(column(numbers), row(numbers)) & equal(column(places.units), row(places.units));
+  if (places.offsets) {
+    exists = exists & is_index_below(column(places.offsets), state.dim(axis));
+    collides = collides & equal(column(places.offsets), row(places.offsets));
+  }
+  check({{exists, fmt::format("a row is written outside the session's {0}s; reserve the {0} first", unit)},
+         {logical_not(collides), fmt::format("two rows are written to the same place in one {}", unit)}});
+}
+
+}  // namespace
+
+const OpDef kState{
+    .name = "state",
+    .kind = OpKind::source,
+    .earliest_stage = Stage::run,
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; },
+    .reference =
+        [](const ReferenceCall& call) {
+          Tensor zeros(call.dtype(), call.shape());
+          std::fill_n(zeros.mutable_data(), zeros.buffer().size(), std::byte{0});
+          return std::vector{zeros};
+        },
+};
+
+const OpDef kWriteRows{.name = "write_rows",
+                       .kind = OpKind::opaque,
+                       .earliest_stage = Stage::run,
+                       .infer = write_type,
+                       .reference = write_reference};
+
+const OpDef kCommitState{
+    .name = "commit_state",
+    .kind = OpKind::source,
+    .earliest_stage = Stage::run,
+    .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
+    .reference = [](const ReferenceCall& call) { return call.inputs; },
+};
+
+Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit) {
+  PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
+  graph.declare_size(size_name_of(pool), 1);
+  Shape shape = unit.shape;
+  shape.insert(shape.begin(), Dim::symbol(size_name_of(pool)));
+  return graph.add({&kState, {}, {{kNameAttr, name}, {kDTypeAttr, unit.dtype}, {kShapeAttr, shape}}}).output();
+}
+
+Value write_rows(Value state, Value rows, const RowPlaces& places, int axis) {
+  if (!state.is(kState) && !state.is(kWriteRows))
+    throw UserError("rows can only be written into a state itself, and outside branches and loops");
+  PLANISH_CHECK(places.units.dtype() == DType::i64 && places.units.rank() == 1);
+  PLANISH_CHECK(places.offsets ? places.offsets.type() == places.units.type() && axis > 0 && axis < state.rank()
+                               : axis == 0);
+  Graph& graph = state.graph();
+  const std::string label = std::exchange(graph.label, "inputs");
+  check_places(state, places, axis);
+  Values operands{state, rows, places.units};
+  if (places.offsets) operands.push_back(places.offsets);
+  graph.label = state_type(state).name;
+  const Value written = graph.add({&kWriteRows, operands, {{kAxisAttr, axis}}}).output();
+  graph.label = label;
+  return written;
+}
+
+void commit_state(Value version) {
+  PLANISH_CHECK(version.is(kState) || version.is(kWriteRows));
+  version.graph().add({&kCommitState, {version}});
+}
+
+StateType state_type(Value version) {
+  while (!version.is(kState)) version = version.node().inputs.at(0);
+  const bool is_paged = version.dim(0).depends_on(size_name_of(StatePool::pages));
+  return {version.node().get(kNameAttr), is_paged ? StatePool::pages : StatePool::slots, version.dtype(),
+          evaluate({version.shape().begin() + 1, version.shape().end()}, {})};
+}
+
+}  // namespace planish::ops
