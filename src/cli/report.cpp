@@ -19,7 +19,14 @@ void print_signature(const Json& description) {
 }
 
 void print_library(const Json& description, std::uint64_t library_bytes) {
-  print_signature(description);
+  if (description.contains("entries")) {
+    for (const Json& entry : description["entries"]) {
+      fmt::print("{:<12}{}\n", "entry", printable(entry.at("name").get<std::string>()));
+      print_signature(entry);
+    }
+  } else {
+    print_signature(description);
+  }
   fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
              description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
              human_bytes(description.at("weight_bytes")));
@@ -34,6 +41,8 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
              typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));
   if (description.contains("state_bytes_per_position"))
     fmt::print("{:<12}{} for each token\n", "cache", human_bytes(description["state_bytes_per_position"]));
+  if (description.contains("state_bytes_per_slot"))
+    fmt::print("{:<12}{} for each sequence\n", "state", human_bytes(description["state_bytes_per_slot"]));
   fmt::print("{:<12}{}\n", "needs",
              printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
                                    join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));

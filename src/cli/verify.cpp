@@ -7,7 +7,6 @@
 #include "io/tensors/formats.h"
 #include "ir/graph/language.h"
 #include "run/library.h"
-#include "runtime/core/program.h"
 #include "verify/constants.h"
 #include "verify/report.h"
 #include "verify/threads.h"
@@ -76,29 +75,29 @@ int check(const VerifyArguments& arguments) {
       detail::Compilation::of(detail::find_source(arguments.model, given), given, detail::Int8Error::may_be_any);
   const compiler::Options& options = model->options;
   const run::Code code = model->load();
-  const std::vector<NamedTensor> inputs = inputs_to_judge(arguments, *model, code);
+  const bool has_inputs = !arguments.inputs_file.empty() || !arguments.input_files.empty() || !arguments.shapes.empty();
+  const verify::Trial trial = options.attachment.empty() || has_inputs ? inputs_to_judge(arguments, *model, code)
+                                                                       : verify::decode_step(*model->graph);
+  const std::vector<NamedTensor>& inputs = trial.inputs;
   const run::Library library(code, run::map_parameters(arguments.parameters));
-  // A repeatable session draws the same random numbers as the interpreter.
-  run::Session session(library, given.threads, kPlanishSessionRepeatable);
-  session.set_inputs(inputs);
-  session.run();
-  const std::vector<NamedTensor> outputs = session.outputs();
+  const auto [before, outputs, states] = verify::observe_run(library, trial, given.threads);
 
   verify::Report report{arguments.model, options.code.target.name,
                         arguments.tolerance.value_or(usual_tolerance(*model->graph, options))};
+  report.cached_positions = before.length;
   if (!arguments.expect.empty()) report.expected = compare_with_file(arguments.expect, outputs);
-  report.outputs = verify::compare_with_reference(*model->graph, inputs, outputs);
+  report.outputs = verify::compare_with_reference(*model->graph, inputs, outputs, before);
   const bool diverges = std::ranges::any_of(report.outputs, [&](const auto& output) { return !report.passes(output); });
   verify::Constants constants =
       verify::judge_constants(*model->graph, graph::bind_sizes(*model->graph, verify::in_order(*model->graph, inputs)));
   report.constants = constants.count;
   report.layers = std::move(constants.wrong);
-  std::ranges::move(verify::judge_layers(*model->graph, compiler::optimize(*model->graph, options), options, inputs,
+  std::ranges::move(verify::judge_layers(*model->graph, compiler::optimize(*model->graph, options), options, trial,
                                          given.threads, diverges && options.code.precision == DType::f32),
                     std::back_inserter(report.layers));
   if (!options.code.target.has_gpu()) {
     report.threads = verify::thread_counts(given.threads);
-    if (auto layer = verify::judge_threads(library, *model->graph, options, inputs, report.threads))
+    if (auto layer = verify::judge_threads(library, *model->graph, options, trial, report.threads))
       report.layers.push_back(std::move(*layer));
   }
   if (arguments.json) {

@@ -52,8 +52,8 @@ std::vector<NamedTensor> ObservedRun::results_of(const std::vector<kernels::Trac
   return results;
 }
 
-ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads, int device) {
-  run::Session session(library, {.threads = threads, .flags = kPlanishSessionRepeatable, .device = {0, device}});
+ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads) {
+  run::Session session(library, threads, kPlanishSessionRepeatable);
   ObservedRun observed;
   if (!trial.prefill.empty()) {
     session.set_inputs(trial.prefill);

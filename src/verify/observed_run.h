@@ -28,6 +28,6 @@ struct ObservedRun {
 };
 
 /// Runs the trial in a new session, which draws the same random numbers as the interpreter.
-ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads, int device = 0);
+ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads);
 
 }  // namespace planish::verify

@@ -97,6 +97,8 @@ std::string Report::text() const {
             fmt::format("  element {} is {}, and should be {}\n", output.worst_element, output.actual, output.expected);
     }
   }
+  if (cached_positions > 0)
+    all += fmt::format("the run was a decode step over a KV cache of {} positions\n", cached_positions);
   if (!guilty_layer()) {
     all += fmt::format("{} folded constants are the model's", constants);
     all += threads.empty() ? "\n" : fmt::format(", and {} threads give the bits of one\n", join(threads, " or "));
@@ -120,6 +122,7 @@ OrderedJson Report::json() const {
                   {"expected", of_outputs(expected)},
                   {"first_out_of_bounds", guilty_layer() ? OrderedJson(guilty_layer()->name) : OrderedJson()},
                   {"constants", constants},
+                  {"cached_positions", cached_positions},
                   {"threads", threads},
                   {"layers", OrderedJson::array()}};
   for (const Layer& layer : layers) {

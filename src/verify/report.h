@@ -14,10 +14,11 @@ struct Report {
   double tolerance;
   /// Wrong constants come first, and last a layer that changes with the number of threads.
   std::vector<Layer> layers;
-  std::int64_t constants = 0;        ///< How many were judged.
-  std::vector<int> threads;          ///< The counts that were held to one thread's results.
-  std::vector<Comparison> outputs;   ///< Against the reference.
-  std::vector<Comparison> expected;  ///< Against another runtime's.
+  std::int64_t cached_positions = 0;  ///< What the KV cache held before the run that was judged.
+  std::int64_t constants = 0;         ///< How many were judged.
+  std::vector<int> threads;           ///< The counts that were held to one thread's results.
+  std::vector<Comparison> outputs;    ///< Against the reference.
+  std::vector<Comparison> expected;   ///< Against another runtime's.
 
   bool passes(const Comparison& output) const { return output.error <= tolerance; }
   /// The first that is out of bounds, or null.

@@ -12,35 +12,35 @@ Decoder::Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNa
       tokens_(graph.add_input("tokens", {DType::i64, {Dim::symbol("tokens")}})),
       wanted_(graph.add_input("logits_at", {DType::i64, {Dim::symbol("wanted")}})) {
   const Dim& count = tokens_.dim(0);
-  const Dim past = ops::past_length(graph);
-  graph.require_at_most(past + count, model.context,
-                        fmt::format("the context holds {} tokens, those of earlier runs included", model.context));
-  check_range(tokens_, model.vocabulary,
-              fmt::format("a token is not in the vocabulary; expected 0 to {}", model.vocabulary - 1));
-  check_range(wanted_, count, "logits_at has a position that is not among this run's tokens");
-  // Whatever depends on where a row is in its sequence reads these two.
-  rows_.positions = ops::iota(graph, count) + ops::size_as(graph, past);
-  length_ = ops::size_as(graph, past + count);
+  const std::string too_long =
+      fmt::format("the context holds {} tokens, those of earlier runs included", model.context);
+  rows_ = ops::sequence_rows(graph, count);
+  // The session's own sequence is refused by its sizes, before anything is allocated for it.
+  graph.require_at_most(ops::past_length(graph) + count, rows_.block_table.dim(0) * model.context, too_long);
+  graph.label = "inputs";
+  ops::check({{ops::is_index_below(rows_.positions, model.context), too_long},
+              {ops::is_index_below(tokens_, model.vocabulary),
+               fmt::format("a token is not in the vocabulary; expected 0 to {}", model.vocabulary - 1)}});
+  ops::check(ops::is_index_below(wanted_, count), "logits_at has a position that is not among this run's tokens");
+  length_ = ops::sequence_lengths(rows_);
   if (!model.rope.long_frequencies.empty()) check_one_long_rope();
   embeddings_ = table("token_embd", model.vocabulary);
 }
 
-void Decoder::check_range(Value indices, const Dim& end, const std::string& message) const {
-  graph_.label = "inputs";
-  ops::check(ops::less(-1, indices) & ops::less(indices, ops::size_as(graph_, end)), message);
-}
-
 /// Every block's KV cache depends on which of LongRoPE's factors were used, so a run must use those of the runs before
-/// it. A cache of its own records the choice for each position, and attention with equal scores averages the record.
+/// it. A state of its own records the choice for each position, which must be that of the sequence's first.
 void Decoder::check_one_long_rope() const {
   graph_.label = "rope_factors";
   const std::int64_t longest = model_.rope.longest_unscaled;
-  const Value choice = ops::cast(ops::less(static_cast<double>(longest), length_), DType::f32);
-  const Value zeros = ops::filled(graph_, DType::f32, {tokens_.dim(0), 1, 2}, 0);
-  const Value flags = ops::cast(ops::equal(ops::cast(ops::iota(graph_, 2), DType::f32), choice), DType::f32);
-  const Value shares = layers::cached_attention("rope_factors", zeros, zeros, zeros + flags, rows_, {});
+  const Value choices = ops::cast(ops::less(static_cast<double>(longest), length_), DType::i32);
+  const Value before =
+      ops::declare_state(graph_, "rope_factors", graph::StatePool::pages, {DType::i32, {graph::kPagePositions}});
+  const Value record = ops::write_rows(before, choices, ops::places_in_pages(rows_), 1);
+  ops::commit_state(record);
+  const Value first_pages =
+      ops::gather(ops::flatten(rows_.block_table), rows_.sequences * ops::size_as(graph_, rows_.block_table.dim(1)));
   ops::check(
-      ops::equal(shares * (1 - flags), 0),
+      ops::equal(ops::gather(ops::pick(record, 1, 0), first_pages), choices),
       fmt::format("LongRoPE turns a sequence of more than {} tokens by other factors than a shorter one, and the "
                   "cache holds the other kind; truncate the state to 0, and give the sequence in one run",
                   longest));

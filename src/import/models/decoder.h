@@ -54,20 +54,19 @@ class Decoder : public Weights {
  private:
   friend class DecoderBlock;
 
-  void check_range(Value indices, const Dim& end, const std::string& message) const;
   void check_one_long_rope() const;
   const layers::RopeTables& rope_tables(const layers::RopeFrequencies& rope);
 
   Value tokens_;
   Value wanted_;
   layers::SequenceRows rows_;
-  Value length_;  ///< Of the sequence, with this call's tokens.
+  Value length_;  ///< Of each row's sequence, with this call's tokens.
   Value embeddings_;
   std::map<const layers::RopeFrequencies*, layers::RopeTables> rope_tables_;
 };
 
-/// The graph of a model with GGUF's names. Its inputs are `tokens`, which follow those that the session has seen, and
-/// `logits_at`, the places among them for which it gives `logits`. Throws UserError for a tensor that is missing, has
+/// The graph of a model with GGUF's names. Its inputs are `tokens`, which its sequence inputs place, and `logits_at`,
+/// the rows for which it gives `logits`. Throws UserError for a tensor that is missing, has
 /// the wrong shape, or has no place in the family, under the name that `names` has for it.
 graph::GraphPtr build_decoder(const io::TensorFile& file, const TensorNames& names, Hyperparameters model);
 
