@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/text.h"
+#include "compiler/passes/passes.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/op.h"
 #include "ir/graph/ops.h"
@@ -134,6 +135,7 @@ void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, Sessio
 
 std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
                                 const Trial& trial, int threads, bool suspects_passes) {
+  optimized = passes::inline_bands(*optimized);
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, kernels::Tracing::kernels);
   const ObservedRun observed = observe_run(run::Library(artifact.library), trial, threads);
   const std::vector<NamedTensor> results = observed.results_of(traces);

@@ -1,5 +1,6 @@
 #include "verify/threads.h"
 
+#include "compiler/passes/passes.h"
 #include "verify/compare.h"
 
 namespace planish::verify {
@@ -30,7 +31,8 @@ std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, 
 
 std::optional<Layer> trace_change(const graph::Graph& source, const compiler::Options& options, const Trial& trial,
                                   int threads, kernels::Tracing tracing) {
-  const graph::GraphPtr optimized = compiler::optimize(source, options);
+  graph::GraphPtr optimized = compiler::optimize(source, options);
+  if (tracing == kernels::Tracing::kernels) optimized = passes::inline_bands(*optimized);
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, tracing);
   const run::Library library(artifact.library);
   auto change = first_change(observe_run(library, trial, 1).results_of(traces),

@@ -3,11 +3,16 @@
 
 #include <gtest/gtest.h>
 
+#include "compiler/driver/options.h"
+#include "compiler/passes/fusion.h"
 #include "support/random_graph.h"
 
 namespace planish::test {
 
 using GraphPass = std::function<graph::GraphPtr(const graph::Graph&)>;
+
+/// The pipeline's pass of that name. The target is fixed, so that a test sees the same IR on every machine.
+GraphPass pass_named(std::string_view name, const compiler::Options& options = {{find_target("x86-64-v3")}});
 
 /// Compares two texts line by line, leaving aside blank lines and the indentation that all lines share.
 testing::AssertionResult same_text(const std::string& actual, const std::string& expected);
@@ -21,5 +26,10 @@ testing::AssertionResult rewrites(const GraphPass& pass, const Case& network, co
 inline testing::AssertionResult keeps(const GraphPass& pass, const Case& network, const std::string& text) {
   return rewrites(pass, network, text, text);
 }
+
+/// Whether `network` prints as `text`, and `groups` as `kernels`: a line for each, with its operators joined by '+'.
+/// Also interprets the groups one by one, keeping only the result of each, which must give the graph's outputs.
+testing::AssertionResult groups_as(const std::vector<passes::Group>& groups, const Case& network,
+                                   const std::string& text, const std::string& kernels);
 
 }  // namespace planish::test

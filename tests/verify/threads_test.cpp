@@ -52,7 +52,7 @@ TEST(Threads, BandsAreTracedUnderTheScheduleThatShips) {
   EXPECT_EQ(program.traces.size(), 1U);
   EXPECT_TRUE(std::ranges::any_of(program.commands, [](const kernels::Command& command) {
     const auto* choice = std::get_if<kernels::command::Branch>(&command.action);
-    return choice && std::holds_alternative<kernels::command::Strands>(choice->then.at(0).action);
+    return choice && std::holds_alternative<kernels::command::ThreadChains>(choice->then.at(0).action);
   }));
   EXPECT_FALSE(blamed_for_threads(made, options).has_value());
 }

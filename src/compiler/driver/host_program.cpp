@@ -240,29 +240,29 @@ class HostProgram {
         [&] { emit(builder, branch.then); });
   }
 
-  /// A kernel without a session keeps to its thread. One that can fail is never in a strand.
-  void emit(Builder& builder, const command::Strands& all) const {
+  /// A kernel without a session keeps to its thread. One that can fail is never in a chain.
+  void emit(Builder& builder, const command::ThreadChains& all) const {
     return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(-1)}));
-    builder.for_threads("strand", std::ssize(all.strands), [&](const Dim& number, const Dim& worker) {
+    builder.for_threads("chain", std::ssize(all.chains), [&](const Dim& number, const Dim& worker) {
       const Expr memory = pointer_to({{BufferId::Kind::temporary, all.memory}, DType::u8, 0});
       const Expr share = builder.let(loop::address(memory, value_of(all.bytes_per_thread) * worker), "share");
-      for (std::int64_t i = 0; i < std::ssize(all.strands); ++i)
-        builder.branch(loop::equal(number, Dim(i)), [&] { emit_strand(builder, all.strands[i], share); });
+      for (std::int64_t i = 0; i < std::ssize(all.chains); ++i)
+        builder.branch(loop::equal(number, Dim(i)), [&] { emit_chain(builder, all.chains[i], share); });
     });
   }
 
-  void emit_strand(Builder& builder, const command::Strands::Strand& strand, const Expr& share) const {
+  void emit_chain(Builder& builder, const command::ThreadChain& chain, const Expr& share) const {
     const auto charge = [&](int step, const Expr& since) {
       return builder.let(loop::call("planish_rt_charge_step", {kSession, Dim(step), since}), "clock");
     };
     Expr clock = charge(-1, Dim(0));
-    for (const int number : strand.steps) {
+    for (const int number : chain.steps) {
       const kernels::Step& step = program_.steps[number];
       std::vector<Expr> arguments{loop::bit_cast(Dim(0), kSession.type())};
       for (const kernels::Address& address : step.addresses) {
         arguments.push_back(
-            strand.owns(address)
-                ? within(loop::address(share, value_of(strand.offsets.at(address.buffer.index))), address)
+            chain.owns(address)
+                ? within(loop::address(share, value_of(chain.offsets.at(address.buffer.index))), address)
                 : pointer_to(address));
       }
       for (const std::string& size : step.sizes)

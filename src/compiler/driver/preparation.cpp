@@ -1,4 +1,6 @@
 // The part of the pipeline that generates no code. A program that calls only this links without LLVM.
+#include "compiler/driver/preparation.h"
+
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -15,12 +17,6 @@
 
 namespace planish::compiler {
 namespace {
-
-struct Pass {
-  const char* name;
-  graph::GraphPtr (*run)(const graph::Graph&, const Options&);
-  bool (*applies)(const Options&) = [](const Options& options) { return options.code.level > 0; };
-};
 
 template <graph::GraphPtr (*kRun)(const graph::Graph&)>
 graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
@@ -40,6 +36,9 @@ bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(DType
 bool always(const Options& /*options*/) { return true; }
 /// For a pass that changes how results are rounded.
 bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
+
+/// This pass goes into branches and loops by itself, since it changes the types that they take.
+constexpr Pass kFirstPass{"widen_half_floats", widen_half_floats, always};
 
 /// These passes follow `widen_half_floats`, so they see only values that hold what their types say.
 constexpr auto kPasses = std::to_array<Pass>({
@@ -114,6 +113,13 @@ graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, con
 
 }  // namespace
 
+std::vector<Pass> all_passes() {
+  std::vector<Pass> all{kFirstPass};
+  all.insert(all.end(), kPasses.begin(), kPasses.end());
+  all.insert(all.end(), kLastPasses.begin(), kLastPasses.end());
+  return all;
+}
+
 graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options) {
   options.check();
   dump("0-source.graph", [&] { return print(source); });
@@ -124,8 +130,7 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
     verify(*result);
     return result;
   };
-  // This pass goes into branches and loops by itself, since it changes the types that they take.
-  graph::GraphPtr graph = checked("widen_half_floats", widen_half_floats(source, options));
+  graph::GraphPtr graph = checked(kFirstPass.name, kFirstPass.run(source, options));
   for (const Pass& pass : kPasses) {
     if (pass.applies(options)) graph = checked(pass.name, run_everywhere(pass, *graph, options));
   }

@@ -4,7 +4,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/kernels/generators.h"
-#include "compiler/kernels/strands.h"
+#include "compiler/kernels/thread_chains.h"
+#include "ir/graph/bands.h"
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
 #include "ir/graph/sequences.h"
@@ -73,11 +74,15 @@ std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t
 class Lowering {
  public:
   Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs)
+      : Lowering(context, graph, inputs, group_nodes(graph, context.options), {}) {}
+  /// Lowers only `groups`, with the results in `given` computed into those places.
+  Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs, std::vector<passes::Group> groups,
+           std::map<Value, Placement> given)
       : context_(context),
         program_(context.program),
         graph_(graph),
-        groups_(group_nodes(graph, context.options)),
-        storage_(graph, inputs, groups_, program_),
+        groups_(std::move(groups)),
+        storage_(graph, inputs, groups_, program_, std::move(given)),
         schedule_(schedule_requirements(graph)) {}
 
   /// Returns where the outputs are: each in a dense temporary of its own.
@@ -88,17 +93,13 @@ class Lowering {
     std::vector<Address> copies;
     std::vector<const passes::Group*> recurrent_writes;
     for (const passes::Group& group : groups_) {
-      for (const Node* node : group.nodes) {
-        require_supported_type(node->output());
-        if (!ops::reads_stored_weights(*node)) std::ranges::for_each(node->inputs, require_supported_type);
-      }
       if (writes_slots(group.root())) {
         recurrent_writes.push_back(&group);
         continue;
       }
       lower(group);
       require_after(&group.root());
-      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().has(ops::kBandsAttr)))
+      if (tracing == Tracing::kernels || (tracing == Tracing::bands && group.root().op == &ops::kBands))
         trace(group, copies);
       if (group.root().op != &ops::kWriteRows) results.insert(group.root().output());
     }
@@ -120,10 +121,13 @@ class Lowering {
 
   Commands commands;
   Commands commit;
-  std::vector<std::vector<int>> band_ends;  ///< For each chain that goes in bands, the last step of each.
 
  private:
   void lower(const passes::Group& group) {
+    for (const Node* node : group.nodes) {
+      require_supported_type(node->output());
+      if (!ops::reads_stored_weights(*node)) std::ranges::for_each(node->inputs, require_supported_type);
+    }
     const Node& root = group.root();
     if (root.op == &ops::kConcat) {
       fill_concat(root);
@@ -137,9 +141,10 @@ class Lowering {
     } else if (root.op == &ops::kWriteRows) {
       graph_.label = root.label;
       add_step(root.output(), storage_.overwrite(root), group);
+    } else if (root.op == &ops::kBands) {
+      lower_bands(root);
     } else {
       add_step(root.output(), *storage_.find(root.output()), group);
-      steps_[root.output()] = static_cast<int>(program_.steps.size()) - 1;
     }
   }
 
@@ -192,15 +197,31 @@ class Lowering {
 
   void fill_concat(const Node& concat) {
     const std::vector<Placement> slots = storage_.slots(concat);
-    std::vector<int> steps;
     for (std::size_t part = 0; part < slots.size(); ++part) {
-      if (!storage_.is_computed_in_slot(concat, part)) {
-        add_step(concat.inputs[part], slots[part], {});
-      } else if (concat.has(ops::kBandsAttr)) {
-        steps.push_back(steps_.at(concat.inputs[part]));
-      }
+      if (!storage_.is_computed_in_slot(concat, part)) add_step(concat.inputs[part], slots[part], {});
     }
-    if (steps.size() == slots.size()) band_ends.push_back(std::move(steps));
+  }
+
+  /// Lowers each band alone, so that no two share a temporary, and straight into its rows of the result.
+  void lower_bands(const Node& node) {
+    Graph& region = *node.regions[0];
+    std::vector<Placement> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), [&](Value input) { return stored(input); });
+    Placement rows = *storage_.find(node.output());
+    if (!context_.reserved.contains(rows.start.buffer.index)) reserve(rows.start);
+    const std::vector<passes::Group> groups = group_nodes(region, context_.options);
+    std::vector<LoweredBand> bands;
+    for (const NamedValue& band : region.outputs()) {
+      const std::vector<const Node*> needed = ancestors({band.value});
+      std::vector<passes::Group> own = groups;
+      std::erase_if(own, [&](const passes::Group& group) { return std::ranges::count(needed, &group.root()) == 0; });
+      const auto first_temporary = static_cast<int>(program_.temporaries.size());
+      Lowering lowering(context_, region, inputs, std::move(own), {{band.value, rows}});
+      for (const passes::Group& group : lowering.groups_) lowering.lower(group);
+      bands.push_back({std::move(lowering.commands), first_temporary});
+      rows.start.offset += band.value.dim(ops::kBandAxis) * rows.strides[ops::kBandAxis];
+    }
+    commands.push_back(schedule_bands(program_, bands, graph_.typical_sizes()));
   }
 
   /// Ends a region: its first `count` outputs become the results of `node`.
@@ -303,7 +324,6 @@ class Lowering {
   Graph& graph_;
   std::vector<passes::Group> groups_;
   Storage storage_;
-  std::map<Value, int> steps_;
   std::map<const Node*, std::vector<Requirement>> schedule_;
 };
 
@@ -333,9 +353,6 @@ Program lower(Graph& graph, const Options& options, Tracing tracing) {
   }
   program.commit = std::move(lowering.commit);
   program.commands = std::move(lowering.commands);
-  if (tracing != Tracing::kernels) {
-    for (const std::vector<int>& ends : lowering.band_ends) make_strands(program, ends, graph.typical_sizes());
-  }
   return std::move(program);
 }
 

@@ -42,12 +42,12 @@ class Lifetimes {
     if (address.buffer.kind == BufferId::Kind::temporary) use(address.buffer.index);
   }
 
-  void use(const command::Strands& all) {
+  void use(const command::ThreadChains& all) {
     use(all.memory);
-    for (const command::Strands::Strand& strand : all.strands) {
-      for (const int step : strand.steps) {
+    for (const command::ThreadChain& chain : all.chains) {
+      for (const int step : chain.steps) {
         for (const Address& address : program_.steps[step].addresses) {
-          if (!strand.owns(address)) use(address);
+          if (!chain.owns(address)) use(address);
         }
       }
     }
@@ -69,7 +69,7 @@ class Lifetimes {
           walk(branch.otherwise);
         },
         [&](const command::Repeat& loop) { walk_loop(loop); },
-        [&](const command::Strands& all) { use(all); },
+        [&](const command::ThreadChains& all) { use(all); },
         [](const auto&) {},
     };
     for (const Command& command : commands) {

@@ -104,17 +104,18 @@ struct Repeat {
   Commands body;
   std::optional<Address> proceed;  ///< A bool, read after each iteration.
 };
-/// Runs of calls that do not depend on each other. One thread takes each through to its end.
-struct Strands {
-  struct Strand {
-    std::vector<int> steps;
-    std::map<int, Dim> offsets;  ///< Of its own temporaries, in its thread's share of `memory`.
+/// Calls that one thread makes in order, each kernel on that thread alone.
+struct ThreadChain {
+  std::vector<int> steps;
+  std::map<int, Dim> offsets;  ///< Of the chain's own temporaries, in its thread's share of `ThreadChains::memory`.
 
-    bool owns(const Address& address) const {
-      return address.buffer.kind == BufferId::Kind::temporary && offsets.contains(address.buffer.index);
-    }
-  };
-  std::vector<Strand> strands;
+  bool owns(const Address& address) const {
+    return address.buffer.kind == BufferId::Kind::temporary && offsets.contains(address.buffer.index);
+  }
+};
+/// Per-thread chains that do not depend on each other, and so run at the same time.
+struct ThreadChains {
+  std::vector<ThreadChain> chains;
   int memory;
   Dim bytes_per_thread;
 };
@@ -123,7 +124,7 @@ struct Strands {
 
 struct Command {
   std::variant<command::Call, command::Reserve, command::Copy, command::SetSizes, command::Measure, command::Require,
-               command::Branch, command::Repeat, command::Strands>
+               command::Branch, command::Repeat, command::ThreadChains>
       action;
 };
 
@@ -168,8 +169,8 @@ struct Program {
 /// Which results a program also copies to outputs of their own, after the others. The kernels stay the same.
 enum class Tracing : std::uint8_t {
   none,
-  kernels,  ///< The copies keep threads from taking whole bands.
-  bands,    ///< Only the result of each chain that goes in bands, so the schedule is the one that ships.
+  kernels,  ///< Each kernel outside regions. To see those of bands, apply `passes::inline_bands` first.
+  bands,    ///< Only the result of each `bands` node, so the schedule is the one that ships.
 };
 
 /// Adds the nodes that pack weights to `graph`, which must outlive the result.

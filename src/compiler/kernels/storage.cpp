@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/order.h"
+#include "ir/graph/bands.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/sequences.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 bool must_be_dense(Value value, const Uses& uses) {
   const OpKind kind = value.node().op->kind;
-  return uses.is_output(value) || kind == OpKind::opaque || kind == OpKind::control;
+  return uses.is_output(value) || kind == OpKind::opaque || (kind == OpKind::control && !value.is(ops::kBands));
 }
 
 /// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.
@@ -43,8 +44,8 @@ Dim conflict_free_pitch(const Dim& length, DType dtype) {
 }
 
 Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
-                 Program& program)
-    : graph_(graph), program_(program) {
+                 Program& program, std::map<Value, Placement> given)
+    : graph_(graph), program_(program), placements_(std::move(given)) {
   const std::vector<NamedValue> input_values = batched_inputs(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) assign(input_values.at(i).value, inputs[i]);
   place_states();
@@ -52,7 +53,8 @@ Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const
   std::set<Value> unplaced;
   std::vector<const Node*> definers;
   for (const passes::Group& group : groups) {
-    if (group.root().op != &ops::kWriteRows) unplaced.insert(group.root().output());
+    const Value result = group.root().output();
+    if (!result.is(ops::kWriteRows) && !placements_.contains(result)) unplaced.insert(result);
     if (group.root().op->kind == OpKind::control) definers.push_back(&group.root());
   }
   // Last first, so that a concat has its place before its parts need theirs.
@@ -75,7 +77,7 @@ Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const
 
 Placement Storage::allocate_result(Value value, const Uses& uses) {
   const auto is_contraction = [](const Node* user) { return user->op->kind == OpKind::contraction; };
-  const auto is_view = [](const Node* user) { return user->op->kind == OpKind::view; };
+  const auto is_view = [](const Node* user) { return user->op->kind == OpKind::view || user->op == &ops::kBands; };
   if (const Order* order = order_of_reader(value, uses)) {
     Placement place = allocate({value.dtype(), permuted(value.shape(), *order)});
     place.strides = permuted(place.strides, inverse_order(*order));
@@ -160,8 +162,11 @@ const Placement* Storage::find(Value value) {
   }
   if (!placements_.contains(value)) {
     if (value.stage() == Stage::run) return nullptr;
-    const BufferId buffer{BufferId::Kind::weight, static_cast<int>(program_.weights.size())};
-    program_.weights.push_back(value);
+    // Each band has a Storage of its own, and all read the same weights.
+    std::vector<Value>& weights = program_.weights;
+    const BufferId buffer{BufferId::Kind::weight,
+                          static_cast<int>(std::ranges::find(weights, value) - weights.begin())};
+    if (buffer.index == std::ssize(weights)) weights.push_back(value);
     assign(value, {{buffer, value.dtype(), 0}, dense_strides(value.shape())});
   }
   return &placements_.at(value);

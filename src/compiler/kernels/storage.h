@@ -15,8 +15,9 @@ struct Placement {
 class Storage {
  public:
   /// Places the inputs and the groups' results. Where it can, a concat's part is computed into its final place.
+  /// The results in `given` have their places already.
   Storage(const graph::Graph& graph, const std::vector<Placement>& inputs, const std::vector<passes::Group>& groups,
-          Program& program);
+          Program& program, std::map<graph::Value, Placement> given = {});
 
   /// Null for views and fused values. A value known before the run becomes a weight when it is first asked for.
   const Placement* find(graph::Value value);

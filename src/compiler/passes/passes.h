@@ -1,4 +1,4 @@
-// Each pass returns a new graph that computes the same outputs. src/compiler/preparation.cpp gives their order.
+// Each pass returns a new graph that computes the same outputs. driver/preparation.cpp gives their order.
 #pragma once
 
 #include "ir/graph/graph.h"
@@ -54,9 +54,12 @@ graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
 /// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
 graph::GraphPtr nest_concats(const graph::Graph& graph);
 
-/// Takes a picture through several layers a band of rows at a time, where what they hand on would outgrow the cache.
-/// The concat of the bands is marked "bands".
+/// Replaces consecutive layers whose intermediate results would outgrow L2 with a `bands` node, which takes the image
+/// through all of them a band of rows at a time.
 graph::GraphPtr band_layers(const graph::Graph& graph, std::int64_t l2_bytes);
+/// Replaces each `bands` node with the nodes of its region and a concat. That gives the same kernels, but makes their
+/// results values of the graph, which `verify` can then look at.
+graph::GraphPtr inline_bands(const graph::Graph& graph);
 
 /// Hands the matrix products of floats to a vendor's library.
 graph::GraphPtr route_products(const graph::Graph& graph, const std::string& vendor);

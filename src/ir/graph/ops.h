@@ -179,7 +179,6 @@ extern const OpDef kConv, kPool;
 constexpr AttributeKey<std::int64_t> kGroupsAttr{"groups"};
 /// Marks a convolution that `fold_strides` made. The zeros that fill its filter must not multiply a NaN or an infinity.
 constexpr AttributeKey<bool> kFoldedStrideAttr{"folded"};
-constexpr AttributeKey<bool> kBandsAttr{"bands"};
 /// `weights` is [kernel..., input channels a group, output channels]. Padding is zero.
 Value conv(Value x, Value weights, const Window& window, std::int64_t groups = 1);
 /// Whether a convolution filters each channel by itself.

@@ -3,6 +3,7 @@
 
 #include "base/convert.h"
 #include "base/text.h"
+#include "ir/graph/bands.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/routine.h"
 
@@ -24,13 +25,17 @@ class FullPrinter {
     return value.node().types.size() == 1 ? number : fmt::format("{}.{}", number, value.result());
   }
 
-  std::string line(const Node& node) {
+  std::string line(const Node& node, bool labels_regions = true) {
     numbers_.emplace(&node, numbers_.size());
     std::vector<std::string> parts;
     parts.reserve(node.inputs.size());
     for (const Value input : node.inputs) parts.push_back(name(input));
     for (const auto& [key, attribute] : node.attributes) parts.push_back(key + "=" + print(attribute));
-    for (const auto& region : node.regions) parts.push_back("{\n" + print_in_full(*region) + "}");
+    for (const auto& region : node.regions) {
+      std::vector<Value> results;
+      for (const NamedValue& output : region->outputs()) results.push_back(output.value);
+      parts.push_back("{\n" + (labels_regions ? print_in_full(*region) : print_computation(results)) + "}");
+    }
     return fmt::format("%{}: {} = {}({})", numbers_.at(&node), join(node.types, ", ", &TensorType::str), node.op->name,
                        join(parts));
   }
@@ -163,7 +168,7 @@ std::string print_in_full(const Graph& graph) {
 std::string print_computation(const std::vector<Value>& values) {
   FullPrinter printer;
   std::string text;
-  for (const Node* node : ancestors(values)) text += printer.line(*node) + "\n";
+  for (const Node* node : ancestors(values)) text += printer.line(*node, node->op != &ops::kBands) + "\n";
   return text;
 }
 

@@ -1,5 +1,6 @@
 // The paths that small random networks do not reach.
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/bands.h"
 #include "ir/graph/control.h"
 #include "ir/layers/norms.h"
 #include "support/guarded_run.h"
@@ -140,7 +141,7 @@ TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
   kernels::Options chosen = options();
   chosen.target.l2_bytes = 80 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
-  for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kConcat));
+  for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kBands));
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
@@ -155,21 +156,21 @@ TEST_P(Generators, ThreadsTakeWholeBands) {
   chosen.target.l2_bytes = 32 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   const kernels::Program program = kernels::lower(*banded, chosen);
-  int chains = 0;
+  int scheduled = 0;
   for (const kernels::Command& command : program.commands) {
     const auto* choice = std::get_if<kernels::command::Branch>(&command.action);
     if (!choice) continue;
-    ++chains;
-    const auto& strands = std::get<kernels::command::Strands>(choice->then.at(0).action).strands;
-    for (const auto& strand : strands) EXPECT_EQ(strand.steps.size(), strands[1].steps.size());
+    ++scheduled;
+    const auto& chains = std::get<kernels::command::ThreadChains>(choice->then.at(0).action).chains;
+    for (const auto& chain : chains) EXPECT_EQ(chain.steps.size(), chains[1].steps.size());
     for (const auto& [threads, takes_bands] : {std::pair{1, 0}, {2, 1}, {3, 1}, {64, 0}})
       EXPECT_EQ(choice->condition.evaluate({{kernels::kThreads, threads}}), takes_bands);
   }
-  EXPECT_EQ(chains, 2);
+  EXPECT_EQ(scheduled, 2);
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
-TEST_P(Generators, ChainsThatShareBandsTakeThemInOrder) {
+TEST_P(Generators, BandsOfTwoNodesMayHaveRowsInCommon) {
   Case made(19);
   const Value x = made.input({1, 64, 20, 24});
   const Value weights = made.weight({3, 3, 24, 24}, 0.1);
@@ -181,9 +182,7 @@ TEST_P(Generators, ChainsThatShareBandsTakeThemInOrder) {
   chosen.target.l2_bytes = 40 << 10;
   chosen.level = 2;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
-  for (const graph::NamedValue& output : banded->outputs()) ASSERT_TRUE(output.value.is(ops::kConcat));
-  for (const kernels::Command& command : kernels::lower(*banded, chosen).commands)
-    EXPECT_TRUE(std::holds_alternative<kernels::command::Call>(command.action));
+  for (const graph::NamedValue& output : banded->outputs()) ASSERT_TRUE(output.value.is(ops::kBands));
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 

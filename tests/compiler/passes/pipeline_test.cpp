@@ -1,9 +1,11 @@
-#include "compiler/passes/passes.h"
-
+// The passes together. Each has a file of its own beside this one.
 #include <gtest/gtest.h>
+
+#include <filesystem>
 
 #include "base/text.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/driver/preparation.h"
 #include "compiler/passes/fusion.h"
 #include "ir/graph/interpreter.h"
 #include "ir/layers/norms.h"
@@ -71,33 +73,20 @@ TEST(Passes, MakeAResidualBlockTwoKernels) {
   EXPECT_EQ(kernels_of(network), "conv+add+maximum conv+add+add+maximum");
 }
 
-TEST(Passes, LeaveTransposesOnlyAtTheEnds) {
-  Case network(0);
-  network.sizes["n"] = 2;
-  Value x = conv_first(network, network.input({Dim::symbol("n"), 16, 8, 8}), 32);
-  x = ops::concat({ops::mul(x, ops::mean(x, {2, 3})), ops::slice(x, 1, 0, 16)}, 1);
-  network.output(conv_first(network, ops::pad(x, {0, 0, 1, 1}, {0, 0, 1, 1}, ops::scalar_like(x, 0)), 16));
-  const GraphPtr graph = passes::sink_transposes(*network.graph);
-  const auto moves_data = [](const Node* node) { return node->op == &ops::kTranspose && node->stage == Stage::run; };
-  EXPECT_EQ(std::ranges::count_if(live_nodes(*graph), moves_data), 2);
-}
-
-TEST(Passes, DoNotFoldIntoAProductThatOthersRead) {
-  Case network(0);
-  const Value product = conv_first(network, network.input({1, 16, 8, 8}), 16);
-  network.output(norm_first(network, product));
-  network.output(product);
-  EXPECT_EQ(kernels_of(network), "conv mul+add");
-}
-
-TEST(Passes, NestTheConcatsOfADenseBlock) {
-  Case network(0);
-  const std::vector parts{network.input({2}), network.input({3}), network.input({4})};
-  network.output(ops::concat({parts[0], parts[1]}, 0));
-  network.output(ops::concat(parts, 0));
-  const GraphPtr graph = passes::nest_concats(*network.graph);
-  EXPECT_EQ(graph->outputs()[1].value.node().inputs,
-            (std::vector{graph->outputs()[0].value, graph->inputs()[2].value}));
+TEST(Passes, EachHasAFileOfTests) {
+  std::map<std::string, int> tests_in;
+  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+  for (int i = 0; i < all.total_test_suite_count(); ++i) {
+    const testing::TestSuite& suite = *all.GetTestSuite(i);
+    for (int j = 0; j < suite.total_test_count(); ++j)
+      ++tests_in[std::filesystem::path(suite.GetTestInfo(j)->file()).filename()];
+  }
+  std::vector<std::string> names{"fusion", "row_fusion"};
+  for (const compiler::Pass& pass : compiler::all_passes()) names.emplace_back(pass.name);
+  for (const std::string& name : names) {
+    EXPECT_GE(tests_in[name + "_test.cpp"], 2)
+        << "tests/compiler/passes/" << name << "_test.cpp needs a graph that is rewritten, and one that must not be";
+  }
 }
 
 }  // namespace planish::test
