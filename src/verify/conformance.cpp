@@ -175,7 +175,7 @@ std::vector<DotProduct> dot_products() {
        kernel({3, 3}),
        convolution(Window::square(2, 3, 1, 1))},
       winograd("F(4x4)", winograd_4x4, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(4x4) from lines", winograd_4x4_from_1d, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
+      winograd("F(4x4) from 1D", winograd_4x4_from_1d, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
       winograd("F(4x4) from taps", winograd_4x4_from_taps, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
       winograd("F(2x2)", winograd_2x2, {24, 2, 2, 64}, Window::square(2, 3, 1, 1)),
       winograd("F(2x2), stride 2", winograd_2x2, {1, 13, 15, 64}, Window::square(2, 3, 2, 1)),

@@ -34,7 +34,7 @@ Tensor computed_in(const passes::Group& group, graph::Value value, const std::ma
 }  // namespace
 
 GraphPass pass_named(std::string_view name, const compiler::Options& options) {
-  for (const compiler::Pass& pass : compiler::all_passes()) {
+  for (const compiler::PipelinePass& pass : compiler::all_passes()) {
     if (pass.name == name) return [=](const graph::Graph& graph) { return pass.run(graph, options); };
   }
   throw InternalError("the pipeline has no pass named {}", name);

@@ -19,9 +19,8 @@ TEST_P(Conformance, EveryKernelMeetsTosasBounds) {
         EXPECT_EQ(row.objections, std::vector<std::string>()) << row.name << ' ' << row.type << ' ' << row.form;
       },
       run);
-  for (const char* form :
-       {"Winograd F(4x4)", "Winograd F(4x4) from lines", "Winograd F(4x4) from taps", "Winograd F(2x2)",
-        "Winograd F(2x2), stride 2", "Winograd F(2x2), 5x5", "Winograd F(3x3), 7x7"})
+  for (const char* form : {"Winograd F(4x4)", "Winograd F(4x4) from 1D", "Winograd F(4x4) from taps", "Winograd F(2x2)",
+                           "Winograd F(2x2), stride 2", "Winograd F(2x2), 5x5", "Winograd F(3x3), 7x7"})
     EXPECT_TRUE(forms.contains(form)) << form;
 }
 

@@ -29,7 +29,7 @@ std::string big_endian(std::uint32_t value) {
 }  // namespace
 
 std::string with_mergeable_runtime(std::string_view object, std::string_view runtime) {
-  // Of one length, so that names change in place.
+  // The old prefix and the new have one length, so that names can be changed in place.
   constexpr std::string_view kPrefix = "planish_rt_";
   const std::string tag = fmt::format("pl{:08x}_", stable_hash(runtime) >> 32);
   std::string result(object);

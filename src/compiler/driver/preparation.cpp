@@ -38,10 +38,10 @@ bool always(const Options& /*options*/) { return true; }
 bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
 
 /// This pass goes into branches and loops by itself, since it changes the types that they take.
-constexpr Pass kFirstPass{"widen_half_floats", widen_half_floats, always};
+constexpr PipelinePass kFirstPass{"widen_half_floats", widen_half_floats, always};
 
 /// These passes follow `widen_half_floats`, so they see only values that hold what their types say.
-constexpr auto kPasses = std::to_array<Pass>({
+constexpr auto kPasses = std::to_array<PipelinePass>({
     // Metal has no f64, and OpenCL need not have it.
     {"match_folding", plain<passes::match_folding>,
      [](const Options& options) {
@@ -93,7 +93,7 @@ graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& option
 }
 
 /// These come after calibration, and leave the bodies of branches and loops alone.
-constexpr auto kLastPasses = std::to_array<Pass>({
+constexpr auto kLastPasses = std::to_array<PipelinePass>({
     {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
@@ -104,7 +104,7 @@ constexpr auto kLastPasses = std::to_array<Pass>({
      }},
 });
 
-graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, const Options& options) {
+graph::GraphPtr run_everywhere(const PipelinePass& pass, const graph::Graph& source, const Options& options) {
   graph::GraphPtr graph = pass.run(source, options);
   if (std::ranges::all_of(graph->nodes(), [](const graph::Node& node) { return node.regions.empty(); })) return graph;
   return passes::rewrite_regions(*graph,
@@ -113,8 +113,8 @@ graph::GraphPtr run_everywhere(const Pass& pass, const graph::Graph& source, con
 
 }  // namespace
 
-std::vector<Pass> all_passes() {
-  std::vector<Pass> all{kFirstPass};
+std::vector<PipelinePass> all_passes() {
+  std::vector<PipelinePass> all{kFirstPass};
   all.insert(all.end(), kPasses.begin(), kPasses.end());
   all.insert(all.end(), kLastPasses.begin(), kLastPasses.end());
   return all;
@@ -131,7 +131,7 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
     return result;
   };
   graph::GraphPtr graph = checked(kFirstPass.name, kFirstPass.run(source, options));
-  for (const Pass& pass : kPasses) {
+  for (const PipelinePass& pass : kPasses) {
     if (pass.applies(options)) graph = checked(pass.name, run_everywhere(pass, *graph, options));
   }
   return graph;
@@ -145,7 +145,7 @@ std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Op
 
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   graph::GraphPtr graph = optimize_in_floats(source, options);
-  for (const Pass& pass : kLastPasses) {
+  for (const PipelinePass& pass : kLastPasses) {
     if (!pass.applies(options)) continue;
     graph = pass.run(*graph, options);
     dump(fmt::format("last-{}.graph", pass.name), [&] { return print(*graph); });

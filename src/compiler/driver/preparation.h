@@ -5,7 +5,7 @@
 
 namespace planish::compiler {
 
-struct Pass {
+struct PipelinePass {
   /// Names the pass's dump, and its tests: tests/compiler/passes/NAME_test.cpp.
   const char* name;
   graph::GraphPtr (*run)(const graph::Graph&, const Options&);
@@ -13,6 +13,6 @@ struct Pass {
 };
 
 /// In the order in which `optimize` runs them.
-std::vector<Pass> all_passes();
+std::vector<PipelinePass> all_passes();
 
 }  // namespace planish::compiler

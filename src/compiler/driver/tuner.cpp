@@ -23,9 +23,9 @@ double usual_time(std::vector<double> samples) {
   return *quartile;
 }
 
-class Candidate {
+class TunedModel {
  public:
-  Candidate(const Artifact& artifact, const Sample& sample, int threads)
+  TunedModel(const Artifact& artifact, const Sample& sample, int threads)
       : artifact_(artifact), library_(artifact.library), session_(library_, threads, kPlanishSessionRepeatable) {
     session_.set_inputs(sample);
     session_.run();
@@ -36,7 +36,7 @@ class Candidate {
   const std::vector<NamedTensor>& outputs() const { return outputs_; }
 
   void forget() { times_.clear(); }
-  /// The first run brings its own weights back into the caches.
+  /// Takes one sample of each layer's time, after a run that brings this candidate's weights back into the caches.
   void measure() {
     session_.run();
     const std::vector<double> steps = session_.run_profiled();
@@ -102,7 +102,8 @@ class Tuner {
     return tuning;
   }
 
-  /// Each differs from the layer's best in one knob. The knobs after the algorithm depend on it, so they start afresh.
+  /// The settings that differ from the layer's best in one knob. The other knobs depend on the algorithm, so changing
+  /// that resets them.
   static std::vector<kernels::KnobSettings> neighbours(const kernels::Step& step, const kernels::KnobSettings& best) {
     std::vector<kernels::KnobSettings> found;
     for (const kernels::KnobChoice& knob : step.knobs) {
@@ -125,7 +126,7 @@ class Tuner {
     progress_.tried = progress_.left = 0;
     for (const kernels::Step& step : kernels::lower(*graph_, options_.code).steps) {
       if (step.knobs.empty() || !seen.insert(step.layer).second) continue;
-      const TuningRecord::Layer& layer = record_.layers[step.layer];
+      const TuningRecord::LayerSearch& layer = record_.layers[step.layer];
       progress_.tried += static_cast<int>(layer.tried.size());
       for (const kernels::KnobSettings& settings : neighbours(step, layer.best)) {
         if (layer.tried.contains(settings)) continue;
@@ -136,21 +137,22 @@ class Tuner {
     return trial;
   }
 
-  /// False if it was stopped.
-  bool race(const std::vector<Candidate*>& candidates, double seconds) {
+  /// Times the candidates in turns. Returns false if the search was stopped.
+  bool race(const std::vector<TunedModel*>& candidates, double seconds) {
     constexpr int kFewestTurns = 7;
     constexpr int kMostTurns = 2000;
     const auto start = Clock::now();
-    std::ranges::for_each(candidates, &Candidate::forget);
+    std::ranges::for_each(candidates, &TunedModel::forget);
     for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && seconds_since(start) < seconds); ++turn) {
       if (!goes_on()) return false;
-      std::ranges::for_each(candidates, &Candidate::measure);
+      std::ranges::for_each(candidates, &TunedModel::measure);
     }
     return true;
   }
 
-  /// Narrow numbers turn a difference in the last bit of a sum into one of a whole step.
-  bool is_right(const Candidate& candidate) const {
+  /// Whether the candidate gives the untuned outputs. In low precision, rounding can turn a difference in an
+  /// accumulator's last bit into one of a whole quantisation level.
+  bool is_right(const TunedModel& candidate) const {
     const double tolerance = options_.code.precision == DType::f32 ? 2e-4 : 5e-2;
     return std::ranges::all_of(deviations(candidate.outputs(), untuned_.outputs()),
                                [&](const Deviation& output) { return output.error <= tolerance; });
@@ -158,11 +160,11 @@ class Tuner {
 
   void try_out(const kernels::Tuning& trial) {
     constexpr double kClearGain = 0.97;
-    Candidate candidate(build(trial), job_.sample, job_.threads);
+    TunedModel candidate(build(trial), job_.sample, job_.threads);
     const bool counts = is_right(candidate);
     // The worse of two races: among so many layers, some always win one by chance.
     std::map<std::string, double> times;
-    for (const std::vector<Candidate*>& order : {std::vector{&untuned_, &candidate}, {&candidate, &untuned_}}) {
+    for (const std::vector<TunedModel*>& order : {std::vector{&untuned_, &candidate}, {&candidate, &untuned_}}) {
       if (counts && !race(order, std::min(0.4, job_.seconds / 40))) return;
       for (const auto& [name, settings] : trial)
         times[name] = counts ? std::max(times[name], candidate.time_of(name) / untuned_.time_of(name)) : INFINITY;
@@ -170,7 +172,7 @@ class Tuner {
     ++progress_.rounds;
     progress_.wrong += counts ? 0 : 1;
     for (const auto& [name, settings] : trial) {
-      TuningRecord::Layer& layer = record_.layers[name];
+      TuningRecord::LayerSearch& layer = record_.layers[name];
       layer.tried.insert(settings);
       const double time = times.at(name);
       if (time < kClearGain * layer.time) std::tie(layer.best, layer.time) = std::pair(settings, time);
@@ -178,21 +180,21 @@ class Tuner {
   }
 
   /// Whether the library is at least as fast as the untuned one on a single thread too.
-  bool holds_alone(const Candidate& candidate) {
+  bool holds_alone(const TunedModel& candidate) {
     if (job_.threads == 1) return true;
-    Candidate untuned(untuned_.artifact(), job_.sample, 1);
-    Candidate tuned(candidate.artifact(), job_.sample, 1);
+    TunedModel untuned(untuned_.artifact(), job_.sample, 1);
+    TunedModel tuned(candidate.artifact(), job_.sample, 1);
     return race({&untuned, &tuned}, std::min(1.0, job_.seconds / 20)) && tuned.time_of() <= untuned.time_of();
   }
 
   /// Layers that won alone may lose together, or may have won by chance.
   void confirm() {
     constexpr double kClearGain = 0.99;
-    std::map<kernels::Tuning, std::unique_ptr<Candidate>> rivals;
-    std::vector<Candidate*> all{&untuned_};
+    std::map<kernels::Tuning, std::unique_ptr<TunedModel>> rivals;
+    std::vector<TunedModel*> all{&untuned_};
     for (const kernels::Tuning& tuning : {record_.confirmed, best()}) {
       if (tuning.empty() || rivals.contains(tuning)) continue;
-      all.push_back((rivals[tuning] = std::make_unique<Candidate>(build(tuning), job_.sample, job_.threads)).get());
+      all.push_back((rivals[tuning] = std::make_unique<TunedModel>(build(tuning), job_.sample, job_.threads)).get());
     }
     if (!race(all, std::min(2.0, job_.seconds / 10))) return;
     kernels::Tuning winner;
@@ -215,7 +217,7 @@ class Tuner {
   TuningProgress progress_;
   TuningRecord record_;
   graph::GraphPtr graph_;
-  Candidate untuned_;
+  TunedModel untuned_;
   bool is_stopped_ = false;
 };
 

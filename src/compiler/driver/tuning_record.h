@@ -6,14 +6,14 @@
 namespace planish::compiler {
 
 struct TuningRecord {
-  struct Layer {
+  struct LayerSearch {
     kernels::KnobSettings best;
     double time = 1;  ///< With `best`, as a share of the untuned time.
     std::set<kernels::KnobSettings> tried;
   };
 
-  std::map<std::string, Layer> layers;  ///< The search so far.
-  kernels::Tuning confirmed;            ///< What has won a race of the whole model. Compiling uses only this.
+  std::map<std::string, LayerSearch> layers;  ///< The search so far.
+  kernels::Tuning confirmed;                  ///< What has won a race of the whole model. Compiling uses only this.
 };
 
 /// Throws UserError if the environment names no folder for it.

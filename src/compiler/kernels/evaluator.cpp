@@ -15,7 +15,7 @@ namespace {
 
 const std::string kLane = "$lane";
 
-/// The lane's number is one such symbol, and positions that were read from memory are the others.
+/// Whether a symbol differs from lane to lane. The lane's number does, and so do positions that were read from memory.
 bool is_vector(const std::string& symbol) { return symbol.starts_with(kLane); }
 
 bool differs_by_lane(const Dim& index) {
@@ -145,11 +145,12 @@ Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
     const Value exponent = node.inputs[0];
     const Expr x = read(exponent, index);
     if (kernel_.target().scales_by_powers() && x.lanes() == kernel_.lanes()) return loop::exp_by_scaling(builder_, x);
-    // As in sigmoid and softplus.
+    // Sigmoid and softplus take exp(-|x|), which cannot overflow.
     if (exponent.is(ops::kNeg) && exponent.node().inputs[0].is(ops::kAbs))
       return loop::exp_of_non_positive(builder_, x);
   }
-  // Beside narrow products, the work after them counts, and its last bit does not.
+  // In low precision, epilogues are a large share of the time and their last bit does not matter, so they may be
+  // cheaper.
   if (kernel_.options().precision == DType::f32 || kernel_.options().exact) return node.op->element(node, *this, index);
   if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().narrows_to_bf16()) {
     const Expr wide = read(node.inputs[0], index);

@@ -5,14 +5,14 @@
 
 namespace planish::kernels {
 
-/// A vector of `width` lanes, of which the first `active` count. More than `width` means all.
+/// A vector of `width` lanes, of which the first `active` are in use. `active` may exceed `width`.
 struct Lanes {
   int width = 1;
   Dim active = 1;
 
   /// A symbol for the lane's number. An index that holds it is a vector of indices.
   Dim lane() const;
-  /// No expression if all lanes are active.
+  /// The mask of the active lanes, or no expression if all are active.
   loop::Expr mask() const;
 };
 
@@ -23,7 +23,8 @@ void for_each_vector(loop::Builder& builder, const Dim& length, int width,
 /// As `unflatten`, but divisions by free sizes are done here and now, rather than at each use.
 Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape);
 
-/// The vector for reducing, when `length` elements lie along it. Several registers wide, its steps overlap in time.
+/// The lanes with which to reduce `length` elements. A vector of several registers gives independent accumulators,
+/// which hides the latency of each addition.
 int reduction_width(const Kernel& kernel, const Dim& length);
 
 /// Whether the result is so large that its epilogue would wait for memory.
@@ -45,7 +46,7 @@ class Evaluator final : public graph::Elements {
   /// axis, applies the nodes that follow, and stores the result.
   void finish_anchor(Shape index, const loop::Expr& values, const Lanes& lanes);
 
-  /// Memory that a generator keeps for itself, under this vector's mask.
+  /// Access to a generator's own scratch memory, under this vector's mask.
   loop::Expr load(const loop::Expr& pointer, const Dim& position);
   void store(const loop::Expr& pointer, const Dim& position, const loop::Expr& value);
 
@@ -72,7 +73,7 @@ class Evaluator final : public graph::Elements {
   loop::Builder& builder_;
   Lanes lanes_;
   loop::Expr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.
-  loop::Expr row_guard_ = loop::boolean(true);  ///< The part of it that all lanes share.
+  loop::Expr row_guard_ = loop::boolean(true);  ///< The part of `guard_` that all lanes share.
   std::map<graph::Value, std::vector<std::pair<Shape, loop::Expr>>> computed_;
   int scattered_accesses_ = 0;
 };

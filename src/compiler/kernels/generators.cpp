@@ -33,8 +33,8 @@ double direct_cycles(const Node& conv, const Options& options) {
 ConvAlgorithm algorithm_of(const WinogradForm& form) {
   using enum ConvAlgorithm;
   if (form.patch_size < 4) return form.patch_size == 2 ? winograd_2x2 : winograd_3x3;
-  if (form.late_axes == 0) return winograd_4x4;
-  return form.late_axes == 1 ? winograd_4x4_from_1d : winograd_4x4_from_taps;
+  if (form.run_time_axes == 0) return winograd_4x4;
+  return form.run_time_axes == 1 ? winograd_4x4_from_1d : winograd_4x4_from_taps;
 }
 
 std::string generate_conv(Kernel& kernel) {

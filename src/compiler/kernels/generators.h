@@ -5,13 +5,13 @@
 
 namespace planish::kernels {
 
-/// Chooses among the others.
+/// Chooses the generator for a kernel, and calls it.
 std::string generate(Kernel& kernel);
 
-/// Any group, from its nodes' tensor expressions.
+/// Generates any group from the tensor expressions of its nodes.
 std::string generate_generic(Kernel& kernel);
 
-/// An opaque node, from the loops that it brings.
+/// Generates an opaque node from the loops that it brings.
 std::string generate_routine(Kernel& kernel);
 
 /// A write_rows node, on a CPU or a GPU. The result is the buffer that holds the state already.
@@ -35,15 +35,16 @@ std::string generate_cached_attention(Kernel& kernel);
 std::string generate_matmul(Kernel& kernel);
 std::string generate_direct_conv(Kernel& kernel);
 
-/// Below 1 where so many taps fall into the padding that the direct algorithm tests for them.
+/// The share of a direct convolution's taps that it computes. That is below 1 only where so many fall into the padding
+/// that the kernel tests for them and skips them.
 double share_of_taps_computed(const graph::Node& conv);
 
 struct WinogradForm {
-  int patch_size;     ///< The m of F(m x m, r x r).
-  int late_axes = 0;  ///< Along so many, the weights are transformed during the run, and so are stored smaller.
-  double cycles = 0;  ///< An estimate.
+  int patch_size;         ///< The m of F(m x m, r x r).
+  int run_time_axes = 0;  ///< The number of the filter's axes that are transformed at run time, not when packing.
+  double cycles = 0;      ///< The cost model's estimate.
 };
-/// Those that can compute a convolution, the fastest first.
+/// The forms of Winograd's algorithm that can compute a convolution, the fastest first.
 std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options);
 std::string generate_winograd(Kernel& kernel, const WinogradForm& form);
 

@@ -1,4 +1,5 @@
-// The result is seen as rows and columns, with vectors along the columns.
+// The generator for any group: plain loops around its tensor expressions. It sees the result as rows and columns, with
+// vectors along the columns.
 #include "compiler/kernels/evaluator.h"
 #include "compiler/kernels/generators.h"
 #include "ir/graph/op.h"
@@ -6,7 +7,7 @@
 namespace planish::kernels {
 namespace {
 
-/// Up to here, copying elements one by one beats gathering them.
+/// For rows up to this length, copying elements one by one is faster than a vector gather.
 constexpr std::int64_t kLongestUnrolledRow = 16;
 
 struct Traversal {

@@ -24,7 +24,7 @@ Expr shift_for_reciprocal(const Expr& divisor) {
                       loop::select(loop::less(loop::real(0x1p100), size), loop::real(0x1p-64), loop::real(1)));
 }
 
-bool is_dear(Value value) { return value.node().op->name == "math" || value.node().op->name == "div"; }
+bool is_expensive(Value value) { return value.node().op->name == "math" || value.node().op->name == "div"; }
 
 }  // namespace
 
@@ -38,7 +38,7 @@ Shape RowProgram::index_of(Value value, const Dim& column) {
   return index;
 }
 
-/// Adds what reading `value` would compute.
+/// Adds to `cone` the values that reading `value` would compute.
 void RowProgram::collect(Value value, Cone& cone) const {
   if (!kernel_.computes(value) || at_hand_.contains(value) || !cone.insert(value).second) return;
   for (const Value input : value.node().inputs) collect(input, cone);
@@ -52,7 +52,7 @@ std::map<Value, Expr> RowProgram::choose_kept(const Node& reduction, const Cone&
       if (!cone.contains(input) || kept.contains(input)) continue;
       Cone own;
       collect(input, own);
-      if (own.size() > 1 || is_dear(input)) kept[input] = kernel_.scratch(input.dim(-1), worker_, input.dtype());
+      if (own.size() > 1 || is_expensive(input)) kept[input] = kernel_.scratch(input.dim(-1), worker_, input.dtype());
     }
   }
   return kept;
@@ -61,7 +61,7 @@ std::map<Value, Expr> RowProgram::choose_kept(const Node& reduction, const Cone&
 int RowProgram::width_for(Value value) const {
   Cone cone;
   collect(value, cone);
-  const int widest = std::ranges::any_of(cone, is_dear) ? 2 * kernel_.lanes() : 4 * kernel_.lanes();
+  const int widest = std::ranges::any_of(cone, is_expensive) ? 2 * kernel_.lanes() : 4 * kernel_.lanes();
   return std::min(widest, reduction_width(kernel_, value.dim(-1)));
 }
 
@@ -100,7 +100,7 @@ void RowProgram::compute(Value result, const Store& store) {
   loop::Builder& builder = kernel_.builder();
   const auto outer_substitutes = kernel_.substitutes;
   for (const auto& [value, substitute] : outer_substitutes) at_hand_.insert(value);
-  // Outside the passes, where all can see them.
+  // The row's indices are defined outside the passes, so that every pass can use them.
   for (const Node* node : kernel_.group().row_wise) {
     index_of(node->output(), 0);
     if (node->op->kind == OpKind::view || node->op->kind == OpKind::reduction) index_of(node->inputs[0], 0);

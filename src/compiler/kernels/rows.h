@@ -4,8 +4,8 @@
 
 namespace planish::kernels {
 
-/// Computes a kernel's row-wise nodes: one pass over the row for each reduction, and one for the result. What is dear
-/// to compute and needed again waits in a row of scratch memory.
+/// Computes a kernel's row-wise nodes: one pass over the row for each reduction, and one for the result. A value that
+/// is expensive to compute and needed again is kept in a row of scratch memory.
 class RowProgram {
  public:
   using Store = std::function<void(Evaluator&, const Shape& index, const loop::Expr& values)>;
@@ -15,7 +15,7 @@ class RowProgram {
 
   virtual ~RowProgram() = default;
 
-  /// Leaves out the nodes after `result`.
+  /// Computes one row of `result`, and hands it to `store`. The nodes after `result` are left out.
   void compute(graph::Value result, const Store& store);
 
  protected:

@@ -14,7 +14,7 @@ constexpr double kLargestFactor = 0x1p32;
 /// Adding a larger number may be the model's way of rounding, as in (x + 2^23) - 2^23, which folding would undo.
 constexpr double kLargestBias = 0x1p10;
 
-/// product + bias, where nothing else reads either, so they are ours to change.
+/// A matmul or a convolution plus a bias. Nothing else reads either, so the pass may change them.
 struct Affine {
   Value product;
   Value bias;  ///< May be absent.
@@ -31,7 +31,8 @@ bool is_per_channel(Value operand, Value of) {
          (operand.dim(-1) == 1 || operand.dim(-1) == of.dim(-1));
 }
 
-/// `x` for a rewrite that needs its magnitudes to be at most `limit`. No value if they are not.
+/// Returns `x` with a check that its magnitudes are at most `limit`, which `pack` repeats. Returns no value if they are
+/// not.
 Value at_most(Value x, double limit) {
   return ops::is_within(x, -limit, limit) ? ops::bounded(x, -limit, limit) : Value();
 }

@@ -8,7 +8,7 @@ using namespace graph;
 
 namespace {
 
-/// Whether the last bit of an operand can change the result by a whole step.
+/// Whether the last bit of an operand can change the result by much more than its own last bit.
 bool decides(const Node& node) {
   if (node.inputs.empty() || !is_float(node.inputs[0].dtype())) return false;
   return !is_float(node.types[0].dtype) || is_half(node.types[0].dtype) || ops::is_function(node, "floor") ||

@@ -5,7 +5,7 @@
 
 namespace planish::passes {
 
-/// How a product of f16 or bf16 takes its operands. Its sums are f32 in each case.
+/// How a matmul or a convolution of f16 or bf16 takes its operands. Its accumulators are f32 in each case.
 enum class HalfOperands : std::uint8_t {
   widened,
   kept_if_exact,  ///< As they are if neither has more precision than its type.
@@ -16,9 +16,9 @@ enum class HalfOperands : std::uint8_t {
 graph::GraphPtr widen_half_floats(const graph::Graph& graph,
                                   const std::function<HalfOperands(const graph::Node&)>& operands_of);
 
-/// Where free sizes alone lead to a decision, such as a position's bucket, or to another function, computes each
-/// function and sum on the way in f64 and rounds it, as folding does when the sizes are fixed. Their last bit matters
-/// there.
+/// Makes a model with free sizes round as it does when they are fixed and its constants are folded. Functions and
+/// reductions that depend only on sizes are computed in f64 and then rounded, wherever their last bit matters: before a
+/// floor or a comparison, as for a position's bucket, or before another function.
 graph::GraphPtr match_folding(const graph::Graph& graph);
 
 /// Gives the logarithm in a spelled-out LogSoftmax the accuracy that the operator has.
@@ -32,12 +32,12 @@ graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_byte_dot
 /// latter round differently as integers, and stay as they are unless the pass `takes_floats`.
 graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool takes_floats);
 
-/// Turns a picture's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels, which Winograd can do.
-/// The new node is marked "folded": the zeros that fill its filter to 8x8 must not multiply a NaN or an infinity.
+/// Turns an image's 7x7 convolution of stride 2 into a 4x4 one over squares of four pixels (space-to-depth), which
+/// Winograd's algorithm can compute. The new node has kFoldedStrideAttr.
 graph::GraphPtr fold_strides(const graph::Graph& graph);
 
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
-/// would cost them more than its products do.
+/// would cost them more than their multiplications do.
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
 
 /// Moves transpositions towards the outputs, where most cancel. Convolutions want channels last and files have them

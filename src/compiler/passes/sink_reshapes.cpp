@@ -14,7 +14,8 @@ bool hides_computed(Value value) {
   return kind == OpKind::elementwise || kind == OpKind::contraction;
 }
 
-/// `operand` of a node with the shape `after`, for the same node with the shape `before`. No value if that would cost.
+/// Reshapes an operand of a node whose result has the shape `after`, for the same node with the shape `before`. Returns
+/// no value if that would need a copy.
 Value reshaped_operand(Value operand, const Shape& before, const Shape& after) {
   const Dim count = product(operand.shape());
   if (count == 1) return ops::reshape(operand, Shape(before.size(), 1));

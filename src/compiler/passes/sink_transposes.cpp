@@ -22,8 +22,8 @@ Transposed look_through(Value value) {
   return {value.node().inputs[0], value.node().get(ops::kOrderAttr)};
 }
 
-/// The nodes that are a product or come after one.
-std::set<const Node*> after_products(const Graph& graph) {
+/// The nodes that are a contraction or depend on one.
+std::set<const Node*> after_contractions(const Graph& graph) {
   std::set<const Node*> nodes;
   for (const Node& node : graph.nodes()) {
     const auto is_after = [&](Value input) { return nodes.contains(&input.node()); };
@@ -32,13 +32,13 @@ std::set<const Node*> after_products(const Graph& graph) {
   return nodes;
 }
 
-/// The layout of the largest operand, which is the dearest to move. Among equals, one that comes from a product wins,
-/// since the next product will want the same, and then a transposed one.
-Order leading_order(const Node& old, const std::vector<Value>& inputs, const std::set<const Node*>& from_products) {
+/// The layout of the largest operand, which is the most expensive to move. Among equals, one that comes from a
+/// contraction wins, since the next contraction will want the same, and then a transposed one.
+Order leading_order(const Node& old, const std::vector<Value>& inputs, const std::set<const Node*>& from_contractions) {
   const auto weight = [&](std::int64_t i) {
     const Value value = inputs[i];
     return std::tuple(value.rank(), value.stage(), value.graph().typical(product(value.shape())),
-                      from_products.contains(&old.inputs[i].node()), value.is(ops::kTranspose));
+                      from_contractions.contains(&old.inputs[i].node()), value.is(ops::kTranspose));
   };
   return look_through(inputs[std::ranges::max(identity_order(static_cast<int>(inputs.size())), {}, weight)]).order;
 }
@@ -70,7 +70,7 @@ Order axes_where(const Shape& shape, bool unit) {
   return axes;
 }
 
-/// As many groups as can be proved. Axes of extent 1 are in none.
+/// Matches the axes of a reshape in groups that are as small as can be proved. Axes of extent 1 are in none.
 std::vector<AxisGroup> match_axes(const Graph& graph, const Shape& from, const Shape& to) {
   const Order from_axes = axes_where(from, false);
   const Order to_axes = axes_where(to, false);
@@ -113,13 +113,14 @@ Value sink_through_reshape(Value input, const Shape& shape) {
 
 GraphPtr sink_transposes(const Graph& graph) {
   const Uses uses(graph);
-  const std::set<const Node*> from_products = after_products(graph);
+  const std::set<const Node*> from_contractions = after_contractions(graph);
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get(ops::kOrderAttr));
     // A concat that is an output, as a cache is, would be copied a second time.
     if (old.stage != Stage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
     if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);
-    return old.op->treats_axes_alike ? sink_through(old, inputs, leading_order(old, inputs, from_products)) : Value();
+    return old.op->treats_axes_alike ? sink_through(old, inputs, leading_order(old, inputs, from_contractions))
+                                     : Value();
   });
 }
 

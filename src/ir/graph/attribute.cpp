@@ -7,7 +7,7 @@
 
 namespace planish::graph {
 
-Attributes::Entry::Entry(const char* spelled, AttributeValue given)
+Attributes::KeyedValue::KeyedValue(const char* spelled, AttributeValue given)
     : name(spelled), value(std::move(given)) {}  // TRANSITIONAL
 
 Attributes::Attributes() = default;
@@ -17,8 +17,8 @@ Attributes& Attributes::operator=(const Attributes& other) = default;
 Attributes& Attributes::operator=(Attributes&& other) noexcept = default;
 Attributes::~Attributes() = default;
 
-Attributes::Attributes(std::initializer_list<Entry> entries) {
-  for (const Entry& entry : entries) store(entry);
+Attributes::Attributes(std::initializer_list<KeyedValue> entries) {
+  for (const KeyedValue& entry : entries) store(entry);
 }
 
 Attributes Attributes::from_stored(Stored stored) {
@@ -40,6 +40,6 @@ const AttributeValue& Attributes::find(std::string_view name) const {
   return found->second;
 }
 
-void Attributes::store(const Entry& entry) { stored_.insert_or_assign(std::string(entry.name), entry.value); }
+void Attributes::store(const KeyedValue& entry) { stored_.insert_or_assign(std::string(entry.name), entry.value); }
 
 }  // namespace planish::graph

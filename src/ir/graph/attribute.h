@@ -56,10 +56,10 @@ struct AttributeKey {
 
 class Attributes {
  public:
-  struct Entry {
+  struct KeyedValue {
     template <class T>
-    Entry(AttributeKey<T> key, std::type_identity_t<T> given) : name(key.name), value(encode(std::move(given))) {}
-    Entry(const char* spelled, AttributeValue given);  // TRANSITIONAL
+    KeyedValue(AttributeKey<T> key, std::type_identity_t<T> given) : name(key.name), value(encode(std::move(given))) {}
+    KeyedValue(const char* spelled, AttributeValue given);  // TRANSITIONAL
 
     std::string_view name;
     AttributeValue value;
@@ -67,7 +67,7 @@ class Attributes {
   using Stored = std::map<std::string, AttributeValue, std::less<>>;
 
   Attributes();
-  Attributes(std::initializer_list<Entry> entries);
+  Attributes(std::initializer_list<KeyedValue> entries);
   /// From attributes that a file spells by name.
   static Attributes from_stored(Stored stored);
   // Out of line, since copying a variant is slow to compile.
@@ -129,7 +129,7 @@ class Attributes {
   }
   static std::size_t position_of(const std::string& name, std::span<const std::string_view> names);
   const AttributeValue& find(std::string_view name) const;
-  void store(const Entry& entry);
+  void store(const KeyedValue& entry);
 
   Stored stored_;
 };

@@ -24,7 +24,8 @@ constexpr graph::AttributeKey<std::string> kIterationAttr{"iteration"};
 /// The size that counts the iterations of a loop whose body may stop it.
 constexpr graph::AttributeKey<std::string> kIterationCountAttr{"conditional"};
 
-/// The one integer in `x` as a size, clamped to `range`. It is a late size unless it follows from the known ones.
+/// Returns the one integer in `x` as a size, clamped to `range`. That is a data-dependent size unless it follows from
+/// the known sizes.
 Dim measure(Value x, Interval range = {0, kLargestSize});
 /// Fails the run with `message` unless every element is true.
 void check(Value holds, const std::string& message);
@@ -39,7 +40,8 @@ class Region {
   explicit Region(const Graph& outer) : graph_(outer.new_region()) {}
 
   Graph& graph() const { return *graph_; }
-  /// A value of the outer graph, for use in this one. What needs no run is copied, so that it still needs none.
+  /// Makes a value of the outer graph usable in this one. A value that is known before the run is copied in, so that it
+  /// still is; any other becomes an input.
   Value operator()(Value outer);
 
   /// The outer values that became inputs, which follow any others.
@@ -65,7 +67,8 @@ struct Iteration {
   Values stacked = {};  ///< Each has one shape in all iterations, and comes back with a new first axis.
   Value proceed = {};   ///< A bool that says whether another may follow.
 };
-/// It may be called several times, until the sizes that change between iterations are found.
+/// Builds one iteration. `repeat` may call it several times, until it has found the sizes that change between
+/// iterations.
 using LoopBody = std::function<Iteration(Region& region, const Dim& number, const Values& carried)>;
 
 /// Runs `body` at most `limit` times. Returns the last carried values, then the stacked ones.
@@ -74,8 +77,8 @@ using LoopBody = std::function<Iteration(Region& region, const Dim& number, cons
 /// stacked ones and, if the node has kIterationCountAttr, whether to proceed.
 Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopBody& body);
 
-/// What a branch's or a loop's node defines, given the types that one of its regions returns for the results from
-/// `first` on: each size with its value. The axes that the results have in front are passed over.
+/// The values of the sizes that a branch or a loop defines, read from the shapes of `returned`: what one of its regions
+/// gives for the results from `first` on. The leading axis of a stacked result is skipped.
 std::vector<std::pair<std::string, Dim>> size_assignments(const graph::Node& node, const Values& returned,
                                                           int first = 0);
 

@@ -26,7 +26,8 @@ Stage stage_of(const Node& node) {
   return stage;
 }
 
-/// Text that only nodes with the same results share. Empty for those that are too dear or impossible to compare.
+/// A key that two nodes share only if their results are the same. It is empty for a node that is expensive or
+/// impossible to compare.
 std::string definition_of(const Node& node) {
   constexpr std::int64_t kMostCompared = 8;
   if (!node.regions.empty() || node.op == &ops::kInput) return {};

@@ -63,7 +63,7 @@ struct Node {
   const OpDef* op = nullptr;
   std::vector<Value> inputs;
   Attributes attributes;
-  /// The bodies of control flow. They see only their own inputs, and the sizes.
+  /// The bodies of a branch, a loop or bands. A region sees only its own inputs, and the sizes.
   std::vector<std::shared_ptr<Graph>> regions;
 
   // Filled in by Graph::add.
@@ -130,13 +130,15 @@ class Graph {
   void require_at_most(const Dim& a, const Dim& b, const std::string& message);
   void require_equal(const Dim& a, const Dim& b, const std::string& message);
 
-  /// Whether they are equal in every run that meets the requirements, as far as one requirement shows.
+  /// Whether `a` and `b` are equal in every run that meets the requirements. Only single requirements are consulted,
+  /// not what several imply together.
   bool are_equal(const Dim& a, const Dim& b) const;
   bool are_equal(const Shape& a, const Shape& b) const;
 
-  /// A size that the session gives a value.
+  /// Declares a size that gets its value from the session, not from the shape of an input.
   void declare_size(const std::string& name, std::int64_t typical) { sizes_->typical.try_emplace(name, typical); }
-  /// A size that a node will define during the run, since the inputs' shapes do not decide it.
+  /// Makes a data-dependent size: one that a node will define during the run, since the inputs' shapes do not decide
+  /// it.
   Dim new_late_size(const std::string& hint, Interval range = {});
   bool is_late(const Dim& size) const;
 
@@ -155,7 +157,7 @@ class Graph {
   std::unique_ptr<Graph> new_region() const;
   bool is_region() const { return is_region_; }
 
-  /// Given to the nodes that are added from now on.
+  /// The label for the nodes that are added from now on.
   std::string label;
   std::vector<Fold> folds;
 
@@ -170,7 +172,7 @@ class Graph {
   std::vector<NamedValue> inputs_;
   std::vector<NamedValue> outputs_;
   std::vector<Requirement> requirements_;
-  std::set<std::string> required_;  ///< The same, as text.
+  std::set<std::string> required_;  ///< The requirements as text, to find duplicates.
   std::shared_ptr<Sizes> sizes_ = std::make_shared<Sizes>();
   bool is_region_ = false;
 };
@@ -189,14 +191,15 @@ inline std::strong_ordering Value::operator<=>(const Value& other) const {
 std::vector<const Node*> ancestors(const std::vector<Value>& roots);
 /// The nodes that define sizes or commit state, and what they and the outputs depend on.
 std::vector<const Node*> live_nodes(const Graph& graph);
-/// The requirements by the node after which they can be checked. Under null are those that need none.
+/// Groups the requirements by the node after which they can be checked. The key null has those that the shapes of the
+/// inputs decide.
 std::map<const Node*, std::vector<Requirement>> schedule_requirements(const Graph& graph);
 
 /// Who reads each value.
 class Uses {
  public:
   explicit Uses(const Graph& graph);
-  /// Live nodes, once for each operand.
+  /// The live nodes that read `value`, each once for every operand that it is.
   const std::vector<const Node*>& users(Value value) const;
   bool is_output(Value value) const { return outputs_.contains(value); }
   bool has_one_use(Value value) const { return users(value).size() == 1 && !is_output(value); }

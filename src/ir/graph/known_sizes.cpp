@@ -144,7 +144,7 @@ class Tracker {
       try {
         if (operands.size() == positions.size()) result[i] = node.op->on_sizes(operands);
       } catch (const UserError&) {
-        result[i].reset();  // It overflows, so it is left to the run, where it wraps.
+        result[i].reset();  // The element overflows, so it is left to the run, where it wraps.
       }
     }
     return result;

@@ -14,7 +14,7 @@ enum class OpKind : std::uint8_t {
   view,         ///< Each element is some element of its input, so it costs only index arithmetic.
   elementwise,  ///< Each element comes from the same position of its inputs, which broadcast along extents of 1.
   map,          ///< Each element is cheap, and reads its inputs elsewhere.
-  lookup,       ///< The same, but at positions that are data, so its inputs must be in memory.
+  lookup,       ///< Like a map, but it reads at positions that are data, so its inputs must be in memory.
   reduction,    ///< Each element reads many. Its input may be computed on the way.
   contraction,  ///< Reads each input element many times, so its inputs must be in memory.
   concat,       ///< Its inputs are placed side by side.
@@ -38,9 +38,9 @@ class Elements {
   virtual loop::Expr read(Value value, const Shape& index) = 0;
   /// `otherwise` where the index is out of range.
   virtual loop::Expr read_or(Value value, const Shape& index, const loop::Expr& otherwise) = 0;
-  /// An index as a number.
+  /// Turns an index into an i64 value.
   virtual loop::Expr number(const Dim& index) = 0;
-  /// An i64 that is known to be in range, as an index.
+  /// Turns an i64 value that is known to be in range into an index.
   virtual Dim index(const loop::Expr& number) = 0;
   /// Combines `term` over every index of `extents`, in any order.
   virtual loop::Expr reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) = 0;
@@ -64,7 +64,7 @@ struct OpDef {
   std::string_view name;
   OpKind kind;
   Stage earliest_stage = Stage::constant;
-  /// It commutes with transposition, once its lists of sizes are permuted and its kAxisAttr is renumbered.
+  /// The primitive commutes with transposition, once its lists of sizes are permuted and its kAxisAttr is renumbered.
   bool treats_axes_alike = false;
 
   std::vector<TensorType> (*infer)(const Node&) = nullptr;
@@ -72,7 +72,7 @@ struct OpDef {
   std::vector<Tensor> (*reference)(const ReferenceCall&) = nullptr;
   /// For a view: where in the input an element is.
   Shape (*source_index)(const Node&, const Shape& index) = nullptr;
-  /// For what computes: the tensor expression.
+  /// For a primitive that computes: its tensor expression, which is one element of the result as loop IR.
   loop::Expr (*element)(const Node&, Elements&, const Shape& index) = nullptr;
   /// For integer arithmetic that can be done on symbolic sizes.
   std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;

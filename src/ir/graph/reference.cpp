@@ -7,14 +7,14 @@
 namespace planish::graph {
 namespace {
 
-struct Axis {
+struct CopiedAxis {
   std::int64_t extent;
   std::int64_t from;  ///< Strides, in bytes.
   std::int64_t to;
 };
 
 template <std::size_t kBytes>
-void copy_plane(Axis rows, Axis columns, const std::byte* from, std::byte* to) {
+void copy_plane(CopiedAxis rows, CopiedAxis columns, const std::byte* from, std::byte* to) {
   if (columns.from == kBytes && columns.to == kBytes) {
     for (std::int64_t row = 0; row < rows.extent; ++row) {
       std::memcpy(to + row * rows.to, from + row * rows.from, columns.extent * kBytes);
@@ -33,7 +33,7 @@ void copy_plane(Axis rows, Axis columns, const std::byte* from, std::byte* to) {
   }
 }
 
-void copy_axes(std::span<const Axis> axes, int bytes, const std::byte* from, std::byte* to) {
+void copy_axes(std::span<const CopiedAxis> axes, int bytes, const std::byte* from, std::byte* to) {
   if (axes.size() > 2) {
     for (std::int64_t i = 0; i < axes[0].extent; ++i) {
       copy_axes(axes.subspan(1), bytes, from + i * axes[0].from, to + i * axes[0].to);
@@ -74,10 +74,10 @@ void copy_elements(const Extents& shape, const Tensor& from, const Strided& sour
   PLANISH_CHECK(from.dtype() == to.dtype());
   if (element_count(shape) == 0) return;
   const std::int64_t bytes = size_of(from.dtype());
-  std::vector<Axis> axes;
+  std::vector<CopiedAxis> axes;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 1) continue;
-    const Axis axis{shape[i], source.strides[i] * bytes, target.strides[i] * bytes};
+    const CopiedAxis axis{shape[i], source.strides[i] * bytes, target.strides[i] * bytes};
     if (!axes.empty() && axes.back().from == axis.from * axis.extent && axes.back().to == axis.to * axis.extent) {
       axes.back() = {axes.back().extent * axis.extent, axis.from, axis.to};
     } else {
@@ -86,8 +86,9 @@ void copy_elements(const Extents& shape, const Tensor& from, const Strided& sour
   }
   while (axes.size() < 2) axes.insert(axes.begin(), {1, 0, 0});
   // The rows of the innermost plane are the axis along which the source is nearest to contiguous.
-  const auto rows = std::min_element(axes.begin(), axes.end() - 1,
-                                     [](const Axis& a, const Axis& b) { return std::abs(a.from) < std::abs(b.from); });
+  const auto rows = std::min_element(axes.begin(), axes.end() - 1, [](const CopiedAxis& a, const CopiedAxis& b) {
+    return std::abs(a.from) < std::abs(b.from);
+  });
   if (axes.back().from != bytes) std::rotate(rows, rows + 1, axes.end() - 1);
   copy_axes(axes, static_cast<int>(bytes), from.buffer().data() + source.offset * bytes,
             to.mutable_data() + target.offset * bytes);

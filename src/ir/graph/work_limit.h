@@ -7,14 +7,15 @@
 
 namespace planish::graph {
 
-/// Whether it is too long to work with. Sizes share their parts, so each step of arithmetic can double one in print.
+/// Whether the formula of a size is too long to work with. Sizes share their parts, so each operation can double its
+/// printed length.
 bool is_intricate(const Dim& size);
 
-/// While it lasts, building graphs on this thread throws UserError for work that is out of all proportion to a model's
-/// file. A few bytes can otherwise ask for any number of nodes, or for a constant of any size.
+/// Limits the work of building graphs on this thread, for as long as the object lives. Past the limit, they throw
+/// UserError. A few bytes of a model could otherwise ask for any number of nodes, or for a constant of any size.
 class WorkLimit {
  public:
-  /// It is no looser than one that is in force already.
+  /// A limit that is already in force still holds.
   WorkLimit(std::int64_t most_nodes, std::int64_t most_elements);
   WorkLimit(const WorkLimit&) = delete;
   WorkLimit& operator=(const WorkLimit&) = delete;
@@ -23,9 +24,9 @@ class WorkLimit {
   // Without a limit, these do nothing.
   static void count_node();
   static void check_extents(const TensorType& type);
-  /// For a tensor that is about to be made from nothing.
+  /// Checks a tensor that is about to be made from nothing.
   static void check_elements(const Extents& shape);
-  /// For nodes that are about to be computed. Those that have large weights among them may be larger.
+  /// Checks nodes that are about to be computed. The limit is higher if large weights are among them.
   static void check_computation(const std::vector<const Node*>& nodes);
 
  private:

@@ -18,7 +18,7 @@ class Builder {
 
   /// Evaluates `value` once, here.
   Expr let(const Expr& value, std::string_view hint = "t");
-  /// The same for an index. The result keeps the range but hides the arithmetic.
+  /// Evaluates an index once, here. The result is a new symbol with the same bounds.
   Dim let_index(const Dim& value, std::string_view hint = "i");
   /// Defines a name that the caller chose.
   void define(const std::string& name, const Expr& value);

@@ -35,7 +35,7 @@ struct Prefetch {
   bool into_l1 = false;
 };
 
-/// No load or store is moved across it. It costs no instruction.
+/// A compiler fence: no load or store is moved across it. It costs no instruction.
 struct Fence {};
 
 /// Who runs the iterations of a loop.
@@ -80,14 +80,15 @@ struct Launch {
   Block body;
 };
 
-/// Every thread of a block must reach it. After it, each sees what the others stored to the block's arrays.
+/// A barrier, which every thread of a block must reach. After it, each sees what the others stored to the block's
+/// arrays.
 struct Barrier {
   bool covers_all_memory = false;
 };
 
-/// 32 consecutive threads together add a 16x16 by 16x8 product of f16 or bf16 to sums of f32, on tensor cores.
-/// Thread 4g + t holds rows g and g + 8 of the left and of the sums, and column g of the right. Each u32 is two
-/// numbers, from depth 2t or 2t + 8.
+/// A warp of 32 threads adds a 16x16 by 16x8 matrix product of f16 or bf16 to f32 accumulators, on tensor cores. Thread
+/// 4g + t holds rows g and g + 8 of the left operand and of the accumulators, and column g of the right. Each u32 holds
+/// two numbers that are consecutive in K, from 2t or from 2t + 8.
 struct WarpProduct {
   DType dtype;
   std::vector<Expr> sums;   ///< Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
@@ -120,7 +121,7 @@ struct Reference {
 /// The address of a terminated copy of the text.
 struct Text {
   std::string text;
-  bool is_code = false;  ///< For a GPU. It is aligned, and not printed.
+  bool is_code = false;  ///< Code for a GPU, which is aligned and not printed.
 };
 using Word = std::variant<std::int64_t, Reference, Text>;
 

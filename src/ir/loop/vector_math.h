@@ -6,9 +6,9 @@ namespace planish::loop {
 
 /// e to the `x`. For f32 it stays in vector registers, and keeps NaN, infinity and subnormal results.
 Expr exp(Builder& builder, const Expr& x);
-/// The same in fewer steps, where `times_power_of_two` applies.
+/// exp in fewer instructions, on a target that has `times_power_of_two`.
 Expr exp_by_scaling(Builder& builder, const Expr& x);
-/// The same in fewer steps, where `x` is f32 and not above zero.
+/// exp in fewer instructions, for an f32 `x` that is not above zero.
 Expr exp_of_non_positive(Builder& builder, const Expr& x);
 
 /// 2 to the `x`, which is f32 and not positive. What would be too small to matter in a softmax is 0, so no sum that it

@@ -10,7 +10,7 @@ namespace {
 class ScopeChecker {
  public:
   void define(const std::string& name, Type type, bool is_mutable = false) {
-    if (!variables_.emplace(name, Variable{type, is_mutable, threaded_depth_}).second) {
+    if (!variables_.emplace(name, ScopedVariable{type, is_mutable, threaded_depth_}).second) {
       throw InternalError("'{}' is defined twice", name);
     }
     defined_.push_back(name);
@@ -25,7 +25,7 @@ class ScopeChecker {
   std::set<std::string> undefined;
 
  private:
-  struct Variable {
+  struct ScopedVariable {
     Type type;
     bool is_mutable;
     int threaded_depth;
@@ -127,7 +127,7 @@ class ScopeChecker {
     PLANISH_CHECK(threaded_depth_ == 0 && exit.status.type() == Type{DType::i64});
   }
 
-  std::unordered_map<std::string, Variable> variables_;
+  std::unordered_map<std::string, ScopedVariable> variables_;
   std::vector<std::string> defined_;
   int threaded_depth_ = 0;
 };

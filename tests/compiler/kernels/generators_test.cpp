@@ -44,7 +44,7 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
                                       kTolerance, {"F(4x4),"}));
   EXPECT_TRUE(agrees_with_interpreter(made,
                                       forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4_from_1d)}),
-                                      kTolerance, {"F(4x4) from lines"}));
+                                      kTolerance, {"F(4x4) from 1D"}));
   kernels::Options small = options();
   small.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));

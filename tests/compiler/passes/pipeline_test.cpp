@@ -82,7 +82,7 @@ TEST(Passes, EachHasAFileOfTests) {
       ++tests_in[std::filesystem::path(suite.GetTestInfo(j)->file()).filename()];
   }
   std::vector<std::string> names{"fusion", "row_fusion"};
-  for (const compiler::Pass& pass : compiler::all_passes()) names.emplace_back(pass.name);
+  for (const compiler::PipelinePass& pass : compiler::all_passes()) names.emplace_back(pass.name);
   for (const std::string& name : names) {
     EXPECT_GE(tests_in[name + "_test.cpp"], 2)
         << "tests/compiler/passes/" << name << "_test.cpp needs a graph that is rewritten, and one that must not be";

@@ -40,7 +40,7 @@ TEST(Attributes, ComeBackWithTheTypeOfTheirKey) {
   EXPECT_FALSE(attributes.has(kAxisAttr));
   EXPECT_THROW(attributes.get(kAxisAttr), InternalError);
   EXPECT_THROW(Attributes::from_stored({{"kind", "median"}}).get(kReductionAttr), UserError);
-  static_assert(!std::is_constructible_v<Attributes::Entry, decltype(kWindowAttr), double>);
+  static_assert(!std::is_constructible_v<Attributes::KeyedValue, decltype(kWindowAttr), double>);
 }
 
 TEST(Graph, KnowsWhenEachValueCanBeComputed) {

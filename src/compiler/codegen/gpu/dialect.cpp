@@ -60,7 +60,8 @@ typedef double f64;
     .barriers = {"barrier(CLK_LOCAL_MEM_FENCE);", "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"},
 };
 
-// Its two functions divide out the rounding of 1 + x, which leaves a few ulps.
+// Metal lacks log1p and expm1. The prelude's versions divide out the rounding of 1 + x, which leaves an error of a few
+// ulps.
 constexpr Dialect kMetal{
     .extension = "metal",
     .prelude = R"(#include <metal_stdlib>

@@ -7,7 +7,7 @@
 
 namespace planish::codegen {
 
-/// How one GPU language spells what they all have.
+/// How one GPU language spells the constructs that CUDA, OpenCL and Metal have in common.
 struct Dialect {
   /// How a kernel takes each buffer: as a pointer, as that and an offset in bytes, or as a member of one struct.
   enum class Passing : std::uint8_t { pointers, offsets, structure };

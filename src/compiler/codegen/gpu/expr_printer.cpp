@@ -19,10 +19,10 @@ double magnitude(const Interval& range) {
   return std::max(std::abs(static_cast<double>(range.low)), std::abs(static_cast<double>(range.high)));
 }
 
-std::string_view index_type(bool narrow) { return narrow ? "i32" : "i64"; }
+std::string_view index_type(bool in_32_bits) { return in_32_bits ? "i32" : "i64"; }
 
-std::string between_widths(const std::string& text, bool is_narrow, bool narrow) {
-  return is_narrow == narrow ? text : fmt::format("({}){}", index_type(narrow), text);
+std::string between_widths(const std::string& text, bool is_32_bit, bool in_32_bits) {
+  return is_32_bit == in_32_bits ? text : fmt::format("({}){}", index_type(in_32_bits), text);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ std::string ExprPrinter::fresh_name(std::string_view hint) {
 std::string ExprPrinter::type_name(DType dtype) {
   uses_doubles |= dtype == DType::f64;
   if (dtype == DType::boolean) return "bool";
-  // These are only moved, or taken apart as bits.
+  // Halves are only moved, or taken apart as bits.
   if (is_half(dtype)) return "u16";
   if (dtype == DType::c64) return "u64";
   PLANISH_CHECK(is_integer(dtype) || dtype == DType::f32 || dtype == DType::f64);
@@ -52,7 +52,7 @@ std::string ExprPrinter::named(std::string_view type, const std::string& text) {
   return name;
 }
 
-bool ExprPrinter::is_narrow(const Dim& value) {
+bool ExprPrinter::is_32_bit(const Dim& value) {
   double total = std::abs(static_cast<double>(value.constant_term()));
   for (const Dim::Term& term : value.terms()) {
     double size = std::abs(static_cast<double>(term.coefficient));
@@ -62,39 +62,40 @@ bool ExprPrinter::is_narrow(const Dim& value) {
   return total < INT32_MAX;
 }
 
-std::string ExprPrinter::atom(const Dim::Atom& part, bool narrow) {
+std::string ExprPrinter::atom(const Dim::Atom& part, bool in_32_bits) {
   using Kind = Dim::Atom::Kind;
   if (part.kind == Kind::symbol) {
-    const Variable& variable = variables.at(part.name);
-    return between_widths(variable.lanes.at(0), variable.is_narrow, narrow);
+    const PrintedVariable& variable = variables.at(part.name);
+    return between_widths(variable.lanes.at(0), variable.is_32_bit, in_32_bits);
   }
-  // Rounding down adds the divisor.
-  const bool own = is_narrow(part.left) && is_narrow(part.right) && is_narrow(part.left - part.right);
+  // Floor division subtracts the divisor from a negative dividend, so that difference must fit too.
+  const bool own = is_32_bit(part.left) && is_32_bit(part.right) && is_32_bit(part.left - part.right);
   const std::string_view type = index_type(own);
   std::string left = index_as(part.left, own);
   std::string right = index_as(part.right, own);
   if (part.kind == Kind::select)
-    return between_widths(fmt::format("({} >= 0 ? {} : {})", index(part.condition.slack()), left, right), own, narrow);
+    return between_widths(fmt::format("({} >= 0 ? {} : {})", index(part.condition.slack()), left, right), own,
+                          in_32_bits);
   if (part.kind != Kind::quotient) {
     left = named(type, left);
     right = named(type, right);
     return between_widths(fmt::format("({0} {2} {1} ? {0} : {1})", left, right, part.kind == Kind::minimum ? '<' : '>'),
-                          own, narrow);
+                          own, in_32_bits);
   }
   // A divisor is positive only where the result is used, and a CPU that runs this would trap on zero.
   if (part.right.bounds().low < 1) right = named(type, fmt::format("({0} > 0 ? {0} : 1)", named(type, right)));
   if (part.left.bounds().low >= 0)
-    return fmt::format("({3})(({0}){1} / ({0}){2})", own ? "u32" : "u64", left, right, index_type(narrow));
+    return fmt::format("({3})(({0}){1} / ({0}){2})", own ? "u32" : "u64", left, right, index_type(in_32_bits));
   left = named(type, left);
-  return between_widths(fmt::format("(({0} < 0 ? {0} - {1} + 1 : {0}) / {1})", left, right), own, narrow);
+  return between_widths(fmt::format("(({0} < 0 ? {0} - {1} + 1 : {0}) / {1})", left, right), own, in_32_bits);
 }
 
-std::string ExprPrinter::index_as(const Dim& value, bool narrow) {
-  const auto number = [&](std::int64_t constant) { return literal(narrow ? DType::i32 : DType::i64, 0, constant); };
+std::string ExprPrinter::index_as(const Dim& value, bool in_32_bits) {
+  const auto number = [&](std::int64_t constant) { return literal(in_32_bits ? DType::i32 : DType::i64, 0, constant); };
   Texts terms;
   for (const Dim::Term& term : value.terms()) {
     Texts factors;
-    for (const Dim::Factor& factor : term.factors) factors.push_back(atom(*factor, narrow));
+    for (const Dim::Factor& factor : term.factors) factors.push_back(atom(*factor, in_32_bits));
     if (term.coefficient != 1) factors.push_back(number(term.coefficient));
     terms.push_back(join(factors, " * "));
   }
@@ -102,7 +103,7 @@ std::string ExprPrinter::index_as(const Dim& value, bool narrow) {
   return value.is_constant() || value.symbol_name() ? terms[0] : "(" + join(terms, " + ") + ")";
 }
 
-std::string ExprPrinter::index(const Dim& value) { return index_as(value, is_narrow(value)); }
+std::string ExprPrinter::index(const Dim& value) { return index_as(value, is_32_bit(value)); }
 
 std::string ExprPrinter::position(const Expr& number, int lane) {
   if (number->op == Op::index) return index(number->integer);
@@ -139,7 +140,7 @@ std::string ExprPrinter::function(std::string name, DType dtype, const Texts& ar
   return fmt::format("{}{}({})", name, dtype == DType::f32 ? dialect_.float_suffix : "", join(arguments));
 }
 
-/// The overflow of a signed integer would be undefined.
+/// Computes in unsigned integers, since the overflow of a signed one would be undefined.
 std::string ExprPrinter::wrapping(DType dtype, const std::string& a, std::string_view sign, const std::string& b) {
   if (is_float(dtype)) return fmt::format("({} {} {})", a, sign, b);
   return fmt::format("({0})(({1}){2} {3} ({1}){4})", type_name(dtype), size_of(dtype) == 8 ? "u64" : "u32", a, sign, b);
@@ -168,7 +169,7 @@ std::string ExprPrinter::convert(const Expr& expr, int lane) {
   const Expr& operand = expr->operands[0];
   const DType from = operand.type().element;
   const DType to = expr.type().element;
-  // So that a plain number in a kernel of f32 needs no f64.
+  // A literal is converted here, so that a kernel of f32 needs no f64.
   if (operand->op == Op::literal && is_float(from) && is_float(to))
     return literal(to, from == DType::f32 ? static_cast<float>(operand->real) : operand->real);
   const int bits = 8 * size_of(to);
@@ -250,11 +251,11 @@ std::string ExprPrinter::print(const Expr& expr, int lane) {
   const std::vector<Expr>& operands = expr->operands;
   if (expr.lanes() == 1) lane = 0;
   switch (expr->op) {
-    case Op::index: return between_widths(index(expr->integer), is_narrow(expr->integer), false);
+    case Op::index: return between_widths(index(expr->integer), is_32_bit(expr->integer), false);
     case Op::literal: return literal(dtype, expr->real, expr->integer.constant());
     case Op::variable: {
-      const Variable& variable = variables.at(expr->name);
-      return between_widths(variable.lanes.at(lane), variable.is_narrow, false);
+      const PrintedVariable& variable = variables.at(expr->name);
+      return between_widths(variable.lanes.at(lane), variable.is_32_bit, false);
     }
     case Op::splat: return print(operands[0]);
     case Op::ramp: return wrapping(dtype, print(operands[0]), "+", literal(dtype, 0, expr->integer.constant() * lane));

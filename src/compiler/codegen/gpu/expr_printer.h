@@ -10,9 +10,9 @@ namespace planish::codegen {
 /// Turns expressions into a dialect's text. A GPU's thread has no vectors, so each lane is printed alone.
 class ExprPrinter {
  public:
-  struct Variable {
+  struct PrintedVariable {
     std::vector<std::string> lanes;
-    bool is_narrow = false;  ///< An index that is held in 32 bits.
+    bool is_32_bit = false;  ///< An index that is held in 32 bits.
     std::string qualifiers;  ///< Of what a pointer points to.
   };
 
@@ -20,7 +20,7 @@ class ExprPrinter {
   ExprPrinter(const Dialect& dialect, std::function<void(const std::string&)> declare)
       : dialect_(dialect), declare_(std::move(declare)) {}
 
-  /// Has only letters of `hint`, and a number.
+  /// Returns a new name, made of the letters of `hint` and a number.
   std::string fresh_name(std::string_view hint);
   std::string type_name(DType dtype);
   std::string stored_type_name(DType dtype) { return type_name(dtype == DType::boolean ? DType::u8 : dtype); }
@@ -28,20 +28,20 @@ class ExprPrinter {
   std::string print(const loop::Expr& expr, int lane = 0);
   /// `pointer[index]`
   std::string element(const loop::Expr& pointer, const loop::Expr& index, int lane);
-  /// In 32 bits if it `is_narrow`, since a GPU takes several instructions for each step in 64.
+  /// Prints an index in 32 bits if its bounds allow, since a GPU takes several instructions for each operation in 64.
   std::string index(const Dim& value);
-  static bool is_narrow(const Dim& value);
+  static bool is_32_bit(const Dim& value);
 
-  std::unordered_map<std::string, Variable> variables;
+  std::unordered_map<std::string, PrintedVariable> variables;
   bool uses_doubles = false;
 
  private:
   using Texts = std::vector<std::string>;
 
-  std::string index_as(const Dim& value, bool narrow);
-  std::string atom(const Dim::Atom& part, bool narrow);
+  std::string index_as(const Dim& value, bool in_32_bits);
+  std::string atom(const Dim::Atom& part, bool in_32_bits);
   std::string position(const loop::Expr& number, int lane);
-  /// For a value that is needed more than once.
+  /// Declares a variable for a value that is needed more than once, and returns its name.
   std::string named(std::string_view type, const std::string& text);
   std::string literal(DType dtype, double real, std::int64_t integer = 0);
   std::string function(std::string name, DType dtype, const Texts& arguments) const;

@@ -80,7 +80,7 @@ CudaCode compile_cuda(const std::string& source, int architecture) {
   const std::unique_ptr<void*, void (*)(void**)> owner(&program,
                                                        [](void** made) { call("nvrtcDestroyProgram", made); });
   const std::string machine = fmt::format("--gpu-architecture=sm_{}", architecture);
-  // The source has each fused multiply-add that is wanted.
+  // The source spells out each fused multiply-add that is wanted, so NVRTC must add none.
   const std::array options{machine.c_str(), "--fmad=false", "--disable-warnings"};
   const int status = call("nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data());
   if (status == kCompilationFailed) throw InternalError("NVRTC refused a kernel: {}", text_of(program, "ProgramLog"));

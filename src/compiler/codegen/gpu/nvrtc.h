@@ -10,10 +10,11 @@ struct CudaCode {
   std::string ptx;
 };
 
-/// For sm_`architecture`. Safe on several threads at once. Throws UserError if NVRTC is missing or lacks that one.
+/// Compiles for sm_`architecture`. Safe on several threads at once. Throws UserError if NVRTC is missing, or does not
+/// know that architecture.
 CudaCode compile_cuda(const std::string& source, int architecture);
 
-/// "13.0"
+/// As in "13.0".
 std::string nvrtc_version();
 
 }  // namespace planish::codegen

@@ -87,7 +87,7 @@ class Outliner {
 
   void call(const DeviceKernel& kernel, loop::Block& block) const {
     std::vector<Expr> words(kernel.launch.extents.begin(), kernel.launch.extents.end());
-    for (const DeviceKernel::Buffer& buffer : kernel.buffers)
+    for (const DeviceKernel::BufferParameter& buffer : kernel.buffers)
       words.push_back(loop::bit_cast(loop::variable(buffer.name, types_.at(buffer.name)), {}));
     for (const std::string& number : kernel.numbers) words.push_back(loop::variable(number, {}));
 

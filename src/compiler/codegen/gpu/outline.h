@@ -6,7 +6,7 @@ namespace planish::codegen {
 
 /// A launch, as a function for the device. It takes `buffers`, then `numbers`.
 struct DeviceKernel {
-  struct Buffer {
+  struct BufferParameter {
     std::string name;
     DType dtype;
     bool is_written;
@@ -14,7 +14,7 @@ struct DeviceKernel {
 
   std::string name;
   std::string label;  ///< For messages. At first, the name of the function that launches it.
-  std::vector<Buffer> buffers;
+  std::vector<BufferParameter> buffers;
   std::vector<std::string> numbers;
   loop::Launch launch;
 };

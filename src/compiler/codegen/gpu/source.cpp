@@ -36,7 +36,7 @@ class KernelPrinter {
  private:
   void line(std::string_view content) { text.append(std::size_t{2} * depth_, ' ').append(content) += '\n'; }
 
-  std::string define(const std::string& name, ExprPrinter::Variable variable = {}) {
+  std::string define(const std::string& name, ExprPrinter::PrintedVariable variable = {}) {
     variable.lanes = {exprs_.fresh_name(name)};
     return (exprs_.variables[name] = variable).lanes[0];
   }
@@ -58,11 +58,11 @@ class KernelPrinter {
       parameters.push_back(fmt::format("{} {}", type, name));
       if (dialect_.passing == structure) openings.push_back(fmt::format("{0} const {1} = arguments.{1};", type, name));
     };
-    for (const DeviceKernel::Buffer& buffer : kernel.buffers) {
+    for (const DeviceKernel::BufferParameter& buffer : kernel.buffers) {
       const std::string qualifiers = fmt::format("{}{}", dialect_.device_space, buffer.is_written ? "" : "const ");
       const std::string name = define(buffer.name, {.qualifiers = qualifiers});
       const std::string type = qualifiers + exprs_.stored_type_name(buffer.dtype) + "*";
-      // What is written may be shared between the threads of a block.
+      // A buffer that is written may be shared between the threads of a block, so it is never marked as unaliased.
       add(buffer.is_written || dialect_.unaliased.empty() ? type : fmt::format("{} {}", type, dialect_.unaliased),
           name);
       if (dialect_.passing != offsets) continue;
@@ -92,7 +92,7 @@ class KernelPrinter {
     for (int axis = 0; axis < loop::Launch::kAxes; ++axis) {
       if (launch.extents[axis] == 1) continue;
       const std::string_view spelling = axis < 3 ? dialect_.block_index : dialect_.thread_index;
-      line(fmt::format("const i32 {} = (i32){};", define(launch.names[axis], {.is_narrow = true}),
+      line(fmt::format("const i32 {} = (i32){};", define(launch.names[axis], {.is_32_bit = true}),
                        fmt::format(fmt::runtime(spelling), "xyz"[axis % 3], axis % 3)));
     }
   }
@@ -107,7 +107,7 @@ class KernelPrinter {
     --depth_;
   }
 
-  /// Each lane in a variable of its own.
+  /// Declares a variable for each lane of `value`, and returns their names.
   std::vector<std::string> hold(const loop::Expr& value, std::string_view hint, bool is_mutable = false) {
     std::vector<std::string> names;
     for (int lane = 0; lane < value.lanes(); ++lane) {
@@ -131,9 +131,9 @@ class KernelPrinter {
       const std::string address = exprs_.print(value);
       line(fmt::format("{}{}* const {} = {};", qualifiers, exprs_.stored_type_name(value.type().element),
                        define(let.name, {.qualifiers = qualifiers}), address));
-    } else if (!let.is_mutable && value->op == loop::Op::index && ExprPrinter::is_narrow(value->integer)) {
+    } else if (!let.is_mutable && value->op == loop::Op::index && ExprPrinter::is_32_bit(value->integer)) {
       const std::string index = exprs_.index(value->integer);
-      line(fmt::format("const i32 {} = {};", define(let.name, {.is_narrow = true}), index));
+      line(fmt::format("const i32 {} = {};", define(let.name, {.is_32_bit = true}), index));
     } else {
       exprs_.variables[let.name] = {hold(value, let.name, let.is_mutable)};
     }
@@ -155,14 +155,14 @@ class KernelPrinter {
 
   void print(const loop::For& loop) {
     PLANISH_CHECK(loop.binding == loop::Binding::serial);
-    const bool is_narrow = ExprPrinter::is_narrow(loop.begin) && ExprPrinter::is_narrow(loop.end);
+    const bool is_32_bit = ExprPrinter::is_32_bit(loop.begin) && ExprPrinter::is_32_bit(loop.end);
     const std::string begin = exprs_.index(loop.begin);
     const std::string end = exprs_.index(loop.end);
     const Dim count = loop.end - loop.begin;
     if (!dialect_.unroll.empty() && count.is_constant() && count.constant() <= kMostUnrolled && !has_loops(loop.body))
       line(dialect_.unroll);
-    line(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", is_narrow ? "i32" : "i64",
-                     define(loop.variable, {.is_narrow = is_narrow}), begin, end));
+    line(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", is_32_bit ? "i32" : "i64",
+                     define(loop.variable, {.is_32_bit = is_32_bit}), begin, end));
     print_inside(loop.body);
     line("}");
   }

@@ -24,7 +24,7 @@ namespace planish::codegen {
 namespace {
 
 // The generators have already tiled, unrolled and vectorised. LICM would hoist an epilogue's loads over the inner loop
-// and spill the tile, and O3 takes ten times as long for the same instructions.
+// and spill the accumulators, and O3 takes ten times as long to give the same instructions.
 constexpr const char* kPipeline = "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {

@@ -11,7 +11,7 @@ namespace planish::codegen {
 /// Turns expressions into instructions at the builder's position.
 class ExprTranslator {
  public:
-  struct Variable {
+  struct TranslatedVariable {
     llvm::Value* value;
     loop::Type type;
     bool is_mutable = false;  ///< Then `value` is its stack slot.
@@ -23,7 +23,7 @@ class ExprTranslator {
   llvm::Value* translate(const loop::Expr& expr);
   void store(const loop::Store& store);
 
-  std::unordered_map<std::string, Variable> variables;
+  std::unordered_map<std::string, TranslatedVariable> variables;
 
  private:
   /// One address, or a vector of them if the access is not contiguous.

@@ -110,7 +110,7 @@ Value* ExprTranslator::integer_divide(const Expr& expr, Value* a, Value* b) {
   Value* by_zero = ir_.CreateICmpEQ(b, zero);
   b = ir_.CreateSelect(by_zero, one, b);
   if (!is_signed_integer(expr.type().element)) return ir_.CreateSelect(by_zero, zero, ir_.CreateUDiv(a, b));
-  // The lowest integer over -1 would trap too.
+  // Dividing the lowest integer by -1 would trap too.
   Value* by_minus_one = ir_.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(type));
   b = ir_.CreateSelect(by_minus_one, one, b);
   Value* quotient = ir_.CreateSDiv(a, b);
@@ -247,7 +247,7 @@ Value* ExprTranslator::translate(const Expr& expr) {
     case Op::literal: return constant(expr);
     case Op::data: return module_.getNamedGlobal(expr->name);
     case Op::variable: {
-      const Variable& variable = variables.at(expr->name);
+      const TranslatedVariable& variable = variables.at(expr->name);
       return variable.is_mutable ? ir_.CreateLoad(type_of(variable.type), variable.value) : variable.value;
     }
     case Op::load: return load(expr);

@@ -109,7 +109,7 @@ class FunctionTranslator {
     FunctionTranslator inner(task);
     unsigned field = 0;
     for (const std::string& name : captured) {
-      const ExprTranslator::Variable& outer = exprs_.variables.at(name);
+      const ExprTranslator::TranslatedVariable& outer = exprs_.variables.at(name);
       ir_.CreateStore(outer.value, ir_.CreateStructGEP(layout, closure, field));
       Value* slot = inner.ir_.CreateStructGEP(layout, task->getArg(0), field);
       inner.exprs_.variables[name] = {inner.ir_.CreateLoad(fields[field++], slot, name), outer.type};
@@ -172,7 +172,8 @@ llvm::Constant* translate_word(const loop::Word& word, llvm::Module& module, llv
   return outside;
 }
 
-/// The note holds a distance rather than an address, so that loading need not write to it.
+/// Adds the ELF note by which the runtime finds a system library. The note holds an offset rather than an address, so
+/// that it needs no relocation.
 void announce(llvm::Constant* table, llvm::Module& module, llvm::IRBuilder<>& ir) {
   using llvm::ConstantExpr;
   llvm::Type* word = ir.getInt32Ty();

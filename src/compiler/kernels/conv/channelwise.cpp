@@ -1,6 +1,6 @@
-// Depthwise convolutions and pools. Vectors run along the channels, and a tile is a run of pixels in one output row,
-// which share the input that they load. One vector of channels goes down several rows, so that the input which those
-// share is still in L1.
+// Depthwise convolutions and pools. Vectors lie along the channels, and a register tile is some consecutive pixels of
+// one output row, which share the input that they load. One vector of channels goes down several rows, so that the
+// input that those rows share is still in L1.
 #include "compiler/kernels/evaluator.h"
 #include "compiler/kernels/generators.h"
 #include "ir/graph/ops.h"
@@ -27,7 +27,7 @@ class Channelwise {
         input_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
         width_(node_.output().dim(-2)) {
     if (node_.op == &ops::kConv) weights_ = kernel.operand(node_.inputs[1], Kernel::Need::contiguous_rows);
-    // Beside the sums: a row of weights, an input, and two for the epilogue.
+    // Besides the accumulators, registers hold a row of weights, an input, and two values for the epilogue.
     constexpr std::int64_t kMostPixels = 14;
     const std::int64_t most =
         std::clamp<std::int64_t>(kernel.target().vector_registers - window_.kernel[last_] - 3, 4, kMostPixels);
@@ -55,7 +55,7 @@ class Channelwise {
   }
 
  private:
-  struct Block {
+  struct RowBlock {
     Dim first_row;
     Dim end_row;
     Dim first_channel;
@@ -63,13 +63,14 @@ class Channelwise {
   };
 
   std::int64_t choose_height() {
-    // Pools and ragged channels measure no faster in blocks, and those give the threads less to share.
+    // Pools, and channels that leave a partial vector, measure no faster with several rows at a time, which would also
+    // leave the threads fewer tasks.
     if (last_ == 0 || !weights_ || channels() % kernel_.lanes() != 0) return 1;
     const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
     return ceil_div(rows, ceil_div(rows, kernel_.choose(kDepthwiseRowsKnob, 8, {4, 16, 1})));
   }
 
-  /// A small picture has too few blocks for the threads, so they also share out its channels.
+  /// Into how many slices to cut the channels. A small image has too few blocks of rows to keep the threads busy.
   std::int64_t choose_slices(std::int64_t blocks, std::int64_t block_cycles) const {
     constexpr std::int64_t kEnoughTasks = 16;
     std::int64_t slices = std::min(kEnoughTasks / std::max<std::int64_t>(blocks, 1), block_cycles / kTaskCycles);
@@ -79,12 +80,12 @@ class Channelwise {
 
   /// Tiles that cannot touch the padding share a loop. The others are generated one by one if the width is known, and
   /// otherwise done a pixel at a time.
-  void compute_block(const Block& block) {
-    const std::int64_t step = tile_ * window_.strides[last_];
+  void compute_block(const RowBlock& block) {
+    const std::int64_t tile_stride = tile_ * window_.strides[last_];
     const Dim padding = window_.pads_before[last_];
-    const Dim clear_pixels = max((input_width() + padding - window_.span(last_)) / window_.strides[last_] + 1, 0);
-    const Dim end = min(clear_pixels, width_) / tile_;
-    const Dim begin = min(ceil_div(padding, step), end);
+    const Dim interior_pixels = max((input_width() + padding - window_.span(last_)) / window_.strides[last_] + 1, 0);
+    const Dim end = min(interior_pixels, width_) / tile_;
+    const Dim begin = min(ceil_div(padding, tile_stride), end);
     const auto border = [&](const Dim& from, const Dim& to) {
       if (!from.is_constant() || !to.is_constant()) {
         builder_.for_range("x", from, to, [&](const Dim& x) { compute_tile(block, x, 1, false); });
@@ -99,28 +100,28 @@ class Channelwise {
     border(end * tile_, width_);
   }
 
-  void compute_tile(const Block& block, const Dim& x, std::int64_t pixels, bool clear) {
+  void compute_tile(const RowBlock& block, const Dim& x, std::int64_t pixels, bool is_interior) {
     for_each_vector(builder_, block.channels, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
       builder_.for_range("row", block.first_row, block.end_row, [&](const Dim& number) {
         Shape index = unflatten(number, row_axes());
         for (Dim& position : index) position = builder_.let_index(position);
         index.insert(index.end(), {x, block.first_channel + channel});
-        compute_pixels(index, pixels, lanes, clear);
+        compute_pixels(index, pixels, lanes, is_interior);
       });
     });
   }
 
-  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool clear) {
-    std::vector<Expr> totals(pixels);
-    for (Expr& total : totals)
-      total = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
+  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
+    std::vector<Expr> accumulators(pixels);
+    for (Expr& accumulator : accumulators)
+      accumulator = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
     for_each_outer_tap(index, {}, [&](Shape tap) {
       tap.emplace_back(0);
-      add_window_row(window_.source(index, tap), tap, lanes, clear, totals);
+      add_window_row(window_.source(index, tap), tap, lanes, is_interior, accumulators);
     });
     Evaluator epilogue(kernel_, builder_);
-    for (const Expr& total : totals) {
-      epilogue.finish_anchor(index, total, lanes);
+    for (const Expr& accumulator : accumulators) {
+      epilogue.finish_anchor(index, accumulator, lanes);
       index[last_ + 1] = index[last_ + 1] + 1;
     }
   }
@@ -142,7 +143,8 @@ class Channelwise {
     });
   }
 
-  void add_window_row(const Shape& source, Shape tap, const Lanes& lanes, bool clear, const std::vector<Expr>& totals) {
+  void add_window_row(const Shape& source, Shape tap, const Lanes& lanes, bool is_interior,
+                      const std::vector<Expr>& accumulators) {
     const auto vector_at = [&](const Expr& pointer, const Dim& position) {
       return builder_.let(loop::load(pointer, loop::ramp(position, 1, lanes.width), lanes.mask()));
     };
@@ -152,26 +154,27 @@ class Channelwise {
     for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
       tap[last_] = k;
       if (weights_) {
-        // Each tap is a short stream from beyond L2, which the CPU does not follow by itself.
+        // Each tap's weights are a short stream from beyond L2, which the hardware prefetcher does not pick up.
         constexpr std::int64_t kFloatsAhead = 32;
         builder_.prefetch(loop::address(weights_->pointer, weights_->at(tap) + kFloatsAhead), true);
         weights.push_back(vector_at(weights_->pointer, weights_->at(tap)));
       }
-      for (std::int64_t pixel = 0; pixel < std::ssize(totals); ++pixel) {
+      for (std::int64_t pixel = 0; pixel < std::ssize(accumulators); ++pixel) {
         readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
       }
     }
     const Expr start = builder_.let(input_.address(source), "start");
     for (const auto& [column, uses] : readers) {
-      const Expr inside = clear ? loop::boolean(true) : loop::in_range(source[last_ + 1] + column, input_width());
+      const Expr inside = is_interior ? loop::boolean(true) : loop::in_range(source[last_ + 1] + column, input_width());
       builder_.branch(inside, [&] {
         const Expr value = vector_at(start, input_.strides[last_ + 1] * column);
         for (const auto& [pixel, k] : uses) {
-          const Expr& total = totals[pixel];
+          const Expr& accumulator = accumulators[pixel];
           if (weights_) {
-            builder_.assign(total, loop::multiply_add(value, weights[k], total));
+            builder_.assign(accumulator, loop::multiply_add(value, weights[k], accumulator));
           } else {
-            builder_.assign(total, kind_ == Reduction::sum ? total + value : loop::maximum(total, value));
+            builder_.assign(accumulator,
+                            kind_ == Reduction::sum ? accumulator + value : loop::maximum(accumulator, value));
           }
         }
       });

@@ -1,4 +1,5 @@
-// A convolution as a product whose rows are output pixels, read in place: nothing is unfolded in memory.
+// A direct convolution: a matrix product whose rows are output pixels. The microkernel reads the input where it lies,
+// so there is no im2col buffer.
 #include "base/error.h"
 #include "compiler/kernels/gemm/product.h"
 #include "compiler/kernels/generators.h"
@@ -143,7 +144,7 @@ class DirectConv {
         rows.push_back(builder_.let(zeros ? loop::select(inside, pointer, zeros) : pointer, "row"));
         any_inside = any_inside | inside;
       }
-      // Zero times an infinite weight is NaN.
+      // Skipping a tap in the padding changes the result if its weight is infinite, since zero times that is NaN.
       const bool skips = share_of_taps_computed(node_) < 1 && !kernel_.options().exact;
       builder_.branch(skips ? any_inside : loop::boolean(true), [&] {
         tile.accumulate(rows, {{words}, {in_word_}}, pass.panel.advanced(done), pass.lookahead.advanced(done));

@@ -1,6 +1,7 @@
-// Small convolutions with fewer multiplications. The output is cut into square patches. For a block of
-// patches, the input is transformed into planes of [patch, channel]; then, a panel of filters at a time, each plane is
-// multiplied by its weights and the sums are transformed back. A block is sized so that all of this stays in L2.
+// Winograd's convolution, which needs fewer multiplications than the direct one. The output is cut into square patches.
+// For a block of patches, the input is transformed into planes of [patch, channel]. Then, a panel of filters at a time,
+// each plane is multiplied by its weights, and the accumulators are transformed back into outputs. A block is sized so
+// that all of this stays in L2.
 #include <cmath>
 
 #include "compiler/kernels/conv/winograd_products.h"
@@ -20,14 +21,14 @@ class Winograd {
       : kernel_(kernel),
         builder_(kernel.builder()),
         conv_(*kernel.anchor()),
-        late_axes_(form.late_axes),
+        run_time_axes_(form.run_time_axes),
         transform_(transform_for(conv_, form)),
         plan_(make_plan(conv_, kernel.options(), form, &kernel)),
         grid_(patch_grid(conv_, form.patch_size)),
         channels_(conv_.inputs[1].dim(2).constant()),
         input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
         panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile),
-        products_(kernel, transform_, late_axes_, plan_, panels_, grid_),
+        products_(kernel, transform_, run_time_axes_, plan_, panels_, grid_),
         block_(products_.patches_per_block()) {}
 
   std::string generate() {
@@ -35,72 +36,74 @@ class Winograd {
       share_blocks();
     } else {
       builder_.for_threads("block", blocks(), [&](const Dim& number, const Dim& worker) {
-        const Block block = block_at(number, kernel_.scratch(products_.input_floats(), worker));
+        const PatchBlock block = block_at(number, kernel_.scratch(products_.input_floats(), worker));
         builder_.for_each("patch", block.patches, [&](const Dim& patch) { transform_input(block, patch); });
         compute_panels(block, 0, panels_.count(), worker);
       });
     }
     return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
-                       std::array{"", " from lines", " from taps"}.at(late_axes_), block_, plan_.tile.rows,
+                       std::array{"", " from 1D", " from taps"}.at(run_time_axes_), block_, plan_.tile.rows,
                        panels_.width());
   }
 
  private:
-  using Block = WinogradProducts::Block;
+  using PatchBlock = WinogradProducts::PatchBlock;
 
   Dim blocks() const { return ceil_div(product(grid_), block_); }
-  Block block_at(const Dim& number, const Expr& planes) {
+  PatchBlock block_at(const Dim& number, const Expr& planes) {
     return {number, builder_.let_index(min(product(grid_) - number * block_, block_), "patches"), planes};
   }
 
-  /// Fetching planes from another core costs more than making them again. So if whole blocks or halves of their panels
-  /// divide among the threads, each thread works apart. Otherwise all transform a block together, and then share out
-  /// its panels. One loop serves both ways, since the products are most of the code.
+  /// Lets several threads work on one block. Fetching transformed inputs from another core costs more than transforming
+  /// them again, so if whole blocks or halves of blocks divide evenly among the threads, each thread transforms its
+  /// own. Otherwise all threads transform a block together, and then share out its panels. One loop serves both ways,
+  /// since the matrix products are most of the code.
   void share_blocks() {
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
     const std::int64_t floats = products_.input_floats();
-    const bool may_part =
+    const bool may_work_apart =
         floats * 4 <= 2 * kernel_.target().l2_bytes && kernel_.choose(kPrivateInputsKnob, true, {false});
     const Condition blocks_divide = Condition::at_most(blocks() % threads, 0);
     const Condition halves_divide = Condition::at_most(2 * blocks() % threads, 0);
-    const Condition together = Condition(!may_part) || !halves_divide;
-    const std::function<Expr(const Dim&)> planes_of =
-        may_part ? kernel_.scratch_of_threads(floats) : [all = kernel_.scratch(floats)](const Dim&) { return all; };
+    const Condition together = Condition(!may_work_apart) || !halves_divide;
+    const std::function<Expr(const Dim&)> planes_of = may_work_apart
+                                                          ? kernel_.scratch_of_threads(floats)
+                                                          : [all = kernel_.scratch(floats)](const Dim&) { return all; };
     const auto either = [&](const Dim& if_together, const Dim& if_apart) {
       return builder_.let_index(select(together, if_together, if_apart));
     };
-    const Dim runs = either(panels_.count(), select(blocks_divide, 1, 2));
+    const Dim pieces = either(panels_.count(), select(blocks_divide, 1, 2));
     builder_.for_each("round", either(blocks(), 1), [&](const Dim& round) {
       builder_.branch(loop::holds(together), [&] {
-        const Block block = block_at(round, planes_of(0));
+        const PatchBlock block = block_at(round, planes_of(0));
         builder_.for_threads("patch", block.patches,
                              [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
       });
-      builder_.for_threads("task", either(1, blocks()) * runs, [&](const Dim& task, const Dim& worker) {
-        const Dim number = builder_.let_index(min(round + task / runs, blocks() - 1), "block");
-        const Block block = block_at(number, planes_of(either(0, worker)));
+      builder_.for_threads("task", either(1, blocks()) * pieces, [&](const Dim& task, const Dim& worker) {
+        const Dim number = builder_.let_index(min(round + task / pieces, blocks() - 1), "block");
+        const PatchBlock block = block_at(number, planes_of(either(0, worker)));
         builder_.for_each("patch", either(0, block.patches), [&](const Dim& patch) { transform_input(block, patch); });
-        const auto start_of = [&](const Dim& run) {
-          return builder_.let_index(min(run * panels_.count() / runs, panels_.count()));
+        const auto start_of = [&](const Dim& piece) {
+          return builder_.let_index(min(piece * panels_.count() / pieces, panels_.count()));
         };
-        compute_panels(block, start_of(task % runs), start_of(task % runs + 1), worker);
+        compute_panels(block, start_of(task % pieces), start_of(task % pieces + 1), worker);
       });
     });
   }
 
   graph::Value weight_matrix() const {
     const graph::Value taps = conv_.inputs[1];
-    if (late_axes_ == 0) return transform_.weights(taps);
-    const graph::Value ordered =
-        late_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3}) : ops::transpose(transform_.lines(taps), {0, 2, 1, 3});
-    return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, late_axes_), taps.dim(3)});
+    if (run_time_axes_ == 0) return transform_.weights(taps);
+    const graph::Value ordered = run_time_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3})
+                                                     : ops::transpose(transform_.weights_1d(taps), {0, 2, 1, 3});
+    return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, run_time_axes_), taps.dim(3)});
   }
 
   /// The batch, row and column of a patch's first output.
-  Shape origin(const Block& block, const Dim& patch) {
+  Shape origin(const PatchBlock& block, const Dim& patch) {
     Shape index = unflatten(block.number * block_ + patch, grid_);
     for (int axis = 0; axis < 3; ++axis) {
-      // Hidden behind the remainder, the range would be lost, and with it the proof that a patch is inside.
+      // Clamping changes no value, but gives the index the bounds that prove a patch to be inside the image.
       const Dim clamped = min(max(index[axis], 0), grid_[axis] - 1);
       const Dim place = builder_.let_index(clamped);
       const std::int64_t apart = axis == 0 ? 1 : window_of(conv_).dilations[axis - 1];
@@ -111,7 +114,7 @@ class Winograd {
     return index;
   }
 
-  void transform_input(const Block& block, const Dim& patch) {
+  void transform_input(const PatchBlock& block, const Dim& patch) {
     const graph::Window& window = window_of(conv_);
     const Shape start = origin(block, patch);
     std::vector<Expr> pixels;
@@ -139,22 +142,22 @@ class Winograd {
     });
   }
 
-  void compute_panels(const Block& block, const Dim& first, const Dim& end, const Dim& worker) {
-    const Expr sums = kernel_.scratch(products_.sum_floats(), worker);
-    builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, sums); });
+  void compute_panels(const PatchBlock& block, const Dim& first, const Dim& end, const Dim& worker) {
+    const Expr accumulators = kernel_.scratch(products_.accumulator_floats(), worker);
+    builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, accumulators); });
   }
 
-  void compute_panel(const Block& block, const Dim& number, const Expr& sums) {
+  void compute_panel(const PatchBlock& block, const Dim& number, const Expr& accumulators) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      products_.multiply(block, panel, sums);
+      products_.multiply(block, panel, accumulators);
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         const Shape start = origin(block, patch);
-        const Expr own = builder_.let(loop::address(sums, products_.sum_position(patch, 0)));
+        const Expr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));
         const Expr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
             [&] {
-              WinogradRepair(kernel_, transform_, late_axes_, input_)
+              WinogradRepair(kernel_, transform_, run_time_axes_, input_)
                   .recompute(start, panel, number * panels_.width(), own);
             });
       });
@@ -162,7 +165,7 @@ class Winograd {
   }
 
   /// Returns the total of the patch's outputs before the epilogue, which is finite only if they all are.
-  Expr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& sums) {
+  Expr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& accumulators) {
     const Shape& shape = conv_.types[0].shape;
     const Expr zero = loop::literal({DType::f32, kernel_.lanes()}, 0);
     const Expr total = builder_.mutable_variable(zero, "total");
@@ -171,7 +174,8 @@ class Winograd {
           builder_,
           [&](int row, int column) {
             return loop::load(
-                sums, loop::ramp(products_.sum_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
+                accumulators,
+                loop::ramp(products_.accumulator_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
           },
           [&](int row, int column, const Expr& value) {
             const Extents& apart = window_of(conv_).dilations;
@@ -188,7 +192,7 @@ class Winograd {
   Kernel& kernel_;
   loop::Builder& builder_;
   const graph::Node& conv_;
-  int late_axes_;
+  int run_time_axes_;
   WinogradTransform transform_;
   WinogradPlan plan_;
   Shape grid_;

@@ -20,7 +20,7 @@ std::optional<WinogradOverhang> WinogradOverhang::of(const graph::Node& conv, co
   return result;
 }
 
-WinogradOverhang::Range WinogradOverhang::needing(int axis, int point) const {
+WinogradOverhang::PatchRange WinogradOverhang::needing(int axis, int point) const {
   if (point == 0) return {shift(axis), patches(axis) - shift(axis)};
   return {0, patches(axis) - (point == points_ - 1 && slack_.at(axis) > 0 ? 1 : 0)};
 }

@@ -1,6 +1,6 @@
-// Patches overhang an image that they do not divide. Only a patch's first output needs the first point of an axis, and
-// only its last output the last point. So where those outputs are outside, whole rows and columns of products can go:
-// 16% of them in images of 7 or 14 pixels.
+// Patches overhang an image whose size they do not divide. Along an axis, only a patch's first output needs the first
+// interpolation point, and only its last output needs the last. Where those outputs lie outside the image, whole rows
+// and columns of multiplications can be left out: 16% of them in images of 7 or 14 pixels.
 #pragma once
 
 #include "compiler/kernels/conv/winograd_transform.h"
@@ -10,20 +10,21 @@ namespace planish::kernels {
 class WinogradOverhang {
  public:
   /// Patches along one axis.
-  struct Range {
+  struct PatchRange {
     std::int64_t first;
     std::int64_t count;
 
     bool holds(std::int64_t patch) const { return first <= patch && patch < first + count; }
   };
 
-  /// Nothing unless there are products to spare, in a single image of known size.
+  /// Returns nothing unless the convolution is over a single image of a fixed size, which its patches overhang.
   static std::optional<WinogradOverhang> of(const graph::Node& conv, const WinogradTransform& transform);
 
-  /// Axis 0 is the rows. The first patch starts so many outputs before the image.
+  /// How many outputs before the image the first patch starts. Axis 0 is the height, and 1 the width.
   int shift(int axis) const { return slack_.at(axis) >= 2 ? 1 : 0; }
   std::int64_t patches(int axis) const { return patches_.at(axis); }
-  Range needing(int axis, int point) const;
+  /// The patches along `axis` that need the interpolation point number `point`.
+  PatchRange needing(int axis, int point) const;
 
  private:
   int points_ = 0;

@@ -7,10 +7,11 @@ namespace planish::kernels {
 
 namespace {
 
-/// Two vectors wide, so that a row of staged planes fits L1 beside its taps. The cycles are for all planes.
+/// The register tile for staged weights. It is two vectors wide, so that a row of staged planes fits in L1 beside the
+/// taps that it comes from. The cycles are for all planes.
 TileShape staged_tile(const Options& options, const ProductSize& size, int planes) {
   constexpr int kVectors = 2;
-  // Sums go to memory after each part of the channels.
+  // The accumulators go to memory after each part of the channels.
   constexpr double kOverhead = 1.15;
   const Target& target = options.target;
   const int rows = static_cast<int>(std::clamp<std::int64_t>(size.rows, 1, 6));
@@ -41,26 +42,26 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   const std::int64_t patches = conv.graph->typical(product(patch_grid(conv, form.patch_size)));
   const ProductSize size{patches, filters, channels};
   const std::int64_t weight_bytes =
-      (form.late_axes > 0 ? WinogradTile::stored(transform, form.late_axes) : transform.planes()) * channels * filters *
-      4;
+      (form.run_time_axes > 0 ? WinogradTile::stored(transform, form.run_time_axes) : transform.planes()) * channels *
+      filters * 4;
 
   const auto choose = [&]<class T>(Knob<T> knob, T usual, const std::vector<T>& others) {
     return tuned ? tuned->choose(knob, usual, others) : usual;
   };
   WinogradPlan plan{};
-  // Few registers would hold the sums of one patch, which would pay for the weights' transform alone.
-  plan.is_staged = form.late_axes == 2 && options.packing_target().vector_registers < 32;
+  // With 16 registers, a tile would hold the accumulators of only one patch, and transform the weights for that alone.
+  plan.is_staged = form.run_time_axes == 2 && options.packing_target().vector_registers < 32;
   if (plan.is_staged) {
     plan.tile = staged_tile(options, size, transform.planes());
-  } else if (form.late_axes > 0) {
-    plan.tile = WinogradTile::choose(target, transform, form.late_axes, size);
+  } else if (form.run_time_axes > 0) {
+    plan.tile = WinogradTile::choose(target, transform, form.run_time_axes, size);
     plan.tile.panel = options.packing_target().float_lanes();
   } else {
     plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
   }
   plan.shares_blocks = choose(kSharesBlocksKnob, weight_bytes > 2 * target.l2_bytes, {false, true});
   const std::int64_t tiles = ceil_div(patches, plan.tile.rows);
-  // Its inputs, or where there are few of them, its sums.
+  // A patch takes the room of its inputs or, if it has few channels, of its accumulators.
   const std::int64_t patch_bytes = transform.planes() * std::max<std::int64_t>(channels, plan.tile.panel) * 4;
 
   const std::int64_t budget =
@@ -71,7 +72,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   constexpr std::int64_t kLargeBlock = 64;
   if (plan.shares_blocks && most_patches < std::min(kFewestPatches, patches)) most_patches = kLargeBlock;
   std::int64_t blocks = ceil_div(tiles, std::max<std::int64_t>(most_patches / plan.tile.rows, 1));
-  // Threads mostly come in pairs.
+  // Most machines have an even number of threads.
   if (plan.shares_blocks && patches >= round_up(blocks, 2) * kFewestPatches) blocks = round_up(blocks, 2);
   plan.tiles_per_block = ceil_div(tiles, blocks);
 
@@ -82,7 +83,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   const std::int64_t staging =
       plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
   const double products =
-      plan.tile.cycles * (form.late_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
+      plan.tile.cycles * (form.run_time_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
   constexpr double kCrowding = 1.6;
@@ -95,7 +96,7 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
 std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
   const graph::Window& window = window_of(conv);
   const graph::Value weights = conv.inputs[1];
-  // All the CPUs of a library must agree.
+  // The CPUs of a library share their packed weights, so the newest decides for all.
   const Options newest = options.for_newest();
   const Target& target = newest.target;
   if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
@@ -114,7 +115,7 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options&
   const bool may_keep_taps = target.oldest().vector_registers == target.vector_registers;
   std::vector<WinogradForm> forms;
   for (WinogradForm form : possible) {
-    if ((form.late_axes > 0 && !may_keep_taps) || (form.late_axes < 2 && options.small)) continue;
+    if ((form.run_time_axes > 0 && !may_keep_taps) || (form.run_time_axes < 2 && options.small)) continue;
     form.cycles = make_plan(conv, newest, form).cycles;
     forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
   }

@@ -9,16 +9,17 @@ namespace planish::kernels {
 
 struct WinogradPlan {
   TileShape tile;
-  /// Taps are transformed into L1, a row of planes at a time, for ordinary tiles. Otherwise that happens in registers.
+  /// Filters are transformed into a buffer in L1, a row of planes at a time, which the ordinary microkernel then reads.
+  /// Otherwise a transform at run time happens in registers.
   bool is_staged;
   std::int64_t tiles_per_block;
-  /// The weights outgrow L2, so blocks are large and few, and threads may share out the panels of one.
-  /// Otherwise each takes whole blocks.
+  /// Several threads may share out the panels of one block. That pays where the weights outgrow L2, so that blocks are
+  /// large and few. Otherwise each thread takes whole blocks.
   bool shares_blocks;
   double cycles;
 };
 
-/// `tuned`, if there is one, has a say in the tile and the block.
+/// With a kernel as `tuned`, the tuner's settings for it override the tile and the block.
 WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form,
                        Kernel* tuned = nullptr);
 

@@ -10,12 +10,12 @@ constexpr std::int64_t kPart = WinogradTile::kChannels;
 
 }  // namespace
 
-WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int late_axes,
+WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int run_time_axes,
                                    const WinogradPlan& plan, const Panels& panels, Shape grid)
     : kernel_(kernel),
       builder_(kernel.builder()),
       transform_(transform),
-      late_axes_(late_axes),
+      run_time_axes_(run_time_axes),
       plan_(plan),
       panels_(panels),
       grid_(std::move(grid)),
@@ -27,26 +27,26 @@ WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradTransform& tran
 }
 
 std::int64_t WinogradProducts::input_floats() const {
-  return transform_.planes() * (late_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
+  return transform_.planes() * (run_time_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
 }
 
-std::int64_t WinogradProducts::sum_floats() const {
+std::int64_t WinogradProducts::accumulator_floats() const {
   return (transform_.planes() * block_ + (plan_.is_staged ? transform_.inputs() * kPart : 0)) * panels_.width();
 }
 
 Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
-  if (late_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
+  if (run_time_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
   return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
 }
 
-void WinogradProducts::multiply(const Block& block, const Panel& panel, const Expr& sums) const {
-  const Operands operands{block, panel, sums};
+void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const Expr& accumulators) const {
+  const Operands operands{block, panel, accumulators};
   if (plan_.is_staged) {
     multiply_staged(operands);
-  } else if (late_axes_ == 2) {
-    multiply_by_taps(operands);
-  } else if (late_axes_ == 1) {
-    for (int row = 0; row < transform_.inputs(); ++row) multiply_by_lines(operands, row);
+  } else if (run_time_axes_ == 2) {
+    multiply_from_taps(operands);
+  } else if (run_time_axes_ == 1) {
+    for (int row = 0; row < transform_.inputs(); ++row) multiply_from_1d(operands, row);
   } else {
     multiply_planes(operands);
   }
@@ -62,8 +62,8 @@ void WinogradProducts::multiply_planes(const Operands& operands) const {
           tile.accumulate(rows_of(operands.block, patches, plane, 0), {{channels_}, {1}}, weights,
                           panels_.lookahead(weights, channels_, number, tiles));
           tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
-            builder_.store(operands.sums, loop::ramp(sum_position(patches[row], plane) + column, 1, lanes.width),
-                           value);
+            builder_.store(operands.accumulators,
+                           loop::ramp(accumulator_position(patches[row], plane) + column, 1, lanes.width), value);
           });
         });
   });
@@ -71,9 +71,9 @@ void WinogradProducts::multiply_planes(const Operands& operands) const {
 
 void WinogradProducts::multiply_staged(const Operands& operands) const {
   const int side = transform_.inputs();
-  const std::int64_t taps = WinogradTile::stored(transform_, late_axes_);
-  const Expr stage = builder_.let(loop::address(operands.sums, sum_position(block_, 0)), "stage");
-  clear_sums(operands);
+  const std::int64_t taps = WinogradTile::stored(transform_, run_time_axes_);
+  const Expr stage = builder_.let(loop::address(operands.accumulators, accumulator_position(block_, 0)), "stage");
+  clear_accumulators(operands);
   builder_.for_each_index("part", {ceil_div(channels_, kPart), side}, [&](const Shape& index) {
     const Dim& part = index[0];
     const Dim& row = index[1];
@@ -86,7 +86,7 @@ void WinogradProducts::multiply_staged(const Operands& operands) const {
       const Panel weights = Panel{stage, panels_.width(), stored.columns, true}.advanced(column * kPart);
       for_each_plane_tile(
           operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
-            // The planes and tiles of one part share out the fetching of the next.
+            // Each plane and tile of one part prefetches a share of the next part.
             const Dim share = ceil_div(stored.pitch * taps, transform_.planes());
             const Lookahead next{loop::address(stored.advanced(kPart * taps).pointer, plane * kPart * share),
                                  ceil_div(share, tiles)};
@@ -94,8 +94,8 @@ void WinogradProducts::multiply_staged(const Operands& operands) const {
             tile.accumulate(rows_of(operands.block, patches, plane, part * kPart), {{channels}, {1}}, weights,
                             next.advanced(number * kPart));
             tile.drain([&](int patch, std::int64_t filter, const Expr& value, const Lanes& lanes) {
-              const Expr place = loop::ramp(sum_position(patches[patch], plane) + filter, 1, lanes.width);
-              builder_.store(operands.sums, place, loop::load(operands.sums, place) + value);
+              const Expr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
+              builder_.store(operands.accumulators, place, loop::load(operands.accumulators, place) + value);
             });
           });
     });
@@ -112,7 +112,7 @@ void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row
             loop::load(taps.pointer, loop::ramp((channel * 9 + (3 * y + x)) * taps.pitch + filter, 1, width), mask));
       };
       Dim position = channel * panels_.width() + filter;
-      for (const Expr& weight : transform_.weight_row(builder_, transform_.weight_line(builder_, row, read))) {
+      for (const Expr& weight : transform_.weight_row(builder_, transform_.weight_row_1d(builder_, row, read))) {
         builder_.store(stage, loop::ramp(position, 1, width), weight);
         position += kPart * panels_.width();
       }
@@ -120,14 +120,14 @@ void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row
   });
 }
 
-void WinogradProducts::clear_sums(const Operands& operands) const {
+void WinogradProducts::clear_accumulators(const Operands& operands) const {
   const int lanes = kernel_.lanes();
-  builder_.for_each("sum", sum_position(operands.block.patches, 0) / lanes, [&](const Dim& i) {
-    builder_.store(operands.sums, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
+  builder_.for_each("sum", accumulator_position(operands.block.patches, 0) / lanes, [&](const Dim& i) {
+    builder_.store(operands.accumulators, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
   });
 }
 
-void WinogradProducts::for_each_plane_tile(const Block& block, const Dim& row, const Dim& column,
+void WinogradProducts::for_each_plane_tile(const PatchBlock& block, const Dim& row, const Dim& column,
                                            const PlaneTile& body) const {
   if (!overhang_) {
     for_each_tile(block, 0, [&](const Dim& number, const Dim& first, int height) {
@@ -167,7 +167,7 @@ void WinogradProducts::for_each_plane_tile(const Block& block, const Dim& row, c
   });
 }
 
-std::vector<Expr> WinogradProducts::rows_of(const Block& block, const Shape& patches, const Dim& plane,
+std::vector<Expr> WinogradProducts::rows_of(const PatchBlock& block, const Shape& patches, const Dim& plane,
                                             const Dim& channel) const {
   std::vector<Expr> rows;
   for (const Dim& patch : patches)
@@ -175,51 +175,51 @@ std::vector<Expr> WinogradProducts::rows_of(const Block& block, const Shape& pat
   return rows;
 }
 
-void WinogradProducts::multiply_by_lines(const Operands& operands, int row) const {
+void WinogradProducts::multiply_from_1d(const Operands& operands, int row) const {
   if (tiles_of_row(row) == 0) return;
-  const Operands own{operands.block, operands.weights.advanced(row * channels_ * 3), operands.sums};
-  // The tiles of one row share out the fetching of the next.
+  const Operands own{operands.block, operands.weights.advanced(row * channels_ * 3), operands.accumulators};
+  // Each tile of one row prefetches a share of the next row.
   const Lookahead next{own.weights.advanced(channels_ * 3).pointer, ceil_div(own.weights.pitch * 3, tiles_of_row(row))};
   for_each_tile(own.block, row, [&](const Dim& number, const Dim& first, int height) {
-    WinogradTile tile(kernel_, transform_, late_axes_, row, sums_of_tile(height));
+    WinogradTile tile(kernel_, transform_, run_time_axes_, row, accumulators_of_tile(height));
     builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
       accumulate_part(tile, own, row, first, part, next.advanced(number * channels_ + part * kPart));
     });
-    write(tile, own.sums, row, first);
+    write(tile, own.accumulators, row, first);
   });
 }
 
-void WinogradProducts::multiply_by_taps(const Operands& operands) const {
-  clear_sums(operands);
-  // The passes over one part share out the fetching of the next.
+void WinogradProducts::multiply_from_taps(const Operands& operands) const {
+  clear_accumulators(operands);
+  // Each pass over one part prefetches a share of the next part.
   std::int64_t passes = 0;
   for (int row = 0; row < transform_.inputs(); ++row) passes += tiles_of_row(row);
-  const std::int64_t taps = WinogradTile::stored(transform_, late_axes_);
+  const std::int64_t taps = WinogradTile::stored(transform_, run_time_axes_);
   builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
     Lookahead next{operands.weights.advanced((part + 1) * kPart * taps).pointer,
                    ceil_div(operands.weights.pitch * taps, passes)};
     for (int row = 0; row < transform_.inputs(); ++row) {
       for_each_tile(operands.block, row, [&](const Dim& number, const Dim& first, int height) {
-        WinogradTile tile(kernel_, transform_, late_axes_, row, sums_of_tile(height));
+        WinogradTile tile(kernel_, transform_, run_time_axes_, row, accumulators_of_tile(height));
         accumulate_part(tile, operands, row, first, part, next.advanced(number * kPart));
-        write(tile, operands.sums, row, first);
+        write(tile, operands.accumulators, row, first);
       });
       next = next.advanced(tiles_of_row(row) * kPart);
     }
   });
 }
 
-std::vector<WinogradTile::Sum> WinogradProducts::sums_of_tile(int height) const {
-  // Only if every tile starts at the image's left edge do all spare the same sums.
+std::vector<WinogradTile::Accumulator> WinogradProducts::accumulators_of_tile(int height) const {
+  // All tiles leave out the same accumulators only if each starts at the image's left edge.
   const bool spares = overhang_ && (plan_.tile.rows % overhang_->patches(1) == 0 || plan_.tiles_per_block == 1);
-  std::vector<WinogradTile::Sum> sums;
+  std::vector<WinogradTile::Accumulator> accumulators;
   for (int column = 0; column < transform_.inputs(); ++column) {
     for (int patch = 0; patch < height; ++patch) {
       if (!spares || overhang_->needing(1, column).holds(patch % overhang_->patches(1)))
-        sums.push_back({patch, column});
+        accumulators.push_back({patch, column});
     }
   }
-  return sums;
+  return accumulators;
 }
 
 void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first,
@@ -227,15 +227,17 @@ void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& opera
   const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
   const Expr inputs =
       builder_.let(loop::address(operands.block.planes, input_position(first, 0, part * kPart)), "inputs");
-  const auto input_of = [&](const WinogradTile::Sum& sum) {
-    return loop::address(inputs, input_position(sum.patch, transform_.plane(row, sum.column), 0));
+  const auto input_of = [&](const WinogradTile::Accumulator& accumulator) {
+    return loop::address(inputs, input_position(accumulator.patch, transform_.plane(row, accumulator.column), 0));
   };
-  tile.accumulate(input_of, channels, operands.weights.advanced(part * kPart * (late_axes_ == 2 ? 9 : 3)), lookahead);
+  tile.accumulate(input_of, channels, operands.weights.advanced(part * kPart * (run_time_axes_ == 2 ? 9 : 3)),
+                  lookahead);
 }
 
-void WinogradProducts::write(const WinogradTile& tile, const Expr& sums, int row, const Dim& first) const {
-  tile.write_to([&](const WinogradTile::Sum& sum) {
-    return loop::address(sums, sum_position(first + sum.patch, transform_.plane(row, sum.column)));
+void WinogradProducts::write(const WinogradTile& tile, const Expr& accumulators, int row, const Dim& first) const {
+  tile.write_to([&](const WinogradTile::Accumulator& accumulator) {
+    return loop::address(accumulators,
+                         accumulator_position(first + accumulator.patch, transform_.plane(row, accumulator.column)));
   });
 }
 
@@ -244,9 +246,9 @@ std::int64_t WinogradProducts::tiles_of_row(int row) const {
   return ceil_div(overhang_->needing(0, row).count * overhang_->patches(1), plan_.tile.rows);
 }
 
-void WinogradProducts::for_each_tile(const Block& block, int row, const TileBody& body) const {
+void WinogradProducts::for_each_tile(const PatchBlock& block, int row, const TileBody& body) const {
   if (overhang_) {
-    const WinogradOverhang::Range rows = overhang_->needing(0, row);
+    const WinogradOverhang::PatchRange rows = overhang_->needing(0, row);
     builder_.for_each("tile", tiles_of_row(row), [&](const Dim& number) {
       with_tile_rows(builder_, number, rows.count * grid_[2], plan_.tile.rows,
                      [&](const Dim& first, int height) { body(number, rows.first * grid_[2] + first, height); });

@@ -10,42 +10,43 @@ namespace planish::kernels {
 
 class WinogradProducts {
  public:
-  struct Block {
+  struct PatchBlock {
     Dim number;
     Dim patches;
     loop::Expr planes;
   };
 
-  WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int late_axes, const WinogradPlan& plan,
+  WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const WinogradPlan& plan,
                    const Panels& panels, Shape grid);
 
   std::int64_t patches_per_block() const { return block_; }
   std::int64_t input_floats() const;
-  /// Staged weights follow the sums.
-  std::int64_t sum_floats() const;
+  /// The floats of scratch memory for the accumulators, and for the staged weights that lie after them.
+  std::int64_t accumulator_floats() const;
   /// Inputs are [plane, patch, channel], or [part, patch, plane, channel of the part]: the order that they are read in.
   Dim input_position(const Dim& patch, const Dim& plane, const Dim& channel) const;
-  /// Sums are [patch, plane, filter of the panel].
-  Dim sum_position(const Dim& patch, const Dim& plane) const {
+  /// Accumulators are [patch, plane, filter of the panel].
+  Dim accumulator_position(const Dim& patch, const Dim& plane) const {
     return (patch * transform_.planes() + plane) * panels_.width();
   }
-  /// Staged weights lack their divisors, which go to the inputs of a plane, where they cost less.
+  /// The factor for a plane's inputs. Staged weights are not divided by their divisors, since scaling the inputs costs
+  /// less.
   double input_scale(int row, int column) const {
     return plan_.is_staged ? 1 / (transform_.divisor(row) * transform_.divisor(column)) : 1;
   }
-  /// Outputs that the first patch has before the image.
+  /// How many outputs of the first patch lie before the image.
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
 
-  /// Sums that no output inside the image needs may be left undefined.
-  void multiply(const Block& block, const Panel& panel, const loop::Expr& sums) const;
+  /// Accumulators that no output inside the image needs may be left undefined.
+  void multiply(const PatchBlock& block, const Panel& panel, const loop::Expr& accumulators) const;
 
  private:
   struct Operands {
-    const Block& block;
+    const PatchBlock& block;
     Panel weights;
-    loop::Expr sums;
+    loop::Expr accumulators;
   };
-  /// Emits one tile of a plane: its number among so many, and the patch for each of its rows.
+  /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
   using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
   /// Gets the tile's number, its first patch in the block, and its height.
   using TileBody = std::function<void(const Dim&, const Dim&, int)>;
@@ -53,31 +54,31 @@ class WinogradProducts {
   void multiply_planes(const Operands& operands) const;
   void multiply_staged(const Operands& operands) const;
   void stage_row(const Panel& taps, const Dim& channels, int row, const loop::Expr& stage) const;
-  void clear_sums(const Operands& operands) const;
-  void for_each_plane_tile(const Block& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
-  std::vector<loop::Expr> rows_of(const Block& block, const std::vector<Dim>& patches, const Dim& plane,
+  void clear_accumulators(const Operands& operands) const;
+  void for_each_plane_tile(const PatchBlock& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
+  std::vector<loop::Expr> rows_of(const PatchBlock& block, const std::vector<Dim>& patches, const Dim& plane,
                                   const Dim& channel) const;
-  void multiply_by_lines(const Operands& operands, int row) const;
-  void multiply_by_taps(const Operands& operands) const;
+  void multiply_from_1d(const Operands& operands, int row) const;
+  void multiply_from_taps(const Operands& operands) const;
 
-  std::vector<WinogradTile::Sum> sums_of_tile(int height) const;
+  std::vector<WinogradTile::Accumulator> accumulators_of_tile(int height) const;
   void accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first, const Dim& part,
                        const Lookahead& lookahead) const;
-  void write(const WinogradTile& tile, const loop::Expr& sums, int row, const Dim& first) const;
+  void write(const WinogradTile& tile, const loop::Expr& accumulators, int row, const Dim& first) const;
   std::int64_t tiles_of_row(int row) const;
-  void for_each_tile(const Block& block, int row, const TileBody& body) const;
+  void for_each_tile(const PatchBlock& block, int row, const TileBody& body) const;
 
   Kernel& kernel_;
   loop::Builder& builder_;
   const WinogradTransform& transform_;
-  int late_axes_;
+  int run_time_axes_;
   const WinogradPlan& plan_;
   const Panels& panels_;
   Shape grid_;
   std::int64_t channels_;
   std::int64_t block_;  ///< Patches in a whole block.
   std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
-  std::int64_t plane_;  ///< Floats from one plane to the next. A line extra keeps planes in different cache sets.
+  std::int64_t plane_;  ///< Floats from one plane to the next. An extra cache line avoids set conflicts.
   std::optional<WinogradOverhang> overhang_;  ///< Only if one block holds the image.
 };
 

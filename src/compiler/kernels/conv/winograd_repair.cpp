@@ -7,13 +7,13 @@ namespace planish::kernels {
 
 using loop::Expr;
 
-WinogradRepair::WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int late_axes, const View& input)
+WinogradRepair::WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const View& input)
     : kernel_(kernel),
       builder_(kernel.builder()),
       conv_(*kernel.anchor()),
       window_(window_of(conv_)),
       transform_(transform),
-      late_axes_(late_axes),
+      run_time_axes_(run_time_axes),
       input_(input),
       channels_(conv_.inputs[1].dim(2)) {}
 
@@ -29,9 +29,9 @@ WinogradRepair::Shares WinogradRepair::shares_in(const Dim& tap, bool is_transfo
   return shares;
 }
 
-Dim WinogradRepair::step_of(const Dim& row, const Dim& column, const Dim& channel) const {
-  if (late_axes_ == 0) return (row * transform_.inputs() + column) * channels_ + channel;
-  return (late_axes_ == 1 ? row * channels_ + channel : channel * 3 + row) * 3 + column;
+Dim WinogradRepair::panel_row_of(const Dim& row, const Dim& column, const Dim& channel) const {
+  if (run_time_axes_ == 0) return (row * transform_.inputs() + column) * channels_ + channel;
+  return (run_time_axes_ == 1 ? row * channels_ + channel : channel * 3 + row) * 3 + column;
 }
 
 Expr WinogradRepair::holds_weight(const Shape& tap, const Dim& channel) const {
@@ -54,15 +54,15 @@ void WinogradRepair::for_each_output(const Shape& start,
 }
 
 void WinogradRepair::add_tap(const Shape& start, const Shape& tap, const Panel& weights, const Lanes& lanes,
-                             const Expr& sums) const {
-  const Shares rows = shares_in(tap[0], late_axes_ < 2);
-  const Shares columns = shares_in(tap[1], late_axes_ < 1);
+                             const Expr& accumulators) const {
+  const Shares rows = shares_in(tap[0], run_time_axes_ < 2);
+  const Shares columns = shares_in(tap[1], run_time_axes_ < 1);
   builder_.for_each("channel", channels_, [&](const Dim& channel) {
     builder_.branch(holds_weight(tap, channel), [&] {
       Expr weight = loop::literal({DType::f32, lanes.width}, 0);
       for (const auto& [row, row_share] : rows) {
         for (const auto& [column, column_share] : columns) {
-          const Expr place = loop::ramp(step_of(row, column, channel) * weights.pitch, 1, lanes.width);
+          const Expr place = loop::ramp(panel_row_of(row, column, channel) * weights.pitch, 1, lanes.width);
           weight = builder_.let(
               loop::multiply_add(loop::load(weights.pointer, place, lanes.mask()), row_share * column_share, weight));
         }
@@ -72,7 +72,7 @@ void WinogradRepair::add_tap(const Shape& start, const Shape& tap, const Panel& 
         const Shape& image = conv_.inputs[0].shape();
         builder_.branch(loop::both(loop::in_range(source[1], image[1]), loop::in_range(source[2], image[2])), [&] {
           const Expr x = loop::load(input_.address(source), channel);
-          builder_.store(sums, place, loop::multiply_add(x, weight, loop::load(sums, place)));
+          builder_.store(accumulators, place, loop::multiply_add(x, weight, loop::load(accumulators, place)));
         });
       });
     });

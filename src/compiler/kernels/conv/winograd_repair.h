@@ -10,22 +10,23 @@ namespace planish::kernels {
 
 class WinogradRepair {
  public:
-  WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int late_axes, const View& input);
+  WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const View& input);
 
-  /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` has room for a vector for each.
+  /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` holds a vector for each output.
   void recompute(const Shape& start, const Panel& panel, const Dim& first_filter, const loop::Expr& scratch) const;
 
  private:
-  /// A stored number along one axis, and its share in a tap.
+  /// The stored numbers along one axis, each with its coefficient in a tap.
   using Shares = std::vector<std::pair<Dim, loop::Expr>>;
 
   Shares shares_in(const Dim& tap, bool is_transformed) const;
   /// Where a panel holds the number at `row` and `column` of a channel's filter.
-  Dim step_of(const Dim& row, const Dim& column, const Dim& channel) const;
+  Dim panel_row_of(const Dim& row, const Dim& column, const Dim& channel) const;
   loop::Expr holds_weight(const Shape& tap, const Dim& channel) const;
   void add_tap(const Shape& start, const Shape& tap, const Panel& weights, const Lanes& lanes,
-               const loop::Expr& sums) const;
-  /// Calls `body` with the index and the place among the sums of each output of the patch that lies in the image.
+               const loop::Expr& accumulators) const;
+  /// Calls `body` for each output of the patch that lies in the image, with its index and its place among the
+  /// accumulators.
   void for_each_output(const Shape& start, const std::function<void(const Shape&, const loop::Expr&)>& body) const;
 
   Kernel& kernel_;
@@ -33,7 +34,7 @@ class WinogradRepair {
   const graph::Node& conv_;
   const graph::Window& window_;
   const WinogradTransform& transform_;
-  int late_axes_;
+  int run_time_axes_;
   const View& input_;
   Dim channels_;
 };

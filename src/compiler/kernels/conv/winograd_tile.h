@@ -1,6 +1,6 @@
-// Winograd's products for layers that wait for memory. Transformed weights are up to four times as large, so here they
-// are stored as the model has them, or transformed along one axis, and get the rest in registers on their way into the
-// product.
+// The microkernel for Winograd layers that would wait for memory. Transformed filters are up to four times as large as
+// the model's. To save bandwidth, such layers store the 3x3 filter untransformed, or transformed along one axis only,
+// and this microkernel finishes the transform in registers.
 #pragma once
 
 #include "compiler/kernels/conv/winograd_transform.h"
@@ -9,42 +9,43 @@
 
 namespace planish::kernels {
 
-/// The sums of one row of planes, for a few patches and one vector of filters.
+/// The accumulators of one row of planes, for a few patches and one vector of filters.
 class WinogradTile {
  public:
   /// The channels to take at a time: their weights stay in L1 for every row and tile.
   static constexpr std::int64_t kChannels = 32;
-  /// The numbers that are stored for a channel of a filter.
-  static std::int64_t stored(const WinogradTransform& transform, int late_axes) {
-    return late_axes == 2 ? 9 : 3L * transform.inputs();
+  /// How many numbers are stored for one channel of one filter.
+  static std::int64_t stored(const WinogradTransform& transform, int run_time_axes) {
+    return run_time_axes == 2 ? 9 : 3L * transform.inputs();
   }
 
-  /// The height of a tile, and the cycles for all planes. Its rows are patches.
-  static TileShape choose(const Target& target, const WinogradTransform& transform, int late_axes,
+  /// Chooses how many patches a tile takes, and estimates the cycles for all planes.
+  static TileShape choose(const Target& target, const WinogradTransform& transform, int run_time_axes,
                           const ProductSize& size);
 
-  struct Sum {
+  struct Accumulator {
     int patch;
     int column;
   };
-  using Place = std::function<loop::Expr(const Sum&)>;
+  using Place = std::function<loop::Expr(const Accumulator&)>;
 
-  WinogradTile(Kernel& kernel, const WinogradTransform& transform, int late_axes, int row,
-               const std::vector<Sum>& sums);
+  WinogradTile(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, int row,
+               const std::vector<Accumulator>& accumulators);
 
-  /// `weights` has a step for each tap of each channel, or with one late axis, for each of this row's three numbers.
+  /// `weights` has a row for each tap of each channel. If only one axis is transformed at run time, it has one for each
+  /// of the three numbers of this row of planes.
   void accumulate(const Place& inputs, const Dim& channels, const Panel& weights, const Lookahead& lookahead);
-  /// From taps, the channels come in parts, so it adds to what is there.
-  void write_to(const Place& sums) const;
+  /// Stores the accumulators. With untransformed filters the channels come in parts, so this adds to what is stored.
+  void write_to(const Place& accumulators) const;
 
  private:
   loop::Builder& builder_;
   const WinogradTransform& transform_;
   int lanes_;
   bool prefetches_into_l1_;
-  int late_axes_;
+  int run_time_axes_;
   int row_;
-  std::vector<std::pair<Sum, loop::Expr>> sums_;
+  std::vector<std::pair<Accumulator, loop::Expr>> accumulators_;
 };
 
 }  // namespace planish::kernels

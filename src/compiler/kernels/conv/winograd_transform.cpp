@@ -99,7 +99,7 @@ std::map<int, std::vector<double>> WinogradTransform::recovery() const {
   return shares;
 }
 
-graph::Value WinogradTransform::lines(graph::Value kernel) const {
+graph::Value WinogradTransform::weights_1d(graph::Value kernel) const {
   const graph::Value rows = ops::reshape(ops::cast(kernel, DType::f64), {taps_, product(kernel.shape(), 1)});
   return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph()), rows), DType::f32),
                       {inputs(), taps_, kernel.dim(2), kernel.dim(3)});
@@ -108,37 +108,37 @@ graph::Value WinogradTransform::lines(graph::Value kernel) const {
 graph::Value WinogradTransform::weights(graph::Value kernel) const {
   const Dim& filters = kernel.dim(3);
   const Dim count = kernel.dim(2) * filters;
-  const graph::Value line = evaluation(kernel.graph());
-  const graph::Value columns = ops::matmul(line, ops::reshape(ops::cast(kernel, DType::f64), {taps_, taps_ * count}));
-  const graph::Value both = ops::matmul(line, ops::reshape(columns, {inputs(), taps_, count}));
+  const graph::Value matrix = evaluation(kernel.graph());
+  const graph::Value columns = ops::matmul(matrix, ops::reshape(ops::cast(kernel, DType::f64), {taps_, taps_ * count}));
+  const graph::Value both = ops::matmul(matrix, ops::reshape(columns, {inputs(), taps_, count}));
   return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});
 }
 
-WinogradTransform::Values WinogradTransform::weight_line(loop::Builder& builder, int row, const Reader& read) const {
-  Values line;
+WinogradTransform::Values WinogradTransform::weight_row_1d(loop::Builder& builder, int row, const Reader& read) const {
+  Values values;
   for (int column = 0; column < 3; ++column) {
     if (row == 0 || row == inputs() - 1) {
-      line.push_back(builder.let(read(row == 0 ? 0 : 2, column)));
+      values.push_back(builder.let(read(row == 0 ? 0 : 2, column)));
     } else {
       const Expr inner = weighted_sum(builder, {{1, read(1, column)}, {points_[row], read(2, column)}});
-      line.push_back(weighted_sum(builder, {{1, read(0, column)}, {points_[row], inner}}));
+      values.push_back(weighted_sum(builder, {{1, read(0, column)}, {points_[row], inner}}));
     }
   }
-  return line;
+  return values;
 }
 
-WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, const Values& line) const {
-  Values result{line[0]};
+WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, const Values& row_1d) const {
+  Values result{row_1d[0]};
   for (const double point : pairs_) {
-    const Expr even = weighted_sum(builder, {{1, line[0]}, {point * point, line[2]}});
+    const Expr even = weighted_sum(builder, {{1, row_1d[0]}, {point * point, row_1d[2]}});
     for (const double signed_point : {point, -point})
-      result.push_back(weighted_sum(builder, {{1, even}, {signed_point, line[1]}}));
+      result.push_back(weighted_sum(builder, {{1, even}, {signed_point, row_1d[1]}}));
   }
-  result.push_back(line[2]);
+  result.push_back(row_1d[2]);
   return result;
 }
 
-WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, const Values& x) const {
+WinogradTransform::Values WinogradTransform::input_1d(loop::Builder& builder, const Values& x) const {
   if (is_strided_) return {builder.let(x[0] - x[2]), x[1], x[2], x[3], builder.let(x[4] - x[2])};
   const auto every_other = [&](double skipped, int first) {
     Terms terms;
@@ -157,7 +157,7 @@ WinogradTransform::Values WinogradTransform::input_line(loop::Builder& builder, 
   return result;
 }
 
-WinogradTransform::Values WinogradTransform::output_line(loop::Builder& builder, const Values& x) const {
+WinogradTransform::Values WinogradTransform::output_1d(loop::Builder& builder, const Values& x) const {
   if (is_strided_) return {builder.let(x[0] + x[1] + x[2]), builder.let(x[2] + x[3] + x[4])};
   std::vector<Terms> terms(outputs_);
   terms.front().emplace_back(1, x.front());
@@ -172,28 +172,28 @@ WinogradTransform::Values WinogradTransform::output_line(loop::Builder& builder,
   return result;
 }
 
-void WinogradTransform::along_both_axes(loop::Builder& builder, Line line, const Reader& read,
+void WinogradTransform::along_both_axes(loop::Builder& builder, Transform1D along_axis, const Reader& read,
                                         const Writer& write) const {
   std::vector<Values> columns;
   for (int column = 0; column < inputs(); ++column) {
     Values values;
     for (int row = 0; row < inputs(); ++row) values.push_back(builder.let(read(row, column)));
-    columns.push_back((this->*line)(builder, values));
+    columns.push_back((this->*along_axis)(builder, values));
   }
   for (int row = 0; row < std::ssize(columns[0]); ++row) {
     Values values;
     for (const Values& column : columns) values.push_back(column[row]);
-    values = (this->*line)(builder, values);
+    values = (this->*along_axis)(builder, values);
     for (int column = 0; column < std::ssize(values); ++column) write(row, column, values[column]);
   }
 }
 
 void WinogradTransform::input(loop::Builder& builder, const Reader& read, const Writer& write) const {
-  along_both_axes(builder, &WinogradTransform::input_line, read, write);
+  along_both_axes(builder, &WinogradTransform::input_1d, read, write);
 }
 
 void WinogradTransform::output(loop::Builder& builder, const Reader& read, const Writer& write) const {
-  along_both_axes(builder, &WinogradTransform::output_line, read, write);
+  along_both_axes(builder, &WinogradTransform::output_1d, read, write);
 }
 
 }  // namespace planish::kernels

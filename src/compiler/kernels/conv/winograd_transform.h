@@ -17,44 +17,46 @@ class WinogradTransform {
 
   int outputs() const { return outputs_; }
   int inputs() const { return (outputs_ - 1) * (is_strided_ ? 2 : 1) + taps_; }
-  /// The number of independent products.
+  /// The number of independent matrix products, one for each pair of interpolation points.
   int planes() const { return inputs() * inputs(); }
   std::int64_t plane(int row, int column) const { return std::int64_t{row} * inputs() + column; }
 
-  /// [r, r, channels, filters] to [planes * channels, filters].
-  /// The same kernel always gives the same value.
+  /// Transforms filters of [r, r, channels, filters] to [planes * channels, filters]. The graph merges repeated calls
+  /// for one `kernel`.
   graph::Value weights(graph::Value kernel) const;
 
   using Reader = std::function<loop::Expr(int row, int column)>;
   using Writer = std::function<void(int row, int column, const loop::Expr&)>;
   void input(loop::Builder& builder, const Reader& read, const Writer& write) const;
   void output(loop::Builder& builder, const Reader& read, const Writer& write) const;
-  /// The same along the first axis only: [inputs, r, channels, filters].
-  graph::Value lines(graph::Value kernel) const;
-  /// One row of `lines`, from 3 x 3 taps. It is yet to be divided by the `divisor` of the row.
-  Values weight_line(loop::Builder& builder, int row, const Reader& read) const;
-  /// From a row of `lines`, one of `weights`. Each value is yet to be divided by the `divisor` of its column.
-  Values weight_row(loop::Builder& builder, const Values& line) const;
+  /// Transforms filters along their first axis only, to [inputs, r, channels, filters].
+  graph::Value weights_1d(graph::Value kernel) const;
+  /// Computes one row of `weights_1d` from 3 x 3 taps. It is yet to be divided by the `divisor` of the row.
+  Values weight_row_1d(loop::Builder& builder, int row, const Reader& read) const;
+  /// Computes a row of `weights` from one of `weights_1d`. Each value is yet to be divided by the `divisor` of its
+  /// column.
+  Values weight_row(loop::Builder& builder, const Values& row_1d) const;
   double divisor(int point) const;
-  /// Undoes the weights' transform along one axis. For each of as many points as there are taps, its share in each tap.
+  /// The inverse of the weights' transform along one axis. For r of the points, it gives the point's coefficient in
+  /// each tap.
   std::map<int, std::vector<double>> recovery() const;
 
  private:
-  using Line = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
+  using Transform1D = Values (WinogradTransform::*)(loop::Builder&, const Values&) const;
 
   /// The weights' transform along one axis: a row for each point.
   std::vector<std::vector<double>> evaluation_rows() const;
   /// The matrix is built from its rows, since a graph merges equal constants only if they are that small.
   graph::Value evaluation(graph::Graph& graph) const;
-  Values input_line(loop::Builder& builder, const Values& x) const;
-  Values output_line(loop::Builder& builder, const Values& x) const;
-  void along_both_axes(loop::Builder& builder, Line line, const Reader& read, const Writer& write) const;
+  Values input_1d(loop::Builder& builder, const Values& x) const;
+  Values output_1d(loop::Builder& builder, const Values& x) const;
+  void along_both_axes(loop::Builder& builder, Transform1D along_axis, const Reader& read, const Writer& write) const;
 
   int outputs_;
   int taps_;
   bool is_strided_;
   std::vector<double> pairs_;
-  std::vector<double> points_;  ///< All but infinity.
+  std::vector<double> points_;  ///< The interpolation points other than infinity.
 };
 
 }  // namespace planish::kernels

@@ -93,7 +93,7 @@ std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
 
 const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = routine_type, .reference = scatter_reference};
 
-void copy_run(loop::Builder& builder, const Expr& from, const Expr& to, const Dim& length) {
+void copy_in_vectors(loop::Builder& builder, const Expr& from, const Expr& to, const Dim& length) {
   constexpr int kLanes = 16;
   const auto copy = [&](const Expr& index) { builder.store(to, index, loop::load(from, index)); };
   builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
@@ -122,7 +122,7 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   if (combining && x.dtype() == DType::c64) throw UserError("complex numbers can only be replaced by a scatter");
   x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
   RoutineBuilder builder(x.graph(), "elements", x.type());
-  copy_run(builder, builder.input(x), builder.result(), x.dim(0));
+  copy_in_vectors(builder, builder.input(x), builder.result(), x.dim(0));
   const Expr places = builder.input(positions);
   const Expr values = builder.input(reshape(updates, positions.shape()));
   builder.for_each("update", positions.dim(0), [&](const Dim& number) {

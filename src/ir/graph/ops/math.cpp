@@ -11,14 +11,14 @@ using namespace elementwise;
 
 namespace {
 
-struct Function {
+struct MathFunction {
   std::string_view name;
   double (*unary)(double);
   Expr (*generate)(loop::Builder&, const Expr&) = nullptr;  ///< Otherwise the C library is called for each element.
   double (*binary)(double, double) = nullptr;
 };
 
-const auto kFunctions = std::to_array<Function>({
+const auto kFunctions = std::to_array<MathFunction>({
     {"sqrt", std::sqrt, [](loop::Builder&, const Expr& x) { return loop::sqrt(x); }},
     {"floor", std::floor, [](loop::Builder&, const Expr& x) { return loop::floor(x); }},
     {"rint", std::rint, [](loop::Builder&, const Expr& x) { return loop::round(x); }},
@@ -44,8 +44,8 @@ const auto kFunctions = std::to_array<Function>({
     {.name = "fmod", .binary = std::fmod},
 });
 
-const Function& function_of(const Node& node) {
-  const auto found = std::ranges::find(kFunctions, node.get(kFunctionAttr), &Function::name);
+const MathFunction& function_of(const Node& node) {
+  const auto found = std::ranges::find(kFunctions, node.get(kFunctionAttr), &MathFunction::name);
   PLANISH_CHECK(found != kFunctions.end() && node.inputs.size() == (found->unary ? 1 : 2));
   return *found;
 }
@@ -62,7 +62,7 @@ const OpDef kMath{
         },
     .reference =
         [](const ReferenceCall& call) {
-          const Function& function = function_of(call.node);
+          const MathFunction& function = function_of(call.node);
           const Tensor first = wide_operand<double>(call, 0);
           Tensor result(DType::f64, first.shape());
           const auto results = result.mutable_values<double>().begin();
@@ -76,7 +76,7 @@ const OpDef kMath{
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
-          const Function& function = function_of(node);
+          const MathFunction& function = function_of(node);
           const std::vector<Expr> x = read_operands(node, elements, index);
           return function.generate ? function.generate(elements.builder(), x[0])
                                    : loop::math(std::string(function.name), x);

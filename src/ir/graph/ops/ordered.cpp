@@ -56,9 +56,9 @@ const OpDef kArgsort{
     },
 };
 
-/// Merges the sorted runs of `width` positions in `from`, two and two, into `to`.
-void merge_runs(loop::Builder& builder, const Expr& keys, const Expr& from, const Expr& to, const Dim& length,
-                const Dim& width) {
+/// Merges the sorted sequences of `width` positions in `from`, in pairs, into `to`.
+void merge_sorted(loop::Builder& builder, const Expr& keys, const Expr& from, const Expr& to, const Dim& length,
+                  const Dim& width) {
   builder.for_each("pair", ceil_div(length, 2 * width), [&](const Dim& pair) {
     const Dim begin = builder.let_index(2 * width * pair);
     const Dim middle = builder.let_index(min(begin + width, length));
@@ -90,17 +90,17 @@ Value cumulative(Reduction kind, Value x, int axis) {
   RoutineBuilder builder(x.graph(), "in order", {x.dtype(), shape});
   const Expr terms = builder.input(reshape(x, shape));
   builder.for_each("outer", shape[0], [&](const Dim& outer) {
-    const auto run_through = [&](const Dim& column, int lanes) {
+    const auto scan = [&](const Dim& column, int lanes) {
       const Expr total = builder.mutable_variable(identity_of(kind, {x.dtype(), lanes}));
-      builder.for_each("step", length, [&](const Dim& step) {
-        const Expr place = loop::ramp((outer * length + step) * inner + column, 1, lanes);
+      builder.for_each("position", length, [&](const Dim& position) {
+        const Expr place = loop::ramp((outer * length + position) * inner + column, 1, lanes);
         builder.assign(total, combine(kind, total, loop::load(terms, place)));
         builder.store(builder.result(), place, total);
       });
     };
     constexpr int kLanes = 16;
-    builder.for_each("vector", inner / kLanes, [&](const Dim& vector) { run_through(vector * kLanes, kLanes); });
-    builder.for_range("rest", inner / kLanes * kLanes, inner, [&](const Dim& column) { run_through(column, 1); });
+    builder.for_each("vector", inner / kLanes, [&](const Dim& vector) { scan(vector * kLanes, kLanes); });
+    builder.for_range("rest", inner / kLanes * kLanes, inner, [&](const Dim& column) { scan(column, 1); });
   });
   return reshape(builder.add_node(&kCumulative, {{kReductionAttr, kind}}), x.shape());
 }
@@ -116,15 +116,15 @@ Value argsort(Value x) {
     const Expr order = builder.let(loop::address(builder.result(), row * length));
     const Expr spare = builder.scratch(DType::i64, length, worker);
     builder.for_each("place", length, [&](const Dim& place) { builder.store(order, place, place); });
-    // Each round merges there and back, so the runs grow fourfold.
+    // Each round merges there and back, so the sorted sequences grow fourfold.
     constexpr int kMostRounds = 30;
     builder.for_each("round", kMostRounds, [&](const Dim& round) {
       const std::string name = builder.fresh_name("width");
       builder.define(name, loop::shift_left(Dim(1), 2 * round));
       const Dim width = Dim::symbol(name, {1, Interval::kHighest});
       builder.branch(loop::less(width, length), [&] {
-        merge_runs(builder, keys, order, spare, length, width);
-        merge_runs(builder, keys, spare, order, length, 2 * width);
+        merge_sorted(builder, keys, order, spare, length, width);
+        merge_sorted(builder, keys, spare, order, length, 2 * width);
       });
     });
   });

@@ -27,7 +27,7 @@ const std::map<std::string, Vendor>& vendors() {
         {f32, f64, f16, bf16}}},
       {"cudnn", {{"libcudnn.so.9", "", "cudnn9", "libcudnn.so.8"}, DeviceKind::cuda}},
       {"clblast", {{"libclblast.so.1", "", "libclblast1"}, DeviceKind::opencl, {f32, f64}}},
-      // It loads the rest of Metal Performance Shaders.
+      // This framework loads the rest of Metal Performance Shaders.
       {"mps",
        {{"/System/Library/Frameworks/MetalPerformanceShadersGraph.framework/MetalPerformanceShadersGraph"},
         DeviceKind::metal,

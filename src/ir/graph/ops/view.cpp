@@ -18,7 +18,7 @@ std::vector<TensorType> with_declared_shape(const Node& node) {
   return {{node.inputs[0].dtype(), node.get(kShapeAttr)}};
 }
 
-/// Of two sizes that must be equal, the plainer one goes on.
+/// How complicated the formula of a size is. Of two sizes that must be equal, the result takes the simpler.
 int intricacy(const Dim& size) {
   int count = size.is_constant() ? 0 : 1;
   for (const Dim::Term& term : size.terms()) {
@@ -70,7 +70,8 @@ const OpDef kReshape{
     .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
     .source_index =
         [](const Node& node, const Shape& index) {
-          // Leading axes that it leaves alone need no division, which would hide that a slice's rows are contiguous.
+          // Leading axes that the reshape leaves alone get no division, which would hide that a slice's rows are
+          // contiguous.
           const Shape& from = node.inputs[0].shape();
           const Shape& to = node.types[0].shape;
           const auto [rest_from, rest_to] = std::ranges::mismatch(from, to);
