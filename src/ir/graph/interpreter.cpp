@@ -125,8 +125,10 @@ RunStart start_run(const Graph& graph, const std::vector<Tensor>& inputs, const 
     Tensor& tensor = start.values.emplace(node.output(), node.op->reference({node, {}, start.sizes})[0]).first->second;
     const auto held = session.tensors.find(node.get(kNameAttr));
     if (node.op != &ops::kState || held == session.tensors.end()) continue;
-    PLANISH_CHECK(held->second.dtype() == tensor.dtype() && held->second.size() <= tensor.size());
-    std::ranges::copy(held->second.buffer().bytes(), tensor.mutable_data());
+    // A state that was read from compiled code may have been narrowed by a pass.
+    const Tensor contents = convert(held->second, tensor.dtype());
+    PLANISH_CHECK(contents.size() <= tensor.size());
+    std::ranges::copy(contents.buffer().bytes(), tensor.mutable_data());
   }
   return start;
 }
