@@ -144,7 +144,8 @@ Expr Multiplier::multiply(const MultiplyInstruction& instruction, const Expr& le
 int Multiplier::registers(int rows, int vectors) const {
   const int m = tallest_->m;
   const int row_groups = rows / m + rows % m + (offsets_left_ ? 1 : 0);
-  const int operands = vectors * interleave_ + m;
+  // Several rows are loaded apart and then joined, while those before them are still being multiplied.
+  const int operands = vectors * interleave_ + (m == 1 ? 1 : 2 * m);
   // The offset, the ones that widen pairs and the mask that splits them are constants in registers.
   int temporaries = offsets_left_ ? 1 : 0;
   if (sums_pairs()) {

@@ -58,9 +58,10 @@ Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& co
       group.accumulators.push_back(builder_.mutable_variable(loop::literal({format.accumulator, lanes_}, 0), "acc"));
     group.pairs.resize(group.accumulators.size());
   }
-  // LLVM would turn a multiplication by this constant into a shift and a negation, which is slower.
-  if (multiplier_.offsets_left())
-    zeros_ = builder_.let(loop::pinned(multiplier_.left_operand(loop::literal({DType::i32, lanes_}, 0))), "zeros");
+  if (!multiplier_.offsets_left()) return;
+  zeros_ = multiplier_.left_operand(loop::literal({DType::i32, lanes_}, 0));
+  // In plain arithmetic, LLVM would turn a product with this constant into a shift and a negation, which is slower.
+  if (groups_.back().instruction->intrinsic.empty()) zeros_ = builder_.let(loop::pinned(zeros_), "zeros");
 }
 
 Expr Tile::load_left(const RowGroup& group, const std::vector<Expr>& left, const Dim& position) const {
