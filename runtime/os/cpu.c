@@ -37,6 +37,7 @@ static const struct {
     {"avx512bw", kLeaf7Ebx, 30, kZmmState},
     {"avx512vl", kLeaf7Ebx, 31, kZmmState},
     {"avx512vnni", kLeaf7Ecx, 11, kZmmState},
+    {"avxvnni", kLeaf7Part1Eax, 4, kYmmState},
     {"avx512bf16", kLeaf7Part1Eax, 5, kZmmState},
 };
 

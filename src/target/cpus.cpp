@@ -35,6 +35,7 @@ std::vector<Target> list_cpus() {
   return {
       v2,
       v3,
+      extended(v3, "x86-64-v3-vnni", "avxvnni"),
       v4,
       extended(v4, "x86-64-v4-vnni", "avx512vnni"),
       extended(v4, "x86-64-v4-bf16", "avx512vnni,avx512bf16"),

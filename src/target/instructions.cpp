@@ -21,6 +21,7 @@ std::span<const MultiplyInstruction> multiply_instructions() {
     {"pmaddubsw",       "ssse3",      u8,   i8,   i16, 1, 8,    2, 1.7,  "llvm.x86.ssse3.pmadd.ub.sw.128",   "ab"},
     {"vpmaddubsw",      "avx2",       u8,   i8,   i16, 1, 16,   2, 1.7,  "llvm.x86.avx2.pmadd.ub.sw",        "ab"},
     {"vpmaddubsw",      "avx512bw",   u8,   i8,   i16, 1, 32,   2, 1.7,  "llvm.x86.avx512.pmaddubs.w.512",   "ab"},
+    {"vpdpbusd",        "avxvnni",    u8,   i8,   i32, 1, 8,    4, 4,    "llvm.x86.avx512.vpdpbusd.256",     "cab"},
     {"vpdpbusd",        "avx512vnni", u8,   i8,   i32, 1, 16,   4, 4,    "llvm.x86.avx512.vpdpbusd.512",     "cab"},
     {"smull",           "neon",       i8,   i8,   i16, 1, 8,    2, 1.7},
     {"sdot",            "dotprod",    i8,   i8,   i32, 1, 4,    4, 4,    "llvm.aarch64.neon.sdot",           "cab"},

@@ -25,3 +25,11 @@ foreach(arch x86_64 aarch64)
     DEPENDS driver.c ${PROJECT_SOURCE_DIR}/include/planish/abi.h)
   target_sources(planish_test_support PRIVATE driver_${arch})
 endforeach()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_custom_command(
+    OUTPUT avx_vnni.so
+    COMMAND ${PLANISH_CLANG} -O1 -shared -fPIC -fuse-ld=lld ${CMAKE_CURRENT_SOURCE_DIR}/avx_vnni.c -o avx_vnni.so
+    DEPENDS avx_vnni.c)
+  target_sources(planish_test_support PRIVATE avx_vnni.so)
+endif()

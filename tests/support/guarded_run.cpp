@@ -28,11 +28,18 @@ std::string make_request(const std::string& library, const std::vector<NamedTens
   return request;
 }
 
+/// Whether the target runs here with the help of avx_vnni.c, and not without.
+bool traps_avx_vnni(const Target& target) {
+  return target.oldest().has("avxvnni") && !target.runs_here() && find_target("x86-64-v3").runs_here();
+}
+
 std::string driver_command(const Target& target, const GuardedRun& how) {
   const std::string_view architecture = name_of(target.platform.architecture);
   std::string driver = fmt::format("'{}/driver_{}'", PLANISH_DRIVER_FOLDER, architecture);
   if (target.has_gpu()) return how.environment + " " + driver;
   if (target.runs_here() && how.emulated_cpu.empty()) return driver;
+  if (traps_avx_vnni(target) && how.emulated_cpu.empty())
+    return fmt::format("LD_PRELOAD='{}/avx_vnni.so' {}", PLANISH_DRIVER_FOLDER, driver);
   const std::string root = target.loads_here() ? "/" : fmt::format("/usr/{}-linux-gnu", architecture);
   return fmt::format("qemu-{} -cpu {} -L {} {}", architecture, how.emulated_cpu.empty() ? "max" : how.emulated_cpu,
                      root, driver);
@@ -41,6 +48,18 @@ std::string driver_command(const Target& target, const GuardedRun& how) {
 std::string text_of(const std::string& path) {
   const Buffer contents = map_file(path);
   return {reinterpret_cast<const char*>(contents.data()), contents.size()};
+}
+
+/// Copies a library to `path`, with AVX-VNNI struck from the features that it checks for.
+std::string without_check_for_avx_vnni(const std::string& library, const std::string& path) {
+  std::string bytes = text_of(library);
+  constexpr std::string_view kFeature = ",avxvnni";
+  for (std::size_t at = bytes.find(kFeature); at != std::string::npos; at = bytes.find(kFeature))
+    bytes.replace(at, kFeature.size(), ",avx,avx");
+  AtomicFile copy(path);
+  copy.write(bytes);
+  copy.commit();
+  return path;
 }
 
 }  // namespace
@@ -54,8 +73,11 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
                                      const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
                                      const GuardedRun& how) {
   const TemporaryFolder folder;
+  const std::string library = traps_avx_vnni(target) && how.emulated_cpu.empty()
+                                  ? without_check_for_avx_vnni(artifact.library, folder.path("model.so"))
+                                  : artifact.library;
   AtomicFile request(folder.path("request"));
-  request.write(make_request(artifact.library, inputs, how));
+  request.write(make_request(library, inputs, how));
   request.commit();
   const std::string command = fmt::format("{} < '{}' > '{}' 2> '{}'", driver_command(target, how),
                                           folder.path("request"), folder.path("reply"), folder.path("errors"));
@@ -123,8 +145,8 @@ std::vector<std::string> testable_targets(DType operands) {
 
 void OnEachTarget::SetUp() {
   const Target target = find_target(GetParam());
-  if (!target.runs_here() && target.vector_bytes >= 64)
-    GTEST_SKIP() << "this CPU cannot run " << target.name << ", and qemu has no AVX-512";
+  const bool qemu_lacks_it = target.has("avx512f") || (target.has("avxvnni") && !traps_avx_vnni(target));
+  if (!target.runs_here() && qemu_lacks_it) GTEST_SKIP() << "neither this CPU nor qemu can run " << target.name;
 }
 
 std::string target_test_name(const testing::TestParamInfo<std::string>& info) { return c_identifier(info.param); }

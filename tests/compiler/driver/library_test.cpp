@@ -75,6 +75,16 @@ TEST(Library, AsksOnlyForTheFeaturesOfItsOldestCpu) {
   EXPECT_NE(message.find("this CPU lacks avx2 fma bmi bmi2, which"), std::string::npos) << message;
 }
 
+TEST(Library, ItsCpusNeedNotFormAChain) {
+  const Case model = small_model();
+  const Target target = find_target("x86-64-v4,x86-64-v3-vnni");
+  EXPECT_EQ(target.name, "x86-64-v3-vnni,x86-64-v4");
+  EXPECT_EQ(target.common_features(), find_target("x86-64-v3").features);
+  const compiler::Artifact artifact = compiler::compile(*model.graph, {{target}});
+  const std::string message = message_of([&] { run_guarded(artifact, target, model, {.emulated_cpu = "Haswell"}); });
+  EXPECT_NE(message.find("this CPU lacks avxvnni, which"), std::string::npos) << message;
+}
+
 TEST(Library, LeavesNoThreadBehindAndSurvivesFork) {
   const Case model = small_model();
   const compiler::Artifact artifact = compiler::compile(*model.graph, {});

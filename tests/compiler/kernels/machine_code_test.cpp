@@ -22,22 +22,47 @@ std::vector<std::string> hottest_block(const std::string& assembly, const std::s
   });
 }
 
+std::string assembly_of(const Case& made, const Target& target) {
+  loop::Module module{kernels::lower(*made.graph, {target}).kernels, {}, "entry", "table"};
+  module.data.push_back({"table", {loop::Reference{module.functions.at(0).name}}});
+  return codegen::emit(module, target, codegen::Format::assembly);
+}
+
+Case product_of_floats() {
+  Case made(0);
+  made.output(ops::relu(ops::add(ops::matmul(made.input({168, 256}), made.weight({256, 192})), made.weight({192}))));
+  return made;
+}
+
+Case product_of_bytes(std::int64_t rows) {
+  Case made(0);
+  const graph::Value left = made.input(Tensor(DType::u8, {rows, 256}));
+  made.output(ops::matmul(left, ops::cast(made.weight({256, 192}, 50), DType::i8)));
+  return made;
+}
+
 }  // namespace
 
 // x86-64-v4 has Intel's scheduling model, under which LLVM splits 512-bit vectors unless told not to.
 TEST(MachineCode, TilesStayInFullWidthRegisters) {
-  using Expectation = std::array<const char*, 4>;
-  for (const auto& [name, multiply_add, vector, stack] :
-       {Expectation{"x86-64-v4", "vfmadd", "zmm", "(%rsp)"}, Expectation{"x86-64-v3", "vfmadd", "ymm", "(%rsp)"},
-        Expectation{"aarch64", "fmla", ".4s", "[sp"}}) {
-    Case made(0);
-    made.output(ops::relu(ops::add(ops::matmul(made.input({168, 256}), made.weight({256, 192})), made.weight({192}))));
+  struct Expectation {
+    const char* name;
+    DType operands;
+    const char* multiply_add;
+    const char* vector;
+  };
+  for (const auto& [name, operands, multiply_add, vector] : std::initializer_list<Expectation>{
+           {"x86-64-v4", DType::f32, "vfmadd", "zmm"},
+           {"x86-64-v3", DType::f32, "vfmadd", "ymm"},
+           {"aarch64", DType::f32, "fmla", ".4s"},
+           {"x86-64-v4-vnni", DType::i8, "vpdpbusd", "zmm"},
+           {"x86-64-v3-vnni", DType::i8, "{vex}\tvpdpbusd", "ymm"},
+       }) {
+    const Case made = operands == DType::f32 ? product_of_floats() : product_of_bytes(168);
     const Target target = find_target(name);
-    loop::Module module{kernels::lower(*made.graph, {target}).kernels, {}, "entry", "table"};
-    module.data.push_back({"table", {loop::Reference{module.functions.at(0).name}}});
+    const char* stack = target.platform == kLinuxX86 ? "(%rsp)" : "[sp";
     int count = 0;
-    for (const std::string& line :
-         hottest_block(codegen::emit(module, target, codegen::Format::assembly), multiply_add)) {
+    for (const std::string& line : hottest_block(assembly_of(made, target), multiply_add)) {
       EXPECT_EQ(line.find(stack), std::string::npos) << name << line;
       if (line.find(multiply_add) == std::string::npos) continue;
       ++count;

@@ -25,6 +25,17 @@ void add_narrow_products(Case& made, const Narrow& narrow) {
     made.output(narrow(product.node()));
 }
 
+/// Many of the numbers saturate, so pairs of products reach past 16 bits.
+Case byte_products(std::int64_t weight_bits) {
+  Case made(1);
+  add_narrow_products(made, [&](const graph::Node& product) {
+    const double end = 1 << (weight_bits - 1);
+    const Value weights = ops::cast(ops::clamp(product.inputs[1] * 10000, -end, end - 1), DType::i8);
+    return ops::widening(product, ops::cast(product.inputs[0] * 512, DType::u8), weights, weight_bits);
+  });
+  return made;
+}
+
 }  // namespace
 
 using ByteKernels = OnEachTarget;
@@ -32,13 +43,7 @@ using Bf16Kernels = OnEachTarget;
 
 TEST_P(ByteKernels, BytesAreExactAtTheEndsOfTheirRange) {
   for (const std::int64_t bits : {8, 7}) {
-    Case made(1);
-    // Many saturate, so pairs of products reach past 16 bits.
-    add_narrow_products(made, [&](const graph::Node& product) {
-      const double end = 1 << (bits - 1);
-      const Value weights = ops::cast(ops::clamp(product.inputs[1] * 10000, -end, end - 1), DType::i8);
-      return ops::widening(product, ops::cast(product.inputs[0] * 512, DType::u8), weights, bits);
-    });
+    const Case made = byte_products(bits);
     kernels::Options chosen = options();
     chosen.target.l2_bytes = 32 << 10;
     // As after calibration: no pass may turn them back into floats.
@@ -64,6 +69,25 @@ TEST_P(Bf16Kernels, Bf16KeepsItsSumsInF32) {
     for (const auto& output :
          verify::compare_with_reference(*made.graph, made.inputs, run_guarded(artifact, chosen.target, made)))
       EXPECT_LT(output.error, 2e-5) << output.name << " at level " << level;
+  }
+}
+
+TEST(ByteLibraries, EachCpuReadsTheWeightsThatWerePackedForTheBest) {
+  const Case made = byte_products(8);
+  // Each list has the CPUs that qemu is to be, where an empty name is this machine or qemu's best.
+  const std::map<std::string, std::vector<std::string>> libraries{
+#ifdef __x86_64__
+      {"x86-64-v4,x86-64-v3-vnni", {""}},  // Neither has all the features of the other.
+#endif
+  };
+  for (const auto& [names, cpus] : libraries) {
+    const Target target = find_target(names);
+    const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {{target}});
+    for (const std::string& cpu : cpus) {
+      const std::vector<NamedTensor> outputs = run_guarded(artifact, target, made, {.emulated_cpu = cpu});
+      for (const auto& output : verify::compare_with_reference(*made.graph, made.inputs, outputs))
+        EXPECT_EQ(output.error, 0) << output.name << " for " << names << " on " << cpu;
+    }
   }
 }
 
