@@ -89,7 +89,8 @@ bool planish_rt_cpu_has(const char* name, size_t length) {
 #ifdef __APPLE__
   if (is_named("dotprod", name, length)) return true;
 #else
-  enum { kDotProductBit = 20, kBf16Bit = 14 };
+  enum { kDotProductBit = 20, kI8mmBit = 13, kBf16Bit = 14 };
+  if (is_named("i8mm", name, length)) return getauxval(kMoreHardwareCapabilities) >> kI8mmBit & 1;
   if (is_named("bf16", name, length)) return getauxval(kMoreHardwareCapabilities) >> kBf16Bit & 1;
   if (is_named("dotprod", name, length)) return getauxval(kHardwareCapabilities) >> kDotProductBit & 1;
 #endif

@@ -42,6 +42,7 @@ std::vector<Target> list_cpus() {
       arm,
       extended(arm, "aarch64-dotprod", "dotprod"),
       extended(arm, "aarch64-bf16", "dotprod,bf16", "neoverse-v1"),
+      extended(arm, "aarch64-i8mm", "dotprod,i8mm", "neoverse-v1"),
       apple,
   };
 }

@@ -25,6 +25,9 @@ std::span<const MultiplyInstruction> multiply_instructions() {
     {"vpdpbusd",        "avx512vnni", u8,   i8,   i32, 1, 16,   4, 4,    "llvm.x86.avx512.vpdpbusd.512",     "cab"},
     {"smull",           "neon",       i8,   i8,   i16, 1, 8,    2, 1.7},
     {"sdot",            "dotprod",    i8,   i8,   i32, 1, 4,    4, 4,    "llvm.aarch64.neon.sdot",           "cab"},
+    {"usdot",           "i8mm",       u8,   i8,   i32, 1, 4,    4, 4,    "llvm.aarch64.neon.usdot",          "cab"},
+    {"smmla",           "i8mm",       i8,   i8,   i32, 2, 2,    8, 8,    "llvm.aarch64.neon.smmla",          "cab"},
+    {"usmmla",          "i8mm",       u8,   i8,   i32, 2, 2,    8, 8,    "llvm.aarch64.neon.usmmla",         "cab"},
   });
   // clang-format on
   return kTable;

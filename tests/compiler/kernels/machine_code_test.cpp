@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "compiler/codegen/object.h"
 #include "compiler/kernels/program.h"
+#include "io/quant/quant.h"
+#include "ir/graph/stored_weights.h"
 #include "support/random_graph.h"
 
 namespace planish::test {
@@ -57,6 +59,7 @@ TEST(MachineCode, TilesStayInFullWidthRegisters) {
            {"aarch64", DType::f32, "fmla", ".4s"},
            {"x86-64-v4-vnni", DType::i8, "vpdpbusd", "zmm"},
            {"x86-64-v3-vnni", DType::i8, "{vex}\tvpdpbusd", "ymm"},
+           {"aarch64-i8mm", DType::i8, "usmmla", ".16b"},
        }) {
     const Case made = operands == DType::f32 ? product_of_floats() : product_of_bytes(168);
     const Target target = find_target(name);
@@ -69,6 +72,20 @@ TEST(MachineCode, TilesStayInFullWidthRegisters) {
       EXPECT_NE(line.find(vector), std::string::npos) << name << line;
     }
     EXPECT_GE(count, target.vector_registers / 2) << name;
+  }
+}
+
+TEST(MachineCode, OnlySeveralRowsUseAMatrixInstruction) {
+  const Target target = find_target("aarch64-i8mm");
+  for (const std::int64_t rows : {1, 4}) {
+    Case quantized(0);
+    const Tensor weights = io::quantize(Tensor::of(DType::f32, {8, 32}, std::vector(256, 1.0F)), DType::q4_0);
+    quantized.output(
+        ops::matmul(quantized.input({rows, 32}), ops::StoredWeights{ops::constant(*quantized.graph, weights)}));
+    for (const std::string& assembly : {assembly_of(product_of_bytes(rows), target), assembly_of(quantized, target)}) {
+      EXPECT_EQ(assembly.find("smmla\t") != std::string::npos, rows > 1);
+      EXPECT_EQ(assembly.find("sdot\t") != std::string::npos, rows == 1);
+    }
   }
 }
 
