@@ -35,7 +35,7 @@ class Trial {
 
 class ChannelStatistics {
  public:
-  explicit ChannelStatistics(const passes::Operand& operand)
+  explicit ChannelStatistics(const passes::LowPrecisionOperand& operand)
       : axis_(operand.axis), label_(operand.products[0]->label), channels_(operand.source.dim(axis_).constant()) {}
 
   void add(const Tensor& tensor) {
@@ -116,7 +116,7 @@ std::vector<Tensor> calibrate(const graph::Graph& source, const Options& options
   const graph::GraphPtr graph = optimize_in_floats(source, options);
   const std::size_t first = graph->outputs().size();
   std::vector<ChannelStatistics> statistics;
-  for (const passes::Operand& operand : narrow_operands(*graph, options)) {
+  for (const passes::LowPrecisionOperand& operand : narrow_operands(*graph, options)) {
     graph->add_output(fmt::format("$operand{}", statistics.size()), operand.source);
     statistics.emplace_back(operand);
   }

@@ -7,7 +7,7 @@
 #include "base/temporary_files.h"
 #include "compiler/driver/entries.h"
 #include "compiler/driver/options.h"
-#include "compiler/passes/narrowing.h"
+#include "compiler/passes/low_precision.h"
 
 namespace planish::compiler {
 
@@ -26,7 +26,7 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {}
 
 /// The same up to where products are narrowed to the options' precision, and the operands that then are.
 graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options);
-std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options);
+std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options);
 
 /// For the target, and then for each of its older CPUs.
 std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options);

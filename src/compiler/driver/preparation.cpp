@@ -83,7 +83,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
 });
 
 graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& options) {
-  const std::vector<passes::Operand> operands = narrow_operands(graph, options);
+  const std::vector<passes::LowPrecisionOperand> operands = narrow_operands(graph, options);
   if (options.code.precision == DType::bf16) return passes::narrow_to_bf16(graph, operands);
   if (options.ranges.size() != operands.size())
     throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
@@ -137,7 +137,7 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
   return graph;
 }
 
-std::vector<passes::Operand> narrow_operands(const graph::Graph& graph, const Options& options) {
+std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options) {
   return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
     return kernels::gains_from_narrowing(product, options.code);
   });

@@ -1,5 +1,5 @@
 #include "base/convert.h"
-#include "compiler/passes/narrowing.h"
+#include "compiler/passes/low_precision.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/arithmetic.h"
@@ -13,14 +13,14 @@ using namespace graph;
 namespace {
 
 /// Integers times a scale, as a quantised file spells its tensors, under some views.
-struct Scaled {
+struct ScaledIntegers {
   Value integers;  ///< i32
   Value scale;     ///< Absent if the product is one of integers.
   std::vector<const Node*> views;
 };
 
-std::optional<Scaled> as_scaled(Value value) {
-  Scaled found;
+std::optional<ScaledIntegers> as_scaled(Value value) {
+  ScaledIntegers found;
   for (; value.node().op->kind == OpKind::view; value = value.node().inputs[0])
     found.views.insert(found.views.begin(), &value.node());
   if (value.dtype() == DType::f32) {
@@ -38,12 +38,12 @@ Value viewed(Value value, const std::vector<const Node*>& views) {
   return value;
 }
 
-struct Activations {
+struct ActivationCodes {
   Value codes;  ///< u8 or i8, before the views.
   int zero = 0;
 };
 
-std::optional<Activations> as_activations(const Scaled& x) {
+std::optional<ActivationCodes> as_activations(const ScaledIntegers& x) {
   if (x.scale && product(x.scale.shape()) != 1) return std::nullopt;
   std::int64_t zero = 0;
   Value value = x.integers;
@@ -57,11 +57,11 @@ std::optional<Activations> as_activations(const Scaled& x) {
   const std::int64_t lowest = codes.dtype() == DType::i8 ? INT8_MIN : 0;
   if (!is_integer(codes.dtype()) || size_of(codes.dtype()) != 1 || zero < lowest || zero > lowest + UINT8_MAX)
     return std::nullopt;
-  return Activations{codes, static_cast<int>(zero)};
+  return ActivationCodes{codes, static_cast<int>(zero)};
 }
 
-/// A number, or a vector along the result's channels. No value if it varies along the depth.
-Value scale_of_columns(const Scaled& weights) {
+/// The weights' scale as a number or a vector along the result's channels. No value if it varies along the depth.
+Value scale_of_columns(const ScaledIntegers& weights) {
   Value scale = weights.scale;
   if (product(scale.shape()) == 1) return ops::flatten(scale);
   for (const Node* view : weights.views) {
@@ -76,14 +76,14 @@ Value scale_of_columns(const Scaled& weights) {
   return product(scale.shape()) == scale.dim(-1) ? ops::flatten(scale) : Value();
 }
 
-/// Sums of i32 wrap, which those of floats do not. A product of two bytes is below 2^15.
-bool sums_can_wrap(const Node& node) {
+/// Accumulators of i32 wrap, which those of floats do not. A product of two bytes is below 2^15.
+bool accumulators_can_wrap(const Node& node) {
   constexpr std::int64_t kMostTerms = 1 << 16;
   const Value weights = node.inputs[1];
   return !provably_at_most(product(weights.shape(), 0, weights.rank() - 1), kMostTerms);
 }
 
-bool has_words_of_weights(const Node& node) {
+bool has_packable_weights(const Node& node) {
   if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
@@ -96,24 +96,25 @@ bool has_words_of_weights(const Node& node) {
 
 GraphPtr multiply_quantized(const Graph& graph, bool takes_floats) {
   const auto is_candidate = [&](const Node& node) {
-    return has_words_of_weights(node) && (node.types[0].dtype == DType::i32 || (takes_floats && !sums_can_wrap(node)));
+    return has_packable_weights(node) &&
+           (node.types[0].dtype == DType::i32 || (takes_floats && !accumulators_can_wrap(node)));
   };
   std::set<Value> signed_codes;
   for (const Node* node : live_nodes(graph)) {
-    const std::optional<Scaled> x = is_candidate(*node) ? as_scaled(node->inputs[0]) : std::nullopt;
-    const std::optional<Activations> found = x ? as_activations(*x) : std::nullopt;
+    const std::optional<ScaledIntegers> x = is_candidate(*node) ? as_scaled(node->inputs[0]) : std::nullopt;
+    const std::optional<ActivationCodes> found = x ? as_activations(*x) : std::nullopt;
     if (found && found->codes.dtype() == DType::i8) signed_codes.insert(found->codes);
   }
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
-    // For all their readers, so that only the unsigned codes are stored.
+    // Signed codes become unsigned for all their readers, so that only one form is stored.
     if (old.op == &ops::kCast && old.types[0].dtype == DType::i32 && signed_codes.contains(old.inputs[0])) {
       const Value raised = ops::bit_xor(inputs[0], ops::scalar_like(inputs[0], INT8_MIN));
       return ops::cast(ops::bit_cast(raised, DType::u8), DType::i32) - -INT8_MIN;
     }
     if (!is_candidate(old)) return {};
-    const std::optional<Scaled> x = as_scaled(inputs[0]);
-    const std::optional<Scaled> weights = as_scaled(inputs[1]);
-    const std::optional<Activations> activations = x ? as_activations(*x) : std::nullopt;
+    const std::optional<ScaledIntegers> x = as_scaled(inputs[0]);
+    const std::optional<ScaledIntegers> weights = as_scaled(inputs[1]);
+    const std::optional<ActivationCodes> activations = x ? as_activations(*x) : std::nullopt;
     if (!activations || !weights || activations->codes.dtype() != DType::u8) return {};
     const Value scale = weights->scale ? scale_of_columns(*weights) : Value();
     if ((weights->scale && !scale) || !ops::is_within(weights->integers, INT8_MIN, INT8_MAX)) return {};

@@ -1,7 +1,7 @@
 // An activation is (code - zero) * step, with a step for each channel. The step and the zero go into the weights and
 // the bias, so they cost a product nothing. Weights then get a scale for each output channel.
 #include "base/convert.h"
-#include "compiler/passes/narrowing.h"
+#include "compiler/passes/low_precision.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
 
@@ -39,10 +39,10 @@ bool is_padded_conv(const Node* node) { return node->op == &ops::kConv && node->
 /// Rewrites x * factor + shift so that the factor and the shift join those that x ends in.
 class Rescaling {
  public:
-  /// If it `ends_at_zero`, what follows cuts off all below the shift, as a ReLU would.
+  /// `ends_at_zero` says that the cast which follows cuts off all below the shift, which makes a ReLU needless.
   Rescaling(const std::set<Value>& exclusive, bool ends_at_zero) : exclusive_(exclusive), ends_at_zero_(ends_at_zero) {}
 
-  /// The factor is positive.
+  /// `factor` must be positive.
   Value apply(Value x, Value factor, Value shift) {
     const Node& node = x.node();
     const bool is_lower = node.op->name == "maximum";
@@ -74,20 +74,21 @@ class Rescaling {
   }
 
   static bool is_small(Value value) { return value.stage() != Stage::run && product(value.shape()) == value.dim(-1); }
-  /// The scaled sums of a product, or scaled codes.
+  /// Whether this pass made `value`: a product's scaled accumulators, or scaled codes.
   static bool is_ours(Value value) { return value.is(ops::kMul) && value.node().inputs[0].is(ops::kCast); }
 
   const std::set<Value>& exclusive_;
   bool ends_at_zero_;
 };
 
-class Int8Coding final : public Coding {
+class Int8Coding final : public OperandCoding {
  public:
-  Int8Coding(const std::vector<Operand>& operands, const std::vector<Tensor>& ranges, std::int64_t weight_bits)
+  Int8Coding(const std::vector<LowPrecisionOperand>& operands, const std::vector<Tensor>& ranges,
+             std::int64_t weight_bits)
       : operands_(operands), ranges_(ranges), weight_bits_(weight_bits) {}
 
-  Value encode(const Operand& operand, Value source, const std::set<Value>& exclusive) override {
-    const Grid& grid = grids_.emplace(&operand, choose_grid(operand, source.graph())).first->second;
+  Value encode(const LowPrecisionOperand& operand, Value source, const std::set<Value>& exclusive) override {
+    const Int8Grid& grid = grids_.emplace(&operand, choose_grid(operand, source.graph())).first->second;
     const auto along = [&](Value vector) { return ops::along(vector, operand.axis, source.rank()); };
     // The cast cuts off the fraction, and saturates.
     const Value shift = grid.padding_code == 0 ? ops::scalar_like(source, 0.5) : grid.zero + 0.5;
@@ -95,14 +96,14 @@ class Int8Coding final : public Coding {
                      DType::u8);
   }
 
-  Value decode(const Operand& operand, Value codes) override {
-    const Grid& grid = grids_.at(&operand);
+  Value decode(const LowPrecisionOperand& operand, Value codes) override {
+    const Int8Grid& grid = grids_.at(&operand);
     const Value scaled = ops::cast(codes, DType::f32) * grid.step;
     return grid.padding_code == 0 ? scaled : scaled + -grid.zero * grid.step;
   }
 
-  Value multiply(const Operand& operand, const Node& product, Value codes, Value weights) override {
-    const Grid& grid = grids_.at(&operand);
+  Value multiply(const LowPrecisionOperand& operand, const Node& product, Value codes, Value weights) override {
+    const Int8Grid& grid = grids_.at(&operand);
     const std::int64_t groups = product.op == &ops::kConv ? product.get(ops::kGroupsAttr) : 1;
     const Dim& channels = weights.dim(-2);
     const Value grouped = ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 2), channels,
@@ -125,14 +126,14 @@ class Int8Coding final : public Coding {
   }
 
  private:
-  struct Grid {
+  struct Int8Grid {
     Value step;
     Value zero;
     Value mean;
-    int padding_code;  ///< The zero itself if that is 0, or if a convolution pads.
+    int padding_code;  ///< The code that pads a convolution. Equals `zero` wherever one is padded.
   };
 
-  Grid choose_grid(const Operand& operand, Graph& graph) const {
+  Int8Grid choose_grid(const LowPrecisionOperand& operand, Graph& graph) const {
     const std::ptrdiff_t number = &operand - operands_.data();
     const Tensor& measured = ranges_.at(number);
     Attributes attributes{{ops::kCalibratedRangeAttr, number},
@@ -158,16 +159,16 @@ class Int8Coding final : public Coding {
     return {step, ops::with_rank(zero, 1), ops::pick(ranges, 0, 2), padding_code};
   }
 
-  const std::vector<Operand>& operands_;
+  const std::vector<LowPrecisionOperand>& operands_;
   const std::vector<Tensor>& ranges_;
   std::int64_t weight_bits_;
-  std::map<const Operand*, Grid> grids_;
+  std::map<const LowPrecisionOperand*, Int8Grid> grids_;
 };
 
 }  // namespace
 
-GraphPtr narrow_to_int8(const Graph& graph, const std::vector<Operand>& operands, const std::vector<Tensor>& ranges,
-                        std::int64_t weight_bits) {
+GraphPtr narrow_to_int8(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
+                        const std::vector<Tensor>& ranges, std::int64_t weight_bits) {
   Int8Coding coding(operands, ranges, weight_bits);
   return narrow(graph, operands, coding);
 }

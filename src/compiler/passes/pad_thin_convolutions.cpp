@@ -1,4 +1,4 @@
-#include "compiler/passes/narrowing.h"
+#include "compiler/passes/low_precision.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/ops.h"

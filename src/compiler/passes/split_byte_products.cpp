@@ -6,8 +6,8 @@ namespace planish::passes {
 
 using namespace graph;
 
-GraphPtr split_byte_products(const Graph& graph, bool has_byte_dot) {
-  // 255 * 128 times this is below 2^24.
+GraphPtr split_byte_products(const Graph& graph, bool has_dot_product) {
+  // An f32 holds the sum of this many products of bytes exactly: 255 * 128 * 512 is below 2^24.
   constexpr std::int64_t kExactTerms = 512;
   constexpr std::int64_t kMostParts = 32;
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
@@ -15,7 +15,7 @@ GraphPtr split_byte_products(const Graph& graph, bool has_byte_dot) {
     const Value a = inputs[0];
     const Value b = inputs[1];
     const std::int64_t depth = b.dim(-2).is_constant() ? b.dim(-2).constant() : 0;
-    if (has_byte_dot && b.stage() != Stage::run && depth % 4 == 0) return {};
+    if (has_dot_product && b.stage() != Stage::run && depth % 4 == 0) return {};
     if (depth == 0 || depth > kExactTerms * kMostParts)
       return ops::matmul(ops::cast(a, DType::i32), ops::cast(b, DType::i32));
     const std::int64_t part = ceil_div(depth, ceil_div(depth, kExactTerms));

@@ -19,61 +19,62 @@ class DirectConv {
         node_(*kernel.anchor()),
         window_(node_.get(graph::kWindowAttr)),
         groups_(node_.get(ops::kGroupsAttr)),
-        in_word_(format_of(node_).dot_group()),
+        dot_group_(format_of(node_).dot_group()),
         channels_(node_.inputs[1].dim(-2)),
-        words_(ceil_div(channels_, in_word_)),
+        depth_(ceil_div(channels_, dot_group_)),
         columns_(node_.inputs[1].dim(-1) / groups_),
         pixels_(node_.types[0].shape.begin(), node_.types[0].shape.end() - 1),
         input_(input_view()) {}
 
   Product as_product() {
-    const graph::Value weights = ops::reshape(in_word_ > 1 ? as_dot_groups(node_.inputs[1]) : node_.inputs[1],
-                                              {window_.taps() * words_, groups_, columns_});
+    const graph::Value weights = ops::reshape(dot_group_ > 1 ? as_dot_groups(node_.inputs[1]) : node_.inputs[1],
+                                              {window_.taps() * depth_, groups_, columns_});
     return {
         .groups = groups_,
         .rows = product(pixels_),
         .right = ops::transpose(weights, {1, 0, 2}),
-        .floats_per_row = words_ * std::min(window_.taps(), element_count(window_.strides)),
+        .dot_groups_per_row = depth_ * std::min(window_.taps(), element_count(window_.strides)),
         .accumulate =
-            [this](Tile& tile, const Pass& pass) {
+            [this](Tile& tile, const TilePass& pass) {
               window_.is_padded() || pass.parts > 1 ? accumulate_by_tap(tile, pass) : accumulate(tile, pass);
             },
         .result_index = std::bind_front(&DirectConv::result_index, this),
-        .runs = input_.strides.back() == 1 ? window_.taps() : 0,
+        .segments = input_.strides.back() == 1 ? window_.taps() : 0,
     };
   }
 
  private:
   View input_view() {
-    if (channels_ % in_word_ != 0) return gathered_into_words();
-    const bool reads_runs = window_.is_padded() || in_word_ > 1;
-    return kernel_.operand(node_.inputs[0], reads_runs ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
+    if (channels_ % dot_group_ != 0) return gathered_into_dot_groups();
+    const bool reads_rows = window_.is_padded() || dot_group_ > 1;
+    return kernel_.operand(node_.inputs[0], reads_rows ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
   }
 
-  /// The few channels of a picture do not fill their last word, and mostly come as planes. They become planes of words.
-  View gathered_into_words() {
+  /// A picture's few channels do not fill their last dot group, and mostly come as planes. This copies them into planes
+  /// of dot groups.
+  View gathered_into_dot_groups() {
     PLANISH_CHECK(groups_ == 1 && !window_.is_padded());
     const graph::Value x = node_.inputs[0];
     const Shape pixels(x.shape().begin(), x.shape().end() - 1);
     const Shape rows(pixels.begin(), pixels.end() - 1);
     const Dim plane = product(pixels);
-    const Expr words = kernel_.scratch(words_ * plane, 0, DType::u32);
+    const Expr planes = kernel_.scratch(depth_ * plane, 0, DType::u32);
     const int bytes = size_of(x.dtype());
     const auto gather = [&](const Dim& row, const Dim& first, const Lanes& lanes) {
       Evaluator evaluator(kernel_, builder_, lanes);
       Shape index = unflatten(row, rows);
       index.insert(index.end(), {first + lanes.lane(), 0});
-      std::vector<Expr> gathered(words_.constant(), loop::literal({DType::u32, lanes.width}, 0));
+      std::vector<Expr> gathered(depth_.constant(), loop::literal({DType::u32, lanes.width}, 0));
       for (std::int64_t channel = 0; channel < channels_.constant(); ++channel) {
         index.back() = channel;
         const Expr number = evaluator.read(x, index);
         const Expr bits = loop::bit_cast(number, {bytes == 1 ? DType::u8 : DType::u16, number.lanes()});
-        const Expr shift = loop::integer_literal({DType::u32}, channel % in_word_ * 8 * bytes);
-        gathered[channel / in_word_] =
-            gathered[channel / in_word_] | loop::shift_left(loop::cast(bits, DType::u32), shift);
+        const Expr shift = loop::integer_literal({DType::u32}, channel % dot_group_ * 8 * bytes);
+        gathered[channel / dot_group_] =
+            gathered[channel / dot_group_] | loop::shift_left(loop::cast(bits, DType::u32), shift);
       }
-      for (std::int64_t word = 0; word < words_.constant(); ++word)
-        evaluator.store(words, plane * word + row * pixels.back() + first + lanes.lane(), gathered[word]);
+      for (std::int64_t k = 0; k < depth_.constant(); ++k)
+        evaluator.store(planes, plane * k + row * pixels.back() + first + lanes.lane(), gathered[k]);
     };
     const std::int64_t per_task = ceil_div(kTaskCycles, kernel_.typical(pixels.back()));
     builder_.for_threads("task", ceil_div(product(rows), per_task), [&](const Dim& task, const Dim& /*worker*/) {
@@ -81,8 +82,8 @@ class DirectConv {
         for_each_vector(builder_, pixels.back(), kernel_.lanes(), std::bind_front(gather, row));
       });
     });
-    View view{loop::bit_cast(words, loop::Type::pointer_to(x.dtype())), 0, dense_strides(pixels)};
-    for (Dim& stride : view.strides) stride *= in_word_;
+    View view{loop::bit_cast(planes, loop::Type::pointer_to(x.dtype())), 0, dense_strides(pixels)};
+    for (Dim& stride : view.strides) stride *= dot_group_;
     view.strides.push_back(plane);
     return view;
   }
@@ -107,26 +108,26 @@ class DirectConv {
     return strides;
   }
 
-  void accumulate(Tile& tile, const Pass& pass) {
+  void accumulate(Tile& tile, const TilePass& pass) {
     std::vector<Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = builder_.let(input_.address(corner(pass.group, pass.first_row + row)), "row");
     Depth depth{window_.kernel_shape(), tap_strides()};
-    depth.extents.push_back(words_);
-    depth.strides.push_back(input_.strides.back() * in_word_);
+    depth.extents.push_back(depth_);
+    depth.strides.push_back(input_.strides.back() * dot_group_);
     tile.accumulate(rows, depth, pass.panel, pass.lookahead);
   }
 
   /// For each tap, a row that falls in the padding is pointed at zeros.
-  void accumulate_by_tap(Tile& tile, const Pass& pass) {
+  void accumulate_by_tap(Tile& tile, const TilePass& pass) {
     const Expr zeros = window_.is_padded() ? kernel_.zeros(channels_.constant(), node_.inputs[0].dtype()) : Expr();
     const std::int64_t cuts = std::max<std::int64_t>(pass.parts / window_.taps(), 1);
-    const Dim words = words_ / cuts;
+    const Dim length = depth_ / cuts;
     std::vector<Shape> corners;
     std::vector<Expr> starts;
     for (int row = 0; row < tile.rows(); ++row) {
       corners.push_back(corner(pass.group, pass.first_row + row));
-      corners.back().back() += pass.number % cuts * words * in_word_;
+      corners.back().back() += pass.number % cuts * length * dot_group_;
       starts.push_back(builder_.let(input_.address(corners.back()), "corner"));
       for (Dim& position : std::span(corners.back()).subspan(1, window_.rank()))
         position = builder_.let_index(position);
@@ -147,7 +148,7 @@ class DirectConv {
       // Skipping a tap in the padding changes the result if its weight is infinite, since zero times that is NaN.
       const bool skips = share_of_taps_computed(node_) < 1 && !kernel_.options().exact;
       builder_.branch(skips ? any_inside : loop::boolean(true), [&] {
-        tile.accumulate(rows, {{words}, {in_word_}}, pass.panel.advanced(done), pass.lookahead.advanced(done));
+        tile.accumulate(rows, {{length}, {dot_group_}}, pass.panel.advanced(done), pass.lookahead.advanced(done));
       });
     };
     if (pass.parts > 1) {
@@ -155,7 +156,7 @@ class DirectConv {
       return;
     }
     builder_.for_each_index("tap", window_.kernel_shape(), [&](const Shape& tap) {
-      add_tap(tap, dot(tap, dense_strides(window_.kernel_shape())) * words_);
+      add_tap(tap, dot(tap, dense_strides(window_.kernel_shape())) * depth_);
     });
   }
 
@@ -164,9 +165,9 @@ class DirectConv {
   const graph::Node& node_;
   const graph::Window& window_;
   std::int64_t groups_;
-  std::int64_t in_word_;
+  std::int64_t dot_group_;
   Dim channels_;  ///< Of one group's input.
-  Dim words_;     ///< That those fill.
+  Dim depth_;     ///< The dot groups that those channels fill.
   Dim columns_;   ///< Of one group's output.
   Shape pixels_;
   View input_;

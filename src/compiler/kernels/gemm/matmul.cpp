@@ -7,8 +7,8 @@ namespace planish::kernels {
 std::string generate_matmul(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const graph::Value left = node.inputs[0];
-  const std::int64_t in_word = format_of(node).dot_group();
-  graph::Value right = in_word > 1 ? as_dot_groups(node.inputs[1]) : node.inputs[1];
+  const std::int64_t dot_group = format_of(node).dot_group();
+  graph::Value right = dot_group > 1 ? as_dot_groups(node.inputs[1]) : node.inputs[1];
   const Shape& shape = node.types[0].shape;
   const Dim depth = right.dim(-2);
 
@@ -27,14 +27,14 @@ std::string generate_matmul(Kernel& kernel) {
     index.push_back(column);
     return index;
   };
-  const View view = kernel.operand(left, in_word > 1 ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
+  const View view = kernel.operand(left, dot_group > 1 ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
   const auto row_start = [&](const Dim& group, const Dim& row) {
     return view.at(ops::broadcast_index(left.shape(), index_of(group, row, 0)));
   };
 
-  const auto accumulate = [&](Tile& tile, const Pass& pass) {
+  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
     const Dim steps = depth / pass.parts;
-    const Dim stride = view.strides.back() * in_word;
+    const Dim stride = view.strides.back() * dot_group;
     std::vector<loop::Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row) {
       const Dim start = row_start(pass.group, pass.first_row + row) + pass.number * steps * stride;
@@ -46,10 +46,10 @@ std::string generate_matmul(Kernel& kernel) {
                                       .groups = product(group_axes),
                                       .rows = product(row_axes),
                                       .right = ops::reshape(right, {product(group_axes), depth, shape.back()}),
-                                      .floats_per_row = depth,
+                                      .dot_groups_per_row = depth,
                                       .accumulate = accumulate,
                                       .result_index = index_of,
-                                      .runs = 1,
+                                      .segments = 1,
                                   });
 }
 

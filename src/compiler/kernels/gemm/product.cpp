@@ -9,27 +9,29 @@ using loop::Expr;
 
 namespace {
 
-/// A task is a block of row tiles by a run of panels. Each panel passes over all the block's tiles.
+/// A task is a block of row tiles by a range of panels. Each panel passes over all the block's tiles.
 struct Blocking {
   std::int64_t tiles;
   std::int64_t panels;
-  bool streams_weights;    ///< They come from beyond L2, so they are prefetched.
-  std::int64_t parts = 1;  ///< A task goes through the depth in so many, and keeps its sums in memory between them.
+  bool streams_weights;  ///< The weights come from beyond L2, so they are prefetched.
+  /// For split-K: a task takes the depth in this many parts, and keeps its accumulators in memory between them.
+  std::int64_t parts = 1;
 };
 
-/// Long panels and long rows would push each other out of L2.
-std::int64_t choose_parts(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
+/// The number of parts for split-K, which keeps long panels and long rows from pushing each other out of L2. One thread
+/// adds the parts in order, so the result does not depend on the number of threads.
+std::int64_t choose_split_k(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
   constexpr std::int64_t kFewestTiles = 6;
   constexpr std::int64_t kShortestPart = 128;
   const std::int64_t l2_bytes = kernel.target().l2_bytes;
   const std::int64_t panel_bytes = size.depth * tile.panel * 4;
-  if (product.runs == 0 || product.right.stage() == graph::Stage::run || size.rows < kFewestTiles * tile.rows ||
+  if (product.segments == 0 || product.right.stage() == graph::Stage::run || size.rows < kFewestTiles * tile.rows ||
       8 * panel_bytes <= l2_bytes)
     return 1;
-  const auto parts_of_at_most = [&](std::int64_t steps) {
-    const std::int64_t run = size.depth / product.runs;
-    for (std::int64_t cuts = ceil_div(run, steps); run / cuts >= kShortestPart; ++cuts) {
-      if (run % (cuts * size.format.interleave) == 0) return static_cast<int>(cuts * product.runs);
+  const auto parts_of_at_most = [&](std::int64_t longest) {
+    const std::int64_t segment = size.depth / product.segments;
+    for (std::int64_t cuts = ceil_div(segment, longest); segment / cuts >= kShortestPart; ++cuts) {
+      if (segment % (cuts * size.format.interleave) == 0) return static_cast<int>(cuts * product.segments);
     }
     return 1;
   };
@@ -43,7 +45,7 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const std::int64_t all_tiles = ceil_div(size.rows, tile.rows);
   const std::int64_t all_panels = ceil_div(size.columns, width);
   const std::int64_t weight_bytes = size.depth * size.columns * 4;
-  const std::int64_t row_bytes = kernel.typical(product.floats_per_row) * 4;
+  const std::int64_t row_bytes = kernel.typical(product.dot_groups_per_row) * 4;
   const auto pieces_per_task = [&](std::int64_t pieces) {
     const auto most =
         std::max<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)), 1);
@@ -55,7 +57,7 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
 
   // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
   const std::int64_t activation_bytes = size.rows * (row_bytes + size.columns * 4);
-  // In the body of a loop, they stay from one iteration to the next.
+  // In the body of a loop, the weights stay from one iteration to the next.
   const bool is_recurrent = all_tiles == 1 && kernel.result().graph().is_region();
   const bool weights_stay =
       2 * weight_bytes <= target.l2_bytes && (2 * weight_bytes <= activation_bytes || is_recurrent);
@@ -64,11 +66,11 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   if (kernel.choose(kWeightsStayKnob, weights_stay, orders)) return {pieces_per_task(all_tiles), all_panels, false};
 
   // Otherwise keep as many rows in L2 as fit, and sweep the weights once for each such block.
-  if (const std::int64_t parts = choose_parts(kernel, product, size, tile); parts > 1) {
+  if (const std::int64_t parts = choose_split_k(kernel, product, size, tile); parts > 1) {
     const std::int64_t tiles = even_blocks(ceil_div(target.l2_bytes * 2 / 5, size.depth / parts * 4 * tile.rows));
-    const std::int64_t panel_sum_bytes =
+    const std::int64_t accumulator_bytes =
         std::min(tiles, all_tiles) * tile.rows * width * size_of(size.format.accumulator);
-    return {tiles, std::min(ceil_div(target.l2_bytes / 4, panel_sum_bytes), all_panels), true, parts};
+    return {tiles, std::min(ceil_div(target.l2_bytes / 4, accumulator_bytes), all_panels), true, parts};
   }
   const std::vector<int> shares =
       size.rows * row_bytes > target.l2_bytes / 4 ? std::vector{25, 75, 12} : std::vector<int>();
@@ -80,9 +82,9 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
   ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)),
                    kernel.typical(product.right.dim(1)), format_of(*kernel.anchor())};
   // A matrix instruction needs packed weights, and a left operand that is contiguous in K.
-  if (size.format.dot_group() > 1 && product.runs > 0 && product.right.stage() != graph::Stage::run) {
+  if (size.format.dot_group() > 1 && product.segments > 0 && product.right.stage() != graph::Stage::run) {
     size.format.interleave =
-        fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.runs);
+        fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.segments);
   }
   return size;
 }
@@ -102,61 +104,61 @@ class ProductKernel {
 
   std::string generate() {
     const Dim blocks = ceil_div(tiles_, blocking_.tiles);
-    Dim runs = ceil_div(panels_.count(), blocking_.panels);
-    // Tasks in parts are few and long, so each thread should get as many.
+    Dim ranges = ceil_div(panels_.count(), blocking_.panels);
+    // Tasks under split-K are few and long, so each thread should get as many.
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
     if (blocking_.parts > 1)
-      runs = builder_.let_index(max(min(ceil_div(runs, threads) * threads, panels_.count()), 1), "runs");
-    const Shape tasks{product_.groups, blocks, runs};
+      ranges = builder_.let_index(max(min(ceil_div(ranges, threads) * threads, panels_.count()), 1), "ranges");
+    const Shape tasks{product_.groups, blocks, ranges};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape place = unflatten(number, tasks);
-      Task task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * blocking_.tiles};
-      const Dim run = builder_.let_index(place[2], "run");
+      ProductTask task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * blocking_.tiles};
+      const Dim range = builder_.let_index(place[2], "range");
       task.tiles = tiles_.is_constant()
                        ? blocking_.tiles
                        : builder_.let_index(max(min(tiles_ - task.first_tile, blocking_.tiles), 1), "tiles");
-      task.first_panel = run * blocking_.panels;
+      task.first_panel = range * blocking_.panels;
       task.end_panel = min(task.first_panel + blocking_.panels, panels_.count());
       if (blocking_.parts > 1) {
-        task.first_panel = builder_.let_index(run * panels_.count() / runs, "first");
-        task.end_panel = builder_.let_index((run + 1) * panels_.count() / runs, "end");
-        task.sums = kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker,
-                                    size_.format.accumulator);
+        task.first_panel = builder_.let_index(range * panels_.count() / ranges, "first");
+        task.end_panel = builder_.let_index((range + 1) * panels_.count() / ranges, "end");
+        task.accumulators = kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker,
+                                            size_.format.accumulator);
       }
       builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
         builder_.for_range("panel", task.first_panel, task.end_panel,
                            [&](const Dim& panel) { compute_panel(task, part, panel); });
       });
     });
-    const std::string_view narrow =
+    const std::string_view precision =
         size_.format.dot_group() == 1 ? "" : (is_float(size_.format.accumulator) ? " of bf16" : " of int8");
-    return fmt::format("tile {}x{}{}{}", shape_.rows, panels_.width(), narrow,
+    return fmt::format("tile {}x{}{}{}", shape_.rows, panels_.width(), precision,
                        blocking_.parts > 1 ? fmt::format(", {} parts", blocking_.parts) : "");
   }
 
  private:
-  struct Task {
+  struct ProductTask {
     Dim group;
     Dim first_tile;
     Dim tiles;
     Dim first_panel;
     Dim end_panel;
-    Expr sums;  ///< [panel, row, column]
+    Expr accumulators;  ///< Between the parts of split-K: [panel, row, column]
   };
 
-  void compute_panel(const Task& task, const Dim& part, const Dim& number) {
-    const Dim steps = depth_ / blocking_.parts;
+  void compute_panel(const ProductTask& task, const Dim& part, const Dim& number) {
+    const Dim length = depth_ / blocking_.parts;
     panels_.with_panel(product_.right.dim(0) == 1 ? 0 : task.group, number, [&](const Panel& whole) {
-      const Panel panel = whole.advanced(part * steps);
+      const Panel panel = whole.advanced(part * length);
       std::optional<Dim> next;
       if (blocking_.parts > 1) {
         const Condition is_last = Condition::at_most(task.end_panel, number + 1);
-        const Dim to_first = (task.first_panel - number) * depth_ * panels_.width() + steps * panel.pitch;
+        const Dim to_first = (task.first_panel - number) * depth_ * panels_.width() + length * panel.pitch;
         next = builder_.let_index(select(is_last, to_first, depth_ * panel.pitch), "next");
       }
       builder_.for_range("tile", task.first_tile, min(task.first_tile + blocking_.tiles, tiles_), [&](const Dim& tile) {
         const Lookahead lookahead = blocking_.streams_weights
-                                        ? panels_.lookahead(panel, steps, tile - task.first_tile, task.tiles, next)
+                                        ? panels_.lookahead(panel, length, tile - task.first_tile, task.tiles, next)
                                         : Lookahead();
         with_tile_rows(builder_, tile, product_.rows, shape_.rows, [&](const Dim& first_row, int height) {
           compute_tile(task, number, {task.group, first_row, panel, lookahead, part, blocking_.parts}, height);
@@ -165,11 +167,11 @@ class ProductKernel {
     });
   }
 
-  void compute_tile(const Task& task, const Dim& number, const Pass& pass, int height) {
+  void compute_tile(const ProductTask& task, const Dim& number, const TilePass& pass, int height) {
     const auto index_of = [&](int row, std::int64_t column) {
       return product_.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
     };
-    // By the end of a long tile, they would have left L1 again.
+    // The epilogue's operands are prefetched, unless the depth is so long that they would leave L1 again.
     constexpr std::int64_t kDeepestToPrefetch = 1024;
     for (int row = 0; row < height && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
          ++row)
@@ -178,8 +180,8 @@ class ProductKernel {
     product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_, builder_);
-      tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
-        epilogue.finish_anchor(index_of(row, column), sums, lanes);
+      tile.drain([&](int row, std::int64_t column, const Expr& values, const Lanes& lanes) {
+        epilogue.finish_anchor(index_of(row, column), values, lanes);
       });
     };
     if (pass.parts == 1) {
@@ -187,13 +189,13 @@ class ProductKernel {
       return;
     }
     const Dim place = ((number - task.first_panel) * blocking_.tiles - task.first_tile) * shape_.rows + pass.first_row;
-    const Expr kept = builder_.let(loop::address(task.sums, place * panels_.width()), "kept");
+    const Expr kept = builder_.let(loop::address(task.accumulators, place * panels_.width()), "kept");
     builder_.branch(loop::less(Dim(0), pass.number), [&] { tile.add_from(kept, panels_.width()); });
     builder_.branch(
         loop::less(pass.number, Dim(pass.parts - 1)),
         [&] {
-          tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
-            builder_.store(kept, loop::ramp(Dim(std::int64_t{row} * panels_.width() + column), 1, lanes.width), sums);
+          tile.drain([&](int row, std::int64_t column, const Expr& values, const Lanes& lanes) {
+            builder_.store(kept, loop::ramp(Dim(std::int64_t{row} * panels_.width() + column), 1, lanes.width), values);
           });
         },
         finish);

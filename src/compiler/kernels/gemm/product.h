@@ -1,11 +1,13 @@
+// The loops around the microkernel: cache blocking, split-K, threads and the epilogue.
 #pragma once
 
 #include "compiler/kernels/gemm/panels.h"
 
 namespace planish::kernels {
 
-/// What a tile multiplies next: part `number` of `parts` equal ones of the depth. The panel starts at that part.
-struct Pass {
+/// One pass of a tile over the depth, or under split-K over part `number` of `parts` equal ones. The panel starts at
+/// that part.
+struct TilePass {
   Dim group;
   Dim first_row;
   Panel panel;
@@ -18,17 +20,18 @@ struct Pass {
 struct Product {
   Dim groups;
   Dim rows;
-  /// [groups or 1, depth, columns]
+  /// [groups or 1, depth in dot groups, columns]
   graph::Value right;
-  /// The floats of the left operand that each further row brings into the cache.
-  Dim floats_per_row;
+  /// The dot groups of the left operand that each further row brings into the cache.
+  Dim dot_groups_per_row;
 
-  std::function<void(Tile& tile, const Pass&)> accumulate;
+  std::function<void(Tile& tile, const TilePass&)> accumulate;
   /// The position of an element in the anchor's result.
   std::function<Shape(const Dim& group, const Dim& row, const Dim& column)> result_index;
   std::optional<TileShape> tile;  ///< If the caller has chosen it.
-  /// The depth is so many runs, each of which may be cut into equal parts. With 0 it stays whole.
-  std::int64_t runs = 0;
+  /// The depth consists of this many equal segments, such as a convolution's taps, and split-K may cut each further.
+  /// Dot groups of bf16 or bytes must be contiguous in a segment. With 0 the depth stays whole.
+  std::int64_t segments = 0;
 };
 
 /// Chooses the tile and the cache blocking, spreads the blocks over threads, and applies the kernel's epilogue.

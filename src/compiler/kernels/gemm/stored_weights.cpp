@@ -71,7 +71,7 @@ std::string generate_stored_matmul(Kernel& kernel) {
   const Value weights = usable(kernel, kernel.anchor()->inputs[1]);
   if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
   const View view = kernel.operand(x, Kernel::Need::contiguous_rows);
-  const auto accumulate = [&](Tile& tile, const Pass& pass) {
+  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
     std::vector<Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = kernel.builder().let(view.address({pass.first_row + row, 0}), "row");
@@ -81,7 +81,7 @@ std::string generate_stored_matmul(Kernel& kernel) {
       kernel, {.groups = 1,
                .rows = x.dim(0),
                .right = as_right_operand(weights),
-               .floats_per_row = x.dim(1),
+               .dot_groups_per_row = x.dim(1),
                .accumulate = accumulate,
                .result_index = [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; },
                .tile = tile_for(kernel, weights)});

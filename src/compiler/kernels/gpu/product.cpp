@@ -13,7 +13,7 @@ using graph::Node;
 using graph::Value;
 
 /// `groups` products that have nothing to do with each other.
-struct Product {
+struct GpuProduct {
   DType dtype;
   Dim groups;
   Dim rows;
@@ -28,7 +28,7 @@ Shape joined(Shape first, const Shape& second) {
   return first;
 }
 
-Product describe_matmul(Kernel& kernel, const Node& node) {
+GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
   const Value left = node.inputs[0];
   const bool is_stored = ops::reads_stored_weights(node);
   const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
@@ -57,7 +57,7 @@ Product describe_matmul(Kernel& kernel, const Node& node) {
           }};
 }
 
-Product describe_conv(Kernel& kernel, const Node& node) {
+GpuProduct describe_conv(Kernel& kernel, const Node& node) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const auto window = node.get(graph::kWindowAttr);
@@ -109,7 +109,7 @@ constexpr auto kTilings = std::to_array<Tiling>({
     {16, 64, 32, 16, 8, true},
 });
 
-Dim count_tiles(const Product& of, const Dim& rows, const Tiling& tiling) {
+Dim count_tiles(const GpuProduct& of, const Dim& rows, const Tiling& tiling) {
   return of.groups * ceil_div(rows, tiling.rows) * ceil_div(of.columns, tiling.columns);
 }
 
@@ -120,7 +120,7 @@ Dim count_parts(const Gpu& gpu, const Dim& tiles, const Dim& depth, const Tiling
 }
 
 /// From what one unit does in a cycle: 128 multiply-adds, or 1024 on tensor cores, and 32 words of shared memory.
-double estimate_cycles(const Kernel& kernel, const Product& of, const Tiling& tiling) {
+double estimate_cycles(const Kernel& kernel, const GpuProduct& of, const Tiling& tiling) {
   constexpr double kLatency = 600;
   constexpr double kLaunch = 3000;
   constexpr double kCyclesAPartialSum = 0.5;
@@ -139,7 +139,7 @@ double estimate_cycles(const Kernel& kernel, const Product& of, const Tiling& ti
          (parts > 1 ? kLaunch + partial_sums * kCyclesAPartialSum : 0);
 }
 
-Tiling choose_tiling(const Kernel& kernel, const Product& of) {
+Tiling choose_tiling(const Kernel& kernel, const GpuProduct& of) {
   const bool on_tensor_cores = is_half(of.dtype) && kernel.target().gpu.has_tensor_cores();
   return std::ranges::min(kTilings, {}, [&](const Tiling& tiling) {
     return std::pair(tiling.on_tensor_cores != on_tensor_cores, estimate_cycles(kernel, of, tiling));
@@ -158,7 +158,7 @@ bool is_tiled(const Node& node, const Options& options) {
 std::string generate_product(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Node& node = *kernel.anchor();
-  const Product of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
+  const GpuProduct of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
   const Tiling tiling = choose_tiling(kernel, of);
   const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.rows, tiling), of.depth, tiling);
   const bool is_split = kernel.typical(wanted) > 1;
@@ -172,15 +172,15 @@ std::string generate_product(Kernel& kernel) {
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
     const auto [left, right] = of.operands(place[1]);
-    const Tile tile{tiling,
-                    of.dtype,
-                    of.depth,
-                    left,
-                    right,
-                    place[2] * tiling.rows,
-                    place[3] * tiling.columns,
-                    place[0] * steps_each,
-                    builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
+    const BlockTile tile{tiling,
+                         of.dtype,
+                         of.depth,
+                         left,
+                         right,
+                         place[2] * tiling.rows,
+                         place[3] * tiling.columns,
+                         place[0] * steps_each,
+                         builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
     multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::Expr& sum) {
       parts.deliver(place[0], of.result_index(place[1], row, column), sum);
     });

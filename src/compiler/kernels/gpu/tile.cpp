@@ -15,9 +15,9 @@ constexpr int kWarpWords = 8;
 
 /// One step's part of an operand, on its way from memory through registers to shared memory. A word is one number, or
 /// two neighbours in depth for tensor cores.
-class Slice {
+class SharedSlice {
  public:
-  Slice(Kernel& kernel, const Dim& thread, const Tile& tile, const Lines& lines, const Dim& first, int count)
+  SharedSlice(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Lines& lines, const Dim& first, int count)
       : kernel_(kernel),
         builder_(kernel.builder()),
         tile_(tile),
@@ -78,7 +78,7 @@ class Slice {
 
   Kernel& kernel_;
   loop::Builder& builder_;
-  const Tile& tile_;
+  const BlockTile& tile_;
   const Lines& lines_;
   bool is_paired_;
   int count_;
@@ -89,9 +89,10 @@ class Slice {
 };
 
 /// The sums that one thread holds: one for each of its rows and each of its columns.
-class Sums {
+class ThreadAccumulators {
  public:
-  Sums(loop::Builder& builder, const Dim& thread, const Tile& tile) : builder_(builder), tile_(tile) {
+  ThreadAccumulators(loop::Builder& builder, const Dim& thread, const BlockTile& tile)
+      : builder_(builder), tile_(tile) {
     const Tiling& tiling = tile.tiling;
     const Dim owner = tiling.on_tensor_cores ? thread / kWarpThreads : thread;
     const int across = tiling.columns / tiling.own_columns;
@@ -111,7 +112,7 @@ class Sums {
       sums_.push_back(builder.mutable_variable(loop::literal({sum_type(tile.dtype)}, 0), "sum"));
   }
 
-  void add(const Slice& left, const Slice& right) const {
+  void add(const SharedSlice& left, const SharedSlice& right) const {
     if (tile_.tiling.on_tensor_cores) {
       for (int word = 0; word < tile_.tiling.depth / 2; word += kWarpWords) add_in_warp(left, right, place_ + word);
       return;
@@ -142,7 +143,7 @@ class Sums {
  private:
   const Expr& sum(std::size_t row, std::size_t column) const { return sums_[row * columns_.size() + column]; }
 
-  void add_in_warp(const Slice& left, const Slice& right, const Dim& word) const {
+  void add_in_warp(const SharedSlice& left, const SharedSlice& right, const Dim& word) const {
     const Dim later = word + kWarpWords / 2;
     std::vector<std::vector<Expr>> factors;
     for (int column = 0; column < tile_.tiling.own_columns; column += kWarpColumns)
@@ -161,7 +162,7 @@ class Sums {
   }
 
   loop::Builder& builder_;
-  const Tile& tile_;
+  const BlockTile& tile_;
   Dim top_;
   Dim side_;
   Dim group_;  ///< On tensor cores, the thread is number 4 * group + place of its warp.
@@ -187,11 +188,11 @@ std::string Tiling::str() const {
   return fmt::format("{} {}x{}x{}", on_tensor_cores ? "tensor cores" : "tiles", rows, columns, depth);
 }
 
-void multiply(Kernel& kernel, const Dim& thread, const Tile& tile, const Drain& drain) {
+void multiply(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Drain& drain) {
   loop::Builder& builder = kernel.builder();
-  const Slice left(kernel, thread, tile, tile.left, tile.first_row, tile.tiling.rows);
-  const Slice right(kernel, thread, tile, tile.right, tile.first_column, tile.tiling.columns);
-  const Sums sums(builder, thread, tile);
+  const SharedSlice left(kernel, thread, tile, tile.left, tile.first_row, tile.tiling.rows);
+  const SharedSlice right(kernel, thread, tile, tile.right, tile.first_column, tile.tiling.columns);
+  const ThreadAccumulators sums(builder, thread, tile);
   const auto fetch = [&](const Dim& step) {
     if_below(builder, step, tile.end_step, [&](const Dim& inside) {
       left.fetch(inside);

@@ -30,7 +30,7 @@ struct Tiling {
   std::string str() const;
 };
 
-struct Tile {
+struct BlockTile {
   Tiling tiling;
   DType dtype;  ///< Of the operands.
   Dim depth;
@@ -47,6 +47,6 @@ inline DType sum_type(DType operands) { return is_half(operands) ? DType::f32 : 
 using Drain = std::function<void(const Dim& row, const Dim& column, const loop::Expr& sum)>;
 
 /// All threads of the block must reach it. `drain` gets the sums that lie inside the result.
-void multiply(Kernel& kernel, const Dim& thread, const Tile& tile, const Drain& drain);
+void multiply(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Drain& drain);
 
 }  // namespace planish::kernels::gpu

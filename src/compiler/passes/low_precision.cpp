@@ -1,4 +1,4 @@
-#include "compiler/passes/narrowing.h"
+#include "compiler/passes/low_precision.h"
 
 #include <utility>
 
@@ -12,17 +12,17 @@ using namespace graph;
 
 namespace {
 
-bool can_narrow(const Node& node, std::int64_t in_word) {
+bool can_narrow(const Node& node, std::int64_t dot_group) {
   if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
   if (weights.dtype() != DType::f32 || weights.stage() == Stage::run || !count.is_constant() || count == 0 ||
       !node.inputs[0].dim(-1).is_constant())
     return false;
-  const bool fills_words = weights.dim(-2) % in_word == 0;
-  if (node.op == &ops::kMatmul) return fills_words && count == weights.dim(-2) * weights.dim(-1);
+  const bool fills_dot_groups = weights.dim(-2) % dot_group == 0;
+  if (node.op == &ops::kMatmul) return fills_dot_groups && count == weights.dim(-2) * weights.dim(-1);
   return !ops::is_depthwise(node) &&
-         (fills_words || (node.get(ops::kGroupsAttr) == 1 && !node.get(kWindowAttr).is_padded()));
+         (fills_dot_groups || (node.get(ops::kGroupsAttr) == 1 && !node.get(kWindowAttr).is_padded()));
 }
 
 /// The axis of a view's input that its `axis` comes from, if that still runs over the channels.
@@ -34,15 +34,16 @@ std::optional<int> axis_before(const Node& view, int axis) {
   return view.inputs[0].rank() - 1;
 }
 
-/// Along views only, from `value` back to `source`.
+/// The chain of views that leads from `source` to `value`, in order.
 std::vector<const Node*> views_between(Value source, Value value) {
   std::vector<const Node*> views;
   for (; value != source; value = value.node().inputs[0]) views.insert(views.begin(), &value.node());
   return views;
 }
 
-/// A transformer's stream of sums keeps its f32: it is small, and errors would add up along it.
-void find_other_readers(Operand& operand, const Uses& uses) {
+/// Decides whether readers other than the products decode the operand. Only those beside convolutions do: a
+/// transformer's residual stream stays in f32, since it is small and errors would add up along it.
+void find_other_readers(LowPrecisionOperand& operand, const Uses& uses) {
   std::set<const Node*> own;
   for (const Node* product : operand.products) {
     own.insert(product);
@@ -62,51 +63,52 @@ void find_other_readers(Operand& operand, const Uses& uses) {
       std::ranges::all_of(operand.products, [](const Node* node) { return node->op == &ops::kConv; });
 }
 
-class Bf16Coding final : public Coding {
+class Bf16Coding final : public OperandCoding {
  public:
-  Value encode(const Operand& /*operand*/, Value source, const std::set<Value>& /*exclusive*/) override {
+  Value encode(const LowPrecisionOperand& /*operand*/, Value source, const std::set<Value>& /*exclusive*/) override {
     return ops::cast(source, DType::bf16);
   }
-  Value decode(const Operand& /*operand*/, Value codes) override { return ops::cast(codes, DType::f32); }
-  Value multiply(const Operand& /*operand*/, const Node& product, Value codes, Value weights) override {
+  Value decode(const LowPrecisionOperand& /*operand*/, Value codes) override { return ops::cast(codes, DType::f32); }
+  Value multiply(const LowPrecisionOperand& /*operand*/, const Node& product, Value codes, Value weights) override {
     return ops::widening(product, codes, ops::cast(weights, DType::bf16));
   }
 };
 
 }  // namespace
 
-std::vector<Operand> find_operands(const Graph& graph, std::int64_t in_word,
-                                   const std::function<bool(const Node&)>& wanted) {
-  std::vector<Operand> operands;
+std::vector<LowPrecisionOperand> find_operands(const Graph& graph, std::int64_t dot_group,
+                                               const std::function<bool(const Node&)>& wanted) {
+  std::vector<LowPrecisionOperand> operands;
   for (const Node* node : live_nodes(graph)) {
-    if (!can_narrow(*node, in_word) || !wanted(*node)) continue;
-    Operand found{node->inputs[0], node->inputs[0].rank() - 1};
+    if (!can_narrow(*node, dot_group) || !wanted(*node)) continue;
+    LowPrecisionOperand found{node->inputs[0], node->inputs[0].rank() - 1};
     while (const std::optional<int> axis = axis_before(found.source.node(), found.axis))
       found = {found.source.node().inputs[0], *axis};
-    auto known = std::ranges::find_if(
-        operands, [&](const Operand& other) { return other.source == found.source && other.axis == found.axis; });
+    auto known = std::ranges::find_if(operands, [&](const LowPrecisionOperand& other) {
+      return other.source == found.source && other.axis == found.axis;
+    });
     if (known == operands.end()) known = operands.insert(known, found);
     known->products.push_back(node);
   }
   const Uses uses(graph);
-  for (Operand& operand : operands) find_other_readers(operand, uses);
+  for (LowPrecisionOperand& operand : operands) find_other_readers(operand, uses);
   return operands;
 }
 
-GraphPtr narrow(const Graph& graph, const std::vector<Operand>& operands, Coding& coding) {
+GraphPtr narrow(const Graph& graph, const std::vector<LowPrecisionOperand>& operands, OperandCoding& coding) {
   const Uses uses(graph);
-  std::map<const Node*, const Operand*> operand_of;
-  std::map<Value, const Operand*> replaced;
+  std::map<const Node*, const LowPrecisionOperand*> operand_of;
+  std::map<Value, const LowPrecisionOperand*> replaced;
   std::set<Value> only_encoded;
-  for (const Operand& operand : operands) {
+  for (const LowPrecisionOperand& operand : operands) {
     for (const Node* product : operand.products) operand_of[product] = &operand;
     if (operand.replaces_source) replaced[operand.source] = &operand;
     if (operand.replaces_source || !operand.has_other_readers) only_encoded.insert(operand.source);
   }
-  std::map<const Operand*, Value> codes;
+  std::map<const LowPrecisionOperand*, Value> codes;
   std::set<Value> exclusive;
   const auto multiply = [&](const Node& old, const std::vector<Value>& inputs) {
-    const Operand& operand = *operand_of.at(&old);
+    const LowPrecisionOperand& operand = *operand_of.at(&old);
     const std::vector<const Node*> views = views_between(operand.source, old.inputs[0]);
     if (!codes.contains(&operand)) {
       Value source = inputs[0];
@@ -124,14 +126,14 @@ GraphPtr narrow(const Graph& graph, const std::vector<Operand>& operands, Coding
     Value value = operand_of.contains(&old) ? multiply(old, inputs) : with_inputs(old, inputs);
     if (uses.has_one_use(old.output()) || only_encoded.contains(old.output())) exclusive.insert(value);
     if (!replaced.contains(old.output())) return value;
-    const Operand& operand = *replaced.at(old.output());
+    const LowPrecisionOperand& operand = *replaced.at(old.output());
     value = coding.decode(operand, codes[&operand] = coding.encode(operand, value, exclusive));
     exclusive.insert(value);
     return value;
   });
 }
 
-GraphPtr narrow_to_bf16(const Graph& graph, const std::vector<Operand>& operands) {
+GraphPtr narrow_to_bf16(const Graph& graph, const std::vector<LowPrecisionOperand>& operands) {
   Bf16Coding coding;
   return narrow(graph, operands, coding);
 }
