@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/quantization.h"
 
 namespace planish {
 namespace {
@@ -36,7 +37,10 @@ static_assert(kTypes.size() == static_cast<std::size_t>(DType::q8_0_v0) + 1);
 
 }  // namespace
 
-const DTypeInfo& info(DType dtype) { return kTypes.at(static_cast<std::size_t>(dtype)); }
+const DTypeInfo& info(DType dtype) {
+  const auto number = static_cast<std::size_t>(dtype);
+  return number < kTypes.size() ? kTypes[number] : affine_info(dtype);
+}
 
 std::optional<DType> parse_dtype(std::string_view name) {
   for (std::size_t i = 0; i < kTypes.size(); ++i) {

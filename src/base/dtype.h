@@ -6,7 +6,7 @@
 
 namespace planish {
 
-/// Element types. The numbers are never stored. Up to c64, they are those of the public Dtype.
+/// Element types; `affine_type` gives more. The numbers are never stored. Up to c64, they are the public Dtype's.
 // clang-format off
 enum class DType : std::uint8_t {
   boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128,

@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "io/quant/integer_form.h"
+#include "base/quantization.h"
 #include "io/quant/quant.h"
 #include "ir/graph/control.h"
 #include "ir/graph/language.h"
@@ -184,7 +184,7 @@ std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention ||
         node.op == &ops::kGather) {
-      const double least = rounds && kind == OpKind::contraction ? 2e-2 : 1e-4;
+      const double least = rounds ? 2e-2 : 1e-4;
       return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
                                      value.dtype());
     }
@@ -309,13 +309,14 @@ Range Bounds::of_sums(const Node& node, Allowance allowance) {
   return around(reference(node.output()), mapped(radius, near, far), node.types[0].dtype);
 }
 
-/// TOSA has no such operator. Each activation is off by up to a step of its run, and these errors are independent.
+/// TOSA has no such operator. Each activation is off by up to a step of its sub-block, and these errors are
+/// independent.
 Range Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kSteps = 127;
   constexpr double kOutlier = 4;
   if (!magnitudes_.contains(&node)) {
     const Tensor sizes = absolute(reference(node.inputs[0]));
-    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / io::kRunLength; });
+    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / kSubblockLength; });
     const auto square = [](double x) { return x * x; };
     magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
   }

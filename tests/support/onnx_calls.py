@@ -207,6 +207,8 @@ def other_calls():
     yield microsoft("MatMulNBits", normal(3, 32), *packed, K=32, N=5, block_size=16)
     yield microsoft("MatMulNBits", normal(3, 32), *packed[:3], K=32, N=5, block_size=16)
     yield microsoft("MatMulNBits", normal(3, 32), *packed[:2], None, packed[3], K=32, N=5, block_size=16)
+    table = codes(np.uint8, 5, 16) * 3, ids, normal(5, 2), codes(np.uint8, 5, 1)
+    yield microsoft("GatherBlockQuantized", *table, block_size=16)
     yield microsoft("RotaryEmbedding", normal(2, 3, 32), ids.astype(np.int64), *tables)
     yield microsoft(
         "RotaryEmbedding", normal(2, 2, 3, 32), np.array([2]), *tables, num_heads=2, rotary_embedding_dim=16

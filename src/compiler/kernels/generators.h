@@ -24,7 +24,7 @@ std::string generate_attention(Kernel& kernel);
 /// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
 std::string generate_stored_matmul(Kernel& kernel);
 std::string generate_stored_gather(Kernel& kernel);
-/// Such a matmul, whose `weights` have an integer form.
+/// Such a matmul, whose `weights` have a `Quantization`.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);
 
 std::string generate_cached_attention(Kernel& kernel);

@@ -332,7 +332,14 @@ class Lowering {
 bool rounds_operands(const Node& node, const Options& options) {
   if (options.exact) return false;
   if (node.op == &ops::kCachedAttention) return ops::attention_of(node).cache != DType::f32;
-  return ops::reads_stored_weights(node) && !ops::stored_weights_of(node).is_exact;
+  if (ops::reads_stored_weights(node)) {
+    const ops::StoredWeights weights = ops::stored_weights_of(node);
+    const bool is_asked_for = options.precision == DType::i8 && node.op == &ops::kMatmul;
+    return is_quantized(weights.matrix.dtype()) && (!weights.is_exact || is_asked_for);
+  }
+  const auto rounds = [&](const Node& inner) { return rounds_operands(inner, options); };
+  return std::ranges::any_of(node.regions,
+                             [&](const auto& region) { return std::ranges::any_of(region->nodes(), rounds); });
 }
 
 Program lower(Graph& graph, const Options& options, Tracing tracing) {

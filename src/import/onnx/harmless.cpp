@@ -16,7 +16,6 @@ const Harmless& harmless_for(const std::string& operation) {
       // Hints on how to compute, which we may exceed.
       {"LinearAttention", {{"chunk_size"}}},
       {"TopK", {{"sorted"}}},
-      {"com.microsoft.MatMulNBits", {{"accuracy_level"}}},
 
       // ONNX Runtime defines these operators, and its kernels compute nothing from these attributes.
       {"com.microsoft.EmbedLayerNormalization", {{"mask_index_type"}}},

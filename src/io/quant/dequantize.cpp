@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "base/quantization.h"
+#include "io/quant/affine.h"
 #include "io/quant/codebooks.h"
 #include "io/quant/fields.h"
 #include "io/quant/parallel.h"
@@ -333,8 +335,13 @@ void dequantize_blocks(DType dtype, Bytes blocks, float* out) {
   constexpr std::size_t kWorthAThread = std::size_t{1} << 21;
   quant::share_out(blocks.size() / type.block_bytes, kWorthAThread / type.block_length,
                    [&](std::size_t first, std::size_t count) {
-                     quant::decoder_for(dtype)(type, blocks.subspan(first * type.block_bytes, count * type.block_bytes),
-                                               out + first * type.block_length);
+                     const Bytes share = blocks.subspan(first * type.block_bytes, count * type.block_bytes);
+                     float* values = out + first * type.block_length;
+                     if (is_affine(dtype)) {
+                       dequantize_affine(dtype, share, values);
+                     } else {
+                       quant::decoder_for(dtype)(type, share, values);
+                     }
                    });
 }
 

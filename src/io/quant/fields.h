@@ -74,9 +74,6 @@ Codes<32> five_bit_codes(const std::uint8_t* in) {
   return with_high_bits(Nibbles::unpack(in + 4), high, 4);
 }
 
-inline constexpr std::array<float, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,
-                                                  1,    13,   25,  38,  53,  69,  89,  113};
-
 inline float half_at(const std::uint8_t* in) { return f16_to_f32(load<std::uint16_t>(in)); }
 
 }  // namespace planish::io::quant

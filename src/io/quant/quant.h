@@ -5,7 +5,7 @@
 #include "base/tensor.h"
 #include "io/source.h"
 
-/// Block quantisation. A block holds a run of elements along the innermost axis.
+/// Block quantisation. A block holds consecutive elements along the innermost axis.
 namespace planish::io {
 
 /// Gives f32, with the same bits as ggml and the `gguf` package. Every quantised type is supported.

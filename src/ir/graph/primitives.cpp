@@ -9,7 +9,7 @@ const OpDef* find_primitive(std::string_view name) {
   static const auto kByName = [] {
     const graph::Primitives exported{&kParameter, &kConstant, &kSizes, &kIota, &kAdd,     &kSub,     &kMul,
                                      &kDiv,       &kNeg,      &kAbs,   &kCast, &kBitCast, &kReshape, &kTranspose,
-                                     &kConcat,    &kMatmul,   &kConv,  &kPool, &kGather,  &kRecode};
+                                     &kConcat,    &kMatmul,   &kConv,  &kPool, &kGather,  &kRecode,  &kJoinBlocks};
     std::map<std::string_view, const OpDef*> all;
     for (const graph::Primitives& list :
          {exported, bits_primitives(), bounded_primitives(), elementwise_primitives(), indexing_primitives(),

@@ -34,6 +34,22 @@ extern const OpDef kRecode;
 /// Stored weights in another type, quantised or not.
 Value recode(Value weights, DType dtype);
 
+/// A matrix [N, depth] in affine quantisation, as separate tensors that are known before the run. Each has N rows.
+struct AffineMatrix {
+  Value codes;   ///< u8, or i8 for signed codes.
+  Value scales;  ///< f32, f16 or bf16, one for each `group` elements of a row.
+  /// Of the scales' type, or laid out like the codes. Without them, zero is the middle of the codes' range.
+  Value zero_points;
+  std::int64_t depth;
+  std::int64_t bits;   ///< 2, 4 or 8.
+  std::int64_t group;  ///< A multiple of 16.
+  bool is_packed;      ///< Codes fill their bytes from the lowest bits on, rather than take a byte each.
+};
+
+extern const OpDef kJoinBlocks;
+/// The same matrix as one value of a quantised type, whose rows are filled up to whole blocks with finite numbers.
+Value join_blocks(const AffineMatrix& matrix);
+
 // For the definition of kMatmul.
 std::vector<graph::TensorType> infer_stored_matmul(const graph::Node& node);
 std::vector<Tensor> stored_matmul_reference(const graph::ReferenceCall& call);

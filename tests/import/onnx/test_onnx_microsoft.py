@@ -117,19 +117,6 @@ def test_activations_and_fused_products(agree):
     )
 
 
-@pytest.mark.parametrize("zero_points", ["none", "packed", "float"])
-@pytest.mark.parametrize(("bits", "depth"), [(4, 96), (4, 70), (8, 64), (2, 128)])
-def test_matmul_n_bits(agree, bits, depth, zero_points):
-    net = Net(n=3)
-    blocks = -(-depth // 32)
-    weights = net.rng.integers(0, 256, (20, blocks, 4 * bits), np.uint8)
-    zeros = {"none": None, "packed": net.rng.integers(0, 256, 20 * -(-blocks * bits // 8), np.uint8)}
-    # ONNX Runtime takes zero points as floats only with four bits.
-    zeros["float"] = net.random(20 * blocks) if bits == 4 else None
-    operands = net.input("n", depth), weights, net.random(20 * blocks), zeros[zero_points], None, net.random(20)
-    agree(net, net.microsoft("MatMulNBits", *operands, K=depth, N=20, bits=bits, block_size=32))
-
-
 def test_dynamically_quantised_products(agree):
     net = Net()
     # Seven bits, because ONNX Runtime's sums saturate on CPUs without VNNI.

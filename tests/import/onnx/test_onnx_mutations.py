@@ -65,6 +65,7 @@ def departs(call):
         and not call.domain
         and given.get("scale", 1) < 0,
         "it ignores packed zero points beside g_idx": op_type == "MatMulNBits" and has_input(3) and has_input(4),
+        "each runtime rounds to 8 bits in its own way": given.get("accuracy_level") == 4,
         "the last bit decides which integer a window becomes": given.get("output_datatype", 1) not in (1, 10, 11),
         "the order is left open": op_type == "TopK" and given.get("sorted", 1) != 1,
         "its recurrent Softplus overflows": "Softplus" in given.get("activations", []),

@@ -22,7 +22,6 @@ HARMLESS = {
     "GroupQueryAttention": {"kv_cache_bit_width", "qk_output", "rotary_interleaved"}
     | {"k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"},
     "LinearAttention": {"chunk_size"},
-    "MatMulNBits": {"accuracy_level"},
     "MaxPool": {"storage_order"},
     "Optional": {"type"},
     "Pad": {"value"},

@@ -1,5 +1,7 @@
 #include "compiler/kernels/gemm/block_layout.h"
 
+#include <cstring>
+
 #include "base/error.h"
 #include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/primitives.h"
@@ -14,16 +16,19 @@ using loop::Expr;
 
 namespace {
 
+constexpr graph::AttributeKey<std::int64_t> kPanelWidthAttr{"width"};
+constexpr graph::AttributeKey<std::int64_t> kLoweringAttr{"lowering"};
+
 constexpr int kPanelVectors = 2;
 constexpr std::uint32_t kEachByte = 0x01010101;
 
-/// Some bits of every code of a run. Its word number w holds those of the codes' words from w * share() on.
-struct Plane {
+/// Some bits of every code of a sub-block, in as many 32-bit words. Word w holds those of the dot groups from
+/// w * dot_groups() on. A plane follows those of the lower bits, so `shift` is also the number of its first word.
+struct BitPlane {
   int bits;
-  int shift;       ///< Of those bits in a code.
-  int first_word;  ///< In the run.
+  int shift;  ///< The place of those bits in a code.
 
-  int share() const { return 8 / bits; }
+  int dot_groups() const { return 8 / bits; }
   std::uint32_t mask() const { return ((1U << bits) - 1) * kEachByte; }
 };
 
@@ -32,45 +37,63 @@ void for_each_plane(int code_bits, const Visit& visit) {
   int done = 0;
   for (const int bits : {8, 4, 2, 1}) {
     if ((code_bits & bits) == 0) continue;
-    visit(Plane{bits, done, done});
+    visit(BitPlane{bits, done});
     done += bits;
   }
 }
 
-int lowering_for(const Target& target, const io::IntegerForm& form) {
-  return multiplies_signed_bytes(target) && form.highest_level() > INT8_MAX ? -INT8_MIN : 0;
+int lowering_for(const Target& target, const Quantization& type) {
+  // Lowering a real zero point would round it. Such types are multiplied in f32.
+  if (type.zero_point == ZeroPoint::real) return 0;
+  return multiplies_signed_bytes(target) && type.highest_level() > INT8_MAX ? -INT8_MIN : 0;
 }
 
 }  // namespace
 
 BlockLayout::BlockLayout(Value weights, std::int64_t width, int lowering)
-    : weights_(weights), form_(io::integer_form(weights.dtype())), width_(width), lowering_(lowering) {}
+    : weights_(weights), type_(quantization_of(weights.dtype())), width_(width), lowering_(lowering) {}
 
 BlockLayout::BlockLayout(const Target& target, Value weights)
     : BlockLayout(weights, std::int64_t{kPanelVectors} * target.float_lanes(),
-                  lowering_for(target, *io::integer_form(weights.dtype()))) {}
+                  lowering_for(target, *quantization_of(weights.dtype()))) {}
+
+std::int64_t BlockLayout::header_bytes() const {
+  return scales_bytes() + width_ * type_->scales_in_block() * type_->zero_point_bytes();
+}
+
+Shape BlockLayout::packed_shape() const {
+  return {product(weights_.shape(), 0, weights_.rank() - 2) * panels(), blocks() * block_bytes()};
+}
 
 void BlockLayout::pack_block(const io::BlockParts& parts, std::int64_t column, std::byte* block) const {
-  io::store(block + 2 * column, parts.scale);
-  if (form_->has_offset) io::store(block + 2 * (width_ + column), parts.offset);
-  const std::uint32_t flipped = form_->levels.empty() ? lowering_ * kEachByte : 0;
-  const std::int64_t steps_size = step_bytes();
+  const std::int64_t scale_size = size_of(type_->scale_type);
+  const std::int64_t zero_size = type_->zero_point_bytes();
+  for (std::int64_t i = 0; i < type_->scales_in_block(); ++i) {
+    const std::int64_t place = i * width_ + column;
+    std::memcpy(block + place * scale_size, &parts.scales[i * scale_size], scale_size);
+    std::memcpy(block + scales_bytes() + place * zero_size, &parts.zero_points[i * zero_size], zero_size);
+  }
+  const std::uint32_t flipped = type_->codebook.empty() ? lowering_ * kEachByte : 0;
+  const std::int64_t subscales_size = subscale_bytes();
+  const std::int64_t groups = groups_in_subblock();
   std::byte* out = block + header_bytes();
-  for (std::int64_t run = 0; run < runs_in_block(); ++run, out += run_bytes()) {
-    unsigned steps = 0;
-    for (std::int64_t group = (run + 1) * groups_in_run(); steps_size > 0 && group-- > run * groups_in_run();) {
-      if (form_->has_offset) steps = steps << form_->step_bits | parts.offset_steps[group];
-      steps = steps << form_->step_bits | parts.steps[group];
+  for (std::int64_t subblock = 0; subblock < subblocks_in_block(); ++subblock, out += subblock_bytes()) {
+    unsigned subscales = 0;
+    for (std::int64_t group = (subblock + 1) * groups; subscales_size > 0 && group-- > subblock * groups;) {
+      if (type_->zero_point == ZeroPoint::offset)
+        subscales = subscales << type_->subscale_bits | parts.offset_subscales[group];
+      subscales = subscales << type_->subscale_bits | parts.subscales[group];
     }
-    if (steps_size == 1) io::store(out + column, static_cast<std::uint8_t>(steps));
-    if (steps_size == 2) io::store(out + 2 * column, static_cast<std::uint16_t>(steps));
-    const auto codes = io::load<std::array<std::uint32_t, kWordsInRun>>(&parts.codes[run * kRunLength]);
-    for_each_plane(form_->bits, [&](const Plane& plane) {
+    if (subscales_size == 1) io::store(out + column, static_cast<std::uint8_t>(subscales));
+    if (subscales_size == 2) io::store(out + 2 * column, static_cast<std::uint16_t>(subscales));
+    const auto codes =
+        io::load<std::array<std::uint32_t, kDotGroupsInSubblock>>(&parts.codes[subblock * kSubblockLength]);
+    for_each_plane(type_->bits, [&](const BitPlane& plane) {
       for (int word = 0; word < plane.bits; ++word) {
         std::uint32_t bits = 0;
-        for (int part = 0; part < plane.share(); ++part)
-          bits |= (codes[word * plane.share() + part] >> plane.shift & plane.mask()) << part * plane.bits;
-        io::store(out + width_ * steps_size + ((plane.first_word + word) * width_ + column) * kWordLength,
+        for (int part = 0; part < plane.dot_groups(); ++part)
+          bits |= (codes[word * plane.dot_groups() + part] >> plane.shift & plane.mask()) << part * plane.bits;
+        io::store(out + width_ * subscales_size + ((plane.shift + word) * width_ + column) * sizeof bits,
                   bits ^ flipped);
       }
     });
@@ -79,39 +102,43 @@ void BlockLayout::pack_block(const io::BlockParts& parts, std::int64_t column, s
 
 Tensor BlockLayout::pack(const Tensor& weights) const {
   constexpr std::int64_t kBytesWorthAThread = 1 << 18;
-  Tensor result(DType::u8, {panels(), panel_bytes()});
-  const std::int64_t rows = weights.shape()[0];
+  Tensor result(DType::u8, evaluate(packed_shape(), {}));
+  const std::int64_t panel_bytes = result.shape()[1];
+  const std::int64_t rows = weights_.dim(-2).constant();
   const std::int64_t count = blocks();
-  const std::int64_t stored_bytes = info(form_->dtype).block_bytes;
-  const auto* stored = reinterpret_cast<const std::uint8_t*>(weights.buffer().data());
+  const std::int64_t stored_bytes = info(weights.dtype()).block_bytes;
+  const io::BlockSplitter split(weights.dtype());
   const auto pack_panel = [&](std::int64_t panel) {
-    std::byte* out = result.mutable_data() + panel * panel_bytes();
+    const auto* matrix =
+        reinterpret_cast<const std::uint8_t*>(weights.buffer().data()) + panel / panels() * rows * count * stored_bytes;
+    const std::int64_t first_row = panel % panels() * width_;
+    std::byte* out = result.mutable_data() + panel * panel_bytes;
     for (std::int64_t block = 0; block < count; ++block, out += block_bytes()) {
       io::BlockParts parts{};
       // Columns beyond the last repeat it.
-      for (std::int64_t column = 0, row = panel * width_; column < width_; ++column, ++row) {
-        if (row < rows) form_->take_apart(stored + (row * count + block) * stored_bytes, parts);
+      for (std::int64_t column = 0, row = first_row; column < width_; ++column, ++row) {
+        if (row < rows) split(matrix + (row * count + block) * stored_bytes, parts);
         pack_block(parts, column, out);
       }
     }
   };
-  io::quant::share_out(panels(), ceil_div(kBytesWorthAThread, panel_bytes()), [&](std::size_t first, std::size_t some) {
-    for (std::size_t panel = first; panel < first + some; ++panel) pack_panel(static_cast<std::int64_t>(panel));
-  });
+  io::quant::share_out(result.shape()[0], ceil_div(kBytesWorthAThread, panel_bytes),
+                       [&](std::size_t first, std::size_t some) {
+                         for (std::size_t panel = first; panel < first + some; ++panel)
+                           pack_panel(static_cast<std::int64_t>(panel));
+                       });
   return result;
 }
 
 BlockLayout BlockLayout::of(const graph::Node& packing) {
-  return {packing.inputs[0], packing.get<std::int64_t>("width"),
-          static_cast<int>(packing.get<std::int64_t>("lowering"))};
+  return {packing.inputs[0], packing.get(kPanelWidthAttr), static_cast<int>(packing.get(kLoweringAttr))};
 }
 
 const graph::OpDef kPackBlocks{
     .name = "pack_blocks",
     .kind = graph::OpKind::map,
     .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
-      const BlockLayout layout = BlockLayout::of(node);
-      return {{DType::u8, {layout.panels(), layout.panel_bytes()}}};
+      return {{DType::u8, BlockLayout::of(node).packed_shape()}};
     },
     .reference =
         [](const graph::ReferenceCall& call) { return std::vector{BlockLayout::of(call.node).pack(call.inputs[0])}; },
@@ -119,16 +146,29 @@ const graph::OpDef kPackBlocks{
 
 Value BlockLayout::packed() const {
   return weights_.graph()
-      .add({&kPackBlocks, {weights_}, {{"width", width_}, {"lowering", std::int64_t{lowering_}}}})
+      .add({&kPackBlocks, {weights_}, {{kPanelWidthAttr, width_}, {kLoweringAttr, lowering_}}})
       .output();
 }
 
 Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, Expr block, Dim column, int lanes)
     : kernel_(kernel), layout_(layout), block_(std::move(block)), column_(std::move(column)), lanes_(lanes) {
-  const auto half_at = [&](std::int64_t byte) {
-    return kernel.builder().let(widened(kernel.builder(), kernel.target(), read(DType::f16, byte)), "scale");
-  };
-  whole_ = {half_at(0), layout.form().has_offset ? half_at(2 * layout.width()) : Expr()};
+  loop::Builder& builder = kernel.builder();
+  const Quantization& type = layout.type();
+  for (std::int64_t i = 0; i < type.scales_in_block(); ++i) {
+    const auto field = [&](DType dtype, std::int64_t start) {
+      const Expr stored = read(dtype, start + i * layout.width() * size_of(dtype));
+      return builder.let(is_float(dtype) ? widened(builder, kernel.target(), stored)
+                                         : loop::cast(loop::cast(stored, DType::i32), DType::f32));
+    };
+    Factors factors{field(type.scale_type, 0), loop::real(layout.fixed_zero()), {}};
+    if (type.zero_point == ZeroPoint::offset) {
+      factors.offset = field(type.scale_type, layout.scales_bytes());
+    } else if (type.zero_point != ZeroPoint::fixed) {
+      factors.zero = field(type.zero_point == ZeroPoint::integer ? DType::u8 : type.scale_type, layout.scales_bytes());
+      if (layout.lowering_ > 0) factors.zero = builder.let(factors.zero - loop::real(layout.lowering_));
+    }
+    header_.push_back(factors);
+  }
 }
 
 Expr Unpacker::read(DType dtype, const Dim& byte) const {
@@ -136,12 +176,12 @@ Expr Unpacker::read(DType dtype, const Dim& byte) const {
   return loop::load(loop::bit_cast(start, loop::Type::pointer_to(dtype)), loop::ramp(Dim(0), 1, lanes_));
 }
 
-Expr Unpacker::levels_of(const Expr& codes) const {
-  const std::span<const std::uint8_t> levels = layout_.form().levels;
-  if (levels.empty()) return codes;
-  const int count = kWordLength * lanes_;
-  std::vector<std::uint8_t> repeated(std::max<std::size_t>(count, levels.size()));
-  for (std::size_t i = 0; i < repeated.size(); ++i) repeated[i] = levels[i % levels.size()] - layout_.lowering_;
+Expr Unpacker::look_up(const Expr& codes) const {
+  const std::span<const std::uint8_t> codebook = layout_.type().codebook;
+  if (codebook.empty()) return codes;
+  const int count = kCodesInDotGroup * lanes_;
+  std::vector<std::uint8_t> repeated(std::max<std::size_t>(count, codebook.size()));
+  for (std::size_t i = 0; i < repeated.size(); ++i) repeated[i] = codebook[i % codebook.size()] - layout_.lowering_;
   const Value table = ops::constant(kernel_.result().graph(), Tensor::of(DType::u8, {std::ssize(repeated)}, repeated));
   const Expr memory = kernel_.locate(table, {0}).first;
   const Expr positions = loop::bit_cast(codes, {DType::u8, count});
@@ -150,33 +190,41 @@ Expr Unpacker::levels_of(const Expr& codes) const {
                         codes.type());
 }
 
-Expr Unpacker::word(const Dim& run, int number) const {
+Expr Unpacker::levels(const Dim& subblock, int dot_group) const {
   const auto constant = [](std::int64_t value) { return loop::integer_literal({DType::u32}, value); };
   Expr codes;
-  for_each_plane(layout_.form().bits, [&](const Plane& plane) {
-    const std::int64_t stored = plane.first_word + number / plane.share();
-    Expr bits = read(DType::u32, run_start(run) + layout_.width() * (layout_.step_bytes() + stored * kWordLength));
-    const int rise = plane.shift - number % plane.share() * plane.bits;
+  for_each_plane(layout_.type().bits, [&](const BitPlane& plane) {
+    const std::int64_t word = plane.shift + dot_group / plane.dot_groups();
+    Expr bits = read(DType::u32, subblock_start(subblock) +
+                                     layout_.width() * (layout_.subscale_bytes() + word * size_of(DType::u32)));
+    const int rise = plane.shift - dot_group % plane.dot_groups() * plane.bits;
     bits = rise < 0 ? loop::shift_right(bits, constant(-rise)) : loop::shift_left(bits, constant(rise));
     bits = bits & constant(plane.mask() << plane.shift);
     codes = codes ? codes | bits : bits;
   });
-  return kernel_.builder().let(loop::bit_cast(levels_of(codes), {DType::i32, lanes_}), "levels");
+  return kernel_.builder().let(loop::bit_cast(look_up(codes), {DType::i32, lanes_}), "levels");
 }
 
-Unpacker::Factors Unpacker::factors(const Dim& run, int group) const {
-  const io::IntegerForm& form = layout_.form();
-  if (form.step_bits == 0) return whole_;
-  const Expr steps = loop::cast(read(layout_.step_bytes() == 1 ? DType::u8 : DType::u16, run_start(run)), DType::i32);
-  const auto stepped = [&](const Expr& whole, int field, int zero) {
+Unpacker::Factors Unpacker::factors(const Dim& subblock, int group) const {
+  const Quantization& type = layout_.type();
+  if (type.subscale_bits == 0) return header_.at(group);
+  const Expr subscales =
+      loop::cast(read(layout_.subscale_bytes() == 1 ? DType::u8 : DType::u16, subblock_start(subblock)), DType::i32);
+  const auto subscaled = [&](const Expr& whole, int field, int zero) {
     const auto constant = [](std::int64_t value) { return loop::integer_literal({DType::i32}, value); };
-    Expr step = loop::shift_right(steps, constant(std::int64_t{field} * form.step_bits));
-    if (field + 1 < layout_.step_fields()) step = step & constant((1 << form.step_bits) - 1);
-    return kernel_.builder().let(whole * loop::cast(step - constant(zero), DType::f32), "factor");
+    Expr subscale = loop::shift_right(subscales, constant(std::int64_t{field} * type.subscale_bits));
+    if (field + 1 < layout_.subscale_fields()) subscale = subscale & constant((1 << type.subscale_bits) - 1);
+    return kernel_.builder().let(whole * loop::cast(subscale - constant(zero), DType::f32), "factor");
   };
-  if (!form.has_offset) return {stepped(whole_.scale, group, form.step_zero)};
-  const Expr scale = stepped(whole_.scale, 2 * group, form.step_zero);
-  return {scale, stepped(whole_.offset, 2 * group + 1, 0)};
+  Factors factors = header_[0];
+  factors.scale = subscaled(factors.scale, factors.offset ? 2 * group : group, type.subscale_zero);
+  if (factors.offset) factors.offset = subscaled(factors.offset, 2 * group + 1, 0);
+  return factors;
+}
+
+Expr dequantized(const Expr& levels, const Unpacker::Factors& factors) {
+  const Expr values = loop::cast(levels, DType::f32);
+  return factors.offset ? values * factors.scale + factors.offset : (values - factors.zero) * factors.scale;
 }
 
 }  // namespace planish::kernels

@@ -1,88 +1,99 @@
-// How quantised weights lie in memory: the packing, and the code that reads it.
+// How quantised weights lie in memory: the packing, and the code that unpacks it.
 #pragma once
 
+#include "base/quantization.h"
 #include "compiler/kernels/kernel.h"
-#include "io/quant/integer_form.h"
+#include "io/quant/block_parts.h"
 
 namespace planish::kernels {
 
-using io::kRunLength;
-
-/// Four codes make a word, which one instruction multiplies by four activations.
-inline constexpr int kWordLength = 4;
-inline constexpr int kWordsInRun = kRunLength / kWordLength;
+/// A dot group is four codes that are consecutive in K, which one lane of a byte instruction multiplies at once.
+inline constexpr int kCodesInDotGroup = 4;
+inline constexpr int kDotGroupsInSubblock = kSubblockLength / kCodesInDotGroup;
 
 /// A panel holds `width` rows of the weights, which are columns of the result, as one stream with about the file's
-/// bits for each weight. Everything in it is an array with an element for each column, so that a lane is a column.
+/// bits for each weight. Every field is an array with an element for each column, so that a lane is a column and no
+/// sum is horizontal.
 ///
-/// It is a row of blocks. A block is its scales, its offsets if any, and its runs. A run is its steps if any, and then
-/// its codes in planes of 8, 4, 2 and 1 bits.
+/// A panel is a sequence of blocks. A block holds its scales, its zero points or offsets if any, and its sub-blocks. A
+/// sub-block holds its subscales if any, and then its codes in planes of 8, 4, 2 and 1 bits. Stored libraries rely on
+/// these bytes, through the primitive `pack_blocks` in their recipes.
 class BlockLayout {
  public:
-  /// `weights` must have an integer form.
+  /// `weights` is [N, K] or [experts, N, K], and its type must have a `Quantization`.
   BlockLayout(const Target& target, graph::Value weights);
 
-  const io::IntegerForm& form() const { return *form_; }
+  const Quantization& type() const { return *type_; }
   std::int64_t width() const { return width_; }
-  std::int64_t panels() const { return ceil_div(weights_.dim(0).constant(), width_); }
-  std::int64_t blocks() const { return weights_.dim(1).constant() / info(form_->dtype).block_length; }
-  std::int64_t runs_in_block() const { return info(form_->dtype).block_length / kRunLength; }
-  int groups_in_run() const { return kRunLength / form_->group; }
-  std::int64_t run_bytes() const { return width_ * (step_bytes() + kWordLength * form_->bits); }
-  std::int64_t block_bytes() const { return header_bytes() + runs_in_block() * run_bytes(); }
-  std::int64_t panel_bytes() const { return blocks() * block_bytes(); }
+  /// Of one expert.
+  std::int64_t panels() const { return ceil_div(weights_.dim(-2).constant(), width_); }
+  std::int64_t blocks() const { return weights_.dim(-1).constant() / info(weights_.dtype()).block_length; }
+  std::int64_t subblocks_in_block() const { return info(weights_.dtype()).block_length / kSubblockLength; }
+  /// How many consecutive elements of a sub-block share their scale, and how many such groups it has.
+  int group_length() const { return std::min(type_->group, kSubblockLength); }
+  int groups_in_subblock() const { return kSubblockLength / group_length(); }
+  std::int64_t block_bytes() const { return header_bytes() + subblocks_in_block() * subblock_bytes(); }
 
-  /// Levels as `Unpacker` gives them are `zero` too high, and no further from 0 than `largest_level`.
-  int zero() const { return form_->zero - lowering_; }
-  int largest_level() const { return lowering_ > 0 ? lowering_ : form_->highest_level(); }
+  /// The levels that `Unpacker` gives are bytes of this type, and no further from 0 than `largest_level`.
+  DType level_type() const { return lowering_ > 0 ? DType::i8 : DType::u8; }
+  int largest_level() const { return lowering_ > 0 ? lowering_ : type_->highest_level(); }
+  /// What every level is too high by, if the type has no zero points of its own.
+  int fixed_zero() const { return type_->zero - lowering_; }
 
-  /// u8[panels, panel_bytes]
+  /// u8[experts * panels, bytes]
   graph::Value packed() const;
   /// The layout of a node that `packed` made, and that node's result.
   static BlockLayout of(const graph::Node& packing);
+  Shape packed_shape() const;
   Tensor pack(const Tensor& weights) const;
 
  private:
   friend class Unpacker;
 
   BlockLayout(graph::Value weights, std::int64_t width, int lowering);
-  std::int64_t header_bytes() const { return width_ * (form_->has_offset ? 4 : 2); }
-  int step_fields() const { return groups_in_run() * (form_->has_offset ? 2 : 1); }
-  std::int64_t step_bytes() const { return ceil_div(step_fields() * form_->step_bits, 8); }
+  std::int64_t scales_bytes() const { return width_ * type_->scales_in_block() * size_of(type_->scale_type); }
+  std::int64_t header_bytes() const;
+  int subscale_fields() const { return groups_in_subblock() * (type_->zero_point == ZeroPoint::offset ? 2 : 1); }
+  std::int64_t subscale_bytes() const { return ceil_div(subscale_fields() * type_->subscale_bits, 8); }
+  std::int64_t subblock_bytes() const { return width_ * (subscale_bytes() + kCodesInDotGroup * type_->bits); }
   void pack_block(const io::BlockParts& parts, std::int64_t column, std::byte* block) const;
 
   graph::Value weights_;
-  const io::IntegerForm* form_;
+  const Quantization* type_;
   std::int64_t width_;
-  int lowering_;  ///< Taken off whole-byte levels where the target's products want them signed.
+  int lowering_;  ///< Taken off whole-byte levels where the target multiplies signed bytes.
 };
 
 /// Reads `lanes` columns of one block, from `column` on.
 class Unpacker {
  public:
-  /// What a group's levels, less the zero, are multiplied by, and what is then added if the form has an offset.
+  /// The weights of a group are scale * (level - zero) + offset. Each is f32.
   struct Factors {
     loop::Expr scale;
-    loop::Expr offset;
+    loop::Expr zero;    ///< A literal, unless the type has zero points.
+    loop::Expr offset;  ///< No expression, unless the type has offsets.
   };
 
   Unpacker(Kernel& kernel, const BlockLayout& layout, loop::Expr block, Dim column, int lanes);
 
-  /// An i32 for each lane, which holds the levels of four elements.
-  loop::Expr word(const Dim& run, int number) const;
-  Factors factors(const Dim& run, int group) const;
+  /// An i32 for each lane, which holds the four levels of a dot group.
+  loop::Expr levels(const Dim& subblock, int dot_group) const;
+  Factors factors(const Dim& subblock, int group) const;
 
  private:
   loop::Expr read(DType dtype, const Dim& byte) const;
-  loop::Expr levels_of(const loop::Expr& codes) const;
-  Dim run_start(const Dim& run) const { return layout_.header_bytes() + run * layout_.run_bytes(); }
+  loop::Expr look_up(const loop::Expr& codes) const;
+  Dim subblock_start(const Dim& subblock) const { return layout_.header_bytes() + subblock * layout_.subblock_bytes(); }
 
   Kernel& kernel_;
   const BlockLayout& layout_;
   loop::Expr block_;
   Dim column_;
   int lanes_;
-  Factors whole_;
+  std::vector<Factors> header_;  ///< One for each scale of the block.
 };
+
+/// The weights for integer `levels`, with the bits that io::dequantize gives.
+loop::Expr dequantized(const loop::Expr& levels, const Unpacker::Factors& factors);
 
 }  // namespace planish::kernels

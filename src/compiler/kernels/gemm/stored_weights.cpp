@@ -1,7 +1,11 @@
-// The two readers of weights that keep their stored type. They agree on the packing, so tied weights are packed once.
+// `matmul` and `gather` on ops::StoredWeights. The two agree on the packing, so tied weights are packed once.
 #include "ir/graph/stored_weights.h"
+
+#include <fmt/format.h>
+
 #include "compiler/kernels/gemm/block_layout.h"
 #include "compiler/kernels/gemm/product.h"
+#include "compiler/kernels/gemm/row_strips.h"
 #include "compiler/kernels/generators.h"
 #include "io/quant/quant.h"
 
@@ -11,101 +15,141 @@ namespace {
 using graph::Value;
 using loop::Expr;
 
-/// In a type that there are kernels for.
-Value usable(const Kernel& kernel, Value weights) {
+/// The anchor's weights in a type that there are kernels for.
+Value supported_weights(const Kernel& kernel) {
+  const Value weights = ops::stored_weights_of(*kernel.anchor()).matrix;
   const DType stored = weights.dtype();
-  DType dtype = is_half(stored) ? stored : DType::f32;
-  if (is_quantized(stored) && !kernel.options().exact) {
-    dtype = io::successor_of(stored).value_or(stored);
-    if (weights.dim(1) % kRunLength != 0) {
-      dtype = DType::f32;
-    } else if (!io::integer_form(dtype)) {
-      dtype = DType::q8_0;
-    }
-  }
-  return ops::recode(weights, dtype);
+  if (is_half(stored) || quantization_of(stored)) return weights;
+  if (!rounds_operands(*kernel.anchor(), kernel.options()) || weights.dim(-1) % kSubblockLength != 0)
+    return ops::recode(weights, DType::f32);
+  const DType successor = io::successor_of(stored).value_or(stored);
+  return ops::recode(weights, quantization_of(successor) ? successor : DType::q8_0);
 }
 
-Value as_right_operand(Value weights) { return ops::with_axis(ops::transpose(weights, {1, 0}), 0); }
+/// [experts or 1, K, N]
+Value as_right_operand(Value weights) { return ops::transpose(ops::with_rank(weights, 3), {0, 2, 1}); }
 
+/// The tile does not depend on the number of rows, which a gather of the same weights does not know.
 TileShape tile_for(const Kernel& kernel, Value weights) {
   constexpr std::int64_t kManyRows = 96;
-  return choose_tile(kernel.options(), {kManyRows, weights.dim(0).constant(), weights.dim(1).constant()});
+  return choose_tile(kernel.options(), {kManyRows, weights.dim(-2).constant(), weights.dim(-1).constant()});
 }
 
-void embed_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const Dim& row, const Dim& position) {
+std::string multiply_floats(Kernel& kernel, Value weights) {
+  const View x = kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows);
+  const RowStrips strips(kernel);
+  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
+    std::vector<Expr> rows(tile.rows());
+    for (int row = 0; row < tile.rows(); ++row)
+      rows[row] = kernel.builder().let(x.address(strips.index_of(pass.first_row + row)), "row");
+    tile.accumulate(rows, {{weights.dim(-1)}, {1}}, pass.panel, pass.lookahead);
+  };
+  const auto result_index = [&](const Dim& /*group*/, const Dim& slot, const Dim& column) {
+    Shape index = strips.index_of(slot);
+    index.back() = column;
+    return index;
+  };
+  const TileShape shape = tile_for(kernel, weights);
+  if (!strips.has_experts()) {
+    return generate_product(kernel, {.groups = 1,
+                                     .rows = strips.rows(),
+                                     .right = as_right_operand(weights),
+                                     .dot_groups_per_row = weights.dim(-1),
+                                     .accumulate = accumulate,
+                                     .result_index = result_index,
+                                     .tile = shape});
+  }
+
   loop::Builder& builder = kernel.builder();
-  panels.with_panel(0, builder.let_index(position / panels.width()), [&](const Panel& panel) {
-    const Expr first = builder.let(loop::address(panel.pointer, position % panels.width()));
+  const Panels panels(kernel, as_right_operand(weights), shape);
+  builder.for_threads("task", strips.count() * panels.count(), [&](const Dim& task, const Dim& /*worker*/) {
+    const RowStrip strip = strips.at(task / panels.count());
+    const Dim number = builder.let_index(task % panels.count(), "panel");
+    panels.with_panel(strip.expert, number, [&](const Panel& panel) {
+      builder.for_each("tile", ceil_div(strip.rows, shape.rows), [&](const Dim& tile_number) {
+        with_tile_rows(builder, tile_number, strip.rows, shape.rows, [&](const Dim& first_row, int height) {
+          const Dim first_slot = strip.first_slot + first_row;
+          Tile tile(builder, kernel.target(), height, panel.columns);
+          accumulate(tile, {0, first_slot, panel, panels.lookahead(panel, weights.dim(-1), 0, 1)});
+          tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
+            Evaluator(kernel, builder)
+                .finish_anchor(result_index(0, first_slot + row, number * panels.width() + column), sums, lanes);
+          });
+        });
+      });
+    });
+  });
+  return fmt::format("tile {}x{}, by expert", shape.rows, panels.width());
+}
+
+/// One row of a gather: where it is in the weights, and how to deliver `lanes` of its elements from position `k` on.
+struct GatheredRow {
+  Dim expert;
+  Dim position;
+  std::function<void(const Dim& k, const Expr& values, int lanes)> finish;
+};
+
+void gather_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const GatheredRow& row) {
+  loop::Builder& builder = kernel.builder();
+  panels.with_panel(row.expert, builder.let_index(row.position / panels.width()), [&](const Panel& panel) {
+    const Expr first = builder.let(loop::address(panel.pointer, row.position % panels.width()));
     builder.for_each("k", depth, [&](const Dim& k) {
-      const Expr element = widened(builder, kernel.target(), loop::load(first, k * panel.pitch));
-      Evaluator(kernel, builder).finish_anchor({row, k}, builder.let(element), {});
+      row.finish(k, widened(builder, kernel.target(), loop::load(first, k * panel.pitch)), 1);
     });
   });
 }
 
-void embed_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed, const Dim& row, const Dim& position) {
+void gather_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed, const GatheredRow& row) {
   loop::Builder& builder = kernel.builder();
-  const Expr panel = builder.let(packed.address({position / layout.width(), 0}));
-  const Dim column = builder.let_index(position % layout.width());
-  const DType byte = multiplies_signed_bytes(kernel.options().packing_target()) ? DType::i8 : DType::u8;
+  const Expr panel = builder.let(packed.address({row.expert * layout.panels() + row.position / layout.width(), 0}));
+  const Dim column = builder.let_index(row.position % layout.width());
   builder.for_each("block", layout.blocks(), [&](const Dim& block) {
     const Unpacker unpacker(kernel, layout, loop::address(panel, block * layout.block_bytes()), column, 1);
-    builder.for_each("run", layout.runs_in_block(), [&](const Dim& run) {
-      for (int word = 0; word < kWordsInRun; ++word) {
-        const Unpacker::Factors by = unpacker.factors(run, word * kWordLength / layout.form().group);
-        const Expr levels = loop::cast(loop::bit_cast(unpacker.word(run, word), {byte, kWordLength}), DType::f32);
-        const Expr scaled = (levels - loop::literal({DType::f32}, layout.zero())) * by.scale;
-        const Dim k = (block * layout.runs_in_block() + run) * kRunLength + word * kWordLength;
-        Evaluator(kernel, builder)
-            .finish_anchor({row, k}, builder.let(by.offset ? scaled + by.offset : scaled), {kWordLength, kWordLength});
+    builder.for_each("subblock", layout.subblocks_in_block(), [&](const Dim& subblock) {
+      for (int k = 0; k < kSubblockLength; k += kCodesInDotGroup) {
+        const Unpacker::Factors factors = unpacker.factors(subblock, k / layout.group_length());
+        const Expr levels =
+            loop::bit_cast(unpacker.levels(subblock, k / kCodesInDotGroup), {layout.level_type(), kCodesInDotGroup});
+        row.finish((block * layout.subblocks_in_block() + subblock) * kSubblockLength + k, dequantized(levels, factors),
+                   kCodesInDotGroup);
       }
     });
+  });
+}
+
+void for_each_gathered_row(Kernel& kernel, const std::function<void(const GatheredRow&)>& body) {
+  loop::Builder& builder = kernel.builder();
+  const ops::StoredWeights weights = ops::stored_weights_of(*kernel.anchor());
+  const Value positions = kernel.anchor()->inputs[1];
+  builder.for_threads("row", product(positions.shape()), [&](const Dim& number, const Dim& /*worker*/) {
+    const Shape row = split_number(builder, number, positions.shape());
+    const auto finish = [&](const Dim& k, const Expr& values, int lanes) {
+      Shape index = row;
+      index.push_back(k);
+      Evaluator(kernel, builder).finish_anchor(index, builder.let(values), {lanes, lanes});
+    };
+    Evaluator evaluator(kernel, builder);
+    body({weights.experts ? evaluator.read_position(weights.experts, row, weights.matrix.dim(0)) : 0,
+          evaluator.read_position(positions, row, weights.matrix.dim(-2)), finish});
   });
 }
 
 }  // namespace
 
 std::string generate_stored_matmul(Kernel& kernel) {
-  const Value x = kernel.anchor()->inputs[0];
-  const Value weights = usable(kernel, kernel.anchor()->inputs[1]);
-  if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
-  const View view = kernel.operand(x, Kernel::Need::contiguous_rows);
-  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
-    std::vector<Expr> rows(tile.rows());
-    for (int row = 0; row < tile.rows(); ++row)
-      rows[row] = kernel.builder().let(view.address({pass.first_row + row, 0}), "row");
-    tile.accumulate(rows, {{x.dim(1)}, {1}}, pass.panel, pass.lookahead);
-  };
-  return generate_product(
-      kernel, {.groups = 1,
-               .rows = x.dim(0),
-               .right = as_right_operand(weights),
-               .dot_groups_per_row = x.dim(1),
-               .accumulate = accumulate,
-               .result_index = [](const Dim&, const Dim& row, const Dim& column) { return Shape{row, column}; },
-               .tile = tile_for(kernel, weights)});
+  const Value weights = supported_weights(kernel);
+  return is_quantized(weights.dtype()) ? generate_block_product(kernel, weights) : multiply_floats(kernel, weights);
 }
 
 std::string generate_stored_gather(Kernel& kernel) {
-  loop::Builder& builder = kernel.builder();
-  const Value weights = usable(kernel, kernel.anchor()->inputs[0]);
-  const Value positions = kernel.anchor()->inputs[1];
-  const auto for_each_row = [&](const std::function<void(const Dim& row, const Dim& position)>& body) {
-    builder.for_threads("row", positions.dim(0), [&](const Dim& row, const Dim& /*worker*/) {
-      Evaluator evaluator(kernel, builder);
-      const Expr given = evaluator.read(positions, {row});
-      body(row, evaluator.index(loop::maximum(loop::minimum(given, weights.dim(0) - 1), Dim(0))));
-    });
-  };
+  const Value weights = supported_weights(kernel);
   if (is_quantized(weights.dtype())) {
     const BlockLayout layout(kernel.options().packing_target(), weights);
     const View packed = kernel.operand(layout.packed(), Kernel::Need::dense);
-    for_each_row([&](const Dim& row, const Dim& position) { embed_blocks(kernel, layout, packed, row, position); });
+    for_each_gathered_row(kernel, [&](const GatheredRow& row) { gather_blocks(kernel, layout, packed, row); });
   } else {
     const Panels panels(kernel, as_right_operand(weights), tile_for(kernel, weights));
-    for_each_row(
-        [&](const Dim& row, const Dim& position) { embed_floats(kernel, panels, weights.dim(1), row, position); });
+    for_each_gathered_row(kernel, [&](const GatheredRow& row) { gather_floats(kernel, panels, weights.dim(-1), row); });
   }
   return fmt::format("rows of {}", name_of(weights.dtype()));
 }

@@ -1,6 +1,7 @@
 // Plain schedules for ops::StoredWeights. A matmul without experts is tiled like any other, in product.cpp.
 #include "ir/graph/stored_weights.h"
 
+#include "base/quantization.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/loop/convert.h"
@@ -27,7 +28,9 @@ Expr weight_at(Evaluator& evaluator, Value matrix, Shape index, const Dim& row, 
 Value stored_matrix(const Kernel& kernel) {
   const Value matrix = ops::stored_weights_of(*kernel.anchor()).matrix;
   if (is_half(matrix.dtype())) return matrix;
-  return ops::recode(matrix, rounds_operands(*kernel.anchor(), kernel.options()) ? DType::f16 : DType::f32);
+  // An affine type may have scales of f32 or bf16, whose range f16 lacks.
+  const bool suits_f16 = rounds_operands(*kernel.anchor(), kernel.options()) && !is_affine(matrix.dtype());
+  return ops::recode(matrix, suits_f16 ? DType::f16 : DType::f32);
 }
 
 std::string generate_stored_gather(Kernel& kernel) {

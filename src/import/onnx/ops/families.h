@@ -16,6 +16,7 @@ using namespace ops;  // NOLINT(google-global-names-in-headers)
 inline Value cast(Value x, DType to) { return ops::retype(x, to); }
 
 Importers attention_importers();
+Importers block_quantized_importers();
 Importers casts_importers();
 Importers control_importers();
 Importers elementwise_importers();
@@ -120,6 +121,13 @@ Value dequantized(Value x, Value scale, Value zero);
 Item quantized(Value x, Value scale, Value zero, std::int64_t element_type, bool saturates = true);
 /// The codes, the scale and the zero point.
 Items quantize_dynamically(Value x);
+
+// block_quantized.cpp
+/// The f32 result of a DequantizeLinear by blocks, spelled so that `quantized_operand` recognises it. No value if the
+/// node's operands have no quantised type.
+Value dequantized_blocks(const Call& call);
+/// The quantised [N, K] behind `b`, the [K, N] right operand of a product. No value if there is none.
+Value quantized_operand(Value b);
 
 // packing.cpp
 /// i64, with each number in the last axis replaced by `count` digits, from the least significant on.

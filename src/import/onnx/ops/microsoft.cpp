@@ -79,32 +79,6 @@ Items dynamic_quantize_matmul(const Call& call) {
                      call.input(2), call.optional(4));
 }
 
-Items matmul_n_bits(const Call& call) {
-  const std::int64_t bits = call.one_of("bits", {4, 2, 8});
-  call.one_of("weight_prepacked", {0});
-  const std::int64_t columns = call.count("N");
-  const std::int64_t depth = call.count("K");
-  const std::int64_t block = call.count("block_size");
-  const std::int64_t blocks = ceil_div(depth, block);
-  const auto unpacked = [&](Value bytes, std::int64_t count, std::int64_t stored) {
-    const Value codes = digits_of(reshape(bytes, {columns, product(bytes.shape()) / columns}), 1 << bits, 8 / bits);
-    call.graph().require_equal(stored, codes.dim(1), "the packed codes do not fit K, N, bits and block_size");
-    return cast(slice(codes, 1, 0, count), DType::f32);
-  };
-  if (call.has_input(4)) call.graph().require_at_most(depth, call.input(4, 1).dim(0), "g_idx is shorter than K");
-  const Value block_of = call.has_input(4) ? checked_ids(slice(call.input(4), 0, 0, depth), blocks)
-                                           : iota(call.graph(), depth) / size_as(call.graph(), block);
-  const auto per_weight = [&](Value given) {
-    return gather(reshape(cast(given, DType::f32), {columns, blocks}), block_of, 1);
-  };
-  Value zeros = filled(call.graph(), DType::f32, {}, 1 << (bits - 1));
-  if (call.has_input(3))
-    zeros = per_weight(is_float(call.input(3).dtype()) ? call.input(3)
-                                                       : unpacked(call.input(3), blocks, round_up(blocks, 8 / bits)));
-  const Value weights = (unpacked(call.input(1), depth, blocks * block) - zeros) * per_weight(call.input(2));
-  return {plus_optional(numpy_matmul(call.input(0), swap_last_axes(weights)), call.optional(5))};
-}
-
 }  // namespace
 
 Importers microsoft_importers() {
@@ -118,7 +92,6 @@ Importers microsoft_importers() {
       {"com.microsoft.FusedMatMul", in_f32(fused_matmul)},
       {"com.microsoft.Gelu", biased_gelu(false)},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
-      {"com.microsoft.MatMulNBits", in_f32(matmul_n_bits)},
       {"com.microsoft.QuickGelu", in_f32(quick_gelu)},
       {"com.microsoft.SkipLayerNormalization", [](const Call& call) { return skip_layer_norm(call, true); }},
       {"com.microsoft.SkipSimplifiedLayerNormalization", [](const Call& call) { return skip_layer_norm(call, false); }},

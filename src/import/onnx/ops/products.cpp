@@ -2,6 +2,7 @@
 #include "base/order.h"
 
 #include "import/onnx/ops/families.h"
+#include "ir/graph/stored_weights.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -161,12 +162,21 @@ Items determinant(const Call& call) {
   return {reshape(repeat(call.graph(), size, initial, eliminate)[1], batch)};
 }
 
-/// A sum of products rather than a matmul, so that the chosen matrices are read in place.
+/// Row m of `x` by each of the matrices that groups[m] chooses from `weights`, [matrices, K, N].
+Value product_by_expert(Value x, Value weights, Value groups) {
+  const bool is_stored = weights.stage() != graph::Stage::run && product(weights.shape()) != 0;
+  if (is_stored && x.dtype() == DType::f32 && weights.dtype() == DType::f32 && x.dim(1) == weights.dim(1)) {
+    const Value rows = broadcast(with_axis(x, 1), {groups.dim(0), groups.dim(1), x.dim(1)});
+    return matmul(rows, StoredWeights{swap_last_axes(weights), broadcast(groups, axes_of(rows, 0, 2))});
+  }
+  // A sum of products rather than a matmul, so that the chosen matrices are read in place.
+  return without_axis(sum(reshape(x, {x.dim(0), 1, x.dim(1), 1}) * gather(weights, groups), {2}), 2);
+}
+
 Items grouped_product(const Call& call) {
   const Value weights = is_transposed(call, "transB") ? swap_last_axes(call.input(1, 3)) : call.input(1, 3);
   const Value groups = checked_ids(call.input(2, 2), weights.dim(0));
-  const Value x = call.input(0, 2);
-  const Value y = without_axis(sum(reshape(x, {x.dim(0), 1, x.dim(1), 1}) * gather(weights, groups), {2}), 2);
+  const Value y = product_by_expert(call.input(0, 2), weights, groups);
   if (call.has_input(3))
     call.graph().require_equal(call.input(3, 2).dim(0), weights.dim(0), "each group needs a row of the bias");
   return {call.has_input(3) ? y + gather(call.input(3, 2), groups) : y};
@@ -177,6 +187,8 @@ Items grouped_product(const Call& call) {
 Value numpy_matmul(Value a, Value b) {
   if (a.dtype() != b.dtype()) throw UserError("cannot multiply {} by {}", a.type().str(), b.type().str());
   if (a.rank() == 0 || b.rank() == 0) throw UserError("cannot multiply a scalar as a matrix");
+  if (const Value weights = quantized_operand(b); weights && a.dim(-1) == b.dim(0))
+    return matmul(a, StoredWeights{.matrix = weights, .is_exact = true});
   const Value y = matmul(with_rank(a, 2), b.rank() == 1 ? with_axis(b, 1) : b);
   Shape shape = y.shape();
   if (a.rank() == 1) shape.erase(shape.end() - 2);

@@ -36,7 +36,9 @@ Items quantize_linear(const Call& call) {
 
 Items dequantize_linear(const Call& call) {
   const Value scale = spread_input(call, 1);
-  const Value y = dequantized(decoded(call.item(0)), scale, spread_input(call, 2));
+  const Value zero = spread_input(call, 2);
+  const Value blocks = dequantized_blocks(call);
+  const Value y = blocks ? blocks : dequantized(decoded(call.item(0)), scale, zero);
   return {cast(y, call.integer("output_dtype", 0) == 0 ? scale.dtype() : storage_type(call.integer("output_dtype")))};
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/quantization.h"
+#include "io/quant/affine.h"
 #include "io/quant/quant.h"
 #include "io/tensors/conversion.h"
 
@@ -13,12 +15,19 @@ using namespace graph;
 
 namespace {
 
+/// Marks the nodes that read StoredWeights. The value says whether kernels may round.
+constexpr AttributeKey<bool> kMayRoundAttr{"may_round"};
+
+// The fields of AffineMatrix.
+constexpr AttributeKey<std::int64_t> kDepthAttr{"depth"};
+constexpr AttributeKey<std::int64_t> kCodeBitsAttr{"bits"};
+constexpr AttributeKey<std::int64_t> kGroupSizeAttr{"group"};
+constexpr AttributeKey<std::int64_t> kCodesPerByteAttr{"per_byte"};
+
 Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights& weights) {
   if (weights.experts) inputs.push_back(weights.experts);
   const bool may_round = is_quantized(weights.matrix.dtype()) && !weights.is_exact;
-  return weights.matrix.graph()
-      .add({&op, std::move(inputs), {{"stored", std::string(may_round ? "may_round" : "exact")}}})
-      .output();
+  return weights.matrix.graph().add({&op, std::move(inputs), {{kMayRoundAttr, may_round}}}).output();
 }
 
 /// The type of a result that has `length` numbers for each index of `rows`.
@@ -62,6 +71,38 @@ std::vector<Tensor> gather_reference(const ReferenceCall& call) {
     next = std::ranges::copy(row.values<double>(), next).out;
   }
   return {result};
+}
+
+std::vector<TensorType> infer_joined_blocks(const Node& node) {
+  const Dim rows = node.inputs[0].dim(0);
+  const std::int64_t depth = node.get(kDepthAttr);
+  const std::int64_t groups = ceil_div(depth, node.get(kGroupSizeAttr));
+  const auto check_part = [&](Value part, std::int64_t count) {
+    const std::int64_t length = is_float(part.dtype()) ? count : ceil_div(count, node.get(kCodesPerByteAttr));
+    PLANISH_CHECK(part.stage() != Stage::run && part.rank() == 2 && part.dim(0) == rows);
+    PLANISH_CHECK(part.dim(1).constant() >= length);
+  };
+  check_part(node.inputs[0], depth);
+  check_part(node.inputs[1], groups);
+  ZeroPoint zero_point = ZeroPoint::fixed;
+  if (node.inputs.size() > 2) {
+    check_part(node.inputs[2], groups);
+    zero_point = is_float(node.inputs[2].dtype()) ? ZeroPoint::real : ZeroPoint::integer;
+    PLANISH_CHECK(node.inputs[2].dtype() == node.inputs[zero_point == ZeroPoint::real ? 1 : 0].dtype());
+  }
+  // A group that is longer than any type's repeats its scale.
+  const auto group = static_cast<int>(std::gcd(node.get(kGroupSizeAttr), kLongestBlock));
+  const DType dtype = affine_type(static_cast<int>(node.get(kCodeBitsAttr)), group, node.inputs[1].dtype(), zero_point);
+  return {{dtype, {rows, round_up(depth, info(dtype).block_length)}}};
+}
+
+std::vector<Tensor> joined_blocks_reference(const ReferenceCall& call) {
+  const Node& node = call.node;
+  std::vector<Tensor> parts = call.inputs;
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = convert(parts[i], node.inputs[i].dtype());
+  return {
+      io::join_blocks(call.dtype(), {parts[0], parts[1], parts.size() > 2 ? &parts[2] : nullptr, node.get(kDepthAttr),
+                                     node.get(kGroupSizeAttr), static_cast<int>(node.get(kCodesPerByteAttr))})};
 }
 
 }  // namespace
@@ -108,7 +149,7 @@ const OpDef kRecode{
     .name = "recode",
     .kind = OpKind::map,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.get<DType>("dtype"), node.inputs[0].shape()}};
+      return {{node.get(kDTypeAttr), node.inputs[0].shape()}};
     },
     .reference =
         [](const ReferenceCall& call) {
@@ -116,23 +157,38 @@ const OpDef kRecode{
         },
 };
 
+const OpDef kJoinBlocks{
+    .name = "join_blocks", .kind = OpKind::map, .infer = infer_joined_blocks, .reference = joined_blocks_reference};
+
+Value join_blocks(const AffineMatrix& matrix) {
+  // A computed value of f16 or bf16 may hold more than the blocks can.
+  std::vector inputs{matrix.codes, rounded(matrix.scales)};
+  if (matrix.zero_points) inputs.push_back(rounded(matrix.zero_points));
+  const Attributes attributes{{kDepthAttr, matrix.depth},
+                              {kCodeBitsAttr, matrix.bits},
+                              {kGroupSizeAttr, matrix.group},
+                              {kCodesPerByteAttr, matrix.is_packed ? 8 / matrix.bits : 1}};
+  return matrix.codes.graph().add({&kJoinBlocks, inputs, attributes}).output();
+}
+
 Value matmul(Value x, const StoredWeights& weights) { return add_reader(kMatmul, {x, weights.matrix}, weights); }
 
 Value gather(const StoredWeights& weights, Value positions) {
   return add_reader(kGather, {weights.matrix, positions}, weights);
 }
 
-bool reads_stored_weights(const Node& node) { return node.attributes.contains("stored"); }
+bool reads_stored_weights(const Node& node) { return node.has(kMayRoundAttr); }
 
 StoredWeights stored_weights_of(const Node& node) {
   return {node.inputs[node.op == &kGather ? 0 : 1], node.inputs.size() > 2 ? node.inputs[2] : Value(),
-          node.get<std::string>("stored") == "exact"};
+          !node.get(kMayRoundAttr)};
 }
 
 bool is_dense_matmul(const Node& node) { return node.op == &kMatmul && !reads_stored_weights(node); }
 
 Value recode(Value weights, DType dtype) {
-  return dtype == weights.dtype() ? weights : weights.graph().add({&kRecode, {weights}, {{"dtype", dtype}}}).output();
+  return dtype == weights.dtype() ? weights
+                                  : weights.graph().add({&kRecode, {weights}, {{kDTypeAttr, dtype}}}).output();
 }
 
 }  // namespace planish::ops

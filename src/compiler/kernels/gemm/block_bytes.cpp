@@ -1,0 +1,241 @@
+// Quantised weights by activations that are rounded to 8 bits. The microkernel sums each group's products as integers,
+// and the scales of both sides are applied to that sum.
+//
+// A record holds a sub-block's codes, then their scale, and then for each group the sum of its rounded activations,
+// which the weights' zero point or offset multiplies.
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "compiler/kernels/gemm/block_arithmetic.h"
+#include "compiler/kernels/gemm/tile.h"
+
+namespace planish::kernels {
+namespace {
+
+using loop::Expr;
+
+constexpr int kLargestCode = 127;
+/// Where pairs of products could overflow, two neighbouring codes are rounded so that they add up to no more than this.
+constexpr int kLargestPair = 128;
+
+Expr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
+Expr as_pointer(const Expr& pointer, DType dtype) { return loop::bit_cast(pointer, loop::Type::pointer_to(dtype)); }
+
+class ByteArithmetic final : public BlockArithmetic {
+ public:
+  ByteArithmetic(Kernel& kernel, const BlockLayout& layout)
+      : builder_(kernel.builder()),
+        target_(kernel.target()),
+        layout_(layout),
+        lanes_(kernel.lanes()),
+        vectors_(static_cast<int>(layout.width() / lanes_)),
+        unpacks_to_registers_(kDotGroupsInSubblock * vectors_ * 2 <= target_.vector_registers),
+        height_(unpacks_to_registers_ ? 2 : 8 / vectors_),
+        scales_(layout.type().scales_in_block()),
+        format_{DType::i8, multiplies_signed_bytes(kernel.options().packing_target()) ? DType::i8 : DType::u8,
+                DType::i32, 2 * kLargestCode * layout.largest_level()},
+        bounds_pairs_(Multiplier(target_, format_).splits_pairs()) {
+    PLANISH_CHECK(layout.type().zero_point != ZeroPoint::real);
+    if (bounds_pairs_) format_.largest_pair = kLargestPair * layout.largest_level();
+  }
+
+  std::string describe() const override { return fmt::format("8 bits, {}x{}", height_, layout_.width()); }
+  std::int64_t record_length() const override { return sum_place(layout_.groups_in_subblock()); }
+  std::int64_t row_multiple() const override { return height_; }
+  std::int64_t scratch_length() const override {
+    return (kDotGroupsInSubblock + 2 * layout_.groups_in_subblock()) * layout_.width();
+  }
+
+  void write_record(const Expr& activations, const Expr& record) override {
+    const Expr codes = as_pointer(record, DType::i8);
+    const int length = layout_.group_length();
+    Expr scale;
+    for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
+      const Dim first = Dim(group) * length;
+      if (group < scales_) {
+        const Expr place = vector_at(first, kSubblockLength / scales_);
+        scale = round_to_codes(builder_.let(loop::load(activations, place)), codes, place);
+        builder_.store(record, Dim(scale_place(group)), scale);
+      }
+      if (!has_sums()) continue;
+      const Expr sum = loop::horizontal_add(loop::cast(loop::load(codes, vector_at(first, length)), DType::i16));
+      const Expr factor = loop::real(has_fixed_zero() ? -layout_.fixed_zero() : 1);
+      builder_.store(record, Dim(sum_place(group)), loop::cast(sum, DType::f32) * factor * scale);
+    }
+  }
+
+  void multiply_row(const Subblock& weights, const Expr& record, std::span<const Expr> totals) override {
+    // A panel at a time, since the registers hold no more.
+    for (std::size_t first = 0; first < totals.size(); first += vectors_) {
+      builder_.fence();
+      multiply(in_place({weights.vectors.subspan(first, vectors_), weights.number}), {record},
+               [&](int, int vector, const auto& add) {
+                 builder_.assign(totals[first + vector], add(totals[first + vector]));
+               });
+    }
+  }
+
+  void multiply_rows(const Subblock& weights, const Expr& records, const Dim& rows, const Expr& totals,
+                     const Expr& scratch) override {
+    const Operands operands = unpacked(in_place(weights), scratch);
+    builder_.for_each("tile", ceil_div(rows, height_), [&](const Dim& tile) {
+      std::vector<Expr> left(height_);
+      for (int row = 0; row < height_; ++row)
+        left[row] = loop::address(records, (tile * height_ + row) * record_length());
+      multiply(operands, left, [&](int row, int vector, const auto& add) {
+        const Expr place = vector_at((tile * height_ + row) * layout_.width() + Dim(vector) * lanes_, lanes_);
+        builder_.store(totals, place, add(loop::load(totals, place)));
+      });
+    });
+  }
+
+ private:
+  /// What multiplies the sum of a group's products, and what multiplies the sum of its activations unless the zero
+  /// point is fixed.
+  struct GroupScales {
+    Expr of_products;
+    Expr of_activations;
+  };
+
+  /// How to get the right operand of one panel's sub-block, a vector at a time.
+  struct Operands {
+    std::function<Expr(int vector, int dot_group)> levels;
+    std::function<GroupScales(int vector, int group)> scales;
+    int interleave = 1;  ///< Of the dot groups, as the microkernel's instruction wants them.
+  };
+
+  /// Applies `add` to the total of one row and vector.
+  using Update = std::function<void(int row, int vector, const std::function<Expr(const Expr&)>& add)>;
+
+  bool has_fixed_zero() const { return layout_.type().zero_point == ZeroPoint::fixed; }
+  bool has_sums() const { return !has_fixed_zero() || layout_.fixed_zero() != 0; }
+  std::int64_t scale_place(int group) const { return kDotGroupsInSubblock + std::min(group, scales_ - 1); }
+  std::int64_t sum_place(int group) const { return kDotGroupsInSubblock + scales_ + group; }
+
+  /// Stores the codes of `values`, and returns their scale.
+  Expr round_to_codes(const Expr& values, const Expr& codes, const Expr& place) {
+    const loop::Type integers{DType::i32, values.lanes()};
+    Expr reach = loop::abs(values);
+    if (bounds_pairs_) {
+      // Rounding may add one to a pair.
+      const Expr pairs = loop::abs(values + loop::swap_pairs(values));
+      reach = loop::select(loop::less(reach, pairs), pairs, reach);
+    }
+    // As integers, magnitudes keep their order and NaN is the greatest.
+    const Expr largest =
+        builder_.let(loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, integers)), {DType::f32}));
+    // Values too small for their inverse to be finite count as zero.
+    const Expr inverse =
+        loop::select(loop::less(loop::real(0x1p-120), largest), loop::real(kLargestCode) / largest, loop::real(0));
+    // This sum has the rounded integer in its lowest bits.
+    const Expr rounded = loop::bit_cast(loop::multiply_add(values, inverse, loop::real(0x1.8p23)), integers);
+    builder_.store(codes, place, loop::cast(rounded, DType::i8));
+    return builder_.let(largest * loop::real(1.0 / kLargestCode));
+  }
+
+  /// Operands that are unpacked where they are used.
+  Operands in_place(const Subblock& weights) const {
+    return {[=](int vector, int dot_group) { return weights.vectors[vector].levels(weights.number, dot_group); },
+            [=, this](int vector, int group) {
+              const Unpacker::Factors by = weights.vectors[vector].factors(weights.number, group);
+              if (by.offset || has_fixed_zero()) return GroupScales{by.scale, by.offset};
+              return GroupScales{by.scale, builder_.let(-by.zero * by.scale, "offset")};
+            }};
+  }
+
+  /// Unpacks all of `packed` now: into registers if there are enough, and otherwise into `scratch`.
+  Operands unpacked(const Operands& packed, const Expr& scratch) {
+    std::int64_t used = 0;
+    const auto hold = [&](const Expr& value) {
+      if (unpacks_to_registers_ || !value) return value;
+      const Expr pointer = as_pointer(scratch, value.type().element);
+      const Expr place = vector_at(used++ * lanes_, lanes_);
+      builder_.store(pointer, place, value);
+      return loop::load(pointer, place);
+    };
+    const int interleave = fastest_interleave(target_, format_, height_, layout_.group_length() / kCodesInDotGroup);
+    std::vector<std::vector<Expr>> levels(vectors_);
+    std::vector<std::vector<GroupScales>> scales(vectors_);
+    for (int vector = 0; vector < vectors_; ++vector) {
+      for (int first = 0; first < kDotGroupsInSubblock; first += interleave) {
+        std::vector<Expr> neighbours(interleave);
+        for (int i = 0; i < interleave; ++i) neighbours[i] = packed.levels(vector, first + i);
+        for (const Expr& each : interleaved(neighbours)) levels[vector].push_back(hold(builder_.let(each)));
+      }
+      for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
+        const GroupScales each = packed.scales(vector, group);
+        scales[vector].push_back({hold(each.of_products), hold(each.of_activations)});
+      }
+    }
+    const auto once = [this](const Expr& value) { return value ? builder_.let(value) : value; };
+    return {[=](int vector, int dot_group) { return once(levels[vector][dot_group]); },
+            [=](int vector, int group) {
+              return GroupScales{once(scales[vector][group].of_products), once(scales[vector][group].of_activations)};
+            },
+            interleave};
+  }
+
+  /// For each record and vector in turn, the sum of a group's products.
+  std::vector<Expr> integer_sums(const Operands& operands, const std::vector<Expr>& records, int group) {
+    const int count = layout_.group_length() / kCodesInDotGroup;
+    ProductFormat format = format_;
+    format.interleave = operands.interleave;
+    Tile tile(builder_, target_, static_cast<int>(records.size()), layout_.width(), format);
+    for (int first = group * count; first < (group + 1) * count; first += operands.interleave) {
+      if (records.size() > 1) builder_.fence();
+      std::vector<Expr> levels(static_cast<std::size_t>(vectors_) * operands.interleave);
+      for (int i = 0; i < std::ssize(levels); ++i)
+        levels[i] = operands.levels(i / operands.interleave, first + i % operands.interleave);
+      tile.step(records, first, levels);
+    }
+    std::vector<Expr> sums;
+    tile.drain([&](int, std::int64_t, const Expr& values, const Lanes&) { sums.push_back(values); });
+    return sums;
+  }
+
+  void multiply(const Operands& operands, const std::vector<Expr>& records, const Update& update) {
+    for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
+      const std::vector<Expr> sums = integer_sums(operands, records, group);
+      std::vector<GroupScales> scales(vectors_);
+      for (int vector = 0; vector < vectors_; ++vector) scales[vector] = operands.scales(vector, group);
+      for (int row = 0; row < std::ssize(records); ++row) {
+        const auto field = [&](std::int64_t place) {
+          return builder_.let(loop::splat(loop::load(records[row], Dim(place)), lanes_));
+        };
+        const Expr scale = field(scale_place(group));
+        const Expr sum = has_sums() ? field(sum_place(group)) : Expr();
+        for (int vector = 0; vector < vectors_; ++vector) {
+          const Expr products = loop::cast(sums[row * vectors_ + vector], DType::f32);
+          const GroupScales& by = scales[vector];
+          update(row, vector, [&](const Expr& total) {
+            if (by.of_activations)
+              return loop::multiply_add(products * scale, by.of_products,
+                                        loop::multiply_add(sum, by.of_activations, total));
+            return loop::multiply_add(sum ? loop::multiply_add(products, scale, sum) : products * scale, by.of_products,
+                                      total);
+          });
+        }
+      }
+    }
+  }
+
+  loop::Builder& builder_;
+  const Target& target_;
+  const BlockLayout& layout_;
+  int lanes_;
+  int vectors_;
+  bool unpacks_to_registers_;
+  int height_;
+  /// In a record. ONNX lets activations share a scale no further than the weights do, so groups of 16 get two.
+  int scales_;
+  ProductFormat format_;  ///< Codes on the left, levels on the right.
+  bool bounds_pairs_;
+};
+
+}  // namespace
+
+std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, const BlockLayout& layout) {
+  return std::make_unique<ByteArithmetic>(kernel, layout);
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,103 @@
+// Quantised weights by f32 activations. A record is a copy of a sub-block's activations.
+#include <fmt/format.h>
+
+#include "compiler/kernels/gemm/block_arithmetic.h"
+#include "compiler/kernels/gemm/tile.h"
+
+namespace planish::kernels {
+namespace {
+
+using loop::Expr;
+
+class FloatArithmetic final : public BlockArithmetic {
+ public:
+  FloatArithmetic(Kernel& kernel, const BlockLayout& layout)
+      : builder_(kernel.builder()), target_(kernel.target()), layout_(layout), lanes_(kernel.lanes()) {
+    constexpr int kTallest = 12;
+    const Multiplier multiplier(target_, {});
+    const auto vectors = static_cast<int>(layout.width() / lanes_);
+    while (height_ < kTallest && multiplier.registers(height_ + 1, vectors) <= target_.vector_registers) ++height_;
+  }
+
+  std::string describe() const override { return fmt::format("f32, {}x{}", height_, layout_.width()); }
+  std::int64_t record_length() const override { return kSubblockLength; }
+  std::int64_t row_multiple() const override { return 1; }
+  std::int64_t scratch_length() const override { return kSubblockLength * layout_.width(); }
+
+  void write_record(const Expr& activations, const Expr& record) override {
+    const Expr all = loop::ramp(Dim(0), 1, kSubblockLength);
+    builder_.store(record, all, loop::load(activations, all));
+  }
+
+  void multiply_row(const Subblock& weights, const Expr& record, std::span<const Expr> totals) override {
+    Tile tile(builder_, target_, 1, std::ssize(totals) * lanes_);
+    dequantize(weights, [&](std::int64_t k, const std::vector<Expr>& vectors) { tile.step({record}, k, vectors); });
+    tile.drain([&](int, std::int64_t column, const Expr& sums, const Lanes&) {
+      builder_.assign(totals[column / lanes_], totals[column / lanes_] + sums);
+    });
+  }
+
+  void multiply_rows(const Subblock& weights, const Expr& records, const Dim& rows, const Expr& totals,
+                     const Expr& scratch) override {
+    const std::int64_t width = layout_.width();
+    dequantize(weights, [&](std::int64_t k, const std::vector<Expr>& vectors) {
+      for (std::int64_t i = 0; i < std::ssize(vectors); ++i)
+        builder_.store(scratch, loop::ramp(Dim(k * width + i * lanes_), 1, lanes_), vectors[i]);
+    });
+    builder_.for_each("tile", ceil_div(rows, height_), [&](const Dim& number) {
+      with_tile_rows(builder_, number, rows, height_, [&](const Dim& first_row, int height) {
+        const Expr first = builder_.let(loop::address(records, first_row * kSubblockLength), "records");
+        const Expr kept = builder_.let(loop::address(totals, first_row * width), "totals");
+        std::vector<Expr> left(height);
+        for (int row = 0; row < height; ++row) left[row] = loop::address(first, Dim(row) * kSubblockLength);
+        Tile tile(builder_, target_, height, width);
+        tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true}, {});
+        tile.add_from(kept, width);
+        tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes&) {
+          builder_.store(kept, loop::ramp(Dim(row * width + column), 1, lanes_), sums);
+        });
+      });
+    });
+  }
+
+ private:
+  /// Byte `number` of each lane, as an i32.
+  Expr level_at(const Expr& levels, int number) const {
+    const auto constant = [](int value) { return loop::integer_literal({DType::i32}, value); };
+    if (layout_.level_type() == DType::u8) return loop::shift_right(levels, constant(8 * number)) & constant(UINT8_MAX);
+    return loop::shift_right(loop::shift_left(levels, constant(24 - 8 * number)), constant(24));
+  }
+
+  /// Calls `use` for each position of the sub-block, with the weights of all its vectors.
+  void dequantize(const Subblock& weights, const std::function<void(std::int64_t k, const std::vector<Expr>&)>& use) {
+    const std::size_t count = weights.vectors.size();
+    std::vector<Unpacker::Factors> factors(count);
+    std::vector<Expr> levels(count);
+    std::vector<Expr> values(count);
+    for (int k = 0; k < kSubblockLength; ++k) {
+      // LLVM would unpack far ahead, and spill what it has unpacked.
+      if (k % kCodesInDotGroup == 0) builder_.fence();
+      for (std::size_t i = 0; i < count; ++i) {
+        const Unpacker& vector = weights.vectors[i];
+        if (k % layout_.group_length() == 0) factors[i] = vector.factors(weights.number, k / layout_.group_length());
+        if (k % kCodesInDotGroup == 0) levels[i] = vector.levels(weights.number, k / kCodesInDotGroup);
+        values[i] = builder_.let(dequantized(level_at(levels[i], k % kCodesInDotGroup), factors[i]), "weights");
+      }
+      use(k, values);
+    }
+  }
+
+  loop::Builder& builder_;
+  const Target& target_;
+  const BlockLayout& layout_;
+  int lanes_;
+  int height_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, const BlockLayout& layout) {
+  return std::make_unique<FloatArithmetic>(kernel, layout);
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,193 @@
+#include "ir/graph/stored_weights.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/quantization.h"
+#include "io/quant/quant.h"
+#include "ir/graph/arithmetic.h"
+#include "support/guarded_run.h"
+
+namespace planish::test {
+
+using graph::Value;
+
+namespace {
+
+constexpr double kSumTolerance = 2e-5;
+constexpr double kByteTolerance = 2e-2;
+constexpr std::array kGgufTypes{DType::q4_0, DType::q4_1, DType::q5_0, DType::q5_1, DType::q8_0,   DType::q2_k,
+                                DType::q3_k, DType::q4_k, DType::q5_k, DType::q6_k, DType::iq4_nl, DType::iq4_xs};
+
+/// Random bytes, so every code and subscale occurs. Blocks are drawn again until their scales are sane.
+Value random_blocks(Case& made, DType dtype, const Extents& shape) {
+  Tensor weights(dtype, shape);
+  std::vector<float> values(info(dtype).block_length);
+  for (std::size_t start = 0; start < weights.buffer().size();) {
+    const std::span<std::byte> block(weights.mutable_data() + start, info(dtype).block_bytes);
+    for (std::byte& byte : block) byte = static_cast<std::byte>(made.random.below(256));
+    io::dequantize_blocks(dtype, block, values.data());
+    const auto below = [&](float bound) {
+      return std::ranges::all_of(values, [=](float x) { return std::abs(x) < bound; });
+    };
+    if (below(8) && !below(0.125F)) start += block.size();
+  }
+  return ops::constant(*made.graph, weights);
+}
+
+/// Rows that rounding to 8 bits does not change, so that any error is the kernel's.
+Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth) {
+  std::vector<float> values(rows * depth);
+  for (std::size_t start = 0; start < values.size(); start += kSubblockLength) {
+    const float scale = std::ldexp(1.0F, -static_cast<int>(made.random.below(3)));
+    for (int i = 0; i < kSubblockLength; ++i)
+      values[start + i] = scale * (static_cast<float>(made.random.below(127)) - 63);
+    // Each half has a peak, since groups of 16 are rounded on their own.
+    for (const int half : {0, kSubblockLength / 2}) {
+      const std::size_t peak = start + half + made.random.below(kSubblockLength / 2);
+      values[peak] = scale * (made.random.below(2) == 0 ? 127.0F : -127.0F);
+      values[peak ^ 1U] = 0;
+    }
+  }
+  const std::string size = fmt::format("rows{}", made.inputs.size());
+  made.sizes[size] = rows;
+  const Value x = made.input({Dim::symbol(size), depth});
+  made.inputs.back().tensor = Tensor::of(DType::f32, {rows, depth}, values);
+  return x;
+}
+
+Value some_positions(Case& made) { return made.input(Tensor::of<std::int64_t>(DType::i64, {5}, {0, 36, 17, 99, -1})); }
+
+/// Random parts, so every code and zero point occurs.
+Value random_affine(Case& made, int bits, int group, DType scale_type, ZeroPoint zero_point) {
+  constexpr std::int64_t kColumns = 37;
+  constexpr std::int64_t kDepth = 256;
+  const auto bytes = [&](std::int64_t count) {
+    std::vector<std::uint8_t> values(kColumns * ceil_div(count * bits, 8));
+    for (std::uint8_t& value : values) value = made.random.below(256);
+    return ops::constant(*made.graph, Tensor::of(DType::u8, {kColumns, std::ssize(values) / kColumns}, values));
+  };
+  const auto reals = [&](double size) { return ops::cast(made.weight({kColumns, kDepth / group}, size), scale_type); };
+  ops::AffineMatrix matrix{bytes(kDepth), reals(1.0 / (1 << bits)), {}, kDepth, bits, group, true};
+  if (zero_point == ZeroPoint::integer) matrix.zero_points = bytes(kDepth / group);
+  if (zero_point == ZeroPoint::real) matrix.zero_points = reals(1 << bits);
+  return ops::join_blocks(matrix);
+}
+
+}  // namespace
+
+using StoredWeights = OnEachTarget;
+
+TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
+  Case made(1);
+  const std::array rows{rounded_rows(made, 1, 512), rounded_rows(made, 7, 512)};
+  const Value positions = some_positions(made);
+  for (const DType dtype : kGgufTypes) {
+    const Value weights = random_blocks(made, dtype, {37, 512});
+    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
+}
+
+TEST_P(StoredWeights, ProductsCoverStripsPanelsAndEpilogues) {
+  Case made(2);
+  for (const auto& [rows, columns] : {std::pair(1, 832), {2, 3}, {131, 96}, {64, 48}}) {
+    const Value y =
+        ops::matmul(rounded_rows(made, rows, 96), ops::StoredWeights{random_blocks(made, DType::q4_0, {columns, 96})});
+    made.output(ops::relu(y + made.weight({columns})) * made.input(y.shape()));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
+}
+
+TEST_P(StoredWeights, TheLargestCodesDoNotSaturate) {
+  Case made(3);
+  std::vector<float> values(3L * 256, 1);
+  std::fill_n(values.begin() + 256, 256, -1);
+  std::fill_n(values.begin() + 512, 256, 0);
+  const Value x = made.input(Tensor::of(DType::f32, {3, 256}, values));
+  for (const DType dtype : io::quantization_targets())
+    made.output(
+        ops::matmul(x, ops::StoredWeights{ops::constant(*made.graph, io::quantize(made.inputs[0].tensor, dtype))}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kByteTolerance));
+}
+
+TEST_P(StoredWeights, FloatsAndExactProductsRoundNothing) {
+  Case made(4);
+  made.sizes["n"] = 9;
+  const std::array rows{made.input({1, 256}), made.input({Dim::symbol("n"), 256})};
+  const Value positions = some_positions(made);
+  std::vector all{random_blocks(made, DType::q4_k, {37, 256}), random_affine(made, 8, 16, DType::f16, ZeroPoint::real)};
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32})
+    all.push_back(ops::cast(made.weight({37, 256}), dtype));
+  for (const Value weights : all) {
+    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
+  }
+  kernels::Options exact = options();
+  exact.exact = true;
+  EXPECT_TRUE(agrees_with_interpreter(made, exact, kSumTolerance));
+}
+
+TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
+  Case made(8);
+  const std::array rows{rounded_rows(made, 1, 256), rounded_rows(made, 7, 256)};
+  const Value positions = some_positions(made);
+  for (const Value weights : {random_affine(made, 2, 16, DType::bf16, ZeroPoint::integer),
+                              random_affine(made, 4, 128, DType::f32, ZeroPoint::fixed),
+                              random_affine(made, 8, 64, DType::f16, ZeroPoint::integer)}) {
+    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
+  }
+  EXPECT_TRUE(
+      agrees_with_interpreter(made, options(), kSumTolerance,
+                              {"q2_g16_bf16_zp by 8 bits", "q4_g128_f32 by 8 bits", "q8_g64_f16_zp by 8 bits"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(DType::i8)), target_test_name);
+
+TEST(StoredWeightsHere, EveryGgufTypeIsMultipliedInF32AtItsOwnSize) {
+  Case made(9);
+  const Value x = made.input({2, 256});
+  for (const DType dtype : kGgufTypes)
+    made.output(ops::matmul(x, ops::StoredWeights{.matrix = random_blocks(made, dtype, {5, 256}), .is_exact = true}));
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"q2_k by f32", "iq4_xs by f32"}));
+}
+
+TEST(StoredWeightsHere, EachRowUsesItsExpert) {
+  // First a strip for each row, with numbers out of range. Then an expert with two strips, and one with none.
+  std::vector<std::int64_t> crowded(80, 3);
+  for (std::size_t row = 0; row < crowded.size(); row += 7) crowded[row] = static_cast<std::int64_t>(row % 2);
+  for (const std::vector<std::int64_t>& choices : {std::vector<std::int64_t>{9, -1, 1}, crowded}) {
+    Case made(10);
+    const Value x = rounded_rows(made, std::ssize(choices), 64);
+    const Value experts = made.input({x.dim(0)}, DType::i64);
+    made.inputs.back().tensor = Tensor::of(DType::i64, {std::ssize(choices)}, choices);
+    const Value blocks = random_blocks(made, DType::q4_0, {4, 37, 64});
+    for (const ops::StoredWeights& weights : {ops::StoredWeights{blocks, experts},
+                                              {blocks, experts, true},
+                                              {ops::cast(made.weight({4, 37, 64}), DType::f16), experts}}) {
+      made.output(ops::matmul(x, weights) + made.input({x.dim(0), 37}));
+      made.output(ops::gather(weights, experts * 11));
+    }
+    EXPECT_TRUE(
+        agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"by 8 bits", "by f32", "by expert"}));
+  }
+}
+
+TEST(StoredWeightsHere, PassesLeaveTheLayoutAlone) {
+  // Folding this scale into a square matrix [N, K], as into [K, N], would scale the wrong axis.
+  Case made(11);
+  made.output(ops::matmul(made.input({3, 32}), ops::StoredWeights{made.weight({32, 32})}) * made.weight({32}));
+  EXPECT_TRUE(agrees_with_interpreter(made, {.target = find_target("native"), .precision = DType::bf16}));
+}
+
+TEST(StoredWeightsHere, TypesWithoutIntegerProductsAreRecoded) {
+  Case made(7);
+  const Value x = made.input({3, 256});
+  for (const DType dtype : {DType::iq2_xxs, DType::iq3_s, DType::tq2_0})
+    made.output(ops::matmul(x, ops::StoredWeights{random_blocks(made, dtype, {5, 256})}));
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kByteTolerance, {"q8_0 by 8 bits"}));
+}
+
+}  // namespace planish::test
