@@ -157,14 +157,15 @@ void def_compiling(nb::module_& package, const char* function, const char* help,
       [body](Leading... leading, const std::optional<Shapes>& shape, const std::optional<Path>& weights,
              const std::string& target, const std::string& precision, const std::string& optimize, bool exact,
              const OneOrMore& libs, int opt_level, const std::string& name, int threads, std::int64_t context,
-             int device, const Calibration& calibrate, bool untuned) {
+             int device, const Calibration& calibrate, bool untuned, bool stateful) {
         return body(leading..., CompileOptions{shape.value_or(Shapes()), weights.value_or(""), target, precision,
                                                optimize, exact, as_list(libs), opt_level, name, threads, context,
-                                               device, calibrate.read(), untuned});
+                                               device, calibrate.read(), untuned, stateful});
       },
       names..., "shape"_a = nb::none(), "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32",
       "optimize"_a = "speed", "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "",
-      "threads"_a = 0, "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false, help);
+      "threads"_a = 0, "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false,
+      "stateful"_a = false, help);
 }
 
 Model compile_any(const Source& source, nb::handle inputs, const CompileOptions& options) {
@@ -178,11 +179,12 @@ Model compile_any(const Source& source, nb::handle inputs, const CompileOptions&
 
 void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
               const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate,
-              std::int64_t context) {
+              std::int64_t context, bool stateful) {
   const CompileOptions options{.shape = shape.value_or(Shapes()),
                                .weights = weights.value_or(""),
                                .context = context,
-                               .calibrate = calibrate.read()};
+                               .calibrate = calibrate.read(),
+                               .stateful = stateful};
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       pack(function, examples, library, params, options);
@@ -275,6 +277,7 @@ void bind_models(nb::module_& package) {
       "A picture, prepared for the named input as the model's files said. `sizes` gives values to its free sizes.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
               "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(), "context"_a = 0,
+              "stateful"_a = false,
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph.");
   package.def("is_available", is_available, "name"_a,

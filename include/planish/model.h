@@ -33,7 +33,8 @@ struct CompileOptions {
   int device = 0;            ///< Which GPU of the target's kind.
   /// Typical inputs, which int8 needs: a tensor file or a folder, or arrays.
   std::variant<std::filesystem::path, std::vector<Sample>> calibrate = {};
-  bool untuned = false;  ///< Ignores what `planish tune` has found.
+  bool untuned = false;   ///< Ignores what `planish tune` has found.
+  bool stateful = false;  ///< An ONNX decoder's past and present become state of the session. See docs/onnx.md.
 };
 
 /// An output against the same in f32, in the sample where it is worst.
@@ -121,8 +122,8 @@ struct LanguageOptions {
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options = {});
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
-/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights`, `context` and `calibrate`
-/// count.
+/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights`, `context`, `stateful` and
+/// `calibrate` count.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

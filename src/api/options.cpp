@@ -38,7 +38,7 @@ importer::ModelSource find_source(const std::string& name, const CompileOptions&
 }
 
 importer::ImportOptions import_options(const CompileOptions& options) {
-  importer::ImportOptions result{.weights = options.weights, .context = options.context};
+  importer::ImportOptions result{.weights = options.weights, .context = options.context, .stateful = options.stateful};
   for (const auto& [input, sizes] : options.shape) {
     Shape& shape = result.shapes[input];
     for (const SizeOrName& size : sizes) shape.push_back(size_from(size, input));
@@ -97,6 +97,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
   refuse("opt_level", options.opt_level != usual.opt_level);
   refuse("name", !options.name.empty());
   refuse("context", options.context != 0);
+  refuse("stateful", options.stateful);
   refuse("calibrate", has_samples(options));
   refuse("untuned", options.untuned);
   if (!given.empty()) throw UsageError("{} is compiled already, so {} cannot apply", source.name, join(given, " and "));

@@ -25,6 +25,8 @@ using Kind = file::Type::Kind;
 importer::ModelSource source_of(const File& model, const CompileOptions& options) {
   if (!options.weights.empty() || options.context != 0)
     throw UserError("a session runs an ONNX file, which has its own weights; leave out weights and context");
+  if (options.stateful)
+    throw UserError("a session keeps the interface of its ONNX file; leave out stateful, or use compile");
   const auto* path = std::get_if<std::filesystem::path>(&model);
   if (!path) return {{}, importer::ModelKind::onnx};
   importer::ModelSource source = importer::find_model(*path);

@@ -35,6 +35,7 @@ Command pack_command() {
            {"-o,--output", &arguments->output, "The parameter file", "FILE", true},
            {"--shape", &arguments->shapes, "As it was given to compile", "NAME=1x3xHxW"},
            {"--weights", &arguments->given.weights, "Weights for a zoo model", "FILE"},
+           {"--stateful", &arguments->given.stateful, "As it was given to compile"},
            {"--context", &arguments->given.context, "As it was given to compile", "N"},
            {"--calibrate", &arguments->calibrate, "Typical inputs, for a library in int8", "DATA"},
            {"--json", &arguments->json, "Print JSON"}},

@@ -5,7 +5,7 @@
 #include "cli/inputs.h"
 #include "cli/report.h"
 #include "io/tensors/formats.h"
-#include "ir/graph/language.h"
+#include "ir/graph/ops.h"
 #include "run/library.h"
 #include "verify/constants.h"
 #include "verify/report.h"

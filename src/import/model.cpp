@@ -7,6 +7,7 @@
 #include "import/models/importers.h"
 #include "import/models/source.h"
 #include "import/onnx/import.h"
+#include "import/onnx/stateful.h"
 #include "import/timm.h"
 #include "import/zoo/zoo.h"
 #include "io/tensors/formats.h"
@@ -22,7 +23,10 @@ bool may_be_a_picture(const graph::NamedValue& input) {
 ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) {
   if (!options.weights.empty())
     throw UserError("{} is for zoo models; an ONNX file has its own", option_name("weights"));
-  ModelGraph model{onnx::import_model(io::read_onnx_model(source.file), {options.shapes}).graph};
+  const io::onnx::Model file = io::read_onnx_model(source.file);
+  ModelGraph model{options.stateful ? onnx::import_stateful(file, options.shapes)
+                                    : onnx::import_model(file, {options.shapes}).graph};
+  model.is_stateful = options.stateful;
   model.pictures = picture_settings_for(*model.graph, source);
   return model;
 }
@@ -60,6 +64,7 @@ ModelGraph import_timm(const ModelSource& source, const ImportOptions& options) 
 
 std::string ModelGraph::annotations() const {
   nlohmann::json object{{"seeded_weights", has_seeded_weights}, {"image", io::recipe_as_json(pictures.recipe)}};
+  if (is_stateful) object["stateful"] = true;
   if (!pictures.labels.empty()) object["labels"] = pictures.labels;
   if (!pictures.refusal.empty()) object["image_refusal"] = pictures.refusal;
   return object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -74,6 +79,8 @@ PictureSettings picture_settings_for(const graph::Graph& graph, const ModelSourc
 ModelGraph import_graph(const ModelSource& source, const ImportOptions& options) {
   if (source.kind == ModelKind::library)
     throw UserError("{} is compiled already, so it can only be loaded; give the model that it came from", source.name);
+  if (options.stateful && (source.kind != ModelKind::onnx || options.context != 0))
+    throw UserError("{} is for ONNX models, which {} is not", option_name("stateful"), source.name);
   if (source.kind == ModelKind::zoo) {
     if (options.context != 0)
       throw UserError("{} is for language models, which {} is not", option_name("context"), source.name);

@@ -10,6 +10,7 @@ struct ImportOptions {
   InputShapes shapes;
   std::string weights;       ///< A tensor file, for a zoo model.
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
+  bool stateful = false;     ///< An ONNX model's KV cache becomes state.
 };
 
 /// A model's graph, and what else its library carries.
@@ -18,6 +19,7 @@ struct ModelGraph {
   PictureSettings pictures = {};
   bool has_seeded_weights = false;
   std::string attachment = {};  ///< A language model's tokenizer and settings. Empty for any other model.
+  bool is_stateful = false;
 
   /// The settings for pictures, and whether the weights are seeded, as JSON.
   std::string annotations() const;

@@ -4,12 +4,13 @@
 
 #include "base/quantization.h"
 #include "io/quant/quant.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/control.h"
-#include "ir/graph/language.h"
 #include "ir/graph/reference.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 #include "tosa/types.h"
+#include "verify/attention_error.h"
 #include "verify/compare.h"
 #include "verify/constants.h"
 
@@ -181,9 +182,13 @@ std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
     const bool rounds = liberties_.rounds_operands;
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
+    if (node.op == &ops::kAttention) {
+      std::vector<Tensor> inputs;
+      for (const Value input : node.inputs) inputs.push_back(reference(input));
+      return around(reference(value), attention_error({node, inputs, sizes_}, reference(value)), value.dtype());
+    }
     // TOSA has no bound for these.
-    if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kCachedAttention ||
-        node.op == &ops::kGather) {
+    if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
       const double least = rounds ? 2e-2 : 1e-4;
       return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
                                      value.dtype());

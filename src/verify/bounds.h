@@ -17,7 +17,7 @@ enum class Allowance : std::uint8_t { each, on_average };
 /// What a kernel does that its nodes do not say.
 struct Liberties {
   bool mixes_pixels = false;     ///< Winograd's error at one pixel depends on the others.
-  bool rounds_operands = false;  ///< To 8 bits for quantised weights, and to f16 for a cache.
+  bool rounds_operands = false;  ///< To 8 bits for quantised weights.
 };
 
 /// Follows one kernel's nodes back to the values that it reads.

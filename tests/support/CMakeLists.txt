@@ -1,4 +1,4 @@
-add_library(planish_test_support STATIC guarded_run.cpp pass_check.cpp random_graph.cpp)
+add_library(planish_test_support STATIC attention_cases.cpp guarded_run.cpp pass_check.cpp random_graph.cpp)
 target_include_directories(planish_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(planish_test_support PRIVATE -O0)
 target_compile_definitions(planish_test_support PRIVATE PLANISH_DRIVER_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

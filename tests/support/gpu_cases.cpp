@@ -1,12 +1,14 @@
 #include "support/gpu_cases.h"
 
+#include "ir/layers/attention.h"
+#include "support/attention_cases.h"
+
 #include <cmath>
 
 #include "import/zoo/zoo.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
-#include "ir/graph/language.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/activations.h"
 #include "ir/layers/norms.h"
@@ -89,6 +91,8 @@ void encoder(Case& made) {
   made.output(layers::gelu(layers::normalize(merged + x, {2}, 1e-5).value, false));
 }
 
+void dense_attention_case(Case& made) { dense_attention(made, 19); }
+
 void orders(Case& made) {
   const Value x = made.input({3, free_size(made, "n", 77)});
   made.inputs[0].tensor.mutable_values<float>()[5] = NAN;
@@ -130,9 +134,10 @@ void doubles(Case& made) {
 void language(Case& made) {
   const Dim count = free_size(made, "n", 270);
   const auto heads = [&](std::int64_t number, std::int64_t length) { return made.input({count, number, length}); };
-  made.output(ops::cached_attention(heads(2, 8), heads(1, 8), heads(1, 5),
-                                    {.scale = 2, .score_limit = 3, .slopes = made.weight({2}, 0.1)}));
-  made.output(ops::cached_attention(heads(1, 4), heads(1, 4), heads(1, 4), {.window = 7}));
+  const layers::SequenceRows rows = ops::sequence_rows(*made.graph, count);
+  made.output(layers::cached_attention("a", heads(2, 8), heads(1, 8), heads(1, 5), rows,
+                                       {.scale = 2, .soft_cap = 3, .alibi_slopes = made.weight({2}, 0.1)}));
+  made.output(layers::cached_attention("b", heads(1, 4), heads(1, 4), heads(1, 4), rows, {.window = 7}));
   const Value weights = ops::constant(*made.graph, io::quantize(precompute(made.weight({37, 64})), DType::q4_0));
   made.output(
       ops::matmul(ops::gather(ops::StoredWeights{weights}, made.input({5}, DType::i64)), ops::StoredWeights{weights}));
@@ -199,6 +204,9 @@ std::vector<GpuCase> kernel_cases() {
       {"reductions", portable<reductions>, 1e-5, {"teams of"}},
       {"short_encoder", portable<encoder<7>>, 1e-5, {"attention", "rows"}},
       {"long_encoder", portable<encoder<70>>},
+      {"dense_attention", portable<dense_attention_case>},
+      {"sequence_attention", portable<attention_over_sequences>},
+      {"cache_updates", portable<cache_updates>},
       {"orders", portable<orders>},
       {"numbers", portable<numbers>},
       {.name = "doubles", .make = portable<doubles>, .tolerance = 1e-13, .needs_doubles = true},

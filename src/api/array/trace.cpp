@@ -105,10 +105,10 @@ struct Call {
 }  // namespace
 
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options) {
-  if (!options.shape.empty() || !options.weights.empty() || options.context != 0) {
+  if (!options.shape.empty() || !options.weights.empty() || options.context != 0 || options.stateful) {
     throw UserError(
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
-        "weights and context");
+        "weights, context and stateful");
   }
   const auto compilation = std::make_shared<detail::Compilation>(Tracer().trace(function, inputs), options);
   std::ranges::move(loaded_files(), std::back_inserter(compilation->sources));

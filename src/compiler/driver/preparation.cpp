@@ -48,6 +48,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
        const Target& target = options.code.target;
        return !target.has_gpu() || target.gpu.kind == DeviceKind::cuda;
      }},
+    {"narrow_state", plain<passes::narrow_state>, [](const Options& options) { return !options.code.exact; }},
     {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
     {"split_byte_products",
      [](const graph::Graph& graph, const Options& options) {
@@ -61,6 +62,16 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
            graph, std::ranges::any_of(options.code.target.cpus(), has_byte_dot_product) && !options.code.exact);
      },
      [](const Options& options) { return options.code.level > 1 && !options.code.target.has_gpu(); }},
+    // Before views move, while attention still looks as the model wrote it.
+    {"raise_attention",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::raise_attention(graph, options.code.exact);
+     },
+     [](const Options& options) {
+       // A GPU's kernel divides by the softmax's total after the second product, which rounds differently.
+       const kernels::Options& code = options.code;
+       return code.level > 1 && options.libraries.empty() && !(code.exact && code.target.has_gpu());
+     }},
     {"fold_strides", plain<passes::fold_strides>,
      [](const Options& options) {
        const kernels::Options& code = options.code;

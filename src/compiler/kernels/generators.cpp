@@ -2,9 +2,10 @@
 
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
-#include "ir/graph/language.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
+#include "ir/graph/update_cache.h"
 
 namespace planish::kernels {
 
@@ -65,13 +66,13 @@ std::string generate(Kernel& kernel) {
   const Node* anchor = kernel.anchor();
   if (product(kernel.result().shape()) == 0) return "empty";
   if (anchor && anchor->op == &ops::kWriteRows) return generate_state_write(kernel);
+  if (anchor && anchor->op == &ops::kUpdateCache) return generate_cache_update(kernel);
   if (kernel.target().has_gpu()) return gpu::generate(kernel);
-  if (kernel.group().scores) return generate_attention(kernel);
+  if (anchor && anchor->op == &ops::kAttention) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
-  if (anchor && anchor->op == &ops::kCachedAttention) return generate_cached_attention(kernel);
   if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
   if (suits_channelwise(*anchor)) return generate_channelwise(kernel);

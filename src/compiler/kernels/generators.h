@@ -17,17 +17,18 @@ std::string generate_routine(Kernel& kernel);
 /// A write_rows node, on a CPU or a GPU. The result is the buffer that holds the state already.
 std::string generate_state_write(Kernel& kernel);
 
-/// A group that is computed a row at a time, and the same between two products.
+/// A group that is computed a row at a time.
 std::string generate_rows(Kernel& kernel);
+
 std::string generate_attention(Kernel& kernel);
+/// For CPUs and GPUs alike.
+std::string generate_cache_update(Kernel& kernel);
 
 /// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
 std::string generate_stored_matmul(Kernel& kernel);
 std::string generate_stored_gather(Kernel& kernel);
 /// Such a matmul, whose `weights` have a `Quantization`.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);
-
-std::string generate_cached_attention(Kernel& kernel);
 
 // The tuned generators work on channel counts that are fixed and not zero. These two take f32, f64 and i32, and the
 // others f32.

@@ -65,8 +65,6 @@ class Kernel {
   std::function<loop::Expr(const Dim&)> scratch_of_threads(const Dim& count, DType dtype = DType::f32);
   loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
   loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
-  /// Memory that keeps its contents from run to run, in pages of this type.
-  loop::Expr state(const graph::TensorType& page) { return parameter_for(storage_.state(page)); }
   /// At least `count` zeros, for reading in place of padding.
   loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
 

@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/thread_chains.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/bands.h"
 #include "ir/graph/control.h"
-#include "ir/graph/language.h"
 #include "ir/graph/sequences.h"
 #include "ir/graph/stored_weights.h"
 
@@ -31,6 +31,8 @@ void require_supported_type(Value value) {
 Dim count_flops(const Node& node) {
   const Dim results = product(node.types[0].shape);
   if (node.op == &ops::kMatmul) return 2 * results * node.inputs[0].dim(-1);
+  if (node.op == &ops::kAttention && ops::attention_operands(node).is_dense())
+    return 2 * product(ops::attention_operands(node).scores_shape()) * (node.inputs[0].dim(3) + node.inputs[2].dim(3));
   if (node.op == &ops::kConv) return 2 * results * product(node.inputs[1].shape(), 0, node.inputs[1].rank() - 1);
   return 0;
 }
@@ -302,7 +304,7 @@ class Lowering {
               .operators = group.nodes.empty() ? "copy" : join(group.nodes, " + ", operator_name),
               .algorithm = generate(kernel),
               .result = result.type(),
-              .flops = (group.anchor ? count_flops(main) : 0) + (group.scores ? count_flops(*group.scores) : 0)};
+              .flops = group.anchor ? count_flops(main) : 0};
     loop::Function function = kernel.finish(step);
     // Identical layers share one kernel.
     function.name = fmt::format("kernel.{}.{}", program_.kernels.size(), group.nodes.empty() ? "copy" : main.op->name);
@@ -331,7 +333,6 @@ class Lowering {
 
 bool rounds_operands(const Node& node, const Options& options) {
   if (options.exact) return false;
-  if (node.op == &ops::kCachedAttention) return ops::attention_of(node).cache != DType::f32;
   if (ops::reads_stored_weights(node)) {
     const ops::StoredWeights weights = ops::stored_weights_of(node);
     const bool is_asked_for = options.precision == DType::i8 && node.op == &ops::kMatmul;

@@ -12,18 +12,6 @@ using loop::Expr;
 
 namespace {
 
-bool divides_by_number(const Node& node) {
-  return node.op == &ops::kDiv && node.types[0].dtype == DType::f32 && node.inputs[1].dim(-1) == 1;
-}
-
-/// A power of two that brings a divisor to where its reciprocal is a normal number. For the usual constant it is 1, and
-/// LLVM drops the multiplication.
-Expr shift_for_reciprocal(const Expr& divisor) {
-  const Expr size = loop::abs(divisor);
-  return loop::select(loop::less(size, loop::real(0x1p-100)), loop::real(0x1p64),
-                      loop::select(loop::less(loop::real(0x1p100), size), loop::real(0x1p-64), loop::real(1)));
-}
-
 bool is_expensive(Value value) { return value.node().op->name == "math" || value.node().op->name == "div"; }
 
 }  // namespace
@@ -118,14 +106,6 @@ void RowProgram::compute(Value result, const Store& store) {
           builder.let(is_reduction ? reduce(*node) : Evaluator(kernel_, builder).read(value, index_of(value, 0)));
       kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return Expr(number); };
       at_hand_.insert(value);
-    } else if (divides_by_number(*node) && kernel_.group().scores && !kernel_.options().exact) {
-      // Attention would otherwise spend as long on dividing as on a product.
-      const Expr divisor = builder.let(Evaluator(kernel_, builder).read(node->inputs[1], index_of(value, 0)));
-      const Expr shift = builder.let(shift_for_reciprocal(divisor));
-      kernel_.substitutes[value] = [node, shift, factor = builder.let(loop::real(1) / (divisor * shift))](
-                                       Evaluator& evaluator, const Shape& index) {
-        return evaluator.read(node->inputs[0], index) * shift * factor;
-      };
     }
   }
   for_each_column(result.dim(-1), [&](const Dim& first, const Lanes& lanes) {

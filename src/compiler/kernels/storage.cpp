@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/order.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/bands.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/sequences.h"
@@ -18,13 +19,19 @@ bool must_be_dense(Value value, const Uses& uses) {
 }
 
 /// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.
-const Order* order_of_reader(Value value, const Uses& uses) {
+std::optional<Order> order_of_reader(Value value, const Uses& uses) {
   const bool is_narrowed = value.is(ops::kCast) && size_of(value.dtype()) <= 2;
-  if ((!value.is(ops::kMatmul) && !is_narrowed) || !uses.has_one_use(value)) return nullptr;
-  const Node& reader = *uses.users(value)[0];
-  return reader.op == &ops::kTranspose && reader.get(ops::kOrderAttr).back() == value.rank() - 1
-             ? &reader.get(ops::kOrderAttr)
-             : nullptr;
+  if ((!value.is(ops::kMatmul) && !value.is(ops::kAttention) && !is_narrowed) || !uses.has_one_use(value)) return {};
+  const Node* reader = uses.users(value)[0];
+  // Attention on operands of rank 3 has a batch of 1, which a reshape takes away again.
+  const bool drops_batch = value.is(ops::kAttention) && reader->op == &ops::kReshape &&
+                           uses.has_one_use(reader->output()) &&
+                           reader->types[0].shape == Shape(value.shape().begin() + 1, value.shape().end());
+  if (drops_batch) reader = uses.users(reader->output())[0];
+  if (reader->op != &ops::kTranspose) return {};
+  Order order(drops_batch ? 1 : 0, 0);
+  for (const std::int64_t axis : reader->get(ops::kOrderAttr)) order.push_back(drops_batch ? axis + 1 : axis);
+  return order.back() == value.rank() - 1 ? std::optional(order) : std::nullopt;
 }
 
 bool is_known_before(const Dim& size, const Node& node, const std::vector<const Node*>& definers) {
@@ -78,7 +85,7 @@ Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const
 Placement Storage::allocate_result(Value value, const Uses& uses) {
   const auto is_contraction = [](const Node* user) { return user->op->kind == OpKind::contraction; };
   const auto is_view = [](const Node* user) { return user->op->kind == OpKind::view || user->op == &ops::kBands; };
-  if (const Order* order = order_of_reader(value, uses)) {
+  if (const std::optional<Order> order = order_of_reader(value, uses)) {
     Placement place = allocate({value.dtype(), permuted(value.shape(), *order)});
     place.strides = permuted(place.strides, inverse_order(*order));
     return place;
@@ -109,12 +116,6 @@ Address Storage::import(const Import& import) {
   const auto index = static_cast<int>(std::ranges::find(imports, import) - imports.begin());
   if (index == std::ssize(imports)) imports.push_back(import);
   return {{BufferId::Kind::import, index}, DType::u8, 0};
-}
-
-Address Storage::state(const TensorType& page) {
-  program_.states.push_back(
-      {fmt::format("cache.{}", program_.states.size()), StatePool::pages, page.dtype, evaluate(page.shape, {})});
-  return {{BufferId::Kind::state, static_cast<int>(program_.states.size()) - 1}, page.dtype, 0};
 }
 
 void Storage::place_states() {

@@ -28,7 +28,6 @@ class Storage {
   Address allocate_for_each_thread(const graph::TensorType& type);
 
   Address import(const graph::Import& import);
-  Address state(const graph::TensorType& page);
 
   /// Returns the place for the result of a write_rows node. All versions of a state share one buffer, so from now on
   /// `find` throws UserError for any other version.

@@ -14,8 +14,6 @@ struct Group {
   /// In place of a reduction as the anchor: those of `nodes` that are computed a row at a time, which lets sums along
   /// the last axis feed the rest. Softmax and the norms are such, however they are spelled.
   std::vector<const graph::Node*> row_wise;
-  /// In attention, the product that starts the rows. They end as the anchor's left operand.
-  const graph::Node* scores = nullptr;
 
   const graph::Node& root() const { return *nodes.back(); }
 };
@@ -24,7 +22,7 @@ struct Group {
 /// group: their readers index through them. Groups come in an order of execution. Unless `enabled`, each has one node.
 std::vector<Group> fuse(const graph::Graph& graph, bool enabled = true);
 
-/// Merges the groups that can be computed together a row at a time, and with them the two products of attention.
+/// Merges the groups that can be computed together a row at a time.
 std::vector<Group> fuse_rows(const graph::Graph& graph, std::vector<Group> groups);
 
 }  // namespace planish::passes

@@ -40,6 +40,13 @@ graph::GraphPtr fold_strides(const graph::Graph& graph);
 /// would cost them more than their multiplications do.
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
 
+/// Stores a state, such as a KV cache, in the lower precision that its model allows.
+graph::GraphPtr narrow_state(const graph::Graph& graph);
+
+/// Turns spelled-out attention into the primitive, and lets attention read a KV cache where it lies. Unless the code
+/// `is_exact`, a scale on cached keys moves to the scores.
+graph::GraphPtr raise_attention(const graph::Graph& graph, bool is_exact);
+
 /// Moves transpositions towards the outputs, where most cancel. Convolutions want channels last and files have them
 /// first, so this is what keeps a whole network in one layout.
 graph::GraphPtr sink_transposes(const graph::Graph& graph);

@@ -26,7 +26,6 @@ class RowFusion {
 
   std::vector<Group> run() {
     for (std::size_t i = groups_.size(); i-- > 0;) join_readers(i);
-    for (std::size_t i = 0; i < groups_.size(); ++i) join_products(i);
     std::erase_if(groups_, [](const Group& group) { return group.nodes.empty(); });
     return std::move(groups_);
   }
@@ -64,15 +63,15 @@ class RowFusion {
     });
   }
 
-  /// Whether each node but `exempt` gives a row of `length`, or one number for it.
-  bool suits_rows(std::size_t group, const Dim& length, const Node* exempt = nullptr) const {
+  /// Whether each node gives a row of `length`, or one number for it.
+  bool suits_rows(std::size_t group, const Dim& length) const {
     const auto is_outside = [&](Value input) {
       const auto found = group_of_.find(&input.node());
       return found == group_of_.end() || found->second != group;
     };
     return std::ranges::all_of(groups_[group].nodes, [&](const Node* node) {
       const OpKind kind = node->op->kind;
-      if (node == exempt || kind == OpKind::view) return true;
+      if (kind == OpKind::view) return true;
       if (is_row_reduction(*node)) return graph_.are_equal(node->inputs[0].dim(-1), length);
       const bool is_leaf =
           (kind == OpKind::map || kind == OpKind::lookup) && std::ranges::all_of(node->inputs, is_outside);
@@ -104,46 +103,6 @@ class RowFusion {
     lengths_[target] = length;
     groups_[target].anchor = nullptr;
     groups_[target].row_wise = groups_[target].nodes;
-  }
-
-  static bool multiplies_activations(const Node* node) {
-    return node && node->op == &ops::kMatmul && node->inputs[0].dtype() == DType::f32 &&
-           node->inputs[1].stage() == Stage::run &&
-           std::ranges::none_of(node->inputs, [](Value input) { return product(input.shape()) == 0; });
-  }
-
-  /// The product that has the rows of `group` as its left operand, and the reshapes on the way there.
-  const Node* find_weighting(std::size_t group, std::vector<const Node*>& reshapes) const {
-    for (Value value = groups_[group].root().output(); uses_.has_one_use(value);) {
-      const Node* user = uses_.users(value)[0];
-      if (!keeps_rows(*user)) {
-        const bool fits = multiplies_activations(user) && user->inputs[0] == value && value.dim(-1) != 1 &&
-                          graph_.are_equal(rows_of(value), rows_of(user->output()));
-        return fits ? user : nullptr;
-      }
-      reshapes.push_back(user);
-      value = user->output();
-    }
-    return nullptr;
-  }
-
-  void join_products(std::size_t group) {
-    const Node* scores = groups_[group].anchor;
-    Readers readers;
-    if (!multiplies_activations(scores) || groups_[group].scores) return;
-    if (!find_readers(groups_[group].root().output(), readers) || !readers.group) return;
-    const std::size_t middle = *readers.group;
-    const std::optional<Dim> length = lengths_[middle];
-    if (!length || groups_[middle].row_wise.empty() || groups_[middle].scores) return;
-    if (!graph_.are_equal(*length, scores->output().dim(-1)) || !suits_rows(group, *length, scores)) return;
-    const Node* weighting = find_weighting(middle, readers.reshapes);
-    if (!weighting || !graph_.are_equal(weighting->output().dim(-2), scores->output().dim(-2))) return;
-
-    const std::size_t last = group_of_.at(weighting);
-    merge(group, middle, readers.reshapes);
-    groups_[last].row_wise = groups_[middle].nodes;
-    groups_[last].scores = scores;
-    merge(middle, last, {});
   }
 
   const Graph& graph_;

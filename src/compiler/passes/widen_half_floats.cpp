@@ -1,6 +1,7 @@
 // A value of f16 or bf16 becomes one of f32 wherever it may hold more than its type does: from the node that computes
 // it up to a cast or an output. Values that are only moved from inputs and weights keep their type.
 #include "compiler/passes/passes.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/control.h"
 #include "ir/graph/stored_weights.h"
 
@@ -71,6 +72,9 @@ class Widening {
     Node node{old.op, std::move(inputs), old.attributes};
     if (kind == OpKind::control) {
       add_regions(old, node);
+    } else if (old.op == &ops::kAttention) {
+      // Its kernels widen keys and values as they read them.
+      node.regions = old.regions;
     } else if (kind == OpKind::opaque || old.op == &ops::kBitCast || ops::reads_stored_weights(old)) {
       node.inputs = in_declared_types(old, node.inputs);
     } else if (keeps_halves(old, has_wide_input)) {

@@ -2,7 +2,6 @@
 
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
-#include "ir/graph/language.h"
 #include "ir/layers/activations.h"
 
 namespace planish::importer::models {

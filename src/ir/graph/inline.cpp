@@ -39,6 +39,25 @@ Attributes pinned(Attributes attributes, const SizeValues& sizes) {
   return attributes;
 }
 
+/// A score modifier for operands of fixed sizes.
+std::shared_ptr<Graph> pinned(const Graph& region, const Graph& outer, const SizeValues& sizes) {
+  std::shared_ptr<Graph> result = outer.new_region();
+  std::map<Value, Value> renamed;
+  for (const auto& [name, value] : region.inputs()) {
+    TensorType type = value.type();
+    pin(type.shape, sizes);
+    renamed.emplace(value, result->add_input(name, type));
+  }
+  for (const Node* old : live_nodes(region)) {
+    if (renamed.contains(old->output())) continue;
+    Node node{old->op, {}, pinned(old->attributes, sizes)};
+    for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
+    renamed.emplace(old->output(), result->add(std::move(node)).output());
+  }
+  for (const auto& [name, value] : region.outputs()) result->add_output(name, renamed.at(value));
+  return result;
+}
+
 bool depends_on_late_size(const Node& node) {
   const auto is_late = [&](const Shape& shape) {
     return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_late(size); });
@@ -91,7 +110,8 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
           "call it with evaluated arrays",
           old->label);
     }
-    Node node{old->op, {}, pinned(old->attributes, sizes), old->regions};
+    Node node{old->op, {}, pinned(old->attributes, sizes)};
+    for (const auto& region : old->regions) node.regions.push_back(pinned(*region, graph, sizes));
     for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
     graph.label = old->label;
     const Node& copy = graph.add(std::move(node));

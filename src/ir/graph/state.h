@@ -6,6 +6,8 @@
 
 #include <array>
 
+#include <optional>
+
 #include "ir/graph/op.h"
 
 namespace planish::graph {
@@ -49,10 +51,12 @@ struct SessionState {
 namespace planish::ops {
 
 extern const graph::OpDef kState, kWriteRows, kCommitState;
+constexpr graph::AttributeKey<DType> kMayNarrowToAttr{"may_narrow_to"};
 
 /// The state `name` as it is when the run starts: [pages or slots, unit.shape...]. New pages and slots hold zeros.
+/// Code that is not exact stores it as `may_narrow_to`, which each of its readers must then take.
 graph::Value declare_state(graph::Graph& graph, const std::string& name, graph::StatePool pool,
-                           const graph::TensorType& unit);
+                           const graph::TensorType& unit, std::optional<DType> may_narrow_to = {});
 
 /// Where each row of a write goes. Both are i64[rows].
 struct RowPlaces {

@@ -1,15 +1,86 @@
 #include "ir/layers/attention.h"
 
-#include "ir/graph/language.h"
+#include <cmath>
+
+#include "base/order.h"
+#include "ir/graph/arithmetic.h"
+#include "ir/layers/activations.h"
 
 namespace planish::layers {
 
 using graph::Value;
 
-Value cached_attention(const std::string& /*name*/, Value queries, Value keys, Value values,
-                       const SequenceRows& /*rows*/, const CachedAttentionOptions& options) {
-  return ops::cached_attention(queries, keys, values,
-                               {options.scale, options.soft_cap, options.window, options.alibi_slopes, options.cache});
+namespace {
+
+/// In i32, whose vectors are half as wide as those of i64 and convert to floats in one instruction.
+Value key_positions(Value scores) { return ops::cast(ops::iota(scores.graph(), scores.dim(3)), DType::i32); }
+
+}  // namespace
+
+Value masked(Value scores, Value mask) {
+  return mask.dtype() == DType::boolean ? ops::select(mask, scores, -INFINITY) : scores + mask;
+}
+
+Value masked_outside_ranges(Value scores, const ops::AttentionOperands& operands, const ops::Capture& capture) {
+  const auto is_before = [&](Value limit) {
+    const Value narrow = ops::cast(ops::clamp(capture(limit), 0, INT32_MAX), DType::i32);
+    return ops::less(key_positions(scores), ops::reshape(narrow, {limit.dim(0), 1, limit.dim(1), 1}));
+  };
+  if (operands.begin) scores = ops::select(is_before(operands.begin), -INFINITY, scores);
+  return operands.end ? masked(scores, is_before(operands.end)) : scores;
+}
+
+Value with_alibi(Value scores, Value slopes, Value positions) {
+  const Value distances = ops::cast(ops::along(positions, 2, 4), DType::i32) - key_positions(scores);
+  return scores - ops::along(slopes, 1, 4) * ops::cast(distances, scores.dtype());
+}
+
+Value masked_softmax(Value scores) {
+  const Extents last{scores.rank() - 1};
+  const Value peak = ops::reduce(graph::Reduction::max, scores, last);
+  const Value powers = ops::exp(scores - ops::select(ops::equal(peak, -INFINITY), 0, peak));
+  // The peak alone adds 1, so a smaller sum is that of a hidden row.
+  return powers / ops::maximum(ops::sum(powers, last), 1);
+}
+
+Value masking_attention(const ops::AttentionOperands& operands, const ops::ScoreModifier& modifier, Value hideable) {
+  if (!operands.begin && !operands.end) return ops::attention(operands, modifier);
+  const Value zeros = ops::sum(ops::cast(hideable, DType::f32) * 0, identity_order(hideable.rank()));
+  const Value is_finite = ops::reshape(ops::equal(zeros, 0), {});
+  ops::AttentionOperands skipping = operands;
+  if (operands.begin) skipping.begin = ops::select(is_finite, operands.begin, 0);
+  if (operands.end)
+    skipping.end = ops::select(is_finite, operands.end, ops::size_as(hideable.graph(), operands.most_keys()));
+  return ops::attention(skipping, [&](Value products, const ops::Capture& capture) {
+    return masked_outside_ranges(modifier(products, capture), operands, capture);
+  });
+}
+
+Value cached_attention(const std::string& name, Value queries, Value keys, Value values, const SequenceRows& rows,
+                       const CachedAttentionOptions& options) {
+  graph::Graph& graph = queries.graph();
+  const ops::RowPlaces places = ops::places_in_pages(rows);
+  const auto written = [&](const char* suffix, Value fresh, int position_axis) {
+    Shape page{fresh.dim(1), fresh.dim(2)};
+    page.insert(page.begin() + position_axis - 1, graph::kPagePositions);
+    const Value before =
+        ops::declare_state(graph, name + suffix, graph::StatePool::pages, {DType::f32, page}, options.cache);
+    const Value after = ops::write_rows(before, fresh, places, position_axis);
+    ops::commit_state(after);
+    return after;
+  };
+  ops::AttentionOperands operands{ops::transpose(ops::with_rank(queries, 4), {0, 2, 1, 3}), written(".keys", keys, 3),
+                                  written(".values", values, 2)};
+  operands.sequences = rows.sequences;
+  operands.block_table = rows.block_table;
+  operands.end = ops::with_rank(rows.positions, 2) + 1;
+  if (options.window > 0) operands.begin = operands.end - ops::size_as(graph, options.window);
+  const Value result = ops::attention(operands, [&](Value products, const ops::Capture& capture) {
+    Value scores = products * options.scale;
+    if (options.soft_cap > 0) scores = soft_cap(scores, options.soft_cap);
+    return options.alibi_slopes ? with_alibi(scores, capture(options.alibi_slopes), capture(rows.positions)) : scores;
+  });
+  return ops::without_axis(ops::transpose(result, {0, 2, 1, 3}), 0);
 }
 
 }  // namespace planish::layers

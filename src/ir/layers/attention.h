@@ -4,9 +4,30 @@
 #include <cstdint>
 #include <string>
 
+#include "ir/graph/attention.h"
 #include "ir/graph/sequences.h"
 
 namespace planish::layers {
+
+// Steps of a score modifier. Scores are [batch, heads, queries, keys], in a modifier's region or in the graph itself.
+
+/// Adds a float mask, or puts minus infinity where a bool one is false.
+graph::Value masked(graph::Value scores, graph::Value mask);
+/// Puts minus infinity outside the `begin` and `end` of `operands`.
+graph::Value masked_outside_ranges(graph::Value scores, const ops::AttentionOperands& operands,
+                                   const ops::Capture& capture);
+/// ALiBi: each score loses its head's slope, of f32[heads], times the distance of its key from the query's position,
+/// of i64[queries].
+graph::Value with_alibi(graph::Value scores, graph::Value slopes, graph::Value positions);
+
+/// Softmax over the last axis, in which a row of nothing but minus infinity gives zeros.
+graph::Value masked_softmax(graph::Value scores);
+
+/// Attention for an operator that defines its `begin` and `end` as a mask. There a hidden key has the weight zero, so
+/// a NaN or an infinity in its value still spoils the result. Kernels skip the hidden keys only if all of `hideable`,
+/// the values that some query may not see, is finite.
+graph::Value masking_attention(const ops::AttentionOperands& operands, const ops::ScoreModifier& modifier,
+                               graph::Value hideable);
 
 using ops::SequenceRows;
 
@@ -15,7 +36,7 @@ struct CachedAttentionOptions {
   double soft_cap = 0;        ///< If positive, scores become soft_cap * tanh(score / soft_cap).
   std::int64_t window = 0;    ///< If positive, a position sees only that many, itself included.
   graph::Value alibi_slopes;  ///< f32[heads], or none. Each score loses its head's slope times the distance.
-  DType cache = DType::f32;   ///< The type of the KV cache: f32, or f16.
+  DType cache = DType::f32;   ///< Or f16, which the KV cache has unless the code is exact.
 };
 
 /// Writes this call's `keys` and `values` into the KV cache called `name`, and returns the causal attention of

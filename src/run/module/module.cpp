@@ -131,6 +131,7 @@ struct Module::State {
   int device_number = 0;
   std::string device;
   std::string why_not_ready;
+  bool is_stateful = false;
   detail::ModuleParts foreign;  ///< Where there is no code.
 
   /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
@@ -152,6 +153,12 @@ struct Module::State {
   std::shared_ptr<Instance> ready() {
     const std::scoped_lock lock(mutex);
     if (!instance) throw Error(why_not_ready);
+    if (is_stateful) {
+      throw UserError(
+          "'{}' keeps its KV cache in a session, but a module remembers nothing between calls; export the library and "
+          "call its C interface, or compile it without stateful",
+          name);
+    }
     return instance;
   }
 };
@@ -178,6 +185,7 @@ Module::Module(std::shared_ptr<const planish_api> api, const LoadOptions& option
 
   const Json description = Json::parse(state.graph_json);
   state.device = device_of(description, options.device);
+  state.is_stateful = description.value("annotations", Json::object()).contains("stateful");
   if (options.graph) {
     const std::string graph = name_of(*options.graph, "graph");
     if (computation_in(run::read_description(contents_of(*options.graph), graph)) != computation_in(description)) {

@@ -1,6 +1,6 @@
 // What a session carries from run to run.
 #include "compiler/driver/small_model.h"
-#include "ir/graph/language.h"
+#include "ir/layers/attention.h"
 
 namespace planish::test {
 namespace {
@@ -18,8 +18,9 @@ class State : public testing::Test {
     const graph::Value keys = ops::slice(x, 1, 0, 2);
     const graph::Value values = ops::slice(x, 1, 2, 2);
     made.graph->require_at_most(ops::past_length(*made.graph) + x.dim(0), kPositions, "the context is full");
-    made.output(
-        ops::add(ops::cached_attention(x, keys, values, {}), ops::cached_attention(x, values, keys, {.window = 70})));
+    const layers::SequenceRows rows = ops::sequence_rows(*made.graph, x.dim(0));
+    made.output(ops::add(layers::cached_attention("a", x, keys, values, rows, {}),
+                         layers::cached_attention("b", x, values, keys, rows, {.window = 70})));
     return made;
   }
 

@@ -1,186 +1,196 @@
-// A product, work on its rows, and a product with those. A task takes a block of rows through all three, so the scores
-// never leave the cache.
-#include <numeric>
-
-#include "compiler/kernels/attention/softmax.h"
-#include "compiler/kernels/gemm/tile.h"
-#include "compiler/kernels/gemm/tile_shape.h"
+// Attention on a CPU: how its rows are shared out among threads.
+//
+// Many queries of a sequence (prefill, encoders) go in blocks of rows. A single query (decoding) has too few rows for
+// that, so its keys are cut into segments, as in split-K, and it reads its KV cache once, where it lies. Both cuts
+// depend only on the sequence itself, so neither the threads nor the other sequences of a call change a result.
+#include "compiler/kernels/attention/query_block.h"
 #include "compiler/kernels/generators.h"
-#include "compiler/kernels/rows.h"
-#include "ir/graph/ops.h"
 
 namespace planish::kernels {
-
-using graph::Node;
-using graph::Value;
-using loop::Expr;
-
 namespace {
 
-Shape batch_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+using loop::Expr;
 
-/// One of the two products. Its right operand is copied into whole panels first, whatever view it is.
-class PackedProduct {
+constexpr int kTallestMicrokernel = 6;
+/// A block of packed keys is long enough to hide the work on its accumulators, and its panels stay in L1.
+constexpr std::int64_t kPackedBlock = 256;
+/// So few queries are faster one by one than if dense keys are packed for them.
+constexpr std::int64_t kFewQueries = 4;
+constexpr std::int64_t kMostSegments = 8;
+constexpr std::int64_t kFewestBlocksInSegment = 2;
+
+class AttentionGenerator {
  public:
-  PackedProduct(Kernel& kernel, const Node& product, std::int64_t rows)
+  explicit AttentionGenerator(Kernel& kernel)
       : kernel_(kernel),
         builder_(kernel.builder()),
-        result_(product.output()),
-        right_(product.inputs[1]),
-        tile_(choose_tile(kernel.target(), {rows, kernel.typical(right_.dim(-1)), kernel.typical(right_.dim(-2))})),
-        width_(tile_.vectors * kernel.lanes()),
-        panels_(ceil_div(right_.dim(-1), width_)),
-        packed_(kernel.scratch(planish::product(batch_of(right_)) * panels_ * panel_floats())) {}
-
-  int tile_rows() const { return tile_.rows; }
-  Dim padded_columns() const { return panels_ * width_; }
-  Shape batch_index(const Dim& number) const { return split_number(builder_, number, batch_of(result_)); }
-
-  void pack(const Dim& matrix) const {
-    const Shape batch = split_number(builder_, matrix, batch_of(right_));
-    builder_.for_each("panel", panels_, [&](const Dim& panel) {
-      const Expr start = builder_.let(loop::address(packed_, (matrix * panels_ + panel) * panel_floats()));
-      const auto copy = [&](const Dim& columns) {
-        builder_.for_each("k", right_.dim(-2), [&](const Dim& k) {
-          for (std::int64_t column = 0; column < width_; column += kernel_.lanes()) {
-            const Lanes lanes{kernel_.lanes(), columns - column};
-            Shape index = batch;
-            index.insert(index.end(), {k, panel * width_ + column + lanes.lane()});
-            builder_.store(start, loop::ramp(k * width_ + column, 1, lanes.width),
-                           Evaluator(kernel_, builder_, lanes).read(right_, index));
-          }
-        });
-      };
-      const Dim rest = right_.dim(-1) - panel * width_;
-      builder_.branch(loop::less(rest, Dim(width_)), [&] { copy(builder_.let_index(rest)); }, [&] { copy(width_); });
-    });
+        access_(kernel),
+        queries_(kernel.operand(access_.queries, Kernel::Need::any_strides)),
+        group_(access_.gqa_group()),
+        count_(access_.queries.dim(2)) {
+    const bool has_many_keys = access_.block_table || kernel.typical(access_.most_keys()) > 2 * kPackedBlock;
+    block_rows_ = kernel.choose(kQueryBlockKnob, has_many_keys ? 48 : 24, {24, 48, 96, 12});
   }
 
-  Dim matrices() const { return product(batch_of(right_)); }
-
-  using RowStart = std::function<Expr(const Dim& row)>;
-  using Drain = std::function<void(const Dim& row, const Dim& column, const Expr& sums, Evaluator&)>;
-  /// Multiplies `count` rows from `first`, which is a multiple of the tile's height.
-  void multiply(const Shape& batch, const Dim& first, std::int64_t count, const RowStart& left, const Dim& stride,
-                const Drain& drain) const {
-    const Shape own = batch_of(right_);
-    const Dim matrix = builder_.let_index(dot(ops::broadcast_index(own, batch), dense_strides(own)));
-    const Dim rows = result_.dim(-2);
-    builder_.for_each("panel", panels_, [&](const Dim& number) {
-      const Panel panel{builder_.let(loop::address(packed_, (matrix * panels_ + number) * panel_floats())), width_,
-                        width_, true};
-      builder_.for_range("tile", first / tile_.rows, min((first + count) / tile_.rows, ceil_div(rows, tile_.rows)),
-                         [&](const Dim& place) {
-                           with_tile_rows(builder_, place, rows, tile_.rows, [&](const Dim& first_row, int height) {
-                             std::vector<Expr> starts(height);
-                             for (int row = 0; row < height; ++row)
-                               starts[row] = builder_.let(left(first_row + row), "row");
-                             Tile tile(builder_, kernel_.target(), height, width_);
-                             tile.accumulate(starts, {{right_.dim(-2)}, {stride}}, panel, {});
-                             Evaluator evaluator(kernel_, builder_);
-                             tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes&) {
-                               drain(first_row + row, number * width_ + column, sums, evaluator);
-                             });
-                           });
-                         });
-    });
+  std::string generate() {
+    if (access_.is_dense()) {
+      over_dense_keys();
+    } else {
+      over_sequences();
+    }
+    const char* layout = access_.is_dense() ? "dense" : (access_.block_table ? "paged" : "ragged");
+    return fmt::format("attention, {} keys in {}", layout, name_of(access_.keys.dtype()));
   }
 
  private:
-  Dim panel_floats() const { return right_.dim(-2) * width_; }
+  /// Gives the batch and the query of a single query.
+  using QueryOf = std::function<Shape(const Dim& number)>;
+  /// Gives the first row of a block, and the one after its last.
+  using RowsOf = std::function<std::pair<Dim, Dim>(const Dim& block)>;
+
+  Dim block_length(std::int64_t usual) const {
+    return divides_weights_first(access_) ? max(access_.most_keys(), 1) : usual;
+  }
+
+  void over_dense_keys() {
+    const Dim& batch = access_.queries.dim(0);
+    const KeysInPlace in_place(access_, round_up(block_length(graph::kPagePositions), graph::kPagePositions));
+    const auto few = [&] {
+      attend_single_queries(in_place, batch * count_, batch * min(count_, kFewQueries),
+                            [&](const Dim& number) { return split_number(builder_, number, {batch, count_}); });
+    };
+    const auto many = [&] {
+      const PackedKeys packed(access_, block_length(kPackedBlock), kTallestMicrokernel);
+      const Dim blocks = builder_.let_index(ceil_div(access_.rows(), block_rows_), "blocks");
+      attend_blocks(packed, batch, blocks, [&](const Dim& block) -> std::pair<Dim, Dim> {
+        return {block * block_rows_, min((block + 1) * block_rows_, access_.rows())};
+      });
+    };
+    builder_.branch(in_place.is_contiguous() ? loop::less(count_, Dim(kFewQueries + 1)) : loop::boolean(false), few,
+                    many);
+  }
+
+  /// Lists the blocks of rows and the single queries of each stretch of queries that have one sequence.
+  void over_sequences() {
+    const Dim most_singles = access_.block_table ? min(count_, access_.sequence_count()) : 0;
+    const Expr singles = kernel_.scratch(most_singles + 1, 0, DType::i64);
+    const Expr blocks = kernel_.scratch(2 * (access_.rows() / block_rows_ + count_), 0, DType::i64);
+    const Expr single_count = builder_.mutable_variable(Dim(0), "singles");
+    const Expr block_count = builder_.mutable_variable(Dim(0), "blocks");
+    const Expr start = builder_.mutable_variable(Dim(0), "start");
+    builder_.for_each("query", count_, [&](const Dim& query) {
+      const Dim sequence = access_.sequence_of(0, query);
+      const Dim next = access_.sequence_of(0, min(query + 1, count_ - 1));
+      builder_.branch(loop::holds(Condition::at_most(count_, query + 1) || !Condition::equal(sequence, next)), [&] {
+        const Dim first = as_index(start);
+        const auto add_single = [&] {
+          builder_.store(singles, single_count, query);
+          builder_.assign(single_count, single_count + Dim(1));
+        };
+        const auto add_blocks = [&] {
+          builder_.for_each("block", ceil_div((query + 1 - first) * group_, block_rows_), [&](const Dim& block) {
+            const Dim row = first * group_ + block * block_rows_;
+            builder_.store(blocks, block_count * Dim(2), row);
+            builder_.store(blocks, block_count * Dim(2) + Dim(1), min(row + block_rows_, (query + 1) * group_));
+            builder_.assign(block_count, block_count + Dim(1));
+          });
+        };
+        builder_.branch(loop::both(loop::equal(first, query), loop::less(single_count, most_singles)), add_single,
+                        add_blocks);
+        builder_.assign(start, query + 1);
+      });
+    });
+    const auto listed_rows = [&](const Dim& block) -> std::pair<Dim, Dim> {
+      return {as_index(loop::load(blocks, 2 * block)), as_index(loop::load(blocks, 2 * block + 1))};
+    };
+    if (access_.key_starts) {
+      const PackedKeys packed(access_, block_length(kPackedBlock), kTallestMicrokernel);
+      attend_blocks(packed, 1, as_index(block_count), listed_rows);
+      return;
+    }
+    const PagedKeys pages(access_);
+    attend_blocks(pages, 1, as_index(block_count), listed_rows);
+    attend_single_queries(pages, as_index(single_count), most_singles,
+                          [&](const Dim& number) { return Shape{0, as_index(loop::load(singles, number))}; });
+  }
+
+  /// Each entry of the batch has so many `blocks` of rows.
+  void attend_blocks(const KeySource& source, const Dim& batch, const Dim& blocks, const RowsOf& rows_of) {
+    const Shape tasks{batch, access_.kv_heads(), blocks};
+    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
+      const Shape task = split_number(builder_, number, tasks);
+      const auto [first, end] = rows_of(builder_.let_index(task[2], "block"));
+      const QueryRows rows{.batch = task[0],
+                           .kv_head = task[1],
+                           .first = builder_.let_index(first, "first"),
+                           .count = builder_.let_index(end - first, "rows"),
+                           .most = block_rows_,
+                           .height = kTallestMicrokernel,
+                           .is_one_query = false};
+      const Expr accumulators = kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker);
+      const QueryBlock block(access_, source, queries_, rows, accumulators, worker);
+      block.attend(source.blocks_of(block.seen()));
+      block.finish();
+    });
+  }
+
+  static Dim segments_of(const KeyRange& blocks) {
+    return max(min((blocks.end - blocks.begin) / kFewestBlocksInSegment, kMostSegments), 1);
+  }
+
+  /// `most` is a bound on `count` that is known before the run.
+  void attend_single_queries(const KeySource& source, const Dim& count, const Dim& most, const QueryOf& query_of) {
+    const std::int64_t members = group_.is_constant() ? group_.constant() : 1;
+    const auto height = static_cast<int>(ceil_div(members, ceil_div(members, kTallestMicrokernel)));
+    const Dim padded_group = round_up(group_, height);
+    const Dim task_floats = round_up(padded_group * RowAccumulators::pitch(access_), kCacheLineBytes / 4);
+    const Dim most_segments = segments_of({0, access_.most_keys() / source.block_length() + 2});
+    const Expr partial = kernel_.scratch(most * access_.kv_heads() * most_segments * task_floats);
+
+    const Shape tasks{count, access_.kv_heads(), builder_.let_index(most_segments, "segments")};
+    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
+      const Shape task = split_number(builder_, number, tasks);
+      const Shape query = query_of(task[0]);
+      const QueryRows rows{query[0], task[1], query[1] * group_, group_, padded_group, height, true};
+      const QueryBlock block(access_, source, queries_, rows,
+                             builder_.let(loop::address(partial, number * task_floats)), worker);
+      const KeyRange all = source.blocks_of(block.seen());
+      const Dim segments = builder_.let_index(segments_of(all), "segments");
+      const auto start_of = [&](const Dim& segment) {
+        return builder_.let_index(all.begin + max(all.end - all.begin, 0) * segment / segments, "block");
+      };
+      builder_.branch(loop::less(task[2], segments), [&] { block.attend({start_of(task[2]), start_of(task[2] + 1)}); });
+    });
+
+    builder_.for_threads("query", count, [&](const Dim& number, const Dim& /*worker*/) {
+      const Shape query = query_of(number);
+      const KeyRange range = access_.range_of(query[0], query[1], access_.most_keys());
+      const Dim segments = builder_.let_index(segments_of(source.blocks_of(range)), "segments");
+      builder_.for_each_index("head", {access_.kv_heads(), group_}, [&](const Shape& head) {
+        const auto row_in = [&](const Dim& segment) {
+          const Dim task = dot({number, head[0], segment}, dense_strides(tasks));
+          return RowAccumulators(access_, loop::address(partial, task * task_floats), head[1]);
+        };
+        const RowAccumulators row = row_in(0);
+        builder_.for_range("segment", 1, segments, [&](const Dim& segment) { row.merge(row_in(segment)); });
+        row.finish({query[0], head[0] * group_ + head[1], query[1]}, range);
+      });
+    });
+  }
+
+  Dim as_index(const Expr& number) const { return Evaluator(kernel_, builder_).index(number); }
 
   Kernel& kernel_;
   loop::Builder& builder_;
-  Value result_;
-  Value right_;
-  TileShape tile_;
-  int width_;
-  Dim panels_;
-  Expr packed_;
+  AttentionAccess access_;
+  View queries_;
+  Dim group_;
+  Dim count_;  ///< Of queries.
+  std::int64_t block_rows_ = 0;
 };
-
-Shape with_matrix_index(Shape batch, const Dim& row, const Dim& column) {
-  batch.insert(batch.end(), {row, column});
-  return batch;
-}
 
 }  // namespace
 
-std::string generate_attention(Kernel& kernel) {
-  loop::Builder& builder = kernel.builder();
-  const Node& scoring = *kernel.group().scores;
-  const Node& weighting = *kernel.anchor();
-  const Value queries = scoring.inputs[0];
-  const View query_view = kernel.operand(queries, Kernel::Need::any_strides);
-  const Dim rows = scoring.output().dim(-2);
-  const PackedProduct keys(kernel, scoring, kernel.plentiful(rows));
-  const PackedProduct values(kernel, weighting, kernel.plentiful(rows));
-  builder.for_threads("matrix", keys.matrices() + values.matrices(), [&](const Dim& matrix, const Dim& /*worker*/) {
-    builder.branch(
-        loop::less(matrix, keys.matrices()), [&] { keys.pack(matrix); },
-        [&] { values.pack(matrix - keys.matrices()); });
-  });
-
-  const std::int64_t block =
-      round_up(kernel.choose(kQueryBlockKnob, 24, {48, 96, 12}), std::lcm(keys.tile_rows(), values.tile_rows()));
-  const Dim blocks = ceil_div(rows, block);
-  const Value logits = kernel.options().exact ? Value() : operand_of_softmax(kernel, weighting.inputs[0]);
-  builder.for_threads("task", product(batch_of(scoring.output())) * blocks, [&](const Dim& task, const Dim& worker) {
-    const Dim matrix = builder.let_index(task / blocks, "matrix");
-    const Dim first = builder.let_index(task % blocks, "block") * block;
-    // An odd number of cache lines, so that the rows of a tile fall into different sets.
-    constexpr std::int64_t kLine = kCacheLineBytes / 4;
-    const Dim pitch = round_up(keys.padded_columns() + softmax_margin(kernel), 2 * kLine) + kLine;
-    const Expr scores = kernel.scratch(block * pitch, worker);
-    const auto score_row = [&](const Dim& row) { return loop::address(scores, (row - first) * pitch); };
-
-    const Shape batch = keys.batch_index(matrix);
-    const auto query_row = [&](const Dim& row) {
-      return query_view.address(ops::broadcast_index(queries.shape(), with_matrix_index(batch, row, 0)));
-    };
-    keys.multiply(batch, first, block, query_row, query_view.strides.back(),
-                  [&](const Dim& row, const Dim& column, const Expr& sums, Evaluator&) {
-                    builder.store(score_row(row), loop::ramp(column, 1, kernel.lanes()), sums);
-                  });
-
-    const auto compute_row = [&](const Dim& row, Value result) {
-      if (result == scoring.output()) return;
-      const Expr start = builder.let(score_row(row), "scores");
-      kernel.substitutes[scoring.output()] = [&](Evaluator& evaluator, const Shape& index) {
-        return evaluator.load(start, index.back());
-      };
-      RowProgram(kernel, matrix * rows + row, worker)
-          .compute(result, [&](Evaluator& evaluator, const Shape& index, const Expr& weights) {
-            evaluator.store(start, index.back(), weights);
-          });
-      kernel.substitutes.clear();
-    };
-    const Dim end = min(first + block, rows);
-    builder.for_range("row", first, end,
-                      [&](const Dim& row) { compute_row(row, logits ? logits : weighting.inputs[0]); });
-    // Each pass goes over all the rows, so that one's sum across lanes overlaps the next one's work.
-    const Expr factors = logits ? kernel.scratch(block, worker) : Expr();
-    const Dim length = scoring.output().dim(-1);
-    if (logits) {
-      builder.for_range("row", first, end, [&](const Dim& row) {
-        builder.store(factors, row - first, largest_of_row(kernel, score_row(row), length));
-      });
-      builder.for_range("row", first, end, [&](const Dim& row) {
-        const Expr total = exponentiate_row(kernel, score_row(row), length, loop::load(factors, row - first));
-        builder.store(factors, row - first,
-                      loop::select(loop::less(Dim(0), length), loop::real(1) / total, loop::real(0)));
-      });
-    }
-
-    const Shape result_batch = values.batch_index(matrix);
-    values.multiply(result_batch, first, block, score_row, 1,
-                    [&](const Dim& row, const Dim& column, const Expr& sums, Evaluator& epilogue) {
-                      epilogue.finish_anchor(with_matrix_index(result_batch, row, column),
-                                             logits ? sums * loop::load(factors, row - first) : sums,
-                                             {kernel.lanes(), weighting.output().dim(-1) - column});
-                    });
-  });
-  return fmt::format("attention, blocks of {}", block);
-}
+std::string generate_attention(Kernel& kernel) { return AttentionGenerator(kernel).generate(); }
 
 }  // namespace planish::kernels

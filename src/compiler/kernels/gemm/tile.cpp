@@ -175,7 +175,7 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
   });
 }
 
-void Tile::add_from(const Expr& pointer, std::int64_t pitch) {
+void Tile::add_from(const Expr& pointer, const Dim& pitch) {
   const int interleave = format_.interleave;
   const int columns = lanes_ / interleave;  // Of one accumulator.
   for (const RowGroup& group : groups_) {
@@ -183,7 +183,7 @@ void Tile::add_from(const Expr& pointer, std::int64_t pitch) {
       // A lone row's values go to the first of each column's lanes, and zeros to the others.
       std::vector<Expr> rows(interleave, loop::literal({format_.accumulator, columns}, 0));
       for (int row = 0; row < group.instruction->m; ++row)
-        rows[row] = loop::load(pointer, loop::ramp(Dim((group.first_row + row) * pitch + i * columns), 1, columns));
+        rows[row] = loop::load(pointer, loop::ramp((group.first_row + row) * pitch + i * columns, 1, columns));
       const Expr values = loop::shuffle(rows, lanes_, [&](int lane) {
         return group.instruction->m > 1 ? lane : lane % interleave * columns + lane / interleave;
       });

@@ -59,7 +59,7 @@ class Tile {
   void step(const std::vector<loop::Expr>& left, const Dim& position, const std::vector<loop::Expr>& right);
 
   /// Adds whole vectors from rows that are `pitch` apart.
-  void add_from(const loop::Expr& pointer, std::int64_t pitch);
+  void add_from(const loop::Expr& pointer, const Dim& pitch);
 
   /// Hands each vector of the result to `use`, row by row, with a column in each lane.
   void drain(const Drain& use);

@@ -2,7 +2,7 @@
 
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/gpu/threads.h"
-#include "ir/graph/language.h"
+#include "ir/graph/attention.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::kernels::gpu {
@@ -16,10 +16,10 @@ std::string generate_elements(Kernel& kernel) {
 }
 
 std::string generate(Kernel& kernel) {
-  if (kernel.group().scores) return gpu::generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return gpu::generate_rows(kernel);
   const graph::Node* anchor = kernel.anchor();
   if (!anchor) return generate_elements(kernel);
+  if (anchor->op == &ops::kAttention) return gpu::generate_attention(kernel);
   if (anchor->op->name == "scatter") return generate_scatter(kernel);
   if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
   if (anchor->op->name == "argsort") return generate_argsort(kernel);
@@ -27,7 +27,6 @@ std::string generate(Kernel& kernel) {
   if (anchor->op == &ops::kGather) return gpu::generate_stored_gather(kernel);
   if (ops::reads_stored_weights(*anchor))
     return ops::stored_weights_of(*anchor).experts ? generate_expert_matmul(kernel) : generate_product(kernel);
-  if (anchor->op == &ops::kCachedAttention) return gpu::generate_cached_attention(kernel);
   if (is_tiled(*anchor, kernel.options())) return generate_product(kernel);
   return anchor->op->kind == OpKind::reduction && suits_teams(kernel) ? generate_reduction(kernel)
                                                                       : generate_elements(kernel);

@@ -35,6 +35,4 @@ std::string generate_stored_gather(Kernel& kernel);
 /// A matmul in which each row has its own expert.
 std::string generate_expert_matmul(Kernel& kernel);
 
-std::string generate_cached_attention(Kernel& kernel);
-
 }  // namespace planish::kernels::gpu

@@ -1,8 +1,11 @@
 // Attention and rotary embeddings.
 
+#include "ir/layers/attention.h"
 #include "import/onnx/ops/families.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/types.h"
+#include "ir/graph/control.h"
+#include "ir/layers/activations.h"
 #include "ir/layers/rope.h"
 
 namespace planish::importer::onnx {
@@ -20,50 +23,78 @@ std::int64_t window_size(const Call& call, const char* name) {
   return size;
 }
 
-Value with_attention_masks(const Call& call, Value scores) {
+/// The mask, with as many keys as there are, or with one for all.
+Value attention_mask(const Call& call, DType dtype, const Dim& keys) {
+  Value mask = call.optional(3);
+  if (!mask) return {};
+  if (mask.dtype() != DType::boolean) mask = cast(mask, dtype);
+  // From opset 24 on, keys beyond the mask are hidden. Before, it broadcasts.
+  if (mask.rank() == 0 || mask.dim(-1) == keys || (call.opset() < 24 && mask.dim(-1) == 1)) return mask;
+  call.graph().require_at_most(mask.dim(-1), keys, "the mask has more keys than there are");
+  Shape after(mask.rank(), 0);
+  after.back() = keys - mask.dim(-1);
+  return pad(mask, Shape(mask.rank(), 0), after, scalar_like(mask, mask.dtype() == DType::boolean ? 0 : -INFINITY));
+}
+
+/// Sets the keys that each query sees, from causality, the windows and nonpad_kv_seqlen.
+void set_key_ranges(const Call& call, AttentionOperands& operands) {
   Graph& graph = call.graph();
-  if (Value mask = call.optional(3)) {
-    if (mask.dtype() != DType::boolean) mask = cast(mask, scores.dtype());
-    // From opset 24 on, keys beyond the mask are hidden. Before, it broadcasts.
-    if (mask.rank() > 0 && mask.dim(-1) != scores.dim(3) && (call.opset() >= 24 || mask.dim(-1) != 1)) {
-      graph.require_at_most(mask.dim(-1), scores.dim(3), "the mask has more keys than there are");
-      Shape after(mask.rank(), 0);
-      after.back() = scores.dim(3) - mask.dim(-1);
-      mask = pad(mask, Shape(mask.rank(), 0), after, scalar_like(mask, mask.dtype() == DType::boolean ? 0 : -INFINITY));
-    }
-    scores = masked(scores, mask);
-  }
-  const Value keys = iota(graph, scores.dim(3));
+  const Dim count = operands.queries.dim(2);
   Value first_query = size_as(graph, call.has_input(4) ? call.input(4).dim(2) : 0);
   if (call.has_input(6)) {
-    const Value lengths = along(call.input(6), 0, 4);
-    check_lengths(lengths, scores.dim(3));
-    scores = masked(scores, less(keys, lengths));
-    if (!call.has_input(4)) first_query = lengths - size_as(graph, scores.dim(2));
+    operands.end = along(call.input(6), 0, 2);
+    check_lengths(operands.end, operands.most_keys());
+    if (!call.has_input(4)) first_query = operands.end - size_as(graph, count);
   }
-  const Value ahead = keys - (positions_along(graph, scores.dim(2), 2, 4) + first_query);
-  const std::int64_t left = window_size(call, "left_window_size");
-  std::int64_t right = window_size(call, "right_window_size");
+  const Value positions = positions_along(graph, count, 1, 2) + first_query;
+  const auto limit = [&](const char* name) { return std::min(window_size(call, name), kLargestSize); };
+  const std::int64_t left = limit("left_window_size");
+  std::int64_t right = limit("right_window_size");
   if (call.flag("is_causal")) right = 0;
-  if (left >= 0) scores = masked(scores, at_most(-ahead, size_as(graph, left)));
-  return right >= 0 ? masked(scores, at_most(ahead, size_as(graph, right))) : scores;
+  if (left >= 0) operands.begin = positions - size_as(graph, left);
+  if (right < 0) return;
+  const Value end = positions + size_as(graph, right + 1);
+  operands.end = operands.end ? minimum(operands.end, end) : end;
 }
 
 Items attention(const Call& call) {
-  Value keys = with_heads(call, 1, "kv_num_heads");
-  Value values = with_heads(call, 2, "kv_num_heads");
-  if (call.has_input(4)) keys = concat({call.input(4, 4), keys}, 2);
-  if (call.has_input(5)) values = concat({call.input(5, 4), values}, 2);
-  Values stages{scaled_scores(with_heads(call, 0, "q_num_heads"), keys, call.real("scale", 0))};
+  const Value queries = with_heads(call, 0, "q_num_heads");
+  const DType dtype = queries.dtype();
+  const Value new_values = with_heads(call, 2, "kv_num_heads");
+  const Value keys = appended(call.has_input(4) ? call.input(4, 4) : Value(), with_heads(call, 1, "kv_num_heads"));
+  const Value values = appended(call.has_input(5) ? call.input(5, 4) : Value(), new_values);
+  AttentionOperands operands{queries, keys, is_half(values.dtype()) ? values : cast(values, dtype)};
+  operands.undefined_rows = UndefinedRows::zero_if_masked;
+  set_key_ranges(call, operands);
+  const Value scale = attention_scale(call, queries);
   const double cap = call.real("softcap", 0);
-  stages.push_back(cap != 0 ? tanh(stages[0] / cap) * cap : stages[0]);
-  stages.push_back(with_attention_masks(call, stages[1]));
-  stages.push_back(cast(masked_softmax(as_precise_as(call, "softmax_precision", stages[2])), stages[2].dtype()));
-  const Value y = grouped_matmul(stages[3], cast(values, stages[3].dtype()));
+  const auto capped = [&](Value scores) { return cap == 0 ? scores : layers::soft_cap(scores, cap); };
+  const Value mask = attention_mask(call, dtype, keys.dim(2));
+  const ScoreModifier modifier = [&](Value products, const Capture& capture) {
+    const Value scores = capped(products * capture(scale));
+    return mask ? layers::masked(scores, capture(mask)) : scores;
+  };
+
+  // The stages that qk_matmul_output_mode chooses from. They also serve f64, which the primitive does not take.
+  const Value products = grouped_matmul(queries, swap_last_axes(is_half(keys.dtype()) ? cast(keys, dtype) : keys));
+  Values stages{products * scale, capped(products * scale)};
+  stages.push_back(layers::masked_outside_ranges(modifier(products, std::identity()), operands, std::identity()));
+  const Value precise = as_precise_as(call, "softmax_precision", stages[2]);
+  stages.push_back(cast(layers::masked_softmax(precise), dtype));
+  Value y;
+  if (precise.dtype() != DType::f32) {
+    y = grouped_matmul(stages[3], cast(values, dtype));
+  } else if (call.has_input(6)) {
+    // The unused end of a cache is not read.
+    y = ops::attention(operands, modifier);
+  } else {
+    y = layers::masking_attention(operands, modifier, operands.begin ? values : new_values);
+  }
   return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
           stages[call.one_of("qk_matmul_output_mode", {0, 1, 2, 3})]};
 }
 
+/// The subgraphs may do anything, so this is spelled out, and `raise_attention` finds what it can.
 Items flex_attention(const Call& call) {
   const DType dtype = call.input(0).dtype();
   const auto modified = [&](const char* name, Value x) {
@@ -73,8 +104,9 @@ Items flex_attention(const Call& call) {
     const Value given = cast(x, declared == 0 ? dtype : storage_type(declared));
     return cast(reshape(tensor_of(call.scope().import_subgraph(body, {given}), 0), x.shape()), dtype);
   };
-  const Value scores = modified("score_mod", scaled_scores(call.input(0, 4), call.input(1, 4), call.real("scale", 0)));
-  const Value weights = cast(masked_softmax(as_precise_as(call, "softmax_precision", scores)), dtype);
+  const Value products = grouped_matmul(call.input(0, 4), swap_last_axes(call.input(1, 4)));
+  const Value scores = modified("score_mod", products * attention_scale(call, call.input(0)));
+  const Value weights = cast(layers::masked_softmax(as_precise_as(call, "softmax_precision", scores)), dtype);
   return {grouped_matmul(modified("prob_mod", weights), call.input(2, 4))};
 }
 
@@ -108,22 +140,29 @@ Value grouped_matmul(Value left, Value right) {
   return matmul(left, reshape(repeated, {right.dim(0), left.dim(1), right.dim(2), right.dim(3)}));
 }
 
-Value scaled_scores(Value queries, Value keys, double scale) {
-  const Value factor =
-      scale == 0 ? 1 / sqrt(size_as(keys.graph(), keys.dim(3), keys.dtype())) : scalar_like(keys, scale);
-  return grouped_matmul(queries, swap_last_axes(keys)) * factor;
+Value attention_scale(const Call& call, Value queries) {
+  const double scale = call.real("scale", 0);
+  return scale == 0 ? 1 / sqrt(size_as(call.graph(), queries.dim(3), queries.dtype())) : scalar_like(queries, scale);
 }
 
-Value masked(Value scores, Value mask) {
-  return mask.dtype() == DType::boolean ? select(mask, scores, -INFINITY) : scores + mask;
+Value as_cached_in(Value past, Value rows) {
+  return is_half(past.dtype()) && is_float(rows.dtype()) ? ops::cast(cast(rows, DType::f32), past.dtype()) : rows;
 }
 
-Value masked_softmax(Value scores) {
-  const Extents last{scores.rank() - 1};
-  const Value peak = reduce(Reduction::max, scores, last);
-  const Value powers = exp(scores - select(equal(peak, -INFINITY), 0, peak));
-  // The peak alone adds 1, so a smaller sum is that of a hidden row.
-  return powers / maximum(sum(powers, last), 1);
+Value appended(Value past, Value rows) {
+  return past ? concat({past, as_cached_in(past, rows)}, past.rank() - 2) : rows;
+}
+
+Importer in_f32_but_for(std::vector<std::size_t> caches, Importer importer) {
+  return [caches = std::move(caches), importer = std::move(importer)](const Call& call) {
+    return in_f32([&](const Call& wide) {
+      Items inputs = wide.items();
+      for (const std::size_t position : caches) {
+        if (position < inputs.size()) inputs[position] = call.items()[position];
+      }
+      return importer(wide.with(inputs));
+    })(call);
+  };
 }
 
 Value rope(Value x, Value cosines, Value sines, bool interleaved) {
@@ -133,7 +172,7 @@ Value rope(Value x, Value cosines, Value sines, bool interleaved) {
 
 Importers attention_importers() {
   return {
-      {"Attention", in_f32(attention)},
+      {"Attention", in_f32_but_for({1, 2, 4, 5}, attention)},
       {"RotaryEmbedding", in_f32(rotary_embedding)},
       {"ai.onnx.preview.FlexAttention", in_f32(flex_attention)},
   };

@@ -138,12 +138,14 @@ Value split_heads(Value x, const Dim& heads);
 Value merge_heads(Value x);
 /// Heads of `right` serve as many adjacent heads of `left` as it takes.
 Value grouped_matmul(Value left, Value right);
-/// Softmax over the last axis, in which a row of nothing but minus infinity gives zeros.
-Value masked_softmax(Value scores);
-/// A `scale` of 0 stands for one over the root of the width.
-Value scaled_scores(Value queries, Value keys, double scale);
-/// Adds a float mask, or puts minus infinity where a bool one is false.
-Value masked(Value scores, Value mask);
+/// The attribute "scale", or one over the root of the queries' depth.
+Value attention_scale(const Call& call, Value queries);
+/// New keys or values, rounded to the type of their KV cache if that is f16 or bf16.
+Value as_cached_in(Value past, Value rows);
+/// `rows` after those of `past`, which may be missing, along the last axis but one.
+Value appended(Value past, Value rows);
+/// As `in_f32`, but the inputs at the positions `caches` keep their type, since to widen a KV cache is to copy it.
+Importer in_f32_but_for(std::vector<std::size_t> caches, Importer importer);
 /// `layers::rope`, for tables of [batch or 1, positions, pairs].
 Value rope(Value x, Value cosines, Value sines, bool interleaved);
 

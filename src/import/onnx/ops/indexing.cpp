@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "import/onnx/ops/families.h"
 #include "ir/graph/known_sizes.h"
+#include "ir/graph/update_cache.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -139,15 +140,11 @@ Items tensor_scatter(const Call& call) {
   const int axis = call.axis(cache.rank(), -2);
   const Value capacity = size_as(call.graph(), cache.dim(axis));
   const Value length = size_as(call.graph(), update.dim(axis));
-  const Value start = call.has_input(2) ? along(call.input(2), 0, cache.rank()) : size_as(call.graph(), 0);
-  Value source = positions_along(call.graph(), cache.dim(axis), axis, cache.rank()) - start;
-  if (call.choice("mode", {"linear", "circular"}) == "circular") {
-    check(less(-1, start) & at_most(length, capacity), "the update does not fit the cache");
-    source = modulo(source, capacity);
-  } else {
-    check(less(-1, start) & at_most(start + length, capacity), "the update does not fit the cache");
-  }
-  return {select(less(-1, source) & less(source, length), take(update, source, axis), cache)};
+  const Value start = flatten(call.has_input(2) ? call.input(2) : size_as(call.graph(), 0));
+  const bool wraps = call.choice("mode", {"linear", "circular"}) == "circular";
+  check(less(-1, start) & at_most(wraps ? length : start + length, capacity), "the update does not fit the cache");
+  return {
+      update_cache(cache, update, start, axis, cache.dim(axis), wraps ? CacheUpdate::circular : CacheUpdate::linear)};
 }
 
 Items one_hot(const Call& call) {

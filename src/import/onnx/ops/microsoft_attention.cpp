@@ -1,16 +1,20 @@
 // The attention operators that ONNX Runtime's optimisers write.
 #include "import/onnx/ops/families.h"
+#include "ir/graph/update_cache.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/attention.h"
 
 namespace planish::importer::onnx {
 namespace {
 
-/// A key is hidden by adding a large negative number, so a row without any key attends to all.
-Value with_padding(const Call& call, Value scores, Value mask) {
+/// What `mask` adds to scores of this shape. That is a large negative number for a hidden key, so a row without any key
+/// attends to all.
+Value padding_bias(const Call& call, const Shape& scores, Value mask) {
   const double penalty = call.real("mask_filter_value", -10000);
-  if (!mask) return scores;
-  if (mask.rank() == 1) check_lengths(mask, scores.dim(3));
-  const Dim& batch = scores.dim(0);
-  const Value keys = cast(iota(call.graph(), scores.dim(3)), mask.dtype());
+  if (!mask) return {};
+  if (mask.rank() == 1) check_lengths(mask, scores[3]);
+  const Dim& batch = scores[0];
+  const Value keys = cast(iota(call.graph(), scores[3]), mask.dtype());
   Value is_seen;
   if (mask.rank() == 2 || mask.rank() == 3) {
     is_seen = with_axis(less(0, mask.rank() == 2 ? with_axis(mask, 1) : mask), 1);
@@ -22,23 +26,31 @@ Value with_padding(const Call& call, Value scores, Value mask) {
   } else {
     throw Unsupported("a mask of {} is not supported", mask.type().str());
   }
-  return scores + select(is_seen, 0, scalar_like(scores, penalty));
+  return select(is_seen, 0, filled(call.graph(), DType::f32, {}, penalty));
 }
 
-/// `past` is how many of the keys come from earlier runs.
-Value attend(const Call& call, const Values& parts, const Dim& past, Value padding, Value bias) {
-  const Value values = parts[2];
-  Value scores =
-      with_padding(call, plus_optional(scaled_scores(parts[0], parts[1], call.real("scale", 0)), bias), padding);
+/// `parts` are the queries, keys and values. The values end with `new_values`, those of this run.
+Value attend(const Call& call, const Values& parts, Value new_values, Value padding, Value bias) {
+  const Dim fresh = new_values.dim(2);
+  Graph& graph = call.graph();
+  AttentionOperands operands{parts[0], parts[1], parts[2]};
+  const Dim count = parts[0].dim(2);
+  const Dim keys = parts[1].dim(2);
   if (call.flag("unidirectional")) {
+    const Value query = positions_along(graph, count, 1, 2);
+    operands.end = query + size_as(graph, keys - fresh + 1);
     // As in ONNX Runtime, the last query sees every key even if there are more new keys than queries.
-    Graph& graph = call.graph();
-    const Value query = positions_along(graph, scores.dim(2), 2, 4);
-    Value is_seen = at_most(iota(graph, scores.dim(3)), query + size_as(graph, past));
-    if (scores.dim(3) != past + scores.dim(2)) is_seen = is_seen | equal(query, size_as(graph, scores.dim(2) - 1));
-    scores = masked(scores, is_seen);
+    if (fresh != count)
+      operands.end = select(equal(query, size_as(graph, count - 1)), size_as(graph, keys), operands.end);
   }
-  return merge_heads(matmul(softmax(scores, {3}), values));
+  const Value scale = attention_scale(call, parts[0]);
+  const Values addends{bias, padding_bias(call, operands.scores_shape(), padding)};
+  const auto modifier = [&](Value products, const Capture& capture) {
+    Value scores = products * capture(scale);
+    for (const Value addend : addends) scores = addend ? scores + capture(addend) : scores;
+    return scores;
+  };
+  return merge_heads(layers::masking_attention(operands, modifier, new_values));
 }
 
 Items fused_attention(const Call& call) {
@@ -52,12 +64,12 @@ Items fused_attention(const Call& call) {
   const Values biases = call.has_input(2) ? cut(call.input(2, 1), 0, widths) : Values(3);
   for (int i = 0; i < 3; ++i) {
     parts[i] = split_heads(plus_optional(matmul(call.input(0, 3), parts[i]), biases[i]), call.count("num_heads"));
-    if (i > 0 && call.has_input(4))
-      parts[i] = concat({cut(call.input(4, 5), 0, {1, 1})[i - 1], with_axis(parts[i], 0)}, 3);
-    if (parts[i].rank() == 5) parts[i] = without_axis(parts[i], 0);
   }
-  return {attend(call, parts, parts[1].dim(2) - parts[0].dim(2), call.optional(3), call.optional(5)),
-          call.has_output(1) ? stacked({parts[1], parts[2]}, 0) : Value()};
+  const Value past = call.has_input(4) ? call.input(4, 5) : Value();
+  const Value present = call.has_output(1) ? appended(past, stacked({parts[1], parts[2]}, 0)) : Value();
+  const Value new_values = parts[2];
+  for (int i = 1; i < 3 && past; ++i) parts[i] = appended(without_axis(cut(past, 0, {1, 1})[i - 1], 0), parts[i]);
+  return {attend(call, parts, new_values, call.optional(3), call.optional(5)), present};
 }
 
 Items multi_head_attention(const Call& call) {
@@ -71,25 +83,24 @@ Items multi_head_attention(const Call& call) {
       parts[i] = reshape(apart[i - first], {packed.dim(0), packed.dim(1), packed.dim(2) * packed.dim(4)});
   }
   Dim bias_start = 0;
-  Dim fresh = 0;
+  Value new_rows;
   for (int i = 0; i < 3; ++i) {
     if (!parts[i]) throw Unsupported("input {} is missing", i);
     if (i > 0 && parts[i].rank() == 4) {
-      fresh = parts[i].dim(2);
+      new_rows = parts[i];
       continue;
     }
     if (parts[i].rank() != 3) throw UserError("input {} must have rank 3, but is {}", i, parts[i].type().str());
-    fresh = parts[i].dim(1);
     if (call.has_input(3)) {
       call.graph().require_at_most(bias_start + parts[i].dim(2), call.input(3, 1).dim(0), "the bias is too short");
       parts[i] = parts[i] + slice(call.input(3), 0, bias_start, parts[i].dim(2));
     }
     bias_start += parts[i].dim(2);
     parts[i] = split_heads(parts[i], call.count("num_heads"));
-    if (i > 0 && call.has_input(5 + i)) parts[i] = concat({call.input(5 + i, 4), parts[i]}, 2);
+    new_rows = parts[i];
+    if (i > 0 && call.has_input(5 + i)) parts[i] = appended(call.input(5 + i, 4), parts[i]);
   }
-  const Dim past = parts[1].dim(2) - fresh;
-  return {attend(call, parts, past, call.optional(4), call.optional(5)), parts[1], parts[2]};
+  return {attend(call, parts, new_rows, call.optional(4), call.optional(5)), parts[1], parts[2]};
 }
 
 /// `positions` is [batch or 1, steps].
@@ -117,14 +128,6 @@ Items rotary(const Call& call) {
   if (positions.rank() != 2) positions = as_scalar(positions) + positions_along(call.graph(), x.dim(2), 1, 2);
   const Value y = rotated(x, positions, cosines, call.input(3, 2), call.flag("interleaved"));
   return {call.input(0).rank() == 3 ? merge_heads(y) : y};
-}
-
-/// The cache with `fresh` written from `start` on, which is [batch, 1, 1, 1].
-Value updated_cache(Value past, Value fresh, Value start, const Dim& capacity) {
-  const Value source = positions_along(fresh.graph(), capacity, 2, 4) - start;
-  const Value old = past ? window_of(past, 2, 0, capacity) : scalar_like(fresh, 0);
-  return select(less(source, 0), old,
-                select(less(source, size_as(fresh.graph(), fresh.dim(2))), take(fresh, source, 2), 0));
 }
 
 /// Inputs 14 and 15 are the gains of a norm over each head of the queries and of the keys.
@@ -157,49 +160,51 @@ Items group_query_attention(const Call& call) {
   for (int i = 0; i < 2 && (call.has_input(14) || call.has_input(15)); ++i)
     parts[i] = with_head_norm(call, parts[i], i == 0);
   const Dim total = call.size("total_sequence_length", 6);
-  const Value lengths = reshape(cast(call.input(5), DType::i64), {parts[0].dim(0), 1, 1, 1}) + 1;
+  const Value lengths = reshape(cast(call.input(5), DType::i64), {parts[0].dim(0), 1}) + 1;
   check(less(0, lengths) & at_most(lengths, size_as(graph, total)), "seqlens_k must be below total_sequence_length");
   // A first prompt is padded on the right, so it starts at 0 whatever its length.
   const Value start = relu(lengths - size_as(graph, steps));
   check(at_most(start, size_as(graph, call.has_input(3) ? call.input(3, 4).dim(2) : 0)),
         "seqlens_k is out of range for the keys of the past");
-  const Value positions = start + positions_along(graph, steps, 2, 4);
+  const Value positions = start + positions_along(graph, steps, 1, 2);
   for (int i = 0; i < 2 && call.flag("do_rotary"); ++i) {
-    const Value rows =
-        call.has_input(9) ? given_positions(call, steps, total) : reshape(positions, {positions.dim(0), steps});
+    const Value rows = call.has_input(9) ? given_positions(call, steps, total) : positions;
     parts[i] = rotated(parts[i], rows, call.input(7, 2), call.input(8, 2), call.flag("rotary_interleaved"));
   }
   const Dim capacity = call.has_input(3) ? max(total, call.input(3, 4).dim(2)) : total;
-  for (int i = 1; i < 3; ++i)
-    parts[i] = updated_cache(call.has_input(3) ? call.input(2 + i, 4) : Value(), parts[i], start, capacity);
+  for (int i = 1; i < 3; ++i) {
+    const Value past = call.has_input(3) ? call.input(2 + i, 4) : slice(parts[i], 2, 0, 0);
+    parts[i] = update_cache(past, as_cached_in(past, parts[i]), flatten(start), 2, capacity, CacheUpdate::append);
+  }
 
-  Value scores = scaled_scores(parts[0], slice(parts[1], 2, 0, total), call.real("scale", 0));
-  if (const double cap = call.real("softcap", 0); cap > 0) scores = tanh(scores / cap) * cap;
-  const Value behind = positions - iota(graph, total);
+  AttentionOperands operands{parts[0], slice(parts[1], 2, 0, total), slice(parts[2], 2, 0, total)};
   const bool is_causal = call.flag("causal", true);
-  scores = masked(plus_optional(scores, call.optional(10)),
-                  is_causal ? less(-1, behind) : less(iota(graph, total), lengths));
+  operands.end = is_causal ? positions + 1 : lengths;
   if (call.integer("local_window_size", -1) != -1) {
     if (!is_causal) throw Unsupported("local_window_size must be -1 where causal is 0");
-    scores = masked(scores, less(behind, size_as(graph, call.count("local_window_size"))));
+    operands.begin = operands.end - size_as(graph, call.count("local_window_size"));
   }
-  Value weights = softmax(scores, {3});
-  if (call.one_of("smooth_softmax", {-1, 0, 1}) == 1 || call.has_input(11)) {
-    // A sink is a key without a value.
-    const Value sink = call.has_input(11) ? along(call.input(11), 1, 4) : scalar_like(scores, 0);
-    const Value peak = maximum(reduce(Reduction::max, scores, {3}), sink);
-    weights = exp(scores - peak) / (sum(exp(scores - peak), {3}) + exp(sink - peak));
-  }
-  return {merge_heads(grouped_matmul(weights, slice(parts[2], 2, 0, total))), parts[1], parts[2]};
+  if (call.one_of("smooth_softmax", {-1, 0, 1}) == 1 || call.has_input(11))
+    operands.sinks =
+        call.has_input(11) ? broadcast(flatten(call.input(11)), {heads}) : filled(graph, DType::f32, {heads}, 0);
+  const Value scale = attention_scale(call, parts[0]);
+  const double cap = call.real("softcap", 0);
+  const Value bias = call.optional(10);
+  const Value y = ops::attention(operands, [&](Value products, const Capture& capture) {
+    Value scores = products * capture(scale);
+    if (cap > 0) scores = layers::soft_cap(scores, cap);
+    return bias ? scores + capture(bias) : scores;
+  });
+  return {merge_heads(y), parts[1], parts[2]};
 }
 
 }  // namespace
 
 Importers microsoft_attention_importers() {
   return {
-      {"com.microsoft.Attention", in_f32(fused_attention)},
-      {"com.microsoft.GroupQueryAttention", in_f32(group_query_attention)},
-      {"com.microsoft.MultiHeadAttention", in_f32(multi_head_attention)},
+      {"com.microsoft.Attention", in_f32_but_for({4}, fused_attention)},
+      {"com.microsoft.GroupQueryAttention", in_f32_but_for({3, 4}, group_query_attention)},
+      {"com.microsoft.MultiHeadAttention", in_f32_but_for({6, 7}, multi_head_attention)},
       {"com.microsoft.RotaryEmbedding", in_f32(rotary)},
   };
 }

@@ -101,12 +101,15 @@ const OpDef kCommitState{
     .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
 
-Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit) {
+Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit,
+                    std::optional<DType> may_narrow_to) {
   PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
   graph.declare_size(size_name_of(pool), 1);
   Shape shape = unit.shape;
   shape.insert(shape.begin(), Dim::symbol(size_name_of(pool)));
-  return graph.add({&kState, {}, {{kNameAttr, name}, {kDTypeAttr, unit.dtype}, {kShapeAttr, shape}}}).output();
+  Attributes attributes{{kNameAttr, name}, {kDTypeAttr, unit.dtype}, {kShapeAttr, shape}};
+  if (may_narrow_to && may_narrow_to != unit.dtype) attributes.set(kMayNarrowToAttr, *may_narrow_to);
+  return graph.add({&kState, {}, attributes}).output();
 }
 
 Value write_rows(Value state, Value rows, const RowPlaces& places, int axis) {

@@ -1,0 +1,185 @@
+#include "compiler/kernels/attention/key_sources.h"
+
+#include "compiler/kernels/gemm/tile_shape.h"
+
+namespace planish::kernels {
+
+using graph::Value;
+using loop::Expr;
+
+namespace {
+
+/// The columns of the widest microkernel of `rows` that the registers hold, as a divisor of a page.
+std::int64_t widest_panel(const Kernel& kernel, int rows) {
+  std::int64_t columns = graph::kPagePositions;
+  while ((rows + 1) * (columns / kernel.lanes()) + 1 > kernel.target().vector_registers) columns /= 2;
+  return columns;
+}
+
+/// The width of panels that wastes least on a product with so many `columns`.
+std::int64_t fitting_panel(const Kernel& kernel, int rows, const Dim& columns, const Dim& depth) {
+  const TileShape tile = choose_tile(kernel.target(), {rows, kernel.typical(columns), kernel.typical(depth)});
+  return std::min(std::int64_t{tile.vectors} * kernel.lanes(), widest_panel(kernel, rows));
+}
+
+Dim past_length_of(const AttentionAccess& access) { return access.past_keys ? access.past_keys.dim(2) : 0; }
+
+}  // namespace
+
+/// Blocks start at position 0 and again after the past, whatever else shares the call.
+KeyRange KeySource::blocks_of(const KeyRange& positions) const {
+  const Dim past = past_length_of(access_);
+  const Dim past_blocks = ceil_div(past, block_length_);
+  const auto& [begin, end] = positions;
+  loop::Builder& builder = access_.kernel().builder();
+  if (past == 0) return {builder.let_index(begin / block_length_), builder.let_index(ceil_div(end, block_length_))};
+  return {builder.let_index(select(Condition::less(begin, past), begin / block_length_,
+                                   past_blocks + max(begin - past, 0) / block_length_)),
+          builder.let_index(ceil_div(min(end, past), block_length_) + ceil_div(max(end - past, 0), block_length_))};
+}
+
+std::int64_t KeySource::key_panel_width(int rows) const { return widest_panel(access_.kernel(), rows); }
+
+std::int64_t KeySource::value_panel_width(int rows) const { return widest_panel(access_.kernel(), rows); }
+
+Panel KeySource::key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const {
+  const Dim inside = access_.block_table ? columns : min(block.count - first, columns);
+  return {block.keys.address({first, 0}), block.keys.strides[1], inside, false};
+}
+
+Panel KeySource::value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const {
+  return {block.values.address({0, first}), block.values.strides[0], columns, false};
+}
+
+PagedKeys::PagedKeys(const AttentionAccess& access)
+    : KeySource(access, graph::kPagePositions),
+      keys_(access.kernel().operand(access.keys, Kernel::Need::contiguous_rows)),
+      values_(access.kernel().operand(access.values, Kernel::Need::contiguous_rows)) {}
+
+KeyBlock PagedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& number) const {
+  loop::Builder& builder = access_.kernel().builder();
+  const Shape page{access_.page_of(sequence, number), kv_head, 0, 0};
+  const Shape next{access_.page_of(sequence, min(number + 1, access_.block_table.dim(1) - 1)), kv_head, 0, 0};
+  return {number * block_length_,
+          block_length_,
+          {builder.let(keys_.address(page), "keys"), 0, {1, keys_.strides[2]}},
+          {builder.let(values_.address(page), "values"), 0, {values_.strides[2], 1}},
+          builder.let(keys_.address(next), "next"),
+          builder.let(values_.address(next), "next")};
+}
+
+KeysInPlace::KeysInPlace(const AttentionAccess& access, const Dim& block_length) : KeySource(access, block_length) {
+  const auto view = [&](Value part) { return access.kernel().operand(part, Kernel::Need::any_strides); };
+  if (access.past_keys) {
+    keys_.push_back(view(access.past_keys));
+    values_.push_back(view(access.past_values));
+  }
+  keys_.push_back(view(access.keys));
+  values_.push_back(view(access.values));
+}
+
+bool KeysInPlace::is_contiguous_along(int axis, const KeyParts& parts) {
+  return std::ranges::all_of(parts, [&](const View& part) { return part.strides[axis] == 1; });
+}
+
+bool KeysInPlace::is_contiguous() const {
+  return is_contiguous_along(3, values_) && (is_contiguous_along(3, keys_) || is_contiguous_along(2, keys_));
+}
+
+KeyBlock KeysInPlace::block(const Dim& sequence, const Dim& kv_head, const Dim& number) const {
+  loop::Builder& builder = access_.kernel().builder();
+  const Dim past = past_length_of(access_);
+  const Dim past_blocks = ceil_div(past, block_length_);
+  const Condition is_past = past == 0 ? Condition(false) : Condition::less(number, past_blocks);
+  const auto [start, end] = access_.keys_of(sequence);
+  const Dim in_part = builder.let_index((number - select(is_past, 0, past_blocks)) * block_length_, "position");
+  const Dim first = builder.let_index(in_part + select(is_past, 0, past), "first");
+  const Shape index{access_.is_dense() ? sequence : 0, kv_head, start + in_part, 0};
+  const auto view = [&](const KeyParts& parts) -> View {
+    const auto stride = [&](int axis) {
+      const auto [early, late] = std::tie(parts.front().strides[axis], parts.back().strides[axis]);
+      return early == late ? late : builder.let_index(select(is_past, early, late), "stride");
+    };
+    const Expr pointer = loop::select(loop::holds(is_past), parts.front().address(index), parts.back().address(index));
+    return {builder.let(pointer), 0, {stride(2), stride(3)}};
+  };
+  KeyBlock block{first, builder.let_index(min(select(is_past, past, end - start) - first, block_length_), "count"),
+                 view(keys_), view(values_)};
+  if (values_.front().strides[2] == access_.width()) block.next_values = block.values.address({block_length_, 0});
+  return block;
+}
+
+PackedKeys::PackedKeys(const AttentionAccess& access, const Dim& block_length, int rows)
+    : KeySource(access, block_length),
+      key_columns_(fitting_panel(access.kernel(), rows, access.most_keys(), access.depth())),
+      value_columns_(fitting_panel(access.kernel(), rows, access.width(), access.most_keys())) {
+  block_length_ = round_up(block_length, key_columns_);
+  source_.emplace(access, block_length_);
+  // Each sequence of ragged keys, and each part of dense ones, starts a panel of its own.
+  const Dim pieces = access.is_dense() ? (access.past_keys ? 2 : 1) : access.sequence_count();
+  slots_ = (access.most_keys() / key_columns_ + pieces) * key_columns_;
+  Kernel& kernel = access.kernel();
+  memory_ = kernel.scratch(access.queries.dim(0) * access.kv_heads() * slots_ * slot_floats());
+
+  loop::Builder& builder = kernel.builder();
+  const Shape matrices{access.sequence_count(), access.kv_heads()};
+  builder.for_threads("matrix", product(matrices), [&](const Dim& number, const Dim& /*worker*/) {
+    const Shape matrix = split_number(builder, number, matrices);
+    const auto [start, end] = access.keys_of(matrix[0]);
+    builder.for_each("block", blocks_of({0, end - start}).end, [&](const Dim& each) {
+      pack(source_->block(matrix[0], matrix[1], each), block(matrix[0], matrix[1], each));
+    });
+  });
+}
+
+KeyBlock PackedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& number) const {
+  loop::Builder& builder = access_.kernel().builder();
+  const KeyBlock given = source_->block(sequence, kv_head, number);
+  const Dim past = past_length_of(access_);
+  Dim piece = access_.is_dense() ? 0 : sequence;
+  if (past != 0) piece = Condition::at_most(past, given.first).as_number();
+  const Dim slot = ((access_.keys_of(sequence).begin + given.first) / key_columns_ + piece) * key_columns_;
+  const Dim matrix = (access_.is_dense() ? sequence : 0) * access_.kv_heads() + kv_head;
+  const Expr keys = builder.let(loop::address(memory_, (matrix * slots_ + slot) * slot_floats()), "keys");
+  const Expr values = builder.let(loop::address(keys, round_up(given.count, key_columns_) * access_.depth()), "values");
+  return {given.first, given.count, {keys}, {values}};
+}
+
+Panel PackedKeys::key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const {
+  return {loop::address(block.keys.pointer, first * access_.depth()), key_columns_, columns, true};
+}
+
+Panel PackedKeys::value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const {
+  return {loop::address(block.values.pointer, first * block.count), value_columns_, columns, true};
+}
+
+void PackedKeys::pack(const KeyBlock& from, const KeyBlock& to) const {
+  Kernel& kernel = access_.kernel();
+  loop::Builder& builder = kernel.builder();
+  // Copies `source`, [depth, columns], to panels of `width` columns. The last is filled up with zeros.
+  const auto copy = [&](const View& source, const Dim& depth, const Dim& columns, std::int64_t width,
+                        const Expr& into) {
+    builder.for_each("panel", ceil_div(columns, width), [&](const Dim& panel) {
+      const Expr start = builder.let(loop::address(into, panel * width * depth));
+      const auto copy_panel = [&](const Dim& count) {
+        builder.for_each("k", depth, [&](const Dim& k) {
+          for (std::int64_t column = 0; column < width; column += kernel.lanes()) {
+            const Lanes lanes{kernel.lanes(), count - column};
+            const Dim place = source.at({k, panel * width + column + lanes.lane()});
+            const Expr given = builder.let(Evaluator(kernel, builder, lanes).load(source.pointer, place));
+            builder.store(start, loop::ramp(k * width + column, 1, lanes.width),
+                          widened(builder, kernel.target(), loop::splat(given, lanes.width)));
+          }
+        });
+      };
+      const Dim rest = columns - panel * width;
+      builder.branch(
+          loop::less(rest, Dim(width)), [&] { copy_panel(builder.let_index(rest)); }, [&] { copy_panel(width); });
+    });
+  };
+  const View transposed{from.keys.pointer, 0, {from.keys.strides[1], from.keys.strides[0]}};
+  copy(transposed, access_.depth(), from.count, key_columns_, to.keys.pointer);
+  copy(from.values, from.count, access_.width(), value_columns_, to.values.pointer);
+}
+
+}  // namespace planish::kernels

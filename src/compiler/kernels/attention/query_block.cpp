@@ -1,0 +1,397 @@
+#include "compiler/kernels/attention/query_block.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "ir/loop/vector_math.h"
+
+namespace planish::kernels {
+
+using loop::Expr;
+
+namespace {
+
+/// The softmax works on two registers at a time, so that its maxima and sums form two chains.
+int softmax_lanes(const Kernel& kernel) { return 2 * kernel.lanes(); }
+
+/// e to the `difference`, which is not above zero.
+Expr softmax_weight(Kernel& kernel, const Expr& difference) {
+  loop::Builder& builder = kernel.builder();
+  if (kernel.options().exact) return builder.let(loop::exp_of_non_positive(builder, builder.let(difference)));
+  return builder.let(loop::weight_of(builder, difference * loop::real(std::numbers::log2e)));
+}
+
+/// The floats of a row's weighted values. A width that is not fixed is written in whole panels, all of whose widths
+/// divide three pages' positions.
+Dim padded_width(const AttentionAccess& access) {
+  return round_up(access.width(), access.width().is_constant() ? access.kernel().lanes() : 3 * graph::kPagePositions);
+}
+
+Dim as_index(Kernel& kernel, const Expr& number) { return Evaluator(kernel, kernel.builder()).index(number); }
+
+}  // namespace
+
+bool divides_weights_first(const AttentionAccess& access) {
+  return access.kernel().options().exact && !access.block_table && !access.past_keys;
+}
+
+Dim RowAccumulators::pitch(const AttentionAccess& access) {
+  return padded_width(access) + softmax_lanes(access.kernel()) + access.kernel().lanes();
+}
+
+RowAccumulators::RowAccumulators(const AttentionAccess& access, const Expr& memory, const Dim& row)
+    : access_(access),
+      builder_(access.kernel().builder()),
+      start_(builder_.let(loop::address(memory, row * pitch(access)), "accumulators")),
+      total_(padded_width(access)) {}
+
+Expr RowAccumulators::highest() const {
+  return builder_.let(loop::load(start_, total_ + softmax_lanes(access_.kernel())), "highest");
+}
+
+void RowAccumulators::set_highest(const Expr& score) const {
+  builder_.store(start_, total_ + softmax_lanes(access_.kernel()), score);
+}
+
+void RowAccumulators::for_each_sum(const std::function<void(const Expr&)>& body) const {
+  const int lanes = access_.kernel().lanes();
+  const Dim vectors = (total_ + softmax_lanes(access_.kernel())) / lanes;
+  if (vectors.is_constant()) {
+    for (std::int64_t vector = 0; vector < vectors.constant(); ++vector)
+      body(loop::ramp(Dim(vector * lanes), 1, lanes));
+  } else {
+    builder_.for_each("vector", vectors, [&](const Dim& vector) { body(loop::ramp(vector * lanes, 1, lanes)); });
+  }
+}
+
+void RowAccumulators::clear() const {
+  for_each_sum([&](const Expr& place) { builder_.store(start_, place, loop::real(0)); });
+  set_highest(loop::real(kNoScore));
+}
+
+void RowAccumulators::raise(const Expr& higher) const {
+  const Expr factor = softmax_weight(access_.kernel(), highest() - higher);
+  set_highest(higher);
+  for_each_sum([&](const Expr& place) { builder_.store(start_, place, loop::load(start_, place) * factor); });
+}
+
+void RowAccumulators::add_to_total(const std::function<void(const Expr&)>& body) const {
+  const Expr place = loop::ramp(total_, 1, softmax_lanes(access_.kernel()));
+  const Expr total = builder_.mutable_variable(loop::load(start_, place), "total");
+  body(total);
+  builder_.store(start_, place, total);
+}
+
+void RowAccumulators::merge(const RowAccumulators& other) const {
+  const Expr higher = builder_.let(loop::maximum(highest(), other.highest()));
+  const Expr own = access_.effective(softmax_weight(access_.kernel(), highest() - higher));
+  const Expr others = access_.effective(softmax_weight(access_.kernel(), other.highest() - higher));
+  set_highest(higher);
+  for_each_sum([&](const Expr& place) {
+    builder_.store(start_, place,
+                   loop::multiply_add(loop::load(other.start_, place), others, loop::load(start_, place) * own));
+  });
+}
+
+Expr RowAccumulators::divisor(const Dim& head, const KeyRange& range) const {
+  const Expr total = loop::load(start_, loop::ramp(total_, 1, softmax_lanes(access_.kernel())));
+  return access_.divisor(head, range, highest(), loop::horizontal_add(total));
+}
+
+void RowAccumulators::finish(const Shape& row_index, const KeyRange& range) const {
+  Kernel& kernel = access_.kernel();
+  const Expr by = divides_weights_first(access_) ? loop::real(1) : divisor(row_index[1], range);
+  const Expr reciprocal = builder_.let(loop::real(1) / by);
+  for_each_vector(builder_, access_.width(), kernel.lanes(), [&](const Dim& first, const Lanes& lanes) {
+    const Expr sums = loop::load(start_, loop::ramp(first, 1, lanes.width));
+    Evaluator(kernel, builder_)
+        .finish_anchor({row_index[0], row_index[1], row_index[2], first},
+                       builder_.let(kernel.options().exact ? sums / by : sums * reciprocal), lanes);
+  });
+}
+
+QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, const View& queries, QueryRows rows,
+                       Expr accumulators, const Dim& worker)
+    : access_(access),
+      kernel_(access.kernel()),
+      builder_(kernel_.builder()),
+      source_(source),
+      queries_(queries),
+      rows_(std::move(rows)),
+      accumulators_(std::move(accumulators)) {
+  // An odd number of cache lines, so that the rows of a microkernel fall into different sets.
+  constexpr std::int64_t kLine = kCacheLineBytes / 4;
+  scores_pitch_ = round_up(source.block_length(), 2 * kLine) + kLine;
+  scores_ = kernel_.scratch(rows_.most * scores_pitch_, worker);
+
+  const Dim first_query = builder_.let_index(rows_.first / access.gqa_group(), "query");
+  sequence_ = access.sequence_of(rows_.batch, first_query);
+  const KeyRange keys = access.keys_of(sequence_);
+  const Dim length = builder_.let_index(keys.end - keys.begin, "length");
+  seen_ = access.range_of(rows_.batch, first_query, length);
+  if (rows_.is_one_query || !access.ranges_vary()) return;
+
+  ranges_ = kernel_.scratch(2 * rows_.most, worker, DType::i64);
+  const Expr lowest = builder_.mutable_variable(seen_.begin, "begin");
+  const Expr highest = builder_.mutable_variable(seen_.end, "end");
+  builder_.for_each("row", tiles() * rows_.height, [&](const Dim& row) {
+    const auto [begin, end] = access.range_of(rows_.batch, index_of(row)[2], length);
+    builder_.store(ranges_, 2 * row, begin);
+    builder_.store(ranges_, 2 * row + 1, end);
+    builder_.assign(lowest, loop::minimum(lowest, begin));
+    builder_.assign(highest, loop::maximum(highest, end));
+  });
+  seen_ = {access.begin ? as_index(kernel_, lowest) : 0, as_index(kernel_, highest)};
+}
+
+/// The rows that fill up the last microkernel repeat the last real one.
+Shape QueryBlock::index_of(const Dim& row) const {
+  return access_.index_of(rows_.batch, rows_.kv_head, rows_.first + min(row, rows_.count - 1));
+}
+
+KeyRange QueryBlock::range_of(const Dim& row) const {
+  if (!ranges_) return seen_;
+  return {access_.begin ? as_index(kernel_, loop::load(ranges_, 2 * row)) : 0,
+          as_index(kernel_, loop::load(ranges_, 2 * row + 1))};
+}
+
+/// The part of `range` that lies in `block`, counted from the block's start.
+KeyRange QueryBlock::within(const KeyBlock& block, const KeyRange& range) const {
+  const auto clipped = [&](const Dim& position) {
+    return builder_.let_index(max(min(position - block.first, block.count), 0), "key");
+  };
+  const bool sees_the_end = access_.is_dense() && !access_.end;
+  return {access_.begin ? clipped(range.begin) : 0, sees_the_end ? block.count : clipped(range.end)};
+}
+
+std::vector<Expr> QueryBlock::queries_of(const Dim& tile) const {
+  std::vector<Expr> starts(rows_.height);
+  for (int row = 0; row < rows_.height; ++row) {
+    Shape index = index_of(tile * rows_.height + row);
+    index.emplace_back(0);
+    starts[row] = builder_.let(queries_.address(index), "query");
+  }
+  return starts;
+}
+
+/// One microkernel's part in prefetching the next block. Together they take `steps` times `length` elements.
+Lookahead QueryBlock::share_of(const Expr& next, const Dim& length, std::int64_t panel_width, const Dim& panel,
+                               const Dim& tile, const Dim& steps) const {
+  if (!rows_.is_one_query || !next || !length.is_constant() || !tiles().is_constant()) return {};
+  const Lookahead all{next, ceil_div(length, tiles() * ceil_div(length, panel_width))};
+  return all.advanced((panel * tiles() + tile) * steps);
+}
+
+void QueryBlock::multiply_key_panels(const KeyBlock& block) const {
+  const std::int64_t width = source_.key_panel_width(rows_.height);
+  const KeyRange range = within(block, seen_);
+  const Dim& depth = access_.depth();
+  builder_.for_each("tile", tiles(), [&](const Dim& number) {
+    const std::vector<Expr> queries = queries_of(number);
+    const Expr scores = builder_.let(scores_of(number * rows_.height), "scores");
+    builder_.for_range("panel", range.begin / width, ceil_div(range.end, width), [&](const Dim& panel) {
+      Panel keys = source_.key_panel(block, panel * width, width);
+      keys.pointer = builder_.let(keys.pointer, "panel");
+      Tile tile(builder_, kernel_.target(), rows_.height, keys.columns);
+      tile.accumulate(queries, {{depth}, {queries_.strides[3]}}, keys,
+                      share_of(block.next_keys, source_.block_length(), width, panel, number, depth));
+      tile.drain([&](int row, std::int64_t column, const Expr& products, const Lanes& lanes) {
+        builder_.store(scores, loop::ramp(row * scores_pitch_ + panel * width + column, 1, lanes.width), products);
+      });
+    });
+  });
+}
+
+/// For keys whose depth lies along the lanes, each product ends in a sum across them.
+void QueryBlock::multiply_key_rows(const KeyBlock& block) const {
+  const KeyRange range = within(block, seen_);
+  // The rows of one head may lie far apart, where no CPU prefetches them by itself.
+  const auto prefetch_next = [&](const View& rows, const Dim& position, graph::Value all) {
+    const std::int64_t length = all.dim(3).is_constant() ? all.dim(3).constant() : 0;
+    for (std::int64_t k = 0; k < length; k += kCacheLineBytes / size_of(all.dtype()))
+      builder_.prefetch(rows.address({position + source_.block_length(), k}));
+  };
+  builder_.for_each("tile", tiles(), [&](const Dim& number) {
+    const std::vector<Expr> queries = queries_of(number);
+    const Expr scores = builder_.let(scores_of(number * rows_.height), "scores");
+    builder_.for_range("key", range.begin, range.end, [&](const Dim& position) {
+      prefetch_next(block.keys, position, access_.keys);
+      if (!block.next_values) prefetch_next(block.values, position, access_.values);
+      std::vector<Expr> sums(queries.size());
+      for (Expr& sum : sums) sum = builder_.mutable_variable(loop::literal({DType::f32, kernel_.lanes()}, 0), "sum");
+      const auto step = [&](const Dim& first, const Lanes& lanes) {
+        Evaluator evaluator(kernel_, builder_, lanes);
+        const Dim k = first + lanes.lane();
+        const Expr stored = builder_.let(evaluator.load(block.keys.pointer, block.keys.at({position, k})));
+        const Expr key = builder_.let(widened(builder_, kernel_.target(), stored));
+        for (std::size_t row = 0; row < sums.size(); ++row) {
+          const Expr query = evaluator.load(queries[row], k * queries_.strides[3]);
+          builder_.assign(sums[row], loop::multiply_add(query, key, sums[row]));
+        }
+      };
+      const Dim& depth = access_.depth();
+      if (depth.is_constant()) {
+        for (std::int64_t k = 0; k < depth.constant(); k += kernel_.lanes()) step(k, {kernel_.lanes(), depth - k});
+      } else {
+        for_each_vector(builder_, depth, kernel_.lanes(), step);
+      }
+      for (int row = 0; row < rows_.height; ++row)
+        builder_.store(scores, row * scores_pitch_ + position, loop::horizontal_add(sums[row]));
+    });
+  });
+}
+
+/// Turns a row's products into scores, and fills up their first and last vector with minus infinity.
+void QueryBlock::find_highest_score(const KeyBlock& block, const Dim& row, const Expr& is_first_block) const {
+  const int width = softmax_lanes(kernel_);
+  const KeyRange range = within(block, range_of(row));
+  const Shape index = index_of(row);
+  const Expr scores = builder_.let(scores_of(row), "scores");
+  const RowAccumulators accumulators(access_, accumulators_, row);
+  const Expr before = accumulators.highest();
+  const Expr highest = builder_.mutable_variable(loop::splat(before, width), "highest");
+  const auto score_vector = [&](const Dim& first, const Lanes& lanes) {
+    const Expr place = loop::ramp(first, 1, width);
+    Expr score = access_.modified(index, block.first + first, lanes, loop::load(scores, place));
+    const Expr hidden = loop::real(-INFINITY);
+    if (const Expr is_inside = lanes.mask()) score = loop::select(is_inside, score, hidden);
+    if (access_.begin) {
+      const Expr lane = loop::ramp(loop::integer_literal({DType::i32}, 0), 1, width);
+      score = loop::select(loop::less(lane, loop::cast(range.begin - first, DType::i32)), hidden, score);
+    }
+    score = builder_.let(score, "score");
+    builder_.store(scores, place, score);
+    // A NaN is passed over here, and spoils the total later.
+    builder_.assign(highest, loop::select(loop::less(highest, score), score, highest));
+  };
+  const Dim whole = builder_.let_index(range.end / width, "whole");
+  builder_.for_range("vector", range.begin / width, whole,
+                     [&](const Dim& vector) { score_vector(vector * width, {width, width}); });
+  builder_.branch(loop::less(Dim(0), range.end % width),
+                  [&] { score_vector(whole * width, {width, range.end % width}); });
+  builder_.branch(
+      is_first_block, [&] { accumulators.set_highest(loop::horizontal_max(highest)); },
+      [&] {
+        builder_.branch(loop::horizontal_max(loop::less(before, highest)),
+                        [&] { accumulators.raise(builder_.let(loop::horizontal_max(highest))); });
+      });
+}
+
+void QueryBlock::exponentiate(const KeyBlock& block, const Dim& row) const {
+  const int width = softmax_lanes(kernel_);
+  const KeyRange range = within(block, range_of(row));
+  const Expr scores = builder_.let(scores_of(row), "scores");
+  const auto replace_each = [&](const std::function<Expr(const Expr&)>& function) {
+    builder_.for_range("vector", range.begin / width, ceil_div(range.end, width), [&](const Dim& vector) {
+      const Expr place = loop::ramp(vector * width, 1, width);
+      builder_.store(scores, place, function(loop::load(scores, place)));
+    });
+  };
+  const RowAccumulators accumulators(access_, accumulators_, row);
+  const Expr highest = builder_.let(loop::splat(accumulators.highest(), width));
+  accumulators.add_to_total([&](const Expr& total) {
+    replace_each([&](const Expr& score) {
+      const Expr weight = softmax_weight(kernel_, score - highest);
+      builder_.assign(total, total + weight);
+      return access_.effective(weight);
+    });
+  });
+  if (!divides_weights_first(access_)) return;
+  const Expr divisor = accumulators.divisor(index_of(row)[1], range);
+  replace_each([&](const Expr& weight) { return weight / divisor; });
+}
+
+/// The accumulators take their keys strictly in order, so a row's bits do not depend on its neighbours' ranges.
+void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& first_row, int height,
+                           const KeyRange& range, const Lookahead& ahead) const {
+  builder_.branch(loop::less(range.begin, range.end), [&] {
+    const Dim pitch = RowAccumulators::pitch(access_);
+    const Expr sums = builder_.let(loop::address(accumulators_, first_row * pitch + column), "accumulators");
+    Tile tile(builder_, kernel_.target(), height, panel.columns);
+    tile.add_from(sums, pitch);
+    const auto accumulate = [&](const Dim& first, const Dim& count, const Lookahead& lookahead) {
+      const Expr start = builder_.let(loop::address(scores_of(first_row), first), "weights");
+      std::vector<Expr> weights(height);
+      for (int row = 0; row < height; ++row) weights[row] = loop::address(start, row * scores_pitch_);
+      Panel values = panel.advanced(first);
+      values.pointer = builder_.let(values.pointer, "panel");
+      tile.accumulate(weights, {{count}, {1}}, values, lookahead);
+    };
+    // The microkernel unrolls a loop whose length it knows a factor of.
+    constexpr std::int64_t kUnrolled = 8;
+    const Dim count = builder_.let_index(range.end - range.begin, "count");
+    const Dim most = height == rows_.height ? builder_.let_index(count / kUnrolled) * kUnrolled : 0;
+    if (most != 0) accumulate(range.begin, most, ahead);
+    if (most != count) accumulate(range.begin + most, builder_.let_index(count - most), {});
+    tile.drain([&](int row, std::int64_t offset, const Expr& values, const Lanes& lanes) {
+      builder_.store(sums, loop::ramp(row * pitch + offset, 1, lanes.width), values);
+    });
+  });
+}
+
+/// A microkernel takes the keys that all its rows see, and each row takes the others alone. A weight of zero would not
+/// do for those, since a value that a row does not see may be NaN.
+void QueryBlock::add_values(const KeyBlock& block) const {
+  const std::int64_t panel_width = source_.value_panel_width(rows_.height);
+  const Dim& width = access_.width();
+  const auto for_each_panel = [&](const std::function<void(const Panel&, const Dim& number)>& body) {
+    const Dim panels = width.is_constant() ? width / panel_width : ceil_div(width, panel_width);
+    builder_.for_each("panel", panels, [&](const Dim& number) {
+      const Dim columns = width.is_constant() ? panel_width : min(width - number * panel_width, panel_width);
+      body(source_.value_panel(block, number * panel_width, columns), number);
+    });
+    if (width.is_constant() && width % panel_width != 0)
+      body(source_.value_panel(block, panels * panel_width, width % panel_width), panels);
+  };
+  builder_.for_each("tile", tiles(), [&](const Dim& tile) {
+    const Dim first_row = tile * rows_.height;
+    KeyRange common = range_of(first_row);
+    for (int row = 1; ranges_ && row < rows_.height; ++row) {
+      const KeyRange own = range_of(first_row + row);
+      common = {builder_.let_index(max(common.begin, own.begin)), builder_.let_index(min(common.end, own.end))};
+    }
+    if (ranges_) common.end = builder_.let_index(max(common.begin, common.end));
+    common = within(block, common);
+    const auto add_edges = [&](const std::function<KeyRange(const KeyRange& own)>& edge_of) {
+      builder_.for_range("row", first_row, min(first_row + rows_.height, rows_.count), [&](const Dim& row) {
+        const KeyRange edge = edge_of(within(block, range_of(row)));
+        for_each_panel([&](const Panel& panel, const Dim& n) { add_panel(panel, n * panel_width, row, 1, edge, {}); });
+      });
+    };
+    if (ranges_ && access_.begin) {
+      builder_.branch(loop::less(Dim(0), common.begin), [&] {
+        add_edges([&](const KeyRange& own) { return KeyRange{own.begin, min(own.end, common.begin)}; });
+      });
+    }
+    for_each_panel([&](const Panel& panel, const Dim& number) {
+      add_panel(panel, number * panel_width, first_row, rows_.height, common,
+                share_of(block.next_values, width, panel_width, number, tile, source_.block_length()));
+    });
+    if (ranges_) {
+      builder_.branch(loop::less(common.end, block.count),
+                      [&] { add_edges([&](const KeyRange& own) { return KeyRange{common.end, own.end}; }); });
+    }
+  });
+}
+
+void QueryBlock::attend(const KeyRange& blocks) const {
+  builder_.for_each("row", tiles() * rows_.height,
+                    [&](const Dim& row) { RowAccumulators(access_, accumulators_, row).clear(); });
+  builder_.for_range("block", blocks.begin, blocks.end, [&](const Dim& number) {
+    const KeyBlock block = source_.block(sequence_, rows_.kv_head, number);
+    source_.has_key_panels() ? multiply_key_panels(block) : multiply_key_rows(block);
+    // Each pass goes over all the rows, so that one row's reduction across lanes overlaps the next one's work.
+    builder_.for_each("row", rows_.count,
+                      [&](const Dim& row) { find_highest_score(block, row, loop::equal(number, blocks.begin)); });
+    builder_.for_each("row", rows_.count, [&](const Dim& row) { exponentiate(block, row); });
+    add_values(block);
+  });
+}
+
+void QueryBlock::finish() const {
+  builder_.for_each("row", rows_.count, [&](const Dim& row) {
+    RowAccumulators(access_, accumulators_, row).finish(index_of(row), range_of(row));
+  });
+}
+
+}  // namespace planish::kernels

@@ -1,0 +1,136 @@
+#include "ir/graph/attention.h"
+
+#include <cmath>
+
+#include "ir/graph/arithmetic.h"
+#include "ir/graph/interpreter.h"
+#include "ir/layers/attention.h"
+#include "support/attention_cases.h"
+#include "support/guarded_run.h"
+#include "verify/compare.h"
+
+namespace planish::test {
+
+using graph::Value;
+
+namespace {
+
+class AttentionKernels : public OnEachTarget {};
+
+Value unmodified(Value products, const ops::Capture& /*capture*/) { return products; }
+
+Tensor run_natively(const Case& made, const compiler::Artifact& artifact) {
+  return run_guarded(artifact, find_target("native"), made)[0].tensor;
+}
+
+}  // namespace
+
+TEST_P(AttentionKernels, TakeDenseKeysInPlaceAndPacked) {
+  for (const int queries : {2, 31}) {
+    Case made(1);
+    dense_attention(made, queries);
+    EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-5, {"dense keys"}));
+  }
+}
+
+TEST_P(AttentionKernels, TakePagedAndRaggedKeys) {
+  Case made(2);
+  attention_over_sequences(made);
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-5, {"paged keys in f16", "ragged keys"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, AttentionKernels, testing::ValuesIn(testable_targets()), target_test_name);
+
+TEST(Attention, TakesFreeHeadsAndWidthsAndTransposedKeys) {
+  for (const int queries : {1, 9}) {
+    Case made(3);
+    made.sizes = {{"heads", 6}, {"kv_heads", 2}, {"n", queries}, {"depth", 9}, {"keys", 140}, {"width", 21}};
+    const auto input = [&](const char* a, const char* b, const char* c) {
+      return made.input({1, Dim::symbol(a), Dim::symbol(b), Dim::symbol(c)});
+    };
+    made.output(
+        ops::attention({input("heads", "n", "depth"), ops::transpose(input("kv_heads", "depth", "keys"), {0, 1, 3, 2}),
+                        input("kv_heads", "keys", "width")},
+                       unmodified));
+    EXPECT_TRUE(agrees_with_interpreter(made, {.target = find_target("native"), .exact = queries == 9}));
+  }
+}
+
+TEST(Attention, KeepsEachKindOfUndefinedRow) {
+  using enum ops::UndefinedRows;
+  for (const ops::UndefinedRows kind : {nan, zero_if_masked, zero}) {
+    Case made(4);
+    ops::AttentionOperands operands{made.input({1, 1, 8, 4}), made.input({1, 1, 8, 4}), made.input({1, 1, 8, 3})};
+    made.inputs.back().tensor.mutable_values<float>()[3 * 7] = NAN;  // Only the last query sees this value.
+    const Value bias = made.input({8, 8});
+    const std::span<float> biases = made.inputs.back().tensor.mutable_values<float>();
+    std::ranges::fill(biases.subspan(8, 8), -INFINITY);
+    std::ranges::fill(biases.subspan(16, 8), std::numeric_limits<float>::lowest());
+    biases[24] = NAN;
+    biases[32] = INFINITY;
+    operands.end = integer_input(made, {1, 8}, {0, 2, 3, 4, 5, 6, 7, 8});
+    operands.undefined_rows = kind;
+    made.output(ops::attention(operands, [&](Value x, const ops::Capture& capture) { return x + capture(bias); }));
+    const Tensor result = run_natively(made, compiler::compile(*made.graph, {{find_target("native")}}));
+    EXPECT_LE(verify::compare({"y", result}, interpret(*made.graph, {made.inputs[0].tensor, made.inputs[1].tensor,
+                                                                     made.inputs[2].tensor, made.inputs[3].tensor,
+                                                                     made.inputs[4].tensor})[0])
+                  .error,
+              1e-6);
+    std::string rows;
+    for (int row = 0; row < 8; ++row) {
+      const float first = result.values<float>()[3 * row];
+      rows += std::isnan(first) ? 'n' : (first == 0 ? '0' : 'x');
+    }
+    EXPECT_EQ(rows, kind == nan ? "0nxnnxxn" : (kind == zero ? "00x00xxn" : "00xnnxxn"));
+  }
+}
+
+TEST(Attention, ASequenceDoesNotDependOnTheOthers) {
+  Case made(5);
+  made.sizes = {{"n", 330}, {"starts", 4}};
+  const Dim count = Dim::symbol("n");
+  const Value x = ops::transpose(made.input({1, count, 2, 8}), {0, 2, 1, 3});
+  ops::AttentionOperands operands{x, x, x};
+  operands.sequences = made.input({count}, DType::i64);
+  operands.key_starts = made.input({Dim::symbol("starts")}, DType::i64);
+  made.output(ops::transpose(ops::attention(operands, unmodified), {0, 2, 1, 3}));
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {{find_target("native")}});
+  const Tensor all_rows = made.inputs[0].tensor;
+  constexpr std::size_t kRowBytes = 2L * 8 * 4;
+  const auto run = [&](std::int64_t first, const Extents& starts) {
+    Extents sequences;
+    for (std::size_t i = 1; i < starts.size(); ++i) sequences.resize(starts[i], static_cast<std::int64_t>(i) - 1);
+    const std::int64_t rows = starts.back();
+    made.inputs[0].tensor = {DType::f32, {1, rows, 2, 8}, all_rows.buffer().slice(first * kRowBytes, rows * kRowBytes)};
+    made.inputs[1].tensor = Tensor::of(DType::i64, {rows}, sequences);
+    made.inputs[2].tensor = Tensor::of(DType::i64, {std::ssize(starts)}, starts);
+    return run_natively(made, artifact);
+  };
+  const Tensor together = run(0, {0, 13, 310, 330});
+  const Tensor alone = run(13, {0, 297});
+  EXPECT_TRUE(
+      std::ranges::equal(alone.buffer().bytes(), together.buffer().bytes().subspan(13 * kRowBytes, 297 * kRowBytes)));
+}
+
+TEST(Attention, ModelsWriteTheirKvCacheAndThenReadIt) {
+  for (const DType cache : {DType::f32, DType::f16}) {
+    Case made(7);
+    const auto heads = [&](std::int64_t count) { return made.input({139, count, 10}); };
+    const layers::CachedAttentionOptions options{.scale = 2, .soft_cap = 2, .window = 70, .cache = cache};
+    const Value queries = heads(7);
+    const Value keys = heads(1);
+    made.output(
+        layers::cached_attention("cache", queries, keys, heads(1), ops::sequence_rows(*made.graph, 139), options));
+    EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, cache == DType::f16 ? 2e-3 : 2e-5,
+                                        {fmt::format("paged keys in {}", name_of(cache))}));
+  }
+}
+
+TEST(Attention, CachesAreUpdatedInEachMode) {
+  Case made(6);
+  cache_updates(made);
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, 0));
+}
+
+}  // namespace planish::test
