@@ -45,7 +45,7 @@ typedef int64_t (*planish_host_function)(planish_session* session, void* const* 
  * them. `buffers` holds the address of each input, weight, temporary, import and state of the entry, in that order. */
 typedef struct planish_entry {
   const planish_entry_info* info;
-  int64_t num_inputs; /* Those beyond the info's are sequence inputs, which the session supplies. */
+  int64_t num_inputs; /* Any beyond the info's are sequence inputs, which the session supplies. */
   const planish_tensor_info* const* inputs;
   int64_t num_sizes;
   const int64_t* input_size_places; /* For each axis of each input in turn, its place in `sizes`; 0 if it is fixed. */

@@ -88,7 +88,7 @@ static planish_status cuda_open(planish_queue* queue) {
   PLANISH_TRY(CUDA(cuDevicePrimaryCtxRetain, &queue->context, cuda_device(queue)));
   if (!queue->owns_stream) return PLANISH_OK;
   cuda_enter(queue);
-  /* It waits for the default stream, on which other libraries finish the arrays that they hand over. */
+  /* This stream waits for the default one, on which other libraries finish the arrays that they hand over. */
   const planish_status status = CUDA(cuStreamCreate, &queue->stream, 0);
   cuda_leave(queue);
   if (status != PLANISH_OK) cuda.cuDevicePrimaryCtxRelease_v2(cuda_device(queue));

@@ -53,7 +53,7 @@ static planish_status opencl_status(int result, const char* function) {
 }
 #define OPENCL(function, ...) opencl_status(opencl.function(__VA_ARGS__), #function)
 
-/* Those of all platforms, with the CPUs last so that device 0 is a GPU if there is one. */
+/* The devices of all platforms, with the CPUs last so that device 0 is a GPU if there is one. */
 static int32_t opencl_devices(void* devices[kClMostDevices]) {
   void* platforms[kClMostDevices];
   unsigned num_platforms = 0;

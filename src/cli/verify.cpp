@@ -41,8 +41,9 @@ double usual_tolerance(const graph::Graph& graph, const compiler::Options& optio
 }
 
 /// By name, or by position for arrays that were saved without one.
-std::vector<verify::Comparison> compare_with_file(const std::string& path, const std::vector<NamedTensor>& outputs) {
-  std::vector<verify::Comparison> comparisons;
+std::vector<verify::OutputComparison> compare_with_file(const std::string& path,
+                                                        const std::vector<NamedTensor>& outputs) {
+  std::vector<verify::OutputComparison> comparisons;
   for (const auto& [name, expected] : io::load_tensors(path)) {
     auto output = std::ranges::find(outputs, name, &NamedTensor::name);
     if (output == outputs.end() && name == fmt::format("arr_{}", comparisons.size()) &&
@@ -76,8 +77,8 @@ int check(const VerifyArguments& arguments) {
   const compiler::Options& options = model->options;
   const run::Code code = model->load();
   const bool has_inputs = !arguments.inputs_file.empty() || !arguments.input_files.empty() || !arguments.shapes.empty();
-  const verify::Trial trial = options.attachment.empty() || has_inputs ? inputs_to_judge(arguments, *model, code)
-                                                                       : verify::decode_step(*model->graph);
+  const verify::TrialInputs trial = options.attachment.empty() || has_inputs ? inputs_to_judge(arguments, *model, code)
+                                                                             : verify::decode_step(*model->graph);
   const std::vector<NamedTensor>& inputs = trial.inputs;
   const run::Library library(code, run::map_parameters(arguments.parameters));
   const auto [before, outputs, states] = verify::observe_run(library, trial, given.threads);

@@ -15,9 +15,9 @@ class SharedObject {
  public:
   /// `name` is for messages, if not the path.
   explicit SharedObject(const std::string& path, const std::string& name = {});
-  /// Calls the entry that a loop::Module exports.
+  /// Calls the function that a loop::Module exports.
   const void* entry_data(const std::string& entry) const;
-  /// What the addresses in its file count from.
+  /// The address that those in the library's file count from.
   std::byte* base() const;
 
  private:

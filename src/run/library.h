@@ -32,7 +32,7 @@ class Library {
   std::unique_ptr<planish_model, void (*)(planish_model*)> model_;
 };
 
-/// Must not outlive its library.
+/// A planish_session, which must not outlive its library.
 class Session {
  public:
   explicit Session(const Library& library, int threads = 0, std::uint32_t flags = 0)
@@ -44,9 +44,9 @@ class Session {
   void select_entry(const std::string& name);
   void set_inputs(const std::vector<NamedTensor>& inputs);
   void run() { library_.check(library_.api().run(session_.get())); }
-  /// Each step's seconds.
+  /// Runs, and returns each step's seconds.
   std::vector<double> run_profiled();
-  /// Copies of the last run's.
+  /// Copies of the last run's outputs.
   std::vector<NamedTensor> outputs() const;
 
   /// A copy of each state, with the pages or slots on its first axis.

@@ -8,14 +8,14 @@
 
 namespace planish::tasks {
 
-/// The lengths beyond which a model turns all positions of a sequence by other frequencies, or 0. The cache of such a
-/// sequence is of no use to a shorter one, nor that of a shorter one to it.
+/// The sequence lengths beyond which RoPE uses other frequencies for every position, or 0. A KV cache that was filled
+/// on one side of such a length is of no use on the other.
 struct RopeScaling {
   std::int64_t long_beyond = 0;     ///< LongRoPE has one other set of frequencies.
   std::int64_t dynamic_beyond = 0;  ///< Dynamic NTK scaling has another for each length.
 };
 
-/// A session of a language model, and the tokens that its cache holds.
+/// A session of a language model, and the tokens that its KV cache holds.
 class Context {
  public:
   using Logits = std::function<void(std::int64_t position, std::span<const float> logits)>;
@@ -24,10 +24,10 @@ class Context {
 
   std::int64_t length() const { return length_; }
   std::int64_t vocabulary_size() const { return library_.api().info->outputs[0]->shape[1]; }
-  /// How many of `tokens` it holds already.
+  /// How many of the first `tokens` the KV cache holds already.
   std::int64_t shared_start(std::span<const text::Token> tokens) const;
 
-  /// Keeps no more than so many.
+  /// Keeps at most `count` tokens in the KV cache.
   void truncate(std::int64_t count) { held_.resize(std::min(std::ssize(held_), count)); }
 
   /// Makes the cache hold `tokens`, and calls `use` for each position from `first_wanted` on. Returns false if it was
@@ -46,7 +46,7 @@ class Context {
 
  private:
   bool run();
-  /// The shortest sequence that has the frequencies of one of `length` tokens.
+  /// The least length whose RoPE frequencies are those of a sequence of `length` tokens.
   std::int64_t shortest_alike(std::int64_t length) const;
 
   const run::Library& library_;

@@ -79,7 +79,7 @@ std::function<double(double result)> ulps_of(const Node& node) {
   return [ulps](double) { return ulps; };
 }
 
-Range rounded(const Range& range, const Node& node) {
+AllowedRange rounded(const AllowedRange& range, const Node& node) {
   const auto ulps = ulps_of(node);
   if (!ulps) return range;
   const Precision precision(node.types[0].dtype);
@@ -90,13 +90,13 @@ Range rounded(const Range& range, const Node& node) {
           mapped([&](double high) { return precision.raised(high, error(high)); }, range.high)};
 }
 
-Range around(const Tensor& centre, const Tensor& radius, DType dtype) {
+AllowedRange around(const Tensor& centre, const Tensor& radius, DType dtype) {
   const Precision precision(dtype);
   return {mapped([&](double x, double r) { return precision.lowered(x, r); }, wide(centre), radius),
           mapped([&](double x, double r) { return precision.raised(x, r); }, wide(centre), radius)};
 }
 
-Range within_share_of_largest(const Tensor& centre, double share, DType dtype) {
+AllowedRange within_share_of_largest(const Tensor& centre, double share, DType dtype) {
   double largest = 0;
   const Tensor sizes = absolute(centre);
   for (const double size : sizes.values<double>()) largest = std::isfinite(size) ? std::max(largest, size) : largest;
@@ -158,20 +158,20 @@ const Tensor& Bounds::reference(Value value) {
   return references_.at(value);
 }
 
-const std::optional<Range>& Bounds::range(Value value, Allowance allowance) {
+const std::optional<AllowedRange>& Bounds::range(Value value, Allowance allowance) {
   const std::pair key(value, allowance);
   if (!ranges_.contains(key))
     ranges_[key] = stored_.contains(value) || value.stage() != Stage::run ? std::nullopt : derive(value, allowance);
   return ranges_.at(key);
 }
 
-Range Bounds::range_or_point(Value value, Allowance allowance) {
-  if (const std::optional<Range>& known = range(value, allowance)) return *known;
+AllowedRange Bounds::range_or_point(Value value, Allowance allowance) {
+  if (const std::optional<AllowedRange>& known = range(value, allowance)) return *known;
   const Tensor point = wide(reference(value));
   return {point, point};
 }
 
-std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
+std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
   const Node& node = value.node();
   // A write only moves its rows, or rounds them as the reference does.
   if (node.op == &ops::kWriteRows) return std::nullopt;
@@ -198,40 +198,40 @@ std::optional<Range> Bounds::derive(Value value, Allowance allowance) {
     if (kind != OpKind::elementwise || !ulps_of(node)) return std::nullopt;
     return rounded({wide(reference(value)), wide(reference(value))}, node);
   }
-  if (value.dtype() == DType::c64) return Range{};
+  if (value.dtype() == DType::c64) return AllowedRange{};
   return kind == OpKind::elementwise ? rounded(of_corners(node, allowance), node) : of_ends(node, allowance);
 }
 
 /// For what moves elements, or rises with each of them.
-Range Bounds::of_ends(const Node& node, Allowance allowance) {
-  const auto at = [&](Tensor Range::* end) {
+AllowedRange Bounds::of_ends(const Node& node, Allowance allowance) {
+  const auto at = [&](Tensor AllowedRange::* end) {
     std::vector<Tensor> inputs;
     for (const Value input : node.inputs) {
-      const std::optional<Range>& known = range(input, allowance);
+      const std::optional<AllowedRange>& known = range(input, allowance);
       inputs.push_back(known ? (*known).*end : reference(input));
       inputs.back() = convert(inputs.back(), is_float(input.dtype()) ? DType::f64 : input.dtype());
     }
     return wide(apply(node, inputs));
   };
-  return {at(&Range::low), at(&Range::high)};
+  return {at(&AllowedRange::low), at(&AllowedRange::high)};
 }
 
 /// An element-wise function has its extremes where each operand is at one of its ends, but for the cases below.
-Range Bounds::of_corners(const Node& node, Allowance allowance) {
+AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
   const Tensor centre = wide(reference(node.output()));
-  Range hull{centre, centre};
-  std::vector<Range> operands;
+  AllowedRange hull{centre, centre};
+  std::vector<AllowedRange> operands;
   unsigned inexact = 0;
   for (const Value input : node.inputs) {
     if (range(input, allowance)) inexact |= 1U << operands.size();
-    const Range own = range_or_point(input, allowance);
+    const AllowedRange own = range_or_point(input, allowance);
     operands.push_back({broadcast_elements(own.low, centre.shape()), broadcast_elements(own.high, centre.shape())});
   }
   const auto include = [&](const Tensor& values) {
     hull = {mapped([](double a, double b) { return -greater_of(-a, -b); }, hull.low, values),
             mapped(greater_of<double>, hull.high, values)};
   };
-  const auto include_where = [&](const Range& operand, const auto& value_for) {
+  const auto include_where = [&](const AllowedRange& operand, const auto& value_for) {
     include(mapped(value_for, centre, operand.low, operand.high));
   };
   for (unsigned corner = 0; corner <= inexact; ++corner) {
@@ -290,12 +290,12 @@ const Tensor& Bounds::magnitude(const Node& node) {
   return magnitudes_[&node] = apply(node, inputs);
 }
 
-Range Bounds::of_sums(const Node& node, Allowance allowance) {
+AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
   std::vector<Tensor> furthest;
   bool has_exact_operands = true;
   for (const Value input : node.inputs) has_exact_operands &= !range(input, allowance);
   for (std::size_t i = 0; !has_exact_operands && i < node.inputs.size(); ++i) {
-    const Range own = range_or_point(node.inputs[i], allowance);
+    const AllowedRange own = range_or_point(node.inputs[i], allowance);
     furthest.push_back(
         mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
                wide(reference(node.inputs[i])), own.low, own.high));
@@ -316,7 +316,7 @@ Range Bounds::of_sums(const Node& node, Allowance allowance) {
 
 /// TOSA has no such operator. Each activation is off by up to a step of its sub-block, and these errors are
 /// independent.
-Range Bounds::of_byte_products(const Node& node, Allowance allowance) {
+AllowedRange Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kSteps = 127;
   constexpr double kOutlier = 4;
   if (!magnitudes_.contains(&node)) {

@@ -6,7 +6,7 @@
 namespace planish::verify {
 
 /// Both ends are f64, and NaN where nothing can be said.
-struct Range {
+struct AllowedRange {
   Tensor low;
   Tensor high;
 };
@@ -28,20 +28,20 @@ class Bounds {
       : stored_(stored), sizes_(sizes), liberties_(liberties) {}
 
   const Tensor& reference(graph::Value value);
-  /// Nothing if the value must be exact.
-  const std::optional<Range>& range(graph::Value value, Allowance allowance);
+  /// The interval that each element may lie in, or nothing if the value must be exact.
+  const std::optional<AllowedRange>& range(graph::Value value, Allowance allowance);
 
   /// The nodes that `reference` has computed, in order.
   const std::vector<const graph::Node*>& nodes() const { return nodes_; }
 
  private:
   Tensor apply(const graph::Node& node, std::vector<Tensor> inputs);
-  Range range_or_point(graph::Value value, Allowance allowance);
-  std::optional<Range> derive(graph::Value value, Allowance allowance);
-  Range of_ends(const graph::Node& node, Allowance allowance);
-  Range of_corners(const graph::Node& node, Allowance allowance);
-  Range of_sums(const graph::Node& node, Allowance allowance);
-  Range of_byte_products(const graph::Node& node, Allowance allowance);
+  AllowedRange range_or_point(graph::Value value, Allowance allowance);
+  std::optional<AllowedRange> derive(graph::Value value, Allowance allowance);
+  AllowedRange of_ends(const graph::Node& node, Allowance allowance);
+  AllowedRange of_corners(const graph::Node& node, Allowance allowance);
+  AllowedRange of_sums(const graph::Node& node, Allowance allowance);
+  AllowedRange of_byte_products(const graph::Node& node, Allowance allowance);
   const Tensor& magnitude(const graph::Node& node);
 
   const std::map<graph::Value, Tensor>& stored_;
@@ -50,7 +50,7 @@ class Bounds {
   std::vector<const graph::Node*> nodes_;
   std::map<graph::Value, Tensor> references_;
   std::map<const graph::Node*, Tensor> magnitudes_;
-  std::map<std::pair<graph::Value, Allowance>, std::optional<Range>> ranges_;
+  std::map<std::pair<graph::Value, Allowance>, std::optional<AllowedRange>> ranges_;
 };
 
 }  // namespace planish::verify

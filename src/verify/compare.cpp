@@ -9,7 +9,7 @@
 
 namespace planish::verify {
 
-Comparison compare(const NamedTensor& actual, const Tensor& reference) {
+OutputComparison compare(const NamedTensor& actual, const Tensor& reference) {
   if (actual.tensor.shape() != reference.shape()) {
     throw UserError(
         "output '{}' is {}, but the reference's is {}. Its size depends on data, where rounding may tip a decision",
@@ -29,7 +29,7 @@ Comparison compare(const NamedTensor& actual, const Tensor& reference) {
     return std::ranges::equal(actual.tensor.buffer().bytes().subspan(i * size, size),
                               reference.buffer().bytes().subspan(i * size, size));
   };
-  Comparison result{actual.name};
+  OutputComparison result{actual.name};
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (std::isfinite(rounded[i])) result.largest_magnitude = std::max(result.largest_magnitude, std::abs(exact[i]));
     if (is_float(dtype) ? got[i] == rounded[i] || (std::isnan(got[i]) && std::isnan(exact[i])) : same_bytes(i))
@@ -69,10 +69,11 @@ std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedT
   return ordered;
 }
 
-std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
-                                               const std::vector<NamedTensor>& outputs, graph::SessionState before) {
+std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                                     const std::vector<NamedTensor>& outputs,
+                                                     graph::SessionState before) {
   const std::vector<Tensor> expected = interpret(graph, in_order(graph, inputs), before);
-  std::vector<Comparison> comparisons;
+  std::vector<OutputComparison> comparisons;
   comparisons.reserve(expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i) comparisons.push_back(compare(outputs.at(i), expected[i]));
   return comparisons;

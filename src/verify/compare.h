@@ -11,7 +11,7 @@ namespace planish::verify {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// One output of compiled code against the reference's.
-struct Comparison {
+struct OutputComparison {
   std::string name;
   /// The largest difference, over the largest finite magnitude in the reference. Infinite if NaN or infinity is in
   /// one and not the other, or if integers differ at all.
@@ -22,19 +22,19 @@ struct Comparison {
   double actual = 0;
 };
 
-Comparison compare(const NamedTensor& actual, const Tensor& reference);
+OutputComparison compare(const NamedTensor& actual, const Tensor& reference);
 
 std::vector<NamedTensor> run_here(const run::Library& library, const std::vector<NamedTensor>& inputs, int threads);
 std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
                                   int threads = 0);
 
-/// As the graph lists them.
+/// Puts `inputs` in the order in which the graph lists its own.
 std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);
 
 /// Interprets `graph` on `inputs`, from the state `before`, and compares each of `outputs` with the result.
-std::vector<Comparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
-                                               const std::vector<NamedTensor>& outputs,
-                                               graph::SessionState before = {});
+std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
+                                                     const std::vector<NamedTensor>& outputs,
+                                                     graph::SessionState before = {});
 
 /// Floats are uniform in [-1, 1), and integers in [0, 10).
 Tensor random_tensor(Random& random, DType dtype, const Extents& shape);

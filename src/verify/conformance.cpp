@@ -222,7 +222,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
   return suite.run(options, run, is_winograd ? test.form.substr(0, test.form.find(',')) : "");
 }
 
-struct Function {
+struct FunctionUnderTest {
   std::string name;
   int operands;
   Build build;
@@ -232,7 +232,7 @@ struct Function {
   Extents shape = {1 << 16};
 };
 
-std::vector<Function> functions(DType dtype) {
+std::vector<FunctionUnderTest> functions(DType dtype) {
   const double base = dtype == DType::f32 ? 3 : 1;
   const Json exact{{"mode", "EXACT"}};
   const auto ulps = [](double count) { return Json{{"mode", "ULP"}, {"ulp_info", {{"ulp", count}}}}; };
@@ -280,7 +280,7 @@ std::vector<Function> functions(DType dtype) {
   };
 }
 
-std::optional<Conformance> check(const Function& test, DType dtype, const compiler::Options& options,
+std::optional<Conformance> check(const FunctionUnderTest& test, DType dtype, const compiler::Options& options,
                                  const Runner& run) {
   Suite suite({test.name, std::string(tosa::type_of(dtype).name), test.form}, test.build);
   for (const std::string generator : {"FULL_RANGE", "SPECIAL", "PSEUDO_RANDOM"}) {
@@ -310,7 +310,7 @@ void check_conformance(const compiler::Options& options, const std::function<voi
     if (const std::optional<Conformance> row = check(test, options, run)) report(*row);
   }
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-    for (const Function& test : functions(dtype)) {
+    for (const FunctionUnderTest& test : functions(dtype)) {
       if (const std::optional<Conformance> row = check(test, dtype, options, run)) report(*row);
     }
   }

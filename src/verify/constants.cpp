@@ -31,8 +31,8 @@ bool needs_only(const Node& node, const SizeValues& sizes) {
   return std::ranges::all_of(symbols, [&](const std::string& symbol) { return sizes.contains(symbol); });
 }
 
-Layer wrong_constant(const Node& node, const Tensor& folded, const Tensor& unfolded) {
-  const Comparison worst = compare({node.label, folded}, unfolded);
+LayerVerdict wrong_constant(const Node& node, const Tensor& folded, const Tensor& unfolded) {
+  const OutputComparison worst = compare({node.label, folded}, unfolded);
   return {.name = node.label,
           .nodes = {node.label},
           .operators = "constant",
@@ -59,7 +59,7 @@ const Node& first_to_depart(Value wrong, Unfolded& unfolded, const Folder& fold)
 
 void judge_graph(const Graph& graph, const SizeValues& sizes, const Folder& fold, Constants& found) {
   const auto blame = [&](const Node& node, const Tensor& folded, const Tensor& unfolded) {
-    if (std::ranges::count(found.wrong, node.label, &Layer::name) == 0)
+    if (std::ranges::count(found.wrong, node.label, &LayerVerdict::name) == 0)
       found.wrong.push_back(wrong_constant(node, folded, unfolded));
   };
   Unfolded small(sizes);

@@ -22,7 +22,7 @@ class Unfolded {
 
 struct Constants {
   std::int64_t count = 0;
-  std::vector<Layer> wrong;  ///< Each names the first node of the model whose result departs.
+  std::vector<LayerVerdict> wrong;  ///< Each names the first node of the model whose result departs.
 };
 
 /// Covers what the importer folded, and each computed constant or weight that a node of the run reads. Tests give

@@ -19,7 +19,7 @@ namespace {
 
 /// Calls `visit(element, expected, actual, bound, share)`. The share is NaN where there is no bound.
 template <class Visit>
-void for_each_share(const Tensor& reference, const Tensor& actual, const Range& range, const Visit& visit) {
+void for_each_share(const Tensor& reference, const Tensor& actual, const AllowedRange& range, const Visit& visit) {
   const std::array tensors{convert(reference, DType::f64), convert(actual, DType::f64)};
   const std::span<const double> expected = tensors[0].values<double>();
   const std::span<const double> found = tensors[1].values<double>();
@@ -38,24 +38,24 @@ void for_each_share(const Tensor& reference, const Tensor& actual, const Range& 
   }
 }
 
-void judge_exact(const Tensor& reference, const Tensor& actual, Layer& layer) {
+void judge_exact(const Tensor& reference, const Tensor& actual, LayerVerdict& layer) {
   if (actual.dtype() == DType::c64) {
     if (!std::ranges::equal(actual.buffer().bytes(), reference.buffer().bytes())) layer.share = kInfinity;
-  } else if (const Comparison worst = compare({layer.name, actual}, reference); worst.error > 0) {
+  } else if (const OutputComparison worst = compare({layer.name, actual}, reference); worst.error > 0) {
     std::tie(layer.element, layer.expected, layer.actual, layer.share) =
         std::tuple(worst.worst_element, worst.expected, worst.actual, kInfinity);
   }
 }
 
-void judge(Bounds& bounds, Value value, const Tensor& actual, Layer& layer) {
-  // TOSA's statistics assume as many.
+void judge(Bounds& bounds, Value value, const Tensor& actual, LayerVerdict& layer) {
+  // TOSA's bound on the average error assumes at least this many results.
   constexpr std::int64_t kFewestToAverage = 1000;
   const Tensor& reference = bounds.reference(value);
   if (reference.shape() != actual.shape()) {
     layer.objection = fmt::format("the shape should be [{}]", join(reference.shape(), ","));
     return;
   }
-  const std::optional<Range>& each = bounds.range(value, Allowance::each);
+  const std::optional<AllowedRange>& each = bounds.range(value, Allowance::each);
   if (!each) {
     judge_exact(reference, actual, layer);
   } else if (each->low.shape() != actual.shape()) {
@@ -77,7 +77,7 @@ void judge(Bounds& bounds, Value value, const Tensor& actual, Layer& layer) {
   const auto multiplies = [](const Node* node) { return node->op == &ops::kMatmul || node->op == &ops::kConv; };
   if (!each || actual.size() - layer.unbounded < kFewestToAverage || std::ranges::none_of(bounds.nodes(), multiplies))
     return;
-  const std::optional<Range>& average = bounds.range(value, Allowance::on_average);
+  const std::optional<AllowedRange>& average = bounds.range(value, Allowance::on_average);
   if (!average || !is_float(actual.dtype())) return;
   double squares = 0;
   for_each_share(reference, actual, *average, [&](std::int64_t, double, double, double, double share) {
@@ -110,9 +110,10 @@ struct Fingerprint {
   double squares = 0;
 };
 
-/// A folded node has moved into its neighbour, so a result may be that of any node of its size.
+/// Blames the first layer whose result no node of `source` has. Passes fold nodes into their neighbours, so any node
+/// with as many elements counts.
 void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, SessionState before,
-                  const std::vector<Fingerprint>& results, std::vector<Layer>& layers) {
+                  const std::vector<Fingerprint>& results, std::vector<LayerVerdict>& layers) {
   std::multimap<std::int64_t, Fingerprint> originals;
   std::set<std::pair<std::string, std::int64_t>> named;
   for (const Tensor& input : inputs) originals.emplace(input.size(), input);
@@ -133,8 +134,8 @@ void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, Sessio
 
 }  // namespace
 
-std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
-                                const Trial& trial, int threads, bool suspects_passes) {
+std::vector<LayerVerdict> judge_layers(const Graph& source, GraphPtr optimized, const compiler::Options& options,
+                                       const TrialInputs& trial, int threads, bool suspects_passes) {
   optimized = passes::inline_bands(*optimized);
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, kernels::Tracing::kernels);
   const ObservedRun observed = observe_run(run::Library(artifact.library), trial, threads);
@@ -142,7 +143,7 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
 
   const std::vector<Tensor> ordered = in_order(source, trial.inputs);
   auto [sizes, stored] = start_run(*optimized, ordered, observed.before);
-  std::vector<Layer> layers;
+  std::vector<LayerVerdict> layers;
   std::vector<Fingerprint> fingerprints;
   std::optional<Bounds> bounds;
   for (std::size_t i = 0; i < traces.size(); ++i) {
@@ -151,10 +152,10 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
     // The results of one node share its reference.
     if (trace.value.result() == 0 || !bounds)
       bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
-    Layer layer{.name = trace.label,
-                .operators = trace.operators,
-                .algorithm = trace.algorithm,
-                .type = describe(actual.dtype(), actual.shape())};
+    LayerVerdict layer{.name = trace.label,
+                       .operators = trace.operators,
+                       .algorithm = trace.algorithm,
+                       .type = describe(actual.dtype(), actual.shape())};
     judge(*bounds, trace.value, actual, layer);
     for (const Node* node : bounds->nodes()) {
       if (node->op->kind != OpKind::view && std::ranges::count(layer.nodes, node->label) == 0)
@@ -164,10 +165,10 @@ std::vector<Layer> judge_layers(const Graph& source, GraphPtr optimized, const c
     stored[trace.value] = actual;
     layers.push_back(std::move(layer));
     if (suspects_passes) fingerprints.emplace_back(actual);
-    // Later sizes would be wrong too.
+    // After a wrong shape, every later size would be wrong too.
     if (!has_its_shape) break;
   }
-  if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &Layer::objection))
+  if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &LayerVerdict::objection))
     blame_passes(source, ordered, observed.before, fingerprints, layers);
   return layers;
 }

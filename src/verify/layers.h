@@ -6,7 +6,7 @@
 
 namespace planish::verify {
 
-struct Layer {
+struct LayerVerdict {
   std::string name;                ///< The model's name for the kernel's main node.
   std::vector<std::string> nodes;  ///< Its names for all that were fused.
   std::string operators;
@@ -25,7 +25,8 @@ struct Layer {
 
 /// `optimized` is what the passes made of `source`. Layers come in the order in which they run.
 /// With `suspects_passes`, a layer is also blamed if it is the first whose result the source's nodes do not have.
-std::vector<Layer> judge_layers(const graph::Graph& source, graph::GraphPtr optimized, const compiler::Options& options,
-                                const Trial& trial, int threads, bool suspects_passes);
+std::vector<LayerVerdict> judge_layers(const graph::Graph& source, graph::GraphPtr optimized,
+                                       const compiler::Options& options, const TrialInputs& trial, int threads,
+                                       bool suspects_passes);
 
 }  // namespace planish::verify

@@ -21,7 +21,7 @@ bool is_state(const kernels::Trace& trace) { return trace.value.is(ops::kWriteRo
 
 }  // namespace
 
-Trial decode_step(const graph::Graph& model) {
+TrialInputs decode_step(const graph::Graph& model) {
   Random random(0);
   const std::int64_t vocabulary = model.outputs().at(0).value.dim(1).constant();
   const auto inputs_for = [&](std::int64_t count) -> std::vector<NamedTensor> {
@@ -30,7 +30,7 @@ Trial decode_step(const graph::Graph& model) {
     return {{"tokens", Tensor::of(DType::i64, {count}, tokens)},
             {"logits_at", Tensor::of(DType::i64, {1}, Extents{count - 1})}};
   };
-  Trial trial(inputs_for(1));
+  TrialInputs trial(inputs_for(1));
   // Five pages are enough for attention to split them between tasks. The lengths are odd, because LongRoPE refuses a
   // step across its original context, which is even.
   for (const std::int64_t length : {259, 131, 67, 35, 19, 11, 5, 1}) {
@@ -52,7 +52,7 @@ std::vector<NamedTensor> ObservedRun::results_of(const std::vector<kernels::Trac
   return results;
 }
 
-ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads) {
+ObservedRun observe_run(const run::Library& library, const TrialInputs& trial, int threads) {
   run::Session session(library, threads, kPlanishSessionRepeatable);
   ObservedRun observed;
   if (!trial.prefill.empty()) {

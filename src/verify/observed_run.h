@@ -7,16 +7,16 @@
 namespace planish::verify {
 
 /// The inputs of the run that is judged, and of an earlier run that fills the session's state for it.
-struct Trial {
+struct TrialInputs {
   /// A trial in a new session.
-  Trial(std::vector<NamedTensor> judged) : inputs(std::move(judged)) {}  // NOLINT(google-explicit-constructor)
+  TrialInputs(std::vector<NamedTensor> judged) : inputs(std::move(judged)) {}  // NOLINT(google-explicit-constructor)
 
   std::vector<NamedTensor> inputs;
   std::vector<NamedTensor> prefill;  ///< Empty if there is no earlier run.
 };
 
 /// For a language model: a prefill of seeded tokens, over several pages if the context allows, and one decode step.
-Trial decode_step(const graph::Graph& model);
+TrialInputs decode_step(const graph::Graph& model);
 
 struct ObservedRun {
   graph::SessionState before;
@@ -28,6 +28,6 @@ struct ObservedRun {
 };
 
 /// Runs the trial in a new session, which draws the same random numbers as the interpreter.
-ObservedRun observe_run(const run::Library& library, const Trial& trial, int threads);
+ObservedRun observe_run(const run::Library& library, const TrialInputs& trial, int threads);
 
 }  // namespace planish::verify

@@ -11,15 +11,17 @@ namespace {
 
 using OrderedJson = nlohmann::ordered_json;
 
-double share_of(const Layer& layer) { return std::max(layer.share, layer.mean_share); }
+double share_of(const LayerVerdict& layer) { return std::max(layer.share, layer.mean_share); }
 
 std::string percent(double share) {
   return std::isinf(share) ? "inf" : fmt::format("{:.{}f}%", 100 * share, share < 0.1 ? 2 : 0);
 }
 
-std::string error_of(const Layer& layer) { return fmt::format("{:.1e}", std::abs(layer.actual - layer.expected)); }
+std::string error_of(const LayerVerdict& layer) {
+  return fmt::format("{:.1e}", std::abs(layer.actual - layer.expected));
+}
 
-std::string remark_on(const Layer& layer) {
+std::string remark_on(const LayerVerdict& layer) {
   return layer.objection.empty() && layer.unbounded > 0 ? fmt::format("{} elements have no bound", layer.unbounded)
                                                         : layer.objection;
 }
@@ -57,20 +59,20 @@ small { display: block; opacity: .7 }
 
 }  // namespace
 
-const Layer* Report::guilty_layer() const {
-  const auto found = std::ranges::find_if_not(layers, &std::string::empty, &Layer::objection);
+const LayerVerdict* Report::guilty_layer() const {
+  const auto found = std::ranges::find_if_not(layers, &std::string::empty, &LayerVerdict::objection);
   return found == layers.end() ? nullptr : &*found;
 }
 
 bool Report::passed() const {
-  const auto is_close = [&](const Comparison& output) { return passes(output); };
+  const auto is_close = [&](const OutputComparison& output) { return passes(output); };
   return !guilty_layer() && std::ranges::all_of(outputs, is_close) && std::ranges::all_of(expected, is_close);
 }
 
 std::string Report::verdict() const {
-  if (const Layer* layer = guilty_layer())
+  if (const LayerVerdict* layer = guilty_layer())
     return fmt::format("verify FAILED at '{}' ({}): {}", layer->name, layer->operators, layer->objection);
-  const bool are_close = std::ranges::all_of(outputs, [&](const Comparison& output) { return passes(output); });
+  const bool are_close = std::ranges::all_of(outputs, [&](const OutputComparison& output) { return passes(output); });
   return fmt::format(
       "verify {}: {} layers are within their bounds, and the outputs are {} {:g} of the reference{}",
       passed() ? "passed" : "FAILED", layers.size(), are_close ? "within" : "not within", tolerance,
@@ -80,16 +82,16 @@ std::string Report::verdict() const {
 std::string Report::text() const {
   constexpr std::size_t kWidestName = 48;
   std::size_t width = 5;
-  for (const Layer& layer : layers) width = std::max(width, std::min(layer.name.size(), kWidestName));
+  for (const LayerVerdict& layer : layers) width = std::max(width, std::min(layer.name.size(), kWidestName));
   std::string all =
       fmt::format("{:<{}} {:>8} {:>8} {:>7}  {}\n", "layer", width, "error", "bound", "used", "operators");
-  for (const Layer& layer : layers) {
+  for (const LayerVerdict& layer : layers) {
     all += fmt::format("{:<{}} {:>8} {:>8.1e} {:>7}  {}\n", layer.name, width, error_of(layer), layer.bound,
                        percent(share_of(layer)), layer.operators);
     if (!remark_on(layer).empty()) all += fmt::format("  {}\n", remark_on(layer));
   }
   for (const auto& [list, kind] : {std::pair(&outputs, ""), {&expected, " against the expected"}}) {
-    for (const Comparison& output : *list) {
+    for (const OutputComparison& output : *list) {
       all += fmt::format("{}{}: error {:.1e} of the largest value, {:.4g}\n", output.name, kind, output.error,
                          output.largest_magnitude);
       if (!passes(output))
@@ -107,9 +109,9 @@ std::string Report::text() const {
 }
 
 OrderedJson Report::json() const {
-  const auto of_outputs = [&](const std::vector<Comparison>& list) {
+  const auto of_outputs = [&](const std::vector<OutputComparison>& list) {
     OrderedJson all = OrderedJson::array();
-    for (const Comparison& output : list)
+    for (const OutputComparison& output : list)
       all.push_back({{"name", output.name},
                      {"passed", passes(output)},
                      {"error", output.error},
@@ -125,7 +127,7 @@ OrderedJson Report::json() const {
                   {"cached_positions", cached_positions},
                   {"threads", threads},
                   {"layers", OrderedJson::array()}};
-  for (const Layer& layer : layers) {
+  for (const LayerVerdict& layer : layers) {
     all["layers"].push_back({{"name", layer.name},
                              {"nodes", layer.nodes},
                              {"operators", layer.operators},
@@ -160,13 +162,13 @@ std::string Report::html() const {
   };
   start_table("Output");
   for (const auto& [list, kind] : {std::pair(&outputs, "against the reference"), {&expected, "against the expected"}}) {
-    for (const Comparison& output : *list)
+    for (const OutputComparison& output : *list)
       row(passes(output), output.name, kind, fmt::format("{:.1e}", output.error), tolerance,
           output.error > 0 ? output.error / tolerance : 0, "");
   }
   page += "</table>\n";
   start_table("Layer");
-  for (const Layer& layer : layers) {
+  for (const LayerVerdict& layer : layers) {
     row(layer.objection.empty(), layer.name, fmt::format("{}: {}, {}", layer.type, layer.operators, layer.algorithm),
         error_of(layer), layer.bound, share_of(layer), remark_on(layer));
   }

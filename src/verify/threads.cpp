@@ -9,16 +9,17 @@ namespace {
 using Results = std::vector<NamedTensor>;
 
 /// The first result that differs, as a layer that has no name yet.
-std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, const Results& shared, int threads) {
+std::optional<std::pair<std::size_t, LayerVerdict>> first_change(const Results& alone, const Results& shared,
+                                                                 int threads) {
   for (std::size_t i = 0; i < alone.size(); ++i) {
     const Tensor& expected = alone[i].tensor;
     const Tensor& actual = shared[i].tensor;
-    Layer layer{.type = describe(actual.dtype(), actual.shape()), .share = kInfinity};
+    LayerVerdict layer{.type = describe(actual.dtype(), actual.shape()), .share = kInfinity};
     if (actual.shape() != expected.shape()) {
       layer.objection = fmt::format("on {} threads the result has another shape than on one", threads);
       return std::pair(i, layer);
     }
-    const Comparison worst = compare(shared[i], expected);
+    const OutputComparison worst = compare(shared[i], expected);
     if (worst.error == 0) continue;
     std::tie(layer.element, layer.expected, layer.actual) =
         std::tuple(worst.worst_element, worst.expected, worst.actual);
@@ -29,8 +30,8 @@ std::optional<std::pair<std::size_t, Layer>> first_change(const Results& alone, 
   return std::nullopt;
 }
 
-std::optional<Layer> trace_change(const graph::Graph& source, const compiler::Options& options, const Trial& trial,
-                                  int threads, kernels::Tracing tracing) {
+std::optional<LayerVerdict> trace_change(const graph::Graph& source, const compiler::Options& options,
+                                         const TrialInputs& trial, int threads, kernels::Tracing tracing) {
   graph::GraphPtr optimized = compiler::optimize(source, options);
   if (tracing == kernels::Tracing::kernels) optimized = passes::inline_bands(*optimized);
   const auto [artifact, traces] = compiler::compile_traced(*optimized, options, tracing);
@@ -52,9 +53,9 @@ std::vector<int> thread_counts(int chosen) {
   return counts;
 }
 
-std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Graph& source,
-                                   const compiler::Options& options, const Trial& trial,
-                                   const std::vector<int>& counts) {
+std::optional<LayerVerdict> judge_threads(const run::Library& shipped, const graph::Graph& source,
+                                          const compiler::Options& options, const TrialInputs& trial,
+                                          const std::vector<int>& counts) {
   const auto outputs_and_states = [&](int threads) {
     ObservedRun observed = observe_run(shipped, trial, threads);
     std::ranges::move(observed.states, std::back_inserter(observed.outputs));
@@ -65,9 +66,9 @@ std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Gra
     auto change = first_change(alone, outputs_and_states(threads), threads);
     if (!change) continue;
     for (const kernels::Tracing tracing : {kernels::Tracing::kernels, kernels::Tracing::bands}) {
-      if (std::optional<Layer> layer = trace_change(source, options, trial, threads, tracing)) return layer;
+      if (std::optional<LayerVerdict> layer = trace_change(source, options, trial, threads, tracing)) return layer;
     }
-    // A race need not show twice.
+    // A race may not show again in the traced runs, and then only the output can be named.
     auto& [output, layer] = *change;
     layer.name = alone[output].name;
     layer.operators = "output";

@@ -12,8 +12,8 @@ std::vector<int> thread_counts(int chosen);
 
 /// `shipped` is what `source` compiles to. Gives the first layer whose result changes with the threads, if there is
 /// one.
-std::optional<Layer> judge_threads(const run::Library& shipped, const graph::Graph& source,
-                                   const compiler::Options& options, const Trial& trial,
-                                   const std::vector<int>& counts);
+std::optional<LayerVerdict> judge_threads(const run::Library& shipped, const graph::Graph& source,
+                                          const compiler::Options& options, const TrialInputs& trial,
+                                          const std::vector<int>& counts);
 
 }  // namespace planish::verify

@@ -53,7 +53,7 @@ class Gpus : public OnEachTarget {
     if (device() == DeviceKind::cuda) check_machine_code(tried.name);
     std::vector<NamedTensor> outputs;
     ASSERT_NO_THROW(outputs = run_guarded(artifact, chosen.target, made, how_));
-    for (const verify::Comparison& output :
+    for (const verify::OutputComparison& output :
          verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
       EXPECT_LE(output.error, tried.tolerance)
           << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;

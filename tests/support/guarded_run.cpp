@@ -111,7 +111,7 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
       if (library.find(algorithm) == std::string::npos) return failure("no step uses " + algorithm);
     }
     const std::vector<NamedTensor> outputs = run_guarded(artifact, options.target, test_case);
-    for (const verify::Comparison& output :
+    for (const verify::OutputComparison& output :
          verify::compare_with_reference(*test_case.graph, test_case.inputs, outputs)) {
       if (output.error <= tolerance) continue;
       return failure(fmt::format("{}[{}] is {}, not {}: error {}", output.name, output.worst_element, output.actual,

@@ -74,8 +74,8 @@ std::vector<std::string> blamed(const Case& source, const Case& compiled, const 
                                 bool suspects_passes = false) {
   std::vector<std::string> names;
   const compiler::Options options{code};
-  for (const verify::Layer& layer : verify::judge_layers(*source.graph, compiler::optimize(*compiled.graph, options),
-                                                         options, source.inputs, 1, suspects_passes)) {
+  for (const verify::LayerVerdict& layer : verify::judge_layers(
+           *source.graph, compiler::optimize(*compiled.graph, options), options, source.inputs, 1, suspects_passes)) {
     if (!layer.objection.empty()) names.push_back(layer.name);
   }
   return names;

@@ -22,7 +22,7 @@ Value spoilt_by_threads(Value x) {
   return builder.add_node();
 }
 
-std::optional<verify::Layer> blamed_for_threads(const Case& made, const compiler::Options& options) {
+std::optional<verify::LayerVerdict> blamed_for_threads(const Case& made, const compiler::Options& options) {
   const run::Library shipped(compiler::compile(*made.graph, options).library);
   return verify::judge_threads(shipped, *made.graph, options, made.inputs, verify::thread_counts(0));
 }
@@ -35,10 +35,10 @@ TEST(Threads, AResultThatDependsOnThemIsTracedToItsLayer) {
   const Value second = spoilt_by_threads(first);
   made.graph->label = "third";
   made.output(second + 1);
-  const std::optional<verify::Layer> layer = blamed_for_threads(made, {});
+  const std::optional<verify::LayerVerdict> layer = blamed_for_threads(made, {});
   ASSERT_TRUE(layer.has_value());
-  EXPECT_EQ(layer.value_or(verify::Layer()).name, "second");
-  EXPECT_EQ(layer.value_or(verify::Layer()).element, 3);
+  EXPECT_EQ(layer.value_or(verify::LayerVerdict()).name, "second");
+  EXPECT_EQ(layer.value_or(verify::LayerVerdict()).element, 3);
 }
 
 TEST(Threads, BandsAreTracedUnderTheScheduleThatShips) {

@@ -80,9 +80,9 @@ Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kin
 }
 
 /// Writes the tables that describe a library to its callers and to its runtime.
-class Descriptor {
+class DescriptorWriter {
  public:
-  Descriptor(Tables& tables, const EntryBodies& bodies, const Parameters& parameters, const Options& options)
+  DescriptorWriter(Tables& tables, const EntryBodies& bodies, const Parameters& parameters, const Options& options)
       : tables_(tables),
         bodies_(bodies),
         parameters_(parameters),
@@ -231,7 +231,7 @@ void add_descriptor(loop::Module& module, const EntryBodies& bodies, const Param
                     const DeviceCode& device, const Options& options) {
   const Target& target = options.code.target;
   Tables tables(module);
-  Descriptor descriptor(tables, bodies, parameters, options);
+  DescriptorWriter descriptor(tables, bodies, parameters, options);
   const Reference info = descriptor.add_info();
   const Word device_code = target.has_gpu() ? add_device_code(tables, device, target.gpu.kind) : number(0);
   Word older = number(0);

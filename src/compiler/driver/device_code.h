@@ -10,14 +10,14 @@ struct DeviceCode {
     int architecture;
     std::string bytes;
   };
-  struct Kernel {
+  struct KernelSignature {
     std::string name;
     std::size_t num_buffers;
     std::size_t num_numbers;
   };
 
   std::vector<Image> images;
-  std::vector<Kernel> kernels;
+  std::vector<KernelSignature> kernels;
   bool is_replayable = false;
 };
 

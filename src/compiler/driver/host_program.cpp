@@ -41,7 +41,7 @@ class HostProgram {
         prefix_(prefix_of_cpu(cpu)),
         own_prefix_(host_function_name(body, cpu, "")),
         num_inputs_(std::ssize(batched_inputs(graph_))) {
-    for (const std::string& name : size_names(graph_)) slots_.emplace(name, std::ssize(slots_));
+    for (const std::string& name : size_names(graph_)) size_places_.emplace(name, std::ssize(size_places_));
   }
 
   void add_plan() {
@@ -71,7 +71,7 @@ class HostProgram {
   }
 
  private:
-  /// Returns a call of it.
+  /// Adds a function to the module, and returns a call of it.
   Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
                     const std::function<void(Builder&)>& body) {
     loop::Function function{own_prefix_ + name};
@@ -98,9 +98,9 @@ class HostProgram {
     }
   }
 
-  /// Sizes live in memory, since a run changes the late ones.
+  /// Sizes live in memory, since a run changes the data-dependent ones.
   Expr value_of(const Dim& size) const {
-    return loop::expand(size, [&](const std::string& name) { return loop::load(kSizes, slots_.at(name)); });
+    return loop::expand(size, [&](const std::string& name) { return loop::load(kSizes, size_places_.at(name)); });
   }
 
   /// A product of free sizes may overflow, and then becomes a count that no allocator grants.
@@ -129,7 +129,8 @@ class HostProgram {
   }
 
   /// `fixed_ends` has the temporaries whose end, counted from the threads' stretches, depends on no size.
-  void place(Builder& builder, const kernels::MemoryPlan::Entry& entry, std::map<int, std::int64_t>& fixed_ends) const {
+  void place(Builder& builder, const kernels::MemoryPlan::ArenaPlace& entry,
+             std::map<int, std::int64_t>& fixed_ends) const {
     std::int64_t least = 0;
     Expr varying;
     for (const int lower : entry.under) {
@@ -164,7 +165,7 @@ class HostProgram {
 
   static Dim threads() { return Dim::symbol(kernels::kThreads); }
 
-  /// For a kernel's parameter of that name.
+  /// The value to pass for a kernel's size parameter.
   Expr size_argument(const std::string& name) const {
     return value_of(name == kernels::kThreadPitch ? memory_.thread_pitch : Dim::symbol(name));
   }
@@ -182,7 +183,7 @@ class HostProgram {
     return loop::address(loop::bit_cast(buffer, loop::Type::pointer_to(address.dtype)), value_of(address.offset));
   }
 
-  /// An element that a kernel wrote.
+  /// Reads an element that a kernel wrote, from the GPU if it is there.
   Expr read(Builder& builder, const kernels::Address& address) const {
     if (!has_gpu_) return loop::load(pointer_to(address), Dim(0));
     return_if_failed(builder,
@@ -207,9 +208,10 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::Reserve& reserve) const {
-    return_if_failed(builder, loop::call("planish_rt_reserve",
-                                         {kSession, Dim(reserve.temporary), Dim(memory_.slots.at(reserve.temporary)),
-                                          checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
+    return_if_failed(builder,
+                     loop::call("planish_rt_reserve",
+                                {kSession, Dim(reserve.temporary), Dim(memory_.growing_buffers.at(reserve.temporary)),
+                                 checked_bytes(reserve.bytes), Dim(reserve.keeps_contents ? 1 : 0)}));
   }
 
   void emit(Builder& builder, const command::Copy& copy) const {
@@ -221,11 +223,12 @@ class HostProgram {
     std::vector<Expr> values;
     values.reserve(set.values.size());
     for (const auto& [name, value] : set.values) values.push_back(builder.let(value_of(value)));
-    for (std::size_t i = 0; i < values.size(); ++i) builder.store(kSizes, slots_.at(set.values[i].first), values[i]);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      builder.store(kSizes, size_places_.at(set.values[i].first), values[i]);
   }
 
   void emit(Builder& builder, const command::Measure& measure) const {
-    builder.store(kSizes, slots_.at(measure.size), read(builder, measure.from));
+    builder.store(kSizes, size_places_.at(measure.size), read(builder, measure.from));
   }
 
   void emit(Builder& builder, const command::Require& require) const {
@@ -272,13 +275,13 @@ class HostProgram {
     }
   }
 
-  /// In a function of its own, since returning is how it stops early.
+  /// A loop gets a function of its own, since it stops early by returning.
   void emit(Builder& outer, const command::Repeat& repeat) {
     call_new_function(outer, {kSession, kBuffers, kSizes}, [&](Builder& builder) {
       builder.define("$limit", value_of(repeat.limit));
       builder.for_each(
           "iteration", Dim::symbol("$limit", {Interval::kLowest, Interval::kHighest}), [&](const Dim& number) {
-            builder.store(kSizes, slots_.at(repeat.iteration), number);
+            builder.store(kSizes, size_places_.at(repeat.iteration), number);
             emit(builder, repeat.body);
             if (!repeat.proceed) return;
             builder.branch(loop::logical_not(read(builder, *repeat.proceed)), [&] { builder.return_status(Dim(0)); });
@@ -294,7 +297,7 @@ class HostProgram {
   std::string prefix_;      ///< Of the kernels, which all entries share.
   std::string own_prefix_;  ///< Of the host functions.
   std::int64_t num_inputs_;
-  std::map<std::string, Dim> slots_;
+  std::map<std::string, Dim> size_places_;
   int num_functions_ = 0;
 };
 

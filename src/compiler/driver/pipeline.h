@@ -24,21 +24,21 @@ struct Artifact {
 /// Runs the passes. The result computes what `source` does.
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
 
-/// The same up to where products are narrowed to the options' precision, and the operands that then are.
+/// Runs the passes up to the one that gives products low precision. `narrow_operands` lists what that one would round.
 graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options);
 std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options);
 
-/// For the target, and then for each of its older CPUs.
+/// Gives a program for the target, and then one for each of its older CPUs.
 std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options);
 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
 Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path = {});
 
-/// The same after `optimize`, for a library that is only run here. It holds no recipe.
+/// Compiles the result of `optimize`, into a library that holds no recipe and is only run here.
 Artifact compile_optimized(graph::Graph& optimized, const Options& options);
 
-/// With the kernels that this machine would run, but with an output added to `optimized` for each trace.
+/// Compiles the kernels that this machine would run, and adds an output to `optimized` for each trace's copy.
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
                                                                 kernels::Tracing tracing);
 

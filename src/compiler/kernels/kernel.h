@@ -61,14 +61,14 @@ class Kernel {
 
   /// Memory for this call alone, aligned to a cache line. With `worker`, each thread has its own.
   loop::Expr scratch(const Dim& count, const Dim& worker = 0, DType dtype = DType::f32);
-  /// The same, for use in several loops. The result takes the worker.
+  /// Scratch memory of each thread, for use in several loops. The returned function gives the address for a worker.
   std::function<loop::Expr(const Dim&)> scratch_of_threads(const Dim& count, DType dtype = DType::f32);
   loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
   loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
   /// At least `count` zeros, for reading in place of padding.
   loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
 
-  /// The function, still unnamed. Sets the arguments of `step`.
+  /// Returns the kernel's function, still unnamed, and sets the arguments of `step`.
   loop::Function finish(Step& step);
 
  private:

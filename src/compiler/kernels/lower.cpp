@@ -43,7 +43,7 @@ std::string operator_name(const Node* node) {
 }
 
 /// What the lowerings of a graph and of its regions share.
-struct Context {
+struct LoweringContext {
   const Options& options;
   Program program;
   std::unordered_map<std::string, std::string> kernel_names;  ///< By definition.
@@ -73,13 +73,13 @@ std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t
   return values;
 }
 
-class Lowering {
+class GraphLowering {
  public:
-  Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs)
-      : Lowering(context, graph, inputs, group_nodes(graph, context.options), {}) {}
+  GraphLowering(LoweringContext& context, Graph& graph, const std::vector<Placement>& inputs)
+      : GraphLowering(context, graph, inputs, group_nodes(graph, context.options), {}) {}
   /// Lowers only `groups`, with the results in `given` computed into those places.
-  Lowering(Context& context, Graph& graph, const std::vector<Placement>& inputs, std::vector<passes::Group> groups,
-           std::map<Value, Placement> given)
+  GraphLowering(LoweringContext& context, Graph& graph, const std::vector<Placement>& inputs,
+                std::vector<passes::Group> groups, std::map<Value, Placement> given)
       : context_(context),
         program_(context.program),
         graph_(graph),
@@ -218,7 +218,7 @@ class Lowering {
       std::vector<passes::Group> own = groups;
       std::erase_if(own, [&](const passes::Group& group) { return std::ranges::count(needed, &group.root()) == 0; });
       const auto first_temporary = static_cast<int>(program_.temporaries.size());
-      Lowering lowering(context_, region, inputs, std::move(own), {{band.value, rows}});
+      GraphLowering lowering(context_, region, inputs, std::move(own), {{band.value, rows}});
       for (const passes::Group& group : lowering.groups_) lowering.lower(group);
       bands.push_back({std::move(lowering.commands), first_temporary});
       rows.start.offset += band.value.dim(ops::kBandAxis) * rows.strides[ops::kBandAxis];
@@ -227,7 +227,7 @@ class Lowering {
   }
 
   /// Ends a region: its first `count` outputs become the results of `node`.
-  void hand_over(Lowering& outer, const Node& node, const std::vector<Address>& outputs, std::size_t count) {
+  void hand_over(GraphLowering& outer, const Node& node, const std::vector<Address>& outputs, std::size_t count) {
     commands.push_back({command::SetSizes{ops::size_assignments(node, outputs_of(graph_, 0, count))}});
     for (std::size_t i = 0; i < count; ++i) {
       const Address result = outer.storage_.find(node.output(static_cast<int>(i)))->start;
@@ -242,7 +242,7 @@ class Lowering {
     for (std::size_t side = 0; side < sides.size(); ++side) {
       std::vector<Placement> inputs;
       while (inputs.size() < node.regions[side]->inputs().size()) inputs.push_back(stored(*next_input++));
-      Lowering region(context_, *node.regions[side], inputs);
+      GraphLowering region(context_, *node.regions[side], inputs);
       region.hand_over(*this, node, region.run(true), node.types.size());
       sides[side] = std::move(region.commands);
     }
@@ -264,7 +264,7 @@ class Lowering {
       if (i < carried) add_step(node.inputs[i], inputs.back(), {});
     }
 
-    Lowering body(context_, *node.regions[0], inputs);
+    GraphLowering body(context_, *node.regions[0], inputs);
     const std::vector<Address> outputs = body.run(true);
     command::Repeat loop{node.get(ops::kIterationAttr), node.get(ops::kLimitAttr)};
     const Dim number = Dim::symbol(loop.iteration);
@@ -321,7 +321,7 @@ class Lowering {
     program_.steps.push_back(std::move(step));
   }
 
-  Context& context_;
+  LoweringContext& context_;
   Program& program_;
   Graph& graph_;
   std::vector<passes::Group> groups_;
@@ -344,7 +344,7 @@ bool rounds_operands(const Node& node, const Options& options) {
 }
 
 Program lower(Graph& graph, const Options& options, Tracing tracing) {
-  Context context{options};
+  LoweringContext context{options};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];
   program.num_early_requirements = program.requirements.size();
@@ -353,7 +353,7 @@ Program lower(Graph& graph, const Options& options, Tracing tracing) {
     const BufferId buffer{BufferId::Kind::input, static_cast<int>(inputs.size())};
     inputs.push_back({{buffer, value.dtype(), 0}, dense_strides(value.shape())});
   }
-  Lowering lowering(context, graph, inputs);
+  GraphLowering lowering(context, graph, inputs);
   for (const Address& output : lowering.run(false, tracing)) program.outputs.push_back(output.buffer.index);
   for (const Trace& trace : program.traces) {
     if (!trace.value.is(ops::kWriteRows))

@@ -5,14 +5,14 @@
 namespace planish::kernels {
 namespace {
 
-struct Block {
+struct LiveRange {
   int temporary;
   std::int64_t bytes;
   int first_step = std::numeric_limits<int>::max();
   int last_step = -1;
   std::int64_t offset = 0;
 
-  bool coexists_with(const Block& other) const {
+  bool coexists_with(const LiveRange& other) const {
     return first_step <= other.last_step && other.first_step <= last_step;
   }
 };
@@ -21,7 +21,7 @@ class Lifetimes {
  public:
   Lifetimes(const Program& program, const SizeValues& sizes) : program_(program) {
     for (const Temporary& temporary : program.temporaries) {
-      // Never empty, so that those which coexist have an order.
+      // No temporary is empty, so that any two that coexist have an order.
       const std::int64_t typical = std::max<std::int64_t>(temporary.bytes.evaluate(sizes), 1);
       blocks.push_back({static_cast<int>(blocks.size()), round_up(typical, kCacheLineBytes)});
     }
@@ -30,7 +30,7 @@ class Lifetimes {
     for (const int output : program.outputs) use(output);
   }
 
-  std::vector<Block> blocks;
+  std::vector<LiveRange> blocks;
 
  private:
   void use(int temporary) {
@@ -86,7 +86,7 @@ class Lifetimes {
     const int start = ++now_;
     walk(loop.body);
     if (loop.proceed) use(*loop.proceed);
-    for (Block& block : blocks) {
+    for (LiveRange& block : blocks) {
       if (block.first_step < start && block.last_step >= start) block.last_step = now_;
     }
   }
@@ -95,42 +95,42 @@ class Lifetimes {
   int now_ = 0;
 };
 
-/// Each goes into the lowest gap that fits it.
-void place_in_arena(const std::vector<Block>& blocks, MemoryPlan& plan) {
-  std::vector<Block> placed;  // By offset.
-  for (Block block : blocks) {
-    for (const Block& other : placed) {
+/// Puts each temporary into the lowest gap that fits it.
+void place_in_arena(const std::vector<LiveRange>& blocks, MemoryPlan& plan) {
+  std::vector<LiveRange> placed;  // By offset.
+  for (LiveRange block : blocks) {
+    for (const LiveRange& other : placed) {
       if (!other.coexists_with(block)) continue;
       if (other.offset >= block.offset + block.bytes) break;
       block.offset = std::max(block.offset, other.offset + other.bytes);
     }
-    placed.insert(std::ranges::upper_bound(placed, block.offset, {}, &Block::offset), block);
+    placed.insert(std::ranges::upper_bound(placed, block.offset, {}, &LiveRange::offset), block);
     plan.typical_bytes = std::max(plan.typical_bytes, block.offset + block.bytes);
   }
   for (std::size_t i = 0; i < placed.size(); ++i) {
-    // One that is under another of these need not be named.
-    std::vector<Block> under;
+    // A temporary that lies under one already listed adds no constraint.
+    std::vector<LiveRange> under;
     for (std::size_t lower = i; lower-- > 0;) {
-      const auto covers = [&](const Block& higher) { return higher.coexists_with(placed[lower]); };
+      const auto covers = [&](const LiveRange& higher) { return higher.coexists_with(placed[lower]); };
       if (covers(placed[i]) && std::ranges::none_of(under, covers)) under.push_back(placed[lower]);
     }
-    MemoryPlan::Entry& entry = plan.entries.emplace_back(MemoryPlan::Entry{placed[i].temporary});
-    for (const Block& block : under) entry.under.push_back(block.temporary);
+    MemoryPlan::ArenaPlace& entry = plan.entries.emplace_back(MemoryPlan::ArenaPlace{placed[i].temporary});
+    for (const LiveRange& block : under) entry.under.push_back(block.temporary);
   }
 }
 
-void place_in_slots(const std::vector<Block>& blocks, MemoryPlan& plan) {
-  std::vector<std::vector<Block>> slots;
-  for (const Block& block : blocks) {
-    auto slot = std::ranges::find_if(slots, [&](const std::vector<Block>& held) {
-      return std::ranges::none_of(held, [&](const Block& other) { return other.coexists_with(block); });
+void place_in_growing_buffers(const std::vector<LiveRange>& blocks, MemoryPlan& plan) {
+  std::vector<std::vector<LiveRange>> buffers;
+  for (const LiveRange& block : blocks) {
+    auto buffer = std::ranges::find_if(buffers, [&](const std::vector<LiveRange>& held) {
+      return std::ranges::none_of(held, [&](const LiveRange& other) { return other.coexists_with(block); });
     });
-    if (slot == slots.end()) {
-      slot = slots.emplace(slot);
+    if (buffer == buffers.end()) {
+      buffer = buffers.emplace(buffer);
       plan.typical_bytes += block.bytes;
     }
-    slot->push_back(block);
-    plan.slots[block.temporary] = static_cast<int>(slot - slots.begin());
+    buffer->push_back(block);
+    plan.growing_buffers[block.temporary] = static_cast<int>(buffer - buffers.begin());
   }
 }
 
@@ -152,16 +152,16 @@ void place_in_stretches(const Program& program, MemoryPlan& plan) {
 
 MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes) {
   typical_sizes[kThreads] = 1;
-  std::vector<Block> blocks = Lifetimes(program, typical_sizes).blocks;
-  std::ranges::sort(blocks, {}, [](const Block& block) { return std::pair(-block.bytes, block.temporary); });
-  std::vector<Block> early;
-  std::vector<Block> late;
-  for (const Block& block : blocks) {
+  std::vector<LiveRange> blocks = Lifetimes(program, typical_sizes).blocks;
+  std::ranges::sort(blocks, {}, [](const LiveRange& block) { return std::pair(-block.bytes, block.temporary); });
+  std::vector<LiveRange> early;
+  std::vector<LiveRange> late;
+  for (const LiveRange& block : blocks) {
     if (block.last_step >= 0) (program.temporaries[block.temporary].is_late ? late : early).push_back(block);
   }
   MemoryPlan plan;
   place_in_arena(early, plan);
-  place_in_slots(late, plan);
+  place_in_growing_buffers(late, plan);
   place_in_stretches(program, plan);
   return plan;
 }

@@ -71,7 +71,7 @@ namespace command {
 struct Call {
   int step;
 };
-/// Finds memory for a late temporary.
+/// Finds memory for a temporary of a data-dependent size.
 struct Reserve {
   int temporary;
   Dim bytes;
@@ -130,8 +130,8 @@ struct Command {
 
 struct Temporary {
   Dim bytes;
-  bool is_late;                     ///< Its size is found during the run, so it has no place in the arena.
-  bool is_for_each_thread = false;  ///< Each has `bytes`, a constant, and they are kThreadPitch apart.
+  bool is_late;                     ///< The size is data-dependent, so the temporary is outside the arena.
+  bool is_for_each_thread = false;  ///< Each thread has `bytes`, a constant, kThreadPitch apart.
 };
 
 /// The size that holds a session's number of threads.
@@ -157,10 +157,10 @@ struct Program {
   Commands commands;
   Commands commit;  ///< The writes of recurrent state, which follow `commands` only if those succeed.
   std::vector<Temporary> temporaries;
-  /// Those that the inputs' shapes decide come first, and no command checks them.
+  /// The first `num_early_requirements` follow from the inputs' shapes, so the plan checks them and no command does.
   std::vector<graph::Requirement> requirements;
   std::size_t num_early_requirements = 0;
-  std::vector<int> outputs;  ///< The temporary that holds each. No two share one.
+  std::vector<int> outputs;  ///< The temporary of each output. No two outputs share one.
   std::vector<graph::Import> imports;
   std::vector<graph::StateType> states;
   std::vector<Trace> traces;

@@ -28,7 +28,7 @@ Dim place_own_temporaries(const Program& program, ThreadChain& chain, const Size
     return chain.offsets.at(originals[temporary]) + round_up(alone.temporaries[temporary].bytes, kCacheLineBytes);
   };
   Dim end = 0;
-  for (const MemoryPlan::Entry& entry : plan_memory(alone, typical_sizes).entries) {
+  for (const MemoryPlan::ArenaPlace& entry : plan_memory(alone, typical_sizes).entries) {
     Dim& offset = chain.offsets.at(originals[entry.temporary]);
     for (const int lower : entry.under) offset = max(offset, end_of(lower));
     end = max(end, end_of(entry.temporary));

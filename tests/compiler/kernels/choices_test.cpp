@@ -56,7 +56,7 @@ TEST(Choices, EachCpuOfALibraryRunsItsOwnCodeOnTheSameWeights) {
     const compiler::Artifact artifact = compiler::compile(*made.graph, {{target}});
     for (const std::string& cpu : cpus) {
       const std::vector<NamedTensor> outputs = run_guarded(artifact, target, made, {.emulated_cpu = cpu});
-      for (const verify::Comparison& output : verify::compare_with_reference(*made.graph, made.inputs, outputs))
+      for (const verify::OutputComparison& output : verify::compare_with_reference(*made.graph, made.inputs, outputs))
         EXPECT_LT(output.error, 2e-5) << names << " on " << cpu;
     }
   }
