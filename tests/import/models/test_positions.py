@@ -1,5 +1,6 @@
 """Rope scaling that depends on the length of the sequence, and what a compiled library checks of its inputs."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -78,10 +79,37 @@ def test_a_reply_that_outgrows_the_original_context_is_that_of_transformers(tmp_
         assert model.generate(TOKENS[:length], temperature=0, max_tokens=40).tokens == expected.tolist()
 
 
+def link_with_model(planish, name):
+    source, program = Path(__file__).with_name(f"{name}.c"), planish.folder / name
+    subprocess.run(["cc", source, "-I", ROOT / "include", planish.folder / "model.so", "-o", program], check=True)
+    return program
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "mixed_prefix"), [("llama", DYNAMIC, "succeeded"), ("phi3-long", LONG_ROPE, "other factors")]
+)
+def test_batched_sequences_get_the_logits_that_each_gets_alone(planish, tmp_path, name, changes, mixed_prefix):
+    planish("compile", write(tmp_path / name, name, changes), "--context=512", "-o", "model.so")
+    lines = subprocess.check_output([link_with_model(planish, "run_batches")], text=True, cwd=planish.folder)
+    largest, difference, *outcomes = lines.splitlines()
+    assert float(difference) < 1e-5 * float(largest)
+    for outcome, expected in zip(outcomes, ["names a page", "the context holds 512", mixed_prefix], strict=True):
+        assert expected in outcome
+    entries = json.loads(planish("inspect", "model.so", "--json").stdout)["entries"]
+    assert [entry["name"] for entry in entries] == ["main", "batch"]
+    assert [tensor["name"] for tensor in entries[1]["inputs"]][2:] == ["positions", "sequences", "block_table"]
+
+
+def test_verify_judges_a_decode_step_with_its_cache(planish, long_folder):
+    report = json.loads(planish("verify", long_folder, "--json").stdout)
+    assert report["passed"]
+    assert report["cached_positions"] == 259
+    assert sum(layer["operators"] == "write_rows" for layer in report["layers"]) == 5
+
+
 def test_the_plain_c_interface_checks_each_run(planish, long_folder):
     planish("compile", long_folder, "-o", "model.so")
-    source, program = Path(__file__).with_name("run_tokens.c"), planish.folder / "run_tokens"
-    subprocess.run(["cc", source, "-I", ROOT / "include", planish.folder / "model.so", "-o", program], check=True)
+    program = link_with_model(planish, "run_tokens")
     unknown, stale = "a token is not in the vocabulary; expected 0 to 319", "truncate the state to 0"
     runs = [
         ((0, 2, -1, 0), unknown),
