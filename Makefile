@@ -129,6 +129,7 @@ lint: packages-lint python-lint python-cuda all demo-library
 	@clang-format-22 --dry-run --Werror $(C_FILES)
 	$(PYTHON) scripts/check_layers.py
 	$(PYTHON) scripts/check_families.py
+	$(PYTHON) scripts/check_names.py
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy

@@ -12,7 +12,7 @@
 namespace planish {
 
 namespace detail {
-struct Node;
+struct LazyNode;
 }
 class Operand;
 
@@ -26,7 +26,7 @@ class array {
   template <Element T>
   array(std::initializer_list<T> values, std::optional<Dtype> dtype = {})
       : array(NDArray::view(values, {std::ssize(values)}), dtype) {}
-  explicit array(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
+  explicit array(std::shared_ptr<detail::LazyNode> node) : node_(std::move(node)) {}
 
   Dtype dtype() const;
   const Extents& shape() const;
@@ -36,23 +36,24 @@ class array {
   std::int64_t size() const;
   std::size_t nbytes() const { return size() * size_of(dtype()); }
 
-  /// Evaluates, and shares the elements, which are dense.
+  /// Evaluates the array, and returns a dense view of its elements.
   NDArray ndarray() const;
-  /// Evaluates the only element, and casts it.
+  /// Evaluates an array of one element, and casts that to `T`.
   template <Element T>
   T item() const {
     return only_element(dtype_of<T>()).template values<T>()[0];
   }
 
-  const std::shared_ptr<detail::Node>& node() const { return node_; }
+  const std::shared_ptr<detail::LazyNode>& node() const { return node_; }
 
  private:
   NDArray only_element(Dtype dtype) const;
 
-  std::shared_ptr<detail::Node> node_;
+  std::shared_ptr<detail::LazyNode> node_;
 };
 
-/// An array, or a number. A number takes the type of the array that it meets, if that is of its kind or a wider one.
+/// An array or a number. A number takes the type of the array that it is combined with, unless that would lose its
+/// kind: 2 beside a float16 array is float16, but 0.5 beside an int32 array is float32.
 class Operand {
  public:
   Operand(array given) : value(std::move(given)) {}
@@ -71,7 +72,7 @@ class Operand {
 
 /// Numbers become bool, int32 (or a wider type if they need it), float32 or complex64, unless `dtype` is given.
 array asarray(const Operand& x, std::optional<Dtype> dtype = {});
-/// `values` in row-major order, in the type that holds them all.
+/// Makes an array of `values` in row-major order. By default, its type is one that holds them all.
 array from_values(const std::vector<Operand>& values, const Extents& shape, std::optional<Dtype> dtype = {});
 
 /// Computes the arrays and keeps their elements.
@@ -85,7 +86,7 @@ void eval(const array& first, const More&... more) {
 std::string to_string(const array& x);
 std::ostream& operator<<(std::ostream& stream, const array& x);
 
-// Bytes that arrays and their evaluation hold. The peak is the most that was active at an allocation since the reset.
+// These count the bytes that arrays and their evaluation hold. The peak is the highest such count since the reset.
 std::size_t get_active_memory();
 std::size_t get_peak_memory();
 void reset_peak_memory();

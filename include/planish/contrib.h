@@ -19,7 +19,7 @@ te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::s
                   const Extents& stride = {1}, const std::string& name = "conv2d");
 }  // namespace dnnl
 
-// The rest take the same arguments, and are for one GPU target each.
+// The functions below take the same arguments as those above, and each works on one GPU target.
 
 namespace cublas {
 /// On cuda: float32, float64, float16 or bfloat16.

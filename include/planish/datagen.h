@@ -14,7 +14,7 @@
 #pragma GCC visibility push(default)
 namespace planish::tosa {
 
-/// As an npy file holds it.
+/// A tensor's type and bytes, as an npy file holds them.
 struct TensorData {
   std::string data_type;   ///< TOSA's name, such as "FP32".
   std::string numpy_type;  ///< Such as "<f4".
@@ -22,20 +22,21 @@ struct TensorData {
   std::vector<std::byte> bytes;
 };
 
-/// All texts are JSON, and all failures are Error.
+/// Generates the inputs of a test. Descriptions are JSON text, and every failure throws Error.
 class DataGenerator {
  public:
-  /// `library` is another that has tgd_generate_data, to use instead of ours.
+  /// If `library` is given, its tgd_generate_data is used instead of ours.
   explicit DataGenerator(const std::filesystem::path& library = {});
 
   /// Whether `description`, the contents of a desc.json, asks for generated data.
   static bool check_config(std::string_view description);
-  /// Checks it against the schema, and keeps it.
+  /// Checks the contents of a desc.json against the schema, and keeps them for the calls below.
   void set_config(std::string_view description);
 
-  /// Writes each input that it can, and then throws with the reason for each that it could not.
+  /// Writes an npy file for each input. If some cannot be generated, it writes the others and then throws with the
+  /// reasons.
   void write_numpy_files(const std::filesystem::path& folder) const;
-  /// `data_gen` is such an object, to use instead of the description's.
+  /// Generates one input. If `data_gen` is given, it replaces the description's "data_gen" object.
   TensorData get_tensor_data(const std::string& name, std::string_view data_gen = {}) const;
 
  private:

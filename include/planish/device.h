@@ -15,7 +15,7 @@ struct DeviceInfo {
   std::uint64_t memory_bytes;
 };
 
-/// Those that this machine's drivers offer. OpenCL's may be CPUs.
+/// The devices that this machine's drivers offer. An OpenCL device may be a CPU.
 std::vector<DeviceInfo> devices();
 
 /// The CUstream, cl_command_queue or MTLCommandQueue on which device arrays are copied. It lasts as long as the
@@ -34,16 +34,16 @@ struct DeviceArray {
   /// New memory, uninitialised.
   static DeviceArray empty(std::string_view device, Extents shape, Dtype dtype = float32);
   static DeviceArray from_host(const NDArray& source, std::string_view device);
-  /// The memory that a DLTensor describes, in place. Throws Error unless it is dense, and on a GPU.
+  /// Wraps the memory of a DLTensor without copying it. Throws Error unless that is dense and on a GPU.
   static DeviceArray view(const planish_tensor& tensor, std::shared_ptr<const void> owner = {});
 
-  /// As a DLTensor, which is valid as long as this object.
+  /// Describes the array as a DLTensor, which is valid as long as this object is.
   planish_tensor tensor() const;
   std::string device_name() const;
   std::size_t nbytes() const;
 
   NDArray to_host() const;
-  /// `source` has the same type and shape. One on a device must be on this one, in other memory.
+  /// `source` must have the same type and shape. A DeviceArray must also be on the same device, and must not overlap.
   void copy_from(const NDArray& source) const;
   void copy_from(const DeviceArray& source) const;
 };

@@ -19,11 +19,11 @@ using enum Dtype;
 
 /// "bool", "int8", "float32"...
 std::string_view name_of(Dtype dtype);
-/// Takes those names, and the command line's: "i8", "f32".
+/// Takes the names that `name_of` gives, and the command line's short ones, such as "i8" and "f32".
 Dtype dtype_named(std::string_view name);
 int size_of(Dtype dtype);
 
-/// The type in which two types meet, as in MLX: a float type wins over any integer type.
+/// The type of a result whose operands have these types, as in MLX: a float type wins over any integer type.
 Dtype promote_types(Dtype a, Dtype b);
 
 template <class T>

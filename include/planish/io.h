@@ -25,11 +25,12 @@ ArrayFile load_file(const File& file);
 /// The array of a file that holds just one.
 array load(const File& file);
 
-/// A path, which gets the format's extension if it lacks it, or what takes the file's bytes a piece at a time.
+/// Where to save: a path, which gets the format's extension if it lacks it, or a function that takes the bytes in
+/// pieces.
 using Destination = std::variant<std::filesystem::path, std::function<void(std::span<const std::byte>)>>;
 Destination to_stream(std::ostream& stream);
 
-// A file appears whole or not at all, and may be the one that the arrays are still to be loaded from.
+// A file appears whole or not at all. It may replace the file that the arrays come from, even before they are read.
 void save(const Destination& file, const array& x);
 void savez(const Destination& file, const NamedArrays& arrays);
 void savez_compressed(const Destination& file, const NamedArrays& arrays);

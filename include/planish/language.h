@@ -32,9 +32,10 @@ struct GenerateOptions {
   double repeat_penalty = kModelDefault;
   std::int64_t repeat_window = kModelDefault;  ///< How many of the last tokens are penalised. 0 is all.
   std::optional<std::uint64_t> seed = {};
-  std::vector<std::string> stop = {};  ///< The reply ends before the first of these. Empty: of the model's own.
-  bool ignore_model_settings =
-      false;  ///< Follows none of its generation settings, but for the tokens that end a reply.
+  /// The reply ends before the first of these strings. If there are none, the model's own apply.
+  std::vector<std::string> stop = {};
+  /// Ignores the model's generation settings, except for the tokens that end a reply.
+  bool ignore_model_settings = false;
 };
 
 struct Message {
@@ -48,7 +49,7 @@ struct Reply {
   /// "end" if the model ended it, "stop", "length" for `max_tokens`, "context" or "cancelled".
   std::string finish_reason;
   std::int64_t prompt_tokens = 0;
-  std::int64_t reused_tokens = 0;  ///< Those of them that were in the cache already.
+  std::int64_t reused_tokens = 0;  ///< How many of the prompt's tokens were in the KV cache already.
 };
 
 /// Gets each piece of a reply as soon as it is certain, always as whole UTF-8 characters. Returning false cancels.
@@ -59,8 +60,8 @@ struct Perplexity {
   std::int64_t scored_tokens;
 };
 
-/// A compiled model, its tokenizer and one cache. Each call reuses as much of the cache as its prompt starts with.
-/// It runs one call at a time, and throws Error for a second. For another conversation at once, open another.
+/// A compiled model, its tokenizer and one KV cache. Each call reuses the cached prefix that its prompt starts with.
+/// Only one call runs at a time, and a second throws Error: open the model again to hold another conversation at once.
 class LanguageModel {
  public:
   /// Opens a library that `planish compile` made of a language model. For any model, see `load_language_model`.
@@ -72,14 +73,14 @@ class LanguageModel {
   /// The value that each option takes with this model when it is left at kModelDefault.
   GenerateOptions default_options() const;
 
-  /// Adds no token of its own. The spelling of a special token gives that token.
+  /// Adds no BOS or other token. The spelling of a special token gives that token.
   std::vector<std::int32_t> tokenize(std::string_view text) const;
   std::string detokenize(std::span<const std::int32_t> tokens) const;
   /// What the model's chat template makes of `messages`, up to the start of its reply.
   std::string chat_prompt(const std::vector<Message>& messages) const;
   std::string chat_prompt_json(std::string_view messages) const;
 
-  /// Continues `prompt`, after the token that starts a text if the model has one.
+  /// Continues `prompt`, after the BOS token if the model uses one.
   Reply generate(std::string_view prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
   /// Continues exactly these tokens.
   Reply generate(std::span<const std::int32_t> prompt, const GenerateOptions& options = {},
@@ -90,13 +91,13 @@ class LanguageModel {
   /// As `chat`, for a JSON array of objects. The template gets all of their keys, such as "name" or "tool_calls".
   Reply chat_json(std::string_view messages, const GenerateOptions& options = {}, const TextCallback& on_text = {});
 
-  /// The score of each token of the vocabulary for following `tokens`.
+  /// The logits of the token that follows `tokens`: one for each entry of the vocabulary.
   std::vector<float> logits(std::span<const std::int32_t> tokens);
   /// Cuts `text` into windows, and scores the second half of each, as llama.cpp does.
   Perplexity perplexity(std::string_view text, std::int64_t window = 512);
 
-  /// Ends the call in progress: a reply is returned as far as it got, and the others throw Error.
-  /// Safe in any thread or signal handler.
+  /// Ends the call in progress. A reply is returned as far as it got, and `logits` and `perplexity` throw Error. Safe
+  /// in any thread or signal handler.
   void cancel() const noexcept;
 
   detail::LanguageState& state() const { return *state_; }

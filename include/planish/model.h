@@ -19,17 +19,17 @@ using Sample = std::map<std::string, NDArray>;
 
 /// The command line's options. See docs/models.md.
 struct CompileOptions {
-  std::map<std::string, std::vector<SizeOrName>> shape = {};  ///< By input.
-  std::string weights = {};                                   ///< For a zoo model.
+  std::map<std::string, std::vector<SizeOrName>> shape = {};  ///< By the input's name.
+  std::string weights = {};                                   ///< A tensor file, for a zoo model.
   std::string target = "native";
   std::string precision = "f32";
   std::string optimize = "speed";
   bool exact = false;
   std::vector<std::string> libs = {};
   int opt_level = 3;
-  std::string name = {};  ///< What an exported library is called. By default, as its file.
+  std::string name = {};  ///< An exported library's name. By default, that of its file.
   int threads = 0;
-  std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is its own.
+  std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
   int device = 0;            ///< Which GPU of the target's kind.
   /// Typical inputs, which int8 needs: a tensor file or a folder, or arrays.
   std::variant<std::filesystem::path, std::vector<Sample>> calibrate = {};
@@ -37,7 +37,7 @@ struct CompileOptions {
   bool stateful = false;  ///< An ONNX decoder's past and present become state of the session. See docs/onnx.md.
 };
 
-/// An output against the same in f32, in the sample where it is worst.
+/// How far an output is from that of the f32 model, in the sample where it is farthest.
 struct OutputError {
   std::string name;
   double cosine;
@@ -46,9 +46,9 @@ struct OutputError {
 
 struct ExportOptions {
   std::filesystem::path graph = {};   ///< Where to write the graph JSON.
-  std::filesystem::path params = {};  ///< Where to write the weights, in place of into the library.
+  std::filesystem::path params = {};  ///< Where to write the weights, if not into the library.
   std::string name = {};
-  bool system_lib = false;  ///< `system_lib()` finds it by name, once it is in the process.
+  bool system_lib = false;  ///< Lets `system_lib()` find the library by name, once it is linked in or opened.
 };
 
 /// A Module that still knows what it was compiled from.
@@ -60,7 +60,7 @@ class Model : public Module {
   /// The weights are those that the model was compiled with.
   void export_library(const std::filesystem::path& path, const ExportOptions& options = {}) const;
 
-  /// What the precision costs, on the samples of `calibrate`, or without those on generated inputs.
+  /// Measures the error of bf16 or int8 against f32, on the samples of `calibrate`, or without any on generated inputs.
   std::vector<OutputError> measure_error() const;
 
   const detail::Compilation& compilation() const { return *compilation_; }

@@ -29,8 +29,8 @@ struct TensorInfo {
 struct LoadOptions {
   std::optional<File> graph = {};   ///< The graph JSON, which is checked against the library.
   std::optional<File> params = {};  ///< The parameter file. Or call `load_params` later.
-  int threads = 0;                  ///< 0 uses every core that the process may.
-  int device = 0;                   ///< Which GPU of the kind that it was compiled for.
+  int threads = 0;                  ///< 0 uses every core that the process is allowed.
+  int device = 0;                   ///< Which GPU, of the kind that the library was compiled for.
 };
 
 struct Timing {
@@ -42,7 +42,7 @@ struct Timing {
 };
 
 namespace detail {
-/// What `load_module` would make a module from again.
+/// The arguments from which `load_module` would make the same module again, for pickling.
 struct ModuleParts {
   std::span<const std::byte> library = {};  ///< Empty if the program links it.
   std::span<const std::byte> params = {};   ///< Empty without a parameter file.
@@ -57,7 +57,7 @@ class Module {
  public:
   /// For a model that the program links: `Module(resnet18_api())`.
   explicit Module(const planish_api* api, const LoadOptions& options = {});
-  /// `api` keeps its library loaded.
+  /// For a library that stays loaded as long as `api` has an owner.
   explicit Module(std::shared_ptr<const planish_api> api, const LoadOptions& options = {});
 
   const std::string& name() const;
@@ -72,7 +72,7 @@ class Module {
   /// False for a library whose weights are in a parameter file, until that is loaded.
   bool has_weights() const;
 
-  /// Another module, which shares this one's code and weights. 0 uses every core that the process may.
+  /// Another module, which shares this one's code and weights but runs on `threads` threads, or on all cores for 0.
   Module with_threads(int threads) const;
   detail::ModuleParts parts() const;
 
@@ -91,7 +91,8 @@ class Module {
   /// "cpu", or a name as `devices()` gives.
   const std::string& device() const;
 
-  // A step at a time. An input is not copied: each run reads it, until it is set again.
+  // The stepwise interface: set the inputs, run, get the outputs. An input is not copied, so each run sees its
+  // contents.
   void set_input(std::size_t index, NDArray value);
   void set_input(std::string_view name, NDArray value) { set_input(input_index(name), std::move(value)); }
   /// If one input is on the GPU, all must be. The outputs still come to the host.
@@ -102,7 +103,7 @@ class Module {
   NDArray get_output(std::string_view name) const { return get_output(output_index(name)); }
 
  protected:
-  /// Code that this machine cannot run. Trying throws `reason`.
+  /// A module for code that this machine cannot run. Any attempt to run it throws Error with `reason`.
   Module(const std::string& graph_json, std::string reason, detail::ModuleParts parts = {});
 
  private:
@@ -118,7 +119,7 @@ class SystemLibrary {
  public:
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const;
-  /// If two have the name, the one loaded first.
+  /// If two libraries have the name, this gives the one that was loaded first.
   Module operator[](std::string_view name) const;
 };
 

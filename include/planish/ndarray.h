@@ -17,13 +17,13 @@ struct NDArray {
   void* data = nullptr;
   Dtype dtype = float32;
   Extents shape = {};
-  Extents strides = {};                    ///< In elements. None means dense and row-major.
+  Extents strides = {};                    ///< In elements. Empty means dense and row-major.
   std::shared_ptr<const void> owner = {};  ///< Keeps `data` alive. Without one, that is up to the caller.
 
   /// New memory, uninitialised.
   static NDArray empty(Extents shape, Dtype dtype = float32);
 
-  /// The caller's memory, in place. Throws Error unless `values` has as many elements as `shape`.
+  /// Wraps the caller's memory without copying it. Throws Error unless `values` has as many elements as `shape`.
   template <class Container>
   static NDArray view(const Container& values, Extents shape) {
     using T = std::remove_cvref_t<decltype(*std::data(values))>;
@@ -38,7 +38,7 @@ struct NDArray {
   bool is_dense() const;
   /// A dense copy.
   NDArray copy() const;
-  /// `source` has the same type and shape, and other memory.
+  /// `source` must have the same type and shape, and must not overlap this array.
   void copy_from(const NDArray& source) const;
 
   /// Throws Error unless the array is dense and holds `T`.

@@ -21,7 +21,7 @@ array zeros(const Extents& shape, Dtype dtype = float32);
 array ones(const Extents& shape, Dtype dtype = float32);
 array zeros_like(const array& x);
 array ones_like(const array& x);
-/// The arguments are numbers. The type is float32 if any is a float, and otherwise int32.
+/// The arguments must be numbers, not arrays. By default, the type is float32 if any is a float, and otherwise int32.
 array arange(const Operand& start, const Operand& stop, const Operand& step = 1, std::optional<Dtype> dtype = {});
 inline array arange(const Operand& stop) { return arange(0, stop); }
 array linspace(double start, double stop, std::int64_t num = 50, bool endpoint = true, Dtype dtype = float32);
@@ -44,11 +44,11 @@ Extents broadcast_shapes(const Extents& a, const Extents& b);
 array view(const array& x, Dtype dtype);
 array concatenate(const std::vector<array>& arrays, int axis = 0);
 array stack(const std::vector<array>& arrays, int axis = 0);
-/// Into equal parts.
+/// Splits `axis` into `sections` equal parts.
 std::vector<array> split(const array& x, std::int64_t sections, int axis = 0);
-/// Before each of these positions.
+/// Splits `axis` before each of `positions`.
 std::vector<array> split_at(const array& x, const Extents& positions, int axis = 0);
-/// The amounts before and after each axis, or one pair for all.
+/// `widths` has the padding before and after each axis, or one pair for all axes.
 array pad(const array& x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, const Operand& value = 0);
 array flip(const array& x, const Axes& axes = {});
 array tile(const array& x, Extents repeats);
@@ -69,7 +69,7 @@ struct Slice {
 };
 struct NewAxis {};
 struct Ellipsis {};
-/// An array holds positions or is a mask. It is evaluated at once, to check or count them.
+/// An array holds positions or is a boolean mask. It is evaluated at once, to check the positions or count the hits.
 using Index = std::variant<std::int64_t, Slice, NewAxis, Ellipsis, array>;
 
 /// NumPy's `x[indices]`.

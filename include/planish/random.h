@@ -6,13 +6,13 @@
 #pragma GCC visibility push(default)
 namespace planish::random {
 
-/// Without a key, a function takes the next from one sequence for the process, which `seed` restarts.
+/// Without a key, a function draws one from a sequence that the whole process shares, and that `seed` restarts.
 using Key = std::optional<array>;
 
 void seed(std::uint64_t seed);
-/// uint32[2]
+/// Makes a key, which is a uint32[2].
 array key(std::uint64_t seed);
-/// uint32[num, 2]: keys that are independent of each other.
+/// Derives `num` keys that are independent of each other, as a uint32[num, 2].
 array split(const array& key, std::int64_t num = 2);
 
 /// In [low, high).

@@ -10,7 +10,7 @@ namespace planish {
 struct NodeArg {
   std::string name;
   std::string type;                                   ///< "tensor(float)", "optional(seq(tensor(int64)))"
-  std::vector<std::optional<SizeOrName>> shape = {};  ///< With nothing for a free size that has no name.
+  std::vector<std::optional<SizeOrName>> shape = {};  ///< A free size without a name is std::nullopt.
 };
 
 struct ModelMetadata {
@@ -24,7 +24,7 @@ struct ModelMetadata {
 /// during a run, for what that run is given, and keeps the result. Copies refer to the same session.
 class InferenceSession {
  public:
-  /// An optional without a value, a tensor, or a sequence. Types narrower than a byte take a byte for each element:
+  /// A value is an empty optional, a tensor or a sequence. Types narrower than a byte take a byte for each element:
   /// integers as int8 or uint8, and floats as their bits in uint8.
   using Value = std::variant<std::monostate, NDArray, std::vector<NDArray>>;
 
@@ -36,7 +36,7 @@ class InferenceSession {
   /// One name, for where the options' target runs: "CPUExecutionProvider", or the same with CUDA, OpenCL or Metal.
   std::vector<std::string> get_providers() const;
 
-  /// No names stand for all outputs. Any number of threads may call this at once.
+  /// An empty `output_names` asks for all outputs. Any number of threads may call this at once.
   std::vector<Value> run(const std::vector<std::string>& output_names,
                          const std::map<std::string, Value>& inputs) const;
 

@@ -15,7 +15,8 @@ struct StagePlan;
 
 namespace planish::te {
 
-/// A scalar. Numbers, sizes and axes take the type of what they meet, and alone they are int32 or float32.
+/// A scalar expression. Numbers, sizes and axes take the type of the other operand, and alone they are int32 or
+/// float32.
 class Expr {
  public:
   template <class T>
@@ -24,7 +25,7 @@ class Expr {
   explicit Expr(std::shared_ptr<const detail::Expression> node) : node_(std::move(node)) {}
 
   Dtype dtype() const;
-  /// The value of an integer that is known already.
+  /// The value, if the expression is a constant integer.
   std::optional<std::int64_t> constant() const;
   std::string str() const;
   const detail::Expression& operator*() const { return *node_; }
@@ -43,9 +44,9 @@ Expr var(const std::string& name = {});
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
-/// Gives a float. See `floordiv`.
+/// True division, which gives a float. `floordiv` divides integers.
 Expr operator/(const Expr& a, const Expr& b);
-/// Both round down. A size or an axis needs a positive divisor.
+/// Division and remainder both round down. If the dividend is a size or an axis, the divisor must be positive.
 Expr floordiv(const Expr& a, const Expr& b);
 Expr operator%(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a);
@@ -125,7 +126,7 @@ class Tensor {
 
 Tensor placeholder(const std::vector<Expr>& shape, Dtype dtype = float32, const std::string& name = "placeholder");
 
-/// `element` takes one index for each axis. `axis_names` are for messages.
+/// Defines a tensor by a function of its indices, one for each axis. `axis_names` are for messages.
 Tensor compute_indexed(const std::vector<Expr>& shape, const std::function<Expr(const std::vector<Expr>&)>& element,
                        const std::string& name = "compute", const std::vector<std::string>& axis_names = {});
 
@@ -145,7 +146,7 @@ Tensor compute(const Expr (&shape)[kRank], const Element& element, const std::st
 Expr call_extern(const std::string& symbol, const std::vector<std::variant<Tensor, Expr>>& arguments,
                  const std::string& library = {});
 
-/// A tensor that other people's code fills. `calls` takes the inputs and the result, and gives `call_extern`s.
+/// A tensor that external code fills. `calls` takes the inputs and the result, and returns the `call_extern`s to make.
 Tensor extern_(const std::vector<Expr>& shape, const std::vector<Tensor>& inputs,
                const std::function<std::vector<Expr>(const std::vector<Tensor>&, const Tensor&)>& calls,
                Dtype dtype = float32, const std::string& name = "extern");
@@ -156,24 +157,25 @@ struct ThreadAxis {
 /// "blockIdx.x" to "threadIdx.z".
 ThreadAxis thread_axis(const std::string& tag);
 
-/// The loops of one tensor. What is illegal throws Error, here or in `build`, with the choices that are legal.
+/// The loop nest that computes one tensor. An illegal change throws Error, at once or in `build`, and lists the legal
+/// ones.
 class Stage {
  public:
   explicit Stage(std::shared_ptr<detail::StagePlan> plan) : plan_(std::move(plan)) {}
 
   const Tensor& op() const;
-  /// Outermost first.
+  /// The stage's loops, outermost first.
   const std::vector<Axis>& loops() const;
 
-  /// Both give the outer loop and the inner. The number need not divide the extent.
+  /// Both return the outer loop and the inner one. `factor` or `parts` need not divide the extent.
   std::pair<Axis, Axis> split(const Axis& axis, std::int64_t factor) const;
   std::pair<Axis, Axis> split_into(const Axis& axis, std::int64_t parts) const;
-  /// x outer, y outer, x inner, y inner.
+  /// Splits both loops, and returns and orders them as x outer, y outer, x inner, y inner.
   std::tuple<Axis, Axis, Axis, Axis> tile(const Axis& x, const Axis& y, std::int64_t x_factor,
                                           std::int64_t y_factor) const;
-  /// Neighbours, outermost first.
+  /// Fuses adjacent loops, given outermost first, into one.
   Axis fuse(const std::vector<Axis>& axes) const;
-  /// These loops take, in this order, the places that they now have.
+  /// Puts the given loops in this order, within the places that they occupy. Other loops stay where they are.
   void reorder(const std::vector<Axis>& axes) const;
 
   void unroll(const Axis& axis) const;
@@ -181,11 +183,11 @@ class Stage {
   void parallel(const Axis& axis) const;
   /// On a GPU, runs each iteration in a block or a thread of its own.
   void bind(const Axis& axis, const ThreadAxis& threads) const;
-  /// Where a stage that is computed at a loop is kept: "local" to each thread, or "shared" by a GPU's block, whose
-  /// threads then compute it together.
+  /// Chooses the memory of a stage that is computed at a loop: "local" to each thread, or "shared" by a GPU's block,
+  /// whose threads then compute the stage together.
   void set_scope(const std::string& scope) const;
 
-  /// In each iteration of a loop of its only reader, computes just the part that the iteration reads.
+  /// Computes the stage inside a loop of its only reader: in each iteration, just the part that the iteration reads.
   void compute_at(const Stage& reader, const Axis& axis) const;
   /// Computes each element where it is read, and stores none.
   void compute_inline() const;
@@ -203,7 +205,7 @@ class Schedule {
   explicit Schedule(const std::vector<Tensor>& outputs);
 
   Stage operator[](const Tensor& tensor) const;
-  /// Each after those that it reads.
+  /// The stages, each after those that it reads.
   const std::vector<Stage>& stages() const { return stages_; }
 
  private:
@@ -217,9 +219,9 @@ Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, cons
 /// The loops that `build` would compile, as text for people.
 std::string lower(const Schedule& schedule, const std::vector<Tensor>& arguments, const std::string& target = "native");
 
-/// What a tile must fit.
+/// A target's vector registers, for choosing the size of a tile.
 struct VectorUnit {
-  int lanes;  ///< Of float32.
+  int lanes;  ///< How many float32 values a register holds.
   int registers;
 };
 VectorUnit vector_unit(const std::string& target = "native");

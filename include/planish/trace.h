@@ -17,12 +17,12 @@ using ArrayFunction = std::function<ArrayList(const std::vector<array>&)>;
 /// Other arrays that it uses become the model's weights.
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options = {});
 
-/// Writes those weights to the parameter file `params`, for a library that was compiled from the same operations.
-/// Of the options, only `calibrate` counts.
+/// Writes the function's weights to the parameter file `params`, for a library that was compiled from the same
+/// operations. Of the options, only `calibrate` counts.
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
           const std::filesystem::path& params, const CompileOptions& options = {});
 
-/// A model or a built kernel as a lazy operation. In a function that is being compiled, it becomes part of the result.
+/// Applies a model or a built kernel as a lazy operation. Inside a function that is being compiled, it is inlined.
 std::vector<array> call(const Model& model, const std::vector<array>& inputs);
 
 }  // namespace planish

@@ -26,7 +26,7 @@ struct Compilation {
   run::Code load() const;
   /// Compiles into the exporter's files.
   compiler::Artifact write(compiler::Exporter& exporter, const ExportOptions& how) const;
-  /// The outputs against those in f32, on `samples`, or without any on generated inputs.
+  /// Compares the outputs with those in f32, on `samples`, or without any on generated inputs.
   std::vector<OutputError> measure_error() const;
 
   graph::GraphPtr graph;

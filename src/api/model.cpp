@@ -127,7 +127,7 @@ void pack(const std::string& source, const fs::path& library, const fs::path& pa
 bool is_available(const std::string& name) {
   if (std::ranges::count(ops::vendor_names(), name) > 0) {
     const graph::Import import = ops::vendor_library(name);
-    // Never closed, as when a model loads it.
+    // The library stays open, as it does when a model loads it.
     return dlopen(import.library.c_str(), RTLD_NOW) ||
            (!import.older.empty() && dlopen(import.older.c_str(), RTLD_NOW));
   }

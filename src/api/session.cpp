@@ -19,7 +19,7 @@ namespace onnx = importer::onnx;
 using Value = InferenceSession::Value;
 using Feeds = std::map<std::string, Value>;
 using Sequence = std::vector<NDArray>;
-using Kind = file::Type::Kind;
+using Kind = file::TypeProto::Kind;
 
 /// A model that is given as bytes has no name, and no files around it.
 importer::ModelSource source_of(const File& model, const CompileOptions& options) {
@@ -34,13 +34,13 @@ importer::ModelSource source_of(const File& model, const CompileOptions& options
   return source;
 }
 
-file::Model read_model(const File& model, const importer::ModelSource& source) {
+file::ModelProto read_model(const File& model, const importer::ModelSource& source) {
   if (const auto* bytes = std::get_if<std::span<const std::byte>>(&model))
     return io::read_onnx_model(io::Source("the model's bytes", Buffer::copy_of(*bytes)), "", false);
   return io::read_onnx_model(source.file);
 }
 
-std::string type_text(const file::Type& type) {
+std::string type_text(const file::TypeProto& type) {
   if (type.contained.empty()) return fmt::format("tensor({})", file::element_type_name(type.element_type));
   const char* kind = type.kind == Kind::optional ? "optional" : type.kind == Kind::sequence ? "seq" : "map";
   return fmt::format("{}({})", kind, type_text(type.contained[0]));
@@ -66,7 +66,7 @@ std::size_t position_of(std::string_view kind, const std::vector<NodeArg>& argum
                   join(arguments, ", ", [](const NodeArg& each) { return "'" + each.name + "'"; }));
 }
 
-/// All elements end to end, and a row of sizes for each tensor.
+/// Packs a sequence as a library takes it: all elements end to end, and a row of sizes for each tensor.
 std::pair<NDArray, NDArray> packed(const std::string& name, const Sequence& sequence) {
   std::int64_t count = 0;
   for (const NDArray& tensor : sequence) {
@@ -99,7 +99,7 @@ Sequence unpacked(const NDArray& elements, const NDArray& shapes) {
   return sequence;
 }
 
-/// Equal only for equal specialisations of one model.
+/// A text that is equal only for equal specialisations of one model.
 std::string key_of(const onnx::Specialisation& known) {
   std::string key = fmt::format("{};{};", join(known.empty), join(known.absent));
   for (const auto& [name, shape] : known.shapes) key += fmt::format("{}[{}]", name, join(shape, ","));
@@ -122,7 +122,7 @@ bool fails_a_requirement(const graph::Graph& graph, const SizeValues& sizes) {
 }
 
 /// The model, compiled for one specialisation.
-struct Variant {
+struct CompiledVariant {
   std::string key;
   Model model;
   std::vector<onnx::Imported::Output> outputs;
@@ -194,7 +194,7 @@ class InferenceSession::State {
 
   std::vector<Value> run(const Feeds& feeds) {
     for (const auto& [name, value] : feeds) position_of("input", inputs, name);
-    const Variant general = variant_for(feeds, false);
+    const CompiledVariant general = variant_for(feeds, false);
     try {
       return general.run(feeds);
     } catch (const Error&) {
@@ -215,7 +215,7 @@ class InferenceSession::State {
   DeviceKind device_kind() const { return detail::compiler_options(options_).code.target.gpu.kind; }
 
  private:
-  /// Compiling happens under the lock, so `fork` must wait for it. A GPU serves no child anyway.
+  /// Holds the session's lock. Compiling happens under it, so `fork` must wait; a GPU is of no use to a child anyway.
   class Locked {
    public:
     explicit Locked(State& state)
@@ -226,7 +226,8 @@ class InferenceSession::State {
     std::scoped_lock<std::mutex> lock_;
   };
 
-  /// Says whether anything was new. Shapes are pinned only once the values do not suffice.
+  /// Records which inputs the code must be specialised for, and returns whether that is news. Values are tried before
+  /// shapes.
   bool note(const onnx::NeedsInputs& need) {
     const std::size_t before = by_value_.size();
     by_value_.insert(need.values.begin(), need.values.end());
@@ -263,7 +264,7 @@ class InferenceSession::State {
     return known;
   }
 
-  Variant variant_for(const Feeds& feeds, bool pins_shapes) {
+  CompiledVariant variant_for(const Feeds& feeds, bool pins_shapes) {
     const Locked locked(*this);
     while (true) {
       try {
@@ -274,11 +275,11 @@ class InferenceSession::State {
     }
   }
 
-  const Variant& compiled(const onnx::Specialisation& known) {
-    // Each has its own copy of the weights.
+  const CompiledVariant& compiled(const onnx::Specialisation& known) {
+    // Few variants are kept, since each has its own copy of the weights.
     constexpr std::size_t kMostVariants = 8;
     const std::string key = key_of(known);
-    const auto found = std::ranges::find(variants_, key, &Variant::key);
+    const auto found = std::ranges::find(variants_, key, &CompiledVariant::key);
     if (found != variants_.end()) {
       variants_.splice(variants_.begin(), variants_, found);
       return variants_.front();
@@ -297,7 +298,7 @@ class InferenceSession::State {
   }
 
   importer::ModelSource source_;
-  file::Model model_;
+  file::ModelProto model_;
   CompileOptions options_;
   std::vector<file::ValueInfo> declared_;
   bool is_on_cpu_ = device_kind() == DeviceKind::cpu;
@@ -305,7 +306,7 @@ class InferenceSession::State {
   std::mutex mutex_;  ///< Guards the rest.
   std::set<std::string> by_value_;
   bool by_shape_ = false;
-  std::list<Variant> variants_;  ///< The last used comes first.
+  std::list<CompiledVariant> variants_;  ///< The last used comes first.
 };
 
 InferenceSession::InferenceSession(const File& model, const CompileOptions& options)

@@ -52,7 +52,7 @@ std::string follow_links(const std::string& path) {
 
 void sync_folder_of(const std::string& path) {
   // A folder that may be written but not read cannot be opened, so its names reach the disk in the kernel's own time.
-  const Descriptor folder(::open((fs::path(path).parent_path() / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const FileDescriptor folder(::open((fs::path(path).parent_path() / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder) sync_descriptor(folder.get(), path);
 }
 
@@ -123,7 +123,7 @@ void AtomicFile::write_pending() {
 
 void AtomicFile::write_through(std::span<const std::byte> bytes) {
   PLANISH_CHECK(descriptor_ >= 0);
-  // The disk starts on each stretch while the next is being made, which leaves `flush` little to wait for.
+  // Writeback starts on each stretch while the next is being made, which leaves `flush` little to wait for.
   constexpr std::uint64_t kStretch = std::uint64_t{8} << 20;
   while (!bytes.empty()) {
     const auto piece = bytes.first(std::min<std::uint64_t>(bytes.size(), kStretch - size_ % kStretch));

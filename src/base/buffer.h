@@ -6,7 +6,7 @@
 
 namespace planish {
 
-/// A counted range of bytes. Copies and slices share the memory and keep its owner alive.
+/// A reference-counted range of bytes. Copies and slices share the memory and keep its owner alive.
 class Buffer {
  public:
   Buffer() = default;

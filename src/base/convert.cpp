@@ -18,7 +18,7 @@ namespace {
 // Conversions with no loop of their own take two steps, through a scratch array this long.
 constexpr std::size_t kStep = 4096;
 
-// Not `bool`: a file may hold any byte there.
+// A stored bool. The type `bool` would be undefined for any byte but 0 and 1, and a file may hold any.
 enum class Truth : std::uint8_t { no, yes };
 
 bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }

@@ -73,7 +73,7 @@ Buffer InputFile::map() const {
   read_all(descriptor_.get(), 0, {copy.mutable_data(), copy.size()}, path_);
   const std::optional<FileStamp> now = FileStamp::of(descriptor_.get());
   if (!now || !now->is_same_version(stamp_)) throw FileError::changed(path_);
-  // Read-only, as a mapping is.
+  // The copy is made read-only, so that callers see no difference from a mapping.
   return {copy.bytes(), std::make_shared<const Buffer>(copy)};
 }
 
@@ -86,7 +86,8 @@ Buffer InputFile::contents() const {
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
   stamp_.wait_until_distinct();
   read_all(descriptor_.get(), offset, out, path_);
-  // The ctime shows a writer that set the mtime back. Replacing the file moves it too, but takes a link away.
+  // The ctime reveals a writer that set the mtime back. Replacing the file by a rename also changes the ctime, but that
+  // lowers the link count and leaves our contents intact.
   const std::optional<FileStamp> now = FileStamp::of(descriptor_.get());
   if (!now || !now->is_same_version(stamp_) || (now->changed_ns != stamp_.changed_ns && now->links == stamp_.links))
     throw FileError::changed(path_);

@@ -39,7 +39,7 @@ void read_all(int descriptor, std::uint64_t offset, std::span<std::byte> out, st
 /// Unlike std::filesystem::canonical, this also follows a link whose target does not exist yet.
 std::string follow_links(const std::string& path);
 
-/// While it lives, Ctrl-C and the other requests to end wait, unless another thread takes them.
+/// Blocks Ctrl-C and the other termination signals in this thread while it lives. Another thread may still take them.
 class HeldSignals {
  public:
   HeldSignals();
@@ -51,7 +51,7 @@ class HeldSignals {
   sigset_t before_{};
 };
 
-/// An open file, pipe or device, for reading. Whatever it gives of a file is of the version that was opened.
+/// An open file, pipe or device, for reading. All that is read from a file comes from the version that was opened.
 class InputFile {
  public:
   /// Up to this size, a copy on the heap costs less than a mapping that must be watched.
@@ -66,10 +66,10 @@ class InputFile {
   /// Whether `size`, `map` and `read_at` apply. Other files can only be drained.
   bool is_seekable() const { return size() > 0; }
   std::uint64_t size() const;
-  /// The whole file, which outlives this object and never changes (see kept_file.h). Empty if that would take a copy of
-  /// a large file, which `read_at` can avoid.
+  /// Maps the whole file. The buffer outlives this object and never changes (see kept_file.h). It is empty if that
+  /// promise would take a copy of a large file, which the caller can avoid with `read_at`.
   Buffer map() const;
-  /// As `map`, but makes that copy, or drains a pipe.
+  /// As `map`, but makes the copy if it must, and drains a pipe.
   Buffer contents() const;
   /// Throws FileError if the file has changed.
   void read_at(std::uint64_t offset, std::span<std::byte> out) const;
@@ -78,11 +78,11 @@ class InputFile {
 
  private:
   std::string path_;
-  Descriptor descriptor_;
+  FileDescriptor descriptor_;
   FileStamp stamp_;
 };
 
-/// The contents of an input, which keep their values whatever happens to the file. The InputLog is told.
+/// Opens an input, notes it in the InputLog, and returns contents that keep their values whatever happens to the file.
 Buffer map_file(const std::string& path);
 
 /// A file that appears whole at `commit`, or not at all.
@@ -110,7 +110,7 @@ class AtomicFile {
   void flush();
   void commit();
 
-  /// Whether `path` is named as the file is before `commit`, where it needs a name.
+  /// Whether `path` is a temporary name, such as an uncommitted file has where it cannot be nameless.
   static bool is_unfinished(const std::string& path);
 
  private:

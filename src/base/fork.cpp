@@ -9,7 +9,8 @@
 namespace planish {
 namespace {
 
-// `fork` is the writer, and goes first, or threads that compile in turn could keep it waiting for ever.
+// Each ForkDelay holds this lock for reading, and `fork` for writing. Writers go first, or threads that compile in turn
+// could keep `fork` waiting for ever.
 constexpr pthread_rwlock_t kNoDelays = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 pthread_rwlock_t delays = kNoDelays;
 thread_local int own_delays = 0;

@@ -6,10 +6,10 @@
 
 namespace planish {
 
-/// While one lives, `fork` waits in every other thread. It is for work under locks that are not all ours: LLVM's,
-/// lld's, the dynamic linker's and those of local statics. They nest, and any number of threads may have one.
-///
-/// The work must not call a user's code or a GPU's driver, nor wait for a thread that makes a ForkDelay of its own.
+/// Makes `fork` wait, in every other thread, while this object lives. Use it around work that takes locks which are not
+/// ours: LLVM's, lld's, the dynamic linker's and those of local statics. Delays nest, and any number of threads may
+/// hold one. The work must not call a user's code or a GPU's driver, nor wait for a thread that makes a ForkDelay of
+/// its own.
 class ForkDelay {
  public:
   ForkDelay();

@@ -20,7 +20,8 @@ namespace fs = std::filesystem;
                        is_plain ? "" : fmt::format(", as {}", input));
 }
 
-/// An inode's number alone is not enough, since a new file may have taken over that of a deleted input.
+/// Whether `file` is this input, as it was opened or as it is now. An inode's number alone cannot tell, since a new
+/// file may have taken over that of a deleted input.
 bool is_or_was(const OpenedFile& input, const FileStamp& file) {
   if (input.stamp.is_same_version(file)) return true;
   const std::optional<FileStamp> now = FileStamp::of(input.path);
@@ -86,7 +87,7 @@ bool InputLog::has_input(const std::string& path) {
 }
 
 void InputLog::require_one_version() const {
-  // One file is one version, even if another has since taken its place.
+  // A model in a single file is consistent, even if another file has since replaced it.
   const auto is_first = [&](const OpenedFile& file) { return file.stamp.is_same_version(files().front().stamp); };
   if (std::ranges::all_of(files(), is_first)) return;
   for (const auto& [path, stamp] : files()) {

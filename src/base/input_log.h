@@ -20,9 +20,9 @@ struct OpenedFile {
   FileStamp stamp;
 };
 
-/// A log records, while it lives, each file that this thread opens as an input or claims as an output.
-/// Whichever comes second of a file that is both throws OverwriteError. Logs nest, and each sees all that happens
-/// within it.
+/// Records, while it lives, each file that this thread opens as an input or claims as an output. If one file turns out
+/// to be both, the second use throws OverwriteError. Logs nest, and an outer log also sees what happens in an inner
+/// one.
 class InputLog {
  public:
   enum class Purpose : std::uint8_t { protection, identity };
@@ -52,7 +52,7 @@ class InputLog {
   struct Record {
     Purpose purpose = Purpose::protection;
     std::vector<OpenedFile> inputs;
-    std::vector<OpenedFile> outputs;  ///< Those that exist already, with their paths as they were given.
+    std::vector<OpenedFile> outputs;  ///< The outputs that exist already, with their paths as they were given.
     bool has_pipe = false;
     Record* outer = nullptr;
   };

@@ -19,7 +19,7 @@
 namespace planish {
 namespace {
 
-struct View {
+struct MappedView {
   std::byte* address;
   std::uint64_t offset;
   std::size_t size;
@@ -31,13 +31,13 @@ struct KeptFile {
   std::string path;
   FileStamp stamp;
   State state;
-  Descriptor descriptor;                ///< Of the lease, or of the copy.
-  Descriptor for_child = Descriptor();  ///< A second lease, during `fork`.
-  std::list<View> views;                ///< The first is of the whole file.
+  FileDescriptor descriptor;                    ///< The leased file, or the copy that has replaced it.
+  FileDescriptor for_child = FileDescriptor();  ///< A second lease, during `fork`.
+  std::list<MappedView> views;                  ///< The first view maps the whole file.
   std::weak_ptr<const void> owner;
 };
 
-/// Each of our shared libraries has one, for the files that it opened.
+/// The files that are kept. Each of our shared libraries has its own list, of the files that it opened.
 struct KeptFiles {
   std::mutex mutex;  ///< Guards the rest. Its holder never opens a file that might be leased for writing.
   std::list<KeptFile> files;
@@ -52,18 +52,19 @@ KeptFiles& kept_files() {
 
 bool is_leased(const KeptFile& file) { return file.state == KeptFile::State::leased; }
 
-/// Half of the descriptors are left to the program. The lowest free number is handed out, so a number is a count.
+/// Whether we have used our half of the descriptors. The lowest free number is handed out, so the newest one counts
+/// them.
 bool is_short_of_descriptors(int newest) {
   rlimit limit{};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest) > limit.rlim_cur / 2;
 }
 
-Descriptor private_copy(int descriptor, const FileStamp& stamp, const std::string& path) {
+FileDescriptor private_copy(int descriptor, const FileStamp& stamp, const std::string& path) {
   constexpr std::string_view kAction = "make a private copy (a very large one goes to TMPDIR)";
   const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
-  Descriptor copy(stamp.size > memory / 4 ? ::open(temporary_root().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)
-                                          : -1);
-  if (!copy) copy = Descriptor(::memfd_create("planish", MFD_CLOEXEC));
+  FileDescriptor copy(stamp.size > memory / 4 ? ::open(temporary_root().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)
+                                              : -1);
+  if (!copy) copy = FileDescriptor(::memfd_create("planish", MFD_CLOEXEC));
   if (!copy) throw FileError(path, kAction, errno);
   std::vector<std::byte> buffer(std::size_t{256} << 10);
   for (std::uint64_t offset = 0; offset < stamp.size; offset += buffer.size()) {
@@ -76,31 +77,31 @@ Descriptor private_copy(int descriptor, const FileStamp& stamp, const std::strin
   return copy;
 }
 
-/// The kernel swaps the pages in one step, so other threads may go on reading.
-bool show(const View& view, const Descriptor& file) {
+/// Maps `file` over the view. The kernel swaps the pages in one step, so other threads may go on reading.
+bool show(const MappedView& view, const FileDescriptor& file) {
   return ::mmap(view.address, view.size, PROT_READ, MAP_SHARED | MAP_FIXED, file.get(),
                 static_cast<off_t>(view.offset)) != MAP_FAILED;
 }
 
-bool show_everywhere(const KeptFile& file, const Descriptor& contents) {
-  return std::ranges::all_of(file.views, [&](const View& view) { return show(view, contents); });
+bool show_everywhere(const KeptFile& file, const FileDescriptor& contents) {
+  return std::ranges::all_of(file.views, [&](const MappedView& view) { return show(view, contents); });
 }
 
 void give_up_lease(KeptFile& file) noexcept {
-  Descriptor copy;
+  FileDescriptor copy;
   try {
     copy = private_copy(file.descriptor.get(), file.stamp, file.path);
   } catch (const std::exception&) {
-    copy = Descriptor();  // Whoever next uses the file is told.
+    copy = FileDescriptor();  // Whoever next uses the file is told.
   }
   if (copy && show_everywhere(file, copy)) {
     file.state = KeptFile::State::copied;
   } else {
     file.state = KeptFile::State::lost;
     ++kept_files().lost;
-    // Reading zeros cannot raise SIGBUS, as reading past the end of a shortened file would. If even this mapping fails,
-    // nothing is left to try.
-    for (const View& view : file.views)
+    // The views become zeros, since reading past the end of a shortened file would raise SIGBUS. If even this mapping
+    // fails, nothing is left to try.
+    for (const MappedView& view : file.views)
       std::ignore = ::mmap(view.address, view.size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   }
   release_lease(file.descriptor);
@@ -141,18 +142,18 @@ void forget(std::list<KeptFile>::iterator file) {
   retire_idle_watcher(std::move(lock));
 }
 
-/// Empty if the file cannot be mapped.
+/// Maps the file and adds it to the list. Returns an empty buffer if it cannot be mapped.
 Buffer keep(KeptFile file, std::unique_lock<std::mutex> lock) {
   const std::size_t size = file.stamp.size;
   void* address = file.descriptor ? ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor.get(), 0) : MAP_FAILED;
   if (address == MAP_FAILED) {
-    file.descriptor = Descriptor();
+    file.descriptor = FileDescriptor();
     retire_idle_watcher(std::move(lock));
     return {};
   }
   file.views.push_back({static_cast<std::byte*>(address), 0, size});
   const auto entry = kept_files().files.insert(kept_files().files.end(), std::move(file));
-  // A shared_ptr that cannot allocate calls its deleter, which locks.
+  // If a shared_ptr fails to allocate it calls its deleter, which takes this lock.
   lock.unlock();
   const std::shared_ptr<const void> owner(address, [entry](const void*) { forget(entry); });
   lock.lock();
@@ -163,7 +164,7 @@ Buffer keep(KeptFile file, std::unique_lock<std::mutex> lock) {
 
 KeptFile* file_at(const void* address) {
   for (KeptFile& file : kept_files().files) {
-    const View& whole = file.views.front();
+    const MappedView& whole = file.views.front();
     if (reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(whole.address) < whole.size)
       return &file;
   }
@@ -189,13 +190,13 @@ void lease_for_child() {
     file.for_child = take_lease(file.descriptor.get(), *all.watcher);
     // A lease that ran out while this process was stopped may hide a write.
     if (file.for_child && !is_broken(file.descriptor)) continue;
-    file.for_child = Descriptor();
+    file.for_child = FileDescriptor();
     give_up_lease(file);
   }
 }
 
 void leave_leases_to_child() {
-  for (KeptFile& file : kept_files().files) file.for_child = Descriptor();
+  for (KeptFile& file : kept_files().files) file.for_child = FileDescriptor();
   kept_files().mutex.unlock();
 }
 
@@ -213,8 +214,8 @@ void take_over_leases() {
   all.mutex.unlock();
 }
 
-// Handlers that are registered earlier prepare later. These must follow those of fork.cpp, which wait for threads that
-// may need the mutex.
+// `fork` runs its prepare handlers in reverse order of registration. These are registered first so as to run after
+// those of fork.cpp, which wait for threads that may need the mutex.
 __attribute__((constructor(200))) void register_lease_handlers() {
   kept_files();
   pthread_atfork(lease_for_child, leave_leases_to_child, take_over_leases);
@@ -231,7 +232,7 @@ Buffer map_constant(int descriptor, std::size_t size) {
 
 Buffer map_copy(int descriptor, const FileStamp& stamp, const std::string& path) {
   stamp.wait_until_distinct();
-  Descriptor copy = private_copy(descriptor, stamp, path);
+  FileDescriptor copy = private_copy(descriptor, stamp, path);
   Buffer mapped = is_short_of_descriptors(copy.get()) ? map_constant(copy.get(), stamp.size)
                                                       : keep({path, stamp, KeptFile::State::copied, std::move(copy)},
                                                              std::unique_lock(kept_files().mutex));
@@ -247,10 +248,11 @@ Buffer map_leased(int descriptor, const FileStamp& stamp, const std::string& pat
   std::unique_lock lock(all.mutex);
   if (!all.watcher) all.watcher = LeaseWatcher::start(on_lease_break);
   if (!all.watcher) return {};
-  Descriptor lease = take_lease(descriptor, *all.watcher);
-  // EAGAIN means a writer. It may have the file mapped, and what it stores there need not show in the file's times.
+  FileDescriptor lease = take_lease(descriptor, *all.watcher);
+  // EAGAIN means that the file is open for writing. The writer may have it mapped, and its stores need not change the
+  // file's times, so only a copy is safe.
   const bool needs_copy = lease ? is_short_of_descriptors(lease.get()) : errno == EAGAIN;
-  if (needs_copy) lease = Descriptor();
+  if (needs_copy) lease = FileDescriptor();
   Buffer mapped = keep({path, stamp, KeptFile::State::leased, std::move(lease)}, std::move(lock));
   if (needs_copy) return map_copy(descriptor, stamp, path);
   const std::optional<FileStamp> now = FileStamp::of(descriptor);
@@ -274,8 +276,8 @@ std::shared_ptr<const void> map_again(std::span<const std::byte> pages, void* ad
   KeptFile* file = file_at(pages.data());
   PLANISH_CHECK(file != nullptr);
   refuse_if_lost(*file);
-  const View view{static_cast<std::byte*>(address),
-                  static_cast<std::uint64_t>(pages.data() - file->views.front().address), pages.size()};
+  const MappedView view{static_cast<std::byte*>(address),
+                        static_cast<std::uint64_t>(pages.data() - file->views.front().address), pages.size()};
   if (!show(view, file->descriptor)) throw FileError(file->path, "map", errno);
   const auto entry = file->views.insert(file->views.end(), view);
   const std::shared_ptr<const void> owner = file->owner.lock();

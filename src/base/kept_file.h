@@ -14,9 +14,9 @@
 
 namespace planish {
 
-/// Maps the file that is open as `descriptor`, under a lease. Empty if no lease can be had: the file is another user's,
-/// or other machines can write to it. Gives `map_copy` instead where reading on demand would not do either: the file is
-/// open for writing, or this process is short of descriptors.
+/// Maps the file that is open as `descriptor`, under a lease. If the file is open for writing, or this process is short
+/// of descriptors, it returns `map_copy` instead. It returns an empty buffer if no lease can be had for another reason:
+/// the file is another user's, or other machines can write to it.
 Buffer map_leased(int descriptor, const FileStamp& stamp, const std::string& path);
 
 /// Maps a private copy: in memory, or in $TMPDIR if it is very large. Throws FileError if the file is no longer as
@@ -32,8 +32,8 @@ bool is_kept(const FileStamp& stamp);
 /// Whether `map_again` can take `pages`.
 bool can_map_again(std::span<const std::byte> pages);
 
-/// Shows whole pages of a mapping at `address` too, in place of what is there. They keep their contents as long as the
-/// result lives. The caller unmaps them afterwards.
+/// Maps whole pages of a kept mapping a second time, at `address`, in place of what is there. The pages keep their
+/// contents as long as the result lives. The caller unmaps them afterwards.
 std::shared_ptr<const void> map_again(std::span<const std::byte> pages, void* address);
 
 /// Throws UserError if `address` is in a mapping whose contents were lost, and which now reads as zeros. That happens

@@ -16,7 +16,7 @@
 namespace planish {
 namespace {
 
-// The usual SIGIO would end the process if it ever reached another thread. This one is ignored by default.
+// The signal of a broken lease. The usual SIGIO would end the process if it reached another thread; SIGURG is ignored.
 constexpr int kBreakSignal = SIGURG;
 
 struct WatcherStart {
@@ -68,7 +68,7 @@ std::optional<LeaseWatcher> LeaseWatcher::start(bool (*on_wake)(pid_t)) {
 
 void LeaseWatcher::wake() const { pthread_kill(thread, kBreakSignal); }
 
-bool LeaseWatcher::watch(const Descriptor& lease) const {
+bool LeaseWatcher::watch(const FileDescriptor& lease) const {
   const f_owner_ex owner{F_OWNER_TID, id};
   return ::fcntl(lease.get(), F_SETSIG, kBreakSignal) == 0 && ::fcntl(lease.get(), F_SETOWN_EX, &owner) == 0;
 }
@@ -88,18 +88,18 @@ bool is_on_constant_disk(int descriptor) {
   return std::ranges::count(kConstant, file_system_of(descriptor)) > 0;
 }
 
-Descriptor take_lease(int descriptor, const LeaseWatcher& watcher) {
+FileDescriptor take_lease(int descriptor, const LeaseWatcher& watcher) {
   // A lease belongs to the open file, which a duplicate of the descriptor would share.
-  Descriptor lease(::open(fmt::format("/proc/self/fd/{}", descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+  FileDescriptor lease(::open(fmt::format("/proc/self/fd/{}", descriptor).c_str(), O_RDONLY | O_CLOEXEC));
   if (lease && watcher.watch(lease) && ::fcntl(lease.get(), F_SETLEASE, F_RDLCK) == 0) return lease;
   const int error = errno;
-  lease = Descriptor();
+  lease = FileDescriptor();
   errno = error;
   return lease;
 }
 
-bool is_broken(const Descriptor& lease) { return ::fcntl(lease.get(), F_GETLEASE) != F_RDLCK; }
+bool is_broken(const FileDescriptor& lease) { return ::fcntl(lease.get(), F_GETLEASE) != F_RDLCK; }
 
-void release_lease(const Descriptor& lease) { ::fcntl(lease.get(), F_SETLEASE, F_UNLCK); }
+void release_lease(const FileDescriptor& lease) { ::fcntl(lease.get(), F_SETLEASE, F_UNLCK); }
 
 }  // namespace planish

@@ -18,8 +18,8 @@ struct LeaseWatcher {
   /// be started.
   static std::optional<LeaseWatcher> start(bool (*on_wake)(pid_t id));
   void wake() const;
-  /// Makes this the thread that hears of the lease.
-  bool watch(const Descriptor& lease) const;
+  /// Makes this thread the one that is signalled when the lease is broken.
+  bool watch(const FileDescriptor& lease) const;
 };
 
 /// Whether every write to the file goes through this machine's kernel, so that a lease sees it.
@@ -28,9 +28,9 @@ bool is_on_local_disk(int descriptor);
 bool is_on_constant_disk(int descriptor);
 
 /// Opens the file anew, with a lease. On failure `errno` is EAGAIN if the file is open for writing.
-Descriptor take_lease(int descriptor, const LeaseWatcher& watcher);
-bool is_broken(const Descriptor& lease);
-/// Closing is not enough while a mapping or another process refers to the open file.
-void release_lease(const Descriptor& lease);
+FileDescriptor take_lease(int descriptor, const LeaseWatcher& watcher);
+bool is_broken(const FileDescriptor& lease);
+/// Ends a lease. Closing its descriptor is not enough while a mapping or another process refers to the open file.
+void release_lease(const FileDescriptor& lease);
 
 }  // namespace planish

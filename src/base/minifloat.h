@@ -12,8 +12,7 @@ class Minifloat {
   explicit Minifloat(DType dtype);
 
   float decode(std::uint8_t code) const;
-  /// Rounds to nearest even. What is too large becomes infinity, or failing that NaN, or failing that the largest
-  /// value.
+  /// Rounds to nearest even. An overflow gives infinity, or NaN if the type has no infinity, or else the largest value.
   std::uint8_t encode(float value) const;
 
  private:

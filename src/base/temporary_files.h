@@ -16,7 +16,7 @@ namespace planish {
 /// leaves nothing behind. Elsewhere they are in a TemporaryFolder.
 class TemporaryFiles {
  public:
-  /// The sticky bit, which means nothing else on a file. Readers know by it that an unnamed file is one of these.
+  /// The sticky bit, which has no other meaning on a file, marks an unnamed file as one of these for its readers.
   static constexpr unsigned kModeMark = 01000;
 
   TemporaryFiles();
@@ -25,19 +25,20 @@ class TemporaryFiles {
   std::string path(const std::string& name);
   /// Returns the file's path.
   std::string write(const std::string& name, std::string_view contents);
-  /// For code that cannot survive a failed write. `produce` runs on a new thread, under the caller's ForkDelay, and
-  /// what it writes to the pipe becomes the file. Throws FileError afterwards if that did not fit. Returns its path.
+  /// Makes a file from the output of code that cannot survive a failed write, such as lld. `produce` runs on a new
+  /// thread, under the caller's ForkDelay, and writes to a pipe. Returns the file's path, or throws FileError if the
+  /// disk is full.
   std::string receive(const std::string& name, const std::function<void(const std::string& pipe)>& produce);
   /// Gives back the space and the descriptors of all files but those at `paths`.
   void keep_only(const std::set<std::string>& paths);
 
  private:
-  /// Its end for reading, and its path.
-  std::pair<Descriptor, std::string> make_pipe();
-  std::string path_of(const Descriptor& file) const { return descriptors_ + "/" + std::to_string(file.get()); }
+  /// Returns the reading end of a new pipe, and the path at which to open it for writing.
+  std::pair<FileDescriptor, std::string> make_pipe();
+  std::string path_of(const FileDescriptor& file) const { return descriptors_ + "/" + std::to_string(file.get()); }
 
-  std::string descriptors_;  ///< This process's folder of them, by a name that other processes can use too.
-  std::map<std::string, Descriptor> unnamed_;
+  std::string descriptors_;  ///< This process's /proc folder of descriptors, by a path that works in others too.
+  std::map<std::string, FileDescriptor> unnamed_;
   std::optional<TemporaryFolder> folder_;
 };
 

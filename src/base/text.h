@@ -24,6 +24,9 @@ std::string join(const Range& items, std::string_view separator = ", ", Project 
 
 std::vector<std::string> split(std::string_view text, char separator);
 
+/// Changes only ASCII letters, whatever the locale.
+std::string lower_case(std::string_view text);
+
 /// `text` with an underscore for each character that a C identifier cannot have, and before a leading digit.
 std::string c_identifier(std::string_view text);
 

@@ -95,7 +95,7 @@ int bench(const BenchArguments& arguments) {
 
 }  // namespace
 
-Command bench_command() {
+Subcommand bench_command() {
   const auto arguments = std::make_shared<BenchArguments>();
   return {
       "bench", "Measure a model's latency, or a language model's tokens a second",

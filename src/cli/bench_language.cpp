@@ -17,11 +17,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// The median seconds of `body`, which runs at least `fewest` times and until `seconds` have passed.
-double median_seconds(double seconds, std::size_t fewest, const std::function<void()>& body) {
+/// The median seconds of `body`, which runs at least once and until `seconds` have passed.
+double median_seconds(double seconds, const std::function<void()>& body) {
   std::vector<double> times;
   double total = 0;
-  while (times.size() < fewest || total < seconds) {
+  while (times.empty() || total < seconds) {
     const auto start = Clock::now();
     body();
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
@@ -31,7 +31,7 @@ double median_seconds(double seconds, std::size_t fewest, const std::function<vo
   return times[times.size() / 2];
 }
 
-/// The layers' steps, added up by what they do.
+/// Each kind of step's share of the time, summed over all layers.
 Json summarise(const Json& steps, const std::vector<double>& seconds) {
   std::map<std::string, double> totals;
   double all = 0;
@@ -100,7 +100,7 @@ int bench_language_model(const BenchArguments& arguments) {
   Random random(0);
   text::Tokens tokens(depth + prompt + fresh);
   for (text::Token& token : tokens) token = static_cast<text::Token>(random.below(context.vocabulary_size()));
-  // Runs again from `first`, and asks only for the last logits.
+  // Rewinds the KV cache to `first` and evaluates up to `end`, asking only for the last logits.
   const auto feed = [&](std::int64_t first, std::int64_t end) {
     context.truncate(first);
     context.evaluate(std::span(tokens).first(end), end - 1, [](std::int64_t, std::span<const float>) {});
@@ -117,7 +117,7 @@ int bench_language_model(const BenchArguments& arguments) {
     if (count == 0) return;
     std::vector<double> profile;
     context.profile = arguments.profile ? &profile : nullptr;
-    report[phase + "_tokens_per_s"] = static_cast<double>(count) / median_seconds(arguments.seconds, 1, body);
+    report[phase + "_tokens_per_s"] = static_cast<double>(count) / median_seconds(arguments.seconds, body);
     context.profile = nullptr;
     if (arguments.profile) report[phase + "_profile"] = summarise(description.at("steps"), profile);
   };

@@ -24,7 +24,7 @@ struct Option {
   bool is_hidden = false;  ///< Accepted, but left out of the help and of completion.
 };
 
-struct Command {
+struct Subcommand {
   std::string name;
   std::string summary;
   std::string example;
@@ -33,24 +33,24 @@ struct Command {
   std::function<int()> run;
 };
 
-Command compile_command();
-Command pack_command();
-Command run_command();
-Command bench_command();
-Command verify_command();
-Command tune_command();
-Command inspect_command();
-Command convert_command();
-Command diff_command();
-Command generate_command();
-Command chat_command();
-Command tokenize_command();
-Command perplexity_command();
-Command conform_command();
-Command datagen_command();
-Command devices_command();
-Command completion_command();
+Subcommand compile_command();
+Subcommand pack_command();
+Subcommand run_command();
+Subcommand bench_command();
+Subcommand verify_command();
+Subcommand tune_command();
+Subcommand inspect_command();
+Subcommand convert_command();
+Subcommand diff_command();
+Subcommand generate_command();
+Subcommand chat_command();
+Subcommand tokenize_command();
+Subcommand perplexity_command();
+Subcommand conform_command();
+Subcommand datagen_command();
+Subcommand devices_command();
+Subcommand completion_command();
 
-std::vector<Command> all_commands();
+std::vector<Subcommand> all_commands();
 
 }  // namespace planish::cli

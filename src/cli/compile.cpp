@@ -76,7 +76,7 @@ int compile(const CompileArguments& arguments) {
 
 }  // namespace
 
-Command compile_command() {
+Subcommand compile_command() {
   const auto arguments = std::make_shared<CompileArguments>();
   return {
       "compile", "Compile a model into a native library and its C header", "planish compile model.onnx -o model.so",

@@ -14,8 +14,8 @@ std::vector<std::string> values_of(const Option& option) {
   return names;
 }
 
-/// Arms of a `case` on "COMMAND PREVIOUS". Where they offer no words, bash offers files.
-std::string arms_for(const Command& command) {
+/// The command's arms of a bash `case` on "COMMAND PREVIOUS_WORD". Where no arm offers words, bash offers files.
+std::string arms_for(const Subcommand& command) {
   std::vector<std::string> flags{"--help"};
   std::string arms;
   for (const Option& option : command.options) {
@@ -29,7 +29,7 @@ std::string arms_for(const Command& command) {
 }
 
 int print_completion() {
-  const std::vector<Command> commands = all_commands();
+  const std::vector<Subcommand> commands = all_commands();
   fmt::print(R"(_planish() {{
   local words=
   ((COMP_CWORD == 1)) && words='{} --help --version'
@@ -39,13 +39,13 @@ int print_completion() {
 }}
 complete -o default -F _planish planish
 )",
-             join(commands, " ", &Command::name), join(commands, "", arms_for));
+             join(commands, " ", &Subcommand::name), join(commands, "", arms_for));
   return 0;
 }
 
 }  // namespace
 
-Command completion_command() {
+Subcommand completion_command() {
   return {"completion",
           "Print the script by which bash completes these commands",
           "source <(planish completion)",

@@ -44,7 +44,7 @@ int conform(const ModelArguments& arguments) {
 
 }  // namespace
 
-Command conform_command() {
+Subcommand conform_command() {
   const auto arguments = std::make_shared<ModelArguments>();
   return {"conform", "Run the kernels on TOSA's test data, under its error bounds",
           "planish conform --target x86-64-v3",

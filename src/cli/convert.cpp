@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 #include <map>
@@ -31,11 +30,6 @@ struct ConvertArguments {
   bool no_mmap = false;
   bool keep_names = false;
 };
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return text;
-}
 
 std::string list_types(std::span<const DType> types) {
   return join(types, ", ", [](DType dtype) { return name_of(dtype); });
@@ -148,7 +142,7 @@ int run_convert(const ConvertArguments& arguments) {
 
 }  // namespace
 
-Command convert_command() {
+Subcommand convert_command() {
   const auto arguments = std::make_shared<ConvertArguments>();
   return {"convert",
           "Convert a tensor file to another format or type",

@@ -31,7 +31,7 @@ int generate_inputs(const DatagenArguments& arguments) {
 
 }  // namespace
 
-Command datagen_command() {
+Subcommand datagen_command() {
   const auto arguments = std::make_shared<DatagenArguments>();
   return {
       "datagen",

@@ -43,7 +43,7 @@ int print_devices(bool as_json) {
 
 }  // namespace
 
-Command devices_command() {
+Subcommand devices_command() {
   const auto as_json = std::make_shared<bool>();
   return {"devices",
           "List the CPU and the GPUs that models can run on here",

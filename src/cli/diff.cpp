@@ -43,7 +43,7 @@ void compare_pair(const LazyTensor& a, const LazyTensor& b, io::Tolerance tolera
     return;
   }
   if (a.dtype() != b.dtype()) found.push_back({a.name(), "type", "types differ: " + both});
-  const io::Comparison result = compare(a, b, tolerance);
+  const io::TensorComparison result = compare(a, b, tolerance);
   if (result.mismatches == 0) return;
   found.push_back(
       {a.name(), "values",
@@ -119,7 +119,7 @@ int run_diff(const DiffArguments& arguments) {
 
 }  // namespace
 
-Command diff_command() {
+Subcommand diff_command() {
   const auto arguments = std::make_shared<DiffArguments>();
   return {
       "diff",

@@ -140,14 +140,14 @@ int chat(const GenerateArguments& arguments) {
 
 }  // namespace
 
-Command generate_command() {
+Subcommand generate_command() {
   const auto arguments = std::make_shared<GenerateArguments>();
   return {
       "generate", "Continue a text with a language model", "planish generate model.gguf -p \"Once upon a time\" -n 64",
       arguments->sampling_options_and(arguments->text.options_and({})), [arguments] { return generate(*arguments); }};
 }
 
-Command chat_command() {
+Subcommand chat_command() {
   const auto arguments = std::make_shared<GenerateArguments>();
   return {"chat", "Talk with a language model, a line at a time", "planish chat hf:OWNER/NAME",
           arguments->sampling_options_and({{"--system", &arguments->system, "The system message", "TEXT"}}),

@@ -39,11 +39,11 @@ Json declared_tensors(const std::vector<io::onnx::ValueInfo>& values) {
 
 /// A model that cannot be compiled is described as its file declares it, with the reason.
 Json onnx_report(const std::string& path, const InspectArguments& arguments) {
-  const io::onnx::Model model = io::read_onnx_model(path);
+  const io::onnx::ModelProto model = io::read_onnx_model(path);
   Json report{{"inputs", declared_tensors(importer::onnx::true_inputs(model))},
               {"outputs", declared_tensors(model.graph.outputs)}};
   std::map<std::string, int> counts;
-  for (const io::onnx::Node& node : model.graph.nodes) ++counts[node.op_type];
+  for (const io::onnx::NodeProto& node : model.graph.nodes) ++counts[node.op_type];
   report["operators"] = counts;
   report["unsupported_operators"] = importer::onnx::unsupported_operators(model);
   try {
@@ -116,7 +116,7 @@ int inspect(const InspectArguments& arguments) {
 
 }  // namespace
 
-Command inspect_command() {
+Subcommand inspect_command() {
   const auto arguments = std::make_shared<InspectArguments>();
   return {
       "inspect",

@@ -16,7 +16,7 @@ bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 
 std::string preview(const io::MetadataValue& value) {
   constexpr std::size_t kWidth = 72;
-  // Every item takes at least three columns, so a list that was stopped early is also cut below.
+  // An item takes at least three columns, so a list that is shortened here is too wide, and gets its ellipsis below.
   std::string text = one_line(value.to_json(kWidth / 3 + 1));
   if (text.size() <= kWidth) return text;
   std::size_t end = kWidth - 3;
@@ -63,7 +63,7 @@ void print_tensor_report(const io::TensorFile& file, const nlohmann::ordered_jso
   for (const auto& [key, value] : summary.items()) {
     fmt::print("  \"{}\": {},\n", key, value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
-  // Written as text: a tree for a vocabulary would cost ten times as much as reading it.
+  // The JSON is printed directly, since building a tree for a vocabulary would cost ten times as much as reading it.
   const auto print_lines = [](std::string_view opening, const auto& items, const auto& line, std::string_view closing) {
     fmt::print("  {}", opening);
     for (std::size_t i = 0; i < items.size(); ++i) fmt::print("{}\n    {}", i > 0 ? "," : "", line(items[i]));

@@ -24,7 +24,7 @@ termios& original_terminal() {
   return modes;
 }
 
-/// Lets the signal take its course with the terminal as it was found, and takes the terminal again after a stop.
+/// A signal handler: restores the terminal's settings, lets the signal act, and if it only stopped us, sets ours again.
 void leave_terminal(int signal) {
   const int error = errno;
   termios ours{};
@@ -44,7 +44,7 @@ void leave_terminal(int signal) {
   errno = error;
 }
 
-/// Changes the handler of each of those signals that has `from`, so an ignored one stays ignored.
+/// Replaces the handler `from` by `to` for each of kLeavingSignals. A signal that is ignored stays ignored.
 void change_handlers(void (*from)(int), void (*to)(int)) {
   for (const int signal : kLeavingSignals) {
     struct sigaction action{};

@@ -17,7 +17,7 @@ class LineReader {
   ~LineReader();
 
   bool is_terminal() const { return editor_ != nullptr; }
-  /// Without its ending. Nothing at the end of the input.
+  /// The next line, without its line ending, or nothing at the end of the input.
   std::optional<std::string> read();
 
  private:

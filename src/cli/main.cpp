@@ -18,14 +18,14 @@ void add_option(CLI::App& app, const Option& option) {
         if constexpr (std::is_same_v<T, bool>) {
           return app.add_flag(option.names, *target, option.help);
         } else if constexpr (requires { target->has_value(); }) {
-          // The parser itself would take an empty text for none.
+          // CLI11's own support for std::optional would take an empty text for an absent option.
           using Given = T::value_type;
           return app
               .add_option_function<Given>(
                   option.names, [target](const Given& value) { *target = value; }, option.help)
               ->type_name(option.value_name);
         } else {
-          // One value a use, or a repeatable option would swallow the positional argument after it.
+          // Each use takes one value, or a repeatable option would swallow the positional argument after it.
           return app.add_option(option.names, *target, option.help)
               ->type_name(option.value_name)
               ->allow_extra_args(false);
@@ -40,8 +40,8 @@ void add_option(CLI::App& app, const Option& option) {
 int dispatch(int argc, char** argv) {
   CLI::App app("Compiles trained models into small, fast native libraries.", "planish");
   app.set_version_flag("--version", "planish " PLANISH_VERSION);
-  const std::vector<Command> commands = all_commands();
-  for (const Command& command : commands) {
+  const std::vector<Subcommand> commands = all_commands();
+  for (const Subcommand& command : commands) {
     CLI::App* parser = app.add_subcommand(command.name, command.summary);
     parser->footer("Example:\n  " + command.example);
     for (const Option& option : command.options) add_option(*parser, option);
@@ -52,7 +52,7 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  for (const Command& command : commands) {
+  for (const Subcommand& command : commands) {
     if (app.got_subcommand(command.name)) return command.run();
   }
   std::fputs(app.help().c_str(), stderr);
@@ -66,7 +66,7 @@ int report(int status, const char* kind, const char* message) {
 
 }  // namespace
 
-std::vector<Command> all_commands() {
+std::vector<Subcommand> all_commands() {
   return {
       compile_command(), pack_command(),       run_command(),        bench_command(),   verify_command(),
       tune_command(),    inspect_command(),    convert_command(),    diff_command(),    generate_command(),

@@ -25,7 +25,7 @@ int pack(const PackArguments& arguments) {
 
 }  // namespace
 
-Command pack_command() {
+Subcommand pack_command() {
   const auto arguments = std::make_shared<PackArguments>();
   return {"pack",
           "Pack a model's weights for a library that was compiled from the same graph",

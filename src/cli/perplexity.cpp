@@ -22,7 +22,7 @@ int measure(const PerplexityArguments& arguments) {
 
 }  // namespace
 
-Command perplexity_command() {
+Subcommand perplexity_command() {
   const auto arguments = std::make_shared<PerplexityArguments>();
   return {
       "perplexity", "Measure how well a language model predicts a text", "planish perplexity model.gguf -f book.txt",

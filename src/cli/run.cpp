@@ -18,7 +18,7 @@ struct RunCommandArguments : RunArguments {
   std::string output;
 };
 
-/// One row of floats, as a classifier gives for one picture.
+/// Whether the tensor is one row of floats, as a classifier gives for one picture.
 bool holds_scores(const Tensor& tensor) {
   return is_float(tensor.dtype()) && tensor.rank() >= 2 && tensor.size() > 1 && tensor.size() == tensor.shape()[1];
 }
@@ -96,7 +96,7 @@ int run(const RunCommandArguments& arguments) {
 
 }  // namespace
 
-Command run_command() {
+Subcommand run_command() {
   const auto arguments = std::make_shared<RunCommandArguments>();
   return {
       "run", "Run a model on tensors or a picture", "planish run hf:timm/resnet18.a1_in1k --input data=photo.jpg",

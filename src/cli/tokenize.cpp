@@ -35,7 +35,7 @@ int tokenize(const TokenizeArguments& arguments) {
 
 }  // namespace
 
-Command tokenize_command() {
+Subcommand tokenize_command() {
   const auto arguments = std::make_shared<TokenizeArguments>();
   return {"tokenize", "Cut a text into a language model's tokens, adding none",
           "planish tokenize model.gguf -p \"Hello there\"",

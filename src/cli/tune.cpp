@@ -18,7 +18,7 @@ struct TuneArguments : RunArguments {
 
 volatile std::sig_atomic_t interruption = 0;
 
-/// The first signal ends the search in good order, and a second the process.
+/// Makes the first SIGINT or SIGTERM end the search with its record saved. A second one ends the process.
 void catch_interruptions() {
   struct sigaction action{};
   action.sa_handler = [](int signal) { interruption = signal; };
@@ -84,7 +84,7 @@ int tune(const TuneArguments& arguments) {
 
 }  // namespace
 
-Command tune_command() {
+Subcommand tune_command() {
   const auto arguments = std::make_shared<TuneArguments>();
   return {"tune", "Search for faster kernels on this CPU; later compiles use them",
           "planish tune model.onnx --seconds 120",

@@ -115,7 +115,7 @@ int check(const VerifyArguments& arguments) {
 
 }  // namespace
 
-Command verify_command() {
+Subcommand verify_command() {
   const auto arguments = std::make_shared<VerifyArguments>();
   return {"verify", "Check each compiled layer, the folded constants and the outputs against a reference",
           "planish verify model.onnx --report report.html",

@@ -1,20 +1,22 @@
 #include "import/image_processor.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "import/picture_settings.h"
 
 namespace planish::importer {
 namespace {
 
-using io::Fit;
+using io::ImageFit;
 using io::ImageRecipe;
 using io::ImageSize;
 using io::kLongestImageSide;
 
 /// The processors that depart from the usual steps: resize, crop, rescale, normalise and pad.
-enum class Steps : std::uint8_t {
+enum class ProcessorFamily : std::uint8_t {
   usual,
   clip,
   beit,
@@ -35,7 +37,7 @@ enum class Colours : std::uint8_t { halves, imagenet, clip };
 struct Processor {
   std::string_view name;
   std::string_view model_types;
-  Steps steps;
+  ProcessorFamily steps;
   Colours colours;
   int resample;
   bool is_square;             ///< A `size` of one number gives both sides, and not the shortest edge.
@@ -49,37 +51,37 @@ constexpr std::string_view kDetrDefaults = R"("size": {"shortest_edge": 800, "lo
 
 // clang-format off
 constexpr auto kProcessors = std::to_array<Processor>({
-  {"Beit", "beit,data2vec-vision", Steps::beit, Colours::halves, 3, true, R"("size": 224, "crop_size": 224)"},
-  {"Bit", "bit,dinov2,focalnet,hiera,pixio", Steps::usual, Colours::clip, 3, false, kClipDefaults},
-  {"Blip", "blip,blip-2,instructblip", Steps::usual, Colours::clip, 3, true, R"("size": 384, "do_convert_rgb": true)"},
-  {"ChineseCLIP", "chinese_clip", Steps::usual, Colours::clip, 3, false, kClipDefaults},
-  {"CLIP", "clip,aimv2,altclip,git,groupvit,metaclip_2,mlcd", Steps::clip, Colours::clip, 3, false, kClipDefaults},
-  {"ConditionalDetr", "conditional_detr", Steps::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"ConvNext", "convnext,convnextv2,cvt,regnet,resnet", Steps::convnext, Colours::halves, 3, false,
+  {"Beit", "beit,data2vec-vision", ProcessorFamily::beit, Colours::halves, 3, true, R"("size": 224, "crop_size": 224)"},
+  {"Bit", "bit,dinov2,focalnet,hiera,pixio", ProcessorFamily::usual, Colours::clip, 3, false, kClipDefaults},
+  {"Blip", "blip,blip-2,instructblip", ProcessorFamily::usual, Colours::clip, 3, true, R"("size": 384, "do_convert_rgb": true)"},
+  {"ChineseCLIP", "chinese_clip", ProcessorFamily::usual, Colours::clip, 3, false, kClipDefaults},
+  {"CLIP", "clip,aimv2,altclip,git,groupvit,metaclip_2,mlcd", ProcessorFamily::clip, Colours::clip, 3, false, kClipDefaults},
+  {"ConditionalDetr", "conditional_detr", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
+  {"ConvNext", "convnext,convnextv2,cvt,regnet,resnet", ProcessorFamily::convnext, Colours::halves, 3, false,
    R"("size": 384, "crop_pct": 0.875)"},
-  {"DeformableDetr", "deformable_detr,lw_detr", Steps::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"DeiT", "deit", Steps::usual, Colours::halves, 3, true, R"("size": 256, "do_center_crop": true, "crop_size": 224)"},
-  {"Detr", "detr,table-transformer", Steps::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"DPT", "dpt,depth_anything", Steps::dpt, Colours::halves, 3, true, R"("size": 384, "ensure_multiple_of": 1)"},
-  {"EfficientNet", "efficientnet,align", Steps::efficientnet, Colours::halves, 3, true,
+  {"DeformableDetr", "deformable_detr,lw_detr", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
+  {"DeiT", "deit", ProcessorFamily::usual, Colours::halves, 3, true, R"("size": 256, "do_center_crop": true, "crop_size": 224)"},
+  {"Detr", "detr,table-transformer", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
+  {"DPT", "dpt,depth_anything", ProcessorFamily::dpt, Colours::halves, 3, true, R"("size": 384, "ensure_multiple_of": 1)"},
+  {"EfficientNet", "efficientnet,align", ProcessorFamily::efficientnet, Colours::halves, 3, true,
    R"("size": 346, "crop_size": 289, "include_top": true)"},
-  {"Levit", "levit", Steps::levit, Colours::imagenet, 3, false,
+  {"Levit", "levit", ProcessorFamily::levit, Colours::imagenet, 3, false,
    R"("size": 224, "do_center_crop": true, "crop_size": 224)"},
-  {"MobileNetV1", "mobilenet_v1", Steps::usual, Colours::halves, 2, false, kMobileNetDefaults},
-  {"MobileNetV2", "mobilenet_v2", Steps::beit, Colours::halves, 2, false, kMobileNetDefaults},
-  {"MobileViT", "mobilevit,mobilevitv2", Steps::mobilevit, Colours::halves, 3, false,
+  {"MobileNetV1", "mobilenet_v1", ProcessorFamily::usual, Colours::halves, 2, false, kMobileNetDefaults},
+  {"MobileNetV2", "mobilenet_v2", ProcessorFamily::beit, Colours::halves, 2, false, kMobileNetDefaults},
+  {"MobileViT", "mobilevit,mobilevitv2", ProcessorFamily::mobilevit, Colours::halves, 3, false,
    R"("size": 224, "do_center_crop": true, "crop_size": 256, "do_flip_channel_order": true)"},
-  {"OwlViT", "owlvit", Steps::usual, Colours::clip, 3, true,
+  {"OwlViT", "owlvit", ProcessorFamily::usual, Colours::clip, 3, true,
    R"("size": 768, "crop_size": 768, "do_convert_rgb": true)"},
-  {"PoolFormer", "poolformer", Steps::poolformer, Colours::imagenet, 3, false,
+  {"PoolFormer", "poolformer", ProcessorFamily::poolformer, Colours::imagenet, 3, false,
    R"("size": 224, "crop_pct": 0.9, "do_center_crop": true, "crop_size": 224)"},
-  {"Pvt", "pvt,pvt_v2", Steps::usual, Colours::imagenet, 3, true, R"("size": 224)"},
-  {"RTDetr", "rt_detr", Steps::rt_detr, Colours::imagenet, 2, false, R"("size": [640, 640], "do_normalize": false)"},
-  {"Segformer", "segformer,upernet", Steps::segformer, Colours::imagenet, 2, true, R"("size": 512)"},
-  {"Siglip", "siglip", Steps::usual, Colours::halves, 3, false, R"("size": [224, 224], "do_convert_rgb": true)"},
-  {"ViT", "vit,clipseg,dinat,ijepa,swiftformer,swin,swinv2,trocr,vit_mae,vit_msn", Steps::usual, Colours::halves, 2,
+  {"Pvt", "pvt,pvt_v2", ProcessorFamily::usual, Colours::imagenet, 3, true, R"("size": 224)"},
+  {"RTDetr", "rt_detr", ProcessorFamily::rt_detr, Colours::imagenet, 2, false, R"("size": [640, 640], "do_normalize": false)"},
+  {"Segformer", "segformer,upernet", ProcessorFamily::segformer, Colours::imagenet, 2, true, R"("size": 512)"},
+  {"Siglip", "siglip", ProcessorFamily::usual, Colours::halves, 3, false, R"("size": [224, 224], "do_convert_rgb": true)"},
+  {"ViT", "vit,clipseg,dinat,ijepa,swiftformer,swin,swinv2,trocr,vit_mae,vit_msn", ProcessorFamily::usual, Colours::halves, 2,
    true, R"("size": 224)"},
-  {"Yolos", "yolos", Steps::yolos, Colours::imagenet, 2, false, kDetrDefaults},
+  {"Yolos", "yolos", ProcessorFamily::yolos, Colours::imagenet, 2, false, kDetrDefaults},
 });
 // clang-format on
 
@@ -92,13 +94,13 @@ constexpr std::string_view kHarmlessToPictures =
     "keep_aspect_ratio,use_square_size,rescale_offset,include_top,do_flip_channel_order,do_flip_channels,"
     "default_to_square";
 
-const Processor& find_processor(JsonSettings& settings, JsonSettings& model) {
+const Processor& find_processor(io::JsonFields& settings, io::JsonFields& model) {
   const std::string key = settings.has("image_processor_type") || !settings.has("feature_extractor_type")
                               ? "image_processor_type"
                               : "feature_extractor_type";
-  const std::string type = settings.has(key) ? settings.string(key) : model.string("image_processor_type");
+  const std::string type = settings.has(key) ? settings.string(key) : model.string("image_processor_type", "");
   const auto* found = std::ranges::find_if(kProcessors, [&](const Processor& processor) {
-    if (type.empty()) return std::ranges::count(split(processor.model_types, ','), model.string("model_type")) > 0;
+    if (type.empty()) return std::ranges::count(split(processor.model_types, ','), model.string("model_type", "")) > 0;
     constexpr std::array<std::string_view, 3> kEndings{"ImageProcessor", "ImageProcessorFast", "FeatureExtractor"};
     return type.starts_with(processor.name) && std::ranges::count(kEndings, type.substr(processor.name.size())) > 0;
   });
@@ -109,19 +111,19 @@ const Processor& find_processor(JsonSettings& settings, JsonSettings& model) {
 
 class ProcessorReader {
  public:
-  ProcessorReader(const Processor& processor, JsonSettings settings)
+  ProcessorReader(const Processor& processor, io::JsonFields settings)
       : processor_(processor), settings_(std::move(settings)) {}
 
   ImageRecipe read() {
     add_defaults();
     settings_.require({{"data_format", "channels_first"}});
-    recipe_.fit = Fit::unchanged;
-    recipe_.is_on_white = settings_.flag("do_convert_rgb");
-    if (settings_.flag("do_resize")) read_resizing();
+    recipe_.fit = ImageFit::unchanged;
+    recipe_.is_on_white = settings_.flag("do_convert_rgb", false);
+    if (settings_.flag("do_resize", false)) read_resizing();
     read_crop();
     read_levels();
     read_padding();
-    settings_.refuse_unread(kHarmlessToPictures);
+    settings_.finish(kHarmlessToPictures);
     return recipe_;
   }
 
@@ -137,9 +139,9 @@ class ProcessorReader {
     constexpr std::array<std::array<double, 3>, 3> kDeviations{
         {{0.5, 0.5, 0.5}, {0.229, 0.224, 0.225}, {0.26862954, 0.26130258, 0.27577711}}};
     settings_.add_defaults(nlohmann::json::parse(fmt::format("{{{}}}", processor_.defaults)));
-    if (is(Steps::detr, Steps::yolos)) {
+    if (is(ProcessorFamily::detr, ProcessorFamily::yolos)) {
       settings_.add_defaults({{"pad_and_return_pixel_mask", true}, {"max_size", 1333}});
-      settings_.add_defaults({{"do_pad", settings_.flag("pad_and_return_pixel_mask")}});
+      settings_.add_defaults({{"do_pad", settings_.flag("pad_and_return_pixel_mask", false)}});
     }
     settings_.add_defaults({{"do_resize", true},
                             {"default_to_square", processor_.is_square},
@@ -152,35 +154,35 @@ class ProcessorReader {
   }
 
   /// transformers takes one number, a height and a width, or an object with one of several sets of keys.
-  std::pair<Fit, ImageSize> read_size(const std::string& key, bool is_square) {
-    const nlohmann::json& value = settings_.get(key);
-    if (value.is_array()) {
+  std::pair<ImageFit, ImageSize> read_size(const std::string& key, bool is_square) {
+    const nlohmann::json* value = settings_.find(key);
+    if (value && value->is_array()) {
       const std::vector<std::int64_t> sides = settings_.counts(key, 2, kLongestImageSide);
-      return {Fit::exact, {sides[0], sides[1]}};
+      return {ImageFit::exact, {sides[0], sides[1]}};
     }
-    if (!value.is_object()) {
+    if (!value || !value->is_object()) {
       const std::int64_t side = settings_.count(key, 1, kLongestImageSide);
-      if (is_square) return {Fit::exact, {side, side}};
-      const bool is_bounded = is(Steps::detr, Steps::yolos) && settings_.has("max_size");
-      return {Fit::shortest_edge, {side, is_bounded ? settings_.count("max_size", 1, kLongestImageSide) : 0}};
+      if (is_square) return {ImageFit::exact, {side, side}};
+      const bool is_bounded = is(ProcessorFamily::detr, ProcessorFamily::yolos) && settings_.has("max_size");
+      return {ImageFit::shortest_edge, {side, is_bounded ? settings_.count("max_size", 1, kLongestImageSide) : 0}};
     }
-    JsonSettings sides = settings_.object(key);
+    io::JsonFields sides = settings_.object(key);
     const auto side = [&](const std::string& name) { return sides.count(name, 1, kLongestImageSide); };
-    std::pair<Fit, ImageSize> size;
+    std::pair<ImageFit, ImageSize> size;
     if (sides.has("shortest_edge")) {
-      size = {Fit::shortest_edge, {side("shortest_edge"), sides.has("longest_edge") ? side("longest_edge") : 0}};
+      size = {ImageFit::shortest_edge, {side("shortest_edge"), sides.has("longest_edge") ? side("longest_edge") : 0}};
     } else if (sides.has("max_height")) {
-      size = {Fit::within, {side("max_height"), side("max_width")}};
+      size = {ImageFit::within, {side("max_height"), side("max_width")}};
     } else {
-      size = {Fit::exact, {side("height"), side("width")}};
+      size = {ImageFit::exact, {side("height"), side("width")}};
     }
-    sides.refuse_unread();
+    sides.finish();
     return size;
   }
 
   ImageSize read_height_and_width(const std::string& key) {
     const auto [fit, size] = read_size(key, true);
-    if (fit != Fit::exact) settings_.refuse(key, "a height and a width");
+    if (fit != ImageFit::exact) settings_.refuse(key, "a height and a width");
     return size;
   }
 
@@ -196,64 +198,69 @@ class ProcessorReader {
     recipe_.interpolation = settings_.has("resample")
                                 ? static_cast<io::Interpolation>(settings_.count("resample", 0, 5))
                                 : io::Interpolation::bilinear;
-    Fit& fit = recipe_.fit;
+    ImageFit& fit = recipe_.fit;
     ImageSize& size = recipe_.size;
-    const bool is_square = settings_.flag("default_to_square") && !is(Steps::detr, Steps::yolos);
+    const bool is_square =
+        settings_.flag("default_to_square", false) && !is(ProcessorFamily::detr, ProcessorFamily::yolos);
     std::tie(fit, size) = read_size("size", is_square);
     const std::int64_t side = size[0];
-    if (is(Steps::clip) && settings_.flag("use_square_size")) {
+    if (is(ProcessorFamily::clip) && settings_.flag("use_square_size", false)) {
       // transformers takes this side from the processor's default, whatever `size` says.
-      fit = Fit::exact;
+      fit = ImageFit::exact;
       size = {224, 224};
-    } else if (is(Steps::convnext)) {
+    } else if (is(ProcessorFamily::convnext)) {
       constexpr std::int64_t kLeastUncropped = 384;
-      if (fit != Fit::shortest_edge) settings_.refuse("size", "a shortest_edge");
+      if (fit != ImageFit::shortest_edge) settings_.refuse("size", "a shortest_edge");
       if (side < kLeastUncropped) recipe_.crop = {side, side};
-      if (side >= kLeastUncropped) fit = Fit::exact;
+      if (side >= kLeastUncropped) fit = ImageFit::exact;
       size = side < kLeastUncropped ? ImageSize{before_crop(side), 0} : ImageSize{side, side};
-    } else if (is(Steps::levit) && fit == Fit::within) {
+    } else if (is(ProcessorFamily::levit) && fit == ImageFit::within) {
       settings_.refuse("size", "a height and a width");
-    } else if (is(Steps::levit) && fit == Fit::shortest_edge) {
+    } else if (is(ProcessorFamily::levit) && fit == ImageFit::shortest_edge) {
       size = {static_cast<std::int64_t>(256.0 / 224 * static_cast<double>(side)), 0};
-    } else if (is(Steps::poolformer) && settings_.has("crop_pct")) {
-      if (fit == Fit::within) settings_.refuse("size", "a shortest_edge, or a height and a width");
-      if (side == size[1]) fit = Fit::shortest_edge;
-      size = {before_crop(side), fit == Fit::exact ? before_crop(size[1]) : 0};
-    } else if (is(Steps::dpt)) {
+    } else if (is(ProcessorFamily::poolformer) && settings_.has("crop_pct")) {
+      if (fit == ImageFit::within) settings_.refuse("size", "a shortest_edge, or a height and a width");
+      if (side == size[1]) fit = ImageFit::shortest_edge;
+      size = {before_crop(side), fit == ImageFit::exact ? before_crop(size[1]) : 0};
+    } else if (is(ProcessorFamily::dpt)) {
       size = read_height_and_width("size");
-      if (settings_.flag("keep_aspect_ratio")) fit = Fit::least_change;
+      if (settings_.flag("keep_aspect_ratio", false)) fit = ImageFit::least_change;
       recipe_.multiple = settings_.count("ensure_multiple_of", 1, kLongestImageSide);
-    } else if (is(Steps::yolos) && fit == Fit::shortest_edge) {
+    } else if (is(ProcessorFamily::yolos) && fit == ImageFit::shortest_edge) {
       recipe_.multiple = 16;
     }
   }
 
   void read_crop() {
-    if (is(Steps::segformer, Steps::detr, Steps::yolos, Steps::rt_detr) || !settings_.flag("do_center_crop")) return;
+    if (is(ProcessorFamily::segformer, ProcessorFamily::detr, ProcessorFamily::yolos, ProcessorFamily::rt_detr) ||
+        !settings_.flag("do_center_crop", false))
+      return;
     const ImageSize crop = read_height_and_width("crop_size");
     if (recipe_.crop[0] != 0 && recipe_.crop != crop) settings_.refuse("crop_size", "the same as size");
     recipe_.crop = crop;
   }
 
   void read_levels() {
-    const bool rescales = settings_.flag("do_rescale");
+    const bool rescales = settings_.flag("do_rescale", false);
     recipe_.scale = rescales ? settings_.number("rescale_factor") : 1;
-    recipe_.is_bgr = is(Steps::mobilevit) && settings_.flag("do_flip_channel_order");
-    const bool normalises = !is(Steps::mobilevit) && settings_.flag("do_normalize");
-    recipe_.mean = normalises ? settings_.colours("image_mean") : std::array<float, 3>{};
-    recipe_.std = normalises ? settings_.colours("image_std") : std::array<float, 3>{1, 1, 1};
-    for (std::size_t i = 0; is(Steps::efficientnet) && i < recipe_.mean.size(); ++i) {
-      if (rescales && settings_.flag("rescale_offset")) recipe_.mean[i] += 1;
-      if (settings_.flag("include_top")) recipe_.std[i] *= settings_.colours("image_std")[i];
+    recipe_.is_bgr = is(ProcessorFamily::mobilevit) && settings_.flag("do_flip_channel_order", false);
+    const bool normalises = !is(ProcessorFamily::mobilevit) && settings_.flag("do_normalize", false);
+    recipe_.mean = normalises ? read_colours(settings_, "image_mean") : std::array<float, 3>{};
+    recipe_.std = normalises ? read_colours(settings_, "image_std") : std::array<float, 3>{1, 1, 1};
+    for (std::size_t i = 0; is(ProcessorFamily::efficientnet) && i < recipe_.mean.size(); ++i) {
+      if (rescales && settings_.flag("rescale_offset", false)) recipe_.mean[i] += 1;
+      if (settings_.flag("include_top", false)) recipe_.std[i] *= read_colours(settings_, "image_std")[i];
     }
     if (std::ranges::count(recipe_.std, 0.0F) > 0) settings_.refuse("image_std", "numbers other than 0");
   }
 
-  /// Without `pad_size`, a picture is padded to the largest of its batch, which is itself.
+  /// Without `pad_size`, transformers pads to the largest picture of the batch, which for one picture changes nothing.
   void read_padding() {
-    if (is(Steps::beit, Steps::segformer, Steps::convnext, Steps::efficientnet, Steps::mobilevit)) return;
-    if (!settings_.flag("do_pad")) return;
-    if (is(Steps::dpt)) {
+    if (is(ProcessorFamily::beit, ProcessorFamily::segformer, ProcessorFamily::convnext, ProcessorFamily::efficientnet,
+           ProcessorFamily::mobilevit))
+      return;
+    if (!settings_.flag("do_pad", false)) return;
+    if (is(ProcessorFamily::dpt)) {
       settings_.require({{"size_divisor", 1}});
     } else if (settings_.has("pad_size")) {
       recipe_.padded = read_height_and_width("pad_size");
@@ -261,13 +268,13 @@ class ProcessorReader {
   }
 
   const Processor& processor_;
-  JsonSettings settings_;
+  io::JsonFields settings_;
   ImageRecipe recipe_;
 };
 
 }  // namespace
 
-ImageRecipe read_image_processor(JsonSettings settings, JsonSettings model) {
+ImageRecipe read_image_processor(io::JsonFields settings, io::JsonFields model) {
   const Processor& processor = find_processor(settings, model);
   return ProcessorReader(processor, std::move(settings)).read();
 }

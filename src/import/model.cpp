@@ -23,7 +23,7 @@ bool may_be_a_picture(const graph::NamedValue& input) {
 ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) {
   if (!options.weights.empty())
     throw UserError("{} is for zoo models; an ONNX file has its own", option_name("weights"));
-  const io::onnx::Model file = io::read_onnx_model(source.file);
+  const io::onnx::ModelProto file = io::read_onnx_model(source.file);
   ModelGraph model{options.stateful ? onnx::import_stateful(file, options.shapes)
                                     : onnx::import_model(file, {options.shapes}).graph};
   model.is_stateful = options.stateful;
@@ -41,16 +41,16 @@ ModelGraph import_language_model(const ModelSource& source, const ImportOptions&
 }
 
 ModelGraph import_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes,
-                      const zoo::Arguments& arguments = {}) {
+                      const zoo::ResNetArguments& arguments = {}) {
   if (weights.empty()) return {.graph = zoo::build(name, nullptr, shapes), .has_seeded_weights = true};
   const io::TensorFile file = io::open_tensors(weights);
   return {zoo::build(name, &file, shapes, arguments)};
 }
 
 ModelGraph import_timm(const ModelSource& source, const ImportOptions& options) {
-  JsonSettings config = JsonSettings::read(source.repository("config.json"));
-  const std::string architecture = config.string("architecture");
-  zoo::Arguments arguments = read_timm_arguments(config);
+  io::JsonFields config = read_settings(source.repository("config.json"));
+  const std::string architecture = config.string("architecture", "");
+  zoo::ResNetArguments arguments = read_timm_arguments(config);
   // Other weights may have been trained for other classes.
   if (!options.weights.empty() && arguments.classes != 0) arguments.classes.reset();
   const std::string weights =

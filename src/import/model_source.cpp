@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "import/models/importers.h"
+#include "import/picture_settings.h"
 #include "import/timm.h"
 #include "io/tensors/containers.h"
 
@@ -41,7 +42,7 @@ ModelSource model_in_repository(const std::string& name, const ModelHints& hints
   if (hints.is_language_model) return {name, ModelKind::hugging_face, {}, repository};
   const std::optional<std::string> config = repository("config.json");
   const bool has_language_model = config && models::describes_known_model(*config);
-  if (!has_language_model && std::ranges::count(zoo::names(), JsonSettings::read(config).string("architecture")) > 0 &&
+  if (!has_language_model && std::ranges::count(zoo::names(), read_settings(config).string("architecture", "")) > 0 &&
       (hints.brings_weights || repository("model.safetensors")))
     return {name, ModelKind::timm, {}, repository};
   for (const std::string file : {"model.onnx", "onnx/model.onnx"}) {

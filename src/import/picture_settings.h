@@ -4,6 +4,7 @@
 
 #include "import/repository.h"
 #include "io/media/image_recipe.h"
+#include "io/tensors/json_fields.h"
 
 namespace planish::importer {
 
@@ -14,6 +15,12 @@ struct PictureSettings {
   /// Why the files cannot be followed, if so. That is an error only when the model is given a picture.
   std::string refusal;
 };
+
+/// The JSON object in a file. Without a path, the object is empty.
+io::JsonFields read_settings(const std::optional<std::string>& path);
+
+/// One number for each of red, green and blue, from a key that holds three or one for all.
+std::array<float, 3> read_colours(io::JsonFields& settings, const std::string& key);
 
 /// Reads the settings in the first of `folders` that has any. Each is empty or ends in a slash.
 PictureSettings read_picture_settings(const Repository& repository, const std::vector<std::string>& folders);

@@ -33,9 +33,9 @@ HubName parse_hub_name(const std::string& source) {
   return {std::make_shared<HubRepository>(name.substr(0, at), revision), name.substr(std::min(end + 1, name.size()))};
 }
 
-/// A model's settings must not be skipped for want of a hub. These files may be: each is one of several forms of the
-/// same thing, so that a cache which holds a whole model can lack it.
-/// transformers looks for an adapter only where peft is installed, so most caches know nothing of that file.
+/// Whether a file may be taken as absent when the hub is out of reach and the cache knows nothing of it. That is so for
+/// files that are one of several forms of the same thing, since a complete model can lack them, but not for settings.
+/// transformers looks for an adapter only where peft is installed, so most caches know nothing of that file either.
 bool may_be_left_out_of_a_cache(const std::string& file) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".onnx", ".safetensors", ".bin", ".index.json", "/tokenizer.json", "/tokenizer.model", "/merges.txt",
@@ -57,7 +57,7 @@ Repository files_in(const std::filesystem::path& folder) {
   return [folder](const std::string& file) {
     const std::string path = folder.string() + "/" + file;
     std::error_code out_of_reach;
-    // A link to nothing is a file that cannot be read, which its reader then says.
+    // A dangling link counts as a file, so that its reader reports it.
     return std::filesystem::exists(std::filesystem::symlink_status(path, out_of_reach)) ? std::optional(path)
                                                                                         : std::nullopt;
   };
@@ -80,7 +80,8 @@ std::optional<NamedFile> open_named_file(const std::string& source) {
   std::error_code absent;
   if (std::filesystem::is_directory(source, absent)) return std::nullopt;
   const std::filesystem::path folder = std::filesystem::absolute(source, absent).lexically_normal().parent_path();
-  // Repositories keep their exports in a folder of this name. What lies above any other may be another model's.
+  // The folder above is searched only from one named onnx, where repositories keep their exports. What lies above any
+  // other folder may belong to another model.
   if (folder.filename() == "onnx") return NamedFile{source, files_in(folder.parent_path()), {"onnx/", ""}};
   return NamedFile{source, files_in(folder), {""}};
 }

@@ -9,7 +9,7 @@ namespace planish::importer {
 
 inline constexpr std::string_view kHubPrefix = "hf:";
 
-/// Gives the local path of a repository's file, if it has one of that name. All its files are of one commit.
+/// Finds a file of a repository by its name, and gives its local path. On the hub, all files come from one commit.
 using Repository = std::function<std::optional<std::string>(const std::string& file)>;
 
 /// `source` is a folder, or "hf:OWNER/NAME[@REVISION]".

@@ -1,10 +1,14 @@
 #include "import/timm.h"
 
+#include <nlohmann/json.hpp>
+
+#include "import/picture_settings.h"
+
 namespace planish::importer {
 namespace {
 
-/// Beside the keys that other functions read, these describe the model and do not change what timm loads. The last
-/// are those that transformers adds when it saves a timm model.
+/// Top-level keys that other functions read, or that describe the model without changing what timm loads. The last ones
+/// are added by transformers when it saves a timm model.
 constexpr std::string_view kHarmlessAtTimmsTop =
     "architecture,model_args,num_classes,label_names,label_descriptions,labels,num_features,global_pool,"
     "architectures,model_type,id2label,label2id,num_labels,problem_type,do_pooling,initializer_range,dtype,torch_dtype,"
@@ -20,36 +24,36 @@ constexpr std::string_view kOnlyForTraining = "drop_rate,drop_path_rate,drop_blo
 
 constexpr std::int64_t kMostClasses = INT32_MAX;
 
-Extents input_size_of(JsonSettings& trained) {
+Extents input_size_of(io::JsonFields& trained) {
   trained.add_defaults({{"input_size", {3, 224, 224}}});
   return trained.counts("input_size", 3, io::kLongestImageSide);
 }
 
 }  // namespace
 
-bool is_timm_config(const JsonSettings& config) {
+bool is_timm_config(const io::JsonFields& config) {
   const bool has_old_form = config.has("architecture") && (config.has("num_classes") || config.has("input_size"));
   return config.has("pretrained_cfg") || has_old_form;
 }
 
-JsonSettings pretrained_settings(JsonSettings& config) {
+io::JsonFields pretrained_settings(io::JsonFields& config) {
   return config.has("pretrained_cfg") ? config.object("pretrained_cfg") : config;
 }
 
-zoo::Arguments read_timm_arguments(JsonSettings config) {
+zoo::ResNetArguments read_timm_arguments(io::JsonFields config) {
   constexpr std::int64_t kMostBlocks = 256;
-  JsonSettings trained = pretrained_settings(config);
-  JsonSettings given = config.object("model_args");
+  io::JsonFields trained = pretrained_settings(config);
+  io::JsonFields given = config.has("model_args") ? config.object("model_args") : read_settings({});
   trained.require({{"label_offset", 0}});
-  zoo::Arguments arguments{.input_size = input_size_of(trained)};
+  zoo::ResNetArguments arguments{.input_size = input_size_of(trained)};
   if (given.has("in_chans")) arguments.input_size[0] = given.count("in_chans", 1, io::kLongestImageSide);
-  for (JsonSettings* settings : {&trained, &config, &given}) {
+  for (io::JsonFields* settings : {&trained, &config, &given}) {
     if (settings->has("num_classes")) arguments.classes = settings->count("num_classes", 0, kMostClasses);
   }
   if (given.has("layers")) arguments.blocks = given.counts("layers", 4, kMostBlocks);
   if (given.has("channels")) arguments.widths = given.counts("channels", 4, io::kLongestImageSide);
   arguments.pooling = static_cast<zoo::Pooling>(given.choice("global_pool", zoo::kPoolingNames, "avg"));
-  arguments.activation = static_cast<zoo::Activation>(given.choice("act_layer", zoo::kActivationNames, "relu"));
+  arguments.activation = static_cast<zoo::ResNetActivation>(given.choice("act_layer", zoo::kActivationNames, "relu"));
   given.require({{"output_stride", 32},
                  {"cardinality", 1},
                  {"base_width", 64},
@@ -62,12 +66,12 @@ zoo::Arguments read_timm_arguments(JsonSettings config) {
                  {"features_only", false},
                  {"norm_layer", "batchnorm2d"},
                  {"block_args", nlohmann::json::object()}});
-  given.refuse_unread(kOnlyForTraining);
+  given.finish(kOnlyForTraining);
   return arguments;
 }
 
-io::ImageRecipe read_timm_recipe(JsonSettings config) {
-  JsonSettings trained = pretrained_settings(config);
+io::ImageRecipe read_timm_recipe(io::JsonFields config) {
+  io::JsonFields trained = pretrained_settings(config);
   io::ImageRecipe recipe;
   const Extents input_size = input_size_of(trained);
   recipe.size = {input_size[1], input_size[2]};
@@ -75,13 +79,14 @@ io::ImageRecipe read_timm_recipe(JsonSettings config) {
   if (const double fraction = trained.number("crop_pct", 0); fraction != 0) recipe.crop_fraction = fraction;
   if (recipe.crop_fraction < 0 || recipe.crop_fraction > 1) trained.refuse("crop_pct", "a number from 0 to 1");
   constexpr std::size_t kCropModes = 3;
-  recipe.fit = static_cast<io::Fit>(trained.choice("crop_mode", std::span(io::kFitNames).first(kCropModes), "center"));
+  recipe.fit =
+      static_cast<io::ImageFit>(trained.choice("crop_mode", std::span(io::kFitNames).first(kCropModes), "center"));
   recipe.interpolation =
       static_cast<io::Interpolation>(trained.choice("interpolation", io::kInterpolationNames, "bicubic"));
-  if (trained.has("mean")) recipe.mean = trained.colours("mean");
-  if (trained.has("std")) recipe.std = trained.colours("std");
-  trained.refuse_unread(fmt::format("{},{}", kHarmlessAtTimmsTop, kHarmlessInPretrainedSettings));
-  if (config.has("pretrained_cfg")) config.refuse_unread(kHarmlessAtTimmsTop);
+  if (trained.has("mean")) recipe.mean = read_colours(trained, "mean");
+  if (trained.has("std")) recipe.std = read_colours(trained, "std");
+  trained.finish(fmt::format("{},{}", kHarmlessAtTimmsTop, kHarmlessInPretrainedSettings));
+  if (config.has("pretrained_cfg")) config.finish(kHarmlessAtTimmsTop);
   return recipe;
 }
 

@@ -5,8 +5,9 @@
 
 #include "io/error.h"
 
-// Far above any real file, and low enough that a hostile one is refused before it costs much. A few bytes can stand
-// for a far larger struct, so readers check these in a first pass that keeps nothing. docs/limits.md lists them.
+// A limit on what a file may declare: far above any real file, and low enough that a hostile one is refused before it
+// costs much. A few bytes can stand for a far larger struct, so readers check the limits in a first pass that keeps
+// nothing. docs/limits.md lists them.
 namespace planish::io {
 
 struct Limit {
@@ -27,7 +28,7 @@ inline constexpr Limit kKeyCount{1'000'000, "keys in a JSON object"};
 inline constexpr Limit kNesting{64, "levels of nesting"};
 inline constexpr Limit kRank{64, "dimensions"};
 inline constexpr Limit kNameBytes{65'000, "bytes in a name"};
-/// Spelling makes a text up to four times as long, and a tokenizer counts in 32 bits.
+/// Byte-level spelling makes a text up to four times as long, and a tokenizer counts bytes in 32 bits.
 inline constexpr Limit kTextBytes{500'000'000, "bytes of text"};
 inline constexpr Limit kPixelCount{250'000'000, "pixels"};
 

@@ -34,8 +34,8 @@ class Source {
 
   Source(std::string name, std::shared_ptr<const Storage> storage, std::uint64_t size);
   Source(std::string name, Buffer memory);
-  /// Keeps the file's present contents, or else each read throws once they have changed. A pipe or a small file is read
-  /// into memory at once. The InputLog is told.
+  /// Opens a file, and notes it in the InputLog. Reads give the contents that it has now, or throw if those have
+  /// changed and could not be kept. A pipe or a small file is read into memory at once.
   static Source open(const std::string& path, bool map = true);
 
   const std::string& name() const { return *name_; }
@@ -69,7 +69,8 @@ Source open_beside(const std::string& model_path, const std::string& relative_pa
 /// Throws if `source` is what a failed download leaves: a Git LFS pointer or an HTML page.
 void refuse_placeholder(const Source& source);
 
-/// Says what `source` is instead of `expected`: empty, a placeholder, another well-known format, or just other bytes.
+/// Throws an error that says what `source` is instead of `expected`: empty, a placeholder, or another well-known
+/// format.
 [[noreturn]] void refuse_unrecognised(const Source& source, std::string_view expected);
 
 }  // namespace planish::io

@@ -78,17 +78,17 @@ struct PrivateFile {
     const std::filesystem::path descriptors = std::filesystem::canonical("/proc/self/fd", no_proc);
     if (no_proc) {
       path = folder.emplace().path("library");
-      descriptor = Descriptor(::open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600));
+      descriptor = FileDescriptor(::open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600));
     } else {
       const std::string label = std::filesystem::path(name).filename().string().substr(0, kLongestLabel);
-      descriptor = Descriptor(::memfd_create(label.c_str(), MFD_CLOEXEC));
+      descriptor = FileDescriptor(::memfd_create(label.c_str(), MFD_CLOEXEC));
       path = descriptors / std::to_string(descriptor.get());
     }
     if (!descriptor) throw FileError(name, "make a private copy", errno);
   }
 
   std::optional<TemporaryFolder> folder;
-  Descriptor descriptor;
+  FileDescriptor descriptor;
   std::string path;
 };
 

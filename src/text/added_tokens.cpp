@@ -38,7 +38,8 @@ const AddedTokens::Entry* AddedTokens::at_start_of(std::string_view text) const 
 void AddedTokens::split(std::string_view text, const std::function<void(std::string_view)>& on_text,
                         const std::function<void(Token)>& on_token) const {
   std::size_t done = 0;
-  // As in the tokenizers package, the search goes on from the end of a spelling, even through swallowed white space.
+  // As in the tokenizers package, the search resumes at the end of a spelling, even inside white space that it
+  // swallowed.
   for (std::size_t at = 0; at < text.size();) {
     const Entry* entry = at_start_of(text.substr(at));
     std::size_t start = at;

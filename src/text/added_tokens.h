@@ -20,9 +20,9 @@ class AddedTokens {
 
   void assign(std::vector<Entry> entries);
 
-  /// The longest that `text` starts with, or null. The text is not empty.
+  /// The longest token that `text` starts with, or null. `text` must not be empty.
   const Entry* at_start_of(std::string_view text) const;
-  /// Calls `on_token` for each that `text` holds, and `on_text` for the stretches between them.
+  /// Calls `on_token` for each added token in `text`, and `on_text` for the stretches between them.
   void split(std::string_view text, const std::function<void(std::string_view)>& on_text,
              const std::function<void(Token)>& on_token) const;
 

@@ -10,7 +10,7 @@
 namespace planish::text {
 namespace {
 
-/// Some converters give a SentencePiece vocabulary its merges, and the same score for every token.
+/// Whether the scores differ. Some converters give a SentencePiece vocabulary merges, and one score for every token.
 bool has_scores(const Vocabulary& vocabulary) {
   std::optional<float> first;
   for (Token token = 0; token < vocabulary.size(); ++token) {
@@ -115,7 +115,7 @@ std::vector<Bpe::Symbol> Bpe::merged(std::vector<Symbol> symbols, bool may_contr
   while (!queue.empty()) {
     const Candidate best = queue.top();
     queue.pop();
-    // One of the two has been merged with something else since.
+    // The queue's entry is stale if either symbol has been merged since it was added.
     if (pair_length(best.left) != best.length) continue;
     Symbol& left = symbols[best.left];
     Symbol& right = symbols[left.next];
@@ -134,7 +134,8 @@ void Bpe::encode_by_ranks(std::string_view word, bool may_control, Tokens& token
   const auto add = [&](Token token) {
     if (token != kNoToken) symbols.push_back({vocabulary_.spellings[token], token});
   };
-  // As in the tokenizers package, an unknown token waits for the next known character, and lets bytes go first.
+  // As in the tokenizers package, the unknown token is emitted only before the next known character, after any byte
+  // tokens.
   Token waiting = kNoToken;
   for (const std::string_view character : characters(word)) {
     if (const Token token = find(character, may_control); token != kNoToken) {

@@ -11,11 +11,11 @@ namespace planish::text {
 /// results.
 class Bpe {
  public:
-  /// Both must outlive this.
+  /// Both arguments must outlive this object.
   Bpe(const Vocabulary& vocabulary, const Rules& rules);
 
-  /// Appends the word's tokens, among which is no control token unless `may_control`. Throws UserError if a
-  /// character has no token and the rules give it none.
+  /// Appends the word's tokens. Merging gives no control token unless `may_control`. Throws UserError if a character
+  /// has no token, and the rules have no fallback for it.
   void encode(std::string_view word, bool may_control, Tokens& tokens) const;
 
  private:
@@ -26,7 +26,7 @@ class Bpe {
   };
 
   Token find(std::string_view spelling, bool may_control) const;
-  /// Empty unless the rules fall back on bytes and each of these has a token.
+  /// The byte-fallback tokens for `bytes`. Empty if the rules have no such fallback, or a byte has no token.
   Tokens byte_tokens(std::string_view bytes) const;
   Token unknown_for(std::string_view character) const;
   std::optional<Merge> merge_of(const Symbol& left, const Symbol& right, bool may_control) const;

@@ -39,13 +39,13 @@ Json as_json(const Messages& given) {
   return list;
 }
 
-/// Makes a template's values of messages, and measures their text.
+/// Converts messages into a template's values, and measures their text.
 class MessageImport {
  public:
-  /// With `quoting`, no text of a message can become one of its control tokens.
+  /// If `quoting` is given, no text of a message can become one of that tokenizer's control tokens.
   explicit MessageImport(const Tokenizer* quoting) : quoting_(quoting) {}
 
-  jinja::Value value_of(const Json& json) {
+  jinja::TemplateValue value_of(const Json& json) {
     if (json.is_string()) return text_of(json.get_ref<const std::string&>());
     if (json.is_boolean()) return json.get<bool>();
     if (json.is_number_unsigned() && json.get<std::uint64_t>() > INT64_MAX)
@@ -67,7 +67,7 @@ class MessageImport {
   std::size_t longest = 0;
 
  private:
-  jinja::Value text_of(const std::string& text) {
+  jinja::TemplateValue text_of(const std::string& text) {
     std::string given = quoting_ ? quoting_->quote(text) : text;
     bytes += given.size();
     longest = std::max(longest, given.size());

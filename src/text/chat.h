@@ -14,7 +14,7 @@ using Messages = std::variant<std::span<const Message>, std::string_view>;
 /// refuses.
 std::string render_chat(const Vocabulary& vocabulary, const Messages& messages);
 
-/// The same as tokens. Only the template gives control tokens, and the text starts once.
+/// As `render_chat`, but gives tokens. Only the template's own text gives control tokens, and BOS is not doubled.
 Tokens encode_chat(const Tokenizer& tokenizer, const Messages& messages);
 
 }  // namespace planish::text

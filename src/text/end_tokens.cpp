@@ -6,7 +6,7 @@
 namespace planish::text {
 namespace {
 
-/// A part that a token may play. Its spellings are tried only if none of its keys names the token.
+/// A role that a token may have, such as ending a turn. Its spellings are tried only if none of its keys names a token.
 struct Role {
   std::vector<std::string_view> keys;
   bool ends_reply;
@@ -71,7 +71,7 @@ std::unordered_map<std::string_view, Token> spelt_tokens(const Vocabulary& vocab
     if (const auto entry = found.find(vocabulary.spellings[token]); entry != found.end()) entry->second = token;
   }
   std::erase_if(found, [](const auto& entry) { return entry.second == kNoToken; });
-  // Where these end a turn, "<|end|>" only ends a part of it.
+  // In a vocabulary that has these tokens, they end a turn, and "<|end|>" ends only one message of it.
   if ((found.contains("<|call|>") || found.contains("<|calls|>")) &&
       (found.contains("<|return|>") || found.contains("<|flush|>")))
     found.erase("<|end|>");

@@ -12,10 +12,10 @@ namespace planish::text {
 namespace {
 
 constexpr std::string_view kSampling = "general.sampling.";
-/// For what GGUF has no key of its own.
+/// The prefix of the settings that GGUF has no standard key for.
 constexpr std::string_view kOwnSampling = "general.sampling.planish.";
 constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
-/// GGUF's window of 0 turns the penalty off, and not every llama.cpp takes -1 for the whole text.
+/// The window that stands for the whole text in GGUF. There 0 turns the penalty off, and not every llama.cpp takes -1.
 constexpr std::int64_t kWholeText = 1 << 20;
 
 constexpr auto kRealOptions = std::to_array<std::pair<std::string_view, double GenerateOptions::*>>(
@@ -45,7 +45,7 @@ Tokens token_list(const io::Settings& keys, std::string_view key) {
 
 /// Follows llama.cpp's list of samplers, in which one that is left out is off. Returns false if it cannot.
 bool follow_sequence(const std::string& sequence, GenerationSettings& settings) {
-  // These keys do nothing unless an option that files cannot set, or one that is refused, turns them on.
+  // These samplers do nothing unless an option turns them on, and files either cannot set that option or are refused.
   constexpr auto kIdle =
       std::to_array<std::string_view>({"dry", "top_n_sigma", "typ_p", "typical_p", "typical", "xtc"});
   std::vector<std::string> names = split(sequence, ';');
@@ -78,7 +78,7 @@ void read_own_keys(const io::Settings& own, GenerationSettings& settings) {
   settings.suppressed_first = token_list(own, "begin_suppress_tokens");
   settings.unsupported = own.strings("unsupported");
   settings.unsupported_sampling = own.strings("unsupported_sampling");
-  // The sequences stand in one list, each ended by -1.
+  // The token sequences are concatenated into one list, each ended by -1.
   const Tokens tokens = token_list(own, "bias_tokens");
   auto start = tokens.begin();
   for (const double amount : own.numbers("biases")) {

@@ -15,14 +15,15 @@ struct GenerationSettings {
 
   GenerateOptions defaults;          ///< kModelDefault where the model says nothing.
   bool scales_last = false;          ///< Temperature applies after the filters, and not before them.
-  std::int64_t max_length = 0;       ///< Of prompt and reply together, unless `max_tokens` is set. 0 is no limit.
+  std::int64_t max_length = 0;       ///< The limit on prompt plus reply, unless `max_tokens` is set. 0 is none.
   std::int64_t min_length = 0;       ///< No reply ends before prompt and reply together are so long.
   std::int64_t min_new_tokens = 0;   ///< The same for the reply alone.
-  std::int64_t no_repeat_ngram = 0;  ///< No run of so many tokens occurs twice. 0 is no limit.
+  std::int64_t no_repeat_ngram = 0;  ///< No n-gram of this many tokens occurs twice. 0 is no limit.
   Tokens suppressed;
   Tokens suppressed_first;  ///< Only as the first token of a reply.
   std::vector<Bias> biases;
-  /// What the model asks for and we cannot do, each as "key = value". The second matter only above temperature 0.
+  /// The settings that we cannot follow, each as "key = value". Those in the second list matter only above temperature
+  /// 0.
   std::vector<std::string> unsupported;
   std::vector<std::string> unsupported_sampling;
 
@@ -34,7 +35,8 @@ struct GenerationSettings {
 
   /// Gives each option that is kModelDefault the model's value, or where it has none, ours.
   GenerateOptions complete(GenerateOptions options) const;
-  /// Throws UserError if a reply with these complete options would pass over a setting.
+  /// Throws UserError if a reply with these options, which `complete` gave, would have to ignore an unsupported
+  /// setting.
   void check_supported(const GenerateOptions& options) const;
 };
 

@@ -17,7 +17,7 @@ class Pattern {
   /// Matches nothing.
   Pattern() = default;
   static Pattern literal(std::string_view text);
-  /// `expression` is one of ours, in PCRE2's dialect. Models' own are only recognised, as dialects differ silently.
+  /// `expression` is one of ours, in PCRE2's dialect. A model's own is never compiled, since dialects differ silently.
   static Pattern regex(std::string_view expression);
 
   bool is_regex() const { return code_ != nullptr; }
@@ -35,7 +35,7 @@ class Pattern {
     bool is_match;
   };
 
-  /// The stretches make up all of `text`. For an expression, a byte that belongs to no character stands alone.
+  /// Cuts all of `text` into matches and gaps. For a regular expression, each invalid UTF-8 byte is a gap of its own.
   std::vector<Stretch> stretches(std::string_view text) const;
 
   std::string spelling_;

@@ -10,7 +10,8 @@ namespace planish::text {
 
 inline constexpr std::string_view kSpaces = " {2,}";
 
-/// GGUF's name for rules that llama.cpp has none for. It refuses this one, and so does not cut words by other rules.
+/// The name that we write to GGUF for rules that llama.cpp has no name for. llama.cpp then refuses the file, which is
+/// better than cutting words by other rules.
 inline constexpr std::string_view kUnnamedPretokenizer = "planish";
 
 /// Both throw UserError, naming `source`. The second is for files that name none.

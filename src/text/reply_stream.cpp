@@ -10,7 +10,7 @@ namespace {
 
 /// Whether more bytes could make one character of these.
 bool is_unfinished(std::string_view bytes) {
-  // A character's second byte may have to be low or high, but the rest are free.
+  // Some lead bytes need a low second byte and some a high one. Later bytes may be any continuation byte.
   return std::ranges::any_of(std::string_view("\x80\xbf"), [&](char filler) {
     return character_length(std::string(bytes.substr(0, 4)).append(3, filler)) > bytes.size();
   });
@@ -37,7 +37,7 @@ std::string ReplyStream::release(bool is_last) {
   while (!rest.empty() && (is_last || !is_unfinished(rest))) {
     std::size_t length = character_length(rest);
     held_ += length > 0 ? rest.substr(0, length) : "\ufffd";
-    // A character that was cut short counts once.
+    // A character that was cut short gives one U+FFFD, however many of its bytes came.
     if (length == 0) {
       for (length = 1; length < rest.size() && is_unfinished(rest.substr(0, length + 1));) ++length;
     }

@@ -13,7 +13,7 @@ class ReplyStream {
   /// Throws UserError for an empty stop string.
   explicit ReplyStream(std::vector<std::string> stops = {});
 
-  /// Both return what has become certain.
+  /// Both return the text that can now be shown.
   std::string add(std::string_view bytes);
   std::string finish();
 

@@ -11,15 +11,16 @@
 namespace planish::text {
 namespace {
 
-/// Steps that each lengthen a text could between them fill any memory. NFKD, the worst of the real ones, stays below.
+/// Limits how much normalising may lengthen a text, since a chain of such steps could fill any memory. NFKD, the worst
+/// of the real steps, stays within the limit.
 void check_growth(std::size_t size, std::size_t original) {
   if (size > 16 * original + 256)
     throw UserError("the tokenizer's rules make {} bytes of {}; its file may be damaged", size, original);
 }
 
-/// Applies a step that turns one text into one.
-std::string rewritten(const Step& step, std::string_view text, bool is_first) {
-  using enum Step::Kind;
+/// Applies a step that rewrites the text without splitting it.
+std::string rewritten(const RuleStep& step, std::string_view text, bool is_first) {
+  using enum RuleStep::Kind;
   switch (step.kind) {
     case nfc: return normal_form(text, true, false);
     case nfd: return normal_form(text, false, false);
@@ -47,12 +48,12 @@ std::string rewritten(const Step& step, std::string_view text, bool is_first) {
   throw InternalError("step {} does not turn one text into one", static_cast<int>(step.kind));
 }
 
-void cut_by(std::span<const Step> steps, std::string_view text, bool is_first,
+void cut_by(std::span<const RuleStep> steps, std::string_view text, bool is_first,
             const std::function<void(std::string_view)>& use) {
   if (text.empty()) return;
   if (steps.empty()) {
     use(text);
-  } else if (const Step& step = steps[0]; step.kind == Step::Kind::split) {
+  } else if (const RuleStep& step = steps[0]; step.kind == RuleStep::Kind::split) {
     for (const std::string_view word : step.pattern.split(text, step.delimiter, step.invert))
       cut_by(steps.subspan(1), word, is_first && word.data() == text.data(), use);
   } else {
@@ -61,7 +62,7 @@ void cut_by(std::span<const Step> steps, std::string_view text, bool is_first,
 }
 
 Rules sentencepiece_rules(const Vocabulary& vocabulary) {
-  using enum Step::Kind;
+  using enum RuleStep::Kind;
   using enum Vocabulary::Prefix;
   const std::string mark(kWordMark);
   Rules rules{.falls_back_on_bytes = true, .fuses_unknown = true};
@@ -77,20 +78,20 @@ Rules sentencepiece_rules(const Vocabulary& vocabulary) {
 
 Rules byte_level_rules(const io::Pretokenizer& known, Vocabulary::Prefix prefix) {
   Rules rules{.ignores_merges = known.prefers_whole_words};
-  if (known.composes) rules.normalizer.push_back({Step::Kind::nfc});
-  if (prefix != Vocabulary::Prefix::none) rules.pretokenizer.push_back({Step::Kind::prefix, " "});
+  if (known.composes) rules.normalizer.push_back({RuleStep::Kind::nfc});
+  if (prefix != Vocabulary::Prefix::none) rules.pretokenizer.push_back({RuleStep::Kind::prefix, " "});
   const auto split_at = [&](std::span<const std::string_view> patterns) {
     for (const std::string_view pattern : patterns)
-      rules.pretokenizer.push_back({.kind = Step::Kind::split, .pattern = Pattern::regex(pattern)});
+      rules.pretokenizer.push_back({.kind = RuleStep::Kind::split, .pattern = Pattern::regex(pattern)});
   };
   split_at(known.patterns);
-  rules.pretokenizer.push_back({Step::Kind::spell_bytes});
+  rules.pretokenizer.push_back({RuleStep::Kind::spell_bytes});
   split_at(known.later_patterns);
   return rules;
 }
 
-bool has_step(const std::vector<Step>& steps, Step::Kind kind) {
-  return std::ranges::find(steps, kind, &Step::kind) != steps.end();
+bool has_step(const std::vector<RuleStep>& steps, RuleStep::Kind kind) {
+  return std::ranges::find(steps, kind, &RuleStep::kind) != steps.end();
 }
 
 }  // namespace
@@ -116,11 +117,11 @@ Rules Rules::of(const Vocabulary& vocabulary, const std::string& source) {
   return byte_level_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix);
 }
 
-bool Rules::is_byte_level() const { return has_step(pretokenizer, Step::Kind::spell_bytes); }
+bool Rules::is_byte_level() const { return has_step(pretokenizer, RuleStep::Kind::spell_bytes); }
 
 bool Rules::keeps_spaces() const {
-  const auto removes_spaces = [](const Step& step) {
-    return step.kind == Step::Kind::replace && step.pattern.spelling() == " " &&
+  const auto removes_spaces = [](const RuleStep& step) {
+    return step.kind == RuleStep::Kind::replace && step.pattern.spelling() == " " &&
            step.text.find(' ') == std::string::npos;
   };
   return !is_byte_level() && std::ranges::none_of(normalizer, removes_spaces) &&
@@ -128,21 +129,21 @@ bool Rules::keeps_spaces() const {
 }
 
 std::optional<std::string_view> Rules::gguf_name() const {
-  if (!std::ranges::all_of(normalizer, [](const Step& step) { return step.kind == Step::Kind::nfc; }))
+  if (!std::ranges::all_of(normalizer, [](const RuleStep& step) { return step.kind == RuleStep::Kind::nfc; }))
     return std::nullopt;
   io::Pretokenizer wanted;
   std::vector<std::string_view>* patterns = &wanted.patterns;
-  for (const Step& step : pretokenizer) {
-    if (step.kind == Step::Kind::spell_bytes) patterns = &wanted.later_patterns;
-    if (step.kind == Step::Kind::replace) return std::nullopt;
-    if (step.kind != Step::Kind::split) continue;
-    // Keeping only the matches is isolating them, for the expressions that match all text.
+  for (const RuleStep& step : pretokenizer) {
+    if (step.kind == RuleStep::Kind::spell_bytes) patterns = &wanted.later_patterns;
+    if (step.kind == RuleStep::Kind::replace) return std::nullopt;
+    if (step.kind != RuleStep::Kind::split) continue;
+    // Removing all but the matches equals isolating them, since the known expressions match all text.
     if (step.delimiter != (step.invert ? Delimiter::removed : Delimiter::isolated)) return std::nullopt;
     patterns->emplace_back(step.pattern.spelling());
   }
   std::optional<std::string_view> name;
   for (const io::Pretokenizer& known : io::known_pretokenizers()) {
-    // llama.cpp never composes, so a name that differs only in that is as good to it.
+    // llama.cpp never applies NFC, so to it a name that differs only in that is just as good.
     if (known.patterns == wanted.patterns && known.later_patterns == wanted.later_patterns &&
         known.prefers_whole_words == ignores_merges && (!name || known.composes == !normalizer.empty()))
       name = known.names[0];
@@ -152,14 +153,14 @@ std::optional<std::string_view> Rules::gguf_name() const {
 
 Vocabulary::Prefix Rules::prefix() const {
   using enum Vocabulary::Prefix;
-  if (has_step(normalizer, Step::Kind::prepend)) return each;
-  if (has_step(pretokenizer, Step::Kind::prefix)) return each_unless_spaced;
-  return has_step(pretokenizer, Step::Kind::prefix_first) ? first_unless_spaced : none;
+  if (has_step(normalizer, RuleStep::Kind::prepend)) return each;
+  if (has_step(pretokenizer, RuleStep::Kind::prefix)) return each_unless_spaced;
+  return has_step(pretokenizer, RuleStep::Kind::prefix_first) ? first_unless_spaced : none;
 }
 
 std::string Rules::normalize(std::string_view text) const {
   std::string result(text);
-  for (const Step& step : normalizer) {
+  for (const RuleStep& step : normalizer) {
     result = rewritten(step, result, false);
     check_growth(result.size(), text.size());
   }
@@ -178,11 +179,11 @@ std::string Rules::decode(std::vector<std::string> spellings, bool is_start) con
   };
   const std::size_t original = total();
   bool is_fused = false;
-  for (const Step& step : *decoder) {
-    if (step.kind == Step::Kind::fuse) {
+  for (const RuleStep& step : *decoder) {
+    if (step.kind == RuleStep::Kind::fuse) {
       spellings = {join(spellings, "")};
       is_fused = true;
-    } else if (step.kind != Step::Kind::strip_start || !is_fused || is_start) {
+    } else if (step.kind != RuleStep::Kind::strip_start || !is_fused || is_start) {
       for (std::string& part : spellings) part = rewritten(step, part, is_start && &part == spellings.data());
     }
     check_growth(total(), original);

@@ -4,14 +4,13 @@
 #include <functional>
 #include <optional>
 
+#include "io/tensors/json_fields.h"
 #include "text/pattern.h"
 #include "text/vocabulary.h"
 
 namespace planish::text {
 
-class Fields;
-
-struct Step {
+struct RuleStep {
   enum class Kind : std::uint8_t {
     nfc,
     nfd,
@@ -42,10 +41,10 @@ struct Step {
 };
 
 struct Rules {
-  std::vector<Step> normalizer;
-  std::vector<Step> pretokenizer;
+  std::vector<RuleStep> normalizer;
+  std::vector<RuleStep> pretokenizer;
   /// Without a decoder, decoding undoes what encoding did.
-  std::optional<std::vector<Step>> decoder;
+  std::optional<std::vector<RuleStep>> decoder;
 
   bool ignores_merges = false;  ///< A word that is a token is not built up by merging.
   bool falls_back_on_bytes = false;
@@ -55,7 +54,7 @@ struct Rules {
 
   /// Reads "normalizer", "pre_tokenizer", "decoder" and the options of "model" from a tokenizer.json, and refuses by
   /// name whatever it cannot follow in them.
-  static Rules read(Fields& tokenizer);
+  static Rules read(io::JsonFields& tokenizer);
   static Rules parse(std::string_view json, const std::string& source);
   /// The vocabulary's own rules, or those that GGUF's keys stand for. Throws UserError, naming `source`.
   static Rules of(const Vocabulary& vocabulary, const std::string& source);
@@ -63,9 +62,9 @@ struct Rules {
   bool is_byte_level() const;
   /// Whether a space of the text can still be a space when BPE sees it.
   bool keeps_spaces() const;
-  /// GGUF's name for the way in which these cut words, if it has one.
+  /// GGUF's name for the way in which these rules cut words, if it has one.
   std::optional<std::string_view> gguf_name() const;
-  /// The nearest that GGUF's keys come to the space that these put in front.
+  /// How these rules put a space before a text, as nearly as GGUF's keys can say it.
   Vocabulary::Prefix prefix() const;
 
   std::string normalize(std::string_view text) const;

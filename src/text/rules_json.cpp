@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "io/tensors/json_fields.h"
 #include "io/tensors/json_text.h"
-#include "text/fields.h"
 #include "text/pretokenizer.h"
 #include "text/rules.h"
 #include "text/unicode.h"
@@ -14,25 +14,25 @@
 namespace planish::text {
 namespace {
 
-using Steps = std::vector<Step>;
+using Steps = std::vector<RuleStep>;
 
 bool is_one_character(std::string_view text) { return !text.empty() && character_length(text) == text.size(); }
 
-std::string read_character(Fields& step, const std::string& key) {
+std::string read_character(io::JsonFields& step, const std::string& key) {
   std::string text = step.string(key);
   if (!is_one_character(text)) step.refuse(key, "one character");
   return text;
 }
 
-std::string read_insertion(Fields& step, const std::string& key) {
+std::string read_insertion(io::JsonFields& step, const std::string& key) {
   constexpr std::size_t kLongest = 16;
   std::string text = step.string(key);
   if (text.size() > kLongest) step.refuse(key, fmt::format("at most {} bytes", kLongest));
   return text;
 }
 
-Pattern read_pattern(Fields& step, std::string_view stage) {
-  Fields pattern = step.object("pattern");
+Pattern read_pattern(io::JsonFields& step, std::string_view stage) {
+  io::JsonFields pattern = step.object("pattern");
   const bool is_regex = pattern.find("String") == nullptr;
   const std::string spelling = pattern.string(is_regex ? "Regex" : "String");
   pattern.finish();
@@ -43,7 +43,7 @@ Pattern read_pattern(Fields& step, std::string_view stage) {
   return Pattern::regex(*known);
 }
 
-Delimiter read_delimiter(Fields& step, std::optional<std::string> otherwise = {}) {
+Delimiter read_delimiter(io::JsonFields& step, std::optional<std::string> otherwise = {}) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"});
   const auto* const found = std::ranges::find(kNames, step.string("behavior", std::move(otherwise)));
@@ -54,7 +54,8 @@ Delimiter read_delimiter(Fields& step, std::optional<std::string> otherwise = {}
 
 /// The fields of a Metaspace, which is a pre-tokenizer and a decoder.
 struct Metaspace {
-  explicit Metaspace(Fields& step) : mark(read_character(step, "replacement")), splits(step.flag("split", true)) {
+  explicit Metaspace(io::JsonFields& step)
+      : mark(read_character(step, "replacement")), splits(step.flag("split", true)) {
     const bool adds_prefix = step.flag("add_prefix_space", true);
     scheme = step.string("prepend_scheme", adds_prefix ? "always" : "never");
     if (scheme != "never" && !adds_prefix) step.refuse("prepend_scheme", "never, as add_prefix_space is false");
@@ -68,9 +69,9 @@ struct Metaspace {
   std::string scheme;
 };
 
-void read_normalizer(Fields& step, Steps& steps) {
-  using enum Step::Kind;
-  static const std::map<std::string, Step::Kind> kForms{{"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}};
+void read_normalizer(io::JsonFields& step, Steps& steps) {
+  using enum RuleStep::Kind;
+  static const std::map<std::string, RuleStep::Kind> kForms{{"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}};
   if (const std::string type = step.string("type"); kForms.contains(type)) {
     steps.push_back({kForms.at(type)});
   } else if (type == "Prepend") {
@@ -85,21 +86,22 @@ void read_normalizer(Fields& step, Steps& steps) {
   }
 }
 
-/// The tokenizers package tells the first word by its offset in the original text, and we by its place. The two agree
-/// unless an earlier step can drop the first character, or make two words of it.
+/// Whether the normaliser and pre-tokenizers so far leave the first word first. The tokenizers package finds that word
+/// by its offset in the original text, and we by its order, which differ if a step drops or splits off the first
+/// character.
 bool keeps_first_word(const Rules& rules) {
-  using enum Step::Kind;
-  const auto may_drop = [](const Step& step) {
+  using enum RuleStep::Kind;
+  const auto may_drop = [](const RuleStep& step) {
     return step.kind == strip_left ||
            (step.kind == replace && (step.text.empty() || !is_one_character(step.pattern.spelling())));
   };
-  const auto only_splits = [](const Step& step) { return step.kind == split; };
+  const auto only_splits = [](const RuleStep& step) { return step.kind == split; };
   if (rules.pretokenizer.empty()) return std::ranges::none_of(rules.normalizer, may_drop);
   return rules.normalizer.empty() && std::ranges::all_of(rules.pretokenizer, only_splits);
 }
 
-void read_pretokenizer(Fields& step, Rules& rules) {
-  using enum Step::Kind;
+void read_pretokenizer(io::JsonFields& step, Rules& rules) {
+  using enum RuleStep::Kind;
   Steps& steps = rules.pretokenizer;
   const auto split_at = [&](Pattern pattern, Delimiter delimiter = Delimiter::isolated, bool invert = false) {
     steps.push_back({split, "", std::move(pattern), delimiter, invert});
@@ -134,9 +136,9 @@ void read_pretokenizer(Fields& step, Rules& rules) {
 }
 
 /// A reply is shown a token at a time, so a step is refused if it needs to see several tokens at once.
-void read_decoder(Fields& step, Steps& steps) {
-  using enum Step::Kind;
-  const auto has = [&](Step::Kind kind) { return std::ranges::count(steps, kind, &Step::kind) > 0; };
+void read_decoder(io::JsonFields& step, Steps& steps) {
+  using enum RuleStep::Kind;
+  const auto has = [&](RuleStep::Kind kind) { return std::ranges::count(steps, kind, &RuleStep::kind) > 0; };
   const auto require = [&](bool holds) {
     if (!holds) step.refuse("type", "it before the steps that join tokens: ByteFallback, ByteLevel and Fuse");
   };
@@ -167,7 +169,7 @@ void read_decoder(Fields& step, Steps& steps) {
   }
 }
 
-void read_model_options(Fields model, Rules& rules) {
+void read_model_options(io::JsonFields model, Rules& rules) {
   if (model.string("type", "BPE") != "BPE") model.refuse("type", "BPE, the only kind of tokenizer that is built");
   if (model.number("dropout", 0) != 0) model.refuse("dropout", "null, as dropout makes tokens random");
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -183,19 +185,19 @@ void read_model_options(Fields model, Rules& rules) {
 
 }  // namespace
 
-Rules Rules::read(Fields& tokenizer) {
+Rules Rules::read(io::JsonFields& tokenizer) {
   Rules rules;
   read_model_options(tokenizer.object("model"), rules);
-  for (Fields& step : tokenizer.steps("normalizer", "normalizers")) {
+  for (io::JsonFields& step : tokenizer.steps("normalizer", "normalizers")) {
     read_normalizer(step, rules.normalizer);
     step.finish();
   }
-  for (Fields& step : tokenizer.steps("pre_tokenizer", "pretokenizers")) {
+  for (io::JsonFields& step : tokenizer.steps("pre_tokenizer", "pretokenizers")) {
     read_pretokenizer(step, rules);
     step.finish();
   }
   if (tokenizer.find("decoder")) rules.decoder.emplace();
-  for (Fields& step : tokenizer.steps("decoder", "decoders")) {
+  for (io::JsonFields& step : tokenizer.steps("decoder", "decoders")) {
     read_decoder(step, *rules.decoder);
     step.finish();
   }
@@ -205,7 +207,7 @@ Rules Rules::read(Fields& tokenizer) {
 Rules Rules::parse(std::string_view json, const std::string& source) {
   std::vector<std::string> keys;
   const nlohmann::json parsed = io::parse_json_object(json, {source}, keys);
-  Fields tokenizer(parsed, source, "tokenizer.planish.rules");
+  io::JsonFields tokenizer(parsed, source, "tokenizer.planish.rules");
   Rules rules = read(tokenizer);
   tokenizer.finish();
   return rules;

@@ -32,7 +32,8 @@ bool is_likelier(const Sampler::Candidate& a, const Sampler::Candidate& b) {
   return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
 }
 
-/// In order. Most logits cost one comparison, which matters beside a small model's few milliseconds for a token.
+/// The `count` likeliest tokens, in order. Most logits cost one comparison, which matters beside a small model's decode
+/// step.
 Candidates likeliest(std::span<const float> logits, std::size_t count) {
   count = std::min(count, logits.size());
   Candidates kept;

@@ -20,7 +20,7 @@ class Sampler {
   /// cannot be followed.
   explicit Sampler(const GenerateOptions& options, GenerationSettings settings = {}, Tokens ends = {});
 
-  /// With a value for each that was left to the model.
+  /// The options, with a value for each that was left to the model.
   const GenerateOptions& options() const { return options_; }
 
   /// What may follow `history`, with probabilities. Throws UserError if a logit is NaN.

@@ -9,7 +9,7 @@
 namespace planish::text {
 namespace {
 
-/// No UTF-8 text holds this byte, so inside the spelling of a control token it keeps that from being recognised.
+/// `quote` puts this byte inside the spelling of a control token to hide it. No UTF-8 text holds the byte.
 constexpr std::string_view kQuoteMark = "\xff";
 
 bool is_special(TokenKind kind) {
@@ -84,7 +84,7 @@ std::string Tokenizer::quote(std::string_view text) const {
     const bool starts_control = controls_.at_start_of(text.substr(character.data() - text.data())) != nullptr;
     quoted.append(character).append(starts_control ? kQuoteMark : "");
   }
-  // The normaliser may yet make a control token of other characters, as NFKC does of full-width ones.
+  // Normalising may turn other characters into a control token's spelling, as NFKC does with full-width ones.
   normalized_.split(
       rules_.normalize(quoted), [](std::string_view) {},
       [&](Token token) {
@@ -112,10 +112,10 @@ Tokens Tokenizer::encode_prompt(std::string_view text) const {
 
 std::string Tokenizer::decoder_input(Token token) const {
   std::string spelling = spelling_of(token);
-  // Added tokens are plain text, and the bytes that "é" would stand for in a byte-level vocabulary are no character.
+  // An added token such as "é" is plain text. Read as byte-level spelling, it would give bytes that are not UTF-8.
   const bool is_plain =
       vocabulary_.is_byte_level && is_special(vocabulary_.kinds[token]) && !io::is_utf8(unspell_bytes(spelling));
-  return is_plain && std::ranges::count(*rules_.decoder, Step::Kind::unspell_bytes, &Step::kind) > 0
+  return is_plain && std::ranges::count(*rules_.decoder, RuleStep::Kind::unspell_bytes, &RuleStep::kind) > 0
              ? spell_bytes(spelling)
              : spelling;
 }

@@ -15,11 +15,12 @@ class Tokenizer {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  /// Adds no token of its own. The spelling of a control token gives that token, unless `quote` has been over it.
+  /// Adds no BOS or other token. The spelling of a control token gives that token, except in parts that `quote` has
+  /// marked.
   Tokens encode(std::string_view text, bool has_quoted_parts = false) const;
   /// Marks `text`, which must be UTF-8, so that none of it becomes a control token.
   std::string quote(std::string_view text) const;
-  /// With the tokens that the model expects first, if it expects any and `tokens` lack them.
+  /// Puts BOS, and whatever else the model expects first, before `tokens` unless they have it.
   Tokens with_begin(Tokens tokens) const;
   /// A prompt as the model expects it: `with_begin`, and then any tokens that the tokenizer puts after a text.
   Tokens encode_prompt(std::string_view text) const;
@@ -33,7 +34,7 @@ class Tokenizer {
   bool ends_reply(Token token) const;
 
  private:
-  /// As a text must spell the token. Both throw UserError if there is no such token.
+  /// The text that gives the token, and the token's text for the decoder. Both throw UserError for an unknown token.
   std::string spelling_of(Token token) const;
   std::string decoder_input(Token token) const;
 
@@ -41,7 +42,7 @@ class Tokenizer {
   Rules rules_;
   Bpe bpe_;
   std::vector<bool> is_normalized_;
-  /// The first are found in the text as it is given, and the others in what the normaliser makes of the rest.
+  /// Added tokens that are matched before normalising, and those that are matched after it.
   AddedTokens verbatim_;
   AddedTokens normalized_;
   AddedTokens controls_;  ///< For `quote`.

@@ -8,10 +8,10 @@ namespace planish::text {
 
 /// The length of the UTF-8 character that `text` starts with, or 0 if it starts with none.
 std::size_t character_length(std::string_view text);
-/// In both, a byte that belongs to no character stands alone.
+/// Both split text into UTF-8 characters. An invalid byte counts as a character of its own.
 std::string_view take_character(std::string_view& text);
 std::vector<std::string_view> characters(std::string_view text);
-/// Runs of whole characters, and each other byte by itself.
+/// Splits text into stretches of valid UTF-8, with each invalid byte as a piece of its own.
 std::vector<std::string_view> valid_runs(std::string_view text);
 /// Empty for a number that is no code point.
 std::string encode_character(char32_t code);

@@ -148,7 +148,7 @@ Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& sou
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
   const std::string architecture = io::Settings(metadata, source).string("general.architecture", "");
-  // Other converters leave some of what a token is for to be guessed from its spelling.
+  // In files from other converters, some tokens' roles must be guessed from their spelling.
   const bool is_ours = keys.has("planish.prefix");
   find_end_tokens(keys, !is_ours, vocabulary);
   vocabulary.rules = keys.string("planish.rules", "");
@@ -179,7 +179,8 @@ Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::st
       throw UserError("{}: unknown key {}, which may change the tokens; remove it if it does not", source, key);
   }
   const io::Settings keys(metadata, source, std::string(kStart));
-  const bool composes = std::ranges::count(Rules::of(vocabulary, source).normalizer, Step::Kind::nfc, &Step::kind) > 0;
+  const bool composes =
+      std::ranges::count(Rules::of(vocabulary, source).normalizer, RuleStep::Kind::nfc, &RuleStep::kind) > 0;
   if (keys.flag("ggml.normalizer.nfc", false) && !composes)
     keys.refuse("ggml.normalizer.nfc", "false for this tokenizer");
   for (const char* key : {"ggml.normalizer.lowercase", "ggml.normalizer.strip_accents"}) {

@@ -27,14 +27,14 @@ struct Vocabulary {
   std::vector<std::string> spellings;
   std::vector<TokenKind> kinds;
   std::vector<float> scores;
-  std::vector<std::string> merges;  ///< Two spellings with a space between, the most urgent first.
+  std::vector<std::string> merges;  ///< Each is two spellings with a space between, in order of rank.
 
   Token begin = kNoToken;
   Token end = kNoToken;
   Token unknown = kNoToken;
   Tokens other_ends;
   bool adds_begin = false;
-  Tokens opening;  ///< What else goes before a text, after `begin` if that does.
+  Tokens opening;  ///< Further tokens that go before a text, after BOS if that is added.
   Tokens closing;  ///< What goes after a prompt.
   /// Added tokens that swallow the white space before them, or after them.
   Tokens strip_before;
@@ -43,8 +43,8 @@ struct Vocabulary {
   Tokens normalized;              ///< Added tokens that are looked for after the normaliser.
   Tokens added_only;              ///< Added tokens that BPE does not know.
   bool collapses_spaces = false;  ///< SentencePiece's remove_extra_whitespaces.
-  /// The stages of a tokenizer.json, in its own JSON. Where given, they hold in place of `pretokenizer` and `prefix`,
-  /// and `merges` in place of `scores`, all of which are then the nearest that other programs can follow.
+  /// The stages of a tokenizer.json, as JSON. If given, they override `pretokenizer` and `prefix`, and `merges`
+  /// overrides `scores`. The overridden fields then hold the nearest equivalent, for other programs.
   std::string rules;
   std::string chat_template;
   std::map<std::string, std::string> named_tokens;  ///< More variables for the template, such as "pad_token".
@@ -56,7 +56,7 @@ struct Vocabulary {
   void write(io::Metadata& metadata) const;
 
   Token size() const { return static_cast<Token>(spellings.size()); }
-  /// By looking at each.
+  /// Finds a token by a linear search.
   Token find(std::string_view spelling) const;
   bool is_control(Token token) const {
     return kinds[token] == TokenKind::control || kinds[token] == TokenKind::unknown;

@@ -46,7 +46,7 @@ Tensor copy_of(const tosa_tensor_t& tensor, DType dtype, const Extents& shape) {
   return {dtype, shape, Buffer::copy_of({reinterpret_cast<const std::byte*>(tensor.data), byte_size(dtype, shape)})};
 }
 
-/// The caller may have stored a number that is no enumerator.
+/// Reads the type as an int, since a C caller may have stored a number that is no enumerator.
 int code_of(const tosa_tensor_t& tensor) {
   int code = 0;
   std::memcpy(&code, &tensor.data_type, sizeof code);
@@ -56,7 +56,7 @@ int code_of(const tosa_tensor_t& tensor) {
 void verify(const tosa_tensor_t& reference, const tosa_tensor_t* bounds, const tosa_tensor_t& actual,
             const char* config) {
   const Config entry = entry_for(config, reference.name);
-  const Type& type = entry["data_type"].type();
+  const TosaType& type = entry["data_type"].type();
   if (code_of(actual) != type.code || type.name.starts_with("UINT"))
     entry["data_type"].refuse("the type of the result");
   if (code_of(reference) != (type.is_float() ? tosa_datatype_fp64_t : type.code))

@@ -65,7 +65,7 @@ class Judge {
     }
   }
 
-  /// Unless the whole object is absent.
+  /// A number that `info` must have. If `info` itself is absent, the number is 0.
   static double required(const Config& info, const std::string& key) { return info ? info[key].number() : 0; }
 
   const Tensor& bounds() const {
@@ -84,7 +84,7 @@ class Judge {
     if (std::isfinite(error) && error > verdict_.share * allowed && error <= allowed) verdict_.share = error / allowed;
   }
 
-  /// `down` is towards zero.
+  /// Whether `x` is within the allowances of the reference `r`: `down` towards zero, and `up` away from it.
   bool is_within(double r, double x, double down, double up) {
     if (std::isnan(r)) return std::isnan(x);
     if (std::isnan(down + up) || down < 0 || up < 0) return false;
@@ -193,7 +193,7 @@ class Judge {
   }
 
   const Config& entry_;
-  const Type& type_;
+  const TosaType& type_;
   const Tensor& reference_;
   const Tensor* bounds_;
   const Tensor& actual_;

@@ -8,7 +8,7 @@ namespace planish::tosa {
 
 struct Verdict {
   std::string objection;  ///< Empty if the result complies.
-  double share = 0;       ///< The most that was used of any allowance for error.
+  double share = 0;       ///< The largest error, as a share of what is allowed.
 };
 
 /// `entry` is one of a compliance config's "tensors". For floats, `reference` and `bounds` are f64, and otherwise they

@@ -45,7 +45,7 @@ std::string Config::text() const {
   return value_->get<std::string>();
 }
 
-const Type& Config::type() const {
+const TosaType& Config::type() const {
   const std::string name = text();
   try {
     return find_type(name);

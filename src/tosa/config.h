@@ -18,7 +18,7 @@ class Config {
   explicit operator bool() const { return value_ != nullptr; }
   const nlohmann::json& json() const;
 
-  /// May be absent.
+  /// The value under `key`, which may be an absent Config.
   Config operator[](const std::string& key) const;
   /// The first of these spellings that is there.
   Config either(const std::string& key, const std::string& other) const {
@@ -27,7 +27,7 @@ class Config {
   std::vector<Config> items() const;
 
   std::string text() const;
-  const Type& type() const;
+  const TosaType& type() const;
   double number() const;
   double number_or(double otherwise) const { return value_ ? number() : otherwise; }
   /// All 64 bits, whether it is written with a sign or without.

@@ -40,7 +40,7 @@ fs::path path_in(const fs::path& folder, const std::string& name) {
   return path;
 }
 
-/// The description names the file, but may be a stranger's: only an earlier npy file gives way.
+/// Refuses to replace anything but an npy file, since the description that names the file may be a stranger's.
 void check_replaceable(const fs::path& path, const std::vector<fs::path>& others) {
   if (std::ranges::any_of(others, [&](const fs::path& other) { return name_one_file(path, other); }))
     throw OverwriteError("{} is named twice, and would be overwritten; give each tensor a file of its own",
@@ -101,7 +101,7 @@ TensorData DataGenerator::get_tensor_data(const std::string& name, std::string_v
   }
   if (request.type.bits != 8 * size_of(request.type.dtype)) bytes = widened(request, bytes);
   // Unsigned data is saved as signed.
-  const Type& named = entry["data_type"].type();
+  const TosaType& named = entry["data_type"].type();
   return {std::string(named.name), std::string(named.numpy_type), request.shape, std::move(bytes)};
 }
 

@@ -29,8 +29,8 @@ class Stream {
   std::uint32_t state_;
 };
 
-/// For small `x`. The data was defined by the expf of glibc and musl, which is not correctly rounded, so this takes
-/// the same steps with the same constants: a power of 2^(1/32), times a cubic.
+/// exp(x) for a small `x`. The test data was defined with the expf of glibc and musl, which is not correctly rounded,
+/// so this takes the same steps with the same constants: a power of 2^(1/32), times a cubic.
 float exponential(float x) {
   constexpr int kSteps = 32;
   static constexpr std::array<double, kSteps> kPowers{
@@ -53,7 +53,7 @@ float exponential(float x) {
 
 /// The largest operand whose square the accumulator holds.
 double largest_operand(const Request& request, const Config& info) {
-  const Type& type = request.type;
+  const TosaType& type = request.type;
   if (!type.is_float()) request.entry["data_type"].refuse("a float type for DOT_PRODUCT");
   // Later releases name the output's type instead.
   const Config given = info.either("acc_type", "out_type");
@@ -73,10 +73,10 @@ double largest_operand(const Request& request, const Config& info) {
   return has_coarse ? 224 : 240;
 }
 
-/// Counts through a tensor, and knows each element's place in the dot products that read it.
+/// Walks through a tensor, and gives each element's position in the dot products that read it.
 class Places {
  public:
-  /// An axis adds its coordinate, modulo its period, as the next digit. A period of 1 adds nothing.
+  /// The position is a mixed-radix number, with each axis's coordinate modulo its period as one digit.
   Places(const Extents& shape, const Extents& periods) : axes_(shape.size()) {
     std::int64_t weight = 1;
     for (std::size_t i = 0; i < axes_.size(); ++i) {
@@ -107,12 +107,12 @@ class Places {
 };
 
 /// For each operand, a letter for each axis: `+` if it is summed over, `k` if the kernel slides along it, or `.`.
-struct Layout {
+struct DotProductLayout {
   std::string_view operators;
   std::string_view operands;
 };
 
-constexpr auto kLayouts = std::to_array<Layout>({
+constexpr auto kLayouts = std::to_array<DotProductLayout>({
     {"MATMUL", "..+ .+."},
     {"CONV2D TRANSPOSE_CONV2D", ".kk+ .+++ ."},
     {"DEPTHWISE_CONV2D", ".kk. ++.. ."},
@@ -130,13 +130,13 @@ std::string letters_of(const Request& request, const Config& info) {
     return std::string(request.shape.size(), '.')
         .replace(info["axis"].integer(0, std::ssize(request.shape) - 1), 1, "+");
   }
-  for (const Layout& layout : kLayouts) {
+  for (const DotProductLayout& layout : kLayouts) {
     if (!request.is_for(layout.operators)) continue;
     const std::vector<std::string> operands = split(layout.operands, ' ');
     return operands[position.integer(0, std::ssize(operands) - 1)];
   }
   request.entry["op"].refuse(
-      fmt::format("one that sums products: {} REDUCE_SUM", join(kLayouts, " ", &Layout::operators)));
+      fmt::format("one that sums products: {} REDUCE_SUM", join(kLayouts, " ", &DotProductLayout::operators)));
 }
 
 Places places_of(const Request& request, const Config& info) {
@@ -167,7 +167,7 @@ void generate_dot_product(const Request& request, std::byte* data) {
   Places places = places_of(request, info);
   if (request.is_for("FFT2D RFFT2D") && request.type.dtype != DType::f32)
     request.entry["data_type"].refuse("FP32 for an FFT");
-  // The imaginary part carries on where the real part ends.
+  // The imaginary part continues the real part's sequence of numbers.
   const bool is_imaginary = request.is_for("FFT2D") && request.entry["input_pos"].integer() == 1;
   const std::int64_t operand = is_imaginary ? 0 : request.entry["input_pos"].integer();
   if (operand == 2 && set != 1) return;

@@ -18,8 +18,8 @@ constexpr std::string_view kOperators =
     "REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PRODUCT REDUCE_SUM RESCALE RESHAPE RESIZE REVERSE RFFT2D RSQRT "
     "SCATTER SELECT SIGMOID SIN SLICE SUB TABLE TANH TILE TRANSPOSE TRANSPOSE_CONV2D WHILE_LOOP";
 
-const Type& type_in(const Config& entry) {
-  const Type& type = entry["data_type"].type();
+const TosaType& type_in(const Config& entry) {
+  const TosaType& type = entry["data_type"].type();
   if (!entry["unsigned_data"].flag() || type.name.starts_with("UINT")) return type;
   if (type.name != "INT8" && type.name != "INT16")
     entry["unsigned_data"].refuse("false, unless the type is INT8 or INT16");
@@ -27,7 +27,7 @@ const Type& type_in(const Config& entry) {
 }
 
 void generate_full_range(const Request& request, std::byte* data) {
-  const Type& type = request.type;
+  const TosaType& type = request.type;
   if (type.bits != 16 && type.name != "INT8" && type.name != "UINT8")
     request.entry["data_type"].refuse("INT8, INT16, FP16 or BF16 for FULL_RANGE");
   const Config given = request.entry["full_range_info"]["start_val"];

@@ -17,12 +17,12 @@ struct Request {
   bool is_for(std::string_view operators) const;
 
   Config entry;
-  const Type& type;
+  const TosaType& type;
   Extents shape;
   std::int64_t count = 1;
 };
 
-/// Fills `data`, which is zero and has room. Throws UserError for an entry that cannot be generated.
+/// Fills `data`, which must be zeroed and large enough. Throws UserError for an entry that cannot be generated.
 void generate(const Request& request, std::byte* data);
 
 // The generators.

@@ -9,7 +9,7 @@
 namespace planish::tosa {
 namespace {
 
-/// As strtof or strtoll reads it, whatever the caller's locale.
+/// Reads one end of a range as strtof or strtoll would, whatever the caller's locale.
 template <class Number>
 Number read_end(const Config& end) {
   static const locale_t kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
@@ -35,7 +35,8 @@ std::pair<Number, Number> read_range(const Config& range, Number low, Number hig
   return {read_end<Number>(ends[0]), read_end<Number>(ends[1])};
 }
 
-/// A wide range gets as many samples near its middle as far from it: each of six pieces is equally likely.
+/// Splits a wide range into six equally likely pieces, so that values near its middle are as common as those far from
+/// it.
 class Pieces {
  public:
   Pieces(float low, float high) {
@@ -67,12 +68,12 @@ void generate_floats(const Request& request, const Config& info, Twister& engine
   constexpr float kWideRange = 4000;
   const auto [low, high] = read_range(info["range"], -FLT_MAX / 2, FLT_MAX / 2);
   if (low > high) info["range"].refuse("the lower end first");
-  const Type type = request.type;
+  const TosaType type = request.type;
   const bool rounds = info["round"].flag();
   const bool has_zeros = compares(request);
   const float width = high - low;
   const Pieces pieces(low, high);
-  // A round of the engine at a time, in loops that each do one thing.
+  // The engine's outputs are taken a whole refill at a time, so that each loop below is simple enough to vectorise.
   std::array<float, Twister::kWords> values;
   Request part = request;
   for (std::int64_t first = 0; first < request.count; first += part.count) {
@@ -90,7 +91,7 @@ void generate_floats(const Request& request, const Config& info, Twister& engine
   }
 }
 
-/// No position comes twice in a row of them.
+/// Generates indices for SCATTER, in which no position occurs twice in one row.
 void generate_scatter_indices(const Request& request, const Config& range, Twister& engine, std::byte* data) {
   constexpr std::int64_t kMostPositions = 1 << 24;
   if (request.shape.size() != 2) request.entry["shape"].refuse("[N, W] for the indices of SCATTER");
@@ -114,7 +115,7 @@ void generate_scatter_indices(const Request& request, const Config& range, Twist
 void generate_pseudo_random(const Request& request, std::byte* data) {
   const Config info = request.entry["pseudo_random_info"];
   Twister engine(info ? info["rng_seed"].bits() : 0);
-  const Type& type = request.type;
+  const TosaType& type = request.type;
   if (type.is_float()) {
     generate_floats(request, info, engine, data);
   } else if (type.bits == 32 && request.is_for("SCATTER") && request.entry["input_pos"].integer() == 1) {

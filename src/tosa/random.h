@@ -1,4 +1,4 @@
-// The standard fixes its engines but not its distributions. These give libstdc++'s values with any library.
+// Random distributions. C++ fixes its engines but not its distributions, so these give libstdc++'s values anywhere.
 #pragma once
 
 #include <array>
@@ -56,7 +56,8 @@ inline double to_double(std::uint64_t bits) {
 }
 
 inline float unit_float(std::uint64_t bits) {
-  // The lowest bit can matter only as a tie-breaker, unless there are hardly any others.
+  // Halving fits a signed conversion. The lowest bit is kept as a sticky bit, which rounds alike except for small
+  // numbers.
   const auto half = static_cast<std::int64_t>(bits >> 1 | (bits & 1));
   return below_one(bits >> 32 == 0 ? static_cast<float>(static_cast<std::uint32_t>(bits)) * 0x1p-64F
                                    : static_cast<float>(half) * 0x1p-63F);

@@ -16,7 +16,7 @@ namespace {
 using Json = nlohmann::json;
 using Adapter = valijson::adapters::NlohmannJsonAdapter;
 
-/// From the validator's "<root>", "[meta]", "[0]".
+/// Makes a JSON path such as $.meta[0] from the validator's context, "<root>", "[meta]", "[0]".
 std::string path_of(const std::vector<std::string>& context) {
   std::string path = "$";
   for (const std::string& step : std::span(context).subspan(1))
@@ -37,7 +37,7 @@ void validate(const Json& document, const Definition& schema) {
   if (valijson::Validator().validate(schema, Adapter(document), &results)) return;
   std::vector<std::string> faults;
   for (const valijson::ValidationResults::Error& error : results) {
-    // These only repeat a fault for each object around it.
+    // The validator adds a "Failed to validate" for each object around a fault, which says nothing new.
     if (!error.description.starts_with("Failed to validate"))
       faults.push_back(fmt::format("{}: {}", path_of(error.context), error.description));
   }

@@ -80,7 +80,7 @@ const Table* find_table(std::span<const Table> tables, const std::string& name) 
   return nullptr;
 }
 
-double float_named(const Type& type, const std::string& name) {
+double float_named(const TosaType& type, const std::string& name) {
   const bool is_finest = type.dtype == DType::f8e4m3;
   std::map<std::string, double> values{{"Max", type.largest},
                                        {"Least", type.least_normal},
@@ -98,7 +98,7 @@ double float_named(const Type& type, const std::string& name) {
   return type.narrow(values.contains(name) ? values[name] : number);
 }
 
-Cell float_cell(const Type& type, const std::vector<std::string>& ends, bool negates) {
+Cell float_cell(const TosaType& type, const std::vector<std::string>& ends, bool negates) {
   const std::uint32_t sign = negates ? 1U << (type.bits - 1) : 0;
   const auto bits = [&type, sign](double value) { return type.encode(static_cast<float>(value)) ^ sign; };
   const auto draw = [&type](Engine& engine, double low, double high) {
@@ -117,7 +117,7 @@ Cell float_cell(const Type& type, const std::vector<std::string>& ends, bool neg
   return [=, high = float_named(type, ends[1])](Engine& engine) { return bits(draw(engine, low, high)); };
 }
 
-std::int64_t integer_named(const Type& type, const std::string& name) {
+std::int64_t integer_named(const TosaType& type, const std::string& name) {
   const bool stays_positive = type.name.starts_with("UINT");
   if (name == "lo") return type.lowest;
   if (name == "hi") return type.highest;
@@ -127,7 +127,7 @@ std::int64_t integer_named(const Type& type, const std::string& name) {
   return std::stoi(name);
 }
 
-Cell integer_cell(const Type& type, const std::vector<std::string>& ends, bool negates) {
+Cell integer_cell(const TosaType& type, const std::vector<std::string>& ends, bool negates) {
   const std::int64_t sign = negates ? -1 : 1;
   const std::int64_t low = integer_named(type, ends[0]);
   if (ends.size() == 1)
@@ -136,7 +136,7 @@ Cell integer_cell(const Type& type, const std::vector<std::string>& ends, bool n
 }
 
 std::vector<Cell> column_of(const Request& request, const Config& set) {
-  const Type& type = request.type;
+  const TosaType& type = request.type;
   const std::array<std::span<const Table>, 2> sets{kIntegerSets, kFloatSets};
   const std::string set_name = set ? set.text() : "DEFAULT";
   if (find_table(sets[!type.is_float()], set_name)) set.refuse(fmt::format("a set for {}", type.name));

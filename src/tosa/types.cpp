@@ -18,7 +18,7 @@ using enum DType;
 constexpr std::int64_t kInt48 = std::int64_t{1} << 47;
 
 // clang-format off
-constexpr auto kTypes = std::to_array<Type>({
+constexpr auto kTypes = std::to_array<TosaType>({
     {"BOOL",    tosa_datatype_bool_t,    8,  boolean, "|b1", 0, 1},
     {"INT8",    tosa_datatype_int8_t,    8,  i8,      "|i1", INT8_MIN, INT8_MAX},
     {"INT4",    tosa_datatype_int4_t,    4,  i8,      "|i1", -7, 7},
@@ -44,14 +44,14 @@ const Minifloat& minifloat(DType dtype) {
 
 }  // namespace
 
-std::uint32_t Type::encode_narrow(float value) const {
+std::uint32_t TosaType::encode_narrow(float value) const {
   if (dtype == f16) return f32_to_f16(value);
   if (dtype == bf16) return f32_to_bf16(value);
   const auto pattern_of = [](double number) { return std::bit_cast<std::uint32_t>(static_cast<float>(number)); };
   const int dropped = FLT_MANT_DIG - 1 - fraction_bits;
   const float size = std::abs(value);
   const std::uint32_t sign = std::signbit(value) ? 0x80 : 0;
-  // Floats next to this are as far apart as the subnormals, so the addition does the rounding.
+  // Floats next to `rounder` are as far apart as the subnormals, so adding it does the rounding.
   const auto rounder = static_cast<float>(least_normal * (1 << dropped));
   if (size < least_normal) return sign | (pattern_of(size + rounder) - pattern_of(rounder));
   const std::uint32_t rebiased = pattern_of(size) - pattern_of(least_normal / 2);
@@ -61,20 +61,21 @@ std::uint32_t Type::encode_narrow(float value) const {
   return rounded < nan ? sign | rounded : nan;
 }
 
-float Type::decode(std::uint32_t pattern) const {
+float TosaType::decode(std::uint32_t pattern) const {
   if (dtype == f32) return std::bit_cast<float>(pattern);
   if (dtype == f16) return f16_to_f32(pattern);
   return dtype == bf16 ? bf16_to_f32(pattern) : minifloat(dtype).decode(pattern);
 }
 
-const Type& find_type(std::string_view name) {
-  const auto* const found = std::ranges::find(kTypes, name, &Type::name);
-  if (found == kTypes.end()) throw UserError("unknown type '{}'; expected {}", name, join(kTypes, ", ", &Type::name));
+const TosaType& find_type(std::string_view name) {
+  const auto* const found = std::ranges::find(kTypes, name, &TosaType::name);
+  if (found == kTypes.end())
+    throw UserError("unknown type '{}'; expected {}", name, join(kTypes, ", ", &TosaType::name));
   return *found;
 }
 
-const Type& type_of(DType dtype) {
-  const auto* const found = std::ranges::find(kTypes, dtype, &Type::dtype);
+const TosaType& type_of(DType dtype) {
+  const auto* const found = std::ranges::find(kTypes, dtype, &TosaType::dtype);
   PLANISH_CHECK(found != kTypes.end());
   return *found;
 }

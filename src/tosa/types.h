@@ -10,7 +10,7 @@
 
 namespace planish::tosa {
 
-struct Type {
+struct TosaType {
   std::string_view name;
   int code;     ///< As tosa_datatype_t.
   int bits;     ///< In generated data.
@@ -39,7 +39,7 @@ struct Type {
 };
 
 /// Throws UserError for a name that is none. UINT8 and UINT16 are older spellings.
-const Type& find_type(std::string_view name);
-const Type& type_of(DType dtype);
+const TosaType& find_type(std::string_view name);
+const TosaType& type_of(DType dtype);
 
 }  // namespace planish::tosa

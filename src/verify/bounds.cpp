@@ -44,7 +44,7 @@ Tensor absolute(const Tensor& tensor) {
 struct Precision {
   explicit Precision(DType dtype) {
     if (dtype == DType::f64) return;
-    const tosa::Type& type = tosa::type_of(dtype);
+    const tosa::TosaType& type = tosa::type_of(dtype);
     ulp = std::ldexp(1, -type.fraction_bits);
     least_normal = type.least_normal;
     largest = type.largest;

@@ -20,9 +20,9 @@ TEST(TemporaryFiles, ReceivesMoreThanAPipeHolds) {
 
 TEST(TemporaryFiles, DoesNotWaitForWhoeverElseHasThePipeOpen) {
   TemporaryFiles files;
-  Descriptor inherited;
+  FileDescriptor inherited;
   const std::string path = files.receive("file", [&](const std::string& pipe) {
-    inherited = Descriptor(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));
+    inherited = FileDescriptor(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));
     EXPECT_EQ(::write(inherited.get(), "abc", 3), 3);
   });
   EXPECT_EQ(map_file(path).size(), 3U);

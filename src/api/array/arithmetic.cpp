@@ -18,7 +18,7 @@ array binary(const char* name, Value (*operation)(Value, Value), const array& a,
   return elementwise(name, dtype.value_or(a.dtype()), {a, b}, [operation](Values v) { return operation(v[0], v[1]); });
 }
 
-/// Promoted, for an operation that needs an order.
+/// Promotes the operands of an operation that compares them, and so cannot take complex numbers.
 std::pair<array, array> ordered(std::string_view operation, const Operand& a, const Operand& b) {
   auto operands = promoted(a, b);
   require_real(operation, operands.first);
@@ -37,10 +37,10 @@ array shift(const char* name, Value (*operation)(Value, Value), const Operand& a
   return on_bits(name, operation, x.dtype() == bool_ ? astype(x, uint8) : x, y);
 }
 
-/// Whether a remainder that was rounded towards zero lies on the other side of it from the divisor.
+/// Whether a truncated remainder and the divisor differ in sign, so that flooring gives another quotient.
 array needs_rounding_down(const array& rest, const array& divisor) { return rest != 0 && (rest < 0) != (divisor < 0); }
 
-/// Scaled by the divisor's larger part, so that no square overflows.
+/// Divides with both operands scaled by the divisor's larger part, so that no square overflows.
 array divide_complex(const array& a, const array& b) {
   const array scale = maximum(abs(real(b)), abs(imag(b)));
   const array c = real(b) / scale;

@@ -22,7 +22,7 @@ Dtype default_type(const Operand& x) {
                     x.value);
 }
 
-/// Of `x` where it meets `other`.
+/// The type that `x` takes when it is combined with `other`.
 Dtype type_beside(const Operand& x, const Operand& other) {
   const Dtype own = default_type(x);
   const auto* partner = std::get_if<array>(&other.value);

@@ -14,7 +14,7 @@ namespace {
 /// Element i is `number(i)`, cast to `dtype`.
 template <class Number>
 array generated(const Extents& shape, Dtype dtype, Number number) {
-  const auto compute = [number](const Node& node) {
+  const auto compute = [number](const LazyNode& node) {
     using T = decltype(number(0));
     const std::int64_t count = element_count(node.shape);
     Memory memory = allocate(count * size_of(node.dtype));
@@ -30,7 +30,7 @@ array generated(const Extents& shape, Dtype dtype, Number number) {
   return make(dtype, shape, {}, {.compute = compute});
 }
 
-/// Column less row, for each element of a matrix.
+/// A matrix that holds each element's column minus its row.
 array diagonal_numbers(std::int64_t rows, std::int64_t columns) { return iota({columns}) - iota({rows, 1}); }
 
 }  // namespace

@@ -10,7 +10,7 @@ using namespace lazy;
 
 namespace {
 
-Memory move_elements(const Node& node) {
+Memory move_elements(const LazyNode& node) {
   graph::Graph graph;
   std::vector<Value> operands;
   std::vector<Tensor> tensors;
@@ -24,7 +24,7 @@ Memory move_elements(const Node& node) {
   return adopt(moved.buffer());
 }
 
-/// Gives the node its elements, or returns the nodes that must have theirs first.
+/// Computes the node if its inputs are ready. Otherwise returns the nodes that must be computed first.
 std::vector<NodePtr> advance(const NodePtr& node) {
   std::vector<NodePtr> pending;
   if (element_count(node->shape) == 0) {

@@ -15,7 +15,7 @@ void check_position(std::int64_t position, std::int64_t extent) {
   throw IndexError(fmt::format("the index {} is out of range for an axis of size {}", position, extent));
 }
 
-/// The same positions counted from the front, in a function that is being compiled. Each run checks them.
+/// As `checked_positions`, for a function that is being compiled: the check becomes part of each run.
 array checked_in_each_run(const array& positions, std::int64_t extent) {
   const auto build = [extent](Values v) {
     const Value end = ops::size_as(v[0].graph(), extent);
@@ -26,7 +26,7 @@ array checked_in_each_run(const array& positions, std::int64_t extent) {
   return make(int64, positions.shape(), {positions}, {.build = build});
 }
 
-/// As int64, counted from the front.
+/// Checks that the positions lie within `extent`, and returns them as int64 with negative ones wrapped around.
 array checked_positions(const array& given, std::int64_t extent) {
   if (!is_integer(given.dtype()))
     throw IndexError(fmt::format("indices must be integers or bool, not {}", name_of(given.dtype())));
@@ -41,7 +41,7 @@ array checked_positions(const array& given, std::int64_t extent) {
   return any_is_negative ? where(positions < 0, positions + extent, positions) : positions;
 }
 
-/// Of the true elements, in row-major order.
+/// The flat positions of the mask's true elements, in row-major order.
 array true_positions(const array& mask) {
   const NDArray elements = astype(mask, uint8).ndarray();
   Extents positions;
@@ -137,7 +137,8 @@ class Indexer {
     }
     const array gathered =
         gather_rows(flatten(transpose(x_, order), 0, static_cast<int>(chosen_axes_.size()) - 1), *positions_);
-    // As in NumPy, the arrays' axes come first unless the arrays stood together.
+    // As in NumPy, the axes of the index arrays come first in the result, unless those arrays were adjacent in the
+    // index.
     order.resize(gathered.ndim());
     std::iota(order.begin(), order.end(), 0);
     const auto others = order.begin() + positions_->ndim();

@@ -21,7 +21,7 @@ namespace {
 array pending_read(io::LazyTensor tensor, const std::string& file) {
   if (!has_public_type(tensor.dtype()))
     tensor = io::cast(tensor, tensor.dtype() == DType::c128 ? DType::c64 : DType::f32, file);
-  const auto read = [tensor](const Node& /*node*/) {
+  const auto read = [tensor](const LazyNode& /*node*/) {
     Memory memory = allocate(tensor.byte_count());
     std::byte* next = memory.get();
     tensor.stream([&](io::Bytes piece) { next = std::ranges::copy(piece, next).out; });
@@ -30,8 +30,8 @@ array pending_read(io::LazyTensor tensor, const std::string& file) {
   return make(to_public(tensor.dtype()), tensor.shape(), {}, {.compute = read});
 }
 
-/// Whether this program could write to the file and so lose arrays that are still to be read, as `save` to an open file
-/// would. That takes a file that cannot be mapped under a lease.
+/// Whether a write by this program, such as `save` to an open file, could destroy arrays that are yet to be read from
+/// `file`. That is possible only if the file is neither leased nor small enough to have been copied.
 bool could_be_overwritten(const OpenedFile& file) {
   return !is_kept(file.stamp) && file.stamp.size > InputFile::kSmallBytes && ::access(file.path.c_str(), W_OK) == 0;
 }
@@ -64,7 +64,7 @@ void write(const Destination& destination, Format format, std::string_view exten
   io::TensorFile file;
   for (const auto& [key, value] : metadata) file.metadata.emplace_back(key, storable(key, value, format));
   for (const auto& [name, x] : arrays) file.add({name, to_tensor(x.ndarray())});
-  // A writer drops what it cannot hold and says so afterwards. Here nothing may be lost, so it is asked first.
+  // A writer drops the metadata that its format cannot hold, with a note. A dry run turns such a note into an error.
   if (!metadata.empty()) {
     for (const std::string& note : write_tensors([](io::Bytes) {}, format, file.without_tensors()))
       throw UserError("cannot save without loss: {}", note);

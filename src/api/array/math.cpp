@@ -11,7 +11,7 @@ using namespace lazy;
 
 namespace {
 
-/// By its name in C.
+/// Applies the function that has this name in C's math library.
 array math(const char* function, std::vector<array> operands) {
   require_real(function, operands[0]);
   for (array& operand : operands) operand = astype(operand, inexact_type(operand.dtype()));
@@ -27,7 +27,7 @@ array from_polar(const array& length, const array& angle) {
 }
 array angle_of(const array& z) { return arctan2(imag(z), real(z)); }
 
-/// By squaring, for each bit of the exponent. A negative one gives the truncated reciprocal.
+/// Raises to a power by repeated squaring. A negative exponent gives the reciprocal, truncated to an integer.
 Value build_integer_power(Values operands) {
   const Value exponent = operands[1];
   const Value zero = ops::scalar_like(exponent, 0);
@@ -96,7 +96,7 @@ array sqrt(const array& x) {
 array rsqrt(const array& x) {
   return rounded_once(x, [](const array& y) { return 1 / sqrt(y); });
 }
-// In f64, so that whole powers of the base give whole numbers.
+// log2 and log10 work in f64, so that whole powers of the base give whole numbers.
 array log2(const array& x) {
   return rounded_once(x,
                       [](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / std::numbers::ln2; });
@@ -139,7 +139,7 @@ array round(const array& x, int decimals) {
 
 array power(const Operand& a, const Operand& b) {
   const auto [x, y] = promoted(a, b);
-  // Beyond a cube, the roundings of real floats would add up to more than pow's.
+  // For floats above the third power, repeated multiplication would be less accurate than pow.
   const auto* count = std::get_if<std::int64_t>(&b.value);
   if (count && *count >= 0 && (*count <= 3 || !is_float(x.dtype()))) return repeated_product(x, *count);
   if (x.dtype() == bool_) return x | !y;
@@ -154,7 +154,7 @@ array arctan2(const Operand& a, const Operand& b) {
 
 array logaddexp(const Operand& a, const Operand& b) {
   const auto [x, y] = promoted_inexact(a, b);
-  // Equal infinities have no difference.
+  // Subtracting equal infinities would give NaN, so equal operands take a difference of 0.
   return rounded_once(
       x, [&](const array& wide) { return maximum(wide, y) + log1p(exp(where(x == y, 0, -abs(wide - y)))); });
 }

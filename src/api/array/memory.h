@@ -7,7 +7,7 @@ namespace planish::lazy {
 
 using Memory = std::shared_ptr<std::byte>;
 
-/// `buffer` is writable, and nobody else has it.
+/// Takes over a writable buffer that has no other owner.
 Memory adopt(Buffer buffer);
 inline Memory allocate(std::size_t bytes) { return adopt(Buffer::allocate(bytes)); }
 

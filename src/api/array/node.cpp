@@ -2,8 +2,8 @@
 
 namespace planish {
 
-detail::Node::~Node() {
-  // Recursion would overflow the stack on a long chain.
+detail::LazyNode::~LazyNode() {
+  // Inputs are released in a loop, since recursive destructors would overflow the stack on a long chain.
   while (!inputs.empty()) {
     const lazy::NodePtr input = std::move(inputs.back());
     inputs.pop_back();
@@ -15,10 +15,10 @@ namespace lazy {
 
 array make(Dtype dtype, Extents shape, const std::vector<array>& inputs, Recipe recipe) {
   byte_size(internal(dtype), shape);  // Refuses impossible shapes.
-  auto node = std::make_shared<Node>();
+  auto node = std::make_shared<LazyNode>();
   node->dtype = dtype;
   node->shape = std::move(shape);
-  // An array holds only what its type does, so its value must not depend on what is fused with it.
+  // An f16 or bf16 result is rounded at once, so that its value does not depend on which operations it is fused with.
   if (is_half(internal(dtype)) && recipe.build && (recipe.kind != Kind::other || recipe.compute))
     recipe.build = [build = std::move(recipe.build)](Values operands) { return ops::rounded(build(operands)); };
   node->recipe = std::move(recipe);

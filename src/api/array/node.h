@@ -9,28 +9,30 @@
 
 namespace planish::lazy {
 
-using detail::Node;
+using detail::LazyNode;
 using graph::Value;
-using NodePtr = std::shared_ptr<Node>;
+using NodePtr = std::shared_ptr<LazyNode>;
 using Values = const std::vector<Value>&;
 
 enum class Kind : std::uint8_t {
   elementwise,  ///< `build` suits operands of any shape, so these fuse into kernels that are generic in size.
   broadcast,
-  sum,  ///< These two keep the rank.
+  sum,  ///< Both reductions keep the rank.
   max,
   product,  ///< Compiled for its operands' shapes.
-  other,    ///< Has `compute`, or else only moves elements, which the reference does well enough.
+  /// Runs through `compute`, or without one in the reference interpreter, which is fast enough to move elements.
+  other,
 };
 
 /// Adds the operation to the graph of its operands.
 using Build = std::function<Value(Values)>;
-/// Gives the elements of a node whose inputs have theirs.
-using Compute = std::function<Memory(const Node&)>;
+/// Computes the elements of a node whose inputs are all evaluated.
+using Compute = std::function<Memory(const LazyNode&)>;
 
 struct Recipe {
   Kind kind = Kind::other;
-  std::string signature;  ///< With the types, it determines what `build` does. Only for kinds that are compiled.
+  /// Together with the types, identifies the kernel in the cache. Set only for kinds that are compiled.
+  std::string signature;
   Build build;
   Compute compute;
 };
@@ -48,17 +50,17 @@ array iota(const Extents& shape, Dtype dtype = int64);
 array slice(const array& x, int axis, std::int64_t start, std::int64_t count, std::int64_t step = 1);
 array make_complex(const array& real, const array& imaginary);
 
-/// Both in the type in which they meet.
+/// Casts both operands to their common type.
 std::pair<array, array> promoted(const Operand& a, const Operand& b);
-/// The same, with integers and bool taken as floats.
+/// As `promoted`, but integers and bool become floats.
 std::pair<array, array> promoted_inexact(const Operand& a, const Operand& b);
-/// Integers and bool give float32.
+/// The float type that a function such as exp gives for `dtype`: float32 for integers and bool.
 inline Dtype inexact_type(Dtype dtype) { return dtype < float16 ? float32 : dtype; }
 /// The type in which a function of several steps works, so that it rounds only once.
 inline Dtype working_type(Dtype dtype) { return std::max(dtype, float32); }
 void require_real(std::string_view operation, const array& x);
 
-/// Counted from the front. Each throws for an axis that `rank` lacks, or one that is repeated.
+/// Both wrap negative axes around, and throw for an axis that is out of range or repeated.
 int checked_axis(int axis, int rank);
 Extents checked_axes(const Axes& axes, int rank);
 
@@ -67,20 +69,20 @@ inline std::string describe(const array& x) { return planish::describe(internal(
 
 }  // namespace planish::lazy
 
-struct planish::detail::Node {
-  ~Node();
+struct planish::detail::LazyNode {
+  ~LazyNode();
 
   NDArray elements() const { return {data.get(), dtype, shape, {}, data}; }
 
   Dtype dtype;
   Extents shape;
-  bool is_traced = false;   ///< It depends on an input of a function that is being compiled, so it has no elements.
-  bool is_literal = false;  ///< A number in the program's text.
+  bool is_traced = false;   ///< The node depends on an input of a function being compiled, so it has no elements.
+  bool is_literal = false;  ///< The node is a number that the program wrote, and not an array that it made.
 
-  // Evaluation changes the rest, under its lock.
+  // Evaluation changes the members below, under its lock.
   std::vector<lazy::NodePtr> inputs;
   lazy::Recipe recipe;
   lazy::Memory data;
-  bool is_wanted = false;  ///< By a caller of eval, so it must not vanish into another kernel.
+  bool is_wanted = false;  ///< A caller of eval asked for this node, so it must be stored and not fused away.
   int times_fused = 0;
 };

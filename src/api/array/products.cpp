@@ -7,7 +7,8 @@ using namespace lazy;
 
 namespace {
 
-/// For any `build` that is linear in each operand. The graph's type rule checks the shapes.
+/// Makes the node for a `build` that is linear in each operand, real or complex. The graph's type rule checks the
+/// shapes.
 array product(const std::string& signature, const array& a, const array& b, const Build& build) {
   const auto [x, y] = promoted(a, b);
   const auto of = [&](const array& left, const array& right) { return product(signature, left, right, build); };

@@ -25,7 +25,8 @@ array next_key() {
   return get_item(keys, {1});
 }
 
-/// One hash gives word i and word i + half. With an odd count, the last has no partner and counts it as zero.
+/// Random 32-bit words. One Threefry hash gives word i and word i + half; with an odd count, the missing counter is
+/// zero.
 array bits(const Extents& shape, const Key& given) {
   const array key = given ? *given : next_key();
   if (key.dtype() != uint32 || key.shape() != Extents{2})
@@ -46,7 +47,7 @@ array bits(const Extents& shape, const Key& given) {
   return reshape(slice(flatten(words), 0, 0, count), shape);
 }
 
-/// In [0, 1), as float32 or float64, and still below 1 in `dtype`.
+/// Uniform numbers in [0, 1), as float32 or float64, that stay below 1 when they are rounded to `dtype`.
 array fractions(const Extents& shape, Dtype dtype, const Key& key) {
   if (!is_float(dtype)) throw UserError("random floats cannot be {}; use randint for integers", name_of(dtype));
   const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;

@@ -56,7 +56,7 @@ array shifted(const array& x, int axis, std::int64_t distance, const Operand& fi
   return pad(slice(x, axis, 0, x.shape(axis) - distance), widths, fill);
 }
 
-/// Doubles the span that each element covers until it is the whole axis.
+/// A prefix scan in log2(n) steps, each of which doubles the span that an element covers.
 array scan(const array& x, std::optional<int> axis, bool reverse, bool inclusive, Combine combine,
            const Operand& identity) {
   if (!axis) return scan(flatten(x), 0, reverse, inclusive, combine, identity);

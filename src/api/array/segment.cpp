@@ -9,28 +9,28 @@
 namespace planish::lazy {
 namespace {
 
-/// Keeps a new expression quick to compile.
+/// The limit on fused operations keeps a new expression quick to compile.
 constexpr int kMostOperations = 48;
-/// Each takes several of the process's memory mappings.
+/// The limit on loaded kernels exists because each takes several of the process's memory mappings.
 constexpr std::size_t kMostKernels = 2048;
 
-struct Kernel {
-  explicit Kernel(const graph::Graph& graph)
+struct LoadedKernel {
+  explicit LoadedKernel(const graph::Graph& graph)
       : library(compiler::load_compiled(graph, {}), {}, planish_runtime_host()), session(library) {}
 
   run::Library library;
   run::Session session;
 };
 
-Kernel& kernel_for(const std::string& key, const std::function<graph::GraphPtr()>& build) {
+LoadedKernel& kernel_for(const std::string& key, const std::function<graph::GraphPtr()>& build) {
   // Never destroyed: another thread may be evaluating when the process exits.
-  static auto& kernels = *new std::unordered_map<std::string, Kernel>;
+  static auto& kernels = *new std::unordered_map<std::string, LoadedKernel>;
   if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
   if (kernels.size() >= kMostKernels) kernels.clear();
   return kernels.emplace(key, *build()).first->second;
 }
 
-bool is_reduction(const Node& node) { return node.recipe.kind == Kind::sum || node.recipe.kind == Kind::max; }
+bool is_reduction(const LazyNode& node) { return node.recipe.kind == Kind::sum || node.recipe.kind == Kind::max; }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ std::size_t Segment::visit(const NodePtr& node) {
     ++members_[i].uses;
     return i;
   }
-  // What was fused before and is needed again is stored this time, with all that was fused into it.
+  // A node that an earlier segment fused is stored when it is needed again, so that it is not computed a third time.
   const bool fuses = is_generic() && !node->data && node->recipe.kind <= Kind::broadcast && !node->is_wanted &&
                      node->times_fused <= root_.times_fused && num_operations_ < kMostOperations;
   Member member{&node, node.get() != &root_ && !fuses};
@@ -62,7 +62,8 @@ std::vector<NodePtr> Segment::pending() const {
   return leaves;
 }
 
-/// Neighbouring axes merge if each leaf, and the root, spans both or neither. So few kernels serve all shapes.
+/// Merges adjacent axes if each leaf, and the root, either has both or broadcasts both. Few kernels then serve all
+/// shapes.
 void Segment::merge_axes() {
   const Extents& domain = is_reduction(root_) ? root_.inputs[0]->shape : root_.shape;
   std::vector<Member*> stored;
@@ -88,7 +89,7 @@ void Segment::merge_axes() {
 std::string Segment::key() const {
   std::string key;
   for (const Member& member : members_) {
-    const Node& node = **member.node;
+    const LazyNode& node = **member.node;
     key += name_of(node.dtype);
     if (!member.is_leaf) key.append(":").append(node.recipe.signature);
     for (const std::size_t operand : member.operands) key.append(" ").append(std::to_string(operand));
@@ -103,14 +104,14 @@ graph::GraphPtr Segment::build_graph() const {
   auto graph = std::make_unique<graph::Graph>();
   Shape domain;
   for (std::size_t axis = 0; axis < sizes_.size(); ++axis) domain.push_back(Dim::symbol(fmt::format("size{}", axis)));
-  // An input without elements carries the sizes, since no leaf need span an axis.
+  // An extra, empty input tells the kernel the sizes, since an axis may be broadcast in every leaf.
   Shape carrier = domain;
   carrier.insert(carrier.begin(), 0);
   graph->add_input("sizes", {DType::u8, carrier});
 
   std::vector<Value> values;
   for (const Member& member : members_) {
-    const Node& node = **member.node;
+    const LazyNode& node = **member.node;
     std::vector<Value> operands;
     operands.reserve(member.operands.size());
     for (const std::size_t operand : member.operands) operands.push_back(values[operand]);
@@ -139,12 +140,12 @@ graph::GraphPtr Segment::build_graph() const {
 Memory Segment::donation() const {
   const auto dies_here = [&](const Member& member) { return member.node->use_count() == member.uses; };
   const auto operations = std::span(members_).first(members_.size() - 1);
-  // An operation that outlives this run may read the leaves again.
+  // A leaf may be overwritten only if every operation that reads it ends with this run.
   if (root_.recipe.kind > Kind::broadcast ||
       !std::ranges::all_of(operations, [&](const Member& member) { return member.is_leaf || dies_here(member); }))
     return {};
   for (const Member& member : operations) {
-    const Node& leaf = **member.node;
+    const LazyNode& leaf = **member.node;
     if (member.is_leaf && dies_here(member) && leaf.data.use_count() == 1 && member.shape == sizes_ &&
         size_of(leaf.dtype) == size_of(root_.dtype))
       return leaf.data;
@@ -158,7 +159,7 @@ Memory Segment::run() {
   } else {
     for (Member& member : members_) member.shape = (*member.node)->shape;
   }
-  Kernel& kernel = kernel_for(key(), [this] { return build_graph(); });
+  LoadedKernel& kernel = kernel_for(key(), [this] { return build_graph(); });
   const planish_api& api = kernel.library.api();
   planish_session* session = kernel.session.handle();
   std::int64_t position = 0;

@@ -4,14 +4,15 @@
 
 namespace planish::lazy {
 
-/// A node that is compiled, with the element-wise nodes that are computed on the way to it. Its leaves are stored.
+/// One kernel's worth of lazy nodes: a root, and the element-wise nodes that are fused into it. The leaves are the
+/// inputs, which are stored in memory.
 class Segment {
  public:
   explicit Segment(const NodePtr& root);
 
   /// Leaves that have no elements yet.
   std::vector<NodePtr> pending() const;
-  /// The root's elements, which may overwrite a leaf that nothing else can reach.
+  /// Computes the root's elements, in the memory of a leaf if nothing else can reach that leaf.
   Memory run();
 
  private:
@@ -19,7 +20,7 @@ class Segment {
     const NodePtr* node;
     bool is_leaf;
     std::vector<std::size_t> operands;
-    long uses = 1;  ///< By other members.
+    long uses = 1;  ///< How often other members read it.
     Extents shape;  ///< Of a leaf or the root, as the kernel sees it.
   };
 
@@ -30,10 +31,10 @@ class Segment {
   Memory donation() const;
   bool is_generic() const { return root_.recipe.kind != Kind::product; }
 
-  Node& root_;
+  LazyNode& root_;
   std::vector<Member> members_;  ///< Operands first, and the root last.
   int num_operations_ = 0;
-  Extents sizes_;  ///< Of the merged axes.
+  Extents sizes_;  ///< The sizes of the merged axes.
 };
 
 }  // namespace planish::lazy

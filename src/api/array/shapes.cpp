@@ -11,9 +11,9 @@ using namespace lazy;
 
 namespace {
 
-/// For a result that lies whole in its input, `offset` bytes in.
+/// Computes a result without a copy, where it is the contiguous part of its input that starts `offset` bytes in.
 Compute sharing(std::int64_t offset) {
-  return [offset](const Node& node) -> Memory {
+  return [offset](const LazyNode& node) -> Memory {
     const Memory& whole = node.inputs[0]->data;
     if (reinterpret_cast<std::uintptr_t>(whole.get() + offset) % size_of(node.dtype) == 0)
       return {whole, whole.get() + offset};

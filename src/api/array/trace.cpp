@@ -55,7 +55,7 @@ class Tracer {
     return values_.at(root.get());
   }
 
-  Value operation(const Node& node) {
+  Value operation(const LazyNode& node) {
     if (node.inputs.empty())
       throw UserError("the function uses an array that was kept from compiling another; pass it as an input");
     std::vector<Value> operands;
@@ -72,18 +72,18 @@ class Tracer {
   }
 
   graph::GraphPtr graph_ = std::make_unique<graph::Graph>();
-  std::unordered_map<const Node*, Value> values_;
+  std::unordered_map<const LazyNode*, Value> values_;
   int num_weights_ = 0;
 };
 
 /// One call of a model, which the nodes for its outputs share.
-struct Call {
+struct ModelCall {
   Value build(Values arguments, std::size_t output) {
     if (values.empty()) values = inline_graph(arguments[0].graph(), *model.compilation().graph, arguments);
     return values[output];
   }
 
-  Memory compute(const Node& node, std::size_t output) {
+  Memory compute(const LazyNode& node, std::size_t output) {
     if (results.empty()) {
       std::vector<NDArray> inputs;
       inputs.reserve(node.inputs.size());
@@ -129,7 +129,7 @@ std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
   arguments.reserve(inputs.size());
   for (const array& input : inputs)
     arguments.push_back(scratch.add_input("", {internal(input.dtype()), symbolic(input.shape())}));
-  const auto shared = std::make_shared<Call>(Call{model});
+  const auto shared = std::make_shared<ModelCall>(ModelCall{model});
   std::vector<array> results;
   for (const Value value : inline_graph(scratch, *model.compilation().graph, arguments)) {
     const NDArray& output =
@@ -137,7 +137,7 @@ std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
     const std::size_t index = results.size();
     results.push_back(make(output.dtype, output.shape, inputs,
                            {.build = [=](Values v) { return shared->build(v, index); },
-                            .compute = [=](const Node& node) { return shared->compute(node, index); }}));
+                            .compute = [=](const LazyNode& node) { return shared->compute(node, index); }}));
   }
   return results;
 }

@@ -135,7 +135,8 @@ class GraphMaker {
       require_bound(part.index, user);
       for (std::size_t axis = 0; part.tensor && axis < part.operands.size(); ++axis) {
         const Expr& index = part.operands[axis];
-        const std::optional<Range> range = index->kind == Kind::index ? range_of(index->index, loops) : std::nullopt;
+        const std::optional<IndexRange> range =
+            index->kind == Kind::index ? range_of(index->index, loops) : std::nullopt;
         if (!range) continue;
         const Dim& size = (*part.tensor)->shape[axis];
         const Dim slack = min(range->low, size - 1 - range->high);
@@ -152,10 +153,11 @@ class GraphMaker {
     });
   }
 
-  /// The scheduled code reads zero out of range, which keeps it safe until these checks fail the run.
+  /// Adds checks that fail a run which reads out of range. The scheduled code reads zero there, so it is safe until
+  /// then.
   void add_read_checks(const Operation& operation) {
     for (const ReadCheck& check : read_checks(operation, safe_reads_)) {
-      // What the check reads is stored whole for it, if the user's schedule does not store that.
+      // A check may read a stage that the user's schedule inlines or nests. Such a stage is stored whole for the check.
       const Schedule& plain = check_schedules_.emplace_back(std::vector{check.faults});
       for (const Stage& stage : plain.stages()) {
         if (!values_.contains(&*stage.op())) add_stage(plain, stage);
@@ -178,7 +180,7 @@ class GraphMaker {
       return;
     }
     graph::RoutineBuilder builder(*graph_, "schedule", {internal(operation.dtype), operation.shape}, target_.gpu.kind);
-    Lowering lowering{schedule, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
+    StageLowering lowering{schedule, values_, safe_reads_, target_.float_lanes(), builder, target_.has_gpu()};
     (target_.has_gpu() ? launch_stage : generate_stage)(
         lowering, *stage, {builder.result(), Shape(operation.shape.size()), operation.shape});
     values_[&operation] = builder.add_node();

@@ -136,7 +136,7 @@ Expr operator/(const Expr& a, const Expr& b) {
 Expr floordiv(const Expr& a, const Expr& b) {
   if (are_indices(a, b) && b.constant().value_or(1) < 1)
     throw UserError("{} cannot be divided by {}; the divisor must be positive", a.str(), b.str());
-  // A divisor that may be negative is left to ordinary arithmetic, whose result no proof relies on.
+  // Only a divisor that cannot be negative gives an index expression, since the proofs of ranges assume that.
   return are_indices(a, b) && provably_at_most(0, b->index) ? from_index(a->index / b->index)
                                                             : arithmetic("floordiv", a, b, divide_down);
 }

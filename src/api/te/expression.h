@@ -11,7 +11,7 @@ namespace planish::detail {
 
 struct Expression {
   enum class Kind : std::uint8_t {
-    index,   ///< An integer of sizes and axes. It and `number` have no type of their own yet.
+    index,   ///< An integer made of sizes and axes. Like `number`, it takes its type from the other operand.
     number,  ///< A float.
     apply,
     choice,
@@ -20,7 +20,7 @@ struct Expression {
     call,
     address,  ///< Of a tensor, as an argument of a call.
   };
-  /// Its operands are never f16 or bf16, and its result is cast to the expression's type.
+  /// Emits the loop IR of a call. Operands are never f16 or bf16, and the result is cast to the expression's type.
   using Generate = std::function<loop::Expr(loop::Builder&, const std::vector<loop::Expr>&)>;
 
   Kind kind;
@@ -37,7 +37,7 @@ struct Expression {
 
 struct Loop {
   std::string name;
-  std::string symbol;  ///< Counts from zero. No other loop has it.
+  std::string symbol;  ///< The loop variable, which counts from zero and is unique to this loop.
   Dim extent;
   bool is_reduction;
 };
@@ -50,15 +50,15 @@ struct Operation {
   Shape shape;
   std::vector<te::Tensor> inputs;
 
-  // Of a `compute`: its element, or the term that `reduction` combines.
+  // For a `compute`: the expression of an element, or the term that `reduction` combines.
   std::optional<te::Expr> term;
   std::string reduction;
   std::vector<te::Axis> axes;
   std::vector<te::Axis> reduce_axes;
 
-  /// Or else, what adds it to a graph, given the values of `inputs`.
+  /// For an external operation: adds it to a graph, given the values of `inputs`.
   std::function<graph::Value(graph::Graph&, const std::vector<graph::Value>&)> external;
-  Shape passed_sizes;  ///< Those that its calls use.
+  Shape passed_sizes;  ///< The sizes that the external calls take as arguments.
 };
 
 }  // namespace planish::detail
@@ -72,13 +72,13 @@ using Kind = Expression::Kind;
 inline Expr make(Expression node) { return Expr(std::make_shared<const Expression>(std::move(node))); }
 inline Expr from_index(const Dim& index) { return make({.kind = Kind::index, .dtype = int64, .index = index}); }
 
-/// Runs from zero to `extent`. As an index, it has `begin` added.
+/// Makes a loop from zero to `extent`. Used as an index, the axis is that loop's variable plus `begin`.
 Axis make_axis(const std::string& name, const Dim& extent, bool is_reduction, const Dim& begin = 0);
 /// A symbol for [0, extent).
 Dim counter(const std::string& symbol, const Dim& extent);
-/// Whether it uses no axis or loop.
+/// Whether `value` is made of sizes alone, without an axis or a loop variable.
 bool is_size(const Dim& value);
-/// Throws UserError unless each is an integer made of sizes.
+/// Converts the sizes of a tensor called `owner`. Throws UserError unless each is an integer made of sizes.
 Shape to_shape(const std::vector<Expr>& sizes, std::string_view owner);
 
 /// Calls `visit` for each part of `expr`, with whether it lies only on one side of an if_then_else.

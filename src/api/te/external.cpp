@@ -1,4 +1,4 @@
-// Tensors that other people's code computes.
+// Tensors that external code computes: C functions and vendors' libraries.
 #include "api/te/expression.h"
 #include "ir/graph/ops.h"
 #include "ir/loop/convert.h"
@@ -29,7 +29,7 @@ Expr checked_argument(const std::string& symbol, const Expr& argument) {
   return is_float(argument.dtype()) ? argument : cast(argument, int64);
 }
 
-/// The graph's type rule gives its shape.
+/// A tensor that a graph primitive computes, with the shape that the primitive's type rule gives.
 Tensor from_primitive(const std::string& name, const std::vector<Tensor>& inputs,
                       const std::function<graph::Value(Values)>& build) {
   graph::Graph scratch;

@@ -10,8 +10,8 @@ constexpr std::int64_t kMostThreads = 1024;
 constexpr std::int64_t kUsualThreads = 256;
 constexpr std::int64_t kMostLocalBytes = 16384;
 
-/// Nothing has been said of its loops.
-bool is_unscheduled(const Lowering& lowering, const StagePlan& stage) {
+/// Whether the user has left the stage's loops as they were made.
+bool is_unscheduled(const StageLowering& lowering, const StagePlan& stage) {
   const auto is_attached = [&](const Stage& other) {
     return other->computed_at && other->computed_at->first == stage.tensor;
   };
@@ -22,7 +22,7 @@ bool is_unscheduled(const Lowering& lowering, const StagePlan& stage) {
          std::ranges::equal(std::span(stage.loops).first(axes.size()), axes, are_same);
 }
 
-/// A thread for each element.
+/// The default schedule on a GPU: one thread for each element.
 StagePlan spread_over_grid(const StagePlan& plan) {
   const Stage stage(std::make_shared<StagePlan>(plan));
   const auto [blocks, threads] = stage.split(stage.fuse(plan.tensor->axes), kUsualThreads);
@@ -39,8 +39,8 @@ StagePlan spread_over_block(const StagePlan& plan) {
   return *spread;
 }
 
-/// Of the threads that would compute the same elements, only the first does.
-void generate_shared(Lowering& lowering, const StagePlan& given, const Region& region) {
+/// Fills a stage in shared memory. Where several threads would compute the same elements, only the first does.
+void generate_shared(StageLowering& lowering, const StagePlan& given, const TensorBox& region) {
   const bool spreads = is_unscheduled(lowering, given) && !given.tensor->axes.empty();
   const StagePlan stage = spreads ? spread_over_block(given) : given;
   loop::Expr is_first = loop::boolean(true);
@@ -48,13 +48,13 @@ void generate_shared(Lowering& lowering, const StagePlan& given, const Region& r
     if (std::ranges::none_of(stage.bindings, [&](const auto& binding) { return binding.second == axis; }))
       is_first = loop::both(is_first, loop::equal(lowering.grid.position[axis], Dim(0)));
   }
-  // Others may still be reading what the last iteration left.
+  // Other threads may still be reading what the previous iteration stored.
   lowering.builder.barrier();
   lowering.builder.branch(is_first, [&] { generate_stage(lowering, stage, region); });
   lowering.builder.barrier();
 }
 
-void check_attachment(const Lowering& lowering, const StagePlan& stage) {
+void check_attachment(const StageLowering& lowering, const StagePlan& stage) {
   const std::string& name = stage.tensor.name();
   const Stage reader = lowering.schedule[stage.computed_at->first];
   if (stage.is_shared && reader->computed_at) {
@@ -69,7 +69,7 @@ void check_attachment(const Lowering& lowering, const StagePlan& stage) {
 
 }  // namespace
 
-void launch_stage(Lowering& lowering, const StagePlan& given, const Region& region) {
+void launch_stage(StageLowering& lowering, const StagePlan& given, const TensorBox& region) {
   const bool has_axes = !given.tensor->axes.empty();
   const StagePlan stage = has_axes && is_unscheduled(lowering, given) ? spread_over_grid(given) : given;
   if (has_axes && stage.bindings.empty()) {
@@ -94,7 +94,7 @@ void launch_stage(Lowering& lowering, const StagePlan& given, const Region& regi
   });
 }
 
-void generate_in_launch(Lowering& lowering, const StagePlan& stage, Region region) {
+void generate_in_launch(StageLowering& lowering, const StagePlan& stage, TensorBox region) {
   check_attachment(lowering, stage);
   const DType dtype = internal(stage.tensor.dtype());
   const std::int64_t count = product(region.extents).bounds().high;

@@ -9,7 +9,7 @@ const std::string& symbol_of(const Axis& axis) { return axis.loop().symbol; }
 
 bool is_bounded(const Dim& value) { return value.bounds().high <= INT32_MAX; }
 
-LoopExtents extents_of(const StagePlan& stage, const Region& region) {
+LoopExtents extents_of(const StagePlan& stage, const TensorBox& region) {
   LoopExtents extents;
   for (std::size_t i = 0; i < region.extents.size(); ++i) extents[symbol_of(stage.tensor->axes[i])] = region.extents[i];
   for (const Axis& axis : stage.tensor->reduce_axes) extents[symbol_of(axis)] = axis.loop().extent;
@@ -24,7 +24,7 @@ LoopExtents extents_of(const StagePlan& stage, const Region& region) {
   return extents;
 }
 
-void check_level(const Lowering& lowering, const StagePlan& stage, const Loops::Level& level,
+void check_level(const StageLowering& lowering, const StagePlan& stage, const Loops::Level& level,
                  const LoopExtents& extents) {
   const std::string loop = fmt::format("the loop '{}' of '{}'", level.axis.name(), stage.tensor.name());
   if (level.mark == Mark::parallel && lowering.is_for_gpu)
@@ -42,7 +42,7 @@ void check_level(const Lowering& lowering, const StagePlan& stage, const Loops::
   }
 }
 
-/// An index that depends on data is absent.
+/// The indices of a read, with nothing for one that depends on data.
 using PartialIndex = std::vector<std::optional<Dim>>;
 
 void collect_reads(const Schedule& schedule, const Operation& reader, const Bindings& axes, const Tensor& wanted,
@@ -60,7 +60,7 @@ void collect_reads(const Schedule& schedule, const Operation& reader, const Bind
         read.push_back(position.depends_on("unknown.") ? std::nullopt : std::optional(position));
     } else if (schedule[tensor]->is_inlined) {
       Bindings inner;
-      // Two unknown indices must not cancel.
+      // Each unknown index gets a symbol of its own, so that two of them cannot cancel.
       for (std::size_t axis = 0; axis < index.size(); ++axis) {
         const std::string& symbol = symbol_of(tensor->axes[axis]);
         inner.emplace(symbol, index[axis].depends_on("unknown.") ? unknown * Dim::symbol(symbol) : index[axis]);
@@ -72,7 +72,8 @@ void collect_reads(const Schedule& schedule, const Operation& reader, const Bind
 
 }  // namespace
 
-Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& region) : operation(*stage.tensor) {
+Loops::Loops(const StageLowering& lowering, const StagePlan& stage, const TensorBox& region)
+    : operation(*stage.tensor) {
   const LoopExtents extents = extents_of(stage, region);
   for (const Axis& axis : stage.loops) {
     levels.push_back({axis, extents.at(symbol_of(axis)), stage.mark_of(axis)});
@@ -80,7 +81,8 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
     if (level.mark == Mark::bound) level.binding = stage.bindings.at(level.symbol());
     check_level(lowering, stage, level, extents);
     const Dim position = axes[level.symbol()] = counter(level.symbol(), level.extent);
-    // Such as min(8, n), in a stage that is computed inside another: its longest form is spelled out, and guarded.
+    // A stage inside another may have a bounded extent such as min(8, n). The loop then runs to the bound, with a
+    // guard.
     if ((level.mark == Mark::unrolled || level.mark == Mark::vectorized) && !level.extent.is_constant() &&
         is_bounded(level.extent)) {
       level.guards.push_back({position, level.extent});
@@ -92,7 +94,7 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
         level.attachments.push_back(other);
     }
   }
-  // The lanes of a vector run through the loops inside it together.
+  // The vectorized loop moves innermost, since its lanes go through the loops inside it together.
   if (const auto vector = std::ranges::find(levels, Mark::vectorized, &Level::mark); vector != levels.end())
     std::rotate(vector, vector + 1, levels.end());
 
@@ -110,7 +112,7 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
     }
     const Dim value = axes[whole] = axes.at(outer) * span + axes.at(inner);
     if (extents.at(outer) * span == extents.at(whole)) continue;
-    // If it uses no loop at all, any will do.
+    // A guard goes to the innermost loop that it uses. One that uses no loop can go anywhere.
     const auto last = std::ranges::find_if(levels.rbegin(), levels.rend(),
                                            [&](const Level& level) { return value.depends_on(level.symbol()); });
     (last == levels.rend() ? *std::ranges::find(levels, relation.whole.loop().is_reduction, &Level::reduces) : *last)
@@ -119,7 +121,8 @@ Loops::Loops(const Lowering& lowering, const StagePlan& stage, const Region& reg
   for (std::size_t i = 0; i < region.start.size(); ++i) axes.at(symbol_of(operation.axes[i])) += region.start[i];
 }
 
-Region Loops::region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level, Bindings outer) const {
+TensorBox Loops::region_read(const StageLowering& lowering, const Tensor& tensor, std::size_t level,
+                             Bindings outer) const {
   std::vector<PartialIndex> reads;
   collect_reads(lowering.schedule, operation, axes, tensor, reads);
   LoopExtents inner;
@@ -130,12 +133,12 @@ Region Loops::region_read(const Lowering& lowering, const Tensor& tensor, std::s
     outer.erase(each.symbol());
   }
 
-  Region region{{}, Shape(tensor->shape.size()), tensor->shape};
+  TensorBox region{{}, Shape(tensor->shape.size()), tensor->shape};
   for (std::size_t axis = 0; axis < region.extents.size(); ++axis) {
-    std::optional<Range> all;
+    std::optional<IndexRange> all;
     for (const PartialIndex& read : reads) {
-      const std::optional<Range> range = read[axis] ? range_of(bound(*read[axis], outer), inner) : std::nullopt;
-      all = all && range ? Range{min(all->low, range->low), max(all->high, range->high)} : range;
+      const std::optional<IndexRange> range = read[axis] ? range_of(bound(*read[axis], outer), inner) : std::nullopt;
+      all = all && range ? IndexRange{min(all->low, range->low), max(all->high, range->high)} : range;
       if (!all) break;
     }
     if (!all) continue;

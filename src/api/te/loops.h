@@ -5,7 +5,7 @@
 
 namespace planish::te {
 
-/// What must hold at a point of the loops for it to count: value < limit.
+/// A condition, value < limit, without which an iteration is skipped.
 struct Guard {
   Dim value;
   Dim limit;
@@ -17,24 +17,24 @@ struct Loops {
     Axis axis;
     Dim extent;
     Mark mark;
-    int binding = 0;                 ///< If it is bound.
-    std::vector<Guard> guards;       ///< Those that use this loop and none inside it.
-    std::vector<Stage> attachments;  ///< Computed at the start of each iteration.
+    int binding = 0;                 ///< The launch axis, for a loop that is bound to one.
+    std::vector<Guard> guards;       ///< The guards whose innermost loop is this one.
+    std::vector<Stage> attachments;  ///< The stages that are computed at the start of each iteration.
 
     const std::string& symbol() const { return axis.loop().symbol; }
     bool reduces() const { return axis.loop().is_reduction; }
   };
 
   /// Throws UserError if the schedule is illegal here.
-  Loops(const Lowering& lowering, const detail::StagePlan& stage, const Region& region);
+  Loops(const StageLowering& lowering, const detail::StagePlan& stage, const TensorBox& region);
 
-  /// The box of `tensor` that is read in the loops inside `level`, when the others have these values. It has no memory
-  /// yet. For a shared stage, that is what all threads of the block read.
-  Region region_read(const Lowering& lowering, const Tensor& tensor, std::size_t level, Bindings outer) const;
+  /// The box of `tensor` that the loops inside `level` read, when the outer loops have the values in `outer`. For a
+  /// shared stage, that covers all threads of the block. The caller gives the box its memory.
+  TensorBox region_read(const StageLowering& lowering, const Tensor& tensor, std::size_t level, Bindings outer) const;
 
   const Operation& operation;
   std::vector<Level> levels;  ///< Outermost first. A vectorized loop is last.
-  Bindings axes;              ///< The operation's own, in terms of the levels.
+  Bindings axes;              ///< The operation's own axes, as expressions in the loop variables.
 };
 
 }  // namespace planish::te

@@ -17,7 +17,7 @@ inline Dim bound(const Dim& index, const Bindings& bindings) {
 }
 
 /// A box of a tensor, dense in memory.
-struct Region {
+struct TensorBox {
   loop::Expr pointer;
   Shape start;
   Shape extents;
@@ -31,34 +31,35 @@ struct Region {
 /// A read in the body of an operation, and one of its axes.
 using ReadAxis = std::tuple<const Operation*, const Expression*, std::size_t>;
 
-/// The launch that a stage's loops are in, on loop::Launch's axes and then on kAllThreads.
-struct Grid {
+/// The GPU launch around a stage's loops: its sizes and this thread's place, by loop::Launch's axes and then
+/// kAllThreads.
+struct LaunchGrid {
   Shape extents;
   Shape position;
 };
 
-/// The making of one routine: a stage, with those that are computed inside it.
-struct Lowering {
+/// The state of lowering one routine: a stage, with the stages that are computed inside it.
+struct StageLowering {
   const Schedule& schedule;
-  const std::map<const Operation*, graph::Value>& values;  ///< Of what earlier routines stored.
-  const std::set<ReadAxis>& safe_reads;                    ///< Those that need no test of their range.
+  const std::map<const Operation*, graph::Value>& values;  ///< The results of earlier routines.
+  const std::set<ReadAxis>& safe_reads;                    ///< Reads that are known to be in range.
   int lanes;
   graph::RoutineBuilder& builder;
   bool is_for_gpu;
 
-  std::map<const Operation*, Region> regions;
-  std::string parallel_loop;  ///< The one that encloses what is being generated, for messages.
+  std::map<const Operation*, TensorBox> regions;
+  std::string parallel_loop;  ///< The name of the enclosing parallel loop, if any, for messages.
   Dim worker = 0;
-  Grid grid;
-  std::int64_t copies = 1;  ///< That unrolling makes of it.
+  LaunchGrid grid;
+  std::int64_t copies = 1;  ///< How many times the enclosing unrolled loops repeat the code.
 };
 
 /// Generates the loops that fill `region` of a stage's tensor.
-void generate_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region);
+void generate_stage(StageLowering& lowering, const detail::StagePlan& stage, const TensorBox& region);
 
-/// The same for a stage that is stored whole, as a launch on a GPU.
-void launch_stage(Lowering& lowering, const detail::StagePlan& given, const Region& region);
-/// And for one that is computed at a loop there. This finds the memory for `region`.
-void generate_in_launch(Lowering& lowering, const detail::StagePlan& stage, Region region);
+/// Generates a stage that is stored whole, as one launch on a GPU.
+void launch_stage(StageLowering& lowering, const detail::StagePlan& given, const TensorBox& region);
+/// Generates a stage that is computed at a loop of such a launch, and allocates the memory of `region`.
+void generate_in_launch(StageLowering& lowering, const detail::StagePlan& stage, TensorBox region);
 
 }  // namespace planish::te

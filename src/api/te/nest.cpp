@@ -1,5 +1,5 @@
-// The code of a stage. Its innermost unrolled and vectorized loops form a tile, whose sums stay in registers for as
-// long as the loops around it are reductions.
+// The code of a stage. Its innermost unrolled and vectorized loops form a register tile, whose accumulators stay in
+// registers across the reduction loops directly around it.
 #include "api/te/loops.h"
 #include "api/te/point.h"
 #include "base/text.h"
@@ -14,7 +14,7 @@ constexpr std::int64_t kMostCopies = 4096;
 /// A parallel loop is cut into no more tasks than this.
 constexpr std::int64_t kMostTasks = 256;
 
-/// Where the loops are.
+/// A point in the loop nest: the values of the enclosing loops, and the guards that are still to be tested.
 struct Position {
   Bindings loops;
   kernels::Lanes lanes;
@@ -25,7 +25,7 @@ using Body = std::function<void(const Position&)>;
 
 class Nest {
  public:
-  Nest(Lowering& lowering, const detail::StagePlan& stage, const Region& region)
+  Nest(StageLowering& lowering, const detail::StagePlan& stage, const TensorBox& region)
       : lowering_(lowering),
         builder_(lowering.builder),
         region_(region),
@@ -67,7 +67,7 @@ class Nest {
     }
     const Loops::Level& loop = levels_[level];
 
-    // A guard that grows with the loop shortens it, and costs nothing inside.
+    // A guard that rises with the loop variable becomes a shorter trip count, which costs nothing in the body.
     Dim count = loop.extent;
     std::vector<Guard> tests;
     // All threads of a block must reach its barriers, so those beyond an edge are stopped only at the tile.
@@ -139,7 +139,7 @@ class Nest {
     }
   }
 
-  /// The loop of a shared stage may be shorter or longer than the block that it finds.
+  /// Emits a loop that is bound to threads. In a shared stage, its extent may differ from the size of the block.
   void run_bound_loop(const Loops::Level& loop, const std::function<void(const Dim&)>& iteration) {
     const Dim threads = lowering_.grid.extents[loop.binding];
     const Dim own = lowering_.grid.position[loop.binding];
@@ -154,7 +154,7 @@ class Nest {
 
   void run_attachments(std::size_t level, const Position& at) {
     for (const Stage& stage : levels_[level].attachments) {
-      Region region = loops_.region_read(lowering_, stage.op(), level, at.loops);
+      TensorBox region = loops_.region_read(lowering_, stage.op(), level, at.loops);
       if (lowering_.is_for_gpu) {
         generate_in_launch(lowering_, *stage, region);
         continue;
@@ -165,7 +165,7 @@ class Nest {
     }
   }
 
-  /// One for each register of the tile.
+  /// The position of each accumulator of the tile.
   std::vector<Position> tile_positions(const Position& origin) const {
     std::vector positions{origin};
     for (const Loops::Level& level : std::span(levels_).subspan(tile_)) {
@@ -186,7 +186,7 @@ class Nest {
     return positions;
   }
 
-  /// The value in one lane, if it does not fall from each lane to the next.
+  /// The value of an index in one lane. Gives nothing unless the index is known not to decrease from lane to lane.
   static std::optional<Dim> in_lane(const Dim& value, const kernels::Lanes& lanes, int lane) {
     if (lanes.width == 1) return value;
     const std::string symbol = *lanes.lane().symbol_name();
@@ -194,7 +194,7 @@ class Nest {
     return stride && provably_at_most(0, *stride) ? std::optional(value.substitute(symbol, lane)) : std::nullopt;
   }
 
-  /// Whole tiles get code of their own, which tests nothing.
+  /// Emits the tile twice: without guards for whole tiles, and with them for tiles at an edge.
   void run_tile(const Position& origin) {
     std::vector<Position> positions = tile_positions(origin);
     if (has_barriers_) {
@@ -303,22 +303,22 @@ class Nest {
     return loop::multiply_add(factor, value_of(term->operands[1]), total);
   }
 
-  Lowering& lowering_;
+  StageLowering& lowering_;
   graph::RoutineBuilder& builder_;
-  const Region& region_;
+  const TensorBox& region_;
   Loops loops_;
   const Operation& operation_;
   const std::vector<Loops::Level>& levels_;
   std::size_t tile_;  ///< The first level of the tile.
-  std::size_t sums_;  ///< The first of the reductions just outside it.
-  bool resumes_;      ///< There are reductions further out, so the sums pass through memory.
+  std::size_t sums_;  ///< The first of the reduction levels directly outside the tile.
+  bool resumes_;      ///< Further reductions lie outside those, so the accumulators pass through memory.
   bool has_barriers_;
-  bool clearing_ = false;  ///< This pass over the loops gives those their first values.
+  bool clearing_ = false;  ///< This pass over the loops only sets that memory to the reduction's identity.
 };
 
 }  // namespace
 
-void generate_stage(Lowering& lowering, const detail::StagePlan& stage, const Region& region) {
+void generate_stage(StageLowering& lowering, const detail::StagePlan& stage, const TensorBox& region) {
   Nest(lowering, stage, region).generate();
 }
 

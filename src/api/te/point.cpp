@@ -4,7 +4,7 @@
 
 namespace planish::te {
 
-Point::Point(Lowering& lowering, const Dim& lane, int width)
+Point::Point(StageLowering& lowering, const Dim& lane, int width)
     : lowering_(lowering), lane_(width > 1 ? *lane.symbol_name() : ""), width_(width) {
   if (width > 1) vectors_.emplace(lane_, loop::ramp(Dim(0), 1, width));
 }
@@ -82,7 +82,7 @@ loop::Expr Point::read(Scope& scope, const Expression& read) {
   return loop::select(inside, evaluate(inner, *tensor->term), zero);
 }
 
-const Region& Point::region_of(const Tensor& tensor) {
+const TensorBox& Point::region_of(const Tensor& tensor) {
   if (!lowering_.regions.contains(&*tensor)) {
     lowering_.regions[&*tensor] = {lowering_.builder.input(lowering_.values.at(&*tensor)), Shape(tensor->shape.size()),
                                    tensor->shape};
@@ -90,13 +90,13 @@ const Region& Point::region_of(const Tensor& tensor) {
   return lowering_.regions.at(&*tensor);
 }
 
-loop::Expr Point::load(const Region& region, const Shape& index, const loop::Expr& guard) const {
+loop::Expr Point::load(const TensorBox& region, const Shape& index, const loop::Expr& guard) const {
   loop::Expr position = number(region.position(index));
   if (guard.lanes() > 1) position = loop::splat(position, width_);
   return loop::load(region.pointer, position, position.lanes() > 1 ? loop::both(guard, tail_) : guard);
 }
 
-void Point::store(const Region& region, const Shape& index, const loop::Expr& value) const {
+void Point::store(const TensorBox& region, const Shape& index, const loop::Expr& value) const {
   lowering_.builder.store(region.pointer, loop::splat(number(region.position(index)), width_), value,
                           loop::both(guard_, tail_));
 }

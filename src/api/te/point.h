@@ -7,8 +7,8 @@ namespace planish::te {
 /// Generates expressions at one index of a stage, or at a vector of them.
 class Point {
  public:
-  /// An index that holds `lane` is a vector of `width` indices.
-  Point(Lowering& lowering, const Dim& lane, int width);
+  /// An index that contains the symbol `lane` stands for a vector of `width` indices.
+  Point(StageLowering& lowering, const Dim& lane, int width);
 
   /// Turns off the lanes where `is_active` is false. `keeps_first` promises that the first lane stays on.
   void restrict_lanes(const loop::Expr& is_active, bool keeps_first);
@@ -16,8 +16,8 @@ class Point {
   loop::Expr number(const Dim& index) const;
   /// `expr` is part of the body of `operation`, whose axes have these values.
   loop::Expr evaluate(const Operation& operation, const Expr& expr, const Bindings& axes);
-  loop::Expr load(const Region& region, const Shape& index) const { return load(region, index, guard_); }
-  void store(const Region& region, const Shape& index, const loop::Expr& value) const;
+  loop::Expr load(const TensorBox& region, const Shape& index) const { return load(region, index, guard_); }
+  void store(const TensorBox& region, const Shape& index, const loop::Expr& value) const;
 
  private:
   struct Scope {
@@ -29,11 +29,11 @@ class Point {
 
   loop::Expr evaluate(Scope& scope, const Expr& expr);
   loop::Expr read(Scope& scope, const Expression& read);
-  loop::Expr load(const Region& region, const Shape& index, const loop::Expr& guard) const;
-  const Region& region_of(const Tensor& tensor);
+  loop::Expr load(const TensorBox& region, const Shape& index, const loop::Expr& guard) const;
+  const TensorBox& region_of(const Tensor& tensor);
   bool is_vector(const Dim& index) const;
 
-  Lowering& lowering_;
+  StageLowering& lowering_;
   std::string lane_;
   int width_;
   std::map<std::string, loop::Expr> vectors_;  ///< The symbols that differ between lanes.

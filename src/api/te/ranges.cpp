@@ -7,38 +7,38 @@ bool varies(const Dim& value, const LoopExtents& loops) {
   return std::ranges::any_of(loops, [&](const auto& loop) { return value.depends_on(loop.first); });
 }
 
-std::optional<Range> range_of(const Dim::Atom& atom, const LoopExtents& loops) {
+std::optional<IndexRange> range_of(const Dim::Atom& atom, const LoopExtents& loops) {
   using Kind = Dim::Atom::Kind;
   if (atom.kind == Kind::symbol) {
-    if (loops.contains(atom.name)) return Range{0, loops.at(atom.name) - 1};
-    return Range{Dim::symbol(atom.name, atom.range), Dim::symbol(atom.name, atom.range)};
+    if (loops.contains(atom.name)) return IndexRange{0, loops.at(atom.name) - 1};
+    return IndexRange{Dim::symbol(atom.name, atom.range), Dim::symbol(atom.name, atom.range)};
   }
-  const std::optional<Range> left = te::range_of(atom.left, loops);
-  const std::optional<Range> right = te::range_of(atom.right, loops);
+  const std::optional<IndexRange> left = te::range_of(atom.left, loops);
+  const std::optional<IndexRange> right = te::range_of(atom.right, loops);
   if (!left || !right) return std::nullopt;
-  if (atom.kind == Kind::minimum) return Range{min(left->low, right->low), min(left->high, right->high)};
-  if (atom.kind == Kind::maximum) return Range{max(left->low, right->low), max(left->high, right->high)};
-  if (atom.kind == Kind::select) return Range{min(left->low, right->low), max(left->high, right->high)};
+  if (atom.kind == Kind::minimum) return IndexRange{min(left->low, right->low), min(left->high, right->high)};
+  if (atom.kind == Kind::maximum) return IndexRange{max(left->low, right->low), max(left->high, right->high)};
+  if (atom.kind == Kind::select) return IndexRange{min(left->low, right->low), max(left->high, right->high)};
   if (varies(atom.right, loops)) return std::nullopt;
-  return Range{left->low / atom.right, left->high / atom.right};
+  return IndexRange{left->low / atom.right, left->high / atom.right};
 }
 
-std::optional<Range> product_of(const Range& a, const Range& b) {
-  if (b.low == b.high && provably_at_most(0, b.low)) return Range{a.low * b.low, a.high * b.low};
-  if (a.low == a.high && b.low == b.high) return Range{a.low * b.low, a.low * b.low};
+std::optional<IndexRange> product_of(const IndexRange& a, const IndexRange& b) {
+  if (b.low == b.high && provably_at_most(0, b.low)) return IndexRange{a.low * b.low, a.high * b.low};
+  if (a.low == a.high && b.low == b.high) return IndexRange{a.low * b.low, a.low * b.low};
   if (a.low == a.high) return provably_at_most(0, a.low) ? product_of(b, a) : std::nullopt;
-  if (provably_at_most(0, a.low) && provably_at_most(0, b.low)) return Range{a.low * b.low, a.high * b.high};
+  if (provably_at_most(0, a.low) && provably_at_most(0, b.low)) return IndexRange{a.low * b.low, a.high * b.high};
   return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<Range> range_of(const Dim& index, const LoopExtents& loops) {
-  Range sum{index.constant_term(), index.constant_term()};
+std::optional<IndexRange> range_of(const Dim& index, const LoopExtents& loops) {
+  IndexRange sum{index.constant_term(), index.constant_term()};
   for (const Dim::Term& term : index.terms()) {
-    std::optional<Range> part = Range{1, 1};
+    std::optional<IndexRange> part = IndexRange{1, 1};
     for (const Dim::Factor& factor : term.factors) {
-      const std::optional<Range> next = range_of(*factor, loops);
+      const std::optional<IndexRange> next = range_of(*factor, loops);
       part = next ? product_of(*part, *next) : std::nullopt;
       if (!part) return std::nullopt;
     }
@@ -51,7 +51,7 @@ std::optional<Range> range_of(const Dim& index, const LoopExtents& loops) {
 bool is_affine(const Dim& index, const LoopExtents& loops) {
   return std::ranges::all_of(loops, [&](const auto& loop) {
     const std::optional<Dim> stride = index.stride_along(loop.first);
-    // The parts of a stride such as n - 1 are bounded one by one, which overshoots.
+    // A stride of several terms, such as n - 1, is bounded term by term, which gives bounds that are not reached.
     return stride && !varies(*stride, loops) && stride->terms().size() + (stride->constant_term() != 0) <= 1;
   });
 }

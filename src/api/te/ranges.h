@@ -5,19 +5,19 @@
 
 namespace planish::te {
 
-/// Inclusive.
-struct Range {
+/// The bounds of an index. Both are inclusive.
+struct IndexRange {
   Dim low;
   Dim high;
 };
 
-/// By symbol: each runs from zero to its extent, and that is not zero.
+/// The extent of each loop, by its symbol. Loops start at zero, and are assumed not to be empty.
 using LoopExtents = std::map<std::string, Dim>;
 
 /// Bounds on `index` that do not use the loops, if any can be found.
-std::optional<Range> range_of(const Dim& index, const LoopExtents& loops);
+std::optional<IndexRange> range_of(const Dim& index, const LoopExtents& loops);
 
-/// Then `index` reaches both ends of its range.
+/// Whether `index` is affine in the loops, so that it really reaches both bounds that `range_of` gives.
 bool is_affine(const Dim& index, const LoopExtents& loops);
 
 }  // namespace planish::te

@@ -12,7 +12,7 @@ Fault either(const Fault& a, const Fault& b) { return a && b ? Fault(*a || *b) :
 
 bool is_call_of(const Expr& expr, std::string_view name) { return expr->kind == Kind::apply && expr->name == name; }
 
-/// Adds values that are not negative wherever `condition` has the value `truth`.
+/// Adds to `facts` expressions that are not negative wherever `condition` has the value `truth`.
 void collect_facts(const Expr& condition, bool truth, Shape& facts) {
   if (is_call_of(condition, "not")) collect_facts(condition->operands[0], !truth, facts);
   if (is_call_of(condition, truth ? "and" : "or")) {
@@ -27,7 +27,8 @@ void collect_facts(const Expr& condition, bool truth, Shape& facts) {
   if (sides.size() == 2) facts.push_back(truth ? sides[1] - sides[0] - 1 : sides[0] - sides[1]);
 }
 
-/// Finds the condition under which an expression makes one read with a `margin` below zero.
+/// Finds the condition under which an expression performs `read` while `margin`, its distance from the edge, is
+/// negative.
 class FaultFinder {
  public:
   FaultFinder(const LoopExtents& loops, const Expression& read, Expr margin)
@@ -36,10 +37,10 @@ class FaultFinder {
   Fault in_body(const Expr& body) { return follows_from(0) ? std::nullopt : in(body); }
 
  private:
-  /// Whether the margin is at least `fact`, and so is not negative where that is not.
+  /// Whether the margin is at least `fact`, so that it is not negative wherever `fact` is not.
   bool follows_from(const Dim& fact) const {
     if (margin_->kind != Kind::index) return false;
-    const std::optional<Range> range = te::range_of(margin_->index - fact, loops_);
+    const std::optional<IndexRange> range = te::range_of(margin_->index - fact, loops_);
     return provably_at_most(fact, margin_->index) || (range && provably_at_most(0, range->low));
   }
 

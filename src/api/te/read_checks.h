@@ -1,4 +1,4 @@
-// The reads of a stage that may leave their tensors, as stages of their own that look for such a read.
+// Run-time checks for reads that may leave their tensors. Each check is a stage of its own.
 #pragma once
 
 #include "api/te/lowering.h"

@@ -34,7 +34,7 @@ const Json& unbuilt_sampling_keys() {
   return kKeys;
 }
 
-void ignore_harmless_generation_keys(text::Fields& fields) {
+void ignore_harmless_generation_keys(io::JsonFields& fields) {
   // The vocabulary has the first two.
   fields.ignore({"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"});
   // These keys change what a call returns, or how fast.
@@ -54,7 +54,7 @@ void ignore_harmless_generation_keys(text::Fields& fields) {
                  "frequency_penalty"});
 }
 
-std::int64_t read_count(text::Fields& fields, const std::string& key, std::int64_t otherwise) {
+std::int64_t read_count(io::JsonFields& fields, const std::string& key, std::int64_t otherwise) {
   if (!fields.find(key)) return otherwise;
   const double count = fields.number(key);
   if (count < 0) fields.refuse(key, "0 or more");
@@ -62,13 +62,13 @@ std::int64_t read_count(text::Fields& fields, const std::string& key, std::int64
   return static_cast<std::int64_t>(std::min<double>(count, INT32_MAX));
 }
 
-double read_real(text::Fields& fields, const std::string& key, double otherwise, double most) {
+double read_real(io::JsonFields& fields, const std::string& key, double otherwise, double most) {
   const double value = fields.number(key, otherwise);
   if (fields.find(key) && (value < 0 || value > most)) fields.refuse(key, fmt::format("0 to {}", most));
   return value;
 }
 
-text::Tokens read_token_ids(text::Fields& fields, const std::string& key, const Json& ids) {
+text::Tokens read_token_ids(io::JsonFields& fields, const std::string& key, const Json& ids) {
   text::Tokens tokens;
   for (const Json& id : ids) {
     if (!id.is_number_integer() || id < 0 || id > INT32_MAX) fields.refuse(key, "tokens");
@@ -77,7 +77,7 @@ text::Tokens read_token_ids(text::Fields& fields, const std::string& key, const 
   return tokens;
 }
 
-void read_sampling(text::Fields& fields, GenerateOptions& defaults) {
+void read_sampling(io::JsonFields& fields, GenerateOptions& defaults) {
   constexpr double kHighest = 1e6;
   const bool states_values = std::ranges::any_of(std::array{"temperature", "top_k", "top_p", "min_p"},
                                                  [&](const char* key) { return fields.find(key) != nullptr; });
@@ -98,7 +98,7 @@ void read_sampling(text::Fields& fields, GenerateOptions& defaults) {
   }
 }
 
-void read_biases(text::Fields& fields, const text::Vocabulary& vocabulary, text::GenerationSettings& settings) {
+void read_biases(io::JsonFields& fields, const text::Vocabulary& vocabulary, text::GenerationSettings& settings) {
   const auto list = [&](const char* key) { return fields.find(key) ? *fields.find(key) : Json::array(); };
   settings.suppressed = read_token_ids(fields, "suppress_tokens", list("suppress_tokens"));
   settings.suppressed_first = read_token_ids(fields, "begin_suppress_tokens", list("begin_suppress_tokens"));
@@ -140,7 +140,7 @@ Json generation_keys_of(const Json& config) {
 
 text::GenerationSettings import_generation_config(const Json& generation, const std::string& path,
                                                   const text::Vocabulary& vocabulary) {
-  text::Fields fields(generation, path);
+  io::JsonFields fields(generation, path);
   text::GenerationSettings settings;
   read_sampling(fields, settings.defaults);
   read_biases(fields, vocabulary, settings);
@@ -152,9 +152,7 @@ text::GenerationSettings import_generation_config(const Json& generation, const 
   settings.no_repeat_ngram = read_count(fields, "no_repeat_ngram_size", 0);
 
   // The model still gives tokens and logits, so these are refused only when it is asked for a reply.
-  const auto stated = [&](const std::string& key) {
-    return fmt::format("{} = {}", key, text::excerpt(generation[key]));
-  };
+  const auto stated = [&](const std::string& key) { return fmt::format("{} = {}", key, io::excerpt(generation[key])); };
   for (const auto& [keys, list] : {std::pair(&unbuilt_generation_keys(), &settings.unsupported),
                                    {&unbuilt_sampling_keys(), &settings.unsupported_sampling}}) {
     for (const auto& [key, idle] : keys->items()) {

@@ -45,14 +45,14 @@ struct SpecialTokens {
 };
 
 /// The name of the tokenizer's class, up to "Tokenizer". Empty if neither the settings nor the family name one.
-std::string tokenizer_class_of(text::Fields& settings, const std::string& model_type) {
+std::string tokenizer_class_of(io::JsonFields& settings, const std::string& model_type) {
   const std::string name = settings.string("tokenizer_class", "");
   if (name.empty()) return std::string(io::tokenizer_defaults(model_type).tokenizer_class);
   return name.substr(0, std::max<std::size_t>(name.find("Tokenizer"), 1));
 }
 
 /// transformers passes over the settings that it does not know, and the others shape only batches, offsets or tensors.
-void refuse_unbuilt_settings(text::Fields& settings) {
+void refuse_unbuilt_settings(io::JsonFields& settings) {
   if (settings.flag("split_special_tokens", false)) settings.refuse("split_special_tokens", "false");
   const char* const forced = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
   if (settings.flag(forced, false) && settings.flag("clean_up_tokenization_spaces", false))
@@ -193,7 +193,7 @@ void name_special_tokens(const SpecialTokens& specials, const Json& config, cons
 
 }  // namespace
 
-AddedToken AddedToken::read(text::Fields fields, bool is_special) {
+AddedToken AddedToken::read(io::JsonFields fields, bool is_special) {
   AddedToken token{fields.string("content"), fields.flag("special", false) || is_special};
   token.normalized = fields.flag("normalized", !token.special);
   token.lstrip = fields.flag("lstrip", false);
@@ -230,7 +230,7 @@ void import_tokenizer(const Repository& repository, const Json& config, std::int
   if (!path) return;
   const std::optional<std::string> settings_path = repository("tokenizer_config.json");
   const Json settings = settings_path ? read_json(*settings_path) : Json::object();
-  text::Fields fields(settings, settings_path.value_or(""));
+  io::JsonFields fields(settings, settings_path.value_or(""));
   refuse_unbuilt_settings(fields);
   const std::string model_type = config.value("model_type", "");
   const std::string tokenizer_class = tokenizer_class_of(fields, model_type);

@@ -71,7 +71,7 @@ void read_normalizer_spec(protozero::pbf_reader spec, std::string_view name, Tok
 
 }  // namespace
 
-void read_sentencepiece(TokenizerFile& file, text::Fields& settings) {
+void read_sentencepiece(TokenizerFile& file, io::JsonFields& settings) {
   using enum text::Vocabulary::Prefix;
   const io::Source source = io::Source::open(file.path);
   refuse_placeholder(source);

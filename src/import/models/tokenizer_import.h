@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "import/models/importers.h"
-#include "text/fields.h"
+#include "io/tensors/json_fields.h"
 #include "text/generation.h"
 
 namespace planish::importer::models {
@@ -22,7 +22,7 @@ struct AddedToken {
   bool single_word = false;
 
   /// Refuses unknown flags. Absent ones get the package's defaults, but that `special` defaults to `is_special`.
-  static AddedToken read(text::Fields fields, bool is_special = false);
+  static AddedToken read(io::JsonFields fields, bool is_special = false);
   bool operator==(const AddedToken&) const = default;
 };
 
@@ -43,9 +43,9 @@ struct TokenizerFile {
 /// `settings` is tokenizer_config.json.
 void read_tokenizer_json(TokenizerFile& file, const nlohmann::json& settings, std::string_view tokenizer_class);
 /// For byte-level BPE from before tokenizer.json: a vocab.json, and the merges.txt beside it.
-void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, text::Fields& settings,
+void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, io::JsonFields& settings,
                                 std::string_view tokenizer_class, const std::string& model_type);
-void read_sentencepiece(TokenizerFile& file, text::Fields& settings);
+void read_sentencepiece(TokenizerFile& file, io::JsonFields& settings);
 
 text::GenerationSettings import_generation_config(const nlohmann::json& generation, const std::string& path,
                                                   const text::Vocabulary& vocabulary);

@@ -13,7 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 void read_bpe_tokens(const Json& tokens, TokenizerFile& file) {
-  if (!tokens.is_object()) throw UserError("{}: the vocab is {}; expected an object", file.path, text::excerpt(tokens));
+  if (!tokens.is_object()) throw UserError("{}: the vocab is {}; expected an object", file.path, io::excerpt(tokens));
   file.ids.reserve(tokens.size());
   for (const auto& [spelling, id] : tokens.items()) file.put(whole_number(id), spelling, text::TokenKind::normal);
 }
@@ -29,7 +29,7 @@ void read_bpe_merges(const Json& merges, bool keeps_spaces, TokenizerFile& file)
     } else if (keeps_spaces || merge.is_string()) {
       throw UserError(
           "{}: model.merges has {}; expected two tokens without spaces, as after a ByteLevel or a Metaspace", file.path,
-          text::excerpt(merge));
+          io::excerpt(merge));
     }
   }
 }
@@ -49,22 +49,23 @@ void score_merges(TokenizerFile& file) {
   }
 }
 
-void append_ids(text::Fields& owner, const std::string& key, const Json& ids, text::Token size, text::Tokens& tokens) {
+void append_ids(io::JsonFields& owner, const std::string& key, const Json& ids, text::Token size,
+                text::Tokens& tokens) {
   for (const Json& id : ids) {
     if (!id.is_number_integer() || id < 0 || id >= size) owner.refuse(key, fmt::format("tokens below {}", size));
     tokens.push_back(id);
   }
 }
 
-void read_template(text::Fields& step, text::Vocabulary& vocabulary) {
+void read_template(io::JsonFields& step, text::Vocabulary& vocabulary) {
   int sequences = 0;
-  for (text::Fields& item : step.objects("single")) {
+  for (io::JsonFields& item : step.objects("single")) {
     const bool is_text = item.find("Sequence") != nullptr;
-    text::Fields part = item.object(is_text ? "Sequence" : "SpecialToken");
+    io::JsonFields part = item.object(is_text ? "Sequence" : "SpecialToken");
     const std::string id = part.string("id");
     if (is_text && id != "A") part.refuse("id", "A");
     if (!is_text) {
-      text::Fields special = step.object("special_tokens").object(id);
+      io::JsonFields special = step.object("special_tokens").object(id);
       const Json* ids = special.find("ids");
       if (!ids) special.refuse("ids", "a list of tokens");
       append_ids(special, "ids", *ids, vocabulary.size(), sequences == 0 ? vocabulary.opening : vocabulary.closing);
@@ -81,9 +82,9 @@ void read_template(text::Fields& step, text::Vocabulary& vocabulary) {
 }
 
 /// Finds the tokens that go around a text. Offsets, type ids and pairs of texts are of no use to a language model.
-void read_post_processor(text::Fields& tokenizer, text::Vocabulary& vocabulary) {
+void read_post_processor(io::JsonFields& tokenizer, text::Vocabulary& vocabulary) {
   bool has_framed = false;
-  for (text::Fields& step : tokenizer.steps("post_processor", "processors")) {
+  for (io::JsonFields& step : tokenizer.steps("post_processor", "processors")) {
     const std::string type = step.string("type");
     if (type != "ByteLevel" && std::exchange(has_framed, true)) step.refuse("type", "only one step that adds tokens");
     if (type == "TemplateProcessing") {
@@ -118,7 +119,7 @@ void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_vi
   const Json wanted = settings.value("add_prefix_space", Json());
   const bool states_legacy = is_sentencepiece && settings.value("legacy", Json()).is_boolean();
   if (!wanted.is_boolean() && !states_legacy) return;
-  text::Fields fields(tokenizer, path);
+  io::JsonFields fields(tokenizer, path);
   const text::Rules rules = text::Rules::read(fields);
   const bool has_prefix = rules.prefix() != text::Vocabulary::Prefix::none;
   const bool changes_prefix = wanted.is_boolean() && wanted != has_prefix;
@@ -140,13 +141,13 @@ void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_vi
 void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_view tokenizer_class) {
   Json tokenizer = read_json(file.path);
   follow_prefix_setting(tokenizer, settings, tokenizer_class, file.path);
-  text::Fields fields(tokenizer, file.path);
+  io::JsonFields fields(tokenizer, file.path);
   const text::Rules rules = text::Rules::read(fields);
   Json& model = tokenizer["model"];
   text::Vocabulary& vocabulary = file.vocabulary;
   read_bpe_tokens(model.at("vocab"), file);
   read_bpe_merges(model.at("merges"), rules.keeps_spaces(), file);
-  for (text::Fields& token : fields.objects("added_tokens")) file.added.push_back(AddedToken::read(std::move(token)));
+  for (io::JsonFields& token : fields.objects("added_tokens")) file.added.push_back(AddedToken::read(std::move(token)));
   read_post_processor(fields, vocabulary);
   if (fields.string("version", "1.0") != "1.0") fields.refuse("version", "1.0");
   // These two fields shape batches, and transformers turns both off unless a call asks for them.
@@ -165,7 +166,7 @@ void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_
   vocabulary.rules = stages.dump();
 }
 
-void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, text::Fields& settings,
+void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, io::JsonFields& settings,
                                 std::string_view tokenizer_class, const std::string& model_type) {
   const Buffer text = io::Source::open(merges).read();
   Json lines = Json::array();

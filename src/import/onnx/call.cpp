@@ -13,7 +13,7 @@ using io::onnx::Attribute;
 
 namespace {
 
-/// So that the importers can multiply two of them.
+/// Integer attributes are limited to 32 bits, so that the importers can multiply two of them without overflow.
 void check_32_bits(std::string_view name, std::int64_t value) {
   if (value < -INT32_MAX || value > INT32_MAX)
     throw Unsupported("the attribute '{}' has {}, which does not fit 32 bits", name, value);
@@ -39,7 +39,7 @@ std::string_view contents_named(Attribute::Kind kind) {
 
 }  // namespace
 
-Call::Call(Scope& scope, const io::onnx::Node& node, Items inputs, std::int64_t opset)
+Call::Call(Scope& scope, const io::onnx::NodeProto& node, Items inputs, std::int64_t opset)
     : scope_(scope), node_(node), inputs_(std::move(inputs)), opset_(opset) {}
 
 Call Call::with(Items inputs) const {
@@ -167,7 +167,7 @@ std::string Call::choice(std::string_view name, const std::vector<std::string>& 
   return given;
 }
 
-const io::onnx::Graph& Call::subgraph(std::string_view name) const {
+const io::onnx::GraphProto& Call::subgraph(std::string_view name) const {
   const Attribute* found = attribute(name, Attribute::Kind::graph);
   if (!found || found->graphs.size() != 1) throw Unsupported("the graph '{}' is missing", name);
   return found->graphs[0];
@@ -178,8 +178,8 @@ Value Call::list(std::string_view name, std::size_t position, std::optional<std:
   const Value given = ops::cast(ops::flatten(input(position)), DType::i64);
   const Dim& found = given.dim(0);
   if (found.is_constant()) return given;
-  // Exporters take entries as x[i:i+n], which is shorter than n only if i is out of range. No value of an input
-  // settles such a length inside a loop.
+  // Exporters take entries of a list as x[i:i+n], whose length depends on data but is n unless i is out of range. That
+  // length is assumed here and checked in each run. Inside a loop, specialising on an input could not settle it.
   const std::int64_t most = found.bounds().high;
   if (!length && graph().is_late(found) && (most == 1 || !scope_.iterations().empty()))
     length = most <= kLongestGuess ? most : 1;
@@ -329,7 +329,7 @@ Importer moving(Importer importer) {
     Items results = importer(call);
     const int type = call.item(0).narrow_type;
     for (std::size_t position = 1; type != 0 && position < call.items().size(); ++position) {
-      if (call.items()[position].narrow_type == type) call.item(position);  // Such an input is moved as well.
+      if (call.items()[position].narrow_type == type) call.item(position);  // This marks the input as read.
     }
     for (Item& result : results) result.narrow_type = type;
     return results;

@@ -16,7 +16,7 @@ class Scope;
 /// whether an input or an attribute is there does not count as reading it.
 class Call {
  public:
-  Call(Scope& scope, const io::onnx::Node& node, Items inputs, std::int64_t opset);
+  Call(Scope& scope, const io::onnx::NodeProto& node, Items inputs, std::int64_t opset);
 
   Scope& scope() const { return scope_; }
   graph::Graph& graph() const;
@@ -26,46 +26,46 @@ class Call {
     return position < node_.outputs.size() && !node_.outputs[position].empty();
   }
 
-  /// For wrappers, which hand the inputs on to an importer. None counts as read.
+  /// All inputs, without marking any as read. This is for wrappers that hand them on to an importer.
   const Items& items() const { return inputs_; }
-  /// The inputs from `first` on, none omitted.
+  /// The inputs from `first` on. Throws if one of them is omitted.
   Items items_from(std::size_t first) const;
   bool has_input(std::size_t position) const { return position < inputs_.size() && inputs_[position]; }
   const Item& item(std::size_t position) const;
-  /// For a tensor whose elements are what they seem, so not of a narrow type.
+  /// An input that must be a plain tensor. One of a narrow type (see types.h) is refused, since it holds only codes.
   Value input(std::size_t position) const;
-  /// The same, which must have this rank.
+  /// As above, for an input that must have this rank.
   Value input(std::size_t position, int rank) const;
-  /// No value if it is left out.
+  /// An input that may be omitted, and is then an empty Value.
   Value optional(std::size_t position) const { return has_input(position) ? input(position) : Value(); }
-  /// At least one, and none omitted.
+  /// All inputs. Throws if there is none, or if one is omitted.
   Values inputs() const;
   /// The same node, with each operand replaced by the one in its position. Both calls share what has been read.
   Call with(Items inputs) const;
 
   bool has_attribute(std::string_view name) const;
-  /// Null if the node lacks it. Single values and lists of one kind stand for each other.
+  /// The attribute, or null if the node lacks it. A single value is accepted for a list of its kind, and the reverse.
   const io::onnx::Attribute* attribute(std::string_view name, io::onnx::Attribute::Kind kind) const;
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
-  /// The same, which must be at least 1.
+  /// An integer attribute that must be at least 1.
   std::int64_t count(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
-  /// The same, which must be among `choices`, of which the first is the default.
+  /// An integer attribute that must be among `choices`. The first of those is the default.
   std::int64_t one_of(std::string_view name, const Extents& choices) const;
   bool flag(std::string_view name, bool otherwise = false) const {
     return one_of(name, otherwise ? Extents{1, 0} : Extents{0, 1}) == 1;
   }
   /// Checks an attribute that only repeats what the operands' shapes say.
   void confirm(std::string_view name, const Dim& size) const;
-  /// Counted from zero.
+  /// The attribute "axis", with a negative one counted from the end.
   int axis(int rank, std::optional<std::int64_t> otherwise = {}) const;
   double real(std::string_view name, double otherwise) const;
   std::string text(std::string_view name, const std::string& otherwise) const;
-  /// One of `choices`, of which the first is the default.
+  /// A string attribute that must be among `choices`. The first of those is the default.
   std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
-  /// An empty list stands for the default too.
+  /// A list of integers. An empty list gives `otherwise`, as an absent one does.
   Extents integers(std::string_view name, const Extents& otherwise) const;
   std::vector<float> reals(std::string_view name) const;
-  const io::onnx::Graph& subgraph(std::string_view name) const;
+  const io::onnx::GraphProto& subgraph(std::string_view name) const;
 
   /// A list that older opsets keep in the attribute `name` and newer ones in an input. Entries that follow neither from
   /// constants nor from shapes are measured during the run. None may be negative, unless `is_signed`. An operator that
@@ -76,11 +76,11 @@ class Call {
                        std::optional<std::int64_t> length = {}) const;
   /// An input as a vector of i64 whose length is fixed.
   Value list(std::string_view name, std::size_t position, std::optional<std::int64_t> length = {}) const;
-  /// The same for a list of one.
+  /// As `required_sizes`, for a list of one entry.
   Dim size(std::string_view name, std::size_t position, bool is_signed = false) const;
-  /// The same, where each must be known while compiling.
+  /// As `sizes`, where each entry must be known while compiling.
   std::optional<Extents> numbers(std::string_view name, std::size_t position) const;
-  /// The same, counted from zero.
+  /// As `numbers`, for the list "axes", with negative ones counted from the end.
   std::optional<Extents> axes(std::size_t position, std::size_t rank) const;
 
   /// Throws Unsupported for the first attribute or input that was not read, unless harmless.h lists it.
@@ -90,7 +90,7 @@ class Call {
   struct Reading {
     std::set<const io::onnx::Attribute*> attributes;
     std::set<std::size_t> inputs;
-    std::set<std::size_t> with_type;  ///< The inputs that were read as items, which tell of a narrow type.
+    std::set<std::size_t> with_type;  ///< The inputs that were read as items, so that a narrow type was noticed.
   };
 
   template <class T>
@@ -98,7 +98,7 @@ class Call {
            std::optional<T> otherwise) const;
 
   Scope& scope_;
-  const io::onnx::Node& node_;
+  const io::onnx::NodeProto& node_;
   Items inputs_;
   std::int64_t opset_;
   std::shared_ptr<Reading> read_ = std::make_shared<Reading>();
@@ -112,16 +112,16 @@ class NeedsInputs : public UserError {
 
   std::set<std::string> values;  ///< The inputs whose elements matter.
   bool shapes;                   ///< Whether the free sizes do.
-  Dim size;                      ///< One that had to be fixed.
+  Dim size;                      ///< The free size that would have to be fixed, if any.
 };
 
 /// Counts a negative axis from the end.
 int checked_axis(std::int64_t axis, std::size_t rank);
-/// Throws NeedsInputs for a size that is free. `what` is the subject of its message.
+/// The value of a size that must be known while compiling. Throws NeedsInputs, about `what`, if it is free.
 std::int64_t fixed(const Dim& size, std::string_view what);
-/// The entries of what `Call::list` gives, as `Call::sizes` has them.
+/// Turns the result of `Call::list` into sizes, as `Call::sizes` does.
 Shape sizes_in(Value list, std::string_view name, bool is_signed = false);
-/// Rank 0, from any tensor of one element.
+/// Reshapes a tensor of one element to rank 0.
 Value as_scalar(Value value);
 Extents axes_from(int first, Value x);
 /// i64 positions along an axis of `extent`, with negative ones counted from its end. One out of range fails the run.
@@ -130,7 +130,7 @@ Value checked_positions(Value indices, const Dim& extent);
 Value checked_ids(Value indices, const Dim& extent);
 /// Fails the run unless each of `lengths` is from 0 to `most`.
 void check_lengths(Value lengths, const Dim& most);
-/// The tensor of a subgraph's output.
+/// One of a subgraph's outputs, which must be a tensor.
 Value tensor_of(const Items& outputs, std::size_t position);
 /// 0, 1, 2... along `axis` of a tensor of `rank`.
 Value positions_along(graph::Graph& graph, const Dim& count, int axis, int rank);
@@ -143,7 +143,7 @@ using Importers = std::map<std::string, Importer, std::less<>>;
 /// Computes on f16 and bf16 operands in f32, and gives the results their type without rounding them.
 Importer in_f32(Importer importer);
 
-/// For an operator that only moves elements, so that its results have the narrow type of its first input.
+/// Wraps the importer of an operator that only moves elements. Its results get the narrow type of its first input.
 Importer moving(Importer importer);
 
 const Importers& importers();

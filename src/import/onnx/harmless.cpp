@@ -13,7 +13,7 @@ struct Harmless {
 
 const Harmless& harmless_for(const std::string& operation) {
   static const std::map<std::string, Harmless> kHarmless{
-      // Hints on how to compute, which we may exceed.
+      // These are hints on how to compute, and any value allows what we do.
       {"LinearAttention", {{"chunk_size"}}},
       {"TopK", {{"sorted"}}},
 
@@ -21,7 +21,7 @@ const Harmless& harmless_for(const std::string& operation) {
       {"com.microsoft.EmbedLayerNormalization", {{"mask_index_type"}}},
       {"com.microsoft.RotaryEmbedding", {{"is_packed_batching", "scale"}}},
 
-      // These attributes are read wherever they matter. Each comment says when they do not.
+      // The importers read these wherever they matter. Each comment says when they do not matter, and so go unread.
       {"BatchNormalization", {{"momentum"}}},                   // Not in training.
       {"Cast", {{"round_mode", "saturate"}}},                   // To the type that it has.
       {"CastLike", {{"round_mode", "saturate"}}},               // To the type that it has.

@@ -11,49 +11,49 @@
 namespace planish::importer::onnx {
 
 namespace file = io::onnx;
-using Kind = file::Type::Kind;
+using Kind = file::TypeProto::Kind;
 
 namespace {
 
 using NodesByOperator = std::map<std::string, std::vector<std::string>>;
 
-void find_unsupported(const file::Model& model, const std::vector<file::Node>& nodes,
-                      const std::vector<std::string>& outputs, std::set<const file::Function*>& seen,
+void find_unsupported(const file::ModelProto& model, const std::vector<file::NodeProto>& nodes,
+                      const std::vector<std::string>& outputs, std::set<const file::FunctionProto*>& seen,
                       NodesByOperator& found, int depth = 0) {
   if (depth > kDeepestScope) return;  // The import will refuse it.
-  for (const file::Node* node : needed_nodes(nodes, outputs)) {
-    const file::Function* function = find_function(model, *node);
+  for (const file::NodeProto* node : needed_nodes(nodes, outputs)) {
+    const file::FunctionProto* function = find_function(model, *node);
     if (function && seen.insert(function).second)
       find_unsupported(model, function->nodes, function->outputs, seen, found, depth + 1);
     if (!function && !importers().contains(qualified_name(*node)))
       found[qualified_name(*node)].push_back(label_of(*node));
     for (const file::Attribute& attribute : node->attributes) {
-      for (const file::Graph& graph : attribute.graphs)
+      for (const file::GraphProto& graph : attribute.graphs)
         find_unsupported(model, graph.nodes, names_of(graph.outputs), seen, found, depth + 1);
     }
   }
 }
 
-std::int64_t count_nodes(const std::vector<file::Node>& nodes) {
+std::int64_t count_nodes(const std::vector<file::NodeProto>& nodes) {
   std::int64_t count = std::ssize(nodes);
-  for (const file::Node& node : nodes) {
+  for (const file::NodeProto& node : nodes) {
     for (const file::Attribute& attribute : node.attributes) {
-      for (const file::Graph& graph : attribute.graphs) count += count_nodes(graph.nodes);
+      for (const file::GraphProto& graph : attribute.graphs) count += count_nodes(graph.nodes);
     }
   }
   return count;
 }
 
-/// Most operators become a few nodes, and the largest some hundreds.
-std::int64_t most_nodes(const file::Model& model) {
+/// A limit on the size of the imported graph. Most operators become a few nodes, and the largest some hundreds.
+std::int64_t most_nodes(const file::ModelProto& model) {
   constexpr std::int64_t kForAnyModel = 100'000;
   constexpr std::int64_t kForEachNode = 1000;
   std::int64_t count = count_nodes(model.graph.nodes);
-  for (const file::Function& function : model.functions) count += count_nodes(function.nodes);
+  for (const file::FunctionProto& function : model.functions) count += count_nodes(function.nodes);
   return kForAnyModel + kForEachNode * count;
 }
 
-/// Gives each distinct name in a file a distinct identifier.
+/// Gives each distinct name of a size in the file a distinct C identifier.
 class SizeNames {
  public:
   Dim of(const file::Dimension& dimension, const std::string& input, std::size_t axis) {
@@ -72,7 +72,7 @@ class SizeNames {
 
 /// The type of the tensor inside any optional and sequence.
 struct Contents {
-  const file::Type* tensor;
+  const file::TypeProto* tensor;
   bool is_optional = false;
   bool is_sequence = false;
 };
@@ -190,23 +190,23 @@ Imported::Output add_output(graph::Graph& graph, const std::string& name, const 
 
 }  // namespace
 
-NodesByOperator unsupported_operators(const file::Model& model) {
+NodesByOperator unsupported_operators(const file::ModelProto& model) {
   NodesByOperator found;
-  std::set<const file::Function*> seen;
+  std::set<const file::FunctionProto*> seen;
   find_unsupported(model, model.graph.nodes, names_of(model.graph.outputs), seen, found);
   return found;
 }
 
-std::vector<file::ValueInfo> true_inputs(const file::Model& model) {
+std::vector<file::ValueInfo> true_inputs(const file::ModelProto& model) {
   std::set<std::string_view> defined;
-  for (const file::Constant& initializer : model.graph.initializers) defined.insert(initializer.name);
+  for (const file::TensorProto& initializer : model.graph.initializers) defined.insert(initializer.name);
   std::vector<file::ValueInfo> inputs;
   std::ranges::copy_if(model.graph.inputs, std::back_inserter(inputs),
                        [&](const file::ValueInfo& input) { return defined.insert(input.name).second; });
   return inputs;
 }
 
-Imported import_model(const file::Model& model, const Specialisation& known) {
+Imported import_model(const file::ModelProto& model, const Specialisation& known) {
   const ForkDelay delay;
   std::string list;
   for (const auto& [type, nodes] : unsupported_operators(model)) list += fmt::format("\n  {}: {}", type, join(nodes));

@@ -6,16 +6,16 @@
 namespace planish::importer::onnx {
 
 /// The names of the nodes that the outputs need and that have no importer, by operator.
-std::map<std::string, std::vector<std::string>> unsupported_operators(const io::onnx::Model& model);
+std::map<std::string, std::vector<std::string>> unsupported_operators(const io::onnx::ModelProto& model);
 
-/// Old files list their weights among the inputs. These are the others.
-std::vector<io::onnx::ValueInfo> true_inputs(const io::onnx::Model& model);
+/// The inputs that a caller must give. Old files also list their weights as inputs, and those are left out.
+std::vector<io::onnx::ValueInfo> true_inputs(const io::onnx::ModelProto& model);
 
 /// What is known of the inputs beyond what the file says.
 struct Specialisation {
   InputShapes shapes;
   std::map<std::string, Tensor> values = {};
-  std::map<std::string, std::size_t> ranks = {};  ///< Of tensors, or of the tensors in sequences.
+  std::map<std::string, std::size_t> ranks = {};  ///< The ranks of tensors, or of the tensors in sequences.
   std::set<std::string> empty = {};               ///< Sequences without a tensor.
   std::set<std::string> absent = {};              ///< Optionals without a value.
 };
@@ -33,10 +33,10 @@ struct Imported {
   };
 
   graph::GraphPtr graph;
-  std::vector<Output> outputs;  ///< Those of the file.
+  std::vector<Output> outputs;  ///< One for each output of the file.
 };
 
 /// Throws UserError that lists every unsupported operator, or names the node that is at fault.
-Imported import_model(const io::onnx::Model& model, const Specialisation& known);
+Imported import_model(const io::onnx::ModelProto& model, const Specialisation& known);
 
 }  // namespace planish::importer::onnx

@@ -8,11 +8,13 @@ namespace planish::importer::onnx {
 using graph::Value;
 using Values = std::vector<Value>;
 
-/// A list of tensors while its length is known. Otherwise they have one rank, and lie end to end in a vector.
+/// An ONNX sequence. While its length is known, it is a list of values. Otherwise its tensors must have one rank, and
+/// their elements lie end to end in one vector.
 class Sequence {
  public:
   Sequence(DType dtype, Values list) : dtype_(dtype), list_(std::move(list)) {}
-  /// `extents` has -1 where the tensors may differ. Without it, nothing was ever put in.
+  /// The packed form. `extents` has the sizes that all tensors share, and -1 elsewhere. It is absent if the sequence
+  /// has never held a tensor, so that its rank is unknown.
   Sequence(Value elements, Value shapes, Value counts, std::optional<Extents> extents);
 
   DType dtype() const { return dtype_; }
@@ -22,9 +24,9 @@ class Sequence {
   /// The three vectors: all elements, all shapes, and each tensor's number of elements.
   Values parts(graph::Graph& graph) const;
 
-  /// Positions are in range.
+  /// The tensor at `position`, which the caller has checked.
   Value at(graph::Graph& graph, const Dim& position) const;
-  /// With `added` in place of `count` tensors from `position` on.
+  /// A copy with `added` in place of the `count` tensors from `position` on.
   Sequence spliced(graph::Graph& graph, const Dim& position, std::int64_t count, const Values& added) const;
   Sequence captured(ops::Region& region) const;
 
@@ -35,19 +37,19 @@ class Sequence {
   std::optional<Extents> extents_;
 };
 
-/// What holds for the tensors of both. Throws UserError if their ranks differ.
+/// The sizes that the tensors of two sequences share. Throws UserError if their ranks differ.
 std::optional<Extents> common_extents(const std::optional<Extents>& a, const std::optional<Extents>& b);
 
-/// A tensor or a sequence, either of which may be optional. Neither, for an input that was left out.
+/// A tensor or a sequence, either of which may be optional. An omitted input is an Item with neither.
 struct Item {
   Item(Value tensor = {}, int narrow_type = 0) : tensor(tensor), narrow_type(narrow_type) {}
   Item(Sequence sequence) : sequence(std::move(sequence)) {}
 
   explicit operator bool() const { return tensor || sequence || present; }
   Item captured(ops::Region& region) const;
-  /// The tensors that carry it into and out of a region, with a flag if `as_optional`.
+  /// The tensors that carry this item into and out of a region. With `as_optional`, a presence flag is among them.
   Values parts(graph::Graph& graph, bool as_optional) const;
-  /// The same kind of item, made of the tensors from `next` on, which moves past them.
+  /// The inverse of `parts`: an item of this one's kind, from the tensors at `next`, which is moved past them.
   Item rebuilt(Values::const_iterator& next, bool as_optional, const std::optional<Extents>& extents) const;
 
   Value tensor;

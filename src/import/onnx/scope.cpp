@@ -15,7 +15,7 @@ namespace file = io::onnx;
 
 namespace {
 
-/// Before it, broadcasting followed other rules.
+/// Before opset 7, broadcasting followed other rules.
 constexpr std::int64_t kOldestOpset = 7;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -27,16 +27,16 @@ void add_opsets(const std::vector<file::OpsetImport>& imports, std::map<std::str
   for (const file::OpsetImport& each : imports) opsets[is_standard(each.domain) ? "" : each.domain] = each.version;
 }
 
-bool refers_to(const std::vector<file::Node>& nodes, const std::string& name) {
-  const auto within = [&](const file::Graph& graph) { return refers_to(graph.nodes, name); };
-  return std::ranges::any_of(nodes, [&](const file::Node& node) {
+bool refers_to(const std::vector<file::NodeProto>& nodes, const std::string& name) {
+  const auto within = [&](const file::GraphProto& graph) { return refers_to(graph.nodes, name); };
+  return std::ranges::any_of(nodes, [&](const file::NodeProto& node) {
     return std::ranges::any_of(node.attributes, [&](const file::Attribute& attribute) {
       return attribute.reference == name || std::ranges::any_of(attribute.graphs, within);
     });
   });
 }
 
-void refuse_undeclared(const file::Node& call, const file::Function& function) {
+void refuse_undeclared(const file::NodeProto& call, const file::FunctionProto& function) {
   for (const file::Attribute& given : call.attributes) {
     if (std::ranges::count(function.attributes, given.name) > 0 || is_harmless({}, given.name) ||
         std::ranges::count(function.attribute_defaults, given.name, &file::Attribute::name) > 0 ||
@@ -46,28 +46,28 @@ void refuse_undeclared(const file::Node& call, const file::Function& function) {
   }
 }
 
-/// With what its subgraphs read from outside.
-void collect_inputs(const file::Node& node, std::vector<std::string_view>& names) {
+/// Adds the names that the node reads, with those that its subgraphs read from outside.
+void collect_inputs(const file::NodeProto& node, std::vector<std::string_view>& names) {
   names.insert(names.end(), node.inputs.begin(), node.inputs.end());
   for (const file::Attribute& attribute : node.attributes) {
-    for (const file::Graph& graph : attribute.graphs) {
+    for (const file::GraphProto& graph : attribute.graphs) {
       std::vector<std::string_view> inner;
-      for (const file::Node& each : graph.nodes) collect_inputs(each, inner);
+      for (const file::NodeProto& each : graph.nodes) collect_inputs(each, inner);
       for (const file::ValueInfo& output : graph.outputs) inner.push_back(output.name);
       std::set<std::string_view> own;
       for (const file::ValueInfo& input : graph.inputs) own.insert(input.name);
-      for (const file::Node& each : graph.nodes) own.insert(each.outputs.begin(), each.outputs.end());
+      for (const file::NodeProto& each : graph.nodes) own.insert(each.outputs.begin(), each.outputs.end());
       std::ranges::copy_if(inner, std::back_inserter(names),
                            [&](std::string_view name) { return !own.contains(name); });
     }
   }
 }
 
-/// Copies are counted, since a function that uses a graph twice and passes both on doubles it at each call.
+/// Counts a copy of an attribute against a limit. A function that passes a graph on twice doubles it at each call.
 void count_copy(const file::Attribute& attribute, int depth = 0) {
   if (depth > kDeepestScope) throw Unsupported("functions and subgraphs are nested more than {} deep", kDeepestScope);
-  for (const file::Graph& graph : attribute.graphs) {
-    for (const file::Node& node : graph.nodes) {
+  for (const file::GraphProto& graph : attribute.graphs) {
+    for (const file::NodeProto& node : graph.nodes) {
       graph::WorkLimit::count_node();
       for (const file::Attribute& inner : node.attributes) count_copy(inner, depth + 1);
     }
@@ -75,12 +75,12 @@ void count_copy(const file::Attribute& attribute, int depth = 0) {
 }
 
 /// Puts the caller's attributes in place of those that refer to them.
-void bind_attributes(std::vector<file::Node>& nodes, const std::vector<file::Attribute>& given) {
-  for (file::Node& node : nodes) {
+void bind_attributes(std::vector<file::NodeProto>& nodes, const std::vector<file::Attribute>& given) {
+  for (file::NodeProto& node : nodes) {
     graph::WorkLimit::count_node();
     std::vector<file::Attribute> bound;
     for (file::Attribute& attribute : node.attributes) {
-      for (file::Graph& graph : attribute.graphs) bind_attributes(graph.nodes, given);
+      for (file::GraphProto& graph : attribute.graphs) bind_attributes(graph.nodes, given);
       const auto found = std::ranges::find(given, attribute.reference, &file::Attribute::name);
       if (!attribute.reference.empty() && found == given.end()) continue;
       if (!attribute.reference.empty()) count_copy(*found);
@@ -91,7 +91,7 @@ void bind_attributes(std::vector<file::Node>& nodes, const std::vector<file::Att
   }
 }
 
-/// A size whose formula has grown too long gives way to one that the run works out.
+/// Replaces each size whose symbolic formula has grown too long by a data-dependent size, which the run computes.
 Value with_short_sizes(Value x) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (graph::is_intricate(x.dim(axis)))
@@ -107,7 +107,7 @@ Value folded(Value value) {
   if (!std::ranges::all_of(value.shape(), &Dim::is_constant) || count.constant() > kMostFolded ||
       value.node().inputs.empty())
     return value;
-  // A constant of f16 or bf16 would hold less than the value does between two operators.
+  // An f16 or bf16 value is not folded, since a constant would round it, and between two operators it is held in f32.
   if (is_half(value.dtype())) return value;
   graph::Graph& graph = value.graph();
   if (value.stage() == graph::Stage::constant) return ops::constant(graph, precompute(value));
@@ -119,16 +119,16 @@ Value folded(Value value) {
 
 }  // namespace
 
-std::string label_of(const file::Node& node) {
+std::string label_of(const file::NodeProto& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
 }
 
-std::string qualified_name(const file::Node& node) {
+std::string qualified_name(const file::NodeProto& node) {
   return is_standard(node.domain) ? node.op_type : node.domain + "." + node.op_type;
 }
 
-const file::Function* find_function(const file::Model& model, const file::Node& node) {
-  const auto found = std::ranges::find_if(model.functions, [&](const file::Function& function) {
+const file::FunctionProto* find_function(const file::ModelProto& model, const file::NodeProto& node) {
+  const auto found = std::ranges::find_if(model.functions, [&](const file::FunctionProto& function) {
     return function.name == node.op_type && function.domain == node.domain && function.overload == node.overload;
   });
   return found == model.functions.end() ? nullptr : &*found;
@@ -141,8 +141,8 @@ std::vector<std::string> names_of(const std::vector<file::ValueInfo>& values) {
 }
 
 // Files are meant to be in order, but editing tools often leave them otherwise.
-std::vector<const file::Node*> needed_nodes(const std::vector<file::Node>& nodes,
-                                            const std::vector<std::string>& outputs) {
+std::vector<const file::NodeProto*> needed_nodes(const std::vector<file::NodeProto>& nodes,
+                                                 const std::vector<std::string>& outputs) {
   std::unordered_map<std::string_view, std::size_t> producers;
   std::vector<std::vector<std::string_view>> inputs(nodes.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -159,7 +159,7 @@ std::vector<const file::Node*> needed_nodes(const std::vector<file::Node>& nodes
     seen[producer->second] = true;
     path.emplace_back(producer->second, 0);
   };
-  std::vector<const file::Node*> order;
+  std::vector<const file::NodeProto*> order;
   bool file_order_works = true;
   for (const std::string& output : outputs) {
     for (follow(output); !path.empty();) {
@@ -180,7 +180,7 @@ std::vector<const file::Node*> needed_nodes(const std::vector<file::Node>& nodes
   return order;
 }
 
-Scope::Scope(const file::Model& model, graph::Graph& graph) : model_(model), graph_(graph) {
+Scope::Scope(const file::ModelProto& model, graph::Graph& graph) : model_(model), graph_(graph) {
   if (model.opset_imports.empty()) throw UserError("the model does not say which ONNX opset it uses");
   add_opsets(model.opset_imports, opsets_);
 }
@@ -197,15 +197,15 @@ Scope::Scope(Scope& outer, ops::Region* region)
   if (depth_ > kDeepestScope) throw Unsupported("functions and subgraphs are nested more than {} deep", kDeepestScope);
 }
 
-Items Scope::import_graph(const file::Graph& source, const std::vector<std::string>& names, const Items& inputs) {
-  for (const file::Constant& initializer : source.initializers) initializers_[initializer.name] = &initializer;
+Items Scope::import_graph(const file::GraphProto& source, const std::vector<std::string>& names, const Items& inputs) {
+  for (const file::TensorProto& initializer : source.initializers) initializers_[initializer.name] = &initializer;
   if (names.size() < inputs.size())
     throw Unsupported("the graph '{}' has {} inputs, but is given {}", source.name, names.size(), inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) items_[names[i]] = inputs[i];
   return run(source.nodes, names_of(source.outputs));
 }
 
-Items Scope::import_subgraph(const file::Graph& source, const Items& inputs, ops::Region* region,
+Items Scope::import_subgraph(const file::GraphProto& source, const Items& inputs, ops::Region* region,
                              const std::optional<Dim>& iteration) {
   const std::string label = graph_.label;
   Scope inner(*this, region);
@@ -215,7 +215,7 @@ Items Scope::import_subgraph(const file::Graph& source, const Items& inputs, ops
   return outputs;
 }
 
-Items Scope::call_function(const file::Function& function, const file::Node& node, const Items& inputs) {
+Items Scope::call_function(const file::FunctionProto& function, const file::NodeProto& node, const Items& inputs) {
   if (inputs.size() > function.inputs.size())
     throw Unsupported("the function takes {} inputs, not {}", function.inputs.size(), inputs.size());
   refuse_undeclared(node, function);
@@ -227,13 +227,13 @@ Items Scope::call_function(const file::Function& function, const file::Node& nod
     inner.items_[function.inputs[i]] = i < inputs.size() ? inputs[i] : Item();
   std::vector<file::Attribute> given = node.attributes;
   given.insert(given.end(), function.attribute_defaults.begin(), function.attribute_defaults.end());
-  std::vector<file::Node> nodes = function.nodes;
+  std::vector<file::NodeProto> nodes = function.nodes;
   bind_attributes(nodes, given);
   return inner.run(nodes, function.outputs);
 }
 
-Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::string>& outputs) {
-  for (const file::Node* node : needed_nodes(nodes, outputs)) {
+Items Scope::run(const std::vector<file::NodeProto>& nodes, const std::vector<std::string>& outputs) {
+  for (const file::NodeProto* node : needed_nodes(nodes, outputs)) {
     const std::string label = prefix_ + label_of(*node);
     const auto located = [&](const UserError& error) {
       return fmt::format("node '{}' ({}): {}", label, node->op_type, error.what());
@@ -242,7 +242,7 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
       graph_.label = label;
       add(*node);
     } catch (NeedsInputs& error) {
-      // A size that was measured is settled by the elements that it came from.
+      // A data-dependent size depends on the inputs behind the tensor that it was measured from.
       for (const graph::Node& measured : graph_.nodes()) {
         const Shape defined = measured.defined_sizes();
         if (measured.op == &ops::kMeasure && error.size.depends_on(*defined[0].symbol_name()))
@@ -262,7 +262,7 @@ Items Scope::run(const std::vector<file::Node>& nodes, const std::vector<std::st
   return results;
 }
 
-Items Scope::call_importer(const file::Node& node, const Items& inputs) {
+Items Scope::call_importer(const file::NodeProto& node, const Items& inputs) {
   const auto importer = importers().find(qualified_name(node));
   if (importer == importers().end()) throw Unsupported("the operator is not supported");
   const bool is_onnx = is_standard(node.domain);
@@ -281,12 +281,12 @@ Items Scope::call_importer(const file::Node& node, const Items& inputs) {
   return results;
 }
 
-void Scope::add(const file::Node& node) {
+void Scope::add(const file::NodeProto& node) {
   graph::WorkLimit::count_node();
   Items inputs(node.inputs.size());
   std::ranges::transform(node.inputs, inputs.begin(),
                          [&](const std::string& name) { return name.empty() ? Item() : find(name); });
-  const file::Function* function = find_function(model_, node);
+  const file::FunctionProto* function = find_function(model_, node);
   Items results = function ? call_function(*function, node, inputs) : call_importer(node, inputs);
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (i >= results.size() || !results[i]) {

@@ -9,33 +9,33 @@ namespace planish::importer::onnx {
 
 inline constexpr int kDeepestScope = 100;
 
-/// The nodes that these names need, each after those it reads.
-std::vector<const io::onnx::Node*> needed_nodes(const std::vector<io::onnx::Node>& nodes,
-                                                const std::vector<std::string>& outputs);
+/// The nodes that `outputs` depend on, each after the nodes that it reads.
+std::vector<const io::onnx::NodeProto*> needed_nodes(const std::vector<io::onnx::NodeProto>& nodes,
+                                                     const std::vector<std::string>& outputs);
 std::vector<std::string> names_of(const std::vector<io::onnx::ValueInfo>& values);
-/// As Importers has it.
-std::string qualified_name(const io::onnx::Node& node);
+/// The node's operator as a key of Importers: with its domain in front, unless that is the standard one.
+std::string qualified_name(const io::onnx::NodeProto& node);
 /// The model's own definition of an operator, if it has one.
-const io::onnx::Function* find_function(const io::onnx::Model& model, const io::onnx::Node& node);
-/// Exporters often leave nodes unnamed.
-std::string label_of(const io::onnx::Node& node);
+const io::onnx::FunctionProto* find_function(const io::onnx::ModelProto& model, const io::onnx::NodeProto& node);
+/// A name for the node in messages and profiles, even if its exporter gave it none.
+std::string label_of(const io::onnx::NodeProto& node);
 
 /// The names of one ONNX graph or function while it is imported.
 class Scope {
  public:
-  Scope(const io::onnx::Model& model, graph::Graph& graph);
+  Scope(const io::onnx::ModelProto& model, graph::Graph& graph);
 
   graph::Graph& graph() const { return graph_; }
-  /// The numbers of the loops' iterations that this is in.
+  /// The iteration numbers of the loops around this scope.
   const Shape& iterations() const { return iterations_; }
 
-  /// A number that no other caller gets while the model is imported.
+  /// A new number for a stream of random bits, unique within the model.
   std::int64_t new_stream() { return outer_ ? outer_->new_stream() : streams_++; }
 
   /// Imports `source` with these items for its first inputs, and returns its outputs.
-  Items import_graph(const io::onnx::Graph& source, const std::vector<std::string>& names, const Items& inputs);
+  Items import_graph(const io::onnx::GraphProto& source, const std::vector<std::string>& names, const Items& inputs);
   /// The same for a subgraph, which sees this scope's names. Its nodes go into `region`, or else among this scope's.
-  Items import_subgraph(const io::onnx::Graph& source, const Items& inputs, ops::Region* region = nullptr,
+  Items import_subgraph(const io::onnx::GraphProto& source, const Items& inputs, ops::Region* region = nullptr,
                         const std::optional<Dim>& iteration = {});
 
   /// The model's inputs whose elements `value` depends on.
@@ -44,13 +44,13 @@ class Scope {
  private:
   Scope(Scope& outer, ops::Region* region);
 
-  void add(const io::onnx::Node& node);
-  Items call_importer(const io::onnx::Node& node, const Items& inputs);
-  Items call_function(const io::onnx::Function& function, const io::onnx::Node& node, const Items& inputs);
-  Items run(const std::vector<io::onnx::Node>& nodes, const std::vector<std::string>& outputs);
+  void add(const io::onnx::NodeProto& node);
+  Items call_importer(const io::onnx::NodeProto& node, const Items& inputs);
+  Items call_function(const io::onnx::FunctionProto& function, const io::onnx::NodeProto& node, const Items& inputs);
+  Items run(const std::vector<io::onnx::NodeProto>& nodes, const std::vector<std::string>& outputs);
   Item find(const std::string& name);
 
-  const io::onnx::Model& model_;
+  const io::onnx::ModelProto& model_;
   graph::Graph& graph_;
   Scope* outer_ = nullptr;
   ops::Region* region_ = nullptr;
@@ -58,9 +58,9 @@ class Scope {
   std::map<std::string, std::int64_t> opsets_;  ///< By domain, of which the standard one is empty.
   int depth_ = 0;
   std::int64_t streams_ = 0;
-  std::string prefix_;  ///< Of labels.
+  std::string prefix_;  ///< Goes in front of the labels of this scope's nodes.
   Shape iterations_;
-  std::unordered_map<std::string, const io::onnx::Constant*> initializers_;
+  std::unordered_map<std::string, const io::onnx::TensorProto*> initializers_;
   std::unordered_map<std::string, Item> items_;
   std::unordered_map<std::string, std::string> left_out_;
 };

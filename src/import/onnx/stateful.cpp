@@ -114,7 +114,7 @@ class StatefulCopy {
 
 }  // namespace
 
-graph::GraphPtr import_stateful(const io::onnx::Model& model, const InputShapes& shapes) {
+graph::GraphPtr import_stateful(const io::onnx::ModelProto& model, const InputShapes& shapes) {
   const graph::GraphPtr plain = import_model(model, {shapes}).graph;
   const std::set<const Node*> presents = find_presents(*plain);
   if (presents.empty()) {

@@ -27,7 +27,7 @@ DType file_type(std::int64_t element_type) {
   throw Unsupported("the element type {} is not supported", file::element_type_name(static_cast<int>(element_type)));
 }
 
-/// A number at the end of the name says it.
+/// The width of an integer type, from the number at the end of its name.
 int integer_bits(std::int64_t element_type) {
   const std::string name = file::element_type_name(static_cast<int>(element_type));
   return std::stoi(name.substr(name.find("int") + 3));
@@ -39,14 +39,14 @@ Value to_power_of_two(Value x, const Rounding& rounding) {
   const Value bits = ops::bit_cast(ops::abs(x), DType::i32);
   const std::int64_t carry = rounding.mode == "up" ? 0x7fffff : rounding.mode == "nearest" ? 0x400000 : 0;
   const Value code = ops::shift_right(ops::minimum(bits, 0x7f800000) + word(x, carry), word(x, 23));
-  // The least value, 2^-127, is a subnormal f32.
+  // The type's smallest value, 2^-127, is a subnormal in f32.
   const Value is_too_small = ops::less(bits, 0x400000);
   const Value rounded = ops::select(ops::less(bits, 0x400001), 0, code);
   if (!rounding.saturates) return ops::select(is_too_small, 255, rounded);
   return ops::select(ops::is_nan(x), 255, ops::minimum(rounded, 254));
 }
 
-/// As Minifloat::encode, whose results on a few numbers give the layout.
+/// Minifloat::encode as graph nodes. The type's layout is found by encoding a few probe values.
 Value to_minifloat(Value x, DType dtype, bool saturates) {
   const Minifloat type(dtype);
   const int one = type.encode(1);
@@ -97,7 +97,7 @@ std::optional<Interval> integer_range(std::int64_t element_type) {
   return is_signed_integer(dtype) ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
 }
 
-Item import_tensor(graph::Graph& graph, const file::Constant& stored, bool may_be_weight) {
+Item import_tensor(graph::Graph& graph, const file::TensorProto& stored, bool may_be_weight) {
   const DType dtype = storage_type(stored.element_type);
   if (stored.is_sparse) graph::WorkLimit::check_elements(stored.shape);
   const io::LazyTensor tensor = stored.open();
@@ -109,7 +109,7 @@ Item import_tensor(graph::Graph& graph, const file::Constant& stored, bool may_b
     // A file may hold any byte for true.
     return dtype == DType::boolean ? convert(convert(copy, DType::u8), dtype) : copy;
   };
-  // Wide integers and lone numbers are structure: shapes, axes, the limits of a clip.
+  // Only tensors of floats or bytes are weights. Wider integers and single numbers are constants: shapes, axes, limits.
   const bool holds_weights = is_float(dtype) || (is_integer(dtype) && size_of(dtype) == 1);
   const bool is_weight = may_be_weight && holds_weights && element_count(tensor.shape()) > 1;
   return {is_weight ? ops::parameter(graph, stored.name, dtype, tensor.shape(), load) : ops::constant(graph, load()),

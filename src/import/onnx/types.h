@@ -1,4 +1,5 @@
-// ONNX's element types. The narrow ones are held a byte each: integers by value, and floats as their bits.
+// ONNX's element types. A narrow type has 8 bits or fewer and is no C type. Its elements are held in a byte each:
+// integers by value, and floats as their bits.
 #pragma once
 
 #include "import/onnx/item.h"
@@ -18,8 +19,8 @@ int element_type_of(const Item& item);
 /// The lowest and highest value of an integer type of at most 32 bits. Nothing for any other type.
 std::optional<Interval> integer_range(std::int64_t element_type);
 
-/// With `may_be_weight`, one that is large enough is a parameter rather than part of the structure.
-Item import_tensor(graph::Graph& graph, const io::onnx::Constant& stored, bool may_be_weight);
+/// With `may_be_weight`, a tensor of floats or bytes becomes a parameter, which `pack` can replace, and not a constant.
+Item import_tensor(graph::Graph& graph, const io::onnx::TensorProto& stored, bool may_be_weight);
 
 /// The values of a tensor, in a type that can be computed on.
 Value decoded(const Item& item);

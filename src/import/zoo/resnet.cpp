@@ -17,13 +17,13 @@ using graph::Window;
 
 namespace {
 
-struct Variant {
+struct ResNetVariant {
   std::string_view name;
   std::array<int, 4> blocks;
   bool bottleneck;
 };
 
-constexpr auto kVariants = std::to_array<Variant>({
+constexpr auto kVariants = std::to_array<ResNetVariant>({
     {"resnet18", {2, 2, 2, 2}, false},
     {"resnet34", {3, 4, 6, 3}, false},
     {"resnet50", {3, 4, 6, 3}, true},
@@ -31,10 +31,10 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 class ResNet {
  public:
-  ResNet(graph::Graph& graph, const io::TensorFile* weights, const Arguments& arguments)
+  ResNet(graph::Graph& graph, const io::TensorFile* weights, const ResNetArguments& arguments)
       : graph_(graph), weights_(weights), arguments_(arguments) {}
 
-  Value logits(const Variant& variant, Value image) {
+  Value logits(const ResNetVariant& variant, Value image) {
     Value x = activate(conv_norm(ops::channels_last(image), "conv1", "bn1", 64, 7, 2));
     graph_.label = "maxpool";
     x = ops::pool(graph::Reduction::max, x, Window::square(2, 3, 2, 1));
@@ -68,9 +68,9 @@ class ResNet {
 
  private:
   Value activate(Value x) const {
-    if (arguments_.activation == Activation::relu) return ops::relu(x);
-    if (arguments_.activation == Activation::leaky_relu) return layers::leaky_relu(x, ops::scalar_like(x, 0.01));
-    return arguments_.activation == Activation::gelu ? layers::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
+    if (arguments_.activation == ResNetActivation::relu) return ops::relu(x);
+    if (arguments_.activation == ResNetActivation::leaky_relu) return layers::leaky_relu(x, ops::scalar_like(x, 0.01));
+    return arguments_.activation == ResNetActivation::gelu ? layers::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
   }
 
   Value pooled(Value x) const {
@@ -93,7 +93,7 @@ class ResNet {
     };
     if (bottleneck) x = activate(next(x, width, 1, 1));
     x = activate(next(x, width, 3, stride));
-    // Seeded branches are damped, or the activations would double with each block.
+    // With seeded weights the residual branch is scaled down, or the activations would double with each block.
     return activate(ops::add(next(x, channels, bottleneck ? 1 : 3, 1, 0.3F), shortcut));
   }
 
@@ -108,7 +108,7 @@ class ResNet {
     return layers::batch_norm(x, scale, bias, mean, weight(norm + ".running_var", {channels}, 0.8F, 1.2F), 1e-5);
   }
 
-  /// Seeded so as to keep the variance of what passes through them and a ReLU.
+  /// Seeded filters get He's initialisation, which keeps the variance through a ReLU.
   Value filters(const std::string& name, const Extents& shape) {
     const float limit = std::sqrt(6.0F / static_cast<float>(element_count({shape.begin() + 1, shape.end()})));
     return weight(name, shape, -limit, limit);
@@ -134,20 +134,20 @@ class ResNet {
 
   graph::Graph& graph_;
   const io::TensorFile* weights_;
-  const Arguments& arguments_;
+  const ResNetArguments& arguments_;
   std::set<std::string> used_;
 };
 
 }  // namespace
 
 const std::vector<std::string>& names() {
-  static const std::vector<std::string> kNames = split(join(kVariants, ",", &Variant::name), ',');
+  static const std::vector<std::string> kNames = split(join(kVariants, ",", &ResNetVariant::name), ',');
   return kNames;
 }
 
 graph::GraphPtr build(const std::string& name, const io::TensorFile* weights, const InputShapes& shapes,
-                      const Arguments& arguments) {
-  const auto* variant = std::ranges::find(kVariants, name, &Variant::name);
+                      const ResNetArguments& arguments) {
+  const auto* variant = std::ranges::find(kVariants, name, &ResNetVariant::name);
   if (variant == kVariants.end()) throw UserError("the zoo has no model '{}'; expected one of {}", name, join(names()));
   auto graph = std::make_unique<graph::Graph>();
   const Extents& size = arguments.input_size;

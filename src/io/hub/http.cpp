@@ -4,12 +4,13 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <exception>
 #include <memory>
 #include <optional>
+
+#include "base/text.h"
 
 namespace planish::io {
 namespace {
@@ -100,11 +101,9 @@ class Transfer {
   void take_header(std::string_view line) {
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) return;
-    std::string name(line.substr(0, colon));
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
     std::string_view value = line.substr(colon + 1, line.find_last_not_of(" \t\r\n") - colon);
     value.remove_prefix(std::min(value.find_first_not_of(" \t"), value.size()));
-    response_.headers[name] = value;
+    response_.headers[lower_case(line.substr(0, colon))] = value;
   }
 
   void take_body(std::string_view piece) {

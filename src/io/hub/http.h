@@ -23,9 +23,9 @@ struct HttpRequest {
   std::string url;
   std::string bearer_token;
   long stall_seconds;  ///< How long nothing may arrive.
-  /// Without it, only the headers are asked for.
+  /// Without this, the request is a HEAD.
   HttpBodyReader on_body;
-  std::uint64_t first_byte = 0;  ///< A wish: the server may start at 0 anyway.
+  std::uint64_t first_byte = 0;  ///< Where to resume. The server may start at 0 anyway.
 };
 
 struct HttpResponse {

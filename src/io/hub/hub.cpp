@@ -71,7 +71,7 @@ std::optional<std::string> HubRepository::locate(const std::string& file, IfUnkn
     return ask_hub(file);
   } catch (const Bare404& refusal) {
     const std::optional<std::string> commit = cached_commit();
-    // Mirrors answer so for a file that is absent, but so does a broken proxy for one that the cache shows to exist.
+    // A bare 404 is how mirrors report an absent file. But if the cache has the file, a broken proxy is likelier.
     if (is_optional && !hub_has_failed_ && !(commit && fs::exists(cache_.snapshot(*commit, file)))) {
       unserved_.push_back(file);
       if (commit_) settle_on(*commit_);
@@ -107,7 +107,7 @@ std::optional<std::string> HubRepository::ask_hub(const std::string& file) {
     if (version.is_missing) {
       if (!version.commit.empty()) settle_on(version.commit);
       if (commit_) cache_.record_missing(*commit_, file);
-      // Moving the revision to a newer commit would hide the files that are cached.
+      // A known revision stays at its commit, since moving it to a newer one would hide the files that are cached.
       if (commit_ && !cache_.commit_of(revision_)) cache_.record_commit(revision_, *commit_);
       return std::nullopt;
     }
@@ -130,7 +130,8 @@ std::optional<std::string> HubRepository::ask_cache(const std::string& file, con
     throw UserError("cannot get {}: {}, and the copy in {} is damaged", name_of(file), obstacle, root);
   if (!commit || !fs::exists(cache_.snapshot(*commit, "")))
     throw UserError("cannot get {}: {}, and there is no copy in {}", name_of(file), obstacle, root);
-  // Downloads come file by file, and leave blobs. Without those the snapshot was put there whole, like a folder.
+  // A cache that was filled file by file has blobs, and may simply lack this file. A snapshot without blobs was copied
+  // in whole, so when working offline, what it lacks is taken to be absent.
   if (if_unknown == IfUnknown::fail && (settings_.offline_by.empty() || fs::exists(cache_.blob("")))) {
     throw UserError(
         "cannot get {}: {}, and {} has neither a copy nor a record that the file is absent; load the model once with "

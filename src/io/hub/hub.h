@@ -25,7 +25,7 @@ class HubRepository {
   enum class IfUnknown : std::uint8_t { fail, pass_over };
 
   /// `repo` is "OWNER/NAME", and `revision` a branch, a tag or a commit. By default both progress and warnings go to
-  /// standard error. HubSettings has the environment's part.
+  /// standard error. Other settings come from the environment, through HubSettings.
   explicit HubRepository(const std::string& repo, const std::string& revision = "main", HubProgress progress = {},
                          HubWarning warn = {});
 
@@ -54,7 +54,7 @@ class HubRepository {
   HubClient client_;
   std::optional<std::string> commit_;
   bool hub_has_failed_ = false;        ///< A file came from the cache because the endpoint would not give it.
-  std::vector<std::string> unserved_;  ///< Files that got a bare 404, until the commit to record that for is known.
+  std::vector<std::string> unserved_;  ///< Files that got a bare 404, to be recorded once the commit is known.
 };
 
 }  // namespace planish::io

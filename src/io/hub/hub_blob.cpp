@@ -27,8 +27,8 @@ void read_in_pieces(const std::string& path, const std::function<void(std::strin
   }
 }
 
-Descriptor open_to_append(const std::string& path) {
-  return Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666));
+FileDescriptor open_to_append(const std::string& path) {
+  return FileDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666));
 }
 
 std::string digits_of(SHA2_CTX sha256) {
@@ -57,7 +57,7 @@ bool has_contents(const std::string& path, const std::string& etag) {
 }
 
 void make_durable(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   // EINVAL and EROFS mean that the file system has nothing to wait for.
   if (!file || (fsync(file.get()) != 0 && errno != EINVAL && errno != EROFS)) throw FileError(path, "write", errno);
 }

@@ -9,18 +9,19 @@
 
 namespace planish::io {
 
-/// A blob is named by its ETag: a large file's is its SHA-256, and a small one's is its name as a Git object. A mirror
-/// may use other tags, which prove nothing.
+/// Whether an ETag is a checksum of the contents: the SHA-256 of a large file, or the Git object name of a small one. A
+/// mirror may use other tags, which prove nothing.
 bool is_checksum(std::string_view etag);
 /// Reads the whole file, and compares it with an ETag that is a checksum.
 bool has_contents(const std::string& path, const std::string& etag);
 /// Waits until the disk has a file, or the names in a folder.
 void make_durable(const std::string& path);
 
-/// A blob that is being downloaded, in a file beside its place. Without a checksum it is never put together from parts.
+/// A blob that is being downloaded, in a file beside its final place. Only one with a checksum is ever resumed.
 class PartialBlob {
  public:
-  /// With the blob's lock, this goes on from what an earlier process left, and leaves what it has for a later one.
+  /// If the caller holds the blob's lock, this resumes an earlier process's download, and leaves its own for a later
+  /// one.
   PartialBlob(std::filesystem::path blob, bool is_locked);
   PartialBlob(const PartialBlob&) = delete;
   PartialBlob& operator=(const PartialBlob&) = delete;
@@ -30,7 +31,7 @@ class PartialBlob {
   std::uint64_t size() const { return size_; }
   void append(std::string_view piece);
   void clear();
-  /// Puts the blob in its place once the disk has it, or returns false if it does not match its checksum.
+  /// Syncs the blob and renames it into place. Returns false if it does not match its checksum.
   bool commit();
 
  private:
@@ -41,7 +42,7 @@ class PartialBlob {
   std::string etag_;
   bool is_resumable_;
   std::string path_;
-  Descriptor file_;
+  FileDescriptor file_;
   std::uint64_t size_ = 0;
   SHA2_CTX sha256_{};
 };

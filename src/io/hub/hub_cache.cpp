@@ -35,7 +35,7 @@ std::string stamp_of(const fs::path& path) {
   return fmt::format("{}:{}", fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
 }
 
-bool is_still_at(const fs::path& path, const Descriptor& file) {
+bool is_still_at(const fs::path& path, const FileDescriptor& file) {
   struct stat opened{};
   struct stat named{};
   return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
@@ -81,7 +81,8 @@ bool HubCache::is_sound(const fs::path& path, const std::string& etag) const {
   std::ifstream(stamp_for(path, etag)) >> stamp;
   if (stamp == stamp_of(path) || access(root_.c_str(), W_OK) != 0) return true;
   if (!has_contents(path, etag)) return false;
-  // The package does not wait for the disk, and the stamp must not outlive the contents in a power cut.
+  // huggingface_hub does not sync its downloads, and our record of a sound blob must not outlive the blob in a power
+  // cut.
   make_durable(path);
   record_sound(path, etag);
   return true;
@@ -125,7 +126,7 @@ void HubCache::record_commit(const std::string& revision, const std::string& com
   if (revision != commit && commit_of(revision) != commit) write_if_possible(root_ / "refs" / revision, commit);
 }
 
-// The package would take a record in .no_exist for the hub's own word, and never ask again.
+// A bare 404 is recorded in our own folder. huggingface_hub would trust an entry of .no_exist, and never ask again.
 void HubCache::record_not_served(const std::string& commit, const std::string& file) const {
   if (!was_not_served(commit, file)) write_if_possible(root_ / ".planish/404" / commit / file, "");
 }
@@ -138,9 +139,9 @@ BlobLock::BlobLock(const HubCache& cache, const std::string& etag, const std::fu
   const fs::path path = cache.root().parent_path() / ".locks" / cache.root().filename() / (etag + ".lock");
   std::error_code shown_by_opening;
   fs::create_directories(path.parent_path(), shown_by_opening);
-  // The package may remove the file as it lets go.
+  // huggingface_hub may delete the lock file when it unlocks, so we retry until we hold the file that is at the path.
   for (;;) {
-    Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
+    FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
     if (!file) return;
     fchmod(file.get(), 0664);  // Whatever the umask, for a cache that a group shares.
     int outcome = flock(file.get(), LOCK_EX | LOCK_NB);

@@ -72,7 +72,7 @@ class BlobLock {
   bool is_held() const { return static_cast<bool>(file_); }
 
  private:
-  Descriptor file_;
+  FileDescriptor file_;
 };
 
 inline constexpr std::size_t kSha1Digits = 40;

@@ -54,7 +54,7 @@ class HubBusy : public NetworkError {
   std::optional<std::uint64_t> pause;
 };
 
-/// Spaces out the attempts that get nowhere, and ends them.
+/// The retry policy: waits between attempts that make no progress, and limits their number.
 class Patience {
  public:
   /// Returns false if it is time to give up.
@@ -86,8 +86,9 @@ bool is_file_name(std::string_view name) {
          std::ranges::none_of(name, [](char c) { return c == '\0' || c == '/'; });
 }
 
-/// Follows redirects, showing the token only to the endpoint's own scheme, host and port. Without `on_body` it gives
-/// the answer that describes the file, which the storage server behind a redirect would not.
+/// Follows redirects, and sends the token only to the endpoint's own scheme, host and port. Without `on_body` it
+/// returns the hub's own response, whose headers describe the file, and not that of the storage server behind a
+/// redirect.
 HttpResponse HubClient::request(const std::string& revision, const std::string& file, const HttpBodyReader& on_body,
                                 std::uint64_t first_byte) const {
   const std::string& endpoint = settings_.endpoint;
@@ -173,7 +174,8 @@ HubVersion HubClient::describe(const std::string& revision, const std::string& f
 
 void HubClient::download(const std::string& file, const HubVersion& version, PartialBlob& blob,
                          const HubProgress& progress) const {
-  // What was left from before may be to blame for a mismatch, so such a download gets a second attempt.
+  // A resumed download that fails its checksum gets a second attempt from the start, since the old part may be at
+  // fault.
   for (int attempts = blob.size() > 0 ? 2 : 1; attempts > 0; --attempts) {
     receive_patiently(file, version, blob, progress);
     if (blob.commit()) return;
@@ -182,7 +184,7 @@ void HubClient::download(const std::string& file, const HubVersion& version, Par
   throw NetworkError("the download does not match its checksum {}", version.etag);
 }
 
-/// Goes on after each break, for as long as that gets further.
+/// Resumes after each broken transfer, for as long as each attempt makes progress.
 void HubClient::receive_patiently(const std::string& file, const HubVersion& version, PartialBlob& blob,
                                   const HubProgress& progress) const {
   if (version.size && blob.size() > *version.size) blob.clear();
@@ -221,7 +223,8 @@ void HubClient::receive_rest(const std::string& file, const HubVersion& version,
   if (response.status == kRangeNotSatisfiable) throw discard(NetworkError("the rest cannot be had"));
   check_status(response);
   if (!version.size || blob.size() == *version.size) return;
-  // A server may send less of a range than was asked for, and without a length a break looks like the end.
+  // A short body is worth resuming: a server may send only part of a range, and without a length a break looks like the
+  // end.
   if (response.status != 200 || !response.headers.contains("content-length"))
     throw NetworkError("{} of {} bytes arrived", blob.size(), *version.size);
   throw discard(HubRefusal("the server sent {} of the {} bytes that it announced", blob.size(), *version.size));

@@ -22,7 +22,7 @@ class HubRefusal : public UserError {
   using UserError::UserError;
 };
 
-/// Asked about a file, the endpoint answers with a 404 that lacks the hub's own reason for it.
+/// A 404 without the hub's X-Error-Code header, as mirrors and proxies send.
 class Bare404 : public HubRefusal {
  public:
   using HubRefusal::HubRefusal;

@@ -11,6 +11,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace planish::io {
 namespace {
@@ -18,13 +19,12 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_switched_on(const char* name) {
-  std::string value = environment(name);
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string value = lower_case(environment(name));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 long seconds_setting(const char* name) {
-  // Longer than the package's 10, since a mirror may fetch a file before it answers.
+  // The default is longer than huggingface_hub's 10 seconds, since a mirror may fetch a file before it answers.
   const std::string text = environment(name, "120");
   int seconds = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);

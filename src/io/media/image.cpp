@@ -28,7 +28,7 @@ struct Signature {
   bool decodable;
 };
 
-// stb_image 2.27 has a PNM decoder, but it overruns its buffer on 16-bit files.
+// PNM is not decoded: stb_image 2.27 has a decoder, but it overruns its buffer on 16-bit files.
 constexpr Signature kSignatures[] = {
     {"JPEG", 0, "\xFF\xD8\xFF", true},
     {"PNG", 0, "\x89PNG\r\n\x1A\n", true},
@@ -51,7 +51,7 @@ const Signature* recognise(std::span<const std::byte> bytes) {
   for (const Signature& signature : kSignatures) {
     if (!text.substr(std::min(signature.offset, text.size())).starts_with(signature.magic)) continue;
     if (signature.magic.size() > 2) return &signature;
-    // Two letters prove little: a safetensors file starts with a length, which may spell them.
+    // A signature of two letters proves little, since the length that starts a safetensors file may spell them.
     const auto* data = reinterpret_cast<const stbi_uc*>(bytes.data());
     const int size = static_cast<int>(std::min<std::size_t>(bytes.size(), INT_MAX));
     int width = 0, height = 0, channels = 0;
@@ -61,7 +61,7 @@ const Signature* recognise(std::span<const std::byte> bytes) {
 }
 
 /// One direction of the upright picture, in terms of the stored pixels.
-struct Axis {
+struct PictureAxis {
   std::int64_t extent;
   std::int64_t stride;
   bool mirrored;
@@ -71,7 +71,7 @@ struct Axis {
 
 struct Picture {
   std::shared_ptr<std::uint8_t> rgb;
-  Axis rows, columns;
+  PictureAxis rows, columns;
 };
 
 Picture decode(const std::string& path, bool on_white) {
@@ -101,7 +101,8 @@ Sides with_shortest_edge(const Sides& sides, double shortest, double longest) {
   return sides[1] < sides[0] ? Sides{long_side, short_side} : Sides{short_side, long_side};
 }
 
-/// Each case keeps the order of operations and the rounding of its origin: one pixel more would shift every sample.
+/// Each case copies the order of operations and the rounding of timm or transformers: one pixel more would shift them
+/// all.
 Sides resized_size(const Sides& sides, const ImageSize& size, const ImageRecipe& recipe) {
   const auto [rows, columns] = sides;
   Sides wanted{static_cast<double>(size[0]), static_cast<double>(size[1])};
@@ -110,29 +111,29 @@ Sides resized_size(const Sides& sides, const ImageSize& size, const ImageRecipe&
   }
   const auto multiple = static_cast<double>(recipe.multiple);
   switch (recipe.fit) {
-    case Fit::center:
-    case Fit::border: {
-      if (recipe.fit == Fit::center && wanted[0] == wanted[1]) return with_shortest_edge(sides, wanted[0], 0);
+    case ImageFit::center:
+    case ImageFit::border: {
+      if (recipe.fit == ImageFit::center && wanted[0] == wanted[1]) return with_shortest_edge(sides, wanted[0], 0);
       const auto [least, most] = std::minmax({rows / wanted[0], columns / wanted[1]});
-      const double shrink = recipe.fit == Fit::center ? least : most;
+      const double shrink = recipe.fit == ImageFit::center ? least : most;
       return {std::nearbyint(rows / shrink), std::nearbyint(columns / shrink)};
     }
-    case Fit::shortest_edge:
+    case ImageFit::shortest_edge:
       wanted = with_shortest_edge(sides, wanted[0], wanted[1]);
       return {wanted[0] - std::fmod(wanted[0], multiple), wanted[1] - std::fmod(wanted[1], multiple)};
-    case Fit::within: {
+    case ImageFit::within: {
       const double scale = std::min(wanted[0] / rows, wanted[1] / columns);
       return {std::floor(rows * scale), std::floor(columns * scale)};
     }
-    case Fit::least_change: {
+    case ImageFit::least_change: {
       const Sides scales{wanted[0] / rows, wanted[1] / columns};
       const double scale = scales[std::abs(1 - scales[1]) < std::abs(1 - scales[0]) ? 1 : 0];
       wanted = {scale * rows, scale * columns};
       break;
     }
-    case Fit::unchanged: return sides;
-    case Fit::squash:
-    case Fit::exact: break;
+    case ImageFit::unchanged: return sides;
+    case ImageFit::squash:
+    case ImageFit::exact: break;
   }
   return {std::nearbyint(wanted[0] / multiple) * multiple, std::nearbyint(wanted[1] / multiple) * multiple};
 }
@@ -154,7 +155,7 @@ double filter_weight(Interpolation interpolation, double distance) {
 }
 
 /// The source pixels along one axis that make one result pixel.
-struct Window {
+struct FilterWindow {
   std::int64_t first;
   std::vector<double> weights;
 
@@ -170,13 +171,13 @@ struct Window {
 };
 
 /// For the pixel `index` of an axis that is resized from `extent` to `resized`.
-Window window_at(double index, std::int64_t extent, double resized, Interpolation interpolation) {
+FilterWindow window_at(double index, std::int64_t extent, double resized, Interpolation interpolation) {
   const double step = static_cast<double>(extent) / resized;
   const double centre = (index + 0.5) * step;
   // Widening the filter when shrinking is what prevents aliasing.
   const double spread = std::max(step, 1.0);
   const double reach = spread * kFilterRadii.at(static_cast<int>(interpolation));
-  Window window{.first = std::max<std::int64_t>(std::llround(centre - reach), 0)};
+  FilterWindow window{.first = std::max<std::int64_t>(std::llround(centre - reach), 0)};
   const std::int64_t end = std::min<std::int64_t>(std::llround(centre + reach), extent);
   double total = 0;
   for (std::int64_t i = window.first; i < end; ++i) {
@@ -187,14 +188,14 @@ Window window_at(double index, std::int64_t extent, double resized, Interpolatio
   return window;
 }
 
-/// The same for `count` pixels from `first` on, without a filter. Which of two equally near pixels wins depends on the
-/// rounding: Pillow adds up its steps in f64, and PyTorch multiplies in f32.
-std::vector<Window> nearest_windows(double first, std::int64_t count, std::int64_t extent, double resized,
-                                    bool as_pillow) {
+/// The windows of `count` pixels from `first` on, for nearest-neighbour resizing. Which of two equally near pixels wins
+/// depends on the rounding: Pillow adds up its steps in f64, and PyTorch multiplies in f32.
+std::vector<FilterWindow> nearest_windows(double first, std::int64_t count, std::int64_t extent, double resized,
+                                          bool as_pillow) {
   const double step = static_cast<double>(extent) / resized;
   double sum = step / 2;
   for (std::int64_t i = 0; as_pillow && static_cast<double>(i) < first; ++i) sum += step;
-  std::vector<Window> windows;
+  std::vector<FilterWindow> windows;
   for (std::int64_t i = 0; i < count; ++i, sum += step) {
     const double product = static_cast<float>((first + static_cast<double>(i) + 0.5) * static_cast<float>(step));
     windows.push_back({std::min(static_cast<std::int64_t>(as_pillow ? sum : product), extent - 1), {1.0}});
@@ -202,12 +203,13 @@ std::vector<Window> nearest_windows(double first, std::int64_t count, std::int64
   return windows;
 }
 
-/// Resizing in one direction, for only the middle `kept` pixels.
-struct Pass {
-  Pass(const Axis& source, double resized, std::int64_t kept, std::int64_t stride, const ImageRecipe& recipe)
+/// Resizes along one axis, and computes only the middle `kept` pixels.
+struct ResizePass {
+  ResizePass(const PictureAxis& source, double resized, std::int64_t kept, std::int64_t stride,
+             const ImageRecipe& recipe)
       : axis(source), result_stride(stride) {
     const double spare = (resized - static_cast<double>(kept)) / 2;
-    // Of an odd pixel to crop, torchvision rounds the half to even, and transformers rounds it down.
+    // When an odd number of pixels is cropped, torchvision rounds the margin to even, and transformers rounds it down.
     const double margin = spare < 0 ? 0 : (recipe.crops_to_input() ? std::nearbyint(spare) : std::floor(spare));
     border = spare < 0 ? static_cast<std::int64_t>(-spare) : 0;
     const std::int64_t count = std::min(kept, static_cast<std::int64_t>(resized));
@@ -221,10 +223,10 @@ struct Pass {
 
   std::int64_t result_offset(std::int64_t window) const { return (border + window) * result_stride; }
 
-  Axis axis;
+  PictureAxis axis;
   std::int64_t result_stride;
   std::int64_t border;  ///< The pixels of the result that come before the picture, where that is smaller than the crop.
-  std::vector<Window> windows;
+  std::vector<FilterWindow> windows;
 };
 
 /// The sizes that a picture goes through.
@@ -268,10 +270,10 @@ Tensor load_image(const std::string& path, std::int64_t height, std::int64_t wid
   recipe.check();
   const Picture picture = decode(path, recipe.is_on_white);
   const auto [resized, kept, padded] = frame(picture, {height, width}, recipe, path);
-  Pass first(picture.columns, resized[1], kept[1], 1, recipe);
-  Pass second(picture.rows, resized[0], kept[0], padded[1], recipe);
-  // The order decides the rounding. transformers resizes with PyTorch, which takes columns first. timm resizes with
-  // Pillow, which does so unless far more rows go.
+  ResizePass first(picture.columns, resized[1], kept[1], 1, recipe);
+  ResizePass second(picture.rows, resized[0], kept[0], padded[1], recipe);
+  // The order of the two passes decides the rounding. transformers resizes with PyTorch, which does the width first.
+  // timm resizes with Pillow, which does the same unless far more rows than columns are dropped.
   const double lost_rows = static_cast<double>(picture.rows.extent) - resized[0];
   const double lost_columns = static_cast<double>(picture.columns.extent) - resized[1];
   if (recipe.crops_to_input() && lost_rows > 0 && lost_rows > 2 * lost_columns) std::swap(first, second);
@@ -285,7 +287,7 @@ Tensor load_image(const std::string& path, std::int64_t height, std::int64_t wid
     };
     const std::span<float> plane = result.mutable_values<float>().subspan(channel * padded[0] * padded[1]);
     // The product stays a float, since a mean of 0.3 must give the tie that it gives in timm.
-    const float border = normalised(recipe.fit == Fit::border ? std::nearbyint(255 * recipe.mean[channel]) : 0);
+    const float border = normalised(recipe.fit == ImageFit::border ? std::nearbyint(255 * recipe.mean[channel]) : 0);
     for (std::int64_t row = 0; row < kept[0]; ++row) std::ranges::fill(plane.subspan(row * padded[1], kept[1]), border);
     const std::uint8_t* colour = picture.rgb.get() + (recipe.is_bgr ? Pixels::kChannels - 1 - channel : channel);
     for (std::int64_t a = 0; a < std::ssize(first.windows); ++a) {

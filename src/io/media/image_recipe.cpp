@@ -54,7 +54,7 @@ ImageRecipe recipe_from_json(const nlohmann::json& object) try {
           .mean = all.at("mean"),
           .std = all.at("std"),
           .scale = all.at("scale"),
-          .fit = enum_named<Fit>(kFitNames, all.at("fit")),
+          .fit = enum_named<ImageFit>(kFitNames, all.at("fit")),
           .size = all.at("size"),
           .multiple = all.at("multiple"),
           .crop = all.at("crop"),

@@ -13,8 +13,8 @@ inline constexpr auto kInterpolationNames =
     std::to_array<std::string_view>({"nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"});
 
 /// How a picture's new size follows from its own.
-enum class Fit : std::uint8_t {
-  // timm's crop modes. Each resizes to the model's input over `crop_fraction`, and crops that input from the middle.
+enum class ImageFit : std::uint8_t {
+  // timm's crop modes. Each resizes to the model's input size divided by `crop_fraction`, and then crops the middle.
   center,  ///< Keeps the proportions, and covers that size.
   squash,
   border,  ///< Keeps the proportions, lies within that size, and gets a border of the mean colour.
@@ -41,7 +41,7 @@ struct ImageRecipe {
   std::array<float, 3> std = {0.229F, 0.224F, 0.225F};
   double scale = 1.0 / 255;
 
-  Fit fit = Fit::center;
+  ImageFit fit = ImageFit::center;
   ImageSize size = {224, 224};  ///< For timm's modes, the crop of a model whose height and width are free.
   /// The resized sides become multiples of this: the next lower for `shortest_edge`, and otherwise the nearest.
   std::int64_t multiple = 1;
@@ -50,7 +50,7 @@ struct ImageRecipe {
   bool is_bgr = false;
   bool is_on_white = false;  ///< Transparent pixels show white. Otherwise alpha is dropped.
 
-  bool crops_to_input() const { return fit <= Fit::border; }
+  bool crops_to_input() const { return fit <= ImageFit::border; }
   /// Throws UserError for a recipe that cannot be followed.
   void check() const;
 };

@@ -40,8 +40,8 @@ void check_pixel_count(const Pixels& pixels, const std::string& path) {
   kPixelCount.check(std::abs(std::int64_t{pixels.width} * pixels.height), {path});
 }
 
-/// Decoders round differently, by enough to move a score by a hundredth, and models were trained on what libjpeg gives.
-/// Nothing if the file is CMYK or irregular.
+/// JPEG decoders round differently, by enough to move a score by a hundredth, and models were trained on libjpeg's
+/// pixels. Returns nothing if the file is CMYK or irregular.
 std::optional<Pixels> decode_with_libjpeg(std::span<const std::byte> file, const std::string& path) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
   const auto* data = reinterpret_cast<const unsigned char*>(file.data());

@@ -39,10 +39,10 @@ Extents position_of(std::int64_t index, const Extents& shape) {
 }
 
 template <class Real>
-Comparison compare_as(const Tensor& a, const Tensor& b, Tolerance tolerance) {
+TensorComparison compare_as(const Tensor& a, const Tensor& b, Tolerance tolerance) {
   const int parts = is_complex(a.dtype()) || is_complex(b.dtype()) ? 2 : 1;
   const std::int64_t size = a.size();
-  Comparison result;
+  TensorComparison result;
   double squares = 0;
   std::int64_t last_mismatch = -1;
   for (std::int64_t start = 0; start < size; start += kChunk) {
@@ -68,7 +68,7 @@ Comparison compare_as(const Tensor& a, const Tensor& b, Tolerance tolerance) {
 
 }  // namespace
 
-Comparison compare(const LazyTensor& a, const LazyTensor& b, Tolerance tolerance) {
+TensorComparison compare(const LazyTensor& a, const LazyTensor& b, Tolerance tolerance) {
   PLANISH_CHECK(a.shape() == b.shape());
   const auto run = exceeds_f64(a.dtype()) || exceeds_f64(b.dtype()) ? compare_as<long double> : compare_as<double>;
   return run(a.load(), b.load(), tolerance);

@@ -12,7 +12,7 @@ struct Tolerance {
   double relative = 0;
 };
 
-struct Comparison {
+struct TensorComparison {
   std::int64_t mismatches = 0;
   Extents first_mismatch;
   double max_error = 0;  ///< Over all elements. Infinite if only one of a pair is NaN.
@@ -20,6 +20,6 @@ struct Comparison {
 };
 
 /// Compares the values of two tensors of one shape and any types. The parts of a complex number are judged separately.
-Comparison compare(const LazyTensor& a, const LazyTensor& b, Tolerance tolerance = {});
+TensorComparison compare(const LazyTensor& a, const LazyTensor& b, Tolerance tolerance = {});
 
 }  // namespace planish::io

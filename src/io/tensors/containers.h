@@ -24,7 +24,8 @@ struct Output {
 
   void write(std::string_view header) const { sink(as_bytes(header)); }
   void write(const LazyTensor& tensor) const { metered(tensor, sink); }
-  /// For a writer that has to encode the elements on their way.
+  /// Streams the tensor into `encoder` and reports the progress, for a writer that must encode the elements on their
+  /// way.
   void metered(const LazyTensor& tensor, const Sink& encoder) const;
   void note_dropped_metadata(const std::vector<std::string>& keys, std::string_view reason) const;
 };

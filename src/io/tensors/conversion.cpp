@@ -17,7 +17,7 @@ namespace {
 bool holds_reals(const LazyTensor& tensor) { return is_float(tensor.dtype()) || is_quantized(tensor.dtype()); }
 bool is_real_matrix(const LazyTensor& tensor) { return holds_reals(tensor) && tensor.shape().size() >= 2; }
 
-// Blocks know nothing of the tensor that they are in, so their errors are given its name here.
+// Wraps `transform` so that its errors name the tensor, which the code for blocks does not know.
 template <class Transform>
 auto blaming(Place place, Transform transform) {
   return [place = std::move(place), transform](Bytes in, std::byte* out) {
@@ -37,7 +37,7 @@ bool has_full_exponent(Bytes floats, Word exponent) {
   return found != 0;
 }
 
-/// A quick look at the result of a cast, so that sound data is never compared with its source.
+/// A quick scan of a cast's result. Only if this finds something is the result compared with its source.
 bool has_infinity_or_nan(DType dtype, Bytes values) {
   switch (dtype) {
     case DType::f16: return has_full_exponent<std::uint16_t>(values, 0x7c00);
@@ -90,7 +90,7 @@ std::string some_of(const std::vector<std::string>& names) {
   return fmt::format("{} and {} more", join(std::span(names).first(kShown)), names.size() - kShown);
 }
 
-// What became of a tensor besides what was asked for, or nothing.
+// A note for the user on what happened to a tensor beyond what was asked for. Empty if there is nothing to say.
 std::string remark_on(Format format, DType wanted, DType written) {
   if (wanted == written) {
     const bool opaque = written == DType::bf16 && (format == Format::npy || format == Format::npz);

@@ -47,8 +47,8 @@ std::vector<std::string> write_tensors(const Sink& sink, Format format, const Te
                                        const WriteOptions& options = {});
 std::vector<std::string> write_tensors(std::ostream& stream, Format format, const TensorFile& file,
                                        const WriteOptions& options = {});
-/// The file appears whole or not at all, and `file` may have been opened from the same path unless an InputLog
-/// has seen that. An earlier safetensors file or set of shards of that name goes.
+/// The file appears whole or not at all. `file` may have been opened from the same path, unless an InputLog has noted
+/// it as an input. An earlier safetensors file or set of shards of that name is removed.
 std::vector<std::string> save_tensors(const std::string& path, Format format, const TensorFile& file,
                                       const WriteOptions& options = {});
 

@@ -32,7 +32,7 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
     throw FormatError(Cause::unknown_architecture, place, "unknown architecture '{}'; the known ones are {}", named,
                       list_architectures(legacy_layouts(), &LegacyLayout::architecture));
   }
-  // The layout that got furthest knows best what is wrong with the file.
+  // If no layout fits, the error comes from the one that got furthest, which is likeliest to be the file's own.
   const auto progress = [](const Walk& walk) {
     return std::tuple(walk.names_read, !walk.failure, walk.has_telltale, walk.tokens_read);
   };
@@ -98,7 +98,7 @@ void derive_sizes(const Walk& walk, TensorFile& file) {
   }
 }
 
-// A file that was cut between two tensors looks whole, until it is held against its header.
+// Compares the tensors with the header's sizes, since a file that was cut between two tensors otherwise looks whole.
 void check_against_header(const Walk& walk, TensorFile& file) {
   const Extents expected{walk.field(kVocabulary), walk.field(kEmbedding)};
   if (const LazyTensor* embedding = file.find(walk.layout->embedding);
@@ -119,7 +119,7 @@ void check_against_header(const Walk& walk, TensorFile& file) {
 // Multi-part models: each part has a slice of every matrix, and a copy of every vector.
 
 std::int64_t part_count(const Walk& walk) {
-  const Record* embedding = walk.find(walk.layout->embedding);
+  const LegacyRecord* embedding = walk.find(walk.layout->embedding);
   if (walk.layout->split_by_columns.empty() || embedding == nullptr || embedding->shape.size() != 2) return 1;
   const std::int64_t width = embedding->shape[1];
   return width > 0 && walk.field(kEmbedding) % width == 0 ? std::max<std::int64_t>(walk.field(kEmbedding) / width, 1)
@@ -133,7 +133,7 @@ void stream_interleaved(const std::vector<Source>& slices, std::uint64_t run, co
   }
 }
 
-LazyTensor join_slices(const LegacyLayout& layout, const Record& first, const std::vector<Source>& slices) {
+LazyTensor join_slices(const LegacyLayout& layout, const LegacyRecord& first, const std::vector<Source>& slices) {
   if (first.shape.size() != 2 || slices.empty()) return {first.name, first.dtype, first.shape, first.data};
   const bool by_columns =
       std::ranges::any_of(layout.split_by_columns, [&](std::string_view end) { return first.name.ends_with(end); });
@@ -163,7 +163,7 @@ std::vector<Walk> walk_parts(const Input& input, const Walk& opened, std::int64_
     const Container container = read_container(cursor);
     const Walk& part = parts.emplace_back(cursor, container, opened.layout);
     if (part.failure) std::rethrow_exception(part.failure);
-    const auto same = [](const Record& a, const Record& b) {
+    const auto same = [](const LegacyRecord& a, const LegacyRecord& b) {
       return a.name == b.name && a.dtype == b.dtype && a.shape == b.shape;
     };
     if (part.fields != opened.fields || !std::ranges::equal(part.records, opened.records, same)) {

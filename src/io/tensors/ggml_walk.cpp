@@ -76,7 +76,7 @@ Walk::Walk(Cursor cursor, Container container, const LegacyLayout* assumed) : la
   try {
     pass(cursor, container);
   } catch (const FormatError& error) {
-    // No wrong layout gets this far, so there is no need to try the others.
+    // Only the right layout can read so many names, so its error is final.
     if (error.cause() == Cause::over_limit && names_read >= kTensorCount.most) throw;
     failure = std::current_exception();
     return;
@@ -92,7 +92,7 @@ void Walk::pass(Cursor cursor, Container container) {
   const Place place = cursor.source().place();
   for (std::uint64_t count = 1, names = 0; cursor.remaining() > 0; ++count) {
     kTensorCount.check(count, place);
-    Record record = read_record(cursor, container);
+    LegacyRecord record = read_record(cursor, container);
     kHeaderBytes.check(names += record.name.size(), place);
     has_telltale |= layout != nullptr && record.name.find(layout->telltale) != std::string::npos;
     if (keeps_) records.push_back(std::move(record));
@@ -105,11 +105,11 @@ std::uint32_t Walk::field(std::string_view key) const {
 
 bool Walk::has_name_with(std::string_view part) const {
   return std::ranges::any_of(records,
-                             [&](const Record& record) { return record.name.find(part) != std::string::npos; });
+                             [&](const LegacyRecord& record) { return record.name.find(part) != std::string::npos; });
 }
 
-const Record* Walk::find(std::string_view name) const {
-  const auto record = std::ranges::find(records, name, &Record::name);
+const LegacyRecord* Walk::find(std::string_view name) const {
+  const auto record = std::ranges::find(records, name, &LegacyRecord::name);
   return record == records.end() ? nullptr : &*record;
 }
 
@@ -143,7 +143,7 @@ void Walk::read_vocabulary(Cursor& cursor, std::uint32_t count, bool has_scores)
   }
 }
 
-Record Walk::read_record(Cursor& cursor, Container container) {
+LegacyRecord Walk::read_record(Cursor& cursor, Container container) {
   Place place = cursor.source().place();
   const std::uint64_t start = cursor.position();
   const auto rank = cursor.read<std::uint32_t>();
@@ -158,7 +158,7 @@ Record Walk::read_record(Cursor& cursor, Container container) {
   Extents shape(rank);
   for (std::uint32_t i = rank; i-- > 0;) shape[i] = cursor.read<std::int32_t>();
   place.tensor = cursor.text(name_size);
-  // Text is what sets a true record apart from bytes that a wrong layout took for one.
+  // A name without control characters tells a true record from bytes that a wrong layout took for one.
   if (std::ranges::none_of(place.tensor, [](unsigned char c) { return c < ' '; })) ++names_read;
 
   const std::optional<DType> dtype =

@@ -21,7 +21,7 @@ std::optional<Container::Kind> kind_of(Bytes head);
 /// Reads the magic number and the version.
 Container read_container(Cursor& cursor);
 
-struct Record {
+struct LegacyRecord {
   std::string name;
   DType dtype;
   Extents shape;
@@ -36,16 +36,16 @@ struct Walk {
 
   std::uint32_t field(std::string_view key) const;
   bool has_name_with(std::string_view part) const;
-  const Record* find(std::string_view name) const;
+  const LegacyRecord* find(std::string_view name) const;
 
   const LegacyLayout* layout;
   std::vector<std::uint32_t> fields;
   std::vector<std::string> tokens;
   std::vector<float> scores;
-  std::optional<Record> mel_filters;
-  std::vector<Record> records;
+  std::optional<LegacyRecord> mel_filters;
+  std::vector<LegacyRecord> records;
 
-  // How far it got. A walk that fails keeps no tokens or records.
+  // How far the walk got. One that fails keeps these counts, but no tokens or records.
   std::size_t tokens_read = 0;
   bool has_telltale = false;
   std::size_t names_read = 0;  ///< Counts a record that failed after its name.
@@ -55,7 +55,7 @@ struct Walk {
   void pass(Cursor cursor, Container container);
   void read_header(Cursor& cursor, Container container);
   void read_vocabulary(Cursor& cursor, std::uint32_t count, bool has_scores);
-  Record read_record(Cursor& cursor, Container container);
+  LegacyRecord read_record(Cursor& cursor, Container container);
 
   bool keeps_ = false;
 };

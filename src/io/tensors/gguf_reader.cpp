@@ -12,16 +12,17 @@ namespace {
 
 using gguf::kSplitCountKey, gguf::kSplitIndexKey, gguf::kSplitTensorsKey;
 
-struct Record {
+struct GgufRecord {
   std::string name;
   Extents shape;
   std::uint32_t type;
   std::uint64_t offset;
 };
 
-// Until 2024 the ids 16 to 18 meant i8, i16 and i32, and MLX went on writing them so. Integers show by rows that are
-// not whole blocks, or by taking up more room than the blocks and their padding would.
-DType settle_reused_id(const Record& record, DType modern, std::uint64_t room, std::uint64_t alignment,
+// Decides what a type id from 16 to 18 means. Until 2024 they were i8, i16 and i32, and MLX went on writing them so. A
+// tensor holds integers if its rows are not whole blocks, or if it takes more room than the blocks and their padding
+// would.
+DType settle_reused_id(const GgufRecord& record, DType modern, std::uint64_t room, std::uint64_t alignment,
                        const Place& place) {
   constexpr std::array kIntegers{DType::i8, DType::i16, DType::i32};
   if (record.type < 16 || record.type > 18) return modern;
@@ -46,7 +47,7 @@ class GgufReader {
     count_values(key_count);
     check_limits(key_count, tensor_count);
     read_metadata(key_count);
-    std::vector<Record> records;
+    std::vector<GgufRecord> records;
     while (records.size() < tensor_count) records.push_back(read_record());
     add_tensors(records);
     file_.declared_file_type = file_type_name(find_integer(file_.metadata, kFileTypeKey).value_or(-1));
@@ -105,7 +106,7 @@ class GgufReader {
     }
   }
 
-  /// Goes through the rest of the header, and comes back.
+  /// Checks the limits on the rest of the header, and then rewinds the cursor.
   void check_limits(std::uint64_t key_count, std::uint64_t tensor_count) {
     const Cursor start = cursor_;
     std::string key;
@@ -162,8 +163,8 @@ class GgufReader {
     }
   }
 
-  Record read_record() {
-    Record record{.name = std::string(read_name())};
+  GgufRecord read_record() {
+    GgufRecord record{.name = std::string(read_name())};
     const auto rank = cursor_.read<std::uint32_t>();
     kRank.check(rank, {place_.file, record.name});
     record.shape.resize(rank);
@@ -184,16 +185,16 @@ class GgufReader {
     return bytes;
   }
 
-  void add_tensors(const std::vector<Record>& records) {
+  void add_tensors(const std::vector<GgufRecord>& records) {
     const Source& source = cursor_.source();
     const std::uint64_t step = alignment();
     const std::uint64_t start = cursor_.position() + padding(cursor_.position(), step);
     std::set<std::uint64_t> boundaries{source.size() - std::min(start, source.size())};
-    for (const Record& record : records) boundaries.insert(record.offset);
+    for (const GgufRecord& record : records) boundaries.insert(record.offset);
 
     std::vector<std::pair<DType, std::uint64_t>> types_and_sizes;
     std::pair<std::uint64_t, std::string_view> furthest;
-    for (const Record& record : records) {
+    for (const GgufRecord& record : records) {
       const Place place = source.place(record.name);
       const std::optional<DType> modern = dtype_for(kGgufTypes, record.type);
       if (!modern) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", record.type);
@@ -206,7 +207,7 @@ class GgufReader {
       types_and_sizes.emplace_back(dtype, size);
       if (size > 0) furthest = std::max(furthest, {record.offset + size, record.name});
     }
-    // Checked by the tensor that ends last, so that a cut file is reported with all that it lacks.
+    // The tensor that ends last is checked first, so that the error for a cut file counts all the missing bytes.
     const Source data = furthest.first > 0 ? source.slice(start, furthest.first, furthest.second) : source;
     for (std::size_t i = 0; i < records.size(); ++i) {
       const auto [dtype, size] = types_and_sizes[i];

@@ -51,7 +51,7 @@ std::uint32_t type_of(const MetadataValue& value) {
   return value.string() != nullptr ? gguf::kString : code_for(gguf::kNumberTypes, value.numbers()->dtype());
 }
 
-// Other readers take only a u32 that is a power of two, and we draw the line at a huge page.
+// Other readers take only a u32 that is a power of two. We also refuse one larger than a huge page.
 bool is_usable_alignment(const MetadataValue& value) {
   const auto bytes = static_cast<std::uint64_t>(value.integer().value_or(0));
   return std::has_single_bit(bytes) && bytes <= 2 << 20 && value.numbers()->dtype() == DType::u32;

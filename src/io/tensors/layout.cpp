@@ -15,7 +15,7 @@ void swap_words(Bytes in, std::byte* out) {
   for (std::size_t at = 0; at < in.size(); at += sizeof(Word)) store(out + at, byte_swapped(load<Word>(&in[at])));
 }
 
-// Where a block has 16-bit scales. Only these types have a big-endian form that GGUF's own tools write.
+// The offsets of a block's 16-bit scales. Only the types listed here have a big-endian form in GGUF's own tools.
 std::vector<int> scale_offsets(DType dtype, const Place& place) {
   switch (dtype) {
     case DType::q4_0:
@@ -35,7 +35,7 @@ struct StridedAxis {
   std::size_t dense_stride{};  ///< In the result.
 };
 
-// Drops axes of extent 1 and merges neighbours that step as one, which leaves at most one axis of a dense view.
+// Drops axes of extent 1, and merges adjacent axes that are contiguous with each other. A dense view keeps at most one.
 std::vector<StridedAxis> simplified_axes(const Extents& shape, const Extents& strides, std::size_t element) {
   std::vector<StridedAxis> axes;
   for (std::size_t i = 0; i < shape.size(); ++i) {
@@ -63,7 +63,7 @@ void copy_box(std::span<const StridedAxis> axes, const std::byte* in, std::byte*
   }
 }
 
-// Halves the longest axis until the box fits the cache, so a transpose uses whole lines on both sides.
+// Halves the longest axis until the box fits the cache, so that a transpose reads and writes whole cache lines.
 void gather(std::span<StridedAxis> axes, std::size_t element, const std::byte* in, std::byte* out) {
   std::size_t count = 1;
   for (const StridedAxis& axis : axes) count *= axis.extent;

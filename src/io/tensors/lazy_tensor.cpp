@@ -95,7 +95,7 @@ Tensor LazyTensor::load() const {
 
 void LazyTensor::stream(const Sink& sink) const {
   if (byte_count_ == 0) return;
-  // These need no copy, and the kernel takes large writes faster.
+  // Stored data goes in larger pieces, since it needs no copy and the kernel takes large writes faster.
   constexpr std::size_t kStoredPiece = 8 * kPieceBytes;
   if (data_) {
     data_->scan(kStoredPiece - kStoredPiece % info(dtype_).block_bytes, sink);

@@ -20,7 +20,7 @@ class LazyTensor {
   /// Passes the elements to the sink in row-major order and host byte order, in pieces of whole blocks.
   using Producer = std::function<void(const Sink&)>;
 
-  /// Each checks the name and shape, and blames `place` for them. The name is `place.tensor`.
+  /// Each constructor checks the name and the shape, and names `place` in its errors. The name is `place.tensor`.
   LazyTensor(const Place& place, DType dtype, Extents shape, Producer produce);
   /// For elements that `data` holds just as a Tensor would.
   LazyTensor(std::string name, DType dtype, Extents shape, Source data);

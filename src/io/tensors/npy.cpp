@@ -163,7 +163,7 @@ std::string make_header(const LazyTensor& tensor) {
 bool looks_like_npy(Bytes head) { return as_text(head).starts_with(kMagic); }
 
 std::string npy_header(std::string_view type, const Extents& shape) {
-  // NumPy's own bytes: it leaves room for the first size to grow, and always pads.
+  // The header matches NumPy's byte for byte: that leaves room for the first size to grow, and always pads.
   constexpr std::size_t kMostDigits = 21;
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", type, join(shape),
                                  shape.size() == 1 ? "," : "");

@@ -6,8 +6,8 @@ namespace planish::io {
 namespace {
 
 // Sibling subgraphs may reuse a name, so theirs are prefixed with the node and attribute that hold them.
-void add_initializers(const onnx::Graph& graph, const std::string& prefix, TensorFile& file) {
-  for (const onnx::Constant& constant : graph.initializers) {
+void add_initializers(const onnx::GraphProto& graph, const std::string& prefix, TensorFile& file) {
+  for (const onnx::TensorProto& constant : graph.initializers) {
     if (onnx::element_type_name(constant.element_type) == "string") {
       file.notes.push_back(fmt::format("left out '{}{}', which holds strings", prefix, constant.name));
     } else {
@@ -15,9 +15,9 @@ void add_initializers(const onnx::Graph& graph, const std::string& prefix, Tenso
     }
   }
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const onnx::Node& node = graph.nodes[i];
+    const onnx::NodeProto& node = graph.nodes[i];
     for (const onnx::Attribute& attribute : node.attributes) {
-      for (const onnx::Graph& subgraph : attribute.graphs) {
+      for (const onnx::GraphProto& subgraph : attribute.graphs) {
         const std::string owner = node.name.empty() ? fmt::format("{}_{}", node.op_type, i) : node.name;
         add_initializers(subgraph, fmt::format("{}{}.{}.", prefix, owner, attribute.name), file);
       }
@@ -28,7 +28,7 @@ void add_initializers(const onnx::Graph& graph, const std::string& prefix, Tenso
 }  // namespace
 
 TensorFile read_onnx_initializers(const Input& input) {
-  const onnx::Model model = read_onnx_model(input.source, input.path, input.options.map);
+  const onnx::ModelProto model = read_onnx_model(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx");
   std::map<std::string_view, std::size_t> positions;
   for (const auto& [key, value] : model.metadata) {
@@ -40,7 +40,7 @@ TensorFile read_onnx_initializers(const Input& input) {
 }
 
 TensorFile read_onnx_tensor_file(const Input& input) {
-  const onnx::Constant constant = read_onnx_tensor(input.source, input.path, input.options.map);
+  const onnx::TensorProto constant = read_onnx_tensor(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx-tensor");
   file.add(constant.open().renamed(constant.name.empty() ? "arr_0" : constant.name));
   return file;

@@ -24,7 +24,7 @@ Dimension read_dimension(Message message) {
   return dimension;
 }
 
-void read_tensor_type(Message message, Type& type, const Place& place) {
+void read_tensor_type(Message message, TypeProto& type, const Place& place) {
   while (message.next()) {
     switch (message.tag_and_type()) {
       case varint(1): type.element_type = message.get_int32(); break;
@@ -64,12 +64,12 @@ Attribute::Kind kind_from_contents(const Attribute& attribute) {
   return undefined;
 }
 
-class Parser {
+class OnnxParser {
  public:
-  explicit Parser(ModelFile& file) : file_(file), place_(file.place()) {}
+  explicit OnnxParser(ModelFile& file) : file_(file), place_(file.place()) {}
 
-  Model read_model(Message message) {
-    Model model;
+  ModelProto read_model(Message message) {
+    ModelProto model;
     bool has_graph = false;
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -90,9 +90,9 @@ class Parser {
   }
 
  private:
-  Type read_type(Message message) {
-    Type type;
-    const auto read_container = [&](Type::Kind kind, std::uint32_t contents) {
+  TypeProto read_type(Message message) {
+    TypeProto type;
+    const auto read_container = [&](TypeProto::Kind kind, std::uint32_t contents) {
       type.kind = kind;
       for (Message container = message.get_message(); container.next();) {
         if (container.tag_and_type() == contents) {
@@ -108,12 +108,12 @@ class Parser {
       switch (message.tag_and_type()) {
         case nested(1):
         case nested(8):
-          type.kind = message.tag() == 1 ? Type::Kind::tensor : Type::Kind::sparse_tensor;
+          type.kind = message.tag() == 1 ? TypeProto::Kind::tensor : TypeProto::Kind::sparse_tensor;
           read_tensor_type(message.get_message(), type, place_);
           break;
-        case nested(4): read_container(Type::Kind::sequence, nested(1)); break;
-        case nested(5): read_container(Type::Kind::map, nested(2)); break;
-        case nested(9): read_container(Type::Kind::optional, nested(1)); break;
+        case nested(4): read_container(TypeProto::Kind::sequence, nested(1)); break;
+        case nested(5): read_container(TypeProto::Kind::map, nested(2)); break;
+        case nested(9): read_container(TypeProto::Kind::optional, nested(1)); break;
         default: message.skip();
       }
     }
@@ -132,7 +132,7 @@ class Parser {
     return value;
   }
 
-  void read_constant(Message& message, bool sparse, std::vector<Constant>& constants) {
+  void read_constant(Message& message, bool sparse, std::vector<TensorProto>& constants) {
     constants.push_back(sparse ? file_.read_sparse_tensor(message.get_message())
                                : file_.read_tensor(message.get_message()));
   }
@@ -177,8 +177,8 @@ class Parser {
     return attribute;
   }
 
-  Node read_node(Message message) {
-    Node node;
+  NodeProto read_node(Message message) {
+    NodeProto node;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case nested(1): node.inputs.push_back(message.get_string()); break;
@@ -194,7 +194,7 @@ class Parser {
     return node;
   }
 
-  void read_graph(Message message, Graph& graph) {
+  void read_graph(Message message, GraphProto& graph) {
     while (message.next()) {
       switch (message.tag_and_type()) {
         case nested(1): graph.nodes.push_back(read_node(message.get_message())); break;
@@ -209,8 +209,8 @@ class Parser {
     }
   }
 
-  Function read_function(Message message) {
-    Function function;
+  FunctionProto read_function(Message message) {
+    FunctionProto function;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case nested(1): function.name = message.get_string(); break;
@@ -250,7 +250,7 @@ bool starts_with_fields(Bytes head, std::span<const std::uint32_t> allowed, std:
   return false;
 }
 
-// A cut file shows as an outermost field that is longer than what is left, which tells how much is missing.
+// Reports a cut file. Its last top-level field is longer than what is left, which tells how many bytes are missing.
 void check_outer_lengths(Message message, const Source& source) {
   for (; message.next(); message.skip()) {
     if (message.wire_type() != protozero::pbf_wire_type::length_delimited) continue;
@@ -289,23 +289,23 @@ bool looks_like_onnx_tensor(Bytes head) {
   return onnx::starts_with_fields(head, std::array{varint(1), nested(1)}, varint(2));
 }
 
-onnx::Model read_onnx_model(const std::string& path) {
+onnx::ModelProto read_onnx_model(const std::string& path) {
   const InputLog parts;
-  onnx::Model model = read_onnx_model(Source::open(path), path, true);
+  onnx::ModelProto model = read_onnx_model(Source::open(path), path, true);
   parts.require_one_version();
   return model;
 }
 
-onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map) {
+onnx::ModelProto read_onnx_model(const Source& source, const std::string& path, bool map) {
   if (!looks_like_onnx_model(source.head(4096).bytes())) refuse_unrecognised(source, "an ONNX model");
   return onnx::parse(source, path, map, onnx::Part::model, [](onnx::ModelFile& file) {
-    onnx::Model model = onnx::Parser(file).read_model(file.root());
+    onnx::ModelProto model = onnx::OnnxParser(file).read_model(file.root());
     model.external_files = file.locations();
     return model;
   });
 }
 
-onnx::Constant read_onnx_tensor(const Source& source, const std::string& path, bool map) {
+onnx::TensorProto read_onnx_tensor(const Source& source, const std::string& path, bool map) {
   return onnx::parse(source, path, map, onnx::Part::tensor,
                      [](onnx::ModelFile& file) { return file.read_tensor(file.root()); });
 }

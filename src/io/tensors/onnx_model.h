@@ -14,12 +14,12 @@
 /// An ONNX file as plain structs. Nothing is checked beyond the wire format, and no tensor is read until asked for.
 namespace planish::io::onnx {
 
-/// From and about ONNX's `TensorProto.DataType` numbers. Integers of 2 and 4 bits are held as i8 and u8.
+/// Both take ONNX's `TensorProto.DataType` numbers. Integers of 2 and 4 bits are held as i8 and u8.
 std::optional<DType> dtype_of(int element_type);
 std::string element_type_name(int element_type);
 
 /// An initialiser, or the value of a tensor attribute. A sparse one is presented as dense.
-struct Constant {
+struct TensorProto {
   std::string name;
   int element_type = 0;
   Extents shape;
@@ -37,20 +37,20 @@ struct Dimension {
   std::string name;
 };
 
-struct Type {
+struct TypeProto {
   enum class Kind : std::uint8_t { unknown, tensor, sparse_tensor, sequence, map, optional };
   Kind kind = Kind::unknown;
   int element_type = 0;                         ///< Of a tensor, or of a map's keys.
   std::optional<std::vector<Dimension>> shape;  ///< Absent if even the rank is unknown.
-  std::vector<Type> contained;                  ///< One entry, for a sequence, an optional or a map's values.
+  std::vector<TypeProto> contained;             ///< One entry, for a sequence, an optional or a map's values.
 };
 
 struct ValueInfo {
   std::string name;
-  Type type;
+  TypeProto type;
 };
 
-struct Graph;
+struct GraphProto;
 
 /// A single value is the only entry of the list for its kind.
 struct Attribute {
@@ -66,12 +66,12 @@ struct Attribute {
   std::vector<float> reals;
   std::vector<std::int64_t> integers;
   std::vector<std::string> strings;
-  std::vector<Constant> tensors;
-  std::vector<Graph> graphs;
-  std::vector<Type> types;
+  std::vector<TensorProto> tensors;
+  std::vector<GraphProto> graphs;
+  std::vector<TypeProto> types;
 };
 
-struct Node {
+struct NodeProto {
   std::string name;
   std::string op_type;
   std::string domain;
@@ -81,10 +81,10 @@ struct Node {
   std::vector<Attribute> attributes;
 };
 
-struct Graph {
+struct GraphProto {
   std::string name;
-  std::vector<Node> nodes;
-  std::vector<Constant> initializers;
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::vector<ValueInfo> value_info;
@@ -95,7 +95,7 @@ struct OpsetImport {
   std::int64_t version = 0;
 };
 
-struct Function {
+struct FunctionProto {
   std::string name;
   std::string domain;
   std::string overload;
@@ -103,17 +103,17 @@ struct Function {
   std::vector<std::string> outputs;
   std::vector<std::string> attributes;  ///< Those without a default.
   std::vector<Attribute> attribute_defaults;
-  std::vector<Node> nodes;
+  std::vector<NodeProto> nodes;
   std::vector<OpsetImport> opset_imports;
 };
 
-struct Model {
+struct ModelProto {
   std::vector<OpsetImport> opset_imports;
   std::string producer_name;
   std::string doc_string;
   std::vector<std::pair<std::string, std::string>> metadata;
-  Graph graph;
-  std::vector<Function> functions;
+  GraphProto graph;
+  std::vector<FunctionProto> functions;
   std::set<std::string> external_files;  ///< Where tensors say that their data is. Not checked.
 };
 
@@ -125,10 +125,10 @@ namespace planish::io {
 bool looks_like_onnx_model(Bytes head);
 bool looks_like_onnx_tensor(Bytes head);
 
-onnx::Model read_onnx_model(const std::string& path);
+onnx::ModelProto read_onnx_model(const std::string& path);
 
 /// External data is looked for beside `path`, which is empty if `source` is not a file.
-onnx::Model read_onnx_model(const Source& source, const std::string& path, bool map);
-onnx::Constant read_onnx_tensor(const Source& source, const std::string& path, bool map);
+onnx::ModelProto read_onnx_model(const Source& source, const std::string& path, bool map);
+onnx::TensorProto read_onnx_tensor(const Source& source, const std::string& path, bool map);
 
 }  // namespace planish::io

@@ -4,7 +4,7 @@
 namespace planish::io::onnx {
 namespace {
 
-/// The fields that the parsers make a value of, and what each holds.
+/// The kind of message in a field of `outer`, or nothing for a field that the parsers make no value of.
 std::optional<Part> part_at(Part outer, std::uint32_t field) {
   using enum Part;
   const auto is = [&](auto... fields) { return ((field == static_cast<std::uint32_t>(fields)) || ...); };

@@ -60,7 +60,7 @@ void read_extents(Message& message, Extents& shape, const Place& place) {
   kRank.check(shape.size(), place);
 }
 
-LazyTensor densified(const Constant& values, const Constant& indices, const Extents& shape, const Place& place) {
+LazyTensor densified(const TensorProto& values, const TensorProto& indices, const Extents& shape, const Place& place) {
   const LazyTensor elements = values.open();
   const LazyTensor positions = indices.open();
   const std::int64_t count = element_count(elements.shape());
@@ -120,9 +120,9 @@ std::pair<std::string, std::string> read_key_and_value(Message message) {
   return entry;
 }
 
-Constant ModelFile::read_tensor(Message message) {
+TensorProto ModelFile::read_tensor(Message message) {
   const Message whole = message;
-  Constant tensor;
+  TensorProto tensor;
   while (message.next()) {
     switch (message.tag_and_type()) {
       case varint(1):
@@ -137,7 +137,8 @@ Constant ModelFile::read_tensor(Message message) {
     }
   }
   checked_byte_size(DType::u8, tensor.shape, place(tensor.name));
-  tensor.open = [file = shared_from_this(), whole, header = Constant{tensor.name, tensor.element_type, tensor.shape}] {
+  tensor.open = [file = shared_from_this(), whole,
+                 header = TensorProto{tensor.name, tensor.element_type, tensor.shape}] {
     try {
       return file->open_tensor(whole, header);
     } catch (const protozero::exception& error) {
@@ -147,9 +148,9 @@ Constant ModelFile::read_tensor(Message message) {
   return tensor;
 }
 
-Constant ModelFile::read_sparse_tensor(Message message) {
-  std::optional<Constant> values;
-  std::optional<Constant> indices;
+TensorProto ModelFile::read_sparse_tensor(Message message) {
+  std::optional<TensorProto> values;
+  std::optional<TensorProto> indices;
   Extents shape;
   while (message.next()) {
     switch (message.tag_and_type()) {
@@ -171,7 +172,7 @@ Constant ModelFile::read_sparse_tensor(Message message) {
           true};
 }
 
-LazyTensor ModelFile::open_tensor(const Message& message, const Constant& header) {
+LazyTensor ModelFile::open_tensor(const Message& message, const TensorProto& header) {
   const Place where = place(header.name);
   const std::optional<DType> dtype = dtype_of(header.element_type);
   if (!dtype) {
@@ -221,7 +222,8 @@ Source ModelFile::find_data(Message message, const Place& where, std::size_t uni
   return {where.file, Buffer::copy_of(as_bytes(decoded))};
 }
 
-// Opened with the model, and not when first read, since by then another model's data may be in its place.
+// External files are opened with the model, since by the time they are read, another model's data may have replaced
+// them.
 void ModelFile::add_location(const std::string& location) {
   if (!locations_.insert(location).second) return;
   try {

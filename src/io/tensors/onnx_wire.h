@@ -19,7 +19,7 @@ constexpr std::uint32_t nested(std::uint32_t field) {
   return tag_and_type(field, protozero::pbf_wire_type::length_delimited);
 }
 
-/// The kinds of message, where a leaf is one that holds no list, or a string.
+/// The kinds of message. A leaf is a string, or a message without a repeated field.
 // clang-format off
 enum class Part : std::uint8_t {
   model, graph, function, node, attribute, tensor, sparse_tensor, value_info,
@@ -46,14 +46,14 @@ class ModelFile : public std::enable_shared_from_this<ModelFile> {
   Message root() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
   Place place(std::string_view tensor = {}) const { return source_.place(tensor); }
 
-  Constant read_tensor(Message message);
-  Constant read_sparse_tensor(Message message);
+  TensorProto read_tensor(Message message);
+  TensorProto read_sparse_tensor(Message message);
   /// The external files that the tensors read so far have named.
   const std::set<std::string>& locations() const { return locations_; }
 
  private:
   void add_location(const std::string& location);
-  LazyTensor open_tensor(const Message& message, const Constant& header);
+  LazyTensor open_tensor(const Message& message, const TensorProto& header);
   Source find_data(Message message, const Place& where, std::size_t unit, std::uint64_t size);
   Source open_external(const std::map<std::string, std::string>& entries, const Place& where, std::uint64_t size);
 

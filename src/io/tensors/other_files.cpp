@@ -1,7 +1,6 @@
 // Says what a file is, when it is not what was wanted.
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/text.h"
 #include "io/tensors/containers.h"
@@ -67,7 +66,7 @@ void refuse_placeholder(const Source& source) {
     throw FormatError(Cause::git_lfs_pointer, source.place(),
                       "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
   }
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  text = lower_case(text);
   text.erase(0, text.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
   if (text.starts_with('<') &&
       (text.find("<!doctype html") != std::string::npos || text.find("<html") != std::string::npos)) {

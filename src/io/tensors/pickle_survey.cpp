@@ -4,13 +4,13 @@
 namespace planish::io {
 namespace {
 
-/// What follows an opcode, and what running it keeps.
+/// The operand that follows an opcode, and how many values running the opcode keeps.
 struct Opcode {
   std::string_view codes;
   int bytes = 0;  ///< Of its operand, or of that operand's length.
   bool is_length = false;
   int lines = 0;
-  int values = 1;  ///< It is 0 for those that write the memo, which is counted apart.
+  int values = 1;  ///< 0 for opcodes that write the memo, which is counted separately.
 };
 
 constexpr auto kOpcodes = std::to_array<Opcode>({
@@ -47,7 +47,7 @@ void Pickle::check_limits(Cursor cursor) {
   const std::uint64_t start = cursor.position();
   std::uint64_t values = 0;
   std::uint64_t remembered = 0;
-  // It stops at the end, and at an opcode that the machine will refuse.
+  // The loop ends at STOP, and at any opcode that the pickle machine will refuse.
   while (const Opcode* opcode = kOpcodeByByte[cursor.read<std::uint8_t>()]) {
     kValueCount.check(opcode->values == 0 ? ++remembered : values += opcode->values, place);
     std::uint64_t operand = 0;

@@ -78,7 +78,7 @@ Entry read_entry(const json& entry, const Place& place) {
           static_cast<std::uint64_t>(range[1])};
 }
 
-// Goes from the end, so that a cut file is reported with all that it lacks.
+// Checks from the last tensor backwards, so that the error for a cut file counts all the missing bytes.
 void check_ranges(std::vector<Entry> entries, const Source& source, std::uint64_t data_start) {
   std::erase_if(entries, [](const Entry& entry) { return entry.begin == entry.end; });
   std::ranges::sort(entries, std::greater(), &Entry::end);
@@ -119,7 +119,7 @@ bool looks_like_safetensors(Bytes head) {
   const std::size_t start = text.find_first_not_of(" \t\r\n", 8);
   if (start == std::string_view::npos || text[start] != '{') return false;
   if (load<std::uint64_t>(head.data()) <= UINT32_MAX) return true;
-  // An absurd length is recognised too, to be refused as such, unless it is the start of some text.
+  // An absurd length still counts as safetensors, so that the error is about the length, unless those bytes are text.
   const bool is_text = is_utf8(text.substr(0, 8)) && text.find('\0') >= 8;
   return !is_text && (text.substr(8, 2) == "{\"" || text.substr(8, 2) == "{}");
 }

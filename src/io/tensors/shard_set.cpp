@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 // Hugging Face's libraries break the line after "metadata", so this start tells our indexes from theirs.
 constexpr std::string_view kIndexStart = "{\n  \"metadata\": {\"total_size\": ";
 
-/// As much of the range as exists. Such a look at a file does not make it an input.
+/// Reads as much of the range as exists, without noting the file in the InputLog.
 std::string peek(const std::string& path, std::uint64_t offset, std::uint64_t size) {
   constexpr std::uint64_t kMostBytes = 100'000'000;
   std::error_code absent;
@@ -31,7 +31,7 @@ std::string peek(const std::string& path, std::uint64_t offset, std::uint64_t si
   return text;
 }
 
-/// An empty object for what is not one.
+/// Parses a JSON object, or gives an empty one if `text` is anything else.
 nlohmann::json object_in(const std::string& text, const std::string& path) {
   try {
     std::vector<std::string> keys;
@@ -119,7 +119,7 @@ ShardSet shards_replaced_by_one_file(const std::string& path, std::vector<std::s
     return {};
   }
   ShardSet earlier(path);
-  // Beside a single file, another program's index is out of use already.
+  // Another program's index is no obstacle if a single file already exists, since loaders prefer that file.
   std::error_code absent;
   if (earlier.empty() && !fs::exists(path, absent) &&
       object_in(peek(index, 0, UINT64_MAX), index).contains("weight_map")) {

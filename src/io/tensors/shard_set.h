@@ -20,7 +20,7 @@ class ShardSet {
   bool empty() const { return index_.empty(); }
   bool shares_a_name_with(const std::set<std::string>& paths) const;
   void remove_index() const;
-  /// Leaves those in `kept`, and any that is an input.
+  /// Deletes the shards, except those in `kept` and any that is an input.
   void remove_shards(const std::set<std::string>& kept = {}) const;
 
  private:
@@ -31,10 +31,11 @@ class ShardSet {
 std::string index_path(const std::string& path);
 /// NAME-00001-of-00002.safetensors, for the `number` 1.
 std::string shard_path(const std::string& path, std::size_t number, std::size_t count);
-/// `shards` has the file's name for each tensor's, in order.
+/// The text of an index. `shards` pairs each tensor's name with its shard's file name, in order.
 std::string index_text(std::uint64_t total_size, const std::vector<std::pair<std::string, std::string>>& shards);
 
-/// The set that goes when `path` is saved as one file. Throws OverwriteError if someone else's would be left stale.
+/// The shards to delete when `path` is saved as one file. Throws OverwriteError if another program's would be left
+/// stale.
 ShardSet shards_replaced_by_one_file(const std::string& path, std::vector<std::string>& notes);
 
 }  // namespace planish::io

@@ -127,7 +127,7 @@ MetadataValue as_metadata(const Value& value) {
 
 class Collector {
  public:
-  /// Unless it `keeps` what it finds, it only checks the limits.
+  /// Without `keeps`, this pass only checks the limits and adds nothing to `file`.
   Collector(const Pickle& pickle, const FindStorage& find_storage, std::endian order, TensorFile& file, bool keeps)
       : most_visits_{std::min(kValueCount.most, kValuesPerPickleByte * pickle.byte_count()), kValueCount.unit},
         find_storage_(find_storage),
@@ -170,7 +170,7 @@ class Collector {
   }
   Place tensor_place(const std::string& name) const { return {place_.file, name.empty() ? "arr_0" : name}; }
 
-  /// Returns whether to keep it.
+  /// Counts a tensor against the limit, and returns whether this pass keeps tensors.
   bool count_tensor() {
     kTensorCount.check(++tensors_, place_);
     return keeps_;
@@ -235,7 +235,7 @@ class Collector {
     }
   }
 
-  // A module keeps its tensors and children in three dictionaries, which its state_dict leaves out of their names.
+  // A module keeps its parameters, buffers and children in three dictionaries. As in state_dict, names skip that level.
   void visit_state(const Value& state, const std::string& name) {
     const auto is_registry = [](const auto& entry) {
       return entry.first->text == "_parameters" || entry.first->text == "_buffers" || entry.first->text == "_modules";
@@ -288,7 +288,7 @@ class Collector {
   std::vector<const Value*> ancestors_;
   std::set<std::string> keys_;
   std::set<std::string> skipped_calls_;
-  int muted_ = 0;  ///< The plain values inside modules and calls are their workings, not metadata.
+  int muted_ = 0;  ///< Above 0 inside modules and calls, whose plain values are internals and not metadata.
   std::uint64_t visits_ = 0;
   std::uint64_t tensors_ = 0;
   std::uint64_t text_bytes_ = 0;

@@ -22,8 +22,8 @@ std::optional<StorageRef> as_storage(const Pickle::Value& value, const Place& pl
 /// Gives the bytes of the storage with this key. `place` names the tensor that wants them.
 using FindStorage = std::function<Source(const std::string& key, const Place& place)>;
 
-/// Adds the tensors of `pickle` to `file`, and its plain numbers and strings to the metadata.
-/// A name joins the keys, list positions and attributes that lead to it with dots.
+/// Adds the tensors of `pickle` to `file`, and its plain numbers and strings to the metadata. Each is named by the
+/// keys, list positions and attributes that lead to it, joined with dots.
 void collect(const Pickle& pickle, const FindStorage& find_storage, std::endian order, TensorFile& file);
 
 }  // namespace planish::io::torch

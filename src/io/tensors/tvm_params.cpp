@@ -10,17 +10,17 @@ namespace {
 constexpr std::uint64_t kListMagic = 0xf7e58d4f05049cb7;
 constexpr std::uint64_t kTensorMagic = 0xdd5e40f096b4a13f;
 
-struct Type {
+struct TvmType {
   std::uint8_t code;
   std::uint8_t bits;
-  bool operator==(const Type&) const = default;
+  bool operator==(const TvmType&) const = default;
 };
 
 // bool is written in its older form, the only one that releases with the graph executor read.
-constexpr Type kOldBool{1, 1};
-constexpr Type kOldE5m2{7, 8};
-constexpr Type kNewBoolOrOldE4m3{6, 8};
-constexpr auto kTvmTypes = std::to_array<TypeCode<Type>>({
+constexpr TvmType kOldBool{1, 1};
+constexpr TvmType kOldE5m2{7, 8};
+constexpr TvmType kNewBoolOrOldE4m3{6, 8};
+constexpr auto kTvmTypes = std::to_array<TypeCode<TvmType>>({
     {{0, 8}, DType::i8},       {{0, 16}, DType::i16},
     {{0, 32}, DType::i32},     {{0, 64}, DType::i64},
     {{1, 8}, DType::u8},       {{1, 16}, DType::u16},
@@ -36,7 +36,7 @@ constexpr auto kTvmTypes = std::to_array<TypeCode<Type>>({
 
 struct TvmRecord {
   std::string name;
-  Type type;
+  TvmType type;
   Extents shape;
   Source data;
 };
@@ -48,7 +48,7 @@ TvmRecord read_record(Cursor& cursor, const std::string& name) {
   cursor.skip(16, name);  // Reserved, and the device.
   const auto rank = cursor.read<std::uint32_t>();
   kRank.check(rank, place);
-  const Type type{cursor.read<std::uint8_t>(), cursor.read<std::uint8_t>()};
+  const TvmType type{cursor.read<std::uint8_t>(), cursor.read<std::uint8_t>()};
   const auto lanes = cursor.read<std::uint16_t>();
   if (lanes != 1 || !dtype_for(kTvmTypes, type)) {
     throw FormatError(Cause::unknown_element_type, place, "unknown element type: code {}, {} bits, {} lanes", type.code,
@@ -60,7 +60,8 @@ TvmRecord read_record(Cursor& cursor, const std::string& name) {
   return {name, type, std::move(shape), cursor.skip(size, name)};
 }
 
-// The blob has no version. Another tensor's type may date it; failing that, booleans are all 0 or 1.
+// Whether the blob uses the old type code for e4m3, which bool has since taken. A blob has no version, so this goes by
+// the other tensors' types, and failing that by whether all the bytes are 0 or 1.
 bool holds_old_e4m3(const std::vector<TvmRecord>& records) {
   return std::ranges::any_of(records, [](const TvmRecord& record) {
     if (record.type != kNewBoolOrOldE4m3) return record.type == kOldBool || record.type == kOldE5m2;
@@ -123,7 +124,7 @@ void write_tvm_params(const TensorFile& file, const Output& output) {
     append<std::int32_t>(header, 1);  // The CPU,
     append<std::int32_t>(header, 0);  // number 0.
     append<std::uint32_t>(header, tensor.shape().size());
-    append<Type>(header, code_for(kTvmTypes, tensor.dtype()));
+    append<TvmType>(header, code_for(kTvmTypes, tensor.dtype()));
     append<std::uint16_t>(header, 1);
     for (const std::int64_t extent : tensor.shape()) append<std::int64_t>(header, extent);
     append<std::uint64_t>(header, tensor.byte_count());

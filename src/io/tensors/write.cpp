@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <ostream>
 
 #include "base/input_log.h"
@@ -68,10 +67,8 @@ void Output::note_dropped_metadata(const std::vector<std::string>& keys, std::st
 }
 
 Format format_for(const std::string& path) {
-  std::string lower = path;
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   for (const Writer& writer : kWriters) {
-    if (lower.ends_with(writer.extension)) return writer.format;
+    if (lower_case(path).ends_with(writer.extension)) return writer.format;
   }
   throw FormatError(Cause::unknown_file_type, {path}, "unknown file type to write; end the name with one of {}",
                     join(kWriters, ", ", &Writer::extension));

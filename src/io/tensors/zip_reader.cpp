@@ -86,7 +86,8 @@ class Inflater {
   std::uint32_t crc() const { return crc_; }
 
  private:
-  // Copies, by way of scan, so that a mapped archive does not stay resident. Starts small for the sake of headers.
+  // Copies the next input through `scan`, so that a mapped archive does not stay resident. The first pieces are small,
+  // since a caller may want only a header.
   void take_input() {
     input_.resize(std::min({data_.size() - consumed_, consumed_ + 1024, std::uint64_t{kPieceBytes}}));
     data_.slice(consumed_, input_.size()).scan(kPieceBytes, [&](Bytes bytes) {

@@ -11,7 +11,7 @@ namespace {
 
 planish_place place_of(const DeviceArray& array) { return {array.data, static_cast<std::int64_t>(array.byte_offset)}; }
 
-/// Its members are the caller's to set.
+/// Checks that the array's memory is really on its device and large enough, since a caller can set any member.
 void check_memory(const DeviceArray& array) {
   const char* problem = "has no data";
   const std::size_t bytes = array.nbytes();

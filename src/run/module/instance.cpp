@@ -20,7 +20,7 @@ bool overlap(std::uintptr_t a, std::size_t a_bytes, std::uintptr_t b, std::size_
 /// Libraries whose table ends before `set_output` leave their results in the session.
 bool takes_destinations(const planish_api& api) { return api.size > offsetof(planish_api, set_output); }
 
-/// What a run needs to know of a kind of array.
+/// What `run_with` needs to know about host arrays and about device arrays.
 template <class Array>
 struct ArrayTraits;
 
@@ -110,7 +110,8 @@ std::unique_ptr<run::Session> Instance::make_session(bool on_device) const {
   planish_session_options options{.threads = threads_};
   if (on_device) options.flags = PLANISH_SESSION_DEVICE_TENSORS;
   if (device_ != "cpu") options.device = parse_device(device_);
-  // Only its queue leads to the context that device arrays are in. CUDA has but one.
+  // OpenCL buffers belong to a context, so the session must use the device arrays' queue. CUDA has one context a
+  // device.
   if (options.device.type == PLANISH_OPENCL) options.stream = device_stream(device_);
   return std::make_unique<run::Session>(library_, options);
 }
@@ -154,7 +155,7 @@ std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const st
     const Array& output = place_output(i, tensor);
     library_.check(api.set_output(session->handle(), i, output.data, output.nbytes()));
   }
-  // Any session may serve any call, so none may remember one.
+  // Any session may serve any call, so no state may carry over from the previous one.
   library_.check(api.truncate_state(session->handle(), 0));
   session->run();
   for (const std::int64_t i : unplaced) {

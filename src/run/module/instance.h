@@ -8,14 +8,14 @@
 
 namespace planish {
 
-/// Code with its weights, and as many sessions as have ever been needed at once. Safe in any thread.
+/// A library's code and weights, with a pool that has a session for each concurrent caller. Safe in any thread.
 class Instance {
  public:
   Instance(run::Code code, Buffer parameters, int threads, std::string device);
 
   const Buffer& parameters() const { return library_.parameters(); }
 
-  /// The arrays have the right types and number. Without `destinations`, the outputs get new memory.
+  /// The caller has checked the arrays' types and number. Without `destinations`, the outputs get new memory.
   std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
   std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,
                                          const std::vector<DeviceArray>* destinations);

@@ -98,7 +98,8 @@ std::string device_of(const Json& description, int id) {
   return kind == "cpu" ? kind : fmt::format("{}:{}", kind, id);
 }
 
-/// Leaves out what exporting chooses, so that a Model's own graph belongs to each library that it exports.
+/// A description without the keys that exporting chooses, so that a Model's graph JSON matches every library that it
+/// exports.
 nlohmann::json computation_in(nlohmann::json description) {
   for (const char* key : {"name", "holds_weights", "system_lib"}) description.erase(key);
   return description;
@@ -132,9 +133,9 @@ struct Module::State {
   std::string device;
   std::string why_not_ready;
   bool is_stateful = false;
-  detail::ModuleParts foreign;  ///< Where there is no code.
+  detail::ModuleParts foreign;  ///< Set in place of `code` if this machine cannot run the library.
 
-  /// Guards the rest. No owner of an array is released under it, since that may be anyone's code.
+  /// Guards the members below. No array is released under it, since an array's owner may run anyone's code.
   BriefMutex mutex;
   std::shared_ptr<Instance> instance;
   std::vector<Input> given;

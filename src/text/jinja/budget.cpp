@@ -65,12 +65,12 @@ Level::Level() {
 
 Level::~Level() { --account().levels; }
 
-Text::Text(std::string text) : text_(std::move(text)) {
+BudgetedText::BudgetedText(std::string text) : text_(std::move(text)) {
   check_length(text_.size());
   hold_bytes(text_.size());
 }
 
-Text& Text::operator+=(std::string_view more) {
+BudgetedText& BudgetedText::operator+=(std::string_view more) {
   check_length(text_.size() + more.size());
   hold_bytes(more.size());
   text_ += more;

@@ -16,10 +16,10 @@ inline constexpr std::int64_t kMostHeldBytes = 50'000'000;
 inline constexpr std::int64_t kMostSteps = 10'000'000;
 inline constexpr int kDeepest = 200;
 
-/// Nothing is refused while there is none.
+/// The limits for the rendering on this thread, while this object lives. Without a Budget, nothing is refused.
 class Budget {
  public:
-  /// `characters` is the length of a text that the template may go through as a list, for which it gets more of all.
+  /// `characters` is the length of a text that the template may iterate over. Every limit grows with it.
   Budget(std::int64_t steps, std::size_t characters);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
@@ -30,13 +30,13 @@ std::size_t longest_list();
 
 /// A step is about the work of one small allocation.
 void spend(std::size_t steps);
-/// For copying, comparing or searching so many bytes.
+/// Charges for copying, comparing or searching so many bytes.
 inline void spend_on(std::size_t bytes) { spend(1 + bytes / 32); }
 
 void hold_bytes(std::size_t bytes);
 void release_bytes(std::size_t bytes) noexcept;
 
-/// One level of evaluation, while it lasts.
+/// Counts one level of recursion against the limit, while this object lives.
 class Level {
  public:
   Level();
@@ -64,15 +64,15 @@ struct Charged {
   }
 };
 
-/// A string that is charged for, and never longer than kLongestText.
-class Text {
+/// A string whose memory counts against the budget, and which is never longer than kLongestText.
+class BudgetedText {
  public:
-  explicit Text(std::string text = {});
-  Text(const Text&) = delete;
-  Text& operator=(const Text&) = delete;
-  ~Text() { release_bytes(text_.size()); }
+  explicit BudgetedText(std::string text = {});
+  BudgetedText(const BudgetedText&) = delete;
+  BudgetedText& operator=(const BudgetedText&) = delete;
+  ~BudgetedText() { release_bytes(text_.size()); }
 
-  Text& operator+=(std::string_view more);
+  BudgetedText& operator+=(std::string_view more);
   const std::string& str() const { return text_; }
 
  private:

@@ -6,9 +6,9 @@
 
 namespace planish::text::jinja {
 
-Value apply_filter(const std::string& name, const Value& x, const Arguments& arguments);
-bool apply_test(const std::string& name, const Value& x, const Arguments& arguments);
-Value call_method(const std::string& name, const Value& x, const Arguments& arguments);
+TemplateValue apply_filter(const std::string& name, const TemplateValue& x, const Arguments& arguments);
+bool apply_test(const std::string& name, const TemplateValue& x, const Arguments& arguments);
+TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments);
 Dict global_functions();
 
 }  // namespace planish::text::jinja

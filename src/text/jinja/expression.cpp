@@ -10,25 +10,25 @@ namespace planish::text::jinja {
 namespace {
 
 using Kind = Lexeme::Kind;
-using ArgumentList = std::function<Arguments(const Scope&)>;
+using ArgumentList = std::function<Arguments(const TemplateScope&)>;
 
-Expression constant(const Value& value) {
-  return [value](const Scope&) { return value; };
+Expression constant(const TemplateValue& value) {
+  return [value](const TemplateScope&) { return value; };
 }
 
-/// Closures hold their operands through this, since copying them whole would take quadratic time.
+/// Makes an expression cheap to copy. Closures that held their operands by value would take quadratic time to build.
 Expression shared(Expression expression) {
-  return [held = std::make_shared<const Expression>(std::move(expression))](const Scope& scope) {
+  return [held = std::make_shared<const Expression>(std::move(expression))](const TemplateScope& scope) {
     const Level level;
     return (*held)(scope);
   };
 }
 
 Expression list_of(const std::vector<Expression>& items) {
-  return shared([items](const Scope& scope) {
+  return shared([items](const TemplateScope& scope) {
     List values;
     for (const Expression& item : items) values.push_back(item(scope));
-    return Value(std::move(values));
+    return TemplateValue(std::move(values));
   });
 }
 
@@ -50,7 +50,7 @@ ArgumentList parse_arguments(Lexer& lexer) {
       given.emplace_back(name, parse_item(lexer));
     });
   }
-  return [given](const Scope& scope) {
+  return [given](const TemplateScope& scope) {
     Arguments arguments;
     for (const auto& [name, value] : given) {
       name.empty() ? arguments.positional.push_back(value(scope)) : set_entry(arguments.named, name, value(scope));
@@ -66,10 +66,10 @@ Expression parse_dict(Lexer& lexer) {
     lexer.expect(":");
     entries.emplace_back(key, parse_item(lexer));
   });
-  return shared([entries](const Scope& scope) {
+  return shared([entries](const TemplateScope& scope) {
     Dict dict;
     for (const auto& [key, value] : entries) set_entry(dict, key(scope), value(scope));
-    return Value(std::move(dict));
+    return TemplateValue(std::move(dict));
   });
 }
 
@@ -78,7 +78,7 @@ Expression parse_atom(Lexer& lexer) {
   if (lexer.accept("false") || lexer.accept("False")) return constant(false);
   if (lexer.accept("none") || lexer.accept("None")) return constant(nullptr);
   if (lexer.peek().kind == Kind::name)
-    return [name = lexer.take().text](const Scope& scope) { return scope.find(name); };
+    return [name = lexer.take().text](const TemplateScope& scope) { return scope.find(name); };
   if (lexer.peek().kind == Kind::number) {
     const std::string digits = lexer.take().text;
     return constant(apply_filter(digits.find('.') == std::string::npos ? "int" : "float", digits, {}));
@@ -107,16 +107,18 @@ Expression parse_subscript(Lexer& lexer, const Expression& x) {
     if (!lexer.sees(":") && !lexer.sees("]")) parts[count] = parse_item(lexer);
   } while (++count < parts.size() && lexer.accept(":"));
   lexer.expect("]");
-  if (count == 1) return [x, key = parts[0]](const Scope& scope) { return x(scope).at(key(scope)); };
-  return [x, parts](const Scope& scope) { return slice(x(scope), parts[0](scope), parts[1](scope), parts[2](scope)); };
+  if (count == 1) return [x, key = parts[0]](const TemplateScope& scope) { return x(scope).at(key(scope)); };
+  return [x, parts](const TemplateScope& scope) {
+    return slice(x(scope), parts[0](scope), parts[1](scope), parts[2](scope));
+  };
 }
 
 Expression parse_member(Lexer& lexer, const Expression& x) {
   if (lexer.peek().kind == Kind::number)
-    return [x, key = parse_atom(lexer)](const Scope& scope) { return x(scope).at(key(scope)); };
+    return [x, key = parse_atom(lexer)](const TemplateScope& scope) { return x(scope).at(key(scope)); };
   const std::string name = lexer.expect_name();
-  if (!lexer.sees("(")) return [x, name](const Scope& scope) { return x(scope).at(name); };
-  return [x, name, arguments = parse_arguments(lexer)](const Scope& scope) {
+  if (!lexer.sees("(")) return [x, name](const TemplateScope& scope) { return x(scope).at(name); };
+  return [x, name, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
     return call_method(name, x(scope), arguments(scope));
   };
 }
@@ -128,8 +130,9 @@ Expression parse_postfix(Lexer& lexer) {
     } else if (lexer.accept("[")) {
       x = shared(parse_subscript(lexer, x));
     } else if (lexer.sees("(")) {
-      x = shared(
-          [x, arguments = parse_arguments(lexer)](const Scope& scope) { return x(scope).call(arguments(scope)); });
+      x = shared([x, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
+        return x(scope).call(arguments(scope));
+      });
     } else {
       return x;
     }
@@ -145,13 +148,15 @@ Expression parse_test(Lexer& lexer, const Expression& x) {
                                      : std::ranges::none_of(std::array{"else", "or", "and", "if"}, ends_test);
   ArgumentList arguments = parse_arguments(lexer);
   if (has_bare_argument)
-    arguments = [only = parse_postfix(lexer)](const Scope& scope) { return Arguments{{only(scope)}}; };
-  return [=](const Scope& scope) { return Value(apply_test(name, x(scope), arguments(scope)) != is_negated); };
+    arguments = [only = parse_postfix(lexer)](const TemplateScope& scope) { return Arguments{{only(scope)}}; };
+  return [=](const TemplateScope& scope) {
+    return TemplateValue(apply_test(name, x(scope), arguments(scope)) != is_negated);
+  };
 }
 
 Expression binary(const std::string& symbol, const Expression& a, const Expression& b) {
-  return shared([=](const Scope& scope) {
-    Value first = a(scope);
+  return shared([=](const TemplateScope& scope) {
+    TemplateValue first = a(scope);
     if (symbol != "and" && symbol != "or") return apply_operator(symbol, first, b(scope));
     return first.truth() == (symbol == "or") ? first : b(scope);
   });
@@ -177,7 +182,8 @@ Expression parse_level(Lexer& lexer, std::size_t level) {
   }
   if (level == kComparisonLevel && lexer.accept("not")) {
     lexer.descend();
-    return shared([x = parse_level(lexer, level)](const Scope& scope) { return Value(!x(scope).truth()); });
+    return shared(
+        [x = parse_level(lexer, level)](const TemplateScope& scope) { return TemplateValue(!x(scope).truth()); });
   }
   Expression x = parse_level(lexer, level + 1);
   for (Expression last;; lexer.descend()) {
@@ -196,7 +202,7 @@ Expression parse_choice(Lexer& lexer, bool takes_if) {
   for (; takes_if && lexer.accept("if"); lexer.descend()) {
     const Expression condition = parse_level(lexer, 0);
     const Expression otherwise = lexer.accept("else") ? parse_item(lexer) : constant({});
-    x = shared([=](const Scope& scope) { return condition(scope).truth() ? x(scope) : otherwise(scope); });
+    x = shared([=](const TemplateScope& scope) { return condition(scope).truth() ? x(scope) : otherwise(scope); });
   }
   lexer.ascend_to(depth);
   return x;
@@ -204,15 +210,15 @@ Expression parse_choice(Lexer& lexer, bool takes_if) {
 
 }  // namespace
 
-Value Scope::find(const std::string& name) const {
-  for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+TemplateValue TemplateScope::find(const std::string& name) const {
+  for (const TemplateScope* scope = this; scope != nullptr; scope = scope->outer) {
     spend_on(name.size());
     if (const auto found = scope->variables.find(name); found != scope->variables.end()) return found->second;
   }
   return {};
 }
 
-void Scope::set(const std::string& name, Value value) {
+void TemplateScope::set(const std::string& name, TemplateValue value) {
   spend_on(name.size());
   variables[name] = std::move(value);
 }
@@ -223,7 +229,7 @@ Expression parse_filters(Lexer& lexer, Expression operand) {
       operand = shared(parse_test(lexer, operand));
     } else if (lexer.accept("|")) {
       const std::string name = lexer.expect_name();
-      operand = shared([operand, name, arguments = parse_arguments(lexer)](const Scope& scope) {
+      operand = shared([operand, name, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
         return apply_filter(name, operand(scope), arguments(scope));
       });
     } else {

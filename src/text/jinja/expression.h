@@ -7,19 +7,20 @@
 
 namespace planish::text::jinja {
 
-struct Scope {
-  const Scope* outer = nullptr;
-  std::map<std::string, Value, std::less<>, Charged<std::pair<const std::string, Value>>> variables = {};
+struct TemplateScope {
+  const TemplateScope* outer = nullptr;
+  std::map<std::string, TemplateValue, std::less<>, Charged<std::pair<const std::string, TemplateValue>>> variables =
+      {};
 
-  Value find(const std::string& name) const;
-  void set(const std::string& name, Value value);
+  TemplateValue find(const std::string& name) const;
+  void set(const std::string& name, TemplateValue value);
 };
 
-using Expression = std::function<Value(const Scope&)>;
+using Expression = std::function<TemplateValue(const TemplateScope&)>;
 
-/// Commas make a list. Without `takes_if`, an "if" is left to the statement.
+/// Parses an expression, in which commas make a list. Without `takes_if`, a trailing "if" is left to the statement.
 Expression parse_expression(Lexer& lexer, bool takes_if = true);
-/// Stops at a comma.
+/// Parses one item of a list, up to a comma.
 Expression parse_item(Lexer& lexer);
 /// Any number of "| filter(...)" after `operand`.
 Expression parse_filters(Lexer& lexer, Expression operand);

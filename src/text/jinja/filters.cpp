@@ -8,10 +8,10 @@
 namespace planish::text::jinja {
 namespace {
 
-using enum Value::Kind;
-using Filter = Value (*)(const Value&, const Arguments&);
+using enum TemplateValue::Kind;
+using Filter = TemplateValue (*)(const TemplateValue&, const Arguments&);
 
-void print_json_string(const std::string& text, Text& json) {
+void print_json_string(const std::string& text, BudgetedText& json) {
   json += "\"";
   for (const char c : text) {
     if (const std::size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != std::string_view::npos) {
@@ -24,7 +24,7 @@ void print_json_string(const std::string& text, Text& json) {
 }
 
 /// As Python's json.dumps. Without an indent, `margin` is empty.
-void print_json(const Value& x, const std::string& margin, const std::string& indent, Text& json) {
+void print_json(const TemplateValue& x, const std::string& margin, const std::string& indent, BudgetedText& json) {
   if (x.is(none) || x.is(boolean)) {
     json += x.is(none) ? "null" : x.truth() ? "true" : "false";
   } else if (x.is_number()) {
@@ -32,7 +32,7 @@ void print_json(const Value& x, const std::string& margin, const std::string& in
   } else if (!x.is(list) && !x.is(dict)) {
     print_json_string(x.string(), json);
   } else {
-    const Text inner(margin + indent);
+    const BudgetedText inner(margin + indent);
     const List items = x.items();
     json += x.is(list) ? "[" : "{";
     for (std::size_t i = 0; i < items.size(); ++i) {
@@ -45,22 +45,24 @@ void print_json(const Value& x, const std::string& margin, const std::string& in
   }
 }
 
-std::string spaces(const Value& width) {
+std::string spaces(const TemplateValue& width) {
   return width.is(string) ? width.str() : std::string(std::clamp<std::int64_t>(width.integer(), 0, 64), ' ');
 }
 
-Value to_json(const Value& x, const Arguments& arguments) {
-  const Value width = arguments.get(1, "indent");
-  Text json;
+TemplateValue to_json(const TemplateValue& x, const Arguments& arguments) {
+  const TemplateValue width = arguments.get(1, "indent");
+  BudgetedText json;
   width.kind() <= none ? print_json(x, "", "", json) : print_json(x, "\n", spaces(width), json);
   return json.str();
 }
 
-List parts_of(const Value& x, const char* separator) { return call_method("split", x.str(), {{separator}}).items(); }
+List parts_of(const TemplateValue& x, const char* separator) {
+  return call_method("split", x.str(), {{separator}}).items();
+}
 
-Value attribute_of(Value x, const Value& path) {
+TemplateValue attribute_of(TemplateValue x, const TemplateValue& path) {
   if (path.is_whole()) return x.at(path);
-  for (const Value& name : parts_of(path, ".")) x = x.at(name);
+  for (const TemplateValue& name : parts_of(path, ".")) x = x.at(name);
   return x;
 }
 
@@ -69,21 +71,21 @@ Arguments after(const Arguments& arguments, std::ptrdiff_t count) {
 }
 
 template <bool kKeeps, bool kByAttribute>
-Value select(const Value& x, const Arguments& arguments) {
+TemplateValue select(const TemplateValue& x, const Arguments& arguments) {
   constexpr int kTest = kByAttribute ? 1 : 0;
   List items = x.truth() ? x.items() : List();
-  std::erase_if(items, [&](const Value& item) {
-    const Value tested = kByAttribute ? attribute_of(item, arguments.get(0, "")) : item;
+  std::erase_if(items, [&](const TemplateValue& item) {
+    const TemplateValue tested = kByAttribute ? attribute_of(item, arguments.get(0, "")) : item;
     if (arguments.positional.size() <= kTest) return tested.truth() != kKeeps;
     return apply_test(arguments.positional[kTest].string(), tested, after(arguments, kTest + 1)) != kKeeps;
   });
   return items;
 }
 
-Value map(const Value& x, const Arguments& arguments) {
+TemplateValue map(const TemplateValue& x, const Arguments& arguments) {
   const Level level;  // The filter that it applies may be this one again.
   List items = x.items();
-  for (Value& item : items) {
+  for (TemplateValue& item : items) {
     item = arguments.positional.empty() ? attribute_of(item, arguments.get(0, "attribute"))
                                         : apply_filter(arguments.positional[0].string(), item, after(arguments, 1));
     if (item.is(undefined) && arguments.positional.empty()) item = arguments.get(0, "default");
@@ -91,10 +93,10 @@ Value map(const Value& x, const Arguments& arguments) {
   return items;
 }
 
-Value sorted(List items, const Value& attribute, bool reverses) {
-  std::vector<std::pair<Value, std::int64_t>> keys;
-  for (const Value& item : items) {
-    const Value key = attribute.is(undefined) ? item : attribute_of(item, attribute);
+TemplateValue sorted(List items, const TemplateValue& attribute, bool reverses) {
+  std::vector<std::pair<TemplateValue, std::int64_t>> keys;
+  for (const TemplateValue& item : items) {
+    const TemplateValue key = attribute.is(undefined) ? item : attribute_of(item, attribute);
     if (key.is(real) && std::isnan(key.real())) throw UserError("NaN cannot be sorted");
     keys.emplace_back(key.is(string) ? call_method("lower", key, {}) : key, std::ssize(keys));
   }
@@ -106,20 +108,20 @@ Value sorted(List items, const Value& attribute, bool reverses) {
   return ordered;
 }
 
-Value unique(const Value& x, const Arguments& /*arguments*/) {
+TemplateValue unique(const TemplateValue& x, const Arguments& /*arguments*/) {
   List kept;
-  for (const Value& item : x.items()) {
+  for (const TemplateValue& item : x.items()) {
     if (std::ranges::count(kept, item) == 0) kept.push_back(item);
   }
   return kept;
 }
 
-Value indent(const Value& x, const Arguments& arguments) {
+TemplateValue indent(const TemplateValue& x, const Arguments& arguments) {
   const std::string margin = spaces(arguments.get(0, "width", std::int64_t{4}));
   const bool indents_first = arguments.get(1, "first").truth();
   const bool indents_blank = arguments.get(2, "blank").truth();
   const List lines = parts_of(x, "\n");
-  Text text;
+  BudgetedText text;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     if (i > 0) text += "\n";
     if (i == 0 ? indents_first : lines[i].truth() || indents_blank) text += margin;
@@ -128,66 +130,67 @@ Value indent(const Value& x, const Arguments& arguments) {
   return text.str();
 }
 
-Value to_real(const Value& x, const Arguments& arguments) {
+TemplateValue to_real(const TemplateValue& x, const Arguments& arguments) {
   if (x.is_number()) return x.real();
   const std::string text = call_method("rstrip", x.str(), {}).str();
   spend(4 + text.size() / 4);
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
-  return text.empty() || *end ? arguments.get(0, "default", 0.0) : Value(number);
+  return text.empty() || *end ? arguments.get(0, "default", 0.0) : TemplateValue(number);
 }
 
-Value to_integer(const Value& x, const Arguments& arguments) {
-  const Value number = to_real(x, {{nullptr}});
+TemplateValue to_integer(const TemplateValue& x, const Arguments& arguments) {
+  const TemplateValue number = to_real(x, {{nullptr}});
   if (number.is(real) && std::abs(number.real()) < 0x1p63) return static_cast<std::int64_t>(number.real());
   return arguments.get(0, "default", std::int64_t{0});
 }
 
-Value or_default(const Value& x, const Arguments& arguments) {
+TemplateValue or_default(const TemplateValue& x, const Arguments& arguments) {
   return x.is(undefined) || (arguments.get(1, "boolean").truth() && !x.truth()) ? arguments.get(0, "default_value", "")
                                                                                 : x;
 }
 
-Value length(const Value& x, const Arguments& /*arguments*/) { return x.length(); }
-Value text_of(const Value& x, const Arguments& /*arguments*/) { return x.str(); }
+TemplateValue length(const TemplateValue& x, const Arguments& /*arguments*/) { return x.length(); }
+TemplateValue text_of(const TemplateValue& x, const Arguments& /*arguments*/) { return x.str(); }
 
 }  // namespace
 
-Value apply_filter(const std::string& name, const Value& x, const Arguments& arguments) {
+TemplateValue apply_filter(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   using Args = const Arguments&;
   static const std::map<std::string, Filter> kFilters{
-      {"abs", [](const Value& v, Args) { return apply_operator("*", v, std::int64_t{v.real() < 0 ? -1 : 1}); }},
+      {"abs", [](const TemplateValue& v, Args) { return apply_operator("*", v, std::int64_t{v.real() < 0 ? -1 : 1}); }},
       {"count", length},
       {"d", or_default},
       {"default", or_default},
-      {"dictsort",
-       [](const Value& v, Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
-      {"first", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{0}); }},
+      {"dictsort", [](const TemplateValue& v,
+                      Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
+      {"first", [](const TemplateValue& v, Args) { return TemplateValue(v.items()).at(std::int64_t{0}); }},
       {"float", to_real},
       {"indent", indent},
       {"int", to_integer},
-      {"items", [](const Value& v, Args) { return v.is(undefined) ? Value(List()) : call_method("items", v, {}); }},
+      {"items", [](const TemplateValue& v,
+                   Args) { return v.is(undefined) ? TemplateValue(List()) : call_method("items", v, {}); }},
       {"join",
-       [](const Value& v, Args a) {
-         const Value attribute = a.get(1, "attribute");
-         const Value items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
-         return Value(joined(items.items(), a.get(0, "d").str()));
+       [](const TemplateValue& v, Args a) {
+         const TemplateValue attribute = a.get(1, "attribute");
+         const TemplateValue items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
+         return TemplateValue(joined(items.items(), a.get(0, "d").str()));
        }},
-      {"last", [](const Value& v, Args) { return Value(v.items()).at(std::int64_t{-1}); }},
+      {"last", [](const TemplateValue& v, Args) { return TemplateValue(v.items()).at(std::int64_t{-1}); }},
       {"length", length},
-      {"list", [](const Value& v, Args) { return Value(v.items()); }},
+      {"list", [](const TemplateValue& v, Args) { return TemplateValue(v.items()); }},
       {"map", map},
       {"reject", select<false, false>},
       {"rejectattr", select<false, true>},
-      {"reverse", [](const Value& v, Args) { return slice(v, {}, {}, std::int64_t{-1}); }},
+      {"reverse", [](const TemplateValue& v, Args) { return slice(v, {}, {}, std::int64_t{-1}); }},
       {"safe", text_of},
       {"select", select<true, false>},
       {"selectattr", select<true, true>},
-      {"sort",
-       [](const Value& v, Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
+      {"sort", [](const TemplateValue& v,
+                  Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
       {"string", text_of},
       {"tojson", to_json},
-      {"trim", [](const Value& v, Args a) { return call_method("strip", v.str(), a); }},
+      {"trim", [](const TemplateValue& v, Args a) { return call_method("strip", v.str(), a); }},
       {"unique", unique},
   };
   spend(2);
@@ -197,15 +200,15 @@ Value apply_filter(const std::string& name, const Value& x, const Arguments& arg
   throw UserError("the filter '{}' is not supported", name);
 }
 
-bool apply_test(const std::string& name, const Value& x, const Arguments& arguments) {
-  static const std::map<std::string, Value::Kind> kKinds{
+bool apply_test(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
+  static const std::map<std::string, TemplateValue::Kind> kKinds{
       {"undefined", undefined}, {"none", none},     {"boolean", boolean}, {"integer", integer},
       {"float", real},          {"string", string}, {"mapping", dict},    {"callable", function}};
   static const std::map<std::string, std::string_view> kComparisons{
       {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"},  {"<", "<"},
       {"le", "<="},      {"<=", "<="}, {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
   spend(3);
-  const Value other = arguments.get(0, "");
+  const TemplateValue other = arguments.get(0, "");
   if (kKinds.contains(name)) return x.is(kKinds.at(name));
   if (kComparisons.contains(name)) return apply_operator(kComparisons.at(name), x, other).truth();
   if (name == "defined") return !x.is(undefined);

@@ -9,9 +9,9 @@
 namespace planish::text::jinja {
 namespace {
 
-using enum Value::Kind;
+using enum TemplateValue::Kind;
 
-std::string_view stripped(std::string_view text, const Value& unwanted, bool left, bool right) {
+std::string_view stripped(std::string_view text, const TemplateValue& unwanted, bool left, bool right) {
   if (unwanted.kind() <= none) {
     const std::size_t before = text.size();
     if (left) text = strip_left(text);
@@ -19,10 +19,10 @@ std::string_view stripped(std::string_view text, const Value& unwanted, bool lef
     spend((before - text.size()) / 2);
     return text;
   }
-  const List set = Value(unwanted.string()).items();
+  const List set = TemplateValue(unwanted.string()).items();
   for (std::size_t before = 0; before != text.size(); spend(1 + set.size() / 2)) {
     before = text.size();
-    for (const Value& each : set) {
+    for (const TemplateValue& each : set) {
       const std::string& character = each.string();
       if (left && text.starts_with(character)) text.remove_prefix(character.size());
       if (right && text.ends_with(character)) text.remove_suffix(character.size());
@@ -32,7 +32,7 @@ std::string_view stripped(std::string_view text, const Value& unwanted, bool lef
 }
 
 /// A negative `most` allows any number of cuts.
-Value split_text(std::string_view text, const Value& separator, std::int64_t most) {
+TemplateValue split_text(std::string_view text, const TemplateValue& separator, std::int64_t most) {
   List parts;
   const bool by_space = separator.kind() <= none;
   if (!by_space && separator.string().empty()) throw UserError("the separator is empty");
@@ -59,14 +59,14 @@ std::string capitalized(std::string_view text, bool each_word) {
   return result;
 }
 
-Value joined_strings(const List& parts, const std::string& separator) {
-  for (const Value& part : parts) part.string();
+TemplateValue joined_strings(const List& parts, const std::string& separator) {
+  for (const TemplateValue& part : parts) part.string();
   return joined(parts, separator);
 }
 
-Value string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
-  const Value first = arguments.get(0, name == "split" ? "sep" : "chars");
-  const Value all = std::int64_t{-1};
+TemplateValue string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
+  const TemplateValue first = arguments.get(0, name == "split" ? "sep" : "chars");
+  const TemplateValue all = std::int64_t{-1};
   if (name == "strip" || name == "lstrip" || name == "rstrip")
     return stripped(text, first, name[0] != 'r', name[0] != 'l');
   if (name == "upper" || name == "lower") {
@@ -80,7 +80,7 @@ Value string_method(const std::string& name, const std::string& text, const Argu
     return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()).items(),
                   arguments.get(1, "new").str());
   if (name == "startswith" || name == "endswith") {
-    return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const Value& part) {
+    return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const TemplateValue& part) {
       spend_on(part.string().size());
       return name == "startswith" ? text.starts_with(part.string()) : text.ends_with(part.string());
     });
@@ -88,12 +88,12 @@ Value string_method(const std::string& name, const std::string& text, const Argu
   if (name == "count") return split_text(text, first.string(), -1).length() - 1;
   if (name == "find") {
     const std::size_t at = find_text(text, first.string());
-    return at == std::string::npos ? all : Value(Value(text.substr(0, at)).length());
+    return at == std::string::npos ? all : TemplateValue(TemplateValue(text.substr(0, at)).length());
   }
   throw UserError("the method '{}' of strings is not supported", name);
 }
 
-Value range(const Arguments& arguments) {
+TemplateValue range(const Arguments& arguments) {
   const bool has_start = arguments.positional.size() > 1;
   const double start = has_start ? static_cast<double>(arguments.get(0, "").integer()) : 0;
   const auto stop = static_cast<double>(arguments.get(has_start ? 1 : 0, "").integer());
@@ -107,7 +107,7 @@ Value range(const Arguments& arguments) {
   return numbers;
 }
 
-Value time_now(const Arguments& arguments) {
+TemplateValue time_now(const Arguments& arguments) {
   const std::string format = arguments.get(0, "format").string();
   spend(100 + format.size());
   const std::time_t now = std::time(nullptr);
@@ -119,27 +119,28 @@ Value time_now(const Arguments& arguments) {
 
 }  // namespace
 
-Value call_method(const std::string& name, const Value& x, const Arguments& arguments) {
+TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   spend(2);
   if (x.is(string)) return string_method(name, x.string(), arguments);
   if (name == "get") {
-    const Value found = x.dict().empty() ? Value() : x.at(arguments.get(0, ""));
+    const TemplateValue found = x.dict().empty() ? TemplateValue() : x.at(arguments.get(0, ""));
     return found.is(undefined) ? arguments.get(1, "", nullptr) : found;
   }
   if (name != "items" && name != "keys" && name != "values") throw UserError("the method '{}' is not supported", name);
   List found;
   for (const auto& [key, value] : x.dict())
-    found.push_back(name == "items" ? Value(List{key, value}) : name == "keys" ? key : value);
+    found.push_back(name == "items" ? TemplateValue(List{key, value}) : name == "keys" ? key : value);
   return found;
 }
 
 Dict global_functions() {
   return {
-      {"range", Value::function(range)},
-      {"strftime_now", Value::function(time_now)},
-      {"dict", Value::function([](const Arguments& arguments) { return Value(arguments.named); })},
-      {"namespace", Value::function([](const Arguments& arguments) { return Value::space(arguments.named); })},
-      {"raise_exception", Value::function([](const Arguments& arguments) -> Value {
+      {"range", TemplateValue::function(range)},
+      {"strftime_now", TemplateValue::function(time_now)},
+      {"dict", TemplateValue::function([](const Arguments& arguments) { return TemplateValue(arguments.named); })},
+      {"namespace",
+       TemplateValue::function([](const Arguments& arguments) { return TemplateValue::space(arguments.named); })},
+      {"raise_exception", TemplateValue::function([](const Arguments& arguments) -> TemplateValue {
          throw UserError("{}", arguments.get(0, "message").str());
        })},
   };

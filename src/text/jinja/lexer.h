@@ -21,7 +21,7 @@ class Lexer {
   explicit Lexer(std::string_view source);
 
   const Lexeme& peek(std::size_t ahead = 0) const { return lexemes_[std::min(next_ + ahead, lexemes_.size() - 1)]; }
-  /// Whether that lexeme is this symbol or name.
+  /// Whether the lexeme `ahead` places from here is this symbol or name.
   bool sees(std::string_view word, std::size_t ahead = 0) const;
   bool accept(std::string_view word);
   void expect(std::string_view word);
@@ -29,7 +29,7 @@ class Lexer {
   Lexeme take();
   [[noreturn]] void refuse(std::string_view expected) const;
 
-  /// Parsers count their nesting here, since evaluation will recurse as deep. Returns the count before.
+  /// Counts one level of nesting against the limit, since evaluation will recurse as deep. Returns the depth before.
   int descend();
   void ascend_to(int depth) { depth_ = depth; }
 

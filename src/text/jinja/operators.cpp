@@ -7,19 +7,19 @@
 namespace planish::text::jinja {
 namespace {
 
-using enum Value::Kind;
+using enum TemplateValue::Kind;
 
-bool is_less(const Value& a, const Value& b) {
+bool is_less(const TemplateValue& a, const TemplateValue& b) {
   spend_on(a.is(string) ? a.string().size() : 0);
   if (a.is(list) && b.is(list)) return std::ranges::lexicographical_compare(a.items(), b.items(), is_less);
   return a.is(string) ? a.string() < b.string() : a.real() < b.real();
 }
 
-Value same_kind(const Value& like, const List& items) {
-  return like.is(string) ? Value(joined(items, "")) : Value(items);
+TemplateValue same_kind(const TemplateValue& like, const List& items) {
+  return like.is(string) ? TemplateValue(joined(items, "")) : TemplateValue(items);
 }
 
-Value repeated(const Value& part, std::int64_t times) {
+TemplateValue repeated(const TemplateValue& part, std::int64_t times) {
   if (!part.truth()) return part;
   const std::size_t size = part.is(string) ? part.string().size() : part.length();
   if (times > 0 && static_cast<std::size_t>(times) > (part.is(string) ? kLongestText : kLongestList) / size)
@@ -36,7 +36,7 @@ Value repeated(const Value& part, std::int64_t times) {
   return all;
 }
 
-Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
+TemplateValue arithmetic(std::string_view symbol, const TemplateValue& a, const TemplateValue& b) {
   const double x = a.real();
   const double y = b.real();
   if (y == 0 && (symbol[0] == '/' || symbol == "%")) throw UserError("division by zero");
@@ -55,7 +55,7 @@ Value arithmetic(std::string_view symbol, const Value& a, const Value& b) {
 
 }  // namespace
 
-Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
+TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, const TemplateValue& b) {
   spend(1);
   if (symbol == "~") return a.str() + b.str();
   if (symbol == "==") return a == b;
@@ -78,13 +78,14 @@ Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   return arithmetic(symbol, a, b);
 }
 
-Value slice(const Value& whole, const Value& start, const Value& stop, const Value& step) {
+TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, const TemplateValue& stop,
+                    const TemplateValue& step) {
   if (!whole.is(string) && !whole.is(list)) throw UserError("only a string or a list can be sliced");
   const std::int64_t count = whole.length();
   const std::int64_t stride = step.kind() <= none ? 1 : std::clamp(step.integer(), -count - 1, count + 1);
   if (stride == 0) throw UserError("a slice's step is zero");
   const std::int64_t lowest = stride > 0 ? 0 : -1;
-  const auto place = [&](const Value& given, bool is_high) {
+  const auto place = [&](const TemplateValue& given, bool is_high) {
     if (given.kind() <= none) return is_high ? lowest + count : lowest;
     return std::clamp(given.integer() + (given.integer() < 0 ? count : 0), lowest, lowest + count);
   };

@@ -11,50 +11,50 @@ namespace planish::text::jinja {
 namespace {
 
 enum class Flow : std::uint8_t { onward, next_item, leave_loop };
-using Statement = std::function<Flow(Scope&, Text& output)>;
+using Statement = std::function<Flow(TemplateScope&, BudgetedText& output)>;
 using Names = std::vector<std::string>;
 
 constexpr int kDeepestCalls = 16;
 
-/// One rendering.
-struct Progress {
-  const Scope* top = nullptr;
+/// The state of one rendering.
+struct Rendering {
+  const TemplateScope* top = nullptr;
   int line = 1;
   int calls = 0;
 };
 
-void bind_names(Scope& scope, const Names& names, const Value& value) {
+void bind_names(TemplateScope& scope, const Names& names, const TemplateValue& value) {
   const List parts = names.size() == 1 ? List{value} : value.items();
   if (parts.size() != names.size()) throw UserError("{} names are given {} values", names.size(), parts.size());
   for (std::size_t i = 0; i < names.size(); ++i) scope.set(names[i], parts[i]);
 }
 
-Value loop_state(const List& items, std::int64_t at) {
-  static const auto kKeys = std::to_array<Value>(
+TemplateValue loop_state(const List& items, std::int64_t at) {
+  static const auto kKeys = std::to_array<TemplateValue>(
       {"index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem"});
   const std::int64_t count = std::ssize(items);
-  const auto values =
-      std::to_array<Value>({at + 1, at, count - at, count - at - 1, at == 0, at == count - 1, count,
-                            at > 0 ? items[at - 1] : Value(), at + 1 < count ? items[at + 1] : Value()});
+  const auto values = std::to_array<TemplateValue>({at + 1, at, count - at, count - at - 1, at == 0, at == count - 1,
+                                                    count, at > 0 ? items[at - 1] : TemplateValue(),
+                                                    at + 1 < count ? items[at + 1] : TemplateValue()});
   Dict state(kKeys.size());
   for (std::size_t i = 0; i < state.size(); ++i) state[i] = {kKeys[i], values[i]};
   return state;
 }
 
-Value captured(const Statement& body, Scope scope) {
-  Text text;
+TemplateValue captured(const Statement& body, TemplateScope scope) {
+  BudgetedText text;
   body(scope, text);
   return text.str();
 }
 
-class Parser {
+class TemplateParser {
  public:
-  Parser(std::string_view source, Progress& progress) : lexer_(source), progress_(&progress) {}
+  TemplateParser(std::string_view source, Rendering& progress) : lexer_(source), progress_(&progress) {}
 
   Statement parse_all() { return parse_block({}); }
 
  private:
-  /// Stops before the name of a tag that is one of `closers`, or with none of them at the end.
+  /// Parses statements up to the name of a tag in `closers`, or up to the template's end if `closers` is empty.
   Statement parse_block(const std::vector<std::string_view>& closers) {
     const int depth = lexer_.descend();
     const auto statements = std::make_shared<std::vector<std::pair<int, Statement>>>();
@@ -67,7 +67,7 @@ class Parser {
     }
     lexer_.accept("{%");
     lexer_.ascend_to(depth);
-    return [statements, progress = progress_](Scope& scope, Text& output) {
+    return [statements, progress = progress_](TemplateScope& scope, BudgetedText& output) {
       const Level level;
       for (const auto& [line, statement] : *statements) {
         progress->line = line;
@@ -98,9 +98,9 @@ class Parser {
       value = parse_expression(lexer_);
       lexer_.expect("}}");
     } else {
-      value = [text = Value(lexer_.take().text)](const Scope&) { return text; };
+      value = [text = TemplateValue(lexer_.take().text)](const TemplateScope&) { return text; };
     }
-    return [value](Scope& scope, Text& output) {
+    return [value](TemplateScope& scope, BudgetedText& output) {
       output += value(scope).str();
       return Flow::onward;
     };
@@ -112,8 +112,8 @@ class Parser {
     if (lexer_.accept("set")) return parse_set();
     if (lexer_.accept("macro")) return parse_macro();
     if (lexer_.accept("generation")) return parse_body("endgeneration");
-    if (lexer_.accept("break")) return [](Scope&, Text&) { return Flow::leave_loop; };
-    if (lexer_.accept("continue")) return [](Scope&, Text&) { return Flow::next_item; };
+    if (lexer_.accept("break")) return [](TemplateScope&, BudgetedText&) { return Flow::leave_loop; };
+    if (lexer_.accept("continue")) return [](TemplateScope&, BudgetedText&) { return Flow::next_item; };
     lexer_.refuse("if, for, set, macro, generation, break or continue");
   }
 
@@ -129,7 +129,7 @@ class Parser {
     } else {
       lexer_.expect("endif");
     }
-    return [branches](Scope& scope, Text& output) {
+    return [branches](TemplateScope& scope, BudgetedText& output) {
       for (const auto& [condition, body] : branches) {
         spend(1);
         if (!condition || condition(scope).truth()) return body(scope, output);
@@ -155,16 +155,16 @@ class Parser {
     const Statement body = parse_block({"else", "endfor"});
     const Statement otherwise = lexer_.accept("else") ? parse_body("endfor") : nullptr;
     if (!otherwise) lexer_.expect("endfor");
-    return [=](Scope& scope, Text& output) {
-      const auto scope_for = [&](const Value& item) {
-        Scope inner{&scope};
+    return [=](TemplateScope& scope, BudgetedText& output) {
+      const auto scope_for = [&](const TemplateValue& item) {
+        TemplateScope inner{&scope};
         bind_names(inner, names, item);
         return inner;
       };
       List items = sequence(scope).items();
-      if (filter) std::erase_if(items, [&](const Value& item) { return !filter(scope_for(item)).truth(); });
+      if (filter) std::erase_if(items, [&](const TemplateValue& item) { return !filter(scope_for(item)).truth(); });
       for (std::int64_t at = 0; at < std::ssize(items); ++at) {
-        Scope inner = scope_for(items[at]);
+        TemplateScope inner = scope_for(items[at]);
         inner.set("loop", loop_state(items, at));
         if (body(inner, output) == Flow::leave_loop) break;
       }
@@ -180,10 +180,10 @@ class Parser {
       value = parse_expression(lexer_);
     } else {
       const auto body = std::make_shared<Statement>();
-      value = parse_filters(lexer_, [body](const Scope& scope) { return captured(*body, {&scope}); });
+      value = parse_filters(lexer_, [body](const TemplateScope& scope) { return captured(*body, {&scope}); });
       *body = parse_body("endset");
     }
-    return [=](Scope& scope, Text&) {
+    return [=](TemplateScope& scope, BudgetedText&) {
       attribute.empty() ? bind_names(scope, names, value(scope))
                         : scope.find(names[0]).set_attribute(attribute, value(scope));
       return Flow::onward;
@@ -197,27 +197,27 @@ class Parser {
       const std::string parameter = lexer_.expect_name();
       parameters.emplace_back(parameter, lexer_.accept("=") ? parse_item(lexer_) : nullptr);
     }
-    const Value macro =
-        Value::function([parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
+    const TemplateValue macro = TemplateValue::function(
+        [parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
           if (++progress->calls > kDeepestCalls)
             throw UserError("macros call each other more than {} deep", kDeepestCalls);
-          Scope inner{progress->top};
+          TemplateScope inner{progress->top};
           for (std::size_t i = 0; i < parameters.size(); ++i) {
             const auto& [parameter, usual] = parameters[i];
-            inner.set(parameter, arguments.get(i, parameter, usual ? usual(inner) : Value()));
+            inner.set(parameter, arguments.get(i, parameter, usual ? usual(inner) : TemplateValue()));
           }
-          Value text = captured(body, std::move(inner));
+          TemplateValue text = captured(body, std::move(inner));
           --progress->calls;
           return text;
         });
-    return [name, macro](Scope& scope, Text&) {
+    return [name, macro](TemplateScope& scope, BudgetedText&) {
       scope.set(name, macro);
       return Flow::onward;
     };
   }
 
   Lexer lexer_;
-  Progress* progress_;
+  Rendering* progress_;
 };
 
 }  // namespace
@@ -225,13 +225,13 @@ class Parser {
 std::string render(std::string_view source, const Dict& variables, std::int64_t most_steps,
                    std::size_t longest_message) {
   const Budget budget(most_steps, longest_message);
-  Scope top;
+  TemplateScope top;
   for (const Dict& given : {global_functions(), variables}) {
     for (const auto& [name, value] : given) top.set(name.string(), value);
   }
-  Progress progress{&top};
-  const Statement body = Parser(source, progress).parse_all();
-  Text output;
+  Rendering progress{&top};
+  const Statement body = TemplateParser(source, progress).parse_all();
+  BudgetedText output;
   try {
     body(top, output);
   } catch (const UserError& error) {

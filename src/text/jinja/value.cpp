@@ -10,9 +10,9 @@
 namespace planish::text::jinja {
 namespace {
 
-using enum Value::Kind;
+using enum TemplateValue::Kind;
 
-void print_quoted(const std::string& text, Text& result) {
+void print_quoted(const std::string& text, BudgetedText& result) {
   const std::string_view quote =
       text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? "\"" : "'";
   result += quote;
@@ -34,17 +34,17 @@ void check_count(std::size_t items) {
 
 }  // namespace
 
-Value::Value(std::string text) : size_(text.size() + 1) {
-  content_ = std::allocate_shared<Text>(Charged<Text>(), std::move(text));
+TemplateValue::TemplateValue(std::string text) : size_(text.size() + 1) {
+  content_ = std::allocate_shared<BudgetedText>(Charged<BudgetedText>(), std::move(text));
 }
 
-Value::Value(List items) {
+TemplateValue::TemplateValue(List items) {
   check_count(items.size());
-  for (const Value& item : items) hold(item);
+  for (const TemplateValue& item : items) hold(item);
   content_ = std::allocate_shared<List>(Charged<List>(), std::move(items));
 }
 
-Value::Value(Dict entries) {
+TemplateValue::TemplateValue(Dict entries) {
   for (const auto& [key, value] : entries) {
     hold(key);
     hold(value);
@@ -52,8 +52,8 @@ Value::Value(Dict entries) {
   content_ = std::shared_ptr<const Dict>(std::allocate_shared<Dict>(Charged<Dict>(), std::move(entries)));
 }
 
-void Value::hold(const Value& part) {
-  // It could come to hold itself.
+void TemplateValue::hold(const TemplateValue& part) {
+  // A container of one of these could come to hold itself.
   if (part.is(Kind::space) || part.is(Kind::function)) throw UserError("a namespace or a function cannot be stored");
   depth_ = std::max(depth_, part.depth_ + 1);
   size_ += part.size_;
@@ -61,45 +61,45 @@ void Value::hold(const Value& part) {
   if (size_ > kLongestText) throw UserError("a value holds more than {} bytes", kLongestText);
 }
 
-Value Value::function(Function call) {
-  Value value;
+TemplateValue TemplateValue::function(Function call) {
+  TemplateValue value;
   value.content_ = std::make_shared<const Function>(std::move(call));
   return value;
 }
 
-Value Value::space(Dict entries) {
-  Value value;
-  value.content_ = std::make_shared<Dict>(Value(std::move(entries)).dict());
+TemplateValue TemplateValue::space(Dict entries) {
+  TemplateValue value;
+  value.content_ = std::make_shared<Dict>(TemplateValue(std::move(entries)).dict());
   return value;
 }
 
-void Value::refuse(std::string_view expected) const {
+void TemplateValue::refuse(std::string_view expected) const {
   if (is(undefined)) throw UserError("expected {}, not an undefined value", expected);
   throw UserError("expected {}, not {}", expected, repr().substr(0, 80));
 }
 
-std::int64_t Value::integer() const {
+std::int64_t TemplateValue::integer() const {
   if (!is_whole()) refuse("an integer");
   return is(boolean) ? std::int64_t{std::get<bool>(content_)} : std::get<std::int64_t>(content_);
 }
 
-double Value::real() const {
+double TemplateValue::real() const {
   if (!is_number()) refuse("a number");
   return is_whole() ? static_cast<double>(integer()) : std::get<double>(content_);
 }
 
-const std::string& Value::string() const {
+const std::string& TemplateValue::string() const {
   if (!is(Kind::string)) refuse("a string");
-  return std::get<std::shared_ptr<const Text>>(content_)->str();
+  return std::get<std::shared_ptr<const BudgetedText>>(content_)->str();
 }
 
-const Dict& Value::dict() const {
+const Dict& TemplateValue::dict() const {
   if (is(Kind::space)) return *std::get<std::shared_ptr<Dict>>(content_);
   if (!is(Kind::dict)) refuse("a mapping");
   return *std::get<std::shared_ptr<const Dict>>(content_);
 }
 
-List Value::items() const {
+List TemplateValue::items() const {
   if (is(list)) return *std::get<std::shared_ptr<const List>>(content_);
   List found;
   if (is(Kind::string)) {
@@ -113,7 +113,7 @@ List Value::items() const {
   return found;
 }
 
-std::int64_t Value::length() const {
+std::int64_t TemplateValue::length() const {
   if (is(list)) return std::ssize(*std::get<std::shared_ptr<const List>>(content_));
   if (!is(Kind::string)) return std::ssize(items());
   spend(string().size() / 8);
@@ -122,35 +122,35 @@ std::int64_t Value::length() const {
   return count;
 }
 
-Value Value::call(const Arguments& arguments) const {
+TemplateValue TemplateValue::call(const Arguments& arguments) const {
   if (!is(Kind::function)) refuse("a function");
   return (*std::get<std::shared_ptr<const Function>>(content_))(arguments);
 }
 
-void Value::set_attribute(const std::string& name, Value value) const {
+void TemplateValue::set_attribute(const std::string& name, TemplateValue value) const {
   if (!is(Kind::space)) refuse("a namespace");
-  Value().hold(value);
+  TemplateValue().hold(value);
   set_entry(*std::get<std::shared_ptr<Dict>>(content_), name, std::move(value));
 }
 
-bool Value::truth() const {
+bool TemplateValue::truth() const {
   if (is_number()) return real() != 0;
   return kind() >= Kind::function || size_ > 1;
 }
 
-std::string Value::str() const {
+std::string TemplateValue::str() const {
   if (!is(Kind::string)) return is(undefined) ? "" : repr();
   spend_on(string().size());
   return string();
 }
 
-std::string Value::repr() const {
-  Text text;
+std::string TemplateValue::repr() const {
+  BudgetedText text;
   print(text);
   return text.str();
 }
 
-void Value::print(Text& text) const {
+void TemplateValue::print(BudgetedText& text) const {
   spend(2);
   std::string_view separator;
   switch (kind()) {
@@ -167,7 +167,7 @@ void Value::print(Text& text) const {
     case Kind::function: text += "<function>"; break;
     case list:
       text += "[";
-      for (const Value& item : items()) item.print(text += std::exchange(separator, ", "));
+      for (const TemplateValue& item : items()) item.print(text += std::exchange(separator, ", "));
       text += "]";
       break;
     default:
@@ -180,21 +180,22 @@ void Value::print(Text& text) const {
   }
 }
 
-Value Value::at(const Value& key) const {
+TemplateValue TemplateValue::at(const TemplateValue& key) const {
   if (is(undefined)) throw UserError("an undefined value has no {}", key.repr());
   if (is(Kind::dict) || is(Kind::space)) {
     const auto found = std::ranges::find(dict(), key, &Dict::value_type::first);
-    return found == dict().end() ? Value() : found->second;
+    return found == dict().end() ? TemplateValue() : found->second;
   }
   if (!key.is_whole() || (!is(list) && !is(Kind::string))) return {};
   const std::int64_t position = key.integer() < 0 ? key.integer() + length() : key.integer();
   if (position < 0) return {};
-  if (is(list)) return position < length() ? (*std::get<std::shared_ptr<const List>>(content_))[position] : Value();
+  if (is(list))
+    return position < length() ? (*std::get<std::shared_ptr<const List>>(content_))[position] : TemplateValue();
   std::string_view rest = skip_characters(string(), position);
-  return rest.empty() ? Value() : Value(take_character(rest));
+  return rest.empty() ? TemplateValue() : TemplateValue(take_character(rest));
 }
 
-bool Value::operator==(const Value& other) const {
+bool TemplateValue::operator==(const TemplateValue& other) const {
   spend_on(is(Kind::string) && size_ == other.size_ ? size_ : 0);
   if (is_whole() && other.is_whole()) return integer() == other.integer();
   if (is_number() && other.is_number()) return real() == other.real();
@@ -205,10 +206,10 @@ bool Value::operator==(const Value& other) const {
   return content_ == other.content_;
 }
 
-Value Arguments::get(std::size_t position, std::string_view name, const Value& otherwise) const {
+TemplateValue Arguments::get(std::size_t position, std::string_view name, const TemplateValue& otherwise) const {
   if (position < positional.size()) return positional[position];
   if (named.empty()) return otherwise;
-  const auto found = std::ranges::find(named, Value(name), &Dict::value_type::first);
+  const auto found = std::ranges::find(named, TemplateValue(name), &Dict::value_type::first);
   return found == named.end() ? otherwise : found->second;
 }
 
@@ -226,14 +227,14 @@ std::size_t find_text(std::string_view text, std::string_view part) {
 }
 
 std::string joined(const List& parts, std::string_view separator) {
-  Text text;
-  for (const Value& part : parts) (text += &part == parts.data() ? "" : separator) += part.str();
+  BudgetedText text;
+  for (const TemplateValue& part : parts) (text += &part == parts.data() ? "" : separator) += part.str();
   return text.str();
 }
 
-void set_entry(Dict& dict, const Value& key, Value value) {
+void set_entry(Dict& dict, const TemplateValue& key, TemplateValue value) {
   const auto found = std::ranges::find(dict, key, &Dict::value_type::first);
-  (found == dict.end() ? dict.emplace_back(key, Value()) : *found).second = std::move(value);
+  (found == dict.end() ? dict.emplace_back(key, TemplateValue()) : *found).second = std::move(value);
 }
 
 }  // namespace planish::text::jinja

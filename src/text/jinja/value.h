@@ -12,30 +12,30 @@
 
 namespace planish::text::jinja {
 
-class Value;
-using List = std::vector<Value, Charged<Value>>;
+class TemplateValue;
+using List = std::vector<TemplateValue, Charged<TemplateValue>>;
 /// In the order of insertion.
-using Dict = std::vector<std::pair<Value, Value>, Charged<std::pair<Value, Value>>>;
+using Dict = std::vector<std::pair<TemplateValue, TemplateValue>, Charged<std::pair<TemplateValue, TemplateValue>>>;
 struct Arguments;
-using Function = std::function<Value(const Arguments&)>;
+using Function = std::function<TemplateValue(const Arguments&)>;
 
-class Value {
+class TemplateValue {
  public:
   enum class Kind : std::uint8_t { undefined, none, boolean, integer, real, string, list, dict, function, space };
 
-  Value() = default;
-  Value(std::nullptr_t) : content_(nullptr) {}
-  Value(bool truth) : content_(truth) {}
-  Value(std::int64_t number) : content_(number) {}
-  Value(double number) : content_(number) {}
-  Value(std::string text);
-  Value(std::string_view text) : Value(std::string(text)) {}
-  Value(const char* text) : Value(std::string(text)) {}
-  Value(List items);
-  Value(Dict entries);
-  static Value function(Function call);
+  TemplateValue() = default;
+  TemplateValue(std::nullptr_t) : content_(nullptr) {}
+  TemplateValue(bool truth) : content_(truth) {}
+  TemplateValue(std::int64_t number) : content_(number) {}
+  TemplateValue(double number) : content_(number) {}
+  TemplateValue(std::string text);
+  TemplateValue(std::string_view text) : TemplateValue(std::string(text)) {}
+  TemplateValue(const char* text) : TemplateValue(std::string(text)) {}
+  TemplateValue(List items);
+  TemplateValue(Dict entries);
+  static TemplateValue function(Function call);
   /// A namespace, the one kind of value that can be changed.
-  static Value space(Dict entries);
+  static TemplateValue space(Dict entries);
 
   Kind kind() const { return static_cast<Kind>(content_.index()); }
   bool is(Kind wanted) const { return kind() == wanted; }
@@ -50,34 +50,34 @@ class Value {
   /// What a loop goes over: items, keys or characters.
   List items() const;
   std::int64_t length() const;
-  Value call(const Arguments& arguments) const;
-  void set_attribute(const std::string& name, Value value) const;
+  TemplateValue call(const Arguments& arguments) const;
+  void set_attribute(const std::string& name, TemplateValue value) const;
 
   bool truth() const;
   std::string str() const;
   std::string repr() const;
   /// Undefined if there is no such key or position.
-  Value at(const Value& key) const;
-  bool operator==(const Value& other) const;
+  TemplateValue at(const TemplateValue& key) const;
+  bool operator==(const TemplateValue& other) const;
 
  private:
   [[noreturn]] void refuse(std::string_view expected) const;
-  void hold(const Value& part);
-  void print(Text& text) const;
+  void hold(const TemplateValue& part);
+  void print(BudgetedText& text) const;
 
-  std::variant<std::monostate, std::nullptr_t, bool, std::int64_t, double, std::shared_ptr<const Text>,
+  std::variant<std::monostate, std::nullptr_t, bool, std::int64_t, double, std::shared_ptr<const BudgetedText>,
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, std::shared_ptr<const Function>,
                std::shared_ptr<Dict>>
       content_;
   int depth_ = 0;
-  std::size_t size_ = 1;  ///< About how long it is in print, however much of it is shared.
+  std::size_t size_ = 1;  ///< About how long the value is when printed, counting a shared part each time.
 };
 
 struct Arguments {
   List positional;
   Dict named;
 
-  Value get(std::size_t position, std::string_view name, const Value& otherwise = {}) const;
+  TemplateValue get(std::size_t position, std::string_view name, const TemplateValue& otherwise = {}) const;
 };
 
 /// Counted in characters.
@@ -86,11 +86,12 @@ std::string_view skip_characters(std::string_view text, std::int64_t count);
 std::size_t find_text(std::string_view text, std::string_view part);
 std::string joined(const List& parts, std::string_view separator);
 
-void set_entry(Dict& dict, const Value& key, Value value);
+void set_entry(Dict& dict, const TemplateValue& key, TemplateValue value);
 
 /// `symbol` is as in a template: "+", "<=", "in", "~".
-Value apply_operator(std::string_view symbol, const Value& a, const Value& b);
+TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, const TemplateValue& b);
 /// The last three may be undefined.
-Value slice(const Value& whole, const Value& start, const Value& stop, const Value& step);
+TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, const TemplateValue& stop,
+                    const TemplateValue& step);
 
 }  // namespace planish::text::jinja

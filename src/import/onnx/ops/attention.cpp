@@ -99,7 +99,7 @@ Items flex_attention(const Call& call) {
   const DType dtype = call.input(0).dtype();
   const auto modified = [&](const char* name, Value x) {
     if (!call.has_attribute(name)) return x;
-    const io::onnx::Graph& body = call.subgraph(name);
+    const io::onnx::GraphProto& body = call.subgraph(name);
     const int declared = body.inputs.empty() ? 0 : body.inputs[0].type.element_type;
     const Value given = cast(x, declared == 0 ? dtype : storage_type(declared));
     return cast(reshape(tensor_of(call.scope().import_subgraph(body, {given}), 0), x.shape()), dtype);

@@ -17,12 +17,12 @@ void require_one_kind(const Item& a, const Item& b) {
     throw Unsupported("a tensor and a sequence cannot stand for each other");
 }
 
-/// Every run of a subgraph would fail, as with an index that is out of range.
+/// Thrown while importing a subgraph that would fail whenever it ran, as with a constant index that is out of range.
 struct BodyFails : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Takes the other branch, and fails the runs that choose the one that cannot work.
+/// Imports the one branch of an If that can work, and makes each run that would take the other fail.
 Items only_branch(const Call& call, const Dim& choice, bool is_then, const BodyFails& failure) {
   call.graph().require_equal(choice, is_then ? 1 : 0, failure.what());
   return call.scope().import_subgraph(call.subgraph(is_then ? "then_branch" : "else_branch"), {});
@@ -53,7 +53,7 @@ Items import_if(const Call& call) {
   for (std::size_t i = 0; i < first.size(); ++i) {
     const Value a = first[i].tensor;
     const Value b = second[i].tensor;
-    // An empty optional has nothing that says its rank.
+    // An empty optional has no rank of its own, so it takes that of the other branch's result.
     if (a && b && first[i].present && known_sizes(first[i].present) == Shape{0})
       first[i].tensor = filled(then.graph(), b.dtype(), Shape(b.rank(), 0), 0);
     if (a && b && second[i].present && known_sizes(second[i].present) == Shape{0})
@@ -77,21 +77,21 @@ Items import_if(const Call& call) {
   return results;
 }
 
-/// From output `first` on, what a body gives is stacked.
-Step step_of(const Items& outputs, std::size_t first) {
+/// Sorts a loop body's outputs: those before `first` are carried, and the others are stacked.
+LoopStep step_of(const Items& outputs, std::size_t first) {
   if (outputs.size() < first)
     throw Unsupported("the body has {} outputs, but needs at least {}", outputs.size(), first);
-  Step step{{outputs.begin(), outputs.begin() + static_cast<std::ptrdiff_t>(first)}};
+  LoopStep step{{outputs.begin(), outputs.begin() + static_cast<std::ptrdiff_t>(first)}};
   for (std::size_t i = first; i < outputs.size(); ++i) step.stacked.push_back(tensor_of(outputs, i));
   return step;
 }
 
-/// What no iteration stacks, for each output of the body from `first` on. As in ONNX Runtime, unknown sizes are 0.
+/// The stacked outputs, from `first` on, of a loop that never iterates. As in ONNX Runtime, unknown sizes are 0.
 Items empty_stacks(const Call& call, std::size_t first) {
   const std::vector<io::onnx::ValueInfo>& outputs = call.subgraph("body").outputs;
   Items stacks;
   for (std::size_t i = first; i < outputs.size(); ++i) {
-    const io::onnx::Type& type = outputs[i].type;
+    const io::onnx::TypeProto& type = outputs[i].type;
     Shape shape{0};
     for (const io::onnx::Dimension& size : type.shape.value_or(std::vector<io::onnx::Dimension>()))
       shape.emplace_back(std::max<std::int64_t>(size.value.value_or(0), 0));
@@ -107,9 +107,9 @@ Items loop(const Call& call) {
   const auto iterate = [&](Region& region, const Dim& number, const Items& carried) {
     Items inputs{size_as(region.graph(), number), filled(region.graph(), DType::boolean, {}, 1)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
-    Step step = step_of(import_body(call, "body", inputs, region, number), 1 + carried.size());
-    // ONNX's text ignores this condition if the node has none. Its reference and ONNX Runtime do not, and ONNX Script
-    // writes a `break` so.
+    LoopStep step = step_of(import_body(call, "body", inputs, region, number), 1 + carried.size());
+    // By ONNX's text, the body's condition is ignored if the node has no initial one. But ONNX's reference and ONNX
+    // Runtime follow it, and ONNX Script relies on that for `break`.
     step.proceed = tensor_of(step.carried, 0);
     step.carried.erase(step.carried.begin());
     return step;
@@ -201,7 +201,7 @@ Values parts_of(Graph& graph, const Items& items, const std::vector<Invariant>& 
   return parts;
 }
 
-/// Ends an attempt at a loop whose body showed that less is known than was assumed.
+/// Thrown to import a loop again, when its body shows that a carried item varies more than was assumed.
 struct InvariantsWeakened : std::exception {};
 
 }  // namespace
@@ -239,7 +239,7 @@ Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const S
   Items last;
   const auto iterate = [&](Region& region, const Dim& number, const Values& carried) {
     auto next = carried.begin();
-    const Step step = body(region, number, rebuilt(initial, invariants, next));
+    const LoopStep step = body(region, number, rebuilt(initial, invariants, next));
     const std::vector<Invariant> assumed = invariants;
     for (std::size_t i = 0; i < initial.size(); ++i) {
       require_one_kind(initial[i], step.carried[i]);

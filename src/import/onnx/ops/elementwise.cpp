@@ -1,6 +1,7 @@
 // Arithmetic, comparisons and activation functions.
 #include <numeric>
 
+#include "base/text.h"
 #include "import/onnx/ops/families.h"
 #include "import/onnx/types.h"
 #include "ir/graph/known_sizes.h"
@@ -42,9 +43,8 @@ const std::map<std::string, ActivationOperator>& activations() {
 }
 
 const ActivationOperator& find_activation(const std::string& name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const auto& [known, function] : activations()) {
-    if (std::ranges::equal(known, name, {}, lower, lower)) return function;
+    if (lower_case(known) == lower_case(name)) return function;
   }
   throw Unsupported("the activation '{}' is not supported", name);
 }
@@ -84,7 +84,7 @@ Items clip(const Call& call) {
 }
 
 Value integer_power(Value base, Value exponent) {
-  // From 64 on, only the powers of 0, 1 and -1 fit, and only the parity matters to those.
+  // With an exponent of 64 or more, only the powers of 0, 1 and -1 fit, and those depend only on its parity.
   const Value one = scalar_like(exponent, 1);
   Value rest = select(less(abs(exponent), 64), abs(exponent), (exponent & one) + 62);
   Value result = scalar_like(base, 1);

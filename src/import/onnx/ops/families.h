@@ -9,7 +9,7 @@
 namespace planish::importer::onnx {
 
 using graph::Reduction;
-// Importers are compositions of these, through and through.
+// Every importer is a composition of the graph's operators, so their names are in scope.
 using namespace ops;  // NOLINT(google-global-names-in-headers)
 
 /// Hides `ops::cast` from the importers, since only the model's own Cast may round a value to f16 or bf16.
@@ -58,9 +58,9 @@ Value convolve(const Call& call, Value x, Value weights, Value bias);
 
 /// The spatial sizes of `weights`, which the attribute kernel_shape may repeat.
 Extents kernel_of(const Call& call, Value weights);
-/// Those of `kernel`'s axes, for `input` of [batch, spatial..., channels].
+/// The window that the node's attributes give `kernel`, over an `input` of [batch, spatial..., channels].
 Window read_window(const Call& call, const Shape& input, const Extents& kernel);
-/// For each axis, i64[outputs, taps]: where the window reads. That may be in the padding.
+/// For each axis, the input positions that the window reads, as i64[outputs, taps]. Some may lie in the padding.
 Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs);
 
 // slices.cpp
@@ -68,26 +68,26 @@ Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs)
 Value reflected(Value positions, const Dim& extent, bool repeats_ends);
 /// `count` elements from `start` on, with zeros where the axis has none.
 Value window_of(Value x, int axis, const Dim& start, const Dim& count);
-/// Consecutive pieces that make up the axis.
+/// Splits `axis` into consecutive pieces of these lengths.
 Values cut(Value x, int axis, const Shape& lengths);
 
 // shapes.cpp
 Shape axes_of(Value x, int first, std::optional<int> end = {});
 Shape joined(std::initializer_list<Shape> parts);
-/// Along a new axis.
+/// Stacks the layers along a new axis.
 Value stacked(Values layers, int axis);
 
 // control.cpp
-struct Step {
+struct LoopStep {
   Items carried;
   Values stacked = {};
   Value proceed = {};
 };
-using StepFunction = std::function<Step(Region&, const Dim& number, const Items& carried)>;
+using StepFunction = std::function<LoopStep(Region&, const Dim& number, const Items& carried)>;
 /// As `repeat`, with sequences and optionals among what is carried.
 Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const StepFunction& body);
-/// The same for the node's subgraph "body", which `body` imports with `import_body`. Its outputs from `first_stacked`
-/// on are stacked. If no iteration of it could work, only the runs that start one fail.
+/// As `repeat_items`, for the node's subgraph "body", which `body` imports with `import_body`. Its outputs from
+/// `first_stacked` on are stacked. If every iteration would fail, only the runs that start one fail.
 Items repeat_body(const Call& call, const Dim& limit, const Items& initial, std::size_t first_stacked,
                   const StepFunction& body);
 /// Imports a subgraph that some runs may skip.
@@ -114,9 +114,9 @@ Items layer_norm(Value x, Value gain, Value bias, int first, double epsilon, boo
 // quantized.cpp
 /// A scale or zero point, broadcast against `x`: one number, one for each index of `axis`, or one for each block.
 Value spread(Value given, Value x, std::int64_t axis, std::int64_t block = 0);
-/// In i32. Zero points may be missing.
+/// The product of quantised matrices, accumulated in i32. Either zero point may be an empty Value.
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
-/// Scales and zero points are spread already.
+/// The scale and the zero point must have been through `spread`.
 Value dequantized(Value x, Value scale, Value zero);
 Item quantized(Value x, Value scale, Value zero, std::int64_t element_type, bool saturates = true);
 /// The codes, the scale and the zero point.

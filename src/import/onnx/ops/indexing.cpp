@@ -54,7 +54,7 @@ Items gather_elements(const Call& call) {
   return {take(x, checked_positions(indices, x.dim(axis)), axis)};
 }
 
-/// How many of the axes of `x` from `first` on the last axis of `indices` has coordinates for.
+/// The number of coordinates in each index tuple, checked against the axes that `x` has from `first` on.
 int indexed_axes(Value indices, Value x, int first) {
   if (indices.rank() <= first) throw UserError("the indices {} have too few axes", indices.type().str());
   const std::int64_t count = fixed(indices.dim(-1), "the number of coordinates");

@@ -44,7 +44,7 @@ Items top_k(const Call& call) {
   return {move_axis(take(x, order, last), last, axis), move_axis(order, last, axis)};
 }
 
-/// Stable sorts, from the last column to the first.
+/// The lexicographic order of the rows, by stable sorts from the last column to the first.
 Value lexical_order(Value rows) {
   if (rows.dim(1) == 1) return argsort(flatten(rows));
   const auto refine = [&](Region& region, const Dim& number, const Values& order) {
@@ -78,7 +78,7 @@ Items unique(const Call& call) {
   return {gather(x, firsts, axis), firsts, inverse, counts};
 }
 
-/// [batch, 1, boxes] each: the low end on both axes, then the high end.
+/// Four tensors of [batch, 1, boxes]: the boxes' low edges on both axes, and then their high edges.
 Values box_edges(Value boxes, bool from_centres) {
   Values edges(4);
   for (int axis = 0; axis < 2; ++axis) {
@@ -132,7 +132,7 @@ Value true_positions(Value mask) {
   Graph& graph = mask.graph();
   const Value ones = cast(mask, DType::i64);
   const Dim count = measure(sum(ones, {0}));
-  // The others all go to one spare place at the end.
+  // The positions where the mask is false are all scattered to one spare place at the end.
   const Value places = select(mask, cumulative(Reduction::sum, ones, 0) - 1, size_as(graph, count));
   return slice(scatter(filled(graph, DType::i64, {count + 1}, 0), places, iota(graph, mask.dim(0))), 0, 0, count);
 }

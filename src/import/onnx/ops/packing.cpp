@@ -25,20 +25,20 @@ Value from_digits(Value digits, std::int64_t radix, std::int64_t count) {
   return without_axis(sum(cast(groups, DType::i64) * place_values(digits.graph(), radix, count), {last + 1}), last + 1);
 }
 
-/// Each group of `codes` digits takes `bits`.
-struct Grouping {
+/// A packing scheme: each group of `codes` digits in base `radix` takes `bits` bits.
+struct DigitPacking {
   std::int64_t radix;
   std::int64_t codes;
   std::int64_t bits;
 };
 
-Grouping grouping_of(const Call& call) {
+DigitPacking grouping_of(const Call& call) {
   if (call.has_attribute("bits")) {
     const std::int64_t bits = call.count("bits");
     if (bits > 8) throw UserError("codes have at most 8 bits, not {}", bits);
     return {std::int64_t{1} << bits, 1, bits};
   }
-  Grouping grouping{call.count("radix"), call.count("group_size")};
+  DigitPacking grouping{call.count("radix"), call.count("group_size")};
   std::int64_t values = 1;
   for (std::int64_t i = 0; i < grouping.codes; ++i) {
     if (grouping.radix < 2 || __builtin_mul_overflow(values, grouping.radix, &values))
@@ -56,7 +56,7 @@ int word_bits(DType word) {
 Items pack(const Call& call) {
   const int last = call.input(0).rank() - 1;
   const int axis = call.axis(last + 1, -1);
-  const Grouping grouping = grouping_of(call);
+  const DigitPacking grouping = grouping_of(call);
   const DType word = storage_type(call.integer("output_type", kUint8Type));
   const Value groups = from_digits(move_axis(call.input(0), axis, last), grouping.radix, grouping.codes);
   return {move_axis(cast(from_digits(digits_of(groups, 2, grouping.bits), 2, word_bits(word)), word), last, axis)};
@@ -66,7 +66,7 @@ Items unpack(const Call& call) {
   const Value words = call.input(0);
   const int last = words.rank() - 1;
   const int axis = call.axis(last + 1, -1);
-  const Grouping grouping = grouping_of(call);
+  const DigitPacking grouping = grouping_of(call);
   const Dim count = call.size("count", 1);
   const Dim used = ceil_div(count, grouping.codes) * grouping.bits;
   call.graph().require_equal(ceil_div(used, word_bits(words.dtype())), words.dim(axis),

@@ -7,7 +7,7 @@
 namespace planish::importer::onnx {
 namespace {
 
-/// ONNX takes any value but 0 as yes here.
+/// ONNX takes any value but 0 as true here, which `Call::flag` would refuse.
 bool is_transposed(const Call& call, const char* name) { return call.integer(name, 0) != 0; }
 
 /// An operand of Einsum. Letters are their own labels, and the axes of "..." count back from -1.

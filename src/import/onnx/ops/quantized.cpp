@@ -11,7 +11,8 @@ Value centred(Value codes, Value zero, DType dtype) {
   return zero ? cast(codes, dtype) - cast(zero, dtype) : cast(codes, dtype);
 }
 
-/// What is folded while compiling is held in f64, where a tie may fall to the other side. Taking its bits rounds it.
+/// Forces a value that is computed while compiling to be rounded to f32, by a round trip through its bits. With more
+/// precision, a tie in the quantisation could fall to the other side.
 Value rounded(Value x) {
   return x.stage() == graph::Stage::run || x.dtype() != DType::f32 ? x : bit_cast(bit_cast(x, DType::i32), DType::f32);
 }
@@ -42,10 +43,10 @@ Items dequantize_linear(const Call& call) {
   return {cast(y, call.integer("output_dtype", 0) == 0 ? scale.dtype() : storage_type(call.integer("output_dtype")))};
 }
 
-/// A vector of them has one for each row.
+/// Reshapes a vector of scales or zero points so that it has one for each row of a matrix.
 Value per_row(Value given) { return given && given.rank() == 1 && given.dim(0) != 1 ? with_axis(given, 1) : given; }
 
-/// Gives the codes the type `to`, and moves their zero point along. That becomes i32.
+/// Converts the codes between u8 and i8, and shifts their zero point to match. The zero point becomes i32.
 void shift_codes(Value& codes, Value& zero, DType to) {
   if (zero) zero = cast(zero, DType::i32);
   if (codes.dtype() == to) return;
@@ -103,7 +104,7 @@ Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
   a_zero = per_row(a_zero);
   if (std::min(a.rank(), b.rank()) < 2 || size_of(a.dtype()) != 1 || size_of(b.dtype()) != 1)
     return numpy_matmul(centred(a, a_zero, DType::i32), centred(b, b_zero, DType::i32));
-  // CPUs multiply unsigned bytes by signed ones. The zero points are taken off the sums.
+  // CPUs multiply unsigned bytes by signed ones. The zero points are corrected for afterwards, in the accumulators.
   shift_codes(a, a_zero, DType::u8);
   shift_codes(b, b_zero, DType::i8);
   Value sums = matmul(a, b);
@@ -120,7 +121,7 @@ Item quantized(Value x, Value scale, Value zero, std::int64_t element_type, bool
   x = rounded(cast(scale ? rounded(x) / rounded(scale) : x, DType::f32));
   const std::optional<Interval> range = integer_range(element_type);
   if (range) x = rint(x);
-  // Adding a zero would lose the sign of a zero.
+  // For float codes, a zero point of 0 is not added, since that would turn -0 into +0.
   if (zero) x = range ? x + cast(zero, DType::f32) : select(equal(zero, 0), x, x + cast(zero, DType::f32));
   if (range) x = clamp(x, static_cast<double>(range->low), static_cast<double>(range->high));
   return encoded(x, element_type, {saturates});

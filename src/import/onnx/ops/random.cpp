@@ -15,7 +15,7 @@ Item as_requested(const Call& call, Value x, std::int64_t otherwise) {
 }
 
 /// With a seed, the bits depend on that and on the run's number, so a new session repeats them. Without one, they
-/// depend on the node and on the run's entropy. Both kinds differ by iteration.
+/// depend on the node and on the run's entropy. In a loop, both also depend on the iteration.
 Value random_bits(const Call& call, const Shape& shape) {
   Graph& graph = call.graph();
   const bool is_seeded = call.has_attribute("seed");

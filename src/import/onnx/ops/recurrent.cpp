@@ -16,7 +16,7 @@ class Cell {
   Dim width() const { return call_.input(2).dim(2); }
   Value gate(Value gates, int number) const { return slice(gates, gates.rank() - 1, width() * number, width()); }
   Value activate(int function, Value x) const { return activations_[function](x); }
-  /// The state's share of `count` gates.
+  /// The product of the state with the recurrent weights of `count` gates, from the gate `first` on.
   Value recurrent(Value state, int first, int count) const {
     const Value rows = slice(pick(call_.input(2), 0, direction_), 0, width() * first, width() * count);
     return matmul(state, region_(swap_last_axes(rows)));
@@ -33,10 +33,11 @@ class Cell {
   std::vector<std::function<Value(Value)>> activations_;
 };
 
-/// `driven` is the input's share of the gates, with their biases. The first state is the output.
+/// One time step of a cell. `driven` is the input's term of the gates, with their biases. The first state is the
+/// output.
 using Transition = Values (*)(const Cell& cell, Value driven, const Values& states);
 
-struct Layer {
+struct RecurrentLayer {
   int gates;
   int states;
   std::vector<std::string> activations;
@@ -70,7 +71,7 @@ Values lstm_step(const Cell& cell, Value driven, const Values& states) {
 }
 
 /// The functions of one direction. Each takes what it needs from the lists of alphas and betas, in turn.
-std::vector<std::function<Value(Value)>> activations_of(const Call& call, const Layer& layer, int direction) {
+std::vector<std::function<Value(Value)>> activations_of(const Call& call, const RecurrentLayer& layer, int direction) {
   const std::size_t count = layer.activations.size();
   std::vector<std::string> names = layer.activations;
   names.insert(names.end(), layer.activations.begin(), layer.activations.end());
@@ -91,15 +92,15 @@ std::vector<std::function<Value(Value)>> activations_of(const Call& call, const 
   for (std::size_t i = 0; i < count * (direction + 1); ++i) {
     const std::function<Value(Value)> function = activation(names[i], next);
     if (i < count * direction) continue;
-    // An LSTM's last function takes the memory, which is not clipped.
+    // An LSTM's third activation is applied to the cell state, which `clip` does not limit.
     const double limit = i % count == 2 ? 0 : clip;
     functions.emplace_back([function, limit](Value x) { return function(limit > 0 ? clamp(x, -limit, limit) : x); });
   }
   return functions;
 }
 
-/// The input's share of the gates, for all steps in one product.
-Value driven_gates(const Call& call, const Layer& layer, Value x, int direction) {
+/// The input's term of the gates, for all time steps in one matrix product.
+Value driven_gates(const Call& call, const RecurrentLayer& layer, Value x, int direction) {
   const Value driven = matmul(x, swap_last_axes(pick(call.input(1, 3), 0, direction)));
   if (!call.has_input(3)) return driven;
   const Dim& size = driven.dim(2);
@@ -111,7 +112,7 @@ Value driven_gates(const Call& call, const Layer& layer, Value x, int direction)
 }
 
 /// The last states, then the output of every step. `x` is [steps, batch, features].
-Values run_direction(const Call& call, const Layer& layer, Value x, int direction, bool backwards) {
+Values run_direction(const Call& call, const RecurrentLayer& layer, Value x, int direction, bool backwards) {
   const Shape state{x.dim(1), call.input(2, 3).dim(2)};
   Values initial;
   for (int i = 0; i < layer.states; ++i) {
@@ -137,7 +138,7 @@ Values run_direction(const Call& call, const Layer& layer, Value x, int directio
   return results;
 }
 
-Importer recurrence(const Layer& layer) {
+Importer recurrence(const RecurrentLayer& layer) {
   return in_f32([layer](const Call& call) {
     const bool batch_first = call.flag("layout");
     const Value x = batch_first ? transpose(call.input(0, 3), {1, 0, 2}) : call.input(0, 3);
@@ -168,7 +169,7 @@ Importer recurrence(const Layer& layer) {
   });
 }
 
-/// [batch, steps, heads * width] as [batch, steps, wanted heads, width], with each head repeated as it takes.
+/// Reshapes [batch, steps, heads * width] to [batch, steps, wanted heads, width], repeating each head as needed.
 Value repeated_heads(Value x, const Dim& heads, const Dim& wanted) {
   x.graph().require_equal(wanted % heads, 0, fmt::format("{} heads cannot be shared among {}", heads, wanted));
   const Dim width = x.dim(2) / heads;

@@ -52,7 +52,7 @@ Items position_of_largest(const Call& call, Value x) {
   return {call.flag("keepdims", true) ? found : without_axis(found, axis)};
 }
 
-/// Before opset 13, these took all axes from `axis` on as one.
+/// Before opset 13, Softmax and its relatives treated all axes from `axis` on as one.
 Importer along_axis(Reducer function) {
   return in_f32([function](const Call& call) {
     const Value x = call.input(0);
@@ -73,7 +73,7 @@ Value cumulative_log_sum_exp(Value x, int axis) {
   const auto accumulate = [&](Region& region, const Dim& number, const Values& total) {
     const Value a = total[0];
     const Value b = pick(region(steps), 0, number);
-    // Two like infinities have no difference.
+    // Subtracting equal infinities would give NaN, so equal operands take log(2) directly.
     const Value next = maximum(a, b) + select(equal(a, b), std::numbers::ln2, math("log1p", {exp(-abs(a - b))}));
     return Iteration{{next}, {next}};
   };

@@ -35,7 +35,7 @@ Scaling by_fraction(Graph& graph, const Dim& size, const Dim& numerator, const D
   return scaling;
 }
 
-/// A scale such as 1/300 was rounded to f32 on its way into the file. This finds the numerator and the denominator.
+/// Recovers the numerator and the denominator of a scale such as 1/300, which the file holds rounded to f32.
 std::optional<std::pair<std::int64_t, std::int64_t>> simple_fraction(float scale) {
   constexpr std::int64_t kLargestDenominator = 1024;
   for (std::int64_t denominator = 1; denominator <= kLargestDenominator; ++denominator) {
@@ -51,12 +51,12 @@ Dim rounded_product(const Dim& extent, Value scale) {
   return measure(in_single(in_single(real_size(scale.graph(), extent)) * cast(scale, DType::f64)));
 }
 
-/// The same as a formula, if f32's rounding cannot move the product across a whole number.
+/// `rounded_product` as a symbolic size, where f32's rounding cannot move the product across a whole number.
 std::optional<Dim> exact_product(Graph& graph, const Dim& extent, float scale, std::int64_t numerator,
                                  std::int64_t denominator) {
   const double exact = static_cast<double>(numerator) / static_cast<double>(denominator);
-  // A whole product survives a scale that is too small by a quarter of f32's spacing. Any other product is at least
-  // 1 / denominator below a whole number, which rounding cannot bridge with a bit to spare.
+  // A product that is a whole number survives a scale that is too small by a quarter of an f32 ulp. Any other product
+  // is at least 1 / denominator below the next whole number, a gap that must exceed the rounding error.
   if (extent.is_constant() || scale < exact * (1 - 0x1p-25)) return std::nullopt;
   const Dim scaled = extent * numerator;
   const Dim delicate = scale == exact ? scaled : (scaled % denominator == 0 ? scaled / denominator : scaled) * 2 + 1;
@@ -127,8 +127,8 @@ Value source_coordinates(const Method& method, const Dim& extent, const Scaling&
   if (kind == "asymmetric" || kind == "tf_half_pixel_for_nn") {
     const Value from = kind == "asymmetric" ? at : at + 0.5;
     if (method.mode != "nearest") return unscaled(from);
-    // Rounding decides which element is taken. A scale that is known as a fraction is followed exactly. Any other is
-    // divided by in f32, which gives back the whole numbers that its own rounding took away.
+    // For nearest, the rounding decides which element is taken. A scale that is a known fraction is applied exactly.
+    // Any other is divided by in f32, which restores the whole-number positions that rounding the scale disturbed.
     const Value scale = in_single(scaling.numerator / scaling.denominator);
     const Value quotient = in_single(from / scale);
     const Value position = scaling.is_fraction ? unscaled(from) : quotient;
@@ -188,8 +188,8 @@ Value interpolated(const Method& method, Value x, int axis, const Scaling& scali
   return total;
 }
 
-/// A bool that says whether no size changes. PyTorch and ONNX Runtime then copy, even for a scale such as 1.1. Nothing
-/// if that cannot be, or would make no difference.
+/// A bool that says whether no size changes. PyTorch and ONNX Runtime then copy the input, even for a scale such as
+/// 1.1. The Value is empty if some size is sure to change, or if copying would give the same result.
 Value keeps_sizes(Value x, const Extents& axes, const std::vector<Scaling>& scalings) {
   Value keeps;
   for (std::size_t i = 0; i < axes.size(); ++i) {

@@ -12,7 +12,8 @@ const Sequence& sequence_input(const Call& call) {
   return *sequence;
 }
 
-/// With a negative one counted from the end. It may be at most `last`, which is also the default.
+/// A position in the sequence, with a negative one counted from the end. It may be at most `last`, which is the
+/// default.
 Dim position_input(const Call& call, std::size_t input, const Dim& last) {
   const Dim length = sequence_input(call).length();
   const Dim given = call.has_input(input) ? call.size("position", input, true) : last;
@@ -66,7 +67,7 @@ Items split_to_sequence(const Call& call) {
   }
   return repeat_items(call.graph(), count, {Sequence(x.dtype(), {})},
                       [&](Region& region, const Dim& number, const Items& list) {
-                        return Step{{appended(region.graph(), list[0], piece(region(x), number))}};
+                        return LoopStep{{appended(region.graph(), list[0], piece(region(x), number))}};
                       });
 }
 
@@ -91,7 +92,7 @@ Items concat_from_sequence(const Call& call) {
 }
 
 Items sequence_map(const Call& call) {
-  const io::onnx::Graph& body = call.subgraph("body");
+  const io::onnx::GraphProto& body = call.subgraph("body");
   const Dim length = sequence_input(call).length();
   for (const Item& input : call.items_from(0)) {
     if (input.sequence)
@@ -108,7 +109,7 @@ Items sequence_map(const Call& call) {
     }
     const Items outputs = import_body(call, "body", inputs, region, number);
     for (std::size_t i = 0; i < lists.size(); ++i) lists[i] = appended(region.graph(), lists[i], tensor_of(outputs, i));
-    return Step{lists};
+    return LoopStep{lists};
   });
 }
 
@@ -116,7 +117,7 @@ Items sequence_map(const Call& call) {
 Item placeholder(const Call& call) {
   const io::onnx::Attribute* given = call.attribute("type", io::onnx::Attribute::Kind::type);
   if (!given || given->types.size() != 1) throw Unsupported("without an input, the attribute 'type' is needed");
-  const io::onnx::Type& type = given->types[0];
+  const io::onnx::TypeProto& type = given->types[0];
   if (!type.contained.empty()) return Sequence(storage_type(type.contained[0].element_type), {});
   return {filled(call.graph(), storage_type(type.element_type), Shape(type.shape ? type.shape->size() : 0, 0), 0),
           narrow_type(type.element_type)};

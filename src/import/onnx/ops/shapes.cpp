@@ -23,7 +23,7 @@ Items shape_of(const Call& call) {
   return {sizes(call.graph(), axes_of(x, start, std::max(start, position(call.integer("end", x.rank())))))};
 }
 
-/// Works out each 0 and -1 during the run.
+/// The target shape of a Reshape whose list depends on data, with each 0 and -1 resolved during the run.
 Shape shape_from_data(const Call& call, Value x, Value list) {
   Shape copied = x.shape();
   const std::int64_t rank = list.dim(0).constant();

@@ -83,7 +83,7 @@ Items dft(const Call& call) {
 
   x = x.map([&](Value part) { return window_of(move_axis(part, axis, last), last, 0, length); });
   if (is_half_given) {
-    // The other half mirrors this one, so it adds as much to the real part.
+    // The omitted half of the spectrum is the conjugate of this one, so these bins count twice in the real result.
     const Value twice = iota(graph, length) * 2;
     const Value end = size_as(graph, length);
     const Value weights =

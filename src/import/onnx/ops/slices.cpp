@@ -37,7 +37,7 @@ Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Di
   return min(max(given + extent * is_negative, low), high);
 }
 
-/// A list of one number as another list and the constant that was added to it.
+/// Splits a one-element list of the form `base + constant` into those two parts.
 std::pair<Value, std::int64_t> base_and_offset(Value x) {
   constexpr std::int64_t kLargestOffset = 1 << 20;
   std::int64_t offset = 0;
@@ -60,7 +60,8 @@ std::optional<std::int64_t> slice_width(const Call& call, const Dim& start) {
   return first == second && from <= to ? std::optional(to - from) : std::nullopt;
 }
 
-/// 1 if a backward slice ends at the largest i32 or i64, which exporters and ONNX Runtime take as "to the beginning".
+/// 1 if a backward slice ends at the largest i32 or i64, and otherwise 0. Exporters and ONNX Runtime take that end to
+/// mean "to the beginning".
 Dim runs_to_beginning(const Call& call, const Shape& ends, std::size_t i) {
   if (ends[i].is_constant()) return ends[i] == INT32_MAX || ends[i] == INT64_MAX ? 1 : 0;
   const Value end = pick(call.list("ends", 2, std::ssize(ends)), 0, static_cast<std::int64_t>(i));
@@ -94,7 +95,7 @@ Items import_slice(const Call& call) {
     Dim end = slice_position(ends[i], extent, step > 0 ? 0 : -1, high);
     if (step < 0) end = end - runs_to_beginning(call, ends, i) * (end + 1);
     Dim span = step > 0 ? end - start : start - end;
-    // The same for the last few elements, in a form that shows how few they are.
+    // For x[-n:], the span is min(extent, n), a form from which the bound n can be read.
     if (step > 0 && starts[i].bounds().high < 0 && end == extent) span = min(extent, 0 - starts[i]);
     if (const auto width = slice_width(call, starts[i]); width && step > 0) span = min(span, *width);
     x = slice(x, axis, start, max(ceil_div(span, std::abs(step)), 0), step);

@@ -69,7 +69,7 @@ Items range(const Call& call) {
   const Dim count = is_float(step.dtype()) ? length_of_float_range(start, limit, step)
                                            : length_of_integer_range(cast(start, DType::i64), cast(limit, DType::i64),
                                                                      cast(step, DType::i64));
-  // Only halves have a stash type, and they are computed in f32 at least.
+  // stash_type concerns only f16 and bf16, which are computed in f32 or wider anyway, so it is only checked.
   call.one_of("stash_type", {kFloatType, 10, 11, 16});
   return {cast(iota(call.graph(), count), start.dtype()) * step + start};
 }

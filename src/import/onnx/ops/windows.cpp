@@ -38,7 +38,7 @@ Window with_ceil_mode(const Call& call, Value x, Window window) {
 
 Value with_bias(Value y, Value bias) { return channels_first(bias ? y + reshape(bias, {y.dim(-1)}) : y); }
 
-/// Splits the taps of one axis into [taps of a phase, phases], with the dilation's gaps as zeros.
+/// Splits the filter's taps along one axis into [taps of a phase, phases], with zeros for the gaps of a dilation.
 Value by_phase(Value weights, int axis, std::int64_t stride, std::int64_t dilation) {
   const auto with_extents = [&](Value x, int replaced, const Shape& extents) {
     return reshape(x, joined({axes_of(x, 0, axis), extents, axes_of(x, axis + replaced)}));
