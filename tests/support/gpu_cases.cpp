@@ -191,6 +191,14 @@ Case vendor_convolutions(DeviceKind device) {
   return made;
 }
 
+/// A select in an index, once on each side of its condition.
+void selected_sizes(Case& made) {
+  const Dim n = free_size(made, "n", 9);
+  const Value x = made.input({n});
+  for (const int limit : {8, 9})
+    made.output(ops::relu(ops::slice(x, 0, select(Condition::at_most(n, limit), n / 2, 1), n / 3)));
+}
+
 }  // namespace
 
 std::vector<GpuCase> kernel_cases() {
@@ -207,6 +215,7 @@ std::vector<GpuCase> kernel_cases() {
       {"dense_attention", portable<dense_attention_case>},
       {"sequence_attention", portable<attention_over_sequences>},
       {"cache_updates", portable<cache_updates>},
+      {"selected_sizes", portable<selected_sizes>},
       {"orders", portable<orders>},
       {"numbers", portable<numbers>},
       {.name = "doubles", .make = portable<doubles>, .tolerance = 1e-13, .needs_doubles = true},

@@ -98,6 +98,18 @@ TEST(Layers, WinogradsLooserBoundStillShowsADroppedBias) {
   EXPECT_EQ(blamed(made, made, {find_target("native")}), std::vector<std::string>{"conv1"});
 }
 
+TEST(Layers, AFaultInsideBandsIsTracedToItsKernels) {
+  Case made(1);
+  made.graph->label = "conv";
+  const Value layer = made.conv(made.input({1, 12, 4, 2}), 16, Window::square(2, 1));
+  const Value biased = made.graph->add({&add_without_bias(), {layer, made.weight({1, 1, 1, 16})}}).output();
+  made.graph->label = "pool";
+  made.output(ops::pool(Reduction::max, biased, Window::square(2, 2, 2)));
+  kernels::Options small_cache{find_target("native")};
+  small_cache.target.l2_bytes = 2600;
+  EXPECT_EQ(blamed(made, made, small_cache), std::vector<std::string>(3, "conv"));
+}
+
 TEST(Layers, AFaultOfThePassesIsTracedToItsLayer) {
   const kernels::Options tuned{find_target("native")};
   for (const Fault& fault : {Fault{.add = nullptr}, {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 0}, {1, 2}}}}) {

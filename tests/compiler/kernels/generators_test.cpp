@@ -145,6 +145,19 @@ TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
 
+TEST_P(Generators, BandsReadViewsAndBroadcastsAndFillAConcat) {
+  Case made(20);
+  const Value x = ops::channels_last(made.input({1, 5, 61, 13}));
+  const Value wide = made.conv(x, 40, Window::square(2, 1)) * made.input({1, 1, 1, 40});
+  const Value pooled = ops::pool(Reduction::max, wide, Window::square(2, 3, 1, 1)) + made.input({1, 61, 13, 40});
+  made.output(ops::concat({x, pooled}, 3));
+  kernels::Options chosen = options();
+  chosen.target.l2_bytes = 80 << 10;
+  const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
+  EXPECT_TRUE(banded->outputs()[0].value.node().inputs[1].is(ops::kBands));
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen));
+}
+
 TEST_P(Generators, ThreadsTakeWholeBands) {
   Case made(17);
   made.sizes["n"] = 2;
