@@ -117,7 +117,7 @@ bool fails_a_requirement(const graph::Graph& graph, const SizeValues& sizes) {
       return true;
   }
   return std::ranges::any_of(graph.requirements(), [&](const graph::Requirement& requirement) {
-    return !graph.is_late(requirement.non_negative) && requirement.non_negative.evaluate(sizes) < 0;
+    return !graph.is_data_dependent(requirement.non_negative) && requirement.non_negative.evaluate(sizes) < 0;
   });
 }
 

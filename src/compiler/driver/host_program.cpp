@@ -50,7 +50,7 @@ class HostProgram {
         piece.branch(is_broken(i), [&] { piece.return_status(Dim(static_cast<std::int64_t>(i) + 1)); });
       });
       for_each_output_size([&](const Dim& position, const Dim& size) {
-        builder.store(kShapes, position, graph_.is_late(size) ? Dim(-1) : value_of(size));
+        builder.store(kShapes, position, graph_.is_data_dependent(size) ? Dim(-1) : value_of(size));
       });
       std::map<int, std::int64_t> fixed_ends;
       in_pieces(builder, {kSizes, kSpans}, memory_.entries.size(),
@@ -63,7 +63,7 @@ class HostProgram {
     add_function("run", {kSession, kBuffers, kSizes, kShapes}, [&](Builder& builder) {
       emit(builder, program_.commands);
       for_each_output_size([&](const Dim& position, const Dim& size) {
-        if (graph_.is_late(size)) builder.store(kShapes, position, value_of(size));
+        if (graph_.is_data_dependent(size)) builder.store(kShapes, position, value_of(size));
       });
     });
     add_function("commit", {kSession, kBuffers, kSizes, kShapes},

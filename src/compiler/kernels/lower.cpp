@@ -183,7 +183,7 @@ class GraphLowering {
   void reserve(const Address& address) {
     const Temporary& temporary = program_.temporaries[address.buffer.index];
     context_.reserved.insert(address.buffer.index);
-    if (temporary.is_late) commands.push_back({command::Reserve{address.buffer.index, temporary.bytes}});
+    if (temporary.is_data_dependent) commands.push_back({command::Reserve{address.buffer.index, temporary.bytes}});
   }
 
   Placement copy(Value value) {

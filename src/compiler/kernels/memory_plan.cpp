@@ -154,14 +154,15 @@ MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes) {
   typical_sizes[kThreads] = 1;
   std::vector<LiveRange> blocks = Lifetimes(program, typical_sizes).blocks;
   std::ranges::sort(blocks, {}, [](const LiveRange& block) { return std::pair(-block.bytes, block.temporary); });
-  std::vector<LiveRange> early;
-  std::vector<LiveRange> late;
+  std::vector<LiveRange> in_arena;
+  std::vector<LiveRange> data_dependent;
   for (const LiveRange& block : blocks) {
-    if (block.last_step >= 0) (program.temporaries[block.temporary].is_late ? late : early).push_back(block);
+    if (block.last_step >= 0)
+      (program.temporaries[block.temporary].is_data_dependent ? data_dependent : in_arena).push_back(block);
   }
   MemoryPlan plan;
-  place_in_arena(early, plan);
-  place_in_growing_buffers(late, plan);
+  place_in_arena(in_arena, plan);
+  place_in_growing_buffers(data_dependent, plan);
   place_in_stretches(program, plan);
   return plan;
 }

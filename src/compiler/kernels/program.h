@@ -130,7 +130,7 @@ struct Command {
 
 struct Temporary {
   Dim bytes;
-  bool is_late;                     ///< The size is data-dependent, so the temporary is outside the arena.
+  bool is_data_dependent;           ///< The size is data-dependent, so the temporary is outside the arena.
   bool is_for_each_thread = false;  ///< Each thread has `bytes`, a constant, kThreadPitch apart.
 };
 
@@ -179,7 +179,8 @@ Program lower(graph::Graph& graph, const Options& options, Tracing tracing = Tra
 /// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
 bool gains_from_narrowing(const graph::Node& product, const Options& options);
 
-/// Whether it computes on narrower numbers than its type says: 8 bits beside quantised weights, or an f16 cache.
+/// Whether a node's kernel computes in lower precision than its type says: in 8 bits beside quantised weights, or with
+/// a KV cache of f16.
 bool rounds_operands(const graph::Node& node, const Options& options);
 
 }  // namespace planish::kernels

@@ -74,7 +74,7 @@ Storage::Storage(const Graph& graph, const std::vector<Placement>& inputs, const
     const std::vector<Placement> places = slots(root);
     const Temporary& whole = program_.temporaries[places[0].start.buffer.index];
     for (std::size_t part = 0; part < places.size(); ++part) {
-      if (whole.is_late && !is_known_before(whole.bytes, root.inputs[part].node(), definers)) continue;
+      if (whole.is_data_dependent && !is_known_before(whole.bytes, root.inputs[part].node(), definers)) continue;
       if (must_be_dense(root.inputs[part], uses) || !unplaced.erase(root.inputs[part])) continue;
       assign(root.inputs[part], places[part]);
       filled_slots_.emplace(root.id, part);
@@ -100,8 +100,9 @@ Placement Storage::allocate_result(Value value, const Uses& uses) {
 
 Placement Storage::allocate(const TensorType& type) {
   const BufferId buffer{BufferId::Kind::temporary, static_cast<int>(program_.temporaries.size())};
-  const auto is_late = [&](const Dim& size) { return graph_.is_late(size); };
-  program_.temporaries.push_back({product(type.shape) * size_of(type.dtype), std::ranges::any_of(type.shape, is_late)});
+  const auto is_data_dependent = [&](const Dim& size) { return graph_.is_data_dependent(size); };
+  program_.temporaries.push_back(
+      {product(type.shape) * size_of(type.dtype), std::ranges::any_of(type.shape, is_data_dependent)});
   return {{buffer, type.dtype, 0}, dense_strides(type.shape)};
 }
 

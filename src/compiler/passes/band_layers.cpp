@@ -23,8 +23,9 @@ bool works_on_rows(const Group& group) {
   const auto pads_within_window = [&](const Dim& pad) {
     return pad.is_constant() && pad.constant() >= 0 && provably_at_most(pad + 1, window.span(0));
   };
-  if (result.rank() != 4 || result.graph().typical(result.dim(0)) != 1 || result.graph().is_late(result.dim(0)) ||
-      !has_fixed_weights || !product(result.shape(), 1).is_constant() || !anchor->inputs[0].dim(1).is_constant() ||
+  if (result.rank() != 4 || result.graph().typical(result.dim(0)) != 1 ||
+      result.graph().is_data_dependent(result.dim(0)) || !has_fixed_weights ||
+      !product(result.shape(), 1).is_constant() || !anchor->inputs[0].dim(1).is_constant() ||
       !pads_within_window(window.pads_before[0]) || !pads_within_window(window.pads_after[0]))
     return false;
   return std::ranges::all_of(group.nodes,

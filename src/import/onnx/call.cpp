@@ -181,7 +181,7 @@ Value Call::list(std::string_view name, std::size_t position, std::optional<std:
   // Exporters take entries of a list as x[i:i+n], whose length depends on data but is n unless i is out of range. That
   // length is assumed here and checked in each run. Inside a loop, specialising on an input could not settle it.
   const std::int64_t most = found.bounds().high;
-  if (!length && graph().is_late(found) && (most == 1 || !scope_.iterations().empty()))
+  if (!length && graph().is_data_dependent(found) && (most == 1 || !scope_.iterations().empty()))
     length = most <= kLongestGuess ? most : 1;
   if (!length) length = fixed(found, fmt::format("the length of '{}'", name));
   graph().require_equal(found, *length, fmt::format("'{}' must have a length of {}", name, *length));

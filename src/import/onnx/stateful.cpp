@@ -75,7 +75,7 @@ class StatefulCopy {
       graph_->require_equal(count, places_.units.dim(0), "all KV caches must grow by the same number of positions");
       return places_;
     }
-    if (graph_->is_late(count) || (!count.is_constant() && !count.symbol_name()))
+    if (graph_->is_data_dependent(count) || (!count.is_constant() && !count.symbol_name()))
       throw UserError("the KV cache grows by {} positions; expected a size of an input", count);
     const ops::SequenceRows rows = ops::sequence_rows(*graph_, count);
     places_ = ops::places_in_pages(rows);

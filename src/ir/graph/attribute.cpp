@@ -7,9 +7,6 @@
 
 namespace planish::graph {
 
-Attributes::KeyedValue::KeyedValue(const char* spelled, AttributeValue given)
-    : name(spelled), value(std::move(given)) {}  // TRANSITIONAL
-
 Attributes::Attributes() = default;
 Attributes::Attributes(const Attributes& other) = default;
 Attributes::Attributes(Attributes&& other) noexcept = default;

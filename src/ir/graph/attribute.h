@@ -59,7 +59,6 @@ class Attributes {
   struct KeyedValue {
     template <class T>
     KeyedValue(AttributeKey<T> key, std::type_identity_t<T> given) : name(key.name), value(encode(std::move(given))) {}
-    KeyedValue(const char* spelled, AttributeValue given);  // TRANSITIONAL
 
     std::string_view name;
     AttributeValue value;
@@ -107,11 +106,6 @@ class Attributes {
   Stored::iterator end() { return stored_.end(); }
   Stored::const_iterator begin() const { return stored_.begin(); }
   Stored::const_iterator end() const { return stored_.end(); }
-
-  bool contains(const std::string& name) const { return stored_.contains(name); }        // TRANSITIONAL
-  const AttributeValue& at(const std::string& name) const { return find(name); }         // TRANSITIONAL
-  AttributeValue& operator[](const std::string& name) { return stored_[name]; }          // TRANSITIONAL
-  void emplace(const std::string& name, const AttributeValue& v) { stored_[name] = v; }  // TRANSITIONAL
 
  private:
   template <class T>

@@ -108,18 +108,19 @@ bool Graph::are_equal(const Shape& a, const Shape& b) const {
   return std::ranges::equal(a, b, [&](const Dim& x, const Dim& y) { return are_equal(x, y); });
 }
 
-Dim Graph::new_late_size(const std::string& hint, Interval range) {
-  constexpr std::int64_t kTypicalLateSize = 64;
-  std::string name = fmt::format("{}_{}", hint, sizes_->late.size());
-  while (!sizes_->typical.emplace(name, std::clamp(kTypicalLateSize, range.low, range.high)).second) name += '_';
-  sizes_->late.insert(name);
+Dim Graph::new_data_dependent_size(const std::string& hint, Interval range) {
+  constexpr std::int64_t kTypicalSize = 64;
+  std::string name = fmt::format("{}_{}", hint, sizes_->data_dependent.size());
+  while (!sizes_->typical.emplace(name, std::clamp(kTypicalSize, range.low, range.high)).second) name += '_';
+  sizes_->data_dependent.insert(name);
   return Dim::symbol(name, range);
 }
 
-bool Graph::is_late(const Dim& size) const {
+bool Graph::is_data_dependent(const Dim& size) const {
   std::set<std::string> symbols;
   size.collect_symbols(symbols);
-  return std::ranges::any_of(symbols, [&](const std::string& symbol) { return sizes_->late.contains(symbol); });
+  return std::ranges::any_of(symbols,
+                             [&](const std::string& symbol) { return sizes_->data_dependent.contains(symbol); });
 }
 
 GraphPtr Graph::successor() const {

@@ -84,10 +84,6 @@ struct Node {
   decltype(auto) get(AttributeKey<T> key) const {
     return attributes.get(key);
   }
-  template <class T>  // TRANSITIONAL
-  const T& get(const std::string& name) const {
-    return std::get<T>(attributes.at(name));
-  }
 };
 
 struct NamedValue {
@@ -139,8 +135,8 @@ class Graph {
   void declare_size(const std::string& name, std::int64_t typical) { sizes_->typical.try_emplace(name, typical); }
   /// Makes a data-dependent size: one that a node will define during the run, since the inputs' shapes do not decide
   /// it.
-  Dim new_late_size(const std::string& hint, Interval range = {});
-  bool is_late(const Dim& size) const;
+  Dim new_data_dependent_size(const std::string& hint, Interval range = {});
+  bool is_data_dependent(const Dim& size) const;
 
   const std::deque<Node>& nodes() const { return nodes_; }
   const std::vector<NamedValue>& inputs() const { return inputs_; }
@@ -164,7 +160,7 @@ class Graph {
  private:
   struct Sizes {
     SizeValues typical;
-    std::set<std::string> late;
+    std::set<std::string> data_dependent;
   };
 
   std::deque<Node> nodes_;

@@ -58,25 +58,25 @@ std::shared_ptr<Graph> pinned(const Graph& region, const Graph& outer, const Siz
   return result;
 }
 
-bool depends_on_late_size(const Node& node) {
-  const auto is_late = [&](const Shape& shape) {
-    return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_late(size); });
+bool has_data_dependent_size(const Node& node) {
+  const auto is_data_dependent = [&](const Shape& shape) {
+    return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_data_dependent(size); });
   };
-  const auto holds_late = [&](const auto& attribute) {
-    return std::holds_alternative<Shape>(attribute.second) && is_late(std::get<Shape>(attribute.second));
+  const auto holds_data_dependent = [&](const auto& attribute) {
+    return std::holds_alternative<Shape>(attribute.second) && is_data_dependent(std::get<Shape>(attribute.second));
   };
-  return std::ranges::any_of(node.types, is_late, &TensorType::shape) ||
-         std::ranges::any_of(node.attributes, holds_late);
+  return std::ranges::any_of(node.types, is_data_dependent, &TensorType::shape) ||
+         std::ranges::any_of(node.attributes, holds_data_dependent);
 }
 
-/// Repeats the callee's checks of data. `measured` holds what its late sizes are in `graph`.
+/// Repeats the callee's checks of data. `measured` holds what its data-dependent sizes are in `graph`.
 void require_again(Graph& graph, const Graph& callee, const SizeValues& sizes,
                    const std::map<std::string, Dim>& measured) {
   const auto value_of = [&](const std::string& name) {
     return sizes.contains(name) ? sizes.at(name) : measured.at(name);
   };
   for (const auto& [non_negative, message] : callee.requirements()) {
-    if (callee.is_late(non_negative)) graph.require_at_most(0, non_negative.substitute(value_of), message);
+    if (callee.is_data_dependent(non_negative)) graph.require_at_most(0, non_negative.substitute(value_of), message);
   }
 }
 
@@ -104,7 +104,7 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
       measured.emplace(*size.symbol_name(), ops::measure(renamed.at(old->inputs[0]), size.bounds()));
       continue;
     }
-    if (old->op->kind == OpKind::control || depends_on_late_size(*old)) {
+    if (old->op->kind == OpKind::control || has_data_dependent_size(*old)) {
       throw UserError(
           "node '{}' branches, loops or has a size that data decides, so the model cannot be a lazy operation; "
           "call it with evaluated arrays",

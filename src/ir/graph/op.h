@@ -56,7 +56,6 @@ struct ReferenceCall {
   Extents shape() const { return evaluate(node.types[0].shape, sizes); }
   Extents extents(AttributeKey<Shape> key) const { return evaluate(node.get(key), sizes); }
   std::int64_t size(AttributeKey<Dim> key) const { return node.get(key).evaluate(sizes); }
-  Extents extents(const std::string& name) const { return extents(AttributeKey<Shape>{name}); }  // TRANSITIONAL
 };
 
 /// A primitive: everything about it, in one place.
@@ -82,7 +81,6 @@ using Primitives = std::vector<const OpDef*>;
 
 std::string name_of(Reduction kind);
 using planish::name_of;
-inline Reduction reduction_of(const Node& n) { return n.get(kReductionAttr); }  // TRANSITIONAL
 /// What a reduction of nothing gives.
 loop::Expr identity_of(Reduction kind, loop::Type type);
 loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b);

@@ -166,13 +166,14 @@ constexpr AttributeKey<DType> kAccumulatorAttr{"sums"};
 constexpr AttributeKey<std::int64_t> kWeightBitsAttr{"bits"};
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
-/// Of a matmul or a convolution.
+/// Whether `node` is a matmul or a convolution of u8 by i8.
 bool multiplies_bytes(const graph::Node& node);
-/// `product`, a matmul or a convolution, on other operands: u8 by i8 with sums of i32, or f16 or bf16 with sums of f32.
-/// If `weights` keep to fewer than 8 `bits`, two products of bytes fit in 16, which some CPUs are faster at.
+/// Repeats `product`, a matmul or a convolution, on low-precision operands: u8 by i8 with i32 accumulators, or f16 or
+/// bf16 with f32 accumulators. If `weights` keep to fewer than 8 `bits`, a pair of products fits in 16 bits, which some
+/// CPUs are faster at.
 Value widening(const graph::Node& product, Value x, Value weights, std::int64_t bits = 8);
-/// The type of a product's sums, if its operands go together.
-std::optional<DType> type_of_sums(const graph::Node& product);
+/// The type of a matmul's or a convolution's accumulators, or nothing if its operands do not go together.
+std::optional<DType> accumulator_type_of(const graph::Node& product);
 
 // ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
 extern const OpDef kConv, kPool;

@@ -66,10 +66,11 @@ Tensor filled_with_identity(Reduction kind, DType dtype, const Extents& shape) {
   return tensor;
 }
 
-/// sums[i] += scale * row[i]
+/// accumulators[i] += scale * row[i]
 template <class T>
-void add_scaled_row(T* __restrict sums, T scale, const T* __restrict row, std::int64_t length) {
-  for (std::int64_t i = 0; i < length; ++i) sums[i] = wrapping_add(sums[i], wrapping_multiply(scale, row[i]));
+void add_scaled_row(T* __restrict accumulators, T scale, const T* __restrict row, std::int64_t length) {
+  for (std::int64_t i = 0; i < length; ++i)
+    accumulators[i] = wrapping_add(accumulators[i], wrapping_multiply(scale, row[i]));
 }
 
 /// Row-major. An empty shape has one index.

@@ -105,7 +105,8 @@ Expr swap_pairs(const Expr& a);
 Expr look_up(const Expr& table, const Expr& positions);
 /// f16 to f32, on a target that has an instruction for it.
 Expr widen_half(const Expr& a);
-/// `a`, a whole vector, in a register. Sums are not regrouped across it, which would take more registers.
+/// Forces `a`, a whole vector, into a register. LLVM cannot regroup additions across it, which would take more
+/// registers.
 Expr pinned(const Expr& a);
 /// Both are whole vectors of f32, on a target that has an instruction for it.
 Expr times_power_of_two(const Expr& a, const Expr& exponent);

@@ -61,8 +61,8 @@ void print_block(const Block& block, int depth, std::string& text) {
       [&](const Barrier& barrier) { line(barrier.covers_all_memory ? "barrier for all memory" : "barrier"); },
       [&](const WarpProduct& product) {
         const auto list = [](const std::vector<Expr>& values) { return join(values, ", ", &Expr::str); };
-        line(fmt::format("[{}] += {} [{}] by [{}]", list(product.sums), name_of(product.dtype), list(product.left),
-                         list(product.right)));
+        line(fmt::format("[{}] += {} [{}] by [{}]", list(product.accumulators), name_of(product.dtype),
+                         list(product.left), list(product.right)));
       },
       [&](const Return& exit) { line("return " + exit.status.str()); },
   };

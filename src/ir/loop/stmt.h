@@ -91,7 +91,8 @@ struct Barrier {
 /// two numbers that are consecutive in K, from 2t or from 2t + 8.
 struct WarpProduct {
   DType dtype;
-  std::vector<Expr> sums;   ///< Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
+  /// Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
+  std::vector<Expr> accumulators;
   std::vector<Expr> left;   ///< Both rows at the first depth, then at the second.
   std::vector<Expr> right;  ///< The two depths.
 };

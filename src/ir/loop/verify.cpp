@@ -108,8 +108,8 @@ class ScopeChecker {
   void check(const Barrier& /*barrier*/) {}
 
   void check(const WarpProduct& product) {
-    PLANISH_CHECK(product.sums.size() == 4 && product.left.size() == 4 && product.right.size() == 2);
-    for (const Expr& sum : product.sums) check(Assign{sum->name, sum});
+    PLANISH_CHECK(product.accumulators.size() == 4 && product.left.size() == 4 && product.right.size() == 2);
+    for (const Expr& sum : product.accumulators) check(Assign{sum->name, sum});
     for (const auto* words : {&product.left, &product.right}) {
       for (const Expr& word : *words) check(word);
     }

@@ -247,7 +247,7 @@ TEST_P(Generators, ProductsOfBytesAreExact) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"tile"}));
 }
 
-TEST_P(Generators, LoopsAndBranchesFindMemoryForLateSizes) {
+TEST_P(Generators, LoopsAndBranchesFindMemoryForDataDependentSizes) {
   Case made(9);
   const Value x = made.input({5, 19});
   const Value trips = made.input(Tensor::of<std::int64_t>(DType::i64, {}, {40}));

@@ -182,8 +182,8 @@ class KernelPrinter {
     const auto list = [&](const std::vector<loop::Expr>& values) {
       return join(values, ", ", [&](const loop::Expr& value) { return exprs_.print(value); });
     };
-    line(fmt::format("WARP_PRODUCT({}, {}, {}, {});", name_of(product.dtype), list(product.sums), list(product.left),
-                     list(product.right)));
+    line(fmt::format("WARP_PRODUCT({}, {}, {}, {});", name_of(product.dtype), list(product.accumulators),
+                     list(product.left), list(product.right)));
   }
 
   template <class OnHost>

@@ -173,7 +173,7 @@ class AttentionBlock {
     return factor;
   }
 
-  void multiply_rows(const Lines& left, const Lines& right, const Dim& depth, const Dim& most_columns,
+  void multiply_rows(const TileOperand& left, const TileOperand& right, const Dim& depth, const Dim& most_columns,
                      const Drain& drain) const {
     constexpr int kAcross = kBlockThreads / kTiledRows;
     const int each = provably_at_most(most_columns, kAcross) ? 1 : provably_at_most(most_columns, 2 * kAcross) ? 2 : 4;
@@ -185,16 +185,16 @@ class AttentionBlock {
   }
 
   void multiply_keys(const Dim& first, const Dim& count) const {
-    const Lines queries{access_.rows(), is_contiguous(kernel_, access_.queries, 3),
-                        [&](const Dim& row) { return access_.index_of(batch_, kv_head_, row); },
-                        [&](Evaluator& evaluator, const Shape& row, const Dim& k) {
-                          return evaluator.read(access_.queries, {row[0], row[1], row[2], k});
-                        }};
-    const Lines keys{count, is_contiguous(kernel_, access_.keys, 3),
-                     [&](const Dim& key) { return locate(first + key); },
-                     [&](Evaluator&, const Shape& located, const Dim& k) {
-                       return read(access_.past_keys, access_.keys, located, k, true);
-                     }};
+    const TileOperand queries{access_.rows(), is_contiguous(kernel_, access_.queries, 3),
+                              [&](const Dim& row) { return access_.index_of(batch_, kv_head_, row); },
+                              [&](Evaluator& evaluator, const Shape& row, const Dim& k) {
+                                return evaluator.read(access_.queries, {row[0], row[1], row[2], k});
+                              }};
+    const TileOperand keys{count, is_contiguous(kernel_, access_.keys, 3),
+                           [&](const Dim& key) { return locate(first + key); },
+                           [&](Evaluator&, const Shape& located, const Dim& k) {
+                             return read(access_.past_keys, access_.keys, located, k, true);
+                           }};
     multiply_rows(queries, keys, access_.depth(), access_.most_keys(),
                   [&](const Dim& row, const Dim& key, const Expr& sum) {
                     builder_.store(scores_, score_at(row - first_row_, key), sum);
@@ -202,11 +202,11 @@ class AttentionBlock {
   }
 
   void multiply_values(const Dim& first, const KeyRange& range) const {
-    const Lines weights{
+    const TileOperand weights{
         access_.rows(), true,
         [&](const Dim& row) { return Shape{builder_.let_index(score_at(row - first_row_, range.begin))}; },
         [&](Evaluator&, const Shape& start, const Dim& k) { return loop::load(scores_, start[0] + k); }};
-    const Lines values{
+    const TileOperand values{
         access_.width(), is_contiguous(kernel_, access_.values, 2), [](const Dim& column) { return Shape{column}; },
         [&](Evaluator&, const Shape& column, const Dim& k) {
           return read(access_.past_values, access_.values, locate(first + range.begin + k), column[0], false);

@@ -5,13 +5,14 @@
 
 namespace planish::kernels::gpu {
 
-/// Chooses among the others.
+/// Chooses the generator for a kernel, and calls it.
 std::string generate(Kernel& kernel);
 
 /// A thread for each element, from the nodes' tensor expressions.
 std::string generate_elements(Kernel& kernel);
 
-/// Whether it is a matmul or a convolution that `generate_product` will get. That takes f16 and bf16 as they are.
+/// Whether `node` is a matmul or a convolution for `generate_product`, which takes f16 and bf16 operands without
+/// widening them.
 bool is_tiled(const graph::Node& node, const Options& options);
 std::string generate_product(Kernel& kernel);
 
@@ -22,7 +23,7 @@ std::string generate_reduction(Kernel& kernel);
 std::string generate_rows(Kernel& kernel);
 std::string generate_attention(Kernel& kernel);
 
-// The primitives that bring loops for a CPU.
+// These primitives are routines with loops for a CPU, so a GPU needs generators of its own.
 
 std::string generate_scatter(Kernel& kernel);
 std::string generate_cumulative(Kernel& kernel);

@@ -1,4 +1,5 @@
-// The primitives whose result depends on an order, which these keep, so that a GPU gives what a CPU does.
+// Scatter, cumulative reductions and sorting. Their results depend on an order, which these kernels keep, so that a GPU
+// gives what a CPU does.
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 
@@ -18,10 +19,10 @@ Expr precedes(loop::Builder& builder, const Expr& keys, const Expr& a, const Exp
   return is_less(x, y) | (loop::logical_not(is_less(y, x)) & loop::less(a, b));
 }
 
-/// Merges sorted runs of 2^`level` positions, two and two. Each position finds by bisection how many of the other run
-/// come before it.
-void merge_runs(loop::Builder& builder, const Shape& shape, const Expr& all_keys, const Expr& from, const Expr& to,
-                const Dim& level) {
+/// Merges sorted sequences of 2^`level` positions, in pairs. Each position finds by bisection how many of the other
+/// sequence come before it.
+void merge_sorted(loop::Builder& builder, const Shape& shape, const Expr& all_keys, const Expr& from, const Expr& to,
+                  const Dim& level) {
   const Dim& length = shape[1];
   const std::string name = builder.fresh_name("width");
   builder.define(name, loop::shift_left(Dim(1), level));
@@ -98,11 +99,11 @@ std::string generate_argsort(Kernel& kernel) {
   const Expr spare = kernel.scratch(graph::TensorType{DType::i64, shape});
   for_each_element(builder, shape,
                    [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
-  // Each round merges there and back, so the runs grow fourfold.
+  // Each round merges there and back, so the sorted sequences grow fourfold.
   builder.for_each("round", kMostRounds, [&](const Dim& round) {
     builder.branch(loop::less(loop::shift_left(Dim(1), 2 * round), shape[1]), [&] {
-      merge_runs(builder, shape, keys, order, spare, 2 * round);
-      merge_runs(builder, shape, keys, spare, order, 2 * round + 1);
+      merge_sorted(builder, shape, keys, order, spare, 2 * round);
+      merge_sorted(builder, shape, keys, spare, order, 2 * round + 1);
     });
   });
   return "merge sort";

@@ -12,14 +12,14 @@ namespace {
 using graph::Node;
 using graph::Value;
 
-/// `groups` products that have nothing to do with each other.
+/// `groups` independent matrix products.
 struct GpuProduct {
   DType dtype;
   Dim groups;
   Dim rows;
   Dim columns;
   Dim depth;
-  std::function<std::pair<Lines, Lines>(const Dim& group)> operands;
+  std::function<std::pair<TileOperand, TileOperand>(const Dim& group)> operands;
   std::function<Shape(const Dim& group, const Dim& row, const Dim& column)> result_index;
 };
 
@@ -39,12 +39,12 @@ GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
   const Shape row_axes(shape.begin() + std::ssize(group_axes), shape.end() - 1);
   const auto operands = [=, &kernel](const Dim& group) {
     const Shape batch = split_number(kernel.builder(), group, group_axes);
-    const Lines rows{
+    const TileOperand rows{
         product(row_axes), is_contiguous(kernel, left, -1),
         [=](const Dim& row) { return joined(batch, unflatten(row, row_axes)); },
         [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
     return std::pair(rows,
-                     lines_of(kernel, right, is_shared ? Shape(right.rank() - 2, 0) : batch, is_stored ? -1 : -2));
+                     operand_of(kernel, right, is_shared ? Shape(right.rank() - 2, 0) : batch, is_stored ? -1 : -2));
   };
   return {left.dtype(),
           product(group_axes),
@@ -66,23 +66,23 @@ GpuProduct describe_conv(Kernel& kernel, const Node& node) {
   const Shape taps(weights.shape().begin(), weights.shape().end() - 1);
   const Dim filters = weights.dim(-1) / groups;
   const auto operands = [=, &kernel](const Dim& group) {
-    const Lines patches{product(pixels), is_contiguous(kernel, x, -1),
-                        [=, &kernel](const Dim& row) {
-                          Shape pixel = unflatten(row, pixels);
-                          for (Dim& position : pixel) position = kernel.builder().let_index(position);
-                          return pixel;
-                        },
-                        [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
-                          const Shape tap = unflatten(k, taps);
-                          return evaluator.read_or(
-                              x, window.source(joined(pixel, {group * taps.back() + tap.back()}), tap),
-                              loop::literal({x.dtype()}, 0));
-                        }};
-    const Lines columns{filters, !is_contiguous(kernel, weights, -1),
-                        [=](const Dim& column) { return Shape{group * filters + column}; },
-                        [=](Evaluator& evaluator, const Shape& filter, const Dim& k) {
-                          return evaluator.read(weights, joined(unflatten(k, taps), filter));
-                        }};
+    const TileOperand patches{product(pixels), is_contiguous(kernel, x, -1),
+                              [=, &kernel](const Dim& row) {
+                                Shape pixel = unflatten(row, pixels);
+                                for (Dim& position : pixel) position = kernel.builder().let_index(position);
+                                return pixel;
+                              },
+                              [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
+                                const Shape tap = unflatten(k, taps);
+                                return evaluator.read_or(
+                                    x, window.source(joined(pixel, {group * taps.back() + tap.back()}), tap),
+                                    loop::literal({x.dtype()}, 0));
+                              }};
+    const TileOperand columns{filters, !is_contiguous(kernel, weights, -1),
+                              [=](const Dim& column) { return Shape{group * filters + column}; },
+                              [=](Evaluator& evaluator, const Shape& filter, const Dim& k) {
+                                return evaluator.read(weights, joined(unflatten(k, taps), filter));
+                              }};
     return std::pair(patches, columns);
   };
   return {x.dtype(),
@@ -113,13 +113,14 @@ Dim count_tiles(const GpuProduct& of, const Dim& rows, const Tiling& tiling) {
   return of.groups * ceil_div(rows, tiling.rows) * ceil_div(of.columns, tiling.columns);
 }
 
-/// If there are too few tiles to fill the GPU, the depth is shared out too.
+/// Into how many parts to split K (split-K). That is more than one only if the tiles are too few to fill the GPU.
 Dim count_parts(const Gpu& gpu, const Dim& tiles, const Dim& depth, const Tiling& tiling) {
-  constexpr int kFewestSteps = 4;
-  return max(min(2 * gpu.units / max(tiles, 1), depth / (kFewestSteps * tiling.depth)), 1);
+  constexpr int kFewestChunks = 4;
+  return max(min(2 * gpu.units / max(tiles, 1), depth / (kFewestChunks * tiling.depth)), 1);
 }
 
-/// From what one unit does in a cycle: 128 multiply-adds, or 1024 on tensor cores, and 32 words of shared memory.
+/// Assumes that one unit does 128 multiply-adds in a cycle, or 1024 on tensor cores, and reads 32 words of shared
+/// memory.
 double estimate_cycles(const Kernel& kernel, const GpuProduct& of, const Tiling& tiling) {
   constexpr double kLatency = 600;
   constexpr double kLaunch = 3000;
@@ -162,10 +163,10 @@ std::string generate_product(Kernel& kernel) {
   const Tiling tiling = choose_tiling(kernel, of);
   const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.rows, tiling), of.depth, tiling);
   const bool is_split = kernel.typical(wanted) > 1;
-  const Parts parts(kernel, is_split ? wanted : 1, sum_type(of.dtype));
+  const PartialResults parts(kernel, is_split ? wanted : 1, accumulator_type(of.dtype));
 
   Shape grid{is_split ? wanted : 1, of.groups, ceil_div(of.rows, tiling.rows), ceil_div(of.columns, tiling.columns)};
-  // The runtime refuses this many, and the bound lets a block find its place in 32 bits.
+  // The runtime refuses a larger grid anyway, and the bound lets a block compute its position in 32 bits.
   for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
   const Dim steps = ceil_div(of.depth, tiling.depth);
   const Dim steps_each = builder.let_index(ceil_div(steps, grid[0]), "steps");

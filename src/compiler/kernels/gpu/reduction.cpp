@@ -54,7 +54,7 @@ std::string generate_reduction(Kernel& kernel) {
   const int teams = kBlockThreads / size;
   const Dim blocks = ceil_div(results, teams);
   const Dim wanted = max(min(2 * kernel.target().gpu.units / max(blocks, 1), length / (size * kFewestTermsEach)), 1);
-  const Parts parts(kernel, wanted, x.dtype());
+  const PartialResults parts(kernel, wanted, x.dtype());
 
   const Shape grid{builder.let_index(wanted, "parts"), builder.let_index(blocks, "blocks")};
   const Dim share = builder.let_index(ceil_div(length, grid[0]), "share");

@@ -49,18 +49,18 @@ bool is_contiguous(Kernel& kernel, graph::Value value, int axis) {
   return kernel.locate(value, index).second - first == 1;
 }
 
-Parts::Parts(Kernel& kernel, const Dim& count, DType dtype)
+PartialResults::PartialResults(Kernel& kernel, const Dim& count, DType dtype)
     : kernel_(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
   if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
 }
 
-void Parts::finish(const Shape& index, const Expr& value) const {
+void PartialResults::finish(const Shape& index, const Expr& value) const {
   loop::Builder& builder = kernel_.builder();
   const Expr rounded = builder.let(loop::convert(builder, value, kernel_.anchor()->output().dtype()));
   Evaluator(kernel_, builder).finish_anchor(index, rounded, {});
 }
 
-void Parts::deliver(const Dim& part, const Shape& index, const Expr& value) const {
+void PartialResults::deliver(const Dim& part, const Shape& index, const Expr& value) const {
   if (memory_) {
     kernel_.builder().store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
   } else {
@@ -68,7 +68,7 @@ void Parts::deliver(const Dim& part, const Shape& index, const Expr& value) cons
   }
 }
 
-void Parts::combine(graph::Reduction kind) const {
+void PartialResults::combine(graph::Reduction kind) const {
   if (!memory_) return;
   loop::Builder& builder = kernel_.builder();
   const Dim count = builder.let_index(count_, "parts");
@@ -118,7 +118,7 @@ Expr Team::reduce(graph::Reduction kind, const Expr& own) {
     });
     return total;
   };
-  // Some may still be reading the last total.
+  // Other threads may still be reading the previous total.
   builder_.barrier();
   builder_.store(slots, slot_of(member_), own);
   builder_.barrier();

@@ -5,10 +5,10 @@
 
 namespace planish::kernels::gpu {
 
-/// Every GPU allows this many in a block.
+/// The threads in a block. Every GPU allows this many.
 constexpr int kBlockThreads = 256;
 
-/// `index`, which lies in [0, extent), as a symbol that knows so.
+/// Returns `index` as a symbol with the bounds [0, extent), which the caller guarantees.
 Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent);
 
 /// Calls `body` where 0 <= `index` < `extent`, with an index that knows its range. It must hold no barrier.
@@ -23,14 +23,14 @@ void for_each_element(loop::Builder& builder, const Shape& shape, const std::fun
 /// Whether neighbours on `axis` of a stored value, or of a view of one, are neighbours in memory.
 bool is_contiguous(Kernel& kernel, graph::Value value, int axis);
 
-/// A result that several blocks each compute a part of. A second launch combines the parts in a fixed order, and
-/// applies the epilogue. With one part, the epilogue follows at once.
-class Parts {
+/// A result of which several blocks each compute a part, as in split-K. A second launch combines the parts in a fixed
+/// order, and applies the epilogue. With one part, the epilogue follows at once.
+class PartialResults {
  public:
-  Parts(Kernel& kernel, const Dim& count, DType dtype);
+  PartialResults(Kernel& kernel, const Dim& count, DType dtype);
 
   void deliver(const Dim& part, const Shape& index, const loop::Expr& value) const;
-  /// After the launch that delivers.
+  /// Emits the second launch. Call it after the launch that delivers the parts.
   void combine(graph::Reduction kind) const;
 
  private:
@@ -42,7 +42,7 @@ class Parts {
   loop::Expr memory_;
 };
 
-/// The threads of a block, in teams of a power of two that each work on one thing.
+/// Divides the threads of a block into teams, each of which works on one row or one result. `size` is a power of two.
 class Team {
  public:
   enum class Neighbours : std::uint8_t { members, teams };
@@ -52,12 +52,12 @@ class Team {
   const Dim& number() const { return number_; }
   const Dim& member() const { return member_; }
 
-  /// Shares out [0, count).
+  /// Shares out [0, count) among the members.
   void for_each(const Dim& count, const std::function<void(const Dim&)>& body) const;
   /// Gives every member the total of `term` over [0, count). All threads of the block must call it.
   loop::Expr reduce(graph::Reduction kind, DType dtype, const Dim& count,
                     const std::function<loop::Expr(const Dim&)>& term);
-  /// The same for one value from each.
+  /// Gives every member the total of one value from each.
   loop::Expr reduce(graph::Reduction kind, const loop::Expr& own);
 
  private:
@@ -71,7 +71,7 @@ class Team {
   std::map<DType, loop::Expr> slots_;
 };
 
-/// For about `length` elements that lie side by side.
+/// The size of a team that reduces about `length` contiguous elements.
 int team_size_for(std::int64_t length);
 
 }  // namespace planish::kernels::gpu

@@ -13,40 +13,42 @@ constexpr int kWarpRows = 16;
 constexpr int kWarpColumns = 8;
 constexpr int kWarpWords = 8;
 
-/// One step's part of an operand, on its way from memory through registers to shared memory. A word is one number, or
-/// two neighbours in depth for tensor cores.
+/// One chunk of an operand, on its way from global memory through registers to shared memory. A word is one number or,
+/// for tensor cores, a dot group of two that are consecutive in K.
 class SharedSlice {
  public:
-  SharedSlice(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Lines& lines, const Dim& first, int count)
+  SharedSlice(Kernel& kernel, const Dim& thread, const BlockTile& tile, const TileOperand& operand, const Dim& first,
+              int count)
       : kernel_(kernel),
         builder_(kernel.builder()),
         tile_(tile),
-        lines_(lines),
+        operand_(operand),
         is_paired_(tile.tiling.on_tensor_cores),
         count_(count),
         words_(tile.tiling.depth / (is_paired_ ? 2 : 1)),
-        word_type_(is_paired_ ? DType::u32 : sum_type(tile.dtype)),
+        word_type_(is_paired_ ? DType::u32 : accumulator_type(tile.dtype)),
         shared_(builder_.array(word_type_, at(count - 1, words_ - 1).constant() + 1, loop::Array::Scope::block)) {
     for (int start = 0; start < count * words_; start += kBlockThreads) {
-      // Spare threads repeat the last word, and lines beyond the edge repeat the last line. Neither needs a test.
+      // Spare threads repeat the last word, and outer indices beyond the edge repeat the last one, so neither needs a
+      // test.
       const Dim number = min(thread + start, count * words_ - 1);
-      const Dim line = lines.is_contiguous_in_depth ? number / words_ : known_below(builder_, number % count, count);
-      const Dim word = lines.is_contiguous_in_depth ? known_below(builder_, number % words_, words_) : number / count;
-      const Shape located = lines.locate(builder_.let_index(min(first + line, lines.count - 1), "line"));
+      const Dim outer = operand.is_contiguous_in_depth ? number / words_ : known_below(builder_, number % count, count);
+      const Dim word = operand.is_contiguous_in_depth ? known_below(builder_, number % words_, words_) : number / count;
+      const Shape located = operand.locate(builder_.let_index(min(first + outer, operand.count - 1), "line"));
       shares_.push_back(
-          {at(line, word), word, located, builder_.mutable_variable(loop::literal({word_type_}, 0), "next")});
+          {at(outer, word), word, located, builder_.mutable_variable(loop::literal({word_type_}, 0), "next")});
     }
   }
 
-  void fetch(const Dim& step) const {
+  void fetch(const Dim& chunk) const {
     for (const Share& share : shares_) {
       for (int half = 0; half < (is_paired_ ? 2 : 1); ++half) {
-        const Dim depth = step * tile_.tiling.depth + share.word * (is_paired_ ? 2 : 1) + half;
+        const Dim depth = chunk * tile_.tiling.depth + share.word * (is_paired_ ? 2 : 1) + half;
         if (half == 0 && !provably_at_most(depth + 1, tile_.depth))
           builder_.assign(share.next, loop::literal({word_type_}, 0));
         if_below(builder_, depth, tile_.depth, [&](const Dim& inside) {
           Evaluator evaluator(kernel_, builder_);
-          const Expr number = lines_.read(evaluator, share.located, inside);
+          const Expr number = operand_.read(evaluator, share.located, inside);
           const Expr word = is_paired_ ? loop::cast(loop::bit_cast(number, {DType::u16}), DType::u32)
                                        : loop::convert(builder_, number, word_type_);
           builder_.assign(share.next,
@@ -60,7 +62,7 @@ class SharedSlice {
     for (const Share& share : shares_) builder_.store(shared_, share.place, share.next);
   }
 
-  Expr read(const Dim& line, const Dim& word) const { return builder_.let(loop::load(shared_, at(line, word))); }
+  Expr read(const Dim& outer, const Dim& word) const { return builder_.let(loop::load(shared_, at(outer, word))); }
 
  private:
   struct Share {
@@ -70,16 +72,17 @@ class SharedSlice {
     Expr next;
   };
 
-  /// What a thread reads together lies together. The padding spreads a warp's accesses over the banks.
-  Dim at(const Dim& line, const Dim& word) const {
+  /// The place in shared memory. The words that a thread reads together are adjacent, and the padding spreads a warp's
+  /// accesses over the banks.
+  Dim at(const Dim& outer, const Dim& word) const {
     constexpr int kPadding = 4;
-    return is_paired_ ? line * (words_ + kPadding) + word : word * (count_ + kPadding) + line;
+    return is_paired_ ? outer * (words_ + kPadding) + word : word * (count_ + kPadding) + outer;
   }
 
   Kernel& kernel_;
   loop::Builder& builder_;
   const BlockTile& tile_;
-  const Lines& lines_;
+  const TileOperand& operand_;
   bool is_paired_;
   int count_;
   int words_;
@@ -88,7 +91,7 @@ class SharedSlice {
   std::vector<Share> shares_;
 };
 
-/// The sums that one thread holds: one for each of its rows and each of its columns.
+/// The accumulators of one thread: one for each of its rows and each of its columns.
 class ThreadAccumulators {
  public:
   ThreadAccumulators(loop::Builder& builder, const Dim& thread, const BlockTile& tile)
@@ -109,7 +112,7 @@ class ThreadAccumulators {
       for (int column = 0; column < tiling.own_columns; ++column) columns_.push_back(side_ + column);
     }
     for (std::size_t i = 0; i < rows_.size() * columns_.size(); ++i)
-      sums_.push_back(builder.mutable_variable(loop::literal({sum_type(tile.dtype)}, 0), "sum"));
+      accumulators_.push_back(builder.mutable_variable(loop::literal({accumulator_type(tile.dtype)}, 0), "sum"));
   }
 
   void add(const SharedSlice& left, const SharedSlice& right) const {
@@ -124,7 +127,8 @@ class ThreadAccumulators {
       for (std::size_t row = 0; row < rows_.size(); ++row) {
         const Expr factor = left.read(rows_[row], k);
         for (std::size_t column = 0; column < columns_.size(); ++column)
-          builder_.assign(sum(row, column), loop::multiply_add(factor, factors[column], sum(row, column)));
+          builder_.assign(accumulator(row, column),
+                          loop::multiply_add(factor, factors[column], accumulator(row, column)));
       }
     });
   }
@@ -134,14 +138,16 @@ class ThreadAccumulators {
       if_below(builder_, tile_.first_row + rows_[row], tile_.left.count, [&](const Dim& result_row) {
         for (std::size_t column = 0; column < columns_.size(); ++column) {
           if_below(builder_, tile_.first_column + columns_[column], tile_.right.count,
-                   [&](const Dim& result_column) { drain(result_row, result_column, sum(row, column)); });
+                   [&](const Dim& result_column) { drain(result_row, result_column, accumulator(row, column)); });
         }
       });
     }
   }
 
  private:
-  const Expr& sum(std::size_t row, std::size_t column) const { return sums_[row * columns_.size() + column]; }
+  const Expr& accumulator(std::size_t row, std::size_t column) const {
+    return accumulators_[row * columns_.size() + column];
+  }
 
   void add_in_warp(const SharedSlice& left, const SharedSlice& right, const Dim& word) const {
     const Dim later = word + kWarpWords / 2;
@@ -152,11 +158,11 @@ class ThreadAccumulators {
       const std::vector words{left.read(rows_[row], word), left.read(rows_[row + 1], word),
                               left.read(rows_[row], later), left.read(rows_[row + 1], later)};
       for (std::size_t column = 0; column < columns_.size(); column += 2) {
-        builder_.multiply_in_warp(
-            {tile_.dtype,
-             {sum(row, column), sum(row, column + 1), sum(row + 1, column), sum(row + 1, column + 1)},
-             words,
-             factors[column / 2]});
+        builder_.multiply_in_warp({tile_.dtype,
+                                   {accumulator(row, column), accumulator(row, column + 1),
+                                    accumulator(row + 1, column), accumulator(row + 1, column + 1)},
+                                   words,
+                                   factors[column / 2]});
       }
     }
   }
@@ -169,17 +175,17 @@ class ThreadAccumulators {
   Dim place_;
   Shape rows_;
   Shape columns_;
-  std::vector<Expr> sums_;
+  std::vector<Expr> accumulators_;
 };
 
 }  // namespace
 
-Lines lines_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis) {
+TileOperand operand_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis) {
   return {matrices.dim(depth_axis == -1 ? -2 : -1), is_contiguous(kernel, matrices, depth_axis),
-          [](const Dim& line) { return Shape{line}; },
-          [=](Evaluator& evaluator, const Shape& line, const Dim& depth) {
+          [](const Dim& outer) { return Shape{outer}; },
+          [=](Evaluator& evaluator, const Shape& outer, const Dim& depth) {
             Shape index = batch;
-            index.insert(index.end(), {depth_axis == -1 ? line[0] : depth, depth_axis == -1 ? depth : line[0]});
+            index.insert(index.end(), {depth_axis == -1 ? outer[0] : depth, depth_axis == -1 ? depth : outer[0]});
             return evaluator.read(matrices, index);
           }};
 }
@@ -192,23 +198,23 @@ void multiply(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Dr
   loop::Builder& builder = kernel.builder();
   const SharedSlice left(kernel, thread, tile, tile.left, tile.first_row, tile.tiling.rows);
   const SharedSlice right(kernel, thread, tile, tile.right, tile.first_column, tile.tiling.columns);
-  const ThreadAccumulators sums(builder, thread, tile);
-  const auto fetch = [&](const Dim& step) {
-    if_below(builder, step, tile.end_step, [&](const Dim& inside) {
+  const ThreadAccumulators accumulators(builder, thread, tile);
+  const auto fetch = [&](const Dim& chunk) {
+    if_below(builder, chunk, tile.end_chunk, [&](const Dim& inside) {
       left.fetch(inside);
       right.fetch(inside);
     });
   };
-  fetch(tile.first_step);
-  builder.for_range("step", tile.first_step, tile.end_step, [&](const Dim& step) {
+  fetch(tile.first_chunk);
+  builder.for_range("step", tile.first_chunk, tile.end_chunk, [&](const Dim& chunk) {
     builder.barrier();
     left.publish();
     right.publish();
     builder.barrier();
-    fetch(step + 1);
-    sums.add(left, right);
+    fetch(chunk + 1);
+    accumulators.add(left, right);
   });
-  sums.drain(drain);
+  accumulators.drain(drain);
 }
 
 }  // namespace planish::kernels::gpu

@@ -1,28 +1,29 @@
-// One block's tile of a product. Its threads copy a slice of each operand to shared memory, and fetch the next into
-// registers while they multiply.
+// One thread block's tile of a matrix product. The threads go through K a chunk at a time: they copy a chunk of each
+// operand to shared memory, and fetch the next into registers while they multiply.
 #pragma once
 
 #include "compiler/kernels/gpu/threads.h"
 
 namespace planish::kernels::gpu {
 
-/// The rows of the left operand, or the columns of the right.
-struct Lines {
+/// One operand of a tile. Its outer index counts the rows of the left operand or the columns of the right, and `depth`
+/// runs along K.
+struct TileOperand {
   Dim count;
   bool is_contiguous_in_depth;
-  /// Works out, once for each line that a thread fetches, what does not change with the depth.
-  std::function<Shape(const Dim& line)> locate;
+  /// Computes the part of an index that does not change along K, once for each outer index that a thread fetches.
+  std::function<Shape(const Dim& outer)> locate;
   std::function<loop::Expr(Evaluator&, const Shape& located, const Dim& depth)> read;
 };
 
-/// Lines of `matrices`: one of the last two axes has the lines, and the other the depth.
-Lines lines_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis);
+/// One matrix of the batch `matrices` as an operand. `depth_axis`, -1 or -2, is K.
+TileOperand operand_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis);
 
 struct Tiling {
   int rows;
   int columns;
-  int depth;  ///< Of a step.
-  /// What one thread holds, or on tensor cores one warp.
+  int depth;  ///< The length of a chunk of K.
+  /// The accumulators that one thread holds, or on tensor cores one warp.
   int own_rows;
   int own_columns;
   bool on_tensor_cores = false;
@@ -34,19 +35,20 @@ struct BlockTile {
   Tiling tiling;
   DType dtype;  ///< Of the operands.
   Dim depth;
-  Lines left;
-  Lines right;
+  TileOperand left;
+  TileOperand right;
   Dim first_row;
   Dim first_column;
-  Dim first_step = 0;
-  Dim end_step = ceil_div(depth, tiling.depth);
+  Dim first_chunk = 0;
+  Dim end_chunk = ceil_div(depth, tiling.depth);
 };
 
-inline DType sum_type(DType operands) { return is_half(operands) ? DType::f32 : operands; }
+inline DType accumulator_type(DType operands) { return is_half(operands) ? DType::f32 : operands; }
 
-using Drain = std::function<void(const Dim& row, const Dim& column, const loop::Expr& sum)>;
+using Drain = std::function<void(const Dim& row, const Dim& column, const loop::Expr& accumulator)>;
 
-/// All threads of the block must reach it. `drain` gets the sums that lie inside the result.
+/// Emits the tile. All threads of the block must reach this code. `drain` gets each accumulator that lies inside the
+/// result.
 void multiply(Kernel& kernel, const Dim& thread, const BlockTile& tile, const Drain& drain);
 
 }  // namespace planish::kernels::gpu

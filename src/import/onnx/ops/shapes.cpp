@@ -104,7 +104,7 @@ Items expand(const Call& call) {
   for (int back = 1; back <= std::ssize(shape); ++back) {
     Dim& wanted = shape[shape.size() - back];
     const Dim& held = x.dim(-back);
-    if (held == 1 || wanted.is_constant() || !(held.is_constant() || call.graph().is_late(wanted))) continue;
+    if (held == 1 || wanted.is_constant() || !(held.is_constant() || call.graph().is_data_dependent(wanted))) continue;
     call.graph().require_equal((wanted - 1) * (wanted - held), 0,
                                fmt::format("cannot expand an extent of {} to {}", held, wanted));
     wanted = held;

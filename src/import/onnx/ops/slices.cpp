@@ -54,7 +54,7 @@ std::pair<Value, std::int64_t> base_and_offset(Value x) {
 
 /// The n of x[i:i+n], where only the run knows i.
 std::optional<std::int64_t> slice_width(const Call& call, const Dim& start) {
-  if (!call.graph().is_late(start) || product(call.input(1).shape()) != 1) return std::nullopt;
+  if (!call.graph().is_data_dependent(start) || product(call.input(1).shape()) != 1) return std::nullopt;
   const auto [first, from] = base_and_offset(call.input(1));
   const auto [second, to] = base_and_offset(call.input(2));
   return first == second && from <= to ? std::optional(to - from) : std::nullopt;

@@ -115,7 +115,7 @@ bool free_changed_sizes(Graph& graph, const Values& next, std::vector<Shape>& sh
     for (int axis = 0; axis < next[i].rank(); ++axis) {
       Dim& size = shapes[i][axis];
       if (next[i].graph().are_equal(size, next[i].dim(axis)) || std::ranges::count(defined, size) > 0) continue;
-      size = defined.emplace_back(graph.new_late_size("carried"));
+      size = defined.emplace_back(graph.new_data_dependent_size("carried"));
     }
   }
   return defined.size() > before;
@@ -159,7 +159,8 @@ Dim measure(Value x, Interval range) {
   for (auto node = graph.nodes().begin() + x.node().id; node != graph.nodes().end(); ++node) {
     if (node->op == &kMeasure && node->inputs[0] == x) return node->defined_sizes()[0];
   }
-  return graph.add({&kMeasure, {x}, {{kDefinesAttr, Shape{graph.new_late_size("found", range)}}}}).defined_sizes()[0];
+  return graph.add({&kMeasure, {x}, {{kDefinesAttr, Shape{graph.new_data_dependent_size("found", range)}}}})
+      .defined_sizes()[0];
 }
 
 void check(Value holds, const std::string& message) {
@@ -214,7 +215,8 @@ Values branch(Graph& graph, const Dim& condition, Region& then, const Values& th
     require_alike(then_results[i], other_results[i], "the results of both branches");
     Shape& shape = shapes.emplace_back(then_results[i].shape());
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (shape[axis] != other_results[i].dim(axis)) shape[axis] = defined.emplace_back(graph.new_late_size("chosen"));
+      if (shape[axis] != other_results[i].dim(axis))
+        shape[axis] = defined.emplace_back(graph.new_data_dependent_size("chosen"));
     }
   }
   Values inputs = then.captured();
@@ -228,8 +230,8 @@ Values branch(Graph& graph, const Dim& condition, Region& then, const Values& th
 Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopBody& body) {
   const SizeValues outer_sizes = graph.typical_sizes();
   const std::int64_t most = limit.bounds().high;
-  const Dim number =
-      graph.new_late_size("iteration", {0, most == Interval::kHighest ? most : std::max<std::int64_t>(most - 1, 0)});
+  const Dim number = graph.new_data_dependent_size(
+      "iteration", {0, most == Interval::kHighest ? most : std::max<std::int64_t>(most - 1, 0)});
   std::vector<Shape> shapes(initial.size());
   std::ranges::transform(initial, shapes.begin(), &Value::shape);
   Shape defined;
@@ -249,13 +251,14 @@ Values repeat(Graph& graph, const Dim& limit, const Values& initial, const LoopB
               {{kLimitAttr, limit}, {kIterationAttr, *number.symbol_name()}, {kCarriedAttr, std::ssize(initial)}}};
     std::ranges::copy(region.captured(), std::back_inserter(node.inputs));
     const bool may_stop = next.proceed && known_sizes(next.proceed) != Shape{1};
-    const Dim count = may_stop ? defined.emplace_back(graph.new_late_size("iterations")) : max(limit, 0);
+    const Dim count = may_stop ? defined.emplace_back(graph.new_data_dependent_size("iterations")) : max(limit, 0);
     Values outputs = next.carried;
     for (const Value layer : next.stacked) {
       outputs.push_back(layer);
       Shape& shape = shapes.emplace_back(Shape{count});
       for (const Dim& size : layer.shape())
-        shape.push_back(is_outer(size, outer_sizes) ? size : defined.emplace_back(graph.new_late_size("stacked")));
+        shape.push_back(is_outer(size, outer_sizes) ? size
+                                                    : defined.emplace_back(graph.new_data_dependent_size("stacked")));
     }
     if (may_stop) {
       outputs.push_back(reshape(next.proceed, {}));

@@ -16,7 +16,7 @@ std::vector<TensorType> infer_conv(const Node& node) {
   const auto& window = node.get(kWindowAttr);
   const auto groups = node.get(kGroupsAttr);
   Shape shape = window.output_shape(*node.graph, x.shape());
-  const std::optional<DType> dtype = type_of_sums(node);
+  const std::optional<DType> dtype = accumulator_type_of(node);
   if (!dtype) {
     throw UserError("cannot convolve {} with weights of {}", name_of(x.dtype()), name_of(weights.dtype()));
   }
@@ -46,12 +46,12 @@ std::vector<Tensor> conv_reference(const ReferenceCall& call) {
     Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), call.shape());
     const T* pixels = x.values<T>().data();
     const T* filters = weights.values<T>().data();
-    T* sums = result.mutable_values<T>().data();
+    T* accumulators = result.mutable_values<T>().data();
     const auto add_tap = [&](std::int64_t pixel, std::int64_t tap, std::int64_t source) {
       for (std::int64_t group = 0; group < groups; ++group) {
         for (std::int64_t k = 0; k < depth; ++k) {
           const T input = source < 0 ? 0 : pixels[source * channels_in + group * depth + k];
-          add_scaled_row(sums + pixel * channels_out + group * width, input,
+          add_scaled_row(accumulators + pixel * channels_out + group * width, input,
                          filters + (tap * depth + k) * channels_out + group * width, width);
         }
       }

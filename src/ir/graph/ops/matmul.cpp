@@ -20,7 +20,7 @@ std::vector<TensorType> infer_matmul(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
-  const std::optional<DType> dtype = type_of_sums(node);
+  const std::optional<DType> dtype = accumulator_type_of(node);
   if (!dtype || a.rank() < 2) throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
   Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
@@ -45,9 +45,9 @@ std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
     Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), shape);
     const T* left = a.values<T>().data();
     const T* right = b.values<T>().data();
-    T* sums = result.mutable_values<T>().data();
+    T* accumulators = result.mutable_values<T>().data();
     const std::int64_t all_rows = element_count(leading(shape)) * rows;
-    // In blocks whose sums stay in the cache. Each sum still takes its terms in order.
+    // In blocks whose accumulators stay in the cache. Each sum still takes its terms in order.
     constexpr std::int64_t kRows = 12;
     constexpr std::int64_t kColumns = 256;
     for (std::int64_t top = 0, bottom = 0; top < all_rows; top = bottom) {
@@ -57,7 +57,8 @@ std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
         const std::int64_t width = std::min(kColumns, columns - first);
         for (std::int64_t k = 0; k < depth; ++k) {
           for (std::int64_t row = top; row < bottom; ++row)
-            add_scaled_row(sums + row * columns + first, left[row * depth + k], matrix + k * columns + first, width);
+            add_scaled_row(accumulators + row * columns + first, left[row * depth + k], matrix + k * columns + first,
+                           width);
         }
       }
     }
@@ -92,7 +93,7 @@ bool multiplies_bytes(const Node& node) {
   return (is_dense_matmul(node) || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
 }
 
-std::optional<DType> type_of_sums(const Node& product) {
+std::optional<DType> accumulator_type_of(const Node& product) {
   const DType left = product.inputs[0].dtype();
   const DType right = product.inputs[1].dtype();
   if (left == DType::u8 && right == DType::i8) return DType::i32;

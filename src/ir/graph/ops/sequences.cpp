@@ -95,7 +95,7 @@ const OpDef kSequenceInput{
 };
 
 SequenceRows sequence_rows(Graph& graph, const Dim& count) {
-  PLANISH_CHECK(!graph.is_region() && (count.is_constant() || count.symbol_name()) && !graph.is_late(count));
+  PLANISH_CHECK(!graph.is_region() && (count.is_constant() || count.symbol_name()) && !graph.is_data_dependent(count));
   graph.declare_size(kSequenceCount, 1);
   graph.declare_size(kBlockCount, 1);
   const std::string label = std::exchange(graph.label, "inputs");
