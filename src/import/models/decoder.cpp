@@ -23,7 +23,7 @@ Decoder::Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNa
   ops::check(ops::is_index_below(wanted_, count), "logits_at has a position that is not among this run's tokens");
   length_ = ops::sequence_lengths(rows_);
   if (!model.rope.long_frequencies.empty()) check_one_long_rope();
-  embeddings_ = table("token_embd", model.vocabulary);
+  embeddings_ = stored("token_embd", {model.vocabulary, model.width});
 }
 
 /// Every block's KV cache depends on which of LongRoPE's factors were used, so a run must use those of the runs before
@@ -60,7 +60,7 @@ std::vector<DecoderBlock> Decoder::blocks() {
 
 Value Decoder::logits(Value x) const {
   graph_.label = "output";
-  x = project(x, has("output") ? table("output", model_.vocabulary) : embeddings_);
+  x = project(x, has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_);
   if (const std::optional<io::LazyTensor> biases = bias("output", model_.vocabulary)) x = x + parameter(*biases);
   return model_.logit_cap > 0 ? layers::soft_cap(x, model_.logit_cap) : x;
 }

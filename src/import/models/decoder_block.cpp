@@ -91,7 +91,7 @@ Value DecoderBlock::attention(const AttentionHeads& heads) const {
       .window = model_.windows[index_],
       .alibi_slopes = model_.alibi_bias > 0 ? alibi_slopes(graph_, model_.heads, model_.alibi_bias) : Value(),
       // A quantised file has opted in to rounding.
-      .cache = is_quantized(dtype(has("attn_qkv") ? "attn_qkv" : "attn_k")) ? DType::f16 : DType::f32};
+      .cache = is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype()) ? DType::f16 : DType::f32};
   const Value result =
       layers::cached_attention(prefix_ + "attention", heads.queries, heads.keys, heads.values, decoder_.rows_, options);
   const std::int64_t length = model_.heads * model_.value_length;

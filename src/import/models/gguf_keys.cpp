@@ -44,6 +44,7 @@ double GgufKeys::non_negative(std::string_view key, std::optional<double> otherw
 }
 
 void GgufKeys::require(std::string_view key, std::int64_t only, std::string_view feature) {
+  if (lists(own_keys_, key)) return;
   const std::vector<double> values = numbers(key);
   if (std::ranges::count(values, static_cast<double>(only)) != std::ssize(values))
     refuse(key, fmt::format("{}, as {} cannot be run", only, feature));

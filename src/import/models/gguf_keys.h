@@ -11,8 +11,12 @@ namespace planish::importer::models {
 /// those of `io::Settings`. The file must outlive this.
 class GgufKeys {
  public:
-  GgufKeys(const io::TensorFile& file, std::string_view architecture)
-      : file_(file), prefix_(fmt::format("{}.", architecture)), settings_(file.metadata, file.name, prefix_) {}
+  /// `own_keys` are the family's `gguf_keys`.
+  GgufKeys(const io::TensorFile& file, std::string_view architecture, std::string_view own_keys)
+      : file_(file),
+        prefix_(fmt::format("{}.", architecture)),
+        own_keys_(own_keys),
+        settings_(file.metadata, file.name, prefix_) {}
 
   bool has(std::string_view key) const { return settings_.has(key); }
   bool is_array(std::string_view key) const;
@@ -30,7 +34,8 @@ class GgufKeys {
   }
   std::vector<double> numbers(std::string_view key) { return reading(key).numbers(key); }
 
-  /// Refuses any other value, for the model or for one layer, as asking for `feature`, which cannot be run.
+  /// Refuses any other value, for the model or for one layer, as asking for `feature`, which shared code cannot
+  /// run. A key that is the family's own is left to the family.
   void require(std::string_view key, std::int64_t only, std::string_view feature);
   [[noreturn]] void refuse(std::string_view key, std::string_view expected) const { settings_.refuse(key, expected); }
   /// Refuses each key of the file that was not read, unless it is known to change no logit.
@@ -44,6 +49,7 @@ class GgufKeys {
 
   const io::TensorFile& file_;
   std::string prefix_;
+  std::string_view own_keys_;
   io::Settings settings_;
   std::set<std::string, std::less<>> read_;
 };

@@ -12,7 +12,7 @@ constexpr std::string_view kFactors = "rope_freqs.weight";
 constexpr std::string_view kShortFactors = "rope_factors_short.weight";
 constexpr std::string_view kLongFactors = "rope_factors_long.weight";
 
-/// Slow pairs are stretched by `factor`, fast ones are kept, and those between are blended.
+/// YaRN: slow pairs are stretched by `factor`, fast ones are kept, and those between are blended.
 void apply_yarn(Hyperparameters& model, double base, double factor, double original, layers::RopeFrequencies& scaled) {
   GgufKeys& keys = model.keys;
   if (base <= 1) keys.refuse("rope.freq_base", "more than 1 for YaRN");

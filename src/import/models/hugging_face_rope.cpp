@@ -116,7 +116,7 @@ class RopeTranslation {
     }
   }
 
-  /// Long waves are stretched, short ones are kept, and those between are blended.
+  /// Pairs with long wavelengths are slowed by `factor`, those with short ones are kept, and those between are blended.
   void translate_by_wavelength() {
     const double original = original_context();
     const double factor = rope_.positive("factor");

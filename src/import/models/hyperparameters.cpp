@@ -51,7 +51,7 @@ void read_heads(GgufKeys& keys, Hyperparameters& model) {
 }  // namespace
 
 Hyperparameters::Hyperparameters(const io::TensorFile& source, std::int64_t wanted_context)
-    : file(source), family(family_of(source)), keys(source, family.architecture) {
+    : file(source), family(family_of(source)), keys(source, family.architecture, family.gguf_keys) {
   refuse_unbuilt_features(keys);
   const std::int64_t trained = keys.count("context_length");
   if (wanted_context < 0 || wanted_context > INT32_MAX)

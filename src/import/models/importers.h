@@ -1,4 +1,4 @@
-// Each source becomes what a GGUF file would hold, so one graph builder and one converter serve all.
+// Each source becomes what a GGUF file would hold, so one graph for each family and one converter serve all.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -20,7 +20,7 @@ ImportedModel import_legacy(const io::TensorFile& old);
 /// `config` is the path of the repository's config.json.
 ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
 
-/// Whether that can be read, and names one of these types.
+/// Whether the config.json at this path can be read, and has one of the `known_model_types`.
 bool describes_known_model(const std::string& config);
 std::string known_model_types();
 
@@ -28,7 +28,7 @@ std::string known_model_types();
 
 /// Throws UserError unless the file holds a JSON object.
 nlohmann::json read_json(const std::string& path);
-/// Throws UserError for any other value, where the library's own conversion of a huge float would be undefined.
+/// Throws UserError for a number beyond 64 bits, whose conversion by the JSON library would be undefined.
 std::int64_t whole_number(const nlohmann::json& value);
 /// Sets the keys of the vocabulary, padded to `size`, and of the generation settings, if there is a tokenizer.
 void import_tokenizer(const Repository& repository, const nlohmann::json& config, std::int64_t size,

@@ -16,7 +16,7 @@ using text::Token;
 using text::TokenKind;
 using text::Vocabulary;
 
-/// These files spell out spaces, and hold the byte tokens as single bytes.
+/// A legacy file has plain spaces where SentencePiece has its mark, and single bytes for the byte tokens.
 Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
   constexpr Token kFirstByte = 3;
   Vocabulary vocabulary{.prefix = Vocabulary::Prefix::each, .begin = 1, .end = 2, .unknown = 0, .adds_begin = true};
@@ -26,7 +26,7 @@ Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, cons
     vocabulary.spellings.push_back(is_byte ? fmt::format("<0x{:02X}>", token - kFirstByte)
                                            : text::replace_all(tokens[token], " ", text::kWordMark));
     vocabulary.kinds.push_back(is_byte ? TokenKind::byte : TokenKind::normal);
-    // The oldest have no scores, but their tokens are in that order.
+    // The oldest files have no scores, but their tokens are in the order of falling scores.
     vocabulary.scores.push_back(static_cast<float>(scores.empty() ? -token : scores.at(token)));
   }
   if (vocabulary.size() < kFirstByte)
@@ -36,7 +36,7 @@ Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, cons
   return vocabulary;
 }
 
-/// What merging leaves of `bytes`, where a merge is as urgent as its result is early among `earlier`.
+/// Runs BPE on `bytes` until two parts are left or no merge applies. A merge's rank is its result's id in `earlier`.
 std::vector<std::string_view> merged_parts(std::string_view bytes,
                                            const std::unordered_map<std::string_view, Token>& earlier) {
   std::vector<std::string_view> parts;
@@ -58,7 +58,7 @@ std::vector<std::string_view> merged_parts(std::string_view bytes,
   return parts;
 }
 
-/// These files hold no merges. Tokens are numbered as they were learnt, so the merges follow from their order.
+/// A legacy file holds no merges. Tokens are numbered as they were learnt, so the merges follow from their order.
 Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::string pretokenizer) {
   constexpr std::size_t kLongestMerged = 1024;
   Vocabulary vocabulary{.is_byte_level = true, .pretokenizer = std::move(pretokenizer)};

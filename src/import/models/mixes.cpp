@@ -16,9 +16,9 @@ using enum DType;
 
 struct Mix {
   std::string_view name;
-  DType most;
-  DType sensitive;     ///< For the values and the way back from the hidden layer...
-  bool in_all_layers;  ///< ...or only in the first and last eighths and each third layer between.
+  DType most;          ///< The type of most matrices.
+  DType sensitive;     ///< The type of attn_v and ffn_down, whose errors cost the most.
+  bool in_all_layers;  ///< If false, only the first and last eighths of the layers and each third between take that.
 };
 
 constexpr auto kMixes = std::to_array<Mix>({

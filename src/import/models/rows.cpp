@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "base/order.h"
+#include "import/models/names.h"
 #include "ir/graph/reference.h"
 
 namespace planish::importer::models {
@@ -57,6 +59,13 @@ Extents interleaved_to_halves(std::int64_t rows, std::int64_t head_length, std::
     for (std::int64_t i = 0; i < rotated; ++i) order[head + i % 2 * (rotated / 2) + i / 2] = head + i;
   }
   return order;
+}
+
+LazyTensor interleave_pairs(const LazyTensor& tensor, const io::Settings& keys) {
+  if (const std::string stem = stem_of(tensor.name()); stem != "attn_q" && stem != "attn_k") return tensor;
+  const Extents order =
+      interleaved_to_halves(tensor.shape()[0], keys.count("attention.key_length"), keys.count("rope.dimension_count"));
+  return with_rows(tensor, inverse_order(order));
 }
 
 LazyTensor ungroup_heads(const LazyTensor& tensor, const io::Settings& keys) {

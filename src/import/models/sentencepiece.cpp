@@ -36,7 +36,7 @@ void read_piece(std::int64_t id, protozero::pbf_reader piece, TokenizerFile& fil
   if (kind == text::TokenKind::user_defined) file.vocabulary.normalized.push_back(static_cast<text::Token>(id));
 }
 
-/// The other fields only steer training.
+/// Checks the model type and where spaces go. The other fields only steer training.
 void read_trainer_spec(protozero::pbf_reader spec, const TokenizerFile& file) {
   constexpr std::int32_t kBpe = 2;
   bool is_bpe = false;

@@ -9,7 +9,7 @@
 
 namespace planish::importer::models {
 
-/// Below the score of every merge.
+/// The score of a token that no merge makes, which is below that of every other.
 inline constexpr float kNoScore = -1e9;
 
 /// A token that is taken whole wherever a text spells it, with the flags of the tokenizers package.

@@ -48,10 +48,12 @@ Value Weights::look_up(Value table, Value indices) { return ops::gather(ops::Sto
 
 Value Weights::project(Value x, Value matrix) { return ops::matmul(x, ops::StoredWeights{matrix}); }
 
-Value Weights::table(const std::string& name, std::int64_t rows, bool may_be_longer) const {
-  const Extents& shape = names_.at(file_, prefix_ + name + ".weight").shape();
-  if (may_be_longer && !shape.empty()) rows = std::max(rows, shape[0]);
-  return parameter(find(name + ".weight", {rows, model_.width}));
+Value Weights::stored(const std::string& name, const Extents& shape) const {
+  return parameter(find(name + ".weight", shape));
+}
+
+Value Weights::floats(const std::string& name, const Extents& shape) const {
+  return parameter(io::cast(find(name + ".weight", shape), DType::f32, file_.name));
 }
 
 std::optional<LazyTensor> Weights::bias(const std::string& name, std::int64_t length) const {
@@ -68,16 +70,12 @@ Value Weights::apply(const LinearWeights& layer, Value x) const {
   return layer.bias ? x + parameter(*layer.bias) : x;
 }
 
-Value Weights::gain(const std::string& name, Value x) const {
-  return parameter(io::cast(find(name + ".weight", {x.dim(-1).constant()}), DType::f32, file_.name));
-}
-
 Value Weights::rms_norm(Value x, const std::string& name) const {
-  return layers::rms_norm(x, gain(name, x), model_.epsilon);
+  return layers::rms_norm(x, floats(name, {x.dim(-1).constant()}), model_.epsilon);
 }
 
 Value Weights::layer_norm(Value x, const std::string& name) const {
-  const Value gains = gain(name, x);
+  const Value gains = floats(name, {x.dim(-1).constant()});
   const std::optional<LazyTensor> biases = bias(name, x.dim(-1).constant());
   return layers::layer_norm(x, gains, biases ? parameter(*biases) : Value(), model_.epsilon);
 }

@@ -26,13 +26,19 @@ class Weights {
   Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
   Weights(const Weights& parent, std::string prefix) : Weights(parent) { prefix_ = std::move(prefix); }
 
-  Hyperparameters& sizes() const { return model_; }
+  Hyperparameters& settings() const { return model_; }
   bool has(const std::string& name) const { return file_.find(prefix_ + name + ".weight") != nullptr; }
+  /// The tensor as the file has it, of any shape.
+  const io::LazyTensor& peek(const std::string& name) const { return names_.at(file_, prefix_ + name + ".weight"); }
 
-  /// The rows that `indices` name of a table of [rows, width].
+  /// A parameter that keeps the file's type, for `project`, `look_up` or a layer of experts.
+  graph::Value stored(const std::string& name, const Extents& shape) const;
+  /// A parameter in f32, for any other use.
+  graph::Value floats(const std::string& name, const Extents& shape) const;
+  /// `x` by the transpose of a stored matrix.
+  static graph::Value project(graph::Value x, graph::Value matrix);
+  /// The rows of a stored table that `indices` name, in f32.
   static graph::Value look_up(graph::Value table, graph::Value indices);
-  /// A parameter of [rows, width]. With `may_be_longer`, the file decides how many rows there are beyond those.
-  graph::Value table(const std::string& name, std::int64_t rows, bool may_be_longer = false) const;
 
   LinearWeights linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const;
   graph::Value apply(const LinearWeights& layer, graph::Value x) const;
@@ -48,11 +54,8 @@ class Weights {
   void refuse_unused() const;
 
  protected:
-  /// `x` by the transpose of `matrix`, which keeps the type that the file has.
-  static graph::Value project(graph::Value x, graph::Value matrix);
   /// Labels the nodes that follow with the tensor's name, too.
   graph::Value parameter(const io::LazyTensor& tensor) const;
-  DType dtype(const std::string& name) const { return names_.at(file_, prefix_ + name + ".weight").dtype(); }
   /// In f32. If one block has such a bias, every block needs it.
   std::optional<io::LazyTensor> bias(const std::string& name, std::int64_t length) const;
 
@@ -67,7 +70,6 @@ class Weights {
   };
 
   const io::LazyTensor& find(const std::string& name, const Extents& shape) const;
-  graph::Value gain(const std::string& name, graph::Value x) const;
   graph::Value activate(graph::Value x) const;
 
   const io::TensorFile& file_;

@@ -124,7 +124,7 @@ void read_keys3(Hyperparameters& model) {
 
 template <int kVersion>
 Value forward(Decoder& model) {
-  Value x = model.embed() * std::sqrt(model.sizes().width);
+  Value x = model.embed() * std::sqrt(model.settings().width);
   for (const DecoderBlock& block : model.blocks()) {
     AttentionHeads heads = block.qkv(block.rms_norm(x, "attn_norm"));
     if (kVersion == 3) heads = block.rms_norm_heads(heads);

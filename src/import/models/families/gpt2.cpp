@@ -21,7 +21,7 @@ constexpr const char* kNames =
     "attn_output=attn.c_proj ffn_norm=ln_2 ffn_up=mlp.c_fc ffn_down=mlp.c_proj";
 
 void read_config(ConfigReader& config) {
-  config.deciding_count(kSpelling.context, kDefaults.context);  // It gives the rows of position_embd.
+  config.deciding_count(kSpelling.context, kDefaults.context);  // The context is the rows of position_embd.
   config.keys.require("scale_attn_by_inverse_layer_idx", false, "a scale for each layer");
   if (!config.keys.flag("scale_attn_weights", true)) config.out.real("attention.scale", 1);
 }
@@ -34,9 +34,16 @@ void read_keys(Hyperparameters& model) {
   model.read_score_scale();
 }
 
+Value embed_positions(const Decoder& model) {
+  // The table has a row for each learnt position, which may be more than the context that was asked for.
+  const Extents& shape = model.peek("position_embd").shape();
+  const std::int64_t rows = std::max(shape.empty() ? 0 : shape[0], model.settings().context);
+  return Weights::look_up(model.stored("position_embd", {rows, model.settings().width}), model.positions());
+}
+
 Value forward(Decoder& model) {
   Value x = model.embed();
-  x = x + Weights::look_up(model.table("position_embd", model.sizes().context, true), model.positions());
+  x = x + embed_positions(model);
   for (const DecoderBlock& block : model.blocks()) {
     const AttentionHeads heads = block.qkv(block.layer_norm(x, "attn_norm"));
     x = block.kept(x);

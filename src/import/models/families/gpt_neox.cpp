@@ -29,7 +29,7 @@ void complete_legacy(const KeyWriter& out) {
 }
 
 Value forward(Decoder& model) {
-  const bool is_parallel = model.sizes().keys.flag(kParallelKey, true);
+  const bool is_parallel = model.settings().keys.flag(kParallelKey, true);
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
     const AttentionHeads heads = block.rope(block.qkv(block.layer_norm(x, "attn_norm")));

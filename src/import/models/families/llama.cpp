@@ -1,5 +1,4 @@
 // Llama 1 to 3, and Mistral, which is a Llama with a sliding window.
-#include "base/order.h"
 #include "family_files.h"
 #include "import/models/rows.h"
 
@@ -33,13 +32,6 @@ void read_mistral(ConfigReader& config) {
   // transformers takes a Mistral with layer_types for a Ministral, which follows them.
   const std::int64_t window = config.read_window(4096);
   config.read_layer_types(window, [&](std::int64_t) { return window > 0; });
-}
-
-/// transformers has RoPE's pairs as halves of a head, and GGUF has them interleaved, as Meta's checkpoints do.
-io::LazyTensor interleave_pairs(const io::LazyTensor& tensor, const io::Settings& keys) {
-  if (const std::string stem = stem_of(tensor.name()); stem != "attn_q" && stem != "attn_k") return tensor;
-  const std::int64_t length = keys.count("attention.key_length");
-  return with_rows(tensor, inverse_order(interleaved_to_halves(tensor.shape()[0], length, length)));
 }
 
 void complete_legacy(const KeyWriter& out) {

@@ -56,7 +56,7 @@ void read_keys(Hyperparameters& model) {
 }
 
 Value forward(Decoder& model) {
-  const double limit = model.sizes().keys.number("attention.clamp_kqv", 0);
+  const double limit = model.settings().keys.number("attention.clamp_kqv", 0);
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
     const AttentionHeads heads = block.qkv(block.layer_norm(x, "attn_norm"), limit);
