@@ -35,17 +35,18 @@ Value rope(Value x, const RopeTables& tables, RopePairing pairing) {
   const Dim& pairs = tables.cosines.dim(-1);
   x.graph().require_at_most(pairs * 2, x.dim(last), "there are more angles than pairs of features");
   const Value rotated = ops::slice(x, last, 0, pairs * 2);
-  // With the two members of a pair along an axis of their own, (a, b) becomes (a, b) cos + (b, a) (-sin, sin).
+  // With the two members of a pair along an axis of their own, (a, b) becomes (a, b) cos + (-b, a) sin.
   const int member = pairing == RopePairing::halves ? last : last + 1;
   Shape paired = rotated.shape();
   paired.back() = pairs;
   paired.insert(paired.begin() + member, 2);
   const Extents along_member = member == last ? Extents{2, 1} : Extents{2};
   const Value signs = ops::constant(x.graph(), Tensor::of<float>(DType::f32, along_member, {-1, 1}));
-  const Value cosines = ops::with_axis(tables.cosines, member);
-  const Value sines = ops::with_axis(tables.sines, member) * ops::cast(signs, x.dtype());
   const Value both = ops::reshape(rotated, paired);
-  const Value y = ops::reshape(both * cosines + ops::reverse(both, member) * sines, rotated.shape());
+  // The signs go with `x`. Multiplied into the sines, they would make a table twice as large, and a kernel to fill it.
+  const Value swapped = ops::reverse(both, member) * ops::cast(signs, x.dtype());
+  const Value y = ops::reshape(
+      both * ops::with_axis(tables.cosines, member) + swapped * ops::with_axis(tables.sines, member), rotated.shape());
   if (pairs * 2 == x.dim(last)) return y;
   return ops::concat({y, ops::slice(x, last, pairs * 2, x.dim(last) - pairs * 2)}, last);
 }
