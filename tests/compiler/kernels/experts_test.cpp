@@ -32,7 +32,7 @@ std::vector<double> plain_mixture(const std::vector<double>& x, std::span<const 
                                   const std::vector<Tensor>& weights, std::int64_t k, bool renormalize) {
   std::vector<std::int64_t> order(kExpertCount);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t expert) { return logits[expert]; });
+  std::ranges::sort(order, std::greater(), [&](std::int64_t expert) { return logits[expert]; });
   double total = 0;
   for (std::int64_t i = 0; i < (renormalize ? k : kExpertCount); ++i) total += std::exp(logits[order[i]]);
   std::vector<double> y(kExpertWidth);
