@@ -189,7 +189,8 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     }
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
-      const double least = rounds ? 2e-2 : 1e-4;
+      // A region may chain many products that round their activations.
+      const double least = rounds ? (kind == OpKind::control ? 0.1 : 2e-2) : 1e-4;
       return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
                                      value.dtype());
     }

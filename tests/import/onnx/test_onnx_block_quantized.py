@@ -49,7 +49,7 @@ def relative_error(actual, exact):
 
 
 def test_matmul_n_bits(agree):
-    net = Net(batch=2, length=35)
+    net = Net(batch=2, length=70)
     outputs = []
     for bits, block, depth, zeros in [
         (4, 16, 70, "packed"),

@@ -42,6 +42,9 @@ class ByteArithmetic final : public BlockArithmetic {
   std::string describe() const override { return fmt::format("8 bits, {}x{}", height_, layout_.width()); }
   std::int64_t record_length() const override { return sum_place(layout_.groups_in_subblock()); }
   std::int64_t row_multiple() const override { return height_; }
+  /// The records of this many stay in L2.
+  std::int64_t most_rows() const override { return 64; }
+  bool joins_panels() const override { return false; }
   std::int64_t scratch_length() const override {
     return (kDotGroupsInSubblock + 2 * layout_.groups_in_subblock()) * layout_.width();
   }
@@ -65,14 +68,9 @@ class ByteArithmetic final : public BlockArithmetic {
   }
 
   void multiply_row(const Subblock& weights, const Expr& record, std::span<const Expr> totals) override {
-    // A panel at a time, since the registers hold no more.
-    for (std::size_t first = 0; first < totals.size(); first += vectors_) {
-      builder_.fence();
-      multiply(in_place({weights.vectors.subspan(first, vectors_), weights.number}), {record},
-               [&](int, int vector, const auto& add) {
-                 builder_.assign(totals[first + vector], add(totals[first + vector]));
-               });
-    }
+    builder_.fence();
+    multiply(in_place(weights), {record},
+             [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
   }
 
   void multiply_rows(const Subblock& weights, const Expr& records, const Dim& rows, const Expr& totals,

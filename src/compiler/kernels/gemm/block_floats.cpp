@@ -22,6 +22,10 @@ class FloatArithmetic final : public BlockArithmetic {
   std::string describe() const override { return fmt::format("f32, {}x{}", height_, layout_.width()); }
   std::int64_t record_length() const override { return kSubblockLength; }
   std::int64_t row_multiple() const override { return 1; }
+  /// Dequantising a sub-block costs about as much as multiplying it by three rows.
+  std::int64_t most_rows() const override { return round_up(128, height_); }
+  /// One panel's accumulators are too few to hide the latency of a multiply-add.
+  bool joins_panels() const override { return true; }
   std::int64_t scratch_length() const override { return kSubblockLength * layout_.width(); }
 
   void write_record(const Expr& activations, const Expr& record) override {
@@ -51,7 +55,11 @@ class FloatArithmetic final : public BlockArithmetic {
         std::vector<Expr> left(height);
         for (int row = 0; row < height; ++row) left[row] = loop::address(first, Dim(row) * kSubblockLength);
         Tile tile(builder_, target_, height, width);
-        tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true}, {});
+        // A strip's records outgrow L2, so each tile asks for those of a later one.
+        constexpr std::int64_t kTilesAhead = 3;
+        const Lookahead lookahead{loop::address(first, Dim(kTilesAhead * height_ * kSubblockLength)), height};
+        tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true},
+                        height > 1 ? lookahead : Lookahead());
         tile.add_from(kept, width);
         tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes&) {
           builder_.store(kept, loop::ramp(Dim(row * width + column), 1, lanes_), sums);

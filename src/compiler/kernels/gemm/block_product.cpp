@@ -34,7 +34,7 @@ class BlockProduct {
         columns_(weights.dim(-2).constant()),
         x_(kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows)),
         weights_(kernel.operand(layout_.packed(), Kernel::Need::dense)),
-        strips_(kernel),
+        strips_(kernel, arithmetic_->most_rows()),
         records_(kernel.scratch(graph::TensorType{
             DType::f32,
             {(strips_.rows() * subblocks_ + arithmetic_->row_multiple()) * arithmetic_->record_length()}})) {}
@@ -71,9 +71,11 @@ class BlockProduct {
     });
   }
 
-  /// Calls `body` for each sub-block along K, with the vectors of all the strip's `panels` side by side.
-  void for_each_subblock(const RowStrip& strip, const Shape& panels,
-                         const std::function<void(const Subblock&, const Expr& records)>& body) {
+  /// Calls `body` for each sub-block along K, of each of `panels` or of all at once. `first_vector` counts the
+  /// vectors of the panels before.
+  void for_each_subblock(
+      const RowStrip& strip, const Shape& panels,
+      const std::function<void(const Subblock&, const Expr& records, std::size_t first_vector)>& body) {
     std::vector<Expr> starts;
     for (const Dim& panel : panels)
       starts.push_back(builder_.let(weights_.address({strip.expert * layout_.panels() + panel, 0}), "panel"));
@@ -87,11 +89,16 @@ class BlockProduct {
       }
       const std::int64_t pace = ceil_div(layout_.block_bytes(), layout_.subblocks_in_block());
       builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-        for (const Expr& start : blocks) {
-          for (std::int64_t byte = 0; byte < pace; byte += kCacheLineBytes)
-            builder_.prefetch(loop::address(start, subblock * pace + byte + kPrefetchBytes));
+        const Expr records = record_at(strip, block * layout_.subblocks_in_block() + subblock);
+        const std::size_t at_once = arithmetic_->joins_panels() ? panels.size() : 1;
+        for (std::size_t first = 0; first < panels.size(); first += at_once) {
+          for (const Expr& start : std::span(blocks).subspan(first, at_once)) {
+            for (std::int64_t byte = 0; byte < pace; byte += kCacheLineBytes)
+              builder_.prefetch(loop::address(start, subblock * pace + byte + kPrefetchBytes));
+          }
+          body({std::span(unpackers).subspan(first * vectors_, at_once * vectors_), subblock}, records,
+               first * vectors_);
         }
-        body({unpackers, subblock}, record_at(strip, block * layout_.subblocks_in_block() + subblock));
       });
     });
   }
@@ -130,8 +137,8 @@ class BlockProduct {
         for (std::int64_t stream = 0; stream < streams; ++stream) panels.push_back(first + stream * length);
         std::vector<Expr> totals(streams * vectors_);
         for (Expr& total : totals) total = builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "total");
-        for_each_subblock(strip, panels, [&](const Subblock& weights, const Expr& record) {
-          arithmetic_->multiply_row(weights, record, totals);
+        for_each_subblock(strip, panels, [&](const Subblock& weights, const Expr& record, std::size_t first_vector) {
+          arithmetic_->multiply_row(weights, record, std::span(totals).subspan(first_vector, weights.vectors.size()));
         });
         for (std::int64_t i = 0; i < std::ssize(totals); ++i)
           finish(index, panels[i / vectors_], i % vectors_, totals[i]);
@@ -146,13 +153,14 @@ class BlockProduct {
     builder_.for_threads("task", strips_.count() * panels, [&](const Dim& task, const Dim& worker) {
       const RowStrip strip = strips_.at(task / panels);
       const Dim panel = builder_.let_index(task % panels, "panel");
-      const Expr totals = kernel_.scratch(round_up(RowStrips::kMostRows, arithmetic_->row_multiple()) * width, worker);
+      const Expr totals = kernel_.scratch(arithmetic_->most_rows() * width, worker);
       const Expr scratch = kernel_.scratch(arithmetic_->scratch_length(), worker);
       builder_.for_each("vector", round_up(strip.rows, arithmetic_->row_multiple()) * vectors_,
                         [&](const Dim& vector) { builder_.store(totals, vector_at(vector), loop::real(0)); });
-      for_each_subblock(strip, {panel}, [&](const Subblock& weights, const Expr& records) {
-        arithmetic_->multiply_rows(weights, records, strip.rows, totals, scratch);
-      });
+      for_each_subblock(strip, {panel},
+                        [&](const Subblock& weights, const Expr& records, std::size_t /*first_vector*/) {
+                          arithmetic_->multiply_rows(weights, records, strip.rows, totals, scratch);
+                        });
       builder_.for_each("row", strip.rows, [&](const Dim& row) {
         const Shape index = strips_.index_of(strip.first_slot + row);
         for (std::int64_t vector = 0; vector < vectors_; ++vector)

@@ -7,11 +7,12 @@ namespace planish::kernels {
 
 using loop::Expr;
 
-RowStrips::RowStrips(Kernel& kernel)
+RowStrips::RowStrips(Kernel& kernel, std::int64_t most_rows)
     : kernel_(kernel),
+      most_rows_(most_rows),
       row_axes_(kernel.anchor()->types[0].shape.begin(), kernel.anchor()->types[0].shape.end() - 1),
       rows_(product(row_axes_)),
-      count_(ceil_div(rows_, kMostRows)) {
+      count_(ceil_div(rows_, most_rows_)) {
   const ops::StoredWeights weights = ops::stored_weights_of(*kernel.anchor());
   if (weights.experts) sort_by_expert(weights.experts, weights.matrix.dim(0));
 }
@@ -45,15 +46,15 @@ void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
     const Dim first_slot = fixed(slots_used);
     const Dim first_strip = fixed(strips_used);
     builder.store(cursors, expert, first_slot);
-    builder.for_each("strip", ceil_div(rows, kMostRows), [&](const Dim& own) {
-      const Shape fields{expert, first_slot + own * kMostRows, min(rows - own * kMostRows, kMostRows)};
+    builder.for_each("strip", ceil_div(rows, most_rows_), [&](const Dim& own) {
+      const Shape fields{expert, first_slot + own * most_rows_, min(rows - own * most_rows_, most_rows_)};
       for (std::int64_t i = 0; i < 3; ++i) builder.store(strips_, 3 * (first_strip + own) + i, fields[i]);
     });
     builder.for_each("row", rows, [&](const Dim& own) {
-      builder.store(strip_of_slot_, first_slot + own, first_strip + own / kMostRows);
+      builder.store(strip_of_slot_, first_slot + own, first_strip + own / most_rows_);
     });
     builder.assign(slots_used, first_slot + rows);
-    builder.assign(strips_used, first_strip + ceil_div(rows, kMostRows));
+    builder.assign(strips_used, first_strip + ceil_div(rows, most_rows_));
   });
   count_ = fixed(strips_used);
   builder.for_each("row", rows_, [&](const Dim& row) { builder.store(row_of_slot_, advance_cursor(row), row); });
@@ -63,12 +64,12 @@ Expr RowStrips::are_single_rows() const { return loop::equal(rows_, strips_ ? co
 
 RowStrip RowStrips::at(const Dim& number) const {
   if (strips_) return {read(strips_, 3 * number), read(strips_, 3 * number + 1), read(strips_, 3 * number + 2)};
-  const Dim first = kernel_.builder().let_index(number, "strip") * kMostRows;
-  return {0, first, kernel_.builder().let_index(min(rows_ - first, kMostRows), "rows")};
+  const Dim first = kernel_.builder().let_index(number, "strip") * most_rows_;
+  return {0, first, kernel_.builder().let_index(min(rows_ - first, most_rows_), "rows")};
 }
 
 RowStrip RowStrips::containing(const Dim& slot) const {
-  return at(strips_ ? read(strip_of_slot_, slot) : slot / kMostRows);
+  return at(strips_ ? read(strip_of_slot_, slot) : slot / most_rows_);
 }
 
 Shape RowStrips::index_of(const Dim& slot) const {

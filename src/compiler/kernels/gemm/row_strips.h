@@ -16,9 +16,7 @@ struct RowStrip {
 /// a counting sort of the rows, and an expert that no row chose has no strip.
 class RowStrips {
  public:
-  static constexpr std::int64_t kMostRows = 64;
-
-  explicit RowStrips(Kernel& kernel);
+  RowStrips(Kernel& kernel, std::int64_t most_rows);
 
   bool has_experts() const { return static_cast<bool>(strips_); }
   const Dim& rows() const { return rows_; }
@@ -36,6 +34,7 @@ class RowStrips {
   Dim read(const loop::Expr& table, const Dim& position) const;
 
   Kernel& kernel_;
+  std::int64_t most_rows_;  ///< In a strip.
   Shape row_axes_;
   Dim rows_;
   Dim count_;

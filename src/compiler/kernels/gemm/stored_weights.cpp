@@ -37,7 +37,9 @@ TileShape tile_for(const Kernel& kernel, Value weights) {
 
 std::string multiply_floats(Kernel& kernel, Value weights) {
   const View x = kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows);
-  const RowStrips strips(kernel);
+  constexpr std::int64_t kTilesInStrip = 8;
+  const TileShape shape = tile_for(kernel, weights);
+  const RowStrips strips(kernel, kTilesInStrip * shape.rows);
   const auto accumulate = [&](Tile& tile, const TilePass& pass) {
     std::vector<Expr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
@@ -49,7 +51,6 @@ std::string multiply_floats(Kernel& kernel, Value weights) {
     index.back() = column;
     return index;
   };
-  const TileShape shape = tile_for(kernel, weights);
   if (!strips.has_experts()) {
     return generate_product(kernel, {.groups = 1,
                                      .rows = strips.rows(),
