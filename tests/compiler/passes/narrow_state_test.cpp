@@ -31,4 +31,14 @@ TEST(NarrowState, AKvCacheBecomesF16WhereTheModelAllowsIt) {
     b.values: f32[$pages,2,64,4])"));
 }
 
+TEST(NarrowState, LeavesAGraphWithoutState) {
+  Case made(1);
+  made.output(ops::relu(made.input({3})));
+  EXPECT_TRUE(keeps(pass_named("narrow_state"), made, R"(
+    %in0: f32[3] = input
+    %0: f32[3] = maximum(%in0, 0)
+    output out0 = %0
+  )"));
+}
+
 }  // namespace planish::test
