@@ -205,7 +205,7 @@ typedef struct planish_api {
    * data is -1. */
   planish_status (*plan_output)(planish_session* session, int64_t index, planish_tensor* tensor);
   /* Makes runs write an output to this memory, which must be aligned for its type and overlap no other input or
-   * output. NULL returns to the arena. */
+   * output, unless it is the present of a KV cache and takes that of its past. NULL returns to the arena. */
   planish_status (*set_output)(planish_session* session, int64_t index, void* memory, size_t bytes);
 
   /* The position of a name in `info->entries`. */

@@ -66,6 +66,8 @@ compiler::Options compiler_options(const CompileOptions& options) {
 }
 
 void check_for_language_model(const CompileOptions& options) {
+  if (options.stateful)
+    throw UsageError("{} is for ONNX models; a language model always keeps its KV cache", option_name("stateful"));
   if (options.precision == "f32" && !has_samples(options)) return;
   throw UsageError(
       "{} is for networks; a language model takes its own from its file, which `planish convert --quantize` can change",

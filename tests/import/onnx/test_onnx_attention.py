@@ -67,7 +67,7 @@ def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend):
     y, *present = attend(net, *fresh, past)
     path = net.save(tmp_path / "model.onnx", y, *present)
     plain, stateful = package.compile(path), package.compile(path, stateful=True)
-    stateful.export_library(tmp_path / "model.so")
+    stateful.export(tmp_path / "model.so")
     run_with_state = open_session(tmp_path, tmp_path / "model.so")
     assert all("dense keys" in model.graph_json for model in (plain, stateful))
     cache = {name: net.feeds[name] for name in past}
