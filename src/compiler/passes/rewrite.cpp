@@ -11,6 +11,7 @@ namespace {
 
 GraphPtr rebuild(const Graph& graph, const Rule& rule, const std::function<GraphPtr(const Graph&)>& region_pass) {
   GraphPtr next = graph.successor();
+  next->label.clear();  // Inputs come from no node of the model.
   std::map<Value, Value> renamed;
   for (const NamedValue& input : graph.inputs()) renamed[input.value] = next->add_input(input.name, input.value.type());
   for (const Node* old : live_nodes(graph)) {
