@@ -43,7 +43,7 @@ int main(int argc, char** argv) {
       return tensors.size();
     });
   } else if (task == "dequantize") {
-    const Tensor blocks = io::load_tensors(arguments[1], {.map = false}).at(0).tensor;
+    const HostTensor blocks = io::load_tensors(arguments[1], {.map = false}).at(0).tensor;
     report_time([&] { return io::dequantize(blocks).size(); });
   } else {
     std::fputs("usage: formats_timer read IN | read-unmapped IN | write IN OUT | dequantize IN\n", stderr);

@@ -17,7 +17,7 @@ class Folder {
  public:
   Folder() : path_(std::filesystem::temp_directory_path() / "planish-fuzz-XXXXXX") {
     PLANISH_CHECK(::mkdtemp(path_.data()) != nullptr);
-    save_tensors(path_ + "/a.safetensors", {{"w", Tensor::of<float>(DType::f32, {2, 2}, {1, 2, 3, 4})}});
+    save_tensors(path_ + "/a.safetensors", {{"w", HostTensor::of<float>(ElementType::f32, {2, 2}, {1, 2, 3, 4})}});
   }
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;

@@ -30,12 +30,12 @@ void generate_input(const Config& entry, const std::string& name, const DataGene
 
 void judge_output(const Config& entry) {
   const Type& type = entry["data_type"].type();
-  const auto tensor = [](DType dtype, const std::vector<double>& values) {
-    return convert(Tensor::of(DType::f64, {std::ssize(values)}, values), dtype);
+  const auto tensor = [](ElementType dtype, const std::vector<double>& values) {
+    return convert(HostTensor::of(ElementType::f64, {std::ssize(values)}, values), dtype);
   };
-  const DType exact = type.is_float() ? DType::f64 : type.dtype;
+  const ElementType exact = type.is_float() ? ElementType::f64 : type.dtype;
   const std::vector<double> expected{0, 1e-40, -1, 0.1, 100.3, -7e4, 1e39, INFINITY, NAN};
-  const Tensor bounds = tensor(exact, {0, 1, 2, 0.5, 200, 1e5, 1e300, INFINITY, NAN});
+  const HostTensor bounds = tensor(exact, {0, 1, 2, 0.5, 200, 1e5, 1e300, INFINITY, NAN});
   judge(entry, tensor(exact, expected), &bounds, tensor(type.dtype, expected));
   judge(entry, tensor(exact, expected), nullptr, tensor(type.dtype, {-0.0, 0, -1, NAN, 99, -INFINITY, 1, 1, 1}));
 }

@@ -46,7 +46,7 @@ Compilation::Compilation(graph::GraphPtr from, std::string annotations, std::str
   samples = samples_of(*graph, given, options.annotations);
   sources = inputs.files();
   options.ranges = compiler::calibrate(*graph, options, samples);
-  if (options.code.precision == DType::i8 && error == Int8Error::is_limited) {
+  if (options.code.precision == ElementType::i8 && error == Int8Error::is_limited) {
     int8_error_ = compiler::measure_error(*graph, options, samples);
     compiler::require_usable_int8(*int8_error_);
   }

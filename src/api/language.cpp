@@ -11,7 +11,7 @@ namespace {
 compiler::Loaded compile_language_model(const importer::ModelSource& source, const CompileOptions& given) {
   const compiler::Options options = detail::compiler_options(given);
   detail::require_loadable(options.code.target);
-  const importer::models::Source model(source);
+  const importer::models::LanguageSource model(source);
   return compiler::load_by_identity(model.identity(given.context), options, [&](compiler::Options& chosen) {
     chosen.attachment = model.attachment(given.context);
     return model.graph(given.context);

@@ -76,7 +76,8 @@ LibraryReport compile_library(const std::string& source, const fs::path& path, c
   const compiler::Artifact artifact = compilation->write(exporter, files);
   LibraryReport report{paths.header(), fs::file_size(artifact.library), artifact.description,
                        static_cast<int>(compilation->options.code.tuning.size())};
-  if (compilation->options.code.precision != DType::f32) report.precision = report_precision(*compilation, artifact);
+  if (compilation->options.code.precision != ElementType::f32)
+    report.precision = report_precision(*compilation, artifact);
   return report;
 }
 

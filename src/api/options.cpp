@@ -50,9 +50,9 @@ compiler::Options compiler_options(const CompileOptions& options) {
   check_threads_and_device(options);
   if (options.optimize != "speed" && options.optimize != "size")
     throw UsageError("{} is '{}'; expected speed or size", option_name("optimize"), options.optimize);
-  const DType precision = as_usage("", [&] { return compiler::parse_precision(options.precision); });
+  const ElementType precision = as_usage("", [&] { return compiler::parse_precision(options.precision); });
   const Target target = as_usage(option_name("target") + ": ", [&] {
-    return find_target(options.target.empty() ? "native" : options.target, precision == DType::bf16);
+    return find_target(options.target.empty() ? "native" : options.target, precision == ElementType::bf16);
   });
   compiler::Options result{.code = {.target = target,
                                     .exact = options.exact,

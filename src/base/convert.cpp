@@ -21,24 +21,26 @@ constexpr std::size_t kStep = 4096;
 // A stored bool. The type `bool` would be undefined for any byte but 0 and 1, and a file may hold any.
 enum class Truth : std::uint8_t { no, yes };
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
-bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
-DType component_of(DType complex) { return complex == DType::c64 ? DType::f32 : DType::f64; }
+bool is_narrow_float(ElementType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
+bool is_complex(ElementType dtype) { return info(dtype).kind == ElementKind::complex; }
+ElementType component_of(ElementType complex) {
+  return complex == ElementType::c64 ? ElementType::f32 : ElementType::f64;
+}
 
 template <class Visitor>
-void with_native_type(DType dtype, Visitor visit) {
+void with_native_type(ElementType dtype, Visitor visit) {
   switch (dtype) {
-    case DType::boolean: return visit(Truth{});
-    case DType::i8: return visit(std::int8_t{});
-    case DType::i16: return visit(std::int16_t{});
-    case DType::i32: return visit(std::int32_t{});
-    case DType::i64: return visit(std::int64_t{});
-    case DType::u8: return visit(std::uint8_t{});
-    case DType::u16: return visit(std::uint16_t{});
-    case DType::u32: return visit(std::uint32_t{});
-    case DType::u64: return visit(std::uint64_t{});
-    case DType::f32: return visit(float{});
-    case DType::f64: return visit(double{});
+    case ElementType::boolean: return visit(Truth{});
+    case ElementType::i8: return visit(std::int8_t{});
+    case ElementType::i16: return visit(std::int16_t{});
+    case ElementType::i32: return visit(std::int32_t{});
+    case ElementType::i64: return visit(std::int64_t{});
+    case ElementType::u8: return visit(std::uint8_t{});
+    case ElementType::u16: return visit(std::uint16_t{});
+    case ElementType::u32: return visit(std::uint32_t{});
+    case ElementType::u64: return visit(std::uint64_t{});
+    case ElementType::f32: return visit(float{});
+    case ElementType::f64: return visit(double{});
     default: throw InternalError("{} has no C++ type", name_of(dtype));
   }
 }
@@ -82,10 +84,10 @@ void map(const void* in, void* out, std::size_t count, Function function) {
   for (std::size_t i = 0; i < count; ++i) target[i] = function(source[i]);
 }
 
-void widen_to_f32(DType from, const void* in, void* out, std::size_t count) {
-  if (from == DType::f16) {
+void widen_to_f32(ElementType from, const void* in, void* out, std::size_t count) {
+  if (from == ElementType::f16) {
     map<std::uint16_t, float>(in, out, count, [](auto x) { return f16_to_f32(x); });
-  } else if (from == DType::bf16) {
+  } else if (from == ElementType::bf16) {
     map<std::uint16_t, float>(in, out, count, [](auto x) { return bf16_to_f32(x); });
   } else {
     const Minifloat type(from);
@@ -96,24 +98,24 @@ void widen_to_f32(DType from, const void* in, void* out, std::size_t count) {
   }
 }
 
-void narrow_from_f32(const void* in, DType to, void* out, std::size_t count) {
-  if (to == DType::f16) {
+void narrow_from_f32(const void* in, ElementType to, void* out, std::size_t count) {
+  if (to == ElementType::f16) {
     map<float, std::uint16_t>(in, out, count, [](auto x) { return f32_to_f16(x); });
-  } else if (to == DType::bf16) {
+  } else if (to == ElementType::bf16) {
     map<float, std::uint16_t>(in, out, count, [](auto x) { return f32_to_bf16(x); });
   } else {
     map<float, std::uint8_t>(in, out, count, [type = Minifloat(to)](auto x) { return type.encode(x); });
   }
 }
 
-void convert_complex_step(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count) {
+void convert_complex_step(ElementType from, const std::byte* in, ElementType to, std::byte* out, std::size_t count) {
   alignas(64) std::array<std::byte, kStep * sizeof(double)> parts;
   const std::size_t part = size_of(is_complex(to) ? to : from) / 2;
   if (is_complex(to)) {
     convert_elements(from, in, component_of(to), parts.data(), count);
     std::memset(out, 0, 2 * count * part);
     for (std::size_t i = 0; i < count; ++i) std::memcpy(out + 2 * i * part, &parts[i * part], part);
-  } else if (to == DType::boolean) {
+  } else if (to == ElementType::boolean) {
     convert_elements(component_of(from), in, to, parts.data(), 2 * count);
     for (std::size_t i = 0; i < count; ++i) out[i] = parts[2 * i] | parts[2 * i + 1];
   } else {
@@ -122,7 +124,7 @@ void convert_complex_step(DType from, const std::byte* in, DType to, std::byte* 
   }
 }
 
-void convert_narrow_step(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count) {
+void convert_narrow_step(ElementType from, const std::byte* in, ElementType to, std::byte* out, std::size_t count) {
   alignas(64) std::array<float, kStep> floats;
   if (is_narrow_float(from)) {
     widen_to_f32(from, in, floats.data(), count);
@@ -131,21 +133,21 @@ void convert_narrow_step(DType from, const std::byte* in, DType to, std::byte* o
       map<From, float>(in, floats.data(), count, [](From x) { return round_to_odd(x); });
     });
   }
-  convert_elements(DType::f32, reinterpret_cast<const std::byte*>(floats.data()), to, out, count);
+  convert_elements(ElementType::f32, reinterpret_cast<const std::byte*>(floats.data()), to, out, count);
 }
 
 }  // namespace
 
-void convert_elements(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count) {
+void convert_elements(ElementType from, const std::byte* in, ElementType to, std::byte* out, std::size_t count) {
   if (count == 0) return;
   const bool has_complex = is_complex(from) || is_complex(to);
   if (from == to) {
     std::memcpy(out, in, count * size_of(from));
   } else if (is_complex(from) && is_complex(to)) {
     convert_elements(component_of(from), in, component_of(to), out, 2 * count);
-  } else if (is_narrow_float(from) && to == DType::f32) {
+  } else if (is_narrow_float(from) && to == ElementType::f32) {
     widen_to_f32(from, in, out, count);
-  } else if (from == DType::f32 && is_narrow_float(to)) {
+  } else if (from == ElementType::f32 && is_narrow_float(to)) {
     narrow_from_f32(in, to, out, count);
   } else if (has_complex || is_narrow_float(from) || is_narrow_float(to)) {
     const auto step = has_complex ? convert_complex_step : convert_narrow_step;
@@ -159,9 +161,9 @@ void convert_elements(DType from, const std::byte* in, DType to, std::byte* out,
   }
 }
 
-Tensor convert(const Tensor& tensor, DType dtype) {
+HostTensor convert(const HostTensor& tensor, ElementType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  Tensor result(dtype, tensor.shape());
+  HostTensor result(dtype, tensor.shape());
   convert_elements(tensor.dtype(), tensor.buffer().data(), dtype, result.mutable_data(), tensor.size());
   return result;
 }

@@ -10,9 +10,9 @@ namespace planish {
 ///
 /// To a float: rounds once, to nearest even. Float to integer: truncates and saturates, with NaN giving 0.
 /// Integer to integer: wraps. To bool: `!= 0`. Complex to any other number: takes the real part.
-Tensor convert(const Tensor& tensor, DType dtype);
+HostTensor convert(const HostTensor& tensor, ElementType dtype);
 
 /// The same on `count` elements in memory, which must be aligned for their types and must not overlap.
-void convert_elements(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count);
+void convert_elements(ElementType from, const std::byte* in, ElementType to, std::byte* out, std::size_t count);
 
 }  // namespace planish

@@ -8,10 +8,10 @@
 namespace planish {
 namespace {
 
-using enum DTypeKind;
+using enum ElementKind;
 
-// In the order of DType.
-constexpr auto kTypes = std::to_array<DTypeInfo>({
+// In the order of ElementType.
+constexpr auto kTypes = std::to_array<ElementTypeInfo>({
     {"bool", boolean, 1},           {"i8", signed_integer, 1},      {"i16", signed_integer, 2},
     {"i32", signed_integer, 4},     {"i64", signed_integer, 8},     {"u8", unsigned_integer, 1},
     {"u16", unsigned_integer, 2},   {"u32", unsigned_integer, 4},   {"u64", unsigned_integer, 8},
@@ -33,23 +33,23 @@ constexpr auto kTypes = std::to_array<DTypeInfo>({
     {"q4_3", quantized, 12, 16},    {"q5_0_v0", quantized, 22, 32}, {"q5_1_v0", quantized, 24, 32},
     {"q8_0_v0", quantized, 36, 32},
 });
-static_assert(kTypes.size() == static_cast<std::size_t>(DType::q8_0_v0) + 1);
+static_assert(kTypes.size() == static_cast<std::size_t>(ElementType::q8_0_v0) + 1);
 
 }  // namespace
 
-const DTypeInfo& info(DType dtype) {
+const ElementTypeInfo& info(ElementType dtype) {
   const auto number = static_cast<std::size_t>(dtype);
   return number < kTypes.size() ? kTypes[number] : affine_info(dtype);
 }
 
-std::optional<DType> parse_dtype(std::string_view name) {
+std::optional<ElementType> parse_dtype(std::string_view name) {
   for (std::size_t i = 0; i < kTypes.size(); ++i) {
-    if (kTypes[i].name == name) return static_cast<DType>(i);
+    if (kTypes[i].name == name) return static_cast<ElementType>(i);
   }
   return std::nullopt;
 }
 
-int size_of(DType dtype) {
+int size_of(ElementType dtype) {
   PLANISH_CHECK(info(dtype).block_length == 1);
   return info(dtype).block_bytes;
 }

@@ -8,7 +8,7 @@ namespace planish {
 
 /// Element types; `affine_type` gives more. The numbers are never stored. Up to c64, they are the public Dtype's.
 // clang-format off
-enum class DType : std::uint8_t {
+enum class ElementType : std::uint8_t {
   boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128,
   // Floats of 8 bits or fewer, each held in a byte of its own.
   f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f8e8m0, f6e2m3, f6e3m2, f4e2m1,
@@ -20,28 +20,28 @@ enum class DType : std::uint8_t {
 };
 // clang-format on
 
-enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, complex, quantized };
+enum class ElementKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, complex, quantized };
 
-struct DTypeInfo {
+struct ElementTypeInfo {
   std::string_view name;
-  DTypeKind kind;
+  ElementKind kind;
   int block_bytes;       ///< Bytes that one block takes.
   int block_length = 1;  ///< Elements in a block, along the innermost axis. Above 1 only for quantised types.
 };
 
-const DTypeInfo& info(DType dtype);
-std::optional<DType> parse_dtype(std::string_view name);
+const ElementTypeInfo& info(ElementType dtype);
+std::optional<ElementType> parse_dtype(std::string_view name);
 
-inline std::string_view name_of(DType dtype) { return info(dtype).name; }
-inline bool is_float(DType dtype) { return info(dtype).kind == DTypeKind::floating; }
-inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-inline bool is_quantized(DType dtype) { return info(dtype).kind == DTypeKind::quantized; }
-inline bool is_signed_integer(DType dtype) { return info(dtype).kind == DTypeKind::signed_integer; }
-inline bool is_integer(DType dtype) {
-  return is_signed_integer(dtype) || info(dtype).kind == DTypeKind::unsigned_integer;
+inline std::string_view name_of(ElementType dtype) { return info(dtype).name; }
+inline bool is_float(ElementType dtype) { return info(dtype).kind == ElementKind::floating; }
+inline bool is_half(ElementType dtype) { return dtype == ElementType::f16 || dtype == ElementType::bf16; }
+inline bool is_quantized(ElementType dtype) { return info(dtype).kind == ElementKind::quantized; }
+inline bool is_signed_integer(ElementType dtype) { return info(dtype).kind == ElementKind::signed_integer; }
+inline bool is_integer(ElementType dtype) {
+  return is_signed_integer(dtype) || info(dtype).kind == ElementKind::unsigned_integer;
 }
 
 /// Bytes an element, for types that are not stored in blocks.
-int size_of(DType dtype);
+int size_of(ElementType dtype);
 
 }  // namespace planish

@@ -8,21 +8,21 @@
 
 namespace planish {
 
-Minifloat::Layout Minifloat::layout_of(DType dtype) {
+Minifloat::Layout Minifloat::layout_of(ElementType dtype) {
   switch (dtype) {
-    case DType::f8e4m3: return {4, 3, 7, Specials::nan_is_all_ones};
-    case DType::f8e5m2: return {5, 2, 15, Specials::ieee};
-    case DType::f8e4m3fnuz: return {4, 3, 8, Specials::nan_is_negative_zero};
-    case DType::f8e5m2fnuz: return {5, 2, 16, Specials::nan_is_negative_zero};
-    case DType::f8e8m0: return {8, 0, 127, Specials::power_of_two};
-    case DType::f6e2m3: return {2, 3, 1, Specials::none};
-    case DType::f6e3m2: return {3, 2, 3, Specials::none};
-    case DType::f4e2m1: return {2, 1, 1, Specials::none};
+    case ElementType::f8e4m3: return {4, 3, 7, Specials::nan_is_all_ones};
+    case ElementType::f8e5m2: return {5, 2, 15, Specials::ieee};
+    case ElementType::f8e4m3fnuz: return {4, 3, 8, Specials::nan_is_negative_zero};
+    case ElementType::f8e5m2fnuz: return {5, 2, 16, Specials::nan_is_negative_zero};
+    case ElementType::f8e8m0: return {8, 0, 127, Specials::power_of_two};
+    case ElementType::f6e2m3: return {2, 3, 1, Specials::none};
+    case ElementType::f6e3m2: return {3, 2, 3, Specials::none};
+    case ElementType::f4e2m1: return {2, 1, 1, Specials::none};
     default: throw InternalError("{} is not a minifloat", name_of(dtype));
   }
 }
 
-Minifloat::Minifloat(DType dtype)
+Minifloat::Minifloat(ElementType dtype)
     : layout_(layout_of(dtype)), sign_bit_(1U << (layout_.exponent_bits + layout_.mantissa_bits)) {}
 
 float Minifloat::decode(std::uint8_t code) const {

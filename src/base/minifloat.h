@@ -9,7 +9,7 @@ namespace planish {
 /// A float type of 8 bits or fewer, as the OCP 8-bit and microscaling specifications and ONNX define them.
 class Minifloat {
  public:
-  explicit Minifloat(DType dtype);
+  explicit Minifloat(ElementType dtype);
 
   float decode(std::uint8_t code) const;
   /// Rounds to nearest even. An overflow gives infinity, or NaN if the type has no infinity, or else the largest value.
@@ -23,7 +23,7 @@ class Minifloat {
     int bias;
     Specials specials;
   };
-  static Layout layout_of(DType dtype);
+  static Layout layout_of(ElementType dtype);
 
   Layout layout_;
   unsigned sign_bit_;

@@ -19,30 +19,30 @@ constexpr auto kIq4Codebook = [] {
 }();
 
 struct GgufType {
-  DType dtype;
+  ElementType dtype;
   Quantization parameters;
 };
 
 // clang-format off
 constexpr auto kGgufTypes = std::to_array<GgufType>({
   //               bits group scale       zero point         zero         subscale bits and zero
-  {DType::q4_0,   {4,   32,   DType::f16, ZeroPoint::fixed,  8}},
-  {DType::q4_1,   {4,   32,   DType::f16, ZeroPoint::offset}},
-  {DType::q5_0,   {5,   32,   DType::f16, ZeroPoint::fixed,  16}},
-  {DType::q5_1,   {5,   32,   DType::f16, ZeroPoint::offset}},
-  {DType::q8_0,   {8,   32,   DType::f16, ZeroPoint::fixed,  kRaisedZero}},
-  {DType::q2_k,   {2,   16,   DType::f16, ZeroPoint::offset, 0,           4}},
-  {DType::q3_k,   {3,   16,   DType::f16, ZeroPoint::fixed,  4,           6, 32}},
-  {DType::q4_k,   {4,   32,   DType::f16, ZeroPoint::offset, 0,           6}},
-  {DType::q5_k,   {5,   32,   DType::f16, ZeroPoint::offset, 0,           6}},
-  {DType::q6_k,   {6,   16,   DType::f16, ZeroPoint::fixed,  32,          8, kRaisedZero}},
-  {DType::iq4_nl, {4,   32,   DType::f16, ZeroPoint::fixed,  kRaisedZero, 0, 0,  kIq4Codebook}},
-  {DType::iq4_xs, {4,   32,   DType::f16, ZeroPoint::fixed,  kRaisedZero, 6, 32, kIq4Codebook}},
+  {ElementType::q4_0,   {4,   32,   ElementType::f16, ZeroPoint::fixed,  8}},
+  {ElementType::q4_1,   {4,   32,   ElementType::f16, ZeroPoint::offset}},
+  {ElementType::q5_0,   {5,   32,   ElementType::f16, ZeroPoint::fixed,  16}},
+  {ElementType::q5_1,   {5,   32,   ElementType::f16, ZeroPoint::offset}},
+  {ElementType::q8_0,   {8,   32,   ElementType::f16, ZeroPoint::fixed,  kRaisedZero}},
+  {ElementType::q2_k,   {2,   16,   ElementType::f16, ZeroPoint::offset, 0,           4}},
+  {ElementType::q3_k,   {3,   16,   ElementType::f16, ZeroPoint::fixed,  4,           6, 32}},
+  {ElementType::q4_k,   {4,   32,   ElementType::f16, ZeroPoint::offset, 0,           6}},
+  {ElementType::q5_k,   {5,   32,   ElementType::f16, ZeroPoint::offset, 0,           6}},
+  {ElementType::q6_k,   {6,   16,   ElementType::f16, ZeroPoint::fixed,  32,          8, kRaisedZero}},
+  {ElementType::iq4_nl, {4,   32,   ElementType::f16, ZeroPoint::fixed,  kRaisedZero, 0, 0,  kIq4Codebook}},
+  {ElementType::iq4_xs, {4,   32,   ElementType::f16, ZeroPoint::fixed,  kRaisedZero, 6, 32, kIq4Codebook}},
 });
 // clang-format on
 
-/// The affine types take the numbers after DType's last enumerator.
-constexpr int kFirstAffineType = static_cast<int>(DType::q8_0_v0) + 1;
+/// The affine types take the numbers after ElementType's last enumerator.
+constexpr int kFirstAffineType = static_cast<int>(ElementType::q8_0_v0) + 1;
 
 struct AffineType {
   /// The name is like "q4_g128_f32", with "_zp" or "_fzp" after it for integer or real zero points.
@@ -52,12 +52,12 @@ struct AffineType {
                        kSuffixes.at(static_cast<std::size_t>(given.zero_point)));
     const int length = std::max(given.group, kSubblockLength);
     const int header = given.scales_in_block() * (size_of(given.scale_type) + given.zero_point_bytes());
-    info = {name, DTypeKind::quantized, header + length * given.bits / 8, length};
+    info = {name, ElementKind::quantized, header + length * given.bits / 8, length};
   }
 
   Quantization parameters;
   std::string name;
-  DTypeInfo info;  ///< Points into `name`.
+  ElementTypeInfo info;  ///< Points into `name`.
 };
 
 const std::deque<AffineType>& affine_types() {
@@ -65,20 +65,22 @@ const std::deque<AffineType>& affine_types() {
     std::deque<AffineType> types;
     for (const int bits : {2, 4, 8}) {
       for (int group = kSubblockLength / 2; group <= kLongestBlock; group *= 2) {
-        for (const DType scale : {DType::f32, DType::f16, DType::bf16}) {
+        for (const ElementType scale : {ElementType::f32, ElementType::f16, ElementType::bf16}) {
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::fixed, 1 << (bits - 1)});
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::integer});
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::real});
         }
       }
     }
-    PLANISH_CHECK(kFirstAffineType + types.size() <= 1U << 8 * sizeof(DType));
+    PLANISH_CHECK(kFirstAffineType + types.size() <= 1U << 8 * sizeof(ElementType));
     return types;
   }();
   return kAffineTypes;
 }
 
-const AffineType& affine_entry(DType dtype) { return affine_types().at(static_cast<int>(dtype) - kFirstAffineType); }
+const AffineType& affine_entry(ElementType dtype) {
+  return affine_types().at(static_cast<int>(dtype) - kFirstAffineType);
+}
 
 }  // namespace
 
@@ -87,23 +89,23 @@ int Quantization::zero_point_bytes() const {
   return zero_point == ZeroPoint::integer ? 1 : size_of(scale_type);
 }
 
-const Quantization* quantization_of(DType dtype) {
+const Quantization* quantization_of(ElementType dtype) {
   if (is_affine(dtype)) return &affine_entry(dtype).parameters;
   const auto* const found = std::ranges::find(kGgufTypes, dtype, &GgufType::dtype);
   return found == kGgufTypes.end() ? nullptr : &found->parameters;
 }
 
-DType affine_type(int bits, int group, DType scale_type, ZeroPoint zero_point) {
+ElementType affine_type(int bits, int group, ElementType scale_type, ZeroPoint zero_point) {
   const auto found = std::ranges::find_if(affine_types(), [&](const AffineType& type) {
     const Quantization& its = type.parameters;
     return its.bits == bits && its.group == group && its.scale_type == scale_type && its.zero_point == zero_point;
   });
   PLANISH_CHECK(found != affine_types().end());
-  return static_cast<DType>(kFirstAffineType + (found - affine_types().begin()));
+  return static_cast<ElementType>(kFirstAffineType + (found - affine_types().begin()));
 }
 
-bool is_affine(DType dtype) { return static_cast<int>(dtype) >= kFirstAffineType; }
+bool is_affine(ElementType dtype) { return static_cast<int>(dtype) >= kFirstAffineType; }
 
-const DTypeInfo& affine_info(DType dtype) { return affine_entry(dtype).info; }
+const ElementTypeInfo& affine_info(ElementType dtype) { return affine_entry(dtype).info; }
 
 }  // namespace planish

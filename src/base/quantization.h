@@ -29,7 +29,7 @@ enum class ZeroPoint : std::uint8_t {
 struct Quantization {
   int bits;
   int group;  ///< How many consecutive elements share a scale: 16, or a multiple of a sub-block.
-  DType scale_type;
+  ElementType scale_type;
   ZeroPoint zero_point;
   int zero = 0;  ///< The zero point if that is fixed, and otherwise 0.
   int subscale_bits = 0;
@@ -44,7 +44,7 @@ struct Quantization {
 };
 
 /// Null for a type that is not quantised, or whose blocks these parameters cannot describe.
-const Quantization* quantization_of(DType dtype);
+const Quantization* quantization_of(ElementType dtype);
 
 /// The type of affine quantisation by groups, which has no enumerator and no file format of its own. `bits` is 2, 4 or
 /// 8, `group` a power of two from 16 to kLongestBlock, and `scale_type` f32, f16 or bf16. A fixed zero point is
@@ -52,10 +52,10 @@ const Quantization* quantization_of(DType dtype);
 ///
 /// A block is one group, or two groups of 16. It holds its scales, then its zero points, then its codes from the lowest
 /// bits of the first byte on.
-DType affine_type(int bits, int group, DType scale_type, ZeroPoint zero_point);
-bool is_affine(DType dtype);
+ElementType affine_type(int bits, int group, ElementType scale_type, ZeroPoint zero_point);
+bool is_affine(ElementType dtype);
 /// What `info` returns for an affine type.
-const DTypeInfo& affine_info(DType dtype);
+const ElementTypeInfo& affine_info(ElementType dtype);
 
 /// The codebook of GGUF's IQ4 types.
 inline constexpr std::array<float, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,

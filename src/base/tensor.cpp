@@ -21,8 +21,8 @@ std::int64_t element_count(const Extents& shape) {
   return empty ? 0 : count;
 }
 
-std::size_t byte_size(DType dtype, const Extents& shape) {
-  const DTypeInfo& type = info(dtype);
+std::size_t byte_size(ElementType dtype, const Extents& shape) {
+  const ElementTypeInfo& type = info(dtype);
   const std::int64_t count = element_count(shape);
   if ((shape.empty() ? 1 : shape.back()) % type.block_length != 0) {
     throw UserError("the rows of {} must be a multiple of {} long", describe(dtype, shape), type.block_length);
@@ -34,22 +34,22 @@ std::size_t byte_size(DType dtype, const Extents& shape) {
   return static_cast<std::size_t>(bytes);
 }
 
-std::string describe(DType dtype, const Extents& shape) {
+std::string describe(ElementType dtype, const Extents& shape) {
   return fmt::format("{}[{}]", name_of(dtype), join(shape, ","));
 }
 
-Tensor::Tensor(DType dtype, Extents shape)
+HostTensor::HostTensor(ElementType dtype, Extents shape)
     : dtype_(dtype), shape_(std::move(shape)), data_(Buffer::allocate(byte_size(dtype_, shape_))) {}
 
-Tensor::Tensor(DType dtype, Extents shape, Buffer data)
+HostTensor::HostTensor(ElementType dtype, Extents shape, Buffer data)
     : dtype_(dtype), shape_(std::move(shape)), data_(std::move(data)) {
   PLANISH_CHECK(data_.size() == byte_size(dtype_, shape_));
-  const DTypeInfo& type = info(dtype_);
-  const std::size_t alignment = type.kind == DTypeKind::quantized ? 1 : std::min(type.block_bytes, 8);
+  const ElementTypeInfo& type = info(dtype_);
+  const std::size_t alignment = type.kind == ElementKind::quantized ? 1 : std::min(type.block_bytes, 8);
   if (std::bit_cast<std::uintptr_t>(data_.data()) % alignment != 0) data_ = Buffer::copy_of(data_.bytes());
 }
 
-void Tensor::check_element_size(std::size_t size) const {
+void HostTensor::check_element_size(std::size_t size) const {
   PLANISH_CHECK(size == static_cast<std::size_t>(size_of(dtype_)));
 }
 

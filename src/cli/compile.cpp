@@ -31,7 +31,7 @@ void print_precision(const PrecisionReport& report, const Json& description) {
   const std::string precision = description.at("precision");
   fmt::print("{:<12}{} in {} of {} products\n", "precision", precision, report.low_precision_products, report.products);
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");
-  if (precision == "bf16" && !target.oldest().has_dot_product(DType::bf16))
+  if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16))
     fmt::print("{:<12}{} has no bf16 instructions, so there it saves memory but costs time\n", "",
                target.oldest().name);
   if (!report.unmeasured.empty()) {

@@ -31,15 +31,17 @@ struct ConvertArguments {
   bool keep_names = false;
 };
 
-std::string list_types(std::span<const DType> types) {
-  return join(types, ", ", [](DType dtype) { return name_of(dtype); });
+std::string list_types(std::span<const ElementType> types) {
+  return join(types, ", ", [](ElementType dtype) { return name_of(dtype); });
 }
 
-constexpr std::array kFloatTypes{DType::f64, DType::f32, DType::f16, DType::bf16, DType::f8e4m3, DType::f8e5m2};
+constexpr std::array kFloatTypes{ElementType::f64,  ElementType::f32,    ElementType::f16,
+                                 ElementType::bf16, ElementType::f8e4m3, ElementType::f8e5m2};
 
-std::optional<DType> parse_type(std::string_view option, const std::string& text, std::span<const DType> choices) {
+std::optional<ElementType> parse_type(std::string_view option, const std::string& text,
+                                      std::span<const ElementType> choices) {
   if (text.empty()) return std::nullopt;
-  const std::optional<DType> dtype = parse_dtype(lower_case(text));
+  const std::optional<ElementType> dtype = parse_dtype(lower_case(text));
   if (std::ranges::find(choices, dtype) == choices.end()) {
     throw UsageError("{} takes one of {}, not '{}'", option, list_types(choices), text);
   }
@@ -83,7 +85,7 @@ std::optional<io::TensorFile> as_language_model(const ConvertArguments& argument
   const bool recasts_gguf = input.kind == ModelKind::gguf && !(arguments.quantize.empty() && arguments.dtype.empty());
   if (!needs_model && !is_folder && input.kind != ModelKind::legacy_ggml && !recasts_gguf) return std::nullopt;
   try {
-    const importer::models::Source source(input, {!arguments.no_mmap, arguments.architecture});
+    const importer::models::LanguageSource source(input, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
     return source.for_gguf();
   } catch (const UserError& error) {

@@ -88,7 +88,7 @@ class InputReader {
     }
     const std::string name = argument.substr(0, equals);
     const std::string path = argument.substr(equals + 1);
-    std::optional<Tensor>& tensor = given_[model_.input_index(name)];
+    std::optional<HostTensor>& tensor = given_[model_.input_index(name)];
     tensor.reset();
     const Buffer contents = map_file(path);
     if (io::is_image(contents.bytes())) {
@@ -122,8 +122,8 @@ class InputReader {
         return;
       } catch (const UserError&) {
         for (const std::size_t index : generated) {
-          Tensor& tensor = inputs.tensors[index].tensor;
-          Tensor numbers = convert(tensor, DType::f64);
+          HostTensor& tensor = inputs.tensors[index].tensor;
+          HostTensor numbers = convert(tensor, ElementType::f64);
           for (double& number : numbers.mutable_values<double>()) number = std::fmod(number, limit);
           tensor = convert(numbers, tensor.dtype());
         }
@@ -133,7 +133,7 @@ class InputReader {
 
   const Module& model_;
   decltype(CompileOptions::shape) shapes_;
-  std::vector<std::optional<Tensor>> given_;  ///< By the input's index.
+  std::vector<std::optional<HostTensor>> given_;  ///< By the input's index.
   bool has_picture_ = false;
 };
 

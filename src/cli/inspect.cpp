@@ -29,7 +29,7 @@ Json declared_tensors(const std::vector<io::onnx::ValueInfo>& values) {
       if (size.value) return std::to_string(*size.value);
       return size.name.empty() ? "?" : size.name;
     };
-    const std::optional<DType> dtype = io::onnx::dtype_of(type.element_type);
+    const std::optional<ElementType> dtype = io::onnx::dtype_of(type.element_type);
     const std::string element = dtype ? std::string(name_of(*dtype)) : io::onnx::element_type_name(type.element_type);
     list.push_back({{"name", name},
                     {"type", fmt::format("{}[{}]", element, type.shape ? join(*type.shape, ",", size_text) : "...")}});

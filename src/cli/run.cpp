@@ -19,7 +19,7 @@ struct RunCommandArguments : RunArguments {
 };
 
 /// Whether the tensor is one row of floats, as a classifier gives for one picture.
-bool holds_scores(const Tensor& tensor) {
+bool holds_scores(const HostTensor& tensor) {
   return is_float(tensor.dtype()) && tensor.rank() >= 2 && tensor.size() > 1 && tensor.size() == tensor.shape()[1];
 }
 
@@ -73,7 +73,7 @@ int run(const RunCommandArguments& arguments) {
   Json report = Json::array();
   for (const auto& [name, tensor] : outputs) {
     constexpr std::size_t kShown = 6;
-    const Tensor wide = convert(tensor, DType::f64);
+    const HostTensor wide = convert(tensor, ElementType::f64);
     const std::span<const double> values = wide.values<double>();
     Json& entry = report.emplace_back(Json{{"name", name}, {"type", describe(tensor.dtype(), tensor.shape())}});
     if (inputs.has_picture && holds_scores(tensor)) entry["top"] = top_classes(values, annotations);

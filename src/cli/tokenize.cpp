@@ -27,7 +27,7 @@ int tokenize(const TokenizeArguments& arguments) {
   const std::string& name = source.name;
   print_tokens({source.kind == importer::ModelKind::library
                     ? text::Vocabulary::read(detail::read_attachment(*run::open_code(source.file)->info, name), name)
-                    : text::Vocabulary::read_strictly(importer::models::Source(source).file().metadata, name),
+                    : text::Vocabulary::read_strictly(importer::models::LanguageSource(source).file().metadata, name),
                 name},
                text, arguments.json);
   return 0;

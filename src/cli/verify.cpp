@@ -23,19 +23,19 @@ struct VerifyArguments : RunArguments {
 /// Four ulps of the coarsest type that the model rounds to: a last bit of f32 can tip each such rounding.
 double tolerance_of_types(const graph::Graph& graph) {
   double tolerance = 1e-4;
-  const auto admit = [&](DType dtype) {
-    if (is_half(dtype)) tolerance = std::max(tolerance, dtype == DType::f16 ? 0x1p-8 : 0x1p-5);
+  const auto admit = [&](ElementType dtype) {
+    if (is_half(dtype)) tolerance = std::max(tolerance, dtype == ElementType::f16 ? 0x1p-8 : 0x1p-5);
   };
   for (const graph::NamedValue& output : graph.outputs()) admit(output.value.dtype());
   for (const graph::Node* node : live_nodes(graph)) {
-    if (node->op == &ops::kCast && node->stage == graph::Stage::run) admit(node->types[0].dtype);
+    if (node->op == &ops::kCast && node->stage == graph::ValueStage::run) admit(node->types[0].dtype);
     for (const auto& region : node->regions) tolerance = std::max(tolerance, tolerance_of_types(*region));
   }
   return tolerance;
 }
 
 double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
-  if (options.code.precision != DType::f32) return options.code.precision == DType::bf16 ? 0.1 : 0.25;
+  if (options.code.precision != ElementType::f32) return options.code.precision == ElementType::bf16 ? 0.1 : 0.25;
   const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
   return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : tolerance_of_types(graph);
 }
@@ -52,13 +52,13 @@ std::vector<verify::OutputComparison> compare_with_file(const std::string& path,
     if (output == outputs.end())
       throw UserError("{}: the model has no output '{}'; it has {}", path, name,
                       join(outputs, ", ", &NamedTensor::name));
-    const Tensor& actual = output->tensor;
+    const HostTensor& actual = output->tensor;
     if (expected.shape() != actual.shape() || is_quantized(expected.dtype())) {
       throw UserError("{}: '{}' is {}, but these inputs give {}", path, name,
                       describe(expected.dtype(), expected.shape()), describe(actual.dtype(), actual.shape()));
     }
     comparisons.push_back(
-        verify::compare(*output, convert(expected, is_float(actual.dtype()) ? DType::f64 : actual.dtype())));
+        verify::compare(*output, convert(expected, is_float(actual.dtype()) ? ElementType::f64 : actual.dtype())));
   }
   if (comparisons.empty()) throw UserError("{}: the file holds no tensor", path);
   return comparisons;
@@ -94,7 +94,7 @@ int check(const VerifyArguments& arguments) {
   report.constants = constants.count;
   report.layers = std::move(constants.wrong);
   std::ranges::move(verify::judge_layers(*model->graph, compiler::optimize(*model->graph, options), options, trial,
-                                         given.threads, diverges && options.code.precision == DType::f32),
+                                         given.threads, diverges && options.code.precision == ElementType::f32),
                     std::back_inserter(report.layers));
   if (!options.code.target.has_gpu()) {
     report.threads = verify::thread_counts(given.threads);

@@ -15,7 +15,7 @@ std::pair<std::string, std::vector<std::variant<std::int64_t, std::string>>> par
 
 struct DeclaredInput {
   std::string name;
-  DType dtype;
+  ElementType dtype;
   std::optional<Shape> shape;  ///< Absent if the model does not even give the rank.
 };
 

@@ -36,7 +36,7 @@ ModelGraph import_language_model(const ModelSource& source, const ImportOptions&
     throw UserError("{} and {} do not apply to a language model; {} sets its length", option_name("weights"),
                     option_name("shape"), option_name("context"));
   }
-  const models::Source model(source);
+  const models::LanguageSource model(source);
   return {.graph = model.graph(options.context), .attachment = model.attachment(options.context)};
 }
 

@@ -5,7 +5,7 @@
 
 namespace planish::run {
 
-planish_dtype to_abi(DType dtype);
-DType from_abi(planish_dtype dtype);
+planish_dtype to_abi(ElementType dtype);
+ElementType from_abi(planish_dtype dtype);
 
 }  // namespace planish::run

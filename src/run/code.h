@@ -15,7 +15,7 @@ class SharedObject {
  public:
   /// `name` is for messages, if not the path.
   explicit SharedObject(const std::string& path, const std::string& name = {});
-  /// Calls the function that a loop::Module exports.
+  /// Calls the function that a loop::IrModule exports.
   const void* entry_data(const std::string& entry) const;
   /// The address that those in the library's file count from.
   std::byte* base() const;

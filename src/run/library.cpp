@@ -87,7 +87,7 @@ std::vector<NamedTensor> Session::outputs() const {
   for (std::int64_t i = 0; i < entry_.num_outputs; ++i) {
     planish_tensor view;
     library_.check(api.get_output(session_.get(), i, &view));
-    Tensor copy(from_abi(view.dtype), Extents(view.shape, view.shape + view.ndim));
+    HostTensor copy(from_abi(view.dtype), Extents(view.shape, view.shape + view.ndim));
     if (copy.size() > 0) std::memcpy(copy.mutable_data(), view.data, copy.buffer().size());
     outputs.push_back({entry_.outputs[i]->name, copy});
   }
@@ -103,7 +103,7 @@ std::vector<NamedTensor> Session::states() const {
     Extents shape(1);
     library_.check(api.pool_size(session_.get(), info.pool, shape.data()));
     shape.insert(shape.end(), info.shape, info.shape + info.ndim);
-    Tensor copy(from_abi(info.dtype), shape);
+    HostTensor copy(from_abi(info.dtype), shape);
     library_.check(api.read_state(session_.get(), i, 0, copy.mutable_data(), copy.buffer().size()));
     states.push_back({info.name, copy});
   }

@@ -58,7 +58,7 @@ class Session {
   const Library& library_;
   std::unique_ptr<planish_session, void (*)(planish_session*)> session_;
   planish_entry_info entry_;
-  std::map<std::int64_t, Tensor> inputs_;  ///< Kept alive, since the session reads them in place.
+  std::map<std::int64_t, HostTensor> inputs_;  ///< Kept alive, since the session reads them in place.
 };
 
 }  // namespace planish::run

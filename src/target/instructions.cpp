@@ -5,7 +5,7 @@
 namespace planish {
 
 std::span<const MultiplyInstruction> multiply_instructions() {
-  using enum DType;
+  using enum ElementType;
   constexpr int kAny = MultiplyInstruction::kAnyWidth;
   // clang-format off
   static constexpr auto kTable = std::to_array<MultiplyInstruction>({

@@ -19,9 +19,9 @@ struct MultiplyInstruction {
 
   std::string_view name;     ///< The mnemonic, or a description if LLVM chooses the instructions.
   std::string_view feature;  ///< What a CPU needs for it, in LLVM's spelling. Empty if every CPU will do.
-  DType left;
-  DType right;
-  DType accumulator;
+  ElementType left;
+  ElementType right;
+  ElementType accumulator;
   int m;
   int n;
   int k;

@@ -21,14 +21,15 @@ constexpr std::int64_t kKiB = 1024;
 /// Higher is better. Vector width comes first, since it speeds up every kernel, and since the weights of a library are
 /// packed for its best CPU, in panels that the others' vectors must divide.
 auto preference(const Target& cpu, bool uses_bf16) {
-  return std::tuple(cpu.vector_bytes, uses_bf16 ? cpu.fastest_instruction(DType::bf16).speed : 0,
-                    cpu.fastest_instruction(DType::i8).speed, cpu.features.size(), cpu.name);
+  return std::tuple(cpu.vector_bytes, uses_bf16 ? cpu.fastest_instruction(ElementType::bf16).speed : 0,
+                    cpu.fastest_instruction(ElementType::i8).speed, cpu.features.size(), cpu.name);
 }
 
 Target native_target(bool uses_bf16) {
   std::vector<Target> cpus = known_targets();
-  std::erase_if(
-      cpus, [&](const Target& cpu) { return !cpu.runs_here() || (!uses_bf16 && cpu.has_dot_product(DType::bf16)); });
+  std::erase_if(cpus, [&](const Target& cpu) {
+    return !cpu.runs_here() || (!uses_bf16 && cpu.has_dot_product(ElementType::bf16));
+  });
   if (cpus.empty()) throw UserError("this CPU is older than every target; name one with --target");
   Target target = *std::ranges::max_element(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
   target.tune_cpu = "native";
@@ -107,7 +108,7 @@ std::vector<const MultiplyInstruction*> Target::instructions(int operand_bytes) 
   return rows;
 }
 
-const MultiplyInstruction& Target::fastest_instruction(DType operands) const {
+const MultiplyInstruction& Target::fastest_instruction(ElementType operands) const {
   const std::vector<const MultiplyInstruction*> rows = instructions(size_of(operands));
   PLANISH_CHECK(!rows.empty());
   return *std::ranges::max(rows, {}, &MultiplyInstruction::speed);

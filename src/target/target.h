@@ -56,9 +56,9 @@ struct Target {
   /// The rows of `multiply_instructions` that this CPU has at its vector width, for operands of `operand_bytes`.
   std::vector<const MultiplyInstruction*> instructions(int operand_bytes) const;
   /// The fastest of those for numbers as large as `operands`.
-  const MultiplyInstruction& fastest_instruction(DType operands) const;
+  const MultiplyInstruction& fastest_instruction(ElementType operands) const;
   /// Whether one instruction adds several products of such numbers to each 32-bit accumulator.
-  bool has_dot_product(DType operands) const { return fastest_instruction(operands).accumulates(); }
+  bool has_dot_product(ElementType operands) const { return fastest_instruction(operands).accumulates(); }
 
   // Whether the CPU has `loop::widen_half`, `loop::narrow_to_bf16` and `loop::times_power_of_two`.
   bool widens_halves() const { return has("f16c") || has("neon"); }

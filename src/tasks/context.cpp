@@ -70,8 +70,9 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
     const std::int64_t skipped = std::clamp<std::int64_t>(first_wanted - start, 0, std::ssize(part));
     Extents wanted(part.size() - skipped);
     std::iota(wanted.begin(), wanted.end(), skipped);
-    session_.set_inputs({{"tokens", Tensor::of(DType::i64, {std::ssize(part)}, Extents(part.begin(), part.end()))},
-                         {"logits_at", Tensor::of(DType::i64, {std::ssize(wanted)}, wanted)}});
+    session_.set_inputs(
+        {{"tokens", HostTensor::of(ElementType::i64, {std::ssize(part)}, Extents(part.begin(), part.end()))},
+         {"logits_at", HostTensor::of(ElementType::i64, {std::ssize(wanted)}, wanted)}});
     if (!run()) return false;
     held_.insert(held_.end(), part.begin(), part.end());
     planish_tensor logits;

@@ -139,17 +139,18 @@ void GenerationSettings::write(io::Metadata& metadata) const {
     set_key(metadata, fmt::format("{}{}", start, key), std::move(value));
   };
   const auto set_count = [&](std::string_view start, std::string_view key, std::int64_t count) {
-    if (count != kModelDefault) set(start, key, MetadataValue::number(DType::i32, static_cast<std::int32_t>(count)));
+    if (count != kModelDefault)
+      set(start, key, MetadataValue::number(ElementType::i32, static_cast<std::int32_t>(count)));
   };
-  const auto set_list = [&](std::string_view start, std::string_view key, DType dtype, const auto& list) {
-    if (!list.empty()) set(start, key, {Tensor::of(dtype, {std::ssize(list)}, list)});
+  const auto set_list = [&](std::string_view start, std::string_view key, ElementType dtype, const auto& list) {
+    if (!list.empty()) set(start, key, {HostTensor::of(dtype, {std::ssize(list)}, list)});
   };
   const auto set_strings = [&](std::string_view key, const std::vector<std::string>& list) {
     if (!list.empty()) set(kOwnSampling, key, {list});
   };
   for (const auto& [key, option] : kRealOptions) {
     if (defaults.*option != kModelDefault)
-      set(kSampling, key, MetadataValue::number(DType::f32, static_cast<float>(defaults.*option)));
+      set(kSampling, key, MetadataValue::number(ElementType::f32, static_cast<float>(defaults.*option)));
   }
   set_count(kSampling, "top_k", defaults.top_k);
   set_count(kSampling, "penalty_last_n", defaults.repeat_window == 0 ? kWholeText : defaults.repeat_window);
@@ -157,8 +158,8 @@ void GenerationSettings::write(io::Metadata& metadata) const {
   for (const auto& [key, length] : kLengths) {
     if (this->*length > 0) set_count(kOwnSampling, key, this->*length);
   }
-  set_list(kSuppressed, "", DType::i32, suppressed);
-  set_list(kOwnSampling, "begin_suppress_tokens", DType::i32, suppressed_first);
+  set_list(kSuppressed, "", ElementType::i32, suppressed);
+  set_list(kOwnSampling, "begin_suppress_tokens", ElementType::i32, suppressed_first);
   Tokens sequences;
   std::vector<float> amounts;
   for (const Bias& bias : biases) {
@@ -166,8 +167,8 @@ void GenerationSettings::write(io::Metadata& metadata) const {
     sequences.push_back(kNoToken);
     amounts.push_back(bias.amount);
   }
-  set_list(kOwnSampling, "bias_tokens", DType::i32, sequences);
-  set_list(kOwnSampling, "biases", DType::f32, amounts);
+  set_list(kOwnSampling, "bias_tokens", ElementType::i32, sequences);
+  set_list(kOwnSampling, "biases", ElementType::f32, amounts);
   set_strings("stop_strings", defaults.stop);
   set_strings("unsupported", unsupported);
   set_strings("unsupported_sampling", unsupported_sampling);

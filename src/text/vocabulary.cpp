@@ -197,26 +197,26 @@ void Vocabulary::write(io::Metadata& metadata) const {
     set_key(metadata, fmt::format("tokenizer.{}", key), std::move(value));
   };
   const auto set_token = [&](std::string_view key, Token token) {
-    if (token != kNoToken) set(key, MetadataValue::number(DType::u32, token));
+    if (token != kNoToken) set(key, MetadataValue::number(ElementType::u32, token));
   };
   const auto set_tokens = [&](std::string_view key, const Tokens& tokens) {
-    if (!tokens.empty()) set(key, {Tensor::of(DType::i32, {std::ssize(tokens)}, tokens)});
+    if (!tokens.empty()) set(key, {HostTensor::of(ElementType::i32, {std::ssize(tokens)}, tokens)});
   };
   set("ggml.model", {std::string(is_byte_level ? io::kByteLevelModel : io::kSentencePieceModel)});
   set("ggml.pre", {is_byte_level ? pretokenizer : "default"});
   set("ggml.tokens", {spellings});
-  set("ggml.token_type", {Tensor::of(DType::i32, {size()}, kinds)});
+  set("ggml.token_type", {HostTensor::of(ElementType::i32, {size()}, kinds)});
   if (is_byte_level || !merges.empty()) set("ggml.merges", {merges});
-  if (!is_byte_level) set("ggml.scores", {Tensor::of(DType::f32, {size()}, scores)});
+  if (!is_byte_level) set("ggml.scores", {HostTensor::of(ElementType::f32, {size()}, scores)});
   set_token("ggml.bos_token_id", begin);
   set_token("ggml.eos_token_id", end);
   set_token("ggml.unknown_token_id", unknown);
   if (!other_ends.empty()) set_token("ggml.eot_token_id", other_ends[0]);
-  set("ggml.add_bos_token", MetadataValue::number(DType::boolean, adds_begin ? '\1' : '\0'));
-  set("ggml.add_space_prefix", MetadataValue::number(DType::boolean, prefix != Prefix::none ? '\1' : '\0'));
+  set("ggml.add_bos_token", MetadataValue::number(ElementType::boolean, adds_begin ? '\1' : '\0'));
+  set("ggml.add_space_prefix", MetadataValue::number(ElementType::boolean, prefix != Prefix::none ? '\1' : '\0'));
   set("planish.prefix", {std::string(kPrefixNames.at(static_cast<std::size_t>(prefix)))});
-  if (closing == Tokens{end}) set("ggml.add_eos_token", MetadataValue::number(DType::boolean, '\1'));
-  if (collapses_spaces) set("planish.collapse_spaces", MetadataValue::number(DType::boolean, '\1'));
+  if (closing == Tokens{end}) set("ggml.add_eos_token", MetadataValue::number(ElementType::boolean, '\1'));
+  if (collapses_spaces) set("planish.collapse_spaces", MetadataValue::number(ElementType::boolean, '\1'));
   if (!rules.empty()) set("planish.rules", {rules});
   for (const auto& [key, list] : kTokenLists) set_tokens(key, this->*list);
   if (!named_tokens.empty()) {

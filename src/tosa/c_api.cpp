@@ -41,7 +41,7 @@ Extents shape_of(const tosa_tensor_t& tensor) {
   return shape;
 }
 
-Tensor copy_of(const tosa_tensor_t& tensor, DType dtype, const Extents& shape) {
+HostTensor copy_of(const tosa_tensor_t& tensor, ElementType dtype, const Extents& shape) {
   if (!tensor.data) throw UserError("a tensor's data is null");
   return {dtype, shape, Buffer::copy_of({reinterpret_cast<const std::byte*>(tensor.data), byte_size(dtype, shape)})};
 }
@@ -64,11 +64,11 @@ void verify(const tosa_tensor_t& reference, const tosa_tensor_t* bounds, const t
   const Extents shape = shape_of(reference);
   if (shape != shape_of(actual))
     throw UserError("the result's shape is [{}], and the reference's [{}]", join(shape_of(actual)), join(shape));
-  const DType exact = type.is_float() ? DType::f64 : type.dtype;
+  const ElementType exact = type.is_float() ? ElementType::f64 : type.dtype;
   const std::string mode = entry["mode"].text();
   const bool reads_bounds =
       bounds && (mode == "ABS_ERROR" || mode == "DOT_PRODUCT" || mode == "FP_SPECIAL" || mode == "RESCALE_INEXACT");
-  const Tensor limits = reads_bounds ? copy_of(*bounds, exact, shape) : Tensor();
+  const HostTensor limits = reads_bounds ? copy_of(*bounds, exact, shape) : HostTensor();
   const Verdict verdict = judge(entry, copy_of(reference, exact, shape), reads_bounds ? &limits : nullptr,
                                 copy_of(actual, type.dtype, shape));
   if (!verdict.objection.empty()) throw UserError("{}: {}", reference.name, verdict.objection);

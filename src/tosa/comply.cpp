@@ -12,7 +12,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 class Judge {
  public:
-  Judge(const Config& entry, const Tensor& reference, const Tensor* bounds, const Tensor& actual)
+  Judge(const Config& entry, const HostTensor& reference, const HostTensor* bounds, const HostTensor& actual)
       : entry_(entry), type_(entry["data_type"].type()), reference_(reference), bounds_(bounds), actual_(actual) {}
 
   Verdict run() {
@@ -68,7 +68,7 @@ class Judge {
   /// A number that `info` must have. If `info` itself is absent, the number is 0.
   static double required(const Config& info, const std::string& key) { return info ? info[key].number() : 0; }
 
-  const Tensor& bounds() const {
+  const HostTensor& bounds() const {
     if (!bounds_) throw UserError("the mode {} needs a tensor of bounds", entry_["mode"].text());
     return *bounds_;
   }
@@ -100,13 +100,13 @@ class Judge {
     const double high = overflowed(r + up);
     use(std::abs(x - r), x < r ? down : up);
     if (x == 0 && low < type_.least_normal && !type_.is_fp8()) return true;
-    if (std::isnan(x)) return type_.dtype == DType::f8e4m3 && high == kInfinity;
+    if (std::isnan(x)) return type_.dtype == ElementType::f8e4m3 && high == kInfinity;
     return low <= x && x <= high;
   }
 
   template <class Passes>
   void each(bool needs_bounds, const Passes& passes) {
-    const Tensor wide = convert(actual_, DType::f64);
+    const HostTensor wide = convert(actual_, ElementType::f64);
     const std::span<const double> x = wide.values<double>();
     const std::span<const double> r = reference_.values<double>();
     const std::span<const double> b = needs_bounds ? bounds().values<double>() : r;
@@ -170,10 +170,11 @@ class Judge {
     if (set >= 3 && set <= 5) limit("sum of errors", std::abs(sum), std::sqrt(10 * variance));
   }
 
-  void between(const Tensor& lowest, const Tensor& highest, DType reading) {
-    const auto read = [&](const Tensor& tensor) {
-      return convert(Tensor(reading == DType::boolean ? DType::u8 : reading, tensor.shape(), tensor.buffer()),
-                     DType::i64);
+  void between(const HostTensor& lowest, const HostTensor& highest, ElementType reading) {
+    const auto read = [&](const HostTensor& tensor) {
+      return convert(
+          HostTensor(reading == ElementType::boolean ? ElementType::u8 : reading, tensor.shape(), tensor.buffer()),
+          ElementType::i64);
     };
     const std::array tensors{read(lowest), read(actual_), read(highest)};
     for (std::size_t i = 0; i < tensors[1].values<std::int64_t>().size() && verdict_.objection.empty(); ++i) {
@@ -194,15 +195,15 @@ class Judge {
 
   const Config& entry_;
   const TosaType& type_;
-  const Tensor& reference_;
-  const Tensor* bounds_;
-  const Tensor& actual_;
+  const HostTensor& reference_;
+  const HostTensor* bounds_;
+  const HostTensor& actual_;
   Verdict verdict_;
 };
 
 }  // namespace
 
-Verdict judge(const Config& entry, const Tensor& reference, const Tensor* bounds, const Tensor& actual) {
+Verdict judge(const Config& entry, const HostTensor& reference, const HostTensor* bounds, const HostTensor& actual) {
   return Judge(entry, reference, bounds, actual).run();
 }
 

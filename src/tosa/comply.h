@@ -13,6 +13,6 @@ struct Verdict {
 
 /// `entry` is one of a compliance config's "tensors". For floats, `reference` and `bounds` are f64, and otherwise they
 /// have the type of `actual`. `bounds` may be null. Throws UserError if it is impossible to judge.
-Verdict judge(const Config& entry, const Tensor& reference, const Tensor* bounds, const Tensor& actual);
+Verdict judge(const Config& entry, const HostTensor& reference, const HostTensor* bounds, const HostTensor& actual);
 
 }  // namespace planish::tosa

@@ -57,17 +57,18 @@ double largest_operand(const Request& request, const Config& info) {
   if (!type.is_float()) request.entry["data_type"].refuse("a float type for DOT_PRODUCT");
   // Later releases name the output's type instead.
   const Config given = info.either("acc_type", "out_type");
-  const DType sums = given.type().dtype;
-  const bool is_wide = sums == DType::f32 || (sums == DType::bf16 && type.dtype == sums && !info["acc_type"]);
-  if (!is_wide && (sums != DType::f16 || type.largest > 65504))
+  const ElementType sums = given.type().dtype;
+  const bool is_wide =
+      sums == ElementType::f32 || (sums == ElementType::bf16 && type.dtype == sums && !info["acc_type"]);
+  if (!is_wide && (sums != ElementType::f16 || type.largest > 65504))
     given.refuse(type.largest > 65504 ? "FP32" : "FP16 or FP32");
-  if (type.dtype == DType::f16) return is_wide ? 65504 : 255.875;
-  if (!type.is_fp8()) return type.dtype == DType::f32 ? 0x1p64 - 0x1p40 : 0x1p64 - 0x1p56;
-  bool has_coarse = type.dtype == DType::f8e5m2;
+  if (type.dtype == ElementType::f16) return is_wide ? 65504 : 255.875;
+  if (!type.is_fp8()) return type.dtype == ElementType::f32 ? 0x1p64 - 0x1p40 : 0x1p64 - 0x1p56;
+  bool has_coarse = type.dtype == ElementType::f8e5m2;
   bool has_fine = !has_coarse;
   if (const Config other = info["other_data_type"]; other && request.is_for("MATMUL") && other.text() != "UNKNOWN") {
     if (!other.type().is_fp8()) other.refuse("an FP8 type");
-    (other.type().dtype == DType::f8e5m2 ? has_coarse : has_fine) = true;
+    (other.type().dtype == ElementType::f8e5m2 ? has_coarse : has_fine) = true;
   }
   if (is_wide) return has_fine ? 448 : 57344;
   return has_coarse ? 224 : 240;
@@ -165,7 +166,7 @@ void generate_dot_product(const Request& request, std::byte* data) {
   const std::int64_t length = info["ks"].integer(1, INT32_MAX);
   const double largest = largest_operand(request, info);
   Places places = places_of(request, info);
-  if (request.is_for("FFT2D RFFT2D") && request.type.dtype != DType::f32)
+  if (request.is_for("FFT2D RFFT2D") && request.type.dtype != ElementType::f32)
     request.entry["data_type"].refuse("FP32 for an FFT");
   // The imaginary part continues the real part's sequence of numbers.
   const bool is_imaginary = request.is_for("FFT2D") && request.entry["input_pos"].integer() == 1;

@@ -46,7 +46,7 @@ void fill(const Request& request, std::byte* data, Element element) {
   } else if (request.type.bits == 48) {
     fill_bytes.template operator()<6>();
   } else {
-    const bool is_boolean = request.type.dtype == DType::boolean;
+    const bool is_boolean = request.type.dtype == ElementType::boolean;
     const int halves = request.type.bits == 4 ? 1 : 0;
     for (std::int64_t t = 0; t < request.count; ++t) {
       const auto value = static_cast<std::uint64_t>(element(t));

@@ -84,7 +84,7 @@ void generate_floats(const Request& request, const Config& info, Twister& engine
       for (std::size_t i = 0; i < values.size(); ++i) values[i] = pieces.at(unit_double(words[i]));
     }
     for (std::size_t i = 0; rounds && i < values.size(); ++i)
-      values[i] = std::round(type.dtype == DType::f16 ? static_cast<float>(type.narrow(values[i])) : values[i]);
+      values[i] = std::round(type.dtype == ElementType::f16 ? static_cast<float>(type.narrow(values[i])) : values[i]);
     for (std::size_t i = 0; has_zeros && i < values.size(); i += 4) values[i] = 0;
     part.count = std::min(std::ssize(values), request.count - first);
     fill(part, data + first * type.bits / 8, [&](std::int64_t t) { return type.encode(values[t]); });

@@ -81,7 +81,7 @@ const Table* find_table(std::span<const Table> tables, const std::string& name) 
 }
 
 double float_named(const TosaType& type, const std::string& name) {
-  const bool is_finest = type.dtype == DType::f8e4m3;
+  const bool is_finest = type.dtype == ElementType::f8e4m3;
   std::map<std::string, double> values{{"Max", type.largest},
                                        {"Least", type.least_normal},
                                        {"NaN", NAN},

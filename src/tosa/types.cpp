@@ -14,7 +14,7 @@
 namespace planish::tosa {
 namespace {
 
-using enum DType;
+using enum ElementType;
 constexpr std::int64_t kInt48 = std::int64_t{1} << 47;
 
 // clang-format off
@@ -36,7 +36,7 @@ constexpr auto kTypes = std::to_array<TosaType>({
 });
 // clang-format on
 
-const Minifloat& minifloat(DType dtype) {
+const Minifloat& minifloat(ElementType dtype) {
   static const Minifloat kFourThree(f8e4m3);
   static const Minifloat kFiveTwo(f8e5m2);
   return dtype == f8e4m3 ? kFourThree : kFiveTwo;
@@ -74,7 +74,7 @@ const TosaType& find_type(std::string_view name) {
   return *found;
 }
 
-const TosaType& type_of(DType dtype) {
+const TosaType& type_of(ElementType dtype) {
   const auto* const found = std::ranges::find(kTypes, dtype, &TosaType::dtype);
   PLANISH_CHECK(found != kTypes.end());
   return *found;

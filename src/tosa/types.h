@@ -12,9 +12,9 @@ namespace planish::tosa {
 
 struct TosaType {
   std::string_view name;
-  int code;     ///< As tosa_datatype_t.
-  int bits;     ///< In generated data.
-  DType dtype;  ///< In verified data.
+  int code;           ///< As tosa_datatype_t.
+  int bits;           ///< In generated data.
+  ElementType dtype;  ///< In verified data.
   std::string_view numpy_type;
   std::int64_t lowest = 0;  ///< Of an integer.
   std::int64_t highest = 0;
@@ -30,7 +30,7 @@ struct TosaType {
   /// The bits of the nearest float of this type. Nothing saturates.
   std::uint32_t encode(float value) const {
     if (std::isnan(value)) return nan;
-    return dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : encode_narrow(value);
+    return dtype == ElementType::f32 ? std::bit_cast<std::uint32_t>(value) : encode_narrow(value);
   }
   std::uint32_t encode_narrow(float value) const;
   float decode(std::uint32_t pattern) const;
@@ -40,6 +40,6 @@ struct TosaType {
 
 /// Throws UserError for a name that is none. UINT8 and UINT16 are older spellings.
 const TosaType& find_type(std::string_view name);
-const TosaType& type_of(DType dtype);
+const TosaType& type_of(ElementType dtype);
 
 }  // namespace planish::tosa

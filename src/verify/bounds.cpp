@@ -22,13 +22,13 @@ namespace {
 
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
-Tensor wide(const Tensor& tensor) {
-  return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, DType::f64);
+HostTensor wide(const HostTensor& tensor) {
+  return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, ElementType::f64);
 }
 
 template <class Function, class... Others>
-Tensor mapped(const Function& function, const Tensor& first, const Others&... others) {
-  Tensor result(DType::f64, first.shape());
+HostTensor mapped(const Function& function, const HostTensor& first, const Others&... others) {
+  HostTensor result(ElementType::f64, first.shape());
   const std::span<double> out = result.mutable_values<double>();
   const auto fill = [&](const auto&... in) {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(in[i]...);
@@ -37,13 +37,13 @@ Tensor mapped(const Function& function, const Tensor& first, const Others&... ot
   return result;
 }
 
-Tensor absolute(const Tensor& tensor) {
+HostTensor absolute(const HostTensor& tensor) {
   return mapped([](double x) { return std::abs(x); }, wide(tensor));
 }
 
 struct Precision {
-  explicit Precision(DType dtype) {
-    if (dtype == DType::f64) return;
+  explicit Precision(ElementType dtype) {
+    if (dtype == ElementType::f64) return;
     const tosa::TosaType& type = tosa::type_of(dtype);
     ulp = std::ldexp(1, -type.fraction_bits);
     least_normal = type.least_normal;
@@ -90,22 +90,22 @@ AllowedRange rounded(const AllowedRange& range, const Node& node) {
           mapped([&](double high) { return precision.raised(high, error(high)); }, range.high)};
 }
 
-AllowedRange around(const Tensor& centre, const Tensor& radius, DType dtype) {
+AllowedRange around(const HostTensor& centre, const HostTensor& radius, ElementType dtype) {
   const Precision precision(dtype);
   return {mapped([&](double x, double r) { return precision.lowered(x, r); }, wide(centre), radius),
           mapped([&](double x, double r) { return precision.raised(x, r); }, wide(centre), radius)};
 }
 
-AllowedRange within_share_of_largest(const Tensor& centre, double share, DType dtype) {
+AllowedRange within_share_of_largest(const HostTensor& centre, double share, ElementType dtype) {
   double largest = 0;
-  const Tensor sizes = absolute(centre);
+  const HostTensor sizes = absolute(centre);
   for (const double size : sizes.values<double>()) largest = std::isfinite(size) ? std::max(largest, size) : largest;
   return around(centre, mapped([&](double) { return share * largest; }, sizes), dtype);
 }
 
 /// Each element becomes the greatest of those that `set_of` puts it with.
 template <class SetOf>
-Tensor greatest_of_sets(const Tensor& sizes, std::int64_t sets, const SetOf& set_of) {
+HostTensor greatest_of_sets(const HostTensor& sizes, std::int64_t sets, const SetOf& set_of) {
   std::vector<double> greatest(sets);
   std::int64_t i = 0;
   for (const double size : sizes.values<double>()) {
@@ -137,23 +137,24 @@ double length_of(const Node& node, const SizeValues& sizes) {
 
 }  // namespace
 
-Tensor Bounds::apply(const Node& node, std::vector<Tensor> inputs) {
+HostTensor Bounds::apply(const Node& node, std::vector<HostTensor> inputs) {
   // Callers put magnitudes in place of a product's factors. The experts stay those that the run chose.
   if (const Value experts = ops::reads_stored_weights(node) ? ops::stored_weights_of(node).experts : Value())
     inputs = {inputs[0], inputs[1], reference(experts)};
   return node.op->reference({node, inputs, sizes_})[0];
 }
 
-const Tensor& Bounds::reference(Value value) {
+const HostTensor& Bounds::reference(Value value) {
   if (stored_.contains(value)) return stored_.at(value);
   if (references_.contains(value)) return references_.at(value);
-  if (value.stage() != Stage::run) return references_[value] = Unfolded().value_of(value);
+  if (value.stage() != ValueStage::run) return references_[value] = Unfolded().value_of(value);
   const Node& node = value.node();
-  std::vector<Tensor> inputs;
+  std::vector<HostTensor> inputs;
   inputs.reserve(node.inputs.size());
   for (const Value input : node.inputs) inputs.push_back(reference(input));
   int result = 0;
-  for (const Tensor& tensor : node.op->reference({node, inputs, sizes_})) references_[node.output(result++)] = tensor;
+  for (const HostTensor& tensor : node.op->reference({node, inputs, sizes_}))
+    references_[node.output(result++)] = tensor;
   nodes_.push_back(&node);
   return references_.at(value);
 }
@@ -161,13 +162,14 @@ const Tensor& Bounds::reference(Value value) {
 const std::optional<AllowedRange>& Bounds::range(Value value, Allowance allowance) {
   const std::pair key(value, allowance);
   if (!ranges_.contains(key))
-    ranges_[key] = stored_.contains(value) || value.stage() != Stage::run ? std::nullopt : derive(value, allowance);
+    ranges_[key] =
+        stored_.contains(value) || value.stage() != ValueStage::run ? std::nullopt : derive(value, allowance);
   return ranges_.at(key);
 }
 
 AllowedRange Bounds::range_or_point(Value value, Allowance allowance) {
   if (const std::optional<AllowedRange>& known = range(value, allowance)) return *known;
-  const Tensor point = wide(reference(value));
+  const HostTensor point = wide(reference(value));
   return {point, point};
 }
 
@@ -183,7 +185,7 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     if (node.op == &ops::kAttention) {
-      std::vector<Tensor> inputs;
+      std::vector<HostTensor> inputs;
       for (const Value input : node.inputs) inputs.push_back(reference(input));
       return around(reference(value), attention_error({node, inputs, sizes_}, reference(value)), value.dtype());
     }
@@ -199,18 +201,18 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     if (kind != OpKind::elementwise || !ulps_of(node)) return std::nullopt;
     return rounded({wide(reference(value)), wide(reference(value))}, node);
   }
-  if (value.dtype() == DType::c64) return AllowedRange{};
+  if (value.dtype() == ElementType::c64) return AllowedRange{};
   return kind == OpKind::elementwise ? rounded(of_corners(node, allowance), node) : of_ends(node, allowance);
 }
 
 /// For what moves elements, or rises with each of them.
 AllowedRange Bounds::of_ends(const Node& node, Allowance allowance) {
-  const auto at = [&](Tensor AllowedRange::* end) {
-    std::vector<Tensor> inputs;
+  const auto at = [&](HostTensor AllowedRange::* end) {
+    std::vector<HostTensor> inputs;
     for (const Value input : node.inputs) {
       const std::optional<AllowedRange>& known = range(input, allowance);
       inputs.push_back(known ? (*known).*end : reference(input));
-      inputs.back() = convert(inputs.back(), is_float(input.dtype()) ? DType::f64 : input.dtype());
+      inputs.back() = convert(inputs.back(), is_float(input.dtype()) ? ElementType::f64 : input.dtype());
     }
     return wide(apply(node, inputs));
   };
@@ -219,7 +221,7 @@ AllowedRange Bounds::of_ends(const Node& node, Allowance allowance) {
 
 /// An element-wise function has its extremes where each operand is at one of its ends, but for the cases below.
 AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
-  const Tensor centre = wide(reference(node.output()));
+  const HostTensor centre = wide(reference(node.output()));
   AllowedRange hull{centre, centre};
   std::vector<AllowedRange> operands;
   unsigned inexact = 0;
@@ -228,7 +230,7 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
     const AllowedRange own = range_or_point(input, allowance);
     operands.push_back({broadcast_elements(own.low, centre.shape()), broadcast_elements(own.high, centre.shape())});
   }
-  const auto include = [&](const Tensor& values) {
+  const auto include = [&](const HostTensor& values) {
     hull = {mapped([](double a, double b) { return -greater_of(-a, -b); }, hull.low, values),
             mapped(greater_of<double>, hull.high, values)};
   };
@@ -237,12 +239,13 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
   };
   for (unsigned corner = 0; corner <= inexact; ++corner) {
     if ((corner & ~inexact) != 0) continue;
-    std::vector<Tensor> inputs;
+    std::vector<HostTensor> inputs;
     for (const Value input : node.inputs) {
       const std::size_t i = inputs.size();
-      const Tensor& end = (corner >> i & 1U) != 0 ? operands[i].high : operands[i].low;
-      inputs.push_back((inexact >> i & 1U) == 0 ? reference(input)
-                                                : convert(end, is_float(input.dtype()) ? DType::f64 : input.dtype()));
+      const HostTensor& end = (corner >> i & 1U) != 0 ? operands[i].high : operands[i].low;
+      inputs.push_back((inexact >> i & 1U) == 0
+                           ? reference(input)
+                           : convert(end, is_float(input.dtype()) ? ElementType::f64 : input.dtype()));
     }
     if (node.op != &ops::kBitCast) include(wide(apply(node, inputs)));
   }
@@ -271,15 +274,15 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
 }
 
 /// The operator on absolute values.
-const Tensor& Bounds::magnitude(const Node& node) {
+const HostTensor& Bounds::magnitude(const Node& node) {
   if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
-  std::vector<Tensor> inputs;
+  std::vector<HostTensor> inputs;
   inputs.reserve(node.inputs.size());
   for (const Value input : node.inputs) inputs.push_back(absolute(reference(input)));
   if (liberties_.mixes_pixels) {
     // As TOSA does for a convolution that does not ask for a local bound, but by channel. Padding is mixed in too.
     const std::int64_t channels = inputs[0].shape().back();
-    const Tensor greatest = greatest_of_sets(inputs[0], channels, [&](std::int64_t i) { return i % channels; });
+    const HostTensor greatest = greatest_of_sets(inputs[0], channels, [&](std::int64_t i) { return i % channels; });
     const std::span<const double> weights = inputs[1].values<double>();
     const std::int64_t filters = inputs[1].shape().back();
     std::vector<double> totals(filters);
@@ -292,7 +295,7 @@ const Tensor& Bounds::magnitude(const Node& node) {
 }
 
 AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
-  std::vector<Tensor> furthest;
+  std::vector<HostTensor> furthest;
   bool has_exact_operands = true;
   for (const Value input : node.inputs) has_exact_operands &= !range(input, allowance);
   for (std::size_t i = 0; !has_exact_operands && i < node.inputs.size(); ++i) {
@@ -301,8 +304,8 @@ AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
         mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
                wide(reference(node.inputs[i])), own.low, own.high));
   }
-  const Tensor& near = magnitude(node);
-  const Tensor far = has_exact_operands ? near : apply(node, furthest);
+  const HostTensor& near = magnitude(node);
+  const HostTensor far = has_exact_operands ? near : apply(node, furthest);
   const double length = length_of(node, sizes_);
   // A long sum of like terms, as in a mean, can round the same way each time.
   const bool averages_out = allowance == Allowance::on_average && node.inputs.size() >= 2;
@@ -321,14 +324,16 @@ AllowedRange Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kSteps = 127;
   constexpr double kOutlier = 4;
   if (!magnitudes_.contains(&node)) {
-    const Tensor sizes = absolute(reference(node.inputs[0]));
-    const Tensor greatest = greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / kSubblockLength; });
+    const HostTensor sizes = absolute(reference(node.inputs[0]));
+    const HostTensor greatest =
+        greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / kSubblockLength; });
     const auto square = [](double x) { return x * x; };
     magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
   }
   const double factor = (allowance == Allowance::each ? kOutlier : 1) / kSteps;
   return around(reference(node.output()),
-                mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)), DType::f32);
+                mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)),
+                ElementType::f32);
 }
 
 }  // namespace planish::verify

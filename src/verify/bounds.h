@@ -7,8 +7,8 @@ namespace planish::verify {
 
 /// Both ends are f64, and NaN where nothing can be said.
 struct AllowedRange {
-  Tensor low;
-  Tensor high;
+  HostTensor low;
+  HostTensor high;
 };
 
 /// TOSA allows each dot product an error that grows with its length, and their root mean square a smaller one.
@@ -24,10 +24,10 @@ struct Liberties {
 class Bounds {
  public:
   /// Adds to `sizes` those that the nodes define.
-  Bounds(const std::map<graph::Value, Tensor>& stored, SizeValues& sizes, Liberties liberties)
+  Bounds(const std::map<graph::Value, HostTensor>& stored, SizeValues& sizes, Liberties liberties)
       : stored_(stored), sizes_(sizes), liberties_(liberties) {}
 
-  const Tensor& reference(graph::Value value);
+  const HostTensor& reference(graph::Value value);
   /// The interval that each element may lie in, or nothing if the value must be exact.
   const std::optional<AllowedRange>& range(graph::Value value, Allowance allowance);
 
@@ -35,21 +35,21 @@ class Bounds {
   const std::vector<const graph::Node*>& nodes() const { return nodes_; }
 
  private:
-  Tensor apply(const graph::Node& node, std::vector<Tensor> inputs);
+  HostTensor apply(const graph::Node& node, std::vector<HostTensor> inputs);
   AllowedRange range_or_point(graph::Value value, Allowance allowance);
   std::optional<AllowedRange> derive(graph::Value value, Allowance allowance);
   AllowedRange of_ends(const graph::Node& node, Allowance allowance);
   AllowedRange of_corners(const graph::Node& node, Allowance allowance);
   AllowedRange of_sums(const graph::Node& node, Allowance allowance);
   AllowedRange of_byte_products(const graph::Node& node, Allowance allowance);
-  const Tensor& magnitude(const graph::Node& node);
+  const HostTensor& magnitude(const graph::Node& node);
 
-  const std::map<graph::Value, Tensor>& stored_;
+  const std::map<graph::Value, HostTensor>& stored_;
   SizeValues& sizes_;
   Liberties liberties_;
   std::vector<const graph::Node*> nodes_;
-  std::map<graph::Value, Tensor> references_;
-  std::map<const graph::Node*, Tensor> magnitudes_;
+  std::map<graph::Value, HostTensor> references_;
+  std::map<const graph::Node*, HostTensor> magnitudes_;
   std::map<std::pair<graph::Value, Allowance>, std::optional<AllowedRange>> ranges_;
 };
 

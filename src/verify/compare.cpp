@@ -9,16 +9,16 @@
 
 namespace planish::verify {
 
-OutputComparison compare(const NamedTensor& actual, const Tensor& reference) {
+OutputComparison compare(const NamedTensor& actual, const HostTensor& reference) {
   if (actual.tensor.shape() != reference.shape()) {
     throw UserError(
         "output '{}' is {}, but the reference's is {}. Its size depends on data, where rounding may tip a decision",
         actual.name, describe(actual.tensor.dtype(), actual.tensor.shape()),
         describe(actual.tensor.dtype(), reference.shape()));
   }
-  const DType dtype = actual.tensor.dtype();
-  const std::array tensors{convert(actual.tensor, DType::f64), convert(reference, DType::f64),
-                           convert(convert(reference, dtype), DType::f64)};
+  const ElementType dtype = actual.tensor.dtype();
+  const std::array tensors{convert(actual.tensor, ElementType::f64), convert(reference, ElementType::f64),
+                           convert(convert(reference, dtype), ElementType::f64)};
   const auto got = tensors[0].values<double>();
   const auto exact = tensors[1].values<double>();
   const auto rounded = tensors[2].values<double>();  // May overflow where the reference does not.
@@ -59,8 +59,8 @@ std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std:
   return run_here(run::Library(artifact.library), inputs, threads);
 }
 
-std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs) {
-  std::vector<Tensor> ordered;
+std::vector<HostTensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs) {
+  std::vector<HostTensor> ordered;
   for (const graph::NamedValue& input : graph.inputs()) {
     const auto found = std::ranges::find(inputs, input.name, &NamedTensor::name);
     PLANISH_CHECK(found != inputs.end());
@@ -72,18 +72,18 @@ std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedT
 std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
                                                      const std::vector<NamedTensor>& outputs,
                                                      graph::SessionState before) {
-  const std::vector<Tensor> expected = interpret(graph, in_order(graph, inputs), before);
+  const std::vector<HostTensor> expected = interpret(graph, in_order(graph, inputs), before);
   std::vector<OutputComparison> comparisons;
   comparisons.reserve(expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i) comparisons.push_back(compare(outputs.at(i), expected[i]));
   return comparisons;
 }
 
-Tensor random_tensor(Random& random, DType dtype, const Extents& shape) {
-  Tensor tensor(DType::f32, shape);
+HostTensor random_tensor(Random& random, ElementType dtype, const Extents& shape) {
+  HostTensor tensor(ElementType::f32, shape);
   for (float& value : tensor.mutable_values<float>()) {
-    value =
-        is_float(dtype) ? random.uniform(-1, 1) : static_cast<float>(random.below(dtype == DType::boolean ? 2 : 10));
+    value = is_float(dtype) ? random.uniform(-1, 1)
+                            : static_cast<float>(random.below(dtype == ElementType::boolean ? 2 : 10));
   }
   return convert(tensor, dtype);
 }

@@ -22,14 +22,14 @@ struct OutputComparison {
   double actual = 0;
 };
 
-OutputComparison compare(const NamedTensor& actual, const Tensor& reference);
+OutputComparison compare(const NamedTensor& actual, const HostTensor& reference);
 
 std::vector<NamedTensor> run_here(const run::Library& library, const std::vector<NamedTensor>& inputs, int threads);
 std::vector<NamedTensor> run_here(const compiler::Artifact& artifact, const std::vector<NamedTensor>& inputs,
                                   int threads = 0);
 
 /// Puts `inputs` in the order in which the graph lists its own.
-std::vector<Tensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);
+std::vector<HostTensor> in_order(const graph::Graph& graph, const std::vector<NamedTensor>& inputs);
 
 /// Interprets `graph` on `inputs`, from the state `before`, and compares each of `outputs` with the result.
 std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
@@ -37,6 +37,6 @@ std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, 
                                                      graph::SessionState before = {});
 
 /// Floats are uniform in [-1, 1), and integers in [0, 10).
-Tensor random_tensor(Random& random, DType dtype, const Extents& shape);
+HostTensor random_tensor(Random& random, ElementType dtype, const Extents& shape);
 
 }  // namespace planish::verify

@@ -20,33 +20,33 @@ namespace {
 
 using Json = nlohmann::json;
 using Values = std::vector<Value>;
-using Tensors = std::vector<Tensor>;
+using Tensors = std::vector<HostTensor>;
 using Build = std::function<Value(const Values&)>;
 
-Tensor generated(const std::string& name, DType dtype, int position, const Extents& shape, Json entry) {
+HostTensor generated(const std::string& name, ElementType dtype, int position, const Extents& shape, Json entry) {
   entry.update({{"op", name},
                 {"data_type", tosa::type_of(dtype).name},
                 {"input_type", "VARIABLE"},
                 {"input_pos", position},
                 {"shape", shape}});
-  Tensor tensor(dtype, shape);
+  HostTensor tensor(dtype, shape);
   std::memset(tensor.mutable_data(), 0, tensor.buffer().size());
   tosa::generate(tosa::Request(tosa::Config::parse(entry.dump())), tensor.mutable_data());
   return tensor;
 }
 
-Tensor transformed(const Tensor& tensor, const std::function<double(double)>& function) {
-  const Tensor wide = convert(tensor, DType::f64);
-  Tensor result(DType::f64, tensor.shape());
+HostTensor transformed(const HostTensor& tensor, const std::function<double(double)>& function) {
+  const HostTensor wide = convert(tensor, ElementType::f64);
+  HostTensor result(ElementType::f64, tensor.shape());
   std::ranges::transform(wide.values<double>(), result.mutable_values<double>().begin(), function);
   return result;
 }
 
 /// In f64, so no step of a composition rounds.
-Tensor reference_of(const Build& build, const Tensors& operands) {
+HostTensor reference_of(const Build& build, const Tensors& operands) {
   Graph graph;
   Values values;
-  for (const Tensor& operand : operands) values.push_back(ops::constant(graph, convert(operand, DType::f64)));
+  for (const HostTensor& operand : operands) values.push_back(ops::constant(graph, convert(operand, ElementType::f64)));
   return precompute(build(values));
 }
 
@@ -57,9 +57,9 @@ class Suite {
 
   /// Operands from `first_weight` on are known while compiling.
   void add(const std::string& data, const Tensors& operands, std::size_t first_weight, Json compliance,
-           const Tensor& bounds) {
+           const HostTensor& bounds) {
     Values values;
-    for (const Tensor& operand : operands) {
+    for (const HostTensor& operand : operands) {
       const std::string name = fmt::format("{}.{}", tests_.size(), values.size());
       if (values.size() < first_weight) inputs_.push_back({name, operand});
       values.push_back(
@@ -93,8 +93,8 @@ class Suite {
  private:
   struct Test {
     tosa::Config compliance;
-    Tensor reference;
-    Tensor bounds;
+    HostTensor reference;
+    HostTensor bounds;
   };
 
   Conformance row_;
@@ -208,7 +208,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
     Tensors operands;
     Tensors sizes;
     for (const Extents& shape : test.shapes) {
-      operands.push_back(generated(test.name, DType::f32, static_cast<int>(operands.size()), shape,
+      operands.push_back(generated(test.name, ElementType::f32, static_cast<int>(operands.size()), shape,
                                    {{"generator", "DOT_PRODUCT"}, {"dot_product_info", info}}));
       sizes.push_back(transformed(
           operands.back(), [](double x) { return std::max<double>(std::abs(x), std::numeric_limits<float>::min()); }));
@@ -232,8 +232,8 @@ struct FunctionUnderTest {
   Extents shape = {1 << 16};
 };
 
-std::vector<FunctionUnderTest> functions(DType dtype) {
-  const double base = dtype == DType::f32 ? 3 : 1;
+std::vector<FunctionUnderTest> functions(ElementType dtype) {
+  const double base = dtype == ElementType::f32 ? 3 : 1;
   const Json exact{{"mode", "EXACT"}};
   const auto ulps = [](double count) { return Json{{"mode", "ULP"}, {"ulp_info", {{"ulp", count}}}}; };
   const auto absolute = [](const Json& info) { return Json{{"mode", "ABS_ERROR"}, {"abs_error_info", info}}; };
@@ -280,7 +280,7 @@ std::vector<FunctionUnderTest> functions(DType dtype) {
   };
 }
 
-std::optional<Conformance> check(const FunctionUnderTest& test, DType dtype, const compiler::Options& options,
+std::optional<Conformance> check(const FunctionUnderTest& test, ElementType dtype, const compiler::Options& options,
                                  const Runner& run) {
   Suite suite({test.name, std::string(tosa::type_of(dtype).name), test.form}, test.build);
   for (const std::string generator : {"FULL_RANGE", "SPECIAL", "PSEUDO_RANDOM"}) {
@@ -290,14 +290,14 @@ std::optional<Conformance> check(const FunctionUnderTest& test, DType dtype, con
                        {"full_range_info", {{"start_val", 40503 * position}}},
                        {"pseudo_random_info", {{"rng_seed", position}, {"range", Json::array({"-12", "12"})}}}};
       // The range of f32 has too many values, and BF16's has each of its exponents.
-      const DType drawn = generator == "FULL_RANGE" && dtype == DType::f32 ? DType::bf16 : dtype;
+      const ElementType drawn = generator == "FULL_RANGE" && dtype == ElementType::f32 ? ElementType::bf16 : dtype;
       operands.push_back(convert(generated(test.name, drawn, position, test.shape, entry), dtype));
     }
-    const Tensor second = convert(operands.back(), DType::f64);
+    const HostTensor second = convert(operands.back(), ElementType::f64);
     const double* next = second.values<double>().data();
     suite.add(
         generator, operands, operands.size(), test.compliance,
-        test.bound ? transformed(operands[0], [&](double first) { return test.bound(first, *next++); }) : Tensor());
+        test.bound ? transformed(operands[0], [&](double first) { return test.bound(first, *next++); }) : HostTensor());
   }
   return suite.run(options, run);
 }
@@ -309,7 +309,7 @@ void check_conformance(const compiler::Options& options, const std::function<voi
   for (const DotProduct& test : dot_products()) {
     if (const std::optional<Conformance> row = check(test, options, run)) report(*row);
   }
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+  for (const ElementType dtype : {ElementType::f32, ElementType::f16, ElementType::bf16}) {
     for (const FunctionUnderTest& test : functions(dtype)) {
       if (const std::optional<Conformance> row = check(test, dtype, options, run)) report(*row);
     }

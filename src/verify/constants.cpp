@@ -10,9 +10,9 @@ using namespace graph;
 
 namespace {
 
-using Folder = std::function<Tensor(Value)>;
+using Folder = std::function<HostTensor(Value)>;
 
-bool have_same_bytes(const Tensor& a, const Tensor& b) {
+bool have_same_bytes(const HostTensor& a, const HostTensor& b) {
   return std::ranges::equal(a.buffer().bytes(), b.buffer().bytes());
 }
 
@@ -23,7 +23,7 @@ bool needs_only(const Node& node, const SizeValues& sizes) {
   if (node.op == &ops::kInput || node.op->kind == OpKind::control) return false;
   std::set<std::string> symbols;
   for (const auto& [name, attribute] : node.attributes) {
-    if (std::holds_alternative<Window>(attribute)) return node.stage != Stage::run;
+    if (std::holds_alternative<Window>(attribute)) return node.stage != ValueStage::run;
     if (const auto* shape = std::get_if<Shape>(&attribute)) {
       for (const Dim& size : *shape) size.collect_symbols(symbols);
     }
@@ -31,7 +31,7 @@ bool needs_only(const Node& node, const SizeValues& sizes) {
   return std::ranges::all_of(symbols, [&](const std::string& symbol) { return sizes.contains(symbol); });
 }
 
-LayerVerdict wrong_constant(const Node& node, const Tensor& folded, const Tensor& unfolded) {
+LayerVerdict wrong_constant(const Node& node, const HostTensor& folded, const HostTensor& unfolded) {
   const OutputComparison worst = compare({node.label, folded}, unfolded);
   return {.name = node.label,
           .nodes = {node.label},
@@ -58,7 +58,7 @@ const Node& first_to_depart(Value wrong, Unfolded& unfolded, const Folder& fold)
 }
 
 void judge_graph(const Graph& graph, const SizeValues& sizes, const Folder& fold, Constants& found) {
-  const auto blame = [&](const Node& node, const Tensor& folded, const Tensor& unfolded) {
+  const auto blame = [&](const Node& node, const HostTensor& folded, const HostTensor& unfolded) {
     if (std::ranges::count(found.wrong, node.label, &LayerVerdict::name) == 0)
       found.wrong.push_back(wrong_constant(node, folded, unfolded));
   };
@@ -74,12 +74,12 @@ void judge_graph(const Graph& graph, const SizeValues& sizes, const Folder& fold
   std::set<Value> read;
   for (const NamedValue& output : graph.outputs()) read.insert(output.value);
   for (const Node* node : live_nodes(graph)) {
-    if (node->stage == Stage::run) read.insert(node->inputs.begin(), node->inputs.end());
+    if (node->stage == ValueStage::run) read.insert(node->inputs.begin(), node->inputs.end());
     // A region may not run, and then its sizes need make no sense.
     for (const auto& region : node->regions) judge_graph(*region, {}, fold, found);
   }
   for (const Value value : read) {
-    if (value.stage() == Stage::run || std::ranges::all_of(ancestors({value}), only_moves)) continue;
+    if (value.stage() == ValueStage::run || std::ranges::all_of(ancestors({value}), only_moves)) continue;
     ++found.count;
     Unfolded unfolded;
     if (have_same_bytes(fold(value), unfolded.value_of(value))) continue;
@@ -90,15 +90,15 @@ void judge_graph(const Graph& graph, const SizeValues& sizes, const Folder& fold
 
 }  // namespace
 
-Tensor Unfolded::value_of(Value value) {
+HostTensor Unfolded::value_of(Value value) {
   for (const Node* node : ancestors({value})) {
     if (known_.contains(node->output())) continue;
-    std::vector<Tensor> operands;
+    std::vector<HostTensor> operands;
     operands.reserve(node->inputs.size());
     for (const Value input : node->inputs) operands.push_back(known_.at(input));
-    const Tensor result = node->op->reference({*node, operands, sizes_})[0];
-    const DType declared = node->types[0].dtype;
-    const DType held = is_half(declared) && result.dtype() != declared ? DType::f32 : declared;
+    const HostTensor result = node->op->reference({*node, operands, sizes_})[0];
+    const ElementType declared = node->types[0].dtype;
+    const ElementType held = is_half(declared) && result.dtype() != declared ? ElementType::f32 : declared;
     known_.emplace(node->output(), convert(result, held));
   }
   return convert(known_.at(value), value.dtype());

@@ -13,11 +13,11 @@ class Unfolded {
   explicit Unfolded(SizeValues sizes = {}) : sizes_(std::move(sizes)) {}
 
   /// In its declared type.
-  Tensor value_of(graph::Value value);
+  HostTensor value_of(graph::Value value);
 
  private:
   SizeValues sizes_;
-  std::map<graph::Value, Tensor> known_;
+  std::map<graph::Value, HostTensor> known_;
 };
 
 struct Constants {
@@ -28,6 +28,6 @@ struct Constants {
 /// Covers what the importer folded, and each computed constant or weight that a node of the run reads. Tests give
 /// another `fold` than the compiler's.
 Constants judge_constants(const graph::Graph& source, const SizeValues& sizes,
-                          const std::function<Tensor(graph::Value)>& fold = graph::precompute);
+                          const std::function<HostTensor(graph::Value)>& fold = graph::precompute);
 
 }  // namespace planish::verify

@@ -19,8 +19,9 @@ namespace {
 
 /// Calls `visit(element, expected, actual, bound, share)`. The share is NaN where there is no bound.
 template <class Visit>
-void for_each_share(const Tensor& reference, const Tensor& actual, const AllowedRange& range, const Visit& visit) {
-  const std::array tensors{convert(reference, DType::f64), convert(actual, DType::f64)};
+void for_each_share(const HostTensor& reference, const HostTensor& actual, const AllowedRange& range,
+                    const Visit& visit) {
+  const std::array tensors{convert(reference, ElementType::f64), convert(actual, ElementType::f64)};
   const std::span<const double> expected = tensors[0].values<double>();
   const std::span<const double> found = tensors[1].values<double>();
   const std::span<const double> low = range.low.values<double>();
@@ -38,8 +39,8 @@ void for_each_share(const Tensor& reference, const Tensor& actual, const Allowed
   }
 }
 
-void judge_exact(const Tensor& reference, const Tensor& actual, LayerVerdict& layer) {
-  if (actual.dtype() == DType::c64) {
+void judge_exact(const HostTensor& reference, const HostTensor& actual, LayerVerdict& layer) {
+  if (actual.dtype() == ElementType::c64) {
     if (!std::ranges::equal(actual.buffer().bytes(), reference.buffer().bytes())) layer.share = kInfinity;
   } else if (const OutputComparison worst = compare({layer.name, actual}, reference); worst.error > 0) {
     std::tie(layer.element, layer.expected, layer.actual, layer.share) =
@@ -47,10 +48,10 @@ void judge_exact(const Tensor& reference, const Tensor& actual, LayerVerdict& la
   }
 }
 
-void judge(Bounds& bounds, Value value, const Tensor& actual, LayerVerdict& layer) {
+void judge(Bounds& bounds, Value value, const HostTensor& actual, LayerVerdict& layer) {
   // TOSA's bound on the average error assumes at least this many results.
   constexpr std::int64_t kFewestToAverage = 1000;
-  const Tensor& reference = bounds.reference(value);
+  const HostTensor& reference = bounds.reference(value);
   if (reference.shape() != actual.shape()) {
     layer.objection = fmt::format("the shape should be [{}]", join(reference.shape(), ","));
     return;
@@ -90,8 +91,8 @@ void judge(Bounds& bounds, Value value, const Tensor& actual, LayerVerdict& laye
 
 /// Sums that do not depend on the order of the elements, which the passes change.
 struct Fingerprint {
-  explicit Fingerprint(const Tensor& tensor) : count(tensor.size()) {
-    const Tensor wide = convert(tensor, DType::f64);
+  explicit Fingerprint(const HostTensor& tensor) : count(tensor.size()) {
+    const HostTensor wide = convert(tensor, ElementType::f64);
     for (const double x : wide.values<double>()) {
       if (!std::isfinite(x)) continue;
       sum += x;
@@ -112,13 +113,13 @@ struct Fingerprint {
 
 /// Blames the first layer whose result no node of `source` has. Passes fold nodes into their neighbours, so any node
 /// with as many elements counts.
-void blame_passes(const Graph& source, const std::vector<Tensor>& inputs, SessionState before,
+void blame_passes(const Graph& source, const std::vector<HostTensor>& inputs, SessionState before,
                   const std::vector<Fingerprint>& results, std::vector<LayerVerdict>& layers) {
   std::multimap<std::int64_t, Fingerprint> originals;
   std::set<std::pair<std::string, std::int64_t>> named;
-  for (const Tensor& input : inputs) originals.emplace(input.size(), input);
-  interpret(source, inputs, before, [&](const Node& node, const Tensor& result) {
-    if (node.stage != Stage::run || node.op->kind == OpKind::view) return;
+  for (const HostTensor& input : inputs) originals.emplace(input.size(), input);
+  interpret(source, inputs, before, [&](const Node& node, const HostTensor& result) {
+    if (node.stage != ValueStage::run || node.op->kind == OpKind::view) return;
     originals.emplace(result.size(), result);
     named.emplace(node.label, result.size());
   });
@@ -141,14 +142,14 @@ std::vector<LayerVerdict> judge_layers(const Graph& source, GraphPtr optimized, 
   const ObservedRun observed = observe_run(run::Library(artifact.library), trial, threads);
   const std::vector<NamedTensor> results = observed.results_of(traces);
 
-  const std::vector<Tensor> ordered = in_order(source, trial.inputs);
+  const std::vector<HostTensor> ordered = in_order(source, trial.inputs);
   auto [sizes, stored] = start_run(*optimized, ordered, observed.before);
   std::vector<LayerVerdict> layers;
   std::vector<Fingerprint> fingerprints;
   std::optional<Bounds> bounds;
   for (std::size_t i = 0; i < traces.size(); ++i) {
     const kernels::Trace& trace = traces[i];
-    const Tensor& actual = results[i].tensor;
+    const HostTensor& actual = results[i].tensor;
     // The results of one node share its reference.
     if (trace.value.result() == 0 || !bounds)
       bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});

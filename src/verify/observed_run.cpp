@@ -10,7 +10,7 @@ namespace {
 
 bool context_holds(const graph::Graph& model, std::int64_t tokens) {
   try {
-    bind_sizes(model, {std::pair(DType::i64, Extents{tokens}), std::pair(DType::i64, Extents{1})});
+    bind_sizes(model, {std::pair(ElementType::i64, Extents{tokens}), std::pair(ElementType::i64, Extents{1})});
     return true;
   } catch (const UserError&) {
     return false;
@@ -27,8 +27,8 @@ TrialInputs decode_step(const graph::Graph& model) {
   const auto inputs_for = [&](std::int64_t count) -> std::vector<NamedTensor> {
     Extents tokens(count);
     for (std::int64_t& token : tokens) token = random.below(vocabulary);
-    return {{"tokens", Tensor::of(DType::i64, {count}, tokens)},
-            {"logits_at", Tensor::of(DType::i64, {1}, Extents{count - 1})}};
+    return {{"tokens", HostTensor::of(ElementType::i64, {count}, tokens)},
+            {"logits_at", HostTensor::of(ElementType::i64, {1}, Extents{count - 1})}};
   };
   TrialInputs trial(inputs_for(1));
   // Five pages are enough for attention to split them between tasks. The lengths are odd, because LongRoPE refuses a

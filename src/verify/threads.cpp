@@ -12,8 +12,8 @@ using Results = std::vector<NamedTensor>;
 std::optional<std::pair<std::size_t, LayerVerdict>> first_change(const Results& alone, const Results& shared,
                                                                  int threads) {
   for (std::size_t i = 0; i < alone.size(); ++i) {
-    const Tensor& expected = alone[i].tensor;
-    const Tensor& actual = shared[i].tensor;
+    const HostTensor& expected = alone[i].tensor;
+    const HostTensor& actual = shared[i].tensor;
     LayerVerdict layer{.type = describe(actual.dtype(), actual.shape()), .share = kInfinity};
     if (actual.shape() != expected.shape()) {
       layer.objection = fmt::format("on {} threads the result has another shape than on one", threads);

@@ -9,52 +9,55 @@ namespace planish {
 namespace {
 
 template <class To, class From>
-std::vector<To> cast(DType from, DType to, const std::vector<From>& values) {
+std::vector<To> cast(ElementType from, ElementType to, const std::vector<From>& values) {
   const std::int64_t count = std::ssize(values) * static_cast<std::int64_t>(sizeof(From)) / size_of(from);
-  const Tensor result = convert(Tensor::of(from, {count}, values), to);
+  const HostTensor result = convert(HostTensor::of(from, {count}, values), to);
   const auto* first = reinterpret_cast<const To*>(result.buffer().data());
   return {first, reinterpret_cast<const To*>(result.buffer().data() + result.buffer().size())};
 }
 
 TEST(Convert, SharesATensorOfTheRightType) {
-  const Tensor tensor(DType::f32, {3});
-  EXPECT_EQ(convert(tensor, DType::f32).buffer().data(), tensor.buffer().data());
+  const HostTensor tensor(ElementType::f32, {3});
+  EXPECT_EQ(convert(tensor, ElementType::f32).buffer().data(), tensor.buffer().data());
 }
 
 TEST(Convert, FloatsTruncateAndSaturate) {
   using Limits = std::numeric_limits<std::int64_t>;
   const std::vector<float> values{-1.9F, 2.9F, NAN, 0x1p63F, -INFINITY, 300};
-  EXPECT_EQ(cast<std::int64_t>(DType::f32, DType::i64, values),
+  EXPECT_EQ(cast<std::int64_t>(ElementType::f32, ElementType::i64, values),
             (std::vector<std::int64_t>{-1, 2, 0, Limits::max(), Limits::min(), 300}));
-  EXPECT_EQ(cast<std::uint8_t>(DType::f32, DType::u8, values), (std::vector<std::uint8_t>{0, 2, 0, 255, 0, 255}));
+  EXPECT_EQ(cast<std::uint8_t>(ElementType::f32, ElementType::u8, values),
+            (std::vector<std::uint8_t>{0, 2, 0, 255, 0, 255}));
 }
 
 TEST(Convert, IntegersWrapAndAnythingNonzeroIsTrue) {
-  EXPECT_EQ(cast<std::int8_t>(DType::i32, DType::i8, std::vector{200, -129}), (std::vector<std::int8_t>{-56, 127}));
-  EXPECT_EQ(cast<std::uint8_t>(DType::f64, DType::boolean, std::vector<double>{-0.0, 1e-300, NAN}),
+  EXPECT_EQ(cast<std::int8_t>(ElementType::i32, ElementType::i8, std::vector{200, -129}),
+            (std::vector<std::int8_t>{-56, 127}));
+  EXPECT_EQ(cast<std::uint8_t>(ElementType::f64, ElementType::boolean, std::vector<double>{-0.0, 1e-300, NAN}),
             (std::vector<std::uint8_t>{0, 1, 1}));
-  EXPECT_EQ(cast<int>(DType::boolean, DType::i32, std::vector<std::uint8_t>{0, 7}), (std::vector{0, 1}));
+  EXPECT_EQ(cast<int>(ElementType::boolean, ElementType::i32, std::vector<std::uint8_t>{0, 7}), (std::vector{0, 1}));
 }
 
 // Each value lies just above a tie, and would land on it if it were rounded to f32 first.
 TEST(Convert, RoundsOnlyOnce) {
-  EXPECT_EQ(
-      cast<std::uint16_t>(DType::f64, DType::f16, std::vector{1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-11, 1e300, -1e-300}),
-      (std::vector<std::uint16_t>{0x3c01, 0x3c00, 0x7c00, 0x8000}));
-  EXPECT_EQ(cast<std::uint16_t>(DType::i64, DType::bf16, std::vector<std::int64_t>{(1LL << 60) + (1LL << 52) + 1}),
+  EXPECT_EQ(cast<std::uint16_t>(ElementType::f64, ElementType::f16,
+                                std::vector{1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-11, 1e300, -1e-300}),
+            (std::vector<std::uint16_t>{0x3c01, 0x3c00, 0x7c00, 0x8000}));
+  EXPECT_EQ(cast<std::uint16_t>(ElementType::i64, ElementType::bf16,
+                                std::vector<std::int64_t>{(1LL << 60) + (1LL << 52) + 1}),
             std::vector<std::uint16_t>{0x5d81});
 }
 
 TEST(Convert, ComplexNumbers) {
   const std::vector<float> pairs{1.5F, 9, 0, 2};
-  EXPECT_EQ(cast<double>(DType::c64, DType::c128, pairs), (std::vector<double>{1.5, 9, 0, 2}));
-  EXPECT_EQ(cast<int>(DType::c64, DType::i32, pairs), (std::vector{1, 0}));
-  EXPECT_EQ(cast<std::uint8_t>(DType::c64, DType::boolean, pairs), (std::vector<std::uint8_t>{1, 1}));
-  EXPECT_EQ(cast<float>(DType::i32, DType::c64, std::vector{3, 4}), (std::vector<float>{3, 0, 4, 0}));
+  EXPECT_EQ(cast<double>(ElementType::c64, ElementType::c128, pairs), (std::vector<double>{1.5, 9, 0, 2}));
+  EXPECT_EQ(cast<int>(ElementType::c64, ElementType::i32, pairs), (std::vector{1, 0}));
+  EXPECT_EQ(cast<std::uint8_t>(ElementType::c64, ElementType::boolean, pairs), (std::vector<std::uint8_t>{1, 1}));
+  EXPECT_EQ(cast<float>(ElementType::i32, ElementType::c64, std::vector{3, 4}), (std::vector<float>{3, 0, 4, 0}));
 }
 
 TEST(Convert, EveryNarrowFloatSurvivesATripThroughF64) {
-  using enum DType;
+  using enum ElementType;
   for (const auto& [dtype, bits] : {std::pair{f16, 16},
                                     {bf16, 16},
                                     {f8e4m3, 8},

@@ -46,7 +46,7 @@ std::string check(const std::string& path, const GpuCase& tried, DeviceKind kind
   run::Session session(library, {.device = {0, id}});
   session.set_inputs(made.inputs);
   const graph::GraphPtr plain = tried.make(DeviceKind::cpu).graph;
-  const std::vector<Tensor> expected = interpret(*plain, verify::in_order(*plain, made.inputs));
+  const std::vector<HostTensor> expected = interpret(*plain, verify::in_order(*plain, made.inputs));
   double worst = 0;
   // On CUDA the second run is captured, and the third replays it.
   for (int run = 0; run < 3; ++run) {

@@ -24,7 +24,7 @@ class GpuAbi : public testing::Test {
   }
 
   static std::vector<float> output_of(const run::Session& session) {
-    const Tensor tensor = session.outputs().at(0).tensor;
+    const HostTensor tensor = session.outputs().at(0).tensor;
     return {tensor.values<float>().begin(), tensor.values<float>().end()};
   }
 

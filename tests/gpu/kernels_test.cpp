@@ -45,7 +45,7 @@ class Gpus : public OnEachTarget {
   void check(const GpuCase& tried) const {
     SCOPED_TRACE(tried.name);
     const Case made = tried.make(device());
-    kernels::Options chosen = options();
+    kernels::KernelOptions chosen = options();
     chosen.exact = tried.is_exact;
     const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
     for (const std::string& algorithm : tried.algorithms)

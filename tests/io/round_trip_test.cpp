@@ -21,22 +21,23 @@ TensorFile random_file(std::mt19937& random, Format format) {
   TensorFile file;
   const std::size_t count = format == Format::npy ? 1 : random() % 5;
   while (file.tensors().size() < count) {
-    const auto dtype = static_cast<DType>(random() % (static_cast<unsigned>(DType::q8_0_v0) + 1));
+    const auto dtype = static_cast<ElementType>(random() % (static_cast<unsigned>(ElementType::q8_0_v0) + 1));
     if (!can_hold(format, dtype)) continue;
     Extents shape(random() % 4);
     for (std::int64_t& extent : shape) extent = std::array{0, 1, 1, 2, 3, 3, 7}[random() % 7];
-    const bool is_packed = dtype == DType::f4e2m1 || dtype == DType::f6e2m3 || dtype == DType::f6e3m2;
+    const bool is_packed = dtype == ElementType::f4e2m1 || dtype == ElementType::f6e2m3 || dtype == ElementType::f6e3m2;
     if (is_packed || is_quantized(dtype)) shape.push_back(is_packed ? 4 : info(dtype).block_length);
-    Tensor tensor(dtype, shape);
-    const unsigned values = dtype == DType::boolean ? 2 : is_packed ? 16 : 256;
+    HostTensor tensor(dtype, shape);
+    const unsigned values = dtype == ElementType::boolean ? 2 : is_packed ? 16 : 256;
     std::generate_n(tensor.mutable_data(), tensor.buffer().size(),
                     [&] { return static_cast<std::byte>(random() % values); });
     file.add({fmt::format("arr_{}", file.tensors().size()), tensor});
   }
   file.metadata = {
       {"text", {"a\"\0ü"s}},
-      {"number", MetadataValue::number<std::int16_t>(DType::i16, -7)},
-      {"nested", {std::vector<MetadataValue>{{std::vector<std::string>{"a", ""}}, {Tensor(DType::f64, {0})}}}}};
+      {"number", MetadataValue::number<std::int16_t>(ElementType::i16, -7)},
+      {"nested",
+       {std::vector<MetadataValue>{{std::vector<std::string>{"a", ""}}, {HostTensor(ElementType::f64, {0})}}}}};
   return file;
 }
 
@@ -56,8 +57,8 @@ TEST(RoundTrip, EveryWriterIsReadBackExactly) {
     const TensorFile copy = open_tensors(stream, "copy");
     ASSERT_EQ(copy.tensors().size(), file.tensors().size());
     for (std::size_t i = 0; i < file.tensors().size(); ++i) {
-      const Tensor expected = file.tensors()[i].load();
-      const Tensor got = copy.tensors()[i].load();
+      const HostTensor expected = file.tensors()[i].load();
+      const HostTensor got = copy.tensors()[i].load();
       EXPECT_EQ(copy.tensors()[i].name(), file.tensors()[i].name());
       EXPECT_EQ(describe(got.dtype(), got.shape()), describe(expected.dtype(), expected.shape()));
       EXPECT_EQ(as_text(got.buffer().bytes()), as_text(expected.buffer().bytes()));
@@ -70,15 +71,15 @@ TEST(RoundTrip, CastsDoNotDependOnHowTheStreamIsCut) {
   std::mt19937 random(0);
   std::vector<float> values(3 * 256 * 5);
   std::ranges::generate(values, [&] { return static_cast<float>(random() % 2001) / 1000 - 1; });
-  const Tensor whole = Tensor::of(DType::f32, {3, 256 * 5}, values);
-  const LazyTensor ragged({"file", "x"}, DType::f32, whole.shape(), [&](const Sink& sink) {
+  const HostTensor whole = HostTensor::of(ElementType::f32, {3, 256 * 5}, values);
+  const LazyTensor ragged({"file", "x"}, ElementType::f32, whole.shape(), [&](const Sink& sink) {
     for (Bytes rest = whole.buffer().bytes(); !rest.empty();) {
       const std::size_t size = std::min<std::size_t>(rest.size(), random() % 700 * 4);
       sink(rest.first(size));
       rest = rest.subspan(size);
     }
   });
-  for (const DType dtype : quantization_targets()) {
+  for (const ElementType dtype : quantization_targets()) {
     EXPECT_EQ(as_text(cast(ragged, dtype).load().buffer().bytes()), as_text(quantize(whole, dtype).buffer().bytes()));
     EXPECT_LT(compare(cast(ragged, dtype), ragged).rms_error, 0.15) << name_of(dtype);
   }
@@ -109,7 +110,7 @@ std::vector<std::string> handmade_files() {
 void open_and_decode(std::string_view bytes) {
   const TensorFile file = open_tensors(Buffer::copy_of(as_bytes(bytes)), "input");
   for (const LazyTensor& tensor : file.tensors()) {
-    if (element_count(tensor.shape()) < 100'000) cast(tensor, DType::f32).load();
+    if (element_count(tensor.shape()) < 100'000) cast(tensor, ElementType::f32).load();
   }
 }
 

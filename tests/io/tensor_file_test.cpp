@@ -8,8 +8,8 @@
 namespace planish::io {
 namespace {
 
-const std::vector<NamedTensor> kTensors{{"bias", Tensor::of<std::int8_t>(DType::i8, {3}, {7, 8, 9})},
-                                        {"weight", Tensor::of<float>(DType::f32, {2, 2}, {1, 2, 3, 4})}};
+const std::vector<NamedTensor> kTensors{{"bias", HostTensor::of<std::int8_t>(ElementType::i8, {3}, {7, 8, 9})},
+                                        {"weight", HostTensor::of<float>(ElementType::f32, {2, 2}, {1, 2, 3, 4})}};
 
 TensorFile sample_file() {
   TensorFile file;
@@ -53,7 +53,7 @@ TEST(TensorFile, CausesAreTyped) {
   EXPECT_EQ(cause_of(R"({"weight_map": {"w": "../shard"}})"), Cause::unsafe_path);
   EXPECT_EQ(error_from([] { open_tensors("no such file"); }).cause(), Cause::cannot_open);
   EXPECT_EQ(error_from([] { format_for("model.txt"); }).cause(), Cause::unknown_file_type);
-  EXPECT_EQ(error_from([] { LazyTensor("\xff", Tensor()); }).cause(), Cause::bad_name);
+  EXPECT_EQ(error_from([] { LazyTensor("\xff", HostTensor()); }).cause(), Cause::bad_name);
   std::ostream broken(nullptr);
   EXPECT_EQ(error_from([&] { write_tensors(broken, Format::npz, sample_file()); }).cause(), Cause::cannot_open);
 }
@@ -63,7 +63,7 @@ TEST(TensorFile, WhatWeWriteLoadsWithoutACopyAndOutlivesItsFile) {
   for (const char* name : {"x.npz", "x.safetensors", "x.gguf"}) {
     save_tensors(folder / name, kTensors);
     const TensorFile unread = open_tensors(folder / name, {.map = false});
-    Tensor weight;
+    HostTensor weight;
     {
       const TensorFile file = open_tensors(folder / name);
       weight = file.at("weight").load();

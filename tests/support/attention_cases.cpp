@@ -13,19 +13,20 @@ namespace planish::test {
 using graph::Value;
 
 Value integer_input(Case& made, const Extents& shape, const Extents& numbers) {
-  return made.input(Tensor::of(DType::i64, shape, numbers));
+  return made.input(HostTensor::of(ElementType::i64, shape, numbers));
 }
 
 void dense_attention(Case& made, std::int64_t queries) {
   made.sizes = {{"n", queries}, {"past", 301}};
   const Dim count = Dim::symbol("n");
   const Dim past = Dim::symbol("past");
-  const auto heads = [&](std::int64_t number, std::int64_t width, DType dtype) {
+  const auto heads = [&](std::int64_t number, std::int64_t width, ElementType dtype) {
     return ops::transpose(made.input({2, count, number, width}, dtype), {0, 2, 1, 3});
   };
-  ops::AttentionOperands operands{heads(4, 10, DType::f32), heads(2, 10, DType::f32), heads(2, 19, DType::f16)};
+  ops::AttentionOperands operands{heads(4, 10, ElementType::f32), heads(2, 10, ElementType::f32),
+                                  heads(2, 19, ElementType::f16)};
   operands.past_keys = made.input({2, 2, past, 10});
-  operands.past_values = made.input({2, 2, past, 19}, DType::f16);
+  operands.past_values = made.input({2, 2, past, 19}, ElementType::f16);
   const Value positions = ops::iota(*made.graph, count) + ops::size_as(*made.graph, past);
   operands.end = ops::with_rank(positions + 1, 2);
   operands.begin = operands.end - integer_input(made, {2, 1}, {3, 280});
@@ -50,10 +51,10 @@ void attention_over_sequences(Case& made) {
   }
   const std::int64_t rows = std::ssize(ends);
   const auto scaled = [](Value products, const ops::Capture&) { return products * 2; };
-  ops::AttentionOperands paged{made.input({1, 14, rows, 8}), made.input({9, 2, 8, 64}, DType::f16),
-                               made.input({9, 2, 64, 24}, DType::f16)};
+  ops::AttentionOperands paged{made.input({1, 14, rows, 8}), made.input({9, 2, 8, 64}, ElementType::f16),
+                               made.input({9, 2, 64, 24}, ElementType::f16)};
   // What follows a sequence's last position is stale, and must not be read.
-  const Tensor nan = convert(Tensor::of<float>(DType::f32, {}, {NAN}), DType::f16);
+  const HostTensor nan = convert(HostTensor::of<float>(ElementType::f32, {}, {NAN}), ElementType::f16);
   std::copy_n(nan.buffer().data(), 2, made.inputs.back().tensor.mutable_data() + 2L * 24 * (2 * 2 * 64 + 6));
   paged.sequences = integer_input(made, {rows}, sequences);
   paged.block_table = integer_input(made, {4, 5}, {8, 0, 7, 1, 6, 5, 2, -1, -1, -1, 4, -1, -1, -1, -1, 3, 99, 0, 0, 0});
@@ -67,8 +68,8 @@ void attention_over_sequences(Case& made) {
 }
 
 void cache_updates(Case& made) {
-  const Value cache = made.input({2, 3, 7, 5}, DType::f16);
-  const Value rows = made.input({2, 3, 3, 5}, DType::f16);
+  const Value cache = made.input({2, 3, 7, 5}, ElementType::f16);
+  const Value rows = made.input({2, 3, 3, 5}, ElementType::f16);
   const Value starts = integer_input(made, {2}, {1, 6});
   made.output(ops::update_cache(cache, rows, starts, 2, 7, ops::CacheUpdate::linear));
   made.output(ops::update_cache(cache, rows, starts, 2, 7, ops::CacheUpdate::circular));

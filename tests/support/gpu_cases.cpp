@@ -45,13 +45,13 @@ void products(Case& made) {
   made.output(dense(made, made.input({free_size(made, "n", 3), 17, 260}), 9));
   const Dim depth = free_size(made, "k", 37);
   made.output(ops::matmul(ops::transpose(made.input({2, 1, depth, 19}), {0, 1, 3, 2}), made.input({3, depth, 21})));
-  made.output(ops::matmul(made.input({5, 7}, DType::i32), made.input({7, 3}, DType::i32)));
+  made.output(ops::matmul(made.input({5, 7}, ElementType::i32), made.input({7, 3}, ElementType::i32)));
   made.output(ops::matmul(made.input({5, free_size(made, "none", 0)}), made.input({Dim::symbol("none"), 3})));
 }
 
 void large_tiles(Case& made) { made.output(dense(made, made.input({1020, 48}), 1020)); }
 
-template <DType kHalf>
+template <ElementType kHalf>
 void half_products(Case& made) {
   const auto half = [&](const Shape& shape) { return ops::cast(made.input(shape), kHalf); };
   made.output(ops::matmul(half({70, 45}), half({45, 67})));
@@ -98,7 +98,7 @@ void orders(Case& made) {
   made.inputs[0].tensor.mutable_values<float>()[5] = NAN;
   made.output(ops::argsort(ops::floor(x * 9)));
   made.output(ops::cumulative(Reduction::sum, made.input({4, 33, 5}), 1));
-  const Value places = made.input({40}, DType::i64);
+  const Value places = made.input({40}, ElementType::i64);
   const Value base = made.input({300});
   made.output(ops::scatter(base, places, made.input({40})));
   made.output(ops::scatter(base, places, made.input({40}), Reduction::sum));
@@ -106,11 +106,11 @@ void orders(Case& made) {
 }
 
 void numbers(Case& made) {
-  using enum DType;
+  using enum ElementType;
   const std::vector<float> specials{NAN, INFINITY, -INFINITY, 0,       -0.5, 1e-3F, 0.75,
                                     2.5, -129.5,   300,       65535.5, 3e9,  -3e9,  2e19F};
-  const Value x = made.input(Tensor::of(f32, {std::ssize(specials)}, specials));
-  for (const DType to : {i8, u8, i16, u16, i32, u32, i64, u64}) {
+  const Value x = made.input(HostTensor::of(f32, {std::ssize(specials)}, specials));
+  for (const ElementType to : {i8, u8, i16, u16, i32, u32, i64, u64}) {
     const Value whole = ops::cast(x, to);
     const Value other = ops::reverse(whole, 0);
     made.output(ops::maximum(ops::abs(whole * other - whole / other), ops::shift_right(-whole, other)));
@@ -127,7 +127,7 @@ void numbers(Case& made) {
 }
 
 void doubles(Case& made) {
-  const Value x = made.input({9, 40}, DType::f64);
+  const Value x = made.input({9, 40}, ElementType::f64);
   made.output(ops::softmax(ops::matmul(ops::exp(x), ops::transpose(x, {1, 0})), {1}));
 }
 
@@ -138,13 +138,13 @@ void language(Case& made) {
   made.output(layers::cached_attention("a", heads(2, 8), heads(1, 8), heads(1, 5), rows,
                                        {.scale = 2, .soft_cap = 3, .alibi_slopes = made.weight({2}, 0.1)}));
   made.output(layers::cached_attention("b", heads(1, 4), heads(1, 4), heads(1, 4), rows, {.window = 7}));
-  const Value weights = ops::constant(*made.graph, io::quantize(precompute(made.weight({37, 64})), DType::q4_0));
-  made.output(
-      ops::matmul(ops::gather(ops::StoredWeights{weights}, made.input({5}, DType::i64)), ops::StoredWeights{weights}));
+  const Value weights = ops::constant(*made.graph, io::quantize(precompute(made.weight({37, 64})), ElementType::q4_0));
+  made.output(ops::matmul(ops::gather(ops::StoredWeights{weights}, made.input({5}, ElementType::i64)),
+                          ops::StoredWeights{weights}));
   const ops::StoredWeights stack{
-      ops::constant(*made.graph, io::quantize(precompute(made.weight({3, 7, 64})), DType::q8_0)),
-      made.input(Tensor::of<std::int64_t>(DType::i64, {2, 2}, {2, 0, 9, -1})), true};
-  made.output(ops::matmul(ops::gather(stack, made.input({2, 2}, DType::i64)), stack));
+      ops::constant(*made.graph, io::quantize(precompute(made.weight({3, 7, 64})), ElementType::q8_0)),
+      made.input(HostTensor::of<std::int64_t>(ElementType::i64, {2, 2}, {2, 0, 9, -1})), true};
+  made.output(ops::matmul(ops::gather(stack, made.input({2, 2}, ElementType::i64)), stack));
 }
 
 /// B = A + 1 over 12 elements, as three blocks of four threads.
@@ -152,10 +152,10 @@ Case bound_loops(DeviceKind device) {
   Case made(1);
   const Value a = made.input({12});
   graph::RoutineBuilder builder(*made.graph, "bound", a.type(), device);
-  const loop::Expr from = builder.input(a);
+  const loop::PrimExpr from = builder.input(a);
   builder.launch(3, 4, [&](const Dim& block, const Dim& thread) {
     builder.store(builder.result(), 4 * block + thread,
-                  loop::load(from, 4 * block + thread) + loop::literal({DType::f32}, 1));
+                  loop::load(from, 4 * block + thread) + loop::literal({ElementType::f32}, 1));
   });
   made.output(device == DeviceKind::cpu ? a + 1 : builder.add_node());
   return made;
@@ -206,8 +206,8 @@ std::vector<GpuCase> kernel_cases() {
       {"products", portable<products>, 1e-5, {"depth in"}},
       {"large_tiles", portable<large_tiles>, 1e-5, {"tiles 128x64"}},
       // One step of the result's type.
-      {"f16_products", portable<half_products<DType::f16>>, 0x1p-10},
-      {"bf16_products", portable<half_products<DType::bf16>>, 0x1p-7},
+      {"f16_products", portable<half_products<ElementType::f16>>, 0x1p-10},
+      {"bf16_products", portable<half_products<ElementType::bf16>>, 0x1p-7},
       {"convolutions", portable<convolutions>},
       {"reductions", portable<reductions>, 1e-5, {"teams of"}},
       {"short_encoder", portable<encoder<7>>, 1e-5, {"attention", "rows"}},
@@ -238,7 +238,7 @@ GpuCase resnet_case() {
             const Extents shape{1, 3, 224, 224};
             made.graph =
                 importer::zoo::build("resnet18", nullptr, {{importer::zoo::kInputName, {shape.begin(), shape.end()}}});
-            made.inputs = {{importer::zoo::kInputName, verify::random_tensor(made.random, DType::f32, shape)}};
+            made.inputs = {{importer::zoo::kInputName, verify::random_tensor(made.random, ElementType::f32, shape)}};
             return made;
           }};
 }

@@ -86,20 +86,20 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
   }
   const Buffer reply = map_file(folder.path("reply"));
   std::size_t position = 0;
-  const auto take = [&](DType dtype, const Extents& shape) {
+  const auto take = [&](ElementType dtype, const Extents& shape) {
     position += byte_size(dtype, shape);
-    return Tensor(dtype, shape, reply.slice(position - byte_size(dtype, shape), byte_size(dtype, shape)));
+    return HostTensor(dtype, shape, reply.slice(position - byte_size(dtype, shape), byte_size(dtype, shape)));
   };
   std::vector<NamedTensor> outputs;
   for (const auto& [name, value] : graph.outputs()) {
-    const Tensor shape = take(DType::i64, {value.rank()});
+    const HostTensor shape = take(ElementType::i64, {value.rank()});
     outputs.push_back(
         {name, take(value.dtype(), {shape.values<std::int64_t>().begin(), shape.values<std::int64_t>().end()})});
   }
   return outputs;
 }
 
-testing::AssertionResult agrees_with_interpreter(const Case& test_case, const kernels::Options& options,
+testing::AssertionResult agrees_with_interpreter(const Case& test_case, const kernels::KernelOptions& options,
                                                  double tolerance, const std::vector<std::string>& algorithms) {
   const auto failure = [&](const std::string& reason) {
     return testing::AssertionFailure() << reason << '\n' << print(*test_case.graph);
@@ -128,10 +128,10 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
   return testing::AssertionSuccess();
 }
 
-std::vector<std::string> testable_targets(DType operands) {
+std::vector<std::string> testable_targets(ElementType operands) {
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
   // Sanitisers see only the compiler, and not the code that it generates.
-  if (operands == DType::f32) return {find_target("native").name};
+  if (operands == ElementType::f32) return {find_target("native").name};
 #endif
   std::vector<std::string> names;
   std::set<std::tuple<Architecture, int, const MultiplyInstruction*>> seen;

@@ -24,18 +24,18 @@ std::vector<NamedTensor> run_guarded(const compiler::Artifact& artifact, const T
 
 /// Compiles the case, and runs it twice: on one thread with guards after the buffers, and on three with guards before.
 /// Both must give the same bytes, within `tolerance` of the interpreter. Each of `algorithms` must have been used.
-testing::AssertionResult agrees_with_interpreter(const Case& test_case, const kernels::Options& options,
+testing::AssertionResult agrees_with_interpreter(const Case& test_case, const kernels::KernelOptions& options,
                                                  double tolerance = 2e-5,
                                                  const std::vector<std::string>& algorithms = {});
 
 /// One CPU for each architecture, vector width and instruction that multiplies `operands`.
-std::vector<std::string> testable_targets(DType operands = DType::f32);
+std::vector<std::string> testable_targets(ElementType operands = ElementType::f32);
 
 /// Skips a target that runs neither here nor under qemu.
 class OnEachTarget : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
-  static kernels::Options options() { return {find_target(GetParam())}; }
+  static kernels::KernelOptions options() { return {find_target(GetParam())}; }
 };
 
 std::string target_test_name(const testing::TestParamInfo<std::string>& info);

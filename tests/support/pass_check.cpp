@@ -20,12 +20,12 @@ std::string dedented(const std::string& text) {
 }
 
 /// Throws if `value` needs a result that is neither stored, nor a view, nor computed in `group`.
-Tensor computed_in(const passes::Group& group, graph::Value value, const std::map<graph::Value, Tensor>& stored,
-                   SizeValues& sizes) {
+HostTensor computed_in(const passes::Group& group, graph::Value value, const std::map<graph::Value, HostTensor>& stored,
+                       SizeValues& sizes) {
   const graph::Node& node = value.node();
-  if (node.stage != graph::Stage::run) return precompute(value);
+  if (node.stage != graph::ValueStage::run) return precompute(value);
   if (node.op->kind != graph::OpKind::view && std::ranges::count(group.nodes, &node) == 0) return stored.at(value);
-  std::vector<Tensor> operands;
+  std::vector<HostTensor> operands;
   operands.reserve(node.inputs.size());
   for (const graph::Value input : node.inputs) operands.push_back(computed_in(group, input, stored, sizes));
   return convert(node.op->reference({node, operands, sizes})[0], value.dtype());
@@ -54,9 +54,9 @@ testing::AssertionResult rewrites(const GraphPass& pass, const Case& network, co
     faults += fmt::format("\nThe IR before the pass differs.{}", same.message());
   if (const auto same = same_text(print(*result), after); !same)
     faults += fmt::format("\nThe IR after the pass differs.{}", same.message());
-  const std::vector<Tensor> inputs = verify::in_order(*network.graph, network.inputs);
-  const std::vector<Tensor> expected = interpret(*network.graph, inputs);
-  const std::vector<Tensor> actual = interpret(*result, inputs);
+  const std::vector<HostTensor> inputs = verify::in_order(*network.graph, network.inputs);
+  const std::vector<HostTensor> expected = interpret(*network.graph, inputs);
+  const std::vector<HostTensor> actual = interpret(*result, inputs);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (const double error = verify::compare({"", actual.at(i)}, expected[i]).error; error > tolerance)
       faults += fmt::format("\nThe pass changes output {} by {:g} of its largest element.", i, error);
@@ -74,13 +74,13 @@ testing::AssertionResult groups_as(const std::vector<passes::Group>& groups, con
                              same_text(join(groups, "\n", operators), kernels).message();
   if (!faults.empty()) return testing::AssertionFailure() << faults;
 
-  const std::vector<Tensor> inputs = verify::in_order(graph, network.inputs);
+  const std::vector<HostTensor> inputs = verify::in_order(graph, network.inputs);
   SizeValues sizes = bind_sizes(graph, inputs);
-  std::map<graph::Value, Tensor> stored;
+  std::map<graph::Value, HostTensor> stored;
   for (std::size_t i = 0; i < inputs.size(); ++i) stored[graph.inputs()[i].value] = inputs[i];
   for (const passes::Group& group : groups)
     stored[group.root().output()] = computed_in(group, group.root().output(), stored, sizes);
-  const std::vector<Tensor> expected = interpret(graph, inputs);
+  const std::vector<HostTensor> expected = interpret(graph, inputs);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (verify::compare({"", computed_in({}, graph.outputs()[i].value, stored, sizes)}, expected[i]).error > 0)
       return testing::AssertionFailure() << "the groups change output " << i;

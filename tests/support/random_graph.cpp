@@ -14,21 +14,22 @@ using graph::Reduction;
 using graph::Value;
 using graph::Window;
 
-Value Case::input(const Shape& shape, DType dtype) {
+Value Case::input(const Shape& shape, ElementType dtype) {
   inputs.push_back({fmt::format("in{}", inputs.size()), verify::random_tensor(random, dtype, evaluate(shape, sizes))});
   return graph->add_input(inputs.back().name, {dtype, shape});
 }
 
-Value Case::input(const Tensor& tensor) {
+Value Case::input(const HostTensor& tensor) {
   const Value value = input({tensor.shape().begin(), tensor.shape().end()}, tensor.dtype());
   inputs.back().tensor = tensor;
   return value;
 }
 
 Value Case::weight(const Extents& shape, double scale) {
-  Tensor tensor = verify::random_tensor(random, DType::f32, shape);
+  HostTensor tensor = verify::random_tensor(random, ElementType::f32, shape);
   for (float& value : tensor.mutable_values<float>()) value *= static_cast<float>(scale);
-  return ops::parameter(*graph, fmt::format("w{}", graph->nodes().size()), DType::f32, shape, [=] { return tensor; });
+  return ops::parameter(*graph, fmt::format("w{}", graph->nodes().size()), ElementType::f32, shape,
+                        [=] { return tensor; });
 }
 
 Value Case::conv(Value x, std::int64_t filters, const Window& window, std::int64_t groups) {

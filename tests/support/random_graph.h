@@ -10,8 +10,8 @@ struct Case {
   explicit Case(std::uint64_t seed) : random(seed) {}
 
   /// Free sizes take their values from `sizes`.
-  graph::Value input(const Shape& shape, DType dtype = DType::f32);
-  graph::Value input(const Tensor& tensor);
+  graph::Value input(const Shape& shape, ElementType dtype = ElementType::f32);
+  graph::Value input(const HostTensor& tensor);
   /// Uniform in [-scale, scale).
   graph::Value weight(const Extents& shape, double scale = 1);
   /// On [batch, spatial..., channels], with weights that keep the magnitude.

@@ -59,8 +59,8 @@ TEST(Sampler, DrawsFollowTheProbabilities) {
 TEST(Sampler, FollowsTheSequenceOfAGgufFile) {
   const auto candidates = [](const std::string& sequence) {
     const io::Metadata keys{{"general.sampling.sequence", {sequence}},
-                            {"general.sampling.temp", io::MetadataValue::number(DType::f32, 0.5F)},
-                            {"general.sampling.top_p", io::MetadataValue::number(DType::f32, 0.75F)}};
+                            {"general.sampling.temp", io::MetadataValue::number(ElementType::f32, 0.5F)},
+                            {"general.sampling.top_p", io::MetadataValue::number(ElementType::f32, 0.75F)}};
     return Sampler({}, GenerationSettings::read(keys, "file")).candidates(logits_of({0.1F, 0.4F, 0.2F, 0.3F}), {});
   };
   EXPECT_EQ(candidates("temperature;top_p").size(), 2);

@@ -17,21 +17,21 @@ using namespace graph;
 Case position_buckets() {
   Case made(1);
   made.graph->label = "distances";
-  const Value distances = ops::cast(ops::iota(*made.graph, 100), DType::f32) + 1;
+  const Value distances = ops::cast(ops::iota(*made.graph, 100), ElementType::f32) + 1;
   made.graph->label = "scaled";
   const Value scaled = ops::log(distances / 8) / std::log(16.0) * 8;
   made.graph->label = "buckets";
-  const Value buckets = ops::cast(scaled, DType::i64);
+  const Value buckets = ops::cast(scaled, ElementType::i64);
   made.graph->label = "biased";
-  made.output(made.input({100}) + ops::cast(buckets, DType::f32));
+  made.output(made.input({100}) + ops::cast(buckets, ElementType::f32));
   return made;
 }
 
-Tensor fold_without_rounding(Value value) {
+HostTensor fold_without_rounding(Value value) {
   SizeValues none;
-  std::map<Value, Tensor> known;
+  std::map<Value, HostTensor> known;
   for (const Node* node : ancestors({value})) {
-    std::vector<Tensor> operands;
+    std::vector<HostTensor> operands;
     operands.reserve(node->inputs.size());
     for (const Value input : node->inputs) operands.push_back(known.at(input));
     known[node->output()] = node->op->reference({*node, operands, none})[0];
@@ -55,10 +55,10 @@ TEST(Constants, FoldingWithoutRoundingIsBlamedWhereItTipsADecision) {
 TEST(Constants, AnImportersArithmeticOnSizesIsJudgedAtTheInputsSizes) {
   Graph graph;
   const Dim length = Dim::symbol("length");
-  graph.add_output("y", graph.add_input("x", {DType::f32, {length}}));
+  graph.add_output("y", graph.add_input("x", {ElementType::f32, {length}}));
   graph.label = "shrunk";
-  graph.folds.push_back(
-      {ops::cast(ops::size_as(graph, length, DType::f32) * 0.7, DType::i64), ops::size_as(graph, length * 69 / 100)});
+  graph.folds.push_back({ops::cast(ops::size_as(graph, length, ElementType::f32) * 0.7, ElementType::i64),
+                         ops::size_as(graph, length * 69 / 100)});
   EXPECT_TRUE(verify::judge_constants(graph, {{"length", 2}}).wrong.empty());
   EXPECT_EQ(verify::judge_constants(graph, {{"length", 10}}).wrong.at(0).name, "shrunk");
 }

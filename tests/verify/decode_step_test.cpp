@@ -29,8 +29,8 @@ Case tiny_decoder(const std::string& faulty) {
   constexpr std::int64_t kDepth = 16;
   Case made(1);
   graph::Graph& graph = *made.graph;
-  const graph::Value tokens = graph.add_input("tokens", {DType::i64, {Dim::symbol("tokens")}});
-  const graph::Value wanted = graph.add_input("logits_at", {DType::i64, {Dim::symbol("wanted")}});
+  const graph::Value tokens = graph.add_input("tokens", {ElementType::i64, {Dim::symbol("tokens")}});
+  const graph::Value wanted = graph.add_input("logits_at", {ElementType::i64, {Dim::symbol("wanted")}});
   const Dim count = tokens.dim(0);
   graph.require_at_most(ops::past_length(graph) + count, 200, "the context is full");
   const ops::SequenceRows rows = ops::sequence_rows(graph, count);
@@ -45,7 +45,7 @@ Case tiny_decoder(const std::string& faulty) {
     const std::array projected{heads("queries", 4), heads("keys", 2), heads("values", 2)};
     graph.label = block + ".attention";
     const graph::Value attended =
-        layers::cached_attention(block, projected[0], projected[1], projected[2], rows, {.cache = DType::f16});
+        layers::cached_attention(block, projected[0], projected[1], projected[2], rows, {.cache = ElementType::f16});
     graph.label = block + ".residual";
     x = x + ops::reshape(attended, x.shape());
   }

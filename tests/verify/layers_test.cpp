@@ -8,7 +8,7 @@ namespace planish::test {
 namespace {
 
 using namespace graph;
-using loop::Expr;
+using loop::PrimExpr;
 
 /// Each has the reference of the primitive that it copies, and generates wrong code.
 OpDef miscompiled(OpDef op, decltype(OpDef::element) element) {
@@ -37,8 +37,9 @@ const OpDef& add_without_bias() {
 /// The mildest form: the sum is rounded only once.
 const OpDef& conv_with_bf16_sums() {
   static const OpDef kOp = miscompiled(ops::kConv, [](const Node& node, Elements& elements, const Shape& index) {
-    const Expr narrow = loop::convert(elements.builder(), ops::kConv.element(node, elements, index), DType::bf16);
-    return loop::convert(elements.builder(), narrow, DType::f32);
+    const PrimExpr narrow =
+        loop::convert(elements.builder(), ops::kConv.element(node, elements, index), ElementType::bf16);
+    return loop::convert(elements.builder(), narrow, ElementType::f32);
   });
   return kOp;
 }
@@ -70,7 +71,7 @@ Case network(int faulty_layer = -1, const Fault& planted = {}) {
 }
 
 /// `compiled` stands for what the passes made of `source`.
-std::vector<std::string> blamed(const Case& source, const Case& compiled, const kernels::Options& code,
+std::vector<std::string> blamed(const Case& source, const Case& compiled, const kernels::KernelOptions& code,
                                 bool suspects_passes = false) {
   std::vector<std::string> names;
   const compiler::Options options{code};
@@ -83,7 +84,7 @@ std::vector<std::string> blamed(const Case& source, const Case& compiled, const 
 
 TEST(Layers, OnlyTheKernelWithTheFaultIsBlamed) {
   // The tuned generators would not ask the primitives for their code.
-  const kernels::Options plain{.target = find_target("native"), .level = 1};
+  const kernels::KernelOptions plain{.target = find_target("native"), .level = 1};
   for (const Fault& fault :
        {Fault{.conv = &conv_with_wrong_pad()}, {.add = &add_without_bias()}, {.conv = &conv_with_bf16_sums()}}) {
     for (int layer = 0; layer < kLayers; ++layer) {
@@ -105,13 +106,13 @@ TEST(Layers, AFaultInsideBandsIsTracedToItsKernels) {
   const Value biased = made.graph->add({&add_without_bias(), {layer, made.weight({1, 1, 1, 16})}}).output();
   made.graph->label = "pool";
   made.output(ops::pool(Reduction::max, biased, Window::square(2, 2, 2)));
-  kernels::Options small_cache{find_target("native")};
+  kernels::KernelOptions small_cache{find_target("native")};
   small_cache.target.l2_bytes = 2600;
   EXPECT_EQ(blamed(made, made, small_cache), std::vector<std::string>(3, "conv"));
 }
 
 TEST(Layers, AFaultOfThePassesIsTracedToItsLayer) {
-  const kernels::Options tuned{find_target("native")};
+  const kernels::KernelOptions tuned{find_target("native")};
   for (const Fault& fault : {Fault{.add = nullptr}, {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 0}, {1, 2}}}}) {
     for (int layer = 0; layer < kLayers; ++layer)
       EXPECT_EQ(blamed(network(), network(layer, fault), tuned, true), std::vector{fmt::format("conv{}", layer)});
@@ -126,7 +127,7 @@ Case half_norm(bool rounds_each_node) {
     made.graph->label = label;
     return rounds_each_node ? ops::rounded(build()) : build();
   };
-  const Value given = made.input({4, 64}, DType::f16);
+  const Value given = made.input({4, 64}, ElementType::f16);
   const Value x = step("large", [&] { return given * 1024; });
   const Value squares = step("squares", [&] { return x * x; });
   const Value size = step("size", [&] { return ops::sqrt(ops::mean(squares, {1})); });
@@ -135,7 +136,7 @@ Case half_norm(bool rounds_each_node) {
 }
 
 TEST(Layers, RoundingHalvesBetweenOperatorsIsTracedToItsLayer) {
-  const kernels::Options tuned{find_target("native")};
+  const kernels::KernelOptions tuned{find_target("native")};
   EXPECT_TRUE(blamed(half_norm(false), half_norm(false), tuned, true).empty());
   EXPECT_EQ(blamed(half_norm(false), half_norm(true), tuned, true), std::vector<std::string>{"normalised"});
 }

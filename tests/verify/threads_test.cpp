@@ -14,7 +14,7 @@ using namespace graph;
 /// Copies `x`, but gets one element wrong if the session has several threads.
 Value spoilt_by_threads(Value x) {
   RoutineBuilder builder(x.graph(), "spoilt", x.type());
-  const loop::Expr from = builder.input(x);
+  const loop::PrimExpr from = builder.input(x);
   builder.for_each("element", product(x.shape()),
                    [&](const Dim& i) { builder.store(builder.result(), i, loop::load(from, i)); });
   builder.branch(loop::less(Dim(1), Dim::symbol(kernels::kThreads)),

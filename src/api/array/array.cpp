@@ -43,7 +43,7 @@ void require_range(Integer number, Dtype dtype) {
 }
 
 void write_number(const Operand& x, Dtype dtype, std::byte* out) {
-  const auto write = [&](DType from, const auto& number) {
+  const auto write = [&](ElementType from, const auto& number) {
     convert_elements(from, reinterpret_cast<const std::byte*>(&number), internal(dtype), out, 1);
   };
   std::visit(loop::Overloaded{
@@ -51,7 +51,7 @@ void write_number(const Operand& x, Dtype dtype, std::byte* out) {
                    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) require_range(number, dtype);
                    write(internal(dtype_of<T>()), number);
                  },
-                 [&](std::complex<double> number) { write(DType::c128, number); },
+                 [&](std::complex<double> number) { write(ElementType::c128, number); },
                  [](const array&) { throw InternalError("an array is not a number"); },
              },
              x.value);

@@ -13,13 +13,13 @@ namespace {
 Memory move_elements(const LazyNode& node) {
   graph::Graph graph;
   std::vector<Value> operands;
-  std::vector<Tensor> tensors;
+  std::vector<HostTensor> tensors;
   for (const NodePtr& input : node.inputs) {
     operands.push_back(graph.add_input("", {internal(input->dtype), symbolic(input->shape)}));
     tensors.push_back(to_tensor(input->elements()));
   }
   graph.add_output("", node.recipe.build(operands));
-  const Tensor moved = interpret(graph, tensors)[0];
+  const HostTensor moved = interpret(graph, tensors)[0];
   PLANISH_CHECK(moved.dtype() == internal(node.dtype) && moved.shape() == node.shape);
   return adopt(moved.buffer());
 }

@@ -20,7 +20,7 @@ namespace {
 
 array pending_read(io::LazyTensor tensor, const std::string& file) {
   if (!has_public_type(tensor.dtype()))
-    tensor = io::cast(tensor, tensor.dtype() == DType::c128 ? DType::c64 : DType::f32, file);
+    tensor = io::cast(tensor, tensor.dtype() == ElementType::c128 ? ElementType::c64 : ElementType::f32, file);
   const auto read = [tensor](const LazyNode& /*node*/) {
     Memory memory = allocate(tensor.byte_count());
     std::byte* next = memory.get();
@@ -37,7 +37,7 @@ bool could_be_overwritten(const OpenedFile& file) {
 }
 
 MetadataValue loaded(const io::MetadataValue& value) {
-  if (const Tensor* numbers = value.numbers()) {
+  if (const HostTensor* numbers = value.numbers()) {
     return from_memory(to_public(numbers->dtype()), numbers->shape(),
                        adopt(Buffer::copy_of(numbers->buffer().bytes())));
   }

@@ -36,7 +36,7 @@ Value build_integer_power(Values operands) {
   Value square = operands[0];
   Value rest = exponent;
   for (int bit = 0; bit < 8 * size_of(exponent.dtype()); ++bit) {
-    result = ops::select(ops::cast(ops::bit_and(rest, one), DType::boolean), ops::mul(result, square), result);
+    result = ops::select(ops::cast(ops::bit_and(rest, one), ElementType::boolean), ops::mul(result, square), result);
     square = ops::mul(square, square);
     rest = ops::shift_right(rest, one);
   }

@@ -46,7 +46,7 @@ array elementwise(std::string signature, Dtype dtype, const std::vector<array>& 
 
 Value build_reduction(Kind kind, Value x, const Extents& axes) {
   if (kind == Kind::max) return ops::reduce(graph::Reduction::max, x, axes);
-  const Value wide = is_float(x.dtype()) ? ops::cast(x, DType::f64) : x;
+  const Value wide = is_float(x.dtype()) ? ops::cast(x, ElementType::f64) : x;
   return ops::cast(ops::reduce(graph::Reduction::sum, wide, axes), x.dtype());
 }
 

@@ -9,7 +9,7 @@ namespace {
 constexpr std::string_view kOpening = "array(";
 
 template <class T>
-T read_as(DType wide, const NDArray& x, std::int64_t position) {
+T read_as(ElementType wide, const NDArray& x, std::int64_t position) {
   T value;
   convert_elements(internal(x.dtype), static_cast<const std::byte*>(x.data) + position * size_of(x.dtype), wide,
                    reinterpret_cast<std::byte*>(&value), 1);
@@ -17,10 +17,10 @@ T read_as(DType wide, const NDArray& x, std::int64_t position) {
 }
 
 std::string element_text(const NDArray& x, std::int64_t position) {
-  if (x.dtype == bool_) return read_as<bool>(DType::boolean, x, position) ? "True" : "False";
-  if (is_signed_integer(x.dtype)) return std::to_string(read_as<std::int64_t>(DType::i64, x, position));
-  if (is_integer(x.dtype)) return std::to_string(read_as<std::uint64_t>(DType::u64, x, position));
-  const auto number = read_as<std::complex<double>>(DType::c128, x, position);
+  if (x.dtype == bool_) return read_as<bool>(ElementType::boolean, x, position) ? "True" : "False";
+  if (is_signed_integer(x.dtype)) return std::to_string(read_as<std::int64_t>(ElementType::i64, x, position));
+  if (is_integer(x.dtype)) return std::to_string(read_as<std::uint64_t>(ElementType::u64, x, position));
+  const auto number = read_as<std::complex<double>>(ElementType::c128, x, position);
   return x.dtype == complex64 ? fmt::format("{:g}{:+g}j", number.real(), number.imag())
                               : fmt::format("{:g}", number.real());
 }

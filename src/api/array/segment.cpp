@@ -107,7 +107,7 @@ graph::GraphPtr Segment::build_graph() const {
   // An extra, empty input tells the kernel the sizes, since an axis may be broadcast in every leaf.
   Shape carrier = domain;
   carrier.insert(carrier.begin(), 0);
-  graph->add_input("sizes", {DType::u8, carrier});
+  graph->add_input("sizes", {ElementType::u8, carrier});
 
   std::vector<Value> values;
   for (const Member& member : members_) {

@@ -65,7 +65,7 @@ class Tracer {
   }
 
   Value captured(const array& x) {
-    const Tensor tensor = to_tensor(x.ndarray());
+    const HostTensor tensor = to_tensor(x.ndarray());
     if (x.node()->is_literal) return ops::constant(*graph_, tensor);
     return ops::parameter(*graph_, fmt::format("weight{}", num_weights_++), tensor.dtype(), tensor.shape(),
                           [held = tensor] { return held; });

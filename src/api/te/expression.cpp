@@ -8,7 +8,7 @@
 namespace planish::te {
 namespace {
 
-using Operands = const std::vector<loop::Expr>&;
+using Operands = const std::vector<loop::PrimExpr>&;
 using loop::Builder;
 
 bool are_indices(const Expr& a, const Expr& b) { return a->kind == Kind::index && b->kind == Kind::index; }
@@ -31,7 +31,7 @@ Expr apply(std::string name, Dtype dtype, std::vector<Expr> operands, Expression
   return make({Kind::apply, dtype, std::move(name), std::move(operands), std::move(generate)});
 }
 
-using Binary = loop::Expr (*)(const loop::Expr&, const loop::Expr&);
+using Binary = loop::PrimExpr (*)(const loop::PrimExpr&, const loop::PrimExpr&);
 
 Expr binary(const char* name, const Expr& a, const Expr& b, Dtype operands, Dtype result, Binary operation) {
   return apply(name, result, {cast(a, operands), cast(b, operands)},
@@ -46,17 +46,17 @@ Expr arithmetic(const char* name, const Expr& a, const Expr& b, Binary operation
   return binary(name, a, b, dtype, dtype, operation);
 }
 
-Expr of_float(const char* name, const Expr& x, loop::Expr (*generate)(Builder&, const loop::Expr&) = nullptr) {
+Expr of_float(const char* name, const Expr& x, loop::PrimExpr (*generate)(Builder&, const loop::PrimExpr&) = nullptr) {
   const Dtype dtype = float_type(x.dtype());
   return apply(name, dtype, {cast(x, dtype)},
                [=](Builder& builder, Operands v) { return generate ? generate(builder, v[0]) : loop::math(name, v); });
 }
 
-loop::Expr divide_down(const loop::Expr& a, const loop::Expr& b) {
+loop::PrimExpr divide_down(const loop::PrimExpr& a, const loop::PrimExpr& b) {
   if (is_float(a.type().element)) return loop::floor(a / b);
-  const loop::Expr zero = loop::literal(a.type(), 0);
-  const loop::Expr rest = a - a / b * b;
-  const loop::Expr is_exact = loop::equal(rest, zero) | loop::equal(b, zero);
+  const loop::PrimExpr zero = loop::literal(a.type(), 0);
+  const loop::PrimExpr rest = a - a / b * b;
+  const loop::PrimExpr is_exact = loop::equal(rest, zero) | loop::equal(b, zero);
   return a / b -
          loop::cast(loop::logical_not(is_exact) & (loop::less(rest, zero) ^ loop::less(b, zero)), a.type().element);
 }
@@ -188,10 +188,10 @@ Expr abs(const Expr& x) {
 }
 
 Expr sqrt(const Expr& x) {
-  return of_float("sqrt", x, [](Builder&, const loop::Expr& v) { return loop::sqrt(v); });
+  return of_float("sqrt", x, [](Builder&, const loop::PrimExpr& v) { return loop::sqrt(v); });
 }
 Expr floor(const Expr& x) {
-  return of_float("floor", x, [](Builder&, const loop::Expr& v) { return loop::floor(v); });
+  return of_float("floor", x, [](Builder&, const loop::PrimExpr& v) { return loop::floor(v); });
 }
 Expr ceil(const Expr& x) { return -floor(-x); }
 Expr exp(const Expr& x) { return of_float("exp", x, loop::exp); }

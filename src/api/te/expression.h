@@ -21,7 +21,7 @@ struct Expression {
     address,  ///< Of a tensor, as an argument of a call.
   };
   /// Emits the loop IR of a call. Operands are never f16 or bf16, and the result is cast to the expression's type.
-  using Generate = std::function<loop::Expr(loop::Builder&, const std::vector<loop::Expr>&)>;
+  using Generate = std::function<loop::PrimExpr(loop::Builder&, const std::vector<loop::PrimExpr>&)>;
 
   Kind kind;
   Dtype dtype;

@@ -10,10 +10,10 @@ namespace {
 
 using Values = const std::vector<graph::Value>&;
 
-loop::Expr generate_argument(loop::Builder& builder, const Expr& argument) {
+loop::PrimExpr generate_argument(loop::Builder& builder, const Expr& argument) {
   if (argument->kind == Kind::index) return argument->index;
-  if (argument->kind == Kind::number) return loop::literal({DType::f64}, argument->number);
-  std::vector<loop::Expr> operands;
+  if (argument->kind == Kind::number) return loop::literal({ElementType::f64}, argument->number);
+  std::vector<loop::PrimExpr> operands;
   for (const Expr& operand : argument->operands) operands.push_back(generate_argument(builder, operand));
   return loop::convert(builder, argument->generate(builder, operands), internal(argument->dtype));
 }
@@ -38,7 +38,9 @@ Tensor from_primitive(const std::string& name, const std::vector<Tensor>& inputs
   for (const Tensor& input : inputs) {
     operands.push_back(
         scratch
-            .add({&ops::kInput, {}, {{graph::kDTypeAttr, internal(input.dtype())}, {graph::kShapeAttr, input->shape}}})
+            .add({&ops::kInput,
+                  {},
+                  {{graph::kElementTypeAttr, internal(input.dtype())}, {graph::kShapeAttr, input->shape}}})
             .output());
   }
   const graph::TensorType type = build(operands).type();
@@ -124,7 +126,7 @@ Tensor extern_(const std::vector<Expr>& shape, const std::vector<Tensor>& inputs
                  : builder.input(values[std::ranges::find(inputs, *argument->tensor) - inputs.begin()]);
     };
     for (const Expr& call : body) {
-      std::vector<loop::Expr> arguments;
+      std::vector<loop::PrimExpr> arguments;
       std::ranges::transform(call->operands, std::back_inserter(arguments), generate);
       builder.let(loop::call_through(builder.import({call->library, call->name, ""}), arguments));
     }

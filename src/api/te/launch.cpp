@@ -43,7 +43,7 @@ StagePlan spread_over_block(const StagePlan& plan) {
 void generate_shared(StageLowering& lowering, const StagePlan& given, const TensorBox& region) {
   const bool spreads = is_unscheduled(lowering, given) && !given.tensor->axes.empty();
   const StagePlan stage = spreads ? spread_over_block(given) : given;
-  loop::Expr is_first = loop::boolean(true);
+  loop::PrimExpr is_first = loop::boolean(true);
   for (int axis = kFirstThreadAxis; axis < kAllThreads && !spreads; ++axis) {
     if (std::ranges::none_of(stage.bindings, [&](const auto& binding) { return binding.second == axis; }))
       is_first = loop::both(is_first, loop::equal(lowering.grid.position[axis], Dim(0)));
@@ -96,15 +96,15 @@ void launch_stage(StageLowering& lowering, const StagePlan& given, const TensorB
 
 void generate_in_launch(StageLowering& lowering, const StagePlan& stage, TensorBox region) {
   check_attachment(lowering, stage);
-  const DType dtype = internal(stage.tensor.dtype());
+  const ElementType dtype = internal(stage.tensor.dtype());
   const std::int64_t count = product(region.extents).bounds().high;
   if (count > (stage.is_shared ? INT32_MAX : kMostLocalBytes / size_of(dtype))) {
     throw UserError(
         "compute_at: {} would hold {} elements of '{}', which is too many or not fixed; choose an inner loop",
         stage.is_shared ? "a block" : "a thread", product(region.extents), stage.tensor.name());
   }
-  region.pointer =
-      lowering.builder.array(dtype, count, stage.is_shared ? loop::Array::Scope::block : loop::Array::Scope::thread);
+  region.pointer = lowering.builder.array(
+      dtype, count, stage.is_shared ? loop::LocalArray::Scope::block : loop::LocalArray::Scope::thread);
   lowering.regions[&*stage.tensor] = region;
   (stage.is_shared ? generate_shared : generate_stage)(lowering, stage, region);
 }

@@ -18,7 +18,7 @@ inline Dim bound(const Dim& index, const Bindings& bindings) {
 
 /// A box of a tensor, dense in memory.
 struct TensorBox {
-  loop::Expr pointer;
+  loop::PrimExpr pointer;
   Shape start;
   Shape extents;
 

@@ -86,7 +86,7 @@ class Nest {
     const auto iteration = [&](const Dim& value, const kernels::Lanes& lanes = {}) {
       Position inside{at.loops, lanes, at.guards};
       inside.loops.emplace(loop.symbol(), value);
-      loop::Expr counts = loop::boolean(true);
+      loop::PrimExpr counts = loop::boolean(true);
       for (const Guard& test : tests) {
         const Guard here{bound(test.value, inside.loops), test.limit};
         if (postpones || loop.mark == Mark::vectorized) {
@@ -215,7 +215,7 @@ class Nest {
         }
       }
     }
-    loop::Expr is_whole = loop::boolean(true);
+    loop::PrimExpr is_whole = loop::boolean(true);
     for (const Dim& slack : slacks) is_whole = loop::both(is_whole, loop::less(Dim(0), slack));
     std::vector<Position> unguarded = positions;
     for (Position& position : unguarded) position.guards.clear();
@@ -234,7 +234,7 @@ class Nest {
       });
       return;
     }
-    std::vector<loop::Expr> totals;
+    std::vector<loop::PrimExpr> totals;
     totals.reserve(positions.size());
     for (const Position& position : positions)
       totals.push_back(builder_.mutable_variable(loop::splat(identity(), position.lanes.width), "total"));
@@ -255,16 +255,16 @@ class Nest {
   /// Calls `body` with the operation's axes at `position`, under its guards.
   void visit(const Position& position, const Bindings& reductions,
              const std::function<void(Point&, const Bindings&)>& body) {
-    loop::Expr first_counts = loop::boolean(true);
+    loop::PrimExpr first_counts = loop::boolean(true);
     for (const Guard& guard : position.guards) {
       if (const std::optional<Dim> first = in_lane(guard.value, position.lanes, 0))
         first_counts = loop::both(first_counts, loop::less(*first, guard.limit));
     }
     builder_.branch(first_counts, [&] {
       Point point(lowering_, position.lanes.lane(), position.lanes.width);
-      if (const loop::Expr tail = position.lanes.mask()) point.restrict_lanes(tail, true);
+      if (const loop::PrimExpr tail = position.lanes.mask()) point.restrict_lanes(tail, true);
       for (const Guard& guard : position.guards) {
-        const loop::Expr value = point.number(guard.value);
+        const loop::PrimExpr value = point.number(guard.value);
         if (value.lanes() > 1)
           point.restrict_lanes(loop::less(value, guard.limit), in_lane(guard.value, position.lanes, 0).has_value());
       }
@@ -285,21 +285,21 @@ class Nest {
     return index;
   }
 
-  loop::Expr identity() const {
+  loop::PrimExpr identity() const {
     const loop::Type type{internal(operation_.dtype)};
     if (operation_.reduction == "sum") return loop::literal(type, 0);
-    loop::Expr lowest = identity_of(graph::Reduction::max, type);
+    loop::PrimExpr lowest = identity_of(graph::Reduction::max, type);
     if (operation_.reduction == "max") return lowest;
     return is_float(type.element) ? -lowest : lowest ^ loop::integer_literal(type, -1);
   }
 
-  loop::Expr accumulate(const loop::Expr& total, Point& point, const Bindings& axes) const {
+  loop::PrimExpr accumulate(const loop::PrimExpr& total, Point& point, const Bindings& axes) const {
     const Expr& term = *operation_.term;
     const auto value_of = [&](const Expr& expr) { return point.evaluate(operation_, expr, axes); };
     if (operation_.reduction != "sum")
       return (operation_.reduction == "max" ? loop::maximum : loop::minimum)(total, value_of(term));
     if (term->kind != Kind::apply || term->name != "multiply") return total + value_of(term);
-    const loop::Expr factor = value_of(term->operands[0]);
+    const loop::PrimExpr factor = value_of(term->operands[0]);
     return loop::multiply_add(factor, value_of(term->operands[1]), total);
   }
 

@@ -11,34 +11,34 @@ class Point {
   Point(StageLowering& lowering, const Dim& lane, int width);
 
   /// Turns off the lanes where `is_active` is false. `keeps_first` promises that the first lane stays on.
-  void restrict_lanes(const loop::Expr& is_active, bool keeps_first);
+  void restrict_lanes(const loop::PrimExpr& is_active, bool keeps_first);
 
-  loop::Expr number(const Dim& index) const;
+  loop::PrimExpr number(const Dim& index) const;
   /// `expr` is part of the body of `operation`, whose axes have these values.
-  loop::Expr evaluate(const Operation& operation, const Expr& expr, const Bindings& axes);
-  loop::Expr load(const TensorBox& region, const Shape& index) const { return load(region, index, guard_); }
-  void store(const TensorBox& region, const Shape& index, const loop::Expr& value) const;
+  loop::PrimExpr evaluate(const Operation& operation, const Expr& expr, const Bindings& axes);
+  loop::PrimExpr load(const TensorBox& region, const Shape& index) const { return load(region, index, guard_); }
+  void store(const TensorBox& region, const Shape& index, const loop::PrimExpr& value) const;
 
  private:
   struct Scope {
     const Operation& operation;
     const Bindings& axes;
-    loop::Expr guard;  ///< Where it is false, indices may be out of range.
-    std::map<const Expression*, loop::Expr> known;
+    loop::PrimExpr guard;  ///< Where it is false, indices may be out of range.
+    std::map<const Expression*, loop::PrimExpr> known;
   };
 
-  loop::Expr evaluate(Scope& scope, const Expr& expr);
-  loop::Expr read(Scope& scope, const Expression& read);
-  loop::Expr load(const TensorBox& region, const Shape& index, const loop::Expr& guard) const;
+  loop::PrimExpr evaluate(Scope& scope, const Expr& expr);
+  loop::PrimExpr read(Scope& scope, const Expression& read);
+  loop::PrimExpr load(const TensorBox& region, const Shape& index, const loop::PrimExpr& guard) const;
   const TensorBox& region_of(const Tensor& tensor);
   bool is_vector(const Dim& index) const;
 
   StageLowering& lowering_;
   std::string lane_;
   int width_;
-  std::map<std::string, loop::Expr> vectors_;  ///< The symbols that differ between lanes.
-  loop::Expr tail_ = loop::boolean(true);      ///< Masks vector accesses only.
-  loop::Expr guard_ = loop::boolean(true);
+  std::map<std::string, loop::PrimExpr> vectors_;  ///< The symbols that differ between lanes.
+  loop::PrimExpr tail_ = loop::boolean(true);      ///< Masks vector accesses only.
+  loop::PrimExpr guard_ = loop::boolean(true);
 };
 
 }  // namespace planish::te

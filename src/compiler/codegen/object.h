@@ -7,7 +7,7 @@
 
 namespace planish::codegen {
 
-enum class Format : std::uint8_t { object, assembly, llvm_ir };
+enum class OutputFormat : std::uint8_t { object, assembly, llvm_ir };
 
 /// Read-only bytes under a symbol that the module refers to.
 struct Constant {
@@ -18,7 +18,8 @@ struct Constant {
 
 /// A Mach-O object that holds the runtime and `constants` too, as lld cannot join such objects afterwards. It exports
 /// only the entry, and the pool for all of a program's models to share.
-std::string emit_whole_object(const loop::Module& source, const Target& target, const std::vector<Constant>& constants);
+std::string emit_whole_object(const loop::IrModule& source, const Target& target,
+                              const std::vector<Constant>& constants);
 /// A static library of such an object.
 std::string make_macos_archive(std::string_view object);
 
@@ -27,7 +28,7 @@ inline std::string prefix_of_older(std::size_t number) { return "older." + std::
 
 /// Compiles the module to a position-independent object, or to text. Safe on several threads at once.
 /// Functions named in `portable` keep to the architecture's baseline, because they run before the CPU check.
-std::string emit(const loop::Module& source, const Target& target, Format format = Format::object,
+std::string emit(const loop::IrModule& source, const Target& target, OutputFormat format = OutputFormat::object,
                  const std::set<std::string>& portable = {});
 
 }  // namespace planish::codegen

@@ -72,7 +72,7 @@ void add_contents(Digest& digest, const graph::Graph& graph) {
   for (const graph::Requirement& requirement : graph.requirements()) digest.add(requirement.message);
   for (const graph::Node* node : live_nodes(graph)) {
     for (const auto& [name, attribute] : node->attributes) {
-      if (const auto* tensor = std::get_if<Tensor>(&attribute)) digest.add(tensor->buffer().bytes());
+      if (const auto* tensor = std::get_if<HostTensor>(&attribute)) digest.add(tensor->buffer().bytes());
       if (const auto* load = std::get_if<graph::Loader>(&attribute)) digest.add((*load)().buffer().bytes());
     }
     for (const auto& region : node->regions) add_contents(digest, *region);
@@ -87,7 +87,7 @@ std::string file_name_for(const Options& options, const std::function<void(Diges
   digest.add(options.code.target.tune_cpu);
   if (options.code.target.gpu.kind == DeviceKind::cuda) digest.add(codegen::nvrtc_version());
   digest.add(options.attachment);
-  for (const Tensor& range : options.ranges) digest.add(range.buffer().bytes());
+  for (const HostTensor& range : options.ranges) digest.add(range.buffer().bytes());
   add_model(digest);
   return digest.finish().append(kExtension);
 }

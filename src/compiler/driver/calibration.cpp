@@ -15,10 +15,10 @@ namespace {
 /// Compiles quickly, since it runs only a few times.
 class Trial {
  public:
-  Trial(graph::Graph& optimized, DType precision)
-      : library_(compile_optimized(
-                     optimized,
-                     {{.target = find_target("native", precision == DType::bf16), .level = 2, .precision = precision}})
+  Trial(graph::Graph& optimized, ElementType precision)
+      : library_(compile_optimized(optimized, {{.target = find_target("native", precision == ElementType::bf16),
+                                                .level = 2,
+                                                .precision = precision}})
                      .library),
         session_(library_, 0, kPlanishSessionRepeatable) {}
 
@@ -38,7 +38,7 @@ class ChannelStatistics {
   explicit ChannelStatistics(const passes::LowPrecisionOperand& operand)
       : axis_(operand.axis), label_(operand.products[0]->label), channels_(operand.source.dim(axis_).constant()) {}
 
-  void add(const Tensor& tensor) {
+  void add(const HostTensor& tensor) {
     const std::int64_t run = element_count({tensor.shape().begin() + axis_ + 1, tensor.shape().end()});
     const std::span<const float> values = tensor.values<float>();
     for (auto next = values.begin(); next != values.end();) {
@@ -49,7 +49,7 @@ class ChannelStatistics {
     }
   }
 
-  Tensor ranges() const {
+  HostTensor ranges() const {
     const std::size_t size = channels_.size();
     std::vector<float> rows(3 * size);
     for (std::size_t i = 0; i < size && count_ > 0; ++i) {
@@ -60,7 +60,7 @@ class ChannelStatistics {
       // One value is no mean, and a bias fitted to it would add its rounding error to every other input's.
       if (count_ > 1) rows[2 * size + i] = static_cast<float>(channels_[i].sum / static_cast<double>(count_));
     }
-    return Tensor::of(DType::f32, {3, std::ssize(channels_)}, rows);
+    return HostTensor::of(ElementType::f32, {3, std::ssize(channels_)}, rows);
   }
 
  private:
@@ -82,13 +82,15 @@ class ChannelStatistics {
   std::int64_t count_ = 0;
 };
 
-Deviation deviation_of(const NamedTensor& output, const Tensor& expected) {
+Deviation deviation_of(const NamedTensor& output, const HostTensor& expected) {
   if (output.tensor.shape() != expected.shape()) return {output.name, 0, INFINITY};
-  if (expected.dtype() == DType::c64) {
-    const auto parts = [](const Tensor& tensor) { return Tensor(DType::f32, {2 * tensor.size()}, tensor.buffer()); };
+  if (expected.dtype() == ElementType::c64) {
+    const auto parts = [](const HostTensor& tensor) {
+      return HostTensor(ElementType::f32, {2 * tensor.size()}, tensor.buffer());
+    };
     return deviation_of({output.name, parts(output.tensor)}, parts(expected));
   }
-  const std::array tensors{convert(output.tensor, DType::f64), convert(expected, DType::f64)};
+  const std::array tensors{convert(output.tensor, ElementType::f64), convert(expected, ElementType::f64)};
   double products = 0;
   std::array<double, 2> squares{};
   double difference = 0;
@@ -111,8 +113,9 @@ Deviation deviation_of(const NamedTensor& output, const Tensor& expected) {
 
 }  // namespace
 
-std::vector<Tensor> calibrate(const graph::Graph& source, const Options& options, const std::vector<Sample>& samples) {
-  if (options.code.precision != DType::i8 || samples.empty()) return {};
+std::vector<HostTensor> calibrate(const graph::Graph& source, const Options& options,
+                                  const std::vector<Sample>& samples) {
+  if (options.code.precision != ElementType::i8 || samples.empty()) return {};
   const graph::GraphPtr graph = optimize_in_floats(source, options);
   const std::size_t first = graph->outputs().size();
   std::vector<ChannelStatistics> statistics;
@@ -121,12 +124,12 @@ std::vector<Tensor> calibrate(const graph::Graph& source, const Options& options
     statistics.emplace_back(operand);
   }
   if (statistics.empty()) return {};
-  Trial trial(*graph, DType::f32);
+  Trial trial(*graph, ElementType::f32);
   for (const Sample& sample : samples) {
     const std::vector<NamedTensor> outputs = trial.run(sample);
     for (std::size_t i = 0; i < statistics.size(); ++i) statistics[i].add(outputs[first + i].tensor);
   }
-  std::vector<Tensor> ranges(statistics.size());
+  std::vector<HostTensor> ranges(statistics.size());
   std::ranges::transform(statistics, ranges.begin(), &ChannelStatistics::ranges);
   return ranges;
 }
@@ -141,7 +144,7 @@ std::vector<Deviation> deviations(const std::vector<NamedTensor>& outputs, const
 
 std::vector<Deviation> measure_error(const graph::Graph& source, const Options& options,
                                      const std::vector<Sample>& samples) {
-  Trial wide(*optimize_in_floats(source, options), DType::f32);
+  Trial wide(*optimize_in_floats(source, options), ElementType::f32);
   Trial narrow(*optimize(source, options), options.code.precision);
   std::vector<Deviation> worst;
   for (const Sample& sample : samples) {
@@ -154,8 +157,8 @@ std::vector<Deviation> measure_error(const graph::Graph& source, const Options& 
   return worst;
 }
 
-std::vector<Tensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
-                                          const std::vector<Sample>& samples) {
+std::vector<HostTensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
+                                              const std::vector<Sample>& samples) {
   Options options = options_of(description);
   options.ranges = calibrate(source, options, samples);
   if (!options.ranges.empty()) require_usable_int8(measure_error(source, options, samples));

@@ -9,7 +9,8 @@
 namespace planish::compiler {
 
 /// The `ranges` of the options: none unless the precision is int8.
-std::vector<Tensor> calibrate(const graph::Graph& source, const Options& options, const std::vector<Sample>& samples);
+std::vector<HostTensor> calibrate(const graph::Graph& source, const Options& options,
+                                  const std::vector<Sample>& samples);
 
 /// An output against the same in f32, in the sample where it is worst.
 struct Deviation {
@@ -24,8 +25,8 @@ std::vector<Deviation> measure_error(const graph::Graph& source, const Options& 
                                      const std::vector<Sample>& samples);
 
 /// As `calibrate`, for the library with this description. Throws UserError if int8 does not suit the new weights.
-std::vector<Tensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
-                                          const std::vector<Sample>& samples);
+std::vector<HostTensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
+                                              const std::vector<Sample>& samples);
 
 /// Throws UserError if int8 has turned an output so far that the library would be useless.
 void require_usable_int8(const std::vector<Deviation>& measured);

@@ -24,7 +24,7 @@ Word number(std::size_t value) { return static_cast<std::int64_t>(value); }
 /// Two 32-bit members. Every target is little-endian.
 Word halves(std::uint32_t first, std::uint32_t second) { return number(first | std::uint64_t{second} << 32); }
 
-Word rank_and_type(std::size_t rank, DType dtype) {
+Word rank_and_type(std::size_t rank, ElementType dtype) {
   return halves(rank, std::bit_cast<std::uint32_t>(run::to_abi(dtype)));
 }
 
@@ -34,7 +34,7 @@ static_assert(static_cast<int>(graph::SequenceInput::slots) == kPlanishSequenceS
 
 class Tables {
  public:
-  explicit Tables(loop::Module& module) : module_(module) {}
+  explicit Tables(loop::IrModule& module) : module_(module) {}
 
   Reference array(Words words) {
     const std::string name = fmt::format("table.{}", module_.data.size());
@@ -65,7 +65,7 @@ class Tables {
   }
 
  private:
-  loop::Module& module_;
+  loop::IrModule& module_;
 };
 
 Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kind) {
@@ -218,8 +218,8 @@ class DescriptorWriter {
 
 /// The one function of the table that has to know its program; the others find it through the model.
 loop::Function bind_model_create(const Reference& program) {
-  const loop::Type pointer = loop::Type::pointer_to(DType::u8);
-  const loop::Expr status = loop::call(
+  const loop::Type pointer = loop::Type::pointer_to(ElementType::u8);
+  const loop::PrimExpr status = loop::call(
       "planish_rt_model_create",
       {loop::data_address(program.name), loop::variable("options", pointer), loop::variable("model", pointer)});
   return {kCreateModelFunction, {{"options", pointer}, {"model", pointer}}, {{loop::Return{status}}}};
@@ -227,7 +227,7 @@ loop::Function bind_model_create(const Reference& program) {
 
 }  // namespace
 
-void add_descriptor(loop::Module& module, const EntryBodies& bodies, const Parameters& parameters,
+void add_descriptor(loop::IrModule& module, const EntryBodies& bodies, const Parameters& parameters,
                     const DeviceCode& device, const Options& options) {
   const Target& target = options.code.target;
   Tables tables(module);

@@ -14,7 +14,7 @@ inline std::string attachment_symbol(const Options& options) { return "planish_a
 inline const std::string kCreateModelFunction = "model_create";
 
 /// Adds the library's planish_api, with the planish_model_info and planish_program behind it, and exports it.
-void add_descriptor(loop::Module& module, const EntryBodies& bodies, const Parameters& parameters,
+void add_descriptor(loop::IrModule& module, const EntryBodies& bodies, const Parameters& parameters,
                     const DeviceCode& device, const Options& options);
 
 }  // namespace planish::compiler

@@ -14,7 +14,7 @@ namespace {
 /// Vendors' libraries are left out, as they may allocate or wait.
 bool is_replayable(const kernels::Program& program) {
   const auto is_call = [](const kernels::Command& command) {
-    return std::holds_alternative<kernels::command::Call>(command.action);
+    return std::holds_alternative<kernels::command::CallKernel>(command.action);
   };
   const auto is_random = [](const kernels::Step& step) {
     return std::ranges::count(step.sizes, graph::kRunNumber) + std::ranges::count(step.sizes, graph::kEntropy) > 0;

@@ -9,7 +9,7 @@ namespace planish::compiler {
 
 using kernels::BufferId;
 using loop::Builder;
-using loop::Expr;
+using loop::PrimExpr;
 namespace command = kernels::command;
 
 namespace {
@@ -17,14 +17,14 @@ namespace {
 /// LLVM's time grows faster than a function's length, so long ones are cut up.
 constexpr std::size_t kLongestFunction = 64;
 
-const Expr kSession = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
-const Expr kSizes = loop::variable("$sizes", loop::Type::pointer_to(DType::i64));
-const Expr kBuffers = loop::variable("$buffers", kSizes.type());
-const Expr kShapes = loop::variable("$shapes", kSizes.type());
-const Expr kSpans = loop::variable("$spans", kSizes.type());
+const PrimExpr kSession = loop::variable(loop::kSession, loop::Type::pointer_to(ElementType::u8));
+const PrimExpr kSizes = loop::variable("$sizes", loop::Type::pointer_to(ElementType::i64));
+const PrimExpr kBuffers = loop::variable("$buffers", kSizes.type());
+const PrimExpr kShapes = loop::variable("$shapes", kSizes.type());
+const PrimExpr kSpans = loop::variable("$spans", kSizes.type());
 
-void return_if_failed(Builder& builder, const Expr& call) {
-  const Expr status = builder.let(call, "status");
+void return_if_failed(Builder& builder, const PrimExpr& call) {
+  const PrimExpr status = builder.let(call, "status");
   builder.branch(loop::logical_not(loop::equal(status, Dim(0))), [&] { builder.return_status(status); });
 }
 
@@ -32,7 +32,7 @@ std::string prefix_of_cpu(std::size_t cpu) { return cpu == 0 ? "" : codegen::pre
 
 class HostProgram {
  public:
-  HostProgram(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu)
+  HostProgram(loop::IrModule& module, const EntryBody& body, std::size_t cpu, bool has_gpu)
       : module_(module),
         graph_(*body.graph),
         program_(body.programs.at(cpu)),
@@ -72,10 +72,10 @@ class HostProgram {
 
  private:
   /// Adds a function to the module, and returns a call of it.
-  Expr add_function(const std::string& name, const std::vector<Expr>& parameters,
-                    const std::function<void(Builder&)>& body) {
+  PrimExpr add_function(const std::string& name, const std::vector<PrimExpr>& parameters,
+                        const std::function<void(Builder&)>& body) {
     loop::Function function{own_prefix_ + name};
-    for (const Expr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
+    for (const PrimExpr& parameter : parameters) function.parameters.push_back({parameter->name, parameter.type()});
     Builder builder;
     body(builder);
     function.body = builder.finish();
@@ -83,12 +83,12 @@ class HostProgram {
     return loop::call(own_prefix_ + name, parameters);
   }
 
-  void call_new_function(Builder& builder, const std::vector<Expr>& parameters,
+  void call_new_function(Builder& builder, const std::vector<PrimExpr>& parameters,
                          const std::function<void(Builder&)>& body) {
     return_if_failed(builder, add_function(fmt::format("host.{}", num_functions_++), parameters, body));
   }
 
-  void in_pieces(Builder& builder, const std::vector<Expr>& parameters, std::size_t count,
+  void in_pieces(Builder& builder, const std::vector<PrimExpr>& parameters, std::size_t count,
                  const std::function<void(Builder&, std::size_t)>& item) {
     for (std::size_t first = 0; first < count; first += kLongestFunction) {
       const auto fill = [&](Builder& piece) {
@@ -99,25 +99,26 @@ class HostProgram {
   }
 
   /// Sizes live in memory, since a run changes the data-dependent ones.
-  Expr value_of(const Dim& size) const {
+  PrimExpr value_of(const Dim& size) const {
     return loop::expand(size, [&](const std::string& name) { return loop::load(kSizes, size_places_.at(name)); });
   }
 
   /// A product of free sizes may overflow, and then becomes a count that no allocator grants.
-  Expr checked_bytes(const Dim& bytes) const {
+  PrimExpr checked_bytes(const Dim& bytes) const {
     constexpr std::int64_t kTooMany = std::int64_t{1} << 47;
     if (bytes.is_constant()) return bytes;
-    Expr estimate = loop::literal({DType::f64}, 0);
+    PrimExpr estimate = loop::literal({ElementType::f64}, 0);
     for (const Dim::Term& term : bytes.terms()) {
-      Expr part = loop::literal({DType::f64}, static_cast<double>(term.coefficient));
+      PrimExpr part = loop::literal({ElementType::f64}, static_cast<double>(term.coefficient));
       for (const Dim::Factor& factor : term.factors)
-        part = part * loop::cast(value_of(Dim::from_atom(*factor)), DType::f64);
+        part = part * loop::cast(value_of(Dim::from_atom(*factor)), ElementType::f64);
       estimate = estimate + part;
     }
-    return loop::select(loop::less(estimate, loop::literal({DType::f64}, kTooMany)), value_of(bytes), Dim(kTooMany));
+    return loop::select(loop::less(estimate, loop::literal({ElementType::f64}, kTooMany)), value_of(bytes),
+                        Dim(kTooMany));
   }
 
-  Expr is_broken(std::size_t requirement) const {
+  PrimExpr is_broken(std::size_t requirement) const {
     return loop::less(value_of(program_.requirements[requirement].non_negative), Dim(0));
   }
 
@@ -132,17 +133,18 @@ class HostProgram {
   void place(Builder& builder, const kernels::MemoryPlan::ArenaPlace& entry,
              std::map<int, std::int64_t>& fixed_ends) const {
     std::int64_t least = 0;
-    Expr varying;
+    PrimExpr varying;
     for (const int lower : entry.under) {
       if (fixed_ends.contains(lower)) {
         least = std::max(least, fixed_ends.at(lower));
         continue;
       }
-      const Expr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
+      const PrimExpr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
       varying = varying ? loop::maximum(varying, end) : end;
     }
-    const Expr lowest = value_of(select(Condition::less(1, threads()), threads() * memory_.thread_pitch, 0) + least);
-    const Expr aligned =
+    const PrimExpr lowest =
+        value_of(select(Condition::less(1, threads()), threads() * memory_.thread_pitch, 0) + least);
+    const PrimExpr aligned =
         varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
     const Dim& bytes = program_.temporaries[entry.temporary].bytes;
     builder.store(kSpans, Dim(2L * entry.temporary), aligned);
@@ -166,11 +168,11 @@ class HostProgram {
   static Dim threads() { return Dim::symbol(kernels::kThreads); }
 
   /// The value to pass for a kernel's size parameter.
-  Expr size_argument(const std::string& name) const {
+  PrimExpr size_argument(const std::string& name) const {
     return value_of(name == kernels::kThreadPitch ? memory_.thread_pitch : Dim::symbol(name));
   }
 
-  Expr pointer_to(const kernels::Address& address) const {
+  PrimExpr pointer_to(const kernels::Address& address) const {
     std::int64_t slot = address.buffer.index;
     if (address.buffer.kind > BufferId::Kind::input) slot += num_inputs_;
     if (address.buffer.kind > BufferId::Kind::weight) slot += std::ssize(program_.weights);
@@ -179,16 +181,16 @@ class HostProgram {
     return within(loop::load(kBuffers, Dim(slot)), address);
   }
 
-  Expr within(const Expr& buffer, const kernels::Address& address) const {
+  PrimExpr within(const PrimExpr& buffer, const kernels::Address& address) const {
     return loop::address(loop::bit_cast(buffer, loop::Type::pointer_to(address.dtype)), value_of(address.offset));
   }
 
   /// Reads an element that a kernel wrote, from the GPU if it is there.
-  Expr read(Builder& builder, const kernels::Address& address) const {
+  PrimExpr read(Builder& builder, const kernels::Address& address) const {
     if (!has_gpu_) return loop::load(pointer_to(address), Dim(0));
     return_if_failed(builder,
                      loop::call("planish_rt_fetch", {kSession, pointer_to(address), Dim(size_of(address.dtype))}));
-    const Expr fetched = loop::call("planish_rt_arguments", {kSession});
+    const PrimExpr fetched = loop::call("planish_rt_arguments", {kSession});
     return builder.let(loop::load(loop::bit_cast(fetched, loop::Type::pointer_to(address.dtype)), Dim(0)));
   }
 
@@ -198,10 +200,10 @@ class HostProgram {
     });
   }
 
-  void emit(Builder& builder, const command::Call& call) const {
+  void emit(Builder& builder, const command::CallKernel& call) const {
     const kernels::Step& step = program_.steps[call.step];
     return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(call.step)}));
-    std::vector<Expr> arguments{kSession};
+    std::vector<PrimExpr> arguments{kSession};
     for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
     for (const std::string& size : step.sizes) arguments.push_back(size_argument(size));
     return_if_failed(builder, loop::call(prefix_ + step.kernel, std::move(arguments)));
@@ -220,7 +222,7 @@ class HostProgram {
   }
 
   void emit(Builder& builder, const command::SetSizes& set) const {
-    std::vector<Expr> values;
+    std::vector<PrimExpr> values;
     values.reserve(set.values.size());
     for (const auto& [name, value] : set.values) values.push_back(builder.let(value_of(value)));
     for (std::size_t i = 0; i < values.size(); ++i)
@@ -247,21 +249,21 @@ class HostProgram {
   void emit(Builder& builder, const command::ThreadChains& all) const {
     return_if_failed(builder, loop::call("planish_rt_begin_step", {kSession, Dim(-1)}));
     builder.for_threads("chain", std::ssize(all.chains), [&](const Dim& number, const Dim& worker) {
-      const Expr memory = pointer_to({{BufferId::Kind::temporary, all.memory}, DType::u8, 0});
-      const Expr share = builder.let(loop::address(memory, value_of(all.bytes_per_thread) * worker), "share");
+      const PrimExpr memory = pointer_to({{BufferId::Kind::temporary, all.memory}, ElementType::u8, 0});
+      const PrimExpr share = builder.let(loop::address(memory, value_of(all.bytes_per_thread) * worker), "share");
       for (std::int64_t i = 0; i < std::ssize(all.chains); ++i)
         builder.branch(loop::equal(number, Dim(i)), [&] { emit_chain(builder, all.chains[i], share); });
     });
   }
 
-  void emit_chain(Builder& builder, const command::ThreadChain& chain, const Expr& share) const {
-    const auto charge = [&](int step, const Expr& since) {
+  void emit_chain(Builder& builder, const command::ThreadChain& chain, const PrimExpr& share) const {
+    const auto charge = [&](int step, const PrimExpr& since) {
       return builder.let(loop::call("planish_rt_charge_step", {kSession, Dim(step), since}), "clock");
     };
-    Expr clock = charge(-1, Dim(0));
+    PrimExpr clock = charge(-1, Dim(0));
     for (const int number : chain.steps) {
       const kernels::Step& step = program_.steps[number];
-      std::vector<Expr> arguments{loop::bit_cast(Dim(0), kSession.type())};
+      std::vector<PrimExpr> arguments{loop::bit_cast(Dim(0), kSession.type())};
       for (const kernels::Address& address : step.addresses) {
         arguments.push_back(
             chain.owns(address)
@@ -289,7 +291,7 @@ class HostProgram {
     });
   }
 
-  loop::Module& module_;
+  loop::IrModule& module_;
   const graph::Graph& graph_;
   const kernels::Program& program_;
   const kernels::MemoryPlan& memory_;
@@ -317,7 +319,7 @@ std::string host_function_name(const EntryBody& body, std::size_t cpu, std::stri
   return fmt::format("{}entry.{}.{}", prefix_of_cpu(cpu), body.name, function);
 }
 
-void add_host_program(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu) {
+void add_host_program(loop::IrModule& module, const EntryBody& body, std::size_t cpu, bool has_gpu) {
   for (const loop::Function& kernel : body.programs.at(cpu).kernels)
     module.functions.emplace_back(kernel).name.insert(0, prefix_of_cpu(cpu));
   HostProgram host(module, body, cpu, has_gpu);

@@ -12,6 +12,6 @@ std::vector<std::string> size_names(const graph::Graph& graph);
 std::string host_function_name(const EntryBody& body, std::size_t cpu, std::string_view function);
 
 /// Adds those three functions, and the kernels that the program holds.
-void add_host_program(loop::Module& module, const EntryBody& body, std::size_t cpu, bool has_gpu);
+void add_host_program(loop::IrModule& module, const EntryBody& body, std::size_t cpu, bool has_gpu);
 
 }  // namespace planish::compiler

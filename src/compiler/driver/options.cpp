@@ -7,10 +7,12 @@
 
 namespace planish::compiler {
 
-std::string_view name_of_precision(DType precision) { return precision == DType::i8 ? "int8" : name_of(precision); }
+std::string_view name_of_precision(ElementType precision) {
+  return precision == ElementType::i8 ? "int8" : name_of(precision);
+}
 
-DType parse_precision(std::string_view name) {
-  for (const DType precision : {DType::f32, DType::bf16, DType::i8}) {
+ElementType parse_precision(std::string_view name) {
+  for (const ElementType precision : {ElementType::f32, ElementType::bf16, ElementType::i8}) {
     if (name == name_of_precision(precision)) return precision;
   }
   throw UserError("the precision is '{}'; expected f32, bf16 or int8", name);
@@ -21,7 +23,7 @@ void Options::check() const {
     throw UsageError("{}: '{}' is not a C identifier; '{}' would work", option_name("name"), name, c_identifier(name));
   if (code.level < 0 || code.level > 3)
     throw UsageError("{} is {}; expected 0 to 3", option_name("opt_level"), code.level);
-  if (code.precision != DType::f32 && code.target.has_gpu()) {
+  if (code.precision != ElementType::f32 && code.target.has_gpu()) {
     throw UsageError("{} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
                      option_name("precision", name_of_precision(code.precision)));
   }

@@ -27,7 +27,7 @@ Parameters::Parameters(const EntryGraphs* source, const EntryBodies& bodies) {
   lay_out();
 }
 
-Parameters::Parameters(const EntryGraphs& source, const Json& description, const std::vector<Tensor>& ranges)
+Parameters::Parameters(const EntryGraphs& source, const Json& description, const std::vector<HostTensor>& ranges)
     : recipe_nodes_(std::make_unique<graph::Graph>()) {
   set_recipe(recipe_of(description));
   // The interpreter trusts its nodes, so nothing is read from a recipe that has changed.
@@ -60,7 +60,7 @@ void Parameters::write(AtomicFile& file) const {
   file.write(std::as_bytes(std::span(&header_, 1)));
   std::int64_t end = sizeof header_;
   for (std::size_t i = 0; i < weights_.size(); ++i) {
-    const Tensor packed = precompute(weights_[i]);
+    const HostTensor packed = precompute(weights_[i]);
     file.write(std::string(offsets_[i] - end, '\0'));
     file.write(packed.buffer().bytes());
     end = offsets_[i] + static_cast<std::int64_t>(packed.buffer().size());

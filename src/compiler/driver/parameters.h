@@ -16,7 +16,8 @@ class Parameters {
   Parameters(const EntryGraphs* source, const EntryBodies& bodies);
   /// The same for the library with this description, from its recipe and the tensors of `source`. Throws UserError
   /// unless the library was compiled from the same graph.
-  Parameters(const EntryGraphs& source, const nlohmann::ordered_json& description, const std::vector<Tensor>& ranges);
+  Parameters(const EntryGraphs& source, const nlohmann::ordered_json& description,
+             const std::vector<HostTensor>& ranges);
 
   planish_span span_of(graph::Value weight) const { return spans_.at(key_of(weight)); }
   std::uint64_t size() const { return header_.size; }

@@ -16,22 +16,22 @@
 namespace planish::compiler {
 namespace {
 
-using loop::Expr;
-using Body = std::function<void(loop::Builder&, const Expr& memory)>;
+using loop::PrimExpr;
+using Body = std::function<void(loop::Builder&, const PrimExpr& memory)>;
 
 constexpr int kChains = 12;
 constexpr std::int64_t kSteps = 1'000'000;
 
 /// The seconds that the best round takes, in which each thread runs `body` on memory of its own.
-double best_seconds(const Target& target, const std::vector<Buffer>& memories, int rounds, DType dtype,
+double best_seconds(const Target& target, const std::vector<Buffer>& memories, int rounds, ElementType dtype,
                     const Body& body) {
-  const Expr memory = loop::variable("memory", loop::Type::pointer_to(dtype));
+  const PrimExpr memory = loop::variable("memory", loop::Type::pointer_to(dtype));
   loop::Builder builder;
   body(builder, memory);
-  const loop::Module module{{{"busy", {{"memory", memory.type()}}, builder.finish()}},
-                            {{"table", {loop::Reference{"busy"}}}},
-                            "entry",
-                            "table"};
+  const loop::IrModule module{{{"busy", {{"memory", memory.type()}}, builder.finish()}},
+                              {{"table", {loop::Reference{"busy"}}}},
+                              "entry",
+                              "table"};
   TemporaryFiles files;
   const run::SharedObject library(codegen::link_library(files, target.platform.architecture,
                                                         {files.write("busy.o", codegen::emit(module, target))}));
@@ -69,19 +69,19 @@ std::vector<Buffer> filled_memories(int threads, std::size_t bytes) {
 }
 
 /// Steps a second of independent chains in registers. They start from memory and end there, so none can be removed.
-double chain_rate(const Target& target, int threads, DType dtype,
-                  const std::function<Expr(const Expr& sum, const Expr& factor)>& step) {
+double chain_rate(const Target& target, int threads, ElementType dtype,
+                  const std::function<PrimExpr(const PrimExpr& sum, const PrimExpr& factor)>& step) {
   constexpr int kRounds = 40;
   const int lanes = target.vector_bytes / size_of(dtype);
   const auto vector = [&](std::int64_t number) { return loop::ramp(Dim(number * lanes), 1, lanes); };
   const auto memories = filled_memories(threads, std::size_t{kChains + 1} * target.vector_bytes);
   const double seconds =
-      best_seconds(target, memories, kRounds, dtype, [&](loop::Builder& builder, const Expr& memory) {
-        const Expr factor = builder.let(loop::load(memory, vector(kChains)));
-        std::vector<Expr> sums(kChains);
+      best_seconds(target, memories, kRounds, dtype, [&](loop::Builder& builder, const PrimExpr& memory) {
+        const PrimExpr factor = builder.let(loop::load(memory, vector(kChains)));
+        std::vector<PrimExpr> sums(kChains);
         for (int i = 0; i < kChains; ++i) sums[i] = builder.mutable_variable(loop::load(memory, vector(i)));
         builder.for_each("step", kSteps, [&](const Dim&) {
-          for (const Expr& sum : sums) builder.assign(sum, step(sum, factor));
+          for (const PrimExpr& sum : sums) builder.assign(sum, step(sum, factor));
         });
         for (int i = 0; i < kChains; ++i) builder.store(memory, vector(i), sums[i]);
       });
@@ -91,14 +91,15 @@ double chain_rate(const Target& target, int threads, DType dtype,
 }  // namespace
 
 double measure_peak_flops(const Target& target, int threads) {
-  return 2 * target.float_lanes() * chain_rate(target, threads, DType::f32, [](const Expr& sum, const Expr& factor) {
+  return 2 * target.float_lanes() *
+         chain_rate(target, threads, ElementType::f32, [](const PrimExpr& sum, const PrimExpr& factor) {
            return loop::multiply_add(sum, factor, factor);
          });
 }
 
 double measure_peak_byte_operations(const Target& target, int threads) {
-  const MultiplyInstruction& instruction = target.fastest_instruction(DType::i8);
-  const auto step = [&](const Expr& sum, const Expr& factor) {
+  const MultiplyInstruction& instruction = target.fastest_instruction(ElementType::i8);
+  const auto step = [&](const PrimExpr& sum, const PrimExpr& factor) {
     // A product that is only added to the sum must depend on it, or it would be computed once, before the loop.
     return kernels::apply_instruction(instruction, instruction.accumulates() ? factor : sum, factor, sum);
   };
@@ -118,17 +119,18 @@ double measure_bandwidth(const Target& target, int threads) {
       // An odd distance keeps the streams in different sets of the caches.
       const std::int64_t length = (lines / streams - 1) | 1;
       best = std::min(
-          best, best_seconds(target, memories, kRounds, DType::i32, [&](loop::Builder& builder, const Expr& memory) {
-            const Expr total = builder.mutable_variable(loop::literal({DType::i32, kLine}, 0));
-            builder.for_each("line", length, [&](const Dim& line) {
-              for (std::int64_t stream = 0; stream < streams; ++stream) {
-                const Dim first = (line + stream * length) * kLine;
-                if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
-                builder.assign(total, total ^ loop::load(memory, loop::ramp(first, 1, kLine)));
-              }
-            });
-            builder.store(memory, loop::ramp(Dim(0), 1, kLine), total);
-          }));
+          best, best_seconds(
+                    target, memories, kRounds, ElementType::i32, [&](loop::Builder& builder, const PrimExpr& memory) {
+                      const PrimExpr total = builder.mutable_variable(loop::literal({ElementType::i32, kLine}, 0));
+                      builder.for_each("line", length, [&](const Dim& line) {
+                        for (std::int64_t stream = 0; stream < streams; ++stream) {
+                          const Dim first = (line + stream * length) * kLine;
+                          if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
+                          builder.assign(total, total ^ loop::load(memory, loop::ramp(first, 1, kLine)));
+                        }
+                      });
+                      builder.store(memory, loop::ramp(Dim(0), 1, kLine), total);
+                    }));
     }
   }
   return kAllBytes / best;

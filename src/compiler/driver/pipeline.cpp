@@ -18,15 +18,15 @@
 namespace planish::compiler {
 namespace {
 
-std::string emit_code(const loop::Module& module, const Target& target, codegen::Format format) {
+std::string emit_code(const loop::IrModule& module, const Target& target, codegen::OutputFormat format) {
   return codegen::emit(module, target, format, {kCreateModelFunction});
 }
 
-void dump_and_verify(const loop::Module& module, const Target& target) {
+void dump_and_verify(const loop::IrModule& module, const Target& target) {
   dump("kernels.loop", [&] { return loop::print(module); });
   for (const loop::Function& function : module.functions) loop::verify(function);
-  dump("kernels.ll", [&] { return emit_code(module, target, codegen::Format::llvm_ir); });
-  dump("kernels.s", [&] { return emit_code(module, target, codegen::Format::assembly); });
+  dump("kernels.ll", [&] { return emit_code(module, target, codegen::OutputFormat::llvm_ir); });
+  dump("kernels.s", [&] { return emit_code(module, target, codegen::OutputFormat::assembly); });
 }
 
 void write_parameters(const Parameters& parameters, const std::string& path) {
@@ -36,7 +36,7 @@ void write_parameters(const Parameters& parameters, const std::string& path) {
 }
 
 /// Returns the result's path.
-std::string build_for_macos(TemporaryFiles& files, const loop::Module& module, const std::string& description,
+std::string build_for_macos(TemporaryFiles& files, const loop::IrModule& module, const std::string& description,
                             const Parameters& parameters, const Options& options) {
   if (options.linkage == Linkage::shared)
     throw UserError("a library for macOS is an object or a static one; end the output's name in .o or .a");
@@ -112,7 +112,7 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
   const Parameters parameters(source, bodies);
   const Target& target = options.code.target;
   const DeviceCode device = target.has_gpu() ? take_device_code(bodies, target.gpu) : DeviceCode();
-  loop::Module module;
+  loop::IrModule module;
   for (EntryBody& body : bodies) {
     for (const kernels::Program& program : body.programs) {
       body.memories.push_back(kernels::plan_memory(program, body.graph->typical_sizes()));
@@ -124,7 +124,7 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
   // LLVM works on one core while the weights are packed on another.
   std::future<std::string> code;
   if (target.platform.format == ObjectFormat::elf)
-    code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::Format::object); });
+    code = std::async(std::launch::async, [&] { return emit_code(module, target, codegen::OutputFormat::object); });
 
   const auto files = std::make_shared<TemporaryFiles>();
   Artifact artifact{.files = files,
@@ -153,7 +153,7 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
 
 Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path) {
   const ForkDelay delay;
-  if (source.list().size() > 1 && options.code.precision == DType::i8)
+  if (source.list().size() > 1 && options.code.precision == ElementType::i8)
     throw UserError("calibration covers one graph, so a library of several cannot be int8; use f32 or bf16");
   std::vector<graph::GraphPtr> graphs;
   EntryBodies bodies;

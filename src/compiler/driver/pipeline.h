@@ -29,7 +29,7 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
 std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options);
 
 /// Gives a program for the target, and then one for each of its older CPUs.
-std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options);
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::KernelOptions& options);
 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
@@ -45,6 +45,6 @@ std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& op
 /// Writes the parameter file of `source` for the library with this description, by following its recipe.
 /// Throws UserError unless that was compiled from the same graph.
 void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
-          const std::vector<Tensor>& ranges = {});
+          const std::vector<HostTensor>& ranges = {});
 
 }  // namespace planish::compiler

@@ -31,7 +31,7 @@ graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& opti
   });
 }
 
-bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(DType::i8); }
+bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(ElementType::i8); }
 
 bool always(const Options& /*options*/) { return true; }
 /// For a pass that changes how results are rounded.
@@ -69,13 +69,14 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
      },
      [](const Options& options) {
        // A GPU's kernel divides by the softmax's total after the second product, which rounds differently.
-       const kernels::Options& code = options.code;
+       const kernels::KernelOptions& code = options.code;
        return code.level > 1 && options.libraries.empty() && !(code.exact && code.target.has_gpu());
      }},
     {"fold_strides", plain<passes::fold_strides>,
      [](const Options& options) {
-       const kernels::Options& code = options.code;
-       return code.level == 3 && !code.exact && !code.small && code.precision != DType::i8 && !code.target.has_gpu();
+       const kernels::KernelOptions& code = options.code;
+       return code.level == 3 && !code.exact && !code.small && code.precision != ElementType::i8 &&
+              !code.target.has_gpu();
      }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
     {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
@@ -95,7 +96,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
 
 graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& options) {
   const std::vector<passes::LowPrecisionOperand> operands = narrow_operands(graph, options);
-  if (options.code.precision == DType::bf16) return passes::narrow_to_bf16(graph, operands);
+  if (options.code.precision == ElementType::bf16) return passes::narrow_to_bf16(graph, operands);
   if (options.ranges.size() != operands.size())
     throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
   // Without a dot product instruction, products with 8-bit weights are no faster than f32.
@@ -105,7 +106,8 @@ graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& option
 
 /// These come after calibration, and leave the bodies of branches and loops alone.
 constexpr auto kLastPasses = std::to_array<PipelinePass>({
-    {"narrow_products", narrow_products, [](const Options& options) { return options.code.precision != DType::f32; }},
+    {"narrow_products", narrow_products,
+     [](const Options& options) { return options.code.precision != ElementType::f32; }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
        return passes::band_layers(graph, options.code.target.l2_bytes);
@@ -165,7 +167,7 @@ graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {
   return graph;
 }
 
-std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::Options& options) {
+std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::KernelOptions& options) {
   std::vector<kernels::Program> programs{kernels::lower(optimized, options)};
   for (const Target& cpu : options.target.older) {
     programs.push_back(kernels::lower(optimized, options.for_older(cpu)));
@@ -175,11 +177,11 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
 }
 
 void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
-          const std::vector<Tensor>& ranges) {
+          const std::vector<HostTensor>& ranges) {
   Options options = options_of(description);
   options.ranges = ranges;
   // The ranges are of the operands that today's passes narrow, which must be the library's.
-  if (options.code.precision == DType::i8 &&
+  if (options.code.precision == ElementType::i8 &&
       recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(*source.list()[0].graph, options))) {
     throw UserError(
         "these weights do not fit the int8 library: it was compiled from another graph, with other input shapes, or by "

@@ -22,7 +22,7 @@ using graph::Value;
 
 constexpr int kRecipeVersion = 1;
 
-std::string_view bytes_as_text(const Tensor& tensor) {
+std::string_view bytes_as_text(const HostTensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.buffer().data()), tensor.buffer().size()};
 }
 
@@ -56,7 +56,7 @@ struct Anatomy {
     for (const Node* node : live_nodes(graph)) {
       if (tensor_identity(*node)) tensors.push_back(node);
       // A lone constant is built into the code, even if it is computed from a larger one.
-      if (node->stage == graph::Stage::constant && product(node->types[0].shape) == 1)
+      if (node->stage == graph::ValueStage::constant && product(node->types[0].shape) == 1)
         structure += bytes_as_text(precompute(node->output()));
       for (const auto& region : node->regions) add(*region);
     }
@@ -78,7 +78,7 @@ Json write_attribute(const graph::AttributeValue& attribute) {
       // As text, since JSON has no infinity.
       [](double number) { return Json{{"real", fmt::format("{}", number)}}; },
       [](const std::string& text) { return Json(text); },
-      [](DType dtype) { return Json{{"dtype", name_of(dtype)}}; },
+      [](ElementType dtype) { return Json{{"dtype", name_of(dtype)}}; },
       [](const Extents& extents) { return Json{{"integers", extents}}; },
       [](const Shape& shape) { return Json(evaluate(shape, {})); },
       [](const graph::Window& window) {
@@ -88,7 +88,7 @@ Json write_attribute(const graph::AttributeValue& attribute) {
                     {"pads_before", evaluate(window.pads_before, {})},
                     {"pads_after", evaluate(window.pads_after, {})}};
       },
-      [](const Tensor& tensor) {
+      [](const HostTensor& tensor) {
         std::string digits;
         for (const std::byte byte : tensor.buffer().bytes())
           digits += fmt::format("{:02x}", std::to_integer<int>(byte));
@@ -121,10 +121,10 @@ graph::AttributeValue read_attribute(const Json& json) {
     return graph::Window{json["kernel"], json.at("strides"), json.at("dilations"), read_shape(json.at("pads_before")),
                          read_shape(json.at("pads_after"))};
   }
-  const std::optional<DType> dtype = parse_dtype(json.at("dtype").get<std::string>());
+  const std::optional<ElementType> dtype = parse_dtype(json.at("dtype").get<std::string>());
   if (!dtype) throw UserError("the recipe has a type that only a newer Planish knows; upgrade this one");
   if (!json.contains("hex")) return *dtype;
-  Tensor tensor(*dtype, json.at("shape").get<Extents>());
+  HostTensor tensor(*dtype, json.at("shape").get<Extents>());
   const auto digits = json["hex"].get<std::string>();
   PLANISH_CHECK(digits.size() == 2 * tensor.buffer().size());
   for (std::size_t i = 0; i < digits.size(); i += 2)
@@ -225,7 +225,7 @@ Json write_recipe(const EntryGraphs& source, const std::vector<Value>& weights) 
           {"weights", results}};
 }
 
-std::vector<Value> read_recipe(const Json& recipe, const EntryGraphs& source, const std::vector<Tensor>& ranges,
+std::vector<Value> read_recipe(const Json& recipe, const EntryGraphs& source, const std::vector<HostTensor>& ranges,
                                graph::Graph& graph) {
   const Anatomy model(source);
   if (recipe.at("model") != model.fingerprint()) {

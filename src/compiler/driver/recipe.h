@@ -25,6 +25,6 @@ nlohmann::ordered_json write_recipe(const EntryGraphs& source, const std::vector
 /// `source` differs from the model that the recipe was written for only in its tensors' values.
 /// `ranges` are what `calibrate` measured, if the library is in int8.
 std::vector<graph::Value> read_recipe(const nlohmann::ordered_json& recipe, const EntryGraphs& source,
-                                      const std::vector<Tensor>& ranges, graph::Graph& graph);
+                                      const std::vector<HostTensor>& ranges, graph::Graph& graph);
 
 }  // namespace planish::compiler

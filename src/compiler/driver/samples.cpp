@@ -14,21 +14,21 @@
 namespace planish::compiler {
 namespace {
 
-Tensor tensor_for(const graph::NamedValue& input, const std::vector<NamedTensor>& tensors) {
+HostTensor tensor_for(const graph::NamedValue& input, const std::vector<NamedTensor>& tensors) {
   const auto found = std::ranges::find(tensors, input.name, &NamedTensor::name);
   if (found == tensors.end()) {
     throw UserError("input '{}' is missing; it should be {}, and there is only {}", input.name,
                     input.value.type().str(), tensors.empty() ? "nothing" : join(tensors, ", ", &NamedTensor::name));
   }
   // NumPy makes f64 and i64 unless it is told otherwise.
-  const DType given = found->tensor.dtype();
-  const DType wanted = input.value.dtype();
+  const ElementType given = found->tensor.dtype();
+  const ElementType wanted = input.value.dtype();
   const bool is_alike = (is_float(given) && is_float(wanted)) || (is_integer(given) && is_integer(wanted));
   return is_alike ? convert(found->tensor, wanted) : found->tensor;
 }
 
 /// With an axis of runs first.
-Tensor as_runs(const Tensor& tensor, graph::Value input) {
+HostTensor as_runs(const HostTensor& tensor, graph::Value input) {
   Extents shape = tensor.shape();
   if (tensor.rank() == input.rank() + 1) return tensor;
   const bool is_stacked = tensor.rank() == input.rank() && input.rank() > 0 && input.dim(0).is_constant() &&
@@ -56,7 +56,7 @@ std::vector<Sample> split_into_samples(const graph::Graph& graph, std::vector<Na
     tensors[0].name = graph.inputs()[0].name;
   std::vector<Sample> samples;
   for (const graph::NamedValue& input : graph.inputs()) {
-    const Tensor runs = as_runs(tensor_for(input, tensors), input.value);
+    const HostTensor runs = as_runs(tensor_for(input, tensors), input.value);
     const std::int64_t count = runs.shape()[0];
     if (count == 0) throw UserError("input '{}' has no samples", input.name);
     if (!samples.empty() && count != std::ssize(samples)) {
@@ -71,7 +71,7 @@ std::vector<Sample> split_into_samples(const graph::Graph& graph, std::vector<Na
            {runs.dtype(), {runs.shape().begin() + 1, runs.shape().end()}, runs.buffer().slice(i * bytes, bytes)}});
     }
   }
-  std::vector<Tensor> first;
+  std::vector<HostTensor> first;
   for (const NamedTensor& input : samples.empty() ? Sample() : samples[0]) first.push_back(input.tensor);
   bind_sizes(graph, first);
   return samples;
@@ -102,7 +102,7 @@ Sample generated_sample(const graph::Graph& graph) {
   Random random(0);
   Sample sample;
   for (const auto& [name, value] : graph.inputs()) {
-    Tensor tensor(DType::f32, evaluate(value.shape(), graph.typical_sizes()));
+    HostTensor tensor(ElementType::f32, evaluate(value.shape(), graph.typical_sizes()));
     for (float& element : tensor.mutable_values<float>())
       element = is_float(value.dtype()) ? random.uniform(-1, 1) : static_cast<float>(random.below(2));
     sample.push_back({name, convert(tensor, value.dtype())});
@@ -110,8 +110,8 @@ Sample generated_sample(const graph::Graph& graph) {
   return sample;
 }
 
-Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
-                    const graph::TensorType& type) {
+HostTensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
+                        const graph::TensorType& type) {
   const Shape& shape = type.shape;
   const auto allows = [](const Dim& size, std::int64_t extent) { return !size.is_constant() || size == extent; };
   if (!is_float(type.dtype) || shape.size() != 4 || !allows(shape[0], 1) || !allows(shape[1], 3))
@@ -122,7 +122,7 @@ Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annot
   }
   const auto fixed = [&](int axis) { return shape[axis].is_constant() ? shape[axis].constant() : 0; };
   const io::ImageRecipe recipe = io::recipe_from_json(annotations.value("image", nlohmann::json::object()));
-  const Tensor planes = io::load_image(path, fixed(2), fixed(3), recipe);
+  const HostTensor planes = io::load_image(path, fixed(2), fixed(3), recipe);
   const Extents extents{1, 3, planes.shape()[1], planes.shape()[2]};
   if (!std::ranges::equal(shape, extents, allows)) {
     throw UserError(

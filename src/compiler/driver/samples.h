@@ -22,7 +22,7 @@ std::vector<Sample> read_samples(const graph::Graph& graph, const std::string& p
 Sample generated_sample(const graph::Graph& graph);
 
 /// Reads a picture as the model's `annotations` say, for the input of this name and type, whose free sizes are symbols.
-Tensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
-                    const graph::TensorType& type);
+HostTensor read_picture(const std::string& path, const nlohmann::ordered_json& annotations, const std::string& input,
+                        const graph::TensorType& type);
 
 }  // namespace planish::compiler

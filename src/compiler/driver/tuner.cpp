@@ -153,7 +153,7 @@ class Tuner {
   /// Whether the candidate gives the untuned outputs. In low precision, rounding can turn a difference in an
   /// accumulator's last bit into one of a whole quantisation level.
   bool is_right(const TunedModel& candidate) const {
-    const double tolerance = options_.code.precision == DType::f32 ? 2e-4 : 5e-2;
+    const double tolerance = options_.code.precision == ElementType::f32 ? 2e-4 : 5e-2;
     return std::ranges::all_of(deviations(candidate.outputs(), untuned_.outputs()),
                                [&](const Deviation& output) { return output.error <= tolerance; });
   }

@@ -36,7 +36,7 @@ std::string identity_of(const graph::Graph& source, const Options& options) {
   for (const graph::Node* node : live_nodes(source)) {
     if (node->op == &ops::kParameter) facts.insert(node->types[0].str());
   }
-  const kernels::Options& code = options.code;
+  const kernels::KernelOptions& code = options.code;
   return fmt::format("{} {} {} {} {} {}", join(facts), name_of_precision(code.precision), code.exact, code.small,
                      code.level, join(options.libraries));
 }

@@ -9,7 +9,7 @@ namespace planish::kernels {
 
 using graph::Reduction;
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -24,19 +24,21 @@ bool differs_by_lane(const Dim& index) {
   return std::ranges::any_of(symbols, is_vector);
 }
 
-Expr as_literal(Value scalar) {
-  const Tensor tensor = precompute(scalar);
-  if (is_float(tensor.dtype())) return loop::literal({tensor.dtype()}, convert(tensor, DType::f64).values<double>()[0]);
-  return loop::integer_literal({tensor.dtype()}, convert(tensor, DType::i64).values<std::int64_t>()[0]);
+PrimExpr as_literal(Value scalar) {
+  const HostTensor tensor = precompute(scalar);
+  if (is_float(tensor.dtype()))
+    return loop::literal({tensor.dtype()}, convert(tensor, ElementType::f64).values<double>()[0]);
+  return loop::integer_literal({tensor.dtype()}, convert(tensor, ElementType::i64).values<std::int64_t>()[0]);
 }
 
 }  // namespace
 
 Dim Lanes::lane() const { return width == 1 ? Dim(0) : Dim::symbol(kLane, {0, width - 1}); }
 
-Expr Lanes::mask() const {
+PrimExpr Lanes::mask() const {
   if (provably_at_most(width, active)) return {};
-  return loop::less(loop::ramp(loop::integer_literal({DType::i32}, 0), 1, width), loop::cast(active, DType::i32));
+  return loop::less(loop::ramp(loop::integer_literal({ElementType::i32}, 0), 1, width),
+                    loop::cast(active, ElementType::i32));
 }
 
 void for_each_vector(loop::Builder& builder, const Dim& length, int width,
@@ -72,11 +74,11 @@ void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count) {
   for (const graph::Node* node : kernel.group().nodes) {
     if (node->op->kind != graph::OpKind::elementwise) continue;
     std::ranges::copy_if(node->inputs, std::inserter(operands, operands.end()), [&](Value input) {
-      return input.stage() == graph::Stage::run && input.shape() == result.shape() && !kernel.computes(input);
+      return input.stage() == graph::ValueStage::run && input.shape() == result.shape() && !kernel.computes(input);
     });
   }
   const Dim first = index.back();
-  const auto for_each_line = [&](DType dtype, const std::function<Expr()>& address) {
+  const auto for_each_line = [&](ElementType dtype, const std::function<PrimExpr()>& address) {
     for (std::int64_t column = 0; column < count.bounds().high; column += kCacheLineBytes / size_of(dtype)) {
       index.back() = first + column;
       kernel.builder().prefetch(address());
@@ -87,7 +89,7 @@ void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count) {
     for_each_line(operand.dtype(), [&] { return std::apply(loop::address, kernel.locate(operand, index)); });
 }
 
-Expr Evaluator::number(const Dim& index) {
+PrimExpr Evaluator::number(const Dim& index) {
   if (!differs_by_lane(index)) return index;
   const std::optional<Dim> stride = index.stride_along(kLane);
   const Dim first = index.substitute(kLane, 0);
@@ -95,11 +97,11 @@ Expr Evaluator::number(const Dim& index) {
     return loop::ramp(first, stride->constant(), lanes_.width);
   return loop::expand(index, [&](const std::string& name) {
     return name == kLane ? loop::ramp(Dim(0), 1, lanes_.width)
-                         : loop::variable(name, {DType::i64, is_vector(name) ? lanes_.width : 1});
+                         : loop::variable(name, {ElementType::i64, is_vector(name) ? lanes_.width : 1});
   });
 }
 
-Dim Evaluator::index(const Expr& number) {
+Dim Evaluator::index(const PrimExpr& number) {
   const std::string name = builder_.fresh_name(number.lanes() > 1 ? kLane : "position");
   builder_.define(name, number);
   return Dim::symbol(name);
@@ -109,28 +111,28 @@ Dim Evaluator::read_position(Value positions, const Shape& at, const Dim& extent
   return index(loop::maximum(loop::minimum(read(positions, at), extent - 1), Dim(0)));
 }
 
-Expr Evaluator::element_index(const Dim& position, bool force_vector) {
-  const Expr index = force_vector ? loop::splat(number(position), lanes_.width) : number(position);
+PrimExpr Evaluator::element_index(const Dim& position, bool force_vector) {
+  const PrimExpr index = force_vector ? loop::splat(number(position), lanes_.width) : number(position);
   if (index.lanes() > 1 && (index->op != loop::Op::ramp || index->integer != 1)) ++scattered_accesses_;
   return index;
 }
 
-Expr Evaluator::fetch(Value value, const Shape& index) {
-  if (value.stage() == graph::Stage::constant && product(value.shape()) == 1 && value.dtype() != DType::c64)
+PrimExpr Evaluator::fetch(Value value, const Shape& index) {
+  if (value.stage() == graph::ValueStage::constant && product(value.shape()) == 1 && value.dtype() != ElementType::c64)
     return as_literal(value);
   const auto [pointer, position] = kernel_.locate(value, index);
   return load(pointer, position);
 }
 
-void Evaluator::store(const Expr& pointer, const Dim& position, const Expr& value) {
+void Evaluator::store(const PrimExpr& pointer, const Dim& position, const PrimExpr& value) {
   builder_.store(pointer, element_index(position, true), value, lanes_.mask());
 }
 
-Expr Evaluator::load(const Expr& pointer, const Dim& position) {
-  Expr where = element_index(position, guard_.lanes() > 1);
-  const Expr tail = where.lanes() > 1 ? lanes_.mask() : Expr();
+PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
+  PrimExpr where = element_index(position, guard_.lanes() > 1);
+  const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
   if (where->op == loop::Op::ramp && where->integer == 1) {
-    const Expr first = where->operands[0];
+    const PrimExpr first = where->operands[0];
     // Some CPUs do not prefetch for loads under a mask.
     constexpr std::int64_t kAhead = 512;
     if (!kernel_.anchor() && guard_.lanes() > 1) builder_.prefetch(loop::address(pointer, first + Dim(kAhead)));
@@ -140,10 +142,10 @@ Expr Evaluator::load(const Expr& pointer, const Dim& position) {
   return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
 }
 
-Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
-  if (ops::is_function(node, "exp") && node.inputs[0].dtype() == DType::f32) {
+PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
+  if (ops::is_function(node, "exp") && node.inputs[0].dtype() == ElementType::f32) {
     const Value exponent = node.inputs[0];
-    const Expr x = read(exponent, index);
+    const PrimExpr x = read(exponent, index);
     if (kernel_.target().scales_by_powers() && x.lanes() == kernel_.lanes()) return loop::exp_by_scaling(builder_, x);
     // Sigmoid and softplus take exp(-|x|), which cannot overflow.
     if (exponent.is(ops::kNeg) && exponent.node().inputs[0].is(ops::kAbs))
@@ -151,50 +153,53 @@ Expr Evaluator::compute(const graph::Node& node, const Shape& index) {
   }
   // In low precision, epilogues are a large share of the time and their last bit does not matter, so they may be
   // cheaper.
-  if (kernel_.options().precision == DType::f32 || kernel_.options().exact) return node.op->element(node, *this, index);
-  if (node.op == &ops::kCast && node.types[0].dtype == DType::bf16 && kernel_.target().narrows_to_bf16()) {
-    const Expr wide = read(node.inputs[0], index);
-    if (wide.type() == loop::Type{DType::f32, kernel_.lanes()}) return loop::narrow_to_bf16(wide);
+  if (kernel_.options().precision == ElementType::f32 || kernel_.options().exact)
+    return node.op->element(node, *this, index);
+  if (node.op == &ops::kCast && node.types[0].dtype == ElementType::bf16 && kernel_.target().narrows_to_bf16()) {
+    const PrimExpr wide = read(node.inputs[0], index);
+    if (wide.type() == loop::Type{ElementType::f32, kernel_.lanes()}) return loop::narrow_to_bf16(wide);
   }
   if (node.op == &ops::kAdd && node.inputs[0].is(ops::kMul) && kernel_.computes(node.inputs[0]) &&
       !kernel_.substitutes.contains(node.inputs[0])) {
-    const Expr left = read(node.inputs[0].node().inputs[0], index);
-    const Expr right = read(node.inputs[0].node().inputs[1], index);
+    const PrimExpr left = read(node.inputs[0].node().inputs[0], index);
+    const PrimExpr right = read(node.inputs[0].node().inputs[1], index);
     return loop::multiply_add(left, right, read(node.inputs[1], index));
   }
   return node.op->element(node, *this, index);
 }
 
-Expr Evaluator::read(Value value, const Shape& position) {
+PrimExpr Evaluator::read(Value value, const Shape& position) {
   const Shape index = ops::broadcast_index(value.shape(), position);
   for (const auto& [known_index, known] : computed_[value]) {
     if (known_index == index) return known;
   }
   const graph::Node& node = value.node();
   const auto substitute = kernel_.substitutes.find(value);
-  const Expr result = builder_.let(substitute != kernel_.substitutes.end() ? substitute->second(*this, index)
-                                   : kernel_.computes(value)               ? compute(node, index)
-                                                                           : fetch(value, index));
+  const PrimExpr result = builder_.let(substitute != kernel_.substitutes.end() ? substitute->second(*this, index)
+                                       : kernel_.computes(value)               ? compute(node, index)
+                                                                               : fetch(value, index));
   computed_[value].emplace_back(index, result);
   return result;
 }
 
-Expr Evaluator::in_scope(const Lanes& lanes, const Expr& guard, const std::function<Expr(Evaluator&)>& body) {
+PrimExpr Evaluator::in_scope(const Lanes& lanes, const PrimExpr& guard,
+                             const std::function<PrimExpr(Evaluator&)>& body) {
   Evaluator inner(kernel_, builder_, lanes);
   inner.guard_ = guard;
   inner.row_guard_ = row_guard_;
-  const Expr result = body(inner);
+  const PrimExpr result = body(inner);
   scattered_accesses_ += inner.scattered_accesses_;
   return result;
 }
 
-Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) {
-  Expr inside = loop::boolean(true);
-  Expr row_inside = row_guard_;
+PrimExpr Evaluator::read_or(Value value, const Shape& index, const PrimExpr& otherwise) {
+  PrimExpr inside = loop::boolean(true);
+  PrimExpr row_inside = row_guard_;
   for (int axis = 0; axis < value.rank(); ++axis) {
-    Expr test = loop::in_range(index[axis], value.dim(axis));
+    PrimExpr test = loop::in_range(index[axis], value.dim(axis));
     if (!test.known_truth() && differs_by_lane(index[axis])) {
-      test = loop::less(loop::cast(number(index[axis]), DType::u64), loop::cast(value.dim(axis), DType::u64));
+      test =
+          loop::less(loop::cast(number(index[axis]), ElementType::u64), loop::cast(value.dim(axis), ElementType::u64));
     }
     inside = loop::both(inside, test);
     if (test.lanes() == 1) row_inside = loop::both(row_inside, test);
@@ -208,15 +213,15 @@ Expr Evaluator::read_or(Value value, const Shape& index, const Expr& otherwise) 
   return loop::select(inside, in_scope(lanes_, loop::both(guard_, inside), read_inside), otherwise);
 }
 
-Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) {
+PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& extents, const Term& term) {
   // If the result is not a vector, the lanes are free to run along the last reduced axis.
   const bool across_lanes = lanes_.width == 1 && kind != Reduction::product && !kernel_.target().has_gpu();
   const int width = across_lanes ? reduction_width(kernel_, extents.back()) : lanes_.width;
-  const Expr identity = identity_of(kind, {dtype, width});
-  Expr total = builder_.mutable_variable(identity, "total");
+  const PrimExpr identity = identity_of(kind, {dtype, width});
+  PrimExpr total = builder_.mutable_variable(identity, "total");
   const auto add_term = [&](const Shape& position, const Lanes& lanes) {
-    Expr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
-    if (const Expr mask = across_lanes ? lanes.mask() : Expr()) next = loop::select(mask, next, identity);
+    PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
+    if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr()) next = loop::select(mask, next, identity);
     builder_.assign(total, combine(kind, total, next));
   };
   if (!across_lanes) {
@@ -234,12 +239,12 @@ Expr Evaluator::reduce(Reduction kind, DType dtype, const Shape& extents, const 
 }
 
 void Evaluator::store_result(const Shape& index) {
-  const Expr value = read(kernel_.result(), index);
+  const PrimExpr value = read(kernel_.result(), index);
   const View& output = kernel_.output();
   store(output.pointer, output.at(index), value);
 }
 
-void Evaluator::finish_anchor(Shape index, const Expr& values, const Lanes& lanes) {
+void Evaluator::finish_anchor(Shape index, const PrimExpr& values, const Lanes& lanes) {
   lanes_ = lanes;
   index.back() += lanes.lane();
   const Value anchor = kernel_.anchor()->output();

@@ -13,7 +13,7 @@ struct Lanes {
   /// A symbol for the lane's number. An index that holds it is a vector of indices.
   Dim lane() const;
   /// The mask of the active lanes, or no expression if all are active.
-  loop::Expr mask() const;
+  loop::PrimExpr mask() const;
 };
 
 /// Calls `body` with the start of each whole vector of [0, length), and of the partial one at the end.
@@ -44,11 +44,11 @@ class Evaluator final : public graph::Elements {
 
   /// The epilogue of a tuned generator: takes the anchor's values at `index` and the positions after it on the last
   /// axis, applies the nodes that follow, and stores the result.
-  void finish_anchor(Shape index, const loop::Expr& values, const Lanes& lanes);
+  void finish_anchor(Shape index, const loop::PrimExpr& values, const Lanes& lanes);
 
   /// Access to a generator's own scratch memory, under this vector's mask.
-  loop::Expr load(const loop::Expr& pointer, const Dim& position);
-  void store(const loop::Expr& pointer, const Dim& position, const loop::Expr& value);
+  loop::PrimExpr load(const loop::PrimExpr& pointer, const Dim& position);
+  void store(const loop::PrimExpr& pointer, const Dim& position, const loop::PrimExpr& value);
 
   /// An element of the i64 `positions`, clamped to an axis of `extent`.
   Dim read_position(graph::Value positions, const Shape& at, const Dim& extent);
@@ -57,24 +57,25 @@ class Evaluator final : public graph::Elements {
   int scattered_accesses() const { return scattered_accesses_; }
 
   loop::Builder& builder() override { return builder_; }
-  loop::Expr read(graph::Value value, const Shape& position) override;
-  loop::Expr read_or(graph::Value value, const Shape& index, const loop::Expr& otherwise) override;
-  loop::Expr number(const Dim& index) override;
-  Dim index(const loop::Expr& number) override;
-  loop::Expr reduce(graph::Reduction kind, DType dtype, const Shape& extents, const Term& term) override;
+  loop::PrimExpr read(graph::Value value, const Shape& position) override;
+  loop::PrimExpr read_or(graph::Value value, const Shape& index, const loop::PrimExpr& otherwise) override;
+  loop::PrimExpr number(const Dim& index) override;
+  Dim index(const loop::PrimExpr& number) override;
+  loop::PrimExpr reduce(graph::Reduction kind, ElementType dtype, const Shape& extents, const Term& term) override;
 
  private:
-  loop::Expr compute(const graph::Node& node, const Shape& index);
-  loop::Expr fetch(graph::Value value, const Shape& index);
-  loop::Expr element_index(const Dim& position, bool force_vector);
-  loop::Expr in_scope(const Lanes& lanes, const loop::Expr& guard, const std::function<loop::Expr(Evaluator&)>& body);
+  loop::PrimExpr compute(const graph::Node& node, const Shape& index);
+  loop::PrimExpr fetch(graph::Value value, const Shape& index);
+  loop::PrimExpr element_index(const Dim& position, bool force_vector);
+  loop::PrimExpr in_scope(const Lanes& lanes, const loop::PrimExpr& guard,
+                          const std::function<loop::PrimExpr(Evaluator&)>& body);
 
   Kernel& kernel_;
   loop::Builder& builder_;
   Lanes lanes_;
-  loop::Expr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.
-  loop::Expr row_guard_ = loop::boolean(true);  ///< The part of `guard_` that all lanes share.
-  std::map<graph::Value, std::vector<std::pair<Shape, loop::Expr>>> computed_;
+  loop::PrimExpr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.
+  loop::PrimExpr row_guard_ = loop::boolean(true);  ///< The part of `guard_` that all lanes share.
+  std::map<graph::Value, std::vector<std::pair<Shape, loop::PrimExpr>>> computed_;
   int scattered_accesses_ = 0;
 };
 

@@ -16,15 +16,15 @@ namespace {
 bool suits_tuned_generators(const Node& anchor) {
   if (anchor.op->kind != OpKind::contraction) return false;
   if (std::ranges::any_of(anchor.inputs, [](Value input) { return product(input.shape()) == 0; })) return false;
-  const DType dtype = anchor.types[0].dtype;
-  const bool tiles_hold_it = dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i32;
+  const ElementType dtype = anchor.types[0].dtype;
+  const bool tiles_hold_it = dtype == ElementType::f32 || dtype == ElementType::f64 || dtype == ElementType::i32;
   if (anchor.op == &ops::kMatmul) return tiles_hold_it;
-  if (anchor.op != &ops::kConv) return dtype == DType::f32;
+  if (anchor.op != &ops::kConv) return dtype == ElementType::f32;
   return product(anchor.inputs[1].shape()).is_constant() &&
-         (ops::is_depthwise(anchor) ? dtype == DType::f32 : tiles_hold_it);
+         (ops::is_depthwise(anchor) ? dtype == ElementType::f32 : tiles_hold_it);
 }
 
-double direct_cycles(const Node& conv, const Options& options) {
+double direct_cycles(const Node& conv, const KernelOptions& options) {
   const Value weights = conv.inputs[1];
   const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
                          product(weights.shape(), 0, 3).constant()};
@@ -55,7 +55,7 @@ std::string generate_conv(Kernel& kernel) {
 
 }  // namespace
 
-bool gains_from_narrowing(const Node& product, const Options& options) {
+bool gains_from_narrowing(const Node& product, const KernelOptions& options) {
   if (product.op != &ops::kConv || options.small) return true;
   const std::vector<WinogradForm> forms = winograd_forms(product, options);
   const double speed = options.target.fastest_instruction(options.precision).speed;

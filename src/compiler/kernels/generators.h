@@ -46,7 +46,7 @@ struct WinogradForm {
   double cycles = 0;      ///< The cost model's estimate.
 };
 /// The forms of Winograd's algorithm that can compute a convolution, the fastest first.
-std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options);
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options);
 std::string generate_winograd(Kernel& kernel, const WinogradForm& form);
 
 /// Depthwise convolutions and pools, which treat each channel alone.

@@ -9,7 +9,7 @@
 namespace planish::kernels {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -21,8 +21,8 @@ bool meets(const View& view, const Shape& shape, Kernel::Need need) {
 
 }  // namespace
 
-Kernel::Kernel(const Options& options, Storage& storage, Materialize materialize, Value result, const Placement& place,
-               const passes::Group& group)
+Kernel::Kernel(const KernelOptions& options, Storage& storage, Materialize materialize, Value result,
+               const Placement& place, const passes::Group& group)
     : options_(options),
       storage_(storage),
       materialize_(std::move(materialize)),
@@ -62,19 +62,20 @@ std::size_t Kernel::choose_among(std::string_view knob, const std::vector<int>& 
   return std::ranges::find(codes, choice.chosen) - codes.begin();
 }
 
-Expr Kernel::parameter_for(const Address& address) {
+PrimExpr Kernel::parameter_for(const Address& address) {
   for (const auto& [known, pointer] : parameters_) {
     if (known.buffer.kind == address.buffer.kind && known.buffer.index == address.buffer.index &&
         known.offset == address.offset) {
       return pointer;
     }
   }
-  const Expr pointer = loop::variable(fmt::format("${}", parameters_.size()), loop::Type::pointer_to(address.dtype));
+  const PrimExpr pointer =
+      loop::variable(fmt::format("${}", parameters_.size()), loop::Type::pointer_to(address.dtype));
   parameters_.emplace_back(address, pointer);
   return pointer;
 }
 
-std::pair<Expr, Dim> Kernel::locate(Value value, const Shape& index) {
+std::pair<PrimExpr, Dim> Kernel::locate(Value value, const Shape& index) {
   if (const Placement* place = storage_.find(value)) return {parameter_for(place->start), dot(index, place->strides)};
   const graph::Node& view = value.node();
   PLANISH_CHECK(view.op->kind == graph::OpKind::view);
@@ -110,14 +111,14 @@ View Kernel::operand(Value value, Need need) {
   return *view;
 }
 
-Expr Kernel::scratch(const Dim& count, const Dim& worker, DType dtype) {
+PrimExpr Kernel::scratch(const Dim& count, const Dim& worker, ElementType dtype) {
   if (worker.is_constant()) return scratch(graph::TensorType{dtype, {count}});
   return scratch_of_threads(count, dtype)(worker);
 }
 
-std::function<Expr(const Dim&)> Kernel::scratch_of_threads(const Dim& count, DType dtype) {
+std::function<PrimExpr(const Dim&)> Kernel::scratch_of_threads(const Dim& count, ElementType dtype) {
   Dim pitch = round_up(count, kCacheLineBytes / size_of(dtype));
-  Expr all;
+  PrimExpr all;
   if (count.is_constant()) {
     all = parameter_for(storage_.allocate_for_each_thread({dtype, {pitch}}));
     pitch = Dim::symbol(kThreadPitch) / size_of(dtype);
@@ -127,12 +128,12 @@ std::function<Expr(const Dim&)> Kernel::scratch_of_threads(const Dim& count, DTy
   return [=, this](const Dim& worker) { return builder_.let(loop::address(all, worker * pitch), "scratch"); };
 }
 
-Expr Kernel::zeros(std::int64_t count, DType dtype) {
+PrimExpr Kernel::zeros(std::int64_t count, ElementType dtype) {
   return locate(ops::filled(result_.graph(), dtype, {count}, 0), {0}).first;
 }
 
 loop::Function Kernel::finish(Step& step) {
-  loop::Function function{.parameters = {{loop::kSession, loop::Type::pointer_to(DType::u8)}},
+  loop::Function function{.parameters = {{loop::kSession, loop::Type::pointer_to(ElementType::u8)}},
                           .body = builder_.finish()};
   if (!knobs_.empty()) step.layer = layer();
   step.knobs = knobs_;
@@ -144,7 +145,7 @@ loop::Function Kernel::finish(Step& step) {
     step.addresses.push_back(address);
   }
   for (const std::string& size : unbound) {
-    function.parameters.push_back({size, {DType::i64}});
+    function.parameters.push_back({size, {ElementType::i64}});
     step.sizes.push_back(size);
   }
   return function;

@@ -7,12 +7,12 @@ namespace planish::kernels {
 
 /// A tensor in memory, as generated code sees it.
 struct View {
-  loop::Expr pointer;
+  loop::PrimExpr pointer;
   Dim offset;
   Shape strides;
 
   Dim at(const Shape& index) const { return offset + dot(index, strides); }
-  loop::Expr address(const Shape& index) const { return loop::address(pointer, at(index)); }
+  loop::PrimExpr address(const Shape& index) const { return loop::address(pointer, at(index)); }
 };
 
 class Evaluator;
@@ -24,10 +24,10 @@ class Kernel {
   using Materialize = std::function<void(graph::Value)>;
 
   /// Computes `result` into `place`. With an empty group, that is a copy.
-  Kernel(const Options& options, Storage& storage, Materialize materialize, graph::Value result, const Placement& place,
-         const passes::Group& group);
+  Kernel(const KernelOptions& options, Storage& storage, Materialize materialize, graph::Value result,
+         const Placement& place, const passes::Group& group);
 
-  const Options& options() const { return options_; }
+  const KernelOptions& options() const { return options_; }
   const Target& target() const { return options_.target; }
   int lanes() const { return target().float_lanes(); }
   loop::Builder& builder() { return builder_; }
@@ -50,23 +50,23 @@ class Kernel {
   }
 
   /// Finds an element of a stored value, or of a view of one.
-  std::pair<loop::Expr, Dim> locate(graph::Value value, const Shape& index);
+  std::pair<loop::PrimExpr, Dim> locate(graph::Value value, const Shape& index);
 
   enum class Need : std::uint8_t { any_strides, contiguous_rows, dense };
   /// `value` with plain strides. Has it copied first if it is a view that cannot offer them.
   View operand(graph::Value value, Need need);
 
   /// Values that a generator has computed itself, and how to read them.
-  std::map<graph::Value, std::function<loop::Expr(Evaluator&, const Shape& index)>> substitutes;
+  std::map<graph::Value, std::function<loop::PrimExpr(Evaluator&, const Shape& index)>> substitutes;
 
   /// Memory for this call alone, aligned to a cache line. With `worker`, each thread has its own.
-  loop::Expr scratch(const Dim& count, const Dim& worker = 0, DType dtype = DType::f32);
+  loop::PrimExpr scratch(const Dim& count, const Dim& worker = 0, ElementType dtype = ElementType::f32);
   /// Scratch memory of each thread, for use in several loops. The returned function gives the address for a worker.
-  std::function<loop::Expr(const Dim&)> scratch_of_threads(const Dim& count, DType dtype = DType::f32);
-  loop::Expr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
-  loop::Expr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
+  std::function<loop::PrimExpr(const Dim&)> scratch_of_threads(const Dim& count, ElementType dtype = ElementType::f32);
+  loop::PrimExpr scratch(const graph::TensorType& type) { return parameter_for(storage_.allocate(type).start); }
+  loop::PrimExpr import(const graph::Import& import) { return parameter_for(storage_.import(import)); }
   /// At least `count` zeros, for reading in place of padding.
-  loop::Expr zeros(std::int64_t count, DType dtype = DType::f32);
+  loop::PrimExpr zeros(std::int64_t count, ElementType dtype = ElementType::f32);
 
   /// Returns the kernel's function, still unnamed, and sets the arguments of `step`.
   loop::Function finish(Step& step);
@@ -75,17 +75,17 @@ class Kernel {
   std::string layer() const;
   /// Records the choice, and returns the position of the tuner's code, or 0 if that is not among `codes`.
   std::size_t choose_among(std::string_view knob, const std::vector<int>& codes);
-  loop::Expr parameter_for(const Address& address);
+  loop::PrimExpr parameter_for(const Address& address);
   std::optional<View> strided_view(graph::Value value);
 
-  const Options& options_;
+  const KernelOptions& options_;
   Storage& storage_;
   Materialize materialize_;
   graph::Value result_;
   std::set<const graph::Node*> fused_;
   const passes::Group& group_;
   loop::Builder builder_;
-  std::vector<std::pair<Address, loop::Expr>> parameters_;
+  std::vector<std::pair<Address, loop::PrimExpr>> parameters_;
   View output_;
   std::vector<KnobChoice> knobs_;
 };

@@ -18,9 +18,9 @@ using namespace graph;
 namespace {
 
 void require_supported_type(Value value) {
-  const DType dtype = value.dtype();
-  if (dtype == DType::f32 || dtype == DType::f64 || is_half(dtype) || dtype == DType::c64 || dtype == DType::boolean ||
-      is_integer(dtype))
+  const ElementType dtype = value.dtype();
+  if (dtype == ElementType::f32 || dtype == ElementType::f64 || is_half(dtype) || dtype == ElementType::c64 ||
+      dtype == ElementType::boolean || is_integer(dtype))
     return;
   const Node& node = value.node();
   throw UserError(
@@ -44,13 +44,13 @@ std::string operator_name(const Node* node) {
 
 /// What the lowerings of a graph and of its regions share.
 struct LoweringContext {
-  const Options& options;
+  const KernelOptions& options;
   Program program;
   std::unordered_map<std::string, std::string> kernel_names;  ///< By definition.
   std::set<int> reserved;  ///< The temporaries that a command has found memory for, if they need one.
 };
 
-std::vector<passes::Group> group_nodes(const Graph& graph, const Options& options) {
+std::vector<passes::Group> group_nodes(const Graph& graph, const KernelOptions& options) {
   std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
   return options.level < 2 ? groups : passes::fuse_rows(graph, std::move(groups));
 }
@@ -317,7 +317,7 @@ class GraphLowering {
     };
     reserve_once(place.start);
     std::ranges::for_each(step.addresses, reserve_once);
-    commands.push_back({command::Call{static_cast<int>(program_.steps.size())}});
+    commands.push_back({command::CallKernel{static_cast<int>(program_.steps.size())}});
     program_.steps.push_back(std::move(step));
   }
 
@@ -331,11 +331,11 @@ class GraphLowering {
 
 }  // namespace
 
-bool rounds_operands(const Node& node, const Options& options) {
+bool rounds_operands(const Node& node, const KernelOptions& options) {
   if (options.exact) return false;
   if (ops::reads_stored_weights(node)) {
     const ops::StoredWeights weights = ops::stored_weights_of(node);
-    const bool is_asked_for = options.precision == DType::i8 && node.op == &ops::kMatmul;
+    const bool is_asked_for = options.precision == ElementType::i8 && node.op == &ops::kMatmul;
     return is_quantized(weights.matrix.dtype()) && (!weights.is_exact || is_asked_for);
   }
   const auto rounds = [&](const Node& inner) { return rounds_operands(inner, options); };
@@ -343,7 +343,7 @@ bool rounds_operands(const Node& node, const Options& options) {
                              [&](const auto& region) { return std::ranges::any_of(region->nodes(), rounds); });
 }
 
-Program lower(Graph& graph, const Options& options, Tracing tracing) {
+Program lower(Graph& graph, const KernelOptions& options, Tracing tracing) {
   LoweringContext context{options};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];

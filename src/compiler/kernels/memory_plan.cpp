@@ -55,7 +55,7 @@ class Lifetimes {
 
   void walk(const Commands& commands) {
     const loop::Overloaded visit{
-        [&](const command::Call& call) {
+        [&](const command::CallKernel& call) {
           for (const Address& address : program_.steps[call.step].addresses) use(address);
         },
         [&](const command::Reserve& reserve) { use(reserve.temporary); },

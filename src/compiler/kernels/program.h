@@ -9,26 +9,26 @@
 
 namespace planish::kernels {
 
-struct Options {
+struct KernelOptions {
   Target target;
   bool exact = false;  ///< No rewrite that rounds differently from the model's own nodes.
   bool small = false;  ///< Packed weights are no larger than the model's own.
   /// 0 compiles each node alone into plain loops; 1 adds the passes and fusion, 2 the tuned generators, 3 Winograd.
   int level = 3;
-  DType precision = DType::f32;  ///< Of the operands of products with weights: f32, bf16 or i8.
+  ElementType precision = ElementType::f32;  ///< Of the operands of products with weights: f32, bf16 or i8.
   Tuning tuning = {};
   /// Set for the older CPUs of a library, which read the weights as they are packed for the newest.
   std::optional<Target> newest = {};
 
   const Target& packing_target() const { return newest ? *newest : target; }
-  Options for_newest() const {
-    Options result = *this;
+  KernelOptions for_newest() const {
+    KernelOptions result = *this;
     result.target = packing_target();
     result.newest.reset();
     return result;
   }
-  Options for_older(const Target& cpu) const {
-    Options result = *this;
+  KernelOptions for_older(const Target& cpu) const {
+    KernelOptions result = *this;
     result.newest = std::exchange(result.target, cpu);
     return result;
   }
@@ -43,7 +43,7 @@ struct BufferId {
 /// The address of element `offset` of a buffer.
 struct Address {
   BufferId buffer;
-  DType dtype;
+  ElementType dtype;
   Dim offset;
 };
 
@@ -68,7 +68,7 @@ using Commands = std::vector<Command>;
 /// What the host program does.
 namespace command {
 
-struct Call {
+struct CallKernel {
   int step;
 };
 /// Finds memory for a temporary of a data-dependent size.
@@ -123,8 +123,8 @@ struct ThreadChains {
 }  // namespace command
 
 struct Command {
-  std::variant<command::Call, command::Reserve, command::Copy, command::SetSizes, command::Measure, command::Require,
-               command::Branch, command::Repeat, command::ThreadChains>
+  std::variant<command::CallKernel, command::Reserve, command::Copy, command::SetSizes, command::Measure,
+               command::Require, command::Branch, command::Repeat, command::ThreadChains>
       action;
 };
 
@@ -174,13 +174,13 @@ enum class Tracing : std::uint8_t {
 };
 
 /// Adds the nodes that pack weights to `graph`, which must outlive the result.
-Program lower(graph::Graph& graph, const Options& options, Tracing tracing = Tracing::none);
+Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing = Tracing::none);
 
 /// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
-bool gains_from_narrowing(const graph::Node& product, const Options& options);
+bool gains_from_narrowing(const graph::Node& product, const KernelOptions& options);
 
 /// Whether a node's kernel computes in lower precision than its type says: in 8 bits beside quantised weights, or with
 /// a KV cache of f16.
-bool rounds_operands(const graph::Node& node, const Options& options);
+bool rounds_operands(const graph::Node& node, const KernelOptions& options);
 
 }  // namespace planish::kernels

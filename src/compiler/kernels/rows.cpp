@@ -8,7 +8,7 @@ namespace planish::kernels {
 using graph::Node;
 using graph::OpKind;
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -32,8 +32,8 @@ void RowProgram::collect(Value value, Cone& cone) const {
   for (const Value input : value.node().inputs) collect(input, cone);
 }
 
-std::map<Value, Expr> RowProgram::choose_kept(const Node& reduction, const Cone& cone) {
-  std::map<Value, Expr> kept;
+std::map<Value, PrimExpr> RowProgram::choose_kept(const Node& reduction, const Cone& cone) {
+  std::map<Value, PrimExpr> kept;
   for (const Node* user : kernel_.group().row_wise) {
     if (user == &reduction || cone.contains(user->output()) || at_hand_.contains(user->output())) continue;
     for (const Value input : user->inputs) {
@@ -53,20 +53,20 @@ int RowProgram::width_for(Value value) const {
   return std::min(widest, reduction_width(kernel_, value.dim(-1)));
 }
 
-Expr RowProgram::reduce(const Node& reduction) {
+PrimExpr RowProgram::reduce(const Node& reduction) {
   loop::Builder& builder = kernel_.builder();
   const Value term = reduction.inputs[0];
   const graph::Reduction kind = reduction.get(graph::kReductionAttr);
   Cone cone;
   collect(term, cone);
-  const std::map<Value, Expr> kept = choose_kept(reduction, cone);
+  const std::map<Value, PrimExpr> kept = choose_kept(reduction, cone);
   const int width = width_for(term);
-  const Expr identity = identity_of(kind, {term.dtype(), width});
-  const Expr total = builder.mutable_variable(identity, "total");
+  const PrimExpr identity = identity_of(kind, {term.dtype(), width});
+  const PrimExpr total = builder.mutable_variable(identity, "total");
   for_each_vector(builder, term.dim(-1), width, [&](const Dim& first, const Lanes& lanes) {
     Evaluator evaluator(kernel_, builder, lanes);
     const Dim column = first + lanes.lane();
-    const Expr next = evaluator.read(term, index_of(term, column));
+    const PrimExpr next = evaluator.read(term, index_of(term, column));
     builder.assign(total, combine(kind, total, lanes.mask() ? loop::select(lanes.mask(), next, identity) : next));
     for (const auto& [value, memory] : kept)
       evaluator.store(memory, column, evaluator.read(value, index_of(value, column)));
@@ -102,9 +102,9 @@ void RowProgram::compute(Value result, const Store& store) {
       };
     } else if (value.dim(-1) == 1) {
       const bool is_reduction = node->op->kind == OpKind::reduction;
-      const Expr number =
+      const PrimExpr number =
           builder.let(is_reduction ? reduce(*node) : Evaluator(kernel_, builder).read(value, index_of(value, 0)));
-      kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return Expr(number); };
+      kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return PrimExpr(number); };
       at_hand_.insert(value);
     }
   }
@@ -127,7 +127,7 @@ std::string generate_rows(Kernel& kernel) {
   builder.for_threads("task", ceil_div(rows, rows_per_task), [&](const Dim& task, const Dim& worker) {
     builder.for_range("row", task * rows_per_task, min((task + 1) * rows_per_task, rows), [&](const Dim& row) {
       RowProgram(kernel, row, worker)
-          .compute(result, [&](Evaluator& evaluator, const Shape& index, const Expr& values) {
+          .compute(result, [&](Evaluator& evaluator, const Shape& index, const PrimExpr& values) {
             evaluator.store(kernel.output().pointer, kernel.output().at(index), values);
           });
     });

@@ -8,7 +8,7 @@ namespace planish::kernels {
 /// is expensive to compute and needed again is kept in a row of scratch memory.
 class RowProgram {
  public:
-  using Store = std::function<void(Evaluator&, const Shape& index, const loop::Expr& values)>;
+  using Store = std::function<void(Evaluator&, const Shape& index, const loop::PrimExpr& values)>;
 
   /// Rows are numbered row-major over all axes but the last.
   RowProgram(Kernel& kernel, Dim row, Dim worker) : kernel_(kernel), row_(std::move(row)), worker_(std::move(worker)) {}
@@ -20,7 +20,7 @@ class RowProgram {
 
  protected:
   // The passes over a row, which a GPU shares between threads.
-  virtual loop::Expr reduce(const graph::Node& reduction);
+  virtual loop::PrimExpr reduce(const graph::Node& reduction);
   virtual void for_each_column(const Dim& length, const std::function<void(const Dim& first, const Lanes&)>& body);
 
   Shape index_of(graph::Value value, const Dim& column);
@@ -31,7 +31,7 @@ class RowProgram {
   using Cone = std::set<graph::Value>;
 
   void collect(graph::Value value, Cone& cone) const;
-  std::map<graph::Value, loop::Expr> choose_kept(const graph::Node& reduction, const Cone& cone);
+  std::map<graph::Value, loop::PrimExpr> choose_kept(const graph::Node& reduction, const Cone& cone);
   int width_for(graph::Value value) const;
 
   Dim row_;

@@ -22,7 +22,7 @@ Shape read_place(Kernel& kernel, const Dim& row) {
 /// Copies the elements at `index` of the rows into the state.
 void write_elements(Kernel& kernel, const Shape& place, Shape index, const Lanes& lanes) {
   Evaluator evaluator(kernel, kernel.builder(), lanes);
-  const loop::Expr values = evaluator.read(kernel.anchor()->inputs[1], index);
+  const loop::PrimExpr values = evaluator.read(kernel.anchor()->inputs[1], index);
   index[0] = place[0];
   if (place.size() > 1) index.insert(index.begin() + kernel.anchor()->get(graph::kAxisAttr), place[1]);
   evaluator.store(kernel.output().pointer, kernel.output().at(index),

@@ -43,7 +43,7 @@ bool is_known_before(const Dim& size, const Node& node, const std::vector<const 
 
 }  // namespace
 
-Dim conflict_free_pitch(const Dim& length, DType dtype) {
+Dim conflict_free_pitch(const Dim& length, ElementType dtype) {
   constexpr std::int64_t kConflictingBytes = 1024;
   const std::int64_t bytes = std::min(size_of(dtype), 4);
   const bool conflicts = length.is_constant() && length != 0 && length * bytes % kConflictingBytes == 0;
@@ -116,7 +116,7 @@ Address Storage::import(const Import& import) {
   std::vector<Import>& imports = program_.imports;
   const auto index = static_cast<int>(std::ranges::find(imports, import) - imports.begin());
   if (index == std::ssize(imports)) imports.push_back(import);
-  return {{BufferId::Kind::import, index}, DType::u8, 0};
+  return {{BufferId::Kind::import, index}, ElementType::u8, 0};
 }
 
 void Storage::place_states() {
@@ -163,7 +163,7 @@ const Placement* Storage::find(Value value) {
     }
   }
   if (!placements_.contains(value)) {
-    if (value.stage() == Stage::run) return nullptr;
+    if (value.stage() == ValueStage::run) return nullptr;
     // Each band has a Storage of its own, and all read the same weights.
     std::vector<Value>& weights = program_.weights;
     const BufferId buffer{BufferId::Kind::weight,

@@ -53,6 +53,6 @@ class Storage {
 };
 
 /// Lengthens rows of `length` elements that would otherwise all fall into the same few sets of the L1 cache.
-Dim conflict_free_pitch(const Dim& length, DType dtype = DType::f32);
+Dim conflict_free_pitch(const Dim& length, ElementType dtype = ElementType::f32);
 
 }  // namespace planish::kernels

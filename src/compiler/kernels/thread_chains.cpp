@@ -16,7 +16,7 @@ Dim place_own_temporaries(const Program& program, ThreadChain& chain, const Size
     alone.temporaries.push_back({program.temporaries[temporary].bytes.substitute(kThreads, 1), false});
   }
   for (const int step : chain.steps) {
-    alone.commands.push_back({command::Call{static_cast<int>(alone.steps.size())}});
+    alone.commands.push_back({command::CallKernel{static_cast<int>(alone.steps.size())}});
     std::vector<Address>& addresses = alone.steps.emplace_back().addresses;
     for (Address address : program.steps[step].addresses) {
       if (!chain.owns(address)) continue;
@@ -50,7 +50,7 @@ Command schedule_bands(Program& program, const std::vector<LoweredBand>& bands, 
   for (const LoweredBand& band : bands) {
     ThreadChain& chain = all.chains.emplace_back();
     for (const Command& call : band.calls) {
-      chain.steps.push_back(std::get<command::Call>(call.action).step);
+      chain.steps.push_back(std::get<command::CallKernel>(call.action).step);
       for (const Address& address : program.steps[chain.steps.back()].addresses) {
         if (address.buffer.kind == BufferId::Kind::temporary && address.buffer.index >= band.first_temporary)
           chain.offsets.emplace(address.buffer.index, 0);

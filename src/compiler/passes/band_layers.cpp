@@ -19,7 +19,7 @@ bool works_on_rows(const Group& group) {
   if (!anchor || !anchor->has(kWindowAttr) || anchor->op->kind != OpKind::contraction) return false;
   const Value result = anchor->output();
   const auto& window = anchor->get(kWindowAttr);
-  const bool has_fixed_weights = anchor->inputs.size() == 1 || anchor->inputs[1].stage() != Stage::run;
+  const bool has_fixed_weights = anchor->inputs.size() == 1 || anchor->inputs[1].stage() != ValueStage::run;
   const auto pads_within_window = [&](const Dim& pad) {
     return pad.is_constant() && pad.constant() >= 0 && provably_at_most(pad + 1, window.span(0));
   };
@@ -147,7 +147,7 @@ class BandBuilder {
   /// Views are repeated inside the region, so that a band which needs one as a copy makes only its own rows.
   Value captured(Value outer) {
     const Node& node = outer.node();
-    if (node.stage != Stage::run || node.op->kind != OpKind::view) return region_(outer);
+    if (node.stage != ValueStage::run || node.op->kind != OpKind::view) return region_(outer);
     return with_inputs(node, {captured(node.inputs[0])});
   }
 

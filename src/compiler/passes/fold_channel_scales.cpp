@@ -22,12 +22,12 @@ struct Affine {
 
 bool is_weighted_product(const Node& node) {
   return (node.op == &ops::kConv || ops::is_dense_matmul(node)) && is_float(node.types[0].dtype) &&
-         node.inputs[1].dtype() == node.types[0].dtype && node.stage == Stage::run &&
-         node.inputs[1].stage() != Stage::run;
+         node.inputs[1].dtype() == node.types[0].dtype && node.stage == ValueStage::run &&
+         node.inputs[1].stage() != ValueStage::run;
 }
 
 bool is_per_channel(Value operand, Value of) {
-  return operand.stage() != Stage::run && product(operand.shape()) == operand.dim(-1) &&
+  return operand.stage() != ValueStage::run && product(operand.shape()) == operand.dim(-1) &&
          (operand.dim(-1) == 1 || operand.dim(-1) == of.dim(-1));
 }
 
@@ -40,7 +40,7 @@ Value at_most(Value x, double limit) {
 /// A tiny number would push all the weights among the subnormals. A trained scale is tiny only where a channel is dead,
 /// so just the model's own constants are tested for that.
 bool is_tiny_constant(Value scale) {
-  return scale.stage() == Stage::constant && !ops::is_within(ops::abs(scale), 1 / kLargestFactor, kLargestFactor);
+  return scale.stage() == ValueStage::constant && !ops::is_within(ops::abs(scale), 1 / kLargestFactor, kLargestFactor);
 }
 
 std::optional<Affine> scaled(const Affine& affine, Value scale) {

@@ -23,11 +23,11 @@ GraphPtr fold_strides(const Graph& graph) {
   constexpr std::int64_t kFewestFilters = 32;
   constexpr std::int64_t kFoldedSize = 4;
   return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
-    if (old.op != &ops::kConv || old.stage != Stage::run || old.types[0].dtype != DType::f32) return {};
+    if (old.op != &ops::kConv || old.stage != ValueStage::run || old.types[0].dtype != ElementType::f32) return {};
     const auto& window = old.get(kWindowAttr);
     const Value weights = inputs[1];
     if (window.kernel != Extents{7, 7} || window.strides != Extents{2, 2} || window.dilations != Extents{1, 1} ||
-        old.get(ops::kGroupsAttr) != 1 || weights.stage() == Stage::run || !provably_at_most(2, weights.dim(2)) ||
+        old.get(ops::kGroupsAttr) != 1 || weights.stage() == ValueStage::run || !provably_at_most(2, weights.dim(2)) ||
         !provably_at_most(weights.dim(2), kMostChannels) || !provably_at_most(kFewestFilters, weights.dim(3)))
       return {};
     const Value zero = ops::scalar_like(weights, 0);

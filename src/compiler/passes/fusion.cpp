@@ -75,7 +75,7 @@ std::vector<Group> fuse(const Graph& graph, bool enabled) {
   const std::vector<const Node*> nodes = live_nodes(graph);
   for (std::size_t i = nodes.size(); i-- > 0;) {
     const OpKind kind = nodes[i]->op->kind;
-    if (nodes[i]->stage == Stage::run && kind != OpKind::source && kind != OpKind::view) grouping.place(*nodes[i]);
+    if (nodes[i]->stage == ValueStage::run && kind != OpKind::source && kind != OpKind::view) grouping.place(*nodes[i]);
   }
   std::vector<Group> groups = std::move(grouping.groups);
   std::ranges::reverse(groups);

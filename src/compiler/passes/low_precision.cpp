@@ -13,10 +13,10 @@ using namespace graph;
 namespace {
 
 bool can_narrow(const Node& node, std::int64_t dot_group) {
-  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
+  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != ValueStage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
-  if (weights.dtype() != DType::f32 || weights.stage() == Stage::run || !count.is_constant() || count == 0 ||
+  if (weights.dtype() != ElementType::f32 || weights.stage() == ValueStage::run || !count.is_constant() || count == 0 ||
       !node.inputs[0].dim(-1).is_constant())
     return false;
   const bool fills_dot_groups = weights.dim(-2) % dot_group == 0;
@@ -66,11 +66,13 @@ void find_other_readers(LowPrecisionOperand& operand, const Uses& uses) {
 class Bf16Coding final : public OperandCoding {
  public:
   Value encode(const LowPrecisionOperand& /*operand*/, Value source, const std::set<Value>& /*exclusive*/) override {
-    return ops::cast(source, DType::bf16);
+    return ops::cast(source, ElementType::bf16);
   }
-  Value decode(const LowPrecisionOperand& /*operand*/, Value codes) override { return ops::cast(codes, DType::f32); }
+  Value decode(const LowPrecisionOperand& /*operand*/, Value codes) override {
+    return ops::cast(codes, ElementType::f32);
+  }
   Value multiply(const LowPrecisionOperand& /*operand*/, const Node& product, Value codes, Value weights) override {
-    return ops::widening(product, codes, ops::cast(weights, DType::bf16));
+    return ops::widening(product, codes, ops::cast(weights, ElementType::bf16));
   }
 };
 

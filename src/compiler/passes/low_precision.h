@@ -41,7 +41,7 @@ graph::GraphPtr narrow_to_bf16(const graph::Graph& graph, const std::vector<LowP
 
 /// `ranges` has an f32[3, channels] for each operand: the least, the greatest and the mean of its values.
 graph::GraphPtr narrow_to_int8(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                               const std::vector<Tensor>& ranges, std::int64_t weight_bits);
+                               const std::vector<HostTensor>& ranges, std::int64_t weight_bits);
 
 /// Moves a convolution's padding into its operand.
 graph::Value padded_for(graph::Window& window, graph::Value x, graph::Value fill);

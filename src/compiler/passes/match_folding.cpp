@@ -17,7 +17,7 @@ bool decides(const Node& node) {
 
 /// Whether kernels may miss the nearest f32, which folding finds.
 bool is_approximate(const Node& node) {
-  if (node.types[0].dtype != DType::f32) return false;
+  if (node.types[0].dtype != ElementType::f32) return false;
   if (node.op->kind == OpKind::reduction) return node.get(kReductionAttr) != Reduction::max;
   return node.has(ops::kFunctionAttr) && !decides(node) && !ops::is_function(node, "sqrt");
 }
@@ -31,7 +31,7 @@ GraphPtr match_folding(const Graph& graph) {
     const auto is_of_sizes = [&](Value input) { return of_sizes.contains(&input.node()); };
     if (node->op == &ops::kInput || !std::ranges::all_of(node->inputs, is_of_sizes)) continue;
     of_sizes.insert(node);
-    if (node->stage != Stage::run) continue;
+    if (node->stage != ValueStage::run) continue;
     if (decides(*node)) decisions.push_back(node->output());
     // A function can magnify the last bit of its operand, as the sine of a large angle does.
     if (is_approximate(*node)) decisions.insert(decisions.end(), node->inputs.begin(), node->inputs.end());
@@ -39,9 +39,9 @@ GraphPtr match_folding(const Graph& graph) {
   const std::vector<const Node*> before = ancestors(decisions);
   const std::set<const Node*> deciding(before.begin(), before.end());
   return rewrite(graph, [&](const Node& old, std::vector<Value> inputs) -> Value {
-    if (old.stage != Stage::run || !deciding.contains(&old) || !is_approximate(old)) return {};
-    for (Value& input : inputs) input = ops::cast(input, DType::f64);
-    return ops::cast(with_inputs(old, std::move(inputs)), DType::f32);
+    if (old.stage != ValueStage::run || !deciding.contains(&old) || !is_approximate(old)) return {};
+    for (Value& input : inputs) input = ops::cast(input, ElementType::f64);
+    return ops::cast(with_inputs(old, std::move(inputs)), ElementType::f32);
   });
 }
 

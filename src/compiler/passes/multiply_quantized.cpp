@@ -23,14 +23,14 @@ std::optional<ScaledIntegers> as_scaled(Value value) {
   ScaledIntegers found;
   for (; value.node().op->kind == OpKind::view; value = value.node().inputs[0])
     found.views.insert(found.views.begin(), &value.node());
-  if (value.dtype() == DType::f32) {
+  if (value.dtype() == ElementType::f32) {
     if (!value.is(ops::kMul) || !value.node().inputs[0].is(ops::kCast)) return std::nullopt;
     found.scale = value.node().inputs[1];
-    if (found.scale.stage() == Stage::run || value.node().inputs[0].shape() != value.shape()) return std::nullopt;
+    if (found.scale.stage() == ValueStage::run || value.node().inputs[0].shape() != value.shape()) return std::nullopt;
     value = value.node().inputs[0].node().inputs[0];
   }
   found.integers = value;
-  return value.dtype() == DType::i32 ? std::optional(found) : std::nullopt;
+  return value.dtype() == ElementType::i32 ? std::optional(found) : std::nullopt;
 }
 
 Value viewed(Value value, const std::vector<const Node*>& views) {
@@ -49,12 +49,12 @@ std::optional<ActivationCodes> as_activations(const ScaledIntegers& x) {
   Value value = x.integers;
   for (; value.is(ops::kSub); value = value.node().inputs[0]) {
     const Value part = value.node().inputs[1];
-    if (part.stage() != Stage::constant || product(part.shape()) != 1) return std::nullopt;
+    if (part.stage() != ValueStage::constant || product(part.shape()) != 1) return std::nullopt;
     zero += precompute(part).values<std::int32_t>()[0];
   }
   if (!value.is(ops::kCast)) return std::nullopt;
   const Value codes = value.node().inputs[0];
-  const std::int64_t lowest = codes.dtype() == DType::i8 ? INT8_MIN : 0;
+  const std::int64_t lowest = codes.dtype() == ElementType::i8 ? INT8_MIN : 0;
   if (!is_integer(codes.dtype()) || size_of(codes.dtype()) != 1 || zero < lowest || zero > lowest + UINT8_MAX)
     return std::nullopt;
   return ActivationCodes{codes, static_cast<int>(zero)};
@@ -84,10 +84,10 @@ bool accumulators_can_wrap(const Node& node) {
 }
 
 bool has_packable_weights(const Node& node) {
-  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != Stage::run) return false;
+  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != ValueStage::run) return false;
   const Value weights = node.inputs[1];
   const Dim count = product(weights.shape());
-  if (weights.stage() == Stage::run || !count.is_constant() || count == 0) return false;
+  if (weights.stage() == ValueStage::run || !count.is_constant() || count == 0) return false;
   if (node.op == &ops::kMatmul) return weights.dim(-2) % 4 == 0 && count == weights.dim(-2) * weights.dim(-1);
   return !ops::is_depthwise(node) && (weights.dim(-2) % 4 == 0 || node.get(ops::kGroupsAttr) == 1);
 }
@@ -97,36 +97,36 @@ bool has_packable_weights(const Node& node) {
 GraphPtr multiply_quantized(const Graph& graph, bool takes_floats) {
   const auto is_candidate = [&](const Node& node) {
     return has_packable_weights(node) &&
-           (node.types[0].dtype == DType::i32 || (takes_floats && !accumulators_can_wrap(node)));
+           (node.types[0].dtype == ElementType::i32 || (takes_floats && !accumulators_can_wrap(node)));
   };
   std::set<Value> signed_codes;
   for (const Node* node : live_nodes(graph)) {
     const std::optional<ScaledIntegers> x = is_candidate(*node) ? as_scaled(node->inputs[0]) : std::nullopt;
     const std::optional<ActivationCodes> found = x ? as_activations(*x) : std::nullopt;
-    if (found && found->codes.dtype() == DType::i8) signed_codes.insert(found->codes);
+    if (found && found->codes.dtype() == ElementType::i8) signed_codes.insert(found->codes);
   }
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     // Signed codes become unsigned for all their readers, so that only one form is stored.
-    if (old.op == &ops::kCast && old.types[0].dtype == DType::i32 && signed_codes.contains(old.inputs[0])) {
+    if (old.op == &ops::kCast && old.types[0].dtype == ElementType::i32 && signed_codes.contains(old.inputs[0])) {
       const Value raised = ops::bit_xor(inputs[0], ops::scalar_like(inputs[0], INT8_MIN));
-      return ops::cast(ops::bit_cast(raised, DType::u8), DType::i32) - -INT8_MIN;
+      return ops::cast(ops::bit_cast(raised, ElementType::u8), ElementType::i32) - -INT8_MIN;
     }
     if (!is_candidate(old)) return {};
     const std::optional<ScaledIntegers> x = as_scaled(inputs[0]);
     const std::optional<ScaledIntegers> weights = as_scaled(inputs[1]);
     const std::optional<ActivationCodes> activations = x ? as_activations(*x) : std::nullopt;
-    if (!activations || !weights || activations->codes.dtype() != DType::u8) return {};
+    if (!activations || !weights || activations->codes.dtype() != ElementType::u8) return {};
     const Value scale = weights->scale ? scale_of_columns(*weights) : Value();
     if ((weights->scale && !scale) || !ops::is_within(weights->integers, INT8_MIN, INT8_MAX)) return {};
 
     const Value levels = viewed(ops::bounded(weights->integers, INT8_MIN, INT8_MAX), weights->views);
-    Value sums =
-        multiply_codes(old, viewed(activations->codes, x->views), activations->zero, ops::cast(levels, DType::i8));
+    Value sums = multiply_codes(old, viewed(activations->codes, x->views), activations->zero,
+                                ops::cast(levels, ElementType::i8));
     if (activations->zero != 0) {
       const Value columns = ops::reshape(levels, {product(levels.shape(), 0, levels.rank() - 1), levels.dim(-1)});
       sums = sums - ops::sum(columns, {0}) * activations->zero;
     }
-    return scale ? ops::cast(sums, DType::f32) * (scale * ops::flatten(x->scale)) : sums;
+    return scale ? ops::cast(sums, ElementType::f32) * (scale * ops::flatten(x->scale)) : sums;
   });
 }
 

@@ -16,7 +16,7 @@ GraphPtr narrow_state(const Graph& graph) {
     if (renamed.contains(old->output())) continue;
     Node node{old->op, old->inputs, old->attributes, old->regions};
     for (Value& input : node.inputs) input = renamed.at(input);
-    if (old->has(ops::kMayNarrowToAttr)) node.attributes.set(kDTypeAttr, old->get(ops::kMayNarrowToAttr));
+    if (old->has(ops::kMayNarrowToAttr)) node.attributes.set(kElementTypeAttr, old->get(ops::kMayNarrowToAttr));
     next->label = old->label;
     const Node& copy = next->add(std::move(node));
     for (int i = 0; i < std::ssize(copy.types); ++i) renamed[old->output(i)] = copy.output(i);

@@ -16,15 +16,15 @@ constexpr int kMiddleCode = 128;
 constexpr double kTiny = 1e-30;
 
 std::optional<double> number_in(Value value) {
-  if (value.stage() != Stage::constant || product(value.shape()) != 1) return std::nullopt;
-  return convert(precompute(value), DType::f64).values<double>()[0];
+  if (value.stage() != ValueStage::constant || product(value.shape()) != 1) return std::nullopt;
+  return convert(precompute(value), ElementType::f64).values<double>()[0];
 }
 
 bool is_never_negative(Value value, int depth = 0) {
   constexpr int kDeepest = 12;
   if (const std::optional<double> number = number_in(value)) return *number >= 0;
   const Node& node = value.node();
-  if (depth == kDeepest || value.stage() != Stage::run) return false;
+  if (depth == kDeepest || value.stage() != ValueStage::run) return false;
   const auto holds = [&](Value input) { return is_never_negative(input, depth + 1); };
   const std::string_view name = node.op->name;
   if (name == "maximum") return std::ranges::any_of(node.inputs, holds);
@@ -46,7 +46,8 @@ class Rescaling {
   Value apply(Value x, Value factor, Value shift) {
     const Node& node = x.node();
     const bool is_lower = node.op->name == "maximum";
-    if (exclusive_.contains(x) && (is_lower || node.op->name == "minimum") && node.inputs[1].stage() != Stage::run) {
+    if (exclusive_.contains(x) && (is_lower || node.op->name == "minimum") &&
+        node.inputs[1].stage() != ValueStage::run) {
       const Value inner = apply(node.inputs[0], factor, shift);
       if (is_lower && ends_at_zero_ && number_in(node.inputs[1]) == 0.0) return inner;
       const Value limit = node.inputs[1] * factor + shift;
@@ -61,7 +62,7 @@ class Rescaling {
  private:
   void collect(Value x, Value factor, std::vector<Value>& terms, Value& shift, bool is_exclusive) const {
     const Node& node = x.node();
-    if (x.stage() != Stage::run) {
+    if (x.stage() != ValueStage::run) {
       shift = shift + x * factor;
     } else if (is_exclusive && node.op == &ops::kAdd) {
       for (const Value input : node.inputs)
@@ -73,7 +74,9 @@ class Rescaling {
     }
   }
 
-  static bool is_small(Value value) { return value.stage() != Stage::run && product(value.shape()) == value.dim(-1); }
+  static bool is_small(Value value) {
+    return value.stage() != ValueStage::run && product(value.shape()) == value.dim(-1);
+  }
   /// Whether this pass made `value`: a product's scaled accumulators, or scaled codes.
   static bool is_ours(Value value) { return value.is(ops::kMul) && value.node().inputs[0].is(ops::kCast); }
 
@@ -83,7 +86,7 @@ class Rescaling {
 
 class Int8Coding final : public OperandCoding {
  public:
-  Int8Coding(const std::vector<LowPrecisionOperand>& operands, const std::vector<Tensor>& ranges,
+  Int8Coding(const std::vector<LowPrecisionOperand>& operands, const std::vector<HostTensor>& ranges,
              std::int64_t weight_bits)
       : operands_(operands), ranges_(ranges), weight_bits_(weight_bits) {}
 
@@ -93,12 +96,12 @@ class Int8Coding final : public OperandCoding {
     // The cast cuts off the fraction, and saturates.
     const Value shift = grid.padding_code == 0 ? ops::scalar_like(source, 0.5) : grid.zero + 0.5;
     return ops::cast(Rescaling(exclusive, grid.padding_code == 0).apply(source, along(1 / grid.step), shift),
-                     DType::u8);
+                     ElementType::u8);
   }
 
   Value decode(const LowPrecisionOperand& operand, Value codes) override {
     const Int8Grid& grid = grids_.at(&operand);
-    const Value scaled = ops::cast(codes, DType::f32) * grid.step;
+    const Value scaled = ops::cast(codes, ElementType::f32) * grid.step;
     return grid.padding_code == 0 ? scaled : scaled + -grid.zero * grid.step;
   }
 
@@ -121,8 +124,8 @@ class Int8Coding final : public OperandCoding {
     const Value bias = ops::sum(ops::sum(grouped, {0}) * by_channel(grid.mean), {1}) -
                        ops::sum(ops::sum(levels, {0}) * by_channel(grid.mean / grid.step + grid.zero), {1}) * scale;
     const Value sums = multiply_codes(product, codes, grid.padding_code,
-                                      ops::reshape(ops::cast(levels, DType::i8), weights.shape()), weight_bits_);
-    return ops::cast(sums, DType::f32) * ops::flatten(scale) + ops::flatten(bias);
+                                      ops::reshape(ops::cast(levels, ElementType::i8), weights.shape()), weight_bits_);
+    return ops::cast(sums, ElementType::f32) * ops::flatten(scale) + ops::flatten(bias);
   }
 
  private:
@@ -135,11 +138,11 @@ class Int8Coding final : public OperandCoding {
 
   Int8Grid choose_grid(const LowPrecisionOperand& operand, Graph& graph) const {
     const std::ptrdiff_t number = &operand - operands_.data();
-    const Tensor& measured = ranges_.at(number);
+    const HostTensor& measured = ranges_.at(number);
     Attributes attributes{{ops::kCalibratedRangeAttr, number},
-                          {kDTypeAttr, DType::f32},
+                          {kElementTypeAttr, ElementType::f32},
                           {kShapeAttr, Shape(measured.shape().begin(), measured.shape().end())},
-                          {ops::kLoadAttr, Loader([measured] { return Tensor(measured); })}};
+                          {ops::kLoadAttr, Loader([measured] { return HostTensor(measured); })}};
     const Value ranges = graph.add({&ops::kParameter, {}, std::move(attributes)}).output();
     const Value below = ops::relu(-ops::pick(ranges, 0, 0));
     const Value above = ops::relu(ops::pick(ranges, 0, 1));
@@ -160,7 +163,7 @@ class Int8Coding final : public OperandCoding {
   }
 
   const std::vector<LowPrecisionOperand>& operands_;
-  const std::vector<Tensor>& ranges_;
+  const std::vector<HostTensor>& ranges_;
   std::int64_t weight_bits_;
   std::map<const LowPrecisionOperand*, Int8Grid> grids_;
 };
@@ -168,7 +171,7 @@ class Int8Coding final : public OperandCoding {
 }  // namespace
 
 GraphPtr narrow_to_int8(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                        const std::vector<Tensor>& ranges, std::int64_t weight_bits) {
+                        const std::vector<HostTensor>& ranges, std::int64_t weight_bits) {
   Int8Coding coding(operands, ranges, weight_bits);
   return narrow(graph, operands, coding);
 }

@@ -35,12 +35,13 @@ Value before_batch_reshapes(Value x) {
 }
 
 bool multiplies_two_activations(const Node& node) {
-  return ops::is_dense_matmul(node) && node.inputs[0].dtype() == DType::f32 && node.inputs[1].stage() == Stage::run &&
+  return ops::is_dense_matmul(node) && node.inputs[0].dtype() == ElementType::f32 &&
+         node.inputs[1].stage() == ValueStage::run &&
          std::ranges::none_of(node.inputs, [](Value input) { return product(input.shape()) == 0; });
 }
 
 bool is_constant_zero(Value x) {
-  return x.stage() == Stage::constant && product(x.shape()) == 1 && precompute(x).values<float>()[0] == 0;
+  return x.stage() == ValueStage::constant && product(x.shape()) == 1 && precompute(x).values<float>()[0] == 0;
 }
 
 /// Whether each element of `node` comes from the same element of `operand`, in row-major order.
@@ -142,7 +143,7 @@ class AttentionRaising {
     if (copies.contains(x)) return copies.at(x);
     std::vector<Value> inputs;
     for (const Value input : x.node().inputs) {
-      const bool is_private = input.node().op->kind == OpKind::elementwise && input.stage() == Stage::run &&
+      const bool is_private = input.node().op->kind == OpKind::elementwise && input.stage() == ValueStage::run &&
                               uses_.has_one_use(input) && keeps_elements(x.node(), input);
       inputs.push_back(from_products_.contains(input) || is_private ? copy_into_modifier(input, capture, copies)
                                                                     : capture(renamed_.at(input)));

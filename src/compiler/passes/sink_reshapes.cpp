@@ -9,7 +9,7 @@ using namespace graph;
 namespace {
 
 bool hides_computed(Value value) {
-  if (!value.is(ops::kReshape) || value.stage() != Stage::run) return false;
+  if (!value.is(ops::kReshape) || value.stage() != ValueStage::run) return false;
   const OpKind kind = value.node().inputs[0].node().op->kind;
   return kind == OpKind::elementwise || kind == OpKind::contraction;
 }
@@ -21,7 +21,7 @@ Value reshaped_operand(Value operand, const Shape& before, const Shape& after) {
   if (count == 1) return ops::reshape(operand, Shape(before.size(), 1));
   if (operand.is(ops::kReshape) && operand.shape() == after && operand.node().inputs[0].shape() == before)
     return operand.node().inputs[0];
-  const bool is_per_channel = operand.stage() != Stage::run && count == operand.dim(-1) && count == before.back();
+  const bool is_per_channel = operand.stage() != ValueStage::run && count == operand.dim(-1) && count == before.back();
   return is_per_channel ? ops::with_rank(ops::flatten(operand), static_cast<int>(before.size())) : Value();
 }
 

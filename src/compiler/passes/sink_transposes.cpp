@@ -117,7 +117,7 @@ GraphPtr sink_transposes(const Graph& graph) {
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op == &ops::kTranspose) return ops::transpose(inputs[0], old.get(ops::kOrderAttr));
     // A concat that is an output, as a cache is, would be copied a second time.
-    if (old.stage != Stage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
+    if (old.stage != ValueStage::run || (old.op == &ops::kConcat && uses.is_output(old.output()))) return {};
     if (old.op == &ops::kReshape) return sink_through_reshape(inputs[0], old.types[0].shape);
     return old.op->treats_axes_alike ? sink_through(old, inputs, leading_order(old, inputs, from_contractions))
                                      : Value();

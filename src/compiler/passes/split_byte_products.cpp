@@ -15,16 +15,16 @@ GraphPtr split_byte_products(const Graph& graph, bool has_dot_product) {
     const Value a = inputs[0];
     const Value b = inputs[1];
     const std::int64_t depth = b.dim(-2).is_constant() ? b.dim(-2).constant() : 0;
-    if (has_dot_product && b.stage() != Stage::run && depth % 4 == 0) return {};
+    if (has_dot_product && b.stage() != ValueStage::run && depth % 4 == 0) return {};
     if (depth == 0 || depth > kExactTerms * kMostParts)
-      return ops::matmul(ops::cast(a, DType::i32), ops::cast(b, DType::i32));
+      return ops::matmul(ops::cast(a, ElementType::i32), ops::cast(b, ElementType::i32));
     const std::int64_t part = ceil_div(depth, ceil_div(depth, kExactTerms));
     Value total;
     for (std::int64_t first = 0; first < depth; first += part) {
       const auto piece = [&](Value x, int back) {
-        return ops::slice(ops::cast(x, DType::f32), x.rank() - back, first, std::min(part, depth - first));
+        return ops::slice(ops::cast(x, ElementType::f32), x.rank() - back, first, std::min(part, depth - first));
       };
-      const Value sums = ops::cast(ops::matmul(piece(a, 1), piece(b, 2)), DType::i32);
+      const Value sums = ops::cast(ops::matmul(piece(a, 1), piece(b, 2)), ElementType::i32);
       total = total ? ops::add(total, sums) : sums;
     }
     return total;

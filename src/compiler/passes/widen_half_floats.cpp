@@ -14,7 +14,7 @@ namespace {
 using OperandsOf = std::function<HalfOperands(const Node&)>;
 using ops::Values;
 
-Value in_f32(Value x) { return is_half(x.dtype()) ? ops::cast(x, DType::f32) : x; }
+Value in_f32(Value x) { return is_half(x.dtype()) ? ops::cast(x, ElementType::f32) : x; }
 
 Values in_f32(Values values) {
   for (Value& value : values) value = in_f32(value);
@@ -27,8 +27,9 @@ Values in_declared_types(const Node& old, Values inputs) {
 }
 
 /// Leaves out a cast that only undoes a widening.
-Value cast_back(Value x, DType to) {
-  const bool undoes = is_half(to) && x.dtype() == DType::f32 && x.is(ops::kCast) && x.node().inputs[0].dtype() == to;
+Value cast_back(Value x, ElementType to) {
+  const bool undoes =
+      is_half(to) && x.dtype() == ElementType::f32 && x.is(ops::kCast) && x.node().inputs[0].dtype() == to;
   return undoes ? x.node().inputs[0] : ops::cast(x, to);
 }
 
@@ -91,7 +92,7 @@ class Widening {
   }
 
   bool keeps_halves(const Node& old, bool has_wide_input) const {
-    if ((old.op != &ops::kMatmul && old.op != &ops::kConv) || old.stage != Stage::run ||
+    if ((old.op != &ops::kMatmul && old.op != &ops::kConv) || old.stage != ValueStage::run ||
         !is_half(old.inputs[0].dtype()))
       return false;
     const HalfOperands operands = operands_of_(old);

@@ -8,8 +8,8 @@ namespace planish::importer::models {
 
 Decoder::Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model)
     : Weights(graph, file, names, model),
-      tokens_(graph.add_input("tokens", {DType::i64, {Dim::symbol("tokens")}})),
-      wanted_(graph.add_input("logits_at", {DType::i64, {Dim::symbol("wanted")}})) {
+      tokens_(graph.add_input("tokens", {ElementType::i64, {Dim::symbol("tokens")}})),
+      wanted_(graph.add_input("logits_at", {ElementType::i64, {Dim::symbol("wanted")}})) {
   const Dim& count = tokens_.dim(0);
   const std::string too_long =
       fmt::format("the context holds {} tokens, those of earlier runs included", model.context);
@@ -31,9 +31,9 @@ Decoder::Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNa
 void Decoder::check_one_long_rope() const {
   graph_.label = "rope_factors";
   const std::int64_t longest = model_.rope.longest_unscaled;
-  const Value choices = ops::cast(ops::less(static_cast<double>(longest), length_), DType::i32);
+  const Value choices = ops::cast(ops::less(static_cast<double>(longest), length_), ElementType::i32);
   const Value before =
-      ops::declare_state(graph_, "rope_factors", graph::StatePool::pages, {DType::i32, {graph::kPagePositions}});
+      ops::declare_state(graph_, "rope_factors", graph::StatePool::pages, {ElementType::i32, {graph::kPagePositions}});
   const Value record = ops::write_rows(before, choices, ops::places_in_pages(rows_), 1);
   ops::commit_state(record);
   const Value first_pages =

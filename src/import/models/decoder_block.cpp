@@ -17,7 +17,7 @@ Value alibi_slopes(graph::Graph& graph, std::int64_t heads, double most_bias) {
     const double steps = head < regular ? static_cast<double>(head + 1) : static_cast<double>(head - regular) + 0.5;
     slopes.push_back(static_cast<float>(std::exp2(-most_bias * steps / static_cast<double>(regular))));
   }
-  return ops::constant(graph, Tensor::of(DType::f32, {heads}, slopes));
+  return ops::constant(graph, HostTensor::of(ElementType::f32, {heads}, slopes));
 }
 
 }  // namespace
@@ -91,7 +91,8 @@ Value DecoderBlock::attention(const AttentionHeads& heads) const {
       .window = model_.windows[index_],
       .alibi_slopes = model_.alibi_bias > 0 ? alibi_slopes(graph_, model_.heads, model_.alibi_bias) : Value(),
       // A quantised file has opted in to rounding.
-      .cache = is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype()) ? DType::f16 : DType::f32};
+      .cache =
+          is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype()) ? ElementType::f16 : ElementType::f32};
   const Value result =
       layers::cached_attention(prefix_ + "attention", heads.queries, heads.keys, heads.values, decoder_.rows_, options);
   const std::int64_t length = model_.heads * model_.value_length;

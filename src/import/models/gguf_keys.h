@@ -65,16 +65,16 @@ class KeyWriter {
     set_key(model_.metadata, full(key), std::move(value));
   }
   void real(std::string_view key, double value) const {
-    set(key, io::MetadataValue::number(DType::f32, static_cast<float>(value)));
+    set(key, io::MetadataValue::number(ElementType::f32, static_cast<float>(value)));
   }
   void count(std::string_view key, std::int64_t value) const {
-    set(key, io::MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)));
+    set(key, io::MetadataValue::number(ElementType::u32, static_cast<std::uint32_t>(value)));
   }
   void flag(std::string_view key, bool value) const {
-    set(key, io::MetadataValue::number(DType::boolean, value ? '\1' : '\0'));
+    set(key, io::MetadataValue::number(ElementType::boolean, value ? '\1' : '\0'));
   }
   void tensor(const std::string& name, const std::vector<float>& values) const {
-    model_.add({name, Tensor::of(DType::f32, {std::ssize(values)}, values)});
+    model_.add({name, HostTensor::of(ElementType::f32, {std::ssize(values)}, values)});
   }
 
  private:

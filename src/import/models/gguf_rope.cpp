@@ -46,7 +46,7 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
 }
 
 std::vector<float> divided(std::vector<float> frequencies, const io::TensorFile& file, std::string_view name) {
-  const Tensor divisors = convert(file.fetch(name, {std::ssize(frequencies)}), DType::f32);
+  const HostTensor divisors = convert(file.fetch(name, {std::ssize(frequencies)}), ElementType::f32);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     const float divisor = divisors.values<float>()[i];
     if (divisor <= 0 || std::isnan(divisor)) {

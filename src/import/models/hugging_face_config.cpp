@@ -137,7 +137,7 @@ void ConfigReader::read_layer_types(std::int64_t window, const std::function<boo
   if (const std::int64_t period = std::ranges::find(flags, 0) - flags.begin() + 1; has_period(period)) {
     out.count("attention.sliding_window_pattern", period);
   } else {
-    out.set("attention.sliding_window_pattern", {Tensor::of(DType::boolean, {layers}, flags)});
+    out.set("attention.sliding_window_pattern", {HostTensor::of(ElementType::boolean, {layers}, flags)});
   }
 }
 

@@ -12,13 +12,13 @@ namespace {
 
 using io::LazyTensor;
 using io::TensorFile;
-using enum DType;
+using enum ElementType;
 
 struct Mix {
   std::string_view name;
-  DType most;          ///< The type of most matrices.
-  DType sensitive;     ///< The type of attn_v and ffn_down, whose errors cost the most.
-  bool in_all_layers;  ///< If false, only the first and last eighths of the layers and each third between take that.
+  ElementType most;       ///< The type of most matrices.
+  ElementType sensitive;  ///< The type of attn_v and ffn_down, whose errors cost the most.
+  bool in_all_layers;     ///< If false, only the first and last eighths of the layers and each third between take that.
 };
 
 constexpr auto kMixes = std::to_array<Mix>({
@@ -43,7 +43,7 @@ bool is_sensitive(const std::string& name, const Mix& mix, std::int64_t layers) 
 }
 
 /// A type of at least as many bits whose blocks divide the rows.
-DType fitting(DType wanted, std::int64_t length) {
+ElementType fitting(ElementType wanted, std::int64_t length) {
   if (length % info(wanted).block_length == 0) return wanted;
   if (length % info(q8_0).block_length != 0) return f16;
   switch (wanted) {
@@ -54,7 +54,7 @@ DType fitting(DType wanted, std::int64_t length) {
   }
 }
 
-TensorFile recast(const TensorFile& model, const std::function<DType(const LazyTensor& matrix)>& type_of) {
+TensorFile recast(const TensorFile& model, const std::function<ElementType(const LazyTensor& matrix)>& type_of) {
   TensorFile result = model.without_tensors();
   for (const LazyTensor& tensor : model.tensors())
     result.add(cast(tensor, is_weight_matrix(tensor) ? type_of(tensor) : f32, model.name));
@@ -65,7 +65,7 @@ TensorFile recast(const TensorFile& model, const std::function<DType(const LazyT
 void declare_type(TensorFile& model, std::string_view name) {
   constexpr std::uint32_t kMostFileTypes = 64;
   erase_key(model.metadata, io::kFileTypeKey);
-  const std::optional<DType> dtype = parse_dtype(name);
+  const std::optional<ElementType> dtype = parse_dtype(name);
   for (std::uint32_t code = 0; code < kMostFileTypes; ++code) {
     if (io::file_type_name(code) != name && (!dtype || dtype_for(io::kUniformFileTypes, code) != dtype)) continue;
     set_key(model.metadata, io::kFileTypeKey, io::MetadataValue::number(u32, code));
@@ -83,16 +83,16 @@ std::vector<std::string_view> mix_names() {
 
 TensorFile quantized(const TensorFile& model, std::string_view mix) {
   const auto* const named = std::ranges::find(kMixes, mix, &Mix::name);
-  const DType plain = parse_dtype(mix).value_or(q8_0);
+  const ElementType plain = parse_dtype(mix).value_or(q8_0);
   const Mix rules = named != kMixes.end() ? *named : Mix{mix, plain, plain, true};
   const io::Settings keys(model.metadata, model.name);
   const std::int64_t layers = keys.count(keys.string("general.architecture") + ".block_count");
   const std::string output = model.find("output.weight") ? "output.weight" : "token_embd.weight";
   std::int64_t widened = 0;
   TensorFile result = recast(model, [&](const LazyTensor& matrix) {
-    DType wanted = is_sensitive(matrix.name(), rules, layers) ? rules.sensitive : rules.most;
+    ElementType wanted = is_sensitive(matrix.name(), rules, layers) ? rules.sensitive : rules.most;
     if (matrix.name() == output && rules.most != q8_0) wanted = q6_k;
-    const DType chosen = fitting(wanted, matrix.shape()[1]);
+    const ElementType chosen = fitting(wanted, matrix.shape()[1]);
     widened += chosen != wanted ? 1 : 0;
     return chosen;
   });
@@ -102,7 +102,7 @@ TensorFile quantized(const TensorFile& model, std::string_view mix) {
   return result;
 }
 
-TensorFile with_floats(const TensorFile& model, std::optional<DType> dtype) {
+TensorFile with_floats(const TensorFile& model, std::optional<ElementType> dtype) {
   TensorFile result = recast(model, [&](const LazyTensor& matrix) { return dtype.value_or(matrix.dtype()); });
   declare_type(result, dtype || model.declared_file_type.empty() ? result.file_type() : model.declared_file_type);
   return result;

@@ -11,8 +11,8 @@ namespace planish::importer::models {
 using io::LazyTensor;
 using io::Sink;
 
-Tensor read_through(const LazyTensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.shape());
+HostTensor read_through(const LazyTensor& tensor) {
+  HostTensor copy(tensor.dtype(), tensor.shape());
   std::byte* next = copy.mutable_data();
   tensor.stream([&](io::Bytes piece) { next = std::ranges::copy(piece, next).out; });
   return copy;
@@ -23,8 +23,8 @@ LazyTensor with_rows(const LazyTensor& tensor, Extents order) {
   const std::uint64_t row_bytes = tensor.byte_count() / shape.at(0);
   shape[0] = std::ssize(order);
   return {io::Place{"", tensor.name()}, tensor.dtype(), shape, [=, order = std::move(order)](const Sink& sink) {
-            const Tensor whole = read_through(tensor);
-            Tensor moved(tensor.dtype(), shape);
+            const HostTensor whole = read_through(tensor);
+            HostTensor moved(tensor.dtype(), shape);
             std::byte* next = moved.mutable_data();
             for (const std::int64_t row : order)
               next = std::ranges::copy(whole.buffer().slice(row * row_bytes, row_bytes).bytes(), next).out;

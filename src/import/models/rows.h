@@ -15,7 +15,7 @@ io::LazyTensor stacked(const std::vector<io::LazyTensor>& parts);
 io::LazyTensor transposed(const io::LazyTensor& matrix);
 
 /// Loads a copy, so that no page of the file stays resident.
-Tensor read_through(const io::LazyTensor& tensor);
+HostTensor read_through(const io::LazyTensor& tensor);
 
 Extents row_range(std::int64_t first, std::int64_t count);
 /// Among `rows`, puts the first `rotated` of each head in the order 0, 2, 4... 1, 3, 5...

@@ -25,7 +25,7 @@ std::string short_name(const std::string& source, bool is_folder) {
 
 }  // namespace
 
-Source::Source(const ModelSource& source, const io::ReadOptions& options) {
+LanguageSource::LanguageSource(const ModelSource& source, const io::ReadOptions& options) {
   const std::string& name = source.name;
   const InputLog inputs(InputLog::Purpose::identity);
   const auto keep = [&](ImportedModel model) {
@@ -58,16 +58,16 @@ Source::Source(const ModelSource& source, const io::ReadOptions& options) {
   identity_ = inputs.identity();
 }
 
-graph::GraphPtr Source::graph(std::int64_t context) const {
+graph::GraphPtr LanguageSource::graph(std::int64_t context) const {
   return build_decoder(distinct_tensors(), names_, Hyperparameters(file_, context));
 }
 
-io::TensorFile Source::distinct_tensors() const {
+io::TensorFile LanguageSource::distinct_tensors() const {
   const io::LazyTensor* output = is_tied_ ? file_.find("output.weight") : nullptr;
   if (!output) return file_;
   const io::LazyTensor& table = file_.at("token_embd.weight");
   if (output->dtype() != table.dtype() || output->shape() != table.shape()) return file_;
-  const Tensor embeddings = read_through(table);
+  const HostTensor embeddings = read_through(table);
   const std::byte* next = embeddings.buffer().bytes().data();
   bool is_copy = true;
   output->stream([&](io::Bytes piece) {
@@ -82,7 +82,7 @@ io::TensorFile Source::distinct_tensors() const {
   return distinct;
 }
 
-io::TensorFile Source::for_gguf() const {
+io::TensorFile LanguageSource::for_gguf() const {
   io::TensorFile model = distinct_tensors();
   const Hyperparameters settings(file_, 0);
   build_decoder(model, names_, settings);  // A model that cannot be run is not written.
@@ -93,7 +93,7 @@ io::TensorFile Source::for_gguf() const {
   return model;
 }
 
-std::string Source::attachment(std::int64_t context) const {
+std::string LanguageSource::attachment(std::int64_t context) const {
   io::TensorFile kept;
   for (const auto& entry : file_.metadata) {
     const std::string& key = entry.first;
@@ -107,7 +107,7 @@ std::string Source::attachment(std::int64_t context) const {
     text::Vocabulary::read_strictly(kept.metadata, file_.name);
   const Hyperparameters model(file_, context);
   const auto keep_count = [&](std::string_view key, std::int64_t count) {
-    set_key(kept.metadata, key, io::MetadataValue::number(DType::i64, count));
+    set_key(kept.metadata, key, io::MetadataValue::number(ElementType::i64, count));
   };
   keep_count("planish.context_length", model.context);
   if (const layers::RopeFrequencies& rope = model.rope; rope.longest_unscaled > 0)

@@ -8,10 +8,10 @@
 namespace planish::importer::models {
 
 /// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
-class Source {
+class LanguageSource {
  public:
   /// Throws UserError unless `source` is a language model.
-  explicit Source(const ModelSource& source, const io::ReadOptions& options = {});
+  explicit LanguageSource(const ModelSource& source, const io::ReadOptions& options = {});
 
   const io::TensorFile& file() const { return file_; }
   /// Changes whenever one of the model's files does. Empty for a pipe.
@@ -39,7 +39,7 @@ class Source {
 /// `mix` is a type, or a mix of them such as "q4_k_m". As llama.cpp does, it spends more bits where they matter most.
 io::TensorFile quantized(const io::TensorFile& model, std::string_view mix);
 /// Matrices take `dtype`, or keep their type. Whatever llama.cpp needs in f32 becomes f32.
-io::TensorFile with_floats(const io::TensorFile& model, std::optional<DType> dtype);
+io::TensorFile with_floats(const io::TensorFile& model, std::optional<ElementType> dtype);
 /// The names that `quantized` takes, beyond those of types.
 std::vector<std::string_view> mix_names();
 

@@ -53,12 +53,12 @@ Value Weights::stored(const std::string& name, const Extents& shape) const {
 }
 
 Value Weights::floats(const std::string& name, const Extents& shape) const {
-  return parameter(io::cast(find(name + ".weight", shape), DType::f32, file_.name));
+  return parameter(io::cast(find(name + ".weight", shape), ElementType::f32, file_.name));
 }
 
 std::optional<LazyTensor> Weights::bias(const std::string& name, std::int64_t length) const {
   if (!record_->biased.contains(name) && !lists(model_.family.biases, name)) return std::nullopt;
-  return io::cast(find(name + ".bias", {length}), DType::f32, file_.name);
+  return io::cast(find(name + ".bias", {length}), ElementType::f32, file_.name);
 }
 
 LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {

@@ -175,7 +175,7 @@ const io::onnx::GraphProto& Call::subgraph(std::string_view name) const {
 
 Value Call::list(std::string_view name, std::size_t position, std::optional<std::int64_t> length) const {
   constexpr std::int64_t kLongestGuess = 8;
-  const Value given = ops::cast(ops::flatten(input(position)), DType::i64);
+  const Value given = ops::cast(ops::flatten(input(position)), ElementType::i64);
   const Dim& found = given.dim(0);
   if (found.is_constant()) return given;
   // Exporters take entries of a list as x[i:i+n], whose length depends on data but is n unless i is out of range. That
@@ -228,7 +228,7 @@ Dim Call::size(std::string_view name, std::size_t position, bool is_signed) cons
 std::optional<Extents> Call::numbers(std::string_view name, std::size_t position) const {
   if (const Attribute* found = attribute(name, Attribute::Kind::integers)) return found->integers;
   if (!has_input(position)) return std::nullopt;
-  const std::optional<Shape> known = known_sizes(ops::cast(input(position), DType::i64));
+  const std::optional<Shape> known = known_sizes(ops::cast(input(position), ElementType::i64));
   if (!known) {
     const std::set<std::string> sources = scope_.inputs_behind(input(position));
     throw NeedsInputs(
@@ -293,7 +293,7 @@ Extents axes_from(int first, Value x) {
 
 Value checked_positions(Value indices, const Dim& extent) {
   if (!is_integer(indices.dtype())) throw UserError("indices must be integers, not {}", indices.type().str());
-  const Value given = ops::cast(indices, DType::i64);
+  const Value given = ops::cast(indices, ElementType::i64);
   const Value end = ops::size_as(indices.graph(), extent);
   ops::check(ops::less(given, end) & ops::at_most(-end, given),
              fmt::format("an index is out of range for an extent of {}", extent));
@@ -302,14 +302,14 @@ Value checked_positions(Value indices, const Dim& extent) {
 
 Value checked_ids(Value indices, const Dim& extent) {
   if (!is_integer(indices.dtype())) throw UserError("indices must be integers, not {}", indices.type().str());
-  const Value given = ops::cast(indices, DType::i64);
+  const Value given = ops::cast(indices, ElementType::i64);
   ops::check(ops::less(-1, given) & ops::less(given, ops::size_as(indices.graph(), extent)),
              fmt::format("an index is out of range for an extent of {}", extent));
   return given;
 }
 
 void check_lengths(Value lengths, const Dim& most) {
-  const Value given = ops::cast(lengths, DType::i64);
+  const Value given = ops::cast(lengths, ElementType::i64);
   ops::check(ops::less(-1, given) & ops::at_most(given, ops::size_as(lengths.graph(), most)),
              fmt::format("a length is out of range for an extent of {}", most));
 }
@@ -338,15 +338,15 @@ Importer moving(Importer importer) {
 
 Importer in_f32(Importer importer) {
   return [importer = std::move(importer)](const Call& call) {
-    const DType first = call.input(0).dtype();
+    const ElementType first = call.input(0).dtype();
     if (!is_half(first)) return importer(call);
     Items inputs = call.items();
     for (Item& input : inputs) {
-      if (input.tensor && is_half(input.tensor.dtype())) input.tensor = ops::cast(input.tensor, DType::f32);
+      if (input.tensor && is_half(input.tensor.dtype())) input.tensor = ops::cast(input.tensor, ElementType::f32);
     }
     Items results = importer(call.with(inputs));
     for (Item& result : results) {
-      if (result.tensor && result.tensor.dtype() == DType::f32) result.tensor = ops::retype(result.tensor, first);
+      if (result.tensor && result.tensor.dtype() == ElementType::f32) result.tensor = ops::retype(result.tensor, first);
     }
     return results;
   };

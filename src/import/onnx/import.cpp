@@ -118,7 +118,7 @@ class InputImporter {
   }
 
   void declare(const std::string& name, const Contents& contents) {
-    const DType dtype = storage_type(contents.tensor->element_type);
+    const ElementType dtype = storage_type(contents.tensor->element_type);
     if (needs_no_tensor(name)) return;
     std::optional<std::vector<file::Dimension>> sizes = contents.tensor->shape;
     const auto rank = known_.ranks.find(name);
@@ -131,7 +131,7 @@ class InputImporter {
     if (contents.is_sequence) {
       declared_.push_back({name, dtype, Shape{names_.of({}, name, 0)}});
       declared_.push_back(
-          {name + std::string(kShapesSuffix), DType::i64, Shape{names_.of({}, name, 1), std::ssize(*sizes)}});
+          {name + std::string(kShapesSuffix), ElementType::i64, Shape{names_.of({}, name, 1), std::ssize(*sizes)}});
       return;
     }
     declared_.push_back({name, dtype});
@@ -151,7 +151,7 @@ class InputImporter {
 
   Item assemble(const std::string& name, const Contents& contents) {
     const int element_type = contents.tensor->element_type;
-    const DType dtype = storage_type(element_type);
+    const ElementType dtype = storage_type(element_type);
     Item item;
     if (known_.values.contains(name)) {
       if (known_.values.at(name).dtype() != dtype)
@@ -166,7 +166,7 @@ class InputImporter {
               narrow_type(element_type)};
     }
     if (contents.is_optional)
-      item.present = ops::filled(graph_, DType::boolean, {}, known_.absent.contains(name) ? 0 : 1);
+      item.present = ops::filled(graph_, ElementType::boolean, {}, known_.absent.contains(name) ? 0 : 1);
     return item;
   }
 

@@ -14,7 +14,7 @@ std::vector<io::onnx::ValueInfo> true_inputs(const io::onnx::ModelProto& model);
 /// What is known of the inputs beyond what the file says.
 struct Specialisation {
   InputShapes shapes;
-  std::map<std::string, Tensor> values = {};
+  std::map<std::string, HostTensor> values = {};
   std::map<std::string, std::size_t> ranks = {};  ///< The ranks of tensors, or of the tensors in sequences.
   std::set<std::string> empty = {};               ///< Sequences without a tensor.
   std::set<std::string> absent = {};              ///< Optionals without a value.

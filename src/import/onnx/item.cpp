@@ -7,7 +7,7 @@
 namespace planish::importer::onnx {
 namespace {
 
-Value joined(graph::Graph& graph, DType dtype, const Values& vectors) {
+Value joined(graph::Graph& graph, ElementType dtype, const Values& vectors) {
   return vectors.empty() ? ops::filled(graph, dtype, {0}, 0) : ops::concat(vectors, 0);
 }
 
@@ -118,7 +118,7 @@ Item Item::captured(ops::Region& region) const {
 Values Item::parts(graph::Graph& graph, bool as_optional) const {
   if (!tensor && !sequence) throw Unsupported("an empty optional needs a type with a rank here");
   Values all = sequence ? sequence->parts(graph) : Values{tensor};
-  if (as_optional) all.push_back(present ? present : ops::filled(graph, DType::boolean, {}, 1));
+  if (as_optional) all.push_back(present ? present : ops::filled(graph, ElementType::boolean, {}, 1));
   return all;
 }
 

@@ -12,12 +12,12 @@ using Values = std::vector<Value>;
 /// their elements lie end to end in one vector.
 class Sequence {
  public:
-  Sequence(DType dtype, Values list) : dtype_(dtype), list_(std::move(list)) {}
+  Sequence(ElementType dtype, Values list) : dtype_(dtype), list_(std::move(list)) {}
   /// The packed form. `extents` has the sizes that all tensors share, and -1 elsewhere. It is absent if the sequence
   /// has never held a tensor, so that its rank is unknown.
   Sequence(Value elements, Value shapes, Value counts, std::optional<Extents> extents);
 
-  DType dtype() const { return dtype_; }
+  ElementType dtype() const { return dtype_; }
   const std::optional<Values>& list() const { return list_; }
   std::optional<Extents> extents() const;
   Dim length() const { return list_ ? Dim(std::ssize(*list_)) : parts_[2].dim(0); }
@@ -31,7 +31,7 @@ class Sequence {
   Sequence captured(ops::Region& region) const;
 
  private:
-  DType dtype_;
+  ElementType dtype_;
   std::optional<Values> list_;
   Values parts_;
   std::optional<Extents> extents_;

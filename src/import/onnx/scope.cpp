@@ -110,11 +110,11 @@ Value folded(Value value) {
   // An f16 or bf16 value is not folded, since a constant would round it, and between two operators it is held in f32.
   if (is_half(value.dtype())) return value;
   graph::Graph& graph = value.graph();
-  if (value.stage() == graph::Stage::constant) return ops::constant(graph, precompute(value));
+  if (value.stage() == graph::ValueStage::constant) return ops::constant(graph, precompute(value));
   const std::optional<Shape> known = known_sizes(value);
   if (!known) return value;
   const Value plain = ops::cast(ops::reshape(ops::sizes(graph, *known), value.shape()), value.dtype());
-  return plain.stage() == graph::Stage::constant ? folded(plain) : plain;
+  return plain.stage() == graph::ValueStage::constant ? folded(plain) : plain;
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ constexpr int kUint8Type = 2;
 constexpr int kInt32Type = 6;
 
 /// The type that holds the elements. Throws UserError for strings and the like.
-DType storage_type(std::int64_t element_type);
+ElementType storage_type(std::int64_t element_type);
 /// `element_type` if it is narrow, and otherwise 0.
 int narrow_type(std::int64_t element_type);
 int element_type_of(const Item& item);

@@ -116,9 +116,9 @@ class ResNet {
 
   Value weight(const std::string& name, const Extents& shape, float low, float high) {
     if (!weights_) {
-      return ops::parameter(graph_, name, DType::f32, shape, [=] {
+      return ops::parameter(graph_, name, ElementType::f32, shape, [=] {
         Random random(stable_hash(name));
-        Tensor tensor(DType::f32, shape);
+        HostTensor tensor(ElementType::f32, shape);
         for (float& value : tensor.mutable_values<float>()) value = random.uniform(low, high);
         return tensor;
       });
@@ -126,10 +126,11 @@ class ResNet {
     const io::LazyTensor& stored = weights_->at(name);
     if (stored.shape() != shape || !is_float(stored.dtype())) {
       throw UserError("{}: '{}' is {}, but this model needs {}", weights_->name, name,
-                      describe(stored.dtype(), stored.shape()), describe(DType::f32, shape));
+                      describe(stored.dtype(), stored.shape()), describe(ElementType::f32, shape));
     }
     used_.insert(name);
-    return ops::parameter(graph_, name, DType::f32, shape, [stored] { return convert(stored.load(), DType::f32); });
+    return ops::parameter(graph_, name, ElementType::f32, shape,
+                          [stored] { return convert(stored.load(), ElementType::f32); });
   }
 
   graph::Graph& graph_;
@@ -151,7 +152,7 @@ graph::GraphPtr build(const std::string& name, const io::TensorFile* weights, co
   if (variant == kVariants.end()) throw UserError("the zoo has no model '{}'; expected one of {}", name, join(names()));
   auto graph = std::make_unique<graph::Graph>();
   const Extents& size = arguments.input_size;
-  add_inputs(*graph, {{kInputName, DType::f32, Shape{1, size[0], size[1], size[2]}}}, shapes);
+  add_inputs(*graph, {{kInputName, ElementType::f32, Shape{1, size[0], size[1], size[2]}}}, shapes);
   const Value image = graph->inputs()[0].value;
   if (!image.dim(1).is_constant())
     throw UserError("{}: the channels of '{}' cannot be free", option_name("shape"), kInputName);

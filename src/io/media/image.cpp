@@ -266,7 +266,7 @@ Framing frame(const Picture& picture, const ImageSize& input, const ImageRecipe&
 
 bool is_image(std::span<const std::byte> bytes) { return recognise(bytes) != nullptr; }
 
-Tensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe) {
+HostTensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe) {
   recipe.check();
   const Picture picture = decode(path, recipe.is_on_white);
   const auto [resized, kept, padded] = frame(picture, {height, width}, recipe, path);
@@ -278,7 +278,7 @@ Tensor load_image(const std::string& path, std::int64_t height, std::int64_t wid
   const double lost_columns = static_cast<double>(picture.columns.extent) - resized[1];
   if (recipe.crops_to_input() && lost_rows > 0 && lost_rows > 2 * lost_columns) std::swap(first, second);
 
-  Tensor result(DType::f32, {Pixels::kChannels, padded[0], padded[1]});
+  HostTensor result(ElementType::f32, {Pixels::kChannels, padded[0], padded[1]});
   std::ranges::fill(result.mutable_values<float>(), 0.0F);
   std::vector<std::uint8_t> halfway(second.axis.extent);
   for (int channel = 0; channel < Pixels::kChannels; ++channel) {

@@ -17,6 +17,6 @@ bool is_image(std::span<const std::byte> bytes);
 /// Reads a JPEG, PNG, BMP or GIF file as f32[3,H,W], turned upright and prepared by the recipe. Grey becomes three
 /// equal channels. `height` and `width` are the model's, or 0 where those are free. Only timm's modes crop to them, so
 /// the result may have another size.
-Tensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe = {});
+HostTensor load_image(const std::string& path, std::int64_t height, std::int64_t width, const ImageRecipe& recipe = {});
 
 }  // namespace planish::io

@@ -10,19 +10,19 @@
 namespace planish::io {
 namespace {
 
-float real_at(DType dtype, const std::uint8_t* bytes) {
-  if (dtype == DType::f32) return load<float>(bytes);
-  return (dtype == DType::f16 ? f16_to_f32 : bf16_to_f32)(load<std::uint16_t>(bytes));
+float real_at(ElementType dtype, const std::uint8_t* bytes) {
+  if (dtype == ElementType::f32) return load<float>(bytes);
+  return (dtype == ElementType::f16 ? f16_to_f32 : bf16_to_f32)(load<std::uint16_t>(bytes));
 }
 
-const std::uint8_t* row_bytes(const Tensor& matrix, std::int64_t row) {
+const std::uint8_t* row_bytes(const HostTensor& matrix, std::int64_t row) {
   return reinterpret_cast<const std::uint8_t*>(matrix.buffer().data()) +
          row * matrix.shape()[1] * size_of(matrix.dtype());
 }
 
 }  // namespace
 
-Tensor join_blocks(DType dtype, const AffineParts& parts) {
+HostTensor join_blocks(ElementType dtype, const AffineParts& parts) {
   const Quantization& type = *quantization_of(dtype);
   const std::int64_t length = info(dtype).block_length;
   const std::int64_t blocks = (parts.depth + length - 1) / length;
@@ -31,12 +31,12 @@ Tensor join_blocks(DType dtype, const AffineParts& parts) {
   const int scales = type.scales_in_block();
   const int in_byte = 8 / type.bits;
   // Flipping the sign bit of a signed code raises it by half its range, and its zero point likewise.
-  const unsigned sign = parts.codes.dtype() == DType::i8 ? 1U << (type.bits - 1) : 0;
+  const unsigned sign = parts.codes.dtype() == ElementType::i8 ? 1U << (type.bits - 1) : 0;
   const auto code_at = [&](const std::uint8_t* bytes, std::int64_t i) {
     return (bytes[i / parts.per_byte] >> i % parts.per_byte * type.bits & ((1U << type.bits) - 1)) ^ sign;
   };
 
-  Tensor result(dtype, {parts.codes.shape()[0], blocks * length});
+  HostTensor result(dtype, {parts.codes.shape()[0], blocks * length});
   auto* out = reinterpret_cast<std::uint8_t*>(result.mutable_data());
   std::fill_n(out, result.buffer().size(), 0);
   for (std::int64_t row = 0; row < result.shape()[0]; ++row) {
@@ -69,7 +69,7 @@ Tensor join_blocks(DType dtype, const AffineParts& parts) {
   return result;
 }
 
-void dequantize_affine(DType dtype, Bytes blocks, float* out) {
+void dequantize_affine(ElementType dtype, Bytes blocks, float* out) {
   const Quantization& type = *quantization_of(dtype);
   const BlockSplitter split(dtype);
   const std::size_t scale_bytes = size_of(type.scale_type);

@@ -85,20 +85,20 @@ void iq4_xs(Bytes in, BlockParts& parts) {
 
 using SplitFunction = void (*)(Bytes, BlockParts&);
 
-SplitFunction gguf_splitter(DType dtype) {
+SplitFunction gguf_splitter(ElementType dtype) {
   switch (dtype) {
-    case DType::q4_0:
-    case DType::iq4_nl: return short_block<4, false>;
-    case DType::q4_1: return short_block<4, true>;
-    case DType::q5_0: return short_block<5, false>;
-    case DType::q5_1: return short_block<5, true>;
-    case DType::q8_0: return q8_0;
-    case DType::q2_k: return q2_k;
-    case DType::q3_k: return q3_k;
-    case DType::q4_k: return q4_k;
-    case DType::q5_k: return q5_k;
-    case DType::q6_k: return q6_k;
-    case DType::iq4_xs: return iq4_xs;
+    case ElementType::q4_0:
+    case ElementType::iq4_nl: return short_block<4, false>;
+    case ElementType::q4_1: return short_block<4, true>;
+    case ElementType::q5_0: return short_block<5, false>;
+    case ElementType::q5_1: return short_block<5, true>;
+    case ElementType::q8_0: return q8_0;
+    case ElementType::q2_k: return q2_k;
+    case ElementType::q3_k: return q3_k;
+    case ElementType::q4_k: return q4_k;
+    case ElementType::q5_k: return q5_k;
+    case ElementType::q6_k: return q6_k;
+    case ElementType::iq4_xs: return iq4_xs;
     default: throw InternalError("the blocks of {} cannot be taken apart", name_of(dtype));
   }
 }
@@ -112,7 +112,7 @@ void unpack_subblocks(Bytes in, int length, std::uint8_t* codes) {
 }  // namespace
 }  // namespace quant::split
 
-BlockSplitter::BlockSplitter(DType dtype)
+BlockSplitter::BlockSplitter(ElementType dtype)
     : type_(*quantization_of(dtype)),
       length_(info(dtype).block_length),
       split_gguf_(is_affine(dtype) ? nullptr : quant::split::gguf_splitter(dtype)) {}

@@ -19,7 +19,7 @@ struct BlockParts {
 class BlockSplitter {
  public:
   /// `dtype` must have a `Quantization`.
-  explicit BlockSplitter(DType dtype);
+  explicit BlockSplitter(ElementType dtype);
 
   void operator()(const std::uint8_t* block, BlockParts& parts) const;
 

@@ -279,49 +279,49 @@ void iq1_m(In in, Out out) {
 }
 
 template <auto kDecode>
-[[gnu::flatten]] void each_block(const DTypeInfo& type, Bytes blocks, float* out) {
+[[gnu::flatten]] void each_block(const ElementTypeInfo& type, Bytes blocks, float* out) {
   const auto* in = reinterpret_cast<const std::uint8_t*>(blocks.data());
   for (const auto* end = in + blocks.size(); in != end; in += type.block_bytes, out += type.block_length)
     kDecode(in, out);
 }
 
-auto decoder_for(DType dtype) {
+auto decoder_for(ElementType dtype) {
   switch (dtype) {
-    case DType::q1_0: return each_block<q1_0>;
-    case DType::q4_0: return each_block<q4_0>;
-    case DType::q4_1: return each_block<q4_1>;
-    case DType::q5_0: return each_block<q5_0<Halves>>;
-    case DType::q5_1: return each_block<q5_1<Halves>>;
-    case DType::q8_0: return each_block<q8_0>;
-    case DType::q8_1: return each_block<q8_1>;
-    case DType::q2_k: return each_block<q2_k>;
-    case DType::q3_k: return each_block<q3_k>;
-    case DType::q4_k: return each_block<q4_k>;
-    case DType::q5_k: return each_block<q5_k>;
-    case DType::q6_k: return each_block<q6_k>;
-    case DType::q8_k: return each_block<q8_k>;
-    case DType::iq1_s: return each_block<iq1_s>;
-    case DType::iq1_m: return each_block<iq1_m>;
-    case DType::iq2_xxs: return each_block<iq2_xxs>;
-    case DType::iq2_xs: return each_block<iq2_xs>;
-    case DType::iq2_s: return each_block<iq2_s>;
-    case DType::iq3_xxs: return each_block<iq3_xxs>;
-    case DType::iq3_s: return each_block<iq3_s>;
-    case DType::iq4_nl: return each_block<iq4_nl>;
-    case DType::iq4_xs: return each_block<iq4_xs>;
-    case DType::tq1_0: return each_block<tq1_0>;
-    case DType::tq2_0: return each_block<tq2_0>;
-    case DType::mxfp4: return each_block<mxfp4>;
-    case DType::nvfp4: return each_block<nvfp4>;
-    case DType::q4_0_v0: return each_block<q4_0_old<Pairs>>;
-    case DType::q4_0_v1: return each_block<q4_0_old<Halves>>;
-    case DType::q4_1_v0: return each_block<q4_1_old<Pairs>>;
-    case DType::q4_1_v1: return each_block<q4_1_old<Halves>>;
-    case DType::q4_2: return each_block<q4_2>;
-    case DType::q4_3: return each_block<q4_3>;
-    case DType::q5_0_v0: return each_block<q5_0<Pairs>>;
-    case DType::q5_1_v0: return each_block<q5_1<Pairs>>;
-    case DType::q8_0_v0: return each_block<q8_0_old>;
+    case ElementType::q1_0: return each_block<q1_0>;
+    case ElementType::q4_0: return each_block<q4_0>;
+    case ElementType::q4_1: return each_block<q4_1>;
+    case ElementType::q5_0: return each_block<q5_0<Halves>>;
+    case ElementType::q5_1: return each_block<q5_1<Halves>>;
+    case ElementType::q8_0: return each_block<q8_0>;
+    case ElementType::q8_1: return each_block<q8_1>;
+    case ElementType::q2_k: return each_block<q2_k>;
+    case ElementType::q3_k: return each_block<q3_k>;
+    case ElementType::q4_k: return each_block<q4_k>;
+    case ElementType::q5_k: return each_block<q5_k>;
+    case ElementType::q6_k: return each_block<q6_k>;
+    case ElementType::q8_k: return each_block<q8_k>;
+    case ElementType::iq1_s: return each_block<iq1_s>;
+    case ElementType::iq1_m: return each_block<iq1_m>;
+    case ElementType::iq2_xxs: return each_block<iq2_xxs>;
+    case ElementType::iq2_xs: return each_block<iq2_xs>;
+    case ElementType::iq2_s: return each_block<iq2_s>;
+    case ElementType::iq3_xxs: return each_block<iq3_xxs>;
+    case ElementType::iq3_s: return each_block<iq3_s>;
+    case ElementType::iq4_nl: return each_block<iq4_nl>;
+    case ElementType::iq4_xs: return each_block<iq4_xs>;
+    case ElementType::tq1_0: return each_block<tq1_0>;
+    case ElementType::tq2_0: return each_block<tq2_0>;
+    case ElementType::mxfp4: return each_block<mxfp4>;
+    case ElementType::nvfp4: return each_block<nvfp4>;
+    case ElementType::q4_0_v0: return each_block<q4_0_old<Pairs>>;
+    case ElementType::q4_0_v1: return each_block<q4_0_old<Halves>>;
+    case ElementType::q4_1_v0: return each_block<q4_1_old<Pairs>>;
+    case ElementType::q4_1_v1: return each_block<q4_1_old<Halves>>;
+    case ElementType::q4_2: return each_block<q4_2>;
+    case ElementType::q4_3: return each_block<q4_3>;
+    case ElementType::q5_0_v0: return each_block<q5_0<Pairs>>;
+    case ElementType::q5_1_v0: return each_block<q5_1<Pairs>>;
+    case ElementType::q8_0_v0: return each_block<q8_0_old>;
     default: throw InternalError("{} is not quantised", name_of(dtype));
   }
 }
@@ -329,8 +329,8 @@ auto decoder_for(DType dtype) {
 }  // namespace
 }  // namespace quant
 
-void dequantize_blocks(DType dtype, Bytes blocks, float* out) {
-  const DTypeInfo& type = info(dtype);
+void dequantize_blocks(ElementType dtype, Bytes blocks, float* out) {
+  const ElementTypeInfo& type = info(dtype);
   PLANISH_CHECK(blocks.size() % type.block_bytes == 0);
   constexpr std::size_t kWorthAThread = std::size_t{1} << 21;
   quant::share_out(blocks.size() / type.block_bytes, kWorthAThread / type.block_length,
@@ -345,8 +345,8 @@ void dequantize_blocks(DType dtype, Bytes blocks, float* out) {
                    });
 }
 
-Tensor dequantize(const Tensor& tensor) {
-  Tensor result(DType::f32, tensor.shape());
+HostTensor dequantize(const HostTensor& tensor) {
+  HostTensor result(ElementType::f32, tensor.shape());
   dequantize_blocks(tensor.dtype(), tensor.buffer().bytes(), result.mutable_values<float>().data());
   return result;
 }

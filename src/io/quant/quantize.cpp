@@ -39,8 +39,8 @@ void small_blocks(std::span<const float> values, std::uint8_t* out) {
     // The spanning fit is the one llama.cpp takes, so no block can come out worse than there.
     const Fit plain = groups.spanning();
     const Fit searched = groups.search();
-    Fit fit = groups.measure(as_half(plain.scale), as_half(plain.offset), Error::plain);
-    fit.keep_better(groups.measure(as_half(searched.scale), as_half(searched.offset), Error::plain));
+    Fit fit = groups.measure(as_half(plain.scale), as_half(plain.offset), FitError::plain);
+    fit.keep_better(groups.measure(as_half(searched.scale), as_half(searched.offset), FitError::plain));
     Codes<32 * kLanes> codes;
     groups.encode(fit, kBits == 8 ? 0 : kZero, codes.data());
 
@@ -112,7 +112,7 @@ class SuperblockSearch {
         for (int d = -drop_reach; d <= drop_reach; ++d) {
           best.keep_better(groups_[i].measure(
               scale * nearest(wanted_step + static_cast<float>(s), lowest_step_, highest_step_),
-              -drop * nearest(wanted_drop + static_cast<float>(d), 0, highest_step_), Error::weighted));
+              -drop * nearest(wanted_drop + static_cast<float>(d), 0, highest_step_), FitError::weighted));
         }
       }
       groups_[i].encode(best, -static_cast<int>(grid_.lowest_code), &block.codes[i * kLanes * grid_.length]);
@@ -178,7 +178,7 @@ void pack_q6_k(const Superblock& block, std::uint8_t* out) {
   store_scale(out + 208, block.scale);
 }
 
-void quantize_run(DType dtype, std::span<const float> values, std::uint8_t* out) {
+void quantize_run(ElementType dtype, std::span<const float> values, std::uint8_t* out) {
   // No type reaches this far, and below it the sums of squares cannot overflow.
   const auto bad = std::ranges::find_if(values, [](float value) { return !(std::abs(value) < 1e12F); });
   if (bad != values.end()) throw UserError("cannot quantise the value {}", *bad);
@@ -188,16 +188,16 @@ void quantize_run(DType dtype, std::span<const float> values, std::uint8_t* out)
     }
   };
   switch (dtype) {
-    case DType::q4_0: small_blocks<4, Offset::none>(values, out); break;
-    case DType::q4_1: small_blocks<4, Offset::any>(values, out); break;
-    case DType::q5_0: small_blocks<5, Offset::none>(values, out); break;
-    case DType::q5_1: small_blocks<5, Offset::any>(values, out); break;
-    case DType::q8_0: small_blocks<8, Offset::none>(values, out); break;
-    case DType::q2_k: superblocks({{16, 0, 3, Offset::not_positive}, 0, 15}, pack_q2_k); break;
-    case DType::q3_k: superblocks({{16, -4, 3, Offset::none}, -32, 31}, pack_q3_k); break;
-    case DType::q4_k: superblocks({{32, 0, 15, Offset::not_positive}, 0, 63}, pack_q4_k); break;
-    case DType::q5_k: superblocks({{32, 0, 31, Offset::not_positive}, 0, 63}, pack_q5_k); break;
-    case DType::q6_k: superblocks({{16, -32, 31, Offset::none}, -128, 127}, pack_q6_k); break;
+    case ElementType::q4_0: small_blocks<4, Offset::none>(values, out); break;
+    case ElementType::q4_1: small_blocks<4, Offset::any>(values, out); break;
+    case ElementType::q5_0: small_blocks<5, Offset::none>(values, out); break;
+    case ElementType::q5_1: small_blocks<5, Offset::any>(values, out); break;
+    case ElementType::q8_0: small_blocks<8, Offset::none>(values, out); break;
+    case ElementType::q2_k: superblocks({{16, 0, 3, Offset::not_positive}, 0, 15}, pack_q2_k); break;
+    case ElementType::q3_k: superblocks({{16, -4, 3, Offset::none}, -32, 31}, pack_q3_k); break;
+    case ElementType::q4_k: superblocks({{32, 0, 15, Offset::not_positive}, 0, 63}, pack_q4_k); break;
+    case ElementType::q5_k: superblocks({{32, 0, 31, Offset::not_positive}, 0, 63}, pack_q5_k); break;
+    case ElementType::q6_k: superblocks({{16, -32, 31, Offset::none}, -128, 127}, pack_q6_k); break;
     default: throw UserError("cannot quantise to {}", name_of(dtype));
   }
 }
@@ -205,14 +205,14 @@ void quantize_run(DType dtype, std::span<const float> values, std::uint8_t* out)
 }  // namespace
 }  // namespace quant
 
-std::span<const DType> quantization_targets() {
-  using enum DType;
+std::span<const ElementType> quantization_targets() {
+  using enum ElementType;
   static constexpr std::array kTargets{q4_0, q4_1, q5_0, q5_1, q8_0, q2_k, q3_k, q4_k, q5_k, q6_k};
   return kTargets;
 }
 
-void quantize_blocks(DType dtype, std::span<const float> values, std::byte* out) {
-  const DTypeInfo& type = info(dtype);
+void quantize_blocks(ElementType dtype, std::span<const float> values, std::byte* out) {
+  const ElementTypeInfo& type = info(dtype);
   PLANISH_CHECK(values.size() % type.block_length == 0);
   constexpr std::size_t kWorthAThread = 32768;
   try {
@@ -228,9 +228,9 @@ void quantize_blocks(DType dtype, std::span<const float> values, std::byte* out)
   }
 }
 
-Tensor quantize(const Tensor& f32_tensor, DType dtype) {
-  PLANISH_CHECK(f32_tensor.dtype() == DType::f32);
-  Tensor result(dtype, f32_tensor.shape());
+HostTensor quantize(const HostTensor& f32_tensor, ElementType dtype) {
+  PLANISH_CHECK(f32_tensor.dtype() == ElementType::f32);
+  HostTensor result(dtype, f32_tensor.shape());
   quantize_blocks(dtype, f32_tensor.values<float>(), result.mutable_data());
   return result;
 }

@@ -28,12 +28,12 @@ Fit Groups::spanning() const {
   return {(most_ - least_) / grid_.highest_code, least_};
 }
 
-Fit Groups::measure(Lanes scale, Lanes offset, Error kind) const {
+Fit Groups::measure(Lanes scale, Lanes offset, FitError kind) const {
   const Lanes inverse = divide_or_zero(splat(1), scale);
   Lanes error{};
   for (int i = 0; i < grid_.length; ++i) {
     const Lanes residual = values_[i] - (scale * code_of(values_[i], inverse, offset) + offset);
-    error += (kind == Error::weighted ? weights_[i] : splat(1)) * residual * residual;
+    error += (kind == FitError::weighted ? weights_[i] : splat(1)) * residual * residual;
   }
   return {scale, offset, error};
 }

@@ -25,7 +25,7 @@ inline Lanes nearest(Lanes value, float low, float high) {
 enum class Offset : std::uint8_t { none, any, not_positive };
 
 /// A sum of squares. The weighted one counts large values more, since a plain fit clips them, and models suffer.
-enum class Error : std::uint8_t { plain, weighted };
+enum class FitError : std::uint8_t { plain, weighted };
 
 struct Grid {
   int length;  ///< Values in a group.
@@ -55,7 +55,7 @@ class Groups {
   /// The best of many trials around `spanning`, each refined by weighted least squares.
   Fit search() const;
   /// With each value at its nearest code.
-  Fit measure(Lanes scale, Lanes offset, Error kind) const;
+  Fit measure(Lanes scale, Lanes offset, FitError kind) const;
   /// Writes the four groups' codes one after another, adding `zero` to each.
   void encode(const Fit& fit, int zero, std::uint8_t* codes) const;
 

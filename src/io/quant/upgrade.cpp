@@ -8,30 +8,30 @@ namespace planish::io {
 namespace {
 
 struct Upgrade {
-  DType old;
-  DType successor;
+  ElementType old;
+  ElementType successor;
   int f32_scales;  ///< These lead the block.
   bool pairs;      ///< The block ends with 32 nibbles in the old order.
 };
 
 constexpr auto kUpgrades = std::to_array<Upgrade>({
-    {DType::q4_0_v0, DType::q4_0, 1, true},
-    {DType::q4_0_v1, DType::q4_0, 1, false},
-    {DType::q4_1_v0, DType::q4_1, 2, true},
-    {DType::q4_1_v1, DType::q4_1, 2, false},
-    {DType::q5_0_v0, DType::q5_0, 0, true},
-    {DType::q5_1_v0, DType::q5_1, 0, true},
-    {DType::q8_0_v0, DType::q8_0, 1, false},
+    {ElementType::q4_0_v0, ElementType::q4_0, 1, true},
+    {ElementType::q4_0_v1, ElementType::q4_0, 1, false},
+    {ElementType::q4_1_v0, ElementType::q4_1, 2, true},
+    {ElementType::q4_1_v1, ElementType::q4_1, 2, false},
+    {ElementType::q5_0_v0, ElementType::q5_0, 0, true},
+    {ElementType::q5_1_v0, ElementType::q5_1, 0, true},
+    {ElementType::q8_0_v0, ElementType::q8_0, 1, false},
 });
 
 }  // namespace
 
-std::optional<DType> successor_of(DType old) {
+std::optional<ElementType> successor_of(ElementType old) {
   const auto upgrade = std::ranges::find(kUpgrades, old, &Upgrade::old);
   return upgrade == kUpgrades.end() ? std::nullopt : std::optional(upgrade->successor);
 }
 
-void upgrade_blocks(DType old, Bytes blocks, std::byte* out) {
+void upgrade_blocks(ElementType old, Bytes blocks, std::byte* out) {
   const Upgrade& upgrade = kUpgrades.at(std::ranges::find(kUpgrades, old, &Upgrade::old) - kUpgrades.begin());
   const int rest = info(old).block_bytes - 4 * upgrade.f32_scales;
   for (const std::byte* in = blocks.data(); in != blocks.data() + blocks.size(); in += rest) {

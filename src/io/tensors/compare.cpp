@@ -13,23 +13,23 @@ namespace {
 // A multiple of every block's length.
 constexpr std::int64_t kChunk = 16384;
 
-bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
-bool exceeds_f64(DType dtype) { return dtype == DType::i64 || dtype == DType::u64; }
+bool is_complex(ElementType dtype) { return info(dtype).kind == ElementKind::complex; }
+bool exceeds_f64(ElementType dtype) { return dtype == ElementType::i64 || dtype == ElementType::u64; }
 
-Tensor chunk_of(const Tensor& tensor, std::int64_t start, std::int64_t count) {
-  const DType dtype = tensor.dtype();
+HostTensor chunk_of(const HostTensor& tensor, std::int64_t start, std::int64_t count) {
+  const ElementType dtype = tensor.dtype();
   return {dtype, {count}, tensor.buffer().slice(byte_size(dtype, {start}), byte_size(dtype, {count}))};
 }
 
 // `parts` numbers for each element. A long double holds any 64-bit integer exactly.
 template <class Real>
-std::vector<Real> numbers_of(const Tensor& chunk, int parts) {
+std::vector<Real> numbers_of(const HostTensor& chunk, int parts) {
   const auto copy = [](auto values) { return std::vector<Real>(values.begin(), values.end()); };
-  if (chunk.dtype() == DType::i64 && parts == 1) return copy(chunk.values<std::int64_t>());
-  if (chunk.dtype() == DType::u64 && parts == 1) return copy(chunk.values<std::uint64_t>());
-  const Tensor wide =
-      convert(is_quantized(chunk.dtype()) ? dequantize(chunk) : chunk, parts == 2 ? DType::c128 : DType::f64);
-  return copy(Tensor(DType::f64, {chunk.size() * parts}, wide.buffer()).values<double>());
+  if (chunk.dtype() == ElementType::i64 && parts == 1) return copy(chunk.values<std::int64_t>());
+  if (chunk.dtype() == ElementType::u64 && parts == 1) return copy(chunk.values<std::uint64_t>());
+  const HostTensor wide = convert(is_quantized(chunk.dtype()) ? dequantize(chunk) : chunk,
+                                  parts == 2 ? ElementType::c128 : ElementType::f64);
+  return copy(HostTensor(ElementType::f64, {chunk.size() * parts}, wide.buffer()).values<double>());
 }
 
 Extents position_of(std::int64_t index, const Extents& shape) {
@@ -39,15 +39,15 @@ Extents position_of(std::int64_t index, const Extents& shape) {
 }
 
 template <class Real>
-TensorComparison compare_as(const Tensor& a, const Tensor& b, Tolerance tolerance) {
+TensorComparison compare_as(const HostTensor& a, const HostTensor& b, Tolerance tolerance) {
   const int parts = is_complex(a.dtype()) || is_complex(b.dtype()) ? 2 : 1;
   const std::int64_t size = a.size();
   TensorComparison result;
   double squares = 0;
   std::int64_t last_mismatch = -1;
   for (std::int64_t start = 0; start < size; start += kChunk) {
-    const Tensor chunk_a = chunk_of(a, start, std::min(kChunk, size - start));
-    const Tensor chunk_b = chunk_of(b, start, chunk_a.size());
+    const HostTensor chunk_a = chunk_of(a, start, std::min(kChunk, size - start));
+    const HostTensor chunk_b = chunk_of(b, start, chunk_a.size());
     if (a.dtype() == b.dtype() && as_text(chunk_a.buffer().bytes()) == as_text(chunk_b.buffer().bytes())) continue;
     const std::vector<Real> xs = numbers_of<Real>(chunk_a, parts);
     const std::vector<Real> ys = numbers_of<Real>(chunk_b, parts);

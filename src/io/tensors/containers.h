@@ -40,7 +40,7 @@ bool looks_like_npy(Bytes head);
 TensorFile read_npy(const Input& input);
 /// `type` is as NumPy spells it: "<f4".
 std::string npy_header(std::string_view type, const Extents& shape);
-bool npy_can_hold(DType dtype);
+bool npy_can_hold(ElementType dtype);
 void write_npy(const TensorFile& file, const Output& output);
 
 class ZipArchive;
@@ -49,7 +49,7 @@ void write_npz(const TensorFile& file, const Output& output);
 
 bool looks_like_safetensors(Bytes head);
 TensorFile read_safetensors(const Input& input);
-bool safetensors_can_hold(DType dtype);
+bool safetensors_can_hold(ElementType dtype);
 void write_safetensors(const TensorFile& file, const Output& output);
 
 bool looks_like_shard_index(Bytes head);
@@ -59,7 +59,7 @@ bool save_shards(const std::string& path, const TensorFile& file, const Output& 
 
 bool looks_like_gguf(Bytes head);
 TensorFile read_gguf(const Input& input);
-bool gguf_can_hold(DType dtype);
+bool gguf_can_hold(ElementType dtype);
 void write_gguf(const TensorFile& file, const Output& output);
 
 bool looks_like_ggml(Bytes head);
@@ -67,7 +67,7 @@ TensorFile read_ggml(const Input& input);
 
 bool looks_like_tvm_params(Bytes head);
 TensorFile read_tvm_params(const Input& input);
-bool tvm_params_can_hold(DType dtype);
+bool tvm_params_can_hold(ElementType dtype);
 void write_tvm_params(const TensorFile& file, const Output& output);
 
 bool looks_like_torch_zip(const ZipArchive& archive);

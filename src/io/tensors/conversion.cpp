@@ -38,11 +38,11 @@ bool has_full_exponent(Bytes floats, Word exponent) {
 }
 
 /// A quick scan of a cast's result. Only if this finds something is the result compared with its source.
-bool has_infinity_or_nan(DType dtype, Bytes values) {
+bool has_infinity_or_nan(ElementType dtype, Bytes values) {
   switch (dtype) {
-    case DType::f16: return has_full_exponent<std::uint16_t>(values, 0x7c00);
-    case DType::bf16: return has_full_exponent<std::uint16_t>(values, 0x7f80);
-    case DType::f32: return has_full_exponent<std::uint32_t>(values, 0x7f800000);
+    case ElementType::f16: return has_full_exponent<std::uint16_t>(values, 0x7c00);
+    case ElementType::bf16: return has_full_exponent<std::uint16_t>(values, 0x7f80);
+    case ElementType::f32: return has_full_exponent<std::uint32_t>(values, 0x7f800000);
     default: break;
   }
   std::array<bool, 256> is_used{};
@@ -55,15 +55,15 @@ bool has_infinity_or_nan(DType dtype, Bytes values) {
 }
 
 /// Throws if casting `in` to `out` made infinity or NaN of a number, or NaN of an infinity.
-void check_range(DType from, Bytes in, DType to, const std::byte* out) {
-  if (from == DType::c128 && to == DType::c64) check_range(DType::f64, in, DType::f32, out);
+void check_range(ElementType from, Bytes in, ElementType to, const std::byte* out) {
+  if (from == ElementType::c128 && to == ElementType::c64) check_range(ElementType::f64, in, ElementType::f32, out);
   if (!is_float(to) || (size_of(to) >= 4 && size_of(to) >= size_of(from))) return;
   const std::size_t count = in.size() / size_of(from);
   if (!has_infinity_or_nan(to, {out, count * size_of(to)})) return;
   std::vector<double> before(count);
   std::vector<double> after(count);
-  convert_elements(from, in.data(), DType::f64, reinterpret_cast<std::byte*>(before.data()), count);
-  convert_elements(to, out, DType::f64, reinterpret_cast<std::byte*>(after.data()), count);
+  convert_elements(from, in.data(), ElementType::f64, reinterpret_cast<std::byte*>(before.data()), count);
+  convert_elements(to, out, ElementType::f64, reinterpret_cast<std::byte*>(after.data()), count);
   for (std::size_t i = 0; i < count; ++i) {
     if (std::isfinite(after[i]) || std::isnan(before[i]) || before[i] == after[i]) continue;
     throw UserError("the value {:.9g} is too large for {}, and would become {}; choose a type with a wider range",
@@ -71,16 +71,16 @@ void check_range(DType from, Bytes in, DType to, const std::byte* out) {
   }
 }
 
-DType type_that_fits(Format format, DType dtype) {
+ElementType type_that_fits(Format format, ElementType dtype) {
   if (can_hold(format, dtype)) return dtype;
-  if (const std::optional<DType> successor = successor_of(dtype); successor && can_hold(format, *successor))
+  if (const std::optional<ElementType> successor = successor_of(dtype); successor && can_hold(format, *successor))
     return *successor;
   switch (dtype) {
-    case DType::boolean: return DType::i8;
-    case DType::u8: return DType::i16;
-    case DType::u16: return DType::i32;
-    case DType::u32: return DType::i64;
-    default: return is_float(dtype) || is_quantized(dtype) ? DType::f32 : dtype;
+    case ElementType::boolean: return ElementType::i8;
+    case ElementType::u8: return ElementType::i16;
+    case ElementType::u16: return ElementType::i32;
+    case ElementType::u32: return ElementType::i64;
+    default: return is_float(dtype) || is_quantized(dtype) ? ElementType::f32 : dtype;
   }
 }
 
@@ -91,9 +91,9 @@ std::string some_of(const std::vector<std::string>& names) {
 }
 
 // A note for the user on what happened to a tensor beyond what was asked for. Empty if there is nothing to say.
-std::string remark_on(Format format, DType wanted, DType written) {
+std::string remark_on(Format format, ElementType wanted, ElementType written) {
   if (wanted == written) {
-    const bool opaque = written == DType::bf16 && (format == Format::npy || format == Format::npz);
+    const bool opaque = written == ElementType::bf16 && (format == Format::npy || format == Format::npz);
     return opaque ? "wrote bf16 as MLX does, which NumPy sees as opaque bytes (--dtype f32 widens it)" : "";
   }
   const bool rounded = is_quantized(written) && info(written).block_bytes != info(wanted).block_bytes;
@@ -103,9 +103,10 @@ std::string remark_on(Format format, DType wanted, DType written) {
 
 void update_file_type(TensorFile& file) {
   if (find_key(file.metadata, kFileTypeKey) == nullptr) return;
-  const std::optional<DType> dominant = parse_dtype(file.file_type());
+  const std::optional<ElementType> dominant = parse_dtype(file.file_type());
   if (dominant && has_code(kUniformFileTypes, *dominant)) {
-    set_key(file.metadata, kFileTypeKey, MetadataValue::number(DType::u32, code_for(kUniformFileTypes, *dominant)));
+    set_key(file.metadata, kFileTypeKey,
+            MetadataValue::number(ElementType::u32, code_for(kUniformFileTypes, *dominant)));
   } else {
     erase_key(file.metadata, kFileTypeKey);
     file.notes.push_back(fmt::format("dropped metadata, as it no longer applies: {}", kFileTypeKey));
@@ -114,8 +115,8 @@ void update_file_type(TensorFile& file) {
 
 }  // namespace
 
-LazyTensor cast(LazyTensor tensor, DType dtype, const std::string& file) {
-  const DType from = tensor.dtype();
+LazyTensor cast(LazyTensor tensor, ElementType dtype, const std::string& file) {
+  const ElementType from = tensor.dtype();
   const Place place{file, tensor.name()};
   if (from == dtype) return tensor;
   checked_byte_size(dtype, tensor.shape(), place);
@@ -125,13 +126,13 @@ LazyTensor cast(LazyTensor tensor, DType dtype, const std::string& file) {
   }
   if (is_quantized(from)) {
     const auto decode = [=](Bytes in, std::byte* out) { dequantize_blocks(from, in, reinterpret_cast<float*>(out)); };
-    return cast(transformed(std::move(tensor), DType::f32, decode), dtype, file);
+    return cast(transformed(std::move(tensor), ElementType::f32, decode), dtype, file);
   }
   if (is_quantized(dtype)) {
-    return transformed(cast(std::move(tensor), DType::f32, file), dtype, blaming(place, [=](Bytes in, std::byte* out) {
-                         quantize_blocks(dtype, {reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float)},
-                                         out);
-                       }));
+    return transformed(
+        cast(std::move(tensor), ElementType::f32, file), dtype, blaming(place, [=](Bytes in, std::byte* out) {
+          quantize_blocks(dtype, {reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float)}, out);
+        }));
   }
   return transformed(std::move(tensor), dtype, blaming(place, [=](Bytes in, std::byte* out) {
                        convert_elements(from, in.data(), dtype, out, in.size() / size_of(from));
@@ -140,7 +141,7 @@ LazyTensor cast(LazyTensor tensor, DType dtype, const std::string& file) {
 }
 
 TensorFile convert_for(Format format, const TensorFile& file, const Conversion& conversion) {
-  const std::optional<DType> blocks = conversion.quantized_type;
+  const std::optional<ElementType> blocks = conversion.quantized_type;
   if (blocks && !can_hold(format, *blocks)) {
     throw FormatError(Cause::unsupported, {}, "{} cannot hold {}; only GGUF can", name_of(format), name_of(*blocks));
   }
@@ -149,7 +150,7 @@ TensorFile convert_for(Format format, const TensorFile& file, const Conversion& 
   std::map<std::string, std::vector<std::string>> remarks;
   bool mix_changed = false;
   for (const LazyTensor& tensor : file.tensors()) {
-    DType wanted = holds_reals(tensor) ? conversion.float_type.value_or(tensor.dtype()) : tensor.dtype();
+    ElementType wanted = holds_reals(tensor) ? conversion.float_type.value_or(tensor.dtype()) : tensor.dtype();
     if (blocks && holds_reals(tensor) && tensor.shape().size() >= (has_matrix ? 2 : 1)) {
       const int length = info(*blocks).block_length;
       if (tensor.shape().back() % length == 0) {
@@ -159,7 +160,7 @@ TensorFile convert_for(Format format, const TensorFile& file, const Conversion& 
             tensor.name());
       }
     }
-    const DType written = type_that_fits(format, wanted);
+    const ElementType written = type_that_fits(format, wanted);
     if (const std::string remark = remark_on(format, wanted, written); !remark.empty())
       remarks[remark].push_back(tensor.name());
     mix_changed |= holds_reals(tensor) && written != tensor.dtype() && written != successor_of(tensor.dtype());

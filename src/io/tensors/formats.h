@@ -31,7 +31,7 @@ enum class Format : std::uint8_t { npy, npz, safetensors, gguf, tvm_params };
 Format format_for(const std::string& path);
 std::string_view name_of(Format format);
 using planish::name_of;
-bool can_hold(Format format, DType dtype);
+bool can_hold(Format format, ElementType dtype);
 
 struct WriteOptions {
   bool compress = false;  ///< For npz.

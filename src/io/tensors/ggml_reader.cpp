@@ -62,7 +62,9 @@ std::uint32_t checked_file_type(const Walk& walk, Container container, const Pla
   return type;
 }
 
-MetadataValue u32(std::int64_t value) { return MetadataValue::number(DType::u32, static_cast<std::uint32_t>(value)); }
+MetadataValue u32(std::int64_t value) {
+  return MetadataValue::number(ElementType::u32, static_cast<std::uint32_t>(value));
+}
 
 Metadata describe_model(Walk& walk, std::uint32_t file_type) {
   const std::string_view architecture = walk.layout->architecture;
@@ -70,14 +72,15 @@ Metadata describe_model(Walk& walk, std::uint32_t file_type) {
   for (const std::string_view key : walk.layout->fields) {
     if (key == kFileType) continue;
     MetadataValue value = u32(walk.field(key));
-    if (key == kAlibiBias || key == kClamp) value = MetadataValue::number(DType::f32, walk.field(key));
-    if (key == kParallelResidual) value = MetadataValue::number<std::uint8_t>(DType::boolean, walk.field(key) != 0);
+    if (key == kAlibiBias || key == kClamp) value = MetadataValue::number(ElementType::f32, walk.field(key));
+    if (key == kParallelResidual)
+      value = MetadataValue::number<std::uint8_t>(ElementType::boolean, walk.field(key) != 0);
     metadata.emplace_back(fmt::format("{}.{}", architecture, key), std::move(value));
   }
   metadata.emplace_back("tokenizer.ggml.tokens", MetadataValue{std::move(walk.tokens)});
   if (!walk.scores.empty()) {
     metadata.emplace_back("tokenizer.ggml.scores",
-                          MetadataValue{Tensor::of(DType::f32, {std::ssize(walk.scores)}, walk.scores)});
+                          MetadataValue{HostTensor::of(ElementType::f32, {std::ssize(walk.scores)}, walk.scores)});
   }
   return metadata;
 }
@@ -202,7 +205,7 @@ TensorFile read_adapter(const Input& input, Cursor& cursor, Container container)
   file.metadata = {{"general.type", {"adapter"}},
                    {"adapter.type", {"lora"}},
                    {"adapter.lora.rank", u32(rank)},
-                   {"adapter.lora.alpha", MetadataValue::number(DType::f32, alpha)}};
+                   {"adapter.lora.alpha", MetadataValue::number(ElementType::f32, alpha)}};
   const Walk walk(cursor, container, nullptr);
   if (walk.failure) std::rethrow_exception(walk.failure);
   for (const auto& [name, dtype, shape, data] : walk.records) file.add({name, dtype, shape, data});

@@ -9,13 +9,15 @@
 namespace planish::io {
 
 inline constexpr auto kGgufTypes = std::to_array<TypeCode<std::uint32_t>>({
-    {0, DType::f32},     {1, DType::f16},      {2, DType::q4_0},   {3, DType::q4_1},    {6, DType::q5_0},
-    {7, DType::q5_1},    {8, DType::q8_0},     {9, DType::q8_1},   {10, DType::q2_k},   {11, DType::q3_k},
-    {12, DType::q4_k},   {13, DType::q5_k},    {14, DType::q6_k},  {15, DType::q8_k},   {16, DType::iq2_xxs},
-    {17, DType::iq2_xs}, {18, DType::iq3_xxs}, {19, DType::iq1_s}, {20, DType::iq4_nl}, {21, DType::iq3_s},
-    {22, DType::iq2_s},  {23, DType::iq4_xs},  {24, DType::i8},    {25, DType::i16},    {26, DType::i32},
-    {27, DType::i64},    {28, DType::f64},     {29, DType::iq1_m}, {30, DType::bf16},   {34, DType::tq1_0},
-    {35, DType::tq2_0},  {39, DType::mxfp4},   {40, DType::nvfp4}, {41, DType::q1_0},
+    {0, ElementType::f32},      {1, ElementType::f16},     {2, ElementType::q4_0},     {3, ElementType::q4_1},
+    {6, ElementType::q5_0},     {7, ElementType::q5_1},    {8, ElementType::q8_0},     {9, ElementType::q8_1},
+    {10, ElementType::q2_k},    {11, ElementType::q3_k},   {12, ElementType::q4_k},    {13, ElementType::q5_k},
+    {14, ElementType::q6_k},    {15, ElementType::q8_k},   {16, ElementType::iq2_xxs}, {17, ElementType::iq2_xs},
+    {18, ElementType::iq3_xxs}, {19, ElementType::iq1_s},  {20, ElementType::iq4_nl},  {21, ElementType::iq3_s},
+    {22, ElementType::iq2_s},   {23, ElementType::iq4_xs}, {24, ElementType::i8},      {25, ElementType::i16},
+    {26, ElementType::i32},     {27, ElementType::i64},    {28, ElementType::f64},     {29, ElementType::iq1_m},
+    {30, ElementType::bf16},    {34, ElementType::tq1_0},  {35, ElementType::tq2_0},   {39, ElementType::mxfp4},
+    {40, ElementType::nvfp4},   {41, ElementType::q1_0},
 });
 
 inline constexpr std::string_view kFileTypeKey = "general.file_type";
@@ -36,19 +38,19 @@ inline std::string_view file_type_name(std::int64_t file_type) {
 
 /// The file type nearest to a file of one element type throughout.
 inline constexpr auto kUniformFileTypes = std::to_array<TypeCode<std::uint32_t>>({
-    {0, DType::f32},
-    {1, DType::f16},
-    {2, DType::q4_0},
-    {3, DType::q4_1},
-    {7, DType::q8_0},
-    {8, DType::q5_0},
-    {9, DType::q5_1},
-    {10, DType::q2_k},
-    {11, DType::q3_k},
-    {14, DType::q4_k},
-    {16, DType::q5_k},
-    {18, DType::q6_k},
-    {32, DType::bf16},
+    {0, ElementType::f32},
+    {1, ElementType::f16},
+    {2, ElementType::q4_0},
+    {3, ElementType::q4_1},
+    {7, ElementType::q8_0},
+    {8, ElementType::q5_0},
+    {9, ElementType::q5_1},
+    {10, ElementType::q2_k},
+    {11, ElementType::q3_k},
+    {14, ElementType::q4_k},
+    {16, ElementType::q5_k},
+    {18, ElementType::q6_k},
+    {32, ElementType::bf16},
 });
 
 }  // namespace planish::io

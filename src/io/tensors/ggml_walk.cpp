@@ -24,16 +24,18 @@ std::uint32_t quantization_version(Container container, std::uint32_t file_type)
   return container.kind == Kind::ggjt ? container.version - 1 : 0;
 }
 
-std::optional<DType> element_type(std::uint32_t id, std::uint32_t version) {
-  const auto by_version = [&](DType v0, DType v1, DType v2) { return version == 0 ? v0 : version == 1 ? v1 : v2; };
+std::optional<ElementType> element_type(std::uint32_t id, std::uint32_t version) {
+  const auto by_version = [&](ElementType v0, ElementType v1, ElementType v2) {
+    return version == 0 ? v0 : version == 1 ? v1 : v2;
+  };
   switch (id) {
-    case 2: return by_version(DType::q4_0_v0, DType::q4_0_v1, DType::q4_0);
-    case 3: return by_version(DType::q4_1_v0, DType::q4_1_v1, DType::q4_1);
-    case 4: return DType::q4_2;
-    case 5: return DType::q4_3;
-    case 6: return by_version(DType::q5_0_v0, DType::q5_0, DType::q5_0);
-    case 7: return by_version(DType::q5_1_v0, DType::q5_1, DType::q5_1);
-    case 8: return by_version(DType::q8_0_v0, DType::q8_0_v0, DType::q8_0);
+    case 2: return by_version(ElementType::q4_0_v0, ElementType::q4_0_v1, ElementType::q4_0);
+    case 3: return by_version(ElementType::q4_1_v0, ElementType::q4_1_v1, ElementType::q4_1);
+    case 4: return ElementType::q4_2;
+    case 5: return ElementType::q4_3;
+    case 6: return by_version(ElementType::q5_0_v0, ElementType::q5_0, ElementType::q5_0);
+    case 7: return by_version(ElementType::q5_1_v0, ElementType::q5_1, ElementType::q5_1);
+    case 8: return by_version(ElementType::q8_0_v0, ElementType::q8_0_v0, ElementType::q8_0);
     default: return id <= 14 && id != 9 ? dtype_for(kGgufTypes, id) : std::nullopt;
   }
 }
@@ -117,8 +119,8 @@ void Walk::read_header(Cursor& cursor, Container container) {
   while (fields.size() < layout->fields.size()) fields.push_back(cursor.read<std::uint32_t>());
   if (layout->preamble == Preamble::mel_filters) {
     const Extents shape{cursor.read<std::int32_t>(), cursor.read<std::int32_t>()};
-    mel_filters = {"mel_filters", DType::f32, shape,
-                   cursor.skip(checked_byte_size(DType::f32, shape, cursor.source().place()))};
+    mel_filters = {"mel_filters", ElementType::f32, shape,
+                   cursor.skip(checked_byte_size(ElementType::f32, shape, cursor.source().place()))};
   }
   const std::uint32_t count = layout->preamble == Preamble::none ? field(kVocabulary) : cursor.read<std::uint32_t>();
   if (count > field(kVocabulary)) {
@@ -161,7 +163,7 @@ LegacyRecord Walk::read_record(Cursor& cursor, Container container) {
   // A name without control characters tells a true record from bytes that a wrong layout took for one.
   if (std::ranges::none_of(place.tensor, [](unsigned char c) { return c < ' '; })) ++names_read;
 
-  const std::optional<DType> dtype =
+  const std::optional<ElementType> dtype =
       element_type(id, layout == nullptr ? 2 : quantization_version(container, field(kFileType)));
   if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", id);
   const std::uint64_t size = checked_byte_size(*dtype, shape, place);

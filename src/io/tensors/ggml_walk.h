@@ -23,7 +23,7 @@ Container read_container(Cursor& cursor);
 
 struct LegacyRecord {
   std::string name;
-  DType dtype;
+  ElementType dtype;
   Extents shape;
   Source data;
 };

@@ -18,17 +18,17 @@ inline constexpr std::uint64_t kDefaultAlignment = 32;
 inline constexpr std::uint32_t kString = 8;
 inline constexpr std::uint32_t kArray = 9;
 inline constexpr auto kNumberTypes = std::to_array<TypeCode<std::uint32_t>>({
-    {0, DType::u8},
-    {1, DType::i8},
-    {2, DType::u16},
-    {3, DType::i16},
-    {4, DType::u32},
-    {5, DType::i32},
-    {6, DType::f32},
-    {7, DType::boolean},
-    {10, DType::u64},
-    {11, DType::i64},
-    {12, DType::f64},
+    {0, ElementType::u8},
+    {1, ElementType::i8},
+    {2, ElementType::u16},
+    {3, ElementType::i16},
+    {4, ElementType::u32},
+    {5, ElementType::i32},
+    {6, ElementType::f32},
+    {7, ElementType::boolean},
+    {10, ElementType::u64},
+    {11, ElementType::i64},
+    {12, ElementType::f64},
 });
 
 }  // namespace planish::io::gguf

@@ -22,11 +22,11 @@ struct GgufRecord {
 // Decides what a type id from 16 to 18 means. Until 2024 they were i8, i16 and i32, and MLX went on writing them so. A
 // tensor holds integers if its rows are not whole blocks, or if it takes more room than the blocks and their padding
 // would.
-DType settle_reused_id(const GgufRecord& record, DType modern, std::uint64_t room, std::uint64_t alignment,
-                       const Place& place) {
-  constexpr std::array kIntegers{DType::i8, DType::i16, DType::i32};
+ElementType settle_reused_id(const GgufRecord& record, ElementType modern, std::uint64_t room, std::uint64_t alignment,
+                             const Place& place) {
+  constexpr std::array kIntegers{ElementType::i8, ElementType::i16, ElementType::i32};
   if (record.type < 16 || record.type > 18) return modern;
-  const DType integer = kIntegers[record.type - 16];
+  const ElementType integer = kIntegers[record.type - 16];
   if (record.shape.empty() || record.shape.back() % info(modern).block_length != 0) return integer;
   const std::uint64_t blocks = checked_byte_size(modern, record.shape, place);
   const bool roomy =
@@ -84,8 +84,8 @@ class GgufReader {
   std::string_view read_text() { return read_bytes(read_count(), 1); }
   std::string read_string() { return std::string(read_text()); }
 
-  DType number_type(std::uint32_t type, const std::string& key) const {
-    if (const std::optional<DType> dtype = dtype_for(gguf::kNumberTypes, type)) return *dtype;
+  ElementType number_type(std::uint32_t type, const std::string& key) const {
+    if (const std::optional<ElementType> dtype = dtype_for(gguf::kNumberTypes, type)) return *dtype;
     throw FormatError(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
   }
 
@@ -124,8 +124,8 @@ class GgufReader {
     return name;
   }
 
-  Tensor read_numbers(std::uint32_t type, std::optional<std::uint64_t> count, const std::string& key) {
-    const DType dtype = number_type(type, key);
+  HostTensor read_numbers(std::uint32_t type, std::optional<std::uint64_t> count, const std::string& key) {
+    const ElementType dtype = number_type(type, key);
     const std::size_t size = size_of(dtype);
     Buffer data = Buffer::copy_of(as_bytes(read_bytes(count.value_or(1), size)));
     for (std::size_t at = 0; cursor_.order() == std::endian::big && at < data.size(); at += size) {
@@ -192,16 +192,16 @@ class GgufReader {
     std::set<std::uint64_t> boundaries{source.size() - std::min(start, source.size())};
     for (const GgufRecord& record : records) boundaries.insert(record.offset);
 
-    std::vector<std::pair<DType, std::uint64_t>> types_and_sizes;
+    std::vector<std::pair<ElementType, std::uint64_t>> types_and_sizes;
     std::pair<std::uint64_t, std::string_view> furthest;
     for (const GgufRecord& record : records) {
       const Place place = source.place(record.name);
-      const std::optional<DType> modern = dtype_for(kGgufTypes, record.type);
+      const std::optional<ElementType> modern = dtype_for(kGgufTypes, record.type);
       if (!modern) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", record.type);
       if (record.offset > INT64_MAX)
         throw FormatError(Cause::wrong_size, place, "its offset {} overflows", record.offset);
       const auto next = boundaries.upper_bound(record.offset);
-      const DType dtype =
+      const ElementType dtype =
           settle_reused_id(record, *modern, next == boundaries.end() ? 0 : *next - record.offset, step, place);
       const std::uint64_t size = checked_byte_size(dtype, record.shape, place);
       types_and_sizes.emplace_back(dtype, size);

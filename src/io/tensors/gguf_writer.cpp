@@ -19,7 +19,7 @@ bool is_array(const MetadataValue& value) {
 
 bool is_storable(const MetadataValue& value, unsigned depth = 1) {
   if (depth > kNesting.most) return false;
-  if (const Tensor* numbers = value.numbers())
+  if (const HostTensor* numbers = value.numbers())
     return numbers->rank() <= 1 && has_code(gguf::kNumberTypes, numbers->dtype());
   return value.arrays() == nullptr || std::ranges::all_of(*value.arrays(), [&](const MetadataValue& item) {
            return is_array(item) && is_storable(item, depth + 1);
@@ -32,7 +32,7 @@ void append_value(std::string& header, const MetadataValue& value) {
     append<std::uint32_t>(header, type);
     append<std::uint64_t>(header, count);
   };
-  if (const Tensor* numbers = value.numbers()) {
+  if (const HostTensor* numbers = value.numbers()) {
     if (numbers->rank() == 1) start_array(code_for(gguf::kNumberTypes, numbers->dtype()), numbers->size());
     header += as_text(numbers->buffer().bytes());
   } else if (const auto* strings = value.strings()) {
@@ -54,7 +54,7 @@ std::uint32_t type_of(const MetadataValue& value) {
 // Other readers take only a u32 that is a power of two. We also refuse one larger than a huge page.
 bool is_usable_alignment(const MetadataValue& value) {
   const auto bytes = static_cast<std::uint64_t>(value.integer().value_or(0));
-  return std::has_single_bit(bytes) && bytes <= 2 << 20 && value.numbers()->dtype() == DType::u32;
+  return std::has_single_bit(bytes) && bytes <= 2 << 20 && value.numbers()->dtype() == ElementType::u32;
 }
 
 Metadata storable_metadata(const Metadata& metadata, const Output& output) {
@@ -75,7 +75,7 @@ Metadata storable_metadata(const Metadata& metadata, const Output& output) {
 
 }  // namespace
 
-bool gguf_can_hold(DType dtype) { return has_code(kGgufTypes, dtype); }
+bool gguf_can_hold(ElementType dtype) { return has_code(kGgufTypes, dtype); }
 
 void write_gguf(const TensorFile& file, const Output& output) {
   const Metadata metadata = storable_metadata(file.metadata, output);

@@ -16,15 +16,15 @@ void swap_words(Bytes in, std::byte* out) {
 }
 
 // The offsets of a block's 16-bit scales. Only the types listed here have a big-endian form in GGUF's own tools.
-std::vector<int> scale_offsets(DType dtype, const Place& place) {
+std::vector<int> scale_offsets(ElementType dtype, const Place& place) {
   switch (dtype) {
-    case DType::q4_0:
-    case DType::q8_0: return {0};
-    case DType::q4_k: return {0, 2};
-    case DType::q6_k: return {208};
-    case DType::tq2_0: return {64};
-    case DType::mxfp4:
-    case DType::nvfp4: return {};
+    case ElementType::q4_0:
+    case ElementType::q8_0: return {0};
+    case ElementType::q4_k: return {0, 2};
+    case ElementType::q6_k: return {208};
+    case ElementType::tq2_0: return {64};
+    case ElementType::mxfp4:
+    case ElementType::nvfp4: return {};
     default: throw FormatError(Cause::unsupported, place, "{} has no agreed big-endian layout", name_of(dtype));
   }
 }
@@ -101,7 +101,7 @@ void stream_gathered(std::span<StridedAxis> axes, std::size_t element, const std
 }  // namespace
 
 LazyTensor with_bytes_swapped(LazyTensor tensor, const std::string& file) {
-  const DType dtype = tensor.dtype();
+  const ElementType dtype = tensor.dtype();
   const std::size_t block = info(dtype).block_bytes;
   if (is_quantized(dtype)) {
     const std::vector<int> scales = scale_offsets(dtype, {file, tensor.name()});
@@ -112,7 +112,7 @@ LazyTensor with_bytes_swapped(LazyTensor tensor, const std::string& file) {
       }
     });
   }
-  switch (info(dtype).kind == DTypeKind::complex ? block / 2 : block) {
+  switch (info(dtype).kind == ElementKind::complex ? block / 2 : block) {
     case 2: return transformed(std::move(tensor), dtype, swap_words<std::uint16_t>);
     case 4: return transformed(std::move(tensor), dtype, swap_words<std::uint32_t>);
     case 8: return transformed(std::move(tensor), dtype, swap_words<std::uint64_t>);
@@ -120,8 +120,8 @@ LazyTensor with_bytes_swapped(LazyTensor tensor, const std::string& file) {
   }
 }
 
-LazyTensor strided(const std::string& name, DType dtype, Extents shape, const Extents& strides, std::int64_t offset,
-                   const Source& storage) {
+LazyTensor strided(const std::string& name, ElementType dtype, Extents shape, const Extents& strides,
+                   std::int64_t offset, const Source& storage) {
   const Place place = storage.place(name);
   const std::uint64_t size = checked_byte_size(dtype, shape, place);
   if (strides.size() != shape.size()) {
@@ -158,7 +158,7 @@ Extents column_major_strides(const Extents& shape) {
   return strides;
 }
 
-LazyTensor unpacked(const std::string& name, DType dtype, Extents shape, int bits, const Source& packed) {
+LazyTensor unpacked(const std::string& name, ElementType dtype, Extents shape, int bits, const Source& packed) {
   const Place place = packed.place(name);
   const std::uint64_t count = checked_byte_size(dtype, shape, place);
   if (packed.size() != packed_size(count, bits)) {

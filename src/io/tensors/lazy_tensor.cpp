@@ -40,7 +40,7 @@ void stream_in_units(const LazyTensor& tensor, std::size_t unit, std::size_t mos
 
 }  // namespace
 
-std::uint64_t checked_byte_size(DType dtype, const Extents& shape, const Place& place) {
+std::uint64_t checked_byte_size(ElementType dtype, const Extents& shape, const Place& place) {
   kRank.check(shape.size(), place);
   try {
     // Strides are later counted in bytes, so they must fit even where a zero extent empties the tensor.
@@ -54,7 +54,7 @@ std::uint64_t checked_byte_size(DType dtype, const Extents& shape, const Place& 
   }
 }
 
-LazyTensor::LazyTensor(const Place& place, DType dtype, Extents shape, Producer produce)
+LazyTensor::LazyTensor(const Place& place, ElementType dtype, Extents shape, Producer produce)
     : name_(place.tensor),
       dtype_(dtype),
       shape_(std::move(shape)),
@@ -63,7 +63,7 @@ LazyTensor::LazyTensor(const Place& place, DType dtype, Extents shape, Producer 
   check_name(place);
 }
 
-LazyTensor::LazyTensor(std::string name, DType dtype, Extents shape, Source data)
+LazyTensor::LazyTensor(std::string name, ElementType dtype, Extents shape, Source data)
     : LazyTensor({data.name(), std::move(name)}, dtype, std::move(shape), Producer()) {
   if (data.size() != byte_count_) {
     throw FormatError(Cause::wrong_size, data.place(name_), "wrong size: {} takes {} bytes, but {} are stored",
@@ -72,7 +72,7 @@ LazyTensor::LazyTensor(std::string name, DType dtype, Extents shape, Source data
   data_ = std::move(data);
 }
 
-LazyTensor::LazyTensor(std::string name, const Tensor& tensor)
+LazyTensor::LazyTensor(std::string name, const HostTensor& tensor)
     : LazyTensor(std::move(name), tensor.dtype(), tensor.shape(), Source("", tensor.buffer())) {}
 
 LazyTensor LazyTensor::renamed(std::string name) const {
@@ -82,9 +82,9 @@ LazyTensor LazyTensor::renamed(std::string name) const {
   return copy;
 }
 
-Tensor LazyTensor::load() const {
+HostTensor LazyTensor::load() const {
   if (data_) return {dtype_, shape_, data_->read()};
-  Tensor tensor(dtype_, shape_);
+  HostTensor tensor(dtype_, shape_);
   std::byte* out = tensor.mutable_data();
   stream([&](Bytes piece) {
     std::memcpy(out, piece.data(), piece.size());
@@ -110,9 +110,9 @@ void LazyTensor::stream(const Sink& sink) const {
   PLANISH_CHECK(remaining == 0);
 }
 
-LazyTensor transformed(LazyTensor tensor, DType dtype, std::function<void(Bytes in, std::byte* out)> transform) {
-  const DTypeInfo& from = info(tensor.dtype());
-  const DTypeInfo& to = info(dtype);
+LazyTensor transformed(LazyTensor tensor, ElementType dtype, std::function<void(Bytes in, std::byte* out)> transform) {
+  const ElementTypeInfo& from = info(tensor.dtype());
+  const ElementTypeInfo& to = info(dtype);
   const std::size_t length = std::lcm(from.block_length, to.block_length);
   const std::size_t unit_in = length / from.block_length * from.block_bytes;
   const std::size_t unit_out = length / to.block_length * to.block_bytes;

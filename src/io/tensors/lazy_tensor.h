@@ -21,25 +21,25 @@ class LazyTensor {
   using Producer = std::function<void(const Sink&)>;
 
   /// Each constructor checks the name and the shape, and names `place` in its errors. The name is `place.tensor`.
-  LazyTensor(const Place& place, DType dtype, Extents shape, Producer produce);
-  /// For elements that `data` holds just as a Tensor would.
-  LazyTensor(std::string name, DType dtype, Extents shape, Source data);
-  LazyTensor(std::string name, const Tensor& tensor);
+  LazyTensor(const Place& place, ElementType dtype, Extents shape, Producer produce);
+  /// For elements that `data` holds just as a HostTensor would.
+  LazyTensor(std::string name, ElementType dtype, Extents shape, Source data);
+  LazyTensor(std::string name, const HostTensor& tensor);
 
   const std::string& name() const { return name_; }
-  DType dtype() const { return dtype_; }
+  ElementType dtype() const { return dtype_; }
   const Extents& shape() const { return shape_; }
   std::uint64_t byte_count() const { return byte_count_; }
   LazyTensor renamed(std::string name) const;
 
   /// Shares the file's mapping if the elements lie there dense, aligned and in host order.
-  Tensor load() const;
+  HostTensor load() const;
   /// Pieces may have any alignment.
   void stream(const Sink& sink) const;
 
  private:
   std::string name_;
-  DType dtype_;
+  ElementType dtype_;
   Extents shape_;
   std::uint64_t byte_count_;
   Producer produce_;
@@ -47,10 +47,10 @@ class LazyTensor {
 };
 
 /// As `byte_size`, for a shape that a file declares: the error is typed and has a place, and the rank is limited.
-std::uint64_t checked_byte_size(DType dtype, const Extents& shape, const Place& place);
+std::uint64_t checked_byte_size(ElementType dtype, const Extents& shape, const Place& place);
 
 /// Applies `transform(in, out)` to each piece. `dtype` may differ from the tensor's; pieces hold whole blocks of both.
 /// `in` is aligned for the old type, and `out` has room for just as many elements of the new.
-LazyTensor transformed(LazyTensor tensor, DType dtype, std::function<void(Bytes in, std::byte* out)> transform);
+LazyTensor transformed(LazyTensor tensor, ElementType dtype, std::function<void(Bytes in, std::byte* out)> transform);
 
 }  // namespace planish::io

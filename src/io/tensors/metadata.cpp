@@ -20,33 +20,33 @@ std::string json_items(const Items& items, std::size_t most, Spell spell) {
 }
 
 template <class T>
-std::string json_numbers(const Tensor& numbers, DType as, std::size_t most) {
+std::string json_numbers(const HostTensor& numbers, ElementType as, std::size_t most) {
   return json_items(convert(numbers, as).values<T>(), most, [&](T value) {
     if constexpr (std::is_floating_point_v<T>) {
       return std::isfinite(value) ? fmt::format("{}", value) : fmt::format("\"{}\"", value);
     } else {
-      return numbers.dtype() == DType::boolean ? fmt::format("{}", value != 0) : fmt::format("{}", value);
+      return numbers.dtype() == ElementType::boolean ? fmt::format("{}", value != 0) : fmt::format("{}", value);
     }
   });
 }
 
-std::string json_numbers(const Tensor& numbers, std::size_t most) {
-  if (numbers.dtype() == DType::f64) return json_numbers<double>(numbers, DType::f64, most);
-  if (numbers.dtype() == DType::u64) return json_numbers<std::uint64_t>(numbers, DType::u64, most);
-  if (is_float(numbers.dtype())) return json_numbers<float>(numbers, DType::f32, most);
-  return json_numbers<std::int64_t>(numbers, DType::i64, most);
+std::string json_numbers(const HostTensor& numbers, std::size_t most) {
+  if (numbers.dtype() == ElementType::f64) return json_numbers<double>(numbers, ElementType::f64, most);
+  if (numbers.dtype() == ElementType::u64) return json_numbers<std::uint64_t>(numbers, ElementType::u64, most);
+  if (is_float(numbers.dtype())) return json_numbers<float>(numbers, ElementType::f32, most);
+  return json_numbers<std::int64_t>(numbers, ElementType::i64, most);
 }
 
 }  // namespace
 
 std::optional<std::int64_t> MetadataValue::integer() const {
-  const Tensor* value = numbers();
+  const HostTensor* value = numbers();
   if (value == nullptr || value->rank() != 0 || !is_integer(value->dtype())) return std::nullopt;
-  return convert(*value, DType::i64).values<std::int64_t>()[0];
+  return convert(*value, ElementType::i64).values<std::int64_t>()[0];
 }
 
 std::string MetadataValue::type_name() const {
-  if (const Tensor* value = numbers()) {
+  if (const HostTensor* value = numbers()) {
     return value->rank() == 0 ? std::string(name_of(value->dtype())) : describe(value->dtype(), value->shape());
   }
   if (const auto* items = strings()) return fmt::format("string[{}]", items->size());
@@ -55,7 +55,7 @@ std::string MetadataValue::type_name() const {
 }
 
 std::string MetadataValue::to_json(std::size_t most) const {
-  if (const Tensor* value = numbers()) {
+  if (const HostTensor* value = numbers()) {
     return value->rank() == 0 ? json_numbers(*value, 1) : "[" + json_numbers(*value, most) + "]";
   }
   if (const auto* items = strings()) return "[" + json_items(*items, most, json_string) + "]";

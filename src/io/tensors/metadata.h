@@ -12,19 +12,19 @@
 
 namespace planish::io {
 
-/// A string, a typed number or array of numbers (a Tensor of rank 0 or 1), an array of strings, or an array of arrays.
-/// Strings are bytes: an old vocabulary splits characters between tokens.
+/// A string, a typed number or array of numbers (a HostTensor of rank 0 or 1), an array of strings, or an array of
+/// arrays. Strings are bytes: an old vocabulary splits characters between tokens.
 struct MetadataValue {
-  std::variant<std::string, Tensor, std::vector<std::string>, std::vector<MetadataValue>> content;
+  std::variant<std::string, HostTensor, std::vector<std::string>, std::vector<MetadataValue>> content;
 
   template <class T>
-  static MetadataValue number(DType dtype, T value) {
-    return {Tensor::of<T>(dtype, {}, {value})};
+  static MetadataValue number(ElementType dtype, T value) {
+    return {HostTensor::of<T>(dtype, {}, {value})};
   }
 
   /// Null or nothing if the value is of another kind.
   const std::string* string() const { return std::get_if<std::string>(&content); }
-  const Tensor* numbers() const { return std::get_if<Tensor>(&content); }
+  const HostTensor* numbers() const { return std::get_if<HostTensor>(&content); }
   const std::vector<std::string>* strings() const { return std::get_if<std::vector<std::string>>(&content); }
   const std::vector<MetadataValue>* arrays() const { return std::get_if<std::vector<MetadataValue>>(&content); }
   std::optional<std::int64_t> integer() const;

@@ -17,22 +17,22 @@ constexpr std::string_view kExtension = ".npy";
 
 // NumPy has no bf16. MLX and ml_dtypes both save it as two opaque bytes.
 constexpr auto kNumpyTypes = std::to_array<TypeCode<std::string_view>>({
-    {"b1", DType::boolean},
-    {"i1", DType::i8},
-    {"i2", DType::i16},
-    {"i4", DType::i32},
-    {"i8", DType::i64},
-    {"u1", DType::u8},
-    {"u2", DType::u16},
-    {"u4", DType::u32},
-    {"u8", DType::u64},
-    {"f2", DType::f16},
-    {"V2", DType::bf16},
-    {"f4", DType::f32},
-    {"f8", DType::f64},
-    {"c8", DType::c64},
-    {"c16", DType::c128},
-    {"?", DType::boolean},
+    {"b1", ElementType::boolean},
+    {"i1", ElementType::i8},
+    {"i2", ElementType::i16},
+    {"i4", ElementType::i32},
+    {"i8", ElementType::i64},
+    {"u1", ElementType::u8},
+    {"u2", ElementType::u16},
+    {"u4", ElementType::u32},
+    {"u8", ElementType::u64},
+    {"f2", ElementType::f16},
+    {"V2", ElementType::bf16},
+    {"f4", ElementType::f32},
+    {"f8", ElementType::f64},
+    {"c8", ElementType::c64},
+    {"c16", ElementType::c128},
+    {"?", ElementType::boolean},
 });
 
 struct Header {
@@ -139,7 +139,8 @@ LazyTensor read_array(const Source& source, const std::string& name) {
   const Header header = HeaderParser(cursor.text(header_size), place).parse();
 
   const bool has_order = header.type.find_first_of("<>|=") == 0;
-  const std::optional<DType> dtype = dtype_for(kNumpyTypes, std::string_view(header.type).substr(has_order ? 1 : 0));
+  const std::optional<ElementType> dtype =
+      dtype_for(kNumpyTypes, std::string_view(header.type).substr(has_order ? 1 : 0));
   if (!dtype) {
     throw FormatError(Cause::unknown_element_type, place,
                       "unknown element type '{}'; only bool, integers, floats and complex numbers can be read",
@@ -174,7 +175,7 @@ std::string npy_header(std::string_view type, const Extents& shape) {
   return header + text;
 }
 
-bool npy_can_hold(DType dtype) { return has_code(kNumpyTypes, dtype); }
+bool npy_can_hold(ElementType dtype) { return has_code(kNumpyTypes, dtype); }
 
 TensorFile read_npy(const Input& input) {
   TensorFile file = input.new_file("npy");

@@ -15,7 +15,7 @@
 namespace planish::io::onnx {
 
 /// Both take ONNX's `TensorProto.DataType` numbers. Integers of 2 and 4 bits are held as i8 and u8.
-std::optional<DType> dtype_of(int element_type);
+std::optional<ElementType> dtype_of(int element_type);
 std::string element_type_name(int element_type);
 
 /// An initialiser, or the value of a tensor attribute. A sparse one is presented as dense.
@@ -28,7 +28,7 @@ struct TensorProto {
   std::function<LazyTensor()> open;
   bool is_sparse = false;
 
-  Tensor load() const { return open().load(); }
+  HostTensor load() const { return open().load(); }
 };
 
 /// A fixed size, a named one, or neither.

@@ -10,43 +10,43 @@
 namespace planish::io::onnx {
 namespace {
 
-struct ElementType {
+struct OnnxElementType {
   std::string_view name;
-  std::optional<DType> dtype;
+  std::optional<ElementType> dtype;
   int packed_bits = 0;  ///< For elements smaller than a byte.
 };
 
 // Indexed by TensorProto.DataType.
-constexpr auto kElementTypes = std::to_array<ElementType>({
+constexpr auto kElementTypes = std::to_array<OnnxElementType>({
     {"undefined", std::nullopt},
-    {"float", DType::f32},
-    {"uint8", DType::u8},
-    {"int8", DType::i8},
-    {"uint16", DType::u16},
-    {"int16", DType::i16},
-    {"int32", DType::i32},
-    {"int64", DType::i64},
+    {"float", ElementType::f32},
+    {"uint8", ElementType::u8},
+    {"int8", ElementType::i8},
+    {"uint16", ElementType::u16},
+    {"int16", ElementType::i16},
+    {"int32", ElementType::i32},
+    {"int64", ElementType::i64},
     {"string", std::nullopt},
-    {"bool", DType::boolean},
-    {"float16", DType::f16},
-    {"double", DType::f64},
-    {"uint32", DType::u32},
-    {"uint64", DType::u64},
-    {"complex64", DType::c64},
-    {"complex128", DType::c128},
-    {"bfloat16", DType::bf16},
-    {"float8e4m3fn", DType::f8e4m3},
-    {"float8e4m3fnuz", DType::f8e4m3fnuz},
-    {"float8e5m2", DType::f8e5m2},
-    {"float8e5m2fnuz", DType::f8e5m2fnuz},
-    {"uint4", DType::u8, 4},
-    {"int4", DType::i8, 4},
-    {"float4e2m1", DType::f4e2m1, 4},
-    {"float8e8m0", DType::f8e8m0},
-    {"uint2", DType::u8, 2},
-    {"int2", DType::i8, 2},
-    {"float6e2m3", DType::f6e2m3, 6},
-    {"float6e3m2", DType::f6e3m2, 6},
+    {"bool", ElementType::boolean},
+    {"float16", ElementType::f16},
+    {"double", ElementType::f64},
+    {"uint32", ElementType::u32},
+    {"uint64", ElementType::u64},
+    {"complex64", ElementType::c64},
+    {"complex128", ElementType::c128},
+    {"bfloat16", ElementType::bf16},
+    {"float8e4m3fn", ElementType::f8e4m3},
+    {"float8e4m3fnuz", ElementType::f8e4m3fnuz},
+    {"float8e5m2", ElementType::f8e5m2},
+    {"float8e5m2fnuz", ElementType::f8e5m2fnuz},
+    {"uint4", ElementType::u8, 4},
+    {"int4", ElementType::i8, 4},
+    {"float4e2m1", ElementType::f4e2m1, 4},
+    {"float8e8m0", ElementType::f8e8m0},
+    {"uint2", ElementType::u8, 2},
+    {"int2", ElementType::i8, 2},
+    {"float6e2m3", ElementType::f6e2m3, 6},
+    {"float6e3m2", ElementType::f6e3m2, 6},
 });
 
 bool is_known(int element_type) { return static_cast<std::size_t>(element_type) < kElementTypes.size(); }
@@ -65,13 +65,13 @@ LazyTensor densified(const TensorProto& values, const TensorProto& indices, cons
   const LazyTensor positions = indices.open();
   const std::int64_t count = element_count(elements.shape());
   const bool flat = positions.shape() == Extents{count};
-  if (positions.dtype() != DType::i64 || (!flat && positions.shape() != Extents{count, std::ssize(shape)})) {
+  if (positions.dtype() != ElementType::i64 || (!flat && positions.shape() != Extents{count, std::ssize(shape)})) {
     throw FormatError(Cause::wrong_size, place, "{} cannot index {} sparse values",
                       describe(positions.dtype(), positions.shape()), count);
   }
   return {place, elements.dtype(), shape, [=](const Sink& sink) {
-            const Tensor stored = elements.load();
-            const Tensor where = positions.load();
+            const HostTensor stored = elements.load();
+            const HostTensor where = positions.load();
             const std::size_t size = size_of(stored.dtype());
             const Extents bounds = flat ? Extents{element_count(shape)} : shape;
             std::vector<std::byte> dense(byte_size(stored.dtype(), shape));
@@ -92,7 +92,7 @@ LazyTensor densified(const TensorProto& values, const TensorProto& indices, cons
 
 }  // namespace
 
-std::optional<DType> dtype_of(int element_type) {
+std::optional<ElementType> dtype_of(int element_type) {
   return is_known(element_type) ? kElementTypes[element_type].dtype : std::nullopt;
 }
 
@@ -136,7 +136,7 @@ TensorProto ModelFile::read_tensor(Message message) {
       default: message.skip();
     }
   }
-  checked_byte_size(DType::u8, tensor.shape, place(tensor.name));
+  checked_byte_size(ElementType::u8, tensor.shape, place(tensor.name));
   tensor.open = [file = shared_from_this(), whole,
                  header = TensorProto{tensor.name, tensor.element_type, tensor.shape}] {
     try {
@@ -163,7 +163,7 @@ TensorProto ModelFile::read_sparse_tensor(Message message) {
   }
   if (!values || !indices) throw FormatError(Cause::malformed, place(), "a sparse tensor lacks its values or indices");
   const Place where = place(values->name);
-  checked_byte_size(DType::u8, shape, where);
+  checked_byte_size(ElementType::u8, shape, where);
   return {values->name,
           values->element_type,
           shape,
@@ -174,7 +174,7 @@ TensorProto ModelFile::read_sparse_tensor(Message message) {
 
 LazyTensor ModelFile::open_tensor(const Message& message, const TensorProto& header) {
   const Place where = place(header.name);
-  const std::optional<DType> dtype = dtype_of(header.element_type);
+  const std::optional<ElementType> dtype = dtype_of(header.element_type);
   if (!dtype) {
     throw FormatError(Cause::unknown_element_type, where, "unknown element type: {} is not a number type",
                       element_type_name(header.element_type));

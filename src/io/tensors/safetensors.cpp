@@ -16,33 +16,33 @@ using nlohmann::json;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 constexpr auto kSafetensorsTypes = std::to_array<TypeCode<std::string_view>>({
-    {"BOOL", DType::boolean},
-    {"I8", DType::i8},
-    {"I16", DType::i16},
-    {"I32", DType::i32},
-    {"I64", DType::i64},
-    {"U8", DType::u8},
-    {"U16", DType::u16},
-    {"U32", DType::u32},
-    {"U64", DType::u64},
-    {"F16", DType::f16},
-    {"BF16", DType::bf16},
-    {"F32", DType::f32},
-    {"F64", DType::f64},
-    {"C64", DType::c64},
-    {"F8_E4M3", DType::f8e4m3},
-    {"F8_E5M2", DType::f8e5m2},
-    {"F8_E4M3FNUZ", DType::f8e4m3fnuz},
-    {"F8_E5M2FNUZ", DType::f8e5m2fnuz},
-    {"F8_E8M0", DType::f8e8m0},
-    {"F6_E2M3", DType::f6e2m3},
-    {"F6_E3M2", DType::f6e3m2},
-    {"F4", DType::f4e2m1},
+    {"BOOL", ElementType::boolean},
+    {"I8", ElementType::i8},
+    {"I16", ElementType::i16},
+    {"I32", ElementType::i32},
+    {"I64", ElementType::i64},
+    {"U8", ElementType::u8},
+    {"U16", ElementType::u16},
+    {"U32", ElementType::u32},
+    {"U64", ElementType::u64},
+    {"F16", ElementType::f16},
+    {"BF16", ElementType::bf16},
+    {"F32", ElementType::f32},
+    {"F64", ElementType::f64},
+    {"C64", ElementType::c64},
+    {"F8_E4M3", ElementType::f8e4m3},
+    {"F8_E5M2", ElementType::f8e5m2},
+    {"F8_E4M3FNUZ", ElementType::f8e4m3fnuz},
+    {"F8_E5M2FNUZ", ElementType::f8e5m2fnuz},
+    {"F8_E8M0", ElementType::f8e8m0},
+    {"F6_E2M3", ElementType::f6e2m3},
+    {"F6_E3M2", ElementType::f6e3m2},
+    {"F4", ElementType::f4e2m1},
 });
 
-int stored_bits(DType dtype) {
-  if (dtype == DType::f4e2m1) return 4;
-  return dtype == DType::f6e2m3 || dtype == DType::f6e3m2 ? 6 : 8 * size_of(dtype);
+int stored_bits(ElementType dtype) {
+  if (dtype == ElementType::f4e2m1) return 4;
+  return dtype == ElementType::f6e2m3 || dtype == ElementType::f6e3m2 ? 6 : 8 * size_of(dtype);
 }
 
 Extents read_counts(const json& entry, const char* key, const Place& place) {
@@ -58,7 +58,7 @@ Extents read_counts(const json& entry, const char* key, const Place& place) {
 
 struct Entry {
   std::string name;
-  DType dtype;
+  ElementType dtype;
   Extents shape;
   std::uint64_t begin;
   std::uint64_t end;
@@ -68,7 +68,7 @@ Entry read_entry(const json& entry, const Place& place) {
   const auto type = entry.find("dtype");
   if (type == entry.end() || !type->is_string()) throw FormatError(Cause::malformed, place, "it has no 'dtype' string");
   const auto& code = type->get_ref<const std::string&>();
-  const std::optional<DType> dtype = dtype_for(kSafetensorsTypes, code);
+  const std::optional<ElementType> dtype = dtype_for(kSafetensorsTypes, code);
   if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type '{}'", code);
   const Extents range = read_counts(entry, "data_offsets", place);
   if (range.size() != 2 || range[0] > range[1]) {
@@ -124,7 +124,7 @@ bool looks_like_safetensors(Bytes head) {
   return !is_text && (text.substr(8, 2) == "{\"" || text.substr(8, 2) == "{}");
 }
 
-bool safetensors_can_hold(DType dtype) { return has_code(kSafetensorsTypes, dtype); }
+bool safetensors_can_hold(ElementType dtype) { return has_code(kSafetensorsTypes, dtype); }
 
 TensorFile read_safetensors(const Input& input) {
   const Source& source = input.source;

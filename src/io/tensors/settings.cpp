@@ -9,8 +9,8 @@ namespace planish::io {
 namespace {
 
 template <class T>
-std::vector<T> values_as(const Tensor& numbers, DType dtype) {
-  const Tensor converted = convert(numbers, dtype);
+std::vector<T> values_as(const HostTensor& numbers, ElementType dtype) {
+  const HostTensor converted = convert(numbers, dtype);
   const std::span<const T> values = converted.values<T>();
   return {values.begin(), values.end()};
 }
@@ -65,14 +65,14 @@ std::vector<double> Settings::numbers(std::string_view key) const {
   const MetadataValue* value = find(key);
   if (!value) return {};
   if (!value->numbers()) refuse(key, "numbers");
-  return values_as<double>(*value->numbers(), DType::f64);
+  return values_as<double>(*value->numbers(), ElementType::f64);
 }
 
 std::vector<std::int64_t> Settings::integers(std::string_view key) const {
   const MetadataValue* value = find(key);
   if (!value) return {};
   if (!value->numbers() || !is_integer(value->numbers()->dtype())) refuse(key, "whole numbers");
-  return values_as<std::int64_t>(*value->numbers(), DType::i64);
+  return values_as<std::int64_t>(*value->numbers(), ElementType::i64);
 }
 
 }  // namespace planish::io

@@ -61,7 +61,7 @@ const LazyTensor& TensorFile::at(std::string_view tensor) const {
   throw FormatError(Cause::unknown_tensor, place, "unknown tensor; the nearest name is '{}'", nearest->name());
 }
 
-Tensor TensorFile::fetch(std::string_view tensor, const Extents& expected_shape) const {
+HostTensor TensorFile::fetch(std::string_view tensor, const Extents& expected_shape) const {
   const LazyTensor& found = at(tensor);
   const auto matches = [](std::int64_t actual, std::int64_t expected) { return expected == -1 || actual == expected; };
   if (!std::ranges::equal(found.shape(), expected_shape, matches)) {
@@ -88,7 +88,7 @@ std::vector<NamedTensor> TensorFile::load_all(const ProgressCallback& progress) 
 std::string TensorFile::file_type() const {
   if (!declared_file_type.empty()) return declared_file_type;
   if (tensors_.empty()) return "none";
-  std::map<DType, double> elements;
+  std::map<ElementType, double> elements;
   for (const LazyTensor& tensor : tensors_) {
     elements[tensor.dtype()] += static_cast<double>(element_count(tensor.shape()));
   }

@@ -32,7 +32,7 @@ class TensorFile {
   /// Throws Cause::unknown_tensor, with the nearest name.
   const LazyTensor& at(std::string_view tensor) const;
   /// Loads a tensor that must have this shape. An extent of -1 matches any.
-  Tensor fetch(std::string_view tensor, const Extents& expected_shape) const;
+  HostTensor fetch(std::string_view tensor, const Extents& expected_shape) const;
   std::vector<NamedTensor> load_all(const ProgressCallback& progress = {}) const;
 
   /// The mix of types that the file declares ("q4_k_m", "q4_1_with_f16"), or else the type that holds most elements.

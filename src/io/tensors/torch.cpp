@@ -77,7 +77,7 @@ TensorFile read_torch_legacy(const Input& input) {
   const Pickle keys(cursor);
 
   // Each storage gives its length in elements, and only the references to it say how large those are.
-  std::map<std::string, DType> types;
+  std::map<std::string, ElementType> types;
   for (const Pickle::Value& value : pickle.values()) {
     if (const auto storage = torch::as_storage(value, place)) types.emplace(storage->key, storage->dtype);
   }

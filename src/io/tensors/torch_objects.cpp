@@ -15,27 +15,27 @@ using Kind = Value::Kind;
 
 // Storage classes, then the dtypes that have none and go with an untyped storage.
 constexpr auto kTypes = std::to_array<TypeCode<std::string_view>>({
-    {"BoolStorage", DType::boolean},
-    {"CharStorage", DType::i8},
-    {"ShortStorage", DType::i16},
-    {"IntStorage", DType::i32},
-    {"LongStorage", DType::i64},
-    {"ByteStorage", DType::u8},
-    {"HalfStorage", DType::f16},
-    {"BFloat16Storage", DType::bf16},
-    {"FloatStorage", DType::f32},
-    {"DoubleStorage", DType::f64},
-    {"ComplexFloatStorage", DType::c64},
-    {"ComplexDoubleStorage", DType::c128},
-    {"UntypedStorage", DType::u8},
-    {"uint16", DType::u16},
-    {"uint32", DType::u32},
-    {"uint64", DType::u64},
-    {"float8_e4m3fn", DType::f8e4m3},
-    {"float8_e5m2", DType::f8e5m2},
-    {"float8_e4m3fnuz", DType::f8e4m3fnuz},
-    {"float8_e5m2fnuz", DType::f8e5m2fnuz},
-    {"float8_e8m0fnu", DType::f8e8m0},
+    {"BoolStorage", ElementType::boolean},
+    {"CharStorage", ElementType::i8},
+    {"ShortStorage", ElementType::i16},
+    {"IntStorage", ElementType::i32},
+    {"LongStorage", ElementType::i64},
+    {"ByteStorage", ElementType::u8},
+    {"HalfStorage", ElementType::f16},
+    {"BFloat16Storage", ElementType::bf16},
+    {"FloatStorage", ElementType::f32},
+    {"DoubleStorage", ElementType::f64},
+    {"ComplexFloatStorage", ElementType::c64},
+    {"ComplexDoubleStorage", ElementType::c128},
+    {"UntypedStorage", ElementType::u8},
+    {"uint16", ElementType::u16},
+    {"uint32", ElementType::u32},
+    {"uint64", ElementType::u64},
+    {"float8_e4m3fn", ElementType::f8e4m3},
+    {"float8_e5m2", ElementType::f8e5m2},
+    {"float8_e4m3fnuz", ElementType::f8e4m3fnuz},
+    {"float8_e5m2fnuz", ElementType::f8e5m2fnuz},
+    {"float8_e8m0fnu", ElementType::f8e8m0},
 });
 
 [[noreturn]] void refuse(const Place& place, std::string_view expected) {
@@ -62,8 +62,8 @@ Extents integers(const Value& value, const Place& place) {
   return extents;
 }
 
-DType element_type(const Value& global, const Place& place) {
-  const std::optional<DType> dtype =
+ElementType element_type(const Value& global, const Place& place) {
+  const std::optional<ElementType> dtype =
       dtype_for(kTypes, std::string_view(global.text).substr(global.text.rfind('.') + 1));
   if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", global.text);
   return *dtype;
@@ -71,8 +71,8 @@ DType element_type(const Value& global, const Place& place) {
 
 // A view may be marked as conjugated or negated, in place of a change to its storage.
 LazyTensor with_view_flags(LazyTensor tensor, const Value& flags, const Place& place) {
-  const DType dtype = tensor.dtype();
-  const bool is_complex = info(dtype).kind == DTypeKind::complex;
+  const ElementType dtype = tensor.dtype();
+  const bool is_complex = info(dtype).kind == ElementKind::complex;
   for (const auto& [key, value] : flags.entries) {
     if (value->integer == 0) continue;
     const bool conjugate = key->text == "conj" && is_complex;
@@ -118,9 +118,9 @@ MetadataValue as_metadata(const Value& value) {
   };
   const Extents shape = is_list ? Extents{std::ssize(items)} : Extents{};
   switch (items[0]->kind) {
-    case Kind::boolean: return {Tensor::of(DType::boolean, shape, gather(std::uint8_t{}, &Value::integer))};
-    case Kind::integer: return {Tensor::of(DType::i64, shape, gather(std::int64_t{}, &Value::integer))};
-    case Kind::real: return {Tensor::of(DType::f64, shape, gather(double{}, &Value::real))};
+    case Kind::boolean: return {HostTensor::of(ElementType::boolean, shape, gather(std::uint8_t{}, &Value::integer))};
+    case Kind::integer: return {HostTensor::of(ElementType::i64, shape, gather(std::int64_t{}, &Value::integer))};
+    case Kind::real: return {HostTensor::of(ElementType::f64, shape, gather(double{}, &Value::real))};
     default: return is_list ? MetadataValue{gather(std::string(), &Value::text)} : MetadataValue{value.text};
   }
 }
@@ -262,7 +262,7 @@ class Collector {
   void add_tensor(const Value& arguments, bool has_dtype, const Place& place) {
     const std::optional<StorageRef> storage = as_storage(item(arguments, 0, place), place);
     if (!storage) refuse(place, "a storage");
-    const DType dtype = has_dtype ? element_type(item(arguments, 6, place), place) : storage->dtype;
+    const ElementType dtype = has_dtype ? element_type(item(arguments, 6, place), place) : storage->dtype;
     std::int64_t offset = 0;
     if (__builtin_add_overflow(storage->offset, integer(item(arguments, 1, place), place), &offset)) offset = -1;
     LazyTensor tensor =

@@ -12,7 +12,7 @@ namespace planish::io::torch {
 /// The pickle's reference to a block of elements that is stored outside it.
 struct StorageRef {
   std::string key;
-  DType dtype;
+  ElementType dtype;
   std::int64_t offset = 0;  ///< In elements. Only the oldest files have storages that are views.
 };
 

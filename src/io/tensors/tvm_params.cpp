@@ -21,17 +21,17 @@ constexpr TvmType kOldBool{1, 1};
 constexpr TvmType kOldE5m2{7, 8};
 constexpr TvmType kNewBoolOrOldE4m3{6, 8};
 constexpr auto kTvmTypes = std::to_array<TypeCode<TvmType>>({
-    {{0, 8}, DType::i8},       {{0, 16}, DType::i16},
-    {{0, 32}, DType::i32},     {{0, 64}, DType::i64},
-    {{1, 8}, DType::u8},       {{1, 16}, DType::u16},
-    {{1, 32}, DType::u32},     {{1, 64}, DType::u64},
-    {{2, 16}, DType::f16},     {{2, 32}, DType::f32},
-    {{2, 64}, DType::f64},     {{4, 16}, DType::bf16},
-    {{5, 64}, DType::c64},     {{5, 128}, DType::c128},
-    {{10, 8}, DType::f8e4m3},  {{11, 8}, DType::f8e4m3fnuz},
-    {{12, 8}, DType::f8e5m2},  {{13, 8}, DType::f8e5m2fnuz},
-    {{14, 8}, DType::f8e8m0},  {kOldBool, DType::boolean},
-    {kOldE5m2, DType::f8e5m2}, {kNewBoolOrOldE4m3, DType::boolean},
+    {{0, 8}, ElementType::i8},       {{0, 16}, ElementType::i16},
+    {{0, 32}, ElementType::i32},     {{0, 64}, ElementType::i64},
+    {{1, 8}, ElementType::u8},       {{1, 16}, ElementType::u16},
+    {{1, 32}, ElementType::u32},     {{1, 64}, ElementType::u64},
+    {{2, 16}, ElementType::f16},     {{2, 32}, ElementType::f32},
+    {{2, 64}, ElementType::f64},     {{4, 16}, ElementType::bf16},
+    {{5, 64}, ElementType::c64},     {{5, 128}, ElementType::c128},
+    {{10, 8}, ElementType::f8e4m3},  {{11, 8}, ElementType::f8e4m3fnuz},
+    {{12, 8}, ElementType::f8e5m2},  {{13, 8}, ElementType::f8e5m2fnuz},
+    {{14, 8}, ElementType::f8e8m0},  {kOldBool, ElementType::boolean},
+    {kOldE5m2, ElementType::f8e5m2}, {kNewBoolOrOldE4m3, ElementType::boolean},
 });
 
 struct TvmRecord {
@@ -74,7 +74,7 @@ bool holds_old_e4m3(const std::vector<TvmRecord>& records) {
 
 bool looks_like_tvm_params(Bytes head) { return head.size() >= 8 && load<std::uint64_t>(head.data()) == kListMagic; }
 
-bool tvm_params_can_hold(DType dtype) { return has_code(kTvmTypes, dtype); }
+bool tvm_params_can_hold(ElementType dtype) { return has_code(kTvmTypes, dtype); }
 
 TensorFile read_tvm_params(const Input& input) {
   const Place place = input.source.place();
@@ -101,7 +101,8 @@ TensorFile read_tvm_params(const Input& input) {
   TensorFile file = input.new_file("tvm-params");
   const bool is_old = holds_old_e4m3(records);
   for (const auto& [name, type, shape, data] : records) {
-    file.add({name, is_old && type == kNewBoolOrOldE4m3 ? DType::f8e4m3 : *dtype_for(kTvmTypes, type), shape, data});
+    file.add(
+        {name, is_old && type == kNewBoolOrOldE4m3 ? ElementType::f8e4m3 : *dtype_for(kTvmTypes, type), shape, data});
   }
   return file;
 }

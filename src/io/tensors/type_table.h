@@ -12,23 +12,24 @@ namespace planish::io {
 template <class Code>
 struct TypeCode {
   Code code;
-  DType dtype;
+  ElementType dtype;
 };
 
 template <class Code, std::size_t kSize>
-std::optional<DType> dtype_for(const std::array<TypeCode<Code>, kSize>& table, const std::type_identity_t<Code>& code) {
+std::optional<ElementType> dtype_for(const std::array<TypeCode<Code>, kSize>& table,
+                                     const std::type_identity_t<Code>& code) {
   const auto row = std::ranges::find(table, code, &TypeCode<Code>::code);
   return row == table.end() ? std::nullopt : std::optional(row->dtype);
 }
 
 template <class Code, std::size_t kSize>
-bool has_code(const std::array<TypeCode<Code>, kSize>& table, DType dtype) {
+bool has_code(const std::array<TypeCode<Code>, kSize>& table, ElementType dtype) {
   return std::ranges::find(table, dtype, &TypeCode<Code>::dtype) != table.end();
 }
 
 /// The type must be in the table.
 template <class Code, std::size_t kSize>
-Code code_for(const std::array<TypeCode<Code>, kSize>& table, DType dtype) {
+Code code_for(const std::array<TypeCode<Code>, kSize>& table, ElementType dtype) {
   return table.at(std::ranges::find(table, dtype, &TypeCode<Code>::dtype) - table.begin()).code;
 }
 

@@ -14,7 +14,7 @@ struct Writer {
   Format format;
   std::string_view name;
   std::string_view extension;
-  bool (*can_hold)(DType);
+  bool (*can_hold)(ElementType);
   void (*write)(const TensorFile&, const Output&);
   bool has_metadata;
 };
@@ -76,7 +76,7 @@ Format format_for(const std::string& path) {
 
 std::string_view name_of(Format format) { return writer_of(format).name; }
 
-bool can_hold(Format format, DType dtype) { return writer_of(format).can_hold(dtype); }
+bool can_hold(Format format, ElementType dtype) { return writer_of(format).can_hold(dtype); }
 
 std::vector<std::string> write_tensors(const Sink& sink, Format format, const TensorFile& file,
                                        const WriteOptions& options) {

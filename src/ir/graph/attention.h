@@ -88,10 +88,10 @@ class AttentionReference {
   explicit AttentionReference(const graph::ReferenceCall& call);
 
   /// Of `scores_shape`, with zeros for the keys that a query does not see.
-  Tensor products() const;
-  Tensor modified(const Tensor& products) const;
-  Tensor softmax(const Tensor& scores) const;
-  Tensor weighted_values(const Tensor& weights) const;
+  HostTensor products() const;
+  HostTensor modified(const HostTensor& products) const;
+  HostTensor softmax(const HostTensor& scores) const;
+  HostTensor weighted_values(const HostTensor& weights) const;
 
   /// The same attention on the absolute values of its queries, keys and values.
   AttentionReference of_magnitudes() const;
@@ -99,7 +99,7 @@ class AttentionReference {
  private:
   struct QueryRow;
 
-  const Tensor& tensor(graph::Value operand) const;
+  const HostTensor& tensor(graph::Value operand) const;
   std::int64_t integer(graph::Value operand, const Extents& index, std::int64_t low, std::int64_t high) const;
   void for_each_row(const std::function<void(const QueryRow&)>& visit) const;
   /// The first element of a key or a value. Those of consecutive positions are `pitch` apart.
@@ -109,7 +109,7 @@ class AttentionReference {
   const graph::ReferenceCall& call_;
   AttentionOperands operands_;
   Extents shape_;  ///< Of the scores.
-  std::map<graph::Value, Tensor> tensors_;
+  std::map<graph::Value, HostTensor> tensors_;
 };
 
 }  // namespace planish::ops

@@ -28,21 +28,21 @@ struct Routine;
 class Loader {
  public:
   template <class Read>
-    requires std::is_invocable_r_v<Tensor, Read> && (!std::is_same_v<Read, Loader>)
+    requires std::is_invocable_r_v<HostTensor, Read> && (!std::is_same_v<Read, Loader>)
   Loader(Read read)  // NOLINT(google-explicit-constructor): callers pass lambdas.
-      : read_(std::make_shared<const std::function<Tensor()>>(std::move(read))) {}
+      : read_(std::make_shared<const std::function<HostTensor()>>(std::move(read))) {}
 
-  Tensor operator()() const { return (*read_)(); }
+  HostTensor operator()() const { return (*read_)(); }
   /// Copies share this address, which is how a weight is recognised after the passes.
   const void* identity() const { return read_.get(); }
 
  private:
-  std::shared_ptr<const std::function<Tensor()>> read_;
+  std::shared_ptr<const std::function<HostTensor()>> read_;
 };
 
 /// An attribute as it is stored. Only code that treats all attributes alike, such as the printer, sees this form.
-using AttributeValue = std::variant<std::int64_t, double, std::string, DType, Extents, Shape, Window, Tensor, Loader,
-                                    std::shared_ptr<const Routine>>;
+using AttributeValue = std::variant<std::int64_t, double, std::string, ElementType, Extents, Shape, Window, HostTensor,
+                                    Loader, std::shared_ptr<const Routine>>;
 
 /// An enum can be an attribute if `enumerator_names(Enum)`, in its namespace, lists its names in order from zero.
 template <class T>
@@ -133,7 +133,7 @@ class Attributes {
 /// The name that the model gives an input or a parameter.
 constexpr AttributeKey<std::string> kNameAttr{"name"};
 /// The result's element type and shape, where the operands do not decide them.
-constexpr AttributeKey<DType> kDTypeAttr{"dtype"};
+constexpr AttributeKey<ElementType> kElementTypeAttr{"dtype"};
 constexpr AttributeKey<Shape> kShapeAttr{"shape"};
 constexpr AttributeKey<std::int64_t> kAxisAttr{"axis"};
 constexpr AttributeKey<Window> kWindowAttr{"window"};

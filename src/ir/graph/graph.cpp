@@ -14,14 +14,14 @@ namespace {
 
 bool is_symbolic(const Shape& shape) { return !std::ranges::all_of(shape, &Dim::is_constant); }
 
-Stage stage_of(const Node& node) {
-  Stage stage = node.op->earliest_stage;
+ValueStage stage_of(const Node& node) {
+  ValueStage stage = node.op->earliest_stage;
   for (const Value input : node.inputs) stage = std::max(stage, input.stage());
   for (const auto& [name, attribute] : node.attributes) {
     const auto* shape = std::get_if<Shape>(&attribute);
     const auto* window = std::get_if<Window>(&attribute);
-    if (shape && is_symbolic(*shape)) return Stage::run;
-    if (window && (is_symbolic(window->pads_before) || is_symbolic(window->pads_after))) return Stage::run;
+    if (shape && is_symbolic(*shape)) return ValueStage::run;
+    if (window && (is_symbolic(window->pads_before) || is_symbolic(window->pads_after))) return ValueStage::run;
   }
   return stage;
 }
@@ -34,7 +34,7 @@ std::string definition_of(const Node& node) {
   std::string text(node.op->name);
   for (const Value input : node.inputs) text += fmt::format(" {}.{}", input.node().id, input.result());
   for (const auto& [name, attribute] : node.attributes) {
-    const auto* tensor = std::get_if<Tensor>(&attribute);
+    const auto* tensor = std::get_if<HostTensor>(&attribute);
     if (std::holds_alternative<Loader>(attribute) || (tensor && tensor->size() > kMostCompared)) return {};
     text += fmt::format(" {}={}", name, tensor ? describe(tensor->dtype(), tensor->shape()) : print(attribute));
     if (tensor) text.append(reinterpret_cast<const char*>(tensor->buffer().data()), tensor->buffer().size());
@@ -77,7 +77,7 @@ Value Graph::add_input(const std::string& name, TensorType type) {
     if (symbol) sizes_->typical.try_emplace(*symbol, axis == 0 ? kTypicalBatch : kTypicalExtent);
   }
   const Value value =
-      add({&ops::kInput, {}, {{kNameAttr, name}, {kDTypeAttr, type.dtype}, {kShapeAttr, std::move(type.shape)}}})
+      add({&ops::kInput, {}, {{kNameAttr, name}, {kElementTypeAttr, type.dtype}, {kShapeAttr, std::move(type.shape)}}})
           .output();
   inputs_.push_back({name, value});
   return value;

@@ -17,7 +17,7 @@ struct Node;
 struct OpDef;
 
 struct TensorType {
-  DType dtype;
+  ElementType dtype;
   Shape shape;
 
   bool operator==(const TensorType&) const = default;
@@ -25,7 +25,7 @@ struct TensorType {
 };
 
 /// When a value can first be computed. Everything before `run` is computed while compiling.
-enum class Stage : std::uint8_t {
+enum class ValueStage : std::uint8_t {
   constant,   ///< Part of the model's structure, so it may be built into code.
   parameter,  ///< Depends on weights, so code only ever reads it from memory.
   run,
@@ -40,9 +40,9 @@ class Value {
   const Node& node() const { return *node_; }
   int result() const { return result_; }
   Graph& graph() const;
-  Stage stage() const;
+  ValueStage stage() const;
   const TensorType& type() const;
-  DType dtype() const { return type().dtype; }
+  ElementType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   int rank() const { return static_cast<int>(shape().size()); }
   /// A negative axis counts from the end.
@@ -69,7 +69,7 @@ struct Node {
   // Filled in by Graph::add.
   std::vector<TensorType> types;
   std::string label;  ///< The name of the model's own node that this came from.
-  Stage stage = Stage::constant;
+  ValueStage stage = ValueStage::constant;
   int id = 0;
   Graph* graph = nullptr;
 
@@ -176,7 +176,7 @@ class Graph {
 using GraphPtr = std::unique_ptr<Graph>;
 
 inline Graph& Value::graph() const { return *node_->graph; }
-inline Stage Value::stage() const { return node_->stage; }
+inline ValueStage Value::stage() const { return node_->stage; }
 inline const TensorType& Value::type() const { return node_->types[result_]; }
 inline bool Value::is(const OpDef& op) const { return node_->op == &op; }
 inline std::strong_ordering Value::operator<=>(const Value& other) const {

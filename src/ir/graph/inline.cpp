@@ -86,7 +86,7 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
   if (arguments.size() != callee.inputs().size()) {
     throw UserError("the model has {} inputs, but {} were given", callee.inputs().size(), arguments.size());
   }
-  std::vector<std::pair<DType, Extents>> types;
+  std::vector<std::pair<ElementType, Extents>> types;
   std::map<Value, Value> renamed;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     types.emplace_back(arguments[i].dtype(), evaluate(arguments[i].shape(), {}));

@@ -22,21 +22,21 @@ void check_after(const Node* node, const Schedule& schedule, const SizeValues& s
   }
 }
 
-Tensor rounded_result(const Tensor& result, DType declared) {
-  return result.dtype() == DType::f64 ? convert(result, is_half(declared) ? DType::f32 : declared) : result;
+HostTensor rounded_result(const HostTensor& result, ElementType declared) {
+  return result.dtype() == ElementType::f64 ? convert(result, is_half(declared) ? ElementType::f32 : declared) : result;
 }
 
 /// Holds each tensor only until its last use.
-std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::vector<Value>& roots,
-                            std::map<Value, Tensor> known, SizeValues& sizes, const Schedule& schedule,
-                            const Observer& observe = {}) {
+std::vector<HostTensor> compute(const std::vector<const Node*>& nodes, const std::vector<Value>& roots,
+                                std::map<Value, HostTensor> known, SizeValues& sizes, const Schedule& schedule,
+                                const Observer& observe = {}) {
   std::map<Value, int> pending_uses;
   for (const Value root : roots) ++pending_uses[root];
   for (const Node* node : nodes) {
     for (const Value input : node->inputs) ++pending_uses[input];
   }
   const auto take = [&](const std::vector<Value>& values) {
-    std::vector<Tensor> tensors;
+    std::vector<HostTensor> tensors;
     for (const Value value : values) {
       tensors.push_back(known.at(value));
       if (--pending_uses[value] == 0) known.erase(value);
@@ -45,7 +45,7 @@ std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::ve
   };
   for (const Node* node : nodes) {
     if (known.contains(node->output())) continue;
-    std::vector<Tensor> results = node->op->reference({*node, take(node->inputs), sizes});
+    std::vector<HostTensor> results = node->op->reference({*node, take(node->inputs), sizes});
     for (int i = 0; i < std::ssize(results); ++i) {
       PLANISH_CHECK(results[i].shape() == evaluate(node->types[i].shape, sizes));
       results[i] = rounded_result(results[i], node->types[i].dtype);
@@ -57,12 +57,12 @@ std::vector<Tensor> compute(const std::vector<const Node*>& nodes, const std::ve
   return take(roots);
 }
 
-using InputTypes = std::vector<std::pair<DType, Extents>>;
+using InputTypes = std::vector<std::pair<ElementType, Extents>>;
 
-InputTypes types_of(const std::vector<Tensor>& tensors) {
+InputTypes types_of(const std::vector<HostTensor>& tensors) {
   InputTypes types;
   types.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) types.emplace_back(tensor.dtype(), tensor.shape());
+  for (const HostTensor& tensor : tensors) types.emplace_back(tensor.dtype(), tensor.shape());
   return types;
 }
 
@@ -107,39 +107,40 @@ SizeValues sizes_in_session(const Graph& graph, const InputTypes& inputs, const 
 
 }  // namespace
 
-SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<DType, Extents>>& inputs) {
+SizeValues bind_sizes(const Graph& graph, const std::vector<std::pair<ElementType, Extents>>& inputs) {
   return sizes_in_session(graph, inputs, {});
 }
 
-SizeValues bind_sizes(const Graph& graph, const std::vector<Tensor>& inputs) {
+SizeValues bind_sizes(const Graph& graph, const std::vector<HostTensor>& inputs) {
   return bind_sizes(graph, types_of(inputs));
 }
 
-RunStart start_run(const Graph& graph, const std::vector<Tensor>& inputs, const SessionState& session) {
+RunStart start_run(const Graph& graph, const std::vector<HostTensor>& inputs, const SessionState& session) {
   RunStart start{sizes_in_session(graph, types_of(inputs), session)};
   const std::vector<NamedValue> expected = batched_inputs(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) start.values.emplace(expected[i].value, inputs[i]);
   for (const Node& node : graph.nodes()) {
     if (node.op != &ops::kState && node.op != &ops::kSequenceInput) continue;
     // The reference gives zeros for a state, and the session's own sequence for a sequence input.
-    Tensor& tensor = start.values.emplace(node.output(), node.op->reference({node, {}, start.sizes})[0]).first->second;
+    HostTensor& tensor =
+        start.values.emplace(node.output(), node.op->reference({node, {}, start.sizes})[0]).first->second;
     const auto held = session.tensors.find(node.get(kNameAttr));
     if (node.op != &ops::kState || held == session.tensors.end()) continue;
     // A state that was read from compiled code may have been narrowed by a pass.
-    const Tensor contents = convert(held->second, tensor.dtype());
+    const HostTensor contents = convert(held->second, tensor.dtype());
     PLANISH_CHECK(contents.size() <= tensor.size());
     std::ranges::copy(contents.buffer().bytes(), tensor.mutable_data());
   }
   return start;
 }
 
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, const Observer& observe) {
+std::vector<HostTensor> interpret(const Graph& graph, const std::vector<HostTensor>& inputs, const Observer& observe) {
   SessionState session;
   return interpret(graph, inputs, session, observe);
 }
 
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, SessionState& session,
-                              const Observer& observe) {
+std::vector<HostTensor> interpret(const Graph& graph, const std::vector<HostTensor>& inputs, SessionState& session,
+                                  const Observer& observe) {
   auto [sizes, known] = start_run(graph, inputs, session);
   std::vector<Value> roots;
   for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
@@ -147,7 +148,8 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   for (const Node* node : nodes) {
     if (node->op == &ops::kCommitState) roots.push_back(node->output());
   }
-  std::vector<Tensor> results = compute(nodes, roots, std::move(known), sizes, schedule_requirements(graph), observe);
+  std::vector<HostTensor> results =
+      compute(nodes, roots, std::move(known), sizes, schedule_requirements(graph), observe);
 
   for (std::size_t i = graph.outputs().size(); i < roots.size(); ++i)
     session.tensors[ops::state_type(roots[i]).name] = results[i];
@@ -158,19 +160,19 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   return results;
 }
 
-std::vector<Tensor> interpret_region(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
-                                     const Observer& observe) {
+std::vector<HostTensor> interpret_region(const Graph& graph, const std::vector<HostTensor>& inputs, SizeValues& sizes,
+                                         const Observer& observe) {
   const Schedule schedule = schedule_requirements(graph);
   check_after(nullptr, schedule, sizes);
-  std::map<Value, Tensor> known;
+  std::map<Value, HostTensor> known;
   for (std::size_t i = 0; i < inputs.size(); ++i) known.emplace(graph.inputs().at(i).value, inputs[i]);
   std::vector<Value> roots;
   for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
   return compute(live_nodes(graph), roots, std::move(known), sizes, schedule, observe);
 }
 
-Tensor precompute(Value value) {
-  PLANISH_CHECK(value.stage() != Stage::run);
+HostTensor precompute(Value value) {
+  PLANISH_CHECK(value.stage() != ValueStage::run);
   SizeValues none;
   const std::vector<const Node*> nodes = ancestors({value});
   WorkLimit::check_computation(nodes);

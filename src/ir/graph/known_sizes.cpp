@@ -25,12 +25,13 @@ bool is_small(Value value) {
   return std::ranges::all_of(value.shape(), &Dim::is_constant) && product(value.shape()).constant() <= kMostElements;
 }
 
-bool is_whole(DType dtype) { return dtype == DType::boolean || is_integer(dtype); }
+bool is_whole(ElementType dtype) { return dtype == ElementType::boolean || is_integer(dtype); }
 
 /// Whether arithmetic that never wraps gives what `value` holds.
 bool fits(const Dim& size, Value value) {
-  if (value.dtype() == DType::boolean) return size.bounds().low >= 0 && size.bounds().high <= 1;
-  return value.dtype() == DType::i64 || (value.dtype() == DType::i32 && assume_exact(value.graph(), size, DType::i32));
+  if (value.dtype() == ElementType::boolean) return size.bounds().low >= 0 && size.bounds().high <= 1;
+  return value.dtype() == ElementType::i64 ||
+         (value.dtype() == ElementType::i32 && assume_exact(value.graph(), size, ElementType::i32));
 }
 
 /// The greatest divisor of all coefficients.
@@ -49,7 +50,7 @@ struct Fraction {
 /// A result on the way to a Fraction, whose denominator is a power of two.
 struct FloatStep {
   Dim numerator;
-  DType dtype;
+  ElementType dtype;
 };
 
 class Tracker {
@@ -72,8 +73,8 @@ class Tracker {
     const Node& node = value.node();
     if (!is_whole(value.dtype())) return {};
     if (value.is(ops::kSizes)) return {node.get(ops::kSizesAttr).begin(), node.get(ops::kSizesAttr).end()};
-    if (value.stage() == Stage::constant) {
-      const Tensor numbers = convert(precompute(value), DType::i64);
+    if (value.stage() == ValueStage::constant) {
+      const HostTensor numbers = convert(precompute(value), ElementType::i64);
       return {numbers.values<std::int64_t>().begin(), numbers.values<std::int64_t>().end()};
     }
     if (!std::ranges::all_of(node.inputs, is_small)) return {};
@@ -87,13 +88,13 @@ class Tracker {
   }
 
   /// Each operand becomes a tensor of positions in `pool`, which the reference can then move or broadcast.
-  std::vector<Tensor> pooled(const Node& node, List& pool) {
-    std::vector<Tensor> positions;
+  std::vector<HostTensor> pooled(const Node& node, List& pool) {
+    std::vector<HostTensor> positions;
     for (const Value input : node.inputs) {
       const List& elements = of(input);
       Extents numbers(elements.size());
       std::iota(numbers.begin(), numbers.end(), std::ssize(pool));
-      positions.push_back(Tensor::of(DType::i64, evaluate(input.shape(), {}), numbers));
+      positions.push_back(HostTensor::of(ElementType::i64, evaluate(input.shape(), {}), numbers));
       pool.insert(pool.end(), elements.begin(), elements.end());
     }
     return positions;
@@ -106,7 +107,7 @@ class Tracker {
     }
     List pool;
     SizeValues none;
-    const Tensor chosen = node.op->reference({node, pooled(node, pool), none})[0];
+    const HostTensor chosen = node.op->reference({node, pooled(node, pool), none})[0];
     List result;
     for (const std::int64_t position : chosen.values<std::int64_t>()) result.push_back(pool[position]);
     return result;
@@ -133,12 +134,12 @@ class Tracker {
     if (node.op == &ops::kCast && is_float(node.inputs[0].dtype())) return truncated(node);
     if (!node.op->on_sizes) return {};
     List pool;
-    std::vector<Tensor> positions = pooled(node, pool);
-    for (Tensor& operand : positions) operand = broadcast_elements(operand, evaluate(node.types[0].shape, {}));
+    std::vector<HostTensor> positions = pooled(node, pool);
+    for (HostTensor& operand : positions) operand = broadcast_elements(operand, evaluate(node.types[0].shape, {}));
     List result(positions[0].size());
     for (std::size_t i = 0; i < result.size(); ++i) {
       Shape operands;
-      for (const Tensor& operand : positions) {
+      for (const HostTensor& operand : positions) {
         if (const Element& element = pool[operand.values<std::int64_t>()[i]]) operands.push_back(*element);
       }
       try {
@@ -151,7 +152,7 @@ class Tracker {
   }
 
   List truncated(const Node& cast) {
-    if (cast.types[0].dtype == DType::boolean) return {};
+    if (cast.types[0].dtype == ElementType::boolean) return {};
     List result(product(cast.types[0].shape).constant());
     for (std::size_t i = 0; i < result.size(); ++i) {
       std::vector<FloatStep> steps;
@@ -176,8 +177,8 @@ class Tracker {
       const Element element = of(x)[i];
       return element ? std::optional(Fraction{*element}) : std::nullopt;
     }
-    if (x.stage() == Stage::constant) {
-      const double scaled = convert(precompute(x), DType::f64).values<double>()[i] * kFinest;
+    if (x.stage() == ValueStage::constant) {
+      const double scaled = convert(precompute(x), ElementType::f64).values<double>()[i] * kFinest;
       if (scaled != std::floor(scaled) || std::abs(scaled) > kFinest * kFinest) return std::nullopt;
       const std::int64_t common = std::gcd(static_cast<std::int64_t>(scaled), kFinest);
       return Fraction{static_cast<std::int64_t>(scaled) / common, kFinest / common};
@@ -217,7 +218,7 @@ class Tracker {
 
 }  // namespace
 
-bool assume_exact(Graph& graph, const Dim& size, DType dtype) {
+bool assume_exact(Graph& graph, const Dim& size, ElementType dtype) {
   // With a larger factor, ordinary sizes would break the requirement.
   constexpr std::int64_t kLeastRoom = 1 << 14;
   constexpr std::int64_t kLargestTerm = std::int64_t{1} << 60;
@@ -230,7 +231,7 @@ bool assume_exact(Graph& graph, const Dim& size, DType dtype) {
     // Factors of two go into the exponent.
     const std::int64_t content = content_of(size);
     if (content > 0) digits = size / (content & -content);
-    const std::int64_t most = std::int64_t{1} << (dtype == DType::f64 ? 53 : 24);
+    const std::int64_t most = std::int64_t{1} << (dtype == ElementType::f64 ? 53 : 24);
     range = {-most, most};
   }
   if (provably_at_most(range.low, digits) && provably_at_most(digits, range.high)) return true;

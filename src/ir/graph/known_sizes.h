@@ -16,6 +16,6 @@ std::optional<Shape> known_sizes(Value value);
 
 /// Whether `size` can be taken to survive in `dtype`, which is i32 or a float, without wrapping or rounding. If only
 /// very large sizes would not, that becomes a requirement of `graph`.
-bool assume_exact(Graph& graph, const Dim& size, DType dtype);
+bool assume_exact(Graph& graph, const Dim& size, ElementType dtype);
 
 }  // namespace planish::graph

@@ -31,28 +31,28 @@ constexpr AttributeKey<Reduction> kReductionAttr{"kind"};
 /// time. Indices are symbolic.
 class Elements {
  public:
-  using Term = std::function<loop::Expr(Elements&, const Shape&)>;
+  using Term = std::function<loop::PrimExpr(Elements&, const Shape&)>;
 
   virtual ~Elements() = default;
   virtual loop::Builder& builder() = 0;
-  virtual loop::Expr read(Value value, const Shape& index) = 0;
+  virtual loop::PrimExpr read(Value value, const Shape& index) = 0;
   /// `otherwise` where the index is out of range.
-  virtual loop::Expr read_or(Value value, const Shape& index, const loop::Expr& otherwise) = 0;
+  virtual loop::PrimExpr read_or(Value value, const Shape& index, const loop::PrimExpr& otherwise) = 0;
   /// Turns an index into an i64 value.
-  virtual loop::Expr number(const Dim& index) = 0;
+  virtual loop::PrimExpr number(const Dim& index) = 0;
   /// Turns an i64 value that is known to be in range into an index.
-  virtual Dim index(const loop::Expr& number) = 0;
+  virtual Dim index(const loop::PrimExpr& number) = 0;
   /// Combines `term` over every index of `extents`, in any order.
-  virtual loop::Expr reduce(Reduction kind, DType dtype, const Shape& extents, const Term& term) = 0;
+  virtual loop::PrimExpr reduce(Reduction kind, ElementType dtype, const Shape& extents, const Term& term) = 0;
 };
 
 /// The operands of a reference computation. Floats may arrive in a wider type than their declared one.
 struct ReferenceCall {
   const Node& node;
-  const std::vector<Tensor>& inputs;
+  const std::vector<HostTensor>& inputs;
   SizeValues& sizes;  ///< Control flow adds those that it defines.
 
-  DType dtype() const { return node.types[0].dtype; }
+  ElementType dtype() const { return node.types[0].dtype; }
   Extents shape() const { return evaluate(node.types[0].shape, sizes); }
   Extents extents(AttributeKey<Shape> key) const { return evaluate(node.get(key), sizes); }
   std::int64_t size(AttributeKey<Dim> key) const { return node.get(key).evaluate(sizes); }
@@ -62,17 +62,17 @@ struct ReferenceCall {
 struct OpDef {
   std::string_view name;
   OpKind kind;
-  Stage earliest_stage = Stage::constant;
+  ValueStage earliest_stage = ValueStage::constant;
   /// The primitive commutes with transposition, once its lists of sizes are permuted and its kAxisAttr is renumbered.
   bool treats_axes_alike = false;
 
   std::vector<TensorType> (*infer)(const Node&) = nullptr;
   /// Plain and exact: integers wrap as declared, and floats are computed in f64.
-  std::vector<Tensor> (*reference)(const ReferenceCall&) = nullptr;
+  std::vector<HostTensor> (*reference)(const ReferenceCall&) = nullptr;
   /// For a view: where in the input an element is.
   Shape (*source_index)(const Node&, const Shape& index) = nullptr;
   /// For a primitive that computes: its tensor expression, which is one element of the result as loop IR.
-  loop::Expr (*element)(const Node&, Elements&, const Shape& index) = nullptr;
+  loop::PrimExpr (*element)(const Node&, Elements&, const Shape& index) = nullptr;
   /// For integer arithmetic that can be done on symbolic sizes.
   std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;
 };
@@ -82,7 +82,7 @@ using Primitives = std::vector<const OpDef*>;
 std::string name_of(Reduction kind);
 using planish::name_of;
 /// What a reduction of nothing gives.
-loop::Expr identity_of(Reduction kind, loop::Type type);
-loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b);
+loop::PrimExpr identity_of(Reduction kind, loop::Type type);
+loop::PrimExpr combine(Reduction kind, const loop::PrimExpr& a, const loop::PrimExpr& b);
 
 }  // namespace planish::graph

@@ -22,22 +22,22 @@ extern const OpDef kInput, kParameter, kConstant, kSizes, kIota;
 constexpr AttributeKey<graph::Loader> kLoadAttr{"load"};
 /// Marks a parameter that calibration measured, and that the model lacks: the number of the operand whose range it is.
 constexpr AttributeKey<std::int64_t> kCalibratedRangeAttr{"range"};
-constexpr AttributeKey<Tensor> kValueAttr{"value"};
+constexpr AttributeKey<HostTensor> kValueAttr{"value"};
 constexpr AttributeKey<Shape> kSizesAttr{"values"};
-Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, graph::Loader load);
-Value constant(Graph& graph, Tensor tensor);
+Value parameter(Graph& graph, const std::string& name, ElementType dtype, const Extents& shape, graph::Loader load);
+Value constant(Graph& graph, HostTensor tensor);
 /// A constant of rank 0 with the type of `like`. In f16 and bf16 the number keeps the precision of f32.
 Value scalar_like(Value like, double value);
 /// i64[n], holding `values`.
 Value sizes(Graph& graph, const Shape& values);
 /// The same for one size, with rank 0.
-Value size_as(Graph& graph, const Dim& value, DType dtype = DType::i64);
+Value size_as(Graph& graph, const Dim& value, ElementType dtype = ElementType::i64);
 /// i64[count]: 0, 1, 2...
 Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
 extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast, kRetype;
-constexpr AttributeKey<DType> kToAttr{"to"};
+constexpr AttributeKey<ElementType> kToAttr{"to"};
 Value add(Value a, Value b);
 Value sub(Value a, Value b);
 Value mul(Value a, Value b);
@@ -48,9 +48,9 @@ Value maximum(Value a, Value b);
 Value less(Value a, Value b);
 Value equal(Value a, Value b);
 Value select(Value condition, Value then, Value otherwise);
-Value cast(Value x, DType to);
+Value cast(Value x, ElementType to);
 /// As `cast`, except that a result of type f16 or bf16 keeps the precision of f32.
-Value retype(Value x, DType to);
+Value retype(Value x, ElementType to);
 /// `x` with no more precision than its type has.
 Value rounded(Value x);
 Value neg(Value x);
@@ -86,7 +86,7 @@ Value bit_xor(Value a, Value b);
 Value shift_left(Value a, Value bits);
 Value shift_right(Value a, Value bits);
 /// The same bytes as another type of their size.
-Value bit_cast(Value x, DType to);
+Value bit_cast(Value x, ElementType to);
 /// The random bits of Threefry-2x32. Each u64 holds a first word in its low half and a second in its high half.
 Value threefry(Value key, Value counter);
 
@@ -161,7 +161,7 @@ Value reduce(Reduction kind, Value x, const Extents& axes);
 // ops/matmul.cpp
 extern const OpDef kMatmul;
 /// The type of a matmul's or a convolution's accumulators, where that is wider than its operands' f16 or bf16.
-constexpr AttributeKey<DType> kAccumulatorAttr{"sums"};
+constexpr AttributeKey<ElementType> kAccumulatorAttr{"sums"};
 /// The bits that the i8 weights use, where those are fewer than 8.
 constexpr AttributeKey<std::int64_t> kWeightBitsAttr{"bits"};
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
@@ -173,7 +173,7 @@ bool multiplies_bytes(const graph::Node& node);
 /// CPUs are faster at.
 Value widening(const graph::Node& product, Value x, Value weights, std::int64_t bits = 8);
 /// The type of a matmul's or a convolution's accumulators, or nothing if its operands do not go together.
-std::optional<DType> accumulator_type_of(const graph::Node& product);
+std::optional<ElementType> accumulator_type_of(const graph::Node& product);
 
 // ops/conv.cpp, ops/pool.cpp. Images are [batch, spatial..., channels].
 extern const OpDef kConv, kPool;
@@ -196,7 +196,7 @@ Value kernel_first(Value weights);
 Value real_part(Value z);
 Value imaginary_part(Value z);
 Value make_complex(Value real, Value imaginary);
-Value filled(Graph& graph, DType dtype, const Shape& shape, double value);
+Value filled(Graph& graph, ElementType dtype, const Shape& shape, double value);
 Value logical_not(Value x);
 Value is_nan(Value x);
 Value clamp(Value x, Value low, Value high);

@@ -10,10 +10,10 @@
 namespace planish::graph {
 namespace {
 
-std::string tensor_text(const Tensor& tensor) {
+std::string tensor_text(const HostTensor& tensor) {
   constexpr int kMostShown = 8;
   if (tensor.size() > kMostShown) return "...";
-  const Tensor values = convert(tensor, DType::f64);
+  const HostTensor values = convert(tensor, ElementType::f64);
   return "{" + join(values.values<double>()) + "}";
 }
 
@@ -55,12 +55,12 @@ std::string quoted_unless_plain(const std::string& text) { return is_identifier(
 std::string literal_text(const Node& node) {
   if (node.op == &ops::kReshape) return literal_text(node.inputs[0].node());
   if (node.op != &ops::kConstant) return {};
-  const Tensor& tensor = node.get(ops::kValueAttr);
+  const HostTensor& tensor = node.get(ops::kValueAttr);
   if (tensor.size() != 1) return {};
-  if (tensor.dtype() == DType::f32) return fmt::format("{}", tensor.values<float>()[0]);
-  if (tensor.dtype() == DType::f64) return fmt::format("{}", tensor.values<double>()[0]);
-  return is_integer(tensor.dtype()) && tensor.dtype() != DType::u64
-             ? std::to_string(convert(tensor, DType::i64).values<std::int64_t>()[0])
+  if (tensor.dtype() == ElementType::f32) return fmt::format("{}", tensor.values<float>()[0]);
+  if (tensor.dtype() == ElementType::f64) return fmt::format("{}", tensor.values<double>()[0]);
+  return is_integer(tensor.dtype()) && tensor.dtype() != ElementType::u64
+             ? std::to_string(convert(tensor, ElementType::i64).values<std::int64_t>()[0])
              : "";
 }
 
@@ -92,7 +92,7 @@ class ReadablePrinter {
 
   /// Whether the rest of the node's line shows the attribute already.
   static bool is_redundant(const Node& node, const std::string& key, const AttributeValue& attribute) {
-    return key.starts_with(kShapeAttr.name) || key == kDTypeAttr.name || key == ops::kToAttr.name ||
+    return key.starts_with(kShapeAttr.name) || key == kElementTypeAttr.name || key == ops::kToAttr.name ||
            key == ops::kFunctionAttr.name || std::holds_alternative<Loader>(attribute) ||
            (key == ops::kGroupsAttr.name && node.get(ops::kGroupsAttr) == 1) ||
            (key == kNameAttr.name && node.op == &ops::kInput && node.graph->is_region());
@@ -108,8 +108,8 @@ class ReadablePrinter {
   std::string node_text(const Node& node, const std::string& indent) {
     const bool keeps_name =
         node.has(kNameAttr) && is_identifier(node.get(kNameAttr)) && taken_.insert(node.get(kNameAttr)).second;
-    const std::string name =
-        (node.stage == Stage::run ? "%" : "@") + (keeps_name ? node.get(kNameAttr) : std::to_string(next_number_++));
+    const std::string name = (node.stage == ValueStage::run ? "%" : "@") +
+                             (keeps_name ? node.get(kNameAttr) : std::to_string(next_number_++));
     names_.emplace(&node, name);
     std::vector<std::string> parts;
     parts.reserve(node.inputs.size());
@@ -137,11 +137,11 @@ std::string print(const AttributeValue& attribute) {
       [](std::int64_t number) { return std::to_string(number); },
       [](double number) { return fmt::format("{}", number); },
       [](const std::string& string) { return '"' + printable(string) + '"'; },
-      [](DType dtype) { return std::string(name_of(dtype)); },
+      [](ElementType dtype) { return std::string(name_of(dtype)); },
       [](const Extents& extents) { return "[" + join(extents, ",") + "]"; },
       [](const Shape& shape) { return "[" + join(shape, ",") + "]"; },
       [](const Window& window) { return "{" + window.str() + "}"; },
-      [](const Tensor& tensor) { return tensor_text(tensor); },
+      [](const HostTensor& tensor) { return tensor_text(tensor); },
       [](const std::shared_ptr<const Routine>& routine) { return routine->str(); },
       [](const Loader&) { return std::string("..."); },
   };

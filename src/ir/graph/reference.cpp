@@ -70,7 +70,8 @@ std::int64_t Strided::at(const Extents& index) const {
   return position;
 }
 
-void copy_elements(const Extents& shape, const Tensor& from, const Strided& source, Tensor& to, const Strided& target) {
+void copy_elements(const Extents& shape, const HostTensor& from, const Strided& source, HostTensor& to,
+                   const Strided& target) {
   PLANISH_CHECK(from.dtype() == to.dtype());
   if (element_count(shape) == 0) return;
   const std::int64_t bytes = size_of(from.dtype());
@@ -94,13 +95,13 @@ void copy_elements(const Extents& shape, const Tensor& from, const Strided& sour
             to.mutable_data() + target.offset * bytes);
 }
 
-Tensor gather_elements(const Extents& shape, const Tensor& from, const Strided& source) {
-  Tensor result(from.dtype(), shape);
+HostTensor gather_elements(const Extents& shape, const HostTensor& from, const Strided& source) {
+  HostTensor result(from.dtype(), shape);
   copy_elements(shape, from, source, result, Strided::dense(shape));
   return result;
 }
 
-Tensor broadcast_elements(const Tensor& tensor, const Extents& shape) {
+HostTensor broadcast_elements(const HostTensor& tensor, const Extents& shape) {
   if (tensor.shape() == shape) return tensor;
   Strided source = Strided::dense(tensor.shape());
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -10,17 +10,18 @@
 namespace planish::graph {
 
 template <class T>
-constexpr DType kWideType = std::is_floating_point_v<T> ? DType::f64 : (std::is_signed_v<T> ? DType::i64 : DType::u64);
+constexpr ElementType kWideType =
+    std::is_floating_point_v<T> ? ElementType::f64 : (std::is_signed_v<T> ? ElementType::i64 : ElementType::u64);
 
 /// Calls `body` with a zero of the C++ type in which the reference computes on `dtype`.
 template <class Body>
-Tensor in_wide_type(DType dtype, const Body& body) {
+HostTensor in_wide_type(ElementType dtype, const Body& body) {
   if (is_float(dtype)) return body(double{});
   return is_signed_integer(dtype) ? body(std::int64_t{}) : body(std::uint64_t{});
 }
 
 /// Integers wrap to their declared type, while floats keep their extra precision.
-inline Tensor as_result(const Tensor& wide, DType declared) {
+inline HostTensor as_result(const HostTensor& wide, ElementType declared) {
   return is_float(declared) ? wide : convert(wide, declared);
 }
 
@@ -58,9 +59,9 @@ T combine(Reduction kind, T a, T b)
 
 /// A wide tensor with every element the identity of `kind` for `dtype`.
 template <class T>
-Tensor filled_with_identity(Reduction kind, DType dtype, const Extents& shape) {
-  const loop::Expr identity = identity_of(kind, {dtype});
-  Tensor tensor(kWideType<T>, shape);
+HostTensor filled_with_identity(Reduction kind, ElementType dtype, const Extents& shape) {
+  const loop::PrimExpr identity = identity_of(kind, {dtype});
+  HostTensor tensor(kWideType<T>, shape);
   std::ranges::fill(tensor.mutable_values<T>(),
                     is_float(dtype) ? static_cast<T>(identity->real) : static_cast<T>(identity->integer.constant()));
   return tensor;
@@ -85,9 +86,10 @@ struct Strided {
   std::int64_t at(const Extents& index) const;
 };
 
-void copy_elements(const Extents& shape, const Tensor& from, const Strided& source, Tensor& to, const Strided& target);
-Tensor gather_elements(const Extents& shape, const Tensor& from, const Strided& source);
+void copy_elements(const Extents& shape, const HostTensor& from, const Strided& source, HostTensor& to,
+                   const Strided& target);
+HostTensor gather_elements(const Extents& shape, const HostTensor& from, const Strided& source);
 /// `shape` has the tensor's rank.
-Tensor broadcast_elements(const Tensor& tensor, const Extents& shape);
+HostTensor broadcast_elements(const HostTensor& tensor, const Extents& shape);
 
 }  // namespace planish::graph

@@ -5,21 +5,23 @@
 
 namespace planish::graph {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
 const OpDef kCustom{
     .name = "custom",
     .kind = OpKind::opaque,
-    .earliest_stage = Stage::run,
+    .earliest_stage = ValueStage::run,
     .infer = routine_type,
-    .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
+    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
       throw UserError("the custom kernel '{}' has no reference to interpret", call.node.label);
     },
 };
 
-Expr pointer(const std::string& name, DType dtype) { return loop::variable(name, loop::Type::pointer_to(dtype)); }
+PrimExpr pointer(const std::string& name, ElementType dtype) {
+  return loop::variable(name, loop::Type::pointer_to(dtype));
+}
 
 }  // namespace
 
@@ -36,33 +38,33 @@ std::string Routine::str() const {
 RoutineBuilder::RoutineBuilder(Graph& graph, std::string name, TensorType result, DeviceKind device)
     : graph_(graph), routine_{.name = std::move(name), .device = device}, result_(std::move(result)) {}
 
-Expr RoutineBuilder::input(Value value) {
+PrimExpr RoutineBuilder::input(Value value) {
   inputs_.push_back(value);
   return pointer(Routine::input_name(inputs_.size() - 1), value.dtype());
 }
 
-Expr RoutineBuilder::result() const { return pointer(Routine::kResultName, result_.dtype); }
+PrimExpr RoutineBuilder::result() const { return pointer(Routine::kResultName, result_.dtype); }
 
-Expr RoutineBuilder::scratch(DType dtype, const Dim& count, const Dim& worker) {
+PrimExpr RoutineBuilder::scratch(ElementType dtype, const Dim& count, const Dim& worker) {
   // Whole cache lines, so that no two threads write to one.
   const Dim share = round_up(count, 64 / size_of(dtype));
   routine_.scratch.push_back({dtype, share, !worker.is_constant()});
   return let(loop::address(pointer(Routine::scratch_name(routine_.scratch.size() - 1), dtype), worker * share));
 }
 
-Expr RoutineBuilder::import(Import import) {
+PrimExpr RoutineBuilder::import(Import import) {
   routine_.imports.push_back(std::move(import));
-  return pointer(Routine::import_name(routine_.imports.size() - 1), DType::u8);
+  return pointer(Routine::import_name(routine_.imports.size() - 1), ElementType::u8);
 }
 
 Value RoutineBuilder::add_node(const OpDef* op, Attributes attributes) {
   routine_.body = finish();
   attributes.set(kRoutineAttr, std::make_shared<const Routine>(std::move(routine_)));
-  attributes.set(kDTypeAttr, result_.dtype);
+  attributes.set(kElementTypeAttr, result_.dtype);
   attributes.set(kShapeAttr, result_.shape);
   return graph_.add({op ? op : &kCustom, inputs_, std::move(attributes)}).output();
 }
 
-std::vector<TensorType> routine_type(const Node& node) { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; }
+std::vector<TensorType> routine_type(const Node& node) { return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}}; }
 
 }  // namespace planish::graph

@@ -20,7 +20,7 @@ struct Import {
 /// The body reaches memory through the variables that the functions below name, and may use the graph's free sizes.
 struct Routine {
   struct Scratch {
-    DType dtype;
+    ElementType dtype;
     Dim count;
     bool for_each_thread;
   };
@@ -47,11 +47,11 @@ class RoutineBuilder : public loop::Builder {
   RoutineBuilder(Graph& graph, std::string name, TensorType result, DeviceKind device = DeviceKind::cpu);
 
   /// Makes `value` the next operand of the node, and gives the address of its elements.
-  loop::Expr input(Value value);
-  loop::Expr result() const;
+  loop::PrimExpr input(Value value);
+  loop::PrimExpr result() const;
   /// Room for `count` elements, which `worker` has to itself.
-  loop::Expr scratch(DType dtype, const Dim& count, const Dim& worker = 0);
-  loop::Expr import(Import import);
+  loop::PrimExpr scratch(ElementType dtype, const Dim& count, const Dim& worker = 0);
+  loop::PrimExpr import(Import import);
 
   /// Adds the node. Unless `op` says more, it runs only as compiled code and has no reference.
   Value add_node(const OpDef* op = nullptr, Attributes attributes = {});

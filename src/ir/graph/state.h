@@ -33,7 +33,7 @@ inline std::string size_name_of(StatePool pool) { return "$" + name_of(pool); }
 struct StateType {
   std::string name;
   StatePool pool;
-  DType dtype;
+  ElementType dtype;
   Extents shape;  ///< Of one page or slot.
 
   bool operator==(const StateType&) const = default;
@@ -43,7 +43,7 @@ struct StateType {
 struct SessionState {
   std::int64_t length = 0;  ///< Of the session's own sequence.
   std::map<StatePool, std::int64_t> pool_sizes;
-  std::map<std::string, Tensor> tensors;  ///< By the state's name. The pages or slots that one lacks hold zeros.
+  std::map<std::string, HostTensor> tensors;  ///< By the state's name. The pages or slots that one lacks hold zeros.
 };
 
 }  // namespace planish::graph
@@ -51,12 +51,12 @@ struct SessionState {
 namespace planish::ops {
 
 extern const graph::OpDef kState, kWriteRows, kCommitState;
-constexpr graph::AttributeKey<DType> kMayNarrowToAttr{"may_narrow_to"};
+constexpr graph::AttributeKey<ElementType> kMayNarrowToAttr{"may_narrow_to"};
 
 /// The state `name` as it is when the run starts: [pages or slots, unit.shape...]. New pages and slots hold zeros.
 /// Code that is not exact stores it as `may_narrow_to`, which each of its readers must then take.
 graph::Value declare_state(graph::Graph& graph, const std::string& name, graph::StatePool pool,
-                           const graph::TensorType& unit, std::optional<DType> may_narrow_to = {});
+                           const graph::TensorType& unit, std::optional<ElementType> may_narrow_to = {});
 
 /// Where each row of a write goes. Both are i64[rows].
 struct RowPlaces {

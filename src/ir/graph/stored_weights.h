@@ -32,7 +32,7 @@ bool is_dense_matmul(const graph::Node& node);
 
 extern const OpDef kRecode;
 /// Stored weights in another type, quantised or not.
-Value recode(Value weights, DType dtype);
+Value recode(Value weights, ElementType dtype);
 
 /// A matrix [N, depth] in affine quantisation, as separate tensors that are known before the run. Each has N rows.
 struct AffineMatrix {
@@ -52,6 +52,6 @@ Value join_blocks(const AffineMatrix& matrix);
 
 // For the definition of kMatmul.
 std::vector<graph::TensorType> infer_stored_matmul(const graph::Node& node);
-std::vector<Tensor> stored_matmul_reference(const graph::ReferenceCall& call);
+std::vector<HostTensor> stored_matmul_reference(const graph::ReferenceCall& call);
 
 }  // namespace planish::ops

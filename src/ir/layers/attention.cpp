@@ -13,17 +13,17 @@ using graph::Value;
 namespace {
 
 /// In i32, whose vectors are half as wide as those of i64 and convert to floats in one instruction.
-Value key_positions(Value scores) { return ops::cast(ops::iota(scores.graph(), scores.dim(3)), DType::i32); }
+Value key_positions(Value scores) { return ops::cast(ops::iota(scores.graph(), scores.dim(3)), ElementType::i32); }
 
 }  // namespace
 
 Value masked(Value scores, Value mask) {
-  return mask.dtype() == DType::boolean ? ops::select(mask, scores, -INFINITY) : scores + mask;
+  return mask.dtype() == ElementType::boolean ? ops::select(mask, scores, -INFINITY) : scores + mask;
 }
 
 Value masked_outside_ranges(Value scores, const ops::AttentionOperands& operands, const ops::Capture& capture) {
   const auto is_before = [&](Value limit) {
-    const Value narrow = ops::cast(ops::clamp(capture(limit), 0, INT32_MAX), DType::i32);
+    const Value narrow = ops::cast(ops::clamp(capture(limit), 0, INT32_MAX), ElementType::i32);
     return ops::less(key_positions(scores), ops::reshape(narrow, {limit.dim(0), 1, limit.dim(1), 1}));
   };
   if (operands.begin) scores = ops::select(is_before(operands.begin), -INFINITY, scores);
@@ -31,7 +31,7 @@ Value masked_outside_ranges(Value scores, const ops::AttentionOperands& operands
 }
 
 Value with_alibi(Value scores, Value slopes, Value positions) {
-  const Value distances = ops::cast(ops::along(positions, 2, 4), DType::i32) - key_positions(scores);
+  const Value distances = ops::cast(ops::along(positions, 2, 4), ElementType::i32) - key_positions(scores);
   return scores - ops::along(slopes, 1, 4) * ops::cast(distances, scores.dtype());
 }
 
@@ -45,7 +45,7 @@ Value masked_softmax(Value scores) {
 
 Value masking_attention(const ops::AttentionOperands& operands, const ops::ScoreModifier& modifier, Value hideable) {
   if (!operands.begin && !operands.end) return ops::attention(operands, modifier);
-  const Value zeros = ops::sum(ops::cast(hideable, DType::f32) * 0, identity_order(hideable.rank()));
+  const Value zeros = ops::sum(ops::cast(hideable, ElementType::f32) * 0, identity_order(hideable.rank()));
   const Value is_finite = ops::reshape(ops::equal(zeros, 0), {});
   ops::AttentionOperands skipping = operands;
   if (operands.begin) skipping.begin = ops::select(is_finite, operands.begin, 0);
@@ -64,7 +64,7 @@ Value cached_attention(const std::string& name, Value queries, Value keys, Value
     Shape page{fresh.dim(1), fresh.dim(2)};
     page.insert(page.begin() + position_axis - 1, graph::kPagePositions);
     const Value before =
-        ops::declare_state(graph, name + suffix, graph::StatePool::pages, {DType::f32, page}, options.cache);
+        ops::declare_state(graph, name + suffix, graph::StatePool::pages, {ElementType::f32, page}, options.cache);
     const Value after = ops::write_rows(before, fresh, places, position_axis);
     ops::commit_state(after);
     return after;

@@ -33,10 +33,10 @@ using ops::SequenceRows;
 
 struct CachedAttentionOptions {
   double scale = 1;
-  double soft_cap = 0;        ///< If positive, scores become soft_cap * tanh(score / soft_cap).
-  std::int64_t window = 0;    ///< If positive, a position sees only that many, itself included.
-  graph::Value alibi_slopes;  ///< f32[heads], or none. Each score loses its head's slope times the distance.
-  DType cache = DType::f32;   ///< Or f16, which the KV cache has unless the code is exact.
+  double soft_cap = 0;                   ///< If positive, scores become soft_cap * tanh(score / soft_cap).
+  std::int64_t window = 0;               ///< If positive, a position sees only that many, itself included.
+  graph::Value alibi_slopes;             ///< f32[heads], or none. Each score loses its head's slope times the distance.
+  ElementType cache = ElementType::f32;  ///< Or f16, which the KV cache has unless the code is exact.
 };
 
 /// Writes this call's `keys` and `values` into the KV cache called `name`, and returns the causal attention of

@@ -14,17 +14,17 @@ namespace {
 Value frequencies_at(const RopeFrequencies& rope, Value length) {
   graph::Graph& graph = length.graph();
   const std::int64_t pairs = std::ssize(rope.frequencies);
-  const Value usual = ops::constant(graph, Tensor::of(DType::f32, {pairs}, rope.frequencies));
+  const Value usual = ops::constant(graph, HostTensor::of(ElementType::f32, {pairs}, rope.frequencies));
   if (rope.longest_unscaled == 0) return usual;
   const auto longest = static_cast<double>(rope.longest_unscaled);
   if (!rope.long_frequencies.empty()) {
-    const Value stretched = ops::constant(graph, Tensor::of(DType::f32, {pairs}, rope.long_frequencies));
+    const Value stretched = ops::constant(graph, HostTensor::of(ElementType::f32, {pairs}, rope.long_frequencies));
     return ops::select(ops::less(longest, length), stretched, usual);
   }
   // The base grows so that the slowest pair is stretched by `stretch`, and the fastest not at all.
-  const Value stretch = ops::cast(ops::relu(length - longest), DType::f32) * (rope.dynamic_factor / longest) + 1;
+  const Value stretch = ops::cast(ops::relu(length - longest), ElementType::f32) * (rope.dynamic_factor / longest) + 1;
   const Value shares =
-      ops::cast(ops::iota(graph, pairs), DType::f32) / static_cast<double>(std::max<std::int64_t>(pairs - 1, 1));
+      ops::cast(ops::iota(graph, pairs), ElementType::f32) / static_cast<double>(std::max<std::int64_t>(pairs - 1, 1));
   return usual / ops::pow(stretch, shares);
 }
 
@@ -41,7 +41,7 @@ Value rope(Value x, const RopeTables& tables, RopePairing pairing) {
   paired.back() = pairs;
   paired.insert(paired.begin() + member, 2);
   const Extents along_member = member == last ? Extents{2, 1} : Extents{2};
-  const Value signs = ops::constant(x.graph(), Tensor::of<float>(DType::f32, along_member, {-1, 1}));
+  const Value signs = ops::constant(x.graph(), HostTensor::of<float>(ElementType::f32, along_member, {-1, 1}));
   const Value both = ops::reshape(rotated, paired);
   // The signs go with `x`. Multiplied into the sines, they would make a table twice as large, and a kernel to fill it.
   const Value swapped = ops::reverse(both, member) * ops::cast(signs, x.dtype());
@@ -63,7 +63,7 @@ RopeFrequencies rope_frequencies(std::int64_t rotated, double base) {
 
 RopeTables rope_tables(const RopeFrequencies& rope, Value positions, Value length) {
   const Value frequencies = frequencies_at(rope, length.rank() == 0 ? length : ops::along(length, 0, 3));
-  const Value angles = ops::along(ops::cast(positions, DType::f32), 0, 3) * frequencies;
+  const Value angles = ops::along(ops::cast(positions, ElementType::f32), 0, 3) * frequencies;
   return {ops::math("cos", {angles}) * rope.magnitude, ops::math("sin", {angles}) * rope.magnitude};
 }
 

@@ -18,7 +18,7 @@ std::string Builder::fresh_name(std::string_view hint) { return fmt::format("{}.
 
 Builder::Builder() : open_blocks_(1) {}
 
-void Builder::prefetch(const Expr& address, bool into_l1) { append(Prefetch{address, into_l1}); }
+void Builder::prefetch(const PrimExpr& address, bool into_l1) { append(Prefetch{address, into_l1}); }
 
 void Builder::fence() { append(Fence{}); }
 
@@ -30,7 +30,7 @@ void Builder::splice(const Block& block) {
   open_blocks_.back().insert(open_blocks_.back().end(), block.begin(), block.end());
 }
 
-Expr Builder::let(const Expr& value, std::string_view hint) {
+PrimExpr Builder::let(const PrimExpr& value, std::string_view hint) {
   if (value->op == Op::literal) return value;
   const std::string name = fresh_name(hint);
   define(name, value);
@@ -44,26 +44,26 @@ Dim Builder::let_index(const Dim& value, std::string_view hint) {
   return Dim::symbol(name, value.bounds());
 }
 
-void Builder::define(const std::string& name, const Expr& value) { append(Let{name, value}); }
+void Builder::define(const std::string& name, const PrimExpr& value) { append(Let{name, value}); }
 
-Expr Builder::mutable_variable(const Expr& initial, std::string_view hint) {
+PrimExpr Builder::mutable_variable(const PrimExpr& initial, std::string_view hint) {
   const std::string name = fresh_name(hint);
   append(Let{name, initial, true});
   return variable(name, initial.type());
 }
 
-void Builder::assign(const Expr& target, const Expr& value) {
+void Builder::assign(const PrimExpr& target, const PrimExpr& value) {
   PLANISH_CHECK(target->op == Op::variable);
   append(Assign{target->name, splat(value, target.lanes())});
 }
 
-void Builder::store(const Expr& pointer, const Expr& index, const Expr& value, const Expr& mask) {
+void Builder::store(const PrimExpr& pointer, const PrimExpr& index, const PrimExpr& value, const PrimExpr& mask) {
   const std::optional<bool> truth = mask ? mask.known_truth() : true;
   if (truth == false) return;
-  append(Store{pointer, index, splat(value, index.lanes()), truth ? Expr() : splat(mask, index.lanes())});
+  append(Store{pointer, index, splat(value, index.lanes()), truth ? PrimExpr() : splat(mask, index.lanes())});
 }
 
-void Builder::return_status(const Expr& status) { append(Return{status}); }
+void Builder::return_status(const PrimExpr& status) { append(Return{status}); }
 
 Block Builder::collect(const Body& body) {
   open_blocks_.emplace_back();
@@ -131,13 +131,13 @@ void Builder::launch(const Dim& blocks, std::int64_t threads, const std::functio
   launch({blocks, 1, 1, threads, 1, 1}, [&](const Shape& position) { body(position[0], position[3]); });
 }
 
-Expr Builder::array(DType dtype, std::int64_t count, Array::Scope scope) {
+PrimExpr Builder::array(ElementType dtype, std::int64_t count, LocalArray::Scope scope) {
   PLANISH_CHECK(is_in_launch());
-  arrays_->push_back({fresh_name(scope == Array::Scope::block ? "shared" : "own"), dtype, count, scope});
+  arrays_->push_back({fresh_name(scope == LocalArray::Scope::block ? "shared" : "own"), dtype, count, scope});
   return variable(arrays_->back().name, Type::pointer_to(dtype));
 }
 
-void Builder::branch(const Expr& condition, const Body& then, const Body& otherwise) {
+void Builder::branch(const PrimExpr& condition, const Body& then, const Body& otherwise) {
   if (const auto truth = condition.known_truth()) {
     if (const Body& taken = *truth ? then : otherwise) taken();
     return;

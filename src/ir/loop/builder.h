@@ -17,25 +17,25 @@ class Builder {
   Builder();
 
   /// Evaluates `value` once, here.
-  Expr let(const Expr& value, std::string_view hint = "t");
+  PrimExpr let(const PrimExpr& value, std::string_view hint = "t");
   /// Evaluates an index once, here. The result is a new symbol with the same bounds.
   Dim let_index(const Dim& value, std::string_view hint = "i");
   /// Defines a name that the caller chose.
-  void define(const std::string& name, const Expr& value);
-  Expr mutable_variable(const Expr& initial, std::string_view hint = "v");
-  void assign(const Expr& target, const Expr& value);
+  void define(const std::string& name, const PrimExpr& value);
+  PrimExpr mutable_variable(const PrimExpr& initial, std::string_view hint = "v");
+  void assign(const PrimExpr& target, const PrimExpr& value);
 
-  void store(const Expr& pointer, const Expr& index, const Expr& value, const Expr& mask = {});
-  void prefetch(const Expr& address, bool into_l1 = false);
+  void store(const PrimExpr& pointer, const PrimExpr& index, const PrimExpr& value, const PrimExpr& mask = {});
+  void prefetch(const PrimExpr& address, bool into_l1 = false);
   void fence();
-  void return_status(const Expr& status);
+  void return_status(const PrimExpr& status);
 
   void for_range(std::string_view hint, const Dim& begin, const Dim& end, const LoopBody& body);
   void for_each(std::string_view hint, const Dim& count, const LoopBody& body) { for_range(hint, 0, count, body); }
   /// Nested loops over every index of `shape`, in row-major order.
   void for_each_index(std::string_view hint, const Shape& shape, const std::function<void(const Shape&)>& body);
   void for_threads(std::string_view hint, const Dim& count, const ThreadedBody& body);
-  void branch(const Expr& condition, const Body& then, const Body& otherwise = {});
+  void branch(const PrimExpr& condition, const Body& then, const Body& otherwise = {});
 
   /// `body` gets the position on each of the six axes.
   void launch(const Shape& extents, const std::function<void(const Shape& position)>& body);
@@ -43,7 +43,7 @@ class Builder {
               const std::function<void(const Dim& block, const Dim& thread)>& body);
   bool is_in_launch() const { return arrays_.has_value(); }
   /// Uninitialised, and in scope for the whole launch.
-  Expr array(DType dtype, std::int64_t count, Array::Scope scope);
+  PrimExpr array(ElementType dtype, std::int64_t count, LocalArray::Scope scope);
   void barrier(bool covers_all_memory = false);
   void multiply_in_warp(WarpProduct product);
 
@@ -61,7 +61,7 @@ class Builder {
   }
 
   std::vector<Block> open_blocks_;
-  std::optional<std::vector<Array>> arrays_;  ///< Of the open launch.
+  std::optional<std::vector<LocalArray>> arrays_;  ///< Of the open launch.
   int num_names_ = 0;
 };
 

@@ -5,6 +5,6 @@
 namespace planish::loop {
 
 /// As `cast`, and also to and from f16 and bf16, rounding to the nearest even. It needs only integer instructions.
-Expr convert(Builder& builder, const Expr& value, DType to);
+PrimExpr convert(Builder& builder, const PrimExpr& value, ElementType to);
 
 }  // namespace planish::loop

@@ -25,7 +25,7 @@ constexpr auto kOpNames = std::to_array<std::string_view>({
 // clang-format on
 static_assert(kOpNames.size() == static_cast<std::size_t>(Op::call) + 1);
 
-std::string element(const Expr& pointer, const Expr& index, const Expr& mask) {
+std::string element(const PrimExpr& pointer, const PrimExpr& index, const PrimExpr& mask) {
   return fmt::format("{}[{}{}]", pointer.str(), index.str(), mask ? " if " + mask.str() : "");
 }
 
@@ -54,13 +54,13 @@ void print_block(const Block& block, int depth, std::string& text) {
       },
       [&](const Launch& launch) {
         line(fmt::format("launch {} in [{}]:", join(launch.names), join(launch.extents)));
-        for (const Array& array : launch.arrays)
+        for (const LocalArray& array : launch.arrays)
           line(fmt::format("  array {}: {}[{}]", array.name, name_of(array.dtype), array.count));
         print_block(launch.body, depth + 1, text);
       },
       [&](const Barrier& barrier) { line(barrier.covers_all_memory ? "barrier for all memory" : "barrier"); },
       [&](const WarpProduct& product) {
-        const auto list = [](const std::vector<Expr>& values) { return join(values, ", ", &Expr::str); };
+        const auto list = [](const std::vector<PrimExpr>& values) { return join(values, ", ", &PrimExpr::str); };
         line(fmt::format("[{}] += {} [{}] by [{}]", list(product.accumulators), name_of(product.dtype),
                          list(product.left), list(product.right)));
       },
@@ -76,10 +76,10 @@ std::string Type::str() const {
   return lanes == 1 ? std::string(name_of(element)) : fmt::format("{}x{}", name_of(element), lanes);
 }
 
-std::string Expr::str() const {
+std::string PrimExpr::str() const {
   const Node& node = *node_;
   const std::string_view name = kOpNames[static_cast<std::size_t>(node.op)];
-  const auto operands = [&] { return join(node.operands, ", ", &Expr::str); };
+  const auto operands = [&] { return join(node.operands, ", ", &PrimExpr::str); };
   switch (node.op) {
     case Op::index: return node.integer.str();
     case Op::variable: return node.name;
@@ -92,7 +92,7 @@ std::string Expr::str() const {
     case Op::cast:
     case Op::bit_cast: return fmt::format("{}<{}>({})", name, node.type.str(), operands());
     case Op::load:
-      return element(node.operands[0], node.operands[1], node.operands.size() > 2 ? node.operands[2] : Expr());
+      return element(node.operands[0], node.operands[1], node.operands.size() > 2 ? node.operands[2] : PrimExpr());
     case Op::address: return "&" + element(node.operands[0], node.operands[1], {});
     case Op::shuffle: return fmt::format("shuffle({}, [{}])", operands(), fmt::join(node.order, ", "));
     case Op::intrinsic:
@@ -109,7 +109,7 @@ std::string print_definition(const Function& function) {
   return text;
 }
 
-std::string print(const Module& module) {
+std::string print(const IrModule& module) {
   const Overloaded word_text{[](std::int64_t number) { return std::to_string(number); },
                              [](const Reference& reference) { return "@" + reference.name; },
                              [](const Text& text) { return text.is_code ? "(device code)" : '"' + text.text + '"'; }};

@@ -12,26 +12,26 @@ using Block = std::vector<Stmt>;
 /// Names a value until the end of the block. A mutable one lives in a register too.
 struct Let {
   std::string name;
-  Expr value;
+  PrimExpr value;
   bool is_mutable = false;
 };
 
 struct Assign {
   std::string name;
-  Expr value;
+  PrimExpr value;
 };
 
 /// `index` and `mask` are as for a load.
 struct Store {
-  Expr pointer;
-  Expr index;
-  Expr value;
-  Expr mask;
+  PrimExpr pointer;
+  PrimExpr index;
+  PrimExpr value;
+  PrimExpr mask;
 };
 
 /// A hint to fetch into L2 or L1. The address need not be valid.
 struct Prefetch {
-  Expr address;
+  PrimExpr address;
   bool into_l1 = false;
 };
 
@@ -51,21 +51,21 @@ struct For {
 };
 
 struct If {
-  Expr condition;
+  PrimExpr condition;
   Block then;
   Block otherwise;
 };
 
 /// Leaves the function with an i64 status. Reaching the end returns 0.
 struct Return {
-  Expr status;
+  PrimExpr status;
 };
 
 /// Memory of a fixed size, which each thread of a launch has, or each block.
-struct Array {
+struct LocalArray {
   enum class Scope : std::uint8_t { thread, block };
   std::string name;
-  DType dtype;
+  ElementType dtype;
   std::int64_t count;
   Scope scope;
 };
@@ -76,7 +76,7 @@ struct Launch {
   static constexpr int kAxes = 6;
   Shape extents;                   ///< Of the blocks on x, y and z, and then of the threads.
   std::vector<std::string> names;  ///< Of the positions on those axes.
-  std::vector<Array> arrays;
+  std::vector<LocalArray> arrays;
   Block body;
 };
 
@@ -90,11 +90,11 @@ struct Barrier {
 /// 4g + t holds rows g and g + 8 of the left operand and of the accumulators, and column g of the right. Each u32 holds
 /// two numbers that are consecutive in K, from 2t or from 2t + 8.
 struct WarpProduct {
-  DType dtype;
+  ElementType dtype;
   /// Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
-  std::vector<Expr> accumulators;
-  std::vector<Expr> left;   ///< Both rows at the first depth, then at the second.
-  std::vector<Expr> right;  ///< The two depths.
+  std::vector<PrimExpr> accumulators;
+  std::vector<PrimExpr> left;   ///< Both rows at the first depth, then at the second.
+  std::vector<PrimExpr> right;  ///< The two depths.
 };
 
 struct Stmt {
@@ -132,7 +132,7 @@ struct Data {
   std::vector<Word> words;
 };
 
-struct Module {
+struct IrModule {
   std::vector<Function> functions;
   std::vector<Data> data;
   /// The one symbol that the module exports: a function without arguments that returns the address of `entry_data`.
@@ -143,7 +143,7 @@ struct Module {
 
 /// Leaves out the function's name, so that identical kernels print alike.
 std::string print_definition(const Function& function);
-std::string print(const Module& module);
+std::string print(const IrModule& module);
 
 /// Throws InternalError for a name that is out of scope or used at the wrong type.
 void verify(const Function& function);

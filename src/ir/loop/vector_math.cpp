@@ -10,8 +10,8 @@ namespace {
 constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
 
 /// The constant coefficient comes first.
-Expr polynomial(const Expr& x, const std::vector<double>& coefficients) {
-  Expr sum = literal(x.type(), coefficients.back());
+PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
+  PrimExpr sum = literal(x.type(), coefficients.back());
   for (std::size_t i = coefficients.size() - 1; i-- > 0;)
     sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
   return sum;
@@ -27,156 +27,160 @@ constexpr double kHighestExponent = 89;
 
 /// exp(x) is `series` times 2 to the power of `whole`.
 struct PartsOfExp {
-  Expr series;
-  Expr whole;
-  Expr biased;  ///< An integer whose low bits are `whole` plus the bias.
+  PrimExpr series;
+  PrimExpr whole;
+  PrimExpr biased;  ///< An integer whose low bits are `whole` plus the bias.
 };
 
 /// `x` is already clamped. The series is multiplied by `scale`, a power of two, at no cost.
-PartsOfExp parts_of_exp(Builder& builder, const Expr& x, int bias, double scale = 1) {
+PartsOfExp parts_of_exp(Builder& builder, const PrimExpr& x, int bias, double scale = 1) {
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const Expr given = builder.let(x);
-  const Expr rounded = builder.let(multiply_add(given, number(std::numbers::log2e), number(kRounder + bias)));
-  const Expr whole = builder.let(rounded - number(kRounder + bias));
-  const Expr coarse = multiply_add(whole, number(-kLn2High), given);
-  const Expr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
+  const PrimExpr given = builder.let(x);
+  const PrimExpr rounded = builder.let(multiply_add(given, number(std::numbers::log2e), number(kRounder + bias)));
+  const PrimExpr whole = builder.let(rounded - number(kRounder + bias));
+  const PrimExpr coarse = multiply_add(whole, number(-kLn2High), given);
+  const PrimExpr rest = builder.let(multiply_add(whole, number(kLn2High - std::numbers::ln2), coarse));
   // A minimax fit, within 0.1 ulp on |rest| <= ln(2)/2. Terms in pairs make a shorter chain to wait for.
-  const Expr square = builder.let(rest * rest);
-  Expr series = number(0.00138211751 * scale);
+  const PrimExpr square = builder.let(rest * rest);
+  PrimExpr series = number(0.00138211751 * scale);
   for (const auto [even, odd] : {std::pair{0.0416682586, 0.00836866535}, {0.49999994, 0.166665211}, {1, 1}})
     series = multiply_add(series, square, polynomial(rest, {even * scale, odd * scale}));
-  return {series, whole, bit_cast(rounded, {DType::i32, x.lanes()})};
+  return {series, whole, bit_cast(rounded, {ElementType::i32, x.lanes()})};
 }
 
-Expr clamped_exponent(const Expr& x) {
+PrimExpr clamped_exponent(const PrimExpr& x) {
   return minimum(maximum(x, literal(x.type(), kLowestExponent)), literal(x.type(), kHighestExponent));
 }
 
 /// The f32 whose exponent's field is the low bits of `biased`.
-Expr power_of_two(const Expr& biased) {
-  return bit_cast(shift_left(biased, integer_literal(biased.type(), 23)), {DType::f32, biased.lanes()});
+PrimExpr power_of_two(const PrimExpr& biased) {
+  return bit_cast(shift_left(biased, integer_literal(biased.type(), 23)), {ElementType::f32, biased.lanes()});
 }
 
 /// The sine of x, or a quarter of a turn on from it.
-Expr sine(Builder& builder, const Expr& x, bool is_cosine) {
+PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
   // What follows needs f64, which a GPU lacks or is slow at.
-  if (x.type().element != DType::f32 || builder.is_in_launch()) return math(name, {x});
+  if (x.type().element != ElementType::f32 || builder.is_in_launch()) return math(name, {x});
   // x is `turns` half turns and a rest. The first part of pi has 30 bits, so its product is exact in f64.
   constexpr double kPiHigh = 0x1.921fb54p1;  // NOLINT(modernize-use-std-numbers)
   constexpr double kPiLow = 0x1.10b4611a62633p-29;
   constexpr double kFurthest = 0x1p20;
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const auto wide = [&](double value) { return literal({DType::f64, x.lanes()}, value); };
+  const auto wide = [&](double value) { return literal({ElementType::f64, x.lanes()}, value); };
   const double shift = is_cosine ? 0.5 : 0;
-  const Expr exact = builder.let(cast(x, DType::f64));
-  const Expr whole = builder.let(round(multiply_add(exact, wide(std::numbers::inv_pi), wide(shift))));
-  const Expr turns = builder.let(whole - wide(shift));
-  const Expr rest = builder.let(cast(exact - turns * wide(kPiHigh) - turns * wide(kPiLow), DType::f32));
-  const Expr near = rest * polynomial(builder.let(rest * rest), {1, -0.166666672, 0.00833333097, -0.00019840867,
-                                                                 2.75253001e-06, -2.38873969e-08});
+  const PrimExpr exact = builder.let(cast(x, ElementType::f64));
+  const PrimExpr whole = builder.let(round(multiply_add(exact, wide(std::numbers::inv_pi), wide(shift))));
+  const PrimExpr turns = builder.let(whole - wide(shift));
+  const PrimExpr rest = builder.let(cast(exact - turns * wide(kPiHigh) - turns * wide(kPiLow), ElementType::f32));
+  const PrimExpr near = rest * polynomial(builder.let(rest * rest), {1, -0.166666672, 0.00833333097, -0.00019840867,
+                                                                     2.75253001e-06, -2.38873969e-08});
 
   // Each odd half turn flips the sign.
-  const Type bits{DType::i32, x.lanes()};
-  const Expr sign = shift_left(bit_cast(cast(whole, DType::f32) + number(0x1.8p23), bits), integer_literal(bits, 31));
-  const Expr signed_zero_kept = is_cosine ? near : select(equal(x, number(0)), x, near);
-  const Expr result = builder.mutable_variable(bit_cast(bit_cast(signed_zero_kept, bits) ^ sign, x.type()));
-  const Expr is_far = builder.let(less(number(kFurthest), abs(x)));
+  const Type bits{ElementType::i32, x.lanes()};
+  const PrimExpr sign =
+      shift_left(bit_cast(cast(whole, ElementType::f32) + number(0x1.8p23), bits), integer_literal(bits, 31));
+  const PrimExpr signed_zero_kept = is_cosine ? near : select(equal(x, number(0)), x, near);
+  const PrimExpr result = builder.mutable_variable(bit_cast(bit_cast(signed_zero_kept, bits) ^ sign, x.type()));
+  const PrimExpr is_far = builder.let(less(number(kFurthest), abs(x)));
   builder.branch(horizontal_max(is_far), [&] { builder.assign(result, select(is_far, math(name, {x}), result)); });
   return result;
 }
 
 }  // namespace
 
-Expr weight_of(Builder& builder, const Expr& x) {
+PrimExpr weight_of(Builder& builder, const PrimExpr& x) {
   constexpr double kLowest = -80;
   // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
   constexpr double kBiasedRounder = kRounder + kExponentBias;
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const Expr given = builder.let(x);
-  const Expr exponent = builder.let(maximum(given, number(kLowest)));
-  const Expr rounded = builder.let(exponent + number(kBiasedRounder));
-  const Expr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
-  const Expr power = power_of_two(bit_cast(rounded, {DType::i32, x.lanes()}));
+  const PrimExpr given = builder.let(x);
+  const PrimExpr exponent = builder.let(maximum(given, number(kLowest)));
+  const PrimExpr rounded = builder.let(exponent + number(kBiasedRounder));
+  const PrimExpr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
+  const PrimExpr power = power_of_two(bit_cast(rounded, {ElementType::i32, x.lanes()}));
   // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
-  const Expr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
+  const PrimExpr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
   return select(less(given, number(kLowest)), number(0), near * power);
 }
 
-Expr exp_by_scaling(Builder& builder, const Expr& x) {
+PrimExpr exp_by_scaling(Builder& builder, const PrimExpr& x) {
   const PartsOfExp parts = parts_of_exp(builder, clamped_exponent(x), 0);
   return times_power_of_two(parts.series, parts.whole);
 }
 
-Expr exp_of_non_positive(Builder& builder, const Expr& x) {
+PrimExpr exp_of_non_positive(Builder& builder, const PrimExpr& x) {
   // Lifted by this much, the power of two is a normal float even where the result is not.
   constexpr int kLift = 32;
-  const Expr clamped = maximum(x, literal(x.type(), kLowestExponent));
+  const PrimExpr clamped = maximum(x, literal(x.type(), kLowestExponent));
   const PartsOfExp parts = parts_of_exp(builder, clamped, kExponentBias + kLift, std::exp2(-kLift));
   return parts.series * power_of_two(parts.biased);
 }
 
-Expr exp(Builder& builder, const Expr& x) {
-  if (x.type().element != DType::f32) return math("exp", {x});
+PrimExpr exp(Builder& builder, const PrimExpr& x) {
+  if (x.type().element != ElementType::f32) return math("exp", {x});
   // The power of two comes as two factors, since it can lie outside the range of a normal float.
   const PartsOfExp parts = parts_of_exp(builder, clamped_exponent(x), 2 * kExponentBias);
-  const Expr half = builder.let(shift_right(parts.biased, integer_literal(parts.biased.type(), 1)));
+  const PrimExpr half = builder.let(shift_right(parts.biased, integer_literal(parts.biased.type(), 1)));
   return parts.series * power_of_two(half) * power_of_two(parts.biased - half);
 }
 
-Expr log(Builder& builder, const Expr& x) {
-  if (x.type().element != DType::f32) return math("log", {x});
+PrimExpr log(Builder& builder, const PrimExpr& x) {
+  if (x.type().element != ElementType::f32) return math("log", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };
-  const auto integer = [](std::int64_t value) { return integer_literal({DType::i32}, value); };
+  const auto integer = [](std::int64_t value) { return integer_literal({ElementType::i32}, value); };
 
   // x = 2^exponent * (1 + rest), with 1 + rest between the roots of 1/2 and of 2.
   constexpr std::int64_t kRootOfHalfBits = 0x3f3504f3;
-  const Expr is_subnormal = builder.let(less(x, number(0x1p-126)));
-  const Expr bits = builder.let(bit_cast(select(is_subnormal, x * number(0x1p23), x), {DType::i32, x.lanes()}));
-  const Expr shift = builder.let(shift_right(bits - integer(kRootOfHalfBits), integer(23)));
-  const Expr rest = builder.let(bit_cast(bits - shift_left(shift, integer(23)), x.type()) - number(1));
-  const Expr exponent = builder.let(cast(shift, DType::f32) - select(is_subnormal, number(23), number(0)));
+  const PrimExpr is_subnormal = builder.let(less(x, number(0x1p-126)));
+  const PrimExpr bits =
+      builder.let(bit_cast(select(is_subnormal, x * number(0x1p23), x), {ElementType::i32, x.lanes()}));
+  const PrimExpr shift = builder.let(shift_right(bits - integer(kRootOfHalfBits), integer(23)));
+  const PrimExpr rest = builder.let(bit_cast(bits - shift_left(shift, integer(23)), x.type()) - number(1));
+  const PrimExpr exponent = builder.let(cast(shift, ElementType::f32) - select(is_subnormal, number(23), number(0)));
 
   // log(1 + rest) is 2 atanh(s), whose first term, 2s, is rest - s * rest.
-  const Expr s = builder.let(rest / (rest + number(2)));
-  const Expr square = builder.let(s * s);
-  const Expr tail = square * polynomial(square, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
-  const Expr small = multiply_add(exponent, number(std::numbers::ln2 - kLn2High), multiply_add(s, tail - rest, rest));
-  const Expr finite = multiply_add(exponent, number(kLn2High), small);
-  const Expr not_positive = select(equal(x, number(0)), number(-INFINITY), number(NAN));
+  const PrimExpr s = builder.let(rest / (rest + number(2)));
+  const PrimExpr square = builder.let(s * s);
+  const PrimExpr tail = square * polynomial(square, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  const PrimExpr small =
+      multiply_add(exponent, number(std::numbers::ln2 - kLn2High), multiply_add(s, tail - rest, rest));
+  const PrimExpr finite = multiply_add(exponent, number(kLn2High), small);
+  const PrimExpr not_positive = select(equal(x, number(0)), number(-INFINITY), number(NAN));
   return select(less(number(0), x), select(less(x, number(INFINITY)), finite, x), not_positive);
 }
 
-Expr tanh(Builder& builder, const Expr& x) {
-  if (x.type().element != DType::f32) return math("tanh", {x});
+PrimExpr tanh(Builder& builder, const PrimExpr& x) {
+  if (x.type().element != ElementType::f32) return math("tanh", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };
   // From 10 on the result rounds to 1, so the exponential stays in range.
   const PartsOfExp parts = parts_of_exp(builder, minimum(abs(x), number(10)) * number(2), kExponentBias);
-  const Expr far =
+  const PrimExpr far =
       builder.let(number(1) - number(2) / multiply_add(parts.series, power_of_two(parts.biased), number(1)));
   // Near zero that would cancel, and Taylor's series takes over.
-  const Expr near = x * polynomial(builder.let(x * x), {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835,
-                                                        -1382.0 / 155925, 21844.0 / 6081075, -929569.0 / 638512875});
+  const PrimExpr near =
+      x * polynomial(builder.let(x * x), {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835, -1382.0 / 155925,
+                                          21844.0 / 6081075, -929569.0 / 638512875});
   return select(less(abs(x), number(0.55)), near, select(less(x, number(0)), -far, far));
 }
 
-Expr erf(Builder& builder, const Expr& x) {
-  if (x.type().element != DType::f32) return math("erf", {x});
+PrimExpr erf(Builder& builder, const PrimExpr& x) {
+  if (x.type().element != ElementType::f32) return math("erf", {x});
   const auto number = [&](double value) { return literal(x.type(), value); };
   // Minimax fits: of erf(x) / x in x^2 up to 1, and of the fourth root of 1 - erf(x) from there to 4.
-  const Expr near = x * polynomial(builder.let(x * x), {1.12837911, -0.37612626, 0.112835854, -0.026853811,
-                                                        0.00518832542, -0.000801017333, 7.85378797e-05});
-  const Expr size = builder.let(abs(x));
-  const Expr root = builder.let(polynomial(builder.let(minimum(size, number(4)) - number(1)),
-                                           {0.629769564, -0.41548866, 0.00437135901, 0.0505571514, -0.00309313205,
-                                            -0.00631740456, 0.00189238612, -0.00016924087}));
-  const Expr square = builder.let(root * root);
-  const Expr far = builder.let(multiply_add(-square, square, number(1)));
+  const PrimExpr near = x * polynomial(builder.let(x * x), {1.12837911, -0.37612626, 0.112835854, -0.026853811,
+                                                            0.00518832542, -0.000801017333, 7.85378797e-05});
+  const PrimExpr size = builder.let(abs(x));
+  const PrimExpr root = builder.let(polynomial(builder.let(minimum(size, number(4)) - number(1)),
+                                               {0.629769564, -0.41548866, 0.00437135901, 0.0505571514, -0.00309313205,
+                                                -0.00631740456, 0.00189238612, -0.00016924087}));
+  const PrimExpr square = builder.let(root * root);
+  const PrimExpr far = builder.let(multiply_add(-square, square, number(1)));
   return select(less(size, number(1)), near, select(less(x, number(0)), -far, far));
 }
 
-Expr sin(Builder& builder, const Expr& x) { return sine(builder, x, false); }
+PrimExpr sin(Builder& builder, const PrimExpr& x) { return sine(builder, x, false); }
 
-Expr cos(Builder& builder, const Expr& x) { return sine(builder, x, true); }
+PrimExpr cos(Builder& builder, const PrimExpr& x) { return sine(builder, x, true); }
 
 }  // namespace planish::loop

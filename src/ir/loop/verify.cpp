@@ -46,13 +46,13 @@ class ScopeChecker {
     }
   }
 
-  void check(const Expr& expr) {
+  void check(const PrimExpr& expr) {
     if (!expr) return;
     if (expr->op == Op::variable) use(expr->name, expr.type());
     std::set<std::string> symbols;
     expr->integer.collect_symbols(symbols);
-    for (const std::string& symbol : symbols) use(symbol, {DType::i64});
-    for (const Expr& operand : expr->operands) check(operand);
+    for (const std::string& symbol : symbols) use(symbol, {ElementType::i64});
+    for (const PrimExpr& operand : expr->operands) check(operand);
   }
 
   void check(const Let& let) {
@@ -68,7 +68,7 @@ class ScopeChecker {
   }
 
   void check(const Store& store) {
-    for (const Expr& operand : {store.pointer, store.index, store.value, store.mask}) check(operand);
+    for (const PrimExpr& operand : {store.pointer, store.index, store.value, store.mask}) check(operand);
     if (store.value.type() != Type{store.pointer.type().element, store.index.lanes()}) {
       throw InternalError("a {} is stored through {}", store.value.type().str(), store.pointer.str());
     }
@@ -84,10 +84,10 @@ class ScopeChecker {
     const bool threaded = loop.binding == Binding::threads;
     if (threaded) {
       if (threaded_depth_++ > 0) throw InternalError("the threaded loop '{}' is inside another", loop.variable);
-      use(kSession, Type::pointer_to(DType::u8));
-      define(loop.worker, {DType::i64});
+      use(kSession, Type::pointer_to(ElementType::u8));
+      define(loop.worker, {ElementType::i64});
     }
-    define(loop.variable, {DType::i64});
+    define(loop.variable, {ElementType::i64});
     check(loop.body);
     forget_since(mark);
     if (threaded) --threaded_depth_;
@@ -97,9 +97,9 @@ class ScopeChecker {
     for (const Dim& extent : launch.extents) check(extent);
     const std::size_t mark = defined_.size();
     if (threaded_depth_++ > 0) throw InternalError("a launch is inside another, or in a threaded loop");
-    use(kSession, Type::pointer_to(DType::u8));
-    for (const std::string& name : launch.names) define(name, {DType::i64});
-    for (const Array& array : launch.arrays) define(array.name, Type::pointer_to(array.dtype));
+    use(kSession, Type::pointer_to(ElementType::u8));
+    for (const std::string& name : launch.names) define(name, {ElementType::i64});
+    for (const LocalArray& array : launch.arrays) define(array.name, Type::pointer_to(array.dtype));
     check(launch.body);
     forget_since(mark);
     --threaded_depth_;
@@ -109,22 +109,22 @@ class ScopeChecker {
 
   void check(const WarpProduct& product) {
     PLANISH_CHECK(product.accumulators.size() == 4 && product.left.size() == 4 && product.right.size() == 2);
-    for (const Expr& sum : product.accumulators) check(Assign{sum->name, sum});
+    for (const PrimExpr& sum : product.accumulators) check(Assign{sum->name, sum});
     for (const auto* words : {&product.left, &product.right}) {
-      for (const Expr& word : *words) check(word);
+      for (const PrimExpr& word : *words) check(word);
     }
   }
 
   void check(const If& branch) {
     check(branch.condition);
-    PLANISH_CHECK(branch.condition.type() == Type{DType::boolean});
+    PLANISH_CHECK(branch.condition.type() == Type{ElementType::boolean});
     check(branch.then);
     check(branch.otherwise);
   }
 
   void check(const Return& exit) {
     check(exit.status);
-    PLANISH_CHECK(threaded_depth_ == 0 && exit.status.type() == Type{DType::i64});
+    PLANISH_CHECK(threaded_depth_ == 0 && exit.status.type() == Type{ElementType::i64});
   }
 
   std::unordered_map<std::string, ScopedVariable> variables_;

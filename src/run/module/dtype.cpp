@@ -18,7 +18,8 @@ std::string_view name_of(Dtype dtype) { return kNames.at(static_cast<std::size_t
 Dtype dtype_named(std::string_view name) {
   if (const auto found = std::ranges::find(kNames, name); found != kNames.end())
     return static_cast<Dtype>(found - kNames.begin());
-  if (const std::optional<DType> dtype = parse_dtype(name); dtype && has_public_type(*dtype)) return to_public(*dtype);
+  if (const std::optional<ElementType> dtype = parse_dtype(name); dtype && has_public_type(*dtype))
+    return to_public(*dtype);
   throw UserError("the element type '{}' is not supported; expected one of {}", name, join(kNames));
 }
 

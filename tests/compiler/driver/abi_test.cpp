@@ -31,7 +31,7 @@ class Abi : public testing::Test {
     ASSERT_EQ(api.run(session), PLANISH_OK) << api.last_error();
     planish_tensor view;
     ASSERT_EQ(api.get_output(session, 0, &view), PLANISH_OK);
-    Tensor output(DType::f32, {view.shape, view.shape + view.ndim});
+    HostTensor output(ElementType::f32, {view.shape, view.shape + view.ndim});
     std::memcpy(output.mutable_data(), view.data, output.buffer().size());
     EXPECT_LT(verify::compare_with_reference(*model.graph, inputs, {{"out0", output}})[0].error, 1e-5);
   }
@@ -115,7 +115,7 @@ TEST_F(Abi, SaysWhatItExpectedAndStaysUsable) {
   expect_error(api.truncate_state(session, 1), invalid, "holds 0");
   EXPECT_EQ(api.truncate_state(session, 0), PLANISH_OK);
 
-  const Tensor good = small_inputs(0, 1, 5)[0].tensor;
+  const HostTensor good = small_inputs(0, 1, 5)[0].tensor;
   const Extents strides{1, 1, 1, 1};
   const auto set_changed = [&](const std::function<void(planish_tensor&)>& change) {
     view = view_of(good);

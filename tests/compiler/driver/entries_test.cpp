@@ -18,18 +18,18 @@ struct EncoderAndDecoder {
   explicit EncoderAndDecoder(float factor = 2, bool shares_weights = true) {
     std::vector<float> matrix(kWidth * kWidth);
     for (std::int64_t i = 0; i < kWidth; ++i) matrix[i * kWidth + (i + 1) % kWidth] = factor;
-    const auto read = [matrix] { return Tensor::of(DType::f32, {kWidth, kWidth}, matrix); };
+    const auto read = [matrix] { return HostTensor::of(ElementType::f32, {kWidth, kWidth}, matrix); };
     const graph::Loader shared(read);
     const auto project = [&](graph::Graph& graph) {
-      return ops::matmul(
-          graph.add_input("x", {DType::f32, {Dim::symbol("n"), kWidth}}),
-          ops::parameter(graph, "w", DType::f32, {kWidth, kWidth}, shares_weights ? shared : graph::Loader(read)));
+      return ops::matmul(graph.add_input("x", {ElementType::f32, {Dim::symbol("n"), kWidth}}),
+                         ops::parameter(graph, "w", ElementType::f32, {kWidth, kWidth},
+                                        shares_weights ? shared : graph::Loader(read)));
     };
     const auto state = [](graph::Graph& graph, const char* name) {
-      return ops::declare_state(graph, name, graph::StatePool::slots, {DType::f32, {kWidth}});
+      return ops::declare_state(graph, name, graph::StatePool::slots, {ElementType::f32, {kWidth}});
     };
     const graph::Value encoded = project(encoder);
-    const graph::Value slot = encoder.add_input("slot", {DType::i64, {1}});
+    const graph::Value slot = encoder.add_input("slot", {ElementType::i64, {1}});
     ops::commit_state(ops::write_rows(state(encoder, "memory"), ops::sum(encoded, {0}), {slot}));
 
     const graph::Value projected = project(decoder);
@@ -118,7 +118,7 @@ TEST(Entries, TheRecipeCoversThemAll) {
 TEST(Entries, MustAgreeOnAStateAndDifferInName) {
   const EncoderAndDecoder model;
   graph::Graph other;
-  other.add_output("h", ops::declare_state(other, "h", graph::StatePool::slots, {DType::f32, {3}}));
+  other.add_output("h", ops::declare_state(other, "h", graph::StatePool::slots, {ElementType::f32, {3}}));
   EXPECT_THROW(compiler::compile(compiler::EntryGraphs({{"a", &model.decoder}, {"b", &other}}), {}), UserError);
   EXPECT_THROW(compiler::compile(compiler::EntryGraphs({{"a", &model.decoder}, {"a_batch", &model.encoder}}), {}),
                UserError);

@@ -9,20 +9,20 @@ namespace {
 
 using graph::StatePool;
 
-Tensor integers(const Extents& values, const Extents& shape = {}) {
-  return Tensor::of(DType::i64, shape.empty() ? Extents{std::ssize(values)} : shape, values);
+HostTensor integers(const Extents& values, const Extents& shape = {}) {
+  return HostTensor::of(ElementType::i64, shape.empty() ? Extents{std::ssize(values)} : shape, values);
 }
 
 /// Writes its rows into two states, laid out as keys and values are, and returns the maximum of each page of the
 /// second.
 struct PagedModel {
   PagedModel() {
-    const graph::Value x = graph.add_input("x", {DType::f32, {Dim::symbol("n"), 3, 11}});
+    const graph::Value x = graph.add_input("x", {ElementType::f32, {Dim::symbol("n"), 3, 11}});
     const ops::RowPlaces places = ops::places_in_pages(ops::sequence_rows(graph, x.dim(0)));
-    ops::commit_state(
-        ops::write_rows(ops::declare_state(graph, "keys", StatePool::pages, {DType::f16, {3, 11, 64}}), x, places, 3));
+    ops::commit_state(ops::write_rows(
+        ops::declare_state(graph, "keys", StatePool::pages, {ElementType::f16, {3, 11, 64}}), x, places, 3));
     const graph::Value values = ops::write_rows(
-        ops::declare_state(graph, "values", StatePool::pages, {DType::f32, {3, 64, 11}}), x * 2, places, 2);
+        ops::declare_state(graph, "values", StatePool::pages, {ElementType::f32, {3, 64, 11}}), x * 2, places, 2);
     ops::commit_state(values);
     graph.add_output("largest", ops::reduce(graph::Reduction::max, values, {1, 2, 3}));
   }
@@ -33,14 +33,14 @@ struct PagedModel {
 class PagedState : public testing::TestWithParam<const char*> {
  protected:
   std::vector<NamedTensor> batch(const Extents& positions, const Extents& sequences, const Extents& table) {
-    return {{"x", verify::random_tensor(random, DType::f32, {std::ssize(positions), 3, 11})},
+    return {{"x", verify::random_tensor(random, ElementType::f32, {std::ssize(positions), 3, 11})},
             {"positions", integers(positions)},
             {"sequences", integers(sequences)},
             {"block_table", integers(table, {2, std::ssize(table) / 2})}};
   }
 
-  static std::vector<Tensor> tensors_of(const std::vector<NamedTensor>& inputs) {
-    std::vector<Tensor> tensors(inputs.size());
+  static std::vector<HostTensor> tensors_of(const std::vector<NamedTensor>& inputs) {
+    std::vector<HostTensor> tensors(inputs.size());
     std::ranges::transform(inputs, tensors.begin(), &NamedTensor::tensor);
     return tensors;
   }
@@ -53,7 +53,7 @@ class PagedState : public testing::TestWithParam<const char*> {
   void run_both(const std::vector<NamedTensor>& inputs) {
     session.set_inputs(inputs);
     session.run();
-    const Tensor expected = interpret(model.graph, tensors_of(inputs), interpreted).at(0);
+    const HostTensor expected = interpret(model.graph, tensors_of(inputs), interpreted).at(0);
     EXPECT_EQ(verify::compare(session.outputs().at(0), expected).error, 0);
     expect_same_states();
   }
@@ -75,7 +75,7 @@ class PagedState : public testing::TestWithParam<const char*> {
 
 TEST_P(PagedState, FollowsTheInterpreterAndRefusesBadPlaces) {
   for (const std::int64_t count : {1, 62, 1, 1, 0, 200, 1, 1, 1})
-    run_both({{"x", verify::random_tensor(random, DType::f32, {count, 3, 11})}});
+    run_both({{"x", verify::random_tensor(random, ElementType::f32, {count, 3, 11})}});
   EXPECT_EQ(interpreted.pool_sizes.at(StatePool::pages), 5);
 
   session.select_entry("batch");
@@ -83,7 +83,7 @@ TEST_P(PagedState, FollowsTheInterpreterAndRefusesBadPlaces) {
   interpreted.pool_sizes[StatePool::pages] = 7;
   run_both(batch({63, 64, 65, 130}, {0, 0, 0, 1}, {6, 2, -1, 0, 1, 5}));
   // The rows went where the table says, whatever the interpreter does.
-  const Tensor values = session.states().at(1).tensor;
+  const HostTensor values = session.states().at(1).tensor;
   EXPECT_NE(values.values<float>()[(6 * 3 * 64 + 63) * 11], 0);
   EXPECT_EQ(values.values<float>()[(6 * 3 * 64 + 62) * 11], 0);
   EXPECT_NE(values.values<float>()[(5 * 3 * 64 + 2) * 11], 0);
@@ -103,7 +103,7 @@ TEST_P(PagedState, FollowsTheInterpreterAndRefusesBadPlaces) {
   library.check(library.api().truncate_state(session.handle(), 0));
   interpreted = {};
   session.select_entry("main");
-  run_both({{"x", verify::random_tensor(random, DType::f32, {65, 3, 11})}});
+  run_both({{"x", verify::random_tensor(random, ElementType::f32, {65, 3, 11})}});
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, PagedState, testing::Values("native", "opencl"));
@@ -138,9 +138,9 @@ TEST(InPlaceWrites, AreRefusedWhereTheyWouldChangeTheResult) {
   using Use = std::function<void(graph::Graph&, graph::Value first, graph::Value second, graph::Value places)>;
   const auto refusal = [](StatePool pool, const Use& use) -> std::string {
     graph::Graph graph;
-    const graph::Value rows = graph.add_input("rows", {DType::f32, {1, 4}});
-    const graph::Value places = graph.add_input("places", {DType::i64, {1}});
-    const graph::Value first = ops::declare_state(graph, "s", pool, {DType::f32, {4}});
+    const graph::Value rows = graph.add_input("rows", {ElementType::f32, {1, 4}});
+    const graph::Value places = graph.add_input("places", {ElementType::i64, {1}});
+    const graph::Value first = ops::declare_state(graph, "s", pool, {ElementType::f32, {4}});
     use(graph, first, ops::write_rows(first, rows, {places}), places);
     try {
       kernels::lower(graph, compiler::Options().code);
@@ -156,7 +156,7 @@ TEST(InPlaceWrites, AreRefusedWhereTheyWouldChangeTheResult) {
     };
   };
   const Use forks = [](graph::Graph& graph, graph::Value first, graph::Value second, graph::Value places) {
-    ops::commit_state(ops::write_rows(first, ops::filled(graph, DType::f32, {1, 4}, 1), {places}));
+    ops::commit_state(ops::write_rows(first, ops::filled(graph, ElementType::f32, {1, 4}, 1), {places}));
     graph.add_output("y", ops::gather(second, places));
   };
   const Use moves_within = [](graph::Graph&, graph::Value, graph::Value second, graph::Value places) {

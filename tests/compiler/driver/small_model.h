@@ -33,8 +33,8 @@ inline Case small_model(std::uint64_t seed = 0) {
 
 inline std::vector<NamedTensor> small_inputs(std::uint64_t seed, std::int64_t batch, std::int64_t height) {
   Random random(seed);
-  return {{"in0", verify::random_tensor(random, DType::f32, {batch, height, 24, 32})},
-          {"in1", verify::random_tensor(random, DType::f32, {batch, 1, 1, 32})}};
+  return {{"in0", verify::random_tensor(random, ElementType::f32, {batch, height, 24, 32})},
+          {"in1", verify::random_tensor(random, ElementType::f32, {batch, 1, 1, 32})}};
 }
 
 inline double error_of_run(run::Session& session, const Case& model, const std::vector<NamedTensor>& inputs) {
@@ -80,7 +80,7 @@ class InstrumentedModel {
   planish_model* model = nullptr;
 };
 
-inline planish_tensor view_of(const Tensor& tensor) {
+inline planish_tensor view_of(const HostTensor& tensor) {
   return {const_cast<std::byte*>(tensor.buffer().data()),
           {PLANISH_CPU, 0},
           tensor.rank(),

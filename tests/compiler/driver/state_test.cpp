@@ -24,16 +24,16 @@ class State : public testing::Test {
     return made;
   }
 
-  static Tensor rows_of(const Tensor& all, std::int64_t first, std::int64_t count) {
-    const std::size_t bytes = byte_size(DType::f32, {kHeads, kLength});
-    return {DType::f32, {count, kHeads, kLength}, all.buffer().slice(first * bytes, count * bytes)};
+  static HostTensor rows_of(const HostTensor& all, std::int64_t first, std::int64_t count) {
+    const std::size_t bytes = byte_size(ElementType::f32, {kHeads, kLength});
+    return {ElementType::f32, {count, kHeads, kLength}, all.buffer().slice(first * bytes, count * bytes)};
   }
 
   /// Feeds those positions, and expects what one run over all of them gives.
   void expect_right_part(run::Session& session, std::int64_t first, std::int64_t count) const {
     session.set_inputs({{"in0", rows_of(model.inputs[0].tensor, first, count)}});
     session.run();
-    const Tensor actual = session.outputs()[0].tensor;
+    const HostTensor actual = session.outputs()[0].tensor;
     const std::span<const float> expected = whole.values<float>().subspan(first * kHeads * kLength);
     for (std::size_t i = 0; i < actual.values<float>().size(); ++i)
       ASSERT_NEAR(actual.values<float>()[i], expected[i], 1e-5) << "after " << first << " positions";
@@ -50,7 +50,7 @@ class State : public testing::Test {
   Case model = attention();
   compiler::Artifact artifact = compiler::compile(*model.graph, {});
   run::Library library{artifact.library};
-  Tensor whole;
+  HostTensor whole;
 };
 
 TEST_F(State, PartsOfAnySizeGiveTheWhole) {
@@ -68,7 +68,7 @@ TEST_F(State, TruncationForgetsAndSessionsAreApart) {
   expect_right_part(session, 0, 100);
   expect_right_part(other, 0, 7);
   const std::vector<float> wild(30 * kHeads * kLength, std::numeric_limits<float>::quiet_NaN());
-  session.set_inputs({{"in0", Tensor::of(DType::f32, {30, kHeads, kLength}, wild)}});
+  session.set_inputs({{"in0", HostTensor::of(ElementType::f32, {30, kHeads, kLength}, wild)}});
   session.run();
   ASSERT_EQ(library.api().truncate_state(session.handle(), 90), PLANISH_OK);
   expect_right_part(session, 90, 1);

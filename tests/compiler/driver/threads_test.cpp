@@ -16,7 +16,7 @@ TEST(Threads, SessionsShareOneModel) {
     const std::vector<NamedTensor> inputs = small_inputs(number, 1 + number % 3, 9 + number);
     run::Session alone(library, 1);
     ASSERT_LT(error_of_run(alone, model, inputs), 1e-5);
-    const Tensor expected = alone.outputs()[0].tensor;
+    const HostTensor expected = alone.outputs()[0].tensor;
 
     const planish_session_options options{sizeof options, 1 + number % 4};
     planish_session* session = nullptr;

@@ -19,7 +19,7 @@ class AttentionKernels : public OnEachTarget {};
 
 Value unmodified(Value products, const ops::Capture& /*capture*/) { return products; }
 
-Tensor run_natively(const Case& made, const compiler::Artifact& artifact) {
+HostTensor run_natively(const Case& made, const compiler::Artifact& artifact) {
   return run_guarded(artifact, find_target("native"), made)[0].tensor;
 }
 
@@ -71,7 +71,7 @@ TEST(Attention, KeepsEachKindOfUndefinedRow) {
     operands.end = integer_input(made, {1, 8}, {0, 2, 3, 4, 5, 6, 7, 8});
     operands.undefined_rows = kind;
     made.output(ops::attention(operands, [&](Value x, const ops::Capture& capture) { return x + capture(bias); }));
-    const Tensor result = run_natively(made, compiler::compile(*made.graph, {{find_target("native")}}));
+    const HostTensor result = run_natively(made, compiler::compile(*made.graph, {{find_target("native")}}));
     EXPECT_LE(verify::compare({"y", result}, interpret(*made.graph, {made.inputs[0].tensor, made.inputs[1].tensor,
                                                                      made.inputs[2].tensor, made.inputs[3].tensor,
                                                                      made.inputs[4].tensor})[0])
@@ -92,29 +92,30 @@ TEST(Attention, ASequenceDoesNotDependOnTheOthers) {
   const Dim count = Dim::symbol("n");
   const Value x = ops::transpose(made.input({1, count, 2, 8}), {0, 2, 1, 3});
   ops::AttentionOperands operands{x, x, x};
-  operands.sequences = made.input({count}, DType::i64);
-  operands.key_starts = made.input({Dim::symbol("starts")}, DType::i64);
+  operands.sequences = made.input({count}, ElementType::i64);
+  operands.key_starts = made.input({Dim::symbol("starts")}, ElementType::i64);
   made.output(ops::transpose(ops::attention(operands, unmodified), {0, 2, 1, 3}));
   const compiler::Artifact artifact = compiler::compile(*made.graph, {{find_target("native")}});
-  const Tensor all_rows = made.inputs[0].tensor;
+  const HostTensor all_rows = made.inputs[0].tensor;
   constexpr std::size_t kRowBytes = 2L * 8 * 4;
   const auto run = [&](std::int64_t first, const Extents& starts) {
     Extents sequences;
     for (std::size_t i = 1; i < starts.size(); ++i) sequences.resize(starts[i], static_cast<std::int64_t>(i) - 1);
     const std::int64_t rows = starts.back();
-    made.inputs[0].tensor = {DType::f32, {1, rows, 2, 8}, all_rows.buffer().slice(first * kRowBytes, rows * kRowBytes)};
-    made.inputs[1].tensor = Tensor::of(DType::i64, {rows}, sequences);
-    made.inputs[2].tensor = Tensor::of(DType::i64, {std::ssize(starts)}, starts);
+    made.inputs[0].tensor = {
+        ElementType::f32, {1, rows, 2, 8}, all_rows.buffer().slice(first * kRowBytes, rows * kRowBytes)};
+    made.inputs[1].tensor = HostTensor::of(ElementType::i64, {rows}, sequences);
+    made.inputs[2].tensor = HostTensor::of(ElementType::i64, {std::ssize(starts)}, starts);
     return run_natively(made, artifact);
   };
-  const Tensor together = run(0, {0, 13, 310, 330});
-  const Tensor alone = run(13, {0, 297});
+  const HostTensor together = run(0, {0, 13, 310, 330});
+  const HostTensor alone = run(13, {0, 297});
   EXPECT_TRUE(
       std::ranges::equal(alone.buffer().bytes(), together.buffer().bytes().subspan(13 * kRowBytes, 297 * kRowBytes)));
 }
 
 TEST(Attention, ModelsWriteTheirKvCacheAndThenReadIt) {
-  for (const DType cache : {DType::f32, DType::f16}) {
+  for (const ElementType cache : {ElementType::f32, ElementType::f16}) {
     Case made(7);
     const auto heads = [&](std::int64_t count) { return made.input({139, count, 10}); };
     const layers::CachedAttentionOptions options{.scale = 2, .soft_cap = 2, .window = 70, .cache = cache};
@@ -122,7 +123,7 @@ TEST(Attention, ModelsWriteTheirKvCacheAndThenReadIt) {
     const Value keys = heads(1);
     made.output(
         layers::cached_attention("cache", queries, keys, heads(1), ops::sequence_rows(*made.graph, 139), options));
-    EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, cache == DType::f16 ? 2e-3 : 2e-5,
+    EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, cache == ElementType::f16 ? 2e-3 : 2e-5,
                                         {fmt::format("paged keys in {}", name_of(cache))}));
   }
 }

@@ -23,7 +23,7 @@ Case with_every_kind_of_panel() {
 
 TEST(Choices, EveryValueOfEveryKnobIsRight) {
   const Case made = with_every_kind_of_panel();
-  kernels::Options options{find_target("native")};
+  kernels::KernelOptions options{find_target("native")};
   options.target.l2_bytes = 256 << 10;
   std::set<std::string> names;
   std::set<std::pair<std::string, int>> settings;

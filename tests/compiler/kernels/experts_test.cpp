@@ -16,7 +16,7 @@ constexpr std::int64_t kExpertWidth = 33;
 constexpr std::int64_t kExpertHidden = 17;
 
 /// One expert's matrix times `x`, in plain loops.
-std::vector<double> times_expert(const Tensor& matrices, std::int64_t expert, const std::vector<double>& x) {
+std::vector<double> times_expert(const HostTensor& matrices, std::int64_t expert, const std::vector<double>& x) {
   std::vector<double> y(matrices.shape()[1]);
   const float* row = &matrices.values<float>()[expert * y.size() * x.size()];
   for (double& each : y) {
@@ -29,7 +29,7 @@ std::vector<double> times_expert(const Tensor& matrices, std::int64_t expert, co
 /// A mixture of SwiGLU experts for one token, as transformers writes it. `weights` has gate, up, down and down's
 /// biases.
 std::vector<double> plain_mixture(const std::vector<double>& x, std::span<const float> logits,
-                                  const std::vector<Tensor>& weights, std::int64_t k, bool renormalize) {
+                                  const std::vector<HostTensor>& weights, std::int64_t k, bool renormalize) {
   std::vector<std::int64_t> order(kExpertCount);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(), [&](std::int64_t expert) { return logits[expert]; });
@@ -71,11 +71,11 @@ TEST(Experts, AreTheWeightedSumOfTheBestK) {
     }));
     EXPECT_THROW(layers::route_top_k(logits, kExpertCount + 1), UserError);
 
-    const Tensor& inputs = made.inputs[0].tensor;
-    const Tensor& scores = made.inputs[1].tensor;
-    const Tensor actual = graph::interpret(*made.graph, {inputs, scores})[0];
-    const std::vector<Tensor> weights{graph::precompute(gate), graph::precompute(up), graph::precompute(down),
-                                      graph::precompute(biases)};
+    const HostTensor& inputs = made.inputs[0].tensor;
+    const HostTensor& scores = made.inputs[1].tensor;
+    const HostTensor actual = graph::interpret(*made.graph, {inputs, scores})[0];
+    const std::vector<HostTensor> weights{graph::precompute(gate), graph::precompute(up), graph::precompute(down),
+                                          graph::precompute(biases)};
     for (std::int64_t row = 0; row < rows; ++row) {
       const std::span<const float> token = inputs.values<float>().subspan(row * kExpertWidth, kExpertWidth);
       const std::vector<double> expected = plain_mixture(

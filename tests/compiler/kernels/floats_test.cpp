@@ -25,7 +25,7 @@ TEST_P(Floats, VectorFunctionsAreWithinTheirUlpsOverTheirWholeRanges) {
   for (int i = -110'000; i < 90'000; ++i) xs.push_back(static_cast<float>(i) * 1e-3F);
   for (std::uint32_t bits = 1; bits < 0x7f800000; bits += 20'011) xs.push_back(std::bit_cast<float>(bits));
   Case made(0);
-  const Value x = made.input(Tensor::of(DType::f32, {std::ssize(xs)}, xs));
+  const Value x = made.input(HostTensor::of(ElementType::f32, {std::ssize(xs)}, xs));
   std::vector<std::tuple<std::string, double (*)(double), double>> functions{
       {"exp", std::exp, 2}, {"log", std::log, 2}, {"tanh", std::tanh, 2},
       {"erf", std::erf, 4}, {"sin", std::sin, 4}, {"cos", std::cos, 4}};
@@ -62,7 +62,7 @@ TEST_P(Floats, SpecialValuesReachOnlyTheOutputsThatReadThem) {
   for (const auto function : {ops::sigmoid, ops::tanh, ops::erf, ops::log, ops::sqrt}) made.output(function(x));
   made.output(ops::pow(x, x));
   made.output(ops::minimum(ops::scalar_like(x, 0.5), x));
-  made.output(ops::cast(ops::mul(x, ops::scalar_like(x, 256)), DType::i8));
+  made.output(ops::cast(ops::mul(x, ops::scalar_like(x, 256)), ElementType::i8));
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
 
@@ -73,7 +73,7 @@ TEST_P(Floats, EachFormOfWinogradKeepsSpecialValuesToTheirOutputs) {
   std::tie(values[20], values[800], values[1529]) = std::tuple(kNan, kInfinity, -kInfinity);
   made.output(ops::relu(made.conv(x, 43, Window::square(2, 3, 1, 1))));
   for (const kernels::ConvAlgorithm form : {winograd_2x2, winograd_4x4, winograd_4x4_from_1d, winograd_4x4_from_taps}) {
-    kernels::Options forced = options();
+    kernels::KernelOptions forced = options();
     forced.tuning[kernels::kEveryLayer] = {setting(kernels::kAlgorithmKnob, form)};
     EXPECT_TRUE(agrees_with_interpreter(made, forced, 2e-5, {"Winograd"})) << kernels::knob_code(form);
   }
@@ -86,10 +86,10 @@ TEST_P(Floats, CastsToIntegersSaturate) {
       xs.insert(xs.end(), {std::exp2(bits) + offset, offset - std::exp2(bits)});
   }
   Case made(0);
-  using enum DType;
-  for (const DType from : {f32, f64}) {
-    const Value x = made.input(convert(Tensor::of(f64, {std::ssize(xs)}, xs), from));
-    for (const DType to : {i8, u8, i16, u16, i32, u32, i64, u64}) made.output(ops::cast(x, to));
+  using enum ElementType;
+  for (const ElementType from : {f32, f64}) {
+    const Value x = made.input(convert(HostTensor::of(f64, {std::ssize(xs)}, xs), from));
+    for (const ElementType to : {i8, u8, i16, u16, i32, u32, i64, u64}) made.output(ops::cast(x, to));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
@@ -98,26 +98,26 @@ TEST_P(Floats, HalvesConvertExactly) {
   std::vector<std::uint16_t> every_code(65536);
   std::iota(every_code.begin(), every_code.end(), 0);
   Case made(0);
-  for (const DType half : {DType::f16, DType::bf16}) {
-    const Tensor codes = Tensor::of(half, {65536}, every_code);
-    made.output(ops::cast(made.input(codes), DType::f32));
+  for (const ElementType half : {ElementType::f16, ElementType::bf16}) {
+    const HostTensor codes = HostTensor::of(half, {65536}, every_code);
+    made.output(ops::cast(made.input(codes), ElementType::f32));
     // Each midpoint between neighbours, and doubles so near it that a detour through f32 would lose the side.
-    const Tensor exact = convert(codes, DType::f64);
+    const HostTensor exact = convert(codes, ElementType::f64);
     std::vector<double> hard;
     for (std::size_t i = 1; i < every_code.size(); ++i) {
       const double middle = (exact.values<double>()[i - 1] + exact.values<double>()[i]) / 2;
       hard.insert(hard.end(), {middle, middle * (1 + 1e-12), middle * (1 - 1e-12)});
     }
-    const Tensor doubles = Tensor::of(DType::f64, {std::ssize(hard)}, hard);
+    const HostTensor doubles = HostTensor::of(ElementType::f64, {std::ssize(hard)}, hard);
     made.output(ops::cast(made.input(doubles), half));
-    made.output(ops::cast(made.input(convert(doubles, DType::f32)), half));
+    made.output(ops::cast(made.input(convert(doubles, ElementType::f32)), half));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 0));
 }
 
 TEST_P(Floats, SubnormalsSurvive) {
   Case made(0);
-  const Value x = made.input(Tensor::of<float>(DType::f32, {1, 2}, {0x1p-140F, 0x1p-145F}));
+  const Value x = made.input(HostTensor::of<float>(ElementType::f32, {1, 2}, {0x1p-140F, 0x1p-145F}));
   made.output(ops::relu(ops::matmul(x, ops::broadcast(ops::scalar_like(x, 0.5), {2, 3}))));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 0));
 }

@@ -22,7 +22,7 @@ Value with_epilogue(Case& made, Value y) {
   return ops::relu(ops::add(ops::add(y, made.weight({y.dim(-1).constant()})), made.input(y.shape())));
 }
 
-kernels::Options forcing(kernels::Options options, const kernels::KnobSettings& settings) {
+kernels::KernelOptions forcing(kernels::KernelOptions options, const kernels::KnobSettings& settings) {
   options.tuning[kernels::kEveryLayer] = settings;
   return options;
 }
@@ -45,7 +45,7 @@ TEST_P(Generators, WinogradCoversRaggedPatchesAndChannels) {
   EXPECT_TRUE(agrees_with_interpreter(made,
                                       forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4_from_1d)}),
                                       kTolerance, {"F(4x4) from 1D"}));
-  kernels::Options small = options();
+  kernels::KernelOptions small = options();
   small.small = true;
   EXPECT_TRUE(agrees_with_interpreter(made, small, kTolerance, {"F(4x4) from taps"}));
 }
@@ -71,7 +71,7 @@ TEST_P(Generators, WinogradSharesLargeWeightsBetweenThreads) {
   Case made(2);
   made.sizes["n"] = 4;
   made.output(with_epilogue(made, made.conv(made.input({kBatch, 7, 8, 257}), 145, Window::square(2, 3, 1, 1))));
-  kernels::Options chosen = options();
+  kernels::KernelOptions chosen = options();
   chosen.target.memory_bytes_per_cycle = chosen.target.vector_bytes * chosen.target.fma_per_cycle / 16;
   chosen.target.l2_bytes = 256 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, forcing(chosen, {setting(kernels::kAlgorithmKnob, winograd_2x2)}),
@@ -85,7 +85,7 @@ TEST_P(Generators, WinogradGivesOneResultHoweverThreadsShareItsBlocks) {
   // One block, and more.
   for (const int height : {7, 23, 41})
     made.output(made.conv(made.input({1, height, 30, 16}), 75, Window::square(2, 3, 1, 1)));
-  kernels::Options chosen =
+  kernels::KernelOptions chosen =
       forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_4x4), setting(kernels::kSharesBlocksKnob, true)});
   chosen.target.l2_bytes = 128 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance));
@@ -105,7 +105,7 @@ TEST_P(Generators, WinogradTakesStridesDilationsAndLargerWindows) {
   made.output(ops::relu(made.conv(x, 19, {{3, 3}, {2, 2}, {1, 1}, {1, 0}, {1, 1}})));
   made.output(with_epilogue(made, made.conv(x, 19, {{3, 3}, {1, 1}, {2, 3}, {2, 3}, {2, 3}})));
   made.output(made.conv(x, 19, Window::square(2, 5, 1, 2)));
-  const kernels::Options small_patches = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_2x2)});
+  const kernels::KernelOptions small_patches = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_2x2)});
   for (const kernels::Step& step : kernels::lower(*made.graph, small_patches).steps)
     EXPECT_TRUE(step.algorithm.starts_with("Winograd F(2x2)")) << step.layer;
   EXPECT_TRUE(agrees_with_interpreter(made, small_patches, kTolerance));
@@ -124,7 +124,7 @@ TEST_P(Generators, DeepProductsGoInParts) {
   made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 1200}), made.weight({1200, 101}, 0.1))));
   made.output(made.conv(made.input({1, 7, 9, 1100}), 50, Window::square(2, 1)));
   made.output(with_epilogue(made, made.conv(made.input({1, 8, 7, 130}), 35, {{3, 3}, {1, 1}, {5, 9}, {5, 9}, {5, 9}})));
-  kernels::Options chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, direct)});
+  kernels::KernelOptions chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, direct)});
   chosen.target.l2_bytes = 32 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {", 3 parts", ", 4 parts", ", 9 parts"}));
   EXPECT_TRUE(agrees_with_interpreter(
@@ -138,7 +138,7 @@ TEST_P(Generators, LargePicturesGoThroughLayersInBands) {
   const Value filtered = made.conv(wide, 40, Window::square(2, 3, 1, 1), 40);
   made.output(with_epilogue(made, made.conv(filtered, 5, Window::square(2, 1))));
   made.output(ops::pool(Reduction::max, made.conv(x, 50, Window::square(2, 3, 1, 1)), Window::square(2, 3, 2, 1)));
-  kernels::Options chosen = options();
+  kernels::KernelOptions chosen = options();
   chosen.target.l2_bytes = 80 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   for (const graph::NamedValue& output : banded->outputs()) EXPECT_TRUE(output.value.is(ops::kBands));
@@ -151,7 +151,7 @@ TEST_P(Generators, BandsReadViewsAndBroadcastsAndFillAConcat) {
   const Value wide = made.conv(x, 40, Window::square(2, 1)) * made.input({1, 1, 1, 40});
   const Value pooled = ops::pool(Reduction::max, wide, Window::square(2, 3, 1, 1)) + made.input({1, 61, 13, 40});
   made.output(ops::concat({x, pooled}, 3));
-  kernels::Options chosen = options();
+  kernels::KernelOptions chosen = options();
   chosen.target.l2_bytes = 80 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   EXPECT_TRUE(banded->outputs()[0].value.node().inputs[1].is(ops::kBands));
@@ -165,7 +165,7 @@ TEST_P(Generators, ThreadsTakeWholeBands) {
     const Value stem = made.conv(made.input({batch, 63, 20, 12}), 24, Window::square(2, 4));
     made.output(ops::pool(Reduction::max, ops::relu(stem), Window::square(2, 3, 2, 1)));
   }
-  kernels::Options chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_3x3)});
+  kernels::KernelOptions chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, winograd_3x3)});
   chosen.target.l2_bytes = 32 << 10;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
   const kernels::Program program = kernels::lower(*banded, chosen);
@@ -191,7 +191,7 @@ TEST_P(Generators, BandsOfTwoNodesMayHaveRowsInCommon) {
     const Value layer = ops::conv(x, weights, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {below, 1}});
     made.output(ops::pool(Reduction::max, layer, Window::square(2, 3, 2, 1)));
   }
-  kernels::Options chosen = options();
+  kernels::KernelOptions chosen = options();
   chosen.target.l2_bytes = 40 << 10;
   chosen.level = 2;
   const graph::GraphPtr banded = compiler::optimize(*made.graph, {chosen});
@@ -205,7 +205,7 @@ TEST_P(Generators, ProductsBlockRowsAndStreamWeights) {
   made.output(with_epilogue(made, made.conv(made.input({1, 17, 17, 512}), 97, Window::square(2, 1))));
   made.output(made.conv(made.input({2, 9, 9, 256}), 81, Window::square(2, 3, 2, 1)));
   made.output(with_epilogue(made, ops::matmul(made.input({kBatch, 513}), made.weight({513, 257}, 0.1))));
-  kernels::Options chosen = options();
+  kernels::KernelOptions chosen = options();
   chosen.target.l2_bytes = 128 << 10;
   EXPECT_TRUE(agrees_with_interpreter(made, chosen));
 }
@@ -241,8 +241,8 @@ TEST_P(Generators, ProductsOfBytesAreExact) {
   Case made(8);
   made.sizes["n"] = 11;
   for (const std::int64_t depth : {6, 520}) {
-    const Value weights = ops::cast(made.weight({depth, 37}, 140), DType::i8);
-    made.output(ops::matmul(ops::cast(made.input({kBatch, depth}) * 300, DType::u8), weights));
+    const Value weights = ops::cast(made.weight({depth, 37}, 140), ElementType::i8);
+    made.output(ops::matmul(ops::cast(made.input({kBatch, depth}) * 300, ElementType::u8), weights));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"tile"}));
 }
@@ -250,7 +250,7 @@ TEST_P(Generators, ProductsOfBytesAreExact) {
 TEST_P(Generators, LoopsAndBranchesFindMemoryForDataDependentSizes) {
   Case made(9);
   const Value x = made.input({5, 19});
-  const Value trips = made.input(Tensor::of<std::int64_t>(DType::i64, {}, {40}));
+  const Value trips = made.input(HostTensor::of<std::int64_t>(ElementType::i64, {}, {40}));
   const auto grow = [&](ops::Region& body, const Dim& number, const ops::Values& carried) {
     ops::Region odd(body.graph());
     ops::Region even(body.graph());
@@ -293,7 +293,8 @@ TEST_P(Generators, WindowsHaveAnyRank) {
 }
 
 TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {
-  for (const DType dtype : {DType::f64, DType::i8, DType::u16, DType::i32, DType::i64}) {
+  for (const ElementType dtype :
+       {ElementType::f64, ElementType::i8, ElementType::u16, ElementType::i32, ElementType::i64}) {
     Case made(6);
     const Value x = made.input({2, 7, 5, 6}, dtype);
     const Value other = made.input(x.shape(), dtype);
@@ -302,7 +303,7 @@ TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {
     made.output(ops::pool(Reduction::max, ops::neg(x), Window::square(2, 2, 1, 1)));
     made.output(ops::reduce(Reduction::max, ops::sub(x, other), {3}));
     made.output(ops::select(ops::less(x, other), ops::abs(ops::sub(x, other)), ops::div(x, other)));
-    made.output(ops::cast(ops::mul(x, other), DType::f32));
+    made.output(ops::cast(ops::mul(x, other), ElementType::f32));
     made.output(ops::equal(x, other));
     EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-12)) << name_of(dtype);
   }

@@ -25,9 +25,9 @@ std::vector<std::string> hottest_block(const std::string& assembly, const std::s
 }
 
 std::string assembly_of(const Case& made, const Target& target) {
-  loop::Module module{kernels::lower(*made.graph, {target}).kernels, {}, "entry", "table"};
+  loop::IrModule module{kernels::lower(*made.graph, {target}).kernels, {}, "entry", "table"};
   module.data.push_back({"table", {loop::Reference{module.functions.at(0).name}}});
-  return codegen::emit(module, target, codegen::Format::assembly);
+  return codegen::emit(module, target, codegen::OutputFormat::assembly);
 }
 
 Case product_of_floats() {
@@ -38,8 +38,8 @@ Case product_of_floats() {
 
 Case product_of_bytes(std::int64_t rows) {
   Case made(0);
-  const graph::Value left = made.input(Tensor(DType::u8, {rows, 256}));
-  made.output(ops::matmul(left, ops::cast(made.weight({256, 192}, 50), DType::i8)));
+  const graph::Value left = made.input(HostTensor(ElementType::u8, {rows, 256}));
+  made.output(ops::matmul(left, ops::cast(made.weight({256, 192}, 50), ElementType::i8)));
   return made;
 }
 
@@ -49,19 +49,19 @@ Case product_of_bytes(std::int64_t rows) {
 TEST(MachineCode, TilesStayInFullWidthRegisters) {
   struct Expectation {
     const char* name;
-    DType operands;
+    ElementType operands;
     const char* multiply_add;
     const char* vector;
   };
   for (const auto& [name, operands, multiply_add, vector] : std::initializer_list<Expectation>{
-           {"x86-64-v4", DType::f32, "vfmadd", "zmm"},
-           {"x86-64-v3", DType::f32, "vfmadd", "ymm"},
-           {"aarch64", DType::f32, "fmla", ".4s"},
-           {"x86-64-v4-vnni", DType::i8, "vpdpbusd", "zmm"},
-           {"x86-64-v3-vnni", DType::i8, "{vex}\tvpdpbusd", "ymm"},
-           {"aarch64-i8mm", DType::i8, "usmmla", ".16b"},
+           {"x86-64-v4", ElementType::f32, "vfmadd", "zmm"},
+           {"x86-64-v3", ElementType::f32, "vfmadd", "ymm"},
+           {"aarch64", ElementType::f32, "fmla", ".4s"},
+           {"x86-64-v4-vnni", ElementType::i8, "vpdpbusd", "zmm"},
+           {"x86-64-v3-vnni", ElementType::i8, "{vex}\tvpdpbusd", "ymm"},
+           {"aarch64-i8mm", ElementType::i8, "usmmla", ".16b"},
        }) {
-    const Case made = operands == DType::f32 ? product_of_floats() : product_of_bytes(168);
+    const Case made = operands == ElementType::f32 ? product_of_floats() : product_of_bytes(168);
     const Target target = find_target(name);
     const char* stack = target.platform == kLinuxX86 ? "(%rsp)" : "[sp";
     int count = 0;
@@ -79,7 +79,8 @@ TEST(MachineCode, OnlySeveralRowsUseAMatrixInstruction) {
   const Target target = find_target("aarch64-i8mm");
   for (const std::int64_t rows : {1, 4}) {
     Case quantized(0);
-    const Tensor weights = io::quantize(Tensor::of(DType::f32, {8, 32}, std::vector(256, 1.0F)), DType::q4_0);
+    const HostTensor weights =
+        io::quantize(HostTensor::of(ElementType::f32, {8, 32}, std::vector(256, 1.0F)), ElementType::q4_0);
     quantized.output(
         ops::matmul(quantized.input({rows, 32}), ops::StoredWeights{ops::constant(*quantized.graph, weights)}));
     for (const std::string& assembly : {assembly_of(product_of_bytes(rows), target), assembly_of(quantized, target)}) {

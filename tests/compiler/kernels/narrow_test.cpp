@@ -32,8 +32,8 @@ Case byte_products(std::int64_t weight_bits) {
   Case made(1);
   add_narrow_products(made, [&](const graph::Node& product) {
     const double end = 1 << (weight_bits - 1);
-    const Value weights = ops::cast(ops::clamp(product.inputs[1] * 10000, -end, end - 1), DType::i8);
-    return ops::widening(product, ops::cast(product.inputs[0] * 512, DType::u8), weights, weight_bits);
+    const Value weights = ops::cast(ops::clamp(product.inputs[1] * 10000, -end, end - 1), ElementType::i8);
+    return ops::widening(product, ops::cast(product.inputs[0] * 512, ElementType::u8), weights, weight_bits);
   });
   return made;
 }
@@ -46,7 +46,7 @@ using Bf16Kernels = OnEachTarget;
 TEST_P(ByteKernels, BytesAreExactAtTheEndsOfTheirRange) {
   for (const std::int64_t bits : {8, 7}) {
     const Case made = byte_products(bits);
-    kernels::Options chosen = options();
+    kernels::KernelOptions chosen = options();
     chosen.target.l2_bytes = 32 << 10;
     chosen.small = bits == 7;  // The last panel is then read through masks.
     // As after calibration: no pass may turn them back into floats.
@@ -61,10 +61,11 @@ TEST_P(ByteKernels, BytesAreExactAtTheEndsOfTheirRange) {
 TEST_P(Bf16Kernels, Bf16KeepsItsSumsInF32) {
   Case made(2);
   add_narrow_products(made, [](const graph::Node& product) {
-    return ops::widening(product, ops::cast(product.inputs[0], DType::bf16), ops::cast(product.inputs[1], DType::bf16));
+    return ops::widening(product, ops::cast(product.inputs[0], ElementType::bf16),
+                         ops::cast(product.inputs[1], ElementType::bf16));
   });
-  kernels::Options chosen = options();
-  chosen.precision = DType::bf16;
+  kernels::KernelOptions chosen = options();
+  chosen.precision = ElementType::bf16;
   for (const int level : {3, 1}) {
     chosen.level = level;
     const compiler::Artifact artifact = compiler::compile_optimized(*made.graph, {chosen});
@@ -95,7 +96,7 @@ TEST(ByteLibraries, EachCpuReadsTheWeightsThatWerePackedForTheBest) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, ByteKernels, testing::ValuesIn(testable_targets(DType::i8)), target_test_name);
-INSTANTIATE_TEST_SUITE_P(, Bf16Kernels, testing::ValuesIn(testable_targets(DType::bf16)), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, ByteKernels, testing::ValuesIn(testable_targets(ElementType::i8)), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, Bf16Kernels, testing::ValuesIn(testable_targets(ElementType::bf16)), target_test_name);
 
 }  // namespace planish::test

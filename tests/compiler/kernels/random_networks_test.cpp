@@ -7,7 +7,7 @@ using RandomNetworks = OnEachTarget;
 
 TEST_P(RandomNetworks, AgreeWithTheInterpreter) {
   for (const std::uint64_t seed : seeds(60)) {
-    kernels::Options chosen = options();
+    kernels::KernelOptions chosen = options();
     chosen.small = seed % 5 == 0;
     EXPECT_TRUE(agrees_with_interpreter(random_network(seed), chosen)) << "replay with PLANISH_SEED=" << seed;
   }

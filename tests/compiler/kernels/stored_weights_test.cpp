@@ -16,12 +16,13 @@ namespace {
 
 constexpr double kSumTolerance = 2e-5;
 constexpr double kByteTolerance = 2e-2;
-constexpr std::array kGgufTypes{DType::q4_0, DType::q4_1, DType::q5_0, DType::q5_1, DType::q8_0,   DType::q2_k,
-                                DType::q3_k, DType::q4_k, DType::q5_k, DType::q6_k, DType::iq4_nl, DType::iq4_xs};
+constexpr std::array kGgufTypes{ElementType::q4_0, ElementType::q4_1, ElementType::q5_0,   ElementType::q5_1,
+                                ElementType::q8_0, ElementType::q2_k, ElementType::q3_k,   ElementType::q4_k,
+                                ElementType::q5_k, ElementType::q6_k, ElementType::iq4_nl, ElementType::iq4_xs};
 
 /// Random bytes, so every code and subscale occurs. Blocks are drawn again until their scales are sane.
-Value random_blocks(Case& made, DType dtype, const Extents& shape) {
-  Tensor weights(dtype, shape);
+Value random_blocks(Case& made, ElementType dtype, const Extents& shape) {
+  HostTensor weights(dtype, shape);
   std::vector<float> values(info(dtype).block_length);
   for (std::size_t start = 0; start < weights.buffer().size();) {
     const std::span<std::byte> block(weights.mutable_data() + start, info(dtype).block_bytes);
@@ -52,20 +53,23 @@ Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth) {
   const std::string size = fmt::format("rows{}", made.inputs.size());
   made.sizes[size] = rows;
   const Value x = made.input({Dim::symbol(size), depth});
-  made.inputs.back().tensor = Tensor::of(DType::f32, {rows, depth}, values);
+  made.inputs.back().tensor = HostTensor::of(ElementType::f32, {rows, depth}, values);
   return x;
 }
 
-Value some_positions(Case& made) { return made.input(Tensor::of<std::int64_t>(DType::i64, {5}, {0, 36, 17, 99, -1})); }
+Value some_positions(Case& made) {
+  return made.input(HostTensor::of<std::int64_t>(ElementType::i64, {5}, {0, 36, 17, 99, -1}));
+}
 
 /// Random parts, so every code and zero point occurs.
-Value random_affine(Case& made, int bits, int group, DType scale_type, ZeroPoint zero_point) {
+Value random_affine(Case& made, int bits, int group, ElementType scale_type, ZeroPoint zero_point) {
   constexpr std::int64_t kColumns = 37;
   constexpr std::int64_t kDepth = 256;
   const auto bytes = [&](std::int64_t count) {
     std::vector<std::uint8_t> values(kColumns * ceil_div(count * bits, 8));
     for (std::uint8_t& value : values) value = made.random.below(256);
-    return ops::constant(*made.graph, Tensor::of(DType::u8, {kColumns, std::ssize(values) / kColumns}, values));
+    return ops::constant(*made.graph,
+                         HostTensor::of(ElementType::u8, {kColumns, std::ssize(values) / kColumns}, values));
   };
   const auto reals = [&](double size) { return ops::cast(made.weight({kColumns, kDepth / group}, size), scale_type); };
   ops::AffineMatrix matrix{bytes(kDepth), reals(1.0 / (1 << bits)), {}, kDepth, bits, group, true};
@@ -82,7 +86,7 @@ TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
   Case made(1);
   const std::array rows{rounded_rows(made, 1, 512), rounded_rows(made, 7, 512)};
   const Value positions = some_positions(made);
-  for (const DType dtype : kGgufTypes) {
+  for (const ElementType dtype : kGgufTypes) {
     const Value weights = random_blocks(made, dtype, {37, 512});
     for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
     made.output(ops::gather(ops::StoredWeights{weights}, positions));
@@ -93,8 +97,8 @@ TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
 TEST_P(StoredWeights, ProductsCoverStripsPanelsAndEpilogues) {
   Case made(2);
   for (const auto& [rows, columns] : {std::pair(1, 832), {2, 3}, {131, 96}, {64, 48}}) {
-    const Value y =
-        ops::matmul(rounded_rows(made, rows, 96), ops::StoredWeights{random_blocks(made, DType::q4_0, {columns, 96})});
+    const Value y = ops::matmul(rounded_rows(made, rows, 96),
+                                ops::StoredWeights{random_blocks(made, ElementType::q4_0, {columns, 96})});
     made.output(ops::relu(y + made.weight({columns})) * made.input(y.shape()));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
@@ -105,8 +109,8 @@ TEST_P(StoredWeights, TheLargestCodesDoNotSaturate) {
   std::vector<float> values(3L * 256, 1);
   std::fill_n(values.begin() + 256, 256, -1);
   std::fill_n(values.begin() + 512, 256, 0);
-  const Value x = made.input(Tensor::of(DType::f32, {3, 256}, values));
-  for (const DType dtype : io::quantization_targets())
+  const Value x = made.input(HostTensor::of(ElementType::f32, {3, 256}, values));
+  for (const ElementType dtype : io::quantization_targets())
     made.output(
         ops::matmul(x, ops::StoredWeights{ops::constant(*made.graph, io::quantize(made.inputs[0].tensor, dtype))}));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kByteTolerance));
@@ -117,14 +121,15 @@ TEST_P(StoredWeights, FloatsAndExactProductsRoundNothing) {
   made.sizes["n"] = 9;
   const std::array rows{made.input({1, 256}), made.input({Dim::symbol("n"), 256})};
   const Value positions = some_positions(made);
-  std::vector all{random_blocks(made, DType::q4_k, {37, 256}), random_affine(made, 8, 16, DType::f16, ZeroPoint::real)};
-  for (const DType dtype : {DType::f16, DType::bf16, DType::f32})
+  std::vector all{random_blocks(made, ElementType::q4_k, {37, 256}),
+                  random_affine(made, 8, 16, ElementType::f16, ZeroPoint::real)};
+  for (const ElementType dtype : {ElementType::f16, ElementType::bf16, ElementType::f32})
     all.push_back(ops::cast(made.weight({37, 256}), dtype));
   for (const Value weights : all) {
     for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
     made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
-  kernels::Options exact = options();
+  kernels::KernelOptions exact = options();
   exact.exact = true;
   EXPECT_TRUE(agrees_with_interpreter(made, exact, kSumTolerance));
 }
@@ -133,9 +138,9 @@ TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
   Case made(8);
   const std::array rows{rounded_rows(made, 1, 256), rounded_rows(made, 7, 256)};
   const Value positions = some_positions(made);
-  for (const Value weights : {random_affine(made, 2, 16, DType::bf16, ZeroPoint::integer),
-                              random_affine(made, 4, 128, DType::f32, ZeroPoint::fixed),
-                              random_affine(made, 8, 64, DType::f16, ZeroPoint::integer)}) {
+  for (const Value weights : {random_affine(made, 2, 16, ElementType::bf16, ZeroPoint::integer),
+                              random_affine(made, 4, 128, ElementType::f32, ZeroPoint::fixed),
+                              random_affine(made, 8, 64, ElementType::f16, ZeroPoint::integer)}) {
     for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
     made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
@@ -144,12 +149,13 @@ TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
                               {"q2_g16_bf16_zp by 8 bits", "q4_g128_f32 by 8 bits", "q8_g64_f16_zp by 8 bits"}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(DType::i8)), target_test_name);
+INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(ElementType::i8)),
+                         target_test_name);
 
 TEST(StoredWeightsHere, EveryGgufTypeIsMultipliedInF32AtItsOwnSize) {
   Case made(9);
   const Value x = made.input({2, 256});
-  for (const DType dtype : kGgufTypes)
+  for (const ElementType dtype : kGgufTypes)
     made.output(ops::matmul(x, ops::StoredWeights{.matrix = random_blocks(made, dtype, {5, 256}), .is_exact = true}));
   EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"q2_k by f32", "iq4_xs by f32"}));
 }
@@ -161,12 +167,12 @@ TEST(StoredWeightsHere, EachRowUsesItsExpert) {
   for (const std::vector<std::int64_t>& choices : {std::vector<std::int64_t>{9, -1, 1}, crowded}) {
     Case made(10);
     const Value x = rounded_rows(made, std::ssize(choices), 64);
-    const Value experts = made.input({x.dim(0)}, DType::i64);
-    made.inputs.back().tensor = Tensor::of(DType::i64, {std::ssize(choices)}, choices);
-    const Value blocks = random_blocks(made, DType::q4_0, {4, 37, 64});
+    const Value experts = made.input({x.dim(0)}, ElementType::i64);
+    made.inputs.back().tensor = HostTensor::of(ElementType::i64, {std::ssize(choices)}, choices);
+    const Value blocks = random_blocks(made, ElementType::q4_0, {4, 37, 64});
     for (const ops::StoredWeights& weights : {ops::StoredWeights{blocks, experts},
                                               {blocks, experts, true},
-                                              {ops::cast(made.weight({4, 37, 64}), DType::f16), experts}}) {
+                                              {ops::cast(made.weight({4, 37, 64}), ElementType::f16), experts}}) {
       made.output(ops::matmul(x, weights) + made.input({x.dim(0), 37}));
       made.output(ops::gather(weights, experts * 11));
     }
@@ -179,13 +185,13 @@ TEST(StoredWeightsHere, PassesLeaveTheLayoutAlone) {
   // Folding this scale into a square matrix [N, K], as into [K, N], would scale the wrong axis.
   Case made(11);
   made.output(ops::matmul(made.input({3, 32}), ops::StoredWeights{made.weight({32, 32})}) * made.weight({32}));
-  EXPECT_TRUE(agrees_with_interpreter(made, {.target = find_target("native"), .precision = DType::bf16}));
+  EXPECT_TRUE(agrees_with_interpreter(made, {.target = find_target("native"), .precision = ElementType::bf16}));
 }
 
 TEST(StoredWeightsHere, TypesWithoutIntegerProductsAreRecoded) {
   Case made(7);
   const Value x = made.input({3, 256});
-  for (const DType dtype : {DType::iq2_xxs, DType::iq3_s, DType::tq2_0})
+  for (const ElementType dtype : {ElementType::iq2_xxs, ElementType::iq3_s, ElementType::tq2_0})
     made.output(ops::matmul(x, ops::StoredWeights{random_blocks(made, dtype, {5, 256})}));
   EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kByteTolerance, {"q8_0 by 8 bits"}));
 }

@@ -9,7 +9,7 @@ TEST(MatchFolding, RoundsALogarithmOfSizesCorrectlyBeforeItsFloor) {
   Case network(0);
   network.sizes["n"] = 9;
   const Value x = network.input({Dim::symbol("n")});
-  const Value positions = ops::cast(ops::iota(*network.graph, x.dim(0)), DType::f32);
+  const Value positions = ops::cast(ops::iota(*network.graph, x.dim(0)), ElementType::f32);
   network.output(ops::math("floor", {ops::log(positions + 1)}));
   EXPECT_TRUE(rewrites(pass_named("match_folding"), network, R"(
     %in0: f32[n] = input

@@ -12,8 +12,9 @@ GraphPass on_dot_products() { return pass_named("multiply_quantized", {{find_tar
 /// Without `scale`, each row of the weights has its own.
 Case dequantized_matmul(std::optional<double> scale) {
   Case network(0);
-  const Value x = ops::cast(ops::cast(network.input({2, 8}, DType::u8), DType::i32) - 3, DType::f32) * 0.5;
-  const Value levels = ops::cast(ops::cast(network.weight({8, 4}, 100), DType::i32), DType::f32);
+  const Value x =
+      ops::cast(ops::cast(network.input({2, 8}, ElementType::u8), ElementType::i32) - 3, ElementType::f32) * 0.5;
+  const Value levels = ops::cast(ops::cast(network.weight({8, 4}, 100), ElementType::i32), ElementType::f32);
   network.output(ops::matmul(x, scale ? levels * *scale : levels * network.weight({8, 1})));
   return network;
 }

@@ -10,7 +10,7 @@ using namespace graph;
 
 namespace {
 
-GraphPass in_precision(DType precision, const std::vector<Tensor>& ranges = {}) {
+GraphPass in_precision(ElementType precision, const std::vector<HostTensor>& ranges = {}) {
   return pass_named("narrow_products",
                     {.code = {.target = find_target("aarch64-bf16"), .precision = precision}, .ranges = ranges});
 }
@@ -25,7 +25,7 @@ Case linear_layer() {
 }  // namespace
 
 TEST(NarrowProducts, RoundsBothOperandsToBf16) {
-  EXPECT_TRUE(rewrites(in_precision(DType::bf16), linear_layer(), R"(
+  EXPECT_TRUE(rewrites(in_precision(ElementType::bf16), linear_layer(), R"(
     %in0: f32[2,4] = input
     %0: f32[2,4] = maximum(%in0, 0)
     @w4: f32[4,3] = parameter
@@ -47,8 +47,9 @@ TEST(NarrowProducts, RoundsBothOperandsToBf16) {
 TEST(NarrowProducts, QuantisesBothOperandsToInt8) {
   const Case network = linear_layer();
   // The least, the greatest and the mean value of each channel.
-  const Tensor range = Tensor::of<float>(DType::f32, {3, 4}, {0, 0, 0, 0, 1, 1, 1, 1, 0.25, 0.25, 0.25, 0.25});
-  const GraphPtr quantized = in_precision(DType::i8, {range})(*network.graph);
+  const HostTensor range =
+      HostTensor::of<float>(ElementType::f32, {3, 4}, {0, 0, 0, 0, 1, 1, 1, 1, 0.25, 0.25, 0.25, 0.25});
+  const GraphPtr quantized = in_precision(ElementType::i8, {range})(*network.graph);
   // The nodes that are known before the run choose the scales and round the weights, and are too many to show.
   std::string at_run_time;
   for (const std::string& line : split(print(*quantized), '\n'))
@@ -64,7 +65,7 @@ TEST(NarrowProducts, QuantisesBothOperandsToInt8) {
     %58: f32[2,3] = add(%56, @57)
     output out0 = %58
   )"));
-  const std::vector<Tensor> inputs{network.inputs[0].tensor};
+  const std::vector<HostTensor> inputs{network.inputs[0].tensor};
   EXPECT_LT(verify::compare({"", interpret(*quantized, inputs)[0]}, interpret(*network.graph, inputs)[0]).error, 0.02);
 }
 
@@ -72,7 +73,7 @@ TEST(NarrowProducts, LeavesAMatmulOfTwoActivations) {
   Case network(0);
   const Value x = network.input({4, 4});
   network.output(ops::matmul(x, x));
-  EXPECT_TRUE(keeps(in_precision(DType::bf16), network, R"(
+  EXPECT_TRUE(keeps(in_precision(ElementType::bf16), network, R"(
     %in0: f32[4,4] = input
     %0: f32[4,4] = matmul(%in0, %in0)
     output out0 = %0

@@ -9,7 +9,7 @@ TEST(NarrowState, AKvCacheBecomesF16WhereTheModelAllowsIt) {
   Case made(1);
   const graph::Value x = made.input({3, 2, 4});
   const layers::SequenceRows rows = ops::sequence_rows(*made.graph, 3);
-  made.output(layers::cached_attention("a", x, x, x, rows, {.cache = DType::f16}));
+  made.output(layers::cached_attention("a", x, x, x, rows, {.cache = ElementType::f16}));
   made.output(layers::cached_attention("b", x, x, x, rows, {}));
   // The checks of the sequence inputs are long, so only the lines of the states are shown.
   const auto states_of = [](const graph::Graph& graph) {

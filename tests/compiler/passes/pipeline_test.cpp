@@ -28,16 +28,16 @@ std::string kernels_of(const Case& network) {
 }
 
 /// The outputs with no rounding between nodes, so that a pass that only moves roundings changes nothing.
-std::vector<Tensor> in_real_numbers(const Graph& graph, const Tensor& input) {
+std::vector<HostTensor> in_real_numbers(const Graph& graph, const HostTensor& input) {
   SizeValues sizes = bind_sizes(graph, {input});
-  std::map<Value, Tensor> known{{graph.inputs()[0].value, input}};
+  std::map<Value, HostTensor> known{{graph.inputs()[0].value, input}};
   for (const Node* node : live_nodes(graph)) {
-    std::vector<Tensor> operands;
+    std::vector<HostTensor> operands;
     operands.reserve(node->inputs.size());
     for (const Value operand : node->inputs) operands.push_back(known.at(operand));
     if (node->op != &ops::kInput) known[node->output()] = node->op->reference({*node, operands, sizes})[0];
   }
-  std::vector<Tensor> outputs;
+  std::vector<HostTensor> outputs;
   for (const NamedValue& output : graph.outputs()) outputs.push_back(known.at(output.value));
   return outputs;
 }
@@ -56,8 +56,9 @@ Value norm_first(Case& network, Value x) {
 TEST(Passes, NeverChangeTheResult) {
   for (const std::uint64_t seed : seeds(150)) {
     const Case network = random_network(seed);
-    const std::vector<Tensor> before = in_real_numbers(*network.graph, network.inputs[0].tensor);
-    const std::vector<Tensor> after = in_real_numbers(*compiler::optimize(*network.graph), network.inputs[0].tensor);
+    const std::vector<HostTensor> before = in_real_numbers(*network.graph, network.inputs[0].tensor);
+    const std::vector<HostTensor> after =
+        in_real_numbers(*compiler::optimize(*network.graph), network.inputs[0].tensor);
     for (std::size_t i = 0; i < before.size(); ++i) {
       ASSERT_LT(verify::compare({"", after[i]}, before[i]).error, 1e-12) << "PLANISH_SEED=" << seed << '\n'
                                                                          << print(*network.graph);

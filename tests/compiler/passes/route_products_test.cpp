@@ -25,7 +25,7 @@ TEST(RouteProducts, HandsAMatmulOfFloatsToTheLibrary) {
 
 TEST(RouteProducts, LeavesAMatmulOfIntegers) {
   Case network(0);
-  const Value x = network.input({3, 3}, DType::i32);
+  const Value x = network.input({3, 3}, ElementType::i32);
   network.output(ops::matmul(x, x));
   EXPECT_TRUE(keeps(pass_named("route_products", {.libraries = {"cblas"}}), network, R"(
     %in0: i32[3,3] = input

@@ -7,8 +7,8 @@ using namespace graph;
 
 TEST(SplitByteProducts, SplitsKSoThatEachF32SumIsExact) {
   Case network(0);
-  const Value x = network.input({2, 600}, DType::u8);
-  network.output(ops::matmul(x, network.input({600, 3}, DType::i8)));
+  const Value x = network.input({2, 600}, ElementType::u8);
+  network.output(ops::matmul(x, network.input({600, 3}, ElementType::i8)));
   EXPECT_TRUE(rewrites(pass_named("split_byte_products"), network, R"(
     %in0: u8[2,600] = input
     %in1: i8[600,3] = input
@@ -35,8 +35,8 @@ TEST(SplitByteProducts, SplitsKSoThatEachF32SumIsExact) {
 
 TEST(SplitByteProducts, LeavesWeightsToADotProductInstruction) {
   Case network(0);
-  const Value x = network.input({2, 600}, DType::u8);
-  network.output(ops::matmul(x, ops::cast(network.weight({600, 3}, 100), DType::i8)));
+  const Value x = network.input({2, 600}, ElementType::u8);
+  network.output(ops::matmul(x, ops::cast(network.weight({600, 3}, 100), ElementType::i8)));
   EXPECT_TRUE(keeps(pass_named("split_byte_products", {{find_target("aarch64-dotprod")}}), network, R"(
     %in0: u8[2,600] = input
     @w1: f32[600,3] = parameter

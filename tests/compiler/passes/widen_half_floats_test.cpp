@@ -7,7 +7,7 @@ using namespace graph;
 
 TEST(WidenHalfFloats, ComputesInF32AndRoundsOnlyTheOutput) {
   Case network(0);
-  const Value x = network.input({4}, DType::f16);
+  const Value x = network.input({4}, ElementType::f16);
   network.output(x * x + x);
   // The interpreter leaves an output of f16 unrounded unless a cast rounds it.
   EXPECT_TRUE(rewrites(pass_named("widen_half_floats"), network, R"(
@@ -29,7 +29,7 @@ TEST(WidenHalfFloats, ComputesInF32AndRoundsOnlyTheOutput) {
 
 TEST(WidenHalfFloats, LeavesHalvesThatAreOnlyMoved) {
   Case network(0);
-  network.output(ops::transpose(network.input({2, 3}, DType::f16), {1, 0}));
+  network.output(ops::transpose(network.input({2, 3}, ElementType::f16), {1, 0}));
   EXPECT_TRUE(keeps(pass_named("widen_half_floats"), network, R"(
     %in0: f16[2,3] = input
     %0: f16[3,2] = transpose(%in0, order=[1,0])

@@ -14,14 +14,14 @@ TEST(AttentionReference, PagedAndRaggedKeysGiveWhatDenseOnesDo) {
   Graph graph;
   double phase = 0;
   const auto waves = [&](const Shape& shape) {
-    const Value numbers = ops::cast(ops::iota(graph, product(shape)), DType::f32);
+    const Value numbers = ops::cast(ops::iota(graph, product(shape)), ElementType::f32);
     return ops::reshape(ops::math("sin", {numbers * 0.37 + ++phase}), shape);
   };
   const auto integers = [&](const Extents& shape, const Extents& numbers) {
-    return ops::constant(graph, Tensor::of(DType::i64, shape, numbers));
+    return ops::constant(graph, HostTensor::of(ElementType::i64, shape, numbers));
   };
   const auto by_position = [](Value products, const ops::Capture&) {
-    return products + ops::cast(ops::iota(products.graph(), products.dim(3)), DType::f32) / 50;
+    return products + ops::cast(ops::iota(products.graph(), products.dim(3)), ElementType::f32) / 50;
   };
   // Two sequences of 128 keys, each with one query.
   const Value queries = waves({2, 4, 1, 3});
@@ -46,7 +46,7 @@ TEST(AttentionReference, PagedAndRaggedKeysGiveWhatDenseOnesDo) {
   paged.block_table = integers({2, 2}, {0, 2, 1, 3});
   graph.add_output("paged", ops::attention(paged, by_position));
 
-  const std::vector<Tensor> results = interpret(graph, {});
+  const std::vector<HostTensor> results = interpret(graph, {});
   EXPECT_GT(std::abs(results[0].values<float>()[0]), 0);
   EXPECT_TRUE(std::ranges::equal(results[0].values<float>(), results[1].values<float>()));
   EXPECT_TRUE(std::ranges::equal(results[0].values<float>(), results[2].values<float>()));

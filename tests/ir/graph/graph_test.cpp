@@ -9,7 +9,7 @@ namespace planish::graph {
 
 TEST(Graph, KeepsFreeSizesAsExpressions) {
   Graph graph;
-  const Value x = graph.add_input("x", {DType::f32, {Dim::symbol("n"), Dim::symbol("h"), 8}});
+  const Value x = graph.add_input("x", {ElementType::f32, {Dim::symbol("n"), Dim::symbol("h"), 8}});
   graph.label = "pool";
   graph.add_output("y", ops::pool(Reduction::max, x, Window::square(1, 3, 2, 1)));
   verify(graph);
@@ -24,7 +24,7 @@ output y = %0
 %1: f32[n,(h + 1)/2,8] = pool(%0, kind="max", window={3 stride 2 pad 1/1})  # pool
 output "y" = %1
 )");
-  EXPECT_THROW(interpret(graph, {Tensor(DType::f32, {1, 0, 8})}), UserError);
+  EXPECT_THROW(interpret(graph, {HostTensor(ElementType::f32, {1, 0, 8})}), UserError);
 }
 
 TEST(Attributes, ComeBackWithTheTypeOfTheirKey) {
@@ -45,20 +45,20 @@ TEST(Attributes, ComeBackWithTheTypeOfTheirKey) {
 
 TEST(Graph, KnowsWhenEachValueCanBeComputed) {
   Graph graph;
-  const Value x = graph.add_input("x", {DType::f32, {Dim::symbol("n")}});
+  const Value x = graph.add_input("x", {ElementType::f32, {Dim::symbol("n")}});
   const Value two = ops::scalar_like(x, 2);
   const Value weight =
-      ops::parameter(graph, "w", DType::f32, {}, [] { return Tensor::of<float>(DType::f32, {}, {3}); });
-  EXPECT_EQ(ops::sqrt(two).stage(), Stage::constant);
-  EXPECT_EQ(ops::mul(two, weight).stage(), Stage::parameter);
-  EXPECT_EQ(ops::broadcast(two, x.shape()).stage(), Stage::run);
+      ops::parameter(graph, "w", ElementType::f32, {}, [] { return HostTensor::of<float>(ElementType::f32, {}, {3}); });
+  EXPECT_EQ(ops::sqrt(two).stage(), ValueStage::constant);
+  EXPECT_EQ(ops::mul(two, weight).stage(), ValueStage::parameter);
+  EXPECT_EQ(ops::broadcast(two, x.shape()).stage(), ValueStage::run);
   EXPECT_EQ(precompute(ops::mul(two, weight)).values<float>()[0], 6);
 }
 
 TEST(Graph, FoldsArithmeticOnShapes) {
   Graph graph;
   const Dim n = Dim::symbol("n");
-  const Value x = graph.add_input("x", {DType::i64, {n, 6}});
+  const Value x = graph.add_input("x", {ElementType::i64, {n, 6}});
   const Value shape = ops::sizes(graph, x.shape());
   const Value halves = ops::div(ops::add(shape, ops::scalar_like(shape, 1)), ops::scalar_like(shape, 2));
   EXPECT_EQ(known_sizes(ops::concat({ops::slice(halves, 0, 1, 2, -1), shape}, 0)), (Shape{3, (n + 1) / 2, n, 6}));
@@ -67,12 +67,12 @@ TEST(Graph, FoldsArithmeticOnShapes) {
 
 TEST(Interpreter, RoundsEachFloatToItsTypeAndWrapsIntegers) {
   Graph graph;
-  const Value real = graph.add_input("real", {DType::f32, {}});
-  const Value byte = graph.add_input("byte", {DType::i8, {}});
+  const Value real = graph.add_input("real", {ElementType::f32, {}});
+  const Value byte = graph.add_input("byte", {ElementType::i8, {}});
   graph.add_output("lost", ops::sub(ops::add(real, ops::scalar_like(real, 1)), real));
   graph.add_output("wrapped", ops::div(ops::add(byte, byte), ops::scalar_like(byte, 2)));
-  const std::vector<Tensor> results =
-      interpret(graph, {Tensor::of<float>(DType::f32, {}, {1e9F}), Tensor::of<std::int8_t>(DType::i8, {}, {100})});
+  const std::vector<HostTensor> results = interpret(graph, {HostTensor::of<float>(ElementType::f32, {}, {1e9F}),
+                                                            HostTensor::of<std::int8_t>(ElementType::i8, {}, {100})});
   EXPECT_EQ(results[0].values<float>()[0], 0);
   EXPECT_EQ(results[1].values<std::int8_t>()[0], -28);
 }

@@ -10,8 +10,8 @@
 
 namespace planish::codegen {
 
-using loop::Expr;
 using loop::Op;
+using loop::PrimExpr;
 
 namespace {
 
@@ -35,13 +35,13 @@ std::string ExprPrinter::fresh_name(std::string_view hint) {
   return fmt::format("{}_{}", letters.empty() ? "v" : letters, num_names_++);
 }
 
-std::string ExprPrinter::type_name(DType dtype) {
-  uses_doubles |= dtype == DType::f64;
-  if (dtype == DType::boolean) return "bool";
+std::string ExprPrinter::type_name(ElementType dtype) {
+  uses_doubles |= dtype == ElementType::f64;
+  if (dtype == ElementType::boolean) return "bool";
   // Halves are only moved, or taken apart as bits.
   if (is_half(dtype)) return "u16";
-  if (dtype == DType::c64) return "u64";
-  PLANISH_CHECK(is_integer(dtype) || dtype == DType::f32 || dtype == DType::f64);
+  if (dtype == ElementType::c64) return "u64";
+  PLANISH_CHECK(is_integer(dtype) || dtype == ElementType::f32 || dtype == ElementType::f64);
   return std::string(name_of(dtype));
 }
 
@@ -91,7 +91,9 @@ std::string ExprPrinter::atom(const Dim::Atom& part, bool in_32_bits) {
 }
 
 std::string ExprPrinter::index_as(const Dim& value, bool in_32_bits) {
-  const auto number = [&](std::int64_t constant) { return literal(in_32_bits ? DType::i32 : DType::i64, 0, constant); };
+  const auto number = [&](std::int64_t constant) {
+    return literal(in_32_bits ? ElementType::i32 : ElementType::i64, 0, constant);
+  };
   Texts terms;
   for (const Dim::Term& term : value.terms()) {
     Texts factors;
@@ -105,48 +107,50 @@ std::string ExprPrinter::index_as(const Dim& value, bool in_32_bits) {
 
 std::string ExprPrinter::index(const Dim& value) { return index_as(value, is_32_bit(value)); }
 
-std::string ExprPrinter::position(const Expr& number, int lane) {
+std::string ExprPrinter::position(const PrimExpr& number, int lane) {
   if (number->op == Op::index) return index(number->integer);
   if (number->op == Op::ramp && number->operands[0]->op == Op::index)
     return index(number->operands[0]->integer + number->integer * lane);
   return print(number, lane);
 }
 
-std::string ExprPrinter::element(const Expr& pointer, const Expr& index, int lane) {
+std::string ExprPrinter::element(const PrimExpr& pointer, const PrimExpr& index, int lane) {
   return fmt::format("{}[{}]", print(pointer), position(index, lane));
 }
 
-std::string ExprPrinter::literal(DType dtype, double real, std::int64_t integer) {
+std::string ExprPrinter::literal(ElementType dtype, double real, std::int64_t integer) {
   const std::string type = type_name(dtype);
   const auto single = static_cast<float>(real);
-  if (is_half(dtype)) return fmt::format("(u16){}", dtype == DType::f16 ? f32_to_f16(single) : f32_to_bf16(single));
-  if (dtype == DType::f32) {
+  if (is_half(dtype))
+    return fmt::format("(u16){}", dtype == ElementType::f16 ? f32_to_f16(single) : f32_to_bf16(single));
+  if (dtype == ElementType::f32) {
     return std::isfinite(single) ? fmt::format("({:.8e}f)", single)
                                  : fmt::format("f32_of_bits({:#x}u)", std::bit_cast<std::uint32_t>(single));
   }
-  if (dtype == DType::f64) {
+  if (dtype == ElementType::f64) {
     return std::isfinite(real) ? fmt::format("({:.16e})", real)
                                : fmt::format("f64_of_bits({:#x}ul)", std::bit_cast<std::uint64_t>(real));
   }
-  if (dtype == DType::boolean) return integer ? "true" : "false";
+  if (dtype == ElementType::boolean) return integer ? "true" : "false";
   if (std::abs(static_cast<double>(integer)) > INT32_MAX)
     return fmt::format("({}){:#x}ul", type, static_cast<std::uint64_t>(integer));
   const std::string digits = integer < 0 ? fmt::format("({})", integer) : std::to_string(integer);
-  return dtype == DType::i32 ? digits : fmt::format("({}){}", type, digits);
+  return dtype == ElementType::i32 ? digits : fmt::format("({}){}", type, digits);
 }
 
-std::string ExprPrinter::function(std::string name, DType dtype, const Texts& arguments) const {
+std::string ExprPrinter::function(std::string name, ElementType dtype, const Texts& arguments) const {
   if (dialect_.lacks_functions_near_zero && (name == "expm1" || name == "log1p")) name += '_';
-  return fmt::format("{}{}({})", name, dtype == DType::f32 ? dialect_.float_suffix : "", join(arguments));
+  return fmt::format("{}{}({})", name, dtype == ElementType::f32 ? dialect_.float_suffix : "", join(arguments));
 }
 
 /// Computes in unsigned integers, since the overflow of a signed one would be undefined.
-std::string ExprPrinter::wrapping(DType dtype, const std::string& a, std::string_view sign, const std::string& b) {
+std::string ExprPrinter::wrapping(ElementType dtype, const std::string& a, std::string_view sign,
+                                  const std::string& b) {
   if (is_float(dtype)) return fmt::format("({} {} {})", a, sign, b);
   return fmt::format("({0})(({1}){2} {3} ({1}){4})", type_name(dtype), size_of(dtype) == 8 ? "u64" : "u32", a, sign, b);
 }
 
-std::string ExprPrinter::extremum(bool greatest, DType dtype, const Texts& x) {
+std::string ExprPrinter::extremum(bool greatest, ElementType dtype, const Texts& x) {
   const std::string a = named(type_name(dtype), x[0]);
   const std::string b = named(type_name(dtype), x[1]);
   // A NaN in `a` fails the comparison, and stays.
@@ -154,8 +158,8 @@ std::string ExprPrinter::extremum(bool greatest, DType dtype, const Texts& x) {
   return fmt::format("({0} {2} {1}{3} ? {1} : {0})", a, b, greatest ? '<' : '>', is_nan);
 }
 
-std::string ExprPrinter::integer_divide(const Expr& expr, const Texts& x) {
-  const DType dtype = expr.type().element;
+std::string ExprPrinter::integer_divide(const PrimExpr& expr, const Texts& x) {
+  const ElementType dtype = expr.type().element;
   const std::string type = type_name(dtype);
   const std::string a = named(type, x[0]);
   const std::string b = named(type, x[1]);
@@ -165,20 +169,20 @@ std::string ExprPrinter::integer_divide(const Expr& expr, const Texts& x) {
   return fmt::format("({})({} == 0 ? 0 : {})", type, b, quotient);
 }
 
-std::string ExprPrinter::convert(const Expr& expr, int lane) {
-  const Expr& operand = expr->operands[0];
-  const DType from = operand.type().element;
-  const DType to = expr.type().element;
+std::string ExprPrinter::convert(const PrimExpr& expr, int lane) {
+  const PrimExpr& operand = expr->operands[0];
+  const ElementType from = operand.type().element;
+  const ElementType to = expr.type().element;
   // A literal is converted here, so that a kernel of f32 needs no f64.
   if (operand->op == Op::literal && is_float(from) && is_float(to))
-    return literal(to, from == DType::f32 ? static_cast<float>(operand->real) : operand->real);
+    return literal(to, from == ElementType::f32 ? static_cast<float>(operand->real) : operand->real);
   const int bits = 8 * size_of(to);
   const double end = std::ldexp(1.0, bits - (is_signed_integer(to) ? 1 : 0));
   const double low = is_signed_integer(to) ? -end : 0;
   if (operand->op == Op::literal && is_float(from) && is_integer(to) && operand->real > low && operand->real < end / 2)
     return literal(to, 0.0, static_cast<std::int64_t>(operand->real));
   const std::string value = print(operand, lane);
-  if (to == DType::boolean) return fmt::format("({} != 0)", value);
+  if (to == ElementType::boolean) return fmt::format("({} != 0)", value);
   if (!is_float(from) || is_float(to)) return fmt::format("({}){}", type_name(to), value);
   const std::uint64_t highest = ~std::uint64_t{0} >> (64 - bits + (is_signed_integer(to) ? 1 : 0));
   return fmt::format("({1})({0} != {0} ? ({1})0 : {0} <= {2} ? {3} : {0} >= {4} ? {5} : ({1}){0})",
@@ -187,21 +191,21 @@ std::string ExprPrinter::convert(const Expr& expr, int lane) {
                      literal(to, 0.0, static_cast<std::int64_t>(highest)));
 }
 
-std::string ExprPrinter::reinterpret(const Expr& expr, int lane) {
-  const Expr& operand = expr->operands[0];
-  const DType from = operand.type().element;
-  const DType to = expr.type().element;
+std::string ExprPrinter::reinterpret(const PrimExpr& expr, int lane) {
+  const PrimExpr& operand = expr->operands[0];
+  const ElementType from = operand.type().element;
+  const ElementType to = expr.type().element;
   PLANISH_CHECK(operand.lanes() == expr.lanes() && operand.type().is_pointer == expr.type().is_pointer);
   std::string text = print(operand, lane);
   if (expr.type().is_pointer)
     return fmt::format("(({}{}*){})", variables.at(base_of(operand)).qualifiers, stored_type_name(to), text);
-  if (from == DType::f32 || from == DType::f64) text = fmt::format("bits_of_{}({})", type_name(from), text);
-  return to == DType::f32 || to == DType::f64 ? fmt::format("{}_of_bits({})", type_name(to), text)
-                                              : fmt::format("({}){}", type_name(to), text);
+  if (from == ElementType::f32 || from == ElementType::f64) text = fmt::format("bits_of_{}({})", type_name(from), text);
+  return to == ElementType::f32 || to == ElementType::f64 ? fmt::format("{}_of_bits({})", type_name(to), text)
+                                                          : fmt::format("({}){}", type_name(to), text);
 }
 
-std::string ExprPrinter::horizontal(const Expr& expr) {
-  const DType dtype = expr.type().element;
+std::string ExprPrinter::horizontal(const PrimExpr& expr) {
+  const ElementType dtype = expr.type().element;
   std::string total = print(expr->operands[0], 0);
   for (int lane = 1; lane < expr->operands[0].lanes(); ++lane) {
     const std::string next = print(expr->operands[0], lane);
@@ -210,8 +214,8 @@ std::string ExprPrinter::horizontal(const Expr& expr) {
   return total;
 }
 
-std::string ExprPrinter::arithmetic(const Expr& expr, const Texts& x) {
-  const DType dtype = expr->operands[0].type().element;
+std::string ExprPrinter::arithmetic(const PrimExpr& expr, const Texts& x) {
+  const ElementType dtype = expr->operands[0].type().element;
   const bool real = is_float(dtype);
   const auto infix = [&](std::string_view sign) {
     return fmt::format("({})({} {} {})", type_name(expr.type().element), x[0], sign, x[1]);
@@ -240,15 +244,16 @@ std::string ExprPrinter::arithmetic(const Expr& expr, const Texts& x) {
     case Op::bit_xor: return infix("^");
     case Op::less: return fmt::format("({} < {})", x[0], x[1]);
     case Op::equal: return fmt::format("({} == {})", x[0], x[1]);
-    case Op::logical_not: return fmt::format("({})({}{})", type_name(dtype), dtype == DType::boolean ? '!' : '~', x[0]);
+    case Op::logical_not:
+      return fmt::format("({})({}{})", type_name(dtype), dtype == ElementType::boolean ? '!' : '~', x[0]);
     case Op::select: return fmt::format("({} ? {} : {})", x[0], x[1], x[2]);
     default: throw InternalError("a GPU cannot compute {}", expr.str());
   }
 }
 
-std::string ExprPrinter::print(const Expr& expr, int lane) {
-  const DType dtype = expr.type().element;
-  const std::vector<Expr>& operands = expr->operands;
+std::string ExprPrinter::print(const PrimExpr& expr, int lane) {
+  const ElementType dtype = expr.type().element;
+  const std::vector<PrimExpr>& operands = expr->operands;
   if (expr.lanes() == 1) lane = 0;
   switch (expr->op) {
     case Op::index: return between_widths(index(expr->integer), is_32_bit(expr->integer), false);
@@ -266,14 +271,14 @@ std::string ExprPrinter::print(const Expr& expr, int lane) {
     case Op::address: return fmt::format("({} + {})", print(operands[0]), position(operands[1], 0));
     case Op::load: {
       std::string value = element(operands[0], operands[1], lane);
-      if (dtype == DType::boolean) value = fmt::format("({} != 0)", value);
+      if (dtype == ElementType::boolean) value = fmt::format("({} != 0)", value);
       return operands.size() < 3 ? value
                                  : fmt::format("({} ? {} : {})", print(operands[2], lane), value, literal(dtype, 0));
     }
     default: break;
   }
   Texts texts;
-  for (const Expr& operand : operands) texts.push_back(print(operand, lane));
+  for (const PrimExpr& operand : operands) texts.push_back(print(operand, lane));
   return arithmetic(expr, texts);
 }
 

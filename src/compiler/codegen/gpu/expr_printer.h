@@ -22,12 +22,14 @@ class ExprPrinter {
 
   /// Returns a new name, made of the letters of `hint` and a number.
   std::string fresh_name(std::string_view hint);
-  std::string type_name(DType dtype);
-  std::string stored_type_name(DType dtype) { return type_name(dtype == DType::boolean ? DType::u8 : dtype); }
+  std::string type_name(ElementType dtype);
+  std::string stored_type_name(ElementType dtype) {
+    return type_name(dtype == ElementType::boolean ? ElementType::u8 : dtype);
+  }
 
-  std::string print(const loop::Expr& expr, int lane = 0);
+  std::string print(const loop::PrimExpr& expr, int lane = 0);
   /// `pointer[index]`
-  std::string element(const loop::Expr& pointer, const loop::Expr& index, int lane);
+  std::string element(const loop::PrimExpr& pointer, const loop::PrimExpr& index, int lane);
   /// Prints an index in 32 bits if its bounds allow, since a GPU takes several instructions for each operation in 64.
   std::string index(const Dim& value);
   static bool is_32_bit(const Dim& value);
@@ -40,18 +42,18 @@ class ExprPrinter {
 
   std::string index_as(const Dim& value, bool in_32_bits);
   std::string atom(const Dim::Atom& part, bool in_32_bits);
-  std::string position(const loop::Expr& number, int lane);
+  std::string position(const loop::PrimExpr& number, int lane);
   /// Declares a variable for a value that is needed more than once, and returns its name.
   std::string named(std::string_view type, const std::string& text);
-  std::string literal(DType dtype, double real, std::int64_t integer = 0);
-  std::string function(std::string name, DType dtype, const Texts& arguments) const;
-  std::string wrapping(DType dtype, const std::string& a, std::string_view sign, const std::string& b);
-  std::string extremum(bool greatest, DType dtype, const Texts& x);
-  std::string integer_divide(const loop::Expr& expr, const Texts& x);
-  std::string convert(const loop::Expr& expr, int lane);
-  std::string reinterpret(const loop::Expr& expr, int lane);
-  std::string horizontal(const loop::Expr& expr);
-  std::string arithmetic(const loop::Expr& expr, const Texts& x);
+  std::string literal(ElementType dtype, double real, std::int64_t integer = 0);
+  std::string function(std::string name, ElementType dtype, const Texts& arguments) const;
+  std::string wrapping(ElementType dtype, const std::string& a, std::string_view sign, const std::string& b);
+  std::string extremum(bool greatest, ElementType dtype, const Texts& x);
+  std::string integer_divide(const loop::PrimExpr& expr, const Texts& x);
+  std::string convert(const loop::PrimExpr& expr, int lane);
+  std::string reinterpret(const loop::PrimExpr& expr, int lane);
+  std::string horizontal(const loop::PrimExpr& expr);
+  std::string arithmetic(const loop::PrimExpr& expr, const Texts& x);
 
   const Dialect& dialect_;
   std::function<void(const std::string&)> declare_;

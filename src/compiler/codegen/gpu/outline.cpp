@@ -7,7 +7,7 @@
 namespace planish::codegen {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 /// Adds the pointers that `block` stores through, and those that they were computed from.
 void collect_written(const loop::Block& block, std::set<std::string>& written) {
@@ -64,7 +64,7 @@ class Outliner {
   const DeviceKernel& outline(loop::Launch launch) {
     std::set<std::string> captured = loop::free_variables(launch.body);
     for (const std::string& name : launch.names) captured.erase(name);
-    for (const loop::Array& array : launch.arrays) captured.erase(array.name);
+    for (const loop::LocalArray& array : launch.arrays) captured.erase(array.name);
     if (captured.size() > kPlanishMostArguments) {
       throw UserError("a GPU kernel would take {} tensors and sizes, and the most is {}; split it into stages",
                       captured.size(), int{kPlanishMostArguments});
@@ -86,14 +86,14 @@ class Outliner {
   }
 
   void call(const DeviceKernel& kernel, loop::Block& block) const {
-    std::vector<Expr> words(kernel.launch.extents.begin(), kernel.launch.extents.end());
+    std::vector<PrimExpr> words(kernel.launch.extents.begin(), kernel.launch.extents.end());
     for (const DeviceKernel::BufferParameter& buffer : kernel.buffers)
       words.push_back(loop::bit_cast(loop::variable(buffer.name, types_.at(buffer.name)), {}));
     for (const std::string& number : kernel.numbers) words.push_back(loop::variable(number, {}));
 
-    const Expr session = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
-    const Expr arguments = loop::variable("$arguments." + kernel.name, loop::Type::pointer_to(DType::i64));
-    const Expr status = loop::variable("$status." + kernel.name, {});
+    const PrimExpr session = loop::variable(loop::kSession, loop::Type::pointer_to(ElementType::u8));
+    const PrimExpr arguments = loop::variable("$arguments." + kernel.name, loop::Type::pointer_to(ElementType::i64));
+    const PrimExpr status = loop::variable("$status." + kernel.name, {});
     block.push_back(
         {loop::Let{arguments->name, loop::bit_cast(loop::call("planish_rt_arguments", {session}), arguments.type())}});
     for (std::int64_t i = 0; i < std::ssize(words); ++i) block.push_back({loop::Store{arguments, Dim(i), words[i]}});
@@ -108,7 +108,7 @@ class Outliner {
 
 }  // namespace
 
-const std::string& base_of(const Expr& pointer) {
+const std::string& base_of(const PrimExpr& pointer) {
   return pointer->op == loop::Op::variable ? pointer->name : base_of(pointer->operands.at(0));
 }
 

@@ -8,7 +8,7 @@ namespace planish::codegen {
 struct DeviceKernel {
   struct BufferParameter {
     std::string name;
-    DType dtype;
+    ElementType dtype;
     bool is_written;
   };
 
@@ -23,6 +23,6 @@ struct DeviceKernel {
 std::vector<DeviceKernel> outline_launches(std::vector<loop::Function>& functions);
 
 /// The variable that a pointer is computed from.
-const std::string& base_of(const loop::Expr& pointer);
+const std::string& base_of(const loop::PrimExpr& pointer);
 
 }  // namespace planish::codegen

@@ -81,8 +81,8 @@ class KernelPrinter {
   }
 
   void declare_launch(const loop::Launch& launch) {
-    for (const loop::Array& array : launch.arrays) {
-      const bool is_shared = array.scope == loop::Array::Scope::block;
+    for (const loop::LocalArray& array : launch.arrays) {
+      const bool is_shared = array.scope == loop::LocalArray::Scope::block;
       const std::string name =
           define(array.name, {.qualifiers = std::string(is_shared ? dialect_.shared_space : dialect_.private_space)});
       // Aligned, so that neighbours can be read with one instruction.
@@ -108,7 +108,7 @@ class KernelPrinter {
   }
 
   /// Declares a variable for each lane of `value`, and returns their names.
-  std::vector<std::string> hold(const loop::Expr& value, std::string_view hint, bool is_mutable = false) {
+  std::vector<std::string> hold(const loop::PrimExpr& value, std::string_view hint, bool is_mutable = false) {
     std::vector<std::string> names;
     for (int lane = 0; lane < value.lanes(); ++lane) {
       const std::string computed = exprs_.print(value, lane);
@@ -120,12 +120,12 @@ class KernelPrinter {
   }
 
   /// All lanes are computed before any is put in place, since one may read what another replaces.
-  std::vector<std::string> lanes_of(const loop::Expr& value) {
+  std::vector<std::string> lanes_of(const loop::PrimExpr& value) {
     return value.lanes() == 1 ? std::vector{exprs_.print(value)} : hold(value, "lane");
   }
 
   void print(const loop::Let& let) {
-    const loop::Expr& value = let.value;
+    const loop::PrimExpr& value = let.value;
     if (value.type().is_pointer) {
       const std::string qualifiers = exprs_.variables.at(base_of(value)).qualifiers;
       const std::string address = exprs_.print(value);
@@ -179,8 +179,8 @@ class KernelPrinter {
 
   void print(const loop::WarpProduct& product) {
     uses_tensor_cores = true;
-    const auto list = [&](const std::vector<loop::Expr>& values) {
-      return join(values, ", ", [&](const loop::Expr& value) { return exprs_.print(value); });
+    const auto list = [&](const std::vector<loop::PrimExpr>& values) {
+      return join(values, ", ", [&](const loop::PrimExpr& value) { return exprs_.print(value); });
     };
     line(fmt::format("WARP_PRODUCT({}, {}, {}, {});", name_of(product.dtype), list(product.accumulators),
                      list(product.left), list(product.right)));
@@ -198,8 +198,8 @@ class KernelPrinter {
 
 void check_shared_memory(const DeviceKernel& kernel, const Gpu& gpu) {
   std::int64_t bytes = 0;
-  for (const loop::Array& array : kernel.launch.arrays) {
-    if (array.scope == loop::Array::Scope::block) bytes += round_up(array.count * size_of(array.dtype), 16);
+  for (const loop::LocalArray& array : kernel.launch.arrays) {
+    if (array.scope == loop::LocalArray::Scope::block) bytes += round_up(array.count * size_of(array.dtype), 16);
   }
   if (bytes <= gpu.shared_bytes) return;
   throw UserError(

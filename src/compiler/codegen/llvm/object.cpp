@@ -100,11 +100,11 @@ void make_whole(llvm::Module& module, const std::string& entry, const std::vecto
   }
 }
 
-std::string emit_with(const loop::Module& source, const Target& target, Format format,
+std::string emit_with(const loop::IrModule& source, const Target& target, OutputFormat format,
                       const std::set<std::string>& portable, const std::vector<Constant>* constants) {
   const std::unique_ptr<llvm::TargetMachine> machine = create_machine(target);
   llvm::LLVMContext context;
-  context.setDiscardValueNames(format == Format::object);
+  context.setDiscardValueNames(format == OutputFormat::object);
   llvm::Module module("planish", context);
 #if LLVM_VERSION_MAJOR >= 21
   module.setTargetTriple(machine->getTargetTriple());
@@ -130,12 +130,12 @@ std::string emit_with(const loop::Module& source, const Target& target, Format f
     make_whole(module, source.entry, *constants);
     optimize(module, *machine, "globaldce");
   }
-  if (format == Format::llvm_ir) {
+  if (format == OutputFormat::llvm_ir) {
     module.print(stream, nullptr);
   } else {
     llvm::legacy::PassManager passes;
     const auto type =
-        format == Format::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
+        format == OutputFormat::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
     PLANISH_CHECK(!machine->addPassesToEmitFile(passes, stream, nullptr, type));
     passes.run(module);
   }
@@ -144,14 +144,14 @@ std::string emit_with(const loop::Module& source, const Target& target, Format f
 
 }  // namespace
 
-std::string emit(const loop::Module& source, const Target& target, Format format,
+std::string emit(const loop::IrModule& source, const Target& target, OutputFormat format,
                  const std::set<std::string>& portable) {
   return emit_with(source, target, format, portable, nullptr);
 }
 
-std::string emit_whole_object(const loop::Module& source, const Target& target,
+std::string emit_whole_object(const loop::IrModule& source, const Target& target,
                               const std::vector<Constant>& constants) {
-  return emit_with(source, target, Format::object, {}, &constants);
+  return emit_with(source, target, OutputFormat::object, {}, &constants);
 }
 
 std::string make_macos_archive(std::string_view object) {

@@ -20,35 +20,35 @@ class ExprTranslator {
   ExprTranslator(llvm::Module& module, llvm::IRBuilder<>& ir) : module_(module), ir_(ir) {}
 
   llvm::Type* type_of(loop::Type type) const;
-  llvm::Value* translate(const loop::Expr& expr);
+  llvm::Value* translate(const loop::PrimExpr& expr);
   void store(const loop::Store& store);
 
   std::unordered_map<std::string, TranslatedVariable> variables;
 
  private:
   /// One address, or a vector of them if the access is not contiguous.
-  llvm::Value* address_of(const loop::Expr& pointer, const loop::Expr& index);
+  llvm::Value* address_of(const loop::PrimExpr& pointer, const loop::PrimExpr& index);
   llvm::Type* stored_type(loop::Type type) const;
-  llvm::Value* load(const loop::Expr& expr);
-  llvm::Value* constant(const loop::Expr& expr) const;
-  llvm::Value* arithmetic(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
+  llvm::Value* load(const loop::PrimExpr& expr);
+  llvm::Value* constant(const loop::PrimExpr& expr) const;
+  llvm::Value* arithmetic(const loop::PrimExpr& expr, llvm::ArrayRef<llvm::Value*> x);
   /// What each architecture spells in its own way.
-  llvm::Value* machine_operation(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
-  llvm::Value* intrinsic(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> x);
-  llvm::Value* integer_divide(const loop::Expr& expr, llvm::Value* a, llvm::Value* b);
-  llvm::Value* extremum(bool greatest, DType dtype, llvm::Value* a, llvm::Value* b);
-  llvm::Value* less(DType dtype, llvm::Value* a, llvm::Value* b);
+  llvm::Value* machine_operation(const loop::PrimExpr& expr, llvm::ArrayRef<llvm::Value*> x);
+  llvm::Value* intrinsic(const loop::PrimExpr& expr, llvm::ArrayRef<llvm::Value*> x);
+  llvm::Value* integer_divide(const loop::PrimExpr& expr, llvm::Value* a, llvm::Value* b);
+  llvm::Value* extremum(bool greatest, ElementType dtype, llvm::Value* a, llvm::Value* b);
+  llvm::Value* less(ElementType dtype, llvm::Value* a, llvm::Value* b);
   llvm::Value* saturated(llvm::Value* real, loop::Type to);
   llvm::Value* convert(llvm::Value* value, loop::Type from, loop::Type to);
-  llvm::Value* horizontal(const loop::Expr& expr, llvm::Value* vector);
+  llvm::Value* horizontal(const loop::PrimExpr& expr, llvm::Value* vector);
   llvm::Value* call(const std::string& name, llvm::Type* result, llvm::ArrayRef<llvm::Value*> arguments);
-  llvm::Value* call_for_each_lane(const loop::Expr& expr, llvm::ArrayRef<llvm::Value*> arguments);
+  llvm::Value* call_for_each_lane(const loop::PrimExpr& expr, llvm::ArrayRef<llvm::Value*> arguments);
 
   llvm::Module& module_;
   llvm::IRBuilder<>& ir_;
 };
 
 /// Adds the functions and data of `source` to `module`.
-void translate(const loop::Module& source, llvm::Module& module);
+void translate(const loop::IrModule& source, llvm::Module& module);
 
 }  // namespace planish::codegen

@@ -10,30 +10,30 @@
 namespace planish::codegen {
 
 using llvm::Value;
-using loop::Expr;
 using loop::Op;
+using loop::PrimExpr;
 
 llvm::Type* ExprTranslator::type_of(loop::Type type) const {
   if (type.is_pointer) return ir_.getPtrTy();
   llvm::Type* element = nullptr;
-  if (type.element == DType::boolean) element = ir_.getInt1Ty();
+  if (type.element == ElementType::boolean) element = ir_.getInt1Ty();
   // Halves and complex numbers are only moved, or taken apart as bits.
-  if (is_integer(type.element) || is_half(type.element) || type.element == DType::c64) {
+  if (is_integer(type.element) || is_half(type.element) || type.element == ElementType::c64) {
     element = ir_.getIntNTy(8 * size_of(type.element));
   }
-  if (type.element == DType::f32) element = ir_.getFloatTy();
-  if (type.element == DType::f64) element = ir_.getDoubleTy();
+  if (type.element == ElementType::f32) element = ir_.getFloatTy();
+  if (type.element == ElementType::f64) element = ir_.getDoubleTy();
   if (!element) throw InternalError("no code can be generated for {}", type.str());
   return type.lanes == 1 ? element : llvm::FixedVectorType::get(element, type.lanes);
 }
 
 llvm::Type* ExprTranslator::stored_type(loop::Type type) const {
-  return type_of({type.element == DType::boolean ? DType::u8 : type.element, type.lanes});
+  return type_of({type.element == ElementType::boolean ? ElementType::u8 : type.element, type.lanes});
 }
 
-Value* ExprTranslator::address_of(const Expr& pointer, const Expr& index) {
+Value* ExprTranslator::address_of(const PrimExpr& pointer, const PrimExpr& index) {
   llvm::Type* element = stored_type({pointer.type().element});
-  const Expr& first = index->op == Op::ramp && index->integer == 1 ? index->operands[0] : index;
+  const PrimExpr& first = index->op == Op::ramp && index->integer == 1 ? index->operands[0] : index;
   Value* base = translate(pointer);
   if (first->op != Op::index) return ir_.CreateGEP(element, base, translate(first));
   // The constant comes last, so that the accesses of a tile share one register and differ by displacement.
@@ -42,7 +42,7 @@ Value* ExprTranslator::address_of(const Expr& pointer, const Expr& index) {
   return ir_.CreateGEP(element, base, ir_.getInt64(displacement));
 }
 
-Value* ExprTranslator::load(const Expr& expr) {
+Value* ExprTranslator::load(const PrimExpr& expr) {
   Value* address = address_of(expr->operands[0], expr->operands[1]);
   Value* mask = expr->operands.size() > 2 ? translate(expr->operands[2]) : nullptr;
   llvm::Type* type = stored_type(expr.type());
@@ -60,7 +60,7 @@ Value* ExprTranslator::load(const Expr& expr) {
                                  llvm::Constant::getNullValue(single));
     value = ir_.CreateExtractElement(value, std::uint64_t{0});
   }
-  return expr.type().element == DType::boolean ? ir_.CreateIsNotNull(value) : value;
+  return expr.type().element == ElementType::boolean ? ir_.CreateIsNotNull(value) : value;
 }
 
 void ExprTranslator::store(const loop::Store& store) {
@@ -68,7 +68,7 @@ void ExprTranslator::store(const loop::Store& store) {
   Value* value = translate(store.value);
   Value* mask = store.mask ? translate(store.mask) : nullptr;
   const loop::Type type = store.value.type();
-  if (type.element == DType::boolean) value = ir_.CreateZExt(value, stored_type(type));
+  if (type.element == ElementType::boolean) value = ir_.CreateZExt(value, stored_type(type));
   const llvm::Align alignment(size_of(type.element));
   if (address->getType()->isVectorTy()) {
     ir_.CreateMaskedScatter(value, address, alignment, mask);
@@ -81,29 +81,29 @@ void ExprTranslator::store(const loop::Store& store) {
   }
 }
 
-Value* ExprTranslator::constant(const Expr& expr) const {
+Value* ExprTranslator::constant(const PrimExpr& expr) const {
   llvm::Type* type = type_of(expr.type());
   const auto single = static_cast<float>(expr->real);
-  if (expr.type().element == DType::f16) return llvm::ConstantInt::get(type, f32_to_f16(single));
-  if (expr.type().element == DType::bf16) return llvm::ConstantInt::get(type, f32_to_bf16(single));
+  if (expr.type().element == ElementType::f16) return llvm::ConstantInt::get(type, f32_to_f16(single));
+  if (expr.type().element == ElementType::bf16) return llvm::ConstantInt::get(type, f32_to_bf16(single));
   if (is_float(expr.type().element)) return llvm::ConstantFP::get(type, expr->real);
   const llvm::APInt bits(64, static_cast<std::uint64_t>(expr->integer.constant()));
   return llvm::ConstantInt::get(type, bits.trunc(type->getScalarSizeInBits()));
 }
 
-Value* ExprTranslator::less(DType dtype, Value* a, Value* b) {
+Value* ExprTranslator::less(ElementType dtype, Value* a, Value* b) {
   if (is_float(dtype)) return ir_.CreateFCmpOLT(a, b);
   return is_signed_integer(dtype) ? ir_.CreateICmpSLT(a, b) : ir_.CreateICmpULT(a, b);
 }
 
-Value* ExprTranslator::extremum(bool greatest, DType dtype, Value* a, Value* b) {
+Value* ExprTranslator::extremum(bool greatest, ElementType dtype, Value* a, Value* b) {
   if (llvm::isa<llvm::Constant>(a)) std::swap(a, b);
   // A NaN in `a` fails the comparison and stays. The test of `b` folds away for a constant, leaving one instruction.
   Value* chosen = ir_.CreateSelect(greatest ? less(dtype, a, b) : less(dtype, b, a), b, a);
   return is_float(dtype) ? ir_.CreateSelect(ir_.CreateFCmpUNO(b, b), b, chosen) : chosen;
 }
 
-Value* ExprTranslator::integer_divide(const Expr& expr, Value* a, Value* b) {
+Value* ExprTranslator::integer_divide(const PrimExpr& expr, Value* a, Value* b) {
   llvm::Type* type = a->getType();
   Value* zero = llvm::Constant::getNullValue(type);
   Value* one = llvm::ConstantInt::get(type, 1);
@@ -132,7 +132,7 @@ Value* ExprTranslator::saturated(Value* real, loop::Type to) {
                           ir_.CreateSelect(ir_.CreateFCmpUNO(real, real), number(0), number(low)));
   if (bits < 32) {
     real = ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end - 1)), real, number(end - 1));
-    return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({DType::i32, to.lanes})), type);
+    return ir_.CreateTrunc(ir_.CreateFPToSI(real, type_of({ElementType::i32, to.lanes})), type);
   }
   const llvm::APInt highest = is_signed ? llvm::APInt::getSignedMaxValue(bits) : llvm::APInt::getMaxValue(bits);
   return ir_.CreateSelect(ir_.CreateFCmpOLT(real, number(end)),
@@ -144,16 +144,17 @@ Value* ExprTranslator::convert(Value* value, loop::Type from, loop::Type to) {
   llvm::Type* type = type_of(to);
   if (is_float(from.element)) {
     if (is_float(to.element)) return ir_.CreateFPCast(value, type);
-    if (to.element == DType::boolean) return ir_.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
+    if (to.element == ElementType::boolean)
+      return ir_.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
     return saturated(value, to);
   }
   const bool is_signed = is_signed_integer(from.element);
   if (is_float(to.element)) return is_signed ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
-  return to.element == DType::boolean ? ir_.CreateIsNotNull(value) : ir_.CreateIntCast(value, type, is_signed);
+  return to.element == ElementType::boolean ? ir_.CreateIsNotNull(value) : ir_.CreateIntCast(value, type, is_signed);
 }
 
-Value* ExprTranslator::horizontal(const Expr& expr, Value* vector) {
-  const DType dtype = expr.type().element;
+Value* ExprTranslator::horizontal(const PrimExpr& expr, Value* vector) {
+  const ElementType dtype = expr.type().element;
   for (int half = expr->operands[0].lanes() / 2; half > 0; half /= 2) {
     std::vector<int> lanes(half);
     std::iota(lanes.begin(), lanes.end(), 0);
@@ -178,8 +179,8 @@ Value* ExprTranslator::call(const std::string& name, llvm::Type* result, llvm::A
                         passed);
 }
 
-Value* ExprTranslator::call_for_each_lane(const Expr& expr, llvm::ArrayRef<Value*> arguments) {
-  const std::string name = expr->name + (expr.type().element == DType::f32 ? "f" : "");
+Value* ExprTranslator::call_for_each_lane(const PrimExpr& expr, llvm::ArrayRef<Value*> arguments) {
+  const std::string name = expr->name + (expr.type().element == ElementType::f32 ? "f" : "");
   llvm::Type* element = type_of({expr.type().element});
   const auto call_library = [&](llvm::ArrayRef<Value*> scalars) {
     auto* result = llvm::cast<llvm::CallInst>(call(name, element, scalars));
@@ -197,8 +198,8 @@ Value* ExprTranslator::call_for_each_lane(const Expr& expr, llvm::ArrayRef<Value
   return result;
 }
 
-Value* ExprTranslator::arithmetic(const Expr& expr, llvm::ArrayRef<Value*> x) {
-  const DType dtype = expr->operands[0].type().element;
+Value* ExprTranslator::arithmetic(const PrimExpr& expr, llvm::ArrayRef<Value*> x) {
+  const ElementType dtype = expr->operands[0].type().element;
   const bool real = is_float(dtype);
   switch (expr->op) {
     case Op::add: return real ? ir_.CreateFAdd(x[0], x[1]) : ir_.CreateAdd(x[0], x[1]);
@@ -240,7 +241,7 @@ Value* ExprTranslator::arithmetic(const Expr& expr, llvm::ArrayRef<Value*> x) {
   }
 }
 
-Value* ExprTranslator::translate(const Expr& expr) {
+Value* ExprTranslator::translate(const PrimExpr& expr) {
   switch (expr->op) {
     case Op::index:
       return translate(loop::expand(expr->integer, [](const std::string& name) { return loop::variable(name, {}); }));
@@ -255,7 +256,7 @@ Value* ExprTranslator::translate(const Expr& expr) {
     default: break;
   }
   llvm::SmallVector<Value*> operands;
-  for (const Expr& operand : expr->operands) operands.push_back(translate(operand));
+  for (const PrimExpr& operand : expr->operands) operands.push_back(translate(operand));
   if (expr->op == Op::call) return call(expr->name, ir_.getInt64Ty(), operands);
   return expr->op == Op::math ? call_for_each_lane(expr, operands) : arithmetic(expr, operands);
 }

@@ -13,7 +13,7 @@ namespace planish::codegen {
 using llvm::Value;
 using loop::Op;
 
-Value* ExprTranslator::intrinsic(const loop::Expr& expr, llvm::ArrayRef<Value*> x) {
+Value* ExprTranslator::intrinsic(const loop::PrimExpr& expr, llvm::ArrayRef<Value*> x) {
 #if LLVM_VERSION_MAJOR >= 20
   const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(expr->name);
 #else
@@ -26,7 +26,7 @@ Value* ExprTranslator::intrinsic(const loop::Expr& expr, llvm::ArrayRef<Value*> 
     if (!llvm::Intrinsic::isOverloaded(id)) {
       // Some take their bytes as vectors of i32, depending on LLVM's version.
       type = llvm::Intrinsic::getType(ir_.getContext(), id)->getParamType(i);
-    } else if (expr->operands[i].type().element == DType::bf16) {
+    } else if (expr->operands[i].type().element == ElementType::bf16) {
       type = type->getWithNewType(ir_.getBFloatTy());
     }
     arguments[i] = ir_.CreateBitCast(x[i], type);
@@ -34,7 +34,7 @@ Value* ExprTranslator::intrinsic(const loop::Expr& expr, llvm::ArrayRef<Value*> 
   return ir_.CreateIntrinsic(type_of(expr.type()), id, arguments);
 }
 
-Value* ExprTranslator::machine_operation(const loop::Expr& expr, llvm::ArrayRef<Value*> x) {
+Value* ExprTranslator::machine_operation(const loop::PrimExpr& expr, llvm::ArrayRef<Value*> x) {
   using namespace llvm::Intrinsic;
   const bool is_x86 = llvm::Triple(module_.getTargetTriple()).isX86();
   llvm::Type* type = type_of(expr.type());

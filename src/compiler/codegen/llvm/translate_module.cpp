@@ -192,7 +192,7 @@ void announce(llvm::Constant* table, llvm::Module& module, llvm::IRBuilder<>& ir
 
 }  // namespace
 
-void translate(const loop::Module& source, llvm::Module& module) {
+void translate(const loop::IrModule& source, llvm::Module& module) {
   llvm::IRBuilder<> ir(module.getContext());
   const ExprTranslator types(module, ir);
   for (const loop::Function& function : source.functions) {

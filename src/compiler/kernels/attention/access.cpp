@@ -11,11 +11,13 @@ namespace planish::kernels {
 
 using graph::Node;
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
-bool is_one_constant(Value value) { return value.stage() == graph::Stage::constant && product(value.shape()) == 1; }
+bool is_one_constant(Value value) {
+  return value.stage() == graph::ValueStage::constant && product(value.shape()) == 1;
+}
 
 /// Where a view's element is. A reshape needs no division for the last axes that it leaves alone, and a division
 /// would hide that the keys of a vector are neighbours.
@@ -36,31 +38,32 @@ Shape index_in_source(const Node& view, const Shape& index) {
 /// Evaluates the nodes of a score modifier, for one vector of products.
 class ModifierElements final : public graph::Elements {
  public:
-  ModifierElements(Kernel& kernel, const Lanes& lanes, Expr products)
+  ModifierElements(Kernel& kernel, const Lanes& lanes, PrimExpr products)
       : kernel_(kernel), outer_(kernel, kernel.builder(), lanes), products_(std::move(products)) {}
 
-  Expr read(Value value, const Shape& position) override {
+  PrimExpr read(Value value, const Shape& position) override {
     const Shape index = ops::broadcast_index(value.shape(), position);
     for (const auto& [known_index, known] : computed_[value]) {
       if (known_index == index) return known;
     }
-    const Expr result = builder().let(compute(value, index));
+    const PrimExpr result = builder().let(compute(value, index));
     computed_[value].emplace_back(index, result);
     return result;
   }
 
   loop::Builder& builder() override { return kernel_.builder(); }
-  Expr number(const Dim& index) override { return outer_.number(index); }
-  Dim index(const Expr& number) override { return outer_.index(number); }
-  Expr read_or(Value /*value*/, const Shape& /*index*/, const Expr& /*otherwise*/) override {
+  PrimExpr number(const Dim& index) override { return outer_.number(index); }
+  Dim index(const PrimExpr& number) override { return outer_.index(number); }
+  PrimExpr read_or(Value /*value*/, const Shape& /*index*/, const PrimExpr& /*otherwise*/) override {
     throw InternalError("a score modifier cannot pad");
   }
-  Expr reduce(graph::Reduction /*kind*/, DType /*dtype*/, const Shape& /*extents*/, const Term& /*term*/) override {
+  PrimExpr reduce(graph::Reduction /*kind*/, ElementType /*dtype*/, const Shape& /*extents*/,
+                  const Term& /*term*/) override {
     throw InternalError("a score modifier cannot reduce");
   }
 
  private:
-  Expr compute(Value value, const Shape& index) {
+  PrimExpr compute(Value value, const Shape& index) {
     const Node& node = value.node();
     if (node.op == &ops::kInput) {
       const auto& inputs = value.graph().inputs();
@@ -71,7 +74,7 @@ class ModifierElements final : public graph::Elements {
     // An evaluator tells values apart by their numbers, so one that reads the outer graph must not see the region's.
     if (is_one_constant(value)) return Evaluator(kernel_, builder()).read(value, index);
     if (node.op->kind == graph::OpKind::view) return read(node.inputs[0], index_in_source(node, index));
-    if (node.op == &ops::kDiv && value.dtype() == DType::f32 && is_one_constant(node.inputs[1]) &&
+    if (node.op == &ops::kDiv && value.dtype() == ElementType::f32 && is_one_constant(node.inputs[1]) &&
         !kernel_.options().exact) {
       const float reciprocal = 1 / precompute(node.inputs[1]).values<float>()[0];
       if (std::isnormal(reciprocal)) return read(node.inputs[0], index) * loop::real(reciprocal);
@@ -81,8 +84,8 @@ class ModifierElements final : public graph::Elements {
 
   Kernel& kernel_;
   Evaluator outer_;
-  Expr products_;
-  std::map<Value, std::vector<std::pair<Shape, Expr>>> computed_;
+  PrimExpr products_;
+  std::map<Value, std::vector<std::pair<Shape, PrimExpr>>> computed_;
 };
 
 }  // namespace
@@ -125,22 +128,24 @@ Dim AttentionAccess::page_of(const Dim& sequence, const Dim& block) const {
   return read_clamped(block_table, {sequence, block}, 0, keys.dim(0) - 1);
 }
 
-Expr AttentionAccess::modified(Shape row_index, const Dim& position, const Lanes& lanes, const Expr& products) const {
+PrimExpr AttentionAccess::modified(Shape row_index, const Dim& position, const Lanes& lanes,
+                                   const PrimExpr& products) const {
   row_index.push_back(position + lanes.lane());
   const Value scores = kernel_.anchor()->regions[0]->outputs()[0].value;
   return loop::splat(ModifierElements(kernel_, lanes, products).read(scores, row_index), lanes.width);
 }
 
-Expr AttentionAccess::effective(const Expr& weight) const {
+PrimExpr AttentionAccess::effective(const PrimExpr& weight) const {
   if (undefined_rows != ops::UndefinedRows::zero) return weight;
   return loop::select(loop::equal(weight, weight), weight, loop::real(0));
 }
 
-Expr AttentionAccess::divisor(const Dim& head, const KeyRange& range, const Expr& highest, Expr total) const {
+PrimExpr AttentionAccess::divisor(const Dim& head, const KeyRange& range, const PrimExpr& highest,
+                                  PrimExpr total) const {
   loop::Builder& builder = kernel_.builder();
   if (sinks) total = total + loop::exp(builder, builder.let(Evaluator(kernel_, builder).read(sinks, {head}) - highest));
   total = builder.let(total, "total");
-  Expr counts = loop::less(range.begin, range.end);
+  PrimExpr counts = loop::less(range.begin, range.end);
   if (undefined_rows == ops::UndefinedRows::zero) counts = loop::less(loop::real(0), total);
   if (undefined_rows == ops::UndefinedRows::zero_if_masked)
     counts = loop::logical_not(loop::equal(total, loop::real(0)));

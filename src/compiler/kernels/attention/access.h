@@ -46,12 +46,14 @@ class AttentionAccess : public ops::AttentionOperands {
   Dim page_of(const Dim& sequence, const Dim& block) const;
 
   /// Applies the score modifier to the `products` of a row with the keys from `position` on, one in each lane.
-  loop::Expr modified(Shape row_index, const Dim& position, const Lanes& lanes, const loop::Expr& products) const;
+  loop::PrimExpr modified(Shape row_index, const Dim& position, const Lanes& lanes,
+                          const loop::PrimExpr& products) const;
   /// What a weight adds to the row's values. A NaN always counts in the row's total.
-  loop::Expr effective(const loop::Expr& weight) const;
+  loop::PrimExpr effective(const loop::PrimExpr& weight) const;
   /// What to divide a row's weights by, given their total relative to the highest score. The result is infinite for a
   /// row whose weights are zero by definition.
-  loop::Expr divisor(const Dim& head, const KeyRange& range, const loop::Expr& highest, loop::Expr total) const;
+  loop::PrimExpr divisor(const Dim& head, const KeyRange& range, const loop::PrimExpr& highest,
+                         loop::PrimExpr total) const;
 
  private:
   Dim read_clamped(graph::Value numbers, const Shape& index, const Dim& low, const Dim& high) const;

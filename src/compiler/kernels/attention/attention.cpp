@@ -9,7 +9,7 @@
 namespace planish::kernels {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 constexpr int kTallestMicrokernel = 6;
 /// A block of packed keys is long enough to hide the work on its accumulators, and its panels stay in L1.
@@ -73,11 +73,11 @@ class AttentionGenerator {
   /// Lists the blocks of rows and the single queries of each stretch of queries that have one sequence.
   void over_sequences() {
     const Dim most_singles = access_.block_table ? min(count_, access_.sequence_count()) : 0;
-    const Expr singles = kernel_.scratch(most_singles + 1, 0, DType::i64);
-    const Expr blocks = kernel_.scratch(2 * (access_.rows() / block_rows_ + count_), 0, DType::i64);
-    const Expr single_count = builder_.mutable_variable(Dim(0), "singles");
-    const Expr block_count = builder_.mutable_variable(Dim(0), "blocks");
-    const Expr start = builder_.mutable_variable(Dim(0), "start");
+    const PrimExpr singles = kernel_.scratch(most_singles + 1, 0, ElementType::i64);
+    const PrimExpr blocks = kernel_.scratch(2 * (access_.rows() / block_rows_ + count_), 0, ElementType::i64);
+    const PrimExpr single_count = builder_.mutable_variable(Dim(0), "singles");
+    const PrimExpr block_count = builder_.mutable_variable(Dim(0), "blocks");
+    const PrimExpr start = builder_.mutable_variable(Dim(0), "start");
     builder_.for_each("query", count_, [&](const Dim& query) {
       const Dim sequence = access_.sequence_of(0, query);
       const Dim next = access_.sequence_of(0, min(query + 1, count_ - 1));
@@ -127,7 +127,7 @@ class AttentionGenerator {
                            .most = block_rows_,
                            .height = kTallestMicrokernel,
                            .is_one_query = false};
-      const Expr accumulators = kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker);
+      const PrimExpr accumulators = kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker);
       const QueryBlock block(access_, source, queries_, rows, accumulators, worker);
       block.attend(source.blocks_of(block.seen()));
       block.finish();
@@ -145,7 +145,7 @@ class AttentionGenerator {
     const Dim padded_group = round_up(group_, height);
     const Dim task_floats = round_up(padded_group * RowAccumulators::pitch(access_), kCacheLineBytes / 4);
     const Dim most_segments = segments_of({0, access_.most_keys() / source.block_length() + 2});
-    const Expr partial = kernel_.scratch(most * access_.kv_heads() * most_segments * task_floats);
+    const PrimExpr partial = kernel_.scratch(most * access_.kv_heads() * most_segments * task_floats);
 
     const Shape tasks{count, access_.kv_heads(), builder_.let_index(most_segments, "segments")};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
@@ -178,7 +178,7 @@ class AttentionGenerator {
     });
   }
 
-  Dim as_index(const Expr& number) const { return Evaluator(kernel_, builder_).index(number); }
+  Dim as_index(const PrimExpr& number) const { return Evaluator(kernel_, builder_).index(number); }
 
   Kernel& kernel_;
   loop::Builder& builder_;

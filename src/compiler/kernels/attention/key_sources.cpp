@@ -5,7 +5,7 @@
 namespace planish::kernels {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -100,7 +100,8 @@ KeyBlock KeysInPlace::block(const Dim& sequence, const Dim& kv_head, const Dim& 
       const auto [early, late] = std::tie(parts.front().strides[axis], parts.back().strides[axis]);
       return early == late ? late : builder.let_index(select(is_past, early, late), "stride");
     };
-    const Expr pointer = loop::select(loop::holds(is_past), parts.front().address(index), parts.back().address(index));
+    const PrimExpr pointer =
+        loop::select(loop::holds(is_past), parts.front().address(index), parts.back().address(index));
     return {builder.let(pointer), 0, {stride(2), stride(3)}};
   };
   KeyBlock block{first, builder.let_index(min(select(is_past, past, end - start) - first, block_length_), "count"),
@@ -140,8 +141,9 @@ KeyBlock PackedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& n
   if (past != 0) piece = Condition::at_most(past, given.first).as_number();
   const Dim slot = ((access_.keys_of(sequence).begin + given.first) / key_columns_ + piece) * key_columns_;
   const Dim matrix = (access_.is_dense() ? sequence : 0) * access_.kv_heads() + kv_head;
-  const Expr keys = builder.let(loop::address(memory_, (matrix * slots_ + slot) * slot_floats()), "keys");
-  const Expr values = builder.let(loop::address(keys, round_up(given.count, key_columns_) * access_.depth()), "values");
+  const PrimExpr keys = builder.let(loop::address(memory_, (matrix * slots_ + slot) * slot_floats()), "keys");
+  const PrimExpr values =
+      builder.let(loop::address(keys, round_up(given.count, key_columns_) * access_.depth()), "values");
   return {given.first, given.count, {keys}, {values}};
 }
 
@@ -158,15 +160,15 @@ void PackedKeys::pack(const KeyBlock& from, const KeyBlock& to) const {
   loop::Builder& builder = kernel.builder();
   // Copies `source`, [depth, columns], to panels of `width` columns. The last is filled up with zeros.
   const auto copy = [&](const View& source, const Dim& depth, const Dim& columns, std::int64_t width,
-                        const Expr& into) {
+                        const PrimExpr& into) {
     builder.for_each("panel", ceil_div(columns, width), [&](const Dim& panel) {
-      const Expr start = builder.let(loop::address(into, panel * width * depth));
+      const PrimExpr start = builder.let(loop::address(into, panel * width * depth));
       const auto copy_panel = [&](const Dim& count) {
         builder.for_each("k", depth, [&](const Dim& k) {
           for (std::int64_t column = 0; column < width; column += kernel.lanes()) {
             const Lanes lanes{kernel.lanes(), count - column};
             const Dim place = source.at({k, panel * width + column + lanes.lane()});
-            const Expr given = builder.let(Evaluator(kernel, builder, lanes).load(source.pointer, place));
+            const PrimExpr given = builder.let(Evaluator(kernel, builder, lanes).load(source.pointer, place));
             builder.store(start, loop::ramp(k * width + column, 1, lanes.width),
                           widened(builder, kernel.target(), loop::splat(given, lanes.width)));
           }

@@ -16,8 +16,8 @@ struct KeyBlock {
   View keys;    ///< [position, depth], counted from the block's start, unless the source packs panels.
   View values;  ///< The same, [position, width].
   /// Where the next block starts, if it is contiguous and likely to come from memory.
-  loop::Expr next_keys = {};
-  loop::Expr next_values = {};
+  loop::PrimExpr next_keys = {};
+  loop::PrimExpr next_values = {};
 };
 
 class KeySource {
@@ -97,7 +97,7 @@ class PackedKeys final : public KeySource {
   std::int64_t value_columns_;
   std::optional<KeysInPlace> source_;
   Dim slots_;  ///< Positions for each KV head of each entry of the batch, padding included.
-  loop::Expr memory_;
+  loop::PrimExpr memory_;
 };
 
 }  // namespace planish::kernels

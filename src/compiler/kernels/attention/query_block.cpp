@@ -7,7 +7,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -15,7 +15,7 @@ namespace {
 int softmax_lanes(const Kernel& kernel) { return 2 * kernel.lanes(); }
 
 /// e to the `difference`, which is not above zero.
-Expr softmax_weight(Kernel& kernel, const Expr& difference) {
+PrimExpr softmax_weight(Kernel& kernel, const PrimExpr& difference) {
   loop::Builder& builder = kernel.builder();
   if (kernel.options().exact) return builder.let(loop::exp_of_non_positive(builder, builder.let(difference)));
   return builder.let(loop::weight_of(builder, difference * loop::real(std::numbers::log2e)));
@@ -27,7 +27,7 @@ Dim padded_width(const AttentionAccess& access) {
   return round_up(access.width(), access.width().is_constant() ? access.kernel().lanes() : 3 * graph::kPagePositions);
 }
 
-Dim as_index(Kernel& kernel, const Expr& number) { return Evaluator(kernel, kernel.builder()).index(number); }
+Dim as_index(Kernel& kernel, const PrimExpr& number) { return Evaluator(kernel, kernel.builder()).index(number); }
 
 }  // namespace
 
@@ -39,21 +39,21 @@ Dim RowAccumulators::pitch(const AttentionAccess& access) {
   return padded_width(access) + softmax_lanes(access.kernel()) + access.kernel().lanes();
 }
 
-RowAccumulators::RowAccumulators(const AttentionAccess& access, const Expr& memory, const Dim& row)
+RowAccumulators::RowAccumulators(const AttentionAccess& access, const PrimExpr& memory, const Dim& row)
     : access_(access),
       builder_(access.kernel().builder()),
       start_(builder_.let(loop::address(memory, row * pitch(access)), "accumulators")),
       total_(padded_width(access)) {}
 
-Expr RowAccumulators::highest() const {
+PrimExpr RowAccumulators::highest() const {
   return builder_.let(loop::load(start_, total_ + softmax_lanes(access_.kernel())), "highest");
 }
 
-void RowAccumulators::set_highest(const Expr& score) const {
+void RowAccumulators::set_highest(const PrimExpr& score) const {
   builder_.store(start_, total_ + softmax_lanes(access_.kernel()), score);
 }
 
-void RowAccumulators::for_each_sum(const std::function<void(const Expr&)>& body) const {
+void RowAccumulators::for_each_sum(const std::function<void(const PrimExpr&)>& body) const {
   const int lanes = access_.kernel().lanes();
   const Dim vectors = (total_ + softmax_lanes(access_.kernel())) / lanes;
   if (vectors.is_constant()) {
@@ -65,45 +65,45 @@ void RowAccumulators::for_each_sum(const std::function<void(const Expr&)>& body)
 }
 
 void RowAccumulators::clear() const {
-  for_each_sum([&](const Expr& place) { builder_.store(start_, place, loop::real(0)); });
+  for_each_sum([&](const PrimExpr& place) { builder_.store(start_, place, loop::real(0)); });
   set_highest(loop::real(kNoScore));
 }
 
-void RowAccumulators::raise(const Expr& higher) const {
-  const Expr factor = softmax_weight(access_.kernel(), highest() - higher);
+void RowAccumulators::raise(const PrimExpr& higher) const {
+  const PrimExpr factor = softmax_weight(access_.kernel(), highest() - higher);
   set_highest(higher);
-  for_each_sum([&](const Expr& place) { builder_.store(start_, place, loop::load(start_, place) * factor); });
+  for_each_sum([&](const PrimExpr& place) { builder_.store(start_, place, loop::load(start_, place) * factor); });
 }
 
-void RowAccumulators::add_to_total(const std::function<void(const Expr&)>& body) const {
-  const Expr place = loop::ramp(total_, 1, softmax_lanes(access_.kernel()));
-  const Expr total = builder_.mutable_variable(loop::load(start_, place), "total");
+void RowAccumulators::add_to_total(const std::function<void(const PrimExpr&)>& body) const {
+  const PrimExpr place = loop::ramp(total_, 1, softmax_lanes(access_.kernel()));
+  const PrimExpr total = builder_.mutable_variable(loop::load(start_, place), "total");
   body(total);
   builder_.store(start_, place, total);
 }
 
 void RowAccumulators::merge(const RowAccumulators& other) const {
-  const Expr higher = builder_.let(loop::maximum(highest(), other.highest()));
-  const Expr own = access_.effective(softmax_weight(access_.kernel(), highest() - higher));
-  const Expr others = access_.effective(softmax_weight(access_.kernel(), other.highest() - higher));
+  const PrimExpr higher = builder_.let(loop::maximum(highest(), other.highest()));
+  const PrimExpr own = access_.effective(softmax_weight(access_.kernel(), highest() - higher));
+  const PrimExpr others = access_.effective(softmax_weight(access_.kernel(), other.highest() - higher));
   set_highest(higher);
-  for_each_sum([&](const Expr& place) {
+  for_each_sum([&](const PrimExpr& place) {
     builder_.store(start_, place,
                    loop::multiply_add(loop::load(other.start_, place), others, loop::load(start_, place) * own));
   });
 }
 
-Expr RowAccumulators::divisor(const Dim& head, const KeyRange& range) const {
-  const Expr total = loop::load(start_, loop::ramp(total_, 1, softmax_lanes(access_.kernel())));
+PrimExpr RowAccumulators::divisor(const Dim& head, const KeyRange& range) const {
+  const PrimExpr total = loop::load(start_, loop::ramp(total_, 1, softmax_lanes(access_.kernel())));
   return access_.divisor(head, range, highest(), loop::horizontal_add(total));
 }
 
 void RowAccumulators::finish(const Shape& row_index, const KeyRange& range) const {
   Kernel& kernel = access_.kernel();
-  const Expr by = divides_weights_first(access_) ? loop::real(1) : divisor(row_index[1], range);
-  const Expr reciprocal = builder_.let(loop::real(1) / by);
+  const PrimExpr by = divides_weights_first(access_) ? loop::real(1) : divisor(row_index[1], range);
+  const PrimExpr reciprocal = builder_.let(loop::real(1) / by);
   for_each_vector(builder_, access_.width(), kernel.lanes(), [&](const Dim& first, const Lanes& lanes) {
-    const Expr sums = loop::load(start_, loop::ramp(first, 1, lanes.width));
+    const PrimExpr sums = loop::load(start_, loop::ramp(first, 1, lanes.width));
     Evaluator(kernel, builder_)
         .finish_anchor({row_index[0], row_index[1], row_index[2], first},
                        builder_.let(kernel.options().exact ? sums / by : sums * reciprocal), lanes);
@@ -111,7 +111,7 @@ void RowAccumulators::finish(const Shape& row_index, const KeyRange& range) cons
 }
 
 QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, const View& queries, QueryRows rows,
-                       Expr accumulators, const Dim& worker)
+                       PrimExpr accumulators, const Dim& worker)
     : access_(access),
       kernel_(access.kernel()),
       builder_(kernel_.builder()),
@@ -131,9 +131,9 @@ QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, c
   seen_ = access.range_of(rows_.batch, first_query, length);
   if (rows_.is_one_query || !access.ranges_vary()) return;
 
-  ranges_ = kernel_.scratch(2 * rows_.most, worker, DType::i64);
-  const Expr lowest = builder_.mutable_variable(seen_.begin, "begin");
-  const Expr highest = builder_.mutable_variable(seen_.end, "end");
+  ranges_ = kernel_.scratch(2 * rows_.most, worker, ElementType::i64);
+  const PrimExpr lowest = builder_.mutable_variable(seen_.begin, "begin");
+  const PrimExpr highest = builder_.mutable_variable(seen_.end, "end");
   builder_.for_each("row", tiles() * rows_.height, [&](const Dim& row) {
     const auto [begin, end] = access.range_of(rows_.batch, index_of(row)[2], length);
     builder_.store(ranges_, 2 * row, begin);
@@ -164,8 +164,8 @@ KeyRange QueryBlock::within(const KeyBlock& block, const KeyRange& range) const 
   return {access_.begin ? clipped(range.begin) : 0, sees_the_end ? block.count : clipped(range.end)};
 }
 
-std::vector<Expr> QueryBlock::queries_of(const Dim& tile) const {
-  std::vector<Expr> starts(rows_.height);
+std::vector<PrimExpr> QueryBlock::queries_of(const Dim& tile) const {
+  std::vector<PrimExpr> starts(rows_.height);
   for (int row = 0; row < rows_.height; ++row) {
     Shape index = index_of(tile * rows_.height + row);
     index.emplace_back(0);
@@ -175,7 +175,7 @@ std::vector<Expr> QueryBlock::queries_of(const Dim& tile) const {
 }
 
 /// One microkernel's part in prefetching the next block. Together they take `steps` times `length` elements.
-Lookahead QueryBlock::share_of(const Expr& next, const Dim& length, std::int64_t panel_width, const Dim& panel,
+Lookahead QueryBlock::share_of(const PrimExpr& next, const Dim& length, std::int64_t panel_width, const Dim& panel,
                                const Dim& tile, const Dim& steps) const {
   if (!rows_.is_one_query || !next || !length.is_constant() || !tiles().is_constant()) return {};
   const Lookahead all{next, ceil_div(length, tiles() * ceil_div(length, panel_width))};
@@ -187,15 +187,15 @@ void QueryBlock::multiply_key_panels(const KeyBlock& block) const {
   const KeyRange range = within(block, seen_);
   const Dim& depth = access_.depth();
   builder_.for_each("tile", tiles(), [&](const Dim& number) {
-    const std::vector<Expr> queries = queries_of(number);
-    const Expr scores = builder_.let(scores_of(number * rows_.height), "scores");
+    const std::vector<PrimExpr> queries = queries_of(number);
+    const PrimExpr scores = builder_.let(scores_of(number * rows_.height), "scores");
     builder_.for_range("panel", range.begin / width, ceil_div(range.end, width), [&](const Dim& panel) {
       Panel keys = source_.key_panel(block, panel * width, width);
       keys.pointer = builder_.let(keys.pointer, "panel");
       Tile tile(builder_, kernel_.target(), rows_.height, keys.columns);
       tile.accumulate(queries, {{depth}, {queries_.strides[3]}}, keys,
                       share_of(block.next_keys, source_.block_length(), width, panel, number, depth));
-      tile.drain([&](int row, std::int64_t column, const Expr& products, const Lanes& lanes) {
+      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& lanes) {
         builder_.store(scores, loop::ramp(row * scores_pitch_ + panel * width + column, 1, lanes.width), products);
       });
     });
@@ -212,20 +212,21 @@ void QueryBlock::multiply_key_rows(const KeyBlock& block) const {
       builder_.prefetch(rows.address({position + source_.block_length(), k}));
   };
   builder_.for_each("tile", tiles(), [&](const Dim& number) {
-    const std::vector<Expr> queries = queries_of(number);
-    const Expr scores = builder_.let(scores_of(number * rows_.height), "scores");
+    const std::vector<PrimExpr> queries = queries_of(number);
+    const PrimExpr scores = builder_.let(scores_of(number * rows_.height), "scores");
     builder_.for_range("key", range.begin, range.end, [&](const Dim& position) {
       prefetch_next(block.keys, position, access_.keys);
       if (!block.next_values) prefetch_next(block.values, position, access_.values);
-      std::vector<Expr> sums(queries.size());
-      for (Expr& sum : sums) sum = builder_.mutable_variable(loop::literal({DType::f32, kernel_.lanes()}, 0), "sum");
+      std::vector<PrimExpr> sums(queries.size());
+      for (PrimExpr& sum : sums)
+        sum = builder_.mutable_variable(loop::literal({ElementType::f32, kernel_.lanes()}, 0), "sum");
       const auto step = [&](const Dim& first, const Lanes& lanes) {
         Evaluator evaluator(kernel_, builder_, lanes);
         const Dim k = first + lanes.lane();
-        const Expr stored = builder_.let(evaluator.load(block.keys.pointer, block.keys.at({position, k})));
-        const Expr key = builder_.let(widened(builder_, kernel_.target(), stored));
+        const PrimExpr stored = builder_.let(evaluator.load(block.keys.pointer, block.keys.at({position, k})));
+        const PrimExpr key = builder_.let(widened(builder_, kernel_.target(), stored));
         for (std::size_t row = 0; row < sums.size(); ++row) {
-          const Expr query = evaluator.load(queries[row], k * queries_.strides[3]);
+          const PrimExpr query = evaluator.load(queries[row], k * queries_.strides[3]);
           builder_.assign(sums[row], loop::multiply_add(query, key, sums[row]));
         }
       };
@@ -242,22 +243,22 @@ void QueryBlock::multiply_key_rows(const KeyBlock& block) const {
 }
 
 /// Turns a row's products into scores, and fills up their first and last vector with minus infinity.
-void QueryBlock::find_highest_score(const KeyBlock& block, const Dim& row, const Expr& is_first_block) const {
+void QueryBlock::find_highest_score(const KeyBlock& block, const Dim& row, const PrimExpr& is_first_block) const {
   const int width = softmax_lanes(kernel_);
   const KeyRange range = within(block, range_of(row));
   const Shape index = index_of(row);
-  const Expr scores = builder_.let(scores_of(row), "scores");
+  const PrimExpr scores = builder_.let(scores_of(row), "scores");
   const RowAccumulators accumulators(access_, accumulators_, row);
-  const Expr before = accumulators.highest();
-  const Expr highest = builder_.mutable_variable(loop::splat(before, width), "highest");
+  const PrimExpr before = accumulators.highest();
+  const PrimExpr highest = builder_.mutable_variable(loop::splat(before, width), "highest");
   const auto score_vector = [&](const Dim& first, const Lanes& lanes) {
-    const Expr place = loop::ramp(first, 1, width);
-    Expr score = access_.modified(index, block.first + first, lanes, loop::load(scores, place));
-    const Expr hidden = loop::real(-INFINITY);
-    if (const Expr is_inside = lanes.mask()) score = loop::select(is_inside, score, hidden);
+    const PrimExpr place = loop::ramp(first, 1, width);
+    PrimExpr score = access_.modified(index, block.first + first, lanes, loop::load(scores, place));
+    const PrimExpr hidden = loop::real(-INFINITY);
+    if (const PrimExpr is_inside = lanes.mask()) score = loop::select(is_inside, score, hidden);
     if (access_.begin) {
-      const Expr lane = loop::ramp(loop::integer_literal({DType::i32}, 0), 1, width);
-      score = loop::select(loop::less(lane, loop::cast(range.begin - first, DType::i32)), hidden, score);
+      const PrimExpr lane = loop::ramp(loop::integer_literal({ElementType::i32}, 0), 1, width);
+      score = loop::select(loop::less(lane, loop::cast(range.begin - first, ElementType::i32)), hidden, score);
     }
     score = builder_.let(score, "score");
     builder_.store(scores, place, score);
@@ -280,25 +281,25 @@ void QueryBlock::find_highest_score(const KeyBlock& block, const Dim& row, const
 void QueryBlock::exponentiate(const KeyBlock& block, const Dim& row) const {
   const int width = softmax_lanes(kernel_);
   const KeyRange range = within(block, range_of(row));
-  const Expr scores = builder_.let(scores_of(row), "scores");
-  const auto replace_each = [&](const std::function<Expr(const Expr&)>& function) {
+  const PrimExpr scores = builder_.let(scores_of(row), "scores");
+  const auto replace_each = [&](const std::function<PrimExpr(const PrimExpr&)>& function) {
     builder_.for_range("vector", range.begin / width, ceil_div(range.end, width), [&](const Dim& vector) {
-      const Expr place = loop::ramp(vector * width, 1, width);
+      const PrimExpr place = loop::ramp(vector * width, 1, width);
       builder_.store(scores, place, function(loop::load(scores, place)));
     });
   };
   const RowAccumulators accumulators(access_, accumulators_, row);
-  const Expr highest = builder_.let(loop::splat(accumulators.highest(), width));
-  accumulators.add_to_total([&](const Expr& total) {
-    replace_each([&](const Expr& score) {
-      const Expr weight = softmax_weight(kernel_, score - highest);
+  const PrimExpr highest = builder_.let(loop::splat(accumulators.highest(), width));
+  accumulators.add_to_total([&](const PrimExpr& total) {
+    replace_each([&](const PrimExpr& score) {
+      const PrimExpr weight = softmax_weight(kernel_, score - highest);
       builder_.assign(total, total + weight);
       return access_.effective(weight);
     });
   });
   if (!divides_weights_first(access_)) return;
-  const Expr divisor = accumulators.divisor(index_of(row)[1], range);
-  replace_each([&](const Expr& weight) { return weight / divisor; });
+  const PrimExpr divisor = accumulators.divisor(index_of(row)[1], range);
+  replace_each([&](const PrimExpr& weight) { return weight / divisor; });
 }
 
 /// The accumulators take their keys strictly in order, so a row's bits do not depend on its neighbours' ranges.
@@ -306,12 +307,12 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
                            const KeyRange& range, const Lookahead& ahead) const {
   builder_.branch(loop::less(range.begin, range.end), [&] {
     const Dim pitch = RowAccumulators::pitch(access_);
-    const Expr sums = builder_.let(loop::address(accumulators_, first_row * pitch + column), "accumulators");
+    const PrimExpr sums = builder_.let(loop::address(accumulators_, first_row * pitch + column), "accumulators");
     Tile tile(builder_, kernel_.target(), height, panel.columns);
     tile.add_from(sums, pitch);
     const auto accumulate = [&](const Dim& first, const Dim& count, const Lookahead& lookahead) {
-      const Expr start = builder_.let(loop::address(scores_of(first_row), first), "weights");
-      std::vector<Expr> weights(height);
+      const PrimExpr start = builder_.let(loop::address(scores_of(first_row), first), "weights");
+      std::vector<PrimExpr> weights(height);
       for (int row = 0; row < height; ++row) weights[row] = loop::address(start, row * scores_pitch_);
       Panel values = panel.advanced(first);
       values.pointer = builder_.let(values.pointer, "panel");
@@ -323,7 +324,7 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
     const Dim most = height == rows_.height ? builder_.let_index(count / kUnrolled) * kUnrolled : 0;
     if (most != 0) accumulate(range.begin, most, ahead);
     if (most != count) accumulate(range.begin + most, builder_.let_index(count - most), {});
-    tile.drain([&](int row, std::int64_t offset, const Expr& values, const Lanes& lanes) {
+    tile.drain([&](int row, std::int64_t offset, const PrimExpr& values, const Lanes& lanes) {
       builder_.store(sums, loop::ramp(row * pitch + offset, 1, lanes.width), values);
     });
   });

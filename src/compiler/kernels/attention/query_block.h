@@ -14,30 +14,30 @@ class RowAccumulators {
   static Dim pitch(const AttentionAccess& access);
 
   /// Number `row` of those at `memory`.
-  RowAccumulators(const AttentionAccess& access, const loop::Expr& memory, const Dim& row);
+  RowAccumulators(const AttentionAccess& access, const loop::PrimExpr& memory, const Dim& row);
 
-  const loop::Expr& values() const { return start_; }
-  loop::Expr highest() const;
+  const loop::PrimExpr& values() const { return start_; }
+  loop::PrimExpr highest() const;
 
   void clear() const;
   /// For a row that is still clear.
-  void set_highest(const loop::Expr& score) const;
+  void set_highest(const loop::PrimExpr& score) const;
   /// Makes the row relative to `higher`, which is not below the highest score so far.
-  void raise(const loop::Expr& higher) const;
+  void raise(const loop::PrimExpr& higher) const;
   /// Calls `body` with a mutable vector, to which it adds weights.
-  void add_to_total(const std::function<void(const loop::Expr& total)>& body) const;
+  void add_to_total(const std::function<void(const loop::PrimExpr& total)>& body) const;
   /// Adds what `other` has gathered from other keys.
   void merge(const RowAccumulators& other) const;
-  loop::Expr divisor(const Dim& head, const KeyRange& range) const;
+  loop::PrimExpr divisor(const Dim& head, const KeyRange& range) const;
   /// Divides the values, and hands them to the kernel's epilogue.
   void finish(const Shape& row_index, const KeyRange& range) const;
 
  private:
-  void for_each_sum(const std::function<void(const loop::Expr& place)>& body) const;
+  void for_each_sum(const std::function<void(const loop::PrimExpr& place)>& body) const;
 
   const AttentionAccess& access_;
   loop::Builder& builder_;
-  loop::Expr start_;
+  loop::PrimExpr start_;
   Dim total_;  ///< Where the total starts.
 };
 
@@ -57,7 +57,7 @@ class QueryBlock {
  public:
   /// `accumulators` has room for `rows.most` rows.
   QueryBlock(const AttentionAccess& access, const KeySource& source, const View& queries, QueryRows rows,
-             loop::Expr accumulators, const Dim& worker);
+             loop::PrimExpr accumulators, const Dim& worker);
 
   /// The positions that some row sees.
   const KeyRange& seen() const { return seen_; }
@@ -70,14 +70,14 @@ class QueryBlock {
   Shape index_of(const Dim& row) const;
   KeyRange range_of(const Dim& row) const;
   KeyRange within(const KeyBlock& block, const KeyRange& range) const;
-  loop::Expr scores_of(const Dim& row) const { return loop::address(scores_, row * scores_pitch_); }
-  std::vector<loop::Expr> queries_of(const Dim& tile) const;
-  Lookahead share_of(const loop::Expr& next, const Dim& length, std::int64_t panel_width, const Dim& panel,
+  loop::PrimExpr scores_of(const Dim& row) const { return loop::address(scores_, row * scores_pitch_); }
+  std::vector<loop::PrimExpr> queries_of(const Dim& tile) const;
+  Lookahead share_of(const loop::PrimExpr& next, const Dim& length, std::int64_t panel_width, const Dim& panel,
                      const Dim& tile, const Dim& steps) const;
 
   void multiply_key_panels(const KeyBlock& block) const;
   void multiply_key_rows(const KeyBlock& block) const;
-  void find_highest_score(const KeyBlock& block, const Dim& row, const loop::Expr& is_first_block) const;
+  void find_highest_score(const KeyBlock& block, const Dim& row, const loop::PrimExpr& is_first_block) const;
   void exponentiate(const KeyBlock& block, const Dim& row) const;
   void add_values(const KeyBlock& block) const;
   void add_panel(const Panel& panel, const Dim& column, const Dim& first_row, int height, const KeyRange& range,
@@ -89,11 +89,11 @@ class QueryBlock {
   const KeySource& source_;
   const View& queries_;
   QueryRows rows_;
-  loop::Expr accumulators_;
+  loop::PrimExpr accumulators_;
   Dim sequence_;
   Dim scores_pitch_;
-  loop::Expr scores_;
-  loop::Expr ranges_;  ///< The begin and end of each row, if they may differ.
+  loop::PrimExpr scores_;
+  loop::PrimExpr ranges_;  ///< The begin and end of each row, if they may differ.
   KeyRange seen_;
 };
 

@@ -7,7 +7,7 @@
 namespace planish::kernels {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 std::string generate_cache_update(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
@@ -41,9 +41,9 @@ std::string generate_cache_update(Kernel& kernel) {
                         const std::function<CopiedSpan(const Dim& start)>& span) {
     const auto move = [&](const Dim& matrix, const CopiedSpan& own, const Dim& element, const Lanes& lanes) {
       Evaluator evaluator(kernel, builder, lanes);
-      const Expr values = source ? evaluator.load(source->pointer, source->offset + element + lanes.lane() +
-                                                                       (matrix * source_length + own.from) * inner)
-                                 : loop::literal({node.types[0].dtype}, 0);
+      const PrimExpr values = source ? evaluator.load(source->pointer, source->offset + element + lanes.lane() +
+                                                                           (matrix * source_length + own.from) * inner)
+                                     : loop::literal({node.types[0].dtype}, 0);
       evaluator.store(result.pointer, result.offset + (matrix * capacity + own.to) * inner + element + lanes.lane(),
                       values);
     };
@@ -62,9 +62,9 @@ std::string generate_cache_update(Kernel& kernel) {
   };
 
   const auto address_of = [](const View& view) {
-    return loop::bit_cast(loop::address(view.pointer, view.offset), {DType::i64});
+    return loop::bit_cast(loop::address(view.pointer, view.offset), {ElementType::i64});
   };
-  const Expr is_in_place =
+  const PrimExpr is_in_place =
       loop::both(loop::equal(address_of(cache), address_of(result)), loop::equal(old_length, capacity));
   builder.branch(loop::logical_not(is_in_place), [&] {
     const bool appends = mode == ops::CacheUpdate::append;

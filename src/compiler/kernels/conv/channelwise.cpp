@@ -8,7 +8,7 @@
 namespace planish::kernels {
 
 using graph::Reduction;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -112,15 +112,15 @@ class Channelwise {
   }
 
   void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
-    std::vector<Expr> accumulators(pixels);
-    for (Expr& accumulator : accumulators)
-      accumulator = builder_.mutable_variable(identity_of(kind_, {DType::f32, lanes.width}), "total");
+    std::vector<PrimExpr> accumulators(pixels);
+    for (PrimExpr& accumulator : accumulators)
+      accumulator = builder_.mutable_variable(identity_of(kind_, {ElementType::f32, lanes.width}), "total");
     for_each_outer_tap(index, {}, [&](Shape tap) {
       tap.emplace_back(0);
       add_window_row(window_.source(index, tap), tap, lanes, is_interior, accumulators);
     });
     Evaluator epilogue(kernel_, builder_);
-    for (const Expr& accumulator : accumulators) {
+    for (const PrimExpr& accumulator : accumulators) {
       epilogue.finish_anchor(index, accumulator, lanes);
       index[last_ + 1] = index[last_ + 1] + 1;
     }
@@ -144,11 +144,11 @@ class Channelwise {
   }
 
   void add_window_row(const Shape& source, Shape tap, const Lanes& lanes, bool is_interior,
-                      const std::vector<Expr>& accumulators) {
-    const auto vector_at = [&](const Expr& pointer, const Dim& position) {
+                      const std::vector<PrimExpr>& accumulators) {
+    const auto vector_at = [&](const PrimExpr& pointer, const Dim& position) {
       return builder_.let(loop::load(pointer, loop::ramp(position, 1, lanes.width), lanes.mask()));
     };
-    std::vector<Expr> weights;
+    std::vector<PrimExpr> weights;
     tap.insert(tap.end(), {0, source.back()});
     std::map<std::int64_t, std::vector<std::pair<std::size_t, std::int64_t>>> readers;  // Pixel and tap, by column.
     for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
@@ -163,13 +163,14 @@ class Channelwise {
         readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
       }
     }
-    const Expr start = builder_.let(input_.address(source), "start");
+    const PrimExpr start = builder_.let(input_.address(source), "start");
     for (const auto& [column, uses] : readers) {
-      const Expr inside = is_interior ? loop::boolean(true) : loop::in_range(source[last_ + 1] + column, input_width());
+      const PrimExpr inside =
+          is_interior ? loop::boolean(true) : loop::in_range(source[last_ + 1] + column, input_width());
       builder_.branch(inside, [&] {
-        const Expr value = vector_at(start, input_.strides[last_ + 1] * column);
+        const PrimExpr value = vector_at(start, input_.strides[last_ + 1] * column);
         for (const auto& [pixel, k] : uses) {
-          const Expr& accumulator = accumulators[pixel];
+          const PrimExpr& accumulator = accumulators[pixel];
           if (weights_) {
             builder_.assign(accumulator, loop::multiply_add(value, weights[k], accumulator));
           } else {

@@ -7,7 +7,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -58,20 +58,20 @@ class DirectConv {
     const Shape pixels(x.shape().begin(), x.shape().end() - 1);
     const Shape rows(pixels.begin(), pixels.end() - 1);
     const Dim plane = product(pixels);
-    const Expr planes = kernel_.scratch(depth_ * plane, 0, DType::u32);
+    const PrimExpr planes = kernel_.scratch(depth_ * plane, 0, ElementType::u32);
     const int bytes = size_of(x.dtype());
     const auto gather = [&](const Dim& row, const Dim& first, const Lanes& lanes) {
       Evaluator evaluator(kernel_, builder_, lanes);
       Shape index = unflatten(row, rows);
       index.insert(index.end(), {first + lanes.lane(), 0});
-      std::vector<Expr> gathered(depth_.constant(), loop::literal({DType::u32, lanes.width}, 0));
+      std::vector<PrimExpr> gathered(depth_.constant(), loop::literal({ElementType::u32, lanes.width}, 0));
       for (std::int64_t channel = 0; channel < channels_.constant(); ++channel) {
         index.back() = channel;
-        const Expr number = evaluator.read(x, index);
-        const Expr bits = loop::bit_cast(number, {bytes == 1 ? DType::u8 : DType::u16, number.lanes()});
-        const Expr shift = loop::integer_literal({DType::u32}, channel % dot_group_ * 8 * bytes);
+        const PrimExpr number = evaluator.read(x, index);
+        const PrimExpr bits = loop::bit_cast(number, {bytes == 1 ? ElementType::u8 : ElementType::u16, number.lanes()});
+        const PrimExpr shift = loop::integer_literal({ElementType::u32}, channel % dot_group_ * 8 * bytes);
         gathered[channel / dot_group_] =
-            gathered[channel / dot_group_] | loop::shift_left(loop::cast(bits, DType::u32), shift);
+            gathered[channel / dot_group_] | loop::shift_left(loop::cast(bits, ElementType::u32), shift);
       }
       for (std::int64_t k = 0; k < depth_.constant(); ++k)
         evaluator.store(planes, plane * k + row * pixels.back() + first + lanes.lane(), gathered[k]);
@@ -109,7 +109,7 @@ class DirectConv {
   }
 
   void accumulate(Tile& tile, const TilePass& pass) {
-    std::vector<Expr> rows(tile.rows());
+    std::vector<PrimExpr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = builder_.let(input_.address(corner(pass.group, pass.first_row + row)), "row");
     Depth depth{window_.kernel_shape(), tap_strides()};
@@ -120,11 +120,12 @@ class DirectConv {
 
   /// For each tap, a row that falls in the padding is pointed at zeros.
   void accumulate_by_tap(Tile& tile, const TilePass& pass) {
-    const Expr zeros = window_.is_padded() ? kernel_.zeros(channels_.constant(), node_.inputs[0].dtype()) : Expr();
+    const PrimExpr zeros =
+        window_.is_padded() ? kernel_.zeros(channels_.constant(), node_.inputs[0].dtype()) : PrimExpr();
     const std::int64_t cuts = std::max<std::int64_t>(pass.parts / window_.taps(), 1);
     const Dim length = depth_ / cuts;
     std::vector<Shape> corners;
-    std::vector<Expr> starts;
+    std::vector<PrimExpr> starts;
     for (int row = 0; row < tile.rows(); ++row) {
       corners.push_back(corner(pass.group, pass.first_row + row));
       corners.back().back() += pass.number % cuts * length * dot_group_;
@@ -133,15 +134,15 @@ class DirectConv {
         position = builder_.let_index(position);
     }
     const auto add_tap = [&](const Shape& tap, const Dim& done) {
-      std::vector<Expr> rows;
-      Expr any_inside = loop::boolean(false);
+      std::vector<PrimExpr> rows;
+      PrimExpr any_inside = loop::boolean(false);
       for (int row = 0; row < tile.rows(); ++row) {
-        Expr inside = loop::boolean(true);
+        PrimExpr inside = loop::boolean(true);
         for (int axis = 0; zeros && axis < window_.rank(); ++axis) {
           const Dim position = corners[row][axis + 1] + tap[axis] * window_.dilations[axis];
           inside = loop::both(inside, loop::in_range(position, node_.inputs[0].dim(axis + 1)));
         }
-        const Expr pointer = loop::address(starts[row], dot(tap, tap_strides()));
+        const PrimExpr pointer = loop::address(starts[row], dot(tap, tap_strides()));
         rows.push_back(builder_.let(zeros ? loop::select(inside, pointer, zeros) : pointer, "row"));
         any_inside = any_inside | inside;
       }

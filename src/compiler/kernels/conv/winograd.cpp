@@ -11,7 +11,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -50,7 +50,7 @@ class Winograd {
   using PatchBlock = WinogradProducts::PatchBlock;
 
   Dim blocks() const { return ceil_div(product(grid_), block_); }
-  PatchBlock block_at(const Dim& number, const Expr& planes) {
+  PatchBlock block_at(const Dim& number, const PrimExpr& planes) {
     return {number, builder_.let_index(min(product(grid_) - number * block_, block_), "patches"), planes};
   }
 
@@ -66,9 +66,9 @@ class Winograd {
     const Condition blocks_divide = Condition::at_most(blocks() % threads, 0);
     const Condition halves_divide = Condition::at_most(2 * blocks() % threads, 0);
     const Condition together = Condition(!may_work_apart) || !halves_divide;
-    const std::function<Expr(const Dim&)> planes_of = may_work_apart
-                                                          ? kernel_.scratch_of_threads(floats)
-                                                          : [all = kernel_.scratch(floats)](const Dim&) { return all; };
+    const std::function<PrimExpr(const Dim&)> planes_of =
+        may_work_apart ? kernel_.scratch_of_threads(floats)
+                       : [all = kernel_.scratch(floats)](const Dim&) { return all; };
     const auto either = [&](const Dim& if_together, const Dim& if_apart) {
       return builder_.let_index(select(together, if_together, if_apart));
     };
@@ -117,23 +117,23 @@ class Winograd {
   void transform_input(const PatchBlock& block, const Dim& patch) {
     const graph::Window& window = window_of(conv_);
     const Shape start = origin(block, patch);
-    std::vector<Expr> pixels;
+    std::vector<PrimExpr> pixels;
     for (int row = 0; row < transform_.inputs(); ++row) {
       for (int column = 0; column < transform_.inputs(); ++column) {
         const Shape index = window.source({start[0], start[1], start[2], 0}, {row, column});
-        const Expr inside = loop::both(loop::in_range(index[1], conv_.inputs[0].dim(1)),
-                                       loop::in_range(index[2], conv_.inputs[0].dim(2)));
+        const PrimExpr inside = loop::both(loop::in_range(index[1], conv_.inputs[0].dim(1)),
+                                           loop::in_range(index[2], conv_.inputs[0].dim(2)));
         pixels.push_back(builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(channels_)), "pixel"));
       }
     }
-    const Expr target = builder_.let(loop::address(block.planes, products_.input_position(patch, 0, 0)), "target");
+    const PrimExpr target = builder_.let(loop::address(block.planes, products_.input_position(patch, 0, 0)), "target");
     for_each_vector(builder_, channels_, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
       transform_.input(
           builder_,
           [&](int row, int column) {
             return loop::load(pixels[transform_.plane(row, column)], loop::ramp(channel, 1, lanes.width), lanes.mask());
           },
-          [&](int row, int column, const Expr& value) {
+          [&](int row, int column, const PrimExpr& value) {
             const double scale = products_.input_scale(row, column);
             builder_.store(
                 target, loop::ramp(products_.input_position(0, transform_.plane(row, column), channel), 1, lanes.width),
@@ -143,17 +143,17 @@ class Winograd {
   }
 
   void compute_panels(const PatchBlock& block, const Dim& first, const Dim& end, const Dim& worker) {
-    const Expr accumulators = kernel_.scratch(products_.accumulator_floats(), worker);
+    const PrimExpr accumulators = kernel_.scratch(products_.accumulator_floats(), worker);
     builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, accumulators); });
   }
 
-  void compute_panel(const PatchBlock& block, const Dim& number, const Expr& accumulators) {
+  void compute_panel(const PatchBlock& block, const Dim& number, const PrimExpr& accumulators) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
       products_.multiply(block, panel, accumulators);
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         const Shape start = origin(block, patch);
-        const Expr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));
-        const Expr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
+        const PrimExpr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));
+        const PrimExpr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
             [&] {
@@ -165,10 +165,11 @@ class Winograd {
   }
 
   /// Returns the total of the patch's outputs before the epilogue, which is finite only if they all are.
-  Expr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters, const Expr& accumulators) {
+  PrimExpr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters,
+                            const PrimExpr& accumulators) {
     const Shape& shape = conv_.types[0].shape;
-    const Expr zero = loop::literal({DType::f32, kernel_.lanes()}, 0);
-    const Expr total = builder_.mutable_variable(zero, "total");
+    const PrimExpr zero = loop::literal({ElementType::f32, kernel_.lanes()}, 0);
+    const PrimExpr total = builder_.mutable_variable(zero, "total");
     for_each_vector(builder_, filters, kernel_.lanes(), [&](const Dim& filter, const Lanes& lanes) {
       transform_.output(
           builder_,
@@ -177,7 +178,7 @@ class Winograd {
                 accumulators,
                 loop::ramp(products_.accumulator_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
           },
-          [&](int row, int column, const Expr& value) {
+          [&](int row, int column, const PrimExpr& value) {
             const Extents& apart = window_of(conv_).dilations;
             const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
             builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])), [&] {

@@ -9,7 +9,7 @@ namespace {
 
 /// The register tile for staged weights. It is two vectors wide, so that a row of staged planes fits in L1 beside the
 /// taps that it comes from. The cycles are for all planes.
-TileShape staged_tile(const Options& options, const ProductSize& size, int planes) {
+TileShape staged_tile(const KernelOptions& options, const ProductSize& size, int planes) {
   constexpr int kVectors = 2;
   // The accumulators go to memory after each part of the channels.
   constexpr double kOverhead = 1.15;
@@ -33,7 +33,7 @@ Shape patch_grid(const graph::Node& conv, int size) {
   return {shape[0], ceil_div(shape[1], size * apart[0]) * apart[0], ceil_div(shape[2], size * apart[1]) * apart[1]};
 }
 
-WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form, Kernel* tuned) {
+WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, const WinogradForm& form, Kernel* tuned) {
   const WinogradTransform transform = transform_for(conv, form);
   const Target& target = options.target;
 
@@ -93,13 +93,14 @@ WinogradPlan make_plan(const graph::Node& conv, const Options& options, const Wi
   return plan;
 }
 
-std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const Options& options) {
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options) {
   const graph::Window& window = window_of(conv);
   const graph::Value weights = conv.inputs[1];
   // The CPUs of a library share their packed weights, so the newest decides for all.
-  const Options newest = options.for_newest();
+  const KernelOptions newest = options.for_newest();
   const Target& target = newest.target;
-  if (options.exact || options.level < 3 || weights.stage() == graph::Stage::run || weights.dtype() != DType::f32)
+  if (options.exact || options.level < 3 || weights.stage() == graph::ValueStage::run ||
+      weights.dtype() != ElementType::f32)
     return {};
   const bool is_strided =
       window.strides == Extents{2, 2} && window.kernel == Extents{3, 3} && window.dilations == Extents{1, 1};

@@ -20,7 +20,7 @@ struct WinogradPlan {
 };
 
 /// With a kernel as `tuned`, the tuner's settings for it override the tile and the block.
-WinogradPlan make_plan(const graph::Node& conv, const Options& options, const WinogradForm& form,
+WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, const WinogradForm& form,
                        Kernel* tuned = nullptr);
 
 inline const graph::Window& window_of(const graph::Node& conv) { return conv.get(graph::kWindowAttr); }

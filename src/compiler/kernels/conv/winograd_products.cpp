@@ -2,7 +2,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -39,7 +39,7 @@ Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const D
   return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
 }
 
-void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const Expr& accumulators) const {
+void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const PrimExpr& accumulators) const {
   const Operands operands{block, panel, accumulators};
   if (plan_.is_staged) {
     multiply_staged(operands);
@@ -61,7 +61,7 @@ void WinogradProducts::multiply_planes(const Operands& operands) const {
           Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
           tile.accumulate(rows_of(operands.block, patches, plane, 0), {{channels_}, {1}}, weights,
                           panels_.lookahead(weights, channels_, number, tiles));
-          tile.drain([&](int row, std::int64_t column, const Expr& value, const Lanes& lanes) {
+          tile.drain([&](int row, std::int64_t column, const PrimExpr& value, const Lanes& lanes) {
             builder_.store(operands.accumulators,
                            loop::ramp(accumulator_position(patches[row], plane) + column, 1, lanes.width), value);
           });
@@ -72,7 +72,7 @@ void WinogradProducts::multiply_planes(const Operands& operands) const {
 void WinogradProducts::multiply_staged(const Operands& operands) const {
   const int side = transform_.inputs();
   const std::int64_t taps = WinogradTile::stored(transform_, run_time_axes_);
-  const Expr stage = builder_.let(loop::address(operands.accumulators, accumulator_position(block_, 0)), "stage");
+  const PrimExpr stage = builder_.let(loop::address(operands.accumulators, accumulator_position(block_, 0)), "stage");
   clear_accumulators(operands);
   builder_.for_each_index("part", {ceil_div(channels_, kPart), side}, [&](const Shape& index) {
     const Dim& part = index[0];
@@ -93,8 +93,8 @@ void WinogradProducts::multiply_staged(const Operands& operands) const {
             Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
             tile.accumulate(rows_of(operands.block, patches, plane, part * kPart), {{channels}, {1}}, weights,
                             next.advanced(number * kPart));
-            tile.drain([&](int patch, std::int64_t filter, const Expr& value, const Lanes& lanes) {
-              const Expr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
+            tile.drain([&](int patch, std::int64_t filter, const PrimExpr& value, const Lanes& lanes) {
+              const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
               builder_.store(operands.accumulators, place, loop::load(operands.accumulators, place) + value);
             });
           });
@@ -102,17 +102,17 @@ void WinogradProducts::multiply_staged(const Operands& operands) const {
   });
 }
 
-void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row, const Expr& stage) const {
+void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row, const PrimExpr& stage) const {
   const int width = kernel_.lanes();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
     for (std::int64_t filter = 0; filter < taps.columns.bounds().high; filter += width) {
-      const Expr mask = taps.padded ? Expr() : Lanes{width, taps.columns - filter}.mask();
+      const PrimExpr mask = taps.padded ? PrimExpr() : Lanes{width, taps.columns - filter}.mask();
       const auto read = [&](int y, int x) {
         return builder_.let(
             loop::load(taps.pointer, loop::ramp((channel * 9 + (3 * y + x)) * taps.pitch + filter, 1, width), mask));
       };
       Dim position = channel * panels_.width() + filter;
-      for (const Expr& weight : transform_.weight_row(builder_, transform_.weight_row_1d(builder_, row, read))) {
+      for (const PrimExpr& weight : transform_.weight_row(builder_, transform_.weight_row_1d(builder_, row, read))) {
         builder_.store(stage, loop::ramp(position, 1, width), weight);
         position += kPart * panels_.width();
       }
@@ -123,7 +123,7 @@ void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row
 void WinogradProducts::clear_accumulators(const Operands& operands) const {
   const int lanes = kernel_.lanes();
   builder_.for_each("sum", accumulator_position(operands.block.patches, 0) / lanes, [&](const Dim& i) {
-    builder_.store(operands.accumulators, loop::ramp(i * lanes, 1, lanes), loop::literal({DType::f32, lanes}, 0));
+    builder_.store(operands.accumulators, loop::ramp(i * lanes, 1, lanes), loop::literal({ElementType::f32, lanes}, 0));
   });
 }
 
@@ -167,9 +167,9 @@ void WinogradProducts::for_each_plane_tile(const PatchBlock& block, const Dim& r
   });
 }
 
-std::vector<Expr> WinogradProducts::rows_of(const PatchBlock& block, const Shape& patches, const Dim& plane,
-                                            const Dim& channel) const {
-  std::vector<Expr> rows;
+std::vector<PrimExpr> WinogradProducts::rows_of(const PatchBlock& block, const Shape& patches, const Dim& plane,
+                                                const Dim& channel) const {
+  std::vector<PrimExpr> rows;
   for (const Dim& patch : patches)
     rows.push_back(builder_.let(loop::address(block.planes, input_position(patch, plane, channel)), "row"));
   return rows;
@@ -225,7 +225,7 @@ std::vector<WinogradTile::Accumulator> WinogradProducts::accumulators_of_tile(in
 void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first,
                                        const Dim& part, const Lookahead& lookahead) const {
   const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
-  const Expr inputs =
+  const PrimExpr inputs =
       builder_.let(loop::address(operands.block.planes, input_position(first, 0, part * kPart)), "inputs");
   const auto input_of = [&](const WinogradTile::Accumulator& accumulator) {
     return loop::address(inputs, input_position(accumulator.patch, transform_.plane(row, accumulator.column), 0));
@@ -234,7 +234,7 @@ void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& opera
                   lookahead);
 }
 
-void WinogradProducts::write(const WinogradTile& tile, const Expr& accumulators, int row, const Dim& first) const {
+void WinogradProducts::write(const WinogradTile& tile, const PrimExpr& accumulators, int row, const Dim& first) const {
   tile.write_to([&](const WinogradTile::Accumulator& accumulator) {
     return loop::address(accumulators,
                          accumulator_position(first + accumulator.patch, transform_.plane(row, accumulator.column)));

@@ -13,7 +13,7 @@ class WinogradProducts {
   struct PatchBlock {
     Dim number;
     Dim patches;
-    loop::Expr planes;
+    loop::PrimExpr planes;
   };
 
   WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const WinogradPlan& plan,
@@ -38,13 +38,13 @@ class WinogradProducts {
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
 
   /// Accumulators that no output inside the image needs may be left undefined.
-  void multiply(const PatchBlock& block, const Panel& panel, const loop::Expr& accumulators) const;
+  void multiply(const PatchBlock& block, const Panel& panel, const loop::PrimExpr& accumulators) const;
 
  private:
   struct Operands {
     const PatchBlock& block;
     Panel weights;
-    loop::Expr accumulators;
+    loop::PrimExpr accumulators;
   };
   /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
   using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
@@ -53,18 +53,18 @@ class WinogradProducts {
 
   void multiply_planes(const Operands& operands) const;
   void multiply_staged(const Operands& operands) const;
-  void stage_row(const Panel& taps, const Dim& channels, int row, const loop::Expr& stage) const;
+  void stage_row(const Panel& taps, const Dim& channels, int row, const loop::PrimExpr& stage) const;
   void clear_accumulators(const Operands& operands) const;
   void for_each_plane_tile(const PatchBlock& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
-  std::vector<loop::Expr> rows_of(const PatchBlock& block, const std::vector<Dim>& patches, const Dim& plane,
-                                  const Dim& channel) const;
+  std::vector<loop::PrimExpr> rows_of(const PatchBlock& block, const std::vector<Dim>& patches, const Dim& plane,
+                                      const Dim& channel) const;
   void multiply_from_1d(const Operands& operands, int row) const;
   void multiply_from_taps(const Operands& operands) const;
 
   std::vector<WinogradTile::Accumulator> accumulators_of_tile(int height) const;
   void accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first, const Dim& part,
                        const Lookahead& lookahead) const;
-  void write(const WinogradTile& tile, const loop::Expr& accumulators, int row, const Dim& first) const;
+  void write(const WinogradTile& tile, const loop::PrimExpr& accumulators, int row, const Dim& first) const;
   std::int64_t tiles_of_row(int row) const;
   void for_each_tile(const PatchBlock& block, int row, const TileBody& body) const;
 

@@ -13,21 +13,21 @@ class WinogradRepair {
   WinogradRepair(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const View& input);
 
   /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` holds a vector for each output.
-  void recompute(const Shape& start, const Panel& panel, const Dim& first_filter, const loop::Expr& scratch) const;
+  void recompute(const Shape& start, const Panel& panel, const Dim& first_filter, const loop::PrimExpr& scratch) const;
 
  private:
   /// The stored numbers along one axis, each with its coefficient in a tap.
-  using Shares = std::vector<std::pair<Dim, loop::Expr>>;
+  using Shares = std::vector<std::pair<Dim, loop::PrimExpr>>;
 
   Shares shares_in(const Dim& tap, bool is_transformed) const;
   /// Where a panel holds the number at `row` and `column` of a channel's filter.
   Dim panel_row_of(const Dim& row, const Dim& column, const Dim& channel) const;
-  loop::Expr holds_weight(const Shape& tap, const Dim& channel) const;
+  loop::PrimExpr holds_weight(const Shape& tap, const Dim& channel) const;
   void add_tap(const Shape& start, const Shape& tap, const Panel& weights, const Lanes& lanes,
-               const loop::Expr& accumulators) const;
+               const loop::PrimExpr& accumulators) const;
   /// Calls `body` for each output of the patch that lies in the image, with its index and its place among the
   /// accumulators.
-  void for_each_output(const Shape& start, const std::function<void(const Shape&, const loop::Expr&)>& body) const;
+  void for_each_output(const Shape& start, const std::function<void(const Shape&, const loop::PrimExpr&)>& body) const;
 
   Kernel& kernel_;
   loop::Builder& builder_;

@@ -2,7 +2,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, int run_time_axes,
                                const ProductSize& size) {
@@ -36,12 +36,13 @@ WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, i
       run_time_axes_(run_time_axes),
       row_(row) {
   for (const Accumulator& accumulator : accumulators)
-    accumulators_.emplace_back(accumulator, builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "sum"));
+    accumulators_.emplace_back(accumulator,
+                               builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "sum"));
 }
 
 void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
                               const Lookahead& lookahead) {
-  const Expr mask = weights.padded ? Expr() : Lanes{lanes_, weights.columns}.mask();
+  const PrimExpr mask = weights.padded ? PrimExpr() : Lanes{lanes_, weights.columns}.mask();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
     for (std::int64_t ahead = 0; ahead < lookahead.rate.constant(); ahead += kCacheLineBytes / 4)
       builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead), prefetches_into_l1_);
@@ -53,7 +54,7 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
         transform_.weight_row(builder_, run_time_axes_ == 2 ? transform_.weight_row_1d(builder_, row_, read)
                                                             : std::vector{read(0, 0), read(0, 1), read(0, 2)});
     for (const auto& [which, accumulator] : accumulators_) {
-      const Expr input = loop::splat(loop::load(inputs(which), channel), lanes_);
+      const PrimExpr input = loop::splat(loop::load(inputs(which), channel), lanes_);
       builder_.assign(accumulator, loop::multiply_add(input, factors[which.column], accumulator));
     }
   });
@@ -61,11 +62,11 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
 
 void WinogradTile::write_to(const Place& accumulators) const {
   const bool adds = run_time_axes_ == 2;
-  const Expr lanes = loop::ramp(Dim(0), 1, lanes_);
+  const PrimExpr lanes = loop::ramp(Dim(0), 1, lanes_);
   for (const auto& [which, accumulator] : accumulators_) {
     const double divisor = (adds ? transform_.divisor(row_) : 1) * transform_.divisor(which.column);
-    const Expr scale = loop::literal({DType::f32, lanes_}, 1 / divisor);
-    const Expr place = accumulators(which);
+    const PrimExpr scale = loop::literal({ElementType::f32, lanes_}, 1 / divisor);
+    const PrimExpr place = accumulators(which);
     builder_.store(place, lanes,
                    adds ? loop::multiply_add(accumulator, scale, loop::load(place, lanes)) : accumulator * scale);
   }

@@ -27,7 +27,7 @@ class WinogradTile {
     int patch;
     int column;
   };
-  using Place = std::function<loop::Expr(const Accumulator&)>;
+  using Place = std::function<loop::PrimExpr(const Accumulator&)>;
 
   WinogradTile(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, int row,
                const std::vector<Accumulator>& accumulators);
@@ -45,7 +45,7 @@ class WinogradTile {
   bool prefetches_into_l1_;
   int run_time_axes_;
   int row_;
-  std::vector<std::pair<Accumulator, loop::Expr>> accumulators_;
+  std::vector<std::pair<Accumulator, loop::PrimExpr>> accumulators_;
 };
 
 }  // namespace planish::kernels

@@ -6,19 +6,19 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
-using Terms = std::vector<std::pair<double, Expr>>;
+using Terms = std::vector<std::pair<double, PrimExpr>>;
 
-Expr weighted_sum(loop::Builder& builder, Terms terms) {
+PrimExpr weighted_sum(loop::Builder& builder, Terms terms) {
   // Starting from a term of weight 1 saves a multiplication.
   const auto unit = std::ranges::find(terms, 1.0, &Terms::value_type::first);
   if (unit != terms.end()) std::iter_swap(terms.begin(), unit);
-  Expr sum;
+  PrimExpr sum;
   for (const auto& [weight, value] : terms) {
-    const Expr factor = loop::literal(value.type(), weight);
+    const PrimExpr factor = loop::literal(value.type(), weight);
     if (!sum) {
       sum = weight == 1 ? value : value * factor;
     } else if (std::abs(weight) == 1) {
@@ -73,7 +73,7 @@ std::vector<std::vector<double>> WinogradTransform::evaluation_rows() const {
 graph::Value WinogradTransform::evaluation(graph::Graph& graph) const {
   std::vector<graph::Value> rows;
   for (const std::vector<double>& row : evaluation_rows())
-    rows.push_back(ops::constant(graph, Tensor::of(DType::f64, {1, taps_}, row)));
+    rows.push_back(ops::constant(graph, HostTensor::of(ElementType::f64, {1, taps_}, row)));
   return ops::concat(rows, 0);
 }
 
@@ -100,8 +100,8 @@ std::map<int, std::vector<double>> WinogradTransform::recovery() const {
 }
 
 graph::Value WinogradTransform::weights_1d(graph::Value kernel) const {
-  const graph::Value rows = ops::reshape(ops::cast(kernel, DType::f64), {taps_, product(kernel.shape(), 1)});
-  return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph()), rows), DType::f32),
+  const graph::Value rows = ops::reshape(ops::cast(kernel, ElementType::f64), {taps_, product(kernel.shape(), 1)});
+  return ops::reshape(ops::cast(ops::matmul(evaluation(kernel.graph()), rows), ElementType::f32),
                       {inputs(), taps_, kernel.dim(2), kernel.dim(3)});
 }
 
@@ -109,9 +109,10 @@ graph::Value WinogradTransform::weights(graph::Value kernel) const {
   const Dim& filters = kernel.dim(3);
   const Dim count = kernel.dim(2) * filters;
   const graph::Value matrix = evaluation(kernel.graph());
-  const graph::Value columns = ops::matmul(matrix, ops::reshape(ops::cast(kernel, DType::f64), {taps_, taps_ * count}));
+  const graph::Value columns =
+      ops::matmul(matrix, ops::reshape(ops::cast(kernel, ElementType::f64), {taps_, taps_ * count}));
   const graph::Value both = ops::matmul(matrix, ops::reshape(columns, {inputs(), taps_, count}));
-  return ops::reshape(ops::cast(both, DType::f32), {kernel.dim(2) * planes(), filters});
+  return ops::reshape(ops::cast(both, ElementType::f32), {kernel.dim(2) * planes(), filters});
 }
 
 WinogradTransform::Values WinogradTransform::weight_row_1d(loop::Builder& builder, int row, const Reader& read) const {
@@ -120,7 +121,7 @@ WinogradTransform::Values WinogradTransform::weight_row_1d(loop::Builder& builde
     if (row == 0 || row == inputs() - 1) {
       values.push_back(builder.let(read(row == 0 ? 0 : 2, column)));
     } else {
-      const Expr inner = weighted_sum(builder, {{1, read(1, column)}, {points_[row], read(2, column)}});
+      const PrimExpr inner = weighted_sum(builder, {{1, read(1, column)}, {points_[row], read(2, column)}});
       values.push_back(weighted_sum(builder, {{1, read(0, column)}, {points_[row], inner}}));
     }
   }
@@ -130,7 +131,7 @@ WinogradTransform::Values WinogradTransform::weight_row_1d(loop::Builder& builde
 WinogradTransform::Values WinogradTransform::weight_row(loop::Builder& builder, const Values& row_1d) const {
   Values result{row_1d[0]};
   for (const double point : pairs_) {
-    const Expr even = weighted_sum(builder, {{1, row_1d[0]}, {point * point, row_1d[2]}});
+    const PrimExpr even = weighted_sum(builder, {{1, row_1d[0]}, {point * point, row_1d[2]}});
     for (const double signed_point : {point, -point})
       result.push_back(weighted_sum(builder, {{1, even}, {signed_point, row_1d[1]}}));
   }
@@ -148,8 +149,8 @@ WinogradTransform::Values WinogradTransform::input_1d(loop::Builder& builder, co
   };
   Values result{every_other(0, 0)};
   for (const double point : pairs_) {
-    const Expr even = every_other(point, 2);
-    const Expr odd = every_other(point, 1);
+    const PrimExpr even = every_other(point, 2);
+    const PrimExpr odd = every_other(point, 1);
     for (const double signed_point : {point, -point})
       result.push_back(weighted_sum(builder, {{1, even}, {signed_point, odd}}));
   }
@@ -163,8 +164,8 @@ WinogradTransform::Values WinogradTransform::output_1d(loop::Builder& builder, c
   terms.front().emplace_back(1, x.front());
   terms.back().emplace_back(1, x.back());
   for (std::size_t pair = 0; pair < pairs_.size(); ++pair) {
-    const Expr sum = builder.let(x[2 * pair + 1] + x[2 * pair + 2]);
-    const Expr difference = builder.let(x[2 * pair + 1] - x[2 * pair + 2]);
+    const PrimExpr sum = builder.let(x[2 * pair + 1] + x[2 * pair + 2]);
+    const PrimExpr difference = builder.let(x[2 * pair + 1] - x[2 * pair + 2]);
     for (int i = 0; i < outputs_; ++i) terms[i].emplace_back(std::pow(pairs_[pair], i), i % 2 == 0 ? sum : difference);
   }
   Values result;

@@ -9,7 +9,7 @@ namespace planish::kernels {
 /// infinity; a pair shares most of its arithmetic.
 class WinogradTransform {
  public:
-  using Values = std::vector<loop::Expr>;
+  using Values = std::vector<loop::PrimExpr>;
 
   /// `outputs` is m and `taps` is r. A patch has m + r - 1 inputs on a side, which must be 4 or 6.
   /// For a stride of 2, m is 2 and r is 3: F(2, 2) on the even pixels and plain products on the odd ones make 5 of 6.
@@ -25,8 +25,8 @@ class WinogradTransform {
   /// for one `kernel`.
   graph::Value weights(graph::Value kernel) const;
 
-  using Reader = std::function<loop::Expr(int row, int column)>;
-  using Writer = std::function<void(int row, int column, const loop::Expr&)>;
+  using Reader = std::function<loop::PrimExpr(int row, int column)>;
+  using Writer = std::function<void(int row, int column, const loop::PrimExpr&)>;
   void input(loop::Builder& builder, const Reader& read, const Writer& write) const;
   void output(loop::Builder& builder, const Reader& read, const Writer& write) const;
   /// Transforms filters along their first axis only, to [inputs, r, channels, filters].

@@ -24,18 +24,19 @@ class BlockArithmetic {
   virtual std::string describe() const = 0;
   /// In f32 elements.
   virtual std::int64_t record_length() const = 0;
-  virtual void write_record(const loop::Expr& activations, const loop::Expr& record) = 0;
+  virtual void write_record(const loop::PrimExpr& activations, const loop::PrimExpr& record) = 0;
 
   /// Adds one row's products to `totals`, a mutable variable for each vector. They are one panel's, unless
   /// `joins_panels`.
-  virtual void multiply_row(const Subblock& weights, const loop::Expr& record, std::span<const loop::Expr> totals) = 0;
+  virtual void multiply_row(const Subblock& weights, const loop::PrimExpr& record,
+                            std::span<const loop::PrimExpr> totals) = 0;
   virtual bool joins_panels() const = 0;
 
   /// Unpacks the sub-block of one panel once, into registers or into `scratch`, and adds its products with `rows`
   /// consecutive records to `totals`, f32[rows, width] in memory. It goes on to the next multiple of `row_multiple`,
   /// so those further records and totals must exist.
-  virtual void multiply_rows(const Subblock& weights, const loop::Expr& records, const Dim& rows,
-                             const loop::Expr& totals, const loop::Expr& scratch) = 0;
+  virtual void multiply_rows(const Subblock& weights, const loop::PrimExpr& records, const Dim& rows,
+                             const loop::PrimExpr& totals, const loop::PrimExpr& scratch) = 0;
   virtual std::int64_t row_multiple() const = 0;
   /// The most rows to give it at once, a multiple of `row_multiple`. Their totals should stay in L1.
   virtual std::int64_t most_rows() const = 0;

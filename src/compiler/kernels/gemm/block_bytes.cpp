@@ -12,14 +12,16 @@
 namespace planish::kernels {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 constexpr int kLargestCode = 127;
 /// Where pairs of products could overflow, two neighbouring codes are rounded so that they add up to no more than this.
 constexpr int kLargestPair = 128;
 
-Expr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
-Expr as_pointer(const Expr& pointer, DType dtype) { return loop::bit_cast(pointer, loop::Type::pointer_to(dtype)); }
+PrimExpr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
+PrimExpr as_pointer(const PrimExpr& pointer, ElementType dtype) {
+  return loop::bit_cast(pointer, loop::Type::pointer_to(dtype));
+}
 
 class ByteArithmetic final : public BlockArithmetic {
  public:
@@ -32,8 +34,9 @@ class ByteArithmetic final : public BlockArithmetic {
         unpacks_to_registers_(kDotGroupsInSubblock * vectors_ * 2 <= target_.vector_registers),
         height_(unpacks_to_registers_ ? 2 : 8 / vectors_),
         scales_(layout.type().scales_in_block()),
-        format_{DType::i8, multiplies_signed_bytes(kernel.options().packing_target()) ? DType::i8 : DType::u8,
-                DType::i32, 2 * kLargestCode * layout.largest_level()},
+        format_{ElementType::i8,
+                multiplies_signed_bytes(kernel.options().packing_target()) ? ElementType::i8 : ElementType::u8,
+                ElementType::i32, 2 * kLargestCode * layout.largest_level()},
         bounds_pairs_(Multiplier(target_, format_).splits_pairs()) {
     PLANISH_CHECK(layout.type().zero_point != ZeroPoint::real);
     if (bounds_pairs_) format_.largest_pair = kLargestPair * layout.largest_level();
@@ -49,39 +52,40 @@ class ByteArithmetic final : public BlockArithmetic {
     return (kDotGroupsInSubblock + 2 * layout_.groups_in_subblock()) * layout_.width();
   }
 
-  void write_record(const Expr& activations, const Expr& record) override {
-    const Expr codes = as_pointer(record, DType::i8);
+  void write_record(const PrimExpr& activations, const PrimExpr& record) override {
+    const PrimExpr codes = as_pointer(record, ElementType::i8);
     const int length = layout_.group_length();
-    Expr scale;
+    PrimExpr scale;
     for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
       const Dim first = Dim(group) * length;
       if (group < scales_) {
-        const Expr place = vector_at(first, kSubblockLength / scales_);
+        const PrimExpr place = vector_at(first, kSubblockLength / scales_);
         scale = round_to_codes(builder_.let(loop::load(activations, place)), codes, place);
         builder_.store(record, Dim(scale_place(group)), scale);
       }
       if (!has_sums()) continue;
-      const Expr sum = loop::horizontal_add(loop::cast(loop::load(codes, vector_at(first, length)), DType::i16));
-      const Expr factor = loop::real(has_fixed_zero() ? -layout_.fixed_zero() : 1);
-      builder_.store(record, Dim(sum_place(group)), loop::cast(sum, DType::f32) * factor * scale);
+      const PrimExpr sum =
+          loop::horizontal_add(loop::cast(loop::load(codes, vector_at(first, length)), ElementType::i16));
+      const PrimExpr factor = loop::real(has_fixed_zero() ? -layout_.fixed_zero() : 1);
+      builder_.store(record, Dim(sum_place(group)), loop::cast(sum, ElementType::f32) * factor * scale);
     }
   }
 
-  void multiply_row(const Subblock& weights, const Expr& record, std::span<const Expr> totals) override {
+  void multiply_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
     builder_.fence();
     multiply(in_place(weights), {record},
              [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
   }
 
-  void multiply_rows(const Subblock& weights, const Expr& records, const Dim& rows, const Expr& totals,
-                     const Expr& scratch) override {
+  void multiply_rows(const Subblock& weights, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
+                     const PrimExpr& scratch) override {
     const Operands operands = unpacked(in_place(weights), scratch);
     builder_.for_each("tile", ceil_div(rows, height_), [&](const Dim& tile) {
-      std::vector<Expr> left(height_);
+      std::vector<PrimExpr> left(height_);
       for (int row = 0; row < height_; ++row)
         left[row] = loop::address(records, (tile * height_ + row) * record_length());
       multiply(operands, left, [&](int row, int vector, const auto& add) {
-        const Expr place = vector_at((tile * height_ + row) * layout_.width() + Dim(vector) * lanes_, lanes_);
+        const PrimExpr place = vector_at((tile * height_ + row) * layout_.width() + Dim(vector) * lanes_, lanes_);
         builder_.store(totals, place, add(loop::load(totals, place)));
       });
     });
@@ -91,19 +95,19 @@ class ByteArithmetic final : public BlockArithmetic {
   /// What multiplies the sum of a group's products, and what multiplies the sum of its activations unless the zero
   /// point is fixed.
   struct GroupScales {
-    Expr of_products;
-    Expr of_activations;
+    PrimExpr of_products;
+    PrimExpr of_activations;
   };
 
   /// How to get the right operand of one panel's sub-block, a vector at a time.
   struct Operands {
-    std::function<Expr(int vector, int dot_group)> levels;
+    std::function<PrimExpr(int vector, int dot_group)> levels;
     std::function<GroupScales(int vector, int group)> scales;
     int interleave = 1;  ///< Of the dot groups, as the microkernel's instruction wants them.
   };
 
   /// Applies `add` to the total of one row and vector.
-  using Update = std::function<void(int row, int vector, const std::function<Expr(const Expr&)>& add)>;
+  using Update = std::function<void(int row, int vector, const std::function<PrimExpr(const PrimExpr&)>& add)>;
 
   bool has_fixed_zero() const { return layout_.type().zero_point == ZeroPoint::fixed; }
   bool has_sums() const { return !has_fixed_zero() || layout_.fixed_zero() != 0; }
@@ -111,23 +115,23 @@ class ByteArithmetic final : public BlockArithmetic {
   std::int64_t sum_place(int group) const { return kDotGroupsInSubblock + scales_ + group; }
 
   /// Stores the codes of `values`, and returns their scale.
-  Expr round_to_codes(const Expr& values, const Expr& codes, const Expr& place) {
-    const loop::Type integers{DType::i32, values.lanes()};
-    Expr reach = loop::abs(values);
+  PrimExpr round_to_codes(const PrimExpr& values, const PrimExpr& codes, const PrimExpr& place) {
+    const loop::Type integers{ElementType::i32, values.lanes()};
+    PrimExpr reach = loop::abs(values);
     if (bounds_pairs_) {
       // Rounding may add one to a pair.
-      const Expr pairs = loop::abs(values + loop::swap_pairs(values));
+      const PrimExpr pairs = loop::abs(values + loop::swap_pairs(values));
       reach = loop::select(loop::less(reach, pairs), pairs, reach);
     }
     // As integers, magnitudes keep their order and NaN is the greatest.
-    const Expr largest =
-        builder_.let(loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, integers)), {DType::f32}));
+    const PrimExpr largest =
+        builder_.let(loop::bit_cast(loop::horizontal_max(loop::bit_cast(reach, integers)), {ElementType::f32}));
     // Values too small for their inverse to be finite count as zero.
-    const Expr inverse =
+    const PrimExpr inverse =
         loop::select(loop::less(loop::real(0x1p-120), largest), loop::real(kLargestCode) / largest, loop::real(0));
     // This sum has the rounded integer in its lowest bits.
-    const Expr rounded = loop::bit_cast(loop::multiply_add(values, inverse, loop::real(0x1.8p23)), integers);
-    builder_.store(codes, place, loop::cast(rounded, DType::i8));
+    const PrimExpr rounded = loop::bit_cast(loop::multiply_add(values, inverse, loop::real(0x1.8p23)), integers);
+    builder_.store(codes, place, loop::cast(rounded, ElementType::i8));
     return builder_.let(largest * loop::real(1.0 / kLargestCode));
   }
 
@@ -142,30 +146,30 @@ class ByteArithmetic final : public BlockArithmetic {
   }
 
   /// Unpacks all of `packed` now: into registers if there are enough, and otherwise into `scratch`.
-  Operands unpacked(const Operands& packed, const Expr& scratch) {
+  Operands unpacked(const Operands& packed, const PrimExpr& scratch) {
     std::int64_t used = 0;
-    const auto hold = [&](const Expr& value) {
+    const auto hold = [&](const PrimExpr& value) {
       if (unpacks_to_registers_ || !value) return value;
-      const Expr pointer = as_pointer(scratch, value.type().element);
-      const Expr place = vector_at(used++ * lanes_, lanes_);
+      const PrimExpr pointer = as_pointer(scratch, value.type().element);
+      const PrimExpr place = vector_at(used++ * lanes_, lanes_);
       builder_.store(pointer, place, value);
       return loop::load(pointer, place);
     };
     const int interleave = fastest_interleave(target_, format_, height_, layout_.group_length() / kCodesInDotGroup);
-    std::vector<std::vector<Expr>> levels(vectors_);
+    std::vector<std::vector<PrimExpr>> levels(vectors_);
     std::vector<std::vector<GroupScales>> scales(vectors_);
     for (int vector = 0; vector < vectors_; ++vector) {
       for (int first = 0; first < kDotGroupsInSubblock; first += interleave) {
-        std::vector<Expr> neighbours(interleave);
+        std::vector<PrimExpr> neighbours(interleave);
         for (int i = 0; i < interleave; ++i) neighbours[i] = packed.levels(vector, first + i);
-        for (const Expr& each : interleaved(neighbours)) levels[vector].push_back(hold(builder_.let(each)));
+        for (const PrimExpr& each : interleaved(neighbours)) levels[vector].push_back(hold(builder_.let(each)));
       }
       for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
         const GroupScales each = packed.scales(vector, group);
         scales[vector].push_back({hold(each.of_products), hold(each.of_activations)});
       }
     }
-    const auto once = [this](const Expr& value) { return value ? builder_.let(value) : value; };
+    const auto once = [this](const PrimExpr& value) { return value ? builder_.let(value) : value; };
     return {[=](int vector, int dot_group) { return once(levels[vector][dot_group]); },
             [=](int vector, int group) {
               return GroupScales{once(scales[vector][group].of_products), once(scales[vector][group].of_activations)};
@@ -174,38 +178,38 @@ class ByteArithmetic final : public BlockArithmetic {
   }
 
   /// For each record and vector in turn, the sum of a group's products.
-  std::vector<Expr> integer_sums(const Operands& operands, const std::vector<Expr>& records, int group) {
+  std::vector<PrimExpr> integer_sums(const Operands& operands, const std::vector<PrimExpr>& records, int group) {
     const int count = layout_.group_length() / kCodesInDotGroup;
     ProductFormat format = format_;
     format.interleave = operands.interleave;
     Tile tile(builder_, target_, static_cast<int>(records.size()), layout_.width(), format);
     for (int first = group * count; first < (group + 1) * count; first += operands.interleave) {
       if (records.size() > 1) builder_.fence();
-      std::vector<Expr> levels(static_cast<std::size_t>(vectors_) * operands.interleave);
+      std::vector<PrimExpr> levels(static_cast<std::size_t>(vectors_) * operands.interleave);
       for (int i = 0; i < std::ssize(levels); ++i)
         levels[i] = operands.levels(i / operands.interleave, first + i % operands.interleave);
       tile.step(records, first, levels);
     }
-    std::vector<Expr> sums;
-    tile.drain([&](int, std::int64_t, const Expr& values, const Lanes&) { sums.push_back(values); });
+    std::vector<PrimExpr> sums;
+    tile.drain([&](int, std::int64_t, const PrimExpr& values, const Lanes&) { sums.push_back(values); });
     return sums;
   }
 
-  void multiply(const Operands& operands, const std::vector<Expr>& records, const Update& update) {
+  void multiply(const Operands& operands, const std::vector<PrimExpr>& records, const Update& update) {
     for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
-      const std::vector<Expr> sums = integer_sums(operands, records, group);
+      const std::vector<PrimExpr> sums = integer_sums(operands, records, group);
       std::vector<GroupScales> scales(vectors_);
       for (int vector = 0; vector < vectors_; ++vector) scales[vector] = operands.scales(vector, group);
       for (int row = 0; row < std::ssize(records); ++row) {
         const auto field = [&](std::int64_t place) {
           return builder_.let(loop::splat(loop::load(records[row], Dim(place)), lanes_));
         };
-        const Expr scale = field(scale_place(group));
-        const Expr sum = has_sums() ? field(sum_place(group)) : Expr();
+        const PrimExpr scale = field(scale_place(group));
+        const PrimExpr sum = has_sums() ? field(sum_place(group)) : PrimExpr();
         for (int vector = 0; vector < vectors_; ++vector) {
-          const Expr products = loop::cast(sums[row * vectors_ + vector], DType::f32);
+          const PrimExpr products = loop::cast(sums[row * vectors_ + vector], ElementType::f32);
           const GroupScales& by = scales[vector];
-          update(row, vector, [&](const Expr& total) {
+          update(row, vector, [&](const PrimExpr& total) {
             if (by.of_activations)
               return loop::multiply_add(products * scale, by.of_products,
                                         loop::multiply_add(sum, by.of_activations, total));

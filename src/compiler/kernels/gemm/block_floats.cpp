@@ -7,7 +7,7 @@
 namespace planish::kernels {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 class FloatArithmetic final : public BlockArithmetic {
  public:
@@ -28,31 +28,31 @@ class FloatArithmetic final : public BlockArithmetic {
   bool joins_panels() const override { return true; }
   std::int64_t scratch_length() const override { return kSubblockLength * layout_.width(); }
 
-  void write_record(const Expr& activations, const Expr& record) override {
-    const Expr all = loop::ramp(Dim(0), 1, kSubblockLength);
+  void write_record(const PrimExpr& activations, const PrimExpr& record) override {
+    const PrimExpr all = loop::ramp(Dim(0), 1, kSubblockLength);
     builder_.store(record, all, loop::load(activations, all));
   }
 
-  void multiply_row(const Subblock& weights, const Expr& record, std::span<const Expr> totals) override {
+  void multiply_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
     Tile tile(builder_, target_, 1, std::ssize(totals) * lanes_);
-    dequantize(weights, [&](std::int64_t k, const std::vector<Expr>& vectors) { tile.step({record}, k, vectors); });
-    tile.drain([&](int, std::int64_t column, const Expr& sums, const Lanes&) {
+    dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) { tile.step({record}, k, vectors); });
+    tile.drain([&](int, std::int64_t column, const PrimExpr& sums, const Lanes&) {
       builder_.assign(totals[column / lanes_], totals[column / lanes_] + sums);
     });
   }
 
-  void multiply_rows(const Subblock& weights, const Expr& records, const Dim& rows, const Expr& totals,
-                     const Expr& scratch) override {
+  void multiply_rows(const Subblock& weights, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
+                     const PrimExpr& scratch) override {
     const std::int64_t width = layout_.width();
-    dequantize(weights, [&](std::int64_t k, const std::vector<Expr>& vectors) {
+    dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) {
       for (std::int64_t i = 0; i < std::ssize(vectors); ++i)
         builder_.store(scratch, loop::ramp(Dim(k * width + i * lanes_), 1, lanes_), vectors[i]);
     });
     builder_.for_each("tile", ceil_div(rows, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, rows, height_, [&](const Dim& first_row, int height) {
-        const Expr first = builder_.let(loop::address(records, first_row * kSubblockLength), "records");
-        const Expr kept = builder_.let(loop::address(totals, first_row * width), "totals");
-        std::vector<Expr> left(height);
+        const PrimExpr first = builder_.let(loop::address(records, first_row * kSubblockLength), "records");
+        const PrimExpr kept = builder_.let(loop::address(totals, first_row * width), "totals");
+        std::vector<PrimExpr> left(height);
         for (int row = 0; row < height; ++row) left[row] = loop::address(first, Dim(row) * kSubblockLength);
         Tile tile(builder_, target_, height, width);
         // A strip's records outgrow L2, so each tile asks for those of a later one.
@@ -61,7 +61,7 @@ class FloatArithmetic final : public BlockArithmetic {
         tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true},
                         height > 1 ? lookahead : Lookahead());
         tile.add_from(kept, width);
-        tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes&) {
+        tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes&) {
           builder_.store(kept, loop::ramp(Dim(row * width + column), 1, lanes_), sums);
         });
       });
@@ -70,18 +70,20 @@ class FloatArithmetic final : public BlockArithmetic {
 
  private:
   /// Byte `number` of each lane, as an i32.
-  Expr level_at(const Expr& levels, int number) const {
-    const auto constant = [](int value) { return loop::integer_literal({DType::i32}, value); };
-    if (layout_.level_type() == DType::u8) return loop::shift_right(levels, constant(8 * number)) & constant(UINT8_MAX);
+  PrimExpr level_at(const PrimExpr& levels, int number) const {
+    const auto constant = [](int value) { return loop::integer_literal({ElementType::i32}, value); };
+    if (layout_.level_type() == ElementType::u8)
+      return loop::shift_right(levels, constant(8 * number)) & constant(UINT8_MAX);
     return loop::shift_right(loop::shift_left(levels, constant(24 - 8 * number)), constant(24));
   }
 
   /// Calls `use` for each position of the sub-block, with the weights of all its vectors.
-  void dequantize(const Subblock& weights, const std::function<void(std::int64_t k, const std::vector<Expr>&)>& use) {
+  void dequantize(const Subblock& weights,
+                  const std::function<void(std::int64_t k, const std::vector<PrimExpr>&)>& use) {
     const std::size_t count = weights.vectors.size();
     std::vector<Unpacker::Factors> factors(count);
-    std::vector<Expr> levels(count);
-    std::vector<Expr> values(count);
+    std::vector<PrimExpr> levels(count);
+    std::vector<PrimExpr> values(count);
     for (int k = 0; k < kSubblockLength; ++k) {
       // LLVM would unpack far ahead, and spill what it has unpacked.
       if (k % kCodesInDotGroup == 0) builder_.fence();

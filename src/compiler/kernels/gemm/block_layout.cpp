@@ -12,7 +12,7 @@
 namespace planish::kernels {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -100,9 +100,9 @@ void BlockLayout::pack_block(const io::BlockParts& parts, std::int64_t column, s
   }
 }
 
-Tensor BlockLayout::pack(const Tensor& weights) const {
+HostTensor BlockLayout::pack(const HostTensor& weights) const {
   constexpr std::int64_t kBytesWorthAThread = 1 << 18;
-  Tensor result(DType::u8, evaluate(packed_shape(), {}));
+  HostTensor result(ElementType::u8, evaluate(packed_shape(), {}));
   const std::int64_t panel_bytes = result.shape()[1];
   const std::int64_t rows = weights_.dim(-2).constant();
   const std::int64_t count = blocks();
@@ -138,7 +138,7 @@ const graph::OpDef kPackBlocks{
     .name = "pack_blocks",
     .kind = graph::OpKind::map,
     .infer = [](const graph::Node& node) -> std::vector<graph::TensorType> {
-      return {{DType::u8, BlockLayout::of(node).packed_shape()}};
+      return {{ElementType::u8, BlockLayout::of(node).packed_shape()}};
     },
     .reference =
         [](const graph::ReferenceCall& call) { return std::vector{BlockLayout::of(call.node).pack(call.inputs[0])}; },
@@ -150,71 +150,75 @@ Value BlockLayout::packed() const {
       .output();
 }
 
-Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, Expr block, Dim column, int lanes)
+Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, PrimExpr block, Dim column, int lanes)
     : kernel_(kernel), layout_(layout), block_(std::move(block)), column_(std::move(column)), lanes_(lanes) {
   loop::Builder& builder = kernel.builder();
   const Quantization& type = layout.type();
   for (std::int64_t i = 0; i < type.scales_in_block(); ++i) {
-    const auto field = [&](DType dtype, std::int64_t start) {
-      const Expr stored = read(dtype, start + i * layout.width() * size_of(dtype));
+    const auto field = [&](ElementType dtype, std::int64_t start) {
+      const PrimExpr stored = read(dtype, start + i * layout.width() * size_of(dtype));
       return builder.let(is_float(dtype) ? widened(builder, kernel.target(), stored)
-                                         : loop::cast(loop::cast(stored, DType::i32), DType::f32));
+                                         : loop::cast(loop::cast(stored, ElementType::i32), ElementType::f32));
     };
     Factors factors{field(type.scale_type, 0), loop::real(layout.fixed_zero()), {}};
     if (type.zero_point == ZeroPoint::offset) {
       factors.offset = field(type.scale_type, layout.scales_bytes());
     } else if (type.zero_point != ZeroPoint::fixed) {
-      factors.zero = field(type.zero_point == ZeroPoint::integer ? DType::u8 : type.scale_type, layout.scales_bytes());
+      factors.zero =
+          field(type.zero_point == ZeroPoint::integer ? ElementType::u8 : type.scale_type, layout.scales_bytes());
       if (layout.lowering_ > 0) factors.zero = builder.let(factors.zero - loop::real(layout.lowering_));
     }
     header_.push_back(factors);
   }
 }
 
-Expr Unpacker::read(DType dtype, const Dim& byte) const {
-  const Expr start = loop::address(block_, byte + column_ * size_of(dtype));
+PrimExpr Unpacker::read(ElementType dtype, const Dim& byte) const {
+  const PrimExpr start = loop::address(block_, byte + column_ * size_of(dtype));
   return loop::load(loop::bit_cast(start, loop::Type::pointer_to(dtype)), loop::ramp(Dim(0), 1, lanes_));
 }
 
-Expr Unpacker::look_up(const Expr& codes) const {
+PrimExpr Unpacker::look_up(const PrimExpr& codes) const {
   const std::span<const std::uint8_t> codebook = layout_.type().codebook;
   if (codebook.empty()) return codes;
   const int count = kCodesInDotGroup * lanes_;
   std::vector<std::uint8_t> repeated(std::max<std::size_t>(count, codebook.size()));
   for (std::size_t i = 0; i < repeated.size(); ++i) repeated[i] = codebook[i % codebook.size()] - layout_.lowering_;
-  const Value table = ops::constant(kernel_.result().graph(), Tensor::of(DType::u8, {std::ssize(repeated)}, repeated));
-  const Expr memory = kernel_.locate(table, {0}).first;
-  const Expr positions = loop::bit_cast(codes, {DType::u8, count});
-  return loop::bit_cast(lanes_ == 1 ? loop::load(memory, loop::cast(positions, DType::i64))
+  const Value table =
+      ops::constant(kernel_.result().graph(), HostTensor::of(ElementType::u8, {std::ssize(repeated)}, repeated));
+  const PrimExpr memory = kernel_.locate(table, {0}).first;
+  const PrimExpr positions = loop::bit_cast(codes, {ElementType::u8, count});
+  return loop::bit_cast(lanes_ == 1 ? loop::load(memory, loop::cast(positions, ElementType::i64))
                                     : loop::look_up(loop::load(memory, loop::ramp(Dim(0), 1, count)), positions),
                         codes.type());
 }
 
-Expr Unpacker::levels(const Dim& subblock, int dot_group) const {
-  const auto constant = [](std::int64_t value) { return loop::integer_literal({DType::u32}, value); };
-  Expr codes;
+PrimExpr Unpacker::levels(const Dim& subblock, int dot_group) const {
+  const auto constant = [](std::int64_t value) { return loop::integer_literal({ElementType::u32}, value); };
+  PrimExpr codes;
   for_each_plane(layout_.type().bits, [&](const BitPlane& plane) {
     const std::int64_t word = plane.shift + dot_group / plane.dot_groups();
-    Expr bits = read(DType::u32, subblock_start(subblock) +
-                                     layout_.width() * (layout_.subscale_bytes() + word * size_of(DType::u32)));
+    PrimExpr bits =
+        read(ElementType::u32, subblock_start(subblock) +
+                                   layout_.width() * (layout_.subscale_bytes() + word * size_of(ElementType::u32)));
     const int rise = plane.shift - dot_group % plane.dot_groups() * plane.bits;
     bits = rise < 0 ? loop::shift_right(bits, constant(-rise)) : loop::shift_left(bits, constant(rise));
     bits = bits & constant(plane.mask() << plane.shift);
     codes = codes ? codes | bits : bits;
   });
-  return kernel_.builder().let(loop::bit_cast(look_up(codes), {DType::i32, lanes_}), "levels");
+  return kernel_.builder().let(loop::bit_cast(look_up(codes), {ElementType::i32, lanes_}), "levels");
 }
 
 Unpacker::Factors Unpacker::factors(const Dim& subblock, int group) const {
   const Quantization& type = layout_.type();
   if (type.subscale_bits == 0) return header_.at(group);
-  const Expr subscales =
-      loop::cast(read(layout_.subscale_bytes() == 1 ? DType::u8 : DType::u16, subblock_start(subblock)), DType::i32);
-  const auto subscaled = [&](const Expr& whole, int field, int zero) {
-    const auto constant = [](std::int64_t value) { return loop::integer_literal({DType::i32}, value); };
-    Expr subscale = loop::shift_right(subscales, constant(std::int64_t{field} * type.subscale_bits));
+  const PrimExpr subscales =
+      loop::cast(read(layout_.subscale_bytes() == 1 ? ElementType::u8 : ElementType::u16, subblock_start(subblock)),
+                 ElementType::i32);
+  const auto subscaled = [&](const PrimExpr& whole, int field, int zero) {
+    const auto constant = [](std::int64_t value) { return loop::integer_literal({ElementType::i32}, value); };
+    PrimExpr subscale = loop::shift_right(subscales, constant(std::int64_t{field} * type.subscale_bits));
     if (field + 1 < layout_.subscale_fields()) subscale = subscale & constant((1 << type.subscale_bits) - 1);
-    return kernel_.builder().let(whole * loop::cast(subscale - constant(zero), DType::f32), "factor");
+    return kernel_.builder().let(whole * loop::cast(subscale - constant(zero), ElementType::f32), "factor");
   };
   Factors factors = header_[0];
   factors.scale = subscaled(factors.scale, factors.offset ? 2 * group : group, type.subscale_zero);
@@ -222,8 +226,8 @@ Unpacker::Factors Unpacker::factors(const Dim& subblock, int group) const {
   return factors;
 }
 
-Expr dequantized(const Expr& levels, const Unpacker::Factors& factors) {
-  const Expr values = loop::cast(levels, DType::f32);
+PrimExpr dequantized(const PrimExpr& levels, const Unpacker::Factors& factors) {
+  const PrimExpr values = loop::cast(levels, ElementType::f32);
   return factors.offset ? values * factors.scale + factors.offset : (values - factors.zero) * factors.scale;
 }
 

@@ -35,7 +35,7 @@ class BlockLayout {
   std::int64_t block_bytes() const { return header_bytes() + subblocks_in_block() * subblock_bytes(); }
 
   /// The levels that `Unpacker` gives are bytes of this type, and no further from 0 than `largest_level`.
-  DType level_type() const { return lowering_ > 0 ? DType::i8 : DType::u8; }
+  ElementType level_type() const { return lowering_ > 0 ? ElementType::i8 : ElementType::u8; }
   int largest_level() const { return lowering_ > 0 ? lowering_ : type_->highest_level(); }
   /// What every level is too high by, if the type has no zero points of its own.
   int fixed_zero() const { return type_->zero - lowering_; }
@@ -45,7 +45,7 @@ class BlockLayout {
   /// The layout of a node that `packed` made, and that node's result.
   static BlockLayout of(const graph::Node& packing);
   Shape packed_shape() const;
-  Tensor pack(const Tensor& weights) const;
+  HostTensor pack(const HostTensor& weights) const;
 
  private:
   friend class Unpacker;
@@ -69,31 +69,31 @@ class Unpacker {
  public:
   /// The weights of a group are scale * (level - zero) + offset. Each is f32.
   struct Factors {
-    loop::Expr scale;
-    loop::Expr zero;    ///< A literal, unless the type has zero points.
-    loop::Expr offset;  ///< No expression, unless the type has offsets.
+    loop::PrimExpr scale;
+    loop::PrimExpr zero;    ///< A literal, unless the type has zero points.
+    loop::PrimExpr offset;  ///< No expression, unless the type has offsets.
   };
 
-  Unpacker(Kernel& kernel, const BlockLayout& layout, loop::Expr block, Dim column, int lanes);
+  Unpacker(Kernel& kernel, const BlockLayout& layout, loop::PrimExpr block, Dim column, int lanes);
 
   /// An i32 for each lane, which holds the four levels of a dot group.
-  loop::Expr levels(const Dim& subblock, int dot_group) const;
+  loop::PrimExpr levels(const Dim& subblock, int dot_group) const;
   Factors factors(const Dim& subblock, int group) const;
 
  private:
-  loop::Expr read(DType dtype, const Dim& byte) const;
-  loop::Expr look_up(const loop::Expr& codes) const;
+  loop::PrimExpr read(ElementType dtype, const Dim& byte) const;
+  loop::PrimExpr look_up(const loop::PrimExpr& codes) const;
   Dim subblock_start(const Dim& subblock) const { return layout_.header_bytes() + subblock * layout_.subblock_bytes(); }
 
   Kernel& kernel_;
   const BlockLayout& layout_;
-  loop::Expr block_;
+  loop::PrimExpr block_;
   Dim column_;
   int lanes_;
   std::vector<Factors> header_;  ///< One for each scale of the block.
 };
 
 /// The weights for integer `levels`, with the bits that io::dequantize gives.
-loop::Expr dequantized(const loop::Expr& levels, const Unpacker::Factors& factors);
+loop::PrimExpr dequantized(const loop::PrimExpr& levels, const Unpacker::Factors& factors);
 
 }  // namespace planish::kernels

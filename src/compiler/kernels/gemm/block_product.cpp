@@ -15,7 +15,7 @@
 namespace planish::kernels {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 /// Memory is fastest when it is read in this many places at once, and asked for this early.
 constexpr std::int64_t kWeightStreams = 2;
@@ -36,7 +36,7 @@ class BlockProduct {
         weights_(kernel.operand(layout_.packed(), Kernel::Need::dense)),
         strips_(kernel, arithmetic_->most_rows()),
         records_(kernel.scratch(graph::TensorType{
-            DType::f32,
+            ElementType::f32,
             {(strips_.rows() * subblocks_ + arithmetic_->row_multiple()) * arithmetic_->record_length()}})) {}
 
   std::string generate() {
@@ -51,7 +51,7 @@ class BlockProduct {
   }
 
   /// A strip's records are [sub-blocks, rows], so the product reads them in order.
-  Expr record_at(const RowStrip& strip, const Dim& subblock, const Dim& row = 0) {
+  PrimExpr record_at(const RowStrip& strip, const Dim& subblock, const Dim& row = 0) {
     const Dim number = strip.first_slot * subblocks_ + subblock * strip.rows + row;
     return builder_.let(loop::address(records_, number * arithmetic_->record_length()), "record");
   }
@@ -62,7 +62,7 @@ class BlockProduct {
     builder_.for_threads("task", ceil_div(strips_.rows(), share), [&](const Dim& task, const Dim& /*worker*/) {
       builder_.for_range("slot", task * share, min((task + 1) * share, strips_.rows()), [&](const Dim& slot) {
         const RowStrip strip = strips_.containing(slot);
-        const Expr row = builder_.let(x_.address(strips_.index_of(slot)), "row");
+        const PrimExpr row = builder_.let(x_.address(strips_.index_of(slot)), "row");
         builder_.for_each("subblock", subblocks_, [&](const Dim& subblock) {
           arithmetic_->write_record(loop::address(row, subblock * kSubblockLength),
                                     record_at(strip, subblock, slot - strip.first_slot));
@@ -75,24 +75,24 @@ class BlockProduct {
   /// vectors of the panels before.
   void for_each_subblock(
       const RowStrip& strip, const Shape& panels,
-      const std::function<void(const Subblock&, const Expr& records, std::size_t first_vector)>& body) {
-    std::vector<Expr> starts;
+      const std::function<void(const Subblock&, const PrimExpr& records, std::size_t first_vector)>& body) {
+    std::vector<PrimExpr> starts;
     for (const Dim& panel : panels)
       starts.push_back(builder_.let(weights_.address({strip.expert * layout_.panels() + panel, 0}), "panel"));
     builder_.for_each("block", layout_.blocks(), [&](const Dim& block) {
-      std::vector<Expr> blocks;
+      std::vector<PrimExpr> blocks;
       std::vector<Unpacker> unpackers;
-      for (const Expr& start : starts) {
+      for (const PrimExpr& start : starts) {
         blocks.push_back(builder_.let(loop::address(start, block * layout_.block_bytes()), "block"));
         for (std::int64_t vector = 0; vector < vectors_; ++vector)
           unpackers.emplace_back(kernel_, layout_, blocks.back(), vector * lanes_, lanes_);
       }
       const std::int64_t pace = ceil_div(layout_.block_bytes(), layout_.subblocks_in_block());
       builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-        const Expr records = record_at(strip, block * layout_.subblocks_in_block() + subblock);
+        const PrimExpr records = record_at(strip, block * layout_.subblocks_in_block() + subblock);
         const std::size_t at_once = arithmetic_->joins_panels() ? panels.size() : 1;
         for (std::size_t first = 0; first < panels.size(); first += at_once) {
-          for (const Expr& start : std::span(blocks).subspan(first, at_once)) {
+          for (const PrimExpr& start : std::span(blocks).subspan(first, at_once)) {
             for (std::int64_t byte = 0; byte < pace; byte += kCacheLineBytes)
               builder_.prefetch(loop::address(start, subblock * pace + byte + kPrefetchBytes));
           }
@@ -104,7 +104,7 @@ class BlockProduct {
   }
 
   /// Applies the epilogue to one vector of a panel. `index` is that of the row's first element.
-  void finish(Shape index, const Dim& panel, std::int64_t vector, const Expr& totals) {
+  void finish(Shape index, const Dim& panel, std::int64_t vector, const PrimExpr& totals) {
     const Dim column = builder_.let_index(panel * layout_.width() + vector * lanes_, "column");
     index.back() = column;
     const auto store = [&](const Dim& active) {
@@ -135,11 +135,14 @@ class BlockProduct {
       builder_.for_range("panel", place[1] * share, min((place[1] + 1) * share, length), [&](const Dim& first) {
         Shape panels;
         for (std::int64_t stream = 0; stream < streams; ++stream) panels.push_back(first + stream * length);
-        std::vector<Expr> totals(streams * vectors_);
-        for (Expr& total : totals) total = builder_.mutable_variable(loop::literal({DType::f32, lanes_}, 0), "total");
-        for_each_subblock(strip, panels, [&](const Subblock& weights, const Expr& record, std::size_t first_vector) {
-          arithmetic_->multiply_row(weights, record, std::span(totals).subspan(first_vector, weights.vectors.size()));
-        });
+        std::vector<PrimExpr> totals(streams * vectors_);
+        for (PrimExpr& total : totals)
+          total = builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "total");
+        for_each_subblock(strip, panels,
+                          [&](const Subblock& weights, const PrimExpr& record, std::size_t first_vector) {
+                            arithmetic_->multiply_row(weights, record,
+                                                      std::span(totals).subspan(first_vector, weights.vectors.size()));
+                          });
         for (std::int64_t i = 0; i < std::ssize(totals); ++i)
           finish(index, panels[i / vectors_], i % vectors_, totals[i]);
       });
@@ -153,12 +156,12 @@ class BlockProduct {
     builder_.for_threads("task", strips_.count() * panels, [&](const Dim& task, const Dim& worker) {
       const RowStrip strip = strips_.at(task / panels);
       const Dim panel = builder_.let_index(task % panels, "panel");
-      const Expr totals = kernel_.scratch(arithmetic_->most_rows() * width, worker);
-      const Expr scratch = kernel_.scratch(arithmetic_->scratch_length(), worker);
+      const PrimExpr totals = kernel_.scratch(arithmetic_->most_rows() * width, worker);
+      const PrimExpr scratch = kernel_.scratch(arithmetic_->scratch_length(), worker);
       builder_.for_each("vector", round_up(strip.rows, arithmetic_->row_multiple()) * vectors_,
                         [&](const Dim& vector) { builder_.store(totals, vector_at(vector), loop::real(0)); });
       for_each_subblock(strip, {panel},
-                        [&](const Subblock& weights, const Expr& records, std::size_t /*first_vector*/) {
+                        [&](const Subblock& weights, const PrimExpr& records, std::size_t /*first_vector*/) {
                           arithmetic_->multiply_rows(weights, records, strip.rows, totals, scratch);
                         });
       builder_.for_each("row", strip.rows, [&](const Dim& row) {
@@ -180,7 +183,7 @@ class BlockProduct {
   View x_;
   View weights_;
   RowStrips strips_;
-  Expr records_;
+  PrimExpr records_;
 };
 
 }  // namespace

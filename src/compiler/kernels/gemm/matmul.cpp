@@ -35,7 +35,7 @@ std::string generate_matmul(Kernel& kernel) {
   const auto accumulate = [&](Tile& tile, const TilePass& pass) {
     const Dim steps = depth / pass.parts;
     const Dim stride = view.strides.back() * dot_group;
-    std::vector<loop::Expr> rows(tile.rows());
+    std::vector<loop::PrimExpr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row) {
       const Dim start = row_start(pass.group, pass.first_row + row) + pass.number * steps * stride;
       rows[row] = kernel.builder().let(loop::address(view.pointer, start), "row");

@@ -9,7 +9,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -17,11 +17,13 @@ namespace {
 enum class OperandFit : std::uint8_t { exact, swapped, offset, none };
 
 OperandFit fit_of(const MultiplyInstruction& instruction, const ProductFormat& format) {
-  const auto takes = [&](DType left, DType right) { return instruction.left == left && instruction.right == right; };
+  const auto takes = [&](ElementType left, ElementType right) {
+    return instruction.left == left && instruction.right == right;
+  };
   if (takes(format.left, format.right)) return OperandFit::exact;
   // With one row, both registers have the same layout.
   if (takes(format.right, format.left) && instruction.m == 1) return OperandFit::swapped;
-  return format.left == DType::u8 && takes(DType::i8, format.right) ? OperandFit::offset : OperandFit::none;
+  return format.left == ElementType::u8 && takes(ElementType::i8, format.right) ? OperandFit::offset : OperandFit::none;
 }
 
 const MultiplyInstruction& fastest_for_one_row(const Target& target, const ProductFormat& format) {
@@ -47,22 +49,22 @@ const MultiplyInstruction& fastest_like(const MultiplyInstruction& one_row, cons
 }
 
 /// A bf16 is the upper half of an f32, so a shift and a mask widen the two in a lane.
-Expr add_widened_bf16(const Expr& left, const Expr& right, const Expr& accumulator) {
-  const auto first = [&](const Expr& lanes) {
+PrimExpr add_widened_bf16(const PrimExpr& left, const PrimExpr& right, const PrimExpr& accumulator) {
+  const auto first = [&](const PrimExpr& lanes) {
     return loop::bit_cast(loop::shift_left(lanes, loop::integer_literal(lanes.type(), 16)), accumulator.type());
   };
-  const auto second = [&](const Expr& lanes) {
+  const auto second = [&](const PrimExpr& lanes) {
     return loop::bit_cast(lanes & loop::integer_literal(lanes.type(), ~0xffff), accumulator.type());
   };
   return loop::multiply_add(second(left), second(right), loop::multiply_add(first(left), first(right), accumulator));
 }
 
-Expr add_widened_integers(const Expr& left, const Expr& right, const Expr& accumulator, int k) {
-  const DType wide = accumulator.type().element;
-  const Expr products = loop::cast(left, wide) * loop::cast(right, wide);
-  Expr sum;
+PrimExpr add_widened_integers(const PrimExpr& left, const PrimExpr& right, const PrimExpr& accumulator, int k) {
+  const ElementType wide = accumulator.type().element;
+  const PrimExpr products = loop::cast(left, wide) * loop::cast(right, wide);
+  PrimExpr sum;
   for (int i = 0; i < k; ++i) {
-    const Expr terms = loop::shuffle({products}, accumulator.lanes(), [&](int lane) { return lane * k + i; });
+    const PrimExpr terms = loop::shuffle({products}, accumulator.lanes(), [&](int lane) { return lane * k + i; });
     sum = sum ? sum + terms : terms;
   }
   return accumulator + sum;
@@ -71,12 +73,12 @@ Expr add_widened_integers(const Expr& left, const Expr& right, const Expr& accum
 }  // namespace
 
 ProductFormat format_of(const graph::Node& product) {
-  const DType accumulator = product.types[0].dtype;
+  const ElementType accumulator = product.types[0].dtype;
   if (ops::multiplies_bytes(product)) {
     const std::int64_t bits = product.has(ops::kWeightBitsAttr) ? product.get(ops::kWeightBitsAttr) : 8;
-    return {DType::u8, DType::i8, accumulator, UINT8_MAX << bits};
+    return {ElementType::u8, ElementType::i8, accumulator, UINT8_MAX << bits};
   }
-  const DType operands = product.inputs[0].dtype() == DType::bf16 ? DType::bf16 : accumulator;
+  const ElementType operands = product.inputs[0].dtype() == ElementType::bf16 ? ElementType::bf16 : accumulator;
   return {operands, operands, accumulator};
 }
 
@@ -86,10 +88,10 @@ int fastest_interleave(const Target& target, const ProductFormat& format, std::i
   return fastest_like(fastest_for_one_row(target, format), target, format, allowed).m;
 }
 
-std::vector<Expr> interleaved(const std::vector<Expr>& dot_groups) {
+std::vector<PrimExpr> interleaved(const std::vector<PrimExpr>& dot_groups) {
   const int count = static_cast<int>(dot_groups.size());
   const int lanes = dot_groups[0].lanes();
-  std::vector<Expr> vectors(count);
+  std::vector<PrimExpr> vectors(count);
   for (int i = 0; i < count; ++i) {
     vectors[i] =
         loop::shuffle(dot_groups, lanes, [&](int lane) { return lane % count * lanes + (i * lanes + lane) / count; });
@@ -99,24 +101,25 @@ std::vector<Expr> interleaved(const std::vector<Expr>& dot_groups) {
 
 bool multiplies_signed_bytes(const Target& target) {
   return std::ranges::all_of(target.cpus(), [](const Target* cpu) {
-    return std::ranges::any_of(cpu->instructions(1),
-                               [](const auto* row) { return row->left == DType::i8 && row->right == DType::i8; });
+    return std::ranges::any_of(cpu->instructions(1), [](const auto* row) {
+      return row->left == ElementType::i8 && row->right == ElementType::i8;
+    });
   });
 }
 
-Expr apply_instruction(const MultiplyInstruction& instruction, const Expr& left, const Expr& right,
-                       const Expr& accumulator) {
+PrimExpr apply_instruction(const MultiplyInstruction& instruction, const PrimExpr& left, const PrimExpr& right,
+                           const PrimExpr& accumulator) {
   const bool is_arithmetic = instruction.intrinsic.empty();
   if (is_arithmetic && instruction.k == 1) return loop::multiply_add(left, right, accumulator);
-  if (is_arithmetic && instruction.left == DType::bf16) return add_widened_bf16(left, right, accumulator);
+  if (is_arithmetic && instruction.left == ElementType::bf16) return add_widened_bf16(left, right, accumulator);
   const int bytes = accumulator.lanes() * size_of(instruction.accumulator);
-  const Expr a = loop::bit_cast(left, {instruction.left, bytes / size_of(instruction.left)});
-  const Expr b = loop::bit_cast(right, {instruction.right, bytes / size_of(instruction.right)});
+  const PrimExpr a = loop::bit_cast(left, {instruction.left, bytes / size_of(instruction.left)});
+  const PrimExpr b = loop::bit_cast(right, {instruction.right, bytes / size_of(instruction.right)});
   if (is_arithmetic) return add_widened_integers(a, b, accumulator, instruction.k);
-  std::vector<Expr> arguments;
+  std::vector<PrimExpr> arguments;
   for (const char letter : instruction.arguments)
     arguments.push_back(letter == 'a' ? a : (letter == 'b' ? b : accumulator));
-  const Expr result = loop::intrinsic(std::string(instruction.intrinsic), accumulator.type(), arguments);
+  const PrimExpr result = loop::intrinsic(std::string(instruction.intrinsic), accumulator.type(), arguments);
   return instruction.accumulates() ? result : accumulator + result;
 }
 
@@ -132,12 +135,12 @@ int Multiplier::steps_before_widening() const {
   return std::max(static_cast<int>(std::bit_floor(static_cast<unsigned>(INT16_MAX / largest_pair_))), 1);
 }
 
-Expr Multiplier::left_operand(const Expr& left) const {
+PrimExpr Multiplier::left_operand(const PrimExpr& left) const {
   return offsets_left_ ? left ^ loop::integer_literal(left.type(), ~0x7f7f7f7f) : left;
 }
 
-Expr Multiplier::multiply(const MultiplyInstruction& instruction, const Expr& left, const Expr& right,
-                          const Expr& accumulator) const {
+PrimExpr Multiplier::multiply(const MultiplyInstruction& instruction, const PrimExpr& left, const PrimExpr& right,
+                              const PrimExpr& accumulator) const {
   return apply_instruction(instruction, swaps_operands_ ? right : left, swaps_operands_ ? left : right, accumulator);
 }
 

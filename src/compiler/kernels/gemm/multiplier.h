@@ -15,9 +15,9 @@ namespace planish::kernels {
 
 /// The numbers that a product multiplies, and how its right operand is laid out.
 struct ProductFormat {
-  DType left = DType::f32;
-  DType right = DType::f32;
-  DType accumulator = DType::f32;
+  ElementType left = ElementType::f32;
+  ElementType right = ElementType::f32;
+  ElementType accumulator = ElementType::f32;
   /// For bytes, a bound on the magnitude of the sum of two products that are neighbours in K.
   int largest_pair = 2 * UINT8_MAX * -INT8_MIN;
   /// How many consecutive dot groups of one column lie side by side: the right operand is
@@ -38,14 +38,14 @@ int fastest_interleave(const Target& target, const ProductFormat& format, std::i
 
 /// Interleaves in registers. Takes a vector of columns for each of some consecutive dot groups, and returns as many
 /// vectors, which together are [columns, dot groups].
-std::vector<loop::Expr> interleaved(const std::vector<loop::Expr>& dot_groups);
+std::vector<loop::PrimExpr> interleaved(const std::vector<loop::PrimExpr>& dot_groups);
 
 /// Whether every CPU of `target` multiplies signed bytes by signed bytes. If not, one operand must be unsigned.
 bool multiplies_signed_bytes(const Target& target);
 
 /// `accumulator` plus the products that one `instruction` makes of the whole vectors `left` and `right`.
-loop::Expr apply_instruction(const MultiplyInstruction& instruction, const loop::Expr& left, const loop::Expr& right,
-                             const loop::Expr& accumulator);
+loop::PrimExpr apply_instruction(const MultiplyInstruction& instruction, const loop::PrimExpr& left,
+                                 const loop::PrimExpr& right, const loop::PrimExpr& accumulator);
 
 /// The fastest way in which a target multiplies operands of one format. Products of bytes are always exact.
 class Multiplier {
@@ -63,15 +63,15 @@ class Multiplier {
   /// Whether the instruction sums pairs of products in 16 bits, which the format's `largest_pair` would overflow. Each
   /// step then takes two instructions, so a caller that can bound its pairs should.
   bool splits_pairs() const { return sums_pairs() && largest_pair_ > INT16_MAX; }
-  bool sums_pairs() const { return one_row_->accumulator == DType::i16; }
+  bool sums_pairs() const { return one_row_->accumulator == ElementType::i16; }
   /// How many results of an instruction that `sums_pairs` can be added in 16 bits. A power of two.
   int steps_before_widening() const;
 
   /// A vector of the left operand, offset if need be.
-  loop::Expr left_operand(const loop::Expr& left) const;
+  loop::PrimExpr left_operand(const loop::PrimExpr& left) const;
   /// `apply_instruction`, with the operands in the order that the instruction takes.
-  loop::Expr multiply(const MultiplyInstruction& instruction, const loop::Expr& left, const loop::Expr& right,
-                      const loop::Expr& accumulator) const;
+  loop::PrimExpr multiply(const MultiplyInstruction& instruction, const loop::PrimExpr& left,
+                          const loop::PrimExpr& right, const loop::PrimExpr& accumulator) const;
 
   /// The vector registers that a tile needs: its accumulators, one step's operands and temporaries.
   int registers(int rows, int vectors) const;

@@ -51,11 +51,12 @@ Value as_dot_groups(Value weights) {
   weights = ops::pad(weights, Shape(weights.rank(), 0), filling, ops::scalar_like(weights, 0));
   Value joined;
   for (std::int64_t i = 0; i < count; ++i) {
-    const Value bits = ops::bit_cast(ops::slice(weights, axis, i, rows, count), bytes == 1 ? DType::u8 : DType::u16);
-    const Value field = ops::cast(bits, DType::u32) * (1 << 8 * bytes * i);
+    const Value bits =
+        ops::bit_cast(ops::slice(weights, axis, i, rows, count), bytes == 1 ? ElementType::u8 : ElementType::u16);
+    const Value field = ops::cast(bits, ElementType::u32) * (1 << 8 * bytes * i);
     joined = joined ? joined + field : field;
   }
-  return ops::bit_cast(joined, DType::i32);
+  return ops::bit_cast(joined, ElementType::i32);
 }
 
 Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interleave)
@@ -63,13 +64,13 @@ Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interl
       depth_(matrices.dim(1)),
       columns_(matrices.dim(2)),
       width_(tile.vectors * kernel.lanes()),
-      stored_width_(matrices.stage() == graph::Stage::run ? width_ : tile.panel),
+      stored_width_(matrices.stage() == graph::ValueStage::run ? width_ : tile.panel),
       interleave_(interleave),
-      packed_(matrices.stage() != graph::Stage::run) {
+      packed_(matrices.stage() != graph::ValueStage::run) {
   PLANISH_CHECK(packed_ || interleave == 1);
   if (packed_) {
     // Padding buys aligned, unmasked loads.
-    const Options& options = kernel.options();
+    const KernelOptions& options = kernel.options();
     last_pitch_ =
         round_up(columns_.constant() % stored_width_, options.small ? 1 : options.packing_target().float_lanes());
     matrices = pack(interleave_depth(matrices, interleave), std::int64_t{stored_width_} * interleave,

@@ -5,7 +5,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -25,8 +25,8 @@ std::int64_t choose_split_k(Kernel& kernel, const Product& product, const Produc
   constexpr std::int64_t kShortestPart = 128;
   const std::int64_t l2_bytes = kernel.target().l2_bytes;
   const std::int64_t panel_bytes = size.depth * tile.panel * 4;
-  if (product.segments == 0 || product.right.stage() == graph::Stage::run || size.rows < kFewestTiles * tile.rows ||
-      8 * panel_bytes <= l2_bytes)
+  if (product.segments == 0 || product.right.stage() == graph::ValueStage::run ||
+      size.rows < kFewestTiles * tile.rows || 8 * panel_bytes <= l2_bytes)
     return 1;
   const auto parts_of_at_most = [&](std::int64_t longest) {
     const std::int64_t segment = size.depth / product.segments;
@@ -82,7 +82,7 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
   ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)),
                    kernel.typical(product.right.dim(1)), format_of(*kernel.anchor())};
   // A matrix instruction needs packed weights, and a left operand that is contiguous in K.
-  if (size.format.dot_group() > 1 && product.segments > 0 && product.right.stage() != graph::Stage::run) {
+  if (size.format.dot_group() > 1 && product.segments > 0 && product.right.stage() != graph::ValueStage::run) {
     size.format.interleave =
         fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.segments);
   }
@@ -143,7 +143,7 @@ class ProductKernel {
     Dim tiles;
     Dim first_panel;
     Dim end_panel;
-    Expr accumulators;  ///< Between the parts of split-K: [panel, row, column]
+    PrimExpr accumulators;  ///< Between the parts of split-K: [panel, row, column]
   };
 
   void compute_panel(const ProductTask& task, const Dim& part, const Dim& number) {
@@ -180,7 +180,7 @@ class ProductKernel {
     product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_, builder_);
-      tile.drain([&](int row, std::int64_t column, const Expr& values, const Lanes& lanes) {
+      tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
         epilogue.finish_anchor(index_of(row, column), values, lanes);
       });
     };
@@ -189,12 +189,12 @@ class ProductKernel {
       return;
     }
     const Dim place = ((number - task.first_panel) * blocking_.tiles - task.first_tile) * shape_.rows + pass.first_row;
-    const Expr kept = builder_.let(loop::address(task.accumulators, place * panels_.width()), "kept");
+    const PrimExpr kept = builder_.let(loop::address(task.accumulators, place * panels_.width()), "kept");
     builder_.branch(loop::less(Dim(0), pass.number), [&] { tile.add_from(kept, panels_.width()); });
     builder_.branch(
         loop::less(pass.number, Dim(pass.parts - 1)),
         [&] {
-          tile.drain([&](int row, std::int64_t column, const Expr& values, const Lanes& lanes) {
+          tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
             builder_.store(kept, loop::ramp(Dim(std::int64_t{row} * panels_.width() + column), 1, lanes.width), values);
           });
         },

@@ -5,7 +5,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 RowStrips::RowStrips(Kernel& kernel, std::int64_t most_rows)
     : kernel_(kernel),
@@ -17,19 +17,19 @@ RowStrips::RowStrips(Kernel& kernel, std::int64_t most_rows)
   if (weights.experts) sort_by_expert(weights.experts, weights.matrix.dim(0));
 }
 
-Dim RowStrips::read(const Expr& table, const Dim& position) const {
+Dim RowStrips::read(const PrimExpr& table, const Dim& position) const {
   return Evaluator(kernel_, kernel_.builder()).index(loop::load(table, position));
 }
 
 void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
   loop::Builder& builder = kernel_.builder();
-  const auto table = [&](const Dim& length) { return kernel_.scratch(graph::TensorType{DType::i64, {length}}); };
-  const auto fixed = [&](const Expr& variable) { return Evaluator(kernel_, builder).index(variable); };
+  const auto table = [&](const Dim& length) { return kernel_.scratch(graph::TensorType{ElementType::i64, {length}}); };
+  const auto fixed = [&](const PrimExpr& variable) { return Evaluator(kernel_, builder).index(variable); };
   strips_ = table(3 * rows_);
   strip_of_slot_ = table(rows_);
   row_of_slot_ = table(rows_);
   // Each expert's cursor first counts its rows, and then is the next of its slots.
-  const Expr cursors = table(expert_count);
+  const PrimExpr cursors = table(expert_count);
   const auto advance_cursor = [&](const Dim& row) {
     const Dim expert = Evaluator(kernel_, builder).read_position(experts, unflatten(row, row_axes_), expert_count);
     Dim before = read(cursors, expert);
@@ -39,8 +39,8 @@ void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
   builder.for_each("expert", expert_count, [&](const Dim& expert) { builder.store(cursors, expert, Dim(0)); });
   builder.for_each("row", rows_, advance_cursor);
 
-  const Expr slots_used = builder.mutable_variable(Dim(0), "slots");
-  const Expr strips_used = builder.mutable_variable(Dim(0), "strips");
+  const PrimExpr slots_used = builder.mutable_variable(Dim(0), "slots");
+  const PrimExpr strips_used = builder.mutable_variable(Dim(0), "strips");
   builder.for_each("expert", expert_count, [&](const Dim& expert) {
     const Dim rows = read(cursors, expert);
     const Dim first_slot = fixed(slots_used);
@@ -60,7 +60,7 @@ void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
   builder.for_each("row", rows_, [&](const Dim& row) { builder.store(row_of_slot_, advance_cursor(row), row); });
 }
 
-Expr RowStrips::are_single_rows() const { return loop::equal(rows_, strips_ ? count_ : Dim(1)); }
+PrimExpr RowStrips::are_single_rows() const { return loop::equal(rows_, strips_ ? count_ : Dim(1)); }
 
 RowStrip RowStrips::at(const Dim& number) const {
   if (strips_) return {read(strips_, 3 * number), read(strips_, 3 * number + 1), read(strips_, 3 * number + 2)};

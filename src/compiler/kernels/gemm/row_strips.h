@@ -22,7 +22,7 @@ class RowStrips {
   const Dim& rows() const { return rows_; }
   const Dim& count() const { return count_; }
   /// The condition that no strip has a second row.
-  loop::Expr are_single_rows() const;
+  loop::PrimExpr are_single_rows() const;
 
   RowStrip at(const Dim& number) const;
   RowStrip containing(const Dim& slot) const;
@@ -31,7 +31,7 @@ class RowStrips {
 
  private:
   void sort_by_expert(graph::Value experts, const Dim& expert_count);
-  Dim read(const loop::Expr& table, const Dim& position) const;
+  Dim read(const loop::PrimExpr& table, const Dim& position) const;
 
   Kernel& kernel_;
   std::int64_t most_rows_;  ///< In a strip.
@@ -39,9 +39,9 @@ class RowStrips {
   Dim rows_;
   Dim count_;
   // Tables of i64, if there are experts.
-  loop::Expr strips_;  ///< The three fields of each strip.
-  loop::Expr strip_of_slot_;
-  loop::Expr row_of_slot_;
+  loop::PrimExpr strips_;  ///< The three fields of each strip.
+  loop::PrimExpr strip_of_slot_;
+  loop::PrimExpr row_of_slot_;
 };
 
 }  // namespace planish::kernels

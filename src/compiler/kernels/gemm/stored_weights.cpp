@@ -13,17 +13,17 @@ namespace planish::kernels {
 namespace {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 /// The anchor's weights in a type that there are kernels for.
 Value supported_weights(const Kernel& kernel) {
   const Value weights = ops::stored_weights_of(*kernel.anchor()).matrix;
-  const DType stored = weights.dtype();
+  const ElementType stored = weights.dtype();
   if (is_half(stored) || quantization_of(stored)) return weights;
   if (!rounds_operands(*kernel.anchor(), kernel.options()) || weights.dim(-1) % kSubblockLength != 0)
-    return ops::recode(weights, DType::f32);
-  const DType successor = io::successor_of(stored).value_or(stored);
-  return ops::recode(weights, quantization_of(successor) ? successor : DType::q8_0);
+    return ops::recode(weights, ElementType::f32);
+  const ElementType successor = io::successor_of(stored).value_or(stored);
+  return ops::recode(weights, quantization_of(successor) ? successor : ElementType::q8_0);
 }
 
 /// [experts or 1, K, N]
@@ -41,7 +41,7 @@ std::string multiply_floats(Kernel& kernel, Value weights) {
   const TileShape shape = tile_for(kernel, weights);
   const RowStrips strips(kernel, kTilesInStrip * shape.rows);
   const auto accumulate = [&](Tile& tile, const TilePass& pass) {
-    std::vector<Expr> rows(tile.rows());
+    std::vector<PrimExpr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = kernel.builder().let(x.address(strips.index_of(pass.first_row + row)), "row");
     tile.accumulate(rows, {{weights.dim(-1)}, {1}}, pass.panel, pass.lookahead);
@@ -72,7 +72,7 @@ std::string multiply_floats(Kernel& kernel, Value weights) {
           const Dim first_slot = strip.first_slot + first_row;
           Tile tile(builder, kernel.target(), height, panel.columns);
           accumulate(tile, {0, first_slot, panel, panels.lookahead(panel, weights.dim(-1), 0, 1)});
-          tile.drain([&](int row, std::int64_t column, const Expr& sums, const Lanes& lanes) {
+          tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& lanes) {
             Evaluator(kernel, builder)
                 .finish_anchor(result_index(0, first_slot + row, number * panels.width() + column), sums, lanes);
           });
@@ -87,13 +87,13 @@ std::string multiply_floats(Kernel& kernel, Value weights) {
 struct GatheredRow {
   Dim expert;
   Dim position;
-  std::function<void(const Dim& k, const Expr& values, int lanes)> finish;
+  std::function<void(const Dim& k, const PrimExpr& values, int lanes)> finish;
 };
 
 void gather_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const GatheredRow& row) {
   loop::Builder& builder = kernel.builder();
   panels.with_panel(row.expert, builder.let_index(row.position / panels.width()), [&](const Panel& panel) {
-    const Expr first = builder.let(loop::address(panel.pointer, row.position % panels.width()));
+    const PrimExpr first = builder.let(loop::address(panel.pointer, row.position % panels.width()));
     builder.for_each("k", depth, [&](const Dim& k) {
       row.finish(k, widened(builder, kernel.target(), loop::load(first, k * panel.pitch)), 1);
     });
@@ -102,14 +102,14 @@ void gather_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const
 
 void gather_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed, const GatheredRow& row) {
   loop::Builder& builder = kernel.builder();
-  const Expr panel = builder.let(packed.address({row.expert * layout.panels() + row.position / layout.width(), 0}));
+  const PrimExpr panel = builder.let(packed.address({row.expert * layout.panels() + row.position / layout.width(), 0}));
   const Dim column = builder.let_index(row.position % layout.width());
   builder.for_each("block", layout.blocks(), [&](const Dim& block) {
     const Unpacker unpacker(kernel, layout, loop::address(panel, block * layout.block_bytes()), column, 1);
     builder.for_each("subblock", layout.subblocks_in_block(), [&](const Dim& subblock) {
       for (int k = 0; k < kSubblockLength; k += kCodesInDotGroup) {
         const Unpacker::Factors factors = unpacker.factors(subblock, k / layout.group_length());
-        const Expr levels =
+        const PrimExpr levels =
             loop::bit_cast(unpacker.levels(subblock, k / kCodesInDotGroup), {layout.level_type(), kCodesInDotGroup});
         row.finish((block * layout.subblocks_in_block() + subblock) * kSubblockLength + k, dequantized(levels, factors),
                    kCodesInDotGroup);
@@ -124,7 +124,7 @@ void for_each_gathered_row(Kernel& kernel, const std::function<void(const Gather
   const Value positions = kernel.anchor()->inputs[1];
   builder.for_threads("row", product(positions.shape()), [&](const Dim& number, const Dim& /*worker*/) {
     const Shape row = split_number(builder, number, positions.shape());
-    const auto finish = [&](const Dim& k, const Expr& values, int lanes) {
+    const auto finish = [&](const Dim& k, const PrimExpr& values, int lanes) {
       Shape index = row;
       index.push_back(k);
       Evaluator(kernel, builder).finish_anchor(index, builder.let(values), {lanes, lanes});

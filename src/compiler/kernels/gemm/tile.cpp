@@ -9,7 +9,7 @@
 
 namespace planish::kernels {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
@@ -38,9 +38,9 @@ int choose_unroll(const Dim& extent) {
 
 }  // namespace
 
-Expr widened(loop::Builder& builder, const Target& target, const Expr& value) {
-  if (value.type().element == DType::f16 && target.widens_halves()) return loop::widen_half(value);
-  return is_half(value.type().element) ? loop::convert(builder, value, DType::f32) : value;
+PrimExpr widened(loop::Builder& builder, const Target& target, const PrimExpr& value) {
+  if (value.type().element == ElementType::f16 && target.widens_halves()) return loop::widen_half(value);
+  return is_half(value.type().element) ? loop::convert(builder, value, ElementType::f32) : value;
 }
 
 Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format)
@@ -59,42 +59,42 @@ Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& co
     group.pairs.resize(group.accumulators.size());
   }
   if (!multiplier_.offsets_left()) return;
-  zeros_ = multiplier_.left_operand(loop::literal({DType::i32, lanes_}, 0));
+  zeros_ = multiplier_.left_operand(loop::literal({ElementType::i32, lanes_}, 0));
   // In plain arithmetic, LLVM would turn a product with this constant into a shift and a negation, which is slower.
   if (groups_.back().instruction->intrinsic.empty()) zeros_ = builder_.let(loop::pinned(zeros_), "zeros");
 }
 
-Expr Tile::load_left(const RowGroup& group, const std::vector<Expr>& left, const Dim& position) const {
+PrimExpr Tile::load_left(const RowGroup& group, const std::vector<PrimExpr>& left, const Dim& position) const {
   if (format_.dot_group() == 1) return loop::splat(loop::load(left[group.first_row], position), lanes_);
-  std::vector<Expr> rows(group.instruction->m);
+  std::vector<PrimExpr> rows(group.instruction->m);
   for (int i = 0; i < std::ssize(rows); ++i) {
-    const Expr start = loop::address(left[group.first_row + i], position);
-    rows[i] = loop::load(loop::bit_cast(start, loop::Type::pointer_to(DType::i32)),
+    const PrimExpr start = loop::address(left[group.first_row + i], position);
+    rows[i] = loop::load(loop::bit_cast(start, loop::Type::pointer_to(ElementType::i32)),
                          loop::ramp(Dim(0), 1, format_.interleave));
   }
   return loop::shuffle(rows, lanes_, [&](int lane) { return lane % (group.instruction->m * format_.interleave); });
 }
 
-std::vector<Expr> Tile::load_right(const Panel& right, const Dim& k) {
-  std::vector<Expr> vectors(static_cast<std::size_t>(vectors_) * format_.interleave);
+std::vector<PrimExpr> Tile::load_right(const Panel& right, const Dim& k) {
+  std::vector<PrimExpr> vectors(static_cast<std::size_t>(vectors_) * format_.interleave);
   for (std::int64_t i = 0; i < std::ssize(vectors); ++i) {
-    const Expr mask = right.padded ? Expr() : Lanes{lanes_, columns_ * format_.interleave - i * lanes_}.mask();
-    const Expr stored = loop::load(right.pointer, loop::ramp(k * right.pitch + i * lanes_, 1, lanes_), mask);
+    const PrimExpr mask = right.padded ? PrimExpr() : Lanes{lanes_, columns_ * format_.interleave - i * lanes_}.mask();
+    const PrimExpr stored = loop::load(right.pointer, loop::ramp(k * right.pitch + i * lanes_, 1, lanes_), mask);
     vectors[i] = builder_.let(widened(builder_, target_, stored), "b");
   }
   return vectors;
 }
 
-void Tile::multiply(RowGroup& group, std::size_t number, const Expr& left, const Expr& right) {
-  const auto added_to = [&](const Expr& sum, const Expr& factor) {
+void Tile::multiply(RowGroup& group, std::size_t number, const PrimExpr& left, const PrimExpr& right) {
+  const auto added_to = [&](const PrimExpr& sum, const PrimExpr& factor) {
     return multiplier_.multiply(*group.instruction, factor, right, sum);
   };
   if (!multiplier_.sums_pairs()) {
     builder_.assign(group.accumulators[number], added_to(group.accumulators[number], left));
     return;
   }
-  Expr& pairs = group.pairs[number];
-  const Expr zeros = loop::literal({DType::i16, 2 * lanes_}, 0);
+  PrimExpr& pairs = group.pairs[number];
+  const PrimExpr zeros = loop::literal({ElementType::i16, 2 * lanes_}, 0);
   if (multiplier_.splits_pairs()) {
     // With every other byte cleared, a pair is one product and cannot overflow.
     constexpr std::int32_t kEvenBytes = 0x00ff00ff;
@@ -113,8 +113,8 @@ void Tile::multiply(RowGroup& group, std::size_t number, const Expr& left, const
 }
 
 void Tile::widen_pairs(RowGroup& group, std::size_t number) {
-  const Expr& accumulator = group.accumulators[number];
-  if (const Expr pairs = std::exchange(group.pairs[number], {}))
+  const PrimExpr& accumulator = group.accumulators[number];
+  if (const PrimExpr pairs = std::exchange(group.pairs[number], {}))
     builder_.assign(accumulator, loop::pinned(accumulator + loop::add_pairs(pairs)));
 }
 
@@ -125,17 +125,17 @@ void Tile::widen_all_pairs() {
   steps_in_pairs_ = 0;
 }
 
-void Tile::step(const std::vector<Expr>& left, const Dim& position, const std::vector<Expr>& right) {
+void Tile::step(const std::vector<PrimExpr>& left, const Dim& position, const std::vector<PrimExpr>& right) {
   for (RowGroup& group : groups_) {
-    const Expr rows = group.first_row == rows_
-                          ? zeros_
-                          : builder_.let(multiplier_.left_operand(load_left(group, left, position)), "a");
+    const PrimExpr rows = group.first_row == rows_
+                              ? zeros_
+                              : builder_.let(multiplier_.left_operand(load_left(group, left, position)), "a");
     for (std::size_t i = 0; i < group.accumulators.size(); ++i) multiply(group, i, rows, right.at(i));
   }
   steps_in_pairs_ = (steps_in_pairs_ + 1) % multiplier_.steps_before_widening();
 }
 
-void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
+void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
   // From here on, the loops count steps of `interleave` dot groups.
   const int interleave = format_.interleave;
   depth = merge_contiguous_loops(depth);
@@ -175,16 +175,16 @@ void Tile::accumulate(const std::vector<Expr>& left, Depth depth, const Panel& r
   });
 }
 
-void Tile::add_from(const Expr& pointer, const Dim& pitch) {
+void Tile::add_from(const PrimExpr& pointer, const Dim& pitch) {
   const int interleave = format_.interleave;
   const int columns = lanes_ / interleave;  // Of one accumulator.
   for (const RowGroup& group : groups_) {
     for (std::int64_t i = 0; i < std::ssize(group.accumulators) && group.first_row < rows_; ++i) {
       // A lone row's values go to the first of each column's lanes, and zeros to the others.
-      std::vector<Expr> rows(interleave, loop::literal({format_.accumulator, columns}, 0));
+      std::vector<PrimExpr> rows(interleave, loop::literal({format_.accumulator, columns}, 0));
       for (int row = 0; row < group.instruction->m; ++row)
         rows[row] = loop::load(pointer, loop::ramp((group.first_row + row) * pitch + i * columns, 1, columns));
-      const Expr values = loop::shuffle(rows, lanes_, [&](int lane) {
+      const PrimExpr values = loop::shuffle(rows, lanes_, [&](int lane) {
         return group.instruction->m > 1 ? lane : lane % interleave * columns + lane / interleave;
       });
       builder_.assign(group.accumulators[i], group.accumulators[i] + values);
@@ -192,18 +192,18 @@ void Tile::add_from(const Expr& pointer, const Dim& pitch) {
   }
 }
 
-Expr Tile::row_of(const RowGroup& group, int row, int vector) const {
+PrimExpr Tile::row_of(const RowGroup& group, int row, int vector) const {
   const int interleave = format_.interleave;
   const auto first = group.accumulators.begin() + std::ptrdiff_t{vector} * interleave;
-  const std::vector<Expr> sources(first, first + interleave);
+  const std::vector<PrimExpr> sources(first, first + interleave);
   if (group.instruction->m > 1) {
     const int columns = group.instruction->n;
     return loop::shuffle(sources, lanes_,
                          [&](int column) { return column / columns * lanes_ + row * columns + column % columns; });
   }
-  Expr sum;
+  PrimExpr sum;
   for (int i = 0; i < interleave; ++i) {
-    const Expr terms = loop::shuffle(sources, lanes_, [&](int column) { return column * interleave + i; });
+    const PrimExpr terms = loop::shuffle(sources, lanes_, [&](int column) { return column * interleave + i; });
     sum = sum ? sum + terms : terms;
   }
   return sum;
@@ -214,7 +214,7 @@ void Tile::drain(const Drain& use) {
   for (const RowGroup& group : groups_) {
     for (int row = 0; row < group.instruction->m && group.first_row < rows_; ++row) {
       for (int vector = 0; vector < vectors_; ++vector) {
-        Expr values = row_of(group, row, vector);
+        PrimExpr values = row_of(group, row, vector);
         if (multiplier_.offsets_left()) values = values - row_of(groups_.back(), 0, vector);
         const std::int64_t column = std::int64_t{vector} * lanes_;
         use(group.first_row + row, column, values->op == loop::Op::variable ? values : builder_.let(values),

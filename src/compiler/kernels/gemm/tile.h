@@ -11,12 +11,12 @@
 namespace planish::kernels {
 
 /// Converts f16 and bf16 to f32 in the fastest way that `target` has. Other types stay.
-loop::Expr widened(loop::Builder& builder, const Target& target, const loop::Expr& value);
+loop::PrimExpr widened(loop::Builder& builder, const Target& target, const loop::PrimExpr& value);
 
 /// Some columns of the right operand. Dot group k of the depth, a multiple of the interleave, starts at
 /// pointer[k * pitch].
 struct Panel {
-  loop::Expr pointer;
+  loop::PrimExpr pointer;
   Dim pitch;
   Dim columns;
   bool padded;  ///< Whole vectors may be read.
@@ -26,7 +26,7 @@ struct Panel {
 
 /// Memory to prefetch while multiplying: `rate` elements for each dot group of the depth.
 struct Lookahead {
-  loop::Expr pointer;
+  loop::PrimExpr pointer;
   Dim rate = 0;  ///< Must have an upper bound.
 
   Lookahead advanced(const Dim& depth) const {
@@ -43,7 +43,7 @@ struct Depth {
 
 class Tile {
  public:
-  using Drain = std::function<void(int row, std::int64_t column, const loop::Expr& values, const Lanes& lanes)>;
+  using Drain = std::function<void(int row, std::int64_t column, const loop::PrimExpr& values, const Lanes& lanes)>;
 
   /// The accumulators start at zero. In the default format, a panel may also hold f16 or bf16, one to a lane.
   Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format = {});
@@ -51,15 +51,15 @@ class Tile {
   int rows() const { return rows_; }
 
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
-  void accumulate(const std::vector<loop::Expr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
+  void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
 
   /// Multiplies `interleave` dot groups, for a caller that makes the right operand in registers. Each row's dot groups
   /// start `position` elements after its pointer in `left`. `right` has `interleave` vectors for each vector of
   /// columns. The steps of a tile and its `drain` must lie in one block of code.
-  void step(const std::vector<loop::Expr>& left, const Dim& position, const std::vector<loop::Expr>& right);
+  void step(const std::vector<loop::PrimExpr>& left, const Dim& position, const std::vector<loop::PrimExpr>& right);
 
   /// Adds whole vectors from rows that are `pitch` apart.
-  void add_from(const loop::Expr& pointer, const Dim& pitch);
+  void add_from(const loop::PrimExpr& pointer, const Dim& pitch);
 
   /// Hands each vector of the result to `use`, row by row, with a column in each lane.
   void drain(const Drain& use);
@@ -70,16 +70,16 @@ class Tile {
   struct RowGroup {
     int first_row;
     const MultiplyInstruction* instruction;
-    std::vector<loop::Expr> accumulators;
-    std::vector<loop::Expr> pairs;  ///< Sums in 16 bits that the accumulators do not hold yet.
+    std::vector<loop::PrimExpr> accumulators;
+    std::vector<loop::PrimExpr> pairs;  ///< Sums in 16 bits that the accumulators do not hold yet.
   };
 
-  loop::Expr load_left(const RowGroup& group, const std::vector<loop::Expr>& left, const Dim& position) const;
-  std::vector<loop::Expr> load_right(const Panel& right, const Dim& k);
-  void multiply(RowGroup& group, std::size_t number, const loop::Expr& left, const loop::Expr& right);
+  loop::PrimExpr load_left(const RowGroup& group, const std::vector<loop::PrimExpr>& left, const Dim& position) const;
+  std::vector<loop::PrimExpr> load_right(const Panel& right, const Dim& k);
+  void multiply(RowGroup& group, std::size_t number, const loop::PrimExpr& left, const loop::PrimExpr& right);
   void widen_pairs(RowGroup& group, std::size_t number);
   void widen_all_pairs();
-  loop::Expr row_of(const RowGroup& group, int row, int vector) const;
+  loop::PrimExpr row_of(const RowGroup& group, int row, int vector) const;
 
   loop::Builder& builder_;
   const Target& target_;
@@ -90,7 +90,7 @@ class Tile {
   int vectors_;
   Dim columns_;
   std::vector<RowGroup> groups_;  ///< If the multiplier offsets the left operand, the last is a row of zeros.
-  loop::Expr zeros_;              ///< That row's left operand.
+  loop::PrimExpr zeros_;          ///< That row's left operand.
   int steps_in_pairs_ = 0;
 };
 

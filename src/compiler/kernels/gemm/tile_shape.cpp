@@ -67,7 +67,7 @@ TileShape choose_tile(const Target& target, const ProductSize& size) {
   return ranked_tiles(target, size, kUsualMostRows).at(0);
 }
 
-TileShape choose_tile(const Options& options, const ProductSize& size) {
+TileShape choose_tile(const KernelOptions& options, const ProductSize& size) {
   const TileShape packed = ranked_tiles(options.packing_target(), size, kUsualMostRows).at(0);
   if (!options.newest) return packed;
   const std::vector<TileShape> tiles = ranked_tiles(options.target, size, kUsualMostRows);

@@ -27,7 +27,7 @@ inline int knob_code(const TileShape& tile) { return 100 * tile.rows + tile.vect
 TileShape choose_tile(const Target& target, const ProductSize& size);
 
 /// The best shape for a product with weights, whose panels are packed for the best CPU of a library.
-TileShape choose_tile(const Options& options, const ProductSize& size);
+TileShape choose_tile(const KernelOptions& options, const ProductSize& size);
 
 /// The shape for a product with weights, or the tuner's if it has found a better one.
 TileShape tuned_tile(Kernel& kernel, const ProductSize& size);

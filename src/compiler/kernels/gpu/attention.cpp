@@ -16,7 +16,7 @@ namespace {
 
 using graph::Reduction;
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 constexpr int kTiledRows = 16;
 /// With the slices of two tiled products, the scores of so many keys just fit the 32 KB that every GPU has.
@@ -25,7 +25,7 @@ constexpr int kTiledKeys = 128;
 /// The code of one block.
 class AttentionBlock {
  public:
-  AttentionBlock(const AttentionAccess& access, const Shape& place, const Dim& thread, Expr accumulators)
+  AttentionBlock(const AttentionAccess& access, const Shape& place, const Dim& thread, PrimExpr accumulators)
       : access_(access),
         kernel_(access.kernel()),
         builder_(kernel_.builder()),
@@ -43,13 +43,13 @@ class AttentionBlock {
         sequence_(access.sequence_of(batch_, index_[2])),
         stored_(access.keys_of(sequence_)),
         own_(access.range_of(batch_, index_[2], stored_.end - stored_.begin)),
-        scores_(builder_.array(DType::f32, std::int64_t{rows_} * (keys_ + 1), loop::Array::Scope::block)),
+        scores_(builder_.array(ElementType::f32, std::int64_t{rows_} * (keys_ + 1), loop::LocalArray::Scope::block)),
         accumulators_(std::move(accumulators)) {}
 
   void generate() {
     const auto [any, all] = ranges_of_block();
-    const Expr highest = builder_.mutable_variable(loop::real(kNoScore), "highest");
-    const Expr total = builder_.mutable_variable(loop::real(0), "total");
+    const PrimExpr highest = builder_.mutable_variable(loop::real(kNoScore), "highest");
+    const PrimExpr total = builder_.mutable_variable(loop::real(0), "total");
     for_each_column([&](const Dim& place, const Dim&) { builder_.store(accumulators_, place, loop::real(0)); });
     builder_.for_range("keys", any.begin / keys_, ceil_div(any.end, keys_), [&](const Dim& n) {
       const Dim first = builder_.let_index(n * keys_, "first");
@@ -59,12 +59,12 @@ class AttentionBlock {
       };
       const KeyRange own = within(own_);
       if (is_tiled_) multiply_keys(first, within(any).end);
-      const Expr factor = weigh(first, own, highest, total);
+      const PrimExpr factor = weigh(first, own, highest, total);
       const KeyRange tiled = is_tiled_ ? within(all) : KeyRange{keys_, keys_};
       for_each_column([&](const Dim& place, const Dim& column) {
-        const Expr sum = builder_.mutable_variable(loop::load(accumulators_, place) * factor, "sum");
+        const PrimExpr sum = builder_.mutable_variable(loop::load(accumulators_, place) * factor, "sum");
         const auto add = [&](const Dim& key) {
-          const Expr value = read(access_.past_values, access_.values, locate(first + key), column, false);
+          const PrimExpr value = read(access_.past_values, access_.values, locate(first + key), column, false);
           builder_.assign(sum, loop::multiply_add(loop::load(scores_, score_at(team_.number(), key)), value, sum));
         };
         builder_.for_range("key", own.begin, min(own.end, tiled.begin), add);
@@ -74,9 +74,9 @@ class AttentionBlock {
       builder_.barrier(true);
       if (is_tiled_) multiply_values(first, tiled);
     });
-    const Expr divisor = access_.divisor(index_[1], own_, highest, team_.reduce(Reduction::sum, total));
+    const PrimExpr divisor = access_.divisor(index_[1], own_, highest, team_.reduce(Reduction::sum, total));
     for_each_column([&](const Dim& place, const Dim& column) {
-      const Expr result = builder_.let(loop::load(accumulators_, place) / divisor);
+      const PrimExpr result = builder_.let(loop::load(accumulators_, place) / divisor);
       Evaluator(kernel_, builder_).finish_anchor({index_[0], index_[1], index_[2], column}, result, {});
     });
   }
@@ -120,51 +120,54 @@ class AttentionBlock {
   }
 
   /// One element of a key or a value, in f32.
-  Expr read(Value past, Value rest, const Shape& located, const Dim& element, bool is_key) const {
+  PrimExpr read(Value past, Value rest, const Shape& located, const Dim& element, bool is_key) const {
     Evaluator evaluator(kernel_, builder_);
     Shape index{located[0], kv_head_, located[1], element};
     if (is_key && access_.block_table) std::swap(index[2], index[3]);
-    const auto widen = [&](const Expr& stored) { return loop::convert(builder_, builder_.let(stored), DType::f32); };
+    const auto widen = [&](const PrimExpr& stored) {
+      return loop::convert(builder_, builder_.let(stored), ElementType::f32);
+    };
     if (!past) return widen(evaluator.read(rest, index));
-    const Expr early = evaluator.read_or(past, index, loop::literal({past.dtype()}, 0));
+    const PrimExpr early = evaluator.read_or(past, index, loop::literal({past.dtype()}, 0));
     index[2] = index[2] - past.dim(2);
     return widen(evaluator.read_or(rest, index, early));
   }
 
-  Expr product_with(const Dim& position) const {
+  PrimExpr product_with(const Dim& position) const {
     const Shape located = locate(position);
-    const Expr sum = builder_.mutable_variable(loop::real(0), "product");
+    const PrimExpr sum = builder_.mutable_variable(loop::real(0), "product");
     builder_.for_each("k", access_.depth(), [&](const Dim& k) {
-      const Expr query = Evaluator(kernel_, builder_).read(access_.queries, {index_[0], index_[1], index_[2], k});
+      const PrimExpr query = Evaluator(kernel_, builder_).read(access_.queries, {index_[0], index_[1], index_[2], k});
       builder_.assign(sum, loop::multiply_add(query, read(access_.past_keys, access_.keys, located, k, true), sum));
     });
     return sum;
   }
 
   /// Leaves the row's weights in shared memory. Returns the factor by which its accumulators shrink.
-  Expr weigh(const Dim& first, const KeyRange& own, const Expr& highest, const Expr& total) {
+  PrimExpr weigh(const Dim& first, const KeyRange& own, const PrimExpr& highest, const PrimExpr& total) {
     const auto for_each_key = [&](const std::function<void(const Dim& key, const Dim& place)>& body) {
       team_.for_each(own.end - own.begin, [&](const Dim& number) {
         body(own.begin + number, score_at(team_.number(), own.begin + number));
       });
     };
-    const Expr peak = builder_.mutable_variable(highest, "peak");
+    const PrimExpr peak = builder_.mutable_variable(highest, "peak");
     builder_.branch(is_real_, [&] {
       for_each_key([&](const Dim& key, const Dim& place) {
-        const Expr product = is_tiled_ ? loop::load(scores_, place) : product_with(first + key);
-        const Expr score = builder_.let(access_.modified(index_, first + key, {}, product), "score");
+        const PrimExpr product = is_tiled_ ? loop::load(scores_, place) : product_with(first + key);
+        const PrimExpr score = builder_.let(access_.modified(index_, first + key, {}, product), "score");
         builder_.store(scores_, place, score);
         // A NaN is passed over here, and spoils the total later.
         builder_.assign(peak, loop::select(loop::less(peak, score), score, peak));
       });
     });
-    const Expr higher = team_.reduce(Reduction::max, peak);
-    const Expr factor = builder_.let(access_.effective(builder_.let(loop::exp(builder_, highest - higher))), "factor");
+    const PrimExpr higher = team_.reduce(Reduction::max, peak);
+    const PrimExpr factor =
+        builder_.let(access_.effective(builder_.let(loop::exp(builder_, highest - higher))), "factor");
     builder_.assign(highest, higher);
     builder_.assign(total, total * factor);
     builder_.branch(is_real_, [&] {
       for_each_key([&](const Dim& /*key*/, const Dim& place) {
-        const Expr weight = builder_.let(loop::exp(builder_, builder_.let(loop::load(scores_, place) - higher)));
+        const PrimExpr weight = builder_.let(loop::exp(builder_, builder_.let(loop::load(scores_, place) - higher)));
         builder_.assign(total, total + weight);
         builder_.store(scores_, place, access_.effective(weight));
       });
@@ -179,7 +182,8 @@ class AttentionBlock {
     const int each = provably_at_most(most_columns, kAcross) ? 1 : provably_at_most(most_columns, 2 * kAcross) ? 2 : 4;
     const Tiling tiling{kTiledRows, kAcross * each, 32, 1, each};
     builder_.for_each("tile", ceil_div(right.count, tiling.columns), [&](const Dim& number) {
-      multiply(kernel_, thread_, {tiling, DType::f32, depth, left, right, first_row_, number * tiling.columns}, drain);
+      multiply(kernel_, thread_, {tiling, ElementType::f32, depth, left, right, first_row_, number * tiling.columns},
+               drain);
     });
     builder_.barrier(true);
   }
@@ -196,7 +200,7 @@ class AttentionBlock {
                              return read(access_.past_keys, access_.keys, located, k, true);
                            }};
     multiply_rows(queries, keys, access_.depth(), access_.most_keys(),
-                  [&](const Dim& row, const Dim& key, const Expr& sum) {
+                  [&](const Dim& row, const Dim& key, const PrimExpr& sum) {
                     builder_.store(scores_, score_at(row - first_row_, key), sum);
                   });
   }
@@ -212,7 +216,7 @@ class AttentionBlock {
           return read(access_.past_values, access_.values, locate(first + range.begin + k), column[0], false);
         }};
     multiply_rows(weights, values, builder_.let_index(max(range.end - range.begin, 0)), access_.width(),
-                  [&](const Dim& row, const Dim& column, const Expr& sum) {
+                  [&](const Dim& row, const Dim& column, const PrimExpr& sum) {
                     const Dim place = builder_.let_index(accumulator_at(row, column));
                     builder_.store(accumulators_, place, loop::load(accumulators_, place) + sum);
                   });
@@ -229,13 +233,13 @@ class AttentionBlock {
   Dim first_row_;
   Dim thread_;
   Team team_;
-  Expr is_real_;
+  PrimExpr is_real_;
   Shape index_;  ///< Of the team's row.
   Dim sequence_;
   KeyRange stored_;  ///< Where the sequence's keys lie.
   KeyRange own_;     ///< The positions that the team's row sees.
-  Expr scores_;
-  Expr accumulators_;  ///< In the device's memory, since a row may have any width.
+  PrimExpr scores_;
+  PrimExpr accumulators_;  ///< In the device's memory, since a row may have any width.
 };
 
 }  // namespace
@@ -243,7 +247,7 @@ class AttentionBlock {
 std::string generate_attention(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const AttentionAccess access(kernel);
-  const Expr accumulators = kernel.scratch(kernel.anchor()->types[0]);
+  const PrimExpr accumulators = kernel.scratch(kernel.anchor()->types[0]);
   const int rows = access.is_dense() ? kTiledRows : 1;
   const Shape grid{access.queries.dim(0), access.kv_heads(), builder.let_index(ceil_div(access.rows(), rows))};
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {

@@ -13,7 +13,7 @@ std::string generate_elements(Kernel& kernel);
 
 /// Whether `node` is a matmul or a convolution for `generate_product`, which takes f16 and bf16 operands without
 /// widening them.
-bool is_tiled(const graph::Node& node, const Options& options);
+bool is_tiled(const graph::Node& node, const KernelOptions& options);
 std::string generate_product(Kernel& kernel);
 
 /// Whether the anchor, a reduction, is worth several threads for each result.

@@ -7,13 +7,13 @@ namespace planish::kernels::gpu {
 namespace {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 /// Whether the key at `a` comes before that at `b`. NaN is last, and ties go by position.
-Expr precedes(loop::Builder& builder, const Expr& keys, const Expr& a, const Expr& b) {
-  const Expr x = builder.let(loop::load(keys, a));
-  const Expr y = builder.let(loop::load(keys, b));
-  const auto is_less = [](const Expr& first, const Expr& second) {
+PrimExpr precedes(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& a, const PrimExpr& b) {
+  const PrimExpr x = builder.let(loop::load(keys, a));
+  const PrimExpr y = builder.let(loop::load(keys, b));
+  const auto is_less = [](const PrimExpr& first, const PrimExpr& second) {
     return loop::less(first, second) | (loop::equal(first, first) & loop::logical_not(loop::equal(second, second)));
   };
   return is_less(x, y) | (loop::logical_not(is_less(y, x)) & loop::less(a, b));
@@ -21,8 +21,8 @@ Expr precedes(loop::Builder& builder, const Expr& keys, const Expr& a, const Exp
 
 /// Merges sorted sequences of 2^`level` positions, in pairs. Each position finds by bisection how many of the other
 /// sequence come before it.
-void merge_sorted(loop::Builder& builder, const Shape& shape, const Expr& all_keys, const Expr& from, const Expr& to,
-                  const Dim& level) {
+void merge_sorted(loop::Builder& builder, const Shape& shape, const PrimExpr& all_keys, const PrimExpr& from,
+                  const PrimExpr& to, const Dim& level) {
   const Dim& length = shape[1];
   const std::string name = builder.fresh_name("width");
   builder.define(name, loop::shift_left(Dim(1), level));
@@ -32,17 +32,17 @@ void merge_sorted(loop::Builder& builder, const Shape& shape, const Expr& all_ke
     const Dim place = builder.let_index(index[1]);
     const Dim run = builder.let_index(place / width);
     const Dim other = builder.let_index((run + 1 - run % 2 * 2) * width);
-    const Expr keys = builder.let(loop::address(all_keys, start));
-    const Expr own = builder.let(loop::load(from, start + place));
-    const Expr before = builder.mutable_variable(Dim(0), "before");
+    const PrimExpr keys = builder.let(loop::address(all_keys, start));
+    const PrimExpr own = builder.let(loop::load(from, start + place));
+    const PrimExpr before = builder.mutable_variable(Dim(0), "before");
     builder.for_each("bit", level + 1, [&](const Dim& bit) {
-      const Expr tried = builder.let(before + loop::shift_right(width, bit));
+      const PrimExpr tried = builder.let(before + loop::shift_right(width, bit));
       builder.branch(loop::less(tried, min(width, length - other) + 1), [&] {
-        const Expr rival = builder.let(loop::load(from, Expr(start + other - 1) + tried));
+        const PrimExpr rival = builder.let(loop::load(from, PrimExpr(start + other - 1) + tried));
         builder.assign(before, loop::select(precedes(builder, keys, rival, own), tried, before));
       });
     });
-    builder.store(to, Expr(start + place - run % 2 * width) + before, own);
+    builder.store(to, PrimExpr(start + place - run % 2 * width) + before, own);
   });
 }
 
@@ -53,7 +53,7 @@ std::string generate_scatter(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const graph::Node& node = *kernel.anchor();
   const Value x = node.inputs[0];
-  const Expr result = kernel.output().pointer;
+  const PrimExpr result = kernel.output().pointer;
   for_each_element(builder, x.shape(), [&](const Shape& index) {
     builder.store(result, index[0], Evaluator(kernel, builder).read(x, index));
   });
@@ -63,7 +63,7 @@ std::string generate_scatter(Kernel& kernel) {
       const Dim place =
           evaluator.index(loop::maximum(loop::minimum(evaluator.read(node.inputs[1], {number}), x.dim(0) - 1), Dim(0)));
       builder.branch(loop::equal(place % kBlockThreads, thread), [&] {
-        const Expr value = evaluator.read(node.inputs[2], {number});
+        const PrimExpr value = evaluator.read(node.inputs[2], {number});
         const bool combines = node.has(graph::kReductionAttr);
         builder.store(result, place,
                       combines ? combine(node.get(graph::kReductionAttr), loop::load(result, place), value) : value);
@@ -78,7 +78,7 @@ std::string generate_cumulative(Kernel& kernel) {
   const Value x = kernel.anchor()->inputs[0];
   const graph::Reduction kind = kernel.anchor()->get(graph::kReductionAttr);
   for_each_element(builder, {x.dim(0), x.dim(2)}, [&](const Shape& line) {
-    const Expr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
+    const PrimExpr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
     builder.for_each("step", x.dim(1), [&](const Dim& step) {
       const Shape index{line[0], step, line[1]};
       builder.assign(total, combine(kind, total, Evaluator(kernel, builder).read(x, index)));
@@ -94,9 +94,9 @@ std::string generate_argsort(Kernel& kernel) {
   const Value x = kernel.anchor()->inputs[0];
   const Shape shape{product(x.shape(), 0, x.rank() - 1), x.dim(-1)};
   const View view = kernel.operand(x, Kernel::Need::dense);
-  const Expr keys = builder.let(loop::address(view.pointer, view.offset));
-  const Expr order = kernel.output().pointer;
-  const Expr spare = kernel.scratch(graph::TensorType{DType::i64, shape});
+  const PrimExpr keys = builder.let(loop::address(view.pointer, view.offset));
+  const PrimExpr order = kernel.output().pointer;
+  const PrimExpr spare = kernel.scratch(graph::TensorType{ElementType::i64, shape});
   for_each_element(builder, shape,
                    [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
   // Each round merges there and back, so the sorted sequences grow fourfold.

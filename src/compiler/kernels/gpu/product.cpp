@@ -14,7 +14,7 @@ using graph::Value;
 
 /// `groups` independent matrix products.
 struct GpuProduct {
-  DType dtype;
+  ElementType dtype;
   Dim groups;
   Dim rows;
   Dim columns;
@@ -149,7 +149,7 @@ Tiling choose_tiling(const Kernel& kernel, const GpuProduct& of) {
 
 }  // namespace
 
-bool is_tiled(const Node& node, const Options& options) {
+bool is_tiled(const Node& node, const KernelOptions& options) {
   if (!options.target.has_gpu() || options.level < 2 || (node.op != &ops::kMatmul && node.op != &ops::kConv))
     return false;
   if (std::ranges::any_of(node.inputs, [](Value input) { return product(input.shape()) == 0; })) return false;
@@ -182,7 +182,7 @@ std::string generate_product(Kernel& kernel) {
                          place[3] * tiling.columns,
                          place[0] * steps_each,
                          builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
-    multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::Expr& sum) {
+    multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sum) {
       parts.deliver(place[0], of.result_index(place[1], row, column), sum);
     });
   });

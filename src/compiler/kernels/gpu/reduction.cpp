@@ -8,7 +8,7 @@ namespace planish::kernels::gpu {
 namespace {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 /// The axes that the anchor reduces have their extents, and the others 1.
 Shape reduced_axes(const graph::Node& node) {
@@ -64,14 +64,14 @@ std::string generate_reduction(Kernel& kernel) {
     const Dim wanted_result = place[1] * teams + team.number();
     const Shape index = split_number(builder, builder.let_index(min(wanted_result, results - 1)), shape);
     const Dim first = place[0] * share;
-    const Expr total = team.reduce(node.get(graph::kReductionAttr), x.dtype(),
-                                   builder.let_index(max(min(share, length - first), 0)), [&](const Dim& number) {
-                                     Shape source = unflatten(builder.let_index(first + number), extents);
-                                     for (int axis = 0; axis < x.rank(); ++axis) {
-                                       if (extents[axis] == 1) source[axis] = index[axis];
-                                     }
-                                     return Evaluator(kernel, builder).read(x, source);
-                                   });
+    const PrimExpr total = team.reduce(node.get(graph::kReductionAttr), x.dtype(),
+                                       builder.let_index(max(min(share, length - first), 0)), [&](const Dim& number) {
+                                         Shape source = unflatten(builder.let_index(first + number), extents);
+                                         for (int axis = 0; axis < x.rank(); ++axis) {
+                                           if (extents[axis] == 1) source[axis] = index[axis];
+                                         }
+                                         return Evaluator(kernel, builder).read(x, source);
+                                       });
     builder.branch(loop::both(loop::less(wanted_result, results), loop::equal(team.member(), Dim(0))),
                    [&] { parts.deliver(place[0], index, total); });
   });

@@ -8,16 +8,16 @@ namespace planish::kernels::gpu {
 namespace {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 class TeamRow final : public RowProgram {
  public:
   /// A team beyond the last row must still meet the others at the barriers. It repeats a row, and stores nothing.
-  TeamRow(Kernel& kernel, Team& team, const Dim& row, Expr stores)
+  TeamRow(Kernel& kernel, Team& team, const Dim& row, PrimExpr stores)
       : RowProgram(kernel, row, 0), team_(team), stores_(std::move(stores)) {}
 
  protected:
-  Expr reduce(const graph::Node& reduction) override {
+  PrimExpr reduce(const graph::Node& reduction) override {
     const Value term = reduction.inputs[0];
     return team_.reduce(reduction.get(graph::kReductionAttr), term.dtype(), term.dim(-1), [&](const Dim& column) {
       return Evaluator(kernel_, kernel_.builder()).read(term, index_of(term, column));
@@ -30,7 +30,7 @@ class TeamRow final : public RowProgram {
 
  private:
   Team& team_;
-  Expr stores_;
+  PrimExpr stores_;
 };
 
 }  // namespace
@@ -49,7 +49,7 @@ std::string generate_rows(Kernel& kernel) {
     Team team(builder, thread, size);
     const Dim row = block * teams + team.number();
     TeamRow(kernel, team, builder.let_index(min(row, rows - 1), "row"), loop::less(row, rows))
-        .compute(result, [&](Evaluator& evaluator, const Shape& index, const Expr& value) {
+        .compute(result, [&](Evaluator& evaluator, const Shape& index, const PrimExpr& value) {
           evaluator.store(kernel.output().pointer, kernel.output().at(index), value);
         });
   });

@@ -10,7 +10,7 @@ namespace planish::kernels::gpu {
 namespace {
 
 using graph::Value;
-using loop::Expr;
+using loop::PrimExpr;
 
 /// The index of `matrix` without its last two axes, for the result's row `row`.
 Shape chosen_matrix(Kernel& kernel, Evaluator& evaluator, const Shape& row) {
@@ -18,9 +18,9 @@ Shape chosen_matrix(Kernel& kernel, Evaluator& evaluator, const Shape& row) {
   return weights.experts ? Shape{evaluator.read_position(weights.experts, row, weights.matrix.dim(0))} : Shape();
 }
 
-Expr weight_at(Evaluator& evaluator, Value matrix, Shape index, const Dim& row, const Dim& k) {
+PrimExpr weight_at(Evaluator& evaluator, Value matrix, Shape index, const Dim& row, const Dim& k) {
   index.insert(index.end(), {row, k});
-  return loop::convert(evaluator.builder(), evaluator.read(matrix, index), DType::f32);
+  return loop::convert(evaluator.builder(), evaluator.read(matrix, index), ElementType::f32);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Value stored_matrix(const Kernel& kernel) {
   if (is_half(matrix.dtype())) return matrix;
   // An affine type may have scales of f32 or bf16, whose range f16 lacks.
   const bool suits_f16 = rounds_operands(*kernel.anchor(), kernel.options()) && !is_affine(matrix.dtype());
-  return ops::recode(matrix, suits_f16 ? DType::f16 : DType::f32);
+  return ops::recode(matrix, suits_f16 ? ElementType::f16 : ElementType::f32);
 }
 
 std::string generate_stored_gather(Kernel& kernel) {
@@ -40,7 +40,7 @@ std::string generate_stored_gather(Kernel& kernel) {
     Evaluator evaluator(kernel, builder);
     const Shape row(index.begin(), index.end() - 1);
     const Dim position = evaluator.read_position(kernel.anchor()->inputs[1], row, matrix.dim(-2));
-    const Expr weight = weight_at(evaluator, matrix, chosen_matrix(kernel, evaluator, row), position, index.back());
+    const PrimExpr weight = weight_at(evaluator, matrix, chosen_matrix(kernel, evaluator, row), position, index.back());
     evaluator.finish_anchor(index, builder.let(weight), {});
   });
   return fmt::format("rows of {}", name_of(matrix.dtype()));
@@ -58,7 +58,7 @@ std::string generate_expert_matmul(Kernel& kernel) {
       Evaluator inner(kernel, builder);
       return elements.read(kernel.anchor()->inputs[0], left) * weight_at(inner, matrix, expert, index.back(), k[0]);
     };
-    const Expr sum = evaluator.reduce(graph::Reduction::sum, DType::f32, {matrix.dim(-1)}, term);
+    const PrimExpr sum = evaluator.reduce(graph::Reduction::sum, ElementType::f32, {matrix.dim(-1)}, term);
     evaluator.finish_anchor(index, builder.let(sum), {});
   });
   return "a thread an element, by expert";

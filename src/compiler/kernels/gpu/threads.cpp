@@ -6,7 +6,7 @@
 
 namespace planish::kernels::gpu {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 Dim known_below(loop::Builder& builder, const Dim& index, const Dim& extent) {
   const std::int64_t limit = extent.bounds().high;
@@ -49,18 +49,18 @@ bool is_contiguous(Kernel& kernel, graph::Value value, int axis) {
   return kernel.locate(value, index).second - first == 1;
 }
 
-PartialResults::PartialResults(Kernel& kernel, const Dim& count, DType dtype)
+PartialResults::PartialResults(Kernel& kernel, const Dim& count, ElementType dtype)
     : kernel_(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
   if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
 }
 
-void PartialResults::finish(const Shape& index, const Expr& value) const {
+void PartialResults::finish(const Shape& index, const PrimExpr& value) const {
   loop::Builder& builder = kernel_.builder();
-  const Expr rounded = builder.let(loop::convert(builder, value, kernel_.anchor()->output().dtype()));
+  const PrimExpr rounded = builder.let(loop::convert(builder, value, kernel_.anchor()->output().dtype()));
   Evaluator(kernel_, builder).finish_anchor(index, rounded, {});
 }
 
-void PartialResults::deliver(const Dim& part, const Shape& index, const Expr& value) const {
+void PartialResults::deliver(const Dim& part, const Shape& index, const PrimExpr& value) const {
   if (memory_) {
     kernel_.builder().store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
   } else {
@@ -74,7 +74,7 @@ void PartialResults::combine(graph::Reduction kind) const {
   const Dim count = builder.let_index(count_, "parts");
   for_each_element(builder, shape_, [&](const Shape& index) {
     const Dim position = builder.let_index(dot(index, dense_strides(shape_)));
-    const Expr total = builder.mutable_variable(loop::load(memory_, position), "total");
+    const PrimExpr total = builder.mutable_variable(loop::load(memory_, position), "total");
     builder.for_range("part", 1, count, [&](const Dim& part) {
       builder.assign(total, graph::combine(kind, total, loop::load(memory_, part * product(shape_) + position)));
     });
@@ -100,19 +100,20 @@ void Team::for_each(const Dim& count, const std::function<void(const Dim&)>& bod
                     [&](const Dim& round) { if_below(builder_, round * size_ + member_, count, body); });
 }
 
-Expr Team::reduce(graph::Reduction kind, DType dtype, const Dim& count, const std::function<Expr(const Dim&)>& term) {
-  const Expr own = builder_.mutable_variable(identity_of(kind, {dtype}), "total");
+PrimExpr Team::reduce(graph::Reduction kind, ElementType dtype, const Dim& count,
+                      const std::function<PrimExpr(const Dim&)>& term) {
+  const PrimExpr own = builder_.mutable_variable(identity_of(kind, {dtype}), "total");
   for_each(count, [&](const Dim& index) { builder_.assign(own, combine(kind, own, term(index))); });
   return reduce(kind, own);
 }
 
 /// Sixteen members gather the others' values, and then everyone gathers those.
-Expr Team::reduce(graph::Reduction kind, const Expr& own) {
+PrimExpr Team::reduce(graph::Reduction kind, const PrimExpr& own) {
   const int gatherers = std::min(size_, 16);
-  Expr& slots = slots_[own.type().element];
-  if (!slots) slots = builder_.array(own.type().element, kBlockThreads, loop::Array::Scope::block);
+  PrimExpr& slots = slots_[own.type().element];
+  if (!slots) slots = builder_.array(own.type().element, kBlockThreads, loop::LocalArray::Scope::block);
   const auto gather = [&](const Dim& first, int count, int stride) {
-    Expr total = builder_.mutable_variable(loop::load(slots, slot_of(first)), "total");
+    PrimExpr total = builder_.mutable_variable(loop::load(slots, slot_of(first)), "total");
     builder_.for_range("other", 1, count, [&](const Dim& other) {
       builder_.assign(total, combine(kind, total, loop::load(slots, slot_of(first + other * stride))));
     });

@@ -27,19 +27,19 @@ bool is_contiguous(Kernel& kernel, graph::Value value, int axis);
 /// order, and applies the epilogue. With one part, the epilogue follows at once.
 class PartialResults {
  public:
-  PartialResults(Kernel& kernel, const Dim& count, DType dtype);
+  PartialResults(Kernel& kernel, const Dim& count, ElementType dtype);
 
-  void deliver(const Dim& part, const Shape& index, const loop::Expr& value) const;
+  void deliver(const Dim& part, const Shape& index, const loop::PrimExpr& value) const;
   /// Emits the second launch. Call it after the launch that delivers the parts.
   void combine(graph::Reduction kind) const;
 
  private:
-  void finish(const Shape& index, const loop::Expr& value) const;
+  void finish(const Shape& index, const loop::PrimExpr& value) const;
 
   Kernel& kernel_;
   Dim count_;
   Shape shape_;
-  loop::Expr memory_;
+  loop::PrimExpr memory_;
 };
 
 /// Divides the threads of a block into teams, each of which works on one row or one result. `size` is a power of two.
@@ -55,10 +55,10 @@ class Team {
   /// Shares out [0, count) among the members.
   void for_each(const Dim& count, const std::function<void(const Dim&)>& body) const;
   /// Gives every member the total of `term` over [0, count). All threads of the block must call it.
-  loop::Expr reduce(graph::Reduction kind, DType dtype, const Dim& count,
-                    const std::function<loop::Expr(const Dim&)>& term);
+  loop::PrimExpr reduce(graph::Reduction kind, ElementType dtype, const Dim& count,
+                        const std::function<loop::PrimExpr(const Dim&)>& term);
   /// Gives every member the total of one value from each.
-  loop::Expr reduce(graph::Reduction kind, const loop::Expr& own);
+  loop::PrimExpr reduce(graph::Reduction kind, const loop::PrimExpr& own);
 
  private:
   Dim slot_of(const Dim& member) const;
@@ -68,7 +68,7 @@ class Team {
   Neighbours neighbours_;
   Dim number_;
   Dim member_;
-  std::map<DType, loop::Expr> slots_;
+  std::map<ElementType, loop::PrimExpr> slots_;
 };
 
 /// The size of a team that reduces about `length` contiguous elements.

@@ -6,7 +6,7 @@
 namespace planish::kernels::gpu {
 namespace {
 
-using loop::Expr;
+using loop::PrimExpr;
 
 constexpr int kWarpThreads = 32;
 constexpr int kWarpRows = 16;
@@ -26,8 +26,8 @@ class SharedSlice {
         is_paired_(tile.tiling.on_tensor_cores),
         count_(count),
         words_(tile.tiling.depth / (is_paired_ ? 2 : 1)),
-        word_type_(is_paired_ ? DType::u32 : accumulator_type(tile.dtype)),
-        shared_(builder_.array(word_type_, at(count - 1, words_ - 1).constant() + 1, loop::Array::Scope::block)) {
+        word_type_(is_paired_ ? ElementType::u32 : accumulator_type(tile.dtype)),
+        shared_(builder_.array(word_type_, at(count - 1, words_ - 1).constant() + 1, loop::LocalArray::Scope::block)) {
     for (int start = 0; start < count * words_; start += kBlockThreads) {
       // Spare threads repeat the last word, and outer indices beyond the edge repeat the last one, so neither needs a
       // test.
@@ -48,11 +48,12 @@ class SharedSlice {
           builder_.assign(share.next, loop::literal({word_type_}, 0));
         if_below(builder_, depth, tile_.depth, [&](const Dim& inside) {
           Evaluator evaluator(kernel_, builder_);
-          const Expr number = operand_.read(evaluator, share.located, inside);
-          const Expr word = is_paired_ ? loop::cast(loop::bit_cast(number, {DType::u16}), DType::u32)
-                                       : loop::convert(builder_, number, word_type_);
-          builder_.assign(share.next,
-                          half == 0 ? word : share.next | loop::shift_left(word, loop::literal({DType::u32}, 16)));
+          const PrimExpr number = operand_.read(evaluator, share.located, inside);
+          const PrimExpr word = is_paired_ ? loop::cast(loop::bit_cast(number, {ElementType::u16}), ElementType::u32)
+                                           : loop::convert(builder_, number, word_type_);
+          builder_.assign(share.next, half == 0
+                                          ? word
+                                          : share.next | loop::shift_left(word, loop::literal({ElementType::u32}, 16)));
         });
       }
     }
@@ -62,14 +63,14 @@ class SharedSlice {
     for (const Share& share : shares_) builder_.store(shared_, share.place, share.next);
   }
 
-  Expr read(const Dim& outer, const Dim& word) const { return builder_.let(loop::load(shared_, at(outer, word))); }
+  PrimExpr read(const Dim& outer, const Dim& word) const { return builder_.let(loop::load(shared_, at(outer, word))); }
 
  private:
   struct Share {
     Dim place;
     Dim word;
     Shape located;
-    Expr next;
+    PrimExpr next;
   };
 
   /// The place in shared memory. The words that a thread reads together are adjacent, and the padding spreads a warp's
@@ -86,8 +87,8 @@ class SharedSlice {
   bool is_paired_;
   int count_;
   int words_;
-  DType word_type_;
-  Expr shared_;
+  ElementType word_type_;
+  PrimExpr shared_;
   std::vector<Share> shares_;
 };
 
@@ -121,11 +122,11 @@ class ThreadAccumulators {
       return;
     }
     builder_.for_each("k", tile_.tiling.depth, [&](const Dim& k) {
-      std::vector<Expr> factors;
+      std::vector<PrimExpr> factors;
       factors.reserve(columns_.size());
       for (const Dim& column : columns_) factors.push_back(right.read(column, k));
       for (std::size_t row = 0; row < rows_.size(); ++row) {
-        const Expr factor = left.read(rows_[row], k);
+        const PrimExpr factor = left.read(rows_[row], k);
         for (std::size_t column = 0; column < columns_.size(); ++column)
           builder_.assign(accumulator(row, column),
                           loop::multiply_add(factor, factors[column], accumulator(row, column)));
@@ -145,13 +146,13 @@ class ThreadAccumulators {
   }
 
  private:
-  const Expr& accumulator(std::size_t row, std::size_t column) const {
+  const PrimExpr& accumulator(std::size_t row, std::size_t column) const {
     return accumulators_[row * columns_.size() + column];
   }
 
   void add_in_warp(const SharedSlice& left, const SharedSlice& right, const Dim& word) const {
     const Dim later = word + kWarpWords / 2;
-    std::vector<std::vector<Expr>> factors;
+    std::vector<std::vector<PrimExpr>> factors;
     for (int column = 0; column < tile_.tiling.own_columns; column += kWarpColumns)
       factors.push_back({right.read(side_ + column + group_, word), right.read(side_ + column + group_, later)});
     for (std::size_t row = 0; row < rows_.size(); row += 2) {
@@ -175,7 +176,7 @@ class ThreadAccumulators {
   Dim place_;
   Shape rows_;
   Shape columns_;
-  std::vector<Expr> accumulators_;
+  std::vector<PrimExpr> accumulators_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ struct TileOperand {
   bool is_contiguous_in_depth;
   /// Computes the part of an index that does not change along K, once for each outer index that a thread fetches.
   std::function<Shape(const Dim& outer)> locate;
-  std::function<loop::Expr(Evaluator&, const Shape& located, const Dim& depth)> read;
+  std::function<loop::PrimExpr(Evaluator&, const Shape& located, const Dim& depth)> read;
 };
 
 /// One matrix of the batch `matrices` as an operand. `depth_axis`, -1 or -2, is K.
@@ -33,7 +33,7 @@ struct Tiling {
 
 struct BlockTile {
   Tiling tiling;
-  DType dtype;  ///< Of the operands.
+  ElementType dtype;  ///< Of the operands.
   Dim depth;
   TileOperand left;
   TileOperand right;
@@ -43,9 +43,9 @@ struct BlockTile {
   Dim end_chunk = ceil_div(depth, tiling.depth);
 };
 
-inline DType accumulator_type(DType operands) { return is_half(operands) ? DType::f32 : operands; }
+inline ElementType accumulator_type(ElementType operands) { return is_half(operands) ? ElementType::f32 : operands; }
 
-using Drain = std::function<void(const Dim& row, const Dim& column, const loop::Expr& accumulator)>;
+using Drain = std::function<void(const Dim& row, const Dim& column, const loop::PrimExpr& accumulator)>;
 
 /// Emits the tile. All threads of the block must reach this code. `drain` gets each accumulator that lies inside the
 /// result.

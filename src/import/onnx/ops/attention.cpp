@@ -24,16 +24,17 @@ std::int64_t window_size(const Call& call, const char* name) {
 }
 
 /// The mask, with as many keys as there are, or with one for all.
-Value attention_mask(const Call& call, DType dtype, const Dim& keys) {
+Value attention_mask(const Call& call, ElementType dtype, const Dim& keys) {
   Value mask = call.optional(3);
   if (!mask) return {};
-  if (mask.dtype() != DType::boolean) mask = cast(mask, dtype);
+  if (mask.dtype() != ElementType::boolean) mask = cast(mask, dtype);
   // From opset 24 on, keys beyond the mask are hidden. Before, it broadcasts.
   if (mask.rank() == 0 || mask.dim(-1) == keys || (call.opset() < 24 && mask.dim(-1) == 1)) return mask;
   call.graph().require_at_most(mask.dim(-1), keys, "the mask has more keys than there are");
   Shape after(mask.rank(), 0);
   after.back() = keys - mask.dim(-1);
-  return pad(mask, Shape(mask.rank(), 0), after, scalar_like(mask, mask.dtype() == DType::boolean ? 0 : -INFINITY));
+  return pad(mask, Shape(mask.rank(), 0), after,
+             scalar_like(mask, mask.dtype() == ElementType::boolean ? 0 : -INFINITY));
 }
 
 /// Sets the keys that each query sees, from causality, the windows and nonpad_kv_seqlen.
@@ -59,7 +60,7 @@ void set_key_ranges(const Call& call, AttentionOperands& operands) {
 
 Items attention(const Call& call) {
   const Value queries = with_heads(call, 0, "q_num_heads");
-  const DType dtype = queries.dtype();
+  const ElementType dtype = queries.dtype();
   const Value new_values = with_heads(call, 2, "kv_num_heads");
   const Value keys = appended(call.has_input(4) ? call.input(4, 4) : Value(), with_heads(call, 1, "kv_num_heads"));
   const Value values = appended(call.has_input(5) ? call.input(5, 4) : Value(), new_values);
@@ -82,7 +83,7 @@ Items attention(const Call& call) {
   const Value precise = as_precise_as(call, "softmax_precision", stages[2]);
   stages.push_back(cast(layers::masked_softmax(precise), dtype));
   Value y;
-  if (precise.dtype() != DType::f32) {
+  if (precise.dtype() != ElementType::f32) {
     y = grouped_matmul(stages[3], cast(values, dtype));
   } else if (call.has_input(6)) {
     // The unused end of a cache is not read.
@@ -96,7 +97,7 @@ Items attention(const Call& call) {
 
 /// The subgraphs may do anything, so this is spelled out, and `raise_attention` finds what it can.
 Items flex_attention(const Call& call) {
-  const DType dtype = call.input(0).dtype();
+  const ElementType dtype = call.input(0).dtype();
   const auto modified = [&](const char* name, Value x) {
     if (!call.has_attribute(name)) return x;
     const io::onnx::GraphProto& body = call.subgraph(name);
@@ -146,7 +147,7 @@ Value attention_scale(const Call& call, Value queries) {
 }
 
 Value as_cached_in(Value past, Value rows) {
-  return is_half(past.dtype()) && is_float(rows.dtype()) ? ops::cast(cast(rows, DType::f32), past.dtype()) : rows;
+  return is_half(past.dtype()) && is_float(rows.dtype()) ? ops::cast(cast(rows, ElementType::f32), past.dtype()) : rows;
 }
 
 Value appended(Value past, Value rows) {

@@ -13,21 +13,21 @@ namespace {
 
 constexpr std::int64_t kShortestGroup = 16;
 
-bool is_f32_or_half(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
+bool is_f32_or_half(ElementType dtype) { return dtype == ElementType::f32 || is_half(dtype); }
 
 /// The matrix as one value of a quantised type. No value if no type fits, or if a part is not known while compiling.
 Value as_blocks(AffineMatrix matrix) {
   for (const Value part : {matrix.codes, matrix.scales, matrix.zero_points}) {
-    if (part && (part.stage() == graph::Stage::run || product(part.shape()) == 0)) return {};
+    if (part && (part.stage() == graph::ValueStage::run || product(part.shape()) == 0)) return {};
   }
-  const DType codes = matrix.codes.dtype();
-  const bool are_bytes = codes == DType::u8 || (codes == DType::i8 && !matrix.is_packed);
+  const ElementType codes = matrix.codes.dtype();
+  const bool are_bytes = codes == ElementType::u8 || (codes == ElementType::i8 && !matrix.is_packed);
   if (!are_bytes || matrix.group % kShortestGroup != 0 || !is_f32_or_half(matrix.scales.dtype())) return {};
-  const DType zeros = matrix.zero_points ? matrix.zero_points.dtype() : codes;
+  const ElementType zeros = matrix.zero_points ? matrix.zero_points.dtype() : codes;
   if (zeros != codes && zeros != matrix.scales.dtype()) {
     if (!is_f32_or_half(zeros)) return {};
-    matrix.scales = cast(matrix.scales, DType::f32);
-    matrix.zero_points = cast(matrix.zero_points, DType::f32);
+    matrix.scales = cast(matrix.scales, ElementType::f32);
+    matrix.zero_points = cast(matrix.zero_points, ElementType::f32);
   }
   return join_blocks(matrix);
 }
@@ -45,8 +45,8 @@ std::int64_t code_bits(const Item& codes) {
 
 /// For a matrix with a byte for each code, whose zero point ONNX takes to be 0 if none is given.
 AffineMatrix with_onnx_zero(AffineMatrix matrix) {
-  if (!matrix.zero_points && matrix.codes.dtype() == DType::u8)
-    matrix.zero_points = filled(matrix.codes.graph(), DType::u8, matrix.scales.shape(), 0);
+  if (!matrix.zero_points && matrix.codes.dtype() == ElementType::u8)
+    matrix.zero_points = filled(matrix.codes.graph(), ElementType::u8, matrix.scales.shape(), 0);
   return matrix;
 }
 
@@ -75,19 +75,19 @@ AffineMatrix n_bits_matrix(const Call& call) {
 
 /// f32[N, K], where element k of a row is in block `block_of`[k].
 Value expanded(const AffineMatrix& matrix, Value block_of) {
-  const auto per_weight = [&](Value given) { return gather(cast(given, DType::f32), block_of, 1); };
+  const auto per_weight = [&](Value given) { return gather(cast(given, ElementType::f32), block_of, 1); };
   Value zeros = matrix.zero_points;
   if (zeros && !is_float(zeros.dtype())) zeros = unpacked_codes(zeros, matrix.bits, matrix.scales.dim(1));
-  zeros = zeros ? per_weight(zeros) : filled(block_of.graph(), DType::f32, {}, 1 << (matrix.bits - 1));
-  return (cast(unpacked_codes(matrix.codes, matrix.bits, matrix.depth), DType::f32) - zeros) *
+  zeros = zeros ? per_weight(zeros) : filled(block_of.graph(), ElementType::f32, {}, 1 << (matrix.bits - 1));
+  return (cast(unpacked_codes(matrix.codes, matrix.bits, matrix.depth), ElementType::f32) - zeros) *
          per_weight(matrix.scales);
 }
 
 /// g_idx, which GPTQ writes, says which block each position of K is in. If every block has its due number of them,
 /// this puts them side by side, in `x` and in the codes alike. Returns false if they cannot be.
 bool sort_into_blocks(Value g_idx, Value& x, AffineMatrix& matrix) {
-  if (g_idx.stage() == graph::Stage::run || !is_integer(g_idx.dtype())) return false;
-  const Tensor given = convert(precompute(g_idx), DType::i64);
+  if (g_idx.stage() == graph::ValueStage::run || !is_integer(g_idx.dtype())) return false;
+  const HostTensor given = convert(precompute(g_idx), ElementType::i64);
   Extents blocks(given.values<std::int64_t>().begin(), given.values<std::int64_t>().end());
   const bool was_sorted = std::ranges::is_sorted(blocks);
   std::ranges::sort(blocks);
@@ -95,12 +95,12 @@ bool sort_into_blocks(Value g_idx, Value& x, AffineMatrix& matrix) {
     if (blocks[k] != k / matrix.group) return false;
   }
   if (was_sorted) return true;
-  if (matrix.codes.dtype() != DType::u8) return false;
+  if (matrix.codes.dtype() != ElementType::u8) return false;
   const Value order = argsort(g_idx);
   x = gather(x, order, x.rank() - 1);
-  matrix.codes = gather(cast(unpacked_codes(matrix.codes, matrix.bits, matrix.depth), DType::u8), order, 1);
-  if (matrix.zero_points && matrix.zero_points.dtype() == DType::u8)
-    matrix.zero_points = cast(unpacked_codes(matrix.zero_points, matrix.bits, matrix.scales.dim(1)), DType::u8);
+  matrix.codes = gather(cast(unpacked_codes(matrix.codes, matrix.bits, matrix.depth), ElementType::u8), order, 1);
+  if (matrix.zero_points && matrix.zero_points.dtype() == ElementType::u8)
+    matrix.zero_points = cast(unpacked_codes(matrix.zero_points, matrix.bits, matrix.scales.dim(1)), ElementType::u8);
   matrix.is_packed = false;
   return true;
 }
@@ -134,9 +134,9 @@ Items matmul_n_bits(const Call& call) {
   if (!is_f32_or_half(a.dtype()) || a.rank() == 0)
     throw UserError("A is {}, but must be a vector or matrices of f32, f16 or bf16", a.type().str());
   call.graph().require_equal(a.dim(-1), call.count("K"), "the last axis of A does not have K elements");
-  const Value y = n_bits_product(call, cast(a, DType::f32), allows_bytes);
+  const Value y = n_bits_product(call, cast(a, ElementType::f32), allows_bytes);
   const Value bias = call.optional(5);
-  return {cast(bias ? y + cast(bias, DType::f32) : y, a.dtype())};
+  return {cast(bias ? y + cast(bias, ElementType::f32) : y, a.dtype())};
 }
 
 /// The operands of GatherBlockQuantized, with their shapes checked.
@@ -214,7 +214,7 @@ Items gather_block_quantized(const Call& call) {
   const QuantizedTable table(call);
   if (!is_integer(call.input(1).dtype()))
     throw UserError("indices must be integers, not {}", call.input(1).type().str());
-  const Value indices = cast(call.input(1), DType::i64);
+  const Value indices = cast(call.input(1), ElementType::i64);
   const Value end = size_as(call.graph(), table.data.tensor.dim(table.gather_axis));
   const Value positions = select(less(indices, 0), indices + end, indices);
   Value y = table.gather_rows(positions);
@@ -231,7 +231,7 @@ Items gather_block_quantized(const Call& call) {
 Value dequantized_blocks(const Call& call) {
   const Item& codes = call.item(0);
   const std::int64_t block = call.integer("block_size", 0);
-  if (block <= 0 || codes.tensor.rank() != 2 || codes.tensor.stage() == graph::Stage::run || code_bits(codes) == 0)
+  if (block <= 0 || codes.tensor.rank() != 2 || codes.tensor.stage() == graph::ValueStage::run || code_bits(codes) == 0)
     return {};
   const int axis = call.axis(2, 1);
   const auto along_rows = [&](Value x) { return x && axis == 0 ? swap_last_axes(x) : x; };
@@ -244,14 +244,14 @@ Value dequantized_blocks(const Call& call) {
     return {};
   const Value blocks =
       as_blocks(with_onnx_zero({rows, scales, zeros, rows.dim(1).constant(), code_bits(codes), block, false}));
-  return blocks && blocks.shape() == rows.shape() ? along_rows(recode(blocks, DType::f32)) : Value();
+  return blocks && blocks.shape() == rows.shape() ? along_rows(recode(blocks, ElementType::f32)) : Value();
 }
 
 Value quantized_operand(Value b) {
-  if (b.dtype() != DType::f32 || b.rank() != 2) return {};
+  if (b.dtype() != ElementType::f32 || b.rank() != 2) return {};
   bool is_transposed = false;
   // None of these nodes changes a number.
-  while (b.is(kTranspose) || b.is(kRetype) || (b.is(kCast) && b.dtype() == DType::f32)) {
+  while (b.is(kTranspose) || b.is(kRetype) || (b.is(kCast) && b.dtype() == ElementType::f32)) {
     is_transposed ^= b.is(kTranspose);
     b = b.node().inputs[0];
   }

@@ -16,8 +16,8 @@ Items reinterpret(const Call& call) {
   const Value x = call.input(0);
   if (size_of(x.dtype()) != size_of(storage_type(to)))
     throw UserError("cannot reinterpret {} as {}, which has another width", x.type().str(), name_of(storage_type(to)));
-  if (narrow_type(to) && integer_range(to)) return {encoded(cast(x, DType::i32), to)};
-  if (x.dtype() == DType::boolean || storage_type(to) == DType::boolean)
+  if (narrow_type(to) && integer_range(to)) return {encoded(cast(x, ElementType::i32), to)};
+  if (x.dtype() == ElementType::boolean || storage_type(to) == ElementType::boolean)
     return {Item(cast(x, storage_type(to)), narrow_type(to))};
   const std::optional<Interval> source = integer_range(element_type_of(call.item(0)));
   const bool is_extended = source && call.item(0).narrow_type;

@@ -105,7 +105,7 @@ Items loop(const Call& call) {
   if (call.has_input(1)) limit *= measure(call.input(1), {0, 1});
   const Items initial = call.items_from(2);
   const auto iterate = [&](Region& region, const Dim& number, const Items& carried) {
-    Items inputs{size_as(region.graph(), number), filled(region.graph(), DType::boolean, {}, 1)};
+    Items inputs{size_as(region.graph(), number), filled(region.graph(), ElementType::boolean, {}, 1)};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     LoopStep step = step_of(import_body(call, "body", inputs, region, number), 1 + carried.size());
     // By ONNX's text, the body's condition is ignored if the node has no initial one. But ONNX's reference and ONNX

@@ -68,7 +68,7 @@ Importer variadic(Value (*op)(Value, Value)) {
 Importer function_of_floats(const std::string& name) {
   return [name](const Call& call) {
     const Value x = call.input(0);
-    return Items{cast(math(name, {is_float(x.dtype()) ? x : cast(x, DType::f64)}), x.dtype())};
+    return Items{cast(math(name, {is_float(x.dtype()) ? x : cast(x, ElementType::f64)}), x.dtype())};
   };
 }
 
@@ -94,16 +94,18 @@ Value integer_power(Value base, Value exponent) {
 }
 
 Value power(Value x, Value exponent) {
-  if (exponent.stage() == graph::Stage::constant && product(exponent.shape()) == 1) {
-    const auto is = [&](double value) { return known_sizes(equal(cast(exponent, DType::f64), value)) == Shape{1}; };
+  if (exponent.stage() == graph::ValueStage::constant && product(exponent.shape()) == 1) {
+    const auto is = [&](double value) {
+      return known_sizes(equal(cast(exponent, ElementType::f64), value)) == Shape{1};
+    };
     Value result = x = with_rank(x, exponent.rank());
     for (int factors = 1; factors <= 4; ++factors, result = result * x) {
       if (is(factors)) return result;
     }
   }
   if (is_float(x.dtype())) return pow(x, cast(exponent, x.dtype()));
-  if (is_integer(exponent.dtype())) return integer_power(x, cast(exponent, DType::i64));
-  return cast(pow(cast(x, DType::f64), cast(exponent, DType::f64)), x.dtype());
+  if (is_integer(exponent.dtype())) return integer_power(x, cast(exponent, ElementType::i64));
+  return cast(pow(cast(x, ElementType::f64), cast(exponent, ElementType::f64)), x.dtype());
 }
 
 Value checked_divisor(Value x) {
@@ -125,7 +127,7 @@ Items is_inf(const Call& call) {
 }
 
 Items shrink(const Call& call) {
-  const Value x = cast(call.input(0), is_float(call.input(0).dtype()) ? call.input(0).dtype() : DType::f64);
+  const Value x = cast(call.input(0), is_float(call.input(0).dtype()) ? call.input(0).dtype() : ElementType::f64);
   const double bias = call.real("bias", 0);
   const double limit = call.real("lambd", 0.5);
   return {cast(select(less(x, -limit), x + bias, select(less(limit, x), x - bias, 0)), call.input(0).dtype())};

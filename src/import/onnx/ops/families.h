@@ -13,7 +13,7 @@ using graph::Reduction;
 using namespace ops;  // NOLINT(google-global-names-in-headers)
 
 /// Hides `ops::cast` from the importers, since only the model's own Cast may round a value to f16 or bf16.
-inline Value cast(Value x, DType to) { return ops::retype(x, to); }
+inline Value cast(Value x, ElementType to) { return ops::retype(x, to); }
 
 Importers attention_importers();
 Importers block_quantized_importers();

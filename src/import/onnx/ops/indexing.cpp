@@ -64,9 +64,9 @@ int indexed_axes(Value indices, Value x, int first) {
 
 /// Row-major positions, from the coordinates in the last axis.
 Value flat_positions(Value indices, const Shape& extents) {
-  Value flat = filled(indices.graph(), DType::i64, axes_of(indices, 0, indices.rank() - 1), 0);
+  Value flat = filled(indices.graph(), ElementType::i64, axes_of(indices, 0, indices.rank() - 1), 0);
   const Value limits = sizes(indices.graph(), extents);
-  const Value given = cast(indices, DType::i64);
+  const Value given = cast(indices, ElementType::i64);
   check(less(given, limits) & at_most(-limits, given),
         fmt::format("an index is out of range for [{}]", join(extents, ",")));
   const Value positions = select(less(given, 0), given + limits, given);
@@ -91,14 +91,14 @@ Items gather_nd(const Call& call) {
 
 Value scattered(const std::string& how, Value x, Value positions, Value updates) {
   if (how == "none") return scatter(x, positions, updates);
-  const bool is_bool = x.dtype() == DType::boolean;
+  const bool is_bool = x.dtype() == ElementType::boolean;
   if (how == "max" || (is_bool && how == "add")) return scatter(x, positions, updates, Reduction::max);
   if (how == "min" || is_bool) return mirrored(scatter(mirrored(x), positions, mirrored(updates), Reduction::max));
   const Value combined = scatter(x, positions, updates, how == "mul" ? Reduction::product : Reduction::sum);
   if (how != "mean") return combined;
-  const auto ones = [](Value like) { return filled(like.graph(), DType::i64, like.shape(), 1); };
+  const auto ones = [](Value like) { return filled(like.graph(), ElementType::i64, like.shape(), 1); };
   const Value counts = scatter(ones(x), positions, ones(updates), Reduction::sum);
-  const Value means = cast(combined, DType::f64) / cast(counts, DType::f64);
+  const Value means = cast(combined, ElementType::f64) / cast(counts, ElementType::f64);
   return cast(is_float(x.dtype()) ? means : floor(means), x.dtype());
 }
 
@@ -149,7 +149,7 @@ Items tensor_scatter(const Call& call) {
 
 Items one_hot(const Call& call) {
   const int axis = call.axis(call.input(0).rank() + 1, -1);
-  const Value given = with_axis(cast(call.input(0), DType::i64), axis);
+  const Value given = with_axis(cast(call.input(0), ElementType::i64), axis);
   const Dim depth = call.size("depth", 1);
   // Before opset 11 a negative index sets nothing, as in TensorFlow.
   const Value hot = call.opset() < 11 ? given : select(less(given, 0), given + size_as(call.graph(), depth), given);

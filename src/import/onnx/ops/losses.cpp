@@ -6,10 +6,10 @@ namespace {
 
 Value negative_log_likelihood(const Call& call, Value logs) {
   if (logs.rank() < 2) throw UserError("expected [batch, classes...], not {}", logs.type().str());
-  const Value labels = cast(call.input(1, logs.rank() - 1), DType::i64);
+  const Value labels = cast(call.input(1, logs.rank() - 1), ElementType::i64);
   const Value is_ignored = call.has_attribute("ignore_index")
                                ? equal(labels, size_as(call.graph(), call.integer("ignore_index")))
-                               : filled(call.graph(), DType::boolean, labels.shape(), 0);
+                               : filled(call.graph(), ElementType::boolean, labels.shape(), 0);
   const Value classes = checked_ids(select(is_ignored, 0, labels), logs.dim(1));
   if (call.has_input(2))
     call.graph().require_equal(call.input(2, 1).dim(0), logs.dim(1), "each class needs one weight");

@@ -22,8 +22,8 @@ Items embed_layer_norm(const Call& call) {
   // Without their ids, all tokens are of the first segment.
   if (call.has_input(1) || call.has_input(4))
     total = total + rows(4, call.has_input(1) ? call.input(1, 2) : size_as(call.graph(), 0));
-  const Value lengths = call.has_input(7) ? flatten(sum(cast(equal(call.input(7, 2), 1), DType::i32), {1}))
-                                          : filled(call.graph(), DType::i32, {tokens.dim(0)}, 0);
+  const Value lengths = call.has_input(7) ? flatten(sum(cast(equal(call.input(7, 2), 1), ElementType::i32), {1}))
+                                          : filled(call.graph(), ElementType::i32, {tokens.dim(0)}, 0);
   return {layer_norm(total, call.input(5), call.optional(6), 2, call.real("epsilon", 1e-12), true)[0], lengths, total};
 }
 

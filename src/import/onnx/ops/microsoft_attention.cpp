@@ -26,7 +26,7 @@ Value padding_bias(const Call& call, const Shape& scores, Value mask) {
   } else {
     throw Unsupported("a mask of {} is not supported", mask.type().str());
   }
-  return select(is_seen, 0, filled(call.graph(), DType::f32, {}, penalty));
+  return select(is_seen, 0, filled(call.graph(), ElementType::f32, {}, penalty));
 }
 
 /// `parts` are the queries, keys and values. The values end with `new_values`, those of this run.
@@ -160,7 +160,7 @@ Items group_query_attention(const Call& call) {
   for (int i = 0; i < 2 && (call.has_input(14) || call.has_input(15)); ++i)
     parts[i] = with_head_norm(call, parts[i], i == 0);
   const Dim total = call.size("total_sequence_length", 6);
-  const Value lengths = reshape(cast(call.input(5), DType::i64), {parts[0].dim(0), 1}) + 1;
+  const Value lengths = reshape(cast(call.input(5), ElementType::i64), {parts[0].dim(0), 1}) + 1;
   check(less(0, lengths) & at_most(lengths, size_as(graph, total)), "seqlens_k must be below total_sequence_length");
   // A first prompt is padded on the right, so it starts at 0 whatever its length.
   const Value start = relu(lengths - size_as(graph, steps));
@@ -186,7 +186,7 @@ Items group_query_attention(const Call& call) {
   }
   if (call.one_of("smooth_softmax", {-1, 0, 1}) == 1 || call.has_input(11))
     operands.sinks =
-        call.has_input(11) ? broadcast(flatten(call.input(11)), {heads}) : filled(graph, DType::f32, {heads}, 0);
+        call.has_input(11) ? broadcast(flatten(call.input(11)), {heads}) : filled(graph, ElementType::f32, {heads}, 0);
   const Value scale = attention_scale(call, parts[0]);
   const double cap = call.real("softcap", 0);
   const Value bias = call.optional(10);

@@ -6,7 +6,7 @@
 namespace planish::importer::onnx {
 namespace {
 
-Value widened(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
+Value widened(Value x) { return is_half(x.dtype()) ? cast(x, ElementType::f32) : x; }
 
 Value with_channels(const Call& call) {
   if (call.input(0).rank() < 2) throw UserError("expected [batch, channels...], not {}", call.input(0).type().str());
@@ -126,14 +126,15 @@ Value as_precise_as(const Call& call, const char* name, Value x) {
   constexpr std::int64_t kDoubleType = 11;
   constexpr std::int64_t kBrainFloatType = 16;
   const std::int64_t type = call.one_of(name, {kFloatType, 0, kHalfType, kDoubleType, kBrainFloatType});
-  return type == kDoubleType ? cast(x, DType::f64) : x;
+  return type == kDoubleType ? cast(x, ElementType::f64) : x;
 }
 
 Items layer_norm(Value x, Value gain, Value bias, int first, double epsilon, bool centred) {
   const Value wide = widened(x);
   const auto [unit, centre, scale] = layers::normalize(wide, axes_from(first, x), epsilon, centred);
   const Value y = unit * cast(gain, wide.dtype());
-  return {cast(bias ? y + cast(bias, wide.dtype()) : y, x.dtype()), cast(centre, DType::f32), cast(scale, DType::f32)};
+  return {cast(bias ? y + cast(bias, wide.dtype()) : y, x.dtype()), cast(centre, ElementType::f32),
+          cast(scale, ElementType::f32)};
 }
 
 Importers norms_importers() {

@@ -19,8 +19,8 @@ Values coordinates_of(Value positions, const Shape& shape) {
 
 Items non_zero(const Call& call) {
   const Value x = call.input(0);
-  const Value positions = true_positions(flatten(cast(x, DType::boolean)));
-  if (x.rank() == 0) return {filled(call.graph(), DType::i64, {0, positions.dim(0)}, 0)};
+  const Value positions = true_positions(flatten(cast(x, ElementType::boolean)));
+  if (x.rank() == 0) return {filled(call.graph(), ElementType::i64, {0, positions.dim(0)}, 0)};
   return {stacked(coordinates_of(positions, x.shape()), 0)};
 }
 
@@ -68,7 +68,7 @@ Items unique(const Call& call) {
 
   Value firsts = gather(order, starts);
   Value counts = slice(concat({starts, sizes(graph, {x.dim(axis)})}, 0), 0, 1, starts.dim(0)) - starts;
-  Value inverse = scatter(places, order, cumulative(Reduction::sum, cast(is_first, DType::i64), 0) - 1);
+  Value inverse = scatter(places, order, cumulative(Reduction::sum, cast(is_first, ElementType::i64), 0) - 1);
   if (!call.flag("sorted", true)) {
     const Value by_appearance = argsort(firsts);
     firsts = gather(firsts, by_appearance);
@@ -130,11 +130,11 @@ Items non_max_suppression(const Call& call) {
 
 Value true_positions(Value mask) {
   Graph& graph = mask.graph();
-  const Value ones = cast(mask, DType::i64);
+  const Value ones = cast(mask, ElementType::i64);
   const Dim count = measure(sum(ones, {0}));
   // The positions where the mask is false are all scattered to one spare place at the end.
   const Value places = select(mask, cumulative(Reduction::sum, ones, 0) - 1, size_as(graph, count));
-  return slice(scatter(filled(graph, DType::i64, {count + 1}, 0), places, iota(graph, mask.dim(0))), 0, 0, count);
+  return slice(scatter(filled(graph, ElementType::i64, {count + 1}, 0), places, iota(graph, mask.dim(0))), 0, 0, count);
 }
 
 Importers ordering_importers() {

@@ -22,7 +22,8 @@ Value from_digits(Value digits, std::int64_t radix, std::int64_t count) {
   const Dim numbers = ceil_div(digits.dim(last), count);
   const Value groups =
       reshape(window_of(digits, last, 0, numbers * count), joined({axes_of(digits, 0, last), {numbers, count}}));
-  return without_axis(sum(cast(groups, DType::i64) * place_values(digits.graph(), radix, count), {last + 1}), last + 1);
+  return without_axis(sum(cast(groups, ElementType::i64) * place_values(digits.graph(), radix, count), {last + 1}),
+                      last + 1);
 }
 
 /// A packing scheme: each group of `codes` digits in base `radix` takes `bits` bits.
@@ -48,8 +49,9 @@ DigitPacking grouping_of(const Call& call) {
   return grouping;
 }
 
-int word_bits(DType word) {
-  if (word != DType::u8 && word != DType::u32) throw UserError("words are u8 or u32, not {}", name_of(word));
+int word_bits(ElementType word) {
+  if (word != ElementType::u8 && word != ElementType::u32)
+    throw UserError("words are u8 or u32, not {}", name_of(word));
   return 8 * size_of(word);
 }
 
@@ -57,7 +59,7 @@ Items pack(const Call& call) {
   const int last = call.input(0).rank() - 1;
   const int axis = call.axis(last + 1, -1);
   const DigitPacking grouping = grouping_of(call);
-  const DType word = storage_type(call.integer("output_type", kUint8Type));
+  const ElementType word = storage_type(call.integer("output_type", kUint8Type));
   const Value groups = from_digits(move_axis(call.input(0), axis, last), grouping.radix, grouping.codes);
   return {move_axis(cast(from_digits(digits_of(groups, 2, grouping.bits), 2, word_bits(word)), word), last, axis)};
 }
@@ -73,28 +75,28 @@ Items unpack(const Call& call) {
                              "the count does not fit the number of words");
   const Value bits = slice(digits_of(move_axis(words, axis, last), 2, word_bits(words.dtype())), last, 0, used);
   const Value codes = digits_of(from_digits(bits, 2, grouping.bits), grouping.radix, grouping.codes);
-  return {move_axis(cast(slice(codes, last, 0, count), DType::u8), last, axis)};
+  return {move_axis(cast(slice(codes, last, 0, count), ElementType::u8), last, axis)};
 }
 
 Items dequantize_packed(const Call& call) {
   constexpr std::string_view kPrefix = "gguf:";
   const std::string format = call.text("format", "");
-  const std::optional<DType> dtype =
+  const std::optional<ElementType> dtype =
       format.starts_with(kPrefix) ? parse_dtype(format.substr(kPrefix.size())) : std::nullopt;
   if (!dtype || !is_quantized(*dtype)) throw Unsupported("the format '{}' is not supported", format);
   const Shape shape = call.required_sizes("shape", 1);
   for (const Dim& size : shape) fixed(size, "'shape'");
-  const DTypeInfo& blocks = info(*dtype);
+  const ElementTypeInfo& blocks = info(*dtype);
   if (shape.empty() || shape.back() % blocks.block_length != 0)
     throw UserError("the last axis must hold whole blocks of {}", blocks.block_length);
   const Value bytes = reshape(call.input(0), {product(shape) / blocks.block_length * blocks.block_bytes});
-  if (bytes.dtype() != DType::u8) throw UserError("the blocks must be bytes, not {}", name_of(bytes.dtype()));
-  if (bytes.stage() == graph::Stage::run)
+  if (bytes.dtype() != ElementType::u8) throw UserError("the blocks must be bytes, not {}", name_of(bytes.dtype()));
+  if (bytes.stage() == graph::ValueStage::run)
     throw NeedsInputs("the blocks must be known while compiling; make them a weight", call.scope().inputs_behind(bytes),
                       false);
-  const Tensor values = io::dequantize(Tensor(*dtype, evaluate(shape, {}), precompute(bytes).buffer()));
-  const Value weight =
-      parameter(call.graph(), call.graph().label, DType::f32, values.shape(), [values] { return Tensor(values); });
+  const HostTensor values = io::dequantize(HostTensor(*dtype, evaluate(shape, {}), precompute(bytes).buffer()));
+  const Value weight = parameter(call.graph(), call.graph().label, ElementType::f32, values.shape(),
+                                 [values] { return HostTensor(values); });
   return {encoded(weight, call.integer("output_dtype", kFloatType))};
 }
 
@@ -102,7 +104,8 @@ Items dequantize_packed(const Call& call) {
 
 Value digits_of(Value numbers, std::int64_t radix, std::int64_t count) {
   const int last = numbers.rank() - 1;
-  const Value shifted = with_axis(cast(numbers, DType::i64), last + 1) / place_values(numbers.graph(), radix, count);
+  const Value shifted =
+      with_axis(cast(numbers, ElementType::i64), last + 1) / place_values(numbers.graph(), radix, count);
   const Value base = size_as(numbers.graph(), radix);
   return reshape(shifted - shifted / base * base, joined({axes_of(numbers, 0, last), {numbers.dim(last) * count}}));
 }

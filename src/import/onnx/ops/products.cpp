@@ -164,8 +164,8 @@ Items determinant(const Call& call) {
 
 /// Row m of `x` by each of the matrices that groups[m] chooses from `weights`, [matrices, K, N].
 Value product_by_expert(Value x, Value weights, Value groups) {
-  const bool is_stored = weights.stage() != graph::Stage::run && product(weights.shape()) != 0;
-  if (is_stored && x.dtype() == DType::f32 && weights.dtype() == DType::f32 && x.dim(1) == weights.dim(1)) {
+  const bool is_stored = weights.stage() != graph::ValueStage::run && product(weights.shape()) != 0;
+  if (is_stored && x.dtype() == ElementType::f32 && weights.dtype() == ElementType::f32 && x.dim(1) == weights.dim(1)) {
     const Value rows = broadcast(with_axis(x, 1), {groups.dim(0), groups.dim(1), x.dim(1)});
     return matmul(rows, StoredWeights{swap_last_axes(weights), broadcast(groups, axes_of(rows, 0, 2))});
   }
@@ -201,13 +201,13 @@ Value swap_last_axes(Value x) { return x.rank() < 2 ? x : move_axis(x, x.rank() 
 Value gemm(const Call& call, Value a, Value b, Value c) {
   const auto scaled = [&](Value x, const char* name) {
     const double factor = call.real(name, 1);
-    return is_float(x.dtype()) || factor == 1 ? x * factor : cast(x, DType::f64) * factor;
+    return is_float(x.dtype()) || factor == 1 ? x * factor : cast(x, ElementType::f64) * factor;
   };
   if (is_transposed(call, "transA")) a = swap_last_axes(a);
   const Value y = scaled(numpy_matmul(a, is_transposed(call, "transB") ? swap_last_axes(b) : b), "alpha");
   if (!c || call.real("beta", 1) == 0) return cast(y, a.dtype());
   c = scaled(c, "beta");
-  return cast(c.dtype() == y.dtype() ? y + c : cast(y, DType::f64) + cast(c, DType::f64), a.dtype());
+  return cast(c.dtype() == y.dtype() ? y + c : cast(y, ElementType::f64) + cast(c, ElementType::f64), a.dtype());
 }
 
 Importers products_importers() {

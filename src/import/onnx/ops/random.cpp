@@ -22,17 +22,17 @@ Value random_bits(const Call& call, const Shape& shape) {
   const std::int64_t stream =
       is_seeded ? std::bit_cast<std::uint32_t>(static_cast<float>(call.real("seed", 0))) : call.scope().new_stream();
   // A seed has 32 bits, so the bit above them keeps the two kinds apart.
-  Value key = size_as(graph, is_seeded ? stream : stream + (std::int64_t{1} << 32), DType::u64);
+  Value key = size_as(graph, is_seeded ? stream : stream + (std::int64_t{1} << 32), ElementType::u64);
   const Dim run = Dim::symbol(is_seeded ? graph::kRunNumber : graph::kEntropy);
   for (const Dim& count : joined({{run}, call.scope().iterations()}))
-    key = threefry(key, size_as(graph, count, DType::u64));
-  return reshape(threefry(key, cast(iota(graph, product(shape)), DType::u64)), shape);
+    key = threefry(key, size_as(graph, count, ElementType::u64));
+  return reshape(threefry(key, cast(iota(graph, product(shape)), ElementType::u64)), shape);
 }
 
 /// In [0, 1), from the 24 bits that start at `first`.
 Value fraction_of(Value bits, int first) {
   const Value field = shift_right(bits, scalar_like(bits, first)) & scalar_like(bits, 0xffffff);
-  return cast(cast(field, DType::i32), DType::f32) * 0x1p-24;
+  return cast(cast(field, ElementType::i32), ElementType::f32) * 0x1p-24;
 }
 
 Value uniform(const Call& call, const Shape& shape) {
@@ -63,15 +63,15 @@ Importer random_like(Distribution draw) {
 }
 
 Value bernoulli(const Call& call, const Shape& shape) {
-  return less(fraction_of(random_bits(call, shape), 0), cast(call.input(0), DType::f32));
+  return less(fraction_of(random_bits(call, shape), 0), cast(call.input(0), ElementType::f32));
 }
 
 Items multinomial(const Call& call) {
-  const Value logits = cast(call.input(0, 2), DType::f32);
+  const Value logits = cast(call.input(0, 2), ElementType::f32);
   const Value limits = with_axis(cumulative(Reduction::sum, softmax(logits, {1}), 1), 1);
   const Value draws = fraction_of(random_bits(call, {logits.dim(0), call.count("sample_size", 1), 1}), 0) *
                       slice(limits, 2, limits.dim(2) - 1, 1);
-  return {as_requested(call, without_axis(sum(cast(at_most(limits, draws), DType::i64), {2}), 2), kInt32Type)};
+  return {as_requested(call, without_axis(sum(cast(at_most(limits, draws), ElementType::i64), {2}), 2), kInt32Type)};
 }
 
 }  // namespace

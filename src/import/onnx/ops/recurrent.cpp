@@ -121,7 +121,7 @@ Values run_direction(const Call& call, const RecurrentLayer& layer, Value x, int
                           : filled(call.graph(), x.dtype(), state, 0));
   }
   const Value driven = reshape(driven_gates(call, layer, x, direction), {x.dim(0), state[0], state[1] * layer.gates});
-  const Value lengths = call.has_input(4) ? reshape(cast(call.input(4), DType::i64), {x.dim(1), 1}) : Value();
+  const Value lengths = call.has_input(4) ? reshape(cast(call.input(4), ElementType::i64), {x.dim(1), 1}) : Value();
   if (lengths) check_lengths(lengths, x.dim(0));
   Values results =
       repeat(call.graph(), x.dim(0), initial, [&](Region& region, const Dim& number, const Values& states) {
@@ -173,7 +173,7 @@ Importer recurrence(const RecurrentLayer& layer) {
 Value repeated_heads(Value x, const Dim& heads, const Dim& wanted) {
   x.graph().require_equal(wanted % heads, 0, fmt::format("{} heads cannot be shared among {}", heads, wanted));
   const Dim width = x.dim(2) / heads;
-  const Value apart = reshape(cast(x, DType::f32), {x.dim(0), x.dim(1), heads, 1, width});
+  const Value apart = reshape(cast(x, ElementType::f32), {x.dim(0), x.dim(1), heads, 1, width});
   return reshape(broadcast(apart, {wanted / heads, width}), {x.dim(0), x.dim(1), wanted, width});
 }
 
@@ -186,11 +186,11 @@ Items linear_attention(const Call& call) {
   const Value keys = repeated_heads(call.input(1, 3), call.count("kv_num_heads"), heads);
   const Value values = repeated_heads(call.input(2, 3), heads, heads);
   const Value decays = rule.starts_with("gated") ? exp(repeated_heads(call.input(4, 3), heads, heads)) : Value();
-  const Value rates = rule.ends_with("delta") ? with_axis(cast(call.input(5, 3), DType::f32), 3) : Value();
+  const Value rates = rule.ends_with("delta") ? with_axis(cast(call.input(5, 3), ElementType::f32), 3) : Value();
   const Shape shape{keys.dim(0), heads, keys.dim(3), values.dim(3)};
-  const DType state_type = call.input(call.has_input(3) ? 3 : 0).dtype();
-  const Value initial =
-      call.has_input(3) ? reshape(cast(call.input(3), DType::f32), shape) : filled(call.graph(), DType::f32, shape, 0);
+  const ElementType state_type = call.input(call.has_input(3) ? 3 : 0).dtype();
+  const Value initial = call.has_input(3) ? reshape(cast(call.input(3), ElementType::f32), shape)
+                                          : filled(call.graph(), ElementType::f32, shape, 0);
 
   const Values results =
       repeat(call.graph(), keys.dim(1), {initial}, [&](Region& region, const Dim& step, const Values& carried) {
@@ -202,7 +202,7 @@ Items linear_attention(const Call& call) {
         if (call.has_output(2)) next.stacked.push_back(cast(state, state_type));
         return next;
       });
-  const Value scale = call.real("scale", 0) == 0 ? 1 / sqrt(size_as(call.graph(), keys.dim(3), DType::f32))
+  const Value scale = call.real("scale", 0) == 0 ? 1 / sqrt(size_as(call.graph(), keys.dim(3), ElementType::f32))
                                                  : scalar_like(keys, call.real("scale", 0));
   const Value y = reshape(move_axis(results[1], 0, 1) * scale, {keys.dim(0), keys.dim(1), values.dim(3) * query_heads});
   return {cast(y, call.input(0).dtype()), cast(results[0], state_type),

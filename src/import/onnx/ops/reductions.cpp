@@ -23,7 +23,8 @@ Importer reduction(Reducer reducer, bool needs_floats = false) {
     const Value x = call.input(0);
     Extents axes = call.axes(1, x.rank()).value_or(Extents());
     if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_from(0, x);
-    const Value y = cast(reducer(needs_floats && !is_float(x.dtype()) ? cast(x, DType::f64) : x, axes), x.dtype());
+    const Value y =
+        cast(reducer(needs_floats && !is_float(x.dtype()) ? cast(x, ElementType::f64) : x, axes), x.dtype());
     if (call.flag("keepdims", true)) return {y};
     Order kept = identity_order(x.rank());
     std::erase_if(kept, [&](std::int64_t axis) { return std::ranges::count(axes, axis) > 0; });

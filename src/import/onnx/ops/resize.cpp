@@ -22,10 +22,10 @@ struct Scaling {
   Value crop_end = {};
 };
 
-Value real_size(Graph& graph, const Dim& size) { return size_as(graph, size, DType::f64); }
+Value real_size(Graph& graph, const Dim& size) { return size_as(graph, size, ElementType::f64); }
 
 /// Rounds an f64 as arithmetic in f32 would have.
-Value in_single(Value x) { return cast(cast(x, DType::f32), DType::f64); }
+Value in_single(Value x) { return cast(cast(x, ElementType::f32), ElementType::f64); }
 
 Scaling by_fraction(Graph& graph, const Dim& size, const Dim& numerator, const Dim& denominator) {
   Scaling scaling{size, real_size(graph, numerator), real_size(graph, denominator)};
@@ -48,7 +48,7 @@ std::optional<std::pair<std::int64_t, std::int64_t>> simple_fraction(float scale
 
 /// The size as ONNX Runtime has it: the product in f32, rounded down.
 Dim rounded_product(const Dim& extent, Value scale) {
-  return measure(in_single(in_single(real_size(scale.graph(), extent)) * cast(scale, DType::f64)));
+  return measure(in_single(in_single(real_size(scale.graph(), extent)) * cast(scale, ElementType::f64)));
 }
 
 /// `rounded_product` as a symbolic size, where f32's rounding cannot move the product across a whole number.
@@ -60,18 +60,19 @@ std::optional<Dim> exact_product(Graph& graph, const Dim& extent, float scale, s
   if (extent.is_constant() || scale < exact * (1 - 0x1p-25)) return std::nullopt;
   const Dim scaled = extent * numerator;
   const Dim delicate = scale == exact ? scaled : (scaled % denominator == 0 ? scaled / denominator : scaled) * 2 + 1;
-  if (!assume_exact(graph, delicate, DType::f32) || !assume_exact(graph, extent, DType::f32)) return std::nullopt;
+  if (!assume_exact(graph, delicate, ElementType::f32) || !assume_exact(graph, extent, ElementType::f32))
+    return std::nullopt;
   return scaled / denominator;
 }
 
 Scaling by_scale(const Dim& extent, Value scale) {
   Graph& graph = scale.graph();
-  if (scale.stage() != graph::Stage::run) {
-    const float given = convert(precompute(scale), DType::f32).values<float>()[0];
+  if (scale.stage() != graph::ValueStage::run) {
+    const float given = convert(precompute(scale), ElementType::f32).values<float>()[0];
     if (std::isnan(given) || given <= 0 || given >= 0x1p24)
       throw UserError("a scale is {}, but must be positive", given);
     if (given == 1) return by_fraction(graph, extent, 1, 1);
-    scale = filled(graph, DType::f32, {}, given);
+    scale = filled(graph, ElementType::f32, {}, given);
     if (const auto fraction = simple_fraction(given)) {
       const auto [numerator, denominator] = *fraction;
       const std::optional<Dim> size = exact_product(graph, extent, given, numerator, denominator);
@@ -81,7 +82,7 @@ Scaling by_scale(const Dim& extent, Value scale) {
     }
   }
   check(less(0, scale) & less(scale, INFINITY), "a scale must be positive");
-  return {rounded_product(extent, scale), cast(scale, DType::f64), real_size(graph, 1)};
+  return {rounded_product(extent, scale), cast(scale, ElementType::f64), real_size(graph, 1)};
 }
 
 std::vector<Scaling> by_sizes(const Call& call, const Shape& extents, const std::string& policy) {
@@ -119,7 +120,7 @@ struct Method {
 /// Where along the input each output lies.
 Value source_coordinates(const Method& method, const Dim& extent, const Scaling& scaling) {
   Graph& graph = scaling.numerator.graph();
-  const Value at = cast(iota(graph, scaling.size), DType::f64);
+  const Value at = cast(iota(graph, scaling.size), ElementType::f64);
   const Value input = real_size(graph, extent);
   const Value output = real_size(graph, scaling.size);
   const auto unscaled = [&](Value x) { return x * scaling.denominator / scaling.numerator; };
@@ -158,7 +159,7 @@ Value nearest(const Method& method, Value x, int axis, const Scaling& scaling, V
   }
   if (method.rounding == "round_prefer_floor") coordinates = ceil(coordinates - 0.5);
   if (method.rounding == "round_prefer_ceil") coordinates = coordinates + 0.5;
-  return gather(x, cast(method.rounding == "ceil" ? ceil(coordinates) : floor(coordinates), DType::i64), axis);
+  return gather(x, cast(method.rounding == "ceil" ? ceil(coordinates) : floor(coordinates), ElementType::i64), axis);
 }
 
 Value interpolated(const Method& method, Value x, int axis, const Scaling& scaling, Value coordinates) {
@@ -169,14 +170,14 @@ Value interpolated(const Method& method, Value x, int axis, const Scaling& scali
   const Value stretch = method.antialias ? maximum(scaling.denominator / scaling.numerator, 1) : real_size(graph, 1);
   const Dim reach = measure(ceil(stretch * support));
   const Value centres = with_axis(coordinates, 1);
-  const Value taps = floor(centres) + cast(iota(graph, reach * 2) - size_as(graph, reach - 1), DType::f64);
+  const Value taps = floor(centres) + cast(iota(graph, reach * 2) - size_as(graph, reach - 1), ElementType::f64);
   const Value distances = abs(taps - centres) / stretch;
   Value weights = is_cubic ? cubic_weight(distances, method.sharpness) : relu(1 - distances);
   if (method.excludes_outside) weights = select(less(-1, taps) & less(taps, real_size(graph, x.dim(axis))), weights, 0);
   if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {1});
   weights = cast(weights, x.dtype());
 
-  const Value positions = cast(taps, DType::i64);
+  const Value positions = cast(taps, ElementType::i64);
   if (reach != support) {
     const Value spread_out = reshape(weights, joined({weights.shape(), Shape(x.rank() - axis - 1, 1)}));
     return without_axis(sum(gather(x, positions, axis) * spread_out, {axis + 1}), axis + 1);
@@ -206,10 +207,11 @@ Value keeps_sizes(Value x, const Extents& axes, const std::vector<Scaling>& scal
 }
 
 Value resized(const Call& call, const Method& method, const Extents& axes, const std::vector<Scaling>& scalings) {
-  const DType dtype = call.input(0).dtype();
+  const ElementType dtype = call.input(0).dtype();
   const bool is_nearest = method.mode == "nearest";
-  Value x =
-      is_nearest || is_float(dtype) ? call.input(0) : cast(call.input(0), size_of(dtype) < 4 ? DType::f32 : DType::f64);
+  Value x = is_nearest || is_float(dtype)
+                ? call.input(0)
+                : cast(call.input(0), size_of(dtype) < 4 ? ElementType::f32 : ElementType::f64);
   const Value is_copy = keeps_sizes(x, axes, scalings);
   Value is_outside;
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -217,7 +219,7 @@ Value resized(const Call& call, const Method& method, const Extents& axes, const
     const Scaling& scaling = scalings[i];
     if (scaling.whole_factor == 1 && !scaling.crop_start) continue;
     Value coordinates = source_coordinates(method, x.dim(axis), scaling);
-    if (is_copy) coordinates = select(is_copy, cast(iota(call.graph(), scaling.size), DType::f64), coordinates);
+    if (is_copy) coordinates = select(is_copy, cast(iota(call.graph(), scaling.size), ElementType::f64), coordinates);
     if (scaling.crop_start) {
       const Value beyond =
           along(less(coordinates, 0) | less(real_size(call.graph(), x.dim(axis) - 1), coordinates), axis, x.rank());
@@ -243,8 +245,9 @@ std::vector<Scaling> by_scales(const Shape& extents, Value scales) {
 Items by_scales_alone(const Call& call, const std::string& rounding) {
   const Value x = call.input(0);
   const std::vector<float> given = call.reals("scales");
-  const Value scales =
-      given.empty() ? call.input(1) : constant(call.graph(), Tensor::of(DType::f32, {std::ssize(given)}, given));
+  const Value scales = given.empty()
+                           ? call.input(1)
+                           : constant(call.graph(), HostTensor::of(ElementType::f32, {std::ssize(given)}, given));
   return {resized(call, {.mode = call.choice("mode", {"nearest", "linear", "bilinear"}), .rounding = rounding},
                   axes_from(0, x), by_scales(x.shape(), scales))};
 }
@@ -274,7 +277,7 @@ Items resize(const Call& call) {
     call.graph().require_equal(product(call.input(2).shape()), 0, "only one of scales and sizes may be given");
   std::vector<Scaling> scalings = has_sizes ? by_sizes(call, extents, policy) : by_scales(extents, call.input(2));
   for (std::int64_t i = 0; i < std::ssize(axes) && method.coordinates == "tf_crop_and_resize"; ++i) {
-    const Value ends = pick(reshape(cast(call.input(1), DType::f64), {2, std::ssize(axes)}), 1, i);
+    const Value ends = pick(reshape(cast(call.input(1), ElementType::f64), {2, std::ssize(axes)}), 1, i);
     scalings[i].crop_start = pick(ends, 0, 0);
     scalings[i].crop_end = pick(ends, 0, 1);
   }

@@ -26,7 +26,7 @@ std::vector<Tap> taps_along(Value coordinate, const Dim& extent, const Sampling&
   for (int step = 1 - reach; step <= (is_nearest ? 0 : reach); ++step) {
     const Value distance = abs(coordinate - base - step);
     Value weight = is_nearest ? scalar_like(base, 1) : reach == 2 ? cubic_weight(distance, -0.75) : 1 - distance;
-    Value position = cast(clamp(base, -0x1p40, 0x1p40), DType::i64) + step;
+    Value position = cast(clamp(base, -0x1p40, 0x1p40), ElementType::i64) + step;
     if (sampling.padding == "zeros") weight = select(less(-1, position) & less(position, end), weight, 0);
     if (sampling.padding == "reflection") position = reflected(position, extent, !sampling.aligns_corners);
     taps.push_back({minimum(relu(position), end - 1), weight});
@@ -74,7 +74,7 @@ Items grid_sample(const Call& call) {
     const Value extent = size_as(call.graph(), x.dim(axis + 2), grid.dtype());
     coordinates.push_back(sampling.aligns_corners ? given / 2 * (extent - 1) : (given * extent - 1) / 2);
   }
-  const Value y = folded(neighbours(is_float(x.dtype()) ? x : cast(x, DType::f64), coordinates, sampling), add);
+  const Value y = folded(neighbours(is_float(x.dtype()) ? x : cast(x, ElementType::f64), coordinates, sampling), add);
   return {reshape(cast(y, x.dtype()), joined({axes_of(x, 0, 2), outputs}))};
 }
 
@@ -139,7 +139,7 @@ Value aligned_box(const Call& call, Value image, Value box) {
   box = box * call.real("spatial_scale", 1) - (is_centred ? 0.5 : 0);
   Shape shape{bins[0], bins[1], 0, 0};
   Values coordinates;
-  Value is_inside = filled(graph, DType::boolean, {}, 1);
+  Value is_inside = filled(graph, ElementType::boolean, {}, 1);
   for (int axis = 0; axis < 2; ++axis) {
     const Value start = pick(box, 0, 1 - axis);
     const Value length = pick(box, 0, 3 - axis) - start;
@@ -165,7 +165,7 @@ Value aligned_box(const Call& call, Value image, Value box) {
 
 Items roi_align(const Call& call) {
   const Value boxes = reshape(call.input(1, 2), {call.input(1).dim(0), 4});
-  return for_each_box(call, boxes, reshape(cast(call.input(2), DType::i64), {boxes.dim(0)}),
+  return for_each_box(call, boxes, reshape(cast(call.input(2), ElementType::i64), {boxes.dim(0)}),
                       [&](Value image, Value box) { return aligned_box(call, image, box); });
 }
 
@@ -173,24 +173,25 @@ Items max_roi_pool(const Call& call) {
   const Value boxes = reshape(call.input(1, 2), {call.input(1).dim(0), 5});
   const Extents bins = call.integers("pooled_shape", {});
   if (bins.size() != 2 || std::ranges::min(bins) < 1) throw Unsupported("'pooled_shape' needs a height and a width");
-  return for_each_box(call, slice(boxes, 1, 1, 4), cast(pick(boxes, 1, 0), DType::i64), [&](Value image, Value box) {
-    box = box * call.real("spatial_scale", 1);
-    box = select(less(box, 0), ceil(box - 0.5), floor(box + 0.5));
-    Value y = without_axis(image, 0);
-    for (int axis = 0; axis < 2; ++axis) {
-      const auto counting = [&](const Dim& count, int along) {
-        return cast(positions_along(y.graph(), count, along, 4), box.dtype());
-      };
-      const Value start = pick(box, 0, 1 - axis);
-      const Value length = maximum(pick(box, 0, 3 - axis) - start + 1, 1) / static_cast<double>(bins[axis]);
-      const Value bin = counting(bins[axis], axis + 1);
-      const Value at = counting(y.dim(axis + 1), axis + 2) - start;
-      const Value is_in_bin = at_most(floor(bin * length), at) & less(at, ceil((bin + 1) * length));
-      y = without_axis(reduce(Reduction::max, select(is_in_bin, with_axis(y, axis + 1), -INFINITY), {axis + 2}),
-                       axis + 2);
-    }
-    return select(equal(y, -INFINITY), 0, y);
-  });
+  return for_each_box(
+      call, slice(boxes, 1, 1, 4), cast(pick(boxes, 1, 0), ElementType::i64), [&](Value image, Value box) {
+        box = box * call.real("spatial_scale", 1);
+        box = select(less(box, 0), ceil(box - 0.5), floor(box + 0.5));
+        Value y = without_axis(image, 0);
+        for (int axis = 0; axis < 2; ++axis) {
+          const auto counting = [&](const Dim& count, int along) {
+            return cast(positions_along(y.graph(), count, along, 4), box.dtype());
+          };
+          const Value start = pick(box, 0, 1 - axis);
+          const Value length = maximum(pick(box, 0, 3 - axis) - start + 1, 1) / static_cast<double>(bins[axis]);
+          const Value bin = counting(bins[axis], axis + 1);
+          const Value at = counting(y.dim(axis + 1), axis + 2) - start;
+          const Value is_in_bin = at_most(floor(bin * length), at) & less(at, ceil((bin + 1) * length));
+          y = without_axis(reduce(Reduction::max, select(is_in_bin, with_axis(y, axis + 1), -INFINITY), {axis + 2}),
+                           axis + 2);
+        }
+        return select(equal(y, -INFINITY), 0, y);
+      });
 }
 
 }  // namespace

@@ -125,13 +125,13 @@ Item placeholder(const Call& call) {
 
 Items make_optional(const Call& call) {
   Item item = call.has_input(0) ? call.item(0) : placeholder(call);
-  item.present = filled(call.graph(), DType::boolean, {}, call.has_input(0) ? 1 : 0);
+  item.present = filled(call.graph(), ElementType::boolean, {}, call.has_input(0) ? 1 : 0);
   return {item};
 }
 
 Items has_element(const Call& call) {
   if (call.has_input(0) && call.item(0).present) return {call.item(0).present};
-  return {filled(call.graph(), DType::boolean, {}, call.has_input(0) ? 1 : 0)};
+  return {filled(call.graph(), ElementType::boolean, {}, call.has_input(0) ? 1 : 0)};
 }
 
 Items get_element(const Call& call) {

@@ -26,7 +26,8 @@ Complex multiplied(const Complex& a, const Complex& b, Value (*times)(Value, Val
 
 /// exp(sign * 2 pi i * row * column / period)
 Complex roots_of_unity(Graph& graph, const Dim& rows, const Dim& columns, const Dim& period, double sign) {
-  const Value angles = cast(iota(graph, period), DType::f64) * (sign * kTurn) / size_as(graph, period, DType::f64);
+  const Value angles =
+      cast(iota(graph, period), ElementType::f64) * (sign * kTurn) / size_as(graph, period, ElementType::f64);
   const Value powers = modulo(positions_along(graph, rows, 0, 2) * iota(graph, columns), size_as(graph, period));
   // Exact zeros keep a real bin real, so that its phase does not hang on the sign of a rounding error.
   const auto table = [&](const char* function) {
@@ -60,11 +61,11 @@ Complex transformed(const Complex& x, const Dim& bins, double sign) {
 Complex parts_of(Value x) {
   const std::int64_t count = x.rank() < 2 ? 0 : fixed(x.dim(-1), "whether the signal is complex");
   if (count != 1 && count != 2) throw UserError("the last axis of {} must have 1 or 2 entries", x.type().str());
-  x = cast(x, DType::f64);
+  x = cast(x, ElementType::f64);
   return {pick(x, x.rank() - 1, 0), count == 2 ? pick(x, x.rank() - 1, 1) : Value()};
 }
 
-Value interleaved(const Complex& x, DType dtype) {
+Value interleaved(const Complex& x, ElementType dtype) {
   return cast(stacked(x.imaginary ? Values{x.real, x.imaginary} : Values{x.real}, x.real.rank()), dtype);
 }
 
@@ -87,12 +88,13 @@ Items dft(const Call& call) {
     const Value twice = iota(graph, length) * 2;
     const Value end = size_as(graph, length);
     const Value weights =
-        cast(cast(less(0, twice) & less(twice, end), DType::i32) + cast(at_most(twice, end), DType::i32), DType::f64);
+        cast(cast(less(0, twice) & less(twice, end), ElementType::i32) + cast(at_most(twice, end), ElementType::i32),
+             ElementType::f64);
     x = x.map([&](Value part) { return part * weights; });
   }
   x = transformed(x, call.flag("onesided") && !is_inverse ? length / 2 + 1 : length, is_inverse ? 1 : -1);
   if (is_half_given) x.imaginary = {};
-  if (is_inverse) x = x.map([&](Value part) { return part / size_as(graph, length, DType::f64); });
+  if (is_inverse) x = x.map([&](Value part) { return part / size_as(graph, length, ElementType::f64); });
   return {interleaved(x.map([&](Value part) { return move_axis(part, last, axis); }), call.input(0).dtype())};
 }
 
@@ -110,7 +112,7 @@ Items stft(const Call& call) {
   const Value starts = positions_along(graph, (signal.dim(1) - length) / max(step, 1) + 1, 0, 2) * size_as(graph, step);
   const Complex frames = parts_of(signal).map([&](Value part) {
     part = gather(part, starts + iota(graph, length), 1);
-    return call.has_input(2) ? part * cast(call.input(2), DType::f64) : part;
+    return call.has_input(2) ? part * cast(call.input(2), ElementType::f64) : part;
   });
   return {interleaved(transformed(frames, call.flag("onesided", true) ? length / 2 + 1 : length, -1), signal.dtype())};
 }
@@ -118,8 +120,8 @@ Items stft(const Call& call) {
 /// A sum of cosines, whose signs alternate.
 Items cosine_window(const Call& call, const std::vector<double>& coefficients) {
   const Dim size = call.size("size", 0);
-  const Value period = size_as(call.graph(), call.flag("periodic", true) ? size : size - 1, DType::f64);
-  const Value angles = cast(iota(call.graph(), size), DType::f64) * kTurn / period;
+  const Value period = size_as(call.graph(), call.flag("periodic", true) ? size : size - 1, ElementType::f64);
+  const Value angles = cast(iota(call.graph(), size), ElementType::f64) * kTurn / period;
   Value window;
   for (int i = 0; i < std::ssize(coefficients); ++i)
     window = plus_optional(math("cos", {angles * i}) * (i % 2 == 0 ? coefficients[i] : -coefficients[i]), window);
@@ -135,16 +137,16 @@ Items mel_weight_matrix(const Call& call) {
   Graph& graph = call.graph();
   const Dim filters = call.size("num_mel_bins", 0);
   const Dim length = call.size("dft_length", 1);
-  const auto number = [&](std::size_t input) { return cast(as_scalar(call.input(input)), DType::f64); };
+  const auto number = [&](std::size_t input) { return cast(as_scalar(call.input(input)), ElementType::f64); };
   // The mel scale, but for a factor that cancels.
   const Value low = math("log1p", {number(3) / 700});
   const Value spacing = (math("log1p", {number(4) / 700}) - low) / (number(0) + 2);
-  const Value hertz = math("expm1", {cast(iota(graph, filters + 2), DType::f64) * spacing + low}) * 700;
+  const Value hertz = math("expm1", {cast(iota(graph, filters + 2), ElementType::f64) * spacing + low}) * 700;
   const Value edges = floor(hertz * (number(1) + 1) / number(2));
   const Value left = slice(edges, 0, 0, filters);
   const Value centre = slice(edges, 0, 1, filters);
   const Value right = slice(edges, 0, 2, filters);
-  const Value bin = cast(positions_along(graph, length / 2 + 1, 0, 2), DType::f64);
+  const Value bin = cast(positions_along(graph, length / 2 + 1, 0, 2), ElementType::f64);
   const Value slope = select(less(bin, centre), (bin - left) / (centre - left), (right - bin) / (right - centre));
   return {encoded(select(equal(bin, centre), 1, relu(slope)), call.integer("output_datatype", kFloatType))};
 }

@@ -159,7 +159,7 @@ Items trilu(const Call& call) {
   const Value x = call.input(0);
   if (x.rank() < 2) throw UserError("expected matrices, not {}", x.type().str());
   const Value diagonal = iota(call.graph(), x.dim(-1)) - positions_along(call.graph(), x.dim(-2), 0, 2);
-  const Value first = call.has_input(1) ? cast(as_scalar(call.input(1)), DType::i64) : size_as(call.graph(), 0);
+  const Value first = call.has_input(1) ? cast(as_scalar(call.input(1)), ElementType::i64) : size_as(call.graph(), 0);
   return {select(call.flag("upper", true) ? less(diagonal, first) : less(first, diagonal), 0, x)};
 }
 

@@ -21,9 +21,9 @@ Items import_constant(const Call& call) {
     using enum io::onnx::Attribute::Kind;
     const io::onnx::Attribute* given = call.attribute(name, name.starts_with("value_int") ? integers : reals);
     if (!given) continue;
-    const Tensor list = name.starts_with("value_int")
-                            ? Tensor::of(DType::i64, {std::ssize(given->integers)}, given->integers)
-                            : Tensor::of(DType::f32, {std::ssize(given->reals)}, given->reals);
+    const HostTensor list = name.starts_with("value_int")
+                                ? HostTensor::of(ElementType::i64, {std::ssize(given->integers)}, given->integers)
+                                : HostTensor::of(ElementType::f32, {std::ssize(given->reals)}, given->reals);
     const Value value = constant(call.graph(), list);
     return {name.ends_with('s') ? value : as_scalar(value)};
   }
@@ -32,15 +32,16 @@ Items import_constant(const Call& call) {
 
 Items constant_of_shape(const Call& call) {
   Item fill = tensor_attribute(call, "value");
-  const Value element = fill ? as_scalar(fill.tensor) : filled(call.graph(), DType::f32, {}, 0);
+  const Value element = fill ? as_scalar(fill.tensor) : filled(call.graph(), ElementType::f32, {}, 0);
   fill.tensor = broadcast(element, call.required_sizes("shape", 0));
   return {fill};
 }
 
 /// In f64 whatever the type, as in ONNX Runtime and PyTorch.
 Dim length_of_float_range(Value start, Value limit, Value step) {
-  const Value count = ceil((cast(limit, DType::f64) - cast(start, DType::f64)) / cast(step, DType::f64));
-  if (!known_sizes(cast(count, DType::i64)) || count.stage() == graph::Stage::constant)
+  const Value count =
+      ceil((cast(limit, ElementType::f64) - cast(start, ElementType::f64)) / cast(step, ElementType::f64));
+  if (!known_sizes(cast(count, ElementType::i64)) || count.stage() == graph::ValueStage::constant)
     check(less(abs(count), INFINITY), "a range's length must be finite");
   return measure(count);
 }
@@ -57,8 +58,8 @@ Dim length_of_integer_range(Value start, Value limit, Value step) {
   // The distance between two i64 always fits a u64.
   const Value low = select(falls, limit, start);
   const Value high = select(falls, start, limit);
-  const Value steps = (bit_cast(high - low, DType::u64) - 1) / bit_cast(abs(step), DType::u64);
-  return measure(select(less(low, high), cast(minimum(steps, kLargestSize), DType::i64) + 1, 0));
+  const Value steps = (bit_cast(high - low, ElementType::u64) - 1) / bit_cast(abs(step), ElementType::u64);
+  return measure(select(less(low, high), cast(minimum(steps, kLargestSize), ElementType::i64) + 1, 0));
 }
 
 Items range(const Call& call) {
@@ -66,9 +67,10 @@ Items range(const Call& call) {
   const Value limit = as_scalar(call.input(1));
   const Value step = as_scalar(call.input(2));
   check(logical_not(equal(step, 0)), "a range's step cannot be 0");
-  const Dim count = is_float(step.dtype()) ? length_of_float_range(start, limit, step)
-                                           : length_of_integer_range(cast(start, DType::i64), cast(limit, DType::i64),
-                                                                     cast(step, DType::i64));
+  const Dim count = is_float(step.dtype())
+                        ? length_of_float_range(start, limit, step)
+                        : length_of_integer_range(cast(start, ElementType::i64), cast(limit, ElementType::i64),
+                                                  cast(step, ElementType::i64));
   // stash_type concerns only f16 and bf16, which are computed in f32 or wider anyway, so it is only checked.
   call.one_of("stash_type", {kFloatType, 10, 11, 16});
   return {cast(iota(call.graph(), count), start.dtype()) * step + start};
@@ -87,7 +89,7 @@ Items dropout(const Call& call) {
     check(call.has_input(1) ? is_off | equal(decoded(call.item(1)), 0) : is_off,
           "Dropout in training mode is not supported; export the model in eval mode");
   }
-  const DType mask = call.opset() < 10 ? call.input(0).dtype() : DType::boolean;
+  const ElementType mask = call.opset() < 10 ? call.input(0).dtype() : ElementType::boolean;
   return {call.item(0), filled(call.graph(), mask, call.input(0).shape(), 1)};
 }
 

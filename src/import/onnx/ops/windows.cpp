@@ -129,7 +129,7 @@ struct Taps {
 
 Taps taps_in(Graph& graph, const Window& window, const Shape& image, const Shape& outputs, bool column_major = false) {
   const Values coordinates = tap_coordinates(graph, window, outputs);
-  Taps taps{size_as(graph, 0), filled(graph, DType::boolean, {}, 1)};
+  Taps taps{size_as(graph, 0), filled(graph, ElementType::boolean, {}, 1)};
   for (int number = 0; number < window.rank(); ++number) {
     const int axis = column_major ? window.rank() - 1 - number : number;
     const Value extent = size_as(graph, image[axis]);
@@ -152,7 +152,7 @@ Items max_pool(const Call& call) {
   const Value seen = gather(reshape(call.input(0), {planes, product(image)}), taps.positions, 1);
   const Value is_largest = (equal(seen, reshape(y, {planes, seen.dim(1), 1})) | is_nan(seen)) & taps.is_inside;
   const Value reported = taps_in(graph, window, image, axes_of(y, 2), call.flag("storage_order")).positions;
-  const Value within = take(with_rank(reported, 3), argmax(cast(is_largest, DType::i32), 2), 2);
+  const Value within = take(with_rank(reported, 3), argmax(cast(is_largest, ElementType::i32), 2), 2);
   return {y, reshape(within + positions_along(graph, planes, 0, 3) * size_as(graph, product(image)), y.shape())};
 }
 

@@ -48,8 +48,10 @@ void require_attention_shapes(const AttentionOperands& operands) {
   Graph& graph = queries.graph();
   const std::string misfit = fmt::format("the queries {}, keys {} and values {} of attention do not fit each other",
                                          queries.type().str(), keys.type().str(), values.type().str());
-  const auto is_stored_float = [](Value x) { return x.rank() == 4 && (x.dtype() == DType::f32 || is_half(x.dtype())); };
-  if (queries.dtype() != DType::f32 || !std::ranges::all_of(std::array{queries, keys, values}, is_stored_float))
+  const auto is_stored_float = [](Value x) {
+    return x.rank() == 4 && (x.dtype() == ElementType::f32 || is_half(x.dtype()));
+  };
+  if (queries.dtype() != ElementType::f32 || !std::ranges::all_of(std::array{queries, keys, values}, is_stored_float))
     throw UserError("{}", misfit);
   const auto require = [&](Value operand, const Shape& shape) {
     PLANISH_CHECK(operand.rank() == std::ssize(shape));
@@ -104,7 +106,7 @@ void check_modifier(const Graph& modifier) {
 const OpDef kAttention{
     .name = "attention",
     .kind = OpKind::contraction,
-    .earliest_stage = Stage::run,
+    .earliest_stage = ValueStage::run,
     .infer = [](const Node& node) -> std::vector<TensorType> {
       const Graph& modifier = *node.regions.at(0);
       check_modifier(modifier);
@@ -113,7 +115,7 @@ const OpDef kAttention{
       for (std::size_t i = first; i < node.inputs.size(); ++i)
         PLANISH_CHECK(node.inputs[i].dtype() == modifier.inputs()[i + 1 - first].value.dtype());
       const Value queries = node.inputs[0];
-      return {{DType::f32, {queries.dim(0), queries.dim(1), queries.dim(2), node.inputs[2].dim(3)}}};
+      return {{ElementType::f32, {queries.dim(0), queries.dim(1), queries.dim(2), node.inputs[2].dim(3)}}};
     },
     .reference =
         [](const ReferenceCall& call) {
@@ -141,10 +143,11 @@ Value attention(AttentionOperands operands, const ScoreModifier& modifier) {
 
   const std::shared_ptr<Graph> region = graph.new_region();
   region->label.clear();
-  const Value products = region->add_input("products", {DType::f32, operands.scores_shape()});
+  const Value products = region->add_input("products", {ElementType::f32, operands.scores_shape()});
   std::vector<Value> captures;
   const Value scores = modifier(products, [&](Value outer) {
-    if (outer.stage() == Stage::constant && product(outer.shape()) == 1) return constant(*region, precompute(outer));
+    if (outer.stage() == ValueStage::constant && product(outer.shape()) == 1)
+      return constant(*region, precompute(outer));
     const auto number = std::ranges::find(captures, outer) - captures.begin();
     if (number == std::ssize(captures)) {
       captures.push_back(outer);
@@ -152,7 +155,7 @@ Value attention(AttentionOperands operands, const ScoreModifier& modifier) {
     }
     return region->inputs()[number + 1].value;
   });
-  PLANISH_CHECK(scores.dtype() == DType::f32);
+  PLANISH_CHECK(scores.dtype() == ElementType::f32);
   if (!region->are_equal(scores.shape(), products.shape()))
     throw UserError("a mask or a bias makes the scores {} of attention {}", products.type().str(), scores.type().str());
   region->add_output("scores", scores);

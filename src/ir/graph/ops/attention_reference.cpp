@@ -24,15 +24,15 @@ AttentionReference::AttentionReference(const ReferenceCall& call)
     : call_(call), operands_(attention_operands(call.node)), shape_(evaluate(operands_.scores_shape(), call.sizes)) {
   for (std::size_t i = 0; i < first_capture(call.node); ++i) {
     const Value input = call.node.inputs[i];
-    tensors_.emplace(input, convert(call.inputs[i], is_float(input.dtype()) ? DType::f64 : DType::i64));
+    tensors_.emplace(input, convert(call.inputs[i], is_float(input.dtype()) ? ElementType::f64 : ElementType::i64));
   }
 }
 
 AttentionReference AttentionReference::of_magnitudes() const {
   AttentionReference result = *this;
   for (auto& [operand, given] : result.tensors_) {
-    if (given.dtype() != DType::f64) continue;
-    Tensor sizes(DType::f64, given.shape());
+    if (given.dtype() != ElementType::f64) continue;
+    HostTensor sizes(ElementType::f64, given.shape());
     std::ranges::transform(given.values<double>(), sizes.mutable_values<double>().begin(),
                            [](double x) { return std::abs(x); });
     given = sizes;
@@ -40,11 +40,11 @@ AttentionReference AttentionReference::of_magnitudes() const {
   return result;
 }
 
-const Tensor& AttentionReference::tensor(Value operand) const { return tensors_.at(operand); }
+const HostTensor& AttentionReference::tensor(Value operand) const { return tensors_.at(operand); }
 
 std::int64_t AttentionReference::integer(Value operand, const Extents& index, std::int64_t low,
                                          std::int64_t high) const {
-  const Tensor& numbers = tensor(operand);
+  const HostTensor& numbers = tensor(operand);
   std::int64_t place = 0;
   for (std::size_t axis = 0; axis < index.size(); ++axis)
     place = place * numbers.shape()[axis] + (numbers.shape()[axis] == 1 ? 0 : index[axis]);
@@ -73,7 +73,7 @@ void AttentionReference::for_each_row(const std::function<void(const QueryRow&)>
 const double* AttentionReference::find(const QueryRow& row, std::int64_t position, Value past, Value rest,
                                        std::int64_t pitch) const {
   const std::int64_t past_length = past ? tensor(past).shape()[2] : 0;
-  const Tensor& part = tensor(position < past_length ? past : rest);
+  const HostTensor& part = tensor(position < past_length ? past : rest);
   const Extents& shape = part.shape();
   std::int64_t outer = row.sequence;
   std::int64_t slot = row.first_key + position - (position < past_length ? 0 : past_length);
@@ -84,10 +84,10 @@ const double* AttentionReference::find(const QueryRow& row, std::int64_t positio
   return part.values<double>().data() + (outer * shape[1] + row.kv_head) * shape[2] * shape[3] + slot * pitch;
 }
 
-Tensor AttentionReference::products() const {
-  Tensor result = filled_with_identity<double>(Reduction::sum, DType::f64, shape_);
+HostTensor AttentionReference::products() const {
+  HostTensor result = filled_with_identity<double>(Reduction::sum, ElementType::f64, shape_);
   const std::span<double> out = result.mutable_values<double>();
-  const Tensor& queries = tensor(operands_.queries);
+  const HostTensor& queries = tensor(operands_.queries);
   const std::int64_t depth = queries.shape()[3];
   const std::int64_t stride = operands_.block_table ? kPagePositions : 1;
   for_each_row([&](const QueryRow& row) {
@@ -102,14 +102,14 @@ Tensor AttentionReference::products() const {
   return result;
 }
 
-Tensor AttentionReference::modified(const Tensor& products) const {
-  std::vector<Tensor> inputs{convert(products, DType::f32)};
+HostTensor AttentionReference::modified(const HostTensor& products) const {
+  std::vector<HostTensor> inputs{convert(products, ElementType::f32)};
   inputs.insert(inputs.end(), call_.inputs.begin() + first_capture(call_.node), call_.inputs.end());
-  return convert(interpret_region(*call_.node.regions[0], inputs, call_.sizes)[0], DType::f64);
+  return convert(interpret_region(*call_.node.regions[0], inputs, call_.sizes)[0], ElementType::f64);
 }
 
-Tensor AttentionReference::softmax(const Tensor& scores) const {
-  Tensor result = filled_with_identity<double>(Reduction::sum, DType::f64, shape_);
+HostTensor AttentionReference::softmax(const HostTensor& scores) const {
+  HostTensor result = filled_with_identity<double>(Reduction::sum, ElementType::f64, shape_);
   const std::span<double> out = result.mutable_values<double>();
   for_each_row([&](const QueryRow& row) {
     const auto seen = scores.values<double>().subspan(row.number * shape_[3] + row.begin, row.end - row.begin);
@@ -125,8 +125,8 @@ Tensor AttentionReference::softmax(const Tensor& scores) const {
   return result;
 }
 
-Tensor AttentionReference::weighted_values(const Tensor& weights) const {
-  Tensor result = filled_with_identity<double>(Reduction::sum, DType::f64, call_.shape());
+HostTensor AttentionReference::weighted_values(const HostTensor& weights) const {
+  HostTensor result = filled_with_identity<double>(Reduction::sum, ElementType::f64, call_.shape());
   double* out = result.mutable_values<double>().data();
   const std::int64_t width = result.shape()[3];
   const std::span<const double> factors = weights.values<double>();

@@ -15,13 +15,13 @@ std::vector<TensorType> infer_bands(const Node& node) {
   TensorType whole = results.at(0).value.type();
   whole.shape.at(kBandAxis) = 0;
   for (const auto& [name, band] : results) {
-    PLANISH_CHECK(band.stage() == Stage::run && band.node().op->kind != OpKind::view);
+    PLANISH_CHECK(band.stage() == ValueStage::run && band.node().op->kind != OpKind::view);
     whole.shape[kBandAxis] += band.dim(kBandAxis);
   }
   return {whole};
 }
 
-std::vector<Tensor> bands_reference(const ReferenceCall& call) {
+std::vector<HostTensor> bands_reference(const ReferenceCall& call) {
   const Node joined{.op = &kConcat, .attributes = {{kAxisAttr, kBandAxis}}, .types = call.node.types};
   return kConcat.reference({joined, interpret_region(*call.node.regions[0], call.inputs, call.sizes), call.sizes});
 }
@@ -30,7 +30,7 @@ std::vector<Tensor> bands_reference(const ReferenceCall& call) {
 
 const OpDef kBands{.name = "bands",
                    .kind = OpKind::control,
-                   .earliest_stage = Stage::run,
+                   .earliest_stage = ValueStage::run,
                    .infer = infer_bands,
                    .reference = bands_reference};
 

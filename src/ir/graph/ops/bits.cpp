@@ -18,15 +18,15 @@ auto as_integer(T value) {
   return static_cast<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>(value);
 }
 
-Expr highest_shift(const Expr& amount) {
+PrimExpr highest_shift(const PrimExpr& amount) {
   return loop::integer_literal(amount.type(), 8 * size_of(amount.type().element) - 1);
 }
-Expr is_short_shift(const Expr& amount) { return loop::equal(amount & highest_shift(amount), amount); }
+PrimExpr is_short_shift(const PrimExpr& amount) { return loop::equal(amount & highest_shift(amount), amount); }
 
-Expr generate_shift_right(Builder& /*builder*/, Operands x) {
-  const Expr top = highest_shift(x[1]);
+PrimExpr generate_shift_right(Builder& /*builder*/, Operands x) {
+  const PrimExpr top = highest_shift(x[1]);
   // Two steps, since one by the whole width is undefined.
-  const Expr emptied = loop::shift_right(loop::shift_right(x[0], top), loop::integer_literal(x[1].type(), 1));
+  const PrimExpr emptied = loop::shift_right(loop::shift_right(x[0], top), loop::integer_literal(x[1].type(), 1));
   return loop::select(is_short_shift(x[1]), loop::shift_right(x[0], x[1] & top), emptied);
 }
 
@@ -53,18 +53,18 @@ std::uint64_t compute_threefry(std::uint64_t key, std::uint64_t counter) {
       threefry_rounds(std::bit_cast<Words>(key), std::bit_cast<Words>(counter), same, std::rotl<std::uint32_t>, same));
 }
 
-Expr generate_threefry(Builder& builder, Operands x) {
-  const Expr half = loop::integer_literal({DType::u64}, 32);
-  const auto number = [](std::int64_t value) { return loop::integer_literal({DType::u32}, value); };
-  const auto words = [&](const Expr& pair) {
-    return std::array{loop::cast(pair, DType::u32), loop::cast(loop::shift_right(pair, half), DType::u32)};
+PrimExpr generate_threefry(Builder& builder, Operands x) {
+  const PrimExpr half = loop::integer_literal({ElementType::u64}, 32);
+  const auto number = [](std::int64_t value) { return loop::integer_literal({ElementType::u32}, value); };
+  const auto words = [&](const PrimExpr& pair) {
+    return std::array{loop::cast(pair, ElementType::u32), loop::cast(loop::shift_right(pair, half), ElementType::u32)};
   };
-  const auto rotate = [&](const Expr& word, int bits) {
+  const auto rotate = [&](const PrimExpr& word, int bits) {
     return loop::shift_left(word, number(bits)) | loop::shift_right(word, number(32 - bits));
   };
-  const auto [low, high] =
-      threefry_rounds(words(x[0]), words(x[1]), number, rotate, [&](const Expr& word) { return builder.let(word); });
-  return loop::cast(low, DType::u64) | loop::shift_left(loop::cast(high, DType::u64), half);
+  const auto [low, high] = threefry_rounds(words(x[0]), words(x[1]), number, rotate,
+                                           [&](const PrimExpr& word) { return builder.let(word); });
+  return loop::cast(low, ElementType::u64) | loop::shift_left(loop::cast(high, ElementType::u64), half);
 }
 
 /// Applies `kCombine` to sizes that are 0 or 1.
@@ -108,19 +108,19 @@ const OpDef kBitCast{
     .kind = OpKind::elementwise,
     .treats_axes_alike = true,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      const DType from = node.inputs[0].dtype();
+      const ElementType from = node.inputs[0].dtype();
       const auto to = node.get(kToAttr);
-      PLANISH_CHECK(size_of(from) == size_of(to) && from != DType::boolean && to != DType::boolean);
+      PLANISH_CHECK(size_of(from) == size_of(to) && from != ElementType::boolean && to != ElementType::boolean);
       return {{to, node.inputs[0].shape()}};
     },
     .reference =
         [](const ReferenceCall& call) {
-          const Tensor declared = convert(call.inputs[0], call.node.inputs[0].dtype());
-          return std::vector{Tensor(call.dtype(), call.shape(), declared.buffer())};
+          const HostTensor declared = convert(call.inputs[0], call.node.inputs[0].dtype());
+          return std::vector{HostTensor(call.dtype(), call.shape(), declared.buffer())};
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
-          const Expr x = elements.read(node.inputs[0], index);
+          const PrimExpr x = elements.read(node.inputs[0], index);
           return loop::bit_cast(x, {node.types[0].dtype, x.lanes()});
         },
 };
@@ -130,10 +130,10 @@ Value bit_or(Value a, Value b) { return apply(kOr, {a, b}); }
 Value bit_xor(Value a, Value b) { return apply(kXor, {a, b}); }
 Value shift_left(Value a, Value bits) { return apply(kShiftLeft, {a, bits}); }
 Value shift_right(Value a, Value bits) { return apply(kShiftRight, {a, bits}); }
-Value bit_cast(Value x, DType to) { return x.dtype() == to ? x : apply(kBitCast, {x}, {{kToAttr, to}}); }
+Value bit_cast(Value x, ElementType to) { return x.dtype() == to ? x : apply(kBitCast, {x}, {{kToAttr, to}}); }
 
 Value threefry(Value key, Value counter) {
-  PLANISH_CHECK(key.dtype() == DType::u64);
+  PLANISH_CHECK(key.dtype() == ElementType::u64);
   return apply(kThreefry, {key, counter});
 }
 

@@ -12,10 +12,10 @@ using namespace graph;
 namespace {
 
 /// The least and the greatest value allowed, as f64[2].
-constexpr AttributeKey<Tensor> kBoundsAttr{"range"};
+constexpr AttributeKey<HostTensor> kBoundsAttr{"range"};
 
-std::optional<double> first_outside(const Tensor& tensor, double low, double high) {
-  const Tensor wide = convert(tensor, DType::f64);
+std::optional<double> first_outside(const HostTensor& tensor, double low, double high) {
+  const HostTensor wide = convert(tensor, ElementType::f64);
   const std::span<const double> values = wide.values<double>();
   const auto found = std::ranges::find_if_not(values, [&](double x) { return low <= x && x <= high; });
   return found == values.end() ? std::nullopt : std::optional(*found);
@@ -47,8 +47,10 @@ bool is_within(Value x, double low, double high) {
 }
 
 Value bounded(Value x, double low, double high) {
-  PLANISH_CHECK(x.stage() != Stage::run);
-  return x.graph().add({&kBounded, {x}, {{kBoundsAttr, Tensor::of<double>(DType::f64, {2}, {low, high})}}}).output();
+  PLANISH_CHECK(x.stage() != ValueStage::run);
+  return x.graph()
+      .add({&kBounded, {x}, {{kBoundsAttr, HostTensor::of<double>(ElementType::f64, {2}, {low, high})}}})
+      .output();
 }
 
 Primitives bounded_primitives() { return {&kBounded}; }

@@ -29,21 +29,21 @@ Value kernel_first(Value weights) {
   return transpose(weights, order);
 }
 
-Value real_part(Value z) { return bit_cast(cast(bit_cast(z, DType::u64), DType::u32), DType::f32); }
+Value real_part(Value z) { return bit_cast(cast(bit_cast(z, ElementType::u64), ElementType::u32), ElementType::f32); }
 
 Value imaginary_part(Value z) {
-  const Value bits = bit_cast(z, DType::u64);
+  const Value bits = bit_cast(z, ElementType::u64);
   return real_part(shift_right(bits, scalar_like(bits, 32)));
 }
 
 Value make_complex(Value real, Value imaginary) {
-  const Value low = cast(bit_cast(real, DType::u32), DType::u64);
-  const Value high = cast(bit_cast(imaginary, DType::u32), DType::u64);
-  return bit_cast(bit_or(low, shift_left(high, scalar_like(high, 32))), DType::c64);
+  const Value low = cast(bit_cast(real, ElementType::u32), ElementType::u64);
+  const Value high = cast(bit_cast(imaginary, ElementType::u32), ElementType::u64);
+  return bit_cast(bit_or(low, shift_left(high, scalar_like(high, 32))), ElementType::c64);
 }
 
-Value filled(Graph& graph, DType dtype, const Shape& shape, double value) {
-  return broadcast(constant(graph, convert(Tensor::of<double>(DType::f64, {}, {value}), dtype)), shape);
+Value filled(Graph& graph, ElementType dtype, const Shape& shape, double value) {
+  return broadcast(constant(graph, convert(HostTensor::of<double>(ElementType::f64, {}, {value}), dtype)), shape);
 }
 
 Value logical_not(Value x) { return bit_xor(x, scalar_like(x, 1)); }
@@ -53,7 +53,7 @@ Value is_nan(Value x) { return logical_not(equal(x, x)); }
 Value clamp(Value x, Value low, Value high) { return minimum(maximum(x, low), high); }
 
 Value mirrored(Value x) {
-  if (x.dtype() == DType::boolean) return logical_not(x);
+  if (x.dtype() == ElementType::boolean) return logical_not(x);
   return is_float(x.dtype()) ? -x : -x - 1;
 }
 

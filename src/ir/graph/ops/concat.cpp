@@ -24,13 +24,13 @@ std::vector<TensorType> infer_concat(const Node& node) {
   return {type};
 }
 
-std::vector<Tensor> concat_reference(const ReferenceCall& call) {
+std::vector<HostTensor> concat_reference(const ReferenceCall& call) {
   const auto axis = call.node.get(kAxisAttr);
-  const DType first = call.inputs[0].dtype();
-  const bool alike = std::ranges::all_of(call.inputs, [&](const Tensor& part) { return part.dtype() == first; });
-  Tensor result(alike ? first : DType::f64, call.shape());
+  const ElementType first = call.inputs[0].dtype();
+  const bool alike = std::ranges::all_of(call.inputs, [&](const HostTensor& part) { return part.dtype() == first; });
+  HostTensor result(alike ? first : ElementType::f64, call.shape());
   Strided target = Strided::dense(result.shape());
-  for (const Tensor& part : call.inputs) {
+  for (const HostTensor& part : call.inputs) {
     copy_elements(part.shape(), convert(part, result.dtype()), Strided::dense(part.shape()), result, target);
     target.offset += part.shape()[axis] * target.strides[axis];
   }

@@ -20,7 +20,7 @@ std::string shape_attribute(std::size_t result) { return fmt::format("{} {}", kS
 std::vector<TensorType> declared_types(const Node& node) {
   std::vector<TensorType> types;
   while (node.has(AttributeKey<Shape>{shape_attribute(types.size())})) {
-    const DType dtype = node.regions[0]->outputs().at(types.size()).value.dtype();
+    const ElementType dtype = node.regions[0]->outputs().at(types.size()).value.dtype();
     types.push_back({dtype, node.get(AttributeKey<Shape>{shape_attribute(types.size())})});
   }
   return types;
@@ -50,7 +50,7 @@ void require_alike(Value a, Value b, std::string_view what) {
 }
 
 /// Binds the node's own sizes to those of its result.
-void define_sizes(const ReferenceCall& call, const std::vector<Tensor>& results) {
+void define_sizes(const ReferenceCall& call, const std::vector<HostTensor>& results) {
   const Shape defined = call.node.defined_sizes();
   for (std::size_t i = 0; i < results.size(); ++i) {
     for (int axis = 0; axis < results[i].rank(); ++axis) {
@@ -60,51 +60,51 @@ void define_sizes(const ReferenceCall& call, const std::vector<Tensor>& results)
   }
 }
 
-std::vector<Tensor> branch_reference(const ReferenceCall& call) {
+std::vector<HostTensor> branch_reference(const ReferenceCall& call) {
   const bool is_first = call.size(kConditionAttr) != 0;
   const auto middle = call.inputs.begin() + std::ssize(call.node.regions[0]->inputs());
-  const std::vector<Tensor> inputs(is_first ? call.inputs.begin() : middle, is_first ? middle : call.inputs.end());
-  std::vector<Tensor> results = interpret_region(*call.node.regions[is_first ? 0 : 1], inputs, call.sizes);
+  const std::vector<HostTensor> inputs(is_first ? call.inputs.begin() : middle, is_first ? middle : call.inputs.end());
+  std::vector<HostTensor> results = interpret_region(*call.node.regions[is_first ? 0 : 1], inputs, call.sizes);
   define_sizes(call, results);
   return results;
 }
 
-Tensor stack(const std::vector<Tensor>& layers, const TensorType& type, const SizeValues& sizes) {
+HostTensor stack(const std::vector<HostTensor>& layers, const TensorType& type, const SizeValues& sizes) {
   Extents shape = layers.empty() ? evaluate(type.shape, sizes) : layers[0].shape();
   if (!layers.empty()) shape.insert(shape.begin(), std::ssize(layers));
-  Tensor result(is_float(type.dtype) ? DType::f64 : type.dtype, shape);
+  HostTensor result(is_float(type.dtype) ? ElementType::f64 : type.dtype, shape);
   std::byte* next = result.mutable_data();
-  for (const Tensor& layer : layers) {
+  for (const HostTensor& layer : layers) {
     if (layer.shape() != layers[0].shape()) throw UserError("a loop's stacked output changes its shape");
     next = std::ranges::copy(convert(layer, result.dtype()).buffer().bytes(), next).out;
   }
   return result;
 }
 
-std::vector<Tensor> repeat_reference(const ReferenceCall& call) {
+std::vector<HostTensor> repeat_reference(const ReferenceCall& call) {
   const Node& node = call.node;
   const auto carried = node.get(kCarriedAttr);
   const std::int64_t limit = call.size(kLimitAttr);
   for (const Dim& size : node.defined_sizes()) call.sizes[*size.symbol_name()] = 0;
-  std::vector<Tensor> inputs = call.inputs;
-  std::vector<std::vector<Tensor>> layers(node.types.size() - carried);
+  std::vector<HostTensor> inputs = call.inputs;
+  std::vector<std::vector<HostTensor>> layers(node.types.size() - carried);
   for (std::int64_t number = 0; number < limit; ++number) {
     define_sizes(call, {inputs.begin(), inputs.begin() + carried});
     call.sizes[node.get(kIterationAttr)] = number;
-    const std::vector<Tensor> outputs = interpret_region(*node.regions[0], inputs, call.sizes);
+    const std::vector<HostTensor> outputs = interpret_region(*node.regions[0], inputs, call.sizes);
     std::copy_n(outputs.begin(), carried, inputs.begin());
     for (std::size_t i = 0; i < layers.size(); ++i) layers[i].push_back(outputs[carried + i]);
     if (node.has(kIterationCountAttr) && outputs.back().values<std::uint8_t>()[0] == 0) break;
   }
   inputs.resize(carried);
-  for (const std::vector<Tensor>& stacked : layers)
+  for (const std::vector<HostTensor>& stacked : layers)
     inputs.push_back(stack(stacked, node.types[inputs.size()], call.sizes));
   define_sizes(call, inputs);
   return inputs;
 }
 
 bool needs_no_input(Value value) {
-  if (value.stage() != Stage::run || value.is(kSizes)) return true;
+  if (value.stage() != ValueStage::run || value.is(kSizes)) return true;
   return (value.node().op->kind == OpKind::view || value.is(kCast)) && needs_no_input(value.node().inputs[0]);
 }
 
@@ -126,7 +126,7 @@ bool free_changed_sizes(Graph& graph, const Values& next, std::vector<Shape>& sh
 const OpDef kMeasure{
     .name = "measure",
     .kind = OpKind::control,
-    .earliest_stage = Stage::run,
+    .earliest_stage = ValueStage::run,
     .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
     .reference =
         [](const ReferenceCall& call) {
@@ -137,18 +137,18 @@ const OpDef kMeasure{
 
 const OpDef kBranch{.name = "branch",
                     .kind = OpKind::control,
-                    .earliest_stage = Stage::run,
+                    .earliest_stage = ValueStage::run,
                     .infer = declared_types,
                     .reference = branch_reference};
 
 const OpDef kRepeat{.name = "repeat",
                     .kind = OpKind::control,
-                    .earliest_stage = Stage::run,
+                    .earliest_stage = ValueStage::run,
                     .infer = declared_types,
                     .reference = repeat_reference};
 
 Dim measure(Value x, Interval range) {
-  x = cast(reshape(x, {}), DType::i64);
+  x = cast(reshape(x, {}), ElementType::i64);
   if (const std::optional<Shape> known = known_sizes(x)) {
     const Dim size = max(known->front(), range.low);
     return range.high == kLargestSize && !size.is_constant() ? size : min(size, range.high);
@@ -165,7 +165,7 @@ Dim measure(Value x, Interval range) {
 
 void check(Value holds, const std::string& message) {
   holds = all(holds);
-  const bool is_known = holds.stage() == Stage::constant;
+  const bool is_known = holds.stage() == ValueStage::constant;
   holds.graph().require_at_most(1, is_known ? Dim(precompute(holds).values<std::uint8_t>()[0]) : measure(holds, {0, 1}),
                                 message);
 }
@@ -174,7 +174,7 @@ void check(const std::vector<std::pair<Value, std::string>>& conditions) {
   Graph& graph = conditions.at(0).first.graph();
   // An earlier condition has a higher code, and 0 means that all hold.
   const std::int64_t count = std::ssize(conditions);
-  Value codes = filled(graph, DType::i32, {}, 0);
+  Value codes = filled(graph, ElementType::i32, {}, 0);
   for (std::int64_t code = 1; code <= count; ++code)
     codes = select(conditions[count - code].first, codes, static_cast<double>(code));
   const Dim highest = measure(reduce(Reduction::max, codes, identity_order(codes.rank())), {0, count});

@@ -16,7 +16,7 @@ std::vector<TensorType> infer_conv(const Node& node) {
   const auto& window = node.get(kWindowAttr);
   const auto groups = node.get(kGroupsAttr);
   Shape shape = window.output_shape(*node.graph, x.shape());
-  const std::optional<DType> dtype = accumulator_type_of(node);
+  const std::optional<ElementType> dtype = accumulator_type_of(node);
   if (!dtype) {
     throw UserError("cannot convolve {} with weights of {}", name_of(x.dtype()), name_of(weights.dtype()));
   }
@@ -34,16 +34,16 @@ std::vector<TensorType> infer_conv(const Node& node) {
   return {{*dtype, shape}};
 }
 
-std::vector<Tensor> conv_reference(const ReferenceCall& call) {
+std::vector<HostTensor> conv_reference(const ReferenceCall& call) {
   const auto groups = call.node.get(kGroupsAttr);
   const std::int64_t channels_in = call.inputs[0].shape().back();
   const std::int64_t channels_out = call.inputs[1].shape().back();
   const std::int64_t depth = channels_in / groups;
   const std::int64_t width = channels_out / groups;
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
-    const Tensor x = convert(call.inputs[0], kWideType<T>);
-    const Tensor weights = convert(call.inputs[1], kWideType<T>);
-    Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), call.shape());
+    const HostTensor x = convert(call.inputs[0], kWideType<T>);
+    const HostTensor weights = convert(call.inputs[1], kWideType<T>);
+    HostTensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), call.shape());
     const T* pixels = x.values<T>().data();
     const T* filters = weights.values<T>().data();
     T* accumulators = result.mutable_values<T>().data();
@@ -61,18 +61,18 @@ std::vector<Tensor> conv_reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr conv_element(const Node& node, Elements& elements, const Shape& index) {
+loop::PrimExpr conv_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const auto groups = node.get(kGroupsAttr);
   const Dim group = groups == 1 ? 0 : index.back() / (weights.dim(-1) / groups);
   const Shape extents(weights.shape().begin(), weights.shape().end() - 1);
-  const DType dtype = node.types[0].dtype;
+  const ElementType dtype = node.types[0].dtype;
   return elements.reduce(Reduction::sum, dtype, extents, [&](Elements& inner, Shape tap) {
     Shape source = node.get(kWindowAttr).source(index, tap);
     source.back() = group * weights.dim(-2) + tap.back();
     tap.push_back(index.back());
-    const loop::Expr input =
+    const loop::PrimExpr input =
         loop::convert(inner.builder(), inner.read_or(x, source, loop::literal({x.dtype()}, 0)), dtype);
     return input * loop::convert(inner.builder(), inner.read(weights, tap), dtype);
   });

@@ -61,17 +61,17 @@ const OpDef kSelect{
     .kind = OpKind::elementwise,
     .treats_axes_alike = true,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      const DType condition = node.inputs[0].dtype();
-      if (condition != DType::boolean) throw UserError("a condition must be bool, not {}", name_of(condition));
+      const ElementType condition = node.inputs[0].dtype();
+      if (condition != ElementType::boolean) throw UserError("a condition must be bool, not {}", name_of(condition));
       require_same_type(node, node.inputs[1], node.inputs[2]);
       return {{node.inputs[1].dtype(), common_shape(node)}};
     },
-    .reference = [](const ReferenceCall& call) -> std::vector<Tensor> {
-      if (call.dtype() == DType::c64) throw UserError("cannot choose between complex constants");
+    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
+      if (call.dtype() == ElementType::c64) throw UserError("cannot choose between complex constants");
       return {in_wide_type(call.dtype(), [&]<class T>(T) {
-        const Tensor condition = wide_operand<std::uint64_t>(call, 0);
+        const HostTensor condition = wide_operand<std::uint64_t>(call, 0);
         const std::array choices{wide_operand<T>(call, 2), wide_operand<T>(call, 1)};
-        Tensor result(kWideType<T>, condition.shape());
+        HostTensor result(kWideType<T>, condition.shape());
         std::size_t i = 0;
         for (T& element : result.mutable_values<T>()) {
           element = choices[condition.values<std::uint64_t>()[i]].template values<T>()[i];
@@ -82,7 +82,7 @@ const OpDef kSelect{
     },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
-          const std::vector<Expr> x = read_operands(node, elements, index);
+          const std::vector<PrimExpr> x = read_operands(node, elements, index);
           return loop::select(x[0], x[1], x[2]);
         },
     .on_sizes = [](const Shape& x) { return Folded(x[0] * x[1] + (1 - x[0]) * x[2]); },
@@ -150,16 +150,18 @@ Value equal(Value a, Value b) { return apply(kEqual, {a, b}); }
 Value select(Value condition, Value then, Value otherwise) { return apply(kSelect, {condition, then, otherwise}); }
 Value neg(Value x) { return apply(kNeg, {x}); }
 Value abs(Value x) { return apply(kAbs, {x}); }
-Value cast(Value x, DType to) { return x.dtype() == to ? x : x.graph().add({&kCast, {x}, {{kToAttr, to}}}).output(); }
+Value cast(Value x, ElementType to) {
+  return x.dtype() == to ? x : x.graph().add({&kCast, {x}, {{kToAttr, to}}}).output();
+}
 
-Value retype(Value x, DType to) {
+Value retype(Value x, ElementType to) {
   if (!is_half(to) || x.dtype() == to) return cast(x, to);
-  return x.graph().add({&kRetype, {cast(x, DType::f32)}, {{kToAttr, to}}}).output();
+  return x.graph().add({&kRetype, {cast(x, ElementType::f32)}, {{kToAttr, to}}}).output();
 }
 
 Value rounded(Value x) {
   if (!is_half(x.dtype()) || x.is(kCast) || x.node().op->kind == OpKind::source) return x;
-  return cast(cast(x, DType::f32), x.dtype());
+  return cast(cast(x, ElementType::f32), x.dtype());
 }
 
 Primitives elementwise_primitives() { return {&kMinimum, &kMaximum, &kLess, &kEqual, &kSelect}; }

@@ -8,7 +8,7 @@
 namespace planish::ops::elementwise {
 
 using namespace graph;
-using loop::Expr;
+using loop::PrimExpr;
 
 enum class Domain : std::uint8_t { floats, integers, numbers, bits, comparison };
 
@@ -28,7 +28,7 @@ inline void require_same_type(const Node& node, Value a, Value b) {
 
 template <Domain kDomain>
 std::vector<TensorType> infer(const Node& node) {
-  const DType dtype = node.inputs[0].dtype();
+  const ElementType dtype = node.inputs[0].dtype();
   require_same_type(node, node.inputs.front(), node.inputs.back());
   const auto require = [&](Domain domain, bool holds, std::string_view wanted) {
     if (kDomain == domain && !holds) throw UserError("{} needs {}, not {}", node.op->name, wanted, name_of(dtype));
@@ -36,23 +36,23 @@ std::vector<TensorType> infer(const Node& node) {
   require(Domain::floats, is_float(dtype), "floats");
   require(Domain::integers, is_integer(dtype), "integers");
   require(Domain::numbers, is_float(dtype) || is_integer(dtype), "real numbers");
-  require(Domain::bits, is_integer(dtype) || dtype == DType::boolean, "integers or bool");
-  require(Domain::comparison, dtype != DType::c64, "real numbers or bool");
-  return {{kDomain == Domain::comparison ? DType::boolean : dtype, common_shape(node)}};
+  require(Domain::bits, is_integer(dtype) || dtype == ElementType::boolean, "integers or bool");
+  require(Domain::comparison, dtype != ElementType::c64, "real numbers or bool");
+  return {{kDomain == Domain::comparison ? ElementType::boolean : dtype, common_shape(node)}};
 }
 
 template <class T>
-Tensor wide_operand(const ReferenceCall& call, std::size_t position) {
+HostTensor wide_operand(const ReferenceCall& call, std::size_t position) {
   return broadcast_elements(convert(call.inputs[position], kWideType<T>), call.shape());
 }
 
 /// `Compute` takes one or two values of any wide type.
 template <class Compute>
-std::vector<Tensor> reference(const ReferenceCall& call) {
+std::vector<HostTensor> reference(const ReferenceCall& call) {
   return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
-    const Tensor first = wide_operand<T>(call, 0);
-    const Tensor second = call.inputs.size() > 1 ? wide_operand<T>(call, 1) : first;
-    Tensor result(kWideType<T>, first.shape());
+    const HostTensor first = wide_operand<T>(call, 0);
+    const HostTensor second = call.inputs.size() > 1 ? wide_operand<T>(call, 1) : first;
+    HostTensor result(kWideType<T>, first.shape());
     std::ranges::transform(first.values<T>(), second.values<T>(), result.mutable_values<T>().begin(), [](T a, T b) {
       if constexpr (std::is_invocable_v<Compute, T>) {
         return static_cast<T>(Compute()(a));
@@ -64,14 +64,14 @@ std::vector<Tensor> reference(const ReferenceCall& call) {
   })};
 }
 
-inline std::vector<Expr> read_operands(const Node& node, Elements& elements, const Shape& index) {
-  std::vector<Expr> operands;
+inline std::vector<PrimExpr> read_operands(const Node& node, Elements& elements, const Shape& index) {
+  std::vector<PrimExpr> operands;
   operands.reserve(node.inputs.size());
   for (const Value input : node.inputs) operands.push_back(elements.read(input, broadcast_index(input.shape(), index)));
   return operands;
 }
 
-using Operands = const std::vector<Expr>&;
+using Operands = const std::vector<PrimExpr>&;
 
 template <Domain kDomain, auto kCompute, auto kGenerate>
 constexpr OpDef define(std::string_view name, decltype(OpDef::on_sizes) on_sizes = nullptr) {
@@ -81,7 +81,7 @@ constexpr OpDef define(std::string_view name, decltype(OpDef::on_sizes) on_sizes
       .treats_axes_alike = true,
       .infer = infer<kDomain>,
       .reference = reference<decltype(kCompute)>,
-      .element = [](const Node& node, Elements& elements, const Shape& index) -> Expr {
+      .element = [](const Node& node, Elements& elements, const Shape& index) -> PrimExpr {
         // A copy: unoptimised, Clang 19 gives the lambdas of different files one symbol, and linking fails.
         constexpr auto kCopy = kGenerate;
         return kCopy(elements.builder(), read_operands(node, elements, index));

@@ -10,11 +10,11 @@
 namespace planish::ops {
 
 using namespace graph;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
-Expr clamped(const Expr& position, const Dim& extent) {
+PrimExpr clamped(const PrimExpr& position, const Dim& extent) {
   return loop::maximum(loop::minimum(position, extent - 1), Dim(0));
 }
 
@@ -26,7 +26,7 @@ const OpDef kTake{
       const Value x = node.inputs[0];
       const Value positions = node.inputs[1];
       const auto axis = node.get(kAxisAttr);
-      PLANISH_CHECK(positions.dtype() == DType::i64 && positions.rank() == x.rank());
+      PLANISH_CHECK(positions.dtype() == ElementType::i64 && positions.rank() == x.rank());
       Shape others = x.shape();
       others.at(axis) = 1;
       const Shape shape = broadcast_shape(*node.graph, positions.shape(), others);
@@ -35,7 +35,7 @@ const OpDef kTake{
     },
     .reference =
         [](const ReferenceCall& call) {
-          const Tensor& x = call.inputs[0];
+          const HostTensor& x = call.inputs[0];
           const auto axis = call.node.get(kAxisAttr);
           const auto broadcasting = [](const Extents& shape) {
             Strided layout = Strided::dense(shape);
@@ -47,7 +47,7 @@ const OpDef kTake{
           const std::int64_t step = std::exchange(source.strides[axis], 0);
           const std::span<const std::int64_t> positions = call.inputs[1].values<std::int64_t>();
           const int bytes = size_of(x.dtype());
-          Tensor result(x.dtype(), call.shape());
+          HostTensor result(x.dtype(), call.shape());
           std::byte* next = result.mutable_data();
           for_each_index(result.shape(), [&](const Extents& index) {
             const auto position = std::clamp<std::int64_t>(positions[places.at(index)], 0, x.shape()[axis] - 1);
@@ -65,10 +65,10 @@ const OpDef kTake{
         },
 };
 
-std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
-  const auto updated = [&](DType dtype, const auto& update) {
-    Tensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
-    const Tensor updates = convert(call.inputs[2], dtype);
+std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
+  const auto updated = [&](ElementType dtype, const auto& update) {
+    HostTensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
+    const HostTensor updates = convert(call.inputs[2], dtype);
     const int bytes = size_of(dtype);
     const std::byte* next = updates.buffer().data();
     for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
@@ -78,7 +78,8 @@ std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
     return result;
   };
   if (!call.node.has(kReductionAttr)) {
-    const DType dtype = call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : DType::f64;
+    const ElementType dtype =
+        call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : ElementType::f64;
     return {updated(dtype, [&](std::byte* to, const std::byte* from) { std::memcpy(to, from, size_of(dtype)); })};
   }
   const Reduction kind = call.node.get(kReductionAttr);
@@ -93,9 +94,9 @@ std::vector<Tensor> scatter_reference(const ReferenceCall& call) {
 
 const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = routine_type, .reference = scatter_reference};
 
-void copy_in_vectors(loop::Builder& builder, const Expr& from, const Expr& to, const Dim& length) {
+void copy_in_vectors(loop::Builder& builder, const PrimExpr& from, const PrimExpr& to, const Dim& length) {
   constexpr int kLanes = 16;
-  const auto copy = [&](const Expr& index) { builder.store(to, index, loop::load(from, index)); };
+  const auto copy = [&](const PrimExpr& index) { builder.store(to, index, loop::load(from, index)); };
   builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
   builder.for_range("rest", length / kLanes * kLanes, length, copy);
 }
@@ -117,17 +118,17 @@ Value gather(Value x, Value positions, int axis) {
 }
 
 Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining) {
-  PLANISH_CHECK(x.rank() == 1 && positions.dtype() == DType::i64 && positions.rank() == 1);
+  PLANISH_CHECK(x.rank() == 1 && positions.dtype() == ElementType::i64 && positions.rank() == 1);
   if (updates.dtype() != x.dtype()) throw UserError("cannot update {} with {}", x.type().str(), updates.type().str());
-  if (combining && x.dtype() == DType::c64) throw UserError("complex numbers can only be replaced by a scatter");
+  if (combining && x.dtype() == ElementType::c64) throw UserError("complex numbers can only be replaced by a scatter");
   x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
   RoutineBuilder builder(x.graph(), "elements", x.type());
   copy_in_vectors(builder, builder.input(x), builder.result(), x.dim(0));
-  const Expr places = builder.input(positions);
-  const Expr values = builder.input(reshape(updates, positions.shape()));
+  const PrimExpr places = builder.input(positions);
+  const PrimExpr values = builder.input(reshape(updates, positions.shape()));
   builder.for_each("update", positions.dim(0), [&](const Dim& number) {
-    const Expr place = builder.let(clamped(loop::load(places, number), x.dim(0)));
-    const Expr value = loop::load(values, number);
+    const PrimExpr place = builder.let(clamped(loop::load(places, number), x.dim(0)));
+    const PrimExpr value = loop::load(values, number);
     builder.store(builder.result(), place,
                   combining ? combine(*combining, loop::load(builder.result(), place), value) : value);
   });

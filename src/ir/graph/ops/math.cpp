@@ -14,14 +14,15 @@ namespace {
 struct MathFunction {
   std::string_view name;
   double (*unary)(double);
-  Expr (*generate)(loop::Builder&, const Expr&) = nullptr;  ///< Otherwise the C library is called for each element.
+  PrimExpr (*generate)(loop::Builder&,
+                       const PrimExpr&) = nullptr;  ///< Otherwise the C library is called for each element.
   double (*binary)(double, double) = nullptr;
 };
 
 const auto kFunctions = std::to_array<MathFunction>({
-    {"sqrt", std::sqrt, [](loop::Builder&, const Expr& x) { return loop::sqrt(x); }},
-    {"floor", std::floor, [](loop::Builder&, const Expr& x) { return loop::floor(x); }},
-    {"rint", std::rint, [](loop::Builder&, const Expr& x) { return loop::round(x); }},
+    {"sqrt", std::sqrt, [](loop::Builder&, const PrimExpr& x) { return loop::sqrt(x); }},
+    {"floor", std::floor, [](loop::Builder&, const PrimExpr& x) { return loop::floor(x); }},
+    {"rint", std::rint, [](loop::Builder&, const PrimExpr& x) { return loop::round(x); }},
     {"exp", std::exp, loop::exp},
     {"log", std::log, loop::log},
     {"tanh", std::tanh, loop::tanh},
@@ -56,20 +57,20 @@ const OpDef kMath{
     .treats_axes_alike = true,
     .infer =
         [](const Node& node) {
-          const DType dtype = node.inputs[0].dtype();
+          const ElementType dtype = node.inputs[0].dtype();
           if (!is_float(dtype)) throw UserError("{} needs floats, not {}", function_of(node).name, name_of(dtype));
           return infer<Domain::numbers>(node);
         },
     .reference =
         [](const ReferenceCall& call) {
           const MathFunction& function = function_of(call.node);
-          const Tensor first = wide_operand<double>(call, 0);
-          Tensor result(DType::f64, first.shape());
+          const HostTensor first = wide_operand<double>(call, 0);
+          HostTensor result(ElementType::f64, first.shape());
           const auto results = result.mutable_values<double>().begin();
           if (function.unary) {
             std::ranges::transform(first.values<double>(), results, function.unary);
           } else {
-            const Tensor second = wide_operand<double>(call, 1);
+            const HostTensor second = wide_operand<double>(call, 1);
             std::ranges::transform(first.values<double>(), second.values<double>(), results, function.binary);
           }
           return std::vector{result};
@@ -77,7 +78,7 @@ const OpDef kMath{
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
           const MathFunction& function = function_of(node);
-          const std::vector<Expr> x = read_operands(node, elements, index);
+          const std::vector<PrimExpr> x = read_operands(node, elements, index);
           return function.generate ? function.generate(elements.builder(), x[0])
                                    : loop::math(std::string(function.name), x);
         },

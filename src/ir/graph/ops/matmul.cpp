@@ -20,7 +20,7 @@ std::vector<TensorType> infer_matmul(const Node& node) {
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   const std::string message = fmt::format("cannot multiply the matrices {} and {}", a.type().str(), b.type().str());
-  const std::optional<DType> dtype = accumulator_type_of(node);
+  const std::optional<ElementType> dtype = accumulator_type_of(node);
   if (!dtype || a.rank() < 2) throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
   Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
@@ -28,7 +28,7 @@ std::vector<TensorType> infer_matmul(const Node& node) {
   return {{*dtype, shape}};
 }
 
-std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
+std::vector<HostTensor> matmul_reference(const ReferenceCall& call) {
   if (reads_stored_weights(call.node)) return stored_matmul_reference(call);
   const Extents shape = call.shape();
   const std::int64_t rows = shape[shape.size() - 2];
@@ -40,9 +40,9 @@ std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
       full.insert(full.end(), {height, width});
       return broadcast_elements(convert(call.inputs[position], kWideType<T>), full);
     };
-    const Tensor a = operand(0, rows, depth);
-    const Tensor b = operand(1, depth, columns);
-    Tensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), shape);
+    const HostTensor a = operand(0, rows, depth);
+    const HostTensor b = operand(1, depth, columns);
+    HostTensor result = filled_with_identity<T>(Reduction::sum, call.dtype(), shape);
     const T* left = a.values<T>().data();
     const T* right = b.values<T>().data();
     T* accumulators = result.mutable_values<T>().data();
@@ -66,17 +66,17 @@ std::vector<Tensor> matmul_reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr matmul_element(const Node& node, Elements& elements, const Shape& index) {
+loop::PrimExpr matmul_element(const Node& node, Elements& elements, const Shape& index) {
   PLANISH_CHECK(!reads_stored_weights(node));
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
-  const DType dtype = node.types[0].dtype;
+  const ElementType dtype = node.types[0].dtype;
   return elements.reduce(Reduction::sum, dtype, {a.dim(-1)}, [&](Elements& inner, const Shape& k) {
     Shape left = broadcast_index(a.shape(), index);
     Shape right = broadcast_index(b.shape(), index);
     left.back() = k[0];
     right[right.size() - 2] = k[0];
-    const loop::Expr factor = loop::convert(inner.builder(), inner.read(a, left), dtype);
+    const loop::PrimExpr factor = loop::convert(inner.builder(), inner.read(a, left), dtype);
     return factor * loop::convert(inner.builder(), inner.read(b, right), dtype);
   });
 }
@@ -93,17 +93,17 @@ bool multiplies_bytes(const Node& node) {
   return (is_dense_matmul(node) || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();
 }
 
-std::optional<DType> accumulator_type_of(const Node& product) {
-  const DType left = product.inputs[0].dtype();
-  const DType right = product.inputs[1].dtype();
-  if (left == DType::u8 && right == DType::i8) return DType::i32;
-  if (left != right || left == DType::boolean || left == DType::c64) return std::nullopt;
+std::optional<ElementType> accumulator_type_of(const Node& product) {
+  const ElementType left = product.inputs[0].dtype();
+  const ElementType right = product.inputs[1].dtype();
+  if (left == ElementType::u8 && right == ElementType::i8) return ElementType::i32;
+  if (left != right || left == ElementType::boolean || left == ElementType::c64) return std::nullopt;
   return product.has(kAccumulatorAttr) ? product.get(kAccumulatorAttr) : left;
 }
 
 Value widening(const Node& product, Value x, Value weights, std::int64_t bits) {
   Attributes attributes = product.attributes;
-  if (is_half(x.dtype())) attributes.set(kAccumulatorAttr, DType::f32);
+  if (is_half(x.dtype())) attributes.set(kAccumulatorAttr, ElementType::f32);
   if (bits < 8) attributes.set(kWeightBitsAttr, bits);
   return x.graph().add({product.op, {x, weights}, attributes}).output();
 }

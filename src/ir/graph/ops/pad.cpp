@@ -29,12 +29,13 @@ std::vector<TensorType> infer_pad(const Node& node) {
   return {{x.dtype(), shape}};
 }
 
-std::vector<Tensor> pad_reference(const ReferenceCall& call) {
-  const DType dtype = call.inputs[0].dtype() == call.inputs[1].dtype() ? call.inputs[0].dtype() : DType::f64;
-  const Tensor x = convert(call.inputs[0], dtype);
+std::vector<HostTensor> pad_reference(const ReferenceCall& call) {
+  const ElementType dtype =
+      call.inputs[0].dtype() == call.inputs[1].dtype() ? call.inputs[0].dtype() : ElementType::f64;
+  const HostTensor x = convert(call.inputs[0], dtype);
   const Extents shape = call.shape();
   const Extents before = call.extents(kBeforeAttr);
-  Tensor result = gather_elements(shape, convert(call.inputs[1], dtype), {0, Extents(shape.size(), 0)});
+  HostTensor result = gather_elements(shape, convert(call.inputs[1], dtype), {0, Extents(shape.size(), 0)});
   Strided source = Strided::dense(x.shape());
   Strided target = Strided::dense(shape);
   Extents kept(shape.size());
@@ -50,7 +51,7 @@ std::vector<Tensor> pad_reference(const ReferenceCall& call) {
   return {result};
 }
 
-loop::Expr pad_element(const Node& node, Elements& elements, const Shape& index) {
+loop::PrimExpr pad_element(const Node& node, Elements& elements, const Shape& index) {
   Shape source = index;
   for (std::size_t axis = 0; axis < source.size(); ++axis) source[axis] = index[axis] - node.get(kBeforeAttr)[axis];
   return elements.read_or(node.inputs[0], source, elements.read(node.inputs[1], {}));

@@ -10,17 +10,17 @@ namespace {
 
 std::vector<TensorType> infer_pool(const Node& node) {
   const Value x = node.inputs[0];
-  if (x.dtype() == DType::boolean || x.dtype() == DType::c64)
+  if (x.dtype() == ElementType::boolean || x.dtype() == ElementType::c64)
     throw UserError("cannot pool {}; cast it first", name_of(x.dtype()));
   return {{x.dtype(), node.get(kWindowAttr).output_shape(*node.graph, x.shape())}};
 }
 
-std::vector<Tensor> pool_reference(const ReferenceCall& call) {
+std::vector<HostTensor> pool_reference(const ReferenceCall& call) {
   const Reduction kind = call.node.get(kReductionAttr);
   const std::int64_t channels = call.inputs[0].shape().back();
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
-    const Tensor x = convert(call.inputs[0], kWideType<T>);
-    Tensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
+    const HostTensor x = convert(call.inputs[0], kWideType<T>);
+    HostTensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
     const std::span<const T> pixels = x.values<T>();
     const std::span<T> totals = result.mutable_values<T>();
     const auto add_tap = [&](std::int64_t pixel, std::int64_t /*tap*/, std::int64_t source) {
@@ -34,7 +34,7 @@ std::vector<Tensor> pool_reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr pool_element(const Node& node, Elements& elements, const Shape& index) {
+loop::PrimExpr pool_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   const auto& window = node.get(kWindowAttr);
   const Reduction kind = node.get(kReductionAttr);

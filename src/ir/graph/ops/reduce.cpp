@@ -5,7 +5,7 @@
 
 namespace planish::graph {
 
-loop::Expr identity_of(Reduction kind, loop::Type type) {
+loop::PrimExpr identity_of(Reduction kind, loop::Type type) {
   if (kind == Reduction::max && is_float(type.element)) {
     return loop::literal(type, -std::numeric_limits<double>::infinity());
   }
@@ -15,7 +15,7 @@ loop::Expr identity_of(Reduction kind, loop::Type type) {
   return loop::literal(type, kind == Reduction::product ? 1 : 0);
 }
 
-loop::Expr combine(Reduction kind, const loop::Expr& a, const loop::Expr& b) {
+loop::PrimExpr combine(Reduction kind, const loop::PrimExpr& a, const loop::PrimExpr& b) {
   if (kind == Reduction::product) return a * b;
   return kind == Reduction::sum ? a + b : loop::maximum(a, b);
 }
@@ -31,17 +31,17 @@ using namespace graph;
 namespace {
 
 std::vector<TensorType> infer_reduce(const Node& node) {
-  const DType dtype = node.inputs[0].dtype();
-  if (dtype == DType::c64 || (dtype == DType::boolean && node.get(kReductionAttr) != Reduction::max))
+  const ElementType dtype = node.inputs[0].dtype();
+  if (dtype == ElementType::c64 || (dtype == ElementType::boolean && node.get(kReductionAttr) != Reduction::max))
     throw UserError("cannot take a {} of {}; cast it first", name_of(node.get(kReductionAttr)), name_of(dtype));
   return {{dtype, node.get(kShapeAttr)}};
 }
 
-std::vector<Tensor> reduce_reference(const ReferenceCall& call) {
+std::vector<HostTensor> reduce_reference(const ReferenceCall& call) {
   const Reduction kind = call.node.get(kReductionAttr);
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
-    const Tensor x = convert(call.inputs[0], kWideType<T>);
-    Tensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
+    const HostTensor x = convert(call.inputs[0], kWideType<T>);
+    HostTensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
     Strided target = Strided::dense(result.shape());
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (result.shape()[axis] == 1) target.strides[axis] = 0;
@@ -56,7 +56,7 @@ std::vector<Tensor> reduce_reference(const ReferenceCall& call) {
   })};
 }
 
-loop::Expr reduce_element(const Node& node, Elements& elements, const Shape& index) {
+loop::PrimExpr reduce_element(const Node& node, Elements& elements, const Shape& index) {
   const Value x = node.inputs[0];
   std::vector<int> axes;
   Shape extents;

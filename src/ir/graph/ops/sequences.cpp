@@ -81,8 +81,8 @@ void check_rows(const SequenceRows& rows) {
 const OpDef kSequenceInput{
     .name = "sequence_input",
     .kind = OpKind::source,
-    .earliest_stage = Stage::run,
-    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get(kShapeAttr)}}; },
+    .earliest_stage = ValueStage::run,
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{ElementType::i64, node.get(kShapeAttr)}}; },
     // The reference is what the session supplies in the plain entry.
     .reference =
         [](const ReferenceCall& call) {
@@ -90,7 +90,7 @@ const OpDef kSequenceInput{
           Extents numbers(element_count(call.shape()));
           if (role == SequenceInput::positions) std::iota(numbers.begin(), numbers.end(), call.sizes.at(kPast));
           if (role == SequenceInput::block_table) std::iota(numbers.begin(), numbers.end(), 0);
-          return std::vector{Tensor::of(DType::i64, call.shape(), numbers)};
+          return std::vector{HostTensor::of(ElementType::i64, call.shape(), numbers)};
         },
 };
 
@@ -125,7 +125,7 @@ RowPlaces places_in_pages(const SequenceRows& rows) {
 }
 
 Value sequence_lengths(const SequenceRows& rows) {
-  const Value none = filled(rows.positions.graph(), DType::i64, {rows.block_table.dim(0)}, 0);
+  const Value none = filled(rows.positions.graph(), ElementType::i64, {rows.block_table.dim(0)}, 0);
   return gather(scatter(none, rows.sequences, rows.positions + 1, Reduction::max), rows.sequences);
 }
 

@@ -11,16 +11,16 @@ using namespace graph;
 
 namespace {
 
-std::vector<TensorType> declared_type(const Node& node) { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; }
+std::vector<TensorType> declared_type(const Node& node) { return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}}; }
 
 }  // namespace
 
-const OpDef kInput{.name = "input", .kind = OpKind::source, .earliest_stage = Stage::run, .infer = declared_type};
+const OpDef kInput{.name = "input", .kind = OpKind::source, .earliest_stage = ValueStage::run, .infer = declared_type};
 
 const OpDef kParameter{
     .name = "parameter",
     .kind = OpKind::source,
-    .earliest_stage = Stage::parameter,
+    .earliest_stage = ValueStage::parameter,
     .infer = declared_type,
     .reference = [](const ReferenceCall& call) { return std::vector{call.node.get(kLoadAttr)()}; },
 };
@@ -39,16 +39,16 @@ const OpDef kSizes{
     .name = "sizes",
     .kind = OpKind::map,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{DType::i64, {std::ssize(node.get(kSizesAttr))}}};
+      return {{ElementType::i64, {std::ssize(node.get(kSizesAttr))}}};
     },
     .reference =
         [](const ReferenceCall& call) {
-          return std::vector{Tensor::of(DType::i64, call.shape(), call.extents(kSizesAttr))};
+          return std::vector{HostTensor::of(ElementType::i64, call.shape(), call.extents(kSizesAttr))};
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {
           const auto& values = node.get(kSizesAttr);
-          loop::Expr chosen = Dim(0);
+          loop::PrimExpr chosen = Dim(0);
           for (std::int64_t i = 0; i < std::ssize(values); ++i) {
             chosen = loop::select(loop::equal(elements.number(index[0]), Dim(i)), values[i], chosen);
           }
@@ -59,10 +59,10 @@ const OpDef kSizes{
 const OpDef kIota{
     .name = "iota",
     .kind = OpKind::map,
-    .infer = [](const Node& node) -> std::vector<TensorType> { return {{DType::i64, node.get(kShapeAttr)}}; },
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{ElementType::i64, node.get(kShapeAttr)}}; },
     .reference =
         [](const ReferenceCall& call) {
-          Tensor result(DType::i64, call.shape());
+          HostTensor result(ElementType::i64, call.shape());
           const std::span<std::int64_t> numbers = result.mutable_values<std::int64_t>();
           std::iota(numbers.begin(), numbers.end(), 0);
           return std::vector{result};
@@ -70,30 +70,32 @@ const OpDef kIota{
     .element = [](const Node&, Elements& elements, const Shape& index) { return elements.number(index[0]); },
 };
 
-Value parameter(Graph& graph, const std::string& name, DType dtype, const Extents& shape, Loader load) {
+Value parameter(Graph& graph, const std::string& name, ElementType dtype, const Extents& shape, Loader load) {
   const Shape sizes(shape.begin(), shape.end());
   return graph
       .add({&kParameter,
             {},
-            {{kNameAttr, name}, {kDTypeAttr, dtype}, {kShapeAttr, sizes}, {kLoadAttr, std::move(load)}}})
+            {{kNameAttr, name}, {kElementTypeAttr, dtype}, {kShapeAttr, sizes}, {kLoadAttr, std::move(load)}}})
       .output();
 }
 
-Value constant(Graph& graph, Tensor tensor) {
+Value constant(Graph& graph, HostTensor tensor) {
   return graph.add({&kConstant, {}, {{kValueAttr, std::move(tensor)}}}).output();
 }
 
 Value scalar_like(Value like, double value) {
-  const Tensor exact = Tensor::of<double>(DType::f64, {}, {value});
-  const Tensor typed = convert(exact, like.dtype());
-  if (is_half(like.dtype()) && std::isfinite(value) && convert(typed, DType::f64).values<double>()[0] != value)
-    return retype(constant(like.graph(), convert(exact, DType::f32)), like.dtype());
+  const HostTensor exact = HostTensor::of<double>(ElementType::f64, {}, {value});
+  const HostTensor typed = convert(exact, like.dtype());
+  if (is_half(like.dtype()) && std::isfinite(value) && convert(typed, ElementType::f64).values<double>()[0] != value)
+    return retype(constant(like.graph(), convert(exact, ElementType::f32)), like.dtype());
   return constant(like.graph(), typed);
 }
 
 Value sizes(Graph& graph, const Shape& values) { return graph.add({&kSizes, {}, {{kSizesAttr, values}}}).output(); }
 
-Value size_as(Graph& graph, const Dim& value, DType dtype) { return retype(reshape(sizes(graph, {value}), {}), dtype); }
+Value size_as(Graph& graph, const Dim& value, ElementType dtype) {
+  return retype(reshape(sizes(graph, {value}), {}), dtype);
+}
 
 Value iota(Graph& graph, const Dim& count) { return graph.add({&kIota, {}, {{kShapeAttr, Shape{count}}}}).output(); }
 

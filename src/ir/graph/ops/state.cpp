@@ -27,7 +27,7 @@ std::vector<TensorType> write_type(const Node& node) {
   Shape expected = state.shape();
   expected[0] = node.inputs[2].dim(0);
   if (node.inputs.size() > 3) expected.erase(expected.begin() + node.get(kAxisAttr));
-  const bool converts = rows.dtype() == state.dtype() || (rows.dtype() == DType::f32 && is_half(state.dtype()));
+  const bool converts = rows.dtype() == state.dtype() || (rows.dtype() == ElementType::f32 && is_half(state.dtype()));
   if (!converts || !node.graph->are_equal(rows.shape(), expected)) {
     throw UserError("cannot write {} into the state '{}'; expected {}", rows.type().str(), state_type(state).name,
                     TensorType{state.dtype(), expected}.str());
@@ -35,9 +35,9 @@ std::vector<TensorType> write_type(const Node& node) {
   return {state.type()};
 }
 
-std::vector<Tensor> write_reference(const ReferenceCall& call) {
-  Tensor state(call.dtype(), call.shape(), Buffer::copy_of(convert(call.inputs[0], call.dtype()).buffer().bytes()));
-  const Tensor rows = convert(call.inputs[1], call.dtype());
+std::vector<HostTensor> write_reference(const ReferenceCall& call) {
+  HostTensor state(call.dtype(), call.shape(), Buffer::copy_of(convert(call.inputs[0], call.dtype()).buffer().bytes()));
+  const HostTensor rows = convert(call.inputs[1], call.dtype());
   const Extents row_shape(rows.shape().begin() + 1, rows.shape().end());
   const auto axis = call.node.get(kAxisAttr);
   const Extents strides = Strided::dense(state.shape()).strides;
@@ -77,11 +77,13 @@ void check_places(Value state, const RowPlaces& places, int axis) {
 const OpDef kState{
     .name = "state",
     .kind = OpKind::source,
-    .earliest_stage = Stage::run,
-    .infer = [](const Node& node) -> std::vector<TensorType> { return {{node.get(kDTypeAttr), node.get(kShapeAttr)}}; },
+    .earliest_stage = ValueStage::run,
+    .infer = [](const Node& node) -> std::vector<TensorType> {
+      return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}};
+    },
     .reference =
         [](const ReferenceCall& call) {
-          Tensor zeros(call.dtype(), call.shape());
+          HostTensor zeros(call.dtype(), call.shape());
           std::fill_n(zeros.mutable_data(), zeros.buffer().size(), std::byte{0});
           return std::vector{zeros};
         },
@@ -89,25 +91,25 @@ const OpDef kState{
 
 const OpDef kWriteRows{.name = "write_rows",
                        .kind = OpKind::opaque,
-                       .earliest_stage = Stage::run,
+                       .earliest_stage = ValueStage::run,
                        .infer = write_type,
                        .reference = write_reference};
 
 const OpDef kCommitState{
     .name = "commit_state",
     .kind = OpKind::source,
-    .earliest_stage = Stage::run,
+    .earliest_stage = ValueStage::run,
     .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
     .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
 
 Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit,
-                    std::optional<DType> may_narrow_to) {
+                    std::optional<ElementType> may_narrow_to) {
   PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
   graph.declare_size(size_name_of(pool), 1);
   Shape shape = unit.shape;
   shape.insert(shape.begin(), Dim::symbol(size_name_of(pool)));
-  Attributes attributes{{kNameAttr, name}, {kDTypeAttr, unit.dtype}, {kShapeAttr, shape}};
+  Attributes attributes{{kNameAttr, name}, {kElementTypeAttr, unit.dtype}, {kShapeAttr, shape}};
   if (may_narrow_to && may_narrow_to != unit.dtype) attributes.set(kMayNarrowToAttr, *may_narrow_to);
   return graph.add({&kState, {}, attributes}).output();
 }
@@ -115,7 +117,7 @@ Value declare_state(Graph& graph, const std::string& name, StatePool pool, const
 Value write_rows(Value state, Value rows, const RowPlaces& places, int axis) {
   if (!state.is(kState) && !state.is(kWriteRows))
     throw UserError("rows can only be written into a state itself, and outside branches and loops");
-  PLANISH_CHECK(places.units.dtype() == DType::i64 && places.units.rank() == 1);
+  PLANISH_CHECK(places.units.dtype() == ElementType::i64 && places.units.rank() == 1);
   PLANISH_CHECK(places.offsets ? places.offsets.type() == places.units.type() && axis > 0 && axis < state.rank()
                                : axis == 0);
   Graph& graph = state.graph();

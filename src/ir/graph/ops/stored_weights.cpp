@@ -34,16 +34,16 @@ Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights
 std::vector<TensorType> checked_rows(const Node& node, Shape rows, const Dim& length) {
   const StoredWeights weights = stored_weights_of(node);
   const Value matrix = weights.matrix;
-  PLANISH_CHECK(matrix.rank() == (weights.experts ? 3 : 2) && matrix.stage() != Stage::run);
+  PLANISH_CHECK(matrix.rank() == (weights.experts ? 3 : 2) && matrix.stage() != ValueStage::run);
   PLANISH_CHECK(product(matrix.shape()) != 0);
   PLANISH_CHECK(!weights.experts ||
-                (weights.experts.dtype() == DType::i64 && node.graph->are_equal(weights.experts.shape(), rows)));
+                (weights.experts.dtype() == ElementType::i64 && node.graph->are_equal(weights.experts.shape(), rows)));
   rows.push_back(length);
-  return {{DType::f32, rows}};
+  return {{ElementType::f32, rows}};
 }
 
 /// The expert of each of the result's `count` rows.
-std::vector<std::int64_t> chosen_experts(const ReferenceCall& call, const Tensor& weights, std::int64_t count) {
+std::vector<std::int64_t> chosen_experts(const ReferenceCall& call, const HostTensor& weights, std::int64_t count) {
   std::vector<std::int64_t> experts(count);
   for (std::int64_t row = 0; weights.rank() == 3 && row < count; ++row)
     experts[row] = std::clamp<std::int64_t>(call.inputs[2].values<std::int64_t>()[row], 0, weights.shape()[0] - 1);
@@ -51,23 +51,23 @@ std::vector<std::int64_t> chosen_experts(const ReferenceCall& call, const Tensor
 }
 
 /// One row in f64. The references work a row at a time, since a whole matrix in f64 may not fit in memory.
-Tensor stored_row(const Tensor& weights, std::int64_t expert, std::int64_t row) {
+HostTensor stored_row(const HostTensor& weights, std::int64_t expert, std::int64_t row) {
   const Extents shape{weights.shape().back()};
   const std::size_t bytes = byte_size(weights.dtype(), shape);
   const std::int64_t number = expert * weights.shape()[weights.rank() - 2] + row;
-  const Tensor stored(weights.dtype(), shape, weights.buffer().slice(number * bytes, bytes));
-  return convert(is_quantized(stored.dtype()) ? io::dequantize(stored) : stored, DType::f64);
+  const HostTensor stored(weights.dtype(), shape, weights.buffer().slice(number * bytes, bytes));
+  return convert(is_quantized(stored.dtype()) ? io::dequantize(stored) : stored, ElementType::f64);
 }
 
-std::vector<Tensor> gather_reference(const ReferenceCall& call) {
-  const Tensor& weights = call.inputs[0];
+std::vector<HostTensor> gather_reference(const ReferenceCall& call) {
+  const HostTensor& weights = call.inputs[0];
   const std::span<const std::int64_t> positions = call.inputs[1].values<std::int64_t>();
   const std::vector<std::int64_t> experts = chosen_experts(call, weights, std::ssize(positions));
   const std::int64_t last = weights.shape()[weights.rank() - 2] - 1;
-  Tensor result(DType::f64, call.shape());
+  HostTensor result(ElementType::f64, call.shape());
   double* next = result.mutable_values<double>().data();
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    const Tensor row = stored_row(weights, experts[i], std::clamp<std::int64_t>(positions[i], 0, last));
+    const HostTensor row = stored_row(weights, experts[i], std::clamp<std::int64_t>(positions[i], 0, last));
     next = std::ranges::copy(row.values<double>(), next).out;
   }
   return {result};
@@ -79,7 +79,7 @@ std::vector<TensorType> infer_joined_blocks(const Node& node) {
   const std::int64_t groups = ceil_div(depth, node.get(kGroupSizeAttr));
   const auto check_part = [&](Value part, std::int64_t count) {
     const std::int64_t length = is_float(part.dtype()) ? count : ceil_div(count, node.get(kCodesPerByteAttr));
-    PLANISH_CHECK(part.stage() != Stage::run && part.rank() == 2 && part.dim(0) == rows);
+    PLANISH_CHECK(part.stage() != ValueStage::run && part.rank() == 2 && part.dim(0) == rows);
     PLANISH_CHECK(part.dim(1).constant() >= length);
   };
   check_part(node.inputs[0], depth);
@@ -92,13 +92,14 @@ std::vector<TensorType> infer_joined_blocks(const Node& node) {
   }
   // A group that is longer than any type's repeats its scale.
   const auto group = static_cast<int>(std::gcd(node.get(kGroupSizeAttr), kLongestBlock));
-  const DType dtype = affine_type(static_cast<int>(node.get(kCodeBitsAttr)), group, node.inputs[1].dtype(), zero_point);
+  const ElementType dtype =
+      affine_type(static_cast<int>(node.get(kCodeBitsAttr)), group, node.inputs[1].dtype(), zero_point);
   return {{dtype, {rows, round_up(depth, info(dtype).block_length)}}};
 }
 
-std::vector<Tensor> joined_blocks_reference(const ReferenceCall& call) {
+std::vector<HostTensor> joined_blocks_reference(const ReferenceCall& call) {
   const Node& node = call.node;
-  std::vector<Tensor> parts = call.inputs;
+  std::vector<HostTensor> parts = call.inputs;
   for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = convert(parts[i], node.inputs[i].dtype());
   return {
       io::join_blocks(call.dtype(), {parts[0], parts[1], parts.size() > 2 ? &parts[2] : nullptr, node.get(kDepthAttr),
@@ -110,20 +111,20 @@ std::vector<Tensor> joined_blocks_reference(const ReferenceCall& call) {
 std::vector<TensorType> infer_stored_matmul(const Node& node) {
   const Value x = node.inputs[0];
   const Value matrix = node.inputs[1];
-  PLANISH_CHECK(x.dtype() == DType::f32 && x.rank() > 0 && x.dim(-1) == matrix.dim(-1));
+  PLANISH_CHECK(x.dtype() == ElementType::f32 && x.rank() > 0 && x.dim(-1) == matrix.dim(-1));
   return checked_rows(node, {x.shape().begin(), x.shape().end() - 1}, matrix.dim(-2));
 }
 
-std::vector<Tensor> stored_matmul_reference(const ReferenceCall& call) {
-  const Tensor x = convert(call.inputs[0], DType::f64);
-  Tensor result(DType::f64, call.shape());
+std::vector<HostTensor> stored_matmul_reference(const ReferenceCall& call) {
+  const HostTensor x = convert(call.inputs[0], ElementType::f64);
+  HostTensor result(ElementType::f64, call.shape());
   const std::int64_t columns = result.shape().back();
   const std::vector<std::int64_t> experts = chosen_experts(call, call.inputs[1], result.size() / columns);
   std::map<std::int64_t, std::vector<std::int64_t>> rows_by_expert;
   for (std::int64_t row = 0; row < std::ssize(experts); ++row) rows_by_expert[experts[row]].push_back(row);
   for (const auto& [expert, rows] : rows_by_expert) {
     for (std::int64_t column = 0; column < columns; ++column) {
-      const Tensor weights = stored_row(call.inputs[1], expert, column);
+      const HostTensor weights = stored_row(call.inputs[1], expert, column);
       const std::span<const double> factors = weights.values<double>();
       for (const std::int64_t row : rows) {
         result.mutable_values<double>()[row * columns + column] =
@@ -139,7 +140,7 @@ const OpDef kGather{
     .kind = OpKind::contraction,
     .infer =
         [](const Node& node) {
-          PLANISH_CHECK(node.inputs[1].dtype() == DType::i64);
+          PLANISH_CHECK(node.inputs[1].dtype() == ElementType::i64);
           return checked_rows(node, node.inputs[1].shape(), node.inputs[0].dim(-1));
         },
     .reference = gather_reference,
@@ -149,7 +150,7 @@ const OpDef kRecode{
     .name = "recode",
     .kind = OpKind::map,
     .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.get(kDTypeAttr), node.inputs[0].shape()}};
+      return {{node.get(kElementTypeAttr), node.inputs[0].shape()}};
     },
     .reference =
         [](const ReferenceCall& call) {
@@ -186,9 +187,9 @@ StoredWeights stored_weights_of(const Node& node) {
 
 bool is_dense_matmul(const Node& node) { return node.op == &kMatmul && !reads_stored_weights(node); }
 
-Value recode(Value weights, DType dtype) {
+Value recode(Value weights, ElementType dtype) {
   return dtype == weights.dtype() ? weights
-                                  : weights.graph().add({&kRecode, {weights}, {{kDTypeAttr, dtype}}}).output();
+                                  : weights.graph().add({&kRecode, {weights}, {{kElementTypeAttr, dtype}}}).output();
 }
 
 }  // namespace planish::ops

@@ -9,10 +9,10 @@ using namespace graph;
 
 namespace {
 
-std::vector<Tensor> updated_cache_reference(const ReferenceCall& call) {
-  const DType dtype = call.dtype();
-  const Tensor cache = convert(call.inputs[0], dtype);
-  const Tensor rows = convert(call.inputs[1], dtype);
+std::vector<HostTensor> updated_cache_reference(const ReferenceCall& call) {
+  const ElementType dtype = call.dtype();
+  const HostTensor cache = convert(call.inputs[0], dtype);
+  const HostTensor rows = convert(call.inputs[1], dtype);
   const std::span<const std::int64_t> starts = call.inputs[2].values<std::int64_t>();
   const auto axis = call.node.get(kAxisAttr);
   const CacheUpdate mode = call.node.get(kCacheUpdateAttr);
@@ -20,10 +20,10 @@ std::vector<Tensor> updated_cache_reference(const ReferenceCall& call) {
   const std::int64_t outer = element_count({shape.begin(), shape.begin() + axis});
   const std::int64_t bytes = element_count({shape.begin() + axis + 1, shape.end()}) * size_of(dtype);
   const std::int64_t capacity = shape[axis];
-  Tensor result(dtype, shape);
+  HostTensor result(dtype, shape);
   std::byte* next = result.mutable_data();
   for_each_index({outer, capacity}, [&](const Extents& index) {
-    const auto copy = [&](const Tensor& from, std::int64_t position) {
+    const auto copy = [&](const HostTensor& from, std::int64_t position) {
       next = std::copy_n(from.buffer().data() + (index[0] * from.shape()[axis] + position) * bytes, bytes, next);
     };
     const std::int64_t start = std::max<std::int64_t>(starts[index[0] / (outer / std::ssize(starts))], 0);
@@ -45,7 +45,7 @@ std::vector<Tensor> updated_cache_reference(const ReferenceCall& call) {
 const OpDef kUpdateCache{
     .name = "update_cache",
     .kind = OpKind::opaque,
-    .earliest_stage = Stage::run,
+    .earliest_stage = ValueStage::run,
     .infer = [](const Node& node) -> std::vector<TensorType> {
       return {{node.inputs[0].dtype(), node.get(kShapeAttr)}};
     },
@@ -60,7 +60,7 @@ Value update_cache(Value cache, Value rows, Value starts, int axis, const Dim& c
     if (other != axis) graph.require_equal(cache.dim(other), rows.dim(other), misfit);
   }
   if (mode == CacheUpdate::circular) graph.require_at_most(rows.dim(axis), capacity, misfit);
-  if (starts.dtype() != DType::i64)
+  if (starts.dtype() != ElementType::i64)
     throw UserError("the positions to write at must be i64, not {}", starts.type().str());
   if (starts.dim(0) != 1)
     graph.require_equal(starts.dim(0), axis > 0 ? cache.dim(0) : 1,

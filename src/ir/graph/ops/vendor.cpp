@@ -6,18 +6,18 @@
 namespace planish::ops {
 
 using namespace graph;
-using loop::Expr;
+using loop::PrimExpr;
 
 namespace {
 
 struct Vendor {
   Import library;
   DeviceKind device;
-  std::vector<DType> types = {};  ///< That it multiplies on a GPU, as far as planish_float_type's order goes.
+  std::vector<ElementType> types = {};  ///< That it multiplies on a GPU, as far as planish_float_type's order goes.
 };
 
 const std::map<std::string, Vendor>& vendors() {
-  using enum DType;
+  using enum ElementType;
   static const std::map<std::string, Vendor> kVendors{
       {"cblas", {{"libopenblas.so.0", "", "libopenblas0"}, DeviceKind::cpu}},
       {"dnnl", {{"libdnnl.so.2", "", "libdnnl2"}, DeviceKind::cpu}},
@@ -42,15 +42,15 @@ Value call_on_gpu(const std::string& vendor, const std::string& operation, const
   Graph& graph = operands[0].graph();
   for (const Dim& number : numbers) graph.require_at_most(number, INT32_MAX, vendor + " takes sizes below 2^31");
   RoutineBuilder builder(graph, vendor + " " + operation, result, vendors().at(vendor).device);
-  std::vector<Expr> words;
+  std::vector<PrimExpr> words;
   words.reserve(operands.size() + 1 + numbers.size());
   for (const Value operand : operands) words.push_back(loop::bit_cast(builder.input(operand), {}));
   words.push_back(loop::bit_cast(builder.result(), {}));
   words.insert(words.end(), numbers.begin(), numbers.end());
   builder.branch(loop::less(Dim(0), product(result.shape)), [&] {
-    const Expr session = loop::variable(loop::kSession, loop::Type::pointer_to(DType::u8));
-    const Expr call =
-        builder.let(loop::bit_cast(loop::call("planish_rt_arguments", {session}), loop::Type::pointer_to(DType::i64)));
+    const PrimExpr session = loop::variable(loop::kSession, loop::Type::pointer_to(ElementType::u8));
+    const PrimExpr call = builder.let(
+        loop::bit_cast(loop::call("planish_rt_arguments", {session}), loop::Type::pointer_to(ElementType::i64)));
     for (std::int64_t i = 0; i < std::ssize(words); ++i) builder.store(call, Dim(i), words[i]);
     builder.return_status(loop::call(fmt::format("planish_rt_{}_{}", vendor, operation),
                                      {session, builder.import(vendor_library(vendor)), call}));
@@ -63,7 +63,7 @@ Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape
 /// Without transposition, as models are routed to it.
 const OpDef kBlasProduct{.name = "custom",
                          .kind = OpKind::opaque,
-                         .earliest_stage = Stage::run,
+                         .earliest_stage = ValueStage::run,
                          .infer = routine_type,
                          .reference = [](const ReferenceCall& call) { return kMatmul.reference(call); }};
 
@@ -82,9 +82,10 @@ Import vendor_library(const std::string& name) {
 }
 
 Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
-  const DType dtype = a.dtype();
+  const ElementType dtype = a.dtype();
   const std::string message = fmt::format("cblas cannot multiply {} and {}", a.type().str(), b.type().str());
-  if (b.dtype() != dtype || (dtype != DType::f32 && dtype != DType::f64) || a.rank() < 2 || b.rank() != a.rank()) {
+  if (b.dtype() != dtype || (dtype != ElementType::f32 && dtype != ElementType::f64) || a.rank() < 2 ||
+      b.rank() != a.rank()) {
     throw UserError("{}; it takes two matrices of f32, or two of f64", message);
   }
   Graph& graph = a.graph();
@@ -100,15 +101,15 @@ Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
   for (const Dim& size : {rows, columns, depth}) graph.require_at_most(size, INT32_MAX, "cblas takes sizes below 2^31");
 
   Import gemm = vendor_library("cblas");
-  gemm.symbol = dtype == DType::f32 ? "cblas_sgemm" : "cblas_dgemm";
+  gemm.symbol = dtype == ElementType::f32 ? "cblas_sgemm" : "cblas_dgemm";
   RoutineBuilder builder(graph, gemm.symbol, {dtype, shape});
-  const Expr function = builder.import(gemm);
+  const PrimExpr function = builder.import(gemm);
   builder.for_each_index("matrix", batch, [&](Shape index) {
     index.insert(index.end(), {0, 0});
-    const auto matrix = [&](const Expr& start, const Shape& of) {
+    const auto matrix = [&](const PrimExpr& start, const Shape& of) {
       return loop::address(start, dot(broadcast_index(of, index), dense_strides(of)));
     };
-    const auto c_int = [](const Dim& value) { return loop::cast(value, DType::i32); };
+    const auto c_int = [](const Dim& value) { return loop::cast(value, ElementType::i32); };
     const auto pitch = [&](const Shape& of) { return c_int(max(of.back(), 1)); };
     constexpr int kRowMajor = 101;
     constexpr int kAsStored = 111;
@@ -125,7 +126,8 @@ Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
 
 Value dnnl_conv2d(Value x, Value weights, const Window& window) {
   const std::string message = fmt::format("dnnl cannot convolve {} with {}", x.type().str(), weights.type().str());
-  if (x.dtype() != DType::f32 || weights.dtype() != DType::f32) throw UserError("{}; it takes f32", message);
+  if (x.dtype() != ElementType::f32 || weights.dtype() != ElementType::f32)
+    throw UserError("{}; it takes f32", message);
   x.graph().require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
   Shape shape = window.output_shape(x.graph(), x.shape());
   shape.back() = weights.dim(0);
@@ -135,8 +137,8 @@ Value dnnl_conv2d(Value x, Value weights, const Window& window) {
                             window.pads_before, window.pads_after}) {
     sizes.insert(sizes.end(), part.begin(), part.end());
   }
-  RoutineBuilder builder(x.graph(), "oneDNN convolution", {DType::f32, shape});
-  const Expr table = builder.scratch(DType::i64, std::ssize(sizes));
+  RoutineBuilder builder(x.graph(), "oneDNN convolution", {ElementType::f32, shape});
+  const PrimExpr table = builder.scratch(ElementType::i64, std::ssize(sizes));
   for (std::int64_t i = 0; i < std::ssize(sizes); ++i) builder.store(table, Dim(i), sizes[i]);
   builder.return_status(loop::call("planish_rt_dnnl_conv2d", {builder.import(vendor_library("dnnl")), builder.input(x),
                                                               builder.input(weights), builder.result(), table}));
@@ -150,12 +152,12 @@ std::string vendor_of_products(DeviceKind device) {
 }
 
 Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
-  const std::vector<DType>& types = vendors().at(vendor).types;
+  const std::vector<ElementType>& types = vendors().at(vendor).types;
   const auto type = std::ranges::find(types, a.dtype());
   const std::string message = fmt::format("{} cannot multiply {} and {}", vendor, a.type().str(), b.type().str());
   if (b.dtype() != a.dtype() || type == types.end() || a.rank() < 2 || b.rank() != a.rank()) {
     throw UserError("{}; it takes two matrices of one type, from {}", message,
-                    join(types, ", ", [](DType dtype) { return name_of(dtype); }));
+                    join(types, ", ", [](ElementType dtype) { return name_of(dtype); }));
   }
   Graph& graph = a.graph();
   Dim rows = a.dim(transpose_a ? -1 : -2);
@@ -188,7 +190,8 @@ Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, 
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
   const std::string message =
       fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
-  if (x.dtype() != DType::f32 || weights.dtype() != DType::f32) throw UserError("{}; it takes f32", message);
+  if (x.dtype() != ElementType::f32 || weights.dtype() != ElementType::f32)
+    throw UserError("{}; it takes f32", message);
   Graph& graph = x.graph();
   graph.require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
   graph.require_at_most(1, x.dim(3), message + "; there are no channels");
@@ -201,7 +204,7 @@ Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window
             scalar_like(x, 0));
   }
   if (vendor == "mps") weights = transpose(weights, {1, 2, 3, 0});
-  return call_on_gpu(vendor, "conv2d", {x, weights}, {DType::f32, shape},
+  return call_on_gpu(vendor, "conv2d", {x, weights}, {ElementType::f32, shape},
                      {x.dim(0), x.dim(1), x.dim(2), x.dim(3), shape[1], shape[2], shape[3], window.kernel[0],
                       window.kernel[1], window.strides[0], window.strides[1], padding[0], padding[1]});
 }

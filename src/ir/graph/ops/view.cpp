@@ -34,7 +34,7 @@ const OpDef kSlice{
     .infer = with_declared_shape,
     .reference =
         [](const ReferenceCall& call) {
-          if (element_count(call.shape()) == 0) return std::vector{Tensor(call.inputs[0].dtype(), call.shape())};
+          if (element_count(call.shape()) == 0) return std::vector{HostTensor(call.inputs[0].dtype(), call.shape())};
           Strided source = Strided::dense(call.inputs[0].shape());
           source.offset = source.at(call.extents(kStartsAttr));
           const auto& steps = call.node.get(kStepsAttr);
