@@ -43,6 +43,14 @@ foreach(folder base target io text tosa ir import run run/module tasks compiler/
   add_subdirectory(src/${folder})
 endforeach()
 
+# Under ASan, optimising costs more time than the tests gain from it, except in the loops of these two folders.
+if(PLANISH_SANITIZE MATCHES "address")
+  foreach(target planish_base planish_ir)
+    target_compile_options(${target} PRIVATE -O1)
+    set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+  endforeach()
+endif()
+
 install(DIRECTORY include/planish DESTINATION ${PLANISH_PREFIX}include)
 
 if(SKBUILD)

@@ -87,9 +87,7 @@ static planish_status place_callers_outputs(planish_session* session) {
     const int64_t temporary = entry->output_temporaries[i];
     const planish_region given = session->callers_memory[temporary];
     if (!given.memory) continue;
-    if (given.bytes < (size_t)session->temporaries[temporary].bytes) {
-      return planish_rt_output_too_large(session, temporary, session->temporaries[temporary].bytes);
-    }
+    PLANISH_TRY(planish_rt_check_callers_output(session, temporary, session->temporaries[temporary].bytes));
     temporary_buffers(session)[temporary] = given.memory;
   }
   return PLANISH_OK;

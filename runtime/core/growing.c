@@ -33,18 +33,29 @@ static planish_status allocate_region(planish_session* session, planish_region* 
   return PLANISH_OK;
 }
 
-planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes) {
+planish_status planish_rt_check_callers_output(const planish_session* session, int64_t temporary, int64_t bytes) {
+  const planish_entry_info* info = session->entry->info;
+  const planish_region given = session->callers_memory[temporary];
   int64_t output = 0;
   while (session->entry->output_temporaries[output] != temporary) ++output;
-  return no_room_for(session->entry->info->outputs[output], session->callers_memory[temporary].bytes, bytes);
+  if ((size_t)bytes > given.bytes) return no_room_for(info->outputs[output], given.bytes, bytes);
+  /* A KV cache that grows in its past's memory would overwrite heads that it has yet to move. */
+  const int64_t* shape = session->input_shapes;
+  for (int64_t i = 0; i < info->num_inputs; ++i) {
+    int64_t input_bytes = info->inputs[i]->dtype.bits / 8;
+    for (int32_t axis = 0; axis < info->inputs[i]->ndim; ++axis) input_bytes *= *shape++;
+    if (session->buffers[i] != given.memory || bytes == 0 || input_bytes == 0 || input_bytes == bytes) continue;
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                           "output '%s' has the memory of input '%s', but another size; give it memory of its own",
+                           info->outputs[output]->name, info->inputs[i]->name);
+  }
+  return PLANISH_OK;
 }
 
 int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t number, int64_t bytes,
                            int64_t keeps_contents) {
   void** buffer = &temporary_buffers(session)[temporary];
-  const planish_region given = session->callers_memory[temporary];
-  if (given.memory)
-    return (size_t)bytes > given.bytes ? planish_rt_output_too_large(session, temporary, bytes) : PLANISH_OK;
+  if (session->callers_memory[temporary].memory) return planish_rt_check_callers_output(session, temporary, bytes);
 
   const bool is_exact = session->separate_bytes != NULL;
   if (is_exact) number = temporary;

@@ -8,5 +8,5 @@
 int64_t planish_rt_reserve(planish_session* session, int64_t temporary, int64_t number, int64_t bytes,
                            int64_t keeps_contents);
 void planish_rt_release_growing(planish_session* session);
-/* Fails because the caller's memory for the output in `temporary` has fewer than `bytes`. */
-planish_status planish_rt_output_too_large(const planish_session* session, int64_t temporary, int64_t bytes);
+/* Fails unless the caller's memory for the output in `temporary` can take `bytes`. */
+planish_status planish_rt_check_callers_output(const planish_session* session, int64_t temporary, int64_t bytes);

@@ -17,10 +17,13 @@ using detail::Compilation;
 
 PrecisionReport report_precision(const Compilation& compilation, const compiler::Artifact& artifact) {
   const std::string mark = fmt::format(" of {}", compiler::name_of_precision(compilation.options.code.precision));
+  // A product with quantised weights names the bits of its activations instead.
+  const std::string other_mark = compilation.options.code.precision == ElementType::i8 ? " by 8 bits" : mark;
   PrecisionReport report{.samples = static_cast<int>(compilation.samples.size())};
   for (const auto& step : artifact.steps) {
     report.products += step.flops != 0 ? 1 : 0;
-    report.low_precision_products += step.algorithm.find(mark) != std::string::npos ? 1 : 0;
+    report.low_precision_products +=
+        std::min(step.algorithm.find(mark), step.algorithm.find(other_mark)) != std::string::npos ? 1 : 0;
   }
   try {
     report.outputs = compilation.measure_error();

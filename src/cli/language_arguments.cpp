@@ -13,6 +13,7 @@ namespace planish::cli {
 LanguageModel open_language_model(const RunArguments& arguments) {
   const CompileOptions options = arguments.compile_options();
   if (options.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
+  if (options.stateful) throw UsageError("--stateful is for ONNX models; a language model always keeps its KV cache");
   detail::check_for_language_model(options);
   return load_language_model(arguments.model, {.context = options.context,
                                                .exact = options.exact,
@@ -27,8 +28,9 @@ LanguageModel open_language_model(const RunArguments& arguments) {
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {
   std::vector<Option> options = arguments.run_options_and(std::move(others));
   std::erase_if(options, [](const Option& option) {
-    return std::ranges::count(std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--untuned"},
-                              option.names) > 0;
+    return std::ranges::count(
+               std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--untuned", "--stateful"},
+               option.names) > 0;
   });
   for (Option& option : options) {
     // --precision stays for scripts that pass f32, the one value that a language model takes.

@@ -59,7 +59,7 @@ void write_archive(const std::string& path, const std::string& object_path, cons
   constexpr std::string_view kMagic = "!<arch>\n";
   const Buffer object = map_file(object_path);
   if (object.size() >= 10'000'000'000)
-    throw UserError("an archive cannot hold 10 GB; write an object, or use --params");
+    throw UserError("an archive cannot hold 10 GB; write an object, or keep the parameters in a file of their own");
   // Members start at even offsets. The first is the index: a count, each symbol's member, and the names.
   const std::string names = symbol + std::string(2 - symbol.size() % 2, '\0');
   const std::string index_header = member_header("/", 8 + names.size());

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/driver/recipe.h"
+#include "ir/graph/ops.h"
 #include "ir/graph/sequences.h"
 
 namespace planish::compiler {
@@ -41,6 +42,16 @@ class WeightMerger {
   std::map<std::pair<const void*, std::string>, const graph::Node*> tensors_;
 };
 
+/// A graph that computes with the length of the session's own sequence can serve no other sequence.
+bool can_be_batched(const graph::Graph& graph) {
+  const auto reads_past_length = [](const graph::Node* node) {
+    return node->op == &ops::kSizes && std::ranges::any_of(node->get(ops::kSizesAttr), [](const Dim& size) {
+             return size.depends_on(graph::kPast);
+           });
+  };
+  return !sequence_inputs(graph).empty() && std::ranges::none_of(live_nodes(graph), reads_past_length);
+}
+
 }  // namespace
 
 EntryGraphs::EntryGraphs(std::vector<EntryGraph> list) : list_(std::move(list)) {
@@ -60,7 +71,7 @@ std::vector<EntrySignature> entry_signatures(const EntryBodies& bodies) {
   };
   for (std::size_t i = 0; i < bodies.size(); ++i) add({bodies[i].name, i, bodies[i].graph->inputs()});
   for (std::size_t i = 0; i < bodies.size(); ++i) {
-    if (!sequence_inputs(*bodies[i].graph).empty())
+    if (can_be_batched(*bodies[i].graph))
       add({bodies[i].name == kMainEntry ? "batch" : bodies[i].name + "_batch", i, batched_inputs(*bodies[i].graph)});
   }
   return entries;

@@ -79,9 +79,11 @@ class StatefulCopy {
       throw UserError("the KV cache grows by {} positions; expected a size of an input", count);
     const ops::SequenceRows rows = ops::sequence_rows(*graph_, count);
     places_ = ops::places_in_pages(rows);
+    // The pages are read as one dense tensor, which holds for the session's own sequence. Computing with its length
+    // also keeps the graph from getting a batched entry.
     const Value own = ops::iota(*graph_, count) + ops::size_as(*graph_, ops::past_length(*graph_));
     ops::check(ops::equal(rows.positions, own) & ops::equal(places_.units, own / graph::kPagePositions),
-               "a stateful ONNX model runs only the session's own sequence; use its main entry");
+               "a stateful ONNX model runs only the session's own sequence");
     return places_;
   }
 

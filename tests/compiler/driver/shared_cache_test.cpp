@@ -25,4 +25,21 @@ TEST(SharedCache, OnlyTheNewRowsAreWritten) {
   EXPECT_TRUE(std::ranges::equal(shared.values<float>(), std::array<float, 8>{1, -1, 3, 4, 5, -2, 7, 8}));
 }
 
+TEST(SharedCache, APresentThatIsLongerThanItsPastNeedsMemoryOfItsOwn) {
+  Case made(1);
+  const graph::Value cache = made.input(HostTensor::of(ElementType::f32, {1, 2, 1, 1}, std::vector<float>{1, 2}));
+  const graph::Value rows = made.input(HostTensor::of(ElementType::f32, {1, 2, 1, 1}, std::vector<float>{-1, -2}));
+  made.output(ops::update_cache(cache, rows, integer_input(made, {1}, {1}), 2, 2, ops::CacheUpdate::append));
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {});
+  const run::Library library(artifact.library);
+  run::Session session(library, 1);
+  HostTensor room = HostTensor::of(ElementType::f32, {4}, std::vector<float>{1, 2, 0, 0});
+  made.inputs[0].tensor = HostTensor(ElementType::f32, {1, 2, 1, 1}, room.buffer().slice(0, 2 * sizeof(float)));
+  session.set_inputs(made.inputs);
+  void* memory = const_cast<std::byte*>(room.buffer().data());
+  ASSERT_EQ(library.api().set_output(session.handle(), 0, memory, room.buffer().size()), PLANISH_OK);
+  EXPECT_EQ(library.api().run(session.handle()), PLANISH_INVALID_ARGUMENT);
+  EXPECT_TRUE(std::ranges::equal(room.values<float>(), std::array<float, 4>{1, 2, 0, 0}));
+}
+
 }  // namespace planish::test

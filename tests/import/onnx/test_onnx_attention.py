@@ -1,6 +1,7 @@
 """Decoders with a KV cache: through ONNX's operators and spelled out, with past and present or as state."""
 
 import ctypes
+import json
 import subprocess
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend):
     plain, stateful = package.compile(path), package.compile(path, stateful=True)
     stateful.export(tmp_path / "model.so")
     run_with_state = open_session(tmp_path, tmp_path / "model.so")
+    assert "entries" not in json.loads(stateful.graph_json)
     assert all("dense keys" in model.graph_json for model in (plain, stateful))
     cache = {name: net.feeds[name] for name in past}
     total = 0
@@ -86,6 +88,14 @@ def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend):
             run_with_state(feeds, np.empty_like(expected[y]))
     with pytest.raises(package.Error, match="remembers nothing between calls"):
         stateful.run(feeds)
+
+
+@pytest.mark.parametrize("sizes", [("one", 1, 3, 5), (1, "one", 3, 5), ("one", "one", 3, 5)])
+def test_a_mask_with_a_free_size_where_the_queries_have_a_fixed_one(check, sizes):
+    net = Net(opset=23, one=1)
+    check(
+        net, net.op("Attention", net.input(1, 1, 3, 4), net.input(1, 1, 5, 4), net.input(1, 1, 5, 4), net.input(*sizes))
+    )
 
 
 def test_state_needs_a_cache(tmp_path):

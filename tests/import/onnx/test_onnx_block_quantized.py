@@ -95,6 +95,14 @@ def test_level_four_rounds_like_onnx_runtime_unless_exact(planish):
     planish("verify", path)
 
 
+def test_int8_reports_the_products_that_it_rounds(planish):
+    net = Net()
+    path = net.save(planish.folder / "m.onnx", Layer(net, 4, 32, 64)(net.input(3, 64)))
+    np.savez(planish.folder / "samples.npz", **{name: x[None] for name, x in net.feeds.items()})
+    report = planish.json("compile", path, "-o", "m.so", "--precision=int8", "--calibrate=samples.npz")
+    assert report["error"]["narrow_products"] == 1
+
+
 def test_g_idx_is_followed(agree, tmp_path):
     net = Net()
     x = net.input(3, 70)

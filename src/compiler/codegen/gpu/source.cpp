@@ -218,9 +218,8 @@ std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gp
     check_shared_memory(kernel, gpu);
     const KernelPrinter printed(dialect, kernel);
     if (printed.uses_doubles() && !gpu.has_doubles) {
-      throw UserError(
-          "'{}' computes in f64, which {} lacks; use f32, pin the sizes with --shape, or choose another target",
-          kernel.label, name_of(gpu.kind));
+      throw UserError("'{}' computes in f64, which {} lacks; use f32, pin the sizes, or choose another target",
+                      kernel.label, name_of(gpu.kind));
     }
     uses_doubles |= printed.uses_doubles();
     uses_tensor_cores |= printed.uses_tensor_cores;

@@ -156,9 +156,12 @@ Value attention(AttentionOperands operands, const ScoreModifier& modifier) {
     return region->inputs()[number + 1].value;
   });
   PLANISH_CHECK(scores.dtype() == ElementType::f32);
-  if (!region->are_equal(scores.shape(), products.shape()))
-    throw UserError("a mask or a bias makes the scores {} of attention {}", products.type().str(), scores.type().str());
-  region->add_output("scores", scores);
+  const std::string misfit =
+      fmt::format("a mask or a bias makes the scores {} of attention {}", products.type().str(), scores.type().str());
+  if (scores.rank() != products.rank()) throw UserError("{}", misfit);
+  // A mask may have a free size where the queries have a fixed one.
+  for (int axis = 0; axis < scores.rank(); ++axis) region->require_equal(scores.dim(axis), products.dim(axis), misfit);
+  region->add_output("scores", reshape(scores, products.shape()));
   // No host program runs the region, so the outer graph checks its sizes.
   for (const auto& [non_negative, message] : region->requirements()) graph.require_at_most(0, non_negative, message);
   return add_attention(operands, captures, region);
