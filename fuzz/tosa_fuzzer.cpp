@@ -29,7 +29,7 @@ void generate_input(const Config& entry, const std::string& name, const DataGene
 }
 
 void judge_output(const Config& entry) {
-  const Type& type = entry["data_type"].type();
+  const TosaType& type = entry["data_type"].type();
   const auto tensor = [](ElementType dtype, const std::vector<double>& values) {
     return convert(HostTensor::of(ElementType::f64, {std::ssize(values)}, values), dtype);
   };

@@ -29,11 +29,10 @@ enum {
   kPlanishRunNumber,
   kPlanishEntropy,
   kPlanishPast,      /* The length of the session's own sequence, or 0 where the caller gives the positions. */
-  kPlanishPoolSizes, /* One for each pool. */
-  kPlanishPools = 2
+  kPlanishPoolSizes /* One for each pool. */
 };
 
-enum { kPlanishPagePositions = 64 };
+enum { kPlanishPools = 2, kPlanishPagePositions = 64 };
 
 /* The sequence inputs, in the order in which they follow an entry's other inputs. The last may be absent. */
 enum { kPlanishPositions, kPlanishSequences, kPlanishBlockTable, kPlanishSequenceSlots };

@@ -186,6 +186,7 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     if (sums(node)) return of_sums(node, allowance);
     if (node.op == &ops::kAttention) {
       std::vector<HostTensor> inputs;
+      inputs.reserve(node.inputs.size());
       for (const Value input : node.inputs) inputs.push_back(reference(input));
       return around(reference(value), attention_error({node, inputs, sizes_}, reference(value)), value.dtype());
     }

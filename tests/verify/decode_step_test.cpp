@@ -31,7 +31,7 @@ Case tiny_decoder(const std::string& faulty) {
   graph::Graph& graph = *made.graph;
   const graph::Value tokens = graph.add_input("tokens", {ElementType::i64, {Dim::symbol("tokens")}});
   const graph::Value wanted = graph.add_input("logits_at", {ElementType::i64, {Dim::symbol("wanted")}});
-  const Dim count = tokens.dim(0);
+  const Dim& count = tokens.dim(0);
   graph.require_at_most(ops::past_length(graph) + count, 200, "the context is full");
   const ops::SequenceRows rows = ops::sequence_rows(graph, count);
   graph::Value x = ops::gather(made.weight({kVocabulary, 4 * kDepth}), tokens);
@@ -39,7 +39,7 @@ Case tiny_decoder(const std::string& faulty) {
     const auto heads = [&](const std::string& name, std::int64_t number) {
       graph.label = fmt::format("{}.project_{}", block, name);
       const graph::Value flat = ops::matmul(x, made.weight({4 * kDepth, number * kDepth}, 0.3));
-      const graph::OpDef* reshape = block + "." + name == faulty ? &reshape_with_wrong_heads() : &ops::kReshape;
+      const graph::OpDef* reshape = fmt::format("{}.{}", block, name) == faulty ? &reshape_with_wrong_heads() : &ops::kReshape;
       return graph.add({reshape, {flat}, {{graph::kShapeAttr, Shape{count, number, kDepth}}}}).output();
     };
     const std::array projected{heads("queries", 4), heads("keys", 2), heads("values", 2)};

@@ -24,7 +24,7 @@ class Weights {
  public:
   /// The arguments must outlive this and its copies.
   Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
-  Weights(const Weights& parent, std::string prefix) : Weights(parent) { prefix_ = std::move(prefix); }
+  Weights(Weights parent, std::string prefix) : Weights(std::move(parent)) { prefix_ = std::move(prefix); }
 
   Hyperparameters& settings() const { return model_; }
   bool has(const std::string& name) const { return file_.find(prefix_ + name + ".weight") != nullptr; }

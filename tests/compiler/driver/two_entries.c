@@ -8,6 +8,7 @@
 enum { kWidth = 16 };
 
 /* Returns the line of the first expectation that fails, or 0. */
+/* NOLINTNEXTLINE(misc-use-internal-linkage): entries_test.cpp calls it. */
 int use_two_entries(const planish_api* api, const planish_model* model, planish_session* session);
 
 #define EXPECT(condition) \

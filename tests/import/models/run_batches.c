@@ -60,7 +60,7 @@ static planish_tensor run_alone(int64_t sequence, int64_t* own_tokens, int64_t c
 
 static void note(float* most, float value) {
   if (value < 0) value = -value;
-  if (!(value <= *most) && *most == *most) *most = value; /* A NaN stays. */
+  if (!(value <= *most) && !__builtin_isnan(*most)) *most = value; /* A NaN stays. */
 }
 
 static void advance(const int64_t counts[kSequences]) {

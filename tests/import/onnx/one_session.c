@@ -7,6 +7,7 @@ const planish_api* model_api(void);
 static planish_model* model;
 static planish_session* session;
 
+/* NOLINTBEGIN(misc-use-internal-linkage): ctypes calls these. */
 planish_status set(const char* name, void* data, int rank, const int64_t* shape) {
   const planish_api* api = model_api();
   planish_status status = model ? PLANISH_OK : api->model_create(NULL, &model);
@@ -24,3 +25,4 @@ const char* run(void* result, int bytes) {
   const int has_run = api->set_output(session, 0, result, bytes) == PLANISH_OK && api->run(session) == PLANISH_OK;
   return has_run ? NULL : api->last_error();
 }
+/* NOLINTEND(misc-use-internal-linkage) */

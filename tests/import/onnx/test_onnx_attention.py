@@ -91,9 +91,9 @@ def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend):
 
 
 @pytest.mark.parametrize("sizes", [("one", 1, 3, 5), (1, "one", 3, 5), ("one", "one", 3, 5)])
-def test_a_mask_with_a_free_size_where_the_queries_have_a_fixed_one(check, sizes):
+def test_a_mask_with_a_free_size_where_the_queries_have_a_fixed_one(agree, sizes):
     net = Net(opset=23, one=1)
-    check(
+    agree(
         net, net.op("Attention", net.input(1, 1, 3, 4), net.input(1, 1, 5, 4), net.input(1, 1, 5, 4), net.input(*sizes))
     )
 

@@ -60,7 +60,7 @@ GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
 GpuProduct describe_conv(Kernel& kernel, const Node& node) {
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
-  const auto window = node.get(graph::kWindowAttr);
+  const auto& window = node.get(graph::kWindowAttr);
   const Dim groups = node.get(ops::kGroupsAttr);
   const Shape pixels(node.types[0].shape.begin(), node.types[0].shape.end() - 1);
   const Shape taps(weights.shape().begin(), weights.shape().end() - 1);

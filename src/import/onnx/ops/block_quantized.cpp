@@ -150,7 +150,7 @@ struct QuantizedTable {
         is_packed(element_type_of(data) == kUint8Type) {
     const Value codes = data.tensor;
     const bool is_minifloat = data.narrow_type != 0 && code_bits(data) == 0;
-    if (!codes || codes.rank() != scales.rank() || !(is_packed || is_minifloat || code_bits(data) == 4))
+    if (!codes || codes.rank() != scales.rank() || (!is_packed && !is_minifloat && code_bits(data) != 4))
       throw UserError("the data must be uint8, int4, uint4 or floats of 8 or 4 bits, with the rank of the scales");
     if (is_packed && (gather_axis != 0 || block_axis != codes.rank() - 1 || block_axis == 0))
       throw Unsupported(

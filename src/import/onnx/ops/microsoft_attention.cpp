@@ -31,7 +31,7 @@ Value padding_bias(const Call& call, const Shape& scores, Value mask) {
 
 /// `parts` are the queries, keys and values. The values end with `new_values`, those of this run.
 Value attend(const Call& call, const Values& parts, Value new_values, Value padding, Value bias) {
-  const Dim fresh = new_values.dim(2);
+  const Dim& fresh = new_values.dim(2);
   Graph& graph = call.graph();
   AttentionOperands operands{parts[0], parts[1], parts[2]};
   const Dim count = parts[0].dim(2);
