@@ -3,6 +3,9 @@
 
 #include "planish/abi.h"
 
+/* The library's own allocator gives huge pages to what is larger than half of one. */
+enum { kPlanishHugePage = 2 << 20 };
+
 /* The library's own planish_host::allocate and release. */
 void* planish_rt_allocate(void* unused, size_t bytes);
 void planish_rt_release(void* unused, void* memory, size_t bytes);
@@ -12,8 +15,6 @@ void planish_rt_release(void* unused, void* memory, size_t bytes);
 void planish_rt_enter_device(planish_session* session);
 planish_status planish_rt_leave_device(planish_session* session, planish_status status);
 
-/* Allocates `bytes`, of which only the first `used` are about to be touched. The rest costs the host no memory. */
-void* planish_rt_allocate_with_room(planish_session* session, size_t bytes, size_t used);
 /* Explains why an allocation failed. */
 planish_status planish_rt_out_of_memory(const planish_session* session, size_t bytes);
 

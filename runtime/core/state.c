@@ -22,9 +22,11 @@ static planish_status grow_state(planish_session* session, int64_t state, int64_
   planish_region* held = &session->states[state];
   if (needed > held->bytes) {
     /* Growing by half at least makes the copies cost a constant for each page. */
-    const size_t roomy = session->separate_bytes ? 0 : held->bytes + held->bytes / 2;
+    size_t roomy = session->separate_bytes ? 0 : held->bytes + held->bytes / 2;
+    /* A huge page is resident whole, so room to spare is no reason to take one. */
+    if (needed <= kPlanishHugePage / 2 && roomy > kPlanishHugePage / 2) roomy = kPlanishHugePage / 2;
     planish_region larger = {NULL, needed > roomy ? needed : roomy};
-    larger.memory = planish_rt_allocate_with_room(session, larger.bytes, needed);
+    larger.memory = session->memory.allocate(session->memory.user, larger.bytes);
     if (!larger.memory) return planish_rt_out_of_memory(session, larger.bytes);
     const planish_status status = planish_rt_copy(session, larger.memory, held->memory, (int64_t)kept);
     const planish_region unused = status == PLANISH_OK ? *held : larger;

@@ -147,11 +147,12 @@ class AttentionGenerator {
     const Dim most_segments = segments_of({0, access_.most_keys() / source.block_length() + 2});
     const PrimExpr partial = kernel_.scratch(most * access_.kv_heads() * most_segments * task_floats);
 
-    const Shape tasks{count, access_.kv_heads(), builder_.let_index(most_segments, "segments")};
+    // The heads of a page lie side by side, so a thread that takes them in turn reads one stretch of memory.
+    const Shape tasks{count, builder_.let_index(most_segments, "segments"), access_.kv_heads()};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape task = split_number(builder_, number, tasks);
       const Shape query = query_of(task[0]);
-      const QueryRows rows{query[0], task[1], query[1] * group_, group_, padded_group, height, true};
+      const QueryRows rows{query[0], task[2], query[1] * group_, group_, padded_group, height, true};
       const QueryBlock block(access_, source, queries_, rows,
                              builder_.let(loop::address(partial, number * task_floats)), worker);
       const KeyRange all = source.blocks_of(block.seen());
@@ -159,7 +160,7 @@ class AttentionGenerator {
       const auto start_of = [&](const Dim& segment) {
         return builder_.let_index(all.begin + max(all.end - all.begin, 0) * segment / segments, "block");
       };
-      builder_.branch(loop::less(task[2], segments), [&] { block.attend({start_of(task[2]), start_of(task[2] + 1)}); });
+      builder_.branch(loop::less(task[1], segments), [&] { block.attend({start_of(task[1]), start_of(task[1] + 1)}); });
     });
 
     builder_.for_threads("query", count, [&](const Dim& number, const Dim& /*worker*/) {
@@ -168,7 +169,7 @@ class AttentionGenerator {
       const Dim segments = builder_.let_index(segments_of(source.blocks_of(range)), "segments");
       builder_.for_each_index("head", {access_.kv_heads(), group_}, [&](const Shape& head) {
         const auto row_in = [&](const Dim& segment) {
-          const Dim task = dot({number, head[0], segment}, dense_strides(tasks));
+          const Dim task = dot({number, segment, head[0]}, dense_strides(tasks));
           return RowAccumulators(access_, loop::address(partial, task * task_floats), head[1]);
         };
         const RowAccumulators row = row_in(0);
