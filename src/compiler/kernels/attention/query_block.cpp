@@ -29,6 +29,18 @@ Dim padded_width(const AttentionAccess& access) {
 
 Dim as_index(Kernel& kernel, const PrimExpr& number) { return Evaluator(kernel, kernel.builder()).index(number); }
 
+/// Calls `body` for each of the softmax's vectors if `range` is a whole page, as nearly all of a long context are. A
+/// loop over so few vectors would cost about as much as they do. Any other range takes `otherwise`.
+void unroll_whole_page(const AttentionAccess& access, const KeyRange& range, const loop::Builder::LoopBody& body,
+                       const loop::Builder::Body& otherwise) {
+  const PrimExpr is_whole =
+      access.block_table ? loop::equal(range.end - range.begin, Dim(graph::kPagePositions)) : loop::boolean(false);
+  const auto unrolled = [&] {
+    for (int vector = 0; vector < graph::kPagePositions / softmax_lanes(access.kernel()); ++vector) body(vector);
+  };
+  access.kernel().builder().branch(is_whole, unrolled, otherwise);
+}
+
 }  // namespace
 
 bool divides_weights_first(const AttentionAccess& access) {
@@ -265,11 +277,13 @@ void QueryBlock::find_highest_score(const KeyBlock& block, const Dim& row, const
     // A NaN is passed over here, and spoils the total later.
     builder_.assign(highest, loop::select(loop::less(highest, score), score, highest));
   };
-  const Dim whole = builder_.let_index(range.end / width, "whole");
-  builder_.for_range("vector", range.begin / width, whole,
-                     [&](const Dim& vector) { score_vector(vector * width, {width, width}); });
-  builder_.branch(loop::less(Dim(0), range.end % width),
-                  [&] { score_vector(whole * width, {width, range.end % width}); });
+  const auto score_whole_vector = [&](const Dim& vector) { score_vector(vector * width, {width, width}); };
+  unroll_whole_page(access_, range, score_whole_vector, [&] {
+    const Dim whole = builder_.let_index(range.end / width, "whole");
+    builder_.for_range("vector", range.begin / width, whole, score_whole_vector);
+    builder_.branch(loop::less(Dim(0), range.end % width),
+                    [&] { score_vector(whole * width, {width, range.end % width}); });
+  });
   builder_.branch(
       is_first_block, [&] { accumulators.set_highest(loop::horizontal_max(highest)); },
       [&] {
@@ -283,10 +297,12 @@ void QueryBlock::exponentiate(const KeyBlock& block, const Dim& row) const {
   const KeyRange range = within(block, range_of(row));
   const PrimExpr scores = builder_.let(scores_of(row), "scores");
   const auto replace_each = [&](const std::function<PrimExpr(const PrimExpr&)>& function) {
-    builder_.for_range("vector", range.begin / width, ceil_div(range.end, width), [&](const Dim& vector) {
+    const auto replace = [&](const Dim& vector) {
       const PrimExpr place = loop::ramp(vector * width, 1, width);
       builder_.store(scores, place, function(loop::load(scores, place)));
-    });
+    };
+    unroll_whole_page(access_, range, replace,
+                      [&] { builder_.for_range("vector", range.begin / width, ceil_div(range.end, width), replace); });
   };
   const RowAccumulators accumulators(access_, accumulators_, row);
   const PrimExpr highest = builder_.let(loop::splat(accumulators.highest(), width));
