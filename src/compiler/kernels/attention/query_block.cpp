@@ -337,9 +337,15 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
     // The microkernel unrolls a loop whose length it knows a factor of.
     constexpr std::int64_t kUnrolled = 8;
     const Dim count = builder_.let_index(range.end - range.begin, "count");
-    const Dim most = height == rows_.height ? builder_.let_index(count / kUnrolled) * kUnrolled : 0;
-    if (most != 0) accumulate(range.begin, most, ahead);
-    if (most != count) accumulate(range.begin + most, builder_.let_index(count - most), {});
+    const auto any_count = [&] {
+      const Dim most = height == rows_.height ? builder_.let_index(count / kUnrolled) * kUnrolled : 0;
+      if (most != 0) accumulate(range.begin, most, ahead);
+      if (most != count) accumulate(range.begin + most, builder_.let_index(count - most), {});
+    };
+    const bool decodes_pages = rows_.is_one_query && access_.block_table;
+    builder_.branch(
+        decodes_pages ? loop::equal(count, Dim(graph::kPagePositions)) : loop::boolean(false),
+        [&] { accumulate(0, graph::kPagePositions, ahead); }, any_count);
     tile.drain([&](int row, std::int64_t offset, const PrimExpr& values, const Lanes& lanes) {
       builder_.store(sums, loop::ramp(row * pitch + offset, 1, lanes.width), values);
     });
