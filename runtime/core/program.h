@@ -28,7 +28,7 @@ enum {
   kPlanishThreads,
   kPlanishRunNumber,
   kPlanishEntropy,
-  kPlanishPast,      /* The length of the session's own sequence, or 0 where the caller gives the positions. */
+  kPlanishPast,     /* The length of the session's own sequence, or 0 where the caller gives the positions. */
   kPlanishPoolSizes /* One for each pool. */
 };
 

@@ -39,7 +39,8 @@ Case tiny_decoder(const std::string& faulty) {
     const auto heads = [&](const std::string& name, std::int64_t number) {
       graph.label = fmt::format("{}.project_{}", block, name);
       const graph::Value flat = ops::matmul(x, made.weight({4 * kDepth, number * kDepth}, 0.3));
-      const graph::OpDef* reshape = fmt::format("{}.{}", block, name) == faulty ? &reshape_with_wrong_heads() : &ops::kReshape;
+      const graph::OpDef* reshape =
+          fmt::format("{}.{}", block, name) == faulty ? &reshape_with_wrong_heads() : &ops::kReshape;
       return graph.add({reshape, {flat}, {{graph::kShapeAttr, Shape{count, number, kDepth}}}}).output();
     };
     const std::array projected{heads("queries", 4), heads("keys", 2), heads("values", 2)};

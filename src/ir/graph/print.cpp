@@ -121,7 +121,8 @@ class ReadablePrinter {
     std::string text =
         fmt::format("{}{}: {} = {}", indent, name, join(node.types, ", ", &TensorType::str), ops::operation_name(node));
     if (!parts.empty()) text += "(" + join(parts) + ")";
-    for (const auto& region : node.regions) text += fmt::format(" {{\n{}{}}}", graph_text(*region, indent + "  "), indent);
+    for (const auto& region : node.regions)
+      text += fmt::format(" {{\n{}{}}}", graph_text(*region, indent + "  "), indent);
     return text + (node.label.empty() ? "" : "  # " + printable(node.label)) + "\n";
   }
 
