@@ -86,7 +86,7 @@ void eval(const array& first, const More&... more) {
 std::string to_string(const array& x);
 std::ostream& operator<<(std::ostream& stream, const array& x);
 
-// These count the bytes that arrays and their evaluation hold. The peak is the highest such count since the reset.
+// The counts are of bytes that arrays and their evaluation hold. The peak is the highest such count since the reset.
 std::size_t get_active_memory();
 std::size_t get_peak_memory();
 void reset_peak_memory();

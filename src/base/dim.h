@@ -28,7 +28,7 @@ using SizeValues = std::map<std::string, std::int64_t>;
 
 /// A symbolic integer: a size in the graph, or an index in a loop.
 ///
-/// It is always a polynomial in canonical form, over named symbols and over the quotients, minima, maxima and
+/// A Dim is always a polynomial in canonical form, over named symbols and over the quotients, minima, maxima and
 /// selects that do not simplify. So `==` proves equality, and `a / b * b + a % b` is `a` again. Division rounds down,
 /// and a divisor must be positive wherever the result is used.
 class Dim {

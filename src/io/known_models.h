@@ -15,7 +15,7 @@ namespace planish::io {
 namespace ggml {
 
 /// The header of a model from before GGUF is a row of four-byte fields whose meaning only the architecture gives.
-/// They are known here by their GGUF keys, less the architecture's prefix.
+/// Settings are known here by their GGUF keys, less the architecture's prefix.
 inline constexpr std::string_view kVocabulary = "vocab_size";
 inline constexpr std::string_view kEmbedding = "embedding_length";
 inline constexpr std::string_view kLayers = "block_count";

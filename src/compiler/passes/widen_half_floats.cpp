@@ -74,7 +74,7 @@ class Widening {
     if (kind == OpKind::control) {
       add_regions(old, node);
     } else if (old.op == &ops::kAttention) {
-      // Its kernels widen keys and values as they read them.
+      // Attention's kernels widen keys and values as they read them.
       node.regions = old.regions;
     } else if (kind == OpKind::opaque || old.op == &ops::kBitCast || ops::reads_stored_weights(old)) {
       node.inputs = in_declared_types(old, node.inputs);

@@ -14,7 +14,7 @@ using loop::PrimExpr;
 constexpr int kTallestMicrokernel = 6;
 /// A block of packed keys is long enough to hide the work on its accumulators, and its panels stay in L1.
 constexpr std::int64_t kPackedBlock = 256;
-/// So few queries are faster one by one than if dense keys are packed for them.
+/// Up to this many queries, taking each alone is faster than packing dense keys for them.
 constexpr std::int64_t kFewQueries = 4;
 constexpr std::int64_t kMostSegments = 8;
 constexpr std::int64_t kFewestBlocksInSegment = 2;
