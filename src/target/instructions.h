@@ -32,7 +32,7 @@ struct MultiplyInstruction {
   /// The intrinsic's arguments in order, of the letters a, b and c. Without c, its result is added to C.
   std::string_view arguments = {};
 
-  /// Whether the intrinsic itself adds to the accumulators.
+  /// True if the intrinsic itself adds to the accumulators.
   bool accumulates() const { return arguments.find('c') != std::string_view::npos; }
 };
 

@@ -19,7 +19,7 @@ struct Gpu {
   bool has_doubles = true;
   std::vector<int> architectures = {};  ///< For CUDA, those to make machine code for, oldest first: 80 is sm_80.
 
-  /// Whether every architecture has `loop::WarpProduct`.
+  /// True if every architecture has `loop::WarpProduct`.
   bool has_tensor_cores() const { return !architectures.empty() && architectures[0] >= 80; }
 };
 
@@ -57,10 +57,10 @@ struct Target {
   std::vector<const MultiplyInstruction*> instructions(int operand_bytes) const;
   /// The fastest of those for numbers as large as `operands`.
   const MultiplyInstruction& fastest_instruction(ElementType operands) const;
-  /// Whether one instruction adds several products of such numbers to each 32-bit accumulator.
+  /// True if one instruction adds several products of such numbers to each 32-bit accumulator.
   bool has_dot_product(ElementType operands) const { return fastest_instruction(operands).accumulates(); }
 
-  // Whether the CPU has `loop::widen_half`, `loop::narrow_to_bf16` and `loop::times_power_of_two`.
+  // True if the CPU has `loop::widen_half`, `loop::narrow_to_bf16` and `loop::times_power_of_two`.
   bool widens_halves() const { return has("f16c") || has("neon"); }
   bool narrows_to_bf16() const { return has("avx512bf16") || has("bf16"); }
   bool scales_by_powers() const { return has("avx512f"); }
@@ -72,7 +72,7 @@ struct Target {
   std::vector<std::string> common_features() const;
   /// Of `cpus`, the one whose code this machine would run, or else the oldest.
   const Target& chosen_here() const;
-  /// Whether this machine can open a library for the target. Creating a model may still fail.
+  /// True if this machine can open a library for the target. Creating a model may still fail.
   bool loads_here() const { return platform == kHostPlatform; }
   bool runs_here() const;
   bool is_native() const { return tune_cpu == "native" && older.empty(); }

@@ -2,20 +2,12 @@
 
 #include <elf.h>
 
-#include <cstring>
-
 #include "base/file.h"
 #include "base/random.h"
+#include "io/bytes.h"
 
 namespace planish::codegen {
 namespace {
-
-template <class T>
-T read_at(std::string_view bytes, std::size_t offset) {
-  T value;
-  std::memcpy(&value, &bytes[offset], sizeof value);
-  return value;
-}
 
 std::string member_header(std::string_view name, std::size_t size) {
   return fmt::format("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", name, 0, 0, 0, 644, size);
@@ -33,15 +25,15 @@ std::string with_mergeable_runtime(std::string_view object, std::string_view run
   constexpr std::string_view kPrefix = "planish_rt_";
   const std::string tag = fmt::format("pl{:08x}_", stable_hash(runtime) >> 32);
   std::string result(object);
-  const auto header = read_at<Elf64_Ehdr>(object, 0);
+  const auto header = io::load<Elf64_Ehdr>(object.data());
   const auto section = [&](std::size_t i) {
-    return read_at<Elf64_Shdr>(object, header.e_shoff + i * sizeof(Elf64_Shdr));
+    return io::load<Elf64_Shdr>(&object[header.e_shoff + i * sizeof(Elf64_Shdr)]);
   };
   for (std::size_t i = 0; i < header.e_shnum; ++i) {
     const Elf64_Shdr table = section(i);
     if (table.sh_type != SHT_SYMTAB) continue;
     for (std::size_t at = table.sh_offset; at < table.sh_offset + table.sh_size; at += sizeof(Elf64_Sym)) {
-      const auto symbol = read_at<Elf64_Sym>(object, at);
+      const auto symbol = io::load<Elf64_Sym>(&object[at]);
       const std::size_t name = section(table.sh_link).sh_offset + symbol.st_name;
       const bool is_runtimes = symbol.st_shndx == SHN_UNDEF || object == runtime;
       if (!is_runtimes || ELF64_ST_BIND(symbol.st_info) != STB_GLOBAL || !object.substr(name).starts_with(kPrefix))

@@ -15,7 +15,7 @@ namespace {
 
 const std::string kLane = "$lane";
 
-/// Whether a symbol differs from lane to lane. The lane's number does, and so do positions that were read from memory.
+/// True if a symbol differs from lane to lane. The lane's number does, and so do positions that were read from memory.
 bool is_vector(const std::string& symbol) { return symbol.starts_with(kLane); }
 
 bool differs_by_lane(const Dim& index) {
@@ -49,11 +49,18 @@ void for_each_vector(loop::Builder& builder, const Dim& length, int width,
   builder.branch(loop::less(Dim(0), rest), [&] { body(whole * width, {width, rest}); });
 }
 
-Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape) {
-  Shape index = unflatten(number, shape);
-  if (product(shape, 1).is_constant()) return index;
-  for (Dim& position : index) position = builder.let_index(position);
-  return index;
+void for_each_in_tasks(loop::Builder& builder, const Dim& count, std::int64_t per_task,
+                       const loop::Builder::ThreadedBody& body) {
+  builder.for_threads("task", ceil_div(count, per_task), [&](const Dim& task, const Dim& worker) {
+    builder.for_range("row", task * per_task, min((task + 1) * per_task, count),
+                      [&](const Dim& row) { body(row, worker); });
+  });
+}
+
+Dim as_index(loop::Builder& builder, const PrimExpr& number) {
+  const std::string name = builder.fresh_name(number.lanes() > 1 ? kLane : "position");
+  builder.define(name, number);
+  return Dim::symbol(name);
 }
 
 int reduction_width(const Kernel& kernel, const Dim& length) {
@@ -101,14 +108,8 @@ PrimExpr Evaluator::number(const Dim& index) {
   });
 }
 
-Dim Evaluator::index(const PrimExpr& number) {
-  const std::string name = builder_.fresh_name(number.lanes() > 1 ? kLane : "position");
-  builder_.define(name, number);
-  return Dim::symbol(name);
-}
-
-Dim Evaluator::read_position(Value positions, const Shape& at, const Dim& extent) {
-  return index(loop::maximum(loop::minimum(read(positions, at), extent - 1), Dim(0)));
+Dim Evaluator::read_clamped(Value numbers, const Shape& at, const Dim& low, const Dim& high) {
+  return index(loop::maximum(loop::minimum(read(numbers, at), high), low));
 }
 
 PrimExpr Evaluator::element_index(const Dim& position, bool force_vector) {
@@ -168,23 +169,24 @@ PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
   return node.op->element(node, *this, index);
 }
 
+PrimExpr Evaluator::evaluate(Value value, const Shape& index) {
+  if (kernel_.substitutes.contains(value)) return kernel_.substitutes.at(value)(*this, index);
+  return kernel_.computes(value) ? compute(value.node(), index) : fetch(value, index);
+}
+
 PrimExpr Evaluator::read(Value value, const Shape& position) {
   const Shape index = ops::broadcast_index(value.shape(), position);
   for (const auto& [known_index, known] : computed_[value]) {
     if (known_index == index) return known;
   }
-  const graph::Node& node = value.node();
-  const auto substitute = kernel_.substitutes.find(value);
-  const PrimExpr result = builder_.let(substitute != kernel_.substitutes.end() ? substitute->second(*this, index)
-                                       : kernel_.computes(value)               ? compute(node, index)
-                                                                               : fetch(value, index));
+  const PrimExpr result = builder_.let(evaluate(value, index));
   computed_[value].emplace_back(index, result);
   return result;
 }
 
 PrimExpr Evaluator::in_scope(const Lanes& lanes, const PrimExpr& guard,
                              const std::function<PrimExpr(Evaluator&)>& body) {
-  Evaluator inner(kernel_, builder_, lanes);
+  Evaluator inner(kernel_, lanes, builder_);
   inner.guard_ = guard;
   inner.row_guard_ = row_guard_;
   const PrimExpr result = body(inner);
@@ -228,11 +230,9 @@ PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& exten
     builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
     return total;
   }
-  builder_.for_each_index("r", {extents.begin(), extents.end() - 1}, [&](Shape position) {
-    position.emplace_back();
+  builder_.for_each_index("r", leading_axes(extents), [&](const Shape& row) {
     for_each_vector(builder_, extents.back(), width, [&](const Dim& first, const Lanes& lanes) {
-      position.back() = first + lanes.lane();
-      add_term(position, lanes);
+      add_term(joined(row, {first + lanes.lane()}), lanes);
     });
   });
   return kind == Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);

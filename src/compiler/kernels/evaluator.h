@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/kernels/indices.h"
 #include "compiler/kernels/kernel.h"
 #include "ir/graph/op.h"
 
@@ -20,23 +21,28 @@ struct Lanes {
 void for_each_vector(loop::Builder& builder, const Dim& length, int width,
                      const std::function<void(const Dim& first, const Lanes& lanes)>& body);
 
-/// As `unflatten`, but divisions by free sizes are done here and now, rather than at each use.
-Shape split_number(loop::Builder& builder, const Dim& number, const Shape& shape);
+/// Calls `body` for each of [0, count). Threads share those out as tasks of `per_task` consecutive ones.
+void for_each_in_tasks(loop::Builder& builder, const Dim& count, std::int64_t per_task,
+                       const loop::Builder::ThreadedBody& body);
+
+/// Evaluates the i64 `number` here, and returns it as an index.
+Dim as_index(loop::Builder& builder, const loop::PrimExpr& number);
 
 /// The lanes with which to reduce `length` elements. A vector of several registers gives independent accumulators,
 /// which hides the latency of each addition.
 int reduction_width(const Kernel& kernel, const Dim& length);
 
-/// Whether the result is so large that its epilogue would wait for memory.
+/// True if the result is so large that its epilogue would wait for memory.
 bool outgrows_l2(const Kernel& kernel);
 /// Prefetches what the epilogue writes, and what it reads of that size, for `count` elements from `index` on.
 void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count);
 
 /// Generates the elements of a kernel's fused nodes from their tensor expressions, a vector at a time.
-/// It remembers what it has computed, so it must not outlive the block in which it was first used.
-class Evaluator final : public graph::Elements {
+/// An evaluator remembers what it has computed, so it must not outlive the block in which it was first used.
+class Evaluator : public graph::Elements {
  public:
-  Evaluator(Kernel& kernel, loop::Builder& builder, Lanes lanes = {})
+  explicit Evaluator(Kernel& kernel, Lanes lanes = {}) : Evaluator(kernel, std::move(lanes), kernel.builder()) {}
+  Evaluator(Kernel& kernel, Lanes lanes, loop::Builder& builder)
       : kernel_(kernel), builder_(builder), lanes_(std::move(lanes)) {}
 
   /// Computes the kernel's result at `index` and stores it.
@@ -50,8 +56,11 @@ class Evaluator final : public graph::Elements {
   loop::PrimExpr load(const loop::PrimExpr& pointer, const Dim& position);
   void store(const loop::PrimExpr& pointer, const Dim& position, const loop::PrimExpr& value);
 
-  /// An element of the i64 `positions`, clamped to an axis of `extent`.
-  Dim read_position(graph::Value positions, const Shape& at, const Dim& extent);
+  /// An element of the i64 `numbers`, clamped to [low, high].
+  Dim read_clamped(graph::Value numbers, const Shape& at, const Dim& low, const Dim& high);
+  Dim read_position(graph::Value positions, const Shape& at, const Dim& extent) {
+    return read_clamped(positions, at, 0, extent - 1);
+  }
 
   /// How many accesses so far were neither contiguous nor one element.
   int scattered_accesses() const { return scattered_accesses_; }
@@ -60,8 +69,14 @@ class Evaluator final : public graph::Elements {
   loop::PrimExpr read(graph::Value value, const Shape& position) override;
   loop::PrimExpr read_or(graph::Value value, const Shape& index, const loop::PrimExpr& otherwise) override;
   loop::PrimExpr number(const Dim& index) override;
-  Dim index(const loop::PrimExpr& number) override;
+  Dim index(const loop::PrimExpr& number) override { return as_index(builder_, number); }
   loop::PrimExpr reduce(graph::Reduction kind, ElementType dtype, const Shape& extents, const Term& term) override;
+
+ protected:
+  /// Generates an element that `read` does not remember.
+  virtual loop::PrimExpr evaluate(graph::Value value, const Shape& index);
+
+  Kernel& kernel_;
 
  private:
   loop::PrimExpr compute(const graph::Node& node, const Shape& index);
@@ -70,7 +85,6 @@ class Evaluator final : public graph::Elements {
   loop::PrimExpr in_scope(const Lanes& lanes, const loop::PrimExpr& guard,
                           const std::function<loop::PrimExpr(Evaluator&)>& body);
 
-  Kernel& kernel_;
   loop::Builder& builder_;
   Lanes lanes_;
   loop::PrimExpr guard_ = loop::boolean(true);      ///< Where it is false, indices may be out of range.

@@ -27,11 +27,11 @@ std::string generate_cache_update(Kernel& kernel);
 /// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
 std::string generate_stored_matmul(Kernel& kernel);
 std::string generate_stored_gather(Kernel& kernel);
-/// Such a matmul, whose `weights` have a `Quantization`.
+/// A matmul on stored `weights` that have a `Quantization`.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);
 
-// The tuned generators work on channel counts that are fixed and not zero. These two take f32, f64 and i32, and the
-// others f32.
+// The tuned generators work on channel counts that are fixed and not zero. Matmul and the direct convolution take f32,
+// f64 and i32, and the others f32.
 
 std::string generate_matmul(Kernel& kernel);
 std::string generate_direct_conv(Kernel& kernel);

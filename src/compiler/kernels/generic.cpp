@@ -16,10 +16,7 @@ struct Traversal {
   int width;
   bool is_unrolled = false;  ///< A row is so short that its elements are written out one by one.
 
-  Shape index(Shape row, const Dim& column) const {
-    std::ranges::copy(unflatten(column, column_axes), std::back_inserter(row));
-    return row;
-  }
+  Shape index(const Shape& row, const Dim& column) const { return joined(row, unflatten(column, column_axes)); }
 };
 
 Traversal split_at(const Shape& shape, std::ptrdiff_t axis, int width) {
@@ -30,7 +27,7 @@ Traversal split_at(const Shape& shape, std::ptrdiff_t axis, int width) {
 int count_scattered(Kernel& kernel, const Traversal& traversal) {
   loop::Builder discarded;
   const Lanes lanes{traversal.width, traversal.width};
-  Evaluator evaluator(kernel, discarded, lanes);
+  Evaluator evaluator(kernel, lanes, discarded);
   evaluator.store_result(
       traversal.index(unflatten(Dim::symbol("row."), traversal.row_axes), Dim::symbol("column.") + lanes.lane()));
   return evaluator.scattered_accesses();
@@ -90,11 +87,11 @@ std::string generate_generic(Kernel& kernel) {
       const Shape row = split_number(builder, number, traversal.row_axes);
       if (traversal.is_unrolled) {
         for (std::int64_t column = 0; column < columns.constant(); ++column)
-          Evaluator(kernel, builder).store_result(traversal.index(row, column));
+          Evaluator(kernel).store_result(traversal.index(row, column));
         return;
       }
       for_each_vector(builder, length, traversal.width, [&](const Dim& first, const Lanes& lanes) {
-        Evaluator(kernel, builder, lanes).store_result(traversal.index(row, first_column + first + lanes.lane()));
+        Evaluator(kernel, lanes).store_result(traversal.index(row, first_column + first + lanes.lane()));
       });
     });
   });

@@ -90,4 +90,14 @@ class Kernel {
   std::vector<KnobChoice> knobs_;
 };
 
+/// The base of the classes that write a part of a kernel's body.
+class KernelWriter {
+ protected:
+  explicit KernelWriter(Kernel& kernel) : kernel_(kernel), builder_(kernel.builder()), lanes_(kernel.lanes()) {}
+
+  Kernel& kernel_;
+  loop::Builder& builder_;
+  int lanes_;  ///< Of a CPU's vector of f32.
+};
+
 }  // namespace planish::kernels

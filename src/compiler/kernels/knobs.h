@@ -36,15 +36,15 @@ struct TileShape;
 constexpr Knob<ConvAlgorithm> kAlgorithmKnob{"winograd"};
 /// The rows and vectors of the microkernel.
 constexpr Knob<TileShape> kTileKnob{"tile"};
-/// Whether a matrix product keeps its weights in L2 and streams the rows past them, rather than the other way round.
+/// If set, a matrix product keeps its weights in L2 and streams the rows past them, rather than the other way round.
 constexpr Knob<bool> kWeightsStayKnob{"weights_stay"};
 /// The size of a matrix product's block of rows.
 constexpr Knob<int> kPercentOfL2Knob{"percent_of_l2"};
 /// Into how many parts a matrix product splits K.
 constexpr Knob<int> kSplitKKnob{"parts"};
-/// Whether several threads may work on one block of Winograd patches.
+/// If set, several threads may work on one block of Winograd patches.
 constexpr Knob<bool> kSharesBlocksKnob{"shares_blocks"};
-/// Whether those threads each transform the block's inputs for themselves, when the work divides evenly among them.
+/// If set, those threads each transform the block's inputs for themselves, when the work divides evenly among them.
 constexpr Knob<bool> kPrivateInputsKnob{"apart"};
 /// The size of a block of Winograd patches.
 constexpr Knob<int> kEighthsOfL2Knob{"eighths_of_l2"};

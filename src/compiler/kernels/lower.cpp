@@ -67,12 +67,6 @@ bool is_committed(Value version) {
 
 Dim bytes_of(const TensorType& type) { return product(type.shape) * size_of(type.dtype); }
 
-std::vector<Value> outputs_of(const Graph& graph, std::size_t begin, std::size_t end) {
-  std::vector<Value> values;
-  for (std::size_t i = begin; i < end; ++i) values.push_back(graph.outputs()[i].value);
-  return values;
-}
-
 class GraphLowering {
  public:
   GraphLowering(LoweringContext& context, Graph& graph, const std::vector<Placement>& inputs)
@@ -186,6 +180,10 @@ class GraphLowering {
     if (temporary.is_data_dependent) commands.push_back({command::Reserve{address.buffer.index, temporary.bytes}});
   }
 
+  void reserve_once(const Address& address) {
+    if (address.is_temporary() && !context_.reserved.contains(address.buffer.index)) reserve(address);
+  }
+
   Placement copy(Value value) {
     const Placement place = storage_.allocate(value.type());
     add_step(value, place, {});
@@ -210,7 +208,7 @@ class GraphLowering {
     std::vector<Placement> inputs(node.inputs.size());
     std::ranges::transform(node.inputs, inputs.begin(), [&](Value input) { return stored(input); });
     Placement rows = *storage_.find(node.output());
-    if (!context_.reserved.contains(rows.start.buffer.index)) reserve(rows.start);
+    reserve_once(rows.start);
     const std::vector<passes::Group> groups = group_nodes(region, context_.options);
     std::vector<LoweredBand> bands;
     for (const NamedValue& band : region.outputs()) {
@@ -228,7 +226,9 @@ class GraphLowering {
 
   /// Ends a region: its first `count` outputs become the results of `node`.
   void hand_over(GraphLowering& outer, const Node& node, const std::vector<Address>& outputs, std::size_t count) {
-    commands.push_back({command::SetSizes{ops::size_assignments(node, outputs_of(graph_, 0, count))}});
+    std::vector<Value> values(count);
+    for (std::size_t i = 0; i < count; ++i) values[i] = graph_.outputs()[i].value;
+    commands.push_back({command::SetSizes{ops::size_assignments(node, values)}});
     for (std::size_t i = 0; i < count; ++i) {
       const Address result = outer.storage_.find(node.output(static_cast<int>(i)))->start;
       reserve(result);
@@ -311,12 +311,8 @@ class GraphLowering {
     const auto [known, is_new] = context_.kernel_names.emplace(loop::print_definition(function), function.name);
     if (is_new) program_.kernels.push_back(std::move(function));
     step.kernel = known->second;
-    const auto reserve_once = [&](const Address& address) {
-      if (address.buffer.kind == BufferId::Kind::temporary && !context_.reserved.contains(address.buffer.index))
-        reserve(address);
-    };
     reserve_once(place.start);
-    std::ranges::for_each(step.addresses, reserve_once);
+    for (const Address& address : step.addresses) reserve_once(address);
     commands.push_back({command::CallKernel{static_cast<int>(program_.steps.size())}});
     program_.steps.push_back(std::move(step));
   }

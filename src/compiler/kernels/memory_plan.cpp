@@ -39,7 +39,7 @@ class Lifetimes {
   }
 
   void use(const Address& address) {
-    if (address.buffer.kind == BufferId::Kind::temporary) use(address.buffer.index);
+    if (address.is_temporary()) use(address.buffer.index);
   }
 
   void use(const command::ThreadChains& all) {
@@ -134,11 +134,11 @@ void place_in_growing_buffers(const std::vector<LiveRange>& blocks, MemoryPlan& 
   }
 }
 
-void place_in_stretches(const Program& program, MemoryPlan& plan) {
+void place_scratch_of_threads(const Program& program, MemoryPlan& plan) {
   for (const Step& step : program.steps) {
     std::int64_t end = 0;
     for (const Address& address : step.addresses) {
-      if (address.buffer.kind != BufferId::Kind::temporary) continue;
+      if (!address.is_temporary()) continue;
       const Temporary& temporary = program.temporaries[address.buffer.index];
       if (!temporary.is_for_each_thread) continue;
       plan.thread_offsets[address.buffer.index] = end;
@@ -163,7 +163,7 @@ MemoryPlan plan_memory(const Program& program, SizeValues typical_sizes) {
   MemoryPlan plan;
   place_in_arena(in_arena, plan);
   place_in_growing_buffers(data_dependent, plan);
-  place_in_stretches(program, plan);
+  place_scratch_of_threads(program, plan);
   return plan;
 }
 

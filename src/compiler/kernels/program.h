@@ -45,6 +45,8 @@ struct Address {
   BufferId buffer;
   ElementType dtype;
   Dim offset;
+
+  bool is_temporary() const { return buffer.kind == BufferId::Kind::temporary; }
 };
 
 /// One call of a kernel, which takes the session, then `addresses`, then `sizes`.
@@ -109,9 +111,7 @@ struct ThreadChain {
   std::vector<int> steps;
   std::map<int, Dim> offsets;  ///< Of the chain's own temporaries, in its thread's share of `ThreadChains::memory`.
 
-  bool owns(const Address& address) const {
-    return address.buffer.kind == BufferId::Kind::temporary && offsets.contains(address.buffer.index);
-  }
+  bool owns(const Address& address) const { return address.is_temporary() && offsets.contains(address.buffer.index); }
 };
 /// Per-thread chains that do not depend on each other, and so run at the same time.
 struct ThreadChains {
@@ -176,11 +176,11 @@ enum class Tracing : std::uint8_t {
 /// Adds the nodes that pack weights to `graph`, which must outlive the result.
 Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing = Tracing::none);
 
-/// Whether a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
+/// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
 bool gains_from_narrowing(const graph::Node& product, const KernelOptions& options);
 
-/// Whether a node's kernel computes in lower precision than its type says: in 8 bits beside quantised weights, or with
-/// a KV cache of f16.
+/// Returns true if a node's kernel, or one in its regions, may round activations or recode quantised weights, and so
+/// computes in lower precision than its type says.
 bool rounds_operands(const graph::Node& node, const KernelOptions& options);
 
 }  // namespace planish::kernels

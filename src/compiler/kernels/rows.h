@@ -6,17 +6,16 @@ namespace planish::kernels {
 
 /// Computes a kernel's row-wise nodes: one pass over the row for each reduction, and one for the result. A value that
 /// is expensive to compute and needed again is kept in a row of scratch memory.
-class RowProgram {
+class RowProgram : protected KernelWriter {
  public:
-  using Store = std::function<void(Evaluator&, const Shape& index, const loop::PrimExpr& values)>;
-
   /// Rows are numbered row-major over all axes but the last.
-  RowProgram(Kernel& kernel, Dim row, Dim worker) : kernel_(kernel), row_(std::move(row)), worker_(std::move(worker)) {}
+  RowProgram(Kernel& kernel, Dim row, Dim worker)
+      : KernelWriter(kernel), row_(std::move(row)), worker_(std::move(worker)) {}
 
   virtual ~RowProgram() = default;
 
-  /// Computes one row of `result`, and hands it to `store`. The nodes after `result` are left out.
-  void compute(graph::Value result, const Store& store);
+  /// Computes the row of the kernel's result, and stores it.
+  void compute();
 
  protected:
   // The passes over a row, which a GPU shares between threads.
@@ -24,8 +23,6 @@ class RowProgram {
   virtual void for_each_column(const Dim& length, const std::function<void(const Dim& first, const Lanes&)>& body);
 
   Shape index_of(graph::Value value, const Dim& column);
-
-  Kernel& kernel_;
 
  private:
   using Cone = std::set<graph::Value>;

@@ -12,7 +12,7 @@ namespace {
 /// The page or slot of a row, and its offset there if it has one.
 Shape read_place(Kernel& kernel, const Dim& row) {
   const std::vector<graph::Value>& operands = kernel.anchor()->inputs;
-  Evaluator evaluator(kernel, kernel.builder());
+  Evaluator evaluator(kernel);
   Shape place;
   for (std::size_t i = 2; i < operands.size(); ++i)
     place.push_back(evaluator.index(evaluator.read(operands[i], {row})));
@@ -21,7 +21,7 @@ Shape read_place(Kernel& kernel, const Dim& row) {
 
 /// Copies the elements at `index` of the rows into the state.
 void write_elements(Kernel& kernel, const Shape& place, Shape index, const Lanes& lanes) {
-  Evaluator evaluator(kernel, kernel.builder(), lanes);
+  Evaluator evaluator(kernel, lanes);
   const loop::PrimExpr values = evaluator.read(kernel.anchor()->inputs[1], index);
   index[0] = place[0];
   if (place.size() > 1) index.insert(index.begin() + kernel.anchor()->get(graph::kAxisAttr), place[1]);
@@ -37,12 +37,9 @@ void write_row(Kernel& kernel, const Dim& row) {
     write_elements(kernel, place, {row}, {});
     return;
   }
-  builder.for_each_index("part", {shape.begin() + 1, shape.end() - 1}, [&](Shape index) {
-    index.insert(index.begin(), row);
-    index.emplace_back();
+  builder.for_each_index("part", {shape.begin() + 1, shape.end() - 1}, [&](const Shape& part) {
     for_each_vector(builder, shape.back(), kernel.lanes(), [&](const Dim& first, const Lanes& lanes) {
-      index.back() = first + lanes.lane();
-      write_elements(kernel, place, index, lanes);
+      write_elements(kernel, place, joined(joined({row}, part), {first + lanes.lane()}), lanes);
     });
   });
 }
@@ -61,10 +58,8 @@ std::string generate_state_write(Kernel& kernel) {
   const bool has_offsets = kernel.anchor()->inputs.size() > 3;
   const std::int64_t rows_in_task =
       std::max(has_offsets ? graph::kPagePositions : 1, kTaskCycles / kernel.typical(product(shape, 1)));
-  builder.for_threads("task", ceil_div(shape[0], rows_in_task), [&](const Dim& task, const Dim& /*worker*/) {
-    builder.for_range("row", task * rows_in_task, min((task + 1) * rows_in_task, shape[0]),
-                      [&](const Dim& row) { write_row(kernel, row); });
-  });
+  for_each_in_tasks(builder, shape[0], rows_in_task,
+                    [&](const Dim& row, const Dim& /*worker*/) { write_row(kernel, row); });
   return "in place";
 }
 

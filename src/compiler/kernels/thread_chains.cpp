@@ -52,7 +52,7 @@ Command schedule_bands(Program& program, const std::vector<LoweredBand>& bands, 
     for (const Command& call : band.calls) {
       chain.steps.push_back(std::get<command::CallKernel>(call.action).step);
       for (const Address& address : program.steps[chain.steps.back()].addresses) {
-        if (address.buffer.kind == BufferId::Kind::temporary && address.buffer.index >= band.first_temporary)
+        if (address.is_temporary() && address.buffer.index >= band.first_temporary)
           chain.offsets.emplace(address.buffer.index, 0);
       }
       in_order.push_back(call);

@@ -33,7 +33,7 @@ class AttentionAccess : public ops::AttentionOperands {
   const Dim& width() const { return values.dim(3); }
   Dim rows() const { return queries.dim(2) * gqa_group(); }
   Dim sequence_count() const;
-  /// Whether two queries of one sequence may see different keys.
+  /// True if two queries of one sequence may see different keys.
   bool ranges_vary() const { return (begin && begin.dim(1) != 1) || (end && end.dim(1) != 1); }
 
   /// The batch, head and query of a row.
@@ -46,7 +46,7 @@ class AttentionAccess : public ops::AttentionOperands {
   Dim page_of(const Dim& sequence, const Dim& block) const;
 
   /// Applies the score modifier to the `products` of a row with the keys from `position` on, one in each lane.
-  loop::PrimExpr modified(Shape row_index, const Dim& position, const Lanes& lanes,
+  loop::PrimExpr modified(const Shape& row_index, const Dim& position, const Lanes& lanes,
                           const loop::PrimExpr& products) const;
   /// What a weight adds to the row's values. A NaN always counts in the row's total.
   loop::PrimExpr effective(const loop::PrimExpr& weight) const;
@@ -56,8 +56,6 @@ class AttentionAccess : public ops::AttentionOperands {
                          loop::PrimExpr total) const;
 
  private:
-  Dim read_clamped(graph::Value numbers, const Shape& index, const Dim& low, const Dim& high) const;
-
   Kernel& kernel_;
 };
 

@@ -3,6 +3,7 @@
 // Many queries of a sequence (prefill, encoders) go in blocks of rows. A single query (decoding) has too few rows for
 // that, so its keys are cut into segments, as in split-K, and it reads its KV cache once, where it lies. Both cuts
 // depend only on the sequence itself, so neither the threads nor the other sequences of a call change a result.
+#include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/query_block.h"
 #include "compiler/kernels/generators.h"
 
@@ -19,11 +20,10 @@ constexpr std::int64_t kFewQueries = 4;
 constexpr std::int64_t kMostSegments = 8;
 constexpr std::int64_t kFewestBlocksInSegment = 2;
 
-class AttentionGenerator {
+class AttentionGenerator : KernelWriter {
  public:
   explicit AttentionGenerator(Kernel& kernel)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         access_(kernel),
         queries_(kernel.operand(access_.queries, Kernel::Need::any_strides)),
         group_(access_.gqa_group()),
@@ -82,7 +82,7 @@ class AttentionGenerator {
       const Dim sequence = access_.sequence_of(0, query);
       const Dim next = access_.sequence_of(0, min(query + 1, count_ - 1));
       builder_.branch(loop::holds(Condition::at_most(count_, query + 1) || !Condition::equal(sequence, next)), [&] {
-        const Dim first = as_index(start);
+        const Dim first = as_index(builder_, start);
         const auto add_single = [&] {
           builder_.store(singles, single_count, query);
           builder_.assign(single_count, single_count + Dim(1));
@@ -101,20 +101,20 @@ class AttentionGenerator {
       });
     });
     const auto listed_rows = [&](const Dim& block) -> std::pair<Dim, Dim> {
-      return {as_index(loop::load(blocks, 2 * block)), as_index(loop::load(blocks, 2 * block + 1))};
+      return {as_index(builder_, loop::load(blocks, 2 * block)), as_index(builder_, loop::load(blocks, 2 * block + 1))};
     };
     if (access_.key_starts) {
       const PackedKeys packed(access_, block_length(kPackedBlock), kTallestMicrokernel);
-      attend_blocks(packed, 1, as_index(block_count), listed_rows);
+      attend_blocks(packed, 1, as_index(builder_, block_count), listed_rows);
       return;
     }
     const PagedKeys pages(access_);
-    attend_blocks(pages, 1, as_index(block_count), listed_rows);
-    attend_single_queries(pages, as_index(single_count), most_singles,
-                          [&](const Dim& number) { return Shape{0, as_index(loop::load(singles, number))}; });
+    attend_blocks(pages, 1, as_index(builder_, block_count), listed_rows);
+    attend_single_queries(pages, as_index(builder_, single_count), most_singles,
+                          [&](const Dim& number) { return Shape{0, as_index(builder_, loop::load(singles, number))}; });
   }
 
-  /// Each entry of the batch has so many `blocks` of rows.
+  /// `blocks` counts the blocks of rows in each entry of the batch.
   void attend_blocks(const KeySource& source, const Dim& batch, const Dim& blocks, const RowsOf& rows_of) {
     const Shape tasks{batch, access_.kv_heads(), blocks};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
@@ -141,7 +141,7 @@ class AttentionGenerator {
   /// `most` is a bound on `count` that is known before the run.
   void attend_single_queries(const KeySource& source, const Dim& count, const Dim& most, const QueryOf& query_of) {
     const std::int64_t members = group_.is_constant() ? group_.constant() : 1;
-    const auto height = static_cast<int>(ceil_div(members, ceil_div(members, kTallestMicrokernel)));
+    const auto height = static_cast<int>(even_share(members, kTallestMicrokernel));
     const Dim padded_group = round_up(group_, height);
     const Dim task_floats = round_up(padded_group * RowAccumulators::pitch(access_), kCacheLineBytes / 4);
     const Dim most_segments = segments_of({0, access_.most_keys() / source.block_length() + 2});
@@ -179,10 +179,6 @@ class AttentionGenerator {
     });
   }
 
-  Dim as_index(const PrimExpr& number) const { return Evaluator(kernel_, builder_).index(number); }
-
-  Kernel& kernel_;
-  loop::Builder& builder_;
   AttentionAccess access_;
   View queries_;
   Dim group_;

@@ -1,5 +1,6 @@
 #include "compiler/kernels/attention/key_sources.h"
 
+#include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 
 namespace planish::kernels {
@@ -11,8 +12,9 @@ namespace {
 
 /// The columns of the widest microkernel of `rows` that the registers hold, as a divisor of a page.
 std::int64_t widest_panel(const Kernel& kernel, int rows) {
-  std::int64_t columns = graph::kPagePositions;
-  while ((rows + 1) * (columns / kernel.lanes()) + 1 > kernel.target().vector_registers) columns /= 2;
+  const Multiplier multiplier(kernel.target(), {});
+  int columns = graph::kPagePositions;
+  while (multiplier.registers(rows, columns / kernel.lanes()) > kernel.target().vector_registers) columns /= 2;
   return columns;
 }
 
@@ -26,6 +28,13 @@ Dim past_length_of(const AttentionAccess& access) { return access.past_keys ? ac
 
 }  // namespace
 
+PrimExpr load_widened(Kernel& kernel, const View& matrix, const Dim& row, const Dim& column, const Lanes& lanes) {
+  loop::Builder& builder = kernel.builder();
+  const PrimExpr stored =
+      builder.let(Evaluator(kernel, lanes).load(matrix.pointer, matrix.at({row, column + lanes.lane()})));
+  return builder.let(widened(kernel, loop::splat(stored, lanes.width)));
+}
+
 /// Blocks start at position 0 and again after the past, whatever else shares the call.
 KeyRange KeySource::blocks_of(const KeyRange& positions) const {
   const Dim past = past_length_of(access_);
@@ -38,17 +47,9 @@ KeyRange KeySource::blocks_of(const KeyRange& positions) const {
           builder.let_index(ceil_div(min(end, past), block_length_) + ceil_div(max(end - past, 0), block_length_))};
 }
 
-std::int64_t KeySource::key_panel_width(int rows) const { return widest_panel(access_.kernel(), rows); }
-
-std::int64_t KeySource::value_panel_width(int rows) const { return widest_panel(access_.kernel(), rows); }
-
-Panel KeySource::key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const {
-  const Dim inside = access_.block_table ? columns : min(block.count - first, columns);
-  return {block.keys.address({first, 0}), block.keys.strides[1], inside, false};
-}
-
-Panel KeySource::value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const {
-  return {block.values.address({0, first}), block.values.strides[0], columns, false};
+PanelWidths KeySource::panel_widths(int rows) const {
+  const std::int64_t widest = widest_panel(access_.kernel(), rows);
+  return {widest, widest};
 }
 
 PagedKeys::PagedKeys(const AttentionAccess& access)
@@ -112,13 +113,13 @@ KeyBlock KeysInPlace::block(const Dim& sequence, const Dim& kv_head, const Dim& 
 
 PackedKeys::PackedKeys(const AttentionAccess& access, const Dim& block_length, int rows)
     : KeySource(access, block_length),
-      key_columns_(fitting_panel(access.kernel(), rows, access.most_keys(), access.depth())),
-      value_columns_(fitting_panel(access.kernel(), rows, access.width(), access.most_keys())) {
-  block_length_ = round_up(block_length, key_columns_);
-  source_.emplace(access, block_length_);
+      widths_{fitting_panel(access.kernel(), rows, access.most_keys(), access.depth()),
+              fitting_panel(access.kernel(), rows, access.width(), access.most_keys())},
+      source_(access, round_up(block_length, widths_.keys)) {
+  block_length_ = source_.block_length();
   // Each sequence of ragged keys, and each part of dense ones, starts a panel of its own.
   const Dim pieces = access.is_dense() ? (access.past_keys ? 2 : 1) : access.sequence_count();
-  slots_ = (access.most_keys() / key_columns_ + pieces) * key_columns_;
+  slots_ = (access.most_keys() / widths_.keys + pieces) * widths_.keys;
   Kernel& kernel = access.kernel();
   memory_ = kernel.scratch(access.queries.dim(0) * access.kv_heads() * slots_ * slot_floats());
 
@@ -128,60 +129,52 @@ PackedKeys::PackedKeys(const AttentionAccess& access, const Dim& block_length, i
     const Shape matrix = split_number(builder, number, matrices);
     const auto [start, end] = access.keys_of(matrix[0]);
     builder.for_each("block", blocks_of({0, end - start}).end, [&](const Dim& each) {
-      pack(source_->block(matrix[0], matrix[1], each), block(matrix[0], matrix[1], each));
+      const KeyBlock from = source_.block(matrix[0], matrix[1], each);
+      const KeyBlock to = block(matrix[0], matrix[1], each);
+      const View transposed{from.keys.pointer, 0, {from.keys.strides[1], from.keys.strides[0]}};
+      copy_to_panels(transposed, access.depth(), from.count, widths_.keys, to.keys.pointer);
+      copy_to_panels(from.values, from.count, access.width(), widths_.values, to.values.pointer);
     });
   });
 }
 
 KeyBlock PackedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& number) const {
   loop::Builder& builder = access_.kernel().builder();
-  const KeyBlock given = source_->block(sequence, kv_head, number);
+  const KeyBlock given = source_.block(sequence, kv_head, number);
   const Dim past = past_length_of(access_);
   Dim piece = access_.is_dense() ? 0 : sequence;
   if (past != 0) piece = Condition::at_most(past, given.first).as_number();
-  const Dim slot = ((access_.keys_of(sequence).begin + given.first) / key_columns_ + piece) * key_columns_;
+  const Dim slot = ((access_.keys_of(sequence).begin + given.first) / widths_.keys + piece) * widths_.keys;
   const Dim matrix = (access_.is_dense() ? sequence : 0) * access_.kv_heads() + kv_head;
   const PrimExpr keys = builder.let(loop::address(memory_, (matrix * slots_ + slot) * slot_floats()), "keys");
   const PrimExpr values =
-      builder.let(loop::address(keys, round_up(given.count, key_columns_) * access_.depth()), "values");
-  return {given.first, given.count, {keys}, {values}};
+      builder.let(loop::address(keys, round_up(given.count, widths_.keys) * access_.depth()), "values");
+  return {.first = given.first,
+          .count = given.count,
+          .keys = {keys, 0, {access_.depth(), widths_.keys}},
+          .values = {values, 0, {widths_.values, given.count}},
+          .is_packed = true};
 }
 
-Panel PackedKeys::key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const {
-  return {loop::address(block.keys.pointer, first * access_.depth()), key_columns_, columns, true};
-}
-
-Panel PackedKeys::value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const {
-  return {loop::address(block.values.pointer, first * block.count), value_columns_, columns, true};
-}
-
-void PackedKeys::pack(const KeyBlock& from, const KeyBlock& to) const {
+/// Copies `from`, [depth, columns], to panels of `width` columns. The last is filled up with zeros.
+void PackedKeys::copy_to_panels(const View& from, const Dim& depth, const Dim& columns, std::int64_t width,
+                                const PrimExpr& to) const {
   Kernel& kernel = access_.kernel();
   loop::Builder& builder = kernel.builder();
-  // Copies `source`, [depth, columns], to panels of `width` columns. The last is filled up with zeros.
-  const auto copy = [&](const View& source, const Dim& depth, const Dim& columns, std::int64_t width,
-                        const PrimExpr& into) {
-    builder.for_each("panel", ceil_div(columns, width), [&](const Dim& panel) {
-      const PrimExpr start = builder.let(loop::address(into, panel * width * depth));
-      const auto copy_panel = [&](const Dim& count) {
-        builder.for_each("k", depth, [&](const Dim& k) {
-          for (std::int64_t column = 0; column < width; column += kernel.lanes()) {
-            const Lanes lanes{kernel.lanes(), count - column};
-            const Dim place = source.at({k, panel * width + column + lanes.lane()});
-            const PrimExpr given = builder.let(Evaluator(kernel, builder, lanes).load(source.pointer, place));
-            builder.store(start, loop::ramp(k * width + column, 1, lanes.width),
-                          widened(builder, kernel.target(), loop::splat(given, lanes.width)));
-          }
-        });
-      };
-      const Dim rest = columns - panel * width;
-      builder.branch(
-          loop::less(rest, Dim(width)), [&] { copy_panel(builder.let_index(rest)); }, [&] { copy_panel(width); });
-    });
-  };
-  const View transposed{from.keys.pointer, 0, {from.keys.strides[1], from.keys.strides[0]}};
-  copy(transposed, access_.depth(), from.count, key_columns_, to.keys.pointer);
-  copy(from.values, from.count, access_.width(), value_columns_, to.values.pointer);
+  builder.for_each("panel", ceil_div(columns, width), [&](const Dim& panel) {
+    const PrimExpr start = builder.let(loop::address(to, panel * width * depth));
+    const auto copy_panel = [&](const Dim& count) {
+      builder.for_each("k", depth, [&](const Dim& k) {
+        for (std::int64_t column = 0; column < width; column += kernel.lanes()) {
+          builder.store(start, loop::ramp(k * width + column, 1, kernel.lanes()),
+                        load_widened(kernel, from, k, panel * width + column, {kernel.lanes(), count - column}));
+        }
+      });
+    };
+    const Dim rest = columns - panel * width;
+    builder.branch(
+        loop::less(rest, Dim(width)), [&] { copy_panel(builder.let_index(rest)); }, [&] { copy_panel(width); });
+  });
 }
 
 }  // namespace planish::kernels

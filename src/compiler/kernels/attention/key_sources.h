@@ -2,10 +2,7 @@
 // ragged tensors, or in panels that it packs from those first. Each source hands them out a block at a time.
 #pragma once
 
-#include <optional>
-
 #include "compiler/kernels/attention/access.h"
-#include "compiler/kernels/gemm/tile.h"
 
 namespace planish::kernels {
 
@@ -13,12 +10,24 @@ namespace planish::kernels {
 struct KeyBlock {
   Dim first;  ///< The first position.
   Dim count;
-  View keys;    ///< [position, depth], counted from the block's start, unless the source packs panels.
+  View keys;    ///< [position, depth], counted from the block's start.
   View values;  ///< The same, [position, width].
   /// Where the next block starts, if it is contiguous and likely to come from memory.
   loop::PrimExpr next_keys = {};
   loop::PrimExpr next_values = {};
+  /// The block lies in panels that are filled up to their width. Its views then hold only for the first position of a
+  /// panel of keys, and for the first column of a panel of values.
+  bool is_packed = false;
 };
+
+/// The columns of a panel.
+struct PanelWidths {
+  std::int64_t keys;
+  std::int64_t values;
+};
+
+/// A vector of f32 from one row of keys or values, from `column` on.
+loop::PrimExpr load_widened(Kernel& kernel, const View& matrix, const Dim& row, const Dim& column, const Lanes& lanes);
 
 class KeySource {
  public:
@@ -32,15 +41,10 @@ class KeySource {
   KeyRange blocks_of(const KeyRange& positions) const;
   virtual KeyBlock block(const Dim& sequence, const Dim& kv_head, const Dim& number) const = 0;
 
-  /// Whether the microkernel can read the keys, which takes a position in each lane.
+  /// True if the microkernel can read the keys, which takes a position in each lane.
   virtual bool has_key_panels() const { return true; }
-  /// The width of the panels for a microkernel of `rows`.
-  virtual std::int64_t key_panel_width(int rows) const;
-  virtual std::int64_t value_panel_width(int rows) const;
-  /// `columns` positions from `first`, which is a multiple of the panels' width.
-  virtual Panel key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const;
-  /// The same for columns of the values.
-  virtual Panel value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const;
+  /// For a microkernel of `rows`.
+  virtual PanelWidths panel_widths(int rows) const;
 
  protected:
   const AttentionAccess& access_;
@@ -62,7 +66,7 @@ class KeysInPlace final : public KeySource {
  public:
   KeysInPlace(const AttentionAccess& access, const Dim& block_length);
 
-  /// Whether vectors can be loaded from the keys and from the values, so that reading them in place is fast.
+  /// True if vectors can be loaded from the keys and from the values, so that reading them in place is fast.
   bool is_contiguous() const;
   KeyBlock block(const Dim& sequence, const Dim& kv_head, const Dim& number) const override;
   bool has_key_panels() const override { return !is_contiguous_along(3, keys_); }
@@ -84,18 +88,15 @@ class PackedKeys final : public KeySource {
   PackedKeys(const AttentionAccess& access, const Dim& block_length, int rows);
 
   KeyBlock block(const Dim& sequence, const Dim& kv_head, const Dim& number) const override;
-  std::int64_t key_panel_width(int /*rows*/) const override { return key_columns_; }
-  std::int64_t value_panel_width(int /*rows*/) const override { return value_columns_; }
-  Panel key_panel(const KeyBlock& block, const Dim& first, std::int64_t columns) const override;
-  Panel value_panel(const KeyBlock& block, const Dim& first, const Dim& columns) const override;
+  PanelWidths panel_widths(int /*rows*/) const override { return widths_; }
 
  private:
-  void pack(const KeyBlock& from, const KeyBlock& to) const;
-  Dim slot_floats() const { return access_.depth() + round_up(access_.width(), value_columns_); }
+  void copy_to_panels(const View& from, const Dim& depth, const Dim& columns, std::int64_t width,
+                      const loop::PrimExpr& to) const;
+  Dim slot_floats() const { return access_.depth() + round_up(access_.width(), widths_.values); }
 
-  std::int64_t key_columns_;
-  std::int64_t value_columns_;
-  std::optional<KeysInPlace> source_;
+  PanelWidths widths_;
+  KeysInPlace source_;
   Dim slots_;  ///< Positions for each KV head of each entry of the batch, padding included.
   loop::PrimExpr memory_;
 };

@@ -1,33 +1,14 @@
 #include "compiler/kernels/attention/query_block.h"
 
 #include <cmath>
-#include <numbers>
 
-#include "ir/loop/vector_math.h"
+#include "compiler/kernels/attention/online_softmax.h"
 
 namespace planish::kernels {
 
 using loop::PrimExpr;
 
 namespace {
-
-/// The softmax works on two registers at a time, so that its maxima and sums form two chains.
-int softmax_lanes(const Kernel& kernel) { return 2 * kernel.lanes(); }
-
-/// e to the `difference`, which is not above zero.
-PrimExpr softmax_weight(Kernel& kernel, const PrimExpr& difference) {
-  loop::Builder& builder = kernel.builder();
-  if (kernel.options().exact) return builder.let(loop::exp_of_non_positive(builder, builder.let(difference)));
-  return builder.let(loop::weight_of(builder, difference * loop::real(std::numbers::log2e)));
-}
-
-/// The floats of a row's weighted values. A width that is not fixed is written in whole panels, all of whose widths
-/// divide three pages' positions.
-Dim padded_width(const AttentionAccess& access) {
-  return round_up(access.width(), access.width().is_constant() ? access.kernel().lanes() : 3 * graph::kPagePositions);
-}
-
-Dim as_index(Kernel& kernel, const PrimExpr& number) { return Evaluator(kernel, kernel.builder()).index(number); }
 
 /// Calls `body` for each of the softmax's vectors if `range` is a whole page, as nearly all of a long context are. A
 /// loop over so few vectors would cost about as much as they do. Any other range takes `otherwise`.
@@ -43,90 +24,10 @@ void unroll_whole_page(const AttentionAccess& access, const KeyRange& range, con
 
 }  // namespace
 
-bool divides_weights_first(const AttentionAccess& access) {
-  return access.kernel().options().exact && !access.block_table && !access.past_keys;
-}
-
-Dim RowAccumulators::pitch(const AttentionAccess& access) {
-  return padded_width(access) + softmax_lanes(access.kernel()) + access.kernel().lanes();
-}
-
-RowAccumulators::RowAccumulators(const AttentionAccess& access, const PrimExpr& memory, const Dim& row)
-    : access_(access),
-      builder_(access.kernel().builder()),
-      start_(builder_.let(loop::address(memory, row * pitch(access)), "accumulators")),
-      total_(padded_width(access)) {}
-
-PrimExpr RowAccumulators::highest() const {
-  return builder_.let(loop::load(start_, total_ + softmax_lanes(access_.kernel())), "highest");
-}
-
-void RowAccumulators::set_highest(const PrimExpr& score) const {
-  builder_.store(start_, total_ + softmax_lanes(access_.kernel()), score);
-}
-
-void RowAccumulators::for_each_sum(const std::function<void(const PrimExpr&)>& body) const {
-  const int lanes = access_.kernel().lanes();
-  const Dim vectors = (total_ + softmax_lanes(access_.kernel())) / lanes;
-  if (vectors.is_constant()) {
-    for (std::int64_t vector = 0; vector < vectors.constant(); ++vector)
-      body(loop::ramp(Dim(vector * lanes), 1, lanes));
-  } else {
-    builder_.for_each("vector", vectors, [&](const Dim& vector) { body(loop::ramp(vector * lanes, 1, lanes)); });
-  }
-}
-
-void RowAccumulators::clear() const {
-  for_each_sum([&](const PrimExpr& place) { builder_.store(start_, place, loop::real(0)); });
-  set_highest(loop::real(kNoScore));
-}
-
-void RowAccumulators::raise(const PrimExpr& higher) const {
-  const PrimExpr factor = softmax_weight(access_.kernel(), highest() - higher);
-  set_highest(higher);
-  for_each_sum([&](const PrimExpr& place) { builder_.store(start_, place, loop::load(start_, place) * factor); });
-}
-
-void RowAccumulators::add_to_total(const std::function<void(const PrimExpr&)>& body) const {
-  const PrimExpr place = loop::ramp(total_, 1, softmax_lanes(access_.kernel()));
-  const PrimExpr total = builder_.mutable_variable(loop::load(start_, place), "total");
-  body(total);
-  builder_.store(start_, place, total);
-}
-
-void RowAccumulators::merge(const RowAccumulators& other) const {
-  const PrimExpr higher = builder_.let(loop::maximum(highest(), other.highest()));
-  const PrimExpr own = access_.effective(softmax_weight(access_.kernel(), highest() - higher));
-  const PrimExpr others = access_.effective(softmax_weight(access_.kernel(), other.highest() - higher));
-  set_highest(higher);
-  for_each_sum([&](const PrimExpr& place) {
-    builder_.store(start_, place,
-                   loop::multiply_add(loop::load(other.start_, place), others, loop::load(start_, place) * own));
-  });
-}
-
-PrimExpr RowAccumulators::divisor(const Dim& head, const KeyRange& range) const {
-  const PrimExpr total = loop::load(start_, loop::ramp(total_, 1, softmax_lanes(access_.kernel())));
-  return access_.divisor(head, range, highest(), loop::horizontal_add(total));
-}
-
-void RowAccumulators::finish(const Shape& row_index, const KeyRange& range) const {
-  Kernel& kernel = access_.kernel();
-  const PrimExpr by = divides_weights_first(access_) ? loop::real(1) : divisor(row_index[1], range);
-  const PrimExpr reciprocal = builder_.let(loop::real(1) / by);
-  for_each_vector(builder_, access_.width(), kernel.lanes(), [&](const Dim& first, const Lanes& lanes) {
-    const PrimExpr sums = loop::load(start_, loop::ramp(first, 1, lanes.width));
-    Evaluator(kernel, builder_)
-        .finish_anchor({row_index[0], row_index[1], row_index[2], first},
-                       builder_.let(kernel.options().exact ? sums / by : sums * reciprocal), lanes);
-  });
-}
-
 QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, const View& queries, QueryRows rows,
                        PrimExpr accumulators, const Dim& worker)
-    : access_(access),
-      kernel_(access.kernel()),
-      builder_(kernel_.builder()),
+    : KernelWriter(access.kernel()),
+      access_(access),
       source_(source),
       queries_(queries),
       rows_(std::move(rows)),
@@ -153,7 +54,7 @@ QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, c
     builder_.assign(lowest, loop::minimum(lowest, begin));
     builder_.assign(highest, loop::maximum(highest, end));
   });
-  seen_ = {access.begin ? as_index(kernel_, lowest) : 0, as_index(kernel_, highest)};
+  seen_ = {access.begin ? as_index(builder_, lowest) : 0, as_index(builder_, highest)};
 }
 
 /// The rows that fill up the last microkernel repeat the last real one.
@@ -163,8 +64,8 @@ Shape QueryBlock::index_of(const Dim& row) const {
 
 KeyRange QueryBlock::range_of(const Dim& row) const {
   if (!ranges_) return seen_;
-  return {access_.begin ? as_index(kernel_, loop::load(ranges_, 2 * row)) : 0,
-          as_index(kernel_, loop::load(ranges_, 2 * row + 1))};
+  return {access_.begin ? as_index(builder_, loop::load(ranges_, 2 * row)) : 0,
+          as_index(builder_, loop::load(ranges_, 2 * row + 1))};
 }
 
 /// The part of `range` that lies in `block`, counted from the block's start.
@@ -178,11 +79,8 @@ KeyRange QueryBlock::within(const KeyBlock& block, const KeyRange& range) const 
 
 std::vector<PrimExpr> QueryBlock::queries_of(const Dim& tile) const {
   std::vector<PrimExpr> starts(rows_.height);
-  for (int row = 0; row < rows_.height; ++row) {
-    Shape index = index_of(tile * rows_.height + row);
-    index.emplace_back(0);
-    starts[row] = builder_.let(queries_.address(index), "query");
-  }
+  for (int row = 0; row < rows_.height; ++row)
+    starts[row] = builder_.let(queries_.address(joined(index_of(tile * rows_.height + row), {0})), "query");
   return starts;
 }
 
@@ -195,21 +93,20 @@ Lookahead QueryBlock::share_of(const PrimExpr& next, const Dim& length, std::int
 }
 
 void QueryBlock::multiply_key_panels(const KeyBlock& block) const {
-  const std::int64_t width = source_.key_panel_width(rows_.height);
+  const std::int64_t width = source_.panel_widths(rows_.height).keys;
   const KeyRange range = within(block, seen_);
   const Dim& depth = access_.depth();
+  const bool has_whole_panels = access_.block_table || block.is_packed;
   builder_.for_each("tile", tiles(), [&](const Dim& number) {
     const std::vector<PrimExpr> queries = queries_of(number);
     const PrimExpr scores = builder_.let(scores_of(number * rows_.height), "scores");
     builder_.for_range("panel", range.begin / width, ceil_div(range.end, width), [&](const Dim& panel) {
-      Panel keys = source_.key_panel(block, panel * width, width);
-      keys.pointer = builder_.let(keys.pointer, "panel");
-      Tile tile(builder_, kernel_.target(), rows_.height, keys.columns);
+      const Panel keys{builder_.let(block.keys.address({panel * width, 0}), "panel"), block.keys.strides[1],
+                       has_whole_panels ? width : min(block.count - panel * width, width), block.is_packed};
+      Tile tile(kernel_, rows_.height, keys.columns);
       tile.accumulate(queries, {{depth}, {queries_.strides[3]}}, keys,
                       share_of(block.next_keys, source_.block_length(), width, panel, number, depth));
-      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& lanes) {
-        builder_.store(scores, loop::ramp(row * scores_pitch_ + panel * width + column, 1, lanes.width), products);
-      });
+      tile.store_to(loop::address(scores, panel * width), scores_pitch_);
     });
   });
 }
@@ -230,23 +127,20 @@ void QueryBlock::multiply_key_rows(const KeyBlock& block) const {
       prefetch_next(block.keys, position, access_.keys);
       if (!block.next_values) prefetch_next(block.values, position, access_.values);
       std::vector<PrimExpr> sums(queries.size());
-      for (PrimExpr& sum : sums)
-        sum = builder_.mutable_variable(loop::literal({ElementType::f32, kernel_.lanes()}, 0), "sum");
+      for (PrimExpr& sum : sums) sum = builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "sum");
       const auto step = [&](const Dim& first, const Lanes& lanes) {
-        Evaluator evaluator(kernel_, builder_, lanes);
-        const Dim k = first + lanes.lane();
-        const PrimExpr stored = builder_.let(evaluator.load(block.keys.pointer, block.keys.at({position, k})));
-        const PrimExpr key = builder_.let(widened(builder_, kernel_.target(), stored));
+        const PrimExpr key = load_widened(kernel_, block.keys, position, first, lanes);
         for (std::size_t row = 0; row < sums.size(); ++row) {
-          const PrimExpr query = evaluator.load(queries[row], k * queries_.strides[3]);
+          const PrimExpr query =
+              Evaluator(kernel_, lanes).load(queries[row], (first + lanes.lane()) * queries_.strides[3]);
           builder_.assign(sums[row], loop::multiply_add(query, key, sums[row]));
         }
       };
       const Dim& depth = access_.depth();
       if (depth.is_constant()) {
-        for (std::int64_t k = 0; k < depth.constant(); k += kernel_.lanes()) step(k, {kernel_.lanes(), depth - k});
+        for (std::int64_t k = 0; k < depth.constant(); k += lanes_) step(k, {lanes_, depth - k});
       } else {
-        for_each_vector(builder_, depth, kernel_.lanes(), step);
+        for_each_vector(builder_, depth, lanes_, step);
       }
       for (int row = 0; row < rows_.height; ++row)
         builder_.store(scores, row * scores_pitch_ + position, loop::horizontal_add(sums[row]));
@@ -324,7 +218,7 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
   builder_.branch(loop::less(range.begin, range.end), [&] {
     const Dim pitch = RowAccumulators::pitch(access_);
     const PrimExpr sums = builder_.let(loop::address(accumulators_, first_row * pitch + column), "accumulators");
-    Tile tile(builder_, kernel_.target(), height, panel.columns);
+    Tile tile(kernel_, height, panel.columns);
     tile.add_from(sums, pitch);
     const auto accumulate = [&](const Dim& first, const Dim& count, const Lookahead& lookahead) {
       const PrimExpr start = builder_.let(loop::address(scores_of(first_row), first), "weights");
@@ -346,25 +240,25 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
     builder_.branch(
         decodes_pages ? loop::equal(count, Dim(graph::kPagePositions)) : loop::boolean(false),
         [&] { accumulate(0, graph::kPagePositions, ahead); }, any_count);
-    tile.drain([&](int row, std::int64_t offset, const PrimExpr& values, const Lanes& lanes) {
-      builder_.store(sums, loop::ramp(row * pitch + offset, 1, lanes.width), values);
-    });
+    tile.store_to(sums, pitch);
   });
 }
 
 /// A microkernel takes the keys that all its rows see, and each row takes the others alone. A weight of zero would not
 /// do for those, since a value that a row does not see may be NaN.
 void QueryBlock::add_values(const KeyBlock& block) const {
-  const std::int64_t panel_width = source_.value_panel_width(rows_.height);
+  const std::int64_t panel_width = source_.panel_widths(rows_.height).values;
   const Dim& width = access_.width();
   const auto for_each_panel = [&](const std::function<void(const Panel&, const Dim& number)>& body) {
+    const auto take = [&](const Dim& number, const Dim& columns) {
+      body({block.values.address({0, number * panel_width}), block.values.strides[0], columns, block.is_packed},
+           number);
+    };
     const Dim panels = width.is_constant() ? width / panel_width : ceil_div(width, panel_width);
     builder_.for_each("panel", panels, [&](const Dim& number) {
-      const Dim columns = width.is_constant() ? panel_width : min(width - number * panel_width, panel_width);
-      body(source_.value_panel(block, number * panel_width, columns), number);
+      take(number, width.is_constant() ? panel_width : min(width - number * panel_width, panel_width));
     });
-    if (width.is_constant() && width % panel_width != 0)
-      body(source_.value_panel(block, panels * panel_width, width % panel_width), panels);
+    if (width.is_constant() && width % panel_width != 0) take(panels, width % panel_width);
   };
   builder_.for_each("tile", tiles(), [&](const Dim& tile) {
     const Dim first_row = tile * rows_.height;

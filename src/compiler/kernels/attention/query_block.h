@@ -1,45 +1,10 @@
-// The inner loops of attention on a CPU, as in FlashAttention: some rows meet their keys a block at a time, and an
-// online softmax rescales their accumulators whenever a higher score turns up.
+// The inner loops of attention on a CPU, as in FlashAttention: some rows meet their keys a block at a time.
 #pragma once
 
 #include "compiler/kernels/attention/key_sources.h"
+#include "compiler/kernels/gemm/tile.h"
 
 namespace planish::kernels {
-
-/// The running softmax of one row, in scratch memory: its weighted values, the total of its weights, and the highest
-/// score, to which both are relative.
-class RowAccumulators {
- public:
-  /// The floats that one row takes.
-  static Dim pitch(const AttentionAccess& access);
-
-  /// Number `row` of those at `memory`.
-  RowAccumulators(const AttentionAccess& access, const loop::PrimExpr& memory, const Dim& row);
-
-  const loop::PrimExpr& values() const { return start_; }
-  loop::PrimExpr highest() const;
-
-  void clear() const;
-  /// For a row that is still clear.
-  void set_highest(const loop::PrimExpr& score) const;
-  /// Makes the row relative to `higher`, which is not below the highest score so far.
-  void raise(const loop::PrimExpr& higher) const;
-  /// Calls `body` with a mutable vector, to which it adds weights.
-  void add_to_total(const std::function<void(const loop::PrimExpr& total)>& body) const;
-  /// Adds what `other` has gathered from other keys.
-  void merge(const RowAccumulators& other) const;
-  loop::PrimExpr divisor(const Dim& head, const KeyRange& range) const;
-  /// Divides the values, and hands them to the kernel's epilogue.
-  void finish(const Shape& row_index, const KeyRange& range) const;
-
- private:
-  void for_each_sum(const std::function<void(const loop::PrimExpr& place)>& body) const;
-
-  const AttentionAccess& access_;
-  loop::Builder& builder_;
-  loop::PrimExpr start_;
-  Dim total_;  ///< Where the total starts.
-};
 
 /// Consecutive rows of one KV head and one sequence.
 struct QueryRows {
@@ -52,8 +17,8 @@ struct QueryRows {
   bool is_one_query;  ///< Then the rows see the same keys, and mostly wait for memory.
 };
 
-/// One thread's way with some rows through their keys.
-class QueryBlock {
+/// Generates the code with which one thread takes some rows through their keys.
+class QueryBlock : KernelWriter {
  public:
   /// `accumulators` has room for `rows.most` rows.
   QueryBlock(const AttentionAccess& access, const KeySource& source, const View& queries, QueryRows rows,
@@ -84,8 +49,6 @@ class QueryBlock {
                  const Lookahead& ahead) const;
 
   const AttentionAccess& access_;
-  Kernel& kernel_;
-  loop::Builder& builder_;
   const KeySource& source_;
   const View& queries_;
   QueryRows rows_;
@@ -96,9 +59,5 @@ class QueryBlock {
   loop::PrimExpr ranges_;  ///< The begin and end of each row, if they may differ.
   KeyRange seen_;
 };
-
-/// Whether the weights are divided by their total before they meet the values, as a model's own nodes do it. Exact
-/// code does so where it can, which takes a single block of all the keys.
-bool divides_weights_first(const AttentionAccess& access);
 
 }  // namespace planish::kernels

@@ -26,7 +26,7 @@ std::string generate_cache_update(Kernel& kernel) {
 
   const auto start_of = [&](const Dim& matrix) {
     const Value starts = node.inputs[2];
-    Evaluator evaluator(kernel, builder);
+    Evaluator evaluator(kernel);
     const Dim start =
         evaluator.index(loop::maximum(evaluator.read(starts, {matrix / product(shape, 1, axis)}), Dim(0)));
     return builder.let_index(mode == ops::CacheUpdate::circular ? start % capacity : min(start, capacity), "start");
@@ -40,7 +40,7 @@ std::string generate_cache_update(Kernel& kernel) {
   const auto copy = [&](const View* source, const Dim& source_length,
                         const std::function<CopiedSpan(const Dim& start)>& span) {
     const auto move = [&](const Dim& matrix, const CopiedSpan& own, const Dim& element, const Lanes& lanes) {
-      Evaluator evaluator(kernel, builder, lanes);
+      Evaluator evaluator(kernel, lanes);
       const PrimExpr values = source ? evaluator.load(source->pointer, source->offset + element + lanes.lane() +
                                                                            (matrix * source_length + own.from) * inner)
                                      : loop::literal({node.types[0].dtype}, 0);

@@ -15,11 +15,10 @@ namespace {
 /// The window's last axis is unrolled.
 constexpr std::int64_t kWidestWindow = 32;
 
-class Channelwise {
+class Channelwise : KernelWriter {
  public:
   explicit Channelwise(Kernel& kernel)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         node_(*kernel.anchor()),
         window_(node_.get(graph::kWindowAttr)),
         last_(window_.rank() - 1),
@@ -31,16 +30,14 @@ class Channelwise {
     constexpr std::int64_t kMostPixels = 14;
     const std::int64_t most =
         std::clamp<std::int64_t>(kernel.target().vector_registers - window_.kernel[last_] - 3, 4, kMostPixels);
-    const std::int64_t width = kernel.typical(width_);
-    tile_ = ceil_div(width, ceil_div(width, most));
+    tile_ = even_share(kernel.typical(width_), most);
   }
 
   std::string generate() {
     const Dim rows = product(row_axes());
     const std::int64_t height = choose_height();
     const Dim blocks = ceil_div(rows, height);
-    const std::int64_t block_cycles =
-        kernel_.typical(width_ * ceil_div(channels(), kernel_.lanes())) * window_.taps() * height;
+    const std::int64_t block_cycles = kernel_.typical(width_ * ceil_div(channels(), lanes_)) * window_.taps() * height;
     const std::int64_t blocks_per_task = ceil_div(kTaskCycles, block_cycles);
     const std::int64_t slices = choose_slices(kernel_.typical(blocks), block_cycles);
     const Dim slice = channels() / slices;
@@ -51,7 +48,7 @@ class Channelwise {
         compute_block({block * height, builder_.let_index(min((block + 1) * height, rows)), first_channel, slice});
       });
     });
-    return fmt::format("channelwise, tile {}x{}", tile_, kernel_.lanes());
+    return fmt::format("channelwise, tile {}x{}", tile_, lanes_);
   }
 
  private:
@@ -65,16 +62,16 @@ class Channelwise {
   std::int64_t choose_height() {
     // Pools, and channels that leave a partial vector, measure no faster with several rows at a time, which would also
     // leave the threads fewer tasks.
-    if (last_ == 0 || !weights_ || channels() % kernel_.lanes() != 0) return 1;
+    if (last_ == 0 || !weights_ || channels() % lanes_ != 0) return 1;
     const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
-    return ceil_div(rows, ceil_div(rows, kernel_.choose(kDepthwiseRowsKnob, 8, {4, 16, 1})));
+    return even_share(rows, kernel_.choose(kDepthwiseRowsKnob, 8, {4, 16, 1}));
   }
 
   /// Into how many slices to cut the channels. A small image has too few blocks of rows to keep the threads busy.
   std::int64_t choose_slices(std::int64_t blocks, std::int64_t block_cycles) const {
     constexpr std::int64_t kEnoughTasks = 16;
     std::int64_t slices = std::min(kEnoughTasks / std::max<std::int64_t>(blocks, 1), block_cycles / kTaskCycles);
-    while (slices > 1 && channels() % (slices * kernel_.lanes()) != 0) --slices;
+    while (slices > 1 && channels() % (slices * lanes_) != 0) --slices;
     return std::max<std::int64_t>(slices, 1);
   }
 
@@ -101,12 +98,11 @@ class Channelwise {
   }
 
   void compute_tile(const RowBlock& block, const Dim& x, std::int64_t pixels, bool is_interior) {
-    for_each_vector(builder_, block.channels, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
+    for_each_vector(builder_, block.channels, lanes_, [&](const Dim& channel, const Lanes& lanes) {
       builder_.for_range("row", block.first_row, block.end_row, [&](const Dim& number) {
         Shape index = unflatten(number, row_axes());
         for (Dim& position : index) position = builder_.let_index(position);
-        index.insert(index.end(), {x, block.first_channel + channel});
-        compute_pixels(index, pixels, lanes, is_interior);
+        compute_pixels(joined(index, {x, block.first_channel + channel}), pixels, lanes, is_interior);
       });
     });
   }
@@ -115,11 +111,10 @@ class Channelwise {
     std::vector<PrimExpr> accumulators(pixels);
     for (PrimExpr& accumulator : accumulators)
       accumulator = builder_.mutable_variable(identity_of(kind_, {ElementType::f32, lanes.width}), "total");
-    for_each_outer_tap(index, {}, [&](Shape tap) {
-      tap.emplace_back(0);
-      add_window_row(window_.source(index, tap), tap, lanes, is_interior, accumulators);
+    for_each_outer_tap(index, {}, [&](const Shape& tap) {
+      add_window_row(window_.source(index, joined(tap, {0})), tap, lanes, is_interior, accumulators);
     });
-    Evaluator epilogue(kernel_, builder_);
+    Evaluator epilogue(kernel_);
     for (const PrimExpr& accumulator : accumulators) {
       epilogue.finish_anchor(index, accumulator, lanes);
       index[last_ + 1] = index[last_ + 1] + 1;
@@ -127,7 +122,7 @@ class Channelwise {
   }
 
   /// Loops over the taps on all axes but the last, leaving out those in the padding.
-  void for_each_outer_tap(const Shape& row, const Shape& tap, const std::function<void(Shape)>& body) {
+  void for_each_outer_tap(const Shape& row, const Shape& tap, const std::function<void(const Shape&)>& body) {
     const int axis = static_cast<int>(tap.size());
     if (axis == last_) {
       body(tap);
@@ -136,28 +131,24 @@ class Channelwise {
     const Dim start = window_.source(axis, row[axis + 1], 0);
     const Dim begin = max(ceil_div(0 - start, window_.dilations[axis]), 0);
     const Dim end = min(ceil_div(node_.inputs[0].dim(axis + 1) - start, window_.dilations[axis]), window_.kernel[axis]);
-    builder_.for_range("tap", begin, end, [&](const Dim& position) {
-      Shape longer = tap;
-      longer.push_back(position);
-      for_each_outer_tap(row, longer, body);
-    });
+    builder_.for_range("tap", begin, end,
+                       [&](const Dim& position) { for_each_outer_tap(row, joined(tap, {position}), body); });
   }
 
-  void add_window_row(const Shape& source, Shape tap, const Lanes& lanes, bool is_interior,
+  void add_window_row(const Shape& source, const Shape& outer_tap, const Lanes& lanes, bool is_interior,
                       const std::vector<PrimExpr>& accumulators) {
     const auto vector_at = [&](const PrimExpr& pointer, const Dim& position) {
       return builder_.let(loop::load(pointer, loop::ramp(position, 1, lanes.width), lanes.mask()));
     };
     std::vector<PrimExpr> weights;
-    tap.insert(tap.end(), {0, source.back()});
     std::map<std::int64_t, std::vector<std::pair<std::size_t, std::int64_t>>> readers;  // Pixel and tap, by column.
     for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
-      tap[last_] = k;
       if (weights_) {
+        const Dim position = weights_->at(joined(outer_tap, {k, 0, source.back()}));
         // Each tap's weights are a short stream from beyond L2, which the hardware prefetcher does not pick up.
         constexpr std::int64_t kFloatsAhead = 32;
-        builder_.prefetch(loop::address(weights_->pointer, weights_->at(tap) + kFloatsAhead), true);
-        weights.push_back(vector_at(weights_->pointer, weights_->at(tap)));
+        builder_.prefetch(loop::address(weights_->pointer, position + kFloatsAhead), true);
+        weights.push_back(vector_at(weights_->pointer, position));
       }
       for (std::int64_t pixel = 0; pixel < std::ssize(accumulators); ++pixel) {
         readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
@@ -171,12 +162,8 @@ class Channelwise {
         const PrimExpr value = vector_at(start, input_.strides[last_ + 1] * column);
         for (const auto& [pixel, k] : uses) {
           const PrimExpr& accumulator = accumulators[pixel];
-          if (weights_) {
-            builder_.assign(accumulator, loop::multiply_add(value, weights[k], accumulator));
-          } else {
-            builder_.assign(accumulator,
-                            kind_ == Reduction::sum ? accumulator + value : loop::maximum(accumulator, value));
-          }
+          builder_.assign(accumulator, weights_ ? loop::multiply_add(value, weights[k], accumulator)
+                                                : combine(kind_, accumulator, value));
         }
       });
     }
@@ -186,8 +173,6 @@ class Channelwise {
   const Dim& channels() const { return node_.output().dim(-1); }
   const Dim& input_width() const { return node_.inputs[0].dim(-2); }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
   const graph::Node& node_;
   const graph::Window& window_;
   int last_;

@@ -11,34 +11,29 @@ using loop::PrimExpr;
 
 namespace {
 
-class DirectConv {
+class DirectConv : KernelWriter {
  public:
   explicit DirectConv(Kernel& kernel)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         node_(*kernel.anchor()),
         window_(node_.get(graph::kWindowAttr)),
-        groups_(node_.get(ops::kGroupsAttr)),
+        axes_(node_),
         dot_group_(format_of(node_).dot_group()),
         channels_(node_.inputs[1].dim(-2)),
         depth_(ceil_div(channels_, dot_group_)),
-        columns_(node_.inputs[1].dim(-1) / groups_),
-        pixels_(node_.types[0].shape.begin(), node_.types[0].shape.end() - 1),
         input_(input_view()) {}
 
   Product as_product() {
     const graph::Value weights = ops::reshape(dot_group_ > 1 ? as_dot_groups(node_.inputs[1]) : node_.inputs[1],
-                                              {window_.taps() * depth_, groups_, columns_});
+                                              {window_.taps() * depth_, axes_.groups(), axes_.columns});
     return {
-        .groups = groups_,
-        .rows = product(pixels_),
+        .axes = axes_,
         .right = ops::transpose(weights, {1, 0, 2}),
         .dot_groups_per_row = depth_ * std::min(window_.taps(), element_count(window_.strides)),
         .accumulate =
             [this](Tile& tile, const TilePass& pass) {
               window_.is_padded() || pass.parts > 1 ? accumulate_by_tap(tile, pass) : accumulate(tile, pass);
             },
-        .result_index = std::bind_front(&DirectConv::result_index, this),
         .segments = input_.strides.back() == 1 ? window_.taps() : 0,
     };
   }
@@ -53,21 +48,18 @@ class DirectConv {
   /// A picture's few channels do not fill their last dot group, and mostly come as planes. This copies them into planes
   /// of dot groups.
   View gathered_into_dot_groups() {
-    PLANISH_CHECK(groups_ == 1 && !window_.is_padded());
+    PLANISH_CHECK(axes_.groups() == 1 && !window_.is_padded());
     const graph::Value x = node_.inputs[0];
-    const Shape pixels(x.shape().begin(), x.shape().end() - 1);
-    const Shape rows(pixels.begin(), pixels.end() - 1);
+    const Shape pixels = leading_axes(x.shape());
+    const Shape rows = leading_axes(pixels);
     const Dim plane = product(pixels);
     const PrimExpr planes = kernel_.scratch(depth_ * plane, 0, ElementType::u32);
     const int bytes = size_of(x.dtype());
     const auto gather = [&](const Dim& row, const Dim& first, const Lanes& lanes) {
-      Evaluator evaluator(kernel_, builder_, lanes);
-      Shape index = unflatten(row, rows);
-      index.insert(index.end(), {first + lanes.lane(), 0});
+      Evaluator evaluator(kernel_, lanes);
       std::vector<PrimExpr> gathered(depth_.constant(), loop::literal({ElementType::u32, lanes.width}, 0));
       for (std::int64_t channel = 0; channel < channels_.constant(); ++channel) {
-        index.back() = channel;
-        const PrimExpr number = evaluator.read(x, index);
+        const PrimExpr number = evaluator.read(x, joined(unflatten(row, rows), {first + lanes.lane(), channel}));
         const PrimExpr bits = loop::bit_cast(number, {bytes == 1 ? ElementType::u8 : ElementType::u16, number.lanes()});
         const PrimExpr shift = loop::integer_literal({ElementType::u32}, channel % dot_group_ * 8 * bytes);
         gathered[channel / dot_group_] =
@@ -77,10 +69,8 @@ class DirectConv {
         evaluator.store(planes, plane * k + row * pixels.back() + first + lanes.lane(), gathered[k]);
     };
     const std::int64_t per_task = ceil_div(kTaskCycles, kernel_.typical(pixels.back()));
-    builder_.for_threads("task", ceil_div(product(rows), per_task), [&](const Dim& task, const Dim& /*worker*/) {
-      builder_.for_range("row", task * per_task, min((task + 1) * per_task, product(rows)), [&](const Dim& row) {
-        for_each_vector(builder_, pixels.back(), kernel_.lanes(), std::bind_front(gather, row));
-      });
+    for_each_in_tasks(builder_, product(rows), per_task, [&](const Dim& row, const Dim& /*worker*/) {
+      for_each_vector(builder_, pixels.back(), lanes_, std::bind_front(gather, row));
     });
     View view{loop::bit_cast(planes, loop::Type::pointer_to(x.dtype())), 0, dense_strides(pixels)};
     for (Dim& stride : view.strides) stride *= dot_group_;
@@ -88,17 +78,9 @@ class DirectConv {
     return view;
   }
 
-  Shape result_index(const Dim& group, const Dim& row, const Dim& column) const {
-    Shape index = unflatten(row, pixels_);
-    index.push_back(group * columns_ + column);
-    return index;
-  }
-
   /// The input index of an output pixel's first tap.
   Shape corner(const Dim& group, const Dim& row) const {
-    Shape index = unflatten(row, pixels_);
-    index.push_back(group * channels_);
-    return window_.source(index, Shape(window_.rank(), 0));
+    return window_.source(joined(unflatten(row, axes_.row_axes), {group * channels_}), Shape(window_.rank(), 0));
   }
 
   Shape tap_strides() const {
@@ -112,9 +94,8 @@ class DirectConv {
     std::vector<PrimExpr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row)
       rows[row] = builder_.let(input_.address(corner(pass.group, pass.first_row + row)), "row");
-    Depth depth{window_.kernel_shape(), tap_strides()};
-    depth.extents.push_back(depth_);
-    depth.strides.push_back(input_.strides.back() * dot_group_);
+    const Depth depth{joined(window_.kernel_shape(), {depth_}),
+                      joined(tap_strides(), {input_.strides.back() * dot_group_})};
     tile.accumulate(rows, depth, pass.panel, pass.lookahead);
   }
 
@@ -161,16 +142,12 @@ class DirectConv {
     });
   }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
   const graph::Node& node_;
   const graph::Window& window_;
-  std::int64_t groups_;
+  ProductAxes axes_;
   std::int64_t dot_group_;
   Dim channels_;  ///< Of one group's input.
   Dim depth_;     ///< The dot groups that those channels fill.
-  Dim columns_;   ///< Of one group's output.
-  Shape pixels_;
   View input_;
 };
 

@@ -15,20 +15,16 @@ using loop::PrimExpr;
 
 namespace {
 
-class Winograd {
+class Winograd : KernelWriter {
  public:
   Winograd(Kernel& kernel, const WinogradForm& form)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
-        conv_(*kernel.anchor()),
-        run_time_axes_(form.run_time_axes),
-        transform_(transform_for(conv_, form)),
-        plan_(make_plan(conv_, kernel.options(), form, &kernel)),
-        grid_(patch_grid(conv_, form.patch_size)),
-        channels_(conv_.inputs[1].dim(2).constant()),
-        input_(kernel.operand(conv_.inputs[0], Kernel::Need::contiguous_rows)),
-        panels_(kernel, ops::with_rank(weight_matrix(), 3), plan_.tile),
-        products_(kernel, transform_, run_time_axes_, plan_, panels_, grid_),
+      : KernelWriter(kernel),
+        layer_(*kernel.anchor(), form),
+        transform_(layer_.transform),
+        plan_(make_plan(layer_, kernel.options(), &kernel)),
+        input_(kernel.operand(layer_.conv.inputs[0], Kernel::Need::contiguous_rows)),
+        panels_(kernel, ops::with_rank(layer_.stored_weights(), 3), plan_.tile),
+        products_(kernel, layer_, plan_, panels_),
         block_(products_.patches_per_block()) {}
 
   std::string generate() {
@@ -42,16 +38,16 @@ class Winograd {
       });
     }
     return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
-                       std::array{"", " from 1D", " from taps"}.at(run_time_axes_), block_, plan_.tile.rows,
+                       std::array{"", " from 1D", " from taps"}.at(layer_.run_time_axes), block_, plan_.tile.rows,
                        panels_.width());
   }
 
  private:
   using PatchBlock = WinogradProducts::PatchBlock;
 
-  Dim blocks() const { return ceil_div(product(grid_), block_); }
+  Dim blocks() const { return ceil_div(product(layer_.grid), block_); }
   PatchBlock block_at(const Dim& number, const PrimExpr& planes) {
-    return {number, builder_.let_index(min(product(grid_) - number * block_, block_), "patches"), planes};
+    return {number, builder_.let_index(min(product(layer_.grid) - number * block_, block_), "patches"), planes};
   }
 
   /// Lets several threads work on one block. Fetching transformed inputs from another core costs more than transforming
@@ -91,22 +87,14 @@ class Winograd {
     });
   }
 
-  graph::Value weight_matrix() const {
-    const graph::Value taps = conv_.inputs[1];
-    if (run_time_axes_ == 0) return transform_.weights(taps);
-    const graph::Value ordered = run_time_axes_ == 2 ? ops::transpose(taps, {2, 0, 1, 3})
-                                                     : ops::transpose(transform_.weights_1d(taps), {0, 2, 1, 3});
-    return ops::reshape(ordered, {channels_ * WinogradTile::stored(transform_, run_time_axes_), taps.dim(3)});
-  }
-
   /// The batch, row and column of a patch's first output.
   Shape origin(const PatchBlock& block, const Dim& patch) {
-    Shape index = unflatten(block.number * block_ + patch, grid_);
+    Shape index = unflatten(block.number * block_ + patch, layer_.grid);
     for (int axis = 0; axis < 3; ++axis) {
       // Clamping changes no value, but gives the index the bounds that prove a patch to be inside the image.
-      const Dim clamped = min(max(index[axis], 0), grid_[axis] - 1);
+      const Dim clamped = min(max(index[axis], 0), layer_.grid[axis] - 1);
       const Dim place = builder_.let_index(clamped);
-      const std::int64_t apart = axis == 0 ? 1 : window_of(conv_).dilations[axis - 1];
+      const std::int64_t apart = axis == 0 ? 1 : layer_.window.dilations[axis - 1];
       index[axis] = axis == 0
                         ? place
                         : place / apart * (apart * transform_.outputs()) + place % apart - products_.shift(axis - 1);
@@ -115,19 +103,18 @@ class Winograd {
   }
 
   void transform_input(const PatchBlock& block, const Dim& patch) {
-    const graph::Window& window = window_of(conv_);
     const Shape start = origin(block, patch);
     std::vector<PrimExpr> pixels;
     for (int row = 0; row < transform_.inputs(); ++row) {
       for (int column = 0; column < transform_.inputs(); ++column) {
-        const Shape index = window.source({start[0], start[1], start[2], 0}, {row, column});
-        const PrimExpr inside = loop::both(loop::in_range(index[1], conv_.inputs[0].dim(1)),
-                                           loop::in_range(index[2], conv_.inputs[0].dim(2)));
-        pixels.push_back(builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(channels_)), "pixel"));
+        const Shape index = layer_.window.source({start[0], start[1], start[2], 0}, {row, column});
+        const PrimExpr inside = is_in_image(index, layer_.conv.inputs[0]);
+        pixels.push_back(
+            builder_.let(loop::select(inside, input_.address(index), kernel_.zeros(layer_.channels)), "pixel"));
       }
     }
     const PrimExpr target = builder_.let(loop::address(block.planes, products_.input_position(patch, 0, 0)), "target");
-    for_each_vector(builder_, channels_, kernel_.lanes(), [&](const Dim& channel, const Lanes& lanes) {
+    for_each_vector(builder_, layer_.channels, lanes_, [&](const Dim& channel, const Lanes& lanes) {
       transform_.input(
           builder_,
           [&](int row, int column) {
@@ -156,10 +143,7 @@ class Winograd {
         const PrimExpr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
-            [&] {
-              WinogradRepair(kernel_, transform_, run_time_axes_, input_)
-                  .recompute(start, panel, number * panels_.width(), own);
-            });
+            [&] { repair_patch(kernel_, layer_, input_, start, panel, number * panels_.width(), own); });
       });
     });
   }
@@ -167,10 +151,9 @@ class Winograd {
   /// Returns the total of the patch's outputs before the epilogue, which is finite only if they all are.
   PrimExpr transform_output(const Shape& start, const Dim& first_filter, const Dim& filters,
                             const PrimExpr& accumulators) {
-    const Shape& shape = conv_.types[0].shape;
-    const PrimExpr zero = loop::literal({ElementType::f32, kernel_.lanes()}, 0);
+    const PrimExpr zero = loop::literal({ElementType::f32, lanes_}, 0);
     const PrimExpr total = builder_.mutable_variable(zero, "total");
-    for_each_vector(builder_, filters, kernel_.lanes(), [&](const Dim& filter, const Lanes& lanes) {
+    for_each_vector(builder_, filters, lanes_, [&](const Dim& filter, const Lanes& lanes) {
       transform_.output(
           builder_,
           [&](int row, int column) {
@@ -179,25 +162,20 @@ class Winograd {
                 loop::ramp(products_.accumulator_position(0, transform_.plane(row, column)) + filter, 1, lanes.width));
           },
           [&](int row, int column, const PrimExpr& value) {
-            const Extents& apart = window_of(conv_).dilations;
+            const Extents& apart = layer_.window.dilations;
             const Shape index{start[0], start[1] + row * apart[0], start[2] + column * apart[1], first_filter + filter};
-            builder_.branch(loop::both(loop::in_range(index[1], shape[1]), loop::in_range(index[2], shape[2])), [&] {
+            builder_.branch(is_in_image(index, layer_.conv.output()), [&] {
               builder_.assign(total, total + (lanes.mask() ? loop::select(lanes.mask(), value, zero) : value));
-              Evaluator(kernel_, builder_).finish_anchor(index, value, lanes);
+              Evaluator(kernel_).finish_anchor(index, value, lanes);
             });
           });
     });
     return loop::horizontal_add(total);
   }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
-  const graph::Node& conv_;
-  int run_time_axes_;
-  WinogradTransform transform_;
+  WinogradLayer layer_;
+  const WinogradTransform& transform_;
   WinogradPlan plan_;
-  Shape grid_;
-  std::int64_t channels_;
   View input_;
   Panels panels_;
   WinogradProducts products_;

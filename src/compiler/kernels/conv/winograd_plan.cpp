@@ -23,38 +23,26 @@ TileShape staged_tile(const KernelOptions& options, const ProductSize& size, int
 
 }  // namespace
 
-WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form) {
-  return {form.patch_size, static_cast<int>(window_of(conv).kernel[0]), window_of(conv).strides[0] == 2};
-}
-
-Shape patch_grid(const graph::Node& conv, int size) {
-  const Shape& shape = conv.types[0].shape;
-  const Extents& apart = window_of(conv).dilations;
-  return {shape[0], ceil_div(shape[1], size * apart[0]) * apart[0], ceil_div(shape[2], size * apart[1]) * apart[1]};
-}
-
-WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, const WinogradForm& form, Kernel* tuned) {
-  const WinogradTransform transform = transform_for(conv, form);
+WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options, Kernel* tuned) {
+  const WinogradTransform& transform = layer.transform;
   const Target& target = options.target;
 
-  const std::int64_t channels = conv.inputs[1].dim(2).constant();
-  const std::int64_t filters = conv.inputs[1].dim(3).constant();
-  const std::int64_t patches = conv.graph->typical(product(patch_grid(conv, form.patch_size)));
+  const std::int64_t channels = layer.channels;
+  const std::int64_t filters = layer.conv.inputs[1].dim(3).constant();
+  const std::int64_t patches = layer.conv.graph->typical(product(layer.grid));
   const ProductSize size{patches, filters, channels};
-  const std::int64_t weight_bytes =
-      (form.run_time_axes > 0 ? WinogradTile::stored(transform, form.run_time_axes) : transform.planes()) * channels *
-      filters * 4;
+  const std::int64_t weight_bytes = layer.stored_numbers() * channels * filters * 4;
 
   const auto choose = [&]<class T>(Knob<T> knob, T usual, const std::vector<T>& others) {
     return tuned ? tuned->choose(knob, usual, others) : usual;
   };
   WinogradPlan plan{};
   // With 16 registers, a tile would hold the accumulators of only one patch, and transform the weights for that alone.
-  plan.is_staged = form.run_time_axes == 2 && options.packing_target().vector_registers < 32;
+  plan.is_staged = layer.run_time_axes == 2 && options.packing_target().vector_registers < 32;
   if (plan.is_staged) {
     plan.tile = staged_tile(options, size, transform.planes());
-  } else if (form.run_time_axes > 0) {
-    plan.tile = WinogradTile::choose(target, transform, form.run_time_axes, size);
+  } else if (layer.run_time_axes > 0) {
+    plan.tile = WinogradTile::choose(target, layer, size);
     plan.tile.panel = options.packing_target().float_lanes();
   } else {
     plan.tile = tuned ? tuned_tile(*tuned, size) : choose_tile(options, size);
@@ -83,7 +71,7 @@ WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, co
   const std::int64_t staging =
       plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
   const double products =
-      plan.tile.cycles * (form.run_time_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
+      plan.tile.cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
   constexpr double kCrowding = 1.6;
@@ -94,7 +82,7 @@ WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, co
 }
 
 std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options) {
-  const graph::Window& window = window_of(conv);
+  const graph::Window& window = conv.get(graph::kWindowAttr);
   const graph::Value weights = conv.inputs[1];
   // The CPUs of a library share their packed weights, so the newest decides for all.
   const KernelOptions newest = options.for_newest();
@@ -117,7 +105,7 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOp
   std::vector<WinogradForm> forms;
   for (WinogradForm form : possible) {
     if ((form.run_time_axes > 0 && !may_keep_taps) || (form.run_time_axes < 2 && options.small)) continue;
-    form.cycles = make_plan(conv, newest, form).cycles;
+    form.cycles = make_plan({conv, form}, newest).cycles;
     forms.insert(std::ranges::upper_bound(forms, form.cycles, {}, &WinogradForm::cycles), form);
   }
   return forms;

@@ -1,9 +1,8 @@
 // Which of Winograd's forms suit a convolution, and how each is blocked.
 #pragma once
 
-#include "compiler/kernels/conv/winograd_transform.h"
+#include "compiler/kernels/conv/winograd_layer.h"
 #include "compiler/kernels/gemm/tile_shape.h"
-#include "compiler/kernels/generators.h"
 
 namespace planish::kernels {
 
@@ -20,12 +19,6 @@ struct WinogradPlan {
 };
 
 /// With a kernel as `tuned`, the tuner's settings for it override the tile and the block.
-WinogradPlan make_plan(const graph::Node& conv, const KernelOptions& options, const WinogradForm& form,
-                       Kernel* tuned = nullptr);
-
-inline const graph::Window& window_of(const graph::Node& conv) { return conv.get(graph::kWindowAttr); }
-WinogradTransform transform_for(const graph::Node& conv, const WinogradForm& form);
-/// Under dilation d, the pixels of a patch are d apart, and d patches interleave on each axis.
-Shape patch_grid(const graph::Node& conv, int size);
+WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options, Kernel* tuned = nullptr);
 
 }  // namespace planish::kernels

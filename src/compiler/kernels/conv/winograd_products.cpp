@@ -10,24 +10,21 @@ constexpr std::int64_t kPart = WinogradTile::kChannels;
 
 }  // namespace
 
-WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int run_time_axes,
-                                   const WinogradPlan& plan, const Panels& panels, Shape grid)
-    : kernel_(kernel),
-      builder_(kernel.builder()),
-      transform_(transform),
-      run_time_axes_(run_time_axes),
+WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradLayer& layer, const WinogradPlan& plan,
+                                   const Panels& panels)
+    : KernelWriter(kernel),
+      layer_(layer),
+      transform_(layer.transform),
       plan_(plan),
       panels_(panels),
-      grid_(std::move(grid)),
-      channels_(kernel.anchor()->inputs[1].dim(2).constant()),
       block_(plan.tiles_per_block * plan.tile.rows),
-      pitch_(conflict_free_pitch(round_up(channels_, kernel.lanes())).constant()),
+      pitch_(conflict_free_pitch(round_up(layer_.channels, kernel.lanes())).constant()),
       plane_(block_ * pitch_ + kCacheLineBytes / 4) {
-  if (ceil_div(product(grid_), block_) == 1) overhang_ = WinogradOverhang::of(*kernel.anchor(), transform);
+  if (ceil_div(product(layer_.grid), block_) == 1) overhang_ = WinogradOverhang::of(layer);
 }
 
 std::int64_t WinogradProducts::input_floats() const {
-  return transform_.planes() * (run_time_axes_ > 0 ? block_ * round_up(channels_, kPart) : plane_);
+  return transform_.planes() * (layer_.run_time_axes > 0 ? block_ * round_up(layer_.channels, kPart) : plane_);
 }
 
 std::int64_t WinogradProducts::accumulator_floats() const {
@@ -35,7 +32,7 @@ std::int64_t WinogradProducts::accumulator_floats() const {
 }
 
 Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const Dim& channel) const {
-  if (run_time_axes_ == 0) return plane * plane_ + patch * pitch_ + channel;
+  if (layer_.run_time_axes == 0) return plane * plane_ + patch * pitch_ + channel;
   return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
 }
 
@@ -43,9 +40,9 @@ void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, con
   const Operands operands{block, panel, accumulators};
   if (plan_.is_staged) {
     multiply_staged(operands);
-  } else if (run_time_axes_ == 2) {
+  } else if (layer_.run_time_axes == 2) {
     multiply_from_taps(operands);
-  } else if (run_time_axes_ == 1) {
+  } else if (layer_.run_time_axes == 1) {
     for (int row = 0; row < transform_.inputs(); ++row) multiply_from_1d(operands, row);
   } else {
     multiply_planes(operands);
@@ -54,66 +51,45 @@ void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, con
 
 void WinogradProducts::multiply_planes(const Operands& operands) const {
   builder_.for_each_index("point", {transform_.inputs(), transform_.inputs()}, [&](const Shape& point) {
-    const Dim plane = point[0] * transform_.inputs() + point[1];
-    const Panel weights = operands.weights.advanced(plane * channels_);
-    for_each_plane_tile(
-        operands.block, point[0], point[1], [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
-          Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
-          tile.accumulate(rows_of(operands.block, patches, plane, 0), {{channels_}, {1}}, weights,
-                          panels_.lookahead(weights, channels_, number, tiles));
-          tile.drain([&](int row, std::int64_t column, const PrimExpr& value, const Lanes& lanes) {
-            builder_.store(operands.accumulators,
-                           loop::ramp(accumulator_position(patches[row], plane) + column, 1, lanes.width), value);
-          });
-        });
+    const Panel weights = operands.weights.advanced(layer_.stored_row(point[0], point[1], 0));
+    multiply_plane({operands.block, weights, operands.accumulators}, point[0], point[1], 0, layer_.channels,
+                   [&](const Dim& number, std::int64_t tiles) {
+                     return panels_.lookahead(weights, layer_.channels, number, tiles);
+                   });
   });
 }
 
 void WinogradProducts::multiply_staged(const Operands& operands) const {
   const int side = transform_.inputs();
-  const std::int64_t taps = WinogradTile::stored(transform_, run_time_axes_);
+  const std::int64_t taps = layer_.stored_numbers();
   const PrimExpr stage = builder_.let(loop::address(operands.accumulators, accumulator_position(block_, 0)), "stage");
   clear_accumulators(operands);
-  builder_.for_each_index("part", {ceil_div(channels_, kPart), side}, [&](const Shape& index) {
+  builder_.for_each_index("part", {ceil_div(layer_.channels, kPart), side}, [&](const Shape& index) {
     const Dim& part = index[0];
     const Dim& row = index[1];
-    const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+    const Dim channels = builder_.let_index(min(layer_.channels - part * kPart, kPart), "channels");
     const Panel stored = operands.weights.advanced(part * kPart * taps);
     for (int each = 0; each < side; ++each)
       builder_.branch(loop::equal(row, Dim(each)), [&] { stage_row(stored, channels, each, stage); });
     builder_.for_each("column", side, [&](const Dim& column) {
-      const Dim plane = row * side + column;
       const Panel weights = Panel{stage, panels_.width(), stored.columns, true}.advanced(column * kPart);
-      for_each_plane_tile(
-          operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
-            // Each plane and tile of one part prefetches a share of the next part.
-            const Dim share = ceil_div(stored.pitch * taps, transform_.planes());
-            const Lookahead next{loop::address(stored.advanced(kPart * taps).pointer, plane * kPart * share),
-                                 ceil_div(share, tiles)};
-            Tile tile(builder_, kernel_.target(), static_cast<int>(patches.size()), weights.columns);
-            tile.accumulate(rows_of(operands.block, patches, plane, part * kPart), {{channels}, {1}}, weights,
-                            next.advanced(number * kPart));
-            tile.drain([&](int patch, std::int64_t filter, const PrimExpr& value, const Lanes& lanes) {
-              const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
-              builder_.store(operands.accumulators, place, loop::load(operands.accumulators, place) + value);
-            });
-          });
+      // Each plane and tile of one part prefetches a share of the next part.
+      const Dim share = ceil_div(stored.pitch * taps, transform_.planes());
+      const PrimExpr next = loop::address(stored.advanced(kPart * taps).pointer, (row * side + column) * kPart * share);
+      multiply_plane({operands.block, weights, operands.accumulators}, row, column, part * kPart, channels,
+                     [&](const Dim& number, std::int64_t tiles) {
+                       return Lookahead{next, ceil_div(share, tiles)}.advanced(number * kPart);
+                     });
     });
   });
 }
 
 void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row, const PrimExpr& stage) const {
-  const int width = kernel_.lanes();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
-    for (std::int64_t filter = 0; filter < taps.columns.bounds().high; filter += width) {
-      const PrimExpr mask = taps.padded ? PrimExpr() : Lanes{width, taps.columns - filter}.mask();
-      const auto read = [&](int y, int x) {
-        return builder_.let(
-            loop::load(taps.pointer, loop::ramp((channel * 9 + (3 * y + x)) * taps.pitch + filter, 1, width), mask));
-      };
+    for (std::int64_t filter = 0; filter < taps.columns.bounds().high; filter += lanes_) {
       Dim position = channel * panels_.width() + filter;
-      for (const PrimExpr& weight : transform_.weight_row(builder_, transform_.weight_row_1d(builder_, row, read))) {
-        builder_.store(stage, loop::ramp(position, 1, width), weight);
+      for (const PrimExpr& weight : layer_.finish_weights(kernel_, taps, row, channel, filter)) {
+        builder_.store(stage, loop::ramp(position, 1, lanes_), weight);
         position += kPart * panels_.width();
       }
     }
@@ -121,9 +97,8 @@ void WinogradProducts::stage_row(const Panel& taps, const Dim& channels, int row
 }
 
 void WinogradProducts::clear_accumulators(const Operands& operands) const {
-  const int lanes = kernel_.lanes();
-  builder_.for_each("sum", accumulator_position(operands.block.patches, 0) / lanes, [&](const Dim& i) {
-    builder_.store(operands.accumulators, loop::ramp(i * lanes, 1, lanes), loop::literal({ElementType::f32, lanes}, 0));
+  builder_.for_each("sum", accumulator_position(operands.block.patches, 0) / lanes_, [&](const Dim& i) {
+    builder_.store(operands.accumulators, loop::ramp(i * lanes_, 1, lanes_), loop::real(0));
   });
 }
 
@@ -158,8 +133,8 @@ void WinogradProducts::for_each_plane_tile(const PatchBlock& block, const Dim& r
         with_tile_rows(builder_, number, count, height, [&](const Dim& first, int own_height) {
           Shape patches(own_height);
           for (int i = 0; i < own_height; ++i)
-            patches[i] =
-                builder_.let_index((top + (first + i) / columns) * grid_[2] + left + (first + i) % columns, "patch");
+            patches[i] = builder_.let_index(
+                (top + (first + i) / columns) * layer_.grid[2] + left + (first + i) % columns, "patch");
           body(number, tiles, patches);
         });
       });
@@ -167,23 +142,37 @@ void WinogradProducts::for_each_plane_tile(const PatchBlock& block, const Dim& r
   });
 }
 
-std::vector<PrimExpr> WinogradProducts::rows_of(const PatchBlock& block, const Shape& patches, const Dim& plane,
-                                                const Dim& channel) const {
-  std::vector<PrimExpr> rows;
-  for (const Dim& patch : patches)
-    rows.push_back(builder_.let(loop::address(block.planes, input_position(patch, plane, channel)), "row"));
-  return rows;
+/// The operands' weights are those of this plane, from `first_channel` on. Staged weights come in parts of the
+/// channels, so their products are added to the accumulators.
+void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, const Dim& column,
+                                      const Dim& first_channel, const Dim& channels,
+                                      const TileLookahead& lookahead) const {
+  const Dim plane = row * transform_.inputs() + column;
+  for_each_plane_tile(operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
+    Tile tile(kernel_, static_cast<int>(patches.size()), operands.weights.columns);
+    std::vector<PrimExpr> rows;
+    for (const Dim& patch : patches)
+      rows.push_back(
+          builder_.let(loop::address(operands.block.planes, input_position(patch, plane, first_channel)), "row"));
+    tile.accumulate(rows, {{channels}, {1}}, operands.weights, lookahead(number, tiles));
+    tile.drain([&](int patch, std::int64_t filter, const PrimExpr& value, const Lanes& lanes) {
+      const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
+      builder_.store(operands.accumulators, place,
+                     plan_.is_staged ? loop::load(operands.accumulators, place) + value : value);
+    });
+  });
 }
 
 void WinogradProducts::multiply_from_1d(const Operands& operands, int row) const {
   if (tiles_of_row(row) == 0) return;
-  const Operands own{operands.block, operands.weights.advanced(row * channels_ * 3), operands.accumulators};
+  const Operands own{operands.block, operands.weights.advanced(layer_.stored_row(row, 0, 0)), operands.accumulators};
   // Each tile of one row prefetches a share of the next row.
-  const Lookahead next{own.weights.advanced(channels_ * 3).pointer, ceil_div(own.weights.pitch * 3, tiles_of_row(row))};
+  const Lookahead next{own.weights.advanced(layer_.channels * 3).pointer,
+                       ceil_div(own.weights.pitch * 3, tiles_of_row(row))};
   for_each_tile(own.block, row, [&](const Dim& number, const Dim& first, int height) {
-    WinogradTile tile(kernel_, transform_, run_time_axes_, row, accumulators_of_tile(height));
-    builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
-      accumulate_part(tile, own, row, first, part, next.advanced(number * channels_ + part * kPart));
+    WinogradTile tile(kernel_, layer_, row, accumulators_of_tile(height));
+    builder_.for_each("part", ceil_div(layer_.channels, kPart), [&](const Dim& part) {
+      accumulate_part(tile, own, row, first, part, next.advanced(number * layer_.channels + part * kPart));
     });
     write(tile, own.accumulators, row, first);
   });
@@ -194,13 +183,13 @@ void WinogradProducts::multiply_from_taps(const Operands& operands) const {
   // Each pass over one part prefetches a share of the next part.
   std::int64_t passes = 0;
   for (int row = 0; row < transform_.inputs(); ++row) passes += tiles_of_row(row);
-  const std::int64_t taps = WinogradTile::stored(transform_, run_time_axes_);
-  builder_.for_each("part", ceil_div(channels_, kPart), [&](const Dim& part) {
+  const std::int64_t taps = layer_.stored_numbers();
+  builder_.for_each("part", ceil_div(layer_.channels, kPart), [&](const Dim& part) {
     Lookahead next{operands.weights.advanced((part + 1) * kPart * taps).pointer,
                    ceil_div(operands.weights.pitch * taps, passes)};
     for (int row = 0; row < transform_.inputs(); ++row) {
       for_each_tile(operands.block, row, [&](const Dim& number, const Dim& first, int height) {
-        WinogradTile tile(kernel_, transform_, run_time_axes_, row, accumulators_of_tile(height));
+        WinogradTile tile(kernel_, layer_, row, accumulators_of_tile(height));
         accumulate_part(tile, operands, row, first, part, next.advanced(number * kPart));
         write(tile, operands.accumulators, row, first);
       });
@@ -224,14 +213,13 @@ std::vector<WinogradTile::Accumulator> WinogradProducts::accumulators_of_tile(in
 
 void WinogradProducts::accumulate_part(WinogradTile& tile, const Operands& operands, int row, const Dim& first,
                                        const Dim& part, const Lookahead& lookahead) const {
-  const Dim channels = builder_.let_index(min(Dim(channels_) - part * kPart, kPart), "channels");
+  const Dim channels = builder_.let_index(min(layer_.channels - part * kPart, kPart), "channels");
   const PrimExpr inputs =
       builder_.let(loop::address(operands.block.planes, input_position(first, 0, part * kPart)), "inputs");
   const auto input_of = [&](const WinogradTile::Accumulator& accumulator) {
     return loop::address(inputs, input_position(accumulator.patch, transform_.plane(row, accumulator.column), 0));
   };
-  tile.accumulate(input_of, channels, operands.weights.advanced(part * kPart * (run_time_axes_ == 2 ? 9 : 3)),
-                  lookahead);
+  tile.accumulate(input_of, channels, operands.weights.advanced(layer_.stored_row(0, 0, part * kPart)), lookahead);
 }
 
 void WinogradProducts::write(const WinogradTile& tile, const PrimExpr& accumulators, int row, const Dim& first) const {
@@ -250,13 +238,13 @@ void WinogradProducts::for_each_tile(const PatchBlock& block, int row, const Til
   if (overhang_) {
     const WinogradOverhang::PatchRange rows = overhang_->needing(0, row);
     builder_.for_each("tile", tiles_of_row(row), [&](const Dim& number) {
-      with_tile_rows(builder_, number, rows.count * grid_[2], plan_.tile.rows,
-                     [&](const Dim& first, int height) { body(number, rows.first * grid_[2] + first, height); });
+      with_tile_rows(builder_, number, rows.count * layer_.grid[2], plan_.tile.rows,
+                     [&](const Dim& first, int height) { body(number, rows.first * layer_.grid[2] + first, height); });
     });
     return;
   }
   builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& number) {
-    with_tile_rows(builder_, block.number * plan_.tiles_per_block + number, product(grid_), plan_.tile.rows,
+    with_tile_rows(builder_, block.number * plan_.tiles_per_block + number, product(layer_.grid), plan_.tile.rows,
                    [&](const Dim& first, int height) { body(number, first - block.number * block_, height); });
   });
 }

@@ -1,14 +1,13 @@
 // The middle of Winograd's algorithm: each plane of a block's transformed inputs times a panel of its weights.
 #pragma once
 
-#include "compiler/kernels/conv/winograd_overhang.h"
 #include "compiler/kernels/conv/winograd_plan.h"
 #include "compiler/kernels/conv/winograd_tile.h"
 #include "compiler/kernels/gemm/panels.h"
 
 namespace planish::kernels {
 
-class WinogradProducts {
+class WinogradProducts : KernelWriter {
  public:
   struct PatchBlock {
     Dim number;
@@ -16,8 +15,7 @@ class WinogradProducts {
     loop::PrimExpr planes;
   };
 
-  WinogradProducts(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, const WinogradPlan& plan,
-                   const Panels& panels, Shape grid);
+  WinogradProducts(Kernel& kernel, const WinogradLayer& layer, const WinogradPlan& plan, const Panels& panels);
 
   std::int64_t patches_per_block() const { return block_; }
   std::int64_t input_floats() const;
@@ -48,6 +46,8 @@ class WinogradProducts {
   };
   /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
   using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
+  /// Gives what a tile prefetches, from its number and the plane's count of tiles.
+  using TileLookahead = std::function<Lookahead(const Dim& number, std::int64_t tiles)>;
   /// Gets the tile's number, its first patch in the block, and its height.
   using TileBody = std::function<void(const Dim&, const Dim&, int)>;
 
@@ -56,8 +56,8 @@ class WinogradProducts {
   void stage_row(const Panel& taps, const Dim& channels, int row, const loop::PrimExpr& stage) const;
   void clear_accumulators(const Operands& operands) const;
   void for_each_plane_tile(const PatchBlock& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
-  std::vector<loop::PrimExpr> rows_of(const PatchBlock& block, const std::vector<Dim>& patches, const Dim& plane,
-                                      const Dim& channel) const;
+  void multiply_plane(const Operands& operands, const Dim& row, const Dim& column, const Dim& first_channel,
+                      const Dim& channels, const TileLookahead& lookahead) const;
   void multiply_from_1d(const Operands& operands, int row) const;
   void multiply_from_taps(const Operands& operands) const;
 
@@ -68,14 +68,10 @@ class WinogradProducts {
   std::int64_t tiles_of_row(int row) const;
   void for_each_tile(const PatchBlock& block, int row, const TileBody& body) const;
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
+  const WinogradLayer& layer_;
   const WinogradTransform& transform_;
-  int run_time_axes_;
   const WinogradPlan& plan_;
   const Panels& panels_;
-  Shape grid_;
-  std::int64_t channels_;
   std::int64_t block_;  ///< Patches in a whole block.
   std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
   std::int64_t plane_;  ///< Floats from one plane to the next. An extra cache line avoids set conflicts.

@@ -4,9 +4,8 @@ namespace planish::kernels {
 
 using loop::PrimExpr;
 
-TileShape WinogradTile::choose(const Target& target, const WinogradTransform& transform, int run_time_axes,
-                               const ProductSize& size) {
-  const int side = transform.inputs();
+TileShape WinogradTile::choose(const Target& target, const WinogradLayer& layer, const ProductSize& size) {
+  const int side = layer.transform.inputs();
   // Besides the accumulators, registers hold three weights, two values made of them, and constants.
   constexpr int kOtherRegisters = 8;
   const int rows =
@@ -15,10 +14,10 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
     if (patches == 0) return 0.0;
     // The transform leaves the first and the last row as they are.
     const int inner = side - 2;
-    const auto multiplies = static_cast<double>(patches * transform.planes());
+    const auto multiplies = static_cast<double>(patches * layer.transform.planes());
     const double arithmetic =
-        (multiplies + (run_time_axes == 2 ? 6 * inner : 0) + 1.5 * inner * side) / target.fma_per_cycle;
-    const double loads = (multiplies + (run_time_axes == 2 ? 9 : 3) * inner + 6) / target.loads_per_cycle;
+        (multiplies + (layer.run_time_axes == 2 ? 6 * inner : 0) + 1.5 * inner * side) / target.fma_per_cycle;
+    const double loads = (multiplies + (layer.run_time_axes == 2 ? 9 : 3) * inner + 6) / target.loads_per_cycle;
     return std::max(arithmetic, loads) + 0.2 * loads;
   };
   const std::int64_t whole = size.rows / rows;
@@ -27,14 +26,9 @@ TileShape WinogradTile::choose(const Target& target, const WinogradTransform& tr
           target.float_lanes()};
 }
 
-WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, int row,
+WinogradTile::WinogradTile(Kernel& kernel, const WinogradLayer& layer, int row,
                            const std::vector<Accumulator>& accumulators)
-    : builder_(kernel.builder()),
-      transform_(transform),
-      lanes_(kernel.lanes()),
-      prefetches_into_l1_(kernel.target().prefetches_into_l1),
-      run_time_axes_(run_time_axes),
-      row_(row) {
+    : KernelWriter(kernel), layer_(layer), row_(row) {
   for (const Accumulator& accumulator : accumulators)
     accumulators_.emplace_back(accumulator,
                                builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "sum"));
@@ -42,17 +36,11 @@ WinogradTile::WinogradTile(Kernel& kernel, const WinogradTransform& transform, i
 
 void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Panel& weights,
                               const Lookahead& lookahead) {
-  const PrimExpr mask = weights.padded ? PrimExpr() : Lanes{lanes_, weights.columns}.mask();
   builder_.for_each("channel", channels, [&](const Dim& channel) {
     for (std::int64_t ahead = 0; ahead < lookahead.rate.constant(); ahead += kCacheLineBytes / 4)
-      builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead), prefetches_into_l1_);
-    const auto read = [&](int row, int column) {
-      const Dim panel_row = channel * (run_time_axes_ == 2 ? 9 : 3) + (3 * row + column);
-      return builder_.let(loop::load(weights.pointer, loop::ramp(panel_row * weights.pitch, 1, lanes_), mask));
-    };
-    const WinogradTransform::Values factors =
-        transform_.weight_row(builder_, run_time_axes_ == 2 ? transform_.weight_row_1d(builder_, row_, read)
-                                                            : std::vector{read(0, 0), read(0, 1), read(0, 2)});
+      builder_.prefetch(loop::address(lookahead.pointer, channel * lookahead.rate + ahead),
+                        kernel_.target().prefetches_into_l1);
+    const WinogradTransform::Values factors = layer_.finish_weights(kernel_, weights, row_, channel, 0);
     for (const auto& [which, accumulator] : accumulators_) {
       const PrimExpr input = loop::splat(loop::load(inputs(which), channel), lanes_);
       builder_.assign(accumulator, loop::multiply_add(input, factors[which.column], accumulator));
@@ -61,10 +49,10 @@ void WinogradTile::accumulate(const Place& inputs, const Dim& channels, const Pa
 }
 
 void WinogradTile::write_to(const Place& accumulators) const {
-  const bool adds = run_time_axes_ == 2;
+  const bool adds = layer_.run_time_axes == 2;
   const PrimExpr lanes = loop::ramp(Dim(0), 1, lanes_);
   for (const auto& [which, accumulator] : accumulators_) {
-    const double divisor = (adds ? transform_.divisor(row_) : 1) * transform_.divisor(which.column);
+    const double divisor = (adds ? layer_.transform.divisor(row_) : 1) * layer_.transform.divisor(which.column);
     const PrimExpr scale = loop::literal({ElementType::f32, lanes_}, 1 / divisor);
     const PrimExpr place = accumulators(which);
     builder_.store(place, lanes,

@@ -3,25 +3,19 @@
 // and this microkernel finishes the transform in registers.
 #pragma once
 
-#include "compiler/kernels/conv/winograd_transform.h"
-#include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/conv/winograd_layer.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 
 namespace planish::kernels {
 
 /// The accumulators of one row of planes, for a few patches and one vector of filters.
-class WinogradTile {
+class WinogradTile : KernelWriter {
  public:
   /// The channels to take at a time: their weights stay in L1 for every row and tile.
   static constexpr std::int64_t kChannels = 32;
-  /// How many numbers are stored for one channel of one filter.
-  static std::int64_t stored(const WinogradTransform& transform, int run_time_axes) {
-    return run_time_axes == 2 ? 9 : 3L * transform.inputs();
-  }
 
   /// Chooses how many patches a tile takes, and estimates the cycles for all planes.
-  static TileShape choose(const Target& target, const WinogradTransform& transform, int run_time_axes,
-                          const ProductSize& size);
+  static TileShape choose(const Target& target, const WinogradLayer& layer, const ProductSize& size);
 
   struct Accumulator {
     int patch;
@@ -29,21 +23,15 @@ class WinogradTile {
   };
   using Place = std::function<loop::PrimExpr(const Accumulator&)>;
 
-  WinogradTile(Kernel& kernel, const WinogradTransform& transform, int run_time_axes, int row,
-               const std::vector<Accumulator>& accumulators);
+  WinogradTile(Kernel& kernel, const WinogradLayer& layer, int row, const std::vector<Accumulator>& accumulators);
 
-  /// `weights` has a row for each tap of each channel. If only one axis is transformed at run time, it has one for each
-  /// of the three numbers of this row of planes.
+  /// `weights` starts at the first of the `channels`, and is as `WinogradLayer::finish_weights` takes it.
   void accumulate(const Place& inputs, const Dim& channels, const Panel& weights, const Lookahead& lookahead);
   /// Stores the accumulators. With untransformed filters the channels come in parts, so this adds to what is stored.
   void write_to(const Place& accumulators) const;
 
  private:
-  loop::Builder& builder_;
-  const WinogradTransform& transform_;
-  int lanes_;
-  bool prefetches_into_l1_;
-  int run_time_axes_;
+  const WinogradLayer& layer_;
   int row_;
   std::vector<std::pair<Accumulator, loop::PrimExpr>> accumulators_;
 };

@@ -16,8 +16,10 @@ struct Subblock {
 
 /// Before the product, each sub-block of each row of activations becomes a record, in the form that the arithmetic
 /// reads. Pointers to records are to f32.
-class BlockArithmetic {
+class BlockArithmetic : protected KernelWriter {
  public:
+  BlockArithmetic(Kernel& kernel, const BlockLayout& layout)
+      : KernelWriter(kernel), layout_(layout), vectors_(static_cast<int>(layout.width() / lanes_)) {}
   virtual ~BlockArithmetic() = default;
 
   /// For the kernel's description: what the activations are, and the tile.
@@ -42,6 +44,10 @@ class BlockArithmetic {
   virtual std::int64_t most_rows() const = 0;
   /// In f32 elements.
   virtual std::int64_t scratch_length() const = 0;
+
+ protected:
+  const BlockLayout& layout_;
+  int vectors_;  ///< In a panel.
 };
 
 /// Rounds the activations to 8 bits, and multiplies them by the weights' levels as integers.

@@ -26,18 +26,14 @@ PrimExpr as_pointer(const PrimExpr& pointer, ElementType dtype) {
 class ByteArithmetic final : public BlockArithmetic {
  public:
   ByteArithmetic(Kernel& kernel, const BlockLayout& layout)
-      : builder_(kernel.builder()),
-        target_(kernel.target()),
-        layout_(layout),
-        lanes_(kernel.lanes()),
-        vectors_(static_cast<int>(layout.width() / lanes_)),
-        unpacks_to_registers_(kDotGroupsInSubblock * vectors_ * 2 <= target_.vector_registers),
+      : BlockArithmetic(kernel, layout),
+        unpacks_to_registers_(kDotGroupsInSubblock * vectors_ * 2 <= kernel_.target().vector_registers),
         height_(unpacks_to_registers_ ? 2 : 8 / vectors_),
         scales_(layout.type().scales_in_block()),
         format_{ElementType::i8,
                 multiplies_signed_bytes(kernel.options().packing_target()) ? ElementType::i8 : ElementType::u8,
                 ElementType::i32, 2 * kLargestCode * layout.largest_level()},
-        bounds_pairs_(Multiplier(target_, format_).splits_pairs()) {
+        bounds_pairs_(Multiplier(kernel_.target(), format_).splits_pairs()) {
     PLANISH_CHECK(layout.type().zero_point != ZeroPoint::real);
     if (bounds_pairs_) format_.largest_pair = kLargestPair * layout.largest_level();
   }
@@ -155,7 +151,8 @@ class ByteArithmetic final : public BlockArithmetic {
       builder_.store(pointer, place, value);
       return loop::load(pointer, place);
     };
-    const int interleave = fastest_interleave(target_, format_, height_, layout_.group_length() / kCodesInDotGroup);
+    const int interleave =
+        fastest_interleave(kernel_.target(), format_, height_, layout_.group_length() / kCodesInDotGroup);
     std::vector<std::vector<PrimExpr>> levels(vectors_);
     std::vector<std::vector<GroupScales>> scales(vectors_);
     for (int vector = 0; vector < vectors_; ++vector) {
@@ -182,7 +179,7 @@ class ByteArithmetic final : public BlockArithmetic {
     const int count = layout_.group_length() / kCodesInDotGroup;
     ProductFormat format = format_;
     format.interleave = operands.interleave;
-    Tile tile(builder_, target_, static_cast<int>(records.size()), layout_.width(), format);
+    Tile tile(kernel_, static_cast<int>(records.size()), layout_.width(), format);
     for (int first = group * count; first < (group + 1) * count; first += operands.interleave) {
       if (records.size() > 1) builder_.fence();
       std::vector<PrimExpr> levels(static_cast<std::size_t>(vectors_) * operands.interleave);
@@ -221,11 +218,6 @@ class ByteArithmetic final : public BlockArithmetic {
     }
   }
 
-  loop::Builder& builder_;
-  const Target& target_;
-  const BlockLayout& layout_;
-  int lanes_;
-  int vectors_;
   bool unpacks_to_registers_;
   int height_;
   /// In a record. ONNX lets activations share a scale no further than the weights do, so groups of 16 get two.

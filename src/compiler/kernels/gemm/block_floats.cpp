@@ -11,12 +11,11 @@ using loop::PrimExpr;
 
 class FloatArithmetic final : public BlockArithmetic {
  public:
-  FloatArithmetic(Kernel& kernel, const BlockLayout& layout)
-      : builder_(kernel.builder()), target_(kernel.target()), layout_(layout), lanes_(kernel.lanes()) {
+  FloatArithmetic(Kernel& kernel, const BlockLayout& layout) : BlockArithmetic(kernel, layout) {
     constexpr int kTallest = 12;
-    const Multiplier multiplier(target_, {});
-    const auto vectors = static_cast<int>(layout.width() / lanes_);
-    while (height_ < kTallest && multiplier.registers(height_ + 1, vectors) <= target_.vector_registers) ++height_;
+    const Multiplier multiplier(kernel.target(), {});
+    while (height_ < kTallest && multiplier.registers(height_ + 1, vectors_) <= kernel.target().vector_registers)
+      ++height_;
   }
 
   std::string describe() const override { return fmt::format("f32, {}x{}", height_, layout_.width()); }
@@ -34,7 +33,7 @@ class FloatArithmetic final : public BlockArithmetic {
   }
 
   void multiply_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
-    Tile tile(builder_, target_, 1, std::ssize(totals) * lanes_);
+    Tile tile(kernel_, 1, std::ssize(totals) * lanes_);
     dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) { tile.step({record}, k, vectors); });
     tile.drain([&](int, std::int64_t column, const PrimExpr& sums, const Lanes&) {
       builder_.assign(totals[column / lanes_], totals[column / lanes_] + sums);
@@ -54,16 +53,14 @@ class FloatArithmetic final : public BlockArithmetic {
         const PrimExpr kept = builder_.let(loop::address(totals, first_row * width), "totals");
         std::vector<PrimExpr> left(height);
         for (int row = 0; row < height; ++row) left[row] = loop::address(first, Dim(row) * kSubblockLength);
-        Tile tile(builder_, target_, height, width);
+        Tile tile(kernel_, height, width);
         // A strip's records outgrow L2, so each tile asks for those of a later one.
         constexpr std::int64_t kTilesAhead = 3;
         const Lookahead lookahead{loop::address(first, Dim(kTilesAhead * height_ * kSubblockLength)), height};
         tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true},
                         height > 1 ? lookahead : Lookahead());
         tile.add_from(kept, width);
-        tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes&) {
-          builder_.store(kept, loop::ramp(Dim(row * width + column), 1, lanes_), sums);
-        });
+        tile.store_to(kept, width);
       });
     });
   }
@@ -97,10 +94,6 @@ class FloatArithmetic final : public BlockArithmetic {
     }
   }
 
-  loop::Builder& builder_;
-  const Target& target_;
-  const BlockLayout& layout_;
-  int lanes_;
   int height_ = 1;
 };
 

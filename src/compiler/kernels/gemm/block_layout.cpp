@@ -157,7 +157,7 @@ Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, PrimExpr block, Di
   for (std::int64_t i = 0; i < type.scales_in_block(); ++i) {
     const auto field = [&](ElementType dtype, std::int64_t start) {
       const PrimExpr stored = read(dtype, start + i * layout.width() * size_of(dtype));
-      return builder.let(is_float(dtype) ? widened(builder, kernel.target(), stored)
+      return builder.let(is_float(dtype) ? widened(kernel, stored)
                                          : loop::cast(loop::cast(stored, ElementType::i32), ElementType::f32));
     };
     Factors factors{field(type.scale_type, 0), loop::real(layout.fixed_zero()), {}};

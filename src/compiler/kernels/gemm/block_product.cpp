@@ -21,14 +21,12 @@ using loop::PrimExpr;
 constexpr std::int64_t kWeightStreams = 2;
 constexpr std::int64_t kPrefetchBytes = 1024;
 
-class BlockProduct {
+class BlockProduct : KernelWriter {
  public:
   BlockProduct(Kernel& kernel, graph::Value weights)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         layout_(kernel.options().packing_target(), weights),
         arithmetic_((multiplies_in_bytes(kernel, layout_) ? byte_arithmetic : float_arithmetic)(kernel, layout_)),
-        lanes_(kernel.lanes()),
         vectors_(layout_.width() / lanes_),
         subblocks_(layout_.blocks() * layout_.subblocks_in_block()),
         columns_(weights.dim(-2).constant()),
@@ -59,14 +57,12 @@ class BlockProduct {
   void write_records() {
     constexpr std::int64_t kRecordCycles = 30;
     const std::int64_t share = round_up(ceil_div(kTaskCycles, subblocks_ * kRecordCycles), 8);
-    builder_.for_threads("task", ceil_div(strips_.rows(), share), [&](const Dim& task, const Dim& /*worker*/) {
-      builder_.for_range("slot", task * share, min((task + 1) * share, strips_.rows()), [&](const Dim& slot) {
-        const RowStrip strip = strips_.containing(slot);
-        const PrimExpr row = builder_.let(x_.address(strips_.index_of(slot)), "row");
-        builder_.for_each("subblock", subblocks_, [&](const Dim& subblock) {
-          arithmetic_->write_record(loop::address(row, subblock * kSubblockLength),
-                                    record_at(strip, subblock, slot - strip.first_slot));
-        });
+    for_each_in_tasks(builder_, strips_.rows(), share, [&](const Dim& slot, const Dim& /*worker*/) {
+      const RowStrip strip = strips_.containing(slot);
+      const PrimExpr row = builder_.let(x_.address(strips_.index_of(slot)), "row");
+      builder_.for_each("subblock", subblocks_, [&](const Dim& subblock) {
+        arithmetic_->write_record(loop::address(row, subblock * kSubblockLength),
+                                  record_at(strip, subblock, slot - strip.first_slot));
       });
     });
   }
@@ -107,9 +103,7 @@ class BlockProduct {
   void finish(Shape index, const Dim& panel, std::int64_t vector, const PrimExpr& totals) {
     const Dim column = builder_.let_index(panel * layout_.width() + vector * lanes_, "column");
     index.back() = column;
-    const auto store = [&](const Dim& active) {
-      Evaluator(kernel_, builder_).finish_anchor(index, totals, {lanes_, active});
-    };
+    const auto store = [&](const Dim& active) { Evaluator(kernel_).finish_anchor(index, totals, {lanes_, active}); };
     if (columns_ % layout_.width() == 0) {
       store(lanes_);
     } else {
@@ -172,11 +166,8 @@ class BlockProduct {
     });
   }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
   BlockLayout layout_;
   std::unique_ptr<BlockArithmetic> arithmetic_;
-  int lanes_;
   std::int64_t vectors_;    ///< In a panel.
   std::int64_t subblocks_;  ///< Along K.
   std::int64_t columns_;

@@ -4,53 +4,36 @@
 
 namespace planish::kernels {
 
-std::string generate_matmul(Kernel& kernel) {
+Product matmul_product(Kernel& kernel, graph::Value right) {
   const graph::Node& node = *kernel.anchor();
   const graph::Value left = node.inputs[0];
   const std::int64_t dot_group = format_of(node).dot_group();
-  graph::Value right = dot_group > 1 ? as_dot_groups(node.inputs[1]) : node.inputs[1];
-  const Shape& shape = node.types[0].shape;
+  const ProductAxes axes(node);
   const Dim depth = right.dim(-2);
-
-  // If one matrix serves the whole batch, the batch is just more rows.
-  const bool shared = product(right.shape(), 0, shape.size() - 2) == 1;
-  const Shape group_axes(shape.begin(), shared ? shape.begin() : shape.end() - 2);
-  const Shape row_axes(shape.begin() + std::ssize(group_axes), shape.end() - 1);
-  if (!shared) {
-    Shape full = group_axes;
-    full.insert(full.end(), {depth, shape.back()});
-    right = ops::broadcast(right, full);
-  }
-  const auto index_of = [&](const Dim& group, const Dim& row, const Dim& column) {
-    Shape index = unflatten(group, group_axes);
-    std::ranges::copy(unflatten(row, row_axes), std::back_inserter(index));
-    index.push_back(column);
-    return index;
-  };
+  if (!axes.batch_axes.empty()) right = ops::broadcast(right, joined(axes.batch_axes, {depth, axes.columns}));
   const View view = kernel.operand(left, dot_group > 1 ? Kernel::Need::contiguous_rows : Kernel::Need::any_strides);
-  const auto row_start = [&](const Dim& group, const Dim& row) {
-    return view.at(ops::broadcast_index(left.shape(), index_of(group, row, 0)));
-  };
-
-  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
+  const auto accumulate = [=, &kernel](Tile& tile, const TilePass& pass) {
     const Dim steps = depth / pass.parts;
     const Dim stride = view.strides.back() * dot_group;
     std::vector<loop::PrimExpr> rows(tile.rows());
     for (int row = 0; row < tile.rows(); ++row) {
-      const Dim start = row_start(pass.group, pass.first_row + row) + pass.number * steps * stride;
-      rows[row] = kernel.builder().let(loop::address(view.pointer, start), "row");
+      const Shape index = ops::broadcast_index(left.shape(), axes.result_index(pass.group, pass.first_row + row, 0));
+      rows[row] =
+          kernel.builder().let(loop::address(view.pointer, view.at(index) + pass.number * steps * stride), "row");
     }
     tile.accumulate(rows, {{steps}, {stride}}, pass.panel, pass.lookahead);
   };
-  return generate_product(kernel, {
-                                      .groups = product(group_axes),
-                                      .rows = product(row_axes),
-                                      .right = ops::reshape(right, {product(group_axes), depth, shape.back()}),
-                                      .dot_groups_per_row = depth,
-                                      .accumulate = accumulate,
-                                      .result_index = index_of,
-                                      .segments = 1,
-                                  });
+  return {.axes = axes,
+          .right = ops::reshape(right, {axes.groups(), depth, axes.columns}),
+          .dot_groups_per_row = depth,
+          .accumulate = accumulate,
+          .segments = 1};
+}
+
+std::string generate_matmul(Kernel& kernel) {
+  const graph::Value right = kernel.anchor()->inputs[1];
+  const bool has_dot_groups = format_of(*kernel.anchor()).dot_group() > 1;
+  return generate_product(kernel, matmul_product(kernel, has_dot_groups ? as_dot_groups(right) : right));
 }
 
 }  // namespace planish::kernels

@@ -40,7 +40,7 @@ int fastest_interleave(const Target& target, const ProductFormat& format, std::i
 /// vectors, which together are [columns, dot groups].
 std::vector<loop::PrimExpr> interleaved(const std::vector<loop::PrimExpr>& dot_groups);
 
-/// Whether every CPU of `target` multiplies signed bytes by signed bytes. If not, one operand must be unsigned.
+/// True if every CPU of `target` multiplies signed bytes by signed bytes. If not, one operand must be unsigned.
 bool multiplies_signed_bytes(const Target& target);
 
 /// `accumulator` plus the products that one `instruction` makes of the whole vectors `left` and `right`.
@@ -56,11 +56,11 @@ class Multiplier {
   /// is no faster than a dot product for fewer, and on some CPUs slower.
   const MultiplyInstruction& instruction_for(int rows) const { return rows >= tallest_->m ? *tallest_ : *one_row_; }
 
-  /// Whether unsigned bytes on the left lose 128 to suit a signed instruction. The caller makes up for that by
+  /// True if unsigned bytes on the left lose 128 to suit a signed instruction. The caller makes up for that by
   /// subtracting what a row of zeros gives.
   bool offsets_left() const { return offsets_left_; }
 
-  /// Whether the instruction sums pairs of products in 16 bits, which the format's `largest_pair` would overflow. Each
+  /// True if the instruction sums pairs of products in 16 bits, which the format's `largest_pair` would overflow. Each
   /// step then takes two instructions, so a caller that can bound its pairs should.
   bool splits_pairs() const { return sums_pairs() && largest_pair_ > INT16_MAX; }
   bool sums_pairs() const { return one_row_->accumulator == ElementType::i16; }

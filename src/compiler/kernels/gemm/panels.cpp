@@ -60,7 +60,7 @@ Value as_dot_groups(Value weights) {
 }
 
 Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interleave)
-    : kernel_(kernel),
+    : KernelWriter(kernel),
       depth_(matrices.dim(1)),
       columns_(matrices.dim(2)),
       width_(tile.vectors * kernel.lanes()),
@@ -80,25 +80,24 @@ Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interl
 }
 
 void Panels::with_panel(const Dim& group, const Dim& number, const std::function<void(const Panel&)>& body) const {
-  loop::Builder& builder = kernel_.builder();
   const auto emit = [&](const Dim& position, const Dim& packed_pitch, const Dim& columns) {
     const std::int64_t parts = stored_width_ / width_;
     const Shape start =
         packed_ ? Shape{group, position / parts * depth_ * stored_width_ + position % parts * width_ * interleave_}
                 : Shape{group, 0, position * width_};
-    const bool padded = packed_ && packed_pitch % kernel_.lanes() == 0;
-    body({builder.let(view_.address(start), "panel"), packed_ ? packed_pitch : view_.strides[1], columns, padded});
+    const bool padded = packed_ && packed_pitch % lanes_ == 0;
+    body({builder_.let(view_.address(start), "panel"), packed_ ? packed_pitch : view_.strides[1], columns, padded});
   };
   const Dim whole = columns_ / width_;
   const Dim rest = columns_ % width_;
   const auto emit_whole = [&] {
     const Dim in_whole_stored = columns_ / stored_width_ * (stored_width_ / width_);
-    builder.branch(
+    builder_.branch(
         in_whole_stored == whole ? loop::boolean(true) : loop::less(number, in_whole_stored),
         [&] { emit(number, stored_width_, width_); }, [&] { emit(number, last_pitch_, width_); });
   };
-  builder.branch(rest == 0 ? loop::boolean(true) : loop::less(number, whole), emit_whole,
-                 [&] { emit(whole, last_pitch_, builder.let_index(min(rest, width_), "columns")); });
+  builder_.branch(rest == 0 ? loop::boolean(true) : loop::less(number, whole), emit_whole,
+                  [&] { emit(whole, last_pitch_, builder_.let_index(min(rest, width_), "columns")); });
 }
 
 Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& tile, const Dim& tiles,
@@ -112,12 +111,11 @@ Lookahead Panels::lookahead(const Panel& panel, const Dim& depth, const Dim& til
   if (tiles == 1 || !both_fit) return {loop::address(panel.pointer, Dim(kLeastDistance)), pitch};
   // The code has prefetches for the highest rate, so a free number of tiles is taken to be at least this.
   constexpr std::int64_t kFewestFreeTiles = 3;
-  loop::Builder& builder = kernel_.builder();
-  Dim rate = builder.let_index(ceil_div(pitch, tiles), "rate");
+  Dim rate = builder_.let_index(ceil_div(pitch, tiles), "rate");
   if (!tiles.is_constant()) rate = min(rate, ceil_div(pitch, kFewestFreeTiles));
   const Dim start = next.value_or(std::max(elements, kLeastDistance)) +
                     tile * (tiles.is_constant() ? ceil_div(elements, tiles) : rate * depth);
-  return {builder.let(loop::address(panel.pointer, start), "ahead"), rate};
+  return {builder_.let(loop::address(panel.pointer, start), "ahead"), rate};
 }
 
 }  // namespace planish::kernels

@@ -15,7 +15,7 @@ graph::Value as_dot_groups(graph::Value weights);
 /// Weights are packed so that each panel is one sequential stream: a group's whole panels in order, then a narrower
 /// one for the remaining columns. The older CPUs of a library take each in several narrower ones. An operand that is
 /// computed during the run is read where it is.
-class Panels {
+class Panels : KernelWriter {
  public:
   /// `interleave` is that of the product's format. Above 1, it must divide the depth, and `matrices` must be weights.
   Panels(Kernel& kernel, graph::Value matrices, const TileShape& tile, int interleave = 1);
@@ -33,7 +33,6 @@ class Panels {
                       const std::optional<Dim>& next = {}) const;
 
  private:
-  Kernel& kernel_;
   Dim depth_;
   Dim columns_;
   int width_;

@@ -49,10 +49,10 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const auto pieces_per_task = [&](std::int64_t pieces) {
     const auto most =
         std::max<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)), 1);
-    return ceil_div(pieces, ceil_div(pieces, most));
+    return even_share(pieces, most);
   };
   const auto even_blocks = [&](std::int64_t most_tiles) {
-    return product.rows.is_constant() ? ceil_div(all_tiles, ceil_div(all_tiles, most_tiles)) : most_tiles;
+    return product.axes.rows().is_constant() ? even_share(all_tiles, most_tiles) : most_tiles;
   };
 
   // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
@@ -79,7 +79,7 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
 }
 
 ProductSize size_of_product(Kernel& kernel, const Product& product) {
-  ProductSize size{kernel.plentiful(product.rows), kernel.typical(product.right.dim(2)),
+  ProductSize size{kernel.plentiful(product.axes.rows()), kernel.typical(product.right.dim(2)),
                    kernel.typical(product.right.dim(1)), format_of(*kernel.anchor())};
   // A matrix instruction needs packed weights, and a left operand that is contiguous in K.
   if (size.format.dot_group() > 1 && product.segments > 0 && product.right.stage() != graph::ValueStage::run) {
@@ -89,18 +89,17 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
   return size;
 }
 
-class ProductKernel {
+class ProductKernel : KernelWriter {
  public:
   ProductKernel(Kernel& kernel, const Product& product)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         product_(product),
         depth_(product.right.dim(1)),
         size_(size_of_product(kernel, product)),
         shape_(product.tile ? *product.tile : tuned_tile(kernel, size_)),
         blocking_(choose_blocking(kernel, product, size_, shape_)),
         panels_(kernel, product.right, shape_, size_.format.interleave),
-        tiles_(ceil_div(product.rows, shape_.rows)) {}
+        tiles_(ceil_div(product.axes.rows(), shape_.rows)) {}
 
   std::string generate() {
     const Dim blocks = ceil_div(tiles_, blocking_.tiles);
@@ -109,7 +108,7 @@ class ProductKernel {
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
     if (blocking_.parts > 1)
       ranges = builder_.let_index(max(min(ceil_div(ranges, threads) * threads, panels_.count()), 1), "ranges");
-    const Shape tasks{product_.groups, blocks, ranges};
+    const Shape tasks{product_.axes.groups(), blocks, ranges};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape place = unflatten(number, tasks);
       ProductTask task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * blocking_.tiles};
@@ -160,7 +159,7 @@ class ProductKernel {
         const Lookahead lookahead = blocking_.streams_weights
                                         ? panels_.lookahead(panel, length, tile - task.first_tile, task.tiles, next)
                                         : Lookahead();
-        with_tile_rows(builder_, tile, product_.rows, shape_.rows, [&](const Dim& first_row, int height) {
+        with_tile_rows(builder_, tile, product_.axes.rows(), shape_.rows, [&](const Dim& first_row, int height) {
           compute_tile(task, number, {task.group, first_row, panel, lookahead, part, blocking_.parts}, height);
         });
       });
@@ -169,17 +168,17 @@ class ProductKernel {
 
   void compute_tile(const ProductTask& task, const Dim& number, const TilePass& pass, int height) {
     const auto index_of = [&](int row, std::int64_t column) {
-      return product_.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
+      return product_.axes.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
     };
     // The epilogue's operands are prefetched, unless the depth is so long that they would leave L1 again.
     constexpr std::int64_t kDeepestToPrefetch = 1024;
     for (int row = 0; row < height && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
          ++row)
       prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
-    Tile tile(builder_, kernel_.target(), height, pass.panel.columns, size_.format);
+    Tile tile(kernel_, height, pass.panel.columns, size_.format);
     product_.accumulate(tile, pass);
     const auto finish = [&] {
-      Evaluator epilogue(kernel_, builder_);
+      Evaluator epilogue(kernel_);
       tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
         epilogue.finish_anchor(index_of(row, column), values, lanes);
       });
@@ -192,17 +191,9 @@ class ProductKernel {
     const PrimExpr kept = builder_.let(loop::address(task.accumulators, place * panels_.width()), "kept");
     builder_.branch(loop::less(Dim(0), pass.number), [&] { tile.add_from(kept, panels_.width()); });
     builder_.branch(
-        loop::less(pass.number, Dim(pass.parts - 1)),
-        [&] {
-          tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
-            builder_.store(kept, loop::ramp(Dim(std::int64_t{row} * panels_.width() + column), 1, lanes.width), values);
-          });
-        },
-        finish);
+        loop::less(pass.number, Dim(pass.parts - 1)), [&] { tile.store_to(kept, panels_.width()); }, finish);
   }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
   const Product& product_;
   Dim depth_;
   ProductSize size_;

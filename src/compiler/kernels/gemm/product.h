@@ -18,21 +18,21 @@ struct TilePass {
 
 /// Independent matrix products, whose left operand is reached through a callback.
 struct Product {
-  Dim groups;
-  Dim rows;
+  ProductAxes axes;
   /// [groups or 1, depth in dot groups, columns]
   graph::Value right;
   /// The dot groups of the left operand that each further row brings into the cache.
   Dim dot_groups_per_row;
 
   std::function<void(Tile& tile, const TilePass&)> accumulate;
-  /// The position of an element in the anchor's result.
-  std::function<Shape(const Dim& group, const Dim& row, const Dim& column)> result_index;
   std::optional<TileShape> tile;  ///< If the caller has chosen it.
   /// The depth consists of this many equal segments, such as a convolution's taps, and split-K may cut each further.
   /// Dot groups of bf16 or bytes must be contiguous in a segment. With 0 the depth stays whole.
   std::int64_t segments = 0;
 };
+
+/// The kernel's anchor, a matmul, with `right` as its right operand: [..., depth in dot groups, columns].
+Product matmul_product(Kernel& kernel, graph::Value right);
 
 /// Chooses the tile and the cache blocking, spreads the blocks over threads, and applies the kernel's epilogue.
 std::string generate_product(Kernel& kernel, const Product& product);

@@ -14,7 +14,7 @@ struct RowStrip {
 
 /// The strips of the kernel's anchor. Without experts, a row's slot is its number. With them, the constructor generates
 /// a counting sort of the rows, and an expert that no row chose has no strip.
-class RowStrips {
+class RowStrips : KernelWriter {
  public:
   RowStrips(Kernel& kernel, std::int64_t most_rows);
 
@@ -26,14 +26,13 @@ class RowStrips {
 
   RowStrip at(const Dim& number) const;
   RowStrip containing(const Dim& slot) const;
-  /// The index of the first element of a slot's row, in the left operand or in the result.
-  Shape index_of(const Dim& slot) const;
+  /// The index of an element of a slot's row, in the left operand or in the result.
+  Shape index_of(const Dim& slot, const Dim& column = 0) const;
 
  private:
   void sort_by_expert(graph::Value experts, const Dim& expert_count);
   Dim read(const loop::PrimExpr& table, const Dim& position) const;
 
-  Kernel& kernel_;
   std::int64_t most_rows_;  ///< In a strip.
   Shape row_axes_;
   Dim rows_;

@@ -36,32 +36,19 @@ TileShape tile_for(const Kernel& kernel, Value weights) {
 }
 
 std::string multiply_floats(Kernel& kernel, Value weights) {
-  const View x = kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows);
+  Product product = matmul_product(kernel, as_right_operand(weights));
+  product.tile = tile_for(kernel, weights);
+  // The depth stays whole, so that a row's bits do not depend on how many rows the kernel was planned for.
+  product.segments = 0;
+  return generate_product(kernel, product);
+}
+
+std::string multiply_floats_by_expert(Kernel& kernel, Value weights) {
   constexpr std::int64_t kTilesInStrip = 8;
+  loop::Builder& builder = kernel.builder();
+  const View x = kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows);
   const TileShape shape = tile_for(kernel, weights);
   const RowStrips strips(kernel, kTilesInStrip * shape.rows);
-  const auto accumulate = [&](Tile& tile, const TilePass& pass) {
-    std::vector<PrimExpr> rows(tile.rows());
-    for (int row = 0; row < tile.rows(); ++row)
-      rows[row] = kernel.builder().let(x.address(strips.index_of(pass.first_row + row)), "row");
-    tile.accumulate(rows, {{weights.dim(-1)}, {1}}, pass.panel, pass.lookahead);
-  };
-  const auto result_index = [&](const Dim& /*group*/, const Dim& slot, const Dim& column) {
-    Shape index = strips.index_of(slot);
-    index.back() = column;
-    return index;
-  };
-  if (!strips.has_experts()) {
-    return generate_product(kernel, {.groups = 1,
-                                     .rows = strips.rows(),
-                                     .right = as_right_operand(weights),
-                                     .dot_groups_per_row = weights.dim(-1),
-                                     .accumulate = accumulate,
-                                     .result_index = result_index,
-                                     .tile = shape});
-  }
-
-  loop::Builder& builder = kernel.builder();
   const Panels panels(kernel, as_right_operand(weights), shape);
   builder.for_threads("task", strips.count() * panels.count(), [&](const Dim& task, const Dim& /*worker*/) {
     const RowStrip strip = strips.at(task / panels.count());
@@ -70,11 +57,14 @@ std::string multiply_floats(Kernel& kernel, Value weights) {
       builder.for_each("tile", ceil_div(strip.rows, shape.rows), [&](const Dim& tile_number) {
         with_tile_rows(builder, tile_number, strip.rows, shape.rows, [&](const Dim& first_row, int height) {
           const Dim first_slot = strip.first_slot + first_row;
-          Tile tile(builder, kernel.target(), height, panel.columns);
-          accumulate(tile, {0, first_slot, panel, panels.lookahead(panel, weights.dim(-1), 0, 1)});
+          std::vector<PrimExpr> rows(height);
+          for (int row = 0; row < height; ++row)
+            rows[row] = builder.let(x.address(strips.index_of(first_slot + row)), "row");
+          Tile tile(kernel, height, panel.columns);
+          tile.accumulate(rows, {{weights.dim(-1)}, {1}}, panel, panels.lookahead(panel, weights.dim(-1), 0, 1));
           tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& lanes) {
-            Evaluator(kernel, builder)
-                .finish_anchor(result_index(0, first_slot + row, number * panels.width() + column), sums, lanes);
+            Evaluator(kernel).finish_anchor(strips.index_of(first_slot + row, number * panels.width() + column), sums,
+                                            lanes);
           });
         });
       });
@@ -94,9 +84,8 @@ void gather_floats(Kernel& kernel, const Panels& panels, const Dim& depth, const
   loop::Builder& builder = kernel.builder();
   panels.with_panel(row.expert, builder.let_index(row.position / panels.width()), [&](const Panel& panel) {
     const PrimExpr first = builder.let(loop::address(panel.pointer, row.position % panels.width()));
-    builder.for_each("k", depth, [&](const Dim& k) {
-      row.finish(k, widened(builder, kernel.target(), loop::load(first, k * panel.pitch)), 1);
-    });
+    builder.for_each("k", depth,
+                     [&](const Dim& k) { row.finish(k, widened(kernel, loop::load(first, k * panel.pitch)), 1); });
   });
 }
 
@@ -125,11 +114,9 @@ void for_each_gathered_row(Kernel& kernel, const std::function<void(const Gather
   builder.for_threads("row", product(positions.shape()), [&](const Dim& number, const Dim& /*worker*/) {
     const Shape row = split_number(builder, number, positions.shape());
     const auto finish = [&](const Dim& k, const PrimExpr& values, int lanes) {
-      Shape index = row;
-      index.push_back(k);
-      Evaluator(kernel, builder).finish_anchor(index, builder.let(values), {lanes, lanes});
+      Evaluator(kernel).finish_anchor(joined(row, {k}), builder.let(values), {lanes, lanes});
     };
-    Evaluator evaluator(kernel, builder);
+    Evaluator evaluator(kernel);
     body({weights.experts ? evaluator.read_position(weights.experts, row, weights.matrix.dim(0)) : 0,
           evaluator.read_position(positions, row, weights.matrix.dim(-2)), finish});
   });
@@ -139,7 +126,9 @@ void for_each_gathered_row(Kernel& kernel, const std::function<void(const Gather
 
 std::string generate_stored_matmul(Kernel& kernel) {
   const Value weights = supported_weights(kernel);
-  return is_quantized(weights.dtype()) ? generate_block_product(kernel, weights) : multiply_floats(kernel, weights);
+  if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
+  const bool has_experts = static_cast<bool>(ops::stored_weights_of(*kernel.anchor()).experts);
+  return has_experts ? multiply_floats_by_expert(kernel, weights) : multiply_floats(kernel, weights);
 }
 
 std::string generate_stored_gather(Kernel& kernel) {

@@ -38,17 +38,20 @@ int choose_unroll(const Dim& extent) {
 
 }  // namespace
 
-PrimExpr widened(loop::Builder& builder, const Target& target, const PrimExpr& value) {
-  if (value.type().element == ElementType::f16 && target.widens_halves()) return loop::widen_half(value);
-  return is_half(value.type().element) ? loop::convert(builder, value, ElementType::f32) : value;
+PrimExpr widened(Kernel& kernel, const PrimExpr& value) {
+  if (value.type().element == ElementType::f16 && kernel.target().widens_halves()) return loop::widen_half(value);
+  return is_half(value.type().element) ? loop::convert(kernel.builder(), value, ElementType::f32) : value;
 }
 
-Tile::Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format)
-    : builder_(builder),
-      target_(target),
+PrimExpr Panel::load(const Dim& k, std::int64_t column, int lanes) const {
+  const PrimExpr mask = padded ? PrimExpr() : Lanes{lanes, columns - column}.mask();
+  return loop::load(pointer, loop::ramp(k * pitch + column, 1, lanes), mask);
+}
+
+Tile::Tile(Kernel& kernel, int rows, const Dim& columns, const ProductFormat& format)
+    : KernelWriter(kernel),
       format_(format),
-      multiplier_(target, format),
-      lanes_(target.float_lanes()),
+      multiplier_(kernel.target(), format),
       rows_(rows),
       vectors_(static_cast<int>(ceil_div(columns.bounds().high, lanes_))),
       columns_(columns) {
@@ -75,13 +78,11 @@ PrimExpr Tile::load_left(const RowGroup& group, const std::vector<PrimExpr>& lef
   return loop::shuffle(rows, lanes_, [&](int lane) { return lane % (group.instruction->m * format_.interleave); });
 }
 
-std::vector<PrimExpr> Tile::load_right(const Panel& right, const Dim& k) {
+std::vector<PrimExpr> Tile::load_right(Panel right, const Dim& k) {
+  right.columns = columns_ * format_.interleave;
   std::vector<PrimExpr> vectors(static_cast<std::size_t>(vectors_) * format_.interleave);
-  for (std::int64_t i = 0; i < std::ssize(vectors); ++i) {
-    const PrimExpr mask = right.padded ? PrimExpr() : Lanes{lanes_, columns_ * format_.interleave - i * lanes_}.mask();
-    const PrimExpr stored = loop::load(right.pointer, loop::ramp(k * right.pitch + i * lanes_, 1, lanes_), mask);
-    vectors[i] = builder_.let(widened(builder_, target_, stored), "b");
-  }
+  for (std::int64_t i = 0; i < std::ssize(vectors); ++i)
+    vectors[i] = builder_.let(widened(kernel_, right.load(k, i * lanes_, lanes_)), "b");
   return vectors;
 }
 
@@ -169,7 +170,7 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
     const Dim number = dot(index, steps);
     const Dim position = dot(index, depth.strides);
     for (std::int64_t ahead = 0; ahead < unroll * rate.bounds().high; ahead += cache_line)
-      builder_.prefetch(loop::address(lookahead.pointer, number * rate + ahead), target_.prefetches_into_l1);
+      builder_.prefetch(loop::address(lookahead.pointer, number * rate + ahead), kernel_.target().prefetches_into_l1);
     for (int i = 0; i < unroll; ++i) step_at(position + depth.strides.back() * i, number + i);
     widen_all_pairs();
   });
@@ -190,6 +191,12 @@ void Tile::add_from(const PrimExpr& pointer, const Dim& pitch) {
       builder_.assign(group.accumulators[i], group.accumulators[i] + values);
     }
   }
+}
+
+void Tile::store_to(const PrimExpr& pointer, const Dim& pitch) {
+  drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& /*lanes*/) {
+    builder_.store(pointer, loop::ramp(row * pitch + column, 1, lanes_), values);
+  });
 }
 
 PrimExpr Tile::row_of(const RowGroup& group, int row, int vector) const {

@@ -10,8 +10,8 @@
 
 namespace planish::kernels {
 
-/// Converts f16 and bf16 to f32 in the fastest way that `target` has. Other types stay.
-loop::PrimExpr widened(loop::Builder& builder, const Target& target, const loop::PrimExpr& value);
+/// Converts f16 and bf16 to f32 in the fastest way that the target has. Other types stay.
+loop::PrimExpr widened(Kernel& kernel, const loop::PrimExpr& value);
 
 /// Some columns of the right operand. Dot group k of the depth, a multiple of the interleave, starts at
 /// pointer[k * pitch].
@@ -22,6 +22,8 @@ struct Panel {
   bool padded;  ///< Whole vectors may be read.
 
   Panel advanced(const Dim& depth) const { return {loop::address(pointer, depth * pitch), pitch, columns, padded}; }
+  /// The `lanes` columns from `column` on, at depth `k`.
+  loop::PrimExpr load(const Dim& k, std::int64_t column, int lanes) const;
 };
 
 /// Memory to prefetch while multiplying: `rate` elements for each dot group of the depth.
@@ -41,12 +43,12 @@ struct Depth {
   Shape strides;
 };
 
-class Tile {
+class Tile : KernelWriter {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::PrimExpr& values, const Lanes& lanes)>;
 
   /// The accumulators start at zero. In the default format, a panel may also hold f16 or bf16, one to a lane.
-  Tile(loop::Builder& builder, const Target& target, int rows, const Dim& columns, const ProductFormat& format = {});
+  Tile(Kernel& kernel, int rows, const Dim& columns, const ProductFormat& format = {});
 
   int rows() const { return rows_; }
 
@@ -60,6 +62,8 @@ class Tile {
 
   /// Adds whole vectors from rows that are `pitch` apart.
   void add_from(const loop::PrimExpr& pointer, const Dim& pitch);
+  /// Stores the result in the same way.
+  void store_to(const loop::PrimExpr& pointer, const Dim& pitch);
 
   /// Hands each vector of the result to `use`, row by row, with a column in each lane.
   void drain(const Drain& use);
@@ -75,17 +79,14 @@ class Tile {
   };
 
   loop::PrimExpr load_left(const RowGroup& group, const std::vector<loop::PrimExpr>& left, const Dim& position) const;
-  std::vector<loop::PrimExpr> load_right(const Panel& right, const Dim& k);
+  std::vector<loop::PrimExpr> load_right(Panel right, const Dim& k);
   void multiply(RowGroup& group, std::size_t number, const loop::PrimExpr& left, const loop::PrimExpr& right);
   void widen_pairs(RowGroup& group, std::size_t number);
   void widen_all_pairs();
   loop::PrimExpr row_of(const RowGroup& group, int row, int vector) const;
 
-  loop::Builder& builder_;
-  const Target& target_;
   ProductFormat format_;
   Multiplier multiplier_;
-  int lanes_;
   int rows_;
   int vectors_;
   Dim columns_;

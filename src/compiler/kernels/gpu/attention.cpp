@@ -23,12 +23,11 @@ constexpr int kTiledRows = 16;
 constexpr int kTiledKeys = 128;
 
 /// The code of one block.
-class AttentionBlock {
+class AttentionBlock : KernelWriter {
  public:
   AttentionBlock(const AttentionAccess& access, const Shape& place, const Dim& thread, PrimExpr accumulators)
-      : access_(access),
-        kernel_(access.kernel()),
-        builder_(kernel_.builder()),
+      : KernelWriter(access.kernel()),
+        access_(access),
         is_tiled_(access.is_dense()),
         rows_(is_tiled_ ? kTiledRows : 1),
         keys_(is_tiled_ ? kTiledKeys : kBlockThreads),
@@ -77,7 +76,7 @@ class AttentionBlock {
     const PrimExpr divisor = access_.divisor(index_[1], own_, highest, team_.reduce(Reduction::sum, total));
     for_each_column([&](const Dim& place, const Dim& column) {
       const PrimExpr result = builder_.let(loop::load(accumulators_, place) / divisor);
-      Evaluator(kernel_, builder_).finish_anchor({index_[0], index_[1], index_[2], column}, result, {});
+      Evaluator(kernel_).finish_anchor(joined(index_, {column}), result, {});
     });
   }
 
@@ -95,9 +94,8 @@ class AttentionBlock {
       builder_.assign(limits[2], loop::maximum(limits[2], begin));
       builder_.assign(limits[3], loop::minimum(limits[3], end));
     });
-    Evaluator numbers(kernel_, builder_);
-    return {{numbers.index(limits[0]), numbers.index(limits[1])},
-            {numbers.index(limits[2]), numbers.index(loop::maximum(limits[2], limits[3]))}};
+    return {{as_index(builder_, limits[0]), as_index(builder_, limits[1])},
+            {as_index(builder_, limits[2]), as_index(builder_, loop::maximum(limits[2], limits[3]))}};
   }
 
   Dim score_at(const Dim& row, const Dim& key) const { return row * (keys_ + 1) + key; }
@@ -121,7 +119,7 @@ class AttentionBlock {
 
   /// One element of a key or a value, in f32.
   PrimExpr read(Value past, Value rest, const Shape& located, const Dim& element, bool is_key) const {
-    Evaluator evaluator(kernel_, builder_);
+    Evaluator evaluator(kernel_);
     Shape index{located[0], kv_head_, located[1], element};
     if (is_key && access_.block_table) std::swap(index[2], index[3]);
     const auto widen = [&](const PrimExpr& stored) {
@@ -137,7 +135,7 @@ class AttentionBlock {
     const Shape located = locate(position);
     const PrimExpr sum = builder_.mutable_variable(loop::real(0), "product");
     builder_.for_each("k", access_.depth(), [&](const Dim& k) {
-      const PrimExpr query = Evaluator(kernel_, builder_).read(access_.queries, {index_[0], index_[1], index_[2], k});
+      const PrimExpr query = Evaluator(kernel_).read(access_.queries, joined(index_, {k}));
       builder_.assign(sum, loop::multiply_add(query, read(access_.past_keys, access_.keys, located, k, true), sum));
     });
     return sum;
@@ -192,7 +190,7 @@ class AttentionBlock {
     const TileOperand queries{access_.rows(), is_contiguous(kernel_, access_.queries, 3),
                               [&](const Dim& row) { return access_.index_of(batch_, kv_head_, row); },
                               [&](Evaluator& evaluator, const Shape& row, const Dim& k) {
-                                return evaluator.read(access_.queries, {row[0], row[1], row[2], k});
+                                return evaluator.read(access_.queries, joined(row, {k}));
                               }};
     const TileOperand keys{count, is_contiguous(kernel_, access_.keys, 3),
                            [&](const Dim& key) { return locate(first + key); },
@@ -223,11 +221,9 @@ class AttentionBlock {
   }
 
   const AttentionAccess& access_;
-  Kernel& kernel_;
-  loop::Builder& builder_;
   bool is_tiled_;
   int rows_;
-  int keys_;  ///< So many are scored at a time.
+  int keys_;  ///< The number that are scored at a time.
   Dim batch_;
   Dim kv_head_;
   Dim first_row_;

@@ -8,22 +8,19 @@ namespace planish::kernels::gpu {
 /// Chooses the generator for a kernel, and calls it.
 std::string generate(Kernel& kernel);
 
-/// A thread for each element, from the nodes' tensor expressions.
-std::string generate_elements(Kernel& kernel);
-
-/// Whether `node` is a matmul or a convolution for `generate_product`, which takes f16 and bf16 operands without
+/// True if `node` is a matmul or a convolution for `generate_product`, which takes f16 and bf16 operands without
 /// widening them.
 bool is_tiled(const graph::Node& node, const KernelOptions& options);
 std::string generate_product(Kernel& kernel);
 
-/// Whether the anchor, a reduction, is worth several threads for each result.
+/// True if the anchor, a reduction, is worth several threads for each result.
 bool suits_teams(const Kernel& kernel);
 std::string generate_reduction(Kernel& kernel);
 
 std::string generate_rows(Kernel& kernel);
 std::string generate_attention(Kernel& kernel);
 
-// These primitives are routines with loops for a CPU, so a GPU needs generators of its own.
+// Scatter, cumulative reductions and sorting are routines with loops for a CPU, so a GPU needs generators of its own.
 
 std::string generate_scatter(Kernel& kernel);
 std::string generate_cumulative(Kernel& kernel);

@@ -9,7 +9,7 @@ namespace {
 using graph::Value;
 using loop::PrimExpr;
 
-/// Whether the key at `a` comes before that at `b`. NaN is last, and ties go by position.
+/// True if the key at `a` comes before that at `b`. NaN is last, and ties go by position.
 PrimExpr precedes(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& a, const PrimExpr& b) {
   const PrimExpr x = builder.let(loop::load(keys, a));
   const PrimExpr y = builder.let(loop::load(keys, b));
@@ -54,14 +54,12 @@ std::string generate_scatter(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const Value x = node.inputs[0];
   const PrimExpr result = kernel.output().pointer;
-  for_each_element(builder, x.shape(), [&](const Shape& index) {
-    builder.store(result, index[0], Evaluator(kernel, builder).read(x, index));
-  });
+  for_each_element(builder, x.shape(),
+                   [&](const Shape& index) { builder.store(result, index[0], Evaluator(kernel).read(x, index)); });
   builder.launch(1, kBlockThreads, [&](const Dim&, const Dim& thread) {
     builder.for_each("update", node.inputs[1].dim(0), [&](const Dim& number) {
-      Evaluator evaluator(kernel, builder);
-      const Dim place =
-          evaluator.index(loop::maximum(loop::minimum(evaluator.read(node.inputs[1], {number}), x.dim(0) - 1), Dim(0)));
+      Evaluator evaluator(kernel);
+      const Dim place = evaluator.read_position(node.inputs[1], {number}, x.dim(0));
       builder.branch(loop::equal(place % kBlockThreads, thread), [&] {
         const PrimExpr value = evaluator.read(node.inputs[2], {number});
         const bool combines = node.has(graph::kReductionAttr);
@@ -81,7 +79,7 @@ std::string generate_cumulative(Kernel& kernel) {
     const PrimExpr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
     builder.for_each("step", x.dim(1), [&](const Dim& step) {
       const Shape index{line[0], step, line[1]};
-      builder.assign(total, combine(kind, total, Evaluator(kernel, builder).read(x, index)));
+      builder.assign(total, combine(kind, total, Evaluator(kernel).read(x, index)));
       builder.store(kernel.output().pointer, kernel.output().at(index), total);
     });
   });

@@ -12,88 +12,63 @@ namespace {
 using graph::Node;
 using graph::Value;
 
-/// `groups` independent matrix products.
 struct GpuProduct {
+  ProductAxes axes;
   ElementType dtype;
-  Dim groups;
-  Dim rows;
-  Dim columns;
   Dim depth;
   std::function<std::pair<TileOperand, TileOperand>(const Dim& group)> operands;
-  std::function<Shape(const Dim& group, const Dim& row, const Dim& column)> result_index;
 };
 
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
+  const ProductAxes axes(node);
   const Value left = node.inputs[0];
+  // Stored weights are [N, K].
   const bool is_stored = ops::reads_stored_weights(node);
   const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
-  const Shape& shape = node.types[0].shape;
-  // If one matrix serves the whole batch, the batch is just more rows.
-  const bool is_shared = product(right.shape(), 0, right.rank() - 2) == 1;
-  const Shape group_axes(shape.begin(), is_shared ? shape.begin() : shape.end() - 2);
-  const Shape row_axes(shape.begin() + std::ssize(group_axes), shape.end() - 1);
   const auto operands = [=, &kernel](const Dim& group) {
-    const Shape batch = split_number(kernel.builder(), group, group_axes);
+    const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
+    const Shape matrix = batch.empty() ? Shape(right.rank() - 2, 0) : batch;
     const TileOperand rows{
-        product(row_axes), is_contiguous(kernel, left, -1),
-        [=](const Dim& row) { return joined(batch, unflatten(row, row_axes)); },
+        axes.rows(), is_contiguous(kernel, left, -1),
+        [=](const Dim& row) { return joined(batch, unflatten(row, axes.row_axes)); },
         [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
-    return std::pair(rows,
-                     operand_of(kernel, right, is_shared ? Shape(right.rank() - 2, 0) : batch, is_stored ? -1 : -2));
+    const TileOperand columns{axes.columns, is_contiguous(kernel, right, is_stored ? -1 : -2),
+                              [](const Dim& column) { return Shape{column}; },
+                              [=](Evaluator& evaluator, const Shape& column, const Dim& k) {
+                                return evaluator.read(
+                                    right, joined(matrix, is_stored ? Shape{column[0], k} : Shape{k, column[0]}));
+                              }};
+    return std::pair(rows, columns);
   };
-  return {left.dtype(),
-          product(group_axes),
-          product(row_axes),
-          shape.back(),
-          left.dim(-1),
-          operands,
-          [=](const Dim& group, const Dim& row, const Dim& column) {
-            return joined(joined(unflatten(group, group_axes), unflatten(row, row_axes)), {column});
-          }};
+  return {axes, left.dtype(), left.dim(-1), operands};
 }
 
 GpuProduct describe_conv(Kernel& kernel, const Node& node) {
+  const ProductAxes axes(node);
   const Value x = node.inputs[0];
   const Value weights = node.inputs[1];
   const auto& window = node.get(graph::kWindowAttr);
-  const Dim groups = node.get(ops::kGroupsAttr);
-  const Shape pixels(node.types[0].shape.begin(), node.types[0].shape.end() - 1);
-  const Shape taps(weights.shape().begin(), weights.shape().end() - 1);
-  const Dim filters = weights.dim(-1) / groups;
+  const Shape taps = leading_axes(weights.shape());
   const auto operands = [=, &kernel](const Dim& group) {
-    const TileOperand patches{product(pixels), is_contiguous(kernel, x, -1),
-                              [=, &kernel](const Dim& row) {
-                                Shape pixel = unflatten(row, pixels);
-                                for (Dim& position : pixel) position = kernel.builder().let_index(position);
-                                return pixel;
-                              },
-                              [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
-                                const Shape tap = unflatten(k, taps);
-                                return evaluator.read_or(
-                                    x, window.source(joined(pixel, {group * taps.back() + tap.back()}), tap),
-                                    loop::literal({x.dtype()}, 0));
-                              }};
-    const TileOperand columns{filters, !is_contiguous(kernel, weights, -1),
-                              [=](const Dim& column) { return Shape{group * filters + column}; },
+    const auto locate_pixel = [=, &kernel](const Dim& row) {
+      Shape pixel = unflatten(row, axes.row_axes);
+      for (Dim& position : pixel) position = kernel.builder().let_index(position);
+      return pixel;
+    };
+    const auto read_patch = [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
+      const Shape tap = unflatten(k, taps);
+      const Shape source = window.source(joined(pixel, {group * taps.back() + tap.back()}), tap);
+      return evaluator.read_or(x, source, loop::literal({x.dtype()}, 0));
+    };
+    const TileOperand patches{axes.rows(), is_contiguous(kernel, x, -1), locate_pixel, read_patch};
+    const TileOperand filters{axes.columns, !is_contiguous(kernel, weights, -1),
+                              [=](const Dim& column) { return Shape{group * axes.columns + column}; },
                               [=](Evaluator& evaluator, const Shape& filter, const Dim& k) {
                                 return evaluator.read(weights, joined(unflatten(k, taps), filter));
                               }};
-    return std::pair(patches, columns);
+    return std::pair(patches, filters);
   };
-  return {x.dtype(),
-          groups,
-          product(pixels),
-          filters,
-          product(taps),
-          operands,
-          [=](const Dim& group, const Dim& row, const Dim& column) {
-            return joined(unflatten(row, pixels), {group * filters + column});
-          }};
+  return {axes, x.dtype(), product(taps), operands};
 }
 
 constexpr auto kTilings = std::to_array<Tiling>({
@@ -110,7 +85,7 @@ constexpr auto kTilings = std::to_array<Tiling>({
 });
 
 Dim count_tiles(const GpuProduct& of, const Dim& rows, const Tiling& tiling) {
-  return of.groups * ceil_div(rows, tiling.rows) * ceil_div(of.columns, tiling.columns);
+  return of.axes.groups() * ceil_div(rows, tiling.rows) * ceil_div(of.axes.columns, tiling.columns);
 }
 
 /// Into how many parts to split K (split-K). That is more than one only if the tiles are too few to fill the GPU.
@@ -127,7 +102,7 @@ double estimate_cycles(const Kernel& kernel, const GpuProduct& of, const Tiling&
   constexpr double kCyclesAPartialSum = 0.5;
   constexpr double kInstructionsAFetch = 12;
   const Gpu& gpu = kernel.target().gpu;
-  const std::int64_t tiles = kernel.typical(count_tiles(of, kernel.plentiful(of.rows), tiling));
+  const std::int64_t tiles = kernel.typical(count_tiles(of, kernel.plentiful(of.axes.rows()), tiling));
   const std::int64_t depth = kernel.typical(of.depth);
   const std::int64_t parts = count_parts(gpu, tiles, depth, tiling).constant();
   const double volume = tiling.rows * tiling.columns * tiling.depth;
@@ -161,11 +136,12 @@ std::string generate_product(Kernel& kernel) {
   const Node& node = *kernel.anchor();
   const GpuProduct of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
   const Tiling tiling = choose_tiling(kernel, of);
-  const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.rows, tiling), of.depth, tiling);
+  const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.axes.rows(), tiling), of.depth, tiling);
   const bool is_split = kernel.typical(wanted) > 1;
   const PartialResults parts(kernel, is_split ? wanted : 1, accumulator_type(of.dtype));
 
-  Shape grid{is_split ? wanted : 1, of.groups, ceil_div(of.rows, tiling.rows), ceil_div(of.columns, tiling.columns)};
+  Shape grid{is_split ? wanted : 1, of.axes.groups(), ceil_div(of.axes.rows(), tiling.rows),
+             ceil_div(of.axes.columns, tiling.columns)};
   // The runtime refuses a larger grid anyway, and the bound lets a block compute its position in 32 bits.
   for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
   const Dim steps = ceil_div(of.depth, tiling.depth);
@@ -183,7 +159,7 @@ std::string generate_product(Kernel& kernel) {
                          place[0] * steps_each,
                          builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
     multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sum) {
-      parts.deliver(place[0], of.result_index(place[1], row, column), sum);
+      parts.deliver(place[0], of.axes.result_index(place[1], row, column), sum);
     });
   });
   parts.combine(graph::Reduction::sum);

@@ -70,7 +70,7 @@ std::string generate_reduction(Kernel& kernel) {
                                          for (int axis = 0; axis < x.rank(); ++axis) {
                                            if (extents[axis] == 1) source[axis] = index[axis];
                                          }
-                                         return Evaluator(kernel, builder).read(x, source);
+                                         return Evaluator(kernel).read(x, source);
                                        });
     builder.branch(loop::both(loop::less(wanted_result, results), loop::equal(team.member(), Dim(0))),
                    [&] { parts.deliver(place[0], index, total); });

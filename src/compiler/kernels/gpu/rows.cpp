@@ -19,13 +19,12 @@ class TeamRow final : public RowProgram {
  protected:
   PrimExpr reduce(const graph::Node& reduction) override {
     const Value term = reduction.inputs[0];
-    return team_.reduce(reduction.get(graph::kReductionAttr), term.dtype(), term.dim(-1), [&](const Dim& column) {
-      return Evaluator(kernel_, kernel_.builder()).read(term, index_of(term, column));
-    });
+    return team_.reduce(reduction.get(graph::kReductionAttr), term.dtype(), term.dim(-1),
+                        [&](const Dim& column) { return Evaluator(kernel_).read(term, index_of(term, column)); });
   }
 
   void for_each_column(const Dim& length, const std::function<void(const Dim&, const Lanes&)>& body) override {
-    kernel_.builder().branch(stores_, [&] { team_.for_each(length, [&](const Dim& column) { body(column, {}); }); });
+    builder_.branch(stores_, [&] { team_.for_each(length, [&](const Dim& column) { body(column, {}); }); });
   }
 
  private:
@@ -37,8 +36,7 @@ class TeamRow final : public RowProgram {
 
 std::string generate_rows(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
-  const Value result = kernel.result();
-  const Dim rows = product(result.shape(), 0, result.rank() - 1);
+  const Dim rows = product(leading_axes(kernel.result().shape()));
   std::int64_t length = 1;
   for (const graph::Node* node : kernel.group().row_wise) {
     if (node->op->kind == graph::OpKind::reduction) length = kernel.plentiful(node->inputs[0].dim(-1));
@@ -48,10 +46,7 @@ std::string generate_rows(Kernel& kernel) {
   builder.launch(ceil_div(rows, teams), kBlockThreads, [&](const Dim& block, const Dim& thread) {
     Team team(builder, thread, size);
     const Dim row = block * teams + team.number();
-    TeamRow(kernel, team, builder.let_index(min(row, rows - 1), "row"), loop::less(row, rows))
-        .compute(result, [&](Evaluator& evaluator, const Shape& index, const PrimExpr& value) {
-          evaluator.store(kernel.output().pointer, kernel.output().at(index), value);
-        });
+    TeamRow(kernel, team, builder.let_index(min(row, rows - 1), "row"), loop::less(row, rows)).compute();
   });
   return fmt::format("rows, teams of {}", size);
 }

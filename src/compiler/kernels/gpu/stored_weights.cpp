@@ -18,9 +18,8 @@ Shape chosen_matrix(Kernel& kernel, Evaluator& evaluator, const Shape& row) {
   return weights.experts ? Shape{evaluator.read_position(weights.experts, row, weights.matrix.dim(0))} : Shape();
 }
 
-PrimExpr weight_at(Evaluator& evaluator, Value matrix, Shape index, const Dim& row, const Dim& k) {
-  index.insert(index.end(), {row, k});
-  return loop::convert(evaluator.builder(), evaluator.read(matrix, index), ElementType::f32);
+PrimExpr weight_at(Evaluator& evaluator, Value matrix, const Shape& expert, const Dim& row, const Dim& k) {
+  return loop::convert(evaluator.builder(), evaluator.read(matrix, joined(expert, {row, k})), ElementType::f32);
 }
 
 }  // namespace
@@ -37,8 +36,8 @@ std::string generate_stored_gather(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Value matrix = stored_matrix(kernel);
   for_each_element(builder, kernel.anchor()->output().shape(), [&](const Shape& index) {
-    Evaluator evaluator(kernel, builder);
-    const Shape row(index.begin(), index.end() - 1);
+    Evaluator evaluator(kernel);
+    const Shape row = leading_axes(index);
     const Dim position = evaluator.read_position(kernel.anchor()->inputs[1], row, matrix.dim(-2));
     const PrimExpr weight = weight_at(evaluator, matrix, chosen_matrix(kernel, evaluator, row), position, index.back());
     evaluator.finish_anchor(index, builder.let(weight), {});
@@ -50,13 +49,13 @@ std::string generate_expert_matmul(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Value matrix = stored_matrix(kernel);
   for_each_element(builder, kernel.anchor()->output().shape(), [&](const Shape& index) {
-    Evaluator evaluator(kernel, builder);
-    const Shape expert = chosen_matrix(kernel, evaluator, {index.begin(), index.end() - 1});
+    Evaluator evaluator(kernel);
+    const Shape row = leading_axes(index);
+    const Shape expert = chosen_matrix(kernel, evaluator, row);
     const auto term = [&](graph::Elements& elements, const Shape& k) {
-      Shape left = index;
-      left.back() = k[0];
-      Evaluator inner(kernel, builder);
-      return elements.read(kernel.anchor()->inputs[0], left) * weight_at(inner, matrix, expert, index.back(), k[0]);
+      Evaluator inner(kernel);
+      return elements.read(kernel.anchor()->inputs[0], joined(row, k)) *
+             weight_at(inner, matrix, expert, index.back(), k[0]);
     };
     const PrimExpr sum = evaluator.reduce(graph::Reduction::sum, ElementType::f32, {matrix.dim(-1)}, term);
     evaluator.finish_anchor(index, builder.let(sum), {});

@@ -50,19 +50,18 @@ bool is_contiguous(Kernel& kernel, graph::Value value, int axis) {
 }
 
 PartialResults::PartialResults(Kernel& kernel, const Dim& count, ElementType dtype)
-    : kernel_(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
+    : KernelWriter(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
   if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
 }
 
 void PartialResults::finish(const Shape& index, const PrimExpr& value) const {
-  loop::Builder& builder = kernel_.builder();
-  const PrimExpr rounded = builder.let(loop::convert(builder, value, kernel_.anchor()->output().dtype()));
-  Evaluator(kernel_, builder).finish_anchor(index, rounded, {});
+  const PrimExpr rounded = builder_.let(loop::convert(builder_, value, kernel_.anchor()->output().dtype()));
+  Evaluator(kernel_).finish_anchor(index, rounded, {});
 }
 
 void PartialResults::deliver(const Dim& part, const Shape& index, const PrimExpr& value) const {
   if (memory_) {
-    kernel_.builder().store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
+    builder_.store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
   } else {
     finish(index, value);
   }
@@ -70,13 +69,12 @@ void PartialResults::deliver(const Dim& part, const Shape& index, const PrimExpr
 
 void PartialResults::combine(graph::Reduction kind) const {
   if (!memory_) return;
-  loop::Builder& builder = kernel_.builder();
-  const Dim count = builder.let_index(count_, "parts");
-  for_each_element(builder, shape_, [&](const Shape& index) {
-    const Dim position = builder.let_index(dot(index, dense_strides(shape_)));
-    const PrimExpr total = builder.mutable_variable(loop::load(memory_, position), "total");
-    builder.for_range("part", 1, count, [&](const Dim& part) {
-      builder.assign(total, graph::combine(kind, total, loop::load(memory_, part * product(shape_) + position)));
+  const Dim count = builder_.let_index(count_, "parts");
+  for_each_element(builder_, shape_, [&](const Shape& index) {
+    const Dim position = builder_.let_index(dot(index, dense_strides(shape_)));
+    const PrimExpr total = builder_.mutable_variable(loop::load(memory_, position), "total");
+    builder_.for_range("part", 1, count, [&](const Dim& part) {
+      builder_.assign(total, graph::combine(kind, total, loop::load(memory_, part * product(shape_) + position)));
     });
     finish(index, total);
   });

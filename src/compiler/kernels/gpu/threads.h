@@ -20,12 +20,12 @@ Shape split_block(loop::Builder& builder, Dim block, const Shape& grid);
 /// A launch with a thread for each index of `shape`.
 void for_each_element(loop::Builder& builder, const Shape& shape, const std::function<void(const Shape&)>& body);
 
-/// Whether neighbours on `axis` of a stored value, or of a view of one, are neighbours in memory.
+/// True if neighbours on `axis` of a stored value, or of a view of one, are neighbours in memory.
 bool is_contiguous(Kernel& kernel, graph::Value value, int axis);
 
 /// A result of which several blocks each compute a part, as in split-K. A second launch combines the parts in a fixed
 /// order, and applies the epilogue. With one part, the epilogue follows at once.
-class PartialResults {
+class PartialResults : KernelWriter {
  public:
   PartialResults(Kernel& kernel, const Dim& count, ElementType dtype);
 
@@ -36,7 +36,6 @@ class PartialResults {
  private:
   void finish(const Shape& index, const loop::PrimExpr& value) const;
 
-  Kernel& kernel_;
   Dim count_;
   Shape shape_;
   loop::PrimExpr memory_;

@@ -1,6 +1,5 @@
 #include "compiler/kernels/gpu/tile.h"
 
-#include "ir/graph/ops.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
@@ -15,12 +14,11 @@ constexpr int kWarpWords = 8;
 
 /// One chunk of an operand, on its way from global memory through registers to shared memory. A word is one number or,
 /// for tensor cores, a dot group of two that are consecutive in K.
-class SharedSlice {
+class SharedSlice : KernelWriter {
  public:
   SharedSlice(Kernel& kernel, const Dim& thread, const BlockTile& tile, const TileOperand& operand, const Dim& first,
               int count)
-      : kernel_(kernel),
-        builder_(kernel.builder()),
+      : KernelWriter(kernel),
         tile_(tile),
         operand_(operand),
         is_paired_(tile.tiling.on_tensor_cores),
@@ -47,7 +45,7 @@ class SharedSlice {
         if (half == 0 && !provably_at_most(depth + 1, tile_.depth))
           builder_.assign(share.next, loop::literal({word_type_}, 0));
         if_below(builder_, depth, tile_.depth, [&](const Dim& inside) {
-          Evaluator evaluator(kernel_, builder_);
+          Evaluator evaluator(kernel_);
           const PrimExpr number = operand_.read(evaluator, share.located, inside);
           const PrimExpr word = is_paired_ ? loop::cast(loop::bit_cast(number, {ElementType::u16}), ElementType::u32)
                                            : loop::convert(builder_, number, word_type_);
@@ -80,8 +78,6 @@ class SharedSlice {
     return is_paired_ ? outer * (words_ + kPadding) + word : word * (count_ + kPadding) + outer;
   }
 
-  Kernel& kernel_;
-  loop::Builder& builder_;
   const BlockTile& tile_;
   const TileOperand& operand_;
   bool is_paired_;
@@ -180,16 +176,6 @@ class ThreadAccumulators {
 };
 
 }  // namespace
-
-TileOperand operand_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis) {
-  return {matrices.dim(depth_axis == -1 ? -2 : -1), is_contiguous(kernel, matrices, depth_axis),
-          [](const Dim& outer) { return Shape{outer}; },
-          [=](Evaluator& evaluator, const Shape& outer, const Dim& depth) {
-            Shape index = batch;
-            index.insert(index.end(), {depth_axis == -1 ? outer[0] : depth, depth_axis == -1 ? depth : outer[0]});
-            return evaluator.read(matrices, index);
-          }};
-}
 
 std::string Tiling::str() const {
   return fmt::format("{} {}x{}x{}", on_tensor_cores ? "tensor cores" : "tiles", rows, columns, depth);

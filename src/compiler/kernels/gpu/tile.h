@@ -16,9 +16,6 @@ struct TileOperand {
   std::function<loop::PrimExpr(Evaluator&, const Shape& located, const Dim& depth)> read;
 };
 
-/// One matrix of the batch `matrices` as an operand. `depth_axis`, -1 or -2, is K.
-TileOperand operand_of(Kernel& kernel, graph::Value matrices, const Shape& batch, int depth_axis);
-
 struct Tiling {
   int rows;
   int columns;
