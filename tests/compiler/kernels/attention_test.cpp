@@ -56,6 +56,16 @@ TEST(Attention, TakesFreeHeadsAndWidthsAndTransposedKeys) {
   }
 }
 
+TEST(Attention, PacksHalfKeysWhoseFreeDepthEndsInPartOfAVector) {
+  Case made(8);
+  made.sizes = {{"depth", 19}};
+  const Dim depth = Dim::symbol("depth");
+  made.output(ops::attention(
+      {made.input({1, 2, 5, depth}), made.input({1, 2, 21, depth}, ElementType::f16), made.input({1, 2, 21, 4})},
+      unmodified));
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}));
+}
+
 TEST(Attention, KeepsEachKindOfUndefinedRow) {
   using enum ops::UndefinedRows;
   for (const ops::UndefinedRows kind : {nan, zero_if_masked, zero}) {

@@ -24,6 +24,21 @@ std::int64_t fitting_panel(const Kernel& kernel, int rows, const Dim& columns, c
   return std::min(std::int64_t{tile.vectors} * kernel.lanes(), widest_panel(kernel, rows));
 }
 
+/// Transposes a square of vectors in registers. Each round swaps the off-diagonal blocks of squares of half the size.
+void transpose_vectors(loop::Builder& builder, std::vector<PrimExpr>& vectors) {
+  const auto lanes = static_cast<int>(vectors.size());
+  for (int step = lanes / 2; step > 0; step /= 2) {
+    for (int i = 0; i < lanes; ++i) {
+      if ((i & step) != 0) continue;
+      const std::vector pair{vectors[i], vectors[i + step]};
+      for (const int half : {0, step}) {
+        const auto source_of = [&](int lane) { return half + ((lane & step) == 0 ? lane : lanes + lane - step); };
+        vectors[i + half] = builder.let(loop::shuffle(pair, lanes, source_of));
+      }
+    }
+  }
+}
+
 Dim past_length_of(const AttentionAccess& access) { return access.past_keys ? access.past_keys.dim(2) : 0; }
 
 }  // namespace
@@ -131,8 +146,12 @@ PackedKeys::PackedKeys(const AttentionAccess& access, const Dim& block_length, i
     builder.for_each("block", blocks_of({0, end - start}).end, [&](const Dim& each) {
       const KeyBlock from = source_.block(matrix[0], matrix[1], each);
       const KeyBlock to = block(matrix[0], matrix[1], each);
-      const View transposed{from.keys.pointer, 0, {from.keys.strides[1], from.keys.strides[0]}};
-      copy_to_panels(transposed, access.depth(), from.count, widths_.keys, to.keys.pointer);
+      if (from.keys.strides[1] == 1) {
+        transpose_to_panels(from, to.keys.pointer);
+      } else {
+        const View transposed{from.keys.pointer, 0, {from.keys.strides[1], from.keys.strides[0]}};
+        copy_to_panels(transposed, access.depth(), from.count, widths_.keys, to.keys.pointer);
+      }
       copy_to_panels(from.values, from.count, access.width(), widths_.values, to.values.pointer);
     });
   });
@@ -174,6 +193,30 @@ void PackedKeys::copy_to_panels(const View& from, const Dim& depth, const Dim& c
     const Dim rest = columns - panel * width;
     builder.branch(
         loop::less(rest, Dim(width)), [&] { copy_panel(builder.let_index(rest)); }, [&] { copy_panel(width); });
+  });
+}
+
+/// Packs keys whose depth is contiguous, a square of vectors at a time, which is several times as fast as gathering
+/// their positions into lanes. The last panel is filled up with copies of the last key.
+void PackedKeys::transpose_to_panels(const KeyBlock& from, const PrimExpr& to) const {
+  Kernel& kernel = access_.kernel();
+  loop::Builder& builder = kernel.builder();
+  const int side = kernel.lanes();
+  const std::int64_t width = widths_.keys;
+  builder.for_each_index("square", {ceil_div(from.count, width), width / side}, [&](const Shape& square) {
+    const PrimExpr start = builder.let(loop::address(to, square[0] * width * access_.depth() + square[1] * side));
+    Shape positions(side);
+    for (int i = 0; i < side; ++i)
+      positions[i] = builder.let_index(min(square[0] * width + square[1] * side + i, from.count - 1), "key");
+    for_each_vector(builder, access_.depth(), side, [&](const Dim& k, const Lanes& lanes) {
+      std::vector<PrimExpr> vectors(side);
+      for (int i = 0; i < side; ++i) vectors[i] = load_widened(kernel, from.keys, positions[i], k, lanes);
+      transpose_vectors(builder, vectors);
+      for (int i = 0; i < side; ++i) {
+        builder.branch(loop::less(Dim(i), lanes.active),
+                       [&] { builder.store(start, loop::ramp((k + i) * width, 1, side), vectors[i]); });
+      }
+    });
   });
 }
 

@@ -93,6 +93,7 @@ class PackedKeys final : public KeySource {
  private:
   void copy_to_panels(const View& from, const Dim& depth, const Dim& columns, std::int64_t width,
                       const loop::PrimExpr& to) const;
+  void transpose_to_panels(const KeyBlock& from, const loop::PrimExpr& to) const;
   Dim slot_floats() const { return access_.depth() + round_up(access_.width(), widths_.values); }
 
   PanelWidths widths_;
