@@ -7,7 +7,6 @@
 #include "import/models/importers.h"
 #include "import/models/source.h"
 #include "import/onnx/import.h"
-#include "import/onnx/stateful.h"
 #include "import/timm.h"
 #include "import/zoo/zoo.h"
 #include "io/tensors/formats.h"

@@ -1,9 +1,7 @@
 #include "import/onnx/call.h"
 
-#include "base/order.h"
 #include "base/text.h"
 #include "base/usage.h"
-#include "import/onnx/harmless.h"
 #include "import/onnx/scope.h"
 #include "ir/graph/known_sizes.h"
 
@@ -141,6 +139,10 @@ std::int64_t Call::count(std::string_view name, std::optional<std::int64_t> othe
   return value;
 }
 
+std::optional<std::int64_t> Call::count_if_set(std::string_view name) const {
+  return integer(name, 0) == 0 ? std::nullopt : std::optional(count(name));
+}
+
 std::int64_t Call::one_of(std::string_view name, const Extents& choices) const {
   const std::int64_t given = integer(name, choices[0]);
   if (std::ranges::count(choices, given) == 0)
@@ -243,11 +245,15 @@ std::optional<Extents> Call::numbers(std::string_view name, std::size_t position
   return values;
 }
 
+int Call::axis_input(std::size_t position, std::size_t rank, std::int64_t otherwise) const {
+  const Extents given = numbers("axis", position).value_or(Extents{otherwise});
+  if (given.size() != 1) throw UserError("'axis' must be one number, not {}", given.size());
+  return checked_axis(given[0], rank);
+}
+
 std::optional<Extents> Call::axes(std::size_t position, std::size_t rank) const {
-  std::optional<Extents> given = numbers("axes", position);
-  if (!given) return std::nullopt;
-  for (std::int64_t& axis : *given) axis = checked_axis(axis, rank);
-  return given;
+  const std::optional<Extents> given = numbers("axes", position);
+  return given ? std::optional(checked_axes(*given, rank)) : std::nullopt;
 }
 
 void Call::refuse_unread() const {
@@ -277,51 +283,21 @@ int checked_axis(std::int64_t axis, std::size_t rank) {
   return static_cast<int>(axis < 0 ? axis + count : axis);
 }
 
+Extents checked_axes(Extents axes, std::size_t rank) {
+  for (std::int64_t& axis : axes) axis = checked_axis(axis, rank);
+  return axes;
+}
+
+Extents distinct_axes(const Extents& axes, std::size_t rank) {
+  Extents checked = checked_axes(axes, rank);
+  if (std::set(checked.begin(), checked.end()).size() == axes.size()) return checked;
+  throw UserError("the axes [{}] repeat", join(axes, ","));
+}
+
 std::int64_t fixed(const Dim& size, std::string_view what) {
   if (size.is_constant()) return size.constant();
   throw NeedsInputs(fmt::format("{} depends on the free size {}; pin it with {}", what, size, option_name("shape")), {},
                     true, size);
-}
-
-Value as_scalar(Value value) { return ops::reshape(value, {}); }
-
-Extents axes_from(int first, Value x) {
-  Extents axes = identity_order(x.rank());
-  axes.erase(axes.begin(), axes.begin() + std::min(first, x.rank()));
-  return axes;
-}
-
-Value checked_positions(Value indices, const Dim& extent) {
-  if (!is_integer(indices.dtype())) throw UserError("indices must be integers, not {}", indices.type().str());
-  const Value given = ops::cast(indices, ElementType::i64);
-  const Value end = ops::size_as(indices.graph(), extent);
-  ops::check(ops::less(given, end) & ops::at_most(-end, given),
-             fmt::format("an index is out of range for an extent of {}", extent));
-  return ops::select(ops::less(given, 0), given + end, given);
-}
-
-Value checked_ids(Value indices, const Dim& extent) {
-  if (!is_integer(indices.dtype())) throw UserError("indices must be integers, not {}", indices.type().str());
-  const Value given = ops::cast(indices, ElementType::i64);
-  ops::check(ops::less(-1, given) & ops::less(given, ops::size_as(indices.graph(), extent)),
-             fmt::format("an index is out of range for an extent of {}", extent));
-  return given;
-}
-
-void check_lengths(Value lengths, const Dim& most) {
-  const Value given = ops::cast(lengths, ElementType::i64);
-  ops::check(ops::less(-1, given) & ops::at_most(given, ops::size_as(lengths.graph(), most)),
-             fmt::format("a length is out of range for an extent of {}", most));
-}
-
-Value tensor_of(const Items& outputs, std::size_t position) {
-  if (position < outputs.size() && outputs[position].tensor && !outputs[position].narrow_type)
-    return outputs[position].tensor;
-  throw Unsupported("the body's output {} must be a tensor, and of no type of 8 bits or fewer that C lacks", position);
-}
-
-Value positions_along(graph::Graph& graph, const Dim& count, int axis, int rank) {
-  return ops::along(ops::iota(graph, count), axis, rank);
 }
 
 Importer moving(Importer importer) {

@@ -49,6 +49,8 @@ class Call {
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   /// An integer attribute that must be at least 1.
   std::int64_t count(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
+  /// As `count`, but an absent attribute and one that is 0 both give nothing.
+  std::optional<std::int64_t> count_if_set(std::string_view name) const;
   /// An integer attribute that must be among `choices`. The first of those is the default.
   std::int64_t one_of(std::string_view name, const Extents& choices) const;
   bool flag(std::string_view name, bool otherwise = false) const {
@@ -80,10 +82,12 @@ class Call {
   Dim size(std::string_view name, std::size_t position, bool is_signed = false) const;
   /// As `sizes`, where each entry must be known while compiling.
   std::optional<Extents> numbers(std::string_view name, std::size_t position) const;
+  /// As `numbers`, for the one number "axis", with a negative one counted from the end.
+  int axis_input(std::size_t position, std::size_t rank, std::int64_t otherwise) const;
   /// As `numbers`, for the list "axes", with negative ones counted from the end.
   std::optional<Extents> axes(std::size_t position, std::size_t rank) const;
 
-  /// Throws Unsupported for the first attribute or input that was not read, unless harmless.h lists it.
+  /// Throws Unsupported for the first attribute or input that was not read, unless `is_harmless` allows that.
   void refuse_unread() const;
 
  private:
@@ -111,29 +115,19 @@ class NeedsInputs : public UserError {
       : UserError("{}", message), values(std::move(values)), shapes(shapes), size(std::move(size)) {}
 
   std::set<std::string> values;  ///< The inputs whose elements matter.
-  bool shapes;                   ///< Whether the free sizes do.
+  bool shapes;                   ///< True if the free sizes matter.
   Dim size;                      ///< The free size that would have to be fixed, if any.
 };
 
 /// Counts a negative axis from the end.
 int checked_axis(std::int64_t axis, std::size_t rank);
+Extents checked_axes(Extents axes, std::size_t rank);
+/// As `checked_axes`, where no axis may be named twice.
+Extents distinct_axes(const Extents& axes, std::size_t rank);
 /// The value of a size that must be known while compiling. Throws NeedsInputs, about `what`, if it is free.
 std::int64_t fixed(const Dim& size, std::string_view what);
 /// Turns the result of `Call::list` into sizes, as `Call::sizes` does.
 Shape sizes_in(Value list, std::string_view name, bool is_signed = false);
-/// Reshapes a tensor of one element to rank 0.
-Value as_scalar(Value value);
-Extents axes_from(int first, Value x);
-/// i64 positions along an axis of `extent`, with negative ones counted from its end. One out of range fails the run.
-Value checked_positions(Value indices, const Dim& extent);
-/// The same for token ids, labels and the like, where a negative one is out of range too.
-Value checked_ids(Value indices, const Dim& extent);
-/// Fails the run unless each of `lengths` is from 0 to `most`.
-void check_lengths(Value lengths, const Dim& most);
-/// One of a subgraph's outputs, which must be a tensor.
-Value tensor_of(const Items& outputs, std::size_t position);
-/// 0, 1, 2... along `axis` of a tensor of `rank`.
-Value positions_along(graph::Graph& graph, const Dim& count, int axis, int rank);
 
 /// An importer returns the node's results. It may leave out optional ones, which then must be unused.
 using Importer = std::function<Items(const Call&)>;
@@ -147,5 +141,9 @@ Importer in_f32(Importer importer);
 Importer moving(Importer importer);
 
 const Importers& importers();
+
+/// True for an attribute or an input that may go unread. `operation` is named as in Importers.
+bool is_harmless(const std::string& operation, const std::string& attribute);
+bool is_harmless(const std::string& operation, std::size_t input);
 
 }  // namespace planish::importer::onnx

@@ -1,7 +1,5 @@
-#include "import/onnx/harmless.h"
-
-#include <map>
-#include <set>
+// The attributes and inputs that an importer may leave unread, because they cannot change its results when it does.
+#include "import/onnx/call.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -13,7 +11,7 @@ struct Harmless {
 
 const Harmless& harmless_for(const std::string& operation) {
   static const std::map<std::string, Harmless> kHarmless{
-      // These are hints on how to compute, and any value allows what we do.
+      // Hints on how to compute: any value allows what we do.
       {"LinearAttention", {{"chunk_size"}}},
       {"TopK", {{"sorted"}}},
 

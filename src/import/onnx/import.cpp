@@ -144,7 +144,7 @@ class InputImporter {
     const Value elements = next_++->value;
     const Value shapes = next_++->value;
     const Value counts = ops::flatten(ops::reduce(graph::Reduction::product, shapes, {1}));
-    const Value fits = ops::equal(as_scalar(ops::sum(counts, {0})), ops::size_as(graph_, elements.dim(0)));
+    const Value fits = ops::equal(ops::reshape(ops::sum(counts, {0}), {}), ops::size_as(graph_, elements.dim(0)));
     ops::check(fits & ops::all(ops::less(-1, shapes)), "a sequence's shapes must add up to its elements");
     return {elements, ops::flatten(shapes), counts, Extents(shapes.dim(1).constant(), -1)};
   }
@@ -185,7 +185,7 @@ Imported::Output add_output(graph::Graph& graph, const std::string& name, const 
     graph.add_output(name + std::string(kShapesSuffix), ops::reshape(parts[1], table));
   }
   if (item.present) graph.add_output(name + std::string(kPresentSuffix), parts.back());
-  return {element_type_of(item), item.sequence.has_value(), static_cast<bool>(item.present)};
+  return {element_type_of(item), item.sequence != nullptr, static_cast<bool>(item.present)};
 }
 
 }  // namespace

@@ -39,4 +39,9 @@ struct Imported {
 /// Throws UserError that lists every unsupported operator, or names the node that is at fault.
 Imported import_model(const io::onnx::ModelProto& model, const Specialisation& known);
 
+/// Imports a decoder with its KV cache as state of the session. Each output that only appends rows to an input, as
+/// `present` does to `past`, leaves the interface together with that input, and the batch becomes 1. Throws UserError
+/// if there is no such pair.
+graph::GraphPtr import_stateful(const io::onnx::ModelProto& model, const InputShapes& shapes);
+
 }  // namespace planish::importer::onnx

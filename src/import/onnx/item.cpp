@@ -107,10 +107,10 @@ Sequence Sequence::captured(ops::Region& region) const {
   return inner;
 }
 
+Item::Item(Sequence tensors) : sequence(std::make_shared<const Sequence>(std::move(tensors))) {}
+
 Item Item::captured(ops::Region& region) const {
-  Item inner = *this;
-  if (tensor) inner.tensor = region(tensor);
-  if (sequence) inner.sequence = sequence->captured(region);
+  Item inner = sequence ? Item(sequence->captured(region)) : Item(tensor ? region(tensor) : tensor, narrow_type);
   if (present) inner.present = region(present);
   return inner;
 }

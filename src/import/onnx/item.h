@@ -13,7 +13,7 @@ using Values = std::vector<Value>;
 class Sequence {
  public:
   Sequence(ElementType dtype, Values list) : dtype_(dtype), list_(std::move(list)) {}
-  /// The packed form. `extents` has the sizes that all tensors share, and -1 elsewhere. It is absent if the sequence
+  /// The packed form. `extents` has the sizes that all tensors share, and -1 elsewhere, and is absent if the sequence
   /// has never held a tensor, so that its rank is unknown.
   Sequence(Value elements, Value shapes, Value counts, std::optional<Extents> extents);
 
@@ -43,7 +43,7 @@ std::optional<Extents> common_extents(const std::optional<Extents>& a, const std
 /// A tensor or a sequence, either of which may be optional. An omitted input is an Item with neither.
 struct Item {
   Item(Value tensor = {}, int narrow_type = 0) : tensor(tensor), narrow_type(narrow_type) {}
-  Item(Sequence sequence) : sequence(std::move(sequence)) {}
+  Item(Sequence tensors);
 
   explicit operator bool() const { return tensor || sequence || present; }
   Item captured(ops::Region& region) const;
@@ -55,7 +55,7 @@ struct Item {
   Value tensor;
   /// ONNX's number for the type, if that has 8 bits or fewer and is no C type. Each element is then held in a byte.
   int narrow_type = 0;
-  std::optional<Sequence> sequence;
+  std::shared_ptr<const Sequence> sequence;
   Value present;  ///< A bool, if this is optional.
 };
 

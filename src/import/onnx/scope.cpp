@@ -1,7 +1,6 @@
 #include "import/onnx/scope.h"
 
 #include "import/onnx/call.h"
-#include "import/onnx/harmless.h"
 #include "import/onnx/types.h"
 #include "io/error.h"
 #include "io/read_limits.h"

@@ -1,10 +1,9 @@
 // Turns an ONNX model's past and present into state. The session's own sequence has block i in page i, so with the
 // position first in each page, the pages are one dense tensor. A present is then only a view of its state, which any
 // node can read, and attention reads it in place.
-#include "import/onnx/stateful.h"
-
 #include "base/error.h"
 #include "base/usage.h"
+#include "import/onnx/import.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
 #include "ir/graph/sequences.h"

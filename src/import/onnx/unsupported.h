@@ -4,7 +4,7 @@
 
 namespace planish::importer::onnx {
 
-/// The model is malformed, or asks for what is not implemented. It is refused even if the node is in a branch that may
+/// The model is malformed, or asks for what is not implemented. The node is refused even if it is in a branch that may
 /// never run, whereas operands that do not fit fail only the runs that reach them.
 class Unsupported : public UserError {
  public:

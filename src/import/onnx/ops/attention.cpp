@@ -13,14 +13,14 @@ namespace {
 
 Value with_heads(const Call& call, std::size_t input, const char* count) {
   if (call.input(input).rank() == 3) return split_heads(call.input(input), call.count(count));
-  if (call.integer(count, 0) != 0) call.confirm(count, call.input(input, 4).dim(1));
+  if (call.count_if_set(count)) call.confirm(count, call.input(input, 4).dim(1));
   return call.input(input, 4);
 }
 
 std::int64_t window_size(const Call& call, const char* name) {
   const std::int64_t size = call.integer(name, -1);
   if (size < -1) throw Unsupported("the attribute '{}' is {}, but must be a count, or -1 for no limit", name, size);
-  return size;
+  return std::min(size, kLargestSize);
 }
 
 /// The mask, with as many keys as there are, or with one for all.
@@ -31,10 +31,7 @@ Value attention_mask(const Call& call, ElementType dtype, const Dim& keys) {
   // From opset 24 on, keys beyond the mask are hidden. Before, it broadcasts.
   if (mask.rank() == 0 || mask.dim(-1) == keys || (call.opset() < 24 && mask.dim(-1) == 1)) return mask;
   call.graph().require_at_most(mask.dim(-1), keys, "the mask has more keys than there are");
-  Shape after(mask.rank(), 0);
-  after.back() = keys - mask.dim(-1);
-  return pad(mask, Shape(mask.rank(), 0), after,
-             scalar_like(mask, mask.dtype() == ElementType::boolean ? 0 : -INFINITY));
+  return window_of(mask, mask.rank() - 1, 0, keys, mask.dtype() == ElementType::boolean ? 0 : -INFINITY);
 }
 
 /// Sets the keys that each query sees, from causality, the windows and nonpad_kv_seqlen.
@@ -48,9 +45,8 @@ void set_key_ranges(const Call& call, AttentionOperands& operands) {
     if (!call.has_input(4)) first_query = operands.end - size_as(graph, count);
   }
   const Value positions = positions_along(graph, count, 1, 2) + first_query;
-  const auto limit = [&](const char* name) { return std::min(window_size(call, name), kLargestSize); };
-  const std::int64_t left = limit("left_window_size");
-  std::int64_t right = limit("right_window_size");
+  const std::int64_t left = window_size(call, "left_window_size");
+  std::int64_t right = window_size(call, "right_window_size");
   if (call.flag("is_causal")) right = 0;
   if (left >= 0) operands.begin = positions - size_as(graph, left);
   if (right < 0) return;
@@ -113,7 +109,7 @@ Items flex_attention(const Call& call) {
 
 Items rotary_embedding(const Call& call) {
   const Value x = with_heads(call, 0, "num_heads");
-  const Dim turned = call.integer("rotary_embedding_dim", 0) == 0 ? x.dim(3) : call.count("rotary_embedding_dim");
+  const Dim turned = call.count_if_set("rotary_embedding_dim") ? call.count("rotary_embedding_dim") : x.dim(3);
   const auto table = [&](std::size_t input) {
     const Value rows = call.has_input(3)
                            ? gather(call.input(input, 2), checked_ids(call.input(3, 2), call.input(input).dim(0)))

@@ -56,21 +56,16 @@ AffineMatrix n_bits_matrix(const Call& call) {
   const std::int64_t depth = call.count("K");
   const std::int64_t block = call.count("block_size");
   const Dim blocks = ceil_div(depth, block);
-  const auto packed = [&](Value bytes, const Dim& codes) {
-    call.graph().require_equal(codes * columns, product(bytes.shape()) * (8 / bits),
+  const auto packed = [&](Value bytes, const Dim& count) {
+    call.graph().require_equal(count * columns, product(bytes.shape()) * (8 / bits),
                                "the packed codes do not fit K, N, bits and block_size");
-    return reshape(bytes, {columns, codes / (8 / bits)});
+    return reshape(bytes, {columns, count / (8 / bits)});
   };
   Value zeros = call.optional(3);
   if (zeros)
     zeros = is_float(zeros.dtype()) ? reshape(zeros, {columns, blocks}) : packed(zeros, round_up(blocks, 8 / bits));
-  return {packed(call.input(1), blocks * block),
-          reshape(call.input(2), {columns, blocks}),
-          zeros,
-          depth,
-          bits,
-          block,
-          true};
+  const Value codes = packed(call.input(1), blocks * block);
+  return {codes, reshape(call.input(2), {columns, blocks}), zeros, depth, bits, block, true};
 }
 
 /// f32[N, K], where element k of a row is in block `block_of`[k].
@@ -135,8 +130,7 @@ Items matmul_n_bits(const Call& call) {
     throw UserError("A is {}, but must be a vector or matrices of f32, f16 or bf16", a.type().str());
   call.graph().require_equal(a.dim(-1), call.count("K"), "the last axis of A does not have K elements");
   const Value y = n_bits_product(call, cast(a, ElementType::f32), allows_bytes);
-  const Value bias = call.optional(5);
-  return {cast(bias ? y + cast(bias, ElementType::f32) : y, a.dtype())};
+  return {cast(call.has_input(5) ? y + cast(call.input(5), ElementType::f32) : y, a.dtype())};
 }
 
 /// The operands of GatherBlockQuantized, with their shapes checked.
@@ -212,18 +206,15 @@ struct QuantizedTable {
 
 Items gather_block_quantized(const Call& call) {
   const QuantizedTable table(call);
-  if (!is_integer(call.input(1).dtype()))
-    throw UserError("indices must be integers, not {}", call.input(1).type().str());
-  const Value indices = cast(call.input(1), ElementType::i64);
-  const Value end = size_as(call.graph(), table.data.tensor.dim(table.gather_axis));
-  const Value positions = select(less(indices, 0), indices + end, indices);
+  const Value indices = as_indices(call.input(1));
+  const Dim& extent = table.data.tensor.dim(table.gather_axis);
+  const Value positions = from_end(indices, size_as(call.graph(), extent));
   Value y = table.gather_rows(positions);
   if (!y) y = table.gather_then_dequantize(positions);
   // Unlike Gather, this operator gives zeros for an index that is out of range.
   Shape places(y.rank(), 1);
   std::ranges::copy(indices.shape(), places.begin() + table.gather_axis);
-  const Value is_inside = reshape(less(-1, positions) & less(positions, end), places);
-  return {cast(select(is_inside, y, 0), table.scales.dtype())};
+  return {cast(select(reshape(is_index_below(positions, extent), places), y, 0), table.scales.dtype())};
 }
 
 }  // namespace

@@ -13,8 +13,7 @@ std::optional<Extents> extents_of(const Item& item) { return item.sequence ? ite
 void append(Values& values, const Values& more) { values.insert(values.end(), more.begin(), more.end()); }
 
 void require_one_kind(const Item& a, const Item& b) {
-  if (a.sequence.has_value() != b.sequence.has_value())
-    throw Unsupported("a tensor and a sequence cannot stand for each other");
+  if (!a.sequence != !b.sequence) throw Unsupported("a tensor and a sequence cannot stand for each other");
 }
 
 /// Thrown while importing a subgraph that would fail whenever it ran, as with a constant index that is out of range.
@@ -22,17 +21,15 @@ struct BodyFails : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Imports the one branch of an If that can work, and makes each run that would take the other fail.
-Items only_branch(const Call& call, const Dim& choice, bool is_then, const BodyFails& failure) {
-  call.graph().require_equal(choice, is_then ? 1 : 0, failure.what());
+/// Imports one branch of an If in the place of the whole node.
+Items only_branch(const Call& call, bool is_then) {
   return call.scope().import_subgraph(call.subgraph(is_then ? "then_branch" : "else_branch"), {});
 }
 
 Items import_if(const Call& call) {
   const Value condition = as_scalar(call.input(0));
   const Dim choice = measure(condition, {0, 1});
-  if (choice.is_constant())
-    return call.scope().import_subgraph(call.subgraph(choice == 1 ? "then_branch" : "else_branch"), {});
+  if (choice.is_constant()) return only_branch(call, choice == 1);
 
   Region then(call.graph());
   Region otherwise(call.graph());
@@ -44,7 +41,9 @@ Items import_if(const Call& call) {
     then_works = true;
     second = import_body(call, "else_branch", {}, otherwise);
   } catch (const BodyFails& failure) {
-    return only_branch(call, choice, then_works, failure);
+    // Each run that would take the branch that cannot work fails.
+    call.graph().require_equal(choice, then_works ? 1 : 0, failure.what());
+    return only_branch(call, then_works);
   }
   if (first.size() != second.size())
     throw Unsupported("the branches have {} and {} outputs", first.size(), second.size());
@@ -205,6 +204,12 @@ Values parts_of(Graph& graph, const Items& items, const std::vector<Invariant>& 
 struct InvariantsWeakened : std::exception {};
 
 }  // namespace
+
+Value tensor_of(const Items& outputs, std::size_t position) {
+  if (position < outputs.size() && outputs[position].tensor && !outputs[position].narrow_type)
+    return outputs[position].tensor;
+  throw Unsupported("the body's output {} must be a tensor, and of no type of 8 bits or fewer that C lacks", position);
+}
 
 Items import_body(const Call& call, const char* name, const Items& inputs, Region& region,
                   const std::optional<Dim>& iteration) {

@@ -1,4 +1,4 @@
-// Arithmetic, comparisons and activation functions.
+// Arithmetic, comparisons, casts and activation functions.
 #include <numeric>
 
 #include "base/text.h"
@@ -49,6 +49,13 @@ const ActivationOperator& find_activation(const std::string& name) {
   throw Unsupported("the activation '{}' is not supported", name);
 }
 
+Importer activation_importer(const std::string& name) {
+  return in_f32([name](const Call& call) {
+    const auto attribute = [&](const std::string& key, double otherwise) { return call.real(key, otherwise); };
+    return Items{activation(name, attribute)(call.input(0))};
+  });
+}
+
 Importer unary(Value (*op)(Value)) {
   return [op](const Call& call) { return Items{op(call.input(0))}; };
 }
@@ -58,18 +65,12 @@ Importer binary(Value (*op)(Value, Value)) {
 }
 
 Importer variadic(Value (*op)(Value, Value)) {
-  return [op](const Call& call) {
-    const Values inputs = call.inputs();
-    return Items{std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], op)};
-  };
+  return [op](const Call& call) { return Items{combined(call.inputs(), op)}; };
 }
 
-/// Integers go through f64.
 Importer function_of_floats(const std::string& name) {
-  return [name](const Call& call) {
-    const Value x = call.input(0);
-    return Items{cast(math(name, {is_float(x.dtype()) ? x : cast(x, ElementType::f64)}), x.dtype())};
-  };
+  return
+      [name](const Call& call) { return Items{cast(math(name, {as_floats(call.input(0))}), call.input(0).dtype())}; };
 }
 
 Items clip(const Call& call) {
@@ -127,7 +128,7 @@ Items is_inf(const Call& call) {
 }
 
 Items shrink(const Call& call) {
-  const Value x = cast(call.input(0), is_float(call.input(0).dtype()) ? call.input(0).dtype() : ElementType::f64);
+  const Value x = as_floats(call.input(0));
   const double bias = call.real("bias", 0);
   const double limit = call.real("lambd", 0.5);
   return {cast(select(less(x, -limit), x + bias, select(less(limit, x), x - bias, 0)), call.input(0).dtype())};
@@ -146,7 +147,27 @@ Value gelu_of(const Call& call) {
 Items swiglu(const Call& call) { return {layers::swish(call.input(0), call.real("alpha", 1)) * call.input(1)}; }
 
 Items mean_of_inputs(const Call& call) {
-  return {variadic(add)(call)[0].tensor / static_cast<double>(call.items().size())};
+  return {combined(call.inputs(), add) / static_cast<double>(call.items().size())};
+}
+
+Items cast_to(const Call& call, std::int64_t element_type) {
+  if (element_type == element_type_of(call.item(0))) return {call.item(0)};
+  const Rounding rounding{call.flag("saturate", true), call.choice("round_mode", {"up", "down", "nearest"})};
+  return {encoded(decoded(call.item(0)), element_type, rounding)};
+}
+
+Items reinterpret(const Call& call) {
+  const std::int64_t to = call.integer("to");
+  const Value x = call.input(0);
+  if (size_of(x.dtype()) != size_of(storage_type(to)))
+    throw UserError("cannot reinterpret {} as {}, which has another width", x.type().str(), name_of(storage_type(to)));
+  if (narrow_type(to) && integer_range(to)) return {encoded(cast(x, ElementType::i32), to)};
+  if (x.dtype() == ElementType::boolean || storage_type(to) == ElementType::boolean)
+    return {Item(cast(x, storage_type(to)), narrow_type(to))};
+  const std::optional<Interval> source = integer_range(element_type_of(call.item(0)));
+  const bool is_extended = source && call.item(0).narrow_type;
+  const Value bits = is_extended ? x & size_as(call.graph(), source->high - source->low, x.dtype()) : x;
+  return {Item(bit_cast(bits, storage_type(to)), narrow_type(to))};
 }
 
 }  // namespace
@@ -160,16 +181,25 @@ std::function<Value(Value)> activation(const std::string& name, const ParameterS
 
 Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
 
+Value combined(const Values& operands, Value (*op)(Value, Value)) {
+  return std::accumulate(operands.begin() + 1, operands.end(), operands[0], op);
+}
+
+Value as_floats(Value x) { return is_float(x.dtype()) ? x : cast(x, ElementType::f64); }
+
 Importers elementwise_importers() {
   Importers table{
       {"Abs", unary(abs)},
       {"Add", binary(add)},
       {"And", binary(bit_and)},
+      {"BitCast", reinterpret},
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary(bit_and)},
       {"BitwiseNot", unary(mirrored)},
       {"BitwiseOr", binary(bit_or)},
       {"BitwiseXor", binary(bit_xor)},
+      {"Cast", [](const Call& call) { return cast_to(call, call.integer("to")); }},
+      {"CastLike", [](const Call& call) { return cast_to(call, element_type_of(call.item(1))); }},
       {"Ceil", unary(ceil)},
       {"Clip", clip},
       {"Div", binary([](Value a, Value b) { return a / checked_divisor(b); })},
@@ -205,15 +235,8 @@ Importers elementwise_importers() {
   };
   for (const std::string name : {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp",
                                  "Expm1", "Floor", "Log1p", "Sin", "Sinh", "Sqrt", "Tan"})
-    table.emplace(name, function_of_floats(static_cast<char>(std::tolower(name[0])) + name.substr(1)));
-  for (const auto& [name, function] : activations()) {
-    table.emplace(name, in_f32([&function](const Call& call) {
-                    Parameters given;
-                    for (const auto& [attribute, otherwise] : function.defaults)
-                      given.push_back(call.real(attribute, otherwise));
-                    return Items{function.apply(call.input(0), given)};
-                  }));
-  }
+    table.emplace(name, function_of_floats(lower_case(name)));
+  for (const auto& [name, function] : activations()) table.emplace(name, activation_importer(name));
   return table;
 }
 

@@ -17,11 +17,9 @@ inline Value cast(Value x, ElementType to) { return ops::retype(x, to); }
 
 Importers attention_importers();
 Importers block_quantized_importers();
-Importers casts_importers();
 Importers control_importers();
 Importers elementwise_importers();
 Importers indexing_importers();
-Importers losses_importers();
 Importers microsoft_importers();
 Importers microsoft_attention_importers();
 Importers norms_importers();
@@ -47,6 +45,25 @@ using ParameterSource = std::function<double(const std::string& name, double oth
 /// An activation function by its operator's name, in either case. Its parameters are asked for at once, in their order.
 std::function<Value(Value)> activation(const std::string& name, const ParameterSource& parameter);
 Value plus_optional(Value x, Value addend);
+/// Applies `op` to the operands from left to right. There must be one at least.
+Value combined(const Values& operands, Value (*op)(Value, Value));
+/// Floats as they are, and anything else as f64.
+Value as_floats(Value x);
+
+// indexing.cpp
+/// Counts a negative position from the end of an axis of `extent`.
+Dim from_end(const Dim& position, const Dim& extent);
+Value from_end(Value positions, Value extent);
+/// Integers of any type as i64.
+Value as_indices(Value x);
+/// i64 positions along an axis of `extent`, with negative ones counted from its end. One out of range fails the run.
+Value checked_positions(Value indices, const Dim& extent);
+/// The same for token ids, labels and the like, where a negative one is out of range too.
+Value checked_ids(Value indices, const Dim& extent);
+/// Fails the run unless each of `lengths` is from 0 to `most`.
+void check_lengths(Value lengths, const Dim& most);
+/// 0, 1, 2... along `axis` of a tensor of `rank`.
+Value positions_along(Graph& graph, const Dim& count, int axis, int rank);
 
 // products.cpp, windows.cpp
 /// As NumPy's, which takes vectors too.
@@ -66,12 +83,17 @@ Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs)
 // slices.cpp
 /// Folds positions into an axis as mirrors at its ends would, which repeat the end elements if `repeats_ends`.
 Value reflected(Value positions, const Dim& extent, bool repeats_ends);
-/// `count` elements from `start` on, with zeros where the axis has none.
-Value window_of(Value x, int axis, const Dim& start, const Dim& count);
+/// `count` elements from `start` on, with `fill` where the axis has none.
+Value window_of(Value x, int axis, const Dim& start, const Dim& count, double fill = 0);
 /// Splits `axis` into consecutive pieces of these lengths.
 Values cut(Value x, int axis, const Shape& lengths);
 
 // shapes.cpp
+/// Reshapes a tensor of one element to rank 0.
+Value as_scalar(Value x);
+/// The numbers of the axes from `first` on.
+Extents axes_from(int first, Value x);
+/// The sizes of the axes from `first` up to before `end`.
 Shape axes_of(Value x, int first, std::optional<int> end = {});
 Shape joined(std::initializer_list<Shape> parts);
 /// Stacks the layers along a new axis.
@@ -90,12 +112,11 @@ Items repeat_items(Graph& graph, const Dim& limit, const Items& initial, const S
 /// `first_stacked` on are stacked. If every iteration would fail, only the runs that start one fail.
 Items repeat_body(const Call& call, const Dim& limit, const Items& initial, std::size_t first_stacked,
                   const StepFunction& body);
+/// One of a subgraph's outputs, which must be a tensor.
+Value tensor_of(const Items& outputs, std::size_t position);
 /// Imports a subgraph that some runs may skip.
 Items import_body(const Call& call, const char* name, const Items& inputs, Region& region,
                   const std::optional<Dim>& iteration = {});
-
-// reductions.cpp
-Value log_softmax(Value x, const Extents& axes);
 
 // ordering.cpp
 /// i64[n]: where the vector `mask` is true.

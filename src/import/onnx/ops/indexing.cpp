@@ -19,7 +19,7 @@ Items import_gather(const Call& call) {
   if (!known) return {gather(x, checked_positions(indices, x.dim(axis)), axis)};
   Values rows;
   for (const Dim& index : *known) {
-    const Dim position = index + x.dim(axis) * Condition::less(index, 0).as_number();
+    const Dim position = from_end(index, x.dim(axis));
     const std::string message = fmt::format("index {} is out of range for an extent of {}", index, x.dim(axis));
     call.graph().require_at_most(0, position, message);
     call.graph().require_at_most(position + 1, x.dim(axis), message);
@@ -69,7 +69,7 @@ Value flat_positions(Value indices, const Shape& extents) {
   const Value given = cast(indices, ElementType::i64);
   check(less(given, limits) & at_most(-limits, given),
         fmt::format("an index is out of range for [{}]", join(extents, ",")));
-  const Value positions = select(less(given, 0), given + limits, given);
+  const Value positions = from_end(given, limits);
   for (int axis = 0; axis < std::ssize(extents); ++axis)
     flat = flat * size_as(indices.graph(), extents[axis]) + pick(positions, indices.rank() - 1, axis);
   return flat;
@@ -94,11 +94,11 @@ Value scattered(const std::string& how, Value x, Value positions, Value updates)
   const bool is_bool = x.dtype() == ElementType::boolean;
   if (how == "max" || (is_bool && how == "add")) return scatter(x, positions, updates, Reduction::max);
   if (how == "min" || is_bool) return mirrored(scatter(mirrored(x), positions, mirrored(updates), Reduction::max));
-  const Value combined = scatter(x, positions, updates, how == "mul" ? Reduction::product : Reduction::sum);
-  if (how != "mean") return combined;
+  const Value totals = scatter(x, positions, updates, how == "mul" ? Reduction::product : Reduction::sum);
+  if (how != "mean") return totals;
   const auto ones = [](Value like) { return filled(like.graph(), ElementType::i64, like.shape(), 1); };
   const Value counts = scatter(ones(x), positions, ones(updates), Reduction::sum);
-  const Value means = cast(combined, ElementType::f64) / cast(counts, ElementType::f64);
+  const Value means = cast(totals, ElementType::f64) / cast(counts, ElementType::f64);
   return cast(is_float(x.dtype()) ? means : floor(means), x.dtype());
 }
 
@@ -171,6 +171,40 @@ Items reverse_sequence(const Call& call) {
 }
 
 }  // namespace
+
+Dim from_end(const Dim& position, const Dim& extent) {
+  return position + extent * Condition::less(position, 0).as_number();
+}
+
+Value from_end(Value positions, Value extent) { return select(less(positions, 0), positions + extent, positions); }
+
+Value as_indices(Value x) {
+  if (!is_integer(x.dtype())) throw UserError("indices must be integers, not {}", x.type().str());
+  return cast(x, ElementType::i64);
+}
+
+Value checked_positions(Value indices, const Dim& extent) {
+  const Value given = as_indices(indices);
+  const Value end = size_as(indices.graph(), extent);
+  check(less(given, end) & at_most(-end, given), fmt::format("an index is out of range for an extent of {}", extent));
+  return from_end(given, end);
+}
+
+Value checked_ids(Value indices, const Dim& extent) {
+  const Value given = as_indices(indices);
+  check(is_index_below(given, extent), fmt::format("an index is out of range for an extent of {}", extent));
+  return given;
+}
+
+void check_lengths(Value lengths, const Dim& most) {
+  const Value given = cast(lengths, ElementType::i64);
+  check(less(-1, given) & at_most(given, size_as(lengths.graph(), most)),
+        fmt::format("a length is out of range for an extent of {}", most));
+}
+
+Value positions_along(Graph& graph, const Dim& count, int axis, int rank) {
+  return along(iota(graph, count), axis, rank);
+}
 
 Importers indexing_importers() {
   return {

@@ -7,8 +7,8 @@
 namespace planish::importer::onnx {
 namespace {
 
-/// What `mask` adds to scores of this shape. That is a large negative number for a hidden key, so a row without any key
-/// attends to all.
+/// What `mask` adds to scores of this shape: a large negative number for each hidden key. A row whose keys are all
+/// hidden therefore attends to all of them.
 Value padding_bias(const Call& call, const Shape& scores, Value mask) {
   const double penalty = call.real("mask_filter_value", -10000);
   if (!mask) return {};
@@ -62,9 +62,8 @@ Items fused_attention(const Call& call) {
   const Shape widths = given.empty() ? Shape(3, weights.dim(1) / 3) : Shape(given.begin(), given.end());
   Values parts = cut(weights, 1, widths);
   const Values biases = call.has_input(2) ? cut(call.input(2, 1), 0, widths) : Values(3);
-  for (int i = 0; i < 3; ++i) {
+  for (int i = 0; i < 3; ++i)
     parts[i] = split_heads(plus_optional(matmul(call.input(0, 3), parts[i]), biases[i]), call.count("num_heads"));
-  }
   const Value past = call.has_input(4) ? call.input(4, 5) : Value();
   const Value present = call.has_output(1) ? appended(past, stacked({parts[1], parts[2]}, 0)) : Value();
   const Value new_values = parts[2];
@@ -114,12 +113,12 @@ Items rotary(const Call& call) {
   const Value cosines = call.input(2, 2);
   if (cosines.dim(1) == 0) throw UserError("the tables have no angles");
   const Dim turned = cosines.dim(1) * 2;
-  const bool has_heads = call.integer("num_heads", 0) != 0;
+  const std::optional<std::int64_t> heads = call.count_if_set("num_heads");
   Value x = call.input(0);
-  if (x.rank() == 3) x = split_heads(x, has_heads ? Dim(call.count("num_heads")) : x.dim(2) / turned);
+  if (x.rank() == 3) x = split_heads(x, heads ? *heads : x.dim(2) / turned);
   if (x.rank() != 4) throw UserError("input 0 must have rank 3 or 4, but is {}", x.type().str());
-  if (has_heads) call.confirm("num_heads", x.dim(1));
-  if (call.integer("rotary_embedding_dim", 0) != 0) {
+  if (heads) call.confirm("num_heads", x.dim(1));
+  if (call.count_if_set("rotary_embedding_dim")) {
     call.confirm("rotary_embedding_dim", turned);
   } else {
     call.graph().require_equal(x.dim(3), turned, "without rotary_embedding_dim, the tables must turn whole heads");

@@ -102,8 +102,8 @@ Items mean_variance_normalization(const Call& call) {
   const Value x = call.input(0);
   // Before opset 9, the operator was an experiment with other attributes.
   const bool is_old = call.opset() < 9;
-  Extents axes = is_old && call.flag("across_channels") ? Extents{0, 1, 2, 3} : call.integers("axes", {0, 2, 3});
-  for (std::int64_t& axis : axes) axis = checked_axis(axis, x.rank());
+  const Extents axes = checked_axes(
+      is_old && call.flag("across_channels") ? Extents{0, 1, 2, 3} : call.integers("axes", {0, 2, 3}), x.rank());
   const Value centred = x - mean(x, axes);
   if (is_old && !call.flag("normalize_variance", true)) return {centred};
   return {centred / (sqrt(mean(centred * centred, axes)) + call.real("epsilon", 1e-9))};

@@ -1,6 +1,5 @@
 // Products of matrices and tensors.
 #include "base/order.h"
-
 #include "import/onnx/ops/families.h"
 #include "ir/graph/stored_weights.h"
 

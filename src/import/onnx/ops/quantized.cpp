@@ -21,14 +21,14 @@ Value rounded(Value x) {
 
 Value spread_input(const Call& call, std::size_t position) {
   if (!call.has_input(position)) return {};
-  const std::int64_t block = call.integer("block_size", 0) == 0 ? 0 : call.count("block_size");
+  const std::int64_t block = call.count_if_set("block_size").value_or(0);
   return spread(decoded(call.item(position)), call.input(0), call.integer("axis", 1), block);
 }
 
 Items quantize_linear(const Call& call) {
   Value scale = spread_input(call, 1);
   if (call.integer("precision", 0) != 0) scale = cast(scale, storage_type(call.integer("precision")));
-  if (!is_float(scale.dtype())) scale = cast(scale, ElementType::f64);
+  scale = as_floats(scale);
   std::int64_t type = call.integer("output_dtype", 0);
   if (type == 0) type = call.has_input(2) ? element_type_of(call.item(2)) : kUint8Type;
   if (call.has_input(2) && type != element_type_of(call.item(2)))

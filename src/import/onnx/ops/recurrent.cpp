@@ -7,30 +7,24 @@ namespace planish::importer::onnx {
 namespace {
 
 /// One direction of a layer, as the body of its loop sees it.
-class Cell {
- public:
-  Cell(const Call& call, Region& region, int direction, std::vector<std::function<Value(Value)>> activations)
-      : call_(call), region_(region), direction_(direction), activations_(std::move(activations)) {}
+struct Cell {
+  const Call& call;
+  Region& region;
+  int direction;
+  std::vector<std::function<Value(Value)>> activations;
 
-  const Call& call() const { return call_; }
-  Dim width() const { return call_.input(2).dim(2); }
+  Dim width() const { return call.input(2).dim(2); }
   Value gate(Value gates, int number) const { return slice(gates, gates.rank() - 1, width() * number, width()); }
-  Value activate(int function, Value x) const { return activations_[function](x); }
+  Value activate(int function, Value x) const { return activations[function](x); }
   /// The product of the state with the recurrent weights of `count` gates, from the gate `first` on.
   Value recurrent(Value state, int first, int count) const {
-    const Value rows = slice(pick(call_.input(2), 0, direction_), 0, width() * first, width() * count);
-    return matmul(state, region_(swap_last_axes(rows)));
+    const Value rows = slice(pick(call.input(2), 0, direction), 0, width() * first, width() * count);
+    return matmul(state, region(swap_last_axes(rows)));
   }
   /// One gate's part of an optional input.
   Value vector(std::size_t input, int number) const {
-    return call_.has_input(input) ? region_(gate(pick(call_.input(input, 2), 0, direction_), number)) : Value();
+    return call.has_input(input) ? region(gate(pick(call.input(input, 2), 0, direction), number)) : Value();
   }
-
- private:
-  const Call& call_;
-  Region& region_;
-  int direction_;
-  std::vector<std::function<Value(Value)>> activations_;
 };
 
 /// One time step of a cell. `driven` is the input's term of the gates, with their biases. The first state is the
@@ -49,7 +43,7 @@ Values rnn_step(const Cell& cell, Value driven, const Values& states) {
 }
 
 Values gru_step(const Cell& cell, Value driven, const Values& states) {
-  const bool is_linear_first = cell.call().flag("linear_before_reset");
+  const bool is_linear_first = cell.call.flag("linear_before_reset");
   const Value fed = cell.recurrent(states[0], 0, is_linear_first ? 3 : 2);
   const Value update = cell.activate(0, cell.gate(driven, 0) + cell.gate(fed, 0));
   const Value reset = cell.activate(0, cell.gate(driven, 1) + cell.gate(fed, 1));
@@ -65,7 +59,7 @@ Values lstm_step(const Cell& cell, Value driven, const Values& states) {
     return cell.activate(0, peephole ? cell.gate(gates, number) + peephole * memory : cell.gate(gates, number));
   };
   const Value input = opening(0, states[1]);
-  const Value forget = cell.call().flag("input_forget") ? 1 - input : opening(2, states[1]);
+  const Value forget = cell.call.flag("input_forget") ? 1 - input : opening(2, states[1]);
   const Value memory = forget * states[1] + input * cell.activate(1, cell.gate(gates, 3));
   return {opening(1, memory) * cell.activate(2, memory), memory};
 }
@@ -126,7 +120,7 @@ Values run_direction(const Call& call, const RecurrentLayer& layer, Value x, int
   Values results =
       repeat(call.graph(), x.dim(0), initial, [&](Region& region, const Dim& number, const Values& states) {
         const Dim step = backwards ? x.dim(0) - 1 - number : number;
-        const Cell cell(call, region, direction, activations_of(call, layer, direction));
+        const Cell cell{call, region, direction, activations_of(call, layer, direction)};
         Values next = layer.transition(cell, pick(region(driven), 0, step), states);
         if (!lengths) return Iteration{next, {next[0]}};
         const Value is_live = less(size_as(region.graph(), step), region(lengths));
@@ -179,8 +173,7 @@ Value repeated_heads(Value x, const Dim& heads, const Dim& wanted) {
 
 Items linear_attention(const Call& call) {
   const std::string rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  const std::int64_t heads =
-      call.integer("v_num_heads", 0) == 0 ? call.count("kv_num_heads") : call.count("v_num_heads");
+  const std::int64_t heads = call.count_if_set("v_num_heads").value_or(call.count("kv_num_heads"));
   const std::int64_t query_heads = std::max(heads, call.count("q_num_heads"));
   const Value queries = repeated_heads(call.input(0, 3), call.count("q_num_heads"), query_heads);
   const Value keys = repeated_heads(call.input(1, 3), call.count("kv_num_heads"), heads);
@@ -202,8 +195,7 @@ Items linear_attention(const Call& call) {
         if (call.has_output(2)) next.stacked.push_back(cast(state, state_type));
         return next;
       });
-  const Value scale = call.real("scale", 0) == 0 ? 1 / sqrt(size_as(call.graph(), keys.dim(3), ElementType::f32))
-                                                 : scalar_like(keys, call.real("scale", 0));
+  const Value scale = attention_scale(call, keys);
   const Value y = reshape(move_axis(results[1], 0, 1) * scale, {keys.dim(0), keys.dim(1), values.dim(3) * query_heads});
   return {cast(y, call.input(0).dtype()), cast(results[0], state_type),
           call.has_output(2) ? move_axis(results[2], 0, 1) : Value()};

@@ -1,4 +1,4 @@
-// Reductions, running totals and softmax.
+// Reductions, running totals, softmax and the losses of classifiers.
 #include <numbers>
 
 #include "base/order.h"
@@ -23,8 +23,7 @@ Importer reduction(Reducer reducer, bool needs_floats = false) {
     const Value x = call.input(0);
     Extents axes = call.axes(1, x.rank()).value_or(Extents());
     if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_from(0, x);
-    const Value y =
-        cast(reducer(needs_floats && !is_float(x.dtype()) ? cast(x, ElementType::f64) : x, axes), x.dtype());
+    const Value y = cast(reducer(needs_floats ? as_floats(x) : x, axes), x.dtype());
     if (call.flag("keepdims", true)) return {y};
     Order kept = identity_order(x.rank());
     std::erase_if(kept, [&](std::int64_t axis) { return std::ranges::count(axes, axis) > 0; });
@@ -64,6 +63,34 @@ Importer along_axis(Reducer function) {
   });
 }
 
+Value log_softmax(Value x, const Extents& axes) {
+  const Value shifted = x - largest(x, axes);
+  return shifted - log_of_exponentials(shifted, axes);
+}
+
+Value negative_log_likelihood(const Call& call, Value logs) {
+  if (logs.rank() < 2) throw UserError("expected [batch, classes...], not {}", logs.type().str());
+  const Value labels = cast(call.input(1, logs.rank() - 1), ElementType::i64);
+  const Value is_ignored = call.has_attribute("ignore_index")
+                               ? equal(labels, size_as(call.graph(), call.integer("ignore_index")))
+                               : filled(call.graph(), ElementType::boolean, labels.shape(), 0);
+  const Value classes = checked_ids(select(is_ignored, 0, labels), logs.dim(1));
+  if (call.has_input(2))
+    call.graph().require_equal(call.input(2, 1).dim(0), logs.dim(1), "each class needs one weight");
+  const Value weights =
+      select(is_ignored, 0, call.has_input(2) ? gather(call.input(2, 1), classes) : scalar_like(logs, 1));
+  const Value losses = select(is_ignored, 0, -without_axis(take(logs, with_axis(classes, 1), 1), 1) * weights);
+  const std::string how = call.choice("reduction", {"mean", "sum", "none"});
+  if (how == "none") return losses;
+  const Value total = as_scalar(sum(losses, axes_from(0, losses)));
+  return how == "sum" ? total : total / as_scalar(sum(weights, axes_from(0, weights)));
+}
+
+Items softmax_cross_entropy(const Call& call) {
+  const Value logs = log_softmax(call.input(0), {checked_axis(1, call.input(0).rank())});
+  return {negative_log_likelihood(call, logs), logs};
+}
+
 Value hardmax(Value x, const Extents& axes) {
   const int axis = static_cast<int>(axes[0]);
   return cast(equal(argmax(x, axis), positions_along(x.graph(), x.dim(axis), axis, x.rank())), x.dtype());
@@ -85,9 +112,7 @@ Value cumulative_log_sum_exp(Value x, int axis) {
 Importer running(Value (*totals)(Value, int), double identity) {
   return in_f32([=](const Call& call) {
     Value x = call.input(0);
-    const Extents axes = call.numbers("axis", 1).value_or(Extents{0});
-    if (axes.size() != 1) throw UserError("'axis' must be one number, not {}", axes.size());
-    const int axis = checked_axis(axes[0], x.rank());
+    const int axis = call.axis_input(1, x.rank(), 0);
     if (call.flag("reverse")) x = reverse(x, axis);
     if (call.flag("exclusive")) {
       Shape before(x.rank(), 0);
@@ -100,11 +125,6 @@ Importer running(Value (*totals)(Value, int), double identity) {
 }
 
 }  // namespace
-
-Value log_softmax(Value x, const Extents& axes) {
-  const Value shifted = x - largest(x, axes);
-  return shifted - log_of_exponentials(shifted, axes);
-}
 
 Importers reductions_importers() {
   using Axes = const Extents&;
@@ -119,6 +139,8 @@ Importers reductions_importers() {
       {"Hardmax", along_axis(hardmax)},
       {"LogCumSumExp", running(cumulative_log_sum_exp, -INFINITY)},
       {"LogSoftmax", along_axis(log_softmax)},
+      {"NegativeLogLikelihoodLoss",
+       in_f32([](const Call& call) { return Items{negative_log_likelihood(call, call.input(0))}; })},
       {"ReduceL1", reduction([](Value x, Axes axes) { return sum(abs(x), axes); })},
       {"ReduceL2", reduction([](Value x, Axes axes) { return sqrt(sum(x * x, axes)); }, true)},
       {"ReduceLogSum", reduction([](Value x, Axes axes) { return log(sum(x, axes)); }, true)},
@@ -130,6 +152,7 @@ Importers reductions_importers() {
       {"ReduceSum", reduction(sum)},
       {"ReduceSumSquare", reduction([](Value x, Axes axes) { return sum(x * x, axes); })},
       {"Softmax", along_axis(softmax)},
+      {"SoftmaxCrossEntropyLoss", in_f32(softmax_cross_entropy)},
   };
 }
 

@@ -268,9 +268,7 @@ Items resize(const Call& call) {
                       call.real("extrapolation_value", 0)};
   const std::string policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const Value x = call.input(0);
-  Extents axes = call.integers("axes", axes_from(0, x));
-  for (std::int64_t& axis : axes) axis = checked_axis(axis, x.rank());
-  if (std::set(axes.begin(), axes.end()).size() != axes.size()) throw UserError("the axes must not repeat");
+  const Extents axes = distinct_axes(call.integers("axes", axes_from(0, x)), x.rank());
   const Shape extents = permuted(x.shape(), axes);
   const bool has_sizes = call.has_input(3) && product(call.input(3).shape()) != 0;
   if (has_sizes && call.has_input(2))

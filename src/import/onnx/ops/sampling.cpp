@@ -1,6 +1,4 @@
 // Reading images at coordinates that are data.
-#include <numeric>
-
 #include "import/onnx/ops/families.h"
 
 namespace planish::importer::onnx {
@@ -27,7 +25,7 @@ std::vector<Tap> taps_along(Value coordinate, const Dim& extent, const Sampling&
     const Value distance = abs(coordinate - base - step);
     Value weight = is_nearest ? scalar_like(base, 1) : reach == 2 ? cubic_weight(distance, -0.75) : 1 - distance;
     Value position = cast(clamp(base, -0x1p40, 0x1p40), ElementType::i64) + step;
-    if (sampling.padding == "zeros") weight = select(less(-1, position) & less(position, end), weight, 0);
+    if (sampling.padding == "zeros") weight = select(is_index_below(position, extent), weight, 0);
     if (sampling.padding == "reflection") position = reflected(position, extent, !sampling.aligns_corners);
     taps.push_back({minimum(relu(position), end - 1), weight});
   }
@@ -54,10 +52,6 @@ Values neighbours(Value image, const Values& coordinates, const Sampling& sampli
   return terms;
 }
 
-Value folded(const Values& terms, Value (*combine)(Value, Value)) {
-  return std::accumulate(terms.begin() + 1, terms.end(), terms[0], combine);
-}
-
 Items grid_sample(const Call& call) {
   const Value x = call.input(0);
   const int rank = static_cast<int>(axes_of(x, 2).size());
@@ -74,7 +68,7 @@ Items grid_sample(const Call& call) {
     const Value extent = size_as(call.graph(), x.dim(axis + 2), grid.dtype());
     coordinates.push_back(sampling.aligns_corners ? given / 2 * (extent - 1) : (given * extent - 1) / 2);
   }
-  const Value y = folded(neighbours(is_float(x.dtype()) ? x : cast(x, ElementType::f64), coordinates, sampling), add);
+  const Value y = combined(neighbours(as_floats(x), coordinates, sampling), add);
   return {reshape(cast(y, x.dtype()), joined({axes_of(x, 0, 2), outputs}))};
 }
 
@@ -108,7 +102,7 @@ Items deform_conv(const Call& call) {
   Values coordinates = tap_coordinates(call.graph(), window, outputs);
   for (int axis = 0; axis < window.rank(); ++axis)
     coordinates[axis] = reshape(cast(swap_last_axes(coordinates[axis]), x.dtype()) + pick(offsets, 2, axis), points);
-  Value columns = folded(
+  Value columns = combined(
       neighbours(reshape(x, joined({{points[0], x.dim(1) / offset_groups}, axes_of(x, 2)})), coordinates, {}), add);
   if (call.has_input(4)) columns = columns * reshape(call.input(4), points);
 
@@ -124,7 +118,7 @@ Items deform_conv(const Call& call) {
 Items for_each_box(const Call& call, Value boxes, Value images,
                    const std::function<Value(Value image, Value box)>& pool_one) {
   const Value x = call.input(0, 4);
-  check(less(-1, images) & less(images, size_as(call.graph(), x.dim(0))), "a box's batch index is out of range");
+  check(is_index_below(images, x.dim(0)), "a box's batch index is out of range");
   return {repeat(call.graph(), boxes.dim(0), {}, [&](Region& region, const Dim& number, const Values&) {
     const Value image = slice(region(x), 0, measure(pick(region(images), 0, number)), 1);
     return Iteration{{}, {pool_one(image, pick(region(boxes), 0, number))}};
@@ -154,8 +148,8 @@ Value aligned_box(const Call& call, Value image, Value box) {
   }
   for (Value& at : coordinates) at = reshape(broadcast(at, shape), {1, 1, product(shape)});
   const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
-  const Value points = folded(neighbours(image, coordinates, {.padding = "border"}),
-                              averages ? add : static_cast<Value (*)(Value, Value)>(maximum));
+  const Value points = combined(neighbours(image, coordinates, {.padding = "border"}),
+                                averages ? add : static_cast<Value (*)(Value, Value)>(maximum));
   const Value samples = select(is_inside, reshape(points, joined({{image.dim(1)}, shape})), 0);
   const Dim count = shape[2] * shape[3];
   const Value pooled =

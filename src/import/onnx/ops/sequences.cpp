@@ -7,17 +7,14 @@ namespace planish::importer::onnx {
 namespace {
 
 const Sequence& sequence_input(const Call& call) {
-  const std::optional<Sequence>& sequence = call.item(0).sequence;
-  if (!sequence) throw UserError("input 0 must be a sequence");
-  return *sequence;
+  if (!call.item(0).sequence) throw UserError("input 0 must be a sequence");
+  return *call.item(0).sequence;
 }
 
-/// A position in the sequence, with a negative one counted from the end. It may be at most `last`, which is the
-/// default.
+/// A position in the sequence, with a negative one counted from the end. `last` is the limit and the default.
 Dim position_input(const Call& call, std::size_t input, const Dim& last) {
   const Dim length = sequence_input(call).length();
-  const Dim given = call.has_input(input) ? call.size("position", input, true) : last;
-  const Dim position = call.has_input(input) ? given + length * Condition::less(given, 0).as_number() : last;
+  const Dim position = call.has_input(input) ? from_end(call.size("position", input, true), length) : last;
   const std::string message = fmt::format("the position is out of range for a sequence of {}", length);
   call.graph().require_at_most(0, position, message);
   call.graph().require_at_most(position, last, message);
@@ -25,7 +22,7 @@ Dim position_input(const Call& call, std::size_t input, const Dim& last) {
 }
 
 Sequence appended(Graph& graph, const Item& item, Value tensor) {
-  return item.sequence.value().spliced(graph, item.sequence.value().length(), 0, {tensor});
+  return item.sequence->spliced(graph, item.sequence->length(), 0, {tensor});
 }
 
 Items construct(const Call& call) {

@@ -85,10 +85,9 @@ Items unsqueeze(const Call& call) {
   Shape shape = call.input(0).shape();
   const std::optional<Extents> given = call.numbers("axes", 1);
   if (!given) throw Unsupported("'axes' is missing");
-  std::set<int> ascending;
-  for (const std::int64_t axis : *given) ascending.insert(checked_axis(axis, shape.size() + given->size()));
-  if (ascending.size() != given->size()) throw UserError("the axes [{}] repeat", join(*given, ","));
-  for (const int axis : ascending) shape.insert(shape.begin() + axis, 1);
+  Extents axes = distinct_axes(*given, shape.size() + given->size());
+  std::ranges::sort(axes);
+  for (const std::int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
   return {reshape(call.input(0), shape)};
 }
 
@@ -146,6 +145,14 @@ Items space_to_depth(const Call& call) {
 }
 
 }  // namespace
+
+Value as_scalar(Value x) { return reshape(x, {}); }
+
+Extents axes_from(int first, Value x) {
+  Extents axes = identity_order(x.rank());
+  axes.erase(axes.begin(), axes.begin() + std::min(first, x.rank()));
+  return axes;
+}
 
 Shape axes_of(Value x, int first, std::optional<int> end) {
   const int last = end.value_or(x.rank());

@@ -47,9 +47,7 @@ Complex transformed(const Complex& x, const Dim& bins, double sign) {
   if (length.is_constant() && length.constant() > kLongestDirect) {
     for (rows = static_cast<std::int64_t>(std::sqrt(length.constant())); length.constant() % rows != 0;) --rows;
   }
-  if (rows == 1) {
-    return multiplied(x, roots_of_unity(graph, length, bins, length, sign), numpy_matmul);
-  }
+  if (rows == 1) return multiplied(x, roots_of_unity(graph, length, bins, length, sign), numpy_matmul);
   const Dim columns = length / rows;
   const Shape folded = joined({axes_of(x.real, 0, last), {rows, columns}});
   Complex y = transformed(x.map([&](Value part) { return swap_last_axes(reshape(part, folded)); }), rows, sign);
@@ -73,8 +71,7 @@ Items dft(const Call& call) {
   Graph& graph = call.graph();
   Complex x = parts_of(call.input(0));
   const int last = x.real.rank() - 1;
-  const Extents axes = call.numbers("axis", 2).value_or(Extents{call.opset() < 20 ? 1 : -2});
-  const int axis = checked_axis(axes.empty() ? -1 : axes[0], last + 2);
+  const int axis = call.axis_input(2, last + 2, call.opset() < 20 ? 1 : -2);
   if (axis > last) throw UserError("the last axis holds the parts of a number, and cannot be transformed");
   const bool is_inverse = call.flag("inverse");
   const bool is_half_given = call.flag("onesided") && is_inverse;

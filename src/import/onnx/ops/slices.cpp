@@ -33,8 +33,7 @@ Dim slice_position(const Dim& given, const Dim& extent, const Dim& low, const Di
   const std::int64_t beyond = std::max(kEndless, extent.is_constant() ? extent.constant() + 1 : 0);
   if (given.bounds().low >= beyond) return high;
   if (given.bounds().high <= -beyond) return high.is_constant() ? min(low, high) : low;
-  const Dim is_negative = Condition::less(given, 0).as_number();
-  return min(max(given + extent * is_negative, low), high);
+  return min(max(from_end(given, extent), low), high);
 }
 
 /// Splits a one-element list of the form `base + constant` into those two parts.
@@ -79,14 +78,13 @@ Items import_slice(const Call& call) {
   }
   const Shape starts = call.required_sizes("starts", 1, true, length);
   const Shape ends = call.required_sizes("ends", 2, true, std::ssize(starts));
-  const Extents axes = call.axes(3, x.rank()).value_or(identity_order(static_cast<int>(starts.size())));
+  const Extents axes =
+      distinct_axes(call.numbers("axes", 3).value_or(identity_order(static_cast<int>(starts.size()))), x.rank());
   const Extents steps = call.numbers("steps", 4).value_or(Extents(starts.size(), 1));
-  if (std::set(axes.begin(), axes.end()).size() != axes.size())
-    throw UserError("the axes [{}] repeat", join(axes, ","));
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     throw UserError("starts, ends, axes and steps must have one length");
   for (std::size_t i = 0; i < starts.size(); ++i) {
-    const int axis = checked_axis(axes[i], x.rank());
+    const int axis = static_cast<int>(axes[i]);
     const Dim extent = x.dim(axis);
     if (steps[i] == 0) throw UserError("a step cannot be 0");
     const std::int64_t step = std::clamp(steps[i], -kLargestSize, kLargestSize);
@@ -171,13 +169,13 @@ Value reflected(Value positions, const Dim& extent, bool repeats_ends) {
   return minimum(within, period - within - (repeats_ends ? 1 : 0));
 }
 
-Value window_of(Value x, int axis, const Dim& start, const Dim& count) {
+Value window_of(Value x, int axis, const Dim& start, const Dim& count, double fill) {
   if (provably_at_most(0, start) && provably_at_most(start + count, x.dim(axis))) return slice(x, axis, start, count);
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   before[axis] = 0 - start;
   after[axis] = start + count - x.dim(axis);
-  return pad(x, before, after, scalar_like(x, 0));
+  return pad(x, before, after, scalar_like(x, fill));
 }
 
 Values cut(Value x, int axis, const Shape& lengths) {

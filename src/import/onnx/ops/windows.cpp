@@ -2,6 +2,7 @@
 #include "base/order.h"
 #include "base/text.h"
 #include "import/onnx/ops/families.h"
+#include "ir/layers/activations.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -50,8 +51,8 @@ Value by_phase(Value weights, int axis, std::int64_t stride, std::int64_t dilati
   return reverse(with_extents(window_of(spaced, axis, 0, taps * stride), 1, {taps, stride}), axis);
 }
 
-/// Output positions that are equal modulo the stride form a phase, and each phase is an ordinary convolution. So one
-/// convolution gives all phases as channels, and no product with an inserted zero is computed.
+/// Output positions that are equal modulo the stride form a phase, and each phase is an ordinary convolution. One
+/// convolution therefore gives all phases as channels, and no product with an inserted zero is computed.
 Value unpadded_transposed_conv(Value x, Value weights, const Window& window, std::int64_t groups) {
   const int rank = window.rank();
   const Dim& outputs = weights.dim(1);
@@ -119,7 +120,7 @@ Items causal_conv(const Call& call) {
   const Value y =
       x.dim(2) == 0 ? x : with_bias(conv(channels_last(whole), kernel_first(weights), window, channels), bias);
   const bool is_plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
-  return {is_plain ? y : y * sigmoid(y), slice(whole, 2, x.dim(2), state[2])};
+  return {is_plain ? y : layers::swish(y, 1), slice(whole, 2, x.dim(2), state[2])};
 }
 
 struct Taps {
