@@ -19,7 +19,8 @@ io::Metadata read_keys() {
     return io::open_tensors(gguf).metadata;
   constexpr std::int64_t kTokens = 512;
   const nlohmann::json config{{"model_type", "gpt2"}, {"eos_token_id", 2}};
-  const importer::Repository folder = importer::open_repository(PackedFolder::path());
+  const importer::Repository folder =
+      importer::find_model(PackedFolder::path(), {.is_language_model = true}).repository;
   io::Metadata keys;
   importer::models::import_tokenizer(folder, config, kTokens, keys);
   return keys;

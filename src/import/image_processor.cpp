@@ -1,10 +1,11 @@
-#include "import/image_processor.h"
-
+// The image processors of transformers, from preprocessor_config.json.
 #include <cmath>
+#include <concepts>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "import/models/importers.h"
 #include "import/picture_settings.h"
 
 namespace planish::importer {
@@ -32,7 +33,16 @@ enum class ProcessorFamily : std::uint8_t {
   rt_detr,
 };
 
-enum class Colours : std::uint8_t { halves, imagenet, clip };
+using enum ProcessorFamily;
+
+struct Colours {
+  std::array<double, 3> mean;
+  std::array<double, 3> deviation;
+};
+
+constexpr Colours kHalves{{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
+constexpr Colours kImageNet{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+constexpr Colours kOpenAi{{0.48145466, 0.4578275, 0.40821073}, {0.26862954, 0.26130258, 0.27577711}};
 
 struct Processor {
   std::string_view name;
@@ -51,37 +61,35 @@ constexpr std::string_view kDetrDefaults = R"("size": {"shortest_edge": 800, "lo
 
 // clang-format off
 constexpr auto kProcessors = std::to_array<Processor>({
-  {"Beit", "beit,data2vec-vision", ProcessorFamily::beit, Colours::halves, 3, true, R"("size": 224, "crop_size": 224)"},
-  {"Bit", "bit,dinov2,focalnet,hiera,pixio", ProcessorFamily::usual, Colours::clip, 3, false, kClipDefaults},
-  {"Blip", "blip,blip-2,instructblip", ProcessorFamily::usual, Colours::clip, 3, true, R"("size": 384, "do_convert_rgb": true)"},
-  {"ChineseCLIP", "chinese_clip", ProcessorFamily::usual, Colours::clip, 3, false, kClipDefaults},
-  {"CLIP", "clip,aimv2,altclip,git,groupvit,metaclip_2,mlcd", ProcessorFamily::clip, Colours::clip, 3, false, kClipDefaults},
-  {"ConditionalDetr", "conditional_detr", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"ConvNext", "convnext,convnextv2,cvt,regnet,resnet", ProcessorFamily::convnext, Colours::halves, 3, false,
+  {"Beit", "beit,data2vec-vision", beit, kHalves, 3, true, R"("size": 224, "crop_size": 224)"},
+  {"Bit", "bit,dinov2,focalnet,hiera,pixio", usual, kOpenAi, 3, false, kClipDefaults},
+  {"Blip", "blip,blip-2,instructblip", usual, kOpenAi, 3, true, R"("size": 384, "do_convert_rgb": true)"},
+  {"ChineseCLIP", "chinese_clip", usual, kOpenAi, 3, false, kClipDefaults},
+  {"CLIP", "clip,aimv2,altclip,git,groupvit,metaclip_2,mlcd", clip, kOpenAi, 3, false, kClipDefaults},
+  {"ConditionalDetr", "conditional_detr", detr, kImageNet, 2, false, kDetrDefaults},
+  {"ConvNext", "convnext,convnextv2,cvt,regnet,resnet", convnext, kHalves, 3, false,
    R"("size": 384, "crop_pct": 0.875)"},
-  {"DeformableDetr", "deformable_detr,lw_detr", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"DeiT", "deit", ProcessorFamily::usual, Colours::halves, 3, true, R"("size": 256, "do_center_crop": true, "crop_size": 224)"},
-  {"Detr", "detr,table-transformer", ProcessorFamily::detr, Colours::imagenet, 2, false, kDetrDefaults},
-  {"DPT", "dpt,depth_anything", ProcessorFamily::dpt, Colours::halves, 3, true, R"("size": 384, "ensure_multiple_of": 1)"},
-  {"EfficientNet", "efficientnet,align", ProcessorFamily::efficientnet, Colours::halves, 3, true,
+  {"DeformableDetr", "deformable_detr,lw_detr", detr, kImageNet, 2, false, kDetrDefaults},
+  {"DeiT", "deit", usual, kHalves, 3, true, R"("size": 256, "do_center_crop": true, "crop_size": 224)"},
+  {"Detr", "detr,table-transformer", detr, kImageNet, 2, false, kDetrDefaults},
+  {"DPT", "dpt,depth_anything", dpt, kHalves, 3, true, R"("size": 384, "ensure_multiple_of": 1)"},
+  {"EfficientNet", "efficientnet,align", efficientnet, kHalves, 3, true,
    R"("size": 346, "crop_size": 289, "include_top": true)"},
-  {"Levit", "levit", ProcessorFamily::levit, Colours::imagenet, 3, false,
-   R"("size": 224, "do_center_crop": true, "crop_size": 224)"},
-  {"MobileNetV1", "mobilenet_v1", ProcessorFamily::usual, Colours::halves, 2, false, kMobileNetDefaults},
-  {"MobileNetV2", "mobilenet_v2", ProcessorFamily::beit, Colours::halves, 2, false, kMobileNetDefaults},
-  {"MobileViT", "mobilevit,mobilevitv2", ProcessorFamily::mobilevit, Colours::halves, 3, false,
+  {"Levit", "levit", levit, kImageNet, 3, false, R"("size": 224, "do_center_crop": true, "crop_size": 224)"},
+  {"MobileNetV1", "mobilenet_v1", usual, kHalves, 2, false, kMobileNetDefaults},
+  {"MobileNetV2", "mobilenet_v2", beit, kHalves, 2, false, kMobileNetDefaults},
+  {"MobileViT", "mobilevit,mobilevitv2", mobilevit, kHalves, 3, false,
    R"("size": 224, "do_center_crop": true, "crop_size": 256, "do_flip_channel_order": true)"},
-  {"OwlViT", "owlvit", ProcessorFamily::usual, Colours::clip, 3, true,
-   R"("size": 768, "crop_size": 768, "do_convert_rgb": true)"},
-  {"PoolFormer", "poolformer", ProcessorFamily::poolformer, Colours::imagenet, 3, false,
+  {"OwlViT", "owlvit", usual, kOpenAi, 3, true, R"("size": 768, "crop_size": 768, "do_convert_rgb": true)"},
+  {"PoolFormer", "poolformer", poolformer, kImageNet, 3, false,
    R"("size": 224, "crop_pct": 0.9, "do_center_crop": true, "crop_size": 224)"},
-  {"Pvt", "pvt,pvt_v2", ProcessorFamily::usual, Colours::imagenet, 3, true, R"("size": 224)"},
-  {"RTDetr", "rt_detr", ProcessorFamily::rt_detr, Colours::imagenet, 2, false, R"("size": [640, 640], "do_normalize": false)"},
-  {"Segformer", "segformer,upernet", ProcessorFamily::segformer, Colours::imagenet, 2, true, R"("size": 512)"},
-  {"Siglip", "siglip", ProcessorFamily::usual, Colours::halves, 3, false, R"("size": [224, 224], "do_convert_rgb": true)"},
-  {"ViT", "vit,clipseg,dinat,ijepa,swiftformer,swin,swinv2,trocr,vit_mae,vit_msn", ProcessorFamily::usual, Colours::halves, 2,
+  {"Pvt", "pvt,pvt_v2", usual, kImageNet, 3, true, R"("size": 224)"},
+  {"RTDetr", "rt_detr", rt_detr, kImageNet, 2, false, R"("size": [640, 640], "do_normalize": false)"},
+  {"Segformer", "segformer,upernet", segformer, kImageNet, 2, true, R"("size": 512)"},
+  {"Siglip", "siglip", usual, kHalves, 3, false, R"("size": [224, 224], "do_convert_rgb": true)"},
+  {"ViT", "vit,clipseg,dinat,ijepa,swiftformer,swin,swinv2,trocr,vit_mae,vit_msn", usual, kHalves, 2,
    true, R"("size": 224)"},
-  {"Yolos", "yolos", ProcessorFamily::yolos, Colours::imagenet, 2, false, kDetrDefaults},
+  {"Yolos", "yolos", yolos, kImageNet, 2, false, kDetrDefaults},
 });
 // clang-format on
 
@@ -128,18 +136,11 @@ class ProcessorReader {
   }
 
  private:
-  template <class... Others>
-  bool is(Others... steps) const {
-    return ((processor_.steps == steps) || ...);
-  }
+  bool is(std::same_as<ProcessorFamily> auto... steps) const { return ((processor_.steps == steps) || ...); }
 
   void add_defaults() {
-    constexpr std::array<std::array<double, 3>, 3> kMeans{
-        {{0.5, 0.5, 0.5}, {0.485, 0.456, 0.406}, {0.48145466, 0.4578275, 0.40821073}}};
-    constexpr std::array<std::array<double, 3>, 3> kDeviations{
-        {{0.5, 0.5, 0.5}, {0.229, 0.224, 0.225}, {0.26862954, 0.26130258, 0.27577711}}};
-    settings_.add_defaults(nlohmann::json::parse(fmt::format("{{{}}}", processor_.defaults)));
-    if (is(ProcessorFamily::detr, ProcessorFamily::yolos)) {
+    settings_.add_defaults(models::parse_json(fmt::format("{{{}}}", processor_.defaults)));
+    if (is(detr, yolos)) {
       settings_.add_defaults({{"pad_and_return_pixel_mask", true}, {"max_size", 1333}});
       settings_.add_defaults({{"do_pad", settings_.flag("pad_and_return_pixel_mask", false)}});
     }
@@ -149,8 +150,8 @@ class ProcessorReader {
                             {"do_rescale", true},
                             {"rescale_factor", 1.0 / 255},
                             {"do_normalize", true},
-                            {"image_mean", kMeans.at(static_cast<int>(processor_.colours))},
-                            {"image_std", kDeviations.at(static_cast<int>(processor_.colours))}});
+                            {"image_mean", processor_.colours.mean},
+                            {"image_std", processor_.colours.deviation}});
   }
 
   /// transformers takes one number, a height and a width, or an object with one of several sets of keys.
@@ -163,7 +164,7 @@ class ProcessorReader {
     if (!value || !value->is_object()) {
       const std::int64_t side = settings_.count(key, 1, kLongestImageSide);
       if (is_square) return {ImageFit::exact, {side, side}};
-      const bool is_bounded = is(ProcessorFamily::detr, ProcessorFamily::yolos) && settings_.has("max_size");
+      const bool is_bounded = is(detr, yolos) && settings_.has("max_size");
       return {ImageFit::shortest_edge, {side, is_bounded ? settings_.count("max_size", 1, kLongestImageSide) : 0}};
     }
     io::JsonFields sides = settings_.object(key);
@@ -200,41 +201,38 @@ class ProcessorReader {
                                 : io::Interpolation::bilinear;
     ImageFit& fit = recipe_.fit;
     ImageSize& size = recipe_.size;
-    const bool is_square =
-        settings_.flag("default_to_square", false) && !is(ProcessorFamily::detr, ProcessorFamily::yolos);
+    const bool is_square = settings_.flag("default_to_square", false) && !is(detr, yolos);
     std::tie(fit, size) = read_size("size", is_square);
     const std::int64_t side = size[0];
-    if (is(ProcessorFamily::clip) && settings_.flag("use_square_size", false)) {
+    if (is(clip) && settings_.flag("use_square_size", false)) {
       // transformers takes this side from the processor's default, whatever `size` says.
       fit = ImageFit::exact;
       size = {224, 224};
-    } else if (is(ProcessorFamily::convnext)) {
+    } else if (is(convnext)) {
       constexpr std::int64_t kLeastUncropped = 384;
       if (fit != ImageFit::shortest_edge) settings_.refuse("size", "a shortest_edge");
       if (side < kLeastUncropped) recipe_.crop = {side, side};
       if (side >= kLeastUncropped) fit = ImageFit::exact;
       size = side < kLeastUncropped ? ImageSize{before_crop(side), 0} : ImageSize{side, side};
-    } else if (is(ProcessorFamily::levit) && fit == ImageFit::within) {
+    } else if (is(levit) && fit == ImageFit::within) {
       settings_.refuse("size", "a height and a width");
-    } else if (is(ProcessorFamily::levit) && fit == ImageFit::shortest_edge) {
+    } else if (is(levit) && fit == ImageFit::shortest_edge) {
       size = {static_cast<std::int64_t>(256.0 / 224 * static_cast<double>(side)), 0};
-    } else if (is(ProcessorFamily::poolformer) && settings_.has("crop_pct")) {
+    } else if (is(poolformer) && settings_.has("crop_pct")) {
       if (fit == ImageFit::within) settings_.refuse("size", "a shortest_edge, or a height and a width");
       if (side == size[1]) fit = ImageFit::shortest_edge;
       size = {before_crop(side), fit == ImageFit::exact ? before_crop(size[1]) : 0};
-    } else if (is(ProcessorFamily::dpt)) {
+    } else if (is(dpt)) {
       size = read_height_and_width("size");
       if (settings_.flag("keep_aspect_ratio", false)) fit = ImageFit::least_change;
       recipe_.multiple = settings_.count("ensure_multiple_of", 1, kLongestImageSide);
-    } else if (is(ProcessorFamily::yolos) && fit == ImageFit::shortest_edge) {
+    } else if (is(yolos) && fit == ImageFit::shortest_edge) {
       recipe_.multiple = 16;
     }
   }
 
   void read_crop() {
-    if (is(ProcessorFamily::segformer, ProcessorFamily::detr, ProcessorFamily::yolos, ProcessorFamily::rt_detr) ||
-        !settings_.flag("do_center_crop", false))
-      return;
+    if (is(segformer, detr, yolos, rt_detr) || !settings_.flag("do_center_crop", false)) return;
     const ImageSize crop = read_height_and_width("crop_size");
     if (recipe_.crop[0] != 0 && recipe_.crop != crop) settings_.refuse("crop_size", "the same as size");
     recipe_.crop = crop;
@@ -243,11 +241,11 @@ class ProcessorReader {
   void read_levels() {
     const bool rescales = settings_.flag("do_rescale", false);
     recipe_.scale = rescales ? settings_.number("rescale_factor") : 1;
-    recipe_.is_bgr = is(ProcessorFamily::mobilevit) && settings_.flag("do_flip_channel_order", false);
-    const bool normalises = !is(ProcessorFamily::mobilevit) && settings_.flag("do_normalize", false);
+    recipe_.is_bgr = is(mobilevit) && settings_.flag("do_flip_channel_order", false);
+    const bool normalises = !is(mobilevit) && settings_.flag("do_normalize", false);
     recipe_.mean = normalises ? read_colours(settings_, "image_mean") : std::array<float, 3>{};
     recipe_.std = normalises ? read_colours(settings_, "image_std") : std::array<float, 3>{1, 1, 1};
-    for (std::size_t i = 0; is(ProcessorFamily::efficientnet) && i < recipe_.mean.size(); ++i) {
+    for (std::size_t i = 0; is(efficientnet) && i < recipe_.mean.size(); ++i) {
       if (rescales && settings_.flag("rescale_offset", false)) recipe_.mean[i] += 1;
       if (settings_.flag("include_top", false)) recipe_.std[i] *= read_colours(settings_, "image_std")[i];
     }
@@ -256,11 +254,8 @@ class ProcessorReader {
 
   /// Without `pad_size`, transformers pads to the largest picture of the batch, which for one picture changes nothing.
   void read_padding() {
-    if (is(ProcessorFamily::beit, ProcessorFamily::segformer, ProcessorFamily::convnext, ProcessorFamily::efficientnet,
-           ProcessorFamily::mobilevit))
-      return;
-    if (!settings_.flag("do_pad", false)) return;
-    if (is(ProcessorFamily::dpt)) {
+    if (is(beit, segformer, convnext, efficientnet, mobilevit) || !settings_.flag("do_pad", false)) return;
+    if (is(dpt)) {
       settings_.require({{"size_divisor", 1}});
     } else if (settings_.has("pad_size")) {
       recipe_.padded = read_height_and_width("pad_size");

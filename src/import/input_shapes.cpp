@@ -53,10 +53,7 @@ void add_inputs(graph::Graph& graph, const std::vector<DeclaredInput>& inputs, c
       graph.add_input(name, {dtype, given->second});
       continue;
     }
-    if (!declared)
-      throw UserError("the model does not say what shape '{}' has; give it, as in {}", name,
-                      example_shape_option(name));
-    Shape shape = *declared;
+    Shape shape = declared.value();
     for (Dim& size : shape) {
       if (size.symbol_name() && replacements.contains(*size.symbol_name())) size = replacements.at(*size.symbol_name());
     }

@@ -16,7 +16,7 @@ std::pair<std::string, std::vector<std::variant<std::int64_t, std::string>>> par
 struct DeclaredInput {
   std::string name;
   ElementType dtype;
-  std::optional<Shape> shape;  ///< Absent if the model does not even give the rank.
+  std::optional<Shape> shape;  ///< May be absent if the user chose a shape.
 };
 
 /// Adds the inputs to `graph`, with the chosen shapes over the declared ones. A named size that is pinned in one input

@@ -78,7 +78,11 @@ PictureSettings picture_settings_for(const graph::Graph& graph, const ModelSourc
 ModelGraph import_graph(const ModelSource& source, const ImportOptions& options) {
   if (source.kind == ModelKind::library)
     throw UserError("{} is compiled already, so it can only be loaded; give the model that it came from", source.name);
-  if (options.stateful && (source.kind != ModelKind::onnx || options.context != 0))
+  if (options.stateful && options.context != 0) {
+    throw UserError("{} is for ONNX models and {} for language models, so give only one", option_name("stateful"),
+                    option_name("context"));
+  }
+  if (options.stateful && source.kind != ModelKind::onnx)
     throw UserError("{} is for ONNX models, which {} is not", option_name("stateful"), source.name);
   if (source.kind == ModelKind::zoo) {
     if (options.context != 0)

@@ -2,12 +2,18 @@
 #pragma once
 
 #include <cstdint>
-
-#include "import/repository.h"
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace planish::importer {
 
 inline constexpr std::string_view kZooPrefix = "zoo:";
+inline constexpr std::string_view kHubPrefix = "hf:";
+
+/// Finds a file of a repository by its name, and gives its local path. On the hub, all files come from one commit.
+using Repository = std::function<std::optional<std::string>(const std::string& file)>;
 
 enum class ModelKind : std::uint8_t {
   zoo,           ///< zoo:NAME
@@ -33,7 +39,7 @@ struct ModelSource {
   }
 };
 
-/// What the caller knows already. This settles a repository that holds several models, and saves downloads.
+/// What the caller knows already, which settles a repository that holds several models, and saves downloads.
 struct ModelHints {
   bool is_language_model = false;
   bool brings_weights = false;  ///< A timm repository then needs no weights of its own.

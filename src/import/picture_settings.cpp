@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "import/image_processor.h"
 #include "import/models/importers.h"
 #include "import/timm.h"
 
@@ -50,7 +49,7 @@ std::optional<io::JsonFields> find_image_processor(const Repository& repository,
 }  // namespace
 
 io::JsonFields read_settings(const std::optional<std::string>& path) {
-  return io::JsonFields::of(path ? models::read_json(*path) : nlohmann::json::object(), path.value_or(""));
+  return io::JsonFields::of(models::read_json(path), path.value_or(""));
 }
 
 std::array<float, 3> read_colours(io::JsonFields& settings, const std::string& key) {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "import/repository.h"
+#include "import/model_source.h"
 #include "io/media/image_recipe.h"
 #include "io/tensors/json_fields.h"
 
@@ -12,7 +12,7 @@ namespace planish::importer {
 struct PictureSettings {
   io::ImageRecipe recipe;
   std::map<std::string, std::string> labels;  ///< By the number of the class, as text.
-  /// Why the files cannot be followed, if so. That is an error only when the model is given a picture.
+  /// Why the files cannot be followed, if so. A refusal is an error only when the model is given a picture.
   std::string refusal;
 };
 
@@ -21,6 +21,10 @@ io::JsonFields read_settings(const std::optional<std::string>& path);
 
 /// One number for each of red, green and blue, from a key that holds three or one for all.
 std::array<float, 3> read_colours(io::JsonFields& settings, const std::string& key);
+
+/// What the image processor of transformers does with these settings. `model` is the config.json beside them, whose
+/// model type chooses the processor if the settings name none. Throws UserError for a setting that cannot be followed.
+io::ImageRecipe read_image_processor(io::JsonFields settings, io::JsonFields model);
 
 /// Reads the settings in the first of `folders` that has any. Each is empty or ends in a slash.
 PictureSettings read_picture_settings(const Repository& repository, const std::vector<std::string>& folders);

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "import/models/hugging_face_config.h"
-#include "import/models/words.h"
+#include "io/tensors/json_fields.h"
 
 namespace planish::importer::models {
 
@@ -69,12 +69,11 @@ void ConfigKeys::update(const ConfigKeys& newer) {
 
 void ConfigKeys::require(const std::string& key, const Json& only, std::string_view feature) {
   const bool agrees = only.is_boolean() ? flag(key, only) == only : value(key).is_null() || value(key) == only;
-  if (!agrees) refuse(key, fmt::format("{}, as {} cannot be run", only.dump(), feature));
+  if (!agrees) refuse(key, fmt::format("{}, as {} cannot be run", io::excerpt(only), feature));
 }
 
 void ConfigKeys::refuse(const std::string& key, std::string_view expected) const {
-  constexpr std::size_t kLongestShown = 100;
-  const std::string shown = has(key) ? object_[key].dump(-1, ' ', true).substr(0, kLongestShown) : "missing";
+  const std::string shown = has(key) ? io::excerpt(object_[key]) : "missing";
   throw UserError("{}: config.json: {}{} is {}; expected {}", model_, path_, key, shown, expected);
 }
 
@@ -83,10 +82,7 @@ void ConfigKeys::refuse_unread(std::string_view harmless) const {
   for (const auto& [key, given] : object_.items()) {
     if (!given.is_null() && !read_.contains(key) && !lists(harmless, key)) unknown.push_back(path_ + key);
   }
-  if (unknown.empty()) return;
-  throw UserError(
-      "{}: config.json: unknown {} {}, which may change what the model computes; remove from the file what does not",
-      model_, unknown.size() == 1 ? "key" : "keys", join(unknown));
+  refuse_unknown_keys(unknown, model_ + ": config.json");
 }
 
 std::string harmless_config_keys() {

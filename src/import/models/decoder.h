@@ -29,6 +29,8 @@ class DecoderBlock : public Weights {
   AttentionHeads rope(AttentionHeads heads) const;
   /// Causal attention with the model's scale, soft cap, window and ALiBi, and then attn_output. Gives the `kept` rows.
   Value attention(const AttentionHeads& heads) const;
+  /// The residual connection: the `kept` rows of `x`, plus `attention`.
+  Value add_attention(Value x, const AttentionHeads& heads) const;
   /// The rows of `x` that are still needed after attention: in the last block only those whose logits are wanted.
   Value kept(Value x) const;
 
@@ -42,7 +44,7 @@ class DecoderBlock : public Weights {
 /// The skeleton of a decoder: its inputs and their checks, each row's position, and the logits.
 class Decoder : public Weights {
  public:
-  Decoder(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
+  Decoder(graph::Graph& graph, const TensorNames& names, Hyperparameters& model);
 
   /// The tokens' rows of token_embd.
   Value embed() const { return look_up(embeddings_, tokens_); }
@@ -66,8 +68,8 @@ class Decoder : public Weights {
 };
 
 /// The graph of a model with GGUF's names. Its inputs are `tokens`, which its sequence inputs place, and `logits_at`,
-/// the rows for which it gives `logits`. Throws UserError for a tensor that is missing, has
-/// the wrong shape, or has no place in the family, under the name that `names` has for it.
-graph::GraphPtr build_decoder(const io::TensorFile& file, const TensorNames& names, Hyperparameters model);
+/// the rows for which it gives `logits`. Throws UserError for a tensor that is missing, has the wrong shape, or has no
+/// place in the family, under the name that `names` has for it.
+graph::GraphPtr build_decoder(const TensorNames& names, Hyperparameters model);
 
 }  // namespace planish::importer::models

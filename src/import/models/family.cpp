@@ -1,5 +1,7 @@
 #include "import/models/family.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "family_files.h"
 
@@ -19,6 +21,20 @@ const Family& find_family(std::string_view architecture, const std::string& sour
   if (found != families().end()) return *found;
   throw UserError("{}: unknown architecture '{}'; the known ones are {}", source, architecture,
                   join(families(), ", ", &Family::architecture));
+}
+
+bool lists(std::string_view words, std::string_view word) {
+  return std::ranges::any_of(split(words, ' '), [&](std::string_view listed) {
+    if (listed.starts_with('*')) return word.ends_with(listed.substr(1));
+    if (listed.ends_with('*')) return word.starts_with(listed.substr(0, listed.size() - 1));
+    return !listed.empty() && listed == word;
+  });
+}
+
+void refuse_unknown_keys(const std::vector<std::string>& unknown, const std::string& source) {
+  if (unknown.empty()) return;
+  throw UserError("{}: unknown {} {}, which may change what the model computes; remove from the file what does not",
+                  source, unknown.size() == 1 ? "key" : "keys", join(unknown));
 }
 
 }  // namespace planish::importer::models

@@ -30,6 +30,17 @@ struct ConfigSpelling {
   std::string_view activation = "hidden_act";
 };
 
+/// The spelling of transformers' oldest decoders.
+inline constexpr ConfigSpelling kOldSpelling{.width = "hidden_size n_embd",
+                                             .hidden = "n_inner",
+                                             .layers = "num_hidden_layers n_layer",
+                                             .heads = "num_attention_heads n_head",
+                                             .kv_heads = "",
+                                             .head_length = "",
+                                             .context = "max_position_embeddings n_positions",
+                                             .epsilon = "layer_norm_epsilon",
+                                             .activation = "activation_function"};
+
 /// The values that transformers gives those settings if they are absent.
 struct ConfigDefaults {
   std::int64_t vocabulary = 0;
@@ -103,5 +114,11 @@ struct Family {
 std::span<const Family> families();
 /// Throws UserError, naming `source`.
 const Family& find_family(std::string_view architecture, const std::string& source);
+
+/// True if `word` is among `words`, which have spaces between them. In `words`, a `*` at the start or the end of a word
+/// stands for any text.
+bool lists(std::string_view words, std::string_view word);
+/// Throws UserError, naming `source`, unless the list of `unknown` keys is empty.
+void refuse_unknown_keys(const std::vector<std::string>& unknown, const std::string& source);
 
 }  // namespace planish::importer::models

@@ -9,35 +9,25 @@ namespace {
 using Json = nlohmann::json;
 
 /// Each setting that we follow, with the value that transformers takes where a file gives none.
-const Json& followed_generation_keys() {
-  static const Json kKeys =
-      Json::parse(R"({"do_sample": false, "temperature": 1, "top_k": 50, "top_p": 1, "min_p": null,
-    "repetition_penalty": 1, "max_length": 20, "max_new_tokens": null, "min_length": 0, "min_new_tokens": null,
-    "no_repeat_ngram_size": 0, "suppress_tokens": null, "begin_suppress_tokens": null, "bad_words_ids": null,
-    "sequence_bias": null, "stop_strings": null})");
-  return kKeys;
-}
+constexpr std::string_view kFollowedKeys = R"({"do_sample": false, "temperature": 1, "top_k": 50, "top_p": 1,
+  "min_p": null, "repetition_penalty": 1, "max_length": 20, "max_new_tokens": null, "min_length": 0,
+  "min_new_tokens": null, "no_repeat_ngram_size": 0, "suppress_tokens": null, "begin_suppress_tokens": null,
+  "bad_words_ids": null, "sequence_bias": null, "stop_strings": null})";
 
 /// Settings that we cannot follow, each with the value at which it does nothing.
-const Json& unbuilt_generation_keys() {
-  static const Json kKeys =
-      Json::parse(R"({"num_beams": 1, "num_beam_groups": 1, "penalty_alpha": 0, "guidance_scale": 1,
-    "encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "token_healing": false,
-    "forced_bos_token_id": null, "forced_eos_token_id": null, "dola_layers": null,
-    "exponential_decay_length_penalty": null, "force_words_ids": null, "constraints": null, "watermarking_config": null})");
-  return kKeys;
-}
+constexpr std::string_view kUnbuiltKeys = R"({"num_beams": 1, "num_beam_groups": 1, "penalty_alpha": 0,
+  "guidance_scale": 1, "encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "token_healing": false,
+  "forced_bos_token_id": null, "forced_eos_token_id": null, "dola_layers": null, "force_words_ids": null,
+  "exponential_decay_length_penalty": null, "constraints": null, "watermarking_config": null})";
 
-/// The same for those that matter only when sampling.
-const Json& unbuilt_sampling_keys() {
-  static const Json kKeys = Json::parse(R"({"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": null})");
-  return kKeys;
-}
+/// More settings that we cannot follow, which matter only when sampling.
+constexpr std::string_view kUnbuiltSamplingKeys =
+    R"({"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": null})";
 
 void ignore_harmless_generation_keys(io::JsonFields& fields) {
   // The vocabulary has the first two.
   fields.ignore({"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"});
-  // These keys change what a call returns, or how fast.
+  // The next keys change what a call returns, or how fast.
   fields.ignore({"use_cache", "cache_implementation", "cache_config", "max_cache_len", "return_legacy_cache",
                  "compile_config", "disable_compile", "prefill_chunk_size", "continuous_batching_config", "low_memory",
                  "max_time", "num_return_sequences", "output_attentions", "output_hidden_states", "output_scores",
@@ -127,10 +117,11 @@ void read_biases(io::JsonFields& fields, const text::Vocabulary& vocabulary, tex
 
 Json generation_keys_of(const Json& config) {
   Json found = Json::object();
-  for (const Json& part : {config.value("text_config", Json()), config}) {
-    for (const Json* keys : {&followed_generation_keys(), &unbuilt_generation_keys(), &unbuilt_sampling_keys()}) {
+  for (const std::string_view table : {kFollowedKeys, kUnbuiltKeys, kUnbuiltSamplingKeys}) {
+    const Json keys = parse_json(table);
+    for (const Json& part : {config.value("text_config", Json()), config}) {
       // Old versions of transformers wrote out every default.
-      for (const auto& [key, usual] : keys->items()) {
+      for (const auto& [key, usual] : keys.items()) {
         if (part.contains(key) && !part[key].is_null() && part[key] != usual) found[key] = part[key];
       }
     }
@@ -153,9 +144,9 @@ text::GenerationSettings import_generation_config(const Json& generation, const 
 
   // The model still gives tokens and logits, so these are refused only when it is asked for a reply.
   const auto stated = [&](const std::string& key) { return fmt::format("{} = {}", key, io::excerpt(generation[key])); };
-  for (const auto& [keys, list] : {std::pair(&unbuilt_generation_keys(), &settings.unsupported),
-                                   {&unbuilt_sampling_keys(), &settings.unsupported_sampling}}) {
-    for (const auto& [key, idle] : keys->items()) {
+  for (const auto& [keys, list] : {std::pair(parse_json(kUnbuiltKeys), &settings.unsupported),
+                                   {parse_json(kUnbuiltSamplingKeys), &settings.unsupported_sampling}}) {
+    for (const auto& [key, idle] : keys.items()) {
       if (const Json* value = fields.find(key); value && *value != idle) list->push_back(stated(key));
     }
   }

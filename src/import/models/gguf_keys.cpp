@@ -1,7 +1,6 @@
 #include "import/models/gguf_keys.h"
 
 #include "import/models/family.h"
-#include "import/models/words.h"
 
 namespace planish::importer::models {
 namespace {
@@ -51,7 +50,7 @@ void GgufKeys::require(std::string_view key, std::int64_t only, std::string_view
 }
 
 void GgufKeys::refuse_unread() const {
-  std::vector<std::string_view> unknown;
+  std::vector<std::string> unknown;
   for (const auto& entry : file_.metadata) {
     const std::string_view key = entry.first;
     if (key.starts_with(prefix_)) {
@@ -62,11 +61,29 @@ void GgufKeys::refuse_unread() const {
                std::ranges::count(families(), key.substr(0, key.find('.')), &Family::architecture) > 0) {
       continue;
     }
-    unknown.push_back(key);
+    unknown.emplace_back(key);
   }
-  if (unknown.empty()) return;
-  throw UserError("{}: unknown {} {}, which may change what the model computes; remove from the file what does not",
-                  file_.name, unknown.size() == 1 ? "key" : "keys", join(unknown));
+  refuse_unknown_keys(unknown, file_.name);
+}
+
+void KeyWriter::set(std::string_view key, io::MetadataValue value) const {
+  set_key(model_.metadata, full(key), std::move(value));
+}
+
+void KeyWriter::real(std::string_view key, double value) const {
+  set(key, io::MetadataValue::number(ElementType::f32, static_cast<float>(value)));
+}
+
+void KeyWriter::count(std::string_view key, std::int64_t value) const {
+  set(key, io::MetadataValue::number(ElementType::u32, static_cast<std::uint32_t>(value)));
+}
+
+void KeyWriter::flag(std::string_view key, bool value) const {
+  set(key, io::MetadataValue::number(ElementType::boolean, value ? '\1' : '\0'));
+}
+
+void KeyWriter::tensor(const std::string& name, const std::vector<float>& values) const {
+  model_.add({name, HostTensor::of(ElementType::f32, {std::ssize(values)}, values)});
 }
 
 }  // namespace planish::importer::models

@@ -14,15 +14,13 @@ class GgufKeys {
   /// `own_keys` are the family's `gguf_keys`.
   GgufKeys(const io::TensorFile& file, std::string_view architecture, std::string_view own_keys)
       : file_(file),
-        prefix_(fmt::format("{}.", architecture)),
+        prefix_(std::string(architecture) + "."),
         own_keys_(own_keys),
         settings_(file.metadata, file.name, prefix_) {}
 
   bool has(std::string_view key) const { return settings_.has(key); }
   bool is_array(std::string_view key) const;
-  std::string string(std::string_view key, std::string_view otherwise) {
-    return reading(key).string(key, std::string(otherwise));
-  }
+  std::string string(std::string_view key, const std::string& otherwise) { return reading(key).string(key, otherwise); }
   double number(std::string_view key, std::optional<double> otherwise = {}) {
     return reading(key).number(key, otherwise);
   }
@@ -57,31 +55,22 @@ class GgufKeys {
 /// Sets a model's keys under the name of its architecture.
 class KeyWriter {
  public:
-  KeyWriter(io::TensorFile& model, std::string_view architecture) : model_(model), architecture_(architecture) {}
+  KeyWriter(io::TensorFile& model, std::string_view architecture)
+      : model_(model), prefix_(std::string(architecture) + ".") {}
 
   bool has(std::string_view key) const { return find_key(model_.metadata, full(key)) != nullptr; }
   void erase(std::string_view key) const { erase_key(model_.metadata, full(key)); }
-  void set(std::string_view key, io::MetadataValue value) const {
-    set_key(model_.metadata, full(key), std::move(value));
-  }
-  void real(std::string_view key, double value) const {
-    set(key, io::MetadataValue::number(ElementType::f32, static_cast<float>(value)));
-  }
-  void count(std::string_view key, std::int64_t value) const {
-    set(key, io::MetadataValue::number(ElementType::u32, static_cast<std::uint32_t>(value)));
-  }
-  void flag(std::string_view key, bool value) const {
-    set(key, io::MetadataValue::number(ElementType::boolean, value ? '\1' : '\0'));
-  }
-  void tensor(const std::string& name, const std::vector<float>& values) const {
-    model_.add({name, HostTensor::of(ElementType::f32, {std::ssize(values)}, values)});
-  }
+  void set(std::string_view key, io::MetadataValue value) const;
+  void real(std::string_view key, double value) const;
+  void count(std::string_view key, std::int64_t value) const;
+  void flag(std::string_view key, bool value) const;
+  void tensor(const std::string& name, const std::vector<float>& values) const;
 
  private:
-  std::string full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
+  std::string full(std::string_view key) const { return prefix_ + std::string(key); }
 
   io::TensorFile& model_;
-  std::string_view architecture_;
+  std::string prefix_;
 };
 
 }  // namespace planish::importer::models

@@ -38,8 +38,8 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
     const double stretched = std::clamp((pair++ - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);
     frequency *= static_cast<float>(stretched / factor + 1 - stretched);
   }
-  // llama.cpp's converter stores transformers' attention_factor under this key. It also stores a config's attn_factor
-  // there, the inverse of the usual magnitude, which neither llama.cpp nor transformers applies.
+  // llama.cpp's converter stores transformers' attention_factor under this key, but also a config's attn_factor:
+  // the inverse of the usual magnitude, which neither llama.cpp nor transformers applies.
   const double usual = yarn_magnitude(factor);
   const double given = keys.positive("rope.scaling.yarn_attn_factor", usual);
   scaled.magnitude *= std::abs(given * usual - 1) < 1e-6 ? usual : given;

@@ -4,11 +4,12 @@
 #include <set>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "import/models/hugging_face_config.h"
 #include "import/models/importers.h"
 #include "import/models/names.h"
-#include "import/models/words.h"
 #include "io/tensors/formats.h"
+#include "io/tensors/json_fields.h"
 #include "io/tensors/json_text.h"
 #include "io/tensors/settings.h"
 
@@ -24,7 +25,7 @@ io::TensorFile open_weights(const Repository& repository, const std::string& nam
     const std::optional<std::string> index = repository(file + ".index.json");
     if (!index) continue;
     // Asking for a shard downloads it.
-    const Json listing = read_json(*index);
+    const Json listing = read_json(index);
     std::set<std::string> shards;
     for (const Json& shard : listing.at("weight_map")) shards.insert(shard.get<std::string>());
     for (const std::string& shard : shards) repository(shard);
@@ -46,7 +47,40 @@ void check_expected(const io::TensorFile& model, const TensorNames& names, const
   if (!expected.is_tied) names.at(model, "output.weight");
 }
 
-ImportedModel import_checked(const Json& whole, const Repository& repository, const std::string& name) {
+}  // namespace
+
+Json parse_json(std::string_view text) { return Json::parse(text); }
+
+Json read_json(const std::optional<std::string>& path) {
+  if (!path) return Json::object();
+  const io::Source source = io::Source::open(*path);
+  refuse_placeholder(source);
+  const Buffer text = source.read();
+  io::check_json_limits(io::as_text(text.bytes()), source.place());
+  try {
+    Json object = parse_json(io::as_text(text.bytes()));
+    if (object.is_object()) return object;
+  } catch (const Json::exception& error) {
+    throw UserError("{}: not valid JSON: {}", *path, error.what());
+  }
+  throw UserError("{}: expected a JSON object", *path);
+}
+
+std::int64_t whole_number(const Json& value) {
+  if (std::abs(value.get<double>()) < 0x1p63) return value.get<std::int64_t>();
+  throw UserError("{} in a JSON file does not fit 64 bits", io::excerpt(value));
+}
+
+ImportedModel import_hugging_face(const Repository& repository, const std::string& name) try {
+  if (repository("adapter_config.json")) {
+    throw UserError(
+        "{}: adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "
+        "weights with PEFT's merge_and_unload, or name a folder that has the base model alone",
+        name);
+  }
+  const std::optional<std::string> config = repository("config.json");
+  if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
+  const Json whole = read_json(config);
   io::TensorFile model;
   model.name = name;
   model.container = "hugging-face";
@@ -76,35 +110,8 @@ ImportedModel import_checked(const Json& whole, const Repository& repository, co
   names.at(model, "token_embd.weight", {size, keys.count("embedding_length")});
   import_tokenizer(repository, whole, size, model.metadata);
   return {model, names, expected.is_tied};
-}
-
-}  // namespace
-
-Json read_json(const std::string& path) {
-  const io::Source source = io::Source::open(path);
-  refuse_placeholder(source);
-  const Buffer text = source.read();
-  io::check_json_limits(io::as_text(text.bytes()), source.place());
-  try {
-    Json object = Json::parse(io::as_text(text.bytes()));
-    if (object.is_object()) return object;
-  } catch (const Json::exception& error) {
-    throw UserError("{}: not valid JSON: {}", path, error.what());
-  }
-  throw UserError("{}: expected a JSON object", path);
-}
-
-std::int64_t whole_number(const Json& value) {
-  if (std::abs(value.get<double>()) < 0x1p63) return value.get<std::int64_t>();
-  throw UserError("{} in a JSON file does not fit 64 bits", value.dump());
-}
-
-ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name) {
-  try {
-    return import_checked(read_json(config), repository, name);
-  } catch (const Json::exception& error) {
-    throw UserError("{}: a JSON file is not as transformers writes it: {}", name, error.what());
-  }
+} catch (const Json::exception& error) {
+  throw UserError("{}: a JSON file is not as transformers writes it: {}", name, error.what());
 }
 
 }  // namespace planish::importer::models

@@ -1,8 +1,8 @@
 #include "import/models/hugging_face_config.h"
 
+#include "base/text.h"
 #include "import/models/importers.h"
 #include "import/models/rows.h"
-#include "import/models/words.h"
 
 namespace planish::importer::models {
 namespace {

@@ -51,7 +51,7 @@ class ConfigReader {
   bool deciding_flag(const std::string& key, bool if_absent) { return deciding_flag(keys, key, if_absent); }
 
   void read_kv_heads(std::string_view key, std::int64_t otherwise);
-  void allow_biases(std::string_view names) { expected.biased += fmt::format(" {}", names); }
+  void allow_biases(std::string_view names) { expected.biased.append(" ").append(names); }
   void read_rope(const RopeSpelling& spelling = {});
   /// The key sliding_window, which is 0 if it is null.
   std::int64_t read_window(std::int64_t if_absent);

@@ -3,7 +3,6 @@
 #include <numbers>
 
 #include "import/models/hugging_face_config.h"
-#include "import/models/words.h"
 
 namespace planish::importer::models {
 namespace {

@@ -69,11 +69,10 @@ SpecialTokens add_listed_tokens(const Repository& repository, const Json& settin
   std::map<std::int64_t, AddedToken> listed;
   if (settings.contains("added_tokens_decoder")) {
     for (const auto& [id, token] : settings["added_tokens_decoder"].items())
-      listed[whole_number(Json::parse(id))] = AddedToken::read({token, settings_path, "added_tokens_decoder." + id});
+      listed[whole_number(parse_json(id))] = AddedToken::read({token, settings_path, "added_tokens_decoder." + id});
   } else {
-    if (const auto path = repository("special_tokens_map.json")) specials.read(read_json(*path), *path);
-    const std::optional<std::string> path = repository("added_tokens.json");
-    const Json ids = path ? read_json(*path) : Json::object();
+    if (const auto path = repository("special_tokens_map.json")) specials.read(read_json(path), *path);
+    const Json ids = read_json(repository("added_tokens.json"));
     for (const auto& [content, id] : ids.items()) {
       if (!present.contains(content))
         listed[whole_number(id)] = {content, specials.has(content), !specials.has(content)};
@@ -87,17 +86,16 @@ SpecialTokens add_listed_tokens(const Repository& repository, const Json& settin
   for (const auto& [id, token] : listed) {
     if (!present.contains(token.content) || present[token.content] != token) add(token);
   }
-  // The order numbers those that the vocabulary lacks.
+  const auto add_if_new = [&](const AddedToken& token) {
+    if (!present.contains(token.content)) add(token);
+  };
+  // The tokens that the vocabulary lacks are numbered in this order.
   for (const char* name :
        {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
-    if (specials.named.contains(name) && !present.contains(specials.named[name].content)) add(specials.named[name]);
+    if (specials.named.contains(name)) add_if_new(specials.named[name]);
   }
-  for (const auto& [name, token] : specials.named) {
-    if (!present.contains(token.content)) add(token);
-  }
-  for (const AddedToken& token : specials.others) {
-    if (!present.contains(token.content)) add(token);
-  }
+  for (const auto& [name, token] : specials.named) add_if_new(token);
+  for (const AddedToken& token : specials.others) add_if_new(token);
   return specials;
 }
 
@@ -229,7 +227,7 @@ void import_tokenizer(const Repository& repository, const Json& config, std::int
   const std::optional<std::string> path = merges ? repository("vocab.json") : (fast ? fast : pieces);
   if (!path) return;
   const std::optional<std::string> settings_path = repository("tokenizer_config.json");
-  const Json settings = settings_path ? read_json(*settings_path) : Json::object();
+  const Json settings = read_json(settings_path);
   io::JsonFields fields(settings, settings_path.value_or(""));
   refuse_unbuilt_settings(fields);
   const std::string model_type = config.value("model_type", "");
@@ -248,7 +246,7 @@ void import_tokenizer(const Repository& repository, const Json& config, std::int
     vocabulary.kinds[token] = TokenKind::unused;
   }
   const std::optional<std::string> generation_path = repository("generation_config.json");
-  const Json generation = generation_path ? read_json(*generation_path) : Json::object();
+  const Json generation = read_json(generation_path);
   name_special_tokens(specials, config, generation, vocabulary);
   // With a tokenizer.json, its post-processor decides, and transformers drops this key and add_bos_token.
   if (!fast && vocabulary.end != text::kNoToken && fields.flag("add_eos_token", false))

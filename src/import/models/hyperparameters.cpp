@@ -64,7 +64,7 @@ Hyperparameters::Hyperparameters(const io::TensorFile& source, std::int64_t want
   if (layers > kMostLayers) keys.refuse("block_count", fmt::format("at most {}", kMostLayers));
   windows.resize(layers);
   read_heads(keys, *this);
-  activation = keys.string("planish.activation", family.activation);
+  activation = keys.string("planish.activation", std::string(family.activation));
   note_unfollowed("planish.activation");
   epsilon = keys.non_negative(family.epsilon_key);
   score_scale = 1 / std::sqrt(key_length);

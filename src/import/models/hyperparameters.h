@@ -71,7 +71,7 @@ struct Hyperparameters {
 
 /// What YaRN multiplies queries and keys by when it stretches the context by `factor`.
 double yarn_magnitude(double factor, double weight = 1);
-/// Whether `scaled_rope` reads the tensor of this name.
+/// True for the name of a tensor that `scaled_rope` reads.
 bool holds_rope_factors(std::string_view name);
 
 }  // namespace planish::importer::models

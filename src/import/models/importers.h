@@ -3,10 +3,9 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "import/model_source.h"
 #include "import/models/names.h"
-#include "import/repository.h"
 #include "io/tensors/tensor_file.h"
-#include "text/vocabulary.h"
 
 namespace planish::importer::models {
 
@@ -17,17 +16,18 @@ struct ImportedModel {
 };
 
 ImportedModel import_legacy(const io::TensorFile& old);
-/// `config` is the path of the repository's config.json.
-ImportedModel import_hugging_face(const std::string& config, const Repository& repository, const std::string& name);
+ImportedModel import_hugging_face(const Repository& repository, const std::string& name);
 
-/// Whether the config.json at this path can be read, and has one of the `known_model_types`.
+/// True if the config.json at this path can be read, and has one of the `known_model_types`.
 bool describes_known_model(const std::string& config);
 std::string known_model_types();
 
 // The parts of `import_hugging_face`.
 
-/// Throws UserError unless the file holds a JSON object.
-nlohmann::json read_json(const std::string& path);
+/// Throws UserError unless the file holds a JSON object. Without a path, the object is empty.
+nlohmann::json read_json(const std::optional<std::string>& path);
+/// The JSON library's parser, which takes seconds to compile in each file that calls it.
+nlohmann::json parse_json(std::string_view text);
 /// Throws UserError for a number beyond 64 bits, whose conversion by the JSON library would be undefined.
 std::int64_t whole_number(const nlohmann::json& value);
 /// Sets the keys of the vocabulary, padded to `size`, and of the generation settings, if there is a tokenizer.

@@ -8,6 +8,7 @@
 #include "io/tensors/settings.h"
 #include "text/pretokenizer.h"
 #include "text/unicode.h"
+#include "text/vocabulary.h"
 
 namespace planish::importer::models {
 namespace {
@@ -73,9 +74,8 @@ Vocabulary byte_level_vocabulary(const std::vector<std::string>& tokens, std::st
     if (parts.empty() || !earlier.emplace(bytes, vocabulary.size()).second) kind = TokenKind::unused;
     if (kind == TokenKind::normal && parts.size() == 2)
       vocabulary.merges.push_back(text::spell_bytes(parts[0]) + " " + text::spell_bytes(parts[1]));
-    if (kind == TokenKind::unused) vocabulary.spellings.push_back(fmt::format("[PAD{}]", vocabulary.size()));
-    if (kind != TokenKind::unused)
-      vocabulary.spellings.push_back(kind == TokenKind::normal ? text::spell_bytes(bytes) : bytes);
+    const std::string spelling = kind == TokenKind::normal ? text::spell_bytes(bytes) : bytes;
+    vocabulary.spellings.push_back(kind == TokenKind::unused ? fmt::format("[PAD{}]", vocabulary.size()) : spelling);
     vocabulary.kinds.push_back(kind);
   }
   vocabulary.begin = vocabulary.end = std::max(vocabulary.find("<|endoftext|>"), vocabulary.find("</s>"));

@@ -1,7 +1,7 @@
 #include "import/models/names.h"
 
+#include "base/text.h"
 #include "import/models/rows.h"
-#include "import/models/words.h"
 
 namespace planish::importer::models {
 namespace {
@@ -65,9 +65,8 @@ LazyTensor TensorNames::adopt(const LazyTensor& tensor, const std::string& file)
   }
   if (!layer.empty()) root_ = root;
   const std::string stem = translate_stem(format_->names, kOwnSide, join(parts, "."));
-  if (stem.empty()) {
+  if (stem.empty())
     throw io::FormatError(Cause::unknown_tensor, {file, tensor.name()}, "a {} model has no use for it", architecture_);
-  }
   stems_seen_[stem] = join(parts, ".");
   const std::string gguf = fmt::format("{}{}.{}", layer.empty() ? "" : "blk." + layer + ".", stem, kind);
   if (const auto [first, is_new] = own_.emplace(gguf, tensor.name()); !is_new) {

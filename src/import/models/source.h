@@ -1,7 +1,7 @@
 #pragma once
 
 #include "import/model_source.h"
-#include "import/models/names.h"
+#include "import/models/importers.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/graph.h"
 
@@ -13,7 +13,7 @@ class LanguageSource {
   /// Throws UserError unless `source` is a language model.
   explicit LanguageSource(const ModelSource& source, const io::ReadOptions& options = {});
 
-  const io::TensorFile& file() const { return file_; }
+  const io::TensorFile& file() const { return model_.file; }
   /// Changes whenever one of the model's files does. Empty for a pipe.
   std::string identity(std::int64_t context) const {
     return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
@@ -30,9 +30,7 @@ class LanguageSource {
   /// Without an output layer that only repeats the embeddings. Finding that out reads both.
   io::TensorFile distinct_tensors() const;
 
-  io::TensorFile file_;
-  TensorNames names_;
-  bool is_tied_ = false;
+  ImportedModel model_;
   std::string identity_;
 };
 

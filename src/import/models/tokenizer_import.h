@@ -6,6 +6,7 @@
 #include "import/models/importers.h"
 #include "io/tensors/json_fields.h"
 #include "text/generation.h"
+#include "text/vocabulary.h"
 
 namespace planish::importer::models {
 
@@ -29,7 +30,7 @@ struct AddedToken {
 /// What a tokenizer's own file holds, before the settings beside it apply.
 struct TokenizerFile {
   std::string path;
-  /// BPE's own tokens. It has a place for each row of the embedding, and those that no token fills are `unused`.
+  /// BPE's own tokens, with a place for each row of the embedding. A place that no token fills is `unused`.
   text::Vocabulary vocabulary;
   /// BPE's tokens, with those that have no row.
   std::unordered_map<std::string, std::int64_t> ids;

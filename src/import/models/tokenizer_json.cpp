@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "import/models/tokenizer_import.h"
+#include "io/known_models.h"
 #include "io/source.h"
 #include "text/pretokenizer.h"
 #include "text/rules.h"
@@ -130,7 +131,7 @@ void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_vi
   tokenizer["normalizer"] = nullptr;
   tokenizer["pre_tokenizer"] = {
       {"type", "Metaspace"}, {"replacement", text::kWordMark}, {"prepend_scheme", scheme}, {"split", false}};
-  Json decoders = Json::parse(R"([{"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+  Json decoders = parse_json(R"([{"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
     {"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}])");
   if (wanted == false) decoders.erase(decoders.size() - 1);
   tokenizer["decoder"] = {{"type", "Sequence"}, {"decoders", decoders}};
@@ -150,7 +151,7 @@ void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_
   for (io::JsonFields& token : fields.objects("added_tokens")) file.added.push_back(AddedToken::read(std::move(token)));
   read_post_processor(fields, vocabulary);
   if (fields.string("version", "1.0") != "1.0") fields.refuse("version", "1.0");
-  // These two fields shape batches, and transformers turns both off unless a call asks for them.
+  // Truncation and padding shape batches, and transformers turns both off unless a call asks for them.
   fields.ignore({"truncation", "padding"});
   fields.finish();
 

@@ -1,7 +1,6 @@
 #include "import/models/weights.h"
 
 #include "import/models/rows.h"
-#include "import/models/words.h"
 #include "io/tensors/conversion.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/stored_weights.h"
@@ -18,22 +17,22 @@ LinearWeights LinearWeights::rows(const Extents& order) const {
   return {with_rows(weight, order), bias ? std::optional(with_rows(*bias, order)) : std::nullopt};
 }
 
-Weights::Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model)
-    : graph_(graph), model_(model), file_(file), names_(names) {
-  for (const LazyTensor& tensor : file.tensors()) {
+Weights::Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model)
+    : graph_(graph), model_(model), names_(names) {
+  for (const LazyTensor& tensor : model.file.tensors()) {
     if (tensor.name().ends_with(".bias")) record_->biased.insert(stem_of(tensor.name()));
   }
 }
 
 const LazyTensor& Weights::find(const std::string& name, const Extents& shape) const {
   record_->used.insert(prefix_ + name);
-  return names_.at(file_, prefix_ + name, shape);
+  return names_.at(model_.file, prefix_ + name, shape);
 }
 
 void Weights::refuse_unused() const {
-  for (const LazyTensor& tensor : file_.tensors()) {
+  for (const LazyTensor& tensor : model_.file.tensors()) {
     if (record_->used.contains(tensor.name()) || (model_.rotated > 0 && holds_rope_factors(tensor.name()))) continue;
-    names_.refuse(file_, tensor.name(), io::Cause::unknown_tensor,
+    names_.refuse(model_.file, tensor.name(), io::Cause::unknown_tensor,
                   fmt::format("a {} model of {} layers has no use for it", model_.family.architecture, model_.layers));
   }
 }
@@ -53,12 +52,12 @@ Value Weights::stored(const std::string& name, const Extents& shape) const {
 }
 
 Value Weights::floats(const std::string& name, const Extents& shape) const {
-  return parameter(io::cast(find(name + ".weight", shape), ElementType::f32, file_.name));
+  return parameter(io::cast(find(name + ".weight", shape), ElementType::f32, model_.file.name));
 }
 
 std::optional<LazyTensor> Weights::bias(const std::string& name, std::int64_t length) const {
   if (!record_->biased.contains(name) && !lists(model_.family.biases, name)) return std::nullopt;
-  return io::cast(find(name + ".bias", {length}), ElementType::f32, file_.name);
+  return io::cast(find(name + ".bias", {length}), ElementType::f32, model_.file.name);
 }
 
 LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {
@@ -85,7 +84,7 @@ Value Weights::activate(Value x) const {
   if (name == "silu") return layers::silu(x);
   if (name == "relu") return ops::relu(x);
   if (name == "gelu" || name == "gelu_tanh") return layers::gelu(x, name == "gelu_tanh");
-  throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", file_.name, name);
+  throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", model_.file.name, name);
 }
 
 Value Weights::mlp(Value x) const {

@@ -23,13 +23,15 @@ struct LinearWeights {
 class Weights {
  public:
   /// The arguments must outlive this and its copies.
-  Weights(graph::Graph& graph, const io::TensorFile& file, const TensorNames& names, Hyperparameters& model);
+  Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model);
   Weights(Weights parent, std::string prefix) : Weights(std::move(parent)) { prefix_ = std::move(prefix); }
 
   Hyperparameters& settings() const { return model_; }
-  bool has(const std::string& name) const { return file_.find(prefix_ + name + ".weight") != nullptr; }
+  bool has(const std::string& name) const { return model_.file.find(prefix_ + name + ".weight") != nullptr; }
   /// The tensor as the file has it, of any shape.
-  const io::LazyTensor& peek(const std::string& name) const { return names_.at(file_, prefix_ + name + ".weight"); }
+  const io::LazyTensor& peek(const std::string& name) const {
+    return names_.at(model_.file, prefix_ + name + ".weight");
+  }
 
   /// A parameter that keeps the file's type, for `project`, `look_up` or a layer of experts.
   graph::Value stored(const std::string& name, const Extents& shape) const;
@@ -72,7 +74,6 @@ class Weights {
   const io::LazyTensor& find(const std::string& name, const Extents& shape) const;
   graph::Value activate(graph::Value x) const;
 
-  const io::TensorFile& file_;
   const TensorNames& names_;
   std::shared_ptr<TensorRecord> record_ = std::make_shared<TensorRecord>();
 };

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/usage.h"
 #include "import/zoo/zoo.h"
-#include "ir/graph/ops.h"
+#include "ir/graph/arithmetic.h"
 #include "ir/layers/activations.h"
 #include "ir/layers/norms.h"
 
@@ -54,7 +54,7 @@ class ResNet {
     const bool tuned = weights_ && !weights_->at("fc.bias").shape().empty();
     const std::int64_t classes = arguments_.classes.value_or(tuned ? weights_->at("fc.bias").shape()[0] : 1000);
     x = ops::matmul(x, ops::transpose(filters("fc.weight", {classes, features}), {1, 0}));
-    return ops::add(x, weight("fc.bias", {classes}, -0.1F, 0.1F));
+    return x + weight("fc.bias", {classes}, -0.1F, 0.1F);
   }
 
   /// A deeper ResNet's file holds every tensor that a shallower one needs, and would quietly give nonsense.
@@ -70,22 +70,20 @@ class ResNet {
   Value activate(Value x) const {
     if (arguments_.activation == ResNetActivation::relu) return ops::relu(x);
     if (arguments_.activation == ResNetActivation::leaky_relu) return layers::leaky_relu(x, ops::scalar_like(x, 0.01));
-    return arguments_.activation == ResNetActivation::gelu ? layers::gelu(x, false) : ops::mul(x, ops::sigmoid(x));
+    return arguments_.activation == ResNetActivation::gelu ? layers::gelu(x, false) : layers::swish(x, 1);
   }
 
   Value pooled(Value x) const {
     if (arguments_.pooling == Pooling::average) return ops::mean(x, {1, 2});
     const Value largest = ops::reduce(graph::Reduction::max, x, {1, 2});
-    if (arguments_.pooling == Pooling::max) return largest;
-    return ops::mul(ops::add(ops::mean(x, {1, 2}), largest), ops::scalar_like(x, 0.5));
+    return arguments_.pooling == Pooling::max ? largest : (ops::mean(x, {1, 2}) + largest) * 0.5;
   }
 
   Value block(Value x, const std::string& prefix, std::int64_t width, int stride, bool bottleneck) {
     const std::int64_t channels = bottleneck ? 4 * width : width;
     Value shortcut = x;
-    if (stride != 1 || x.dim(-1) != channels) {
+    if (stride != 1 || x.dim(-1) != channels)
       shortcut = conv_norm(x, prefix + "downsample.0", prefix + "downsample.1", channels, 1, stride);
-    }
     int number = 0;
     const auto next = [&](Value input, std::int64_t count, int size, int step, float gain = 1) {
       const std::string digit = std::to_string(++number);
@@ -94,7 +92,7 @@ class ResNet {
     if (bottleneck) x = activate(next(x, width, 1, 1));
     x = activate(next(x, width, 3, stride));
     // With seeded weights the residual branch is scaled down, or the activations would double with each block.
-    return activate(ops::add(next(x, channels, bottleneck ? 1 : 3, 1, 0.3F), shortcut));
+    return activate(next(x, channels, bottleneck ? 1 : 3, 1, 0.3F) + shortcut);
   }
 
   Value conv_norm(Value x, const std::string& conv, const std::string& norm, std::int64_t channels, int size,

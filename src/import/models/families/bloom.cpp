@@ -38,9 +38,7 @@ void read_config(ConfigReader& config) {
 Value forward(Decoder& model) {
   Value x = model.layer_norm(model.embed(), "token_embd_norm");
   for (const DecoderBlock& block : model.blocks()) {
-    const AttentionHeads heads = block.qkv(block.layer_norm(x, "attn_norm"));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.qkv(block.layer_norm(x, "attn_norm")));
     x = x + block.mlp(block.layer_norm(x, "ffn_norm"));
   }
   return model.logits(model.layer_norm(x, "output_norm"));

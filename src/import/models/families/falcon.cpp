@@ -44,9 +44,7 @@ Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
     const Value normed = block.layer_norm(x, "attn_norm");
-    const AttentionHeads heads = block.rope(block.qkv(has_two_norms ? block.layer_norm(x, "attn_norm_2") : normed));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.rope(block.qkv(has_two_norms ? block.layer_norm(x, "attn_norm_2") : normed)));
     x = x + block.mlp(block.kept(normed));
   }
   return model.logits(model.layer_norm(x, "output_norm"));

@@ -4,15 +4,6 @@
 namespace planish::importer::models::gpt2 {
 namespace {
 
-constexpr ConfigSpelling kSpelling{.width = "hidden_size n_embd",
-                                   .hidden = "n_inner",
-                                   .layers = "num_hidden_layers n_layer",
-                                   .heads = "num_attention_heads n_head",
-                                   .kv_heads = "",
-                                   .head_length = "",
-                                   .context = "max_position_embeddings n_positions",
-                                   .epsilon = "layer_norm_epsilon",
-                                   .activation = "activation_function"};
 constexpr ConfigDefaults kDefaults{
     .vocabulary = 50257, .width = 768, .layers = 12, .heads = 12, .context = 1024, .is_tied = true};
 
@@ -21,7 +12,7 @@ constexpr const char* kNames =
     "attn_output=attn.c_proj ffn_norm=ln_2 ffn_up=mlp.c_fc ffn_down=mlp.c_proj";
 
 void read_config(ConfigReader& config) {
-  config.deciding_count(kSpelling.context, kDefaults.context);  // The context is the rows of position_embd.
+  config.deciding_count(kOldSpelling.context, kDefaults.context);  // The context is the rows of position_embd.
   config.keys.require("scale_attn_by_inverse_layer_idx", false, "a scale for each layer");
   if (!config.keys.flag("scale_attn_weights", true)) config.out.real("attention.scale", 1);
 }
@@ -45,9 +36,7 @@ Value forward(Decoder& model) {
   Value x = model.embed();
   x = x + embed_positions(model);
   for (const DecoderBlock& block : model.blocks()) {
-    const AttentionHeads heads = block.qkv(block.layer_norm(x, "attn_norm"));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.qkv(block.layer_norm(x, "attn_norm")));
     x = x + block.mlp(block.layer_norm(x, "ffn_norm"));
   }
   return model.logits(model.layer_norm(x, "output_norm"));
@@ -58,7 +47,7 @@ Value forward(Decoder& model) {
 std::vector<Family> describe() {
   return {{.architecture = "gpt2",
            .model_types = {{"gpt2", kDefaults, read_config}},
-           .spelling = kSpelling,
+           .spelling = kOldSpelling,
            .config_keys = "scale_attn_weights scale_attn_by_inverse_layer_idx",
            .epsilon_key = kLayerNormEpsilon,
            .activation = "gelu_tanh",

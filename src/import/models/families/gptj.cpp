@@ -4,15 +4,6 @@
 namespace planish::importer::models::gptj {
 namespace {
 
-constexpr ConfigSpelling kSpelling{.width = "hidden_size n_embd",
-                                   .hidden = "n_inner",
-                                   .layers = "num_hidden_layers n_layer",
-                                   .heads = "num_attention_heads n_head",
-                                   .kv_heads = "",
-                                   .head_length = "",
-                                   .context = "max_position_embeddings n_positions",
-                                   .epsilon = "layer_norm_epsilon",
-                                   .activation = "activation_function"};
 constexpr ConfigDefaults kDefaults{.vocabulary = 50400, .width = 4096, .layers = 28, .heads = 16};
 
 constexpr const char* kNames =
@@ -38,9 +29,7 @@ Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
     const Value normed = block.layer_norm(x, "attn_norm");
-    const AttentionHeads heads = block.rope(block.qkv(normed));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.rope(block.qkv(normed)));
     x = x + block.mlp(block.kept(normed));
   }
   return model.logits(model.layer_norm(x, "output_norm"));
@@ -51,7 +40,7 @@ Value forward(Decoder& model) {
 std::vector<Family> describe() {
   return {{.architecture = "gptj",
            .model_types = {{"gptj", kDefaults, read_config}},
-           .spelling = kSpelling,
+           .spelling = kOldSpelling,
            .config_keys = "rotary_dim",
            .epsilon_key = kLayerNormEpsilon,
            .activation = "gelu_tanh",

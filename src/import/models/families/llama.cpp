@@ -49,9 +49,7 @@ void read_keys(Hyperparameters& model) {
 Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
-    const AttentionHeads heads = block.rope(block.qkv(block.rms_norm(x, "attn_norm")));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.rope(block.qkv(block.rms_norm(x, "attn_norm"))));
     x = x + block.gated_mlp(block.rms_norm(x, "ffn_norm"));
   }
   return model.logits(model.rms_norm(x, "output_norm"));

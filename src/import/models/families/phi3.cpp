@@ -34,9 +34,7 @@ Value mlp(const DecoderBlock& block, Value x) {
 Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
-    const AttentionHeads heads = block.rope(block.qkv(block.rms_norm(x, "attn_norm")));
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    x = block.add_attention(x, block.rope(block.qkv(block.rms_norm(x, "attn_norm"))));
     x = x + mlp(block, block.rms_norm(x, "ffn_norm"));
   }
   return model.logits(model.rms_norm(x, "output_norm"));

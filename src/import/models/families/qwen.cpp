@@ -47,11 +47,8 @@ template <int kVersion>
 Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
-    AttentionHeads heads = block.qkv(block.rms_norm(x, "attn_norm"));
-    if (kVersion == 3) heads = block.rms_norm_heads(heads);
-    heads = block.rope(heads);
-    x = block.kept(x);
-    x = x + block.attention(heads);
+    const AttentionHeads heads = block.qkv(block.rms_norm(x, "attn_norm"));
+    x = block.add_attention(x, block.rope(kVersion == 3 ? block.rms_norm_heads(heads) : heads));
     x = x + block.gated_mlp(block.rms_norm(x, "ffn_norm"));
   }
   return model.logits(model.rms_norm(x, "output_norm"));
