@@ -165,7 +165,8 @@ std::vector<DecoderBlock> Decoder::blocks() {
 
 Value Decoder::logits(Value x) const {
   graph_.label = "output";
-  x = project(x, has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_);
+  const Value matrix = has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_;
+  x = ops::matmul(x, ops::StoredWeights{matrix});
   if (const std::optional<io::LazyTensor> biases = bias("output", model_.vocabulary)) x = x + parameter(*biases);
   return model_.logit_cap > 0 ? layers::soft_cap(x, model_.logit_cap) : x;
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "import/models/weights.h"
+#include "ir/graph/stored_weights.h"
 #include "ir/layers/attention.h"
 
 namespace planish::importer::models {
@@ -47,7 +48,7 @@ class Decoder : public Weights {
   Decoder(graph::Graph& graph, const TensorNames& names, Hyperparameters& model);
 
   /// The tokens' rows of token_embd.
-  Value embed() const { return look_up(embeddings_, tokens_); }
+  Value embed() const { return ops::gather(ops::StoredWeights{embeddings_}, tokens_); }
   Value positions() const { return rows_.positions; }
   std::vector<DecoderBlock> blocks();
   /// The output layer, or else the embeddings again, and the model's soft cap.

@@ -43,10 +43,6 @@ Value Weights::parameter(const LazyTensor& tensor) const {
                         [tensor] { return read_through(tensor); });
 }
 
-Value Weights::look_up(Value table, Value indices) { return ops::gather(ops::StoredWeights{table}, indices); }
-
-Value Weights::project(Value x, Value matrix) { return ops::matmul(x, ops::StoredWeights{matrix}); }
-
 Value Weights::stored(const std::string& name, const Extents& shape) const {
   return parameter(find(name + ".weight", shape));
 }
@@ -65,7 +61,7 @@ LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std
 }
 
 Value Weights::apply(const LinearWeights& layer, Value x) const {
-  x = project(x, parameter(layer.weight));
+  x = ops::matmul(x, ops::StoredWeights{parameter(layer.weight)});
   return layer.bias ? x + parameter(*layer.bias) : x;
 }
 

@@ -33,14 +33,10 @@ class Weights {
     return names_.at(model_.file, prefix_ + name + ".weight");
   }
 
-  /// A parameter that keeps the file's type, for `project`, `look_up` or a layer of experts.
+  /// A parameter that keeps the file's type, for `ops::StoredWeights` or a layer of experts.
   graph::Value stored(const std::string& name, const Extents& shape) const;
   /// A parameter in f32, for any other use.
   graph::Value floats(const std::string& name, const Extents& shape) const;
-  /// `x` by the transpose of a stored matrix.
-  static graph::Value project(graph::Value x, graph::Value matrix);
-  /// The rows of a stored table that `indices` name, in f32.
-  static graph::Value look_up(graph::Value table, graph::Value indices);
 
   LinearWeights linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const;
   graph::Value apply(const LinearWeights& layer, graph::Value x) const;

@@ -251,11 +251,6 @@ int Call::axis_input(std::size_t position, std::size_t rank, std::int64_t otherw
   return checked_axis(given[0], rank);
 }
 
-std::optional<Extents> Call::axes(std::size_t position, std::size_t rank) const {
-  const std::optional<Extents> given = numbers("axes", position);
-  return given ? std::optional(checked_axes(*given, rank)) : std::nullopt;
-}
-
 void Call::refuse_unread() const {
   const std::string operation = qualified_name(node_);
   for (const Attribute& given : node_.attributes) {

@@ -84,8 +84,6 @@ class Call {
   std::optional<Extents> numbers(std::string_view name, std::size_t position) const;
   /// As `numbers`, for the one number "axis", with a negative one counted from the end.
   int axis_input(std::size_t position, std::size_t rank, std::int64_t otherwise) const;
-  /// As `numbers`, for the list "axes", with negative ones counted from the end.
-  std::optional<Extents> axes(std::size_t position, std::size_t rank) const;
 
   /// Throws Unsupported for the first attribute or input that was not read, unless `is_harmless` allows that.
   void refuse_unread() const;

@@ -56,6 +56,8 @@ std::int64_t most_nodes(const file::ModelProto& model) {
 /// Gives each distinct name of a size in the file a distinct C identifier.
 class SizeNames {
  public:
+  explicit SizeNames(std::set<std::string> reserved) : taken_(std::move(reserved)) {}
+
   Dim of(const file::Dimension& dimension, const std::string& input, std::size_t axis) {
     if (dimension.value && *dimension.value >= 0) return *dimension.value;
     const bool is_named = !dimension.name.empty() && dimension.name != "?";
@@ -92,7 +94,8 @@ Contents contents_of(const file::ValueInfo& input) {
 
 class InputImporter {
  public:
-  InputImporter(graph::Graph& graph, const Specialisation& known) : graph_(graph), known_(known) {}
+  InputImporter(graph::Graph& graph, const Specialisation& known)
+      : graph_(graph), known_(known), names_(known.reserved) {}
 
   Items import(const std::vector<file::ValueInfo>& inputs) {
     for (const file::ValueInfo& input : inputs) {

@@ -18,6 +18,7 @@ struct Specialisation {
   std::map<std::string, std::size_t> ranks = {};  ///< The ranks of tensors, or of the tensors in sequences.
   std::set<std::string> empty = {};               ///< Sequences without a tensor.
   std::set<std::string> absent = {};              ///< Optionals without a value.
+  std::set<std::string> reserved = {};            ///< Names that a size of the file must not get.
 };
 
 /// A sequence NAME crosses the library's boundary as two tensors: NAME has all elements end to end, and NAME.shapes a

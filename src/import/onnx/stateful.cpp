@@ -43,6 +43,10 @@ class StatefulCopy {
       if (std::ranges::any_of(presents_, is_its_present)) continue;
       if (product(value.shape()).depends_on(graph::kPast))
         throw UserError("input '{}' has the length of the past, but no output appends to it", name);
+      for (const std::string& size : {graph::kSequenceCount, graph::kBlockCount}) {
+        if (product(value.shape()).depends_on(size))
+          throw UserError("input '{}' has a size named '{}', which the state needs; choose another name", name, size);
+      }
       renamed_[value] = graph_->add_input(name, value.type());
     }
     for (const Node* old : live_nodes(source)) {
@@ -125,16 +129,16 @@ graph::GraphPtr import_stateful(const io::onnx::ModelProto& model, const InputSh
         option_name("stateful"));
   }
   // The second import sees the past's length as the state's, also wherever the model computes with it.
-  InputShapes of_state = shapes;
+  Specialisation of_state{.shapes = shapes, .reserved = {graph::kSequenceCount, graph::kBlockCount}};
   for (const Node* present : presents) {
     const Value past = present->inputs[0];
     if (!past.dim(1).is_constant() || !past.dim(3).is_constant() || past.dim(1) * past.dim(3) == 0) {
       throw UserError("input '{}' is {}, but a state needs fixed heads and a fixed width; give them with {}",
                       name_of_past(*present), past.type().str(), option_name("shape"));
     }
-    of_state[name_of_past(*present)] = {1, past.dim(1), Dim::symbol(graph::kPast), past.dim(3)};
+    of_state.shapes[name_of_past(*present)] = {1, past.dim(1), Dim::symbol(graph::kPast), past.dim(3)};
   }
-  const graph::GraphPtr with_lengths = import_model(model, {of_state}).graph;
+  const graph::GraphPtr with_lengths = import_model(model, of_state).graph;
   return StatefulCopy(*with_lengths).finish();
 }
 

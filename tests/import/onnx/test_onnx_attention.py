@@ -60,10 +60,14 @@ def open_session(folder, library):
     return run
 
 
-@pytest.mark.parametrize("attend", [with_attention, with_query_groups, spelled_out])
-def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend):
-    net = Net(opset=23, batch=1, n=1, past=0)
-    fresh = [net.input("batch", "n", count * WIDTH) for count in (HEADS, KV_HEADS, KV_HEADS)]
+@pytest.mark.parametrize(
+    ("attend", "length"), [(with_attention, "blocks"), (with_query_groups, "n"), (spelled_out, "sequences")]
+)
+def test_a_decoder_with_past_and_present_or_with_state(tmp_path, attend, length):
+    """The state has sizes and inputs of its own, whose names the model may use too."""
+    net = Net(opset=23, batch=1, past=0, **{length: 1})
+    heads = {"positions": HEADS, "keys": KV_HEADS, "values": KV_HEADS}
+    fresh = [net.input("batch", length, count * WIDTH, name=name) for name, count in heads.items()]
     past = [net.input("batch", KV_HEADS, "past", WIDTH) for _ in range(2)]
     y, *present = attend(net, *fresh, past)
     path = net.save(tmp_path / "model.onnx", y, *present)
@@ -102,6 +106,16 @@ def test_state_needs_a_cache(tmp_path):
     net = Net()
     with pytest.raises(package.Error, match="needs a KV cache"):
         package.compile(net.save(tmp_path / "model.onnx", net.op("Relu", net.input(3))), stateful=True)
+
+
+def test_state_refuses_a_chosen_size_with_one_of_its_names(tmp_path):
+    net = Net(n=1, past=0)
+    past, rows = net.input(1, 1, "past", 4), net.input(1, 1, "n", 4)
+    path = net.save(tmp_path / "model.onnx", net.op("Concat", past, rows, axis=2), net.op("Relu", rows))
+    with pytest.raises(package.Error, match="a size named 'blocks'"):
+        package.compile(path, stateful=True, shape={rows: [1, 1, "blocks", 4]})
+    with pytest.raises(package.Error, match="give only one"):
+        package.compile(path, stateful=True, context=8)
 
 
 def test_a_value_that_causality_hides_still_spoils_the_result(tmp_path):

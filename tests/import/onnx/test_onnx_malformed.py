@@ -32,6 +32,7 @@ REFUSED = {
     "wide type": (lambda net: net.op("Cast", net.input(1), to=2**32 + 1), "no element type"),
     "negative size": (lambda net: net.op("RandomNormal", shape=[-1, -1]), "must not be negative"),
     "huge pads": (lambda net: net.op("Pad", np.array([1]), [LEAST, MOST]), "over the limit"),
+    "repeated pads": (lambda net: net.op("Pad", net.input(2), [1, 2, 0, 1], None, [0, -1]), "the axes [0,-1] repeat"),
     "huge rank": (lambda net: net.op("Reshape", net.input(1), net.op("Expand", [1], [2**39])), "over the limit"),
     "complex choice": (lambda net: net.op("Where", True, Z, Z), "complex"),
     "complex sum": (lambda net: net.op("ReduceSum", Z), "complex64"),

@@ -1,5 +1,7 @@
 """Elementwise operators, products and reductions."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -158,6 +160,19 @@ def test_softmax(check, opset):
     net = Net(opset)
     x = net.input(values=net.random(2, 7, 33) + 100)
     check(net, net.op("Softmax", x), *(net.op("Softmax", x, axis=axis) for axis in (0, 1, -1)))
+
+
+def test_integer_means_and_powers_do_not_overflow(tmp_path):
+    net, expected = Net(), {}
+    for dtype in (np.int32, np.int64, np.uint64):
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        rows = [[most] * 3, [least] * 3, [most, most, least], [least, least, most], [least + 1, most, 4], [2, 2, 1]]
+        rows += [[6, -1, -1], [-6, 1, 1]] if least else []
+        mean = net.op("ReduceMean", net.input(values=np.array(rows, dtype)), [1], keepdims=0)
+        expected[mean] = [int(Fraction(sum(row), 3)) for row in rows]
+    expected[net.op("Pow", net.input(values=np.int64([2, -1, 1])), np.int64([-(2**63)] * 3))] = [0, 1, 1]
+    results = package.compile(net.save(tmp_path / "model.onnx", *expected)).run(net.feeds)
+    assert {name: results[name].tolist() for name in expected} == expected
 
 
 @pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum", "ReduceMax"])

@@ -29,7 +29,8 @@ Value embed_positions(const Decoder& model) {
   // The table has a row for each learnt position, which may be more than the context that was asked for.
   const Extents& shape = model.peek("position_embd").shape();
   const std::int64_t rows = std::max(shape.empty() ? 0 : shape[0], model.settings().context);
-  return Weights::look_up(model.stored("position_embd", {rows, model.settings().width}), model.positions());
+  return ops::gather(ops::StoredWeights{model.stored("position_embd", {rows, model.settings().width})},
+                     model.positions());
 }
 
 Value forward(Decoder& model) {

@@ -87,7 +87,7 @@ Items clip(const Call& call) {
 Value integer_power(Value base, Value exponent) {
   // With an exponent of 64 or more, only the powers of 0, 1 and -1 fit, and those depend only on its parity.
   const Value one = scalar_like(exponent, 1);
-  Value rest = select(less(abs(exponent), 64), abs(exponent), (exponent & one) + 62);
+  Value rest = select(less(-64, exponent) & less(exponent, 64), abs(exponent), (exponent & one) + 62);
   Value result = scalar_like(base, 1);
   for (int bit = 0; bit < 6; ++bit, base = base * base, rest = shift_right(rest, one))
     result = select(equal(rest & one, 1), result * base, result);

@@ -17,11 +17,23 @@ Value log_sum_exp(Value x, const Extents& axes) {
   return log(sum(exp(x - shift), axes)) + shift;
 }
 
+/// The mean of integers is rounded towards zero, and is exact even where their sum does not fit their type.
+Value exact_mean(Value x, const Extents& axes) {
+  if (!is_integer(x.dtype())) return mean(x, axes);
+  if (size_of(x.dtype()) < 8) return mean(cast(x, ElementType::i64), axes);
+  // No type is wider, so the quotients and the remainders are summed apart.
+  const Value count = sum(filled(x.graph(), x.dtype(), x.shape(), 1), axes);
+  const Value remainders = sum(x - x / count * count, axes);
+  const Value whole = sum(x / count, axes) + remainders / count;
+  const Value rest = remainders - remainders / count * count;
+  return select(less(whole, 0) & less(0, rest), whole + 1, select(less(0, whole) & less(rest, 0), whole - 1, whole));
+}
+
 /// With `needs_floats`, integers go through f64.
 Importer reduction(Reducer reducer, bool needs_floats = false) {
   return in_f32([=](const Call& call) -> Items {
     const Value x = call.input(0);
-    Extents axes = call.axes(1, x.rank()).value_or(Extents());
+    Extents axes = checked_axes(call.numbers("axes", 1).value_or(Extents()), x.rank());
     if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axes_from(0, x);
     const Value y = cast(reducer(needs_floats ? as_floats(x) : x, axes), x.dtype());
     if (call.flag("keepdims", true)) return {y};
@@ -146,7 +158,7 @@ Importers reductions_importers() {
       {"ReduceLogSum", reduction([](Value x, Axes axes) { return log(sum(x, axes)); }, true)},
       {"ReduceLogSumExp", reduction(log_sum_exp, true)},
       {"ReduceMax", reduction(largest)},
-      {"ReduceMean", reduction(mean)},
+      {"ReduceMean", reduction(exact_mean)},
       {"ReduceMin", reduction([](Value x, Axes axes) { return mirrored(largest(mirrored(x), axes)); })},
       {"ReduceProd", reduction([](Value x, Axes axes) { return reduce(Reduction::product, x, axes); })},
       {"ReduceSum", reduction(sum)},

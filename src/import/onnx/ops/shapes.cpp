@@ -70,7 +70,7 @@ Items import_flatten(const Call& call) {
 
 Items squeeze(const Call& call) {
   const Value x = call.input(0);
-  const Extents axes = call.axes(1, x.rank()).value_or(Extents());
+  const Extents axes = checked_axes(call.numbers("axes", 1).value_or(Extents()), x.rank());
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const bool goes =

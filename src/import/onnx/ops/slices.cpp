@@ -119,7 +119,7 @@ Value pad_from_inside(Value x, int axis, Dim before, Dim after, const std::strin
 Items import_pad(const Call& call) {
   Value x = call.input(0);
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap", "symmetric"});
-  const Extents axes = call.axes(3, x.rank()).value_or(identity_order(x.rank()));
+  const Extents axes = distinct_axes(call.numbers("axes", 3).value_or(axes_from(0, x)), x.rank());
   const Shape amounts = call.required_sizes("pads", 1, true, 2 * std::ssize(axes));
   if (amounts.size() != 2 * axes.size()) throw UserError("expected {} pads, got {}", 2 * axes.size(), amounts.size());
   for (const Dim& amount : amounts) {
@@ -143,7 +143,7 @@ Items import_pad(const Call& call) {
 Items center_crop_pad(const Call& call) {
   Value x = call.input(0);
   const Shape wanted = call.required_sizes("shape", 1);
-  const Extents axes = call.axes(2, x.rank()).value_or(identity_order(x.rank()));
+  const Extents axes = distinct_axes(call.numbers("axes", 2).value_or(axes_from(0, x)), x.rank());
   if (wanted.size() != axes.size()) throw UserError("expected {} sizes, got {}", axes.size(), wanted.size());
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const int axis = static_cast<int>(axes[i]);
