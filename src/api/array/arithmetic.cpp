@@ -37,7 +37,7 @@ array shift(const char* name, Value (*operation)(Value, Value), const Operand& a
   return on_bits(name, operation, x.dtype() == bool_ ? astype(x, uint8) : x, y);
 }
 
-/// Whether a truncated remainder and the divisor differ in sign, so that flooring gives another quotient.
+/// True where a truncated remainder and the divisor differ in sign, so that flooring gives another quotient.
 array needs_rounding_down(const array& rest, const array& divisor) { return rest != 0 && (rest < 0) != (divisor < 0); }
 
 /// Divides with both operands scaled by the divisor's larger part, so that no square overflows.

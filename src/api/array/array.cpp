@@ -1,6 +1,4 @@
 // From numbers and memory to arrays, and back.
-#include <cstring>
-
 #include "api/array/node.h"
 #include "base/convert.h"
 

@@ -1,6 +1,5 @@
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "api/array/node.h"
 #include "base/convert.h"

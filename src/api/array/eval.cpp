@@ -15,7 +15,7 @@ Memory move_elements(const LazyNode& node) {
   std::vector<Value> operands;
   std::vector<HostTensor> tensors;
   for (const NodePtr& input : node.inputs) {
-    operands.push_back(graph.add_input("", {internal(input->dtype), symbolic(input->shape)}));
+    operands.push_back(graph.add_input("", input->type()));
     tensors.push_back(to_tensor(input->elements()));
   }
   graph.add_output("", node.recipe.build(operands));

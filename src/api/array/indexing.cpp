@@ -2,6 +2,7 @@
 
 #include "api/array/node.h"
 #include "base/text.h"
+#include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
 
 namespace planish {
@@ -19,9 +20,9 @@ void check_position(std::int64_t position, std::int64_t extent) {
 array checked_in_each_run(const array& positions, std::int64_t extent) {
   const auto build = [extent](Values v) {
     const Value end = ops::size_as(v[0].graph(), extent);
-    ops::check(ops::bit_and(ops::less(v[0], end), ops::logical_not(ops::less(v[0], ops::neg(end)))),
+    ops::check(ops::less(v[0], end) & ops::at_most(-end, v[0]),
                fmt::format("an index is out of range for an axis of size {}", extent));
-    return ops::select(ops::less(v[0], ops::scalar_like(v[0], 0)), ops::add(v[0], end), v[0]);
+    return ops::select(ops::less(v[0], 0), v[0] + end, v[0]);
   };
   return make(int64, positions.shape(), {positions}, {.build = build});
 }

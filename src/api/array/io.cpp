@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstring>
 #include <ostream>
 
 #include "api/array/loaded_files.h"
@@ -30,7 +29,7 @@ array pending_read(io::LazyTensor tensor, const std::string& file) {
   return make(to_public(tensor.dtype()), tensor.shape(), {}, {.compute = read});
 }
 
-/// Whether a write by this program, such as `save` to an open file, could destroy arrays that are yet to be read from
+/// True if a write by this program, such as `save` to an open file, could destroy arrays that are yet to be read from
 /// `file`. That is possible only if the file is neither leased nor small enough to have been copied.
 bool could_be_overwritten(const OpenedFile& file) {
   return !is_kept(file.stamp) && file.stamp.size > InputFile::kSmallBytes && ::access(file.path.c_str(), W_OK) == 0;

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "api/array/node.h"
+#include "ir/graph/arithmetic.h"
 
 namespace planish {
 
@@ -16,10 +17,6 @@ array math(const char* function, std::vector<array> operands) {
   require_real(function, operands[0]);
   for (array& operand : operands) operand = astype(operand, inexact_type(operand.dtype()));
   return elementwise(function, operands[0].dtype(), operands, [function](Values v) { return ops::math(function, v); });
-}
-
-array rounded_once(const array& x, const std::function<array(const array&)>& steps) {
-  return astype(steps(astype(x, working_type(x.dtype()))), inexact_type(x.dtype()));
 }
 
 array from_polar(const array& length, const array& angle) {
@@ -36,8 +33,8 @@ Value build_integer_power(Values operands) {
   Value square = operands[0];
   Value rest = exponent;
   for (int bit = 0; bit < 8 * size_of(exponent.dtype()); ++bit) {
-    result = ops::select(ops::cast(ops::bit_and(rest, one), ElementType::boolean), ops::mul(result, square), result);
-    square = ops::mul(square, square);
+    result = ops::select(ops::cast(rest & one, ElementType::boolean), result * square, result);
+    square = square * square;
     rest = ops::shift_right(rest, one);
   }
   return ops::select(ops::less(exponent, zero), ops::select(ops::equal(ops::abs(operands[0]), one), result, zero),
@@ -53,24 +50,36 @@ array repeated_product(const array& x, std::int64_t count) {
 /// The single-precision polynomials of Giles, "Approximating the erfinv function".
 Value build_erfinv(Values operands) {
   const Value x = operands[0];
-  const auto number = [&](double value) { return ops::scalar_like(x, value); };
-  const auto polynomial = [&](Value at, const std::array<double, 9>& coefficients) {
-    Value sum = number(coefficients[0]);
-    for (const double coefficient : std::span(coefficients).subspan(1))
-      sum = ops::add(ops::mul(sum, at), number(coefficient));
+  const auto polynomial = [](Value at, const std::array<double, 9>& coefficients) {
+    Value sum = ops::scalar_like(at, coefficients[0]);
+    for (const double coefficient : std::span(coefficients).subspan(1)) sum = sum * at + coefficient;
     return sum;
   };
-  const Value w = ops::neg(ops::log(ops::mul(ops::sub(number(1), x), ops::add(number(1), x))));
-  const Value centre =
-      polynomial(ops::sub(w, number(2.5)), {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06,
+  const Value w = -ops::log((1 - x) * (ops::scalar_like(x, 1) + x));
+  const Value centre = polynomial(w - 2.5, {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06,
                                             0.00021858087, -0.00125372503, -0.00417768164, 0.246640727, 1.50140941});
-  const Value tail = polynomial(ops::sub(ops::sqrt(w), number(3)),
-                                {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
-                                 -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
-  return ops::mul(x, ops::select(ops::less(w, number(5)), centre, ops::abs(tail)));
+  const Value tail =
+      polynomial(ops::sqrt(w) - 3, {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                                    -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
+  return x * ops::select(ops::less(w, 5), centre, ops::abs(tail));
+}
+
+/// Works in f64, so that whole powers of the base give whole numbers.
+array logarithm(const array& x, double log_of_base) {
+  return rounded_once(x, [=](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / log_of_base; });
+}
+
+/// Applies a function of real numbers that `build` composes of several primitives.
+array composed(const char* function, const array& x, const Build& build) {
+  require_real(function, x);
+  return rounded_once(x, [&](const array& y) { return elementwise(function, y.dtype(), {y}, build); });
 }
 
 }  // namespace
+
+array lazy::rounded_once(const array& x, const std::function<array(const array&)>& steps) {
+  return astype(steps(astype(x, working_type(x.dtype()))), inexact_type(x.dtype()));
+}
 
 array expm1(const array& x) { return math("expm1", {x}); }
 array log1p(const array& x) { return math("log1p", {x}); }
@@ -96,15 +105,8 @@ array sqrt(const array& x) {
 array rsqrt(const array& x) {
   return rounded_once(x, [](const array& y) { return 1 / sqrt(y); });
 }
-// log2 and log10 work in f64, so that whole powers of the base give whole numbers.
-array log2(const array& x) {
-  return rounded_once(x,
-                      [](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / std::numbers::ln2; });
-}
-array log10(const array& x) {
-  return rounded_once(x,
-                      [](const array& y) { return log(astype(y, std::max(y.dtype(), float64))) / std::numbers::ln10; });
-}
+array log2(const array& x) { return logarithm(x, std::numbers::ln2); }
+array log10(const array& x) { return logarithm(x, std::numbers::ln10); }
 array degrees(const array& x) {
   return rounded_once(x, [](const array& y) { return y * (180 / std::numbers::pi); });
 }
@@ -113,16 +115,9 @@ array radians(const array& x) {
 }
 
 array sigmoid(const array& x) {
-  require_real("sigmoid", x);
-  return rounded_once(x, [](const array& y) {
-    return elementwise("sigmoid", y.dtype(), {y}, [](Values v) { return ops::sigmoid(v[0]); });
-  });
+  return composed("sigmoid", x, [](Values v) { return ops::sigmoid(v[0]); });
 }
-
-array erfinv(const array& x) {
-  require_real("erfinv", x);
-  return rounded_once(x, [](const array& y) { return elementwise("erfinv", y.dtype(), {y}, build_erfinv); });
-}
+array erfinv(const array& x) { return composed("erfinv", x, build_erfinv); }
 
 array floor(const array& x) { return x.dtype() < float16 ? x : math("floor", {x}); }
 array ceil(const array& x) { return x.dtype() < float16 ? x : -floor(-x); }

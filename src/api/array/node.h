@@ -58,6 +58,8 @@ std::pair<array, array> promoted_inexact(const Operand& a, const Operand& b);
 inline Dtype inexact_type(Dtype dtype) { return dtype < float16 ? float32 : dtype; }
 /// The type in which a function of several steps works, so that it rounds only once.
 inline Dtype working_type(Dtype dtype) { return std::max(dtype, float32); }
+/// Applies `steps` to `x` in its working type, and rounds the result to the inexact type of `x`.
+array rounded_once(const array& x, const std::function<array(const array&)>& steps);
 void require_real(std::string_view operation, const array& x);
 
 /// Both wrap negative axes around, and throw for an axis that is out of range or repeated.
@@ -72,6 +74,7 @@ inline std::string describe(const array& x) { return planish::describe(internal(
 struct planish::detail::LazyNode {
   ~LazyNode();
 
+  graph::TensorType type() const { return {internal(dtype), lazy::symbolic(shape)}; }
   NDArray elements() const { return {data.get(), dtype, shape, {}, data}; }
 
   Dtype dtype;

@@ -17,11 +17,8 @@ array product(const std::string& signature, const array& a, const array& b, cons
     return make_complex(of(real(x), real(y)) - of(imag(x), imag(y)), of(real(x), imag(y)) + of(imag(x), real(y)));
   }
   graph::Graph scratch;
-  const auto declare = [&](const array& operand) {
-    return scratch.add_input("", {internal(operand.dtype()), symbolic(operand.shape())});
-  };
-  return make(x.dtype(), evaluate(build({declare(x), declare(y)}).shape(), {}), {x, y},
-              {Kind::product, signature, build});
+  const Value result = build({scratch.add_input("", x.node()->type()), scratch.add_input("", y.node()->type())});
+  return make(x.dtype(), evaluate(result.shape(), {}), {x, y}, {Kind::product, signature, build});
 }
 
 array convolve(int rank, const array& input, const array& weight, const ConvOptions& options) {

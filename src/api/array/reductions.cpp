@@ -95,8 +95,7 @@ array any(const array& x, const Axes& axes, bool keepdims) {
 array all(const array& x, const Axes& axes, bool keepdims) { return !any(!x, axes, keepdims); }
 
 array mean(const array& x, const Axes& axes, bool keepdims) {
-  return astype(sum(astype(x, working_type(x.dtype())), axes, keepdims) / count_along(x, axes),
-                inexact_type(x.dtype()));
+  return rounded_once(x, [&](const array& wide) { return sum(wide, axes, keepdims) / count_along(x, axes); });
 }
 
 array var(const array& x, const Axes& axes, bool keepdims, int ddof) {
@@ -110,18 +109,20 @@ array stddev(const array& x, const Axes& axes, bool keepdims, int ddof) {
 }
 
 array logsumexp(const array& x, const Axes& axes, bool keepdims) {
-  const array wide = astype(x, working_type(x.dtype()));
-  const array greatest = max(wide, axes, true);
-  const array shift = where(isinf(greatest), 0, greatest);
-  return finish(astype(log(sum(exp(wide - shift), axes, true)) + shift, inexact_type(x.dtype())),
-                checked_axes(axes, x.ndim()), keepdims);
+  const array kept = rounded_once(x, [&](const array& wide) {
+    const array greatest = max(wide, axes, true);
+    const array shift = where(isinf(greatest), 0, greatest);
+    return log(sum(exp(wide - shift), axes, true)) + shift;
+  });
+  return finish(kept, checked_axes(axes, x.ndim()), keepdims);
 }
 
 array softmax(const array& x, const Axes& axes) {
   if (x.size() == 0) return astype(x, inexact_type(x.dtype()));
-  const array wide = astype(x, working_type(x.dtype()));
-  const array powers = exp(wide - max(wide, axes, true));
-  return astype(powers / sum(powers, axes, true), inexact_type(x.dtype()));
+  return rounded_once(x, [&](const array& wide) {
+    const array powers = exp(wide - max(wide, axes, true));
+    return powers / sum(powers, axes, true);
+  });
 }
 
 array argmax(const array& x, std::optional<int> axis, bool keepdims) {

@@ -1,6 +1,4 @@
 // Operations that move elements and change none.
-#include <cstring>
-
 #include "api/array/node.h"
 #include "base/order.h"
 #include "base/text.h"
@@ -25,13 +23,6 @@ array permute(const array& x, const Order& order) {
   if (std::ranges::is_sorted(order)) return x;
   return make(x.dtype(), permuted(x.shape(), order), {x},
               {.build = [order](Values v) { return ops::transpose(v[0], order); }});
-}
-
-Extents merged(const Extents& shape, int first, int last) {
-  Extents result(shape.begin(), shape.begin() + first);
-  result.push_back(element_count({shape.begin() + first, shape.begin() + last + 1}));
-  result.insert(result.end(), shape.begin() + last + 1, shape.end());
-  return result;
 }
 
 }  // namespace
@@ -68,7 +59,10 @@ array flatten(const array& x, int start_axis, int end_axis) {
   const int first = checked_axis(start_axis, x.ndim());
   const int last = checked_axis(end_axis, x.ndim());
   if (first > last) throw UserError("flatten: axis {} comes after axis {}", start_axis, end_axis);
-  return reshape(x, merged(x.shape(), first, last));
+  Extents shape = x.shape();
+  shape[first] = element_count({shape.begin() + first, shape.begin() + last + 1});
+  shape.erase(shape.begin() + first + 1, shape.begin() + last + 1);
+  return reshape(x, shape);
 }
 
 array squeeze(const array& x, const Axes& axes) {

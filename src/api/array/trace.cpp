@@ -28,7 +28,7 @@ class Tracer {
     for (const auto& [name, example] : inputs) {
       const NodePtr& node = stand_ins.emplace_back(make(example.dtype(), example.shape(), {}, {})).node();
       node->is_traced = true;
-      values_.emplace(node.get(), graph_->add_input(name, {internal(node->dtype), symbolic(node->shape)}));
+      values_.emplace(node.get(), graph_->add_input(name, node->type()));
     }
     const ArrayList outputs = function(stand_ins);
     require_distinct("output", outputs);
@@ -127,8 +127,7 @@ std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
   graph::Graph scratch;
   std::vector<Value> arguments;
   arguments.reserve(inputs.size());
-  for (const array& input : inputs)
-    arguments.push_back(scratch.add_input("", {internal(input.dtype()), symbolic(input.shape())}));
+  for (const array& input : inputs) arguments.push_back(scratch.add_input("", input.node()->type()));
   const auto shared = std::make_shared<ModelCall>(ModelCall{model});
   std::vector<array> results;
   for (const Value value : inline_graph(scratch, *model.compilation().graph, arguments)) {
