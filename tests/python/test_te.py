@@ -32,6 +32,16 @@ def test_scalar_functions(vectorized):
         assert_near(actual, reference(widened(x)))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_integer_does_not_wrap_inside_a_function_of_floats(dtype):
+    x = np.array([0, 3, 128]).astype(dtype)
+    a = te.placeholder(x.shape, dtype)
+    results = [te.compute(a.shape, lambda i, f=f: f(a[i])) for f in (te.ceil, te.sigmoid)]
+    ceiling, share = build(a, *results, results=2)(x)
+    assert_same(ceiling, x.astype("float32"))
+    assert_near(share, 1 / (1 + np.exp(-x.astype("float64"))))
+
+
 @pytest.mark.parametrize("dtype", REALS)
 def test_every_type(dtype):
     a = te.placeholder((5, 7), dtype)

@@ -1,7 +1,6 @@
 // A schedule as a graph, with a routine for each stage that is stored whole.
 #include "api/compilation.h"
 #include "api/te/lowering.h"
-#include "api/te/ranges.h"
 #include "api/te/read_checks.h"
 #include "base/text.h"
 #include "ir/graph/control.h"
@@ -121,15 +120,16 @@ class GraphMaker {
       graph_->require_at_most(0, size, fmt::format("{} has the negative size {}", user, size));
     }
     for (const Dim& size : operation.passed_sizes) require_bound(size, user);
-    if (!operation.term) return;
-    LoopExtents loops;
-    Dim points = 1;
-    for (const auto* axes : {&operation.axes, &operation.reduce_axes}) {
-      for (const Axis& axis : *axes) {
-        require_bound(axis.loop().extent, user);
-        loops.emplace(axis.loop().symbol, axis.loop().extent);
-        points = min(points, axis.loop().extent);
-      }
+    if (operation.term) check_reads(operation, user);
+  }
+
+  /// Adds to `safe_reads_` each read that is proved in range, or whose range a requirement on the sizes can cover.
+  void check_reads(const Operation& operation, const std::string& user) {
+    const LoopExtents loops = operation.loop_extents();
+    Dim points = 1;  // Becomes 0 if a loop is empty, and then nothing is read.
+    for (const Axis& axis : operation.all_axes()) {
+      require_bound(axis.loop().extent, user);
+      points = min(points, axis.loop().extent);
     }
     for_each_part(*operation.term, [&](const Expression& part, bool is_conditional) {
       require_bound(part.index, user);

@@ -66,7 +66,7 @@ Expr reduction(const char* name, const Expr& term, const std::vector<Axis>& axes
     throw UserError("{} would round to {} at every step; cast its term to float32", name, name_of(term.dtype()));
   std::set<std::string> seen;
   for (const Axis& axis : axes) {
-    if (!axis.loop().is_reduction || !seen.insert(axis.loop().symbol).second) {
+    if (!axis.loop().is_reduction || !seen.insert(symbol_of(axis)).second) {
       throw UserError("{} cannot run over '{}'; give each axis once, and make it with reduce_axis", name, axis.name());
     }
   }
@@ -193,14 +193,15 @@ Expr sqrt(const Expr& x) {
 Expr floor(const Expr& x) {
   return of_float("floor", x, [](Builder&, const loop::PrimExpr& v) { return loop::floor(v); });
 }
-Expr ceil(const Expr& x) { return -floor(-x); }
 Expr exp(const Expr& x) { return of_float("exp", x, loop::exp); }
 Expr log(const Expr& x) { return of_float("log", x, loop::log); }
 Expr tanh(const Expr& x) { return of_float("tanh", x, loop::tanh); }
 Expr erf(const Expr& x) { return of_float("erf", x); }
 Expr sin(const Expr& x) { return of_float("sin", x); }
 Expr cos(const Expr& x) { return of_float("cos", x); }
-Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
+// An integer becomes a float before it is negated, which could wrap.
+Expr ceil(const Expr& x) { return -floor(-cast(x, float_type(x.dtype()))); }
+Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-cast(x, float_type(x.dtype())))); }
 
 Expr sum(const Expr& term, const std::vector<Axis>& axes) { return reduction("sum", term, axes); }
 Expr max(const Expr& term, const std::vector<Axis>& axes) { return reduction("max", term, axes); }

@@ -1,6 +1,7 @@
 // What the handles of planish/te.h refer to.
 #pragma once
 
+#include "api/te/ranges.h"
 #include "base/error.h"
 #include "ir/graph/graph.h"
 #include "ir/loop/builder.h"
@@ -44,6 +45,9 @@ struct Loop {
 
 struct Operation {
   bool is_placeholder() const { return !term && !external; }
+  /// `axes`, and then `reduce_axes`.
+  std::vector<te::Axis> all_axes() const;
+  te::LoopExtents loop_extents() const;
 
   std::string name;
   Dtype dtype;
@@ -71,12 +75,13 @@ using Kind = Expression::Kind;
 
 inline Expr make(Expression node) { return Expr(std::make_shared<const Expression>(std::move(node))); }
 inline Expr from_index(const Dim& index) { return make({.kind = Kind::index, .dtype = int64, .index = index}); }
+inline const std::string& symbol_of(const Axis& axis) { return axis.loop().symbol; }
 
 /// Makes a loop from zero to `extent`. Used as an index, the axis is that loop's variable plus `begin`.
 Axis make_axis(const std::string& name, const Dim& extent, bool is_reduction, const Dim& begin = 0);
 /// A symbol for [0, extent).
 Dim counter(const std::string& symbol, const Dim& extent);
-/// Whether `value` is made of sizes alone, without an axis or a loop variable.
+/// True if `value` is made of sizes alone, without an axis or a loop variable.
 bool is_size(const Dim& value);
 /// Converts the sizes of a tensor called `owner`. Throws UserError unless each is an integer made of sizes.
 Shape to_shape(const std::vector<Expr>& sizes, std::string_view owner);

@@ -36,12 +36,10 @@ Tensor from_primitive(const std::string& name, const std::vector<Tensor>& inputs
   std::vector<graph::Value> operands;
   operands.reserve(inputs.size());
   for (const Tensor& input : inputs) {
-    operands.push_back(
-        scratch
-            .add({&ops::kInput,
-                  {},
-                  {{graph::kElementTypeAttr, internal(input.dtype())}, {graph::kShapeAttr, input->shape}}})
-            .output());
+    // `add_input` would refuse a size such as n + 2.
+    const graph::Attributes declared{{graph::kElementTypeAttr, internal(input.dtype())},
+                                     {graph::kShapeAttr, input->shape}};
+    operands.push_back(scratch.add({&ops::kInput, {}, declared}).output());
   }
   const graph::TensorType type = build(operands).type();
   return Tensor(std::make_shared<const Operation>(

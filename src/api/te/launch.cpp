@@ -10,7 +10,7 @@ constexpr std::int64_t kMostThreads = 1024;
 constexpr std::int64_t kUsualThreads = 256;
 constexpr std::int64_t kMostLocalBytes = 16384;
 
-/// Whether the user has left the stage's loops as they were made.
+/// True if the user has left the stage's loops as they were made.
 bool is_unscheduled(const StageLowering& lowering, const StagePlan& stage) {
   const auto is_attached = [&](const Stage& other) {
     return other->computed_at && other->computed_at->first == stage.tensor;

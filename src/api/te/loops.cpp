@@ -5,14 +5,11 @@ namespace {
 
 using detail::StagePlan;
 
-const std::string& symbol_of(const Axis& axis) { return axis.loop().symbol; }
-
 bool is_bounded(const Dim& value) { return value.bounds().high <= INT32_MAX; }
 
 LoopExtents extents_of(const StagePlan& stage, const TensorBox& region) {
-  LoopExtents extents;
+  LoopExtents extents = stage.tensor->loop_extents();
   for (std::size_t i = 0; i < region.extents.size(); ++i) extents[symbol_of(stage.tensor->axes[i])] = region.extents[i];
-  for (const Axis& axis : stage.tensor->reduce_axes) extents[symbol_of(axis)] = axis.loop().extent;
   for (const auto& [kind, whole, outer, inner, number] : stage.relations) {
     if (kind == Relation::Kind::fusion) {
       extents[symbol_of(whole)] = extents.at(symbol_of(outer)) * extents.at(symbol_of(inner));
@@ -42,12 +39,13 @@ void check_level(const StageLowering& lowering, const StagePlan& stage, const Lo
   }
 }
 
-/// The indices of a read, with nothing for one that depends on data.
-using PartialIndex = std::vector<std::optional<Dim>>;
+/// The symbol that stands for an index which depends on data.
+const std::string kUnknownIndex = "unknown.";
 
+/// Adds the indices at which `reader`, and the stages that are inlined into it, read `wanted`.
 void collect_reads(const Schedule& schedule, const Operation& reader, const Bindings& axes, const Tensor& wanted,
-                   std::vector<PartialIndex>& reads) {
-  const Dim unknown = Dim::symbol("unknown.", {Interval::kLowest, Interval::kHighest});
+                   std::vector<Shape>& reads) {
+  const Dim unknown = Dim::symbol(kUnknownIndex, {Interval::kLowest, Interval::kHighest});
   for_each_part(*reader.term, [&](const Expression& part, bool /*is_conditional*/) {
     if (!part.tensor) return;
     const Tensor& tensor = *part.tensor;
@@ -55,15 +53,13 @@ void collect_reads(const Schedule& schedule, const Operation& reader, const Bind
     for (const Expr& operand : part.operands)
       index.push_back(operand->kind == Kind::index ? bound(operand->index, axes) : unknown);
     if (tensor == wanted) {
-      PartialIndex& read = reads.emplace_back();
-      for (const Dim& position : index)
-        read.push_back(position.depends_on("unknown.") ? std::nullopt : std::optional(position));
+      reads.push_back(index);
     } else if (schedule[tensor]->is_inlined) {
       Bindings inner;
       // Each unknown index gets a symbol of its own, so that two of them cannot cancel.
       for (std::size_t axis = 0; axis < index.size(); ++axis) {
         const std::string& symbol = symbol_of(tensor->axes[axis]);
-        inner.emplace(symbol, index[axis].depends_on("unknown.") ? unknown * Dim::symbol(symbol) : index[axis]);
+        inner.emplace(symbol, index[axis].depends_on(kUnknownIndex) ? unknown * Dim::symbol(symbol) : index[axis]);
       }
       collect_reads(schedule, *tensor, inner, wanted, reads);
     }
@@ -123,7 +119,7 @@ Loops::Loops(const StageLowering& lowering, const StagePlan& stage, const Tensor
 
 TensorBox Loops::region_read(const StageLowering& lowering, const Tensor& tensor, std::size_t level,
                              Bindings outer) const {
-  std::vector<PartialIndex> reads;
+  std::vector<Shape> reads;
   collect_reads(lowering.schedule, operation, axes, tensor, reads);
   LoopExtents inner;
   for (const Level& each : std::span(levels).subspan(level + 1)) inner.emplace(each.symbol(), each.extent);
@@ -136,8 +132,9 @@ TensorBox Loops::region_read(const StageLowering& lowering, const Tensor& tensor
   TensorBox region{{}, Shape(tensor->shape.size()), tensor->shape};
   for (std::size_t axis = 0; axis < region.extents.size(); ++axis) {
     std::optional<IndexRange> all;
-    for (const PartialIndex& read : reads) {
-      const std::optional<IndexRange> range = read[axis] ? range_of(bound(*read[axis], outer), inner) : std::nullopt;
+    for (const Shape& read : reads) {
+      const std::optional<IndexRange> range =
+          read[axis].depends_on(kUnknownIndex) ? std::nullopt : range_of(bound(read[axis], outer), inner);
       all = all && range ? IndexRange{min(all->low, range->low), max(all->high, range->high)} : range;
       if (!all) break;
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "api/te/lowering.h"
-#include "api/te/ranges.h"
 
 namespace planish::te {
 
@@ -21,7 +20,7 @@ struct Loops {
     std::vector<Guard> guards;       ///< The guards whose innermost loop is this one.
     std::vector<Stage> attachments;  ///< The stages that are computed at the start of each iteration.
 
-    const std::string& symbol() const { return axis.loop().symbol; }
+    const std::string& symbol() const { return symbol_of(axis); }
     bool reduces() const { return axis.loop().is_reduction; }
   };
 

@@ -18,7 +18,7 @@ constexpr std::int64_t kMostTasks = 256;
 struct Position {
   Bindings loops;
   kernels::Lanes lanes;
-  std::vector<Guard> guards;  ///< Still to be tested, in terms of `loops`' values.
+  std::vector<Guard> guards;  ///< In terms of the values in `loops`.
 };
 
 using Body = std::function<void(const Position&)>;
@@ -271,17 +271,15 @@ class Nest {
       Bindings loops = position.loops;
       loops.insert(reductions.begin(), reductions.end());
       Bindings axes;
-      for (const auto* list : {&operation_.axes, &operation_.reduce_axes}) {
-        for (const Axis& axis : *list)
-          axes.emplace(axis.loop().symbol, bound(loops_.axes.at(axis.loop().symbol), loops));
-      }
+      for (const Axis& axis : operation_.all_axes())
+        axes.emplace(symbol_of(axis), bound(loops_.axes.at(symbol_of(axis)), loops));
       body(point, axes);
     });
   }
 
   Shape index_of(const Bindings& axes) const {
     Shape index;
-    for (const Axis& axis : operation_.axes) index.push_back(axes.at(axis.loop().symbol));
+    for (const Axis& axis : operation_.axes) index.push_back(axes.at(symbol_of(axis)));
     return index;
   }
 

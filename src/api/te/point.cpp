@@ -78,7 +78,7 @@ loop::PrimExpr Point::read(Scope& scope, const Expression& read) {
   if (!lowering_.schedule[tensor]->is_inlined) return load(region_of(tensor), index, guard);
 
   Bindings axes;
-  for (std::size_t axis = 0; axis < index.size(); ++axis) axes.emplace(tensor->axes[axis].loop().symbol, index[axis]);
+  for (std::size_t axis = 0; axis < index.size(); ++axis) axes.emplace(symbol_of(tensor->axes[axis]), index[axis]);
   Scope inner{*tensor, axes, guard};
   return loop::select(inside, evaluate(inner, *tensor->term), zero);
 }

@@ -17,7 +17,7 @@ using LoopExtents = std::map<std::string, Dim>;
 /// Bounds on `index` that do not use the loops, if any can be found.
 std::optional<IndexRange> range_of(const Dim& index, const LoopExtents& loops);
 
-/// Whether `index` is affine in the loops, so that it really reaches both bounds that `range_of` gives.
+/// True if `index` is affine in the loops, so that it really reaches both bounds that `range_of` gives.
 bool is_affine(const Dim& index, const LoopExtents& loops);
 
 }  // namespace planish::te

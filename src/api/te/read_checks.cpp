@@ -1,7 +1,5 @@
 #include "api/te/read_checks.h"
 
-#include "api/te/ranges.h"
-
 namespace planish::te {
 namespace {
 
@@ -37,7 +35,7 @@ class FaultFinder {
   Fault in_body(const Expr& body) { return follows_from(0) ? std::nullopt : in(body); }
 
  private:
-  /// Whether the margin is at least `fact`, so that it is not negative wherever `fact` is not.
+  /// True if the margin is at least `fact`, so that it is not negative wherever `fact` is not.
   bool follows_from(const Dim& fact) const {
     if (margin_->kind != Kind::index) return false;
     const std::optional<IndexRange> range = te::range_of(margin_->index - fact, loops_);
@@ -84,17 +82,15 @@ Tensor stage_of(const Operation& operation, Expr fault) {
     part.index.collect_symbols(symbols);
     if (part.tensor && std::ranges::count(check.inputs, *part.tensor) == 0) check.inputs.push_back(*part.tensor);
   });
-  for (const auto* axes : {&operation.axes, &operation.reduce_axes}) {
-    for (const Axis& axis : *axes) {
-      if (!symbols.contains(axis.loop().symbol)) {
-        fault = fault && axis.extent() > 0;
-      } else if (axis.loop().is_reduction) {
-        check.reduce_axes.push_back(axis);
-        check.reduction = "max";
-      } else {
-        check.axes.push_back(axis);
-        check.shape.push_back(axis.loop().extent);
-      }
+  for (const Axis& axis : operation.all_axes()) {
+    if (!symbols.contains(symbol_of(axis))) {
+      fault = fault && axis.extent() > 0;
+    } else if (axis.loop().is_reduction) {
+      check.reduce_axes.push_back(axis);
+      check.reduction = "max";
+    } else {
+      check.axes.push_back(axis);
+      check.shape.push_back(axis.loop().extent);
     }
   }
   check.term = cast(fault, int32);
@@ -106,10 +102,7 @@ Tensor stage_of(const Operation& operation, Expr fault) {
 std::vector<ReadCheck> read_checks(const Operation& operation, const std::set<ReadAxis>& safe_reads) {
   std::vector<ReadCheck> checks;
   if (!operation.term) return checks;
-  LoopExtents loops;
-  for (const auto* axes : {&operation.axes, &operation.reduce_axes}) {
-    for (const Axis& axis : *axes) loops.emplace(axis.loop().symbol, axis.loop().extent);
-  }
+  const LoopExtents loops = operation.loop_extents();
   std::set<const Expression*> seen;
   for_each_part(*operation.term, [&](const Expression& part, bool /*is_conditional*/) {
     if (!part.tensor || !seen.insert(&part).second) return;

@@ -7,7 +7,7 @@
 namespace planish {
 
 te::Mark detail::StagePlan::mark_of(const te::Axis& loop) const {
-  const auto found = marks.find(loop.loop().symbol);
+  const auto found = marks.find(symbol_of(loop));
   return found == marks.end() ? te::Mark::serial : found->second;
 }
 
@@ -62,7 +62,7 @@ void mark(std::string_view action, StagePlan& plan, const Axis& axis, Mark mark)
     throw UserError("{}: '{}' may have one such loop, and has {}; fuse the two first, or unroll '{}'", action,
                     plan.tensor.name(), plan.choices(has_it), axis.name());
   }
-  plan.marks[axis.loop().symbol] = mark;
+  plan.marks[symbol_of(axis)] = mark;
 }
 
 std::pair<Axis, Axis> split_loop(StagePlan& plan, const Axis& axis, Relation::Kind kind, std::int64_t number) {
@@ -168,7 +168,7 @@ void Stage::bind(const Axis& axis, const ThreadAxis& threads) const {
                     threads.tag, join(kTags));
   }
   mark("bind", *plan_, axis, Mark::bound);
-  plan_->bindings[axis.loop().symbol] = number;
+  plan_->bindings[symbol_of(axis)] = number;
 }
 
 void Stage::set_scope(const std::string& scope) const {
@@ -203,9 +203,8 @@ Schedule::Schedule(const std::vector<Tensor>& outputs) {
   const std::function<void(const Tensor&)> add = [&](const Tensor& tensor) {
     if (!seen.insert(&*tensor).second) return;
     std::ranges::for_each(tensor->inputs, add);
-    StagePlan plan{tensor, std::ranges::count(outputs, tensor) > 0, tensor->axes};
-    plan.loops.insert(plan.loops.end(), tensor->reduce_axes.begin(), tensor->reduce_axes.end());
-    stages_.emplace_back(std::make_shared<StagePlan>(std::move(plan)));
+    const bool is_output = std::ranges::count(outputs, tensor) > 0;
+    stages_.emplace_back(std::make_shared<StagePlan>(StagePlan{tensor, is_output, tensor->all_axes()}));
   };
   std::ranges::for_each(outputs, add);
 }

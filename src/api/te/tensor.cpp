@@ -1,6 +1,20 @@
 #include "api/te/expression.h"
 
-namespace planish::te {
+namespace planish {
+
+std::vector<te::Axis> detail::Operation::all_axes() const {
+  std::vector<te::Axis> all = axes;
+  all.insert(all.end(), reduce_axes.begin(), reduce_axes.end());
+  return all;
+}
+
+te::LoopExtents detail::Operation::loop_extents() const {
+  te::LoopExtents extents;
+  for (const te::Axis& axis : all_axes()) extents.emplace(symbol_of(axis), axis.loop().extent);
+  return extents;
+}
+
+namespace te {
 
 const std::string& Tensor::name() const { return operation_->name; }
 Dtype Tensor::dtype() const { return operation_->dtype; }
@@ -44,10 +58,7 @@ Tensor compute_indexed(const std::vector<Expr>& shape, const std::function<Expr(
   operation.reduce_axes = body->axes;
   if (body->kind == Kind::reduction) operation.reduction = body->name;
 
-  const auto is_own_axis = [&](const std::string& symbol) {
-    const auto is_it = [&](const Axis& axis) { return axis.loop().symbol == symbol; };
-    return std::ranges::any_of(operation.axes, is_it) || std::ranges::any_of(operation.reduce_axes, is_it);
-  };
+  const LoopExtents own_axes = operation.loop_extents();
   for_each_part(*operation.term, [&](const Expression& part, bool /*is_conditional*/) {
     if (part.kind == Kind::reduction)
       throw UserError("'{}': a {} must be the whole body; give it a compute of its own, and read that", name,
@@ -56,7 +67,7 @@ Tensor compute_indexed(const std::vector<Expr>& shape, const std::function<Expr(
     std::set<std::string> symbols;
     part.index.collect_symbols(symbols);
     for (const std::string& symbol : symbols) {
-      if (is_size(Dim::symbol(symbol)) || is_own_axis(symbol)) continue;
+      if (is_size(Dim::symbol(symbol)) || own_axes.contains(symbol)) continue;
       throw UserError("'{}' uses the axis '{}', which is neither one of its own nor one that it reduces over", name,
                       from_index(Dim::symbol(symbol)).str());
     }
@@ -66,4 +77,5 @@ Tensor compute_indexed(const std::vector<Expr>& shape, const std::function<Expr(
   return Tensor(std::make_shared<const Operation>(std::move(operation)));
 }
 
-}  // namespace planish::te
+}  // namespace te
+}  // namespace planish
