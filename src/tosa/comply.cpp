@@ -84,7 +84,7 @@ class Judge {
     if (std::isfinite(error) && error > verdict_.share * allowed && error <= allowed) verdict_.share = error / allowed;
   }
 
-  /// Whether `x` is within the allowances of the reference `r`: `down` towards zero, and `up` away from it.
+  /// True if `x` is within the allowances of the reference `r`: `down` towards zero, and `up` away from it.
   bool is_within(double r, double x, double down, double up) {
     if (std::isnan(r)) return std::isnan(x);
     if (std::isnan(down + up) || down < 0 || up < 0) return false;

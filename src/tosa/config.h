@@ -10,7 +10,7 @@
 
 namespace planish::tosa {
 
-/// A JSON value and its path, or the absence of one. Whatever does not fit is a UserError.
+/// A JSON value and its path, or the absence of one. Reading a value of another kind throws UserError.
 class Config {
  public:
   static Config parse(std::string_view text);
@@ -20,7 +20,7 @@ class Config {
 
   /// The value under `key`, which may be an absent Config.
   Config operator[](const std::string& key) const;
-  /// The first of these spellings that is there.
+  /// The value under `key`, or if only the spelling `other` is there, under that.
   Config either(const std::string& key, const std::string& other) const {
     return (*this)[other] && !(*this)[key] ? (*this)[other] : (*this)[key];
   }
@@ -30,10 +30,10 @@ class Config {
   const TosaType& type() const;
   double number() const;
   double number_or(double otherwise) const { return value_ ? number() : otherwise; }
-  /// All 64 bits, whether it is written with a sign or without.
+  /// The 64 bits of a whole number, which may be written with a sign or without.
   std::uint64_t bits() const;
   std::int64_t integer(std::int64_t lowest = INT64_MIN, std::int64_t highest = INT64_MAX) const;
-  /// False if it is absent.
+  /// False if the value is absent.
   bool flag() const;
 
   [[noreturn]] void refuse(std::string_view expected) const;

@@ -2,7 +2,15 @@
 
 #include <nlohmann/json.hpp>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
+#include <valijson/constraints/concrete_constraints.hpp>
+#include <valijson/schema.hpp>
+
+// Optimising valijson's reader of schemas, and the std::regex that it brings, would take half of this file's compile
+// time. The reader runs once in a process, and our schema has no patterns. What validation uses is included outside.
+#pragma clang optimize off
 #include <valijson/schema_parser.hpp>
+#pragma clang optimize on
+
 #include <valijson/validator.hpp>
 
 #include "base/error.h"
@@ -26,7 +34,7 @@ std::string path_of(const std::vector<std::string>& context) {
 
 struct Definition : valijson::Schema {
   explicit Definition(const char* name) {
-    Json rules = Json::parse(&planish_tosa_schema_begin[0], &planish_tosa_schema_end[0]);
+    Json rules = Config::parse({&planish_tosa_schema_begin[0], &planish_tosa_schema_end[0]}).json();
     rules["$ref"] = fmt::format("#/definitions/{}", name);
     valijson::SchemaParser().populateSchema(Adapter(rules), *this);
   }
