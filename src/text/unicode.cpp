@@ -12,13 +12,6 @@ namespace {
 
 const utf8proc_uint8_t* units(std::string_view text) { return reinterpret_cast<const utf8proc_uint8_t*>(text.data()); }
 
-/// Negative if `text` starts with no character.
-utf8proc_int32_t first_code(std::string_view text) {
-  utf8proc_int32_t code = -1;
-  utf8proc_iterate(units(text), std::ssize(text), &code);
-  return code;
-}
-
 bool is_space(std::string_view character) {
   const utf8proc_int32_t code = first_code(character);
   if (code < 0) return false;
@@ -48,6 +41,12 @@ constexpr ByteSpelling kSpelling = [] {
 }();
 
 }  // namespace
+
+std::int32_t first_code(std::string_view text) {
+  utf8proc_int32_t code = -1;
+  utf8proc_iterate(units(text), std::ssize(text), &code);
+  return code;
+}
 
 std::size_t character_length(std::string_view text) {
   utf8proc_int32_t code = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,8 @@ namespace planish::text {
 
 /// The length of the UTF-8 character that `text` starts with, or 0 if it starts with none.
 std::size_t character_length(std::string_view text);
+/// The code point that `text` starts with, or a negative number if it starts with none.
+std::int32_t first_code(std::string_view text);
 /// Both split text into UTF-8 characters. An invalid byte counts as a character of its own.
 std::string_view take_character(std::string_view& text);
 std::vector<std::string_view> characters(std::string_view text);

@@ -43,6 +43,18 @@ SNIPPETS = [
     "{% macro wrap(text, edge='*') %}{{ edge ~ text ~ edge }}{% endmacro %}{{ wrap('a') }}{{ wrap('b', edge='_') }}",
     "{% set text %}in {{ 1 }}{% endset %}{{ text | length }}{{ \"q\\\"\\t\\u00e9\" }}{{ 'a' 'b' }}{{ '12' | int + 1 }}",
     "{{ bos_token }}{{ eos_token }}{{ add_generation_prompt }}{{ ['a', \"it's\", none] }}{{ 'a\\nb' | indent(2) }}",
+    "{{ messages[1] | tojson(ensure_ascii=true) }}{{ {'b': [1, 2], 'a': 0} | tojson(separators=(',', ':')) }}"
+    "{{ {'b': {'d': 1, 'c': 2}, 'a': 0} | tojson(sort_keys=true, indent=1) }}{{ {true: 1, none: 2, 3: 4} | tojson }}",
+    "{% set words = ['b', 'A', 'a', 'B'] %}{{ words | sort }}{{ words | sort(case_sensitive=true) }}"
+    "{{ words | sort(true) }}{{ words | unique | list }}{{ words | unique(true) | list }}",
+    "{{ messages | unique(attribute='role') | join(',', attribute='role') }}"
+    "{{ messages | sort(attribute='role,content') | map(attribute='content.0') | join }}",
+    "{% set d = {'a': 3, 'B': 1, 'c': 2} %}{{ d | dictsort | map('first') | join }}"
+    "{{ d | dictsort(true) | map('first') | join }}{{ d | dictsort(by='value', reverse=true) | map('first') | join }}",
+    "{{ 9007199254740993 }} {{ 9007199254740993 > 9007199254740992 }} {{ ' +12 ' | int }} {{ '2.7' | int }} "
+    "{{ '0x10' | int }} {{ true | int }} {{ 'nan' | int }} {{ '1.5' | float }} {{ '' | float }}",
+    "{{ \"it's 2nd-rate (so)\" | title }}{{ \"it's\".title() }}{{ 'a\\u3000b\\u00a0c'.split() }}"
+    "{{ dict({'a': 1, 'b': 2}, b=3) }}{{ namespace({'a': 1}).a }}",
 ]
 # One model serves all, as the last message chooses.
 TEMPLATE = "{% set chosen = messages[-1].role %}{% set messages = messages[:-1] %}" + "".join(
@@ -63,7 +75,7 @@ def choosing(number):
 @pytest.mark.parametrize("number", range(len(SNIPPETS)))
 def test_as_jinja2(model, number):
     oracle = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    oracle.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
+    oracle.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
     expected = oracle.from_string(TEMPLATE).render(
         messages=choosing(number), bos_token="<s>", eos_token="</s>", add_generation_prompt=True, tools=None
     )

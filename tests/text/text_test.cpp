@@ -1,4 +1,4 @@
-// tests/language checks tokenizers and templates against their originals. These have no such oracle.
+// What has no oracle. The Python tests beside this file check tokenizers and templates against their originals.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -103,6 +103,13 @@ TEST(Jinja, ABrokenOrEndlessTemplateIsAnError) {
            "{{ 1 // 0 }}", "{% include 'x' %}", "{{ 'a' * 99999999999 }}", "{{ range(99999999999) }}",
            "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "{{ " + std::string(100000, '(') + " }}"}) {
     EXPECT_THROW(jinja::render(source, {}), UserError) << source.substr(0, 60);
+  }
+}
+
+TEST(Jinja, WhatCannotBeFollowedIsRefused) {
+  for (const char* source : {"{{ 'abab'.find('a', 1) }}", "{{ 'ab'.startswith('b', 1) }}", "{{ '10' | int(base=2) }}",
+                             "{{ 99999999999999999999 }}", "{{ {} | dictsort(by='size') }}"}) {
+    EXPECT_THROW(jinja::render(source, {}), UserError) << source;
   }
 }
 

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
+#include "text/unicode.h"
 
 namespace planish::text::jinja {
 namespace {
@@ -11,58 +14,31 @@ namespace {
 using enum TemplateValue::Kind;
 using Filter = TemplateValue (*)(const TemplateValue&, const Arguments&);
 
-void print_json_string(const std::string& text, BudgetedText& json) {
-  json += "\"";
-  for (const char c : text) {
-    if (const std::size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c); escape != std::string_view::npos) {
-      json += std::string{'\\', "\"\\bfnrt"[escape]};
-    } else {
-      json += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
-    }
-  }
-  json += "\"";
-}
-
-/// As Python's json.dumps. Without an indent, `margin` is empty.
-void print_json(const TemplateValue& x, const std::string& margin, const std::string& indent, BudgetedText& json) {
-  if (x.is(none) || x.is(boolean)) {
-    json += x.is(none) ? "null" : x.truth() ? "true" : "false";
-  } else if (x.is_number()) {
-    json += x.str();
-  } else if (!x.is(list) && !x.is(dict)) {
-    print_json_string(x.string(), json);
-  } else {
-    const BudgetedText inner(margin + indent);
-    const List items = x.items();
-    json += x.is(list) ? "[" : "{";
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      (json += i == 0 ? "" : margin.empty() ? ", " : ",") += inner.str();
-      if (x.is(dict)) print_json_string(items[i].str(), json);
-      print_json(x.is(list) ? items[i] : x.dict()[i].second, inner.str(), indent, json += x.is(list) ? "" : ": ");
-    }
-    if (!items.empty()) json += margin;
-    json += x.is(list) ? "]" : "}";
-  }
-}
-
-std::string spaces(const TemplateValue& width) {
-  return width.is(string) ? width.str() : std::string(std::clamp<std::int64_t>(width.integer(), 0, 64), ' ');
-}
-
-TemplateValue to_json(const TemplateValue& x, const Arguments& arguments) {
-  const TemplateValue width = arguments.get(1, "indent");
-  BudgetedText json;
-  width.kind() <= none ? print_json(x, "", "", json) : print_json(x, "\n", spaces(width), json);
-  return json.str();
-}
-
 List parts_of(const TemplateValue& x, const char* separator) {
   return call_method("split", x.str(), {{separator}}).items();
 }
 
+/// The number that all of `text` spells, if any. Unlike strtod, this does not depend on the locale.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  spend(4 + text.size() / 4);
+  text = strip_left(strip_right(text));
+  if (text.starts_with('+')) text.remove_prefix(1);
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc::invalid_argument || end != text.end()) return std::nullopt;
+  if (error != std::errc()) throw UserError("the number {} is out of range", text.substr(0, 40));
+  return number;
+}
+
+/// Follows a path such as "calls.0.name". An absent path leads to `x` itself.
 TemplateValue attribute_of(TemplateValue x, const TemplateValue& path) {
+  if (path.is_absent()) return x;
   if (path.is_whole()) return x.at(path);
-  for (const TemplateValue& name : parts_of(path, ".")) x = x.at(name);
+  for (const TemplateValue& name : parts_of(path, ".")) {
+    const std::optional<std::int64_t> position = parse_number<std::int64_t>(name.string());
+    x = x.at(position ? *position : name);
+  }
   return x;
 }
 
@@ -93,31 +69,68 @@ TemplateValue map(const TemplateValue& x, const Arguments& arguments) {
   return items;
 }
 
-TemplateValue sorted(List items, const TemplateValue& attribute, bool reverses) {
-  std::vector<std::pair<TemplateValue, std::int64_t>> keys;
-  for (const TemplateValue& item : items) {
-    const TemplateValue key = attribute.is(undefined) ? item : attribute_of(item, attribute);
-    if (key.is(real) && std::isnan(key.real())) throw UserError("NaN cannot be sorted");
-    keys.emplace_back(key.is(string) ? call_method("lower", key, {}) : key, std::ssize(keys));
+/// What `item` is sorted or told apart by. `attribute` may list several paths, with commas between them.
+TemplateValue key_of(const TemplateValue& item, const TemplateValue& attribute, bool is_case_sensitive) {
+  if (attribute.is(string) && find_text(attribute.string(), ",") != std::string::npos) {
+    List keys = parts_of(attribute, ",");
+    for (TemplateValue& key : keys) key = key_of(item, key, is_case_sensitive);
+    return keys;
   }
-  std::ranges::sort(keys, [&](const auto& a, const auto& b) {
-    return a.first == b.first ? a.second < b.second : apply_operator(reverses ? ">" : "<", a.first, b.first).truth();
-  });
+  const TemplateValue key = attribute_of(item, attribute);
+  if (key.is(real) && std::isnan(key.real())) throw UserError("NaN cannot be sorted");
+  return key.is(string) && !is_case_sensitive ? call_method("lower", key, {}) : key;
+}
+
+TemplateValue sort(const TemplateValue& x, const Arguments& arguments) {
+  const bool reverses = arguments.get(0, "reverse").truth();
+  const bool is_case_sensitive = arguments.get(1, "case_sensitive").truth();
+  const TemplateValue attribute = arguments.get(2, "attribute");
+  const auto precedes = [&](const TemplateValue& a, const TemplateValue& b) {
+    return a != b && (reverses ? is_less(b, a) : is_less(a, b));
+  };
+  // A multimap keeps equal items in their order, as Python's sort does.
+  using Entry = std::pair<const TemplateValue, TemplateValue>;
+  std::multimap<TemplateValue, TemplateValue, decltype(precedes), Charged<Entry>> keyed(precedes);
+  for (const TemplateValue& item : x.items()) keyed.emplace(key_of(item, attribute, is_case_sensitive), item);
   List ordered;
-  for (const auto& [key, position] : keys) ordered.push_back(items[position]);
+  for (const auto& [key, item] : keyed) ordered.push_back(item);
   return ordered;
 }
 
-TemplateValue unique(const TemplateValue& x, const Arguments& /*arguments*/) {
+TemplateValue dictsort(const TemplateValue& x, const Arguments& arguments) {
+  const std::string by = arguments.get(1, "by", "key").string();
+  if (by != "key" && by != "value") throw UserError("dictsort sorts by 'key' or 'value', not '{}'", by.substr(0, 40));
+  return sort(call_method("items", x, {}),
+              {{arguments.get(2, "reverse"), arguments.get(0, "case_sensitive"), std::int64_t{by == "value"}}});
+}
+
+TemplateValue unique(const TemplateValue& x, const Arguments& arguments) {
+  List keys;
   List kept;
   for (const TemplateValue& item : x.items()) {
-    if (std::ranges::count(kept, item) == 0) kept.push_back(item);
+    const TemplateValue key = key_of(item, arguments.get(1, "attribute"), arguments.get(0, "case_sensitive").truth());
+    if (std::ranges::count(keys, key) > 0) continue;
+    keys.push_back(key);
+    kept.push_back(item);
   }
   return kept;
 }
 
+TemplateValue join_items(const TemplateValue& x, const Arguments& arguments) {
+  List items = x.items();
+  for (TemplateValue& item : items) item = attribute_of(item, arguments.get(1, "attribute"));
+  return joined(items, arguments.get(0, "d").str());
+}
+
+/// Unlike the method of that name, the filter does not start a word after an apostrophe or a digit.
+TemplateValue title(const TemplateValue& x, const Arguments& /*arguments*/) {
+  return capitalized(x.str(), [](std::string_view character) {
+    return character.find_first_of("-({[<") == 0 || strip_left(character).empty();
+  });
+}
+
 TemplateValue indent(const TemplateValue& x, const Arguments& arguments) {
-  const std::string margin = spaces(arguments.get(0, "width", std::int64_t{4}));
+  const std::string margin = indentation(arguments.get(0, "width", std::int64_t{4}));
   const bool indents_first = arguments.get(1, "first").truth();
   const bool indents_blank = arguments.get(2, "blank").truth();
   const List lines = parts_of(x, "\n");
@@ -132,17 +145,17 @@ TemplateValue indent(const TemplateValue& x, const Arguments& arguments) {
 
 TemplateValue to_real(const TemplateValue& x, const Arguments& arguments) {
   if (x.is_number()) return x.real();
-  const std::string text = call_method("rstrip", x.str(), {}).str();
-  spend(4 + text.size() / 4);
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  return text.empty() || *end ? arguments.get(0, "default", 0.0) : TemplateValue(number);
+  const std::optional<double> number = parse_number<double>(x.str());
+  return number ? *number : arguments.get(0, "default", 0.0);
 }
 
 TemplateValue to_integer(const TemplateValue& x, const Arguments& arguments) {
+  if (arguments.get(1, "base", std::int64_t{10}).integer() != 10) throw UserError("int supports only the base 10");
+  if (const std::optional<std::int64_t> whole = parse_number<std::int64_t>(x.str())) return *whole;
   const TemplateValue number = to_real(x, {{nullptr}});
-  if (number.is(real) && std::abs(number.real()) < 0x1p63) return static_cast<std::int64_t>(number.real());
-  return arguments.get(0, "default", std::int64_t{0});
+  if (!number.is(real) || !std::isfinite(number.real())) return arguments.get(0, "default", std::int64_t{0});
+  if (std::abs(number.real()) >= 0x1p63) throw UserError("an integer is too large");
+  return static_cast<std::int64_t>(number.real());
 }
 
 TemplateValue or_default(const TemplateValue& x, const Arguments& arguments) {
@@ -155,6 +168,10 @@ TemplateValue text_of(const TemplateValue& x, const Arguments& /*arguments*/) { 
 
 }  // namespace
 
+std::string indentation(const TemplateValue& width) {
+  return width.is(string) ? width.str() : apply_operator("*", " ", width.integer()).str();
+}
+
 TemplateValue apply_filter(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   using Args = const Arguments&;
   static const std::map<std::string, Filter> kFilters{
@@ -162,20 +179,14 @@ TemplateValue apply_filter(const std::string& name, const TemplateValue& x, cons
       {"count", length},
       {"d", or_default},
       {"default", or_default},
-      {"dictsort", [](const TemplateValue& v,
-                      Args) { return sorted(call_method("items", v, {}).items(), std::int64_t{0}, false); }},
+      {"dictsort", dictsort},
       {"first", [](const TemplateValue& v, Args) { return TemplateValue(v.items()).at(std::int64_t{0}); }},
       {"float", to_real},
       {"indent", indent},
       {"int", to_integer},
       {"items", [](const TemplateValue& v,
                    Args) { return v.is(undefined) ? TemplateValue(List()) : call_method("items", v, {}); }},
-      {"join",
-       [](const TemplateValue& v, Args a) {
-         const TemplateValue attribute = a.get(1, "attribute");
-         const TemplateValue items = attribute.is(undefined) ? v : map(v, {{}, {{"attribute", attribute}}});
-         return TemplateValue(joined(items.items(), a.get(0, "d").str()));
-       }},
+      {"join", join_items},
       {"last", [](const TemplateValue& v, Args) { return TemplateValue(v.items()).at(std::int64_t{-1}); }},
       {"length", length},
       {"list", [](const TemplateValue& v, Args) { return TemplateValue(v.items()); }},
@@ -186,16 +197,16 @@ TemplateValue apply_filter(const std::string& name, const TemplateValue& x, cons
       {"safe", text_of},
       {"select", select<true, false>},
       {"selectattr", select<true, true>},
-      {"sort", [](const TemplateValue& v,
-                  Args a) { return sorted(v.items(), a.get(2, "attribute"), a.get(0, "reverse").truth()); }},
+      {"sort", sort},
       {"string", text_of},
+      {"title", title},
       {"tojson", to_json},
       {"trim", [](const TemplateValue& v, Args a) { return call_method("strip", v.str(), a); }},
       {"unique", unique},
   };
   spend(2);
   if (const auto found = kFilters.find(name); found != kFilters.end()) return found->second(x, arguments);
-  if (name == "capitalize" || name == "lower" || name == "replace" || name == "title" || name == "upper")
+  if (name == "capitalize" || name == "lower" || name == "replace" || name == "upper")
     return call_method(name, x.str(), arguments);
   throw UserError("the filter '{}' is not supported", name);
 }

@@ -12,7 +12,7 @@ namespace {
 using enum TemplateValue::Kind;
 
 std::string_view stripped(std::string_view text, const TemplateValue& unwanted, bool left, bool right) {
-  if (unwanted.kind() <= none) {
+  if (unwanted.is_absent()) {
     const std::size_t before = text.size();
     if (left) text = strip_left(text);
     if (right) text = strip_right(text);
@@ -31,15 +31,22 @@ std::string_view stripped(std::string_view text, const TemplateValue& unwanted, 
   return text;
 }
 
+std::size_t find_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty(); take_character(rest)) {
+    if (strip_left(rest).size() < rest.size()) return text.size() - rest.size();
+  }
+  return std::string_view::npos;
+}
+
 /// A negative `most` allows any number of cuts.
 TemplateValue split_text(std::string_view text, const TemplateValue& separator, std::int64_t most) {
   List parts;
-  const bool by_space = separator.kind() <= none;
+  const bool by_space = separator.is_absent();
   if (!by_space && separator.string().empty()) throw UserError("the separator is empty");
   if (by_space) spend(text.size() / 8);
   while (true) {
     if (by_space) text = stripped(text, {}, true, false);
-    const std::size_t at = by_space ? text.find_first_of(" \t\n\r\f\v") : find_text(text, separator.string());
+    const std::size_t at = by_space ? find_space(text) : find_text(text, separator.string());
     if (at == std::string_view::npos || std::ssize(parts) == most) break;
     parts.emplace_back(text.substr(0, at));
     text.remove_prefix(at + (by_space ? 0 : separator.string().size()));
@@ -48,16 +55,7 @@ TemplateValue split_text(std::string_view text, const TemplateValue& separator, 
   return parts;
 }
 
-std::string capitalized(std::string_view text, bool each_word) {
-  spend(2 * text.size());
-  std::string result;
-  for (bool starts_word = true; !text.empty();) {
-    const std::string_view character = take_character(text);
-    result += in_case(character, starts_word);
-    starts_word = each_word && in_case(character, true) == in_case(character, false);
-  }
-  return result;
-}
+bool has_no_case(std::string_view character) { return in_case(character, true) == in_case(character, false); }
 
 TemplateValue joined_strings(const List& parts, const std::string& separator) {
   for (const TemplateValue& part : parts) part.string();
@@ -73,12 +71,16 @@ TemplateValue string_method(const std::string& name, const std::string& text, co
     spend(text.size());
     return in_case(text, name == "upper");
   }
-  if (name == "capitalize" || name == "title") return capitalized(text, name == "title");
+  if (name == "capitalize") return capitalized(text, [](std::string_view) { return false; });
+  if (name == "title") return capitalized(text, has_no_case);
   if (name == "split") return split_text(text, first, arguments.get(1, "maxsplit", all).integer());
   if (name == "join") return joined_strings(first.items(), text);
   if (name == "replace")
     return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()).items(),
                   arguments.get(1, "new").str());
+  const bool searches = name == "startswith" || name == "endswith" || name == "count" || name == "find";
+  if (searches && arguments.positional.size() > 1)
+    throw UserError("a position is not supported in '{}'; slice the string first", name);
   if (name == "startswith" || name == "endswith") {
     return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const TemplateValue& part) {
       spend_on(part.string().size());
@@ -107,6 +109,13 @@ TemplateValue range(const Arguments& arguments) {
   return numbers;
 }
 
+/// The entries that `dict` and `namespace` are given: those of a mapping, if any, and then the keywords.
+Dict entries_of(const Arguments& arguments) {
+  Dict entries = arguments.positional.empty() ? Dict() : arguments.positional[0].dict();
+  for (const auto& [key, value] : arguments.named) set_entry(entries, key, value);
+  return entries;
+}
+
 TemplateValue time_now(const Arguments& arguments) {
   const std::string format = arguments.get(0, "format").string();
   spend(100 + format.size());
@@ -118,6 +127,17 @@ TemplateValue time_now(const Arguments& arguments) {
 }
 
 }  // namespace
+
+std::string capitalized(std::string_view text, bool (*ends_word)(std::string_view character)) {
+  spend(2 * text.size());
+  std::string result;
+  for (bool starts_word = true; !text.empty();) {
+    const std::string_view character = take_character(text);
+    result += in_case(character, starts_word);
+    starts_word = ends_word(character);
+  }
+  return result;
+}
 
 TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   spend(2);
@@ -137,9 +157,10 @@ Dict global_functions() {
   return {
       {"range", TemplateValue::function(range)},
       {"strftime_now", TemplateValue::function(time_now)},
-      {"dict", TemplateValue::function([](const Arguments& arguments) { return TemplateValue(arguments.named); })},
+      {"dict",
+       TemplateValue::function([](const Arguments& arguments) { return TemplateValue(entries_of(arguments)); })},
       {"namespace",
-       TemplateValue::function([](const Arguments& arguments) { return TemplateValue::space(arguments.named); })},
+       TemplateValue::function([](const Arguments& arguments) { return TemplateValue::space(entries_of(arguments)); })},
       {"raise_exception", TemplateValue::function([](const Arguments& arguments) -> TemplateValue {
          throw UserError("{}", arguments.get(0, "message").str());
        })},

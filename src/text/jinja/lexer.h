@@ -21,7 +21,7 @@ class Lexer {
   explicit Lexer(std::string_view source);
 
   const Lexeme& peek(std::size_t ahead = 0) const { return lexemes_[std::min(next_ + ahead, lexemes_.size() - 1)]; }
-  /// Whether the lexeme `ahead` places from here is this symbol or name.
+  /// True if the lexeme `ahead` places from here is this symbol or name.
   bool sees(std::string_view word, std::size_t ahead = 0) const;
   bool accept(std::string_view word);
   void expect(std::string_view word);

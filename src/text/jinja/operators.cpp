@@ -9,16 +9,6 @@ namespace {
 
 using enum TemplateValue::Kind;
 
-bool is_less(const TemplateValue& a, const TemplateValue& b) {
-  spend_on(a.is(string) ? a.string().size() : 0);
-  if (a.is(list) && b.is(list)) return std::ranges::lexicographical_compare(a.items(), b.items(), is_less);
-  return a.is(string) ? a.string() < b.string() : a.real() < b.real();
-}
-
-TemplateValue same_kind(const TemplateValue& like, const List& items) {
-  return like.is(string) ? TemplateValue(joined(items, "")) : TemplateValue(items);
-}
-
 TemplateValue repeated(const TemplateValue& part, std::int64_t times) {
   if (!part.truth()) return part;
   const std::size_t size = part.is(string) ? part.string().size() : part.length();
@@ -55,6 +45,13 @@ TemplateValue arithmetic(std::string_view symbol, const TemplateValue& a, const 
 
 }  // namespace
 
+bool is_less(const TemplateValue& a, const TemplateValue& b) {
+  spend_on(a.is(string) ? a.string().size() : 0);
+  if (a.is(list) && b.is(list)) return std::ranges::lexicographical_compare(a.items(), b.items(), is_less);
+  if (a.is_whole() && b.is_whole()) return a.integer() < b.integer();
+  return a.is(string) ? a.string() < b.string() : a.real() < b.real();
+}
+
 TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, const TemplateValue& b) {
   spend(1);
   if (symbol == "~") return a.str() + b.str();
@@ -82,11 +79,11 @@ TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, cons
                     const TemplateValue& step) {
   if (!whole.is(string) && !whole.is(list)) throw UserError("only a string or a list can be sliced");
   const std::int64_t count = whole.length();
-  const std::int64_t stride = step.kind() <= none ? 1 : std::clamp(step.integer(), -count - 1, count + 1);
+  const std::int64_t stride = step.is_absent() ? 1 : std::clamp(step.integer(), -count - 1, count + 1);
   if (stride == 0) throw UserError("a slice's step is zero");
   const std::int64_t lowest = stride > 0 ? 0 : -1;
   const auto place = [&](const TemplateValue& given, bool is_high) {
-    if (given.kind() <= none) return is_high ? lowest + count : lowest;
+    if (given.is_absent()) return is_high ? lowest + count : lowest;
     return std::clamp(given.integer() + (given.integer() < 0 ? count : 0), lowest, lowest + count);
   };
   const std::int64_t begin = place(start, stride < 0);
@@ -99,7 +96,7 @@ TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, cons
   const List items = whole.items();
   List chosen;
   for (std::int64_t i = begin; stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
-  return same_kind(whole, chosen);
+  return whole.is(string) ? TemplateValue(joined(chosen, "")) : TemplateValue(chosen);
 }
 
 }  // namespace planish::text::jinja

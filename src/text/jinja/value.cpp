@@ -53,7 +53,7 @@ TemplateValue::TemplateValue(Dict entries) {
 }
 
 void TemplateValue::hold(const TemplateValue& part) {
-  // A container of one of these could come to hold itself.
+  // A container could otherwise come to hold itself.
   if (part.is(Kind::space) || part.is(Kind::function)) throw UserError("a namespace or a function cannot be stored");
   depth_ = std::max(depth_, part.depth_ + 1);
   size_ += part.size_;

@@ -39,6 +39,7 @@ class TemplateValue {
 
   Kind kind() const { return static_cast<Kind>(content_.index()); }
   bool is(Kind wanted) const { return kind() == wanted; }
+  bool is_absent() const { return is(Kind::undefined) || is(Kind::none); }
   bool is_whole() const { return is(Kind::boolean) || is(Kind::integer); }
   bool is_number() const { return is_whole() || is(Kind::real); }
 
@@ -80,7 +81,7 @@ struct Arguments {
   TemplateValue get(std::size_t position, std::string_view name, const TemplateValue& otherwise = {}) const;
 };
 
-/// Counted in characters.
+/// `text` without its first `count` characters.
 std::string_view skip_characters(std::string_view text, std::int64_t count);
 /// As `text.find`, in linear time.
 std::size_t find_text(std::string_view text, std::string_view part);
@@ -88,9 +89,10 @@ std::string joined(const List& parts, std::string_view separator);
 
 void set_entry(Dict& dict, const TemplateValue& key, TemplateValue value);
 
+bool is_less(const TemplateValue& a, const TemplateValue& b);
 /// `symbol` is as in a template: "+", "<=", "in", "~".
 TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, const TemplateValue& b);
-/// The last three may be undefined.
+/// Python's whole[start:stop:step], each of whose parts may be absent.
 TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, const TemplateValue& stop,
                     const TemplateValue& step);
 
