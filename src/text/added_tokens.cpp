@@ -8,7 +8,7 @@
 namespace planish::text {
 namespace {
 
-/// Whether Unicode's \w matches the character just before `start`, or the one at `end`.
+/// True if Unicode's \w matches the character just before `start`, or the one at `end`.
 bool touches_word(std::string_view text, std::size_t start, std::size_t end) {
   static const Pattern kWord = Pattern::regex(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
   std::size_t previous = start > 0 ? start - 1 : 0;

@@ -10,7 +10,7 @@
 namespace planish::text {
 namespace {
 
-/// Whether the scores differ. Some converters give a SentencePiece vocabulary merges, and one score for every token.
+/// True if the scores differ. Some converters give a SentencePiece vocabulary merges, and one score for every token.
 bool has_scores(const Vocabulary& vocabulary) {
   std::optional<float> first;
   for (Token token = 0; token < vocabulary.size(); ++token) {

@@ -85,6 +85,10 @@ bool is_never_text(std::string_view spelling) {
 
 }  // namespace
 
+bool is_role_key(std::string_view key) {
+  return std::ranges::any_of(roles(), [&](const Role& role) { return std::ranges::count(role.keys, key) > 0; });
+}
+
 void find_end_tokens(const io::Settings& keys, bool mends_kinds, Vocabulary& vocabulary) {
   const std::unordered_map<std::string_view, Token> spelt = spelt_tokens(vocabulary);
   for (const Role& role : roles()) {

@@ -12,5 +12,7 @@ namespace planish::text {
 /// llama.cpp. Without, the kinds are trusted, and a spelling that is also ordinary text, as "</s>" is in HTML, ends a
 /// reply only if it is a control token.
 void find_end_tokens(const io::Settings& keys, bool mends_kinds, Vocabulary& vocabulary);
+/// True if `find_end_tokens` reads this key.
+bool is_role_key(std::string_view key);
 
 }  // namespace planish::text

@@ -45,7 +45,7 @@ Tokens token_list(const io::Settings& keys, std::string_view key) {
 
 /// Follows llama.cpp's list of samplers, in which one that is left out is off. Returns false if it cannot.
 bool follow_sequence(const std::string& sequence, GenerationSettings& settings) {
-  // These samplers do nothing unless an option turns them on, and files either cannot set that option or are refused.
+  // An idle sampler does nothing unless an option turns it on, and files either cannot set that option or are refused.
   constexpr auto kIdle =
       std::to_array<std::string_view>({"dry", "top_n_sigma", "typ_p", "typical_p", "typical", "xtc"});
   std::vector<std::string> names = split(sequence, ';');

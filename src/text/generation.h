@@ -27,7 +27,7 @@ struct GenerationSettings {
   std::vector<std::string> unsupported;
   std::vector<std::string> unsupported_sampling;
 
-  /// Whether `read` looks at this key of a GGUF file.
+  /// True if `read` looks at this key of a GGUF file.
   static bool has_key(std::string_view key);
   /// Throws UserError, naming `source`, for a value of the wrong kind.
   static GenerationSettings read(const io::Metadata& metadata, const std::string& source);

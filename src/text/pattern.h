@@ -20,7 +20,6 @@ class Pattern {
   /// `expression` is one of ours, in PCRE2's dialect. A model's own is never compiled, since dialects differ silently.
   static Pattern regex(std::string_view expression);
 
-  bool is_regex() const { return code_ != nullptr; }
   const std::string& spelling() const { return spelling_; }
 
   /// With `invert`, the stretches between the matches count as the matches.

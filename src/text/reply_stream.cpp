@@ -8,7 +8,7 @@
 namespace planish::text {
 namespace {
 
-/// Whether more bytes could make one character of these.
+/// True if `bytes` is the start of a character, which more bytes could complete.
 bool is_unfinished(std::string_view bytes) {
   // Some lead bytes need a low second byte and some a high one. Later bytes may be any continuation byte.
   return std::ranges::any_of(std::string_view("\x80\xbf"), [&](char filler) {

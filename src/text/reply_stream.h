@@ -17,7 +17,7 @@ class ReplyStream {
   std::string add(std::string_view bytes);
   std::string finish();
 
-  /// A stop string has come. Neither it nor what follows is returned.
+  /// True once a stop string has come. Neither the stop string nor what follows is returned.
   bool has_stopped() const { return has_stopped_; }
 
  private:

@@ -60,7 +60,7 @@ struct Rules {
   static Rules of(const Vocabulary& vocabulary, const std::string& source);
 
   bool is_byte_level() const;
-  /// Whether a space of the text can still be a space when BPE sees it.
+  /// True if a space of the text can still be a space when BPE sees it.
   bool keeps_spaces() const;
   /// GGUF's name for the way in which these rules cut words, if it has one.
   std::optional<std::string_view> gguf_name() const;

@@ -86,7 +86,7 @@ void read_normalizer(io::JsonFields& step, Steps& steps) {
   }
 }
 
-/// Whether the normaliser and pre-tokenizers so far leave the first word first. The tokenizers package finds that word
+/// True if the normaliser and pre-tokenizers so far leave the first word first. The tokenizers package finds that word
 /// by its offset in the original text, and we by its order, which differ if a step drops or splits off the first
 /// character.
 bool keeps_first_word(const Rules& rules) {
@@ -179,7 +179,7 @@ void read_model_options(io::JsonFields model, Rules& rules) {
   rules.fuses_unknown = model.flag("fuse_unk", false);
   rules.falls_back_on_bytes = model.flag("byte_fallback", false);
   rules.ignores_merges = model.flag("ignore_merges", false);
-  model.ignore({"vocab", "merges"});  // These belong to the Vocabulary.
+  model.ignore({"vocab", "merges"});  // The Vocabulary holds both.
   model.finish();
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "io/tensors/settings.h"
 #include "text/end_tokens.h"
+#include "text/generation.h"
 #include "text/pretokenizer.h"
 #include "text/rules.h"
 
@@ -75,53 +76,25 @@ void read_special_tokens(const io::Settings& keys, Vocabulary& vocabulary) {
   for (std::size_t i = 0; i < names.size(); ++i) vocabulary.named_tokens[names[i]] = spellings[i];
 }
 
-/// `key` is without "tokenizer.". The keys that `GenerationSettings` and `find_end_tokens` read count too.
+/// `key` is without "tokenizer.".
 bool is_known_key(std::string_view key) {
-  constexpr auto kRead = std::to_array<std::string_view>({"ggml.model",
-                                                          "ggml.pre",
-                                                          "ggml.tokens",
-                                                          "ggml.token_type",
-                                                          "ggml.scores",
-                                                          "ggml.merges",
-                                                          "ggml.bos_token_id",
-                                                          "ggml.eos_token_id",
-                                                          "ggml.eos_token_ids",
-                                                          "ggml.eot_token_id",
-                                                          "ggml.eom_token_id",
-                                                          "ggml.unknown_token_id",
-                                                          "ggml.add_bos_token",
-                                                          "ggml.add_eos_token",
-                                                          "ggml.add_space_prefix",
-                                                          "ggml.fim_pre_token_id",
-                                                          "ggml.fim_suf_token_id",
-                                                          "ggml.fim_mid_token_id",
-                                                          "ggml.fim_pad_token_id",
-                                                          "ggml.fim_rep_token_id",
-                                                          "ggml.fim_sep_token_id",
-                                                          "ggml.prefix_token_id",
-                                                          "ggml.suffix_token_id",
-                                                          "ggml.middle_token_id",
-                                                          "ggml.suppress_tokens",
-                                                          "ggml.normalizer.nfc",
-                                                          "ggml.normalizer.lowercase",
-                                                          "ggml.normalizer.strip_accents",
-                                                          "ggml.metaspace.prepend_scheme",
-                                                          "chat_template",
-                                                          "planish.prefix",
-                                                          "planish.rules",
-                                                          "planish.collapse_spaces",
-                                                          "planish.token_names",
-                                                          "planish.named_tokens"});
-  // These keys serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens or
-  // replies for the two kinds that we read.
+  constexpr auto kRead = std::to_array<std::string_view>(
+      {"ggml.model", "ggml.pre", "ggml.tokens", "ggml.token_type", "ggml.scores", "ggml.merges", "ggml.bos_token_id",
+       "ggml.eos_token_id", "ggml.eos_token_ids", "ggml.eot_token_id", "ggml.eom_token_id", "ggml.unknown_token_id",
+       "ggml.add_bos_token", "ggml.add_eos_token", "ggml.add_space_prefix", "ggml.normalizer.nfc",
+       "ggml.normalizer.lowercase", "ggml.normalizer.strip_accents", "ggml.metaspace.prepend_scheme"});
+  constexpr auto kOwn = std::to_array<std::string_view>(
+      {"planish.prefix", "planish.rules", "planish.collapse_spaces", "planish.token_names", "planish.named_tokens"});
+  // The keys below serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens
+  // or replies for the two kinds that we read.
   constexpr auto kHarmless = std::to_array<std::string_view>(
       {"ggml.padding_token_id", "ggml.seperator_token_id", "ggml.separator_token_id", "ggml.cls_token_id",
        "ggml.mask_token_id", "ggml.token_type_count", "ggml.add_sep_token", "ggml.add_padding_token",
        "ggml.add_unknown_token", "ggml.add_mask_token", "ggml.add_cls_token", "ggml.added_tokens", "ggml.clean_spaces",
        "ggml.remove_extra_whitespaces", "ggml.precompiled_charsmap", "ggml.dna_auto_tags", "chat_templates"});
-  return std::ranges::count(kRead, key) + std::ranges::count(kHarmless, key) > 0 ||
-         std::ranges::any_of(kTokenLists, [&](const auto& list) { return list.first == key; }) ||
-         key.starts_with("chat_template.") || key.starts_with("huggingface.");
+  return std::ranges::count(kRead, key) + std::ranges::count(kOwn, key) + std::ranges::count(kHarmless, key) > 0 ||
+         is_role_key(key) || std::ranges::any_of(kTokenLists, [&](const auto& list) { return list.first == key; }) ||
+         key == "chat_template" || key.starts_with("chat_template.") || key.starts_with("huggingface.");
 }
 
 /// Some families' role markers swallow the white space after them, which files from other converters do not record.
@@ -175,7 +148,8 @@ Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::st
   constexpr std::string_view kStart = "tokenizer.";
   Vocabulary vocabulary = read(metadata, source);
   for (const auto& [key, value] : metadata) {
-    if (key.starts_with(kStart) && !is_known_key(std::string_view(key).substr(kStart.size())))
+    if (key.starts_with(kStart) && !GenerationSettings::has_key(key) &&
+        !is_known_key(std::string_view(key).substr(kStart.size())))
       throw UserError("{}: unknown key {}, which may change the tokens; remove it if it does not", source, key);
   }
   const io::Settings keys(metadata, source, std::string(kStart));
