@@ -73,27 +73,6 @@ bool atom_depends_on(const Dim::Atom& atom, const std::string& symbol) {
   return atom.left.depends_on(symbol) || atom.right.depends_on(symbol) || atom.condition.slack().depends_on(symbol);
 }
 
-/// The atom that `dim` consists of, or null if there is more to it.
-const Dim::Atom* sole_atom(const Dim& dim) {
-  const std::vector<Dim::Term>& terms = dim.terms();
-  const bool is_sole =
-      dim.constant_term() == 0 && terms.size() == 1 && terms[0].coefficient == 1 && terms[0].factors.size() == 1;
-  return is_sole ? terms[0].factors[0].get() : nullptr;
-}
-
-std::string atom_text(const Dim::Atom& atom, bool alone) {
-  const auto operand = [](const Dim& dim) {
-    return dim.is_constant() || dim.symbol_name() ? dim.str() : "(" + dim.str() + ")";
-  };
-  if (atom.kind == Kind::symbol) return atom.name;
-  if (atom.kind == Kind::select) return fmt::format("select({}, {}, {})", atom.condition.str(), atom.left, atom.right);
-  if (atom.kind != Kind::quotient) {
-    return fmt::format("{}({}, {})", atom.kind == Kind::minimum ? "min" : "max", atom.left, atom.right);
-  }
-  const std::string text = operand(atom.left) + "/" + operand(atom.right);
-  return alone ? text : "(" + text + ")";
-}
-
 }  // namespace
 
 Dim Dim::symbol(std::string name, Interval range) {
@@ -127,8 +106,14 @@ std::int64_t Dim::constant() const {
   return constant_;
 }
 
+const Dim::Atom* Dim::sole_atom() const {
+  const bool is_sole =
+      constant_ == 0 && terms_.size() == 1 && terms_[0].coefficient == 1 && terms_[0].factors.size() == 1;
+  return is_sole ? terms_[0].factors[0].get() : nullptr;
+}
+
 const std::string* Dim::symbol_name() const {
-  const Atom* atom = sole_atom(*this);
+  const Atom* atom = sole_atom();
   return atom && atom->kind == Kind::symbol ? &atom->name : nullptr;
 }
 
@@ -236,7 +221,7 @@ Dim max(const Dim& a, const Dim& b) {
   const Dim least = min(a, b);
   if (least == a) return b;
   if (least == b) return a;
-  const Dim::Atom& both = *least.terms_[0].factors[0];
+  const Dim::Atom& both = *least.sole_atom();
   const Interval x = a.bounds();
   const Interval y = b.bounds();
   return Dim::from_atom({Kind::maximum, {}, both.left, both.right, {std::max(x.low, y.low), std::max(x.high, y.high)}});
@@ -323,29 +308,6 @@ std::optional<Dim> Dim::stride_along(const std::string& symbol) const {
   return from_terms(std::move(stride), 0);
 }
 
-std::string Dim::str() const {
-  std::string text;
-  const auto append = [&](std::int64_t coefficient, const std::string& factors) {
-    std::string digits = std::to_string(coefficient);
-    if (!text.empty()) text += coefficient < 0 ? " - " : " + ";
-    if (!text.empty() && coefficient < 0) digits.erase(0, 1);
-    if (factors.empty()) {
-      text += digits;
-    } else {
-      text += digits == "1" ? factors : digits + "*" + factors;
-    }
-  };
-  for (const Term& term : terms_) {
-    std::string factors;
-    for (const Factor& factor : term.factors) {
-      factors += (factors.empty() ? "" : "*") + atom_text(*factor, term.factors.size() == 1 && term.coefficient == 1);
-    }
-    append(term.coefficient, factors);
-  }
-  if (constant_ != 0 || text.empty()) append(constant_, "");
-  return text;
-}
-
 Condition Condition::at_most(const Dim& a, const Dim& b) {
   Condition condition;
   condition.slack_ = b - a;
@@ -359,26 +321,6 @@ std::optional<bool> Condition::known() const {
 
 // Not a select: the hashes in stored recipes cover this spelling of an imported size.
 Dim Condition::as_number() const { return min(max(slack_ + 1, 0), 1); }
-
-std::string Condition::str() const {
-  if (const std::optional<bool> holds = known()) return *holds ? "true" : "false";
-  const Dim::Atom* atom = sole_atom(slack_);
-  if (atom && (atom->kind == Kind::minimum || atom->kind == Kind::maximum)) {
-    const Condition left = at_most(0, atom->left);
-    const Condition right = at_most(0, atom->right);
-    // A decided side that leaves the whole undecided says nothing.
-    if (left.known() || right.known()) return (left.known() ? right : left).str();
-    return fmt::format("({} {} {})", left.str(), atom->kind == Kind::minimum ? "and" : "or", right.str());
-  }
-  // The negative terms go to the other side.
-  Dim lower = min(slack_.constant_term(), Dim(0)) * -1;
-  for (const Dim::Term& term : slack_.terms()) {
-    Dim part = min(term.coefficient, Dim(0)) * -1;
-    for (const Dim::Factor& factor : term.factors) part *= Dim::from_atom(*factor);
-    lower += part;
-  }
-  return fmt::format("{} <= {}", lower, slack_ + lower);
-}
 
 Condition operator!(const Condition& a) { return Condition::less(a.slack_, 0); }
 
@@ -401,47 +343,6 @@ Dim select(const Condition& condition, const Dim& then, const Dim& otherwise) {
   const Interval y = otherwise.bounds();
   return Dim::from_atom(
       {Kind::select, {}, then, otherwise, {std::min(x.low, y.low), std::max(x.high, y.high)}, condition});
-}
-
-Dim product(const Shape& shape, std::size_t begin, std::size_t end) {
-  Dim count = 1;
-  for (std::size_t axis = begin; axis < std::min(end, shape.size()); ++axis) count *= shape[axis];
-  return count;
-}
-
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size(), 1);
-  for (std::size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
-  return strides;
-}
-
-Dim dot(const Shape& index, const Shape& strides) {
-  PLANISH_CHECK(index.size() == strides.size());
-  Dim sum;
-  for (std::size_t axis = 0; axis < index.size(); ++axis) sum += index[axis] * strides[axis];
-  return sum;
-}
-
-Shape unflatten(const Dim& position, const Shape& shape) {
-  Shape index(shape.size());
-  const auto outermost = std::ranges::find_if(shape, [](const Dim& extent) { return extent != 1; }) - shape.begin();
-  Dim rest = position;
-  for (auto axis = std::ssize(shape) - 1; axis >= outermost; --axis) {
-    if (axis == outermost) {
-      index[axis] = rest;
-    } else if (shape[axis] != 0) {
-      index[axis] = rest % shape[axis];
-      rest = rest / shape[axis];
-    }
-  }
-  return index;
-}
-
-std::vector<std::int64_t> evaluate(const Shape& shape, const SizeValues& values) {
-  std::vector<std::int64_t> extents;
-  extents.reserve(shape.size());
-  for (const Dim& dim : shape) extents.push_back(dim.evaluate(values));
-  return extents;
 }
 
 }  // namespace planish

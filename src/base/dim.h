@@ -48,6 +48,8 @@ class Dim {
 
   bool is_constant() const { return terms_.empty(); }
   std::int64_t constant() const;
+  /// The atom that this size consists of, or null if there is more to it.
+  const Atom* sole_atom() const;
   /// The symbol's name, if this is nothing but a symbol.
   const std::string* symbol_name() const;
   const std::vector<Term>& terms() const { return terms_; }
