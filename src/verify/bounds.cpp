@@ -117,22 +117,21 @@ HostTensor greatest_of_sets(const HostTensor& sizes, std::int64_t sets, const Se
 }
 
 bool sums(const Node& node) {
-  const std::string_view name = node.op->name;
-  if (name == "reduce" || name == "pool" || name == "cumulative") return node.get(kReductionAttr) != Reduction::max;
-  return name == "conv" || name == "matmul" || ops::is_vendor_product(node);
+  if (node.op == &ops::kReduce || node.op == &ops::kPool || node.op == &ops::kCumulative)
+    return node.get(kReductionAttr) != Reduction::max;
+  return node.op == &ops::kConv || node.op == &ops::kMatmul || ops::is_vendor_product(node);
 }
 
 /// How many terms each result has.
 double length_of(const Node& node, const SizeValues& sizes) {
-  const std::string_view name = node.op->name;
   const auto count = [&](const Dim& size) {
     return static_cast<double>(std::max<std::int64_t>(size.evaluate(sizes), 1));
   };
   const Shape& shape = node.inputs.back().shape();
-  if (name == "conv") return count(product(shape, 0, static_cast<int>(shape.size()) - 1));
-  if (name == "pool") return count(node.get(kWindowAttr).taps());
-  if (name == "reduce") return count(product(shape)) / count(product(node.types[0].shape));
-  return count(name == "cumulative" ? shape[1] : node.inputs[0].dim(-1));
+  if (node.op == &ops::kConv) return count(product(shape, 0, shape.size() - 1));
+  if (node.op == &ops::kPool) return count(node.get(kWindowAttr).taps());
+  if (node.op == &ops::kReduce) return count(product(shape)) / count(product(node.types[0].shape));
+  return count(node.op == &ops::kCumulative ? shape[1] : node.inputs[0].dim(-1));
 }
 
 }  // namespace

@@ -26,11 +26,10 @@ bool is_never_negative(Value value, int depth = 0) {
   const Node& node = value.node();
   if (depth == kDeepest || value.stage() != ValueStage::run) return false;
   const auto holds = [&](Value input) { return is_never_negative(input, depth + 1); };
-  const std::string_view name = node.op->name;
-  if (name == "maximum") return std::ranges::any_of(node.inputs, holds);
-  const bool keeps_it = node.op->kind == OpKind::view || node.op->kind == OpKind::reduction || name == "minimum" ||
-                        name == "pool" || name == "pad" || name == "concat" || name == "add" || name == "mul" ||
-                        name == "div";
+  if (value.is(ops::kMaximum)) return std::ranges::any_of(node.inputs, holds);
+  constexpr std::array kKeepers{&ops::kMinimum, &ops::kReduce, &ops::kPool, &ops::kPad,
+                                &ops::kConcat,  &ops::kAdd,    &ops::kMul,  &ops::kDiv};
+  const bool keeps_it = node.op->kind == OpKind::view || std::ranges::count(kKeepers, node.op) > 0;
   return keeps_it && std::ranges::all_of(node.inputs, holds);
 }
 
@@ -45,9 +44,8 @@ class Rescaling {
   /// `factor` must be positive.
   Value apply(Value x, Value factor, Value shift) {
     const Node& node = x.node();
-    const bool is_lower = node.op->name == "maximum";
-    if (exclusive_.contains(x) && (is_lower || node.op->name == "minimum") &&
-        node.inputs[1].stage() != ValueStage::run) {
+    const bool is_lower = x.is(ops::kMaximum);
+    if (exclusive_.contains(x) && (is_lower || x.is(ops::kMinimum)) && node.inputs[1].stage() != ValueStage::run) {
       const Value inner = apply(node.inputs[0], factor, shift);
       if (is_lower && ends_at_zero_ && number_in(node.inputs[1]) == 0.0) return inner;
       const Value limit = node.inputs[1] * factor + shift;

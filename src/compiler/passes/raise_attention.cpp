@@ -65,7 +65,7 @@ bool is_only_moved(Value x) {
 /// Undoes repeat_kv: `x` is [batch, heads, keys, width], and the result has each head of a GQA group only once.
 Value without_repeated_heads(Value x) {
   const Value repeated = before_batch_reshapes(x);
-  if (repeated.node().op->name != "broadcast") return x;
+  if (!repeated.is(ops::kBroadcast)) return x;
   const Value source = repeated.node().inputs[0];
   if (!have_one_matrix_shape(source, repeated)) return x;
   Dim group = 1;
@@ -101,7 +101,7 @@ class AttentionRaising {
   std::pair<Value, ops::UndefinedRows> operand_of_softmax(Value weights) const {
     const Node& last = weights.node();
     // PyTorch exports its safe softmax as where(isnan(weights), 0, weights).
-    if (last.op->name == "select" && is_constant_zero(last.inputs[1]) &&
+    if (last.op == &ops::kSelect && is_constant_zero(last.inputs[1]) &&
         renamed_.at(last.inputs[0]) == ops::is_nan(renamed_.at(last.inputs[2])))
       return {operand_of_softmax(last.inputs[2]).first, ops::UndefinedRows::zero};
     if (last.op != &ops::kDiv || !ops::is_function(last.inputs[0].node(), "exp")) return {};

@@ -10,8 +10,7 @@ namespace {
 
 /// The operand of `value`, if that is a reduction of this kind.
 Value reduced_by(Value value, Reduction kind) {
-  const Node& node = value.node();
-  return node.op->kind == OpKind::reduction && node.get(kReductionAttr) == kind ? node.inputs[0] : Value();
+  return value.is(ops::kReduce) && value.node().get(kReductionAttr) == kind ? value.node().inputs[0] : Value();
 }
 
 }  // namespace

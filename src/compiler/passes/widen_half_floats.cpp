@@ -65,7 +65,7 @@ class Widening {
     if (old.op == &ops::kRetype) return inputs;
     if (old.op == &ops::kCast) return {cast_back(inputs[0], old.types[0].dtype)};
     const bool has_wide_input = !std::ranges::equal(inputs, old.inputs, {}, &Value::dtype, &Value::dtype);
-    if (old.op->name == "scatter" && has_wide_input) {
+    if (old.op == &ops::kScatter && has_wide_input) {
       const auto combining = old.has(kReductionAttr) ? std::optional(old.get(kReductionAttr)) : std::nullopt;
       return {ops::scatter(in_f32(inputs[0]), inputs[1], in_f32(inputs[2]), combining)};
     }

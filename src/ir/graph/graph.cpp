@@ -48,6 +48,11 @@ std::string TensorType::str() const { return fmt::format("{}[{}]", name_of(dtype
 
 Shape Node::defined_sizes() const { return has(kDefinesAttr) ? get(kDefinesAttr) : Shape(); }
 
+std::vector<TensorType> declared_type(const Node& node) {
+  return {{node.has(kElementTypeAttr) ? node.get(kElementTypeAttr) : node.inputs.at(0).dtype(),
+           node.has(kShapeAttr) ? node.get(kShapeAttr) : node.inputs.at(0).shape()}};
+}
+
 const Node& Graph::add(Node node) {
   for (const Value input : node.inputs) PLANISH_CHECK(input && &input.graph() == this);
   WorkLimit::count_node();

@@ -77,7 +77,8 @@ struct OpDef {
   std::optional<Dim> (*on_sizes)(const Shape& operands) = nullptr;
 };
 
-using Primitives = std::vector<const OpDef*>;
+/// The commonest type rule: kElementTypeAttr and kShapeAttr. Where the node lacks one, its first operand's applies.
+std::vector<TensorType> declared_type(const Node& node);
 
 std::string name_of(Reduction kind);
 using planish::name_of;

@@ -36,7 +36,7 @@ Value size_as(Graph& graph, const Dim& value, ElementType dtype = ElementType::i
 Value iota(Graph& graph, const Dim& count);
 
 // ops/elementwise.cpp. Operands have one type, and broadcast as in NumPy.
-extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kCast, kRetype;
+extern const OpDef kAdd, kSub, kMul, kDiv, kNeg, kAbs, kMinimum, kMaximum, kLess, kEqual, kSelect, kCast, kRetype;
 constexpr AttributeKey<ElementType> kToAttr{"to"};
 Value add(Value a, Value b);
 Value sub(Value a, Value b);
@@ -58,12 +58,14 @@ Value abs(Value x);
 
 // ops/bounded.cpp. A pass that relies on the range of some weights tests it with the first function, and then reads the
 // weights through the second, so that `pack` refuses other weights that leave the range.
+extern const OpDef kBounded;
 /// Whether every element of a value that needs no run is from `low` to `high`.
 bool is_within(Value x, double low, double high);
 /// The same elements. Computing them throws UserError if one is out of range.
 Value bounded(Value x, double low, double high);
 
 // ops/math.cpp
+extern const OpDef kMath;
 constexpr AttributeKey<std::string> kFunctionAttr{"function"};
 /// A function of floats by its name in C: sin, atan2, floor, log1p...
 Value math(const std::string& function, std::vector<Value> operands);
@@ -78,7 +80,7 @@ Value tanh(Value x);
 Value erf(Value x);
 
 // ops/bits.cpp
-extern const OpDef kBitCast;
+extern const OpDef kAnd, kOr, kXor, kShiftLeft, kShiftRight, kBitCast, kThreefry;
 Value bit_and(Value a, Value b);
 Value bit_or(Value a, Value b);
 Value bit_xor(Value a, Value b);
@@ -91,6 +93,7 @@ Value bit_cast(Value x, ElementType to);
 Value threefry(Value key, Value counter);
 
 // ops/indexing.cpp. Positions are i64, and are clamped to the axis.
+extern const OpDef kTake, kScatter;
 /// Each element comes from the place along `axis` that `positions` holds for it. The other axes broadcast.
 Value take(Value x, Value positions, int axis);
 /// As NumPy's take: the axes of `positions` stand in for `axis`.
@@ -99,6 +102,7 @@ Value gather(Value x, Value positions, int axis = 0);
 Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining = {});
 
 // ops/ordered.cpp
+extern const OpDef kCumulative, kArgsort;
 /// Element i combines those up to and including i.
 Value cumulative(Reduction kind, Value x, int axis);
 /// The positions that put the last axis in ascending order. Equal elements keep their order, and NaN comes last.
@@ -120,7 +124,7 @@ Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a =
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window);
 
 // ops/view.cpp
-extern const OpDef kReshape, kTranspose;
+extern const OpDef kReshape, kTranspose, kSlice, kBroadcast;
 constexpr AttributeKey<Extents> kOrderAttr{"order"};
 Value reshape(Value x, const Shape& shape);
 /// Axis i of the result is axis order[i] of `x`.
@@ -149,12 +153,13 @@ Shape broadcast_shape(Graph& graph, const Shape& a, const Shape& b);
 Shape broadcast_index(const Shape& shape, Shape index);
 
 // ops/pad.cpp, ops/concat.cpp
+extern const OpDef kPad, kConcat;
 /// Negative amounts crop. `fill` has rank 0.
 Value pad(Value x, const Shape& before, const Shape& after, Value fill);
-extern const OpDef kConcat;
 Value concat(const std::vector<Value>& parts, int axis);
 
 // ops/reduce.cpp
+extern const OpDef kReduce;
 /// The reduced axes stay, with extent 1.
 Value reduce(Reduction kind, Value x, const Extents& axes);
 

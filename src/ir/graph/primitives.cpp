@@ -6,20 +6,14 @@
 namespace planish::ops {
 
 const OpDef* find_primitive(std::string_view name) {
-  static const auto kByName = [] {
-    const graph::Primitives exported{&kParameter, &kConstant, &kSizes, &kIota, &kAdd,     &kSub,     &kMul,
-                                     &kDiv,       &kNeg,      &kAbs,   &kCast, &kBitCast, &kReshape, &kTranspose,
-                                     &kConcat,    &kMatmul,   &kConv,  &kPool, &kGather,  &kRecode,  &kJoinBlocks};
-    std::map<std::string_view, const OpDef*> all;
-    for (const graph::Primitives& list :
-         {exported, bits_primitives(), bounded_primitives(), elementwise_primitives(), indexing_primitives(),
-          math_primitives(), ordered_primitives(), pad_primitives(), reduce_primitives(), view_primitives()}) {
-      for (const OpDef* op : list) all.emplace(op->name, op);
-    }
-    return all;
-  }();
-  const auto found = kByName.find(name);
-  return found == kByName.end() ? nullptr : found->second;
+  static constexpr std::array kStorable{
+      &kParameter,  &kConstant, &kSizes,   &kIota,      &kAdd,        &kSub,       &kMul,      &kDiv,     &kNeg,
+      &kAbs,        &kMinimum,  &kMaximum, &kLess,      &kEqual,      &kSelect,    &kCast,     &kBounded, &kMath,
+      &kAnd,        &kOr,       &kXor,     &kShiftLeft, &kShiftRight, &kBitCast,   &kThreefry, &kTake,    &kScatter,
+      &kCumulative, &kArgsort,  &kReshape, &kTranspose, &kSlice,      &kBroadcast, &kPad,      &kConcat,  &kReduce,
+      &kMatmul,     &kConv,     &kPool,    &kGather,    &kRecode,     &kJoinBlocks};
+  const auto found = std::ranges::find(kStorable, name, &OpDef::name);
+  return found == kStorable.end() ? nullptr : *found;
 }
 
 }  // namespace planish::ops

@@ -13,7 +13,7 @@ const OpDef kCustom{
     .name = "custom",
     .kind = OpKind::opaque,
     .earliest_stage = ValueStage::run,
-    .infer = routine_type,
+    .infer = declared_type,
     .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
       throw UserError("the custom kernel '{}' has no reference to interpret", call.node.label);
     },
@@ -64,7 +64,5 @@ Value RoutineBuilder::add_node(const OpDef* op, Attributes attributes) {
   attributes.set(kShapeAttr, result_.shape);
   return graph_.add({op ? op : &kCustom, inputs_, std::move(attributes)}).output();
 }
-
-std::vector<TensorType> routine_type(const Node& node) { return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}}; }
 
 }  // namespace planish::graph

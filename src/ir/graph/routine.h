@@ -63,7 +63,4 @@ class RoutineBuilder : public loop::Builder {
   std::vector<Value> inputs_;
 };
 
-/// The type rule of a node that a RoutineBuilder made.
-std::vector<TensorType> routine_type(const Node& node);
-
 }  // namespace planish::graph

@@ -2,7 +2,6 @@
 #include <array>
 
 #include "ir/graph/ops/elementwise.h"
-#include "ir/graph/primitives.h"
 
 namespace planish::ops {
 
@@ -77,6 +76,8 @@ Dim both_true(const Dim& a, const Dim& b) { return min(a, b); }
 Dim either_true(const Dim& a, const Dim& b) { return max(a, b); }
 Dim one_true(const Dim& a, const Dim& b) { return b == 1 ? 1 - a : max(a, b) - min(a, b); }
 
+}  // namespace
+
 // clang-format off
 const OpDef kAnd = define<bits,
     [](auto a, auto b) { return as_integer(a) & as_integer(b); },
@@ -100,8 +101,6 @@ const OpDef kThreefry = define<integers,
     [](auto key, auto counter) { return compute_threefry(as_integer(key), as_integer(counter)); },
     generate_threefry>("threefry");
 // clang-format on
-
-}  // namespace
 
 const OpDef kBitCast{
     .name = "bit_cast",
@@ -136,7 +135,5 @@ Value threefry(Value key, Value counter) {
   PLANISH_CHECK(key.dtype() == ElementType::u64);
   return apply(kThreefry, {key, counter});
 }
-
-Primitives bits_primitives() { return {&kAnd, &kOr, &kXor, &kShiftLeft, &kShiftRight, &kThreefry}; }
 
 }  // namespace planish::ops

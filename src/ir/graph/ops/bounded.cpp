@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -21,10 +20,12 @@ std::optional<double> first_outside(const HostTensor& tensor, double low, double
   return found == values.end() ? std::nullopt : std::optional(*found);
 }
 
+}  // namespace
+
 const OpDef kBounded{
     .name = "bounded",
     .kind = OpKind::map,
-    .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
           const std::span<const double> range = call.node.get(kBoundsAttr).values<double>();
@@ -38,8 +39,6 @@ const OpDef kBounded{
         },
 };
 
-}  // namespace
-
 bool is_within(Value x, double low, double high) {
   // Moving the elements would cost more than looking at them.
   while (x.is(kTranspose) || x.is(kReshape)) x = x.node().inputs[0];
@@ -52,7 +51,5 @@ Value bounded(Value x, double low, double high) {
       .add({&kBounded, {x}, {{kBoundsAttr, HostTensor::of<double>(ElementType::f64, {2}, {low, high})}}})
       .output();
 }
-
-Primitives bounded_primitives() { return {&kBounded}; }
 
 }  // namespace planish::ops

@@ -17,7 +17,7 @@ namespace {
 std::string shape_attribute(std::size_t result) { return fmt::format("{} {}", kShapeAttr.name, result); }
 
 /// The element types are those that the first region returns.
-std::vector<TensorType> declared_types(const Node& node) {
+std::vector<TensorType> control_types(const Node& node) {
   std::vector<TensorType> types;
   while (node.has(AttributeKey<Shape>{shape_attribute(types.size())})) {
     const ElementType dtype = node.regions[0]->outputs().at(types.size()).value.dtype();
@@ -127,7 +127,7 @@ const OpDef kMeasure{
     .name = "measure",
     .kind = OpKind::control,
     .earliest_stage = ValueStage::run,
-    .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
           call.sizes[*call.node.defined_sizes()[0].symbol_name()] = call.inputs[0].values<std::int64_t>()[0];
@@ -138,13 +138,13 @@ const OpDef kMeasure{
 const OpDef kBranch{.name = "branch",
                     .kind = OpKind::control,
                     .earliest_stage = ValueStage::run,
-                    .infer = declared_types,
+                    .infer = control_types,
                     .reference = branch_reference};
 
 const OpDef kRepeat{.name = "repeat",
                     .kind = OpKind::control,
                     .earliest_stage = ValueStage::run,
-                    .infer = declared_types,
+                    .infer = control_types,
                     .reference = repeat_reference};
 
 Dim measure(Value x, Interval range) {

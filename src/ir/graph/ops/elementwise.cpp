@@ -1,5 +1,4 @@
 #include "ir/graph/ops/elementwise.h"
-#include "ir/graph/primitives.h"
 
 #include "ir/loop/convert.h"
 
@@ -36,8 +35,34 @@ using enum Domain;
 using loop::Builder;
 using Folded = std::optional<Dim>;
 
+}  // namespace
+
 // clang-format off
 // Each row: the reference, the generated code, and the arithmetic on sizes.
+const OpDef kAdd = define<numbers,
+    [](auto a, auto b) { return wrapping_add(a, b); },
+    [](Builder&, Operands x) { return x[0] + x[1]; }>("add",
+    [](const Shape& x) { return Folded(x[0] + x[1]); });
+const OpDef kSub = define<numbers,
+    [](auto a, auto b) { return wrapping_add(a, negated(b)); },
+    [](Builder&, Operands x) { return x[0] - x[1]; }>("sub",
+    [](const Shape& x) { return Folded(x[0] - x[1]); });
+const OpDef kMul = define<numbers,
+    [](auto a, auto b) { return wrapping_multiply(a, b); },
+    [](Builder&, Operands x) { return x[0] * x[1]; }>("mul",
+    [](const Shape& x) { return Folded(x[0] * x[1]); });
+const OpDef kDiv = define<numbers,
+    [](auto a, auto b) { return quotient(a, b); },
+    [](Builder&, Operands x) { return x[0] / x[1]; }>("div",
+    truncating_quotient);
+const OpDef kNeg = define<numbers,
+    [](auto a) { return negated(a); },
+    [](Builder&, Operands x) { return -x[0]; }>("neg",
+    [](const Shape& x) { return Folded(0 - x[0]); });
+const OpDef kAbs = define<numbers,
+    [](auto a) { return std::signbit(a) ? negated(a) : a; },
+    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs",
+    [](const Shape& x) { return Folded(max(x[0], 0 - x[0])); });
 const OpDef kMinimum = define<numbers,
     [](auto a, auto b) { return b < a || std::isnan(b) ? b : a; },
     [](Builder&, Operands x) { return loop::minimum(x[0], x[1]); }>("minimum",
@@ -88,8 +113,6 @@ const OpDef kSelect{
     .on_sizes = [](const Shape& x) { return Folded(x[0] * x[1] + (1 - x[0]) * x[2]); },
 };
 
-}  // namespace
-
 const OpDef kCast{
     .name = "cast",
     .kind = OpKind::elementwise,
@@ -111,33 +134,6 @@ const OpDef kRetype{
     .infer = with_target_type,
     .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
-
-// clang-format off
-const OpDef kAdd = define<numbers,
-    [](auto a, auto b) { return wrapping_add(a, b); },
-    [](Builder&, Operands x) { return x[0] + x[1]; }>("add",
-    [](const Shape& x) { return Folded(x[0] + x[1]); });
-const OpDef kSub = define<numbers,
-    [](auto a, auto b) { return wrapping_add(a, negated(b)); },
-    [](Builder&, Operands x) { return x[0] - x[1]; }>("sub",
-    [](const Shape& x) { return Folded(x[0] - x[1]); });
-const OpDef kMul = define<numbers,
-    [](auto a, auto b) { return wrapping_multiply(a, b); },
-    [](Builder&, Operands x) { return x[0] * x[1]; }>("mul",
-    [](const Shape& x) { return Folded(x[0] * x[1]); });
-const OpDef kDiv = define<numbers,
-    [](auto a, auto b) { return quotient(a, b); },
-    [](Builder&, Operands x) { return x[0] / x[1]; }>("div",
-    truncating_quotient);
-const OpDef kNeg = define<numbers,
-    [](auto a) { return negated(a); },
-    [](Builder&, Operands x) { return -x[0]; }>("neg",
-    [](const Shape& x) { return Folded(0 - x[0]); });
-const OpDef kAbs = define<numbers,
-    [](auto a) { return std::signbit(a) ? negated(a) : a; },
-    [](Builder&, Operands x) { return loop::abs(x[0]); }>("abs",
-    [](const Shape& x) { return Folded(max(x[0], 0 - x[0])); });
-// clang-format on
 
 Value add(Value a, Value b) { return apply(kAdd, {a, b}); }
 Value sub(Value a, Value b) { return apply(kSub, {a, b}); }
@@ -163,7 +159,5 @@ Value rounded(Value x) {
   if (!is_half(x.dtype()) || x.is(kCast) || x.node().op->kind == OpKind::source) return x;
   return cast(cast(x, ElementType::f32), x.dtype());
 }
-
-Primitives elementwise_primitives() { return {&kMinimum, &kMaximum, &kLess, &kEqual, &kSelect}; }
 
 }  // namespace planish::ops

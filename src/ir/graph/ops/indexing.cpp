@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -17,6 +16,42 @@ namespace {
 PrimExpr clamped(const PrimExpr& position, const Dim& extent) {
   return loop::maximum(loop::minimum(position, extent - 1), Dim(0));
 }
+
+std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
+  const auto updated = [&](ElementType dtype, const auto& update) {
+    HostTensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
+    const HostTensor updates = convert(call.inputs[2], dtype);
+    const int bytes = size_of(dtype);
+    const std::byte* next = updates.buffer().data();
+    for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
+      update(result.mutable_data() + std::clamp<std::int64_t>(position, 0, result.size() - 1) * bytes, next);
+      next += bytes;
+    }
+    return result;
+  };
+  if (!call.node.has(kReductionAttr)) {
+    const ElementType dtype =
+        call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : ElementType::f64;
+    return {updated(dtype, [&](std::byte* to, const std::byte* from) { std::memcpy(to, from, size_of(dtype)); })};
+  }
+  const Reduction kind = call.node.get(kReductionAttr);
+  return {in_wide_type(call.dtype(), [&]<class T>(T) {
+    const auto update = [&](std::byte* to, const std::byte* from) {
+      T& total = *reinterpret_cast<T*>(to);
+      total = combine(kind, total, *reinterpret_cast<const T*>(from));
+    };
+    return as_result(updated(kWideType<T>, update), call.dtype());
+  })};
+}
+
+void copy_in_vectors(loop::Builder& builder, const PrimExpr& from, const PrimExpr& to, const Dim& length) {
+  constexpr int kLanes = 16;
+  const auto copy = [&](const PrimExpr& index) { builder.store(to, index, loop::load(from, index)); };
+  builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
+  builder.for_range("rest", length / kLanes * kLanes, length, copy);
+}
+
+}  // namespace
 
 const OpDef kTake{
     .name = "take",
@@ -65,43 +100,7 @@ const OpDef kTake{
         },
 };
 
-std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
-  const auto updated = [&](ElementType dtype, const auto& update) {
-    HostTensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
-    const HostTensor updates = convert(call.inputs[2], dtype);
-    const int bytes = size_of(dtype);
-    const std::byte* next = updates.buffer().data();
-    for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
-      update(result.mutable_data() + std::clamp<std::int64_t>(position, 0, result.size() - 1) * bytes, next);
-      next += bytes;
-    }
-    return result;
-  };
-  if (!call.node.has(kReductionAttr)) {
-    const ElementType dtype =
-        call.inputs[0].dtype() == call.inputs[2].dtype() ? call.inputs[0].dtype() : ElementType::f64;
-    return {updated(dtype, [&](std::byte* to, const std::byte* from) { std::memcpy(to, from, size_of(dtype)); })};
-  }
-  const Reduction kind = call.node.get(kReductionAttr);
-  return {in_wide_type(call.dtype(), [&]<class T>(T) {
-    const auto update = [&](std::byte* to, const std::byte* from) {
-      T& total = *reinterpret_cast<T*>(to);
-      total = combine(kind, total, *reinterpret_cast<const T*>(from));
-    };
-    return as_result(updated(kWideType<T>, update), call.dtype());
-  })};
-}
-
-const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = routine_type, .reference = scatter_reference};
-
-void copy_in_vectors(loop::Builder& builder, const PrimExpr& from, const PrimExpr& to, const Dim& length) {
-  constexpr int kLanes = 16;
-  const auto copy = [&](const PrimExpr& index) { builder.store(to, index, loop::load(from, index)); };
-  builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
-  builder.for_range("rest", length / kLanes * kLanes, length, copy);
-}
-
-}  // namespace
+const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = declared_type, .reference = scatter_reference};
 
 Value take(Value x, Value positions, int axis) {
   return x.graph().add({&kTake, {x, positions}, {{kAxisAttr, axis}}}).output();
@@ -134,7 +133,5 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   });
   return builder.add_node(&kScatter, combining ? Attributes{{kReductionAttr, *combining}} : Attributes());
 }
-
-Primitives indexing_primitives() { return {&kTake, &kScatter}; }
 
 }  // namespace planish::ops

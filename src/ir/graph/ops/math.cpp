@@ -2,7 +2,6 @@
 #include <array>
 
 #include "ir/graph/ops/elementwise.h"
-#include "ir/graph/primitives.h"
 #include "ir/loop/vector_math.h"
 
 namespace planish::ops {
@@ -51,6 +50,8 @@ const MathFunction& function_of(const Node& node) {
   return *found;
 }
 
+}  // namespace
+
 const OpDef kMath{
     .name = "math",
     .kind = OpKind::elementwise,
@@ -84,8 +85,6 @@ const OpDef kMath{
         },
 };
 
-}  // namespace
-
 Value math(const std::string& function, std::vector<Value> operands) {
   return apply(kMath, std::move(operands), {{kFunctionAttr, function}});
 }
@@ -104,7 +103,5 @@ Value exp(Value x) { return math("exp", {x}); }
 Value log(Value x) { return math("log", {x}); }
 Value tanh(Value x) { return math("tanh", {x}); }
 Value erf(Value x) { return math("erf", {x}); }
-
-Primitives math_primitives() { return {&kMath}; }
 
 }  // namespace planish::ops

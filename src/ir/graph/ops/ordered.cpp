@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -12,49 +11,6 @@ using namespace graph;
 using loop::PrimExpr;
 
 namespace {
-
-/// On [outer, length, inner].
-const OpDef kCumulative{
-    .name = "cumulative",
-    .kind = OpKind::opaque,
-    .infer = routine_type,
-    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
-      const Reduction kind = call.node.get(kReductionAttr);
-      const Extents shape = call.shape();
-      return {in_wide_type(call.dtype(), [&]<class T>(T) {
-        HostTensor result(kWideType<T>, shape, Buffer::copy_of(convert(call.inputs[0], kWideType<T>).buffer().bytes()));
-        const std::span<T> totals = result.mutable_values<T>();
-        for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
-          if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);
-          // The order is fixed and each total is a result, so the next one starts from its rounded value.
-          if (call.dtype() == ElementType::f32) totals[i] = static_cast<T>(static_cast<float>(totals[i]));
-        }
-        return as_result(result, call.dtype());
-      })};
-    },
-};
-
-const OpDef kArgsort{
-    .name = "argsort",
-    .kind = OpKind::opaque,
-    .infer = routine_type,
-    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
-      return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
-        const HostTensor x = convert(call.inputs[0], kWideType<T>);
-        HostTensor result(ElementType::i64, x.shape());
-        const std::int64_t length = x.shape().back();
-        for (std::int64_t start = 0; start < x.size(); start += length) {
-          const std::span<const T> keys = x.values<T>().subspan(start, length);
-          const std::span<std::int64_t> order = result.mutable_values<std::int64_t>().subspan(start, length);
-          std::iota(order.begin(), order.end(), 0);
-          std::ranges::sort(order, {}, [&](std::int64_t i) {
-            return std::tuple(std::isnan(keys[i]), std::isnan(keys[i]) ? 0 : keys[i], i);
-          });
-        }
-        return result;
-      })};
-    },
-};
 
 /// Merges the sorted sequences of `width` positions in `from`, in pairs, into `to`.
 void merge_sorted(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& from, const PrimExpr& to,
@@ -80,6 +36,49 @@ void merge_sorted(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& 
 }
 
 }  // namespace
+
+/// On [outer, length, inner].
+const OpDef kCumulative{
+    .name = "cumulative",
+    .kind = OpKind::opaque,
+    .infer = declared_type,
+    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
+      const Reduction kind = call.node.get(kReductionAttr);
+      const Extents shape = call.shape();
+      return {in_wide_type(call.dtype(), [&]<class T>(T) {
+        HostTensor result(kWideType<T>, shape, Buffer::copy_of(convert(call.inputs[0], kWideType<T>).buffer().bytes()));
+        const std::span<T> totals = result.mutable_values<T>();
+        for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
+          if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);
+          // The order is fixed and each total is a result, so the next one starts from its rounded value.
+          if (call.dtype() == ElementType::f32) totals[i] = static_cast<T>(static_cast<float>(totals[i]));
+        }
+        return as_result(result, call.dtype());
+      })};
+    },
+};
+
+const OpDef kArgsort{
+    .name = "argsort",
+    .kind = OpKind::opaque,
+    .infer = declared_type,
+    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
+      return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
+        const HostTensor x = convert(call.inputs[0], kWideType<T>);
+        HostTensor result(ElementType::i64, x.shape());
+        const std::int64_t length = x.shape().back();
+        for (std::int64_t start = 0; start < x.size(); start += length) {
+          const std::span<const T> keys = x.values<T>().subspan(start, length);
+          const std::span<std::int64_t> order = result.mutable_values<std::int64_t>().subspan(start, length);
+          std::iota(order.begin(), order.end(), 0);
+          std::ranges::sort(order, {}, [&](std::int64_t i) {
+            return std::tuple(std::isnan(keys[i]), std::isnan(keys[i]) ? 0 : keys[i], i);
+          });
+        }
+        return result;
+      })};
+    },
+};
 
 Value cumulative(Reduction kind, Value x, int axis) {
   if (is_half(x.dtype())) return retype(cumulative(kind, cast(x, ElementType::f32), axis), x.dtype());
@@ -130,7 +129,5 @@ Value argsort(Value x) {
   });
   return builder.add_node(&kArgsort);
 }
-
-Primitives ordered_primitives() { return {&kCumulative, &kArgsort}; }
 
 }  // namespace planish::ops

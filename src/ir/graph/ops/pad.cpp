@@ -1,6 +1,5 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -57,6 +56,8 @@ loop::PrimExpr pad_element(const Node& node, Elements& elements, const Shape& in
   return elements.read_or(node.inputs[0], source, elements.read(node.inputs[1], {}));
 }
 
+}  // namespace
+
 const OpDef kPad{.name = "pad",
                  .kind = OpKind::map,
                  .treats_axes_alike = true,
@@ -64,13 +65,9 @@ const OpDef kPad{.name = "pad",
                  .reference = pad_reference,
                  .element = pad_element};
 
-}  // namespace
-
 Value pad(Value x, const Shape& before, const Shape& after, Value fill) {
   if (before == Shape(x.rank(), 0) && after == before) return x;
   return x.graph().add({&kPad, {x, fill}, {{kBeforeAttr, before}, {kAfterAttr, after}}}).output();
 }
-
-Primitives pad_primitives() { return {&kPad}; }
 
 }  // namespace planish::ops

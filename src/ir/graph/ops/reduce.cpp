@@ -1,6 +1,5 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::graph {
@@ -72,6 +71,8 @@ loop::PrimExpr reduce_element(const Node& node, Elements& elements, const Shape&
   });
 }
 
+}  // namespace
+
 const OpDef kReduce{.name = "reduce",
                     .kind = OpKind::reduction,
                     .treats_axes_alike = true,
@@ -79,15 +80,11 @@ const OpDef kReduce{.name = "reduce",
                     .reference = reduce_reference,
                     .element = reduce_element};
 
-}  // namespace
-
 Value reduce(Reduction kind, Value x, const Extents& axes) {
   Shape shape = x.shape();
   for (const std::int64_t axis : axes) shape.at(axis) = 1;
   if (shape == x.shape()) return x;
   return x.graph().add({&kReduce, {x}, {{kReductionAttr, kind}, {kShapeAttr, shape}}}).output();
 }
-
-Primitives reduce_primitives() { return {&kReduce}; }
 
 }  // namespace planish::ops

@@ -9,12 +9,6 @@ namespace planish::ops {
 
 using namespace graph;
 
-namespace {
-
-std::vector<TensorType> declared_type(const Node& node) { return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}}; }
-
-}  // namespace
-
 const OpDef kInput{.name = "input", .kind = OpKind::source, .earliest_stage = ValueStage::run, .infer = declared_type};
 
 const OpDef kParameter{

@@ -78,9 +78,7 @@ const OpDef kState{
     .name = "state",
     .kind = OpKind::source,
     .earliest_stage = ValueStage::run,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.get(kElementTypeAttr), node.get(kShapeAttr)}};
-    },
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
           HostTensor zeros(call.dtype(), call.shape());
@@ -99,7 +97,7 @@ const OpDef kCommitState{
     .name = "commit_state",
     .kind = OpKind::source,
     .earliest_stage = ValueStage::run,
-    .infer = [](const Node& node) { return std::vector{node.inputs[0].type()}; },
+    .infer = declared_type,
     .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
 

@@ -149,9 +149,7 @@ const OpDef kGather{
 const OpDef kRecode{
     .name = "recode",
     .kind = OpKind::map,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.get(kElementTypeAttr), node.inputs[0].shape()}};
-    },
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
           return std::vector{io::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};

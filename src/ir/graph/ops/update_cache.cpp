@@ -46,9 +46,7 @@ const OpDef kUpdateCache{
     .name = "update_cache",
     .kind = OpKind::opaque,
     .earliest_stage = ValueStage::run,
-    .infer = [](const Node& node) -> std::vector<TensorType> {
-      return {{node.inputs[0].dtype(), node.get(kShapeAttr)}};
-    },
+    .infer = declared_type,
     .reference = updated_cache_reference,
 };
 

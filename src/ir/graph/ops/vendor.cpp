@@ -64,7 +64,7 @@ Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape
 const OpDef kBlasProduct{.name = "custom",
                          .kind = OpKind::opaque,
                          .earliest_stage = ValueStage::run,
-                         .infer = routine_type,
+                         .infer = declared_type,
                          .reference = [](const ReferenceCall& call) { return kMatmul.reference(call); }};
 
 }  // namespace

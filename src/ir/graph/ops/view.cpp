@@ -2,7 +2,6 @@
 #include "base/order.h"
 #include "base/text.h"
 #include "ir/graph/ops.h"
-#include "ir/graph/primitives.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -14,10 +13,6 @@ namespace {
 constexpr AttributeKey<Shape> kStartsAttr{"starts"};
 constexpr AttributeKey<Extents> kStepsAttr{"steps"};
 
-std::vector<TensorType> with_declared_shape(const Node& node) {
-  return {{node.inputs[0].dtype(), node.get(kShapeAttr)}};
-}
-
 /// How complicated the formula of a size is. Of two sizes that must be equal, the result takes the simpler.
 int intricacy(const Dim& size) {
   int count = size.is_constant() ? 0 : 1;
@@ -27,11 +22,13 @@ int intricacy(const Dim& size) {
   return count;
 }
 
+}  // namespace
+
 const OpDef kSlice{
     .name = "slice",
     .kind = OpKind::view,
     .treats_axes_alike = true,
-    .infer = with_declared_shape,
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
           if (element_count(call.shape()) == 0) return std::vector{HostTensor(call.inputs[0].dtype(), call.shape())};
@@ -55,18 +52,16 @@ const OpDef kBroadcast{
     .name = "broadcast",
     .kind = OpKind::view,
     .treats_axes_alike = true,
-    .infer = with_declared_shape,
+    .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) { return std::vector{broadcast_elements(call.inputs[0], call.shape())}; },
     .source_index = [](const Node& node, const Shape& index) { return broadcast_index(node.inputs[0].shape(), index); },
 };
 
-}  // namespace
-
 const OpDef kReshape{
     .name = "reshape",
     .kind = OpKind::view,
-    .infer = with_declared_shape,
+    .infer = declared_type,
     .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
     .source_index =
         [](const Node& node, const Shape& index) {
@@ -208,7 +203,5 @@ Value move_axis(Value x, int from, int to) {
 Value reverse(Value x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
 Value pick(Value x, int axis, const Dim& position) { return without_axis(slice(x, axis, position, 1), axis); }
-
-Primitives view_primitives() { return {&kSlice, &kBroadcast}; }
 
 }  // namespace planish::ops
