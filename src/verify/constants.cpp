@@ -22,12 +22,7 @@ bool only_moves(const Node* node) { return node->op->kind == OpKind::source || n
 bool needs_only(const Node& node, const SizeValues& sizes) {
   if (node.op == &ops::kInput || node.op->kind == OpKind::control) return false;
   std::set<std::string> symbols;
-  for (const auto& [name, attribute] : node.attributes) {
-    if (std::holds_alternative<Window>(attribute)) return node.stage != ValueStage::run;
-    if (const auto* shape = std::get_if<Shape>(&attribute)) {
-      for (const Dim& size : *shape) size.collect_symbols(symbols);
-    }
-  }
+  for (const Dim& size : node.attribute_sizes()) size.collect_symbols(symbols);
   return std::ranges::all_of(symbols, [&](const std::string& symbol) { return sizes.contains(symbol); });
 }
 

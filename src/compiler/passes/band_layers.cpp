@@ -2,6 +2,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/bands.h"
+#include "ir/graph/copy.h"
 #include "ir/graph/ops.h"
 
 namespace planish::passes {
@@ -186,20 +187,7 @@ GraphPtr band_layers(const Graph& graph, std::int64_t l2_bytes) {
 GraphPtr inline_bands(const Graph& graph) {
   return rewrite(graph, [](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.op != &ops::kBands) return {};
-    const Graph& region = *old.regions[0];
-    Graph& outer = inputs[0].graph();
-    std::map<Value, Value> inlined;
-    for (std::size_t i = 0; i < inputs.size(); ++i) inlined[region.inputs()[i].value] = inputs[i];
-    for (const Node* node : live_nodes(region)) {
-      if (inlined.contains(node->output())) continue;
-      Node copy{node->op, node->inputs, node->attributes};
-      for (Value& input : copy.inputs) input = inlined.at(input);
-      outer.label = node->label;
-      inlined[node->output()] = outer.add(std::move(copy)).output();
-    }
-    std::vector<Value> bands;
-    for (const NamedValue& band : region.outputs()) bands.push_back(inlined.at(band.value));
-    return ops::concat(bands, ops::kBandAxis);
+    return ops::concat(copy_nodes(inputs[0].graph(), *old.regions[0], inputs), ops::kBandAxis);
   });
 }
 

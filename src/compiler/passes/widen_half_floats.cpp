@@ -3,6 +3,7 @@
 #include "compiler/passes/passes.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/control.h"
+#include "ir/graph/copy.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
@@ -40,28 +41,23 @@ class Widening {
   /// The inputs take the types of `arguments`. A region's results stay in f32, and the whole graph's are rounded.
   GraphPtr run(const Graph& graph, std::span<const Value> arguments, bool rounds_outputs) const {
     GraphPtr next = graph.successor();
-    std::map<Value, Value> renamed;
     for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
       const auto& [name, value] = graph.inputs()[i];
-      renamed[value] = next->add_input(name, {arguments[i].dtype(), value.shape()});
+      next->add_input(name, {arguments[i].dtype(), value.shape()});
     }
-    for (const Node* old : live_nodes(graph)) {
-      if (renamed.contains(old->output())) continue;
-      next->label = old->label;
-      Values inputs;
-      for (const Value input : old->inputs) inputs.push_back(renamed.at(input));
-      int result = 0;
-      for (const Value value : rebuild(*next, *old, inputs)) renamed[old->output(result++)] = value;
-    }
-    for (const auto& [name, value] : graph.outputs()) {
+    const Values results =
+        copy_nodes(*next, graph, values_of(next->inputs()), std::bind_front(&Widening::rebuild, this));
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const auto& [name, value] = graph.outputs()[i];
       next->label = value.node().label;
-      next->add_output(name, rounds_outputs ? ops::cast(renamed.at(value), value.dtype()) : in_f32(renamed.at(value)));
+      next->add_output(name, rounds_outputs ? ops::cast(results[i], value.dtype()) : in_f32(results[i]));
     }
     return next;
   }
 
  private:
-  Values rebuild(Graph& graph, const Node& old, Values inputs) const {
+  Values rebuild(Graph& graph, const Node& old, Node node) const {
+    const Values& inputs = node.inputs;
     if (old.op == &ops::kRetype) return inputs;
     if (old.op == &ops::kCast) return {cast_back(inputs[0], old.types[0].dtype)};
     const bool has_wide_input = !std::ranges::equal(inputs, old.inputs, {}, &Value::dtype, &Value::dtype);
@@ -70,12 +66,10 @@ class Widening {
       return {ops::scatter(in_f32(inputs[0]), inputs[1], in_f32(inputs[2]), combining)};
     }
     const OpKind kind = old.op->kind;
-    Node node{old.op, std::move(inputs), old.attributes};
+    // Attention's kernels widen keys and values as they read them.
+    if (old.op == &ops::kAttention) return graph.add(std::move(node)).outputs();
     if (kind == OpKind::control) {
-      add_regions(old, node);
-    } else if (old.op == &ops::kAttention) {
-      // Attention's kernels widen keys and values as they read them.
-      node.regions = old.regions;
+      widen_regions(old, node);
     } else if (kind == OpKind::opaque || old.op == &ops::kBitCast || ops::reads_stored_weights(old)) {
       node.inputs = in_declared_types(old, node.inputs);
     } else if (keeps_halves(old, has_wide_input)) {
@@ -85,10 +79,7 @@ class Widening {
                kind == OpKind::contraction) {
       node.inputs = in_f32(node.inputs);
     }
-    const Node& added = graph.add(std::move(node));
-    Values results(added.types.size());
-    for (int i = 0; i < std::ssize(results); ++i) results[i] = added.output(i);
-    return results;
+    return graph.add(std::move(node)).outputs();
   }
 
   bool keeps_halves(const Node& old, bool has_wide_input) const {
@@ -99,13 +90,13 @@ class Widening {
     return operands == HalfOperands::rounded || (operands == HalfOperands::kept_if_exact && !has_wide_input);
   }
 
-  void add_regions(const Node& old, Node& node) const {
+  void widen_regions(const Node& old, Node& node) const {
     if (old.op == &ops::kRepeat) {
       for (std::int64_t i = 0; i < old.get(ops::kCarriedAttr); ++i) node.inputs[i] = in_f32(node.inputs[i]);
     }
     std::span<const Value> arguments = node.inputs;
-    for (const auto& region : old.regions) {
-      node.regions.push_back(run(*region, arguments, false));
+    for (auto& region : node.regions) {
+      region = run(*region, arguments, false);
       arguments = arguments.subspan(region->inputs().size());
     }
   }
@@ -116,9 +107,7 @@ class Widening {
 }  // namespace
 
 GraphPtr widen_half_floats(const Graph& graph, const OperandsOf& operands_of) {
-  Values inputs;
-  for (const NamedValue& input : graph.inputs()) inputs.push_back(input.value);
-  return Widening(operands_of).run(graph, inputs, true);
+  return Widening(operands_of).run(graph, values_of(graph.inputs()), true);
 }
 
 }  // namespace planish::passes

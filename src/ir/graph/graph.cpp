@@ -17,13 +17,7 @@ bool is_symbolic(const Shape& shape) { return !std::ranges::all_of(shape, &Dim::
 ValueStage stage_of(const Node& node) {
   ValueStage stage = node.op->earliest_stage;
   for (const Value input : node.inputs) stage = std::max(stage, input.stage());
-  for (const auto& [name, attribute] : node.attributes) {
-    const auto* shape = std::get_if<Shape>(&attribute);
-    const auto* window = std::get_if<Window>(&attribute);
-    if (shape && is_symbolic(*shape)) return ValueStage::run;
-    if (window && (is_symbolic(window->pads_before) || is_symbolic(window->pads_after))) return ValueStage::run;
-  }
-  return stage;
+  return is_symbolic(node.attribute_sizes()) ? ValueStage::run : stage;
 }
 
 /// A key that two nodes share only if their results are the same. It is empty for a node that is expensive or
@@ -47,6 +41,31 @@ std::string definition_of(const Node& node) {
 std::string TensorType::str() const { return fmt::format("{}[{}]", name_of(dtype), join(shape, ",")); }
 
 Shape Node::defined_sizes() const { return has(kDefinesAttr) ? get(kDefinesAttr) : Shape(); }
+
+std::vector<Value> Node::outputs() const {
+  std::vector<Value> results(types.size());
+  for (int i = 0; i < std::ssize(results); ++i) results[i] = output(i);
+  return results;
+}
+
+Shape Node::attribute_sizes() const {
+  Shape sizes;
+  const auto append = [&](const Shape& more) { sizes.insert(sizes.end(), more.begin(), more.end()); };
+  for (const auto& [name, attribute] : attributes) {
+    if (const auto* shape = std::get_if<Shape>(&attribute)) append(*shape);
+    if (const auto* window = std::get_if<Window>(&attribute)) {
+      append(window->pads_before);
+      append(window->pads_after);
+    }
+  }
+  return sizes;
+}
+
+std::vector<Value> values_of(const std::vector<NamedValue>& named) {
+  std::vector<Value> values(named.size());
+  std::ranges::transform(named, values.begin(), &NamedValue::value);
+  return values;
+}
 
 std::vector<TensorType> declared_type(const Node& node) {
   return {{node.has(kElementTypeAttr) ? node.get(kElementTypeAttr) : node.inputs.at(0).dtype(),
@@ -159,8 +178,7 @@ std::vector<const Node*> ancestors(const std::vector<Value>& roots) {
 }
 
 std::vector<const Node*> live_nodes(const Graph& graph) {
-  std::vector<Value> roots;
-  for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
+  std::vector<Value> roots = values_of(graph.outputs());
   for (const Node& node : graph.nodes()) {
     if (node.has(kDefinesAttr) || node.op == &ops::kCommitState) roots.push_back(node.output());
   }

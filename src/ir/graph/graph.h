@@ -74,8 +74,11 @@ struct Node {
   Graph* graph = nullptr;
 
   Value output(int result = 0) const { return {*this, result}; }
+  std::vector<Value> outputs() const;
   /// The data-dependent sizes that get their values when this node runs.
   Shape defined_sizes() const;
+  /// Every size that the attributes hold: in shapes, and as a window's padding.
+  Shape attribute_sizes() const;
   template <class T>
   bool has(AttributeKey<T> key) const {
     return attributes.has(key);
@@ -90,6 +93,8 @@ struct NamedValue {
   std::string name;
   Value value;
 };
+
+std::vector<Value> values_of(const std::vector<NamedValue>& named);
 
 /// How many runs a session has started before this one. Random numbers depend on it.
 inline const std::string kRunNumber = "$run";

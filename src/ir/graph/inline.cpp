@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/graph/control.h"
+#include "ir/graph/copy.h"
 #include "ir/graph/entropy.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/op.h"
@@ -42,19 +43,17 @@ Attributes pinned(Attributes attributes, const SizeValues& sizes) {
 /// A score modifier for operands of fixed sizes.
 std::shared_ptr<Graph> pinned(const Graph& region, const Graph& outer, const SizeValues& sizes) {
   std::shared_ptr<Graph> result = outer.new_region();
-  std::map<Value, Value> renamed;
   for (const auto& [name, value] : region.inputs()) {
     TensorType type = value.type();
     pin(type.shape, sizes);
-    renamed.emplace(value, result->add_input(name, type));
+    result->add_input(name, type);
   }
-  for (const Node* old : live_nodes(region)) {
-    if (renamed.contains(old->output())) continue;
-    Node node{old->op, {}, pinned(old->attributes, sizes)};
-    for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
-    renamed.emplace(old->output(), result->add(std::move(node)).output());
-  }
-  for (const auto& [name, value] : region.outputs()) result->add_output(name, renamed.at(value));
+  const auto copy_pinned = [&](Graph& target, const Node& old, Node draft) {
+    draft.attributes = pinned(old.attributes, sizes);
+    return target.add(std::move(draft)).outputs();
+  };
+  result->add_output(region.outputs().at(0).name,
+                     copy_nodes(*result, region, values_of(result->inputs()), copy_pinned)[0]);
   return result;
 }
 
@@ -62,11 +61,8 @@ bool has_data_dependent_size(const Node& node) {
   const auto is_data_dependent = [&](const Shape& shape) {
     return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_data_dependent(size); });
   };
-  const auto holds_data_dependent = [&](const auto& attribute) {
-    return std::holds_alternative<Shape>(attribute.second) && is_data_dependent(std::get<Shape>(attribute.second));
-  };
   return std::ranges::any_of(node.types, is_data_dependent, &TensorType::shape) ||
-         std::ranges::any_of(node.attributes, holds_data_dependent);
+         is_data_dependent(node.attribute_sizes());
 }
 
 /// Repeats the callee's checks of data. `measured` holds what its data-dependent sizes are in `graph`.
@@ -87,40 +83,31 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
     throw UserError("the model has {} inputs, but {} were given", callee.inputs().size(), arguments.size());
   }
   std::vector<std::pair<ElementType, Extents>> types;
-  std::map<Value, Value> renamed;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    types.emplace_back(arguments[i].dtype(), evaluate(arguments[i].shape(), {}));
-    renamed.emplace(callee.inputs()[i].value, arguments[i]);
-  }
+  types.reserve(arguments.size());
+  for (const Value argument : arguments) types.emplace_back(argument.dtype(), evaluate(argument.shape(), {}));
   const SizeValues sizes = bind_sizes(callee, types);
   std::map<std::string, Dim> measured;
-  for (const Node* old : live_nodes(callee)) {
-    if (renamed.contains(old->output())) continue;
-    if (old->op == &ops::kState || old->op == &ops::kSequenceInput)
+  std::vector<Value> outputs = copy_nodes(graph, callee, arguments, [&](Graph& target, const Node& old, Node draft) {
+    if (old.op == &ops::kState || old.op == &ops::kSequenceInput)
       throw UserError(
           "the model keeps state between runs, so it cannot be a lazy operation; call it with evaluated arrays");
-    if (old->op == &ops::kMeasure) {
-      const Dim size = old->defined_sizes()[0];
-      measured.emplace(*size.symbol_name(), ops::measure(renamed.at(old->inputs[0]), size.bounds()));
-      continue;
+    if (old.op == &ops::kMeasure) {
+      const Dim size = old.defined_sizes()[0];
+      measured.emplace(*size.symbol_name(), ops::measure(draft.inputs[0], size.bounds()));
+      return draft.inputs;
     }
-    if (old->op->kind == OpKind::control || has_data_dependent_size(*old)) {
+    if (old.op->kind == OpKind::control || has_data_dependent_size(old)) {
       throw UserError(
           "node '{}' branches, loops or has a size that data decides, so the model cannot be a lazy operation; "
           "call it with evaluated arrays",
-          old->label);
+          old.label);
     }
-    Node node{old->op, {}, pinned(old->attributes, sizes)};
-    for (const auto& region : old->regions) node.regions.push_back(pinned(*region, graph, sizes));
-    for (const Value input : old->inputs) node.inputs.push_back(renamed.at(input));
-    graph.label = old->label;
-    const Node& copy = graph.add(std::move(node));
-    for (int i = 0; i < std::ssize(copy.types); ++i) renamed.emplace(old->output(i), copy.output(i));
-  }
+    draft.attributes = pinned(old.attributes, sizes);
+    for (auto& region : draft.regions) region = pinned(*region, target, sizes);
+    return target.add(std::move(draft)).outputs();
+  });
   graph.label.clear();
   require_again(graph, callee, sizes, measured);
-  std::vector<Value> outputs;
-  for (const NamedValue& output : callee.outputs()) outputs.push_back(renamed.at(output.value));
   return outputs;
 }
 

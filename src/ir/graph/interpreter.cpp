@@ -142,8 +142,7 @@ std::vector<HostTensor> interpret(const Graph& graph, const std::vector<HostTens
 std::vector<HostTensor> interpret(const Graph& graph, const std::vector<HostTensor>& inputs, SessionState& session,
                                   const Observer& observe) {
   auto [sizes, known] = start_run(graph, inputs, session);
-  std::vector<Value> roots;
-  for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
+  std::vector<Value> roots = values_of(graph.outputs());
   const std::vector<const Node*> nodes = live_nodes(graph);
   for (const Node* node : nodes) {
     if (node->op == &ops::kCommitState) roots.push_back(node->output());
@@ -166,9 +165,7 @@ std::vector<HostTensor> interpret_region(const Graph& graph, const std::vector<H
   check_after(nullptr, schedule, sizes);
   std::map<Value, HostTensor> known;
   for (std::size_t i = 0; i < inputs.size(); ++i) known.emplace(graph.inputs().at(i).value, inputs[i]);
-  std::vector<Value> roots;
-  for (const NamedValue& output : graph.outputs()) roots.push_back(output.value);
-  return compute(live_nodes(graph), roots, std::move(known), sizes, schedule, observe);
+  return compute(live_nodes(graph), values_of(graph.outputs()), std::move(known), sizes, schedule, observe);
 }
 
 HostTensor precompute(Value value) {

@@ -101,10 +101,7 @@ class Tracker {
   }
 
   List moved(const Node& node) {
-    for (const auto& [name, attribute] : node.attributes) {
-      const auto* shape = std::get_if<Shape>(&attribute);
-      if (shape && !std::ranges::all_of(*shape, &Dim::is_constant)) return {};
-    }
+    if (!std::ranges::all_of(node.attribute_sizes(), &Dim::is_constant)) return {};
     List pool;
     SizeValues none;
     const HostTensor chosen = node.op->reference({node, pooled(node, pool), none})[0];

@@ -32,9 +32,9 @@ class FullPrinter {
     for (const Value input : node.inputs) parts.push_back(name(input));
     for (const auto& [key, attribute] : node.attributes) parts.push_back(key + "=" + print(attribute));
     for (const auto& region : node.regions) {
-      std::vector<Value> results;
-      for (const NamedValue& output : region->outputs()) results.push_back(output.value);
-      parts.push_back("{\n" + (labels_regions ? print_in_full(*region) : print_computation(results)) + "}");
+      const std::string body =
+          labels_regions ? print_in_full(*region) : print_computation(values_of(region->outputs()));
+      parts.push_back("{\n" + body + "}");
     }
     return fmt::format("%{}: {} = {}({})", numbers_.at(&node), join(node.types, ", ", &TensorType::str), node.op->name,
                        join(parts));

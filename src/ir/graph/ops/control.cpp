@@ -31,10 +31,7 @@ Values add_control(Graph& graph, Node node, const std::vector<Shape>& shapes, co
   for (std::size_t i = 0; i < shapes.size(); ++i)
     node.attributes.set(AttributeKey<Shape>{shape_attribute(i)}, shapes[i]);
   if (!defined.empty()) node.attributes.set(kDefinesAttr, defined);
-  const Node& added = graph.add(std::move(node));
-  Values results(shapes.size());
-  for (int i = 0; i < std::ssize(results); ++i) results[i] = added.output(i);
-  return results;
+  return graph.add(std::move(node)).outputs();
 }
 
 /// Whether `size` means anything outside the region that was built since `outer` was taken.
