@@ -4,19 +4,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/convert.h"
 #include "ir/graph/attention.h"
+#include "ir/graph/reference.h"
 
 namespace planish::verify {
 namespace {
 
-template <class Function>
-HostTensor tabulated(const Extents& shape, const Function& element) {
-  HostTensor result(ElementType::f64, shape);
-  const std::span<double> out = result.mutable_values<double>();
-  for (std::size_t i = 0; i < out.size(); ++i) out[i] = element(i);
-  return result;
-}
+using graph::mapped;
 
 /// The error that each score may have: its product's, as the modifier passes it on, and the modifier's own.
 HostTensor score_errors(const ops::AttentionReference& steps, const HostTensor& products, const HostTensor& scores,
@@ -24,17 +18,13 @@ HostTensor score_errors(const ops::AttentionReference& steps, const HostTensor& 
   constexpr double kModifierUlps = 16;
   const HostTensor magnitudes = steps.of_magnitudes().products();
   const auto shifted = [&](double ulps) {
-    return steps.modified(tabulated(
-        products.shape(), [&, x = products.values<double>(), size = magnitudes.values<double>()](std::size_t i) {
-          return x[i] + ulps * FLT_EPSILON * size[i];
-        }));
+    return steps.modified(
+        mapped([&](double x, double size) { return x + ulps * FLT_EPSILON * size; }, products, magnitudes));
   };
-  const HostTensor low = shifted(-depth);
-  const HostTensor high = shifted(depth);
-  return tabulated(scores.shape(), [x = scores.values<double>(), a = low.values<double>(),
-                                    b = high.values<double>()](std::size_t i) {
-    return std::max(std::abs(a[i] - x[i]), std::abs(b[i] - x[i])) + kModifierUlps * FLT_EPSILON * std::abs(x[i]);
-  });
+  const auto error = [](double x, double low, double high) {
+    return std::max(std::abs(low - x), std::abs(high - x)) + kModifierUlps * FLT_EPSILON * std::abs(x);
+  };
+  return mapped(error, scores, shifted(-depth), shifted(depth));
 }
 
 }  // namespace
@@ -50,24 +40,25 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
   const HostTensor errors = score_errors(steps, products, scores, static_cast<double>(call.inputs[0].shape()[3]));
   const std::int64_t keys = scores.shape()[3];
   const double rounding = (static_cast<double>(keys) + kExponentialUlps) * FLT_EPSILON;
-  const HostTensor changes =
-      tabulated(weights.shape(), [&, w = weights.values<double>(), e = errors.values<double>()](std::size_t i) {
-        return w[i] == 0 ? 0 : w[i] * (std::expm1(2 * e[i]) + rounding) + kLeastWeight;
-      });
+  const auto change_of = [&](double weight, double error) {
+    return weight == 0 ? 0 : weight * (std::expm1(2 * error) + rounding) + kLeastWeight;
+  };
+  const HostTensor changes = mapped(change_of, weights, errors);
 
   // A change of one weight moves the result through that key's value, and through the total that all are divided by.
   const HostTensor through_values = steps.of_magnitudes().weighted_values(changes);
-  const HostTensor results = convert(reference, ElementType::f64);
-  const std::int64_t width = results.shape()[3];
-  const HostTensor of_totals = tabulated({results.size() / std::max<std::int64_t>(width, 1)}, [&](std::size_t row) {
+  const std::int64_t width = reference.shape()[3];
+  std::vector<double> of_totals(reference.size() / std::max<std::int64_t>(width, 1));
+  for (std::size_t row = 0; row < of_totals.size(); ++row) {
     const auto own = changes.values<double>().subspan(row * keys, keys);
-    return std::accumulate(own.begin(), own.end(), 0.0);
-  });
-  return tabulated(results.shape(), [&](std::size_t i) {
-    const double error = through_values.values<double>()[i] + FLT_MIN +
-                         of_totals.values<double>()[i / width] * std::abs(results.values<double>()[i]);
+    of_totals[row] = std::accumulate(own.begin(), own.end(), 0.0);
+  }
+  std::int64_t element = 0;
+  const auto whole_error = [&](double through_value, double size) {
+    const double error = through_value + FLT_MIN + of_totals[element++ / width] * size;
     return std::isfinite(error) ? error : NAN;
-  });
+  };
+  return mapped(whole_error, through_values, graph::absolute(reference));
 }
 
 }  // namespace planish::verify

@@ -3,7 +3,6 @@
 #include <cfloat>
 
 #include "base/quantization.h"
-#include "io/quant/quant.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/control.h"
 #include "ir/graph/reference.h"
@@ -21,25 +20,6 @@ using namespace graph;
 namespace {
 
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
-
-HostTensor wide(const HostTensor& tensor) {
-  return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, ElementType::f64);
-}
-
-template <class Function, class... Others>
-HostTensor mapped(const Function& function, const HostTensor& first, const Others&... others) {
-  HostTensor result(ElementType::f64, first.shape());
-  const std::span<double> out = result.mutable_values<double>();
-  const auto fill = [&](const auto&... in) {
-    for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(in[i]...);
-  };
-  fill(first.values<double>(), others.template values<double>()...);
-  return result;
-}
-
-HostTensor absolute(const HostTensor& tensor) {
-  return mapped([](double x) { return std::abs(x); }, wide(tensor));
-}
 
 struct Precision {
   explicit Precision(ElementType dtype) {
@@ -92,8 +72,8 @@ AllowedRange rounded(const AllowedRange& range, const Node& node) {
 
 AllowedRange around(const HostTensor& centre, const HostTensor& radius, ElementType dtype) {
   const Precision precision(dtype);
-  return {mapped([&](double x, double r) { return precision.lowered(x, r); }, wide(centre), radius),
-          mapped([&](double x, double r) { return precision.raised(x, r); }, wide(centre), radius)};
+  return {mapped([&](double x, double r) { return precision.lowered(x, r); }, in_f64(centre), radius),
+          mapped([&](double x, double r) { return precision.raised(x, r); }, in_f64(centre), radius)};
 }
 
 AllowedRange within_share_of_largest(const HostTensor& centre, double share, ElementType dtype) {
@@ -143,16 +123,23 @@ HostTensor Bounds::apply(const Node& node, std::vector<HostTensor> inputs) {
   return node.op->reference({node, inputs, sizes_})[0];
 }
 
+std::vector<HostTensor> Bounds::operands_of(const Node& node) {
+  std::vector<HostTensor> operands(node.inputs.size());
+  std::ranges::transform(node.inputs, operands.begin(), [&](Value input) { return reference(input); });
+  return operands;
+}
+
+bool Bounds::has_exact_operands(const Node& node, Allowance allowance) {
+  return std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
+}
+
 const HostTensor& Bounds::reference(Value value) {
   if (stored_.contains(value)) return stored_.at(value);
   if (references_.contains(value)) return references_.at(value);
   if (value.stage() != ValueStage::run) return references_[value] = Unfolded().value_of(value);
   const Node& node = value.node();
-  std::vector<HostTensor> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const Value input : node.inputs) inputs.push_back(reference(input));
   int result = 0;
-  for (const HostTensor& tensor : node.op->reference({node, inputs, sizes_}))
+  for (const HostTensor& tensor : node.op->reference({node, operands_of(node), sizes_}))
     references_[node.output(result++)] = tensor;
   nodes_.push_back(&node);
   return references_.at(value);
@@ -168,7 +155,7 @@ const std::optional<AllowedRange>& Bounds::range(Value value, Allowance allowanc
 
 AllowedRange Bounds::range_or_point(Value value, Allowance allowance) {
   if (const std::optional<AllowedRange>& known = range(value, allowance)) return *known;
-  const HostTensor point = wide(reference(value));
+  const HostTensor point = in_f64(reference(value));
   return {point, point};
 }
 
@@ -177,18 +164,13 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
   // A write only moves its rows, or rounds them as the reference does.
   if (node.op == &ops::kWriteRows) return std::nullopt;
   const OpKind kind = node.op->kind;
-  const bool has_exact_operands =
-      std::ranges::none_of(node.inputs, [&](Value input) { return range(input, allowance).has_value(); });
   if (is_float(value.dtype())) {
     const bool rounds = liberties_.rounds_operands;
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
-    if (node.op == &ops::kAttention) {
-      std::vector<HostTensor> inputs;
-      inputs.reserve(node.inputs.size());
-      for (const Value input : node.inputs) inputs.push_back(reference(input));
-      return around(reference(value), attention_error({node, inputs, sizes_}, reference(value)), value.dtype());
-    }
+    if (node.op == &ops::kAttention)
+      return around(reference(value), attention_error({node, operands_of(node), sizes_}, reference(value)),
+                    value.dtype());
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
       // A region may chain many products that round their activations.
@@ -197,9 +179,9 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
                                      value.dtype());
     }
   }
-  if (has_exact_operands) {
+  if (has_exact_operands(node, allowance)) {
     if (kind != OpKind::elementwise || !ulps_of(node)) return std::nullopt;
-    return rounded({wide(reference(value)), wide(reference(value))}, node);
+    return rounded({in_f64(reference(value)), in_f64(reference(value))}, node);
   }
   if (value.dtype() == ElementType::c64) return AllowedRange{};
   return kind == OpKind::elementwise ? rounded(of_corners(node, allowance), node) : of_ends(node, allowance);
@@ -214,14 +196,14 @@ AllowedRange Bounds::of_ends(const Node& node, Allowance allowance) {
       inputs.push_back(known ? (*known).*end : reference(input));
       inputs.back() = convert(inputs.back(), is_float(input.dtype()) ? ElementType::f64 : input.dtype());
     }
-    return wide(apply(node, inputs));
+    return in_f64(apply(node, inputs));
   };
   return {at(&AllowedRange::low), at(&AllowedRange::high)};
 }
 
 /// An element-wise function has its extremes where each operand is at one of its ends, but for the cases below.
 AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
-  const HostTensor centre = wide(reference(node.output()));
+  const HostTensor centre = in_f64(reference(node.output()));
   AllowedRange hull{centre, centre};
   std::vector<AllowedRange> operands;
   unsigned inexact = 0;
@@ -247,7 +229,7 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
                            ? reference(input)
                            : convert(end, is_float(input.dtype()) ? ElementType::f64 : input.dtype()));
     }
-    if (node.op != &ops::kBitCast) include(wide(apply(node, inputs)));
+    if (node.op != &ops::kBitCast) include(in_f64(apply(node, inputs)));
   }
 
   const std::string_view name = ops::operation_name(node);
@@ -276,9 +258,8 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
 /// The operator on absolute values.
 const HostTensor& Bounds::magnitude(const Node& node) {
   if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
-  std::vector<HostTensor> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const Value input : node.inputs) inputs.push_back(absolute(reference(input)));
+  std::vector<HostTensor> inputs = operands_of(node);
+  for (HostTensor& input : inputs) input = absolute(input);
   if (liberties_.mixes_pixels) {
     // As TOSA does for a convolution that does not ask for a local bound, but by channel. Padding is mixed in too.
     const std::int64_t channels = inputs[0].shape().back();
@@ -295,17 +276,18 @@ const HostTensor& Bounds::magnitude(const Node& node) {
 }
 
 AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
-  std::vector<HostTensor> furthest;
-  bool has_exact_operands = true;
-  for (const Value input : node.inputs) has_exact_operands &= !range(input, allowance);
-  for (std::size_t i = 0; !has_exact_operands && i < node.inputs.size(); ++i) {
-    const AllowedRange own = range_or_point(node.inputs[i], allowance);
-    furthest.push_back(
-        mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
-               wide(reference(node.inputs[i])), own.low, own.high));
-  }
+  const auto furthest = [&](Value input) {
+    const AllowedRange own = range_or_point(input, allowance);
+    return mapped([](double x, double low, double high) { return std::abs(x) + greater_of(x - low, high - x); },
+                  in_f64(reference(input)), own.low, own.high);
+  };
   const HostTensor& near = magnitude(node);
-  const HostTensor far = has_exact_operands ? near : apply(node, furthest);
+  HostTensor far = near;
+  if (!has_exact_operands(node, allowance)) {
+    std::vector<HostTensor> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), furthest);
+    far = apply(node, inputs);
+  }
   const double length = length_of(node, sizes_);
   // A long sum of like terms, as in a mean, can round the same way each time.
   const bool averages_out = allowance == Allowance::on_average && node.inputs.size() >= 2;
@@ -328,7 +310,7 @@ AllowedRange Bounds::of_byte_products(const Node& node, Allowance allowance) {
     const HostTensor greatest =
         greatest_of_sets(sizes, sizes.size(), [](std::int64_t i) { return i / kSubblockLength; });
     const auto square = [](double x) { return x * x; };
-    magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, wide(reference(node.inputs[1])))});
+    magnitudes_[&node] = apply(node, {mapped(square, greatest), mapped(square, in_f64(reference(node.inputs[1])))});
   }
   const double factor = (allowance == Allowance::each ? kOutlier : 1) / kSteps;
   return around(reference(node.output()),

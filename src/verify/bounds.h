@@ -35,6 +35,8 @@ class Bounds {
   const std::vector<const graph::Node*>& nodes() const { return nodes_; }
 
  private:
+  std::vector<HostTensor> operands_of(const graph::Node& node);
+  bool has_exact_operands(const graph::Node& node, Allowance allowance);
   HostTensor apply(const graph::Node& node, std::vector<HostTensor> inputs);
   AllowedRange range_or_point(graph::Value value, Allowance allowance);
   std::optional<AllowedRange> derive(graph::Value value, Allowance allowance);

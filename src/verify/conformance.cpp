@@ -1,5 +1,7 @@
 #include "verify/conformance.h"
 
+#include <cfloat>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <numbers>
 
@@ -33,13 +35,6 @@ HostTensor generated(const std::string& name, ElementType dtype, int position, c
   std::memset(tensor.mutable_data(), 0, tensor.buffer().size());
   tosa::generate(tosa::Request(tosa::Config::parse(entry.dump())), tensor.mutable_data());
   return tensor;
-}
-
-HostTensor transformed(const HostTensor& tensor, const std::function<double(double)>& function) {
-  const HostTensor wide = convert(tensor, ElementType::f64);
-  HostTensor result(ElementType::f64, tensor.shape());
-  std::ranges::transform(wide.values<double>(), result.mutable_values<double>().begin(), function);
-  return result;
 }
 
 /// In f64, so no step of a composition rounds.
@@ -115,9 +110,22 @@ struct DotProduct {
   kernels::ConvAlgorithm algorithm = kernels::ConvAlgorithm::direct;
 };
 
-/// On TOSA's order of axes.
-Build convolution(const Window& window) {
-  return [=](const Values& x) { return ops::conv(x[0], ops::move_axis(x[1], 0, x[1].rank() - 1), window) + x[2]; };
+/// On TOSA's order of axes, with a bias.
+DotProduct convolution(const std::string& form, const Extents& input, std::int64_t filters, const Window& window,
+                       kernels::ConvAlgorithm algorithm = kernels::ConvAlgorithm::direct) {
+  Extents weights = window.kernel;
+  weights.insert(weights.begin(), filters);
+  weights.push_back(input.back());
+  const auto build = [=](const Values& x) {
+    return ops::conv(x[0], ops::move_axis(x[1], 0, x[1].rank() - 1), window) + x[2];
+  };
+  return {.name = fmt::format("CONV{}D", window.rank()),
+          .form = form,
+          .shapes = {input, weights, {filters}},
+          .length = window.taps() * input.back(),
+          .info = {{"kernel", window.kernel}},
+          .build = build,
+          .algorithm = algorithm};
 }
 
 std::vector<DotProduct> dot_products() {
@@ -133,60 +141,24 @@ std::vector<DotProduct> dot_products() {
   const auto average = [](const Window& window) -> Build {
     return [=](const Values& x) { return ops::average_pool(x[0], window, Window::square(2, window.kernel[0])); };
   };
-  const auto winograd = [&](const std::string& form, kernels::ConvAlgorithm algorithm, const Extents& input,
-                            const Window& window) {
-    const std::int64_t size = window.kernel[0];
-    return DotProduct{"CONV2D",
-                      "Winograd " + form,
-                      {input, {64, size, size, input[3]}, {64}},
-                      size * size * input[3],
-                      kernel(window.kernel),
-                      convolution(window),
-                      1,
-                      algorithm};
-  };
+  const Window same = Window::square(2, 3, 1, 1);
   const auto sum = [](std::int64_t axis) -> Build { return [=](const Values& x) { return ops::sum(x[0], {axis}); }; };
   return {
       {"MATMUL", "by weights", {{1, 37, 515}, {1, 515, 75}}, 515, none, matmul},
       {"MATMUL", "one row", {{1, 1, 300}, {1, 300, 1100}}, 300, none, matmul},
       {"MATMUL", "of two inputs", {{3, 21, 67}, {3, 67, 35}}, 67, none, matmul, 2},
-      {"CONV2D",
-       "1x1",
-       {{1, 7, 9, 130}, {41, 1, 1, 130}, {41}},
-       130,
-       kernel({1, 1}),
-       convolution(Window::square(2, 1))},
-      {"CONV2D",
-       "3x3, stride 2",
-       {{1, 15, 17, 33}, {24, 3, 3, 33}, {24}},
-       297,
-       kernel({3, 3}),
-       convolution(Window::square(2, 3, 2, 1))},
-      {"CONV2D",
-       "7x7, stride 2",
-       {{1, 21, 21, 3}, {32, 7, 7, 3}, {32}},
-       147,
-       kernel({7, 7}),
-       convolution(Window::square(2, 7, 2, 3))},
-      {"CONV2D",
-       "3x3",
-       {{1, 16, 20, 64}, {64, 3, 3, 64}, {64}},
-       576,
-       kernel({3, 3}),
-       convolution(Window::square(2, 3, 1, 1))},
-      winograd("F(4x4)", winograd_4x4, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(4x4) from 1D", winograd_4x4_from_1d, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(4x4) from taps", winograd_4x4_from_taps, {1, 16, 20, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(2x2)", winograd_2x2, {24, 2, 2, 64}, Window::square(2, 3, 1, 1)),
-      winograd("F(2x2), stride 2", winograd_2x2, {1, 13, 15, 64}, Window::square(2, 3, 2, 1)),
-      winograd("F(2x2), 5x5", winograd_2x2, {1, 8, 10, 24}, Window::square(2, 5, 1, 2)),
-      winograd("F(3x3), 7x7", winograd_3x3, {1, 21, 21, 3}, Window::square(2, 7, 2, 3)),
-      {"CONV3D",
-       "2x2x2",
-       {{1, 5, 6, 7, 9}, {17, 2, 2, 2, 9}, {17}},
-       72,
-       kernel({2, 2, 2}),
-       convolution(Window::square(3, 2))},
+      convolution("1x1", {1, 7, 9, 130}, 41, Window::square(2, 1)),
+      convolution("3x3, stride 2", {1, 15, 17, 33}, 24, Window::square(2, 3, 2, 1)),
+      convolution("7x7, stride 2", {1, 21, 21, 3}, 32, Window::square(2, 7, 2, 3)),
+      convolution("3x3", {1, 16, 20, 64}, 64, same),
+      convolution("Winograd F(4x4)", {1, 16, 20, 64}, 64, same, winograd_4x4),
+      convolution("Winograd F(4x4) from 1D", {1, 16, 20, 64}, 64, same, winograd_4x4_from_1d),
+      convolution("Winograd F(4x4) from taps", {1, 16, 20, 64}, 64, same, winograd_4x4_from_taps),
+      convolution("Winograd F(2x2)", {24, 2, 2, 64}, 64, same, winograd_2x2),
+      convolution("Winograd F(2x2), stride 2", {1, 13, 15, 64}, 64, Window::square(2, 3, 2, 1), winograd_2x2),
+      convolution("Winograd F(2x2), 5x5", {1, 8, 10, 24}, 64, Window::square(2, 5, 1, 2), winograd_2x2),
+      convolution("Winograd F(3x3), 7x7", {1, 21, 21, 3}, 64, Window::square(2, 7, 2, 3), winograd_3x3),
+      convolution("2x2x2", {1, 5, 6, 7, 9}, 17, Window::square(3, 2)),
       {"DEPTHWISE_CONV2D", "3x3", {{1, 9, 11, 35}, {3, 3, 35, 1}, {35}}, 9, kernel({3, 3}), depthwise},
       {"AVG_POOL2D", "3x3, padded", {{1, 9, 11, 35}}, 9, kernel({3, 3}), average(Window::square(2, 3, 1, 1))},
       {"AVG_POOL2D", "7x7", {{1, 7, 7, 1030}}, 49, kernel({7, 7}), average(Window::square(2, 7))},
@@ -210,8 +182,7 @@ std::optional<Conformance> check(const DotProduct& test, compiler::Options optio
     for (const Extents& shape : test.shapes) {
       operands.push_back(generated(test.name, ElementType::f32, static_cast<int>(operands.size()), shape,
                                    {{"generator", "DOT_PRODUCT"}, {"dot_product_info", info}}));
-      sizes.push_back(transformed(
-          operands.back(), [](double x) { return std::max<double>(std::abs(x), std::numeric_limits<float>::min()); }));
+      sizes.push_back(mapped([](double size) { return std::max<double>(size, FLT_MIN); }, absolute(operands.back())));
     }
     if (is_winograd) std::ranges::fill(sizes[0].mutable_values<double>(), std::ranges::max(sizes[0].values<double>()));
     const bool has_bias = operands.size() == 3 && set == 1;
@@ -236,9 +207,9 @@ std::vector<FunctionUnderTest> functions(ElementType dtype) {
   const double base = dtype == ElementType::f32 ? 3 : 1;
   const Json exact{{"mode", "EXACT"}};
   const auto ulps = [](double count) { return Json{{"mode", "ULP"}, {"ulp_info", {{"ulp", count}}}}; };
-  const auto absolute = [](const Json& info) { return Json{{"mode", "ABS_ERROR"}, {"abs_error_info", info}}; };
+  const auto absolute_error = [](const Json& info) { return Json{{"mode", "ABS_ERROR"}, {"abs_error_info", info}}; };
   const auto wave = [&](double count, double least) {
-    return absolute(
+    return absolute_error(
         {{"bound_as_magnitude", true}, {"normal_divisor", 2}, {"base_bound", count}, {"max_compare", least}});
   };
   const auto unary = [](Value (*function)(Value)) -> Build { return [=](const Values& x) { return function(x[0]); }; };
@@ -254,28 +225,28 @@ std::vector<FunctionUnderTest> functions(ElementType dtype) {
       {"COS", 1, math("cos"), wave(1, 0), [](double a, double) { return 1 + std::abs(a); }},
       {"EQUAL", 2, binary(ops::equal), exact},
       {"ERF", 1, math("erf"), ulps(5)},
-      {"EXP", 1, math("exp"), absolute({{"base_bound", base}}), [](double a, double) { return 2 * std::abs(a); }},
+      {"EXP", 1, math("exp"), absolute_error({{"base_bound", base}}), [](double a, double) { return 2 * std::abs(a); }},
       {"FLOOR", 1, math("floor"), ulps(0.5)},
       {"GREATER", 2, [](const Values& x) { return ops::less(x[1], x[0]); }, exact},
-      {"LOG", 1, math("log"), absolute({{"lower_bound", 0.5}}), [](double, double) { return 5.0; }},
+      {"LOG", 1, math("log"), absolute_error({{"lower_bound", 0.5}}), [](double, double) { return 5.0; }},
       {"MAXIMUM", 2, binary(ops::maximum), exact},
       {"MAX_POOL2D", 1, [](const Values& x) { return ops::pool(Reduction::max, x[0], Window::square(2, 3, 2, 1)); },
        exact, nullptr, "3x3, stride 2", image},
       {"MINIMUM", 2, binary(ops::minimum), exact},
       {"MUL", 2, binary(ops::mul), ulps(0.5)},
       {"NEGATE", 1, unary(ops::neg), exact},
-      {"POW", 2, [](const Values& x) { return ops::pow(ops::abs(x[0]), x[1]); }, absolute({{"base_bound", base}}),
+      {"POW", 2, [](const Values& x) { return ops::pow(ops::abs(x[0]), x[1]); }, absolute_error({{"base_bound", base}}),
        [](double a, double y) { return y == 0 || std::abs(a) == 1 ? 0 : 7.5 * std::abs(y * std::log(std::abs(a))); }},
       {"RECIPROCAL", 1, [](const Values& x) { return 1 / x[0]; }, ulps(1)},
       {"REDUCE_MAX", 1, [](const Values& x) { return ops::reduce(Reduction::max, x[0], {3}); }, exact, nullptr,
        "last axis", image},
       {"RSQRT", 1, [](const Values& x) { return 1 / ops::sqrt(x[0]); }, ulps(2)},
-      {"SIGMOID", 1, unary(ops::sigmoid), absolute(Json::object()),
+      {"SIGMOID", 1, unary(ops::sigmoid), absolute_error(Json::object()),
        [](double a, double) { return 2 * (1 + std::abs(a)); }},
       {"SIN", 1, math("sin"), wave(2, std::numbers::pi * tosa::type_of(dtype).least_normal),
        [](double a, double) { return a; }},
       {"SUB", 2, binary(ops::sub), ulps(0.5)},
-      {"TANH", 1, math("tanh"), absolute({{"base_bound", 4 * base}, {"lower_bound", 0.5}}),
+      {"TANH", 1, math("tanh"), absolute_error({{"base_bound", 4 * base}, {"lower_bound", 0.5}}),
        [](double a, double) { return 8 * std::abs(a); }},
   };
 }
@@ -293,11 +264,8 @@ std::optional<Conformance> check(const FunctionUnderTest& test, ElementType dtyp
       const ElementType drawn = generator == "FULL_RANGE" && dtype == ElementType::f32 ? ElementType::bf16 : dtype;
       operands.push_back(convert(generated(test.name, drawn, position, test.shape, entry), dtype));
     }
-    const HostTensor second = convert(operands.back(), ElementType::f64);
-    const double* next = second.values<double>().data();
-    suite.add(
-        generator, operands, operands.size(), test.compliance,
-        test.bound ? transformed(operands[0], [&](double first) { return test.bound(first, *next++); }) : HostTensor());
+    suite.add(generator, operands, operands.size(), test.compliance,
+              test.bound ? mapped(test.bound, in_f64(operands.front()), in_f64(operands.back())) : HostTensor());
   }
   return suite.run(options, run);
 }

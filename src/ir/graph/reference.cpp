@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "io/quant/quant.h"
 
 namespace planish::graph {
 namespace {
@@ -51,6 +52,18 @@ void copy_axes(std::span<const CopiedAxis> axes, int bytes, const std::byte* fro
 
 }  // namespace
 
+HostTensor in_f64(const HostTensor& tensor) {
+  return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, ElementType::f64);
+}
+
+HostTensor absolute(const HostTensor& tensor) {
+  return mapped([](double x) { return std::abs(x); }, in_f64(tensor));
+}
+
+HostTensor writable_copy(const HostTensor& tensor, ElementType dtype) {
+  return {dtype, tensor.shape(), Buffer::copy_of(convert(tensor, dtype).buffer().bytes())};
+}
+
 void for_each_index(const Extents& shape, const std::function<void(const Extents&)>& visit) {
   Extents index(shape.size(), 0);
   for (std::int64_t remaining = element_count(shape); remaining > 0; --remaining) {
@@ -63,6 +76,14 @@ void for_each_index(const Extents& shape, const std::function<void(const Extents
 }
 
 Strided Strided::dense(const Extents& shape) { return {0, evaluate(dense_strides({shape.begin(), shape.end()}), {})}; }
+
+Strided Strided::broadcasting(const Extents& shape) {
+  Strided layout = dense(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) layout.strides[axis] = 0;
+  }
+  return layout;
+}
 
 std::int64_t Strided::at(const Extents& index) const {
   std::int64_t position = offset;
@@ -102,12 +123,7 @@ HostTensor gather_elements(const Extents& shape, const HostTensor& from, const S
 }
 
 HostTensor broadcast_elements(const HostTensor& tensor, const Extents& shape) {
-  if (tensor.shape() == shape) return tensor;
-  Strided source = Strided::dense(tensor.shape());
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (tensor.shape()[axis] == 1) source.strides[axis] = 0;
-  }
-  return gather_elements(shape, tensor, source);
+  return tensor.shape() == shape ? tensor : gather_elements(shape, tensor, Strided::broadcasting(tensor.shape()));
 }
 
 }  // namespace planish::graph

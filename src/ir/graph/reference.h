@@ -74,6 +74,25 @@ void add_scaled_row(T* __restrict accumulators, T scale, const T* __restrict row
     accumulators[i] = wrapping_add(accumulators[i], wrapping_multiply(scale, row[i]));
 }
 
+/// Any tensor in f64, also one of a quantised type.
+HostTensor in_f64(const HostTensor& tensor);
+/// The absolute values, in f64.
+HostTensor absolute(const HostTensor& tensor);
+/// A copy in `dtype` that shares no memory with `tensor`.
+HostTensor writable_copy(const HostTensor& tensor, ElementType dtype);
+
+/// Applies `function` to the elements of f64 tensors of one shape, in row-major order.
+template <class Function, class... Others>
+HostTensor mapped(const Function& function, const HostTensor& first, const Others&... others) {
+  HostTensor result(ElementType::f64, first.shape());
+  const std::span<double> out = result.mutable_values<double>();
+  const auto fill = [&](const auto&... in) {
+    for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(in[i]...);
+  };
+  fill(first.values<double>(), others.template values<double>()...);
+  return result;
+}
+
 /// Row-major. An empty shape has one index.
 void for_each_index(const Extents& shape, const std::function<void(const Extents&)>& visit);
 
@@ -83,6 +102,8 @@ struct Strided {
   Extents strides;
 
   static Strided dense(const Extents& shape);
+  /// As `dense`, but any index along an axis of extent 1 finds its one element.
+  static Strided broadcasting(const Extents& shape);
   std::int64_t at(const Extents& index) const;
 };
 

@@ -31,11 +31,7 @@ AttentionReference::AttentionReference(const ReferenceCall& call)
 AttentionReference AttentionReference::of_magnitudes() const {
   AttentionReference result = *this;
   for (auto& [operand, given] : result.tensors_) {
-    if (given.dtype() != ElementType::f64) continue;
-    HostTensor sizes(ElementType::f64, given.shape());
-    std::ranges::transform(given.values<double>(), sizes.mutable_values<double>().begin(),
-                           [](double x) { return std::abs(x); });
-    given = sizes;
+    if (given.dtype() == ElementType::f64) given = absolute(given);
   }
   return result;
 }

@@ -19,7 +19,7 @@ PrimExpr clamped(const PrimExpr& position, const Dim& extent) {
 
 std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
   const auto updated = [&](ElementType dtype, const auto& update) {
-    HostTensor result(dtype, call.shape(), Buffer::copy_of(convert(call.inputs[0], dtype).buffer().bytes()));
+    HostTensor result = writable_copy(call.inputs[0], dtype);
     const HostTensor updates = convert(call.inputs[2], dtype);
     const int bytes = size_of(dtype);
     const std::byte* next = updates.buffer().data();
@@ -72,13 +72,8 @@ const OpDef kTake{
         [](const ReferenceCall& call) {
           const HostTensor& x = call.inputs[0];
           const auto axis = call.node.get(kAxisAttr);
-          const auto broadcasting = [](const Extents& shape) {
-            Strided layout = Strided::dense(shape);
-            for (std::size_t i = 0; i < shape.size(); ++i) layout.strides[i] *= shape[i] == 1 ? 0 : 1;
-            return layout;
-          };
-          const Strided places = broadcasting(call.inputs[1].shape());
-          Strided source = broadcasting(x.shape());
+          const Strided places = Strided::broadcasting(call.inputs[1].shape());
+          Strided source = Strided::broadcasting(x.shape());
           const std::int64_t step = std::exchange(source.strides[axis], 0);
           const std::span<const std::int64_t> positions = call.inputs[1].values<std::int64_t>();
           const int bytes = size_of(x.dtype());

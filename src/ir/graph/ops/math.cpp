@@ -13,8 +13,8 @@ namespace {
 struct MathFunction {
   std::string_view name;
   double (*unary)(double);
-  PrimExpr (*generate)(loop::Builder&,
-                       const PrimExpr&) = nullptr;  ///< Otherwise the C library is called for each element.
+  /// Without this, the C library is called for each element.
+  PrimExpr (*generate)(loop::Builder&, const PrimExpr&) = nullptr;
   double (*binary)(double, double) = nullptr;
 };
 
@@ -66,15 +66,8 @@ const OpDef kMath{
         [](const ReferenceCall& call) {
           const MathFunction& function = function_of(call.node);
           const HostTensor first = wide_operand<double>(call, 0);
-          HostTensor result(ElementType::f64, first.shape());
-          const auto results = result.mutable_values<double>().begin();
-          if (function.unary) {
-            std::ranges::transform(first.values<double>(), results, function.unary);
-          } else {
-            const HostTensor second = wide_operand<double>(call, 1);
-            std::ranges::transform(first.values<double>(), second.values<double>(), results, function.binary);
-          }
-          return std::vector{result};
+          if (function.unary) return std::vector{mapped(function.unary, first)};
+          return std::vector{mapped(function.binary, first, wide_operand<double>(call, 1))};
         },
     .element =
         [](const Node& node, Elements& elements, const Shape& index) {

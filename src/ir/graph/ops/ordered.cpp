@@ -46,7 +46,7 @@ const OpDef kCumulative{
       const Reduction kind = call.node.get(kReductionAttr);
       const Extents shape = call.shape();
       return {in_wide_type(call.dtype(), [&]<class T>(T) {
-        HostTensor result(kWideType<T>, shape, Buffer::copy_of(convert(call.inputs[0], kWideType<T>).buffer().bytes()));
+        HostTensor result = writable_copy(call.inputs[0], kWideType<T>);
         const std::span<T> totals = result.mutable_values<T>();
         for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
           if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);

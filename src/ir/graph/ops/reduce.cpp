@@ -41,10 +41,7 @@ std::vector<HostTensor> reduce_reference(const ReferenceCall& call) {
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const HostTensor x = convert(call.inputs[0], kWideType<T>);
     HostTensor result = filled_with_identity<T>(kind, call.dtype(), call.shape());
-    Strided target = Strided::dense(result.shape());
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (result.shape()[axis] == 1) target.strides[axis] = 0;
-    }
+    const Strided target = Strided::broadcasting(result.shape());
     const T* next = x.values<T>().data();
     const std::span<T> totals = result.mutable_values<T>();
     for_each_index(x.shape(), [&](const Extents& index) {

@@ -36,7 +36,7 @@ std::vector<TensorType> write_type(const Node& node) {
 }
 
 std::vector<HostTensor> write_reference(const ReferenceCall& call) {
-  HostTensor state(call.dtype(), call.shape(), Buffer::copy_of(convert(call.inputs[0], call.dtype()).buffer().bytes()));
+  HostTensor state = writable_copy(call.inputs[0], call.dtype());
   const HostTensor rows = convert(call.inputs[1], call.dtype());
   const Extents row_shape(rows.shape().begin() + 1, rows.shape().end());
   const auto axis = call.node.get(kAxisAttr);

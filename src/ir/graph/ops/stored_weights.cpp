@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/quantization.h"
 #include "io/quant/affine.h"
-#include "io/quant/quant.h"
 #include "io/tensors/conversion.h"
+#include "ir/graph/reference.h"
 
 namespace planish::ops {
 
@@ -55,8 +55,7 @@ HostTensor stored_row(const HostTensor& weights, std::int64_t expert, std::int64
   const Extents shape{weights.shape().back()};
   const std::size_t bytes = byte_size(weights.dtype(), shape);
   const std::int64_t number = expert * weights.shape()[weights.rank() - 2] + row;
-  const HostTensor stored(weights.dtype(), shape, weights.buffer().slice(number * bytes, bytes));
-  return convert(is_quantized(stored.dtype()) ? io::dequantize(stored) : stored, ElementType::f64);
+  return in_f64({weights.dtype(), shape, weights.buffer().slice(number * bytes, bytes)});
 }
 
 std::vector<HostTensor> gather_reference(const ReferenceCall& call) {
