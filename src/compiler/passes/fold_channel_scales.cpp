@@ -21,9 +21,8 @@ struct Affine {
 };
 
 bool is_weighted_product(const Node& node) {
-  return (node.op == &ops::kConv || ops::is_dense_matmul(node)) && is_float(node.types[0].dtype) &&
-         node.inputs[1].dtype() == node.types[0].dtype && node.stage == ValueStage::run &&
-         node.inputs[1].stage() != ValueStage::run;
+  return ops::multiplies_by_weights(node) && is_float(node.types[0].dtype) &&
+         node.inputs[1].dtype() == node.types[0].dtype;
 }
 
 bool is_per_channel(Value operand, Value of) {

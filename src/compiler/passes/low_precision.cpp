@@ -13,16 +13,10 @@ using namespace graph;
 namespace {
 
 bool can_narrow(const Node& node, std::int64_t dot_group) {
-  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != ValueStage::run) return false;
+  if (!suits_dot_groups(node, dot_group)) return false;
   const Value weights = node.inputs[1];
-  const Dim count = product(weights.shape());
-  if (weights.dtype() != ElementType::f32 || weights.stage() == ValueStage::run || !count.is_constant() || count == 0 ||
-      !node.inputs[0].dim(-1).is_constant())
-    return false;
-  const bool fills_dot_groups = weights.dim(-2) % dot_group == 0;
-  if (node.op == &ops::kMatmul) return fills_dot_groups && count == weights.dim(-2) * weights.dim(-1);
-  return !ops::is_depthwise(node) &&
-         (fills_dot_groups || (node.get(ops::kGroupsAttr) == 1 && !node.get(kWindowAttr).is_padded()));
+  return weights.dtype() == ElementType::f32 && node.inputs[0].dim(-1).is_constant() &&
+         (weights.dim(-2) % dot_group == 0 || !node.get(kWindowAttr).is_padded());
 }
 
 /// The axis of a view's input that its `axis` comes from, if that still runs over the channels.
@@ -78,6 +72,16 @@ class Bf16Coding final : public OperandCoding {
 
 }  // namespace
 
+bool suits_dot_groups(const Node& node, std::int64_t dot_group) {
+  if (!ops::multiplies_by_weights(node)) return false;
+  const Value weights = node.inputs[1];
+  const Dim count = product(weights.shape());
+  if (!count.is_constant() || count == 0) return false;
+  const bool fills_dot_groups = weights.dim(-2) % dot_group == 0;
+  if (node.op == &ops::kMatmul) return fills_dot_groups && count == weights.dim(-2) * weights.dim(-1);
+  return !ops::is_depthwise(node) && (fills_dot_groups || node.get(ops::kGroupsAttr) == 1);
+}
+
 std::vector<LowPrecisionOperand> find_operands(const Graph& graph, std::int64_t dot_group,
                                                const std::function<bool(const Node&)>& wanted) {
   std::vector<LowPrecisionOperand> operands;
@@ -119,9 +123,7 @@ GraphPtr narrow(const Graph& graph, const std::vector<LowPrecisionOperand>& oper
       codes[&operand] = coding.encode(operand, source, exclusive);
       source.graph().label = old.label;
     }
-    Value viewed = codes.at(&operand);
-    for (const Node* view : views) viewed = with_inputs(*view, {viewed});
-    return coding.multiply(operand, old, viewed, inputs[1]);
+    return coding.multiply(operand, old, viewed(codes.at(&operand), views), inputs[1]);
   };
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) {
     if (old.op->kind == OpKind::control) return Value();

@@ -16,6 +16,9 @@ struct LowPrecisionOperand {
   bool has_other_readers = false;
 };
 
+/// Returns whether `node` is a product by weights that can be packed in dot groups of `dot_group` numbers.
+bool suits_dot_groups(const graph::Node& node, std::int64_t dot_group);
+
 /// The left operands of the `wanted` products whose depth suits dot groups of `dot_group` numbers.
 std::vector<LowPrecisionOperand> find_operands(const graph::Graph& graph, std::int64_t dot_group,
                                                const std::function<bool(const graph::Node&)>& wanted);

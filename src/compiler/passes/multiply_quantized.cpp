@@ -4,7 +4,6 @@
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
-#include "ir/graph/stored_weights.h"
 
 namespace planish::passes {
 
@@ -31,11 +30,6 @@ std::optional<ScaledIntegers> as_scaled(Value value) {
   }
   found.integers = value;
   return value.dtype() == ElementType::i32 ? std::optional(found) : std::nullopt;
-}
-
-Value viewed(Value value, const std::vector<const Node*>& views) {
-  for (const Node* view : views) value = with_inputs(*view, {value});
-  return value;
 }
 
 struct ActivationCodes {
@@ -83,20 +77,11 @@ bool accumulators_can_wrap(const Node& node) {
   return !provably_at_most(product(weights.shape(), 0, weights.rank() - 1), kMostTerms);
 }
 
-bool has_packable_weights(const Node& node) {
-  if ((node.op != &ops::kConv && !ops::is_dense_matmul(node)) || node.stage != ValueStage::run) return false;
-  const Value weights = node.inputs[1];
-  const Dim count = product(weights.shape());
-  if (weights.stage() == ValueStage::run || !count.is_constant() || count == 0) return false;
-  if (node.op == &ops::kMatmul) return weights.dim(-2) % 4 == 0 && count == weights.dim(-2) * weights.dim(-1);
-  return !ops::is_depthwise(node) && (weights.dim(-2) % 4 == 0 || node.get(ops::kGroupsAttr) == 1);
-}
-
 }  // namespace
 
 GraphPtr multiply_quantized(const Graph& graph, bool takes_floats) {
   const auto is_candidate = [&](const Node& node) {
-    return has_packable_weights(node) &&
+    return suits_dot_groups(node, 4) &&
            (node.types[0].dtype == ElementType::i32 || (takes_floats && !accumulators_can_wrap(node)));
   };
   std::set<Value> signed_codes;

@@ -14,15 +14,10 @@
 namespace planish::passes {
 
 using namespace graph;
+using ops::batch_axes_of;
+using ops::with_matrix;
 
 namespace {
-
-Shape batch_axes_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
-
-Shape with_matrix(Shape batch, const Dim& rows, const Dim& columns) {
-  batch.insert(batch.end(), {rows, columns});
-  return batch;
-}
 
 bool have_one_matrix_shape(Value a, Value b) {
   return a.rank() >= 2 && b.rank() >= 2 && a.graph().are_equal(Shape{a.dim(-2), a.dim(-1)}, {b.dim(-2), b.dim(-1)});

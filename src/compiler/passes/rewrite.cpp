@@ -29,4 +29,9 @@ Value with_inputs(const Node& old, std::vector<Value> inputs) {
   return graph.add({old.op, std::move(inputs), old.attributes, old.regions}).output();
 }
 
+Value viewed(Value value, const std::vector<const Node*>& views) {
+  for (const Node* view : views) value = with_inputs(*view, {value});
+  return value;
+}
+
 }  // namespace planish::passes

@@ -16,5 +16,7 @@ graph::GraphPtr rewrite_regions(const graph::Graph& graph,
 
 /// Adds a copy of `old` with other operands to their graph.
 graph::Value with_inputs(const graph::Node& old, std::vector<graph::Value> inputs);
+/// Applies copies of `views` to `value`, in order.
+graph::Value viewed(graph::Value value, const std::vector<const graph::Node*>& views);
 
 }  // namespace planish::passes

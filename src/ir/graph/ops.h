@@ -169,6 +169,9 @@ extern const OpDef kMatmul;
 constexpr AttributeKey<ElementType> kAccumulatorAttr{"sums"};
 /// The bits that the i8 weights use, where those are fewer than 8.
 constexpr AttributeKey<std::int64_t> kWeightBitsAttr{"bits"};
+/// The axes before the last two.
+Shape batch_axes_of(Value matrices);
+Shape with_matrix(Shape batch, const Dim& rows, const Dim& columns);
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
 /// Whether `node` is a matmul or a convolution of u8 by i8.

@@ -29,6 +29,8 @@ bool reads_stored_weights(const graph::Node& node);
 StoredWeights stored_weights_of(const graph::Node& node);
 /// Whether `node` is a matmul of [..., m, k] by [..., k, n], the only form whose right operand a pass may rewrite.
 bool is_dense_matmul(const graph::Node& node);
+/// Returns whether `node` is a dense matmul or a convolution of the run, whose right operand is known before it.
+bool multiplies_by_weights(const graph::Node& node);
 
 extern const OpDef kRecode;
 /// Stored weights in another type, quantised or not.

@@ -10,11 +10,6 @@ using namespace graph;
 
 namespace {
 
-template <class T>
-std::vector<T> leading(const std::vector<T>& shape) {
-  return {shape.begin(), shape.end() - 2};
-}
-
 std::vector<TensorType> infer_matmul(const Node& node) {
   if (reads_stored_weights(node)) return infer_stored_matmul(node);
   const Value a = node.inputs[0];
@@ -23,20 +18,20 @@ std::vector<TensorType> infer_matmul(const Node& node) {
   const std::optional<ElementType> dtype = accumulator_type_of(node);
   if (!dtype || a.rank() < 2) throw UserError("{}", message);
   node.graph->require_equal(a.dim(-1), b.dim(-2), message);
-  Shape shape = broadcast_shape(*node.graph, leading(a.shape()), leading(b.shape()));
-  shape.insert(shape.end(), {a.dim(-2), b.dim(-1)});
-  return {{*dtype, shape}};
+  const Shape batch = broadcast_shape(*node.graph, batch_axes_of(a), batch_axes_of(b));
+  return {{*dtype, with_matrix(batch, a.dim(-2), b.dim(-1))}};
 }
 
 std::vector<HostTensor> matmul_reference(const ReferenceCall& call) {
   if (reads_stored_weights(call.node)) return stored_matmul_reference(call);
   const Extents shape = call.shape();
+  const Extents batch(shape.begin(), shape.end() - 2);
   const std::int64_t rows = shape[shape.size() - 2];
   const std::int64_t columns = shape.back();
   const std::int64_t depth = call.inputs[0].shape().back();
   return {in_wide_type(call.dtype(), [&]<class T>(T) {
     const auto operand = [&](int position, std::int64_t height, std::int64_t width) {
-      Extents full = leading(shape);
+      Extents full = batch;
       full.insert(full.end(), {height, width});
       return broadcast_elements(convert(call.inputs[position], kWideType<T>), full);
     };
@@ -46,7 +41,7 @@ std::vector<HostTensor> matmul_reference(const ReferenceCall& call) {
     const T* left = a.values<T>().data();
     const T* right = b.values<T>().data();
     T* accumulators = result.mutable_values<T>().data();
-    const std::int64_t all_rows = element_count(leading(shape)) * rows;
+    const std::int64_t all_rows = element_count(batch) * rows;
     // In blocks whose accumulators stay in the cache. Each sum still takes its terms in order.
     constexpr std::int64_t kRows = 12;
     constexpr std::int64_t kColumns = 256;
@@ -88,6 +83,13 @@ const OpDef kMatmul{.name = "matmul",
                     .infer = infer_matmul,
                     .reference = matmul_reference,
                     .element = matmul_element};
+
+Shape batch_axes_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+
+Shape with_matrix(Shape batch, const Dim& rows, const Dim& columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
 
 bool multiplies_bytes(const Node& node) {
   return (is_dense_matmul(node) || node.op == &kConv) && node.inputs[0].dtype() != node.inputs[1].dtype();

@@ -184,6 +184,11 @@ StoredWeights stored_weights_of(const Node& node) {
 
 bool is_dense_matmul(const Node& node) { return node.op == &kMatmul && !reads_stored_weights(node); }
 
+bool multiplies_by_weights(const Node& node) {
+  return (node.op == &kConv || is_dense_matmul(node)) && node.stage == ValueStage::run &&
+         node.inputs[1].stage() != ValueStage::run;
+}
+
 Value recode(Value weights, ElementType dtype) {
   return dtype == weights.dtype() ? weights
                                   : weights.graph().add({&kRecode, {weights}, {{kElementTypeAttr, dtype}}}).output();

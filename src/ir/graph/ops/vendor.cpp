@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/graph/ops.h"
@@ -13,13 +15,13 @@ namespace {
 struct Vendor {
   Import library;
   DeviceKind device;
-  std::vector<ElementType> types = {};  ///< That it multiplies on a GPU, as far as planish_float_type's order goes.
+  std::vector<ElementType> types = {};  ///< The types that it multiplies, in the order of planish_float_type.
 };
 
 const std::map<std::string, Vendor>& vendors() {
   using enum ElementType;
   static const std::map<std::string, Vendor> kVendors{
-      {"cblas", {{"libopenblas.so.0", "", "libopenblas0"}, DeviceKind::cpu}},
+      {"cblas", {{"libopenblas.so.0", "", "libopenblas0"}, DeviceKind::cpu, {f32, f64}}},
       {"dnnl", {{"libdnnl.so.2", "", "libdnnl2"}, DeviceKind::cpu}},
       {"cublas",
        {{"libcublas.so.13", "", "libcublas of the CUDA toolkit", "libcublas.so.12"},
@@ -58,9 +60,39 @@ Value call_on_gpu(const std::string& vendor, const std::string& operation, const
   return builder.add_node(op);
 }
 
-Shape leading(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+std::string cannot_multiply(const std::string& vendor, Value a, Value b) {
+  return fmt::format("{} cannot multiply {} and {}", vendor, a.type().str(), b.type().str());
+}
 
-/// Without transposition, as models are routed to it.
+std::string cannot_convolve(const std::string& vendor, Value x, Value weights) {
+  return fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
+}
+
+/// Checks the operands of a vendor's matrix product, and returns the shape of the result.
+Shape product_shape(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
+  const std::vector<ElementType>& types = vendors().at(vendor).types;
+  const std::string message = cannot_multiply(vendor, a, b);
+  if (b.dtype() != a.dtype() || std::ranges::count(types, a.dtype()) == 0 || a.rank() < 2 || b.rank() != a.rank()) {
+    throw UserError("{}; it takes two matrices of one type, from {}", message,
+                    join(types, ", ", [](ElementType dtype) { return name_of(dtype); }));
+  }
+  a.graph().require_equal(a.dim(transpose_a ? -2 : -1), b.dim(transpose_b ? -1 : -2), message);
+  const Shape batch = broadcast_shape(a.graph(), batch_axes_of(a), batch_axes_of(b));
+  return with_matrix(batch, a.dim(transpose_a ? -1 : -2), b.dim(transpose_b ? -2 : -1));
+}
+
+/// The same for a convolution.
+Shape convolution_shape(const std::string& vendor, Value x, Value weights, const Window& window) {
+  const std::string message = cannot_convolve(vendor, x, weights);
+  if (x.dtype() != ElementType::f32 || weights.dtype() != ElementType::f32)
+    throw UserError("{}; it takes f32", message);
+  x.graph().require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
+  Shape shape = window.output_shape(x.graph(), x.shape());
+  shape.back() = weights.dim(0);
+  return shape;
+}
+
+/// A vendor's product with no operand transposed, as `route_products` makes them. Only this form has a reference.
 const OpDef kBlasProduct{.name = "custom",
                          .kind = OpKind::opaque,
                          .earliest_stage = ValueStage::run,
@@ -83,21 +115,14 @@ Import vendor_library(const std::string& name) {
 
 Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
   const ElementType dtype = a.dtype();
-  const std::string message = fmt::format("cblas cannot multiply {} and {}", a.type().str(), b.type().str());
-  if (b.dtype() != dtype || (dtype != ElementType::f32 && dtype != ElementType::f64) || a.rank() < 2 ||
-      b.rank() != a.rank()) {
-    throw UserError("{}; it takes two matrices of f32, or two of f64", message);
-  }
   Graph& graph = a.graph();
+  const Shape shape = product_shape("cblas", a, b, transpose_a, transpose_b);
+  Shape batch(shape.begin(), shape.end() - 2);
+  Dim rows = shape[batch.size()];
+  const Dim& columns = shape.back();
   const Dim depth = a.dim(transpose_a ? -2 : -1);
-  const Dim columns = b.dim(transpose_b ? -2 : -1);
-  Dim rows = a.dim(transpose_a ? -1 : -2);
-  graph.require_equal(depth, b.dim(transpose_b ? -1 : -2), message);
-  Shape batch = broadcast_shape(graph, leading(a), leading(b));
-  Shape shape = batch;
-  shape.insert(shape.end(), {rows, columns});
   // If one matrix serves the whole batch, the batch is just more rows.
-  if (!transpose_a && product(leading(b)) == 1) rows *= product(std::exchange(batch, Shape(batch.size(), 1)));
+  if (!transpose_a && product(batch_axes_of(b)) == 1) rows *= product(std::exchange(batch, Shape(batch.size(), 1)));
   for (const Dim& size : {rows, columns, depth}) graph.require_at_most(size, INT32_MAX, "cblas takes sizes below 2^31");
 
   Import gemm = vendor_library("cblas");
@@ -125,13 +150,7 @@ Value cblas_matmul(Value a, Value b, bool transpose_a, bool transpose_b) {
 }
 
 Value dnnl_conv2d(Value x, Value weights, const Window& window) {
-  const std::string message = fmt::format("dnnl cannot convolve {} with {}", x.type().str(), weights.type().str());
-  if (x.dtype() != ElementType::f32 || weights.dtype() != ElementType::f32)
-    throw UserError("{}; it takes f32", message);
-  x.graph().require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
-  Shape shape = window.output_shape(x.graph(), x.shape());
-  shape.back() = weights.dim(0);
-
+  const Shape shape = convolution_shape("dnnl", x, weights, window);
   Shape sizes = x.shape();
   for (const Shape& part : {shape, window.kernel_shape(), Shape(window.strides.begin(), window.strides.end()),
                             window.pads_before, window.pads_after}) {
@@ -152,51 +171,31 @@ std::string vendor_of_products(DeviceKind device) {
 }
 
 Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
-  const std::vector<ElementType>& types = vendors().at(vendor).types;
-  const auto type = std::ranges::find(types, a.dtype());
-  const std::string message = fmt::format("{} cannot multiply {} and {}", vendor, a.type().str(), b.type().str());
-  if (b.dtype() != a.dtype() || type == types.end() || a.rank() < 2 || b.rank() != a.rank()) {
-    throw UserError("{}; it takes two matrices of one type, from {}", message,
-                    join(types, ", ", [](ElementType dtype) { return name_of(dtype); }));
-  }
-  Graph& graph = a.graph();
-  Dim rows = a.dim(transpose_a ? -1 : -2);
+  const Shape shape = product_shape(vendor, a, b, transpose_a, transpose_b);
+  const Shape batch(shape.begin(), shape.end() - 2);
+  Dim rows = shape[batch.size()];
   const Dim depth = a.dim(transpose_a ? -2 : -1);
-  const Dim columns = b.dim(transpose_b ? -2 : -1);
-  graph.require_equal(depth, b.dim(transpose_b ? -1 : -2), message);
-  graph.require_at_most(1, depth, message + "; the sums have no terms");
-  const Shape batch = broadcast_shape(graph, leading(a), leading(b));
-  const auto with_batch = [&](const Dim& height, const Dim& width) {
-    Shape shape = batch;
-    shape.insert(shape.end(), {height, width});
-    return shape;
-  };
-  const Shape shape = with_batch(rows, columns);
+  a.graph().require_at_most(1, depth, cannot_multiply(vendor, a, b) + "; the sums have no terms");
   const auto stride_of = [&](Value& matrices) -> Dim {
-    if (product(leading(matrices)) == 1) return 0;
-    matrices = broadcast(matrices, with_batch(matrices.dim(-2), matrices.dim(-1)));
+    if (product(batch_axes_of(matrices)) == 1) return 0;
+    matrices = broadcast(matrices, with_matrix(batch, matrices.dim(-2), matrices.dim(-1)));
     return matrices.dim(-2) * matrices.dim(-1);
   };
   const Dim left_stride = stride_of(a);
   const Dim right_stride = stride_of(b);
   Dim count = product(batch);
   if (!transpose_a && right_stride == 0) rows *= std::exchange(count, 1);
-  return call_on_gpu(vendor, "matmul", {a, b}, {a.dtype(), shape},
-                     {type - types.begin(), rows, columns, depth, transpose_a ? 1 : 0, transpose_b ? 1 : 0, count,
-                      left_stride, right_stride},
-                     transpose_a || transpose_b ? nullptr : &kBlasProduct);
+  const std::vector<ElementType>& types = vendors().at(vendor).types;
+  const auto type = std::ranges::find(types, a.dtype()) - types.begin();
+  return call_on_gpu(
+      vendor, "matmul", {a, b}, {a.dtype(), shape},
+      {type, rows, shape.back(), depth, transpose_a ? 1 : 0, transpose_b ? 1 : 0, count, left_stride, right_stride},
+      transpose_a || transpose_b ? nullptr : &kBlasProduct);
 }
 
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
-  const std::string message =
-      fmt::format("{} cannot convolve {} with {}", vendor, x.type().str(), weights.type().str());
-  if (x.dtype() != ElementType::f32 || weights.dtype() != ElementType::f32)
-    throw UserError("{}; it takes f32", message);
-  Graph& graph = x.graph();
-  graph.require_equal(x.dim(3), weights.dim(3), message + "; both must have the channels last");
-  graph.require_at_most(1, x.dim(3), message + "; there are no channels");
-  Shape shape = window.output_shape(graph, x.shape());
-  shape.back() = weights.dim(0);
+  const Shape shape = convolution_shape(vendor, x, weights, window);
+  x.graph().require_at_most(1, x.dim(3), cannot_convolve(vendor, x, weights) + "; there are no channels");
   // cuDNN pads opposite sides alike, so an odd row or column is added here.
   const Shape& padding = window.pads_before;
   if (window.pads_after != padding) {
