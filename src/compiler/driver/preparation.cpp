@@ -48,7 +48,8 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
        const Target& target = options.code.target;
        return !target.has_gpu() || target.gpu.kind == DeviceKind::cuda;
      }},
-    {"narrow_state", plain<passes::narrow_state>, [](const Options& options) { return !options.code.exact; }},
+    {"low_precision_state", plain<passes::low_precision_state>,
+     [](const Options& options) { return !options.code.exact; }},
     {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
     {"split_byte_products",
      [](const graph::Graph& graph, const Options& options) {
@@ -94,19 +95,19 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
      [](const Options& options) { return !options.libraries.empty(); }},
 });
 
-graph::GraphPtr narrow_products(const graph::Graph& graph, const Options& options) {
+graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options& options) {
   const std::vector<passes::LowPrecisionOperand> operands = narrow_operands(graph, options);
-  if (options.code.precision == ElementType::bf16) return passes::narrow_to_bf16(graph, operands);
+  if (options.code.precision == ElementType::bf16) return passes::multiply_in_bf16(graph, operands);
   if (options.ranges.size() != operands.size())
     throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
   // Without a dot product instruction, products with 8-bit weights are no faster than f32.
-  return passes::narrow_to_int8(graph, operands, options.ranges,
-                                std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7);
+  return passes::multiply_in_int8(graph, operands, options.ranges,
+                                  std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7);
 }
 
 /// These come after calibration, and leave the bodies of branches and loops alone.
 constexpr auto kLastPasses = std::to_array<PipelinePass>({
-    {"narrow_products", narrow_products,
+    {"low_precision_products", low_precision_products,
      [](const Options& options) { return options.code.precision != ElementType::f32; }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {

@@ -12,7 +12,7 @@ using namespace graph;
 
 namespace {
 
-bool can_narrow(const Node& node, std::int64_t dot_group) {
+bool suits_low_precision(const Node& node, std::int64_t dot_group) {
   if (!suits_dot_groups(node, dot_group)) return false;
   const Value weights = node.inputs[1];
   return weights.dtype() == ElementType::f32 && node.inputs[0].dim(-1).is_constant() &&
@@ -86,7 +86,7 @@ std::vector<LowPrecisionOperand> find_operands(const Graph& graph, std::int64_t 
                                                const std::function<bool(const Node&)>& wanted) {
   std::vector<LowPrecisionOperand> operands;
   for (const Node* node : live_nodes(graph)) {
-    if (!can_narrow(*node, dot_group) || !wanted(*node)) continue;
+    if (!suits_low_precision(*node, dot_group) || !wanted(*node)) continue;
     LowPrecisionOperand found{node->inputs[0], node->inputs[0].rank() - 1};
     while (const std::optional<int> axis = axis_before(found.source.node(), found.axis))
       found = {found.source.node().inputs[0], *axis};
@@ -101,7 +101,8 @@ std::vector<LowPrecisionOperand> find_operands(const Graph& graph, std::int64_t 
   return operands;
 }
 
-GraphPtr narrow(const Graph& graph, const std::vector<LowPrecisionOperand>& operands, OperandCoding& coding) {
+GraphPtr multiply_in_low_precision(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
+                                   OperandCoding& coding) {
   const Uses uses(graph);
   std::map<const Node*, const LowPrecisionOperand*> operand_of;
   std::map<Value, const LowPrecisionOperand*> replaced;
@@ -137,9 +138,9 @@ GraphPtr narrow(const Graph& graph, const std::vector<LowPrecisionOperand>& oper
   });
 }
 
-GraphPtr narrow_to_bf16(const Graph& graph, const std::vector<LowPrecisionOperand>& operands) {
+GraphPtr multiply_in_bf16(const Graph& graph, const std::vector<LowPrecisionOperand>& operands) {
   Bf16Coding coding;
-  return narrow(graph, operands, coding);
+  return multiply_in_low_precision(graph, operands, coding);
 }
 
 Value padded_for(Window& window, Value x, Value fill) {

@@ -37,14 +37,14 @@ class OperandCoding {
 };
 
 /// Rewrites the products of `operands` to multiply in the low precision of `coding`.
-graph::GraphPtr narrow(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                       OperandCoding& coding);
+graph::GraphPtr multiply_in_low_precision(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
+                                          OperandCoding& coding);
 
-graph::GraphPtr narrow_to_bf16(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands);
+graph::GraphPtr multiply_in_bf16(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands);
 
 /// `ranges` has an f32[3, channels] for each operand: the least, the greatest and the mean of its values.
-graph::GraphPtr narrow_to_int8(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                               const std::vector<HostTensor>& ranges, std::int64_t weight_bits);
+graph::GraphPtr multiply_in_int8(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
+                                 const std::vector<HostTensor>& ranges, std::int64_t weight_bits);
 
 /// Moves a convolution's padding into its operand.
 graph::Value padded_for(graph::Window& window, graph::Value x, graph::Value fill);

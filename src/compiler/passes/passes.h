@@ -41,7 +41,7 @@ graph::GraphPtr fold_strides(const graph::Graph& graph);
 graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
 
 /// Stores a state, such as a KV cache, in the lower precision that its model allows.
-graph::GraphPtr narrow_state(const graph::Graph& graph);
+graph::GraphPtr low_precision_state(const graph::Graph& graph);
 
 /// Turns spelled-out attention into the primitive, and lets attention read a KV cache where it lies. Unless the code
 /// `is_exact`, a scale on cached keys moves to the scores.

@@ -126,7 +126,7 @@ RunStart start_run(const Graph& graph, const std::vector<HostTensor>& inputs, co
         start.values.emplace(node.output(), node.op->reference({node, {}, start.sizes})[0]).first->second;
     const auto held = session.tensors.find(node.get(kNameAttr));
     if (node.op != &ops::kState || held == session.tensors.end()) continue;
-    // A state that was read from compiled code may have been narrowed by a pass.
+    // Compiled code may hold a state in a lower precision.
     const HostTensor contents = convert(held->second, tensor.dtype());
     PLANISH_CHECK(contents.size() <= tensor.size());
     std::ranges::copy(contents.buffer().bytes(), tensor.mutable_data());

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <array>
-
 #include <optional>
 
 #include "ir/graph/op.h"
@@ -51,12 +50,12 @@ struct SessionState {
 namespace planish::ops {
 
 extern const graph::OpDef kState, kWriteRows, kCommitState;
-constexpr graph::AttributeKey<ElementType> kMayNarrowToAttr{"may_narrow_to"};
+constexpr graph::AttributeKey<ElementType> kLowPrecisionAttr{"may_narrow_to"};
 
 /// The state `name` as it is when the run starts: [pages or slots, unit.shape...]. New pages and slots hold zeros.
-/// Code that is not exact stores it as `may_narrow_to`, which each of its readers must then take.
+/// Code that is not exact stores it as `low_precision`, which each of its readers must then take.
 graph::Value declare_state(graph::Graph& graph, const std::string& name, graph::StatePool pool,
-                           const graph::TensorType& unit, std::optional<ElementType> may_narrow_to = {});
+                           const graph::TensorType& unit, std::optional<ElementType> low_precision = {});
 
 /// Where each row of a write goes. Both are i64[rows].
 struct RowPlaces {

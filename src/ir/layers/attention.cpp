@@ -23,8 +23,8 @@ Value masked(Value scores, Value mask) {
 
 Value masked_outside_ranges(Value scores, const ops::AttentionOperands& operands, const ops::Capture& capture) {
   const auto is_before = [&](Value limit) {
-    const Value narrow = ops::cast(ops::clamp(capture(limit), 0, INT32_MAX), ElementType::i32);
-    return ops::less(key_positions(scores), ops::reshape(narrow, {limit.dim(0), 1, limit.dim(1), 1}));
+    const Value position = ops::cast(ops::clamp(capture(limit), 0, INT32_MAX), ElementType::i32);
+    return ops::less(key_positions(scores), ops::reshape(position, {limit.dim(0), 1, limit.dim(1), 1}));
   };
   if (operands.begin) scores = ops::select(is_before(operands.begin), -INFINITY, scores);
   return operands.end ? masked(scores, is_before(operands.end)) : scores;

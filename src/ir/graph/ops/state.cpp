@@ -102,13 +102,13 @@ const OpDef kCommitState{
 };
 
 Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit,
-                    std::optional<ElementType> may_narrow_to) {
+                    std::optional<ElementType> low_precision) {
   PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
   graph.declare_size(size_name_of(pool), 1);
   Shape shape = unit.shape;
   shape.insert(shape.begin(), Dim::symbol(size_name_of(pool)));
   Attributes attributes{{kNameAttr, name}, {kElementTypeAttr, unit.dtype}, {kShapeAttr, shape}};
-  if (may_narrow_to && may_narrow_to != unit.dtype) attributes.set(kMayNarrowToAttr, *may_narrow_to);
+  if (low_precision && low_precision != unit.dtype) attributes.set(kLowPrecisionAttr, *low_precision);
   return graph.add({&kState, {}, attributes}).output();
 }
 

@@ -11,7 +11,7 @@ using namespace graph;
 namespace {
 
 GraphPass in_precision(ElementType precision, const std::vector<HostTensor>& ranges = {}) {
-  return pass_named("narrow_products",
+  return pass_named("low_precision_products",
                     {.code = {.target = find_target("aarch64-bf16"), .precision = precision}, .ranges = ranges});
 }
 
@@ -24,7 +24,7 @@ Case linear_layer() {
 
 }  // namespace
 
-TEST(NarrowProducts, RoundsBothOperandsToBf16) {
+TEST(LowPrecisionProducts, RoundsBothOperandsToBf16) {
   EXPECT_TRUE(rewrites(in_precision(ElementType::bf16), linear_layer(), R"(
     %in0: f32[2,4] = input
     %0: f32[2,4] = maximum(%in0, 0)
@@ -44,7 +44,7 @@ TEST(NarrowProducts, RoundsBothOperandsToBf16) {
                        0x1p-7));
 }
 
-TEST(NarrowProducts, QuantisesBothOperandsToInt8) {
+TEST(LowPrecisionProducts, QuantisesBothOperandsToInt8) {
   const Case network = linear_layer();
   // The least, the greatest and the mean value of each channel.
   const HostTensor range =
@@ -69,7 +69,7 @@ TEST(NarrowProducts, QuantisesBothOperandsToInt8) {
   EXPECT_LT(verify::compare({"", interpret(*quantized, inputs)[0]}, interpret(*network.graph, inputs)[0]).error, 0.02);
 }
 
-TEST(NarrowProducts, LeavesAMatmulOfTwoActivations) {
+TEST(LowPrecisionProducts, LeavesAMatmulOfTwoActivations) {
   Case network(0);
   const Value x = network.input({4, 4});
   network.output(ops::matmul(x, x));

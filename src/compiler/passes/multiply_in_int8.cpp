@@ -168,10 +168,10 @@ class Int8Coding final : public OperandCoding {
 
 }  // namespace
 
-GraphPtr narrow_to_int8(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                        const std::vector<HostTensor>& ranges, std::int64_t weight_bits) {
+GraphPtr multiply_in_int8(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
+                          const std::vector<HostTensor>& ranges, std::int64_t weight_bits) {
   Int8Coding coding(operands, ranges, weight_bits);
-  return narrow(graph, operands, coding);
+  return multiply_in_low_precision(graph, operands, coding);
 }
 
 }  // namespace planish::passes

@@ -6,9 +6,9 @@ namespace planish::passes {
 
 using namespace graph;
 
-GraphPtr narrow_state(const Graph& graph) {
+GraphPtr low_precision_state(const Graph& graph) {
   return copy_graph(graph, [](Graph& next, const Node& old, Node draft) {
-    if (old.has(ops::kMayNarrowToAttr)) draft.attributes.set(kElementTypeAttr, old.get(ops::kMayNarrowToAttr));
+    if (old.has(ops::kLowPrecisionAttr)) draft.attributes.set(kElementTypeAttr, old.get(ops::kLowPrecisionAttr));
     return next.add(std::move(draft)).outputs();
   });
 }

@@ -5,7 +5,7 @@
 
 namespace planish::test {
 
-TEST(NarrowState, AKvCacheBecomesF16WhereTheModelAllowsIt) {
+TEST(LowPrecisionState, AKvCacheBecomesF16WhereTheModelAllowsIt) {
   Case made(1);
   const graph::Value x = made.input({3, 2, 4});
   const layers::SequenceRows rows = ops::sequence_rows(*made.graph, 3);
@@ -24,17 +24,17 @@ TEST(NarrowState, AKvCacheBecomesF16WhereTheModelAllowsIt) {
     a.values: f32[$pages,2,64,4]
     b.keys: f32[$pages,2,4,64]
     b.values: f32[$pages,2,64,4])"));
-  EXPECT_TRUE(same_text(states_of(*passes::narrow_state(*made.graph)), R"(
+  EXPECT_TRUE(same_text(states_of(*passes::low_precision_state(*made.graph)), R"(
     a.keys: f16[$pages,2,4,64]
     a.values: f16[$pages,2,64,4]
     b.keys: f32[$pages,2,4,64]
     b.values: f32[$pages,2,64,4])"));
 }
 
-TEST(NarrowState, LeavesAGraphWithoutState) {
+TEST(LowPrecisionState, LeavesAGraphWithoutState) {
   Case made(1);
   made.output(ops::relu(made.input({3})));
-  EXPECT_TRUE(keeps(pass_named("narrow_state"), made, R"(
+  EXPECT_TRUE(keeps(pass_named("low_precision_state"), made, R"(
     %in0: f32[3] = input
     %0: f32[3] = maximum(%in0, 0)
     output out0 = %0
