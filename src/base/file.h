@@ -61,9 +61,9 @@ class InputFile {
 
   const std::string& path() const { return path_; }
   const FileStamp& stamp() const { return stamp_; }
-  /// Whether this is one of our TemporaryFiles, which nothing else writes to.
+  /// Returns whether this is one of our TemporaryFiles, which nothing else writes to.
   bool is_scratch() const;
-  /// Whether `size`, `map` and `read_at` apply. Other files can only be drained.
+  /// Returns whether `size`, `map` and `read_at` apply. Other files can only be drained.
   bool is_seekable() const { return size() > 0; }
   std::uint64_t size() const;
   /// Maps the whole file. The buffer outlives this object and never changes (see kept_file.h). It is empty if that
@@ -110,7 +110,7 @@ class AtomicFile {
   void flush();
   void commit();
 
-  /// Whether `path` is a temporary name, such as an uncommitted file has where it cannot be nameless.
+  /// Returns whether `path` is a temporary name, such as an uncommitted file has where it cannot be nameless.
   static bool is_unfinished(const std::string& path);
 
  private:

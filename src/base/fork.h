@@ -1,5 +1,5 @@
 // A child of `fork` has only the thread that called it, so a lock that another thread held would stay locked for ever.
-// These two make `fork` wait until there is no such lock.
+// ForkDelay and BriefMutex make `fork` wait until there is no such lock.
 #pragma once
 
 #include <mutex>

@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
                        is_plain ? "" : fmt::format(", as {}", input));
 }
 
-/// Whether `file` is this input, as it was opened or as it is now. An inode's number alone cannot tell, since a new
-/// file may have taken over that of a deleted input.
+/// Returns whether `file` is this input, as it was opened or as it is now. An inode's number alone cannot tell, since a
+/// new file may have taken over that of a deleted input.
 bool is_or_was(const OpenedFile& input, const FileStamp& file) {
   if (input.stamp.is_same_version(file)) return true;
   const std::optional<FileStamp> now = FileStamp::of(input.path);

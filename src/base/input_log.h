@@ -67,7 +67,7 @@ class OutputFile : public AtomicFile {
   explicit OutputFile(const std::string& path);
 };
 
-/// Whether writing to one path would replace the other, by any spelling or link. Neither need exist.
+/// Returns whether writing to one path would replace the other, by any spelling or link. Neither need exist.
 bool name_one_file(const std::string& a, const std::string& b);
 
 }  // namespace planish

@@ -52,8 +52,8 @@ KeptFiles& kept_files() {
 
 bool is_leased(const KeptFile& file) { return file.state == KeptFile::State::leased; }
 
-/// Whether we have used our half of the descriptors. The lowest free number is handed out, so the newest one counts
-/// them.
+/// Returns whether we have used our half of the descriptors. The kernel hands out the lowest free number, so the newest
+/// descriptor tells how many are open.
 bool is_short_of_descriptors(int newest) {
   rlimit limit{};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest) > limit.rlim_cur / 2;

@@ -26,10 +26,10 @@ Buffer map_copy(int descriptor, const FileStamp& stamp, const std::string& path)
 /// A plain mapping, for a file that nothing will write to. Empty if the file system cannot map.
 Buffer map_constant(int descriptor, std::size_t size);
 
-/// Whether this version of a file is mapped under a lease, or from a copy.
+/// Returns whether this version of a file is mapped under a lease, or from a copy.
 bool is_kept(const FileStamp& stamp);
 
-/// Whether `map_again` can take `pages`.
+/// Returns whether `map_again` can take `pages`.
 bool can_map_again(std::span<const std::byte> pages);
 
 /// Maps whole pages of a kept mapping a second time, at `address`, in place of what is there. The pages keep their

@@ -22,9 +22,9 @@ struct LeaseWatcher {
   bool watch(const FileDescriptor& lease) const;
 };
 
-/// Whether every write to the file goes through this machine's kernel, so that a lease sees it.
+/// Returns whether every write to the file goes through this machine's kernel, so that a lease sees it.
 bool is_on_local_disk(int descriptor);
-/// Whether the file system cannot be written to at all, as opposed to being mounted read-only.
+/// Returns whether the file system cannot be written to at all, as opposed to being mounted read-only.
 bool is_on_constant_disk(int descriptor);
 
 /// Opens the file anew, with a lease. On failure `errno` is EAGAIN if the file is open for writing.

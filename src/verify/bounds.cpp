@@ -42,7 +42,8 @@ struct Precision {
   double largest = DBL_MAX;
 };
 
-/// TOSA's figures, or lower ones where those depend on the operand. What TOSA lacks is held to that of ERF.
+/// The error that an element-wise node may have, in ulps, or null if it must be exact. The figures are TOSA's, or lower
+/// where TOSA's depend on the operand. A function that TOSA lacks gets the figure of ERF.
 std::function<double(double result)> ulps_of(const Node& node) {
   static const std::map<std::string_view, double> kUlps{{"add", 0.5}, {"sub", 0.5}, {"mul", 0.5},
                                                         {"div", 1.5}, {"sqrt", 2},  {"tanh", 12},
@@ -187,7 +188,7 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
   return kind == OpKind::elementwise ? rounded(of_corners(node, allowance), node) : of_ends(node, allowance);
 }
 
-/// For what moves elements, or rises with each of them.
+/// Bounds a node that only moves elements or rises with each of them, by applying it to both ends of its operands.
 AllowedRange Bounds::of_ends(const Node& node, Allowance allowance) {
   const auto at = [&](HostTensor AllowedRange::* end) {
     std::vector<HostTensor> inputs;
@@ -255,7 +256,7 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
   return hull;
 }
 
-/// The operator on absolute values.
+/// The node applied to the absolute values of its operands, by which TOSA scales the error of a sum.
 const HostTensor& Bounds::magnitude(const Node& node) {
   if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
   std::vector<HostTensor> inputs = operands_of(node);
@@ -300,8 +301,8 @@ AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
   return around(reference(node.output()), mapped(radius, near, far), node.types[0].dtype);
 }
 
-/// TOSA has no such operator. Each activation is off by up to a step of its sub-block, and these errors are
-/// independent.
+/// Bounds a product that rounds its activations to 8 bits, which TOSA does not cover. Each activation is off by up to
+/// a step of its sub-block, and the errors are taken to be independent.
 AllowedRange Bounds::of_byte_products(const Node& node, Allowance allowance) {
   constexpr double kSteps = 127;
   constexpr double kOutlier = 4;

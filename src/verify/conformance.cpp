@@ -37,7 +37,7 @@ HostTensor generated(const std::string& name, ElementType dtype, int position, c
   return tensor;
 }
 
-/// In f64, so no step of a composition rounds.
+/// Interprets `build` in f64, so that no step of a composition rounds.
 HostTensor reference_of(const Build& build, const Tensors& operands) {
   Graph graph;
   Values values;

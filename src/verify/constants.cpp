@@ -18,7 +18,7 @@ bool have_same_bytes(const HostTensor& a, const HostTensor& b) {
 
 bool only_moves(const Node* node) { return node->op->kind == OpKind::source || node->op->kind == OpKind::view; }
 
-/// Whether the node can be computed from these sizes and no input.
+/// Returns whether the node can be computed from these sizes and no input.
 bool needs_only(const Node& node, const SizeValues& sizes) {
   if (node.op == &ops::kInput || node.op->kind == OpKind::control) return false;
   std::set<std::string> symbols;

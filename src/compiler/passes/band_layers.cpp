@@ -14,7 +14,8 @@ namespace {
 /// Kernels of which each reads the result of the one before.
 using LayerChain = std::vector<const Group*>;
 
-/// Whether a group can be cut into bands: a convolution or a pool on one image of a fixed size, and its epilogue.
+/// Returns whether a group can be cut into bands: a convolution or a pool on one image of a fixed size, and its
+/// epilogue.
 bool works_on_rows(const Group& group) {
   const Node* anchor = group.anchor;
   if (!anchor || !anchor->has(kWindowAttr) || anchor->op->kind != OpKind::contraction) return false;
@@ -35,7 +36,7 @@ bool works_on_rows(const Group& group) {
 
 bool is_channelwise(const Group& group) { return group.anchor->op == &ops::kPool || ops::is_depthwise(*group.anchor); }
 
-/// Whether a layer does so little arithmetic for each output that memory traffic is a large part of its time.
+/// Returns whether a layer does so little arithmetic for each output that memory traffic is a large part of its time.
 bool is_shallow(const Group& group) {
   constexpr std::int64_t kMostMultiplies = 256;
   const Node& anchor = *group.anchor;

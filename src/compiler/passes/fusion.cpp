@@ -26,7 +26,7 @@ class Grouping {
  public:
   Grouping(const Graph& graph, bool enabled) : uses_(graph), enabled_(enabled) {}
 
-  /// Nodes come last first, so all users have their groups already.
+  /// Gives `node` a group. Nodes must come last first, so that all its users have theirs already.
   void place(const Node& node) {
     std::optional<Membership> membership = join_users(node);
     if (!membership) {

@@ -8,14 +8,14 @@ using namespace graph;
 
 namespace {
 
-/// Whether the last bit of an operand can change the result by much more than its own last bit.
+/// Returns whether the last bit of an operand can change the result by much more than its own last bit.
 bool decides(const Node& node) {
   if (node.inputs.empty() || !is_float(node.inputs[0].dtype())) return false;
   return !is_float(node.types[0].dtype) || is_half(node.types[0].dtype) || ops::is_function(node, "floor") ||
          ops::is_function(node, "rint") || ops::is_function(node, "fmod");
 }
 
-/// Whether kernels may miss the nearest f32, which folding finds.
+/// Returns whether kernels may miss the nearest f32, which folding finds.
 bool is_approximate(const Node& node) {
   if (node.types[0].dtype != ElementType::f32) return false;
   if (node.op->kind == OpKind::reduction) return node.get(kReductionAttr) != Reduction::max;

@@ -75,7 +75,7 @@ class Rescaling {
   static bool is_small(Value value) {
     return value.stage() != ValueStage::run && product(value.shape()) == value.dim(-1);
   }
-  /// Whether this pass made `value`: a product's scaled accumulators, or scaled codes.
+  /// Returns whether this pass made `value`: a product's scaled accumulators, or scaled codes.
   static bool is_ours(Value value) { return value.is(ops::kMul) && value.node().inputs[0].is(ops::kCast); }
 
   const std::set<Value>& exclusive_;

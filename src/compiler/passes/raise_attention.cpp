@@ -39,7 +39,7 @@ bool is_constant_zero(Value x) {
   return x.stage() == ValueStage::constant && product(x.shape()) == 1 && precompute(x).values<float>()[0] == 0;
 }
 
-/// Whether each element of `node` comes from the same element of `operand`, in row-major order.
+/// Returns whether each element of `node` comes from the same element of `operand`, in row-major order.
 bool keeps_elements(const Node& node, Value operand) {
   return node.op == &ops::kReshape ||
          (node.op->kind == OpKind::elementwise && node.graph->are_equal(node.types[0].shape, operand.shape()));
@@ -51,7 +51,7 @@ Value with_last_axes_swapped(Value x) {
   return ops::move_axis(x, x.rank() - 1, x.rank() - 2);
 }
 
-/// Whether `x` is only moved from an input or a concat, so that no kernel could scale it on the way.
+/// Returns whether `x` is only moved from an input or a concat, so that no kernel could scale it on the way.
 bool is_only_moved(Value x) {
   while (x.node().op->kind == OpKind::view) x = x.node().inputs[0];
   return x.node().op->kind == OpKind::source || x.is(ops::kConcat);
@@ -121,7 +121,7 @@ class AttentionRaising {
     return {};
   }
 
-  /// Whether all that `x` leads to ends in `weighting`, and is element-wise up to `scores`.
+  /// Returns whether all that `x` leads to ends in `weighting`, and is element-wise up to `scores`.
   bool is_read_only_by_attention(Value x, Value scores, const Node& weighting) {
     if (!from_products_.insert(x).second) return true;
     if (uses_.is_output(x) || uses_.users(x).empty()) return false;

@@ -63,7 +63,7 @@ class RowFusion {
     });
   }
 
-  /// Whether each node gives a row of `length`, or one number for it.
+  /// Returns whether each node gives a row of `length`, or one number for it.
   bool suits_rows(std::size_t group, const Dim& length) const {
     const auto is_outside = [&](Value input) {
       const auto found = group_of_.find(&input.node());

@@ -131,8 +131,8 @@ class Graph {
   void require_at_most(const Dim& a, const Dim& b, const std::string& message);
   void require_equal(const Dim& a, const Dim& b, const std::string& message);
 
-  /// Whether `a` and `b` are equal in every run that meets the requirements. Only single requirements are consulted,
-  /// not what several imply together.
+  /// Returns whether `a` and `b` are equal in every run that meets the requirements. Only single requirements are
+  /// consulted, not what several imply together.
   bool are_equal(const Dim& a, const Dim& b) const;
   bool are_equal(const Shape& a, const Shape& b) const;
 

@@ -27,7 +27,7 @@ bool is_small(Value value) {
 
 bool is_whole(ElementType dtype) { return dtype == ElementType::boolean || is_integer(dtype); }
 
-/// Whether arithmetic that never wraps gives what `value` holds.
+/// Returns whether arithmetic that never wraps gives what `value` holds.
 bool fits(const Dim& size, Value value) {
   if (value.dtype() == ElementType::boolean) return size.bounds().low >= 0 && size.bounds().high <= 1;
   return value.dtype() == ElementType::i64 ||
@@ -55,7 +55,7 @@ struct FloatStep {
 
 class Tracker {
  public:
-  /// `value` is small.
+  /// Each element of `value`, which must be small, as a size where it is known.
   const List& of(Value value) {
     if (const auto found = known_.find(value); found != known_.end()) return found->second;
     ++depth_;

@@ -14,8 +14,8 @@ std::optional<std::vector<std::optional<Dim>>> partly_known_sizes(Value value);
 /// The same, if every element is known.
 std::optional<Shape> known_sizes(Value value);
 
-/// Whether `size` can be taken to survive in `dtype`, which is i32 or a float, without wrapping or rounding. If only
-/// very large sizes would not, that becomes a requirement of `graph`.
+/// Returns whether `size` can be taken to survive in `dtype`, which is i32 or a float, without wrapping or rounding. If
+/// only very large sizes would not, that becomes a requirement of `graph`.
 bool assume_exact(Graph& graph, const Dim& size, ElementType dtype);
 
 }  // namespace planish::graph

@@ -59,7 +59,7 @@ Value abs(Value x);
 // ops/bounded.cpp. A pass that relies on the range of some weights tests it with the first function, and then reads the
 // weights through the second, so that `pack` refuses other weights that leave the range.
 extern const OpDef kBounded;
-/// Whether every element of a value that needs no run is from `low` to `high`.
+/// Returns whether every element of a value that needs no run is from `low` to `high`.
 bool is_within(Value x, double low, double high);
 /// The same elements. Computing them throws UserError if one is out of range.
 Value bounded(Value x, double low, double high);
@@ -117,9 +117,10 @@ Value cblas_matmul(Value a, Value b, bool transpose_a = false, bool transpose_b 
 /// oneDNN, on f32 with two spatial axes and no dilation. `weights` is [output channels, height, width, channels].
 Value dnnl_conv2d(Value x, Value weights, const Window& window);
 bool is_vendor_product(const graph::Node& node);
-/// The library that multiplies matrices there.
+/// The name of the library that multiplies matrices on `device`.
 std::string vendor_of_products(DeviceKind device);
-/// The same two for a GPU's libraries: products by cublas, clblast or mps, and convolutions by cudnn or mps.
+/// As `cblas_matmul` and `dnnl_conv2d`, for a GPU's libraries: products by cublas, clblast or mps, and convolutions by
+/// cudnn or mps.
 Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a = false, bool transpose_b = false);
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window);
 
@@ -142,7 +143,7 @@ Value flatten(Value x);
 /// The other axes keep their order.
 Value move_axis(Value x, int from, int to);
 Value reverse(Value x, int axis);
-/// Element `position` along `axis`, which goes.
+/// Element `position` along `axis`. The result lacks that axis.
 Value pick(Value x, int axis, const Dim& position);
 /// Adds leading axes of extent 1.
 Value with_rank(Value x, int rank);
@@ -174,7 +175,7 @@ Shape batch_axes_of(Value matrices);
 Shape with_matrix(Shape batch, const Dim& rows, const Dim& columns);
 /// [..., m, k] by [..., k, n]. The leading axes broadcast. Operands have one type, except that u8 by i8 gives i32.
 Value matmul(Value a, Value b);
-/// Whether `node` is a matmul or a convolution of u8 by i8.
+/// Returns whether `node` is a matmul or a convolution of u8 by i8.
 bool multiplies_bytes(const graph::Node& node);
 /// Repeats `product`, a matmul or a convolution, on low-precision operands: u8 by i8 with i32 accumulators, or f16 or
 /// bf16 with f32 accumulators. If `weights` keep to fewer than 8 `bits`, a pair of products fits in 16 bits, which some
@@ -190,7 +191,7 @@ constexpr AttributeKey<std::int64_t> kGroupsAttr{"groups"};
 constexpr AttributeKey<bool> kFoldedStrideAttr{"folded"};
 /// `weights` is [kernel..., input channels a group, output channels]. Padding is zero.
 Value conv(Value x, Value weights, const Window& window, std::int64_t groups = 1);
-/// Whether a convolution filters each channel by itself.
+/// Returns whether a convolution filters each channel by itself.
 bool is_depthwise(const graph::Node& conv);
 /// Padding takes no part.
 Value pool(Reduction kind, Value x, const Window& window);
@@ -212,7 +213,7 @@ Value clamp(Value x, Value low, Value high);
 Value mirrored(Value x);
 /// The remainder with the sign of `b`.
 Value modulo(Value a, Value b);
-/// Rank 0.
+/// A bool of rank 0 that is true if every element is.
 Value all(Value x);
 Value relu(Value x);
 Value sigmoid(Value x);

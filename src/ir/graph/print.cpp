@@ -90,7 +90,7 @@ class ReadablePrinter {
     return value.node().types.size() == 1 ? name->second : fmt::format("{}#{}", name->second, value.result());
   }
 
-  /// Whether the rest of the node's line shows the attribute already.
+  /// Returns whether the rest of the node's line shows the attribute already.
   static bool is_redundant(const Node& node, const std::string& key, const AttributeValue& attribute) {
     return key.starts_with(kShapeAttr.name) || key == kElementTypeAttr.name || key == ops::kToAttr.name ||
            key == ops::kFunctionAttr.name || std::holds_alternative<Loader>(attribute) ||

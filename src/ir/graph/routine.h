@@ -7,7 +7,7 @@
 
 namespace planish::graph {
 
-/// As planish_import.
+/// A library that is loaded with the model, and a symbol in it. The fields are those of the runtime's planish_import.
 struct Import {
   std::string library;
   std::string symbol;
@@ -36,7 +36,7 @@ struct Routine {
   static std::string import_name(std::size_t number) { return fmt::format("$import.{}", number); }
   static constexpr const char* kResultName = "$result";
 
-  /// All that defines it.
+  /// Prints every field, so that different routines print differently.
   std::string str() const;
 };
 

@@ -24,10 +24,11 @@ extern const OpDef kGather;
 /// f32[positions..., K]: the rows that the i64 `positions` name. Positions are clamped.
 Value gather(const StoredWeights& weights, Value positions);
 
-/// Whether one of those two functions made `node`.
+/// Returns whether `node` is a `matmul` or a `gather` on StoredWeights.
 bool reads_stored_weights(const graph::Node& node);
 StoredWeights stored_weights_of(const graph::Node& node);
-/// Whether `node` is a matmul of [..., m, k] by [..., k, n], the only form whose right operand a pass may rewrite.
+/// Returns whether `node` is a matmul of [..., m, k] by [..., k, n], the only form whose right operand a pass may
+/// rewrite.
 bool is_dense_matmul(const graph::Node& node);
 /// Returns whether `node` is a dense matmul or a convolution of the run, whose right operand is known before it.
 bool multiplies_by_weights(const graph::Node& node);

@@ -11,7 +11,7 @@ extern const graph::OpDef kUpdateCache;
 
 enum class CacheUpdate : std::uint8_t {
   linear,    ///< Rows that would fall past the end are dropped.
-  circular,  ///< Such rows wrap around.
+  circular,  ///< Rows that would fall past the end wrap around to the start.
   append,    ///< As `linear`, but the positions after the rows are unused: zeros, unless the update is in place.
 };
 constexpr std::array<std::string_view, 3> enumerator_names(CacheUpdate /*mode*/) {

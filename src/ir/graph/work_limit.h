@@ -7,8 +7,8 @@
 
 namespace planish::graph {
 
-/// Whether the formula of a size is too long to work with. Sizes share their parts, so each operation can double its
-/// printed length.
+/// Returns whether the formula of a size is too long to work with. Sizes share their parts, so each operation can
+/// double its printed length.
 bool is_intricate(const Dim& size);
 
 /// Limits the work of building graphs on this thread, for as long as the object lives. Past the limit, they throw

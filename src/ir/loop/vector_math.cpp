@@ -9,7 +9,7 @@ namespace {
 /// The first of two parts of ln 2, short enough for its product with an exponent to be exact.
 constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
 
-/// The constant coefficient comes first.
+/// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
 PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
   PrimExpr sum = literal(x.type(), coefficients.back());
   for (std::size_t i = coefficients.size() - 1; i-- > 0;)
@@ -57,7 +57,7 @@ PrimExpr power_of_two(const PrimExpr& biased) {
   return bit_cast(shift_left(biased, integer_literal(biased.type(), 23)), {ElementType::f32, biased.lanes()});
 }
 
-/// The sine of x, or a quarter of a turn on from it.
+/// sin(x), or cos(x) as the sine of x + pi/2.
 PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
   // What follows needs f64, which a GPU lacks or is slow at.

@@ -11,11 +11,11 @@ PrimExpr exp_by_scaling(Builder& builder, const PrimExpr& x);
 /// exp in fewer instructions, for an f32 `x` that is not above zero.
 PrimExpr exp_of_non_positive(Builder& builder, const PrimExpr& x);
 
-/// 2 to the `x`, which is f32 and not positive. What would be too small to matter in a softmax is 0, so no sum that it
-/// weighs is slowed by subnormals.
+/// A softmax weight: 2 to the `x`, which is f32 and not positive. Results below 2^-80 are flushed to 0, so that
+/// subnormals never slow the sums that follow.
 PrimExpr weight_of(Builder& builder, const PrimExpr& x);
 
-/// For f32 these too stay in vector registers, and are within 4 ulps.
+/// For f32 the functions below also stay in vector registers, and are within 4 ulps.
 PrimExpr log(Builder& builder, const PrimExpr& x);
 PrimExpr tanh(Builder& builder, const PrimExpr& x);
 PrimExpr erf(Builder& builder, const PrimExpr& x);

@@ -16,7 +16,7 @@ namespace {
 /// The name of the attribute that holds the shape of one result.
 std::string shape_attribute(std::size_t result) { return fmt::format("{} {}", kShapeAttr.name, result); }
 
-/// The element types are those that the first region returns.
+/// The type rule of branches and loops. Shapes are attributes, and element types are what the first region returns.
 std::vector<TensorType> control_types(const Node& node) {
   std::vector<TensorType> types;
   while (node.has(AttributeKey<Shape>{shape_attribute(types.size())})) {
@@ -34,7 +34,7 @@ Values add_control(Graph& graph, Node node, const std::vector<Shape>& shapes, co
   return graph.add(std::move(node)).outputs();
 }
 
-/// Whether `size` means anything outside the region that was built since `outer` was taken.
+/// Returns whether `size` means anything outside the region that was built since `outer` was taken.
 bool is_outer(const Dim& size, const SizeValues& outer) {
   std::set<std::string> symbols;
   size.collect_symbols(symbols);

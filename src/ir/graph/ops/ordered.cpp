@@ -37,7 +37,7 @@ void merge_sorted(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& 
 
 }  // namespace
 
-/// On [outer, length, inner].
+// The operand is [outer, length, inner], and the totals run along its middle axis.
 const OpDef kCumulative{
     .name = "cumulative",
     .kind = OpKind::opaque,
