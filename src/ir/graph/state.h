@@ -52,6 +52,9 @@ namespace planish::ops {
 extern const graph::OpDef kState, kWriteRows, kCommitState;
 constexpr graph::AttributeKey<ElementType> kLowPrecisionAttr{"may_narrow_to"};
 
+/// The size that counts the pages or the slots of a session.
+Dim pool_size(graph::Graph& graph, graph::StatePool pool);
+
 /// The state `name` as it is when the run starts: [pages or slots, unit.shape...]. New pages and slots hold zeros.
 /// Code that is not exact stores it as `low_precision`, which each of its readers must then take.
 graph::Value declare_state(graph::Graph& graph, const std::string& name, graph::StatePool pool,

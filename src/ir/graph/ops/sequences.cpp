@@ -50,11 +50,6 @@ Value add_sequence_input(Graph& graph, SequenceInput role, const Shape& shape) {
   return graph.add({&kSequenceInput, {}, {{kNameAttr, name}, {kShapeAttr, shape}}}).output();
 }
 
-Dim pool_size(Graph& graph, StatePool pool) {
-  graph.declare_size(size_name_of(pool), 1);
-  return Dim::symbol(size_name_of(pool));
-}
-
 /// All conditions are over [rows, blocks], so that one kernel tests them.
 void check_rows(const SequenceRows& rows) {
   Graph& graph = rows.positions.graph();

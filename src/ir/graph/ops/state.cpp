@@ -55,19 +55,23 @@ std::vector<HostTensor> write_reference(const ReferenceCall& call) {
   return {state};
 }
 
-/// The layers of a model name the same places, so they all share one such check.
+/// Fails the run if a place does not exist or is named twice. The layers of a model name the same places, so they all
+/// share one check. Its operands are columns, like those of the sequence inputs' check, with which it shares nodes.
 void check_places(Value state, const RowPlaces& places, int axis) {
   Graph& graph = state.graph();
   const std::string unit = state_type(state).pool == StatePool::pages ? "page" : "slot";
   const auto column = [](Value vector) { return along(vector, 0, 2); };
-  const auto row = [](Value vector) { return along(vector, 1, 2); };
-  const Value numbers = iota(graph, places.units.dim(0));
+  const Value numbers = column(iota(graph, places.units.dim(0)));
   Value exists = is_index_below(column(places.units), state.dim(0));
-  Value collides = less(column(numbers), row(numbers)) & equal(column(places.units), row(places.units));
+  const Value has_previous = less(0, numbers);
+  Value addresses = column(places.units);
   if (places.offsets) {
     exists = exists & is_index_below(column(places.offsets), state.dim(axis));
-    collides = collides & equal(column(places.offsets), row(places.offsets));
+    addresses = addresses * size_as(graph, state.dim(axis)) + column(places.offsets);
   }
+  // Sorting makes equal addresses neighbours, so the check takes n log n steps for n rows.
+  const Value sorted = take(addresses, column(argsort(flatten(addresses))), 0);
+  const Value collides = has_previous & equal(sorted, take(sorted, numbers - 1, 0));
   check({{exists, fmt::format("a row is written outside the session's {0}s; reserve the {0} first", unit)},
          {logical_not(collides), fmt::format("two rows are written to the same place in one {}", unit)}});
 }
@@ -101,12 +105,16 @@ const OpDef kCommitState{
     .reference = [](const ReferenceCall& call) { return call.inputs; },
 };
 
+Dim pool_size(Graph& graph, StatePool pool) {
+  graph.declare_size(size_name_of(pool), 1);
+  return Dim::symbol(size_name_of(pool));
+}
+
 Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit,
                     std::optional<ElementType> low_precision) {
   PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
-  graph.declare_size(size_name_of(pool), 1);
   Shape shape = unit.shape;
-  shape.insert(shape.begin(), Dim::symbol(size_name_of(pool)));
+  shape.insert(shape.begin(), pool_size(graph, pool));
   Attributes attributes{{kNameAttr, name}, {kElementTypeAttr, unit.dtype}, {kShapeAttr, shape}};
   if (low_precision && low_precision != unit.dtype) attributes.set(kLowPrecisionAttr, *low_precision);
   return graph.add({&kState, {}, attributes}).output();
