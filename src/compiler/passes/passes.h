@@ -44,7 +44,7 @@ graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
 graph::GraphPtr low_precision_state(const graph::Graph& graph);
 
 /// Turns spelled-out attention into the primitive, and lets attention read a KV cache where it lies. Unless the code
-/// `is_exact`, a scale on cached keys moves to the scores.
+/// `is_exact`, a scale on cached keys moves to the scores, and the softmax's result is not rounded to f16 or bf16.
 graph::GraphPtr raise_attention(const graph::Graph& graph, bool is_exact);
 
 /// Moves transpositions towards the outputs, where most cancel. Convolutions want channels last and files have them

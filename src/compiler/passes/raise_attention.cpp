@@ -82,7 +82,7 @@ class AttentionRaising {
     if (!multiplies_two_activations(old) ||
         !old.graph->are_equal(batch_axes_of(old.output()), batch_axes_of(old.inputs[0])))
       return {};
-    const auto [scores, undefined_rows] = operand_of_softmax(before_batch_reshapes(old.inputs[0]));
+    const auto [scores, undefined_rows] = operand_of_softmax(source_of_weights(old.inputs[0]));
     std::set<Value> visited;
     const Value products = scores ? find_products(scores, scores, visited) : Value();
     if (!products) return {};
@@ -92,6 +92,17 @@ class AttentionRaising {
   }
 
  private:
+  /// Looks back through reshapes of the batch axes, and through a rounding to f16 or bf16, which models in those types
+  /// have after their softmax. The primitive keeps its weights in f32, so exact code must not lose that rounding.
+  Value source_of_weights(Value weights) const {
+    weights = before_batch_reshapes(weights);
+    if (is_exact_ || !weights.is(ops::kCast)) return weights;
+    const Value rounded = before_batch_reshapes(weights.node().inputs[0]);
+    const bool is_round_trip =
+        is_half(rounded.dtype()) && rounded.is(ops::kCast) && rounded.node().inputs[0].dtype() == ElementType::f32;
+    return is_round_trip ? before_batch_reshapes(rounded.node().inputs[0]) : weights;
+  }
+
   /// A graph holds each node once, so to build a softmax again is to test whether `weights` are that one.
   std::pair<Value, ops::UndefinedRows> operand_of_softmax(Value weights) const {
     const Node& last = weights.node();

@@ -148,10 +148,49 @@ TEST(RaiseAttention, MergedBatchAndHeadsComeApart) {
                        1e-6));
 }
 
+TEST(RaiseAttention, WeightsThatAreRoundedToF16StayInF32UnlessTheCodeIsExact) {
+  Case made(5);
+  const Value x = made.input({1, 3, 5, 4});
+  const Value rounded = ops::cast(ops::softmax(products_of(x, x), {3}), ElementType::f16);
+  const Value weights = ops::cast(ops::reshape(rounded, {3, 5, 5}), ElementType::f32);
+  made.output(ops::matmul(weights, ops::reshape(x, {3, 5, 4})));
+  const std::string spelled_out = R"(
+    %in0: f32[1,3,5,4] = input
+    %0: f32[1,3,4,5] = transpose(%in0, order=[0,1,3,2])
+    %1: f32[1,3,5,5] = matmul(%in0, %0)
+    %2: f32[1,3,5,1] = reduce(%1, kind=max)
+    %3: f32[1,3,5,5] = sub(%1, %2)
+    %4: f32[1,3,5,5] = exp(%3)
+    %5: f32[1,3,5,1] = reduce(%4, kind=sum)
+    %6: f32[1,3,5,5] = div(%4, %5)
+    %7: f16[1,3,5,5] = cast(%6)
+    %8: f16[3,5,5] = reshape(%7)
+    %9: f32[3,5,5] = cast(%8)
+    %10: f32[3,5,4] = reshape(%in0)
+    %11: f32[3,5,4] = matmul(%9, %10)
+    output out0 = %11
+  )";
+  EXPECT_TRUE(rewrites(raised, made, spelled_out, R"(
+    %in0: f32[1,3,5,4] = input
+    %0: f32[1,3,5,4] = attention(%in0, %in0, %in0) {
+      %products: f32[1,3,5,5] = input
+      yield %products
+    }
+    %1: f32[3,5,4] = reshape(%0)
+    output out0 = %1
+  )",
+                       0x1p-11));
+  EXPECT_TRUE(keeps([](const graph::Graph& graph) { return passes::raise_attention(graph, true); }, made, spelled_out));
+}
+
 TEST(RaiseAttention, LeavesWhatIsNotOnlyAttention) {
   const std::vector<std::function<Value(Case&, Value x, Value products)>> spellings{
       [](Case&, Value x, Value products) { return ops::matmul(ops::softmax(products, {0}), x); },
       [](Case&, Value x, Value products) { return ops::matmul(ops::softmax(products, {1}) * x, x); },
+      [](Case&, Value x, Value products) {
+        const Value is_positive = ops::cast(ops::softmax(products, {1}), ElementType::boolean);
+        return ops::matmul(ops::cast(is_positive, ElementType::f32), x);
+      },
       [](Case&, Value, Value products) { return ops::matmul(ops::softmax(products, {1}), products); },
       [](Case&, Value x, Value products) {
         return ops::matmul(ops::softmax(products + ops::transpose(products, {1, 0}), {1}), x);
