@@ -24,8 +24,8 @@ graph::GraphPtr match_folding(const graph::Graph& graph);
 /// Gives the logarithm in a spelled-out LogSoftmax the accuracy that the operator has.
 graph::GraphPtr refine_log_softmax(const graph::Graph& graph);
 
-/// Leaves a product of bytes only where a dot product instruction applies: with weights, at a depth that four divides.
-/// The others become products of f32, in parts so short that their sums are exact.
+/// Leaves a matmul of bytes only where a dot product instruction applies: with weights, at a depth that four divides.
+/// The others become products of f32, in parts so short that their sums are exact. Convolutions become those of i32.
 graph::GraphPtr split_byte_products(const graph::Graph& graph, bool has_dot_product);
 
 /// Multiplies the codes of a quantised file, where it spells a product as one of i32 or of dequantised tensors. The

@@ -15,9 +15,10 @@ GraphPtr split_byte_products(const Graph& graph, bool has_dot_product) {
     const Value a = inputs[0];
     const Value b = inputs[1];
     const std::int64_t depth = b.dim(-2).is_constant() ? b.dim(-2).constant() : 0;
-    if (has_dot_product && b.stage() != ValueStage::run && depth % 4 == 0) return {};
-    if (depth == 0 || depth > kExactTerms * kMostParts)
-      return ops::matmul(ops::cast(a, ElementType::i32), ops::cast(b, ElementType::i32));
+    const bool is_matmul = old.op == &ops::kMatmul;
+    if (is_matmul && has_dot_product && b.stage() != ValueStage::run && depth % 4 == 0) return {};
+    if (!is_matmul || depth == 0 || depth > kExactTerms * kMostParts)
+      return with_inputs(old, {ops::cast(a, ElementType::i32), ops::cast(b, ElementType::i32)});
     const std::int64_t part = ceil_div(depth, ceil_div(depth, kExactTerms));
     Value total;
     for (std::int64_t first = 0; first < depth; first += part) {

@@ -33,6 +33,27 @@ TEST(SplitByteProducts, SplitsKSoThatEachF32SumIsExact) {
   )"));
 }
 
+TEST(SplitByteProducts, AConvolutionStaysAConvolution) {
+  Case network(0);
+  const Value x = network.input({1, 3, 3, 4}, ElementType::u8);
+  const Window window{{1, 3}, {1, 1}, {1, 1}, {0, 1}, {0, 1}};
+  network.output(ops::conv(x, network.input({1, 3, 4, 2}, ElementType::i8), window));
+  EXPECT_TRUE(rewrites(pass_named("split_byte_products"), network, R"(
+    %in0: u8[1,3,3,4] = input
+    %in1: i8[1,3,4,2] = input
+    %0: i32[1,3,3,2] = conv(%in0, %in1, window={1x3 pad 0,1/0,1})
+    output out0 = %0
+  )",
+                       R"(
+    %in0: u8[1,3,3,4] = input
+    %in1: i8[1,3,4,2] = input
+    %0: i32[1,3,3,4] = cast(%in0)
+    %1: i32[1,3,4,2] = cast(%in1)
+    %2: i32[1,3,3,2] = conv(%0, %1, window={1x3 pad 0,1/0,1})
+    output out0 = %2
+  )"));
+}
+
 TEST(SplitByteProducts, LeavesWeightsToADotProductInstruction) {
   Case network(0);
   const Value x = network.input({2, 600}, ElementType::u8);
