@@ -6,6 +6,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/usage.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
@@ -238,7 +239,7 @@ bool assume_exact(Graph& graph, const Dim& size, ElementType dtype) {
       provably_at_most(digits, range.low))
     return false;
   const std::string message =
-      fmt::format("the sizes are too large to be exact in {}; pin them with --shape", name_of(dtype));
+      fmt::format("the sizes are too large to be exact in {}; pin them with {}", name_of(dtype), option_name("shape"));
   graph.require_at_most(range.low, digits, message);
   graph.require_at_most(digits, range.high, message);
   return true;
