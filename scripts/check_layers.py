@@ -36,8 +36,8 @@ RUNTIME = [
     *["core/error", "core/pool", "core/dnnl", "gpu/driver", "core/program", "core/objects"],
     *["gpu/loading", "gpu/vendors", "gpu/cuda", "gpu/opencl", "gpu/metal", "gpu/resident", "gpu/session", "gpu/ports"],
     *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps"],
-    *["core/memory", "core/steps", "gpu/replay", "core/state", "core/sequence", "core/plan", "core/growing"],
-    *["core/arena", "core/tensors", "core/run", "core/session", "core/model"],
+    *["core/memory", "core/steps", "gpu/replay", "core/holders", "core/state", "core/sequence", "core/batch"],
+    *["core/plan", "core/growing", "core/arena", "core/tensors", "core/run", "core/session", "core/model"],
 ]
 LLVM_FOLDERS = {"llvm", "llvm-c", "lld"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

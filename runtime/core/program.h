@@ -46,6 +46,7 @@ typedef struct planish_entry {
   const planish_entry_info* info;
   int64_t num_inputs; /* Any beyond the info's are sequence inputs, which the session supplies. */
   const planish_tensor_info* const* inputs;
+  int64_t first_sequence_input; /* `num_inputs` if there is none. */
   int64_t num_sizes;
   const int64_t* input_size_places; /* For each axis of each input in turn, its place in `sizes`; 0 if it is fixed. */
   int64_t num_weights;

@@ -1,6 +1,7 @@
 #include "runtime/core/run.h"
 
 #include "runtime/core/arena.h"
+#include "runtime/core/batch.h"
 #include "runtime/core/error.h"
 #include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
@@ -51,6 +52,7 @@ static planish_status run_on_entered_device(planish_session* session) {
   planish_rt_place_states(session);
   if (session->gpu) PLANISH_TRY(planish_rt_upload_inputs(session));
   PLANISH_TRY(planish_rt_place_buffers(session));
+  PLANISH_TRY(planish_rt_claim_for_batch(session));
   PLANISH_TRY(session->gpu ? planish_rt_run_or_replay(session, run_steps) : run_steps(session));
   if (session->gpu) PLANISH_TRY(planish_rt_download_outputs(session));
   return commit(session);

@@ -1,6 +1,7 @@
 #include "runtime/core/sequence.h"
 
 #include "runtime/core/error.h"
+#include "runtime/core/holders.h"
 #include "runtime/core/objects.h"
 #include "runtime/core/state.h"
 #include "runtime/gpu/ports.h"
@@ -22,17 +23,21 @@ static int64_t count_blocks(const planish_session* session) {
   return (session->sequence_length + count_rows(session) + kPlanishPagePositions - 1) / kPlanishPagePositions;
 }
 
+/* How many pages or slots the sequence has after this run. */
+static int64_t count_needed(const planish_session* session, int pool) {
+  return pool == PLANISH_PAGES ? count_blocks(session) : count_supplied(session->entry) > kPlanishSequenceSlots;
+}
+
 void planish_rt_size_own_sequence(planish_session* session) {
-  const int64_t supplied = count_supplied(session->entry);
-  if (supplied == 0) return;
+  if (count_supplied(session->entry) == 0) return;
   int64_t* sizes = session->sizes;
   const int64_t* table = size_places_of(session->entry, kPlanishBlockTable);
   sizes[kPlanishPast] = session->sequence_length;
   sizes[table[0]] = 1;
   sizes[table[1]] = count_blocks(session);
-  const int64_t needed[kPlanishPools] = {sizes[table[1]], supplied > kPlanishSequenceSlots};
   for (int pool = 0; pool < kPlanishPools; ++pool) {
-    if (sizes[kPlanishPoolSizes + pool] < needed[pool]) sizes[kPlanishPoolSizes + pool] = needed[pool];
+    const int64_t needed = count_needed(session, pool);
+    if (sizes[kPlanishPoolSizes + pool] < needed) sizes[kPlanishPoolSizes + pool] = needed;
   }
 }
 
@@ -51,6 +56,8 @@ static planish_status count_past(planish_session* session, int64_t last) {
 planish_status planish_rt_supply_own_sequence(planish_session* session) {
   const planish_entry* entry = session->entry;
   if (count_supplied(entry) == 0) return PLANISH_OK;
+  for (int pool = 0; pool < kPlanishPools; ++pool)
+    PLANISH_TRY(planish_rt_check_room_for_own(session, pool, count_needed(session, pool)));
   for (int pool = 0; pool < kPlanishPools; ++pool)
     PLANISH_TRY(planish_rt_grow_pool(session, pool, session->sizes[kPlanishPoolSizes + pool]));
   const int64_t rows = count_rows(session);
@@ -101,6 +108,7 @@ planish_status planish_rt_truncate_state(planish_session* session, int64_t lengt
   }
   if (length != session->sequence_length) session->planned = false;
   session->sequence_length = length;
+  if (length == 0) planish_rt_note_emptied(session);
   /* The memory stays, and growing a pool clears it. */
   for (int pool = 0; pool < kPlanishPools && length == 0; ++pool) {
     if (session->pool_sizes[pool] > 0) session->planned = false;

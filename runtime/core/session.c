@@ -59,6 +59,7 @@ static void free_session(planish_session* session) {
   free(session->growing);
   free(session->separate_bytes);
   free(session->states);
+  for (int pool = 0; pool < kPlanishPools; ++pool) free(session->holders[pool]);
   free(session->counting);
   free(session);
 }

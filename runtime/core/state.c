@@ -1,10 +1,9 @@
 #include "runtime/core/state.h"
 
 #include "runtime/core/error.h"
+#include "runtime/core/holders.h"
 #include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
-
-static const char* const kUnitNames[kPlanishPools] = {"page", "slot"};
 
 /* No allocator grants more, and no product of a count that is checked against it overflows. */
 static const int64_t kMostStateBytes = INT64_C(1) << 46;
@@ -16,7 +15,8 @@ static char* unit_of(const planish_session* session, int64_t state, int64_t inde
 static planish_status grow_state(planish_session* session, int64_t state, int64_t count) {
   const planish_state_info* info = session->program->info->states[state];
   if (count > kMostStateBytes / info->bytes)
-    return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count, kUnitNames[info->pool]);
+    return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count,
+                           planish_rt_unit_name(info->pool));
   const size_t kept = session->pool_sizes[info->pool] * info->bytes;
   const size_t needed = count * info->bytes;
   planish_region* held = &session->states[state];
@@ -71,8 +71,8 @@ static planish_status check_units(const planish_session* session, int64_t pool, 
   PLANISH_TRY(check_pool(session, pool));
   const int64_t size = session->pool_sizes[pool];
   if (first >= 0 && first <= size && count <= (size_t)(size - first)) return PLANISH_OK;
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the session has %ld", kUnitNames[pool],
-                         first < 0 || first > size ? first : size, size);
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the session has %ld",
+                         planish_rt_unit_name(pool), first < 0 || first > size ? first : size, size);
 }
 
 planish_status planish_rt_pool_size(const planish_session* session, int64_t pool, int64_t* count) {
@@ -86,11 +86,19 @@ planish_status planish_rt_pool_reserve(planish_session* session, int64_t pool, i
   PLANISH_TRY(check_pool(session, pool));
   if (count < 0 || count > kMostStateBytes) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot reserve %ld %ss; expected 0 to 2^46", count,
-                           kUnitNames[pool]);
+                           planish_rt_unit_name(pool));
   }
   session->planned = false;
   planish_rt_enter_device(session);
   return planish_rt_leave_device(session, planish_rt_grow_pool(session, pool, count));
+}
+
+/* Gives pages or slots that are about to be overwritten a new holder. Fails for those of the session's own sequence. */
+static planish_status hand_over(planish_session* session, int64_t pool, int64_t first, int64_t count,
+                                planish_holder holder) {
+  PLANISH_TRY(planish_rt_check_not_own(session, pool, first));
+  for (int64_t i = first; i < first + count; ++i) PLANISH_TRY(planish_rt_set_holder(session, pool, i, holder));
+  return PLANISH_OK;
 }
 
 /* Clears the page or slot `to` if `from` is negative. */
@@ -110,11 +118,15 @@ static planish_status overwrite_unit(planish_session* session, int64_t pool, int
 planish_status planish_rt_pool_copy(planish_session* session, int64_t pool, int64_t to, int64_t from) {
   PLANISH_TRY(check_units(session, pool, to, 1));
   PLANISH_TRY(check_units(session, pool, from, 1));
-  return to == from ? PLANISH_OK : overwrite_unit(session, pool, to, from);
+  if (to == from) return PLANISH_OK;
+  const bool is_emptied = planish_rt_holder(session, pool, from) == kPlanishEmptied;
+  PLANISH_TRY(hand_over(session, pool, to, 1, is_emptied ? kPlanishEmptied : kPlanishCaller));
+  return overwrite_unit(session, pool, to, from);
 }
 
 planish_status planish_rt_pool_clear(planish_session* session, int64_t pool, int64_t index) {
   PLANISH_TRY(check_units(session, pool, index, 1));
+  PLANISH_TRY(hand_over(session, pool, index, 1, kPlanishNobody));
   return overwrite_unit(session, pool, index, -1);
 }
 
@@ -126,7 +138,7 @@ static planish_status check_transfer(const planish_session* session, int64_t sta
   const planish_state_info* info = session->program->info->states[state];
   if (bytes % info->bytes == 0) return check_units(session, info->pool, first, bytes / info->bytes);
   return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "state '%s' has %ld bytes in each %s; expected a multiple, not %zu",
-                         info->name, info->bytes, kUnitNames[info->pool], bytes);
+                         info->name, info->bytes, planish_rt_unit_name(info->pool), bytes);
 }
 
 planish_status planish_rt_read_state(planish_session* session, int64_t state, int64_t first, void* memory,
@@ -142,6 +154,8 @@ planish_status planish_rt_write_state(planish_session* session, int64_t state, i
                                       size_t bytes) {
   PLANISH_TRY(check_transfer(session, state, first, memory, bytes));
   if (bytes == 0) return PLANISH_OK;
+  const planish_state_info* info = session->program->info->states[state];
+  PLANISH_TRY(hand_over(session, info->pool, first, (int64_t)bytes / info->bytes, kPlanishCaller));
   planish_rt_enter_device(session);
   return planish_rt_leave_device(session,
                                  planish_rt_copy_from_host(session, unit_of(session, state, first), memory, bytes));

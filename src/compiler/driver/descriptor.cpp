@@ -190,6 +190,7 @@ class DescriptorWriter {
       states.emplace_back(std::ranges::find(states_, state.name, &graph::StateType::name) - states_.begin());
     return {number(inputs.size()),
             tables_.tensor_infos(inputs),
+            number(body.graph->inputs().size()),
             number(sizes.size()),
             tables_.array(places),
             number(program.weights.size()),

@@ -66,6 +66,13 @@ class PagedState : public testing::TestWithParam<const char*> {
     expect_same_states();
   }
 
+  /// For a refusal by the runtime, which the interpreter does not model.
+  void expect_guarded(planish_status status, const std::string& part) const {
+    EXPECT_EQ(status, PLANISH_INVALID_ARGUMENT);
+    EXPECT_NE(std::string(library.api().last_error()).find(part), std::string::npos) << library.api().last_error();
+    expect_same_states();
+  }
+
   Random random{1};
   PagedModel model;
   run::Library library{compiler::compile(model.graph, {{find_target(GetParam())}}).library};
@@ -79,31 +86,83 @@ TEST_P(PagedState, FollowsTheInterpreterAndRefusesBadPlaces) {
   EXPECT_EQ(interpreted.pool_sizes.at(StatePool::pages), 5);
 
   session.select_entry("batch");
-  library.check(library.api().pool_reserve(session.handle(), PLANISH_PAGES, 7));
-  interpreted.pool_sizes[StatePool::pages] = 7;
-  run_both(batch({63, 64, 65, 130}, {0, 0, 0, 1}, {6, 2, -1, 0, 1, 5}));
+  library.check(library.api().pool_reserve(session.handle(), PLANISH_PAGES, 12));
+  interpreted.pool_sizes[StatePool::pages] = 12;
+  run_both(batch({63, 64, 65, 130}, {0, 0, 0, 1}, {11, 7, -1, 5, 6, 10}));
   // The rows went where the table says, whatever the interpreter does.
   const HostTensor values = session.states().at(1).tensor;
-  EXPECT_NE(values.values<float>()[(6 * 3 * 64 + 63) * 11], 0);
-  EXPECT_EQ(values.values<float>()[(6 * 3 * 64 + 62) * 11], 0);
-  EXPECT_NE(values.values<float>()[(5 * 3 * 64 + 2) * 11], 0);
+  EXPECT_NE(values.values<float>()[(11 * 3 * 64 + 63) * 11], 0);
+  EXPECT_EQ(values.values<float>()[(11 * 3 * 64 + 62) * 11], 0);
+  EXPECT_NE(values.values<float>()[(10 * 3 * 64 + 2) * 11], 0);
 
   constexpr std::int64_t kHuge = std::numeric_limits<std::int64_t>::max();
-  for (const std::int64_t wild : {std::int64_t{-1}, std::int64_t{7}, kHuge, -kHuge}) {
-    expect_refusal(batch({64}, {0}, {0, wild, 0, 0}), "names a page that the session does not have");
-    expect_refusal(batch({64}, {0}, {wild, 1, 0, 0}), "names a page that the session does not have");
-    expect_refusal(batch({0}, {wild}, {0, 1}), "not a row of the block table");
-    expect_refusal(batch({wild == 7 ? 64 : wild}, {0}, {0, 1}), "past the block table");
+  for (const std::int64_t wild : {std::int64_t{-1}, std::int64_t{12}, kHuge, -kHuge}) {
+    expect_refusal(batch({64}, {0}, {5, wild, 0, 0}), "names a page that the session does not have");
+    expect_refusal(batch({64}, {0}, {wild, 6, 0, 0}), "names a page that the session does not have");
+    expect_refusal(batch({0}, {wild}, {5, 6}), "not a row of the block table");
+    expect_refusal(batch({wild == 12 ? 64 : wild}, {0}, {5, 6}), "past the block table");
   }
   expect_refusal(batch({0}, {0}, {}), "the block table is empty");
-  expect_refusal(batch({0, 0}, {1, 0}, {0, 1}), "out of order");
-  expect_refusal(batch({0, 2}, {0, 0}, {0, 1}), "out of order");
-  expect_refusal(batch({5, 5}, {0, 1}, {3, 3}), "two rows are written to the same place");
+  expect_refusal(batch({0, 0}, {1, 0}, {5, 6}), "out of order");
+  expect_refusal(batch({0, 2}, {0, 0}, {5, 6}), "out of order");
+  expect_refusal(batch({5, 5}, {0, 1}, {8, 8}), "two rows are written to the same place");
 
   library.check(library.api().truncate_state(session.handle(), 0));
   interpreted = {};
   session.select_entry("main");
   run_both({{"x", verify::random_tensor(random, ElementType::f32, {65, 3, 11})}});
+}
+
+TEST_P(PagedState, KeepsTheOwnSequenceAndABatchApart) {
+  const planish_api& api = library.api();
+  planish_session* handle = session.handle();
+  const auto own = [&](std::int64_t count) -> std::vector<NamedTensor> {
+    return {{"x", verify::random_tensor(random, ElementType::f32, {count, 3, 11})}};
+  };
+  const auto attempt = [&](const std::string& entry, const std::vector<NamedTensor>& inputs) {
+    session.select_entry(entry);
+    session.set_inputs(inputs);
+    return api.run(handle);
+  };
+  const auto succeed = [&](const std::string& entry, const std::vector<NamedTensor>& inputs) {
+    session.select_entry(entry);
+    run_both(inputs);
+  };
+  library.check(api.pool_reserve(handle, PLANISH_PAGES, 5));
+  interpreted.pool_sizes[StatePool::pages] = 5;
+
+  // The own sequence stops short of a page that a batch has written.
+  succeed("batch", batch({0, 1}, {0, 0}, {2, -1}));
+  expect_guarded(attempt("main", own(129)), "own sequence needs page 2");
+  succeed("main", own(128));
+  expect_guarded(attempt("main", own(1)), "own sequence needs page 2");
+
+  // Nothing else writes or names the own sequence's pages. A table's unused entries do not count.
+  const std::string is_own = "page 1 holds the session's own sequence; use one from 2 on";
+  const std::vector<std::byte> page(api.info->states[0]->bytes);
+  expect_guarded(attempt("batch", batch({0}, {1}, {2, 1})), is_own);
+  expect_guarded(attempt("batch", batch({64}, {0}, {1, 3, 0, 0})), is_own);
+  expect_guarded(api.pool_copy(handle, PLANISH_PAGES, 1, 2), is_own);
+  expect_guarded(api.pool_clear(handle, PLANISH_PAGES, 1), is_own);
+  expect_guarded(api.write_state(handle, 0, 1, page.data(), page.size()), is_own);
+  succeed("batch", batch({2}, {0}, {2, 1, 0, 0}));
+
+  // Going back gives up the pages past the new length, and pool_clear gives one back.
+  library.check(api.truncate_state(handle, 64));
+  interpreted.length = 64;
+  succeed("batch", batch({0}, {0}, {1, -1}));
+  expect_guarded(attempt("main", own(1)), "own sequence needs page 1");
+  library.check(api.pool_clear(handle, PLANISH_PAGES, 1));
+  library.check(attempt("main", own(1)));
+
+  // A reset empties the batch's pages too, so a sequence in them can start again but cannot go on.
+  library.check(api.truncate_state(handle, 0));
+  library.check(api.pool_reserve(handle, PLANISH_PAGES, 5));
+  for (const auto& [name, zeros] : session.states()) interpreted.tensors[name] = zeros;
+  library.check(api.pool_copy(handle, PLANISH_PAGES, 3, 2));
+  expect_guarded(attempt("batch", batch({3}, {0}, {2, -1})), "page 2, which truncate_state has emptied");
+  expect_guarded(attempt("batch", batch({3}, {0}, {3, -1})), "page 3, which truncate_state has emptied");
+  succeed("batch", batch({64, 0}, {0, 1}, {2, 4, 2, -1}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, PagedState, testing::Values("native", "opencl"));

@@ -67,7 +67,7 @@ static int decode_batch(const planish_api* api, planish_session* session, int64_
   const float x[3][kWidth] = {{1}, {2}, {3}};
   const int64_t zeros[] = {0, 0, 0};
   const int64_t sequences[] = {0, 1, 2};
-  int64_t slots[] = {2, 0, 1};
+  int64_t slots[] = {2, 3, 1};
   EXPECT(api->select_entry(session, batch) == PLANISH_OK);
   EXPECT(strcmp(api->info->entries[batch]->inputs[4]->name, "slots") == 0);
   EXPECT(set(api, session, 0, x, 2, 3, kWidth) == PLANISH_OK && set(api, session, 1, zeros, 1, 3, 0) == PLANISH_OK);
@@ -75,23 +75,27 @@ static int decode_batch(const planish_api* api, planish_session* session, int64_
   EXPECT(set(api, session, 4, slots, 1, 3, 0) == PLANISH_OK);
   EXPECT(says(api, api->run(session), "a slot that the session does not have"));
 
-  /* Slot 2 forks the sequence in slot 0, and slot 1 has the second encoding. */
-  EXPECT(api->pool_reserve(session, PLANISH_SLOTS, 3) == PLANISH_OK);
+  /* Slots 2 and 3 fork the session's own sequence in slot 0, and slot 1 has the second encoding. */
+  EXPECT(api->pool_reserve(session, PLANISH_SLOTS, 4) == PLANISH_OK);
   EXPECT(api->pool_copy(session, PLANISH_SLOTS, 2, 0) == PLANISH_OK);
+  EXPECT(api->pool_copy(session, PLANISH_SLOTS, 3, 0) == PLANISH_OK);
   EXPECT(api->run(session) == PLANISH_OK);
   EXPECT(result(api, session, 0) == 15 && result(api, session, 1) == 17 && result(api, session, 2) == 66);
   slots[1] = 2;
   EXPECT(says(api, api->run(session), "two rows are written to the same place"));
   slots[1] = 0;
+  EXPECT(says(api, api->run(session), "slot 0 holds the session's own sequence"));
+  EXPECT(says(api, api->pool_clear(session, PLANISH_SLOTS, 0), "slot 0 holds the session's own sequence"));
+  slots[1] = 3;
 
   float h[3][kWidth];
   EXPECT(strcmp(api->info->states[1]->name, "h") == 0 && api->info->states[1]->bytes == sizeof h[0]);
-  EXPECT(api->read_state(session, 1, 0, h, sizeof h) == PLANISH_OK && h[0][1] == 17 && h[1][1] == 66 && h[2][1] == 15);
-  EXPECT(api->write_state(session, 1, 2, h[1], sizeof h[1]) == PLANISH_OK);
-  EXPECT(api->pool_clear(session, PLANISH_SLOTS, 0) == PLANISH_OK);
+  EXPECT(api->read_state(session, 1, 1, h, sizeof h) == PLANISH_OK && h[0][1] == 66 && h[1][1] == 15 && h[2][1] == 17);
+  EXPECT(api->write_state(session, 1, 2, h[0], sizeof h[0]) == PLANISH_OK);
+  EXPECT(api->pool_clear(session, PLANISH_SLOTS, 3) == PLANISH_OK);
   EXPECT(api->run(session) == PLANISH_OK && result(api, session, 0) == 41 && result(api, session, 1) == 4);
 
-  EXPECT(says(api, api->read_state(session, 1, 1, h, sizeof h), "there is no slot 3; the session has 3"));
+  EXPECT(says(api, api->read_state(session, 1, 2, h, sizeof h), "there is no slot 4; the session has 4"));
   EXPECT(says(api, api->read_state(session, 1, 0, h, 5), "expected a multiple"));
   EXPECT(says(api, api->write_state(session, 2, 0, h, sizeof h), "there is no state 2"));
   EXPECT(says(api, api->pool_copy(session, PLANISH_SLOTS, 0, -1), "there is no slot -1"));
@@ -118,8 +122,17 @@ int use_two_entries(const planish_api* api, const planish_model* model, planish_
   if (!line) line = decode_batch(api, session, batch);
   if (line) return line;
 
-  /* After a reset, the same memory holds zeros again. */
+  /* The batch has left the session's own sequence as it was. */
   const float x[kWidth] = {1};
+  EXPECT(api->select_entry(session, decode) == PLANISH_OK && set(api, session, 0, x, 2, 1, kWidth) == PLANISH_OK);
+  EXPECT(api->run(session) == PLANISH_OK && result(api, session, 0) == 15);
+
+  /* The own sequence does not start in a slot that the caller has filled. */
+  EXPECT(api->truncate_state(session, 0) == PLANISH_OK && api->pool_reserve(session, PLANISH_SLOTS, 1) == PLANISH_OK);
+  EXPECT(api->write_state(session, 1, 0, x, sizeof x) == PLANISH_OK);
+  EXPECT(says(api, api->run(session), "own sequence needs slot 0"));
+
+  /* After a reset, the same memory holds zeros again. */
   EXPECT(api->truncate_state(session, 0) == PLANISH_OK);
   EXPECT(api->pool_size(session, PLANISH_SLOTS, &count) == PLANISH_OK && count == 0);
   EXPECT(api->select_entry(session, decode) == PLANISH_OK && set(api, session, 0, x, 2, 1, kWidth) == PLANISH_OK);

@@ -1,0 +1,98 @@
+#include "runtime/core/batch.h"
+
+#include "runtime/core/error.h"
+#include "runtime/core/holders.h"
+#include "runtime/core/memory.h"
+#include "runtime/core/objects.h"
+#include "runtime/os/libc.h"
+
+enum { kMostSequenceInputs = kPlanishSequenceSlots + 1 };
+
+/* A page or a slot that one sequence of the run uses. */
+typedef struct used_unit {
+  int64_t pool;
+  int64_t index;
+  bool holds_past; /* The sequence needs positions in it that come before its rows. */
+} used_unit;
+
+typedef planish_status (*unit_visitor)(planish_session* session, used_unit unit);
+
+static const int64_t* shape_of_sequence_input(const planish_session* session, int64_t role) {
+  return session->input_shapes + axes_before(session->entry->inputs, session->entry->first_sequence_input + role);
+}
+
+static planish_status visit_if_present(planish_session* session, unit_visitor visit, used_unit unit) {
+  return unit.index >= 0 && unit.index < session->pool_sizes[unit.pool] ? visit(session, unit) : PLANISH_OK;
+}
+
+/* Skips what is out of range, since the graph refuses that before it writes. */
+static planish_status for_each_unit(planish_session* session, const int64_t* const* inputs, unit_visitor visit) {
+  const int64_t rows = shape_of_sequence_input(session, kPlanishPositions)[0];
+  const int64_t* table_shape = shape_of_sequence_input(session, kPlanishBlockTable);
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t sequence = inputs[kPlanishSequences][row];
+    const int64_t first = inputs[kPlanishPositions][row];
+    while (row + 1 < rows && inputs[kPlanishSequences][row + 1] == sequence) ++row;
+    const int64_t last_block = inputs[kPlanishPositions][row] / kPlanishPagePositions;
+    if (sequence < 0 || sequence >= table_shape[0] || first < 0 || last_block >= table_shape[1]) continue;
+    for (int64_t block = 0; block <= last_block; ++block) {
+      const int64_t page = inputs[kPlanishBlockTable][sequence * table_shape[1] + block];
+      const used_unit unit = {PLANISH_PAGES, page, block * kPlanishPagePositions < first};
+      PLANISH_TRY(visit_if_present(session, visit, unit));
+    }
+    if (!inputs[kPlanishSequenceSlots]) continue;
+    const used_unit unit = {PLANISH_SLOTS, inputs[kPlanishSequenceSlots][sequence], first > 0};
+    PLANISH_TRY(visit_if_present(session, visit, unit));
+  }
+  return PLANISH_OK;
+}
+
+static planish_status refuse_own(planish_session* session, used_unit unit) {
+  return planish_rt_check_not_own(session, unit.pool, unit.index);
+}
+
+static planish_status claim_if_new(planish_session* session, used_unit unit) {
+  return unit.holds_past ? PLANISH_OK : planish_rt_set_holder(session, unit.pool, unit.index, kPlanishCaller);
+}
+
+static planish_status claim_unless_emptied(planish_session* session, used_unit unit) {
+  if (planish_rt_holder(session, unit.pool, unit.index) != kPlanishEmptied)
+    return planish_rt_set_holder(session, unit.pool, unit.index, kPlanishCaller);
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                         "a sequence goes on from %s %ld, which truncate_state has emptied; start it again at "
+                         "position 0, or restore it with write_state",
+                         planish_rt_unit_name(unit.pool), unit.index);
+}
+
+static planish_status claim_units(planish_session* session, const int64_t* const* inputs) {
+  PLANISH_TRY(for_each_unit(session, inputs, refuse_own));
+  /* New pages come first, since one sequence may read a prefix that another writes in the same run. */
+  PLANISH_TRY(for_each_unit(session, inputs, claim_if_new));
+  return for_each_unit(session, inputs, claim_unless_emptied);
+}
+
+/* The caller frees `*copy`. */
+static planish_status download_sequence_input(planish_session* session, int64_t role, int64_t** copy) {
+  const int64_t* shape = shape_of_sequence_input(session, role);
+  const int64_t count = role == kPlanishBlockTable ? shape[0] * shape[1] : shape[0];
+  *copy = calloc(count + 1, sizeof **copy);
+  if (!*copy) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for a copy of the sequence inputs");
+  const void* input = session->buffers[session->entry->first_sequence_input + role];
+  return planish_rt_copy_to_host(session, *copy, input, count * sizeof **copy);
+}
+
+planish_status planish_rt_claim_for_batch(planish_session* session) {
+  const planish_entry* entry = session->entry;
+  const int64_t given = entry->info->num_inputs - entry->first_sequence_input;
+  if (given == 0) return PLANISH_OK;
+  const int64_t* inputs[kMostSequenceInputs] = {0};
+  int64_t* copies[kMostSequenceInputs] = {0};
+  planish_status status = PLANISH_OK;
+  for (int64_t role = 0; role < given && status == PLANISH_OK; ++role) {
+    if (session->gpu) status = download_sequence_input(session, role, &copies[role]);
+    inputs[role] = session->gpu ? copies[role] : session->buffers[entry->first_sequence_input + role];
+  }
+  if (status == PLANISH_OK) status = claim_units(session, inputs);
+  for (int role = 0; role < kMostSequenceInputs; ++role) free(copies[role]);
+  return status;
+}
