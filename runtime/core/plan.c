@@ -30,6 +30,24 @@ static planish_status bind_sizes(planish_session* session) {
   return PLANISH_OK;
 }
 
+static void place_temporaries(const planish_entry* entry, int64_t threads, planish_span* spans) {
+  const planish_placement* const last = entry->placements + entry->num_placements;
+  const int64_t* under = entry->under;
+  for (const planish_placement* placed = entry->placements; placed < last; ++placed) {
+    int64_t start = threads > 1 ? threads * entry->thread_pitch : 0;
+    for (int64_t i = 0; i < placed->num_under; ++i, ++under) {
+      const int64_t end = spans[*under].offset + spans[*under].bytes;
+      if (end > start) start = end;
+    }
+    spans[placed->temporary] = (planish_span){(start + 63) / 64 * 64, spans[placed->sized_like].bytes};
+  }
+  for (const planish_placement* placed = entry->placements; threads > 1 && placed < last; ++placed) {
+    if (placed->thread_offset < 0) continue;
+    spans[placed->temporary].offset = placed->thread_offset;
+    spans[placed->temporary].bytes += (threads - 1) * entry->thread_pitch;
+  }
+}
+
 planish_status planish_rt_plan(planish_session* session) {
   if (session->planned) return PLANISH_OK;
   const planish_entry* entry = session->entry;
@@ -41,6 +59,7 @@ planish_status planish_rt_plan(planish_session* session) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the inputs' sizes do not fit the model: %s",
                            entry->requirements[broken - 1]);
   }
+  place_temporaries(entry, session->sizes[kPlanishThreads], session->temporaries);
   session->planned = true;
   return PLANISH_OK;
 }

@@ -40,6 +40,14 @@ enum { kPlanishPositions, kPlanishSequences, kPlanishBlockTable, kPlanishSequenc
 typedef int64_t (*planish_host_function)(planish_session* session, void* const* buffers, int64_t* sizes,
                                          int64_t* output_shapes);
 
+/* One temporary in the arena. It starts where the highest of those under it ends. */
+typedef struct planish_placement {
+  int64_t temporary;
+  int64_t sized_like;    /* The temporary whose span has the size of this one, after `plan`. */
+  int64_t num_under;     /* How many it takes from the entry's `under`. */
+  int64_t thread_offset; /* With several threads, its place in each thread's stretch of the arena; or -1. */
+} planish_placement;
+
 /* In the next two structs every member is one 64-bit word, in the order that src/compiler/driver/descriptor.cpp writes
  * them. `buffers` holds the address of each input, weight, temporary, import and state of the entry, in that order. */
 typedef struct planish_entry {
@@ -53,14 +61,18 @@ typedef struct planish_entry {
   const planish_span* weights; /* Within the parameters. */
   int64_t num_temporaries;
   const int64_t* output_temporaries;
+  int64_t num_placements;
+  const planish_placement* placements; /* Each comes after those under it. */
+  const int64_t* under;                /* The temporaries under each of those in turn. */
+  int64_t thread_pitch;                /* The bytes of one thread's stretch. */
   const char* const* requirements;
   int64_t first_import; /* Among the program's. */
   int64_t num_imports;
   int64_t num_states;
   const int64_t* states; /* The place of each in planish_model_info's. */
   int64_t needs_entropy; /* 1 if the model draws random numbers without a seed. */
-  /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the temporaries' places in the
-   * arena. Returns 0, or 1 plus the index of a requirement that the sizes break. */
+  /* Writes all outputs' shapes end to end, with -1 for sizes that only `run` finds, and the bytes of each temporary
+   * that is a `sized_like`. Returns 0, or 1 plus the index of a requirement that the sizes break. */
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
   planish_host_function run;
   planish_host_function commit; /* Writes the recurrent state, once nothing else of the run can fail. */

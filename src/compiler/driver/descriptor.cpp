@@ -182,6 +182,17 @@ class DescriptorWriter {
     Words spans;
     for (const graph::Value weight : program.weights)
       spans.insert(spans.end(), {parameters_.span_of(weight).offset, parameters_.span_of(weight).bytes});
+    const kernels::MemoryPlan& memory = body.memories[cpu];
+    const std::vector<int> sized_like = first_of_each_size(program, memory);
+    Words placements;
+    Words under;
+    for (std::size_t i = 0; i < memory.entries.size(); ++i) {
+      const auto& [temporary, lower] = memory.entries[i];
+      const auto offset = memory.thread_offsets.find(temporary);
+      placements.insert(placements.end(), {temporary, sized_like[i], number(lower.size()),
+                                           offset == memory.thread_offsets.end() ? -1 : offset->second});
+      under.insert(under.end(), lower.begin(), lower.end());
+    }
     Words requirements;
     for (const graph::Requirement& requirement : program.requirements)
       requirements.emplace_back(Text{requirement.message});
@@ -197,6 +208,10 @@ class DescriptorWriter {
             tables_.array(spans),
             number(program.temporaries.size()),
             tables_.array({program.outputs.begin(), program.outputs.end()}),
+            number(memory.entries.size()),
+            tables_.array(placements),
+            tables_.array(under),
+            memory.thread_pitch,
             tables_.array(requirements),
             number(first_import),
             number(program.imports.size()),

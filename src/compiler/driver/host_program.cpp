@@ -52,10 +52,14 @@ class HostProgram {
       for_each_output_size([&](const Dim& position, const Dim& size) {
         builder.store(kShapes, position, graph_.is_data_dependent(size) ? Dim(-1) : value_of(size));
       });
-      std::map<int, std::int64_t> fixed_ends;
-      in_pieces(builder, {kSizes, kSpans}, memory_.entries.size(),
-                [&](Builder& piece, std::size_t i) { place(piece, memory_.entries[i], fixed_ends); });
-      builder.branch(loop::less(Dim(1), value_of(threads())), [&] { move_to_stretches(builder); });
+      const std::vector<int> all = first_of_each_size(program_, memory_);
+      const std::set<int> distinct(all.begin(), all.end());
+      const std::vector<int> sized(distinct.begin(), distinct.end());
+      in_pieces(builder, {kSizes, kSpans}, sized.size(), [&](Builder& piece, std::size_t i) {
+        // In a branch that these sizes cannot take, a formula may be negative.
+        const PrimExpr bytes = loop::maximum(checked_bytes(program_.temporaries[sized[i]].bytes), Dim(0));
+        piece.store(kSpans, Dim(2L * sized[i] + 1), bytes);
+      });
     });
   }
 
@@ -128,44 +132,6 @@ class HostProgram {
       for (const Dim& size : output.value.shape()) visit(position++, size);
     }
   }
-
-  /// `fixed_ends` has the temporaries whose end, counted from the threads' stretches, depends on no size.
-  void place(Builder& builder, const kernels::MemoryPlan::ArenaPlace& entry,
-             std::map<int, std::int64_t>& fixed_ends) const {
-    std::int64_t least = 0;
-    PrimExpr varying;
-    for (const int lower : entry.under) {
-      if (fixed_ends.contains(lower)) {
-        least = std::max(least, fixed_ends.at(lower));
-        continue;
-      }
-      const PrimExpr end = loop::load(kSpans, Dim(2L * lower)) + loop::load(kSpans, Dim(2L * lower + 1));
-      varying = varying ? loop::maximum(varying, end) : end;
-    }
-    const PrimExpr lowest =
-        value_of(select(Condition::less(1, threads()), threads() * memory_.thread_pitch, 0) + least);
-    const PrimExpr aligned =
-        varying ? (loop::maximum(varying, lowest) + Dim(kCacheLineBytes - 1)) & Dim(-kCacheLineBytes) : lowest;
-    const Dim& bytes = program_.temporaries[entry.temporary].bytes;
-    builder.store(kSpans, Dim(2L * entry.temporary), aligned);
-    // In a branch that these sizes cannot take, a formula may be negative.
-    builder.store(kSpans, Dim(2L * entry.temporary + 1), loop::maximum(checked_bytes(bytes), Dim(0)));
-    if (!varying && bytes.is_constant())
-      fixed_ends[entry.temporary] = least + round_up(bytes.constant(), kCacheLineBytes);
-  }
-
-  void move_to_stretches(Builder& builder) {
-    const std::vector<std::pair<int, std::int64_t>> places(memory_.thread_offsets.begin(),
-                                                           memory_.thread_offsets.end());
-    in_pieces(builder, {kSizes, kSpans}, places.size(), [&](Builder& piece, std::size_t i) {
-      const auto [temporary, offset] = places[i];
-      piece.store(kSpans, Dim(2L * temporary), Dim(offset));
-      piece.store(kSpans, Dim(2L * temporary + 1),
-                  value_of((threads() - 1) * memory_.thread_pitch + program_.temporaries[temporary].bytes));
-    });
-  }
-
-  static Dim threads() { return Dim::symbol(kernels::kThreads); }
 
   /// The value to pass for a kernel's size parameter.
   PrimExpr size_argument(const std::string& name) const {
@@ -313,6 +279,15 @@ std::vector<std::string> size_names(const graph::Graph& graph) {
     if (!fixed.contains(name)) names.push_back(name);
   }
   return names;
+}
+
+std::vector<int> first_of_each_size(const kernels::Program& program, const kernels::MemoryPlan& memory) {
+  std::map<std::string, int> by_size;
+  std::vector<int> firsts;
+  firsts.reserve(memory.entries.size());
+  for (const auto& [temporary, under] : memory.entries)
+    firsts.push_back(by_size.emplace(program.temporaries[temporary].bytes.str(), temporary).first->second);
+  return firsts;
 }
 
 std::string host_function_name(const EntryBody& body, std::size_t cpu, std::string_view function) {
