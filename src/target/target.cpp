@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "runtime/os/cpu.h"
 #include "target/gpus.h"
 
@@ -30,7 +31,7 @@ Target native_target(bool uses_bf16) {
   std::erase_if(cpus, [&](const Target& cpu) {
     return !cpu.runs_here() || (!uses_bf16 && cpu.has_dot_product(ElementType::bf16));
   });
-  if (cpus.empty()) throw UserError("this CPU is older than every target; name one with --target");
+  if (cpus.empty()) throw UserError("this CPU is older than every target; name one with {}", option_name("target"));
   Target target = *std::ranges::max_element(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
   target.tune_cpu = "native";
 #ifdef __x86_64__

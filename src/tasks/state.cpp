@@ -1,6 +1,7 @@
 #include "tasks/state.h"
 
 #include "base/fork.h"
+#include "base/usage.h"
 #include "io/tensors/containers.h"
 #include "io/tensors/settings.h"
 
@@ -20,8 +21,8 @@ tasks::RopeScaling read_rope_scaling(const io::Settings& keys) {
 
 io::Metadata read_attachment(const planish_model_info& info, const std::string& name) {
   if (info.size <= offsetof(planish_model_info, attachment_size) || info.attachment_size == 0) {
-    throw UserError(
-        "{} was not compiled as a language model; compile a GGUF file, or a Hugging Face model with --context N", name);
+    throw UserError("{} was not compiled as a language model; compile a GGUF file, or a Hugging Face model with {}",
+                    name, option_name("context", "N"));
   }
   const io::Bytes bytes(static_cast<const std::byte*>(info.attachment), info.attachment_size);
   return io::read_gguf({io::Source(name, Buffer::copy_of(bytes)), "", {}}).metadata;

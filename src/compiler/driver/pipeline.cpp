@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/usage.h"
 #include "compiler/codegen/elf_object.h"
 #include "compiler/codegen/link.h"
 #include "compiler/codegen/object.h"
@@ -46,8 +47,10 @@ std::string build_for_macos(TemporaryFiles& files, const loop::IrModule& module,
   if (!options.attachment.empty()) constants.push_back({attachment_symbol(options), options.attachment});
   Buffer weights;
   if (!options.separate_parameters) {
-    if (parameters.size() > INT32_MAX / 2)
-      throw UserError("a library for macOS holds at most 1 GB of weights; keep them apart with --params");
+    if (parameters.size() > INT32_MAX / 2) {
+      throw UserError("a library for macOS holds at most 1 GB of weights; keep them apart with {}",
+                      option_name("params"));
+    }
     write_parameters(parameters, files.path("weights"));
     weights = map_file(files.path("weights"));
     constants.push_back(

@@ -41,7 +41,7 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
   std::erase_if(walks, [](const Walk& walk) { return walk.failure != nullptr; });
   if (walks.size() > 1 && named.empty()) {
     throw FormatError(Cause::unknown_architecture, place,
-                      "its tensors do not tell the architecture; name one with --arch: {}",
+                      "its tensors do not tell the architecture; `planish convert` lets you name one with --arch: {}",
                       list_architectures(walks, [](const Walk& walk) { return walk.layout->architecture; }));
   }
   return std::move(walks.front());
