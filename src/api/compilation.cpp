@@ -75,15 +75,9 @@ compiler::Artifact Compilation::write(compiler::Exporter& exporter, const Export
 }
 
 std::vector<OutputError> Compilation::measure_error() const {
-  const std::vector<compiler::Deviation> deviations =
-      int8_error_ ? *int8_error_
-                  : compiler::measure_error(
-                        *graph, options,
-                        samples.empty() ? std::vector<compiler::Sample>{compiler::generated_sample(*graph)} : samples);
-  std::vector<OutputError> errors;
-  errors.reserve(deviations.size());
-  for (const auto& [name, cosine, error] : deviations) errors.push_back({name, cosine, error});
-  return errors;
+  if (int8_error_) return *int8_error_;
+  return compiler::measure_error(
+      *graph, options, samples.empty() ? std::vector<compiler::Sample>{compiler::generated_sample(*graph)} : samples);
 }
 
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,

@@ -41,7 +41,7 @@ struct Compilation {
   Compilation(graph::GraphPtr from, std::string annotations, std::string attachment, const CompileOptions& given,
               Int8Error error);
 
-  std::optional<std::vector<compiler::Deviation>> int8_error_;  ///< Kept from its check, since measuring is slow.
+  std::optional<std::vector<OutputError>> int8_error_;  ///< Kept from its check, since measuring is slow.
 };
 
 /// As `planish::pack`.

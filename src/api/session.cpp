@@ -10,6 +10,7 @@
 #include "import/onnx/call.h"
 #include "import/onnx/import.h"
 #include "run/module/types.h"
+#include "run/names.h"
 
 namespace planish {
 namespace {
@@ -57,13 +58,6 @@ std::vector<NodeArg> described(const std::vector<file::ValueInfo>& values) {
     }
   }
   return arguments;
-}
-
-std::size_t position_of(std::string_view kind, const std::vector<NodeArg>& arguments, const std::string& name) {
-  const auto found = std::ranges::find(arguments, name, &NodeArg::name);
-  if (found != arguments.end()) return found - arguments.begin();
-  throw UserError("the model has no {} named '{}'; expected {}", kind, name,
-                  join(arguments, ", ", [](const NodeArg& each) { return "'" + each.name + "'"; }));
 }
 
 /// Packs a sequence as a library takes it: all elements end to end, and a row of sizes for each tensor.
@@ -153,7 +147,7 @@ struct CompiledVariant {
     return values;
   }
 
-  /// Whether the inputs fit the file's fixed sizes, but not what the library assumes of its free ones: that those of
+  /// Tells if the inputs fit the file's fixed sizes, but not what the library assumes of its free ones: that those of
   /// one name are equal, and that none is a 1 that broadcasts.
   bool assumes_too_much(const Feeds& feeds) const {
     const graph::Graph& graph = *model.compilation().graph;
@@ -193,7 +187,7 @@ class InferenceSession::State {
   }
 
   std::vector<Value> run(const Feeds& feeds) {
-    for (const auto& [name, value] : feeds) position_of("input", inputs, name);
+    for (const auto& [name, value] : feeds) planish::run::index_of("input", inputs, name);
     const CompiledVariant general = variant_for(feeds, false);
     try {
       return general.run(feeds);
@@ -324,8 +318,9 @@ std::vector<std::string> InferenceSession::specialized_inputs() const { return s
 
 std::vector<Value> InferenceSession::run(const std::vector<std::string>& output_names, const Feeds& inputs) const {
   std::vector<std::size_t> positions(output_names.size());
-  std::ranges::transform(output_names, positions.begin(),
-                         [&](const std::string& name) { return position_of("output", get_outputs(), name); });
+  std::ranges::transform(output_names, positions.begin(), [&](const std::string& name) {
+    return planish::run::index_of("output", get_outputs(), name);
+  });
   std::vector<Value> all = state_->run(inputs);
   if (positions.empty()) return all;
   std::vector<Value> chosen(positions.size());

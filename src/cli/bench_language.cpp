@@ -1,7 +1,5 @@
 #include "cli/bench_language.h"
 
-#include <chrono>
-
 #include "api/options.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -9,26 +7,22 @@
 #include "cli/report.h"
 #include "compiler/driver/peak.h"
 #include "run/description.h"
+#include "run/timing.h"
 #include "runtime/os/cpu.h"
 #include "tasks/state.h"
 
 namespace planish::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 /// The median seconds of `body`, which runs at least once and until `seconds` have passed.
 double median_seconds(double seconds, const std::function<void()>& body) {
   std::vector<double> times;
-  double total = 0;
-  while (times.empty() || total < seconds) {
-    const auto start = Clock::now();
+  for (const run::Stopwatch all; times.empty() || all.seconds() < seconds;) {
+    const run::Stopwatch one;
     body();
-    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    total += times.back();
+    times.push_back(one.seconds());
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return run::quantile(times, 0.5);
 }
 
 /// Each kind of step's share of the time, summed over all layers.

@@ -12,7 +12,7 @@ struct BenchArguments : RunArguments {
   std::optional<std::int64_t> depth;
 };
 
-/// Whether the options or the model call for `bench_language_model`.
+/// Tells if the options or the model call for `bench_language_model`.
 bool is_for_language(const BenchArguments& arguments);
 int bench_language_model(const BenchArguments& arguments);
 

@@ -1,9 +1,9 @@
 #include <cfloat>
-#include <chrono>
 
 #include "base/text.h"
 #include "cli/model_arguments.h"
 #include "cli/report.h"
+#include "run/timing.h"
 #include "target/target.h"
 
 namespace planish::cli {
@@ -29,29 +29,28 @@ Json precision_as_json(const PrecisionReport& precision) {
 
 void print_precision(const PrecisionReport& report, const Json& description) {
   const std::string precision = description.at("precision");
-  fmt::print("{:<12}{} in {} of {} products\n", "precision", precision, report.low_precision_products, report.products);
+  print_field("precision", "{} in {} of {} products", precision, report.low_precision_products, report.products);
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");
   if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16))
-    fmt::print("{:<12}{} has no bf16 instructions, so there it saves memory but costs time\n", "",
-               target.oldest().name);
+    print_field("", "{} has no bf16 instructions, so there it saves memory but costs time", target.oldest().name);
   if (!report.unmeasured.empty()) {
-    fmt::print("{:<12}not measured: {}\n", "error", printable(report.unmeasured));
+    print_field("error", "not measured: {}", report.unmeasured);
     return;
   }
-  fmt::print("{:<12}against f32, {}\n", "error",
-             report.samples == 0
-                 ? "on generated inputs; --calibrate DATA measures it on yours"
-                 : fmt::format("at the worst of {} sample{}", report.samples, report.samples == 1 ? "" : "s"));
+  print_field("error", "against f32, {}",
+              report.samples == 0
+                  ? "on generated inputs; --calibrate DATA measures it on yours"
+                  : fmt::format("at the worst of {} sample{}", report.samples, report.samples == 1 ? "" : "s"));
   for (const auto& [name, cosine, error] : report.outputs)
-    fmt::print("{:<12}{}: cosine {:.6f}, and up to {:.2g} of the largest value\n", "", printable(name), cosine, error);
+    print_field("", "{}: cosine {:.6f}, and up to {:.2g} of the largest value", name, cosine, error);
 }
 
 int compile(const CompileArguments& arguments) {
-  const auto start = std::chrono::steady_clock::now();
+  const run::Stopwatch watch;
   const LibraryReport library =
       compile_library(arguments.model, arguments.library, arguments.compile_options(),
                       {.graph = arguments.graph, .params = arguments.parameters, .system_lib = arguments.system_lib});
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const double seconds = watch.seconds();
   const Json description = Json::parse(library.graph_json);
   if (arguments.json) {
     Json report{{"library", arguments.library}, {"header", library.header.string()}, {"library_bytes", library.bytes}};
@@ -65,12 +64,11 @@ int compile(const CompileArguments& arguments) {
     print_json(report);
     return 0;
   }
-  fmt::print("{:<12}{} and {} in {:.1f} s; call {}_api()\n", "wrote", printable(arguments.library),
-             printable(library.header.string()), seconds, description.at("name").get<std::string>());
+  print_field("wrote", "{} and {} in {:.1f} s; call {}_api()", arguments.library, library.header.string(), seconds,
+              description.at("name").get<std::string>());
   print_library(description, library.bytes);
   if (library.precision) print_precision(*library.precision, description);
-  if (library.tuned_layers > 0)
-    fmt::print("{:<12}{} kinds of layer, by `planish tune`\n", "tuned", library.tuned_layers);
+  if (library.tuned_layers > 0) print_field("tuned", "{} kinds of layer, by `planish tune`", library.tuned_layers);
   return 0;
 }
 

@@ -59,8 +59,7 @@ void print_model(const Json& report) {
   print_signature(report);
   const auto counted = [](const auto& entry) { return fmt::format("{} {}", entry.second, entry.first); };
   if (report.contains("operators")) {
-    fmt::print("{:<12}{}\n", "operators",
-               printable(join(report["operators"].get<std::map<std::string, int>>(), ", ", counted)));
+    print_field("operators", "{}", join(report["operators"].get<std::map<std::string, int>>(), ", ", counted));
   }
   if (report.contains("cannot_compile"))
     fmt::print("cannot compile: {}\n", printable(report["cannot_compile"].get<std::string>()));
@@ -74,9 +73,8 @@ void inspect_library(const std::string& path, bool json) {
     print_json(description);
     return;
   }
-  fmt::print("{:<12}{}_api(), {} kernel calls, compiled by Planish {}\n", "library",
-             printable(description.at("name").get<std::string>()), description.at("steps").size(),
-             printable(description.at("compiler_version").get<std::string>()));
+  print_field("library", "{}_api(), {} kernel calls, compiled by Planish {}", description.at("name").get<std::string>(),
+              description.at("steps").size(), description.at("compiler_version").get<std::string>());
   print_library(description, description["library_bytes"]);
 }
 

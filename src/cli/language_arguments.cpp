@@ -13,7 +13,6 @@ namespace planish::cli {
 LanguageModel open_language_model(const RunArguments& arguments) {
   const CompileOptions options = arguments.compile_options();
   if (options.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
-  if (options.stateful) throw UsageError("--stateful is for ONNX models; a language model always keeps its KV cache");
   detail::check_for_language_model(options);
   return load_language_model(arguments.model, {.context = options.context,
                                                .exact = options.exact,

@@ -18,7 +18,7 @@ int pack(const PackArguments& arguments) {
   if (arguments.json) {
     print_json({{"parameters", arguments.output}, {"weight_bytes", bytes}});
   } else {
-    fmt::print("{:<12}{}, {}\n", "wrote", printable(arguments.output), human_bytes(bytes));
+    print_field("wrote", "{}, {}", arguments.output, human_bytes(bytes));
   }
   return 0;
 }

@@ -12,8 +12,7 @@ void print_json(const Json& report) { fmt::print("{}\n", report.dump(2, ' ', fal
 void print_signature(const Json& description) {
   for (const std::string kind : {"input", "output"}) {
     for (const Json& tensor : description.at(kind + "s")) {
-      fmt::print("{:<12}{} {}\n", kind, printable(tensor.at("name").get<std::string>()),
-                 printable(tensor.at("type").get<std::string>()));
+      print_field(kind, "{} {}", tensor.at("name").get<std::string>(), tensor.at("type").get<std::string>());
     }
   }
 }
@@ -21,15 +20,15 @@ void print_signature(const Json& description) {
 void print_library(const Json& description, std::uint64_t library_bytes) {
   if (description.contains("entries")) {
     for (const Json& entry : description["entries"]) {
-      fmt::print("{:<12}{}\n", "entry", printable(entry.at("name").get<std::string>()));
+      print_field("entry", "{}", entry.at("name").get<std::string>());
       print_signature(entry);
     }
   } else {
     print_signature(description);
   }
-  fmt::print("{:<12}{}, {} {} of packed weights\n", "size", human_bytes(library_bytes),
-             description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
-             human_bytes(description.at("weight_bytes")));
+  print_field("size", "{}, {} {} of packed weights", human_bytes(library_bytes),
+              description.at("holds_weights").get<bool>() ? "with" : "and apart from it",
+              human_bytes(description.at("weight_bytes")));
   std::map<std::string, std::int64_t> typical;
   for (const Json& input : description.at("inputs")) {
     for (const Json& size : input.at("shape")) {
@@ -37,27 +36,26 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
     }
   }
   const auto assignment = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
-  fmt::print("{:<12}{} for a run on one thread{}{}\n", "memory", human_bytes(description.at("run_memory_bytes")),
-             typical.empty() ? "" : ", at ", printable(join(typical, " ", assignment)));
+  print_field("memory", "{} for a run on one thread{}{}", human_bytes(description.at("run_memory_bytes")),
+              typical.empty() ? "" : ", at ", join(typical, " ", assignment));
   if (description.contains("state_bytes_per_position"))
-    fmt::print("{:<12}{} for each token\n", "cache", human_bytes(description["state_bytes_per_position"]));
+    print_field("cache", "{} for each token", human_bytes(description["state_bytes_per_position"]));
   if (description.contains("state_bytes_per_slot"))
-    fmt::print("{:<12}{} for each sequence\n", "state", human_bytes(description["state_bytes_per_slot"]));
-  fmt::print("{:<12}{}\n", "needs",
-             printable(fmt::format("{} with {}", description.at("architecture").get<std::string>(),
-                                   join(description.at("cpu_features").get<std::vector<std::string>>(), " "))));
+    print_field("state", "{} for each sequence", human_bytes(description["state_bytes_per_slot"]));
+  print_field("needs", "{} with {}", description.at("architecture").get<std::string>(),
+              join(description.at("cpu_features").get<std::vector<std::string>>(), " "));
   const std::string target = description.at("target");
   const std::string device = description.value("device", "cpu");
   if (device == "cpu" && target.find(',') != std::string::npos)
-    fmt::print("{:<12}and runs the newest that the CPU can of {}\n", "", printable(target));
+    print_field("", "and runs the newest that the CPU can of {}", target);
   const bool is_for_macos = description.value("system", "linux") == "macos";
-  if (is_for_macos) fmt::print("{:<12}macOS 13 or newer\n", "");
-  if (device != "cpu") fmt::print("{:<12}a device of {}\n", "", printable(device));
+  if (is_for_macos) print_field("", "macOS 13 or newer");
+  if (device != "cpu") print_field("", "a device of {}", device);
   if (device == "metal" && !is_for_macos)
-    fmt::print("{:<12}Linux, which has none; for a Mac, compile with --target arm64-apple-macos,metal -o OUT.a\n", "");
+    print_field("", "Linux, which has none; for a Mac, compile with --target arm64-apple-macos,metal -o OUT.a");
   std::set<std::string> libraries;
   for (const Json& import : description.value("imports", Json::array())) libraries.insert(import.at("library"));
-  if (!libraries.empty()) fmt::print("{:<12}{}\n", "loads", printable(join(libraries)));
+  if (!libraries.empty()) print_field("loads", "{}", join(libraries));
 }
 
 }  // namespace planish::cli

@@ -18,7 +18,7 @@ struct RunCommandArguments : RunArguments {
   std::string output;
 };
 
-/// Whether the tensor is one row of floats, as a classifier gives for one picture.
+/// A classifier gives one row of floats for one picture.
 bool holds_scores(const HostTensor& tensor) {
   return is_float(tensor.dtype()) && tensor.rank() >= 2 && tensor.size() > 1 && tensor.size() == tensor.shape()[1];
 }

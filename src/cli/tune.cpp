@@ -27,21 +27,21 @@ void catch_interruptions() {
 }
 
 void print_outcome(const compiler::TuningProgress& outcome) {
-  fmt::print("{:<12}{} settings so far, {} rounds of them in {:.0f} s; {}\n", "tried", outcome.tried, outcome.rounds,
-             outcome.seconds,
-             outcome.left == 0 ? "none is left" : fmt::format("run this again for the other {}", outcome.left));
+  print_field("tried", "{} settings so far, {} rounds of them in {:.0f} s; {}", outcome.tried, outcome.rounds,
+              outcome.seconds,
+              outcome.left == 0 ? "none is left" : fmt::format("run this again for the other {}", outcome.left));
   if (outcome.wrong > 0)
-    fmt::print("{:<12}{} rounds, whose outputs differed from the untuned ones\n", "discarded", outcome.wrong);
+    print_field("discarded", "{} rounds, whose outputs differed from the untuned ones", outcome.wrong);
   if (interruption != 0) {
-    fmt::print("{:<12}what was found is kept, and is used once a search has ended by itself\n", "stopped");
+    print_field("stopped", "what was found is kept, and is used once a search has ended by itself");
   } else if (outcome.layers == 0) {
-    fmt::print("{:<12}{:.3f} ms; nothing was faster, so compiles stay as they are\n", "latency",
-               outcome.untuned_seconds * 1e3);
+    print_field("latency", "{:.3f} ms; nothing was faster, so compiles stay as they are",
+                outcome.untuned_seconds * 1e3);
   } else {
-    fmt::print("{:<12}{:.3f} ms, from {:.3f} ms; later compiles change {} kinds of layer\n", "latency",
-               outcome.tuned_seconds * 1e3, outcome.untuned_seconds * 1e3, outcome.layers);
+    print_field("latency", "{:.3f} ms, from {:.3f} ms; later compiles change {} kinds of layer",
+                outcome.tuned_seconds * 1e3, outcome.untuned_seconds * 1e3, outcome.layers);
   }
-  fmt::print("{:<12}{}\n", "record", printable(outcome.record));
+  print_field("record", "{}", outcome.record);
 }
 
 int tune(const TuneArguments& arguments) {

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "run/abi_types.h"
+#include "run/names.h"
 
 namespace planish::run {
 
@@ -50,16 +51,12 @@ void Session::select_entry(const std::string& name) {
 
 void Session::set_inputs(const std::vector<NamedTensor>& inputs) {
   const planish_api& api = library_.api();
+  std::vector<planish_tensor_info> infos;
+  for (const planish_tensor_info* info : std::span(entry_.inputs, entry_.num_inputs)) infos.push_back(*info);
   for (const auto& [name, tensor] : inputs) {
-    const std::span infos(entry_.inputs, entry_.num_inputs);
-    const std::int64_t index = std::ranges::find(infos, name, &planish_tensor_info::name) - infos.begin();
-    if (index == entry_.num_inputs) {
-      const auto quoted = [](const planish_tensor_info* info) { return fmt::format("'{}'", info->name); };
-      throw UserError("the model has no input named '{}'; expected {}", name,
-                      infos.empty() ? "none" : join(infos, ", ", quoted));
-    }
+    const auto index = static_cast<std::int64_t>(index_of("input", infos, name));
     // The C interface has no code for some of the types that files hold.
-    const planish_tensor_info& expected = *infos[index];
+    const planish_tensor_info& expected = *entry_.inputs[index];
     if (tensor.dtype() != from_abi(expected.dtype)) {
       throw UserError("input '{}': expected {}[{}], got {}", name, name_of(from_abi(expected.dtype)),
                       join(std::span(expected.dim_names, expected.ndim), ","),

@@ -87,8 +87,9 @@ planish_status planish_text_attach(const planish_api* api, const char* parameter
   return guarded([&] {
     *given(model, "model") = nullptr;
     const char* name = given(api, "api")->info->name;
-    *model = new planish_text_model{planish::LanguageModel(std::make_shared<planish::detail::LanguageState>(
-        planish::run::hold_code(api), planish::run::map_parameters(parameters ? parameters : ""), threads, name))};
+    *model = new planish_text_model{planish::detail::make_language_model(
+        planish::run::hold_code(api), planish::run::map_parameters(parameters ? parameters : ""), threads, name,
+        nullptr)};
     return PLANISH_OK;
   });
 }

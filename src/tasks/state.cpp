@@ -8,11 +8,6 @@
 namespace planish::detail {
 namespace {
 
-int checked(int threads) {
-  if (threads < 0) throw UserError("threads is {}; expected a count, or 0 for all", threads);
-  return threads;
-}
-
 tasks::RopeScaling read_rope_scaling(const io::Settings& keys) {
   return {keys.count("planish.long_rope_beyond", 0), keys.count("planish.dynamic_rope_beyond", 0)};
 }
@@ -20,7 +15,7 @@ tasks::RopeScaling read_rope_scaling(const io::Settings& keys) {
 }  // namespace
 
 io::Metadata read_attachment(const planish_model_info& info, const std::string& name) {
-  if (info.size <= offsetof(planish_model_info, attachment_size) || info.attachment_size == 0) {
+  if (info.attachment_size == 0) {
     throw UserError("{} was not compiled as a language model; compile a GGUF file, or a Hugging Face model with {}",
                     name, option_name("context", "N"));
   }
@@ -38,7 +33,7 @@ LanguageState::LanguageState(run::Code code, Buffer parameters, int threads, std
     : name_(std::move(name)),
       metadata_(read_attachment(*code->info, name_)),
       library_(std::move(code), std::move(parameters), host),
-      context_(library_, checked(threads), io::Settings(metadata_, name_).count("planish.context_length"),
+      context_(library_, threads, io::Settings(metadata_, name_).count("planish.context_length"),
                read_rope_scaling({metadata_, name_})) {
   std::ranges::copy_if(metadata_, std::back_inserter(settings_),
                        [](const auto& entry) { return text::GenerationSettings::has_key(entry.first); });

@@ -93,19 +93,6 @@ TEST_F(Api, FindingLibrariesFromC) {
   EXPECT_EQ(elements(module({array({4.0, 5.0}).ndarray()})[0]), (std::vector<float>{4, 5}));
 }
 
-TEST_F(Api, ALibraryWhoseTableEndsBeforeSetOutput) {
-  scaled_by(array({2.0, 3.0})).export_library(folder_ / "m.so");
-  const std::unique_ptr<planish_library, void (*)(planish_library*)> library(
-      planish_library_open((folder_ / "m.so").c_str()), planish_library_close);
-  planish_api shorter = *planish_library_api(library.get());
-  shorter.size = offsetof(planish_api, plan_output);
-  shorter.plan_output = nullptr;
-  shorter.set_output = nullptr;
-  const NDArray x = array({1.0, 10.0}).ndarray();
-  Module(&shorter).run_into({x}, {x});
-  EXPECT_EQ(elements(Module(&shorter)({x})[0]), (std::vector<float>{4, 90}));
-}
-
 TEST_F(Api, AScheduleOfSeveralStages) {
   const te::Expr n = te::var("n");
   const te::Tensor a = te::placeholder({n, n});

@@ -52,7 +52,7 @@ const std::string& compiler_id() {
   return kId;
 }
 
-/// Nothing if there is no folder that only this user can write to: what lies there is run.
+/// Gives no folder unless only this user can write to it, since the code in it is run.
 std::optional<fs::path> cache_folder(const Shelf& shelf) {
   if (capacity(shelf) == 0 || compiler_id().empty() || !environment("PLANISH_DUMP").empty()) return std::nullopt;
   fs::path folder = cache_root();
@@ -67,7 +67,7 @@ std::optional<fs::path> cache_folder(const Shelf& shelf) {
   return is_private ? std::optional(folder) : std::nullopt;
 }
 
-/// What printing leaves out.
+/// Adds what printing a graph leaves out: its messages and the contents of its tensors.
 void add_contents(Digest& digest, const graph::Graph& graph) {
   for (const graph::Requirement& requirement : graph.requirements()) digest.add(requirement.message);
   for (const graph::Node* node : live_nodes(graph)) {
@@ -97,7 +97,7 @@ void mark_as_used(const fs::path& path) {
   utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
 }
 
-/// Empty if it is absent, or is no plain file: opening a pipe would wait for ever.
+/// Empty for a file that is absent or not a regular one, since opening a pipe would wait for ever.
 Buffer map_entry(const fs::path& path) {
   try {
     std::error_code absent;
@@ -107,7 +107,8 @@ Buffer map_entry(const fs::path& path) {
   }
 }
 
-/// Changes if the file is written to or replaced. A digest of all the weights would take as long as a first reply.
+/// A text that changes if the file is written to or replaced. A digest of all the weights would take as long as a
+/// first reply.
 std::string stamp_of(const fs::path& path, const Buffer& weights) {
   constexpr std::size_t kHeadBytes = 4096;
   struct stat status{};
@@ -118,7 +119,7 @@ std::string stamp_of(const fs::path& path, const Buffer& weights) {
                      head.finish());
 }
 
-/// With the name in it, a sound library that lies in another's place fails too.
+/// The digest that ends an entry. The file's name is part of it, so a sound library in another's place fails too.
 std::string seal_of(const fs::path& path, std::span<const std::byte> library, const std::string& weights_stamp) {
   Digest digest;
   digest.add(path.filename().string());
@@ -184,10 +185,40 @@ void add_entry(const fs::path& path, const Buffer& library, const std::string& w
   } catch (const FileError&) {
     return;  // The caller has its library anyway.
   }
-  // Looking at every entry takes longer than compiling a small kernel. So a small entry does it by a lot that its
-  // digest draws: once for each 1/256 of the capacity that is added, on average.
+  // Looking at every entry takes longer than compiling a small kernel. A small entry therefore evicts only if its
+  // digest says so: once for each 1/256 of the capacity that is added, on average.
   const std::uint64_t lot = std::stoull(path.stem().string().substr(0, 15), nullptr, 16);
   if (lot % (room / 256 + 1) < size) evict_down_to(path.parent_path(), room - room / 16);
+}
+
+Loaded find_or_compile(const std::string& identity, Options options,
+                       const std::function<graph::GraphPtr(Options&)>& build) {
+  options.separate_parameters = true;
+  const std::string name = file_name_for(options, [&](Digest& digest) { digest.add(identity); });
+  const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
+  const std::optional<fs::path> weights = libraries ? cache_folder(kWeights) : std::nullopt;
+  if (weights) {
+    const Buffer parameters = map_entry(*weights / name);
+    if (const run::Code code = find_entry(*libraries / name, stamp_of(*weights / name, parameters))) {
+      mark_as_used(*weights / name);
+      return {code, parameters};
+    }
+  }
+  const graph::GraphPtr source = build(options);
+  if (weights) {
+    try {
+      make_way_for(*weights / name);
+      const Artifact artifact = compile(*source, options, *weights / name);
+      Loaded made{run::open_code(artifact.library), map_file(artifact.parameters)};
+      add_entry(*libraries / name, map_file(artifact.library), stamp_of(*weights / name, made.parameters));
+      evict_down_to(*weights, capacity(kWeights));
+      return made;
+    } catch (const FileError& error) {
+      if (error.path() != *weights / name) throw;
+    }
+  }
+  const Artifact artifact = compile(*source, options);
+  return {run::open_code(artifact.library), map_file(artifact.parameters)};
 }
 
 }  // namespace
@@ -213,40 +244,6 @@ run::Code load_compiled(const graph::Graph& source, const Options& options) {
   add_entry(path, map_file(artifact.library));
   return run::open_code(artifact.library);
 }
-
-namespace {
-
-Loaded find_or_compile(const std::string& identity, Options options,
-                       const std::function<graph::GraphPtr(Options&)>& build) {
-  options.separate_parameters = true;
-  const std::string name = file_name_for(options, [&](Digest& digest) { digest.add(identity); });
-  const std::optional<fs::path> libraries = identity.empty() ? std::nullopt : cache_folder(kLibraries);
-  const std::optional<fs::path> weights = libraries ? cache_folder(kWeights) : std::nullopt;
-  if (libraries && weights) {
-    const Buffer parameters = map_entry(*weights / name);
-    if (const run::Code code = find_entry(*libraries / name, stamp_of(*weights / name, parameters))) {
-      mark_as_used(*weights / name);
-      return {code, parameters};
-    }
-  }
-  const graph::GraphPtr source = build(options);
-  if (libraries && weights) {
-    try {
-      make_way_for(*weights / name);
-      const Artifact artifact = compile(*source, options, *weights / name);
-      Loaded made{run::open_code(artifact.library), map_file(artifact.parameters)};
-      add_entry(*libraries / name, map_file(artifact.library), stamp_of(*weights / name, made.parameters));
-      evict_down_to(*weights, capacity(kWeights));
-      return made;
-    } catch (const FileError& error) {
-      if (error.path() != *weights / name) throw;
-    }
-  }
-  const Artifact artifact = compile(*source, options);
-  return {run::open_code(artifact.library), map_file(artifact.parameters)};
-}
-
-}  // namespace
 
 Loaded load_by_identity(const std::string& identity, const Options& options,
                         const std::function<graph::GraphPtr(Options&)>& build) {

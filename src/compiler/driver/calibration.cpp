@@ -12,7 +12,7 @@
 namespace planish::compiler {
 namespace {
 
-/// Compiles quickly, since it runs only a few times.
+/// A model that is compiled at a low level of optimisation, since it runs only a few times.
 class Trial {
  public:
   Trial(graph::Graph& optimized, ElementType precision)
@@ -82,7 +82,7 @@ class ChannelStatistics {
   std::int64_t count_ = 0;
 };
 
-Deviation deviation_of(const NamedTensor& output, const HostTensor& expected) {
+OutputError deviation_of(const NamedTensor& output, const HostTensor& expected) {
   if (output.tensor.shape() != expected.shape()) return {output.name, 0, INFINITY};
   if (expected.dtype() == ElementType::c64) {
     const auto parts = [](const HostTensor& tensor) {
@@ -107,7 +107,7 @@ Deviation deviation_of(const NamedTensor& output, const HostTensor& expected) {
     difference = std::max(difference, std::abs(x - y));
     largest = std::max(largest, std::abs(y));
   }
-  if (difference == 0) return {output.name};
+  if (difference == 0) return {output.name, 1, 0};
   return {output.name, products == 0 ? 0 : products / std::sqrt(squares[0] * squares[1]), difference / largest};
 }
 
@@ -134,24 +134,24 @@ std::vector<HostTensor> calibrate(const graph::Graph& source, const Options& opt
   return ranges;
 }
 
-std::vector<Deviation> deviations(const std::vector<NamedTensor>& outputs, const std::vector<NamedTensor>& expected) {
-  std::vector<Deviation> found(outputs.size());
+std::vector<OutputError> deviations(const std::vector<NamedTensor>& outputs, const std::vector<NamedTensor>& expected) {
+  std::vector<OutputError> found(outputs.size());
   std::ranges::transform(outputs, expected, found.begin(), [](const NamedTensor& output, const NamedTensor& other) {
     return deviation_of(output, other.tensor);
   });
   return found;
 }
 
-std::vector<Deviation> measure_error(const graph::Graph& source, const Options& options,
-                                     const std::vector<Sample>& samples) {
+std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
+                                       const std::vector<Sample>& samples) {
   Trial wide(*optimize_in_floats(source, options), ElementType::f32);
   Trial narrow(*optimize(source, options), options.code.precision);
-  std::vector<Deviation> worst;
+  std::vector<OutputError> worst;
   for (const Sample& sample : samples) {
-    const std::vector<Deviation> found = deviations(narrow.run(sample), wide.run(sample));
-    worst.resize(found.size());
-    std::ranges::transform(found, worst, worst.begin(), [](const Deviation& a, const Deviation& b) {
-      return Deviation{a.output, std::min(a.cosine, b.cosine), std::max(a.error, b.error)};
+    const std::vector<OutputError> found = deviations(narrow.run(sample), wide.run(sample));
+    worst.resize(found.size(), {.cosine = 1});
+    std::ranges::transform(found, worst, worst.begin(), [](const OutputError& a, const OutputError& b) {
+      return OutputError{a.name, std::min(a.cosine, b.cosine), std::max(a.largest_error, b.largest_error)};
     });
   }
   return worst;
@@ -165,15 +165,15 @@ std::vector<HostTensor> calibrate_for_library(const graph::Graph& source, const 
   return options.ranges;
 }
 
-void require_usable_int8(const std::vector<Deviation>& measured) {
+void require_usable_int8(const std::vector<OutputError>& measured) {
   constexpr double kLeastCosine = 0.9;
-  for (const Deviation& deviation : measured) {
+  for (const OutputError& deviation : measured) {
     if (deviation.cosine >= kLeastCosine) continue;
     throw UserError(
         "int8 does not suit this model: on the calibration samples, output '{}' has a cosine of {:.3f} with that of "
         "f32, and needs at least {}. Use the precision bf16 or f32; `planish verify` with the same options shows each "
         "layer's error",
-        deviation.output, deviation.cosine, kLeastCosine);
+        deviation.name, deviation.cosine, kLeastCosine);
   }
 }
 

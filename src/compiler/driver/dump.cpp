@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/environment.h"
 #include "base/input_log.h"
 #include "base/random.h"
 
@@ -22,8 +23,8 @@ std::string text_of_file(const std::string& path) {
 }  // namespace
 
 void dump(const std::string& name, const std::function<std::string()>& contents) {
-  const char* folder = std::getenv("PLANISH_DUMP");
-  if (!folder || !*folder) return;
+  const std::string folder = environment("PLANISH_DUMP");
+  if (folder.empty()) return;
   std::error_code reported_by_the_file;
   std::filesystem::create_directories(folder, reported_by_the_file);
   const std::string path = fmt::format("{}/{}", folder, name);

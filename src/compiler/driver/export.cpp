@@ -1,10 +1,11 @@
 #include "compiler/driver/export.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "base/text.h"
 #include "compiler/driver/header.h"
-#include "compiler/driver/library_name.h"
 
 namespace planish::compiler {
 
@@ -20,6 +21,19 @@ bool may_replace_header(const std::string& path) {
   std::string start(std::min<std::uint64_t>(file.size(), 4096), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(start)));
   return start.empty() || is_our_header(start);
+}
+
+/// Throws UserError if the ending of `path` promises something other than an ELF or Mach-O library or object.
+void check_library_name(const std::string& path) {
+  // The endings that promise no format are allowed too: none, a version as in .so.1, and those of a file in the making.
+  constexpr auto kEndings =
+      std::to_array<std::string_view>({".so", ".a", ".o", ".bin", ".out", ".tmp", ".new", ".part"});
+  const std::string ending = std::filesystem::path(path).extension();
+  if (std::ranges::count(kEndings, ending) > 0 || ending.find_first_not_of(".0123456789") == std::string::npos) return;
+  throw UserError(
+      "{}: Planish writes no {} file; end the name in .so for a shared library of Linux, or in .a or .o for a static "
+      "library or an object of Linux or macOS",
+      path, ending);
 }
 
 ExportPaths checked(const ExportPaths& paths) {

@@ -1,7 +1,6 @@
 #include "compiler/driver/peak.h"
 
 #include <barrier>
-#include <chrono>
 #include <cstring>
 #include <thread>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "compiler/kernels/gemm/multiplier.h"
 #include "ir/loop/builder.h"
 #include "run/code.h"
+#include "run/timing.h"
 
 namespace planish::compiler {
 namespace {
@@ -38,11 +38,9 @@ double best_seconds(const Target& target, const std::vector<Buffer>& memories, i
   const auto busy = *static_cast<std::int64_t (*const*)(const void*)>(library.entry_data("entry"));
 
   double best = std::numeric_limits<double>::infinity();
-  auto start = std::chrono::steady_clock::now();
-  std::barrier round_ends(std::ssize(memories), [&]() noexcept {
-    const auto now = std::chrono::steady_clock::now();
-    best = std::min(best, std::chrono::duration<double>(now - std::exchange(start, now)).count());
-  });
+  run::Stopwatch watch;
+  std::barrier round_ends(std::ssize(memories),
+                          [&]() noexcept { best = std::min(best, std::exchange(watch, {}).seconds()); });
   std::vector<std::jthread> workers;
   workers.reserve(memories.size());
   for (const Buffer& own : memories) {
@@ -118,19 +116,18 @@ double measure_bandwidth(const Target& target, int threads) {
     for (const bool prefetches : {false, true}) {
       // An odd distance keeps the streams in different sets of the caches.
       const std::int64_t length = (lines / streams - 1) | 1;
-      best = std::min(
-          best, best_seconds(
-                    target, memories, kRounds, ElementType::i32, [&](loop::Builder& builder, const PrimExpr& memory) {
-                      const PrimExpr total = builder.mutable_variable(loop::literal({ElementType::i32, kLine}, 0));
-                      builder.for_each("line", length, [&](const Dim& line) {
-                        for (std::int64_t stream = 0; stream < streams; ++stream) {
-                          const Dim first = (line + stream * length) * kLine;
-                          if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
-                          builder.assign(total, total ^ loop::load(memory, loop::ramp(first, 1, kLine)));
-                        }
-                      });
-                      builder.store(memory, loop::ramp(Dim(0), 1, kLine), total);
-                    }));
+      const Body read = [&](loop::Builder& builder, const PrimExpr& memory) {
+        const PrimExpr total = builder.mutable_variable(loop::literal({ElementType::i32, kLine}, 0));
+        builder.for_each("line", length, [&](const Dim& line) {
+          for (std::int64_t stream = 0; stream < streams; ++stream) {
+            const Dim first = (line + stream * length) * kLine;
+            if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
+            builder.assign(total, total ^ loop::load(memory, loop::ramp(first, 1, kLine)));
+          }
+        });
+        builder.store(memory, loop::ramp(Dim(0), 1, kLine), total);
+      };
+      best = std::min(best, best_seconds(target, memories, kRounds, ElementType::i32, read));
     }
   }
   return kAllBytes / best;

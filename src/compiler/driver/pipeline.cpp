@@ -90,20 +90,6 @@ void write_data(const std::string& path, const std::string& description, const P
   codegen::write_elf_object(path, options.code.target.platform.architecture, sections);
 }
 
-/// Returns the result's path.
-std::string link(TemporaryFiles& files, const std::string& code, const std::string& data, const Options& options) {
-  const Architecture architecture = options.code.target.platform.architecture;
-  return options.linkage == Linkage::shared
-             ? codegen::link_library(files, architecture, {files.write("code.o", code), data})
-             : codegen::link_object(files, architecture, code, data);
-}
-
-EntryBodies lone_body(const graph::Graph& optimized, std::vector<kernels::Program> programs) {
-  EntryBodies bodies;
-  bodies.push_back({kMainEntry, &optimized, std::move(programs)});
-  return bodies;
-}
-
 /// Without the `source` of the bodies, the library gets no recipe.
 Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& options,
                const std::string& parameters_path) {
@@ -142,8 +128,12 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
     artifact.library = build_for_macos(*files, module, artifact.description, parameters, options);
     return artifact;
   }
-  write_data(files->path("data.o"), artifact.description, parameters, options);
-  artifact.library = link(*files, code.get(), files->path("data.o"), options);
+  const std::string data = files->path("data.o");
+  write_data(data, artifact.description, parameters, options);
+  const Architecture architecture = target.platform.architecture;
+  artifact.library = options.linkage == Linkage::shared
+                         ? codegen::link_library(*files, architecture, {files->write("code.o", code.get()), data})
+                         : codegen::link_object(*files, architecture, code.get(), data);
   files->keep_only({artifact.library, artifact.parameters});
   if (options.linkage == Linkage::archive) {
     codegen::write_archive(files->path("archive"), artifact.library, options.name + "_api");
@@ -169,7 +159,7 @@ Artifact compile(const EntryGraphs& source, const Options& options, const std::s
 
 Artifact compile_optimized(graph::Graph& optimized, const Options& options) {
   const ForkDelay delay;
-  return build(nullptr, lone_body(optimized, lower_for_each_cpu(optimized, options.code)), options, {});
+  return build(nullptr, {{kMainEntry, &optimized, lower_for_each_cpu(optimized, options.code)}}, options, {});
 }
 
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
@@ -179,7 +169,7 @@ std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& op
   if (&here != &options.code.target) own.code = options.code.for_older(here);
   const kernels::Program program = kernels::lower(optimized, own.code, tracing);
   own.code.target.older.clear();
-  return {build(nullptr, lone_body(optimized, {program}), own, {}), program.traces};
+  return {build(nullptr, {{kMainEntry, &optimized, {program}}}, own, {}), program.traces};
 }
 
 }  // namespace planish::compiler

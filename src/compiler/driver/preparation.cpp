@@ -40,7 +40,7 @@ bool unless_exact(const Options& options) { return options.code.level > 0 && !op
 /// This pass goes into branches and loops by itself, since it changes the types that they take.
 constexpr PipelinePass kFirstPass{"widen_half_floats", widen_half_floats, always};
 
-/// These passes follow `widen_half_floats`, so they see only values that hold what their types say.
+/// The passes that follow `widen_half_floats`, and so see only values that hold what their types say.
 constexpr auto kPasses = std::to_array<PipelinePass>({
     // Metal has no f64, and OpenCL need not have it.
     {"match_folding", plain<passes::match_folding>,
@@ -105,7 +105,7 @@ graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options&
                                   std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7);
 }
 
-/// These come after calibration, and leave the bodies of branches and loops alone.
+/// The passes that come after calibration. They leave the bodies of branches and loops alone.
 constexpr auto kLastPasses = std::to_array<PipelinePass>({
     {"low_precision_products", low_precision_products,
      [](const Options& options) { return options.code.precision != ElementType::f32; }},

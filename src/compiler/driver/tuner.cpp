@@ -1,27 +1,16 @@
 #include "compiler/driver/tuner.h"
 
-#include <chrono>
 #include <numeric>
 
 #include "base/error.h"
 #include "compiler/driver/calibration.h"
 #include "compiler/driver/pipeline.h"
 #include "run/library.h"
+#include "run/timing.h"
 #include "runtime/core/program.h"
 
 namespace planish::compiler {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-/// The lower quartile: other work on the machine only ever adds time.
-double usual_time(std::vector<double> samples) {
-  const auto quartile = samples.begin() + std::ssize(samples) / 4;
-  std::ranges::nth_element(samples, quartile);
-  return *quartile;
-}
 
 class TunedModel {
  public:
@@ -44,7 +33,8 @@ class TunedModel {
     for (std::size_t i = 0; i < steps.size(); ++i) layers[artifact_.steps[i].layer] += steps[i];
     for (const auto& [layer, time] : layers) times_[layer].push_back(time);
   }
-  double time_of(const std::string& layer = kWhole) const { return usual_time(times_.at(layer)); }
+  /// The lower quartile, since other work on the machine only ever adds time.
+  double time_of(const std::string& layer = kWhole) const { return run::quantile(times_.at(layer), 0.25); }
 
  private:
   static constexpr const char* kWhole = "the whole model";
@@ -68,23 +58,23 @@ class Tuner {
 
   TuningProgress run() {
     // Time is kept for one more round and for the final race, which takes about two.
-    double round_seconds = seconds_since(start_);
+    double round_seconds = watch_.seconds();
     for (kernels::Tuning trial = next_trial(); !trial.empty() && goes_on(); trial = next_trial()) {
       if (progress_.rounds > 0 && progress_.seconds + 3 * round_seconds > job_.seconds) break;
-      const auto round_start = Clock::now();
+      const run::Stopwatch round;
       try_out(trial);
       write_tuning_record(progress_.record, record_);
-      round_seconds = seconds_since(round_start);
+      round_seconds = round.seconds();
     }
     if (goes_on()) confirm();
     progress_.layers = static_cast<int>(record_.confirmed.size());
-    progress_.seconds = seconds_since(start_);
+    progress_.seconds = watch_.seconds();
     return progress_;
   }
 
  private:
   bool goes_on() {
-    progress_.seconds = seconds_since(start_);
+    progress_.seconds = watch_.seconds();
     is_stopped_ = is_stopped_ || !job_.proceed(progress_);
     return !is_stopped_;
   }
@@ -141,21 +131,21 @@ class Tuner {
   bool race(const std::vector<TunedModel*>& candidates, double seconds) {
     constexpr int kFewestTurns = 7;
     constexpr int kMostTurns = 2000;
-    const auto start = Clock::now();
+    const run::Stopwatch watch;
     std::ranges::for_each(candidates, &TunedModel::forget);
-    for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && seconds_since(start) < seconds); ++turn) {
+    for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && watch.seconds() < seconds); ++turn) {
       if (!goes_on()) return false;
       std::ranges::for_each(candidates, &TunedModel::measure);
     }
     return true;
   }
 
-  /// Whether the candidate gives the untuned outputs. In low precision, rounding can turn a difference in an
+  /// Compares the candidate's outputs with the untuned ones. In low precision, rounding can turn a difference in an
   /// accumulator's last bit into one of a whole quantisation level.
   bool is_right(const TunedModel& candidate) const {
     const double tolerance = options_.code.precision == ElementType::f32 ? 2e-4 : 5e-2;
     return std::ranges::all_of(deviations(candidate.outputs(), untuned_.outputs()),
-                               [&](const Deviation& output) { return output.error <= tolerance; });
+                               [&](const OutputError& output) { return output.largest_error <= tolerance; });
   }
 
   void try_out(const kernels::Tuning& trial) {
@@ -179,7 +169,7 @@ class Tuner {
     }
   }
 
-  /// Whether the library is at least as fast as the untuned one on a single thread too.
+  /// Checks that the library is at least as fast as the untuned one on a single thread too.
   bool holds_alone(const TunedModel& candidate) {
     if (job_.threads == 1) return true;
     TunedModel untuned(untuned_.artifact(), job_.sample, 1);
@@ -211,7 +201,7 @@ class Tuner {
     write_tuning_record(progress_.record, record_);
   }
 
-  const Clock::time_point start_ = Clock::now();
+  const run::Stopwatch watch_;
   const TuningJob& job_;
   Options options_;
   TuningProgress progress_;

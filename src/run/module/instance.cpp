@@ -1,14 +1,13 @@
 #include "run/module/instance.h"
 
 #include <algorithm>
-#include <chrono>
-#include <cstddef>
 
 #include "base/error.h"
 #include "planish/runtime.h"
 #include "run/abi_types.h"
 #include "run/module/queues.h"
 #include "run/module/types.h"
+#include "run/timing.h"
 
 namespace planish {
 namespace {
@@ -17,10 +16,7 @@ bool overlap(std::uintptr_t a, std::size_t a_bytes, std::uintptr_t b, std::size_
   return a < b + b_bytes && b < a + a_bytes;
 }
 
-/// Libraries whose table ends before `set_output` leave their results in the session.
-bool takes_destinations(const planish_api& api) { return api.size > offsetof(planish_api, set_output); }
-
-/// What `run_with` needs to know about host arrays and about device arrays.
+/// What `Instance::run` needs to know about host arrays and about device arrays.
 template <class Array>
 struct ArrayTraits;
 
@@ -68,23 +64,25 @@ struct ArrayTraits<DeviceArray> {
   }
 };
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
 /// Calls `body` at least a few times, and until `seconds` have passed.
 template <class Body>
 void repeat_for(double seconds, const Body& body) {
   constexpr int kFewest = 3;
   constexpr int kMost = 100'000;
-  const auto start = Clock::now();
-  for (int count = 0; count < kFewest || (count < kMost && seconds_since(start) < seconds); ++count) body();
+  const run::Stopwatch watch;
+  for (int count = 0; count < kFewest || (count < kMost && watch.seconds() < seconds); ++count) body();
 }
 
-double median(std::vector<double> samples) {
-  const auto middle = samples.begin() + std::ssize(samples) / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
+/// The session reads the arrays in place, so the caller keeps the dense copies that are returned until it has run.
+template <class Array>
+std::vector<Array> set_inputs(const run::Library& library, const run::Session& session,
+                              const std::vector<Array>& inputs) {
+  std::vector<Array> copies;
+  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const planish_tensor view = ArrayTraits<Array>::input(inputs[i], copies);
+    library.check(library.api().set_input(session.handle(), i, &view));
+  }
+  return copies;
 }
 
 }  // namespace
@@ -117,16 +115,12 @@ std::unique_ptr<run::Session> Instance::make_session(bool on_device) const {
 }
 
 template <class Array>
-std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations) {
+std::vector<Array> Instance::run(const std::vector<Array>& inputs, const std::vector<Array>* destinations) {
   using Arrays = ArrayTraits<Array>;
   constexpr bool kIsOnDevice = std::is_same_v<Array, DeviceArray>;
   const planish_api& api = library_.api();
   std::unique_ptr<run::Session> session = take_session(kIsOnDevice);
-  std::vector<Array> copies;
-  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const planish_tensor view = Arrays::input(inputs[i], copies);
-    library_.check(api.set_input(session->handle(), i, &view));
-  }
+  const std::vector<Array> copies = set_inputs(library_, *session, inputs);
 
   std::vector<Array> outputs(api.info->num_outputs);
   const auto place_output = [&](std::int64_t i, const planish_tensor& tensor) -> const Array& {
@@ -147,8 +141,8 @@ std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const st
   planish_tensor tensor;
   std::vector<std::int64_t> unplaced;
   for (std::int64_t i = 0; i < api.info->num_outputs; ++i) {
-    if (takes_destinations(api)) library_.check(api.plan_output(session->handle(), i, &tensor));
-    if (!takes_destinations(api) || std::count(tensor.shape, tensor.shape + tensor.ndim, -1) > 0) {
+    library_.check(api.plan_output(session->handle(), i, &tensor));
+    if (std::count(tensor.shape, tensor.shape + tensor.ndim, -1) > 0) {
       unplaced.push_back(i);
       continue;
     }
@@ -170,38 +164,34 @@ std::vector<Array> Instance::run_with(const std::vector<Array>& inputs, const st
   return outputs;
 }
 
-std::vector<NDArray> Instance::run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations) {
-  return run_with(inputs, destinations);
-}
-
-std::vector<DeviceArray> Instance::run_on_device(const std::vector<DeviceArray>& inputs,
-                                                 const std::vector<DeviceArray>* destinations) {
-  return run_with(inputs, destinations);
-}
+template std::vector<NDArray> Instance::run(const std::vector<NDArray>&, const std::vector<NDArray>*);
+template std::vector<DeviceArray> Instance::run(const std::vector<DeviceArray>&, const std::vector<DeviceArray>*);
 
 Timing Instance::benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const {
   // An idle session still points at the outputs of its last caller.
   const std::unique_ptr<run::Session> session = make_session(false);
-  std::vector<NDArray> copies;
-  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const planish_tensor view = ArrayTraits<NDArray>::input(inputs[i], copies);
-    library_.check(library_.api().set_input(session->handle(), i, &view));
-  }
-  repeat_for(seconds / 5, [&] { session->run(); });
+  const std::vector<NDArray> copies = set_inputs(library_, *session, inputs);
+  // Each run starts without state, as a call does. A language model would otherwise fill its context.
+  const auto forget = [&] { library_.check(library_.api().truncate_state(session->handle(), 0)); };
   std::vector<double> times;
-  repeat_for(seconds, [&] {
-    const auto start = Clock::now();
+  const auto time_run = [&] {
+    forget();
+    const run::Stopwatch watch;
     session->run();
-    times.push_back(seconds_since(start));
-  });
-  Timing timing{std::ssize(times), median(times), std::ranges::min(times)};
+    times.push_back(watch.seconds());
+  };
+  repeat_for(seconds / 5, time_run);
+  times.clear();
+  repeat_for(seconds, time_run);
+  Timing timing{std::ssize(times), run::quantile(times, 0.5), std::ranges::min(times)};
   if (!profile) return timing;
   std::vector<std::vector<double>> steps(library_.api().info->num_steps);
   repeat_for(seconds, [&] {
+    forget();
     const std::vector<double> step_times = session->run_profiled();
     for (std::size_t i = 0; i < steps.size(); ++i) steps[i].push_back(step_times[i]);
   });
-  std::ranges::transform(steps, std::back_inserter(timing.step_seconds), median);
+  for (const std::vector<double>& step : steps) timing.step_seconds.push_back(run::quantile(step, 0.5));
   return timing;
 }
 

@@ -15,15 +15,13 @@ class Instance {
 
   const Buffer& parameters() const { return library_.parameters(); }
 
-  /// The caller has checked the arrays' types and number. Without `destinations`, the outputs get new memory.
-  std::vector<NDArray> run(const std::vector<NDArray>& inputs, const std::vector<NDArray>* destinations);
-  std::vector<DeviceArray> run_on_device(const std::vector<DeviceArray>& inputs,
-                                         const std::vector<DeviceArray>* destinations);
+  /// Takes NDArrays or DeviceArrays, whose types and number the caller has checked.
+  /// Without `destinations`, the outputs get new memory.
+  template <class Array>
+  std::vector<Array> run(const std::vector<Array>& inputs, const std::vector<Array>* destinations = nullptr);
   Timing benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const;
 
  private:
-  template <class Array>
-  std::vector<Array> run_with(const std::vector<Array>& inputs, const std::vector<Array>* destinations);
   std::unique_ptr<run::Session> make_session(bool on_device) const;
   std::unique_ptr<run::Session> take_session(bool on_device);
 

@@ -9,6 +9,7 @@
 #include "run/description.h"
 #include "run/module/instance.h"
 #include "run/module/types.h"
+#include "run/names.h"
 
 namespace planish {
 namespace {
@@ -49,18 +50,6 @@ std::vector<TensorInfo> tensors_of(const Json& tensors) {
   return infos;
 }
 
-std::string names_of(const std::vector<TensorInfo>& tensors) {
-  return tensors.empty() ? "none"
-                         : join(tensors, ", ", [](const TensorInfo& tensor) { return "'" + tensor.name + "'"; });
-}
-
-std::size_t index_of(std::string_view kind, const std::vector<TensorInfo>& tensors, std::string_view name) {
-  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
-  if (found == tensors.end())
-    throw UserError("the model has no {} named '{}'; expected {}", kind, name, names_of(tensors));
-  return found - tensors.begin();
-}
-
 void check_index(std::string_view kind, const std::vector<TensorInfo>& tensors, std::size_t index) {
   if (index >= tensors.size()) throw UserError("there is no {} {}; the model has {}", kind, index, tensors.size());
 }
@@ -75,7 +64,7 @@ void check_type(std::string_view kind, const TensorInfo& expected, const Array& 
 template <class Array>
 void check_types(std::string_view kind, const std::vector<TensorInfo>& expected, const std::vector<Array>& given) {
   if (given.size() != expected.size())
-    throw UserError("the model's {}s are {}, but {} were given", kind, names_of(expected), given.size());
+    throw UserError("the model's {}s are {}, but {} were given", kind, run::quoted_names(expected), given.size());
   for (std::size_t i = 0; i < given.size(); ++i) check_type(kind, expected[i], given[i]);
 }
 
@@ -219,8 +208,8 @@ const std::vector<TensorInfo>& Module::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Module::outputs() const { return state_->outputs; }
 const std::string& Module::graph_json() const { return state_->graph_json; }
 const std::string& Module::device() const { return state_->device; }
-std::size_t Module::input_index(std::string_view name) const { return index_of("input", inputs(), name); }
-std::size_t Module::output_index(std::string_view name) const { return index_of("output", outputs(), name); }
+std::size_t Module::input_index(std::string_view name) const { return run::index_of("input", inputs(), name); }
+std::size_t Module::output_index(std::string_view name) const { return run::index_of("output", outputs(), name); }
 
 bool Module::has_weights() const {
   const std::scoped_lock lock(state_->mutex);
@@ -266,7 +255,7 @@ std::map<std::string, NDArray> Module::run(const std::map<std::string, NDArray>&
 
 std::vector<NDArray> Module::operator()(const std::vector<NDArray>& inputs) const {
   check_types("input", state_->inputs, inputs);
-  return state_->ready()->run(inputs, nullptr);
+  return state_->ready()->run(inputs);
 }
 
 void Module::run_into(const std::vector<NDArray>& inputs, const std::vector<NDArray>& outputs) const {
@@ -282,13 +271,13 @@ Timing Module::benchmark(const std::vector<NDArray>& inputs, double seconds, boo
 
 std::vector<DeviceArray> Module::run_on_device(const std::vector<DeviceArray>& inputs) const {
   check_places("input", state_->inputs, inputs, device());
-  return state_->ready()->run_on_device(inputs, nullptr);
+  return state_->ready()->run(inputs);
 }
 
 void Module::run_on_device(const std::vector<DeviceArray>& inputs, const std::vector<DeviceArray>& outputs) const {
   check_places("input", state_->inputs, inputs, device());
   check_places("output", state_->outputs, outputs, device());
-  state_->ready()->run_on_device(inputs, &outputs);
+  state_->ready()->run(inputs, &outputs);
 }
 
 void Module::set_input(std::size_t index, NDArray value) {

@@ -1,3 +1,5 @@
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
@@ -16,28 +18,19 @@ Extents byte_strides(const NDArray& array) {
   return strides;
 }
 
+/// Copies from `axis` inwards. The strides are in bytes.
 template <std::size_t kBytes>
-struct StridedCopy {
-  const Extents& shape;
-  Extents from_strides;
-  Extents to_strides;
-
-  void run(std::size_t axis, const std::byte* from, std::byte* to) const {
-    const bool is_last = axis + 1 == shape.size();
-    for (std::int64_t i = 0; i < shape[axis]; ++i) {
-      if (is_last) {
-        std::memcpy(to + i * to_strides[axis], from + i * from_strides[axis], kBytes);
-      } else {
-        run(axis + 1, from + i * from_strides[axis], to + i * to_strides[axis]);
-      }
+void copy_strided(const Extents& shape, std::size_t axis, const std::byte* from, const Extents& from_strides,
+                  std::byte* to, const Extents& to_strides) {
+  const bool is_last = axis + 1 == shape.size();
+  for (std::int64_t i = 0; i < shape[axis]; ++i) {
+    if (is_last) {
+      std::memcpy(to + i * to_strides[axis], from + i * from_strides[axis], kBytes);
+    } else {
+      copy_strided<kBytes>(shape, axis + 1, from + i * from_strides[axis], from_strides, to + i * to_strides[axis],
+                           to_strides);
     }
   }
-};
-
-template <std::size_t kBytes>
-void copy_strided(const NDArray& from, const NDArray& to) {
-  StridedCopy<kBytes>{to.shape, byte_strides(from), byte_strides(to)}.run(0, static_cast<const std::byte*>(from.data),
-                                                                          static_cast<std::byte*>(to.data));
 }
 
 }  // namespace
@@ -80,12 +73,10 @@ void NDArray::copy_from(const NDArray& source) const {
     std::memcpy(data, source.data, nbytes());
     return;
   }
-  switch (size_of(dtype)) {
-    case 1: copy_strided<1>(source, *this); break;
-    case 2: copy_strided<2>(source, *this); break;
-    case 4: copy_strided<4>(source, *this); break;
-    default: copy_strided<8>(source, *this);
-  }
+  constexpr std::array kCopies{copy_strided<1>, copy_strided<2>, copy_strided<4>, copy_strided<8>};
+  const auto copy = kCopies.at(std::countr_zero(static_cast<unsigned>(size_of(dtype))));
+  copy(shape, 0, static_cast<const std::byte*>(source.data), byte_strides(source), static_cast<std::byte*>(data),
+       byte_strides(*this));
 }
 
 void NDArray::expect(Dtype element, std::int64_t count) const {

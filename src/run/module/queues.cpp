@@ -23,6 +23,14 @@ SharedQueue& shared_queue(planish_device device) {
   return kQueues->second[{device.type, device.id}];
 }
 
+DeviceKind kind_of(planish_device device) {
+  for (const DeviceKind kind : kGpuKinds) {
+    if (driver_of(kind).type == device.type) return kind;
+  }
+  if (device.type == PLANISH_CPU) throw UserError("the array is in host memory; copy it to the device first");
+  throw UserError("the array's DLPack device type is {}; expected that of CUDA, OpenCL or Metal", device.type);
+}
+
 void check(planish_status status) {
   if (status != PLANISH_OK) throw UserError("{}", planish_rt_last_error());
 }
@@ -42,14 +50,6 @@ planish_device parse_device(std::string_view name) {
     if (name.substr(0, colon) == name_of(kind) && (colon == name.size() || has_number())) return device;
   }
   throw UserError("'{}' is not a device; expected cuda, opencl or metal, perhaps with a number as in cuda:1", name);
-}
-
-DeviceKind kind_of(planish_device device) {
-  for (const DeviceKind kind : kGpuKinds) {
-    if (driver_of(kind).type == device.type) return kind;
-  }
-  if (device.type == PLANISH_CPU) throw UserError("the array is in host memory; copy it to the device first");
-  throw UserError("the array's DLPack device type is {}; expected that of CUDA, OpenCL or Metal", device.type);
 }
 
 std::string name_of(planish_device device) { return fmt::format("{}:{}", name_of(kind_of(device)), device.id); }

@@ -4,14 +4,12 @@
 #include <functional>
 #include <string>
 
-#include "base/device_kind.h"
 #include "runtime/gpu/driver.h"
 
 namespace planish {
 
-/// These three throw UserError for a device that is no GPU.
+/// Both functions throw UserError for a device that is no GPU.
 planish_device parse_device(std::string_view name);
-DeviceKind kind_of(planish_device device);
 std::string name_of(planish_device device);
 
 /// Calls `use` with the queue to itself, and waits for what that enqueued. Throws UserError if either fails.

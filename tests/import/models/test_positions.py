@@ -100,6 +100,12 @@ def test_batched_sequences_get_the_logits_that_each_gets_alone(planish, tmp_path
     assert [tensor["name"] for tensor in entries[1]["inputs"]][2:] == ["positions", "sequences", "block_table"]
 
 
+def test_each_run_of_a_benchmark_starts_with_an_empty_cache(tmp_path):
+    module = package.compile(write(tmp_path, "llama", DYNAMIC), context=8)
+    inputs = {"tokens": np.int64(TOKENS[:8]), "logits_at": np.int64([7])}
+    assert module.benchmark(inputs, seconds=0, profile=True).runs == 3
+
+
 def test_verify_judges_a_decode_step_with_its_cache(planish, long_folder):
     report = json.loads(planish("verify", long_folder, "--json").stdout)
     assert report["passed"]
