@@ -1,22 +1,4 @@
-# Clang accepts a precompiled header only under the options that made it, so there is one for each kind of target.
-file(CONFIGURE OUTPUT precompiled/main.cpp CONTENT "int main() {}\n")
-foreach(kind library objects program test)
-  if(kind MATCHES "program|test")
-    add_executable(precompiled_${kind} EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled/main.cpp)
-    set_target_properties(precompiled_${kind} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/precompiled)
-  else()
-    add_library(precompiled_${kind} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled/main.cpp)
-  endif()
-  target_link_libraries(precompiled_${kind} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
-  target_precompile_headers(precompiled_${kind} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
-endforeach()
-set_target_properties(precompiled_objects PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-
-# Gives a target the precompiled header of its kind.
-function(planish_precompile target kind)
-  target_link_libraries(${target} PRIVATE fmt::fmt)
-  target_precompile_headers(${target} REUSE_FROM precompiled_${kind})
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/Precompiled.cmake)
 
 # With PLANISH_JOIN, each folder of a target is one unit. The sanitisers' builds use that to save time.
 function(planish_group_by_folder target)
@@ -49,7 +31,7 @@ function(planish_library name)
   target_include_directories(planish_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_link_libraries(planish_${name} ${ARGN})
-  planish_precompile(planish_${name} library)
+  planish_compile_as(planish_${name} library)
   planish_group_by_folder(planish_${name})
 endfunction()
 
@@ -57,9 +39,8 @@ endfunction()
 function(planish_objects name)
   planish_sources(sources)
   add_library(planish_${name} OBJECT ${sources})
-  set_target_properties(planish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(planish_${name} PRIVATE ${ARGN})
-  planish_precompile(planish_${name} objects)
+  planish_compile_as(planish_${name} objects)
   planish_group_by_folder(planish_${name})
 endfunction()
 
@@ -72,6 +53,13 @@ function(planish_public_library target)
   install(TARGETS ${target} LIBRARY DESTINATION ${PLANISH_PREFIX}lib)
 endfunction()
 
+# Sets up a program or a static library of tests' code.
+function(planish_test_code target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  planish_compile_as(${target} test)
+  planish_group_by_folder(${target})
+endfunction()
+
 # Makes a GoogleTest program from tests/FOLDER/, linked with the further arguments. That of compiler/passes is
 # passes_test.
 function(planish_test folder)
@@ -79,12 +67,8 @@ function(planish_test folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
   add_executable(${name}_test ${sources})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  # Optimising GoogleTest's macros costs more time than it saves.
-  target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
-  planish_precompile(${name}_test test)
-  planish_group_by_folder(${name}_test)
+  planish_test_code(${name}_test)
   add_dependencies(tests ${name}_test)
   # The kernels' tests take longer than all the others together, so they are shared between two cores.
   if(name STREQUAL kernels)

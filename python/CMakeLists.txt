@@ -24,10 +24,15 @@ planish_python_package(planish planish_shared
   planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp
   tosa.cpp)
 target_link_libraries(python_planish PRIVATE planish_tosa_shared)
+if(NOT PLANISH_JOIN)
+  target_precompile_headers(python_planish PRIVATE <nanobind/nanobind.h> <nanobind/ndarray.h>
+    <algorithm> <filesystem> <functional> <map> <memory> <optional> <span> <string> <variant> <vector>)
+endif()
 foreach(module onnx_backend ray)
   configure_file(${module}.py planish/${module}.py COPYONLY)
 endforeach()
 target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # Without INCLUDE_PRIVATE, bool_ would be left out.
 nanobind_add_stub(stubs_planish_runtime MODULE planish_runtime INCLUDE_PRIVATE

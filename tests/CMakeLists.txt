@@ -1,6 +1,5 @@
 find_package(GTest REQUIRED)
 target_link_libraries(precompiled_test PRIVATE GTest::gtest_main)
-target_compile_options(precompiled_test PRIVATE -O0)
 target_precompile_headers(precompiled_test PRIVATE <gtest/gtest.h>)
 
 add_custom_target(tests)

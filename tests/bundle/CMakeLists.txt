@@ -1,7 +1,7 @@
 foreach(program make_bundle check_bundle)
   add_executable(${program} ${program}.cpp)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_compile_options(${program} PRIVATE -O0)
+  planish_test_code(${program})
 endforeach()
 target_compile_definitions(make_bundle PRIVATE PLANISH_NVRTC="${PLANISH_NVRTC}")
 target_link_libraries(make_bundle PRIVATE planish_gpu_cases)

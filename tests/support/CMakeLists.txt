@@ -1,11 +1,11 @@
 add_library(planish_test_support STATIC attention_cases.cpp guarded_run.cpp pass_check.cpp random_graph.cpp)
 target_include_directories(planish_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_compile_options(planish_test_support PRIVATE -O0)
+planish_test_code(planish_test_support)
 target_compile_definitions(planish_test_support PRIVATE PLANISH_DRIVER_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(planish_test_support PUBLIC planish_verify GTest::gtest)
 
 add_library(planish_gpu_cases STATIC gpu_cases.cpp)
-target_compile_options(planish_gpu_cases PRIVATE -O0)
+planish_test_code(planish_gpu_cases)
 target_link_libraries(planish_gpu_cases PUBLIC planish_test_support planish_import)
 
 # The driver needs only the target's libc.so.6, which libc6-*-cross supplies for the other architecture.
