@@ -3,42 +3,33 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace planish::io {
-
 namespace {
 
-bool has_terminal() {
-  const char* terminal = std::getenv("TERM");
-  return ::isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
+bool has_terminal() { return ::isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb"; }
 
 }  // namespace
-
-ProgressBar::ProgressBar(std::string label) : label_(std::move(label)) {}
 
 ProgressCallback ProgressBar::callback() {
   if (!has_terminal()) return {};
   return [this](const Progress& progress) {
-    if (progress.stage == Progress::Stage::tensor) draw(progress);
+    if (progress.stage == Progress::Stage::tensor) {
+      show_bytes(progress.bytes_done, progress.bytes_total,
+                 fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count));
+    }
     if (progress.stage == Progress::Stage::done) erase();
   };
 }
 
-void ProgressBar::show_bytes(std::uint64_t done, std::uint64_t total) {
-  draw({.stage = Progress::Stage::tensor, .bytes_done = done, .bytes_total = std::max(done, total)});
-}
-
-void ProgressBar::draw(const Progress& progress) {
-  std::string detail = fmt::format("of {}", human_bytes(progress.bytes_total));
-  if (progress.tensor_count > 0)
-    detail += fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count);
-  show(static_cast<double>(progress.bytes_done) / static_cast<double>(std::max<std::uint64_t>(progress.bytes_total, 1)),
-       detail);
+void ProgressBar::show_bytes(std::uint64_t done, std::uint64_t total, const std::string& detail) {
+  total = std::max(done, total);
+  show(total == 0 ? 0 : static_cast<double>(done) / static_cast<double>(total), "of " + human_bytes(total) + detail);
 }
 
 void ProgressBar::show(double share, const std::string& detail) {

@@ -67,7 +67,7 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// Whether `folder` is in a snapshot of a Hugging Face cache, CACHE/models--OWNER--NAME/snapshots/COMMIT, and `file` is
+/// True if `folder` is in a snapshot of a Hugging Face cache, CACHE/models--OWNER--NAME/snapshots/COMMIT, and `file` is
 /// a blob of that repository or of the store that the cache's repositories share. Both paths are canonical.
 bool is_blob_for(const fs::path& file, fs::path folder) {
   for (; folder.has_relative_path(); folder = folder.parent_path()) {

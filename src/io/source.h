@@ -40,7 +40,7 @@ class Source {
 
   const std::string& name() const { return *name_; }
   std::uint64_t size() const { return size_; }
-  /// Whether the bytes are mapped or in memory, so that `read` copies nothing.
+  /// True if the bytes are mapped or in memory, so that `read` copies nothing.
   bool is_resident() const { return storage_->is_resident(); }
   Place place(std::string_view tensor = {}) const { return {name(), std::string(tensor)}; }
 
@@ -62,8 +62,8 @@ class Source {
 
 /// Opens a file that the model at `model_path` names: a shard, or external data.
 ///
-/// It must lie in the model's folder. It may be a symbolic link that stays in that folder, or leads to where the
-/// model's own link leads, or, from a snapshot in a Hugging Face cache, to a blob of that cache.
+/// The file must lie in the model's folder. A symbolic link may lead within that folder, to the folder that the model's
+/// own link leads to, or from a snapshot in a Hugging Face cache to a blob of that cache.
 Source open_beside(const std::string& model_path, const std::string& relative_path, bool map, const Place& wanted_by);
 
 /// Throws if `source` is what a failed download leaves: a Git LFS pointer or an HTML page.

@@ -205,8 +205,7 @@ Rules Rules::read(io::JsonFields& tokenizer) {
 }
 
 Rules Rules::parse(std::string_view json, const std::string& source) {
-  std::vector<std::string> keys;
-  const nlohmann::json parsed = io::parse_json_object(json, {source}, keys);
+  const nlohmann::json parsed = io::parse_json_object(json, {source});
   io::JsonFields tokenizer(parsed, source, "tokenizer.planish.rules");
   Rules rules = read(tokenizer);
   tokenizer.finish();

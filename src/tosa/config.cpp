@@ -11,8 +11,7 @@ namespace planish::tosa {
 using Json = nlohmann::json;
 
 Config Config::parse(std::string_view text) {
-  std::vector<std::string> keys;
-  return {std::make_shared<const Json>(io::parse_json_object(text, {"the config"}, keys)), "$"};
+  return {std::make_shared<const Json>(io::parse_json_object(text, {"the config"})), "$"};
 }
 
 const Json& Config::json() const {

@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <random>
-#include <sstream>
 
 #include "io/bytes.h"
+#include "io/quant/block_parts.h"
 #include "io/quant/quant.h"
 #include "io/tensors/compare.h"
 #include "io/tensors/conversion.h"
@@ -42,9 +42,9 @@ TensorFile random_file(std::mt19937& random, Format format) {
 }
 
 std::string bytes_of(Format format, const TensorFile& file, bool compress = false) {
-  std::ostringstream stream;
-  write_tensors(stream, format, file, {.compress = compress});
-  return stream.str();
+  std::string bytes;
+  write_tensors([&](Bytes piece) { bytes += as_text(piece); }, format, file, {.compress = compress});
+  return bytes;
 }
 
 TEST(RoundTrip, EveryWriterIsReadBackExactly) {
@@ -53,8 +53,8 @@ TEST(RoundTrip, EveryWriterIsReadBackExactly) {
     std::mt19937 random(seed);
     const Format format = kFormats[seed % kFormats.size()];
     const TensorFile file = random_file(random, format);
-    std::istringstream stream(bytes_of(format, file, seed % 2 == 0));
-    const TensorFile copy = open_tensors(stream, "copy");
+    const std::string bytes = bytes_of(format, file, seed % 2 == 0);
+    const TensorFile copy = open_tensors(Buffer::copy_of(as_bytes(bytes)), "copy");
     ASSERT_EQ(copy.tensors().size(), file.tensors().size());
     for (std::size_t i = 0; i < file.tensors().size(); ++i) {
       const HostTensor expected = file.tensors()[i].load();
@@ -63,7 +63,7 @@ TEST(RoundTrip, EveryWriterIsReadBackExactly) {
       EXPECT_EQ(describe(got.dtype(), got.shape()), describe(expected.dtype(), expected.shape()));
       EXPECT_EQ(as_text(got.buffer().bytes()), as_text(expected.buffer().bytes()));
     }
-    if (format == Format::gguf) EXPECT_EQ(bytes_of(format, copy), stream.str());
+    if (format == Format::gguf) EXPECT_EQ(bytes_of(format, copy), bytes);
   }
 }
 
@@ -82,6 +82,22 @@ TEST(RoundTrip, CastsDoNotDependOnHowTheStreamIsCut) {
   for (const ElementType dtype : quantization_targets()) {
     EXPECT_EQ(as_text(cast(ragged, dtype).load().buffer().bytes()), as_text(quantize(whole, dtype).buffer().bytes()));
     EXPECT_LT(compare(cast(ragged, dtype), ragged).rms_error, 0.15) << name_of(dtype);
+  }
+}
+
+TEST(RoundTrip, ABlocksPartsHoldEachOfItsBits) {
+  using enum ElementType;
+  std::mt19937 random(0);
+  for (const ElementType dtype : {q4_0, q4_1, q5_0, q5_1, q8_0, q2_k, q3_k, q4_k, q5_k, q6_k, iq4_nl, iq4_xs}) {
+    for (int trial = 0; trial < 8; ++trial) {
+      std::vector<std::uint8_t> block(info(dtype).block_bytes);
+      std::ranges::generate(block, std::ref(random));
+      BlockParts parts{};
+      gguf_codec(dtype).split(block.data(), parts);
+      std::vector<std::uint8_t> again(block.size());
+      gguf_codec(dtype).assemble(parts, again.data());
+      EXPECT_EQ(again, block) << name_of(dtype);
+    }
   }
 }
 

@@ -1,7 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <sstream>
-
 #include "io/tensors/formats.h"
 #include "scratch_folder.h"
 
@@ -54,8 +52,6 @@ TEST(TensorFile, CausesAreTyped) {
   EXPECT_EQ(error_from([] { open_tensors("no such file"); }).cause(), Cause::cannot_open);
   EXPECT_EQ(error_from([] { format_for("model.txt"); }).cause(), Cause::unknown_file_type);
   EXPECT_EQ(error_from([] { LazyTensor("\xff", HostTensor()); }).cause(), Cause::bad_name);
-  std::ostream broken(nullptr);
-  EXPECT_EQ(error_from([&] { write_tensors(broken, Format::npz, sample_file()); }).cause(), Cause::cannot_open);
 }
 
 TEST(TensorFile, WhatWeWriteLoadsWithoutACopyAndOutlivesItsFile) {

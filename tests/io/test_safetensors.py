@@ -136,6 +136,19 @@ def test_a_shard_cannot_leave_the_folder(planish, tmp_path, shard):
     assert "outside the model's folder" in planish.error("inspect", "model")
 
 
+def test_names_with_json_punctuation_keep_their_order(planish, tmp_path):
+    names = ['z":{', "y\\", "}é", "a"]
+    write_raw(tmp_path / "in", {name: entry(shape=[1], offsets=[i, i + 1]) for i, name in enumerate(names)}, bytes(4))
+    assert [tensor["name"] for tensor in planish.json("inspect", "in")["tensors"]] == names
+
+
+def test_the_metadata_of_shards_is_merged(planish, tmp_path):
+    save_file({"x": np.ones(2)}, tmp_path / "a", {"both": "first", "one": "1"})
+    save_file({"y": np.ones(2)}, tmp_path / "b", {"both": "last", "two": "2"})
+    write_index(tmp_path, {"x": "a", "y": "b"})
+    assert list(planish.json("inspect", ".")["metadata"].items()) == [("both", "last"), ("one", "1"), ("two", "2")]
+
+
 def test_a_shard_must_hold_what_the_index_says(planish, tmp_path):
     save_file({"weight": np.ones(2)}, tmp_path / "shard")
     write_index(tmp_path, {"weights": "shard"})
@@ -162,6 +175,9 @@ def entry(dtype="U8", shape=(4,), offsets=(0, 4)):
         ({"x": entry(shape=[1] * 65)}, "65 dimensions is over the limit of 64"),
         ({"x": 3}, "tensor 'x': it has no 'dtype'"),
         (b'{"x":%s,"x":%s}' % (2 * (json.dumps(entry()).encode(),)), "tensor 'x': two tensors have this name"),
+        (b'{"x":%s,"\\u0078" :%s}' % (2 * (json.dumps(entry()).encode(),)), "tensor 'x': two tensors have this name"),
+        (b'{"x":1e999}', "a number that is too large"),
+        (b'{"x":{}', "damaged at byte 8"),
         (b'{"a\xff":{}}', "'a\\xff' is not UTF-8"),
         (b'{"x":' + b"[" * 1000, "65 levels of nesting is over the limit of 64"),
     ],

@@ -9,7 +9,7 @@
 
 namespace planish::io {
 
-/// Whether an ETag is a checksum of the contents: the SHA-256 of a large file, or the Git object name of a small one. A
+/// True for an ETag that is a checksum: the SHA-256 of a large file, or the Git object name of a small one. A
 /// mirror may use other tags, which prove nothing.
 bool is_checksum(std::string_view etag);
 /// Reads the whole file, and compares it with an ETag that is a checksum.

@@ -39,14 +39,14 @@ class HubCache {
   std::optional<std::string> commit_of(const std::string& revision) const;
   /// The name of the blob that a snapshot's file links to. Empty if it is no link.
   std::string etag_of(const std::string& commit, const std::string& file) const;
-  /// Whether `path` is a file and, if `etag` is a checksum, matches it. A large file is read only if it has changed
+  /// True if `path` is a file and, if `etag` is a checksum, matches it. A large file is read only if it has changed
   /// since the last check, and not at all in a read-only cache, where every start would have to read it again.
   bool is_sound(const std::filesystem::path& path, const std::string& etag) const;
   void link(const std::string& commit, const std::string& file, const std::string& etag) const;
   bool known_missing(const std::string& commit, const std::string& file) const;
   bool was_not_served(const std::string& commit, const std::string& file) const;
 
-  /// These records only help later calls, so a cache that is read-only goes without.
+  /// A record only spares later calls some work, so a failure to write one, as in a read-only cache, is ignored.
   void record_commit(const std::string& revision, const std::string& commit) const;
   void record_sound(const std::filesystem::path& path, const std::string& etag) const;
   void record_not_served(const std::string& commit, const std::string& file) const;
@@ -77,7 +77,7 @@ class BlobLock {
 
 inline constexpr std::size_t kSha1Digits = 40;
 
-/// Whether `text` is `digits` lower-case hexadecimal digits.
+/// True if `text` consists of exactly `digits` lower-case hexadecimal digits.
 bool is_hex(std::string_view text, std::size_t digits);
 
 }  // namespace planish::io

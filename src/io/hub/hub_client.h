@@ -63,9 +63,9 @@ class HubClient {
   HubWarning warn_;
 };
 
-/// Whether a URL can hold `c` as it is.
+/// True for a character that a URL holds without escaping.
 bool is_plain_in_url(char c);
-/// Whether `name` can be one step of a path, and stays inside its folder.
+/// True if `name` is a single step of a path, and so cannot leave its folder.
 bool is_file_name(std::string_view name);
 
 }  // namespace planish::io

@@ -10,7 +10,7 @@
 
 namespace planish::io {
 
-/// Whether a file starting with `bytes` is a picture. True also for well-known kinds that load_image cannot decode,
+/// Recognises a picture by its first bytes. Well-known kinds that load_image cannot decode count too,
 /// so that the user gets its advice.
 bool is_image(std::span<const std::byte> bytes);
 

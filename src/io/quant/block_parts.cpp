@@ -1,121 +1,171 @@
 #include "io/quant/block_parts.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
 #include "io/quant/fields.h"
 
 namespace planish::io {
-namespace quant::split {
+namespace quant {
 namespace {
 
-using Bytes = const std::uint8_t*;
+/// An array in a block, as `Fields` packs it. An array of no bits is absent, and one of 8 bits holds signed numbers.
+struct BitArray {
+  int start = 0;
+  int bits = 0;
+  int run = 0;
+};
 
-constexpr std::uint16_t kSign = 0x8000;
-constexpr int kByteZero = 128;
+/// Where a GGUF block keeps its parts, in bytes from its start. The `high_` arrays hold the upper bits of numbers that
+/// are stored in two pieces.
+struct BlockFormat {
+  int length;
+  int groups;
+  int scale;
+  int offset;  ///< Or kNoOffset.
+  BitArray codes;
+  BitArray high_codes = {};
+  BitArray subscales = {};  ///< The scale's subscales, followed by the offset's if there is one.
+  BitArray high_subscales = {};
+};
 
-template <std::size_t kCount, std::size_t kRoom>
-void put(const Codes<kCount>& values, Codes<kRoom>& to) {
-  std::memcpy(to.data(), values.data(), kCount);
-}
+constexpr int kNoOffset = -1;
+/// Flipping this bit raises a signed byte by 128.
+constexpr std::uint8_t kByteSign = 0x80;
 
-std::uint16_t bits_at(Bytes in) { return load<std::uint16_t>(in); }
+/// A type with subscales stores the negative of its offset.
+constexpr std::uint16_t offset_sign(const BlockFormat& format) { return format.groups > 1 ? 0x8000 : 0; }
+constexpr int subscale_count(const BlockFormat& format) { return format.groups * (format.offset == kNoOffset ? 1 : 2); }
 
-template <int kBits, bool kHasOffset>
-void short_block(Bytes in, BlockParts& parts) {
-  store(parts.scales.data(), bits_at(in));
-  store<std::uint16_t>(parts.zero_points.data(), bits_at(in + 2));
-  in += kHasOffset ? 4 : 2;
-  put(kBits == 4 ? Halves::unpack(in) : five_bit_codes<Halves>(in), parts.codes);
-}
-
-void q8_0(Bytes in, BlockParts& parts) {
-  store(parts.scales.data(), bits_at(in));
-  for (int i = 0; i < kSubblockLength; ++i) parts.codes[i] = in[2 + i] ^ kByteZero;
-}
-
-void q2_k(Bytes in, BlockParts& parts) {
-  put(Fields<256, 2, 32>::unpack(in + 16), parts.codes);
-  for (int g = 0; g < 16; ++g) {
-    parts.subscales[g] = in[g] & 15;
-    parts.offset_subscales[g] = in[g] >> 4;
+template <int kCount, BitArray kLow, BitArray kHigh>
+Codes<kCount> read_array(const std::uint8_t* block) {
+  using Low = Fields<kCount, kLow.bits, kLow.run>;
+  if constexpr (kHigh.bits > 0) {
+    using High = Fields<kCount, kHigh.bits, kHigh.run>;
+    return with_high_bits(Low::unpack(block + kLow.start), High::unpack(block + kHigh.start), kLow.bits);
   }
-  store(parts.scales.data(), bits_at(in + 80));
-  store<std::uint16_t>(parts.zero_points.data(), bits_at(in + 82) ^ kSign);
-}
-
-void q3_k(Bytes in, BlockParts& parts) {
-  put(with_high_bits(Fields<256, 2, 32>::unpack(in + 32), Fields<256, 1, 32>::unpack(in), 2), parts.codes);
-  put(with_high_bits(Fields<16, 4, 8>::unpack(in + 96), Fields<16, 2, 4>::unpack(in + 104), 4), parts.subscales);
-  store(parts.scales.data(), bits_at(in + 108));
-}
-
-void six_bit_subscales(Bytes in, BlockParts& parts) {
-  store(parts.scales.data(), bits_at(in));
-  store<std::uint16_t>(parts.zero_points.data(), bits_at(in + 2) ^ kSign);
-  for (int g = 0; g < 4; ++g) {
-    parts.subscales[g] = in[4 + g] & 63;
-    parts.offset_subscales[g] = in[8 + g] & 63;
-    parts.subscales[4 + g] = (in[12 + g] & 15) | in[4 + g] >> 6 << 4;
-    parts.offset_subscales[4 + g] = in[12 + g] >> 4 | in[8 + g] >> 6 << 4;
+  Codes<kCount> values = Low::unpack(block + kLow.start);
+  if constexpr (kLow.bits == 8) {
+    for (std::uint8_t& value : values) value ^= kByteSign;
   }
+  return values;
 }
 
-void q4_k(Bytes in, BlockParts& parts) {
-  six_bit_subscales(in, parts);
-  put(Fields<256, 4, 32>::unpack(in + 16), parts.codes);
-}
-
-void q5_k(Bytes in, BlockParts& parts) {
-  six_bit_subscales(in, parts);
-  put(with_high_bits(Fields<256, 4, 32>::unpack(in + 48), Fields<256, 1, 32>::unpack(in + 16), 4), parts.codes);
-}
-
-void q6_k(Bytes in, BlockParts& parts) {
-  put(with_high_bits(Fields<256, 4, 64>::unpack(in), Fields<256, 2, 32>::unpack(in + 128), 4), parts.codes);
-  for (int g = 0; g < 16; ++g) parts.subscales[g] = in[192 + g] ^ kByteZero;
-  store(parts.scales.data(), bits_at(in + 208));
-}
-
-void iq4_xs(Bytes in, BlockParts& parts) {
-  put(Fields<256, 4, 16>::unpack(in + 8), parts.codes);
-  put(with_high_bits(Fields<8, 4, 1>::unpack(in + 4), Fields<8, 2, 1>::unpack(in + 2), 4), parts.subscales);
-  store(parts.scales.data(), bits_at(in));
-}
-
-using SplitFunction = void (*)(Bytes, BlockParts&);
-
-SplitFunction gguf_splitter(ElementType dtype) {
-  switch (dtype) {
-    case ElementType::q4_0:
-    case ElementType::iq4_nl: return short_block<4, false>;
-    case ElementType::q4_1: return short_block<4, true>;
-    case ElementType::q5_0: return short_block<5, false>;
-    case ElementType::q5_1: return short_block<5, true>;
-    case ElementType::q8_0: return q8_0;
-    case ElementType::q2_k: return q2_k;
-    case ElementType::q3_k: return q3_k;
-    case ElementType::q4_k: return q4_k;
-    case ElementType::q5_k: return q5_k;
-    case ElementType::q6_k: return q6_k;
-    case ElementType::iq4_xs: return iq4_xs;
-    default: throw InternalError("the blocks of {} cannot be taken apart", name_of(dtype));
+template <int kCount, BitArray kLow, BitArray kHigh>
+void write_array(const std::uint8_t* values, std::uint8_t* block) {
+  Fields<kCount, kLow.bits, kLow.run>::pack(values, block + kLow.start);
+  if constexpr (kHigh.bits > 0) Fields<kCount, kHigh.bits, kHigh.run>::pack(values, block + kHigh.start, kLow.bits);
+  if constexpr (kLow.bits == 8) {
+    for (int i = 0; i < kCount; ++i) block[kLow.start + i] ^= kByteSign;
   }
 }
+
+template <BlockFormat kFormat>
+void split_block(const std::uint8_t* block, BlockParts& parts) {
+  store(parts.scales.data(), load<std::uint16_t>(block + kFormat.scale));
+  if constexpr (kFormat.offset != kNoOffset)
+    store<std::uint16_t>(parts.zero_points.data(), load<std::uint16_t>(block + kFormat.offset) ^ offset_sign(kFormat));
+  store(parts.codes.data(), read_array<kFormat.length, kFormat.codes, kFormat.high_codes>(block));
+  if constexpr (kFormat.groups > 1) {
+    const auto both = read_array<subscale_count(kFormat), kFormat.subscales, kFormat.high_subscales>(block);
+    std::copy_n(both.begin(), kFormat.groups, parts.subscales.begin());
+    std::copy(both.begin() + kFormat.groups, both.end(), parts.offset_subscales.begin());
+  }
+}
+
+template <BlockFormat kFormat>
+void assemble_block(const BlockParts& parts, std::uint8_t* block) {
+  store(block + kFormat.scale, load<std::uint16_t>(parts.scales.data()));
+  if constexpr (kFormat.offset != kNoOffset)
+    store<std::uint16_t>(block + kFormat.offset, load<std::uint16_t>(parts.zero_points.data()) ^ offset_sign(kFormat));
+  write_array<kFormat.length, kFormat.codes, kFormat.high_codes>(parts.codes.data(), block);
+  if constexpr (kFormat.groups > 1) {
+    Codes<2 * kFormat.groups> both;
+    std::copy_n(parts.subscales.begin(), kFormat.groups, both.begin());
+    std::copy_n(parts.offset_subscales.begin(), kFormat.groups, both.begin() + kFormat.groups);
+    write_array<subscale_count(kFormat), kFormat.subscales, kFormat.high_subscales>(both.data(), block);
+  }
+}
+
+/// Multiplies the scale by the subscale first, as ggml does. Another order would differ in the last bit.
+template <BlockFormat kFormat>
+[[gnu::flatten]] void dequantize_by_parts(ElementType dtype, Bytes blocks, float* __restrict out) {
+  constexpr int kGroup = kFormat.length / kFormat.groups;
+  constexpr bool kHasOffset = kFormat.offset != kNoOffset;
+  constexpr bool kHasSubscales = kFormat.groups > 1;
+  const Quantization type = *quantization_of(dtype);
+  const std::size_t block_bytes = info(dtype).block_bytes;
+  // A codebook is indexed by the stored nibbles, which is faster than by the codes that were split off.
+  constexpr bool kHasNibbles =
+      kFormat.codes.bits == 4 && kFormat.codes.run == kGroup / 2 && kFormat.high_codes.bits == 0;
+  PLANISH_CHECK(kHasNibbles || type.codebook.empty());
+  std::array<float, 16> levels{};
+  std::ranges::transform(type.codebook, levels.begin(), [&](int level) { return level - type.zero; });
+  for (std::size_t start = 0; start < blocks.size(); start += block_bytes) {
+    const auto* block = reinterpret_cast<const std::uint8_t*>(&blocks[start]);
+    BlockParts parts;
+    split_block<kFormat>(block, parts);
+    const float scale = half_at(parts.scales.data());
+    const float offset = kHasOffset ? half_at(parts.zero_points.data()) : 0;
+    std::array<float, kFormat.groups> scales;
+    std::array<float, kFormat.groups> offsets;
+    for (int g = 0; g < kFormat.groups; ++g) {
+      scales[g] = kHasSubscales ? scale * (parts.subscales[g] - type.subscale_zero) : scale;
+      offsets[g] = kHasSubscales && kHasOffset ? offset * parts.offset_subscales[g] : offset;
+    }
+    for (int g = 0; g < kFormat.groups; ++g, out += kGroup) {
+      const std::uint8_t* codes = &parts.codes[g * kGroup];
+      if (kHasOffset) {
+        shifted<kGroup>(codes, scales[g], offsets[g], out);
+      } else if (!kHasNibbles || type.codebook.empty()) {
+        scaled<kGroup>(codes, type.zero, scales[g], out);
+      } else {
+        looked_up<kGroup>(block + kFormat.codes.start + g * kGroup / 2, levels, scales[g], out);
+      }
+    }
+  }
+}
+
+template <BlockFormat kFormat>
+constexpr GgufCodec kCodec{split_block<kFormat>, assemble_block<kFormat>, dequantize_by_parts<kFormat>};
 
 template <int kBits>
-void unpack_subblocks(Bytes in, int length, std::uint8_t* codes) {
+void unpack_subblocks(const std::uint8_t* in, int length, std::uint8_t* codes) {
   for (int first = 0; first < length; first += kSubblockLength)
     store(codes + first, Fields<kSubblockLength, kBits, 1>::unpack(in + first * kBits / 8));
 }
 
 }  // namespace
-}  // namespace quant::split
+}  // namespace quant
+
+GgufCodec gguf_codec(ElementType dtype) {
+  using enum ElementType;
+  using quant::BlockFormat, quant::kCodec, quant::kNoOffset;
+  // clang-format off
+  switch (dtype) {
+    //                                  length groups scale offset  codes        high codes    subscales    high subscales
+    case iq4_nl:
+    case q4_0:   return kCodec<BlockFormat{32,  1,  0,   kNoOffset, {2,  4, 16}}>;
+    case q4_1:   return kCodec<BlockFormat{32,  1,  0,   2,         {4,  4, 16}}>;
+    case q5_0:   return kCodec<BlockFormat{32,  1,  0,   kNoOffset, {6,  4, 16}, {2,   1, 1}}>;
+    case q5_1:   return kCodec<BlockFormat{32,  1,  0,   2,         {8,  4, 16}, {4,   1, 1}}>;
+    case q8_0:   return kCodec<BlockFormat{32,  1,  0,   kNoOffset, {2,  8, 32}}>;
+    case q2_k:   return kCodec<BlockFormat{256, 16, 80,  82,        {16, 2, 32}, {},           {0,   4, 16}}>;
+    case q3_k:   return kCodec<BlockFormat{256, 16, 108, kNoOffset, {32, 2, 32}, {0,   1, 32}, {96,  4, 8}, {104, 2, 4}}>;
+    case q4_k:   return kCodec<BlockFormat{256, 8,  0,   2,         {16, 4, 32}, {},           {4,   6, 4}}>;
+    case q5_k:   return kCodec<BlockFormat{256, 8,  0,   2,         {48, 4, 32}, {16,  1, 32}, {4,   6, 4}}>;
+    case q6_k:   return kCodec<BlockFormat{256, 16, 208, kNoOffset, {0,  4, 64}, {128, 2, 32}, {192, 8, 16}}>;
+    case iq4_xs: return kCodec<BlockFormat{256, 8,  0,   kNoOffset, {8,  4, 16}, {},           {4,   4, 1}, {2,   2, 1}}>;
+    default: throw InternalError("the blocks of {} cannot be taken apart", name_of(dtype));
+  }
+  // clang-format on
+}
 
 BlockSplitter::BlockSplitter(ElementType dtype)
     : type_(*quantization_of(dtype)),
       length_(info(dtype).block_length),
-      split_gguf_(is_affine(dtype) ? nullptr : quant::split::gguf_splitter(dtype)) {}
+      split_gguf_(is_affine(dtype) ? nullptr : gguf_codec(dtype).split) {}
 
 void BlockSplitter::operator()(const std::uint8_t* block, BlockParts& parts) const {
   if (split_gguf_) {
@@ -130,8 +180,7 @@ void BlockSplitter::operator()(const std::uint8_t* block, BlockParts& parts) con
   if (type_.bits == 8) {
     std::memcpy(parts.codes.data(), codes, length_);
   } else {
-    (type_.bits == 4 ? quant::split::unpack_subblocks<4> : quant::split::unpack_subblocks<2>)(codes, length_,
-                                                                                              parts.codes.data());
+    (type_.bits == 4 ? quant::unpack_subblocks<4> : quant::unpack_subblocks<2>)(codes, length_, parts.codes.data());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/quantization.h"
+#include "io/source.h"
 
 namespace planish::io {
 
@@ -16,6 +17,17 @@ struct BlockParts {
   std::array<std::uint8_t, 8> zero_points;        ///< The bytes of as many zero points or offsets.
 };
 
+/// The code for the blocks of one GGUF type.
+struct GgufCodec {
+  void (*split)(const std::uint8_t* block, BlockParts& parts);
+  void (*assemble)(const BlockParts& parts, std::uint8_t* block);
+  /// `dequantize_blocks`, on the calling thread.
+  void (*dequantize)(ElementType dtype, Bytes blocks, float* out);
+};
+
+/// `dtype` must be one of GGUF's types that have a `Quantization`.
+GgufCodec gguf_codec(ElementType dtype);
+
 class BlockSplitter {
  public:
   /// `dtype` must have a `Quantization`.
@@ -26,7 +38,7 @@ class BlockSplitter {
  private:
   const Quantization& type_;
   int length_;
-  void (*split_gguf_)(const std::uint8_t* block, BlockParts& parts);  ///< Null for an affine type.
+  decltype(GgufCodec::split) split_gguf_;  ///< Null for an affine type.
 };
 
 }  // namespace planish::io

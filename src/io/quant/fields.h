@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,7 +15,7 @@ template <std::size_t kCount>
 using Codes = std::array<std::uint8_t, kCount>;
 
 /// `kCount` fields of `kBits` bits. They are stored in runs of `kRun` bytes: the lowest bits of a run's bytes hold the
-/// first `kRun` fields, the bits above those the next `kRun`, and so on. Every packed array in ggml has this form.
+/// first `kRun` fields, the bits above those the next `kRun`, and so on. Nearly every array in ggml has this form.
 template <int kCount, int kBits, int kRun>
 struct Fields {
   static constexpr int kPerByte = 8 / kBits;
@@ -48,6 +49,29 @@ struct Fields {
   }
 };
 
+/// The subscales of Q4_K and Q5_K: eight of the scale, then eight of the offset. The first four of each have a byte to
+/// themselves, whose top bits hold the top bits of the last four.
+template <>
+struct Fields<16, 6, 4> {
+  static constexpr std::uint32_t kLowSix = 0x3f3f3f3f;
+  static constexpr std::uint32_t kLowFour = 0x0f0f0f0f;
+
+  static Codes<16> unpack(const std::uint8_t* in) {
+    const auto [scales, offsets, shared] = load<std::array<std::uint32_t, 3>>(in);
+    return std::bit_cast<Codes<16>>(std::array{scales & kLowSix, (shared & kLowFour) | (scales & ~kLowSix) >> 2,
+                                               offsets & kLowSix,
+                                               (shared >> 4 & kLowFour) | (offsets & ~kLowSix) >> 2});
+  }
+
+  static void pack(const std::uint8_t* codes, std::uint8_t* out) {
+    for (int i = 0; i < 4; ++i) {
+      out[i] = codes[i] | codes[4 + i] >> 4 << 6;
+      out[4 + i] = codes[8 + i] | codes[12 + i] >> 4 << 6;
+      out[8 + i] = (codes[4 + i] & 15) | codes[12 + i] << 4;
+    }
+  }
+};
+
 /// The two orders of 32 nibbles: element j shares a byte with j + 16, or, in the oldest files, with its neighbour.
 using Halves = Fields<32, 4, 16>;
 using Pairs = Fields<32, 4, 1>;
@@ -67,13 +91,36 @@ inline constexpr auto kSpreadBits = [] {
   return table;
 }();
 
-template <class Nibbles>
-Codes<32> five_bit_codes(const std::uint8_t* in) {
-  Codes<32> high;
-  for (int i = 0; i < 4; ++i) store(&high[8 * i], kSpreadBits[in[i]]);
-  return with_high_bits(Nibbles::unpack(in + 4), high, 4);
+/// The fifth bits of a Q5 block, by table, since the compiler does not vectorise runs of one byte.
+template <>
+inline Codes<32> Fields<32, 1, 1>::unpack(const std::uint8_t* in) {
+  Codes<32> codes;
+  for (int i = 0; i < 4; ++i) store(&codes[8 * i], kSpreadBits[in[i]]);
+  return codes;
 }
 
 inline float half_at(const std::uint8_t* in) { return f16_to_f32(load<std::uint16_t>(in)); }
+
+/// A group's values where the type has a zero point. Each code less `zero` must fit a signed byte.
+template <int kCount>
+void scaled(const std::uint8_t* codes, int zero, float scale, float* __restrict out) {
+  for (int i = 0; i < kCount; ++i) out[i] = scale * static_cast<float>(static_cast<std::int8_t>(codes[i] - zero));
+}
+
+/// A group's values where the type has an offset.
+template <int kCount>
+void shifted(const std::uint8_t* codes, float scale, float offset, float* __restrict out) {
+  for (int i = 0; i < kCount; ++i) out[i] = scale * static_cast<float>(codes[i]) + offset;
+}
+
+/// A group's values where both nibbles of each byte index `levels`. The low nibbles fill the first half.
+template <int kCount>
+void looked_up(const std::uint8_t* __restrict in, const std::array<float, 16>& levels, float scale,
+               float* __restrict out) {
+  for (int i = 0; i < kCount / 2; ++i) {
+    out[i] = scale * levels[in[i] & 15];
+    out[i + kCount / 2] = scale * levels[in[i] >> 4];
+  }
+}
 
 }  // namespace planish::io::quant

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <utility>
 #include <vector>
 
-#include "io/quant/fields.h"
+#include "base/half.h"
+#include "io/bytes.h"
+#include "io/quant/block_parts.h"
 #include "io/quant/parallel.h"
 #include "io/quant/quant.h"
 #include "io/quant/search.h"
@@ -11,8 +12,6 @@
 namespace planish::io {
 namespace quant {
 namespace {
-
-constexpr int kSuperblock = 256;
 
 float as_half(float value) { return f16_to_f32(f32_to_f16(value)); }
 Lanes as_half(Lanes value) { return Lanes{as_half(value[0]), as_half(value[1]), as_half(value[2]), as_half(value[3])}; }
@@ -24,62 +23,59 @@ void store_scale(std::uint8_t* out, float value) {
   store(out, f32_to_f16(value));
 }
 
-// Blocks of 32: a scale, perhaps an offset, then the codes.
-
-template <int kBits, Offset kOffset>
-void small_blocks(std::span<const float> values, std::uint8_t* out) {
-  constexpr int kZero = kOffset == Offset::none ? 1 << (kBits - 1) : 0;
+Grid grid_of(const Quantization& type) {
   // ggml's eight-bit kernels negate codes, so -128 is never used.
-  constexpr Grid kGrid{32, kBits == 8 ? -127 : -kZero, (1 << kBits) - 1 - kZero, kOffset};
+  const auto lowest = static_cast<float>(std::max(-type.zero, -127));
+  const auto highest = static_cast<float>(type.highest_level() - type.zero);
+  if (type.zero_point != ZeroPoint::offset) return {type.group, lowest, highest, Offset::none};
+  return {type.group, lowest, highest, type.subscale_bits > 0 ? Offset::not_positive : Offset::any};
+}
+
+// Blocks of 32, which are one group each.
+void small_blocks(ElementType dtype, std::span<const float> values, std::uint8_t* out) {
+  const Quantization& type = *quantization_of(dtype);
+  const Grid grid = grid_of(type);
+  const GgufCodec codec = gguf_codec(dtype);
+  const int block_bytes = info(dtype).block_bytes;
+  BlockParts parts{};
   for (std::size_t at = 0; at < values.size(); at += 32 * kLanes) {
     const int count = static_cast<int>(std::min<std::size_t>(kLanes, (values.size() - at) / 32));
     std::array<float, 32 * kLanes> batch{};
     std::copy_n(&values[at], 32 * count, batch.begin());
-    const Groups groups(kGrid, batch.data());
+    const Groups groups(grid, batch.data());
     // The spanning fit is the one llama.cpp takes, so no block can come out worse than there.
     const Fit plain = groups.spanning();
     const Fit searched = groups.search();
     Fit fit = groups.measure(as_half(plain.scale), as_half(plain.offset), FitError::plain);
     fit.keep_better(groups.measure(as_half(searched.scale), as_half(searched.offset), FitError::plain));
-    Codes<32 * kLanes> codes;
-    groups.encode(fit, kBits == 8 ? 0 : kZero, codes.data());
+    std::array<std::uint8_t, 32 * kLanes> codes;
+    groups.encode(fit, type.zero, codes.data());
 
-    for (int lane = 0; lane < count; ++lane) {
-      const std::uint8_t* block = &codes[32 * lane];
-      store_scale(std::exchange(out, out + 2), fit.scale[lane]);
-      if (kOffset != Offset::none) store_scale(std::exchange(out, out + 2), fit.offset[lane]);
-      if (kBits == 5) Fields<32, 1, 1>::pack(block, std::exchange(out, out + 4), 4);
-      if (kBits == 8) {
-        out = std::copy_n(block, 32, out);
-      } else {
-        Halves::pack(block, std::exchange(out, out + 16));
-      }
+    for (int lane = 0; lane < count; ++lane, out += block_bytes) {
+      std::copy_n(&codes[32 * lane], 32, parts.codes.begin());
+      store_scale(parts.scales.data(), fit.scale[lane]);
+      if (grid.offset != Offset::none) store_scale(parts.zero_points.data(), fit.offset[lane]);
+      codec.assemble(parts, out);
     }
   }
 }
 
-// K types: each group's scale is `scale * steps[g]`, and its offset `-drop * drops[g]`.
-
-struct Superblock {
-  float scale = 0;
-  float drop = 0;
-  Codes<16> steps{};
-  Codes<16> drops{};
-  Codes<kSuperblock> codes{};
-};
-
+// The K types. A group's scale is a whole number of steps of the block's `scale`, and its offset lies a whole number of
+// the block's `drop` below zero.
 class SuperblockSearch {
  public:
-  SuperblockSearch(const Grid& grid, float lowest_step, float highest_step)
-      : grid_(grid), lowest_step_(lowest_step), highest_step_(highest_step) {}
+  explicit SuperblockSearch(const Quantization& type)
+      : type_(type),
+        grid_(grid_of(type)),
+        lowest_step_(-type.subscale_zero),
+        highest_step_((1 << type.subscale_bits) - 1 - type.subscale_zero) {}
 
-  /// Codes count from 0, and steps are two's complement.
-  Superblock run(const float* values) {
+  BlockParts run(const float* values) {
     groups_.clear();
     fits_.clear();
     float extreme_scale = 0;
     float extreme_drop = 0;
-    for (int at = 0; at < kSuperblock; at += kLanes * grid_.length) {
+    for (int at = 0; at < kLongestBlock; at += kLanes * grid_.length) {
       const Fit& fit = fits_.emplace_back(groups_.emplace_back(grid_, values + at).search());
       for (int lane = 0; lane < kLanes; ++lane) {
         if (std::abs(fit.scale[lane]) > std::abs(extreme_scale)) extreme_scale = fit.scale[lane];
@@ -101,8 +97,10 @@ class SuperblockSearch {
   }
 
   // Gives each group the best of the steps and drops next to those that its own fit asks for.
-  Superblock assign(float scale, float drop) const {
-    Superblock block{scale, drop};
+  BlockParts assign(float scale, float drop) const {
+    BlockParts block{};
+    store_scale(block.scales.data(), scale);
+    if (grid_.offset != Offset::none) store_scale(block.zero_points.data(), -drop);
     const int drop_reach = grid_.offset == Offset::none ? 0 : 1;
     for (std::size_t i = 0; i < groups_.size(); ++i) {
       const Lanes wanted_step = divide_or_zero(fits_[i].scale, splat(scale));
@@ -115,17 +113,18 @@ class SuperblockSearch {
               -drop * nearest(wanted_drop + static_cast<float>(d), 0, highest_step_), FitError::weighted));
         }
       }
-      groups_[i].encode(best, -static_cast<int>(grid_.lowest_code), &block.codes[i * kLanes * grid_.length]);
+      groups_[i].encode(best, type_.zero, &block.codes[i * kLanes * grid_.length]);
       const Lanes steps = nearest(divide_or_zero(best.scale, splat(scale)), lowest_step_, highest_step_);
       const Lanes drops = nearest(divide_or_zero(-best.offset, splat(drop)), 0, highest_step_);
       for (int lane = 0; lane < kLanes; ++lane) {
-        block.steps[i * kLanes + lane] = static_cast<std::uint8_t>(static_cast<int>(steps[lane]));
-        block.drops[i * kLanes + lane] = static_cast<std::uint8_t>(drops[lane]);
+        block.subscales[i * kLanes + lane] = static_cast<std::uint8_t>(steps[lane] - lowest_step_);
+        block.offset_subscales[i * kLanes + lane] = static_cast<std::uint8_t>(drops[lane]);
       }
     }
     return block;
   }
 
+  const Quantization& type_;
   Grid grid_;
   float lowest_step_;
   float highest_step_;
@@ -133,73 +132,18 @@ class SuperblockSearch {
   std::vector<Fit> fits_;
 };
 
-void pack_q2_k(const Superblock& block, std::uint8_t* out) {
-  store(out, with_high_bits(block.steps, block.drops, 4));
-  Fields<256, 2, 32>::pack(block.codes.data(), out + 16);
-  store_scale(out + 80, block.scale);
-  store_scale(out + 82, block.drop);
-}
-
-void pack_q3_k(const Superblock& block, std::uint8_t* out) {
-  Fields<256, 1, 32>::pack(block.codes.data(), out, 2);
-  Fields<256, 2, 32>::pack(block.codes.data(), out + 32);
-  Codes<16> steps = block.steps;
-  for (std::uint8_t& step : steps) step += 32;
-  Fields<16, 4, 8>::pack(steps.data(), out + 96);
-  Fields<16, 2, 4>::pack(steps.data(), out + 104, 4);
-  store_scale(out + 108, block.scale);
-}
-
-void pack_six_bit_groups(const Superblock& block, std::uint8_t* out) {
-  store_scale(out, block.scale);
-  store_scale(out + 2, block.drop);
-  for (int g = 0; g < 4; ++g) {
-    out[4 + g] = block.steps[g] | block.steps[g + 4] >> 4 << 6;
-    out[8 + g] = block.drops[g] | block.drops[g + 4] >> 4 << 6;
-    out[12 + g] = (block.steps[g + 4] & 15) | block.drops[g + 4] << 4;
-  }
-}
-
-void pack_q4_k(const Superblock& block, std::uint8_t* out) {
-  pack_six_bit_groups(block, out);
-  Fields<256, 4, 32>::pack(block.codes.data(), out + 16);
-}
-
-void pack_q5_k(const Superblock& block, std::uint8_t* out) {
-  pack_six_bit_groups(block, out);
-  Fields<256, 1, 32>::pack(block.codes.data(), out + 16, 4);
-  Fields<256, 4, 32>::pack(block.codes.data(), out + 48);
-}
-
-void pack_q6_k(const Superblock& block, std::uint8_t* out) {
-  Fields<256, 4, 64>::pack(block.codes.data(), out);
-  Fields<256, 2, 32>::pack(block.codes.data(), out + 128, 4);
-  store(out + 192, block.steps);
-  store_scale(out + 208, block.scale);
+void superblocks(ElementType dtype, std::span<const float> values, std::uint8_t* out) {
+  const GgufCodec codec = gguf_codec(dtype);
+  SuperblockSearch search(*quantization_of(dtype));
+  for (std::size_t at = 0; at < values.size(); at += kLongestBlock, out += info(dtype).block_bytes)
+    codec.assemble(search.run(&values[at]), out);
 }
 
 void quantize_run(ElementType dtype, std::span<const float> values, std::uint8_t* out) {
   // No type reaches this far, and below it the sums of squares cannot overflow.
   const auto bad = std::ranges::find_if(values, [](float value) { return !(std::abs(value) < 1e12F); });
   if (bad != values.end()) throw UserError("cannot quantise the value {}", *bad);
-  const auto superblocks = [&](SuperblockSearch search, auto pack) {
-    for (std::size_t at = 0; at < values.size(); at += kSuperblock, out += info(dtype).block_bytes) {
-      pack(search.run(&values[at]), out);
-    }
-  };
-  switch (dtype) {
-    case ElementType::q4_0: small_blocks<4, Offset::none>(values, out); break;
-    case ElementType::q4_1: small_blocks<4, Offset::any>(values, out); break;
-    case ElementType::q5_0: small_blocks<5, Offset::none>(values, out); break;
-    case ElementType::q5_1: small_blocks<5, Offset::any>(values, out); break;
-    case ElementType::q8_0: small_blocks<8, Offset::none>(values, out); break;
-    case ElementType::q2_k: superblocks({{16, 0, 3, Offset::not_positive}, 0, 15}, pack_q2_k); break;
-    case ElementType::q3_k: superblocks({{16, -4, 3, Offset::none}, -32, 31}, pack_q3_k); break;
-    case ElementType::q4_k: superblocks({{32, 0, 15, Offset::not_positive}, 0, 63}, pack_q4_k); break;
-    case ElementType::q5_k: superblocks({{32, 0, 31, Offset::not_positive}, 0, 63}, pack_q5_k); break;
-    case ElementType::q6_k: superblocks({{16, -32, 31, Offset::none}, -128, 127}, pack_q6_k); break;
-    default: throw UserError("cannot quantise to {}", name_of(dtype));
-  }
+  (quantization_of(dtype)->subscale_bits > 0 ? superblocks : small_blocks)(dtype, values, out);
 }
 
 }  // namespace
@@ -212,6 +156,7 @@ std::span<const ElementType> quantization_targets() {
 }
 
 void quantize_blocks(ElementType dtype, std::span<const float> values, std::byte* out) {
+  if (std::ranges::count(quantization_targets(), dtype) == 0) throw UserError("cannot quantise to {}", name_of(dtype));
   const ElementTypeInfo& type = info(dtype);
   PLANISH_CHECK(values.size() % type.block_length == 0);
   constexpr std::size_t kWorthAThread = 32768;

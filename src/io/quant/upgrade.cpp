@@ -10,7 +10,7 @@ namespace {
 struct Upgrade {
   ElementType old;
   ElementType successor;
-  int f32_scales;  ///< These lead the block.
+  int f32_scales;  ///< How many f32 scales lead the block.
   bool pairs;      ///< The block ends with 32 nibbles in the old order.
 };
 

@@ -7,7 +7,7 @@ namespace planish::io {
 
 struct Input {
   Source source;
-  std::string path;  ///< Empty for memory and streams, which have no neighbouring files.
+  std::string path;  ///< Empty for memory, which has no neighbouring files.
   const ReadOptions& options;
 
   /// A file with this input's name and no tensors yet.

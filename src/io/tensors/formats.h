@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <iosfwd>
 #include <string>
 #include <vector>
 
@@ -21,7 +20,6 @@ struct ReadOptions {
 TensorFile open_tensors(const std::string& path, const ReadOptions& options = {});
 /// `name` is for messages. Tensors share `memory`.
 TensorFile open_tensors(Buffer memory, const std::string& name, const ReadOptions& options = {});
-TensorFile open_tensors(std::istream& stream, const std::string& name, const ReadOptions& options = {});
 
 std::vector<NamedTensor> load_tensors(const std::string& path, const ReadOptions& options = {});
 
@@ -44,8 +42,6 @@ struct WriteOptions {
 /// Each returns notes for the user, which name the metadata that the format could not hold.
 /// A type that it cannot hold is an error; `convert_for` in conversion.h widens those first.
 std::vector<std::string> write_tensors(const Sink& sink, Format format, const TensorFile& file,
-                                       const WriteOptions& options = {});
-std::vector<std::string> write_tensors(std::ostream& stream, Format format, const TensorFile& file,
                                        const WriteOptions& options = {});
 /// The file appears whole or not at all. `file` may have been opened from the same path, unless an InputLog has noted
 /// it as an input. An earlier safetensors file or set of shards of that name is removed.

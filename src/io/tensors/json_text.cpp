@@ -7,43 +7,11 @@
 namespace planish::io {
 namespace {
 
-// Finds what the parsed object would not tell: the outermost keys as written, and where the text is damaged.
-class KeyReader final : public nlohmann::json::json_sax_t {
- public:
-  KeyReader(const Place& place, std::vector<std::string>& keys) : place_(place), keys_(keys) {}
-
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool start_object(std::size_t /*size*/) override { return nest(1); }
-  bool start_array(std::size_t /*size*/) override { return nest(1); }
-  bool end_object() override { return nest(-1); }
-  bool end_array() override { return nest(-1); }
-
-  bool key(string_t& key) override {
-    if (depth_ == 1) keys_.push_back(key);
-    return true;
-  }
-
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
-    throw FormatError(Cause::malformed, place_, "its JSON is damaged at byte {}", position);
-  }
-
- private:
-  bool nest(int change) {
-    depth_ += change;
-    return true;
-  }
-
-  const Place& place_;
-  std::vector<std::string>& keys_;
-  int depth_ = 0;
-};
+/// The position of the quote that ends the string which opens at `at`. Past the end if there is none.
+std::size_t closing_quote(std::string_view text, std::size_t at) {
+  for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+  return at;
+}
 
 void check_utf8_between_quotes(std::string_view text, const Place& place) {
   while (!text.empty()) {
@@ -69,7 +37,7 @@ void check_json_limits(std::string_view text, const Place& place) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') {
-      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+      at = closing_quote(text, at);
     } else if (c == '{' || c == '[') {
       keys.push_back(0);
       kNesting.check(keys.size(), place);
@@ -87,17 +55,35 @@ void check_json_limits(std::string_view text, const Place& place) {
   }
 }
 
-nlohmann::json parse_json_object(std::string_view text, const Place& place, std::vector<std::string>& keys) {
+nlohmann::json parse_json_object(std::string_view text, const Place& place) {
   check_json_limits(text, place);
   if (!is_utf8(text)) check_utf8_between_quotes(text, place);
   if (const std::size_t start = text.find_first_of("{["); start == std::string_view::npos || text[start] != '{') {
     throw FormatError(Cause::malformed, place, "its JSON is not an object");
   }
-  KeyReader reader(place, keys);
-  nlohmann::json::sax_parse(text, &reader);
-  nlohmann::json object = nlohmann::json::parse(text);
-  if (!object.is_object()) throw FormatError(Cause::malformed, place, "its JSON is not an object");
-  return object;
+  try {
+    nlohmann::json object = nlohmann::json::parse(text);
+    if (object.is_object()) return object;
+  } catch (const nlohmann::json::parse_error& error) {
+    throw FormatError(Cause::malformed, place, "its JSON is damaged at byte {}", error.byte);
+  } catch (const nlohmann::json::out_of_range&) {
+    throw FormatError(Cause::malformed, place, "its JSON has a number that is too large for f64");
+  }
+  throw FormatError(Cause::malformed, place, "its JSON is not an object");
+}
+
+std::vector<std::string> keys_as_written(std::string_view object) {
+  std::vector<std::string> keys;
+  std::size_t last_string = 0;
+  for (std::size_t at = object.find('{') + 1, depth = 1; depth > 0; ++at) {
+    const char c = object.at(at);
+    if (c == '"') at = closing_quote(object, last_string = at);
+    if (c == '{') ++depth;
+    if (c == '}') --depth;
+    if (c == ':' && depth == 1)
+      keys.push_back(nlohmann::json::parse(object.substr(last_string, at - last_string)).get<std::string>());
+  }
+  return keys;
 }
 
 }  // namespace planish::io

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/convert.h"
 #include "io/tensors/json_text.h"
@@ -86,6 +87,16 @@ void set_key(Metadata& metadata, std::string_view key, MetadataValue value) {
 
 void erase_key(Metadata& metadata, std::string_view key) {
   std::erase_if(metadata, [&](const auto& entry) { return entry.first == key; });
+}
+
+Metadata without_repeats(const Metadata& metadata) {
+  Metadata unique;
+  std::map<std::string_view, std::size_t> positions;
+  for (const auto& entry : metadata) {
+    const auto [position, is_new] = positions.emplace(entry.first, unique.size());
+    (is_new ? unique.emplace_back() : unique[position->second]) = entry;
+  }
+  return unique;
 }
 
 }  // namespace planish::io

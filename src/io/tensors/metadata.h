@@ -42,5 +42,7 @@ const MetadataValue* find_key(const Metadata& metadata, std::string_view key);
 std::optional<std::int64_t> find_integer(const Metadata& metadata, std::string_view key);
 void set_key(Metadata& metadata, std::string_view key, MetadataValue value);
 void erase_key(Metadata& metadata, std::string_view key);
+/// Each key once, at its first place and with its last value. Unlike a `set_key` for each, this is not quadratic.
+Metadata without_repeats(const Metadata& metadata);
 
 }  // namespace planish::io

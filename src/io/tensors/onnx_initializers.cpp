@@ -30,11 +30,8 @@ void add_initializers(const onnx::GraphProto& graph, const std::string& prefix, 
 TensorFile read_onnx_initializers(const Input& input) {
   const onnx::ModelProto model = read_onnx_model(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx");
-  std::map<std::string_view, std::size_t> positions;
-  for (const auto& [key, value] : model.metadata) {
-    const auto [position, is_new] = positions.emplace(key, file.metadata.size());
-    (is_new ? file.metadata.emplace_back() : file.metadata[position->second]) = {key, {value}};
-  }
+  for (const auto& [key, value] : model.metadata) file.metadata.push_back({key, {value}});
+  file.metadata = without_repeats(file.metadata);
   add_initializers(model.graph, "", file);
   return file;
 }

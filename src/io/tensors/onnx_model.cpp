@@ -203,7 +203,6 @@ class OnnxParser {
         case nested(15): read_constant(message, true, graph.initializers); break;
         case nested(11): graph.inputs.push_back(read_value_info(message.get_message())); break;
         case nested(12): graph.outputs.push_back(read_value_info(message.get_message())); break;
-        case nested(13): graph.value_info.push_back(read_value_info(message.get_message())); break;
         default: message.skip();
       }
     }

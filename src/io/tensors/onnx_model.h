@@ -87,7 +87,6 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
-  std::vector<ValueInfo> value_info;
 };
 
 struct OpsetImport {
@@ -101,7 +100,7 @@ struct FunctionProto {
   std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::vector<std::string> attributes;  ///< Those without a default.
+  std::vector<std::string> attributes;  ///< The names of the attributes that have no default.
   std::vector<Attribute> attribute_defaults;
   std::vector<NodeProto> nodes;
   std::vector<OpsetImport> opset_imports;
@@ -121,7 +120,7 @@ struct ModelProto {
 
 namespace planish::io {
 
-/// Whether a file that starts so is an ONNX model, or one serialised `TensorProto` as in ONNX's test data.
+/// Recognise, by a file's first bytes, an ONNX model and one serialised `TensorProto` as in ONNX's test data.
 bool looks_like_onnx_model(Bytes head);
 bool looks_like_onnx_tensor(Bytes head);
 

@@ -18,7 +18,7 @@ std::optional<Part> part_at(Part outer, std::uint32_t field) {
       if (is(1)) return node;
       if (is(5)) return tensor;
       if (is(15)) return sparse_tensor;
-      if (is(11, 12, 13)) return value_info;
+      if (is(11, 12)) return value_info;
       break;
     case function:
       if (is(7)) return node;

@@ -29,16 +29,10 @@ constexpr auto kOtherKinds = std::to_array<OtherKind>({
     {0, "ftrt", "a TensorRT engine", kExportOriginal},
     {0, "ptrt", "a TensorRT engine", kExportOriginal},
     {0, "7767517", "an ncnn model", kExportOriginal},
-    {0,
-     "\x7f"
-     "ELF",
-     "a program or a compiled library", "give the model that it came from"},
+    {0, "\177ELF", "a program or a compiled library", "give the model that it came from"},
     {0, "\x1f\x8b\x08", "compressed with gzip", kUnpack},
     {0, "\x28\xb5\x2f\xfd", "compressed with Zstandard", kUnpack},
-    {0,
-     "\xfd"
-     "7zXZ",
-     "compressed with xz", kUnpack},
+    {0, "\3757zXZ", "compressed with xz", kUnpack},
     {257, "ustar", "a tar archive", kUnpack},
 });
 

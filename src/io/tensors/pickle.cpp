@@ -1,5 +1,6 @@
 #include "io/tensors/pickle.h"
 
+#include <bit>
 #include <charconv>
 #include <unordered_map>
 
@@ -11,56 +12,120 @@ namespace {
 using Value = Pickle::Value;
 using Kind = Value::Kind;
 
+/// The operand that follows some opcodes, and how many values running one of them keeps.
+struct Syntax {
+  std::string_view opcodes;
+  int bytes = 0;  ///< Of the operand, or of that operand's length.
+  bool is_length = false;
+  int lines = 0;
+  int values = 1;  ///< 0 for opcodes that write the memo, which is counted separately.
+};
+
+constexpr auto kSyntaxes = std::to_array<Syntax>({
+    {"N\x88\x89)]\x8f}\x85\x86\x87tl\x91\x90\x93R\x81\x92Q(012aesudb"},
+    {"Kh\x80", 1},
+    {"M", 2},
+    {"Jj", 4},
+    {"G\x95", 8},
+    {"UC\x8a\x8c", 1, true},
+    {"TXB\x8b", 4, true},
+    {"\x8d\x8e\x96", 8, true},
+    {.opcodes = "ILFg", .lines = 1},
+    {.opcodes = "c", .lines = 2},
+    {.opcodes = "i", .lines = 2, .values = 3},
+    {.opcodes = "o", .values = 2},
+    {.opcodes = "\x94", .values = 0},
+    {.opcodes = "q", .bytes = 1, .values = 0},
+    {.opcodes = "r", .bytes = 4, .values = 0},
+    {.opcodes = "p", .lines = 1, .values = 0},
+});
+
+constexpr auto kSyntaxByOpcode = [] {
+  std::array<const Syntax*, 256> table{};
+  for (const Syntax& syntax : kSyntaxes) {
+    for (const char opcode : syntax.opcodes) table[static_cast<std::uint8_t>(opcode)] = &syntax;
+  }
+  return table;
+}();
+
 // The stack machine that Python's `pickletools` documents. The comments give its names for the opcodes.
 class Machine {
  public:
   Machine(Cursor& cursor, std::deque<Value>& values)
       : cursor_(cursor), values_(values), place_(cursor.source().place()), start_(cursor.position()) {}
 
-  const Value* run() {
-    while (true) {
-      const auto opcode = cursor_.read<std::uint8_t>();
-      if (opcode == '.') return pop();
-      if (!push_constant(opcode) && !build_container(opcode) && !build_object(opcode) && !keep_books(opcode)) {
-        refuse(fmt::format("unknown opcode {:#04x}", opcode));
-      }
+  /// Reads the pickle without running it, and throws if it is past a limit.
+  void check_limits() {
+    std::uint64_t values = 0;
+    std::uint64_t remembered = 0;
+    while (const Syntax* syntax = kSyntaxByOpcode[cursor_.read<std::uint8_t>()]) {
+      kValueCount.check(syntax->values == 0 ? ++remembered : values += syntax->values, place_);
+      read_operand(*syntax);
     }
+  }
+
+  const Value* run() {
+    std::uint8_t opcode = 0;
+    while (const Syntax* syntax = kSyntaxByOpcode[opcode = cursor_.read<std::uint8_t>()]) {
+      read_operand(*syntax);
+      execute(opcode);
+    }
+    if (opcode == 'S' || opcode == 'V' || opcode == 'P')
+      throw FormatError(Cause::unsupported, place_, "pickle protocol 0, which PyTorch cannot load either");
+    if (opcode != '.') refuse(fmt::format("unknown opcode {:#04x}", opcode));
+    return pop();
   }
 
  private:
-  bool push_constant(std::uint8_t opcode) {
+  /// Sets `number_` and `text_`. Two lines are a module and a name, and are joined with a dot.
+  void read_operand(const Syntax& syntax) {
+    number_ = 0;
+    std::ranges::copy(cursor_.text(syntax.bytes), reinterpret_cast<char*>(&number_));
+    const std::uint64_t length = syntax.is_length ? number_ : 0;
+    kHeaderBytes.check(length, place_);
+    kHeaderBytes.check(cursor_.position() - start_ + length, place_);
+    text_ = cursor_.text(length);
+    if (syntax.lines == 0) return;
+    lines_ = read_line();
+    if (syntax.lines == 2) lines_ += "." + read_line();
+    text_ = lines_;
+  }
+
+  std::string read_line() {
+    std::string line;
+    for (char c = cursor_.read<char>(); c != '\n'; c = cursor_.read<char>()) {
+      line += c;
+      kNameBytes.check(line.size(), place_);
+    }
+    return line;
+  }
+
+  void execute(std::uint8_t opcode) {
     switch (opcode) {
+      // Constants.
       case 'N': push(Kind::none); break;
       case 0x88: push(Kind::boolean).integer = 1; break;
       case 0x89: push(Kind::boolean); break;
-      case 'K': push(Kind::integer).integer = cursor_.read<std::uint8_t>(); break;
-      case 'M': push(Kind::integer).integer = cursor_.read<std::uint16_t>(); break;
-      case 'J': push(Kind::integer).integer = cursor_.read<std::int32_t>(); break;
-      case 0x8a: push_long(counted<std::uint8_t>()); break;
-      case 0x8b: push_long(counted<std::uint32_t>()); break;
+      case 'K':
+      case 'M': push(Kind::integer).integer = static_cast<std::int64_t>(number_); break;
+      case 'J': push(Kind::integer).integer = static_cast<std::int32_t>(number_); break;
+      case 0x8a:
+      case 0x8b: push_long(); break;
       case 'I':
-      case 'L': push_decimal(line()); break;
-      case 'G': push(Kind::real).real = byte_swapped(cursor_.read<double>()); break;
-      case 'F': push(Kind::real).real = number<double>(line()); break;
+      case 'L': push_decimal(); break;
+      case 'G': push(Kind::real).real = std::bit_cast<double>(byte_swapped(number_)); break;
+      case 'F': push(Kind::real).real = decimal<double>(); break;
       case 'U':
-      case 0x8c: push(Kind::string).text = counted<std::uint8_t>(); break;
       case 'T':
-      case 'X': push(Kind::string).text = counted<std::uint32_t>(); break;
-      case 0x8d: push(Kind::string).text = counted<std::uint64_t>(); break;
-      case 'C': push(Kind::opaque).text = counted<std::uint8_t>(); break;
-      case 'B': push(Kind::opaque).text = counted<std::uint32_t>(); break;
+      case 'X':
+      case 0x8c:
+      case 0x8d: push(Kind::string).text = text_; break;
+      case 'B':
+      case 'C':
       case 0x8e:
-      case 0x96: push(Kind::opaque).text = counted<std::uint64_t>(); break;
-      case 'S':
-      case 'V':
-      case 'P': throw FormatError(Cause::unsupported, place_, "pickle protocol 0, which PyTorch cannot load either");
-      default: return false;
-    }
-    return true;
-  }
+      case 0x96: push(Kind::opaque).text = text_; break;
 
-  bool build_container(std::uint8_t opcode) {
-    switch (opcode) {
+      // Containers.
       case ')':
       case ']':
       case 0x8f: push(Kind::sequence); break;  // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET
@@ -82,14 +147,9 @@ class Machine {
         set_items(items);
         break;
       }
-      default: return false;
-    }
-    return true;
-  }
 
-  bool build_object(std::uint8_t opcode) {
-    switch (opcode) {
-      case 'c': push_global_from_lines(); break;
+      // Objects.
+      case 'c': push(Kind::global).text = text_; break;
       case 0x93: {  // STACK_GLOBAL
         const std::vector<const Value*> names = pop_many(2);
         kNameBytes.check(names[0]->text.size() + names[1]->text.size(), place_);
@@ -104,7 +164,7 @@ class Machine {
       case 'i': {                                                  // INST
         push_sequence(pop_to_mark());
         const Value* arguments = pop();
-        push_global_from_lines();
+        push(Kind::global).text = text_;
         push_object(Kind::call, {pop(), arguments});
         break;
       }
@@ -121,34 +181,26 @@ class Machine {
         break;
       }
       case 'Q': push_object(Kind::persistent, {nullptr, pop()}); break;
-      default: return false;
-    }
-    return true;
-  }
 
-  bool keep_books(std::uint8_t opcode) {
-    switch (opcode) {
+      // The protocol, the stack and the memo.
       case 0x80:
-        if (const int protocol = cursor_.read<std::uint8_t>(); protocol > 5) {
-          throw FormatError(Cause::unknown_version, place_, "unknown version: pickle protocol {}; 5 is the last known",
-                            protocol);
-        }
-        break;
-      case 0x95: cursor_.skip(8); break;  // FRAME
+        if (number_ <= 5) break;
+        throw FormatError(Cause::unknown_version, place_, "unknown version: pickle protocol {}; 5 is the last known",
+                          number_);
+      case 0x95: break;  // FRAME
       case '(': marks_.push_back(stack_.size()); break;
       case '0': pop(); break;
       case '1': pop_to_mark(); break;
       case '2': stack_.push_back(&top()); break;
-      case 'q': remember(cursor_.read<std::uint8_t>()); break;
-      case 'r': remember(cursor_.read<std::uint32_t>()); break;
-      case 'p': remember(number<std::uint32_t>(line())); break;
-      case 0x94: remember(memo_.size()); break;
-      case 'h': recall(cursor_.read<std::uint8_t>()); break;
-      case 'j': recall(cursor_.read<std::uint32_t>()); break;
-      case 'g': recall(number<std::uint32_t>(line())); break;
-      default: return false;
+      case 'q':
+      case 'r': memo_[number_] = &top(); break;
+      case 'p': memo_[decimal<std::uint32_t>()] = &top(); break;
+      case 0x94: memo_[memo_.size()] = &top(); break;
+      case 'h':
+      case 'j': recall(number_); break;
+      case 'g': recall(decimal<std::uint32_t>()); break;
+      default: throw InternalError("the pickle opcode {:#04x} has a syntax but no meaning", opcode);
     }
-    return true;
   }
 
   [[noreturn]] void refuse(std::string_view why) const {
@@ -156,21 +208,11 @@ class Machine {
                       why);
   }
 
-  template <class Count>
-  std::string_view counted() {
-    return cursor_.text(cursor_.read<Count>());
-  }
-
-  std::string line() {
-    std::string text;
-    for (char c = cursor_.read<char>(); c != '\n'; c = cursor_.read<char>()) text += c;
-    return text;
-  }
-
   template <class T>
-  T number(const std::string& text) const {
+  T decimal() const {
     T value{};
-    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) refuse("expected a number");
+    if (std::from_chars(text_.data(), text_.data() + text_.size(), value).ec != std::errc())
+      refuse("expected a number");
     return value;
   }
 
@@ -180,25 +222,20 @@ class Machine {
     return values_.back();
   }
 
-  void push_long(std::string_view bytes) {
-    if (bytes.size() > 8) {
+  void push_long() {
+    if (text_.size() > 8) {
       push(Kind::opaque);
       return;
     }
-    std::int64_t value = !bytes.empty() && (bytes.back() & 0x80) != 0 ? -1 : 0;
-    std::ranges::copy(bytes, reinterpret_cast<char*>(&value));
+    std::int64_t value = !text_.empty() && (text_.back() & 0x80) != 0 ? -1 : 0;
+    std::ranges::copy(text_, reinterpret_cast<char*>(&value));
     push(Kind::integer).integer = value;
   }
 
-  void push_decimal(const std::string& text) {
-    Value& value = push(text == "00" || text == "01" ? Kind::boolean : Kind::integer);
-    if (std::from_chars(text.data(), text.data() + text.size(), value.integer).ec != std::errc())
+  void push_decimal() {
+    Value& value = push(text_ == "00" || text_ == "01" ? Kind::boolean : Kind::integer);
+    if (std::from_chars(text_.data(), text_.data() + text_.size(), value.integer).ec != std::errc())
       value.kind = Kind::opaque;
-  }
-
-  void push_global_from_lines() {
-    const std::string module = line();
-    push(Kind::global).text = module + "." + line();
   }
 
   void push_sequence(std::vector<const Value*> items) { push(Kind::sequence).items = std::move(items); }
@@ -217,8 +254,6 @@ class Machine {
     if (items.size() % 2 != 0) refuse("a key has no value");
     for (std::size_t i = 0; i < items.size(); i += 2) top().entries.emplace_back(items[i], items[i + 1]);
   }
-
-  void remember(std::uint64_t key) { memo_[key] = &top(); }
 
   void recall(std::uint64_t key) {
     const auto entry = memo_.find(key);
@@ -251,6 +286,9 @@ class Machine {
   std::deque<Value>& values_;
   Place place_;
   std::uint64_t start_;
+  std::uint64_t number_ = 0;
+  std::string_view text_;  ///< Valid until the next read.
+  std::string lines_;
   std::uint64_t copied_ = 0;
   std::vector<Value*> stack_;
   std::vector<std::size_t> marks_;
@@ -261,7 +299,8 @@ class Machine {
 
 Pickle::Pickle(Cursor& cursor) {
   const std::uint64_t start = cursor.position();
-  check_limits(cursor);
+  Cursor ahead = cursor;
+  Machine(ahead, values_).check_limits();
   root_ = Machine(cursor, values_).run();
   byte_count_ = cursor.position() - start;
 }

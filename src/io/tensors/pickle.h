@@ -43,15 +43,12 @@ class Pickle {
   explicit Pickle(Cursor& cursor);
   Pickle(const Pickle&) = delete;
   Pickle& operator=(const Pickle&) = delete;
-  ~Pickle() = default;
 
   const Value& root() const { return *root_; }
   std::uint64_t byte_count() const { return byte_count_; }
   const std::deque<Value>& values() const { return values_; }
 
  private:
-  static void check_limits(Cursor cursor);
-
   std::deque<Value> values_;
   const Value* root_;
   std::uint64_t byte_count_;

@@ -1,6 +1,5 @@
 #include <array>
 #include <filesystem>
-#include <istream>
 
 #include "base/input_log.h"
 #include "base/text.h"
@@ -89,18 +88,6 @@ TensorFile open_tensors(const std::string& path, const ReadOptions& options) {
 
 TensorFile open_tensors(Buffer memory, const std::string& name, const ReadOptions& options) {
   return open_input({Source(name, std::move(memory)), "", options});
-}
-
-TensorFile open_tensors(std::istream& stream, const std::string& name, const ReadOptions& options) {
-  if (!stream) throw FormatError(Cause::cannot_open, {name}, "cannot open: the stream has already failed");
-  const auto bytes = std::make_shared<std::string>();
-  // Through the stream's buffer, so that reaching the end is no failure even if the caller has turned on exceptions.
-  std::size_t size = 0;
-  while (size == bytes->size()) {
-    bytes->resize(size + kPieceBytes);
-    size += stream.rdbuf()->sgetn(bytes->data() + size, kPieceBytes);
-  }
-  return open_tensors(Buffer(as_bytes(*bytes).first(size), bytes), name, options);
 }
 
 std::vector<NamedTensor> load_tensors(const std::string& path, const ReadOptions& options) {

@@ -131,8 +131,9 @@ TensorFile read_safetensors(const Input& input) {
   Cursor cursor(source);
   const auto header_size = cursor.read<std::uint64_t>();
   kHeaderBytes.check(header_size, source.place());
-  std::vector<std::string> keys;
-  const json header = parse_json_object(cursor.text(header_size), source.place(), keys);
+  const std::string_view text = cursor.text(header_size);
+  const json header = parse_json_object(text, source.place());
+  const std::vector<std::string> keys = keys_as_written(text);
 
   TensorFile file = input.new_file("safetensors");
   std::vector<Entry> entries;

@@ -9,7 +9,7 @@
 
 #include "base/input_log.h"
 #include "base/text.h"
-#include "io/source.h"
+#include "io/read_limits.h"
 #include "io/tensors/json_text.h"
 
 namespace planish::io {
@@ -22,11 +22,10 @@ constexpr std::string_view kIndexStart = "{\n  \"metadata\": {\"total_size\": ";
 
 /// Reads as much of the range as exists, without noting the file in the InputLog.
 std::string peek(const std::string& path, std::uint64_t offset, std::uint64_t size) {
-  constexpr std::uint64_t kMostBytes = 100'000'000;
   std::error_code absent;
   if (!fs::is_regular_file(path, absent)) return {};
   const InputFile file(path);
-  std::string text(std::min({size, kMostBytes, file.size() - std::min(offset, file.size())}), '\0');
+  std::string text(std::min({size, kHeaderBytes.most, file.size() - std::min(offset, file.size())}), '\0');
   file.read_at(offset, std::as_writable_bytes(std::span(text)));
   return text;
 }
@@ -34,8 +33,7 @@ std::string peek(const std::string& path, std::uint64_t offset, std::uint64_t si
 /// Parses a JSON object, or gives an empty one if `text` is anything else.
 nlohmann::json object_in(const std::string& text, const std::string& path) {
   try {
-    std::vector<std::string> keys;
-    return parse_json_object(text, {path}, keys);
+    return parse_json_object(text, {path});
   } catch (const FormatError&) {
     return nlohmann::json::object();
   }

@@ -37,8 +37,7 @@ bool looks_like_shard_index(Bytes head) {
 TensorFile read_shard_index(const Input& input) {
   const Place place = input.source.place();
   kHeaderBytes.check(input.source.size(), place);
-  std::vector<std::string> keys;
-  const nlohmann::json index = parse_json_object(as_text(input.source.read().bytes()), place, keys);
+  const nlohmann::json index = parse_json_object(as_text(input.source.read().bytes()), place);
   const auto weight_map = index.find("weight_map");
   if (weight_map == index.end() || !weight_map->is_object()) {
     throw FormatError(Cause::unknown_file_type, place, "unknown file type: JSON, but with no weight_map of shards");
@@ -66,10 +65,11 @@ TensorFile read_shard_index(const Input& input) {
       file.notes.push_back(
           fmt::format("left out tensors that the index does not place in {}: {}", path, join(unlisted)));
     }
-    for (const auto& [key, value] : shard.metadata) set_key(file.metadata, key, value);
+    file.metadata.insert(file.metadata.end(), shard.metadata.begin(), shard.metadata.end());
     file.notes.insert(file.notes.end(), shard.notes.begin(), shard.notes.end());
     file.container = shard.container + "-sharded";
   }
+  file.metadata = without_repeats(file.metadata);
   return file;
 }
 

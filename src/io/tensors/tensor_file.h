@@ -12,7 +12,7 @@
 namespace planish::io {
 
 /// Named tensors and metadata: what every reader returns and every writer takes.
-/// It keeps its files open or mapped, as do tensors loaded from it. Its const members are safe from any thread.
+/// The files stay open or mapped while this, or a tensor loaded from it, lives. Const members are thread-safe.
 class TensorFile {
  public:
   std::string name;       ///< For messages; usually the path.

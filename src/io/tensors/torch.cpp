@@ -19,10 +19,6 @@ const ZipArchive::Member* find_pickle(const ZipArchive& archive) {
   return member == archive.members().end() ? nullptr : &*member;
 }
 
-[[noreturn]] void refuse_missing_storage(const std::string& key, const Place& place) {
-  throw FormatError(Cause::malformed, place, "its storage '{}' is not in the file", key);
-}
-
 }  // namespace
 
 bool looks_like_torch_zip(const ZipArchive& archive) { return find_pickle(archive) != nullptr; }
@@ -47,11 +43,7 @@ TensorFile read_torch_zip(const Input& input, const ZipArchive& archive) {
   const bool is_big = order && as_text(order->head(4).bytes()) == "big";
 
   TensorFile file = input.new_file("torch-zip");
-  const auto find_storage = [&](const std::string& key, const Place& place) {
-    const std::optional<Source> storage = open("data/" + key);
-    if (!storage) refuse_missing_storage(key, place);
-    return *storage;
-  };
+  const auto find_storage = [&](const std::string& key) { return open("data/" + key); };
   torch::collect(pickle, find_storage, is_big ? std::endian::big : std::endian::little, file);
   return file;
 }
@@ -90,10 +82,8 @@ TensorFile read_torch_legacy(const Input& input) {
   }
 
   TensorFile file = input.new_file("torch-legacy");
-  const auto find_storage = [&](const std::string& key, const Place& wanted_by) {
-    const auto storage = storages.find(key);
-    if (storage == storages.end()) refuse_missing_storage(key, wanted_by);
-    return storage->second;
+  const auto find_storage = [&](const std::string& key) {
+    return storages.contains(key) ? std::optional(storages.at(key)) : std::nullopt;
   };
   torch::collect(pickle, find_storage, std::endian::little, file);
   return file;

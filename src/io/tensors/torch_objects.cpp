@@ -251,9 +251,14 @@ class Collector {
     --muted_;
   }
 
+  Source bytes_of(const StorageRef& storage, const Place& place) const {
+    if (const std::optional<Source> bytes = find_storage_(storage.key)) return *bytes;
+    throw FormatError(Cause::malformed, place, "its storage '{}' is not in the file", storage.key);
+  }
+
   void add_storage(const Value& value, const Place& place) {
     const StorageRef storage = *as_storage(value, place);
-    const Source data = find_storage_(storage.key, place);
+    const Source data = bytes_of(storage, place);
     const auto count = static_cast<std::int64_t>(data.size() / size_of(storage.dtype));
     file_.add(in_host_order({place.tensor, storage.dtype, {count}, data}));
   }
@@ -267,7 +272,7 @@ class Collector {
     if (__builtin_add_overflow(storage->offset, integer(item(arguments, 1, place), place), &offset)) offset = -1;
     LazyTensor tensor =
         in_host_order(strided(place.tensor, dtype, integers(item(arguments, 2, place), place),
-                              integers(item(arguments, 3, place), place), offset, find_storage_(storage->key, place)));
+                              integers(item(arguments, 3, place), place), offset, bytes_of(*storage, place)));
     if (const std::size_t flags = has_dtype ? 7 : 6; flags < arguments.items.size()) {
       if (arguments.items[flags]->entries.size() > 2) refuse(place, "a view's flags");
       tensor = with_view_flags(std::move(tensor), *arguments.items[flags], place);

@@ -19,8 +19,8 @@ struct StorageRef {
 /// Nothing if `value` is not such a reference.
 std::optional<StorageRef> as_storage(const Pickle::Value& value, const Place& place);
 
-/// Gives the bytes of the storage with this key. `place` names the tensor that wants them.
-using FindStorage = std::function<Source(const std::string& key, const Place& place)>;
+/// Gives the bytes of the storage with this key, or nothing if the file has none.
+using FindStorage = std::function<std::optional<Source>(const std::string& key)>;
 
 /// Adds the tensors of `pickle` to `file`, and its plain numbers and strings to the metadata. Each is named by the
 /// keys, list positions and attributes that lead to it, joined with dots.

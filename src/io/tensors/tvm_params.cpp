@@ -60,7 +60,7 @@ TvmRecord read_record(Cursor& cursor, const std::string& name) {
   return {name, type, std::move(shape), cursor.skip(size, name)};
 }
 
-// Whether the blob uses the old type code for e4m3, which bool has since taken. A blob has no version, so this goes by
+// True if the blob uses the old type code for e4m3, which bool has since taken. A blob has no version, so this goes by
 // the other tensors' types, and failing that by whether all the bytes are 0 or 1.
 bool holds_old_e4m3(const std::vector<TvmRecord>& records) {
   return std::ranges::any_of(records, [](const TvmRecord& record) {

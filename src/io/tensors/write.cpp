@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <ostream>
 
 #include "base/input_log.h"
 #include "base/text.h"
@@ -86,18 +85,6 @@ std::vector<std::string> write_tensors(const Sink& sink, Format format, const Te
     output.sink = sink;
     writer.write(file, output);
   });
-}
-
-std::vector<std::string> write_tensors(std::ostream& stream, Format format, const TensorFile& file,
-                                       const WriteOptions& options) {
-  const auto check = [](const std::ostream& written) {
-    if (!written) throw FormatError(Cause::cannot_open, {}, "cannot write to the stream");
-  };
-  std::vector<std::string> notes = write_tensors(
-      [&](Bytes piece) { check(stream.write(reinterpret_cast<const char*>(piece.data()), std::ssize(piece))); }, format,
-      file, options);
-  check(stream.flush());
-  return notes;
 }
 
 std::vector<std::string> save_tensors(const std::string& path, Format format, const TensorFile& file,

@@ -21,17 +21,14 @@ std::uint32_t update_crc(std::uint32_t crc, Bytes bytes) {
   throw FormatError(Cause::malformed, source.place(), "the zip member '{}' is damaged: {}", member.name, how);
 }
 
-void check_crc(std::uint32_t crc, const Source& source, const Member& member) {
-  if (crc != member.crc) refuse_damaged(source, member, "its checksum does not match");
-}
-
+/// Checks the CRC of a member's plain bytes whenever a read reaches their end.
 class VerifiedMember : public Source::Storage {
  public:
   VerifiedMember(Source data, Member member) : data_(std::move(data)), member_(std::move(member)) {}
 
   Buffer read(std::uint64_t offset, std::uint64_t size) const override {
     Buffer bytes = data_.slice(offset, size).read();
-    if (offset + size == data_.size()) check_crc(update_crc(crc_before(offset), bytes.bytes()), data_, member_);
+    if (offset + size == data_.size()) check(update_crc(crc_before(offset), bytes.bytes()));
     return bytes;
   }
 
@@ -41,10 +38,14 @@ class VerifiedMember : public Source::Storage {
       crc = update_crc(crc, bytes);
       sink(bytes);
     });
-    if (offset + size == data_.size()) check_crc(crc, data_, member_);
+    if (offset + size == data_.size()) check(crc);
   }
 
  private:
+  void check(std::uint32_t crc) const {
+    if (crc != member_.crc) refuse_damaged(data_, member_, "its checksum does not match");
+  }
+
   std::uint32_t crc_before(std::uint64_t offset) const {
     std::uint32_t crc = 0;
     data_.slice(0, offset).scan(kPieceBytes, [&](Bytes bytes) { crc = update_crc(crc, bytes); });
@@ -72,7 +73,6 @@ class Inflater {
       const int status = inflate(&stream_, Z_NO_FLUSH);
       const std::size_t made = room - stream_.avail_out;
       if (status != Z_OK && made < out.size()) refuse_damaged(data_, member_, "it does not inflate to its stated size");
-      crc_ = update_crc(crc_, out.first(made));
       out = out.subspan(made);
     }
   }
@@ -82,8 +82,6 @@ class Inflater {
     for (; size > scratch.size(); size -= scratch.size()) fill(scratch);
     fill(std::span(scratch).first(size));
   }
-
-  std::uint32_t crc() const { return crc_; }
 
  private:
   // Copies the next input through `scan`, so that a mapped archive does not stay resident. The first pieces are small,
@@ -103,20 +101,17 @@ class Inflater {
   z_stream stream_{};
   std::vector<std::byte> input_;
   std::uint64_t consumed_ = 0;
-  std::uint32_t crc_ = 0;
 };
 
 class DeflatedMember : public Source::Storage {
  public:
-  DeflatedMember(Source data, Member member, ZipArchive::Checksum checksum)
-      : data_(std::move(data)), member_(std::move(member)), checksum_(checksum) {}
+  DeflatedMember(Source data, Member member) : data_(std::move(data)), member_(std::move(member)) {}
 
   Buffer read(std::uint64_t offset, std::uint64_t size) const override {
     Buffer bytes = Buffer::allocate(size);
     Inflater inflater(data_, member_);
     inflater.skip(offset);
     inflater.fill({bytes.mutable_data(), size});
-    verify(inflater, offset + size);
     return bytes;
   }
 
@@ -129,17 +124,11 @@ class DeflatedMember : public Source::Storage {
       inflater.fill(out);
       sink(out);
     }
-    verify(inflater, offset + size);
   }
 
  private:
-  void verify(const Inflater& inflater, std::uint64_t end) const {
-    if (end == member_.size && checksum_ == ZipArchive::Checksum::verify) check_crc(inflater.crc(), data_, member_);
-  }
-
   Source data_;
   Member member_;
-  ZipArchive::Checksum checksum_;
 };
 
 Cursor cursor_at(const Source& source, std::uint64_t offset) {
@@ -265,9 +254,8 @@ Source ZipArchive::open(const Member& member, Checksum checksum) const {
   if (member.method == zip::kStored ? member.size != data.size() : member.size / kBestDeflateRatio > data.size()) {
     refuse_damaged(source_, member, fmt::format("{} bytes cannot hold {}", data.size(), member.size));
   }
-  if (member.method == zip::kDeflated) {
-    return {source_.name(), std::make_shared<DeflatedMember>(std::move(data), member, checksum), member.size};
-  }
+  if (member.method == zip::kDeflated)
+    data = Source(source_.name(), std::make_shared<DeflatedMember>(data, member), member.size);
   if (checksum == Checksum::ignore) return data;
   return {source_.name(), std::make_shared<VerifiedMember>(std::move(data), member), member.size};
 }
