@@ -91,6 +91,18 @@ def test_recurrences_of_any_length(agree, op_type, gates, attributes, direction)
     agree(net, *outputs, others=[{x: net.random(17, 1, 5), lengths: np.int32([17])}])
 
 
+@pytest.mark.parametrize(("op_type", "gates", "states"), [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)])
+def test_an_empty_sequence_ends_in_zeros(agree, op_type, gates, states):
+    net = Net()
+    x, lengths = net.input(3, 2, 5), net.input(2, values=np.int32([0, 2]))
+    weights = [net.random(2, gates * 4, 5), net.random(2, gates * 4, 4), net.random(2, 2 * gates * 4)]
+    initial = [net.input(2, 2, 4) for _ in range(states)]
+    outputs = net.op(
+        op_type, x, *weights, lengths, *initial, hidden_size=4, direction="bidirectional", results=1 + states
+    )
+    agree(net, *outputs, others=[{lengths: np.int32([0, 0])}])
+
+
 def test_sizes_from_data_flow_on(agree):
     net = Net(n=50)
     x = net.input("n", 4)

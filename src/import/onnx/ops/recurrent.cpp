@@ -128,6 +128,8 @@ Values run_direction(const Call& call, const RecurrentLayer& layer, Value x, int
         for (std::size_t i = 0; i < next.size(); ++i) next[i] = select(is_live, next[i], states[i]);
         return Iteration{next, {output}};
       });
+  // ONNX does not say what the last state of an empty sequence is. ONNX Runtime gives zeros.
+  for (int i = 0; lengths && i < layer.states; ++i) results[i] = select(equal(lengths, 0), 0, results[i]);
   if (backwards) results.back() = reverse(results.back(), 0);
   return results;
 }
