@@ -59,6 +59,15 @@ std::string_view take_character(std::string_view& text) {
   return first;
 }
 
+std::string_view take_last_character(std::string_view& text) {
+  constexpr std::size_t kLongestCharacter = 4;
+  std::size_t length = std::min(kLongestCharacter, text.size());
+  while (length > 1 && character_length(text.substr(text.size() - length)) != length) --length;
+  const std::string_view last = text.substr(text.size() - length);
+  text.remove_suffix(length);
+  return last;
+}
+
 std::vector<std::string_view> characters(std::string_view text) {
   std::vector<std::string_view> found;
   while (!text.empty()) found.push_back(take_character(text));
@@ -94,28 +103,13 @@ std::string normal_form(std::string_view text, bool is_composed, bool is_compati
   return result;
 }
 
-std::string in_case(std::string_view text, bool upper) {
-  std::string result;
-  while (!text.empty()) {
-    const std::string_view character = take_character(text);
-    const utf8proc_int32_t code = first_code(character);
-    result += code < 0 ? std::string(character) : encode_character((upper ? utf8proc_toupper : utf8proc_tolower)(code));
-  }
-  return result;
-}
-
 std::string_view strip_left(std::string_view text) {
   while (is_space(text)) text.remove_prefix(character_length(text));
   return text;
 }
 
 std::string_view strip_right(std::string_view text) {
-  while (!text.empty()) {
-    std::size_t start = text.size() - 1;
-    while (start > 0 && (text[start] & 0xc0) == 0x80) --start;
-    if (!is_space(text.substr(start)) || start + character_length(text.substr(start)) != text.size()) break;
-    text = text.substr(0, start);
-  }
+  for (std::string_view rest = text; !rest.empty() && is_space(take_last_character(rest));) text = rest;
   return text;
 }
 

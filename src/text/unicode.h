@@ -11,8 +11,9 @@ namespace planish::text {
 std::size_t character_length(std::string_view text);
 /// The code point that `text` starts with, or a negative number if it starts with none.
 std::int32_t first_code(std::string_view text);
-/// Both split text into UTF-8 characters. An invalid byte counts as a character of its own.
+/// These split text into UTF-8 characters. An invalid byte counts as a character of its own.
 std::string_view take_character(std::string_view& text);
+std::string_view take_last_character(std::string_view& text);
 std::vector<std::string_view> characters(std::string_view text);
 /// Splits text into stretches of valid UTF-8, with each invalid byte as a piece of its own.
 std::vector<std::string_view> valid_runs(std::string_view text);
@@ -22,7 +23,6 @@ std::string encode_character(char32_t code);
 /// One of Unicode's normal forms: NFC, NFD, or with `is_compatible` NFKC and NFKD. Bytes that belong to no character
 /// are kept.
 std::string normal_form(std::string_view text, bool is_composed, bool is_compatible);
-std::string in_case(std::string_view text, bool upper);
 
 /// Without Unicode's white space at that end.
 std::string_view strip_left(std::string_view text);

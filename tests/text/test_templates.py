@@ -14,6 +14,10 @@ MESSAGES = [
     {"role": "user", "content": ""},
 ]
 
+SPECIAL_LETTERS = "".join(
+    c for c in map(chr, range(0x10000)) if len(c.upper() + c.lower()) > 2 or c.upper() != c.title()
+)
+
 SNIPPETS = [
     "{% for m in messages %}\n  {% if m.role == 'user' %}\n U {{ m['content'] }}\n  {% elif loop.first %}\n S\n"
     "  {% else %}\n A\n  {% endif %}\n{% endfor %}",
@@ -55,6 +59,13 @@ SNIPPETS = [
     "{{ '0x10' | int }} {{ true | int }} {{ 'nan' | int }} {{ '1.5' | float }} {{ '' | float }}",
     "{{ \"it's 2nd-rate (so)\" | title }}{{ \"it's\".title() }}{{ 'a\\u3000b\\u00a0c'.split() }}"
     "{{ dict({'a': 1, 'b': 2}, b=3) }}{{ namespace({'a': 1}).a }}",
+    "{{ (1,) }}{{ () }}{{ (1, 2) + (3,) }}{{ (1, 2, 3)[1:] * 2 }}{{ (1, 2) == [1, 2] }}{{ (1, 2) | list }}"
+    "{{ {'a': 1} | dictsort }}{{ {'a': 1}.items() | list }}{{ (1, 2) | tojson }}",
+    '{% set t = messages[1].content ~ " ΟΔΟΣ, ΟΔΟΣ\'Α ΑΣ. Σ İ" %}{{ t | upper }}{{ t | lower }}{{ t.title() }}'
+    "{{ t | title }}{{ t | capitalize }}",
+    # Every letter whose mapping is not one character, or differs in title case.
+    f"{{% for c in '{SPECIAL_LETTERS}' %}}"
+    "{{ c | upper }}{{ c | lower }}{{ c | capitalize }}{{ c | title }}{% endfor %}",
 ]
 # One model serves all, as the last message chooses.
 TEMPLATE = "{% set chosen = messages[-1].role %}{% set messages = messages[:-1] %}" + "".join(

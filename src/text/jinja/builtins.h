@@ -11,8 +11,6 @@ bool apply_test(const std::string& name, const TemplateValue& x, const Arguments
 TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments);
 Dict global_functions();
 
-/// Puts the first character, and each that follows one which `ends_word`, in upper case, and the others in lower case.
-std::string capitalized(std::string_view text, bool (*ends_word)(std::string_view character));
 /// One level of indentation, given as a string or as a number of spaces.
 std::string indentation(const TemplateValue& width);
 /// The filter `tojson` as transformers defines it, which is Python's json.dumps.

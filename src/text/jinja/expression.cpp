@@ -24,11 +24,11 @@ Expression shared(Expression expression) {
   };
 }
 
-Expression list_of(const std::vector<Expression>& items) {
-  return shared([items](const TemplateScope& scope) {
+Expression list_of(const std::vector<Expression>& items, bool is_tuple) {
+  return shared([items, is_tuple](const TemplateScope& scope) {
     List values;
     for (const Expression& item : items) values.push_back(item(scope));
-    return TemplateValue(std::move(values));
+    return is_tuple ? TemplateValue::tuple(std::move(values)) : TemplateValue(std::move(values));
   });
 }
 
@@ -92,10 +92,10 @@ Expression parse_atom(Lexer& lexer) {
   if (lexer.accept("[")) {
     std::vector<Expression> items;
     parse_until(lexer, "]", [&] { items.push_back(parse_item(lexer)); });
-    return list_of(items);
+    return list_of(items, false);
   }
   if (!lexer.accept("(")) lexer.refuse("a value");
-  Expression inner = lexer.sees(")") ? list_of({}) : parse_expression(lexer);
+  Expression inner = lexer.sees(")") ? list_of({}, true) : parse_expression(lexer);
   lexer.expect(")");
   return inner;
 }
@@ -244,7 +244,7 @@ Expression parse_expression(Lexer& lexer, bool takes_if) {
   std::vector<Expression> items{parse_choice(lexer, takes_if)};
   if (!lexer.sees(",")) return items[0];
   while (lexer.accept(",") && !lexer.sees(")")) items.push_back(parse_choice(lexer, takes_if));
-  return list_of(items);
+  return list_of(items, true);
 }
 
 }  // namespace planish::text::jinja

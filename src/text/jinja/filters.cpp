@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
+#include "text/letter_case.h"
+#include "text/pattern.h"
 #include "text/unicode.h"
 
 namespace planish::text::jinja {
@@ -124,9 +126,15 @@ TemplateValue join_items(const TemplateValue& x, const Arguments& arguments) {
 
 /// Unlike the method of that name, the filter does not start a word after an apostrophe or a digit.
 TemplateValue title(const TemplateValue& x, const Arguments& /*arguments*/) {
-  return capitalized(x.str(), [](std::string_view character) {
-    return character.find_first_of("-({[<") == 0 || strip_left(character).empty();
-  });
+  static const Pattern kWordBreak = Pattern::regex(R"([-\s\x1c-\x1f({\[<]+)");
+  const std::string text = x.str();
+  spend(4 * text.size());
+  std::string result;
+  for (std::string_view word : kWordBreak.split(text, Delimiter::isolated, false)) {
+    result += in_case(LetterCase::upper, take_character(word));
+    result += in_case(LetterCase::lower, word);
+  }
+  return result;
 }
 
 TemplateValue indent(const TemplateValue& x, const Arguments& arguments) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
+#include "text/letter_case.h"
 #include "text/unicode.h"
 
 namespace planish::text::jinja {
@@ -55,7 +56,19 @@ TemplateValue split_text(std::string_view text, const TemplateValue& separator, 
   return parts;
 }
 
-bool has_no_case(std::string_view character) { return in_case(character, true) == in_case(character, false); }
+/// Puts the first character, and each after one that `continues_word` denies, in title case, and the rest in lower
+/// case.
+std::string capitalized(std::string_view text, bool (*continues_word)(std::string_view character)) {
+  spend(4 * text.size());
+  std::string result;
+  bool is_inside_word = false;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view character = take_character(rest);
+    result += in_case(is_inside_word ? LetterCase::lower : LetterCase::title, character, text);
+    is_inside_word = continues_word(character);
+  }
+  return result;
+}
 
 TemplateValue joined_strings(const List& parts, const std::string& separator) {
   for (const TemplateValue& part : parts) part.string();
@@ -68,11 +81,11 @@ TemplateValue string_method(const std::string& name, const std::string& text, co
   if (name == "strip" || name == "lstrip" || name == "rstrip")
     return stripped(text, first, name[0] != 'r', name[0] != 'l');
   if (name == "upper" || name == "lower") {
-    spend(text.size());
-    return in_case(text, name == "upper");
+    spend(2 * text.size());
+    return in_case(name == "upper" ? LetterCase::upper : LetterCase::lower, text);
   }
-  if (name == "capitalize") return capitalized(text, [](std::string_view) { return false; });
-  if (name == "title") return capitalized(text, has_no_case);
+  if (name == "capitalize") return capitalized(text, [](std::string_view) { return true; });
+  if (name == "title") return capitalized(text, is_cased);
   if (name == "split") return split_text(text, first, arguments.get(1, "maxsplit", all).integer());
   if (name == "join") return joined_strings(first.items(), text);
   if (name == "replace")
@@ -128,17 +141,6 @@ TemplateValue time_now(const Arguments& arguments) {
 
 }  // namespace
 
-std::string capitalized(std::string_view text, bool (*ends_word)(std::string_view character)) {
-  spend(2 * text.size());
-  std::string result;
-  for (bool starts_word = true; !text.empty();) {
-    const std::string_view character = take_character(text);
-    result += in_case(character, starts_word);
-    starts_word = ends_word(character);
-  }
-  return result;
-}
-
 TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   spend(2);
   if (x.is(string)) return string_method(name, x.string(), arguments);
@@ -149,7 +151,7 @@ TemplateValue call_method(const std::string& name, const TemplateValue& x, const
   if (name != "items" && name != "keys" && name != "values") throw UserError("the method '{}' is not supported", name);
   List found;
   for (const auto& [key, value] : x.dict())
-    found.push_back(name == "items" ? TemplateValue(List{key, value}) : name == "keys" ? key : value);
+    found.push_back(name == "items" ? TemplateValue::tuple({key, value}) : name == "keys" ? key : value);
   return found;
 }
 

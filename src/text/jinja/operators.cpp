@@ -23,7 +23,7 @@ TemplateValue repeated(const TemplateValue& part, std::int64_t times) {
   const List items = part.items();
   List all;
   for (std::int64_t i = 0; i < times; ++i) all.insert(all.end(), items.begin(), items.end());
-  return all;
+  return part.with_items(std::move(all));
 }
 
 TemplateValue arithmetic(std::string_view symbol, const TemplateValue& a, const TemplateValue& b) {
@@ -68,7 +68,7 @@ TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, co
   if (symbol == "+" && a.is(list) && b.is(list)) {
     List all = a.items();
     std::ranges::copy(b.items(), std::back_inserter(all));
-    return all;
+    return a.with_items(std::move(all));
   }
   if (symbol == "*" && (a.is(string) || a.is(list))) return repeated(a, b.integer());
   if (symbol == "*" && (b.is(string) || b.is(list))) return repeated(b, a.integer());
@@ -96,7 +96,7 @@ TemplateValue slice(const TemplateValue& whole, const TemplateValue& start, cons
   const List items = whole.items();
   List chosen;
   for (std::int64_t i = begin; stride > 0 ? i < end : i > end; i += stride) chosen.push_back(items[i]);
-  return whole.is(string) ? TemplateValue(joined(chosen, "")) : TemplateValue(chosen);
+  return whole.is(string) ? TemplateValue(joined(chosen, "")) : whole.with_items(std::move(chosen));
 }
 
 }  // namespace planish::text::jinja

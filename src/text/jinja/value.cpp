@@ -61,6 +61,16 @@ void TemplateValue::hold(const TemplateValue& part) {
   if (size_ > kLongestText) throw UserError("a value holds more than {} bytes", kLongestText);
 }
 
+TemplateValue TemplateValue::tuple(List items) {
+  TemplateValue value(std::move(items));
+  value.is_tuple_ = true;
+  return value;
+}
+
+TemplateValue TemplateValue::with_items(List items) const {
+  return is_tuple_ ? tuple(std::move(items)) : TemplateValue(std::move(items));
+}
+
 TemplateValue TemplateValue::function(Function call) {
   TemplateValue value;
   value.content_ = std::make_shared<const Function>(std::move(call));
@@ -166,9 +176,9 @@ void TemplateValue::print(BudgetedText& text) const {
     case Kind::string: print_quoted(string(), text); break;
     case Kind::function: text += "<function>"; break;
     case list:
-      text += "[";
+      text += is_tuple_ ? "(" : "[";
       for (const TemplateValue& item : items()) item.print(text += std::exchange(separator, ", "));
-      text += "]";
+      text += !is_tuple_ ? "]" : length() == 1 ? ",)" : ")";
       break;
     default:
       text += "{";
@@ -201,7 +211,7 @@ bool TemplateValue::operator==(const TemplateValue& other) const {
   if (is_number() && other.is_number()) return real() == other.real();
   if (kind() != other.kind()) return false;
   if (is(Kind::string)) return string() == other.string();
-  if (is(list)) return items() == other.items();
+  if (is(list)) return is_tuple_ == other.is_tuple_ && items() == other.items();
   if (is(Kind::dict)) return std::ranges::is_permutation(dict(), other.dict());
   return content_ == other.content_;
 }

@@ -33,6 +33,8 @@ class TemplateValue {
   TemplateValue(const char* text) : TemplateValue(std::string(text)) {}
   TemplateValue(List items);
   TemplateValue(Dict entries);
+  /// A list that prints in parentheses, and equals only other tuples.
+  static TemplateValue tuple(List items);
   static TemplateValue function(Function call);
   /// A namespace, the one kind of value that can be changed.
   static TemplateValue space(Dict entries);
@@ -50,6 +52,8 @@ class TemplateValue {
   const Dict& dict() const;
   /// What a loop goes over: items, keys or characters.
   List items() const;
+  /// Makes a tuple of `items` if this value is one, and otherwise a list.
+  TemplateValue with_items(List items) const;
   std::int64_t length() const;
   TemplateValue call(const Arguments& arguments) const;
   void set_attribute(const std::string& name, TemplateValue value) const;
@@ -70,6 +74,7 @@ class TemplateValue {
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, std::shared_ptr<const Function>,
                std::shared_ptr<Dict>>
       content_;
+  bool is_tuple_ = false;
   int depth_ = 0;
   std::size_t size_ = 1;  ///< About how long the value is when printed, counting a shared part each time.
 };
