@@ -61,7 +61,7 @@ SNIPPETS = [
     "{{ dict({'a': 1, 'b': 2}, b=3) }}{{ namespace({'a': 1}).a }}",
     "{{ (1,) }}{{ () }}{{ (1, 2) + (3,) }}{{ (1, 2, 3)[1:] * 2 }}{{ (1, 2) == [1, 2] }}{{ (1, 2) | list }}"
     "{{ {'a': 1} | dictsort }}{{ {'a': 1}.items() | list }}{{ (1, 2) | tojson }}",
-    '{% set t = messages[1].content ~ " ΟΔΟΣ, ΟΔΟΣ\'Α ΑΣ. Σ İ" %}{{ t | upper }}{{ t | lower }}{{ t.title() }}'
+    '{% set t = messages[1].content ~ " ΟΔΟΣ, ΟΔΟΣ\'Δ ΔΣ. Σ İ" %}{{ t | upper }}{{ t | lower }}{{ t.title() }}'
     "{{ t | title }}{{ t | capitalize }}",
     # Every letter whose mapping is not one character, or differs in title case.
     f"{{% for c in '{SPECIAL_LETTERS}' %}}"

@@ -211,8 +211,7 @@ class Machine {
   template <class T>
   T decimal() const {
     T value{};
-    if (std::from_chars(text_.data(), text_.data() + text_.size(), value).ec != std::errc())
-      refuse("expected a number");
+    if (std::from_chars(text_.begin(), text_.end(), value).ec != std::errc()) refuse("expected a number");
     return value;
   }
 
@@ -234,8 +233,7 @@ class Machine {
 
   void push_decimal() {
     Value& value = push(text_ == "00" || text_ == "01" ? Kind::boolean : Kind::integer);
-    if (std::from_chars(text_.data(), text_.data() + text_.size(), value.integer).ec != std::errc())
-      value.kind = Kind::opaque;
+    if (std::from_chars(text_.begin(), text_.end(), value.integer).ec != std::errc()) value.kind = Kind::opaque;
   }
 
   void push_sequence(std::vector<const Value*> items) { push(Kind::sequence).items = std::move(items); }

@@ -148,6 +148,11 @@ std::string Lexer::expect_name() {
 
 Lexeme Lexer::take() { return lexemes_[std::min(next_++, lexemes_.size() - 1)]; }
 
+bool Lexer::has_read(std::string_view name, std::size_t start) const {
+  return std::any_of(&lexemes_[start], &peek(),
+                     [&](const Lexeme& lexeme) { return lexeme.kind == Lexeme::Kind::name && lexeme.text == name; });
+}
+
 void Lexer::refuse(std::string_view expected) const {
   throw UserError("line {}: expected {}, not '{}'", peek().line, expected, peek().text.substr(0, 40));
 }

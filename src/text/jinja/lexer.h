@@ -27,6 +27,9 @@ class Lexer {
   void expect(std::string_view word);
   std::string expect_name();
   Lexeme take();
+  std::size_t position() const { return next_; }
+  /// True if `name` is among the lexemes that were read from `start` on.
+  bool has_read(std::string_view name, std::size_t start) const;
   [[noreturn]] void refuse(std::string_view expected) const;
 
   /// Counts one level of nesting against the limit, since evaluation will recurse as deep. Returns the depth before.

@@ -152,7 +152,10 @@ class TemplateParser {
     const Expression sequence = parse_expression(lexer_, false);
     const Expression filter = lexer_.accept("if") ? parse_item(lexer_) : nullptr;
     lexer_.expect("%}");
+    const std::size_t start = lexer_.position();
     const Statement body = parse_block({"else", "endfor"});
+    // Building `loop` costs more than most bodies do.
+    const bool needs_state = lexer_.has_read("loop", start);
     const Statement otherwise = lexer_.accept("else") ? parse_body("endfor") : nullptr;
     if (!otherwise) lexer_.expect("endfor");
     return [=](TemplateScope& scope, BudgetedText& output) {
@@ -165,7 +168,7 @@ class TemplateParser {
       if (filter) std::erase_if(items, [&](const TemplateValue& item) { return !filter(scope_for(item)).truth(); });
       for (std::int64_t at = 0; at < std::ssize(items); ++at) {
         TemplateScope inner = scope_for(items[at]);
-        inner.set("loop", loop_state(items, at));
+        if (needs_state) inner.set("loop", loop_state(items, at));
         if (body(inner, output) == Flow::leave_loop) break;
       }
       return items.empty() && otherwise ? otherwise(scope, output) : Flow::onward;
