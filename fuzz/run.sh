@@ -10,15 +10,17 @@ seconds=${1:-600}
 # The words that a parser looks for are the short strings in its source.
 dictionary() {
   case $1 in
-    model) sources='frontend/model.cpp frontend/llm/*.cpp' ;;
-    onnx) sources='formats/onnx_*.cpp frontend/onnx/ops/*.cpp' ;;
-    pickle | zip) sources='formats/torch*.cpp formats/npy.cpp' ;;
+    model) sources='import/model.cpp import/models/*.cpp import/models/families/*.cpp' ;;
+    onnx) sources='io/tensors/onnx_*.cpp import/onnx/ops/*.cpp' ;;
+    pickle | zip) sources='io/tensors/torch*.cpp io/tensors/npy.cpp' ;;
     template) sources='text/jinja/*.cpp' ;;
-    tokenizer) sources='text/*.cpp frontend/llm/*tokenizer*.cpp frontend/llm/generation_config.cpp' ;;
+    tokenizer) sources='text/*.cpp import/models/*tokenizer*.cpp import/models/generation_config.cpp' ;;
     tosa) sources='tosa/*.cpp tosa/schema.json' ;;
-    *) sources="formats/$1*" ;;
+    *) sources="io/tensors/$1*" ;;
   esac
-  (cd "$root/src" && grep -hv '^#include' $sources) | LC_ALL=C grep -oE '"[]!#-[^-~]{1,48}"' | sort -u
+  # This step stands outside the pipe, so that a source that has moved stops the script.
+  text=$(cd "$root/src" && grep -hv '^#include' $sources)
+  printf '%s\n' "$text" | LC_ALL=C grep -oE '"[]!#-[^-~]{1,48}"' | sort -u
   printf '"%s"\n' 0 -1 1e30 2147483647 4294967296 9223372036854775807 null
 }
 
