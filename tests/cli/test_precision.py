@@ -46,7 +46,7 @@ def model(tmp_path):
 
 @pytest.mark.parametrize("target", ["native", "baseline"])
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
-def test_narrow_models_stay_close_and_say_how_close(planish, model, precision, target):
+def test_low_precision_models_stay_close_and_say_how_close(planish, model, precision, target):
     if target == "baseline":
         target = "aarch64" if package.is_available("aarch64") else "x86-64-v2"
     options = ["--precision", precision, "--calibrate", "samples.npz", "--target", target]

@@ -119,7 +119,7 @@ std::vector<HostTensor> calibrate(const graph::Graph& source, const Options& opt
   const graph::GraphPtr graph = optimize_in_floats(source, options);
   const std::size_t first = graph->outputs().size();
   std::vector<ChannelStatistics> statistics;
-  for (const passes::LowPrecisionOperand& operand : narrow_operands(*graph, options)) {
+  for (const passes::LowPrecisionOperand& operand : low_precision_operands(*graph, options)) {
     graph->add_output(fmt::format("$operand{}", statistics.size()), operand.source);
     statistics.emplace_back(operand);
   }

@@ -24,9 +24,10 @@ struct Artifact {
 /// Runs the passes. The result computes what `source` does.
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options = {});
 
-/// Runs the passes up to the one that gives products low precision. `narrow_operands` lists what that one would round.
+/// Runs the passes up to the one that gives products low precision.
 graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& options);
-std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options);
+/// Lists what that pass would round.
+std::vector<passes::LowPrecisionOperand> low_precision_operands(const graph::Graph& graph, const Options& options);
 
 /// Gives a program for the target, and then one for each of its older CPUs.
 std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const kernels::KernelOptions& options);

@@ -96,7 +96,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
 });
 
 graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options& options) {
-  const std::vector<passes::LowPrecisionOperand> operands = narrow_operands(graph, options);
+  const std::vector<passes::LowPrecisionOperand> operands = low_precision_operands(graph, options);
   if (options.code.precision == ElementType::bf16) return passes::multiply_in_bf16(graph, operands);
   if (options.ranges.size() != operands.size())
     throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
@@ -151,9 +151,9 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
   return graph;
 }
 
-std::vector<passes::LowPrecisionOperand> narrow_operands(const graph::Graph& graph, const Options& options) {
+std::vector<passes::LowPrecisionOperand> low_precision_operands(const graph::Graph& graph, const Options& options) {
   return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
-    return kernels::gains_from_narrowing(product, options.code);
+    return kernels::gains_from_low_precision(product, options.code);
   });
 }
 
@@ -181,7 +181,7 @@ void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, 
           const std::vector<HostTensor>& ranges) {
   Options options = options_of(description);
   options.ranges = ranges;
-  // The ranges are of the operands that today's passes narrow, which must be the library's.
+  // The ranges are of the operands that today's passes round, which must be the library's.
   if (options.code.precision == ElementType::i8 &&
       recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(*source.list()[0].graph, options))) {
     throw UserError(

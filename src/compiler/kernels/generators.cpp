@@ -55,7 +55,7 @@ std::string generate_conv(Kernel& kernel) {
 
 }  // namespace
 
-bool gains_from_narrowing(const Node& product, const KernelOptions& options) {
+bool gains_from_low_precision(const Node& product, const KernelOptions& options) {
   if (product.op != &ops::kConv || options.small) return true;
   const std::vector<WinogradForm> forms = winograd_forms(product, options);
   const double speed = options.target.fastest_instruction(options.precision).speed;

@@ -177,7 +177,7 @@ enum class Tracing : std::uint8_t {
 Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing = Tracing::none);
 
 /// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
-bool gains_from_narrowing(const graph::Node& product, const KernelOptions& options);
+bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options);
 
 /// Returns true if a node's kernel, or one in its regions, may round activations or recode quantised weights, and so
 /// computes in lower precision than its type says.
