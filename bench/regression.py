@@ -27,7 +27,7 @@ from bench.workloads import int8_file, source_and_feeds
 BURST_SECONDS = 0.05
 FEWEST_ROUNDS = 3
 NETWORKS = [*MAIN_MODELS, *OTHER_MODELS, "minilm_quantized", "kokoro", "whisper_decoder", "gpt2"]
-NETWORKS += [f"{name}.int8" for name in MAIN_MODELS]
+NETWORKS += [f"{name}.{variant}" for variant in ("int8", "bf16", "batch16", "avx2") for name in MAIN_MODELS]
 LANGUAGE_MODELS = [f"{name}.{mix}" for name in NAMES[:2] for mix in ("q8_0", "q4_0", "q4_k_m")]
 # Kokoro draws random numbers.
 NOT_COMPARABLE = {"kokoro"}
@@ -79,9 +79,11 @@ class Comparison:
         return [label, str(threads), *milliseconds, f"{ratio:.3f}", f"{low:.2f} to {high:.2f}"]
 
     def network(self, name: str, thread_counts: list[int]) -> Iterator[list[str]]:
-        stem, _, precision = name.partition(".")
-        source, feeds = source_and_feeds(stem)
-        options = ["--precision=int8", f"--calibrate={int8_file('planish', stem, 1)}"] if precision else []
+        stem, _, variant = name.partition(".")
+        source, feeds = source_and_feeds(stem, batch=16 if variant == "batch16" else 1)
+        options = {"bf16": ["--precision=bf16"], "avx2": ["--target=x86-64-v3"]}.get(variant, [])
+        if variant == "int8":
+            options = ["--precision=int8", f"--calibrate={int8_file('planish', stem, 1)}"]
         models = [Model(library) for library in self.libraries(name, source, *options)]
         for threads in thread_counts:
             sessions = [Session(model, threads) for model in models]
@@ -109,7 +111,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
     add("other", type=Path, help="the other build's command")
-    add("--models", nargs="+", default=NETWORKS + LANGUAGE_MODELS, help="networks, NETWORK.int8 or MODEL.MIX")
+    add("--models", nargs="+", default=NETWORKS + LANGUAGE_MODELS, help="NETWORK, NETWORK.VARIANT or MODEL.MIX")
     add("--threads", nargs="+", type=int, default=[1, 2], help="a row for each count")
     add("--depth", type=int, default=0, help="tokens in the KV cache beforehand")
     add("--seconds", type=float, default=3, help="for each row")
