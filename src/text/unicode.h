@@ -11,9 +11,11 @@ namespace planish::text {
 std::size_t character_length(std::string_view text);
 /// The code point that `text` starts with, or a negative number if it starts with none.
 std::int32_t first_code(std::string_view text);
-/// These split text into UTF-8 characters. An invalid byte counts as a character of its own.
+/// Removes the first UTF-8 character from `text`, and returns it. An invalid byte counts as a character of its own.
 std::string_view take_character(std::string_view& text);
+/// Removes and returns the last character, by the same rule.
 std::string_view take_last_character(std::string_view& text);
+/// Splits all of `text` as `take_character` does.
 std::vector<std::string_view> characters(std::string_view text);
 /// Splits text into stretches of valid UTF-8, with each invalid byte as a piece of its own.
 std::vector<std::string_view> valid_runs(std::string_view text);
