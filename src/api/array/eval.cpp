@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "api/array/kernel.h"
 #include "api/array/segment.h"
 #include "base/fork.h"
 #include "ir/graph/interpreter.h"
@@ -24,14 +25,19 @@ Memory move_elements(const LazyNode& node) {
   return adopt(moved.buffer());
 }
 
+Memory compute(const LazyNode& node) {
+  if (node.recipe.compute) return node.recipe.compute(node);
+  return node.recipe.kind == Kind::compiled ? run_compiled(node) : move_elements(node);
+}
+
 /// Computes the node if its inputs are ready. Otherwise returns the nodes that must be computed first.
 std::vector<NodePtr> advance(const NodePtr& node) {
   std::vector<NodePtr> pending;
   if (element_count(node->shape) == 0) {
     node->data = allocate(0);
-  } else if (node->recipe.kind == Kind::other) {
+  } else if (node->recipe.kind >= Kind::compiled) {
     std::ranges::copy_if(node->inputs, std::back_inserter(pending), [](const NodePtr& input) { return !input->data; });
-    if (pending.empty()) node->data = node->recipe.compute ? node->recipe.compute(*node) : move_elements(*node);
+    if (pending.empty()) node->data = compute(*node);
   } else {
     Segment segment(node);
     pending = segment.pending();

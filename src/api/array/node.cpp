@@ -44,6 +44,20 @@ array elementwise(std::string signature, Dtype dtype, const std::vector<array>& 
   return make(dtype, std::move(shape), operands, {Kind::elementwise, std::move(signature), std::move(build)});
 }
 
+array compiled(std::string signature, Dtype dtype, Extents shape, const std::vector<array>& inputs,
+               std::vector<Shape> shapes, Build build, SizeValues typical) {
+  PLANISH_CHECK(shapes.size() == inputs.size());
+  return make(dtype, std::move(shape), inputs,
+              {Kind::compiled, std::move(signature), std::move(build), {}, std::move(shapes), std::move(typical)});
+}
+
+array size_carrier(Extents sizes) {
+  sizes.insert(sizes.begin(), 0);
+  array carrier = from_memory(uint8, std::move(sizes), allocate(0));
+  carrier.node()->is_literal = true;
+  return carrier;
+}
+
 Value build_reduction(Kind kind, Value x, const Extents& axes) {
   if (kind == Kind::max) return ops::reduce(graph::Reduction::max, x, axes);
   const Value wide = is_float(x.dtype()) ? ops::cast(x, ElementType::f64) : x;

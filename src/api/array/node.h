@@ -19,7 +19,7 @@ enum class Kind : std::uint8_t {
   broadcast,
   sum,  ///< Both reductions keep the rank.
   max,
-  product,  ///< Compiled for its operands' shapes.
+  compiled,  ///< A kernel of its own, which fuses with no other node.
   /// Runs through `compute`, or without one in the reference interpreter, which is fast enough to move elements.
   other,
 };
@@ -35,12 +35,23 @@ struct Recipe {
   std::string signature;
   Build build;
   Compute compute;
+  // These two are the arguments of `compiled`.
+  std::vector<Shape> shapes;
+  SizeValues typical;
 };
 
 array make(Dtype dtype, Extents shape, const std::vector<array>& inputs, Recipe recipe);
 array from_memory(Dtype dtype, Extents shape, Memory memory);
 /// Operands broadcast.
 array elementwise(std::string signature, Dtype dtype, const std::vector<array>& operands, Build build);
+/// Makes a node whose kernel is compiled once for all inputs that fit `shapes`, in which each size is a constant or a
+/// bare symbol. Cost models assume the `typical` value for a symbol. `signature` must tell apart all else that `build`
+/// depends on. While a function is being compiled, `build` gets the inputs' own shapes, so it must read sizes from
+/// them.
+array compiled(std::string signature, Dtype dtype, Extents shape, const std::vector<array>& inputs,
+               std::vector<Shape> shapes, Build build, SizeValues typical = {});
+/// An empty array of shape [0, sizes...]. As an input of `compiled`, it tells the kernel sizes that no other input has.
+array size_carrier(Extents sizes);
 /// Floats are summed in f64, so that a long sum keeps its digits.
 Value build_reduction(Kind kind, Value x, const Extents& axes);
 

@@ -18,7 +18,8 @@ array product(const std::string& signature, const array& a, const array& b, cons
   }
   graph::Graph scratch;
   const Value result = build({scratch.add_input("", x.node()->type()), scratch.add_input("", y.node()->type())});
-  return make(x.dtype(), evaluate(result.shape(), {}), {x, y}, {Kind::product, signature, build});
+  return compiled(signature, x.dtype(), evaluate(result.shape(), {}), {x, y},
+                  {symbolic(x.shape()), symbolic(y.shape())}, build);
 }
 
 array convolve(int rank, const array& input, const array& weight, const ConvOptions& options) {

@@ -1,34 +1,12 @@
 #include "api/array/segment.h"
 
-#include <unordered_map>
-
-#include "compiler/driver/cache.h"
-#include "planish/runtime.h"
-#include "run/library.h"
+#include "api/array/kernel.h"
 
 namespace planish::lazy {
 namespace {
 
 /// The limit on fused operations keeps a new expression quick to compile.
 constexpr int kMostOperations = 48;
-/// The limit on loaded kernels exists because each takes several of the process's memory mappings.
-constexpr std::size_t kMostKernels = 2048;
-
-struct LoadedKernel {
-  explicit LoadedKernel(const graph::Graph& graph)
-      : library(compiler::load_compiled(graph, {}), {}, planish_runtime_host()), session(library) {}
-
-  run::Library library;
-  run::Session session;
-};
-
-LoadedKernel& kernel_for(const std::string& key, const std::function<graph::GraphPtr()>& build) {
-  // Never destroyed: another thread may be evaluating when the process exits.
-  static auto& kernels = *new std::unordered_map<std::string, LoadedKernel>;
-  if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
-  if (kernels.size() >= kMostKernels) kernels.clear();
-  return kernels.emplace(key, *build()).first->second;
-}
 
 bool is_reduction(const LazyNode& node) { return node.recipe.kind == Kind::sum || node.recipe.kind == Kind::max; }
 
@@ -43,7 +21,7 @@ std::size_t Segment::visit(const NodePtr& node) {
     return i;
   }
   // A node that an earlier segment fused is stored when it is needed again, so that it is not computed a third time.
-  const bool fuses = is_generic() && !node->data && node->recipe.kind <= Kind::broadcast && !node->is_wanted &&
+  const bool fuses = !node->data && node->recipe.kind <= Kind::broadcast && !node->is_wanted &&
                      node->times_fused <= root_.times_fused && num_operations_ < kMostOperations;
   Member member{&node, node.get() != &root_ && !fuses};
   if (!member.is_leaf) {
@@ -93,8 +71,7 @@ std::string Segment::key() const {
     key += name_of(node.dtype);
     if (!member.is_leaf) key.append(":").append(node.recipe.signature);
     for (const std::size_t operand : member.operands) key.append(" ").append(std::to_string(operand));
-    for (const std::int64_t extent : member.shape)
-      key.append(",").append(is_generic() && extent != 1 ? "n" : std::to_string(extent));
+    for (const std::int64_t extent : member.shape) key.append(",").append(extent != 1 ? "n" : std::to_string(extent));
     key += ';';
   }
   return key;
@@ -117,7 +94,7 @@ graph::GraphPtr Segment::build_graph() const {
     for (const std::size_t operand : member.operands) operands.push_back(values[operand]);
     Shape shape = symbolic(member.shape);
     Extents unspanned;
-    for (std::size_t axis = 0; is_generic() && axis < shape.size(); ++axis) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] == 1) {
         unspanned.push_back(static_cast<std::int64_t>(axis));
       } else {
@@ -154,39 +131,15 @@ Memory Segment::donation() const {
 }
 
 Memory Segment::run() {
-  if (is_generic()) {
-    merge_axes();
-  } else {
-    for (Member& member : members_) member.shape = (*member.node)->shape;
-  }
-  LoadedKernel& kernel = kernel_for(key(), [this] { return build_graph(); });
-  const planish_api& api = kernel.library.api();
-  planish_session* session = kernel.session.handle();
-  std::int64_t position = 0;
-  const auto set_input = [&](void* data, const Extents& shape) {
-    const planish_tensor tensor{data,
-                                {PLANISH_CPU, 0},
-                                static_cast<std::int32_t>(shape.size()),
-                                api.info->inputs[position]->dtype,
-                                shape.data()};
-    kernel.library.check(api.set_input(session, position++, &tensor));
-  };
+  merge_axes();
+  KernelCall call(key(), [this] { return build_graph(); });
   Extents carrier = sizes_;
   carrier.insert(carrier.begin(), 0);
-  set_input(nullptr, carrier);
+  call.add_input(nullptr, carrier);
   for (const Member& member : members_) {
-    if (member.is_leaf) set_input((*member.node)->data.get(), member.shape);
+    if (member.is_leaf) call.add_input((*member.node)->data.get(), member.shape);
   }
-
-  const std::size_t bytes = byte_size(internal(root_.dtype), root_.shape);
-  Memory result = donation();
-  if (!result) result = allocate(bytes);
-  kernel.library.check(api.set_output(session, 0, result.get(), bytes));
-  std::size_t arena_bytes = 0;
-  kernel.library.check(api.arena_size(session, &arena_bytes));
-  const Memory arena = arena_bytes > 0 ? allocate(arena_bytes) : nullptr;
-  kernel.library.check(api.set_arena(session, arena.get(), arena_bytes));
-  kernel.session.run();
+  Memory result = call.run(byte_size(internal(root_.dtype), root_.shape), donation());
   for (const Member& member : members_) {
     if (!member.is_leaf) ++(*member.node)->times_fused;
   }

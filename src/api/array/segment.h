@@ -29,7 +29,6 @@ class Segment {
   std::string key() const;
   graph::GraphPtr build_graph() const;
   Memory donation() const;
-  bool is_generic() const { return root_.recipe.kind != Kind::product; }
 
   LazyNode& root_;
   std::vector<Member> members_;  ///< Operands first, and the root last.
