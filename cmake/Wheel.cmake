@@ -37,8 +37,8 @@ install(TARGETS planish planish_llvm RUNTIME DESTINATION planish/bin LIBRARY DES
 install(FILES python/planish_command.py DESTINATION .)
 
 # The terms of the code that is built in, or that `make wheel` adds.
-foreach(package llvm-19 libcli11-dev libedit-dev libfmt-dev libmd-dev libpcre2-dev libprotozero-dev libstb-dev
-                libturbojpeg0-dev libutf8proc-dev libvalijson-dev libzstd-dev nlohmann-json3-dev)
+foreach(package llvm-19 libcli11-dev libedit-dev libfmt-dev libhwy-dev libmd-dev libpcre2-dev libprotozero-dev
+                libstb-dev libturbojpeg0-dev libutf8proc-dev libvalijson-dev libzstd-dev nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright terms)
   install(FILES ${terms} DESTINATION ${SKBUILD_METADATA_DIR}/licenses RENAME ${package}.txt OPTIONAL)
 endforeach()

@@ -34,6 +34,10 @@ std::vector<Index> to_indices(nb::handle indices) {
   return all;
 }
 
+Operand assigned(const ArrayLike& value, Dtype dtype) {
+  return nb::hasattr(value, "__len__") ? to_array(value, dtype) : value.operand();
+}
+
 NumpyArray as_plain_numpy(const array& x) {
   return to_numpy(evaluated(x.dtype() == bfloat16 ? astype(x, float32) : x));
 }
@@ -90,8 +94,7 @@ void bind_operators(nb::class_<array>& type) {
   type.def(
       "__setitem__",
       [](array& x, nb::handle indices, const ArrayLike& value) {
-        x = set_item(x, to_indices(indices),
-                     nb::hasattr(value, "__len__") ? to_array(value, x.dtype()) : value.operand());
+        x = set_item(x, to_indices(indices), assigned(value, x.dtype()));
       },
       "indices"_a.none(), "value"_a);
   type.def("__len__", length);
@@ -102,6 +105,32 @@ void bind_operators(nb::class_<array>& type) {
         return builtins.attr("map")(self.attr("__getitem__"), builtins.attr("range")(nb::len(self)));
       },
       nb::sig("def __iter__(self) -> collections.abc.Iterator[array]"));
+}
+
+/// What `x.at` and `x.at[indices]` are.
+struct At {
+  array x;
+  std::optional<std::vector<Index>> indices;
+};
+
+void bind_at(nb::module_& package, nb::class_<array>& type) {
+  nb::class_<At> at(package, "ArrayAt", "Updates a copy of an array. Each repetition of an index counts.");
+  at.def(
+      "__getitem__", [](const At& self, nb::handle indices) { return At{self.x, to_indices(indices)}; },
+      "indices"_a.none());
+  const std::pair<const char*, Update> updates[]{{"add", Update::add},           {"subtract", Update::subtract},
+                                                 {"multiply", Update::multiply}, {"divide", Update::divide},
+                                                 {"maximum", Update::maximum},   {"minimum", Update::minimum}};
+  for (const auto& [name, update] : updates) {
+    at.def(
+        name,
+        [update](const At& self, const ArrayLike& value) {
+          if (!self.indices) throw Error("`at` needs indices, as in x.at[indices].add(value)");
+          return update_at(self.x, *self.indices, update, assigned(value, self.x.dtype()));
+        },
+        "value"_a);
+  }
+  type.def_prop_ro("at", [](const array& x) { return At{x}; });
 }
 
 void bind_conversions(nb::class_<array>& type) {
@@ -170,6 +199,7 @@ nb::class_<array> bind_array(nb::module_& package) {
     return transpose(x, axes.empty() ? Axes() : nb::borrow<AxesLike>(spread(axes)).get());
   });
   bind_operators(type);
+  bind_at(package, type);
   bind_conversions(type);
   return type;
 }

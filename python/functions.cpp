@@ -248,12 +248,33 @@ void bind_shapes(nb::module_& m, nb::class_<array>& methods) {
       "take_along_axis",
       [](In a, In indices, OptionalAxis axis) { return take_along_axis(a.get(), indices.get(), axis); }, "a"_a,
       "indices"_a, "axis"_a.none() = -1);
+  m.def(
+      "put_along_axis",
+      [](In a, In indices, In values, OptionalAxis axis) {
+        return put_along_axis(a.get(), indices.get(), values.operand(), axis);
+      },
+      "a"_a, "indices"_a, "values"_a, "axis"_a.none() = -1);
+  m.def(
+      "nonzero", [](In a) { return nb::tuple(nb::cast(nonzero(a.get()))); }, "a"_a,
+      nb::sig("def nonzero(a: array | numpy.typing.ArrayLike) -> tuple[array, ...]"));
+}
+
+void bind_sorting(nb::module_& m) {
+  for (const auto& [name, f] : Table<const array&, OptionalAxis>{{"sort", sort}, {"argsort", argsort}})
+    m.def(name, [f](In a, OptionalAxis axis) { return f(a.get(), axis); }, "a"_a, "axis"_a.none() = -1);
+  for (const auto& [name, f] : Table<const array&, std::int64_t, OptionalAxis>{
+           {"partition", partition}, {"argpartition", argpartition}, {"topk", topk}}) {
+    m.def(
+        name, [f](In a, std::int64_t k, OptionalAxis axis) { return f(a.get(), k, axis); }, "a"_a,
+        nb::arg(f == topk ? "k" : "kth"), "axis"_a.none() = -1);
+  }
 }
 
 void bind_reductions(nb::module_& m, nb::class_<array>& methods) {
   for (const auto& [name, f] : Table<const array&, const Axes&, bool>{{"sum", sum},
                                                                       {"prod", prod},
                                                                       {"mean", mean},
+                                                                      {"median", median},
                                                                       {"max", max},
                                                                       {"min", min},
                                                                       {"all", all},
@@ -335,6 +356,7 @@ void bind_functions(nb::module_& package, nb::class_<array>& methods) {
   bind_elementwise(package, methods);
   bind_shapes(package, methods);
   bind_reductions(package, methods);
+  bind_sorting(package);
   bind_products(package);
   bind_random(package.def_submodule("random", "Seeded random arrays. A key gives the bits that it gives in MLX."));
 }

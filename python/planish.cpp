@@ -21,6 +21,9 @@ void bind_memory(nb::module_ m) {
   m.def("get_active_memory", get_active_memory, "Bytes that arrays hold.");
   m.def("get_peak_memory", get_peak_memory, "The most that they held at an allocation, since the reset.");
   m.def("reset_peak_memory", reset_peak_memory);
+  m.def("get_cache_memory", get_cache_memory, "Bytes that arrays have left, and that are kept for later ones.");
+  m.def("set_cache_limit", set_cache_limit, "limit"_a, "Sets how many may be kept, and returns the limit before.");
+  m.def("clear_cache", clear_cache);
 }
 
 void bind_package(nb::module_& package) {

@@ -91,5 +91,11 @@ std::size_t get_active_memory();
 std::size_t get_peak_memory();
 void reset_peak_memory();
 
+// Large blocks of memory that arrays have left are kept for later ones, up to a limit in bytes.
+std::size_t get_cache_memory();
+/// Returns the limit that held before. With 0, nothing is kept.
+std::size_t set_cache_limit(std::size_t bytes);
+void clear_cache();
+
 }  // namespace planish
 #pragma GCC visibility pop

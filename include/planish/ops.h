@@ -76,8 +76,15 @@ using Index = std::variant<std::int64_t, Slice, NewAxis, Ellipsis, array>;
 array get_item(const array& x, const std::vector<Index>& indices);
 /// What `x` would be after `x[indices] = value`.
 array set_item(const array& x, const std::vector<Index>& indices, const Operand& value);
+enum class Update : std::uint8_t { add, subtract, multiply, divide, maximum, minimum };
+/// Python's `x.at[indices].add(value)` and its like. Unlike in an assignment, each repetition of an index counts.
+array update_at(const array& x, const std::vector<Index>& indices, Update update, const Operand& value);
 array take(const array& x, const array& indices, std::optional<int> axis = {});
 array take_along_axis(const array& x, const array& indices, std::optional<int> axis = -1);
+/// A copy of `x` with `values` where `take_along_axis` would read.
+array put_along_axis(const array& x, const array& indices, const Operand& values, std::optional<int> axis = -1);
+/// For each axis, the positions of the elements that are not zero. Evaluates `x`, to count them.
+std::vector<array> nonzero(const array& x);
 array diagonal(const array& x, std::int64_t offset = 0, int axis1 = 0, int axis2 = 1);
 
 array sum(const array& x, const Axes& axes = {}, bool keepdims = false);
@@ -100,6 +107,16 @@ array cummax(const array& x, std::optional<int> axis = {}, bool reverse = false,
 array cummin(const array& x, std::optional<int> axis = {}, bool reverse = false, bool inclusive = true);
 array array_equal(const Operand& a, const Operand& b, bool equal_nan = false);
 array allclose(const Operand& a, const Operand& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
+
+// The order is ascending, with NaN last. Positions are uint32, and equal elements keep their order in them.
+array sort(const array& x, std::optional<int> axis = -1);
+array argsort(const array& x, std::optional<int> axis = -1);
+/// Element `kth` is where sorting would put it. No element before it is greater, and none after it is less.
+array partition(const array& x, std::int64_t kth, std::optional<int> axis = -1);
+array argpartition(const array& x, std::int64_t kth, std::optional<int> axis = -1);
+/// The `k` greatest elements, in ascending order.
+array topk(const array& x, std::int64_t k, std::optional<int> axis = -1);
+array median(const array& x, const Axes& axes = {}, bool keepdims = false);
 
 array matmul(const array& a, const array& b);
 array outer(const array& a, const array& b);

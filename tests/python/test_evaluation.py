@@ -12,16 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planish as pl
-from support.arrays import ALL_TYPES, assert_same, lazy, sample
+from support.arrays import ALL_TYPES, assert_same, lazy, peak_of, sample
 
 MEGABYTE = 1 << 20
-
-
-def peak_of(work):
-    before = pl.get_active_memory()
-    pl.reset_peak_memory()
-    pl.eval(work())
-    return max(pl.get_peak_memory() - before, 0)
 
 
 def test_a_chain_allocates_only_its_result():
@@ -85,6 +78,10 @@ def test_long_chains():
         total, dropped = total + 1, dropped - 1
     del dropped
     assert total.tolist() == [100_000] * 3
+    rest = pl.arange(100_003)
+    for _ in range(100_000):
+        rest = rest[1:]
+    assert rest.tolist() == [100_000, 100_001, 100_002]
 
 
 def test_kernels_serve_every_size_and_later_processes(tmp_path):
@@ -98,6 +95,18 @@ def test_kernels_serve_every_size_and_later_processes(tmp_path):
     entries = evaluate((5,))
     assert len(entries) == 1
     assert evaluate((300, 7, 1)) == entries
+
+
+def test_large_blocks_are_reused_up_to_a_limit():
+    x = lazy(np.ones(MEGABYTE, "uint8"))
+    pl.clear_cache()
+    pl.eval(x + 1)
+    assert pl.get_cache_memory() == MEGABYTE
+    y = np.asarray(x + 2)
+    assert pl.get_cache_memory() == 0
+    limit = pl.set_cache_limit(MEGABYTE - 1)
+    del y
+    assert (pl.get_cache_memory(), pl.set_cache_limit(limit)) == (0, MEGABYTE - 1)
 
 
 def test_threads():

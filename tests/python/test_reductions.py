@@ -8,7 +8,19 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import planish as pl
-from support.arrays import ALL_TYPES, FLOATS, REALS, arrays, assert_near, assert_same, lazy, sample, shapes, widened
+from support.arrays import (
+    ALL_TYPES,
+    FLOATS,
+    REALS,
+    arrays,
+    assert_near,
+    assert_same,
+    lazy,
+    sample,
+    shapes,
+    views,
+    widened,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -43,6 +55,16 @@ def test_scans_in_both_directions(name):
 def test_long_sums_keep_their_digits():
     assert_near(pl.full(30_000_000, 0.1).sum(), 30_000_000 * float(np.float32(0.1)), ulps=1)
     assert_near(pl.ones(100_000, pl.float16).mean(), 1)
+    assert_near(pl.full((1_000_000, 2), 0.1).cumsum(0)[-1], [1_000_000 * float(np.float32(0.1))] * 2, ulps=1)
+
+
+@pytest.mark.parametrize("shape", [(9, 7001), (2, 301, 131), (5000, 3)])
+def test_long_rows_and_columns(shape):
+    x = sample(shape, "float32", special=True)
+    x[1:] = sample(x[1:].shape, "int32")
+    for axis in (-1, -2):
+        for name in ("sum", "max", "argmax", "argmin", "cumsum"):
+            assert_near(getattr(lazy(x), name)(axis), getattr(widened(x), name)(axis), ulps=1)
 
 
 @given(arrays(FLOATS, shapes(min_dims=1, min_side=1)))
@@ -64,6 +86,16 @@ def test_an_empty_axis_has_no_extreme():
 def test_matmul(operands, dtype):
     a, b = (sample(shape, dtype, seed) for seed, shape in enumerate(operands.input_shapes))
     assert_near(lazy(a) @ lazy(b), widened(a) @ widened(b), scale=40)
+
+
+@given(st.data(), st.sampled_from([(1, 300, 131), (70, 801, 1), (13, 401, 530), (1613, 9, 65), (37, 385, 5)]))
+def test_matmul_of_views(data, sizes):
+    """The sizes cross the kernels' blocks of rows, depth and columns."""
+    m, k, n = sizes
+    batches = data.draw(st.sampled_from([((), ()), ((2,), ()), ((2, 1), (3,))]))
+    ours, a = data.draw(views(["float32"], st.just((*batches[0], m, k))))
+    theirs, b = data.draw(views(["float32", "bfloat16"], st.just((*batches[1], k, n))))
+    assert_near(ours @ theirs, widened(a) @ widened(b), ulps=1, scale=(abs(widened(a)) @ abs(widened(b))).max() * 8)
 
 
 @given(st.data(), st.integers(1, 3), st.sampled_from([1, 2]))

@@ -51,8 +51,28 @@ def broadcasting_pairs(draw, dtypes, special=False):
     return [draw(arrays([dtype], st.just(shape), special)) for shape in (first, both.input_shapes[1])]
 
 
+@st.composite
+def views(draw, dtypes, shape, special=False):
+    """A lazy array and NumPy's with the same elements, which may be transposed, strided, reversed or broadcast."""
+    shape = draw(shape)
+    order = draw(st.permutations(range(len(shape))))
+    steps = [draw(st.sampled_from([1, 1, 2, -1, 0])) for _ in shape]
+    stored = [shape[axis] * abs(step) if step else 1 for axis, step in zip(order, steps, strict=True)]
+    whole = draw(arrays(dtypes, st.just(tuple(stored)), special))
+    index = (*(slice(None, None, step or 1) for step in steps), ...)
+    back = np.argsort(order).tolist()
+    return tuple(m.broadcast_to(m.transpose(x[index], back), shape) for m, x in [(pl, lazy(whole)), (np, whole)])
+
+
 def lazy(values):
     return pl.array(values, dtype=values.dtype)
+
+
+def peak_of(work):
+    before = pl.get_active_memory()
+    pl.reset_peak_memory()
+    pl.eval(work())
+    return max(pl.get_peak_memory() - before, 0)
 
 
 def widened(values):

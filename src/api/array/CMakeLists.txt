@@ -1,1 +1,3 @@
-planish_objects(array planish_driver planish_import)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET libhwy-contrib)
+planish_objects(array planish_driver planish_import PkgConfig::HIGHWAY)

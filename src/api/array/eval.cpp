@@ -1,6 +1,7 @@
 #include <mutex>
 
 #include "api/array/kernel.h"
+#include "api/array/moves.h"
 #include "api/array/segment.h"
 #include "base/fork.h"
 #include "ir/graph/interpreter.h"
@@ -25,19 +26,25 @@ Memory move_elements(const LazyNode& node) {
   return adopt(moved.buffer());
 }
 
-Memory compute(const LazyNode& node) {
-  if (node.recipe.compute) return node.recipe.compute(node);
-  return node.recipe.kind == Kind::compiled ? run_compiled(node) : move_elements(node);
+Memory compute(const NodePtr& node) {
+  if (node->recipe.kind == Kind::view) return materialize(node);
+  if (node->recipe.compute) return node->recipe.compute(*node);
+  return node->recipe.kind == Kind::compiled ? run_compiled(*node) : move_elements(*node);
 }
 
 /// Computes the node if its inputs are ready. Otherwise returns the nodes that must be computed first.
 std::vector<NodePtr> advance(const NodePtr& node) {
   std::vector<NodePtr> pending;
+  const auto require = [&](const NodePtr& needed) {
+    if (!needed->data) pending.push_back(needed);
+  };
   if (element_count(node->shape) == 0) {
     node->data = allocate(0);
-  } else if (node->recipe.kind >= Kind::compiled) {
-    std::ranges::copy_if(node->inputs, std::back_inserter(pending), [](const NodePtr& input) { return !input->data; });
-    if (pending.empty()) node->data = compute(*node);
+  } else if (node->recipe.kind >= Kind::view) {
+    if (node->recipe.kind == Kind::view) require(base_of(node));
+    for (std::size_t i = 0; i < node->inputs.size(); ++i)
+      require(i < node->recipe.strided_inputs ? base_of(node->inputs[i]) : node->inputs[i]);
+    if (pending.empty()) node->data = compute(node);
   } else {
     Segment segment(node);
     pending = segment.pending();
@@ -45,6 +52,7 @@ std::vector<NodePtr> advance(const NodePtr& node) {
   }
   if (node->data) {
     node->inputs.clear();
+    node->base = nullptr;
     node->recipe = {};
   }
   return pending;

@@ -1,9 +1,6 @@
-#include <numeric>
-
-#include "api/array/node.h"
-#include "base/text.h"
-#include "ir/graph/arithmetic.h"
-#include "ir/graph/control.h"
+// Reading and assigning by indices.
+#include "api/array/moves.h"
+#include "api/array/selection.h"
 
 namespace planish {
 
@@ -11,190 +8,99 @@ using namespace lazy;
 
 namespace {
 
-void check_position(std::int64_t position, std::int64_t extent) {
-  if (position >= -extent && position < extent) return;
-  throw IndexError(fmt::format("the index {} is out of range for an axis of size {}", position, extent));
+/// `value` as it is assigned to a selection of `shape`.
+array updates_for(const Operand& value, Dtype dtype, const Extents& shape) {
+  array updates = asarray(value, dtype);
+  while (updates.ndim() > std::ssize(shape) && updates.shape(0) == 1) updates = squeeze(updates, 0);
+  return broadcast_to(updates, shape);
 }
 
-/// As `checked_positions`, for a function that is being compiled: the check becomes part of each run.
-array checked_in_each_run(const array& positions, std::int64_t extent) {
-  const auto build = [extent](Values v) {
-    const Value end = ops::size_as(v[0].graph(), extent);
-    ops::check(ops::less(v[0], end) & ops::at_most(-end, v[0]),
-               fmt::format("an index is out of range for an axis of size {}", extent));
-    return ops::select(ops::less(v[0], 0), v[0] + end, v[0]);
-  };
-  return make(int64, positions.shape(), {positions}, {.build = build});
+/// Assigns one number where a mask of the leading axes is true. That needs no positions, so the mask stays lazy.
+std::optional<array> filled_by_mask(const array& x, const std::vector<Index>& indices, const Operand& value) {
+  const auto* mask = indices.size() == 1 ? std::get_if<array>(indices.data()) : nullptr;
+  const auto* given = std::get_if<array>(&value.value);
+  if (!mask || mask->dtype() != bool_ || (given && given->size() != 1) || mask->ndim() > x.ndim() ||
+      !std::ranges::equal(mask->shape(), std::span(x.shape()).first(mask->ndim())))
+    return std::nullopt;
+  Extents shape = mask->shape();
+  shape.resize(x.ndim(), 1);
+  return where(reshape(*mask, shape), reshape(asarray(value, x.dtype()), {}), x);
 }
 
-/// Checks that the positions lie within `extent`, and returns them as int64 with negative ones wrapped around.
-array checked_positions(const array& given, std::int64_t extent) {
-  if (!is_integer(given.dtype()))
-    throw IndexError(fmt::format("indices must be integers or bool, not {}", name_of(given.dtype())));
-  const array positions = astype(given.dtype() == uint64 ? minimum(given, INT64_MAX) : given, int64);
-  if (positions.node()->is_traced) return checked_in_each_run(positions, extent);
-  const NDArray elements = positions.ndarray();
-  bool any_is_negative = false;
-  for (const std::int64_t position : elements.values<std::int64_t>()) {
-    check_position(position, extent);
-    any_is_negative |= position < 0;
+std::vector<Index> along_axis(std::string_view operation, const array& x, const array& indices, int axis) {
+  if (indices.ndim() != x.ndim() || !is_integer(indices.dtype()))
+    throw IndexError(
+        fmt::format("{} on {} needs integers of its rank, not {}", operation, describe(x), describe(indices)));
+  std::vector<Index> all;
+  for (int each = 0; each < x.ndim(); ++each) {
+    Extents shape(x.ndim(), 1);
+    shape[each] = x.shape(each);
+    all.emplace_back(iota(shape));
   }
-  return any_is_negative ? where(positions < 0, positions + extent, positions) : positions;
+  all[checked_axis(axis, x.ndim())] = indices;
+  return all;
 }
 
-/// The flat positions of the mask's true elements, in row-major order.
-array true_positions(const array& mask) {
-  const NDArray elements = astype(mask, uint8).ndarray();
-  Extents positions;
-  std::int64_t position = 0;
-  for (const std::uint8_t chosen : elements.values<std::uint8_t>()) {
-    if (chosen) positions.push_back(position);
-    ++position;
+/// `x` combined with each of `updates` at its flat position.
+array combined(graph::Reduction kind, const array& x, const array& positions, const array& updates) {
+  if (x.dtype() == complex64) {
+    if (kind != graph::Reduction::sum) throw UserError("{} can only be added to at positions", describe(x));
+    return make_complex(combined(kind, real(x), positions, real(updates)),
+                        combined(kind, imag(x), positions, imag(updates)));
   }
-  return array(NDArray::view(positions, {std::ssize(positions)}));
+  if (x.dtype() == bool_ || is_half(x.dtype())) {
+    return astype(combined(kind, astype(x, float32), positions, astype(updates, float32)), x.dtype());
+  }
+  const Dim count = Dim::symbol("count");
+  return compiled("scatter " + name_of(kind), x.dtype(), x.shape(), {x, positions, updates},
+                  {{Dim::symbol("size")}, {count}, {count}},
+                  [kind](Values v) { return ops::scatter(v[0], v[1], v[2], kind); });
 }
-
-array apply_slice(const array& x, int axis, const Slice& range) {
-  if (range.step == 0) throw UserError("the step of a slice cannot be zero");
-  const std::int64_t extent = x.shape(axis);
-  const bool backwards = range.step < 0;
-  const std::int64_t first = backwards ? extent - 1 : 0;
-  const std::int64_t end = backwards ? -1 : extent;
-  const auto bound = [&](std::optional<std::int64_t> given, std::int64_t otherwise) {
-    return given ? std::clamp(*given < 0 ? *given + extent : *given, std::min(first, end), std::max(first, end))
-                 : otherwise;
-  };
-  const std::int64_t start = bound(range.start, first);
-  const std::int64_t distance = bound(range.stop, end) - start;
-  if (backwards ? distance >= 0 : distance <= 0) return slice(x, axis, 0, 0);
-  return slice(x, axis, start, (distance + (backwards ? 1 : -1)) / range.step + 1, range.step);
-}
-
-/// The subarrays at `positions` of the first axis.
-array gather_rows(const array& x, const array& positions) {
-  const Extents row(x.shape().begin() + 1, x.shape().end());
-  if (x.shape(0) == 0 && positions.size() > 0) check_position(0, 0);
-  const array rows = make(x.dtype(), {positions.size(), element_count(row)},
-                          {reshape(x, {x.shape(0), element_count(row)}), flatten(positions)},
-                          {.build = [](Values v) { return ops::gather(v[0], v[1]); }});
-  Extents shape = positions.shape();
-  shape.insert(shape.end(), row.begin(), row.end());
-  return reshape(rows, shape);
-}
-
-int axes_taken(const Index& index) {
-  const auto* given = std::get_if<array>(&index);
-  if (given && given->dtype() == bool_) return given->ndim();
-  return std::holds_alternative<NewAxis>(index) || std::holds_alternative<Ellipsis>(index) ? 0 : 1;
-}
-
-/// Applies indices from the left. Arrays leave their axes in place until `finish` gathers along all of them at once.
-class Indexer {
- public:
-  Indexer(array x, int ellipsis_axes, bool has_arrays)
-      : x_(std::move(x)), ellipsis_axes_(ellipsis_axes), has_arrays_(has_arrays) {}
-
-  void operator()(const Slice& range) {
-    x_ = apply_slice(x_, axis_, range);
-    pass_over(1);
-  }
-
-  void operator()(NewAxis /*unused*/) {
-    x_ = expand_dims(x_, axis_);
-    pass_over(1);
-  }
-
-  void operator()(Ellipsis /*unused*/) { pass_over(ellipsis_axes_); }
-
-  void operator()(std::int64_t position) {
-    check_position(position, x_.shape(axis_));
-    if (position < 0) position += x_.shape(axis_);
-    if (has_arrays_) {
-      choose(asarray(position, int64));
-    } else {
-      x_ = squeeze(slice(x_, axis_, position, 1), axis_);
-    }
-  }
-
-  void operator()(const array& index) {
-    if (index.dtype() != bool_) {
-      choose(checked_positions(index, x_.shape(axis_)));
-      return;
-    }
-    const auto covered = std::span(x_.shape()).subspan(axis_, index.ndim());
-    if (!std::ranges::equal(covered, index.shape())) {
-      throw IndexError(
-          fmt::format("the mask {} does not match the sizes [{}] that it covers", describe(index), join(covered, ",")));
-    }
-    x_ = index.ndim() == 0 ? expand_dims(x_, axis_) : flatten(x_, axis_, axis_ + index.ndim() - 1);
-    choose(true_positions(index));
-  }
-
-  array finish() {
-    if (!positions_) return x_;
-    std::vector<int> order = chosen_axes_;
-    for (int axis = 0; axis < x_.ndim(); ++axis) {
-      if (std::ranges::count(chosen_axes_, axis) == 0) order.push_back(axis);
-    }
-    const array gathered =
-        gather_rows(flatten(transpose(x_, order), 0, static_cast<int>(chosen_axes_.size()) - 1), *positions_);
-    // As in NumPy, the axes of the index arrays come first in the result, unless those arrays were adjacent in the
-    // index.
-    order.resize(gathered.ndim());
-    std::iota(order.begin(), order.end(), 0);
-    const auto others = order.begin() + positions_->ndim();
-    if (!is_scattered_) std::rotate(order.begin(), others, others + chosen_axes_[0]);
-    return transpose(gathered, order);
-  }
-
- private:
-  void pass_over(int axes) {
-    axis_ += axes;
-    has_gap_ = positions_.has_value();
-  }
-
-  void choose(const array& positions) {
-    positions_ = positions_ ? *positions_ * x_.shape(axis_) + positions : positions;
-    is_scattered_ |= has_gap_;
-    chosen_axes_.push_back(axis_++);
-  }
-
-  array x_;
-  int ellipsis_axes_;
-  bool has_arrays_;
-  int axis_ = 0;
-  std::vector<int> chosen_axes_;
-  std::optional<array> positions_;  ///< Row-major over the chosen axes.
-  bool has_gap_ = false;
-  bool is_scattered_ = false;
-};
 
 }  // namespace
 
 array get_item(const array& x, const std::vector<Index>& indices) {
-  int taken = 0;
-  int ellipses = 0;
-  bool has_arrays = false;
-  for (const Index& index : indices) {
-    taken += axes_taken(index);
-    ellipses += std::holds_alternative<Ellipsis>(index);
-    has_arrays |= std::holds_alternative<array>(index);
-  }
-  if (taken > x.ndim()) throw IndexError(fmt::format("{} indices are too many for {}", taken, describe(x)));
-  if (ellipses > 1) throw IndexError("there can be only one ellipsis among the indices");
-  Indexer indexer(x, x.ndim() - taken, has_arrays);
-  for (const Index& index : indices) std::visit(indexer, index);
-  return indexer.finish();
+  const Selection selection(x, indices);
+  if (!selection.positions) return selection.view;
+  return reshape(gathered(reshape(selection.view, selection.blocks()), flatten(*selection.positions)),
+                 selection.shape());
 }
 
 array set_item(const array& x, const std::vector<Index>& indices, const Operand& value) {
-  const array positions = get_item(iota(x.shape()), indices);
-  array updates = asarray(value, x.dtype());
-  while (updates.ndim() > positions.ndim() && updates.shape(0) == 1) updates = squeeze(updates, 0);
-  const std::vector operands{flatten(x), flatten(positions), flatten(broadcast_to(updates, positions.shape()))};
-  return reshape(
-      make(x.dtype(), {x.size()}, operands, {.build = [](Values v) { return ops::scatter(v[0], v[1], v[2]); }}),
-      x.shape());
+  if (const std::optional<array> filled = filled_by_mask(x, indices, value)) return *filled;
+  const Selection selection(x, indices);
+  array updates = updates_for(value, x.dtype(), selection.shape());
+  if (updates.size() == 0) return x;
+  const Layout layout = layout_within(selection.view, x);
+  if (selection.positions) {
+    const Extents blocks = selection.blocks();
+    const array positions = flatten(*selection.positions);
+    updates = reshape(updates, {blocks[0], positions.size(), blocks[2]});
+    if (selection.view.size() == x.size() && is_row_major(selection.view.shape(), layout.strides))
+      return scattered(x, blocks[1], positions, updates);
+    updates = scattered(selection.view, blocks[1], positions, updates);
+  }
+  return overwritten(x, {updates, layout});
+}
+
+array update_at(const array& x, const std::vector<Index>& indices, Update update, const Operand& value) {
+  using graph::Reduction;
+  const array chosen = get_item(iota(x.shape()), indices);
+  const array updates = flatten(updates_for(value, x.dtype(), chosen.shape()));
+  const auto with = [&](Reduction kind, const array& totals, const array& terms) {
+    return reshape(combined(kind, flatten(totals), flatten(chosen), terms), x.shape());
+  };
+  switch (update) {
+    case Update::add: return with(Reduction::sum, x, updates);
+    case Update::subtract: return with(Reduction::sum, x, -updates);
+    case Update::multiply: return with(Reduction::product, x, updates);
+    case Update::maximum: return with(Reduction::max, x, updates);
+    case Update::minimum: return mirrored(with(Reduction::max, mirrored(x), mirrored(updates)));
+    case Update::divide: break;
+  }
+  if (!is_float(x.dtype())) throw UserError("{} cannot hold quotients; cast it to a float type first", describe(x));
+  const array wide = astype(x, float64);
+  return astype(wide / with(Reduction::product, ones_like(wide), astype(updates, float64)), x.dtype());
 }
 
 array take(const array& x, const array& indices, std::optional<int> axis) {
@@ -207,18 +113,23 @@ array take(const array& x, const array& indices, std::optional<int> axis) {
 
 array take_along_axis(const array& x, const array& indices, std::optional<int> axis) {
   if (!axis) return take_along_axis(flatten(x), indices, 0);
-  if (indices.ndim() != x.ndim() || !is_integer(indices.dtype())) {
-    throw IndexError(
-        fmt::format("take_along_axis on {} needs integers of its rank, not {}", describe(x), describe(indices)));
-  }
-  std::vector<Index> all;
-  for (int each = 0; each < x.ndim(); ++each) {
-    Extents shape(x.ndim(), 1);
-    shape[each] = x.shape(each);
-    all.emplace_back(iota(shape));
-  }
-  all[checked_axis(*axis, x.ndim())] = indices;
-  return get_item(x, all);
+  return get_item(x, along_axis("take_along_axis", x, indices, *axis));
+}
+
+array put_along_axis(const array& x, const array& indices, const Operand& values, std::optional<int> axis) {
+  if (!axis) return reshape(put_along_axis(flatten(x), indices, values, 0), x.shape());
+  return set_item(x, along_axis("put_along_axis", x, indices, *axis), values);
+}
+
+std::vector<array> nonzero(const array& x) {
+  if (x.ndim() == 0) throw UserError("nonzero needs an array with an axis; reshape {} to one element", describe(x));
+  const array positions = true_positions(astype(x, bool_));
+  if (x.ndim() == 1) return {positions};
+  const Extents strides = row_major_strides(x.shape());
+  std::vector<array> indices;
+  indices.reserve(x.ndim());
+  for (int axis = 0; axis < x.ndim(); ++axis) indices.push_back(floor_divide(positions, strides[axis]) % x.shape(axis));
+  return indices;
 }
 
 array diagonal(const array& x, std::int64_t offset, int axis1, int axis2) {

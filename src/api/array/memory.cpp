@@ -1,7 +1,12 @@
 #include "api/array/memory.h"
 
-#include <atomic>
+#include <unistd.h>
 
+#include <atomic>
+#include <deque>
+#include <utility>
+
+#include "base/fork.h"
 #include "planish/array.h"
 
 namespace planish {
@@ -10,18 +15,105 @@ namespace {
 std::atomic<std::size_t> active;
 std::atomic<std::size_t> peak;
 
+/// Large buffers that arrays no longer need. New memory from the system costs more to clear and map than most
+/// operations take to fill it.
+class BufferCache {
+ public:
+  /// malloc keeps smaller blocks by itself.
+  static constexpr std::size_t kSmallest = 1 << 17;
+
+  /// Never destroyed, since arrays may outlive the other statics.
+  static BufferCache& instance() {
+    static auto& cache = *new BufferCache;
+    return cache;
+  }
+
+  /// The newest buffer that is not much longer than `bytes`, which is the likeliest to be in the CPU's cache.
+  Buffer take(std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t i = buffers_.size(); i-- > 0;) {
+      if (buffers_[i].size() < bytes || buffers_[i].size() - bytes > bytes / 4) continue;
+      Buffer found = std::move(buffers_[i]);
+      buffers_.erase(buffers_.begin() + static_cast<std::ptrdiff_t>(i));
+      bytes_ -= found.size();
+      return found;
+    }
+    return {};
+  }
+
+  void keep(Buffer buffer) {
+    const std::scoped_lock lock(mutex_);
+    if (buffer.size() > limit_) return;
+    bytes_ += buffer.size();
+    buffers_.push_back(std::move(buffer));
+    shrink_to(limit_);
+  }
+
+  std::size_t set_limit(std::size_t limit) {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(limit);
+    return std::exchange(limit_, limit);
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(0);
+  }
+
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  void shrink_to(std::size_t most) {
+    constexpr std::size_t kMostBuffers = 64;
+    for (; bytes_ > most || buffers_.size() > kMostBuffers; buffers_.pop_front()) bytes_ -= buffers_.front().size();
+  }
+
+  BriefMutex mutex_;
+  std::deque<Buffer> buffers_;  ///< The oldest first.
+  std::atomic<std::size_t> bytes_ = 0;
+  std::size_t limit_ = std::min<std::size_t>(512 << 20, ::sysconf(_SC_PHYS_PAGES) / 32 * ::sysconf(_SC_PAGESIZE));
+};
+
+void count_in(std::size_t bytes) {
+  const std::size_t now = active += bytes;
+  for (std::size_t most = peak; most < now && !peak.compare_exchange_weak(most, now);) {
+  }
+}
+
+Buffer large_buffer(std::size_t bytes) {
+  if (Buffer cached = BufferCache::instance().take(bytes); cached.size() > 0) return cached;
+  try {
+    return Buffer::allocate(bytes);
+  } catch (const std::bad_alloc&) {
+    clear_cache();
+    return Buffer::allocate(bytes);
+  }
+}
+
 }  // namespace
 
 lazy::Memory lazy::adopt(Buffer buffer) {
-  const std::size_t now = active += buffer.size();
-  for (std::size_t most = peak; most < now && !peak.compare_exchange_weak(most, now);) {
-  }
+  count_in(buffer.size());
   std::byte* data = buffer.mutable_data();
   return {data, [held = std::move(buffer)](std::byte* /*data*/) { active -= held.size(); }};
+}
+
+lazy::Memory lazy::allocate(std::size_t bytes) {
+  if (bytes < BufferCache::kSmallest) return adopt(Buffer::allocate(bytes));
+  Buffer buffer = large_buffer(bytes);
+  count_in(bytes);
+  std::byte* data = buffer.mutable_data();
+  return {data, [held = std::move(buffer), bytes](std::byte* /*data*/) mutable {
+            active -= bytes;
+            BufferCache::instance().keep(std::move(held));
+          }};
 }
 
 std::size_t get_active_memory() { return active; }
 std::size_t get_peak_memory() { return peak; }
 void reset_peak_memory() { peak = 0; }
+std::size_t get_cache_memory() { return BufferCache::instance().bytes(); }
+std::size_t set_cache_limit(std::size_t bytes) { return BufferCache::instance().set_limit(bytes); }
+void clear_cache() { BufferCache::instance().clear(); }
 
 }  // namespace planish

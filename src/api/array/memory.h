@@ -9,6 +9,7 @@ using Memory = std::shared_ptr<std::byte>;
 
 /// Takes over a writable buffer that has no other owner.
 Memory adopt(Buffer buffer);
-inline Memory allocate(std::size_t bytes) { return adopt(Buffer::allocate(bytes)); }
+/// Uninitialised. A large block may be one that an earlier array has left.
+Memory allocate(std::size_t bytes);
 
 }  // namespace planish::lazy

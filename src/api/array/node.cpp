@@ -4,10 +4,13 @@ namespace planish {
 
 detail::LazyNode::~LazyNode() {
   // Inputs are released in a loop, since recursive destructors would overflow the stack on a long chain.
+  if (base) inputs.push_back(std::move(base));
   while (!inputs.empty()) {
     const lazy::NodePtr input = std::move(inputs.back());
     inputs.pop_back();
-    if (input.use_count() == 1) std::ranges::move(std::exchange(input->inputs, {}), std::back_inserter(inputs));
+    if (input.use_count() > 1) continue;
+    std::ranges::move(std::exchange(input->inputs, {}), std::back_inserter(inputs));
+    if (input->base) inputs.push_back(std::move(input->base));
   }
 }
 
@@ -19,7 +22,7 @@ array make(Dtype dtype, Extents shape, const std::vector<array>& inputs, Recipe 
   node->dtype = dtype;
   node->shape = std::move(shape);
   // An f16 or bf16 result is rounded at once, so that its value does not depend on which operations it is fused with.
-  if (is_half(internal(dtype)) && recipe.build && (recipe.kind != Kind::other || recipe.compute))
+  if (is_half(internal(dtype)) && recipe.build && !recipe.relayout && (recipe.kind != Kind::other || recipe.compute))
     recipe.build = [build = std::move(recipe.build)](Values operands) { return ops::rounded(build(operands)); };
   node->recipe = std::move(recipe);
   node->inputs.reserve(inputs.size());
@@ -48,7 +51,11 @@ array compiled(std::string signature, Dtype dtype, Extents shape, const std::vec
                std::vector<Shape> shapes, Build build, SizeValues typical) {
   PLANISH_CHECK(shapes.size() == inputs.size());
   return make(dtype, std::move(shape), inputs,
-              {Kind::compiled, std::move(signature), std::move(build), {}, std::move(shapes), std::move(typical)});
+              {.kind = Kind::compiled,
+               .signature = std::move(signature),
+               .build = std::move(build),
+               .shapes = std::move(shapes),
+               .typical = std::move(typical)});
 }
 
 array size_carrier(Extents sizes) {
@@ -61,7 +68,8 @@ array size_carrier(Extents sizes) {
 Value build_reduction(Kind kind, Value x, const Extents& axes) {
   if (kind == Kind::max) return ops::reduce(graph::Reduction::max, x, axes);
   const Value wide = is_float(x.dtype()) ? ops::cast(x, ElementType::f64) : x;
-  return ops::cast(ops::reduce(graph::Reduction::sum, wide, axes), x.dtype());
+  const auto reduction = kind == Kind::sum ? graph::Reduction::sum : graph::Reduction::product;
+  return ops::cast(ops::reduce(reduction, wide, axes), x.dtype());
 }
 
 void require_real(std::string_view operation, const array& x) {

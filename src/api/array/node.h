@@ -17,16 +17,27 @@ using Values = const std::vector<Value>&;
 enum class Kind : std::uint8_t {
   elementwise,  ///< `build` suits operands of any shape, so these fuse into kernels that are generic in size.
   broadcast,
-  sum,  ///< Both reductions keep the rank.
+  sum,  ///< The three reductions keep the rank.
   max,
+  product,
+  view,      ///< See view.h.
   compiled,  ///< A kernel of its own, which fuses with no other node.
-  /// Runs through `compute`, or without one in the reference interpreter, which is fast enough to move elements.
-  other,
+  other,     ///< Runs through `compute`, or without one in the reference interpreter.
 };
+
+/// Element `index` is `offset + dot(index, strides)` elements into some memory.
+struct Layout {
+  std::int64_t offset = 0;
+  Extents strides;
+};
+
+/// Gives a view's layout from that of its input, or nothing if the input must be made dense first.
+using Relayout = std::function<std::optional<Layout>(const Layout&)>;
+constexpr std::size_t kAllInputs = SIZE_MAX;
 
 /// Adds the operation to the graph of its operands.
 using Build = std::function<Value(Values)>;
-/// Computes the elements of a node whose inputs are all evaluated.
+/// Computes the elements of a node whose inputs are ready.
 using Compute = std::function<Memory(const LazyNode&)>;
 
 struct Recipe {
@@ -35,6 +46,9 @@ struct Recipe {
   std::string signature;
   Build build;
   Compute compute;
+  /// So many of the inputs, from the first, are not evaluated if they are views: `compute` finds them with `locate`.
+  std::size_t strided_inputs = 0;
+  Relayout relayout;  ///< Of a view or a broadcast.
   // These two are the arguments of `compiled`.
   std::vector<Shape> shapes;
   SizeValues typical;
@@ -52,13 +66,19 @@ array compiled(std::string signature, Dtype dtype, Extents shape, const std::vec
                std::vector<Shape> shapes, Build build, SizeValues typical = {});
 /// An empty array of shape [0, sizes...]. As an input of `compiled`, it tells the kernel sizes that no other input has.
 array size_carrier(Extents sizes);
-/// Floats are summed in f64, so that a long sum keeps its digits.
+/// Floats are summed and multiplied in f64, so that a long sum keeps its digits.
 Value build_reduction(Kind kind, Value x, const Extents& axes);
 
 /// 0, 1, 2... in row-major order.
 array iota(const Extents& shape, Dtype dtype = int64);
 /// `count` elements along `axis`, all in range.
 array slice(const array& x, int axis, std::int64_t start, std::int64_t count, std::int64_t step = 1);
+/// `x` as [outer, length of `axis`, inner].
+array around_axis(const array& x, int axis);
+/// The shape for `compiled` of such an array. An inner size of 1 is a constant, since it calls for other loops.
+Shape symbols_around_axis(const array& lines);
+/// Reverses the order of any real type, exactly.
+inline array mirrored(const array& x) { return x.dtype() < float16 ? ~x : -x; }
 array make_complex(const array& real, const array& imaginary);
 
 /// Casts both operands to their common type.
@@ -97,6 +117,8 @@ struct planish::detail::LazyNode {
   std::vector<lazy::NodePtr> inputs;
   lazy::Recipe recipe;
   lazy::Memory data;
+  lazy::NodePtr base;  ///< Of a view, once it is located: the node whose memory `layout` refers to.
+  lazy::Layout layout;
   bool is_wanted = false;  ///< A caller of eval asked for this node, so it must be stored and not fused away.
   int times_fused = 0;
 };

@@ -1,14 +1,11 @@
-#include <cmath>
-
 #include "api/array/node.h"
+#include "ir/graph/arithmetic.h"
 
 namespace planish {
 
 using namespace lazy;
 
 namespace {
-
-using Combine = array (*)(const Operand&, const Operand&);
 
 array finish(const array& kept, const Extents& axes, bool keepdims) {
   return keepdims ? kept : squeeze(kept, std::vector<int>(axes.begin(), axes.end()));
@@ -18,9 +15,9 @@ array reduce(Kind kind, const array& x, const Axes& chosen, bool keepdims) {
   const Extents axes = checked_axes(chosen, x.ndim());
   Extents shape = x.shape();
   for (const std::int64_t axis : axes) shape[axis] = 1;
+  const char* name = kind == Kind::sum ? "sum" : kind == Kind::max ? "max" : "product";
   const auto build = [=](Values v) { return build_reduction(kind, v[0], axes); };
-  return finish(shape == x.shape() ? x : make(x.dtype(), shape, {x}, {kind, kind == Kind::sum ? "sum" : "max", build}),
-                axes, keepdims);
+  return finish(shape == x.shape() ? x : make(x.dtype(), shape, {x}, {kind, name, build}), axes, keepdims);
 }
 
 std::int64_t count_along(const array& x, const Axes& axes) {
@@ -29,16 +26,19 @@ std::int64_t count_along(const array& x, const Axes& axes) {
   return count;
 }
 
+void require_order(const array& x, const Axes& axes) {
+  require_real("an order", x);
+  if (count_along(x, axes) == 0) throw UserError("an empty axis of {} has no greatest or least element", describe(x));
+}
+
 /// Narrow integers are summed and multiplied in 32 bits.
 array widened(const array& x) {
   if (x.dtype() >= float16 || size_of(x.dtype()) >= 4) return x;
   return astype(x, x.dtype() >= uint8 ? uint32 : int32);
 }
 
-/// Reverses the order of any real type, exactly.
-array mirrored(const array& x) { return x.dtype() < float16 ? ~x : -x; }
-
-array multiply_along(array x, int axis) {
+/// The graph has no complex product, so each step multiplies one half by the other.
+array multiply_complex(array x, int axis) {
   while (x.shape(axis) != 1) {
     const std::int64_t half = std::max<std::int64_t>((x.shape(axis) + 1) / 2, 1);
     std::vector<std::pair<std::int64_t, std::int64_t>> widths(x.ndim());
@@ -49,23 +49,42 @@ array multiply_along(array x, int axis) {
   return x;
 }
 
-/// Element i of the result is element i - distance of `x`.
-array shifted(const array& x, int axis, std::int64_t distance, const Operand& fill) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> widths(x.ndim());
-  widths[axis].first = distance;
-  return pad(slice(x, axis, 0, x.shape(axis) - distance), widths, fill);
+/// For types of at most 32 bits. It reads `x` once: each element becomes an i64 with its order in the high half and its
+/// position, counted downwards so that the first wins, in the low half.
+Value first_extreme(Value x, bool is_least) {
+  const ElementType dtype = x.dtype();
+  Value order = ops::cast(x, ElementType::i32);
+  if (dtype == ElementType::u32) order = order + INT32_MIN;
+  if (is_float(dtype)) {
+    x = ops::cast(x, ElementType::f32);
+    // Both zeros become 0, and a negative number the negated bits of its magnitude.
+    const Value magnitude = ops::bit_cast(ops::abs(x), ElementType::i32);
+    order = ops::select(ops::less(x, 0), -magnitude, magnitude);
+  }
+  if (is_least) order = ops::mirrored(order);
+  if (is_float(dtype)) order = ops::select(ops::is_nan(x), ops::scalar_like(order, INT32_MAX), order);
+  const Value positions = ops::along(ops::iota(x.graph(), x.dim(1)), 1, 3);
+  const Value packed = ops::cast(order, ElementType::i64) * 0x1p32 + (UINT32_MAX - positions);
+  return ops::cast(UINT32_MAX - ops::reduce(graph::Reduction::max, packed, {1}), ElementType::u32);
 }
 
-/// A prefix scan in log2(n) steps, each of which doubles the span that an element covers.
-array scan(const array& x, std::optional<int> axis, bool reverse, bool inclusive, Combine combine,
-           const Operand& identity) {
-  if (!axis) return scan(flatten(x), 0, reverse, inclusive, combine, identity);
-  if (reverse) return flip(scan(flip(x, *axis), axis, false, inclusive, combine, identity), *axis);
+array position_of_extreme(const array& x, std::optional<int> axis, bool keepdims, bool is_least) {
+  if (!axis) return reshape(position_of_extreme(flatten(x), 0, false, is_least), Extents(keepdims ? x.ndim() : 0, 1));
+  require_order(x, *axis);
   const int along = checked_axis(*axis, x.ndim());
-  array totals = inclusive || x.size() == 0 ? x : shifted(x, along, 1, identity);
-  for (std::int64_t span = 1; span < x.shape(along); span *= 2)
-    totals = combine(shifted(totals, along, span, identity), totals);
-  return totals;
+  if (x.shape(along) > UINT32_MAX) throw UserError("an axis of {} has more positions than uint32 holds", describe(x));
+  const array lines = around_axis(x, along);
+  const auto build = [is_least](Values v) {
+    if (size_of(v[0].dtype()) <= 4) return first_extreme(v[0], is_least);
+    return ops::cast(ops::argmax(is_least ? ops::mirrored(v[0]) : v[0], 1), ElementType::u32);
+  };
+  constexpr std::int64_t kLong = 2048;
+  const array positions =
+      compiled(is_least ? "argmin" : "argmax", uint32, {lines.shape(0), 1, lines.shape(2)}, {lines},
+               {symbols_around_axis(lines)}, build, {{"length", kLong}, {"inner", lines.shape(2) < 128 ? 16 : kLong}});
+  Extents shape = x.shape();
+  shape[along] = 1;
+  return finish(reshape(positions, shape), {along}, keepdims);
 }
 
 }  // namespace
@@ -76,15 +95,15 @@ array sum(const array& x, const Axes& axes, bool keepdims) {
 }
 
 array prod(const array& x, const Axes& axes, bool keepdims) {
+  if (x.dtype() != complex64) return reduce(Kind::product, widened(x), axes, keepdims);
   const Extents chosen = checked_axes(axes, x.ndim());
-  array result = is_half(x.dtype()) ? astype(x, float32) : widened(x);
-  for (const std::int64_t axis : chosen) result = multiply_along(result, static_cast<int>(axis));
-  return finish(astype(result, widened(x).dtype()), chosen, keepdims);
+  array result = x;
+  for (const std::int64_t axis : chosen) result = multiply_complex(result, static_cast<int>(axis));
+  return finish(result, chosen, keepdims);
 }
 
 array max(const array& x, const Axes& axes, bool keepdims) {
-  require_real("an order", x);
-  if (count_along(x, axes) == 0) throw UserError("an empty axis of {} has no greatest or least element", describe(x));
+  require_order(x, axes);
   return reduce(Kind::max, x, axes, keepdims);
 }
 
@@ -126,30 +145,11 @@ array softmax(const array& x, const Axes& axes) {
 }
 
 array argmax(const array& x, std::optional<int> axis, bool keepdims) {
-  if (!axis) return reshape(argmax(flatten(x), 0), Extents(keepdims ? x.ndim() : 0, 1));
-  Extents along(x.ndim(), 1);
-  along[checked_axis(*axis, x.ndim())] = x.shape(*axis);
-  return min(where(x == max(x, *axis, true) || isnan(x), iota(along, uint32), x.shape(*axis)), *axis, keepdims);
+  return position_of_extreme(x, axis, keepdims, false);
 }
 
-array argmin(const array& x, std::optional<int> axis, bool keepdims) { return argmax(mirrored(x), axis, keepdims); }
-
-array cumsum(const array& x, std::optional<int> axis, bool reverse, bool inclusive) {
-  return scan(x.dtype() == bool_ ? widened(x) : x, axis, reverse, inclusive, add, 0);
-}
-
-array cumprod(const array& x, std::optional<int> axis, bool reverse, bool inclusive) {
-  return scan(x, axis, reverse, inclusive, multiply, 1);
-}
-
-array cummax(const array& x, std::optional<int> axis, bool reverse, bool inclusive) {
-  require_real("an order", x);
-  // The cast saturates to the lowest integer.
-  return scan(x, axis, reverse, inclusive, maximum, x.dtype() == bool_ ? 0 : -INFINITY);
-}
-
-array cummin(const array& x, std::optional<int> axis, bool reverse, bool inclusive) {
-  return mirrored(cummax(mirrored(x), axis, reverse, inclusive));
+array argmin(const array& x, std::optional<int> axis, bool keepdims) {
+  return position_of_extreme(x, axis, keepdims, true);
 }
 
 array array_equal(const Operand& a, const Operand& b, bool equal_nan) {

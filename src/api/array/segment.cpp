@@ -1,18 +1,30 @@
 #include "api/array/segment.h"
 
-#include "api/array/kernel.h"
+#include "api/array/view.h"
 
 namespace planish::lazy {
 namespace {
 
 /// The limit on fused operations keeps a new expression quick to compile.
 constexpr int kMostOperations = 48;
+/// A smaller view is copied, which costs less than compiling a kernel for its strides would.
+constexpr std::int64_t kSmallestStrided = 1 << 14;
 
-bool is_reduction(const LazyNode& node) { return node.recipe.kind == Kind::sum || node.recipe.kind == Kind::max; }
+bool is_reduction(const LazyNode& node) { return node.recipe.kind >= Kind::sum; }
+
+bool is_read_in_place(const NodePtr& node) {
+  return !node->data && node->recipe.kind == Kind::view && !node->is_wanted &&
+         element_count(node->shape) >= kSmallestStrided && !is_row_major(node->shape, locate(node).layout.strides);
+}
 
 }  // namespace
 
-Segment::Segment(const NodePtr& root) : root_(*root) { visit(root); }
+Segment::Segment(const NodePtr& root)
+    : root_(*root), domain_(is_reduction(root_) ? root_.inputs[0]->shape : root_.shape) {
+  constexpr std::size_t kUsualMembers = 8;
+  members_.reserve(kUsualMembers);
+  visit(root);
+}
 
 std::size_t Segment::visit(const NodePtr& node) {
   for (std::size_t i = 0; i < members_.size(); ++i) {
@@ -24,7 +36,9 @@ std::size_t Segment::visit(const NodePtr& node) {
   const bool fuses = !node->data && node->recipe.kind <= Kind::broadcast && !node->is_wanted &&
                      node->times_fused <= root_.times_fused && num_operations_ < kMostOperations;
   Member member{&node, node.get() != &root_ && !fuses};
-  if (!member.is_leaf) {
+  if (member.is_leaf) {
+    member.is_strided = is_read_in_place(node);
+  } else {
     ++num_operations_;
     for (const NodePtr& input : node->inputs) member.operands.push_back(visit(input));
   }
@@ -33,84 +47,78 @@ std::size_t Segment::visit(const NodePtr& node) {
 }
 
 std::vector<NodePtr> Segment::pending() const {
-  std::vector<NodePtr> leaves;
+  std::vector<NodePtr> nodes;
   for (const Member& member : members_) {
-    if (member.is_leaf && !(*member.node)->data) leaves.push_back(*member.node);
+    const NodePtr& needed = member.is_strided ? base_of(*member.node) : *member.node;
+    if (member.is_leaf && !needed->data) nodes.push_back(needed);
   }
-  return leaves;
+  return nodes;
 }
 
-/// Merges adjacent axes if each leaf, and the root, either has both or broadcasts both. Few kernels then serve all
-/// shapes.
-void Segment::merge_axes() {
-  const Extents& domain = is_reduction(root_) ? root_.inputs[0]->shape : root_.shape;
-  std::vector<Member*> stored;
+void Segment::plan_domain() {
+  const Member* largest = nullptr;
   for (Member& member : members_) {
-    if (member.is_leaf || &member == &members_.back()) stored.push_back(&member);
+    if (!member.is_leaf && &member != &members_.back()) continue;
+    const Extents& shape = (*member.node)->shape;
+    member.number =
+        domain_.add(shape, member.is_strided ? locate(*member.node).layout.strides : row_major_strides(shape));
+    if (member.is_leaf && (!largest || element_count(shape) > element_count((*largest->node)->shape)))
+      largest = &member;
   }
-  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-    if (domain[axis] == 1) continue;
-    const auto extent = [&](const Member* member) {
-      const Extents& shape = (*member->node)->shape;
-      return axis + shape.size() < domain.size() ? 1 : shape[axis + shape.size() - domain.size()];
-    };
-    const auto continues = [&](const Member* member) { return (extent(member) == 1) == (member->shape.back() == 1); };
-    if (sizes_.empty() || !std::ranges::all_of(stored, continues)) {
-      sizes_.push_back(1);
-      for (Member* member : stored) member->shape.push_back(1);
-    }
-    sizes_.back() *= domain[axis];
-    for (Member* member : stored) member->shape.back() *= extent(member);
-  }
+  if (largest && largest->is_strided) domain_.follow(largest->number, members_.back().number);
+  domain_.merge_axes();
+}
+
+/// The best loops for a reduction depend on whether its rows are long, so it has one kernel for each case.
+Extents Segment::typical_sizes() const {
+  if (!is_reduction(root_) || domain_.sizes().empty()) return {};
+  constexpr std::int64_t kShort = 16;
+  constexpr std::int64_t kLong = 2048;
+  Extents typical(domain_.sizes().size(), kLong);
+  if (domain_.sizes().back() < 128) typical.back() = kShort;
+  return typical;
 }
 
 std::string Segment::key() const {
   std::string key;
+  constexpr std::size_t kUsualLength = 256;
+  key.reserve(kUsualLength);
   for (const Member& member : members_) {
     const LazyNode& node = **member.node;
     key += name_of(node.dtype);
     if (!member.is_leaf) key.append(":").append(node.recipe.signature);
     for (const std::size_t operand : member.operands) key.append(" ").append(std::to_string(operand));
-    for (const std::int64_t extent : member.shape) key.append(",").append(extent != 1 ? "n" : std::to_string(extent));
+    key += ',';
+    if (member.is_leaf || &member == &members_.back()) domain_.describe(member.number, key);
     key += ';';
   }
-  return key;
+  const Extents typical = typical_sizes();
+  return typical.empty() ? key : key.append(std::to_string(typical.back()));
 }
 
 graph::GraphPtr Segment::build_graph() const {
   auto graph = std::make_unique<graph::Graph>();
-  Shape domain;
-  for (std::size_t axis = 0; axis < sizes_.size(); ++axis) domain.push_back(Dim::symbol(fmt::format("size{}", axis)));
-  // An extra, empty input tells the kernel the sizes, since an axis may be broadcast in every leaf.
-  Shape carrier = domain;
-  carrier.insert(carrier.begin(), 0);
-  graph->add_input("sizes", {ElementType::u8, carrier});
-
+  const Shape sizes = domain_.declare_sizes(*graph, typical_sizes());
   std::vector<Value> values;
   for (const Member& member : members_) {
     const LazyNode& node = **member.node;
     std::vector<Value> operands;
     operands.reserve(member.operands.size());
     for (const std::size_t operand : member.operands) operands.push_back(values[operand]);
-    Shape shape = symbolic(member.shape);
-    Extents unspanned;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == 1) {
-        unspanned.push_back(static_cast<std::int64_t>(axis));
-      } else {
-        shape[axis] = domain[axis];
-      }
-    }
     if (member.is_leaf) {
-      values.push_back(graph->add_input(fmt::format("x{}", values.size()), {internal(node.dtype), shape}));
+      values.push_back(domain_.declare(*graph, member.number, node.dtype));
     } else if (is_reduction(node)) {
-      values.push_back(build_reduction(node.recipe.kind, ops::broadcast(operands[0], domain), unspanned));
+      Extents axes;
+      for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+        if (!domain_.spans(member.number, axis)) axes.push_back(axis);
+      }
+      values.push_back(build_reduction(node.recipe.kind, ops::broadcast(operands[0], sizes), axes));
     } else {
       values.push_back(node.recipe.kind == Kind::broadcast ? operands[0] : node.recipe.build(operands));
     }
   }
   PLANISH_CHECK(values.back().dtype() == internal(root_.dtype));
-  graph->add_output("y", root_.recipe.kind <= Kind::broadcast ? ops::broadcast(values.back(), domain) : values.back());
+  graph->add_output("y", is_reduction(root_) ? values.back() : ops::broadcast(values.back(), sizes));
   return graph;
 }
 
@@ -118,26 +126,26 @@ Memory Segment::donation() const {
   const auto dies_here = [&](const Member& member) { return member.node->use_count() == member.uses; };
   const auto operations = std::span(members_).first(members_.size() - 1);
   // A leaf may be overwritten only if every operation that reads it ends with this run.
-  if (root_.recipe.kind > Kind::broadcast ||
+  if (is_reduction(root_) ||
       !std::ranges::all_of(operations, [&](const Member& member) { return member.is_leaf || dies_here(member); }))
     return {};
   for (const Member& member : operations) {
     const LazyNode& leaf = **member.node;
-    if (member.is_leaf && dies_here(member) && leaf.data.use_count() == 1 && member.shape == sizes_ &&
-        size_of(leaf.dtype) == size_of(root_.dtype))
+    if (member.is_leaf && dies_here(member) && leaf.data.use_count() == 1 &&
+        element_count(leaf.shape) == element_count(root_.shape) && size_of(leaf.dtype) == size_of(root_.dtype))
       return leaf.data;
   }
   return {};
 }
 
 Memory Segment::run() {
-  merge_axes();
+  plan_domain();
   KernelCall call(key(), [this] { return build_graph(); });
-  Extents carrier = sizes_;
-  carrier.insert(carrier.begin(), 0);
-  call.add_input(nullptr, carrier);
+  domain_.pass_sizes(call);
   for (const Member& member : members_) {
-    if (member.is_leaf) call.add_input((*member.node)->data.get(), member.shape);
+    if (!member.is_leaf) continue;
+    const NodePtr& leaf = *member.node;
+    domain_.pass(call, member.number, member.is_strided ? locate(leaf).data() : leaf->data.get(), leaf->dtype);
   }
   Memory result = call.run(byte_size(internal(root_.dtype), root_.shape), donation());
   for (const Member& member : members_) {

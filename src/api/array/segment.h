@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/array/node.h"
+#include "api/array/domain.h"
 
 namespace planish::lazy {
 
@@ -10,7 +10,7 @@ class Segment {
  public:
   explicit Segment(const NodePtr& root);
 
-  /// Leaves that have no elements yet.
+  /// The nodes that must be evaluated before this can run.
   std::vector<NodePtr> pending() const;
   /// Computes the root's elements, in the memory of a leaf if nothing else can reach that leaf.
   Memory run();
@@ -19,13 +19,15 @@ class Segment {
   struct Member {
     const NodePtr* node;
     bool is_leaf;
+    bool is_strided = false;  ///< The leaf is a view that the kernel reads where it lies.
     std::vector<std::size_t> operands;
-    long uses = 1;  ///< How often other members read it.
-    Extents shape;  ///< Of a leaf or the root, as the kernel sees it.
+    long uses = 1;           ///< How often other members read it.
+    std::size_t number = 0;  ///< Of a leaf or the root, in the domain.
   };
 
   std::size_t visit(const NodePtr& node);
-  void merge_axes();
+  void plan_domain();
+  Extents typical_sizes() const;
   std::string key() const;
   graph::GraphPtr build_graph() const;
   Memory donation() const;
@@ -33,7 +35,7 @@ class Segment {
   LazyNode& root_;
   std::vector<Member> members_;  ///< Operands first, and the root last.
   int num_operations_ = 0;
-  Extents sizes_;  ///< The sizes of the merged axes.
+  Domain domain_;
 };
 
 }  // namespace planish::lazy

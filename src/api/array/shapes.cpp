@@ -1,5 +1,5 @@
 // Operations that move elements and change none.
-#include "api/array/node.h"
+#include "api/array/moves.h"
 #include "base/order.h"
 #include "base/text.h"
 
@@ -9,20 +9,18 @@ using namespace lazy;
 
 namespace {
 
-/// Computes a result without a copy, where it is the contiguous part of its input that starts `offset` bytes in.
-Compute sharing(std::int64_t offset) {
-  return [offset](const LazyNode& node) -> Memory {
-    const Memory& whole = node.inputs[0]->data;
-    if (reinterpret_cast<std::uintptr_t>(whole.get() + offset) % size_of(node.dtype) == 0)
-      return {whole, whole.get() + offset};
-    return adopt(Buffer::copy_of({whole.get() + offset, byte_size(internal(node.dtype), node.shape)}));
-  };
+/// The bytes of the node's input, shared unless they are misaligned for the node's type.
+Memory same_bytes(const LazyNode& node) {
+  const Memory& whole = node.inputs[0]->data;
+  if (reinterpret_cast<std::uintptr_t>(whole.get()) % size_of(node.dtype) == 0) return whole;
+  return adopt(Buffer::copy_of({whole.get(), byte_size(internal(node.dtype), node.shape)}));
 }
 
 array permute(const array& x, const Order& order) {
   if (std::ranges::is_sorted(order)) return x;
-  return make(x.dtype(), permuted(x.shape(), order), {x},
-              {.build = [order](Values v) { return ops::transpose(v[0], order); }});
+  return make_view(
+      x, permuted(x.shape(), order), [order](Values v) { return ops::transpose(v[0], order); },
+      [order](const Layout& whole) { return Layout{whole.offset, permuted(whole.strides, order)}; });
 }
 
 }  // namespace
@@ -32,11 +30,22 @@ array lazy::slice(const array& x, int axis, std::int64_t start, std::int64_t cou
   if (count == x.shape(axis) && step == 1) return x;
   Extents shape = x.shape();
   shape[axis] = count;
-  Recipe recipe{.build = [=](Values v) { return ops::slice(v[0], axis, start, count, step); }};
-  if (step == 1 && element_count({shape.begin(), shape.begin() + axis}) == 1) {
-    recipe.compute = sharing(start * element_count({shape.begin() + axis + 1, shape.end()}) * size_of(x.dtype()));
-  }
-  return make(x.dtype(), shape, {x}, std::move(recipe));
+  const auto relayout = [=](Layout layout) {
+    layout.offset += start * layout.strides[axis];
+    layout.strides[axis] *= step;
+    return layout;
+  };
+  return make_view(x, shape, [=](Values v) { return ops::slice(v[0], axis, start, count, step); }, relayout);
+}
+
+array lazy::around_axis(const array& x, int axis) {
+  const auto sizes = x.shape().begin();
+  return reshape(
+      x, {element_count({sizes, sizes + axis}), sizes[axis], element_count({sizes + axis + 1, x.shape().end()})});
+}
+
+Shape lazy::symbols_around_axis(const array& lines) {
+  return {Dim::symbol("outer"), Dim::symbol("length"), lines.shape(2) == 1 ? 1 : Dim::symbol("inner")};
 }
 
 array reshape(const array& x, Extents shape) {
@@ -50,8 +59,9 @@ array reshape(const array& x, Extents shape) {
     throw UserError("cannot reshape {}, which has {} elements, to [{}]", describe(x), x.size(), join(given, ","));
   }
   if (shape == x.shape()) return x;
-  return make(x.dtype(), shape, {x},
-              {.build = [shape](Values v) { return ops::reshape(v[0], symbolic(shape)); }, .compute = sharing(0)});
+  return make_view(
+      x, shape, [shape](Values v) { return ops::reshape(v[0], symbolic(shape)); },
+      [from = x.shape(), shape](const Layout& whole) { return reshaped(whole, from, shape); });
 }
 
 array flatten(const array& x, int start_axis, int end_axis) {
@@ -127,8 +137,16 @@ array broadcast_to(const Operand& x, const Extents& shape) {
   if (source.shape() == shape) return source;
   if (broadcast_shapes(source.shape(), shape) != shape)
     throw UserError("cannot broadcast {} to [{}]", describe(source), join(shape, ","));
+  const auto relayout = [from = source.shape(), rank = shape.size()](Layout layout) {
+    for (std::size_t axis = 0; axis < from.size(); ++axis) layout.strides[axis] *= from[axis] == 1 ? 0 : 1;
+    layout.strides.insert(layout.strides.begin(), rank - from.size(), 0);
+    return layout;
+  };
   return make(source.dtype(), shape, {source},
-              {Kind::broadcast, "broadcast", [shape](Values v) { return ops::broadcast(v[0], symbolic(shape)); }});
+              {.kind = Kind::broadcast,
+               .signature = "broadcast",
+               .build = [shape](Values v) { return ops::broadcast(v[0], symbolic(shape)); },
+               .relayout = relayout});
 }
 
 array view(const array& x, Dtype dtype) {
@@ -146,7 +164,7 @@ array view(const array& x, Dtype dtype) {
     throw UserError("in a compiled function, {} can only be viewed as a type of its own size", describe(x));
   Extents shape = x.shape();
   shape.back() = shape.back() * size_of(x.dtype()) / size_of(dtype);
-  return make(dtype, shape, {x}, {.compute = sharing(0)});
+  return make(dtype, shape, {x}, {.compute = same_bytes});
 }
 
 array concatenate(const std::vector<array>& arrays, int axis) {
@@ -165,9 +183,13 @@ array concatenate(const std::vector<array>& arrays, int axis) {
     dtype = promote_types(dtype, part.dtype());
   }
   if (arrays.size() == 1) return arrays[0];
-  std::vector<array> parts = arrays;
-  for (array& part : parts) part = astype(part, dtype);
-  return make(dtype, shape, parts, {.build = [joined](Values v) { return ops::concat(v, joined); }});
+  std::vector<Placed> parts;
+  Layout layout = dense_layout(shape);
+  for (const array& part : arrays) {
+    parts.push_back({astype(part, dtype), layout});
+    layout.offset += part.shape(joined) * layout.strides[joined];
+  }
+  return assembled(shape, parts, {}, [joined](Values v) { return ops::concat(v, joined); });
 }
 
 array stack(const std::vector<array>& arrays, int axis) {
@@ -212,8 +234,21 @@ array pad(const array& x, const std::vector<std::pair<std::int64_t, std::int64_t
     shape[axis] = (before.back() + shape[axis] + last).constant();
   }
   if (shape == x.shape()) return x;
-  return make(x.dtype(), shape, {x, reshape(asarray(value, x.dtype()), {})},
-              {.build = [=](Values v) { return ops::pad(v[0], before, after, v[1]); }});
+  // Each axis adds a slab at either end, which spans the earlier axes' old sizes and the later ones' new sizes.
+  const array fill = reshape(asarray(value, x.dtype()), {});
+  std::vector<Placed> parts;
+  Extents slab = shape;
+  Layout layout = dense_layout(shape);
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    slab[axis] = before[axis].constant();
+    parts.push_back({broadcast_to(fill, slab), layout});
+    layout.offset += slab[axis] * layout.strides[axis];
+    slab[axis] = after[axis].constant();
+    parts.push_back({broadcast_to(fill, slab), {layout.offset + x.shape(axis) * layout.strides[axis], layout.strides}});
+    slab[axis] = x.shape(axis);
+  }
+  parts.push_back({x, layout});
+  return assembled(shape, parts, {fill}, [=](Values v) { return ops::pad(v.end()[-2], before, after, v.back()); });
 }
 
 array flip(const array& x, const Axes& axes) {

@@ -237,6 +237,7 @@ run::Code load_compiled(const graph::Graph& source, const Options& options) {
   const fs::path path = *folder / file_name_for(options, [&](Digest& digest) {
     digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
     digest.add(print_in_full(source));
+    digest.add(nlohmann::json(source.typical_sizes()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
     add_contents(digest, source);
   });
   if (run::Code code = find_entry(path)) return code;

@@ -1,5 +1,7 @@
 #include "compiler/kernels/generators.h"
 
+#include "compiler/kernels/column_reduction.h"
+#include "compiler/kernels/gemm/repacking_matmul.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "ir/graph/attention.h"
@@ -73,8 +75,11 @@ std::string generate(Kernel& kernel) {
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
-  if (!anchor || kernel.options().level < 2 || !suits_tuned_generators(*anchor)) return generate_generic(kernel);
-  if (anchor->op == &ops::kMatmul) return generate_matmul(kernel);
+  if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
+  if (is_large_column_reduction(kernel)) return generate_column_reduction(kernel);
+  if (!suits_tuned_generators(*anchor)) return generate_generic(kernel);
+  if (anchor->op == &ops::kMatmul)
+    return gains_from_repacking(kernel) ? generate_repacking_matmul(kernel) : generate_matmul(kernel);
   if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
   return anchor->op == &ops::kConv ? generate_conv(kernel) : generate_generic(kernel);
 }

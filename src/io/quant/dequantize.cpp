@@ -3,12 +3,12 @@
 #include <bit>
 #include <cmath>
 
+#include "base/parallel.h"
 #include "base/quantization.h"
 #include "io/quant/affine.h"
 #include "io/quant/block_parts.h"
 #include "io/quant/codebooks.h"
 #include "io/quant/fields.h"
-#include "io/quant/parallel.h"
 #include "io/quant/quant.h"
 
 namespace planish::io {
@@ -244,11 +244,11 @@ void dequantize_blocks(ElementType dtype, Bytes blocks, float* out) {
   PLANISH_CHECK(blocks.size() % type.block_bytes == 0);
   constexpr std::size_t kWorthAThread = std::size_t{1} << 21;
   const auto decode = quant::decoder_for(dtype);
-  quant::share_out(blocks.size() / type.block_bytes, kWorthAThread / type.block_length,
-                   [&](std::size_t first, std::size_t count) {
-                     decode(dtype, blocks.subspan(first * type.block_bytes, count * type.block_bytes),
-                            out + first * type.block_length);
-                   });
+  share_out(blocks.size() / type.block_bytes, kWorthAThread / type.block_length,
+            [&](std::size_t first, std::size_t count) {
+              decode(dtype, blocks.subspan(first * type.block_bytes, count * type.block_bytes),
+                     out + first * type.block_length);
+            });
 }
 
 HostTensor dequantize(const HostTensor& tensor) {

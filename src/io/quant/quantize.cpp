@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "base/half.h"
+#include "base/parallel.h"
 #include "io/bytes.h"
 #include "io/quant/block_parts.h"
-#include "io/quant/parallel.h"
 #include "io/quant/quant.h"
 #include "io/quant/search.h"
 
@@ -161,11 +161,11 @@ void quantize_blocks(ElementType dtype, std::span<const float> values, std::byte
   PLANISH_CHECK(values.size() % type.block_length == 0);
   constexpr std::size_t kWorthAThread = 32768;
   try {
-    quant::share_out(values.size() / type.block_length, kWorthAThread / type.block_length,
-                     [&](std::size_t first, std::size_t count) {
-                       quant::quantize_run(dtype, values.subspan(first * type.block_length, count * type.block_length),
-                                           reinterpret_cast<std::uint8_t*>(out) + first * type.block_bytes);
-                     });
+    share_out(values.size() / type.block_length, kWorthAThread / type.block_length,
+              [&](std::size_t first, std::size_t count) {
+                quant::quantize_run(dtype, values.subspan(first * type.block_length, count * type.block_length),
+                                    reinterpret_cast<std::uint8_t*>(out) + first * type.block_bytes);
+              });
   } catch (const quant::ScaleOverflow&) {
     throw UserError(
         "cannot quantise values as large as {}: the scale of a {} block would overflow f16; use f32 or bf16",

@@ -1,56 +1,10 @@
 #include "ir/graph/reference.h"
 
-#include <cstring>
-
 #include "base/error.h"
+#include "base/strided_copy.h"
 #include "io/quant/quant.h"
 
 namespace planish::graph {
-namespace {
-
-struct CopiedAxis {
-  std::int64_t extent;
-  std::int64_t from;  ///< Strides, in bytes.
-  std::int64_t to;
-};
-
-template <std::size_t kBytes>
-void copy_plane(CopiedAxis rows, CopiedAxis columns, const std::byte* from, std::byte* to) {
-  if (columns.from == kBytes && columns.to == kBytes) {
-    for (std::int64_t row = 0; row < rows.extent; ++row) {
-      std::memcpy(to + row * rows.to, from + row * rows.from, columns.extent * kBytes);
-    }
-    return;
-  }
-  // In strips, so that a transposition reads each cache line once.
-  constexpr std::int64_t kStrip = 32;
-  for (std::int64_t first = 0; first < columns.extent; first += kStrip) {
-    const std::int64_t end = std::min(first + kStrip, columns.extent);
-    for (std::int64_t row = 0; row < rows.extent; ++row) {
-      for (std::int64_t column = first; column < end; ++column) {
-        std::memcpy(to + row * rows.to + column * columns.to, from + row * rows.from + column * columns.from, kBytes);
-      }
-    }
-  }
-}
-
-void copy_axes(std::span<const CopiedAxis> axes, int bytes, const std::byte* from, std::byte* to) {
-  if (axes.size() > 2) {
-    for (std::int64_t i = 0; i < axes[0].extent; ++i) {
-      copy_axes(axes.subspan(1), bytes, from + i * axes[0].from, to + i * axes[0].to);
-    }
-    return;
-  }
-  switch (bytes) {
-    case 1: copy_plane<1>(axes[0], axes[1], from, to); break;
-    case 2: copy_plane<2>(axes[0], axes[1], from, to); break;
-    case 4: copy_plane<4>(axes[0], axes[1], from, to); break;
-    case 8: copy_plane<8>(axes[0], axes[1], from, to); break;
-    default: throw InternalError("cannot copy elements of {} bytes", bytes);
-  }
-}
-
-}  // namespace
 
 HostTensor in_f64(const HostTensor& tensor) {
   return convert(is_quantized(tensor.dtype()) ? io::dequantize(tensor) : tensor, ElementType::f64);
@@ -95,25 +49,9 @@ void copy_elements(const Extents& shape, const HostTensor& from, const Strided& 
                    const Strided& target) {
   PLANISH_CHECK(from.dtype() == to.dtype());
   if (element_count(shape) == 0) return;
-  const std::int64_t bytes = size_of(from.dtype());
-  std::vector<CopiedAxis> axes;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 1) continue;
-    const CopiedAxis axis{shape[i], source.strides[i] * bytes, target.strides[i] * bytes};
-    if (!axes.empty() && axes.back().from == axis.from * axis.extent && axes.back().to == axis.to * axis.extent) {
-      axes.back() = {axes.back().extent * axis.extent, axis.from, axis.to};
-    } else {
-      axes.push_back(axis);
-    }
-  }
-  while (axes.size() < 2) axes.insert(axes.begin(), {1, 0, 0});
-  // The rows of the innermost plane are the axis along which the source is nearest to contiguous.
-  const auto rows = std::min_element(axes.begin(), axes.end() - 1, [](const CopiedAxis& a, const CopiedAxis& b) {
-    return std::abs(a.from) < std::abs(b.from);
-  });
-  if (axes.back().from != bytes) std::rotate(rows, rows + 1, axes.end() - 1);
-  copy_axes(axes, static_cast<int>(bytes), from.buffer().data() + source.offset * bytes,
-            to.mutable_data() + target.offset * bytes);
+  const int bytes = size_of(from.dtype());
+  copy_strided(shape, bytes, from.buffer().data() + source.offset * bytes, source.strides,
+               to.mutable_data() + target.offset * bytes, target.strides);
 }
 
 HostTensor gather_elements(const Extents& shape, const HostTensor& from, const Strided& source) {

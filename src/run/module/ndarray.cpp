@@ -1,36 +1,14 @@
-#include <array>
-#include <bit>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/strided_copy.h"
 #include "run/module/types.h"
 
 namespace planish {
 namespace {
 
-Extents byte_strides(const NDArray& array) {
-  Extents strides = array.strides;
-  if (strides.empty()) {
-    strides.assign(array.shape.size(), 1);
-    for (std::size_t axis = strides.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * array.shape[axis];
-  }
-  for (std::int64_t& stride : strides) stride *= size_of(array.dtype);
-  return strides;
-}
-
-/// Copies from `axis` inwards. The strides are in bytes.
-template <std::size_t kBytes>
-void copy_strided(const Extents& shape, std::size_t axis, const std::byte* from, const Extents& from_strides,
-                  std::byte* to, const Extents& to_strides) {
-  const bool is_last = axis + 1 == shape.size();
-  for (std::int64_t i = 0; i < shape[axis]; ++i) {
-    if (is_last) {
-      std::memcpy(to + i * to_strides[axis], from + i * from_strides[axis], kBytes);
-    } else {
-      copy_strided<kBytes>(shape, axis + 1, from + i * from_strides[axis], from_strides, to + i * to_strides[axis],
-                           to_strides);
-    }
-  }
+Extents strides_of(const NDArray& array) {
+  return array.strides.empty() ? row_major_strides(array.shape) : array.strides;
 }
 
 }  // namespace
@@ -73,10 +51,8 @@ void NDArray::copy_from(const NDArray& source) const {
     std::memcpy(data, source.data, nbytes());
     return;
   }
-  constexpr std::array kCopies{copy_strided<1>, copy_strided<2>, copy_strided<4>, copy_strided<8>};
-  const auto copy = kCopies.at(std::countr_zero(static_cast<unsigned>(size_of(dtype))));
-  copy(shape, 0, static_cast<const std::byte*>(source.data), byte_strides(source), static_cast<std::byte*>(data),
-       byte_strides(*this));
+  copy_strided(shape, size_of(dtype), static_cast<const std::byte*>(source.data), strides_of(source),
+               static_cast<std::byte*>(data), strides_of(*this));
 }
 
 void NDArray::expect(Dtype element, std::int64_t count) const {

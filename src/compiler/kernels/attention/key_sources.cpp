@@ -2,6 +2,7 @@
 
 #include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/gemm/tile_shape.h"
+#include "compiler/kernels/transposition.h"
 
 namespace planish::kernels {
 
@@ -22,21 +23,6 @@ std::int64_t widest_panel(const Kernel& kernel, int rows) {
 std::int64_t fitting_panel(const Kernel& kernel, int rows, const Dim& columns, const Dim& depth) {
   const TileShape tile = choose_tile(kernel.target(), {rows, kernel.typical(columns), kernel.typical(depth)});
   return std::min(std::int64_t{tile.vectors} * kernel.lanes(), widest_panel(kernel, rows));
-}
-
-/// Transposes a square of vectors in registers. Each round swaps the off-diagonal blocks of squares of half the size.
-void transpose_vectors(loop::Builder& builder, std::vector<PrimExpr>& vectors) {
-  const auto lanes = static_cast<int>(vectors.size());
-  for (int step = lanes / 2; step > 0; step /= 2) {
-    for (int i = 0; i < lanes; ++i) {
-      if ((i & step) != 0) continue;
-      const std::vector pair{vectors[i], vectors[i + step]};
-      for (const int half : {0, step}) {
-        const auto source_of = [&](int lane) { return half + ((lane & step) == 0 ? lane : lanes + lane - step); };
-        vectors[i + half] = builder.let(loop::shuffle(pair, lanes, source_of));
-      }
-    }
-  }
 }
 
 Dim past_length_of(const AttentionAccess& access) { return access.past_keys ? access.past_keys.dim(2) : 0; }
@@ -196,8 +182,8 @@ void PackedKeys::copy_to_panels(const View& from, const Dim& depth, const Dim& c
   });
 }
 
-/// Packs keys whose depth is contiguous, a square of vectors at a time, which is several times as fast as gathering
-/// their positions into lanes. The last panel is filled up with copies of the last key.
+/// Packs keys whose depth is contiguous, a square of vectors at a time. The last panel is filled up with copies of the
+/// last key.
 void PackedKeys::transpose_to_panels(const KeyBlock& from, const PrimExpr& to) const {
   Kernel& kernel = access_.kernel();
   loop::Builder& builder = kernel.builder();

@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/primitives.h"
 #include "io/bytes.h"
-#include "io/quant/parallel.h"
 #include "ir/graph/ops.h"
 
 namespace planish::kernels {
@@ -122,11 +122,9 @@ HostTensor BlockLayout::pack(const HostTensor& weights) const {
       }
     }
   };
-  io::quant::share_out(result.shape()[0], ceil_div(kBytesWorthAThread, panel_bytes),
-                       [&](std::size_t first, std::size_t some) {
-                         for (std::size_t panel = first; panel < first + some; ++panel)
-                           pack_panel(static_cast<std::int64_t>(panel));
-                       });
+  share_out(result.shape()[0], ceil_div(kBytesWorthAThread, panel_bytes), [&](std::size_t first, std::size_t some) {
+    for (std::size_t panel = first; panel < first + some; ++panel) pack_panel(static_cast<std::int64_t>(panel));
+  });
   return result;
 }
 

@@ -2,6 +2,7 @@
 // gives what a CPU does.
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
+#include "ir/graph/ops.h"
 
 namespace planish::kernels::gpu {
 namespace {
@@ -75,11 +76,20 @@ std::string generate_cumulative(Kernel& kernel) {
   loop::Builder& builder = kernel.builder();
   const Value x = kernel.anchor()->inputs[0];
   const graph::Reduction kind = kernel.anchor()->get(graph::kReductionAttr);
+  // Some GPUs have no f64, so a wider accumulator is Kahan's: a second number holds what the total has lost.
+  const bool compensates = kind == graph::Reduction::sum && kernel.anchor()->has(ops::kAccumulatorAttr);
   for_each_element(builder, {x.dim(0), x.dim(2)}, [&](const Shape& line) {
-    const PrimExpr total = builder.mutable_variable(identity_of(kind, {x.dtype()}), "total");
+    const PrimExpr identity = identity_of(kind, {x.dtype()});
+    const PrimExpr total = builder.mutable_variable(identity, "total");
+    const PrimExpr lost = compensates ? builder.mutable_variable(identity, "lost") : PrimExpr();
     builder.for_each("step", x.dim(1), [&](const Dim& step) {
       const Shape index{line[0], step, line[1]};
-      builder.assign(total, combine(kind, total, Evaluator(kernel).read(x, index)));
+      const PrimExpr read = Evaluator(kernel).read(x, index);
+      const PrimExpr term = compensates ? builder.let(read + lost) : read;
+      const PrimExpr next = builder.let(combine(kind, total, term));
+      if (compensates)
+        builder.assign(lost, loop::select(loop::equal(next - next, identity), term - (next - total), identity));
+      builder.assign(total, next);
       builder.store(kernel.output().pointer, kernel.output().at(index), total);
     });
   });

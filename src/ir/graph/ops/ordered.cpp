@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/strided.h"
 
 namespace planish::ops {
 
@@ -35,6 +36,63 @@ void merge_sorted(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& 
   });
 }
 
+/// The routine of kCumulative. A task takes a strip of the inner axis row by row, as the prefetcher expects.
+void write_scan(RoutineBuilder& builder, Reduction kind, Value x, ElementType accumulator) {
+  constexpr int kLanes = 16;
+  constexpr std::int64_t kStrip = 2048;
+  constexpr std::int64_t kTaskElements = 16384;
+  const PrimExpr terms = builder.input(x);
+  const Dim outer = x.dim(0);
+  const Dim length = x.dim(1);
+  const Dim inner = x.dim(2);
+  const auto advanced = [&](const PrimExpr& total, const Dim& position) {
+    const PrimExpr place = loop::ramp(position, 1, total.lanes());
+    PrimExpr next = builder.let(combine(kind, total, loop::cast(loop::load(terms, place), accumulator)));
+    builder.store(builder.result(), place, loop::cast(next, x.dtype()));
+    return next;
+  };
+  const Dim strips = builder.let_index(max(ceil_div(inner, kStrip), 1), "strips");
+  const Dim per_task = builder.let_index(max(kTaskElements / max(length * inner, 1), 1), "lines");
+  builder.for_threads("task", ceil_div(outer, per_task) * strips, [&](const Dim& task, const Dim& worker) {
+    const Dim first_line = builder.let_index(task / strips * per_task);
+    const Dim first = builder.let_index(task % strips * kStrip);
+    const Dim width = builder.let_index(min(inner - first, kStrip), "width");
+    const PrimExpr totals = inner == 1 ? PrimExpr() : builder.scratch(accumulator, min(inner, kStrip), worker);
+    builder.for_range("line", first_line, min(first_line + per_task, outer), [&](const Dim& line) {
+      if (!totals) {
+        const PrimExpr total = builder.mutable_variable(identity_of(kind, {accumulator}));
+        builder.for_each("position", length, [&](const Dim& position) {
+          builder.assign(total, advanced(total, line * length + position));
+        });
+        return;
+      }
+      builder.for_each("column", width,
+                       [&](const Dim& column) { builder.store(totals, column, identity_of(kind, {accumulator})); });
+      builder.for_each("position", length, [&](const Dim& position) {
+        const auto advance = [&](const Dim& column, int lanes) {
+          const PrimExpr kept = loop::ramp(column, 1, lanes);
+          builder.store(totals, kept,
+                        advanced(loop::load(totals, kept), (line * length + position) * inner + first + column));
+        };
+        builder.for_each("vector", width / kLanes, [&](const Dim& vector) { advance(vector * kLanes, kLanes); });
+        builder.for_range("rest", width / kLanes * kLanes, width, [&](const Dim& column) { advance(column, 1); });
+      });
+    });
+  });
+}
+
+Value scan(Reduction kind, Value x, int axis, bool is_precise) {
+  if (is_half(x.dtype())) return retype(scan(kind, cast(x, ElementType::f32), axis, is_precise), x.dtype());
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) throw UserError("cannot accumulate {}", name_of(x.dtype()));
+  const Shape shape{product(x.shape(), 0, axis), x.dim(axis), product(x.shape(), axis + 1)};
+  const bool widens = is_precise && x.dtype() == ElementType::f32 && kind != Reduction::max;
+  RoutineBuilder builder(x.graph(), "in order", {x.dtype(), shape});
+  write_scan(builder, kind, reshape(x, shape), widens ? ElementType::f64 : x.dtype());
+  Attributes attributes{{kReductionAttr, kind}};
+  if (widens) attributes.set(kAccumulatorAttr, ElementType::f64);
+  return reshape(builder.add_node(&kCumulative, attributes), x.shape());
+}
+
 }  // namespace
 
 // The operand is [outer, length, inner], and the totals run along its middle axis.
@@ -51,7 +109,8 @@ const OpDef kCumulative{
         for (std::int64_t i = 0; i < std::ssize(totals); ++i) {
           if (i / shape[2] % shape[1] > 0) totals[i] = combine(kind, totals[i - shape[2]], totals[i]);
           // The order is fixed and each total is a result, so the next one starts from its rounded value.
-          if (call.dtype() == ElementType::f32) totals[i] = static_cast<T>(static_cast<float>(totals[i]));
+          if (call.dtype() == ElementType::f32 && !call.node.has(kAccumulatorAttr))
+            totals[i] = static_cast<T>(static_cast<float>(totals[i]));
         }
         return as_result(result, call.dtype());
       })};
@@ -80,29 +139,8 @@ const OpDef kArgsort{
     },
 };
 
-Value cumulative(Reduction kind, Value x, int axis) {
-  if (is_half(x.dtype())) return retype(cumulative(kind, cast(x, ElementType::f32), axis), x.dtype());
-  if (!is_float(x.dtype()) && !is_integer(x.dtype())) throw UserError("cannot accumulate {}", name_of(x.dtype()));
-  const Dim length = x.dim(axis);
-  const Dim inner = product(x.shape(), axis + 1);
-  const Shape shape{product(x.shape(), 0, axis), length, inner};
-  RoutineBuilder builder(x.graph(), "in order", {x.dtype(), shape});
-  const PrimExpr terms = builder.input(reshape(x, shape));
-  builder.for_each("outer", shape[0], [&](const Dim& outer) {
-    const auto scan = [&](const Dim& column, int lanes) {
-      const PrimExpr total = builder.mutable_variable(identity_of(kind, {x.dtype(), lanes}));
-      builder.for_each("position", length, [&](const Dim& position) {
-        const PrimExpr place = loop::ramp((outer * length + position) * inner + column, 1, lanes);
-        builder.assign(total, combine(kind, total, loop::load(terms, place)));
-        builder.store(builder.result(), place, total);
-      });
-    };
-    constexpr int kLanes = 16;
-    builder.for_each("vector", inner / kLanes, [&](const Dim& vector) { scan(vector * kLanes, kLanes); });
-    builder.for_range("rest", inner / kLanes * kLanes, inner, [&](const Dim& column) { scan(column, 1); });
-  });
-  return reshape(builder.add_node(&kCumulative, {{kReductionAttr, kind}}), x.shape());
-}
+Value cumulative(Reduction kind, Value x, int axis) { return scan(kind, x, axis, false); }
+Value precise_cumulative(Reduction kind, Value x, int axis) { return scan(kind, x, axis, true); }
 
 Value argsort(Value x) {
   if (is_half(x.dtype())) x = cast(x, ElementType::f32);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/strided.h"
 
 namespace planish::ops {
 
@@ -12,6 +13,8 @@ namespace {
 
 constexpr AttributeKey<Shape> kStartsAttr{"starts"};
 constexpr AttributeKey<Extents> kStepsAttr{"steps"};
+constexpr AttributeKey<Shape> kViewStridesAttr{"strides"};
+constexpr AttributeKey<Dim> kViewOffsetAttr{"offset"};
 
 /// How complicated the formula of a size is. Of two sizes that must be equal, the result takes the simpler.
 int intricacy(const Dim& size) {
@@ -21,6 +24,21 @@ int intricacy(const Dim& size) {
   }
   return count;
 }
+
+const OpDef kAsStrided{
+    .name = "as_strided",
+    .kind = OpKind::view,
+    .earliest_stage = ValueStage::run,
+    .infer = declared_type,
+    .reference =
+        [](const ReferenceCall& call) {
+          const Strided source{call.size(kViewOffsetAttr), call.extents(kViewStridesAttr)};
+          return std::vector{gather_elements(call.shape(), call.inputs[0], source)};
+        },
+    .source_index = [](const Node& node, const Shape& index) -> Shape {
+      return {node.get(kViewOffsetAttr) + dot(index, node.get(kViewStridesAttr))};
+    },
+};
 
 }  // namespace
 
@@ -130,6 +148,13 @@ Value broadcast(Value x, const Shape& shape) {
   x = ready_to_broadcast(with_rank(x, static_cast<int>(shape.size())), shape);
   const Shape result = broadcast_shape(x.graph(), x.shape(), shape);
   return result == x.shape() ? x : x.graph().add({&kBroadcast, {x}, {{kShapeAttr, result}}}).output();
+}
+
+Value as_strided(Value x, const Shape& shape, const Shape& strides, const Dim& offset) {
+  PLANISH_CHECK(x.rank() == 1 && strides.size() == shape.size());
+  return x.graph()
+      .add({&kAsStrided, {x}, {{kShapeAttr, shape}, {kViewStridesAttr, strides}, {kViewOffsetAttr, offset}}})
+      .output();
 }
 
 Value with_rank(Value x, int rank) {

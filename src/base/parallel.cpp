@@ -1,4 +1,4 @@
-#include "io/quant/parallel.h"
+#include "base/parallel.h"
 
 #include <sched.h>
 
@@ -6,7 +6,7 @@
 #include <future>
 #include <vector>
 
-namespace planish::io::quant {
+namespace planish {
 namespace {
 
 std::size_t usable_cores() {
@@ -28,4 +28,4 @@ void share_out(std::size_t total, std::size_t least, const std::function<void(st
   for (std::future<void>& other : others) other.get();
 }
 
-}  // namespace planish::io::quant
+}  // namespace planish
