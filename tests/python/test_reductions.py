@@ -58,7 +58,7 @@ def test_long_sums_keep_their_digits():
     assert_near(pl.full((1_000_000, 2), 0.1).cumsum(0)[-1], [1_000_000 * float(np.float32(0.1))] * 2, ulps=1)
 
 
-@pytest.mark.parametrize("shape", [(9, 7001), (2, 301, 131), (5000, 3)])
+@pytest.mark.parametrize("shape", [(9, 7001), (3, 70_001), (2, 301, 131), (5000, 3)])
 def test_long_rows_and_columns(shape):
     x = sample(shape, "float32", special=True)
     x[1:] = sample(x[1:].shape, "int32")
@@ -95,7 +95,17 @@ def test_matmul_of_views(data, sizes):
     batches = data.draw(st.sampled_from([((), ()), ((2,), ()), ((2, 1), (3,))]))
     ours, a = data.draw(views(["float32"], st.just((*batches[0], m, k))))
     theirs, b = data.draw(views(["float32", "bfloat16"], st.just((*batches[1], k, n))))
-    assert_near(ours @ theirs, widened(a) @ widened(b), ulps=1, scale=(abs(widened(a)) @ abs(widened(b))).max() * 8)
+    # The textbook's bound on a sum of k products.
+    bound = k * 2.0**-24 * (abs(widened(a)) @ abs(widened(b)))
+    np.testing.assert_array_less(abs(np.asarray(ours @ theirs) - widened(a) @ widened(b)), bound)
+
+
+@given(st.data())
+def test_matmul_of_broadcast_batches(data):
+    ours, a = data.draw(views(["int32"], st.just((3, 2, 4))))
+    theirs, b = data.draw(views(["int32"], st.just((2, 3, 4, 5))))
+    assert_same(ours @ theirs, a @ b)
+    assert_same(pl.broadcast_to(ours[0], a.shape) @ theirs[:, :1], np.broadcast_to(a[0], a.shape) @ b[:, :1])
 
 
 @given(st.data(), st.integers(1, 3), st.sampled_from([1, 2]))

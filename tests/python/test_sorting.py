@@ -61,6 +61,8 @@ def test_long_rows(dtype):
     x = np.concatenate([np.array(rows).astype(dtype), sample((3, length), dtype, special=True)])
     assert_equal(pl.sort(lazy(x)), in_order(x, -1))
     assert_same(pl.argsort(lazy(x)), np.argsort(widened(x), kind="stable").astype("uint32"))
+    for k in (1, 20, 700):
+        assert_equal(pl.topk(lazy(x), k), in_order(x, -1)[:, -k:])
     for kth in (0, 3, 700, -1):
         assert_partitioned(pl.partition(lazy(x), kth), x, kth, -1)
         assert_partitioned(np.take_along_axis(x, np.asarray(pl.argpartition(lazy(x), kth)), -1), x, kth, -1)

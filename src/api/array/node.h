@@ -66,6 +66,9 @@ array compiled(std::string signature, Dtype dtype, Extents shape, const std::vec
                std::vector<Shape> shapes, Build build, SizeValues typical = {});
 /// An empty array of shape [0, sizes...]. As an input of `compiled`, it tells the kernel sizes that no other input has.
 array size_carrier(Extents sizes);
+/// The best loops for a reduction depend on whether its rows are long, so it has one kernel for each of two lengths.
+constexpr std::int64_t kTypicalLong = 2048;
+inline std::int64_t typical_row(std::int64_t length) { return length < 128 ? 16 : kTypicalLong; }
 /// Floats are summed and multiplied in f64, so that a long sum keeps its digits.
 Value build_reduction(Kind kind, Value x, const Extents& axes);
 

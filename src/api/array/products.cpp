@@ -1,7 +1,7 @@
 // Matrix products.
 #include "api/array/products.h"
 
-#include "api/array/domain.h"
+#include "api/array/loop_space.h"
 #include "api/array/moves.h"
 
 namespace planish {
@@ -27,11 +27,11 @@ struct Matrices {
     std::swap(strides.back(), strides.end()[-2]);
   }
 
-  /// Returns the operand's number. The domain has one more axis, which is `lacked` from its end.
-  std::size_t add_to(Domain& domain, int lacked) {
+  /// Returns the operand's number. The space has one more axis, which is `lacked` from its end.
+  std::size_t add_to(LoopSpace& space, int lacked) {
     shape.insert(shape.end() - (lacked - 1), 1);
     strides.insert(strides.end() - (lacked - 1), 0);
-    return domain.add(shape, strides);
+    return space.add(shape, strides);
   }
 
   Dtype dtype;
@@ -45,16 +45,16 @@ struct Matrices {
 Memory multiply_matrices(const LazyNode& node) {
   Matrices left(node.inputs[0]);
   Matrices right(node.inputs[1]);
-  // The domain is [batch..., m, k, n], or [batch..., m, n, k] if that is the right operand's order in memory.
+  // The space is [batch..., m, k, n], or [batch..., m, n, k] if that is the right operand's order in memory.
   const bool is_transposed = right.strides.back() != 1;
   if (is_transposed) right.swap_axes();
   Extents sizes(node.shape.begin(), node.shape.end() - 1);
   sizes.insert(sizes.end(), right.shape.end() - 2, right.shape.end());
-  Domain domain(sizes);
-  const std::size_t a = left.add_to(domain, is_transposed ? 2 : 1);
-  const std::size_t b = right.add_to(domain, 3);
-  domain.merge_axes(2);
-  const std::size_t rank = domain.sizes().size();
+  LoopSpace space(sizes);
+  const std::size_t a = left.add_to(space, is_transposed ? 2 : 1);
+  const std::size_t b = right.add_to(space, 3);
+  space.merge_axes(2);
+  const std::size_t rank = space.sizes().size();
   const std::size_t columns_axis = rank - (is_transposed ? 2 : 1);
 
   // A narrow result would waste most of the usual tile.
@@ -65,21 +65,23 @@ Memory multiply_matrices(const LazyNode& node) {
   if (node.shape.back() <= kNarrow) typical[columns_axis] = kNarrow;
   std::string key = fmt::format("matmul {} {} {} {} ", name_of(left.dtype), name_of(right.dtype), is_transposed,
                                 typical[columns_axis]);
-  domain.describe(a, key);
-  domain.describe(b, key);
+  space.describe(a, key);
+  space.describe(b, key);
   KernelCall call(key, [&] {
     auto graph = std::make_unique<graph::Graph>();
-    domain.declare_sizes(*graph, typical);
+    Shape shape = space.declare_sizes(*graph, typical);
+    shape.erase(shape.end() - (is_transposed ? 1 : 2));
     const ElementType working = internal(is_float(node.dtype) ? working_type(node.dtype) : node.dtype);
-    const Value x = ops::cast(domain.declare(*graph, a, left.dtype, columns_axis), working);
-    const Value y = ops::cast(domain.declare(*graph, b, right.dtype, rank - 3), working);
+    const Value x = ops::cast(space.declare(*graph, a, left.dtype, columns_axis), working);
+    const Value y = ops::cast(space.declare(*graph, b, right.dtype, rank - 3), working);
     const Value product = ops::matmul(x, is_transposed ? ops::move_axis(y, y.rank() - 1, y.rank() - 2) : y);
-    graph->add_output("y", ops::cast(product, internal(node.dtype)));
+    // Both operands may broadcast an axis of the batch.
+    graph->add_output("y", ops::broadcast(ops::cast(product, internal(node.dtype)), shape));
     return graph;
   });
-  domain.pass_sizes(call);
-  domain.pass(call, a, left.data, left.dtype, columns_axis);
-  domain.pass(call, b, right.data, right.dtype, rank - 3);
+  space.pass_sizes(call);
+  space.pass(call, a, left.data, left.dtype, columns_axis);
+  space.pass(call, b, right.data, right.dtype, rank - 3);
   return call.run(byte_size(internal(node.dtype), node.shape));
 }
 

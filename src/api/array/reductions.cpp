@@ -1,5 +1,6 @@
 #include "api/array/node.h"
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/strided.h"
 
 namespace planish {
 
@@ -52,6 +53,7 @@ array multiply_complex(array x, int axis) {
 /// For types of at most 32 bits. It reads `x` once: each element becomes an i64 with its order in the high half and its
 /// position, counted downwards so that the first wins, in the low half.
 Value first_extreme(Value x, bool is_least) {
+  const Value positions = ops::positions_along(x, 1);
   const ElementType dtype = x.dtype();
   Value order = ops::cast(x, ElementType::i32);
   if (dtype == ElementType::u32) order = order + INT32_MIN;
@@ -63,9 +65,18 @@ Value first_extreme(Value x, bool is_least) {
   }
   if (is_least) order = ops::mirrored(order);
   if (is_float(dtype)) order = ops::select(ops::is_nan(x), ops::scalar_like(order, INT32_MAX), order);
-  const Value positions = ops::along(ops::iota(x.graph(), x.dim(1)), 1, 3);
   const Value packed = ops::cast(order, ElementType::i64) * 0x1p32 + (UINT32_MAX - positions);
   return ops::cast(UINT32_MAX - ops::reduce(graph::Reduction::max, packed, {1}), ElementType::u32);
+}
+
+/// For the other types, which takes a second pass.
+Value first_extreme_of_wide(Value x, bool is_least) {
+  const auto extreme = [](Value terms, bool least) {
+    const Value greatest = ops::reduce(graph::Reduction::max, least ? ops::mirrored(terms) : terms, {1});
+    return least ? ops::mirrored(greatest) : greatest;
+  };
+  const Value is_extreme = ops::equal(x, extreme(x, is_least)) | ops::is_nan(x);
+  return ops::cast(extreme(ops::select(is_extreme, ops::positions_along(x, 1), UINT32_MAX), true), ElementType::u32);
 }
 
 array position_of_extreme(const array& x, std::optional<int> axis, bool keepdims, bool is_least) {
@@ -73,16 +84,22 @@ array position_of_extreme(const array& x, std::optional<int> axis, bool keepdims
   require_order(x, *axis);
   const int along = checked_axis(*axis, x.ndim());
   if (x.shape(along) > UINT32_MAX) throw UserError("an axis of {} has more positions than uint32 holds", describe(x));
-  const array lines = around_axis(x, along);
+  array lines = around_axis(x, along);
+  Shape symbols = symbols_around_axis(lines);
+  // The fastest kernel reduces the last axis.
+  if (lines.shape(2) == 1) {
+    lines = squeeze(lines, 2);
+    symbols.pop_back();
+  }
   const auto build = [is_least](Values v) {
-    if (size_of(v[0].dtype()) <= 4) return first_extreme(v[0], is_least);
-    return ops::cast(ops::argmax(is_least ? ops::mirrored(v[0]) : v[0], 1), ElementType::u32);
+    return size_of(v[0].dtype()) <= 4 ? first_extreme(v[0], is_least) : first_extreme_of_wide(v[0], is_least);
   };
-  constexpr std::int64_t kLong = 2048;
-  const array positions =
-      compiled(is_least ? "argmin" : "argmax", uint32, {lines.shape(0), 1, lines.shape(2)}, {lines},
-               {symbols_around_axis(lines)}, build, {{"length", kLong}, {"inner", lines.shape(2) < 128 ? 16 : kLong}});
-  Extents shape = x.shape();
+  SizeValues typical{{"outer", kTypicalLong}, {"length", kTypicalLong}};
+  typical[*symbols.back().symbol_name()] = typical_row(lines.shape(-1));
+  Extents shape = lines.shape();
+  shape[1] = 1;
+  const array positions = compiled(is_least ? "argmin" : "argmax", uint32, shape, {lines}, {symbols}, build, typical);
+  shape = x.shape();
   shape[along] = 1;
   return finish(reshape(positions, shape), {along}, keepdims);
 }

@@ -12,15 +12,22 @@ constexpr std::int64_t kSmallestStrided = 1 << 14;
 
 bool is_reduction(const LazyNode& node) { return node.recipe.kind >= Kind::sum; }
 
-bool is_read_in_place(const NodePtr& node) {
-  return !node->data && node->recipe.kind == Kind::view && !node->is_wanted &&
-         element_count(node->shape) >= kSmallestStrided && !is_row_major(node->shape, locate(node).layout.strides);
+/// A reduction can run its loops in the order of a transposed view. For other kernels, a blocked copy is faster.
+bool is_read_in_place(const NodePtr& node, const LazyNode& root) {
+  if (node->data || node->recipe.kind != Kind::view || node->is_wanted || element_count(node->shape) < kSmallestStrided)
+    return false;
+  Extents strides = locate(node).layout.strides;
+  if (is_row_major(node->shape, strides)) return false;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis)
+    strides[axis] = node->shape[axis] > 1 ? std::abs(strides[axis]) : 0;
+  std::erase(strides, 0);
+  return is_reduction(root) || strides.empty() || strides.back() == std::ranges::min(strides);
 }
 
 }  // namespace
 
 Segment::Segment(const NodePtr& root)
-    : root_(*root), domain_(is_reduction(root_) ? root_.inputs[0]->shape : root_.shape) {
+    : root_(*root), space_(is_reduction(root_) ? root_.inputs[0]->shape : root_.shape) {
   constexpr std::size_t kUsualMembers = 8;
   members_.reserve(kUsualMembers);
   visit(root);
@@ -37,7 +44,7 @@ std::size_t Segment::visit(const NodePtr& node) {
                      node->times_fused <= root_.times_fused && num_operations_ < kMostOperations;
   Member member{&node, node.get() != &root_ && !fuses};
   if (member.is_leaf) {
-    member.is_strided = is_read_in_place(node);
+    member.is_strided = is_read_in_place(node, root_);
   } else {
     ++num_operations_;
     for (const NodePtr& input : node->inputs) member.operands.push_back(visit(input));
@@ -55,27 +62,26 @@ std::vector<NodePtr> Segment::pending() const {
   return nodes;
 }
 
-void Segment::plan_domain() {
+void Segment::plan_space() {
   const Member* largest = nullptr;
   for (Member& member : members_) {
     if (!member.is_leaf && &member != &members_.back()) continue;
     const Extents& shape = (*member.node)->shape;
     member.number =
-        domain_.add(shape, member.is_strided ? locate(*member.node).layout.strides : row_major_strides(shape));
+        space_.add(shape, member.is_strided ? locate(*member.node).layout.strides : row_major_strides(shape));
     if (member.is_leaf && (!largest || element_count(shape) > element_count((*largest->node)->shape)))
       largest = &member;
   }
-  if (largest && largest->is_strided) domain_.follow(largest->number, members_.back().number);
-  domain_.merge_axes();
+  if (largest && largest->is_strided) space_.follow(largest->number, members_.back().number);
+  space_.merge_axes();
 }
 
-/// The best loops for a reduction depend on whether its rows are long, so it has one kernel for each case.
 Extents Segment::typical_sizes() const {
-  if (!is_reduction(root_) || domain_.sizes().empty()) return {};
-  constexpr std::int64_t kShort = 16;
-  constexpr std::int64_t kLong = 2048;
-  Extents typical(domain_.sizes().size(), kLong);
-  if (domain_.sizes().back() < 128) typical.back() = kShort;
+  if (!is_reduction(root_) || space_.sizes().empty()) return {};
+  Extents typical(space_.sizes().size(), kTypicalLong);
+  typical.back() = typical_row(space_.sizes().back());
+  // A lone row stands for as many elements as a matrix.
+  if (typical == Extents{kTypicalLong}) typical[0] *= kTypicalLong;
   return typical;
 }
 
@@ -89,7 +95,7 @@ std::string Segment::key() const {
     if (!member.is_leaf) key.append(":").append(node.recipe.signature);
     for (const std::size_t operand : member.operands) key.append(" ").append(std::to_string(operand));
     key += ',';
-    if (member.is_leaf || &member == &members_.back()) domain_.describe(member.number, key);
+    if (member.is_leaf || &member == &members_.back()) space_.describe(member.number, key);
     key += ';';
   }
   const Extents typical = typical_sizes();
@@ -98,7 +104,7 @@ std::string Segment::key() const {
 
 graph::GraphPtr Segment::build_graph() const {
   auto graph = std::make_unique<graph::Graph>();
-  const Shape sizes = domain_.declare_sizes(*graph, typical_sizes());
+  const Shape sizes = space_.declare_sizes(*graph, typical_sizes());
   std::vector<Value> values;
   for (const Member& member : members_) {
     const LazyNode& node = **member.node;
@@ -106,11 +112,11 @@ graph::GraphPtr Segment::build_graph() const {
     operands.reserve(member.operands.size());
     for (const std::size_t operand : member.operands) operands.push_back(values[operand]);
     if (member.is_leaf) {
-      values.push_back(domain_.declare(*graph, member.number, node.dtype));
+      values.push_back(space_.declare(*graph, member.number, node.dtype));
     } else if (is_reduction(node)) {
       Extents axes;
       for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
-        if (!domain_.spans(member.number, axis)) axes.push_back(axis);
+        if (!space_.spans(member.number, axis)) axes.push_back(axis);
       }
       values.push_back(build_reduction(node.recipe.kind, ops::broadcast(operands[0], sizes), axes));
     } else {
@@ -139,13 +145,13 @@ Memory Segment::donation() const {
 }
 
 Memory Segment::run() {
-  plan_domain();
+  plan_space();
   KernelCall call(key(), [this] { return build_graph(); });
-  domain_.pass_sizes(call);
+  space_.pass_sizes(call);
   for (const Member& member : members_) {
     if (!member.is_leaf) continue;
     const NodePtr& leaf = *member.node;
-    domain_.pass(call, member.number, member.is_strided ? locate(leaf).data() : leaf->data.get(), leaf->dtype);
+    space_.pass(call, member.number, member.is_strided ? locate(leaf).data() : leaf->data.get(), leaf->dtype);
   }
   Memory result = call.run(byte_size(internal(root_.dtype), root_.shape), donation());
   for (const Member& member : members_) {

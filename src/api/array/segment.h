@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/array/domain.h"
+#include "api/array/loop_space.h"
 
 namespace planish::lazy {
 
@@ -22,11 +22,11 @@ class Segment {
     bool is_strided = false;  ///< The leaf is a view that the kernel reads where it lies.
     std::vector<std::size_t> operands;
     long uses = 1;           ///< How often other members read it.
-    std::size_t number = 0;  ///< Of a leaf or the root, in the domain.
+    std::size_t number = 0;  ///< Of a leaf or the root, in the space.
   };
 
   std::size_t visit(const NodePtr& node);
-  void plan_domain();
+  void plan_space();
   Extents typical_sizes() const;
   std::string key() const;
   graph::GraphPtr build_graph() const;
@@ -35,7 +35,7 @@ class Segment {
   LazyNode& root_;
   std::vector<Member> members_;  ///< Operands first, and the root last.
   int num_operations_ = 0;
-  Domain domain_;
+  LoopSpace space_;
 };
 
 }  // namespace planish::lazy

@@ -145,6 +145,43 @@ void sort_rows(const NDArray& rows, std::optional<std::int64_t> kth, std::byte* 
   });
 }
 
+void greatest_in_rows(const NDArray& rows, std::int64_t k, std::byte* to) {
+  share_rows(rows, [&]<class Bits>(const Bits* all, std::int64_t first, std::int64_t count) {
+    constexpr std::int64_t kChunk = 32;
+    const std::int64_t length = rows.shape[1];
+    const Keys<Bits> keys(rows.dtype);
+    const hwy::Sorter sorter;
+    const std::int64_t enough = std::min(2 * k + 2 * kChunk, length);
+    std::vector<Bits> kept(enough + kChunk);
+    for (std::int64_t row = first; row < first + count; ++row) {
+      // Only keys above the k-th greatest so far are kept, so most chunks need just a vectorised test.
+      std::int64_t size = 0;
+      Bits threshold = 0;
+      const auto prune = [&] {
+        sort_keys(sorter, kept.data(), size);
+        std::shift_left(kept.begin(), kept.begin() + size, size - k);
+        size = k;
+        threshold = kept[0];
+      };
+      for (; size < k; ++size) kept[size] = keys.encode(all[row * length + size]);
+      for (std::int64_t start = k; start < length; start += kChunk) {
+        const std::span chunk(all + row * length + start, std::min(length - start, kChunk));
+        Bits any = 0;
+        for (const Bits bits : chunk) any |= keys.encode(bits) > threshold;
+        if (any == 0) continue;
+        for (const Bits bits : chunk) {
+          kept[size] = keys.encode(bits);
+          size += kept[size] > threshold;
+        }
+        if (size >= enough) prune();
+      }
+      prune();
+      std::transform(kept.begin(), kept.begin() + k, reinterpret_cast<Bits*>(to) + row * k,
+                     [keys](Bits key) { return keys.decode(key); });
+    }
+  });
+}
+
 void argsort_rows(const NDArray& rows, std::optional<std::int64_t> kth, std::uint32_t* to) {
   share_rows(rows, [&]<class Bits>(const Bits* all, std::int64_t first, std::int64_t count) {
     // An element's position is the low half of its key, which makes the sort stable.

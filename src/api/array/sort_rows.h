@@ -12,6 +12,8 @@ namespace planish::lazy {
 
 /// Writes the elements to `to`, which may be the memory of `rows` unless `kth` is given.
 void sort_rows(const NDArray& rows, std::optional<std::int64_t> kth, std::byte* to);
+/// Writes each row's `k` greatest elements, in ascending order. `k` must not be zero.
+void greatest_in_rows(const NDArray& rows, std::int64_t k, std::byte* to);
 /// Writes the elements' positions in their rows. Among equal elements, the earlier counts as the less.
 void argsort_rows(const NDArray& rows, std::optional<std::int64_t> kth, std::uint32_t* to);
 

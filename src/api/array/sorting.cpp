@@ -34,37 +34,61 @@ array positions_in_rows(const array& rows, Kth kth) {
               {.build = [](Values v) { return ops::cast(ops::argsort(v[0]), ElementType::u32); }, .compute = compute});
 }
 
-array along(array (*order)(const array&, Kth), const array& x, std::optional<int> axis, Kth kth = {}) {
-  if (!axis) return along(order, flatten(x), 0, kth);
+array greatest_of_rows(const array& rows, std::int64_t k) {
+  const std::int64_t length = rows.shape(1);
+  // Few elements are found fastest by a filter, and many by a partition.
+  if (k == 0 || 64 * k > length || rows.node()->is_traced)
+    return ordered_rows(slice(k > 0 && k < length ? ordered_rows(rows, length - k) : rows, 1, length - k, k), {});
+  const auto compute = [k](const LazyNode& node) {
+    Memory memory = allocate(byte_size(internal(node.dtype), node.shape));
+    greatest_in_rows(node.inputs[0]->elements(), k, memory.get());
+    return memory;
+  };
+  return make(rows.dtype(), {rows.shape(0), k}, {rows}, {.compute = compute});
+}
+
+/// Applies `order` to the lines along `axis`, as the rows of a matrix.
+array along(const array& x, std::optional<int> axis, const std::function<array(const array&)>& order) {
+  if (!axis) return along(flatten(x), 0, order);
   require_real("an order", x);
-  const std::int64_t length = x.shape(*axis);
-  if (kth && (*kth < -length || *kth >= length))
-    throw UserError("kth is {}, but axis {} of {} has {} elements", *kth, *axis, describe(x), length);
-  if (kth && *kth < 0) *kth += length;
   const array lines = moveaxis(size_of(x.dtype()) == 1 ? astype(x, int16) : x, *axis, -1);
-  const array rows = reshape(lines, {length > 0 ? x.size() / length : 0, length});
-  return moveaxis(reshape(order(rows, kth), lines.shape()), -1, *axis);
+  Extents shape(lines.shape().begin(), lines.shape().end() - 1);
+  const array rows = order(reshape(lines, {element_count(shape), lines.shape(-1)}));
+  shape.push_back(rows.shape(1));
+  return moveaxis(reshape(rows, shape), -1, *axis);
+}
+
+std::int64_t checked_kth(std::int64_t kth, const array& rows) {
+  const std::int64_t length = rows.shape(1);
+  if (kth < -length || kth >= length) throw UserError("kth is {}, but the axis has {} elements", kth, length);
+  return kth < 0 ? kth + length : kth;
 }
 
 }  // namespace
 
-array sort(const array& x, std::optional<int> axis) { return astype(along(ordered_rows, x, axis), x.dtype()); }
-array argsort(const array& x, std::optional<int> axis) { return along(positions_in_rows, x, axis); }
+array sort(const array& x, std::optional<int> axis) {
+  return astype(along(x, axis, [](const array& rows) { return ordered_rows(rows, {}); }), x.dtype());
+}
+
+array argsort(const array& x, std::optional<int> axis) {
+  return along(x, axis, [](const array& rows) { return positions_in_rows(rows, {}); });
+}
 
 array partition(const array& x, std::int64_t kth, std::optional<int> axis) {
-  return astype(along(ordered_rows, x, axis, kth), x.dtype());
+  return astype(along(x, axis, [=](const array& rows) { return ordered_rows(rows, checked_kth(kth, rows)); }),
+                x.dtype());
 }
 
 array argpartition(const array& x, std::int64_t kth, std::optional<int> axis) {
-  return along(positions_in_rows, x, axis, kth);
+  return along(x, axis, [=](const array& rows) { return positions_in_rows(rows, checked_kth(kth, rows)); });
 }
 
 array topk(const array& x, std::int64_t k, std::optional<int> axis) {
-  if (!axis) return topk(flatten(x), k, 0);
-  const std::int64_t length = x.shape(*axis);
-  if (k < 0 || k > length) throw UserError("k is {}, but axis {} of {} has {} elements", k, *axis, describe(x), length);
-  const array parted = k > 0 ? partition(x, length - k, axis) : x;
-  return sort(slice(parted, checked_axis(*axis, x.ndim()), length - k, k), axis);
+  const auto greatest = [k](const array& rows) {
+    if (k < 0 || k > rows.shape(1)) throw UserError("k is {}, but the axis has {} elements", k, rows.shape(1));
+    return greatest_of_rows(rows, k);
+  };
+  return astype(along(x, axis, greatest), x.dtype());
 }
 
 array median(const array& x, const Axes& axes, bool keepdims) {

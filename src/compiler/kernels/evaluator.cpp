@@ -134,6 +134,8 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
   const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
   if (where->op == loop::Op::ramp && where->integer == 1) {
     const PrimExpr first = where->operands[0];
+    if (prefetch_bytes > 0)
+      builder_.prefetch(loop::address(pointer, first + Dim(prefetch_bytes / size_of(pointer.type().element))), true);
     // Some CPUs do not prefetch for loads under a mask.
     constexpr std::int64_t kAhead = 512;
     if (!kernel_.anchor() && guard_.lanes() > 1) builder_.prefetch(loop::address(pointer, first + Dim(kAhead)));

@@ -72,6 +72,9 @@ class Evaluator : public graph::Elements {
   Dim index(const loop::PrimExpr& number) override { return as_index(builder_, number); }
   loop::PrimExpr reduce(graph::Reduction kind, ElementType dtype, const Shape& extents, const Term& term) override;
 
+  /// If not zero, each contiguous load prefetches into L1 what lies so many bytes ahead.
+  std::int64_t prefetch_bytes = 0;
+
  protected:
   /// Generates an element that `read` does not remember.
   virtual loop::PrimExpr evaluate(graph::Value value, const Shape& index);

@@ -1,9 +1,9 @@
 #include "compiler/kernels/generators.h"
 
-#include "compiler/kernels/column_reduction.h"
 #include "compiler/kernels/gemm/repacking_matmul.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
+#include "compiler/kernels/large_reduction.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
@@ -76,7 +76,7 @@ std::string generate(Kernel& kernel) {
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
   if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
-  if (is_large_column_reduction(kernel)) return generate_column_reduction(kernel);
+  if (is_large_reduction(kernel)) return generate_large_reduction(kernel);
   if (!suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul)
     return gains_from_repacking(kernel) ? generate_repacking_matmul(kernel) : generate_matmul(kernel);

@@ -220,6 +220,24 @@ TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
 
+TEST_P(Generators, LargeRightOperandsArePackedInEachRun) {
+  Case made(5);
+  made.output(with_epilogue(made, ops::matmul(made.input({13, 389}), ops::transpose(made.input({69, 389}), {1, 0}))));
+  made.output(ops::matmul(ops::transpose(made.input({2, 37, 19}), {0, 2, 1}), made.input({2, 37, 131})));
+  kernels::KernelOptions chosen = options();
+  chosen.target.l2_bytes = 64 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"packed in each run"}));
+}
+
+TEST_P(Generators, LargeReductionsReadSeveralStreams) {
+  Case made(6);
+  made.output(with_epilogue(made, ops::sum(ops::abs(made.input({2, 19, 1031})), {1})));
+  made.output(ops::relu(ops::reduce(Reduction::max, made.input({5, 16411}), {1})));
+  kernels::KernelOptions chosen = options();
+  chosen.target.l2_bytes = 32 << 10;
+  EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"strips of columns", "streams of rows"}));
+}
+
 TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
   const Dim queries = Dim::symbol("queries");
   const Dim keys = Dim::symbol("keys");

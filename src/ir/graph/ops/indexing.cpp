@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/strided.h"
 
 namespace planish::ops {
 
@@ -50,6 +51,23 @@ void copy_in_vectors(loop::Builder& builder, const PrimExpr& from, const PrimExp
   builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
   builder.for_range("rest", length / kLanes * kLanes, length, copy);
 }
+
+const OpDef kPositions{
+    .name = "positions",
+    .kind = OpKind::map,
+    .earliest_stage = ValueStage::run,
+    .treats_axes_alike = true,
+    .infer = [](const Node& node) -> std::vector<TensorType> { return {{ElementType::i64, node.inputs[0].shape()}}; },
+    .reference =
+        [](const ReferenceCall& call) {
+          HostTensor result(ElementType::i64, call.shape());
+          std::int64_t* next = result.mutable_values<std::int64_t>().data();
+          for_each_index(result.shape(), [&](const Extents& index) { *next++ = index[call.node.get(kAxisAttr)]; });
+          return std::vector{result};
+        },
+    .element = [](const Node& node, Elements& elements,
+                  const Shape& index) { return elements.number(index[node.get(kAxisAttr)]); },
+};
 
 }  // namespace
 
@@ -100,6 +118,8 @@ const OpDef kScatter{.name = "scatter", .kind = OpKind::opaque, .infer = declare
 Value take(Value x, Value positions, int axis) {
   return x.graph().add({&kTake, {x, positions}, {{kAxisAttr, axis}}}).output();
 }
+
+Value positions_along(Value x, int axis) { return x.graph().add({&kPositions, {x}, {{kAxisAttr, axis}}}).output(); }
 
 Value gather(Value x, Value positions, int axis) {
   if (positions.rank() == 0) return without_axis(gather(x, with_rank(positions, 1), axis), axis);

@@ -6,11 +6,11 @@ namespace planish::lazy {
 
 /// The axes that a kernel loops over, and how each of its operands steps through memory along them. The kernel gets
 /// all sizes and strides at run time, so it depends only on which axes each operand broadcasts or is contiguous along.
-class Domain {
+class LoopSpace {
  public:
-  explicit Domain(Extents sizes) : sizes_(std::move(sizes)) {}
+  explicit LoopSpace(Extents sizes) : sizes_(std::move(sizes)) {}
 
-  /// Adds an operand, whose `shape` and `strides` broadcast to the domain. Returns its number.
+  /// Adds an operand, whose `shape` and `strides` broadcast to the space. Returns its number.
   std::size_t add(const Extents& shape, const Extents& strides);
 
   /// Puts the axes in the order in which operand `model` lies in memory, unless that would reorder those of `result`.
@@ -26,7 +26,7 @@ class Domain {
 
   // Each of the next two adds inputs to a graph, which the function after it sets. An operand may lack one axis.
 
-  /// Returns the domain's sizes as symbols. Cost models assume the `typical` ones, if those are given.
+  /// Returns the space's sizes as symbols. Cost models assume the `typical` ones, if those are given.
   Shape declare_sizes(graph::Graph& graph, const Extents& typical = {}) const;
   void pass_sizes(KernelCall& call) const;
   Value declare(graph::Graph& graph, std::size_t operand, Dtype dtype, std::optional<std::size_t> lacked = {}) const;

@@ -1,4 +1,4 @@
-#include "api/array/domain.h"
+#include "api/array/loop_space.h"
 
 #include "base/order.h"
 #include "ir/graph/strided.h"
@@ -10,14 +10,14 @@ Dim size_symbol(std::size_t axis) { return Dim::symbol(fmt::format("size{}", axi
 
 }  // namespace
 
-std::size_t Domain::add(const Extents& shape, const Extents& strides) {
+std::size_t LoopSpace::add(const Extents& shape, const Extents& strides) {
   Extents& own = strides_.emplace_back(sizes_.size(), 0);
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     own[own.size() - shape.size() + axis] = shape[axis] == 1 ? 0 : strides[axis];
   return strides_.size() - 1;
 }
 
-void Domain::follow(std::size_t model, std::size_t result) {
+void LoopSpace::follow(std::size_t model, std::size_t result) {
   Order order = identity_order(static_cast<int>(sizes_.size()));
   std::ranges::sort(order, {}, [&](std::int64_t axis) {
     return std::pair(spans(model, axis) ? -std::abs(strides_[model][axis]) : INT64_MIN, axis);
@@ -29,7 +29,7 @@ void Domain::follow(std::size_t model, std::size_t result) {
   for (Extents& strides : strides_) strides = permuted(strides, order);
 }
 
-void Domain::merge_axes(std::size_t kept) {
+void LoopSpace::merge_axes(std::size_t kept) {
   std::size_t rank = 0;
   for (std::size_t axis = 0; axis < sizes_.size(); ++axis) {
     const bool may_go = axis + kept < sizes_.size();
@@ -48,7 +48,7 @@ void Domain::merge_axes(std::size_t kept) {
   for (Extents& strides : strides_) strides.resize(rank);
 }
 
-bool Domain::is_dense(std::size_t operand) const {
+bool LoopSpace::is_dense(std::size_t operand) const {
   if (std::ranges::count(sizes_, 0) > 0) return true;
   std::int64_t dense = 1;
   for (std::size_t axis = sizes_.size(); axis-- > 0;) {
@@ -59,7 +59,7 @@ bool Domain::is_dense(std::size_t operand) const {
   return true;
 }
 
-void Domain::describe(std::size_t operand, std::string& key) const {
+void LoopSpace::describe(std::size_t operand, std::string& key) const {
   const bool dense = is_dense(operand);
   for (const std::int64_t stride : strides_[operand]) {
     if (stride < 0) key += '-';
@@ -68,7 +68,7 @@ void Domain::describe(std::size_t operand, std::string& key) const {
 }
 
 // An empty input carries the sizes, since an axis may be broadcast in every operand. Another carries strides.
-Shape Domain::declare_sizes(graph::Graph& graph, const Extents& typical) const {
+Shape LoopSpace::declare_sizes(graph::Graph& graph, const Extents& typical) const {
   Shape carrier{0};
   for (std::size_t axis = 0; axis < sizes_.size(); ++axis) {
     carrier.push_back(size_symbol(axis));
@@ -78,13 +78,14 @@ Shape Domain::declare_sizes(graph::Graph& graph, const Extents& typical) const {
   return {carrier.begin() + 1, carrier.end()};
 }
 
-void Domain::pass_sizes(KernelCall& call) const {
+void LoopSpace::pass_sizes(KernelCall& call) const {
   Extents carrier(sizes_.size() + 1, 0);
   std::ranges::copy(sizes_, carrier.begin() + 1);
   call.add_input(nullptr, carrier);
 }
 
-Value Domain::declare(graph::Graph& graph, std::size_t operand, Dtype dtype, std::optional<std::size_t> lacked) const {
+Value LoopSpace::declare(graph::Graph& graph, std::size_t operand, Dtype dtype,
+                         std::optional<std::size_t> lacked) const {
   const std::string name = fmt::format("x{}", operand);
   Shape shape;
   Shape strides;
@@ -105,8 +106,8 @@ Value Domain::declare(graph::Graph& graph, std::size_t operand, Dtype dtype, std
                          offset);
 }
 
-void Domain::pass(KernelCall& call, std::size_t operand, std::byte* data, Dtype dtype,
-                  std::optional<std::size_t> lacked) const {
+void LoopSpace::pass(KernelCall& call, std::size_t operand, std::byte* data, Dtype dtype,
+                     std::optional<std::size_t> lacked) const {
   const Extents& strides = strides_[operand];
   if (is_dense(operand)) {
     Extents shape;
