@@ -38,7 +38,7 @@ include(cmake/PlanishLibrary.cmake)
 
 # In dependency order: a folder may use only those before it.
 add_subdirectory(runtime)
-foreach(folder base target io text tosa ir import run run/module tasks compiler/passes compiler/kernels
+foreach(folder base target io text tosa ir import run run/module loader tasks compiler/passes compiler/kernels
                compiler/codegen compiler/driver verify api cli)
   add_subdirectory(src/${folder})
 endforeach()

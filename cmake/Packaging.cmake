@@ -12,6 +12,7 @@ function(planish_pkg_config package description libraries)
 endfunction()
 planish_pkg_config(planish "A model compiler and tensor runtime" "-lplanish -lplanish_text -lplanish_runtime")
 planish_pkg_config(planish-runtime "Loads and runs what Planish compiled" -lplanish_runtime)
+planish_pkg_config(planish-tensors "Reads tensor files" -lplanish_tensors)
 
 install(CODE "
   set(folder \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/share/bash-completion/completions\")

@@ -22,7 +22,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } else {
       verify(*importer::import_graph(importer::find_model(source)).graph);
     }
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return 0;
   }
   return 0;

@@ -17,7 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const graph::WorkLimit limit(3000, 1 << 16);
     const io::Source source("input", Buffer(std::as_bytes(std::span(data, size)), nullptr));
     verify(*importer::onnx::import_model(io::read_onnx_model(source, "", true), {}).graph);
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return 0;
   }
   return 0;

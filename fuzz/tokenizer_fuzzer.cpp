@@ -56,7 +56,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     fuzz::exercise(text::Tokenizer(text::Vocabulary::read_strictly(keys, "input"), "input"), input);
     text::Sampler({.seed = 0}, text::GenerationSettings::read(keys, "input"), {0})
         .sample(std::array{1.0F, -2.0F, 3.0F}, std::array{0, 1, 0});
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return 0;
   } catch (const nlohmann::json::exception&) {
     return 0;  // import_hugging_face makes a UserError of it.

@@ -46,7 +46,7 @@ bool succeeds(const Step& step) {
   try {
     step();
     return true;
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return false;
   }
 }

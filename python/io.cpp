@@ -1,16 +1,12 @@
 #include "planish/io.h"
 
 #include "python/operands.h"
+#include "python/tensor_reader.h"
 
 namespace planish::python {
 namespace {
 
 using Arrays = nb::typed<nb::mapping, nb::str, ArrayLike>;
-
-// A vocabulary may split a character between tokens. Such bytes survive as lone surrogates.
-nb::object decoded(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
-}
 
 std::string encoded(nb::handle text, std::string_view role) {
   if (!nb::isinstance<nb::str>(text))
@@ -79,7 +75,7 @@ nb::dict from_metadata(const Metadata& metadata) {
       result[decoded(key)] = list;
     } else {
       result[decoded(key)] =
-          value.index() == 0 ? decoded(std::get<std::string>(value)) : nb::cast(std::get<array>(value));
+          value.index() == 0 ? nb::object(decoded(std::get<std::string>(value))) : nb::cast(std::get<array>(value));
     }
   }
   return result;

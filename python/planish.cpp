@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "python/operands.h"
+#include "python/tensor_reader.h"
 
 namespace planish::python {
 namespace {
@@ -55,6 +56,7 @@ void bind_package(nb::module_& package) {
   bind_memory(package);
   bind_memory(package.def_submodule("metal", "Where older MLX code looks for the memory functions."));
   bind_io(package);
+  bind_tensor_reader(package);
   bind_models(package);
   bind_language(package);
   bind_session(package);

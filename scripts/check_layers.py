@@ -19,7 +19,7 @@ LAYERS = [
     ["ir/graph"],
     ["ir/layers"],
     ["import", "run"],
-    ["run/module", "tasks"],
+    ["run/module", "loader", "tasks"],
     ["compiler/passes"],
     ["compiler/kernels"],
     ["compiler/codegen"],

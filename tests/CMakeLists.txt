@@ -16,7 +16,7 @@ planish_test(compiler/driver planish_test_support)
 target_sources(driver_test PRIVATE compiler/driver/two_entries.c)
 set_source_files_properties(compiler/driver/two_entries.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 planish_test(verify planish_test_support)
-planish_test(api planish_shared)
+planish_test(api planish_shared planish_tensors_shared)
 
 add_subdirectory(stand_ins)
 add_subdirectory(bundle)

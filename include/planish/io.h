@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "planish/array.h"
+#include "planish/format_error.h"
 #include "planish/module.h"
 
 #pragma GCC visibility push(default)

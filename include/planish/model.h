@@ -1,8 +1,10 @@
 // Compiling. This and everything else beyond module.h and runtime.h needs libplanish.
 #pragma once
 
+#include "planish/format_error.h"
 #include "planish/language.h"
 #include "planish/module.h"
+#include "planish/progress.h"
 
 #pragma GCC visibility push(default)
 namespace planish {
@@ -106,7 +108,7 @@ Module load_model(const std::string& source, const CompileOptions& options = {},
 NDArray load_picture(const Module& model, const std::string& input, const std::filesystem::path& path,
                      const std::map<std::string, std::int64_t>& sizes = {});
 
-/// Each option but `params` means what it does in CompileOptions.
+/// Each option but `params` and `progress` means what it does in CompileOptions.
 struct LanguageOptions {
   std::int64_t context = 0;
   bool exact = false;
@@ -116,6 +118,7 @@ struct LanguageOptions {
   std::string optimize = "speed";
   std::vector<std::string> libs = {};
   int opt_level = 3;
+  ProgressCallback progress = {};  ///< Follows the model's tensors as they are loaded, and can cancel.
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.

@@ -8,4 +8,5 @@
 #include "planish/random.h"
 #include "planish/session.h"
 #include "planish/te.h"
+#include "planish/tensor_reader.h"
 #include "planish/trace.h"

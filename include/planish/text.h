@@ -4,6 +4,7 @@
 #define PLANISH_TEXT_H
 
 #include "planish/abi.h"
+#include "planish/tensors.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -59,7 +60,11 @@ const char* planish_text_last_error(void);
 /* `parameters` is the path of a parameter file, or NULL. `threads` is 0 for all. */
 planish_status planish_text_open(const char* library, const char* parameters, int32_t threads,
                                  planish_text_model** model);
-/* The same for a model that is linked in: give it NAME_api(). */
+/* The same, and reports to `progress`, which may be NULL. A library's weights count as one tensor. */
+planish_status planish_text_open_with_progress(const char* library, const char* parameters, int32_t threads,
+                                               planish_progress_callback progress, void* user,
+                                               planish_text_model** model);
+/* As `planish_text_open`, for a model that is linked in: give it NAME_api(). */
 planish_status planish_text_attach(const planish_api* api, const char* parameters, int32_t threads,
                                    planish_text_model** model);
 void planish_text_close(planish_text_model* model);

@@ -1,21 +1,40 @@
 #include "api/options.h"
+#include "api/tensor_watch.h"
 #include "base/usage.h"
 #include "compiler/driver/cache.h"
 #include "import/models/source.h"
 #include "planish/runtime.h"
+#include "run/load_progress.h"
 #include "tasks/state.h"
 
 namespace planish {
 namespace {
 
-compiler::Loaded compile_language_model(const importer::ModelSource& source, const CompileOptions& given) {
+/// A model's code and weights, and the meter that has reported all but the end of their loading.
+struct Metered {
+  compiler::Loaded loaded;
+  io::ProgressMeter meter;
+};
+
+Metered open_library(const importer::ModelSource& source, const CompileOptions& given, const LanguageOptions& options) {
+  detail::check_for_library(source, given);
+  const compiler::Loaded loaded{run::open_code(source.file), run::map_parameters(options.params)};
+  return {loaded, run::report_weights(*loaded.code->info, options.progress)};
+}
+
+Metered compile_language_model(const importer::ModelSource& source, const CompileOptions& given,
+                               const ProgressCallback& progress) {
   const compiler::Options options = detail::compiler_options(given);
   detail::require_loadable(options.code.target);
-  const importer::models::LanguageSource model(source);
-  return compiler::load_by_identity(model.identity(given.context), options, [&](compiler::Options& chosen) {
-    chosen.attachment = model.attachment(given.context);
-    return model.graph(given.context);
+  importer::models::LanguageSource model(source);
+  compiler::Loaded loaded;
+  const io::ProgressMeter meter = detail::watch_tensors(model, progress, [&] {
+    loaded = compiler::load_by_identity(model.identity(given.context), options, [&](compiler::Options& chosen) {
+      chosen.attachment = model.attachment(given.context);
+      return model.graph(given.context);
+    });
   });
+  return {loaded, meter};
 }
 
 }  // namespace
@@ -29,16 +48,15 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
                              .threads = options.threads,
                              .context = options.context};
   const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
-  compiler::Loaded loaded;
-  if (found.kind == importer::ModelKind::library) {
-    detail::check_for_library(found, given);
-    loaded = {run::open_code(found.file), run::map_parameters(options.params)};
-  } else if (options.params.empty()) {
-    loaded = compile_language_model(found, given);
-  } else {
+  const bool is_library = found.kind == importer::ModelKind::library;
+  if (!is_library && !options.params.empty())
     throw UsageError("{} is for a compiled library, which {} is not", option_name("params"), source);
-  }
-  return detail::make_language_model(loaded.code, loaded.parameters, options.threads, source, planish_runtime_host());
+  auto [loaded, meter] =
+      is_library ? open_library(found, given, options) : compile_language_model(found, given, options.progress);
+  LanguageModel model =
+      detail::make_language_model(loaded.code, loaded.parameters, options.threads, source, planish_runtime_host());
+  meter.finish();
+  return model;
 }
 
 }  // namespace planish

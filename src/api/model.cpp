@@ -27,7 +27,7 @@ PrecisionReport report_precision(const Compilation& compilation, const compiler:
   }
   try {
     report.outputs = compilation.measure_error();
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     report.unmeasured = error.what();
   }
   return report;

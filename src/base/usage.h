@@ -14,12 +14,12 @@ class UsageError : public UserError {
   using UserError::UserError;
 };
 
-/// Calls `use`, and turns any UserError into a UsageError whose message starts with `prefix`.
+/// Calls `use`, and turns any Error into a UsageError whose message starts with `prefix`.
 template <class Use>
 auto as_usage(std::string_view prefix, const Use& use) {
   try {
     return use();
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     throw UsageError("{}{}", prefix, error.what());
   }
 }

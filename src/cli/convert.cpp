@@ -88,7 +88,7 @@ std::optional<io::TensorFile> as_language_model(const ConvertArguments& argument
     const importer::models::LanguageSource source(input, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
     return source.for_gguf();
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     if (needs_model && is_folder && !is_mix(arguments.quantize))
       throw UserError("{}\n--keep-names converts the tensors as they are", error.what());
     if (needs_model) throw;

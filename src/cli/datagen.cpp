@@ -23,7 +23,7 @@ int generate_inputs(const DatagenArguments& arguments) {
   try {
     generator.set_config(text);
     generator.write_numpy_files(arguments.folder);
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     throw UserError("{}: {}", path, error.what());
   }
   return 0;

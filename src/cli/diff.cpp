@@ -63,13 +63,12 @@ void compare_tensors(const TensorFile& a, const TensorFile& b, io::Tolerance tol
   io::ProgressBar bar("comparing");
   io::ProgressMeter meter(bar.callback(), a.tensors().size(), a.byte_count());
   for (const LazyTensor& tensor : a.tensors()) {
-    meter.start_tensor(tensor.name());
     if (const LazyTensor* other = b.find(tensor.name())) {
       compare_pair(tensor, *other, tolerance, found);
     } else {
       found.push_back({tensor.name(), "only_in_a", "only in " + a.name});
     }
-    meter.advance(tensor.byte_count());
+    meter.whole_tensor(tensor.name(), tensor.byte_count());
   }
   for (const LazyTensor& tensor : b.tensors()) {
     if (a.find(tensor.name()) == nullptr) found.push_back({tensor.name(), "only_in_b", "only in " + b.name});

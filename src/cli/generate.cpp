@@ -129,7 +129,7 @@ int chat(const GenerateArguments& arguments) {
           arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });
       if (reply.finish_reason == "cancelled" && !is_typed) return kInterrupted;
       messages.push_back({"assistant", reply.text});
-    } catch (const UserError& error) {
+    } catch (const Error& error) {
       if (!is_typed) throw;
       fmt::print(stderr, "planish: error: {}\n", printable(error.what()));
       messages.pop_back();

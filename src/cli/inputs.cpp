@@ -120,7 +120,7 @@ class InputReader {
       try {
         model_(inputs.arrays());
         return;
-      } catch (const UserError&) {
+      } catch (const Error&) {
         for (const std::size_t index : generated) {
           HostTensor& tensor = inputs.tensors[index].tensor;
           HostTensor numbers = convert(tensor, ElementType::f64);

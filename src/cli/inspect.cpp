@@ -49,7 +49,7 @@ Json onnx_report(const std::string& path, const InspectArguments& arguments) {
   try {
     report.update(signature_of(
         *importer::onnx::import_model(model, {detail::import_options(arguments.compile_options()).shapes}).graph));
-  } catch (const UserError& error) {
+  } catch (const Error& error) {
     report["cannot_compile"] = error.what();
   }
   return report;

@@ -5,6 +5,7 @@
 
 #include "api/options.h"
 #include "base/file.h"
+#include "io/progress_bar.h"
 #include "io/read_limits.h"
 #include "io/source.h"
 
@@ -14,6 +15,7 @@ LanguageModel open_language_model(const RunArguments& arguments) {
   const CompileOptions options = arguments.compile_options();
   if (options.device != 0) throw UsageError("--device: a language model runs on the first GPU of its kind");
   detail::check_for_language_model(options);
+  io::ProgressBar bar("loading");
   return load_language_model(arguments.model, {.context = options.context,
                                                .exact = options.exact,
                                                .threads = options.threads,
@@ -21,7 +23,8 @@ LanguageModel open_language_model(const RunArguments& arguments) {
                                                .target = options.target,
                                                .optimize = options.optimize,
                                                .libs = options.libs,
-                                               .opt_level = options.opt_level});
+                                               .opt_level = options.opt_level,
+                                               .progress = bar.callback()});
 }
 
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {

@@ -93,10 +93,11 @@ ModelGraph import_graph(const ModelSource& source, const ImportOptions& options)
   if (source.is_language_model() || options.context != 0) return import_language_model(source, options);
   if (source.kind == ModelKind::timm) return import_timm(source, options);
   if (source.kind == ModelKind::onnx) return import_onnx(source, options);
-  throw UserError(
-      "{}: found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of "
+  throw io::bad_file(
+      io::Cause::missing_file, {source.name},
+      "found neither model.onnx nor a timm model with model.safetensors that is one of {}, nor a language model of "
       "a known architecture ({}); name an ONNX file in it",
-      source.name, join(zoo::names()), models::known_model_types());
+      join(zoo::names()), models::known_model_types());
 }
 
 }  // namespace planish::importer

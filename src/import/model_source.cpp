@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "import/models/importers.h"
 #include "import/picture_settings.h"
 #include "import/timm.h"
@@ -84,9 +83,7 @@ ModelKind kind_of_file(const std::string& path) {
   std::error_code absent;
   // A pipe can be read only once, so its reader must be the one to look at it.
   if (!std::filesystem::is_regular_file(path, absent)) return ModelKind::onnx;
-  const InputFile file(path);
-  std::string start(std::min<std::uint64_t>(file.size(), 8), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(start)));
+  const std::string start(io::as_text(io::first_bytes(path, 8).bytes()));
   if (std::ranges::any_of(kMachineCode, [&](std::string_view magic) { return start.starts_with(magic); }))
     return ModelKind::library;
   if (io::looks_like_gguf(io::as_bytes(start))) return ModelKind::gguf;

@@ -81,7 +81,7 @@ PictureSettings read_picture_settings(const Repository& repository, const std::v
     }
   }
   return settings;
-} catch (const UserError& error) {
+} catch (const Error& error) {
   return {.refusal = error.what()};
 }
 

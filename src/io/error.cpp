@@ -22,13 +22,22 @@ std::size_t character_length(std::string_view text) {
 
 }  // namespace
 
-std::string FormatError::compose(const Place& place, fmt::string_view message, fmt::format_args args) {
+FormatError vbad_file(Cause cause, const Place& place, fmt::string_view message, fmt::format_args args) {
   std::string text = place.file.empty() ? "" : place.file + ": ";
   if (!place.tensor.empty()) text += fmt::format("tensor '{}': ", place.tensor);
   text = escape_invalid_utf8(text + fmt::vformat(message, args));
   // what() would end at a NUL.
   for (auto at = text.find('\0'); at != std::string::npos; at = text.find('\0', at)) text.replace(at, 1, "\\x00");
-  return text;
+  return {cause, place.file, place.tensor, text};
+}
+
+void naming_tensor(const std::string& tensor, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const FormatError& error) {
+    if (!error.tensor().empty()) throw;
+    throw FormatError(error.cause(), error.path(), tensor, error.what());
+  }
 }
 
 bool is_utf8(std::string_view text) {

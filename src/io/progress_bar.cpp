@@ -19,11 +19,13 @@ bool has_terminal() { return ::isatty(STDERR_FILENO) != 0 && environment("TERM")
 ProgressCallback ProgressBar::callback() {
   if (!has_terminal()) return {};
   return [this](const Progress& progress) {
-    if (progress.stage == Progress::Stage::tensor) {
-      show_bytes(progress.bytes_done, progress.bytes_total,
-                 fmt::format(", tensor {} of {}", progress.tensor_index + 1, progress.tensor_count));
-    }
+    const bool is_partial = progress.stage == Progress::Stage::tensor_part;
     if (progress.stage == Progress::Stage::done) erase();
+    if (is_partial || progress.stage == Progress::Stage::tensor_loaded) {
+      show_bytes(progress.bytes_done, progress.bytes_total,
+                 fmt::format(", tensor {} of {}", progress.tensors_done + (is_partial ? 1 : 0), progress.tensor_count));
+    }
+    return true;
   };
 }
 

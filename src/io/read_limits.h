@@ -15,7 +15,7 @@ struct Limit {
   std::string_view unit;
 
   void check(std::uint64_t amount, const Place& place) const {
-    if (amount > most) throw FormatError(Cause::over_limit, place, "{} {} is over the limit of {}", amount, unit, most);
+    if (amount > most) throw bad_file(Cause::over_limit, place, "{} {} is over the limit of {}", amount, unit, most);
   }
 };
 

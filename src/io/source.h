@@ -29,6 +29,8 @@ class Source {
     virtual ~Storage() = default;
     virtual Buffer read(std::uint64_t offset, std::uint64_t size) const = 0;
     virtual void scan(std::uint64_t offset, std::uint64_t size, std::size_t piece, const Sink& sink) const;
+    /// Fills `out`, and tells `filled` of each piece of it.
+    virtual void copy(std::uint64_t offset, std::span<std::byte> out, const Sink& filled) const;
     virtual bool is_resident() const { return false; }
   };
 
@@ -52,6 +54,8 @@ class Source {
   Buffer head(std::uint64_t size) const;
   /// Passes on everything in pieces of exactly `piece` bytes, bar the last, and keeps none of them resident.
   void scan(std::size_t piece, const Sink& sink) const { storage_->scan(offset_, size_, piece, sink); }
+  /// Reads everything into `out`, and tells `filled` of each piece of that.
+  void copy_to(std::byte* out, const Sink& filled) const { storage_->copy(offset_, {out, size_}, filled); }
 
  private:
   std::shared_ptr<const std::string> name_;
@@ -59,6 +63,9 @@ class Source {
   std::uint64_t offset_ = 0;
   std::uint64_t size_;
 };
+
+/// The start of a regular file, which is not noted in the InputLog.
+Buffer first_bytes(const std::string& path, std::size_t most);
 
 /// Opens a file that the model at `model_path` names: a shard, or external data.
 ///

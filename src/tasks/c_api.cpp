@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "planish/text.h"
+#include "run/c_calls.h"
+#include "run/load_progress.h"
 #include "tasks/state.h"
 
 struct planish_text_model {
@@ -12,15 +14,11 @@ struct planish_text_model {
 namespace planish {
 namespace {
 
+using run::given;
+
 std::string& last_error() {
   thread_local std::string message;
   return message;
-}
-
-template <class T>
-T* given(T* pointer, const char* name) {
-  if (!pointer) throw UserError("{} is NULL", name);
-  return pointer;
 }
 
 template <class Body>
@@ -30,9 +28,15 @@ planish_status guarded(const Body& body) noexcept {
   } catch (const std::bad_alloc&) {
     last_error() = "out of memory";
     return PLANISH_OUT_OF_MEMORY;
+  } catch (const Cancelled& error) {
+    last_error() = error.what();
+    return PLANISH_CANCELLED;
   } catch (const std::exception& error) {
     last_error() = error.what();
     return PLANISH_INVALID_ARGUMENT;
+  } catch (...) {
+    last_error() = "a callback threw an exception";
+    return PLANISH_CANCELLED;
   }
 }
 
@@ -67,17 +71,27 @@ planish_status conclude(planish_text_model& model, const Reply& reply) {
 }  // namespace
 }  // namespace planish
 
-using planish::given;
 using planish::guarded;
+using planish::run::given;
 
 const char* planish_text_last_error() { return planish::last_error().c_str(); }
 
 planish_status planish_text_open(const char* library, const char* parameters, int32_t threads,
                                  planish_text_model** model) {
+  return planish_text_open_with_progress(library, parameters, threads, nullptr, nullptr, model);
+}
+
+planish_status planish_text_open_with_progress(const char* library, const char* parameters, int32_t threads,
+                                               planish_progress_callback progress, void* user,
+                                               planish_text_model** model) {
   return guarded([&] {
     *given(model, "model") = nullptr;
-    *model = new planish_text_model{
-        planish::LanguageModel(given(library, "library"), threads, parameters ? parameters : "")};
+    const planish::run::Code code = planish::run::open_code(std::string(given(library, "library")));
+    const planish::Buffer weights = planish::run::map_parameters(parameters ? parameters : "");
+    planish::io::ProgressMeter meter = planish::run::report_weights(*code->info, planish::run::from_c(progress, user));
+    planish::LanguageModel opened = planish::detail::make_language_model(code, weights, threads, library, nullptr);
+    meter.finish();
+    *model = new planish_text_model{std::move(opened)};
     return PLANISH_OK;
   });
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "io/error.h"
 #include "io/tensors/settings.h"
 #include "text/end_tokens.h"
 #include "text/generation.h"
@@ -150,7 +151,8 @@ Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::st
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kStart) && !GenerationSettings::has_key(key) &&
         !is_known_key(std::string_view(key).substr(kStart.size())))
-      throw UserError("{}: unknown key {}, which may change the tokens; remove it if it does not", source, key);
+      throw io::bad_file(io::Cause::unsupported, {source},
+                         "unknown key {}, which may change the tokens; remove it if it does not", key);
   }
   const io::Settings keys(metadata, source, std::string(kStart));
   const bool composes =

@@ -49,7 +49,7 @@ struct Vocabulary {
   std::string chat_template;
   std::map<std::string, std::string> named_tokens;  ///< More variables for the template, such as "pad_token".
 
-  /// Throws UserError, naming `source`, if the keys are absent or at odds.
+  /// Throws Error, naming `source`, if the keys are absent or at odds.
   static Vocabulary read(const io::Metadata& metadata, const std::string& source);
   /// As `read`, for a model that is not compiled yet: it also refuses each "tokenizer." key that it does not follow.
   static Vocabulary read_strictly(const io::Metadata& metadata, const std::string& source);

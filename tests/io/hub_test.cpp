@@ -98,7 +98,7 @@ class Hub : public testing::Test {
                       const std::string& repo = "owner/name") {
     try {
       ADD_FAILURE() << "fetched " << fetch(file, repo) << ", expected: " << part;
-    } catch (const UserError& error) {
+    } catch (const Error& error) {
       EXPECT_TRUE(contains(error.what(), part)) << error.what();
       EXPECT_EQ(dynamic_cast<const NoSuchHubFile*>(&error), nullptr);
     }

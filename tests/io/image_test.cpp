@@ -54,7 +54,7 @@ TEST(Image, ExplainsARecipeThatCannotWork) {
     try {
       load_image("unread.png", 8, 8, recipe);
       ADD_FAILURE();
-    } catch (const UserError& error) {
+    } catch (const Error& error) {
       EXPECT_NE(std::string_view(error.what()).find("must"), std::string_view::npos) << error.what();
     }
   }

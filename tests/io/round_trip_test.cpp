@@ -153,7 +153,7 @@ TEST(DamagedFiles, GiveNothingWorseThanAFormatErrorThatNamesThem) {
       try {
         open_and_decode(damaged);
       } catch (const FormatError& error) {
-        EXPECT_EQ(error.file(), "input") << error.what();
+        EXPECT_EQ(error.path(), "input") << error.what();
         ++refused;
       }
     }

@@ -26,16 +26,16 @@ FormatError error_from(Work work) {
   throw std::logic_error("expected a FormatError");
 }
 
-TEST(TensorFile, FetchChecksTheNameAndShape) {
+TEST(TensorFile, AtChecksTheNameAndShape) {
   const TensorFile file = sample_file();
-  EXPECT_EQ(file.fetch("weight", {-1, 2}).values<float>()[3], 4);
-  EXPECT_EQ(error_from([&] { file.fetch("wieght", {2, 2}); }).cause(), Cause::unknown_tensor);
-  EXPECT_EQ(error_from([&] { file.fetch("weight", {4}); }).cause(), Cause::wrong_rank);
-  const FormatError error = error_from([&] { file.fetch("weight", {2, 3}); });
-  EXPECT_EQ(error.cause(), Cause::wrong_size);
-  EXPECT_EQ(error.file(), "sample");
+  EXPECT_EQ(file.at("weight", {-1, 2}).load().values<float>()[3], 4);
+  EXPECT_EQ(error_from([&] { file.at("wieght", {2, 2}); }).cause(), Cause::unknown_tensor);
+  EXPECT_EQ(error_from([&] { file.at("weight", {4}); }).cause(), Cause::wrong_shape);
+  const FormatError error = error_from([&] { file.at("weight", {2, 3}); });
+  EXPECT_EQ(error.cause(), Cause::wrong_shape);
+  EXPECT_EQ(error.path(), "sample");
   EXPECT_EQ(error.tensor(), "weight");
-  EXPECT_STREQ(error.what(), "sample: tensor 'weight': wrong size: expected the shape [2,3], found [2,2]");
+  EXPECT_STREQ(error.what(), "sample: tensor 'weight': wrong shape: expected [2,3], found [2,2]");
 }
 
 TEST(TensorFile, CausesAreTyped) {
@@ -49,7 +49,7 @@ TEST(TensorFile, CausesAreTyped) {
   EXPECT_EQ(cause_of("<html>"), Cause::html_page);
   EXPECT_EQ(cause_of(R"({"weight_map": {"w": "shard"}})"), Cause::missing_shard);
   EXPECT_EQ(cause_of(R"({"weight_map": {"w": "../shard"}})"), Cause::unsafe_path);
-  EXPECT_EQ(error_from([] { open_tensors("no such file"); }).cause(), Cause::cannot_open);
+  EXPECT_EQ(error_from([] { open_tensors("no such file"); }).cause(), Cause::missing_file);
   EXPECT_EQ(error_from([] { format_for("model.txt"); }).cause(), Cause::unknown_file_type);
   EXPECT_EQ(error_from([] { LazyTensor("\xff", HostTensor()); }).cause(), Cause::bad_name);
 }
@@ -72,26 +72,10 @@ TEST(TensorFile, WhatWeWriteLoadsWithoutACopyAndOutlivesItsFile) {
   }
 }
 
-TEST(TensorFile, LoadingReportsEachStage) {
-  const test::ScratchFolder folder;
-  save_tensors(folder / "x.gguf", kTensors);
-  std::vector<std::string> events;
-  load_tensors(folder / "x.gguf", {.progress = [&](const Progress& p) {
-                 events.push_back(fmt::format(
-                     "{} {}/{} {} {}/{}", std::array{"header", "needs", "tensor", "done"}[static_cast<int>(p.stage)],
-                     p.tensor_index, p.tensor_count, p.tensor_name, p.bytes_done, p.bytes_total));
-               }});
-  EXPECT_EQ(events, (std::vector<std::string>{"header 0/2  0/0", "needs 0/2  0/19", "tensor 0/2 bias 0/19",
-                                              "tensor 0/2 bias 3/19", "tensor 1/2 weight 3/19",
-                                              "tensor 1/2 weight 19/19", "done 1/2  19/19"}));
-}
-
 TEST(TensorFile, ACallbackCanCancelASave) {
   const test::ScratchFolder folder;
-  const auto cancel = [](const Progress& progress) {
-    if (progress.tensor_index == 1) throw std::runtime_error("cancelled");
-  };
-  EXPECT_THROW(save_tensors(folder / "x.npz", Format::npz, sample_file(), {.progress = cancel}), std::runtime_error);
+  const auto cancel = [](const Progress& progress) { return progress.tensors_done < 1; };
+  EXPECT_THROW(save_tensors(folder / "x.npz", Format::npz, sample_file(), {.progress = cancel}), Cancelled);
   EXPECT_EQ(folder.entry_count(), 0);
 }
 

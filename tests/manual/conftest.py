@@ -86,6 +86,6 @@ def desk(tmp_path_factory, planish_binary, hub):
     [chat] = hub.glob("models--HuggingFaceTB--*/snapshots/*")
     subprocess.run([planish_binary, "convert", chat, folder / "model.gguf"], check=True)
     shutil.copy(ROOT / "examples/classify.c", folder)
-    for name in ("build", "examples"):
+    for name in ("build", "examples", "include"):
         (folder / name).symlink_to(ROOT / name)
     return folder

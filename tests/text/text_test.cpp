@@ -127,7 +127,7 @@ TEST(Jinja, WorkIsChargedWhereverItHides) {
     try {
       jinja::render(source, {}, 100'000);
       ADD_FAILURE() << source;
-    } catch (const UserError& error) {
+    } catch (const Error& error) {
       EXPECT_STREQ(error.what(), "line 1: rendering takes more than 100000 steps") << source;
     }
   }

@@ -8,7 +8,8 @@
 #include "api/array/node.h"
 #include "base/input_log.h"
 #include "base/kept_file.h"
-#include "io/tensors/conversion.h"
+#include "io/tensors/contents.h"
+#include "io/tensors/formats.h"
 
 namespace planish {
 
@@ -17,13 +18,11 @@ using io::Format;
 
 namespace {
 
-array pending_read(io::LazyTensor tensor, const std::string& file) {
-  if (!has_public_type(tensor.dtype()))
-    tensor = io::cast(tensor, tensor.dtype() == ElementType::c128 ? ElementType::c64 : ElementType::f32, file);
+array pending_read(const io::LazyTensor& stored, const std::string& file) {
+  const io::LazyTensor tensor = io::as_values(stored, file);
   const auto read = [tensor](const LazyNode& /*node*/) {
     Memory memory = allocate(tensor.byte_count());
-    std::byte* next = memory.get();
-    tensor.stream([&](io::Bytes piece) { next = std::ranges::copy(piece, next).out; });
+    tensor.copy_to(memory.get());
     return memory;
   };
   return make(to_public(tensor.dtype()), tensor.shape(), {}, {.compute = read});

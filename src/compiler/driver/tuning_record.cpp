@@ -86,7 +86,7 @@ kernels::Tuning find_tuning(const graph::Graph& source, const Options& options) 
     return {};
   try {
     return read_tuning_record(tuning_path(source, options)).confirmed;
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return {};  // A newer Planish shares the folder.
   }
 }

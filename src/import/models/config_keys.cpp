@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/error.h"
 #include "import/models/hugging_face_config.h"
+#include "io/error.h"
 #include "io/tensors/json_fields.h"
 
 namespace planish::importer::models {
@@ -74,7 +74,8 @@ void ConfigKeys::require(const std::string& key, const Json& only, std::string_v
 
 void ConfigKeys::refuse(const std::string& key, std::string_view expected) const {
   const std::string shown = has(key) ? io::excerpt(object_[key]) : "missing";
-  throw UserError("{}: config.json: {}{} is {}; expected {}", model_, path_, key, shown, expected);
+  throw io::bad_file(io::Cause::unsupported, {model_}, "config.json: {}{} is {}; expected {}", path_, key, shown,
+                     expected);
 }
 
 void ConfigKeys::refuse_unread(std::string_view harmless) const {

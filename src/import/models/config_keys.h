@@ -7,7 +7,7 @@
 
 namespace planish::importer::models {
 
-/// One object of config.json, with a record of the keys that were read. Each error is a UserError that names its key.
+/// One object of config.json, with a record of the keys that were read. Each error is a FormatError that names its key.
 /// Unless a function says otherwise, a null counts as an absent key, and an absent key without a default is an error.
 class ConfigKeys {
  public:

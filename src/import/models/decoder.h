@@ -69,8 +69,8 @@ class Decoder : public Weights {
 };
 
 /// The graph of a model with GGUF's names. Its inputs are `tokens`, which its sequence inputs place, and `logits_at`,
-/// the rows for which it gives `logits`. Throws UserError for a tensor that is missing, has the wrong shape, or has no
-/// place in the family, under the name that `names` has for it.
+/// the rows for which it gives `logits`. Throws FormatError for a tensor that is missing, has the wrong shape, or has
+/// no place in the family, under the name that `names` has for it.
 graph::GraphPtr build_decoder(const TensorNames& names, Hyperparameters model);
 
 }  // namespace planish::importer::models

@@ -19,8 +19,8 @@ std::span<const Family> families() {
 const Family& find_family(std::string_view architecture, const std::string& source) {
   const auto found = std::ranges::find(families(), architecture, &Family::architecture);
   if (found != families().end()) return *found;
-  throw UserError("{}: unknown architecture '{}'; the known ones are {}", source, architecture,
-                  join(families(), ", ", &Family::architecture));
+  throw io::bad_file(io::Cause::unknown_architecture, {source}, "unknown architecture '{}'; the known ones are {}",
+                     architecture, join(families(), ", ", &Family::architecture));
 }
 
 bool lists(std::string_view words, std::string_view word) {
@@ -33,8 +33,9 @@ bool lists(std::string_view words, std::string_view word) {
 
 void refuse_unknown_keys(const std::vector<std::string>& unknown, const std::string& source) {
   if (unknown.empty()) return;
-  throw UserError("{}: unknown {} {}, which may change what the model computes; remove from the file what does not",
-                  source, unknown.size() == 1 ? "key" : "keys", join(unknown));
+  throw io::bad_file(io::Cause::unsupported, {source},
+                     "unknown {} {}, which may change what the model computes; remove from the file what does not",
+                     unknown.size() == 1 ? "key" : "keys", join(unknown));
 }
 
 }  // namespace planish::importer::models

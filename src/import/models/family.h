@@ -112,13 +112,13 @@ struct Family {
 
 /// In the order of their files' names.
 std::span<const Family> families();
-/// Throws UserError, naming `source`.
+/// Throws FormatError, naming `source`.
 const Family& find_family(std::string_view architecture, const std::string& source);
 
 /// True if `word` is among `words`, which have spaces between them. In `words`, a `*` at the start or the end of a word
 /// stands for any text.
 bool lists(std::string_view words, std::string_view word);
-/// Throws UserError, naming `source`, unless the list of `unknown` keys is empty.
+/// Throws FormatError, naming `source`, unless the list of `unknown` keys is empty.
 void refuse_unknown_keys(const std::vector<std::string>& unknown, const std::string& source);
 
 }  // namespace planish::importer::models

@@ -46,12 +46,12 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
 }
 
 std::vector<float> divided(std::vector<float> frequencies, const io::TensorFile& file, std::string_view name) {
-  const HostTensor divisors = convert(file.fetch(name, {std::ssize(frequencies)}), ElementType::f32);
+  const HostTensor divisors = convert(file.at(name, {std::ssize(frequencies)}).load(), ElementType::f32);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     const float divisor = divisors.values<float>()[i];
     if (divisor <= 0 || std::isnan(divisor)) {
-      throw io::FormatError(io::Cause::malformed, {file.name, std::string(name)},
-                            "it holds {}; expected positive factors", divisor);
+      throw io::bad_file(io::Cause::malformed, {file.name, std::string(name)}, "it holds {}; expected positive factors",
+                         divisor);
     }
     frequencies[i] /= divisor;
   }
@@ -90,8 +90,8 @@ layers::RopeFrequencies Hyperparameters::scaled_rope(double base) {
 
   if (file.find(kShortFactors) || file.find(kLongFactors)) {
     if (file.find(kFactors)) {
-      throw io::FormatError(io::Cause::unknown_tensor, {file.name, std::string(kFactors)},
-                            "a model with LongRoPE's factors has no use for it");
+      throw io::bad_file(io::Cause::unknown_tensor, {file.name, std::string(kFactors)},
+                         "a model with LongRoPE's factors has no use for it");
     }
     std::vector<float> stretched = divided(scaled.frequencies, file, kLongFactors);
     scaled.frequencies = divided(scaled.frequencies, file, kShortFactors);

@@ -31,7 +31,8 @@ io::TensorFile open_weights(const Repository& repository, const std::string& nam
     for (const std::string& shard : shards) repository(shard);
     return io::open_tensors(*index);
   }
-  throw UserError("{}: found neither model.safetensors nor pytorch_model.bin, whole or in shards", name);
+  throw io::bad_file(io::Cause::missing_file, {name},
+                     "found neither model.safetensors nor pytorch_model.bin, whole or in shards");
 }
 
 /// transformers drops a tensor that the configuration has no place for, which cannot be what the checkpoint meant.
@@ -61,9 +62,9 @@ Json read_json(const std::optional<std::string>& path) {
     Json object = parse_json(io::as_text(text.bytes()));
     if (object.is_object()) return object;
   } catch (const Json::exception& error) {
-    throw UserError("{}: not valid JSON: {}", *path, error.what());
+    throw io::bad_file(io::Cause::malformed, {*path}, "not valid JSON: {}", error.what());
   }
-  throw UserError("{}: expected a JSON object", *path);
+  throw io::bad_file(io::Cause::malformed, {*path}, "expected a JSON object");
 }
 
 std::int64_t whole_number(const Json& value) {
@@ -73,13 +74,15 @@ std::int64_t whole_number(const Json& value) {
 
 ImportedModel import_hugging_face(const Repository& repository, const std::string& name) try {
   if (repository("adapter_config.json")) {
-    throw UserError(
-        "{}: adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "
-        "weights with PEFT's merge_and_unload, or name a folder that has the base model alone",
-        name);
+    throw io::bad_file(
+        io::Cause::unsupported, {name},
+        "adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "
+        "weights with PEFT's merge_and_unload, or name a folder that has the base model alone");
   }
   const std::optional<std::string> config = repository("config.json");
-  if (!config) throw UserError("{}: found no config.json; if it holds GGUF files, name one of them", name);
+  if (!config)
+    throw io::bad_file(io::Cause::missing_file, {name},
+                       "found no config.json; if it holds GGUF files, name one of them");
   const Json whole = read_json(config);
   io::TensorFile model;
   model.name = name;
@@ -111,7 +114,7 @@ ImportedModel import_hugging_face(const Repository& repository, const std::strin
   import_tokenizer(repository, whole, size, model.metadata);
   return {model, names, expected.is_tied};
 } catch (const Json::exception& error) {
-  throw UserError("{}: a JSON file is not as transformers writes it: {}", name, error.what());
+  throw io::bad_file(io::Cause::malformed, {name}, "a JSON file is not as transformers writes it: {}", error.what());
 }
 
 }  // namespace planish::importer::models

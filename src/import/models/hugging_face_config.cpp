@@ -144,7 +144,7 @@ void ConfigReader::read_layer_types(std::int64_t window, const std::function<boo
 bool describes_known_model(const std::string& config) {
   try {
     return find_model_type(read_json(config)).first != nullptr;
-  } catch (const UserError&) {
+  } catch (const Error&) {
     return false;  // Whoever needs the file will say what is wrong with it.
   }
 }
@@ -157,8 +157,9 @@ ExpectedTensors import_config(const Json& config, io::TensorFile& model) {
   ConfigKeys top(config, model.name);
   const auto [family, type] = find_model_type(config);
   if (!family) {
-    throw UserError("{}: unknown architecture '{}' as the model_type of config.json; the known language models are {}",
-                    model.name, top.text("model_type", ""), known_model_types());
+    throw io::bad_file(io::Cause::unknown_architecture, {model.name},
+                       "unknown architecture '{}' as the model_type of config.json; the known language models are {}",
+                       top.text("model_type", ""), known_model_types());
   }
   set_key(model.metadata, "general.architecture", {std::string(family->architecture)});
   ConfigKeys text = type->has_text_config ? top.nested("text_config") : ConfigKeys(Json::object(), model.name);

@@ -18,7 +18,7 @@ struct ExpectedTensors {
   std::vector<std::string> deciding_keys;  ///< For messages: "hidden_size 64", "attention_bias false".
 };
 
-/// Sets the architecture and its keys, and adds the tensors that GGUF keeps RoPE's factors in. Throws UserError for a
+/// Sets the architecture and its keys, and adds the tensors that GGUF keeps RoPE's factors in. Throws FormatError for a
 /// key that is unknown, or that asks for what cannot be run.
 ExpectedTensors import_config(const nlohmann::json& config, io::TensorFile& model);
 

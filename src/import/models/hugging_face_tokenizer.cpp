@@ -116,8 +116,9 @@ void place_added_tokens(TokenizerFile& file) {
   }
   for (const auto& [spelling, id] : file.ids) {
     if (id >= vocabulary.size() && !placed.contains(id)) {
-      throw UserError("{}: it has {} tokens, and the model has rows for {}; expected the model's own tokenizer",
-                      file.path, file.ids.size(), vocabulary.size());
+      throw io::bad_file(io::Cause::malformed, {file.path},
+                         "it has {} tokens, and the model has rows for {}; expected the model's own tokenizer",
+                         file.ids.size(), vocabulary.size());
     }
   }
   std::erase_if(vocabulary.normalized, [&](Token id) { return placed.contains(id); });
@@ -126,8 +127,9 @@ void place_added_tokens(TokenizerFile& file) {
     const auto id = static_cast<Token>(place);
     if (!file.ids.contains(token.content)) {
       if (vocabulary.kinds[id] != TokenKind::unused) {
-        throw UserError("{}: the added token '{}' gets the id {}, which '{}' has; expected a vocab without gaps",
-                        file.path, token.content, id, vocabulary.spellings[id]);
+        throw io::bad_file(io::Cause::malformed, {file.path},
+                           "the added token '{}' gets the id {}, which '{}' has; expected a vocab without gaps",
+                           token.content, id, vocabulary.spellings[id]);
       }
       vocabulary.added_only.push_back(id);
     }
@@ -210,11 +212,14 @@ TokenizerFile::TokenizerFile(std::string file, std::int64_t rows) : path(std::mo
 }
 
 bool TokenizerFile::put(std::int64_t id, const std::string& spelling, TokenKind kind) {
-  if (id < 0) throw UserError("{}: the token '{}' has the id {}", path, io::escape_invalid_utf8(spelling), id);
+  if (id < 0)
+    throw io::bad_file(io::Cause::malformed, {path}, "the token '{}' has the id {}", io::escape_invalid_utf8(spelling),
+                       id);
   ids[spelling] = id;
   if (id >= vocabulary.size()) return false;
   if (!vocabulary.spellings[id].empty())
-    throw UserError("{}: both '{}' and '{}' have the id {} in the vocab", path, vocabulary.spellings[id], spelling, id);
+    throw io::bad_file(io::Cause::malformed, {path}, "both '{}' and '{}' have the id {} in the vocab",
+                       vocabulary.spellings[id], spelling, id);
   vocabulary.spellings[id] = spelling;
   vocabulary.kinds[id] = kind;
   return true;

@@ -22,7 +22,7 @@ inline bool slides_in_period(std::int64_t layer, std::int64_t period) {
   return period == 0 || (layer + 1) % period != 0;
 }
 
-/// A model's settings, from GGUF's keys. The file must outlive this. Each function throws UserError for a bad key.
+/// A model's settings, from GGUF's keys. The file must outlive this. Each function throws Error for a bad key.
 struct Hyperparameters {
   /// Reads the keys that all families have, and calls the family's `read_keys`. Then refuses any key that is unknown.
   /// A `wanted_context` of 0 is the model's own.

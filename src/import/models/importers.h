@@ -24,7 +24,7 @@ std::string known_model_types();
 
 // The parts of `import_hugging_face`.
 
-/// Throws UserError unless the file holds a JSON object. Without a path, the object is empty.
+/// Throws FormatError unless the file holds a JSON object. Without a path, the object is empty.
 nlohmann::json read_json(const std::optional<std::string>& path);
 /// The JSON library's parser, which takes seconds to compile in each file that calls it.
 nlohmann::json parse_json(std::string_view text);

@@ -66,12 +66,12 @@ LazyTensor TensorNames::adopt(const LazyTensor& tensor, const std::string& file)
   if (!layer.empty()) root_ = root;
   const std::string stem = translate_stem(format_->names, kOwnSide, join(parts, "."));
   if (stem.empty())
-    throw io::FormatError(Cause::unknown_tensor, {file, tensor.name()}, "a {} model has no use for it", architecture_);
+    throw io::bad_file(Cause::unknown_tensor, {file, tensor.name()}, "a {} model has no use for it", architecture_);
   stems_seen_[stem] = join(parts, ".");
   const std::string gguf = fmt::format("{}{}.{}", layer.empty() ? "" : "blk." + layer + ".", stem, kind);
   if (const auto [first, is_new] = own_.emplace(gguf, tensor.name()); !is_new) {
-    throw io::FormatError(Cause::bad_name, {file, tensor.name()}, "it has the same place in the model as '{}'",
-                          first->second);
+    throw io::bad_file(Cause::bad_name, {file, tensor.name()}, "it has the same place in the model as '{}'",
+                       first->second);
   }
   return tensor.renamed(gguf);
 }
@@ -104,15 +104,15 @@ const LazyTensor& TensorNames::at(const io::TensorFile& model, const std::string
     if (is_transposed(tensor)) std::ranges::reverse(extents);
     return extents;
   };
-  refuse(model, gguf, Cause::wrong_size,
+  refuse(model, gguf, tensor.shape() == shape ? Cause::unknown_element_type : Cause::wrong_shape,
          fmt::format("the hyperparameters call for real numbers of shape [{}], but it is {}",
                      join(as_stored(shape), ","), describe(tensor.dtype(), as_stored(tensor.shape()))));
 }
 
 void TensorNames::refuse(const io::TensorFile& model, const std::string& gguf, Cause cause,
                          std::string_view problem) const {
-  throw io::FormatError(cause, {model.name, own(gguf)}, "{}{}{}", problem,
-                        deciding_keys.empty() ? "" : "; config.json has ", deciding_keys);
+  throw io::bad_file(cause, {model.name, own(gguf)}, "{}{}{}", problem,
+                     deciding_keys.empty() ? "" : "; config.json has ", deciding_keys);
 }
 
 bool TensorNames::is_transposed(const LazyTensor& tensor) const {

@@ -18,14 +18,14 @@ class TensorNames {
 
   /// False for the masks and tables that follow from the configuration, and for what the format skips.
   bool is_needed(std::string_view own_name) const;
-  /// `tensor` under GGUF's name. Throws UserError, naming `file`, if the architecture has no such tensor.
+  /// `tensor` under GGUF's name. Throws FormatError, naming `file`, if the architecture has no such tensor.
   io::LazyTensor adopt(const io::LazyTensor& tensor, const std::string& file);
   /// An adopted tensor, with its rows and columns where GGUF has them. `keys` are the architecture's.
   io::LazyTensor in_gguf_layout(const io::LazyTensor& tensor, const io::Settings& keys) const;
   /// What the checkpoint calls the tensor, or would if it had it.
   std::string own(const std::string& gguf) const;
 
-  /// Each throws UserError under the tensor's own name.
+  /// Each throws FormatError under the tensor's own name.
   const io::LazyTensor& at(const io::TensorFile& model, const std::string& gguf) const;
   const io::LazyTensor& at(const io::TensorFile& model, const std::string& gguf, const Extents& shape) const;
   [[noreturn]] void refuse(const io::TensorFile& model, const std::string& gguf, io::Cause cause,

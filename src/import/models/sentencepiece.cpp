@@ -11,8 +11,8 @@ using protozero::pbf_wire_type;
 using protozero::tag_and_type;
 
 [[noreturn]] void refuse_spec(const TokenizerFile& file, std::string_view what) {
-  throw UserError("{}: unknown kind of tokenizer: a SentencePiece model {}; it needs a tokenizer.json", file.path,
-                  what);
+  throw io::bad_file(io::Cause::unsupported, {file.path},
+                     "unknown kind of tokenizer: a SentencePiece model {}; it needs a tokenizer.json", what);
 }
 
 void read_piece(std::int64_t id, protozero::pbf_reader piece, TokenizerFile& file) {
@@ -91,7 +91,7 @@ void read_sentencepiece(TokenizerFile& file, io::JsonFields& settings) {
       }
     }
   } catch (const protozero::exception& error) {
-    throw UserError("{}: not a SentencePiece model: {}", file.path, error.what());
+    throw io::bad_file(io::Cause::malformed, {file.path}, "not a SentencePiece model: {}", error.what());
   }
   if (vocabulary.prefix == each && !settings.flag("legacy", true)) vocabulary.prefix = first_unless_spaced;
   if (!settings.flag("add_prefix_space", true)) vocabulary.prefix = none;

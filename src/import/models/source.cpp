@@ -27,8 +27,9 @@ ImportedModel import_file(const ModelSource& source, const io::ReadOptions& opti
   io::TensorFile file = io::open_tensors(source.file, options);
   if (file.container.starts_with("gguf")) return {std::move(file)};
   if (file.container.starts_with("gg")) return import_legacy(file);
-  throw UserError("{}: this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json",
-                  source.name, file.container);
+  throw io::bad_file(io::Cause::unknown_file_type, {source.name},
+                     "this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json",
+                     file.container);
 }
 
 }  // namespace
@@ -38,6 +39,19 @@ LanguageSource::LanguageSource(const ModelSource& source, const io::ReadOptions&
   model_ = source.file.empty() ? import_hugging_face(source.repository, source.name) : import_file(source, options);
   if (source.file.empty()) inputs.require_one_version();
   identity_ = inputs.identity();
+}
+
+void LanguageSource::after_each_read(const std::function<void(std::size_t)>& notify) {
+  io::TensorFile watched = file().without_tensors();
+  watched.declared_file_type = file().declared_file_type;
+  for (const io::LazyTensor& tensor : file().tensors()) {
+    const auto produce = [tensor, notify, place = watched.tensors().size()](const io::Sink& sink) {
+      tensor.stream(sink);
+      notify(place);
+    };
+    watched.add({io::Place{watched.name, tensor.name()}, tensor.dtype(), tensor.shape(), produce});
+  }
+  model_.file = std::move(watched);
 }
 
 graph::GraphPtr LanguageSource::graph(std::int64_t context) const {

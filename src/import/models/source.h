@@ -10,16 +10,20 @@ namespace planish::importer::models {
 /// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
 class LanguageSource {
  public:
-  /// Throws UserError unless `source` is a language model.
+  /// Throws Error unless `source` is a language model.
   explicit LanguageSource(const ModelSource& source, const io::ReadOptions& options = {});
 
   const io::TensorFile& file() const { return model_.file; }
+  /// What the checkpoint calls one of the file's tensors.
+  std::string own_name(const io::LazyTensor& tensor) const { return model_.names.own(tensor.name()); }
+  /// From now on, calls `notify` with a tensor's place in the file each time that all of it has been read.
+  void after_each_read(const std::function<void(std::size_t)>& notify);
   /// Changes whenever one of the model's files does. Empty for a pipe.
   std::string identity(std::int64_t context) const {
     return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
   }
 
-  /// Each throws UserError for a model that cannot be run. A `context` of 0 is the model's own.
+  /// Each throws Error for a model that cannot be run. A `context` of 0 is the model's own.
   graph::GraphPtr graph(std::int64_t context) const;
   /// What a library needs for text: a GGUF file with no tensors.
   std::string attachment(std::int64_t context) const;

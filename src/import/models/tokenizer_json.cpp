@@ -14,7 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 void read_bpe_tokens(const Json& tokens, TokenizerFile& file) {
-  if (!tokens.is_object()) throw UserError("{}: the vocab is {}; expected an object", file.path, io::excerpt(tokens));
+  if (!tokens.is_object())
+    throw io::bad_file(io::Cause::malformed, {file.path}, "the vocab is {}; expected an object", io::excerpt(tokens));
   file.ids.reserve(tokens.size());
   for (const auto& [spelling, id] : tokens.items()) file.put(whole_number(id), spelling, text::TokenKind::normal);
 }
@@ -28,9 +29,9 @@ void read_bpe_merges(const Json& merges, bool keeps_spaces, TokenizerFile& file)
     if (std::ranges::count(parts, ' ') == 1) {
       file.vocabulary.merges.push_back(std::move(parts));
     } else if (keeps_spaces || merge.is_string()) {
-      throw UserError(
-          "{}: model.merges has {}; expected two tokens without spaces, as after a ByteLevel or a Metaspace", file.path,
-          io::excerpt(merge));
+      throw io::bad_file(io::Cause::unsupported, {file.path},
+                         "model.merges has {}; expected two tokens without spaces, as after a ByteLevel or a Metaspace",
+                         io::excerpt(merge));
     }
   }
 }
@@ -173,7 +174,7 @@ void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, 
   Json lines = Json::array();
   for (std::string& line : split(io::as_text(text.bytes()), '\n')) {
     if (line.ends_with('\r')) line.pop_back();
-    if (!io::is_utf8(line)) throw UserError("{}: the text is not UTF-8", merges);
+    if (!io::is_utf8(line)) throw io::bad_file(io::Cause::malformed, {merges}, "the text is not UTF-8");
     if (!line.empty()) lines.push_back(line);
   }
   read_bpe_tokens(read_json(file.path), file);

@@ -80,7 +80,8 @@ Value Weights::activate(Value x) const {
   if (name == "silu") return layers::silu(x);
   if (name == "relu") return ops::relu(x);
   if (name == "gelu" || name == "gelu_tanh") return layers::gelu(x, name == "gelu_tanh");
-  throw UserError("{}: unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", model_.file.name, name);
+  throw io::bad_file(io::Cause::unsupported, {model_.file.name},
+                     "unknown activation '{}'; expected silu, relu, gelu or gelu_tanh", name);
 }
 
 Value Weights::mlp(Value x) const {

@@ -19,7 +19,7 @@ struct LinearWeights {
 
 /// A model's tensors under one prefix, such as "blk.3.", and the shared layers with those tensors as their weights.
 /// Names are GGUF's, without the prefix and without ".weight". A tensor that is missing or has the wrong shape is a
-/// UserError, under the checkpoint's own name for it.
+/// FormatError, under the checkpoint's own name for it.
 class Weights {
  public:
   /// The arguments must outlive this and its copies.

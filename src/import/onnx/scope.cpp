@@ -234,7 +234,7 @@ Items Scope::call_function(const file::FunctionProto& function, const file::Node
 Items Scope::run(const std::vector<file::NodeProto>& nodes, const std::vector<std::string>& outputs) {
   for (const file::NodeProto* node : needed_nodes(nodes, outputs)) {
     const std::string label = prefix_ + label_of(*node);
-    const auto located = [&](const UserError& error) {
+    const auto located = [&](const Error& error) {
       return fmt::format("node '{}' ({}): {}", label, node->op_type, error.what());
     };
     try {
@@ -250,8 +250,8 @@ Items Scope::run(const std::vector<file::NodeProto>& nodes, const std::vector<st
       throw NeedsInputs(located(error), error.values, error.shapes, error.size);
     } catch (const Unsupported& error) {
       throw Unsupported("{}", located(error));
-    } catch (const io::FormatError& error) {
-      throw Unsupported("{}", located(error));
+    } catch (const FormatError& error) {
+      throw FormatError(error.cause(), error.path(), error.tensor(), located(error));
     } catch (const UserError& error) {
       throw UserError("{}", located(error));
     }

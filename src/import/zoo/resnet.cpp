@@ -61,8 +61,8 @@ class ResNet {
   void check_all_tensors_used(std::string_view name) const {
     for (const io::LazyTensor& tensor : weights_->tensors()) {
       if (used_.contains(tensor.name()) || tensor.name().ends_with(".num_batches_tracked")) continue;
-      throw UserError("{}: {} has no place for '{}'; are these another model's weights?", weights_->name, name,
-                      tensor.name());
+      throw io::bad_file(io::Cause::unknown_tensor, {weights_->name, tensor.name()},
+                         "{} has no place for it; are these another model's weights?", name);
     }
   }
 
@@ -123,8 +123,9 @@ class ResNet {
     }
     const io::LazyTensor& stored = weights_->at(name);
     if (stored.shape() != shape || !is_float(stored.dtype())) {
-      throw UserError("{}: '{}' is {}, but this model needs {}", weights_->name, name,
-                      describe(stored.dtype(), stored.shape()), describe(ElementType::f32, shape));
+      throw io::bad_file(stored.shape() == shape ? io::Cause::unknown_element_type : io::Cause::wrong_shape,
+                         {weights_->name, name}, "it is {}, but this model needs {}",
+                         describe(stored.dtype(), stored.shape()), describe(ElementType::f32, shape));
     }
     used_.insert(name);
     return ops::parameter(graph_, name, ElementType::f32, shape,

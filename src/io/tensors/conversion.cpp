@@ -24,7 +24,7 @@ auto blaming(Place place, Transform transform) {
     try {
       transform(in, out);
     } catch (const UserError& error) {
-      throw FormatError(Cause::unsupported, place, "{}", error.what());
+      throw bad_file(Cause::unsupported, place, "{}", error.what());
     }
   };
 }
@@ -143,7 +143,7 @@ LazyTensor cast(LazyTensor tensor, ElementType dtype, const std::string& file) {
 TensorFile convert_for(Format format, const TensorFile& file, const Conversion& conversion) {
   const std::optional<ElementType> blocks = conversion.quantized_type;
   if (blocks && !can_hold(format, *blocks)) {
-    throw FormatError(Cause::unsupported, {}, "{} cannot hold {}; only GGUF can", name_of(format), name_of(*blocks));
+    throw bad_file(Cause::unsupported, {}, "{} cannot hold {}; only GGUF can", name_of(format), name_of(*blocks));
   }
   const bool has_matrix = std::ranges::any_of(file.tensors(), is_real_matrix);
   TensorFile result = file.without_tensors();

@@ -10,9 +10,8 @@
 namespace planish::io {
 
 struct ReadOptions {
-  bool map = true;            ///< Otherwise tensors are read into memory of their own.
-  std::string architecture;   ///< Of a file older than GGUF. Inferred if empty.
-  ProgressCallback progress;  ///< Told when the header has been read; `load_tensors` reports the rest too.
+  bool map = true;           ///< Otherwise tensors are read into memory of their own.
+  std::string architecture;  ///< Of a file older than GGUF. Inferred if empty.
 };
 
 /// Reads the header only, and recognises the format by content. `path` may be a pipe, any part of a split model,

@@ -29,8 +29,8 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
     walks.push_back(std::move(walk));
   }
   if (walks.empty()) {
-    throw FormatError(Cause::unknown_architecture, place, "unknown architecture '{}'; the known ones are {}", named,
-                      list_architectures(legacy_layouts(), &LegacyLayout::architecture));
+    throw bad_file(Cause::unknown_architecture, place, "unknown architecture '{}'; the known ones are {}", named,
+                   list_architectures(legacy_layouts(), &LegacyLayout::architecture));
   }
   // If no layout fits, the error comes from the one that got furthest, which is likeliest to be the file's own.
   const auto progress = [](const Walk& walk) {
@@ -40,9 +40,10 @@ Walk choose_layout(const Cursor& cursor, Container container, const std::string&
     std::rethrow_exception(failure);
   std::erase_if(walks, [](const Walk& walk) { return walk.failure != nullptr; });
   if (walks.size() > 1 && named.empty()) {
-    throw FormatError(Cause::unknown_architecture, place,
-                      "its tensors do not tell the architecture; `planish convert` lets you name one with --arch: {}",
-                      list_architectures(walks, [](const Walk& walk) { return walk.layout->architecture; }));
+    throw bad_file(Cause::unknown_architecture, place,
+                   "its tensors do not tell the architecture; open_tensors takes one as `arch`, and `planish convert` "
+                   "lets you name one with --arch: {}",
+                   list_architectures(walks, [](const Walk& walk) { return walk.layout->architecture; }));
   }
   return std::move(walks.front());
 }
@@ -51,9 +52,8 @@ std::uint32_t checked_file_type(const Walk& walk, Container container, const Pla
   const std::uint32_t stored = walk.field(kFileType);
   std::uint32_t type = stored % 1000;
   if (stored / 1000 > 2 || type > 18) {
-    throw FormatError(Cause::unknown_file_type, place,
-                      "unknown file type {}: expected 0 to 18, plus 1000 for each quantisation version up to 2",
-                      stored);
+    throw bad_file(Cause::unknown_file_type, place,
+                   "unknown file type {}: expected 0 to 18, plus 1000 for each quantisation version up to 2", stored);
   }
   // ggml's own examples number the K types from 10 to 14.
   if (container.kind == Container::Kind::ggml && !walk.layout->has_gguf_file_types && type >= 10 && type <= 14) {
@@ -106,10 +106,9 @@ void check_against_header(const Walk& walk, TensorFile& file) {
   const Extents expected{walk.field(kVocabulary), walk.field(kEmbedding)};
   if (const LazyTensor* embedding = file.find(walk.layout->embedding);
       embedding != nullptr && embedding->shape() != expected) {
-    throw FormatError(embedding->shape().size() == 2 ? Cause::wrong_size : Cause::wrong_rank,
-                      {file.name, embedding->name()},
-                      "wrong size: as {}, the header gives the shape [{}], but it is [{}]", walk.layout->architecture,
-                      join(expected, ","), join(embedding->shape(), ","));
+    throw bad_file(Cause::wrong_shape, {file.name, embedding->name()},
+                   "wrong shape: as {}, the header gives the shape [{}], but it is [{}]", walk.layout->architecture,
+                   join(expected, ","), join(embedding->shape(), ","));
   }
   const std::uint32_t layers = walk.field(kLayers);
   if (layers > 0 && !walk.records.empty() &&
@@ -153,8 +152,8 @@ LazyTensor join_slices(const LegacyLayout& layout, const LegacyRecord& first, co
 
 std::vector<Walk> walk_parts(const Input& input, const Walk& opened, std::int64_t count) {
   if (input.path.empty()) {
-    throw FormatError(Cause::missing_shard, input.source.place(),
-                      "this is one of {} parts, so it must be opened by path", count);
+    throw bad_file(Cause::missing_shard, input.source.place(), "this is one of {} parts, so it must be opened by path",
+                   count);
   }
   std::string base = input.path;
   const std::size_t dot = base.find_last_not_of("0123456789");
@@ -170,8 +169,8 @@ std::vector<Walk> walk_parts(const Input& input, const Walk& opened, std::int64_
       return a.name == b.name && a.dtype == b.dtype && a.shape == b.shape;
     };
     if (part.fields != opened.fields || !std::ranges::equal(part.records, opened.records, same)) {
-      throw FormatError(Cause::missing_shard, cursor.source().place(), "its header or tensors do not match those of {}",
-                        input.path);
+      throw bad_file(Cause::missing_shard, cursor.source().place(), "its header or tensors do not match those of {}",
+                     input.path);
     }
   }
   return parts;
@@ -219,13 +218,15 @@ bool looks_like_ggml(Bytes head) { return ggml::kind_of(head) || as_text(head).s
 
 TensorFile read_ggml(const Input& input) {
   if (as_text(input.source.head(4).bytes()) == "nsgg") {
-    throw FormatError(Cause::unknown_file_type, input.source.place(),
-                      "this is llama.cpp's saved session state, not weights");
+    throw bad_file(Cause::unknown_file_type, input.source.place(),
+                   "this is llama.cpp's saved session state, not weights");
   }
   Cursor cursor(input.source);
   const ggml::Container container = ggml::read_container(cursor);
-  return container.kind == ggml::Container::Kind::ggla ? ggml::read_adapter(input, cursor, container)
-                                                       : ggml::read_model(input, cursor, container);
+  TensorFile file = container.kind == ggml::Container::Kind::ggla ? ggml::read_adapter(input, cursor, container)
+                                                                  : ggml::read_model(input, cursor, container);
+  if (container.kind != ggml::Container::Kind::ggml) file.version = container.version;
+  return file;
 }
 
 }  // namespace planish::io

@@ -68,8 +68,8 @@ Container read_container(Cursor& cursor) {
   const Magic& magic = kMagics.at(static_cast<std::size_t>(*kind));
   const auto version = cursor.read<std::uint32_t>();
   if (version < 1 || version > magic.newest_version) {
-    throw FormatError(Cause::unknown_version, cursor.source().place(), "unknown version: {} {}; the last was {}",
-                      magic.name, version, magic.newest_version);
+    throw bad_file(Cause::unknown_version, cursor.source().place(), "unknown version: {} {}; the last was {}",
+                   magic.name, version, magic.newest_version);
   }
   return {*kind, version};
 }
@@ -124,8 +124,8 @@ void Walk::read_header(Cursor& cursor, Container container) {
   }
   const std::uint32_t count = layout->preamble == Preamble::none ? field(kVocabulary) : cursor.read<std::uint32_t>();
   if (count > field(kVocabulary)) {
-    throw FormatError(Cause::malformed, cursor.source().place(), "it has {} tokens for a vocabulary of {}", count,
-                      field(kVocabulary));
+    throw bad_file(Cause::malformed, cursor.source().place(), "it has {} tokens for a vocabulary of {}", count,
+                   field(kVocabulary));
   }
   read_vocabulary(cursor, count, container.kind != Kind::ggml || layout->always_has_scores);
 }
@@ -152,10 +152,10 @@ LegacyRecord Walk::read_record(Cursor& cursor, Container container) {
   const auto name_size = cursor.read<std::uint32_t>();
   const auto id = cursor.read<std::uint32_t>();
   if (rank > 4) {
-    throw FormatError(Cause::wrong_rank, place, "wrong rank: the tensor at byte {} has {} dimensions, not 4 or fewer",
-                      start, rank);
+    throw bad_file(Cause::wrong_shape, place, "wrong rank: the tensor at byte {} has {} dimensions, not 4 or fewer",
+                   start, rank);
   }
-  if (name_size == 0) throw FormatError(Cause::bad_name, place, "the tensor at byte {} has no name", start);
+  if (name_size == 0) throw bad_file(Cause::bad_name, place, "the tensor at byte {} has no name", start);
   kNameBytes.check(name_size, place);
   Extents shape(rank);
   for (std::uint32_t i = rank; i-- > 0;) shape[i] = cursor.read<std::int32_t>();
@@ -165,7 +165,7 @@ LegacyRecord Walk::read_record(Cursor& cursor, Container container) {
 
   const std::optional<ElementType> dtype =
       element_type(id, layout == nullptr ? 2 : quantization_version(container, field(kFileType)));
-  if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", id);
+  if (!dtype) throw bad_file(Cause::unknown_element_type, place, "unknown element type {}", id);
   const std::uint64_t size = checked_byte_size(*dtype, shape, place);
   const bool padded = container.kind == Kind::ggjt || container.kind == Kind::ggla;
   const std::uint64_t gap = padded ? padding(cursor.position(), 32) : 0;

@@ -41,6 +41,7 @@ class GgufReader {
 
   TensorFile read() && {
     read_version();
+    file_.version = version_;
     const std::uint64_t tensor_count = read_count();
     const std::uint64_t key_count = read_count();
     kTensorCount.check(tensor_count, place_);
@@ -63,7 +64,7 @@ class GgufReader {
       cursor_.set_order(std::endian::big);
     }
     if (version_ < 1 || version_ > 3) {
-      throw FormatError(Cause::unknown_version, place_, "unknown version: GGUF {}; 1 to 3 are known", version_);
+      throw bad_file(Cause::unknown_version, place_, "unknown version: GGUF {}; 1 to 3 are known", version_);
     }
   }
 
@@ -86,7 +87,7 @@ class GgufReader {
 
   ElementType number_type(std::uint32_t type, const std::string& key) const {
     if (const std::optional<ElementType> dtype = dtype_for(gguf::kNumberTypes, type)) return *dtype;
-    throw FormatError(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
+    throw bad_file(Cause::unknown_element_type, place_, "unknown type {} of the metadata '{}'", type, key);
   }
 
   void skip_values(std::uint32_t type, std::uint64_t count, const std::string& key, unsigned depth) {
@@ -153,9 +154,9 @@ class GgufReader {
     std::set<std::string> keys;
     while (keys.size() < count) {
       const std::string key = read_string();
-      if (!is_utf8(key)) throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is not UTF-8", key);
+      if (!is_utf8(key)) throw bad_file(Cause::bad_name, place_, "the metadata key '{}' is not UTF-8", key);
       if (!keys.insert(key).second)
-        throw FormatError(Cause::bad_name, place_, "the metadata key '{}' is there twice", key);
+        throw bad_file(Cause::bad_name, place_, "the metadata key '{}' is there twice", key);
       const auto type = cursor_.read<std::uint32_t>();
       file_.metadata.emplace_back(key, type == gguf::kString  ? MetadataValue{read_string()}
                                        : type == gguf::kArray ? read_array(key)
@@ -179,8 +180,8 @@ class GgufReader {
     if (value == nullptr) return gguf::kDefaultAlignment;
     const std::int64_t bytes = value->integer().value_or(0);
     if (bytes < 1 || bytes > UINT32_MAX) {
-      throw FormatError(Cause::malformed, place_, "{} is {}, not a number from 1 to 2^32", gguf::kAlignmentKey,
-                        value->to_json(4));
+      throw bad_file(Cause::malformed, place_, "{} is {}, not a number from 1 to 2^32", gguf::kAlignmentKey,
+                     value->to_json(4));
     }
     return bytes;
   }
@@ -197,9 +198,8 @@ class GgufReader {
     for (const GgufRecord& record : records) {
       const Place place = source.place(record.name);
       const std::optional<ElementType> modern = dtype_for(kGgufTypes, record.type);
-      if (!modern) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", record.type);
-      if (record.offset > INT64_MAX)
-        throw FormatError(Cause::wrong_size, place, "its offset {} overflows", record.offset);
+      if (!modern) throw bad_file(Cause::unknown_element_type, place, "unknown element type {}", record.type);
+      if (record.offset > INT64_MAX) throw bad_file(Cause::wrong_size, place, "its offset {} overflows", record.offset);
       const auto next = boundaries.upper_bound(record.offset);
       const ElementType dtype =
           settle_reused_id(record, *modern, next == boundaries.end() ? 0 : *next - record.offset, step, place);
@@ -232,16 +232,16 @@ std::string split_suffix(std::int64_t index, std::int64_t count) {
 TensorFile join_split(const Input& input, std::int64_t opened, std::int64_t count) {
   const std::string suffix = split_suffix(opened, count);
   if (!input.path.ends_with(suffix)) {
-    throw FormatError(Cause::missing_shard, input.source.place(),
-                      "this is one of {} parts; to find the others it must be opened by a path that ends in {}", count,
-                      suffix);
+    throw bad_file(Cause::missing_shard, input.source.place(),
+                   "this is one of {} parts; to find the others it must be opened by a path that ends in {}", count,
+                   suffix);
   }
   TensorFile whole;
   for (std::int64_t index = 0; index < count; ++index) {
     const std::string path = input.path.substr(0, input.path.size() - suffix.size()) + split_suffix(index, count);
     const TensorFile part = GgufReader({open_part(input, path), path, input.options}).read();
     if (find_integer(part.metadata, kSplitIndexKey) != index || find_integer(part.metadata, kSplitCountKey) != count) {
-      throw FormatError(Cause::missing_shard, {path}, "this is not part {} of {}", index + 1, count);
+      throw bad_file(Cause::missing_shard, {path}, "this is not part {} of {}", index + 1, count);
     }
     if (index == 0) {
       whole = part;
@@ -251,8 +251,8 @@ TensorFile join_split(const Input& input, std::int64_t opened, std::int64_t coun
   }
   const std::int64_t expected = find_integer(whole.metadata, kSplitTensorsKey).value_or(std::ssize(whole.tensors()));
   if (expected != std::ssize(whole.tensors())) {
-    throw FormatError(Cause::missing_shard, {whole.name}, "its parts hold {} tensors, not the {} it declares",
-                      whole.tensors().size(), expected);
+    throw bad_file(Cause::missing_shard, {whole.name}, "its parts hold {} tensors, not the {} it declares",
+                   whole.tensors().size(), expected);
   }
   for (const std::string_view key : {kSplitIndexKey, kSplitCountKey, kSplitTensorsKey}) erase_key(whole.metadata, key);
   whole.container = "gguf-split";

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "io/error.h"
 
 namespace planish::io {
 namespace {
@@ -21,7 +21,8 @@ std::string excerpt(const nlohmann::json& value) { return value.dump(-1, ' ', tr
 
 JsonFields::JsonFields(const nlohmann::json& object, std::string source, std::string path)
     : object_(&object), source_(std::move(source)), path_(std::move(path)) {
-  if (!object.is_object()) throw UserError("{}: {} is {}; expected an object", source_, path_, excerpt(object));
+  if (!object.is_object())
+    throw bad_file(Cause::malformed, {source_}, "{} is {}; expected an object", path_, excerpt(object));
 }
 
 JsonFields JsonFields::of(nlohmann::json object, std::string source) {
@@ -147,17 +148,18 @@ void JsonFields::require(const nlohmann::json& only) {
 void JsonFields::finish(std::string_view harmless) const {
   for (const std::string& key : unread()) {
     if (!harmless.empty() && std::ranges::count(split(harmless, ','), key) > 0) continue;
-    throw UserError("{}: unknown key {}, which may change the result; remove it if it does not", source_, path_of(key));
+    throw bad_file(Cause::unsupported, {source_},
+                   "unknown key {}, which may change the result; remove it if it does not", path_of(key));
   }
 }
 
 void JsonFields::refuse(const std::string& key, std::string_view expected) const {
-  throw UserError("{}: {} is {}; expected {}", source_, path_of(key),
-                  object_->contains(key) ? excerpt(object_->at(key)) : "missing", expected);
+  throw bad_file(Cause::unsupported, {source_}, "{} is {}; expected {}", path_of(key),
+                 object_->contains(key) ? excerpt(object_->at(key)) : "missing", expected);
 }
 
 void JsonFields::refuse_unknown(std::string_view what) const {
-  throw UserError("{}: unknown {} at {}: {}", source_, what, path_, excerpt(*object_));
+  throw bad_file(Cause::unsupported, {source_}, "unknown {} at {}: {}", what, path_, excerpt(*object_));
 }
 
 }  // namespace planish::io

@@ -11,7 +11,7 @@
 namespace planish::io {
 
 /// Typed access to a JSON object of settings. It records the keys that were read, so that `finish` can refuse the
-/// others. A null counts as absent. A value of the wrong kind is a UserError that names its key, and so is an absent
+/// others. A null counts as absent. A value of the wrong kind is a FormatError that names its key, and so is an absent
 /// one that has no `otherwise`.
 class JsonFields {
  public:

@@ -16,7 +16,7 @@ std::size_t closing_quote(std::string_view text, std::size_t at) {
 void check_utf8_between_quotes(std::string_view text, const Place& place) {
   while (!text.empty()) {
     const std::string_view part = text.substr(0, text.find('"'));
-    if (!is_utf8(part)) throw FormatError(Cause::bad_name, place, "'{}' is not UTF-8", part.substr(0, 200));
+    if (!is_utf8(part)) throw bad_file(Cause::bad_name, place, "'{}' is not UTF-8", part.substr(0, 200));
     text.remove_prefix(std::min(part.size() + 1, text.size()));
   }
 }
@@ -59,17 +59,17 @@ nlohmann::json parse_json_object(std::string_view text, const Place& place) {
   check_json_limits(text, place);
   if (!is_utf8(text)) check_utf8_between_quotes(text, place);
   if (const std::size_t start = text.find_first_of("{["); start == std::string_view::npos || text[start] != '{') {
-    throw FormatError(Cause::malformed, place, "its JSON is not an object");
+    throw bad_file(Cause::malformed, place, "its JSON is not an object");
   }
   try {
     nlohmann::json object = nlohmann::json::parse(text);
     if (object.is_object()) return object;
   } catch (const nlohmann::json::parse_error& error) {
-    throw FormatError(Cause::malformed, place, "its JSON is damaged at byte {}", error.byte);
+    throw bad_file(Cause::malformed, place, "its JSON is damaged at byte {}", error.byte);
   } catch (const nlohmann::json::out_of_range&) {
-    throw FormatError(Cause::malformed, place, "its JSON has a number that is too large for f64");
+    throw bad_file(Cause::malformed, place, "its JSON has a number that is too large for f64");
   }
-  throw FormatError(Cause::malformed, place, "its JSON is not an object");
+  throw bad_file(Cause::malformed, place, "its JSON is not an object");
 }
 
 std::vector<std::string> keys_as_written(std::string_view object) {

@@ -25,7 +25,7 @@ std::vector<int> scale_offsets(ElementType dtype, const Place& place) {
     case ElementType::tq2_0: return {64};
     case ElementType::mxfp4:
     case ElementType::nvfp4: return {};
-    default: throw FormatError(Cause::unsupported, place, "{} has no agreed big-endian layout", name_of(dtype));
+    default: throw bad_file(Cause::unsupported, place, "{} has no agreed big-endian layout", name_of(dtype));
   }
 }
 
@@ -125,7 +125,7 @@ LazyTensor strided(const std::string& name, ElementType dtype, Extents shape, co
   const Place place = storage.place(name);
   const std::uint64_t size = checked_byte_size(dtype, shape, place);
   if (strides.size() != shape.size()) {
-    throw FormatError(Cause::wrong_rank, place, "wrong rank: {} extents but {} strides", shape.size(), strides.size());
+    throw bad_file(Cause::wrong_shape, place, "wrong rank: {} extents but {} strides", shape.size(), strides.size());
   }
   if (size == 0) return {name, dtype, std::move(shape), storage.slice(0, 0)};
   const std::size_t element = size_of(dtype);
@@ -137,9 +137,9 @@ LazyTensor strided(const std::string& name, ElementType dtype, Extents shape, co
              !__builtin_add_overflow(last, reach, &last);
   }
   if (!inside || static_cast<std::uint64_t>(last) >= storage.size() / element) {
-    throw FormatError(Cause::wrong_size, place,
-                      "wrong size: {} with strides [{}] at offset {} leaves its {} bytes of storage",
-                      describe(dtype, shape), join(strides, ","), offset, storage.size());
+    throw bad_file(Cause::wrong_size, place,
+                   "wrong size: {} with strides [{}] at offset {} leaves its {} bytes of storage",
+                   describe(dtype, shape), join(strides, ","), offset, storage.size());
   }
   const Source span = storage.slice(offset * element, (last - offset + 1) * element);
   const std::vector<StridedAxis> axes = simplified_axes(shape, strides, element);
@@ -162,8 +162,8 @@ LazyTensor unpacked(const std::string& name, ElementType dtype, Extents shape, i
   const Place place = packed.place(name);
   const std::uint64_t count = checked_byte_size(dtype, shape, place);
   if (packed.size() != packed_size(count, bits)) {
-    throw FormatError(Cause::wrong_size, place, "wrong size: {} elements of {} bits take {} bytes, but {} are stored",
-                      count, bits, packed_size(count, bits), packed.size());
+    throw bad_file(Cause::wrong_size, place, "wrong size: {} elements of {} bits take {} bytes, but {} are stored",
+                   count, bits, packed_size(count, bits), packed.size());
   }
   const unsigned sign = is_signed_integer(dtype) ? 1U << (bits - 1) : 0;
   return {place, dtype, std::move(shape), [=](const Sink& sink) {

@@ -12,7 +12,7 @@ namespace {
 
 void check_name(const Place& place) {
   kNameBytes.check(place.tensor.size(), {place.file});
-  if (!is_utf8(place.tensor)) throw FormatError(Cause::bad_name, place, "the name is not UTF-8");
+  if (!is_utf8(place.tensor)) throw bad_file(Cause::bad_name, place, "the name is not UTF-8");
 }
 
 // Cuts a stream into aligned runs of whole units, none longer than `most`.
@@ -50,7 +50,7 @@ std::uint64_t checked_byte_size(ElementType dtype, const Extents& shape, const P
     if (size == 0 && !is_quantized(dtype)) byte_size(dtype, nonzero);
     return size;
   } catch (const UserError& error) {
-    throw FormatError(Cause::wrong_size, place, "{}", error.what());
+    throw bad_file(Cause::wrong_size, place, "{}", error.what());
   }
 }
 
@@ -66,8 +66,8 @@ LazyTensor::LazyTensor(const Place& place, ElementType dtype, Extents shape, Pro
 LazyTensor::LazyTensor(std::string name, ElementType dtype, Extents shape, Source data)
     : LazyTensor({data.name(), std::move(name)}, dtype, std::move(shape), Producer()) {
   if (data.size() != byte_count_) {
-    throw FormatError(Cause::wrong_size, data.place(name_), "wrong size: {} takes {} bytes, but {} are stored",
-                      describe(dtype_, shape_), byte_count_, data.size());
+    throw bad_file(Cause::wrong_size, data.place(name_), "wrong size: {} takes {} bytes, but {} are stored",
+                   describe(dtype_, shape_), byte_count_, data.size());
   }
   data_ = std::move(data);
 }
@@ -83,14 +83,28 @@ LazyTensor LazyTensor::renamed(std::string name) const {
 }
 
 HostTensor LazyTensor::load() const {
-  if (data_) return {dtype_, shape_, data_->read()};
+  if (data_) {
+    Buffer bytes;
+    naming_tensor(name_, [&] { bytes = data_->read(); });
+    return {dtype_, shape_, std::move(bytes)};
+  }
   HostTensor tensor(dtype_, shape_);
-  std::byte* out = tensor.mutable_data();
-  stream([&](Bytes piece) {
-    std::memcpy(out, piece.data(), piece.size());
-    out += piece.size();
-  });
+  copy_to(tensor.mutable_data());
   return tensor;
+}
+
+void LazyTensor::copy_to(std::byte* out, const Sink& filled) const {
+  naming_tensor(name_, [&] {
+    if (data_ && byte_count_ > 0) {
+      data_->copy_to(out, filled);
+      return;
+    }
+    stream([&](Bytes piece) {
+      std::memcpy(out, piece.data(), piece.size());
+      filled({out, piece.size()});
+      out += piece.size();
+    });
+  });
 }
 
 void LazyTensor::stream(const Sink& sink) const {

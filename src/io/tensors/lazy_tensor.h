@@ -34,6 +34,10 @@ class LazyTensor {
 
   /// Shares the file's mapping if the elements lie there dense, aligned and in host order.
   HostTensor load() const;
+  /// True if the elements lie in memory or in a mapping, so that `load` has no file to read and nothing to decode.
+  bool is_resident() const { return data_ && data_->is_resident(); }
+  /// Writes the elements to `out`, and tells `filled` of each piece of that.
+  void copy_to(std::byte* out, const Sink& filled = [](Bytes) {}) const;
   /// Pieces may have any alignment.
   void stream(const Sink& sink) const;
 

@@ -54,8 +54,7 @@ class HeaderParser {
       const std::string key = parse_string();
       expect(":");
       if (key == "descr") {
-        if (accept("["))
-          throw FormatError(Cause::unknown_element_type, place_, "unknown element type: it holds records");
+        if (accept("[")) throw bad_file(Cause::unknown_element_type, place_, "unknown element type: it holds records");
         type = parse_string();
       } else if (key == "fortran_order") {
         fortran_order = accept("True");
@@ -72,8 +71,8 @@ class HeaderParser {
 
  private:
   [[noreturn]] void refuse(std::string_view expected) const {
-    throw FormatError(Cause::malformed, place_, "the npy header is damaged: expected {} at '{}'", expected,
-                      rest_.substr(0, std::min<std::size_t>(20, rest_.find('\n'))));
+    throw bad_file(Cause::malformed, place_, "the npy header is damaged: expected {} at '{}'", expected,
+                   rest_.substr(0, std::min<std::size_t>(20, rest_.find('\n'))));
   }
 
   bool accept(std::string_view token) {
@@ -128,11 +127,11 @@ class HeaderParser {
 LazyTensor read_array(const Source& source, const std::string& name) {
   const Place place = source.place(name);
   Cursor cursor(source);
-  if (cursor.text(kMagic.size()) != kMagic) throw FormatError(Cause::bad_magic, place, "bad magic: not an npy array");
+  if (cursor.text(kMagic.size()) != kMagic) throw bad_file(Cause::bad_magic, place, "bad magic: not an npy array");
   const int major = cursor.read<std::uint8_t>();
   const int minor = cursor.read<std::uint8_t>();
   if (major < 1 || major > 3 || minor != 0) {
-    throw FormatError(Cause::unknown_version, place, "unknown version: npy {}.{}; 1.0 to 3.0 are known", major, minor);
+    throw bad_file(Cause::unknown_version, place, "unknown version: npy {}.{}; 1.0 to 3.0 are known", major, minor);
   }
   const std::uint32_t header_size = major == 1 ? cursor.read<std::uint16_t>() : cursor.read<std::uint32_t>();
   kHeaderBytes.check(header_size, place);
@@ -142,9 +141,9 @@ LazyTensor read_array(const Source& source, const std::string& name) {
   const std::optional<ElementType> dtype =
       dtype_for(kNumpyTypes, std::string_view(header.type).substr(has_order ? 1 : 0));
   if (!dtype) {
-    throw FormatError(Cause::unknown_element_type, place,
-                      "unknown element type '{}'; only bool, integers, floats and complex numbers can be read",
-                      header.type);
+    throw bad_file(Cause::unknown_element_type, place,
+                   "unknown element type '{}'; only bool, integers, floats and complex numbers can be read",
+                   header.type);
   }
   const Source data = cursor.skip(checked_byte_size(*dtype, header.shape, place), name);
   LazyTensor tensor = header.fortran_order
@@ -180,6 +179,7 @@ bool npy_can_hold(ElementType dtype) { return has_code(kNumpyTypes, dtype); }
 TensorFile read_npy(const Input& input) {
   TensorFile file = input.new_file("npy");
   file.add(read_array(input.source, "arr_0"));
+  file.version = Cursor(input.source.slice(kMagic.size(), 1)).read<std::uint8_t>();
   return file;
 }
 
@@ -200,9 +200,9 @@ TensorFile read_npz(const Input& input, const ZipArchive& archive) {
   }
   if (others.empty()) return file;
   if (file.tensors().empty()) {
-    throw FormatError(Cause::unknown_file_type, input.source.place(),
-                      "unknown file type: a zip that holds '{}', but neither NumPy arrays nor a PyTorch checkpoint",
-                      others[0]);
+    throw bad_file(Cause::unknown_file_type, input.source.place(),
+                   "unknown file type: a zip that holds '{}', but neither NumPy arrays nor a PyTorch checkpoint",
+                   others[0]);
   }
   file.notes.push_back("left out zip members that are not arrays: " + join(others));
   return file;
@@ -210,8 +210,8 @@ TensorFile read_npz(const Input& input, const ZipArchive& archive) {
 
 void write_npy(const TensorFile& file, const Output& output) {
   if (file.tensors().size() != 1) {
-    throw FormatError(Cause::unsupported, {output.name}, "npy holds one tensor, not {}; npz holds any number",
-                      file.tensors().size());
+    throw bad_file(Cause::unsupported, {output.name}, "npy holds one tensor, not {}; npz holds any number",
+                   file.tensors().size());
   }
   output.write(make_header(file.tensors().front()));
   output.write(file.tensors().front());
@@ -221,7 +221,7 @@ void write_npz(const TensorFile& file, const Output& output) {
   ZipWriter archive(output.sink, output.options.compress);
   for (const LazyTensor& tensor : file.tensors()) {
     if (tensor.name().find('\0') != std::string::npos) {
-      throw FormatError(Cause::bad_name, {output.name, tensor.name()}, "a name in an npz cannot hold a NUL");
+      throw bad_file(Cause::bad_name, {output.name, tensor.name()}, "a name in an npz cannot hold a NUL");
     }
     const std::string header = make_header(tensor);
     archive.add(tensor.name() + std::string(kExtension), header.size() + tensor.byte_count(), [&](const Sink& sink) {

@@ -30,6 +30,7 @@ void add_initializers(const onnx::GraphProto& graph, const std::string& prefix, 
 TensorFile read_onnx_initializers(const Input& input) {
   const onnx::ModelProto model = read_onnx_model(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx");
+  file.version = model.ir_version;
   for (const auto& [key, value] : model.metadata) file.metadata.push_back({key, {value}});
   file.metadata = without_repeats(file.metadata);
   add_initializers(model.graph, "", file);

@@ -73,6 +73,7 @@ class OnnxParser {
     bool has_graph = false;
     while (message.next()) {
       switch (message.tag_and_type()) {
+        case varint(1): model.ir_version = message.get_int64(); break;
         case nested(2): model.producer_name = message.get_string(); break;
         case nested(6): model.doc_string = message.get_string(); break;
         case nested(7):
@@ -85,7 +86,7 @@ class OnnxParser {
         default: message.skip();
       }
     }
-    if (!has_graph) throw FormatError(Cause::truncated, place_, "truncated: the ONNX model ends before its graph");
+    if (!has_graph) throw bad_file(Cause::truncated, place_, "truncated: the ONNX model ends before its graph");
     return model;
   }
 
@@ -268,9 +269,9 @@ auto parse(const Source& source, const std::string& path, bool map, Part part, R
     check_limits(file->root(), part, source.place());
     return read(*file);
   } catch (const protozero::end_of_buffer_exception&) {
-    throw FormatError(Cause::truncated, source.place(), "truncated or damaged: an ONNX field runs past its end");
+    throw bad_file(Cause::truncated, source.place(), "truncated or damaged: an ONNX field runs past its end");
   } catch (const protozero::exception& error) {
-    throw FormatError(Cause::malformed, source.place(), "damaged ONNX data: {}", error.what());
+    throw bad_file(Cause::malformed, source.place(), "damaged ONNX data: {}", error.what());
   }
 }
 

@@ -107,6 +107,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::optional<std::int64_t> ir_version;
   std::vector<OpsetImport> opset_imports;
   std::string producer_name;
   std::string doc_string;

@@ -66,8 +66,8 @@ LazyTensor densified(const TensorProto& values, const TensorProto& indices, cons
   const std::int64_t count = element_count(elements.shape());
   const bool flat = positions.shape() == Extents{count};
   if (positions.dtype() != ElementType::i64 || (!flat && positions.shape() != Extents{count, std::ssize(shape)})) {
-    throw FormatError(Cause::wrong_size, place, "{} cannot index {} sparse values",
-                      describe(positions.dtype(), positions.shape()), count);
+    throw bad_file(Cause::wrong_size, place, "{} cannot index {} sparse values",
+                   describe(positions.dtype(), positions.shape()), count);
   }
   return {place, elements.dtype(), shape, [=](const Sink& sink) {
             const HostTensor stored = elements.load();
@@ -80,7 +80,7 @@ LazyTensor densified(const TensorProto& values, const TensorProto& indices, cons
               std::int64_t at = 0;
               for (const std::int64_t bound : bounds) {
                 if (*index < 0 || *index >= bound) {
-                  throw FormatError(Cause::malformed, place, "the sparse index {} is not below {}", *index, bound);
+                  throw bad_file(Cause::malformed, place, "the sparse index {} is not below {}", *index, bound);
                 }
                 at = at * bound + *index++;
               }
@@ -142,7 +142,7 @@ TensorProto ModelFile::read_tensor(Message message) {
     try {
       return file->open_tensor(whole, header);
     } catch (const protozero::exception& error) {
-      throw FormatError(Cause::malformed, file->place(header.name), "damaged ONNX data: {}", error.what());
+      throw bad_file(Cause::malformed, file->place(header.name), "damaged ONNX data: {}", error.what());
     }
   };
   return tensor;
@@ -161,7 +161,7 @@ TensorProto ModelFile::read_sparse_tensor(Message message) {
       default: message.skip();
     }
   }
-  if (!values || !indices) throw FormatError(Cause::malformed, place(), "a sparse tensor lacks its values or indices");
+  if (!values || !indices) throw bad_file(Cause::malformed, place(), "a sparse tensor lacks its values or indices");
   const Place where = place(values->name);
   checked_byte_size(ElementType::u8, shape, where);
   return {values->name,
@@ -176,8 +176,8 @@ LazyTensor ModelFile::open_tensor(const Message& message, const TensorProto& hea
   const Place where = place(header.name);
   const std::optional<ElementType> dtype = dtype_of(header.element_type);
   if (!dtype) {
-    throw FormatError(Cause::unknown_element_type, where, "unknown element type: {} is not a number type",
-                      element_type_name(header.element_type));
+    throw bad_file(Cause::unknown_element_type, where, "unknown element type: {} is not a number type",
+                   element_type_name(header.element_type));
   }
   int bits = kElementTypes[header.element_type].packed_bits;
   // Six-bit floats are packed in raw data, but take an entry each in int32_data.
@@ -241,17 +241,17 @@ Source ModelFile::open_external(const std::map<std::string, std::string>& entrie
     const std::string& text = entry->second;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc() || end != text.data() + text.size()) {
-      throw FormatError(Cause::malformed, where, "the {} of its external data is '{}', not a byte count", key, text);
+      throw bad_file(Cause::malformed, where, "the {} of its external data is '{}', not a byte count", key, text);
     }
     return value;
   };
   const auto location = entries.find("location");
-  if (location == entries.end()) throw FormatError(Cause::malformed, where, "its external data has no location");
+  if (location == entries.end()) throw bad_file(Cause::malformed, where, "its external data has no location");
   const auto file = external_files_.find(location->second);
   if (file == external_files_.end()) {
     open_beside(path_, location->second, map_, where);
-    throw FormatError(Cause::missing_shard, where, "'{}' changed after the model was opened; open the model again",
-                      location->second);
+    throw bad_file(Cause::missing_shard, where, "'{}' changed after the model was opened; open the model again",
+                   location->second);
   }
   refuse_placeholder(file->second);
   // ONNX's own loader takes a length of 0 to mean that none was given.

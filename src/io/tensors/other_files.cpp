@@ -57,26 +57,26 @@ std::optional<OtherKind> kind_of(Bytes head) {
 void refuse_placeholder(const Source& source) {
   std::string text(as_text(source.head(1024).bytes()));
   if (text.starts_with("version https://git-lfs")) {
-    throw FormatError(Cause::git_lfs_pointer, source.place(),
-                      "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+    throw bad_file(Cause::git_lfs_pointer, source.place(),
+                   "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
   }
   text = lower_case(text);
   text.erase(0, text.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
   if (text.starts_with('<') &&
       (text.find("<!doctype html") != std::string::npos || text.find("<html") != std::string::npos)) {
-    throw FormatError(Cause::html_page, source.place(),
-                      "this is an HTML page, not a model; download from the link to the raw file, not to its web page");
+    throw bad_file(Cause::html_page, source.place(),
+                   "this is an HTML page, not a model; download from the link to the raw file, not to its web page");
   }
 }
 
 void refuse_unrecognised(const Source& source, std::string_view expected) {
-  if (source.size() == 0) throw FormatError(Cause::truncated, source.place(), "the file is empty");
+  if (source.size() == 0) throw bad_file(Cause::truncated, source.place(), "the file is empty");
   refuse_placeholder(source);
   if (const std::optional<OtherKind> kind = kind_of(source.head(1024).bytes())) {
-    throw FormatError(Cause::unknown_file_type, source.place(), "this is {}, not {}; {}", kind->name, expected,
-                      kind->advice);
+    throw bad_file(Cause::unknown_file_type, source.place(), "this is {}, not {}; {}", kind->name, expected,
+                   kind->advice);
   }
-  throw FormatError(
+  throw bad_file(
       Cause::bad_magic, source.place(), "bad magic: a file that starts with {} is not {}",
       join(source.head(8).bytes(), " ", [](std::byte b) { return fmt::format("{:02x}", static_cast<unsigned>(b)); }),
       expected);

@@ -71,7 +71,7 @@ class Machine {
       execute(opcode);
     }
     if (opcode == 'S' || opcode == 'V' || opcode == 'P')
-      throw FormatError(Cause::unsupported, place_, "pickle protocol 0, which PyTorch cannot load either");
+      throw bad_file(Cause::unsupported, place_, "pickle protocol 0, which PyTorch cannot load either");
     if (opcode != '.') refuse(fmt::format("unknown opcode {:#04x}", opcode));
     return pop();
   }
@@ -185,8 +185,8 @@ class Machine {
       // The protocol, the stack and the memo.
       case 0x80:
         if (number_ <= 5) break;
-        throw FormatError(Cause::unknown_version, place_, "unknown version: pickle protocol {}; 5 is the last known",
-                          number_);
+        throw bad_file(Cause::unknown_version, place_, "unknown version: pickle protocol {}; 5 is the last known",
+                       number_);
       case 0x95: break;  // FRAME
       case '(': marks_.push_back(stack_.size()); break;
       case '0': pop(); break;
@@ -204,8 +204,7 @@ class Machine {
   }
 
   [[noreturn]] void refuse(std::string_view why) const {
-    throw FormatError(Cause::malformed, place_, "its pickle is damaged at byte {}: {}", cursor_.position() - start_,
-                      why);
+    throw bad_file(Cause::malformed, place_, "its pickle is damaged at byte {}: {}", cursor_.position() - start_, why);
   }
 
   template <class T>

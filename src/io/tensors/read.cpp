@@ -41,15 +41,7 @@ std::string weights_in_folder(const std::filesystem::path& folder) {
   for (const char* name : kNames) {
     if (exists(folder / name, error)) return folder / name;
   }
-  throw FormatError(Cause::cannot_open, {folder}, "cannot open: this is a folder, and it has none of {}", join(kNames));
-}
-
-TensorFile open_input(const Input& input) {
-  TensorFile file = read_any(input, true);
-  if (input.options.progress) {
-    input.options.progress({.stage = Progress::Stage::header_read, .tensor_count = file.tensors().size()});
-  }
-  return file;
+  throw bad_file(Cause::missing_file, {folder}, "cannot open: this is a folder, and it has none of {}", join(kNames));
 }
 
 }  // namespace
@@ -64,7 +56,7 @@ TensorFile Input::new_file(std::string container) const {
 Source open_part(const Input& input, const std::string& path) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) {
-    throw FormatError(Cause::missing_shard, input.source.place(), "needs the file '{}', which is missing", path);
+    throw bad_file(Cause::missing_shard, input.source.place(), "needs the file '{}', which is missing", path);
   }
   return Source::open(path, input.options.map);
 }
@@ -81,17 +73,20 @@ TensorFile open_tensors(const std::string& path, const ReadOptions& options) {
   std::error_code error;
   const std::string file = std::filesystem::is_directory(path, error) ? weights_in_folder(path) : path;
   const InputLog parts;
-  TensorFile opened = open_input({Source::open(file, options.map), file, options});
+  TensorFile opened = read_any({Source::open(file, options.map), file, options}, true);
   parts.require_one_version();
   return opened;
 }
 
 TensorFile open_tensors(Buffer memory, const std::string& name, const ReadOptions& options) {
-  return open_input({Source(name, std::move(memory)), "", options});
+  return read_any({Source(name, std::move(memory)), "", options}, true);
 }
 
 std::vector<NamedTensor> load_tensors(const std::string& path, const ReadOptions& options) {
-  return open_tensors(path, options).load_all(options.progress);
+  const TensorFile file = open_tensors(path, options);
+  std::vector<NamedTensor> loaded;
+  for (const LazyTensor& tensor : file.tensors()) loaded.push_back({tensor.name(), tensor.load()});
+  return loaded;
 }
 
 }  // namespace planish::io

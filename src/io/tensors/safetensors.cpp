@@ -48,10 +48,9 @@ int stored_bits(ElementType dtype) {
 Extents read_counts(const json& entry, const char* key, const Place& place) {
   const auto field = entry.find(key);
   const auto is_count = [](const json& item) { return item.is_number_unsigned() && item.get<std::int64_t>() >= 0; };
-  if (field == entry.end() || !field->is_array())
-    throw FormatError(Cause::malformed, place, "it has no '{}' list", key);
+  if (field == entry.end() || !field->is_array()) throw bad_file(Cause::malformed, place, "it has no '{}' list", key);
   if (!std::all_of(field->begin(), field->end(), is_count)) {
-    throw FormatError(Cause::wrong_size, place, "wrong size: its '{}' must be whole numbers from 0 to 2^63", key);
+    throw bad_file(Cause::wrong_size, place, "wrong size: its '{}' must be whole numbers from 0 to 2^63", key);
   }
   return field->get<Extents>();
 }
@@ -66,13 +65,13 @@ struct Entry {
 
 Entry read_entry(const json& entry, const Place& place) {
   const auto type = entry.find("dtype");
-  if (type == entry.end() || !type->is_string()) throw FormatError(Cause::malformed, place, "it has no 'dtype' string");
+  if (type == entry.end() || !type->is_string()) throw bad_file(Cause::malformed, place, "it has no 'dtype' string");
   const auto& code = type->get_ref<const std::string&>();
   const std::optional<ElementType> dtype = dtype_for(kSafetensorsTypes, code);
-  if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type '{}'", code);
+  if (!dtype) throw bad_file(Cause::unknown_element_type, place, "unknown element type '{}'", code);
   const Extents range = read_counts(entry, "data_offsets", place);
   if (range.size() != 2 || range[0] > range[1]) {
-    throw FormatError(Cause::wrong_size, place, "wrong size: its data_offsets are not a start and an end");
+    throw bad_file(Cause::wrong_size, place, "wrong size: its data_offsets are not a start and an end");
   }
   return {place.tensor, *dtype, read_counts(entry, "shape", place), static_cast<std::uint64_t>(range[0]),
           static_cast<std::uint64_t>(range[1])};
@@ -85,8 +84,8 @@ void check_ranges(std::vector<Entry> entries, const Source& source, std::uint64_
   if (!entries.empty()) source.slice(data_start, entries[0].end, entries[0].name);
   for (std::size_t i = 1; i < entries.size(); ++i) {
     if (entries[i].end > entries[i - 1].begin) {
-      throw FormatError(Cause::malformed, source.place(entries[i].name), "its data overlaps that of '{}'",
-                        entries[i - 1].name);
+      throw bad_file(Cause::malformed, source.place(entries[i].name), "its data overlaps that of '{}'",
+                     entries[i - 1].name);
     }
   }
 }
@@ -141,7 +140,7 @@ TensorFile read_safetensors(const Input& input) {
     if (key != kMetadataKey) entries.push_back(read_entry(header.at(key), source.place(key)));
   }
   if (const auto metadata = header.find(kMetadataKey); metadata != header.end() && !metadata->is_null()) {
-    if (!metadata->is_object()) throw FormatError(Cause::malformed, source.place(), "its metadata is not an object");
+    if (!metadata->is_object()) throw bad_file(Cause::malformed, source.place(), "its metadata is not an object");
     for (const auto& [key, value] : metadata->items()) {
       file.metadata.emplace_back(key, MetadataValue{value.is_string() ? value.get<std::string>() : value.dump()});
     }
@@ -154,7 +153,7 @@ TensorFile read_safetensors(const Input& input) {
     file.add(bits < 8 ? unpacked(entry.name, entry.dtype, std::move(entry.shape), bits, data)
                       : LazyTensor(entry.name, entry.dtype, std::move(entry.shape), data));
   }
-  if (keys.size() != header.size()) throw FormatError(Cause::malformed, source.place(), "it has metadata twice");
+  if (keys.size() != header.size()) throw bad_file(Cause::malformed, source.place(), "it has metadata twice");
   return file;
 }
 
@@ -168,12 +167,12 @@ void write_safetensors(const TensorFile& file, const Output& output) {
   std::uint64_t offset = 0;
   for (const LazyTensor* tensor : layout) {
     const Place place{output.name, tensor->name()};
-    if (tensor->name() == kMetadataKey) throw FormatError(Cause::bad_name, place, "safetensors reserves this name");
+    if (tensor->name() == kMetadataKey) throw bad_file(Cause::bad_name, place, "safetensors reserves this name");
     const int bits = stored_bits(tensor->dtype());
     const std::uint64_t count = element_count(tensor->shape());
     if (count % 8 * bits % 8 != 0) {
-      throw FormatError(Cause::unsupported, place, "safetensors needs whole bytes, and {} ends inside one",
-                        describe(tensor->dtype(), tensor->shape()));
+      throw bad_file(Cause::unsupported, place, "safetensors needs whole bytes, and {} ends inside one",
+                     describe(tensor->dtype(), tensor->shape()));
     }
     const std::uint64_t end = offset + packed_size(count, bits);
     members[tensor - file.tensors().data()] =

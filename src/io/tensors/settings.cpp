@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/convert.h"
-#include "base/error.h"
+#include "io/error.h"
 
 namespace planish::io {
 namespace {
@@ -23,8 +23,8 @@ const MetadataValue* Settings::find(std::string_view key) const {
 
 void Settings::refuse(std::string_view key, std::string_view expected) const {
   const MetadataValue* value = find(key);
-  throw UserError("{}: {}{} is {}; expected {}", source_, prefix_, key,
-                  value ? value->to_json(4).substr(0, 100) : "missing", expected);
+  throw bad_file(Cause::malformed, {source_}, "{}{} is {}; expected {}", prefix_, key,
+                 value ? value->to_json(4).substr(0, 100) : "missing", expected);
 }
 
 std::string Settings::string(std::string_view key, std::optional<std::string> otherwise) const {

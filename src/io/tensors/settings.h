@@ -4,7 +4,7 @@
 
 namespace planish::io {
 
-/// Typed access to the metadata under one prefix. A value of the wrong kind is a UserError that names its key, and so
+/// Typed access to the metadata under one prefix. A value of the wrong kind is a FormatError that names its key, and so
 /// is an absent one that has no `otherwise`. It must not outlive the metadata.
 class Settings {
  public:

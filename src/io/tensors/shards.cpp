@@ -40,11 +40,11 @@ TensorFile read_shard_index(const Input& input) {
   const nlohmann::json index = parse_json_object(as_text(input.source.read().bytes()), place);
   const auto weight_map = index.find("weight_map");
   if (weight_map == index.end() || !weight_map->is_object()) {
-    throw FormatError(Cause::unknown_file_type, place, "unknown file type: JSON, but with no weight_map of shards");
+    throw bad_file(Cause::unknown_file_type, place, "unknown file type: JSON, but with no weight_map of shards");
   }
   std::map<std::string, std::vector<std::string>> names_by_shard;
   for (const auto& [name, shard] : weight_map->items()) {
-    if (!shard.is_string()) throw FormatError(Cause::malformed, {place.file, name}, "its shard is not a file name");
+    if (!shard.is_string()) throw bad_file(Cause::malformed, {place.file, name}, "its shard is not a file name");
     names_by_shard[shard.get<std::string>()].push_back(name);
   }
 

@@ -22,15 +22,23 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+/// Makes the system read the mapped pages of `bytes` into its cache.
+void touch_pages(Bytes bytes) {
+  constexpr std::size_t kSmallestPage = 4096;
+  const volatile std::byte* data = bytes.data();
+  for (std::size_t at = 0; at < bytes.size(); at += kSmallestPage) [[maybe_unused]]
+    const std::byte first = data[at];
+}
+
 }  // namespace
 
 void TensorFile::add(LazyTensor tensor) {
   kTensorCount.check(tensors_.size() + 1, {name});
   if (tensor.byte_count() > INT64_MAX - byte_count_) {
-    throw FormatError(Cause::wrong_size, {name, tensor.name()}, "the tensors add up to more than 2^63 bytes");
+    throw bad_file(Cause::wrong_size, {name, tensor.name()}, "the tensors add up to more than 2^63 bytes");
   }
   if (!index_.emplace(tensor.name(), tensors_.size()).second) {
-    throw FormatError(Cause::bad_name, {name, tensor.name()}, "two tensors have this name");
+    throw bad_file(Cause::bad_name, {name, tensor.name()}, "two tensors have this name");
   }
   byte_count_ += tensor.byte_count();
   tensors_.push_back(std::move(tensor));
@@ -40,6 +48,7 @@ TensorFile TensorFile::without_tensors() const {
   TensorFile file;
   file.name = name;
   file.container = container;
+  file.version = version;
   file.metadata = metadata;
   file.notes = notes;
   return file;
@@ -53,36 +62,47 @@ const LazyTensor* TensorFile::find(std::string_view tensor) const {
 const LazyTensor& TensorFile::at(std::string_view tensor) const {
   if (const LazyTensor* found = find(tensor)) return *found;
   const Place place{name, std::string(tensor)};
-  if (tensors_.empty()) throw FormatError(Cause::unknown_tensor, place, "unknown tensor; the file holds none");
+  if (tensors_.empty()) throw bad_file(Cause::unknown_tensor, place, "unknown tensor; the file holds none");
   const auto nearest = std::ranges::min_element(tensors_, {}, [&](const LazyTensor& candidate) {
     constexpr std::size_t kCompared = 256;
     return edit_distance(std::string_view(candidate.name()).substr(0, kCompared), tensor.substr(0, kCompared));
   });
-  throw FormatError(Cause::unknown_tensor, place, "unknown tensor; the nearest name is '{}'", nearest->name());
+  throw bad_file(Cause::unknown_tensor, place, "unknown tensor; the nearest name is '{}'", nearest->name());
 }
 
-HostTensor TensorFile::fetch(std::string_view tensor, const Extents& expected_shape) const {
+const LazyTensor& TensorFile::at(std::string_view tensor, const Extents& expected_shape) const {
   const LazyTensor& found = at(tensor);
   const auto matches = [](std::int64_t actual, std::int64_t expected) { return expected == -1 || actual == expected; };
   if (!std::ranges::equal(found.shape(), expected_shape, matches)) {
-    const bool same_rank = found.shape().size() == expected_shape.size();
-    throw FormatError(same_rank ? Cause::wrong_size : Cause::wrong_rank, {name, found.name()},
-                      "wrong {}: expected the shape [{}], found [{}]", same_rank ? "size" : "rank",
-                      join(expected_shape, ","), join(found.shape(), ","));
+    throw bad_file(Cause::wrong_shape, {name, found.name()}, "wrong shape: expected [{}], found [{}]",
+                   join(expected_shape, ","), join(found.shape(), ","));
   }
-  return found.load();
+  return found;
 }
 
-std::vector<NamedTensor> TensorFile::load_all(const ProgressCallback& progress) const {
+void TensorFile::preload(const ProgressCallback& progress) {
   ProgressMeter meter(progress, tensors_.size(), byte_count_);
-  std::vector<NamedTensor> loaded;
-  for (const LazyTensor& tensor : tensors_) {
-    meter.start_tensor(tensor.name());
-    loaded.push_back({tensor.name(), tensor.load()});
-    meter.advance(tensor.byte_count());
+  meter.header_read();
+  std::vector<std::optional<HostTensor>> copies(tensors_.size());
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (!tensors_[i].is_resident()) copies[i].emplace(tensors_[i].dtype(), tensors_[i].shape());
+  }
+  meter.memory_reserved();
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    LazyTensor& tensor = tensors_[i];
+    meter.start_tensor(tensor.name(), tensor.byte_count());
+    if (std::optional<HostTensor>& copy = copies[i]) {
+      tensor.copy_to(copy->mutable_data(), [&](Bytes piece) { meter.advance(piece.size()); });
+      tensor = LazyTensor(tensor.name(), *copy);
+    } else {
+      tensor.stream([&](Bytes piece) {
+        touch_pages(piece);
+        meter.advance(piece.size());
+      });
+    }
+    meter.end_tensor();
   }
   meter.finish();
-  return loaded;
 }
 
 std::string TensorFile::file_type() const {

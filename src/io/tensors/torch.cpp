@@ -61,8 +61,7 @@ TensorFile read_torch_legacy(const Input& input) {
   Cursor cursor(input.source);
   const Pickle magic(cursor);
   if (const std::int64_t version = Pickle(cursor).root().integer; version != 1001) {
-    throw FormatError(Cause::unknown_version, place, "unknown version: PyTorch serialisation {}; 1001 is known",
-                      version);
+    throw bad_file(Cause::unknown_version, place, "unknown version: PyTorch serialisation {}; 1001 is known", version);
   }
   const Pickle system(cursor);
   const Pickle pickle(cursor);
@@ -76,8 +75,7 @@ TensorFile read_torch_legacy(const Input& input) {
   std::map<std::string, Source> storages;
   for (const Pickle::Value* key : keys.root().items) {
     const auto type = types.find(key->text);
-    if (type == types.end())
-      throw FormatError(Cause::malformed, place, "nothing refers to its storage '{}'", key->text);
+    if (type == types.end()) throw bad_file(Cause::malformed, place, "nothing refers to its storage '{}'", key->text);
     storages.emplace(key->text, cursor.skip(checked_byte_size(type->second, {cursor.read<std::int64_t>()}, place)));
   }
 

@@ -39,7 +39,7 @@ constexpr auto kTypes = std::to_array<TypeCode<std::string_view>>({
 });
 
 [[noreturn]] void refuse(const Place& place, std::string_view expected) {
-  throw FormatError(Cause::malformed, place, "its pickle lacks {}", expected);
+  throw bad_file(Cause::malformed, place, "its pickle lacks {}", expected);
 }
 
 const Value& item(const Value& sequence, std::size_t index, const Place& place) {
@@ -65,7 +65,7 @@ Extents integers(const Value& value, const Place& place) {
 ElementType element_type(const Value& global, const Place& place) {
   const std::optional<ElementType> dtype =
       dtype_for(kTypes, std::string_view(global.text).substr(global.text.rfind('.') + 1));
-  if (!dtype) throw FormatError(Cause::unknown_element_type, place, "unknown element type {}", global.text);
+  if (!dtype) throw bad_file(Cause::unknown_element_type, place, "unknown element type {}", global.text);
   return *dtype;
 }
 
@@ -77,7 +77,7 @@ LazyTensor with_view_flags(LazyTensor tensor, const Value& flags, const Place& p
     if (value->integer == 0) continue;
     const bool conjugate = key->text == "conj" && is_complex;
     if (!conjugate && (key->text != "neg" || !(is_complex || is_float(dtype)) || size_of(dtype) == 1)) {
-      throw FormatError(Cause::unsupported, place, "a view marked '{}'; save a clone of it instead", key->text);
+      throw bad_file(Cause::unsupported, place, "a view marked '{}'; save a clone of it instead", key->text);
     }
     const std::size_t step = size_of(dtype) / (is_complex && !conjugate ? 2 : 1);
     tensor = transformed(std::move(tensor), dtype, [step](Bytes in, std::byte* out) {
@@ -158,8 +158,7 @@ class Collector {
     if (skipped_calls_.empty()) return;
     const std::string calls = join(skipped_calls_);
     if (file_.tensors().empty()) {
-      throw FormatError(Cause::unsupported, place_, "it holds no tensors, only calls that are never made here: {}",
-                        calls);
+      throw bad_file(Cause::unsupported, place_, "it holds no tensors, only calls that are never made here: {}", calls);
     }
     file_.notes.push_back("left out objects that only running their code could make: " + calls);
   }
@@ -207,7 +206,7 @@ class Collector {
     } else if (function.starts_with("torch._utils._rebuild_parameter") || function == "torch.nn.parameter.Parameter") {
       visit(item(*arguments, 0, place), name);
     } else if (function.starts_with("torch._utils._rebuild_")) {
-      throw FormatError(Cause::unsupported, place, "only dense tensors can be read, not one from {}", function);
+      throw bad_file(Cause::unsupported, place, "only dense tensors can be read, not one from {}", function);
     } else if (function.starts_with("collections.") && function.ends_with("Dict")) {
       // Python 2 passed the entries as an argument. The state is a state_dict's version numbers.
       for (const Value* pair : arguments->items.empty() ? arguments->items : arguments->items[0]->items) {
@@ -253,7 +252,7 @@ class Collector {
 
   Source bytes_of(const StorageRef& storage, const Place& place) const {
     if (const std::optional<Source> bytes = find_storage_(storage.key)) return *bytes;
-    throw FormatError(Cause::malformed, place, "its storage '{}' is not in the file", storage.key);
+    throw bad_file(Cause::malformed, place, "its storage '{}' is not in the file", storage.key);
   }
 
   void add_storage(const Value& value, const Place& place) {

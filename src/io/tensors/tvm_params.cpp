@@ -44,15 +44,15 @@ struct TvmRecord {
 TvmRecord read_record(Cursor& cursor, const std::string& name) {
   const Place place = cursor.source().place(name);
   if (cursor.read<std::uint64_t>() != kTensorMagic)
-    throw FormatError(Cause::bad_magic, place, "bad magic: not a TVM tensor");
+    throw bad_file(Cause::bad_magic, place, "bad magic: not a TVM tensor");
   cursor.skip(16, name);  // Reserved, and the device.
   const auto rank = cursor.read<std::uint32_t>();
   kRank.check(rank, place);
   const TvmType type{cursor.read<std::uint8_t>(), cursor.read<std::uint8_t>()};
   const auto lanes = cursor.read<std::uint16_t>();
   if (lanes != 1 || !dtype_for(kTvmTypes, type)) {
-    throw FormatError(Cause::unknown_element_type, place, "unknown element type: code {}, {} bits, {} lanes", type.code,
-                      type.bits, lanes);
+    throw bad_file(Cause::unknown_element_type, place, "unknown element type: code {}, {} bits, {} lanes", type.code,
+                   type.bits, lanes);
   }
   Extents shape(rank);
   for (std::int64_t& extent : shape) extent = cursor.read<std::int64_t>();
@@ -92,7 +92,7 @@ TensorFile read_tvm_params(const Input& input) {
   std::vector<std::string> names;
   while (names.size() < count) names.emplace_back(cursor.text(cursor.read<std::uint64_t>()));
   if (const auto tensors = cursor.read<std::uint64_t>(); tensors != count) {
-    throw FormatError(Cause::malformed, place, "it has {} names for {} tensors", count, tensors);
+    throw bad_file(Cause::malformed, place, "it has {} names for {} tensors", count, tensors);
   }
   std::vector<TvmRecord> records;
   records.reserve(count);

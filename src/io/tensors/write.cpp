@@ -34,8 +34,8 @@ std::vector<std::string> run_writer(const std::string& name, const Writer& write
                                     const WriteOptions& options, Write write) {
   for (const LazyTensor& tensor : file.tensors()) {
     if (!writer.can_hold(tensor.dtype())) {
-      throw FormatError(Cause::unsupported, {name, tensor.name()},
-                        "{} cannot hold {}; cast it or choose another format", writer.name, name_of(tensor.dtype()));
+      throw bad_file(Cause::unsupported, {name, tensor.name()}, "{} cannot hold {}; cast it or choose another format",
+                     writer.name, name_of(tensor.dtype()));
     }
   }
   std::vector<std::string> notes;
@@ -54,11 +54,12 @@ std::vector<std::string> run_writer(const std::string& name, const Writer& write
 }  // namespace
 
 void Output::metered(const LazyTensor& tensor, const Sink& encoder) const {
-  meter.start_tensor(tensor.name());
+  meter.start_tensor(tensor.name(), tensor.byte_count());
   tensor.stream([&](Bytes piece) {
     encoder(piece);
     meter.advance(piece.size());
   });
+  meter.end_tensor();
 }
 
 void Output::note_dropped_metadata(const std::vector<std::string>& keys, std::string_view reason) const {
@@ -69,8 +70,8 @@ Format format_for(const std::string& path) {
   for (const Writer& writer : kWriters) {
     if (lower_case(path).ends_with(writer.extension)) return writer.format;
   }
-  throw FormatError(Cause::unknown_file_type, {path}, "unknown file type to write; end the name with one of {}",
-                    join(kWriters, ", ", &Writer::extension));
+  throw bad_file(Cause::unknown_file_type, {path}, "unknown file type to write; end the name with one of {}",
+                 join(kWriters, ", ", &Writer::extension));
 }
 
 std::string_view name_of(Format format) { return writer_of(format).name; }
@@ -80,7 +81,7 @@ bool can_hold(Format format, ElementType dtype) { return writer_of(format).can_h
 std::vector<std::string> write_tensors(const Sink& sink, Format format, const TensorFile& file,
                                        const WriteOptions& options) {
   const Writer& writer = writer_of(format);
-  if (options.max_shard_bytes > 0) throw FormatError(Cause::unsupported, {}, "shards can only be saved to a path");
+  if (options.max_shard_bytes > 0) throw bad_file(Cause::unsupported, {}, "shards can only be saved to a path");
   return run_writer("", writer, file, options, [&](Output& output) {
     output.sink = sink;
     writer.write(file, output);
@@ -91,7 +92,7 @@ std::vector<std::string> save_tensors(const std::string& path, Format format, co
                                       const WriteOptions& options) {
   const Writer& writer = writer_of(format);
   if (options.max_shard_bytes > 0 && format != Format::safetensors) {
-    throw FormatError(Cause::unsupported, {path}, "only safetensors can be saved in shards");
+    throw bad_file(Cause::unsupported, {path}, "only safetensors can be saved in shards");
   }
   return run_writer(path, writer, file, options, [&](Output& output) {
     try {
@@ -108,7 +109,7 @@ std::vector<std::string> save_tensors(const std::string& path, Format format, co
       earlier.remove_index();
       earlier.remove_shards();
     } catch (const FileError& error) {
-      throw FormatError(Cause::cannot_open, {error.path()}, "{}", error.reason());
+      throw bad_file(Cause::cannot_open, {error.path()}, "{}", error.reason());
     }
   });
 }

@@ -18,7 +18,7 @@ std::uint32_t update_crc(std::uint32_t crc, Bytes bytes) {
 }
 
 [[noreturn]] void refuse_damaged(const Source& source, const Member& member, std::string_view how) {
-  throw FormatError(Cause::malformed, source.place(), "the zip member '{}' is damaged: {}", member.name, how);
+  throw bad_file(Cause::malformed, source.place(), "the zip member '{}' is damaged: {}", member.name, how);
 }
 
 /// Checks the CRC of a member's plain bytes whenever a read reaches their end.
@@ -139,7 +139,7 @@ Cursor cursor_at(const Source& source, std::uint64_t offset) {
 
 void expect_signature(Cursor& cursor, std::string_view signature) {
   if (cursor.text(signature.size()) != signature) {
-    throw FormatError(Cause::malformed, cursor.source().place(), "the zip directory is damaged");
+    throw bad_file(Cause::malformed, cursor.source().place(), "the zip directory is damaged");
   }
 }
 
@@ -190,8 +190,8 @@ Member read_member(Cursor& cursor, std::string_view signature) {
     if ((member.flags & zip::kSizesFollow) != 0) break;
     cursor.skip(member.stored_size, member.name);
   }
-  throw FormatError(Cause::truncated, source.place(),
-                    "truncated: at least 22 bytes are missing, as the zip directory that ends the file is not there");
+  throw bad_file(Cause::truncated, source.place(),
+                 "truncated: at least 22 bytes are missing, as the zip directory that ends the file is not there");
 }
 
 struct Directory {
@@ -237,15 +237,15 @@ ZipArchive::ZipArchive(Source source) : source_(std::move(source)) {
   members_.reserve(count);
   for (Cursor cursor(entries); cursor.remaining() > 0;) members_.push_back(read_member(cursor, zip::kDirectoryEntry));
   if (members_.size() < directory.count) {
-    throw FormatError(Cause::malformed, place, "the zip directory lists {} of its {} members", members_.size(),
-                      directory.count);
+    throw bad_file(Cause::malformed, place, "the zip directory lists {} of its {} members", members_.size(),
+                   directory.count);
   }
 }
 
 Source ZipArchive::open(const Member& member, Checksum checksum) const {
   if ((member.flags & zip::kEncrypted) != 0 || (member.method != zip::kStored && member.method != zip::kDeflated)) {
-    throw FormatError(Cause::unsupported, source_.place(),
-                      "the zip member '{}' is encrypted, or compressed other than with deflate", member.name);
+    throw bad_file(Cause::unsupported, source_.place(),
+                   "the zip member '{}' is encrypted, or compressed other than with deflate", member.name);
   }
   Cursor cursor = cursor_at(source_, member.header_offset);
   read_member(cursor, zip::kLocalHeader);
