@@ -32,7 +32,7 @@ void raise_format_error(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const FormatError& error) {
-    const std::string_view message = error.what();
+    const std::string message = error.what();
     const nb::object raised = nb::handle(static_cast<PyObject*>(type))(
         nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace")));
     // Pickle keeps an exception's arguments and its __dict__.
@@ -52,7 +52,8 @@ void bind_errors(nb::module_& package) {
   nb::enum_<Cause> causes(type, "Cause", nb::is_str());
   for (int number = 1; number <= static_cast<int>(Cause::unsupported); ++number) {
     const auto cause = static_cast<Cause>(number);
-    causes.str_value(name_of(cause).data(), cause, name_of(cause).data());
+    const std::string name(name_of(cause));
+    causes.str_value(name.c_str(), cause, name.c_str());
   }
   print_as_strings(causes);
   for (const char* name : {"cause", "path", "tensor"}) type.attr(name) = nb::none();

@@ -93,7 +93,8 @@ const io::LazyTensor& checked(const io::TensorFile& file, const char* name, std:
                               const std::int64_t* shape) {
   if (ndim == PLANISH_ANY_RANK) return file.at(name);
   if (ndim < 0) throw UserError("ndim is {}; expected the number of axes, or PLANISH_ANY_RANK", ndim);
-  return file.at(name, ndim == 0 ? Extents() : Extents(given(shape, "shape"), shape + ndim));
+  if (ndim > 0) given(shape, "shape");
+  return file.at(name, Extents(shape, shape + ndim));
 }
 
 }  // namespace

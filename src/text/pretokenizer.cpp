@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "io/error.h"
 
 namespace planish::text {
 
@@ -11,16 +11,17 @@ const io::Pretokenizer& find_pretokenizer(std::string_view name, const std::stri
   for (const io::Pretokenizer& known : io::known_pretokenizers()) {
     if (std::ranges::count(known.names, name) > 0) return known;
   }
-  throw UserError(
-      "{}: unknown pre-tokenizer '{}'; the known ones are {}", source, name,
+  throw io::bad_file(
+      io::Cause::unsupported, {source}, "unknown pre-tokenizer '{}'; the known ones are {}", name,
       join(io::known_pretokenizers(), ", ", [](const io::Pretokenizer& known) { return join(known.names); }));
 }
 
 std::string usual_pretokenizer(std::string_view architecture, const std::string& source) {
   const std::string_view usual = io::tokenizer_defaults(architecture).pretokenizer;
   if (!usual.empty()) return std::string(usual);
-  throw UserError("{}: the file names no pre-tokenizer, and {} models use several; convert the original again", source,
-                  architecture);
+  throw io::bad_file(io::Cause::unsupported, {source},
+                     "the file names no pre-tokenizer, and {} models use several; convert the original again",
+                     architecture);
 }
 
 std::optional<std::string_view> recognise_expression(std::string_view expression) {

@@ -14,7 +14,7 @@ inline constexpr std::string_view kSpaces = " {2,}";
 /// better than cutting words by other rules.
 inline constexpr std::string_view kUnnamedPretokenizer = "planish";
 
-/// Both throw UserError, naming `source`. The second is for files that name none.
+/// Both throw FormatError, naming `source`. The second is for files that name none.
 const io::Pretokenizer& find_pretokenizer(std::string_view name, const std::string& source);
 std::string usual_pretokenizer(std::string_view architecture, const std::string& source);
 

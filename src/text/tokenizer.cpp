@@ -38,8 +38,9 @@ Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source)
   for (Token token = 0; token < vocabulary_.size(); ++token) {
     if (!is_special(vocabulary_.kinds[token])) continue;
     if (is_normalized_[token] && spelling_of(token).empty()) {
-      throw UserError("{}: the normalizer leaves nothing of the added token '{}'; set its `normalized` to false",
-                      source, vocabulary_.spellings[token]);
+      throw io::bad_file(io::Cause::malformed, {source},
+                         "the normalizer leaves nothing of the added token '{}'; set its `normalized` to false",
+                         vocabulary_.spellings[token]);
     }
     (is_normalized_[token] ? normalized : verbatim)
         .push_back({spelling_of(token), token, strips_before[token], strips_after[token], is_whole_word[token]});

@@ -18,7 +18,8 @@ using text::TokenKind;
 using text::Vocabulary;
 
 /// A legacy file has plain spaces where SentencePiece has its mark, and single bytes for the byte tokens.
-Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, const std::vector<double>& scores) {
+Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, const std::vector<double>& scores,
+                                    const std::string& file) {
   constexpr Token kFirstByte = 3;
   Vocabulary vocabulary{.prefix = Vocabulary::Prefix::each, .begin = 1, .end = 2, .unknown = 0, .adds_begin = true};
   for (Token token = 0; token < std::ssize(tokens); ++token) {
@@ -31,7 +32,8 @@ Vocabulary sentencepiece_vocabulary(const std::vector<std::string>& tokens, cons
     vocabulary.scores.push_back(static_cast<float>(scores.empty() ? -token : scores.at(token)));
   }
   if (vocabulary.size() < kFirstByte)
-    throw UserError("the model has {} tokens; expected at least {}", tokens.size(), kFirstByte);
+    throw io::bad_file(io::Cause::malformed, {file}, "the model has {} tokens; expected at least {}", tokens.size(),
+                       kFirstByte);
   std::ranges::copy(std::array{"<unk>", "<s>", "</s>"}, vocabulary.spellings.begin());
   std::ranges::copy(std::array{TokenKind::unknown, TokenKind::control, TokenKind::control}, vocabulary.kinds.begin());
   return vocabulary;
@@ -109,7 +111,7 @@ ImportedModel import_legacy(const io::TensorFile& old) {
 
   const std::vector<std::string> tokens = all.strings("tokenizer.ggml.tokens");
   erase_key(model.metadata, "tokenizer.ggml.scores");
-  (family.legacy_has_sentencepiece ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"))
+  (family.legacy_has_sentencepiece ? sentencepiece_vocabulary(tokens, all.numbers("tokenizer.ggml.scores"), old.name)
                                    : byte_level_vocabulary(tokens, text::usual_pretokenizer(name, old.name)))
       .write(model.metadata);
   return {model, names};
