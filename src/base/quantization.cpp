@@ -45,9 +45,9 @@ constexpr auto kGgufTypes = std::to_array<GgufType>({
 constexpr int kFirstAffineType = static_cast<int>(ElementType::q8_0_v0) + 1;
 
 struct AffineType {
-  /// The name is like "q4_g128_f32", with "_zp" or "_fzp" after it for integer or real zero points.
+  /// The name is like "q4_g128_f32", with "_zp", "_fzp" or "_offset" after it for what `ZeroPoint` lists.
   explicit AffineType(const Quantization& given) : parameters(given) {
-    constexpr std::array kSuffixes{"", "_zp", "_fzp"};
+    constexpr std::array kSuffixes{"", "_zp", "_fzp", "_offset"};
     name = fmt::format("q{}_g{}_{}{}", given.bits, given.group, name_of(given.scale_type),
                        kSuffixes.at(static_cast<std::size_t>(given.zero_point)));
     const int length = std::max(given.group, kSubblockLength);
@@ -70,6 +70,12 @@ const std::deque<AffineType>& affine_types() {
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::integer});
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::real});
         }
+      }
+    }
+    for (const int bits : {1, 2, 3, 4, 5, 6, 8}) {
+      for (int group = kSubblockLength; group <= kLongestOffsetGroup; group *= 2) {
+        for (const ElementType scale : {ElementType::f32, ElementType::f16, ElementType::bf16})
+          types.emplace_back(Quantization{bits, group, scale, ZeroPoint::offset});
       }
     }
     PLANISH_CHECK(kFirstAffineType + types.size() <= 1U << 8 * sizeof(ElementType));

@@ -13,6 +13,8 @@ namespace planish {
 /// Every block that `Quantization` describes is made of sub-blocks of this many elements.
 inline constexpr int kSubblockLength = 32;
 inline constexpr int kLongestBlock = 256;
+/// Affine types with offsets stop at this group, since ElementType has too few numbers left for longer ones.
+inline constexpr int kLongestOffsetGroup = 64;
 
 /// What a block stores beside each of its scales.
 enum class ZeroPoint : std::uint8_t {
@@ -48,10 +50,10 @@ const Quantization* quantization_of(ElementType dtype);
 
 /// The type of affine quantisation by groups, which has no enumerator and no file format of its own. `bits` is 2, 4 or
 /// 8, `group` a power of two from 16 to kLongestBlock, and `scale_type` f32, f16 or bf16. A fixed zero point is
-/// 2^(bits - 1).
+/// 2^(bits - 1). Types with offsets have 1 to 6 or 8 bits, and groups of 32 or kLongestOffsetGroup.
 ///
-/// A block is one group, or two groups of 16. It holds its scales, then its zero points, then its codes from the lowest
-/// bits of the first byte on.
+/// A block is one group, or two groups of 16. It holds its scales, then its zero points or offsets, then its codes
+/// without gaps from the lowest bits of the first byte on.
 ElementType affine_type(int bits, int group, ElementType scale_type, ZeroPoint zero_point);
 bool is_affine(ElementType dtype);
 /// What `info` returns for an affine type.

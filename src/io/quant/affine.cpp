@@ -58,12 +58,12 @@ HostTensor join_blocks(ElementType dtype, const AffineParts& parts) {
       }
       out += scales * (scale_bytes + zero_bytes);
       if (parts.per_byte == in_byte && sign == 0) {
-        std::memcpy(out, codes + first / in_byte, (count + in_byte - 1) / in_byte);
+        std::memcpy(out, codes + first * type.bits / 8, (count * type.bits + 7) / 8);
       } else {
         for (std::int64_t i = 0; i < count; ++i)
           out[i / in_byte] |= code_at(codes, first + i) << i % in_byte * type.bits;
       }
-      out += length / in_byte;
+      out += length * type.bits / 8;
     }
   }
   return result;
@@ -79,6 +79,11 @@ void dequantize_affine(ElementType dtype, Bytes blocks, float* out) {
     const std::uint8_t* code = parts.codes.data();
     for (int group = 0; group < type.scales_in_block(); ++group) {
       const float scale = real_at(type.scale_type, &parts.scales[group * scale_bytes]);
+      if (type.zero_point == ZeroPoint::offset) {
+        const float offset = real_at(type.scale_type, &parts.zero_points[group * scale_bytes]);
+        for (int i = 0; i < type.group; ++i) *out++ = static_cast<float>(*code++) * scale + offset;
+        continue;
+      }
       float zero = type.zero_point == ZeroPoint::integer ? parts.zero_points[group] : type.zero;
       if (type.zero_point == ZeroPoint::real) zero = real_at(type.scale_type, &parts.zero_points[group * scale_bytes]);
       for (int i = 0; i < type.group; ++i) *out++ = (static_cast<float>(*code++) - zero) * scale;

@@ -136,6 +136,15 @@ void unpack_subblocks(const std::uint8_t* in, int length, std::uint8_t* codes) {
     store(codes + first, Fields<kSubblockLength, kBits, 1>::unpack(in + first * kBits / 8));
 }
 
+/// For codes of any width, which may straddle bytes. Eight codes take `bits` bytes.
+void unpack_bit_stream(const std::uint8_t* in, int length, int bits, std::uint8_t* codes) {
+  for (int first = 0; first < length; first += 8) {
+    std::uint64_t eight = 0;
+    for (int byte = 0; byte < bits; ++byte) eight |= std::uint64_t{*in++} << 8 * byte;
+    for (int i = 0; i < 8; ++i) codes[first + i] = eight >> i * bits & ((1U << bits) - 1);
+  }
+}
+
 }  // namespace
 }  // namespace quant
 
@@ -179,8 +188,10 @@ void BlockSplitter::operator()(const std::uint8_t* block, BlockParts& parts) con
   const std::uint8_t* codes = block + scale_bytes + zero_bytes;
   if (type_.bits == 8) {
     std::memcpy(parts.codes.data(), codes, length_);
-  } else {
+  } else if (type_.bits == 4 || type_.bits == 2) {
     (type_.bits == 4 ? quant::unpack_subblocks<4> : quant::unpack_subblocks<2>)(codes, length_, parts.codes.data());
+  } else {
+    quant::unpack_bit_stream(codes, length_, type_.bits, parts.codes.data());
   }
 }
 

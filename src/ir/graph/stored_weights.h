@@ -39,14 +39,16 @@ Value recode(Value weights, ElementType dtype);
 
 /// A matrix [N, depth] in affine quantisation, as separate tensors that are known before the run. Each has N rows.
 struct AffineMatrix {
-  Value codes;   ///< u8, or i8 for signed codes.
+  Value codes;   ///< u8, or i8 for signed codes, or u32 words that packed codes fill without gaps.
   Value scales;  ///< f32, f16 or bf16, one for each `group` elements of a row.
   /// Of the scales' type, or laid out like the codes. Without them, zero is the middle of the codes' range.
   Value zero_points;
   std::int64_t depth;
-  std::int64_t bits;   ///< 2, 4 or 8.
-  std::int64_t group;  ///< A multiple of 16.
+  std::int64_t bits;   ///< 2, 4 or 8. With offsets also 1, 3, 5 or 6.
+  std::int64_t group;  ///< A multiple of 16, or with offsets of 32.
   bool is_packed;      ///< Codes fill their bytes from the lowest bits on, rather than take a byte each.
+  /// In place of zero points, numbers of the scales' type that are added after scaling. They need codes in words.
+  Value offsets = {};
 };
 
 extern const OpDef kJoinBlocks;

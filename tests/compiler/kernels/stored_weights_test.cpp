@@ -78,6 +78,17 @@ Value random_affine(Case& made, int bits, int group, ElementType scale_type, Zer
   return ops::join_blocks(matrix);
 }
 
+Value random_with_offsets(Case& made, int bits, int group, ElementType scale_type) {
+  constexpr std::int64_t kColumns = 37;
+  constexpr std::int64_t kDepth = 256;
+  std::vector<std::uint32_t> words(kColumns * kDepth / 32 * bits);
+  for (std::uint32_t& word : words) word = made.random.below(std::int64_t{1} << 32);
+  const Value codes =
+      ops::constant(*made.graph, HostTensor::of(ElementType::u32, {kColumns, kDepth / 32 * bits}, words));
+  const auto reals = [&](double size) { return ops::cast(made.weight({kColumns, kDepth / group}, size), scale_type); };
+  return ops::join_blocks({codes, reals(1.0 / (1 << bits)), {}, kDepth, bits, group, true, reals(1)});
+}
+
 }  // namespace
 
 using StoredWeights = OnEachTarget;
@@ -150,6 +161,22 @@ TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(ElementType::i8)),
+                         target_test_name);
+
+using WeightsWithOffsets = OnEachTarget;
+
+TEST_P(WeightsWithOffsets, OnlyCodesOfWholeBytesNeedF32) {
+  Case made(10);
+  const Value x = rounded_rows(made, 1, 256);
+  for (const Value weights :
+       {random_with_offsets(made, 3, 128, ElementType::bf16), random_with_offsets(made, 8, 32, ElementType::f32)})
+    made.output(ops::matmul(x, ops::StoredWeights{weights}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance,
+                                      {"q3_g64_bf16_offset by 8 bits", "q8_g32_f32_offset by f32"}));
+}
+
+// One target multiplies unsigned bytes, and the other signed ones.
+INSTANTIATE_TEST_SUITE_P(Targets, WeightsWithOffsets, testing::Values("x86-64-v3", "aarch64-dotprod"),
                          target_test_name);
 
 TEST(StoredWeightsHere, EveryGgufTypeIsMultipliedInF32AtItsOwnSize) {

@@ -34,7 +34,7 @@ class ByteArithmetic final : public BlockArithmetic {
                 multiplies_signed_bytes(kernel.options().packing_target()) ? ElementType::i8 : ElementType::u8,
                 ElementType::i32, 2 * kLargestCode * layout.largest_level()},
         bounds_pairs_(Multiplier(kernel_.target(), format_).splits_pairs()) {
-    PLANISH_CHECK(layout.type().zero_point != ZeroPoint::real);
+    PLANISH_CHECK(suits_byte_products(layout.type()));
     if (bounds_pairs_) format_.largest_pair = kLargestPair * layout.largest_level();
   }
 

@@ -43,12 +43,15 @@ void for_each_plane(int code_bits, const Visit& visit) {
 }
 
 int lowering_for(const Target& target, const Quantization& type) {
-  // Lowering a real zero point would round it. Such types are multiplied in f32.
-  if (type.zero_point == ZeroPoint::real) return 0;
+  if (!suits_byte_products(type)) return 0;
   return multiplies_signed_bytes(target) && type.highest_level() > INT8_MAX ? -INT8_MIN : 0;
 }
 
 }  // namespace
+
+bool suits_byte_products(const Quantization& type) {
+  return type.zero_point == ZeroPoint::offset ? type.highest_level() <= INT8_MAX : type.zero_point != ZeroPoint::real;
+}
 
 BlockLayout::BlockLayout(Value weights, std::int64_t width, int lowering)
     : weights_(weights), type_(quantization_of(weights.dtype())), width_(width), lowering_(lowering) {}

@@ -11,6 +11,10 @@ namespace planish::kernels {
 inline constexpr int kCodesInDotGroup = 4;
 inline constexpr int kDotGroupsInSubblock = kSubblockLength / kCodesInDotGroup;
 
+/// Returns whether kernels can multiply the type's levels as bytes. A target with signed bytes lowers the levels and
+/// their zero point alike, which would round a real zero point, and which an offset cannot make up for exactly.
+bool suits_byte_products(const Quantization& type);
+
 /// A panel holds `width` rows of the weights, which are columns of the result, as one stream with about the file's
 /// bits for each weight. Every field is an array with an element for each column, so that a lane is a column and no
 /// sum is horizontal.

@@ -45,7 +45,7 @@ class BlockProduct : KernelWriter {
 
  private:
   static bool multiplies_in_bytes(const Kernel& kernel, const BlockLayout& layout) {
-    return rounds_operands(*kernel.anchor(), kernel.options()) && layout.type().zero_point != ZeroPoint::real;
+    return rounds_operands(*kernel.anchor(), kernel.options()) && suits_byte_products(layout.type());
   }
 
   /// A strip's records are [sub-blocks, rows], so the product reads them in order.

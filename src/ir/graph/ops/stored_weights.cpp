@@ -23,6 +23,8 @@ constexpr AttributeKey<std::int64_t> kDepthAttr{"depth"};
 constexpr AttributeKey<std::int64_t> kCodeBitsAttr{"bits"};
 constexpr AttributeKey<std::int64_t> kGroupSizeAttr{"group"};
 constexpr AttributeKey<std::int64_t> kCodesPerByteAttr{"per_byte"};
+/// Marks a node whose third operand holds offsets, and not zero points.
+constexpr AttributeKey<bool> kHasOffsetsAttr{"offsets"};
 
 Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights& weights) {
   if (weights.experts) inputs.push_back(weights.experts);
@@ -77,7 +79,8 @@ std::vector<TensorType> infer_joined_blocks(const Node& node) {
   const std::int64_t depth = node.get(kDepthAttr);
   const std::int64_t groups = ceil_div(depth, node.get(kGroupSizeAttr));
   const auto check_part = [&](Value part, std::int64_t count) {
-    const std::int64_t length = is_float(part.dtype()) ? count : ceil_div(count, node.get(kCodesPerByteAttr));
+    std::int64_t length = is_float(part.dtype()) ? count : ceil_div(count, node.get(kCodesPerByteAttr));
+    if (part.dtype() == ElementType::u32) length = ceil_div(count * node.get(kCodeBitsAttr), 32);
     PLANISH_CHECK(part.stage() != ValueStage::run && part.rank() == 2 && part.dim(0) == rows);
     PLANISH_CHECK(part.dim(1).constant() >= length);
   };
@@ -89,8 +92,14 @@ std::vector<TensorType> infer_joined_blocks(const Node& node) {
     zero_point = is_float(node.inputs[2].dtype()) ? ZeroPoint::real : ZeroPoint::integer;
     PLANISH_CHECK(node.inputs[2].dtype() == node.inputs[zero_point == ZeroPoint::real ? 1 : 0].dtype());
   }
+  const bool has_offsets = node.has(kHasOffsetsAttr);
+  if (has_offsets) {
+    PLANISH_CHECK(zero_point == ZeroPoint::real && node.inputs[0].dtype() == ElementType::u32);
+    zero_point = ZeroPoint::offset;
+  }
   // A group that is longer than any type's repeats its scale.
-  const auto group = static_cast<int>(std::gcd(node.get(kGroupSizeAttr), kLongestBlock));
+  const auto group =
+      static_cast<int>(std::gcd(node.get(kGroupSizeAttr), has_offsets ? kLongestOffsetGroup : kLongestBlock));
   const ElementType dtype =
       affine_type(static_cast<int>(node.get(kCodeBitsAttr)), group, node.inputs[1].dtype(), zero_point);
   return {{dtype, {rows, round_up(depth, info(dtype).block_length)}}};
@@ -162,10 +171,15 @@ Value join_blocks(const AffineMatrix& matrix) {
   // A computed value of f16 or bf16 may hold more than the blocks can.
   std::vector inputs{matrix.codes, rounded(matrix.scales)};
   if (matrix.zero_points) inputs.push_back(rounded(matrix.zero_points));
-  const Attributes attributes{{kDepthAttr, matrix.depth},
-                              {kCodeBitsAttr, matrix.bits},
-                              {kGroupSizeAttr, matrix.group},
-                              {kCodesPerByteAttr, matrix.is_packed ? 8 / matrix.bits : 1}};
+  Attributes attributes{{kDepthAttr, matrix.depth},
+                        {kCodeBitsAttr, matrix.bits},
+                        {kGroupSizeAttr, matrix.group},
+                        {kCodesPerByteAttr, matrix.is_packed ? 8 / matrix.bits : 1}};
+  if (matrix.offsets) {
+    PLANISH_CHECK(!matrix.zero_points && matrix.is_packed);
+    inputs.push_back(rounded(matrix.offsets));
+    attributes.set(kHasOffsetsAttr, true);
+  }
   return matrix.codes.graph().add({&kJoinBlocks, inputs, attributes}).output();
 }
 
