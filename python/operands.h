@@ -45,6 +45,7 @@ nb::class_<array> bind_array(nb::module_& package);
 void bind_functions(nb::module_& package, nb::class_<array>& methods);
 void bind_io(nb::module_& package);
 void bind_language(nb::module_& package);
+void bind_layers(nb::module_& package);
 void bind_models(nb::module_& package);
 void bind_session(nb::module_& package);
 void bind_te(nb::module_& package);

@@ -55,6 +55,7 @@ void bind_package(nb::module_& package) {
   bind_memory(package);
   bind_memory(package.def_submodule("metal", "Where older MLX code looks for the memory functions."));
   bind_io(package);
+  bind_layers(package);
   bind_models(package);
   bind_language(package);
   bind_session(package);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "planish/contrib.h"
+#include "planish/fast.h"
 #include "planish/io.h"
 #include "planish/model.h"
 #include "planish/ops.h"
+#include "planish/quantized.h"
 #include "planish/random.h"
 #include "planish/session.h"
 #include "planish/te.h"

@@ -49,6 +49,18 @@ TEST_F(Api, Arrays) {
   EXPECT_THROW(x + ones({2}), Error);
 }
 
+TEST_F(Api, LayersAndQuantizedProducts) {
+  const array x = reshape(array({2.0F, -2.0F, 4.0F, 4.0F}), {1, 1, 2, 2});
+  EXPECT_EQ(elements(fast::rms_norm(x, {}, 0)), (std::vector<float>{1, -1, 1, 1}));
+  EXPECT_EQ(elements(fast::scaled_dot_product_attention(x, x, x, 0, {.mask = fast::CausalMask()})),
+            (std::vector<float>{2, -2, 3, 1}));
+  EXPECT_THROW(fast::rope(x, 4, {.base = 100}), Error);
+  // The second product reads the packed copy that the first one made.
+  const QuantizedArray w{full({1, 8}, 0x21212121, uint32), full({1, 1}, 2.0), full({1, 1}, -1.0)};
+  for (const float value : {1.0F, 3.0F})
+    EXPECT_EQ(elements(quantized_matmul(full({64}, value), w)), (std::vector<float>{128 * value}));
+}
+
 TEST_F(Api, SavingAndLoading) {
   std::ostringstream stream;
   save_gguf(to_stream(stream), {{"w", transpose(eye(2, 3, 1))}},

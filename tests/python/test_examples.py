@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# The language model needs its weights, so tests/models runs it.
+TUTORIALS = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/smollm2.py"})
 
 
-@pytest.mark.parametrize("tutorial", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.name)
 def test_python(tutorial, tmp_path):
     assert subprocess.run([sys.executable, tutorial], cwd=tmp_path).returncode == 0
 

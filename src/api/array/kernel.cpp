@@ -4,17 +4,11 @@
 
 #include "compiler/driver/cache.h"
 #include "planish/runtime.h"
-#include "run/library.h"
 
 namespace planish::lazy {
 
-struct LoadedKernel {
-  explicit LoadedKernel(const graph::Graph& graph)
-      : library(compiler::load_compiled(graph, {}), {}, planish_runtime_host()), session(library) {}
-
-  run::Library library;
-  run::Session session;
-};
+LoadedKernel::LoadedKernel(run::Code code, Buffer parameters)
+    : library(std::move(code), std::move(parameters), planish_runtime_host()), session(library) {}
 
 namespace {
 
@@ -26,7 +20,7 @@ LoadedKernel& kernel_for(const std::string& key, const std::function<graph::Grap
   static auto& kernels = *new std::unordered_map<std::string, LoadedKernel>;
   if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
   if (kernels.size() >= kMostKernels) kernels.clear();
-  return kernels.emplace(key, *build()).first->second;
+  return kernels.emplace(key, compiler::load_compiled(*build(), {})).first->second;
 }
 
 }  // namespace

@@ -2,16 +2,24 @@
 #pragma once
 
 #include "api/array/node.h"
+#include "run/library.h"
 
 namespace planish::lazy {
 
-struct LoadedKernel;
+struct LoadedKernel {
+  /// Without `parameters`, the code uses its own weights.
+  explicit LoadedKernel(run::Code code, Buffer parameters = {});
+
+  run::Library library;
+  run::Session session;
+};
 
 /// One call of a graph with one output.
 class KernelCall {
  public:
   /// `key` identifies the graph. `build` is called only the first time that the process meets the key.
   KernelCall(const std::string& key, const std::function<graph::GraphPtr()>& build);
+  explicit KernelCall(LoadedKernel& kernel) : kernel_(kernel) {}
 
   /// Sets the next of the graph's inputs.
   void add_input(void* data, const Extents& shape);

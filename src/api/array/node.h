@@ -14,6 +14,8 @@ using graph::Value;
 using NodePtr = std::shared_ptr<LazyNode>;
 using Values = const std::vector<Value>&;
 
+struct PackedMatrix;
+
 enum class Kind : std::uint8_t {
   elementwise,  ///< `build` suits operands of any shape, so these fuse into kernels that are generic in size.
   broadcast,
@@ -121,4 +123,6 @@ struct planish::detail::LazyNode {
   lazy::Layout layout;
   bool is_wanted = false;  ///< A caller of eval asked for this node, so it must be stored and not fused away.
   int times_fused = 0;
+  /// These elements as `quantized_matmul` last packed them for its kernel.
+  std::shared_ptr<lazy::PackedMatrix> packed;
 };

@@ -67,4 +67,16 @@ void Parameters::write(AtomicFile& file) const {
   }
 }
 
+Buffer Parameters::in_memory() const {
+  Buffer contents = Buffer::allocate(size());
+  std::byte* end = std::ranges::copy(std::as_bytes(std::span(&header_, 1)), contents.mutable_data()).out;
+  for (std::size_t i = 0; i < weights_.size(); ++i) {
+    std::byte* start = contents.mutable_data() + offsets_[i];
+    std::fill(end, start, std::byte{});
+    const HostTensor packed = precompute(weights_[i]);
+    end = std::ranges::copy(packed.buffer().bytes(), start).out;
+  }
+  return contents;
+}
+
 }  // namespace planish::compiler

@@ -29,6 +29,8 @@ class Parameters {
 
   /// Prepares the weights one at a time, from the model's own.
   void write(AtomicFile& file) const;
+  /// The bytes that `write` would write.
+  Buffer in_memory() const;
 
  private:
   /// Values are ordered only within a graph, and each region is one.

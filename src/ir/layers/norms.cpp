@@ -6,11 +6,24 @@ namespace planish::layers {
 
 using graph::Value;
 
-Normalized normalize(Value x, const Extents& axes, double epsilon, bool centred) {
+namespace {
+
+template <class Epsilon>
+Normalized normalize_with(Value x, const Extents& axes, Epsilon epsilon, bool centred) {
   const Value mean = ops::mean(x, axes);
   if (centred) x = x - mean;
   const Value inverse_deviation = 1 / ops::sqrt(ops::mean(x * x, axes) + epsilon);
   return {x * inverse_deviation, mean, inverse_deviation};
+}
+
+}  // namespace
+
+Normalized normalize(Value x, const Extents& axes, double epsilon, bool centred) {
+  return normalize_with(x, axes, epsilon, centred);
+}
+
+Normalized normalize(Value x, const Extents& axes, Value epsilon, bool centred) {
+  return normalize_with(x, axes, epsilon, centred);
 }
 
 Value rms_norm(Value x, Value gain, double epsilon) {

@@ -14,6 +14,8 @@ struct Normalized {
 
 /// Scales `x` to a mean square of one over `axes`. If `centred`, it first subtracts the mean.
 Normalized normalize(graph::Value x, const Extents& axes, double epsilon, bool centred = true);
+/// The same for an `epsilon` of rank 0 that need not be known before the run.
+Normalized normalize(graph::Value x, const Extents& axes, graph::Value epsilon, bool centred = true);
 
 /// Both normalise the last axis. `bias` may be missing.
 graph::Value rms_norm(graph::Value x, graph::Value gain, double epsilon);
