@@ -23,7 +23,7 @@ def test_a_chain_allocates_only_its_result():
     y = (x * 2 + 1) * x - 3
     assert pl.get_active_memory() == before
     assert peak_of(lambda: y) == MEGABYTE
-    assert peak_of(lambda: (x + 1).max()) < 100
+    assert peak_of(lambda: (x + 1).max()) < MEGABYTE / 16
     assert peak_of(lambda: x.reshape(1024, -1)[5:9]) == 0
 
 

@@ -213,3 +213,19 @@ WORDS, SCALES = pl.zeros((3, 16), pl.uint32), pl.ones((3, 2))
 def test_refusals(call, message):
     with pytest.raises(pl.Error, match=message):
         call()
+
+
+def test_a_write_through_numpy_reaches_the_product():
+    parts = pl.quantize(pl.array(sample((16, 64), "float32")))
+    x = sample((1, 64), "float32", 1)
+
+    def check():
+        assert_near(pl.quantized_matmul(x, *parts), x @ np.asarray(pl.dequantize(*parts)).T, scale=200)
+
+    check()
+    np.asarray(parts[1])[:] *= 2
+    check()
+    row = np.asarray(parts[0][3])
+    for word in (0, 0x12345678):
+        row[:] = word
+        check()

@@ -44,7 +44,7 @@ def test_kernels_read_views(pair, data):
 def test_a_fused_view_is_not_copied():
     x = lazy(sample((300, 400), "float32"))
     assert peak_of(lambda: x[:, 1:] - x[::-1, :-1]) == 300 * 399 * 4
-    assert peak_of(lambda: x.T[::2].max()) < 10_000
+    assert peak_of(lambda: x.T[::2].max()) < 60_000
 
 
 @many

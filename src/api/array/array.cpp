@@ -78,7 +78,7 @@ std::int64_t array::size() const { return element_count(shape()); }
 
 NDArray array::ndarray() const {
   eval(*this);
-  return node_->elements();
+  return {node_->data.get(), dtype(), shape(), {}, lend(node_->data)};
 }
 
 NDArray array::only_element(Dtype dtype) const {

@@ -74,10 +74,26 @@ class BufferCache {
   std::size_t limit_ = std::min<std::size_t>(512 << 20, ::sysconf(_SC_PHYS_PAGES) / 32 * ::sysconf(_SC_PAGESIZE));
 };
 
-void count_in(std::size_t bytes) {
+/// The deleter of a block of memory, which also counts the loans of that block.
+struct Block {
+  void operator()(std::byte* /*data*/) {
+    active -= bytes;
+    if (is_reusable) BufferCache::instance().keep(std::move(buffer));
+  }
+
+  Buffer buffer;
+  std::size_t bytes;
+  bool is_reusable;
+  std::uint64_t loans_begun = 0;
+  std::uint64_t loans_ended = 0;
+};
+
+lazy::Memory counted(Buffer buffer, std::size_t bytes, bool is_reusable) {
   const std::size_t now = active += bytes;
   for (std::size_t most = peak; most < now && !peak.compare_exchange_weak(most, now);) {
   }
+  std::byte* data = buffer.mutable_data();
+  return {data, Block{std::move(buffer), bytes, is_reusable}};
 }
 
 Buffer large_buffer(std::size_t bytes) {
@@ -93,20 +109,26 @@ Buffer large_buffer(std::size_t bytes) {
 }  // namespace
 
 lazy::Memory lazy::adopt(Buffer buffer) {
-  count_in(buffer.size());
-  std::byte* data = buffer.mutable_data();
-  return {data, [held = std::move(buffer)](std::byte* /*data*/) { active -= held.size(); }};
+  const std::size_t bytes = buffer.size();
+  return counted(std::move(buffer), bytes, false);
 }
 
 lazy::Memory lazy::allocate(std::size_t bytes) {
-  if (bytes < BufferCache::kSmallest) return adopt(Buffer::allocate(bytes));
-  Buffer buffer = large_buffer(bytes);
-  count_in(bytes);
-  std::byte* data = buffer.mutable_data();
-  return {data, [held = std::move(buffer), bytes](std::byte* /*data*/) mutable {
-            active -= bytes;
-            BufferCache::instance().keep(std::move(held));
-          }};
+  return bytes < BufferCache::kSmallest ? adopt(Buffer::allocate(bytes)) : counted(large_buffer(bytes), bytes, true);
+}
+
+lazy::Memory lazy::lend(const Memory& memory) {
+  auto* const block = std::get_deleter<Block>(memory);
+  if (!block) return memory;
+  ++std::atomic_ref(block->loans_begun);
+  return {memory.get(), [memory, block](std::byte* /*data*/) { ++std::atomic_ref(block->loans_ended); }};
+}
+
+std::optional<std::uint64_t> lazy::version_of(const Memory& memory) {
+  auto* const block = std::get_deleter<Block>(memory);
+  if (!block) return std::nullopt;
+  const std::uint64_t ended = std::atomic_ref(block->loans_ended);
+  return ended == std::atomic_ref(block->loans_begun) ? std::optional(ended) : std::nullopt;
 }
 
 std::size_t get_active_memory() { return active; }

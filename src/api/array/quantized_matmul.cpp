@@ -29,6 +29,7 @@ struct lazy::PackedMatrix {
   std::weak_ptr<LazyNode> biases;
   std::string signature;
   LoadedKernel kernel;
+  std::vector<std::optional<std::uint64_t>> versions;  ///< Of the three arrays' memory, before they were read.
 };
 
 namespace {
@@ -100,10 +101,15 @@ std::shared_ptr<PackedMatrix> pack_matrix(const LazyNode& node) {
 
 Memory multiply_packed(const LazyNode& node) {
   std::shared_ptr<PackedMatrix>& packed = node.inputs[1]->packed;
-  if (!packed || packed->signature != node.recipe.signature || packed->scales.lock() != node.inputs[2] ||
-      packed->biases.lock() != node.inputs[3]) {
+  // The program may have written to the arrays through NumPy or DLPack, or may still be able to.
+  const std::vector versions{version_of(node.inputs[1]->data), version_of(node.inputs[2]->data),
+                             version_of(node.inputs[3]->data)};
+  const bool is_lent = !versions[0] || !versions[1] || !versions[2];
+  if (!packed || is_lent || packed->versions != versions || packed->signature != node.recipe.signature ||
+      packed->scales.lock() != node.inputs[2] || packed->biases.lock() != node.inputs[3]) {
     packed.reset();
     packed = pack_matrix(node);
+    packed->versions = versions;
   }
   KernelCall call(packed->kernel);
   call.add_input(node.inputs[0]->data.get(), node.inputs[0]->shape);

@@ -65,7 +65,8 @@ class Tracer {
   }
 
   Value captured(const array& x) {
-    const HostTensor tensor = to_tensor(x.ndarray());
+    eval(x);
+    const HostTensor tensor = to_tensor(x.node()->elements());
     if (x.node()->is_literal) return ops::constant(*graph_, tensor);
     return ops::parameter(*graph_, fmt::format("weight{}", num_weights_++), tensor.dtype(), tensor.shape(),
                           [held = tensor] { return held; });
