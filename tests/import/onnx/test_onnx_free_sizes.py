@@ -63,6 +63,16 @@ def test_long_fourier_transforms(tmp_path, length):
     np.testing.assert_allclose(model(net.feeds[x]), np.stack([expected.real, expected.imag], 2), 1e-6, 1e-6)
 
 
+def test_a_fourier_transform_of_free_length(tmp_path):
+    net = Net(n=5)
+    x = net.input(2, "n", 3, 2)
+    model = package.compile(net.save(tmp_path / "model.onnx", net.op("DFT", x, None, np.int64(1), inverse=1)))
+    for length in (1, 5, 64, 1009, 20_011):
+        parts = net.random(2, length, 3, 2)
+        expected = np.fft.ifft(parts.astype(np.float64) @ [1, 1j], axis=1)
+        np.testing.assert_allclose(model(parts), np.stack([expected.real, expected.imag], 3), 1e-6, 1e-12)
+
+
 @pytest.mark.parametrize("equation", ["bij,bkj,kl->bil", "...j,...j,kl", "bij,bkj,jl->lb"])
 def test_einsum_of_three(agree, equation):
     net = Net(b=2)

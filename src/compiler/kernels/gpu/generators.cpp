@@ -28,6 +28,7 @@ std::string generate(Kernel& kernel) {
   if (anchor->op->name == "scatter") return generate_scatter(kernel);
   if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
   if (anchor->op->name == "argsort") return generate_argsort(kernel);
+  if (anchor->op->name == "fourier") return generate_fourier(kernel);
   if (anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor->op == &ops::kGather) return gpu::generate_stored_gather(kernel);
   if (ops::reads_stored_weights(*anchor))
