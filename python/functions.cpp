@@ -1,7 +1,6 @@
 // The functions of lazy arrays, under MLX's names and arguments.
 #include <nanobind/stl/pair.h>
 
-#include "planish/random.h"
 #include "python/operands.h"
 
 namespace planish::python {
@@ -183,14 +182,6 @@ void bind_elementwise(nb::module_& m, nb::class_<array>& methods) {
       "b"_a, "equal_nan"_a = false);
 }
 
-/// An int, a pair, or a pair for each axis.
-std::vector<std::pair<std::int64_t, std::int64_t>> pad_widths(nb::handle given) {
-  if (std::vector<std::pair<std::int64_t, std::int64_t>> pairs; nb::try_cast(given, pairs)) return pairs;
-  const Extents widths = nb::borrow<Sizes>(given).get();
-  if (widths.size() > 2) throw Error("pad_width must be an int, a pair, or a pair for each axis");
-  return {{widths.at(0), widths.back()}};
-}
-
 void bind_shapes(nb::module_& m, nb::class_<array>& methods) {
   m.def("reshape", [](In a, const Sizes& shape) { return reshape(a.get(), shape.get()); }, "a"_a, "shape"_a);
   m.def(
@@ -228,19 +219,6 @@ void bind_shapes(nb::module_& m, nb::class_<array>& methods) {
   m.def(
       "stack", [](const std::vector<ArrayLike>& arrays, int axis) { return stack(all_arrays(arrays), axis); },
       "arrays"_a, "axis"_a = 0);
-  m.def(
-      "pad",
-      [](In a, nb::handle widths, const std::string& mode, In value) {
-        if (mode != "constant") throw Error("the mode is '" + mode + "'; expected constant");
-        return pad(a.get(), pad_widths(widths), value.operand());
-      },
-      "a"_a, "pad_width"_a, "mode"_a = "constant", "constant_values"_a = 0);
-  m.def(
-      "repeat", [](In a, std::int64_t repeats, OptionalAxis axis) { return repeat(a.get(), repeats, axis); }, "array"_a,
-      "repeats"_a, "axis"_a = nb::none());
-  m.def(
-      "roll", [](In a, std::int64_t shift, OptionalAxis axis) { return roll(a.get(), shift, axis); }, "a"_a, "shift"_a,
-      "axis"_a = nb::none());
   m.def(
       "take", [](In a, In indices, OptionalAxis axis) { return take(a.get(), indices.get(), axis); }, "a"_a,
       "indices"_a, "axis"_a = nb::none());
@@ -316,39 +294,6 @@ void bind_products(nb::module_& m) {
   }
 }
 
-void bind_random(nb::module_ m) {
-  using random::Key;
-  m.def("seed", random::seed, "seed"_a);
-  m.def("key", random::key, "seed"_a);
-  m.def("split", random::split, "key"_a, "num"_a = 2);
-  m.def(
-      "uniform",
-      [](In low, In high, const Sizes& shape, const DtypeLike& dtype, const Key& key) {
-        return random::uniform(low.operand(), high.operand(), shape.get(), dtype, key);
-      },
-      "low"_a = 0, "high"_a = 1, "shape"_a = nb::tuple(), "dtype"_a = nb::none(), "key"_a = nb::none());
-  m.def(
-      "normal",
-      [](const Sizes& shape, const DtypeLike& dtype, const std::optional<ArrayLike>& loc,
-         const std::optional<ArrayLike>& scale, const Key& key) {
-        return random::normal(shape.get(), dtype, loc ? loc->operand() : 0, scale ? scale->operand() : 1, key);
-      },
-      "shape"_a = nb::tuple(), "dtype"_a = nb::none(), "loc"_a = nb::none(), "scale"_a = nb::none(),
-      "key"_a = nb::none());
-  m.def(
-      "randint",
-      [](In low, In high, const Sizes& shape, const DtypeLike& dtype, const Key& key) {
-        return random::randint(low.operand(), high.operand(), shape.get(), dtype.unless_none().value_or(int32), key);
-      },
-      "low"_a, "high"_a, "shape"_a = nb::tuple(), "dtype"_a = nb::none(), "key"_a = nb::none());
-  m.def(
-      "bernoulli",
-      [](In p, const std::optional<Sizes>& shape, const Key& key) {
-        return random::bernoulli(p.operand(), shape ? std::optional(shape->get()) : std::nullopt, key);
-      },
-      "p"_a = 0.5, "shape"_a = nb::none(), "key"_a = nb::none());
-}
-
 }  // namespace
 
 void bind_functions(nb::module_& package, nb::class_<array>& methods) {
@@ -358,7 +303,6 @@ void bind_functions(nb::module_& package, nb::class_<array>& methods) {
   bind_reductions(package, methods);
   bind_sorting(package);
   bind_products(package);
-  bind_random(package.def_submodule("random", "Seeded random arrays. A key gives the bits that it gives in MLX."));
 }
 
 }  // namespace planish::python

@@ -47,6 +47,7 @@ void bind_io(nb::module_& package);
 void bind_language(nb::module_& package);
 void bind_layers(nb::module_& package);
 void bind_models(nb::module_& package);
+void bind_numerics(nb::module_& package, nb::class_<array>& methods);
 void bind_session(nb::module_& package);
 void bind_te(nb::module_& package);
 void bind_tosa(nb::module_& package);

@@ -44,6 +44,7 @@ void bind_package(nb::module_& package) {
 
   nb::class_<array> methods = bind_array(package);
   bind_functions(package, methods);
+  bind_numerics(package, methods);
   package.def(
       "eval",
       [](const nb::args& trees) {

@@ -3,9 +3,13 @@
 
 #include "planish/contrib.h"
 #include "planish/fast.h"
+#include "planish/fft.h"
 #include "planish/io.h"
+#include "planish/linalg.h"
 #include "planish/model.h"
+#include "planish/numerics.h"
 #include "planish/ops.h"
+#include "planish/padding.h"
 #include "planish/quantized.h"
 #include "planish/random.h"
 #include "planish/session.h"

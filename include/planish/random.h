@@ -24,6 +24,22 @@ array randint(const Operand& low, const Operand& high, const Extents& shape = {}
               const Key& key = {});
 /// By default, the shape is that of `p`.
 array bernoulli(const Operand& p = 0.5, const std::optional<Extents>& shape = {}, const Key& key = {});
+/// Standard normal numbers from `lower` to `upper`. By default, the shape is the one that the bounds broadcast to.
+array truncated_normal(const Operand& lower, const Operand& upper, const std::optional<Extents>& shape = {},
+                       Dtype dtype = float32, const Key& key = {});
+array gumbel(const Extents& shape = {}, Dtype dtype = float32, const Key& key = {});
+array laplace(const Extents& shape = {}, Dtype dtype = float32, const Operand& loc = 0, const Operand& scale = 1,
+              const Key& key = {});
+
+/// Positions along `axis`, as uint32, with the probabilities softmax(logits). The other axes broadcast to `shape`, and
+/// by default are the shape.
+array categorical(const array& logits, int axis = -1, const std::optional<Extents>& shape = {}, const Key& key = {});
+/// As `categorical`, with a last axis of `count` samples from each distribution.
+array categorical_samples(const array& logits, std::int64_t count, int axis = -1, const Key& key = {});
+
+/// The numbers below `count` in a random order, as uint32.
+array permutation(std::int64_t count, const Key& key = {});
+array permutation(const array& x, int axis = 0, const Key& key = {});
 
 }  // namespace planish::random
 #pragma GCC visibility pop

@@ -48,6 +48,12 @@ def test_minilm_matches_the_cpu_at_two_lengths(target):
         assert_close(model.run(feeds), exact.run(feeds), 1e-5)
 
 
+def test_a_fourier_transform(target):
+    x = np.random.default_rng(0).standard_normal((2, 84, 3), "f")
+    model = package.compile(lambda v: package.fft.rfft(v, 90, 1), [x], target=target)
+    np.testing.assert_allclose(model(x), np.fft.rfft(x.astype("d"), 90, 1), atol=2e-5)
+
+
 def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_path):
     config, weights, _ = small_models.recorded("llama")
     folder = small_models.write_folder(tmp_path, config, weights)
