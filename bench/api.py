@@ -1,4 +1,4 @@
-"""Times the Python interface: calls, lazy arrays, and the tutorial's matmul against OpenBLAS."""
+"""Times the Python interface: calls, compiling an expression of arrays, and the tutorial's matmul against OpenBLAS."""
 
 import argparse
 import ctypes
@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -58,16 +57,6 @@ def call_overhead() -> None:
         print(f"{label}: {from_python * 1e6:.2f} us from Python, {from_c * 1e6:.2f} us from C")
 
 
-def chain_of_five() -> None:
-    def chain(module: Any, x: Any, y: Any) -> Any:
-        return module.maximum((x * 2 + y) * x - 1, 0)
-
-    x, y = np.random.default_rng(0).standard_normal((2, 1 << 24), np.float32)
-    lazy = pl.array(x), pl.array(y)
-    np.testing.assert_array_equal(chain(pl, *lazy), chain(np, x, y))
-    race("five operations on 16M floats", lambda: pl.eval(chain(pl, *lazy)), "NumPy", lambda: chain(np, x, y))
-
-
 def small_expressions() -> None:
     def evaluate(function: Callable[[pl.array], pl.array]) -> None:
         pl.eval(function(x * 2 + 1))
@@ -77,10 +66,8 @@ def small_expressions() -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PLANISH_CACHE_DIR"] = cache
         new = [seconds(partial(evaluate, function)) for function in functions]
-        repeated = [seconds(partial(evaluate, function), 2000) for function in functions]
         del os.environ["PLANISH_CACHE_DIR"]
     print(f"a new expression: median {statistics.median(new) * 1e3:.0f} ms, slowest {max(new) * 1e3:.0f} ms")
-    print(f"a repeated one: median {statistics.median(repeated) * 1e6:.1f} us")
 
 
 def matmul() -> None:
@@ -102,7 +89,7 @@ def matmul() -> None:
 
 def main() -> None:
     # New expressions come first, so that the first of them also pays for starting the compiler.
-    reports = {report.__name__: report for report in (small_expressions, call_overhead, chain_of_five, matmul)}
+    reports = {report.__name__: report for report in (small_expressions, call_overhead, matmul)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reports", nargs="+", choices=reports, default=list(reports))
     for name in parser.parse_args().reports:

@@ -87,8 +87,10 @@ std::string generate_cumulative(Kernel& kernel) {
       const PrimExpr read = Evaluator(kernel).read(x, index);
       const PrimExpr term = compensates ? builder.let(read + lost) : read;
       const PrimExpr next = builder.let(combine(kind, total, term));
+      // An infinite total has lost nothing that matters, and the difference would be NaN.
+      const PrimExpr is_finite = compensates ? loop::equal(next * identity, identity) : PrimExpr();
       if (compensates)
-        builder.assign(lost, loop::select(loop::equal(next - next, identity), term - (next - total), identity));
+        builder.assign(lost, loop::select(is_finite, term - (next - total), identity));
       builder.assign(total, next);
       builder.store(kernel.output().pointer, kernel.output().at(index), total);
     });
