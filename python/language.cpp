@@ -211,15 +211,21 @@ void bind_language(nb::module_& package) {
                        });
   package.def(
       "load_language_model",
-      [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads,
-         const std::optional<std::filesystem::path>& params, const std::string& target, const std::string& optimize,
-         const OneOrMore& libs, int opt_level, const ProgressLike& progress) {
-        return load_language_model(source, {context, exact, threads, params.value_or(""), target, optimize,
-                                            as_list(libs), opt_level, progress.get()});
+      [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads, const WeightsLike& params,
+         const std::string& target, const std::string& optimize, const OneOrMore& libs, int opt_level,
+         const ProgressLike& progress) {
+        LanguageOptions options{context,       exact,     threads,       {}, target, optimize,
+                                as_list(libs), opt_level, progress.get()};
+        if (is_mapping(params)) {
+          options.weight_values = import_weights(params);
+        } else if (!params.is_none()) {
+          options.params = nb::borrow<FileLike>(params).path();
+        }
+        return without_gil([&] { return load_language_model(source, options); });
       },
       "source"_a, nb::kw_only(), "context"_a = 0, "exact"_a = false, "threads"_a = 0, "params"_a = nb::none(),
       "target"_a = "native", "optimize"_a = "speed", "libs"_a = nb::tuple(), "opt_level"_a = 3,
-      "progress"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+      "progress"_a = nb::none(),
       "Opens a GGUF or GGML file, a Hugging Face folder, hf:OWNER/NAME[/FILE] or a compiled library.");
 }
 

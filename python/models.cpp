@@ -42,6 +42,18 @@ struct Calibration : nb::object {
   }
 };
 
+/// Sets the file of weights, or the arrays.
+CompileOptions with_weights(CompileOptions options, const WeightsLike& weights) {
+  if (is_mapping(weights)) {
+    options.weight_values = import_weights(weights);
+    if (options.weight_values.empty()) throw Error("weights is empty; leave it out to keep the model's own");
+  } else if (!weights.is_none()) {
+    if (!nb::borrow<FileLike>(weights).is_path()) refuse_type(weights, "weights", "a path, or a dict of arrays");
+    options.weights = nb::borrow<FileLike>(weights).path();
+  }
+  return options;
+}
+
 bool is_from_pytorch(nb::handle object) {
   const std::string module = text_of(nb::getattr(object, "__module__", nb::none()));
   return module == "torch" || module.starts_with("torch.");
@@ -154,13 +166,14 @@ template <class... Leading, class Body, class... Names>
 void def_compiling(nb::module_& package, const char* function, const char* help, Body body, const Names&... names) {
   package.def(
       function,
-      [body](Leading... leading, const std::optional<Shapes>& shape, const std::optional<Path>& weights,
+      [body](Leading... leading, const std::optional<Shapes>& shape, const WeightsLike& weights,
              const std::string& target, const std::string& precision, const std::string& optimize, bool exact,
              const OneOrMore& libs, int opt_level, const std::string& name, int threads, std::int64_t context,
              int device, const Calibration& calibrate, bool untuned, bool stateful) {
-        return body(leading..., CompileOptions{shape.value_or(Shapes()), weights.value_or(""), target, precision,
-                                               optimize, exact, as_list(libs), opt_level, name, threads, context,
-                                               device, calibrate.read(), untuned, stateful});
+        return body(leading...,
+                    with_weights({shape.value_or(Shapes()), "", target, precision, optimize, exact, as_list(libs),
+                                  opt_level, name, threads, context, device, calibrate.read(), untuned, stateful},
+                                 weights));
       },
       names..., "shape"_a = nb::none(), "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32",
       "optimize"_a = "speed", "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "",
@@ -177,14 +190,27 @@ Model compile_any(const Source& source, nb::handle inputs, const CompileOptions&
   return without_gil([&, path = source.path()] { return compile(path, options); });
 }
 
-void pack_any(const Source& source, const Path& library, const Path& params, nb::handle inputs,
-              const std::optional<Shapes>& shape, const std::optional<Path>& weights, const Calibration& calibrate,
+struct PackSource : nb::object {
+  NB_OBJECT_DEFAULT(PackSource, object,
+                    "str | os.PathLike[str] | collections.abc.Callable[..., typing.Any] | "
+                    "collections.abc.Mapping[str, numpy.typing.ArrayLike]",
+                    is_anything)
+};
+
+void pack_any(const PackSource& given, const Path& library, const Path& params, nb::handle inputs,
+              const std::optional<Shapes>& shape, const WeightsLike& weights, const Calibration& calibrate,
               std::int64_t context, bool stateful) {
-  const CompileOptions options{.shape = shape.value_or(Shapes()),
-                               .weights = weights.value_or(""),
-                               .context = context,
-                               .calibrate = calibrate.read(),
-                               .stateful = stateful};
+  if (is_mapping(given)) {
+    if (!inputs.is_none() || shape || !weights.is_none() || !calibrate.is_none() || context != 0 || stateful)
+      throw Error("a dict holds only weights, so no option applies; give the model, and the dict as `weights`");
+    const WeightMap arrays = import_weights(given);
+    without_gil([&] { pack(arrays, library, params); });
+    return;
+  }
+  const auto source = nb::borrow<Source>(given);
+  const CompileOptions options = with_weights(
+      {.shape = shape.value_or(Shapes()), .context = context, .calibrate = calibrate.read(), .stateful = stateful},
+      weights);
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       pack(function, examples, library, params, options);
@@ -262,10 +288,12 @@ void bind_models(nb::module_& package) {
         return without_gil([&] { return compile_library(source, path, options, files); });
       },
       "source"_a, "path"_a, nb::kw_only(), "graph"_a = nb::none(), "params"_a = nb::none(), "system_lib"_a = false);
-  def_compiling<const Path&, const std::optional<Path>&>(
+  def_compiling<const Path&, const WeightsLike&>(
       package, "load_model", "Opens a compiled library, or compiles any other model to run here.",
-      [](const Path& source, const std::optional<Path>& params, const CompileOptions& options) {
-        return without_gil([&] { return load_model(source, options, params.value_or("")); });
+      [](const Path& source, const WeightsLike& params, const CompileOptions& options) {
+        const WeightMap weights = is_mapping(params) ? import_weights(params) : WeightMap();
+        const Path file = params.is_none() || is_mapping(params) ? Path() : nb::borrow<FileLike>(params).path();
+        return without_gil([&] { return load_model(source, options, file, weights); });
       },
       "source"_a, nb::kw_only(), "params"_a = nb::none());
   package.def(
@@ -279,7 +307,7 @@ void bind_models(nb::module_& package) {
               "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(), "context"_a = 0,
               "stateful"_a = false,
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
-              "same graph.");
+              "same graph. `source` may also be just the weights, as a dict or a tensor file.");
   package.def("is_available", is_available, "name"_a,
               "Whether a target runs here, a device is here, or a vendor's library can be loaded.");
 }

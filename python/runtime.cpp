@@ -148,14 +148,46 @@ nb::object call(const Module& module, const nb::args& arguments) {
   return one_or_tuple(without_gil([&] { return module(inputs); }));
 }
 
-Module load(FileLike library, FileLike graph, FileLike params, int threads, int device) {
+/// Weights by name are packed by the compiler's library, which is loaded only for a program that asks for them.
+void load_packer() {
+  try {
+    nb::module_::import_("planish");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ModuleNotFoundError)) throw;  // Without the package, the module says what is missing.
+  }
+}
+
+void load_params(Module& module, const ParamsLike& params) {
+  if (is_mapping(params)) {
+    const WeightMap weights = import_weights(params);
+    load_packer();
+    without_gil([&] { module.load_params(weights); });
+    return;
+  }
+  auto source = nb::borrow<FileLike>(params);
+  const File file = source.file();
+  without_gil([&] { module.load_params(file); });
+}
+
+Outputs get_params(const Module& module) {
+  load_packer();
+  nb::dict weights;
+  for (const auto& [name, array] : without_gil([&] { return module.get_params(); }))
+    weights[name.c_str()] = to_numpy(array);
+  return nb::borrow<Outputs>(weights);
+}
+
+Module load(FileLike library, FileLike graph, const ParamsLike& params, int threads, int device) {
   if (nb::isinstance<nb::str>(graph) && text_of(graph.attr("lstrip")()).starts_with('{'))
     graph = nb::borrow<FileLike>(graph.attr("encode")());
   LoadOptions options{.threads = threads, .device = device};
   if (!graph.is_none()) options.graph = graph.file();
-  if (!params.is_none()) options.params = params.file();
+  auto params_file = nb::borrow<FileLike>(params);
+  if (!params.is_none() && !is_mapping(params)) options.params = params_file.file();
   const File code = library.file();
-  return without_gil([&] { return load_module(code, options); });
+  Module module = without_gil([&] { return load_module(code, options); });
+  if (is_mapping(params)) load_params(module, params);
+  return module;
 }
 
 /// Pickles are stored, so their state starts with its version. docs/compatibility.md lists it.
@@ -179,7 +211,7 @@ nb::tuple reduce(const Module& module) {
 void restore(Module* module, const nb::tuple& state) {
   if (nb::cast<int>(state[0]) > kPickleVersion) throw Error("a newer Planish pickled this module; upgrade to open it");
   const auto params =
-      nb::borrow<FileLike>(nb::cast<nb::bytes>(state[2]).size() == 0 ? nb::none() : nb::object(state[2]));
+      nb::borrow<ParamsLike>(nb::cast<nb::bytes>(state[2]).size() == 0 ? nb::none() : nb::object(state[2]));
   new (module) Module(load(nb::borrow<FileLike>(state[1]), nb::borrow<FileLike>(nb::none()), params,
                            nb::cast<int>(state[3]), nb::cast<int>(state[4])));
 }
@@ -252,15 +284,13 @@ void bind_module(nb::module_& package) {
             return to_numpy(result);
           },
           "key"_a, "out"_a = nb::none())
-      .def(
-          "load_params",
-          [](Module& self, FileLike params) {
-            const File file = params.file();
-            without_gil([&] { self.load_params(file); });
-          },
-          "params"_a, "Replaces the weights with those of a parameter file that was packed for this library.");
-  package.def("load_module", load, "library"_a, "graph"_a = nb::none(), "params"_a = nb::none(), nb::kw_only(),
-              "threads"_a = 0, "device"_a = 0, "Opens a compiled library. Each part is a path, bytes or an open file.");
+      .def("load_params", load_params, "params"_a,
+           "Takes a parameter file that was packed for this library, or a dict of the weights to replace.")
+      .def("get_params", get_params, "Copies of the weights by name, as load_params takes them.");
+  package.def(
+      "load_module", load, "library"_a, "graph"_a = nb::none(), "params"_a = nb::none(), nb::kw_only(), "threads"_a = 0,
+      "device"_a = 0,
+      "Opens a compiled library. Each part is a path, bytes or an open file, and `params` may be a dict of weights.");
 
   nb::class_<SystemLibrary>(package, "SystemLibrary")
       .def("keys", &SystemLibrary::names)

@@ -196,6 +196,15 @@ NDArray import_tensor(nb::handle tensor, std::string_view role, bool to_write) {
   return to_write ? through_dlpack<>(source, role) : through_dlpack<nb::ro>(source, role);
 }
 
+WeightMap import_weights(nb::handle mapping) {
+  WeightMap weights;
+  for (const auto& [name, value] : as_dict(mapping)) {
+    if (!nb::isinstance<nb::str>(name)) refuse_type(name, "the name of a weight", "str");
+    weights.emplace(text_of(name), import_tensor(value, "weight '" + text_of(name) + "'"));
+  }
+  return weights;
+}
+
 NumpyArray to_numpy(const NDArray& array) {
   require_numpy();
   nb::capsule owner = owner_of(array);

@@ -37,6 +37,20 @@ struct FileLike : nb::object {
 /// Shares the memory of a NumPy, PyTorch or DLPack array. `role` is for messages.
 NDArray import_tensor(nb::handle tensor, std::string_view role, bool to_write = false);
 
+struct WeightsLike : nb::object {
+  NB_OBJECT_DEFAULT(WeightsLike, object,
+                    "str | os.PathLike[str] | collections.abc.Mapping[str, numpy.typing.ArrayLike]", is_anything)
+};
+struct ParamsLike : nb::object {
+  NB_OBJECT_DEFAULT(ParamsLike, object,
+                    "str | os.PathLike[str] | bytes | bytearray | memoryview | typing.IO[bytes] | "
+                    "collections.abc.Mapping[str, numpy.typing.ArrayLike]",
+                    is_anything)
+};
+inline bool is_mapping(nb::handle object) { return nb::hasattr(object, "keys"); }
+/// Shares the memory of each array in a mapping.
+WeightMap import_weights(nb::handle mapping);
+
 struct NumpyArray : nb::object {
   NB_OBJECT_DEFAULT(NumpyArray, object, "numpy.typing.NDArray[typing.Any]", is_anything)
 };

@@ -9,10 +9,6 @@
 #pragma GCC visibility push(default)
 namespace planish {
 
-namespace detail {
-struct Compilation;
-}
-
 /// A number, or the name of a size that stays free.
 using SizeOrName = std::variant<std::int64_t, std::string>;
 
@@ -22,7 +18,7 @@ using Sample = std::map<std::string, NDArray>;
 /// The command line's options. See docs/models.md.
 struct CompileOptions {
   std::map<std::string, std::vector<SizeOrName>> shape = {};  ///< By the input's name.
-  std::string weights = {};                                   ///< A tensor file, for a zoo model.
+  std::string weights = {};                                   ///< A tensor file. See docs/weights.md.
   std::string target = "native";
   std::string precision = "f32";
   std::string optimize = "speed";
@@ -35,8 +31,9 @@ struct CompileOptions {
   int device = 0;            ///< Which GPU of the target's kind.
   /// Typical inputs, which int8 needs: a tensor file or a folder, or arrays.
   std::variant<std::filesystem::path, std::vector<Sample>> calibrate = {};
-  bool untuned = false;   ///< Ignores what `planish tune` has found.
-  bool stateful = false;  ///< An ONNX decoder's past and present become state of the session. See docs/onnx.md.
+  bool untuned = false;          ///< Ignores what `planish tune` has found.
+  bool stateful = false;         ///< An ONNX decoder's past and present become state of the session. See docs/onnx.md.
+  WeightMap weight_values = {};  ///< Arrays in place of the file `weights`. They are copied.
 };
 
 /// How far an output is from that of the f32 model, in the sample where it is farthest.
@@ -59,7 +56,7 @@ class Model : public Module {
   explicit Model(std::shared_ptr<const detail::Compilation> compilation);
 
   /// Writes a shared library, or an archive or object if `path` ends in .a or .o, and a header beside it.
-  /// The weights are those that the model was compiled with.
+  /// The weights are those that the model now runs with.
   void export_library(const std::filesystem::path& path, const ExportOptions& options = {}) const;
 
   /// Measures the error of bf16 or int8 against f32, on the samples of `calibrate`, or without any on generated inputs.
@@ -99,16 +96,17 @@ LibraryReport compile_library(const std::string& source, const std::filesystem::
                               const CompileOptions& options = {}, const ExportOptions& files = {});
 
 /// Opens `source` if it is a compiled library, which runs its code, and otherwise compiles it to run on this machine.
-/// A library takes only `threads`, `device` and a `shape` that it allows. `params` is a parameter file.
+/// A library takes only `threads`, `device` and a `shape` that it allows. `params` is a parameter file, and
+/// `weights` go to `load_params` after it.
 Module load_model(const std::string& source, const CompileOptions& options = {},
-                  const std::filesystem::path& params = {});
+                  const std::filesystem::path& params = {}, const WeightMap& weights = {});
 
 /// Reads a JPEG, PNG, BMP or GIF file, and prepares it for the named input as the model's own files said. `sizes` gives
 /// values to free sizes of that input, by their names. The model's settings decide the others.
 NDArray load_picture(const Module& model, const std::string& input, const std::filesystem::path& path,
                      const std::map<std::string, std::int64_t>& sizes = {});
 
-/// Each option but `params` and `progress` means what it does in CompileOptions.
+/// Each option but `params`, `progress` and `weight_values` means what it does in CompileOptions.
 struct LanguageOptions {
   std::int64_t context = 0;
   bool exact = false;
@@ -119,16 +117,20 @@ struct LanguageOptions {
   std::vector<std::string> libs = {};
   int opt_level = 3;
   ProgressCallback progress = {};  ///< Follows the model's tensors as they are loaded, and can cancel.
+  WeightMap weight_values = {};    ///< For a library: these go to `Module::load_params`, after `params`.
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options = {});
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
-/// `library` is that library or its graph JSON. Of the options, only `shape`, `weights`, `context`, `stateful` and
-/// `calibrate` count.
+/// `source` is a model, or a tensor file with its weights. `library` is that library or its graph JSON. Of the options,
+/// only `shape`, `weights`, `weight_values`, `context`, `stateful` and `calibrate` count.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
+
+/// The same from named arrays, with no model. A library that holds weights supplies those that are left out.
+void pack(const WeightMap& weights, const std::filesystem::path& library, const std::filesystem::path& params);
 
 /// Whether code for a target ("cpu", "x86-64-v4", "cuda") runs here, a device ("cuda:1") is here, or a vendor's library
 /// ("cblas", "cudnn") can be loaded. Throws Error for a name that is none of these.

@@ -16,6 +16,9 @@ namespace planish {
 /// The path of a file, or its contents. Contents are copied.
 using File = std::variant<std::filesystem::path, std::span<const std::byte>>;
 
+/// A model's weights, by their names.
+using WeightMap = std::map<std::string, NDArray>;
+
 struct TensorInfo {
   std::string name;
   Dtype dtype;
@@ -42,6 +45,9 @@ struct Timing {
 };
 
 namespace detail {
+struct Compilation;
+struct HeldWeights;
+
 /// The arguments from which `load_module` would make the same module again, for pickling.
 struct ModuleParts {
   std::span<const std::byte> library = {};  ///< Empty if the program links it.
@@ -69,12 +75,19 @@ class Module {
 
   /// Replaces the weights, or throws and keeps the old ones. Runs in progress finish with the old ones.
   void load_params(const File& params);
+  /// Replaces the weights that are named and keeps the others, or throws and keeps them all. The arrays are copied.
+  /// The program must link libplanish, which packs them. See docs/weights.md.
+  void load_params(const WeightMap& weights);
+  /// Copies of the weights, as `load_params` takes them. A Model gives each under the model's own name and shape. Any
+  /// other module does so where packing only moved the elements, and gives the rest as packed. Needs libplanish too.
+  WeightMap get_params() const;
   /// False for a library whose weights are in a parameter file, until that is loaded.
   bool has_weights() const;
 
   /// Another module, which shares this one's code and weights but runs on `threads` threads, or on all cores for 0.
   Module with_threads(int threads) const;
   detail::ModuleParts parts() const;
+  detail::HeldWeights held_weights() const;
 
   // Any number of threads may call these at once. Dense inputs are read in place, and outputs are the caller's to keep.
   std::map<std::string, NDArray> run(const std::map<std::string, NDArray>& inputs) const;
@@ -105,6 +118,8 @@ class Module {
  protected:
   /// A module for code that this machine cannot run. Any attempt to run it throws Error with `reason`.
   Module(const std::string& graph_json, std::string reason, detail::ModuleParts parts = {});
+  /// Records what the code and its present weights were compiled from.
+  void set_source(std::shared_ptr<const detail::Compilation> source);
 
  private:
   struct State;

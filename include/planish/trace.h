@@ -22,6 +22,9 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
           const std::filesystem::path& params, const CompileOptions& options = {});
 
+/// Evaluates lazy arrays, such as `load_file` gives, for `load_params`, `pack` or `weight_values`.
+WeightMap to_weights(const std::map<std::string, array>& arrays);
+
 /// Applies a model or a built kernel as a lazy operation. Inside a function that is being compiled, it is inlined.
 std::vector<array> call(const Model& model, const std::vector<array>& inputs);
 

@@ -45,8 +45,11 @@ static planish_status check_parameters(const planish_program* program, const voi
   if (header->version != kPlanishParametersVersion || header->layout != program->parameters_layout) {
     return planish_rt_fail(bad, "the parameters were packed for another model, target or set of options");
   }
-  if (size < (size_t)program->parameters_size) {
-    return planish_rt_fail(bad, "the parameters are truncated: %zu of %ld bytes", size, program->parameters_size);
+  /* A parameter file ends with a directory, which only its own header counts. */
+  const size_t needed = (size_t)program->parameters_size;
+  const size_t whole = header->size > needed ? (size_t)header->size : needed;
+  if (size < whole) {
+    return planish_rt_fail(bad, "the parameters are truncated: %zu of %zu bytes", size, whole);
   }
   return PLANISH_OK;
 }

@@ -45,12 +45,27 @@ Compilation::Compilation(graph::GraphPtr from, std::string annotations, std::str
   const InputLog inputs;
   samples = samples_of(*graph, given, options.annotations);
   sources = inputs.files();
+  calibrate(error);
+  if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, options);
+}
+
+Compilation::Compilation(const Compilation& other, graph::GraphPtr changed)
+    : graph(std::move(changed)),
+      options(other.options),
+      chosen_name(other.chosen_name),
+      threads(other.threads),
+      device(other.device),
+      sources(other.sources),
+      samples(other.samples) {
+  calibrate(Int8Error::is_limited);
+}
+
+void Compilation::calibrate(Int8Error error) {
   options.ranges = compiler::calibrate(*graph, options, samples);
   if (options.code.precision == ElementType::i8 && error == Int8Error::is_limited) {
     int8_error_ = compiler::measure_error(*graph, options, samples);
     compiler::require_usable_int8(*int8_error_);
   }
-  if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, options);
 }
 
 std::shared_ptr<Compilation> Compilation::of(const importer::ModelSource& source, const CompileOptions& given,
@@ -67,11 +82,12 @@ run::Code Compilation::load() const {
   return compiler::load_compiled(*graph, options);
 }
 
-compiler::Artifact Compilation::write(compiler::Exporter& exporter, const ExportOptions& how) const {
+compiler::Artifact Compilation::write(compiler::Exporter& exporter, const ExportOptions& how,
+                                      const Buffer& packed) const {
   compiler::Options exported = options;
   exported.name = how.name.empty() ? chosen_name : how.name;
   exported.system_library = how.system_lib;
-  return exporter.write(*graph, exported);
+  return exporter.write(*graph, exported, packed);
 }
 
 std::vector<OutputError> Compilation::measure_error() const {
@@ -81,12 +97,13 @@ std::vector<OutputError> Compilation::measure_error() const {
 }
 
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
-                const CompileOptions& options, const std::string& annotations) {
+                const CompileOptions& options, const std::string& annotations, const std::string& fingerprint) {
   const InputLog inputs;
   OutputFile file(params);
   const nlohmann::ordered_json description = run::read_description(library);
   compiler::pack(graph, description, file,
-                 compiler::calibrate_for_library(graph, description, samples_of(graph, options, annotations)));
+                 compiler::calibrate_for_library(graph, description, samples_of(graph, options, annotations)),
+                 fingerprint);
   file.commit();
 }
 

@@ -18,14 +18,17 @@ struct Compilation {
   /// For a graph that no file describes, such as that of a traced function.
   Compilation(graph::GraphPtr from, const CompileOptions& given);
 
+  /// As `other`, for a graph that differs from its own only in the values of weights. Calibrates again.
+  Compilation(const Compilation& other, graph::GraphPtr changed);
+
   /// Checks the options, and then imports the model.
   static std::shared_ptr<Compilation> of(const importer::ModelSource& source, const CompileOptions& given,
                                          Int8Error error = Int8Error::is_limited);
 
   /// The library, from the cache if it is there. Throws UserError if this machine cannot open it.
   run::Code load() const;
-  /// Compiles into the exporter's files.
-  compiler::Artifact write(compiler::Exporter& exporter, const ExportOptions& how) const;
+  /// Compiles into the exporter's files. `packed`, unless empty, takes the place of the graph's weights.
+  compiler::Artifact write(compiler::Exporter& exporter, const ExportOptions& how, const Buffer& packed = {}) const;
   /// Compares the outputs with those in f32, on `samples`, or without any on generated inputs.
   std::vector<OutputError> measure_error() const;
 
@@ -41,11 +44,14 @@ struct Compilation {
   Compilation(graph::GraphPtr from, std::string annotations, std::string attachment, const CompileOptions& given,
               Int8Error error);
 
+  void calibrate(Int8Error error);
+
   std::optional<std::vector<OutputError>> int8_error_;  ///< Kept from its check, since measuring is slow.
 };
 
 /// As `planish::pack`.
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
-                const CompileOptions& options, const std::string& annotations = "{}");
+                const CompileOptions& options, const std::string& annotations = "{}",
+                const std::string& fingerprint = {});
 
 }  // namespace planish::detail

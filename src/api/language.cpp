@@ -5,6 +5,7 @@
 #include "import/models/source.h"
 #include "planish/runtime.h"
 #include "run/load_progress.h"
+#include "run/module/held_weights.h"
 #include "tasks/state.h"
 
 namespace planish {
@@ -18,7 +19,13 @@ struct Metered {
 
 Metered open_library(const importer::ModelSource& source, const CompileOptions& given, const LanguageOptions& options) {
   detail::check_for_library(source, given);
-  const compiler::Loaded loaded{run::open_code(source.file), run::map_parameters(options.params)};
+  compiler::Loaded loaded{run::open_code(source.file), run::map_parameters(options.params)};
+  if (!options.weight_values.empty()) {
+    Module module(loaded.code, {.threads = 1});
+    if (!options.params.empty()) module.load_params(options.params);
+    module.load_params(options.weight_values);
+    loaded.parameters = module.held_weights().packed;
+  }
   return {loaded, run::report_weights(*loaded.code->info, options.progress)};
 }
 
@@ -49,7 +56,7 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
                              .context = options.context};
   const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
   const bool is_library = found.kind == importer::ModelKind::library;
-  if (!is_library && !options.params.empty())
+  if (!is_library && (!options.params.empty() || !options.weight_values.empty()))
     throw UsageError("{} is for a compiled library, which {} is not", option_name("params"), source);
   auto [loaded, meter] =
       is_library ? open_library(found, given, options) : compile_language_model(found, given, options.progress);

@@ -2,9 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/compilation.h"
+#include "api/weights.h"
 #include "base/text.h"
 #include "base/usage.h"
+#include "io/tensors/containers.h"
+#include "io/tensors/zip.h"
 #include "ir/graph/ops.h"
 #include "run/module/types.h"
 #include "target/gpus.h"
@@ -33,10 +35,22 @@ PrecisionReport report_precision(const Compilation& compilation, const compiler:
   return report;
 }
 
+/// Returns whether `source` is a file of tensors without a graph. A pipe is taken for a model, as it can be read once.
+bool holds_only_weights(const importer::ModelSource& source) {
+  std::error_code absent;
+  if (source.kind != importer::ModelKind::onnx || !fs::is_regular_file(source.file, absent)) return false;
+  const Buffer start = io::Source::open(source.file).head(4096);
+  const io::Bytes head = start.bytes();
+  return io::looks_like_zip(head) || io::looks_like_parameter_file(head) || io::looks_like_tvm_params(head) ||
+         io::looks_like_torch_legacy(head) || io::looks_like_safetensors(head) || io::looks_like_shard_index(head);
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const Compilation> compilation)
-    : Module(load(*compilation)), compilation_(std::move(compilation)) {}
+    : Module(load(*compilation)), compilation_(std::move(compilation)) {
+  set_source(compilation_);
+}
 
 Module Model::load(const Compilation& compilation) {
   const Target& target = compilation.options.code.target;
@@ -60,10 +74,13 @@ Module Model::load(const Compilation& compilation) {
 void Model::export_library(const fs::path& path, const ExportOptions& options) const {
   const InputLog inputs(compilation_->sources);
   compiler::Exporter exporter({path, options.graph, options.params});
-  compilation_->write(exporter, options);
+  // The code comes from the first weights, since the passes might choose otherwise for later ones.
+  compilation_->write(exporter, options, held_weights().packed);
 }
 
-std::vector<OutputError> Model::measure_error() const { return compilation_->measure_error(); }
+std::vector<OutputError> Model::measure_error() const {
+  return current_compilation(held_weights(), "measure_error").measure_error();
+}
 
 Model compile(const std::string& source, const CompileOptions& options) {
   return Model(Compilation::of(detail::find_source(source, options), options));
@@ -84,14 +101,24 @@ LibraryReport compile_library(const std::string& source, const fs::path& path, c
   return report;
 }
 
-Module load_model(const std::string& source, const CompileOptions& options, const fs::path& params) {
+Module load_model(const std::string& source, const CompileOptions& options, const fs::path& params,
+                  const WeightMap& weights) {
   const importer::ModelSource found = detail::find_source(source, options);
   LoadOptions loading{.threads = options.threads, .device = options.device};
   if (!params.empty()) loading.params = params;
-  if (found.kind != importer::ModelKind::library) return Module(Compilation::of(found, options)->load(), loading);
+  if (found.kind != importer::ModelKind::library) {
+    const auto compilation = Compilation::of(found, options);
+    if (weights.empty()) return Module(compilation->load(), loading);
+    detail::require_loadable(compilation->options.code.target);
+    Module model = Model(compilation);  // Only a Model can replace any one weight alone.
+    if (loading.params) model.load_params(*loading.params);
+    model.load_params(weights);
+    return model;
+  }
 
   detail::check_for_library(found, options);
   Module module = load_module(found.file, loading);
+  if (!weights.empty()) module.load_params(weights);
   if (!module.has_weights())
     throw UserError("{} holds no weights; give its parameter file with {}", source, option_name("params"));
   for (const auto& [name, sizes] : options.shape) {
@@ -123,9 +150,22 @@ NDArray load_picture(const Module& model, const std::string& input, const fs::pa
 void pack(const std::string& source, const fs::path& library, const fs::path& params, const CompileOptions& options) {
   const InputLog inputs;
   InputLog::claim(params);
-  const importer::ModelGraph model =
-      importer::import_graph(detail::find_source(source, options), detail::import_options(options));
-  detail::pack_graph(*model.graph, library, params, options, model.annotations());
+  const importer::ModelSource found = detail::find_source(source, options);
+  if (holds_only_weights(found)) {
+    if (detail::has_weights(options) || !options.shape.empty() || options.context != 0 || options.stateful ||
+        !std::visit([](const auto& samples) { return samples.empty(); }, options.calibrate))
+      throw UsageError("{} holds only weights, so no option applies; give the model that they are for", source);
+    detail::pack_tensors(io::open_tensors(found.file), library, params);
+    return;
+  }
+  const importer::ModelGraph model = importer::import_graph(found, detail::import_options(options));
+  detail::pack_graph(*model.graph, library, params, options, model.annotations(), model.fingerprint);
+}
+
+void pack(const WeightMap& weights, const fs::path& library, const fs::path& params) {
+  const InputLog inputs;
+  InputLog::claim(params);
+  detail::pack_tensors(detail::tensor_file_of(weights), library, params);
 }
 
 bool is_available(const std::string& name) {

@@ -1,7 +1,9 @@
 #include "api/options.h"
 
+#include "api/weights.h"
 #include "base/text.h"
 #include "base/usage.h"
+#include "io/tensors/formats.h"
 #include "target/gpus.h"
 
 namespace planish::detail {
@@ -20,6 +22,12 @@ bool has_samples(const CompileOptions& options) {
   return std::visit([](const auto& samples) { return !samples.empty(); }, options.calibrate);
 }
 
+io::TensorFile open_weights(const std::string& path) try {
+  return io::open_tensors(path);
+} catch (const FormatError& error) {
+  throw FormatError(error.cause(), error.path(), error.tensor(), option_name("weights") + ": " + error.what());
+}
+
 void check_threads_and_device(const CompileOptions& options) {
   constexpr int kMostThreads = 4096;
   if (options.threads < 0 || options.threads > kMostThreads) {
@@ -32,13 +40,19 @@ void check_threads_and_device(const CompileOptions& options) {
 
 }  // namespace
 
+bool has_weights(const CompileOptions& options) { return !options.weights.empty() || !options.weight_values.empty(); }
+
 importer::ModelSource find_source(const std::string& name, const CompileOptions& options) {
   return importer::find_model(name,
-                              {.is_language_model = options.context != 0, .brings_weights = !options.weights.empty()});
+                              {.is_language_model = options.context != 0, .brings_weights = has_weights(options)});
 }
 
 importer::ImportOptions import_options(const CompileOptions& options) {
-  importer::ImportOptions result{.weights = options.weights, .context = options.context, .stateful = options.stateful};
+  importer::ImportOptions result{.context = options.context, .stateful = options.stateful};
+  if (!options.weights.empty() && !options.weight_values.empty())
+    throw UsageError("weights and weight_values are both given; choose the file or the arrays");
+  if (!options.weights.empty()) result.weights = open_weights(options.weights);
+  if (!options.weight_values.empty()) result.weights = tensor_file_of(options.weight_values);
   for (const auto& [input, sizes] : options.shape) {
     Shape& shape = result.shapes[input];
     for (const SizeOrName& size : sizes) shape.push_back(size_from(size, input));
@@ -90,7 +104,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
   const auto refuse = [&](std::string_view keyword, bool is_given) {
     if (is_given) given.push_back(option_name(keyword));
   };
-  refuse("weights", !options.weights.empty());
+  refuse("weights", has_weights(options));
   refuse("target", !options.target.empty() && options.target != usual.target);
   refuse("precision", options.precision != usual.precision);
   refuse("optimize", options.optimize != usual.optimize);

@@ -24,7 +24,7 @@ using Kind = file::TypeProto::Kind;
 
 /// A model that is given as bytes has no name, and no files around it.
 importer::ModelSource source_of(const File& model, const CompileOptions& options) {
-  if (!options.weights.empty() || options.context != 0)
+  if (detail::has_weights(options) || options.context != 0)
     throw UserError("a session runs an ONNX file, which has its own weights; leave out weights and context");
   if (options.stateful)
     throw UserError("a session keeps the interface of its ONNX file; leave out stateful, or use compile");

@@ -17,7 +17,7 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
   options.insert(
       options.end(),
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
-       {"--weights", &given.weights, "Weights for a zoo model, in place of seeded ones", "FILE"},
+       {"--weights", &given.weights, "Weights in place of the model's own, by name", "FILE"},
        {"--context", &given.context, "The most tokens that a language model holds (default: its own)", "N"},
        {"--stateful", &given.stateful, "Keeps an ONNX decoder's KV cache in the session, in place of past and present"},
        {"--target", &given.target, "One of " + target_names() + "; or several CPUs, or CPU,GPU (default: native)",

@@ -2,14 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "base/usage.h"
 #include "import/models/importers.h"
 #include "import/models/source.h"
 #include "import/onnx/import.h"
+#include "import/onnx/initializers.h"
 #include "import/timm.h"
 #include "import/zoo/zoo.h"
 #include "io/tensors/formats.h"
+#include "ir/graph/named_weights.h"
 
 namespace planish::importer {
 namespace {
@@ -19,31 +22,59 @@ bool may_be_a_picture(const graph::NamedValue& input) {
   return is_float(value.dtype()) && value.rank() == 4 && (value.dim(1) == 3 || !value.dim(1).is_constant());
 }
 
+/// Hashes `structure`, which describes a model's files, with the options that shape its graph.
+std::string fingerprint_of(std::string structure, const ImportOptions& options) {
+  for (const auto& [input, shape] : options.shapes) structure += fmt::format("\n{}={}", input, join(shape, ","));
+  return fmt::format("{:016x}", stable_hash(fmt::format("{}\n{} {}", structure, options.context, options.stateful)));
+}
+
+/// Gives the graph the weights that its file has no place for, but that `get_params` names: those of subgraphs, and
+/// those that the importer derived.
+void replace_in_graph(ModelGraph& model, const io::TensorFile& weights) {
+  if (!weights.tensors().empty()) model.graph = graph::with_weights(*model.graph, !model.attachment.empty(), weights);
+}
+
 ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) {
-  if (!options.weights.empty())
-    throw UserError("{} is for zoo models; an ONNX file has its own", option_name("weights"));
-  const io::onnx::ModelProto file = io::read_onnx_model(source.file);
+  io::onnx::ModelProto file = io::read_onnx_model(source.file);
+  const io::TensorFile others = onnx::replace_initializers(file, options.weights.value_or(io::TensorFile()));
+  onnx::TensorReads reads(file);
   ModelGraph model{options.stateful ? onnx::import_stateful(file, options.shapes)
                                     : onnx::import_model(file, {options.shapes}).graph};
+  model.fixed_tensors = reads.fixed_tensors(*model.graph);
+  model.fingerprint = fingerprint_of(reads.structure(), options);
+  for (const io::LazyTensor& tensor : others.tensors()) {
+    if (const auto fixed = model.fixed_tensors.find(tensor.name());
+        fixed != model.fixed_tensors.end() && !fixed->second.empty())
+      throw UserError("'{}' is a constant of a subgraph, not a weight; change it in the ONNX file", tensor.name());
+  }
+  replace_in_graph(model, others);
   model.is_stateful = options.stateful;
   model.pictures = picture_settings_for(*model.graph, source);
   return model;
 }
 
 ModelGraph import_language_model(const ModelSource& source, const ImportOptions& options) {
-  if (!options.weights.empty() || !options.shapes.empty()) {
-    throw UserError("{} and {} do not apply to a language model; {} sets its length", option_name("weights"),
-                    option_name("shape"), option_name("context"));
+  if (!options.shapes.empty()) {
+    throw UserError("{} does not apply to a language model; {} sets its length", option_name("shape"),
+                    option_name("context"));
   }
-  const models::LanguageSource model(source);
-  return {.graph = model.graph(options.context), .attachment = model.attachment(options.context)};
+  models::LanguageSource language(source);
+  const io::TensorFile others = options.weights ? language.replace(*options.weights) : io::TensorFile();
+  ModelGraph model{.graph = language.graph(options.context),
+                   .attachment = language.attachment(options.context),
+                   .fingerprint = fingerprint_of(language.structure(), options)};
+  replace_in_graph(model, others);
+  return model;
 }
 
-ModelGraph import_zoo(const std::string& name, const std::string& weights, const InputShapes& shapes,
-                      const zoo::ResNetArguments& arguments = {}) {
-  if (weights.empty()) return {.graph = zoo::build(name, nullptr, shapes), .has_seeded_weights = true};
-  const io::TensorFile file = io::open_tensors(weights);
-  return {zoo::build(name, &file, shapes, arguments)};
+ModelGraph import_zoo(const std::string& name, const std::optional<io::TensorFile>& weights,
+                      const ImportOptions& options, const zoo::ResNetArguments& arguments = {}) {
+  // The other arguments decide only the weights' names and shapes, which packing checks.
+  const std::string structure = fmt::format("{} {} {} [{}]", name, static_cast<int>(arguments.pooling),
+                                            static_cast<int>(arguments.activation), join(arguments.input_size));
+  return {.graph = zoo::build(name, weights ? &*weights : nullptr, options.shapes, arguments),
+          .has_seeded_weights = !weights,
+          .fingerprint = fingerprint_of(structure, options)};
 }
 
 ModelGraph import_timm(const ModelSource& source, const ImportOptions& options) {
@@ -51,10 +82,10 @@ ModelGraph import_timm(const ModelSource& source, const ImportOptions& options) 
   const std::string architecture = config.string("architecture", "");
   zoo::ResNetArguments arguments = read_timm_arguments(config);
   // Other weights may have been trained for other classes.
-  if (!options.weights.empty() && arguments.classes != 0) arguments.classes.reset();
-  const std::string weights =
-      options.weights.empty() ? source.repository("model.safetensors").value() : options.weights;
-  ModelGraph model = import_zoo(architecture, weights, options.shapes, arguments);
+  if (options.weights && arguments.classes != 0) arguments.classes.reset();
+  const io::TensorFile weights =
+      options.weights ? *options.weights : io::open_tensors(source.repository("model.safetensors").value());
+  ModelGraph model = import_zoo(architecture, weights, options, arguments);
   model.pictures = read_picture_settings(source.repository, source.folders);
   return model;
 }
@@ -63,6 +94,8 @@ ModelGraph import_timm(const ModelSource& source, const ImportOptions& options) 
 
 std::string ModelGraph::annotations() const {
   nlohmann::json object{{"seeded_weights", has_seeded_weights}, {"image", io::recipe_as_json(pictures.recipe)}};
+  if (!fingerprint.empty()) object["fingerprint"] = fingerprint;
+  if (!fixed_tensors.empty()) object["fixed_tensors"] = fixed_tensors;
   if (is_stateful) object["stateful"] = true;
   if (!pictures.labels.empty()) object["labels"] = pictures.labels;
   if (!pictures.refusal.empty()) object["image_refusal"] = pictures.refusal;
@@ -87,7 +120,7 @@ ModelGraph import_graph(const ModelSource& source, const ImportOptions& options)
   if (source.kind == ModelKind::zoo) {
     if (options.context != 0)
       throw UserError("{} is for language models, which {} is not", option_name("context"), source.name);
-    return import_zoo(source.name.substr(kZooPrefix.size()), options.weights, options.shapes);
+    return import_zoo(source.name.substr(kZooPrefix.size()), options.weights, options);
   }
   // Only the context tells that a pipe holds a language model.
   if (source.is_language_model() || options.context != 0) return import_language_model(source, options);

@@ -3,12 +3,14 @@
 #include "import/input_shapes.h"
 #include "import/model_source.h"
 #include "import/picture_settings.h"
+#include "io/tensors/tensor_file.h"
 
 namespace planish::importer {
 
 struct ImportOptions {
   InputShapes shapes;
-  std::string weights;       ///< A tensor file, for a zoo model.
+  /// All the weights of a zoo or timm model, or those that replace some of an ONNX or language model's own.
+  std::optional<io::TensorFile> weights;
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
   bool stateful = false;     ///< An ONNX model's KV cache becomes state.
 };
@@ -20,8 +22,14 @@ struct ModelGraph {
   bool has_seeded_weights = false;
   std::string attachment = {};  ///< A language model's tokenizer and settings. Empty for any other model.
   bool is_stateful = false;
+  /// A hash of all that the model's files and the options say, bar the weights' values. It is not taken from the graph,
+  /// so `pack` still recognises the model after an importer has changed.
+  std::string fingerprint = {};
+  /// The file's tensors that are not weights, by name: the graph::hash_of one whose values the importer built into the
+  /// graph, and an empty string for one that nothing reads.
+  std::map<std::string, std::string> fixed_tensors = {};
 
-  /// The settings for pictures, and whether the weights are seeded, as JSON.
+  /// All of the above but the graph and the attachment, as JSON.
   std::string annotations() const;
 };
 

@@ -34,6 +34,26 @@ Model scaled_by(const array& weights) {
 
 }  // namespace
 
+TEST_F(Api, WeightsByName) {
+  const std::vector<float> x{1, 10};
+  const std::vector<float> other{5, 6};
+  const auto result = [&](const Module& module) { return elements(module({NDArray::view(x, {2})})[0]); };
+  Model model = scaled_by(arange(2) + 2.0);
+  EXPECT_EQ(elements(model.get_params().at("weight0")), (std::vector<float>{2, 3}));
+  EXPECT_THROW(model.load_params({{"weight0", NDArray::view(other, {1, 2})}}), Error);
+  EXPECT_EQ(result(model), (std::vector<float>{2, 30}));
+  model.load_params({{"weight0", NDArray::view(other, {2})}});
+  EXPECT_EQ(result(model), (std::vector<float>{5, 60}));
+
+  model.export_library(folder_ / "m.so", {.params = folder_ / "m.params"});
+  Module module = load_module(folder_ / "m.so");
+  module.load_params(to_weights(load_file(folder_ / "m.params").arrays));
+  EXPECT_EQ(result(module), (std::vector<float>{5, 60}));
+  pack({{"weight0", NDArray::view(x, {2})}}, folder_ / "m.so", folder_ / "new.params");
+  module.load_params(folder_ / "new.params");
+  EXPECT_EQ(result(module), (std::vector<float>{1, 100}));
+}
+
 TEST_F(Api, Arrays) {
   const array x = reshape(arange(6), {2, 3});
   EXPECT_EQ((x + 0.5).dtype(), float32);

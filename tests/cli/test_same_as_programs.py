@@ -1,6 +1,7 @@
 """The command and programs take the same models and options, and each is told of a mistake in its own spelling."""
 
 import json
+import platform
 import re
 
 import numpy as np
@@ -78,8 +79,10 @@ def test_a_folder_and_its_pictures(planish):
 
 
 def test_a_language_model_takes_the_options_of_the_command(planish, chat_folder):
-    model = package.load_language_model(chat_folder, opt_level=2, context=16)
-    printed = planish.json("generate", chat_folder, "--opt-level=2", "--context=16", "-pHi", "-n3", "--temperature=0")
+    target = {"x86_64": "x86-64-v2", "aarch64": "aarch64"}[platform.machine()]
+    model = package.load_language_model(chat_folder, opt_level=2, context=16, target=target)
+    options = "--opt-level=2", "--context=16", f"--target={target}"
+    printed = planish.json("generate", chat_folder, *options, "-pHi", "-n3", "--temperature=0")
     assert model.generate("Hi", max_tokens=3, temperature=0).tokens == printed["ids"]
     with pytest.raises(package.Error, match=r"cannot run on this"):
         package.load_language_model(chat_folder, target="arm64-apple-macos")

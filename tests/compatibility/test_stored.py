@@ -75,6 +75,26 @@ def test_pack_writes_the_same_parameters_or_gives_the_upgrade_step(planish, rele
         assert not (tmp_path / "new.params").exists()
 
 
+def test_a_parameter_file_is_read_and_taken_back(native, values):
+    feeds, expected = values
+    params = package.load(native / "bare.params")
+    assert np.asarray(params["packed"]).tobytes() == (native / "bare.params").read_bytes()
+    assert_close(package.load_module(native / "bare.so", params=params).run(feeds), expected)
+
+
+def test_a_recipe_takes_and_gives_weights_by_name(release, native, tmp_path):
+    weights = package.load(release / "model.onnx")
+    if "recipe" not in json.loads((native / "bare.json").read_text()):
+        with pytest.raises(package.Error, match="compile the model once more"):
+            package.pack(weights, native / "bare.so", tmp_path / "new.params")
+        return
+    package.pack(weights, native / "bare.so", tmp_path / "new.params")
+    assert (tmp_path / "new.params").read_bytes() == (native / "bare.params").read_bytes()
+    read = package.load_module(native / "bare.so", params=native / "bare.params").get_params()
+    assert read.keys() == weights.keys()
+    assert all(np.array_equal(read[name], weights[name]) for name in read)
+
+
 def test_a_pickle(native, values):
     feeds, expected = values
     assert_close(pickle.loads((native / "module.pickle").read_bytes()).run(feeds), expected)

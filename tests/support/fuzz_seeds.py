@@ -233,8 +233,17 @@ def tosa_seeds():
         yield compact({"version": "0.1", "tensors": {"y": entry}})
 
 
+def parameter_seeds():
+    views = {"from": {"buffer": 0, "offset": 1, "strides": [1, 2]}, "to": {"buffer": 1, "offset": 0, "strides": [3, 1]}}
+    plain = {"name": "w", "dtype": "f16", "stored": "f32", "shape": [2, 3], "offset": 32}
+    for entry in plain, plain | {"buffers": [8, 6], "copies": [{"shape": [2, 3]} | views]}:
+        directory = compact({"tensors": [entry]})
+        body = bytes(32) + directory + struct.pack("<2Q", len(directory), 1) + b"PLANISHD"
+        yield b"PLANISHP" + struct.pack("<3Q", 1, 0, 32 + len(body)) + body
+
+
 def main(folder):
-    for seeds in (onnx_seeds, pickle_seeds, template_seeds, tokenizer_seeds, model_seeds, tosa_seeds):
+    for seeds in (onnx_seeds, parameter_seeds, pickle_seeds, template_seeds, tokenizer_seeds, model_seeds, tosa_seeds):
         home = folder / seeds.__name__.removesuffix("_seeds")
         home.mkdir(parents=True, exist_ok=True)
         for seed in seeds():

@@ -9,7 +9,7 @@
 #include "api/array/quantized.h"
 #include "base/text.h"
 #include "compiler/driver/cache.h"
-#include "compiler/driver/parameters.h"
+#include "compiler/driver/packer.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish {
@@ -93,8 +93,10 @@ std::shared_ptr<PackedMatrix> pack_matrix(const LazyNode& node) {
   const run::Code code = code_of_product(node);
   const graph::GraphPtr source =
       graph_of_product(node, [](const LazyNode& part) { return to_tensor(part.elements()); });
-  const compiler::Parameters parameters(*source, nlohmann::ordered_json::parse(code->info->description), {});
-  const Memory memory = adopt(parameters.in_memory());
+  compiler::Packer packer(nlohmann::ordered_json::parse(code->info->description));
+  packer.feed_graph(*source);
+  const Buffer parameters = packer.in_memory();
+  const Memory memory = adopt(parameters);
   return std::make_shared<PackedMatrix>(node, node.recipe.signature, code,
                                         Buffer({memory.get(), parameters.size()}, memory));
 }

@@ -4,7 +4,7 @@
 
 #include "api/array/loaded_files.h"
 #include "api/array/node.h"
-#include "api/compilation.h"
+#include "api/weights.h"
 #include "ir/graph/inline.h"
 
 namespace planish {
@@ -80,7 +80,10 @@ class Tracer {
 /// One call of a model, which the nodes for its outputs share.
 struct ModelCall {
   Value build(Values arguments, std::size_t output) {
-    if (values.empty()) values = inline_graph(arguments[0].graph(), *model.compilation().graph, arguments);
+    if (values.empty()) {
+      const detail::Compilation& source = current_compilation(weights, "inlining a model in a compiled function");
+      values = inline_graph(arguments[0].graph(), *source.graph, arguments);
+    }
     return values[output];
   }
 
@@ -91,13 +94,14 @@ struct ModelCall {
       for (const NodePtr& input : node.inputs) inputs.push_back(input->elements());
       std::vector<Memory> memories;
       for (NDArray& each : outputs) each.data = memories.emplace_back(allocate(each.nbytes())).get();
-      model.run_into(inputs, outputs);
+      with_held_weights(model, weights).run_into(inputs, outputs);
       results = std::move(memories);
     }
     return std::move(results[output]);
   }
 
   Model model;
+  detail::HeldWeights weights;  ///< As they were at the call, which may be evaluated after they have been replaced.
   std::vector<NDArray> outputs;
   std::vector<Value> values;
   std::vector<Memory> results;
@@ -106,7 +110,7 @@ struct ModelCall {
 }  // namespace
 
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options) {
-  if (!options.shape.empty() || !options.weights.empty() || options.context != 0 || options.stateful) {
+  if (!options.shape.empty() || detail::has_weights(options) || options.context != 0 || options.stateful) {
     throw UserError(
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
         "weights, context and stateful");
@@ -118,10 +122,18 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
 
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
           const std::filesystem::path& params, const CompileOptions& options) {
+  if (detail::has_weights(options))
+    throw UserError("a function's weights are the arrays that it uses; leave out weights, or pack only those");
   const graph::GraphPtr traced = Tracer().trace(function, inputs);
   const InputLog sources(loaded_files());
   InputLog::claim(params);
   detail::pack_graph(*traced, library, params, options);
+}
+
+WeightMap to_weights(const std::map<std::string, array>& arrays) {
+  WeightMap weights;
+  for (const auto& [name, x] : arrays) weights.emplace(name, x.ndarray());
+  return weights;
 }
 
 std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
@@ -129,7 +141,7 @@ std::vector<array> call(const Model& model, const std::vector<array>& inputs) {
   std::vector<Value> arguments;
   arguments.reserve(inputs.size());
   for (const array& input : inputs) arguments.push_back(scratch.add_input("", input.node()->type()));
-  const auto shared = std::make_shared<ModelCall>(ModelCall{model});
+  const auto shared = std::make_shared<ModelCall>(ModelCall{model, model.held_weights()});
   std::vector<array> results;
   for (const Value value : inline_graph(scratch, *model.compilation().graph, arguments)) {
     const NDArray& output =

@@ -199,7 +199,7 @@ class GraphMaker {
 }  // namespace
 
 Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, const CompileOptions& options) {
-  if (!options.shape.empty() || !options.weights.empty() || options.context != 0 || options.stateful)
+  if (!options.shape.empty() || detail::has_weights(options) || options.context != 0 || options.stateful)
     throw UserError(
         "build: a kernel has the shapes of its placeholders; leave out shape, weights, context and stateful");
   return Model(std::make_shared<detail::Compilation>(GraphMaker(schedule, options.target).make(arguments), options));

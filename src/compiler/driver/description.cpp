@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/driver/recipe.h"
+#include "io/tensors/parameter_file.h"
 #include "run/description.h"
 
 namespace planish::compiler {
@@ -110,7 +111,8 @@ Options options_of(const Json& description) {
   }
 }
 
-std::string describe_library(const EntryBodies& bodies, const Parameters& parameters, const Options& options) {
+std::string describe_library(const EntryGraphs* source, const EntryBodies& bodies, const Parameters& parameters,
+                             const Options& options) {
   Json imports = Json::array();
   for (const EntryBody& body : bodies) {
     for (const graph::Import& import : body.programs[0].imports)
@@ -130,6 +132,11 @@ std::string describe_library(const EntryBodies& bodies, const Parameters& parame
   describe_states(bodies, description);
   if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
   description["recipe"] = Json::parse(parameters.recipe());
+  if (source) {
+    const Json constants = write_recipe_constants(*source, description["recipe"]);
+    description["recipe_constants"] = constants;
+    description["directory_version"] = io::kDirectoryVersion;
+  }
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -8,7 +8,9 @@
 
 namespace planish::compiler {
 
-std::string describe_library(const EntryBodies& bodies, const Parameters& parameters, const Options& options);
+/// `source` is null for a library without a recipe.
+std::string describe_library(const EntryGraphs* source, const EntryBodies& bodies, const Parameters& parameters,
+                             const Options& options);
 
 /// A list of objects with "name", "type", "dtype" and "shape". A free size is a string.
 nlohmann::ordered_json describe_tensors(const std::vector<graph::NamedValue>& tensors);

@@ -68,13 +68,13 @@ Exporter::Exporter(const ExportPaths& paths)
   if (!paths.parameters.empty()) parameters_.emplace(paths.parameters);
 }
 
-Artifact Exporter::write(const EntryGraphs& source, Options options) {
+Artifact Exporter::write(const EntryGraphs& source, Options options, const Buffer& packed) {
   const fs::path library = paths_.library;
   if (options.name.empty()) options.name = c_identifier(library.stem().string());
   if (library.extension() == ".a") options.linkage = Linkage::archive;
   if (library.extension() == ".o") options.linkage = Linkage::object;
   options.separate_parameters = parameters_.has_value();
-  Artifact artifact = compile(source, options);
+  Artifact artifact = compile(source, options, {}, packed);
 
   library_.write(map_file(artifact.library).bytes());
   header_.write(artifact.header_text);

@@ -24,8 +24,8 @@ class Exporter {
   explicit Exporter(const ExportPaths& paths);
 
   /// Compiles, with the linkage and the place of the weights that the paths ask for. An empty name becomes the file's.
-  /// All files are written before any appears.
-  Artifact write(const EntryGraphs& source, Options options);
+  /// All files are written before any appears. `packed` is as for `compile`.
+  Artifact write(const EntryGraphs& source, Options options, const Buffer& packed = {});
 
  private:
   ExportPaths paths_;

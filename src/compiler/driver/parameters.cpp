@@ -3,7 +3,6 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "base/random.h"
 #include "compiler/driver/recipe.h"
 #include "ir/graph/interpreter.h"
 #include "target/target.h"
@@ -23,60 +22,62 @@ Parameters::Parameters(const EntryGraphs* source, const EntryBodies& bodies) {
   }
   Json recipe = source ? write_recipe(*source, weights_) : Json::object();
   recipe["code"] = fingerprint_of_code(EntryGraphs(optimized));
-  set_recipe(recipe);
-  lay_out();
-}
-
-Parameters::Parameters(const EntryGraphs& source, const Json& description, const std::vector<HostTensor>& ranges)
-    : recipe_nodes_(std::make_unique<graph::Graph>()) {
-  set_recipe(recipe_of(description));
-  // The interpreter trusts its nodes, so nothing is read from a recipe that has changed.
-  if (description.value("layout", Json()) != layout_text())
-    throw UserError("the library's recipe is damaged; copy or compile the library again");
-  weights_ = read_recipe(recipe_of(description), source, ranges, *recipe_nodes_);
-  lay_out();
-}
-
-void Parameters::set_recipe(const Json& recipe) {
-  // The hash is of the text as it is stored, with sorted keys, so that it survives a tool that rewrites the JSON.
   recipe_ = recipe.dump(-1, ' ', false, Json::error_handler_t::replace);
-  header_.layout = stable_hash(nlohmann::json::parse(recipe_).dump());
+  header_.layout = layout_of(recipe);
+  lay_out();
+}
+
+Parameters::Parameters(std::vector<graph::Value> weights, std::uint64_t layout) : weights_(std::move(weights)) {
+  header_.layout = layout;
+  lay_out();
 }
 
 void Parameters::lay_out() {
   std::int64_t end = sizeof header_;
   for (const graph::Value weight : weights_) {
     const auto bytes = static_cast<std::int64_t>(byte_size(weight.dtype(), evaluate(weight.shape(), {})));
-    offsets_.push_back(round_up(end, kCacheLineBytes));
-    spans_[key_of(weight)] = {offsets_.back(), bytes};
-    end = offsets_.back() + bytes;
+    const std::int64_t offset = round_up(end, kCacheLineBytes);
+    spans_[key_of(weight)] = places_.emplace_back(planish_span{offset, bytes});
+    end = offset + bytes;
   }
   std::memcpy(header_.magic, PLANISH_PARAMETERS_MAGIC, sizeof header_.magic);
   header_.version = kPlanishParametersVersion;
   header_.size = end;
 }
 
-void Parameters::write(AtomicFile& file) const {
-  file.write(std::as_bytes(std::span(&header_, 1)));
-  std::int64_t end = sizeof header_;
-  for (std::size_t i = 0; i < weights_.size(); ++i) {
-    const HostTensor packed = precompute(weights_[i]);
-    file.write(std::string(offsets_[i] - end, '\0'));
-    file.write(packed.buffer().bytes());
-    end = offsets_[i] + static_cast<std::int64_t>(packed.buffer().size());
-  }
+void Parameters::check(const Buffer& file) const {
+  // The magic, the version and the layout. The size that follows them includes any directory.
+  constexpr std::size_t kCompared = offsetof(planish_parameters_header, size);
+  if (file.size() < kCompared || std::memcmp(file.data(), &header_, kCompared) != 0)
+    throw UserError("the parameters were packed for another model, target or set of options");
+  if (file.size() < size()) throw UserError("the parameters are truncated: {} of {} bytes", file.size(), size());
 }
 
-Buffer Parameters::in_memory() const {
-  Buffer contents = Buffer::allocate(size());
-  std::byte* end = std::ranges::copy(std::as_bytes(std::span(&header_, 1)), contents.mutable_data()).out;
+void Parameters::adopt(Buffer file) {
+  check(file);
+  adopted_ = std::move(file);
+}
+
+void Parameters::write(const io::Sink& sink, std::string_view trailer, const Supplier& supplier) const {
+  planish_parameters_header header = header_;
+  header.size += trailer.size();
+  sink(std::as_bytes(std::span(&header, 1)));
+  std::int64_t end = sizeof header;
   for (std::size_t i = 0; i < weights_.size(); ++i) {
-    std::byte* start = contents.mutable_data() + offsets_[i];
-    std::fill(end, start, std::byte{});
-    const HostTensor packed = precompute(weights_[i]);
-    end = std::ranges::copy(packed.buffer().bytes(), start).out;
+    const planish_span place = places_[i];
+    std::optional<Buffer> packed = supplier ? supplier(i, place) : std::nullopt;
+    if (!packed)
+      packed = adopted_.size() > 0 ? adopted_.slice(place.offset, place.bytes) : precompute(weights_[i]).buffer();
+    PLANISH_CHECK(std::ssize(packed->bytes()) == place.bytes);
+    sink(io::as_bytes(std::string(place.offset - end, '\0')));
+    sink(packed->bytes());
+    end = place.offset + place.bytes;
   }
-  return contents;
+  sink(io::as_bytes(trailer));
+}
+
+void Parameters::write(AtomicFile& file, std::string_view trailer) const {
+  write([&](io::Bytes piece) { file.write(piece); }, trailer);
 }
 
 }  // namespace planish::compiler

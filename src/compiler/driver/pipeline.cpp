@@ -1,6 +1,7 @@
 #include "compiler/driver/pipeline.h"
 
 #include <future>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -14,6 +15,7 @@
 #include "compiler/driver/dump.h"
 #include "compiler/driver/header.h"
 #include "compiler/driver/host_program.h"
+#include "compiler/driver/packer.h"
 #include "run/description.h"
 
 namespace planish::compiler {
@@ -30,9 +32,9 @@ void dump_and_verify(const loop::IrModule& module, const Target& target) {
   dump("kernels.s", [&] { return emit_code(module, target, codegen::OutputFormat::assembly); });
 }
 
-void write_parameters(const Parameters& parameters, const std::string& path) {
+void write_parameters(const Parameters& parameters, const std::string& path, std::string_view trailer = {}) {
   AtomicFile file(path);
-  parameters.write(file);
+  parameters.write(file, trailer);
   file.commit();
 }
 
@@ -92,13 +94,14 @@ void write_data(const std::string& path, const std::string& description, const P
 
 /// Without the `source` of the bodies, the library gets no recipe.
 Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& options,
-               const std::string& parameters_path) {
+               const std::string& parameters_path, const Buffer& packed = {}) {
   graph::GraphPtr shared_weights;
   if (bodies.size() > 1) {
     shared_weights = share_weights(bodies);
     share_kernels(bodies);
   }
-  const Parameters parameters(source, bodies);
+  Parameters parameters(source, bodies);
+  if (packed.size() > 0) parameters.adopt(packed);
   const Target& target = options.code.target;
   const DeviceCode device = target.has_gpu() ? take_device_code(bodies, target.gpu) : DeviceCode();
   loop::IrModule module;
@@ -118,11 +121,12 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
   const auto files = std::make_shared<TemporaryFiles>();
   Artifact artifact{.files = files,
                     .header_text = make_header(bodies, options.name),
-                    .description = describe_library(bodies, parameters, options),
+                    .description = describe_library(source, bodies, parameters, options),
                     .steps = bodies[0].programs[0].steps};
   if (options.separate_parameters) {
     artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
-    write_parameters(parameters, artifact.parameters);
+    write_parameters(parameters, artifact.parameters,
+                     source ? Packer(nlohmann::ordered_json::parse(artifact.description)).trailer() : "");
   }
   if (target.platform.format == ObjectFormat::mach_o) {
     artifact.library = build_for_macos(*files, module, artifact.description, parameters, options);
@@ -144,7 +148,8 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, const Options& opt
 
 }  // namespace
 
-Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path) {
+Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path,
+                 const Buffer& packed) {
   const ForkDelay delay;
   if (source.list().size() > 1 && options.code.precision == ElementType::i8)
     throw UserError("calibration covers one graph, so a library of several cannot be int8; use f32 or bf16");
@@ -154,7 +159,7 @@ Artifact compile(const EntryGraphs& source, const Options& options, const std::s
     graph::Graph& optimized = *graphs.emplace_back(optimize(*entry.graph, options));
     bodies.push_back({entry.name, &optimized, lower_for_each_cpu(optimized, options.code)});
   }
-  return build(&source, std::move(bodies), options, parameters_path);
+  return build(&source, std::move(bodies), options, parameters_path, packed);
 }
 
 Artifact compile_optimized(graph::Graph& optimized, const Options& options) {

@@ -34,7 +34,9 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
-Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path = {});
+/// `packed`, unless empty, is a parameter file for the same code, whose weights take the place of those of `source`.
+Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path = {},
+                 const Buffer& packed = {});
 
 /// Compiles the result of `optimize`, into a library that holds no recipe and is only run here.
 Artifact compile_optimized(graph::Graph& optimized, const Options& options);
@@ -43,9 +45,14 @@ Artifact compile_optimized(graph::Graph& optimized, const Options& options);
 std::pair<Artifact, std::vector<kernels::Trace>> compile_traced(graph::Graph& optimized, const Options& options,
                                                                 kernels::Tracing tracing);
 
+/// Throws UserError if the library with this description is in int8, and `ranges`, which were calibrated on `source`,
+/// are not of the operands that it rounds.
+void require_same_calibration(const graph::Graph& source, const nlohmann::ordered_json& description,
+                              const std::vector<HostTensor>& ranges);
+
 /// Writes the parameter file of `source` for the library with this description, by following its recipe.
-/// Throws UserError unless that was compiled from the same graph.
+/// Throws UserError unless that was compiled from the same graph, or from a model whose files had this `fingerprint`.
 void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
-          const std::vector<HostTensor>& ranges = {});
+          const std::vector<HostTensor>& ranges = {}, const std::string& fingerprint = {});
 
 }  // namespace planish::compiler

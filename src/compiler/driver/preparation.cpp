@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "compiler/driver/description.h"
 #include "compiler/driver/dump.h"
-#include "compiler/driver/parameters.h"
+#include "compiler/driver/packer.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/recipe.h"
 #include "compiler/kernels/gpu/generators.h"
@@ -177,18 +177,40 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
   return programs;
 }
 
-void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
-          const std::vector<HostTensor>& ranges) {
+void require_same_calibration(const graph::Graph& source, const nlohmann::ordered_json& description,
+                              const std::vector<HostTensor>& ranges) {
   Options options = options_of(description);
   options.ranges = ranges;
   // The ranges are of the operands that today's passes round, which must be the library's.
   if (options.code.precision == ElementType::i8 &&
-      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(*source.list()[0].graph, options))) {
+      recipe_of(description).value("code", "") != fingerprint_of_code(*optimize(source, options))) {
     throw UserError(
         "these weights do not fit the int8 library: it was compiled from another graph, with other input shapes, or by "
         "a Planish that calibrates other layers; compile the model rather than pack it");
   }
-  Parameters(source, description, ranges).write(file);
+}
+
+void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, AtomicFile& file,
+          const std::vector<HostTensor>& ranges, const std::string& fingerprint) {
+  const graph::Graph& first = *source.list()[0].graph;
+  require_same_calibration(first, description, ranges);
+  Packer packer(description);
+  const nlohmann::ordered_json::json_pointer stored("/annotations/fingerprint");
+  if (recipe_of(description).at("model") == fingerprint_of_model(source)) {
+    packer.feed_graph(source);
+  } else if (description.contains(stored) && description[stored] == fingerprint) {
+    // The files are those of the library's model, which today's importer only spells differently.
+    for (const auto& [weight, load] : graph::named_weights(first, packer.is_language_model()))
+      packer.feed(weight, load);
+  } else {
+    throw UserError(
+        "these weights do not fit the library: it was compiled from another graph or with other input shapes{}",
+        description.contains(stored) ? "; compile the model rather than pack it"
+                                     : ", or by a Planish that reads the model differently. Compile the model, or if "
+                                       "it is the same one, give pack only its weights, in a tensor file or a dict");
+  }
+  packer.feed_ranges(ranges);
+  packer.write([&](io::Bytes piece) { file.write(piece); }, packer.trailer());
 }
 
 }  // namespace planish::compiler

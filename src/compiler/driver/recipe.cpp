@@ -35,12 +35,20 @@ std::string print_outputs(const graph::Graph& graph) {
   return print_computation(outputs);
 }
 
+void add_tensors(const graph::Graph& graph, std::vector<const Node*>& tensors) {
+  for (const Node* node : live_nodes(graph)) {
+    if (tensor_identity(*node)) tensors.push_back(node);
+    for (const auto& region : node->regions) add_tensors(*region, tensors);
+  }
+}
+
 /// A model as its tensors, which `pack` may replace, and the rest, which must stay the same.
 struct Anatomy {
   explicit Anatomy(const EntryGraphs& source) {
     std::map<const void*, std::size_t> earlier;
     for (const EntryGraph& entry : source.list()) {
       const std::size_t first = tensors.size();
+      add_tensors(*entry.graph, tensors);
       add(*entry.graph);
       // A tensor that two entries share is stored once, so they must share it in a model for `pack` too.
       for (std::size_t i = first; i < tensors.size(); ++i) {
@@ -54,7 +62,6 @@ struct Anatomy {
     for (const graph::Requirement& requirement : graph.requirements()) structure += requirement.non_negative.str();
     structure += print_outputs(graph);
     for (const Node* node : live_nodes(graph)) {
-      if (tensor_identity(*node)) tensors.push_back(node);
       // A lone constant is built into the code, even if it is computed from a larger one.
       if (node->stage == graph::ValueStage::constant && product(node->types[0].shape) == 1)
         structure += bytes_as_text(precompute(node->output()));
@@ -126,7 +133,8 @@ graph::AttributeValue read_attribute(const Json& json) {
   if (!json.contains("hex")) return *dtype;
   HostTensor tensor(*dtype, json.at("shape").get<Extents>());
   const auto digits = json["hex"].get<std::string>();
-  PLANISH_CHECK(digits.size() == 2 * tensor.buffer().size());
+  if (digits.size() != 2 * tensor.buffer().size())
+    throw UserError("the recipe is damaged: a tensor has the wrong size");
   for (std::size_t i = 0; i < digits.size(); i += 2)
     std::from_chars(&digits[i], &digits[i + 2], reinterpret_cast<std::uint8_t*>(tensor.mutable_data())[i / 2], 16);
   return tensor;
@@ -225,24 +233,46 @@ Json write_recipe(const EntryGraphs& source, const std::vector<Value>& weights) 
           {"weights", results}};
 }
 
-std::vector<Value> read_recipe(const Json& recipe, const EntryGraphs& source, const std::vector<HostTensor>& ranges,
-                               graph::Graph& graph) {
-  const Anatomy model(source);
-  if (recipe.at("model") != model.fingerprint()) {
-    throw UserError(
-        "these weights do not fit the library: it was compiled from another graph, with other input shapes, or by a "
-        "Planish that reads the model differently; compile the model rather than pack it");
-  }
-  std::vector<Value> values;
+std::uint64_t layout_of(const Json& recipe) {
+  return stable_hash(nlohmann::json::parse(recipe.dump(-1, ' ', false, Json::error_handler_t::replace)).dump());
+}
+
+std::string fingerprint_of_model(const EntryGraphs& source) { return Anatomy(source).fingerprint(); }
+
+std::vector<const Node*> model_tensors(const EntryGraphs& source) {
+  std::vector<const Node*> tensors;
+  for (const EntryGraph& entry : source.list()) add_tensors(*entry.graph, tensors);
+  return tensors;
+}
+
+Json write_recipe_constants(const EntryGraphs& source, const Json& recipe) {
+  constexpr std::size_t kMostBytes = 4096;
+  const std::vector<const Node*> tensors = model_tensors(source);
+  Json constants = Json::object();
   for (const Json& json : recipe.at("nodes")) {
-    if (json.contains("tensor")) {
-      const Node& tensor = *model.tensors.at(json["tensor"]);
-      values.push_back(graph.add({tensor.op, {}, tensor.attributes}).output());
-    } else {
-      values.push_back(json.contains("range") ? ops::constant(graph, ranges.at(json["range"]))
-                                              : read_node(json, values, graph));
-    }
+    if (!json.contains("tensor") || json.contains("name")) continue;
+    const HostTensor& value = tensors.at(json["tensor"])->get(ops::kValueAttr);
+    if (value.buffer().size() <= kMostBytes) constants[json["tensor"].dump()] = write_attribute(value);
   }
+  return constants;
+}
+
+std::map<std::size_t, HostTensor> read_recipe_constants(const Json& description) {
+  std::map<std::size_t, HostTensor> constants;
+  const Json stored = description.value("recipe_constants", Json::object());
+  for (const auto& [number, json] : stored.items()) {
+    const graph::AttributeValue value = read_attribute(json);
+    if (const auto* tensor = std::get_if<HostTensor>(&value))
+      constants.emplace(Json::parse(number).get<std::size_t>(), *tensor);
+  }
+  return constants;
+}
+
+std::vector<Value> read_recipe(const Json& recipe, graph::Graph& graph,
+                               const std::function<Value(const Json&)>& add_leaf) {
+  std::vector<Value> values;
+  for (const Json& json : recipe.at("nodes"))
+    values.push_back(json.contains("op") ? read_node(json, values, graph) : add_leaf(json));
   std::vector<Value> weights;
   for (const std::size_t number : recipe.at("weights")) weights.push_back(values.at(number));
   return weights;

@@ -8,6 +8,7 @@
 #include "import/models/decoder.h"
 #include "import/models/rows.h"
 #include "io/tensors/containers.h"
+#include "ir/graph/named_weights.h"
 #include "text/vocabulary.h"
 
 namespace planish::importer::models {
@@ -52,6 +53,43 @@ void LanguageSource::after_each_read(const std::function<void(std::size_t)>& not
     watched.add({io::Place{watched.name, tensor.name()}, tensor.dtype(), tensor.shape(), produce});
   }
   model_.file = std::move(watched);
+}
+
+io::TensorFile LanguageSource::replace(const io::TensorFile& weights) {
+  // An output layer that repeats the embeddings follows them, unless it is given too.
+  const io::TensorFile own = weights.find("output.weight") ? file() : distinct_tensors();
+  model_.file = own.without_tensors();
+  for (const io::LazyTensor& tensor : own.tensors()) {
+    const io::LazyTensor* given = weights.find(tensor.name());
+    if (!given) {
+      model_.file.add(tensor);
+    } else if (given->shape() == tensor.shape() && (is_float(given->dtype()) || is_quantized(given->dtype()))) {
+      model_.file.add(*given);  // Each tensor of a language model may have a type of its own.
+    } else {
+      const graph::NamedWeight expected{tensor.name(), tensor.dtype(), tensor.shape()};
+      model_.file.add({tensor.name(), expected.accept(given->load())});
+    }
+  }
+  identity_.clear();
+  io::TensorFile others = weights.without_tensors();
+  for (const io::LazyTensor& tensor : weights.tensors()) {
+    if (!own.find(tensor.name())) others.add(tensor);
+  }
+  return others;
+}
+
+std::string LanguageSource::structure() const {
+  std::set<std::string> lines;
+  for (const auto& [key, value] : file().metadata) {
+    if (key == "general.architecture" || !(key.starts_with("general.") || key.starts_with("tokenizer.")))
+      lines.insert(key + " " + value.to_json());
+  }
+  for (const io::LazyTensor& tensor : file().tensors()) {
+    lines.insert(tensor.name() + " " + describe(tensor.dtype(), tensor.shape()));
+    // These become constants of the graph, not weights.
+    if (holds_rope_factors(tensor.name())) lines.insert(tensor.name() + " " + graph::hash_of(tensor.load()));
+  }
+  return join(lines, "\n");
 }
 
 graph::GraphPtr LanguageSource::graph(std::int64_t context) const {

@@ -23,6 +23,11 @@ class LanguageSource {
     return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
   }
 
+  /// Puts the tensors of `weights` in place of the model's of the same names, and returns those that have other names.
+  io::TensorFile replace(const io::TensorFile& weights);
+  /// The keys that decide what the model computes, and its tensors' names, types and shapes.
+  std::string structure() const;
+
   /// Each throws Error for a model that cannot be run. A `context` of 0 is the model's own.
   graph::GraphPtr graph(std::int64_t context) const;
   /// What a library needs for text: a GGUF file with no tensors.

@@ -70,6 +70,9 @@ TensorFile read_tvm_params(const Input& input);
 bool tvm_params_can_hold(ElementType dtype);
 void write_tvm_params(const TensorFile& file, const Output& output);
 
+bool looks_like_parameter_file(Bytes head);
+TensorFile read_parameter_file(const Input& input);
+
 bool looks_like_torch_zip(const ZipArchive& archive);
 TensorFile read_torch_zip(const Input& input, const ZipArchive& archive);
 bool looks_like_torch_legacy(Bytes head);

@@ -27,6 +27,7 @@ constexpr auto kReaders = std::to_array<FormatReader>({
     {looks_like_gguf, read_gguf},
     {looks_like_ggml, read_ggml},
     {looks_like_tvm_params, read_tvm_params},
+    {looks_like_parameter_file, read_parameter_file},
     {looks_like_torch_legacy, read_torch_legacy},
     {looks_like_safetensors, read_safetensors},
     {looks_like_shard_index, read_shard_index},
@@ -66,7 +67,8 @@ TensorFile read_any(const Input& input, bool allow_index) {
   for (const FormatReader& reader : kReaders) {
     if (reader.recognises(head.bytes()) && (allow_index || reader.read != read_shard_index)) return reader.read(input);
   }
-  refuse_unrecognised(input.source, "npy, npz, safetensors, GGUF, GGML, PyTorch, ONNX or TVM parameters");
+  refuse_unrecognised(input.source,
+                      "npy, npz, safetensors, GGUF, GGML, PyTorch, ONNX, or parameters of TVM or Planish");
 }
 
 TensorFile open_tensors(const std::string& path, const ReadOptions& options) {

@@ -1,5 +1,6 @@
 #include "planish/module.h"
 
+#include <atomic>
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
@@ -7,6 +8,7 @@
 #include "base/text.h"
 #include "run/abi_types.h"
 #include "run/description.h"
+#include "run/module/held_weights.h"
 #include "run/module/instance.h"
 #include "run/module/types.h"
 #include "run/names.h"
@@ -109,7 +111,18 @@ std::vector<Array> all_set(const std::vector<TensorInfo>& inputs, std::vector<In
   return values;
 }
 
+std::atomic<const detail::WeightPacker*> lent_packer = nullptr;
+
+const detail::WeightPacker& weight_packer() {
+  if (const detail::WeightPacker* packer = lent_packer) return *packer;
+  throw Error(
+      "weights by name need libplanish, or the package planish, which this program has not loaded; without it, give "
+      "load_params a parameter file that pack wrote");
+}
+
 }  // namespace
+
+void detail::set_weight_packer(const WeightPacker* packer) { lent_packer = packer; }
 
 struct Module::State {
   std::string name;
@@ -127,17 +140,14 @@ struct Module::State {
   /// Guards the members below. No array is released under it, since an array's owner may run anyone's code.
   BriefMutex mutex;
   std::shared_ptr<Instance> instance;
+  std::shared_ptr<const detail::Compilation> source;
+  bool is_source_current = false;
   std::vector<Input> given;
   std::vector<NDArray> results;
 
   void set(std::size_t index, Input value) {
     const std::scoped_lock lock(mutex);
     given[index].swap(value);
-  }
-
-  Buffer parameters() {
-    const std::scoped_lock lock(mutex);
-    return instance ? instance->parameters() : Buffer();
   }
 
   std::shared_ptr<Instance> ready() {
@@ -228,19 +238,56 @@ void Module::load_params(const File& params) {
   }
   const std::scoped_lock lock(state_->mutex);
   state_->instance.swap(instance);
+  state_->is_source_current = false;
+}
+
+void Module::load_params(const WeightMap& weights) {
+  if (!state_->code) throw Error(state_->why_not_ready);
+  // Packing takes too long to hold the lock. If another thread replaces weights meanwhile, this starts again from
+  // those.
+  for (bool is_done = false; !is_done;) {
+    const detail::HeldWeights held = held_weights();
+    detail::HeldWeights next = weight_packer().replace(*this, held, weights);
+    auto instance = std::make_shared<Instance>(state_->code, next.packed, state_->threads, state_->device);
+    const std::scoped_lock lock(state_->mutex);
+    is_done = !state_->instance || state_->instance->parameters().data() == held.packed.data();
+    if (!is_done) continue;
+    state_->instance.swap(instance);
+    state_->source.swap(next.source);
+    state_->is_source_current = next.is_source_current;
+  }
+}
+
+WeightMap Module::get_params() const {
+  if (!has_weights()) throw Error(state_->why_not_ready);
+  return weight_packer().read(*this, held_weights());
+}
+
+detail::HeldWeights Module::held_weights() const {
+  const std::scoped_lock lock(state_->mutex);
+  return {state_->instance ? state_->instance->parameters() : Buffer(), state_->source, state_->is_source_current};
+}
+
+void Module::set_source(std::shared_ptr<const detail::Compilation> source) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->source.swap(source);
+  state_->is_source_current = true;
 }
 
 Module Module::with_threads(int threads) const {
   if (!state_->code) throw Error(state_->why_not_ready);
   Module other(state_->code, {.threads = threads, .device = state_->device_number});
-  if (Buffer parameters = state_->parameters(); parameters.size() > 0)
-    other.state_->instance = std::make_shared<Instance>(state_->code, std::move(parameters), threads, state_->device);
+  const detail::HeldWeights held = held_weights();
+  if (held.packed.size() > 0)
+    other.state_->instance = std::make_shared<Instance>(state_->code, held.packed, threads, state_->device);
+  other.state_->source = held.source;
+  other.state_->is_source_current = held.is_source_current;
   return other;
 }
 
 detail::ModuleParts Module::parts() const {
   if (!state_->code) return state_->foreign;
-  const auto files = std::make_shared<std::pair<Buffer, Buffer>>(run::file_of(state_->code), state_->parameters());
+  const auto files = std::make_shared<std::pair<Buffer, Buffer>>(run::file_of(state_->code), held_weights().packed);
   return {files->first.bytes(), files->second.bytes(), state_->threads, state_->device_number, files};
 }
 
