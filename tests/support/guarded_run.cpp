@@ -129,16 +129,18 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
 }
 
 std::vector<std::string> testable_targets(ElementType operands) {
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-  // Sanitisers see only the compiler, and not the code that it generates.
-  if (operands == ElementType::f32) return {find_target("native").name};
-#endif
+  // Sanitisers see only the compiler, and not the code that it generates, so they need fewer targets: one for each
+  // shape of instruction that the generators treat in a way of its own.
+  constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+  if (kIsSanitized && operands == ElementType::f32) return {find_target("native").name};
   std::vector<std::string> names;
   std::set<std::tuple<Architecture, int, const MultiplyInstruction*>> seen;
+  std::set<std::tuple<int, ElementType, ElementType>> shapes;
   for (const Target& cpu : known_targets()) {
     if (cpu.platform.system != kHostPlatform.system) continue;
-    if (seen.emplace(cpu.platform.architecture, cpu.vector_bytes, &cpu.fastest_instruction(operands)).second)
-      names.push_back(cpu.name);
+    const MultiplyInstruction& fastest = cpu.fastest_instruction(operands);
+    if (kIsSanitized && !shapes.emplace(fastest.m, fastest.left, fastest.accumulator).second) continue;
+    if (seen.emplace(cpu.platform.architecture, cpu.vector_bytes, &fastest).second) names.push_back(cpu.name);
   }
   return names;
 }

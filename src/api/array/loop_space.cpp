@@ -1,7 +1,6 @@
 #include "api/array/loop_space.h"
 
 #include "base/order.h"
-#include "ir/graph/strided.h"
 
 namespace planish::lazy {
 namespace {

@@ -1,6 +1,5 @@
 #include "api/array/node.h"
 #include "ir/graph/arithmetic.h"
-#include "ir/graph/strided.h"
 
 namespace planish {
 

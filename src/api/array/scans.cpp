@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "api/array/node.h"
-#include "ir/graph/strided.h"
 
 namespace planish {
 

@@ -96,6 +96,8 @@ Value threefry(Value key, Value counter);
 extern const OpDef kTake, kScatter;
 /// Each element comes from the place along `axis` that `positions` holds for it. The other axes broadcast.
 Value take(Value x, Value positions, int axis);
+/// i64 of the shape of `x`: each element's own index along `axis`. Unlike a broadcast `iota`, it fuses with its reader.
+Value positions_along(Value x, int axis);
 /// As NumPy's take: the axes of `positions` stand in for `axis`.
 Value gather(Value x, Value positions, int axis = 0);
 /// The vector `x` with updates[i] at positions[i], or combined with what is there. Otherwise the last update wins.
@@ -105,6 +107,8 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
 extern const OpDef kCumulative, kArgsort;
 /// Element i combines those up to and including i.
 Value cumulative(Reduction kind, Value x, int axis);
+/// As `cumulative`, but an f32 total is kept in f64 and only rounded for the result.
+Value precise_cumulative(Reduction kind, Value x, int axis);
 /// The positions that put the last axis in ascending order. Equal elements keep their order, and NaN comes last.
 Value argsort(Value x);
 
@@ -133,6 +137,8 @@ Value transpose(Value x, const Extents& order);
 /// `count` elements along `axis`: start, start + step, ... They must be in range.
 Value slice(Value x, int axis, const Dim& start, const Dim& count, std::int64_t step = 1);
 Value broadcast(Value x, const Shape& shape);
+/// A view of the vector `x` in which element `index` is x[offset + dot(index, strides)]. That must be in range.
+Value as_strided(Value x, const Shape& shape, const Shape& strides, const Dim& offset);
 /// Adds an axis of extent 1, which becomes number `axis`.
 Value with_axis(Value x, int axis);
 /// Removes an axis of extent 1.

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
-#include "ir/graph/strided.h"
 
 namespace planish::ops {
 

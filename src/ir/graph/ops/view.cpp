@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
-#include "ir/graph/strided.h"
 
 namespace planish::ops {
 
