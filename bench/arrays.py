@@ -148,7 +148,10 @@ def measure(side: int, names: list[str], rounds: int) -> dict[str, list[float]]:
     results = {}
     for name in names:
         spellings = OPERATIONS[name]
-        works: list[Callable[[], Any]] = [partial(evaluated, pl, spellings[0], ours), partial(spellings[-1], np, theirs)]
+        works: list[Callable[[], Any]] = [
+            partial(evaluated, pl, spellings[0], ours),
+            partial(spellings[-1], np, theirs),
+        ]
         actual, expected = (UNCOMPARED.get(name, lambda x: x)(np.asarray(work())) for work in works)
         if name == "argsort(x)":
             actual, expected = values["x"][actual], values["x"][expected]

@@ -153,6 +153,13 @@ def test_a_seed_gives_the_sequence_of_mlx():
 def test_ranges_of_random_numbers():
     key = pl.random.key(1)
     assert set(pl.random.randint(-2, 3, (500,), key=key).tolist()) == {-2, -1, 0, 1, 2}
+    assert set(pl.random.randint(5, 2, (50,), key=key).tolist()) == {5}
+    for low, high, dtype in [(-(2**63), 2**63 - 1, pl.int64), (0, 2**64 - 1, pl.uint64), (7, 2**40, pl.int64)]:
+        values = pl.random.randint(low, high, (4000,), dtype, key=key).tolist()
+        assert len(set(values)) == 4000
+        assert len({value % 256 for value in values}) == 256
+        quarters = np.bincount([4 * (value - low) // (high - low) for value in values])
+        np.testing.assert_allclose(quarters, [1000] * 4, atol=120)
     for dtype in FLOATS:
         values = pl.random.uniform(shape=(20_000,), dtype=dtype, key=key)
         assert 0 <= values.min() < 0.01 < 0.99 < values.max() < 1

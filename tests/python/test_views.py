@@ -88,6 +88,8 @@ def test_large_gathers_and_copies():
     rows, mask = rng.integers(-701, 701, 900), rng.random(x.shape) < 0.9
     for index in [(slice(None), rows), (..., rows % 500), mask, (slice(None, None, -1), rows, slice(None, None, 2))]:
         assert_same(lazy(x)[index], x[index])
+    assert_same(lazy(x).T[[3, -1]], x.T[[3, -1]])
+    assert_same(lazy(x)[1].T[[3, -1], ::-1], x[1].T[[3, -1], ::-1])
     assert_same(pl.concatenate([lazy(x).T, lazy(x).T[::-1]], 1), np.concatenate([x.T, x.T[::-1]], 1))
 
 
@@ -113,13 +115,46 @@ def test_masks(pair):
     assert_same(ours, x)
 
 
+@pytest.mark.parametrize("rows", [5, 500])
 @pytest.mark.parametrize("update", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
-def test_updates_count_each_repetition(update):
-    x, index = sample((5, 3), "float32", special=True), (np.array([4, 0, -1, 4]), slice(1, None))
-    values = sample((4, 1), "float32", seed=1)
+def test_updates_count_each_repetition(update, rows):
+    x, values = sample((rows, 3, 2), "float32", special=True), sample((4, 1), "float32", seed=1)
+    index = (np.array([4, 0, -1, 4]), slice(None, None, -2), np.array([1, 0, 1, 1]))
     actual = getattr(lazy(x).at[index], update)(values)
     getattr(np, update).at(x, index, values)
     assert_near(actual, x, scale=1)
+
+
+def test_small_steps_on_a_large_array_take_little_memory():
+    x = np.zeros((300, 1000), "float32")
+    ours = lazy(x)
+
+    def steps():
+        nonlocal ours
+        total = 0
+        for i in range(1, 20):
+            ours = ours.at[[i, i], 1:3].add(i)
+            x[i, 1:3] += 2 * i
+            ours[i + 1] = ours[i]
+            x[i + 1] = x[i]
+            total += ours.T[[2]].sum() + ours[:, 1:].diagonal().sum()
+        return total, ours
+
+    assert peak_of(steps) < x.nbytes / 4
+    assert_same(ours, x)
+    before = pl.get_active_memory()
+    last = (ours + 1)[-1, -1]
+    assert (last.item(), pl.get_active_memory() - before) == (1, 4)
+
+
+def test_indices_that_change_after_their_check():
+    positions = pl.array([0, 1])
+    gathered, assigned = pl.arange(4.0)[positions], pl.arange(4.0)
+    assigned[positions] = 1
+    np.asarray(positions)[0] = 4
+    for result in (gathered, assigned):
+        with pytest.raises(IndexError, match="written to"):
+            pl.eval(result)
 
 
 def test_put_along_axis():

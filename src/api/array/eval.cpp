@@ -32,8 +32,9 @@ Memory compute(const NodePtr& node) {
   return node->recipe.kind == Kind::compiled ? run_compiled(*node) : move_elements(*node);
 }
 
-/// Computes the node if its inputs are ready. Otherwise returns the nodes that must be computed first.
-std::vector<NodePtr> advance(const NodePtr& node) {
+/// Returns the nodes that must be computed before this one. If there are none, computes it too, provided that it
+/// `may_run`.
+std::vector<NodePtr> try_compute(const NodePtr& node, bool may_run) {
   std::vector<NodePtr> pending;
   const auto require = [&](const NodePtr& needed) {
     if (!needed->data) pending.push_back(needed);
@@ -42,13 +43,16 @@ std::vector<NodePtr> advance(const NodePtr& node) {
     node->data = allocate(0);
   } else if (node->recipe.kind >= Kind::view) {
     if (node->recipe.kind == Kind::view) require(base_of(node));
-    for (std::size_t i = 0; i < node->inputs.size(); ++i)
-      require(i < node->recipe.strided_inputs ? base_of(node->inputs[i]) : node->inputs[i]);
-    if (pending.empty()) node->data = compute(node);
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      // A single number is copied out, so that its source need not be kept as it is.
+      const NodePtr& input = node->inputs[i];
+      require(i < node->recipe.strided_inputs && !input->shape.empty() ? base_of(input) : input);
+    }
+    if (pending.empty() && may_run) node->data = compute(node);
   } else {
     Segment segment(node);
     pending = segment.pending();
-    if (pending.empty()) node->data = segment.run();
+    if (pending.empty() && may_run) node->data = segment.run();
   }
   if (node->data) {
     node->inputs.clear();
@@ -56,6 +60,27 @@ std::vector<NodePtr> advance(const NodePtr& node) {
     node->recipe = {};
   }
   return pending;
+}
+
+/// Lists the nodes that computing `wanted` will store, the newest first. They are to run in the order in which the
+/// program made them: arrays then die as early as they would without laziness, and an assignment finds its memory
+/// unshared.
+std::vector<NodePtr> plan(std::vector<NodePtr> wanted) {
+  std::vector<NodePtr> planned;
+  std::ranges::make_heap(wanted, {}, &LazyNode::number);
+  while (!wanted.empty()) {
+    std::ranges::pop_heap(wanted, {}, &LazyNode::number);
+    NodePtr newest = std::move(wanted.back());
+    wanted.pop_back();
+    if (!planned.empty() && planned.back() == newest) continue;
+    planned.push_back(std::move(newest));
+    // The oldest node need not wait for the plan.
+    for (NodePtr& needed : try_compute(planned.back(), wanted.empty())) {
+      wanted.push_back(std::move(needed));
+      std::ranges::push_heap(wanted, {}, &LazyNode::number);
+    }
+  }
+  return planned;
 }
 
 }  // namespace
@@ -76,11 +101,13 @@ void eval(const std::vector<array>& arrays) {
     x.node()->is_wanted = true;
     stack.push_back(x.node());
   }
+  // A node may need more than was planned, since what has been fused once is stored the next time.
+  stack = plan(std::move(stack));
   while (!stack.empty()) {
     if (stack.back()->data) {
       stack.pop_back();
     } else {
-      std::ranges::move(advance(stack.back()), std::back_inserter(stack));
+      std::ranges::move(try_compute(stack.back(), true), std::back_inserter(stack));
     }
   }
 }

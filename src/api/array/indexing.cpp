@@ -57,6 +57,45 @@ array combined(graph::Reduction kind, const array& x, const array& positions, co
                   [kind](Values v) { return ops::scatter(v[0], v[1], v[2], kind); });
 }
 
+array updated(Update update, const array& x, const array& positions, const array& updates) {
+  using graph::Reduction;
+  switch (update) {
+    case Update::add: return combined(Reduction::sum, x, positions, updates);
+    case Update::subtract: return combined(Reduction::sum, x, positions, -updates);
+    case Update::multiply: return combined(Reduction::product, x, positions, updates);
+    case Update::maximum: return combined(Reduction::max, x, positions, updates);
+    case Update::minimum: return mirrored(combined(Reduction::max, mirrored(x), positions, mirrored(updates)));
+    case Update::divide: break;
+  }
+  const array wide = astype(x, float64);
+  return astype(wide / combined(Reduction::product, ones_like(wide), positions, astype(updates, float64)), x.dtype());
+}
+
+/// Where each selected element is in the flattened `x`, in row-major order of the selection.
+array flat_positions_of(const Selection& selection, const array& x) {
+  const Layout layout = layout_within(selection.view, x);
+  const Extents& sizes = selection.view.shape();
+  const int rank = static_cast<int>(sizes.size());
+  const auto along = [&](const array& steps, int axis) {
+    Extents shape(rank - axis, 1);
+    shape[0] = steps.size();
+    return reshape(steps, shape);
+  };
+  array flat = asarray(layout.offset, int64);
+  std::optional<array> rest = selection.positions ? std::optional(astype(*selection.positions, int64)) : std::nullopt;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    if (!rest || axis < selection.first_axis || axis >= selection.end_axis) {
+      flat = flat + along(iota({sizes[axis]}), axis) * layout.strides[axis];
+    } else if (axis == selection.first_axis) {
+      flat = flat + along(*rest, selection.end_axis - 1) * layout.strides[axis];
+    } else {
+      flat = flat + along(*rest % sizes[axis], selection.end_axis - 1) * layout.strides[axis];
+      rest = floor_divide(*rest, sizes[axis]);
+    }
+  }
+  return flat;
+}
+
 }  // namespace
 
 array get_item(const array& x, const std::vector<Index>& indices) {
@@ -84,23 +123,21 @@ array set_item(const array& x, const std::vector<Index>& indices, const Operand&
 }
 
 array update_at(const array& x, const std::vector<Index>& indices, Update update, const Operand& value) {
-  using graph::Reduction;
-  const array chosen = get_item(iota(x.shape()), indices);
-  const array updates = flatten(updates_for(value, x.dtype(), chosen.shape()));
-  const auto with = [&](Reduction kind, const array& totals, const array& terms) {
-    return reshape(combined(kind, flatten(totals), flatten(chosen), terms), x.shape());
-  };
-  switch (update) {
-    case Update::add: return with(Reduction::sum, x, updates);
-    case Update::subtract: return with(Reduction::sum, x, -updates);
-    case Update::multiply: return with(Reduction::product, x, updates);
-    case Update::maximum: return with(Reduction::max, x, updates);
-    case Update::minimum: return mirrored(with(Reduction::max, mirrored(x), mirrored(updates)));
-    case Update::divide: break;
-  }
-  if (!is_float(x.dtype())) throw UserError("{} cannot hold quotients; cast it to a float type first", describe(x));
-  const array wide = astype(x, float64);
-  return astype(wide / with(Reduction::product, ones_like(wide), astype(updates, float64)), x.dtype());
+  if (update == Update::divide && !is_float(x.dtype()))
+    throw UserError("`at` divides only real floats, not {}; cast it first", describe(x));
+  const Selection selection(x, indices);
+  array updates = flatten(updates_for(value, x.dtype(), selection.shape()));
+  if (updates.size() == 0) return x;
+  array positions = flatten(flat_positions_of(selection, x));
+  if (16 * positions.size() > x.size() || x.node()->is_traced || positions.node()->is_traced)
+    return reshape(updated(update, flatten(x), positions, updates), x.shape());
+  // A few updates are applied to a copy of just their elements, which is then assigned in place. Sorting brings the
+  // updates of one position together, and the first of them stands for all.
+  const array order = argsort(positions);
+  positions = take(positions, order);
+  const array firsts = cummax(where(positions == roll(positions, 1), 0, iota(positions.shape())));
+  const array results = updated(update, take(x, positions), firsts, take(updates, order));
+  return scattered(x, x.size(), positions, reshape(take(results, firsts), {1, -1, 1}));
 }
 
 array take(const array& x, const array& indices, std::optional<int> axis) {
@@ -139,7 +176,21 @@ array diagonal(const array& x, std::int64_t offset, int axis1, int axis2) {
   offset = std::clamp(offset, -matrices.shape(-2), columns);
   const std::int64_t row = std::max<std::int64_t>(-offset, 0);
   const std::int64_t count = std::min(matrices.shape(-2) - row, columns - row - offset);
-  return slice(flatten(matrices, -2), x.ndim() - 2, count > 0 ? row * columns + row + offset : 0, count, columns + 1);
+  const int axis = x.ndim() - 2;
+  const std::int64_t start = count > 0 ? row * columns + row + offset : 0;
+  Extents shape(matrices.shape().begin(), matrices.shape().end() - 1);
+  shape.back() = count;
+  const auto build = [=](Values v) {
+    Shape flat = symbolic(shape);
+    flat.back() = v[0].dim(-2) * columns;
+    return ops::slice(ops::reshape(v[0], flat), axis, start, count, columns + 1);
+  };
+  return make_view(matrices, shape, build, [=](Layout layout) {
+    layout.offset += row * layout.strides[axis] + (row + offset) * layout.strides.back();
+    layout.strides[axis] += layout.strides.back();
+    layout.strides.pop_back();
+    return layout;
+  });
 }
 
 }  // namespace planish

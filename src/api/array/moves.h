@@ -7,7 +7,7 @@ namespace planish::lazy {
 
 /// A copy of the elements, whose base must be evaluated.
 Memory dense_copy(const NodePtr& source);
-/// Computes a view: shares its base's memory if it is dense there, and otherwise copies it.
+/// Computes a view: shares its base's memory if it has an axis and is dense there, and otherwise copies it.
 Memory materialize(const NodePtr& view);
 
 /// Where a part goes in a larger, dense array.

@@ -1,5 +1,7 @@
 #include "api/array/node.h"
 
+#include <atomic>
+
 namespace planish {
 
 detail::LazyNode::~LazyNode() {
@@ -19,6 +21,8 @@ namespace lazy {
 array make(Dtype dtype, Extents shape, const std::vector<array>& inputs, Recipe recipe) {
   byte_size(internal(dtype), shape);  // Refuses impossible shapes.
   auto node = std::make_shared<LazyNode>();
+  static std::atomic<std::uint64_t> count;
+  node->number = count.fetch_add(1, std::memory_order_relaxed);
   node->dtype = dtype;
   node->shape = std::move(shape);
   // An f16 or bf16 result is rounded at once, so that its value does not depend on which operations it is fused with.

@@ -115,8 +115,9 @@ struct planish::detail::LazyNode {
 
   Dtype dtype;
   Extents shape;
-  bool is_traced = false;   ///< The node depends on an input of a function being compiled, so it has no elements.
-  bool is_literal = false;  ///< The node is a number that the program wrote, and not an array that it made.
+  std::uint64_t number = 0;  ///< Later nodes have greater ones.
+  bool is_traced = false;    ///< The node depends on an input of a function being compiled, so it has no elements.
+  bool is_literal = false;   ///< The node is a number that the program wrote, and not an array that it made.
 
   // Evaluation changes the members below, under its lock.
   std::vector<lazy::NodePtr> inputs;

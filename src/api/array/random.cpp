@@ -128,9 +128,22 @@ array normal(const Extents& shape, Dtype dtype, const Operand& loc, const Operan
 
 array randint(const Operand& low, const Operand& high, const Extents& shape, Dtype dtype, const Key& key) {
   if (dtype >= float16) throw UserError("random integers cannot be {}; use uniform for floats", name_of(dtype));
-  const array start = asarray(low, int64);
-  const array offsets = astype(fractions(shape, float64, key) * (asarray(high, float64) - start), int64);
-  return broadcast_to(astype(start + offsets, dtype), shape);
+  const auto bound = [dtype](const Operand& given) {
+    const array* values = std::get_if<array>(&given.value);
+    const double* real = std::get_if<double>(&given.value);
+    const Dtype wide = dtype == uint64 ? uint64 : int64;
+    return values ? astype(is_float(values->dtype()) ? ceil(*values) : *values, wide)
+                  : asarray(real ? std::ceil(*real) : given, wide);
+  };
+  const array start = bound(low);
+  const array span = astype(maximum(bound(high), start) - start, uint64);
+  // The offset is the span times a random fraction, in fixed point. A span beyond 32 bits takes a second word of it.
+  const array own = key ? *key : next_key();
+  const array first = astype(bits(shape, own), uint64);
+  array offsets = first * (span >> 32) + ((first * (span & UINT32_MAX)) >> 32);
+  if (size_of(dtype) == 8)
+    offsets = offsets + ((astype(bits(shape, get_item(split(own), {1})), uint64) * (span >> 32)) >> 32);
+  return broadcast_to(astype(astype(start, uint64) + offsets, dtype), shape);
 }
 
 array bernoulli(const Operand& p, const std::optional<Extents>& shape, const Key& key) {

@@ -49,6 +49,20 @@ using Wide = unsigned __int128;
 
 template <class Key>
 void sort_keys(const hwy::Sorter& sorter, Key* keys, std::int64_t count) {
+  // A call of Highway's costs as much as some hundred exchanges without branches.
+  constexpr std::int64_t kLongestByInsertion = 20;
+  if (count <= kLongestByInsertion) {
+    for (std::int64_t next = 1; next < count; ++next) {
+      Key carried = keys[next];
+      for (std::int64_t i = 0; i < next; ++i) {
+        const Key met = keys[i];
+        keys[i] = std::min(met, carried);
+        carried = std::max(met, carried);
+      }
+      keys[next] = carried;
+    }
+    return;
+  }
   // Highway's 128-bit key has the layout of the compiler's.
   using Native = std::conditional_t<std::is_same_v<Key, Wide>, hwy::uint128_t, Key>;
   sorter(reinterpret_cast<Native*>(keys), count, hwy::SortAscending());

@@ -69,7 +69,8 @@ void settle(const NodePtr& root) {
 }  // namespace
 
 const NodePtr& base_of(const NodePtr& node) {
-  if (!is_pending_view(*node)) return node;  // NOLINT(bugprone-return-const-ref-from-parameter): no caller gives a temporary.
+  if (!is_pending_view(*node))
+    return node;  // NOLINT(bugprone-return-const-ref-from-parameter): no caller gives a temporary.
   settle(node);
   return node->base;
 }

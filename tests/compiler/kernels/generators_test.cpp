@@ -223,6 +223,7 @@ TEST_P(Generators, ProductsTakeOperandsComputedDuringTheRun) {
 TEST_P(Generators, LargeRightOperandsArePackedInEachRun) {
   Case made(5);
   made.output(with_epilogue(made, ops::matmul(made.input({13, 389}), ops::transpose(made.input({69, 389}), {1, 0}))));
+  made.output(ops::matmul(made.input({12, 64}), ops::transpose(made.input({128, 64}), {1, 0})));
   made.output(ops::matmul(ops::transpose(made.input({2, 37, 19}), {0, 2, 1}), made.input({2, 37, 131})));
   kernels::KernelOptions chosen = options();
   chosen.target.l2_bytes = 64 << 10;

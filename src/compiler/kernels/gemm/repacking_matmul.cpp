@@ -160,7 +160,7 @@ class RepackingMatmul : KernelWriter {
       }
       builder_.for_each("square", ceil_div(part.length, lanes_), [&](const Dim& square) {
         const Dim k = square * lanes_;
-        const PrimExpr mask = builder_.let(Lanes{lanes_, part.length - k}.mask());
+        const PrimExpr mask = Lanes{lanes_, part.length - k}.mask();
         std::vector<PrimExpr> vectors(lanes_);
         for (int i = 0; i < lanes_; ++i) {
           builder_.prefetch(loop::address(columns[i], k + lanes_ * right_view_.strides.back()));

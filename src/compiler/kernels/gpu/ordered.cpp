@@ -89,8 +89,7 @@ std::string generate_cumulative(Kernel& kernel) {
       const PrimExpr next = builder.let(combine(kind, total, term));
       // An infinite total has lost nothing that matters, and the difference would be NaN.
       const PrimExpr is_finite = compensates ? loop::equal(next * identity, identity) : PrimExpr();
-      if (compensates)
-        builder.assign(lost, loop::select(is_finite, term - (next - total), identity));
+      if (compensates) builder.assign(lost, loop::select(is_finite, term - (next - total), identity));
       builder.assign(total, next);
       builder.store(kernel.output().pointer, kernel.output().at(index), total);
     });
