@@ -27,12 +27,14 @@ Buffer packed_weights(const Module& module, const HeldWeights& held, const Json&
 }
 
 /// Returns whether the graph that a Model was compiled from can be given `weights`, and then has all the module's.
-bool can_follow(const HeldWeights& held, const Packer& packer, const io::TensorFile& weights) {
+bool can_follow(const HeldWeights& held, const Json& description, const Packer& packer, const io::TensorFile& weights) {
   const auto is_packed = [](const io::LazyTensor& tensor) {
     return Packer::is_packed_name(tensor.name()) || tensor.name() == io::kWholeParameterFile;
   };
   if (!held.source || (std::ranges::any_of(weights.tensors(), is_packed) && !packer.is_complete(weights))) return false;
-  return held.is_source_current || packer.is_complete(weights);
+  if (held.is_source_current) return true;
+  return packer.is_complete(weights) &&
+         (packer.has_all_constant_nodes() || Packer(description).has_constants_of(*held.source->graph, held.packed));
 }
 
 HeldWeights replace_weights(const Module& module, const HeldWeights& held, const WeightMap& given) {
@@ -41,9 +43,9 @@ HeldWeights replace_weights(const Module& module, const HeldWeights& held, const
   if (!description.contains("recipe") && given.size() == 1 && given.contains(io::kWholeParameterFile))
     return {to_tensor(given.begin()->second.copy()).buffer()};
   Packer packer(description);
-  const io::TensorFile weights = packer.without_fixed(tensor_file_of(given));
+  const io::TensorFile weights = packer.admit(tensor_file_of(given));
   HeldWeights next{.source = held.source};
-  const bool follows = can_follow(held, packer, weights);
+  const bool follows = can_follow(held, description, packer, weights);
   if (follows) {
     io::TensorFile own = weights.without_tensors();
     for (const io::LazyTensor& tensor : weights.tensors()) {
@@ -56,7 +58,7 @@ HeldWeights replace_weights(const Module& module, const HeldWeights& held, const
     packer.feed_graph(*next.source->graph);
     packer.feed_ranges(next.source->options.ranges);
   }
-  // If the graph had fallen behind, nothing is kept: even the constants in the module's weights may not be its own.
+  // If the graph had fallen behind, nothing is kept: it has every weight and constant again.
   if (const Buffer old = packed_weights(module, held, description);
       old.size() > 0 && (!follows || held.is_source_current))
     packer.keep(old);
@@ -125,7 +127,7 @@ void pack_tensors(const io::TensorFile& weights, const std::filesystem::path& li
   const Json description = run::read_description(contents, library);
   Packer packer(description);
   if (const Buffer own = weights_inside(contents, description, library); own.size() > 0) packer.keep(own);
-  packer.feed(packer.without_fixed(weights));
+  packer.feed(packer.admit(weights));
   packer.write([&](io::Bytes piece) { file.write(piece); }, packer.trailer());
   file.commit();
 }

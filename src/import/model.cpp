@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "base/usage.h"
+#include "import/models/hyperparameters.h"
 #include "import/models/importers.h"
 #include "import/models/source.h"
 #include "import/onnx/import.h"
@@ -28,26 +29,37 @@ std::string fingerprint_of(std::string structure, const ImportOptions& options) 
   return fmt::format("{:016x}", stable_hash(fmt::format("{}\n{} {}", structure, options.context, options.stateful)));
 }
 
-/// Gives the graph the weights that its file has no place for, but that `get_params` names: those of subgraphs, and
-/// those that the importer derived.
-void replace_in_graph(ModelGraph& model, const io::TensorFile& weights) {
-  if (!weights.tensors().empty()) model.graph = graph::with_weights(*model.graph, !model.attachment.empty(), weights);
+/// Gives the graph the weights that its file has no place for, but that `get_params` names: those that the importer
+/// cut, joined or repeated.
+void replace_in_graph(ModelGraph& model, const io::TensorFile& derived, const ImportOptions& options) {
+  if (derived.tensors().empty()) return;
+  io::TensorFile weights;
+  for (const io::LazyTensor& tensor : derived.tensors()) {
+    for (const io::LazyTensor& own : options.weights->tensors()) {
+      if (graph::is_made_from(tensor.name(), own.name()) && !derived.find(own.name()))
+        throw UserError("'{}' is given both as it is and as part of '{}'; leave one out", own.name(), tensor.name());
+    }
+    weights.add(graph::as_stored(tensor, model.narrow_types));
+  }
+  model.graph = graph::with_weights(*model.graph, !model.attachment.empty(), weights);
 }
 
 ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) {
   io::onnx::ModelProto file = io::read_onnx_model(source.file);
-  const io::TensorFile others = onnx::replace_initializers(file, options.weights.value_or(io::TensorFile()));
+  const io::TensorFile others = onnx::replace_tensors(file, options.weights.value_or(io::TensorFile()));
   onnx::TensorReads reads(file);
   ModelGraph model{options.stateful ? onnx::import_stateful(file, options.shapes)
                                     : onnx::import_model(file, {options.shapes}).graph};
+  // A subgraph that is unrolled, or a function that is called twice, imports its initialisers each time.
+  std::map<std::string, int> counts;
+  for (const io::onnx::ModelTensor& tensor : io::onnx::tensors_of(file)) ++counts[tensor.name];
+  model.graph =
+      graph::with_shared_weights(std::move(model.graph), [&](const std::string& name) { return counts[name] == 1; });
   model.fixed_tensors = reads.fixed_tensors(*model.graph);
   model.fingerprint = fingerprint_of(reads.structure(), options);
-  for (const io::LazyTensor& tensor : others.tensors()) {
-    if (const auto fixed = model.fixed_tensors.find(tensor.name());
-        fixed != model.fixed_tensors.end() && !fixed->second.empty())
-      throw UserError("'{}' is a constant of a subgraph, not a weight; change it in the ONNX file", tensor.name());
-  }
-  replace_in_graph(model, others);
+  model.constant_nodes = reads.constant_nodes();
+  model.narrow_types = onnx::narrow_types(file);
+  replace_in_graph(model, others, options);
   model.is_stateful = options.stateful;
   model.pictures = picture_settings_for(*model.graph, source);
   return model;
@@ -63,7 +75,10 @@ ModelGraph import_language_model(const ModelSource& source, const ImportOptions&
   ModelGraph model{.graph = language.graph(options.context),
                    .attachment = language.attachment(options.context),
                    .fingerprint = fingerprint_of(language.structure(), options)};
-  replace_in_graph(model, others);
+  for (const io::LazyTensor& tensor : language.file().tensors()) {
+    if (models::holds_rope_factors(tensor.name())) model.fixed_tensors[tensor.name()] = graph::hash_of(tensor.load());
+  }
+  replace_in_graph(model, others, options);
   return model;
 }
 
@@ -96,6 +111,8 @@ std::string ModelGraph::annotations() const {
   nlohmann::json object{{"seeded_weights", has_seeded_weights}, {"image", io::recipe_as_json(pictures.recipe)}};
   if (!fingerprint.empty()) object["fingerprint"] = fingerprint;
   if (!fixed_tensors.empty()) object["fixed_tensors"] = fixed_tensors;
+  if (!constant_nodes.empty()) object["constant_nodes"] = constant_nodes;
+  if (!narrow_types.empty()) object["narrow_types"] = narrow_types;
   if (is_stateful) object["stateful"] = true;
   if (!pictures.labels.empty()) object["labels"] = pictures.labels;
   if (!pictures.refusal.empty()) object["image_refusal"] = pictures.refusal;

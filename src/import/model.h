@@ -28,6 +28,12 @@ struct ModelGraph {
   /// The file's tensors that are not weights, by name: the graph::hash_of one whose values the importer built into the
   /// graph, and an empty string for one that nothing reads.
   std::map<std::string, std::string> fixed_tensors = {};
+  /// Those of `fixed_tensors` that an ONNX model holds in `Constant` nodes, where a dict of its initialisers misses
+  /// them.
+  std::vector<std::string> constant_nodes = {};
+  /// The tensors whose types no array has, by name, as graph::narrowed takes them. The graph holds each element in a
+  /// byte.
+  std::map<std::string, std::string> narrow_types = {};
 
   /// All of the above but the graph and the attachment, as JSON.
   std::string annotations() const;

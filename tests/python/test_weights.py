@@ -32,6 +32,7 @@ class Network:
         self.path = net.save(folder / "model.onnx", net.op("Add", net.op("Sub", net.op("Abs", x), TIED), table))
         self.folder, self.feeds = folder, net.feeds
         self.initializers = initializers_of(self.path)
+        self.constants = {table: numpy_helper.to_array(net.graph.node[-4].attribute[0].t)}
         self.weights = {name: self.initializers[name] for name in [FILTERS, *NORM, MATRIX, TIED]}
         model = pl.compile(self.path)
         model.export(folder / "whole.so", graph=folder / "whole.json")
@@ -138,7 +139,7 @@ def test_a_changed_model_is_what_it_exports_pickles_and_inlines(network, tmp_pat
 
 def test_a_model_with_packed_weights_does_not_use_its_first_ones(network, tmp_path):
     model, changes = pl.compile(network.path), network.changed(*network.weights)
-    pl.pack(changes, network.folder / "bare.json", tmp_path / "new.params")
+    pl.pack(changes | network.constants, network.folder / "bare.json", tmp_path / "new.params")
     model.load_params(tmp_path / "new.params")
     assert_same_weights(model.get_params(), pl.load(tmp_path / "new.params"))
     with pytest.raises(pl.Error, match="last given packed"):
@@ -227,7 +228,7 @@ def test_compile_and_pack_take_a_dict_or_a_tensor_file(network, tmp_path):
     for source, weights in [
         (network.path, changes),
         (network.path, tmp_path / "changes.npz"),
-        (network.initializers | changes, None),
+        (network.initializers | network.constants | changes, None),
     ]:
         pl.pack(source, bare, new, weights=weights)
         network.check(pl.load_module(bare, params=new), changes)
@@ -255,7 +256,12 @@ def test_the_parts_load_back_in_every_combination(network):
         for name in ("whole", "bare"):
             library, graph = network.folder / f"{name}.so", network.folder / f"{name}.json"
             graphs = [None, *forms(graph), graph.read_text(), network.folder / "bare.json"]
-            weights = [*forms(params), pl.load(params), pl.load(network.path), *[None] * (name == "whole")]
+            weights = [
+                *forms(params),
+                pl.load(params),
+                pl.load(network.path) | network.constants,
+                *[None] * (name == "whole"),
+            ]
             for *parts, is_later in itertools.product(forms(library), graphs, weights, [False, True]):
                 for part in parts:
                     getattr(part, "seek", lambda _: None)(0)
@@ -327,13 +333,14 @@ def test_weights_inside_branches(tmp_path):
     then, otherwise = (side.returning(side.op("Sub", side.op("Mul", x, "w0"), "own")) for side in sides)
     y = net.op("If", net.input(values=np.array(True), name="flag"), then_branch=then, else_branch=otherwise)
     model = pl.compile(net.save(tmp_path / "m.onnx", y))
-    with pytest.raises(pl.Error, match="'own#1', 'own#2'"):
-        model.load_params({"own": net.random(12)})
-    new = {name: net.random(12) for name in ("w0", "own#1", "own#2")}
+    names = [f"node1.{side}_branch.own" for side in ("then", "else")]
+    assert_same_weights(model.get_params(), pl.load(tmp_path / "m.onnx"))
+    new = {name: net.random(12) for name in ("w0", *names)}
     model.load_params(new)
-    for flag, own in (True, "own#1"), (False, "own#2"):
+    compiled = pl.compile(tmp_path / "m.onnx", weights=new)
+    for each, (flag, own) in itertools.product([model, compiled], zip([True, False], names, strict=True)):
         expected = (net.feeds["x"] + new["w0"]) * new["w0"] - new[own]
-        assert_close(model.run(net.feeds | {"flag": np.array(flag)}), {y: expected})
+        assert_close(each.run(net.feeds | {"flag": np.array(flag)}), {y: expected})
 
 
 def test_int8_is_calibrated_again_or_refused(tmp_path):
@@ -357,9 +364,9 @@ def test_a_language_model(chat_folder, planish, tmp_path):
     path, feeds = tmp_path / "model.gguf", {"tokens": np.array([1, 5, 9]), "logits_at": np.array([2])}
     model = pl.compile(path, optimize="size")
     params, logits = model.get_params(), model.run(feeds)["logits"]
-    assert params["blk.0.attn_q.weight#1"].dtype == np.uint8
+    assert params["blk.0.attn_q+attn_k+attn_v.weight"].dtype == np.uint8
     with pytest.raises(pl.Error, match="reordered"):
-        model.load_params({"blk.0.attn_q.weight": params["blk.0.attn_q.weight#1"]})
+        model.load_params({"blk.0.attn_q.weight": params["blk.0.attn_q+attn_k+attn_v.weight"]})
     doubled = {"output_norm.weight": params["output_norm.weight"] * 2}
     model.load_params(params | doubled)
     assert_close(model.run(feeds), {"logits": 2 * logits})

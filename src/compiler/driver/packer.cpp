@@ -48,7 +48,10 @@ Packer::Packer(const Json& description)
   layout_.emplace(weights, layout);
   name_tensors(weights);
   try {
-    fixed_tensors_ = description.value("annotations", Json::object()).value("fixed_tensors", fixed_tensors_);
+    const Json annotations = description.value("annotations", Json::object());
+    fixed_tensors_ = annotations.value("fixed_tensors", fixed_tensors_);
+    narrow_types_ = annotations.value("narrow_types", narrow_types_);
+    constant_nodes_ = annotations.value("constant_nodes", constant_nodes_);
     for (auto& [number, constant] : read_recipe_constants(description)) {
       if (const auto leaf = tensors_.find(number); leaf != tensors_.end())
         leaf->second.compiled_with = leaf->second.weight.accept(constant);
@@ -164,24 +167,48 @@ void Packer::feed(const io::TensorFile& tensors) {
   }
 }
 
-io::TensorFile Packer::without_fixed(const io::TensorFile& tensors) const {
+bool Packer::is_fixed(const io::LazyTensor& tensor) const {
+  const auto fixed = fixed_tensors_.find(tensor.name());
+  // A state dict of PyTorch has this counter for each batch norm. Only training reads it.
+  if (fixed == fixed_tensors_.end()) return tensor.name().ends_with(".num_batches_tracked");
+  if (fixed->second.empty()) return true;
+  const auto type = narrow_types_.find(tensor.name());
+  const io::LazyTensor given = type == narrow_types_.end() ? tensor : graph::narrowed(tensor, type->second);
+  if (fixed->second != graph::hash_of(given.load())) {
+    throw UserError(
+        "'{}' differs from the model's, but is a constant that the code was compiled for, not a weight; to change "
+        "it, give it to compile",
+        tensor.name());
+  }
+  return true;
+}
+
+io::TensorFile Packer::admit(const io::TensorFile& tensors) {
   io::TensorFile weights = tensors.without_tensors();
   for (const io::LazyTensor& tensor : tensors.tensors()) {
-    const auto fixed = fixed_tensors_.find(tensor.name());
-    if (fixed == fixed_tensors_.end()) {
-      // A state dict of PyTorch has this counter for each batch norm. Only training reads it.
-      if (!tensor.name().ends_with(".num_batches_tracked") || by_name_.contains(tensor.name())) weights.add(tensor);
-      continue;
-    }
-    if (!fixed->second.empty() && fixed->second != graph::hash_of(tensor.load())) {
-      throw UserError(
-          "'{}' differs from the model's, but is a constant that the code was compiled for, not a weight; to change "
-          "it, give it to compile",
-          tensor.name());
-    }
-    if (by_name_.contains(tensor.name())) weights.add(tensor);
+    if (!is_fixed(tensor) || by_name_.contains(tensor.name())) weights.add(graph::as_stored(tensor, narrow_types_));
   }
+  unconfirmed_ = constant_nodes_;
+  std::erase_if(unconfirmed_, [&](const std::string& name) { return tensors.find(name) != nullptr; });
+  restates_constants_ = !constant_nodes_.empty() && unconfirmed_.empty();
   return weights;
+}
+
+bool Packer::has_constants_of(const EntryGraphs& source, const Buffer& parameters) {
+  layout_->check(parameters);
+  feed_graph(source);
+  const auto is_constant = [](const Leaf* leaf) { return leaf->weight.name.empty() && !leaf->is_range; };
+  for (std::size_t i = 0; i < packed_.size(); ++i) {
+    const Packed& packed = packed_[i];
+    if (std::ranges::all_of(packed.leaves, is_constant)) {
+      const planish_span span = layout_->span_at(i);
+      const HostTensor own = precompute(packed.value);
+      if (!std::ranges::equal(own.buffer().bytes(), parameters.slice(span.offset, span.bytes).bytes())) return false;
+    } else if (!constant_nodes_.empty() && std::ranges::any_of(packed.leaves, is_constant)) {
+      return false;  // A constant that is packed with weights cannot be told from them.
+    }
+  }
+  return true;
 }
 
 bool Packer::is_complete(const io::TensorFile& tensors) const {
@@ -189,14 +216,18 @@ bool Packer::is_complete(const io::TensorFile& tensors) const {
 }
 
 bool Packer::is_kept(const Packed& packed) const {
-  return kept_.size() > 0 && std::ranges::none_of(packed.leaves, &Leaf::is_changed);
+  // Constants that were given by name are packed again, since the kept ones may be another model's.
+  const auto is_restated = [&](const Leaf* leaf) { return restates_constants_ && leaf->compiled_with; };
+  return kept_.size() > 0 && std::ranges::none_of(packed.leaves, &Leaf::is_changed) &&
+         !std::ranges::all_of(packed.leaves, is_restated);
 }
 
 bool Packer::has_value(const Leaf& leaf) const {
   if (leaf.load) return true;
   // The weights that are kept may have been packed from a model with other constants than the library's.
   const auto is_changed = [](const auto& entry) { return entry.second->is_changed; };
-  return leaf.compiled_with && (kept_.size() == 0 || std::ranges::all_of(by_name_, is_changed));
+  return leaf.compiled_with && unconfirmed_.empty() &&
+         (kept_.size() == 0 || restates_constants_ || std::ranges::all_of(by_name_, is_changed));
 }
 
 void Packer::require_leaves(const Packed& packed) const {
@@ -218,6 +249,12 @@ void Packer::require_leaves(const Packed& packed) const {
   if (!missing.empty()) {
     throw UserError("weight '{}' is packed together with '{}', whose values cannot be recovered; give those too", cause,
                     join(missing, "', '"));
+  }
+  if (unnamed && unnamed->compiled_with && !unconfirmed_.empty()) {
+    throw UserError(
+        "the model holds '{}' in a Constant node, which may have been trained too, but the weights lack it; give pack "
+        "the model that they came from, or add the values of its Constant nodes by name ({} missing)",
+        unconfirmed_[0], unconfirmed_.size());
   }
   if (unnamed) {
     throw UserError("'{}' depends on a constant of the model, {}; give the model to pack{}", packed.weight.name,

@@ -25,9 +25,15 @@ class Packer {
   /// The same for one of the model's own, which is read only when it is needed.
   void feed(const graph::NamedWeight& weight, graph::Loader load);
 
-  /// Leaves out of `tensors` those that are not weights but are harmless: unused ones, and constants with the values
-  /// that the code was compiled for. Throws UserError for a constant with other values.
-  io::TensorFile without_fixed(const io::TensorFile& tensors) const;
+  /// Returns the weights among `tensors`, with narrow types as the graph holds them. It leaves out what is harmless:
+  /// unused tensors, and constants with the values that the code was compiled for. Throws UserError for a constant with
+  /// other values, and for a value that a narrow type does not hold.
+  io::TensorFile admit(const io::TensorFile& tensors);
+  /// Returns whether `parameters` are known to have been packed with the constants of `source`, the library's graph.
+  /// `pack` may have taken others from another model.
+  bool has_constants_of(const EntryGraphs& source, const Buffer& parameters);
+  /// Returns whether the model has `Constant` nodes that may be weights, and `admit` was given them all.
+  bool has_all_constant_nodes() const { return restates_constants_; }
   /// Returns whether `tensors` has each of the model's own weights.
   bool is_complete(const io::TensorFile& tensors) const;
   bool is_language_model() const { return is_language_model_; }
@@ -64,6 +70,7 @@ class Packer {
 
   graph::Value add_leaf(const nlohmann::ordered_json& json);
   void name_tensors(const std::vector<graph::Value>& weights);
+  bool is_fixed(const io::LazyTensor& tensor) const;
   bool is_kept(const Packed& packed) const;
   bool has_value(const Leaf& leaf) const;
   void require_leaves(const Packed& packed) const;
@@ -76,8 +83,13 @@ class Packer {
   std::vector<Packed> packed_;
   std::optional<Parameters> layout_;
   std::map<std::string, std::string> fixed_tensors_;
+  std::map<std::string, std::string> narrow_types_;
+  std::vector<std::string> constant_nodes_;
+  /// Those of `constant_nodes_` that tensors by name came without, so that their own model may have other values.
+  std::vector<std::string> unconfirmed_;
   bool is_language_model_;
   bool has_directory_;
+  bool restates_constants_ = false;
   Buffer kept_;
 };
 

@@ -42,8 +42,16 @@ std::vector<LinearWeights> DecoderBlock::qkv_weights() const {
             linear("attn_v", values, model_.width)};
   }
   const LinearWeights all = linear("attn_qkv", queries + keys + values, model_.width);
-  return {in_halves(all.rows(row_range(0, queries))), in_halves(all.rows(row_range(queries, keys))),
-          all.rows(row_range(queries + keys, values))};
+  const auto part = [&](const std::string& name, std::int64_t first, std::int64_t count) {
+    LinearWeights layer = all.rows(row_range(first, count));
+    if (model_.rope_pairing == layers::RopePairing::halves) return layer;
+    // Reordered rows must not be taken for the file's tensor, so they lose its name.
+    layer.weight = layer.weight.renamed(prefix_ + name + ".weight");
+    if (layer.bias) layer.bias = layer.bias->renamed(prefix_ + name + ".bias");
+    return layer;
+  };
+  return {in_halves(part("attn_q", 0, queries)), in_halves(part("attn_k", queries, keys)),
+          part("attn_v", queries + keys, values)};
 }
 
 AttentionHeads DecoderBlock::qkv(Value x, double limit) const {

@@ -113,7 +113,7 @@ Item import_tensor(graph::Graph& graph, const file::TensorProto& stored, bool ma
   // Only tensors of floats or bytes are weights. Wider integers and single numbers are constants: shapes, axes, limits.
   const bool holds_weights = is_float(dtype) || (is_integer(dtype) && size_of(dtype) == 1);
   const bool is_weight = may_be_weight && holds_weights && element_count(tensor.shape()) > 1;
-  return {is_weight ? ops::parameter(graph, stored.name, dtype, tensor.shape(), load) : ops::constant(graph, load()),
+  return {is_weight ? ops::parameter(graph, tensor.name(), dtype, tensor.shape(), load) : ops::constant(graph, load()),
           narrow_type(stored.element_type)};
 }
 

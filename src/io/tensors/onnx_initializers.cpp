@@ -1,39 +1,107 @@
+#include "io/tensors/onnx_initializers.h"
+
 #include "base/text.h"
 #include "io/tensors/containers.h"
-#include "io/tensors/onnx_model.h"
 
 namespace planish::io {
+namespace onnx {
 namespace {
 
-// Sibling subgraphs may reuse a name, so theirs are prefixed with the node and attribute that hold them.
-void add_initializers(const onnx::GraphProto& graph, const std::string& prefix, TensorFile& file) {
-  for (const onnx::TensorProto& constant : graph.initializers) {
-    if (onnx::element_type_name(constant.element_type) == "string") {
-      file.notes.push_back(fmt::format("left out '{}{}', which holds strings", prefix, constant.name));
-    } else {
-      file.add(constant.open().renamed(prefix + constant.name));
-    }
-  }
-  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const onnx::NodeProto& node = graph.nodes[i];
-    for (const onnx::Attribute& attribute : node.attributes) {
-      for (const onnx::GraphProto& subgraph : attribute.graphs) {
+void add_tensors(GraphProto& graph, const std::string& prefix, std::vector<ModelTensor>& found);
+
+void add_tensors(std::vector<NodeProto>& nodes, const std::string& prefix, std::vector<ModelTensor>& found) {
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    NodeProto& node = nodes[i];
+    const bool is_constant =
+        node.op_type == "Constant" && (node.domain.empty() || node.domain == "ai.onnx") && node.outputs.size() == 1;
+    for (Attribute& attribute : node.attributes) {
+      TensorProto* tensor = attribute.tensors.size() == 1 ? attribute.tensors.data() : nullptr;
+      if (is_constant && (tensor || attribute.reals.empty() != attribute.integers.empty()))
+        found.push_back({prefix + node.outputs[0], tensor, &attribute});
+      for (GraphProto& subgraph : attribute.graphs) {
         const std::string owner = node.name.empty() ? fmt::format("{}_{}", node.op_type, i) : node.name;
-        add_initializers(subgraph, fmt::format("{}{}.{}.", prefix, owner, attribute.name), file);
+        add_tensors(subgraph, fmt::format("{}{}.{}.", prefix, owner, attribute.name), found);
       }
     }
   }
 }
 
+void add_tensors(GraphProto& graph, const std::string& prefix, std::vector<ModelTensor>& found) {
+  for (TensorProto& initializer : graph.initializers) found.push_back({prefix + initializer.name, &initializer});
+  add_tensors(graph.nodes, prefix, found);
+}
+
 }  // namespace
 
+int ModelTensor::element_type() const {
+  constexpr int kFloat = 1;
+  constexpr int kInt64 = 7;
+  if (tensor) return tensor->element_type;
+  return constant->reals.empty() ? kInt64 : kFloat;
+}
+
+LazyTensor ModelTensor::open() const {
+  if (tensor) return tensor->open().renamed(name);
+  const auto of = [&](ElementType dtype, const auto& values) {
+    const bool is_scalar = values.size() == 1 && !constant->name.ends_with('s');
+    return LazyTensor(name, HostTensor::of(dtype, is_scalar ? Extents{} : Extents{std::ssize(values)}, values));
+  };
+  return constant->reals.empty() ? of(ElementType::i64, constant->integers) : of(ElementType::f32, constant->reals);
+}
+
+void ModelTensor::replace(const LazyTensor& values) const {
+  if (tensor) {
+    tensor->open = [values] { return values; };
+    return;
+  }
+  const HostTensor list = values.load();
+  if (constant->reals.empty()) {
+    std::ranges::copy(list.values<std::int64_t>(), constant->integers.begin());
+  } else {
+    std::ranges::copy(list.values<float>(), constant->reals.begin());
+  }
+}
+
+bool ModelTensor::is_weight_in_node() const {
+  constexpr std::int64_t kLongestList = 8;  // Shorter ones are scales, pads, limits and the like.
+  const std::optional<ElementType> dtype = dtype_of(element_type());
+  if (!constant || !dtype || !(is_float(*dtype) || (is_integer(*dtype) && size_of(*dtype) == 1))) return false;
+  return (tensor ? element_count(tensor->shape) : std::ssize(constant->reals)) > kLongestList;
+}
+
+std::vector<ModelTensor> tensors_of(ModelProto& model) {
+  std::vector<ModelTensor> found;
+  add_tensors(model.graph, "", found);
+  for (FunctionProto& function : model.functions) {
+    const std::string overload = function.overload.empty() ? "" : ":" + function.overload;
+    add_tensors(function.nodes, fmt::format("{}.{}{}.", function.domain, function.name, overload), found);
+  }
+  return found;
+}
+
+}  // namespace onnx
+
 TensorFile read_onnx_initializers(const Input& input) {
-  const onnx::ModelProto model = read_onnx_model(input.source, input.path, input.options.map);
+  onnx::ModelProto model = read_onnx_model(input.source, input.path, input.options.map);
   TensorFile file = input.new_file("onnx");
   file.version = model.ir_version;
   for (const auto& [key, value] : model.metadata) file.metadata.push_back({key, {value}});
   file.metadata = without_repeats(file.metadata);
-  add_initializers(model.graph, "", file);
+  std::vector<std::string> in_nodes;
+  for (const onnx::ModelTensor& tensor : onnx::tensors_of(model)) {
+    if (tensor.is_weight_in_node()) in_nodes.push_back(tensor.name);
+    if (tensor.constant) continue;
+    if (tensor.holds_strings()) {
+      file.notes.push_back(fmt::format("left out '{}', which holds strings", tensor.name));
+    } else {
+      file.add(tensor.open());
+    }
+  }
+  if (!in_nodes.empty()) {
+    file.notes.push_back(
+        fmt::format("left out what Constant nodes hold, such as '{}', which may be weights ({} in all)", in_nodes[0],
+                    in_nodes.size()));
+  }
   return file;
 }
 

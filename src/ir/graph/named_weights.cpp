@@ -1,8 +1,11 @@
 #include "ir/graph/named_weights.h"
 
+#include <cmath>
 #include <ranges>
 
+#include "base/convert.h"
 #include "base/error.h"
+#include "base/minifloat.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "ir/graph/copy.h"
@@ -34,7 +37,92 @@ GraphPtr with_loaders(const Graph& graph, const std::map<const void*, Loader>& r
   });
 }
 
+/// A language model's tensor, such as "blk.0.attn_q.weight", as "blk.0.", "attn_q" and ".weight".
+struct NameParts {
+  explicit NameParts(const std::string& name) {
+    const std::size_t end = std::min(name.rfind('.'), name.size());
+    const std::size_t start = name.substr(0, end).rfind('.') + 1;
+    block = name.substr(0, start);
+    stem = name.substr(start, end - start);
+    suffix = name.substr(end);
+  }
+
+  std::string block;
+  std::string stem;
+  std::string suffix;
+};
+
+/// The importer stacks consecutive projections under the name of the first, so those that have no weight are in it.
+std::string with_stacked_parts(const std::string& name, const std::map<std::string, int>& names) {
+  NameParts parts(name);
+  if (parts.stem != "attn_q" && parts.stem != "attn_k") return name;
+  const auto is_stacked = [&](const std::string& stem) { return !names.contains(parts.block + stem + ".weight"); };
+  if (parts.stem == "attn_q" && is_stacked("attn_k")) parts.stem += "+attn_k";
+  if (parts.stem.ends_with("attn_k") && is_stacked("attn_v")) parts.stem += "+attn_v";
+  return parts.block + parts.stem + parts.suffix;
+}
+
+void require_in_range(const io::LazyTensor& given, const std::string& what, std::int64_t low, std::int64_t high) {
+  given.stream([&](io::Bytes piece) {
+    for (const std::byte byte : piece) {
+      const int value =
+          given.dtype() == ElementType::i8 ? std::to_integer<std::int8_t>(byte) : std::to_integer<int>(byte);
+      if (value < low || value > high)
+        throw UserError("weight '{}' holds {}, so expected {} to {}, got {}", given.name(), what, low, high, value);
+    }
+  });
+}
+
+io::LazyTensor narrowed_floats(const io::LazyTensor& given, ElementType dtype) {
+  if (given.dtype() == dtype) return given;
+  if (given.dtype() == ElementType::u8) {
+    const int bits = name_of(dtype)[1] - '0';
+    require_in_range(given, fmt::format("the bits of {}", name_of(dtype)), 0, (1 << bits) - 1);
+    return {given.name(), HostTensor(dtype, given.shape(), given.load().buffer())};
+  }
+  if (!is_float(given.dtype())) {
+    throw UserError("weight '{}': expected floats that {} holds exactly, or its bits as u8, got {}", given.name(),
+                    name_of(dtype), describe(given.dtype(), given.shape()));
+  }
+  const Minifloat type(dtype);
+  const HostTensor wide = convert(given.load(), ElementType::f64);
+  HostTensor codes(dtype, given.shape());
+  std::byte* next = codes.mutable_data();
+  for (const double value : wide.values<double>()) {
+    const std::uint8_t code = type.encode(static_cast<float>(value));
+    if (const double held = type.decode(code); held != value && !(std::isnan(held) && std::isnan(value))) {
+      throw UserError("weight '{}' is {}, which does not hold {}; round the values to that type first", given.name(),
+                      name_of(dtype), value);
+    }
+    *next++ = std::byte{code};
+  }
+  return {given.name(), codes};
+}
+
 }  // namespace
+
+io::LazyTensor narrowed(const io::LazyTensor& given, const std::string& type) {
+  if (const std::optional<ElementType> dtype = parse_dtype(type); dtype && is_float(*dtype) && size_of(*dtype) == 1)
+    return narrowed_floats(given, *dtype);
+  static const std::map<std::string, std::pair<int, int>> kRanges{
+      {"int2", {-2, 1}}, {"uint2", {0, 3}}, {"int4", {-8, 7}}, {"uint4", {0, 15}}};
+  const auto range = kRanges.find(type);
+  if (range == kRanges.end())
+    throw UserError("weight '{}' has a type that only a newer Planish knows; upgrade this one", given.name());
+  // Any other type is refused by the caller, which knows the shape too.
+  if (given.dtype() == (range->second.first < 0 ? ElementType::i8 : ElementType::u8))
+    require_in_range(given, type, range->second.first, range->second.second);
+  return given;
+}
+
+io::LazyTensor as_stored(const io::LazyTensor& given, const std::map<std::string, std::string>& narrow_types) {
+  auto type = narrow_types.find(given.name());
+  if (type == narrow_types.end()) type = narrow_types.find(given.name().substr(0, given.name().rfind('#')));
+  if (type == narrow_types.end()) return given;
+  io::LazyTensor narrow = narrowed(given, type->second);
+  if (!is_float(narrow.dtype()) || !type->second.starts_with('f')) return narrow;
+  return {given.name(), HostTensor(ElementType::u8, given.shape(), narrow.load().buffer())};
+}
 
 HostTensor NamedWeight::accept(const HostTensor& given) const {
   const NamedWeight array = as_array(*this);
@@ -67,17 +155,32 @@ void make_names_distinct(const std::vector<NamedWeight*>& weights, bool is_langu
     const std::string name = weight->name;
     const bool may_be_reordered =
         is_language_model && std::min(name.find(".attn_q."), name.find(".attn_k.")) != std::string::npos;
-    if (total[name] > 1 || may_be_reordered) weight->name = fmt::format("{}#{}", name, ++seen[name]);
+    if (may_be_reordered) weight->name = with_stacked_parts(name, total);
+    if (weight->name == name && (total[name] > 1 || may_be_reordered))
+      weight->name = fmt::format("{}#{}", name, ++seen[name]);
   }
+}
+
+bool is_made_from(const std::string& derived, const std::string& name) {
+  if (derived.starts_with(name + "#")) return true;
+  if (derived == name || derived.find(".attn_") == std::string::npos) return false;
+  const NameParts whole(derived.substr(0, derived.rfind('#')));
+  const NameParts part(name);
+  if (whole.block != part.block || whole.suffix != part.suffix) return false;
+  const auto has = [&](const std::string& stem) {
+    return ("+" + whole.stem + "+").find("+" + stem + "+") != std::string::npos;
+  };
+  return has(part.stem) || (part.stem == "attn_qkv" && (has("attn_q") || has("attn_k") || has("attn_v")));
 }
 
 void refuse_unknown_weight(const std::string& name, const std::vector<std::string>& known) {
   std::vector<std::string> parts;
   std::ranges::copy_if(known, std::back_inserter(parts),
-                       [&](const std::string& other) { return other.starts_with(name + "#"); });
+                       [&](const std::string& other) { return is_made_from(other, name); });
   if (!parts.empty()) {
     throw UserError(
-        "weight '{}' is cut, reordered or repeated in the compiled model, which has it as '{}'; change what get_params "
+        "weight '{}' is cut, joined, reordered or repeated in the compiled model, which has it as '{}'; change what "
+        "get_params "
         "gives under such a name, or give this one to compile or pack together with the model",
         name, join(parts, "', '"));
   }
@@ -115,6 +218,20 @@ GraphPtr with_weights(const Graph& graph, bool is_language_model, const io::Tens
     if (std::ranges::count(known, given.name()) == 0) refuse_unknown_weight(given.name(), known);
   }
   return with_loaders(graph, replacements);
+}
+
+GraphPtr with_shared_weights(GraphPtr graph, const std::function<bool(const std::string&)>& is_one_tensor) {
+  std::set<const void*> seen;
+  std::vector<std::pair<NamedWeight, Loader>> found;
+  collect_weights(*graph, seen, found);
+  std::map<std::string, Loader> first;
+  std::map<const void*, Loader> replacements;
+  for (const auto& [weight, load] : found) {
+    const auto [earlier, is_new] = first.emplace(weight.name, load);
+    if (!is_new && is_one_tensor(weight.name)) replacements.emplace(load.identity(), earlier->second);
+  }
+  if (replacements.empty()) return graph;
+  return with_loaders(*graph, replacements);
 }
 
 std::string hash_of(const HostTensor& tensor) {

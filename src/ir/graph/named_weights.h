@@ -20,9 +20,20 @@ struct NamedWeight {
 NamedWeight as_array(NamedWeight weight);
 HostTensor as_array(const HostTensor& tensor);
 
-/// Adds "#1", "#2"... to names that would mislead: those that several weights share, and those of a language model's
-/// queries and keys, whose rows the importer may have reordered. `weights` are in the order of the graph.
+/// Returns `given` in a narrow type: "int4", "uint2" and the like, held as i8 or u8, or a float of at most 8 bits, such
+/// as "f8e4m3". That may be given as floats, or as its bits in u8. Throws UserError for a value that the type does not
+/// hold exactly.
+io::LazyTensor narrowed(const io::LazyTensor& given, const std::string& type);
+/// If `narrow_types` has the tensor's name, returns it `narrowed` and as a graph holds it, with a float's bits in u8.
+io::LazyTensor as_stored(const io::LazyTensor& given, const std::map<std::string, std::string>& narrow_types);
+
+/// Changes the names that would mislead. "#1", "#2"... is added to those that several weights share, and to those of a
+/// language model's queries and keys, whose rows the importer may have reordered. Projections that it stacked are named
+/// for all their parts, as in "blk.0.attn_q+attn_k+attn_v.weight". `weights` are in the order of the graph.
 void make_names_distinct(const std::vector<NamedWeight*>& weights, bool is_language_model);
+
+/// Returns whether `derived`, a name that `make_names_distinct` gave, has rows of the file's tensor `name`.
+bool is_made_from(const std::string& derived, const std::string& name);
 
 /// Throws UserError for a name that is not among `known`, and says which ones are near it.
 [[noreturn]] void refuse_unknown_weight(const std::string& name, const std::vector<std::string>& known);
@@ -32,6 +43,9 @@ std::vector<std::pair<NamedWeight, Loader>> named_weights(const Graph& graph, bo
 
 /// A copy of the graph in which `weights` replace those of their names. Throws UserError if one does not fit.
 GraphPtr with_weights(const Graph& graph, bool is_language_model, const io::TensorFile& weights);
+
+/// Makes one weight of all that have the same name, for each name that `is_one_tensor`.
+GraphPtr with_shared_weights(GraphPtr graph, const std::function<bool(const std::string&)>& is_one_tensor);
 
 /// A hash of the type, the shape and the elements. Libraries store it, so it never changes.
 std::string hash_of(const HostTensor& tensor);
