@@ -14,6 +14,7 @@
 #include "import/zoo/zoo.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/named_weights.h"
+#include "ir/graph/narrow_weights.h"
 
 namespace planish::importer {
 namespace {

@@ -7,6 +7,7 @@
 #include "compiler/driver/unpacking.h"
 #include "io/tensors/parameter_file.h"
 #include "ir/graph/interpreter.h"
+#include "ir/graph/narrow_weights.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {

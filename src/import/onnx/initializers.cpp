@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "import/onnx/types.h"
 #include "ir/graph/named_weights.h"
+#include "ir/graph/narrow_weights.h"
 
 namespace planish::importer::onnx {
 

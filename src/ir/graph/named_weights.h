@@ -20,13 +20,6 @@ struct NamedWeight {
 NamedWeight as_array(NamedWeight weight);
 HostTensor as_array(const HostTensor& tensor);
 
-/// Returns `given` in a narrow type: "int4", "uint2" and the like, held as i8 or u8, or a float of at most 8 bits, such
-/// as "f8e4m3". That may be given as floats, or as its bits in u8. Throws UserError for a value that the type does not
-/// hold exactly.
-io::LazyTensor narrowed(const io::LazyTensor& given, const std::string& type);
-/// If `narrow_types` has the tensor's name, returns it `narrowed` and as a graph holds it, with a float's bits in u8.
-io::LazyTensor as_stored(const io::LazyTensor& given, const std::map<std::string, std::string>& narrow_types);
-
 /// Changes the names that would mislead. "#1", "#2"... is added to those that several weights share, and to those of a
 /// language model's queries and keys, whose rows the importer may have reordered. Projections that it stacked are named
 /// for all their parts, as in "blk.0.attn_q+attn_k+attn_v.weight". `weights` are in the order of the graph.
