@@ -34,6 +34,31 @@ GraphPtr with_loaders(const Graph& graph, const std::map<const void*, Loader>& r
   });
 }
 
+/// A language model's tensor, such as "blk.0.attn_q.weight", as "blk.0.", "attn_q" and ".weight".
+struct NameParts {
+  explicit NameParts(const std::string& name) {
+    const std::size_t end = std::min(name.rfind('.'), name.size());
+    const std::size_t start = name.substr(0, end).rfind('.') + 1;
+    block = name.substr(0, start);
+    stem = name.substr(start, end - start);
+    suffix = name.substr(end);
+  }
+
+  std::string block;
+  std::string stem;
+  std::string suffix;
+};
+
+/// The importer stacks consecutive projections under the name of the first, so those that have no weight are in it.
+std::string with_stacked_parts(const std::string& name, const std::map<std::string, int>& names) {
+  NameParts parts(name);
+  if (parts.stem != "attn_q" && parts.stem != "attn_k") return name;
+  const auto is_stacked = [&](const std::string& stem) { return !names.contains(parts.block + stem + ".weight"); };
+  if (parts.stem == "attn_q" && is_stacked("attn_k")) parts.stem += "+attn_k";
+  if (parts.stem.ends_with("attn_k") && is_stacked("attn_v")) parts.stem += "+attn_v";
+  return parts.block + parts.stem + parts.suffix;
+}
+
 }  // namespace
 
 HostTensor NamedWeight::accept(const HostTensor& given) const {
@@ -67,17 +92,32 @@ void make_names_distinct(const std::vector<NamedWeight*>& weights, bool is_langu
     const std::string name = weight->name;
     const bool may_be_reordered =
         is_language_model && std::min(name.find(".attn_q."), name.find(".attn_k.")) != std::string::npos;
-    if (total[name] > 1 || may_be_reordered) weight->name = fmt::format("{}#{}", name, ++seen[name]);
+    if (may_be_reordered) weight->name = with_stacked_parts(name, total);
+    if (weight->name == name && (total[name] > 1 || may_be_reordered))
+      weight->name = fmt::format("{}#{}", name, ++seen[name]);
   }
+}
+
+bool is_made_from(const std::string& derived, const std::string& name) {
+  if (derived.starts_with(name + "#")) return true;
+  if (derived == name || derived.find(".attn_") == std::string::npos) return false;
+  const NameParts whole(derived.substr(0, derived.rfind('#')));
+  const NameParts part(name);
+  if (whole.block != part.block || whole.suffix != part.suffix) return false;
+  const auto has = [&](const std::string& stem) {
+    return ("+" + whole.stem + "+").find("+" + stem + "+") != std::string::npos;
+  };
+  return has(part.stem) || (part.stem == "attn_qkv" && (has("attn_q") || has("attn_k") || has("attn_v")));
 }
 
 void refuse_unknown_weight(const std::string& name, const std::vector<std::string>& known) {
   std::vector<std::string> parts;
   std::ranges::copy_if(known, std::back_inserter(parts),
-                       [&](const std::string& other) { return other.starts_with(name + "#"); });
+                       [&](const std::string& other) { return is_made_from(other, name); });
   if (!parts.empty()) {
     throw UserError(
-        "weight '{}' is cut, reordered or repeated in the compiled model, which has it as '{}'; change what get_params "
+        "weight '{}' is cut, joined, reordered or repeated in the compiled model, which has it as '{}'; change what "
+        "get_params "
         "gives under such a name, or give this one to compile or pack together with the model",
         name, join(parts, "', '"));
   }
@@ -115,6 +155,20 @@ GraphPtr with_weights(const Graph& graph, bool is_language_model, const io::Tens
     if (std::ranges::count(known, given.name()) == 0) refuse_unknown_weight(given.name(), known);
   }
   return with_loaders(graph, replacements);
+}
+
+GraphPtr with_shared_weights(GraphPtr graph, const std::function<bool(const std::string&)>& is_one_tensor) {
+  std::set<const void*> seen;
+  std::vector<std::pair<NamedWeight, Loader>> found;
+  collect_weights(*graph, seen, found);
+  std::map<std::string, Loader> first;
+  std::map<const void*, Loader> replacements;
+  for (const auto& [weight, load] : found) {
+    const auto [earlier, is_new] = first.emplace(weight.name, load);
+    if (!is_new && is_one_tensor(weight.name)) replacements.emplace(load.identity(), earlier->second);
+  }
+  if (replacements.empty()) return graph;
+  return with_loaders(*graph, replacements);
 }
 
 std::string hash_of(const HostTensor& tensor) {
