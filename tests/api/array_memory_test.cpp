@@ -1,6 +1,7 @@
 // The operations on arrays that are C++ loops over raw memory, so that the sanitisers see them.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 

@@ -259,7 +259,7 @@ def test_the_parts_load_back_in_every_combination(network):
             weights = [
                 *forms(params),
                 pl.load(params),
-                pl.load(network.path) | network.constants,
+                pl.load(network.path),
                 *[None] * (name == "whole"),
             ]
             for *parts, is_later in itertools.product(forms(library), graphs, weights, [False, True]):

@@ -24,9 +24,13 @@ def test_constant_nodes_are_taken_or_asked_for(form, tmp_path):
     old, new, bare, packed = (tmp_path / name for name in ("old.onnx", "new.onnx", "bare.so", "new.params"))
     feeds, own = with_constant(old, 1, form)
     _, other = with_constant(new, 2, form)
-    expected, weights = run_onnxruntime(new, feeds), pl.load(new)
-    assert list(weights) == ["w0"]
+    expected, whole = run_onnxruntime(new, feeds), pl.load(new)
+    assert list(whole) == ["w0", "c"]
+    weights = {"w0": whole["w0"]}
+    assert_close(pl.compile(old, weights=whole).run(feeds), expected)
     model = pl.compile(old)
+    with pytest.raises(pl.Error, match="'c' differs"):
+        model.load_params(whole)
     model.export(bare, params=tmp_path / "old.params")
     for given in new, weights | {"c": other}:
         assert_close(pl.compile(old, weights=given).run(feeds), expected)

@@ -131,7 +131,11 @@ testing::AssertionResult agrees_with_interpreter(const Case& test_case, const ke
 std::vector<std::string> testable_targets(ElementType operands) {
   // Sanitisers see only the compiler, and not the code that it generates, so they need fewer targets: one for each
   // shape of instruction that the generators treat in a way of its own.
-  constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  constexpr bool kIsSanitized = true;
+#else
+  constexpr bool kIsSanitized = false;
+#endif
   if (kIsSanitized && operands == ElementType::f32) return {find_target("native").name};
   std::vector<std::string> names;
   std::set<std::tuple<Architecture, int, const MultiplyInstruction*>> seen;

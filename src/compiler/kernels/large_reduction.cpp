@@ -29,7 +29,7 @@ std::string reduce_rows(Kernel& kernel) {
   const graph::Reduction kind = kernel.anchor()->get(graph::kReductionAttr);
   const int width = kernel.lanes();
   const Shape rows = leading_axes(x.shape());
-  const Dim length = x.dim(-1);
+  const Dim& length = x.dim(-1);
   const Dim pieces = max(ceil_div(length, kLongestPiece), 1);
   const Dim all = product(rows) * pieces;
   const PrimExpr partial = kernel.scratch(all, 0, x.dtype());
@@ -93,7 +93,7 @@ std::string reduce_columns(Kernel& kernel) {
   const Value reduced = kernel.anchor()->output();
   const graph::Reduction kind = kernel.anchor()->get(graph::kReductionAttr);
   const int width = kernel.lanes();
-  const Dim columns = x.dim(-1);
+  const Dim& columns = x.dim(-1);
   const Shape kept = leading_axes(reduced.shape());
   Shape summed = leading_axes(x.shape());
   int last_summed = 0;

@@ -87,20 +87,13 @@ TensorFile read_onnx_initializers(const Input& input) {
   file.version = model.ir_version;
   for (const auto& [key, value] : model.metadata) file.metadata.push_back({key, {value}});
   file.metadata = without_repeats(file.metadata);
-  std::vector<std::string> in_nodes;
   for (const onnx::ModelTensor& tensor : onnx::tensors_of(model)) {
-    if (tensor.is_weight_in_node()) in_nodes.push_back(tensor.name);
-    if (tensor.constant) continue;
+    if (tensor.constant && !tensor.is_weight_in_node()) continue;
     if (tensor.holds_strings()) {
       file.notes.push_back(fmt::format("left out '{}', which holds strings", tensor.name));
     } else {
       file.add(tensor.open());
     }
-  }
-  if (!in_nodes.empty()) {
-    file.notes.push_back(
-        fmt::format("left out what Constant nodes hold, such as '{}', which may be weights ({} in all)", in_nodes[0],
-                    in_nodes.size()));
   }
   return file;
 }

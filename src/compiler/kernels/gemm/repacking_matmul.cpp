@@ -16,7 +16,7 @@ using loop::PrimExpr;
 /// The length of a part of the depth, in bytes. A tile's rows of that length stay in L1 while the panels pass.
 constexpr std::int64_t kPartBytes = 1536;
 /// A task's rows. More of them would save little packing, and take more memory for their partial sums.
-constexpr std::int64_t kMostRows = 1600;
+constexpr std::int64_t kMostRowsOfTask = 1600;
 constexpr int kUnroll = 4;
 
 Dim at_least_one(loop::Builder& builder, const Dim& count, std::string_view hint) {
@@ -49,7 +49,7 @@ class RepackingMatmul : KernelWriter {
     const Dim tiles = at_least_one(builder_, ceil_div(axes_.rows(), height_), "tiles");
     const Dim panels = at_least_one(builder_, ceil_div(axes_.columns, width_), "panels");
     const std::int64_t most_panels = ceil_div(kernel_.target().l2_bytes / 2, kPartBytes * width_);
-    const std::int64_t most_tiles = kMostRows / height_;
+    const std::int64_t most_tiles = kMostRowsOfTask / height_;
     // Each thread gets as many tasks, unless the product is too small to share. Columns are cut first, since that
     // repeats no packing.
     const Dim groups = at_least_one(builder_, axes_.groups(), "groups");

@@ -33,7 +33,7 @@ Items dft(const Call& call) {
   if (axis == x.rank() - 1) throw UserError("the last axis holds the parts of a number, and cannot be transformed");
   const bool is_inverse = call.flag("inverse");
   const bool is_half_given = call.flag("onesided") && is_inverse;
-  const Dim given = x.dim(axis);
+  const Dim& given = x.dim(axis);
   const Dim length = call.has_input(1) ? call.size("dft_length", 1) : is_half_given ? (given - 1) * 2 : given;
   call.graph().require_at_most(1, length, "a transform needs a length of at least 1");
   const Dim bins = call.flag("onesided") && !is_inverse ? length / 2 + 1 : length;
