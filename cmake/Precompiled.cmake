@@ -5,7 +5,7 @@
 set(precompiled_library_headers
   import/onnx/call.h import/models/family.h compiler/kernels/evaluator.h compiler/kernels/program.h ir/graph/ops.h
   ir/graph/op.h ir/graph/graph.h io/tensors/lazy_tensor.h base/tensor.h)
-set(precompiled_objects_headers ir/graph/ops.h base/tensor.h)
+set(precompiled_objects_headers api/array/node.h ir/graph/ops.h base/tensor.h)
 set(precompiled_program_headers ir/graph/graph.h)
 set(precompiled_test_headers support/guarded_run.h support/random_graph.h)
 set(precompiled_roots ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tests)

@@ -25,7 +25,7 @@ def test_constant_nodes_are_taken_or_asked_for(form, tmp_path):
     feeds, own = with_constant(old, 1, form)
     _, other = with_constant(new, 2, form)
     expected, whole = run_onnxruntime(new, feeds), pl.load(new)
-    assert list(whole) == ["w0", "c"]
+    assert sorted(whole) == ["c", "w0"]
     weights = {"w0": whole["w0"]}
     assert_close(pl.compile(old, weights=whole).run(feeds), expected)
     model = pl.compile(old)

@@ -27,8 +27,8 @@ std::string narrow_type_of(const file::ModelTensor& tensor) {
   return is_float(*dtype) ? std::string(name_of(*dtype)) : file::element_type_name(tensor.element_type());
 }
 
-/// Adds the `Constant` nodes of the ONNX model that `weights` were read from, which the reader leaves out. One that has
-/// no counterpart among `own` is added only if it may be a weight, so that it is refused.
+/// Adds the short `Constant` nodes of the ONNX model that `weights` were read from, which the reader leaves out, if
+/// they have a counterpart among `own`.
 io::TensorFile with_constant_nodes(io::TensorFile weights, const std::vector<file::ModelTensor>& own) {
   if (weights.container != "onnx") return weights;
   if (!std::filesystem::is_regular_file(weights.name))
@@ -37,7 +37,7 @@ io::TensorFile with_constant_nodes(io::TensorFile weights, const std::vector<fil
   for (const file::ModelTensor& tensor : own) names.insert(tensor.name);
   file::ModelProto other = io::read_onnx_model(weights.name);
   for (const file::ModelTensor& tensor : file::tensors_of(other)) {
-    if (tensor.constant && !tensor.holds_strings() && (names.contains(tensor.name) || tensor.is_weight_in_node()))
+    if (tensor.constant && !tensor.holds_strings() && !tensor.is_weight_in_node() && names.contains(tensor.name))
       weights.add(tensor.open());
   }
   return weights;

@@ -65,7 +65,8 @@ void ModelTensor::replace(const LazyTensor& values) const {
 bool ModelTensor::is_weight_in_node() const {
   constexpr std::int64_t kLongestList = 8;  // Shorter ones are scales, pads, limits and the like.
   const std::optional<ElementType> dtype = dtype_of(element_type());
-  if (!constant || !dtype || !(is_float(*dtype) || (is_integer(*dtype) && size_of(*dtype) == 1))) return false;
+  const bool may_be_trained = dtype && (is_float(*dtype) || (is_integer(*dtype) && size_of(*dtype) == 1));
+  if (!constant || !may_be_trained) return false;
   return (tensor ? element_count(tensor->shape) : std::ssize(constant->reals)) > kLongestList;
 }
 
