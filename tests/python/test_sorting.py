@@ -75,6 +75,8 @@ def test_a_sort_keeps_every_bit_and_its_operand():
     assert_equal(result, np.sort(bits.view("float16")))
     assert_same(np.sort(result.view("uint16")), np.sort(bits))
     assert_same(np.asarray(x).view("uint16"), bits)
+    for kth in (-1, -900, -1500, -2047):  # Among the NaNs, of both signs.
+        assert_partitioned(pl.partition(x, kth), bits.view("float16"), kth, 0)
 
 
 @given(views(["float32", "int32"], shapes(min_dims=2, min_side=1), special=True), st.sampled_from([None, 0, (-1, 0)]))

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/parallel.h"
+#include "api/array/threads.h"
 #include "ir/graph/arithmetic.h"
 
 namespace planish::lazy {
@@ -22,7 +22,7 @@ void copy_to(const NodePtr& source, std::byte* to, const Extents& to_strides) {
   }
   const std::int64_t long_enough = std::min<std::int64_t>(std::ranges::max(shape), 64);
   const auto axis = std::ranges::find_if(shape, [&](std::int64_t size) { return size >= long_enough; }) - shape.begin();
-  share_out(shape[axis], ceil_div(kBytesWorthAThread, total / shape[axis]),
+  in_shares(shape[axis], ceil_div(kBytesWorthAThread, total / shape[axis]),
             [&](std::int64_t first, std::int64_t count) {
               Extents share = shape;
               share[axis] = count;
@@ -202,7 +202,7 @@ array gathered(const array& x, const array& positions) {
     const Blocks from = blocks_of(node.inputs[0], node.shape[1]);
     const Blocks to(memory, node.shape, size_of(node.dtype));
     constexpr std::int64_t kLeastCost = 16;
-    share_out(node.shape[0] * node.shape[1], ceil_div(kBytesWorthAThread, std::max(bytes, kLeastCost)),
+    in_shares(node.shape[0] * node.shape[1], ceil_div(kBytesWorthAThread, std::max(bytes, kLeastCost)),
               [&](std::int64_t first, std::int64_t count) {
                 mover_for<Direction::gather> (*node.inputs[1])(from, to, *node.inputs[1], bytes, first, count);
               });
