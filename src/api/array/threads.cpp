@@ -12,7 +12,10 @@ namespace planish::lazy {
 void in_shares(std::int64_t total, std::int64_t least, const std::function<void(std::int64_t, std::int64_t)>& work) {
   static const std::int64_t kThreads = planish_rt_available_cpus();
   const std::int64_t shares = std::min(total / least, kThreads);
-  if (shares < 2) return work(0, total);
+  if (shares < 2) {
+    work(0, total);
+    return;
+  }
   std::vector<std::exception_ptr> errors(shares);
   auto run = [&](std::int64_t share) {
     try {
