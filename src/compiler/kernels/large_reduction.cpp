@@ -109,7 +109,7 @@ std::string reduce_columns(Kernel& kernel) {
   const Dim threads = builder.let_index(max(min(Dim::symbol(kThreads) / groups, worthwhile), 1), "threads");
   const Dim strips = builder.let_index(max(round_up(ceil_div(columns, longest_strip), threads), 1), "strips");
   const Dim strip = builder.let_index(round_up(ceil_div(columns, strips), width), "strip");
-  builder.for_threads("task", groups * strips, [&](const Dim& task, const Dim& worker) {
+  builder.for_threads("task", product(kept) * strips, [&](const Dim& task, const Dim& worker) {
     const PrimExpr totals = kernel.scratch(longest_strip, worker, x.dtype());
     const Shape row = split_number(builder, builder.let_index(task / strips), kept);
     const Dim first = builder.let_index(task % strips * strip, "first");

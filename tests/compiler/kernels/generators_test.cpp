@@ -239,6 +239,25 @@ TEST_P(Generators, LargeReductionsReadSeveralStreams) {
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {"strips of columns", "streams of rows"}));
 }
 
+TEST(LargeOperands, MayTurnOutToBeEmpty) {
+  const Shape sizes{kBatch, Dim::symbol("m"), Dim::symbol("k"), Dim::symbol("c")};
+  kernels::KernelOptions options{find_target("native")};
+  options.target.l2_bytes = 32 << 10;
+  for (const Dim& empty : sizes) {
+    Case made(8);
+    for (const Dim& size : sizes) {
+      made.graph->declare_size(size.str(), 300);
+      made.sizes[size.str()] = size == empty ? 0 : 9;
+    }
+    const Value right = made.input({kBatch, sizes[2], sizes[3]});
+    made.output(ops::matmul(made.input({kBatch, sizes[1], sizes[2]}), right));
+    made.output(ops::sum(right, {1}));
+    made.output(ops::sum(right, {2}));
+    EXPECT_TRUE(agrees_with_interpreter(made, options, kTolerance, {"packed in each run", "strips of", "streams of"}))
+        << empty.str();
+  }
+}
+
 TEST_P(Generators, AttentionAndRowsCoverRaggedLengths) {
   const Dim queries = Dim::symbol("queries");
   const Dim keys = Dim::symbol("keys");

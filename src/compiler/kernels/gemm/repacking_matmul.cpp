@@ -67,7 +67,9 @@ class RepackingMatmul : KernelWriter {
     const auto rows = kernel_.scratch_of_threads(longest_part_ * row_lanes(), dtype_);
 
     const Shape tasks{groups, blocks, ranges};
-    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
+    // Divisors are kept positive above, so an empty result would otherwise get a task.
+    const Condition is_empty = Condition::at_most(product(kernel_.result().shape()), 0);
+    builder_.for_threads("task", select(is_empty, 0, product(tasks)), [&](const Dim& number, const Dim& worker) {
       const Shape place = split_number(builder_, number, tasks);
       const auto share = [&](const Dim& index, const Dim& count, const Dim& total) {
         const Dim first = builder_.let_index(index * total / count, "first");
