@@ -1,10 +1,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 
 #include "base/file.h"
 #include "compiler/driver/small_model.h"
+#include "run/library.h"
 #include "support/guarded_run.h"
 
 namespace planish::test {
@@ -56,7 +58,14 @@ TEST(Library, OptimizedForSizeHoldsNoPadding) {
   const compiler::Options options{.code = {.target = find_target("native"), .small = true},
                                   .separate_parameters = true};
   const std::uintmax_t weights = std::uintmax_t{4} * 9 * (16 * 64 * 3 + 64 * 65);
-  EXPECT_LT(std::filesystem::file_size(compiler::compile(*made.graph, options).parameters), weights + 1024);
+  // The file ends with its directory, the directory's length, a version and a magic number.
+  const compiler::Artifact artifact = compiler::compile(*made.graph, options);
+  const Buffer file = run::map_parameters(artifact.parameters);
+  constexpr std::size_t kTrailerBytes = 24;
+  std::uint64_t directory = 0;
+  std::memcpy(&directory, file.data() + file.size() - kTrailerBytes, sizeof directory);
+  EXPECT_LT(file.size() - kTrailerBytes - directory, weights + 1024);
+  EXPECT_LT(directory, 2048U);
 }
 
 TEST(Library, NamesTheFeaturesThatAnOlderCpuLacks) {
