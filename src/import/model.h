@@ -28,8 +28,7 @@ struct ModelGraph {
   /// The file's tensors that are not weights, by name: the graph::hash_of one whose values the importer built into the
   /// graph, and an empty string for one that nothing reads.
   std::map<std::string, std::string> fixed_tensors = {};
-  /// Those of `fixed_tensors` that an ONNX model holds in `Constant` nodes, where a dict of its initialisers misses
-  /// them.
+  /// The names in `fixed_tensors` that an ONNX model holds in `Constant` nodes, and not in its initialisers.
   std::vector<std::string> constant_nodes = {};
   /// The tensors whose types no array has, by name, as graph::narrowed takes them. The graph holds each element in a
   /// byte.

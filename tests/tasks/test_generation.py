@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import planish as package
+from support import c_programs
 from support import small_models as small
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -151,19 +152,7 @@ def test_the_c_example_needs_no_llvm(planish, chat_folder):
     planish("compile", "model.gguf", "-o", "model.so")
     expected = package.load_language_model(planish.folder / "model.gguf").generate(PROMPT, **GREEDY).text
     (planish.folder / "model.gguf").unlink()
-    program, libraries = planish.folder / "generate", planish.binary.parents[1] / "lib"
-    flags = [
-        "-std=c99",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-I",
-        ROOT / "include",
-        "-L",
-        libraries,
-        f"-Wl,-rpath,{libraries}",
-    ]
-    subprocess.run(["cc", ROOT / "examples/generate.c", *flags, "-lplanish_text", "-o", program], check=True)
+    program = c_programs.build(ROOT / "examples/generate.c", "planish_text", planish.folder)
     assert subprocess.check_output([program, "model.so", PROMPT], cwd=planish.folder).decode() == expected + "\n"
     assert "llvm" not in subprocess.check_output(["ldd", program, planish.folder / "model.so"], text=True).lower()
     assert package.load_language_model(planish.folder / "model.so").generate(PROMPT, **GREEDY).text == expected

@@ -48,10 +48,10 @@ struct Recipe {
   std::string signature;
   Build build;
   Compute compute;
-  /// So many of the inputs, from the first, are not evaluated if they are views: `compute` finds them with `locate`.
+  /// The number of leading inputs that stay unevaluated if they are views. `compute` finds them with `locate`.
   std::size_t strided_inputs = 0;
   Relayout relayout;  ///< Of a view or a broadcast.
-  // These two are the arguments of `compiled`.
+  // A node that `compiled` made keeps its inputs' symbolic shapes, and the symbols' typical values.
   std::vector<Shape> shapes;
   SizeValues typical;
 };
@@ -127,6 +127,6 @@ struct planish::detail::LazyNode {
   lazy::Layout layout;
   bool is_wanted = false;  ///< A caller of eval asked for this node, so it must be stored and not fused away.
   int times_fused = 0;
-  /// These elements as `quantized_matmul` last packed them for its kernel.
+  /// The node's elements, as `quantized_matmul` last packed them for its kernel.
   std::shared_ptr<lazy::PackedMatrix> packed;
 };

@@ -1,7 +1,8 @@
 // Products with quantised weights, on the kernels for stored weights.
 //
-// Those kernels read weights that were packed before the run. So the product is compiled once for each shape and type
-// of matrix, with its parameters apart, and the library's recipe then packs each matrix, as `pack` does for a model.
+// A kernel for stored weights reads them as they were packed before the run. So the product is compiled once for each
+// shape and type of matrix, with its parameters apart, and the library's recipe then packs each matrix, as `pack` does
+// for a model.
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 

@@ -85,7 +85,7 @@ class Packer {
   std::map<std::string, std::string> fixed_tensors_;
   std::map<std::string, std::string> narrow_types_;
   std::vector<std::string> constant_nodes_;
-  /// Those of `constant_nodes_` that tensors by name came without, so that their own model may have other values.
+  /// The names in `constant_nodes_` that the given tensors lacked. The model that those came from may differ there.
   std::vector<std::string> unconfirmed_;
   bool is_language_model_;
   bool has_directory_;

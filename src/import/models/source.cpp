@@ -86,7 +86,7 @@ std::string LanguageSource::structure() const {
   }
   for (const io::LazyTensor& tensor : file().tensors()) {
     lines.insert(tensor.name() + " " + describe(tensor.dtype(), tensor.shape()));
-    // These become constants of the graph, not weights.
+    // RoPE's factors become constants of the graph, not weights.
     if (holds_rope_factors(tensor.name())) lines.insert(tensor.name() + " " + graph::hash_of(tensor.load()));
   }
   return join(lines, "\n");

@@ -21,7 +21,7 @@ struct ModelTensor {
   bool is_weight_in_node() const;
 };
 
-/// Those of the main graph, its subgraphs and the model's functions.
+/// Lists the tensors of the main graph, its subgraphs and the model's functions.
 std::vector<ModelTensor> tensors_of(ModelProto& model);
 
 }  // namespace planish::io::onnx
