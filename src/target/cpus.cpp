@@ -10,7 +10,7 @@ namespace {
 /// `base` with further features, under another name.
 Target extended(Target base, std::string name, std::string_view features, std::string_view tune_cpu = {}) {
   base.name = std::move(name);
-  std::ranges::copy(split(features, ','), std::back_inserter(base.features));
+  if (!features.empty()) std::ranges::copy(split(features, ','), std::back_inserter(base.features));
   if (!tune_cpu.empty()) base.tune_cpu = tune_cpu;
   return base;
 }
@@ -47,7 +47,25 @@ std::vector<Target> list_cpus() {
   };
 }
 
+/// Zen 4 seems to spend a slot of its adders on a separate broadcast, and Zen 5 loads too few vectors in a cycle to
+/// repeat one. With the other's form, neither gains from pairing.
+std::vector<Target> list_cores() {
+  const Target& base = *std::ranges::find(known_targets(), "x86-64-v4-vnni", &Target::name);
+  Target zen4 = extended(base, "x86-64-zen4", "", "znver4");
+  zen4.prefetches_into_l1 = true;
+  zen4.pairing = {.speed = 1.42, .broadcasts_from_memory = true};
+  Target zen5 = extended(zen4, "x86-64-zen5", "", "znver5");
+  zen5.l1_bytes = 48 << 10;
+  zen5.pairing = {.speed = 1.32, .broadcasts_from_memory = false};
+  return {zen4, zen5};
+}
+
 }  // namespace
+
+const std::vector<Target>& known_cores() {
+  static const std::vector<Target> kCores = list_cores();
+  return kCores;
+}
 
 const std::vector<Target>& known_targets() {
   static const std::vector<Target> kTargets = list_cpus();

@@ -1,8 +1,12 @@
 #include "target/target.h"
 
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
 #include <tuple>
@@ -26,6 +30,29 @@ auto preference(const Target& cpu, bool uses_bf16) {
                     cpu.fastest_instruction(ElementType::i8).speed, cpu.features.size(), cpu.name);
 }
 
+std::optional<Target> find_core(std::string_view name, bool uses_bf16) {
+  const auto found = std::ranges::find(known_cores(), name, &Target::name);
+  if (found == known_cores().end()) return std::nullopt;
+  Target core = *found;
+  if (uses_bf16) core.features.emplace_back("avx512bf16");
+  return core;
+}
+
+/// The known core that this machine has, if it offers all that core's features.
+std::optional<Target> native_core([[maybe_unused]] bool uses_bf16) {
+#ifdef __x86_64__
+  std::array<unsigned, 4> words{};
+  if (!__builtin_cpu_is("amd") || __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]) == 0)
+    return std::nullopt;
+  // Zen 3 shares its family with Zen 4, but lacks AVX-512.
+  const unsigned family = (words[0] >> 8 & 0xfU) + (words[0] >> 20 & 0xffU);
+  const std::optional<Target> core =
+      find_core(family == 0x19 ? "x86-64-zen4" : (family == 0x1a ? "x86-64-zen5" : ""), uses_bf16);
+  if (core && core->runs_here()) return core;
+#endif
+  return std::nullopt;
+}
+
 Target native_target(bool uses_bf16) {
   std::vector<Target> cpus = known_targets();
   std::erase_if(cpus, [&](const Target& cpu) {
@@ -33,6 +60,7 @@ Target native_target(bool uses_bf16) {
   });
   if (cpus.empty()) throw UserError("this CPU is older than every target; name one with {}", option_name("target"));
   Target target = *std::ranges::max_element(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
+  target = native_core(uses_bf16).value_or(target);
   target.tune_cpu = "native";
 #ifdef __x86_64__
   target.prefetches_into_l1 = __builtin_cpu_is("amd");
@@ -47,6 +75,7 @@ Target find_cpu(std::string_view name, bool uses_bf16) {
   const ForkDelay delay;
   // "cpu" is what Module::device says, and "llvm" is TVM's name for the machine at hand.
   if (name == "native" || name == "cpu" || name == "llvm") return native_target(uses_bf16);
+  if (const std::optional<Target> core = find_core(name, uses_bf16)) return *core;
   const auto found = std::ranges::find(known_targets(), name, &Target::name);
   if (found == known_targets().end()) throw UserError("unknown target '{}'; expected one of {}", name, target_names());
   return *found;
@@ -82,6 +111,17 @@ Target with_gpu(const Platform& host, const Gpu& gpu, std::string_view name) {
 Target combined(std::vector<Target> cpus, std::string_view name, bool uses_bf16) {
   if (std::ranges::any_of(cpus, [&](const Target& cpu) { return cpu.platform != cpus[0].platform; }))
     throw UserError("the CPUs of '{}' cannot share a library; compile one for each architecture and system", name);
+  for (Target& cpu : cpus) {
+    if (cpus.size() == 1 || !cpu.pairing) continue;
+    if (cpu.tune_cpu != "native") {
+      throw UserError(
+          "{} cannot share a library, since other CPUs with its features would run its code slowly; name it "
+          "alone, or x86-64-v4-vnni in its place",
+          cpu.name);
+    }
+    cpu.name = uses_bf16 ? "x86-64-v4-bf16" : "x86-64-v4-vnni";
+    cpu.pairing.reset();
+  }
   std::ranges::sort(cpus, {}, [&](const Target& cpu) { return preference(cpu, uses_bf16); });
   cpus.erase(std::ranges::unique(cpus, {}, &Target::name).begin(), cpus.end());
   Target best = cpus.back();
@@ -137,7 +177,8 @@ bool Target::runs_here() const {
 }
 
 std::string target_names() {
-  return fmt::format("native, {}, cuda, cuda-sm_NN, opencl, metal", join(known_targets(), ", ", &Target::name));
+  return fmt::format("native, {}, {}, cuda, cuda-sm_NN, opencl, metal", join(known_targets(), ", ", &Target::name),
+                     join(known_cores(), ", ", &Target::name));
 }
 
 Target find_target(std::string_view name, bool uses_bf16) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,13 @@ struct Gpu {
 
   /// True if every architecture has `loop::WarpProduct`.
   bool has_tensor_cores() const { return !architectures.empty() && architectures[0] >= 80; }
+};
+
+/// How a CPU runs paired products, if its adders have pipes of their own.
+struct PairingCosts {
+  double speed;  ///< Of a tile in which two vectors of three are paired, over a plain one.
+  /// Each instruction should broadcast its number from memory. Otherwise a number is broadcast once, into a register.
+  bool broadcasts_from_memory;
 };
 
 /// A platform and a set of CPU features, with the numbers that the cost models need. Kernel generators read those
@@ -44,6 +52,7 @@ struct Target {
 
   /// The CPU follows so many cache misses at once that weights are best prefetched all the way into L1.
   bool prefetches_into_l1 = false;
+  std::optional<PairingCosts> pairing = {};
   Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
   /// Further CPUs that the same library has code for, the least preferred first. Their vectors are no wider than this
   /// one's, but their features need not be a subset of its own.
@@ -82,6 +91,9 @@ constexpr std::int64_t kCacheLineBytes = 64;
 
 /// The CPUs that have a name. The first of an architecture is its baseline.
 const std::vector<Target>& known_targets();
+
+/// Cores that have the features of a known target and costs of their own, so that the runtime cannot tell them from it.
+const std::vector<Target>& known_cores();
 
 /// Every name that `find_target` takes, as a list for messages.
 std::string target_names();

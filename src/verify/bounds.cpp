@@ -12,6 +12,7 @@
 #include "verify/attention_error.h"
 #include "verify/compare.h"
 #include "verify/constants.h"
+#include "verify/norms.h"
 
 namespace planish::verify {
 
@@ -116,6 +117,12 @@ double length_of(const Node& node, const SizeValues& sizes) {
 }
 
 }  // namespace
+
+std::string_view Liberties::name_of_bound() const {
+  if (pairs_products)
+    return mixes_pixels ? "norms of the channels' largest inputs and of the filter" : "norms of the row and the column";
+  return mixes_pixels ? "each channel's largest input" : "";
+}
 
 HostTensor Bounds::apply(const Node& node, std::vector<HostTensor> inputs) {
   // Callers put magnitudes in place of a product's factors. The experts stay those that the run chose.
@@ -256,24 +263,30 @@ AllowedRange Bounds::of_corners(const Node& node, Allowance allowance) {
   return hull;
 }
 
-/// The node applied to the absolute values of its operands, by which TOSA scales the error of a sum.
+/// The node applied to `sizes`, none of which is negative.
+HostTensor Bounds::sum_of_terms(const Node& node, const std::vector<HostTensor>& sizes) {
+  if (!liberties_.mixes_pixels) return apply(node, sizes);
+  // As TOSA does for a convolution that does not ask for a local bound, but by channel. Padding is mixed in too.
+  const std::int64_t channels = sizes[0].shape().back();
+  const HostTensor greatest = greatest_of_sets(sizes[0], channels, [&](std::int64_t i) { return i % channels; });
+  const std::span<const double> weights = sizes[1].values<double>();
+  const std::int64_t filters = sizes[1].shape().back();
+  std::vector<double> totals(filters);
+  for (std::int64_t row = 0; greatest.size() > 0 && row * filters < std::ssize(weights); ++row)
+    add_scaled_row(totals.data(), greatest.values<double>()[row % channels], &weights[row * filters], filters);
+  std::int64_t i = 0;
+  return mapped([&](double) { return totals[i++ % filters]; }, reference(node.output()));
+}
+
+/// What scales the error of a sum. For TOSA that is the node applied to the absolute values of its operands.
 const HostTensor& Bounds::magnitude(const Node& node) {
   if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
-  std::vector<HostTensor> inputs = operands_of(node);
-  for (HostTensor& input : inputs) input = absolute(input);
-  if (liberties_.mixes_pixels) {
-    // As TOSA does for a convolution that does not ask for a local bound, but by channel. Padding is mixed in too.
-    const std::int64_t channels = inputs[0].shape().back();
-    const HostTensor greatest = greatest_of_sets(inputs[0], channels, [&](std::int64_t i) { return i % channels; });
-    const std::span<const double> weights = inputs[1].values<double>();
-    const std::int64_t filters = inputs[1].shape().back();
-    std::vector<double> totals(filters);
-    for (std::int64_t row = 0; greatest.size() > 0 && row * filters < std::ssize(weights); ++row)
-      add_scaled_row(totals.data(), greatest.values<double>()[row % channels], &weights[row * filters], filters);
-    std::int64_t i = 0;
-    return magnitudes_[&node] = mapped([&](double) { return totals[i++ % filters]; }, reference(node.output()));
-  }
-  return magnitudes_[&node] = apply(node, inputs);
+  std::vector<HostTensor> sizes = operands_of(node);
+  for (HostTensor& size : sizes) size = absolute(size);
+  if (!liberties_.pairs_products) return magnitudes_[&node] = sum_of_terms(node, sizes);
+  return magnitudes_[&node] = products_of_norms(
+             sizes[0], sizes[1],
+             [&](const HostTensor& left, const HostTensor& right) { return sum_of_terms(node, {left, right}); });
 }
 
 AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {

@@ -18,6 +18,10 @@ enum class Allowance : std::uint8_t { each, on_average };
 struct Liberties {
   bool mixes_pixels = false;     ///< Winograd's error at one pixel depends on the others.
   bool rounds_operands = false;  ///< To 8 bits for quantised weights.
+  bool pairs_products = false;   ///< The error of a paired product follows the norms of its row and its column.
+
+  /// The bound that these call for, as reports name it. Empty for the usual ones.
+  std::string_view name_of_bound() const;
 };
 
 /// Follows one kernel's nodes back to the values that it reads.
@@ -45,6 +49,7 @@ class Bounds {
   AllowedRange of_sums(const graph::Node& node, Allowance allowance);
   AllowedRange of_byte_products(const graph::Node& node, Allowance allowance);
   const HostTensor& magnitude(const graph::Node& node);
+  HostTensor sum_of_terms(const graph::Node& node, const std::vector<HostTensor>& sizes);
 
   const std::map<graph::Value, HostTensor>& stored_;
   SizeValues& sizes_;

@@ -150,13 +150,15 @@ std::vector<LayerVerdict> judge_layers(const Graph& source, GraphPtr optimized, 
   for (std::size_t i = 0; i < traces.size(); ++i) {
     const kernels::Trace& trace = traces[i];
     const HostTensor& actual = results[i].tensor;
+    const Liberties liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands,
+                              trace.algorithm.find("paired tile") != std::string::npos};
     // The results of one node share its reference.
-    if (trace.value.result() == 0 || !bounds)
-      bounds.emplace(stored, sizes, Liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands});
+    if (trace.value.result() == 0 || !bounds) bounds.emplace(stored, sizes, liberties);
     LayerVerdict layer{.name = trace.label,
                        .operators = trace.operators,
                        .algorithm = trace.algorithm,
-                       .type = describe(actual.dtype(), actual.shape())};
+                       .type = describe(actual.dtype(), actual.shape()),
+                       .bound_by = std::string(liberties.name_of_bound())};
     judge(*bounds, trace.value, actual, layer);
     for (const Node* node : bounds->nodes()) {
       if (node->op->kind != OpKind::view && std::ranges::count(layer.nodes, node->label) == 0)

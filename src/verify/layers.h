@@ -12,6 +12,7 @@ struct LayerVerdict {
   std::string operators;
   std::string algorithm;
   std::string type;
+  std::string bound_by;  ///< What scales the bound, where that is not the result's own terms.
   /// Of the element that used the most of its bound.
   std::int64_t element = 0;
   double expected = 0;

@@ -21,6 +21,10 @@ std::string error_of(const LayerVerdict& layer) {
   return fmt::format("{:.1e}", std::abs(layer.actual - layer.expected));
 }
 
+std::string operators_of(const LayerVerdict& layer) {
+  return layer.bound_by.empty() ? layer.operators : fmt::format("{} (bound by {})", layer.operators, layer.bound_by);
+}
+
 std::string remark_on(const LayerVerdict& layer) {
   return layer.objection.empty() && layer.unbounded > 0 ? fmt::format("{} elements have no bound", layer.unbounded)
                                                         : layer.objection;
@@ -87,7 +91,7 @@ std::string Report::text() const {
       fmt::format("{:<{}} {:>8} {:>8} {:>7}  {}\n", "layer", width, "error", "bound", "used", "operators");
   for (const LayerVerdict& layer : layers) {
     all += fmt::format("{:<{}} {:>8} {:>8.1e} {:>7}  {}\n", layer.name, width, error_of(layer), layer.bound,
-                       percent(share_of(layer)), layer.operators);
+                       percent(share_of(layer)), operators_of(layer));
     if (!remark_on(layer).empty()) all += fmt::format("  {}\n", remark_on(layer));
   }
   for (const auto& [list, kind] : {std::pair(&outputs, ""), {&expected, " against the expected"}}) {
@@ -136,6 +140,7 @@ OrderedJson Report::json() const {
                              {"passed", layer.objection.empty()},
                              {"error", std::abs(layer.actual - layer.expected)},
                              {"bound", layer.bound},
+                             {"bound_by", layer.bound_by.empty() ? OrderedJson() : OrderedJson(layer.bound_by)},
                              {"share_of_bound", share_of(layer)},
                              {"unbounded_elements", layer.unbounded}});
   }
@@ -169,8 +174,9 @@ std::string Report::html() const {
   page += "</table>\n";
   start_table("Layer");
   for (const LayerVerdict& layer : layers) {
-    row(layer.objection.empty(), layer.name, fmt::format("{}: {}, {}", layer.type, layer.operators, layer.algorithm),
-        error_of(layer), layer.bound, share_of(layer), remark_on(layer));
+    row(layer.objection.empty(), layer.name,
+        fmt::format("{}: {}, {}", layer.type, operators_of(layer), layer.algorithm), error_of(layer), layer.bound,
+        share_of(layer), remark_on(layer));
   }
   return page + "</table>\n</html>\n";
 }

@@ -236,9 +236,11 @@ def tosa_seeds():
 def parameter_seeds():
     views = {"from": {"buffer": 0, "offset": 1, "strides": [1, 2]}, "to": {"buffer": 1, "offset": 0, "strides": [3, 1]}}
     plain = {"name": "w", "dtype": "f16", "stored": "f32", "shape": [2, 3], "offset": 32}
-    for entry in plain, plain | {"buffers": [8, 6], "copies": [{"shape": [2, 3]} | views]}:
+    copy = {"shape": [2, 3]} | views
+    scaled = copy | {"times": [{"buffer": 0, "offset": 6, "strides": [1, 0]}]}
+    for entry in plain, *(plain | {"buffers": [8, 6], "copies": [each]} for each in (copy, scaled)):
         directory = compact({"tensors": [entry]})
-        body = bytes(32) + directory + struct.pack("<2Q", len(directory), 1) + b"PLANISHD"
+        body = bytes(32) + directory + struct.pack("<2Q", len(directory), 2) + b"PLANISHD"
         yield b"PLANISHP" + struct.pack("<3Q", 1, 0, 32 + len(body)) + body
 
 

@@ -38,7 +38,7 @@ Json directory_entry(const graph::NamedWeight& weight, planish_span span) {
 
 Packer::Packer(const Json& description)
     : is_language_model_(description.contains("attachment_bytes")),
-      has_directory_(description.contains("directory_version")) {
+      directory_version_(description.value("directory_version", std::uint64_t{0})) {
   const Json& recipe = recipe_of(description);
   // The interpreter trusts its nodes, so nothing is read from a recipe that has changed.
   const std::uint64_t layout = layout_of(recipe);
@@ -321,6 +321,8 @@ std::string Packer::directory() const {
   return Json{{"tensors", std::move(entries)}}.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string Packer::trailer() const { return has_directory_ ? io::directory_trailer(directory()) : ""; }
+std::string Packer::trailer() const {
+  return directory_version_ > 0 ? io::directory_trailer(directory(), directory_version_) : "";
+}
 
 }  // namespace planish::compiler

@@ -88,7 +88,7 @@ class Packer {
   /// The names in `constant_nodes_` that the given tensors lacked. The model that those came from may differ there.
   std::vector<std::string> unconfirmed_;
   bool is_language_model_;
-  bool has_directory_;
+  std::uint64_t directory_version_;  ///< 0 if the library's files have no directory.
   bool restates_constants_ = false;
   Buffer kept_;
 };

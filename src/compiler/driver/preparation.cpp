@@ -11,6 +11,7 @@
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/recipe.h"
 #include "compiler/kernels/gpu/generators.h"
+#include "compiler/passes/keep_products_plain.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/ops.h"
@@ -87,6 +88,9 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
     // After these, when nothing stands between a convolution and its batch norm.
     {"fold_channel_scales", plain<passes::fold_channel_scales>, unless_exact},
     {"nest_concats", plain<passes::nest_concats>},
+    // After the passes that build products anew, which would lose the mark.
+    {"keep_products_plain", plain<passes::keep_products_plain>,
+     [](const Options& options) { return options.code.target.pairing && unless_exact(options); }},
     // Last, since no pass can see into the call.
     {"route_products",
      [](const graph::Graph& graph, const Options& options) {

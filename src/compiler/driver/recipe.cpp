@@ -76,7 +76,10 @@ struct Anatomy {
 };
 
 const graph::OpDef* primitive_named(std::string_view name) {
-  return name == kernels::kPackBlocks.name ? &kernels::kPackBlocks : ops::find_primitive(name);
+  for (const graph::OpDef* op : {&kernels::kPackBlocks, &kernels::kBalancingFactors, &kernels::kBalanced}) {
+    if (op->name == name) return op;
+  }
+  return ops::find_primitive(name);
 }
 
 Json write_attribute(const graph::AttributeValue& attribute) {

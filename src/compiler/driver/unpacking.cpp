@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
+#include "compiler/kernels/gemm/balance.h"
+#include "compiler/kernels/primitives.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
 
@@ -84,8 +86,12 @@ class UnpackingWriter {
  public:
   explicit UnpackingWriter(Value packed) { add_buffer(packed); }
 
-  bool recover(Value x, const std::vector<const Node*>& readers) {
+  bool recover(Value x, std::vector<const Node*> readers) {
     const Strided dense = Strided::dense(extents_of(x));
+    // Balancing factors are recovered from where they are stored, and the weights from their quotients.
+    std::erase_if(readers, [&](const Node* reader) {
+      return reader->op == &kernels::kBalancingFactors || (reader->op == &kernels::kBalanced && reader->inputs[1] == x);
+    });
     if (partition(x, readers)) {
       add_buffer(x);
       for (const Node* slice : readers) {
@@ -99,6 +105,10 @@ class UnpackingWriter {
     const Node& reader = *readers[0];
     if (keeps_elements_in_place(reader)) {
       buffers_[x] = buffers_.at(reader.output());
+      return true;
+    }
+    if (reader.op == &kernels::kBalanced) {
+      undo_balancing(reader);
       return true;
     }
     const std::optional<Strided> place = place_in_result(x, reader);
@@ -116,11 +126,23 @@ class UnpackingWriter {
     sizes_.push_back(element_count(extents_of(value)));
   }
 
+  Json view(Value value, const Strided& place) const {
+    return {{"buffer", buffers_.at(value)}, {"offset", place.offset}, {"strides", place.strides}};
+  }
+
   void add_copy(const Extents& shape, Value from, const Strided& source, Value to, const Strided& target) {
-    const auto view = [&](Value value, const Strided& place) {
-      return Json{{"buffer", buffers_.at(value)}, {"offset", place.offset}, {"strides", place.strides}};
-    };
     copies_.push_back({{"shape", shape}, {"from", view(from, source)}, {"to", view(to, target)}});
+  }
+
+  void undo_balancing(const Node& balanced) {
+    const Value weights = balanced.inputs[0];
+    const Value factors = balanced.inputs[1];
+    const Extents shape = extents_of(weights);
+    const kernels::BalanceLayout layout(shape[1], shape[2]);
+    add_buffer(weights);
+    add_copy(shape, balanced.output(), Strided::dense(shape), weights, Strided::dense(shape));
+    copies_.back()["times"] = {view(factors, {0, {layout.size, 1, 0}}),
+                               view(factors, {layout.column_factors, {layout.size, 0, 1}})};
   }
 
   std::map<Value, std::size_t> buffers_;

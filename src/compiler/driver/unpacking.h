@@ -8,7 +8,7 @@
 namespace planish::compiler {
 
 /// The strided copies that recover every element of `weight` from `packed`, as a parameter file's directory holds them.
-/// Null if the nodes between the two do more than move elements and widen half floats.
+/// Null if the nodes between the two do more than move elements, widen half floats and balance them for pairing.
 nlohmann::ordered_json describe_unpacking(graph::Value packed, graph::Value weight);
 
 }  // namespace planish::compiler

@@ -1,5 +1,6 @@
 #include "compiler/kernels/generators.h"
 
+#include "compiler/kernels/gemm/pairing.h"
 #include "compiler/kernels/gemm/repacking_matmul.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
@@ -26,10 +27,11 @@ bool suits_tuned_generators(const Node& anchor) {
          (ops::is_depthwise(anchor) ? dtype == ElementType::f32 : tiles_hold_it);
 }
 
-double direct_cycles(const Node& conv, const KernelOptions& options) {
+double direct_cycles(const Node& conv, const KernelOptions& options, bool in_f32) {
   const Value weights = conv.inputs[1];
-  const ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
-                         product(weights.shape(), 0, 3).constant()};
+  ProductSize size{conv.graph->typical(product(conv.types[0].shape, 0, 3)), weights.dim(3).constant(),
+                   product(weights.shape(), 0, 3).constant()};
+  size.may_pair = in_f32 && share_of_taps_computed(conv) == 1 && may_pair(conv, options, weights.dim(2).constant());
   return choose_tile(options.for_newest(), size).cycles * share_of_taps_computed(conv);
 }
 
@@ -48,7 +50,8 @@ std::string generate_conv(Kernel& kernel) {
   // Only Winograd's kernel leaves out the zeros of a folded filter.
   const bool may_be_direct = !kernel.anchor()->has(ops::kFoldedStrideAttr);
   if (may_be_direct) algorithms.push_back(ConvAlgorithm::direct);
-  const bool is_direct_best = may_be_direct && direct_cycles(*kernel.anchor(), kernel.options()) <= forms[0].cycles;
+  const bool is_direct_best =
+      may_be_direct && direct_cycles(*kernel.anchor(), kernel.options(), true) <= forms[0].cycles;
   const ConvAlgorithm chosen =
       kernel.choose(kAlgorithmKnob, is_direct_best ? ConvAlgorithm::direct : algorithms[0], algorithms);
   if (chosen == ConvAlgorithm::direct) return generate_direct_conv(kernel);
@@ -61,7 +64,7 @@ bool gains_from_low_precision(const Node& product, const KernelOptions& options)
   if (product.op != &ops::kConv || options.small) return true;
   const std::vector<WinogradForm> forms = winograd_forms(product, options);
   const double speed = options.target.fastest_instruction(options.precision).speed;
-  return forms.empty() || direct_cycles(product, options) / speed < forms[0].cycles;
+  return forms.empty() || direct_cycles(product, options, false) / speed < forms[0].cycles;
 }
 
 std::string generate(Kernel& kernel) {

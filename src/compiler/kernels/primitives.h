@@ -8,5 +8,7 @@ namespace planish::kernels {
 
 /// Lays out quantised weights as `BlockLayout` describes.
 extern const graph::OpDef kPackBlocks;
+/// The two results of `balance`. The second takes the weights and the first.
+extern const graph::OpDef kBalancingFactors, kBalanced;
 
 }  // namespace planish::kernels

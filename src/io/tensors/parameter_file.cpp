@@ -1,6 +1,7 @@
 #include "io/tensors/parameter_file.h"
 
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "io/bytes.h"
 #include "io/read_limits.h"
@@ -32,23 +33,27 @@ struct BoxCopy {
   Extents shape;
   BufferView from;
   BufferView to;
+  std::vector<BufferView> factors = {};  ///< Of f32. Each element is multiplied by its own in each of them.
 };
 
-/// How to undo a packing that only moved elements. Buffer 0 is the packed tensor, and the last is the weight.
+/// How to undo a packing that only moved and scaled elements. Buffer 0 is the packed tensor, and the last is the
+/// weight.
 struct Unpacking {
   Extents buffers;  ///< The number of elements in each.
   std::vector<BoxCopy> copies;
 };
 
-BufferView read_view(const nlohmann::json& json, const Extents& shape, const Extents& buffers, const Place& place) {
+/// Only a view that `repeats` its elements may have strides of zero.
+BufferView read_view(const nlohmann::json& json, const Extents& shape, const Extents& buffers, const Place& place,
+                     bool repeats = false) {
   BufferView view{json.at("buffer"), json.at("offset"), json.at("strides")};
   if (view.buffer >= buffers.size() || view.strides.size() != shape.size()) throw bad_directory(place, "a bad copy");
   const std::int64_t size = buffers[view.buffer];
   const auto count = static_cast<std::int64_t>(checked_byte_size(ElementType::u8, shape, place));
-  bool is_inside = 0 < count && count <= size && 0 <= view.offset && view.offset < size;
+  bool is_inside = 0 < count && (count <= size || repeats) && 0 <= view.offset && view.offset < size;
   std::int64_t room = is_inside ? size - 1 - view.offset : 0;
   for (std::size_t axis = 0; is_inside && axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
+    if (shape[axis] == 1 || (repeats && view.strides[axis] == 0)) continue;
     is_inside = 0 < view.strides[axis] && view.strides[axis] <= room / (shape[axis] - 1);
     if (is_inside) room -= view.strides[axis] * (shape[axis] - 1);
   }
@@ -56,7 +61,8 @@ BufferView read_view(const nlohmann::json& json, const Extents& shape, const Ext
   return view;
 }
 
-Unpacking read_unpacking(const nlohmann::json& entry, std::int64_t weight_elements, const Place& place) {
+Unpacking read_unpacking(const nlohmann::json& entry, ElementType stored, std::int64_t weight_elements,
+                         const Place& place) {
   Unpacking steps{entry.at("buffers")};
   kUnpackingSteps.check(std::max(steps.buffers.size(), entry.at("copies").size()), place);
   const auto is_possible = [&](std::int64_t size) { return 0 <= size && size <= steps.buffers[0]; };
@@ -65,9 +71,13 @@ Unpacking read_unpacking(const nlohmann::json& entry, std::int64_t weight_elemen
     throw bad_directory(place, "the buffers do not fit the shape");
   for (const nlohmann::json& json : entry.at("copies")) {
     const Extents shape = json.at("shape");
-    const BoxCopy copy{shape, read_view(json.at("from"), shape, steps.buffers, place),
-                       read_view(json.at("to"), shape, steps.buffers, place)};
+    BoxCopy copy{shape, read_view(json.at("from"), shape, steps.buffers, place),
+                 read_view(json.at("to"), shape, steps.buffers, place)};
     if (copy.from.buffer >= copy.to.buffer) throw bad_directory(place, "a copy goes backwards");
+    for (const nlohmann::json& factors : json.value("times", nlohmann::json::array())) {
+      copy.factors.push_back(read_view(factors, shape, steps.buffers, place, true));
+      if (stored != ElementType::f32 || copy.factors.size() > 2) throw bad_directory(place, "a copy has bad factors");
+    }
     steps.copies.push_back(copy);
   }
   return steps;
@@ -83,6 +93,27 @@ void move_box(const BoxCopy& copy, std::size_t axis, std::int64_t width, const s
     move_box(copy, axis + 1, width, from + i * copy.from.strides[axis] * width, to + i * copy.to.strides[axis] * width);
 }
 
+/// The product is taken in f64, where powers of two neither overflow nor vanish on the way.
+void scale_box(const BoxCopy& copy, const std::function<Buffer&(std::size_t)>& buffer) {
+  Extents index(copy.shape.size());
+  const auto offset_in = [&](const BufferView& view) {
+    return std::inner_product(index.begin(), index.end(), view.strides.begin(), view.offset) *
+           std::int64_t{sizeof(float)};
+  };
+  const auto read = [&](const BufferView& view) {
+    float number = 0;
+    std::memcpy(&number, buffer(view.buffer).data() + offset_in(view), sizeof number);
+    return number;
+  };
+  for (std::int64_t left = element_count(copy.shape); left > 0; --left) {
+    double product = read(copy.to);
+    for (const BufferView& factors : copy.factors) product *= read(factors);
+    const auto rounded = static_cast<float>(product);
+    std::memcpy(buffer(copy.to.buffer).mutable_data() + offset_in(copy.to), &rounded, sizeof rounded);
+    for (std::size_t axis = index.size(); axis-- > 0 && ++index[axis] == copy.shape[axis];) index[axis] = 0;
+  }
+}
+
 Buffer unpack(const Unpacking& steps, std::int64_t width, Buffer packed) {
   std::vector<Buffer> buffers(steps.buffers.size());
   buffers[0] = std::move(packed);
@@ -96,6 +127,7 @@ Buffer unpack(const Unpacking& steps, std::int64_t width, Buffer packed) {
   for (const BoxCopy& copy : steps.copies) {
     move_box(copy, 0, width, buffer(copy.from.buffer).data() + copy.from.offset * width,
              buffer(copy.to.buffer).mutable_data() + copy.to.offset * width);
+    if (!copy.factors.empty()) scale_box(copy, buffer);
   }
   return buffer(buffers.size() - 1);
 }
@@ -115,7 +147,7 @@ LazyTensor read_directory_entry(const nlohmann::json& entry, const Source& packe
   const std::uint64_t offset = entry.at("offset");
   if (!entry.contains("copies"))
     return cast({place.tensor, stored, shape, packed.slice(offset, bytes, place.tensor)}, dtype, place.file);
-  const Unpacking steps = read_unpacking(entry, element_count(shape), place);
+  const Unpacking steps = read_unpacking(entry, stored, element_count(shape), place);
   const Source data = packed.slice(offset, checked_byte_size(stored, {steps.buffers[0]}, place), place.tensor);
   const auto produce = [=](const Sink& sink) { sink(unpack(steps, size_of(stored), data.read()).bytes()); };
   return cast({place, stored, shape, produce}, dtype, place.file);
@@ -133,10 +165,10 @@ TensorFile new_parameter_file(const Source& packed) {
 
 }  // namespace
 
-std::string directory_trailer(std::string_view directory) {
+std::string directory_trailer(std::string_view directory, std::uint64_t version) {
   std::string trailer(directory);
   append<std::uint64_t>(trailer, directory.size());
-  append<std::uint64_t>(trailer, kDirectoryVersion);
+  append<std::uint64_t>(trailer, version);
   return trailer.append(kDirectoryMagic);
 }
 
@@ -156,7 +188,7 @@ bool looks_like_parameter_file(Bytes head) { return as_text(head).starts_with(PL
 TensorFile read_parameter_file(const Input& input) {
   const Place place = input.source.place();
   const auto require_version = [&](std::string_view of, std::uint64_t version, std::uint64_t known) {
-    if (version == known) return;
+    if (1 <= version && version <= known) return;
     throw bad_file(Cause::unknown_version, place, "unknown version {} of {}; expected {}. A newer Planish may read it",
                    version, of, known);
   };

@@ -20,7 +20,7 @@ Builder::Builder() : open_blocks_(1) {}
 
 void Builder::prefetch(const PrimExpr& address, bool into_l1) { append(Prefetch{address, into_l1}); }
 
-void Builder::fence() { append(Fence{}); }
+void Builder::fence(std::vector<PrimExpr> held) { append(Fence{std::move(held)}); }
 
 void Builder::barrier(bool covers_all_memory) { append(Barrier{covers_all_memory}); }
 

@@ -27,7 +27,7 @@ class Builder {
 
   void store(const PrimExpr& pointer, const PrimExpr& index, const PrimExpr& value, const PrimExpr& mask = {});
   void prefetch(const PrimExpr& address, bool into_l1 = false);
-  void fence();
+  void fence(std::vector<PrimExpr> held = {});
   void return_status(const PrimExpr& status);
 
   void for_range(std::string_view hint, const Dim& begin, const Dim& end, const LoopBody& body);

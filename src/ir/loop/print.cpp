@@ -40,7 +40,11 @@ void print_block(const Block& block, int depth, std::string& text) {
       [&](const Assign& assign) { line(fmt::format("{} = {}", assign.name, assign.value.str())); },
       [&](const Store& store) { line(element(store.pointer, store.index, store.mask) + " = " + store.value.str()); },
       [&](const Prefetch& hint) { line("prefetch " + hint.address.str()); },
-      [&](const Fence&) { line("fence"); },
+      [&](const Fence& fence) {
+        std::string text = "fence";
+        for (const PrimExpr& held : fence.held) text += " " + held.str();
+        line(text);
+      },
       [&](const For& loop) {
         const std::string binding = loop.binding == Binding::threads ? " on thread " + loop.worker : "";
         line(fmt::format("for {} in [{}, {}){}:", loop.variable, loop.begin, loop.end, binding));

@@ -36,7 +36,9 @@ struct Prefetch {
 };
 
 /// A compiler fence: no load or store is moved across it. It costs no instruction.
-struct Fence {};
+struct Fence {
+  std::vector<PrimExpr> held;  ///< Whole vectors that must each be in a register at this point.
+};
 
 /// Who runs the iterations of a loop.
 enum class Binding : std::uint8_t { serial, threads };

@@ -75,7 +75,9 @@ class ScopeChecker {
   }
 
   void check(const Prefetch& prefetch) { check(prefetch.address); }
-  void check(const Fence& /*fence*/) {}
+  void check(const Fence& fence) {
+    for (const PrimExpr& held : fence.held) check(held);
+  }
 
   void check(const For& loop) {
     check(loop.begin);

@@ -75,6 +75,24 @@ TEST(MachineCode, TilesStayInFullWidthRegisters) {
   }
 }
 
+// With the other core's form of broadcast, or with one spill or move, pairing gains nothing.
+TEST(MachineCode, PairedTilesHaveTheirCoresFormAndNothingElse) {
+  for (const auto& [name, rows, broadcasts] : {std::tuple("x86-64-zen4", 8, 0), {"x86-64-zen5", 7, 4 * 7}}) {
+    std::map<std::string, int> counts;
+    for (const std::string& line : hottest_block(assembly_of(product_of_floats(), find_target(name)), "vfnmadd")) {
+      EXPECT_EQ(line.find("(%rsp)"), std::string::npos) << name << line;
+      if (line.starts_with("\tv")) ++counts[line.substr(1, line.find('\t', 1) - 1)];
+    }
+    std::map<std::string, int> expected{{"vmovups", 12},
+                                        {"vaddps", 4 * rows},
+                                        {"vsubps", 4 * rows},
+                                        {"vfmadd231ps", 6 * rows},
+                                        {"vfnmadd231ps", 2 * rows}};
+    if (broadcasts > 0) expected["vbroadcastss"] = broadcasts;
+    EXPECT_EQ(counts, expected) << name;
+  }
+}
+
 TEST(MachineCode, OnlySeveralRowsUseAMatrixInstruction) {
   const Target target = find_target("aarch64-i8mm");
   for (const std::int64_t rows : {1, 4}) {

@@ -1,5 +1,6 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
+#include <llvm/TargetParser/Triple.h>
 
 #include "base/error.h"
 #include "compiler/codegen/llvm/translate.h"
@@ -63,8 +64,16 @@ class FunctionTranslator {
                          ir_.getInt32(prefetch.into_l1 ? kFirstLevel : kSecondLevel), ir_.getInt32(1)});
   }
 
-  void translate(const loop::Fence& /*fence*/) {
-    ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(ir_.getVoidTy(), false), "", "~{memory}", true));
+  void translate(const loop::Fence& fence) {
+    std::vector<Value*> operands;
+    std::vector<llvm::Type*> types;
+    std::string constraints;
+    for (const loop::PrimExpr& held : fence.held) {
+      types.push_back(operands.emplace_back(exprs_.translate(held))->getType());
+      constraints += llvm::Triple(module_.getTargetTriple()).isX86() ? "v," : "w,";
+    }
+    llvm::FunctionType* type = llvm::FunctionType::get(ir_.getVoidTy(), types, false);
+    ir_.CreateCall(llvm::InlineAsm::get(type, "", constraints + "~{memory}", true), operands);
   }
 
   void translate(const loop::For& loop) {

@@ -26,7 +26,7 @@ class DirectConv : KernelWriter {
   Product as_product() {
     const graph::Value weights = ops::reshape(dot_group_ > 1 ? as_dot_groups(node_.inputs[1]) : node_.inputs[1],
                                               {window_.taps() * depth_, axes_.groups(), axes_.columns});
-    return {
+    Product product{
         .axes = axes_,
         .right = ops::transpose(weights, {1, 0, 2}),
         .dot_groups_per_row = depth_ * std::min(window_.taps(), element_count(window_.strides)),
@@ -36,6 +36,9 @@ class DirectConv : KernelWriter {
             },
         .segments = input_.strides.back() == 1 ? window_.taps() : 0,
     };
+    // A paired product copies every tap, so it cannot skip those in the padding.
+    if (share_of_taps_computed(node_) == 1) product.segment_start = std::bind_front(&DirectConv::tap_start, this);
+    return product;
   }
 
  private:
@@ -88,6 +91,17 @@ class DirectConv : KernelWriter {
     for (int axis = 0; axis < window_.rank(); ++axis)
       strides.push_back(input_.strides[axis + 1] * window_.dilations[axis]);
     return strides;
+  }
+
+  /// The address of the channels that one tap of an output pixel reads, or of zeros for a tap in the padding.
+  PrimExpr tap_start(const Dim& row, const Dim& tap) {
+    const Shape index =
+        window_.source(joined(unflatten(row, axes_.row_axes), {0}), unflatten(tap, window_.kernel_shape()));
+    if (!window_.is_padded()) return input_.address(index);
+    PrimExpr inside = loop::boolean(true);
+    for (int axis = 1; axis <= window_.rank(); ++axis)
+      inside = loop::both(inside, loop::in_range(index[axis], node_.inputs[0].dim(axis)));
+    return loop::select(inside, input_.address(index), kernel_.zeros(channels_.constant()));
   }
 
   void accumulate(Tile& tile, const TilePass& pass) {

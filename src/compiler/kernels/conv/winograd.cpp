@@ -23,7 +23,7 @@ class Winograd : KernelWriter {
         transform_(layer_.transform),
         plan_(make_plan(layer_, kernel.options(), &kernel)),
         input_(kernel.operand(layer_.conv.inputs[0], Kernel::Need::contiguous_rows)),
-        panels_(kernel, ops::with_rank(layer_.stored_weights(), 3), plan_.tile),
+        panels_(kernel, ops::with_rank(layer_.stored_weights(), 3), plan_.tile, 1, transform_.planes()),
         products_(kernel, layer_, plan_, panels_),
         block_(products_.patches_per_block()) {}
 
@@ -33,13 +33,13 @@ class Winograd : KernelWriter {
     } else {
       builder_.for_threads("block", blocks(), [&](const Dim& number, const Dim& worker) {
         const PatchBlock block = block_at(number, kernel_.scratch(products_.input_floats(), worker));
-        builder_.for_each("patch", block.patches, [&](const Dim& patch) { transform_input(block, patch); });
+        transform_alone(block);
         compute_panels(block, 0, panels_.count(), worker);
       });
     }
-    return fmt::format("Winograd F({0}x{0}){1}, block {2}, tile {3}x{4}", transform_.outputs(),
+    return fmt::format("Winograd F({0}x{0}){1}, block {2}, {5}tile {3}x{4}", transform_.outputs(),
                        std::array{"", " from 1D", " from taps"}.at(layer_.run_time_axes), block_, plan_.tile.rows,
-                       panels_.width());
+                       panels_.width(), plan_.tile.is_paired ? "paired " : "");
   }
 
  private:
@@ -74,11 +74,13 @@ class Winograd : KernelWriter {
         const PatchBlock block = block_at(round, planes_of(0));
         builder_.for_threads("patch", block.patches,
                              [&](const Dim& patch, const Dim&) { transform_input(block, patch); });
+        builder_.for_threads("plane", products_.planes_to_prepare(),
+                             [&](const Dim& plane, const Dim&) { products_.prepare(block, plane); });
       });
       builder_.for_threads("task", either(1, blocks()) * pieces, [&](const Dim& task, const Dim& worker) {
         const Dim number = builder_.let_index(min(round + task / pieces, blocks() - 1), "block");
         const PatchBlock block = block_at(number, planes_of(either(0, worker)));
-        builder_.for_each("patch", either(0, block.patches), [&](const Dim& patch) { transform_input(block, patch); });
+        builder_.branch(loop::holds(!together), [&] { transform_alone(block); });
         const auto start_of = [&](const Dim& piece) {
           return builder_.let_index(min(piece * panels_.count() / pieces, panels_.count()));
         };
@@ -100,6 +102,12 @@ class Winograd : KernelWriter {
                         : place / apart * (apart * transform_.outputs()) + place % apart - products_.shift(axis - 1);
     }
     return index;
+  }
+
+  void transform_alone(const PatchBlock& block) {
+    builder_.for_each("patch", block.patches, [&](const Dim& patch) { transform_input(block, patch); });
+    builder_.for_each("plane", products_.planes_to_prepare(),
+                      [&](const Dim& plane) { products_.prepare(block, plane); });
   }
 
   void transform_input(const PatchBlock& block, const Dim& patch) {
@@ -136,14 +144,14 @@ class Winograd : KernelWriter {
 
   void compute_panel(const PatchBlock& block, const Dim& number, const PrimExpr& accumulators) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      products_.multiply(block, panel, accumulators);
+      products_.multiply(block, panel, number * panels_.width(), accumulators);
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         const Shape start = origin(block, patch);
         const PrimExpr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));
         const PrimExpr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
-            [&] { repair_patch(kernel_, layer_, input_, start, panel, number * panels_.width(), own); });
+            [&] { repair_patch(kernel_, layer_, input_, start, panels_, panel, number * panels_.width(), own); });
       });
     });
   }

@@ -1,6 +1,7 @@
 #include "compiler/kernels/conv/winograd_plan.h"
 
 #include "compiler/kernels/conv/winograd_tile.h"
+#include "compiler/kernels/gemm/pairing.h"
 #include "ir/graph/ops.h"
 
 namespace planish::kernels {
@@ -30,7 +31,7 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   const std::int64_t channels = layer.channels;
   const std::int64_t filters = layer.conv.inputs[1].dim(3).constant();
   const std::int64_t patches = layer.conv.graph->typical(product(layer.grid));
-  const ProductSize size{patches, filters, channels};
+  const ProductSize size{patches, filters, channels, {}, may_pair(layer.conv, options, channels)};
   const std::int64_t weight_bytes = layer.stored_numbers() * channels * filters * 4;
 
   const auto choose = [&]<class T>(Knob<T> knob, T usual, const std::vector<T>& others) {

@@ -19,7 +19,8 @@ WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradLayer& layer, c
       panels_(panels),
       block_(plan.tiles_per_block * plan.tile.rows),
       pitch_(conflict_free_pitch(round_up(layer_.channels, kernel.lanes())).constant()),
-      plane_(block_ * pitch_ + kCacheLineBytes / 4) {
+      plane_(block_ * pitch_ +
+             round_up((plan.tile.is_paired ? PairedProduct::kNotesPerRow * block_ : 0) + 1, kCacheLineBytes / 4)) {
   if (ceil_div(product(layer_.grid), block_) == 1) overhang_ = WinogradOverhang::of(layer);
 }
 
@@ -36,8 +37,26 @@ Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const D
   return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
 }
 
-void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const PrimExpr& accumulators) const {
-  const Operands operands{block, panel, accumulators};
+PairedProduct WinogradProducts::paired(const PatchBlock& block, const Dim& plane) const {
+  return panels_.paired(plane, builder_.let(loop::address(block.planes, input_position(block_, plane, 0)), "notes"),
+                        block_);
+}
+
+void WinogradProducts::prepare(const PatchBlock& block, const Dim& plane) const {
+  const PairedProduct product = paired(block, plane);
+  // The last tile may reach past the patches, into rows of the block that no product reads.
+  builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& tile) {
+    const Dim first = tile * plan_.tile.rows;
+    std::vector<PrimExpr> rows(plan_.tile.rows);
+    for (int row = 0; row < plan_.tile.rows; ++row)
+      rows[row] = builder_.let(loop::address(block.planes, input_position(first + row, plane, 0)), "row");
+    product.prepare(1, [&](const Dim& /*run*/) { return rows; }, rows, first);
+  });
+}
+
+void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
+                                const PrimExpr& accumulators) const {
+  const Operands operands{block, panel, accumulators, first_filter};
   if (plan_.is_staged) {
     multiply_staged(operands);
   } else if (layer_.run_time_axes == 2) {
@@ -52,8 +71,8 @@ void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, con
 void WinogradProducts::multiply_planes(const Operands& operands) const {
   builder_.for_each_index("point", {transform_.inputs(), transform_.inputs()}, [&](const Shape& point) {
     const Panel weights = operands.weights.advanced(layer_.stored_row(point[0], point[1], 0));
-    multiply_plane({operands.block, weights, operands.accumulators}, point[0], point[1], 0, layer_.channels,
-                   [&](const Dim& number, std::int64_t tiles) {
+    multiply_plane({operands.block, weights, operands.accumulators, operands.first_filter}, point[0], point[1], 0,
+                   layer_.channels, [&](const Dim& number, std::int64_t tiles) {
                      return panels_.lookahead(weights, layer_.channels, number, tiles);
                    });
   });
@@ -154,7 +173,12 @@ void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, 
     for (const Dim& patch : patches)
       rows.push_back(
           builder_.let(loop::address(operands.block.planes, input_position(patch, plane, first_channel)), "row"));
-    tile.accumulate(rows, {{channels}, {1}}, operands.weights, lookahead(number, tiles));
+    const Lookahead ahead = lookahead(number, tiles);
+    if (plan_.tile.is_paired) {
+      paired(operands.block, plane).multiply(tile, rows, patches, operands.weights, operands.first_filter, ahead);
+    } else {
+      tile.accumulate(rows, {{channels}, {1}}, operands.weights, ahead);
+    }
     tile.drain([&](int patch, std::int64_t filter, const PrimExpr& value, const Lanes& lanes) {
       const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
       builder_.store(operands.accumulators, place,

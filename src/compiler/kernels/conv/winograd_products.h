@@ -35,14 +35,20 @@ class WinogradProducts : KernelWriter {
   /// How many outputs of the first patch lie before the image.
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
 
+  /// The planes that need `prepare` once a block's inputs are transformed: all if the tile is paired, or else none.
+  std::int64_t planes_to_prepare() const { return plan_.tile.is_paired ? transform_.planes() : 0; }
+  void prepare(const PatchBlock& block, const Dim& plane) const;
+
   /// Accumulators that no output inside the image needs may be left undefined.
-  void multiply(const PatchBlock& block, const Panel& panel, const loop::PrimExpr& accumulators) const;
+  void multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
+                const loop::PrimExpr& accumulators) const;
 
  private:
   struct Operands {
     const PatchBlock& block;
     Panel weights;
     loop::PrimExpr accumulators;
+    Dim first_filter = 0;  ///< Only paired tiles need it.
   };
   /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
   using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;
@@ -51,6 +57,7 @@ class WinogradProducts : KernelWriter {
   /// Gets the tile's number, its first patch in the block, and its height.
   using TileBody = std::function<void(const Dim&, const Dim&, int)>;
 
+  PairedProduct paired(const PatchBlock& block, const Dim& plane) const;
   void multiply_planes(const Operands& operands) const;
   void multiply_staged(const Operands& operands) const;
   void stage_row(const Panel& taps, const Dim& channels, int row, const loop::PrimExpr& stage) const;
@@ -74,7 +81,8 @@ class WinogradProducts : KernelWriter {
   const Panels& panels_;
   std::int64_t block_;  ///< Patches in a whole block.
   std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
-  std::int64_t plane_;  ///< Floats from one plane to the next. An extra cache line avoids set conflicts.
+  std::int64_t plane_;  ///< Floats from one plane to the next: its patches, any notes of pairing, and a cache line
+                        ///< against set conflicts.
   std::optional<WinogradOverhang> overhang_;  ///< Only if one block holds the image.
 };
 

@@ -32,19 +32,20 @@ PrimExpr holds_weight(const WinogradLayer& layer, const Shape& tap, const Dim& c
   return loop::both(loop::less(2 * tap[0] + pixel / 2, last), loop::less(2 * tap[1] + pixel % 2, last));
 }
 
-/// Calls `body` for each channel that has a weight at `tap`, with that weight for a vector of filters.
-void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const Shape& tap, const Panel& weights,
-                     const Lanes& lanes, const std::function<void(const Dim& channel, const PrimExpr& weight)>& body) {
+/// Calls `body` for each channel that has a weight at `tap`, with that weight for a vector of filters. `stored_at`
+/// reads such a vector from a row of the stored weights.
+void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const Shape& tap,
+                     const std::function<PrimExpr(const Dim& row)>& stored_at,
+                     const std::function<void(const Dim& channel, const PrimExpr& weight)>& body) {
   const TapShares rows = shares_in(builder, layer, tap, 0);
   const TapShares columns = shares_in(builder, layer, tap, 1);
   builder.for_each("channel", layer.channels, [&](const Dim& channel) {
     builder.branch(holds_weight(layer, tap, channel), [&] {
-      PrimExpr weight = loop::literal({ElementType::f32, lanes.width}, 0);
+      PrimExpr weight = loop::real(0);
       for (const auto& [row, row_share] : rows) {
         for (const auto& [column, column_share] : columns) {
-          const PrimExpr place = loop::ramp(layer.stored_row(row, column, channel) * weights.pitch, 1, lanes.width);
-          weight = builder.let(
-              loop::multiply_add(loop::load(weights.pointer, place, lanes.mask()), row_share * column_share, weight));
+          const PrimExpr stored = stored_at(layer.stored_row(row, column, channel));
+          weight = builder.let(loop::multiply_add(stored, row_share * column_share, weight));
         }
       }
       body(channel, weight);
@@ -54,8 +55,8 @@ void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const S
 
 }  // namespace
 
-void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start, const Panel& panel,
-                  const Dim& first_filter, const PrimExpr& scratch) {
+void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
+                  const Panels& panels, const Panel& panel, const Dim& first_filter, const PrimExpr& scratch) {
   loop::Builder& builder = kernel.builder();
   const int width = kernel.lanes();
   const int side = layer.transform.outputs();
@@ -70,11 +71,14 @@ void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input,
   };
   builder.for_each("vector", ceil_div(panel.columns, width), [&](const Dim& vector) {
     const Lanes lanes{width, panel.columns % width == 0 ? Dim(width) : panel.columns - vector * width};
-    Panel weights = panel;
-    weights.pointer = builder.let(loop::address(panel.pointer, vector * width), "filters");
+    const PrimExpr filters = builder.let(loop::address(panel.pointer, vector * width), "filters");
+    const auto stored_at = [&](const Dim& row) {
+      const PrimExpr stored = loop::load(filters, loop::ramp(row * panel.pitch, 1, width), lanes.mask());
+      return panels.restored(stored, row, first_filter + vector * width);
+    };
     for_each_output([&](const Shape&, const PrimExpr& place) { builder.store(scratch, place, loop::real(0)); });
     builder.for_each_index("tap", layer.window.kernel_shape(), [&](const Shape& tap) {
-      for_each_weight(builder, layer, tap, weights, lanes, [&](const Dim& channel, const PrimExpr& weight) {
+      for_each_weight(builder, layer, tap, stored_at, [&](const Dim& channel, const PrimExpr& weight) {
         for_each_output([&](const Shape& index, const PrimExpr& place) {
           const Shape source = layer.window.source(index, tap);
           builder.branch(is_in_image(source, layer.conv.inputs[0]), [&] {

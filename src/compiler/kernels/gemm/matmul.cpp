@@ -23,11 +23,16 @@ Product matmul_product(Kernel& kernel, graph::Value right) {
     }
     tile.accumulate(rows, {{steps}, {stride}}, pass.panel, pass.lookahead);
   };
-  return {.axes = axes,
-          .right = ops::reshape(right, {axes.groups(), depth, axes.columns}),
-          .dot_groups_per_row = depth,
-          .accumulate = accumulate,
-          .segments = 1};
+  const auto row_start = [=](const Dim& row, const Dim& /*segment*/) {
+    return view.address(ops::broadcast_index(left.shape(), axes.result_index(0, row, 0)));
+  };
+  Product product{.axes = axes,
+                  .right = ops::reshape(right, {axes.groups(), depth, axes.columns}),
+                  .dot_groups_per_row = depth,
+                  .accumulate = accumulate,
+                  .segments = 1};
+  if (view.strides.back() == 1) product.segment_start = row_start;
+  return product;
 }
 
 std::string generate_matmul(Kernel& kernel) {

@@ -20,8 +20,9 @@ Value interleave_depth(Value matrices, std::int64_t interleave) {
   return ops::reshape(ops::transpose(split, {0, 1, 3, 2}), {groups, steps, columns * interleave});
 }
 
-/// [groups, depth, columns] to [groups, elements]: panels of `width` columns, then the rest padded to `last_pitch`.
-Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch) {
+/// [groups, depth, columns] to [groups, elements]: panels of `width` columns, then the rest padded to `last_pitch`,
+/// then any `trailer`.
+Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch, Value trailer) {
   const Dim& groups = matrices.dim(0);
   const Dim& depth = matrices.dim(1);
   const Dim whole = matrices.dim(2) / width;
@@ -36,6 +37,7 @@ Value pack(Value matrices, std::int64_t width, std::int64_t last_pitch) {
     const Value padded = ops::pad(last, {0, 0, 0}, {0, 0, last_pitch - rest}, ops::scalar_like(last, 0));
     parts.push_back(ops::reshape(padded, {groups, depth * last_pitch}));
   }
+  if (trailer) parts.push_back(trailer);
   return ops::concat(parts, 1);
 }
 
@@ -59,7 +61,7 @@ Value as_dot_groups(Value weights) {
   return ops::bit_cast(joined, ElementType::i32);
 }
 
-Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interleave)
+Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interleave, std::int64_t parts)
     : KernelWriter(kernel),
       depth_(matrices.dim(1)),
       columns_(matrices.dim(2)),
@@ -73,10 +75,35 @@ Panels::Panels(Kernel& kernel, Value matrices, const TileShape& tile, int interl
     const KernelOptions& options = kernel.options();
     last_pitch_ =
         round_up(columns_.constant() % stored_width_, options.small ? 1 : options.packing_target().float_lanes());
+    Value factors;
+    if (tile.is_paired) {
+      balanced_depth_ = depth_.constant() / parts;
+      const BalancedWeights weights = balance(ops::reshape(matrices, {parts, balanced_depth_, columns_}));
+      matrices = ops::reshape(weights.matrices, matrices.shape());
+      factors = ops::reshape(weights.factors, {1, product(weights.factors.shape())});
+    }
     matrices = pack(interleave_depth(matrices, interleave), std::int64_t{stored_width_} * interleave,
-                    last_pitch_ * interleave);
+                    last_pitch_ * interleave, factors);
+    if (factors) first_factor_ = matrices.dim(1) - factors.dim(1);
   }
   view_ = kernel.operand(matrices, Kernel::Need::contiguous_rows);
+}
+
+loop::PrimExpr Panels::factors_of(const Dim& part) const {
+  const BalanceLayout layout(balanced_depth_, columns_.constant());
+  return builder_.let(view_.address({0, first_factor_ + part * layout.size}), "factors");
+}
+
+PairedProduct Panels::paired(const Dim& part, const loop::PrimExpr& notes, std::int64_t rows) const {
+  return {kernel_, factors_of(part), balanced_depth_, columns_.constant(), notes, rows};
+}
+
+loop::PrimExpr Panels::restored(const loop::PrimExpr& stored, const Dim& k, const Dim& column) const {
+  if (balanced_depth_ == 0) return stored;
+  const BalanceLayout layout(balanced_depth_, columns_.constant());
+  const loop::PrimExpr factors = factors_of(k / balanced_depth_);
+  return stored * loop::load(factors, loop::ramp(column + layout.column_factors, 1, stored.lanes())) *
+         loop::load(factors, k % balanced_depth_);
 }
 
 void Panels::with_panel(const Dim& group, const Dim& number, const std::function<void(const Panel&)>& body) const {

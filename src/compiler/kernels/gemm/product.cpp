@@ -1,5 +1,6 @@
 #include "compiler/kernels/gemm/product.h"
 
+#include "compiler/kernels/gemm/paired_rows.h"
 #include "compiler/kernels/generators.h"
 #include "ir/graph/ops.h"
 
@@ -31,7 +32,8 @@ std::int64_t choose_split_k(Kernel& kernel, const Product& product, const Produc
   const auto parts_of_at_most = [&](std::int64_t longest) {
     const std::int64_t segment = size.depth / product.segments;
     for (std::int64_t cuts = ceil_div(segment, longest); segment / cuts >= kShortestPart; ++cuts) {
-      if (segment % (cuts * size.format.interleave) == 0) return static_cast<int>(cuts * product.segments);
+      if (segment % (cuts * (tile.is_paired ? kPairedDepthStep : size.format.interleave)) == 0)
+        return static_cast<int>(cuts * product.segments);
     }
     return 1;
   };
@@ -45,7 +47,7 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const std::int64_t all_tiles = ceil_div(size.rows, tile.rows);
   const std::int64_t all_panels = ceil_div(size.columns, width);
   const std::int64_t weight_bytes = size.depth * size.columns * 4;
-  const std::int64_t row_bytes = kernel.typical(product.dot_groups_per_row) * 4;
+  const std::int64_t row_bytes = (tile.is_paired ? size.depth : kernel.typical(product.dot_groups_per_row)) * 4;
   const auto pieces_per_task = [&](std::int64_t pieces) {
     const auto most =
         std::max<std::int64_t>(static_cast<std::int64_t>(kTaskCycles / tile.cycles * static_cast<double>(pieces)), 1);
@@ -86,6 +88,8 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
     size.format.interleave =
         fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.segments);
   }
+  size.may_pair = product.segment_start && product.segments > 0 &&
+                  may_pair(*kernel.anchor(), kernel.options(), size.depth / product.segments);
   return size;
 }
 
@@ -98,7 +102,7 @@ class ProductKernel : KernelWriter {
         size_(size_of_product(kernel, product)),
         shape_(product.tile ? *product.tile : tuned_tile(kernel, size_)),
         blocking_(choose_blocking(kernel, product, size_, shape_)),
-        panels_(kernel, product.right, shape_, size_.format.interleave),
+        panels_(kernel, product.right, shape_, size_.format.interleave, blocking_.parts),
         tiles_(ceil_div(product.axes.rows(), shape_.rows)) {}
 
   std::string generate() {
@@ -108,6 +112,8 @@ class ProductKernel : KernelWriter {
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
     if (blocking_.parts > 1)
       ranges = builder_.let_index(max(min(ceil_div(ranges, threads) * threads, panels_.count()), 1), "ranges");
+    if (shape_.is_paired)
+      paired_.emplace(kernel_, product_, panels_, shape_.rows, blocking_.tiles, blocking_.parts, ranges != 1);
     const Shape tasks{product_.axes.groups(), blocks, ranges};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape place = unflatten(number, tasks);
@@ -125,13 +131,14 @@ class ProductKernel : KernelWriter {
                                             size_.format.accumulator);
       }
       builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
+        if (paired_) paired_->prepare(worker, task.first_tile, part);
         builder_.for_range("panel", task.first_panel, task.end_panel,
                            [&](const Dim& panel) { compute_panel(task, part, panel); });
       });
     });
     const std::string_view precision =
         size_.format.dot_group() == 1 ? "" : (is_float(size_.format.accumulator) ? " of bf16" : " of int8");
-    return fmt::format("tile {}x{}{}{}", shape_.rows, panels_.width(), precision,
+    return fmt::format("{}tile {}x{}{}{}", shape_.is_paired ? "paired " : "", shape_.rows, panels_.width(), precision,
                        blocking_.parts > 1 ? fmt::format(", {} parts", blocking_.parts) : "");
   }
 
@@ -176,7 +183,7 @@ class ProductKernel : KernelWriter {
          ++row)
       prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
     Tile tile(kernel_, height, pass.panel.columns, size_.format);
-    product_.accumulate(tile, pass);
+    paired_ ? paired_->multiply(tile, pass, number * panels_.width()) : product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_);
       tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
@@ -201,6 +208,7 @@ class ProductKernel : KernelWriter {
   Blocking blocking_;
   Panels panels_;
   Dim tiles_;
+  std::optional<PairedRows> paired_;
 };
 
 }  // namespace

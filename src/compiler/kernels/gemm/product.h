@@ -29,6 +29,8 @@ struct Product {
   /// The depth consists of this many equal segments, such as a convolution's taps, and split-K may cut each further.
   /// Dot groups of bf16 or bytes must be contiguous in a segment. With 0 the depth stays whole.
   std::int64_t segments = 0;
+  /// The address of one segment of a row, if segments are contiguous. Only then can the product be paired.
+  std::function<loop::PrimExpr(const Dim& row, const Dim& segment)> segment_start = {};
 };
 
 /// The kernel's anchor, a matmul, with `right` as its right operand: [..., depth in dot groups, columns].

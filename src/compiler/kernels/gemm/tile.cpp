@@ -1,6 +1,7 @@
 #include "compiler/kernels/gemm/tile.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -136,6 +137,15 @@ void Tile::step(const std::vector<PrimExpr>& left, const Dim& position, const st
   steps_in_pairs_ = (steps_in_pairs_ + 1) % multiplier_.steps_before_widening();
 }
 
+/// Prefetches what `count` dot groups from `first` on should.
+void Tile::prefetch(const Panel& right, const Lookahead& lookahead, const Dim& first, std::int64_t count) {
+  const std::int64_t cache_line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
+  for (std::int64_t ahead = 0; ahead < count * lookahead.rate.bounds().high; ahead += cache_line) {
+    builder_.prefetch(loop::address(lookahead.pointer, first * lookahead.rate + ahead),
+                      kernel_.target().prefetches_into_l1);
+  }
+}
+
 void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
   // From here on, the loops count steps of `interleave` dot groups.
   const int interleave = format_.interleave;
@@ -160,8 +170,6 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
     });
     return;
   }
-  const std::int64_t cache_line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
-  const Dim rate = lookahead.rate * interleave;
   const Shape steps = dense_strides(depth.extents);
   const int unroll = choose_unroll(depth.extents.back());
   depth.extents.back() = depth.extents.back() / unroll;
@@ -169,11 +177,52 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
     index.back() *= unroll;
     const Dim number = dot(index, steps);
     const Dim position = dot(index, depth.strides);
-    for (std::int64_t ahead = 0; ahead < unroll * rate.bounds().high; ahead += cache_line)
-      builder_.prefetch(loop::address(lookahead.pointer, number * rate + ahead), kernel_.target().prefetches_into_l1);
+    prefetch(right, lookahead, number * interleave, std::int64_t{unroll} * interleave);
     for (int i = 0; i < unroll; ++i) step_at(position + depth.strides.back() * i, number + i);
     widen_all_pairs();
   });
+}
+
+void Tile::step_pair(const std::vector<PrimExpr>& left, const Dim& k, const Panel& right, bool subtracts) {
+  builder_.fence();
+  const std::array b{load_right(right, k), load_right(right, k + 1)};
+  for (const RowGroup& group : groups_) {
+    std::array<PrimExpr, 2> a;
+    for (int vector = 0; vector < vectors_; ++vector) {
+      // LLVM folds a broadcast into the instruction that uses it only if no other does. Fences keep the loads apart.
+      if (vector == 0 || kernel_.target().pairing.value().broadcasts_from_memory)
+        a = {builder_.let(load_left(group, left, k), "a"), builder_.let(load_left(group, left, k + 1), "a")};
+      const PrimExpr& sum = group.accumulators[vector];
+      const PrimExpr& b0 = b[0][vector];
+      const PrimExpr& b1 = b[1][vector];
+      if (vector >= paired_vectors(vectors_)) {
+        builder_.assign(sum, loop::multiply_add(a[1], b1, loop::multiply_add(a[0], b0, sum)));
+        builder_.fence({sum});
+        continue;
+      }
+      const PrimExpr first = builder_.let(subtracts ? b1 - a[0] : b1 + a[0]);
+      const PrimExpr second = builder_.let(subtracts ? b0 - a[1] : b0 + a[1]);
+      builder_.assign(sum, loop::multiply_add(subtracts ? -first : first, second, sum));
+      // Holding both sums past the multiplication keeps LLVM from writing its result over one, which ends in spills.
+      builder_.fence({sum, first, second});
+    }
+  }
+}
+
+void Tile::accumulate_pairs(const std::vector<PrimExpr>& left, std::int64_t depth, const Panel& right,
+                            const Lookahead& lookahead) {
+  builder_.for_each("k", depth / 4, [&](const Dim& step) {
+    prefetch(right, lookahead, 4 * step, 4);
+    step_pair(left, 4 * step, right, false);
+    step_pair(left, 4 * step + 2, right, true);
+  });
+}
+
+void Tile::update(const std::function<PrimExpr(int, int, const PrimExpr&)>& value) {
+  for (const RowGroup& group : groups_) {
+    for (int vector = 0; vector < vectors_; ++vector)
+      builder_.assign(group.accumulators[vector], value(group.first_row, vector, group.accumulators[vector]));
+  }
 }
 
 void Tile::add_from(const PrimExpr& pointer, const Dim& pitch) {

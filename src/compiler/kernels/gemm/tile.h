@@ -43,6 +43,10 @@ struct Depth {
   Shape strides;
 };
 
+/// How many of a tile's vectors of columns are paired, counted from the first. Pairing all would only move the
+/// bottleneck to the adders; two of three fill both kinds of pipe.
+constexpr int paired_vectors(int vectors) { return 2 * vectors / 3; }
+
 class Tile : KernelWriter {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::PrimExpr& values, const Lanes& lanes)>;
@@ -51,9 +55,18 @@ class Tile : KernelWriter {
   Tile(Kernel& kernel, int rows, const Dim& columns, const ProductFormat& format = {});
 
   int rows() const { return rows_; }
+  int vectors() const { return vectors_; }
 
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
+
+  /// The same for contiguous rows of f32, with the `paired_vectors` multiplied as pairing.h describes. Those also gain
+  /// the terms of their rows and columns, which the caller takes out.
+  void accumulate_pairs(const std::vector<loop::PrimExpr>& left, std::int64_t depth, const Panel& right,
+                        const Lookahead& lookahead);
+
+  /// Replaces each accumulator of a tile of f32.
+  void update(const std::function<loop::PrimExpr(int row, int vector, const loop::PrimExpr& sum)>& value);
 
   /// Multiplies `interleave` dot groups, for a caller that makes the right operand in registers. Each row's dot groups
   /// start `position` elements after its pointer in `left`. `right` has `interleave` vectors for each vector of
@@ -81,6 +94,8 @@ class Tile : KernelWriter {
   loop::PrimExpr load_left(const RowGroup& group, const std::vector<loop::PrimExpr>& left, const Dim& position) const;
   std::vector<loop::PrimExpr> load_right(Panel right, const Dim& k);
   void multiply(RowGroup& group, std::size_t number, const loop::PrimExpr& left, const loop::PrimExpr& right);
+  void step_pair(const std::vector<loop::PrimExpr>& left, const Dim& k, const Panel& right, bool subtracts);
+  void prefetch(const Panel& right, const Lookahead& lookahead, const Dim& first, std::int64_t count);
   void widen_pairs(RowGroup& group, std::size_t number);
   void widen_all_pairs();
   loop::PrimExpr row_of(const RowGroup& group, int row, int vector) const;

@@ -4,6 +4,8 @@
 #include <map>
 #include <tuple>
 
+#include "compiler/kernels/gemm/tile.h"
+
 namespace planish::kernels {
 namespace {
 
@@ -11,11 +13,18 @@ namespace {
 constexpr int kUsualMostRows = 8;
 constexpr int kMostRows = 14;
 
+/// The time of a paired tile's arithmetic over that of a plain one.
+double share_after_pairing(const Target& target, int vectors) {
+  const double share_paired = static_cast<double>(paired_vectors(vectors)) / vectors;
+  return 1 - (1 - 1 / target.pairing.value().speed) * share_paired * 3 / 2;
+}
+
 double tile_cycles(const Target& target, const Multiplier& multiplier, const ProductSize& size, int rows, int vectors,
-                   double right_bytes_per_cycle) {
+                   double right_bytes_per_cycle, bool is_paired) {
   if (rows == 0 || vectors == 0) return 0;
   // Each of these is for one dot group of the depth.
-  const double arithmetic = multiplier.cost_of_rows(rows) * vectors / target.fma_per_cycle;
+  const double arithmetic = multiplier.cost_of_rows(rows) * vectors / target.fma_per_cycle *
+                            (is_paired ? share_after_pairing(target, vectors) : 1);
   const double loads = (static_cast<double>(rows) / size.format.interleave + vectors) / target.loads_per_cycle;
   const double streaming = vectors * target.vector_bytes / right_bytes_per_cycle;
   const double latency = static_cast<double>(target.fma_latency) / size.format.interleave;
@@ -27,7 +36,7 @@ double tile_cycles(const Target& target, const Multiplier& multiplier, const Pro
 }
 
 double product_cycles(const Target& target, const Multiplier& multiplier, const ProductSize& size, int rows,
-                      int vectors) {
+                      int vectors, bool is_paired = false) {
   // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
   const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
   double bandwidth = target.l3_bytes_per_cycle;
@@ -36,12 +45,40 @@ double product_cycles(const Target& target, const Multiplier& multiplier, const 
   if (2 * panel_bytes <= target.l1_bytes && is_read_again) bandwidth = target.vector_bytes * target.loads_per_cycle;
   const auto panel_cycles = [&](int width) {
     const std::int64_t whole = size.rows / rows;
-    return static_cast<double>(whole) * tile_cycles(target, multiplier, size, rows, width, bandwidth) +
-           tile_cycles(target, multiplier, size, static_cast<int>(size.rows % rows), width, bandwidth);
+    return static_cast<double>(whole) * tile_cycles(target, multiplier, size, rows, width, bandwidth, is_paired) +
+           tile_cycles(target, multiplier, size, static_cast<int>(size.rows % rows), width, bandwidth, is_paired);
   };
   const std::int64_t all_vectors = ceil_div(size.columns, target.float_lanes());
   const std::int64_t panels = all_vectors / vectors;
   return static_cast<double>(panels) * panel_cycles(vectors) + panel_cycles(static_cast<int>(all_vectors % vectors));
+}
+
+/// Paired tiles are three vectors wide, the only width at which all pipes are full.
+std::vector<TileShape> paired_tiles(const Target& target, const ProductSize& size) {
+  constexpr int kVectors = 3;
+  constexpr int kFewestRows = 5;
+  constexpr std::int64_t kLeastDepth = 32;
+  // These cycles match a trial on both cores, from a depth of 64 to 512.
+  constexpr double kCyclesPerRow = 25;
+  constexpr double kCyclesPerVectorOfRow = 2.5;
+  constexpr double kCyclesPerVectorOfResult = 1.5;
+  // Some tiles turn out to be plain, and have paid for the preparation all the same.
+  constexpr double kMargin = 1.04;
+  const int lanes = target.float_lanes();
+  if (!size.may_pair || size.depth < kLeastDepth || size.columns <= std::int64_t{kVectors - 1} * lanes) return {};
+  const double for_each_row = kCyclesPerRow + kCyclesPerVectorOfRow * static_cast<double>(ceil_div(size.depth, lanes)) +
+                              kCyclesPerVectorOfResult * static_cast<double>(ceil_div(size.columns, lanes));
+  // Beside the accumulators lie two steps of the weights, two sums, and any broadcast numbers.
+  const int other_registers = 2 * kVectors + (target.pairing.value().broadcasts_from_memory ? 2 : 4);
+  const Multiplier multiplier(target, size.format);
+  std::vector<TileShape> tiles;
+  for (int rows = kFewestRows; rows <= size.rows && rows * kVectors + other_registers <= target.vector_registers;
+       ++rows) {
+    const double cycles =
+        product_cycles(target, multiplier, size, rows, kVectors, true) + for_each_row * static_cast<double>(size.rows);
+    tiles.push_back({rows, kVectors, kMargin * cycles, kVectors * lanes, true});
+  }
+  return tiles;
 }
 
 /// The fastest first, and among equals the narrowest.
@@ -49,7 +86,7 @@ std::vector<TileShape> ranked_tiles(const Target& target, const ProductSize& siz
   constexpr int kMostVectors = 8;
   const Multiplier multiplier(target, size.format);
   const std::int64_t most_vectors = std::min<std::int64_t>(ceil_div(size.columns, target.float_lanes()), kMostVectors);
-  std::vector<TileShape> tiles;
+  std::vector<TileShape> tiles = paired_tiles(target, size);
   for (int vectors = 1; vectors <= most_vectors; ++vectors) {
     for (int rows = 1; rows <= std::min<std::int64_t>(size.rows, most_rows); ++rows) {
       if (multiplier.registers(rows, vectors) > target.vector_registers) break;
@@ -83,9 +120,12 @@ TileShape tuned_tile(Kernel& kernel, const ProductSize& size) {
   if (kernel.options().newest) return usual;
   const std::vector<TileShape> tiles = ranked_tiles(kernel.target(), size, kMostRows);
   std::vector<TileShape> others;
-  std::map<int, int> of_width;
+  std::map<std::pair<int, bool>, int> of_width;
   for (const TileShape& tile : tiles) {
-    if (tile.cycles <= kHopeless * usual.cycles && ++of_width[tile.vectors] <= kMostOfOneWidth) others.push_back(tile);
+    // Whether pairing gains depends on more than the model knows, such as a busy sibling thread.
+    const bool has_hope =
+        tile.cycles <= kHopeless * usual.cycles || (usual.is_paired && others.size() <= kMostOfOneWidth);
+    if (has_hope && ++of_width[{tile.vectors, tile.is_paired}] <= kMostOfOneWidth) others.push_back(tile);
   }
   return kernel.choose(kTileKnob, usual, others);
 }

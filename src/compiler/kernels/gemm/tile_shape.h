@@ -11,17 +11,19 @@ struct ProductSize {
   std::int64_t columns;
   std::int64_t depth;  ///< In dot groups.
   ProductFormat format = {};
+  bool may_pair = false;  ///< The choice includes paired tiles.
 };
 
 struct TileShape {
   int rows;
   int vectors;
-  double cycles;  ///< The estimate for the whole product.
-  int panel = 0;  ///< The columns of a packed panel, which those of the tile divide.
+  double cycles;           ///< The estimate for the whole product.
+  int panel = 0;           ///< The columns of a packed panel, which those of the tile divide.
+  bool is_paired = false;  ///< The cycles then include preparing the rows.
 };
 
-/// In a tuning record, 604 is 6 rows by 4 vectors.
-inline int knob_code(const TileShape& tile) { return 100 * tile.rows + tile.vectors; }
+/// In a tuning record, 604 is 6 rows by 4 vectors, and 10803 a paired tile of 8 by 3.
+inline int knob_code(const TileShape& tile) { return (tile.is_paired ? 10000 : 0) + 100 * tile.rows + tile.vectors; }
 
 /// The shape with the fewest estimated cycles among those that fit the target's registers.
 TileShape choose_tile(const Target& target, const ProductSize& size);
