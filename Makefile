@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api bench-arrays deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api bench-arrays deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-compiling bench-language bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -78,6 +78,9 @@ bench-networks: all python-bench
 
 bench-scoreboard: all python-bench
 	$(PYTHON) -m bench.scoreboard $(ARGS)
+
+bench-compiling: all python-bench
+	$(PYTHON) -m bench.compiling $(ARGS)
 
 bench-language: all python-models
 	$(PYTHON) -m bench.language $(ARGS)

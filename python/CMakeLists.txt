@@ -22,7 +22,7 @@ endfunction()
 planish_python_package(planish_runtime planish_runtime runtime.cpp devices.cpp tensors.cpp)
 planish_python_package(planish planish_shared
   planish.cpp array.cpp functions.cpp io.cpp language.cpp models.cpp operands.cpp session.cpp te.cpp tensors.cpp
-  layers.cpp tensor_reader.cpp numerics.cpp tosa.cpp)
+  layers.cpp tensor_reader.cpp numerics.cpp profile.cpp tosa.cpp)
 target_link_libraries(python_planish PRIVATE planish_tosa_shared)
 if(NOT PLANISH_JOIN)
   target_precompile_headers(python_planish PRIVATE <nanobind/nanobind.h> <nanobind/ndarray.h>

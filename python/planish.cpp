@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "python/operands.h"
+#include "python/profile.h"
 #include "python/tensor_reader.h"
 
 namespace planish::python {
@@ -60,6 +61,7 @@ void bind_package(nb::module_& package) {
   bind_tensor_reader(package);
   bind_layers(package);
   bind_models(package);
+  bind_profile(package);
   bind_language(package);
   bind_session(package);
   bind_te(package);

@@ -10,6 +10,7 @@
 #include "planish/numerics.h"
 #include "planish/ops.h"
 #include "planish/padding.h"
+#include "planish/profile.h"
 #include "planish/quantized.h"
 #include "planish/random.h"
 #include "planish/session.h"

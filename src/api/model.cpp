@@ -94,7 +94,7 @@ LibraryReport compile_library(const std::string& source, const fs::path& path, c
   compiler::Exporter exporter(paths);
   const auto compilation = Compilation::of(detail::find_source(source, options), options);
   const compiler::Artifact artifact = compilation->write(exporter, files);
-  LibraryReport report{paths.header(), fs::file_size(artifact.library), artifact.description,
+  LibraryReport report{paths.header(), artifact.library_bytes, artifact.description,
                        static_cast<int>(compilation->options.code.tuning.size())};
   if (compilation->options.code.precision != ElementType::f32)
     report.precision = report_precision(*compilation, artifact);

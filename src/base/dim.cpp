@@ -88,6 +88,7 @@ Dim Dim::from_atom(Atom atom) {
 Dim Dim::from_terms(std::vector<Term> terms, std::int64_t constant) {
   std::ranges::sort(terms, [](const Term& a, const Term& b) { return factors_order(a.factors, b.factors) < 0; });
   Dim dim(constant);
+  dim.terms_.reserve(terms.size());
   for (Term& term : terms) {
     if (term.factors.empty()) {
       dim.constant_ = checked(__int128{dim.constant_} + term.coefficient);
@@ -129,12 +130,27 @@ std::strong_ordering structural_order(const Dim& a, const Dim& b) {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
-  std::vector<Dim::Term> terms = a.terms_;
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = checked(__int128{a.constant_} + b.constant_);
+    return sum;
+  }
+  std::vector<Dim::Term> terms;
+  terms.reserve(a.terms_.size() + b.terms_.size());
+  terms.insert(terms.end(), a.terms_.begin(), a.terms_.end());
   terms.insert(terms.end(), b.terms_.begin(), b.terms_.end());
   return Dim::from_terms(std::move(terms), checked(__int128{a.constant_} + b.constant_));
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() || b.is_constant()) {
+    const std::int64_t scale = a.is_constant() ? a.constant_ : b.constant_;
+    if (scale == 0) return 0;
+    Dim scaled = a.is_constant() ? b : a;
+    scaled.constant_ = checked(__int128{scaled.constant_} * scale);
+    for (Dim::Term& term : scaled.terms_) term.coefficient = checked(__int128{term.coefficient} * scale);
+    return scaled;
+  }
   // Each sum in a product doubles its terms.
   constexpr std::size_t kMostTerms = 4096;
   if (a.terms_.size() * b.terms_.size() > kMostTerms)

@@ -1,91 +1,68 @@
-#include "base/text.h"
+#include <cmath>
+
 #include "cli/bench_language.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
-#include "compiler/driver/peak.h"
+#include "planish/profile.h"
 #include "runtime/os/cpu.h"
 
 namespace planish::cli {
 namespace {
 
-/// A library records its operation counts only for its typical sizes.
-bool has_typical_sizes(const Module& model, const Json& description, const std::vector<NDArray>& inputs) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const TensorInfo& input = model.inputs()[i];
-    for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
-      if (input.shape[axis] < 0 && description.at("typical_sizes").at(input.dim_names[axis]) != inputs[i].shape[axis])
-        return false;
-    }
-  }
-  return true;
+Json node_as_json(const ModelNode& node) { return {{"name", node.name}, {"op_type", node.op_type}}; }
+
+Json step_as_json(const StepProfile& step, const Profile& profile) {
+  Json entry = node_as_json(step.node);
+  entry["nodes"] = Json::array();
+  for (const ModelNode& node : step.nodes) entry["nodes"].push_back(node_as_json(node));
+  entry.update({{"operators", step.operators},
+                {"algorithm", step.algorithm},
+                {"result", step.result},
+                {"median_ms", step.seconds * 1e3},
+                {"share_of_time", step.share_of_time}});
+  if (!step.share_of_ceiling || !step.flops || !step.bytes) return entry;
+  entry.update({{"ceiling", step.ceiling},
+                {"share_of_ceiling", *step.share_of_ceiling},
+                {"flops", std::llround(*step.flops)},
+                {"bytes", std::llround(*step.bytes)}});
+  if (*step.flops > 0 && profile.peaks.contains("f32"))
+    entry["share_of_peak"] = *step.flops / step.seconds / profile.peaks.at("f32");
+  return entry;
 }
 
-void add_profile(Json& report, const Module& model, const std::vector<NDArray>& inputs,
-                 const std::vector<double>& step_seconds) {
-  const Json description = Json::parse(model.graph_json());
-  Json steps = description.at("steps");
-  // The peak of a GPU is not measured.
-  const double peak =
-      model.device() != "cpu"
-          ? 0
-          : compiler::measure_peak_flops(
-                find_target(description.at("target").get<std::string>()).chosen_here(),
-                std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus())));
-  const bool counts_apply = has_typical_sizes(model, description, inputs);
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const double time = step_seconds[i];
-    const double flops = steps[i].at("flops");
-    steps[i]["median_ms"] = time * 1e3;
-    if (!counts_apply) steps[i].erase("flops");
-    if (counts_apply && flops > 0 && time * peak > 0) steps[i]["share_of_peak"] = flops / time / peak;
+void add_profile(Json& report, const Module& model, const Profile& profile) {
+  if (profile.peaks.contains("f32")) report["peak_gflops"] = profile.peaks.at("f32") * 1e-9;
+  report["peaks_gops"] = Json::object();
+  for (const auto& [arithmetic, peak] : profile.peaks) report["peaks_gops"][arithmetic] = peak * 1e-9;
+  report["bandwidths"] = Json::array();
+  for (const auto& [bytes, rate] : profile.bandwidths)
+    report["bandwidths"].push_back({{"within_bytes", bytes}, {"gb_per_s", rate * 1e-9}});
+  const Json described = Json::parse(model.graph_json()).at("steps");
+  Json& kernels = report["kernels"] = Json::array();
+  for (const StepProfile& step : profile.steps) {
+    kernels.push_back(step_as_json(step, profile));
+    kernels.back()["buffers"] = described.at(kernels.size() - 1).at("buffers");
   }
-  if (peak > 0) report["peak_gflops"] = peak * 1e-9;
-  report["kernels"] = steps;
-}
-
-void print_profile(const Json& report) {
-  const auto text = [](const Json& step, const char* key) { return printable(step.at(key).get<std::string>()); };
-  const Json& steps = report.at("kernels");
-  std::map<std::string, std::size_t> widths;
-  double total = 0;
-  for (const Json& step : steps) {
-    total += step.at("median_ms").get<double>();
-    for (const char* key : {"result", "algorithm", "name"}) widths[key] = std::max(widths[key], text(step, key).size());
-  }
-  const auto row = [&](const auto& time, const auto& share, const auto& peak, const Json& step) {
-    fmt::print("{:>8} {:>6} {:>5}  {:<{}}  {:<{}}  {:<{}}  {}\n", time, share, peak, text(step, "result"),
-               widths["result"], text(step, "algorithm"), widths["algorithm"], text(step, "name"), widths["name"],
-               text(step, "operators"));
-  };
-  row("ms", "share", "peak", {{"result", "result"}, {"algorithm", "how"}, {"name", "node"}, {"operators", "fused"}});
-  for (const Json& step : steps) {
-    const double time = step.at("median_ms");
-    row(fmt::format("{:.3f}", time), fmt::format("{:.1f}%", 100 * time / total),
-        step.contains("share_of_peak") ? fmt::format("{:.0f}%", 100 * step["share_of_peak"].get<double>()) : "", step);
-  }
-  if (!report.contains("peak_gflops")) return;
-  fmt::print(
-      "The peak, measured now, is {:.0f} GFLOP/s. Work is counted as in the direct algorithm, so Winograd can pass "
-      "100%.\n",
-      report.at("peak_gflops").get<double>());
 }
 
 int bench(const BenchArguments& arguments) {
   if (is_for_language(arguments)) return bench_language_model(arguments);
   const Module model = open_model(arguments);
   const std::vector<NDArray> inputs = read_inputs(arguments, model, MissingInput::is_generated).arrays();
-  const Timing timing = model.benchmark(inputs, arguments.seconds, arguments.profile);
+  const Profile measured = arguments.profile ? profile(model, inputs, arguments.seconds)
+                                             : Profile{model.benchmark(inputs, arguments.seconds)};
+  const Timing& timing = measured.timing;
   const std::int64_t threads = arguments.given.threads > 0 ? arguments.given.threads : planish_rt_available_cpus();
   Json report{{"median_ms", timing.median_seconds * 1e3},
               {"min_ms", timing.min_seconds * 1e3},
               {"runs", timing.runs},
               {"threads", threads}};
-  if (arguments.profile) add_profile(report, model, inputs, timing.step_seconds);
+  if (arguments.profile) add_profile(report, model, measured);
   if (arguments.json) {
     print_json(report);
     return 0;
   }
-  if (arguments.profile) print_profile(report);
+  if (arguments.profile) fmt::print("{}", measured.table());
   const std::string place = model.device() == "cpu" ? fmt::format("{} thread{}", threads, threads == 1 ? "" : "s")
                                                     : model.device() + ", with the copies";
   fmt::print("latency {:.3f} ms (median of {} runs on {}; fastest {:.3f} ms)\n", timing.median_seconds * 1e3,
@@ -101,7 +78,8 @@ Subcommand bench_command() {
       "bench", "Measure a model's latency, or a language model's tokens a second",
       "planish bench model.onnx --threads 1 --profile",
       arguments->run_options_and({
-          {"--profile", &arguments->profile, "Give each kernel's time and share of the machine's peak"},
+          {"--profile", &arguments->profile,
+           "Give each step's nodes, its share of the time, and its share of its ceiling"},
           arguments->device_option(),
           {"--seconds", &arguments->seconds, "How long to measure (default: 1)", "S"},
           {"--prompt-tokens", &arguments->prompt_tokens, "A language model reads so many at once (default: 256)", "P"},

@@ -44,7 +44,7 @@ void add_ceilings(Json& report, const Json& description) {
   const Target target = find_target(description.at("target").get<std::string>()).chosen_here();
   if (target.has_gpu()) return;
   const int threads = std::min(report.at("threads").get<int>(), static_cast<int>(planish_rt_available_cpus()));
-  report["int8_peak_gops"] = compiler::measure_peak_byte_operations(target, threads) * 1e-9;
+  report["int8_peak_gops"] = compiler::measure_peak(target, threads, ElementType::i8) * 1e-9;
   report["bandwidth_gb_per_s"] = compiler::measure_bandwidth(target, threads) * 1e-9;
 }
 

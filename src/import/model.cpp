@@ -60,6 +60,7 @@ ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) 
   model.fingerprint = fingerprint_of(reads.structure(), options);
   model.constant_nodes = reads.constant_nodes();
   model.narrow_types = onnx::narrow_types(file);
+  model.operator_types = onnx::operator_types(file);
   replace_in_graph(model, others, options);
   model.is_stateful = options.stateful;
   model.pictures = picture_settings_for(*model.graph, source);
@@ -114,6 +115,7 @@ std::string ModelGraph::annotations() const {
   if (!fixed_tensors.empty()) object["fixed_tensors"] = fixed_tensors;
   if (!constant_nodes.empty()) object["constant_nodes"] = constant_nodes;
   if (!narrow_types.empty()) object["narrow_types"] = narrow_types;
+  if (!operator_types.empty()) object["operator_types"] = operator_types;
   if (is_stateful) object["stateful"] = true;
   if (!pictures.labels.empty()) object["labels"] = pictures.labels;
   if (!pictures.refusal.empty()) object["image_refusal"] = pictures.refusal;

@@ -33,6 +33,8 @@ struct ModelGraph {
   /// The tensors whose types no array has, by name, as graph::narrowed takes them. The graph holds each element in a
   /// byte.
   std::map<std::string, std::string> narrow_types = {};
+  /// The operator of each node of an ONNX model, by the node's label. Profiles show them.
+  std::map<std::string, std::string> operator_types = {};
 
   /// All of the above but the graph and the attachment, as JSON.
   std::string annotations() const;

@@ -28,6 +28,19 @@ def network(tmp_path, monkeypatch):
     return save_network("model.onnx")
 
 
+def test_profile_names_the_nodes(network):
+    feeds, _ = network
+    model = pl.compile("model.onnx", threads=1)
+    profile = pl.profile(model, feeds, seconds=0.01)
+    conv = next(step for step in profile.steps if step.flops)
+    assert [(node.name, node.op_type) for node in conv.nodes] == [("node0", "Conv"), ("node1", "Relu")]
+    assert conv.flops == 2 * (2 * 6 * 6 * 17) * (3 * 3 * 3)
+    assert [step.seconds for step in profile.steps] == profile.timing.step_seconds
+    assert "node0 (Conv) + node1 (Relu)" in str(profile)
+    with pytest.raises(pl.Error, match="input 'offset' is missing"):
+        pl.profile(model, {"data": feeds["data"]})
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -15,9 +15,9 @@ std::string run_linker(TemporaryFiles& files, const std::string& output, const s
 /// Links `objects` and the runtime into a shared library that needs only libc and libm.
 std::string link_library(TemporaryFiles& files, Architecture architecture, const std::vector<std::string>& objects);
 
-/// Joins the bytes of `code`, the object at the path `data` and the runtime into one object. Any number of those link
-/// into one program.
-std::string link_object(TemporaryFiles& files, Architecture architecture, const std::string& code,
+/// Joins the objects whose bytes are in `code`, the one at the path `data` and the runtime into one object. Any number
+/// of those link into one program.
+std::string link_object(TemporaryFiles& files, Architecture architecture, const std::vector<std::string>& code,
                         const std::string& data);
 
 }  // namespace planish::codegen

@@ -31,4 +31,17 @@ inline std::string prefix_of_older(std::size_t number) { return "older." + std::
 std::string emit(const loop::IrModule& source, const Target& target, OutputFormat format = OutputFormat::object,
                  const std::set<std::string>& portable = {});
 
+/// The functions of a module from number `first` up to `end`.
+struct ModulePart {
+  std::size_t first;
+  std::size_t end;
+  bool is_last;  ///< The last part has the data and the entry too.
+
+  bool is_whole() const { return first == 0 && is_last; }
+};
+
+/// As `emit`, for an object that is to be linked with those of the other parts.
+std::string emit_part(const loop::IrModule& source, ModulePart part, const Target& target,
+                      const std::set<std::string>& portable);
+
 }  // namespace planish::codegen

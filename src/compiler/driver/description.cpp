@@ -1,9 +1,9 @@
 #include "compiler/driver/description.h"
 
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "compiler/driver/recipe.h"
+#include "compiler/driver/step_description.h"
 #include "io/tensors/parameter_file.h"
 #include "run/description.h"
 
@@ -13,31 +13,15 @@ using Json = nlohmann::ordered_json;
 
 namespace {
 
-Json describe_step(const kernels::Step& step, const graph::Graph& graph) {
-  constexpr std::array kKinds{"input", "weight", "temporary", "import", "state"};
-  Json buffers = Json::array();
-  for (const kernels::Address& address : step.addresses) {
-    buffers.push_back(fmt::format("{} {}", kKinds.at(static_cast<int>(address.buffer.kind)), address.buffer.index));
-  }
-  return {{"name", step.label},
-          {"operators", step.operators},
-          {"algorithm", step.algorithm},
-          {"result", step.result.str()},
-          {"flops", step.flops.evaluate(graph.typical_sizes())},
-          {"buffers", buffers}};
-}
-
 /// Adds what a body computes to the description of the library, or of its entry.
-void describe_body(const EntryBody& body, Json& description) {
-  Json steps = Json::array();
-  for (const kernels::Step& step : body.programs[0].steps) steps.push_back(describe_step(step, *body.graph));
+void describe_body(const EntryBody& body, const Json& steps, Json& description) {
   description.update({{"typical_sizes", body.graph->typical_sizes()},
                       {"run_memory_bytes", body.memories[0].typical_bytes},
                       {"steps", steps},
                       {"output_temporaries", body.programs[0].outputs}});
 }
 
-Json describe_entries(const EntryBodies& bodies) {
+Json describe_entries(const EntryBodies& bodies, const std::vector<Json>& steps) {
   Json list = Json::array();
   for (const auto& [name, number, inputs] : entry_signatures(bodies)) {
     const EntryBody& body = bodies[number];
@@ -45,7 +29,7 @@ Json describe_entries(const EntryBodies& bodies) {
                {"inputs", describe_tensors(inputs)},
                {"outputs", describe_tensors(body.graph->outputs())},
                {"body", body.name}};
-    if (number > 0 && name == body.name) describe_body(body, entry);
+    if (number > 0 && name == body.name) describe_body(body, steps[number], entry);
     list.push_back(std::move(entry));
   }
   return list;
@@ -77,6 +61,8 @@ Json describe_tensors(const std::vector<graph::NamedValue>& tensors) {
 
 Json describe_options(const Options& options) {
   const Target& target = options.code.target;
+  // An ordered object takes quadratic time to parse, and a model may have a great many nodes.
+  const Json annotations = nlohmann::json::parse(options.annotations);
   return {{"name", options.name},
           {"target", target.name},
           {"architecture", name_of(target.platform.architecture)},
@@ -92,7 +78,7 @@ Json describe_options(const Options& options) {
           {"libs", options.libraries},
           {"system_lib", options.system_library},
           {"holds_weights", !options.separate_parameters},
-          {"annotations", Json::parse(options.annotations)}};
+          {"annotations", annotations}};
 }
 
 Options options_of(const Json& description) {
@@ -127,8 +113,15 @@ std::string describe_library(const EntryGraphs* source, const EntryBodies& bodie
       {"weight_bytes", parameters.size()},
       {"imports", imports},
   });
-  describe_body(bodies[0], description);
-  if (const Json entries = describe_entries(bodies); entries.size() > 1) description["entries"] = entries;
+  // The steps repeat all that a reader needs of the operators' types.
+  const nlohmann::json operator_types =
+      nlohmann::json::parse(options.annotations).value("operator_types", nlohmann::json::object());
+  description["annotations"].erase("operator_types");
+  std::vector<Json> steps;
+  for (const EntryBody& body : bodies)
+    steps.push_back(describe_steps(body, source ? source->list()[steps.size()].graph : nullptr, operator_types));
+  describe_body(bodies[0], steps[0], description);
+  if (const Json entries = describe_entries(bodies, steps); entries.size() > 1) description["entries"] = entries;
   describe_states(bodies, description);
   if (!options.attachment.empty()) description["attachment_bytes"] = options.attachment.size();
   description["recipe"] = Json::parse(parameters.recipe());

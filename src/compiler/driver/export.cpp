@@ -74,9 +74,13 @@ Artifact Exporter::write(const EntryGraphs& source, Options options, const Buffe
   if (library.extension() == ".a") options.linkage = Linkage::archive;
   if (library.extension() == ".o") options.linkage = Linkage::object;
   options.separate_parameters = parameters_.has_value();
-  Artifact artifact = compile(source, options, {}, packed);
+  // A pipe cannot take back what a failed compile has written, and waiting for its reader must not delay `fork`.
+  std::error_code absent;
+  const bool is_stream = fs::is_other(library, absent);
+  const io::Sink sink = [&](io::Bytes piece) { library_.write(piece); };
+  Artifact artifact = compile(source, options, {}, packed, is_stream ? io::Sink() : sink);
 
-  library_.write(map_file(artifact.library).bytes());
+  if (is_stream) sink(map_file(artifact.library).bytes());
   header_.write(artifact.header_text);
   if (graph_) graph_->write(artifact.description + "\n");
   if (parameters_) parameters_->write(map_file(artifact.parameters).bytes());

@@ -58,6 +58,12 @@ void Parameters::adopt(Buffer file) {
   adopted_ = std::move(file);
 }
 
+void Parameters::pack_ahead(std::int64_t bytes) {
+  if (adopted_.size() > 0) return;
+  for (std::size_t i = 0; i < weights_.size() && places_[i].offset + places_[i].bytes <= bytes; ++i)
+    packed_ahead_.emplace_back(precompute(weights_[i]).buffer());
+}
+
 void Parameters::write(const io::Sink& sink, std::string_view trailer, const Supplier& supplier) const {
   planish_parameters_header header = header_;
   header.size += trailer.size();
@@ -66,6 +72,7 @@ void Parameters::write(const io::Sink& sink, std::string_view trailer, const Sup
   for (std::size_t i = 0; i < weights_.size(); ++i) {
     const planish_span place = places_[i];
     std::optional<Buffer> packed = supplier ? supplier(i, place) : std::nullopt;
+    if (!packed && i < packed_ahead_.size()) packed.swap(packed_ahead_[i]);
     if (!packed)
       packed = adopted_.size() > 0 ? adopted_.slice(place.offset, place.bytes) : precompute(weights_[i]).buffer();
     PLANISH_CHECK(std::ssize(packed->bytes()) == place.bytes);

@@ -33,6 +33,9 @@ class Parameters {
   /// Makes `write` copy the weights from `file`, which must pass `check`.
   void adopt(Buffer file);
 
+  /// Packs the first weights now, as many as fit in `bytes`, and holds each until `write` has passed it on.
+  void pack_ahead(std::int64_t bytes);
+
   /// Gives the bytes of the weight with this number and place, or nothing if they must be computed.
   using Supplier = std::function<std::optional<Buffer>(std::size_t number, planish_span place)>;
   /// Prepares the weights one at a time, and ends with `trailer`.
@@ -52,6 +55,7 @@ class Parameters {
   std::string recipe_;
   planish_parameters_header header_{};
   Buffer adopted_;
+  mutable std::vector<std::optional<Buffer>> packed_ahead_;
 };
 
 }  // namespace planish::compiler

@@ -2,10 +2,13 @@
 
 #include <barrier>
 #include <cstring>
+#include <numeric>
 #include <thread>
 #include <utility>
 
 #include "base/buffer.h"
+#include "base/file.h"
+#include "base/fork.h"
 #include "compiler/codegen/link.h"
 #include "compiler/codegen/object.h"
 #include "compiler/kernels/gemm/multiplier.h"
@@ -25,6 +28,7 @@ constexpr std::int64_t kSteps = 1'000'000;
 /// The seconds that the best round takes, in which each thread runs `body` on memory of its own.
 double best_seconds(const Target& target, const std::vector<Buffer>& memories, int rounds, ElementType dtype,
                     const Body& body) {
+  const ForkDelay delay;
   const PrimExpr memory = loop::variable("memory", loop::Type::pointer_to(dtype));
   loop::Builder builder;
   body(builder, memory);
@@ -43,6 +47,7 @@ double best_seconds(const Target& target, const std::vector<Buffer>& memories, i
                           [&]() noexcept { best = std::min(best, std::exchange(watch, {}).seconds()); });
   std::vector<std::jthread> workers;
   workers.reserve(memories.size());
+  std::optional<HeldSignals> inherited(std::in_place);
   for (const Buffer& own : memories) {
     workers.emplace_back([&] {
       for (int round = 0; round < rounds; ++round) {
@@ -51,6 +56,7 @@ double best_seconds(const Target& target, const std::vector<Buffer>& memories, i
       }
     });
   }
+  inherited.reset();
   workers.clear();
   return best;
 }
@@ -86,51 +92,73 @@ double chain_rate(const Target& target, int threads, ElementType dtype,
   return static_cast<double>(kSteps) * kChains * threads / seconds;
 }
 
-}  // namespace
-
-double measure_peak_flops(const Target& target, int threads) {
-  return 2 * target.float_lanes() *
-         chain_rate(target, threads, ElementType::f32, [](const PrimExpr& sum, const PrimExpr& factor) {
-           return loop::multiply_add(sum, factor, factor);
-         });
+/// Bytes a second of the best round, in which each thread reads its memory `passes` times.
+double read_rate(const Target& target, const std::vector<Buffer>& memories, std::int64_t streams, bool prefetches,
+                 std::int64_t passes, int rounds) {
+  constexpr std::int64_t kLine = kCacheLineBytes / 4;
+  constexpr std::int64_t kAhead = 32 * kLine;
+  // An odd distance keeps the streams in different sets of the caches.
+  const std::int64_t length = (std::ssize(memories[0].bytes()) / kCacheLineBytes / streams - 1) | 1;
+  const Body read = [&](loop::Builder& builder, const PrimExpr& memory) {
+    std::vector<PrimExpr> totals(streams);
+    for (PrimExpr& total : totals) total = builder.mutable_variable(loop::literal({ElementType::i32, kLine}, 0));
+    builder.for_each("pass", passes, [&](const Dim&) {
+      builder.for_each("line", length, [&](const Dim& line) {
+        for (std::int64_t stream = 0; stream < streams; ++stream) {
+          const Dim first = (line + stream * length) * kLine;
+          if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
+          builder.assign(totals[stream], totals[stream] ^ loop::load(memory, loop::ramp(first, 1, kLine)));
+        }
+      });
+    });
+    builder.store(memory, loop::ramp(Dim(0), 1, kLine),
+                  std::accumulate(totals.begin() + 1, totals.end(), totals[0], std::bit_xor()));
+  };
+  return static_cast<double>(passes * length * streams * kCacheLineBytes * std::ssize(memories)) /
+         best_seconds(target, memories, rounds, ElementType::i32, read);
 }
 
-double measure_peak_byte_operations(const Target& target, int threads) {
-  const MultiplyInstruction& instruction = target.fastest_instruction(ElementType::i8);
+}  // namespace
+
+double measure_peak(const Target& target, int threads, ElementType operands) {
+  // Without a dot product instruction, bf16 is widened and multiplied as f32.
+  if (operands == ElementType::bf16 && !target.has_dot_product(operands)) operands = ElementType::f32;
+  const int lanes = target.vector_bytes / size_of(operands);
+  if (operands == ElementType::f32 || operands == ElementType::f64) {
+    return 2 * lanes * chain_rate(target, threads, operands, [](const PrimExpr& sum, const PrimExpr& factor) {
+             return loop::multiply_add(sum, factor, factor);
+           });
+  }
+  const MultiplyInstruction& instruction = target.fastest_instruction(operands);
   const auto step = [&](const PrimExpr& sum, const PrimExpr& factor) {
     // A product that is only added to the sum must depend on it, or it would be computed once, before the loop.
     return kernels::apply_instruction(instruction, instruction.accumulates() ? factor : sum, factor, sum);
   };
-  return 2 * instruction.m * target.vector_bytes * chain_rate(target, threads, instruction.accumulator, step);
+  return 2 * instruction.m * lanes * chain_rate(target, threads, instruction.accumulator, step);
 }
 
 double measure_bandwidth(const Target& target, int threads) {
   constexpr std::int64_t kAllBytes = std::int64_t{1} << 30;
-  constexpr std::int64_t kLine = kCacheLineBytes / 4;
-  constexpr std::int64_t kAhead = 32 * kLine;
   constexpr int kRounds = 4;
-  const std::int64_t lines = kAllBytes / kCacheLineBytes / threads;
-  const auto memories = filled_memories(threads, lines * kCacheLineBytes);
-  double best = std::numeric_limits<double>::infinity();
+  const auto memories = filled_memories(threads, kAllBytes / threads);
+  double best = 0;
   for (const std::int64_t streams : {1, 2, 4, 8}) {
-    for (const bool prefetches : {false, true}) {
-      // An odd distance keeps the streams in different sets of the caches.
-      const std::int64_t length = (lines / streams - 1) | 1;
-      const Body read = [&](loop::Builder& builder, const PrimExpr& memory) {
-        const PrimExpr total = builder.mutable_variable(loop::literal({ElementType::i32, kLine}, 0));
-        builder.for_each("line", length, [&](const Dim& line) {
-          for (std::int64_t stream = 0; stream < streams; ++stream) {
-            const Dim first = (line + stream * length) * kLine;
-            if (prefetches) builder.prefetch(loop::address(memory, first + kAhead));
-            builder.assign(total, total ^ loop::load(memory, loop::ramp(first, 1, kLine)));
-          }
-        });
-        builder.store(memory, loop::ramp(Dim(0), 1, kLine), total);
-      };
-      best = std::min(best, best_seconds(target, memories, kRounds, ElementType::i32, read));
-    }
+    for (const bool prefetches : {false, true})
+      best = std::max(best, read_rate(target, memories, streams, prefetches, 1, kRounds));
   }
-  return kAllBytes / best;
+  return best;
+}
+
+double measure_bandwidth_within(const Target& target, int threads, std::int64_t bytes) {
+  constexpr std::int64_t kSmallestShare = 4096;
+  constexpr std::int64_t kBytesInARound = std::int64_t{32} << 20;
+  constexpr int kRounds = 5;
+  const std::int64_t share = std::max(bytes / threads, kSmallestShare);
+  const auto memories = filled_memories(threads, share);
+  const std::int64_t passes = ceil_div(kBytesInARound, share);
+  // Caches are read fastest with few instructions for each line, and on some CPUs memory in one prefetched stream.
+  return std::max(read_rate(target, memories, 4, false, passes, kRounds),
+                  read_rate(target, memories, 1, true, passes, kRounds));
 }
 
 }  // namespace planish::compiler

@@ -8,13 +8,15 @@
 #include "compiler/driver/entries.h"
 #include "compiler/driver/options.h"
 #include "compiler/passes/low_precision.h"
+#include "io/source.h"
 
 namespace planish::compiler {
 
 /// The files that a compilation made. They are deleted with the last copy of this.
 struct Artifact {
   std::shared_ptr<TemporaryFiles> files;
-  std::string library;
+  std::string library;  ///< Empty if the library went to a sink.
+  std::uint64_t library_bytes = 0;
   std::string parameters;  ///< Empty if the weights are in the library.
   std::string header_text;
   std::string description;
@@ -35,8 +37,9 @@ std::vector<kernels::Program> lower_for_each_cpu(graph::Graph& optimized, const 
 /// If PLANISH_DUMP names a folder, writes the IR there after each stage.
 /// Separate parameters go to `parameters_path`, if there is one, and outlive the artifact.
 /// `packed`, unless empty, is a parameter file for the same code, whose weights take the place of those of `source`.
+/// If there is a `library_sink`, the library goes there and not into a file of the artifact.
 Artifact compile(const EntryGraphs& source, const Options& options, const std::string& parameters_path = {},
-                 const Buffer& packed = {});
+                 const Buffer& packed = {}, const io::Sink& library_sink = {});
 
 /// Compiles the result of `optimize`, into a library that holds no recipe and is only run here.
 Artifact compile_optimized(graph::Graph& optimized, const Options& options);

@@ -1,11 +1,12 @@
 #include <array>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/kernels/generators.h"
+#include "compiler/kernels/kernel_names.h"
+#include "compiler/kernels/observed_lowering.h"
+#include "compiler/kernels/step_work.h"
 #include "compiler/kernels/thread_chains.h"
-#include "ir/graph/attention.h"
 #include "ir/graph/bands.h"
 #include "ir/graph/control.h"
 #include "ir/graph/sequences.h"
@@ -28,15 +29,6 @@ void require_supported_type(Value value) {
       node.op == &ops::kInput ? node.get(kNameAttr) : node.label, value.type().str());
 }
 
-Dim count_flops(const Node& node) {
-  const Dim results = product(node.types[0].shape);
-  if (node.op == &ops::kMatmul) return 2 * results * node.inputs[0].dim(-1);
-  if (node.op == &ops::kAttention && ops::attention_operands(node).is_dense())
-    return 2 * product(ops::attention_operands(node).scores_shape()) * (node.inputs[0].dim(3) + node.inputs[2].dim(3));
-  if (node.op == &ops::kConv) return 2 * results * product(node.inputs[1].shape(), 0, node.inputs[1].rank() - 1);
-  return 0;
-}
-
 std::string operator_name(const Node* node) {
   if (!node->has(kWindowAttr)) return std::string(ops::operation_name(*node));
   return fmt::format("{} {}", node->op->name, join(node->get(kWindowAttr).kernel, "x"));
@@ -45,8 +37,9 @@ std::string operator_name(const Node* node) {
 /// What the lowerings of a graph and of its regions share.
 struct LoweringContext {
   const KernelOptions& options;
+  const KernelObserver& observe;
   Program program;
-  std::unordered_map<std::string, std::string> kernel_names;  ///< By definition.
+  KernelNames kernel_names;
   std::set<int> reserved;  ///< The temporaries that a command has found memory for, if they need one.
 };
 
@@ -83,6 +76,7 @@ class GraphLowering {
 
   /// Returns where the outputs are: each in a dense temporary of its own.
   std::vector<Address> run(bool checks_on_entry, Tracing tracing = Tracing::none) {
+    context_.kernel_names.add_sizes(graph_);
     if (checks_on_entry) require_after(nullptr);
     for (const NamedValue& input : graph_.inputs()) require_supported_type(input.value);
     std::set<Value> results;
@@ -303,14 +297,12 @@ class GraphLowering {
     Step step{.label = main.label,
               .operators = group.nodes.empty() ? "copy" : join(group.nodes, " + ", operator_name),
               .algorithm = generate(kernel),
-              .result = result.type(),
-              .flops = group.anchor ? count_flops(main) : 0};
+              .result = result.type()};
+    count_work(step, result, group, context_.options);
     loop::Function function = kernel.finish(step);
-    // Identical layers share one kernel.
     function.name = fmt::format("kernel.{}.{}", program_.kernels.size(), group.nodes.empty() ? "copy" : main.op->name);
-    const auto [known, is_new] = context_.kernel_names.emplace(loop::print_definition(function), function.name);
-    if (is_new) program_.kernels.push_back(std::move(function));
-    step.kernel = known->second;
+    step.kernel = context_.kernel_names.name_for(function);
+    if (step.kernel == function.name) context_.observe(program_.kernels.emplace_back(std::move(function)));
     reserve_once(place.start);
     for (const Address& address : step.addresses) reserve_once(address);
     commands.push_back({command::CallKernel{static_cast<int>(program_.steps.size())}});
@@ -340,7 +332,11 @@ bool rounds_operands(const Node& node, const KernelOptions& options) {
 }
 
 Program lower(Graph& graph, const KernelOptions& options, Tracing tracing) {
-  LoweringContext context{options};
+  return lower_observed(graph, options, [](const loop::Function&) {}, tracing);
+}
+
+Program lower_observed(Graph& graph, const KernelOptions& options, const KernelObserver& observe, Tracing tracing) {
+  LoweringContext context{options, observe};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];
   program.num_early_requirements = program.requirements.size();

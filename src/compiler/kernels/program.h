@@ -62,6 +62,10 @@ struct Step {
   Dim flops;          ///< Of the direct algorithm, in products only.
   std::string layer;  ///< The same for steps that do the same work on the same shapes. Empty without knobs.
   std::vector<KnobChoice> knobs;
+
+  std::vector<std::string> fused_labels;        ///< The labels of all its nodes, each once.
+  ElementType operand_type = ElementType::f32;  ///< The type in which a product multiplies.
+  Dim bytes;                                    ///< Read and written, bar a product's weights. 0 if unknown.
 };
 
 struct Command;

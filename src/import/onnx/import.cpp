@@ -34,6 +34,15 @@ void find_unsupported(const file::ModelProto& model, const std::vector<file::Nod
   }
 }
 
+void collect_operators(const std::vector<file::NodeProto>& nodes, std::map<std::string, std::set<std::string>>& found) {
+  for (const file::NodeProto& node : nodes) {
+    if (node.op_type != "Constant") found[label_of(node)].insert(node.op_type);
+    for (const file::Attribute& attribute : node.attributes) {
+      for (const file::GraphProto& graph : attribute.graphs) collect_operators(graph.nodes, found);
+    }
+  }
+}
+
 std::int64_t count_nodes(const std::vector<file::NodeProto>& nodes) {
   std::int64_t count = std::ssize(nodes);
   for (const file::NodeProto& node : nodes) {
@@ -192,6 +201,14 @@ Imported::Output add_output(graph::Graph& graph, const std::string& name, const 
 }
 
 }  // namespace
+
+std::map<std::string, std::string> operator_types(const file::ModelProto& model) {
+  std::map<std::string, std::set<std::string>> found;
+  collect_operators(model.graph.nodes, found);
+  std::map<std::string, std::string> types;
+  for (const auto& [label, operators] : found) types.emplace(label, join(operators, "|"));
+  return types;
+}
 
 NodesByOperator unsupported_operators(const file::ModelProto& model) {
   NodesByOperator found;

@@ -8,6 +8,10 @@ namespace planish::importer::onnx {
 /// The names of the nodes that the outputs need and that have no importer, by operator.
 std::map<std::string, std::vector<std::string>> unsupported_operators(const io::onnx::ModelProto& model);
 
+/// The operator of each node by its label, in subgraphs too. Where nodes share a name, their operators are joined by
+/// "|".
+std::map<std::string, std::string> operator_types(const io::onnx::ModelProto& model);
+
 /// The inputs that a caller must give. Old files also list their weights as inputs, and those are left out.
 std::vector<io::onnx::ValueInfo> true_inputs(const io::onnx::ModelProto& model);
 

@@ -1,6 +1,7 @@
 #include "ir/graph/graph.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -178,11 +179,16 @@ std::vector<const Node*> ancestors(const std::vector<Value>& roots) {
 }
 
 std::vector<const Node*> live_nodes(const Graph& graph) {
-  std::vector<Value> roots = values_of(graph.outputs());
-  for (const Node& node : graph.nodes()) {
-    if (node.has(kDefinesAttr) || node.op == &ops::kCommitState) roots.push_back(node.output());
+  std::vector<bool> is_live(graph.nodes().size());
+  for (const NamedValue& output : graph.outputs()) is_live.at(output.value.node().id) = true;
+  std::vector<const Node*> live;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!is_live[node.id] && node.op != &ops::kCommitState && !node.has(kDefinesAttr)) continue;
+    live.push_back(&node);
+    for (const Value input : node.inputs) is_live[input.node().id] = true;
   }
-  return ancestors(roots);
+  std::ranges::reverse(live);
+  return live;
 }
 
 std::map<const Node*, std::vector<Requirement>> schedule_requirements(const Graph& graph) {

@@ -1,6 +1,7 @@
 #include "ir/graph/reference.h"
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/strided_copy.h"
 #include "io/quant/quant.h"
 
@@ -55,8 +56,23 @@ void copy_elements(const Extents& shape, const HostTensor& from, const Strided& 
 }
 
 HostTensor gather_elements(const Extents& shape, const HostTensor& from, const Strided& source) {
+  constexpr std::int64_t kElementsWorthAThread = std::int64_t{4} << 20;
   HostTensor result(from.dtype(), shape);
-  copy_elements(shape, from, source, result, Strided::dense(shape));
+  const Strided target = Strided::dense(shape);
+  if (result.size() < 2 * kElementsWorthAThread) {
+    copy_elements(shape, from, source, result, target);
+    return result;
+  }
+  const auto axis = std::ranges::find_if(shape, [](std::int64_t extent) { return extent > 1; }) - shape.begin();
+  share_out(shape[axis], ceil_div(kElementsWorthAThread, target.strides[axis]),
+            [&](std::size_t first, std::size_t count) {
+              const auto from_first = [&](const Strided& all) {
+                return Strided{all.offset + static_cast<std::int64_t>(first) * all.strides[axis], all.strides};
+              };
+              Extents share = shape;
+              share[axis] = static_cast<std::int64_t>(count);
+              copy_elements(share, from, from_first(source), result, from_first(target));
+            });
   return result;
 }
 

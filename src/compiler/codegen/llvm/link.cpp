@@ -56,12 +56,15 @@ std::string link_library(TemporaryFiles& files, Architecture architecture, const
   return run_linker(files, "library", arguments);
 }
 
-std::string link_object(TemporaryFiles& files, Architecture architecture, const std::string& code,
+std::string link_object(TemporaryFiles& files, Architecture architecture, const std::vector<std::string>& code,
                         const std::string& data) {
   const std::string_view runtime = runtime_object(architecture);
-  return run_linker(files, "object",
-                    {"-r", files.write("code.o", with_mergeable_runtime(code, runtime)), data,
-                     files.write("runtime.o", with_mergeable_runtime(runtime, runtime))});
+  std::vector<std::string> arguments{"-r"};
+  for (const std::string& part : code)
+    arguments.push_back(files.write(fmt::format("code.{}.o", arguments.size()), with_mergeable_runtime(part, runtime)));
+  arguments.push_back(data);
+  arguments.push_back(files.write("runtime.o", with_mergeable_runtime(runtime, runtime)));
+  return run_linker(files, "object", arguments);
 }
 
 }  // namespace planish::codegen

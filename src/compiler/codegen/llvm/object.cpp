@@ -1,6 +1,9 @@
 #include "compiler/codegen/object.h"
 
+#include <llvm/Analysis/CFG.h>
 #include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -16,6 +19,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "compiler/codegen/llvm/opaque_invariants.h"
 #include "compiler/codegen/llvm/translate.h"
 
 extern "C" const char planish_runtime_macos_begin[], planish_runtime_macos_end[];
@@ -100,7 +104,40 @@ void make_whole(llvm::Module& module, const std::string& entry, const std::vecto
   }
 }
 
-std::string emit_with(const loop::IrModule& source, const Target& target, OutputFormat format,
+/// Lets the parts of a module link to each other. The names end in the entry's, so that the objects of several models
+/// can be in one program.
+void share_symbols(const loop::IrModule& source, llvm::Module& module) {
+  const auto share = [&](const std::string& name) {
+    llvm::GlobalValue* symbol = module.getNamedValue(name);
+    if (!symbol) return;
+    if (symbol->isDeclaration() && symbol->use_empty()) {
+      symbol->eraseFromParent();
+      return;
+    }
+    symbol->setLinkage(llvm::GlobalValue::ExternalLinkage);
+    symbol->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    symbol->setName(name + "." + source.entry);
+  };
+  for (const loop::Function& function : source.functions) share(function.name);
+  for (const loop::Data& data : source.data) share(data.name);
+}
+
+/// Returns whether the function only prepares and makes calls, with no loop and no vector. LLVM's quick code generator
+/// takes half the time for such a function.
+bool is_glue(const llvm::Function& function) {
+  llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> back_edges;
+  llvm::FindFunctionBackedges(function, back_edges);
+  const auto makes_call = [](const llvm::Instruction& instruction) {
+    return llvm::isa<llvm::CallInst>(instruction) && !llvm::isa<llvm::IntrinsicInst>(instruction);
+  };
+  const auto has_vector = [](const llvm::Instruction& instruction) { return instruction.getType()->isVectorTy(); };
+  return back_edges.empty() && llvm::any_of(llvm::instructions(function), makes_call) &&
+         llvm::none_of(llvm::instructions(function), has_vector);
+}
+
+ModulePart whole_module(const loop::IrModule& source) { return {0, source.functions.size(), true}; }
+
+std::string emit_with(const loop::IrModule& source, ModulePart part, const Target& target, OutputFormat format,
                       const std::set<std::string>& portable, const std::vector<Constant>* constants) {
   const std::unique_ptr<llvm::TargetMachine> machine = create_machine(target);
   llvm::LLVMContext context;
@@ -112,7 +149,7 @@ std::string emit_with(const loop::IrModule& source, const Target& target, Output
   module.setTargetTriple(machine->getTargetTriple().str());
 #endif
   module.setDataLayout(machine->createDataLayout());
-  translate(source, module);
+  translate(source, part, module);
   for (llvm::Function& function : module) {
     const std::string name = function.getName().str();
     if (function.isDeclaration()) continue;
@@ -121,11 +158,21 @@ std::string emit_with(const loop::IrModule& source, const Target& target, Output
       own = name.starts_with(prefix_of_older(i)) ? &target.older[i] : own;
     set_attributes(function, *own, name == source.entry || portable.contains(name));
   }
+  if (!part.is_whole()) share_symbols(source, module);
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   if (llvm::verifyModule(module, &stream)) throw InternalError("invalid LLVM IR: {}", std::string(bytes));
   optimize(module, *machine, kPipeline);
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    make_invariants_opaque(function);
+    // A module of many parts has much glue, and runs long enough that a few more instructions in it cannot be seen.
+    if (!part.is_whole() && is_glue(function)) {
+      function.addFnAttr(llvm::Attribute::NoInline);
+      function.addFnAttr(llvm::Attribute::OptimizeNone);
+    }
+  }
   if (constants) {
     make_whole(module, source.entry, *constants);
     optimize(module, *machine, "globaldce");
@@ -146,12 +193,17 @@ std::string emit_with(const loop::IrModule& source, const Target& target, Output
 
 std::string emit(const loop::IrModule& source, const Target& target, OutputFormat format,
                  const std::set<std::string>& portable) {
-  return emit_with(source, target, format, portable, nullptr);
+  return emit_with(source, whole_module(source), target, format, portable, nullptr);
+}
+
+std::string emit_part(const loop::IrModule& source, ModulePart part, const Target& target,
+                      const std::set<std::string>& portable) {
+  return emit_with(source, part, target, OutputFormat::object, portable, nullptr);
 }
 
 std::string emit_whole_object(const loop::IrModule& source, const Target& target,
                               const std::vector<Constant>& constants) {
-  return emit_with(source, target, OutputFormat::object, {}, &constants);
+  return emit_with(source, whole_module(source), target, OutputFormat::object, {}, &constants);
 }
 
 std::string make_macos_archive(std::string_view object) {

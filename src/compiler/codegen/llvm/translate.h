@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "compiler/codegen/object.h"
 #include "ir/loop/stmt.h"
 
 namespace planish::codegen {
@@ -48,7 +49,7 @@ class ExprTranslator {
   llvm::IRBuilder<>& ir_;
 };
 
-/// Adds the functions and data of `source` to `module`.
-void translate(const loop::IrModule& source, llvm::Module& module);
+/// Adds the functions and data of a part of `source` to `module`, and declares what those use of other parts.
+void translate(const loop::IrModule& source, ModulePart part, llvm::Module& module);
 
 }  // namespace planish::codegen

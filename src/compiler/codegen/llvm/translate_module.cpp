@@ -1,6 +1,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include <span>
+
 #include "base/error.h"
 #include "compiler/codegen/llvm/translate.h"
 #include "runtime/core/program.h"
@@ -192,10 +194,11 @@ void announce(llvm::Constant* table, llvm::Module& module, llvm::IRBuilder<>& ir
 
 }  // namespace
 
-void translate(const loop::IrModule& source, llvm::Module& module) {
+void translate(const loop::IrModule& source, ModulePart part, llvm::Module& module) {
+  const auto functions = std::span(source.functions).subspan(part.first, part.end - part.first);
   llvm::IRBuilder<> ir(module.getContext());
   const ExprTranslator types(module, ir);
-  for (const loop::Function& function : source.functions) {
+  for (const loop::Function& function : functions) {
     std::vector<llvm::Type*> parameters;
     parameters.reserve(function.parameters.size());
     for (const loop::Parameter& parameter : function.parameters) parameters.push_back(types.type_of(parameter.type));
@@ -207,9 +210,10 @@ void translate(const loop::IrModule& source, llvm::Module& module) {
   };
   for (const loop::Data& data : source.data) module.getOrInsertGlobal(data.name, table_type(data));
 
-  for (const loop::Function& function : source.functions) {
+  for (const loop::Function& function : functions) {
     FunctionTranslator(module.getFunction(function.name)).translate_function(function);
   }
+  if (!part.is_last) return;
   for (const loop::Data& data : source.data) {
     std::vector<llvm::Constant*> words;
     words.reserve(data.words.size());

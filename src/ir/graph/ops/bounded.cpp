@@ -13,11 +13,18 @@ namespace {
 /// The least and the greatest value allowed, as f64[2].
 constexpr AttributeKey<HostTensor> kBoundsAttr{"range"};
 
+/// Widens a piece at a time, which stays in the cache.
 std::optional<double> first_outside(const HostTensor& tensor, double low, double high) {
-  const HostTensor wide = convert(tensor, ElementType::f64);
-  const std::span<const double> values = wide.values<double>();
-  const auto found = std::ranges::find_if_not(values, [&](double x) { return low <= x && x <= high; });
-  return found == values.end() ? std::nullopt : std::optional(*found);
+  std::array<double, 1024> wide{};
+  for (std::int64_t done = 0; done < tensor.size(); done += std::ssize(wide)) {
+    const std::span values = std::span(wide).first(std::min<std::size_t>(wide.size(), tensor.size() - done));
+    convert_elements(tensor.dtype(), tensor.buffer().data() + done * size_of(tensor.dtype()), ElementType::f64,
+                     std::as_writable_bytes(values).data(), values.size());
+    const auto is_outside = [&](double x) { return !(low <= x && x <= high); };
+    // Counting has no early exit, so it is vectorised.
+    if (std::ranges::count_if(values, is_outside) > 0) return *std::ranges::find_if(values, is_outside);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
