@@ -1,4 +1,4 @@
-"""As much of include/planish/abi.h as running a model whose first output is f32 takes, through ctypes."""
+"""As much of include/planish/abi.h as running a model takes, through ctypes."""
 
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
@@ -14,7 +14,7 @@ Feeds = dict[str, NDArray[Any]]
 ABI_VERSION = 1
 CPU = 1
 LIBC = ctypes.CDLL(None)
-TYPE_CODES = {"i": 0, "u": 1, "f": 2}
+TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
 class Device(ctypes.Structure):
@@ -114,6 +114,19 @@ class Session:
         self._check(self._api.run(self._session))
         self._check(self._api.get_output(self._session, 0, byref(output)))
         return np.ctypeslib.as_array(output.data, output.shape[: output.ndim])
+
+    def compute(self) -> None:
+        """Runs the model, and leaves the outputs where they are."""
+        self._check(self._api.run(self._session))
+
+    def output(self, index: int) -> NDArray[Any]:
+        """A copy of an output of the last run, of any type that NumPy has."""
+        tensor = Tensor()
+        self._check(self._api.get_output(self._session, index, byref(tensor)))
+        kind = next(kind for kind, code in TYPE_CODES.items() if code == tensor.dtype.code)
+        array = np.empty(tensor.shape[: tensor.ndim], f"{kind}{tensor.dtype.bits // 8}")
+        ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+        return array
 
     def truncate_state(self, length: int) -> None:
         self._check(self._api.truncate_state(self._session, length))

@@ -206,9 +206,9 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.2f}"
 
 
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], first_width: int = 22) -> None:
     """Markdown, a row at a time as each is measured."""
-    widths = [22, *(max(len(column), 11) for column in columns[1:])]
+    widths = [first_width, *(max(len(column), 11) for column in columns[1:])]
 
     def print_row(cells: Iterable[str]) -> None:
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)
