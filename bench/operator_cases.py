@@ -53,6 +53,7 @@ def elementwise() -> Iterator[Case]:
     yield from (case(name, "", uniform(1, 100, *TOKENS)) for name in ("Acosh", "Log", "Sqrt"))
     yield from (case(name, "", X, alpha=2.0, beta=0.5).but(opset=9) for name in ("Affine", "ScaledTanh"))
     yield case("Swish", "", X).but(opset=24)
+    yield case("SwiGLU", "", X, X).but(opset=28)
     yield case("Gelu", "tanh", X, approximate="tanh")
     yield from (case(name, "f64", normal(*TOKENS, dtype=float64)) for name in ("Exp", "Tanh"))
     yield case("Clip", "", X, float32(0), float32(6))
@@ -80,7 +81,14 @@ def elementwise() -> Iterator[Case]:
     yield case("Not", "", mask)
     yield case("Where", "", mask, X, X)
     yield case("Where", "a mask of scores", flags(0.5, N, 1, T, T), normal(*SCORES), float32(-1e4))
-    pairs = (float32, float16), (float16, float32), (float32, int32), (int64, float32), (uint8, float32), (float32, bool)
+    pairs = (
+        (float32, float16),
+        (float16, float32),
+        (float32, int32),
+        (int64, float32),
+        (uint8, float32),
+        (float32, bool),
+    )
     for source, to in pairs:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(to))
         yield case("Cast", f"{source.__name__} to {to.__name__}", integers(0, 200, *TOKENS, dtype=source), to=element)
@@ -154,7 +162,9 @@ def moves() -> Iterator[Case]:
     yield case("Slice", "half of each row", X, [0], [384], [2])
     yield case("Slice", "every other pixel", IMAGE, [0, 0], [9999, 9999], [2, 3], [2, 2])
     yield case("Slice", "reversed", X, [-1], [-9999], [2], [-1])
-    yield from (case("Pad", mode, IMAGE, [0, 0, 1, 1] * 2, mode=mode) for mode in ("constant", "reflect", "edge", "wrap"))
+    yield from (
+        case("Pad", mode, IMAGE, [0, 0, 1, 1] * 2, mode=mode) for mode in ("constant", "reflect", "edge", "wrap")
+    )
     yield case("CenterCropPad", "", normal(*PICTURE), [224, 224], axes=[2, 3])
     yield case("Expand", "", normal(N, 1, T, T), [1, 12, 1, 1])
     yield case("Tile", "rows", normal(N, T, 64), [1, 1, 12])
@@ -219,8 +229,11 @@ def images() -> Iterator[Case]:
     yield case("ConvTranspose", "4x4", IMAGE, weights(64, 32, 4, 4), strides=[2, 2], **same)
     yield case("ConvTranspose", "1-D", normal(N, 128, Free(200)), weights(128, 64, 16), strides=[8], pads=[4, 4])
     yield case("ConvTranspose", "depthwise", IMAGE, weights(64, 1, 4, 4), strides=[2, 2], group=64, **same)
+    yield case("CausalConvWithState", "", normal(N, 768, T), weights(768, 1, 4), GAIN).but(opset=27, results=2)
     small = Free(28), Free(28)
-    yield case("DeformConv", "", normal(N, 64, *small), weights(64, 64, 3, 3), normal(N, 18, *small), **same).but(opset=22)
+    yield case("DeformConv", "", normal(N, 64, *small), weights(64, 64, 3, 3), normal(N, 18, *small), **same).but(
+        opset=22
+    )
     for name in "MaxPool", "AveragePool", "LpPool":
         yield case(name, "3x3 by 2", IMAGE, kernel_shape=[3, 3], strides=[2, 2], **same)
     yield from (case(name, "2x2", IMAGE, kernel_shape=[2, 2], strides=[2, 2]) for name in ("MaxPool", "AveragePool"))
@@ -278,7 +291,9 @@ def quantized() -> Iterator[Case]:
     yield case("QLinearMatMul", "", x, scale, zero, matrix, scale, int8(0), float32(1), zero).but(steps=1)
     filters = codes(64, 64, 3, 3)
     yield case("ConvInteger", "", image, stored(integers(0, 128, 64, 64, 3, 3, dtype=uint8)), zero, pads=[1] * 4)
-    yield case("QLinearConv", "", image, scale, zero, filters, scale, int8(0), float32(1), zero, pads=[1] * 4).but(steps=1)
+    yield case("QLinearConv", "", image, scale, zero, filters, scale, int8(0), float32(1), zero, pads=[1] * 4).but(
+        steps=1
+    )
     yield case(f"{MICROSOFT}.DynamicQuantizeMatMul", "", X, matrix, scale).but(tolerance=1e-3)
     yield case(f"{MICROSOFT}.MatMulIntegerToFloat", "", x, matrix, scale, scale, zero)
     blocks = stored(integers(0, 256, 768, 24, 16, dtype=uint8)), weights(768, 24)
@@ -296,6 +311,11 @@ def attention() -> Iterator[Case]:
     yield case(f"{MICROSOFT}.RotaryEmbedding", "", X, positions, *angles)
     yield case(f"{MICROSOFT}.Attention", "", X, weights(768, 2304), weights(2304), num_heads=12)
     yield case(f"{MICROSOFT}.MultiHeadAttention", "", X, X, X, num_heads=12)
+    gates = uniform(-1, 0, N, T, 12), uniform(0, 1, N, T, 12)
+    linear = case(
+        "LinearAttention", "", *[normal(*TOKENS, scale=0.1)] * 3, None, *gates, q_num_heads=12, kv_num_heads=12
+    )
+    yield linear.but(opset=27, results=2)
     new, past = normal(N, 1, 256), normal(N, 4, Free(511), 64)
     lengths = given(np.array([511], int32), N), given(np.array(512, int32))
     step = normal(N, 1, 768), new, new, past, past, *lengths

@@ -1,6 +1,7 @@
 #include "compiler/kernels/evaluator.h"
 
 #include "base/convert.h"
+#include "compiler/kernels/shuffled_load.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 #include "ir/loop/vector_math.h"
@@ -130,6 +131,11 @@ void Evaluator::store(const PrimExpr& pointer, const Dim& position, const PrimEx
 }
 
 PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
+  if (position.depends_on(kLane) && position.stride_along(kLane) != Dim(1) && guard_.known_truth() == true &&
+      !differs_by_lane(position.substitute(kLane, 0))) {
+    const auto position_of = [&](int lane) { return position.substitute(kLane, lane); };
+    if (const PrimExpr shuffled = load_by_shuffling(builder_, pointer, lanes_, position_of)) return shuffled;
+  }
   PrimExpr where = element_index(position, guard_.lanes() > 1);
   const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
   if (where->op == loop::Op::ramp && where->integer == 1) {
@@ -217,10 +223,26 @@ PrimExpr Evaluator::read_or(Value value, const Shape& index, const PrimExpr& oth
   return loop::select(inside, in_scope(lanes_, loop::both(guard_, inside), read_inside), otherwise);
 }
 
+std::ptrdiff_t Evaluator::count_row_axes(const Shape& extents, const Term& term) {
+  const Lanes lanes{kernel_.lanes(), kernel_.lanes()};
+  std::ptrdiff_t count = std::ssize(extents) - 1;
+  for (; count > 0; --count) {
+    loop::Builder discarded;
+    Evaluator probe(kernel_, lanes, discarded);
+    const auto split = extents.begin() + count - 1;
+    term(probe, joined(unflatten(Dim::symbol("row."), {extents.begin(), split}),
+                       unflatten(Dim::symbol("column.") + lanes.lane(), {split, extents.end()})));
+    if (probe.scattered_accesses() > 0) break;
+  }
+  return count;
+}
+
 PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& extents, const Term& term) {
-  // If the result is not a vector, the lanes are free to run along the last reduced axis.
+  // If the result is not a vector, the lanes are free to run along the last reduced axes.
   const bool across_lanes = lanes_.width == 1 && kind != Reduction::product && !kernel_.target().has_gpu();
-  const int width = across_lanes ? reduction_width(kernel_, extents.back()) : lanes_.width;
+  const auto split = across_lanes ? extents.begin() + count_row_axes(extents, term) : extents.end();
+  const Shape column_axes(split, extents.end());
+  const int width = across_lanes ? reduction_width(kernel_, product(column_axes)) : lanes_.width;
   const PrimExpr identity = identity_of(kind, {dtype, width});
   PrimExpr total = builder_.mutable_variable(identity, "total");
   const auto add_term = [&](const Shape& position, const Lanes& lanes) {
@@ -232,9 +254,9 @@ PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& exten
     builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
     return total;
   }
-  builder_.for_each_index("r", leading_axes(extents), [&](const Shape& row) {
-    for_each_vector(builder_, extents.back(), width, [&](const Dim& first, const Lanes& lanes) {
-      add_term(joined(row, {first + lanes.lane()}), lanes);
+  builder_.for_each_index("r", {extents.begin(), split}, [&](const Shape& row) {
+    for_each_vector(builder_, product(column_axes), width, [&](const Dim& first, const Lanes& lanes) {
+      add_term(joined(row, unflatten(first + lanes.lane(), column_axes)), lanes);
     });
   });
   return kind == Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
@@ -246,11 +268,14 @@ void Evaluator::store_result(const Shape& index) {
   store(output.pointer, output.at(index), value);
 }
 
+void Evaluator::assume(Value value, const Shape& index, const PrimExpr& elements) {
+  computed_[value].emplace_back(ops::broadcast_index(value.shape(), index), elements);
+}
+
 void Evaluator::finish_anchor(Shape index, const PrimExpr& values, const Lanes& lanes) {
   lanes_ = lanes;
   index.back() += lanes.lane();
-  const Value anchor = kernel_.anchor()->output();
-  computed_[anchor].emplace_back(ops::broadcast_index(anchor.shape(), index), values);
+  assume(kernel_.anchor()->output(), index, values);
   store_result(index);
 }
 

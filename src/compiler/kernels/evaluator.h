@@ -52,6 +52,9 @@ class Evaluator : public graph::Elements {
   /// axis, applies the nodes that follow, and stores the result.
   void finish_anchor(Shape index, const loop::PrimExpr& values, const Lanes& lanes);
 
+  /// Makes `elements` what `read` gives for `value` at `index`.
+  void assume(graph::Value value, const Shape& index, const loop::PrimExpr& elements);
+
   /// Access to a generator's own scratch memory, under this vector's mask.
   loop::PrimExpr load(const loop::PrimExpr& pointer, const Dim& position);
   void store(const loop::PrimExpr& pointer, const Dim& position, const loop::PrimExpr& value);
@@ -62,7 +65,7 @@ class Evaluator : public graph::Elements {
     return read_clamped(positions, at, 0, extent - 1);
   }
 
-  /// How many accesses so far were neither contiguous nor one element.
+  /// How many accesses so far were gathers or scatters.
   int scattered_accesses() const { return scattered_accesses_; }
 
   loop::Builder& builder() override { return builder_; }
@@ -84,6 +87,8 @@ class Evaluator : public graph::Elements {
  private:
   loop::PrimExpr compute(const graph::Node& node, const Shape& index);
   loop::PrimExpr fetch(graph::Value value, const Shape& index);
+  /// The number of leading axes of `extents` that cannot join the last one without making a read of `term` a gather.
+  std::ptrdiff_t count_row_axes(const Shape& extents, const Term& term);
   loop::PrimExpr element_index(const Dim& position, bool force_vector);
   loop::PrimExpr in_scope(const Lanes& lanes, const loop::PrimExpr& guard,
                           const std::function<loop::PrimExpr(Evaluator&)>& body);

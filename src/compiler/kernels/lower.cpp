@@ -102,7 +102,9 @@ class GraphLowering {
     std::vector<Address> outputs;
     for (const NamedValue& output : graph_.outputs()) {
       require_supported_type(output.value);
-      outputs.push_back((results.erase(output.value) ? *storage_.find(output.value) : copy(output.value)).start);
+      // A reshape of a kernel's result has the same bytes, and needs no copy.
+      const Value source = output.value.is(ops::kReshape) ? output.value.node().inputs[0] : output.value;
+      outputs.push_back((results.erase(source) ? *storage_.find(source) : copy(output.value)).start);
     }
     outputs.insert(outputs.end(), copies.begin(), copies.end());
     commands.swap(commit);
@@ -231,9 +233,25 @@ class GraphLowering {
     commands.push_back({command::SetSizes{ops::size_assignments(node, values)}});
     for (std::size_t i = 0; i < count; ++i) {
       const Address result = outer.storage_.find(node.output(static_cast<int>(i)))->start;
+      if (outputs[i].is_temporary() && outputs[i].buffer.index == result.buffer.index) continue;
       reserve(result);
       commands.push_back({command::Copy{result, outputs[i], bytes_of(node.types[i])}});
     }
+  }
+
+  /// A side of a branch computes straight into the node's results, unless only the run knows their sizes.
+  std::map<Value, Placement> places_of_results(const Node& node, const Graph& side) {
+    std::map<Value, Placement> places;
+    for (int i = 0; i < std::ssize(node.types); ++i) {
+      const Value value = side.outputs()[i].value;
+      const OpKind kind = value.node().op->kind;
+      const Placement& place = *storage_.find(node.output(i));
+      if (value.stage() == ValueStage::run && kind != OpKind::source && kind != OpKind::view &&
+          kind != OpKind::control && value.type() == node.types[i] &&
+          !program_.temporaries[place.start.buffer.index].is_data_dependent)
+        places.emplace(value, place);
+    }
+    return places;
   }
 
   void lower_branch(const Node& node) {
@@ -242,7 +260,9 @@ class GraphLowering {
     for (std::size_t side = 0; side < sides.size(); ++side) {
       std::vector<Placement> inputs;
       while (inputs.size() < node.regions[side]->inputs().size()) inputs.push_back(stored(*next_input++));
-      GraphLowering region(context_, *node.regions[side], inputs);
+      Graph& graph = *node.regions[side];
+      GraphLowering region(context_, graph, inputs, group_nodes(graph, context_.options),
+                           places_of_results(node, graph));
       region.hand_over(*this, node, region.run(true), node.types.size());
       sides[side] = std::move(region.commands);
     }

@@ -14,6 +14,18 @@ namespace {
 
 bool is_expensive(Value value) { return value.node().op->name == "math" || value.node().op->name == "div"; }
 
+/// True for the last node of exp(x - max(x)) / sum(exp(x - max(x))), whose divisor is from 1 to the row's length.
+bool ends_softmax(const Node& node) {
+  const auto reduces = [](Value result, graph::Reduction kind, Value operand) {
+    return result.is(ops::kReduce) && result.node().get(graph::kReductionAttr) == kind &&
+           result.node().inputs[0] == operand && result.dim(-1) == 1;
+  };
+  if (node.op != &ops::kDiv || !ops::is_function(node.inputs[0].node(), "exp")) return false;
+  const Value shifted = node.inputs[0].node().inputs[0];
+  return reduces(node.inputs[1], graph::Reduction::sum, node.inputs[0]) && shifted.is(ops::kSub) &&
+         reduces(shifted.node().inputs[1], graph::Reduction::max, shifted.node().inputs[0]);
+}
+
 }  // namespace
 
 Shape RowProgram::index_of(Value value, const Dim& column) {
@@ -57,11 +69,15 @@ PrimExpr RowProgram::reduce(const Node& reduction) {
   collect(term, cone);
   const std::map<Value, PrimExpr> kept = choose_kept(reduction, cone);
   const int width = width_for(term);
+  // A pass that waits for arithmetic leaves the memory idle, so it fetches what the next row reads and writes.
+  const bool prefetches =
+      std::ranges::any_of(cone, is_expensive) && term.shape() == kernel_.result().shape() && outgrows_l2(kernel_);
   const PrimExpr identity = identity_of(kind, {term.dtype(), width});
   const PrimExpr total = builder_.mutable_variable(identity, "total");
   for_each_vector(builder_, term.dim(-1), width, [&](const Dim& first, const Lanes& lanes) {
     Evaluator evaluator(kernel_, lanes);
     const Dim column = first + lanes.lane();
+    if (prefetches) prefetch_epilogue(kernel_, index_of(kernel_.result(), first + term.dim(-1)), width);
     const PrimExpr next = evaluator.read(term, index_of(term, column));
     builder_.assign(total, combine(kind, total, lanes.mask() ? loop::select(lanes.mask(), next, identity) : next));
     for (const auto& [value, memory] : kept)
@@ -98,6 +114,12 @@ void RowProgram::compute() {
           builder_.let(is_reduction ? reduce(*node) : Evaluator(kernel_).read(value, index_of(value, 0)));
       kernel_.substitutes[value] = [number](Evaluator&, const Shape&) { return PrimExpr(number); };
       at_hand_.insert(value);
+    } else if (ends_softmax(*node) && !kernel_.options().exact && !kernel_.target().has_gpu()) {
+      const PrimExpr total = Evaluator(kernel_).read(node->inputs[1], index_of(value, 0));
+      const PrimExpr share = builder_.let(loop::literal(total.type(), 1) / total);
+      kernel_.substitutes[value] = [share, powers = node->inputs[0]](Evaluator& evaluator, const Shape& index) {
+        return evaluator.read(powers, index) * share;
+      };
     }
   }
   for_each_column(kernel_.result().dim(-1), [&](const Dim& first, const Lanes& lanes) {

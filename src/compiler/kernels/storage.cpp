@@ -15,7 +15,11 @@ namespace {
 
 bool must_be_dense(Value value, const Uses& uses) {
   const OpKind kind = value.node().op->kind;
-  return uses.is_output(value) || kind == OpKind::opaque || (kind == OpKind::control && !value.is(ops::kBands));
+  const auto is_reshaped_output = [&](const Node* user) {
+    return user->op == &ops::kReshape && uses.is_output(user->output());
+  };
+  return uses.is_output(value) || std::ranges::any_of(uses.users(value), is_reshaped_output) ||
+         kind == OpKind::opaque || (kind == OpKind::control && !value.is(ops::kBands));
 }
 
 /// A product whose whole rows are only moved and merged, as attention's heads are, may as well be stored so at once.

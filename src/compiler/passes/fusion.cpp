@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "ir/graph/op.h"
+#include "ir/graph/ops.h"
 
 namespace planish::passes {
 
@@ -19,7 +19,8 @@ bool is_anchor(OpKind kind) { return kind == OpKind::reduction || kind == OpKind
 
 struct Membership {
   std::size_t group;
-  bool aligned;  ///< Its element is needed at the index of the root's, and nowhere else.
+  bool aligned;              ///< Its element is needed at the index of the root's, and nowhere else.
+  bool is_position = false;  ///< A lookup reads at it.
 };
 
 class Grouping {
@@ -53,10 +54,15 @@ class Grouping {
       const OpKind kind = user->op->kind;
       const bool same_index = kind == OpKind::elementwise && node.graph->are_equal(user->types[0].shape, value.shape());
       const bool read_once = (kind == OpKind::map || kind == OpKind::reduction) && user->inputs[0] == value;
-      if (!same_index && (!read_once || users.size() != 1)) return std::nullopt;
+      const bool is_looked_up_at = user->op == &ops::kTake && user->inputs[0] != value &&
+                                   node.graph->are_equal(user->types[0].shape, value.shape());
+      if (!same_index && (!(read_once || is_looked_up_at) || users.size() != 1)) return std::nullopt;
+      // Positions that come from floats stay apart, since no error bound holds across a lookup at a rounded position.
+      const bool is_position = is_looked_up_at || member->second.is_position || (joined && joined->is_position);
+      if (is_position && std::ranges::any_of(node.inputs, is_float, &Value::dtype)) return std::nullopt;
       const bool aligned = same_index && member->second.aligned;
       if (joined && joined->aligned != aligned) return std::nullopt;
-      joined = {member->second.group, aligned};
+      joined = {member->second.group, aligned, is_position};
     }
     if (!joined || groups[joined->group].nodes.size() >= kMaxGroupSize) return std::nullopt;
     if (is_anchor(node.op->kind) && (!joined->aligned || groups[joined->group].anchor)) return std::nullopt;

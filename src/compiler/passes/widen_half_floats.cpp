@@ -63,7 +63,8 @@ class Widening {
     const bool has_wide_input = !std::ranges::equal(inputs, old.inputs, {}, &Value::dtype, &Value::dtype);
     if (old.op == &ops::kScatter && has_wide_input) {
       const auto combining = old.has(kReductionAttr) ? std::optional(old.get(kReductionAttr)) : std::nullopt;
-      return {ops::scatter(in_f32(inputs[0]), inputs[1], in_f32(inputs[2]), combining)};
+      const Value x = ops::broadcast(in_f32(inputs[0]), old.types[0].shape);
+      return {ops::scatter(x, inputs[1], in_f32(inputs[2]), combining)};
     }
     const OpKind kind = old.op->kind;
     // Attention's kernels widen keys and values as they read them.

@@ -9,14 +9,6 @@ namespace {
 /// The first of two parts of ln 2, short enough for its product with an exponent to be exact.
 constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
 
-/// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
-PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
-  PrimExpr sum = literal(x.type(), coefficients.back());
-  for (std::size_t i = coefficients.size() - 1; i-- > 0;)
-    sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
-  return sum;
-}
-
 /// Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
 constexpr double kRounder = 0x1.8p23;
 constexpr int kExponentBias = 127;
@@ -57,6 +49,29 @@ PrimExpr power_of_two(const PrimExpr& biased) {
   return bit_cast(shift_left(biased, integer_literal(biased.type(), 23)), {ElementType::f32, biased.lanes()});
 }
 
+/// tanh in f64, from t = exp(-2|x|) - 1, which is kept apart from the 1 so that nothing cancels near zero.
+PrimExpr wide_tanh(Builder& builder, const PrimExpr& x) {
+  constexpr double kWideRounder = 0x1.8p52 + 1023;
+  constexpr double kLn2First = 0x1.62e42feep-1;  // NOLINT(modernize-use-std-numbers)
+  constexpr double kLn2Second = 0x1.a39ef35793c76p-33;
+  const auto number = [&](double value) { return literal(x.type(), value); };
+  // From 20 on the result rounds to 1.
+  const PrimExpr exponent = builder.let(minimum(abs(x), number(20)) * number(-2));
+  const PrimExpr rounded = builder.let(multiply_add(exponent, number(std::numbers::log2e), number(kWideRounder)));
+  const PrimExpr whole = builder.let(rounded - number(kWideRounder));
+  const PrimExpr rest =
+      builder.let(multiply_add(whole, number(-kLn2Second), multiply_add(whole, number(-kLn2First), exponent)));
+  std::vector<double> taylor{0.5};
+  for (int power = 3; power <= 13; ++power) taylor.push_back(taylor.back() / power);
+  const Type bits{ElementType::i64, x.lanes()};
+  const PrimExpr scale =
+      builder.let(bit_cast(shift_left(bit_cast(rounded, bits), integer_literal(bits, 52)), x.type()));
+  const PrimExpr t =
+      builder.let(multiply_add(multiply_add(rest * rest, polynomial(rest, taylor), rest), scale, scale - number(1)));
+  const PrimExpr size = builder.let(-t / (t + number(2)));
+  return select(less(x, number(0)), -size, select(less(number(0), x), size, x));
+}
+
 /// sin(x), or cos(x) as the sine of x + pi/2.
 PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
   const std::string name = is_cosine ? "cos" : "sin";
@@ -88,6 +103,13 @@ PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
 }
 
 }  // namespace
+
+PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
+  PrimExpr sum = literal(x.type(), coefficients.back());
+  for (std::size_t i = coefficients.size() - 1; i-- > 0;)
+    sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
+  return sum;
+}
 
 PrimExpr weight_of(Builder& builder, const PrimExpr& x) {
   constexpr double kLowest = -80;
@@ -151,7 +173,7 @@ PrimExpr log(Builder& builder, const PrimExpr& x) {
 }
 
 PrimExpr tanh(Builder& builder, const PrimExpr& x) {
-  if (x.type().element != ElementType::f32) return math("tanh", {x});
+  if (x.type().element != ElementType::f32) return builder.is_in_launch() ? math("tanh", {x}) : wide_tanh(builder, x);
   const auto number = [&](double value) { return literal(x.type(), value); };
   // From 10 on the result rounds to 1, so the exponential stays in range.
   const PartsOfExp parts = parts_of_exp(builder, minimum(abs(x), number(10)) * number(2), kExponentBias);

@@ -4,6 +4,9 @@
 
 namespace planish::loop {
 
+/// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
+PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients);
+
 /// e to the `x`. For f32 it stays in vector registers, and keeps NaN, infinity and subnormal results.
 PrimExpr exp(Builder& builder, const PrimExpr& x);
 /// exp in fewer instructions, on a target that has `times_power_of_two`.

@@ -27,8 +27,10 @@ TEST_P(Floats, VectorFunctionsAreWithinTheirUlpsOverTheirWholeRanges) {
   Case made(0);
   const Value x = made.input(HostTensor::of(ElementType::f32, {std::ssize(xs)}, xs));
   std::vector<std::tuple<std::string, double (*)(double), double>> functions{
-      {"exp", std::exp, 2}, {"log", std::log, 2}, {"tanh", std::tanh, 2},
-      {"erf", std::erf, 4}, {"sin", std::sin, 4}, {"cos", std::cos, 4}};
+      {"exp", std::exp, 2},   {"log", std::log, 2},     {"tanh", std::tanh, 2},   {"erf", std::erf, 4},
+      {"sin", std::sin, 4},   {"cos", std::cos, 4},     {"expm1", std::expm1, 4}, {"log1p", std::log1p, 4},
+      {"asin", std::asin, 4}, {"acos", std::acos, 4},   {"atan", std::atan, 4},   {"sinh", std::sinh, 4},
+      {"cosh", std::cosh, 4}, {"asinh", std::asinh, 4}, {"acosh", std::acosh, 4}, {"atanh", std::atanh, 4}};
   for (const auto& [name, function, ulps] : functions) made.output(ops::math(name, {x}));
   functions.emplace_back("exp of -|x|", [](double at) { return std::exp(-std::abs(at)); }, 2);
   made.output(ops::exp(ops::neg(ops::abs(x))));

@@ -109,11 +109,21 @@ Value* ExprTranslator::integer_divide(const PrimExpr& expr, Value* a, Value* b) 
   Value* one = llvm::ConstantInt::get(type, 1);
   Value* by_zero = ir_.CreateICmpEQ(b, zero);
   b = ir_.CreateSelect(by_zero, one, b);
-  if (!is_signed_integer(expr.type().element)) return ir_.CreateSelect(by_zero, zero, ir_.CreateUDiv(a, b));
+  // No CPU divides vectors of integers, but the quotient in f64 of two of 32 bits truncates to the right one.
+  const bool is_by_floats = type->isVectorTy() && type->getScalarSizeInBits() <= 32 && !llvm::isa<llvm::Constant>(b);
+  llvm::Type* reals = type_of({ElementType::f64, expr.lanes()});
+  if (!is_signed_integer(expr.type().element)) {
+    Value* quotient =
+        is_by_floats ? ir_.CreateFPToUI(ir_.CreateFDiv(ir_.CreateUIToFP(a, reals), ir_.CreateUIToFP(b, reals)), type)
+                     : ir_.CreateUDiv(a, b);
+    return ir_.CreateSelect(by_zero, zero, quotient);
+  }
   // Dividing the lowest integer by -1 would trap too.
   Value* by_minus_one = ir_.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(type));
   b = ir_.CreateSelect(by_minus_one, one, b);
-  Value* quotient = ir_.CreateSDiv(a, b);
+  Value* quotient = is_by_floats
+                        ? ir_.CreateFPToSI(ir_.CreateFDiv(ir_.CreateSIToFP(a, reals), ir_.CreateSIToFP(b, reals)), type)
+                        : ir_.CreateSDiv(a, b);
   if (expr->op == Op::floor_div) {
     quotient = ir_.CreateAdd(quotient, ir_.CreateSExt(ir_.CreateICmpSLT(ir_.CreateSRem(a, b), zero), type));
   }

@@ -26,6 +26,7 @@ std::string generate(Kernel& kernel) {
   if (!anchor) return generate_elements(kernel);
   if (anchor->op == &ops::kAttention) return gpu::generate_attention(kernel);
   if (anchor->op->name == "scatter") return generate_scatter(kernel);
+  if (anchor->op->name == "compact") return generate_compaction(kernel);
   if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
   if (anchor->op->name == "argsort") return generate_argsort(kernel);
   if (anchor->op->name == "fourier") return generate_fourier(kernel);

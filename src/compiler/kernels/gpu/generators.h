@@ -24,6 +24,7 @@ std::string generate_attention(Kernel& kernel);
 // generators of its own.
 
 std::string generate_scatter(Kernel& kernel);
+std::string generate_compaction(Kernel& kernel);
 std::string generate_cumulative(Kernel& kernel);
 std::string generate_argsort(Kernel& kernel);
 std::string generate_fourier(Kernel& kernel);

@@ -2,6 +2,7 @@
 // gives what a CPU does.
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
+#include "ir/graph/compaction.h"
 #include "ir/graph/ops.h"
 
 namespace planish::kernels::gpu {
@@ -55,19 +56,34 @@ std::string generate_scatter(Kernel& kernel) {
   const graph::Node& node = *kernel.anchor();
   const Value x = node.inputs[0];
   const PrimExpr result = kernel.output().pointer;
-  for_each_element(builder, x.shape(),
-                   [&](const Shape& index) { builder.store(result, index[0], Evaluator(kernel).read(x, index)); });
+  for_each_element(builder, kernel.result().shape(), [&](const Shape& index) {
+    builder.store(result, kernel.output().at(index), Evaluator(kernel).read(x, index));
+  });
   builder.launch(1, kBlockThreads, [&](const Dim&, const Dim& thread) {
-    builder.for_each("update", node.inputs[1].dim(0), [&](const Dim& number) {
+    builder.for_each_index("update", node.inputs[2].shape(), [&](const Shape& index) {
       Evaluator evaluator(kernel);
-      const Dim place = evaluator.read_position(node.inputs[1], {number}, x.dim(0));
+      Shape target = index;
+      target[0] = evaluator.read_position(node.inputs[1], {index[0]}, kernel.result().dim(0));
+      const Dim place = kernel.output().at(target);
       builder.branch(loop::equal(place % kBlockThreads, thread), [&] {
-        const PrimExpr value = evaluator.read(node.inputs[2], {number});
+        const PrimExpr value = evaluator.read(node.inputs[2], index);
         const bool combines = node.has(graph::kReductionAttr);
         builder.store(result, place,
                       combines ? combine(node.get(graph::kReductionAttr), loop::load(result, place), value) : value);
       });
     });
+  });
+  return "in order";
+}
+
+std::string generate_compaction(Kernel& kernel) {
+  loop::Builder& builder = kernel.builder();
+  const Value mask = kernel.anchor()->inputs[0];
+  const View view = kernel.operand(mask, Kernel::Need::dense);
+  builder.launch(1, 1, [&](const Dim&, const Dim&) {
+    const PrimExpr found = builder.mutable_variable(Dim(0), "found");
+    ops::write_compaction(builder, loop::address(view.pointer, view.offset), 0, mask.dim(0), found,
+                          kernel.output().pointer, kernel.result().dim(0));
   });
   return "in order";
 }

@@ -102,11 +102,14 @@ Value scattered(const std::string& how, Value x, Value positions, Value updates)
   return cast(is_float(x.dtype()) ? means : floor(means), x.dtype());
 }
 
-/// `positions` are row-major, with one for each update.
-Items scatter_flat(const Call& call, Value positions) {
+/// `positions` are row-major in the first `axes` axes of the data, and each takes an update for all the others.
+Items scatter_flat(const Call& call, Value positions, int axes) {
   const std::string how = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   const Value x = call.input(0);
-  return {reshape(scattered(how, flatten(x), flatten(positions), flatten(call.input(2))), x.shape())};
+  const Shape row = axes == x.rank() ? Shape() : Shape{product(x.shape(), axes)};
+  const Value rows = reshape(x, joined({{product(x.shape(), 0, axes)}, row}));
+  const Value updates = reshape(call.input(2), joined({{product(positions.shape())}, row}));
+  return {reshape(scattered(how, rows, flatten(positions), updates), x.shape())};
 }
 
 Items scatter_elements(const Call& call) {
@@ -121,7 +124,7 @@ Items scatter_elements(const Call& call) {
            (each == axis ? checked_positions(indices, x.dim(axis))
                          : positions_along(call.graph(), indices.dim(each), each, x.rank()));
   }
-  return scatter_flat(call, flat);
+  return scatter_flat(call, flat, x.rank());
 }
 
 Items scatter_nd(const Call& call) {
@@ -129,9 +132,7 @@ Items scatter_nd(const Call& call) {
   const int count = indexed_axes(call.input(1), x, 0);
   require_shape(call.input(2), joined({axes_of(call.input(1), 0, call.input(1).rank() - 1), axes_of(x, count)}),
                 "the updates");
-  const Dim run = product(x.shape(), count);
-  const Value rows = with_axis(flatten(flat_positions(call.input(1), axes_of(x, 0, count))), 1);
-  return scatter_flat(call, rows * size_as(call.graph(), run) + iota(call.graph(), run));
+  return scatter_flat(call, flat_positions(call.input(1), axes_of(x, 0, count)), count);
 }
 
 Items tensor_scatter(const Call& call) {

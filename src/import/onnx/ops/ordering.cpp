@@ -1,5 +1,6 @@
 // Sorting and selecting. Most results have a size that depends on the data.
 #include "import/onnx/ops/families.h"
+#include "ir/graph/compaction.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -128,14 +129,7 @@ Items non_max_suppression(const Call& call) {
 
 }  // namespace
 
-Value true_positions(Value mask) {
-  Graph& graph = mask.graph();
-  const Value ones = cast(mask, ElementType::i64);
-  const Dim count = measure(sum(ones, {0}));
-  // The positions where the mask is false are all scattered to one spare place at the end.
-  const Value places = select(mask, cumulative(Reduction::sum, ones, 0) - 1, size_as(graph, count));
-  return slice(scatter(filled(graph, ElementType::i64, {count + 1}, 0), places, iota(graph, mask.dim(0))), 0, 0, count);
-}
+Value true_positions(Value mask) { return compact(mask, measure(sum(cast(mask, ElementType::i64), {0}))); }
 
 Importers ordering_importers() {
   return {

@@ -149,12 +149,14 @@ Items determinant(const Call& call) {
   const auto eliminate = [&](Region& region, const Dim& number, const Values& carried) {
     const Value step = size_as(region.graph(), number);
     const Value rows = positions_along(region.graph(), size, 1, 3);
-    const Value best = argmax(select(less(rows, step), -1, abs(slice(carried[0], 2, number, 1))), 1);
-    const Value a = take(carried[0], select(equal(rows, step), best, select(equal(rows, best), step, rows)), 1);
-    const Value pivot_row = slice(a, 1, number, 1);
+    const Value column = slice(carried[0], 2, number, 1);
+    const Value best = argmax(select(less(rows, step), -1, abs(column)), 1);
+    const Value exchanged = select(equal(rows, step), best, select(equal(rows, best), step, rows));
+    const Value pivot_row = take(carried[0], best, 1);
     const Value pivot = slice(pivot_row, 2, number, 1);
-    const Value factors = select(at_most(rows, step) | equal(pivot, 0), 0, slice(a, 2, number, 1) / pivot);
-    return Iteration{{a - factors * pivot_row, carried[1] * select(equal(best, step), pivot, -pivot)}};
+    const Value factors = select(at_most(rows, step) | equal(pivot, 0), 0, take(column, exchanged, 1) / pivot);
+    return Iteration{
+        {take(carried[0], exchanged, 1) - factors * pivot_row, carried[1] * select(equal(best, step), pivot, -pivot)}};
   };
   const Values initial{reshape(x, {product(batch), size, size}),
                        filled(call.graph(), x.dtype(), {product(batch), 1, 1}, 1)};

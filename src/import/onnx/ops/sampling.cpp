@@ -119,10 +119,12 @@ Items for_each_box(const Call& call, Value boxes, Value images,
                    const std::function<Value(Value image, Value box)>& pool_one) {
   const Value x = call.input(0, 4);
   check(is_index_below(images, x.dim(0)), "a box's batch index is out of range");
-  return {repeat(call.graph(), boxes.dim(0), {}, [&](Region& region, const Dim& number, const Values&) {
-    const Value image = slice(region(x), 0, measure(pick(region(images), 0, number)), 1);
-    return Iteration{{}, {pool_one(image, pick(region(boxes), 0, number))}};
-  })[0]};
+  // A loop's operands are stored as it takes them, so with channels last each sample is a vector of channels.
+  const Value pixels = channels_last(x);
+  return {channels_first(repeat(call.graph(), boxes.dim(0), {}, [&](Region& region, const Dim& number, const Values&) {
+    const Value image = channels_first(slice(region(pixels), 0, measure(pick(region(images), 0, number)), 1));
+    return Iteration{{}, {move_axis(pool_one(image, pick(region(boxes), 0, number)), 0, 2)}};
+  })[0])};
 }
 
 Value aligned_box(const Call& call, Value image, Value box) {
@@ -173,15 +175,18 @@ Items max_roi_pool(const Call& call) {
         box = select(less(box, 0), ceil(box - 0.5), floor(box + 0.5));
         Value y = without_axis(image, 0);
         for (int axis = 0; axis < 2; ++axis) {
-          const auto counting = [&](const Dim& count, int along) {
-            return cast(positions_along(y.graph(), count, along, 4), box.dtype());
-          };
+          Graph& graph = y.graph();
           const Value start = pick(box, 0, 1 - axis);
           const Value length = maximum(pick(box, 0, 3 - axis) - start + 1, 1) / static_cast<double>(bins[axis]);
-          const Value bin = counting(bins[axis], axis + 1);
-          const Value at = counting(y.dim(axis + 1), axis + 2) - start;
-          const Value is_in_bin = at_most(floor(bin * length), at) & less(at, ceil((bin + 1) * length));
-          y = without_axis(reduce(Reduction::max, select(is_in_bin, with_axis(y, axis + 1), -INFINITY), {axis + 2}),
+          const Value bin = cast(positions_along(graph, bins[axis], 0, 2), box.dtype());
+          const auto edge = [&](Value at) {
+            return minimum(relu(cast(at + start, ElementType::i64)), size_as(graph, y.dim(axis + 1)));
+          };
+          const Value first = edge(floor(bin * length));
+          const Value end = edge(ceil((bin + 1) * length));
+          const Value at = first + iota(graph, measure(reduce(Reduction::max, end - first, {0})));
+          const Value is_in_bin = axis == 0 ? with_axis(less(at, end), 2) : less(at, end);
+          y = without_axis(reduce(Reduction::max, select(is_in_bin, gather(y, at, axis + 1), -INFINITY), {axis + 2}),
                            axis + 2);
         }
         return select(equal(y, -INFINITY), 0, y);

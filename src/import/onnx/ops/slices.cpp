@@ -109,11 +109,18 @@ Value pad_from_inside(Value x, int axis, Dim before, Dim after, const std::strin
   x = slice(x, axis, max(0 - before, 0), kept);
   before = max(before, 0);
   after = max(after, 0);
-  Value positions = iota(x.graph(), before + kept + after) - size_as(x.graph(), before);
-  if (mode == "reflect") positions = reflected(positions, kept, false);
-  if (mode == "symmetric") positions = reflected(positions, kept, true);
-  if (mode == "wrap") positions = modulo(positions, size_as(x.graph(), kept));
-  return gather(x, positions, axis);
+  // Only the borders are gathered, so that the inside is a plain copy, or is computed in its place.
+  const auto border = [&](const Dim& first, const Dim& count) {
+    Value positions = iota(x.graph(), count) + size_as(x.graph(), first);
+    if (mode == "reflect") positions = reflected(positions, kept, false);
+    if (mode == "symmetric") positions = reflected(positions, kept, true);
+    if (mode == "wrap") positions = modulo(positions, size_as(x.graph(), kept));
+    return gather(x, positions, axis);
+  };
+  Values parts{x};
+  if (before != 0) parts.insert(parts.begin(), border(0 - before, before));
+  if (after != 0) parts.push_back(border(kept, after));
+  return concat(parts, axis);
 }
 
 Items import_pad(const Call& call) {

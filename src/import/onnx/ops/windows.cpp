@@ -1,4 +1,6 @@
 // Convolutions and pools.
+#include <utility>
+
 #include "base/order.h"
 #include "base/text.h"
 #include "import/onnx/ops/families.h"
@@ -128,16 +130,26 @@ struct Taps {
   Value is_inside;
 };
 
-Taps taps_in(Graph& graph, const Window& window, const Shape& image, const Shape& outputs, bool column_major = false) {
+Taps taps_in(Graph& graph, const Window& window, const Shape& image, const Shape& outputs) {
   const Values coordinates = tap_coordinates(graph, window, outputs);
   Taps taps{size_as(graph, 0), filled(graph, ElementType::boolean, {}, 1)};
-  for (int number = 0; number < window.rank(); ++number) {
-    const int axis = column_major ? window.rank() - 1 - number : number;
+  for (int axis = 0; axis < window.rank(); ++axis) {
     const Value extent = size_as(graph, image[axis]);
     taps.positions = taps.positions * extent + coordinates[axis];
     taps.is_inside = taps.is_inside & less(-1, coordinates[axis]) & less(coordinates[axis], extent);
   }
   return taps;
+}
+
+/// Converts row-major positions in `image`.
+Value column_major(Value positions, const Shape& image) {
+  Value result = size_as(positions.graph(), 0);
+  for (std::size_t axis = image.size(); axis-- > 0;) {
+    const Value extent = size_as(positions.graph(), image[axis]);
+    result = result * extent + (positions - positions / extent * extent);
+    positions = positions / extent;
+  }
+  return result;
 }
 
 Items max_pool(const Call& call) {
@@ -150,10 +162,13 @@ Items max_pool(const Call& call) {
   const Shape image = axes_of(call.input(0), 2);
   const Dim planes = y.dim(0) * y.dim(1);
   const Taps taps = taps_in(graph, window, image, axes_of(y, 2));
-  const Value seen = gather(reshape(call.input(0), {planes, product(image)}), taps.positions, 1);
-  const Value is_largest = (equal(seen, reshape(y, {planes, seen.dim(1), 1})) | is_nan(seen)) & taps.is_inside;
-  const Value reported = taps_in(graph, window, image, axes_of(y, 2), call.flag("storage_order")).positions;
-  const Value within = take(with_rank(reported, 3), argmax(cast(is_largest, ElementType::i32), 2), 2);
+  // The taps come before the outputs, along which vectors then run. The first tap has the lowest position.
+  const Value positions = swap_last_axes(taps.positions);
+  const Value seen = gather(reshape(call.input(0), {planes, product(image)}), positions, 1);
+  const Value is_largest =
+      (equal(seen, reshape(y, {planes, 1, seen.dim(2)})) | is_nan(seen)) & swap_last_axes(taps.is_inside);
+  Value within = -reduce(Reduction::max, select(is_largest, -positions, size_as(graph, 0 - product(image))), {1});
+  if (call.flag("storage_order")) within = column_major(within, image);
   return {y, reshape(within + positions_along(graph, planes, 0, 3) * size_as(graph, product(image)), y.shape())};
 }
 
@@ -186,20 +201,52 @@ Items max_unpool(const Call& call) {
   return {reshape(scatter(filled(call.graph(), x.dtype(), {product(shape)}, 0), positions, flatten(x)), shape)};
 }
 
+/// Some taps of the windows, as a slice and a padding of [batch, channels, taps..., windows...].
+struct ShiftedTaps {
+  Value values;
+  Shape before;
+  Shape after;
+};
+
+/// Positions of the image that are equal modulo the stride form a phase, within which a tap's windows are only shifted.
+/// The image is therefore a sum of padded slices, in which the axes of taps become those of phases.
 Items col2im(const Call& call) {
-  Graph& graph = call.graph();
   const Value x = call.input(0, 3);
   const Shape image = call.required_sizes("image_shape", 1);
   const Window window = explicit_window(call, call.numbers("block_shape", 2).value_or(Extents()), image.size() + 2);
-  const Shape outputs = window.output_shape(graph, joined({{1}, image, {1}}));
-  const Taps taps = taps_in(graph, window, image, {outputs.begin() + 1, outputs.end() - 1});
-  const Dim channels = x.dim(1) / window.taps();
-  const Dim planes = x.dim(0) * channels;
-  const Value columns = swap_last_axes(reshape(x, {planes, window.taps(), product(outputs)}));
-  const Value positions = taps.positions + positions_along(graph, planes, 0, 3) * size_as(graph, product(image));
-  const Value sums = scatter(filled(graph, x.dtype(), {planes * product(image)}, 0), flatten(positions),
-                             flatten(select(taps.is_inside, columns, 0)), Reduction::sum);
-  return {reshape(sums, joined({{x.dim(0), channels}, image}))};
+  const int rank = window.rank();
+  const Shape outputs = window.output_shape(call.graph(), joined({{1}, image, {1}}));
+  Shape shape{x.dim(0), x.dim(1) / window.taps()};
+  const Value all = reshape(x, joined({shape, window.kernel_shape(), {outputs.begin() + 1, outputs.end() - 1}}));
+  std::vector<ShiftedTaps> parts{{all, Shape(all.rank()), Shape(all.rank())}};
+  Order interleaved{0, 1};
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::int64_t stride = window.strides[axis];
+    const std::int64_t together = window.dilations[axis] == 1 ? stride : 1;
+    const Dim first = window.pads_before[axis] / stride;
+    const Dim length = ceil_div(window.pads_before[axis] + image[axis], stride) - first;
+    const int taps = 2 + axis;
+    const int windows = taps + rank;
+    for (const ShiftedTaps& whole : std::exchange(parts, {})) {
+      for (std::int64_t tap = 0; tap < window.kernel[axis]; tap += together) {
+        const std::int64_t offset = tap * window.dilations[axis];
+        ShiftedTaps& part = parts.emplace_back(whole);
+        part.values = slice(whole.values, taps, tap, std::min(together, window.kernel[axis] - tap));
+        part.before[taps] = offset % stride;
+        part.after[taps] = stride - part.before[taps] - part.values.dim(taps);
+        part.before[windows] = offset / stride - first;
+        part.after[windows] = length - part.before[windows] - all.dim(windows);
+      }
+    }
+    interleaved.insert(interleaved.end(), {windows, taps});
+    shape.push_back(length * stride);
+  }
+  Values terms;
+  for (const auto& [values, before, after] : parts) terms.push_back(pad(values, before, after, scalar_like(x, 0)));
+  Value y = reshape(transpose(combined(terms, x.dtype() == ElementType::boolean ? bit_or : add), interleaved), shape);
+  for (int axis = 0; axis < rank; ++axis)
+    y = slice(y, 2 + axis, window.pads_before[axis] % window.strides[axis], image[axis]);
+  return {y};
 }
 
 }  // namespace

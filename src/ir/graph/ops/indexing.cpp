@@ -19,13 +19,16 @@ PrimExpr clamped(const PrimExpr& position, const Dim& extent) {
 
 std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
   const auto updated = [&](ElementType dtype, const auto& update) {
-    HostTensor result = writable_copy(call.inputs[0], dtype);
+    HostTensor result = writable_copy(broadcast_elements(call.inputs[0], call.shape()), dtype);
     const HostTensor updates = convert(call.inputs[2], dtype);
     const int bytes = size_of(dtype);
+    const std::int64_t rows = result.shape()[0];
+    const std::int64_t length = result.rank() == 1 ? 1 : result.shape()[1];
     const std::byte* next = updates.buffer().data();
     for (const std::int64_t position : call.inputs[1].values<std::int64_t>()) {
-      update(result.mutable_data() + std::clamp<std::int64_t>(position, 0, result.size() - 1) * bytes, next);
-      next += bytes;
+      const std::int64_t first = std::clamp<std::int64_t>(position, 0, rows - 1) * length;
+      for (std::int64_t i = first; i < first + length; ++i, next += bytes)
+        update(result.mutable_data() + i * bytes, next);
     }
     return result;
   };
@@ -44,11 +47,11 @@ std::vector<HostTensor> scatter_reference(const ReferenceCall& call) {
   })};
 }
 
-void copy_in_vectors(loop::Builder& builder, const PrimExpr& from, const PrimExpr& to, const Dim& length) {
+/// Calls `body` with vectors of the indices below `length`, and then with each one that is left.
+void in_vectors(loop::Builder& builder, const Dim& length, const std::function<void(const PrimExpr&)>& body) {
   constexpr int kLanes = 16;
-  const auto copy = [&](const PrimExpr& index) { builder.store(to, index, loop::load(from, index)); };
-  builder.for_each("vector", length / kLanes, [&](const Dim& vector) { copy(loop::ramp(vector * kLanes, 1, kLanes)); });
-  builder.for_range("rest", length / kLanes * kLanes, length, copy);
+  builder.for_each("vector", length / kLanes, [&](const Dim& vector) { body(loop::ramp(vector * kLanes, 1, kLanes)); });
+  builder.for_range("rest", length / kLanes * kLanes, length, body);
 }
 
 const OpDef kPositions{
@@ -131,19 +134,29 @@ Value gather(Value x, Value positions, int axis) {
 }
 
 Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> combining) {
-  PLANISH_CHECK(x.rank() == 1 && positions.dtype() == ElementType::i64 && positions.rank() == 1);
+  PLANISH_CHECK((x.rank() == 1 || x.rank() == 2) && positions.dtype() == ElementType::i64 && positions.rank() == 1);
   if (updates.dtype() != x.dtype()) throw UserError("cannot update {} with {}", x.type().str(), updates.type().str());
   if (combining && x.dtype() == ElementType::c64) throw UserError("complex numbers can only be replaced by a scatter");
   x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
   RoutineBuilder builder(x.graph(), "elements", x.type());
-  copy_in_vectors(builder, builder.input(x), builder.result(), x.dim(0));
+  // One number everywhere is written as it is, so that no tensor of it is stored and read.
+  const bool is_uniform = x.is(kBroadcast) && product(x.node().inputs[0].shape()) == 1;
+  const PrimExpr given = builder.input(is_uniform ? x.node().inputs[0] : x);
+  in_vectors(builder, product(x.shape()), [&](const PrimExpr& index) {
+    builder.store(builder.result(), index, loop::load(given, is_uniform ? Dim(0) : index));
+  });
+  Shape shape = x.shape();
+  shape[0] = positions.dim(0);
+  const Dim length = product(shape, 1);
   const PrimExpr places = builder.input(positions);
-  const PrimExpr values = builder.input(reshape(updates, positions.shape()));
+  const PrimExpr values = builder.input(reshape(updates, shape));
   builder.for_each("update", positions.dim(0), [&](const Dim& number) {
-    const PrimExpr place = builder.let(clamped(loop::load(places, number), x.dim(0)));
-    const PrimExpr value = loop::load(values, number);
-    builder.store(builder.result(), place,
-                  combining ? combine(*combining, loop::load(builder.result(), place), value) : value);
+    const PrimExpr row =
+        builder.let(loop::address(builder.result(), clamped(loop::load(places, number), x.dim(0)) * PrimExpr(length)));
+    in_vectors(builder, length, [&](const PrimExpr& index) {
+      const PrimExpr value = loop::load(loop::address(values, number * length), index);
+      builder.store(row, index, combining ? combine(*combining, loop::load(row, index), value) : value);
+    });
   });
   return builder.add_node(&kScatter, combining ? Attributes{{kReductionAttr, *combining}} : Attributes());
 }

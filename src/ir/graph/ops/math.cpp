@@ -2,6 +2,7 @@
 #include <array>
 
 #include "ir/graph/ops/elementwise.h"
+#include "ir/loop/derived_math.h"
 #include "ir/loop/vector_math.h"
 
 namespace planish::ops {
@@ -16,6 +17,7 @@ struct MathFunction {
   /// Without this, the C library is called for each element.
   PrimExpr (*generate)(loop::Builder&, const PrimExpr&) = nullptr;
   double (*binary)(double, double) = nullptr;
+  PrimExpr (*generate_binary)(loop::Builder&, const PrimExpr&, const PrimExpr&) = nullptr;
 };
 
 const auto kFunctions = std::to_array<MathFunction>({
@@ -26,22 +28,22 @@ const auto kFunctions = std::to_array<MathFunction>({
     {"log", std::log, loop::log},
     {"tanh", std::tanh, loop::tanh},
     {"erf", std::erf, loop::erf},
-    {"expm1", std::expm1},
-    {"log1p", std::log1p},
+    {"expm1", std::expm1, loop::expm1},
+    {"log1p", std::log1p, loop::log1p},
     {"sin", std::sin, loop::sin},
     {"cos", std::cos, loop::cos},
     {"tan", std::tan},
-    {"asin", std::asin},
-    {"acos", std::acos},
-    {"atan", std::atan},
-    {"sinh", std::sinh},
-    {"cosh", std::cosh},
-    {"asinh", std::asinh},
-    {"acosh", std::acosh},
-    {"atanh", std::atanh},
+    {"asin", std::asin, loop::asin},
+    {"acos", std::acos, loop::acos},
+    {"atan", std::atan, loop::atan},
+    {"sinh", std::sinh, loop::sinh},
+    {"cosh", std::cosh, loop::cosh},
+    {"asinh", std::asinh, loop::asinh},
+    {"acosh", std::acosh, loop::acosh},
+    {"atanh", std::atanh, loop::atanh},
     {.name = "pow", .binary = std::pow},
     {.name = "atan2", .binary = std::atan2},
-    {.name = "fmod", .binary = std::fmod},
+    {.name = "fmod", .binary = std::fmod, .generate_binary = loop::fmod},
 });
 
 const MathFunction& function_of(const Node& node) {
@@ -73,6 +75,7 @@ const OpDef kMath{
         [](const Node& node, Elements& elements, const Shape& index) {
           const MathFunction& function = function_of(node);
           const std::vector<PrimExpr> x = read_operands(node, elements, index);
+          if (function.generate_binary) return function.generate_binary(elements.builder(), x[0], x[1]);
           return function.generate ? function.generate(elements.builder(), x[0])
                                    : loop::math(std::string(function.name), x);
         },

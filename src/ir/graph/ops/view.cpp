@@ -24,6 +24,34 @@ int intricacy(const Dim& size) {
   return count;
 }
 
+/// Converts each group of axes that holds the same elements on both sides by itself. A division across groups would
+/// hide that the rows of a slice or a transposition are contiguous.
+Shape index_before_reshape(const Node& node, const Shape& index) {
+  const Shape& from = node.inputs[0].shape();
+  const Shape& to = node.types[0].shape;
+  Shape source;
+  auto first = to.begin();
+  const auto convert = [&](Shape::const_iterator from_end, Shape::const_iterator to_end) {
+    const Shape group(index.begin() + (first - to.begin()), index.begin() + (to_end - to.begin()));
+    const Shape part =
+        unflatten(dot(group, dense_strides({first, to_end})), {from.begin() + std::ssize(source), from_end});
+    source.insert(source.end(), part.begin(), part.end());
+    first = to_end;
+  };
+  Dim held = 1;
+  for (auto axis = from.begin(); from.end() - axis > 1; ++axis) {
+    held *= *axis;
+    Dim matched = 1;
+    auto end = first;
+    while (end != to.end() && matched != held) matched *= *end++;
+    if (matched != held) continue;
+    convert(axis + 1, end);
+    held = 1;
+  }
+  convert(from.end(), to.end());
+  return source;
+}
+
 const OpDef kAsStrided{
     .name = "as_strided",
     .kind = OpKind::view,
@@ -80,19 +108,7 @@ const OpDef kReshape{
     .kind = OpKind::view,
     .infer = declared_type,
     .reference = [](const ReferenceCall& call) { return std::vector{call.inputs[0].reshaped(call.shape())}; },
-    .source_index =
-        [](const Node& node, const Shape& index) {
-          // Leading axes that the reshape leaves alone get no division, which would hide that a slice's rows are
-          // contiguous.
-          const Shape& from = node.inputs[0].shape();
-          const Shape& to = node.types[0].shape;
-          const auto [rest_from, rest_to] = std::ranges::mismatch(from, to);
-          const auto rest = index.begin() + (rest_to - to.begin());
-          Shape source(index.begin(), rest);
-          const Dim offset = dot({rest, index.end()}, dense_strides({rest_to, to.end()}));
-          std::ranges::copy(unflatten(offset, {rest_from, from.end()}), std::back_inserter(source));
-          return source;
-        },
+    .source_index = index_before_reshape,
 };
 
 const OpDef kTranspose{

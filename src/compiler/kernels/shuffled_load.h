@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/kernels/evaluator.h"
+
+namespace planish::kernels {
+
+/// Loads a vector whose lanes lie in a few short stretches of memory, as a reversed, repeated or narrowly strided view
+/// has them, by loading those stretches and shuffling. That is several times as fast as a gather. `position_of` gives
+/// each lane's element. Returns no expression if the stretches are too many, or not known while compiling.
+loop::PrimExpr load_by_shuffling(loop::Builder& builder, const loop::PrimExpr& pointer, const Lanes& lanes,
+                                 const std::function<Dim(int lane)>& position_of);
+
+}  // namespace planish::kernels
