@@ -23,7 +23,7 @@ from bench.operator_model import (
     weights,
 )
 
-# The operators that ONNX Runtime runs too, but that have no case.
+# The operators that ONNX Runtime knows too, but that have no case, by reason.
 NO_CASE = {
     "is folded while compiling": "Constant BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     "reads no elements": "Shape Size SequenceLength SequenceEmpty OptionalHasElement",
@@ -31,6 +31,7 @@ NO_CASE = {
         "Optional OptionalGetElement SequenceAt SequenceErase SequenceInsert"
     ),
     "is timed in the case of SequenceConstruct": "ConcatFromSequence",
+    "fails to load in ONNX Runtime, which has no kernel for the Swish in it": "SwiGLU",
     "is a Loop around its body": "SequenceMap",
 }
 
@@ -53,7 +54,6 @@ def elementwise() -> Iterator[Case]:
     yield from (case(name, "", uniform(1, 100, *TOKENS)) for name in ("Acosh", "Log", "Sqrt"))
     yield from (case(name, "", X, alpha=2.0, beta=0.5).but(opset=9) for name in ("Affine", "ScaledTanh"))
     yield case("Swish", "", X).but(opset=24)
-    yield case("SwiGLU", "", X, X).but(opset=28)
     yield case("Gelu", "tanh", X, approximate="tanh")
     yield from (case(name, "f64", normal(*TOKENS, dtype=float64)) for name in ("Exp", "Tanh"))
     yield case("Clip", "", X, float32(0), float32(6))

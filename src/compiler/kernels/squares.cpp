@@ -87,14 +87,15 @@ class SquareWriter : KernelWriter {
 
     const SquarePlan plan{target, {channels, last}, {last, last + 1}, {target.value}};
     SquarePlan copy{{table, {}}, plan.columns, plan.lines, {table}};
-    if (std::min(side_of(plan), side_of(copy)) < 2 * kSmallestSide || !is_contiguous(table, copy.probe(lane())))
+    if (std::min(side_of(plan), side_of(copy)) < kSmallestSide || !is_contiguous(table, copy.probe(lane())))
       return false;
     // The copy costs less than half as much as gathering as many elements.
-    const PrimExpr pays = loop::less(product(table.shape()), product(target.value.shape()) * 2 * std::ssize(lookups));
+    const Dim most = product(target.value.shape()) * 2 * std::ssize(lookups);
+    const PrimExpr pays = loop::less(product(table.shape()), most);
     if (pays.known_truth() == false) return false;
 
     View& view = copy.target.view;
-    view = {kernel_.scratch(table.type()), 0, dense_strides(table.shape())};
+    view = {kernel_.scratch(min(product(table.shape()), most), 0, table.dtype()), 0, dense_strides(table.shape())};
     view.strides[last] = table.dim(channels);
     view.strides[channels] = 1;
     const auto through_copy = [&] {

@@ -11,8 +11,11 @@ namespace {
 template <class Epsilon>
 Normalized normalize_with(Value x, const Extents& axes, Epsilon epsilon, bool centred) {
   const Value mean = ops::mean(x, axes);
+  const Value given = x;
   if (centred) x = x - mean;
-  const Value inverse_deviation = 1 / ops::sqrt(ops::mean(x * x, axes) + epsilon);
+  // A norm over several axes is several kernels. With a difference of its own for each, none has to be stored.
+  const Value deviation = centred && axes.size() > 1 ? mean - given : x;
+  const Value inverse_deviation = 1 / ops::sqrt(ops::mean(deviation * deviation, axes) + epsilon);
   return {x * inverse_deviation, mean, inverse_deviation};
 }
 
