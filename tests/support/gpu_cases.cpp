@@ -8,6 +8,8 @@
 #include "import/zoo/zoo.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/compaction.h"
+#include "ir/graph/control.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/activations.h"
@@ -102,6 +104,9 @@ void orders(Case& made) {
   const Value base = made.input({300});
   made.output(ops::scatter(base, places, made.input({40})));
   made.output(ops::scatter(base, places, made.input({40}), Reduction::sum));
+  made.output(ops::scatter(ops::filled(*made.graph, ElementType::f32, {30, 7}, 2), places, made.input({40, 7})));
+  const Value mask = ops::less(base, 0);
+  made.output(ops::compact(mask, ops::measure(ops::sum(ops::cast(mask, ElementType::i64), {0}))));
   made.output(ops::gather(x, places, 1));
 }
 
