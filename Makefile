@@ -11,7 +11,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api bench-arrays deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api bench-arrays bench-operators deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-language bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -99,6 +99,9 @@ bench-hard-use: all packages-test python-test
 
 bench-tosa: all python-test python-tosa
 	$(PYTHON) -m bench.tosa
+
+bench-operators: all python-test
+	$(PYTHON) -m bench.operators $(ARGS)
 
 bench-arrays: all python-test
 	$(PYTHON) -m bench.arrays $(ARGS)

@@ -208,7 +208,8 @@ def indexing() -> Iterator[Case]:
     yield case("TopK", "2 of 64", normal(Free(2048), 64), [2]).but(results=2)
     yield case("TopK", "1000 of 20000", normal(N, Free(20000)), [1000]).but(results=2)
     detections = uniform(20, 200, N, Free(2000), 4), uniform(0, 1, N, 20, Free(2000))
-    yield case("NonMaxSuppression", "", *detections, [100], float32([0.5]), float32([0.9]), center_point_box=1)
+    thresholds = np.array([[0.5], [0.9]], float32)
+    yield case("NonMaxSuppression", "", *detections, [100], *thresholds, center_point_box=1)
 
 
 def boxes(count: int, columns: int) -> Operand:

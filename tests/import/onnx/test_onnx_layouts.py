@@ -35,6 +35,8 @@ def test_sampling(agree, channels):
 def test_col2im(agree, seed):
     net = Net(seed=seed)
     block, strides, dilations = net.rng.integers(1, [[5], [4], [3]], (3, 2))
+    if seed == 0:  # So many overlaps that they are scattered.
+        block, strides, dilations = np.array([[9, 8], [1, 1], [1, 2]])
     pads, image = net.rng.integers(0, 4, 4), np.array([11, 21])
     windows = (image + pads[:2] + pads[2:] - (block - 1) * dilations - 1) // strides + 1
     x = net.input(2, int(3 * block.prod()), int(windows.prod()))

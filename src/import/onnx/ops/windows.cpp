@@ -201,6 +201,11 @@ Items max_unpool(const Call& call) {
   return {reshape(scatter(filled(call.graph(), x.dtype(), {product(shape)}, 0), positions, flatten(x)), shape)};
 }
 
+/// Undilated taps are taken a stride at a time.
+std::int64_t taps_in_a_slice(const Window& window, int axis) {
+  return window.dilations[axis] == 1 ? window.strides[axis] : 1;
+}
+
 /// Some taps of the windows, as a slice and a padding of [batch, channels, taps..., windows...].
 struct ShiftedTaps {
   Value values;
@@ -210,19 +215,15 @@ struct ShiftedTaps {
 
 /// Positions of the image that are equal modulo the stride form a phase, within which a tap's windows are only shifted.
 /// The image is therefore a sum of padded slices, in which the axes of taps become those of phases.
-Items col2im(const Call& call) {
-  const Value x = call.input(0, 3);
-  const Shape image = call.required_sizes("image_shape", 1);
-  const Window window = explicit_window(call, call.numbers("block_shape", 2).value_or(Extents()), image.size() + 2);
+Value sum_of_shifted_taps(Value x, const Window& window, const Shape& image, const Shape& outputs) {
   const int rank = window.rank();
-  const Shape outputs = window.output_shape(call.graph(), joined({{1}, image, {1}}));
   Shape shape{x.dim(0), x.dim(1) / window.taps()};
-  const Value all = reshape(x, joined({shape, window.kernel_shape(), {outputs.begin() + 1, outputs.end() - 1}}));
+  const Value all = reshape(x, joined({shape, window.kernel_shape(), outputs}));
   std::vector<ShiftedTaps> parts{{all, Shape(all.rank()), Shape(all.rank())}};
   Order interleaved{0, 1};
   for (int axis = 0; axis < rank; ++axis) {
     const std::int64_t stride = window.strides[axis];
-    const std::int64_t together = window.dilations[axis] == 1 ? stride : 1;
+    const std::int64_t together = taps_in_a_slice(window, axis);
     const Dim first = window.pads_before[axis] / stride;
     const Dim length = ceil_div(window.pads_before[axis] + image[axis], stride) - first;
     const int taps = 2 + axis;
@@ -246,7 +247,31 @@ Items col2im(const Call& call) {
   Value y = reshape(transpose(combined(terms, x.dtype() == ElementType::boolean ? bit_or : add), interleaved), shape);
   for (int axis = 0; axis < rank; ++axis)
     y = slice(y, 2 + axis, window.pads_before[axis] % window.strides[axis], image[axis]);
-  return {y};
+  return y;
+}
+
+Items col2im(const Call& call) {
+  Graph& graph = call.graph();
+  const Value x = call.input(0, 3);
+  const Shape image = call.required_sizes("image_shape", 1);
+  const Window window = explicit_window(call, call.numbers("block_shape", 2).value_or(Extents()), image.size() + 2);
+  const Shape padded = window.output_shape(graph, joined({{1}, image, {1}}));
+  const Shape outputs(padded.begin() + 1, padded.end() - 1);
+  // Each slice has code of its own, so windows that overlap very often are scattered instead.
+  constexpr std::int64_t kMostSlices = 64;
+  Dim slices = 1;
+  for (int axis = 0; axis < window.rank(); ++axis)
+    slices *= ceil_div(window.kernel[axis], taps_in_a_slice(window, axis));
+  if (provably_at_most(slices, kMostSlices)) return {sum_of_shifted_taps(x, window, image, outputs)};
+
+  const Taps taps = taps_in(graph, window, image, outputs);
+  const Dim channels = x.dim(1) / window.taps();
+  const Dim planes = x.dim(0) * channels;
+  const Value columns = swap_last_axes(reshape(x, {planes, window.taps(), product(outputs)}));
+  const Value positions = taps.positions + positions_along(graph, planes, 0, 3) * size_as(graph, product(image));
+  const Value sums = scatter(filled(graph, x.dtype(), {planes * product(image)}, 0), flatten(positions),
+                             flatten(select(taps.is_inside, columns, 0)), Reduction::sum);
+  return {reshape(sums, joined({{x.dim(0), channels}, image}))};
 }
 
 }  // namespace
