@@ -179,10 +179,9 @@ PrimExpr tanh(Builder& builder, const PrimExpr& x) {
   const PartsOfExp parts = parts_of_exp(builder, minimum(abs(x), number(10)) * number(2), kExponentBias);
   const PrimExpr far =
       builder.let(number(1) - number(2) / multiply_add(parts.series, power_of_two(parts.biased), number(1)));
-  // Near zero that would cancel, and Taylor's series takes over.
+  // Near zero that would cancel, and a minimax fit takes over.
   const PrimExpr near =
-      x * polynomial(builder.let(x * x), {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835, -1382.0 / 155925,
-                                          21844.0 / 6081075, -929569.0 / 638512875});
+      x * polynomial(builder.let(x * x), {1, -0.333333176, 0.133325861, -0.053852308, 0.0210716716, -0.0062742294});
   return select(less(abs(x), number(0.55)), near, select(less(x, number(0)), -far, far));
 }
 

@@ -98,3 +98,11 @@ def test_quotients_of_integers_are_exact(tmp_path, dtype):
 def test_tanh_in_f64(tmp_path):
     x = np.concatenate([np.linspace(-22, 22, 9001), np.geomspace(5e-324, 1e308, 999), [-0.0, -np.inf, np.nan]])
     np.testing.assert_allclose(run(tmp_path, "Tanh", x), np.tanh(x), 4 * 2.0**-52)
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_exclusive_running_sums(agree, reverse):
+    net = Net(n=5, w=37)
+    x = net.input("n", "w")
+    sums = [net.op("CumSum", x, np.int64(axis), exclusive=1, reverse=reverse) for axis in (0, 1)]
+    agree(net, *sums, others=[{x: net.random(*shape)} for shape in [(1, 1), (0, 3), (3, 0)]])

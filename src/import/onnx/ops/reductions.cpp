@@ -127,9 +127,10 @@ Importer running(Value (*totals)(Value, int), double identity) {
     const int axis = call.axis_input(1, x.rank(), 0);
     if (call.flag("reverse")) x = reverse(x, axis);
     if (call.flag("exclusive")) {
-      Shape before(x.rank(), 0);
-      before[axis] = 1;
-      x = slice(pad(x, before, Shape(x.rank(), 0), scalar_like(x, identity)), axis, 0, x.dim(axis));
+      // A concat rather than a pad, under whose mask a reversed axis would be gathered.
+      Shape first = x.shape();
+      first[axis] = min(x.dim(axis), 1);
+      x = concat({broadcast(scalar_like(x, identity), first), slice(x, axis, 0, x.dim(axis) - first[axis])}, axis);
     }
     x = totals(x, axis);
     return Items{call.flag("reverse") ? reverse(x, axis) : x};

@@ -56,26 +56,31 @@ void write_scan(RoutineBuilder& builder, Reduction kind, Value x, ElementType ac
     const Dim first_line = builder.let_index(task / strips * per_task);
     const Dim first = builder.let_index(task % strips * kStrip);
     const Dim width = builder.let_index(min(inner - first, kStrip), "width");
-    const PrimExpr totals = inner == 1 ? PrimExpr() : builder.scratch(accumulator, min(inner, kStrip), worker);
+    // Totals of the result's own type are read back from its previous row, which saves a store for each.
+    const bool keeps_totals = inner != 1 && accumulator != x.dtype();
+    const PrimExpr totals = keeps_totals ? builder.scratch(accumulator, min(inner, kStrip), worker) : PrimExpr();
     builder.for_range("line", first_line, min(first_line + per_task, outer), [&](const Dim& line) {
-      if (!totals) {
+      if (inner == 1) {
         const PrimExpr total = builder.mutable_variable(identity_of(kind, {accumulator}));
         builder.for_each("position", length, [&](const Dim& position) {
           builder.assign(total, advanced(total, line * length + position));
         });
         return;
       }
-      builder.for_each("column", width,
-                       [&](const Dim& column) { builder.store(totals, column, identity_of(kind, {accumulator})); });
-      builder.for_each("position", length, [&](const Dim& position) {
+      const auto advance_row = [&](const Dim& position, bool is_first) {
+        const Dim start = (line * length + position) * inner + first;
         const auto advance = [&](const Dim& column, int lanes) {
-          const PrimExpr kept = loop::ramp(column, 1, lanes);
-          builder.store(totals, kept,
-                        advanced(loop::load(totals, kept), (line * length + position) * inner + first + column));
+          const PrimExpr kept = loop::ramp(totals ? column : start - inner + column, 1, lanes);
+          const PrimExpr before =
+              is_first ? identity_of(kind, {accumulator, lanes}) : loop::load(totals ? totals : builder.result(), kept);
+          const PrimExpr next = advanced(before, start + column);
+          if (totals) builder.store(totals, kept, next);
         };
         builder.for_each("vector", width / kLanes, [&](const Dim& vector) { advance(vector * kLanes, kLanes); });
         builder.for_range("rest", width / kLanes * kLanes, width, [&](const Dim& column) { advance(column, 1); });
-      });
+      };
+      builder.branch(loop::less(Dim(0), length), [&] { advance_row(0, true); });
+      builder.for_range("position", 1, length, [&](const Dim& position) { advance_row(position, false); });
     });
   });
 }
