@@ -6,6 +6,7 @@
 #include "ir/graph/attention.h"
 #include "ir/graph/control.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/resample.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 #include "tosa/types.h"
@@ -98,6 +99,7 @@ HostTensor greatest_of_sets(const HostTensor& sizes, std::int64_t sets, const Se
 }
 
 bool sums(const Node& node) {
+  if (node.op == &ops::kResample) return static_cast<bool>(ops::ResampleTaps::of(node)[0].weights);
   if (node.op == &ops::kReduce || node.op == &ops::kPool || node.op == &ops::kCumulative)
     return node.get(kReductionAttr) != Reduction::max;
   return node.op == &ops::kConv || node.op == &ops::kMatmul || ops::is_vendor_product(node);
@@ -108,6 +110,12 @@ double length_of(const Node& node, const SizeValues& sizes) {
   const auto count = [&](const Dim& size) {
     return static_cast<double>(std::max<std::int64_t>(size.evaluate(sizes), 1));
   };
+  if (node.op == &ops::kResample) {
+    // The sums along the axes are nested, so their errors add up.
+    Dim taps = 0;
+    for (const ops::ResampleTaps& axis : ops::ResampleTaps::of(node)) taps += axis.count;
+    return count(taps);
+  }
   const Shape& shape = node.inputs.back().shape();
   if (node.op == &ops::kConv) return count(product(shape, 0, shape.size() - 1));
   if (node.op == &ops::kPool) return count(node.get(kWindowAttr).taps());

@@ -1,6 +1,7 @@
 // Sorting, partitioning, and what follows from them.
 #include "api/array/moves.h"
 #include "api/array/sort_rows.h"
+#include "ir/graph/ranking.h"
 
 namespace planish {
 
@@ -37,14 +38,15 @@ array positions_in_rows(const array& rows, Kth kth) {
 array greatest_of_rows(const array& rows, std::int64_t k) {
   const std::int64_t length = rows.shape(1);
   // Few elements are found fastest by a filter, and many by a partition.
-  if (k == 0 || 64 * k > length || rows.node()->is_traced)
+  if (k == 0 || (64 * k > length && !rows.node()->is_traced))
     return ordered_rows(slice(k > 0 && k < length ? ordered_rows(rows, length - k) : rows, 1, length - k, k), {});
   const auto compute = [k](const LazyNode& node) {
     Memory memory = allocate(byte_size(internal(node.dtype), node.shape));
     greatest_in_rows(node.inputs[0]->elements(), k, memory.get());
     return memory;
   };
-  return make(rows.dtype(), {rows.shape(0), k}, {rows}, {.compute = compute});
+  const auto build = [k](Values v) { return ops::take(v[0], ops::reverse(ops::top_k(v[0], 1, k, true), 1), 1); };
+  return make(rows.dtype(), {rows.shape(0), k}, {rows}, {.build = build, .compute = compute});
 }
 
 /// Applies `order` to the lines along `axis`, as the rows of a matrix.

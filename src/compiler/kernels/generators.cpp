@@ -4,7 +4,10 @@
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/large_reduction.h"
+#include "compiler/kernels/resampling.h"
+#include "compiler/kernels/sorting/generators.h"
 #include "ir/graph/attention.h"
+#include "ir/graph/ranking.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/graph/update_cache.h"
@@ -72,10 +75,13 @@ std::string generate(Kernel& kernel) {
   if (kernel.target().has_gpu()) return gpu::generate(kernel);
   if (anchor && anchor->op == &ops::kAttention) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
+  if (anchor && (anchor->op == &ops::kTopK || anchor->op == &ops::kArgsort)) return generate_ranking(kernel);
+  if (anchor && anchor->op == &ops::kSuppress) return generate_suppression(kernel);
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
   if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
+  if (resamples_within_rows(kernel)) return generate_resampling(kernel);
   if (is_large_reduction(kernel)) return generate_large_reduction(kernel);
   if (!suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul)

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "ir/graph/op.h"
+#include "ir/graph/resample.h"
 
 namespace planish::passes {
 
@@ -15,7 +15,11 @@ constexpr std::size_t kMaxGroupSize = 64;
 
 bool stands_alone(OpKind kind) { return kind == OpKind::concat || kind == OpKind::opaque || kind == OpKind::control; }
 
-bool is_anchor(OpKind kind) { return kind == OpKind::reduction || kind == OpKind::contraction || stands_alone(kind); }
+bool is_anchor(const Node& node) {
+  if (node.op == &ops::kResample) return !ops::copies_whole_rows(node);
+  const OpKind kind = node.op->kind;
+  return kind == OpKind::reduction || kind == OpKind::contraction || stands_alone(kind);
+}
 
 struct Membership {
   std::size_t group;
@@ -35,7 +39,7 @@ class Grouping {
     }
     Group& group = groups[membership->group];
     group.nodes.push_back(&node);
-    if (is_anchor(node.op->kind)) group.anchor = &node;
+    if (is_anchor(node)) group.anchor = &node;
     members_.emplace(&node, *membership);
   }
 
@@ -59,7 +63,7 @@ class Grouping {
       joined = {member->second.group, aligned};
     }
     if (!joined || groups[joined->group].nodes.size() >= kMaxGroupSize) return std::nullopt;
-    if (is_anchor(node.op->kind) && (!joined->aligned || groups[joined->group].anchor)) return std::nullopt;
+    if (is_anchor(node) && (!joined->aligned || groups[joined->group].anchor)) return std::nullopt;
     return joined;
   }
 

@@ -13,6 +13,11 @@ struct FourierPlan {
   /// `lines` is the number of transforms to expect.
   static FourierPlan of(const Dim& length, std::int64_t lines);
 
+  /// Holds for the common lengths whose prime factors are all small.
+  static Condition is_smooth(const Dim& length);
+  /// A plan without a convolution, for a free length that `is_smooth`. `lines` may be free too.
+  static FourierPlan of_smooth(const Dim& length, const Dim& lines);
+
   Dim length;
   /// The kernel transforms `first * second` points in two sweeps over memory, or in one if `second` is 1.
   Dim first;

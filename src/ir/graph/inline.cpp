@@ -65,14 +65,16 @@ bool has_data_dependent_size(const Node& node) {
          is_data_dependent(node.attribute_sizes());
 }
 
-/// Repeats the callee's checks of data. `measured` holds what its data-dependent sizes are in `graph`.
+/// Repeats the callee's checks of data, or all checks of a region. `measured` holds what its data-dependent sizes are
+/// in `graph`.
 void require_again(Graph& graph, const Graph& callee, const SizeValues& sizes,
                    const std::map<std::string, Dim>& measured) {
   const auto value_of = [&](const std::string& name) {
     return sizes.contains(name) ? sizes.at(name) : measured.at(name);
   };
   for (const auto& [non_negative, message] : callee.requirements()) {
-    if (callee.is_data_dependent(non_negative)) graph.require_at_most(0, non_negative.substitute(value_of), message);
+    if (callee.is_region() || callee.is_data_dependent(non_negative))
+      graph.require_at_most(0, non_negative.substitute(value_of), message);
   }
 }
 
@@ -87,7 +89,9 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
   for (const Value argument : arguments) types.emplace_back(argument.dtype(), evaluate(argument.shape(), {}));
   const SizeValues sizes = bind_sizes(callee, types);
   std::map<std::string, Dim> measured;
-  std::vector<Value> outputs = copy_nodes(graph, callee, arguments, [&](Graph& target, const Node& old, Node draft) {
+  // The callee, and the side of each branch that the sizes choose.
+  std::vector<const Graph*> taken{&callee};
+  const NodeCopier copy_pinned = [&](Graph& target, const Node& old, Node draft) -> std::vector<Value> {
     if (old.op == &ops::kState || old.op == &ops::kSequenceInput)
       throw UserError(
           "the model keeps state between runs, so it cannot be a lazy operation; call it with evaluated arrays");
@@ -95,6 +99,13 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
       const Dim size = old.defined_sizes()[0];
       measured.emplace(*size.symbol_name(), ops::measure(draft.inputs[0], size.bounds()));
       return draft.inputs;
+    }
+    if (old.op == &ops::kBranch && !has_data_dependent_size(old)) {
+      const bool is_first = old.get(ops::kConditionAttr).evaluate(sizes) != 0;
+      const auto middle = draft.inputs.begin() + std::ssize(old.regions[0]->inputs());
+      return copy_nodes(target, *taken.emplace_back(old.regions[is_first ? 0 : 1].get()),
+                        {is_first ? draft.inputs.begin() : middle, is_first ? middle : draft.inputs.end()},
+                        copy_pinned);
     }
     if (old.op->kind == OpKind::control || has_data_dependent_size(old)) {
       throw UserError(
@@ -105,9 +116,10 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
     draft.attributes = pinned(old.attributes, sizes);
     for (auto& region : draft.regions) region = pinned(*region, target, sizes);
     return target.add(std::move(draft)).outputs();
-  });
+  };
+  std::vector<Value> outputs = copy_nodes(graph, callee, arguments, copy_pinned);
   graph.label.clear();
-  require_again(graph, callee, sizes, measured);
+  for (const Graph* each : taken) require_again(graph, *each, sizes, measured);
   return outputs;
 }
 

@@ -39,6 +39,8 @@ void check_work(double work, double most) {
 
 }  // namespace
 
+int formula_length(const Dim& size, int most) { return most - std::max(count_factors(size, most), 0); }
+
 bool is_intricate(const Dim& size) {
   constexpr int kMostFactors = 10'000;
   return count_factors(size, kMostFactors) < 0;

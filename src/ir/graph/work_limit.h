@@ -7,6 +7,8 @@
 
 namespace planish::graph {
 
+/// The symbols and operations in the formula of a size, counted no further than `most`.
+int formula_length(const Dim& size, int most);
 /// Returns whether the formula of a size is too long to work with. Sizes share their parts, so each operation can
 /// double its printed length.
 bool is_intricate(const Dim& size);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/graph/arithmetic.h"
+#include "ir/graph/ranking.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::layers {
@@ -11,7 +12,7 @@ using graph::Value;
 ExpertRouting route_top_k(Value logits, std::int64_t k, bool renormalize) {
   if (const std::int64_t count = logits.dim(1).constant(); k < 1 || k > count)
     throw UserError("cannot route each token to {} of {} experts; expected 1 to {}", k, count, count);
-  const Value experts = ops::slice(ops::argsort(-logits), 1, 0, k);
+  const Value experts = ops::top_k(-logits, 1, k, false);
   if (renormalize) return {experts, ops::softmax(ops::take(logits, experts, 1), {1})};
   return {experts, ops::take(ops::softmax(logits, {1}), experts, 1)};
 }

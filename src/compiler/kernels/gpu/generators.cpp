@@ -27,7 +27,8 @@ std::string generate(Kernel& kernel) {
   if (anchor->op == &ops::kAttention) return gpu::generate_attention(kernel);
   if (anchor->op->name == "scatter") return generate_scatter(kernel);
   if (anchor->op->name == "cumulative") return generate_cumulative(kernel);
-  if (anchor->op->name == "argsort") return generate_argsort(kernel);
+  if (anchor->op->name == "argsort" || anchor->op->name == "top_k") return gpu::generate_ranking(kernel);
+  if (anchor->op->name == "suppress") return gpu::generate_suppression(kernel);
   if (anchor->op->name == "fourier") return generate_fourier(kernel);
   if (anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor->op == &ops::kGather) return gpu::generate_stored_gather(kernel);

@@ -20,13 +20,16 @@ std::string generate_reduction(Kernel& kernel);
 std::string generate_rows(Kernel& kernel);
 std::string generate_attention(Kernel& kernel);
 
-// Scatter, cumulative reductions, sorting and Fourier transforms are routines with loops for a CPU, so a GPU needs
+// Scatter, cumulative reductions and Fourier transforms are routines with loops for a CPU, so a GPU needs
 // generators of its own.
 
 std::string generate_scatter(Kernel& kernel);
 std::string generate_cumulative(Kernel& kernel);
-std::string generate_argsort(Kernel& kernel);
 std::string generate_fourier(Kernel& kernel);
+
+/// A `top_k` or an `argsort` node.
+std::string generate_ranking(Kernel& kernel);
+std::string generate_suppression(Kernel& kernel);
 
 /// The matrix of the anchor's ops::StoredWeights, as kernels hold it: f16 and bf16 stay, and quantised types become
 /// floats.

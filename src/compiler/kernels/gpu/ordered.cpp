@@ -3,6 +3,7 @@
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/ranking.h"
 
 namespace planish::kernels::gpu {
 namespace {
@@ -10,10 +11,12 @@ namespace {
 using graph::Value;
 using loop::PrimExpr;
 
-/// True if the key at `a` comes before that at `b`. NaN is last, and ties go by position.
-PrimExpr precedes(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& a, const PrimExpr& b) {
-  const PrimExpr x = builder.let(loop::load(keys, a));
-  const PrimExpr y = builder.let(loop::load(keys, b));
+/// True if the key at position `a` of the line that starts at `keys` comes before that at `b`. NaN is the greatest, and
+/// ties go by position.
+PrimExpr precedes(loop::Builder& builder, const ops::Ranking& ranking, const PrimExpr& keys, const PrimExpr& a,
+                  const PrimExpr& b) {
+  const PrimExpr x = builder.let(loop::load(keys, (ranking.is_descending ? b : a) * ranking.inner));
+  const PrimExpr y = builder.let(loop::load(keys, (ranking.is_descending ? a : b) * ranking.inner));
   const auto is_less = [](const PrimExpr& first, const PrimExpr& second) {
     return loop::less(first, second) | (loop::equal(first, first) & loop::logical_not(loop::equal(second, second)));
   };
@@ -22,25 +25,26 @@ PrimExpr precedes(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& 
 
 /// Merges sorted sequences of 2^`level` positions, in pairs. Each position finds by bisection how many of the other
 /// sequence come before it.
-void merge_sorted(loop::Builder& builder, const Shape& shape, const PrimExpr& all_keys, const PrimExpr& from,
+void merge_sorted(loop::Builder& builder, const ops::Ranking& ranking, const PrimExpr& all_keys, const PrimExpr& from,
                   const PrimExpr& to, const Dim& level) {
-  const Dim& length = shape[1];
+  const Dim& length = ranking.length;
   const std::string name = builder.fresh_name("width");
   builder.define(name, loop::shift_left(Dim(1), level));
   const Dim width = Dim::symbol(name, {1, Interval::kHighest});
-  for_each_element(builder, shape, [&](const Shape& index) {
+  for_each_element(builder, {ranking.outer * ranking.inner, length}, [&](const Shape& index) {
     const Dim start = builder.let_index(index[0] * length);
     const Dim place = builder.let_index(index[1]);
     const Dim run = builder.let_index(place / width);
     const Dim other = builder.let_index((run + 1 - run % 2 * 2) * width);
-    const PrimExpr keys = builder.let(loop::address(all_keys, start));
+    const PrimExpr keys = builder.let(
+        loop::address(all_keys, index[0] / max(ranking.inner, 1) * (length - 1) * ranking.inner + index[0]));
     const PrimExpr own = builder.let(loop::load(from, start + place));
     const PrimExpr before = builder.mutable_variable(Dim(0), "before");
     builder.for_each("bit", level + 1, [&](const Dim& bit) {
       const PrimExpr tried = builder.let(before + loop::shift_right(width, bit));
       builder.branch(loop::less(tried, min(width, length - other) + 1), [&] {
         const PrimExpr rival = builder.let(loop::load(from, PrimExpr(start + other - 1) + tried));
-        builder.assign(before, loop::select(precedes(builder, keys, rival, own), tried, before));
+        builder.assign(before, loop::select(precedes(builder, ranking, keys, rival, own), tried, before));
       });
     });
     builder.store(to, PrimExpr(start + place - run % 2 * width) + before, own);
@@ -97,24 +101,33 @@ std::string generate_cumulative(Kernel& kernel) {
   return "in order";
 }
 
-std::string generate_argsort(Kernel& kernel) {
+std::string generate_ranking(Kernel& kernel) {
   constexpr int kMostRounds = 30;
   loop::Builder& builder = kernel.builder();
   const Value x = kernel.anchor()->inputs[0];
-  const Shape shape{product(x.shape(), 0, x.rank() - 1), x.dim(-1)};
+  const ops::Ranking ranking = ops::Ranking::of(*kernel.anchor());
+  const Shape shape{ranking.outer * ranking.inner, ranking.length};
   const View view = kernel.operand(x, Kernel::Need::dense);
   const PrimExpr keys = builder.let(loop::address(view.pointer, view.offset));
-  const PrimExpr order = kernel.output().pointer;
+  const bool is_in_place = ranking.inner == 1 && ranking.count == ranking.length;
+  const PrimExpr order =
+      is_in_place ? kernel.output().pointer : kernel.scratch(graph::TensorType{ElementType::i64, shape});
   const PrimExpr spare = kernel.scratch(graph::TensorType{ElementType::i64, shape});
   for_each_element(builder, shape,
                    [&](const Shape& index) { builder.store(order, index[0] * shape[1] + index[1], index[1]); });
   // Each round merges there and back, so the sorted sequences grow fourfold.
   builder.for_each("round", kMostRounds, [&](const Dim& round) {
     builder.branch(loop::less(loop::shift_left(Dim(1), 2 * round), shape[1]), [&] {
-      merge_sorted(builder, shape, keys, order, spare, 2 * round);
-      merge_sorted(builder, shape, keys, spare, order, 2 * round + 1);
+      merge_sorted(builder, ranking, keys, order, spare, 2 * round);
+      merge_sorted(builder, ranking, keys, spare, order, 2 * round + 1);
     });
   });
+  if (!is_in_place) {
+    for_each_element(builder, kernel.result().shape(), [&](const Shape& index) {
+      const Dim line = index[0] * ranking.inner + index[2];
+      builder.store(kernel.output().pointer, kernel.output().at(index), loop::load(order, line * shape[1] + index[1]));
+    });
+  }
   return "merge sort";
 }
 

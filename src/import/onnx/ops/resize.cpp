@@ -1,4 +1,4 @@
-// Resampling on a regular grid, one axis at a time. Coordinates are f64, and weights have the type of the data.
+// Resampling on a regular grid. Coordinates are f64, and weights have the type of the data.
 
 #include "base/convert.h"
 #include "base/order.h"
@@ -6,6 +6,7 @@
 #include "import/onnx/types.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/known_sizes.h"
+#include "ir/graph/resample.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -147,46 +148,49 @@ Value source_coordinates(const Method& method, const Dim& extent, const Scaling&
   return kind == "half_pixel" ? centres : centres + (input - unscaled(output)) / 2;
 }
 
-Value nearest(const Method& method, Value x, int axis, const Scaling& scaling, Value coordinates) {
+/// The input that each output is a copy of.
+Value nearest_positions(const Method& method, const Scaling& scaling, Value coordinates) {
   const bool repeats =
       (method.coordinates == "asymmetric" && (method.rounding == "floor" || method.rounding == "simple")) ||
       (method.coordinates == "half_pixel" && method.rounding.starts_with("round"));
-  if (repeats && scaling.whole_factor) {
-    const Shape before = axes_of(x, 0, axis);
-    const Shape after = axes_of(x, axis + 1);
-    return reshape(broadcast(with_axis(x, axis + 1), joined({{*scaling.whole_factor}, after})),
-                   joined({before, {scaling.size}, after}));
-  }
+  // This case needs no f64, which some GPUs lack.
+  if (repeats && scaling.whole_factor)
+    return iota(coordinates.graph(), scaling.size) / size_as(coordinates.graph(), *scaling.whole_factor);
   if (method.rounding == "round_prefer_floor") coordinates = ceil(coordinates - 0.5);
   if (method.rounding == "round_prefer_ceil") coordinates = coordinates + 0.5;
-  return gather(x, cast(method.rounding == "ceil" ? ceil(coordinates) : floor(coordinates), ElementType::i64), axis);
+  return cast(method.rounding == "ceil" ? ceil(coordinates) : floor(coordinates), ElementType::i64);
 }
 
-Value interpolated(const Method& method, Value x, int axis, const Scaling& scaling, Value coordinates) {
+Value clamped_to(Value positions, const Dim& extent) {
+  return maximum(minimum(positions, size_as(positions.graph(), extent - 1)), 0);
+}
+
+/// The taps of a linear or a cubic filter, with weights of type `dtype`.
+ResampledAxis filter_taps(const Method& method, Value x, int axis, const Scaling& scaling, Value coordinates,
+                          ElementType dtype) {
   Graph& graph = x.graph();
   const bool is_cubic = method.mode == "cubic";
   const int support = is_cubic ? 2 : 1;
   // Antialiasing stretches the filter when the image shrinks.
   const Value stretch = method.antialias ? maximum(scaling.denominator / scaling.numerator, 1) : real_size(graph, 1);
   const Dim reach = measure(ceil(stretch * support));
-  const Value centres = with_axis(coordinates, 1);
-  const Value taps = floor(centres) + cast(iota(graph, reach * 2) - size_as(graph, reach - 1), ElementType::f64);
+  const Value centres = with_axis(coordinates, 0);
+  const Value taps =
+      floor(centres) + cast(positions_along(graph, reach * 2, 0, 2) - size_as(graph, reach - 1), ElementType::f64);
   const Value distances = abs(taps - centres) / stretch;
   Value weights = is_cubic ? cubic_weight(distances, method.sharpness) : relu(1 - distances);
   if (method.excludes_outside) weights = select(less(-1, taps) & less(taps, real_size(graph, x.dim(axis))), weights, 0);
-  if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {1});
-  weights = cast(weights, x.dtype());
+  if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {0});
+  return {axis, clamped_to(cast(taps, ElementType::i64), x.dim(axis)), cast(weights, dtype)};
+}
 
-  const Value positions = cast(taps, ElementType::i64);
-  if (reach != support) {
-    const Value spread_out = reshape(weights, joined({weights.shape(), Shape(x.rank() - axis - 1, 1)}));
-    return without_axis(sum(gather(x, positions, axis) * spread_out, {axis + 1}), axis + 1);
-  }
-  Value total;
-  for (int tap = 0; tap < 2 * support; ++tap)
-    total =
-        plus_optional(gather(x, pick(positions, 1, tap), axis) * along(pick(weights, 1, tap), axis, x.rank()), total);
-  return total;
+/// The last two axes, such as an image's height and width, are resampled together, and the others one by one.
+Value resampled(Value x, std::vector<ResampledAxis> axes) {
+  std::ranges::sort(axes, {}, &ResampledAxis::axis);
+  const bool ends_in_pair = axes.size() > 1 && axes[axes.size() - 2].axis + 1 == axes.back().axis;
+  const auto singles_end = axes.end() - (ends_in_pair ? 2 : 0);
+  for (auto single = axes.begin(); single != singles_end; ++single) x = resample(x, {*single});
+  return ends_in_pair ? resample(x, {singles_end, axes.end()}) : x;
 }
 
 /// A bool that says whether no size changes. PyTorch and ONNX Runtime then copy the input, even for a scale such as
@@ -209,9 +213,9 @@ Value keeps_sizes(Value x, const Extents& axes, const std::vector<Scaling>& scal
 Value resized(const Call& call, const Method& method, const Extents& axes, const std::vector<Scaling>& scalings) {
   const ElementType dtype = call.input(0).dtype();
   const bool is_nearest = method.mode == "nearest";
-  Value x = is_nearest || is_float(dtype)
-                ? call.input(0)
-                : cast(call.input(0), size_of(dtype) < 4 ? ElementType::f32 : ElementType::f64);
+  const ElementType blended = is_float(dtype) ? dtype : size_of(dtype) < 4 ? ElementType::f32 : ElementType::f64;
+  Value x = call.input(0);
+  std::vector<ResampledAxis> tables;
   const Value is_copy = keeps_sizes(x, axes, scalings);
   Value is_outside;
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -225,9 +229,13 @@ Value resized(const Call& call, const Method& method, const Extents& axes, const
           along(less(coordinates, 0) | less(real_size(call.graph(), x.dim(axis) - 1), coordinates), axis, x.rank());
       is_outside = is_outside ? is_outside | beyond : beyond;
     }
-    x = is_nearest ? nearest(method, x, axis, scaling, coordinates)
-                   : interpolated(method, x, axis, scaling, coordinates);
+    if (is_nearest) {
+      tables.push_back({axis, with_axis(clamped_to(nearest_positions(method, scaling, coordinates), x.dim(axis)), 0)});
+    } else {
+      tables.push_back(filter_taps(method, x, axis, scaling, coordinates, blended));
+    }
   }
+  x = resampled(x, tables);
   if (is_outside) x = select(is_outside, method.outside, x);
   if (x.dtype() == dtype) return x;
   const Interval range = integer_range(element_type_of(call.item(0))).value_or(Interval{Interval::kLowest});

@@ -4,6 +4,7 @@
 #include "import/onnx/ops/families.h"
 #include "io/read_limits.h"
 #include "ir/graph/known_sizes.h"
+#include "ir/graph/short_sizes.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -144,6 +145,13 @@ Items space_to_depth(const Call& call) {
   return {reshape(transpose(blocks, order), {x.dim(0), x.dim(1) * block * block, blocks.dim(2), blocks.dim(4)})};
 }
 
+Items import_concat(const Call& call) {
+  const int axis = call.axis(call.input(0).rank());
+  const Value whole = concat(call.inputs(), axis);
+  // The slice takes everything, and only gives the size a shorter formula.
+  return {slice(whole, axis, 0, graph::shortened(whole.dim(axis)))};
+}
+
 }  // namespace
 
 Value as_scalar(Value x) { return reshape(x, {}); }
@@ -173,8 +181,7 @@ Value stacked(Values layers, int axis) {
 
 Importers shapes_importers() {
   return {
-      {"Concat",
-       moving([](const Call& call) { return Items{concat(call.inputs(), call.axis(call.input(0).rank()))}; })},
+      {"Concat", moving(import_concat)},
       {"DepthToSpace", moving(depth_to_space)},
       {"Expand", moving(expand)},
       {"Flatten", moving(import_flatten)},

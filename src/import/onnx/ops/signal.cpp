@@ -11,24 +11,41 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// Transforms `x`, whose last axis has the one or two parts of each number, along `axis`.
-Value transformed(Value x, int axis, const Dim& length, const FourierOptions& options) {
+Value by_plan(Value signal, const FourierPlan& plan, const FourierOptions& options, ElementType dtype) {
+  const Value scale = 1 / size_as(signal.graph(), options.is_inverse ? plan.length : 1, ElementType::f64);
+  return cast(fourier(cast(signal, ElementType::f64), plan, options, scale), dtype);
+}
+
+/// Transforms `x`, whose last axis has the one or two parts of each number, along `axis`. The result has `dtype`.
+Value transformed(Value x, int axis, const Dim& length, const FourierOptions& options, ElementType dtype) {
   Graph& graph = x.graph();
   const int last = x.rank() - 1;
-  const Shape shape{product(x.shape(), 0, axis), x.dim(axis), product(x.shape(), axis + 1, last), x.dim(last)};
-  const Value y = fourier(reshape(x, shape), FourierPlan::of(length, graph.typical(shape[0] * shape[2])), options,
-                          1 / size_as(graph, options.is_inverse ? length : 1, ElementType::f64));
+  const Value signal =
+      reshape(x, {product(x.shape(), 0, axis), x.dim(axis), product(x.shape(), axis + 1, last), x.dim(last)});
+  const Dim lines = signal.dim(0) * signal.dim(2);
+  const FourierPlan general = FourierPlan::of(length, graph.typical(lines));
+  Value y;
+  if (length.is_constant()) {
+    y = by_plan(signal, general, options, dtype);
+  } else {
+    // A convolution takes ten times as long, so each run looks whether its length needs one.
+    Region direct(graph);
+    Region convolving(graph);
+    y = branch(graph, FourierPlan::is_smooth(length).as_number(), direct,
+               {by_plan(direct(signal), FourierPlan::of_smooth(length, lines), options, dtype)}, convolving,
+               {by_plan(convolving(signal), general, options, dtype)})[0];
+  }
   return reshape(y, joined({axes_of(x, 0, axis), {options.bins}, axes_of(x, axis + 1, last), {y.dim(3)}}));
 }
 
-Value signal_in_f64(Value x) {
+Value checked_signal(Value x) {
   const std::int64_t count = x.rank() < 2 ? 0 : fixed(x.dim(-1), "whether the signal is complex");
   if (count != 1 && count != 2) throw UserError("the last axis of {} must have 1 or 2 entries", x.type().str());
-  return cast(x, ElementType::f64);
+  return x;
 }
 
 Items dft(const Call& call) {
-  const Value x = signal_in_f64(call.input(0));
+  const Value x = checked_signal(call.input(0));
   const int axis = call.axis_input(2, x.rank(), call.opset() < 20 ? 1 : -2);
   if (axis == x.rank() - 1) throw UserError("the last axis holds the parts of a number, and cannot be transformed");
   const bool is_inverse = call.flag("inverse");
@@ -37,7 +54,7 @@ Items dft(const Call& call) {
   const Dim length = call.has_input(1) ? call.size("dft_length", 1) : is_half_given ? (given - 1) * 2 : given;
   call.graph().require_at_most(1, length, "a transform needs a length of at least 1");
   const Dim bins = call.flag("onesided") && !is_inverse ? length / 2 + 1 : length;
-  return {cast(transformed(x, axis, length, {bins, is_inverse, is_half_given}), call.input(0).dtype())};
+  return {transformed(x, axis, length, {bins, is_inverse, is_half_given}, x.dtype())};
 }
 
 Items stft(const Call& call) {
@@ -51,11 +68,12 @@ Items stft(const Call& call) {
     graph.require_equal(call.size("frame_length", 3), length, "the window must be as long as a frame");
   graph.require_at_most(1, min(step, length), "frames need a length and a step of at least 1");
   graph.require_at_most(length, signal.dim(1), "the signal is shorter than a frame");
-  const Value starts = positions_along(graph, (signal.dim(1) - length) / max(step, 1) + 1, 0, 2) * size_as(graph, step);
-  Value frames = gather(signal_in_f64(signal), starts + iota(graph, length), 1);
+  const Dim& parts = checked_signal(signal).dim(2);
+  const Shape shape{signal.dim(0), (signal.dim(1) - length) / max(step, 1) + 1, length, parts};
+  Value frames = as_strided(flatten(signal), shape, {signal.dim(1) * parts, step * parts, parts, 1}, 0);
+  frames = cast(frames, ElementType::f64);
   if (call.has_input(2)) frames = frames * with_axis(cast(call.input(2), ElementType::f64), 1);
-  return {
-      cast(transformed(frames, 2, length, {call.flag("onesided", true) ? length / 2 + 1 : length}), signal.dtype())};
+  return {transformed(frames, 2, length, {call.flag("onesided", true) ? length / 2 + 1 : length}, signal.dtype())};
 }
 
 /// A sum of cosines, whose signs alternate.

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "import/onnx/ops/families.h"
 #include "ir/graph/known_sizes.h"
+#include "ir/graph/short_sizes.h"
 
 namespace planish::importer::onnx {
 namespace {
@@ -96,7 +97,7 @@ Items import_slice(const Call& call) {
     // For x[-n:], the span is min(extent, n), a form from which the bound n can be read.
     if (step > 0 && starts[i].bounds().high < 0 && end == extent) span = min(extent, 0 - starts[i]);
     if (const auto width = slice_width(call, starts[i]); width && step > 0) span = min(span, *width);
-    x = slice(x, axis, start, max(ceil_div(span, std::abs(step)), 0), step);
+    x = slice(x, axis, start, graph::shortened(max(ceil_div(graph::shortened(span), std::abs(step)), 0)), step);
   }
   return {x};
 }

@@ -16,6 +16,19 @@ namespace {
 
 using Number = std::complex<double>;
 
+/// A free length needs no convolution if it divides the product of these primes' powers, which fits in 63 bits.
+constexpr std::array<std::pair<std::int64_t, int>, 6> kSmoothFactors{
+    {{2, 26}, {3, 6}, {5, 6}, {7, 2}, {11, 1}, {13, 1}}};
+
+/// Holds if a transform is too long for the cache, or has too few neighbours to fill the lanes.
+Condition takes_two_sweeps(const Dim& points, const Dim& lines) {
+  // The work area for lines of this length fills half a megabyte in f32.
+  constexpr std::int64_t kLongestLine = 4096;
+  constexpr std::int64_t kShortestSplit = 64;
+  return Condition::less(kLongestLine, points) ||
+         (Condition::at_most(kShortestSplit, points) && Condition::at_most(2 * lines, fourier_loops::kLanes));
+}
+
 /// The length without its prime factors up to `largest`.
 std::int64_t without_small_factors(std::int64_t length, std::int64_t largest) {
   for (std::int64_t factor = 2; factor <= largest; ++factor) {
@@ -122,19 +135,40 @@ const OpDef kFourier{.name = "fourier", .kind = OpKind::opaque, .infer = declare
 
 FourierPlan FourierPlan::of(const Dim& length, std::int64_t lines) {
   if (!length.is_constant()) return {length, side_for(2 * length - 1, 1), side_for(2 * length - 1, 2), true};
-  // The work area for lines of this length fills half a megabyte in f32.
-  constexpr std::int64_t kLongestLine = 4096;
-  constexpr std::int64_t kShortestSplit = 64;
   constexpr std::int64_t kLongestTransform = std::int64_t{1} << 38;
   if (length.constant() < 1 || length.constant() > kLongestTransform)
     throw UserError("a Fourier transform has from 1 to 2^38 points, not {}", length);
   const bool uses_convolution = without_small_factors(length.constant(), fourier_loops::kLargestRadix) > 1;
   const std::int64_t points = uses_convolution ? next_fast_length(2 * length.constant() - 1) : length.constant();
   std::int64_t second = 1;
-  if (points > kLongestLine || (points >= kShortestSplit && 2 * lines <= fourier_loops::kLanes)) {
+  if (takes_two_sweeps(points, lines).known() == true) {
     for (second = static_cast<std::int64_t>(std::sqrt(points)); points % second != 0;) --second;
   }
   return {length, points / second, second, uses_convolution};
+}
+
+Condition FourierPlan::is_smooth(const Dim& length) {
+  std::int64_t multiple = 1;
+  for (const auto& [prime, exponent] : kSmoothFactors) {
+    for (int i = 0; i < exponent; ++i) multiple *= prime;
+  }
+  // Only a divisor of a number has a greater quotient there than at the number before.
+  const Dim divisor = max(length, 1);
+  return Condition::less((multiple - 1) / divisor, multiple / divisor);
+}
+
+FourierPlan FourierPlan::of_smooth(const Dim& length, const Dim& lines) {
+  // The second sweep takes the root of the greatest square that divides the length.
+  Dim root = 1;
+  for (const auto& [prime, exponent] : kSmoothFactors) {
+    Dim part = 1;
+    std::int64_t power = prime;
+    for (int i = 0; i < exponent / 2; ++i, power *= prime)
+      part = select(Condition::at_most(length % (power * power), 0), power, part);
+    root *= part;
+  }
+  const Dim second = select(takes_two_sweeps(length, lines), root, 1);
+  return {length, max(length / second, 1), second};
 }
 
 Value fourier(Value signal, const FourierPlan& plan, const FourierOptions& options, Value scale) {

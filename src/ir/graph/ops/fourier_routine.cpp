@@ -43,7 +43,8 @@ class Sweep {
             access.roots, loop::select(is_first_, 2 * transform_.roots_of_first(), 2 * transform_.roots_of_second())))),
         passes_(builder, length_ / (folds_ + 1), roots_, folds_ + 1) {}
 
-  void run() const {
+  /// `longest` is the longer sweep's length, in the graph's own sizes.
+  void run(const Dim& longest) const {
     // A task has about this many points in each lane, so that short lines do not wait for the thread pool.
     constexpr std::int64_t kTaskPoints = 16384;
     const Dim inner = positive_index(builder_, max(inner_size(), 1));
@@ -51,8 +52,7 @@ class Sweep {
     const Dim batches = builder_.let_index(ceil_div(lines, kLanes));
     const Dim per_task = positive_index(builder_, kTaskPoints / length_ + 1);
     builder_.for_threads("task", ceil_div(batches, per_task), [&](const Dim& task, const Dim& worker) {
-      const PrimExpr work =
-          builder_.scratch(transform_.part_type(), 4 * kLanes * max(transform_.first, transform_.second), worker);
+      const PrimExpr work = builder_.scratch(transform_.part_type(), 4 * kLanes * longest, worker);
       const PrimExpr starts = builder_.scratch(ElementType::i64, kLanes, worker);
       builder_.for_range("batch", task * per_task, min((task + 1) * per_task, batches), [&](const Dim& number) {
         // Lanes beyond the last line repeat it, and store the same numbers in the same places.
@@ -209,13 +209,20 @@ class Sweep {
 
 graph::Value add_transform(const Transform& transform, graph::Value signal, graph::Value roots, graph::Value scale) {
   graph::RoutineBuilder builder(signal.graph(), "Stockham", transform.result());
-  const Access access{builder,         transform, builder.input(signal), builder.input(roots), builder.input(scale),
+  // A free length's factors have long formulas, which each index would otherwise repeat.
+  Transform named = transform;
+  named.first = builder.let_index(transform.first, "first");
+  named.second = builder.let_index(transform.second, "second");
+  named.signal.shape[1] = builder.let_index(signal.dim(1), "given");
+  named.options.bins = builder.let_index(transform.options.bins, "bins");
+  const Access access{builder,         named, builder.input(signal), builder.input(roots), builder.input(scale),
                       builder.result()};
+  const Dim longest = max(transform.first, transform.second);
   const Dim points = transform.is_split() * signal.dim(0) * transform.length() * signal.dim(2);
   const PrimExpr between = transform.part_type() == ElementType::f32 ? builder.scratch(ElementType::c64, points)
                                                                      : builder.scratch(ElementType::f64, 2 * points);
-  builder.for_each("sweep", transform.is_split() + 1,
-                   [&](const Dim& number) { Sweep(builder, access, number, between).run(); });
+  builder.for_each("sweep", named.is_split() + 1,
+                   [&](const Dim& number) { Sweep(builder, access, number, between).run(longest); });
   return builder.add_node(&kFourier, transform.attributes());
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/ranking.h"
 #include "ir/graph/reference.h"
 
 namespace planish::ops {
@@ -11,29 +12,6 @@ using namespace graph;
 using loop::PrimExpr;
 
 namespace {
-
-/// Merges the sorted sequences of `width` positions in `from`, in pairs, into `to`.
-void merge_sorted(loop::Builder& builder, const PrimExpr& keys, const PrimExpr& from, const PrimExpr& to,
-                  const Dim& length, const Dim& width) {
-  builder.for_each("pair", ceil_div(length, 2 * width), [&](const Dim& pair) {
-    const Dim begin = builder.let_index(2 * width * pair);
-    const Dim middle = builder.let_index(min(begin + width, length));
-    const Dim end = builder.let_index(min(middle + width, length));
-    const PrimExpr left = builder.mutable_variable(begin);
-    const PrimExpr right = builder.mutable_variable(middle);
-    builder.for_range("place", begin, end, [&](const Dim& place) {
-      const PrimExpr first = builder.let(loop::load(from, loop::minimum(left, end - 1)));
-      const PrimExpr second = builder.let(loop::load(from, loop::minimum(right, end - 1)));
-      const PrimExpr a = builder.let(loop::load(keys, first));
-      const PrimExpr b = builder.let(loop::load(keys, second));
-      const PrimExpr is_earlier = loop::less(b, a) | (loop::equal(b, b) & loop::logical_not(loop::equal(a, a)));
-      const PrimExpr takes_right = builder.let(loop::equal(left, middle) | (loop::less(right, end) & is_earlier));
-      builder.store(to, place, loop::select(takes_right, second, first));
-      builder.assign(left, left + loop::cast(loop::logical_not(takes_right), ElementType::i64));
-      builder.assign(right, right + loop::cast(takes_right, ElementType::i64));
-    });
-  });
-}
 
 /// The routine of kCumulative. A task takes a strip of the inner axis row by row, as the prefetcher expects.
 void write_scan(RoutineBuilder& builder, Reduction kind, Value x, ElementType accumulator) {
@@ -92,6 +70,37 @@ Value scan(Reduction kind, Value x, int axis, bool is_precise) {
   return reshape(builder.add_node(&kCumulative, attributes), x.shape());
 }
 
+std::vector<HostTensor> ranking_reference(const ReferenceCall& call) {
+  const Ranking ranking = Ranking::of(call.node);
+  const std::int64_t length = ranking.length.evaluate(call.sizes);
+  const std::int64_t inner = ranking.inner.evaluate(call.sizes);
+  const std::int64_t count = ranking.count.evaluate(call.sizes);
+  return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
+    const HostTensor x = convert(call.inputs[0], kWideType<T>);
+    HostTensor result(ElementType::i64, call.shape());
+    std::vector<std::pair<bool, T>> keys(length);
+    std::vector<std::int64_t> order(length);
+    for (std::int64_t line = 0; line * count < result.size(); ++line) {
+      for (std::int64_t i = 0; i < length; ++i) {
+        const T element = x.values<T>()[(line / inner * length + i) * inner + line % inner];
+        keys[i] = {std::isnan(element), std::isnan(element) ? 0 : element};
+      }
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+        return keys[a] == keys[b] ? a < b : (keys[a] < keys[b]) != ranking.is_descending;
+      });
+      for (std::int64_t i = 0; i < count; ++i)
+        result.mutable_values<std::int64_t>()[(line / inner * count + i) * inner + line % inner] = order[i];
+    }
+    return result;
+  })};
+}
+
+Value as_ordered(Value x) {
+  if (x.dtype() == ElementType::c64) throw UserError("complex numbers have no order");
+  return is_half(x.dtype()) ? cast(x, ElementType::f32) : x;
+}
+
 }  // namespace
 
 // The operand is [outer, length, inner], and the totals run along its middle axis.
@@ -116,55 +125,34 @@ const OpDef kCumulative{
     },
 };
 
-const OpDef kArgsort{
-    .name = "argsort",
-    .kind = OpKind::opaque,
-    .infer = declared_type,
-    .reference = [](const ReferenceCall& call) -> std::vector<HostTensor> {
-      return {in_wide_type(call.node.inputs[0].dtype(), [&]<class T>(T) {
-        const HostTensor x = convert(call.inputs[0], kWideType<T>);
-        HostTensor result(ElementType::i64, x.shape());
-        const std::int64_t length = x.shape().back();
-        for (std::int64_t start = 0; start < x.size(); start += length) {
-          const std::span<const T> keys = x.values<T>().subspan(start, length);
-          const std::span<std::int64_t> order = result.mutable_values<std::int64_t>().subspan(start, length);
-          std::iota(order.begin(), order.end(), 0);
-          std::ranges::sort(order, {}, [&](std::int64_t i) {
-            return std::tuple(std::isnan(keys[i]), std::isnan(keys[i]) ? 0 : keys[i], i);
-          });
-        }
-        return result;
-      })};
-    },
-};
+const OpDef kArgsort{.name = "argsort", .kind = OpKind::opaque, .infer = declared_type, .reference = ranking_reference};
+
+// The operand is [outer, length, inner].
+const OpDef kTopK{.name = "top_k", .kind = OpKind::opaque, .infer = declared_type, .reference = ranking_reference};
+
+Ranking Ranking::of(const Node& node) {
+  const Value x = node.inputs[0];
+  if (node.op == &kTopK) return {x.dim(0), x.dim(1), x.dim(2), node.output().dim(1), node.get(kDescendingAttr)};
+  return {product(x.shape(), 0, x.rank() - 1), x.dim(-1), 1, x.dim(-1), false};
+}
 
 Value cumulative(Reduction kind, Value x, int axis) { return scan(kind, x, axis, false); }
 Value precise_cumulative(Reduction kind, Value x, int axis) { return scan(kind, x, axis, true); }
 
 Value argsort(Value x) {
-  if (is_half(x.dtype())) x = cast(x, ElementType::f32);
-  if (x.dtype() == ElementType::c64) throw UserError("complex numbers have no order");
-  const Dim length = x.dim(-1);
-  RoutineBuilder builder(x.graph(), "merge sort", {ElementType::i64, x.shape()});
-  const PrimExpr all_keys = builder.input(x);
-  builder.for_threads("row", product(x.shape(), 0, x.rank() - 1), [&](const Dim& row, const Dim& worker) {
-    const PrimExpr keys = builder.let(loop::address(all_keys, row * length));
-    const PrimExpr order = builder.let(loop::address(builder.result(), row * length));
-    const PrimExpr spare = builder.scratch(ElementType::i64, length, worker);
-    builder.for_each("place", length, [&](const Dim& place) { builder.store(order, place, place); });
-    // Each round merges there and back, so the sorted sequences grow fourfold.
-    constexpr int kMostRounds = 30;
-    builder.for_each("round", kMostRounds, [&](const Dim& round) {
-      const std::string name = builder.fresh_name("width");
-      builder.define(name, loop::shift_left(Dim(1), 2 * round));
-      const Dim width = Dim::symbol(name, {1, Interval::kHighest});
-      builder.branch(loop::less(width, length), [&] {
-        merge_sorted(builder, keys, order, spare, length, width);
-        merge_sorted(builder, keys, spare, order, length, 2 * width);
-      });
-    });
-  });
-  return builder.add_node(&kArgsort);
+  return x.graph().add({&kArgsort, {as_ordered(x)}, {{kElementTypeAttr, ElementType::i64}}}).output();
+}
+
+Value top_k(Value x, int axis, const Dim& count, bool is_descending) {
+  x.graph().require_at_most(count, x.dim(axis), fmt::format("cannot take {} elements of {}", count, x.dim(axis)));
+  const Dim outer = product(x.shape(), 0, axis);
+  const Dim inner = product(x.shape(), axis + 1);
+  const Value lines = reshape(as_ordered(x), {outer, x.dim(axis), inner});
+  const Attributes attributes{
+      {kElementTypeAttr, ElementType::i64}, {kShapeAttr, Shape{outer, count, inner}}, {kDescendingAttr, is_descending}};
+  Shape shape = x.shape();
+  shape[axis] = count;
+  return reshape(x.graph().add({&kTopK, {lines}, attributes}).output(), shape);
 }
 
 }  // namespace planish::ops
