@@ -28,6 +28,7 @@ def model(path, seed):
     x = net.batch_norm(net.conv(net.input("n", 3, 12, 12), 3, 32, (3, 3), pads=[1] * 4), 32)
     x = net.conv(net.conv(x, 32, 32, (3, 3), pads=[1] * 4), 32, 32, (3, 3), group=32)
     ordered = net.op("TopK", net.op("CumSum", net.op("Erf", net.random(100, 50)), 0), [48], results=2)[0]
+    ordered = net.op("Resize", net.op("Resize", ordered, None, f32([0.5, 2])), None, f32([2, 0.5]), mode="cubic")
     x = net.op("MatMul", net.op("Reshape", x, [0, 32, 100]), ordered)
     scores = net.op("Softmax", net.op("MatMul", x, net.op("Transpose", x, perm=[0, 2, 1])))
     x = net.op("Add", net.op("MatMul", scores, x), net.op("Constant", value=numpy_helper.from_array(net.random(48))))

@@ -10,7 +10,7 @@ import pytest
 
 import planish as package
 from support import gpus, small_models
-from support.nets import assert_close, load_npz
+from support.nets import Net, assert_close, f32, load_npz, run_onnxruntime
 from support.small_tokenizers import byte_level
 
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -52,6 +52,13 @@ def test_a_fourier_transform(target):
     x = np.random.default_rng(0).standard_normal((2, 84, 3), "f")
     model = package.compile(lambda v: package.fft.rfft(v, 90, 1), [x], target=target)
     np.testing.assert_allclose(model(x), np.fft.rfft(x.astype("d"), 90, 1), atol=2e-5)
+
+
+def test_resizing(target, tmp_path):
+    net = Net()
+    shrunk = net.op("Resize", net.input(1, 3, 23, 37), None, None, [1, 3, 7, 17], mode="cubic", antialias=1)
+    path = net.save(tmp_path / "model.onnx", net.op("Resize", shrunk, None, f32([1, 1, 2, 3])))
+    assert_close(package.compile(path, target=target).run(net.feeds), run_onnxruntime(path, net.feeds))
 
 
 def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_path):

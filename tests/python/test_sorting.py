@@ -90,7 +90,7 @@ def test_in_a_compiled_function():
     def function(x):
         return pl.sort(x, 0), pl.argsort(x), pl.topk(x, 3), pl.median(x, 1), pl.argmin(x, 0), pl.cumsum(x, 1)
 
-    x = sample((5, 18), "float32", special=True)
+    x = sample((5, 218), "float32", special=True)
     for compiled, eager in zip(pl.compile(function, [x])(x), function(lazy(x)), strict=True):
         assert_equal(compiled, np.asarray(eager))
 

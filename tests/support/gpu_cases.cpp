@@ -9,6 +9,7 @@
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
+#include "ir/graph/ranking.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/activations.h"
 #include "ir/layers/norms.h"
@@ -97,6 +98,13 @@ void orders(Case& made) {
   const Value x = made.input({3, free_size(made, "n", 77)});
   made.inputs[0].tensor.mutable_values<float>()[5] = NAN;
   made.output(ops::argsort(ops::floor(x * 9)));
+  made.output(ops::top_k(ops::floor(x * 9), 1, 5, true));
+  made.output(ops::top_k(ops::floor(made.input({2, 9, 5}) * 3), 1, 4, false));
+  // Whole numbers make the overlaps exact, however a GPU divides.
+  const Value scores = ops::floor(made.input({2, 2, 300}) * 20);
+  const ops::Suppression boxes{ops::floor(made.input({2, 300, 4}) * 8), scores, ops::scalar_like(scores, 0.2071),
+                               ops::scalar_like(scores, -5), false};
+  made.output(ops::suppress(boxes, 290));
   made.output(ops::cumulative(Reduction::sum, made.input({4, 33, 5}), 1));
   const Value places = made.input({40}, ElementType::i64);
   const Value base = made.input({300});

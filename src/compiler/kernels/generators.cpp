@@ -82,6 +82,7 @@ std::string generate(Kernel& kernel) {
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
   if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
   if (resamples_within_rows(kernel)) return generate_resampling(kernel);
+  if (blends_whole_pixels(kernel)) return generate_pixel_blending(kernel);
   if (is_large_reduction(kernel)) return generate_large_reduction(kernel);
   if (!suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul)

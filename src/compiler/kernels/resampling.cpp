@@ -142,10 +142,13 @@ class ResamplingWriter : KernelWriter {
   }
 
   void blend_rows(const PrimExpr& source, const BlendTable& table, const PrimExpr& transposed) const {
+    // Many rows are read at once, so each needs only a short lead.
+    constexpr std::int64_t kAheadBytes = 4 * kCacheLineBytes;
     for_each_vector(builder_, read_length_, lanes_, [&](const Dim& first, const Lanes& lanes) {
       const PrimExpr columns = builder_.let(loop::address(source, first));
       const PrimExpr mask = lanes.mask() ? builder_.let(lanes.mask()) : PrimExpr();
       const std::vector<PrimExpr> square = blended_square(table, [&](const Dim& offset) {
+        builder_.prefetch(loop::address(columns, offset + kAheadBytes / size_of(x_.dtype())), true);
         return loop::cast(loop::load(columns, loop::ramp(offset, 1, lanes_), mask), y_.dtype());
       });
       for (int i = 0; i < lanes_; ++i)

@@ -9,4 +9,8 @@ namespace planish::kernels {
 bool resamples_within_rows(const Kernel& kernel);
 std::string generate_resampling(Kernel& kernel);
 
+/// Returns whether the anchor is a `resample` with weights on an image's height and width, with many channels last.
+bool blends_whole_pixels(const Kernel& kernel);
+std::string generate_pixel_blending(Kernel& kernel);
+
 }  // namespace planish::kernels

@@ -57,12 +57,16 @@ std::shared_ptr<Graph> pinned(const Graph& region, const Graph& outer, const Siz
   return result;
 }
 
-bool has_data_dependent_size(const Node& node) {
-  const auto is_data_dependent = [&](const Shape& shape) {
-    return std::ranges::any_of(shape, [&](const Dim& size) { return node.graph->is_data_dependent(size); });
-  };
-  return std::ranges::any_of(node.types, is_data_dependent, &TensorType::shape) ||
-         is_data_dependent(node.attribute_sizes());
+/// Returns whether the node has a data-dependent size that is not among `sizes`.
+bool has_unknown_size(const Node& node, const SizeValues& sizes) {
+  std::set<std::string> symbols;
+  for (const Dim& size : node.attribute_sizes()) size.collect_symbols(symbols);
+  for (const TensorType& type : node.types) {
+    for (const Dim& size : type.shape) size.collect_symbols(symbols);
+  }
+  return std::ranges::any_of(symbols, [&](const std::string& symbol) {
+    return !sizes.contains(symbol) && node.graph->is_data_dependent(Dim::symbol(symbol));
+  });
 }
 
 /// Repeats the callee's checks of data, or all checks of a region. `measured` holds what its data-dependent sizes are
@@ -87,7 +91,7 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
   std::vector<std::pair<ElementType, Extents>> types;
   types.reserve(arguments.size());
   for (const Value argument : arguments) types.emplace_back(argument.dtype(), evaluate(argument.shape(), {}));
-  const SizeValues sizes = bind_sizes(callee, types);
+  SizeValues sizes = bind_sizes(callee, types);
   std::map<std::string, Dim> measured;
   // The callee, and the side of each branch that the sizes choose.
   std::vector<const Graph*> taken{&callee};
@@ -97,17 +101,20 @@ std::vector<Value> inline_graph(Graph& graph, const Graph& callee, const std::ve
           "the model keeps state between runs, so it cannot be a lazy operation; call it with evaluated arrays");
     if (old.op == &ops::kMeasure) {
       const Dim size = old.defined_sizes()[0];
-      measured.emplace(*size.symbol_name(), ops::measure(draft.inputs[0], size.bounds()));
+      const Dim found = ops::measure(draft.inputs[0], size.bounds());
+      measured.emplace(*size.symbol_name(), found);
+      // A size that was measured only because its formula was too long is a constant now.
+      if (found.is_constant()) sizes.emplace(*size.symbol_name(), found.constant());
       return draft.inputs;
     }
-    if (old.op == &ops::kBranch && !has_data_dependent_size(old)) {
+    if (old.op == &ops::kBranch && !has_unknown_size(old, sizes)) {
       const bool is_first = old.get(ops::kConditionAttr).evaluate(sizes) != 0;
       const auto middle = draft.inputs.begin() + std::ssize(old.regions[0]->inputs());
       return copy_nodes(target, *taken.emplace_back(old.regions[is_first ? 0 : 1].get()),
                         {is_first ? draft.inputs.begin() : middle, is_first ? middle : draft.inputs.end()},
                         copy_pinned);
     }
-    if (old.op->kind == OpKind::control || has_data_dependent_size(old)) {
+    if (old.op->kind == OpKind::control || has_unknown_size(old, sizes)) {
       throw UserError(
           "node '{}' branches, loops or has a size that data decides, so the model cannot be a lazy operation; "
           "call it with evaluated arrays",

@@ -1,14 +1,13 @@
 #include "ir/graph/short_sizes.h"
 
+#include <climits>
+
 #include "ir/graph/work_limit.h"
 
 namespace planish::graph {
 namespace {
 
 using AtomKind = Dim::Atom::Kind;
-
-/// Longer formulas are left alone, which bounds the work. A chain is shortened at each step, and stays far below this.
-constexpr int kLongestFormula = 1000;
 
 /// The minimum or maximum of which `term` is a multiple, or null.
 const Dim::Atom* extremum_in(const Dim::Term& term) {
@@ -17,23 +16,35 @@ const Dim::Atom* extremum_in(const Dim::Term& term) {
                                                                                                         : nullptr;
 }
 
-/// `size` with `value` in place of the extremum of one of its terms.
+/// The quotient by a constant of which `term` is a multiple, or null.
+const Dim::Atom* quotient_in(const Dim::Term& term) {
+  const Dim::Atom& atom = *term.factors[0];
+  return term.factors.size() == 1 && atom.kind == AtomKind::quotient && atom.right.is_constant() ? &atom : nullptr;
+}
+
+/// `size` with `value` in place of the one factor of one of its terms.
 Dim with_term_as(const Dim& size, const Dim::Term& term, const Dim& value) {
   return size + (value - Dim::from_atom(*term.factors[0])) * term.coefficient;
 }
 
-/// Proves `size` >= 0 by trying both operands of its extrema, up to `depth` of them.
+/// Proves `size` >= 0 by putting bounds in place of up to `depth` of its extrema and quotients.
 bool is_never_negative(const Dim& size, int depth) {
   if (provably_at_most(0, size)) return true;
   return depth > 0 && std::ranges::any_of(size.terms(), [&](const Dim::Term& term) {
-           const Dim::Atom* atom = extremum_in(term);
-           if (!atom) return false;
            const auto holds = [&](const Dim& value) {
              return is_never_negative(with_term_as(size, term, value), depth - 1);
            };
-           // Adding a maximum or subtracting a minimum gives at least what either operand would.
-           const bool needs_one = (atom->kind == AtomKind::maximum) == (term.coefficient > 0);
-           return needs_one ? holds(atom->left) || holds(atom->right) : holds(atom->left) && holds(atom->right);
+           if (const Dim::Atom* atom = extremum_in(term)) {
+             // Adding a maximum or subtracting a minimum gives at least what either operand would.
+             const bool needs_one = (atom->kind == AtomKind::maximum) == (term.coefficient > 0);
+             return needs_one ? holds(atom->left) || holds(atom->right) : holds(atom->left) && holds(atom->right);
+           }
+           // A remainder x - x / c * c is from 0 to c - 1.
+           const Dim::Atom* atom = quotient_in(term);
+           if (!atom || term.coefficient % atom->right.constant() != 0) return false;
+           const Dim rounded = term.coefficient > 0 ? atom->left - atom->right + 1 : atom->left;
+           return is_never_negative(with_term_as(size, term, 0) + rounded * (term.coefficient / atom->right.constant()),
+                                    depth - 1);
          });
 }
 
@@ -42,6 +53,8 @@ Dim without_decided_extrema(const Dim& size) {
   constexpr int kProofDepth = 2;
   Dim result = size;
   for (const Dim::Term& term : size.terms()) {
+    if (const Dim::Atom* quotient = quotient_in(term))
+      result = with_term_as(result, term, without_decided_extrema(quotient->left) / quotient->right);
     const Dim::Atom* atom = extremum_in(term);
     if (!atom) continue;
     const Dim left = without_decided_extrema(atom->left);
@@ -182,10 +195,11 @@ class PiecewiseSize {
 }  // namespace
 
 Dim shortened(const Dim& size) {
-  const int length = formula_length(size, kLongestFormula);
-  if (length >= kLongestFormula || std::ranges::none_of(size.terms(), extremum_in)) return size;
+  if (size.is_constant() || is_intricate(size)) return size;
+  const int length = formula_length(size, INT_MAX);
   const std::optional<Dim> rebuilt = PiecewiseSize::rebuilt(size);
-  Dim result = rebuilt ? *rebuilt : without_opposite_extrema(without_decided_extrema(size));
+  Dim result = without_opposite_extrema(without_decided_extrema(size));
+  if (rebuilt && formula_length(*rebuilt, INT_MAX) <= formula_length(result, INT_MAX)) result = *rebuilt;
   // What follows relies on knowing that a size is not negative.
   if (provably_at_most(0, size)) result = max(result, 0);
   // The hashes in stored recipes cover the spelling of sizes, so a short one keeps it unless it loses all its extrema.

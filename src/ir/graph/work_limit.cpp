@@ -42,7 +42,7 @@ void check_work(double work, double most) {
 int formula_length(const Dim& size, int most) { return most - std::max(count_factors(size, most), 0); }
 
 bool is_intricate(const Dim& size) {
-  constexpr int kMostFactors = 10'000;
+  constexpr int kMostFactors = 1000;
   return count_factors(size, kMostFactors) < 0;
 }
 

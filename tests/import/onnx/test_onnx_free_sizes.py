@@ -1,6 +1,7 @@
 """One library at several sizes, for what the node tests try at one, and the forms that get fused."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -26,6 +27,15 @@ def test_resize(agree, mode, coordinates, scales):
     x = net.input("n", 3, "h", "w")
     attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
     agree(net, net.op("Resize", x, None, f32([1, 1, *scales]), **attributes), others=images(net, x, 3))
+
+
+@pytest.mark.parametrize(("mode", "antialias"), [("nearest", 0), ("linear", 0), ("cubic", 1)])
+def test_resize_before_and_between_convolutions(check, mode, antialias):
+    net = Net(n=2, h=23, w=37)
+    attributes = {"mode": mode, "antialias": antialias}
+    picture = net.op("Resize", net.input("n", 3, "h", "w"), None, None, [2, 3, 9, 17], **attributes)
+    features = net.op("Resize", net.conv(picture, 3, 19, (1, 1)), None, f32([1, 1, 2, 2]), **attributes)
+    check(net, net.conv(net.op("Relu", features), 19, 4, (1, 1)))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -67,10 +77,56 @@ def test_a_fourier_transform_of_free_length(tmp_path):
     net = Net(n=5)
     x = net.input(2, "n", 3, 2)
     model = package.compile(net.save(tmp_path / "model.onnx", net.op("DFT", x, None, np.int64(1), inverse=1)))
-    for length in (1, 5, 64, 1009, 20_011):
+    for length in (1, 5, 64, 1009, 20_011, 4096, 44_100, 30_030):
         parts = net.random(2, length, 3, 2)
         expected = np.fft.ifft(parts.astype(np.float64) @ [1, 1j], axis=1)
         np.testing.assert_allclose(model(parts), np.stack([expected.real, expected.imag], 3), 1e-6, 1e-12)
+    # On lazy arrays the length is known, and decides at once whether the transform needs a convolution.
+    parts = net.random(2, 12, 3, 2)
+    np.testing.assert_allclose(np.asarray(model(package.array(parts))), model(parts), 1e-6, 1e-12)
+
+
+# Each step cuts a tensor into slices, given by their start and end, and joins those.
+CHAINS = {
+    "roll": [(1, 2**62), (0, 1)],
+    "roll back": [(-3, 2**62), (0, -3)],
+    "three parts": [(5, 2**62), (2, 5), (0, 2)],
+    "crop": [(1, -1)],
+    "shift in a copy": [(0, 1), (0, -1)],
+    "wrap around": [(-1, 2**62), (1, -1), (0, 1)],
+}
+
+
+@pytest.mark.parametrize("cuts", CHAINS.values(), ids=CHAINS)
+def test_a_chain_of_slices_keeps_its_size_short(agree, cuts):
+    net = Net(n=40)
+    y = x = net.input("n", 2)
+    for _ in range(16):
+        y = net.op("Concat", *(net.op("Slice", y, [start], [end]) for start, end in cuts), axis=0)
+    output = str(agree(net, y, others=[{x: net.random(n, 2)} for n in (0, 1, 2, 4, 33)]).outputs[0])
+    assert 1 <= re.findall(r"\w+", output).count("n") <= 5, output
+
+
+def test_padding_to_whole_windows_and_cropping_restores_the_size(agree):
+    net = Net(n=9)
+    y = x = net.input("n")
+    for _ in range(3):
+        size = net.op("Shape", y)
+        padding = net.op("Mod", net.op("Sub", [7], net.op("Mod", size, [7])), [7])
+        y = net.op("Pad", y, net.op("Concat", [0], padding, axis=0))
+        y = net.op("Concat", net.op("Slice", y, [3], [2**62]), net.op("Slice", y, [0], [3]), axis=0)
+        y = net.op("Slice", y, [0], size)
+    assert str(agree(net, y, others=[{x: net.random(n)} for n in (1, 7, 20)]).outputs[0]).endswith("[n]")
+
+
+def test_a_size_that_cannot_be_shortened_is_measured(agree):
+    net = Net(n=11)
+    y = x = net.input("n")
+    for _ in range(9):
+        y = net.op("Concat", *(net.op("Slice", y, [start], [2**62], [0], [2]) for start in (0, 1)), axis=0)
+    model = agree(net, y, others=[{x: net.random(1)}])
+    assert len(str(model.outputs[0])) < 10_000
+    np.testing.assert_array_equal(np.asarray(model(package.array(net.feeds[x]))), model(net.feeds[x]))
 
 
 @pytest.mark.parametrize("equation", ["bij,bkj,kl->bil", "...j,...j,kl", "bij,bkj,jl->lb"])

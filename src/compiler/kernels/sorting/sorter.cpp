@@ -8,10 +8,7 @@ namespace {
 
 /// Counting takes a quadratic time, and is the faster up to about this many of a CPU's vectors.
 constexpr std::int64_t kMostCountedVectors = 12;
-/// A wide digit saves a pass, but has more buckets to clear and to sum.
-constexpr std::int64_t kNarrowDigit = 8;
-constexpr std::int64_t kWideDigit = 11;
-constexpr std::int64_t kMostBuckets = std::int64_t{1} << kWideDigit;
+constexpr std::int64_t kBuckets = 256;
 
 PrimExpr sign_bit(loop::Type type) {
   return loop::integer_literal(type, size_of(type.element) == 8 ? INT64_MIN : INT32_MIN);
@@ -67,7 +64,7 @@ KeySorter::KeySorter(Kernel& kernel, const TaskScratch& scratch, ElementType key
       items_{scratch(key_type, 2 * round_up(capacity, kKeyLanes)),
              scratch(ElementType::i64, 2 * round_up(capacity, kKeyLanes))},
       ranks_(scratch(key_type, round_up(kMostCountedVectors * lanes_, kKeyLanes))),
-      buckets_(scratch(ElementType::i64, kMostBuckets)) {}
+      buckets_(scratch(ElementType::i64, size_of(key_type) * kBuckets)) {}
 
 KeyedItems KeySorter::half(const PrimExpr& number) const {
   const PrimExpr start = builder_.let(number * half_size_);
@@ -116,47 +113,49 @@ void KeySorter::sort_by_counting(const Dim& count, bool moves_positions) const {
 }
 
 void KeySorter::sort_by_digits(const Dim& count, bool moves_positions, const PrimExpr& holder) const {
-  const std::int64_t key_bits = std::int64_t{8} * size_of(key_type_);
-  const ElementType bits_type = key_type_ == ElementType::i64 ? ElementType::u64 : ElementType::u32;
-  const Dim digit_bits =
-      builder_.let_index(select(Condition::less(kMostBuckets, count), kWideDigit, kNarrowDigit), "digit");
-  const Dim buckets = as_index(builder_, loop::shift_left(Dim(1), digit_bits));
-
-  // A digit in which all keys agree needs no pass.
-  const PrimExpr first_key = builder_.let(loop::load(items_.keys, Dim(0)));
-  const PrimExpr differing = builder_.mutable_variable(loop::integer_literal({key_type_}, 0), "differing");
+  const int digits = size_of(key_type_);
+  // A digit is a byte of the key, and each digit has its own buckets.
+  const auto bucket_of = [&](const PrimExpr& key, const Dim& digit) {
+    const PrimExpr shifted = loop::shift_right(key ^ sign_bit(key.type()), loop::cast(8 * digit, key_type_));
+    const PrimExpr byte = loop::cast(loop::cast(shifted, ElementType::u8), ElementType::i64);
+    return builder_.let(loop::address(loop::address(buckets_, digit * kBuckets), byte), "bucket");
+  };
+  const auto post_increment = [&](const PrimExpr& bucket) {
+    PrimExpr before = builder_.let(loop::load(bucket, Dim(0)));
+    builder_.store(bucket, Dim(0), before + Dim(1));
+    return before;
+  };
+  builder_.for_each("vector", digits * kBuckets / kKeyLanes, [&](const Dim& vector) {
+    builder_.store(buckets_, loop::ramp(vector * kKeyLanes, 1, kKeyLanes), Dim(0));
+  });
   builder_.for_each("item", count, [&](const Dim& i) {
-    builder_.assign(differing, differing | (loop::load(items_.keys, i) ^ first_key));
+    const PrimExpr key = builder_.let(loop::load(items_.keys, i));
+    for (int digit = 0; digit < digits; ++digit) post_increment(bucket_of(key, digit));
   });
 
   builder_.assign(holder, Dim(0));
-  builder_.for_each("pass", ceil_div(key_bits, digit_bits), [&](const Dim& pass) {
-    const PrimExpr shift = builder_.let(loop::cast(pass * digit_bits, bits_type));
-    const auto digit_of = [&](const PrimExpr& bits) {
-      return loop::cast(loop::shift_right(loop::bit_cast(bits, {bits_type}), shift), ElementType::i64) & (buckets - 1);
-    };
-    builder_.branch(loop::less(Dim(0), digit_of(differing)), [&] {
-      const KeyedItems from = half(holder);
-      builder_.assign(holder, holder ^ Dim(1));
-      const KeyedItems to = half(holder);
-      // Returns how many items the bucket of item i had before it.
-      const auto add_to_bucket = [&](const Dim& i) {
-        const PrimExpr bucket = builder_.let(digit_of(loop::load(from.keys, i) ^ sign_bit({key_type_})));
-        PrimExpr before = builder_.let(loop::load(buckets_, bucket));
-        builder_.store(buckets_, bucket, before + Dim(1));
-        return before;
-      };
-      builder_.for_each("vector", buckets / kKeyLanes, [&](const Dim& vector) {
-        builder_.store(buckets_, loop::ramp(vector * kKeyLanes, 1, kKeyLanes), Dim(0));
-      });
-      builder_.for_each("item", count, add_to_bucket);
+  builder_.for_each("digit", digits, [&](const Dim& digit) {
+    // A digit in which all keys agree needs no pass.
+    builder_.branch(loop::less(loop::load(bucket_of(loop::load(items_.keys, Dim(0)), digit), Dim(0)), count), [&] {
       const PrimExpr start = builder_.mutable_variable(Dim(0), "start");
-      builder_.for_each("bucket", buckets, [&](const Dim& bucket) {
+      builder_.for_range("bucket", digit * kBuckets, (digit + 1) * kBuckets, [&](const Dim& bucket) {
         const PrimExpr size = builder_.let(loop::load(buckets_, bucket));
         builder_.store(buckets_, bucket, start);
         builder_.assign(start, start + size);
       });
-      builder_.for_each("item", count, [&](const Dim& i) { move(from, i, to, add_to_bucket(i), moves_positions); });
+      const KeyedItems from = half(holder);
+      builder_.assign(holder, holder ^ Dim(1));
+      const KeyedItems to = half(holder);
+      builder_.for_each("item", count, [&](const Dim& i) {
+        const PrimExpr place = post_increment(bucket_of(loop::load(from.keys, i), digit));
+        // The buckets are more streams than the hardware can follow.
+        const auto prefetch_next_line = [&](const PrimExpr& stream) {
+          builder_.prefetch(loop::address(stream, place + Dim(kCacheLineBytes / size_of(stream.type().element))), true);
+        };
+        prefetch_next_line(to.keys);
+        if (moves_positions) prefetch_next_line(to.positions);
+        move(from, i, to, place, moves_positions);
+      });
     });
   });
 }

@@ -11,31 +11,33 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-Value by_plan(Value signal, const FourierPlan& plan, const FourierOptions& options, ElementType dtype) {
+Value by_plan(Value signal, const FourierPlan& plan, const FourierOptions& options) {
   const Value scale = 1 / size_as(signal.graph(), options.is_inverse ? plan.length : 1, ElementType::f64);
-  return cast(fourier(cast(signal, ElementType::f64), plan, options, scale), dtype);
+  return fourier(cast(signal, ElementType::f64), plan, options, scale);
 }
 
 /// Transforms `x`, whose last axis has the one or two parts of each number, along `axis`. The result has `dtype`.
-Value transformed(Value x, int axis, const Dim& length, const FourierOptions& options, ElementType dtype) {
+/// The plan is made for at least `fewest_lines` transforms at a time.
+Value transformed(Value x, int axis, const Dim& length, const FourierOptions& options, ElementType dtype,
+                  std::int64_t fewest_lines = 1) {
   Graph& graph = x.graph();
   const int last = x.rank() - 1;
   const Value signal =
       reshape(x, {product(x.shape(), 0, axis), x.dim(axis), product(x.shape(), axis + 1, last), x.dim(last)});
   const Dim lines = signal.dim(0) * signal.dim(2);
-  const FourierPlan general = FourierPlan::of(length, graph.typical(lines));
+  const FourierPlan general = FourierPlan::of(length, std::max(graph.typical(lines), fewest_lines));
   Value y;
   if (length.is_constant()) {
-    y = by_plan(signal, general, options, dtype);
+    y = by_plan(signal, general, options);
   } else {
     // A convolution takes ten times as long, so each run looks whether its length needs one.
     Region direct(graph);
     Region convolving(graph);
     y = branch(graph, FourierPlan::is_smooth(length).as_number(), direct,
-               {by_plan(direct(signal), FourierPlan::of_smooth(length, lines), options, dtype)}, convolving,
-               {by_plan(convolving(signal), general, options, dtype)})[0];
+               {cast(by_plan(direct(signal), FourierPlan::of_smooth(length, lines), options), dtype)}, convolving,
+               {cast(by_plan(convolving(signal), general, options), dtype)})[0];
   }
-  return reshape(y, joined({axes_of(x, 0, axis), {options.bins}, axes_of(x, axis + 1, last), {y.dim(3)}}));
+  return cast(reshape(y, joined({axes_of(x, 0, axis), {options.bins}, axes_of(x, axis + 1, last), {y.dim(3)}})), dtype);
 }
 
 Value checked_signal(Value x) {
@@ -73,7 +75,10 @@ Items stft(const Call& call) {
   Value frames = as_strided(flatten(signal), shape, {signal.dim(1) * parts, step * parts, parts, 1}, 0);
   frames = cast(frames, ElementType::f64);
   if (call.has_input(2)) frames = frames * with_axis(cast(call.input(2), ElementType::f64), 1);
-  return {transformed(frames, 2, length, {call.flag("onesided", true) ? length / 2 + 1 : length}, signal.dtype())};
+  // A signal of a free length has many frames, however short the guess at that length is.
+  constexpr std::int64_t kUsualFrames = 100;
+  const Dim bins = call.flag("onesided", true) ? length / 2 + 1 : length;
+  return {transformed(frames, 2, length, {bins}, signal.dtype(), shape[1].is_constant() ? 1 : kUsualFrames)};
 }
 
 /// A sum of cosines, whose signs alternate.

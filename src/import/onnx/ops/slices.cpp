@@ -130,8 +130,8 @@ Items import_pad(const Call& call) {
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    before[axes[i]] = amounts[i];
-    after[axes[i]] = amounts[axes.size() + i];
+    before[axes[i]] = graph::shortened(amounts[i]);
+    after[axes[i]] = graph::shortened(amounts[axes.size() + i]);
   }
   if (mode == "constant") {
     const bool has_fill = call.has_input(2) && product(call.input(2).shape()) != 0;
