@@ -105,6 +105,9 @@ void orders(Case& made) {
   const ops::Suppression boxes{ops::floor(made.input({2, 300, 4}) * 8), scores, ops::scalar_like(scores, 0.2071),
                                ops::scalar_like(scores, -5), false};
   made.output(ops::suppress(boxes, 290));
+  const ops::Suppression few{
+      ops::slice(boxes.boxes, 1, 0, 30), ops::slice(scores, 2, 0, 30), boxes.iou_threshold, {}, true};
+  made.output(ops::suppress(few, 9));
   made.output(ops::cumulative(Reduction::sum, made.input({4, 33, 5}), 1));
   const Value places = made.input({40}, ElementType::i64);
   const Value base = made.input({300});

@@ -33,7 +33,7 @@ class TapSum {
       return loop::cast(Evaluator(kernel_, lanes).load(tap.source, offset), tap.weight.type().element);
     };
     PrimExpr sum = builder.mutable_variable(loop::splat(read(known_[0]) * known_[0].weight, lanes.width), "sum");
-    const auto add = [&](const Tap& tap) { builder.assign(sum, loop::multiply_add(read(tap), tap.weight, sum)); };
+    const auto add = [&](const Tap& tap) { builder.assign(sum, sum + read(tap) * tap.weight); };
     std::for_each(known_.begin() + 1, known_.end(), add);
     builder.for_range("tap", std::ssize(known_), axis_.count, [&](const Dim& tap) { add(look_up(tap)); });
     return sum;

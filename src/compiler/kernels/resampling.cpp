@@ -134,7 +134,7 @@ class ResamplingWriter : KernelWriter {
       for (int lane = 0; lane < lanes_; ++lane) {
         const Dim entry = tap * lanes_ + lane;
         const PrimExpr value = value_of(entry);
-        builder_.assign(square[lane], loop::multiply_add(value, loop::load(table.weights, entry), square[lane]));
+        builder_.assign(square[lane], square[lane] + value * loop::load(table.weights, entry));
       }
     });
     transpose_vectors(builder_, square);

@@ -14,6 +14,9 @@ struct ResampledAxis {
   graph::Value weights = {};  ///< Floats. Without weights on any axis, there is one tap, which is copied.
 };
 
+/// Each product and each sum is rounded, in the order of the taps and with no fused multiply-add. A picture of bytes
+/// has many results halfway between two integers, and must round alike on every CPU and in the interpreter.
+///
 /// The axes are in ascending order. With weights the result has their type, to which `x` is converted. Each result
 /// reads the product of the axes' taps, so more than two axes are best resampled by several nodes.
 graph::Value resample(graph::Value x, const std::vector<ResampledAxis>& axes);

@@ -29,7 +29,16 @@ def test_resize(agree, mode, coordinates, scales):
     agree(net, net.op("Resize", x, None, f32([1, 1, *scales]), **attributes), others=images(net, x, 3))
 
 
-@pytest.mark.parametrize(("mode", "antialias"), [("nearest", 0), ("linear", 0), ("cubic", 1)])
+def test_a_resized_picture_of_bytes_rounds_as_the_reference_does(planish):
+    net = Net()
+    x = net.input(values=net.rng.integers(0, 256, (1, 3, 30, 50), "u1"))
+    planish(
+        "verify",
+        net.save(planish.folder / "model.onnx", net.op("Resize", x, None, None, [1, 3, 36, 60], mode="linear")),
+    )
+
+
+@pytest.mark.parametrize(("mode", "antialias"), [("nearest", 0), ("cubic", 1)])
 def test_resize_before_and_between_convolutions(check, mode, antialias):
     net = Net(n=2, h=23, w=37)
     attributes = {"mode": mode, "antialias": antialias}

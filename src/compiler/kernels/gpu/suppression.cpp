@@ -34,32 +34,38 @@ std::string generate_suppression(Kernel& kernel) {
     });
     team.for_each(most, [&](const Dim& step) { builder.store(kernel.output().pointer, row * most + step, Dim(-1)); });
 
-    // All threads have the same value here, so all reach the same barriers.
     const PrimExpr has_more = builder.mutable_variable(loop::boolean(true), "more");
-    builder.for_each("step", most, [&](const Dim& step) {
+    const auto pick = [&](const Dim& step) {
+      const PrimExpr best = team.reduce(Reduction::max, ElementType::f32, length, [&](const Dim& box) {
+        return loop::select(is_left(box), score_of(box), loop::real(-INFINITY));
+      });
+      const PrimExpr from_end = team.reduce(Reduction::max, ElementType::i64, length, [&](const Dim& box) {
+        return loop::select(is_left(box) & loop::equal(score_of(box), best), length - box, Dim(0));
+      });
+      builder.assign(has_more, loop::less(Dim(0), from_end));
       builder.branch(has_more, [&] {
-        const PrimExpr best = team.reduce(Reduction::max, ElementType::f32, length, [&](const Dim& box) {
-          return loop::select(is_left(box), score_of(box), loop::real(-INFINITY));
-        });
-        const PrimExpr from_end = team.reduce(Reduction::max, ElementType::i64, length, [&](const Dim& box) {
-          return loop::select(is_left(box) & loop::equal(score_of(box), best), length - box, Dim(0));
-        });
-        builder.assign(has_more, loop::less(Dim(0), from_end));
-        builder.branch(has_more, [&] {
-          const Dim picked = as_index(builder, PrimExpr(length) - from_end);
-          // The thread that cleared this entry is the one that sets it.
-          builder.branch(loop::equal(step % kBlockThreads, team.member()),
-                         [&] { builder.store(kernel.output().pointer, row * most + step, picked); });
-          const BoxExpr chosen = box_at(picked);
-          const PrimExpr threshold = Evaluator(kernel).read(operands.iou_threshold, {});
-          team.for_each(length, [&](const Dim& box) {
-            builder.branch(is_left(box), [&] {
-              const PrimExpr goes = box_at(box).overlaps(builder, chosen, threshold) | loop::equal(box, picked);
-              builder.store(remains, row * length + box, loop::logical_not(goes));
-            });
+        const Dim picked = as_index(builder, PrimExpr(length) - from_end);
+        // The thread that cleared this entry is the one that sets it.
+        builder.branch(loop::equal(step % kBlockThreads, team.member()),
+                       [&] { builder.store(kernel.output().pointer, row * most + step, picked); });
+        const BoxExpr chosen = box_at(picked);
+        const PrimExpr threshold = Evaluator(kernel).read(operands.iou_threshold, {});
+        team.for_each(length, [&](const Dim& box) {
+          builder.branch(is_left(box), [&] {
+            const PrimExpr goes = box_at(box).overlaps(builder, chosen, threshold) | loop::equal(box, picked);
+            builder.store(remains, row * length + box, loop::logical_not(goes));
           });
         });
       });
+      builder.barrier();
+    };
+    // PoCL gives wrong results for a barrier under a branch, even one that all threads take. The steps therefore come
+    // in rounds, which are loops of no steps once no box is left.
+    constexpr std::int64_t kStepsInRound = 8;
+    builder.for_each("round", ceil_div(most, kStepsInRound), [&](const Dim& round) {
+      const Dim first = round * kStepsInRound;
+      const Dim end = as_index(builder, loop::select(has_more, min(first + kStepsInRound, most), first));
+      builder.for_range("step", first, end, pick);
     });
   });
   return "a block a class";

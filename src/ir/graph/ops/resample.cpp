@@ -17,9 +17,10 @@ constexpr AttributeKey<Shape> kTapsAttr{"taps"};
 constexpr AttributeKey<Extents> kTablesAttr{"tables"};
 constexpr AttributeKey<bool> kWeightedAttr{"weighted"};
 
-/// Resamples one axis. `weights` is in f64, as `x` then is, or null.
+/// Resamples one axis. `weights` is in f64, as `x` then is, or null. The arithmetic rounds to `dtype`.
 HostTensor resampled_along(const HostTensor& x, int axis, std::int64_t outputs, const HostTensor& positions,
-                           const HostTensor* weights) {
+                           const HostTensor* weights, ElementType dtype) {
+  const auto narrowed = [=](double number) { return dtype == ElementType::f32 ? static_cast<float>(number) : number; };
   Extents shape = x.shape();
   const std::int64_t length = std::exchange(shape[axis], outputs);
   HostTensor result(x.dtype(), shape);
@@ -35,8 +36,10 @@ HostTensor resampled_along(const HostTensor& x, int axis, std::int64_t outputs, 
         continue;
       }
       const std::span<double> sums = result.mutable_values<double>().subspan(row * inner, inner);
-      if (entry < outputs) std::ranges::fill(sums, -0.0);
-      add_scaled_row(sums.data(), weights->values<double>()[entry], &x.values<double>()[from * inner], inner);
+      const std::span<const double> terms = x.values<double>().subspan(from * inner, inner);
+      const double weight = weights->values<double>()[entry];
+      for (std::int64_t i = 0; i < inner; ++i)
+        sums[i] = narrowed((entry < outputs ? -0.0 : sums[i]) + narrowed(terms[i] * weight));
     }
   }
   return result;
@@ -52,7 +55,7 @@ std::vector<HostTensor> resample_reference(const ReferenceCall& call) {
     if (tables.at(axis) == 0) continue;
     const HostTensor weights = is_weighted ? in_f64(call.inputs.at(tables[axis] + 1)) : x;
     x = resampled_along(x, axis, shape.at(axis), convert(call.inputs.at(tables[axis]), ElementType::i64),
-                        is_weighted ? &weights : nullptr);
+                        is_weighted ? &weights : nullptr, call.dtype());
   }
   return {x};
 }
