@@ -78,7 +78,7 @@ std::string generate_pixel_blending(Kernel& kernel) {
   const ops::ResampleTaps& down = axes[0];
   const ops::ResampleTaps& across = axes[1];
   const View view = kernel.operand(x, Kernel::Need::contiguous_rows);
-  const Dim channels = x.dim(-1);
+  const Dim& channels = x.dim(-1);
   const Shape row_axes(y.shape().begin(), y.shape().end() - 2);
   const std::int64_t per_task = ceil_div(4 * kTaskCycles, kernel.typical(y.dim(-2) * channels));
   // An empty result may come from an empty operand, which has nothing to read.

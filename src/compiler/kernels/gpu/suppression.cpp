@@ -1,5 +1,7 @@
 // Non-maximum suppression on a GPU. A block takes one class of one image. In each step its threads agree on the best
 // box that is left, and each then strikes out those of its own boxes that overlap it.
+#include <cmath>
+
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "compiler/kernels/sorting/boxes.h"

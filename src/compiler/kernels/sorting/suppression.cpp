@@ -1,5 +1,7 @@
 // Non-maximum suppression on a CPU. A thread takes one class of one image. It goes through the boxes from the best
 // score down, and compares each with those that it has picked, a vector at a time.
+#include <cmath>
+
 #include "compiler/kernels/sorting/boxes.h"
 #include "compiler/kernels/sorting/generators.h"
 #include "compiler/kernels/sorting/selector.h"

@@ -1,5 +1,7 @@
 #include "ir/graph/resample.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
