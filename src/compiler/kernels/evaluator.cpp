@@ -1,9 +1,9 @@
 #include "compiler/kernels/evaluator.h"
 
 #include "base/convert.h"
+#include "compiler/kernels/activations.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
-#include "ir/loop/vector_math.h"
 
 namespace planish::kernels {
 
@@ -146,14 +146,7 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
 }
 
 PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
-  if (ops::is_function(node, "exp") && node.inputs[0].dtype() == ElementType::f32) {
-    const Value exponent = node.inputs[0];
-    const PrimExpr x = read(exponent, index);
-    if (kernel_.target().scales_by_powers() && x.lanes() == kernel_.lanes()) return loop::exp_by_scaling(builder_, x);
-    // Sigmoid and softplus take exp(-|x|), which cannot overflow.
-    if (exponent.is(ops::kNeg) && exponent.node().inputs[0].is(ops::kAbs))
-      return loop::exp_of_non_positive(builder_, x);
-  }
+  if (const PrimExpr activation = fast_activation(kernel_, *this, node, index)) return activation;
   // In low precision, epilogues are a large share of the time and their last bit does not matter, so they may be
   // cheaper.
   if (kernel_.options().precision == ElementType::f32 || kernel_.options().exact)

@@ -6,30 +6,14 @@
 namespace planish::loop {
 namespace {
 
-/// The first of two parts of ln 2, short enough for its product with an exponent to be exact.
-constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
-
-/// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
-PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
-  PrimExpr sum = literal(x.type(), coefficients.back());
-  for (std::size_t i = coefficients.size() - 1; i-- > 0;)
-    sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
-  return sum;
-}
-
 /// Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
 constexpr double kRounder = 0x1.8p23;
 constexpr int kExponentBias = 127;
 
-/// Beyond these, exp is 0 or infinity already.
-constexpr double kLowestExponent = -105;
-constexpr double kHighestExponent = 89;
-
-/// exp(x) is `series` times 2 to the power of `whole`.
+/// exp(x) is `series` times 2 to the power of a whole number.
 struct PartsOfExp {
   PrimExpr series;
-  PrimExpr whole;
-  PrimExpr biased;  ///< An integer whose low bits are `whole` plus the bias.
+  PrimExpr biased;  ///< An integer whose low bits are that number plus the bias.
 };
 
 /// `x` is already clamped. The series is multiplied by `scale`, a power of two, at no cost.
@@ -45,7 +29,7 @@ PartsOfExp parts_of_exp(Builder& builder, const PrimExpr& x, int bias, double sc
   PrimExpr series = number(0.00138211751 * scale);
   for (const auto [even, odd] : {std::pair{0.0416682586, 0.00836866535}, {0.49999994, 0.166665211}, {1, 1}})
     series = multiply_add(series, square, polynomial(rest, {even * scale, odd * scale}));
-  return {series, whole, bit_cast(rounded, {ElementType::i32, x.lanes()})};
+  return {series, bit_cast(rounded, {ElementType::i32, x.lanes()})};
 }
 
 PrimExpr clamped_exponent(const PrimExpr& x) {
@@ -89,24 +73,25 @@ PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
 
 }  // namespace
 
+PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
+  PrimExpr sum = literal(x.type(), coefficients.back());
+  for (std::size_t i = coefficients.size() - 1; i-- > 0;)
+    sum = multiply_add(sum, x, literal(x.type(), coefficients[i]));
+  return sum;
+}
+
 PrimExpr weight_of(Builder& builder, const PrimExpr& x) {
-  constexpr double kLowest = -80;
   // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
   constexpr double kBiasedRounder = kRounder + kExponentBias;
   const auto number = [&](double value) { return literal(x.type(), value); };
   const PrimExpr given = builder.let(x);
-  const PrimExpr exponent = builder.let(maximum(given, number(kLowest)));
+  const PrimExpr exponent = builder.let(maximum(given, number(kLowestWeightExponent)));
   const PrimExpr rounded = builder.let(exponent + number(kBiasedRounder));
   const PrimExpr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
   const PrimExpr power = power_of_two(bit_cast(rounded, {ElementType::i32, x.lanes()}));
   // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
   const PrimExpr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
-  return select(less(given, number(kLowest)), number(0), near * power);
-}
-
-PrimExpr exp_by_scaling(Builder& builder, const PrimExpr& x) {
-  const PartsOfExp parts = parts_of_exp(builder, clamped_exponent(x), 0);
-  return times_power_of_two(parts.series, parts.whole);
+  return select(less(given, number(kLowestWeightExponent)), number(0), near * power);
 }
 
 PrimExpr exp_of_non_positive(Builder& builder, const PrimExpr& x) {

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "ir/loop/vector_math.h"
+#include "ir/loop/table_math.h"
 
 namespace planish::kernels {
 
@@ -21,7 +21,9 @@ Dim padded_width(const AttentionAccess& access) {
 PrimExpr softmax_weight(Kernel& kernel, const PrimExpr& difference) {
   loop::Builder& builder = kernel.builder();
   if (kernel.options().exact) return builder.let(loop::exp_of_non_positive(builder, builder.let(difference)));
-  return builder.let(loop::weight_of(builder, difference * loop::real(std::numbers::log2e)));
+  const PrimExpr exponent = difference * loop::real(std::numbers::log2e);
+  const bool scales = kernel.target().scales_by_powers() && loop::suits_table_math(exponent);
+  return builder.let(scales ? loop::weight_by_scaling(builder, exponent) : loop::weight_of(builder, exponent));
 }
 
 bool divides_weights_first(const AttentionAccess& access) {
