@@ -51,8 +51,16 @@ Value with_last_axes_swapped(Value x) {
   return ops::move_axis(x, x.rank() - 1, x.rank() - 2);
 }
 
-/// Returns whether `x` is only moved from an input or a concat, so that no kernel could scale it on the way.
+/// Returns whether `x` is a part of a larger tensor, as are the queries, keys and values that one product makes.
+bool is_cut_out(Value x) {
+  while (x.node().op->kind == OpKind::view && !x.is(ops::kSlice)) x = x.node().inputs[0];
+  return x.is(ops::kSlice);
+}
+
+/// Returns whether `x` is only moved from an input, a concat or a larger tensor, so that no kernel could scale it on
+/// the way.
 bool is_only_moved(Value x) {
+  if (is_cut_out(x)) return true;
   while (x.node().op->kind == OpKind::view) x = x.node().inputs[0];
   return x.node().op->kind == OpKind::source || x.is(ops::kConcat);
 }
@@ -158,14 +166,17 @@ class AttentionRaising {
   }
 
   Value raise(Value products, Value scores, const Node& weighting, ops::UndefinedRows undefined_rows) const {
-    const Value queries = renamed_.at(products.node().inputs[0]);
-    Value keys = renamed_.at(products.node().inputs[1]);
-    Value key_scale;
-    if (!is_exact_ && keys.is(ops::kMul) && product(keys.node().inputs[1].shape()) == 1 &&
-        is_only_moved(keys.node().inputs[0])) {
-      key_scale = ops::reshape(keys.node().inputs[1], {});
-      keys = keys.node().inputs[0];
-    }
+    std::vector<Value> scales;
+    const auto without_scale = [&](Value x) {
+      if (is_exact_ || !x.is(ops::kMul) || product(x.node().inputs[1].shape()) != 1 ||
+          !is_only_moved(x.node().inputs[0]))
+        return x;
+      scales.push_back(ops::reshape(x.node().inputs[1], {}));
+      return x.node().inputs[0];
+    };
+    const Value keys = without_scale(renamed_.at(products.node().inputs[1]));
+    Value queries = renamed_.at(products.node().inputs[0]);
+    if (queries.is(ops::kMul) && is_cut_out(queries.node().inputs[0])) queries = without_scale(queries);
     // Where the model merges batch and heads, its queries often still have them apart.
     const Value split = before_batch_reshapes(queries);
     Shape axes = batch_axes_of(products);
@@ -183,7 +194,8 @@ class AttentionRaising {
     if (shared_keys.dim(1) == shared_values.dim(1))
       std::tie(operands.keys, operands.values) = std::pair(shared_keys, shared_values);
     return ops::attention(operands, [&](Value given, const ops::Capture& capture) {
-      const Value scaled = key_scale ? ops::mul(given, capture(key_scale)) : given;
+      Value scaled = given;
+      for (const Value scale : scales) scaled = ops::mul(scaled, capture(scale));
       std::map<Value, Value> copies{{products, ops::reshape(scaled, products.shape())}};
       return ops::reshape(copy_into_modifier(scores, capture, copies), given.shape());
     });

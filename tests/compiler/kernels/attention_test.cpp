@@ -39,6 +39,27 @@ TEST_P(AttentionKernels, TakePagedAndRaggedKeys) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-5, {"paged keys in f16", "ragged keys"}));
 }
 
+TEST_P(AttentionKernels, TakeQueriesInLanes) {
+  Case made(9);
+  made.sizes = {{"n", 83}, {"keys", 263}};
+  // Heads side by side, with rows far enough apart for the values to be copied.
+  const auto heads = [&](const Dim& length, std::int64_t width) {
+    return ops::transpose(ops::slice(made.input({2, length, 27, width}), 2, 24, 3), {0, 2, 1, 3});
+  };
+  const Value bias = made.weight({1, 3, 49, 131});
+  made.output(ops::attention({heads(49, 21), heads(131, 21), heads(131, 19)},
+                             [&](Value x, const ops::Capture& capture) { return x * 3 + capture(bias); }));
+  const Dim count = Dim::symbol("n");
+  const Dim keys = Dim::symbol("keys");
+  const Value mask = made.input({2, 1, count, keys});
+  ops::AttentionOperands operands{heads(count, 5), ops::transpose(made.input({2, 3, 5, keys}), {0, 1, 3, 2}),
+                                  heads(keys, 16)};
+  operands.sinks = made.weight({3});
+  made.output(
+      ops::relu(ops::attention(operands, [&](Value x, const ops::Capture& capture) { return x + capture(mask) * 9; })));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-5, {"queries in lanes"}));
+}
+
 INSTANTIATE_TEST_SUITE_P(Targets, AttentionKernels, testing::ValuesIn(testable_targets()), target_test_name);
 
 TEST(Attention, TakesFreeHeadsAndWidthsAndTransposedKeys) {
@@ -94,6 +115,27 @@ TEST(Attention, KeepsEachKindOfUndefinedRow) {
     }
     EXPECT_EQ(rows, kind == nan ? "0nxnnxxn" : (kind == zero ? "00x00xxn" : "00xnnxxn"));
   }
+}
+
+TEST(Attention, QueriesInLanesKeepEachKindOfUndefinedRowToThemselves) {
+  using enum ops::UndefinedRows;
+  constexpr std::int64_t kKeys = 140;  // Two blocks.
+  Case made(10);
+  ops::AttentionOperands operands{made.input({1, 2, 17, 4}), made.input({1, 2, kKeys, 4}),
+                                  made.input({1, 2, kKeys, 3})};
+  const Value bias = made.input({17, kKeys});
+  const std::span<float> biases = made.inputs.back().tensor.mutable_values<float>();
+  std::ranges::fill(biases.subspan(kKeys, kKeys), -INFINITY);
+  std::ranges::fill(biases.subspan(2 * kKeys, kKeys), std::numeric_limits<float>::lowest());
+  biases[3 * kKeys] = NAN;
+  biases[4 * kKeys] = INFINITY;
+  std::ranges::fill(biases.subspan(5 * kKeys, kKeys - 1), -INFINITY);
+  biases[7 * kKeys - 1] = INFINITY;
+  for (const ops::UndefinedRows kind : {nan, zero_if_masked, zero}) {
+    operands.undefined_rows = kind;
+    made.output(ops::attention(operands, [&](Value x, const ops::Capture& capture) { return x + capture(bias); }));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, 2e-5, {"queries in lanes"}));
 }
 
 TEST(Attention, ASequenceDoesNotDependOnTheOthers) {

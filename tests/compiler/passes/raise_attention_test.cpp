@@ -53,6 +53,40 @@ TEST(RaiseAttention, ElementwiseNodesBecomeTheModifier) {
                        1e-6));
 }
 
+TEST(RaiseAttention, AScaleOnQueriesThatAreCutOutMovesToTheScores) {
+  Case made(7);
+  const Value all = made.input({1, 2, 5, 8});
+  const Value keys = ops::slice(all, 3, 4, 4);
+  made.output(ops::matmul(ops::softmax(products_of(ops::slice(all, 3, 0, 4) * 0.5, keys), {3}), keys));
+  EXPECT_TRUE(rewrites(raised, made, R"(
+    %in0: f32[1,2,5,8] = input
+    %0: f32[1,2,5,4] = slice(%in0, starts=[0,0,0,4], steps=[1,1,1,1])
+    %1: f32[1,2,5,4] = slice(%in0, starts=[0,0,0,0], steps=[1,1,1,1])
+    %2: f32[1,2,5,4] = mul(%1, 0.5)
+    %3: f32[1,2,4,5] = transpose(%0, order=[0,1,3,2])
+    %4: f32[1,2,5,5] = matmul(%2, %3)
+    %5: f32[1,2,5,1] = reduce(%4, kind=max)
+    %6: f32[1,2,5,5] = sub(%4, %5)
+    %7: f32[1,2,5,5] = exp(%6)
+    %8: f32[1,2,5,1] = reduce(%7, kind=sum)
+    %9: f32[1,2,5,5] = div(%7, %8)
+    %10: f32[1,2,5,4] = matmul(%9, %0)
+    output out0 = %10
+  )",
+                       R"(
+    %in0: f32[1,2,5,8] = input
+    %0: f32[1,2,5,4] = slice(%in0, starts=[0,0,0,4], steps=[1,1,1,1])
+    %1: f32[1,2,5,4] = slice(%in0, starts=[0,0,0,0], steps=[1,1,1,1])
+    %2: f32[1,2,5,4] = attention(%1, %0, %0) {
+      %products: f32[1,2,5,5] = input
+      %3: f32[1,2,5,5] = mul(%products, 0.5)
+      yield %3
+    }
+    output out0 = %2
+  )",
+                       1e-6));
+}
+
 TEST(RaiseAttention, ADecodeStepCopiesNeitherThePastNorRepeatedHeads) {
   Case made(2);
   const Value queries = made.input({1, 6, 1, 4});

@@ -35,8 +35,8 @@ Shape index_in_source(const Node& view, const Shape& index) {
 /// Evaluates the nodes of a score modifier, for one vector of products.
 class ModifierEvaluator final : public Evaluator {
  public:
-  ModifierEvaluator(Kernel& kernel, const Lanes& lanes, PrimExpr products)
-      : Evaluator(kernel, lanes), outer_(kernel, lanes), products_(std::move(products)) {}
+  ModifierEvaluator(Kernel& kernel, const Lanes& lanes, PrimExpr products, const AttentionAccess::CapturedViews& views)
+      : Evaluator(kernel, lanes), outer_(kernel, lanes), products_(std::move(products)), views_(views) {}
 
  protected:
   PrimExpr evaluate(Value value, const Shape& index) override {
@@ -45,7 +45,10 @@ class ModifierEvaluator final : public Evaluator {
       const auto& inputs = value.graph().inputs();
       const auto number = std::ranges::find(inputs, value, &graph::NamedValue::value) - inputs.begin();
       const Node& attention = *kernel_.anchor();
-      return number == 0 ? products_ : outer_.read(attention.inputs[ops::first_capture(attention) + number - 1], index);
+      if (number == 0) return products_;
+      const Value captured = attention.inputs[ops::first_capture(attention) + number - 1];
+      const auto view = views_.find(captured);
+      return view == views_.end() ? outer_.read(captured, index) : load(view->second.pointer, view->second.at(index));
     }
     if (is_one_constant(value)) return Evaluator::evaluate(value, index);
     if (node.op->kind == graph::OpKind::view) return read(node.inputs[0], index_in_source(node, index));
@@ -61,6 +64,7 @@ class ModifierEvaluator final : public Evaluator {
   /// Reads the captured values. An evaluator tells values apart by their numbers, so each graph needs its own.
   Evaluator outer_;
   PrimExpr products_;
+  const AttentionAccess::CapturedViews& views_;
 };
 
 }  // namespace
@@ -98,16 +102,16 @@ Dim AttentionAccess::page_of(const Dim& sequence, const Dim& block) const {
   return Evaluator(kernel_).read_position(block_table, {sequence, block}, keys.dim(0));
 }
 
-PrimExpr AttentionAccess::modified(const Shape& row_index, const Dim& position, const Lanes& lanes,
-                                   const PrimExpr& products) const {
-  const Shape index = joined(row_index, {position + lanes.lane()});
+PrimExpr AttentionAccess::modified(const Shape& index, const Lanes& lanes, const PrimExpr& products,
+                                   const CapturedViews& views) const {
   const Value scores = kernel_.anchor()->regions[0]->outputs()[0].value;
-  return loop::splat(ModifierEvaluator(kernel_, lanes, products).read(scores, index), lanes.width);
+  return loop::splat(ModifierEvaluator(kernel_, lanes, products, views).read(scores, index), lanes.width);
 }
 
 PrimExpr AttentionAccess::effective(const PrimExpr& weight) const {
   if (undefined_rows != ops::UndefinedRows::zero) return weight;
-  return loop::select(loop::equal(weight, weight), weight, loop::real(0));
+  // No weight is negative, and on x86 this form is one instruction.
+  return loop::select(loop::less(loop::real(0), weight), weight, loop::real(0));
 }
 
 PrimExpr AttentionAccess::divisor(const Dim& head, const KeyRange& range, const PrimExpr& highest,

@@ -25,6 +25,9 @@ constexpr double kNoScore = -FLT_MAX;
 /// group, and the rows of one KV head are numbered query * group + member.
 class AttentionAccess : public ops::AttentionOperands {
  public:
+  /// Where to read some of the score modifier's captured values, in place of their own memory.
+  using CapturedViews = std::map<graph::Value, View>;
+
   explicit AttentionAccess(Kernel& kernel);
 
   Kernel& kernel() const { return kernel_; }
@@ -47,7 +50,12 @@ class AttentionAccess : public ops::AttentionOperands {
 
   /// Applies the score modifier to the `products` of a row with the keys from `position` on, one in each lane.
   loop::PrimExpr modified(const Shape& row_index, const Dim& position, const Lanes& lanes,
-                          const loop::PrimExpr& products) const;
+                          const loop::PrimExpr& products) const {
+    return modified(joined(row_index, {position + lanes.lane()}), lanes, products, {});
+  }
+  /// The same for the products at `index` of the scores, on any axis of which the lanes may lie.
+  loop::PrimExpr modified(const Shape& index, const Lanes& lanes, const loop::PrimExpr& products,
+                          const CapturedViews& views) const;
   /// What a weight adds to the row's values. A NaN always counts in the row's total.
   loop::PrimExpr effective(const loop::PrimExpr& weight) const;
   /// What to divide a row's weights by, given their total relative to the highest score. The result is infinite for a

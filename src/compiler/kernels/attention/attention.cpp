@@ -5,6 +5,7 @@
 // depend only on the sequence itself, so neither the threads nor the other sequences of a call change a result.
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/query_block.h"
+#include "compiler/kernels/attention/query_panels.h"
 #include "compiler/kernels/generators.h"
 
 namespace planish::kernels {
@@ -27,7 +28,9 @@ class AttentionGenerator : KernelWriter {
         access_(kernel),
         queries_(kernel.operand(access_.queries, Kernel::Need::any_strides)),
         group_(access_.gqa_group()),
-        count_(access_.queries.dim(2)) {
+        count_(access_.queries.dim(2)),
+        has_query_panels_(suits_query_panels(access_)) {
+    if (has_query_panels_) return;
     const bool has_many_keys = access_.block_table || kernel.typical(access_.most_keys()) > 2 * kPackedBlock;
     block_rows_ = kernel.choose(kQueryBlockKnob, has_many_keys ? 48 : 24, {24, 48, 96, 12});
   }
@@ -39,7 +42,8 @@ class AttentionGenerator : KernelWriter {
       over_sequences();
     }
     const char* layout = access_.is_dense() ? "dense" : (access_.block_table ? "paged" : "ragged");
-    return fmt::format("attention, {} keys in {}", layout, name_of(access_.keys.dtype()));
+    return fmt::format("attention, {} keys in {}{}", layout, name_of(access_.keys.dtype()),
+                       has_query_panels_ ? ", queries in lanes" : "");
   }
 
  private:
@@ -60,6 +64,10 @@ class AttentionGenerator : KernelWriter {
                             [&](const Dim& number) { return split_number(builder_, number, {batch, count_}); });
     };
     const auto many = [&] {
+      if (has_query_panels_) {
+        attend_query_panels(access_, queries_);
+        return;
+      }
       const PackedKeys packed(access_, block_length(kPackedBlock), kTallestMicrokernel);
       const Dim blocks = builder_.let_index(ceil_div(access_.rows(), block_rows_), "blocks");
       attend_blocks(packed, batch, blocks, [&](const Dim& block) -> std::pair<Dim, Dim> {
@@ -183,6 +191,7 @@ class AttentionGenerator : KernelWriter {
   View queries_;
   Dim group_;
   Dim count_;  ///< Of queries.
+  bool has_query_panels_;
   std::int64_t block_rows_ = 0;
 };
 

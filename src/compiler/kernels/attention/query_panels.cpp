@@ -1,0 +1,377 @@
+#include "compiler/kernels/attention/query_panels.h"
+
+#include "compiler/kernels/attention/key_sources.h"
+#include "compiler/kernels/attention/online_softmax.h"
+#include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/transposition.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using graph::Value;
+using loop::PrimExpr;
+
+namespace {
+
+/// The scores of a panel with so many keys stay in L1.
+constexpr std::int64_t kMostKeysInBlock = 128;
+
+/// The values that the score modifier reads for each query and each key, such as a bias by relative position.
+std::vector<Value> captured_matrices(const AttentionAccess& access) {
+  const graph::Node& node = *access.kernel().anchor();
+  std::vector<Value> matrices;
+  std::ranges::copy_if(std::span(node.inputs).subspan(ops::first_capture(node)), std::back_inserter(matrices),
+                       [](Value x) { return x.rank() >= 2 && x.dim(-1) != 1 && x.dim(-2) != 1; });
+  return matrices;
+}
+
+/// A view of `matrix` in which the queries of one key lie side by side.
+View with_contiguous_queries(Kernel& kernel, Value matrix) {
+  const Value swapped = ops::move_axis(matrix, matrix.rank() - 1, matrix.rank() - 2);
+  View view = kernel.operand(swapped, Kernel::Need::any_strides);
+  if (view.strides.back() != 0) view = kernel.operand(swapped, Kernel::Need::contiguous_rows);
+  std::swap(view.strides[matrix.rank() - 1], view.strides[matrix.rank() - 2]);
+  return view;
+}
+
+class QueryPanels : KernelWriter {
+ public:
+  QueryPanels(const AttentionAccess& access, const View& queries)
+      : KernelWriter(access.kernel()),
+        access_(access),
+        queries_(queries),
+        keys_(kernel_.operand(access.keys, Kernel::Need::any_strides)),
+        values_(kernel_.operand(access.values, Kernel::Need::any_strides)),
+        count_(access.queries.dim(2)),
+        length_(access.most_keys()),
+        depth_(access.depth().constant()),
+        width_(access.width().constant()),
+        vectors_(vectors_in_panel()),
+        height_(vectors_ == 3 ? 8 : 6),
+        pitch_(std::int64_t{vectors_} * lanes_),
+        has_long_keys_(4 * kernel_.typical(length_) * (depth_ + width_) * 4 > kernel_.target().l2_bytes) {
+    block_length_ = length_.is_constant() ? round_up(even_share(length_.constant(), kMostKeysInBlock), height_)
+                                          : round_up(kMostKeysInBlock, height_);
+    const auto rows = static_cast<int>(pitch_);
+    // The panels of a task share each block of keys and values, but the threads need enough tasks.
+    constexpr std::int64_t kEnoughTasks = 24;
+    const std::int64_t panels = kernel_.typical(product(access.queries.shape(), 0, 2) * ceil_div(count_, pitch_));
+    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / kEnoughTasks, 1, 4));
+    panels_in_task_ = kernel_.choose(kQueryBlockKnob, usual * rows, {rows, 2 * rows, 4 * rows, 8 * rows}) / rows;
+  }
+
+  void generate() {
+    for (const Value matrix : captured_matrices(access_)) matrices_[matrix] = with_contiguous_queries(kernel_, matrix);
+    const Dim all_vectors = builder_.let_index(ceil_div(count_, lanes_), "vectors");
+    const Dim panels = builder_.let_index(ceil_div(all_vectors, vectors_), "panels");
+    const Shape tasks{access_.queries.dim(0), access_.queries.dim(1), ceil_div(panels, panels_in_task_)};
+    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
+      const Shape task = split_number(builder_, number, tasks);
+      const Dim batch = builder_.let_index(task[0], "batch");
+      const Dim head = builder_.let_index(task[1], "head");
+      const Dim first = builder_.let_index(task[2] * panels_in_task_, "panel");
+      const std::int64_t panel_floats = (depth_ + round_up(width_, lanes_) + 3) * pitch_;
+      const PrimExpr memory = kernel_.scratch(panels_in_task_ * panel_floats, worker);
+      scores_ = kernel_.scratch(block_length_ * pitch_, worker);
+      const auto for_each_panel = [&](const std::function<void(const QueryPanel&)>& body) {
+        builder_.for_each("panel", min(panels - first, panels_in_task_), [&](const Dim& own) {
+          const Dim start = (first + own) * vectors_;
+          const Dim vectors = min(all_vectors - start, vectors_);
+          body({batch, head, builder_.let_index(start * lanes_, "query"), builder_.let_index(vectors, "vectors"),
+                builder_.let(loop::address(memory, own * panel_floats), "panel")});
+        });
+      };
+      for_each_panel([&](const QueryPanel& panel) { start(panel); });
+      builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& block) {
+        const Dim begin = block * block_length_;
+        const Dim keys = builder_.let_index(min(length_ - begin, block_length_), "keys");
+        const View values = values_of_block(batch, head, begin, keys, worker);
+        for_each_panel([&](const QueryPanel& panel) {
+          // The last panel may be narrower, and each width that can occur has its own microkernel.
+          for (int vectors = 1; vectors <= vectors_; ++vectors) {
+            const bool occurs = !all_vectors.is_constant() || all_vectors % vectors_ == vectors ||
+                                (vectors == vectors_ && all_vectors.constant() >= vectors);
+            builder_.branch(occurs ? loop::equal(panel.vectors, Dim(vectors)) : loop::boolean(false), [&] {
+              compute_scores(panel, vectors, begin, keys);
+              add_values(panel, values, keys, exponentiate(panel, vectors, keys));
+            });
+          }
+        });
+      });
+      for_each_panel([&](const QueryPanel& panel) { finish(panel); });
+    });
+  }
+
+ private:
+  /// Consecutive queries of one head. Their memory has rows of `pitch_` floats: the transposed queries, the three rows
+  /// of the running softmax, and the transposed sums of weighted values.
+  struct QueryPanel {
+    Dim batch;
+    Dim head;
+    Dim first;
+    Dim vectors;
+    PrimExpr memory;
+  };
+
+  /// The microkernel fills the registers with 6x2 or 8x3 accumulators, or with 6x4 if that takes all queries at once.
+  int vectors_in_panel() const {
+    if (kernel_.target().vector_registers < 32) return 2;
+    return ceil_div(count_, lanes_) == 4 ? 4 : 3;
+  }
+
+  std::int64_t highest_row() const { return depth_; }
+  /// The highest score that the total and the sums are relative to, which lags by one block.
+  std::int64_t reference_row() const { return depth_ + 1; }
+  std::int64_t total_row() const { return depth_ + 2; }
+  std::int64_t first_sum_row() const { return depth_ + 3; }
+
+  PrimExpr place(const Dim& row, const Dim& vector) const {
+    return loop::ramp(row * pitch_ + vector * lanes_, 1, lanes_);
+  }
+  PrimExpr zeros() const { return loop::literal({ElementType::f32, lanes_}, 0); }
+
+  /// Transposes the queries, and clears the softmax. Copies of the last query fill up the last vector.
+  void start(const QueryPanel& panel) const {
+    builder_.for_each("vector", panel.vectors, [&](const Dim& vector) {
+      const View matrix{builder_.let(queries_.address({panel.batch, panel.head, 0, 0}), "queries"),
+                        0,
+                        {queries_.strides[2], queries_.strides[3]}};
+      Shape rows(lanes_);
+      for (int i = 0; i < lanes_; ++i) {
+        const Dim query = panel.first + vector * lanes_ + i;
+        rows[i] = count_ % lanes_ == 0 ? query : builder_.let_index(min(query, count_ - 1), "query");
+      }
+      for_each_vector(builder_, depth_, lanes_, [&](const Dim& k, const Lanes& lanes) {
+        std::vector<PrimExpr> square(lanes_);
+        for (int i = 0; i < lanes_; ++i) square[i] = load_widened(kernel_, matrix, rows[i], k, lanes);
+        transpose_vectors(builder_, square);
+        for (int i = 0; i < lanes.active.constant(); ++i) builder_.store(panel.memory, place(k + i, vector), square[i]);
+      });
+      builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
+      builder_.store(panel.memory, place(reference_row(), vector), loop::real(kNoScore));
+      builder_.for_range("row", total_row(), first_sum_row() + round_up(width_, lanes_),
+                         [&](const Dim& row) { builder_.store(panel.memory, place(row, vector), zeros()); });
+    });
+  }
+
+  /// Returns [key of the block, column]. Each tile passes over all the keys, so rows that lie far apart are first
+  /// copied together: they would share few sets of L1, and lie on too many pages.
+  View values_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
+    constexpr std::int64_t kFarApart = 512;
+    const View given{
+        builder_.let(values_.address({batch, head, begin, 0}), "values"), 0, {values_.strides[2], values_.strides[3]}};
+    if (given.strides[1] != 1 || kernel_.typical(given.strides[0]) < kFarApart) return given;
+    const std::int64_t pitch = round_up(width_, lanes_);
+    const View copy{kernel_.scratch(block_length_ * pitch, worker), 0, {pitch, 1}};
+    builder_.for_each("key", keys, [&](const Dim& key) {
+      for (std::int64_t column = 0; column < width_; column += lanes_) {
+        builder_.store(copy.pointer, loop::ramp(copy.at({key, column}), 1, lanes_),
+                       load_widened(kernel_, given, key, column, {lanes_, width_ - column}));
+      }
+    });
+    return copy;
+  }
+
+  /// The rows of one head may lie far apart, where no CPU prefetches them by itself. The panels therefore take turns to
+  /// prefetch the next block of long keys and values, or else all operands of the next head. Returns this panel's share
+  /// as views of [row, column].
+  std::vector<View> matrices_to_prefetch(const QueryPanel& panel) const {
+    std::vector<const View*> all{&keys_, &values_};
+    Shape index{panel.batch, panel.head, block_length_, 0};
+    if (!has_long_keys_) {
+      all.insert(all.end(), {&queries_, &kernel_.output()});
+      const Condition is_last = Condition::at_most(access_.kv_heads(), panel.head + 1);
+      index = {panel.batch + is_last.as_number(), select(is_last, 0, panel.head + 1), 0, 0};
+    }
+    const std::int64_t turns = std::clamp<std::int64_t>(ceil_div(kernel_.typical(count_), pitch_), 1, std::ssize(all));
+    const Dim turn = builder_.let_index(panel.first / pitch_ % turns, "turn");
+    std::vector<View> own;
+    for (std::int64_t first = 0; first < std::ssize(all); first += turns) {
+      PrimExpr pointer = keys_.address(index);
+      Dim stride = 0;
+      for (std::int64_t i = first; i < std::min(first + turns, std::ssize(all)); ++i) {
+        if (all[i]->strides[3] != 1 || all[i]->pointer.type() != pointer.type()) continue;
+        const Condition is_own = Condition::equal(turn, i - first);
+        pointer = loop::select(loop::holds(is_own), all[i]->address(index), pointer);
+        stride = select(is_own, all[i]->strides[2], stride);
+      }
+      own.push_back({builder_.let(pointer, "ahead"), 0, {builder_.let_index(stride, "stride"), 1}});
+    }
+    return own;
+  }
+
+  /// Multiplies the keys at `rows` by the panel's queries. Prefetching is spread over the depth, since a burst would
+  /// stall the microkernel.
+  void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const Panel& queries,
+                     const std::function<void(const Dim& row)>& prefetch) const {
+    const auto accumulate = [&](const Dim& first, std::int64_t count) {
+      if (count == 0) return;
+      std::vector<PrimExpr> starts = rows;
+      for (PrimExpr& start : starts) start = loop::address(start, first * keys_.strides[3]);
+      tile.accumulate(starts, {{count}, {keys_.strides[3]}}, queries.advanced(first), {});
+    };
+    const std::int64_t share = depth_ / height_;
+    builder_.for_each("row", height_, [&](const Dim& row) {
+      prefetch(row);
+      accumulate(row * share, share);
+    });
+    accumulate(height_ * share, depth_ % height_);
+  }
+
+  /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
+  void compute_scores(const QueryPanel& panel, int vectors, const Dim& begin, const Dim& keys) const {
+    const std::vector<View> ahead = matrices_to_prefetch(panel);
+    builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
+      const Dim first = number * height_;
+      Shape positions(height_);
+      std::vector<PrimExpr> rows(height_);
+      for (int row = 0; row < height_; ++row) {
+        const Dim key = begin + first + row;
+        positions[row] = length_ % height_ == 0 ? key : builder_.let_index(min(key, length_ - 1), "key");
+        rows[row] = builder_.let(keys_.address({panel.batch, panel.head, positions[row], 0}), "key");
+      }
+      Tile tile(kernel_, height_, vectors * lanes_);
+      multiply_keys(tile, rows, {panel.memory, pitch_, vectors * lanes_, true}, [&](const Dim& row) {
+        for (const View& matrix : ahead) {
+          for (std::int64_t k = 0; k < depth_; k += kCacheLineBytes / 4)
+            builder_.prefetch(matrix.address({begin + first + row, k}));
+        }
+      });
+      std::vector<PrimExpr> highest(vectors);
+      for (int vector = 0; vector < vectors; ++vector)
+        highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
+      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& /*lanes*/) {
+        const Dim query = panel.first + column;
+        const bool is_full = count_ % lanes_ == 0 || column / lanes_ + 1 < vectors;
+        const Lanes lanes{lanes_, is_full ? lanes_ : count_ - query};
+        const PrimExpr score = builder_.let(access_.modified(
+            {panel.batch, panel.head, query + lanes.lane(), positions[row]}, lanes, products, matrices_));
+        builder_.store(scores_, place(first + row, column / lanes_), score);
+        // A NaN is passed over here, and spoils the total later.
+        PrimExpr& most = highest[column / lanes_];
+        most = builder_.let(loop::select(loop::less(most, score), score, most), "highest");
+      });
+      for (int vector = 0; vector < vectors; ++vector)
+        builder_.store(panel.memory, place(highest_row(), vector), highest[vector]);
+    });
+  }
+
+  /// Turns the scores into weights. Returns for each vector the factor that makes earlier sums relative to the new
+  /// highest score.
+  std::vector<PrimExpr> exponentiate(const QueryPanel& panel, int vectors, const Dim& keys) const {
+    std::vector<PrimExpr> highest(vectors);
+    std::vector<PrimExpr> totals(vectors);
+    for (int vector = 0; vector < vectors; ++vector) {
+      highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
+      totals[vector] = builder_.mutable_variable(zeros(), "total");
+    }
+    builder_.for_each("key", keys, [&](const Dim& key) {
+      for (int vector = 0; vector < vectors; ++vector) {
+        const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector]);
+        builder_.assign(totals[vector], totals[vector] + weight);
+        builder_.store(scores_, place(key, vector), access_.effective(weight));
+      }
+    });
+    std::vector<PrimExpr> factors(vectors);
+    for (int vector = 0; vector < vectors; ++vector) {
+      const PrimExpr reference = place(reference_row(), vector);
+      const PrimExpr total = place(total_row(), vector);
+      const PrimExpr factor = softmax_weight(kernel_, loop::load(panel.memory, reference) - highest[vector]);
+      builder_.store(panel.memory, reference, highest[vector]);
+      builder_.store(panel.memory, total, loop::multiply_add(loop::load(panel.memory, total), factor, totals[vector]));
+      factors[vector] = builder_.let(access_.effective(factor), "factor");
+    }
+    return factors;
+  }
+
+  void add_values(const QueryPanel& panel, const View& values, const Dim& keys,
+                  const std::vector<PrimExpr>& factors) const {
+    const std::int64_t columns = std::ssize(factors) * lanes_;
+    // The microkernel unrolls a loop whose length it knows a factor of.
+    constexpr std::int64_t kUnrolled = 4;
+    const Dim unrolled = builder_.let_index(keys / kUnrolled) * kUnrolled;
+    builder_.for_each("tile", ceil_div(width_, height_), [&](const Dim& number) {
+      with_tile_rows(builder_, number, width_, height_, [&](const Dim& first, int height) {
+        Tile tile(kernel_, height, columns);
+        const auto accumulate = [&](const Dim& key, const Dim& count) {
+          const PrimExpr start = builder_.let(values.address({key, first}), "values");
+          std::vector<PrimExpr> rows(height);
+          for (int row = 0; row < height; ++row) rows[row] = loop::address(start, row * values.strides[1]);
+          tile.accumulate(rows, {{count}, {values.strides[0]}}, Panel{scores_, pitch_, columns, true}.advanced(key),
+                          {});
+        };
+        accumulate(0, unrolled);
+        if (length_ % kUnrolled != 0 || block_length_ % kUnrolled != 0)
+          accumulate(unrolled, builder_.let_index(keys - unrolled));
+        tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
+          const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
+          builder_.store(panel.memory, where,
+                         loop::multiply_add(loop::load(panel.memory, where), factors[column / lanes_], sums));
+        });
+      });
+    });
+  }
+
+  /// Divides the sums, transposes them back, and hands them to the kernel's epilogue.
+  void finish(const QueryPanel& panel) const {
+    builder_.for_each("vector", panel.vectors, [&](const Dim& vector) {
+      const auto row_of = [&](const Dim& row) { return loop::load(panel.memory, place(row, vector)); };
+      const PrimExpr divisor = access_.divisor(panel.head, {0, length_}, row_of(highest_row()), row_of(total_row()));
+      const PrimExpr reciprocal = builder_.let(loop::real(1) / divisor);
+      const Dim first = panel.first + vector * lanes_;
+      for_each_vector(builder_, width_, lanes_, [&](const Dim& column, const Lanes& lanes) {
+        std::vector<PrimExpr> square(lanes_);
+        for (int i = 0; i < lanes_; ++i) square[i] = builder_.let(row_of(first_sum_row() + column + i) * reciprocal);
+        transpose_vectors(builder_, square);
+        for (int i = 0; i < lanes_; ++i) {
+          builder_.branch(count_ % lanes_ == 0 ? loop::boolean(true) : loop::less(first + i, count_), [&] {
+            Evaluator(kernel_).finish_anchor({panel.batch, panel.head, first + i, column}, square[i], lanes);
+          });
+        }
+      });
+    });
+  }
+
+  const AttentionAccess& access_;
+  const View& queries_;
+  View keys_;
+  View values_;
+  AttentionAccess::CapturedViews matrices_;
+  Dim count_;   ///< Of queries.
+  Dim length_;  ///< Of keys.
+  std::int64_t depth_;
+  std::int64_t width_;
+  int vectors_;  ///< Of a whole panel.
+  int height_;   ///< Of the microkernel.
+  std::int64_t pitch_;
+  bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
+  std::int64_t block_length_ = 0;
+  std::int64_t panels_in_task_ = 0;
+  PrimExpr scores_;  ///< [key of the block, query of the panel]
+};
+
+}  // namespace
+
+bool suits_query_panels(const AttentionAccess& access) {
+  const Kernel& kernel = access.kernel();
+  if (kernel.options().exact || !access.is_dense() || access.past_keys || access.begin || access.end ||
+      access.gqa_group() != 1 || access.keys.dtype() != ElementType::f32 || access.values.dtype() != ElementType::f32)
+    return false;
+  if (!access.depth().is_constant() || !access.width().is_constant() || access.depth() == 0 ||
+      access.most_keys() == 0 || provably_at_most(4 * access.queries.dim(2), 3L * kernel.lanes() - 1))
+    return false;
+  // A matrix that is computed during the run is transposed in each run, which pays only if several heads share it.
+  const auto is_cheap = [&](Value matrix) {
+    return matrix.stage() != graph::ValueStage::run ||
+           2 * kernel.typical(product(matrix.shape())) <= kernel.typical(product(access.scores_shape()));
+  };
+  const auto is_lookup = [](const graph::Node& node) { return node.op->kind == graph::OpKind::lookup; };
+  return std::ranges::all_of(captured_matrices(access), is_cheap) &&
+         std::ranges::none_of(kernel.anchor()->regions[0]->nodes(), is_lookup);
+}
+
+void attend_query_panels(const AttentionAccess& access, const View& queries) {
+  QueryPanels(access, queries).generate();
+}
+
+}  // namespace planish::kernels
