@@ -80,12 +80,20 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
               !code.target.has_gpu();
      }},
     // Before the layout, so that an image is padded as it arrives, along its long rows.
-    {"pad_thin_convolutions", plain<passes::pad_thin_convolutions>,
+    {"pad_thin_convolutions",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::pad_thin_convolutions(graph, !options.code.exact);
+     },
      [](const Options& options) { return options.code.level > 0 && !options.code.target.has_gpu(); }},
     {"sink_transposes", plain<passes::sink_transposes>},
     {"sink_reshapes", plain<passes::sink_reshapes>},
     // After these, when nothing stands between a convolution and its batch norm.
     {"fold_channel_scales", plain<passes::fold_channel_scales>, unless_exact},
+    // After that, since it takes only weights that are known before the run.
+    {"fold_gates", plain<passes::fold_gates>,
+     [](const Options& options) {
+       return unless_exact(options) && options.code.precision == ElementType::f32 && !options.code.target.has_gpu();
+     }},
     {"nest_concats", plain<passes::nest_concats>},
     // Last, since no pass can see into the call.
     {"route_products",

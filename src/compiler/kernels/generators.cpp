@@ -1,10 +1,13 @@
 #include "compiler/kernels/generators.h"
 
+#include "compiler/kernels/conv/channelwise_weights.h"
 #include "compiler/kernels/gemm/repacking_matmul.h"
 #include "compiler/kernels/gemm/tile_shape.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/large_reduction.h"
+#include "compiler/kernels/row_shuffle.h"
 #include "ir/graph/attention.h"
+#include "ir/graph/narrow_groups.h"
 #include "ir/graph/state.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/graph/update_cache.h"
@@ -58,6 +61,7 @@ std::string generate_conv(Kernel& kernel) {
 }  // namespace
 
 bool gains_from_low_precision(const Node& product, const KernelOptions& options) {
+  if (ops::has_narrow_groups(product) && !options.target.has_gpu()) return false;
   if (product.op != &ops::kConv || options.small) return true;
   const std::vector<WinogradForm> forms = winograd_forms(product, options);
   const double speed = options.target.fastest_instruction(options.precision).speed;
@@ -75,12 +79,14 @@ std::string generate(Kernel& kernel) {
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
+  if (is_row_shuffle(kernel)) return generate_row_shuffle(kernel);
   if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
   if (is_large_reduction(kernel)) return generate_large_reduction(kernel);
   if (!suits_tuned_generators(*anchor)) return generate_generic(kernel);
   if (anchor->op == &ops::kMatmul)
     return gains_from_repacking(kernel) ? generate_repacking_matmul(kernel) : generate_matmul(kernel);
-  if (suits_channelwise(*anchor)) return generate_channelwise(kernel);
+  if (suits_channelwise(*anchor) || suits_depthwise_passes(*anchor, kernel.options()))
+    return generate_channelwise(kernel);
   return anchor->op == &ops::kConv ? generate_conv(kernel) : generate_generic(kernel);
 }
 

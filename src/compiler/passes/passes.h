@@ -37,8 +37,9 @@ graph::GraphPtr multiply_quantized(const graph::Graph& graph, bool takes_floats)
 graph::GraphPtr fold_strides(const graph::Graph& graph);
 
 /// Gives convolutions over few channels an input that is padded already, because testing each tap against the border
-/// would cost them more than their multiplications do.
-graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph);
+/// would cost them more than their multiplications do. Narrow groups need none where their kernel may leave out the
+/// padding.
+graph::GraphPtr pad_thin_convolutions(const graph::Graph& graph, bool spares_narrow_groups);
 
 /// Stores a state, such as a KV cache, in the lower precision that its model allows.
 graph::GraphPtr low_precision_state(const graph::Graph& graph);
@@ -57,6 +58,10 @@ graph::GraphPtr sink_reshapes(const graph::Graph& graph);
 /// Folds a scale and shift per channel, as batch norm leaves them, into the weights and bias of the product before.
 /// Numbers so large that folding would change more than the last bits stay where they are.
 graph::GraphPtr fold_channel_scales(const graph::Graph& graph);
+
+/// Where squeeze-and-excite scales each channel of a large image on its way to a 1x1 convolution, scales the
+/// convolution's weights instead, which are far fewer.
+graph::GraphPtr fold_gates(const graph::Graph& graph);
 
 /// Turns concat(a, b, c) into concat(concat(a, b), c) where the inner one exists, so that all can share one buffer.
 graph::GraphPtr nest_concats(const graph::Graph& graph);

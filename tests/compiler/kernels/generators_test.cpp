@@ -1,4 +1,6 @@
 // The paths that small random networks do not reach.
+#include <cmath>
+
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/bands.h"
 #include "ir/graph/control.h"
@@ -328,6 +330,40 @@ TEST_P(Generators, WindowsHaveAnyRank) {
   made.output(ops::pool(Reduction::sum, line, Window::square(1, 41, 3, 5)));
   made.output(made.conv(line, 7, Window::square(1, 41, 3, 5), 7));
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
+TEST_P(Generators, NarrowGroupsKeepSpecialValuesToTheirOwnGroup) {
+  Case made(21);
+  made.sizes["w"] = 19;
+  for (const std::int64_t size : {2, 4, 8, 16}) {
+    const Value x = made.input({1, 4, size == 4 ? Dim::symbol("w") : 9, 3 * size});
+    const std::span<float> values = made.inputs.back().tensor.mutable_values<float>();
+    std::tie(values[size], values.back()) = std::pair(NAN, INFINITY);
+    made.output(with_epilogue(made, made.conv(x, 3 * size, Window::square(2, 3, size == 8 ? 2 : 1, 1), 3)));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"2 rotations", "4 rotations", "8 rotations"}));
+}
+
+TEST_P(Generators, FewFiltersSumAcrossLanesAndThreadsShareASignal) {
+  Case made(22);
+  made.sizes["n"] = 701;
+  const Value signal = made.input({1, kBatch, 37});
+  made.output(ops::tanh(made.conv(signal, 1, Window::square(1, 7, 1, 3))));
+  made.output(made.conv(signal, 37, Window::square(1, 9, 1, 4), 37));
+  made.output(with_epilogue(made, made.conv(made.input({2, 5, 6, 40}), 3, Window::square(2, 3, 1, 1))));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kTolerance, {"summed"}));
+}
+
+TEST_P(Generators, ChannelsAreShuffledInRegisters) {
+  Case made(23);
+  made.sizes["n"] = 5;
+  for (const ElementType dtype : {ElementType::f32, ElementType::i8}) {
+    const Value groups = made.input({kBatch, 3, 2, 29}, dtype);
+    const Value shuffled = ops::reshape(ops::transpose(groups, {0, 1, 3, 2}), {kBatch, 3, 58});
+    made.output(ops::concat({ops::slice(shuffled, 2, 29, 29), ops::reverse(made.input({kBatch, 3, 17}, dtype), 2)}, 2));
+    made.output(shuffled);
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"shuffles"}));
 }
 
 TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {

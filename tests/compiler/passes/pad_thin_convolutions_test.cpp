@@ -34,4 +34,15 @@ TEST(PadThinConvolutions, LeavesALayerOverManyChannels) {
   )"));
 }
 
+TEST(PadThinConvolutions, LeavesNarrowGroupsToTheirKernel) {
+  Case network(0);
+  network.output(network.conv(network.input({1, 6, 6, 8}), 8, Window::square(2, 3, 1, 1), 2));
+  EXPECT_TRUE(keeps(pass_named("pad_thin_convolutions"), network, R"(
+    %in0: f32[1,6,6,8] = input
+    @w1: f32[3,3,4,8] = parameter
+    %0: f32[1,6,6,8] = conv(%in0, @w1, groups=2, window={3x3 pad 1,1/1,1})
+    output out0 = %0
+  )"));
+}
+
 }  // namespace planish::test

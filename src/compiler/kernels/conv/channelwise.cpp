@@ -1,7 +1,7 @@
-// Depthwise convolutions and pools. Vectors lie along the channels, and a register tile is some consecutive pixels of
-// one output row, which share the input that they load. One vector of channels goes down several rows, so that the
-// input that those rows share is still in L1.
-#include "compiler/kernels/evaluator.h"
+// Pools, and convolutions that are depthwise, have narrow groups, or have very few filters. Vectors lie along the
+// input's channels, and a register tile is some consecutive pixels of one output row, which share the input that they
+// load. One vector of channels goes down several rows, so that the input that those rows share is still in L1.
+#include "compiler/kernels/conv/channelwise_weights.h"
 #include "compiler/kernels/generators.h"
 #include "ir/graph/ops.h"
 
@@ -25,11 +25,17 @@ class Channelwise : KernelWriter {
         kind_(node_.op == &ops::kPool ? node_.get(graph::kReductionAttr) : Reduction::sum),
         input_(kernel.operand(node_.inputs[0], Kernel::Need::contiguous_rows)),
         width_(node_.output().dim(-2)) {
-    if (node_.op == &ops::kConv) weights_ = kernel.operand(node_.inputs[1], Kernel::Need::contiguous_rows);
+    if (node_.op == &ops::kConv) {
+      weights_.emplace(kernel, node_);
+      sums_channels_ = node_.get(ops::kGroupsAttr) == 1;
+      if (!sums_channels_) group_ = static_cast<int>(node_.inputs[1].dim(-2).constant());
+    }
+    // A vector holds whole groups, even if that takes several registers.
+    lanes_ = std::max(lanes_, group_);
+    const int vectors = kernel.target().vector_registers * kernel.lanes() / lanes_;
     // Besides the accumulators, registers hold a row of weights, an input, and two values for the epilogue.
     constexpr std::int64_t kMostPixels = 14;
-    const std::int64_t most =
-        std::clamp<std::int64_t>(kernel.target().vector_registers - window_.kernel[last_] - 3, 4, kMostPixels);
+    const std::int64_t most = std::clamp<std::int64_t>(vectors - window_.kernel[last_] - 3, 4, kMostPixels);
     tile_ = even_share(kernel.typical(width_), most);
   }
 
@@ -37,18 +43,32 @@ class Channelwise : KernelWriter {
     const Dim rows = product(row_axes());
     const std::int64_t height = choose_height();
     const Dim blocks = ceil_div(rows, height);
-    const std::int64_t block_cycles = kernel_.typical(width_ * ceil_div(channels(), lanes_)) * window_.taps() * height;
+    const Dim vectors = ceil_div(node_.inputs[0].dim(-1), lanes_) * (sums_channels_ ? channels() : group_);
+    const std::int64_t pixel_cycles = kernel_.typical(vectors) * window_.taps() * height;
+    const std::int64_t block_cycles = kernel_.typical(width_) * pixel_cycles;
     const std::int64_t blocks_per_task = ceil_div(kTaskCycles, block_cycles);
-    const std::int64_t slices = choose_slices(kernel_.typical(blocks), block_cycles);
+    // A signal has only one row, so threads share that out in pieces.
+    constexpr std::int64_t kFewestTilesInPiece = 8;
+    const std::int64_t piece_length = std::max(ceil_div(kTaskCycles, pixel_cycles), kFewestTilesInPiece * tile_);
+    const Dim pieces = last_ == 0 ? builder_.let_index(max(width_ / piece_length, 1), "pieces") : 1;
+    const std::int64_t usual_pieces =
+        last_ == 0 ? std::max<std::int64_t>(kernel_.typical(width_) / piece_length, 1) : 1;
+    const std::int64_t slices = choose_slices(kernel_.typical(blocks) * usual_pieces, block_cycles / usual_pieces);
     const Dim slice = channels() / slices;
-    builder_.for_threads("task", ceil_div(blocks, blocks_per_task) * slices, [&](const Dim& task, const Dim&) {
-      const Dim first = builder_.let_index(task / slices) * blocks_per_task;
-      const Dim first_channel = builder_.let_index(task % slices) * slice;
+    const Shape tasks{ceil_div(blocks, blocks_per_task), pieces, slices};
+    builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& /*worker*/) {
+      const Shape task = split_number(builder_, number, tasks);
+      const Dim first = builder_.let_index(task[0]) * blocks_per_task;
+      const Dim piece = builder_.let_index(task[1]);
+      const Dim first_channel = builder_.let_index(task[2]) * slice;
       builder_.for_range("block", first, min(first + blocks_per_task, blocks), [&](const Dim& block) {
-        compute_block({block * height, builder_.let_index(min((block + 1) * height, rows)), first_channel, slice});
+        compute_block({block * height, builder_.let_index(min((block + 1) * height, rows)), first_channel, slice},
+                      piece, pieces);
       });
     });
-    return fmt::format("channelwise, tile {}x{}", tile_, lanes_);
+    if (sums_channels_) return fmt::format("channelwise, tile {}x{}, summed", tile_, lanes_);
+    return fmt::format("channelwise, tile {}x{}{}", tile_, lanes_,
+                       group_ > 1 ? fmt::format(", {} rotations", group_) : "");
   }
 
  private:
@@ -62,7 +82,7 @@ class Channelwise : KernelWriter {
   std::int64_t choose_height() {
     // Pools, and channels that leave a partial vector, measure no faster with several rows at a time, which would also
     // leave the threads fewer tasks.
-    if (last_ == 0 || !weights_ || channels() % lanes_ != 0) return 1;
+    if (last_ == 0 || !weights_ || (channels() % lanes_ != 0 && group_ == 1)) return 1;
     const std::int64_t rows = std::max<std::int64_t>(kernel_.typical(node_.output().dim(-3)), 1);
     return even_share(rows, kernel_.choose(kDepthwiseRowsKnob, 8, {4, 16, 1}));
   }
@@ -77,7 +97,7 @@ class Channelwise : KernelWriter {
 
   /// Tiles that cannot touch the padding share a loop. The others are generated one by one if the width is known, and
   /// otherwise done a pixel at a time.
-  void compute_block(const RowBlock& block) {
+  void compute_block(const RowBlock& block, const Dim& piece, const Dim& pieces) {
     const std::int64_t tile_stride = tile_ * window_.strides[last_];
     const Dim padding = window_.pads_before[last_];
     const Dim interior_pixels = max((input_width() + padding - window_.span(last_)) / window_.strides[last_] + 1, 0);
@@ -92,27 +112,63 @@ class Channelwise : KernelWriter {
         compute_tile(block, x, std::min(tile_, to.constant() - x), false);
       }
     };
-    border(0, begin * tile_);
-    builder_.for_range("tile", begin, end, [&](const Dim& tile) { compute_tile(block, tile * tile_, tile_, true); });
-    border(end * tile_, width_);
+    const auto start_of = [&](const Dim& number) { return begin + (end - begin) * number / pieces; };
+    builder_.branch(loop::less(piece, Dim(1)), [&] { border(0, begin * tile_); });
+    builder_.for_range("tile", start_of(piece), start_of(piece + 1),
+                       [&](const Dim& tile) { compute_tile(block, tile * tile_, tile_, true); });
+    builder_.branch(loop::less(pieces - 2, piece), [&] { border(end * tile_, width_); });
   }
 
   void compute_tile(const RowBlock& block, const Dim& x, std::int64_t pixels, bool is_interior) {
-    for_each_vector(builder_, block.channels, lanes_, [&](const Dim& channel, const Lanes& lanes) {
+    for_each_vector(builder_, block.channels, sums_channels_ ? 1 : lanes_, [&](const Dim& channel, const Lanes& lanes) {
       builder_.for_range("row", block.first_row, block.end_row, [&](const Dim& number) {
         Shape index = unflatten(number, row_axes());
         for (Dim& position : index) position = builder_.let_index(position);
-        compute_pixels(joined(index, {x, block.first_channel + channel}), pixels, lanes, is_interior);
+        index = joined(index, {x, block.first_channel + channel});
+        sums_channels_ ? compute_filter(index, pixels, is_interior) : compute_pixels(index, pixels, lanes, is_interior);
       });
     });
   }
 
-  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
+  std::vector<PrimExpr> new_accumulators(std::int64_t pixels) {
     std::vector<PrimExpr> accumulators(pixels);
     for (PrimExpr& accumulator : accumulators)
-      accumulator = builder_.mutable_variable(identity_of(kind_, {ElementType::f32, lanes.width}), "total");
-    for_each_outer_tap(index, {}, [&](const Shape& tap) {
-      add_window_row(window_.source(index, joined(tap, {0})), tap, lanes, is_interior, accumulators);
+      accumulator = builder_.mutable_variable(identity_of(kind_, {ElementType::f32, lanes_}), "total");
+    return accumulators;
+  }
+
+  /// One filter over all the input's channels, whose lanes are summed at the end.
+  void compute_filter(Shape index, std::int64_t pixels, bool is_interior) {
+    const std::vector<PrimExpr> accumulators = new_accumulators(pixels);
+    for_each_vector(builder_, node_.inputs[0].dim(-1), lanes_, [&](const Dim& channel, const Lanes& lanes) {
+      for_each_outer_tap(index, {}, [&](const Shape& tap) {
+        const Shape source = window_.source(joined(leading_axes(index), {channel}), joined(tap, {0}));
+        add_window_row(source, index.back(), tap, lanes, is_interior, accumulators);
+      });
+    });
+    Evaluator epilogue(kernel_);
+    for (const PrimExpr& accumulator : accumulators) {
+      epilogue.finish_anchor(index, builder_.let(loop::horizontal_add(accumulator)), {});
+      index[last_ + 1] = index[last_ + 1] + 1;
+    }
+  }
+
+  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
+    // A small filter leaves too little arithmetic to hide the cache misses of its stores.
+    constexpr std::int64_t kFewTaps = 9;
+    if (weights_ && window_.taps() * group_ <= kFewTaps) {
+      const View& output = kernel_.output();
+      for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
+        builder_.prefetch(loop::address(output.pointer, output.at(index) + pixel * output.strides[last_ + 1]), true);
+    }
+    const std::vector<PrimExpr> accumulators = new_accumulators(pixels);
+    builder_.for_each("rotation", group_, [&](const Dim& rotation) {
+      const auto lane_before = [&](int lane) { return lane / group_ * group_ + (lane + group_ - 1) % group_; };
+      for (std::int64_t pixel = 0; pixel < pixels && group_ > 1; ++pixel)
+        builder_.assign(accumulators[pixel], loop::shuffle({accumulators[pixel]}, lanes.width, lane_before));
+      for_each_outer_tap(index, {}, [&](const Shape& tap) {
+        add_window_row(window_.source(index, joined(tap, {0})), rotation, tap, lanes, is_interior, accumulators);
+      });
     });
     Evaluator epilogue(kernel_);
     for (const PrimExpr& accumulator : accumulators) {
@@ -135,21 +191,15 @@ class Channelwise : KernelWriter {
                        [&](const Dim& position) { for_each_outer_tap(row, joined(tap, {position}), body); });
   }
 
-  void add_window_row(const Shape& source, const Shape& outer_tap, const Lanes& lanes, bool is_interior,
-                      const std::vector<PrimExpr>& accumulators) {
+  void add_window_row(const Shape& source, const Dim& pass, const Shape& outer_tap, const Lanes& lanes,
+                      bool is_interior, const std::vector<PrimExpr>& accumulators) {
     const auto vector_at = [&](const PrimExpr& pointer, const Dim& position) {
       return builder_.let(loop::load(pointer, loop::ramp(position, 1, lanes.width), lanes.mask()));
     };
     std::vector<PrimExpr> weights;
     std::map<std::int64_t, std::vector<std::pair<std::size_t, std::int64_t>>> readers;  // Pixel and tap, by column.
     for (std::int64_t k = 0; k < window_.kernel[last_]; ++k) {
-      if (weights_) {
-        const Dim position = weights_->at(joined(outer_tap, {k, 0, source.back()}));
-        // Each tap's weights are a short stream from beyond L2, which the hardware prefetcher does not pick up.
-        constexpr std::int64_t kFloatsAhead = 32;
-        builder_.prefetch(loop::address(weights_->pointer, position + kFloatsAhead), true);
-        weights.push_back(vector_at(weights_->pointer, position));
-      }
+      if (weights_) weights.push_back(weights_->load(pass, joined(outer_tap, {k}), source.back(), lanes));
       for (std::int64_t pixel = 0; pixel < std::ssize(accumulators); ++pixel) {
         readers[pixel * window_.strides[last_] + k * window_.dilations[last_]].emplace_back(pixel, k);
       }
@@ -178,7 +228,9 @@ class Channelwise : KernelWriter {
   int last_;
   Reduction kind_;
   View input_;
-  std::optional<View> weights_;
+  std::optional<ChannelwiseWeights> weights_;
+  int group_ = 1;               ///< The channels of a narrow group.
+  bool sums_channels_ = false;  ///< For very few filters.
   Dim width_;
   std::int64_t tile_;
 };

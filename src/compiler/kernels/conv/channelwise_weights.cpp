@@ -1,0 +1,84 @@
+#include "compiler/kernels/conv/channelwise_weights.h"
+
+#include "ir/graph/narrow_groups.h"
+#include "ir/graph/ops.h"
+
+namespace planish::kernels {
+
+using graph::Value;
+
+namespace {
+
+constexpr std::int64_t kLineChannels = kCacheLineBytes / 4;
+
+/// From [taps..., input of the group, output] to [pass, tap, input]. In groups of G, pass p is followed by G - 1 - p
+/// rotations, so it multiplies each input by its weight for the output that lies so many lanes on.
+Value as_passes(Value weights, std::int64_t groups) {
+  const std::int64_t size = weights.dim(-2).constant();
+  const Dim taps = product(weights.shape(), 0, weights.rank() - 2);
+  if (groups == 1) return ops::transpose(ops::reshape(weights, {taps, size, weights.dim(-1)}), {2, 0, 1});
+  if (size == 1) return ops::reshape(weights, {1, taps, groups});
+  Extents positions;
+  for (std::int64_t pass = 0; pass < size; ++pass) {
+    for (std::int64_t input = 0; input < size; ++input) positions.push_back((input + size - 1 - pass) % size);
+  }
+  const Value outputs = ops::constant(weights.graph(), HostTensor::of(ElementType::i64, {1, 1, size, size}, positions));
+  const Value by_group = ops::transpose(ops::reshape(weights, {taps, size, groups, size}), {0, 2, 3, 1});
+  return ops::reshape(ops::transpose(ops::take(by_group, outputs, 2), {2, 0, 1, 3}), {size, taps, weights.dim(-1)});
+}
+
+Value in_lines(Value weights, std::int64_t groups) {
+  const Value passes = as_passes(weights, groups);
+  const Dim lines = ceil_div(passes.dim(2), kLineChannels);
+  const Value padded =
+      ops::pad(passes, {0, 0, 0}, {0, 0, lines * kLineChannels - passes.dim(2)}, ops::scalar_like(weights, 0));
+  const Value cut = ops::reshape(padded, {passes.dim(0), passes.dim(1), lines, kLineChannels});
+  Shape shape = joined({lines, passes.dim(0)}, leading_axes(weights.shape()));
+  shape.back() = kLineChannels;
+  return ops::reshape(ops::transpose(cut, {2, 0, 1, 3}), shape);
+}
+
+/// Compares the instructions for one pixel: a pass for each filter, against a product's one vector of filters.
+bool has_few_filters(const graph::Node& conv, int lanes) {
+  constexpr std::int64_t kSumAndEpilogue = 16;
+  constexpr std::int64_t kWidestWindow = 9;
+  const Value weights = conv.inputs[1];
+  const graph::Window& window = conv.get(graph::kWindowAttr);
+  if (conv.get(ops::kGroupsAttr) != 1 || weights.dtype() != ElementType::f32 ||
+      weights.stage() == graph::ValueStage::run || window.kernel.back() > kWidestWindow)
+    return false;
+  const std::int64_t channels = weights.dim(-2).constant();
+  const std::int64_t pass = window.taps() * ceil_div(channels, lanes) + kSumAndEpilogue;
+  return channels >= kLineChannels && 2 * weights.dim(-1).constant() * pass <= window.taps() * channels;
+}
+
+}  // namespace
+
+bool suits_depthwise_passes(const graph::Node& conv, const KernelOptions& options) {
+  // Leaving out a tap in the padding changes the result if its weight is infinite, since zero times that is NaN.
+  if (conv.op != &ops::kConv || (options.exact && conv.get(graph::kWindowAttr).is_padded())) return false;
+  // All CPUs of a library read the same weights, so the one with the narrowest vectors decides.
+  const int lanes = std::ranges::min(options.packing_target().cpus(), {}, &Target::vector_bytes)->float_lanes();
+  return ops::has_narrow_groups(conv) || ops::has_narrow_groups(conv, lanes) || has_few_filters(conv, lanes);
+}
+
+ChannelwiseWeights::ChannelwiseWeights(Kernel& kernel, const graph::Node& conv)
+    : KernelWriter(kernel),
+      is_packed_(!ops::is_depthwise(conv) ||
+                 (conv.inputs[1].stage() != graph::ValueStage::run && !kernel.options().small)),
+      view_(kernel.operand(is_packed_ ? in_lines(conv.inputs[1], conv.get(ops::kGroupsAttr)) : conv.inputs[1],
+                           Kernel::Need::contiguous_rows)) {}
+
+loop::PrimExpr ChannelwiseWeights::load(const Dim& pass, const Shape& tap, const Dim& channel,
+                                        const Lanes& lanes) const {
+  const Dim position =
+      view_.at(is_packed_ ? joined(joined({channel / kLineChannels, pass}, tap), {channel % kLineChannels})
+                          : joined(tap, {0, channel}));
+  // The weights come from beyond L2, in streams too short for the hardware prefetcher.
+  const Dim ahead = is_packed_ ? view_.strides[0] : 2 * kLineChannels;
+  builder_.prefetch(loop::address(view_.pointer, position + ahead), !is_packed_);
+  return builder_.let(
+      loop::load(view_.pointer, loop::ramp(position, 1, lanes.width), is_packed_ ? loop::PrimExpr() : lanes.mask()));
+}
+
+}  // namespace planish::kernels
