@@ -162,13 +162,13 @@ class Channelwise : KernelWriter {
         builder_.prefetch(loop::address(output.pointer, output.at(index) + pixel * output.strides[last_ + 1]), true);
     }
     const std::vector<PrimExpr> accumulators = new_accumulators(pixels);
-    builder_.for_each("rotation", group_, [&](const Dim& rotation) {
-      const auto lane_before = [&](int lane) { return lane / group_ * group_ + (lane + group_ - 1) % group_; };
-      for (std::int64_t pixel = 0; pixel < pixels && group_ > 1; ++pixel)
-        builder_.assign(accumulators[pixel], loop::shuffle({accumulators[pixel]}, lanes.width, lane_before));
+    builder_.for_each("pass", group_, [&](const Dim& pass) {
       for_each_outer_tap(index, {}, [&](const Shape& tap) {
-        add_window_row(window_.source(index, joined(tap, {0})), rotation, tap, lanes, is_interior, accumulators);
+        add_window_row(window_.source(index, joined(tap, {0})), pass, tap, lanes, is_interior, accumulators);
       });
+      const auto next_lane = [&](int lane) { return lane / group_ * group_ + (lane + 1) % group_; };
+      for (std::int64_t pixel = 0; pixel < pixels && group_ > 1; ++pixel)
+        builder_.assign(accumulators[pixel], loop::shuffle({accumulators[pixel]}, lanes.width, next_lane));
     });
     Evaluator epilogue(kernel_);
     for (const PrimExpr& accumulator : accumulators) {

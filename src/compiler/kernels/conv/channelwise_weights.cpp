@@ -11,20 +11,28 @@ namespace {
 
 constexpr std::int64_t kLineChannels = kCacheLineBytes / 4;
 
-/// From [taps..., input of the group, output] to [pass, tap, input]. In groups of G, pass p is followed by G - 1 - p
-/// rotations, so it multiplies each input by its weight for the output that lies so many lanes on.
+/// Rolls row i of each square matrix to the left by i, one bit of i at a time. Unlike a gather, slices and concats can
+/// be undone when a parameter file is read.
+Value skewed(Value squares) {
+  const Shape shape = squares.shape();
+  const std::int64_t size = shape.back().constant();
+  for (std::int64_t bit = 1; bit < size; bit *= 2) {
+    const Value halves = ops::reshape(squares, {product(shape) / (2 * bit * size), 2, bit, size});
+    const Value upper = ops::slice(halves, 1, 1, 1);
+    const Value rolled = ops::concat({ops::slice(upper, 3, bit, size - bit), ops::slice(upper, 3, 0, bit)}, 3);
+    squares = ops::concat({ops::slice(halves, 1, 0, 1), rolled}, 1);
+  }
+  return ops::reshape(squares, shape);
+}
+
+/// From [taps..., input of the group, output] to [pass, tap, input]. In a group, pass p multiplies each input by its
+/// weight for the output that lies p lanes on, where the remaining rotations take the product.
 Value as_passes(Value weights, std::int64_t groups) {
   const std::int64_t size = weights.dim(-2).constant();
   const Dim taps = product(weights.shape(), 0, weights.rank() - 2);
   if (groups == 1) return ops::transpose(ops::reshape(weights, {taps, size, weights.dim(-1)}), {2, 0, 1});
-  if (size == 1) return ops::reshape(weights, {1, taps, groups});
-  Extents positions;
-  for (std::int64_t pass = 0; pass < size; ++pass) {
-    for (std::int64_t input = 0; input < size; ++input) positions.push_back((input + size - 1 - pass) % size);
-  }
-  const Value outputs = ops::constant(weights.graph(), HostTensor::of(ElementType::i64, {1, 1, size, size}, positions));
-  const Value by_group = ops::transpose(ops::reshape(weights, {taps, size, groups, size}), {0, 2, 3, 1});
-  return ops::reshape(ops::transpose(ops::take(by_group, outputs, 2), {2, 0, 1, 3}), {size, taps, weights.dim(-1)});
+  const Value squares = ops::transpose(ops::reshape(weights, {taps, size, groups, size}), {0, 2, 1, 3});
+  return ops::reshape(ops::transpose(skewed(squares), {3, 0, 1, 2}), {size, taps, weights.dim(-1)});
 }
 
 Value in_lines(Value weights, std::int64_t groups) {

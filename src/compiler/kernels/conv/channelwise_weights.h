@@ -9,8 +9,8 @@ namespace planish::kernels {
 /// True for a convolution with narrow groups or very few filters, which would leave most of a product's lanes empty.
 bool suits_depthwise_passes(const graph::Node& conv, const KernelOptions& options);
 
-/// A convolution with groups of G channels is the sum of G depthwise passes. Between one and the next, each accumulator
-/// rotates to the next lane of its group, and so meets each of the group's inputs. Unlike weights that are filled up
+/// A convolution with groups of G channels is the sum of G depthwise passes. After each, the accumulators rotate
+/// by one lane within their group, and so meet each of the group's inputs. Unlike weights that are filled up
 /// with zeros, that wastes no product, and keeps a NaN to its own group.
 ///
 /// A convolution without groups takes a pass for each filter.
