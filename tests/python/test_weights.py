@@ -201,6 +201,15 @@ def test_matrices_are_unpacked_for_any_target(target, tmp_path):
     assert_same_weights(pl.load(tmp_path / "m.params"), initializers_of(path))
 
 
+@pytest.mark.parametrize(("shape", "groups"), [((48, 16, 3, 3), 3), ((20, 1, 3, 3), 20), ((1, 37, 3, 3), 1)])
+def test_the_filters_of_depthwise_passes_are_unpacked(shape, groups, tmp_path):
+    net = Net()
+    filters = net.random(*shape)
+    layer = net.op("Conv", net.input(1, shape[1] * groups, 5, 5), filters, group=groups)
+    pl.compile(net.save(tmp_path / "model.onnx", layer)).export(tmp_path / "model.so", params=tmp_path / "model.params")
+    np.testing.assert_array_equal(pl.load(tmp_path / "model.params")["w0"], filters)
+
+
 def test_a_damaged_parameter_file_is_refused(network):
     whole = (network.folder / "bare.params").read_bytes()
     start = len(whole) - 24 - struct.unpack("<Q", whole[-24:-16])[0]

@@ -49,11 +49,11 @@ Value in_lines(Value weights, std::int64_t groups) {
 /// Compares the instructions for one pixel: a pass for each filter, against a product's one vector of filters.
 bool has_few_filters(const graph::Node& conv, int lanes) {
   constexpr std::int64_t kSumAndEpilogue = 16;
-  constexpr std::int64_t kWidestWindow = 9;
+  constexpr std::int64_t kWidestFilter = 9;
   const Value weights = conv.inputs[1];
   const graph::Window& window = conv.get(graph::kWindowAttr);
   if (conv.get(ops::kGroupsAttr) != 1 || weights.dtype() != ElementType::f32 ||
-      weights.stage() == graph::ValueStage::run || window.kernel.back() > kWidestWindow)
+      weights.stage() == graph::ValueStage::run || window.kernel.back() > kWidestFilter)
     return false;
   const std::int64_t channels = weights.dim(-2).constant();
   const std::int64_t pass = window.taps() * ceil_div(channels, lanes) + kSumAndEpilogue;
