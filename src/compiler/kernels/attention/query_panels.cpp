@@ -2,37 +2,18 @@
 
 #include "compiler/kernels/attention/key_sources.h"
 #include "compiler/kernels/attention/online_softmax.h"
+#include "compiler/kernels/attention/transposed_modifier.h"
 #include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/transposition.h"
-#include "ir/graph/ops.h"
 
 namespace planish::kernels {
 
-using graph::Value;
 using loop::PrimExpr;
 
 namespace {
 
 /// The scores of a panel with so many keys stay in L1.
 constexpr std::int64_t kMostKeysInBlock = 128;
-
-/// The values that the score modifier reads for each query and each key, such as a bias by relative position.
-std::vector<Value> captured_matrices(const AttentionAccess& access) {
-  const graph::Node& node = *access.kernel().anchor();
-  std::vector<Value> matrices;
-  std::ranges::copy_if(std::span(node.inputs).subspan(ops::first_capture(node)), std::back_inserter(matrices),
-                       [](Value x) { return x.rank() >= 2 && x.dim(-1) != 1 && x.dim(-2) != 1; });
-  return matrices;
-}
-
-/// A view of `matrix` in which the queries of one key lie side by side.
-View with_contiguous_queries(Kernel& kernel, Value matrix) {
-  const Value swapped = ops::move_axis(matrix, matrix.rank() - 1, matrix.rank() - 2);
-  View view = kernel.operand(swapped, Kernel::Need::any_strides);
-  if (view.strides.back() != 0) view = kernel.operand(swapped, Kernel::Need::contiguous_rows);
-  std::swap(view.strides[matrix.rank() - 1], view.strides[matrix.rank() - 2]);
-  return view;
-}
 
 class QueryPanels : KernelWriter {
  public:
@@ -61,7 +42,7 @@ class QueryPanels : KernelWriter {
   }
 
   void generate() {
-    for (const Value matrix : captured_matrices(access_)) matrices_[matrix] = with_contiguous_queries(kernel_, matrix);
+    matrices_ = transposed_captures(access_);
     const Dim all_vectors = builder_.let_index(ceil_div(count_, lanes_), "vectors");
     const Dim panels = builder_.let_index(ceil_div(all_vectors, vectors_), "panels");
     const Shape tasks{access_.queries.dim(0), access_.queries.dim(1), ceil_div(panels, panels_in_task_)};
@@ -360,14 +341,7 @@ bool suits_query_panels(const AttentionAccess& access) {
   if (!access.depth().is_constant() || !access.width().is_constant() || access.depth() == 0 ||
       access.most_keys() == 0 || provably_at_most(4 * access.queries.dim(2), 3L * kernel.lanes() - 1))
     return false;
-  // A matrix that is computed during the run is transposed in each run, which pays only if several heads share it.
-  const auto is_cheap = [&](Value matrix) {
-    return matrix.stage() != graph::ValueStage::run ||
-           2 * kernel.typical(product(matrix.shape())) <= kernel.typical(product(access.scores_shape()));
-  };
-  const auto is_lookup = [](const graph::Node& node) { return node.op->kind == graph::OpKind::lookup; };
-  return std::ranges::all_of(captured_matrices(access), is_cheap) &&
-         std::ranges::none_of(kernel.anchor()->regions[0]->nodes(), is_lookup);
+  return suits_queries_in_lanes(access);
 }
 
 void attend_query_panels(const AttentionAccess& access, const View& queries) {
