@@ -169,16 +169,30 @@ void def_compiling(nb::module_& package, const char* function, const char* help,
       [body](Leading... leading, const std::optional<Shapes>& shape, const WeightsLike& weights,
              const std::string& target, const std::string& precision, const std::string& optimize, bool exact,
              const OneOrMore& libs, int opt_level, const std::string& name, int threads, std::int64_t context,
-             int device, const Calibration& calibrate, bool untuned, bool stateful) {
-        return body(leading...,
-                    with_weights({shape.value_or(Shapes()), "", target, precision, optimize, exact, as_list(libs),
-                                  opt_level, name, threads, context, device, calibrate.read(), untuned, stateful},
-                                 weights));
+             int device, const Calibration& calibrate, bool untuned, bool stateful, std::optional<double> min_cosine) {
+        return body(leading..., with_weights({shape.value_or(Shapes()),
+                                              "",
+                                              target,
+                                              precision,
+                                              optimize,
+                                              exact,
+                                              as_list(libs),
+                                              opt_level,
+                                              name,
+                                              threads,
+                                              context,
+                                              device,
+                                              calibrate.read(),
+                                              untuned,
+                                              stateful,
+                                              {},
+                                              min_cosine},
+                                             weights));
       },
       names..., "shape"_a = nb::none(), "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32",
       "optimize"_a = "speed", "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "",
       "threads"_a = 0, "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false,
-      "stateful"_a = false, help);
+      "stateful"_a = false, "min_cosine"_a = nb::none(), help);
 }
 
 Model compile_any(const Source& source, nb::handle inputs, const CompileOptions& options) {
@@ -199,18 +213,22 @@ struct PackSource : nb::object {
 
 void pack_any(const PackSource& given, const Path& library, const Path& params, nb::handle inputs,
               const std::optional<Shapes>& shape, const WeightsLike& weights, const Calibration& calibrate,
-              std::int64_t context, bool stateful) {
+              std::int64_t context, bool stateful, std::optional<double> min_cosine) {
   if (is_mapping(given)) {
-    if (!inputs.is_none() || shape || !weights.is_none() || !calibrate.is_none() || context != 0 || stateful)
+    if (!inputs.is_none() || shape || !weights.is_none() || !calibrate.is_none() || context != 0 || stateful ||
+        min_cosine)
       throw Error("a dict holds only weights, so no option applies; give the model, and the dict as `weights`");
     const WeightMap arrays = import_weights(given);
     without_gil([&] { pack(arrays, library, params); });
     return;
   }
   const auto source = nb::borrow<Source>(given);
-  const CompileOptions options = with_weights(
-      {.shape = shape.value_or(Shapes()), .context = context, .calibrate = calibrate.read(), .stateful = stateful},
-      weights);
+  const CompileOptions options = with_weights({.shape = shape.value_or(Shapes()),
+                                               .context = context,
+                                               .calibrate = calibrate.read(),
+                                               .stateful = stateful,
+                                               .min_cosine = min_cosine},
+                                              weights);
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
       pack(function, examples, library, params, options);
@@ -229,12 +247,23 @@ void bind_reports(nb::module_& package) {
         return nb::str("OutputError({!r}, cosine={:.6f}, largest_error={:.2g})")
             .format(self.name, self.cosine, self.largest_error);
       });
+  nb::class_<WideLayer>(package, "WideLayer", "A product or a table that int8 left wider, to keep to its error budget.")
+      .def_ro("name", &WideLayer::name, "Of the model's own node.")
+      .def_ro("precision", &WideLayer::precision)
+      .def("__repr__",
+           [](const WideLayer& self) { return nb::str("WideLayer({!r}, {!r})").format(self.name, self.precision); });
   nb::class_<PrecisionReport>(package, "PrecisionReport", "What bf16 or int8 did to a model.")
       .def_ro("products", &PrecisionReport::products)
       .def_ro("low_precision_products", &PrecisionReport::low_precision_products)
       .def_ro("samples", &PrecisionReport::samples, "With 0, the errors were measured on generated inputs.")
       .def_ro("outputs", &PrecisionReport::outputs)
-      .def_ro("unmeasured", &PrecisionReport::unmeasured, "Why `outputs` is empty, if the measurement failed.");
+      .def_ro("unmeasured", &PrecisionReport::unmeasured, "Why `outputs` is empty, if the measurement failed.")
+      .def_ro("min_cosine", &PrecisionReport::min_cosine)
+      .def_ro("is_calibrated", &PrecisionReport::is_calibrated, "False if int8 scales its activations at run time.")
+      .def_ro("held_out_samples", &PrecisionReport::held_out_samples,
+              "How many samples were checked but not calibrated on.")
+      .def_ro("narrow_tables", &PrecisionReport::narrow_tables)
+      .def_ro("wide_layers", &PrecisionReport::wide_layers);
   nb::class_<LibraryReport>(package, "LibraryReport", "What compile_library wrote.")
       .def_ro("header", &LibraryReport::header)
       .def_ro("bytes", &LibraryReport::bytes)
@@ -250,6 +279,7 @@ void bind_models(nb::module_& package) {
   nb::class_<Model, Module>(package, "Model", "A Module that still knows what it was compiled from.")
       .def("measure_error", &Model::measure_error, nb::call_guard<nb::gil_scoped_release>(),
            "What the precision costs, on the samples of `calibrate`, or without those on generated inputs.")
+      .def("wide_layers", &Model::wide_layers, "The layers that int8 left wider, to keep to `min_cosine`.")
       .def(
           "export",
           [](const Model& self, const Path& path, const std::optional<Path>& graph, const std::optional<Path>& params,
@@ -305,7 +335,7 @@ void bind_models(nb::module_& package) {
       "A picture, prepared for the named input as the model's files said. `sizes` gives values to its free sizes.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
               "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(), "context"_a = 0,
-              "stateful"_a = false,
+              "stateful"_a = false, "min_cosine"_a = nb::none(),
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph. `source` may also be just the weights, as a dict or a tensor file.");
   package.def("is_available", is_available, "name"_a,

@@ -29,11 +29,13 @@ struct CompileOptions {
   int threads = 0;
   std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
   int device = 0;            ///< Which GPU of the target's kind.
-  /// Typical inputs, which int8 needs: a tensor file or a folder, or arrays.
+  /// Typical inputs: a tensor file or a folder, or arrays. Without any, int8 scales its activations at run time.
   std::variant<std::filesystem::path, std::vector<Sample>> calibrate = {};
   bool untuned = false;          ///< Ignores what `planish tune` has found.
   bool stateful = false;         ///< An ONNX decoder's past and present become state of the session. See docs/onnx.md.
   WeightMap weight_values = {};  ///< Arrays in place of the file `weights`. They are copied.
+  /// The error budget of int8: layers stay wider until each output has this cosine with that of f32. By default 0.99.
+  std::optional<double> min_cosine = {};
 };
 
 /// How far an output is from that of the f32 model, in the sample where it is farthest.
@@ -41,6 +43,12 @@ struct OutputError {
   std::string name;
   double cosine;
   double largest_error;  ///< As a share of the output's largest value.
+};
+
+/// A product or an embedding table that int8 left wider, to keep to its error budget.
+struct WideLayer {
+  std::string name;       ///< Of the model's own node.
+  std::string precision;  ///< "f32" or "bf16".
 };
 
 struct ExportOptions {
@@ -61,6 +69,8 @@ class Model : public Module {
 
   /// Measures the error of bf16 or int8 against f32, on the samples of `calibrate`, or without any on generated inputs.
   std::vector<OutputError> measure_error() const;
+  /// The layers that int8 left wider, in the model's order. Empty for other precisions.
+  std::vector<WideLayer> wide_layers() const;
 
   const detail::Compilation& compilation() const { return *compilation_; }
 
@@ -80,6 +90,12 @@ struct PrecisionReport {
   int samples = 0;                 ///< How many samples the errors were measured on. With 0, inputs were generated.
   std::vector<OutputError> outputs = {};
   std::string unmeasured = {};  ///< Why `outputs` is empty, if the measurement failed.
+  // The rest is for int8.
+  double min_cosine = 0;
+  bool is_calibrated = false;  ///< False if activations are scaled at run time.
+  int held_out_samples = 0;    ///< How many of the `samples` were only checked, and not calibrated on.
+  int narrow_tables = 0;       ///< How many lookups read an embedding table of int8.
+  std::vector<WideLayer> wide_layers = {};
 };
 
 struct LibraryReport {
@@ -125,7 +141,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
 /// `source` is a model, or a tensor file with its weights. `library` is that library or its graph JSON. Of the options,
-/// only `shape`, `weights`, `weight_values`, `context`, `stateful` and `calibrate` count.
+/// only `shape`, `weights`, `weight_values`, `context`, `stateful`, `calibrate` and `min_cosine` count. By default
+/// the weights are held to the library's own `min_cosine`.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

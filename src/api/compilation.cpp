@@ -2,7 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/usage.h"
 #include "compiler/driver/cache.h"
+#include "compiler/driver/description.h"
+#include "compiler/driver/error_budget.h"
 #include "compiler/driver/tuning_record.h"
 #include "run/description.h"
 #include "run/module/types.h"
@@ -26,14 +29,14 @@ std::vector<compiler::Sample> samples_of(const graph::Graph& graph, const Compil
 
 }  // namespace
 
-Compilation::Compilation(importer::ModelGraph model, const CompileOptions& given, Int8Error error)
-    : Compilation(std::move(model.graph), model.annotations(), std::move(model.attachment), given, error) {}
+Compilation::Compilation(importer::ModelGraph model, const CompileOptions& given)
+    : Compilation(std::move(model.graph), model.annotations(), std::move(model.attachment), given) {}
 
 Compilation::Compilation(graph::GraphPtr from, const CompileOptions& given)
-    : Compilation(std::move(from), "{}", {}, given, Int8Error::is_limited) {}
+    : Compilation(std::move(from), "{}", {}, given) {}
 
 Compilation::Compilation(graph::GraphPtr from, std::string annotations, std::string attachment,
-                         const CompileOptions& given, Int8Error error)
+                         const CompileOptions& given)
     : graph(std::move(from)),
       options(compiler_options(given)),
       chosen_name(given.name),
@@ -45,7 +48,7 @@ Compilation::Compilation(graph::GraphPtr from, std::string annotations, std::str
   const InputLog inputs;
   samples = samples_of(*graph, given, options.annotations);
   sources = inputs.files();
-  calibrate(error);
+  if (options.code.precision == ElementType::i8) int8_report = compiler::plan_int8(*graph, options, samples);
   if (!given.untuned) options.code.tuning = compiler::find_tuning(*graph, options);
 }
 
@@ -57,22 +60,13 @@ Compilation::Compilation(const Compilation& other, graph::GraphPtr changed)
       device(other.device),
       sources(other.sources),
       samples(other.samples) {
-  calibrate(Int8Error::is_limited);
+  if (options.code.precision == ElementType::i8) int8_report = compiler::follow_int8_plan(*graph, options, samples);
 }
 
-void Compilation::calibrate(Int8Error error) {
-  options.ranges = compiler::calibrate(*graph, options, samples);
-  if (options.code.precision == ElementType::i8 && error == Int8Error::is_limited) {
-    int8_error_ = compiler::measure_error(*graph, options, samples);
-    compiler::require_usable_int8(*int8_error_);
-  }
-}
-
-std::shared_ptr<Compilation> Compilation::of(const importer::ModelSource& source, const CompileOptions& given,
-                                             Int8Error error) {
+std::shared_ptr<Compilation> Compilation::of(const importer::ModelSource& source, const CompileOptions& given) {
   compiler_options(given);
   const InputLog inputs;
-  auto compilation = std::make_shared<Compilation>(importer::import_graph(source, import_options(given)), given, error);
+  auto compilation = std::make_shared<Compilation>(importer::import_graph(source, import_options(given)), given);
   compilation->sources = inputs.files();
   return compilation;
 }
@@ -91,9 +85,7 @@ compiler::Artifact Compilation::write(compiler::Exporter& exporter, const Export
 }
 
 std::vector<OutputError> Compilation::measure_error() const {
-  if (int8_error_) return *int8_error_;
-  return compiler::measure_error(
-      *graph, options, samples.empty() ? std::vector<compiler::Sample>{compiler::generated_sample(*graph)} : samples);
+  return int8_report ? int8_report->outputs : compiler::measure_error(*graph, options, samples);
 }
 
 void pack_graph(const graph::Graph& graph, const std::filesystem::path& library, const std::filesystem::path& params,
@@ -101,9 +93,15 @@ void pack_graph(const graph::Graph& graph, const std::filesystem::path& library,
   const InputLog inputs;
   OutputFile file(params);
   const nlohmann::ordered_json description = run::read_description(library);
-  compiler::pack(graph, description, file,
-                 compiler::calibrate_for_library(graph, description, samples_of(graph, options, annotations)),
-                 fingerprint);
+  compiler::Options own = compiler::options_of(description);
+  const std::vector<compiler::Sample> samples = samples_of(graph, options, annotations);
+  if (own.code.precision == ElementType::i8) {
+    own.int8.min_cosine = options.min_cosine.value_or(own.int8.min_cosine);
+    compiler::follow_int8_plan(graph, own, samples);
+  } else if (options.min_cosine) {
+    throw UsageError("{} is for a library in int8", option_name("min_cosine"));
+  }
+  compiler::pack(graph, description, file, own.ranges, fingerprint);
   file.commit();
 }
 

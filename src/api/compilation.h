@@ -2,28 +2,25 @@
 
 #include "api/options.h"
 #include "base/input_log.h"
-#include "compiler/driver/calibration.h"
 #include "compiler/driver/export.h"
+#include "compiler/driver/samples.h"
 #include "run/code.h"
 
 namespace planish::detail {
 
-/// `verify` reports on the error of int8, so it must take a model that is too far off to ship.
-enum class Int8Error : std::uint8_t { is_limited, may_be_any };
-
-/// A graph, with its options checked, its int8 ranges calibrated and its tuning record read: all that the compiler
+/// A graph, with its options checked, its int8 layers chosen and its tuning record read: all that the compiler
 /// needs. Every way to compile a model, in a program or in a command, goes through this.
 struct Compilation {
-  Compilation(importer::ModelGraph model, const CompileOptions& given, Int8Error error = Int8Error::is_limited);
+  Compilation(importer::ModelGraph model, const CompileOptions& given);
   /// For a graph that no file describes, such as that of a traced function.
   Compilation(graph::GraphPtr from, const CompileOptions& given);
 
-  /// As `other`, for a graph that differs from its own only in the values of weights. Calibrates again.
+  /// As `other`, for a graph that differs from its own only in the values of weights. Calibrates again, and throws
+  /// UserError if the layers that are in int8 now miss the error budget.
   Compilation(const Compilation& other, graph::GraphPtr changed);
 
   /// Checks the options, and then imports the model.
-  static std::shared_ptr<Compilation> of(const importer::ModelSource& source, const CompileOptions& given,
-                                         Int8Error error = Int8Error::is_limited);
+  static std::shared_ptr<Compilation> of(const importer::ModelSource& source, const CompileOptions& given);
 
   /// The library, from the cache if it is there. Throws UserError if this machine cannot open it.
   run::Code load() const;
@@ -39,14 +36,10 @@ struct Compilation {
   int device;
   std::vector<OpenedFile> sources;  ///< The files that exporting must not overwrite.
   std::vector<compiler::Sample> samples;
+  std::optional<PrecisionReport> int8_report;  ///< Kept from the check of the budget. It counts no products.
 
  private:
-  Compilation(graph::GraphPtr from, std::string annotations, std::string attachment, const CompileOptions& given,
-              Int8Error error);
-
-  void calibrate(Int8Error error);
-
-  std::optional<std::vector<OutputError>> int8_error_;  ///< Kept from its check, since measuring is slow.
+  Compilation(graph::GraphPtr from, std::string annotations, std::string attachment, const CompileOptions& given);
 };
 
 /// As `planish::pack`.

@@ -21,7 +21,8 @@ PrecisionReport report_precision(const Compilation& compilation, const compiler:
   const std::string mark = fmt::format(" of {}", compiler::name_of_precision(compilation.options.code.precision));
   // A product with quantised weights names the bits of its activations instead.
   const std::string other_mark = compilation.options.code.precision == ElementType::i8 ? " by 8 bits" : mark;
-  PrecisionReport report{.samples = static_cast<int>(compilation.samples.size())};
+  PrecisionReport report = compilation.int8_report.value_or(PrecisionReport());
+  report.samples = static_cast<int>(compilation.samples.size());
   for (const auto& step : artifact.steps) {
     report.products += step.flops != 0 ? 1 : 0;
     report.low_precision_products +=
@@ -80,6 +81,10 @@ void Model::export_library(const fs::path& path, const ExportOptions& options) c
 
 std::vector<OutputError> Model::measure_error() const {
   return current_compilation(held_weights(), "measure_error").measure_error();
+}
+
+std::vector<WideLayer> Model::wide_layers() const {
+  return compilation_->int8_report ? compilation_->int8_report->wide_layers : std::vector<WideLayer>();
 }
 
 Model compile(const std::string& source, const CompileOptions& options) {
@@ -153,7 +158,7 @@ void pack(const std::string& source, const fs::path& library, const fs::path& pa
   const importer::ModelSource found = detail::find_source(source, options);
   if (holds_only_weights(found)) {
     if (detail::has_weights(options) || !options.shape.empty() || options.context != 0 || options.stateful ||
-        !std::visit([](const auto& samples) { return samples.empty(); }, options.calibrate))
+        options.min_cosine || !std::visit([](const auto& samples) { return samples.empty(); }, options.calibrate))
       throw UsageError("{} holds only weights, so no option applies; give the model that they are for", source);
     detail::pack_tensors(io::open_tensors(found.file), library, params);
     return;

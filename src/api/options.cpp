@@ -3,6 +3,7 @@
 #include "api/weights.h"
 #include "base/text.h"
 #include "base/usage.h"
+#include "compiler/driver/error_budget.h"
 #include "io/tensors/formats.h"
 #include "target/gpus.h"
 
@@ -75,6 +76,9 @@ compiler::Options compiler_options(const CompileOptions& options) {
                                     .precision = precision},
                            .libraries = {options.libs.begin(), options.libs.end()}};
   if (!options.name.empty()) result.name = options.name;
+  if (options.min_cosine && precision != ElementType::i8)
+    throw UsageError("{} is for {}", option_name("min_cosine"), option_name("precision", "int8"));
+  result.int8.min_cosine = options.min_cosine.value_or(compiler::kDefaultMinCosine);
   result.check();
   return result;
 }
@@ -89,10 +93,6 @@ void check_for_language_model(const CompileOptions& options) {
 }
 
 void check_for_network(const CompileOptions& options) {
-  if (options.precision == "int8" && !has_samples(options)) {
-    throw UsageError("{} needs typical inputs; give them with {}", option_name("precision", "int8"),
-                     option_name("calibrate", "DATA"));
-  }
   if (options.precision == "f32" && has_samples(options))
     throw UsageError("{} is for {} or bf16", option_name("calibrate"), option_name("precision", "int8"));
 }
@@ -115,6 +115,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
   refuse("context", options.context != 0);
   refuse("stateful", options.stateful);
   refuse("calibrate", has_samples(options));
+  refuse("min_cosine", options.min_cosine.has_value());
   refuse("untuned", options.untuned);
   if (!given.empty()) throw UsageError("{} is compiled already, so {} cannot apply", source.name, join(given, " and "));
 }

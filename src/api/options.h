@@ -22,7 +22,7 @@ compiler::Options compiler_options(const CompileOptions& options);
 /// Refuses the options that only networks take.
 void check_for_language_model(const CompileOptions& options);
 
-/// Refuses int8 without samples, and samples that f32 has no use for.
+/// Refuses samples that f32 has no use for.
 void check_for_network(const CompileOptions& options);
 
 /// Refuses every option that would need a compilation, since `source` is a library.

@@ -27,20 +27,46 @@ Json precision_as_json(const PrecisionReport& precision) {
   return report;
 }
 
+Json budget_as_json(const PrecisionReport& precision) {
+  Json wide = Json::array();
+  for (const auto& [name, type] : precision.wide_layers) wide.push_back({{"name", name}, {"precision", type}});
+  return {{"min_cosine", precision.min_cosine},
+          {"calibrated", precision.is_calibrated},
+          {"held_out_samples", precision.held_out_samples},
+          {"narrow_tables", precision.narrow_tables},
+          {"wide_layers", wide}};
+}
+
+void print_budget(const PrecisionReport& report) {
+  if (report.narrow_tables > 0)
+    print_field("", "and in {} embedding table{}", report.narrow_tables, report.narrow_tables == 1 ? "" : "s");
+  print_field("", "activations are scaled {}", report.is_calibrated ? "by calibrated ranges" : "at run time");
+  print_field("budget", "a cosine of {}, for which {} wider", report.min_cosine,
+              report.wide_layers.empty() ? "no layer is left" : "these layers are left");
+  for (const auto& [name, precision] : report.wide_layers) print_field("", "{:<5}{}", precision, name);
+}
+
+std::string describe_samples(const PrecisionReport& report) {
+  if (report.samples == 0) return "on generated inputs; --calibrate DATA measures it on yours";
+  if (report.is_calibrated && report.held_out_samples == 0)
+    return "on the one sample that was calibrated on, so others may fare worse; give several to check that";
+  return fmt::format(
+      "at the worst of {} sample{}{}", report.samples, report.samples == 1 ? "" : "s",
+      report.is_calibrated ? fmt::format(", {} of them not calibrated on", report.held_out_samples) : "");
+}
+
 void print_precision(const PrecisionReport& report, const Json& description) {
   const std::string precision = description.at("precision");
   print_field("precision", "{} in {} of {} products", precision, report.low_precision_products, report.products);
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");
   if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16))
     print_field("", "{} has no bf16 instructions, so there it saves memory but costs time", target.oldest().name);
+  if (precision == "int8") print_budget(report);
   if (!report.unmeasured.empty()) {
     print_field("error", "not measured: {}", report.unmeasured);
     return;
   }
-  print_field("error", "against f32, {}",
-              report.samples == 0
-                  ? "on generated inputs; --calibrate DATA measures it on yours"
-                  : fmt::format("at the worst of {} sample{}", report.samples, report.samples == 1 ? "" : "s"));
+  print_field("error", "against f32, {}", describe_samples(report));
   for (const auto& [name, cosine, error] : report.outputs)
     print_field("", "{}: cosine {:.6f}, and up to {:.2g} of the largest value", name, cosine, error);
 }
@@ -59,6 +85,8 @@ int compile(const CompileArguments& arguments) {
       report[key] = description.at(key);
     }
     if (library.precision) report["error"] = precision_as_json(*library.precision);
+    if (library.precision && description.at("precision") == "int8")
+      report["error"].update(budget_as_json(*library.precision));
     report["tuned_layers"] = library.tuned_layers;
     report["compile_seconds"] = seconds;
     print_json(report);

@@ -30,9 +30,9 @@ LanguageModel open_language_model(const RunArguments& arguments) {
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {
   std::vector<Option> options = arguments.run_options_and(std::move(others));
   std::erase_if(options, [](const Option& option) {
-    return std::ranges::count(
-               std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--untuned", "--stateful"},
-               option.names) > 0;
+    return std::ranges::count(std::array{"--inputs", "--input", "--shape", "--weights", "--calibrate", "--min-cosine",
+                                         "--untuned", "--stateful"},
+                              option.names) > 0;
   });
   for (Option& option : options) {
     // --precision stays for scripts that pass f32, the one value that a language model takes.

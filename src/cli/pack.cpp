@@ -38,6 +38,7 @@ Subcommand pack_command() {
            {"--stateful", &arguments->given.stateful, "As it was given to compile"},
            {"--context", &arguments->given.context, "As it was given to compile", "N"},
            {"--calibrate", &arguments->calibrate, "Typical inputs, for a library in int8", "DATA"},
+           {"--min-cosine", &arguments->given.min_cosine, "The error budget of int8 (default: the library's)", "X"},
            {"--json", &arguments->json, "Print JSON"}},
           [arguments] { return pack(*arguments); }};
 }

@@ -72,8 +72,7 @@ int check(const VerifyArguments& arguments) {
   InputLog::foresee(arguments.expect);
   foresee_inputs(arguments);
   const CompileOptions given = arguments.compile_options();
-  const auto model =
-      detail::Compilation::of(detail::find_source(arguments.model, given), given, detail::Int8Error::may_be_any);
+  const auto model = detail::Compilation::of(detail::find_source(arguments.model, given), given);
   const compiler::Options& options = model->options;
   const run::Code code = model->load();
   const bool has_inputs = !arguments.inputs_file.empty() || !arguments.input_files.empty() || !arguments.shapes.empty();

@@ -1,30 +1,20 @@
-// Calibration for int8, and the error of low precision. Both run the model on this machine, whatever the target.
+// Calibration for int8: the range of each channel that a product reads.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
-#include "compiler/driver/options.h"
-#include "compiler/driver/samples.h"
-#include "planish/model.h"
+#include "compiler/driver/trial.h"
 
 namespace planish::compiler {
 
-/// The `ranges` of the options: none unless the precision is int8.
-std::vector<HostTensor> calibrate(const graph::Graph& source, const Options& options,
-                                  const std::vector<Sample>& samples);
+/// Returns whether a sample is kept out of calibration, so that the error budget is checked on unseen inputs too. That
+/// is every fourth one, counted from the last, unless there is only one.
+bool is_held_out(std::size_t sample, std::size_t count);
 
-/// Each output against the expected one at its position.
-std::vector<OutputError> deviations(const std::vector<NamedTensor>& outputs, const std::vector<NamedTensor>& expected);
+struct Calibration {
+  std::vector<HostTensor> ranges;  ///< Empty unless the options ask for calibrated int8.
+  std::vector<Outputs> expected;   ///< What f32 gives for each sample.
+};
 
-/// Each output against the same in f32, in the sample where it is worst.
-std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
-                                       const std::vector<Sample>& samples);
-
-/// As `calibrate`, for the library with this description. Throws UserError if int8 does not suit the new weights.
-std::vector<HostTensor> calibrate_for_library(const graph::Graph& source, const nlohmann::ordered_json& description,
-                                              const std::vector<Sample>& samples);
-
-/// Throws UserError if int8 has turned an output so far that the library would be useless.
-void require_usable_int8(const std::vector<OutputError>& measured);
+/// Runs the samples in f32 on this machine, whatever the target.
+Calibration calibrate(const graph::Graph& source, const Options& options, const std::vector<Sample>& samples);
 
 }  // namespace planish::compiler

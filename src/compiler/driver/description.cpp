@@ -62,6 +62,26 @@ void describe_states(const EntryBodies& bodies, Json& description) {
   if (bytes.contains(graph::StatePool::slots)) description["state_bytes_per_slot"] = bytes[graph::StatePool::slots];
 }
 
+Json describe_plan(const passes::Int8Plan& plan) {
+  Json wide = Json::array();
+  for (const auto& [number, precision] : plan.wide_operands)
+    wide.push_back({{"operand", number}, {"precision", name_of_precision(precision)}});
+  return {{"min_cosine", plan.min_cosine},
+          {"calibrated", plan.is_calibrated},
+          {"wide_operands", wide},
+          {"narrow_tables", plan.narrow_tables}};
+}
+
+passes::Int8Plan read_plan(const Json& json) {
+  passes::Int8Plan plan{.is_calibrated = json.at("calibrated"),
+                        .narrow_tables = json.at("narrow_tables").get<std::set<std::size_t>>(),
+                        .min_cosine = json.at("min_cosine")};
+  for (const Json& wide : json.at("wide_operands"))
+    plan.wide_operands[wide.at("operand").get<std::size_t>()] =
+        parse_precision(wide.at("precision").get<std::string>());
+  return plan;
+}
+
 }  // namespace
 
 Json describe_tensors(const std::vector<graph::NamedValue>& tensors) {
@@ -77,22 +97,24 @@ Json describe_tensors(const std::vector<graph::NamedValue>& tensors) {
 
 Json describe_options(const Options& options) {
   const Target& target = options.code.target;
-  return {{"name", options.name},
-          {"target", target.name},
-          {"architecture", name_of(target.platform.architecture)},
-          {"system", target.platform.system},
-          {"device", name_of(target.gpu.kind)},
-          {"cpu_features", target.common_features()},
-          {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
-          {"exact", options.code.exact},
-          {"optimize", options.code.small ? "size" : "speed"},
-          {"opt_level", options.code.level},
-          {"precision", name_of_precision(options.code.precision)},
-          {"tuning", options.code.tuning},
-          {"libs", options.libraries},
-          {"system_lib", options.system_library},
-          {"holds_weights", !options.separate_parameters},
-          {"annotations", Json::parse(options.annotations)}};
+  Json description{{"name", options.name},
+                   {"target", target.name},
+                   {"architecture", name_of(target.platform.architecture)},
+                   {"system", target.platform.system},
+                   {"device", name_of(target.gpu.kind)},
+                   {"cpu_features", target.common_features()},
+                   {"cache_bytes", {target.l1_bytes, target.l2_bytes}},
+                   {"exact", options.code.exact},
+                   {"optimize", options.code.small ? "size" : "speed"},
+                   {"opt_level", options.code.level},
+                   {"precision", name_of_precision(options.code.precision)},
+                   {"tuning", options.code.tuning},
+                   {"libs", options.libraries},
+                   {"system_lib", options.system_library},
+                   {"holds_weights", !options.separate_parameters},
+                   {"annotations", Json::parse(options.annotations)}};
+  if (options.code.precision == ElementType::i8) description["int8"] = describe_plan(options.int8);
+  return description;
 }
 
 Options options_of(const Json& description) {
@@ -105,7 +127,8 @@ Options options_of(const Json& description) {
       throw UserError("the graph file is damaged: cache_bytes is too small");
     return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
                      parse_precision(description.at("precision").get<std::string>())},
-            .libraries = description.at("libs")};
+            .libraries = description.at("libs"),
+            .int8 = description.contains("int8") ? read_plan(description["int8"]) : passes::Int8Plan()};
   } catch (const Json::exception& error) {
     throw UserError("the graph file is damaged: {}", error.what());
   }

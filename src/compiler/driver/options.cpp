@@ -1,5 +1,7 @@
 #include "compiler/driver/options.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "base/usage.h"
@@ -23,6 +25,8 @@ void Options::check() const {
     throw UsageError("{}: '{}' is not a C identifier; '{}' would work", option_name("name"), name, c_identifier(name));
   if (code.level < 0 || code.level > 3)
     throw UsageError("{} is {}; expected 0 to 3", option_name("opt_level"), code.level);
+  if (std::isnan(int8.min_cosine) || int8.min_cosine < 0 || int8.min_cosine > 1)
+    throw UsageError("{} is {}; expected 0 to 1, such as 0.999", option_name("min_cosine"), int8.min_cosine);
   if (code.precision != ElementType::f32 && code.target.has_gpu()) {
     throw UsageError("{} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
                      option_name("precision", name_of_precision(code.precision)));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/kernels/program.h"
+#include "compiler/passes/int8_plan.h"
 
 namespace planish::compiler {
 
@@ -17,8 +18,9 @@ struct Options {
   std::string attachment;       ///< Bytes that the library carries for its callers.
 
   std::vector<HostTensor> ranges;  ///< For int8, what `calibrate` measured.
+  passes::Int8Plan int8 = {};
 
-  /// Throws UserError for a name, a level or a library that cannot be.
+  /// Throws UserError for a name, a level, an error budget or a library that cannot be.
   void check() const;
 };
 

@@ -96,13 +96,9 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
 });
 
 graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options& options) {
-  const std::vector<passes::LowPrecisionOperand> operands = low_precision_operands(graph, options);
-  if (options.code.precision == ElementType::bf16) return passes::multiply_in_bf16(graph, operands);
-  if (options.ranges.size() != operands.size())
-    throw UserError("int8 needs typical inputs, to measure the range of each layer; give them to calibrate");
-  // Without a dot product instruction, products with 8-bit weights are no faster than f32.
-  return passes::multiply_in_int8(graph, operands, options.ranges,
-                                  std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7);
+  if (options.code.precision == ElementType::i8)
+    return passes::apply_int8_plan(graph, int8_layers(graph, options), options.int8);
+  return passes::multiply_in_low_precision(graph, low_precision_operands(graph, options), *passes::bf16_coding());
 }
 
 /// The passes that come after calibration. They leave the bodies of branches and loops alone.
@@ -155,6 +151,16 @@ std::vector<passes::LowPrecisionOperand> low_precision_operands(const graph::Gra
   return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
     return kernels::gains_from_low_precision(product, options.code);
   });
+}
+
+passes::Int8Layers int8_layers(const graph::Graph& graph, const Options& options) {
+  // Without a dot product instruction, products with 8-bit weights are no faster than f32.
+  passes::Int8Layers layers{low_precision_operands(graph, options), options.ranges,
+                            std::ranges::all_of(options.code.target.cpus(), has_byte_dot_product) ? 8 : 7};
+  if (options.int8.is_calibrated && layers.ranges.size() != layers.operands.size())
+    throw UserError(
+        "this int8 code has a calibrated range for each layer, so it needs typical inputs; give them to calibrate");
+  return layers;
 }
 
 graph::GraphPtr optimize(const graph::Graph& source, const Options& options) {

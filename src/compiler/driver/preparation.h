@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/driver/options.h"
+#include "compiler/passes/int8.h"
 
 namespace planish::compiler {
 
@@ -14,5 +15,9 @@ struct PipelinePass {
 
 /// In the order in which `optimize` runs them.
 std::vector<PipelinePass> all_passes();
+
+/// What int8 can narrow in a result of `optimize_in_floats`. Throws UserError if the options lack ranges that they
+/// need.
+passes::Int8Layers int8_layers(const graph::Graph& graph, const Options& options);
 
 }  // namespace planish::compiler

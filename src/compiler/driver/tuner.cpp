@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compiler/driver/calibration.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/driver/trial.h"
 #include "run/library.h"
 #include "run/timing.h"
 #include "runtime/core/program.h"

@@ -28,13 +28,6 @@ std::optional<int> axis_before(const Node& view, int axis) {
   return view.inputs[0].rank() - 1;
 }
 
-/// The chain of views that leads from `source` to `value`, in order.
-std::vector<const Node*> views_between(Value source, Value value) {
-  std::vector<const Node*> views;
-  for (; value != source; value = value.node().inputs[0]) views.insert(views.begin(), &value.node());
-  return views;
-}
-
 /// Decides whether readers other than the products decode the operand. Only those beside convolutions do: a
 /// transformer's residual stream stays in f32, since it is small and errors would add up along it.
 void find_other_readers(LowPrecisionOperand& operand, const Uses& uses) {
@@ -72,6 +65,12 @@ class Bf16Coding final : public OperandCoding {
 
 }  // namespace
 
+std::vector<const Node*> views_between(Value source, Value value) {
+  std::vector<const Node*> views;
+  for (; value != source; value = value.node().inputs[0]) views.insert(views.begin(), &value.node());
+  return views;
+}
+
 bool suits_dot_groups(const Node& node, std::int64_t dot_group) {
   if (!ops::multiplies_by_weights(node)) return false;
   const Value weights = node.inputs[1];
@@ -93,6 +92,7 @@ std::vector<LowPrecisionOperand> find_operands(const Graph& graph, std::int64_t 
     auto known = std::ranges::find_if(operands, [&](const LowPrecisionOperand& other) {
       return other.source == found.source && other.axis == found.axis;
     });
+    found.number = operands.size();
     if (known == operands.end()) known = operands.insert(known, found);
     known->products.push_back(node);
   }
@@ -138,10 +138,7 @@ GraphPtr multiply_in_low_precision(const Graph& graph, const std::vector<LowPrec
   });
 }
 
-GraphPtr multiply_in_bf16(const Graph& graph, const std::vector<LowPrecisionOperand>& operands) {
-  Bf16Coding coding;
-  return multiply_in_low_precision(graph, operands, coding);
-}
+std::unique_ptr<OperandCoding> bf16_coding() { return std::make_unique<Bf16Coding>(); }
 
 Value padded_for(Window& window, Value x, Value fill) {
   const auto on_all_axes = [&](Shape& pads) {

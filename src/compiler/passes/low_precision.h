@@ -14,6 +14,7 @@ struct LowPrecisionOperand {
   /// The source's other readers decode the low-precision form, so that no f32 is stored.
   bool replaces_source = false;
   bool has_other_readers = false;
+  std::size_t number = 0;  ///< Its position in the list of `find_operands`.
 };
 
 /// Returns whether `node` is a product by weights that can be packed in dot groups of `dot_group` numbers.
@@ -22,6 +23,9 @@ bool suits_dot_groups(const graph::Node& node, std::int64_t dot_group);
 /// The left operands of the `wanted` products whose depth suits dot groups of `dot_group` numbers.
 std::vector<LowPrecisionOperand> find_operands(const graph::Graph& graph, std::int64_t dot_group,
                                                const std::function<bool(const graph::Node&)>& wanted);
+
+/// The chain of views that leads from `source` to `value`, in order.
+std::vector<const graph::Node*> views_between(graph::Value source, graph::Value value);
 
 /// How operands are stored and multiplied. The values are those of the graph being built.
 class OperandCoding {
@@ -40,11 +44,7 @@ class OperandCoding {
 graph::GraphPtr multiply_in_low_precision(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
                                           OperandCoding& coding);
 
-graph::GraphPtr multiply_in_bf16(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands);
-
-/// `ranges` has an f32[3, channels] for each operand: the least, the greatest and the mean of its values.
-graph::GraphPtr multiply_in_int8(const graph::Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                                 const std::vector<HostTensor>& ranges, std::int64_t weight_bits);
+std::unique_ptr<OperandCoding> bf16_coding();
 
 /// Moves a convolution's padding into its operand.
 graph::Value padded_for(graph::Window& window, graph::Value x, graph::Value fill);

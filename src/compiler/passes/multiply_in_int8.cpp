@@ -1,7 +1,7 @@
 // An activation is (code - zero) * step, with a step for each channel. The step and the zero go into the weights and
 // the bias, so they cost a product nothing. Weights then get a scale for each output channel.
 #include "base/convert.h"
-#include "compiler/passes/low_precision.h"
+#include "compiler/passes/int8.h"
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/interpreter.h"
 
@@ -20,7 +20,7 @@ std::optional<double> number_in(Value value) {
   return convert(precompute(value), ElementType::f64).values<double>()[0];
 }
 
-bool is_never_negative(Value value, int depth = 0) {
+bool is_never_negative(Value value, int depth) {
   constexpr int kDeepest = 12;
   if (const std::optional<double> number = number_in(value)) return *number >= 0;
   const Node& node = value.node();
@@ -84,9 +84,8 @@ class Rescaling {
 
 class Int8Coding final : public OperandCoding {
  public:
-  Int8Coding(const std::vector<LowPrecisionOperand>& operands, const std::vector<HostTensor>& ranges,
-             std::int64_t weight_bits)
-      : operands_(operands), ranges_(ranges), weight_bits_(weight_bits) {}
+  Int8Coding(const std::vector<HostTensor>& ranges, std::int64_t weight_bits)
+      : ranges_(ranges), weight_bits_(weight_bits) {}
 
   Value encode(const LowPrecisionOperand& operand, Value source, const std::set<Value>& exclusive) override {
     const Int8Grid& grid = grids_.emplace(&operand, choose_grid(operand, source.graph())).first->second;
@@ -114,10 +113,7 @@ class Int8Coding final : public OperandCoding {
           ops::broadcast(ops::with_rank(vector, 2), {channels * groups / vector.dim(0), vector.dim(0)});
       return ops::with_axis(ops::transpose(ops::reshape(repeated, {groups, channels}), {1, 0}), 2);
     };
-    const Value folded = grouped * by_channel(grid.step);
-    const double highest = (1 << (weight_bits_ - 1)) - 1;
-    const Value scale = ops::maximum(ops::reduce(Reduction::max, ops::abs(folded), {0, 1}), kTiny) / highest;
-    const Value levels = ops::rint(folded / scale);
+    const auto [levels, scale] = round_weights(grouped * by_channel(grid.step), {0, 1}, weight_bits_);
     // On the mean activation the result is exact, which takes out most of what rounding the weights does.
     const Value bias = ops::sum(ops::sum(grouped, {0}) * by_channel(grid.mean), {1}) -
                        ops::sum(ops::sum(levels, {0}) * by_channel(grid.mean / grid.step + grid.zero), {1}) * scale;
@@ -135,9 +131,8 @@ class Int8Coding final : public OperandCoding {
   };
 
   Int8Grid choose_grid(const LowPrecisionOperand& operand, Graph& graph) const {
-    const std::ptrdiff_t number = &operand - operands_.data();
-    const HostTensor& measured = ranges_.at(number);
-    Attributes attributes{{ops::kCalibratedRangeAttr, number},
+    const HostTensor& measured = ranges_.at(operand.number);
+    Attributes attributes{{ops::kCalibratedRangeAttr, static_cast<std::int64_t>(operand.number)},
                           {kElementTypeAttr, ElementType::f32},
                           {kShapeAttr, Shape(measured.shape().begin(), measured.shape().end())},
                           {ops::kLoadAttr, Loader([measured] { return HostTensor(measured); })}};
@@ -146,7 +141,7 @@ class Int8Coding final : public OperandCoding {
     const Value above = ops::relu(ops::pick(ranges, 0, 1));
     Value deepest = ops::maximum(ops::reduce(Reduction::max, below, {0}), kTiny);
     Value highest = ops::maximum(ops::reduce(Reduction::max, above, {0}), kTiny);
-    const bool starts_at_zero = is_never_negative(operand.source);
+    const bool starts_at_zero = is_never_negative(operand.source, 0);
     const bool is_symmetric = !starts_at_zero && std::ranges::any_of(operand.products, is_padded_conv);
     if (is_symmetric) deepest = highest = ops::maximum(deepest, highest);
     const Value step_for_all = (deepest + highest) / kHighestCode;
@@ -160,7 +155,6 @@ class Int8Coding final : public OperandCoding {
     return {step, ops::with_rank(zero, 1), ops::pick(ranges, 0, 2), padding_code};
   }
 
-  const std::vector<LowPrecisionOperand>& operands_;
   const std::vector<HostTensor>& ranges_;
   std::int64_t weight_bits_;
   std::map<const LowPrecisionOperand*, Int8Grid> grids_;
@@ -168,10 +162,16 @@ class Int8Coding final : public OperandCoding {
 
 }  // namespace
 
-GraphPtr multiply_in_int8(const Graph& graph, const std::vector<LowPrecisionOperand>& operands,
-                          const std::vector<HostTensor>& ranges, std::int64_t weight_bits) {
-  Int8Coding coding(operands, ranges, weight_bits);
-  return multiply_in_low_precision(graph, operands, coding);
+Int8Weights round_weights(Value weights, const Extents& axes, std::int64_t bits) {
+  const double highest = (1 << (bits - 1)) - 1;
+  const Value scale = ops::maximum(ops::reduce(Reduction::max, ops::abs(weights), axes), kTiny) / highest;
+  return {ops::rint(weights / scale), scale};
+}
+
+bool is_never_negative(Value value) { return is_never_negative(value, 0); }
+
+std::unique_ptr<OperandCoding> calibrated_int8_coding(const std::vector<HostTensor>& ranges, std::int64_t weight_bits) {
+  return std::make_unique<Int8Coding>(ranges, weight_bits);
 }
 
 }  // namespace planish::passes

@@ -1,0 +1,211 @@
+#include "compiler/driver/error_budget.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/convert.h"
+#include "base/usage.h"
+#include "compiler/driver/calibration.h"
+#include "compiler/driver/layer_search.h"
+#include "compiler/driver/pipeline.h"
+#include "ir/graph/state.h"
+
+namespace planish::compiler {
+namespace {
+
+bool keeps_state(const graph::Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const graph::Node& node) { return node.op == &ops::kCommitState; });
+}
+
+/// Throws UserError for an output that is empty or has NaN, since int8 would seem to agree with it whatever it did.
+void require_telling(const Outputs& outputs) {
+  for (const auto& [name, tensor] : outputs) {
+    if (tensor.size() == 0) throw UserError("output '{}' is empty", name);
+    if (!is_float(tensor.dtype())) continue;
+    const HostTensor floats = convert(tensor, ElementType::f32);
+    if (std::ranges::any_of(floats.values<float>(), [](float value) { return std::isnan(value); }))
+      throw UserError("output '{}' has NaN in f32", name);
+  }
+}
+
+/// A model with the samples that its error is measured on. The plan and the ranges are those of the options.
+class BudgetCheck {
+ public:
+  /// Calibrates, if the plan asks for that.
+  BudgetCheck(const graph::Graph& source, Options& options, const std::vector<Sample>& given)
+      : source_(source),
+        options_(options),
+        graph_(optimize_in_floats(source, options)),
+        samples_(given),
+        operands_(low_precision_operands(*graph_, options)),
+        lookups_(passes::find_table_lookups(*graph_)),
+        given_count_(given.size()) {
+    if (!given.empty()) {
+      calibrate_on_samples();
+      return;
+    }
+    samples_ = generated_samples(source);
+    if (keeps_state(source)) samples_.resize(1);  // Later runs would need inputs that follow from the first.
+    try {
+      calibrate_on_samples();
+      std::ranges::for_each(expected_, require_telling);
+    } catch (const UserError& error) {
+      throw UserError("int8 cannot be checked on generated inputs: {}. Give typical ones with {}", error.what(),
+                      option_name("calibrate", "DATA"));
+    }
+  }
+
+  std::size_t layer_count() const { return operands_.size() + lookups_.size(); }
+
+  /// Plans int8 for all layers but these, which get f32.
+  void widen(const std::vector<std::size_t>& layers) {
+    passes::Int8Plan& plan = options_.int8;
+    plan.wide_operands.clear();
+    for (std::size_t table = 0; table < lookups_.size(); ++table) plan.narrow_tables.insert(table);
+    for (const std::size_t layer : layers) {
+      if (layer < operands_.size()) {
+        plan.wide_operands[layer] = ElementType::f32;
+      } else {
+        plan.narrow_tables.erase(layer - operands_.size());
+      }
+    }
+  }
+
+  /// Plans bf16 for the wide operands that are faster in it. Returns whether there is one.
+  bool widen_only_to_bf16() {
+    kernels::KernelOptions code = options_.code;
+    code.precision = ElementType::bf16;
+    if (!code.target.oldest().has_dot_product(ElementType::bf16)) return false;
+    const auto gains = [&](const graph::Node* product) { return kernels::gains_from_low_precision(*product, code); };
+    bool has_changed = false;
+    for (auto& [number, precision] : options_.int8.wide_operands) {
+      if (!std::ranges::all_of(operands_[number].products, gains)) continue;
+      precision = ElementType::bf16;
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
+  /// Compiles the plan, and returns whether it keeps to the budget on every sample.
+  bool measure() {
+    error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8), samples_, expected_);
+    return error_.least_cosine() >= options_.int8.min_cosine;
+  }
+
+  /// The samples that fared worst in the last measurement. A model with state needs them all, in their order.
+  std::vector<Sample> hardest_samples(std::size_t count) const {
+    if (keeps_state(source_)) return samples_;
+    std::vector<std::size_t> order(samples_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](std::size_t sample) { return std::pair(error_.cosines[sample], sample); });
+    std::vector<Sample> hardest;
+    for (std::size_t i = 0; i < std::min(count, order.size()); ++i) hardest.push_back(samples_[order[i]]);
+    return hardest;
+  }
+
+  /// Throws UserError if the last measurement missed the budget for another reason than f32's own rounding.
+  void require_budget(std::string_view cause, std::string_view remedy) const {
+    const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options_.code); };
+    const passes::Int8Plan& plan = options_.int8;
+    const bool is_all_wide = plan.wide_operands.size() == operands_.size() && plan.narrow_tables.empty();
+    const auto is_f32 = [](const auto& entry) { return entry.second == ElementType::f32; };
+    if (is_all_wide && std::ranges::all_of(plan.wide_operands, is_f32) && std::ranges::none_of(graph_->nodes(), rounds))
+      return;
+    for (const OutputError& output : error_.outputs) {
+      if (output.cosine >= plan.min_cosine) continue;
+      throw UserError("{}: on {}, output '{}' has a cosine of {:.4f} with that of f32, and {} is {}. {}", cause,
+                      given_count_ == 0 ? "generated inputs" : "the samples", output.name, output.cosine,
+                      option_name("min_cosine"), plan.min_cosine, remedy);
+    }
+  }
+
+  PrecisionReport report() const {
+    const passes::Int8Plan& plan = options_.int8;
+    PrecisionReport report{.samples = static_cast<int>(given_count_),
+                           .outputs = error_.outputs,
+                           .min_cosine = plan.min_cosine,
+                           .is_calibrated = plan.is_calibrated,
+                           .narrow_tables = static_cast<int>(plan.narrow_tables.size())};
+    for (std::size_t sample = 0; sample < given_count_; ++sample)
+      report.held_out_samples += !plan.is_calibrated || is_held_out(sample, given_count_) ? 1 : 0;
+    std::map<int, WideLayer> in_order;
+    for (const auto& [number, precision] : plan.wide_operands) {
+      if (number >= operands_.size()) continue;  // The plan is another graph's, which packing then refuses.
+      for (const graph::Node* product : operands_[number].products)
+        in_order[product->id] = {product->label, std::string(name_of_precision(precision))};
+    }
+    for (std::size_t table = 0; table < lookups_.size(); ++table) {
+      if (!plan.narrow_tables.contains(table)) in_order[lookups_[table]->id] = {lookups_[table]->label, "f32"};
+    }
+    for (const auto& [id, layer] : in_order) report.wide_layers.push_back(layer);
+    return report;
+  }
+
+ private:
+  void calibrate_on_samples() {
+    Calibration calibration = calibrate(source_, options_, samples_);
+    options_.ranges = std::move(calibration.ranges);
+    expected_ = std::move(calibration.expected);
+  }
+
+  const graph::Graph& source_;
+  Options& options_;
+  graph::GraphPtr graph_;
+  std::vector<Sample> samples_;
+  std::vector<passes::LowPrecisionOperand> operands_;
+  std::vector<const graph::Node*> lookups_;
+  std::size_t given_count_;
+  std::vector<Outputs> expected_;
+  MeasuredError error_;
+};
+
+/// Widens layers until a compiled plan keeps to the budget, or none is left. One round is usually enough.
+void search_for_plan(const graph::Graph& source, const Options& options, BudgetCheck& check) {
+  constexpr std::size_t kSamplesForBisection = 3;
+  const LayerSearch search(source, options, check.hardest_samples(1));
+  std::vector<std::size_t> wide;
+  // The search aims at a part of the budget, which leaves room for other inputs, and for retrained weights.
+  double share = 0.5;
+  while (wide.size() < check.layer_count()) {
+    const double aim = 1 - share * (1 - options.int8.min_cosine);
+    wide = search.wide_layers(check.hardest_samples(kSamplesForBisection), aim, wide.size() + 1);
+    check.widen(wide);
+    if (check.widen_only_to_bf16() && check.measure()) return;
+    check.widen(wide);
+    if (check.measure()) return;
+    share /= 2;
+  }
+}
+
+}  // namespace
+
+PrecisionReport plan_int8(const graph::Graph& source, Options& options, const std::vector<Sample>& samples) {
+  options.int8.is_calibrated = !samples.empty();
+  BudgetCheck check(source, options, samples);
+  check.widen({});
+  if (!check.measure() && check.layer_count() > 0) search_for_plan(source, options, check);
+  check.require_budget("int8 does not suit the products of this model that have quantised weights",
+                       "Use the precision bf16 or f32");
+  return check.report();
+}
+
+PrecisionReport follow_int8_plan(const graph::Graph& source, Options& options, const std::vector<Sample>& samples) {
+  if (options.int8.is_calibrated && samples.empty()) {
+    throw UserError("this int8 library was calibrated, so its weights need typical inputs; give them with {}",
+                    option_name("calibrate", "DATA"));
+  }
+  BudgetCheck check(source, options, samples);
+  check.measure();
+  check.require_budget("these weights do not suit the layers that are in int8",
+                       "Compile the model with them, which chooses the layers again, or lower that limit");
+  return check.report();
+}
+
+std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
+                                       const std::vector<Sample>& samples) {
+  const std::vector<Sample> inputs = samples.empty() ? std::vector<Sample>{generated_sample(source)} : samples;
+  const TrialModel narrow(*optimize(source, options), options.code.precision);
+  return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
+}
+
+}  // namespace planish::compiler

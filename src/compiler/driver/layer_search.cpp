@@ -1,0 +1,84 @@
+#include "compiler/driver/layer_search.h"
+
+#include <numeric>
+
+#include "compiler/driver/pipeline.h"
+#include "compiler/driver/preparation.h"
+
+namespace planish::compiler {
+namespace {
+
+constexpr const char* kSwitchesInput = "$switches";
+
+std::vector<Sample> with_switches(std::vector<Sample> samples, const std::vector<std::uint8_t>& switches) {
+  const HostTensor tensor = HostTensor::of(ElementType::boolean, {std::ssize(switches)}, switches);
+  for (Sample& sample : samples) sample.push_back({kSwitchesInput, tensor});
+  return samples;
+}
+
+/// For each layer, its multiplications at the typical sizes, or the elements of its table.
+std::vector<double> work_of_layers(const graph::Graph& graph, const passes::Int8Layers& layers) {
+  const auto count = [&](graph::Value value) { return static_cast<double>(graph.typical(product(value.shape()))); };
+  std::vector<double> work;
+  for (const passes::LowPrecisionOperand& operand : layers.operands) {
+    double& total = work.emplace_back();
+    for (const graph::Node* node : operand.products)
+      total +=
+          count(node->output()) * count(node->inputs[1]) / static_cast<double>(graph.typical(node->output().dim(-1)));
+  }
+  for (const graph::Node* lookup : passes::find_table_lookups(graph)) work.push_back(count(lookup->inputs[0]));
+  return work;
+}
+
+}  // namespace
+
+LayerSearch::LayerSearch(const graph::Graph& source, const Options& options, const std::vector<Sample>& samples) {
+  const graph::GraphPtr graph = optimize_in_floats(source, options);
+  const passes::Int8Layers layers = int8_layers(*graph, options);
+  const std::vector<double> work = work_of_layers(*graph, layers);
+  graph->add_input(kSwitchesInput, {ElementType::boolean, {std::ssize(work)}});
+  model_.emplace(*passes::switch_int8_layers(*graph, layers, options.int8.is_calibrated), ElementType::i8);
+  ranking_.resize(work.size());
+  std::iota(ranking_.begin(), ranking_.end(), 0);
+
+  const std::vector<Outputs> expected = run_in_f32(samples);
+  std::vector<double> costs;
+  for (const std::size_t layer : ranking_) {
+    Switches switches(work.size());
+    switches[layer] = 1;
+    costs.push_back((1 - least_cosine(switches, samples, expected)) / work[layer]);
+  }
+  std::ranges::sort(ranking_, std::greater(), [&](std::size_t layer) { return std::pair(costs[layer], layer); });
+}
+
+std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& samples, double min_cosine,
+                                                  std::size_t fewest) const {
+  const std::vector<Outputs> expected = run_in_f32(samples);
+  // The error falls as layers are widened, apart from noise, so bisection finds a count that is enough.
+  std::size_t enough = ranking_.size();
+  while (fewest < enough) {
+    const std::size_t count = std::midpoint(fewest, enough);
+    Switches switches(ranking_.size(), 1);
+    for (const std::size_t layer : std::span(ranking_).first(count)) switches[layer] = 0;
+    if (least_cosine(switches, samples, expected) >= min_cosine) {
+      enough = count;
+    } else {
+      fewest = count + 1;
+    }
+  }
+  return {ranking_.begin(), ranking_.begin() + static_cast<std::ptrdiff_t>(enough)};
+}
+
+std::vector<Outputs> LayerSearch::run_in_f32(const std::vector<Sample>& samples) const {
+  std::vector<Outputs> all;
+  model_->run(with_switches(samples, Switches(ranking_.size())),
+              [&](std::size_t /*sample*/, Outputs outputs) { all.push_back(std::move(outputs)); });
+  return all;
+}
+
+double LayerSearch::least_cosine(const Switches& switches, const std::vector<Sample>& samples,
+                                 const std::vector<Outputs>& expected) const {
+  return measure_error(*model_, with_switches(samples, switches), expected).least_cosine();
+}
+
+}  // namespace planish::compiler

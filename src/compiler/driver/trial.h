@@ -1,0 +1,39 @@
+// Runs a model on this machine, whatever its target, to see what low precision does to its outputs.
+#pragma once
+
+#include "compiler/driver/options.h"
+#include "compiler/driver/samples.h"
+#include "planish/model.h"
+#include "run/library.h"
+
+namespace planish::compiler {
+
+using Outputs = std::vector<NamedTensor>;
+
+/// A model that is compiled at a low level of optimisation, since it runs only a few times.
+class TrialModel {
+ public:
+  TrialModel(graph::Graph& optimized, ElementType precision);
+
+  /// Runs the samples in order in a new session, so that state and random numbers are the same at each call.
+  void run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const;
+
+ private:
+  run::Library library_;
+};
+
+/// Each output against the expected one at its position.
+std::vector<OutputError> deviations(const Outputs& outputs, const Outputs& expected);
+
+/// The error of a model on some samples.
+struct MeasuredError {
+  std::vector<OutputError> outputs;  ///< Each in the sample where it is worst.
+  std::vector<double> cosines;       ///< For each sample, that of its worst output.
+
+  double least_cosine() const;
+};
+
+MeasuredError measure_error(const TrialModel& model, const std::vector<Sample>& samples,
+                            const std::vector<Outputs>& expected);
+
+}  // namespace planish::compiler
