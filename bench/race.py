@@ -53,6 +53,7 @@ class Compilation:
     peak_bytes: int
     library_bytes: int
     packed_weight_bytes: int
+    wide_layers: list[str]  # Those that int8's default error budget keeps out of int8.
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,9 @@ def compile_model(source: Path, library: Path, *options: str) -> Compilation:
         if process.returncode != 0:
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         report.seek(0)
-        return Compilation(seconds, usage.ru_maxrss * 1024, library.stat().st_size, json.load(report)["weight_bytes"])
+        printed = json.load(report)
+        wide = [layer["name"] for layer in printed.get("error", {}).get("wide_layers", [])]
+        return Compilation(seconds, usage.ru_maxrss * 1024, library.stat().st_size, printed["weight_bytes"], wide)
 
 
 def prepare(name: str, contenders: Sequence[str], conditions: Conditions, scratch: Path) -> Model:
@@ -98,6 +101,8 @@ def prepare(name: str, contenders: Sequence[str], conditions: Conditions, scratc
         options += [f"--calibrate={files['planish']}"] * (conditions.precision == "int8")
         files["planish"] = scratch / f"{name}.so"
         compilation = compile_model(source, files["planish"], *options)
+        if compilation.wide_layers:
+            print(f"{name}: int8 leaves {', '.join(compilation.wide_layers)} wider", file=sys.stderr)
     if "pinned" in files:
         files["pinned"] = scratch / f"{name}_pinned.so"
         shapes = [f"--shape={key}={'x'.join(map(str, value.shape))}" for key, value in feeds.items()]

@@ -37,10 +37,12 @@ Json budget_as_json(const PrecisionReport& precision) {
           {"wide_layers", wide}};
 }
 
-void print_budget(const PrecisionReport& report) {
+void print_budget(const PrecisionReport& report, const Json& plan) {
   if (report.narrow_tables > 0)
     print_field("", "and in {} embedding table{}", report.narrow_tables, report.narrow_tables == 1 ? "" : "s");
   print_field("", "activations are scaled {}", report.is_calibrated ? "by calibrated ranges" : "at run time");
+  if (const std::size_t count = plan.at("dynamic_operands").size(); count > 0)
+    print_field("", "except for {}, which suited no range and {} scaled at run time", count, count == 1 ? "is" : "are");
   print_field("budget", "a cosine of {}, for which {} wider", report.min_cosine,
               report.wide_layers.empty() ? "no layer is left" : "these layers are left");
   for (const auto& [name, precision] : report.wide_layers) print_field("", "{:<5}{}", precision, name);
@@ -61,7 +63,7 @@ void print_precision(const PrecisionReport& report, const Json& description) {
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");
   if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16))
     print_field("", "{} has no bf16 instructions, so there it saves memory but costs time", target.oldest().name);
-  if (precision == "int8") print_budget(report);
+  if (precision == "int8") print_budget(report, description.at("int8"));
   if (!report.unmeasured.empty()) {
     print_field("error", "not measured: {}", report.unmeasured);
     return;

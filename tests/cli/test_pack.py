@@ -17,7 +17,7 @@ OPTIONS = [
     "--target x86-64-v3 --libs cblas",
     "--target x86-64-v3 --opt-level 0",
     "--target x86-64-v4-bf16 --precision bf16",
-    "--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz",
+    "--target x86-64-v3,x86-64-v4 --precision int8 --calibrate samples.npz --min-cosine 0",
     "--target opencl",
 ]
 

@@ -86,7 +86,8 @@ def test_bad_samples_are_named(planish, model, tmp_path):
     def refusal(*options, status=1):
         return planish.error("compile", model, "-o", "model.so", *options, status=status)
 
-    assert "--calibrate DATA" in refusal("--precision", "int8", status=2)
+    assert "expected 0 to 1" in refusal("--precision", "int8", "--min-cosine", "99", status=2)
+    assert "is for --precision int8" in refusal("--precision", "bf16", "--min-cosine", "0.9", status=2)
     assert "for CPUs" in refusal("--precision", "bf16", "--target", "opencl", status=2)
     (tmp_path / "empty").mkdir()
     np.savez(tmp_path / "named.npz", image=pictures(1, seed=1))
@@ -141,8 +142,6 @@ def test_python_takes_arrays_or_a_path(model, tmp_path):
     assert LEAST_COSINE["int8"] < error.cosine < 1
     other = package.compile(model, precision="int8", calibrate={"x": samples["x"] * 9})
     assert (other(x) != compiled[0](x)).any()
-    with pytest.raises(package.Error, match="calibrate"):
-        package.compile(model, precision="int8")
     with pytest.raises(TypeError, match="dicts of arrays"):
         package.compile(model, precision="int8", calibrate=[x])
 

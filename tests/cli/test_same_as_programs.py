@@ -14,7 +14,7 @@ from support.nets import Net, load_npz
 # The flags, the same as keywords, the command's exit status, and the option that the message must name.
 MISTAKES = [
     ("--target z80", {"target": "z80"}, 2, "target"),
-    ("--precision int8", {"precision": "int8"}, 2, "calibrate"),
+    ("--min-cosine 0.9", {"min_cosine": 0.9}, 2, "min_cosine"),
     ("--calibrate in.npz", {"calibrate": "in.npz"}, 2, "precision"),
     ("--precision bf16 --target opencl", {"precision": "bf16", "target": "opencl"}, 2, "precision"),
     ("--libs cublas", {"libs": "cublas"}, 2, "libs"),

@@ -150,24 +150,6 @@ def test_names_of_devices(planish, relu):
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
-def test_int8_that_is_far_off_is_an_error(planish, tmp_path):
-    # The output is the small difference of two large channels, which 8 bits cannot hold.
-    rng = np.random.default_rng(0)
-    common = 1000 * rng.standard_normal((8, 64, 1))
-    samples = (common + rng.standard_normal((8, 64, 64))).astype("f")
-    np.savez(tmp_path / "samples.npz", x=samples)
-    net = Net()
-    differences = np.eye(64, dtype="f") - np.roll(np.eye(64, dtype="f"), 1, 0)
-    path = net.save(tmp_path / "net.onnx", net.op("MatMul", net.input(64, 64, name="x"), differences))
-    options = [path, "--precision", "int8", "--calibrate", "samples.npz"]
-    for command in (["compile", "-o", "model.so"], ["run"], ["bench"]):
-        assert "bf16 or f32" in planish.error(*command, *options)
-    assert not list(tmp_path.glob("model*"))
-    assert not planish.json("verify", *options, status=1)["passed"]
-    with pytest.raises(pl.Error, match="cosine of"):
-        pl.compile(path, precision="int8", calibrate={"x": samples})
-
-
 def test_dlpack_copies_on_request():
     x = pl.array([1.0, 2])
     copy, shared = np.from_dlpack(x, copy=True), np.from_dlpack(x, copy=False)

@@ -69,11 +69,13 @@ Json describe_plan(const passes::Int8Plan& plan) {
   return {{"min_cosine", plan.min_cosine},
           {"calibrated", plan.is_calibrated},
           {"wide_operands", wide},
+          {"dynamic_operands", plan.dynamic_operands},
           {"narrow_tables", plan.narrow_tables}};
 }
 
 passes::Int8Plan read_plan(const Json& json) {
   passes::Int8Plan plan{.is_calibrated = json.at("calibrated"),
+                        .dynamic_operands = json.at("dynamic_operands").get<std::set<std::size_t>>(),
                         .narrow_tables = json.at("narrow_tables").get<std::set<std::size_t>>(),
                         .min_cosine = json.at("min_cosine")};
   for (const Json& wide : json.at("wide_operands"))

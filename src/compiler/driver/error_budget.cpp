@@ -2,12 +2,14 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/convert.h"
 #include "base/usage.h"
 #include "compiler/driver/calibration.h"
 #include "compiler/driver/layer_search.h"
 #include "compiler/driver/pipeline.h"
+#include "ir/graph/ops.h"
 #include "ir/graph/state.h"
 
 namespace planish::compiler {
@@ -61,6 +63,7 @@ class BudgetCheck {
   void widen(const std::vector<std::size_t>& layers) {
     passes::Int8Plan& plan = options_.int8;
     plan.wide_operands.clear();
+    plan.dynamic_operands.clear();
     for (std::size_t table = 0; table < lookups_.size(); ++table) plan.narrow_tables.insert(table);
     for (const std::size_t layer : layers) {
       if (layer < operands_.size()) {
@@ -69,6 +72,19 @@ class BudgetCheck {
         plan.narrow_tables.erase(layer - operands_.size());
       }
     }
+  }
+
+  /// Plans int8 with a scale for each row for the wide operands of matmuls, if the plan is calibrated. A few tokens
+  /// with outliers spoil a range that all must share, but not that. Returns whether there is such an operand.
+  bool scale_at_run_time_instead() {
+    passes::Int8Plan& plan = options_.int8;
+    const auto is_matmul = [](const graph::Node* product) { return product->op == &ops::kMatmul; };
+    for (const auto& [number, precision] : plan.wide_operands) {
+      if (plan.is_calibrated && std::ranges::all_of(operands_[number].products, is_matmul))
+        plan.dynamic_operands.insert(number);
+    }
+    for (const std::size_t number : plan.dynamic_operands) plan.wide_operands.erase(number);
+    return !plan.dynamic_operands.empty();
   }
 
   /// Plans bf16 for the wide operands that are faster in it. Returns whether there is one.
@@ -92,15 +108,10 @@ class BudgetCheck {
     return error_.least_cosine() >= options_.int8.min_cosine;
   }
 
-  /// The samples that fared worst in the last measurement. A model with state needs them all, in their order.
-  std::vector<Sample> hardest_samples(std::size_t count) const {
+  /// Returns the sample that fared worst in the last measurement. A model with state needs them all, in their order.
+  std::vector<Sample> hardest_sample() const {
     if (keeps_state(source_)) return samples_;
-    std::vector<std::size_t> order(samples_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](std::size_t sample) { return std::pair(error_.cosines[sample], sample); });
-    std::vector<Sample> hardest;
-    for (std::size_t i = 0; i < std::min(count, order.size()); ++i) hardest.push_back(samples_[order[i]]);
-    return hardest;
+    return std::vector<Sample>{samples_[std::ranges::min_element(error_.cosines) - error_.cosines.begin()]};
   }
 
   /// Throws UserError if the last measurement missed the budget for another reason than f32's own rounding.
@@ -159,22 +170,28 @@ class BudgetCheck {
   MeasuredError error_;
 };
 
-/// Widens layers until a compiled plan keeps to the budget, or none is left. One round is usually enough.
+/// Leaves the options with a plan that was compiled and keeps to the budget, or else with every layer in f32.
 void search_for_plan(const graph::Graph& source, const Options& options, BudgetCheck& check) {
-  constexpr std::size_t kSamplesForBisection = 3;
-  const LayerSearch search(source, options, check.hardest_samples(1));
+  const auto suffices = [&](const std::vector<std::size_t>& wide) {
+    check.widen(wide);
+    if (check.scale_at_run_time_instead() && check.measure()) return true;
+    check.widen(wide);
+    if (check.widen_only_to_bf16() && check.measure()) return true;
+    check.widen(wide);
+    return check.measure();
+  };
+  const LayerSearch search(source, options, check.hardest_sample());
   std::vector<std::size_t> wide;
-  // The search aims at a part of the budget, which leaves room for other inputs, and for retrained weights.
-  double share = 0.5;
-  while (wide.size() < check.layer_count()) {
-    const double aim = 1 - share * (1 - options.int8.min_cosine);
-    wide = search.wide_layers(check.hardest_samples(kSamplesForBisection), aim, wide.size() + 1);
-    check.widen(wide);
-    if (check.widen_only_to_bf16() && check.measure()) return;
-    check.widen(wide);
-    if (check.measure()) return;
-    share /= 2;
+  // The search sees one sample, so it aims at a share of the budget. The first share is usually small enough.
+  for (const double share : {0.5, 0.125, 0.03}) {
+    const std::vector<std::size_t> before =
+        std::exchange(wide, search.wide_layers(check.hardest_sample(), 1 - share * (1 - options.int8.min_cosine)));
+    if (wide != before && suffices(wide)) return;
   }
+  if (wide.size() == check.layer_count()) return;
+  wide.resize(check.layer_count());
+  std::iota(wide.begin(), wide.end(), 0);
+  suffices(wide);
 }
 
 }  // namespace

@@ -42,31 +42,43 @@ LayerSearch::LayerSearch(const graph::Graph& source, const Options& options, con
   std::iota(ranking_.begin(), ranking_.end(), 0);
 
   const std::vector<Outputs> expected = run_in_f32(samples);
-  std::vector<double> costs;
   for (const std::size_t layer : ranking_) {
     Switches switches(work.size());
     switches[layer] = 1;
-    costs.push_back((1 - least_cosine(switches, samples, expected)) / work[layer]);
+    errors_.push_back(1 - least_cosine(switches, samples, expected));
   }
-  std::ranges::sort(ranking_, std::greater(), [&](std::size_t layer) { return std::pair(costs[layer], layer); });
+  std::ranges::sort(ranking_, {}, [&](std::size_t layer) { return std::pair(-errors_[layer] / work[layer], layer); });
 }
 
-std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& samples, double min_cosine,
-                                                  std::size_t fewest) const {
+std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& samples, double min_cosine) const {
   const std::vector<Outputs> expected = run_in_f32(samples);
-  // The error falls as layers are widened, apart from noise, so bisection finds a count that is enough.
+  // The error falls as layers are widened, apart from noise, so bisection finds a start of the ranking that is enough.
+  std::size_t fewest = 1;
   std::size_t enough = ranking_.size();
+  double slack = 1 - min_cosine;
   while (fewest < enough) {
     const std::size_t count = std::midpoint(fewest, enough);
     Switches switches(ranking_.size(), 1);
     for (const std::size_t layer : std::span(ranking_).first(count)) switches[layer] = 0;
-    if (least_cosine(switches, samples, expected) >= min_cosine) {
+    if (const double cosine = least_cosine(switches, samples, expected); cosine >= min_cosine) {
       enough = count;
+      slack = cosine - min_cosine;
     } else {
       fewest = count + 1;
     }
   }
-  return {ranking_.begin(), ranking_.begin() + static_cast<std::ptrdiff_t>(enough)};
+  // Small errors add up, so a layer whose own error fits in the slack can be narrow after all. The last one was needed.
+  std::vector<std::size_t> wide{ranking_[enough - 1]};
+  for (std::size_t place = enough - 1; place-- > 0;) {
+    const std::size_t layer = ranking_[place];
+    if (errors_[layer] < slack) {
+      slack -= errors_[layer];
+    } else {
+      wide.push_back(layer);
+    }
+  }
+  std::ranges::sort(wide);
+  return wide;
 }
 
 std::vector<Outputs> LayerSearch::run_in_f32(const std::vector<Sample>& samples) const {

@@ -12,9 +12,8 @@ class LayerSearch {
   /// Ranks the layers by the error that each alone causes on `samples`, for the work that narrowing it saves.
   LayerSearch(const graph::Graph& source, const Options& options, const std::vector<Sample>& samples);
 
-  /// Returns the shortest start of the ranking, of at least `fewest` layers, that must stay in f32 for the outputs to
-  /// keep `min_cosine` on `samples`.
-  std::vector<std::size_t> wide_layers(const std::vector<Sample>& samples, double min_cosine, std::size_t fewest) const;
+  /// Returns layers that must stay in f32 for the outputs to keep `min_cosine` on `samples`, in ascending order.
+  std::vector<std::size_t> wide_layers(const std::vector<Sample>& samples, double min_cosine) const;
 
  private:
   using Switches = std::vector<std::uint8_t>;  ///< For each layer, 1 if it is in int8.
@@ -24,6 +23,7 @@ class LayerSearch {
                       const std::vector<Outputs>& expected) const;
 
   std::optional<TrialModel> model_;
+  std::vector<double> errors_;        ///< For each layer, one minus the cosine if it alone is in int8.
   std::vector<std::size_t> ranking_;  ///< The layer that suits int8 least comes first.
 };
 

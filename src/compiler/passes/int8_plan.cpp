@@ -13,11 +13,11 @@ std::unique_ptr<OperandCoding> int8_coding(const Int8Layers& layers, bool is_cal
                        : dynamic_int8_coding(layers.weight_bits);
 }
 
-/// Codes each operand in int8, or in bf16 if the plan keeps it wide.
+/// Codes each operand as the plan says. Those that stay in f32 do not come here.
 class PlannedCoding final : public OperandCoding {
  public:
   PlannedCoding(const Int8Layers& layers, const Int8Plan& plan)
-      : plan_(plan), narrow_(int8_coding(layers, plan.is_calibrated)) {}
+      : plan_(plan), narrow_(int8_coding(layers, plan.is_calibrated)), dynamic_(int8_coding(layers, false)) {}
 
   Value encode(const LowPrecisionOperand& operand, Value source, const std::set<Value>& exclusive) override {
     return coding_of(operand).encode(operand, source, exclusive);
@@ -31,11 +31,13 @@ class PlannedCoding final : public OperandCoding {
 
  private:
   OperandCoding& coding_of(const LowPrecisionOperand& operand) {
-    return plan_.wide_operands.contains(operand.number) ? *wide_ : *narrow_;
+    if (plan_.wide_operands.contains(operand.number)) return *wide_;
+    return plan_.dynamic_operands.contains(operand.number) ? *dynamic_ : *narrow_;
   }
 
   const Int8Plan& plan_;
   std::unique_ptr<OperandCoding> narrow_;
+  std::unique_ptr<OperandCoding> dynamic_;
   std::unique_ptr<OperandCoding> wide_ = bf16_coding();
 };
 

@@ -14,6 +14,8 @@ struct Int8Plan {
   bool is_calibrated = true;
   /// The operands whose products are in f32 or bf16 instead, by their positions in the list of `find_operands`.
   std::map<std::size_t, ElementType> wide_operands = {};
+  /// The operands that are scaled at run time although the others are calibrated.
+  std::set<std::size_t> dynamic_operands = {};
   /// The lookups that read their table as int8, by their positions in the list of `find_table_lookups`.
   std::set<std::size_t> narrow_tables = {};
   /// The error budget: the least cosine that any output may have with that of f32.

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
@@ -44,9 +46,16 @@ std::vector<HostTensor> reduce_reference(const ReferenceCall& call) {
     const Strided target = Strided::broadcasting(result.shape());
     const T* next = x.values<T>().data();
     const std::span<T> totals = result.mutable_values<T>();
-    for_each_index(x.shape(), [&](const Extents& index) {
-      T& total = totals[target.at(index)];
-      total = combine(kind, total, *next++);
+    // A row at a time, since finding each element's total would take longer than combining it.
+    Extents rows = x.shape();
+    const std::int64_t length = rows.empty() ? 1 : std::exchange(rows.back(), 1);
+    const std::int64_t stride = rows.empty() ? 0 : target.strides.back();
+    for_each_index(rows, [&](const Extents& index) {
+      const std::int64_t first = target.at(index);
+      for (std::int64_t i = 0; i < length; ++i) {
+        T& total = totals[first + i * stride];
+        total = combine(kind, total, *next++);
+      }
     });
     return as_result(result, call.dtype());
   })};
