@@ -107,7 +107,9 @@ def test_each_row_and_each_image_gets_its_own_scale(planish, tmp_path):
     unpadded = net.conv(net.op("Relu", signed), 12, 8, (1, 1), bias=False)
     maps = net.conv(unpadded, 8, 5, (2, 1), bias=False, outputs=["maps"])
     path = net.save(
-        tmp_path / "m.onnx", maps, net.op("MatMul", net.input("n", 36, name="x"), net.random(36, 17), outputs=["y"])
+        tmp_path / "m.onnx",
+        maps,
+        net.op("MatMul", net.op("Transpose", net.input(36, "n", name="x")), net.random(36, 17), outputs=["y"]),
     )
     report = planish.json("compile", path, "-o", "m.so", "--precision=int8")["error"]
     assert (report["narrow_products"], report["calibrated"]) == (4, False)
@@ -115,14 +117,14 @@ def test_each_row_and_each_image_gets_its_own_scale(planish, tmp_path):
 
     model = package.load_module(tmp_path / "m.so")
     scales = np.float32([1e-12, 1, 1e12, 0, np.nan])
-    feeds = {"image": net.random(5, 8, 9, 7) * scales[:, None, None, None], "x": net.random(5, 36) * scales[:, None]}
+    feeds = {"image": net.random(5, 8, 9, 7) * scales[:, None, None, None], "x": net.random(36, 5) * scales}
     actual = model.run(feeds)
     for name, expected in run_onnxruntime(path, feeds).items():
         assert all(cosine(actual[name][i].astype("f8"), expected[i].astype("f8")) > 0.999 for i in range(3))
         np.testing.assert_allclose(np.abs(actual[name][:3]).max(), np.abs(expected[:3]).max(), rtol=0.03)
         assert not actual[name][3].any()
         assert np.isnan(actual[name][4]).all()
-    assert model.run({name: x[:0] for name, x in feeds.items()})["y"].shape == (0, 17)
+    assert model.run({"image": feeds["image"][:0], "x": feeds["x"][:, :0]})["y"].shape == (0, 17)
 
 
 def test_embedding_tables_are_narrowed_unless_that_spoils_an_output(tmp_path):

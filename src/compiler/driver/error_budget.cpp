@@ -59,6 +59,11 @@ class BudgetCheck {
 
   std::size_t layer_count() const { return operands_.size() + lookups_.size(); }
 
+  /// The cosine that spends this share of the budget.
+  double cosine_at(double share) const {
+    return options_.int8.min_cosine + (1 - share) * (1 - options_.int8.min_cosine);
+  }
+
   /// Plans int8 for all layers but these, which get f32.
   void widen(const std::vector<std::size_t>& layers) {
     passes::Int8Plan& plan = options_.int8;
@@ -102,10 +107,10 @@ class BudgetCheck {
     return has_changed;
   }
 
-  /// Compiles the plan, and returns whether it keeps to the budget on every sample.
-  bool measure() {
+  /// Compiles the plan, and returns whether it keeps to this share of the budget on every sample.
+  bool measure(double share = 1) {
     error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8), samples_, expected_);
-    return error_.least_cosine() >= options_.int8.min_cosine;
+    return error_.least_cosine() >= cosine_at(share);
   }
 
   /// Returns the sample that fared worst in the last measurement. A model with state needs them all, in their order.
@@ -172,11 +177,13 @@ class BudgetCheck {
 
 /// Leaves the options with a plan that was compiled and keeps to the budget, or else with every layer in f32.
 void search_for_plan(const graph::Graph& source, const Options& options, BudgetCheck& check) {
+  // The faster forms of the wide layers must leave room for inputs that are worse than the samples.
+  constexpr double kShareOfFasterForms = 0.75;
   const auto suffices = [&](const std::vector<std::size_t>& wide) {
     check.widen(wide);
-    if (check.scale_at_run_time_instead() && check.measure()) return true;
+    if (check.scale_at_run_time_instead() && check.measure(kShareOfFasterForms)) return true;
     check.widen(wide);
-    if (check.widen_only_to_bf16() && check.measure()) return true;
+    if (check.widen_only_to_bf16() && check.measure(kShareOfFasterForms)) return true;
     check.widen(wide);
     return check.measure();
   };
@@ -185,7 +192,7 @@ void search_for_plan(const graph::Graph& source, const Options& options, BudgetC
   // The search sees one sample, so it aims at a share of the budget. The first share is usually small enough.
   for (const double share : {0.5, 0.125, 0.03}) {
     const std::vector<std::size_t> before =
-        std::exchange(wide, search.wide_layers(check.hardest_sample(), 1 - share * (1 - options.int8.min_cosine)));
+        std::exchange(wide, search.wide_layers(check.hardest_sample(), check.cosine_at(share)));
     if (wide != before && suffices(wide)) return;
   }
   if (wide.size() == check.layer_count()) return;

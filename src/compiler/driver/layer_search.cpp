@@ -1,6 +1,7 @@
 #include "compiler/driver/layer_search.h"
 
 #include <numeric>
+#include <queue>
 
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/preparation.h"
@@ -41,13 +42,35 @@ LayerSearch::LayerSearch(const graph::Graph& source, const Options& options, con
   ranking_.resize(work.size());
   std::iota(ranking_.begin(), ranking_.end(), 0);
 
-  const std::vector<Outputs> expected = run_in_f32(samples);
-  for (const std::size_t layer : ranking_) {
-    Switches switches(work.size());
-    switches[layer] = 1;
-    errors_.push_back(1 - least_cosine(switches, samples, expected));
-  }
+  estimate_errors(samples, 1 - options.int8.min_cosine);
   std::ranges::sort(ranking_, {}, [&](std::size_t layer) { return std::pair(-errors_[layer] / work[layer], layer); });
+}
+
+/// A run for each layer would take too long in a deep model. Neighbours are therefore tried together, and only the
+/// groups with the largest errors are halved. The layers of a group share its error evenly.
+void LayerSearch::estimate_errors(const std::vector<Sample>& samples, double budget) {
+  constexpr std::size_t kFirstGroups = 8;
+  constexpr int kMostHalvings = 16;
+  constexpr double kNegligibleShare = 1.0 / 16;
+  const std::vector<Outputs> expected = run_in_f32(samples);
+  const std::size_t count = ranking_.size();
+  errors_.resize(count);
+  std::priority_queue<std::tuple<double, std::size_t, std::size_t>> groups;
+  const auto measure = [&](std::size_t begin, std::size_t end) {
+    if (begin == end) return;
+    Switches switches(count);
+    std::ranges::fill(std::span(switches).subspan(begin, end - begin), 1);
+    const double error = 1 - least_cosine(switches, samples, expected);
+    std::ranges::fill(std::span(errors_).subspan(begin, end - begin), error / static_cast<double>(end - begin));
+    if (end - begin > 1 && error > kNegligibleShare * budget) groups.emplace(error, begin, end);
+  };
+  for (std::size_t i = 0; i < kFirstGroups; ++i) measure(i * count / kFirstGroups, (i + 1) * count / kFirstGroups);
+  for (int halving = 0; halving < kMostHalvings && !groups.empty(); ++halving) {
+    const auto [error, begin, end] = groups.top();
+    groups.pop();
+    measure(begin, std::midpoint(begin, end));
+    measure(std::midpoint(begin, end), end);
+  }
 }
 
 std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& samples, double min_cosine) const {

@@ -18,6 +18,7 @@ class LayerSearch {
  private:
   using Switches = std::vector<std::uint8_t>;  ///< For each layer, 1 if it is in int8.
 
+  void estimate_errors(const std::vector<Sample>& samples, double budget);
   std::vector<Outputs> run_in_f32(const std::vector<Sample>& samples) const;
   double least_cosine(const Switches& switches, const std::vector<Sample>& samples,
                       const std::vector<Outputs>& expected) const;

@@ -17,21 +17,35 @@ struct DynamicGrid {
   int padding_code = 0;  ///< The code of zero, wherever a convolution is padded.
 };
 
-DynamicGrid find_grid(const Node& product, Value x) {
+/// The elements along `axes` share a grid.
+DynamicGrid find_grid(Value x, const Extents& axes, bool is_padded) {
   constexpr double kSteps = 255;
   constexpr int kMiddle = 128;
   constexpr double kLeastStep = 1e-36;  // A row of zeros needs a step too.
-  const bool is_conv = product.op == &ops::kConv;
-  Extents axes(is_conv ? x.rank() - 1 : 1);
-  std::iota(axes.begin(), axes.end(), x.rank() - std::ssize(axes));
   const auto largest = [&](Value values) { return ops::relu(ops::reduce(Reduction::max, values, axes)); };
   if (is_never_negative(x)) return {.step = largest(x) / kSteps + kLeastStep};
-  if (is_conv && product.get(kWindowAttr).is_padded()) {
+  if (is_padded) {
     const Value step = largest(ops::abs(x)) / (kMiddle - 1) + kLeastStep;
     return {step * -kMiddle, step, kMiddle};
   }
   const Value below = largest(-x);
   return {-below, largest(x) / kSteps + below / kSteps + kLeastStep};
+}
+
+std::pair<Value, DynamicGrid> quantize_along(Value x, Extents axes, bool is_padded) {
+  // A transposed tensor, such as a picture that comes as planes, is much faster to read as it lies.
+  if (x.is(ops::kTranspose)) {
+    const Extents& order = x.node().get(ops::kOrderAttr);
+    for (std::int64_t& axis : axes) axis = order[axis];
+    const auto [codes, grid] = quantize_along(x.node().inputs[0], axes, is_padded);
+    const auto turned = [&](Value value) { return value ? ops::transpose(value, order) : value; };
+    return {turned(codes), {turned(grid.low), turned(grid.step), grid.padding_code}};
+  }
+  const DynamicGrid grid = find_grid(x, axes, is_padded);
+  const Value density = 1 / grid.step;
+  // The cast cuts off the fraction.
+  const Value shift = grid.low ? 0.5 - grid.low * density : ops::scalar_like(x, 0.5);
+  return {ops::cast(x * density + shift, ElementType::u8), grid};
 }
 
 /// The operand stays in f32 until a product reads it. Products of one operand then build the same nodes, and the graph
@@ -46,11 +60,11 @@ class DynamicInt8Coding final : public OperandCoding {
   Value decode(const LowPrecisionOperand& /*operand*/, Value codes) override { return codes; }
 
   Value multiply(const LowPrecisionOperand& /*operand*/, const Node& product, Value x, Value weights) override {
-    const auto [low, step, padding_code] = find_grid(product, x);
-    const Value density = 1 / step;
-    // The cast cuts off the fraction.
-    const Value shift = low ? 0.5 - low * density : ops::scalar_like(x, 0.5);
-    const Value codes = ops::cast(x * density + shift, ElementType::u8);
+    const bool is_conv = product.op == &ops::kConv;
+    Extents axes(is_conv ? x.rank() - 1 : 1);
+    std::iota(axes.begin(), axes.end(), x.rank() - std::ssize(axes));
+    const auto [codes, grid] = quantize_along(x, axes, is_conv && product.get(kWindowAttr).is_padded());
+    const auto [low, step, padding_code] = grid;
     const Value matrix =
         ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 1), weights.dim(-1)});
     const auto [levels, scale] = round_weights(matrix, {0}, weight_bits_);
