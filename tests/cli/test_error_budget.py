@@ -28,6 +28,10 @@ def three_layers(path, seed=0, loudness=1000):
     return net.save(path, net.op("MatMul", x, net.random(64, 20), name="last", outputs=["y"]))
 
 
+def weights_of(path):
+    return {name: np.array(weight) for name, weight in package.load(path).items()}
+
+
 def is_within_budget(actual, path, feeds, least=0.99):
     return least <= cosine(actual["y"], run_onnxruntime(path, feeds)["y"]) < 1 - 1e-7
 
@@ -58,11 +62,16 @@ def test_the_budget_is_the_users_and_holds_for_later_weights(tmp_path):
     model.export(tmp_path / "m.so")
     loud = three_layers(tmp_path / "loud.onnx")
     with pytest.raises(package.Error, match="do not suit the layers that are in int8"):
-        model.load_params({name: np.array(weight) for name, weight in package.load(loud).items()})
+        model.load_params(weights_of(loud))
     assert is_within_budget(model.run(feeds), path, feeds)
     with pytest.raises(package.Error, match="on generated inputs, output 'y' has a cosine of 0"):
         package.pack(loud, tmp_path / "m.so", tmp_path / "loud.params")
     assert not (tmp_path / "loud.params").exists()
+
+    retrained = three_layers(tmp_path / "retrained.onnx", seed=1, loudness=0.01)
+    for each in (model, package.load_module(tmp_path / "m.so")):
+        each.load_params(weights_of(retrained))
+        assert is_within_budget(each.run(feeds), retrained, feeds)
 
 
 def test_a_wide_layer_is_in_bf16_if_that_is_fast_and_close_enough(planish, tmp_path):
@@ -102,8 +111,8 @@ def test_samples_that_were_not_calibrated_on_are_checked(planish, tmp_path):
 
 def test_each_row_and_each_image_gets_its_own_scale(planish, tmp_path):
     net = Net(n=3, side=9)
-    image = net.input("n", 8, "side", 7, name="image")
-    signed = net.conv(image, 8, 12, (3, 3), pads=[1] * 4, strides=[2, 2], group=2, bias=False)
+    image = net.input("n", 32, "side", 7, name="image")
+    signed = net.conv(image, 32, 12, (3, 3), pads=[1] * 4, strides=[2, 2], group=2, bias=False)
     unpadded = net.conv(net.op("Relu", signed), 12, 8, (1, 1), bias=False)
     maps = net.conv(unpadded, 8, 5, (2, 1), bias=False, outputs=["maps"])
     path = net.save(
@@ -113,11 +122,11 @@ def test_each_row_and_each_image_gets_its_own_scale(planish, tmp_path):
     )
     report = planish.json("compile", path, "-o", "m.so", "--precision=int8")["error"]
     assert (report["narrow_products"], report["calibrated"]) == (4, False)
-    planish("verify", path, "--precision=int8", "--shape=image=2x8x9x7")
+    planish("verify", path, "--precision=int8", "--shape=image=2x32x9x7")
 
     model = package.load_module(tmp_path / "m.so")
     scales = np.float32([1e-12, 1, 1e12, 0, np.nan])
-    feeds = {"image": net.random(5, 8, 9, 7) * scales[:, None, None, None], "x": net.random(36, 5) * scales}
+    feeds = {"image": net.random(5, 32, 9, 7) * scales[:, None, None, None], "x": net.random(36, 5) * scales}
     actual = model.run(feeds)
     for name, expected in run_onnxruntime(path, feeds).items():
         assert all(cosine(actual[name][i].astype("f8"), expected[i].astype("f8")) > 0.999 for i in range(3))
