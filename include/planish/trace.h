@@ -18,7 +18,7 @@ using ArrayFunction = std::function<ArrayList(const std::vector<array>&)>;
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options = {});
 
 /// Writes the function's weights to the parameter file `params`, for a library that was compiled from the same
-/// operations. Of the options, only `calibrate` counts.
+/// operations. Of the options, only `calibrate` and `min_cosine` count.
 void pack(const ArrayFunction& function, const ArrayList& inputs, const std::filesystem::path& library,
           const std::filesystem::path& params, const CompileOptions& options = {});
 
