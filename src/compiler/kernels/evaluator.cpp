@@ -1,8 +1,8 @@
 #include "compiler/kernels/evaluator.h"
 
 #include "base/convert.h"
-#include "compiler/kernels/shuffled_load.h"
 #include "compiler/kernels/activations.h"
+#include "compiler/kernels/shuffled_load.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 

@@ -11,11 +11,12 @@ namespace planish::ops {
 
 const OpDef* find_primitive(std::string_view name) {
   static constexpr std::array kStorable{
-      &kParameter,  &kConstant, &kSizes,   &kIota,      &kAdd,        &kSub,        &kMul,      &kDiv,     &kNeg,
-      &kAbs,        &kMinimum,  &kMaximum, &kLess,      &kEqual,      &kSelect,     &kCast,     &kBounded, &kMath,
-      &kAnd,        &kOr,       &kXor,     &kShiftLeft, &kShiftRight, &kBitCast,    &kThreefry, &kTake,    &kScatter,
-      &kCumulative, &kArgsort,  &kReshape, &kTranspose, &kSlice,      &kBroadcast,  &kPad,      &kConcat,  &kReduce,
-      &kMatmul,     &kConv,     &kPool,    &kGather,    &kRecode,     &kJoinBlocks, &kFourier,  &kCompact, &kTopK, &kResample};
+      &kParameter, &kConstant,   &kSizes,   &kIota,       &kAdd,     &kSub,       &kMul,        &kDiv,
+      &kNeg,       &kAbs,        &kMinimum, &kMaximum,    &kLess,    &kEqual,     &kSelect,     &kCast,
+      &kBounded,   &kMath,       &kAnd,     &kOr,         &kXor,     &kShiftLeft, &kShiftRight, &kBitCast,
+      &kThreefry,  &kTake,       &kScatter, &kCumulative, &kArgsort, &kReshape,   &kTranspose,  &kSlice,
+      &kBroadcast, &kPad,        &kConcat,  &kReduce,     &kMatmul,  &kConv,      &kPool,       &kGather,
+      &kRecode,    &kJoinBlocks, &kFourier, &kCompact,    &kTopK,    &kResample};
   const auto found = std::ranges::find(kStorable, name, &OpDef::name);
   return found == kStorable.end() ? nullptr : *found;
 }
