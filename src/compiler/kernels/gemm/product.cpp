@@ -10,6 +10,8 @@ using loop::PrimExpr;
 
 namespace {
 
+constexpr std::int64_t kShortestPart = 128;
+
 /// A task is a block of row tiles by a range of panels. Each panel passes over all the block's tiles.
 struct Blocking {
   std::int64_t tiles;
@@ -22,13 +24,9 @@ struct Blocking {
 /// The number of parts for split-K, which keeps long panels and long rows from pushing each other out of L2. One thread
 /// adds the parts in order, so the result does not depend on the number of threads.
 std::int64_t choose_split_k(Kernel& kernel, const Product& product, const ProductSize& size, const TileShape& tile) {
-  constexpr std::int64_t kFewestTiles = 6;
-  constexpr std::int64_t kShortestPart = 128;
   const std::int64_t l2_bytes = kernel.target().l2_bytes;
   const std::int64_t panel_bytes = size.depth * tile.panel * 4;
-  if (product.segments == 0 || product.right.stage() == graph::ValueStage::run ||
-      size.rows < kFewestTiles * tile.rows || 8 * panel_bytes <= l2_bytes)
-    return 1;
+  if (!size.may_split || size.rows < kFewestTilesToSplit * tile.rows || 8 * panel_bytes <= l2_bytes) return 1;
   const auto parts_of_at_most = [&](std::int64_t longest) {
     const std::int64_t segment = size.depth / product.segments;
     for (std::int64_t cuts = ceil_div(segment, longest); segment / cuts >= kShortestPart; ++cuts) {
@@ -37,7 +35,8 @@ std::int64_t choose_split_k(Kernel& kernel, const Product& product, const Produc
     }
     return 1;
   };
-  const int usual = 3 * panel_bytes > l2_bytes ? parts_of_at_most(512) : 1;
+  // Half of L2 is for the rows, and the other half for a panel and the next one.
+  const int usual = 4 * panel_bytes > l2_bytes ? parts_of_at_most(512) : 1;
   return kernel.choose(kSplitKKnob, usual, {1, parts_of_at_most(512), parts_of_at_most(1024), parts_of_at_most(256)});
 }
 
@@ -88,6 +87,8 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
     size.format.interleave =
         fastest_interleave(kernel.options().packing_target(), size.format, size.rows, size.depth / product.segments);
   }
+  size.may_split = product.segments > 0 && product.right.stage() != graph::ValueStage::run &&
+                   size.depth / product.segments >= kShortestPart;
   size.may_pair = product.segment_start && product.segments > 0 &&
                   may_pair(*kernel.anchor(), kernel.options(), size.depth / product.segments);
   return size;

@@ -40,7 +40,8 @@ double product_cycles(const Target& target, const Multiplier& multiplier, const 
   // A panel is read once for each tile of rows, from the nearest cache that holds it and its successor.
   const std::int64_t panel_bytes = size.depth * vectors * target.vector_bytes;
   double bandwidth = target.l3_bytes_per_cycle;
-  if (3 * panel_bytes <= target.l2_bytes) bandwidth = target.vector_bytes / 2.0;
+  const bool can_split = size.may_split && size.rows >= kFewestTilesToSplit * rows;
+  if (3 * panel_bytes <= target.l2_bytes || can_split) bandwidth = target.vector_bytes / 2.0;
   const bool is_read_again = size.rows > rows;
   if (2 * panel_bytes <= target.l1_bytes && is_read_again) bandwidth = target.vector_bytes * target.loads_per_cycle;
   const auto panel_cycles = [&](int width) {

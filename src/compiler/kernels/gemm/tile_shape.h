@@ -6,12 +6,16 @@
 
 namespace planish::kernels {
 
+/// Split-K repays keeping the accumulators in memory only if so many tiles of rows share each part of a panel.
+constexpr std::int64_t kFewestTilesToSplit = 6;
+
 struct ProductSize {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;  ///< In dot groups.
   ProductFormat format = {};
-  bool may_pair = false;  ///< The choice includes paired tiles.
+  bool may_pair = false;   ///< The choice includes paired tiles.
+  bool may_split = false;  ///< Split-K can keep a long panel in L2, given enough tiles of rows.
 };
 
 struct TileShape {
