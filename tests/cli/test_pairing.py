@@ -97,6 +97,7 @@ ONE_HOT = np.eye(DEPTH)[np.arange(ROWS) * 6]
 POWER_SPECTRUM = normal(ROWS, DEPTH) ** 2 * np.geomspace(1e4, 1e-8, DEPTH)
 STRUCTURED = {
     "mel filter bank": (POWER_SPECTRUM, mel_filter_bank()),
+    "long tails": (POWER_SPECTRUM, np.exp(-np.abs(np.arange(DEPTH)[:, None] - 1.7 * np.arange(COLUMNS)) / 30)),
     "selection": (normal(ROWS, DEPTH), np.eye(DEPTH, COLUMNS)),
     "blocks": (POWER_SPECTRUM, normal(DEPTH, COLUMNS) * np.kron(np.eye(2), np.ones((DEPTH // 2, COLUMNS // 2)))),
     "one-hot rows, integer table": (ONE_HOT, integers(DEPTH, COLUMNS, high=50000)),

@@ -91,21 +91,31 @@ class ColumnSurvey {
         squares_(matrix.columns),
         magnitudes_(matrix.columns),
         terms_(matrix.columns),
-        negligible_(matrix.columns) {
+        negligible_(matrix.columns),
+        faint_(matrix.columns),
+        longest_faint_run_(matrix.columns) {
     const std::vector<double> inverses = inverses_of<double>(sizes.columns);
     std::vector<double> previous(matrix.columns);
+    std::vector<double> faint_run(matrix.columns);
     for (std::int64_t k = 0; k < matrix.depth; ++k) {
       const std::span<const float> row = matrix.row(k);
-      const double inverse = inverse_or_one(sizes.rows[k]);
       // The activations that meet a row of zeros become zeros too, so such a row leaves no gap.
-      const double negligible_below = sizes.rows[k] == 0 ? 0 : 0x1p-14;
+      if (sizes.rows[k] == 0) {
+        std::ranges::fill(previous, 0);
+        continue;
+      }
+      const double inverse = 1 / sizes.rows[k];
       const double sign = std::array{0, 1, 0, -1}.at(k % 4);
       for (std::size_t j = 0; j < row.size(); ++j) {
         const double x = row[j] * inverse * inverses[j];
         squares_[j] += x * x;
         magnitudes_[j] += std::abs(x);
         terms_[j] += sign * x * previous[j];
-        negligible_[j] += std::abs(x) < negligible_below ? 1 : 0;
+        negligible_[j] += std::abs(x) < kNegligible ? 1 : 0;
+        const double is_faint = std::abs(x) < kFaint ? 1 : 0;
+        faint_[j] += is_faint;
+        faint_run[j] = (faint_run[j] + 1) * is_faint;
+        longest_faint_run_[j] = std::max(longest_faint_run_[j], faint_run[j]);
         previous[j] = x;
       }
     }
@@ -120,6 +130,12 @@ class ColumnSurvey {
     return negligible_[column] > static_cast<double>(most_negligible_weights(depth_)) ||
            8 * magnitudes_[column] * magnitudes_[column] < static_cast<double>(depth_) * squares_[column];
   }
+  /// Returns whether the column fades over a stretch, as a filter's tail does. Unlike chance, such structure is likely
+  /// to meet rows whose large numbers all lie there.
+  bool has_faint_stretch(std::size_t column) const {
+    constexpr double kUnlikelyRun = 12;
+    return longest_faint_run_[column] >= kUnlikelyRun || 2 * faint_[column] > static_cast<double>(depth_);
+  }
   bool has_large_term(std::size_t column) const {
     return std::abs(terms_[column]) * std::sqrt(depth_) > kLargestTerm * squares_[column];
   }
@@ -128,11 +144,17 @@ class ColumnSurvey {
   bool has_twin(std::size_t column) const { return columns_with_.at(squares_[column]) > 1; }
 
  private:
+  // Shares of a column's root mean square.
+  static constexpr double kNegligible = 0x1p-14;
+  static constexpr double kFaint = 0x1p-3;
+
   std::int64_t depth_;
   std::vector<double> squares_;
   std::vector<double> magnitudes_;
   std::vector<double> terms_;
   std::vector<double> negligible_;
+  std::vector<double> faint_;
+  std::vector<double> longest_faint_run_;
   std::unordered_map<double, int> columns_with_;  ///< By their sum of squares.
 };
 
@@ -169,8 +191,8 @@ bool find_factors(const WeightMatrix& matrix, std::span<float> factors) {
   std::int64_t plain = 0;
   for (std::size_t j = 0; j < sizes->columns.size(); ++j) {
     if (sizes->columns[j] == 0) continue;
-    const bool stays_plain =
-        survey.is_sparse(j) || survey.has_large_term(j) || survey.has_twin(j) || is_coarse(matrix, *sizes, j);
+    const bool stays_plain = survey.is_sparse(j) || survey.has_faint_stretch(j) || survey.has_large_term(j) ||
+                             survey.has_twin(j) || is_coarse(matrix, *sizes, j);
     factors[layout.column_terms + j] = stays_plain ? NAN : static_cast<float>(-survey.term(j));
     plain += stays_plain ? 1 : 0;
   }
