@@ -18,15 +18,12 @@ namespace fs = std::filesystem;
 using detail::Compilation;
 
 PrecisionReport report_precision(const Compilation& compilation, const compiler::Artifact& artifact) {
-  const std::string mark = fmt::format(" of {}", compiler::name_of_precision(compilation.options.code.precision));
-  // A product with quantised weights names the bits of its activations instead.
-  const std::string other_mark = compilation.options.code.precision == ElementType::i8 ? " by 8 bits" : mark;
   PrecisionReport report = compilation.int8_report.value_or(PrecisionReport());
   report.samples = static_cast<int>(compilation.samples.size());
   for (const auto& step : artifact.steps) {
-    report.products += step.flops != 0 ? 1 : 0;
-    report.low_precision_products +=
-        std::min(step.algorithm.find(mark), step.algorithm.find(other_mark)) != std::string::npos ? 1 : 0;
+    if (step.flops == 0) continue;
+    ++report.products;
+    report.low_precision_products += step.operand_type == compilation.options.code.precision ? 1 : 0;
   }
   try {
     report.outputs = compilation.measure_error();

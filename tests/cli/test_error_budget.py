@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import planish as package
-from support.nets import Net, run_onnxruntime, run_planish
+from support.nets import Net, assert_close, f32, run_onnxruntime, run_planish
 
 # Each output is the small difference of two large channels, which 8 bits cannot hold.
 DIFFERENCES = np.eye(64, dtype="f") - np.roll(np.eye(64, dtype="f"), 1, 0)
@@ -18,13 +18,17 @@ def rows(count, seed=0):
     return np.random.default_rng(seed).standard_normal((count, 33, 64), "f")
 
 
-def three_layers(path, seed=0, loudness=1000):
-    """The middle layer reads channels that all carry one loud signal, with alternating signs."""
-    net = Net(seed=seed)
+def two_layers(net, count=33, loudness=1000):
+    """The second layer reads channels that all carry one loud signal, with alternating signs."""
     signs = np.resize(np.float32([1, -1]), 64)
-    x = net.op("MatMul", net.input(33, 64, name="x"), net.random(64, 64, scale=0.1), name="first")
+    x = net.op("MatMul", net.input(count, 64, name="x"), net.random(64, 64, scale=0.1), name="first")
     signal = net.op("Mul", net.op("ReduceMax", x, [1]), signs * loudness)
-    x = net.op("MatMul", net.op("Add", x, signal), DIFFERENCES * signs[:, None], name="fragile")
+    return net.op("MatMul", net.op("Add", x, signal), DIFFERENCES * signs[:, None], name="fragile")
+
+
+def three_layers(path, seed=0, loudness=1000):
+    net = Net(seed=seed)
+    x = two_layers(net, loudness=loudness)
     return net.save(path, net.op("MatMul", x, net.random(64, 20), name="last", outputs=["y"]))
 
 
@@ -159,3 +163,61 @@ def test_generated_inputs_that_tell_nothing_are_refused(planish, tmp_path):
     message = planish.error("compile", path, "-o", "m.so", "--precision=int8")
     assert "has NaN" in message
     assert "--calibrate DATA" in message
+
+    net = Net()
+    scores = net.op("MatMul", net.input(3, 64), net.random(64, 20))
+    path = net.save(tmp_path / "m.onnx", net.op("ThresholdedRelu", scores, alpha=100.0))
+    assert "every output is zero" in planish.error("compile", path, "-o", "m.so", "--precision=int8")
+
+
+@pytest.mark.parametrize("head", ["score", "class", "classes"])
+def test_the_budget_sees_errors_in_single_numbers_and_in_indices(tmp_path, head):
+    net = Net()
+    x = two_layers(net, count=5 if head == "classes" else 1)
+    # Indices from 1000 up are nearly parallel, whichever they are.
+    y = net.op("ReduceL1", x) if head == "score" else net.op("Add", net.op("ArgMax", x, axis=1), np.int64(1000))
+    path = net.save(tmp_path / "m.onnx", y)
+    model = package.compile(path, precision="int8")
+    assert "fragile" in [layer.name for layer in model.wide_layers()]
+    np.testing.assert_allclose(
+        model.run(net.feeds)[y], run_onnxruntime(path, net.feeds)[y], rtol=0.01 * (head == "score")
+    )
+
+
+def test_a_budget_of_zero_narrows_a_layer_whose_cosine_is_negative(planish, tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "m.onnx", two_layers(net, count=2))
+    # At this level the products have no tiles, and must be counted all the same.
+    report = planish.json("compile", path, "-o", "m.so", "--precision=int8", "--min-cosine=0", "--opt-level=0")["error"]
+    assert report["outputs"][0]["cosine"] < 0
+    assert (report["narrow_products"], report["wide_layers"]) == (2, [])
+
+
+def test_a_table_with_an_infinity_is_never_narrowed(tmp_path):
+    def masked_scores(name, mask):
+        net = Net()
+        table = net.random(3000, 32)
+        table[17, 5:] = mask
+        found = net.op("Gather", table, net.input(name="ids", values=np.array([17, 1])), name="lookup")
+        return net.save(tmp_path / name, net.op("Softmax", found)), net.feeds
+
+    path, feeds = masked_scores("infinite.onnx", -np.inf)
+    model = package.compile(path, precision="int8")
+    assert [layer.name for layer in model.wide_layers()] == ["lookup"]
+    assert_close(model.run(feeds), run_onnxruntime(path, feeds))
+
+    package.compile_library(masked_scores("finite.onnx", -1)[0], tmp_path / "m.so", precision="int8")
+    with pytest.raises(package.Error, match="these hold -inf"):
+        package.load_module(tmp_path / "m.so").load_params(weights_of(path))
+
+
+@pytest.mark.parametrize("is_calibrated", [True, False])
+def test_a_long_product_does_not_overflow(tmp_path, is_calibrated):
+    net, depth = Net(), 70_000
+    x = net.op("Relu", net.input(name="x", values=np.ones((1, depth), "f")))
+    path = net.save(tmp_path / "m.onnx", net.op("MatMul", x, np.ones((depth, 2), "f"), outputs=["y"]))
+    # No sample has all its inputs at their largest, so the check of the budget would see no overflow.
+    samples = [{"x": f32(np.arange(depth)[None] % 2 == parity)} for parity in (0, 1, 0)]
+    model = package.compile(path, precision="int8", calibrate=samples if is_calibrated else None)
+    assert model.wide_layers() == []
+    np.testing.assert_allclose(model.run(net.feeds)["y"], depth, rtol=0.01)

@@ -35,7 +35,7 @@ class ChannelStatistics {
     for (std::size_t i = 0; i < size && count_ > 0; ++i) {
       rows[i] = channels_[i].low;
       rows[size + i] = channels_[i].high;
-      // One value is no mean, and a bias fitted to it would add its rounding error to every other input's.
+      // A single value gives no mean: a bias that was fitted to it would add its rounding error to every other input.
       if (count_ > 1) rows[2 * size + i] = static_cast<float>(channels_[i].sum / static_cast<double>(count_));
     }
     return HostTensor::of(ElementType::f32, {3, std::ssize(channels_)}, rows);
@@ -78,7 +78,8 @@ Calibration calibrate(const graph::Graph& source, const Options& options, const 
     }
   }
   Calibration result;
-  TrialModel(*graph, ElementType::f32).run(samples, [&](std::size_t sample, Outputs outputs) {
+  const TrialModel model(*graph, ElementType::f32, options.code.exact);
+  model.run(samples, [&](std::size_t sample, Outputs outputs) {
     for (std::size_t i = 0; i < statistics.size(); ++i) {
       statistics[i].require_finite(outputs[first + i].tensor);
       if (!is_held_out(sample, samples.size())) statistics[i].add(outputs[first + i].tensor);

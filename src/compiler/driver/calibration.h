@@ -5,8 +5,8 @@
 
 namespace planish::compiler {
 
-/// Returns whether a sample is kept out of calibration, so that the error budget is checked on unseen inputs too. That
-/// is every fourth one, counted from the last, unless there is only one.
+/// Returns whether a sample is kept out of calibration, so that the error budget is checked on unseen inputs too.
+/// Every fourth sample is, counted from the last, but never the first.
 bool is_held_out(std::size_t sample, std::size_t count);
 
 struct Calibration {

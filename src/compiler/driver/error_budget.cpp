@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "base/convert.h"
@@ -19,15 +20,24 @@ bool keeps_state(const graph::Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const graph::Node& node) { return node.op == &ops::kCommitState; });
 }
 
-/// Throws UserError for an output that is empty or has NaN, since int8 would seem to agree with it whatever it did.
-void require_telling(const Outputs& outputs) {
-  for (const auto& [name, tensor] : outputs) {
+/// Throws UserError if an output is empty or has NaN, or if all are zero. int8 would seem to agree with such outputs
+/// whatever it did to the layers before them.
+void require_informative(const std::vector<Outputs>& samples) {
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+  bool are_all_zero = true;
+  for (const auto& [name, tensor] : samples | std::views::join) {
     if (tensor.size() == 0) throw UserError("output '{}' is empty", name);
-    if (!is_float(tensor.dtype())) continue;
+    if (!is_float(tensor.dtype())) {
+      are_all_zero &= std::ranges::all_of(tensor.buffer().bytes(), is_zero);
+      continue;
+    }
     const HostTensor floats = convert(tensor, ElementType::f32);
-    if (std::ranges::any_of(floats.values<float>(), [](float value) { return std::isnan(value); }))
-      throw UserError("output '{}' has NaN in f32", name);
+    for (const float value : floats.values<float>()) {
+      if (std::isnan(value)) throw UserError("output '{}' has NaN in f32", name);
+      are_all_zero &= value == 0;
+    }
   }
+  if (are_all_zero) throw UserError("every output is zero");
 }
 
 /// A model with the samples that its error is measured on. The plan and the ranges are those of the options.
@@ -42,6 +52,9 @@ class BudgetCheck {
         operands_(low_precision_operands(*graph_, options)),
         lookups_(passes::find_table_lookups(*graph_)),
         given_count_(given.size()) {
+    for (std::size_t table = 0; table < lookups_.size(); ++table) {
+      if (passes::has_finite_table(*lookups_[table])) finite_tables_.insert(table);
+    }
     if (!given.empty()) {
       calibrate_on_samples();
       return;
@@ -50,7 +63,7 @@ class BudgetCheck {
     if (keeps_state(source)) samples_.resize(1);  // Later runs would need inputs that follow from the first.
     try {
       calibrate_on_samples();
-      std::ranges::for_each(expected_, require_telling);
+      require_informative(expected_);
     } catch (const UserError& error) {
       throw UserError("int8 cannot be checked on generated inputs: {}. Give typical ones with {}", error.what(),
                       option_name("calibrate", "DATA"));
@@ -64,12 +77,12 @@ class BudgetCheck {
     return options_.int8.min_cosine + (1 - share) * (1 - options_.int8.min_cosine);
   }
 
-  /// Plans int8 for all layers but these, which get f32.
+  /// Plans f32 for `layers`, and int8 for all others.
   void widen(const std::vector<std::size_t>& layers) {
     passes::Int8Plan& plan = options_.int8;
     plan.wide_operands.clear();
     plan.dynamic_operands.clear();
-    for (std::size_t table = 0; table < lookups_.size(); ++table) plan.narrow_tables.insert(table);
+    plan.narrow_tables = finite_tables_;
     for (const std::size_t layer : layers) {
       if (layer < operands_.size()) {
         plan.wide_operands[layer] = ElementType::f32;
@@ -79,8 +92,8 @@ class BudgetCheck {
     }
   }
 
-  /// Plans int8 with a scale for each row for the wide operands of matmuls, if the plan is calibrated. A few tokens
-  /// with outliers spoil a range that all must share, but not that. Returns whether there is such an operand.
+  /// In a calibrated plan, scales the wide operands of matmuls at run time instead. A few tokens with outliers spoil a
+  /// range that all rows share, but not a scale for each row. Returns whether there is such an operand.
   bool scale_at_run_time_instead() {
     passes::Int8Plan& plan = options_.int8;
     const auto is_matmul = [](const graph::Node* product) { return product->op == &ops::kMatmul; };
@@ -109,8 +122,9 @@ class BudgetCheck {
 
   /// Compiles the plan, and returns whether it keeps to this share of the budget on every sample.
   bool measure(double share = 1) {
-    error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8), samples_, expected_);
-    return error_.least_cosine() >= cosine_at(share);
+    error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8, options_.code.exact), samples_,
+                           expected_);
+    return is_within_budget(error_.least_cosine(), share);
   }
 
   /// Returns the sample that fared worst in the last measurement. A model with state needs them all, in their order.
@@ -119,7 +133,8 @@ class BudgetCheck {
     return std::vector<Sample>{samples_[std::ranges::min_element(error_.cosines) - error_.cosines.begin()]};
   }
 
-  /// Throws UserError if the last measurement missed the budget for another reason than f32's own rounding.
+  /// Throws UserError if the last measurement missed the budget. A plan that is wholly in f32 always passes, since only
+  /// the order of its sums can differ from the reference.
   void require_budget(std::string_view cause, std::string_view remedy) const {
     const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options_.code); };
     const passes::Int8Plan& plan = options_.int8;
@@ -128,7 +143,7 @@ class BudgetCheck {
     if (is_all_wide && std::ranges::all_of(plan.wide_operands, is_f32) && std::ranges::none_of(graph_->nodes(), rounds))
       return;
     for (const OutputError& output : error_.outputs) {
-      if (output.cosine >= plan.min_cosine) continue;
+      if (is_within_budget(output.cosine)) continue;
       throw UserError("{}: on {}, output '{}' has a cosine of {:.4f} with that of f32, and {} is {}. {}", cause,
                       given_count_ == 0 ? "generated inputs" : "the samples", output.name, output.cosine,
                       option_name("min_cosine"), plan.min_cosine, remedy);
@@ -158,6 +173,9 @@ class BudgetCheck {
   }
 
  private:
+  /// A `min_cosine` of 0 is no limit, so it admits a negative cosine too.
+  bool is_within_budget(double cosine, double share = 1) const { return std::max(cosine, 0.0) >= cosine_at(share); }
+
   void calibrate_on_samples() {
     Calibration calibration = calibrate(source_, options_, samples_);
     options_.ranges = std::move(calibration.ranges);
@@ -170,6 +188,8 @@ class BudgetCheck {
   std::vector<Sample> samples_;
   std::vector<passes::LowPrecisionOperand> operands_;
   std::vector<const graph::Node*> lookups_;
+  std::set<std::size_t>
+      finite_tables_;  ///< The others stay wide, even if no sample reads the rows that are not finite.
   std::size_t given_count_;
   std::vector<Outputs> expected_;
   MeasuredError error_;
@@ -228,7 +248,7 @@ PrecisionReport follow_int8_plan(const graph::Graph& source, Options& options, c
 std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
                                        const std::vector<Sample>& samples) {
   const std::vector<Sample> inputs = samples.empty() ? std::vector<Sample>{generated_sample(source)} : samples;
-  const TrialModel narrow(*optimize(source, options), options.code.precision);
+  const TrialModel narrow(*optimize(source, options), options.code.precision, options.code.exact);
   return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
 }
 

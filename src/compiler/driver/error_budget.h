@@ -10,15 +10,15 @@ namespace planish::compiler {
 
 constexpr double kDefaultMinCosine = 0.99;
 
-/// Sets the `ranges` and the `int8` plan of the options, of which only `min_cosine` is given. Returns all of the report
-/// but its counts of products.
+/// Calibrates, and chooses the layers that keep to `options.int8.min_cosine`. The results go into `options.ranges` and
+/// `options.int8`. The report's counts of products are left at 0.
 PrecisionReport plan_int8(const graph::Graph& source, Options& options, const std::vector<Sample>& samples);
 
-/// The same for other weights in code that exists, so the plan stays as it is. Throws UserError if they miss its
-/// budget.
+/// Calibrates other weights for code that was compiled already, and so keeps the plan in `options.int8`. Throws
+/// UserError if the weights miss that plan's budget.
 PrecisionReport follow_int8_plan(const graph::Graph& source, Options& options, const std::vector<Sample>& samples);
 
-/// Each output against the same in f32, in the sample where it is worst.
+/// Compares each output with that of f32, in the sample where it is worst.
 std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
                                        const std::vector<Sample>& samples);
 

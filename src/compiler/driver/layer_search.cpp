@@ -38,7 +38,8 @@ LayerSearch::LayerSearch(const graph::Graph& source, const Options& options, con
   const passes::Int8Layers layers = int8_layers(*graph, options);
   const std::vector<double> work = work_of_layers(*graph, layers);
   graph->add_input(kSwitchesInput, {ElementType::boolean, {std::ssize(work)}});
-  model_.emplace(*passes::switch_int8_layers(*graph, layers, options.int8.is_calibrated), ElementType::i8);
+  model_.emplace(*passes::switch_int8_layers(*graph, layers, options.int8.is_calibrated), ElementType::i8,
+                 options.code.exact);
   ranking_.resize(work.size());
   std::iota(ranking_.begin(), ranking_.end(), 0);
 
@@ -75,7 +76,7 @@ void LayerSearch::estimate_errors(const std::vector<Sample>& samples, double bud
 
 std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& samples, double min_cosine) const {
   const std::vector<Outputs> expected = run_in_f32(samples);
-  // The error falls as layers are widened, apart from noise, so bisection finds a start of the ranking that is enough.
+  // The error falls as layers are widened, apart from noise, so bisection finds how many of the worst must be.
   std::size_t fewest = 1;
   std::size_t enough = ranking_.size();
   double slack = 1 - min_cosine;
@@ -90,7 +91,8 @@ std::vector<std::size_t> LayerSearch::wide_layers(const std::vector<Sample>& sam
       fewest = count + 1;
     }
   }
-  // Small errors add up, so a layer whose own error fits in the slack can be narrow after all. The last one was needed.
+  // Errors roughly add up, so a picked layer whose own error fits in the slack can be narrow after all. The last layer
+  // that was picked stays wide, since bisection found that the others were not enough.
   std::vector<std::size_t> wide{ranking_[enough - 1]};
   for (std::size_t place = enough - 1; place-- > 0;) {
     const std::size_t layer = ranking_[place];

@@ -1,4 +1,4 @@
-// Finds the layers that int8 should leave wide. It compiles the model once, with a switch on each layer.
+// Finds the layers that int8 should leave wide, by compiling the model once with a switch on each layer.
 #pragma once
 
 #include "compiler/driver/trial.h"

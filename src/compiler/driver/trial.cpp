@@ -22,6 +22,7 @@ OutputError deviation_of(const NamedTensor& output, const HostTensor& expected) 
   std::array<double, 2> squares{};
   double difference = 0;
   double largest = 0;
+  std::int64_t unequal = 0;
   for (std::int64_t i = 0; i < expected.size(); ++i) {
     const double x = tensors[0].values<double>()[i];
     const double y = tensors[1].values<double>()[i];
@@ -33,17 +34,31 @@ OutputError deviation_of(const NamedTensor& output, const HostTensor& expected) 
     squares = {squares[0] + x * x, squares[1] + y * y};
     difference = std::max(difference, std::abs(x - y));
     largest = std::max(largest, std::abs(y));
+    unequal += x != y ? 1 : 0;
   }
   if (difference == 0) return {output.name, 1, 0};
-  return {output.name, products == 0 ? 0 : products / std::sqrt(squares[0] * squares[1]), difference / largest};
+  const double error = difference / largest;
+  // Neighbouring indices are no more alike than distant ones. The cosine of their one-hot forms is the share that
+  // agree.
+  if (expected.dtype() == ElementType::i32 || expected.dtype() == ElementType::i64)
+    return {output.name, 1 - static_cast<double>(unequal) / static_cast<double>(expected.size()), error};
+  // Any two numbers of one sign have a cosine of 1. The error counts as perpendicular, which it is in a long output.
+  if (expected.size() == 1) return {output.name, 1 / std::hypot(1.0, error), error};
+  return {output.name, products == 0 ? 0 : products / std::sqrt(squares[0] * squares[1]), error};
+}
+
+/// A trial pairs no products, since a graph for another target does not mark those that must stay plain.
+Target trial_target(ElementType precision) {
+  Target target = find_target("native", precision == ElementType::bf16);
+  target.pairing.reset();
+  return target;
 }
 
 }  // namespace
 
-TrialModel::TrialModel(graph::Graph& optimized, ElementType precision)
-    : library_(compile_optimized(optimized, {{.target = find_target("native", precision == ElementType::bf16),
-                                              .level = 2,
-                                              .precision = precision}})
+TrialModel::TrialModel(graph::Graph& optimized, ElementType precision, bool exact)
+    : library_(compile_optimized(
+                   optimized, {{.target = trial_target(precision), .exact = exact, .level = 2, .precision = precision}})
                    .library) {}
 
 void TrialModel::run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const {

@@ -13,7 +13,7 @@ using Outputs = std::vector<NamedTensor>;
 /// A model that is compiled at a low level of optimisation, since it runs only a few times.
 class TrialModel {
  public:
-  TrialModel(graph::Graph& optimized, ElementType precision);
+  TrialModel(graph::Graph& optimized, ElementType precision, bool exact);
 
   /// Runs the samples in order in a new session, so that state and random numbers are the same at each call.
   void run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const;
@@ -22,13 +22,14 @@ class TrialModel {
   run::Library library_;
 };
 
-/// Each output against the expected one at its position.
+/// Compares each output with the expected one at its position. Indices and single numbers, whose plain cosine says
+/// nothing, get the stand-ins that docs/precision.md describes.
 std::vector<OutputError> deviations(const Outputs& outputs, const Outputs& expected);
 
 /// The error of a model on some samples.
 struct MeasuredError {
-  std::vector<OutputError> outputs;  ///< Each in the sample where it is worst.
-  std::vector<double> cosines;       ///< For each sample, that of its worst output.
+  std::vector<OutputError> outputs;  ///< Each output's error in the sample where it is worst.
+  std::vector<double> cosines;       ///< For each sample, the cosine of its worst output.
 
   double least_cosine() const;
 };

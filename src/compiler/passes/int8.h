@@ -11,8 +11,9 @@ struct Int8Weights {
   graph::Value levels;  ///< In f32.
   graph::Value scale;
 };
-/// Rounds to signed numbers of `bits`. The elements along `axes` share a scale.
-Int8Weights round_weights(graph::Value weights, const Extents& axes, std::int64_t bits);
+/// Rounds to signed numbers of `bits`. The elements along `axes` share a scale. A product that sums `depth` of them
+/// times bytes gets fewer levels if it could otherwise overflow i32.
+Int8Weights round_weights(graph::Value weights, const Extents& axes, std::int64_t bits, std::int64_t depth);
 
 /// Returns whether the nodes that compute `value` show that it cannot be negative, as after a ReLU.
 bool is_never_negative(graph::Value value);
@@ -24,6 +25,9 @@ std::unique_ptr<OperandCoding> dynamic_int8_coding(std::int64_t weight_bits);
 
 /// The nodes that take whole rows from a table of f32 that is known before the run.
 std::vector<const graph::Node*> find_table_lookups(const graph::Graph& graph);
+/// Returns whether a lookup's table holds no NaN or infinity, either of which would turn its whole row into NaN in
+/// int8.
+bool has_finite_table(const graph::Node& lookup);
 
 /// All that a model's int8 form depends on, besides the plan.
 struct Int8Layers {

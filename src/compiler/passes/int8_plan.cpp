@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "compiler/passes/int8.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/arithmetic.h"
@@ -13,7 +15,7 @@ std::unique_ptr<OperandCoding> int8_coding(const Int8Layers& layers, bool is_cal
                        : dynamic_int8_coding(layers.weight_bits);
 }
 
-/// Codes each operand as the plan says. Those that stay in f32 do not come here.
+/// Codes each operand as the plan says. The caller leaves out the operands that stay in f32.
 class PlannedCoding final : public OperandCoding {
  public:
   PlannedCoding(const Int8Layers& layers, const Int8Plan& plan)
@@ -70,7 +72,7 @@ class SwitchedCoding final : public OperandCoding {
 
 /// Each row of the table has its own scale.
 Value look_up_in_int8(const Node& lookup, const std::vector<Value>& inputs) {
-  const auto [levels, scale] = round_weights(inputs[0], {inputs[0].rank() - 1}, 8);
+  const auto [levels, scale] = round_weights(inputs[0], {inputs[0].rank() - 1}, 8, 1);
   const Value codes = with_inputs(lookup, {ops::cast(levels, ElementType::i8), inputs[1]});
   return ops::cast(codes, ElementType::f32) * with_inputs(lookup, {scale, inputs[1]});
 }
@@ -102,6 +104,8 @@ std::vector<const Node*> find_table_lookups(const Graph& graph) {
   return lookups;
 }
 
+bool has_finite_table(const Node& lookup) { return ops::is_within(lookup.inputs[0], -FLT_MAX, FLT_MAX); }
+
 GraphPtr apply_int8_plan(const Graph& graph, const Int8Layers& layers, const Int8Plan& plan) {
   std::vector<LowPrecisionOperand> coded = layers.operands;
   std::erase_if(coded, [&](const LowPrecisionOperand& operand) {
@@ -112,7 +116,8 @@ GraphPtr apply_int8_plan(const Graph& graph, const Int8Layers& layers, const Int
   GraphPtr multiplied = multiply_in_low_precision(graph, coded, coding);
   if (plan.narrow_tables.empty()) return multiplied;
   return rewrite_lookups(*multiplied, [&](std::size_t number, const Node& old, const std::vector<Value>& inputs) {
-    return plan.narrow_tables.contains(number) ? look_up_in_int8(old, inputs) : Value();
+    if (!plan.narrow_tables.contains(number)) return Value();
+    return look_up_in_int8(old, {ops::bounded(inputs[0], -FLT_MAX, FLT_MAX), inputs[1]});
   });
 }
 

@@ -43,7 +43,7 @@ std::pair<Value, DynamicGrid> quantize_along(Value x, Extents axes, bool is_padd
   }
   const DynamicGrid grid = find_grid(x, axes, is_padded);
   const Value density = 1 / grid.step;
-  // The cast cuts off the fraction.
+  // The cast truncates, so adding a half rounds to the nearest code.
   const Value shift = grid.low ? 0.5 - grid.low * density : ops::scalar_like(x, 0.5);
   return {ops::cast(x * density + shift, ElementType::u8), grid};
 }
@@ -67,7 +67,7 @@ class DynamicInt8Coding final : public OperandCoding {
     const auto [low, step, padding_code] = grid;
     const Value matrix =
         ops::reshape(weights, {planish::product(weights.shape(), 0, weights.rank() - 1), weights.dim(-1)});
-    const auto [levels, scale] = round_weights(matrix, {0}, weight_bits_);
+    const auto [levels, scale] = round_weights(matrix, {0}, weight_bits_, matrix.dim(0).constant());
     const Value sums = multiply_codes(product, codes, padding_code,
                                       ops::reshape(ops::cast(levels, ElementType::i8), weights.shape()), weight_bits_);
     Value total = ops::cast(sums, ElementType::f32) * step;

@@ -1,5 +1,7 @@
 // An activation is (code - zero) * step, with a step for each channel. The step and the zero go into the weights and
 // the bias, so they cost a product nothing. Weights then get a scale for each output channel.
+#include <cmath>
+
 #include "base/convert.h"
 #include "compiler/passes/int8.h"
 #include "ir/graph/arithmetic.h"
@@ -113,7 +115,8 @@ class Int8Coding final : public OperandCoding {
           ops::broadcast(ops::with_rank(vector, 2), {channels * groups / vector.dim(0), vector.dim(0)});
       return ops::with_axis(ops::transpose(ops::reshape(repeated, {groups, channels}), {1, 0}), 2);
     };
-    const auto [levels, scale] = round_weights(grouped * by_channel(grid.step), {0, 1}, weight_bits_);
+    const std::int64_t depth = (grouped.dim(0) * channels).constant();
+    const auto [levels, scale] = round_weights(grouped * by_channel(grid.step), {0, 1}, weight_bits_, depth);
     // On the mean activation the result is exact, which takes out most of what rounding the weights does.
     const Value bias = ops::sum(ops::sum(grouped, {0}) * by_channel(grid.mean), {1}) -
                        ops::sum(ops::sum(levels, {0}) * by_channel(grid.mean / grid.step + grid.zero), {1}) * scale;
@@ -162,8 +165,9 @@ class Int8Coding final : public OperandCoding {
 
 }  // namespace
 
-Int8Weights round_weights(Value weights, const Extents& axes, std::int64_t bits) {
-  const double highest = (1 << (bits - 1)) - 1;
+Int8Weights round_weights(Value weights, const Extents& axes, std::int64_t bits, std::int64_t depth) {
+  const double safe = std::floor(INT32_MAX / kHighestCode / static_cast<double>(depth));
+  const double highest = std::clamp<double>(safe, 1, (1 << (bits - 1)) - 1);
   const Value scale = ops::maximum(ops::reduce(Reduction::max, ops::abs(weights), axes), kTiny) / highest;
   return {ops::rint(weights / scale), scale};
 }
