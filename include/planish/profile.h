@@ -20,15 +20,15 @@ struct ModelNode {
 /// One kernel call.
 struct StepProfile {
   ModelNode node;                ///< The product, pool or reduction, or else the last of `nodes`.
-  std::vector<ModelNode> nodes;  ///< All that were fused into the step, `node` included.
-  std::string operators;         ///< The same as primitives: "conv 3x3 + add + maximum".
+  std::vector<ModelNode> nodes;  ///< The nodes that were fused into the step, `node` included.
+  std::string operators;         ///< The step's primitives, as "conv 3x3 + add + maximum".
   std::string algorithm;
-  std::string result;  ///< Its type, as "f32[1,56,56,64]".
+  std::string result;  ///< The result's type, as "f32[1,56,56,64]".
   double seconds = 0;  ///< The median over the runs.
   double share_of_time = 0;
 
-  /// What bounds the step: "memory", or arithmetic in "f32", "f64", "bf16" or "int8". It is empty on a GPU, and where
-  /// the inputs' shapes do not decide the work. The three fields that follow are then empty too.
+  /// What bounds the step: "memory", or arithmetic in "f32", "f64", "bf16" or "int8". Where the inputs' shapes do not
+  /// decide the work, this and the three fields that follow are empty. A GPU has only `flops` and `bytes`.
   std::string ceiling = {};
   /// The time at the ceiling over the time taken. Winograd's convolution and paired products can pass 1.
   std::optional<double> share_of_ceiling = {};

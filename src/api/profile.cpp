@@ -70,26 +70,39 @@ StepProfile read_step(const Json& entry) {
   return step;
 }
 
-/// The roofline model: a step takes at least as long as its arithmetic at the peak, and as its memory traffic.
-void add_ceiling(StepProfile& step, const Json& work, const SizeValues& sizes, double all_weight_bytes,
-                 Ceilings& ceilings) {
+/// What each call of a step does, at the sizes that were run.
+struct WorkOfCall {
+  double calls;
+  double flops;
+  double bytes;  ///< Without the weights of a product.
+  double weight_bytes;
+  std::optional<ElementType> operands;
+};
+
+/// Returns nothing if the step does no work, or if the sizes do not decide how much.
+std::optional<WorkOfCall> read_work(const Json& entry, const SizeValues& sizes) {
+  if (!entry.contains("work")) return std::nullopt;
+  const Json& work = entry["work"];
   const std::optional<double> calls = compiler::evaluate_formula(work.at("calls"), sizes);
   const std::optional<double> bytes = compiler::evaluate_formula(work.at("bytes"), sizes);
   const std::optional<double> flops = compiler::evaluate_formula(work.value("flops", Json(0)), sizes);
-  if (!calls || !bytes || !flops || *calls <= 0 || *bytes <= 0 || step.seconds <= 0) return;
-  const double weight_bytes = work.value("weight_bytes", 0.0);
-  double least_seconds = *calls * *bytes / ceilings.bandwidth(*bytes);
+  if (!calls || !bytes || !flops || *calls <= 0 || *bytes <= 0) return std::nullopt;
+  return WorkOfCall{*calls, *flops, *bytes, work.value("weight_bytes", 0.0), parse_dtype(work.value("operands", ""))};
+}
+
+/// The roofline model: a step takes at least as long as its arithmetic at the peak, and as its memory traffic.
+void add_ceiling(StepProfile& step, const WorkOfCall& work, double all_weight_bytes, Ceilings& ceilings) {
+  const auto [calls, flops, bytes, weight_bytes, operands] = work;
+  double least_seconds = calls * bytes / ceilings.bandwidth(bytes);
   // All the other weights pass through the caches between two runs, but not between the iterations of a loop.
   if (weight_bytes > 0) least_seconds += weight_bytes / ceilings.bandwidth(all_weight_bytes);
-  if (weight_bytes > 0 && *calls > 1) least_seconds += (*calls - 1) * weight_bytes / ceilings.bandwidth(weight_bytes);
+  if (weight_bytes > 0 && calls > 1) least_seconds += (calls - 1) * weight_bytes / ceilings.bandwidth(weight_bytes);
   step.ceiling = "memory";
-  step.flops = *calls * *flops;
-  step.bytes = *calls * (*bytes + weight_bytes);
-  if (const std::optional<ElementType> operands = parse_dtype(work.value("operands", ""))) {
+  if (operands) {
     const auto [name, peak] = ceilings.peak(*operands);
-    if (peak > 0 && *step.flops / peak > least_seconds) {
+    if (peak > 0 && calls * flops / peak > least_seconds) {
       step.ceiling = name;
-      least_seconds = *step.flops / peak;
+      least_seconds = calls * flops / peak;
     }
   }
   step.share_of_ceiling = least_seconds / step.seconds;
@@ -108,17 +121,23 @@ Profile profile(const Module& module, const std::vector<NDArray>& inputs, double
     step.seconds = times[i];
     step.share_of_time = total > 0 ? times[i] / total : 0;
   }
-  if (module.device() != "cpu") return result;
 
-  const auto cpus = static_cast<int>(planish_rt_available_cpus());
-  const int threads = module.parts().threads;
-  Ceilings ceilings(result, find_target(description.at("target").get<std::string>()).chosen_here(),
-                    threads > 0 ? std::min(threads, cpus) : cpus);
-  ceilings.peak(ElementType::f32);
+  std::optional<Ceilings> ceilings;
+  if (module.device() == "cpu") {
+    const auto cpus = static_cast<int>(planish_rt_available_cpus());
+    const int threads = module.parts().threads;
+    ceilings.emplace(result, find_target(description.at("target").get<std::string>()).chosen_here(),
+                     threads > 0 ? std::min(threads, cpus) : cpus);
+    ceilings->peak(ElementType::f32);
+  }
   const SizeValues sizes = free_sizes_of(module, inputs);
   for (std::size_t i = 0; i < times.size(); ++i) {
-    if (entries[i].contains("work"))
-      add_ceiling(result.steps[i], entries[i]["work"], sizes, description.at("weight_bytes"), ceilings);
+    StepProfile& step = result.steps[i];
+    const std::optional<WorkOfCall> work = read_work(entries[i], sizes);
+    if (!work || step.seconds <= 0) continue;
+    step.flops = work->calls * work->flops;
+    step.bytes = work->calls * (work->bytes + work->weight_bytes);
+    if (ceilings) add_ceiling(step, *work, description.at("weight_bytes"), *ceilings);
   }
   return result;
 }

@@ -9,7 +9,7 @@ namespace {
 
 using ProfileRow = std::array<std::string, 7>;
 
-/// A name must not break its row either.
+/// Escapes control characters, including the line breaks that `printable` keeps.
 std::string on_one_line(const std::string& text) { return join(split(printable(text), '\n'), "\\x0a"); }
 
 std::string nodes_text(const StepProfile& step) {
@@ -81,8 +81,7 @@ std::string Profile::table() const {
     add_line("*", "Past the peak. Work is counted as in a plain product; Winograd and paired products multiply less.");
   }
   if (std::ranges::any_of(steps, [](const StepProfile& step) { return step.ceiling.empty(); }))
-    add_line("-",
-             "No ceiling: the step ran on a GPU or not at all, or the library does not say how much work it does.");
+    add_line("-", "No ceiling: the step ran on a GPU or did no work, or the library does not say how much it does.");
   return text;
 }
 

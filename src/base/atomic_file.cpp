@@ -73,9 +73,10 @@ AtomicFile::AtomicFile(std::string path, Durability durability) : path_(std::mov
     throw FileError(path_, "write", errno);
   }
   if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0)) {
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    const std::string opened = path_;
     // A path through /proc does not say which disk is full.
     if (S_ISREG(old.st_mode)) path_ = "a temporary file in " + fs::path(follow_links(path_)).parent_path().string();
+    descriptor_ = ::open(opened.c_str(), O_WRONLY | O_CLOEXEC);  // Last, so that errno is this call's.
   } else {
     const fs::path target = follow_links(path_);
     target_ = target;

@@ -20,11 +20,9 @@ Json step_as_json(const StepProfile& step, const Profile& profile) {
                 {"result", step.result},
                 {"median_ms", step.seconds * 1e3},
                 {"share_of_time", step.share_of_time}});
-  if (!step.share_of_ceiling || !step.flops || !step.bytes) return entry;
-  entry.update({{"ceiling", step.ceiling},
-                {"share_of_ceiling", *step.share_of_ceiling},
-                {"flops", std::llround(*step.flops)},
-                {"bytes", std::llround(*step.bytes)}});
+  if (step.share_of_ceiling) entry.update({{"ceiling", step.ceiling}, {"share_of_ceiling", *step.share_of_ceiling}});
+  if (!step.flops || !step.bytes) return entry;
+  entry.update({{"flops", std::llround(*step.flops)}, {"bytes", std::llround(*step.bytes)}});
   if (*step.flops > 0 && profile.peaks.contains("f32"))
     entry["share_of_peak"] = *step.flops / step.seconds / profile.peaks.at("f32");
   return entry;

@@ -70,3 +70,12 @@ def test_the_table_keeps_names_as_text(planish):
     assert r"project (MatMul) + gate\x1b[2J\x0aline (Relu)" in table
     assert "\x1b" not in table
     assert "by operator" in table
+
+
+def test_a_gpu_step_has_its_work_but_no_ceiling(planish):
+    net = Net(n=ROWS)
+    net.save(planish.folder / "model.onnx", net.op("MatMul", net.input("n", 64), net.random(64, WIDTH)))
+    np.savez(planish.folder / "in.npz", **net.feeds)
+    (step,) = json.loads(bench(planish, "--json", "--target=opencl").stdout)["kernels"]
+    assert step["flops"] == 2 * ROWS * 64 * WIDTH
+    assert "ceiling" not in step

@@ -66,7 +66,7 @@ class StepNodes {
 
   const nlohmann::json& operator_types_;
   std::set<std::string> computed_;
-  std::map<std::string, std::vector<std::string>> absorbed_;  ///< By their reader's label, and last first.
+  std::map<std::string, std::vector<std::string>> absorbed_;  ///< By the label of their reader, in reverse order.
 };
 
 /// Finds a formula for the calls that each step gets in a run that reaches it. A step whose calls only the data decide

@@ -167,7 +167,7 @@ std::string emit_with(const loop::IrModule& source, ModulePart part, const Targe
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     make_invariants_opaque(function);
-    // A module of many parts has much glue, and runs long enough that a few more instructions in it cannot be seen.
+    // A model that needs several parts has much glue, and runs so long that slower glue costs it nothing measurable.
     if (!part.is_whole() && is_glue(function)) {
       function.addFnAttr(llvm::Attribute::NoInline);
       function.addFnAttr(llvm::Attribute::OptimizeNone);

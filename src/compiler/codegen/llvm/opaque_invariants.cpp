@@ -18,7 +18,8 @@ llvm::Value* without_displacement(llvm::Value* value) {
   return step && step->hasAllConstantIndices() ? without_displacement(step->getOperand(0)) : value;
 }
 
-/// A task loads the free sizes from its closure.
+/// Returns whether `value` takes many operations to compute from a free size. A size shows as a load of an i64, since a
+/// task reads the sizes from its closure.
 bool is_long_formula_of_sizes(llvm::Instruction& value) {
   constexpr std::size_t kFewestOperations = 10;
   llvm::SmallSetVector<llvm::Instruction*, 32> formula;
