@@ -134,7 +134,14 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
   if (position.depends_on(kLane) && position.stride_along(kLane) != Dim(1) && guard_.known_truth() == true &&
       !differs_by_lane(position.substitute(kLane, 0))) {
     const auto position_of = [&](int lane) { return position.substitute(kLane, lane); };
-    if (const PrimExpr shuffled = load_by_shuffling(builder_, pointer, lanes_, position_of)) return shuffled;
+    constexpr int kFewStretches = 4;
+    if (const PrimExpr shuffled = load_by_shuffling(builder_, pointer, lanes_, position_of, kFewStretches))
+      return shuffled;
+    // Shuffling more stretches still beats a gather, but counts as one, since another order of the loops may beat both.
+    if (const PrimExpr shuffled = load_by_shuffling(builder_, pointer, lanes_, position_of, 2 * kFewStretches)) {
+      ++scattered_accesses_;
+      return shuffled;
+    }
   }
   PrimExpr where = element_index(position, guard_.lanes() > 1);
   const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();

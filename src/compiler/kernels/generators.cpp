@@ -7,7 +7,6 @@
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/large_reduction.h"
 #include "compiler/kernels/resampling.h"
-#include "compiler/kernels/row_shuffle.h"
 #include "compiler/kernels/sorting/generators.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/narrow_groups.h"
@@ -87,7 +86,6 @@ std::string generate(Kernel& kernel) {
   if (anchor && anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor && ops::reads_stored_weights(*anchor))
     return anchor->op == &ops::kGather ? generate_stored_gather(kernel) : generate_stored_matmul(kernel);
-  if (is_row_shuffle(kernel)) return generate_row_shuffle(kernel);
   if (!anchor || kernel.options().level < 2) return generate_generic(kernel);
   if (resamples_within_rows(kernel)) return generate_resampling(kernel);
   if (blends_whole_pixels(kernel)) return generate_pixel_blending(kernel);

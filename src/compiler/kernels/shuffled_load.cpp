@@ -6,8 +6,6 @@ using loop::PrimExpr;
 
 namespace {
 
-constexpr int kMostStretches = 4;
-
 /// The lanes whose positions differ from `base` by constants.
 struct LaneCluster {
   Dim base;
@@ -49,9 +47,9 @@ PrimExpr load_for_active_lanes(const PrimExpr& pointer, const LoadedStretch& str
 }  // namespace
 
 PrimExpr load_by_shuffling(loop::Builder& builder, const PrimExpr& pointer, const Lanes& lanes,
-                           const std::function<Dim(int)>& position_of) {
+                           const std::function<Dim(int)>& position_of, int most_stretches) {
   const int width = lanes.width;
-  const int most = std::min(kMostStretches, width / 2);
+  const int most = std::min(most_stretches, width / 2);
   const std::int64_t count =
       lanes.active.is_constant() ? std::min<std::int64_t>(lanes.active.constant(), width) : width;
   std::vector<LaneCluster> clusters;

@@ -362,8 +362,10 @@ TEST_P(Generators, ChannelsAreShuffledInRegisters) {
     const Value shuffled = ops::reshape(ops::transpose(groups, {0, 1, 3, 2}), {kBatch, 3, 58});
     made.output(ops::concat({ops::slice(shuffled, 2, 29, 29), ops::reverse(made.input({kBatch, 3, 17}, dtype), 2)}, 2));
     made.output(shuffled);
+    const Value eighths = ops::transpose(made.input({kBatch, 8, 21}, dtype), {0, 2, 1});
+    made.output(ops::slice(ops::reshape(eighths, {kBatch, 168}), 1, 84, 84));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"shuffles"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0));
 }
 
 TEST_P(Generators, OtherTypesGoThroughTheTensorExpressions) {
