@@ -28,6 +28,17 @@ TEST_P(Moves, ShuffledLoadsStayInsideTheirTensors) {
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
 
+TEST_P(Moves, PaddedRowsEndInTheFirstHalfOfAWideVector) {
+  Case made(5);
+  for (const std::int64_t length : {17, 20}) {
+    const auto padded = [](Value x) { return ops::pad(x, {1, 0}, {2, 0}, ops::scalar_like(x, 0)); };
+    made.output(padded(made.input({3, length}, ElementType::f64)));
+    made.output(padded(ops::take(made.input({5, length}), made.input({3, length}, ElementType::i64), 0)));
+    made.output(ops::sum(padded(made.input({3, 112 + length})), {1}));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-5));
+}
+
 TEST_P(Moves, SquaresOverlapAtRaggedEdges) {
   Case made(2);
   made.sizes = {{"h", 19}, {"w", 35}, {"few", 3}};

@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/codegen/llvm/opaque_invariants.h"
+#include "compiler/codegen/llvm/opaque_masks.h"
 #include "compiler/codegen/llvm/translate.h"
 
 extern "C" const char planish_runtime_macos_begin[], planish_runtime_macos_end[];
@@ -51,6 +52,14 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
   if (!backend) throw UserError("this build of LLVM cannot generate code for {}: {}", name, error);
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
       triple, architecture == Architecture::x86_64 ? "x86-64" : "generic", "", {}, llvm::Reloc::PIC_));
+}
+
+/// The CPU, among those of a library's `target`, that `function` is compiled for.
+const Target& cpu_of(const llvm::Function& function, const Target& target) {
+  for (std::size_t i = target.older.size(); i-- > 0;) {
+    if (function.getName().starts_with(prefix_of_older(i))) return target.older[i];
+  }
+  return target;
 }
 
 void set_attributes(llvm::Function& function, const Target& target, bool portable) {
@@ -153,10 +162,7 @@ std::string emit_with(const loop::IrModule& source, ModulePart part, const Targe
   for (llvm::Function& function : module) {
     const std::string name = function.getName().str();
     if (function.isDeclaration()) continue;
-    const Target* own = &target;
-    for (std::size_t i = 0; i < target.older.size(); ++i)
-      own = name.starts_with(prefix_of_older(i)) ? &target.older[i] : own;
-    set_attributes(function, *own, name == source.entry || portable.contains(name));
+    set_attributes(function, cpu_of(function, target), name == source.entry || portable.contains(name));
   }
   if (!part.is_whole()) share_symbols(source, module);
 
@@ -166,6 +172,7 @@ std::string emit_with(const loop::IrModule& source, ModulePart part, const Targe
   optimize(module, *machine, kPipeline);
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
+    make_wide_masks_opaque(function, cpu_of(function, target));
     make_invariants_opaque(function);
     // A module of many parts has much glue, and runs long enough that a few more instructions in it cannot be seen.
     if (!part.is_whole() && is_glue(function)) {
