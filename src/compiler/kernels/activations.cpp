@@ -31,7 +31,8 @@ PrimExpr fast_activation(Kernel& kernel, Evaluator& evaluator, const graph::Node
   const auto is_computed_here = [&](Value step) { return kernel.computes(step) && !kernel.substitutes.contains(step); };
   const Value operand = ops::operand_of_sigmoid(node.output(), is_computed_here);
   if (!operand) return {};
-  // The form e^x / (e^x + 1) needs no test of the sign. It cannot overflow, since from here on it rounds to 1.
+  // The form e^x / (e^x + 1) needs no test of the sign. From this x on it rounds to 1, so clamping x there prevents an
+  // overflow and changes no result.
   constexpr double kSaturated = 20;
   const PrimExpr x = evaluator.read(operand, index);
   const PrimExpr power =

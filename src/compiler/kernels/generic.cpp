@@ -94,7 +94,7 @@ class GenericLoops : KernelWriter {
     if (axis < 0) return scalar;
     Traversal best = split_at(axis, lanes_);
     const int scattered = count_scattered(best);
-    // Only a step that starts anywhere shows that the rows join without a division for each vector.
+    // Rows are joined only if a vector at any column is contiguous, since otherwise each vector would need a division.
     for (; scattered == 0 && axis > 0 && count_scattered(split_at(axis - 1, lanes_), false) == 0; --axis)
       best = split_at(axis - 1, lanes_);
     if (const std::optional<Traversal> wider = across_short_rows(best)) return *wider;

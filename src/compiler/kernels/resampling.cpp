@@ -17,7 +17,7 @@ using graph::Value;
 using loop::PrimExpr;
 using ops::ResampleTaps;
 
-/// What to blend for one vector in each lane's place. Both tables are [taps, lanes].
+/// The taps of as many outputs as a vector has lanes. Both tables are [taps, lanes].
 struct BlendTable {
   BlendTable from(const Dim& entry) const {
     return {loop::address(offsets, entry), weights ? loop::address(weights, entry) : PrimExpr(), taps};

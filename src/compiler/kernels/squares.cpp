@@ -53,7 +53,7 @@ class SquareWriter : KernelWriter {
  public:
   explicit SquareWriter(Kernel& kernel) : KernelWriter(kernel) {}
 
-  /// For a target with operands that are transposed views.
+  /// Writes a target that has transposed views among its operands, or returns false if it has none.
   bool write_transposed(const StoredValue& target, int last, const loop::Builder::Body& otherwise) {
     const std::vector<Value> operands = operands_of(target.value);
     for (int axis = last - 1; axis >= 0; --axis) {
@@ -71,8 +71,8 @@ class SquareWriter : KernelWriter {
     return false;
   }
 
-  /// For lookups along the last axis at positions that all channels share, as in sampling an image. With the channels
-  /// of the table made contiguous first, each lookup loads a vector of them rather than gathering.
+  /// Writes a target that looks up along the last axis at positions that all channels share, as in sampling an image.
+  /// With the channels of the table made contiguous first, each lookup loads a vector of them rather than gathering.
   bool write_lookups(const StoredValue& target, int last, const loop::Builder::Body& otherwise) {
     const int channels = last - 1;
     std::vector<Value> lookups = operands_of(target.value);
@@ -193,7 +193,7 @@ class SquareWriter : KernelWriter {
         });
   }
 
-  /// Whatever is computed stays in a loop, and passes through scratch memory, so that its code is generated once.
+  /// Writes one square. Computed values pass through scratch memory in a loop, so that their code is generated once.
   void write_square(const SquarePlan& plan, const Dim& worker,
                     const std::function<Shape(const Dim& line, const Dim& column)>& index_of) {
     const int side = side_of(plan);

@@ -9,7 +9,7 @@ using namespace graph;
 
 namespace {
 
-/// A gate is at most 1, so its product with a weight cannot overflow.
+/// Returns whether `gate` has one number from 0 to 1 for each channel. Its product with a weight then cannot overflow.
 bool gates_each_channel(Value gate, Value image) {
   if (product(gate.shape()) != image.dim(-1) || gate.dim(-1) != image.dim(-1)) return false;
   while (gate.node().op->kind == OpKind::view) gate = gate.node().inputs[0];

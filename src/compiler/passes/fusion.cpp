@@ -25,7 +25,7 @@ bool is_anchor(const Node& node) {
 struct Membership {
   std::size_t group;
   bool aligned;              ///< Its element is needed at the index of the root's, and nowhere else.
-  bool is_position = false;  ///< A lookup reads at it.
+  bool is_position = false;  ///< Its value goes into the positions of a lookup.
 };
 
 class Grouping {

@@ -4,8 +4,8 @@
 
 namespace planish::ops {
 
-/// True for a convolution of f32 with weights whose groups have 2, 4 or so on up to `most` channels, both in and out,
-/// and whose window has a width that repays treating it as several depthwise ones.
+/// True for a grouped convolution that is best computed as several depthwise ones. Its weights are f32 and known before
+/// the run, and its window is 3 to 7 wide. Each group has as many filters as channels: a power of two from 2 to `most`.
 bool has_narrow_groups(const graph::Node& conv, std::int64_t most = 8);
 
 }  // namespace planish::ops

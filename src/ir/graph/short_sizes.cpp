@@ -116,7 +116,7 @@ class PiecewiseSize {
     return plain;
   }
 
-  /// The number of times that `plain` has the variable, if that is all it has.
+  /// The factor by which `plain` is a multiple of the variable, or nothing if it is no multiple.
   std::optional<std::int64_t> multiple_in(const Dim& plain) const {
     if (plain == 0) return 0;
     const std::int64_t multiple = plain.terms()[0].coefficient / variable_.value().terms()[0].coefficient;
@@ -134,7 +134,7 @@ class PiecewiseSize {
     });
   }
 
-  /// `size` is the whole size or an operand in it.
+  /// Evaluates `size`, which is the whole size or an operand in it, with the variable at `point`.
   std::int64_t value_at(const Dim& size, std::int64_t point) {
     const auto bounded = [&](__int128 number) {
       is_exact_ &= number >= -kLargestNumber && number <= kLargestNumber;
@@ -200,9 +200,9 @@ Dim shortened(const Dim& size) {
   const std::optional<Dim> rebuilt = PiecewiseSize::rebuilt(size);
   Dim result = without_opposite_extrema(without_decided_extrema(size));
   if (rebuilt && formula_length(*rebuilt, INT_MAX) <= formula_length(result, INT_MAX)) result = *rebuilt;
-  // What follows relies on knowing that a size is not negative.
+  // Later nodes must still be able to prove that the size is not negative.
   if (provably_at_most(0, size)) result = max(result, 0);
-  // The hashes in stored recipes cover the spelling of sizes, so a short one keeps it unless it loses all its extrema.
+  // The hashes in stored recipes cover the spelling of sizes, so a short one changes only to lose all its extrema.
   constexpr int kShortFormula = 8;
   if (length <= kShortFormula && std::ranges::any_of(result.terms(), extremum_in)) return size;
   return formula_length(result, length) < length ? result : size;

@@ -10,10 +10,10 @@ namespace {
 
 using std::numbers::pi;
 
-/// What f32 loses of pi / 2.
+/// The error of rounding pi / 2 to f32.
 constexpr double kHalfPiLow = pi / 2 - static_cast<float>(pi / 2);
 
-/// From here on, adding 1 changes no f32.
+/// Adding 1 to an f32 of at least this size does not change it.
 constexpr double kHuge = 0x1p30;
 
 /// `size`, which is not negative, with the sign of `x`.
@@ -130,7 +130,7 @@ PrimExpr atanh(Builder& builder, const PrimExpr& x) {
 
 PrimExpr fmod(Builder& builder, const PrimExpr& a, const PrimExpr& b) {
   if (is_for_library(builder, a)) return math("fmod", {a, b});
-  // While the quotient has at most 28 bits, f64 rounds it to no integer that it is not, and holds its product exactly.
+  // For a quotient below 2^28, the floor of the division in f64 is exact, and so is its product with the divisor.
   const PrimExpr dividend = builder.let(cast(abs(a), ElementType::f64));
   const PrimExpr divisor = builder.let(cast(abs(b), ElementType::f64));
   const PrimExpr whole = builder.let(floor(dividend / divisor));

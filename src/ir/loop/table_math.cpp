@@ -60,7 +60,7 @@ PrimExpr table_entry(const std::function<double(int)>& table, const PrimExpr& ro
 
 enum class FractionRounding : std::uint8_t { nearest = 0, down = 1 };
 
-/// What is lost when `x` is rounded to `bits` binary places. Of an infinity that is zero.
+/// `x` minus `x` rounded to `bits` binary places, or zero if `x` is infinite.
 PrimExpr fraction_of(const PrimExpr& x, int bits, FractionRounding rounding) {
   constexpr int kCurrentRounding = 4;
   return intrinsic(

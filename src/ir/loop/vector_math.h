@@ -7,7 +7,7 @@ namespace planish::loop {
 /// The first of two parts of ln 2, short enough for its product with an exponent to be exact.
 constexpr double kLn2High = 0x1.63p-1;  // NOLINT(modernize-use-std-numbers)
 
-/// Beyond these, exp is 0 or infinity already.
+/// In f32, exp is 0 below the lowest exponent, and infinite above the highest.
 constexpr double kLowestExponent = -105;
 constexpr double kHighestExponent = 89;
 /// A softmax weight below 2 to this power is taken for zero.
@@ -18,7 +18,7 @@ PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients);
 
 /// e to the `x`. For f32 it stays in vector registers, and keeps NaN, infinity and subnormal results.
 PrimExpr exp(Builder& builder, const PrimExpr& x);
-/// exp in fewer instructions, for an f32 `x` that is not above zero, or at any rate below 64.
+/// exp in fewer instructions, for an f32 `x` that cannot overflow it: one below 64.
 PrimExpr exp_of_non_positive(Builder& builder, const PrimExpr& x);
 
 /// A softmax weight: 2 to the `x`, which is f32 and not positive. Results below 2^-80 are flushed to 0, so that

@@ -110,7 +110,7 @@ PrimExpr AttentionAccess::modified(const Shape& index, const Lanes& lanes, const
 
 PrimExpr AttentionAccess::effective(const PrimExpr& weight) const {
   if (undefined_rows != ops::UndefinedRows::zero) return weight;
-  // No weight is negative, and on x86 this form is one instruction.
+  // No weight is negative, so this select only turns NaN into zero. On x86 it is one instruction.
   return loop::select(loop::less(loop::real(0), weight), weight, loop::real(0));
 }
 

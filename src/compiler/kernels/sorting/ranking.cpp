@@ -59,7 +59,7 @@ class RankingWriter : KernelWriter {
       }
       builder_.for_each("position", length_, [&](const Dim& position) {
         const Dim start = builder_.let_index((outer * length_ + position) * inner_ + first);
-        // The hardware does not foresee strides this long. The lines that come next are just beside these.
+        // The hardware does not prefetch at strides this long. Later vectors of lines read the next cache lines.
         builder_.prefetch(loop::address(x_, start + 2 * kCacheLineBytes / size_of(dtype_)));
         insert(best, read_keys(x_, start, width, mask), position);
       });
@@ -70,7 +70,7 @@ class RankingWriter : KernelWriter {
     });
   }
 
-  /// `best` holds variables, of which as many are in use as positions came before this one.
+  /// Inserts each lane's key into `best`, a sorted list of variables whose first `position` entries are in use.
   void insert(const std::vector<KeyedItems>& best, const PrimExpr& keys, const Dim& position) const {
     const PrimExpr own = loop::cast(position, best[0].positions.type().element);
     std::vector<PrimExpr> precedes(best.size());

@@ -86,7 +86,7 @@ Dim KeySelector::take_least(const ReadKeys& read, const Dim& k, const PrimExpr& 
   };
   const auto append = [&](const Dim& first, const PrimExpr& mask) {
     const PrimExpr keys = read(first, mask);
-    // The minima end before this vector, which therefore can hold the keys while their lanes are picked.
+    // The unused vector after the minima holds the keys while their lanes are picked.
     const PrimExpr spare = builder_.let(loop::address(minima_, blocks * kKeyLanes));
     builder_.store(spare, key_vector(0), keys);
     const PrimExpr passing = mask ? passing_lanes(keys) & lane_bits(mask) : passing_lanes(keys);

@@ -85,7 +85,8 @@ Items non_max_suppression(const Call& call) {
   check(logical_not(less(operands.iou_threshold, 0) | less(1, operands.iou_threshold)),
         "iou_threshold must be from 0 to 1");
   Dim most = min(call.has_input(2) ? measure(call.input(2)) : 0, scores.dim(2));
-  // Exporters write "no limit" as a huge number. Counting the candidates costs less than places for all boxes would.
+  // Exporters write "no limit" as a huge number. The count of boxes above the score threshold is a tighter limit, and
+  // finding it costs less than filling and searching a result with a place for every box.
   constexpr std::int64_t kFewPlaces = 512;
   if (operands.score_threshold && !provably_at_most(most, kFewPlaces)) {
     const Value candidates = sum(cast(less(operands.score_threshold, scores), ElementType::i32), {2});

@@ -127,7 +127,7 @@ Importer running(Value (*totals)(Value, int), double identity) {
     const int axis = call.axis_input(1, x.rank(), 0);
     if (call.flag("reverse")) x = reverse(x, axis);
     if (call.flag("exclusive")) {
-      // A concat rather than a pad, under whose mask a reversed axis would be gathered.
+      // This shift is a concat, since a pad would have to gather the elements of a reversed axis.
       Shape first = x.shape();
       first[axis] = min(x.dim(axis), 1);
       x = concat({broadcast(scalar_like(x, identity), first), slice(x, axis, 0, x.dim(axis) - first[axis])}, axis);

@@ -153,7 +153,7 @@ Value nearest_positions(const Method& method, const Scaling& scaling, Value coor
   const bool repeats =
       (method.coordinates == "asymmetric" && (method.rounding == "floor" || method.rounding == "simple")) ||
       (method.coordinates == "half_pixel" && method.rounding.starts_with("round"));
-  // This case needs no f64, which some GPUs lack.
+  // Repeating each input needs no coordinates in f64, which some GPUs lack.
   if (repeats && scaling.whole_factor)
     return iota(coordinates.graph(), scaling.size) / size_as(coordinates.graph(), *scaling.whole_factor);
   if (method.rounding == "round_prefer_floor") coordinates = ceil(coordinates - 0.5);

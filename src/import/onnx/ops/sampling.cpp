@@ -119,7 +119,8 @@ Items for_each_box(const Call& call, Value boxes, Value images,
                    const std::function<Value(Value image, Value box)>& pool_one) {
   const Value x = call.input(0, 4);
   check(is_index_below(images, x.dim(0)), "a box's batch index is out of range");
-  // A loop's operands are stored as it takes them, so with channels last each sample is a vector of channels.
+  // No transposition is moved into a loop, so the image is transposed once before it. With channels last, each sample
+  // is then a contiguous vector.
   const Value pixels = channels_last(x);
   return {channels_first(repeat(call.graph(), boxes.dim(0), {}, [&](Region& region, const Dim& number, const Values&) {
     const Value image = channels_first(slice(region(pixels), 0, measure(pick(region(images), 0, number)), 1));

@@ -30,7 +30,7 @@ Value transformed(Value x, int axis, const Dim& length, const FourierOptions& op
   if (length.is_constant()) {
     y = by_plan(signal, general, options);
   } else {
-    // A convolution takes ten times as long, so each run looks whether its length needs one.
+    // Bluestein's algorithm takes ten times as long as a direct transform, so each run checks if its length needs it.
     Region direct(graph);
     Region convolving(graph);
     y = branch(graph, FourierPlan::is_smooth(length).as_number(), direct,

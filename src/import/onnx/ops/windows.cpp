@@ -162,7 +162,7 @@ Items max_pool(const Call& call) {
   const Shape image = axes_of(call.input(0), 2);
   const Dim planes = y.dim(0) * y.dim(1);
   const Taps taps = taps_in(graph, window, image, axes_of(y, 2));
-  // The taps come before the outputs, along which vectors then run. The first tap has the lowest position.
+  // The outputs are the last axis, so that vectors run along them. Of equal maxima, the lowest position wins.
   const Value positions = swap_last_axes(taps.positions);
   const Value seen = gather(reshape(call.input(0), {planes, product(image)}), positions, 1);
   const Value is_largest =
@@ -201,7 +201,8 @@ Items max_unpool(const Call& call) {
   return {reshape(scatter(filled(call.graph(), x.dtype(), {product(shape)}, 0), positions, flatten(x)), shape)};
 }
 
-/// Undilated taps are taken a stride at a time.
+/// How many taps along `axis` one slice of `sum_of_shifted_taps` takes. Without dilation, a stride's worth of taps fill
+/// different phases, and can share a slice.
 std::int64_t taps_in_a_slice(const Window& window, int axis) {
   return window.dilations[axis] == 1 ? window.strides[axis] : 1;
 }

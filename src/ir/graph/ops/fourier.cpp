@@ -152,7 +152,7 @@ Condition FourierPlan::is_smooth(const Dim& length) {
   for (const auto& [prime, exponent] : kSmoothFactors) {
     for (int i = 0; i < exponent; ++i) multiple *= prime;
   }
-  // Only a divisor of a number has a greater quotient there than at the number before.
+  // A number d divides m exactly if (m - 1) / d < m / d.
   const Dim divisor = max(length, 1);
   return Condition::less((multiple - 1) / divisor, multiple / divisor);
 }

@@ -139,7 +139,7 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   if (combining && x.dtype() == ElementType::c64) throw UserError("complex numbers can only be replaced by a scatter");
   x.graph().require_at_most(min(positions.dim(0), 1), x.dim(0), "cannot index into an empty axis");
   RoutineBuilder builder(x.graph(), "elements", x.type());
-  // One number everywhere is written as it is, so that no tensor of it is stored and read.
+  // If `x` is a broadcast scalar, the routine fills the result with that scalar, so `x` need not be stored.
   const bool is_uniform = x.is(kBroadcast) && product(x.node().inputs[0].shape()) == 1;
   const PrimExpr given = builder.input(is_uniform ? x.node().inputs[0] : x);
   in_vectors(builder, product(x.shape()), [&](const PrimExpr& index) {

@@ -46,7 +46,7 @@ std::vector<HostTensor> reduce_reference(const ReferenceCall& call) {
     const Strided target = Strided::broadcasting(result.shape());
     const T* next = x.values<T>().data();
     const std::span<T> totals = result.mutable_values<T>();
-    // A row at a time, since finding each element's total would take longer than combining it.
+    // The loop takes a row at a time, since finding each element's total would take longer than combining it.
     Extents rows = x.shape();
     const std::int64_t length = rows.empty() ? 1 : std::exchange(rows.back(), 1);
     const std::int64_t stride = rows.empty() ? 0 : target.strides.back();
