@@ -56,10 +56,10 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
 
 /// The CPU, among those of a library's `target`, that `function` is compiled for.
 const Target& cpu_of(const llvm::Function& function, const Target& target) {
-  for (std::size_t i = target.older.size(); i-- > 0;) {
-    if (function.getName().starts_with(prefix_of_older(i))) return target.older[i];
-  }
-  return target;
+  const Target* own = &target;
+  for (std::size_t i = 0; i < target.older.size(); ++i)
+    own = function.getName().starts_with(prefix_of_older(i)) ? &target.older[i] : own;
+  return *own;
 }
 
 void set_attributes(llvm::Function& function, const Target& target, bool portable) {
