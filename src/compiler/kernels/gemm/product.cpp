@@ -10,6 +10,9 @@ using loop::PrimExpr;
 
 namespace {
 
+/// With fewer rows, copying a panel takes longer than it saves.
+constexpr std::int64_t kFewestRowsToCopy = 128;
+
 /// A task is a block of row tiles by a range of panels. Each panel passes over all the block's tiles.
 struct Blocking {
   std::int64_t tiles;
@@ -17,6 +20,7 @@ struct Blocking {
   bool streams_weights;  ///< The weights come from beyond L2, so they are prefetched.
   /// For split-K: a task takes the depth in this many parts, and keeps its accumulators in memory between them.
   std::int64_t parts = 1;
+  bool copies_panels = false;  ///< A task first copies each panel into memory of its own.
 };
 
 /// The number of parts for split-K, which keeps long panels and long rows from pushing each other out of L2. One thread
@@ -56,6 +60,14 @@ Blocking choose_blocking(Kernel& kernel, const Product& product, const ProductSi
   const auto even_blocks = [&](std::int64_t most_tiles) {
     return product.axes.rows().is_constant() ? even_share(all_tiles, most_tiles) : most_tiles;
   };
+
+  // A caller's tensor is seldom aligned to cache lines, so each tile would load its vectors across two of them.
+  if (kernel.anchor()->op == &ops::kMatmul && kernel.anchor()->inputs[1].is(ops::kInput) &&
+      !kernel.result().graph().is_region() && size.format.dot_group() == 1 && size.columns >= width &&
+      !provably_at_most(product.axes.rows(), kFewestRowsToCopy - 1)) {
+    const std::int64_t tiles = even_blocks(ceil_div(2 * kFewestRowsToCopy, tile.rows));
+    return {.tiles = tiles, .panels = pieces_per_task(all_panels), .streams_weights = false, .copies_panels = true};
+  }
 
   // Weights that stay in L2: sweep the rows once. Threads then keep to their own rows from layer to layer.
   const std::int64_t activation_bytes = size.rows * (row_bytes + size.columns * 4);
@@ -130,6 +142,8 @@ class ProductKernel : KernelWriter {
         task.accumulators = kernel_.scratch(blocking_.tiles * shape_.rows * blocking_.panels * panels_.width(), worker,
                                             size_.format.accumulator);
       }
+      if (blocking_.copies_panels)
+        task.copy = kernel_.scratch(depth_ * panels_.width(), worker, product_.right.dtype());
       builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
         if (paired_) paired_->prepare(worker, task.first_tile, part);
         builder_.for_range("panel", task.first_panel, task.end_panel,
@@ -150,12 +164,24 @@ class ProductKernel : KernelWriter {
     Dim first_panel;
     Dim end_panel;
     PrimExpr accumulators;  ///< Between the parts of split-K: [panel, row, column]
+    PrimExpr copy;          ///< Of the current panel, if panels are copied.
   };
+
+  Panel copied(const Panel& panel, const PrimExpr& copy) const {
+    const std::int64_t width = panels_.width();
+    const Condition pays = Condition::at_most(kFewestRowsToCopy, product_.axes.rows());
+    builder_.for_each("k", select(pays, depth_, 0), [&](const Dim& k) {
+      for (std::int64_t column = 0; column < std::min(width, panel.columns.bounds().high); column += lanes_)
+        builder_.store(copy, loop::ramp(k * width + column, 1, lanes_), panel.load(k, column, lanes_));
+    });
+    return {builder_.let(loop::select(loop::holds(pays), copy, panel.pointer), "panel"),
+            builder_.let_index(select(pays, width, panel.pitch), "pitch"), panel.columns, false};
+  }
 
   void compute_panel(const ProductTask& task, const Dim& part, const Dim& number) {
     const Dim length = depth_ / blocking_.parts;
     panels_.with_panel(product_.right.dim(0) == 1 ? 0 : task.group, number, [&](const Panel& whole) {
-      const Panel panel = whole.advanced(part * length);
+      const Panel panel = task.copy ? copied(whole, task.copy) : whole.advanced(part * length);
       std::optional<Dim> next;
       if (blocking_.parts > 1) {
         const Condition is_last = Condition::at_most(task.end_panel, number + 1);
