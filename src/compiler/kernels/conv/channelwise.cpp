@@ -96,7 +96,7 @@ class Channelwise : KernelWriter {
   }
 
   /// Tiles that cannot touch the padding share a loop. The others are generated one by one if the width is known, and
-  /// otherwise done a pixel at a time.
+  /// otherwise share a second loop.
   void compute_block(const RowBlock& block, const Dim& piece, const Dim& pieces) {
     const std::int64_t tile_stride = tile_ * window_.strides[last_];
     const Dim padding = window_.pads_before[last_];
@@ -104,19 +104,40 @@ class Channelwise : KernelWriter {
     const Dim end = min(interior_pixels, width_) / tile_;
     const Dim begin = min(ceil_div(padding, tile_stride), end);
     const auto border = [&](const Dim& from, const Dim& to) {
-      if (!from.is_constant() || !to.is_constant()) {
-        builder_.for_range("x", from, to, [&](const Dim& x) { compute_tile(block, x, 1, false); });
-        return;
-      }
       for (std::int64_t x = from.constant(); x < to.constant(); x += tile_) {
         compute_tile(block, x, std::min(tile_, to.constant() - x), false);
       }
     };
     const auto start_of = [&](const Dim& number) { return begin + (end - begin) * number / pieces; };
-    builder_.branch(loop::less(piece, Dim(1)), [&] { border(0, begin * tile_); });
+    const bool is_known = begin.is_constant() && end.is_constant() && width_.is_constant();
+    builder_.branch(loop::less(piece, Dim(1)), [&] {
+      if (is_known) {
+        border(0, begin * tile_);
+        return;
+      }
+      const Dim skipped = builder_.let_index(end - begin, "interior");
+      builder_.for_each("border", ceil_div(width_, tile_) - skipped, [&](const Dim& number) {
+        const Dim tile = builder_.let_index(select(Condition::less(number, begin), number, number + skipped));
+        compute_tile(block, tile * tile_, tile_, false);
+      });
+    });
     builder_.for_range("tile", start_of(piece), start_of(piece + 1),
                        [&](const Dim& tile) { compute_tile(block, tile * tile_, tile_, true); });
-    builder_.branch(loop::less(pieces - 2, piece), [&] { border(end * tile_, width_); });
+    if (is_known) builder_.branch(loop::less(pieces - 2, piece), [&] { border(end * tile_, width_); });
+  }
+
+  /// Applies the epilogue to the pixels from `index` on. A border's tile may reach beyond a row of unknown width.
+  void finish_pixels(Shape index, const std::vector<PrimExpr>& totals, const Lanes& lanes, bool is_interior) {
+    Evaluator epilogue(kernel_);
+    for (const PrimExpr& total : totals) {
+      const PrimExpr is_inside = is_interior ? loop::boolean(true) : loop::less(index[last_ + 1], width_);
+      if (is_inside.known_truth() == true) {
+        epilogue.finish_anchor(index, total, lanes);
+      } else {
+        builder_.branch(is_inside, [&] { Evaluator(kernel_).finish_anchor(index, total, lanes); });
+      }
+      index[last_ + 1] += 1;
+    }
   }
 
   void compute_tile(const RowBlock& block, const Dim& x, std::int64_t pixels, bool is_interior) {
@@ -138,7 +159,7 @@ class Channelwise : KernelWriter {
   }
 
   /// One filter over all the input's channels, whose lanes are summed at the end.
-  void compute_filter(Shape index, std::int64_t pixels, bool is_interior) {
+  void compute_filter(const Shape& index, std::int64_t pixels, bool is_interior) {
     const std::vector<PrimExpr> accumulators = new_accumulators(pixels);
     for_each_vector(builder_, node_.inputs[0].dim(-1), lanes_, [&](const Dim& channel, const Lanes& lanes) {
       for_each_outer_tap(index, {}, [&](const Shape& tap) {
@@ -146,14 +167,12 @@ class Channelwise : KernelWriter {
         add_window_row(source, index.back(), tap, lanes, is_interior, accumulators);
       });
     });
-    Evaluator epilogue(kernel_);
-    for (const PrimExpr& accumulator : accumulators) {
-      epilogue.finish_anchor(index, builder_.let(loop::horizontal_add(accumulator)), {});
-      index[last_ + 1] = index[last_ + 1] + 1;
-    }
+    std::vector<PrimExpr> totals = accumulators;
+    for (PrimExpr& total : totals) total = builder_.let(loop::horizontal_add(total));
+    finish_pixels(index, totals, {}, is_interior);
   }
 
-  void compute_pixels(Shape index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
+  void compute_pixels(const Shape& index, std::int64_t pixels, const Lanes& lanes, bool is_interior) {
     // A small filter leaves too little arithmetic to hide the cache misses of its stores.
     constexpr std::int64_t kFewTaps = 9;
     if (weights_ && window_.taps() * group_ <= kFewTaps) {
@@ -170,11 +189,7 @@ class Channelwise : KernelWriter {
       for (std::int64_t pixel = 0; pixel < pixels && group_ > 1; ++pixel)
         builder_.assign(accumulators[pixel], loop::shuffle({accumulators[pixel]}, lanes.width, next_lane));
     });
-    Evaluator epilogue(kernel_);
-    for (const PrimExpr& accumulator : accumulators) {
-      epilogue.finish_anchor(index, accumulator, lanes);
-      index[last_ + 1] = index[last_ + 1] + 1;
-    }
+    finish_pixels(index, accumulators, lanes, is_interior);
   }
 
   /// Loops over the taps on all axes but the last, leaving out those in the padding.
