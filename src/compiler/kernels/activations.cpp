@@ -19,6 +19,10 @@ PrimExpr fast_activation(Kernel& kernel, Evaluator& evaluator, const graph::Node
     const PrimExpr x = evaluator.read(node.inputs[0], index);
     return has_tables(x) ? loop::erf_by_table(builder, x) : PrimExpr();
   }
+  if (ops::is_function(node, "tanh")) {
+    const PrimExpr x = evaluator.read(node.inputs[0], index);
+    return has_tables(x) ? loop::tanh_by_table(builder, x) : PrimExpr();
+  }
   if (ops::is_function(node, "exp")) {
     const Value exponent = node.inputs[0];
     const PrimExpr x = evaluator.read(exponent, index);

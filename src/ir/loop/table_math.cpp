@@ -10,6 +10,7 @@ namespace {
 /// The lanes of a register, and the entries of a table.
 constexpr int kEntries = 16;
 constexpr Type kRegister{ElementType::f32, kEntries};
+constexpr Type kRegisterOfBits{ElementType::i32, kEntries};
 
 /// Row i is a minimax fit of erf(i/4 + r) for |r| <= 1/8, with the constant coefficient first. The last row rises to
 /// exactly 1 at `kErfIsOne`.
@@ -33,6 +34,31 @@ constexpr std::array<std::array<double, 6>, kEntries> kErfPieces{{
     {0.999999285, 5.39946859e-06, -1.88872018e-05, 4.22784979e-05, -6.95547278e-05, 8.39459317e-05},
     {0.999999881, 9.14544955e-07, -1.91550134e-06, 2.20713646e-05, -1.41487726e-05, -0.000315514539},
 }};
+
+/// Each row is a centre c, and then a minimax fit of tanh(c + r) with the constant coefficient first. The pieces cut
+/// each binade of 1 + x into four, so they widen as tanh flattens. From 9 on the result is 1.
+constexpr std::array<std::array<double, 8>, kEntries> kTanhPieces{{
+    {0, 0, 1, -1.09744303e-06, -0.333270192, -0.00118373276, 0.143084303, -0.0369770899},
+    {0.375, 0.3583574, 0.871580005, -0.312338352, -0.178608745, 0.168281779, 0.019447526, -0.0752595365},
+    {0.625, 0.554599702, 0.692419112, -0.38399443, -0.0178119745, 0.134559229, -0.0562523007, 0.10904377},
+    {0.87499994, 0.703905582, 0.504516959, -0.35514167, 0.0817989781, 0.0623377226, -0.0580996014, -0.0506577976},
+    {1.25, 0.848283648, 0.280414879, -0.237872213, 0.108318798, -0.0125632612, -0.0196037479, 0.0149321072},
+    {1.75000012, 0.941375554, 0.113812037, -0.107139975, 0.0629272014, -0.0235211849, 0.00349416491, 0.00207404001},
+    {2.24999952, 0.978026092, 0.0434649587, -0.0425093174, 0.0270875897, -0.012345315, 0.00398045499, -0.000486821984},
+    {2.75000048, 0.991859734, 0.016214272, -0.0160827637, 0.0105464784, -0.00508025149, 0.00191092759, -0.000748699647},
+    {3.4999969, 0.998177886, 0.00364097371, -0.00363431079, 0.0024118002, -0.00119738083, 0.000490210194,
+     -0.000157611124},
+    {4.50005245, 0.999753237, 0.000493476167, -0.000493352185, 0.000328392111, -0.000164054058, 6.82870887e-05,
+     -2.26189131e-05},
+    {5.50036287, 0.999966621, 6.67575805e-05, -6.67551503e-05, 4.44523939e-05, -2.22249528e-05, 9.27267229e-06,
+     -3.08526819e-06},
+    {6.49897194, 0.99999547, 9.06007972e-06, -9.05997513e-06, 6.03350054e-06, -3.0173253e-06, 1.25884412e-06,
+     -4.17862196e-07},
+    {8, 0.999999762, 4.50298899e-07, -2.14988489e-07, 2.96899913e-07, -7.72734495e-07, 6.88506958e-08, 3.92186422e-07},
+    {9, 1, 0, 0, 0, 0, 0, 0},
+    {9, 1, 0, 0, 0, 0, 0, 0},
+    {9, 1, 0, 0, 0, 0, 0, 0},
+}};
 // NOLINTEND(modernize-use-std-numbers)
 
 PrimExpr in_each_lane(double value) { return literal(kRegister, value); }
@@ -53,9 +79,13 @@ PrimExpr rounder_to(int bits) { return in_each_lane(std::ldexp(1.5, 23 - bits));
 PrimExpr table_entry(const std::function<double(int)>& table, const PrimExpr& rounded) {
   std::vector<PrimExpr> pairs(kEntries);
   for (int i = 0; i < kEntries; ++i) pairs[i] = literal({ElementType::f32, 2}, table(i));
-  return intrinsic(
-      "llvm.x86.avx512.permvar.sf.512", kRegister,
-      {shuffle(pairs, kEntries, [](int lane) { return 2 * lane; }), bit_cast(rounded, {ElementType::i32, kEntries})});
+  return intrinsic("llvm.x86.avx512.permvar.sf.512", kRegister,
+                   {shuffle(pairs, kEntries, [](int lane) { return 2 * lane; }), bit_cast(rounded, kRegisterOfBits)});
+}
+
+PrimExpr with_sign_of(const PrimExpr& x, const PrimExpr& size) {
+  const PrimExpr sign = bit_cast(x, kRegisterOfBits) & integer_literal(kRegisterOfBits, INT32_MIN);
+  return bit_cast(bit_cast(size, kRegisterOfBits) | sign, kRegister);
 }
 
 enum class FractionRounding : std::uint8_t { nearest = 0, down = 1 };
@@ -98,8 +128,21 @@ PrimExpr erf_by_table(Builder& builder, const PrimExpr& x) {
       const PrimExpr coefficient = table_entry([&](int i) { return kErfPieces[i][power]; }, piece);
       sum = sum ? multiply_add(sum, rest, coefficient) : coefficient;
     }
-    const Type bits{ElementType::i32, kEntries};
-    return bit_cast(bit_cast(sum, bits) | (bit_cast(given, bits) & integer_literal(bits, INT32_MIN)), kRegister);
+    return with_sign_of(given, sum);
+  });
+}
+
+PrimExpr tanh_by_table(Builder& builder, const PrimExpr& x) {
+  return for_each_register(builder, x, [&](const PrimExpr& given) {
+    const PrimExpr size = builder.let(minimum(abs(given), real(10)));
+    // The piece is two bits of the exponent and two of the fraction. Doubling 1 + x makes the first piece number 0.
+    const PrimExpr bits = bit_cast(multiply_add(size, real(2), real(2)), kRegisterOfBits);
+    const PrimExpr piece = builder.let(shift_right(bits, integer_literal(kRegisterOfBits, 21)));
+    const auto entry = [&](int column) { return table_entry([&](int i) { return kTanhPieces[i][column]; }, piece); };
+    const PrimExpr rest = builder.let(size - entry(0));
+    PrimExpr sum = entry(7);
+    for (int column = 6; column > 0; --column) sum = multiply_add(sum, rest, entry(column));
+    return with_sign_of(given, sum);
   });
 }
 

@@ -13,6 +13,8 @@ bool suits_table_math(const PrimExpr& x);
 PrimExpr exp_by_table(Builder& builder, const PrimExpr& x, double highest = kHighestExponent);
 /// `erf`, within 2 ulps.
 PrimExpr erf_by_table(Builder& builder, const PrimExpr& x);
+/// `tanh`, within 2 ulps.
+PrimExpr tanh_by_table(Builder& builder, const PrimExpr& x);
 /// `weight_of`, with the same error.
 PrimExpr weight_by_scaling(Builder& builder, const PrimExpr& x);
 
