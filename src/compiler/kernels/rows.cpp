@@ -41,10 +41,11 @@ void RowProgram::collect(Value value, Cone& cone) const {
   for (const Value input : value.node().inputs) collect(input, cone);
 }
 
-std::map<Value, PrimExpr> RowProgram::choose_kept(const Node& reduction, const Cone& cone) {
+std::map<Value, PrimExpr> RowProgram::choose_kept(const std::vector<const Node*>& reductions, const Cone& cone) {
   std::map<Value, PrimExpr> kept;
   for (const Node* user : kernel_.group().row_wise) {
-    if (user == &reduction || cone.contains(user->output()) || at_hand_.contains(user->output())) continue;
+    if (std::ranges::count(reductions, user) > 0 || cone.contains(user->output()) || at_hand_.contains(user->output()))
+      continue;
     for (const Value input : user->inputs) {
       if (!cone.contains(input) || kept.contains(input)) continue;
       Cone own;
@@ -55,31 +56,53 @@ std::map<Value, PrimExpr> RowProgram::choose_kept(const Node& reduction, const C
   return kept;
 }
 
-int RowProgram::width_for(Value value) const {
-  Cone cone;
-  collect(value, cone);
-  const int widest = std::ranges::any_of(cone, is_expensive) ? 2 * lanes_ : 4 * lanes_;
-  return std::min(widest, reduction_width(kernel_, value.dim(-1)));
+std::vector<const Node*> RowProgram::sharing_pass_with(const Node& reduction) const {
+  const auto needs_earlier_pass = [](Value value) {
+    return value.node().op->kind != OpKind::elementwise || value.dim(-1) == 1 || ends_softmax(value.node());
+  };
+  std::vector reductions{&reduction};
+  for (const Node* node : kernel_.group().row_wise) {
+    // Each reduction takes up to four registers for its accumulators.
+    constexpr std::size_t kMostReductions = 2;
+    if (node->op->kind != OpKind::reduction || node->id <= reduction.id || reductions.size() == kMostReductions ||
+        totals_.contains(node) || node->inputs[0].shape() != reduction.inputs[0].shape())
+      continue;
+    Cone cone;
+    collect(node->inputs[0], cone);
+    if (std::ranges::none_of(cone, needs_earlier_pass)) reductions.push_back(node);
+  }
+  return reductions;
 }
 
 PrimExpr RowProgram::reduce(const Node& reduction) {
-  const Value term = reduction.inputs[0];
-  const graph::Reduction kind = reduction.get(graph::kReductionAttr);
+  if (!totals_.contains(&reduction)) reduce_together(sharing_pass_with(reduction));
+  const PrimExpr& total = totals_.at(&reduction);
+  return reduction.get(graph::kReductionAttr) == graph::Reduction::sum ? loop::horizontal_add(total)
+                                                                       : loop::horizontal_max(total);
+}
+
+void RowProgram::reduce_together(const std::vector<const Node*>& reductions) {
+  const Shape& shape = reductions[0]->inputs[0].shape();
   Cone cone;
-  collect(term, cone);
-  const std::map<Value, PrimExpr> kept = choose_kept(reduction, cone);
-  const int width = width_for(term);
+  for (const Node* node : reductions) collect(node->inputs[0], cone);
+  const std::map<Value, PrimExpr> kept = choose_kept(reductions, cone);
+  const bool is_heavy = std::ranges::any_of(cone, is_expensive);
+  const int width = std::min((is_heavy ? 2 : 4) * lanes_, reduction_width(kernel_, shape.back()));
   // A pass that waits for arithmetic leaves the memory idle, so it fetches what the next row reads and writes.
-  const bool prefetches =
-      std::ranges::any_of(cone, is_expensive) && term.shape() == kernel_.result().shape() && outgrows_l2(kernel_);
-  const PrimExpr identity = identity_of(kind, {term.dtype(), width});
-  const PrimExpr total = builder_.mutable_variable(identity, "total");
-  for_each_vector(builder_, term.dim(-1), width, [&](const Dim& first, const Lanes& lanes) {
+  const bool prefetches = is_heavy && shape == kernel_.result().shape() && outgrows_l2(kernel_);
+  const auto identity = [&](const Node* node) {
+    return identity_of(node->get(graph::kReductionAttr), {node->inputs[0].dtype(), width});
+  };
+  for (const Node* node : reductions) totals_[node] = builder_.mutable_variable(identity(node), "total");
+  for_each_vector(builder_, shape.back(), width, [&](const Dim& first, const Lanes& lanes) {
     Evaluator evaluator(kernel_, lanes);
     const Dim column = first + lanes.lane();
-    if (prefetches) prefetch_epilogue(kernel_, index_of(kernel_.result(), first + term.dim(-1)), width);
-    const PrimExpr next = evaluator.read(term, index_of(term, column));
-    builder_.assign(total, combine(kind, total, lanes.mask() ? loop::select(lanes.mask(), next, identity) : next));
+    if (prefetches) prefetch_epilogue(kernel_, index_of(kernel_.result(), first + shape.back()), width);
+    for (const Node* node : reductions) {
+      PrimExpr next = evaluator.read(node->inputs[0], index_of(node->inputs[0], column));
+      if (lanes.mask()) next = loop::select(lanes.mask(), next, identity(node));
+      builder_.assign(totals_[node], combine(node->get(graph::kReductionAttr), totals_[node], next));
+    }
     for (const auto& [value, memory] : kept)
       evaluator.store(memory, column, evaluator.read(value, index_of(value, column)));
   });
@@ -89,7 +112,6 @@ PrimExpr RowProgram::reduce(const Node& reduction) {
     };
     at_hand_.insert(value);
   }
-  return kind == graph::Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
 }
 
 void RowProgram::for_each_column(const Dim& length, const std::function<void(const Dim&, const Lanes&)>& body) {
