@@ -141,26 +141,29 @@ Items einsum(const Call& call) {
   return {transpose(result.x, result.axes(output))};
 }
 
-/// By elimination with partial pivoting.
+/// By elimination with partial pivoting. The matrix is transposed, so that a pivot is sought along a row, and each step
+/// drops that row. No columns are exchanged: each has the sign of its cofactor, or 0 once it has given a pivot.
 Items determinant(const Call& call) {
   const Value x = call.input(0);
   const Shape batch = axes_of(x, 0, x.rank() - 2);
   const Dim& size = x.dim(-1);
-  const auto eliminate = [&](Region& region, const Dim& number, const Values& carried) {
-    const Value step = size_as(region.graph(), number);
-    const Value rows = positions_along(region.graph(), size, 1, 3);
-    const Value column = slice(carried[0], 2, number, 1);
-    const Value best = argmax(select(less(rows, step), -1, abs(column)), 1);
-    const Value exchanged = select(equal(rows, step), best, select(equal(rows, best), step, rows));
-    const Value pivot_row = take(carried[0], best, 1);
-    const Value pivot = slice(pivot_row, 2, number, 1);
-    const Value factors = select(at_most(rows, step) | equal(pivot, 0), 0, take(column, exchanged, 1) / pivot);
-    return Iteration{
-        {take(carried[0], exchanged, 1) - factors * pivot_row, carried[1] * select(equal(best, step), pivot, -pivot)}};
+  const auto eliminate = [&](Region& region, const Dim& /*number*/, const Values& carried) {
+    const Value signs = carried[1];
+    const Value row = slice(carried[0], 1, 0, 1);
+    const Value rest = slice(carried[0], 1, 1, max(carried[0].dim(1) - 1, 0));
+    const Value columns = positions_along(region.graph(), size, 2, 3);
+    const Value best = argmax(select(equal(signs, 0), -1, abs(row)), 2);
+    const Value pivot = take(row, best, 2);
+    const Value factors = select(equal(pivot, 0), 0, row / pivot);
+    return Iteration{{rest - take(rest, best, 2) * factors,
+                      select(equal(columns, best), 0, select(less(best, columns), -signs, signs)),
+                      carried[2] * (take(signs, best, 2) * pivot)}};
   };
-  const Values initial{reshape(x, {product(batch), size, size}),
+  const Value is_odd = bit_and(positions_along(call.graph(), size, 2, 3), size_as(call.graph(), 1));
+  const Values initial{swap_last_axes(reshape(x, {product(batch), size, size})),
+                       broadcast(cast(1 - is_odd * 2, x.dtype()), {product(batch), 1, size}),
                        filled(call.graph(), x.dtype(), {product(batch), 1, 1}, 1)};
-  return {reshape(repeat(call.graph(), size, initial, eliminate)[1], batch)};
+  return {reshape(repeat(call.graph(), size, initial, eliminate)[2], batch)};
 }
 
 /// Row m of `x` by each of the matrices that groups[m] chooses from `weights`, [matrices, K, N].
