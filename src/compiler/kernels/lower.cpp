@@ -7,6 +7,7 @@
 #include "compiler/kernels/observed_lowering.h"
 #include "compiler/kernels/step_work.h"
 #include "compiler/kernels/thread_chains.h"
+#include "compiler/passes/patterns.h"
 #include "ir/graph/bands.h"
 #include "ir/graph/control.h"
 #include "ir/graph/sequences.h"
@@ -182,7 +183,7 @@ class GraphLowering {
 
   Placement copy(Value value) {
     const Placement place = storage_.allocate(value.type());
-    add_step(value, place, {});
+    add_step(value, place, passes::group_of_pattern(value));
     return place;
   }
 
