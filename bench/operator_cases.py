@@ -247,6 +247,7 @@ def images() -> Iterator[Case]:
         yield case("Resize", f"{mode}, twice", IMAGE, None, np.array([1, 1, 2, 2], float32), mode=mode)
         yield case("GridSample", mode, IMAGE, uniform(-1.1, 1.1, N, SIDE, SIDE, 2), mode=mode)
     yield case("Resize", "linear, a picture", normal(*PICTURE), None, None, [1, 3, 224, 224], mode="linear")
+    yield case("Resize", "nearest, from 720p", normal(N, 3, Free(720), Free(1280)), None, None, [1, 3, 224, 224])
     yield case("Upsample", "", IMAGE, np.array([1, 1, 2, 2], float32)).but(opset=9)
     yield case("GridSample", "a picture", normal(*PICTURE), uniform(-1, 1, N, Free(224), Free(224), 2))
     yield case("AffineGrid", "", normal(N, 2, 3), [1, 3, 224, 224])

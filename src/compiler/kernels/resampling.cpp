@@ -17,6 +17,9 @@ using graph::Value;
 using loop::PrimExpr;
 using ops::ResampleTaps;
 
+/// Many rows are read at once, so prefetching each needs only a short lead.
+constexpr std::int64_t kAheadBytes = 4 * kCacheLineBytes;
+
 /// What to blend for one vector in each lane's place. Both tables are [taps, lanes].
 struct BlendTable {
   BlendTable from(const Dim& entry) const {
@@ -56,8 +59,13 @@ class ResamplingWriter : KernelWriter {
         const Dim first_row = builder_.let_index(group * lanes_, "first");
         const PrimExpr transposed = kernel_.scratch(round_up(row_length(x_), lanes_) * lanes_, worker, y_.dtype());
         const PrimExpr staged = kernel_.scratch(pitch(row_length(y_)) * lanes_, worker, y_.dtype());
-        blend_rows(source, row_table(first_row, worker), transposed);
-        blend_columns(transposed, columns, staged, first_row);
+        const BlendTable rows = row_table(first_row, worker);
+        builder_.branch(
+            is_sparse_copy(), [&] { pick_elements(source, rows, columns, staged); },
+            [&] {
+              blend_rows(source, rows, transposed);
+              blend_columns(transposed, columns, staged, first_row);
+            });
         store_rows(staged, first_row);
       });
     });
@@ -142,8 +150,6 @@ class ResamplingWriter : KernelWriter {
   }
 
   void blend_rows(const PrimExpr& source, const BlendTable& table, const PrimExpr& transposed) const {
-    // Many rows are read at once, so each needs only a short lead.
-    constexpr std::int64_t kAheadBytes = 4 * kCacheLineBytes;
     for_each_vector(builder_, read_length_, lanes_, [&](const Dim& first, const Lanes& lanes) {
       const PrimExpr columns = builder_.let(loop::address(source, first));
       const PrimExpr mask = lanes.mask() ? builder_.let(lanes.mask()) : PrimExpr();
@@ -171,6 +177,33 @@ class ResamplingWriter : KernelWriter {
                          [&](const Dim& offset) { return loop::load(transposed, loop::ramp(offset, 1, lanes_)); });
       for (int i = 0; i < lanes_; ++i)
         builder_.store(staged, loop::ramp(i * row_pitch + vector * lanes_, 1, lanes_), square[i]);
+    });
+  }
+
+  /// Transposing whole rows does not pay if only a few of their elements are copied.
+  PrimExpr is_sparse_copy() const {
+    return across_.weights ? loop::boolean(false) : loop::less(3 * row_length(y_), row_length(x_));
+  }
+
+  /// Copies the elements one by one, from several rows in step.
+  void pick_elements(const PrimExpr& source, const BlendTable& rows, const BlendTable& columns,
+                     const PrimExpr& staged) const {
+    const int together = std::min(lanes_, 4);
+    const Dim row_pitch = pitch(row_length(y_));
+    builder_.for_each("rows", lanes_ / together, [&](const Dim& group) {
+      std::vector<std::pair<PrimExpr, PrimExpr>> starts;
+      for (int i = 0; i < together; ++i) {
+        const Dim row = group * together + i;
+        starts.emplace_back(builder_.let(loop::address(source, loop::load(rows.offsets, row))),
+                            builder_.let(loop::address(staged, row * row_pitch)));
+      }
+      builder_.for_each("column", length_, [&](const Dim& column) {
+        const Dim offset = builder_.let_index(as_index(builder_, loop::load(columns.offsets, column)) / lanes_);
+        for (const auto& [from, to] : starts) {
+          builder_.prefetch(loop::address(from, offset + 2 * kAheadBytes / size_of(x_.dtype())), true);
+          builder_.store(to, column, loop::load(from, offset));
+        }
+      });
     });
   }
 

@@ -193,6 +193,23 @@ Value resampled(Value x, std::vector<ResampledAxis> axes) {
   return ends_in_pair ? resample(x, {singles_end, axes.end()}) : x;
 }
 
+/// As `resampled`, but skips the first of `axes`, the batch, in a run in which that keeps its size. A model that gives
+/// a fixed size for a free batch would otherwise make a pass over its input only to copy it.
+Value resampled_beside_batch(Value x, const std::vector<ResampledAxis>& axes) {
+  const auto within = [&](Region& region, Value operand, std::size_t first) {
+    std::vector<ResampledAxis> own;
+    for (const auto& [axis, positions, weights] : std::span(axes).subspan(first))
+      own.push_back({axis, region(positions), weights ? region(weights) : Value()});
+    return Values{resampled(operand, own)};
+  };
+  const Dim batch = axes[0].positions.dim(1);
+  Region then(x.graph());
+  Region otherwise(x.graph());
+  const Values skipping = within(then, slice(then(x), 0, 0, batch), 1);
+  const Values whole = within(otherwise, otherwise(x), 0);
+  return branch(x.graph(), Condition::equal(x.dim(0), batch).as_number(), then, skipping, otherwise, whole)[0];
+}
+
 /// A bool that says whether no size changes. PyTorch and ONNX Runtime then copy the input, even for a scale such as
 /// 1.1. The Value is empty if some size is sure to change, or if copying would give the same result.
 Value keeps_sizes(Value x, const Extents& axes, const std::vector<Scaling>& scalings) {
@@ -235,7 +252,10 @@ Value resized(const Call& call, const Method& method, const Extents& axes, const
       tables.push_back(filter_taps(method, x, axis, scaling, coordinates, blended));
     }
   }
-  x = resampled(x, tables);
+  const bool may_keep_batch = tables.size() > 2 && axes[0] == 0 && !x.dim(0).is_constant() &&
+                              scalings[0].is_from_size && scalings[0].size.is_constant() &&
+                              !method.coordinates.starts_with("tf_");
+  x = may_keep_batch ? resampled_beside_batch(x, tables) : resampled(x, tables);
   if (is_outside) x = select(is_outside, method.outside, x);
   if (x.dtype() == dtype) return x;
   const Interval range = integer_range(element_type_of(call.item(0))).value_or(Interval{Interval::kLowest});
