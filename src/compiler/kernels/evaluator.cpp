@@ -3,6 +3,7 @@
 #include "base/convert.h"
 #include "compiler/kernels/activations.h"
 #include "compiler/kernels/shuffled_load.h"
+#include "compiler/kernels/vector_instructions.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 
@@ -140,19 +141,25 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
   const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
   if (where->op == loop::Op::ramp && where->integer == 1) {
     const PrimExpr first = where->operands[0];
-    if (prefetch_bytes > 0)
-      builder_.prefetch(loop::address(pointer, first + Dim(prefetch_bytes / size_of(pointer.type().element))), true);
+    const std::int64_t bytes = size_of(pointer.type().element);
+    for (std::int64_t line = 0; prefetch_bytes > 0 && line < where.lanes() * bytes; line += kCacheLineBytes)
+      builder_.prefetch(loop::address(pointer, first + Dim((prefetch_bytes + line) / bytes)), true);
     // Some CPUs do not prefetch for loads under a mask.
     constexpr std::int64_t kAhead = 512;
     if (!kernel_.anchor() && guard_.lanes() > 1) builder_.prefetch(loop::address(pointer, first + Dim(kAhead)));
     // A row of padding may lie on an unmapped page, where a masked load is slow, and under qemu 7 faults.
     if (!row_guard_.known_truth()) where = loop::ramp(loop::select(row_guard_, first, Dim(0)), 1, where.lanes());
   }
-  return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
+  const PrimExpr mask = tail ? loop::both(guard_, tail) : guard_;
+  if (differs_by_lane(position.substitute(kLane, 0))) return gather(kernel_.target(), builder_, pointer, where, mask);
+  return loop::load(pointer, where, mask);
 }
 
 PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
   if (const PrimExpr activation = fast_activation(kernel_, *this, node, index)) return activation;
+  if (node.op == &ops::kCast && node.types[0].dtype == ElementType::f16) {
+    if (const PrimExpr halves = narrow_to_f16(kernel_.target(), read(node.inputs[0], index))) return halves;
+  }
   // In low precision, epilogues are a large share of the time and their last bit does not matter, so they may be
   // cheaper.
   if (kernel_.options().precision == ElementType::f32 || kernel_.options().exact)
@@ -238,8 +245,13 @@ PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& exten
   const int width = across_lanes ? reduction_width(kernel_, product(column_axes)) : lanes_.width;
   const PrimExpr identity = identity_of(kind, {dtype, width});
   PrimExpr total = builder_.mutable_variable(identity, "total");
+  // Unaligned loads from L2 are slow without prefetching, which costs nothing beside the arithmetic of a maximum.
+  const bool prefetches = across_lanes && kind == Reduction::max && is_float(dtype);
   const auto add_term = [&](const Shape& position, const Lanes& lanes) {
-    PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
+    PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) {
+      if (prefetches) inner.prefetch_bytes = 16 * kCacheLineBytes;
+      return term(inner, position);
+    });
     if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr()) next = loop::select(mask, next, identity);
     builder_.assign(total, combine(kind, total, next));
   };

@@ -100,8 +100,10 @@ class GenericLoops : KernelWriter {
     if (const std::optional<Traversal> wider = across_short_rows(best)) return *wider;
     if (scattered == 0) {
       if (kernel_.anchor()) best.width = reduction_width(kernel_, product(best.column_axes));
-    } else if (kernel_.anchor() && count_scattered(scalar) < scattered) {
-      return scalar;
+    } else if (kernel_.anchor()) {
+      // Vectors along a short reduction are mostly empty, which pays only if they need no gather.
+      const int left = count_scattered(scalar);
+      if (left < scattered && (left == 0 || work_per_element() >= lanes_)) return scalar;
     } else if (kernel_.group().nodes.empty() && shape[axis].is_constant() &&
                shape[axis].constant() <= kLongestUnrolledRow) {
       best.is_unrolled = true;
@@ -138,8 +140,22 @@ class GenericLoops : KernelWriter {
     });
   }
 
+  /// A CPU's prefetcher cannot follow lookups within a row. If the result's row is as long as the one that it looks
+  /// into, each vector prefetches its own share of the next.
+  void prefetch_next_row(const Shape& index) {
+    for (const graph::Node* node : kernel_.group().nodes) {
+      if (node->op != &ops::kTake || node->get(graph::kAxisAttr) + 1 != std::ssize(index)) continue;
+      const graph::Value table = node->inputs[0];
+      if (table.shape() != target_.value.shape() || kernel_.computes(table) || !outgrows_l2(kernel_)) continue;
+      Shape next = index;
+      next.back() += table.dim(-1);
+      builder_.prefetch(std::apply(loop::address, kernel_.locate(table, next)), true);
+    }
+  }
+
   void write_row(const Traversal& traversal, const Shape& row, const Dim& first_column, const Dim& length) {
     const auto write = [&](const Dim& first, const Lanes& lanes) {
+      if (lanes.width > 1) prefetch_next_row(traversal.index(row, first_column + first));
       Evaluator evaluator(kernel_, lanes);
       target_.store(evaluator, traversal.index(row, first_column + first + lanes.lane()));
     };

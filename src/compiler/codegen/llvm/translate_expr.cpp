@@ -100,7 +100,9 @@ Value* ExprTranslator::extremum(bool greatest, ElementType dtype, Value* a, Valu
   if (llvm::isa<llvm::Constant>(a)) std::swap(a, b);
   // A NaN in `a` fails the comparison and stays. The test of `b` folds away for a constant, leaving one instruction.
   Value* chosen = ir_.CreateSelect(greatest ? less(dtype, a, b) : less(dtype, b, a), b, a);
-  return is_float(dtype) ? ir_.CreateSelect(ir_.CreateFCmpUNO(b, b), b, chosen) : chosen;
+  if (!is_float(dtype)) return chosen;
+  // With `b` as the NaN, LLVM would merge the two selects, and lose the CPU's own maximum.
+  return ir_.CreateSelect(ir_.CreateFCmpUNO(b, b), llvm::ConstantFP::getQNaN(b->getType()), chosen);
 }
 
 Value* ExprTranslator::integer_divide(const PrimExpr& expr, Value* a, Value* b) {
@@ -158,6 +160,8 @@ Value* ExprTranslator::convert(Value* value, loop::Type from, loop::Type to) {
       return ir_.CreateFCmpUNE(value, llvm::Constant::getNullValue(value->getType()));
     return saturated(value, to);
   }
+  if (from.element == ElementType::boolean && is_float(to.element))
+    return ir_.CreateSelect(value, llvm::ConstantFP::get(type, 1), llvm::ConstantFP::get(type, 0));
   const bool is_signed = is_signed_integer(from.element);
   if (is_float(to.element)) return is_signed ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
   return to.element == ElementType::boolean ? ir_.CreateIsNotNull(value) : ir_.CreateIntCast(value, type, is_signed);
@@ -165,6 +169,10 @@ Value* ExprTranslator::convert(Value* value, loop::Type from, loop::Type to) {
 
 Value* ExprTranslator::horizontal(const PrimExpr& expr, Value* vector) {
   const ElementType dtype = expr.type().element;
+  if (dtype == ElementType::boolean && expr->op == Op::horizontal_max) return ir_.CreateOrReduce(vector);
+  // One test for NaN beside the tree of maxima is faster than a test at each of its levels.
+  const bool tests_nan = expr->op == Op::horizontal_max && is_float(dtype);
+  Value* has_nan = tests_nan ? ir_.CreateOrReduce(ir_.CreateFCmpUNO(vector, vector)) : nullptr;
   for (int half = expr->operands[0].lanes() / 2; half > 0; half /= 2) {
     std::vector<int> lanes(half);
     std::iota(lanes.begin(), lanes.end(), 0);
@@ -172,12 +180,13 @@ Value* ExprTranslator::horizontal(const PrimExpr& expr, Value* vector) {
     std::iota(lanes.begin(), lanes.end(), half);
     Value* high = ir_.CreateShuffleVector(vector, lanes);
     if (expr->op == Op::horizontal_max) {
-      vector = extremum(true, dtype, low, high);
+      vector = ir_.CreateSelect(less(dtype, low, high), high, low);
     } else {
       vector = is_float(dtype) ? ir_.CreateFAdd(low, high) : ir_.CreateAdd(low, high);
     }
   }
-  return ir_.CreateExtractElement(vector, std::uint64_t{0});
+  Value* result = ir_.CreateExtractElement(vector, std::uint64_t{0});
+  return tests_nan ? ir_.CreateSelect(has_nan, llvm::ConstantFP::getQNaN(result->getType()), result) : result;
 }
 
 Value* ExprTranslator::call(const std::string& name, llvm::Type* result, llvm::ArrayRef<Value*> arguments) {

@@ -125,13 +125,33 @@ Items causal_conv(const Call& call) {
   return {is_plain ? y : layers::swish(y, 1), slice(whole, 2, x.dim(2), state[2])};
 }
 
+/// The axes of a table are [outputs, taps] or [taps, outputs].
+enum class TapOrder : std::uint8_t { outputs_first, taps_first };
+
+Values coordinates_of_taps(Graph& graph, const Window& window, const Shape& outputs, TapOrder order) {
+  const int rank = window.rank();
+  const int first_tap = order == TapOrder::taps_first ? 0 : rank;
+  const Shape outer = first_tap == 0 ? window.kernel_shape() : outputs;
+  const Shape inner = first_tap == 0 ? outputs : window.kernel_shape();
+  Values coordinates;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Value starts =
+        positions_along(graph, outputs[axis], rank - first_tap + axis, 2 * rank) * size_as(graph, window.strides[axis]);
+    const Value steps = positions_along(graph, window.kernel[axis], first_tap + axis, 2 * rank) *
+                        size_as(graph, window.dilations[axis]);
+    const Value read = broadcast(starts + steps - size_as(graph, window.pads_before[axis]), joined({outer, inner}));
+    coordinates.push_back(reshape(read, {product(outer), product(inner)}));
+  }
+  return coordinates;
+}
+
 struct Taps {
-  Value positions;  ///< [outputs, taps], in the flattened image.
+  Value positions;  ///< In the flattened image.
   Value is_inside;
 };
 
-Taps taps_in(Graph& graph, const Window& window, const Shape& image, const Shape& outputs) {
-  const Values coordinates = tap_coordinates(graph, window, outputs);
+Taps taps_in(Graph& graph, const Window& window, const Shape& image, const Shape& outputs, TapOrder order) {
+  const Values coordinates = coordinates_of_taps(graph, window, outputs, order);
   Taps taps{size_as(graph, 0), filled(graph, ElementType::boolean, {}, 1)};
   for (int axis = 0; axis < window.rank(); ++axis) {
     const Value extent = size_as(graph, image[axis]);
@@ -161,12 +181,10 @@ Items max_pool(const Call& call) {
   Graph& graph = call.graph();
   const Shape image = axes_of(call.input(0), 2);
   const Dim planes = y.dim(0) * y.dim(1);
-  const Taps taps = taps_in(graph, window, image, axes_of(y, 2));
   // The taps come before the outputs, along which vectors then run. The first tap has the lowest position.
-  const Value positions = swap_last_axes(taps.positions);
+  const auto [positions, is_inside] = taps_in(graph, window, image, axes_of(y, 2), TapOrder::taps_first);
   const Value seen = gather(reshape(call.input(0), {planes, product(image)}), positions, 1);
-  const Value is_largest =
-      (equal(seen, reshape(y, {planes, 1, seen.dim(2)})) | is_nan(seen)) & swap_last_axes(taps.is_inside);
+  const Value is_largest = (equal(seen, reshape(y, {planes, 1, seen.dim(2)})) | is_nan(seen)) & is_inside;
   Value within = -reduce(Reduction::max, select(is_largest, -positions, size_as(graph, 0 - product(image))), {1});
   if (call.flag("storage_order")) within = column_major(within, image);
   return {y, reshape(within + positions_along(graph, planes, 0, 3) * size_as(graph, product(image)), y.shape())};
@@ -264,7 +282,7 @@ Items col2im(const Call& call) {
     slices *= ceil_div(window.kernel[axis], taps_in_a_slice(window, axis));
   if (provably_at_most(slices, kMostSlices)) return {sum_of_shifted_taps(x, window, image, outputs)};
 
-  const Taps taps = taps_in(graph, window, image, outputs);
+  const Taps taps = taps_in(graph, window, image, outputs, TapOrder::outputs_first);
   const Dim channels = x.dim(1) / window.taps();
   const Dim planes = x.dim(0) * channels;
   const Value columns = swap_last_axes(reshape(x, {planes, window.taps(), product(outputs)}));
@@ -298,17 +316,7 @@ Window read_window(const Call& call, const Shape& input, const Extents& kernel) 
 }
 
 Values tap_coordinates(Graph& graph, const Window& window, const Shape& outputs) {
-  const int rank = window.rank();
-  Values coordinates;
-  for (int axis = 0; axis < rank; ++axis) {
-    const Value starts = positions_along(graph, outputs[axis], axis, 2 * rank) * size_as(graph, window.strides[axis]);
-    const Value steps =
-        positions_along(graph, window.kernel[axis], rank + axis, 2 * rank) * size_as(graph, window.dilations[axis]);
-    const Value read =
-        broadcast(starts + steps - size_as(graph, window.pads_before[axis]), joined({outputs, window.kernel_shape()}));
-    coordinates.push_back(reshape(read, {product(outputs), window.taps()}));
-  }
-  return coordinates;
+  return coordinates_of_taps(graph, window, outputs, TapOrder::outputs_first);
 }
 
 Value convolve(const Call& call, Value x, Value weights, Value bias) {

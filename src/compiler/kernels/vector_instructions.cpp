@@ -1,0 +1,45 @@
+#include "compiler/kernels/vector_instructions.h"
+
+namespace planish::kernels {
+
+using loop::PrimExpr;
+
+PrimExpr narrow_to_f16(const Target& target, const PrimExpr& x) {
+  if (target.has_gpu() || !target.has("f16c") || x.lanes() < 8 ||
+      x.type() != loop::Type{ElementType::f32, target.float_lanes()})
+    return {};
+  // The instruction would keep a part of a NaN's payload.
+  const loop::Type words{ElementType::u32, x.lanes()};
+  const PrimExpr sign = loop::bit_cast(x, words) & loop::integer_literal(words, 0x80000000);
+  const PrimExpr plain_nan = loop::bit_cast(sign | loop::integer_literal(words, 0x7fc00000), x.type());
+  const PrimExpr wide = loop::select(loop::equal(x, x), x, plain_nan);
+  const PrimExpr to_nearest = loop::integer_literal({ElementType::i32}, 0);
+  const loop::Type halves{ElementType::f16, x.lanes()};
+  if (x.lanes() == 8) return loop::intrinsic("llvm.x86.vcvtps2ph.256", halves, {wide, to_nearest});
+  return loop::intrinsic("llvm.x86.avx512.mask.vcvtps2ph.512", halves,
+                         {wide, to_nearest, loop::integer_literal({ElementType::u16, x.lanes()}, 0),
+                          loop::integer_literal({ElementType::u16}, UINT16_MAX)});
+}
+
+PrimExpr gather(const Target& target, loop::Builder& builder, const PrimExpr& pointer, const PrimExpr& positions,
+                const PrimExpr& mask) {
+  constexpr loop::Type kFloats{ElementType::f32, 16};
+  if (target.has_gpu() || !target.has("avx512f") || pointer.type().with_lanes(positions.lanes()) != kFloats)
+    return loop::load(pointer, positions, mask);
+  const PrimExpr wide = builder.let(positions);
+  const PrimExpr is_far =
+      loop::less(loop::integer_literal({ElementType::u64}, INT32_MAX), loop::cast(wide, ElementType::u64));
+  const PrimExpr zeros = loop::literal(kFloats, 0);
+  const PrimExpr values = builder.mutable_variable(zeros, "gathered");
+  builder.branch(
+      loop::horizontal_max(is_far), [&] { builder.assign(values, loop::load(pointer, wide, mask)); },
+      [&] {
+        builder.assign(values, loop::intrinsic("llvm.x86.avx512.mask.gather.dps.512", kFloats,
+                                               {zeros, pointer, loop::cast(wide, ElementType::i32),
+                                                loop::splat(mask, kFloats.lanes),
+                                                loop::integer_literal({ElementType::i32}, sizeof(float))}));
+      });
+  return values;
+}
+
+}  // namespace planish::kernels

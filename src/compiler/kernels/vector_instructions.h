@@ -1,0 +1,17 @@
+// Operations on vectors for which some CPUs have a faster instruction than LLVM would find.
+#pragma once
+
+#include "ir/loop/builder.h"
+#include "target/target.h"
+
+namespace planish::kernels {
+
+/// Rounds `x` to the bits that `loop::convert` gives. Returns no expression unless `x` is a whole vector of f32 and the
+/// target has an instruction for it.
+loop::PrimExpr narrow_to_f16(const Target& target, const loop::PrimExpr& x);
+
+/// As `loop::load` at a vector of i64 `positions`. Where those fit in 32 bits, one instruction may do the work of two.
+loop::PrimExpr gather(const Target& target, loop::Builder& builder, const loop::PrimExpr& pointer,
+                      const loop::PrimExpr& positions, const loop::PrimExpr& mask);
+
+}  // namespace planish::kernels
