@@ -33,6 +33,12 @@ PrimExpr as_literal(Value scalar) {
   return loop::integer_literal({tensor.dtype()}, convert(tensor, ElementType::i64).values<std::int64_t>()[0]);
 }
 
+/// True for an iota that lies along one axis of `value`, whose other axes have extent 1.
+bool is_iota_along_axis(Value value) {
+  const Value source = value.is(ops::kReshape) ? value.node().inputs[0] : value;
+  return source.is(ops::kIota) && std::ranges::count(value.shape(), Dim(1)) == value.rank() - 1;
+}
+
 }  // namespace
 
 Dim Lanes::lane() const { return width == 1 ? Dim(0) : Dim::symbol(kLane, {0, width - 1}); }
@@ -123,6 +129,11 @@ PrimExpr Evaluator::element_index(const Dim& position, bool force_vector) {
 PrimExpr Evaluator::fetch(Value value, const Shape& index) {
   if (value.stage() == graph::ValueStage::constant && product(value.shape()) == 1 && value.dtype() != ElementType::c64)
     return as_literal(value);
+  // Counting is faster than loading, above all where loads would wait behind a stream of stores.
+  if (is_iota_along_axis(value)) {
+    const PrimExpr counted = number(dot(index, dense_strides(value.shape())));
+    if (counted.lanes() == 1 || counted->op == loop::Op::ramp) return counted;
+  }
   const auto [pointer, position] = kernel_.locate(value, index);
   return load(pointer, position);
 }
@@ -242,29 +253,45 @@ PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& exten
   const bool across_lanes = lanes_.width == 1 && kind != Reduction::product && !kernel_.target().has_gpu();
   const auto split = across_lanes ? extents.begin() + count_row_axes(extents, term) : extents.end();
   const Shape column_axes(split, extents.end());
-  const int width = across_lanes ? reduction_width(kernel_, product(column_axes)) : lanes_.width;
-  const PrimExpr identity = identity_of(kind, {dtype, width});
-  PrimExpr total = builder_.mutable_variable(identity, "total");
+  const Dim length = product(column_axes);
+  const int width = across_lanes ? reduction_width(kernel_, length) : lanes_.width;
   // Unaligned loads from L2 are slow without prefetching, which costs nothing beside the arithmetic of a maximum.
-  const bool prefetches = across_lanes && kind == Reduction::max && is_float(dtype);
-  const auto add_term = [&](const Shape& position, const Lanes& lanes) {
+  const bool prefetches = across_lanes && kind == Reduction::max;
+  const auto new_total = [&](int lanes) {
+    return builder_.mutable_variable(identity_of(kind, {dtype, lanes}), "total");
+  };
+  const auto add_term = [&](const PrimExpr& total, const Shape& position, const Lanes& lanes) {
     PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) {
       if (prefetches) inner.prefetch_bytes = 16 * kCacheLineBytes;
       return term(inner, position);
     });
-    if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr()) next = loop::select(mask, next, identity);
+    if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr())
+      next = loop::select(mask, next, identity_of(kind, total.type()));
     builder_.assign(total, combine(kind, total, next));
   };
+  PrimExpr total = new_total(width);
   if (!across_lanes) {
-    builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
+    builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(total, position, lanes_); });
     return total;
   }
+  // A maximum may take its terms in any order, so a free length ends in single registers rather than under a wide mask.
+  const int narrow = kind == Reduction::max && !length.is_constant() ? kernel_.lanes() : width;
+  const PrimExpr rest = narrow < width ? new_total(narrow) : total;
   builder_.for_each_index("r", {extents.begin(), split}, [&](const Shape& row) {
-    for_each_vector(builder_, product(column_axes), width, [&](const Dim& first, const Lanes& lanes) {
-      add_term(joined(row, unflatten(first + lanes.lane(), column_axes)), lanes);
-    });
+    const auto add_part = [&](const PrimExpr& to, const Dim& start, const Dim& count) {
+      for_each_vector(builder_, count, to.lanes(), [&](const Dim& first, const Lanes& lanes) {
+        add_term(to, joined(row, unflatten(start + first + lanes.lane(), column_axes)), lanes);
+      });
+    };
+    const Dim in_wide = narrow < width ? length / width * width : length;
+    add_part(total, 0, in_wide);
+    if (narrow < width) add_part(rest, in_wide, length % width);
   });
-  return kind == Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
+  if (kind == Reduction::sum) return loop::horizontal_add(total);
+  if (narrow == width) return loop::horizontal_max(total);
+  for (int first = 0; first < width; first += narrow)
+    builder_.assign(rest, combine(kind, rest, loop::shuffle({total}, narrow, [&](int lane) { return first + lane; })));
+  return loop::horizontal_max(rest);
 }
 
 void Evaluator::store_result(const Shape& index) {

@@ -87,7 +87,10 @@ void RowProgram::reduce_together(const std::vector<const Node*>& reductions) {
   for (const Node* node : reductions) collect(node->inputs[0], cone);
   const std::map<Value, PrimExpr> kept = choose_kept(reductions, cone);
   const bool is_heavy = std::ranges::any_of(cone, is_expensive);
-  const int width = std::min((is_heavy ? 2 : 4) * lanes_, reduction_width(kernel_, shape.back()));
+  // A free length is only a guess, so it gets two chains of accumulators sooner than a known one.
+  const bool may_be_long = !shape.back().is_constant() && kernel_.typical(shape.back()) >= std::int64_t{8} * lanes_;
+  const int width = std::min((is_heavy ? 2 : 4) * lanes_,
+                             std::max(reduction_width(kernel_, shape.back()), may_be_long ? 2 * lanes_ : 0));
   // A pass that waits for arithmetic leaves the memory idle, so it fetches what the next row reads and writes.
   const bool prefetches = is_heavy && shape == kernel_.result().shape() && outgrows_l2(kernel_);
   const auto identity = [&](const Node* node) {

@@ -24,6 +24,12 @@ def test_determinants(tmp_path, side):
     np.testing.assert_allclose(np.delete(got, 3), np.linalg.det(np.delete(x, 3, 0).astype(np.float64)), 1e-3)
 
 
+@pytest.mark.parametrize("side", [0, "side"])
+def test_the_determinant_of_an_empty_matrix_is_one(tmp_path, side):
+    net = Net(side=0)
+    assert run(tmp_path, net, net.op("Det", net.input(2, side, side)))[0].tolist() == [1, 1]
+
+
 def test_a_repeated_row_gives_a_determinant_of_zero(tmp_path):
     net = Net()
     x = net.random(20, 9, 9)
@@ -80,3 +86,14 @@ def test_products_of_two_inputs(agree):
     a, b = net.input(2, "m", 9), net.input(2, 9, "n")
     sizes = (1, 64), (127, 65), (129, 1), (300, 150)
     agree(net, net.op("MatMul", a, b), others=[{a: net.random(2, m, 9), b: net.random(2, 9, n)} for m, n in sizes])
+
+
+def test_maxima_of_a_free_length_find_each_position(tmp_path):
+    net = Net(rows=1, h=1, w=1)
+    x = net.input("rows", "h", "w")
+    model = package.compile(net.save(tmp_path / "model.onnx", net.op("ReduceMax", x, [1, 2], keepdims=0)))
+    for length in 1, 17, 64, 65, 111, 128, 196:
+        for peak in 3, np.nan:
+            rows = f32(np.where(np.eye(length), peak, -1)).reshape(length, 1, length)
+            (got,) = model.run({x: rows}).values()
+            np.testing.assert_array_equal(got, np.full(length, peak))

@@ -147,6 +147,7 @@ Items determinant(const Call& call) {
   const Value x = call.input(0);
   const Shape batch = axes_of(x, 0, x.rank() - 2);
   const Dim& size = x.dim(-1);
+  if (size == 0) return {filled(call.graph(), x.dtype(), batch, 1)};
   const auto eliminate = [&](Region& region, const Dim& /*number*/, const Values& carried) {
     const Value signs = carried[1];
     const Value row = slice(carried[0], 1, 0, 1);

@@ -78,8 +78,9 @@ Items range(const Call& call) {
 
 Items eye_like(const Call& call) {
   const Value x = call.input(0, 2);
-  const Value column = positions_along(call.graph(), x.dim(0), 0, 2) + size_as(call.graph(), call.integer("k", 0));
-  return {encoded(equal(iota(call.graph(), x.dim(1)), column), call.integer("dtype", element_type_of(call.item(0))))};
+  const Value diagonal = iota(call.graph(), x.dim(1)) - positions_along(call.graph(), x.dim(0), 0, 2);
+  return {encoded(equal(diagonal, size_as(call.graph(), call.integer("k", 0))),
+                  call.integer("dtype", element_type_of(call.item(0))))};
 }
 
 Items dropout(const Call& call) {

@@ -151,6 +151,10 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   const PrimExpr places = builder.input(positions);
   const PrimExpr values = builder.input(reshape(updates, shape));
   builder.for_each("update", positions.dim(0), [&](const Dim& number) {
+    // Stores finish in order, so without prefetching each would wait for the cache miss of the one before.
+    constexpr std::int64_t kUpdatesAhead = 24;
+    const PrimExpr later = loop::load(places, min(number + kUpdatesAhead, positions.dim(0) - 1));
+    builder.prefetch(loop::address(builder.result(), later * PrimExpr(length)), true);
     const PrimExpr row =
         builder.let(loop::address(builder.result(), clamped(loop::load(places, number), x.dim(0)) * PrimExpr(length)));
     in_vectors(builder, length, [&](const PrimExpr& index) {
