@@ -3,6 +3,7 @@
 #include "base/convert.h"
 #include "compiler/kernels/activations.h"
 #include "compiler/kernels/shuffled_load.h"
+#include "compiler/kernels/vector_instructions.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
 
@@ -30,6 +31,12 @@ PrimExpr as_literal(Value scalar) {
   if (is_float(tensor.dtype()))
     return loop::literal({tensor.dtype()}, convert(tensor, ElementType::f64).values<double>()[0]);
   return loop::integer_literal({tensor.dtype()}, convert(tensor, ElementType::i64).values<std::int64_t>()[0]);
+}
+
+/// True for an iota that lies along one axis of `value`, whose other axes have extent 1.
+bool is_iota_along_axis(Value value) {
+  const Value source = value.is(ops::kReshape) ? value.node().inputs[0] : value;
+  return source.is(ops::kIota) && std::ranges::count(value.shape(), Dim(1)) == value.rank() - 1;
 }
 
 }  // namespace
@@ -122,6 +129,11 @@ PrimExpr Evaluator::element_index(const Dim& position, bool force_vector) {
 PrimExpr Evaluator::fetch(Value value, const Shape& index) {
   if (value.stage() == graph::ValueStage::constant && product(value.shape()) == 1 && value.dtype() != ElementType::c64)
     return as_literal(value);
+  // Counting is faster than loading, above all where loads would wait behind a stream of stores.
+  if (is_iota_along_axis(value)) {
+    const PrimExpr counted = number(dot(index, dense_strides(value.shape())));
+    if (counted.lanes() == 1 || counted->op == loop::Op::ramp) return counted;
+  }
   const auto [pointer, position] = kernel_.locate(value, index);
   return load(pointer, position);
 }
@@ -147,19 +159,25 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
   const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
   if (where->op == loop::Op::ramp && where->integer == 1) {
     const PrimExpr first = where->operands[0];
-    if (prefetch_bytes > 0)
-      builder_.prefetch(loop::address(pointer, first + Dim(prefetch_bytes / size_of(pointer.type().element))), true);
+    const std::int64_t bytes = size_of(pointer.type().element);
+    for (std::int64_t line = 0; prefetch_bytes > 0 && line < where.lanes() * bytes; line += kCacheLineBytes)
+      builder_.prefetch(loop::address(pointer, first + Dim((prefetch_bytes + line) / bytes)), true);
     // Some CPUs do not prefetch for loads under a mask.
     constexpr std::int64_t kAhead = 512;
     if (!kernel_.anchor() && guard_.lanes() > 1) builder_.prefetch(loop::address(pointer, first + Dim(kAhead)));
     // A row of padding may lie on an unmapped page, where a masked load is slow, and under qemu 7 faults.
     if (!row_guard_.known_truth()) where = loop::ramp(loop::select(row_guard_, first, Dim(0)), 1, where.lanes());
   }
-  return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
+  const PrimExpr mask = tail ? loop::both(guard_, tail) : guard_;
+  if (differs_by_lane(position.substitute(kLane, 0))) return gather(kernel_.target(), builder_, pointer, where, mask);
+  return loop::load(pointer, where, mask);
 }
 
 PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
   if (const PrimExpr activation = fast_activation(kernel_, *this, node, index)) return activation;
+  if (node.op == &ops::kCast && node.types[0].dtype == ElementType::f16) {
+    if (const PrimExpr halves = narrow_to_f16(kernel_.target(), read(node.inputs[0], index))) return halves;
+  }
   // In low precision, epilogues are a large share of the time and their last bit does not matter, so they may be
   // cheaper.
   if (kernel_.options().precision == ElementType::f32 || kernel_.options().exact)
@@ -242,24 +260,45 @@ PrimExpr Evaluator::reduce(Reduction kind, ElementType dtype, const Shape& exten
   const bool across_lanes = lanes_.width == 1 && kind != Reduction::product && !kernel_.target().has_gpu();
   const auto split = across_lanes ? extents.begin() + count_row_axes(extents, term) : extents.end();
   const Shape column_axes(split, extents.end());
-  const int width = across_lanes ? reduction_width(kernel_, product(column_axes)) : lanes_.width;
-  const PrimExpr identity = identity_of(kind, {dtype, width});
-  PrimExpr total = builder_.mutable_variable(identity, "total");
-  const auto add_term = [&](const Shape& position, const Lanes& lanes) {
-    PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) { return term(inner, position); });
-    if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr()) next = loop::select(mask, next, identity);
+  const Dim length = product(column_axes);
+  const int width = across_lanes ? reduction_width(kernel_, length) : lanes_.width;
+  // Unaligned loads from L2 are slow without prefetching, which costs nothing beside the arithmetic of a maximum.
+  const bool prefetches = across_lanes && kind == Reduction::max;
+  const auto new_total = [&](int lanes) {
+    return builder_.mutable_variable(identity_of(kind, {dtype, lanes}), "total");
+  };
+  const auto add_term = [&](const PrimExpr& total, const Shape& position, const Lanes& lanes) {
+    PrimExpr next = in_scope(lanes, guard_, [&](Evaluator& inner) {
+      if (prefetches) inner.prefetch_bytes = 16 * kCacheLineBytes;
+      return term(inner, position);
+    });
+    if (const PrimExpr mask = across_lanes ? lanes.mask() : PrimExpr())
+      next = loop::select(mask, next, identity_of(kind, total.type()));
     builder_.assign(total, combine(kind, total, next));
   };
+  PrimExpr total = new_total(width);
   if (!across_lanes) {
-    builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(position, lanes_); });
+    builder_.for_each_index("r", extents, [&](const Shape& position) { add_term(total, position, lanes_); });
     return total;
   }
+  // A maximum may take its terms in any order, so a free length ends in single registers rather than under a wide mask.
+  const int narrow = kind == Reduction::max && !length.is_constant() ? kernel_.lanes() : width;
+  const PrimExpr rest = narrow < width ? new_total(narrow) : total;
   builder_.for_each_index("r", {extents.begin(), split}, [&](const Shape& row) {
-    for_each_vector(builder_, product(column_axes), width, [&](const Dim& first, const Lanes& lanes) {
-      add_term(joined(row, unflatten(first + lanes.lane(), column_axes)), lanes);
-    });
+    const auto add_part = [&](const PrimExpr& to, const Dim& start, const Dim& count) {
+      for_each_vector(builder_, count, to.lanes(), [&](const Dim& first, const Lanes& lanes) {
+        add_term(to, joined(row, unflatten(start + first + lanes.lane(), column_axes)), lanes);
+      });
+    };
+    const Dim in_wide = narrow < width ? length / width * width : length;
+    add_part(total, 0, in_wide);
+    if (narrow < width) add_part(rest, in_wide, length % width);
   });
-  return kind == Reduction::sum ? loop::horizontal_add(total) : loop::horizontal_max(total);
+  if (kind == Reduction::sum) return loop::horizontal_add(total);
+  if (narrow == width) return loop::horizontal_max(total);
+  for (int first = 0; first < width; first += narrow)
+    builder_.assign(rest, combine(kind, rest, loop::shuffle({total}, narrow, [&](int lane) { return first + lane; })));
+  return loop::horizontal_max(rest);
 }
 
 void Evaluator::store_result(const Shape& index) {
