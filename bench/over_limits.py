@@ -192,13 +192,15 @@ def calls(depth: int, width: int) -> bytes:
 
 
 def joined_slices(count: int, depth: int) -> bytes:
-    """Each slice makes the formula for its length longer, and the concat adds those of `count` chains."""
+    """Each strided slice makes the formula for its length longer, and the concat adds those of `count` chains."""
     chains = [["x", *(f"v{chain}.{i}" for i in range(depth))] for chain in range(count)]
     nodes = [
-        node("Slice", chains[k][i], f"s{k}", "end", output=chains[k][i + 1]) for k in range(count) for i in range(depth)
+        node("Slice", chains[k][i], f"s{k}", "end", "axis", "step", output=chains[k][i + 1])
+        for k in range(count)
+        for i in range(depth)
     ]
     nodes.append(node("Concat", *(chain[-1] for chain in chains), axis=0))
-    return model(nodes, [], ["n"], end=[-1], **{f"s{k}": [k + 1] for k in range(count)})
+    return model(nodes, [], ["n"], end=[-1], axis=[0], step=[2], **{f"s{k}": [k + 1] for k in range(count)})
 
 
 MODELS: dict[tuple[str, str], Callable[[], bytes]] = {
@@ -218,7 +220,7 @@ MODELS: dict[tuple[str, str], Callable[[], bytes]] = {
     ("a list of sizes", "4097 entries, which is too many"): lambda: model(
         [node("Tile", "x", "s")], [], [1], s=[1] * 4097
     ),
-    ("a long formula", "more than 100000 parts"): lambda: joined_slices(60, 7),
+    ("a long formula", "more than 100000 parts"): lambda: joined_slices(200, 7),
     ("a product of sums", "more than 4096 terms"): lambda: model(
         [node("Pad", "x", "s")], [], [f"n{i}" for i in range(30)], s=[1] * 60
     ),

@@ -82,6 +82,19 @@ def test_a_parameter_file_is_read_and_taken_back(native, values):
     assert_close(package.load_module(native / "bare.so", params=params).run(feeds), expected)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_of_a_directory_is_read_and_packed_again(version, tmp_path):
+    """The second file holds the weights of a paired product, which are scaled as well as rearranged."""
+    folder = Path(__file__).parent / "directories"
+    weights, stored = package.load(folder / "model.onnx"), folder / f"{version}.params"
+    assert stored.read_bytes()[-16] == version
+    assert {name: np.asarray(value).tobytes() for name, value in package.load(stored).items()} == {
+        name: np.asarray(value).tobytes() for name, value in weights.items()
+    }
+    package.pack(weights, folder / f"{version}.json", tmp_path / "new.params")
+    assert (tmp_path / "new.params").read_bytes() == stored.read_bytes()
+
+
 def test_a_recipe_takes_and_gives_weights_by_name(release, native, tmp_path):
     weights = package.load(release / "model.onnx")
     if "recipe" not in json.loads((native / "bare.json").read_text()):

@@ -17,16 +17,15 @@ pytestmark = [
     pytest.mark.skipif(not package.is_available(PAIRED), reason="neither this CPU nor qemu has AVX-512"),
 ]
 
-# Sizes with enough rows to be paired. The exporters spell the same weights, and the quantised MiniLM has no product in f32.
+# Sizes with enough rows to be paired. Kokoro is left out, since its phases put even plain f32 15% away from f64.
 SIZES = {
     "minilm": (1, 128),
     "piper": (60,),
-    "kokoro": (26,),
     "vit": (1,),
     "detr": (2, 160, 224),
     "whisper_encoder": (1,),
     "whisper_decoder": (1, 16),
-    "t5_encoder": (1, 128),
+    "t5_encoder": (8, 16),  # Further apart, some positions fall into another bucket in f64.
     "gpt2": (2, 19, 0),
 }
 
@@ -64,16 +63,20 @@ def check(name, source, feeds, exact):
         for found in (paired, plain)
     )
     print(f"\n{name}: plain {without:.1e}, paired {with_pairs:.1e}, {with_pairs / without:.2f} times")
+    assert without < 3e-4
     assert with_pairs <= 3 * without
 
 
 @pytest.mark.parametrize("name", SIZES)
-def test_an_onnx_model(name):
+def test_an_onnx_model(name, tmp_path):
     feeds = MODELS[name].feeds(*SIZES[name])
     model = onnx.load(MODELS[name].path())
     widen(model.graph)
     wide_feeds = {key: value.astype("f8") if value.dtype == "f4" else value for key, value in feeds.items()}
-    check(name, MODELS[name].path(), feeds, outputs_of(model.SerializeToString(), wide_feeds, PLAIN))
+    onnx.save(model, tmp_path / "wide.onnx")
+    exact = outputs_of(tmp_path / "wide.onnx", wide_feeds, PLAIN)
+    (tmp_path / "wide.onnx").unlink()  # pytest keeps the folder, and the models add up to gigabytes.
+    check(name, MODELS[name].path(), feeds, exact)
 
 
 @pytest.mark.parametrize("repo", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])

@@ -217,8 +217,8 @@ def test_a_damaged_parameter_file_is_refused(network):
         pl.load(whole[:-1])
     with pytest.raises(pl.Error, match="truncated"):
         pl.load_module(network.folder / "bare.so", params=whole[:-1])
-    for damaged in whole[:8] + b"\2" + whole[9:], whole[:-16] + b"\2" + whole[-15:]:
-        with pytest.raises(pl.Error, match="unknown version 2"):
+    for damaged in whole[:8] + b"\3" + whole[9:], whole[:-16] + b"\3" + whole[-15:]:
+        with pytest.raises(pl.Error, match="unknown version 3"):
             pl.load(damaged)
     refused = 0
     for at in (at for at in range(start, len(whole) - 24) if whole[at : at + 1].isdigit()):

@@ -181,5 +181,5 @@ def test_a_spelled_out_transformer_layer_is_fused(agree):
     gate = net.op("Add", net.op("Erf", net.op("Div", hidden, f32(2**0.5))), f32(1))
     others = [{x: net.random(b, n, 64), mask: net.random(b, 1, 1, n)} for b, n in [(1, 1), (3, 70), (1, 128)]]
     model = agree(net, net.op("Mul", net.op("Mul", hidden, gate), f32(0.5)), others=others)
-    kernels = [step["algorithm"].split()[0] for step in json.loads(model.graph_json)["steps"]]
+    kernels = [step["algorithm"].removeprefix("paired ").split()[0] for step in json.loads(model.graph_json)["steps"]]
     assert kernels == ["rows", "tile", "tile", "tile", "attention,", "tile"]
