@@ -161,7 +161,7 @@ void PairedProduct::multiply(Tile& tile, const std::vector<PrimExpr>& prepared, 
     return each;
   };
   const auto multiply_plainly = [&] { tile.accumulate(prepared, {{depth_}, {1}}, panel, lookahead); };
-  const int paired = tile.rows() < kFewestPairedRows ? 0 : paired_vectors(tile.vectors());
+  const int paired = tile.rows() < kFewestPairedRows || tile.is_rare ? 0 : paired_vectors(tile.vectors());
   if (paired == 0) {
     multiply_plainly();
   } else {

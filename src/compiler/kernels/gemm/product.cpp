@@ -203,12 +203,16 @@ class ProductKernel : KernelWriter {
     const auto index_of = [&](int row, std::int64_t column) {
       return product_.axes.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
     };
+    Tile tile(kernel_, height, pass.panel.columns, size_.format);
+    // An image of a free size needs short tiles of several heights for its last few pixels, and pairing doubles each.
+    tile.is_rare =
+        paired_ && height < shape_.rows && kernel_.anchor()->op == &ops::kConv && !product_.axes.rows().is_constant();
     // The epilogue's operands are prefetched, unless the depth is so long that they would leave L1 again.
     constexpr std::int64_t kDeepestToPrefetch = 1024;
-    for (int row = 0; row < height && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
+    for (int row = 0;
+         row < height && !tile.is_rare && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
          ++row)
       prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
-    Tile tile(kernel_, height, pass.panel.columns, size_.format);
     paired_ ? paired_->multiply(tile, pass, number * panels_.width()) : product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_);

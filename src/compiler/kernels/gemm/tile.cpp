@@ -161,7 +161,7 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
   };
   // One row waits for memory, which is faster when read in several places at once and left to the CPU's prefetcher.
   constexpr std::int64_t kStreams = 8;
-  if (rows_ == 1 && lookahead.rate != 0 && depth.extents.size() == 1 && depth.extents[0] % kStreams == 0) {
+  if (rows_ == 1 && !is_rare && lookahead.rate != 0 && depth.extents.size() == 1 && depth.extents[0] % kStreams == 0) {
     const Dim length = depth.extents[0] / kStreams;
     builder_.for_each("k", length, [&](const Dim& first) {
       for (std::int64_t stream = 0; stream < kStreams; ++stream)
@@ -171,7 +171,7 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
     return;
   }
   const Shape steps = dense_strides(depth.extents);
-  const int unroll = choose_unroll(depth.extents.back());
+  const int unroll = is_rare ? 1 : choose_unroll(depth.extents.back());
   depth.extents.back() = depth.extents.back() / unroll;
   builder_.for_each_index("k", depth.extents, [&](Shape index) {
     index.back() *= unroll;

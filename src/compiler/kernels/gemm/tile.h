@@ -57,6 +57,9 @@ class Tile : KernelWriter {
   int rows() const { return rows_; }
   int vectors() const { return vectors_; }
 
+  /// Set for a tile that does a tiny share of the work. Its code is then kept short, which saves time in compiling.
+  bool is_rare = false;
+
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
 
