@@ -126,7 +126,8 @@ Profile profile(const Module& module, const std::vector<NDArray>& inputs, double
   if (module.device() == "cpu") {
     const auto cpus = static_cast<int>(planish_rt_available_cpus());
     const int threads = module.parts().threads;
-    ceilings.emplace(result, find_target(description.at("target").get<std::string>()).chosen_here(),
+    const bool uses_bf16 = description.value("precision", "") == "bf16";
+    ceilings.emplace(result, find_target(description.at("target").get<std::string>(), uses_bf16).chosen_here(),
                      threads > 0 ? std::min(threads, cpus) : cpus);
     ceilings->peak(ElementType::f32);
   }

@@ -108,13 +108,14 @@ Json describe_options(const Options& options) {
 Options options_of(const Json& description) {
   recipe_of(description);  // Older descriptions lack some of the options.
   try {
-    Target target = find_target(description.at("target").get<std::string>());
+    const ElementType precision = parse_precision(description.at("precision").get<std::string>());
+    Target target = find_target(description.at("target").get<std::string>(), precision == ElementType::bf16);
     std::tie(target.l1_bytes, target.l2_bytes) =
         description.at("cache_bytes").get<std::pair<std::int32_t, std::int32_t>>();
     if (std::min(target.l1_bytes, target.l2_bytes) < 1024)
       throw UserError("the graph file is damaged: cache_bytes is too small");
     return {.code = {target, description.at("exact"), description.at("optimize") == "size", description.at("opt_level"),
-                     parse_precision(description.at("precision").get<std::string>())},
+                     precision},
             .libraries = description.at("libs"),
             .int8 = description.contains("int8") ? read_plan(description["int8"]) : passes::Int8Plan()};
   } catch (const Json::exception& error) {

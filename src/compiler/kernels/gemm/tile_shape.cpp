@@ -59,7 +59,7 @@ std::vector<TileShape> paired_tiles(const Target& target, const ProductSize& siz
   constexpr int kVectors = 3;
   constexpr int kFewestRows = 5;
   constexpr std::int64_t kLeastDepth = 32;
-  // These cycles match a trial on both cores, from a depth of 64 to 512.
+  // The costs of preparing and of scaling back fit a trial on both cores, at depths from 64 to 512.
   constexpr double kCyclesPerRow = 25;
   constexpr double kCyclesPerVectorOfRow = 2.5;
   constexpr double kCyclesPerVectorOfResult = 1.5;
@@ -123,7 +123,7 @@ TileShape tuned_tile(Kernel& kernel, const ProductSize& size) {
   std::vector<TileShape> others;
   std::map<std::pair<int, bool>, int> of_width;
   for (const TileShape& tile : tiles) {
-    // Whether pairing gains depends on more than the model knows, such as a busy sibling thread.
+    // A plain tile is always tried too, since a busy sibling thread can take away what pairing gains.
     const bool has_hope =
         tile.cycles <= kHopeless * usual.cycles || (usual.is_paired && others.size() <= kMostOfOneWidth);
     if (has_hope && ++of_width[{tile.vectors, tile.is_paired}] <= kMostOfOneWidth) others.push_back(tile);
