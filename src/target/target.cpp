@@ -46,7 +46,7 @@ std::optional<Target> native_core([[maybe_unused]] bool uses_bf16) {
     return std::nullopt;
   // Zen 3 shares its family with Zen 4, but lacks AVX-512.
   const unsigned family = (words[0] >> 8 & 0xfU) + (words[0] >> 20 & 0xffU);
-  const std::optional<Target> core =
+  std::optional<Target> core =
       find_core(family == 0x19 ? "x86-64-zen4" : (family == 0x1a ? "x86-64-zen5" : ""), uses_bf16);
   if (core && core->runs_here()) return core;
 #endif

@@ -110,7 +110,10 @@ void scale_box(const BoxCopy& copy, const std::function<Buffer&(std::size_t)>& b
     for (const BufferView& factors : copy.factors) product *= read(factors);
     const auto rounded = static_cast<float>(product);
     std::memcpy(buffer(copy.to.buffer).mutable_data() + offset_in(copy.to), &rounded, sizeof rounded);
-    for (std::size_t axis = index.size(); axis-- > 0 && ++index[axis] == copy.shape[axis];) index[axis] = 0;
+    for (std::size_t axis = index.size(); axis-- > 0;) {
+      if (++index[axis] < copy.shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

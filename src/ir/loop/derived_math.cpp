@@ -16,12 +16,6 @@ constexpr double kHalfPiLow = pi / 2 - static_cast<float>(pi / 2);
 /// Adding 1 to an f32 of at least this size does not change it.
 constexpr double kHuge = 0x1p30;
 
-/// `size`, which is not negative, with the sign of `x`.
-PrimExpr with_sign_of(const PrimExpr& x, const PrimExpr& size) {
-  const Type bits{ElementType::i32, x.lanes()};
-  return bit_cast(bit_cast(size, bits) | (bit_cast(x, bits) & integer_literal(bits, INT32_MIN)), x.type());
-}
-
 /// x + x^3 * polynomial(x^2), where the first term is exact.
 PrimExpr odd_series(const PrimExpr& x, const PrimExpr& square, const std::vector<double>& coefficients) {
   return multiply_add(x * square, polynomial(square, coefficients), x);

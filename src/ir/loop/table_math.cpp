@@ -83,11 +83,6 @@ PrimExpr table_entry(const std::function<double(int)>& table, const PrimExpr& ro
                    {shuffle(pairs, kEntries, [](int lane) { return 2 * lane; }), bit_cast(rounded, kRegisterOfBits)});
 }
 
-PrimExpr with_sign_of(const PrimExpr& x, const PrimExpr& size) {
-  const PrimExpr sign = bit_cast(x, kRegisterOfBits) & integer_literal(kRegisterOfBits, INT32_MIN);
-  return bit_cast(bit_cast(size, kRegisterOfBits) | sign, kRegister);
-}
-
 enum class FractionRounding : std::uint8_t { nearest = 0, down = 1 };
 
 /// `x` minus `x` rounded to `bits` binary places, or zero if `x` is infinite.

@@ -96,6 +96,11 @@ PrimExpr sine(Builder& builder, const PrimExpr& x, bool is_cosine) {
 
 }  // namespace
 
+PrimExpr with_sign_of(const PrimExpr& x, const PrimExpr& size) {
+  const Type bits{ElementType::i32, x.lanes()};
+  return bit_cast(bit_cast(size, bits) | (bit_cast(x, bits) & integer_literal(bits, INT32_MIN)), x.type());
+}
+
 PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) {
   PrimExpr sum = literal(x.type(), coefficients.back());
   for (std::size_t i = coefficients.size() - 1; i-- > 0;)

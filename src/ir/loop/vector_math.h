@@ -13,6 +13,9 @@ constexpr double kHighestExponent = 89;
 /// A softmax weight below 2 to this power is taken for zero.
 constexpr double kLowestWeightExponent = -80;
 
+/// `size`, an f32 that is not negative, with the sign of `x`.
+PrimExpr with_sign_of(const PrimExpr& x, const PrimExpr& size);
+
 /// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
 PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients);
 

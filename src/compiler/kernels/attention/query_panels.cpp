@@ -139,7 +139,7 @@ class QueryPanels : KernelWriter {
   /// copied together: they would share few sets of L1, and lie on too many pages.
   View values_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
     constexpr std::int64_t kFarApart = 512;
-    const View given{
+    View given{
         builder_.let(values_.address({batch, head, begin, 0}), "values"), 0, {values_.strides[2], values_.strides[3]}};
     if (given.strides[1] != 1 || kernel_.typical(given.strides[0]) < kFarApart) return given;
     const std::int64_t pitch = round_up(width_, lanes_);

@@ -228,11 +228,10 @@ std::vector<HostTensor> divided_by_factors(const graph::ReferenceCall& call) {
     const std::span<const float> factors = all.values<float>().subspan(number * layout.size, layout.size);
     const std::vector<double> inverses = inverses_of(factors.subspan(layout.column_factors, matrix.columns));
     for (std::int64_t k = 0; k < matrix.depth; ++k) {
-      const std::span<const float> row = matrix.row(k);
-      next = std::transform(row.begin(), row.end(), inverses.begin(), next,
-                            [of_row = inverse_or_one(factors[k])](double x, double of_column) {
-                              return static_cast<float>(x * of_row * of_column);
-                            });
+      const auto divide = [of_row = inverse_or_one(factors[k])](double x, double of_column) {
+        return static_cast<float>(x * of_row * of_column);
+      };
+      next = std::ranges::transform(matrix.row(k), inverses, next, divide).out;
     }
   }
   return {result};

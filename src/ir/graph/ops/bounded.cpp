@@ -1,4 +1,6 @@
 // Weights whose range the compiled code relies on.
+#include <cmath>
+
 #include "base/error.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/ops.h"
@@ -20,7 +22,7 @@ std::optional<double> first_outside(const HostTensor& tensor, double low, double
     const std::span values = std::span(wide).first(std::min<std::size_t>(wide.size(), tensor.size() - done));
     convert_elements(tensor.dtype(), tensor.buffer().data() + done * size_of(tensor.dtype()), ElementType::f64,
                      std::as_writable_bytes(values).data(), values.size());
-    const auto is_outside = [&](double x) { return !(low <= x && x <= high); };
+    const auto is_outside = [&](double x) { return x < low || x > high || std::isnan(x); };
     // Counting has no early exit, so it is vectorised.
     if (std::ranges::count_if(values, is_outside) > 0) return *std::ranges::find_if(values, is_outside);
   }
