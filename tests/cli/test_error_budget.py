@@ -129,7 +129,7 @@ def test_each_row_and_each_image_gets_its_own_scale(planish, tmp_path):
     planish("verify", path, "--precision=int8", "--shape=image=2x32x9x7")
 
     model = package.load_module(tmp_path / "m.so")
-    scales = np.float32([1e-12, 1, 1e12, 0, np.nan])
+    scales = np.float32([1e-35, 1, 1e35, 0, np.nan])
     feeds = {"image": net.random(5, 32, 9, 7) * scales[:, None, None, None], "x": net.random(36, 5) * scales}
     actual = model.run(feeds)
     for name, expected in run_onnxruntime(path, feeds).items():

@@ -1,5 +1,6 @@
 // An activation is low + code * step, where each run finds `low` and `step` from the values themselves. A matmul has a
 // pair for each row. A convolution's window spans pixels, so it has a pair for each image.
+#include <cfloat>
 #include <numeric>
 
 #include "compiler/passes/int8.h"
@@ -21,7 +22,7 @@ struct DynamicGrid {
 DynamicGrid find_grid(Value x, const Extents& axes, bool is_padded) {
   constexpr double kSteps = 255;
   constexpr int kMiddle = 128;
-  constexpr double kLeastStep = 1e-36;  // A row of zeros needs a step too.
+  constexpr double kLeastStep = FLT_MIN;  // A row of zeros needs a step too, with a finite inverse.
   const auto largest = [&](Value values) { return ops::relu(ops::reduce(Reduction::max, values, axes)); };
   if (is_never_negative(x)) return {.step = largest(x) / kSteps + kLeastStep};
   if (is_padded) {
@@ -70,9 +71,9 @@ class DynamicInt8Coding final : public OperandCoding {
     const auto [levels, scale] = round_weights(matrix, {0}, weight_bits_, matrix.dim(0).constant());
     const Value sums = multiply_codes(product, codes, padding_code,
                                       ops::reshape(ops::cast(levels, ElementType::i8), weights.shape()), weight_bits_);
-    Value total = ops::cast(sums, ElementType::f32) * step;
-    if (low) total = total + low * ops::flatten(ops::sum(levels, {0}));
-    return total * ops::flatten(scale);
+    // The weights' scale comes first, since a sum of codes times a huge step would overflow where the result does not.
+    const Value total = ops::cast(sums, ElementType::f32) * ops::flatten(scale) * step;
+    return low ? total + low * (ops::flatten(ops::sum(levels, {0})) * ops::flatten(scale)) : total;
   }
 
  private:
