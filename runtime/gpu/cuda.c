@@ -2,38 +2,61 @@
 #include "runtime/gpu/driver.h"
 #include "runtime/gpu/loading.h"
 
-#define CUDA_FUNCTIONS(F)                                                                                            \
-  F(int, cuInit, unsigned)                                                                                           \
-  F(int, cuGetErrorString, int, const char**)                                                                        \
-  F(int, cuDeviceGetCount, int*)                                                                                     \
-  F(int, cuDeviceGet, int*, int)                                                                                     \
-  F(int, cuDeviceGetName, char*, int, int)                                                                           \
-  F(int, cuDeviceGetAttribute, int*, int, int)                                                                       \
-  F(int, cuDeviceTotalMem_v2, size_t*, int)                                                                          \
-  F(int, cuDevicePrimaryCtxRetain, void**, int)                                                                      \
-  F(int, cuDevicePrimaryCtxRelease_v2, int)                                                                          \
-  F(int, cuCtxPushCurrent_v2, void*)                                                                                 \
-  F(int, cuCtxPopCurrent_v2, void**)                                                                                 \
-  F(int, cuStreamCreate, void**, unsigned)                                                                           \
-  F(int, cuStreamDestroy_v2, void*)                                                                                  \
-  F(int, cuStreamSynchronize, void*)                                                                                 \
-  F(int, cuMemAlloc_v2, void**, size_t)                                                                              \
-  F(int, cuMemFree_v2, void*)                                                                                        \
-  F(int, cuPointerGetAttribute, void*, int, void*)                                                                   \
-  F(int, cuMemcpyHtoDAsync_v2, void*, const void*, size_t, void*)                                                    \
-  F(int, cuMemcpyDtoHAsync_v2, void*, void*, size_t, void*)                                                          \
-  F(int, cuMemcpyDtoDAsync_v2, void*, void*, size_t, void*)                                                          \
-  F(int, cuModuleLoadData, void**, const void*)                                                                      \
-  F(int, cuModuleUnload, void*)                                                                                      \
-  F(int, cuModuleGetFunction, void**, void*, const char*)                                                            \
-  F(int, cuFuncGetAttribute, int*, int, void*)                                                                       \
-  F(int, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, \
-    void**)                                                                                                          \
-  F(int, cuStreamBeginCapture_v2, void*, int)                                                                        \
-  F(int, cuStreamEndCapture, void*, void**)                                                                          \
-  F(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                                             \
-  F(int, cuGraphDestroy, void*)                                                                                      \
-  F(int, cuGraphLaunch, void*, void*)                                                                                \
+/* CUlaunchAttribute, for those whose value is an int. */
+typedef struct {
+  int id;
+  _Alignas(8) int value;
+  char rest[60];
+} cuda_launch_attribute;
+
+/* CUlaunchConfig */
+typedef struct {
+  unsigned blocks[3];
+  unsigned threads[3];
+  unsigned shared_bytes;
+  void* stream;
+  const cuda_launch_attribute* attributes;
+  unsigned num_attributes;
+} cuda_launch_config;
+
+typedef struct {
+  void* handle;
+  int64_t architecture; /* Of the image that was loaded. */
+} cuda_module;
+
+#define CUDA_FUNCTIONS(F)                                                    \
+  F(int, cuInit, unsigned)                                                   \
+  F(int, cuDriverGetVersion, int*)                                           \
+  F(int, cuGetErrorString, int, const char**)                                \
+  F(int, cuDeviceGetCount, int*)                                             \
+  F(int, cuDeviceGet, int*, int)                                             \
+  F(int, cuDeviceGetName, char*, int, int)                                   \
+  F(int, cuDeviceGetAttribute, int*, int, int)                               \
+  F(int, cuDeviceTotalMem_v2, size_t*, int)                                  \
+  F(int, cuDevicePrimaryCtxRetain, void**, int)                              \
+  F(int, cuDevicePrimaryCtxRelease_v2, int)                                  \
+  F(int, cuCtxPushCurrent_v2, void*)                                         \
+  F(int, cuCtxPopCurrent_v2, void**)                                         \
+  F(int, cuStreamCreate, void**, unsigned)                                   \
+  F(int, cuStreamDestroy_v2, void*)                                          \
+  F(int, cuStreamSynchronize, void*)                                         \
+  F(int, cuMemAlloc_v2, void**, size_t)                                      \
+  F(int, cuMemFree_v2, void*)                                                \
+  F(int, cuPointerGetAttribute, void*, int, void*)                           \
+  F(int, cuMemcpyHtoDAsync_v2, void*, const void*, size_t, void*)            \
+  F(int, cuMemcpyDtoHAsync_v2, void*, void*, size_t, void*)                  \
+  F(int, cuMemcpyDtoDAsync_v2, void*, void*, size_t, void*)                  \
+  F(int, cuModuleLoadData, void**, const void*)                              \
+  F(int, cuModuleUnload, void*)                                              \
+  F(int, cuModuleGetFunction, void**, void*, const char*)                    \
+  F(int, cuFuncGetAttribute, int*, int, void*)                               \
+  F(int, cuFuncSetAttribute, void*, int, int)                                \
+  F(int, cuLaunchKernelEx, const cuda_launch_config*, void*, void**, void**) \
+  F(int, cuStreamBeginCapture_v2, void*, int)                                \
+  F(int, cuStreamEndCapture, void*, void**)                                  \
+  F(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)     \
+  F(int, cuGraphDestroy, void*)                                              \
+  F(int, cuGraphLaunch, void*, void*)                                        \
   F(int, cuGraphExecDestroy, void*)
 
 static struct {
@@ -42,6 +65,7 @@ static struct {
 
 enum { kCudaOutOfMemory = 2, kCudaNoDevice = 100, kCudaMajorVersion = 75, kCudaMinorVersion = 76 };
 enum { kCudaMostThreads = 0, kCudaOwnerOfPointer = 9, kCudaNonBlocking = 1, kCudaRelaxedCapture = 2 };
+enum { kCudaMostDynamicShared = 8, kCudaProgrammaticSerialization = 6, kCudaHopper = 90 };
 
 static planish_status cuda_status(int result, const char* function) {
   if (result == 0) return PLANISH_OK;
@@ -153,17 +177,33 @@ static planish_status cuda_load(planish_queue* queue, const planish_device_code*
     const int64_t architecture = code->images[i].architecture;
     if (architecture / 10 == major && architecture <= own) chosen = &code->images[i];
   }
-  const planish_status status = CUDA(cuModuleLoadData, module, chosen->bytes);
+  cuda_module* loaded = *module = calloc(1, sizeof *loaded);
+  if (!loaded) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
+  loaded->architecture = chosen->architecture;
+  const planish_status status = CUDA(cuModuleLoadData, &loaded->handle, chosen->bytes);
   if (status == PLANISH_DEVICE_ERROR) planish_rt_explain("; the driver may be older than the NVRTC that compiled this");
   return status;
 }
 
-static void cuda_unload(void* module) { cuda.cuModuleUnload(module); }
+static void cuda_unload(void* module) {
+  cuda_module* loaded = module;
+  if (loaded->handle) cuda.cuModuleUnload(loaded->handle);
+  free(loaded);
+}
 
 static planish_status cuda_find(planish_queue* queue, void* module, planish_kernel* kernel) {
   (void)queue;
+  const cuda_module* loaded = module;
+  const planish_kernel_info* info = kernel->info;
+  if (info->devices == (loaded->architecture == kCudaHopper ? kPlanishOnOthers : kPlanishOnHopper)) return PLANISH_OK;
   int most_threads = 0;
-  PLANISH_TRY(CUDA(cuModuleGetFunction, &kernel->handle, module, kernel->info->name));
+  int version = 0;
+  PLANISH_TRY(CUDA(cuModuleGetFunction, &kernel->handle, loaded->handle, info->name));
+  if (info->shared_bytes > 0)
+    PLANISH_TRY(CUDA(cuFuncSetAttribute, kernel->handle, kCudaMostDynamicShared, (int)info->shared_bytes));
+  /* Graphs can hold a programmatic dependent launch from CUDA 12.3 on. */
+  PLANISH_TRY(CUDA(cuDriverGetVersion, &version));
+  kernel->overlaps = loaded->architecture >= kCudaHopper && version >= 12030;
   PLANISH_TRY(CUDA(cuFuncGetAttribute, &most_threads, kCudaMostThreads, kernel->handle));
   kernel->most_threads = most_threads;
   return PLANISH_OK;
@@ -188,8 +228,14 @@ static planish_status cuda_launch(planish_queue* queue, const planish_kernel* ke
     arguments[count] = (void*)&addresses[count];
   }
   for (int64_t i = 0; i < kernel->info->num_numbers; ++i) arguments[count++] = (void*)&launch->numbers[i];
-  return CUDA(cuLaunchKernel, kernel->handle, blocks[0], blocks[1], blocks[2], threads[0], threads[1], threads[2], 0,
-              cuda_stream(queue), arguments, NULL);
+  static const cuda_launch_attribute kOverlaps = {.id = kCudaProgrammaticSerialization, .value = 1};
+  const cuda_launch_config config = {{blocks[0], blocks[1], blocks[2]},
+                                     {threads[0], threads[1], threads[2]},
+                                     kernel->info->shared_bytes,
+                                     cuda_stream(queue),
+                                     &kOverlaps,
+                                     kernel->overlaps};
+  return CUDA(cuLaunchKernelEx, &config, kernel->handle, arguments, NULL);
 }
 
 /* On a stream of its own, since capturing one that waits for the default stream would fail other threads' calls. */

@@ -38,10 +38,15 @@ typedef struct planish_image {
   const char* bytes;
 } planish_image;
 
+/* The devices that run a kernel. On the rest, another kernel does its work. */
+enum { kPlanishOnAll, kPlanishOnHopper, kPlanishOnOthers };
+
 typedef struct planish_kernel_info {
   const char* name;
   int64_t num_buffers;
   int64_t num_numbers;
+  int64_t shared_bytes; /* Those that the launch must ask for. */
+  int64_t devices;
 } planish_kernel_info;
 
 typedef struct planish_device_code {
@@ -57,8 +62,9 @@ enum { kPlanishMostArguments = 400 };
 
 typedef struct planish_kernel {
   const planish_kernel_info* info;
-  void* handle;
+  void* handle;         /* NULL if the kernel is for other devices. */
   int64_t most_threads; /* In a block. */
+  bool overlaps;        /* It may start before the kernel ahead of it ends, since it waits for that itself. */
 } planish_kernel;
 
 typedef struct planish_launch {

@@ -154,6 +154,7 @@ int64_t planish_rt_fetch(planish_session* session, const void* from, int64_t byt
 int64_t planish_rt_launch(planish_session* session, int64_t number) {
   planish_gpu* gpu = session->gpu;
   const planish_kernel* kernel = &gpu->kernels[number];
+  if (!kernel->handle) return PLANISH_OK;
   const int64_t* blocks = gpu->arguments;
   const int64_t* threads = gpu->arguments + 3;
   double num_threads = 1;

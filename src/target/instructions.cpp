@@ -28,6 +28,12 @@ std::span<const MultiplyInstruction> multiply_instructions() {
     {"usdot",           "i8mm",       u8,   i8,   i32, 1, 4,    4, 4,    "llvm.aarch64.neon.usdot",          "cab"},
     {"smmla",           "i8mm",       i8,   i8,   i32, 2, 2,    8, 8,    "llvm.aarch64.neon.smmla",          "cab"},
     {"usmmla",          "i8mm",       u8,   i8,   i32, 2, 2,    8, 8,    "llvm.aarch64.neon.usmmla",         "cab"},
+
+    // For a GPU, the intrinsic is a function of codegen/gpu/device_functions.cpp. Turing has no instruction for bf16.
+    {"mma",             "sm_75",      f16,  f16,  f32, 16, 8,   16, 8,   "warp_product_f16",                 "cab"},
+    {"mma",             "sm_75",      bf16, bf16, f32, 16, 8,   16, 8,   "warp_product_bf16",                "cab"},
+    {"wgmma",           "sm_90a",     f16,  f16,  f32, 64, kAny, 16, 16, "group_product_f16",                "cab"},
+    {"wgmma",           "sm_90a",     bf16, bf16, f32, 64, kAny, 16, 16, "group_product_bf16",               "cab"},
   });
   // clang-format on
   return kTable;

@@ -12,13 +12,13 @@ namespace planish {
 /// An instruction that computes C[m, n] += A[m, k] * B[k, n], with each matrix in one vector register.
 ///
 /// The shape fixes the layouts. A is [m][k], repeated until it fills the register. B is [n][k], so the k numbers of a
-/// column lie side by side. C is [m][n].
+/// column lie side by side. C is [m][n]. On a GPU's tensor cores, the threads of a warp or of four share the matrices.
 struct MultiplyInstruction {
   /// As `n`: as many columns as fill a vector of any width.
   static constexpr int kAnyWidth = 0;
 
   std::string_view name;     ///< The mnemonic, or a description if LLVM chooses the instructions.
-  std::string_view feature;  ///< What a CPU needs for it, in LLVM's spelling. Empty if every CPU will do.
+  std::string_view feature;  ///< What a device needs for it, in LLVM's spelling. Empty if every CPU will do.
   ElementType left;
   ElementType right;
   ElementType accumulator;

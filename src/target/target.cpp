@@ -81,10 +81,12 @@ Target find_cpu(std::string_view name, bool uses_bf16) {
   return *found;
 }
 
+constexpr int kTuring = 75;
+
 std::optional<Gpu> find_gpu(std::string_view name) {
   if (name == "opencl") return Gpu{DeviceKind::opencl, 64, 32 * kKiB};
   if (name == "metal") return Gpu{DeviceKind::metal, 32, 32 * kKiB, false};
-  Gpu cuda{DeviceKind::cuda, 128, 48 * kKiB, true, {80, 90}};
+  Gpu cuda{DeviceKind::cuda, 128, 64 * kKiB, true, {kTuring, 80, kHopper}};
   if (name == "cuda") return cuda;
   constexpr std::string_view kOneArchitecture = "cuda-sm_";
   if (!name.starts_with(kOneArchitecture)) return std::nullopt;
@@ -93,6 +95,7 @@ std::optional<Gpu> find_gpu(std::string_view name) {
   if (std::from_chars(name.data() + kOneArchitecture.size(), end, cuda.architectures[0]).ptr != end ||
       cuda.architectures[0] < 50)
     return std::nullopt;
+  if (cuda.architectures[0] < kTuring) cuda.shared_bytes = 48 * kKiB;
   return cuda;
 }
 
@@ -138,6 +141,16 @@ bool has_features(const Target& target) {
 }  // namespace
 
 bool Target::has(std::string_view feature) const { return std::ranges::find(features, feature) != features.end(); }
+
+bool Gpu::has_hopper() const { return std::ranges::count(architectures, kHopper) > 0; }
+
+const MultiplyInstruction* Gpu::tensor_instruction(ElementType operands, bool on_hopper) const {
+  if (on_hopper ? !has_hopper() : architectures.empty() || architectures[0] < kTuring) return nullptr;
+  for (const MultiplyInstruction& row : multiply_instructions()) {
+    if (row.left == operands && row.feature == (on_hopper ? "sm_90a" : "sm_75")) return &row;
+  }
+  return nullptr;
+}
 
 std::vector<const MultiplyInstruction*> Target::instructions(int operand_bytes) const {
   std::vector<const MultiplyInstruction*> rows;

@@ -20,9 +20,18 @@ struct Gpu {
   bool has_doubles = true;
   std::vector<int> architectures = {};  ///< For CUDA, those to make machine code for, oldest first: 80 is sm_80.
 
-  /// True if every architecture has `loop::WarpProduct`.
-  bool has_tensor_cores() const { return !architectures.empty() && architectures[0] >= 80; }
+  /// True if threads run in warps of 32 that can exchange registers.
+  bool has_warps() const { return kind == DeviceKind::cuda; }
+  /// True if the library has machine code for Hopper, with the instructions of sm_90a.
+  bool has_hopper() const;
+  /// The row of `multiply_instructions` with which a warp multiplies `operands` on every architecture, or with
+  /// `on_hopper` a group of four warps there. Null if there is none.
+  const MultiplyInstruction* tensor_instruction(ElementType operands, bool on_hopper = false) const;
 };
+
+constexpr int kHopper = 90;
+/// In a block of a launch that only Hopper runs.
+constexpr std::int64_t kHopperSharedBytes = std::int64_t{227} * 1024;
 
 /// How a CPU runs paired products, if its adders have pipes of their own.
 struct PairingCosts {

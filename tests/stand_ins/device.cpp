@@ -77,8 +77,8 @@ char* allocate(std::size_t bytes) {
       static_cast<char*>(mmap(nullptr, page_bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + page;
   mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
   std::memset(pages, 0xff, page_bytes);
-  // An arena's size need not be a multiple of its widest type's.
-  char* start = pages + (page_bytes - bytes) / 8 * 8;
+  // Kernels count on this much of a device's alignment, and on no more.
+  char* start = pages + (page_bytes - bytes) / 16 * 16;
   protect(state().allocations[start] = {pages, page_bytes, bytes});
   state().used += bytes;
   count("allocations", 1);

@@ -72,8 +72,10 @@ Reference add_device_code(Tables& tables, const DeviceCode& code, DeviceKind kin
   Words images;
   for (const auto& [architecture, bytes] : code.images) images.insert(images.end(), {architecture, Text{bytes, true}});
   Words kernels;
-  for (const auto& [name, buffers, numbers] : code.kernels)
-    kernels.insert(kernels.end(), {Text{name}, number(buffers), number(numbers)});
+  for (const auto& [name, buffers, numbers, shared_bytes, devices] : code.kernels) {
+    kernels.insert(kernels.end(),
+                   {Text{name}, number(buffers), number(numbers), shared_bytes, static_cast<std::int64_t>(devices)});
+  }
   return tables.structure<planish_device_code>(
       {Reference{fmt::format("planish_rt_{}_driver", name_of(kind))}, number(code.images.size()), tables.array(images),
        number(code.kernels.size()), tables.array(kernels), number(code.is_replayable ? 1 : 0)});

@@ -24,20 +24,25 @@ bool is_replayable(const kernels::Program& program) {
 }
 
 std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std::vector<int>& architectures) {
+  const auto start = [&](std::string architecture) {
+    return std::async(std::launch::async, codegen::compile_cuda, std::cref(source), std::move(architecture));
+  };
   std::vector<std::future<codegen::CudaCode>> compiling;
   compiling.reserve(architectures.size());
   for (const int architecture : architectures)
-    compiling.push_back(std::async(std::launch::async, codegen::compile_cuda, std::cref(source), architecture));
+    compiling.push_back(start(fmt::format("sm_{}{}", architecture, architecture == kHopper ? "a" : "")));
+  // Turing's PTX lacks instructions that all newer GPUs have, and that of sm_90a runs on no other GPU.
+  const int portable = architectures[architectures.size() > 1 ? 1 : 0];
+  std::string ptx = portable == kHopper ? start(fmt::format("compute_{}", kHopper)).get().ptx : "";
   std::vector<DeviceCode::Image> images;
-  std::string oldest_ptx;
   for (std::size_t i = 0; i < architectures.size(); ++i) {
     codegen::CudaCode code = compiling[i].get();
     dump(fmt::format("kernels.sm_{}.cubin", architectures[i]), [&] { return code.cubin; });
     images.push_back({architectures[i], std::move(code.cubin)});
-    if (i == 0) oldest_ptx = std::move(code.ptx);
+    if (ptx.empty() && architectures[i] == portable) ptx = std::move(code.ptx);
   }
-  dump("kernels.ptx", [&] { return oldest_ptx; });
-  images.push_back({0, std::move(oldest_ptx)});
+  dump("kernels.ptx", [&] { return ptx; });
+  images.push_back({0, std::move(ptx)});
   return images;
 }
 
@@ -56,7 +61,8 @@ DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu) {
   }
   for (codegen::DeviceKernel& kernel : outlined) {
     kernel.label = labels.at(kernel.label);
-    code.kernels.push_back({kernel.name, kernel.buffers.size(), kernel.numbers.size()});
+    code.kernels.push_back({kernel.name, kernel.buffers.size(), kernel.numbers.size(),
+                            codegen::SharedLayout(kernel.launch).dynamic_bytes(), kernel.launch.traits.devices});
   }
   const std::string source = codegen::print_source(outlined, gpu);
   dump(fmt::format("kernels.{}", codegen::dialect_of(gpu.kind).extension), [&] { return std::string(source); });

@@ -14,6 +14,8 @@ struct DeviceCode {
     std::string name;
     std::size_t num_buffers;
     std::size_t num_numbers;
+    std::int64_t shared_bytes;
+    loop::LaunchTraits::Devices devices;
   };
 
   std::vector<Image> images;

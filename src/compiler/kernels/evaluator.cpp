@@ -143,6 +143,11 @@ void Evaluator::store(const PrimExpr& pointer, const Dim& position, const PrimEx
 }
 
 PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
+  if (kernel_.target().has_gpu()) {
+    const PrimExpr where = element_index(position, guard_.lanes() > 1);
+    const PrimExpr tail = where.lanes() > 1 ? lanes_.mask() : PrimExpr();
+    return loop::load(pointer, where, tail ? loop::both(guard_, tail) : guard_);
+  }
   if (position.depends_on(kLane) && position.stride_along(kLane) != Dim(1) && guard_.known_truth() == true &&
       !differs_by_lane(position.substitute(kLane, 0))) {
     const auto position_of = [&](int lane) { return position.substitute(kLane, lane); };

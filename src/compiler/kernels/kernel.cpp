@@ -75,6 +75,23 @@ PrimExpr Kernel::parameter_for(const Address& address) {
   return pointer;
 }
 
+const Address* Kernel::address_of(const PrimExpr& pointer) const {
+  for (const auto& [address, known] : parameters_) {
+    if (pointer->op == loop::Op::variable && known->name == pointer->name) return &address;
+  }
+  return nullptr;
+}
+
+bool Kernel::is_aligned(const PrimExpr& pointer) const {
+  const Address* address = address_of(pointer);
+  return target().has_gpu() && address && address->offset * size_of(address->dtype) % loop::kWidestAccess == 0;
+}
+
+bool Kernel::is_constant(const PrimExpr& pointer) const {
+  const Address* address = address_of(pointer);
+  return target().has_gpu() && address && address->buffer.kind == BufferId::Kind::weight;
+}
+
 std::pair<PrimExpr, Dim> Kernel::locate(Value value, const Shape& index) {
   if (const Placement* place = storage_.find(value)) return {parameter_for(place->start), dot(index, place->strides)};
   const graph::Node& view = value.node();
@@ -141,7 +158,7 @@ loop::Function Kernel::finish(Step& step) {
   unbound.erase(loop::kSession);
   for (const auto& [address, pointer] : parameters_) {
     if (!unbound.erase(pointer->name)) continue;
-    function.parameters.push_back({pointer->name, pointer.type()});
+    function.parameters.push_back({pointer->name, pointer.type(), is_aligned(pointer), is_constant(pointer)});
     step.addresses.push_back(address);
   }
   for (const std::string& size : unbound) {

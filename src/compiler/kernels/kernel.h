@@ -52,6 +52,11 @@ class Kernel {
   /// Finds an element of a stored value, or of a view of one.
   std::pair<loop::PrimExpr, Dim> locate(graph::Value value, const Shape& index);
 
+  /// True if a pointer that this kernel takes is a multiple of loop::kWidestAccess on a GPU.
+  bool is_aligned(const loop::PrimExpr& pointer) const;
+  /// True if it points to weights.
+  bool is_constant(const loop::PrimExpr& pointer) const;
+
   enum class Need : std::uint8_t { any_strides, contiguous_rows, dense };
   /// `value` with plain strides. Has it copied first if it is a view that cannot offer them.
   View operand(graph::Value value, Need need);
@@ -76,6 +81,7 @@ class Kernel {
   /// Records the choice, and returns the position of the tuner's code, or 0 if that is not among `codes`.
   std::size_t choose_among(std::string_view knob, const std::vector<int>& codes);
   loop::PrimExpr parameter_for(const Address& address);
+  const Address* address_of(const loop::PrimExpr& pointer) const;
   std::optional<View> strided_view(graph::Value value);
 
   const KernelOptions& options_;

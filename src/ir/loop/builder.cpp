@@ -24,7 +24,7 @@ void Builder::fence(std::vector<PrimExpr> held) { append(Fence{std::move(held)})
 
 void Builder::barrier(bool covers_all_memory) { append(Barrier{covers_all_memory}); }
 
-void Builder::multiply_in_warp(WarpProduct product) { append(std::move(product)); }
+void Builder::call_on_device(DeviceCall call) { append(std::move(call)); }
 
 void Builder::splice(const Block& block) {
   open_blocks_.back().insert(open_blocks_.back().end(), block.begin(), block.end());
@@ -111,10 +111,10 @@ void Builder::for_threads(std::string_view hint, const Dim& count, const Threade
   append(For{name, 0, count, Binding::threads, worker, std::move(block)});
 }
 
-void Builder::launch(const Shape& extents, const std::function<void(const Shape&)>& body) {
+void Builder::launch(const Shape& extents, const std::function<void(const Shape&)>& body, LaunchTraits traits) {
   PLANISH_CHECK(!is_in_launch() && extents.size() == Launch::kAxes);
   if (std::ranges::any_of(extents, [](const Dim& extent) { return provably_at_most(extent, 0); })) return;
-  Launch launch{extents};
+  Launch launch{.extents = extents, .traits = traits};
   Shape position;
   for (const Dim& extent : extents) {
     launch.names.push_back(fresh_name(position.size() < Launch::kAxes / 2 ? "block" : "thread"));
@@ -127,8 +127,9 @@ void Builder::launch(const Shape& extents, const std::function<void(const Shape&
   append(std::move(launch));
 }
 
-void Builder::launch(const Dim& blocks, std::int64_t threads, const std::function<void(const Dim&, const Dim&)>& body) {
-  launch({blocks, 1, 1, threads, 1, 1}, [&](const Shape& position) { body(position[0], position[3]); });
+void Builder::launch(const Dim& blocks, std::int64_t threads, const std::function<void(const Dim&, const Dim&)>& body,
+                     LaunchTraits traits) {
+  launch({blocks, 1, 1, threads, 1, 1}, [&](const Shape& position) { body(position[0], position[3]); }, traits);
 }
 
 PrimExpr Builder::array(ElementType dtype, std::int64_t count, LocalArray::Scope scope) {

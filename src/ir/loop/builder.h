@@ -38,14 +38,14 @@ class Builder {
   void branch(const PrimExpr& condition, const Body& then, const Body& otherwise = {});
 
   /// `body` gets the position on each of the six axes.
-  void launch(const Shape& extents, const std::function<void(const Shape& position)>& body);
+  void launch(const Shape& extents, const std::function<void(const Shape& position)>& body, LaunchTraits traits = {});
   void launch(const Dim& blocks, std::int64_t threads,
-              const std::function<void(const Dim& block, const Dim& thread)>& body);
+              const std::function<void(const Dim& block, const Dim& thread)>& body, LaunchTraits traits = {});
   bool is_in_launch() const { return arrays_.has_value(); }
   /// Uninitialised, and in scope for the whole launch.
   PrimExpr array(ElementType dtype, std::int64_t count, LocalArray::Scope scope);
   void barrier(bool covers_all_memory = false);
-  void multiply_in_warp(WarpProduct product);
+  void call_on_device(DeviceCall call);
 
   /// Appends what another builder made.
   void splice(const Block& block);

@@ -12,6 +12,8 @@ PrimExpr word(std::uint32_t value) { return integer_literal({ElementType::u32}, 
 PrimExpr reinterpret(const PrimExpr& value, ElementType to) { return bit_cast(value, {to, value.lanes()}); }
 
 PrimExpr widen(Builder& builder, const PrimExpr& half) {
+  if (builder.is_in_launch() && half.type().element == ElementType::f16)
+    return intrinsic("f32_of_f16", {ElementType::f32, half.lanes()}, {half});
   const PrimExpr bits = builder.let(cast(reinterpret(half, ElementType::u16), ElementType::u32));
   if (half.type().element == ElementType::bf16) return reinterpret(shift_left(bits, word(16)), ElementType::f32);
   const PrimExpr magnitude = builder.let(shift_left(bits & word(0x7fff), word(13)));
@@ -55,6 +57,8 @@ PrimExpr convert(Builder& builder, const PrimExpr& value, ElementType to) {
   if (is_half(from)) return convert(builder, widen(builder, value), to);
   if (!is_half(to)) return cast(value, to);
   const bool fits_f32 = from == ElementType::f32 || size_of(from) <= 2;
+  if (builder.is_in_launch() && to == ElementType::f16 && fits_f32)
+    return intrinsic("f16_of_f32", {to, value.lanes()}, {cast(value, ElementType::f32)});
   const PrimExpr bits = builder.let(fits_f32 ? reinterpret(cast(value, ElementType::f32), ElementType::u32)
                                              : round_to_odd_bits(builder, builder.let(cast(value, ElementType::f64))));
   const PrimExpr magnitude = builder.let(bits & word(kMagnitude));

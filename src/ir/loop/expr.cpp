@@ -123,7 +123,6 @@ PrimExpr shuffle(std::vector<PrimExpr> sources, int lanes, const std::function<i
   }
   if (is_first_source) return sources[0];
   if (sources.size() == 1 && type.lanes == 1) return splat(sources[0], lanes);
-  PLANISH_CHECK(type.lanes > 1 && lanes > 1);
   return PrimExpr(PrimExpr::Node{
       .op = Op::shuffle, .type = type.with_lanes(lanes), .operands = std::move(sources), .order = std::move(order)});
 }

@@ -91,9 +91,10 @@ PrimExpr maximum(const PrimExpr& a, const PrimExpr& b);
 /// a*b + c, rounded once where the target can.
 PrimExpr multiply_add(const PrimExpr& a, const PrimExpr& b, const PrimExpr& c);
 /// Applies a machine instruction, by the name of its LLVM intrinsic. The table of multiply instructions has the names.
+/// In a launch, the name is that of a function of the GPU's language without effects, applied to each lane.
 PrimExpr intrinsic(std::string name, Type result, std::vector<PrimExpr> arguments);
 /// A vector of `lanes` lanes. `source_of` gives the position of each in `sources`, which have one type and are counted
-/// end to end.
+/// end to end. Only in a launch may the sources or the result be scalars.
 PrimExpr shuffle(std::vector<PrimExpr> sources, int lanes, const std::function<int(int lane)>& source_of);
 /// A whole vector of f32 to bf16, on a target that has an instruction for it. Subnormal numbers become zero.
 PrimExpr narrow_to_bf16(const PrimExpr& a);

@@ -57,16 +57,19 @@ void print_block(const Block& block, int depth, std::string& text) {
         print_block(branch.otherwise, depth + 1, text);
       },
       [&](const Launch& launch) {
-        line(fmt::format("launch {} in [{}]:", join(launch.names), join(launch.extents)));
+        constexpr std::array kDevices{"", " on Hopper", " unless on Hopper"};
+        const LaunchTraits& traits = launch.traits;
+        line(fmt::format("launch {} in [{}]{}{}:", join(launch.names), join(launch.extents),
+                         kDevices.at(static_cast<std::size_t>(traits.devices)),
+                         traits.resident_blocks > 0 ? fmt::format(", {} resident", traits.resident_blocks) : ""));
         for (const LocalArray& array : launch.arrays)
           line(fmt::format("  array {}: {}[{}]", array.name, name_of(array.dtype), array.count));
         print_block(launch.body, depth + 1, text);
       },
       [&](const Barrier& barrier) { line(barrier.covers_all_memory ? "barrier for all memory" : "barrier"); },
-      [&](const WarpProduct& product) {
+      [&](const DeviceCall& call) {
         const auto list = [](const std::vector<PrimExpr>& values) { return join(values, ", ", &PrimExpr::str); };
-        line(fmt::format("[{}] += {} [{}] by [{}]", list(product.accumulators), name_of(product.dtype),
-                         list(product.left), list(product.right)));
+        line(fmt::format("@{}([{}], {})", call.name, list(call.updated), list(call.arguments)));
       },
       [&](const Return& exit) { line("return " + exit.status.str()); },
   };
@@ -107,7 +110,10 @@ std::string PrimExpr::str() const {
 }
 
 std::string print_definition(const Function& function) {
-  const auto declaration = [](const Parameter& parameter) { return parameter.name + ": " + parameter.type.str(); };
+  const auto declaration = [](const Parameter& parameter) {
+    return fmt::format("{}: {}{}{}", parameter.name, parameter.is_aligned ? "aligned " : "",
+                       parameter.is_constant ? "constant " : "", parameter.type.str());
+  };
   std::string text = "(" + join(function.parameters, ", ", declaration) + "):\n";
   print_block(function.body, 1, text);
   return text;

@@ -72,6 +72,14 @@ struct LocalArray {
   Scope scope;
 };
 
+/// What a launch needs of a device, and promises its compiler.
+struct LaunchTraits {
+  /// Of two launches that do the same work, one may use the instructions that only Hopper's machine code has.
+  enum class Devices : std::uint8_t { all, hopper, others };
+  Devices devices = Devices::all;
+  int resident_blocks = 0;  ///< If set, the registers are limited so that this many blocks fit one multiprocessor.
+};
+
 /// Runs `body` on a GPU, once for each thread of each block. It may use the pointers and the i64s around it. Outside a
 /// launch, the host may compute with a device's pointers but not read through them.
 struct Launch {
@@ -80,6 +88,7 @@ struct Launch {
   std::vector<std::string> names;  ///< Of the positions on those axes.
   std::vector<LocalArray> arrays;
   Block body;
+  LaunchTraits traits = {};
 };
 
 /// A barrier, which every thread of a block must reach. After it, each sees what the others stored to the block's
@@ -88,25 +97,28 @@ struct Barrier {
   bool covers_all_memory = false;
 };
 
-/// A warp of 32 threads adds a 16x16 by 16x8 matrix product of f16 or bf16 to f32 accumulators, on tensor cores. Thread
-/// 4g + t holds rows g and g + 8 of the left operand and of the accumulators, and column g of the right. Each u32 holds
-/// two numbers that are consecutive in K, from 2t or from 2t + 8.
-struct WarpProduct {
-  ElementType dtype;
-  /// Mutable variables: columns 2t and 2t + 1 of the first row, then of the second.
-  std::vector<PrimExpr> accumulators;
-  std::vector<PrimExpr> left;   ///< Both rows at the first depth, then at the second.
-  std::vector<PrimExpr> right;  ///< The two depths.
+/// Calls a function of a GPU's language that has effects, but stores to no memory beyond the block's arrays.
+/// kernels/gpu/instructions.h has those that there are. A vector is passed lane by lane.
+struct DeviceCall {
+  std::string name;
+  std::vector<PrimExpr> updated;  ///< Mutable variables, which are passed by reference and come first.
+  std::vector<PrimExpr> arguments;
 };
 
 struct Stmt {
-  std::variant<Let, Assign, Store, Prefetch, Fence, For, If, Return, Launch, Barrier, WarpProduct> node;
+  std::variant<Let, Assign, Store, Prefetch, Fence, For, If, Return, Launch, Barrier, DeviceCall> node;
 };
 
 struct Parameter {
   std::string name;
   Type type;
+  // What is known of a pointer to a GPU's memory.
+  bool is_aligned = false;   ///< To kWidestAccess.
+  bool is_constant = false;  ///< No kernel writes what it points to.
 };
+
+/// The most bytes that a GPU's thread loads or stores at once. Each buffer and each LocalArray starts at a multiple.
+constexpr int kWidestAccess = 16;
 
 struct Function {
   std::string name;

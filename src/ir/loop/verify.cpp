@@ -109,12 +109,9 @@ class ScopeChecker {
 
   void check(const Barrier& /*barrier*/) {}
 
-  void check(const WarpProduct& product) {
-    PLANISH_CHECK(product.accumulators.size() == 4 && product.left.size() == 4 && product.right.size() == 2);
-    for (const PrimExpr& sum : product.accumulators) check(Assign{sum->name, sum});
-    for (const auto* words : {&product.left, &product.right}) {
-      for (const PrimExpr& word : *words) check(word);
-    }
+  void check(const DeviceCall& call) {
+    for (const PrimExpr& updated : call.updated) check(Assign{updated->name, updated});
+    for (const PrimExpr& argument : call.arguments) check(argument);
   }
 
   void check(const If& branch) {

@@ -4,6 +4,7 @@ namespace planish::codegen {
 namespace {
 
 constexpr Dialect kCuda{
+    .kind = DeviceKind::cuda,
     .extension = "cu",
     .prelude = R"(typedef signed char i8; typedef short i16; typedef int i32; typedef long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long u64;
@@ -15,13 +16,8 @@ typedef float f32;
 #define f64_of_bits(x) __longlong_as_double((long long)(x))
 #define bits_of_f64(x) __double_as_longlong(x)
 )",
-    .tensor_core_prelude = R"(#define WARP_PRODUCT(type, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 " \
-      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d0), "+f"(d1), "+f"(d2), "+f"(d3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
-)",
     .kernel = "extern \"C\" __global__ void",
-    .fixed_block = "__launch_bounds__({3})",
+    .fixed_block = "__launch_bounds__({3}{4})",
     .passing = Dialect::Passing::pointers,
     .block_index = "blockIdx.{0}",
     .thread_index = "threadIdx.{0}",
@@ -33,6 +29,7 @@ typedef float f32;
 };
 
 constexpr Dialect kOpenCl{
+    .kind = DeviceKind::opencl,
     .extension = "cl",
     .prelude = R"(#pragma OPENCL FP_CONTRACT OFF
 typedef char i8; typedef short i16; typedef int i32; typedef long i64;
@@ -63,6 +60,7 @@ typedef double f64;
 // Metal lacks log1p and expm1. The prelude's versions divide out the rounding of 1 + x, which leaves an error of a few
 // ulps.
 constexpr Dialect kMetal{
+    .kind = DeviceKind::metal,
     .extension = "metal",
     .prelude = R"(#include <metal_stdlib>
 using namespace metal;

@@ -12,14 +12,14 @@ struct Dialect {
   /// How a kernel takes each buffer: as a pointer, as that and an offset in bytes, or as a member of one struct.
   enum class Passing : std::uint8_t { pointers, offsets, structure };
 
+  DeviceKind kind;
   std::string_view extension;
   /// Defines the types i8 to u64 and f32, and the conversions between a float and its bits.
   std::string_view prelude;
   std::string_view double_prelude;
-  std::string_view tensor_core_prelude;
 
   std::string_view kernel;       ///< Starts a definition.
-  std::string_view fixed_block;  ///< Promises a block's size, from its three extents and their product.
+  std::string_view fixed_block;  ///< Promises a block's size, from its extents, their product and CUDA's ", blocks".
   Passing passing;
   std::string_view builtins;     ///< Parameters after ours.
   std::string_view block_index;  ///< From an axis's letter and its number.

@@ -191,17 +191,44 @@ std::string ExprPrinter::convert(const PrimExpr& expr, int lane) {
                      literal(to, 0.0, static_cast<std::int64_t>(highest)));
 }
 
+std::string ExprPrinter::as_bits(ElementType dtype, const std::string& value) {
+  if (dtype == ElementType::f32 || dtype == ElementType::f64)
+    return fmt::format("bits_of_{}({})", type_name(dtype), value);
+  return is_signed_integer(dtype) ? fmt::format("(u{}){}", 8 * size_of(dtype), value) : value;
+}
+
+std::string ExprPrinter::from_bits(ElementType dtype, const std::string& bits) {
+  return dtype == ElementType::f32 || dtype == ElementType::f64 ? fmt::format("{}_of_bits({})", type_name(dtype), bits)
+                                                                : fmt::format("({}){}", type_name(dtype), bits);
+}
+
+std::string ExprPrinter::assemble(ElementType dtype, int count, const std::function<std::string(int)>& bits_of_part) {
+  const int bits = 8 * size_of(dtype);
+  Texts parts;
+  for (int part = 0; part < count; ++part)
+    parts.push_back(fmt::format("(u{}){} << {}", std::max(bits, 32), bits_of_part(part), part * bits / count));
+  return from_bits(dtype, "(" + join(parts, " | ") + ")");
+}
+
+std::string ExprPrinter::regroup(const PrimExpr& expr, int lane) {
+  const PrimExpr& operand = expr->operands[0];
+  const ElementType to = expr.type().element;
+  const auto bits = [&](int source) { return as_bits(operand.type().element, print(operand, source)); };
+  if (operand.lanes() > expr.lanes()) {
+    const int count = operand.lanes() / expr.lanes();
+    return assemble(to, count, [&](int part) { return bits(lane * count + part); });
+  }
+  const int count = expr.lanes() / operand.lanes();
+  return from_bits(
+      to, count == 1 ? bits(lane) : fmt::format("({} >> {})", bits(lane / count), lane % count * 8 * size_of(to)));
+}
+
 std::string ExprPrinter::reinterpret(const PrimExpr& expr, int lane) {
   const PrimExpr& operand = expr->operands[0];
-  const ElementType from = operand.type().element;
-  const ElementType to = expr.type().element;
-  PLANISH_CHECK(operand.lanes() == expr.lanes() && operand.type().is_pointer == expr.type().is_pointer);
-  std::string text = print(operand, lane);
-  if (expr.type().is_pointer)
-    return fmt::format("(({}{}*){})", variables.at(base_of(operand)).qualifiers, stored_type_name(to), text);
-  if (from == ElementType::f32 || from == ElementType::f64) text = fmt::format("bits_of_{}({})", type_name(from), text);
-  return to == ElementType::f32 || to == ElementType::f64 ? fmt::format("{}_of_bits({})", type_name(to), text)
-                                                          : fmt::format("({}){}", type_name(to), text);
+  PLANISH_CHECK(operand.type().is_pointer == expr.type().is_pointer);
+  if (!expr.type().is_pointer) return regroup(expr, lane);
+  return fmt::format("(({}{}*){})", variables.at(base_of(operand)).qualifiers, stored_type_name(expr.type().element),
+                     print(operand));
 }
 
 std::string ExprPrinter::horizontal(const PrimExpr& expr) {
@@ -237,6 +264,7 @@ std::string ExprPrinter::arithmetic(const PrimExpr& expr, const Texts& x) {
     case Op::floor: return function("floor", dtype, x);
     case Op::round: return function("rint", dtype, x);
     case Op::math: return function(expr->name, dtype, x);
+    case Op::intrinsic: return fmt::format("{}({})", *device_functions.insert(expr->name).first, join(x));
     case Op::shift_left: return wrapping(dtype, x[0], "<<", x[1]);
     case Op::shift_right: return infix(">>");
     case Op::bit_and: return infix("&");
@@ -269,11 +297,10 @@ std::string ExprPrinter::print(const PrimExpr& expr, int lane) {
     case Op::horizontal_add:
     case Op::horizontal_max: return horizontal(expr);
     case Op::address: return fmt::format("({} + {})", print(operands[0]), position(operands[1], 0));
-    case Op::load: {
-      std::string value = element(operands[0], operands[1], lane);
-      if (dtype == ElementType::boolean) value = fmt::format("({} != 0)", value);
-      return operands.size() < 3 ? value
-                                 : fmt::format("({} ? {} : {})", print(operands[2], lane), value, literal(dtype, 0));
+    case Op::load: return load(expr, lane);
+    case Op::shuffle: {
+      const int source = expr->order.at(lane);
+      return print(operands.at(source / operands[0].lanes()), source % operands[0].lanes());
     }
     default: break;
   }

@@ -7,13 +7,15 @@
 
 namespace planish::codegen {
 
-/// Turns expressions into a dialect's text. A GPU's thread has no vectors, so each lane is printed alone.
+/// Turns expressions into a dialect's text. A GPU's thread has no vectors, so each lane is printed alone. But it moves
+/// 8 or 16 aligned bytes at once, as words of 32 bits.
 class ExprPrinter {
  public:
   struct PrintedVariable {
     std::vector<std::string> lanes;
     bool is_32_bit = false;  ///< An index that is held in 32 bits.
     std::string qualifiers;  ///< Of what a pointer points to.
+    int alignment = 1;       ///< Of a pointer, in bytes.
   };
 
   /// `declare` adds a statement before the one being printed.
@@ -34,7 +36,18 @@ class ExprPrinter {
   std::string index(const Dim& value);
   static bool is_32_bit(const Dim& value);
 
+  /// A power of two, in bytes, that `pointer` is a multiple of.
+  int alignment_of(const loop::PrimExpr& pointer) const;
+  /// How many lanes of an access move at once. It is 1 unless they are contiguous, aligned and under one condition.
+  int lanes_at_once(const loop::PrimExpr& pointer, const loop::PrimExpr& index, const loop::PrimExpr& mask) const;
+  /// Declares the words that hold `lanes`, and returns a statement that stores them from lane `first` of `index` on.
+  std::string store_words(const loop::PrimExpr& pointer, const loop::PrimExpr& index, int first,
+                          const std::vector<std::string>& lanes);
+  /// Forgets the words that were loaded for the last statement.
+  void begin_statement() { loaded_.clear(); }
+
   std::unordered_map<std::string, PrintedVariable> variables;
+  std::set<std::string> device_functions;  ///< Those that were called.
   bool uses_doubles = false;
 
  private:
@@ -52,12 +65,20 @@ class ExprPrinter {
   std::string integer_divide(const loop::PrimExpr& expr, const Texts& x);
   std::string convert(const loop::PrimExpr& expr, int lane);
   std::string reinterpret(const loop::PrimExpr& expr, int lane);
+  std::string regroup(const loop::PrimExpr& expr, int lane);
+  std::string as_bits(ElementType dtype, const std::string& value);
+  std::string from_bits(ElementType dtype, const std::string& bits);
+  /// One number of `dtype`, from the bits of `count` smaller ones, the lowest first.
+  std::string assemble(ElementType dtype, int count, const std::function<std::string(int)>& bits_of_part);
+  std::string words_at(const loop::PrimExpr& pointer, const loop::PrimExpr& index, int first, int count);
+  std::string load(const loop::PrimExpr& expr, int lane);
   std::string horizontal(const loop::PrimExpr& expr);
   std::string arithmetic(const loop::PrimExpr& expr, const Texts& x);
 
   const Dialect& dialect_;
   std::function<void(const std::string&)> declare_;
   int num_names_ = 0;
+  std::map<std::pair<const loop::PrimExpr::Node*, int>, std::string> loaded_;  ///< By the load and its first lane.
 };
 
 }  // namespace planish::codegen

@@ -73,19 +73,19 @@ std::string nvrtc_version() {
   return fmt::format("{}.{}", major, minor);
 }
 
-CudaCode compile_cuda(const std::string& source, int architecture) {
+CudaCode compile_cuda(const std::string& source, const std::string& architecture) {
   constexpr int kCompilationFailed = 6;
   void* program = nullptr;
   PLANISH_CHECK(call("nvrtcCreateProgram", &program, source.c_str(), "kernels.cu", 0, nullptr, nullptr) == 0);
   const std::unique_ptr<void*, void (*)(void**)> owner(&program,
                                                        [](void** made) { call("nvrtcDestroyProgram", made); });
-  const std::string machine = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string machine = fmt::format("--gpu-architecture={}", architecture);
   // The source spells out each fused multiply-add that is wanted, so NVRTC must add none.
   const std::array options{machine.c_str(), "--fmad=false", "--disable-warnings"};
   const int status = call("nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data());
   if (status == kCompilationFailed) throw InternalError("NVRTC refused a kernel: {}", text_of(program, "ProgramLog"));
   if (status != 0) {
-    throw UserError("NVRTC {} cannot compile for sm_{} (error {}): {}", nvrtc_version(), architecture, status,
+    throw UserError("NVRTC {} cannot compile for {} (error {}): {}", nvrtc_version(), architecture, status,
                     text_of(program, "ProgramLog"));
   }
   return {result_of(program, "CUBIN"), text_of(program, "PTX")};

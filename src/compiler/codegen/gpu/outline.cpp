@@ -28,11 +28,27 @@ void collect_written(const loop::Block& block, std::set<std::string>& written) {
   }
 }
 
+/// `block` without the pointers of its stores, so that a pointer that is left is read or passed on.
+loop::Block without_stored_pointers(loop::Block block) {
+  for (loop::Stmt& statement : block) {
+    if (auto* store = std::get_if<loop::Store>(&statement.node); store && store->pointer->op == loop::Op::variable)
+      store->pointer = loop::variable("$stored", store->pointer.type());
+    if (auto* loop = std::get_if<loop::For>(&statement.node))
+      loop->body = without_stored_pointers(std::move(loop->body));
+    if (auto* branch = std::get_if<loop::If>(&statement.node)) {
+      branch->then = without_stored_pointers(std::move(branch->then));
+      branch->otherwise = without_stored_pointers(std::move(branch->otherwise));
+    }
+  }
+  return block;
+}
+
 class Outliner {
  public:
   void run(loop::Function& function) {
     name_ = function.name;
     types_.clear();
+    parameters_ = function.parameters;
     for (const loop::Parameter& parameter : function.parameters) types_[parameter.name] = parameter.type;
     rewrite(function.body);
   }
@@ -71,12 +87,16 @@ class Outliner {
     }
     std::set<std::string> written;
     collect_written(launch.body, written);
+    const std::set<std::string> read = loop::free_variables(without_stored_pointers(launch.body));
     DeviceKernel kernel{fmt::format("{}_{}", c_identifier(name_), kernels.size()), name_};
     for (const std::string& name : captured) {
       const loop::Type type = types_.at(name);
       PLANISH_CHECK(type.is_pointer || type == loop::Type{});
       if (type.is_pointer) {
-        kernel.buffers.push_back({name, type.element, written.contains(name)});
+        const auto given = std::ranges::find(parameters_, name, &loop::Parameter::name);
+        const loop::Parameter known = given == parameters_.end() ? loop::Parameter() : *given;
+        kernel.buffers.push_back(
+            {name, type.element, written.contains(name), read.contains(name), known.is_aligned, known.is_constant});
       } else {
         kernel.numbers.push_back(name);
       }
@@ -103,10 +123,26 @@ class Outliner {
   }
 
   std::string name_;
+  std::vector<loop::Parameter> parameters_;
   std::map<std::string, loop::Type> types_;
 };
 
 }  // namespace
+
+SharedLayout::SharedLayout(const loop::Launch& launch)
+    : is_swizzled(launch.traits.devices == loop::LaunchTraits::Devices::hopper) {
+  constexpr std::int64_t kSwizzleBytes = 1024;
+  for (const loop::LocalArray& array : launch.arrays) {
+    if (array.scope != loop::LocalArray::Scope::block) continue;
+    offsets[array.name] = bytes;
+    bytes += round_up(array.count * size_of(array.dtype), is_swizzled ? kSwizzleBytes : loop::kWidestAccess);
+  }
+}
+
+std::int64_t SharedLayout::dynamic_bytes() const {
+  constexpr std::int64_t kMostDeclared = std::int64_t{48} * 1024;
+  return is_swizzled || bytes > kMostDeclared ? bytes : 0;
+}
 
 const std::string& base_of(const PrimExpr& pointer) {
   return pointer->op == loop::Op::variable ? pointer->name : base_of(pointer->operands.at(0));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "compiler/codegen/gpu/device_functions.h"
 #include "compiler/codegen/gpu/expr_printer.h"
 
 namespace planish::codegen {
@@ -24,14 +25,18 @@ class KernelPrinter {
       : dialect_(dialect), exprs_(dialect, [this](const std::string& declaration) { line(declaration); }) {
     open(kernel);
     declare_launch(kernel.launch);
+    if (dialect.kind == DeviceKind::cuda) overlap_with_neighbours(kernel.launch.body);
     print(kernel.launch.body);
     text += "}\n";
+    using enum loop::LaunchTraits::Devices;
+    if (const auto devices = kernel.launch.traits.devices; devices != all)
+      text = fmt::format("\n#if{}def __CUDA_ARCH_FEAT_SM90_ALL{}#endif\n", devices == hopper ? "" : "n", text);
   }
 
   bool uses_doubles() const { return exprs_.uses_doubles; }
+  const std::set<std::string>& device_functions() const { return exprs_.device_functions; }
 
   std::string text;
-  bool uses_tensor_cores = false;
 
  private:
   void line(std::string_view content) { text.append(std::size_t{2} * depth_, ' ').append(content) += '\n'; }
@@ -44,8 +49,9 @@ class KernelPrinter {
   std::string heading(const DeviceKernel& kernel) const {
     const Shape threads(kernel.launch.extents.begin() + 3, kernel.launch.extents.end());
     if (!product(threads).is_constant()) return fmt::format("{} {}", dialect_.kernel, kernel.name);
-    const std::string size =
-        fmt::format(fmt::runtime(dialect_.fixed_block), threads[0], threads[1], threads[2], product(threads));
+    const int resident = kernel.launch.traits.resident_blocks;
+    const std::string size = fmt::format(fmt::runtime(dialect_.fixed_block), threads[0], threads[1], threads[2],
+                                         product(threads), resident > 0 ? fmt::format(", {}", resident) : "");
     return dialect_.passing == Dialect::Passing::pointers ? fmt::format("{} {} {}", dialect_.kernel, size, kernel.name)
                                                           : fmt::format("{} {} {}", size, dialect_.kernel, kernel.name);
   }
@@ -60,11 +66,13 @@ class KernelPrinter {
     };
     for (const DeviceKernel::BufferParameter& buffer : kernel.buffers) {
       const std::string qualifiers = fmt::format("{}{}", dialect_.device_space, buffer.is_written ? "" : "const ");
-      const std::string name = define(buffer.name, {.qualifiers = qualifiers});
+      const std::string name =
+          define(buffer.name, {.qualifiers = qualifiers, .alignment = buffer.is_aligned ? loop::kWidestAccess : 1});
       const std::string type = qualifiers + exprs_.stored_type_name(buffer.dtype) + "*";
-      // A buffer that is written may be shared between the threads of a block, so it is never marked as unaliased.
-      add(buffer.is_written || dialect_.unaliased.empty() ? type : fmt::format("{} {}", type, dialect_.unaliased),
-          name);
+      // A buffer that is written and read may be shared between the threads of a block. One that is only read would,
+      // if marked, go through the cache for data that never changes, though the kernel before may still be writing it.
+      const bool is_unaliased = buffer.is_constant || !buffer.is_read;
+      add(is_unaliased && !dialect_.unaliased.empty() ? fmt::format("{} {}", type, dialect_.unaliased) : type, name);
       if (dialect_.passing != offsets) continue;
       parameters.push_back(fmt::format("i64 {}_offset", name));
       openings.push_back(fmt::format("{0} = ({1})(({2}u8*){0} + {0}_offset);", name, type, qualifiers));
@@ -81,13 +89,20 @@ class KernelPrinter {
   }
 
   void declare_launch(const loop::Launch& launch) {
+    const SharedLayout layout(launch);
+    if (layout.dynamic_bytes() > 0) line("extern __shared__ __align__(1024) u8 shared_memory[];");
     for (const loop::LocalArray& array : launch.arrays) {
       const bool is_shared = array.scope == loop::LocalArray::Scope::block;
+      const std::string type = exprs_.stored_type_name(array.dtype);
       const std::string name =
-          define(array.name, {.qualifiers = std::string(is_shared ? dialect_.shared_space : dialect_.private_space)});
-      // Aligned, so that neighbours can be read with one instruction.
-      line(fmt::format("{}{} {}[{}] __attribute__((aligned(16)));", is_shared ? dialect_.shared_array : "",
-                       exprs_.stored_type_name(array.dtype), name, std::max<std::int64_t>(array.count, 1)));
+          define(array.name, {.qualifiers = std::string(is_shared ? dialect_.shared_space : dialect_.private_space),
+                              .alignment = loop::kWidestAccess});
+      if (is_shared && layout.dynamic_bytes() > 0) {
+        line(fmt::format("{0}* const {1} = ({0}*)(shared_memory + {2});", type, name, layout.offsets.at(array.name)));
+      } else {
+        line(fmt::format("{}{} {}[{}] __attribute__((aligned({})));", is_shared ? dialect_.shared_array : "", type,
+                         name, std::max<std::int64_t>(array.count, 1), loop::kWidestAccess));
+      }
     }
     for (int axis = 0; axis < loop::Launch::kAxes; ++axis) {
       if (launch.extents[axis] == 1) continue;
@@ -97,8 +112,22 @@ class KernelPrinter {
     }
   }
 
+  /// A kernel may start while the one before it runs. It makes the two calls for that at once, unless it has its own.
+  void overlap_with_neighbours(const loop::Block& body) {
+    for (const std::string name : {"release_next_kernel", "await_earlier_kernels"}) {
+      const auto is_call = [&](const loop::Stmt& statement) {
+        const auto* call = std::get_if<loop::DeviceCall>(&statement.node);
+        return call && call->name == name;
+      };
+      if (std::ranges::none_of(body, is_call)) print(loop::DeviceCall{name});
+    }
+  }
+
   void print(const loop::Block& block) {
-    for (const loop::Stmt& statement : block) std::visit([&](const auto& node) { this->print(node); }, statement.node);
+    for (const loop::Stmt& statement : block) {
+      exprs_.begin_statement();
+      std::visit([&](const auto& node) { this->print(node); }, statement.node);
+    }
   }
 
   void print_inside(const loop::Block& block) {
@@ -130,7 +159,7 @@ class KernelPrinter {
       const std::string qualifiers = exprs_.variables.at(base_of(value)).qualifiers;
       const std::string address = exprs_.print(value);
       line(fmt::format("{}{}* const {} = {};", qualifiers, exprs_.stored_type_name(value.type().element),
-                       define(let.name, {.qualifiers = qualifiers}), address));
+                       define(let.name, {.qualifiers = qualifiers, .alignment = exprs_.alignment_of(value)}), address));
     } else if (!let.is_mutable && value->op == loop::Op::index && ExprPrinter::is_32_bit(value->integer)) {
       const std::string index = exprs_.index(value->integer);
       line(fmt::format("const i32 {} = {};", define(let.name, {.is_32_bit = true}), index));
@@ -147,9 +176,12 @@ class KernelPrinter {
 
   void print(const loop::Store& store) {
     const std::vector<std::string> values = lanes_of(store.value);
-    for (int lane = 0; lane < std::ssize(values); ++lane) {
+    const int count = exprs_.lanes_at_once(store.pointer, store.index, store.mask);
+    for (int lane = 0; lane < std::ssize(values); lane += count) {
       const std::string condition = store.mask ? fmt::format("if ({}) ", exprs_.print(store.mask, lane)) : "";
-      line(fmt::format("{}{} = {};", condition, exprs_.element(store.pointer, store.index, lane), values[lane]));
+      const auto first = values.begin() + lane;
+      line(condition + (count > 1 ? exprs_.store_words(store.pointer, store.index, lane, {first, first + count})
+                                  : fmt::format("{} = {};", exprs_.element(store.pointer, store.index, lane), *first)));
     }
   }
 
@@ -177,13 +209,14 @@ class KernelPrinter {
 
   void print(const loop::Barrier& barrier) { line(dialect_.barriers.at(barrier.covers_all_memory ? 1 : 0)); }
 
-  void print(const loop::WarpProduct& product) {
-    uses_tensor_cores = true;
-    const auto list = [&](const std::vector<loop::PrimExpr>& values) {
-      return join(values, ", ", [&](const loop::PrimExpr& value) { return exprs_.print(value); });
-    };
-    line(fmt::format("WARP_PRODUCT({}, {}, {}, {});", name_of(product.dtype), list(product.accumulators),
-                     list(product.left), list(product.right)));
+  void print(const loop::DeviceCall& call) {
+    std::vector<std::string> texts;
+    for (const auto* values : {&call.updated, &call.arguments}) {
+      for (const loop::PrimExpr& value : *values) {
+        for (int lane = 0; lane < value.lanes(); ++lane) texts.push_back(exprs_.print(value, lane));
+      }
+    }
+    line(fmt::format("{}({});", *exprs_.device_functions.insert(call.name).first, join(texts)));
   }
 
   template <class OnHost>
@@ -197,11 +230,9 @@ class KernelPrinter {
 };
 
 void check_shared_memory(const DeviceKernel& kernel, const Gpu& gpu) {
-  std::int64_t bytes = 0;
-  for (const loop::LocalArray& array : kernel.launch.arrays) {
-    if (array.scope == loop::LocalArray::Scope::block) bytes += round_up(array.count * size_of(array.dtype), 16);
-  }
-  if (bytes <= gpu.shared_bytes) return;
+  const SharedLayout layout(kernel.launch);
+  const std::int64_t bytes = layout.bytes;
+  if (bytes <= (layout.is_swizzled ? kHopperSharedBytes : gpu.shared_bytes)) return;
   throw UserError(
       "a kernel needs {} bytes of shared memory, and a block on {} has {}; compute its stages at inner loops", bytes,
       name_of(gpu.kind), gpu.shared_bytes);
@@ -213,7 +244,7 @@ std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gp
   const Dialect& dialect = dialect_of(gpu.kind);
   std::string text;
   bool uses_doubles = false;
-  bool uses_tensor_cores = false;
+  std::set<std::string> functions;
   for (const DeviceKernel& kernel : kernels) {
     check_shared_memory(kernel, gpu);
     const KernelPrinter printed(dialect, kernel);
@@ -222,11 +253,13 @@ std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gp
                       kernel.label, name_of(gpu.kind));
     }
     uses_doubles |= printed.uses_doubles();
-    uses_tensor_cores |= printed.uses_tensor_cores;
+    functions.insert(printed.device_functions().begin(), printed.device_functions().end());
     text += printed.text;
   }
-  return fmt::format("{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "",
-                     uses_tensor_cores ? dialect.tensor_core_prelude : "", text);
+  return fmt::format(
+      "{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "",
+
+      join(functions, "", [&](const std::string& name) { return define_device_function(name, gpu.kind); }), text);
 }
 
 }  // namespace planish::codegen

@@ -116,7 +116,7 @@ double estimate_cycles(const Kernel& kernel, const GpuProduct& of, const Tiling&
 }
 
 Tiling choose_tiling(const Kernel& kernel, const GpuProduct& of) {
-  const bool on_tensor_cores = is_half(of.dtype) && kernel.target().gpu.has_tensor_cores();
+  const bool on_tensor_cores = kernel.target().gpu.tensor_instruction(of.dtype) != nullptr;
   return std::ranges::min(kTilings, {}, [&](const Tiling& tiling) {
     return std::pair(tiling.on_tensor_cores != on_tensor_cores, estimate_cycles(kernel, of, tiling));
   });

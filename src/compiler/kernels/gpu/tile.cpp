@@ -1,5 +1,6 @@
 #include "compiler/kernels/gpu/tile.h"
 
+#include "compiler/kernels/gpu/instructions.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
@@ -7,7 +8,6 @@ namespace {
 
 using loop::PrimExpr;
 
-constexpr int kWarpThreads = 32;
 constexpr int kWarpRows = 16;
 constexpr int kWarpColumns = 8;
 constexpr int kWarpWords = 8;
@@ -155,11 +155,11 @@ class ThreadAccumulators {
       const std::vector words{left.read(rows_[row], word), left.read(rows_[row + 1], word),
                               left.read(rows_[row], later), left.read(rows_[row + 1], later)};
       for (std::size_t column = 0; column < columns_.size(); column += 2) {
-        builder_.multiply_in_warp({tile_.dtype,
-                                   {accumulator(row, column), accumulator(row, column + 1),
-                                    accumulator(row + 1, column), accumulator(row + 1, column + 1)},
-                                   words,
-                                   factors[column / 2]});
+        builder_.call_on_device(
+            {fmt::format("warp_product_{}", name_of(tile_.dtype)),
+             {accumulator(row, column), accumulator(row, column + 1), accumulator(row + 1, column),
+              accumulator(row + 1, column + 1)},
+             {words[0], words[1], words[2], words[3], factors[column / 2][0], factors[column / 2][1]}});
       }
     }
   }
