@@ -7,13 +7,14 @@
 
 #include "compiler/kernels/attention/access.h"
 #include "compiler/kernels/gpu/generators.h"
-#include "compiler/kernels/gpu/tile.h"
+#include "compiler/kernels/gpu/old_tile.h"
 #include "ir/loop/convert.h"
 #include "ir/loop/vector_math.h"
 
 namespace planish::kernels::gpu {
 namespace {
 
+using namespace old;
 using graph::Reduction;
 using graph::Value;
 using loop::PrimExpr;

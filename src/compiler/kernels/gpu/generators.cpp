@@ -1,24 +1,13 @@
 #include "compiler/kernels/gpu/generators.h"
 
 #include "compiler/kernels/generators.h"
-#include "compiler/kernels/gpu/threads.h"
+#include "compiler/kernels/gpu/elements.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::kernels::gpu {
 
 using graph::OpKind;
-
-namespace {
-
-/// A thread for each element, from the nodes' tensor expressions.
-std::string generate_elements(Kernel& kernel) {
-  for_each_element(kernel.builder(), kernel.result().shape(),
-                   [&](const Shape& index) { Evaluator(kernel).store_result(index); });
-  return "a thread an element";
-}
-
-}  // namespace
 
 std::string generate(Kernel& kernel) {
   if (!kernel.group().row_wise.empty()) return gpu::generate_rows(kernel);

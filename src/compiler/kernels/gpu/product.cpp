@@ -1,10 +1,10 @@
-// Matmul and convolution as one tiled product. A convolution's patches are gathered as they are fetched.
-#include <array>
+// A convolution's patches are gathered as they are fetched.
+#include "compiler/kernels/gpu/product.h"
 
+#include "compiler/kernels/gpu/block_tile.h"
+#include "compiler/kernels/gpu/elements.h"
 #include "compiler/kernels/gpu/generators.h"
-#include "compiler/kernels/gpu/tile.h"
 #include "ir/graph/stored_weights.h"
-#include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
 namespace {
@@ -16,31 +16,49 @@ struct GpuProduct {
   ProductAxes axes;
   ElementType dtype;
   Dim depth;
-  std::function<std::pair<TileOperand, TileOperand>(const Dim& group)> operands;
+  // The operands of a group.
+  std::function<TileOperand(const Dim& group)> left;
+  std::function<TileOperand(const Dim& group)> right;
 };
+
+Shape as_located(const Dim& outer) { return {outer}; }
+
+TileOperand rows_of_matmul(Kernel& kernel, const ProductAxes& axes, const Dim& group) {
+  const Value left = kernel.anchor()->inputs[0];
+  const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
+  const bool along_depth = left.rank() < 2 || is_contiguous(kernel, left, -1);
+  TileOperand rows{.count = axes.rows(),
+                   .runs_along_depth = along_depth,
+                   .locate = [=](const Dim& row) { return joined(batch, unflatten(row, axes.row_axes)); },
+                   .value = left,
+                   .axis = left.rank() - (along_depth ? 1 : 2),
+                   .index = [](const Shape& row, const Dim& k) { return joined(row, {k}); }};
+  find_run(kernel, rows, left.dim(rows.axis));
+  return rows;
+}
 
 GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
   const ProductAxes axes(node);
-  const Value left = node.inputs[0];
   // Stored weights are [N, K].
   const bool is_stored = ops::reads_stored_weights(node);
   const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
-  const auto operands = [=, &kernel](const Dim& group) {
+  const auto columns_of = [=, &kernel](const Dim& group) {
     const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
     const Shape matrix = batch.empty() ? Shape(right.rank() - 2, 0) : batch;
-    const TileOperand rows{
-        axes.rows(), is_contiguous(kernel, left, -1),
-        [=](const Dim& row) { return joined(batch, unflatten(row, axes.row_axes)); },
-        [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
-    const TileOperand columns{axes.columns, is_contiguous(kernel, right, is_stored ? -1 : -2),
-                              [](const Dim& column) { return Shape{column}; },
-                              [=](Evaluator& evaluator, const Shape& column, const Dim& k) {
-                                return evaluator.read(
-                                    right, joined(matrix, is_stored ? Shape{column[0], k} : Shape{k, column[0]}));
-                              }};
-    return std::pair(rows, columns);
+    const bool along_depth = is_stored || !is_contiguous(kernel, right, -1);
+    TileOperand columns{.count = axes.columns,
+                        .runs_along_depth = along_depth,
+                        .locate = as_located,
+                        .value = right,
+                        .axis = right.rank() - (along_depth == is_stored ? 1 : 2),
+                        .index = [=](const Shape& column, const Dim& k) {
+                          return joined(matrix, is_stored ? Shape{column[0], k} : Shape{k, column[0]});
+                        }};
+    find_run(kernel, columns, right.dim(columns.axis));
+    return columns;
   };
-  return {axes, left.dtype(), left.dim(-1), operands};
+  return {axes, node.inputs[0].dtype(), node.inputs[0].dim(-1),
+          [=, &kernel](const Dim& group) { return rows_of_matmul(kernel, axes, group); }, columns_of};
 }
 
 GpuProduct describe_conv(Kernel& kernel, const Node& node) {
@@ -49,77 +67,65 @@ GpuProduct describe_conv(Kernel& kernel, const Node& node) {
   const Value weights = node.inputs[1];
   const auto& window = node.get(graph::kWindowAttr);
   const Shape taps = leading_axes(weights.shape());
-  const auto operands = [=, &kernel](const Dim& group) {
+  const auto patches_of = [=, &kernel](const Dim& group) {
     const auto locate_pixel = [=, &kernel](const Dim& row) {
       Shape pixel = unflatten(row, axes.row_axes);
       for (Dim& position : pixel) position = kernel.builder().let_index(position);
       return pixel;
     };
-    const auto read_patch = [=](Evaluator& evaluator, const Shape& pixel, const Dim& k) {
+    const auto index = [=](const Shape& pixel, const Dim& k) {
       const Shape tap = unflatten(k, taps);
-      const Shape source = window.source(joined(pixel, {group * taps.back() + tap.back()}), tap);
-      return evaluator.read_or(x, source, loop::literal({x.dtype()}, 0));
+      return window.source(joined(pixel, {group * taps.back() + tap.back()}), tap);
     };
-    const TileOperand patches{axes.rows(), is_contiguous(kernel, x, -1), locate_pixel, read_patch};
-    const TileOperand filters{axes.columns, !is_contiguous(kernel, weights, -1),
-                              [=](const Dim& column) { return Shape{group * axes.columns + column}; },
-                              [=](Evaluator& evaluator, const Shape& filter, const Dim& k) {
-                                return evaluator.read(weights, joined(unflatten(k, taps), filter));
-                              }};
-    return std::pair(patches, filters);
+    TileOperand patches{axes.rows(), is_contiguous(kernel, x, -1), 1, locate_pixel, x, x.rank() - 1, true, index};
+    if (patches.runs_along_depth) find_run(kernel, patches, taps.back());
+    return patches;
   };
-  return {axes, x.dtype(), product(taps), operands};
+  const auto filters_of = [=, &kernel](const Dim& group) {
+    const bool along_depth = !is_contiguous(kernel, weights, -1);
+    TileOperand filters{.count = axes.columns,
+                        .runs_along_depth = along_depth,
+                        .locate = [=](const Dim& column) { return Shape{group * axes.columns + column}; },
+                        .value = weights,
+                        .axis = weights.rank() - (along_depth ? 2 : 1),
+                        .index = [=](const Shape& filter, const Dim& k) { return joined(unflatten(k, taps), filter); }};
+    find_run(kernel, filters, along_depth ? taps.back() : axes.columns);
+    return filters;
+  };
+  return {axes, x.dtype(), product(taps), patches_of, filters_of};
 }
 
-constexpr auto kTilings = std::to_array<Tiling>({
-    {128, 64, 16, 8, 4},
-    {64, 64, 16, 4, 4},
-    {32, 64, 16, 2, 4},
-    {64, 32, 16, 4, 2},
-    {64, 16, 16, 4, 1},
-    {16, 16, 16, 1, 1},
-    {4, 64, 32, 1, 1},
-    {128, 64, 32, 32, 32, true},
-    {64, 64, 32, 32, 16, true},
-    {16, 64, 32, 16, 8, true},
-});
-
-Dim count_tiles(const GpuProduct& of, const Dim& rows, const Tiling& tiling) {
-  return of.axes.groups() * ceil_div(rows, tiling.rows) * ceil_div(of.axes.columns, tiling.columns);
+void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, const Dim& parts, loop::LaunchTraits traits) {
+  loop::Builder& builder = kernel.builder();
+  const SplitResults results(kernel, parts, accumulator_type(of.dtype));
+  const int width = std::min(epilogue_width(kernel, of.axes.columns), tiling.columns());
+  Shape grid{parts, of.axes.groups(), ceil_div(of.axes.rows(), tiling.rows()), ceil_div(of.axes.columns, tiling.columns())};
+  // The runtime refuses a larger grid anyway, and the bound lets a block compute its position in 32 bits.
+  for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
+  const Dim chunks = ceil_div(of.depth, tiling.depth);
+  const Dim each = builder.let_index(ceil_div(chunks, grid[0]), "chunks");
+  const bool late = kernel.choose(Knob<bool>{"late"}, true, {false});
+  const auto run = [&](const Dim& block, const Dim& thread) {
+    const Shape place = split_block(builder, block, grid);
+    const BlockTile tile{tiling, of.dtype, of.depth, of.left(place[1]), of.right(place[1]), place[2] * tiling.rows(),
+                         place[3] * tiling.columns(), place[0] * each,
+                         builder.let_index(min(each, chunks - place[0] * each), "chunks"), late};
+    multiply_tile(kernel, thread, tile, width, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sums) {
+      results.deliver(place[0], of.axes.result_index(place[1], row, column), sums);
+    });
+  };
+  builder.launch(product(grid), kBlockThreads, run, traits);
+  results.combine(graph::Reduction::sum, traits);
 }
 
-/// Into how many parts to split K (split-K). That is more than one only if the tiles are too few to fill the GPU.
-Dim count_parts(const Gpu& gpu, const Dim& tiles, const Dim& depth, const Tiling& tiling) {
-  constexpr int kFewestChunks = 4;
-  return max(min(2 * gpu.units / max(tiles, 1), depth / (kFewestChunks * tiling.depth)), 1);
-}
-
-/// Assumes that one unit does 128 multiply-adds in a cycle, or 1024 on tensor cores, and reads 32 words of shared
-/// memory.
-double estimate_cycles(const Kernel& kernel, const GpuProduct& of, const Tiling& tiling) {
-  constexpr double kLatency = 600;
-  constexpr double kLaunch = 3000;
-  constexpr double kCyclesAPartialSum = 0.5;
-  constexpr double kInstructionsAFetch = 12;
-  const Gpu& gpu = kernel.target().gpu;
-  const std::int64_t tiles = kernel.typical(count_tiles(of, kernel.plentiful(of.axes.rows()), tiling));
-  const std::int64_t depth = kernel.typical(of.depth);
-  const std::int64_t parts = count_parts(gpu, tiles, depth, tiling).constant();
-  const double volume = tiling.rows * tiling.columns * tiling.depth;
-  const double reads = volume / tiling.own_rows + volume / tiling.own_columns;
-  const double work = std::max(volume / (tiling.on_tensor_cores ? 1024 : 128), reads / 64) +
-                      (tiling.rows + tiling.columns) * tiling.depth * kInstructionsAFetch / 128;
-  const double step = std::max(work * static_cast<double>(ceil_div(tiles * parts, gpu.units)), kLatency);
-  const double partial_sums = static_cast<double>(tiles * parts) * tiling.rows * tiling.columns / gpu.units;
-  return step * static_cast<double>(ceil_div(depth, parts * tiling.depth)) +
-         (parts > 1 ? kLaunch + partial_sums * kCyclesAPartialSum : 0);
-}
-
-Tiling choose_tiling(const Kernel& kernel, const GpuProduct& of) {
-  const bool on_tensor_cores = kernel.target().gpu.tensor_instruction(of.dtype) != nullptr;
-  return std::ranges::min(kTilings, {}, [&](const Tiling& tiling) {
-    return std::pair(tiling.on_tensor_cores != on_tensor_cores, estimate_cycles(kernel, of, tiling));
-  });
+std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
+  using enum loop::LaunchTraits::Devices;
+  const TilePlan plan = plan_tiles(
+      kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, of.left(0).run, of.right(0).run});
+  if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, {hopper});
+  launch_tiles(kernel, of, plan.tiling, plan.parts, {plan.on_hopper ? others : all});
+  return plan.tiling.str() + (plan.parts == 1 ? "" : fmt::format(", depth in {} parts", kernel.typical(plan.parts))) +
+         (plan.on_hopper ? ", or " + plan.on_hopper->str() : "");
 }
 
 }  // namespace
@@ -132,38 +138,20 @@ bool is_tiled(const Node& node, const KernelOptions& options) {
 }
 
 std::string generate_product(Kernel& kernel) {
-  loop::Builder& builder = kernel.builder();
   const Node& node = *kernel.anchor();
-  const GpuProduct of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
-  const Tiling tiling = choose_tiling(kernel, of);
-  const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.axes.rows(), tiling), of.depth, tiling);
-  const bool is_split = kernel.typical(wanted) > 1;
-  const PartialResults parts(kernel, is_split ? wanted : 1, accumulator_type(of.dtype));
+  return generate_tiles(kernel, node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node));
+}
 
-  Shape grid{is_split ? wanted : 1, of.axes.groups(), ceil_div(of.axes.rows(), tiling.rows),
-             ceil_div(of.axes.columns, tiling.columns)};
-  // The runtime refuses a larger grid anyway, and the bound lets a block compute its position in 32 bits.
-  for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
-  const Dim steps = ceil_div(of.depth, tiling.depth);
-  const Dim steps_each = builder.let_index(ceil_div(steps, grid[0]), "steps");
-  builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
-    const Shape place = split_block(builder, block, grid);
-    const auto [left, right] = of.operands(place[1]);
-    const BlockTile tile{tiling,
-                         of.dtype,
-                         of.depth,
-                         left,
-                         right,
-                         place[2] * tiling.rows,
-                         place[3] * tiling.columns,
-                         place[0] * steps_each,
-                         builder.let_index(min((place[0] + 1) * steps_each, steps), "end")};
-    multiply(kernel, thread, tile, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sum) {
-      parts.deliver(place[0], of.axes.result_index(place[1], row, column), sum);
-    });
-  });
-  parts.combine(graph::Reduction::sum);
-  return is_split ? fmt::format("{}, depth in {} parts", tiling.str(), kernel.typical(wanted)) : tiling.str();
+std::string generate_product(Kernel& kernel, const ComputedColumns& columns) {
+  const ProductAxes axes(*kernel.anchor());
+  const Dim depth = kernel.anchor()->inputs[0].dim(-1);
+  TileOperand right{.count = axes.columns, .runs_along_depth = true, .run = widest_run(ElementType::f16), .locate = as_located};
+  while (depth % right.run != 0) right.run /= 2;
+  right.compute = [&](Evaluator& evaluator, const Shape& column, const Dim& k, int count) {
+    return columns.read(evaluator, column[0], k, count);
+  };
+  return generate_tiles(kernel, {axes, columns.dtype, depth, [&](const Dim& group) { return rows_of_matmul(kernel, axes, group); },
+                                 [&](const Dim& /*group*/) { return right; }});
 }
 
 }  // namespace planish::kernels::gpu

@@ -4,7 +4,7 @@
 
 #include "compiler/kernels/gpu/threads.h"
 
-namespace planish::kernels::gpu {
+namespace planish::kernels::gpu::old {
 
 /// One operand of a tile. Its outer index counts the rows of the left operand or the columns of the right, and `depth`
 /// runs along K.

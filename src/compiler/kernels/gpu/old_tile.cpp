@@ -1,9 +1,9 @@
-#include "compiler/kernels/gpu/tile.h"
+#include "compiler/kernels/gpu/old_tile.h"
 
 #include "compiler/kernels/gpu/instructions.h"
 #include "ir/loop/convert.h"
 
-namespace planish::kernels::gpu {
+namespace planish::kernels::gpu::old {
 namespace {
 
 using loop::PrimExpr;

@@ -1,0 +1,224 @@
+#include "compiler/kernels/gpu/tiling.h"
+
+#include <bit>
+
+#include "compiler/kernels/gpu/instructions.h"
+#include "compiler/kernels/gpu/threads.h"
+
+namespace planish::kernels::gpu {
+namespace {
+
+using enum Tiling::Owner;
+
+constexpr Knob<int> kHopperTileKnob{"hopper_tile"};
+constexpr int kMostParts = 32;
+
+int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); }
+
+/// In decimal digits: the owner, the logarithms of the depth, of `down`, of `across` and of the own columns, and then two
+/// for the own rows.
+int code_of(const Tiling& tiling) {
+  int code = static_cast<int>(tiling.owner) + 1;
+  for (const int power : {tiling.depth, tiling.down, tiling.across, tiling.own_columns}) code = 10 * code + log2_of(power);
+  return 100 * code + tiling.own_rows;
+}
+
+/// With the padding of either layout.
+std::int64_t stage_bytes(const Tiling& tiling, ElementType operands) {
+  const ElementType staged = staged_type(tiling, operands);
+  const int padding = tiling.owner == group ? 0 : widest_run(staged);
+  const auto elements = [&](int outer) { return outer * tiling.depth + padding * std::max(outer, tiling.depth); };
+  if (tiling.owner != thread) return std::int64_t{elements(tiling.rows()) + elements(tiling.columns())} * size_of(staged);
+  return std::int64_t{tiling.rows() * (tiling.depth + padding) + tiling.depth * (tiling.columns() + padding)} * size_of(staged);
+}
+
+std::vector<Tiling> tilings_of_threads(ElementType operands) {
+  const ElementType staged = accumulator_type(operands);
+  const int most_own = size_of(staged) > 4 ? 4 : 8;
+  std::vector<Tiling> all;
+  for (const int own_rows : {1, 2, 4, 6, 7, 8}) {
+    for (const int own_columns : {4, 8}) {
+      for (int down = 1; down <= 32; down *= 2) {
+        for (int across = 2; across <= 16 && down * across <= kBlockThreads; across *= 2) {
+          if (std::max(own_rows, own_columns) > most_own) continue;
+          const int least = std::max(4 * kBlockThreads / (down * across), 16);
+          for (int depth = least; depth <= std::min(2 * least, 256); depth *= 2)
+            all.push_back({thread, own_rows, own_columns, down, across, depth});
+        }
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<Tiling> tilings_of_warps() {
+  constexpr int kWarps = kBlockThreads / kWarpThreads;
+  std::vector<Tiling> all;
+  for (const auto& [own_rows, own_columns] : {std::pair(16, 16), {16, 32}, {32, 16}, {32, 32}, {64, 32}}) {
+    for (int down = 1; down <= kWarps; down *= 2) {
+      for (int across = 1; down * across <= kWarps; across *= 2) {
+        const int least = std::max(16 * kWarps / (down * across), 32);
+        for (const int depth : {least, 2 * least}) all.push_back({warp, own_rows, own_columns, down, across, depth});
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<Tiling> tilings_of_groups() {
+  return {{group, 64, 256, 2, 1, 64}, {group, 64, 128, 2, 1, 64}, {group, 64, 64, 2, 1, 64}};
+}
+
+/// Ranks tilings by the cycles that an H100 would take.
+class TilingModel {
+ public:
+  TilingModel(const Kernel& kernel, const ProductSizes& sizes)
+      : gpu_(kernel.target().gpu),
+        sizes_(sizes),
+        groups_(kernel.typical(sizes.groups)),
+        rows_(kernel.plentiful(sizes.rows)),
+        columns_(kernel.typical(sizes.columns)),
+        depth_(std::max<std::int64_t>(kernel.typical(sizes.depth), 1)) {}
+
+  std::int64_t count_tiles(const Tiling& tiling) const {
+    return std::max<std::int64_t>(groups_ * ceil_div(rows_, tiling.rows()) * ceil_div(columns_, tiling.columns()), 1);
+  }
+
+  double cycles(const Tiling& tiling, int parts) const {
+    constexpr double kSecondLaunch = 3000;
+    constexpr double kBytesFromL2 = 40;
+    constexpr double kLatency = 900;
+    constexpr double kBarrier = 60;
+    const int bytes = size_of(sizes_.dtype);
+    const auto waves = static_cast<double>(ceil_div(count_tiles(tiling) * parts, gpu_.units));
+    const double area = tiling.rows() * tiling.columns();
+    const double fetching = (tiling.rows() + tiling.columns()) * tiling.depth * bytes / kBytesFromL2;
+    const double step = std::max(waves * (std::max(busy_cycles(tiling), fetching) + kBarrier),
+                                 kLatency / (tiling.stages - 1) * std::ceil(waves / 2));
+    const double draining = waves * (500 + area * (tiling.slices() / 12.0 + 0.15));
+    const double combining = kSecondLaunch + static_cast<double>(groups_ * rows_ * columns_) * parts / gpu_.units / 4;
+    return step * static_cast<double>(ceil_div(ceil_div(depth_, tiling.depth), parts)) + draining +
+           (parts > 1 ? combining : 0);
+  }
+
+  /// The counts of parts that leave none empty, from the fastest on.
+  std::vector<int> ranked_parts(const Tiling& tiling) const {
+    const std::int64_t chunks = ceil_div(depth_, tiling.depth);
+    std::vector<int> counts{1};
+    for (int parts = 2; parts <= kMostParts && tiling.owner != group; ++parts) {
+      if (ceil_div(chunks, ceil_div(chunks, parts)) == parts && count_tiles(tiling) * parts <= std::int64_t{3} * gpu_.units)
+        counts.push_back(parts);
+    }
+    std::ranges::sort(counts, {}, [&](int parts) { return std::pair(cycles(tiling, parts), parts); });
+    return counts;
+  }
+
+  /// Gives each tiling its stages, drops those that do not fit, and puts the fastest first.
+  std::vector<Tiling> ranked(const std::vector<Tiling>& tilings) const {
+    std::vector<std::pair<double, Tiling>> costs;
+    for (Tiling tiling : tilings) {
+      const std::int64_t room = most_shared_bytes(gpu_, tiling) / stage_bytes(tiling, sizes_.dtype);
+      tiling.stages = static_cast<int>(std::min<std::int64_t>(room, gpu_.kind == DeviceKind::cuda ? 4 : 2));
+      if (tiling.stages >= 2 && fits_registers(tiling)) costs.emplace_back(cycles(tiling, ranked_parts(tiling)[0]), tiling);
+    }
+    std::ranges::sort(costs, {}, [](const auto& cost) { return std::pair(cost.first, code_of(cost.second)); });
+    std::vector<Tiling> sorted;
+    for (const auto& cost : costs) sorted.push_back(cost.second);
+    return sorted;
+  }
+
+ private:
+  /// The fetches that each thread makes for a chunk.
+  std::int64_t count_fetches(const Tiling& tiling) const {
+    const int widest = widest_run(staged_type(tiling, sizes_.dtype));
+    const auto count = [&](int outer, int run) {
+      return ceil_div(std::int64_t{outer} * tiling.depth / std::min(run, widest), kBlockThreads);
+    };
+    return count(tiling.rows(), sizes_.left_run) + count(tiling.columns(), sizes_.right_run);
+  }
+
+  /// Each fetch keeps its index, and perhaps its numbers, in registers.
+  bool fits_registers(const Tiling& tiling) const {
+    constexpr int kMostFetches = 16;
+    return count_fetches(tiling) <= kMostFetches;
+  }
+
+  /// For one chunk of one block: the most of the instructions' issue, the tensor cores and shared memory.
+  double busy_cycles(const Tiling& tiling) const {
+    constexpr double kInstructionsAFetch = 10;
+    constexpr double kLanes = 128;
+    const double volume = tiling.rows() * tiling.columns() * tiling.depth;
+    const double fetching = static_cast<double>(count_fetches(tiling)) * kInstructionsAFetch * kBlockThreads / kLanes;
+    const double reads = volume / tiling.own_rows + volume / tiling.own_columns;
+    if (tiling.owner == thread) return std::max((volume + reads / 4) / kLanes + fetching, reads / 40);
+    const double multiplying = volume / kLanes / gpu_.tensor_instruction(sizes_.dtype, tiling.owner == group)->speed;
+    return std::max(multiplying, reads / 64) + (tiling.owner == warp ? fetching : 0);
+  }
+
+  const Gpu& gpu_;
+  const ProductSizes& sizes_;
+  std::int64_t groups_;
+  std::int64_t rows_;
+  std::int64_t columns_;
+  std::int64_t depth_;
+};
+
+Tiling choose_tiling(Kernel& kernel, Knob<int> knob, const std::vector<Tiling>& ranked) {
+  constexpr std::size_t kMostCandidates = 24;
+  std::vector<int> codes;
+  for (std::size_t i = 0; i < std::min(ranked.size(), kMostCandidates); ++i) codes.push_back(code_of(ranked[i]));
+  return *std::ranges::find(ranked, kernel.choose(knob, codes.at(0), codes), code_of);
+}
+
+}  // namespace
+
+int Tiling::owner_threads() const { return owner == thread ? 1 : owner == warp ? kWarpThreads : 4 * kWarpThreads; }
+int Tiling::slices() const { return kBlockThreads / (owner_threads() * down * across); }
+
+std::string Tiling::str() const {
+  const std::string_view name = owner == thread ? "tiles" : owner == warp ? "tensor cores" : "Hopper's tensor cores";
+  return fmt::format("{} {}x{}x{}{}", name, rows(), columns(), depth,
+                     slices() > 1 ? fmt::format(" in {} slices", slices()) : "");
+}
+
+ElementType staged_type(const Tiling& tiling, ElementType operands) {
+  return tiling.owner == thread ? accumulator_type(operands) : operands;
+}
+
+int widest_run(ElementType staged) { return is_half(staged) ? 8 : size_of(staged) > 4 ? 2 : 4; }
+
+std::int64_t most_shared_bytes(const Gpu& gpu, const Tiling& tiling) {
+  return tiling.owner == group ? kHopperSharedBytes : gpu.shared_bytes;
+}
+
+TilePlan plan_tiles(Kernel& kernel, const ProductSizes& sizes) {
+  const Gpu& gpu = kernel.target().gpu;
+  const TilingModel model(kernel, sizes);
+  std::vector<Tiling> ranked;
+  if (gpu.tensor_instruction(sizes.dtype)) ranked = model.ranked(tilings_of_warps());
+  if (ranked.empty()) ranked = model.ranked(tilings_of_threads(sizes.dtype));
+  TilePlan plan{choose_tiling(kernel, kBlockTileKnob, ranked)};
+
+  std::vector<int> stages;
+  for (int count = plan.tiling.stages; count >= 2; --count) stages.push_back(count);
+  plan.tiling.stages = kernel.choose(kStagesKnob, stages[0], stages);
+
+  std::vector<int> counts = model.ranked_parts(plan.tiling);
+  counts.resize(std::min<std::size_t>(counts.size(), 4));
+  const int parts = kernel.choose(kSplitKKnob, counts[0], counts);
+  // Larger sizes than those that were planned for need fewer parts.
+  const Dim blocks = model.count_tiles(plan.tiling) * parts;
+  plan.parts = parts == 1 ? Dim(1) : max(min(blocks / max(sizes.count_tiles(plan.tiling), 1), parts), 1);
+
+  const std::vector<Tiling> groups =
+      gpu.tensor_instruction(sizes.dtype, true) ? model.ranked(tilings_of_groups()) : std::vector<Tiling>();
+  if (groups.empty()) return plan;
+  std::vector<int> codes{0};
+  for (const Tiling& tiling : groups) codes.push_back(code_of(tiling));
+  const bool gains = model.cycles(groups[0], 1) < model.cycles(plan.tiling, parts);
+  if (const int code = kernel.choose(kHopperTileKnob, codes[gains ? 1 : 0], codes))
+    plan.on_hopper = *std::ranges::find(groups, code, code_of);
+  return plan;
+}
+
+}  // namespace planish::kernels::gpu
