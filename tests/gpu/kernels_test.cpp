@@ -1,5 +1,6 @@
 // OpenCL runs on whatever device it has, and CUDA and Metal on stand-ins. With PLANISH_REAL_GPUS, each kind that has a
-// device runs on that.
+// device runs on that. PLANISH_CASE keeps only the cases that have it in their names, and STAND_IN_ARCHITECTURE only
+// one of CUDA's architectures.
 #include "base/text.h"
 #include "support/gpu_cases.h"
 #include "support/guarded_run.h"
@@ -16,6 +17,30 @@ std::vector<std::string> gpu_targets() {
     if (find_target(name_of(kind)).runs_here()) names.emplace_back(name_of(kind));
   }
   return names;
+}
+
+std::string contents_of(const std::string& path) {
+  const Buffer bytes = map_file(path);
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+bool mentions(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+/// Until its ACQBULK, a kernel of sm_90 runs beside the one ahead of it, so it may only read what never changes.
+void check_nothing_precedes_the_wait(const std::string& listing) {
+  std::string waiting;
+  for (const std::string& line : split(listing, '\n')) {
+    if (line.starts_with(".text.kernel_")) {
+      EXPECT_EQ(waiting, "") << "it never waits";
+      waiting = line;
+    }
+    if (mentions(line, " ACQBULK")) waiting.clear();
+    const bool stores = mentions(line, " STG") || mentions(line, " ST.");
+    const bool loads = (mentions(line, " LDG.") && !mentions(line, ".CONSTANT")) || mentions(line, " LD.");
+    EXPECT_FALSE(!waiting.empty() && (stores || loads)) << waiting << line;
+  }
+  EXPECT_EQ(waiting, "") << "it never waits";
+  EXPECT_TRUE(mentions(listing, ".text.kernel_"));
 }
 
 class Gpus : public OnEachTarget {
@@ -35,42 +60,62 @@ class Gpus : public OnEachTarget {
   void TearDown() override {
     if (device() == DeviceKind::cuda) unsetenv("PLANISH_DUMP");
     if (how_.environment.empty()) return;
-    const Buffer log = map_file(folder_.path("log"));
-    const std::string_view text(reinterpret_cast<const char*>(log.data()), log.size());
+    const std::string text = contents_of(folder_.path("log"));
     EXPECT_EQ(text.substr(std::min(text.find("\nleft "), text.size())).substr(0, 200), "");
   }
 
   static DeviceKind device() { return options().target.gpu.kind; }
 
   void check(const GpuCase& tried) const {
+    if (const char* only = std::getenv("PLANISH_CASE"); only && !mentions(tried.name, only)) return;
     SCOPED_TRACE(tried.name);
-    const Case made = tried.make(device());
-    kernels::KernelOptions chosen = options();
-    chosen.exact = tried.is_exact;
-    const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
-    for (const std::string& algorithm : tried.algorithms)
-      EXPECT_NE(artifact.description.find(algorithm), std::string::npos) << "no step uses " << algorithm;
-    if (device() == DeviceKind::cuda) check_machine_code(tried.name);
-    std::vector<NamedTensor> outputs;
-    ASSERT_NO_THROW(outputs = run_guarded(artifact, chosen.target, made, how_));
-    for (const verify::OutputComparison& output :
-         verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
-      EXPECT_LE(output.error, tried.tolerance)
-          << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;
+    if (device() != DeviceKind::cuda || std::getenv("PLANISH_REAL_GPUS")) return check(tried, options().target, {0});
+    const char* chosen = std::getenv("STAND_IN_ARCHITECTURE");
+    const int first = chosen ? std::stoi(chosen) : kHopper;
+    check(tried, find_target(fmt::format("cuda-sm_{}", first)), {first});
+    // NVRTC takes most of the time, so older GPUs get only the cases that have other instructions there.
+    const std::string source = contents_of(folder_.path("dump/kernels.cu"));
+    if (!chosen && (mentions(source, "__CUDA_ARCH__ >= 800") || mentions(source, "__CUDA_ARCH_FEAT")))
+      check(tried, options().target, {80, 75});
   }
 
  private:
-  void check_machine_code(const std::string& name) const {
-    for (const int architecture : options().target.gpu.architectures) {
-      const std::string command = fmt::format("'{}' -c '{}/kernels.sm_{}.cubin' > '{}'", PLANISH_NVDISASM,
-                                              folder_.path("dump"), architecture, folder_.path("code"));
-      ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
-      const Buffer listing = map_file(folder_.path("code"));
-      const std::string_view code(reinterpret_cast<const char*>(listing.data()), listing.size());
-      EXPECT_EQ(code.find(" HMMA.16816.F32") != std::string_view::npos, name.ends_with("f16_products"));
-      // A spill is a store to local memory. CUDA's own sine keeps a table there.
-      EXPECT_TRUE(name == "numbers" || code.find(" STL") == std::string_view::npos);
+  /// Compiles once, and runs with CUDA's stand-in as each of `architectures`.
+  void check(const GpuCase& tried, const Target& target, const std::vector<int>& architectures) const {
+    const Case made = tried.make(device());
+    kernels::KernelOptions chosen{target};
+    chosen.exact = tried.is_exact;
+    const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
+    for (const std::string& algorithm : tried.algorithms)
+      EXPECT_TRUE(mentions(artifact.description, algorithm)) << "no step uses " << algorithm;
+    for (const int architecture : target.gpu.architectures) check_machine_code(tried.name, architecture);
+    for (const int architecture : architectures) {
+      GuardedRun how = how_;
+      if (architecture != 0) how.environment += fmt::format(" STAND_IN_ARCHITECTURE={}", architecture);
+      SCOPED_TRACE(architecture == 0 ? target.name : fmt::format("{} as sm_{}", target.name, architecture));
+      std::vector<NamedTensor> outputs;
+      ASSERT_NO_THROW(outputs = run_guarded(artifact, target, made, how));
+      for (const verify::OutputComparison& output :
+           verify::compare_with_reference(*tried.make(DeviceKind::cpu).graph, made.inputs, outputs))
+        EXPECT_LE(output.error, tried.tolerance)
+            << output.name << '[' << output.worst_element << "] is " << output.actual << ", not " << output.expected;
     }
+  }
+
+  void check_machine_code(const std::string& name, int architecture) const {
+    SCOPED_TRACE(fmt::format("the machine code for sm_{}", architecture));
+    const std::string command = fmt::format("'{}' -c '{}/kernels.sm_{}.cubin' > '{}'", PLANISH_NVDISASM,
+                                            folder_.path("dump"), architecture, folder_.path("code"));
+    ASSERT_EQ(std::system(command.c_str()), 0) << command;  // NOLINT(bugprone-command-processor)
+    const std::string code = contents_of(folder_.path("code"));
+    const bool has_tensor_instructions =
+        mentions(code, " HGMMA.") || mentions(code, architecture < 80 ? " HMMA.1688.F32" : " HMMA.16816.F32");
+    // Turing's tensor cores have no bf16.
+    if (name.ends_with("f16_products"))
+      EXPECT_EQ(has_tensor_instructions, architecture >= 80 || !name.ends_with("bf16_products"));
+    // A spill is a store to local memory. CUDA's own sine keeps a table there.
+    EXPECT_TRUE(name == "numbers" || !mentions(code, " STL"));
+    if (architecture >= kHopper) check_nothing_precedes_the_wait(code);
   }
 
   TemporaryFolder folder_;

@@ -55,7 +55,7 @@ def test_cuda_copies_only_inputs_and_outputs_and_replays_a_graph(tmp_path):
     calls = Counter(calls_of_six_runs("cuda", tmp_path))
     assert (calls["cuMemcpyHtoDAsync_v2"], calls["cuMemcpyDtoHAsync_v2"], calls["cuModuleLoadData"]) == (6, 6, 0)
     # The two kernels are launched for the first run of each batch, and again to be captured.
-    assert (calls["cuGraphLaunch"], calls["cuStreamEndCapture"], calls["cuLaunchKernel"]) == (4, 2, 8)
+    assert (calls["cuGraphLaunch"], calls["cuStreamEndCapture"], calls["cuLaunchKernelEx"]) == (4, 2, 8)
 
 
 @pytest.mark.usefixtures("model")
@@ -76,7 +76,7 @@ def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
     assert (calls.count("commit"), calls.count("newLibraryWithSource:options:error:")) == (6, 0)
 
 
-@pytest.mark.parametrize(("architecture", "image"), [(80, "sm_80"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")])
+@pytest.mark.parametrize(("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")])
 def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp_path):
     planish("verify", model, "--target", "cuda", env=gpus.stand_in("cuda", tmp_path, architecture=architecture))
     assert f"image {image}\n" in (tmp_path / "log").read_text()
@@ -88,8 +88,8 @@ def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp
         ("cuda", {"devices": 0}, "CUDA's driver finds no device"),
         (
             "cuda",
-            {"architecture": 75},
-            "cuda:0 is sm_75, and the model needs sm_80 or newer; compile it for cuda-sm_75",
+            {"architecture": 70},
+            "cuda:0 is sm_70, and the model needs sm_75 or newer; compile it for cuda-sm_70",
         ),
         ("cuda", {"memory": 100}, "out of device memory: could not allocate 576 bytes on cuda:0"),
         ("cuda", {"launches_fail": 1}, "CUDA failed in cuLaunchKernel"),

@@ -32,7 +32,9 @@ endfunction()
 
 set(frameworks /System/Library/Frameworks)
 file(CONFIGURE OUTPUT nothing.c CONTENT "typedef int nothing;\n")
-stand_in(device libstand_in_device.so device.cpp kernels.cpp arithmetic.cpp)
+stand_in(device libstand_in_device.so device.cpp kernels.cpp block.cpp ptx.cpp wgmma.cpp arithmetic.cpp)
+# A checked longjmp refuses to change stacks.
+target_compile_options(stand_in_device PRIVATE -O2 -U_FORTIFY_SOURCE)
 stand_in(cuda libcuda.so.1 cuda.cpp)
 stand_in(cublas libcublas.so.13 cublas.cpp)
 stand_in(cudnn libcudnn.so.9 cudnn.cpp)

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <map>
 #include <memory>
+#include <span>
 #include <sstream>
 #include <utility>
 
@@ -22,11 +23,18 @@ struct CUfunc_st {
   stand_in::Program::Kernel kernel;
   std::vector<bool> is_pointer;
   int most_threads;
+  int architecture;               ///< Of its image.
+  std::vector<bool> is_constant;  ///< True for a parameter that is read through the cache for unchanging data.
+  int most_dynamic_shared = 48 * 1024;
 };
 struct CUmod_st {
   std::string image;
+  int architecture;
   std::string source;
-  stand_in::Program program{source, "cuda.inc"};
+  stand_in::Program program{
+      source, "cuda.inc",
+      fmt::format("-D__CUDA_ARCH__={}0 {}", architecture,
+                  image.find(" sm_90a") == std::string::npos ? "" : "-D__CUDA_ARCH_FEAT_SM90_ALL")};
   std::map<std::string, CUfunc_st> functions;
 };
 struct CUgraph_st : CUstream_st {};
@@ -62,19 +70,33 @@ CUresult copy(void* to, const void* from, std::size_t bytes, bool to_device, boo
   return CUDA_SUCCESS;
 }
 
-std::string read_image(const void* image) {
+int device_architecture() { return static_cast<int>(stand_in::setting("STAND_IN_ARCHITECTURE", 90)); }
+
+/// What a block may ask for, from the programming guide's table of compute capabilities.
+int most_shared_bytes() {
+  const int architecture = device_architecture();
+  if (architecture < 80) return (architecture == 75 ? 64 : 48) * 1024;
+  if (architecture == 80 || architecture == 87) return 163 * 1024;
+  return (architecture >= 90 && architecture < 120 ? 227 : 99) * 1024;
+}
+
+/// The image's bytes and its architecture.
+std::pair<std::string, int> read_image(const void* image) {
   const auto* header = static_cast<const Elf64_Ehdr*>(image);
   if (std::memcmp(image, ELFMAG, SELFMAG) != 0) {
-    require(std::strstr(static_cast<const char*>(image), "\n.target sm_"), "the image is neither a cubin nor PTX");
+    const std::string text = static_cast<const char*>(image);
+    constexpr std::string_view kTarget = "\n.target sm_";
+    require(text.find(kTarget) != std::string::npos, "the image is neither a cubin nor PTX");
     stand_in::log("image ptx");
-    return static_cast<const char*>(image);
+    return {text, std::stoi(text.substr(text.find(kTarget) + kTarget.size(), 4))};
   }
   require(header->e_machine == EM_CUDA && reinterpret_cast<std::uintptr_t>(image) % 8 == 0,
           "the cubin is foreign or misaligned");
   constexpr int kNewerAbi = 8;
-  stand_in::log(
-      fmt::format("image sm_{}", header->e_flags >> (header->e_ident[EI_ABIVERSION] >= kNewerAbi ? 8 : 0) & 0xff));
-  return {static_cast<const char*>(image), header->e_shoff};
+  const auto architecture =
+      static_cast<int>(header->e_flags >> (header->e_ident[EI_ABIVERSION] >= kNewerAbi ? 8 : 0) & 0xff);
+  stand_in::log(fmt::format("image sm_{}", architecture));
+  return {{static_cast<const char*>(image), header->e_shoff}, architecture};
 }
 
 }  // namespace
@@ -93,9 +115,13 @@ CUresult cuInit(unsigned flags) {
   return stand_in::setting("STAND_IN_DEVICES", 1) > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-// NVRTC asks a driver that it finds for these two, to share its cache.
+// NVRTC asks a driver that it finds for these two, to share its cache. It does without when the first fails.
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) { return CUDA_ERROR_NOT_SUPPORTED; }
-CUresult cuDriverGetVersion(int* /*version*/) { return CUDA_ERROR_NOT_SUPPORTED; }
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = static_cast<int>(stand_in::setting("STAND_IN_DRIVER_VERSION", CUDA_VERSION));
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
   *text = "as the stand-in was told to";
@@ -121,8 +147,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
   const bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
   require(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "an unexpected attribute");
-  const auto architecture = static_cast<int>(stand_in::setting("STAND_IN_ARCHITECTURE", 90));
-  *value = is_major ? architecture / 10 : architecture % 10;
+  *value = is_major ? device_architecture() / 10 : device_architecture() % 10;
   return CUDA_SUCCESS;
 }
 
@@ -221,7 +246,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   require(folder, "PLANISH_DUMP must be set");
   std::ostringstream source;
   source << std::ifstream(std::string(folder) + "/kernels.cu").rdbuf();
-  return make("modules", module, CUmod_st{read_image(image), source.str()});
+  const auto [bytes, architecture] = read_image(image);
+  return make("modules", module, CUmod_st{bytes, architecture, source.str()});
 }
 
 CUresult cuModuleUnload(CUmodule module) {
@@ -234,11 +260,14 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   if (module->image.find(name) == std::string::npos || !module->program.find(name)) return CUDA_ERROR_NOT_FOUND;
   const std::string& source = module->source;
   const std::size_t place = source.find(fmt::format(" {}(", name));
-  *function = &(module->functions[name] = {module->program.find(name), {}, 1024});
+  *function = &(module->functions[name] = {module->program.find(name), {}, 1024, module->architecture});
   if (source[place - 1] == ')') (*function)->most_threads = std::stoi(source.substr(source.rfind('(', place) + 1, 4));
   std::istringstream parameters(source.substr(place, source.find(')', place) - place));
-  for (std::string parameter; std::getline(parameters, parameter, ',');)
+  for (std::string parameter; std::getline(parameters, parameter, ',');) {
     (*function)->is_pointer.push_back(parameter.find('*') != std::string::npos);
+    (*function)->is_constant.push_back(parameter.find("const ") != std::string::npos &&
+                                       parameter.find("__restrict__") != std::string::npos);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -248,26 +277,42 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
-                        unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                        CUstream stream, void** arguments, void** extra) {
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   const auto held = enter_cuda(__func__);
-  require(shared_bytes == 0 && !extra, "unexpected arguments of a launch");
-  require(threads_x * threads_y * threads_z <= static_cast<unsigned>(function->most_threads) && threads_z <= 64 &&
-              blocks_y < 65536 && blocks_z < 65536,
+  require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "an unexpected attribute");
+  if (value > most_shared_bytes()) return CUDA_ERROR_INVALID_VALUE;
+  function->most_dynamic_shared = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
+  const auto held = enter_cuda(__func__);
+  const stand_in::Size blocks{config->gridDimX, config->gridDimY, config->gridDimZ};
+  const stand_in::Size threads{config->blockDimX, config->blockDimY, config->blockDimZ};
+  require(!extra, "unexpected arguments of a launch");
+  require(threads[0] * threads[1] * threads[2] <= static_cast<unsigned>(function->most_threads) && threads[2] <= 64 &&
+              blocks[1] < 65536 && blocks[2] < 65536,
           "a launch is too large");
-  std::vector<void*> values;
-  for (const bool is_pointer : function->is_pointer) {
-    values.push_back(*static_cast<void**>(*arguments++));
-    require(!is_pointer || !values.back() || stand_in::owner_of(values.back(), 0),
-            "a kernel gets a pointer to no allocation");
+  require(config->sharedMemBytes <= static_cast<unsigned>(function->most_dynamic_shared),
+          "a launch asks for more shared memory than cuFuncSetAttribute allowed");
+  stand_in::LaunchExtras extras{config->sharedMemBytes};
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    require(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, "an unexpected attribute");
+    require(function->architecture >= 90, "code for a GPU older than sm_90 cannot wait for the kernel ahead of it");
+    extras.overlaps = attribute.value.programmaticStreamSerializationAllowed != 0;
   }
-  stream->work.emplace_back([=]() mutable {
+  std::vector<void*> values;
+  for (std::size_t i = 0; i < function->is_pointer.size(); ++i) {
+    values.push_back(*static_cast<void**>(arguments[i]));
+    if (!function->is_pointer[i] || !values[i]) continue;
+    require(stand_in::owner_of(values[i], 0), "a kernel gets a pointer to no allocation");
+    if (!function->is_constant[i]) extras.busy.push_back(values[i]);
+  }
+  config->hStream->work.emplace_back([=]() mutable {
     std::vector<void*> places;
     places.reserve(values.size());
     for (void*& value : values) places.push_back(static_cast<void*>(&value));
-    stand_in::launch(function->kernel, places.data(), {blocks_x, blocks_y, blocks_z},
-                     {threads_x, threads_y, threads_z});
+    stand_in::launch(function->kernel, places.data(), blocks, threads, extras);
   });
   return stand_in::setting("STAND_IN_LAUNCHES_FAIL", 0) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }

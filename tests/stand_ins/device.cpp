@@ -101,6 +101,11 @@ char* owner_of(const void* address, std::size_t bytes) {
                                                                                                    : nullptr;
 }
 
+void hide(const void* address, bool is_hidden) {
+  const Allocation& allocation = state().allocations.at(owner_of(address, 0));
+  mprotect(allocation.pages, allocation.page_bytes, is_hidden ? PROT_NONE : PROT_READ | PROT_WRITE);
+}
+
 void share_memory() { open_memory(1); }
 
 void with_memory(const std::function<void()>& use) {

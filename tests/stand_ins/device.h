@@ -8,6 +8,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <vector>
 
 namespace stand_in {
 
@@ -33,14 +34,16 @@ void release(const void* start);
 /// The start of the allocation that holds all of these bytes, or null.
 char* owner_of(const void* address, std::size_t bytes);
 void with_memory(const std::function<void()>& use);
+/// Inside `with_memory`, bars or allows again every access to the allocation that holds `address`.
+void hide(const void* address, bool is_hidden);
 /// From now on, it can be touched at any time.
 void share_memory();
 
 /// Kernels of a GPU language, compiled as C++.
 class Program {
  public:
-  /// `language` is a header of this folder, which defines `run_kernel`.
-  Program(const std::string& source, const std::string& language);
+  /// `language` is a header of this folder, which defines `run_kernel`. `flags` are for the C++ compiler.
+  Program(const std::string& source, const std::string& language, const std::string& flags = "");
 
   /// Gets pointers to the kernel's arguments.
   using Kernel = void (*)(void* const* arguments);
@@ -53,8 +56,17 @@ class Program {
 
 using Size = std::array<std::uint32_t, 3>;
 
-/// Runs the threads of each block in turn, each up to its next barrier.
-void launch(Program::Kernel kernel, void* const* arguments, Size blocks, Size threads);
+/// What only CUDA's launches have.
+struct LaunchExtras {
+  std::size_t dynamic_shared_bytes = 0;
+  /// True if the kernel ahead may still run, so that every thread must reach griddepcontrol.wait.
+  bool overlaps = false;
+  /// The buffers that the kernel ahead may use. Their allocations cannot be touched before that wait.
+  std::vector<const void*> busy;
+};
+
+/// Runs the warps of each block in turn, each up to its next barrier.
+void launch(Program::Kernel kernel, void* const* arguments, Size blocks, Size threads, const LaunchExtras& extras = {});
 
 /// Dense and row-major, unless transposed.
 struct Matrix {

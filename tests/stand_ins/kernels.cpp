@@ -1,105 +1,113 @@
-// Compiles kernels for the CPU, and runs each of a block's threads as a fibre.
+// Compiles a GPU's kernels for the CPU.
 #include <dlfcn.h>
-#include <ucontext.h>
 
 #include <filesystem>
 #include <fstream>
 #include <sstream>
-#include <vector>
+#include <utility>
 
-#include "base/half.h"
 #include "stand_ins/device.h"
-#include "stand_ins/languages/thread.h"
-
-uint3 stand_in_block;
-uint3 stand_in_thread;
 
 namespace stand_in {
 namespace {
 
-constexpr std::size_t kStackBytes = 1 << 16;
-constexpr int kFinished = 0;
-
-struct Fibre {
-  ucontext_t context;
-  uint3 thread;
-  int barrier;
-  std::array<unsigned, 6> words;
-  std::vector<char> stack = std::vector<char>(kStackBytes);
-};
-
-struct Block {
-  Program::Kernel kernel;
-  void* const* arguments;
-  ucontext_t scheduler;
-  std::vector<Fibre> fibres = std::vector<Fibre>(1024);
-  std::size_t current;
-};
-
-Block& block() {
-  static Block running;
-  return running;
+/// The place after the string or the parentheses that open at `start`.
+std::size_t skip_group(const std::string& text, std::size_t start) {
+  if (text[start] == '"') return text.find('"', start + 1) + 1;
+  std::size_t at = start + 1;
+  while (text.at(at) != ')') at = text[at] == '"' || text[at] == '(' ? skip_group(text, at) : at + 1;
+  return at + 1;
 }
 
-void run_fibre() {
-  block().kernel(block().arguments);
-  block().fibres[block().current].barrier = kFinished;
-}
-
-/// Every other block goes backwards, so that a missing barrier shows whichever way the data flows.
-void run_block(Size size, bool backwards) {
-  const std::size_t count = std::size_t{size[0]} * size[1] * size[2];
-  std::vector<Fibre>& fibres = block().fibres;
-  for (unsigned i = 0; i < count; ++i) {
-    Fibre& fibre = fibres[i];
-    if (!fibre.context.uc_link) getcontext(&fibre.context);
-    fibre.context.uc_stack = {fibre.stack.data(), 0, kStackBytes};
-    fibre.context.uc_link = &block().scheduler;
-    fibre.thread = {i % size[0], i / size[0] % size[1], i / size[0] / size[1]};
-    makecontext(&fibre.context, run_fibre, 0);
+/// A call of the emulator, for what stands between the parentheses of an `asm` statement.
+std::string emulated(const std::string& statement) {
+  std::string text;
+  std::string constraints;
+  std::string operands;
+  int section = 0;  // The text, the outputs, the inputs, and what is clobbered.
+  for (std::size_t at = 0; at < statement.size() && section < 3;) {
+    if (statement[at] != '"') {
+      section += statement[at++] == ':' ? 1 : 0;
+      continue;
+    }
+    const std::size_t start = std::exchange(at, skip_group(statement, at));
+    if (section == 0) {
+      text += statement.substr(start, at - start);
+      continue;
+    }
+    const std::string constraint = fmt::format("{:>2}", statement.substr(start + 1, at - start - 2));
+    const std::size_t open = statement.find('(', at);
+    at = skip_group(statement, open);
+    const char* conversion = section == 1 ? "&" : constraint == " f" ? "__float_as_uint" : "";
+    constraints += constraint;
+    operands += fmt::format("(unsigned long){}{}, ", conversion, statement.substr(open, at - open));
   }
-  do {
-    for (std::size_t i = 0; i < count; ++i) {
-      Fibre& fibre = fibres[block().current = backwards ? count - 1 - i : i];
-      stand_in_thread = fibre.thread;
-      swapcontext(&block().scheduler, &fibre.context);
+  return fmt::format(
+      "({{ static StandInAsm asm_statement = {{{}, \"{}\"}}; const unsigned long asm_operands[] = {{{}0}}; "
+      "stand_in_asm(&asm_statement, asm_operands, __builtin_return_address(0)); }})",
+      text, constraints, operands);
+}
+
+std::string without_asm(std::string source) {
+  for (const std::string_view keyword : {" asm(", " asm volatile("}) {
+    for (std::size_t at = source.find(keyword); at != std::string::npos; at = source.find(keyword, at + 1)) {
+      const std::size_t open = at + keyword.size() - 1;
+      const std::size_t end = skip_group(source, open);
+      source.replace(at + 1, end - at - 1, emulated(source.substr(open + 1, end - open - 2)));
     }
-    for (std::size_t i = 1; i < count; ++i) {
-      if (fibres[i].barrier != fibres[0].barrier) fail("a block's threads are not at the same barrier");
-    }
-  } while (fibres[0].barrier != kFinished);
+  }
+  return source;
+}
+
+/// Puts the array that a line of CUDA declares into the block's shared memory.
+std::string placed_in_shared_memory(const std::string& line) {
+  const std::size_t bracket = line.find('[');
+  const std::size_t space = line.rfind(' ', bracket);
+  const std::size_t before_type = line.rfind(' ', space - 1);
+  const std::string type = line.substr(before_type, space - before_type);
+  const std::string name = line.substr(space, bracket - space);
+  if (line.starts_with("  extern ")) {
+    constexpr std::string_view kAlign = "__align__(";
+    const std::size_t align = line.find(kAlign);
+    return fmt::format("{0}* const{1} = ({0}*)stand_in_dynamic_shared({2});", type, name,
+                       align == std::string::npos ? 16 : std::stoi(line.substr(align + kAlign.size())));
+  }
+  return fmt::format("auto&{1} = *({0}(*){2})stand_in_shared_array(sizeof({0}{2}));", type, name,
+                     line.substr(bracket, line.find(']') + 1 - bracket));
 }
 
 /// Adds an entry for each kernel, and does what no macro can.
 std::string as_cpp(const std::string& source) {
   std::string text;
-  std::string entries;
-  std::istringstream lines(source);
+  std::string entry;
+  std::istringstream lines(without_asm(source));
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("  threadgroup ") && line.ends_with("(16)));")) line.insert(0, "static");
-    if (line.starts_with("  asm("))
-      line = "  warp_product(#type, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) IGNORE(" + line.substr(6);
+    if (line.starts_with("  __shared__ ") || line.starts_with("  extern __shared__ "))
+      line = placed_in_shared_memory(line);
     const std::size_t name = line.find(" kernel_");
     if (name != std::string::npos && line.ends_with(") {") && !line.starts_with(' ')) {
-      entries += fmt::format("extern \"C\" void run_{0}(void* const* arguments) {{ run_kernel({0}, arguments); }}\n",
-                             line.substr(name + 1, line.find('(', name) - name - 1));
+      entry = fmt::format("extern \"C\" void run_{0}(void* const* arguments) {{ run_kernel({0}, arguments); }}\n",
+                          line.substr(name + 1, line.find('(', name) - name - 1));
     }
     text += line + '\n';
+    // The entry follows its kernel at once, so that an #ifdef covers both.
+    if (line == "}") text += std::exchange(entry, "");
   }
-  return text + entries;
+  return text;
 }
 
 }  // namespace
 
-Program::Program(const std::string& source, const std::string& language) {
+Program::Program(const std::string& source, const std::string& language, const std::string& flags) {
   std::string folder = std::filesystem::temp_directory_path() / "stand_in_XXXXXX";
   require(mkdtemp(folder.data()), "cannot make a folder");
   std::ofstream(folder + "/kernels.cpp") << "#include <" << language << ">\n" << as_cpp(source);
   const std::string command = fmt::format(
-      "env -u LD_PRELOAD '{0}' -x c++ -std=c++14 -O0 -w -ffp-contract=off "
+      "env -u LD_PRELOAD '{0}' -x c++ -std=c++14 -O0 -w -ffp-contract=off {3} "
       "-fsanitize=signed-integer-overflow,shift,bounds,alignment "
       "-fsanitize-trap=all -shared -fPIC -I '{1}' '{2}/kernels.cpp' -lm -o '{2}/kernels.so'",
-      STAND_IN_COMPILER, STAND_IN_LANGUAGES, folder);
+      STAND_IN_COMPILER, STAND_IN_LANGUAGES, folder, flags);
   require(std::system(command.c_str()) == 0, "the kernels do not compile");  // NOLINT(bugprone-command-processor)
   library_ = dlopen((folder + "/kernels.so").c_str(), RTLD_NOW);
   if (!library_) fail(dlerror());
@@ -110,41 +118,4 @@ Program::Kernel Program::find(const std::string& name) const {
   return reinterpret_cast<Kernel>(dlsym(library_, ("run_" + name).c_str()));
 }
 
-void launch(Program::Kernel kernel, void* const* arguments, Size blocks, Size threads) {
-  const std::uint64_t count = std::uint64_t{blocks[0]} * blocks[1] * blocks[2];
-  const std::uint64_t size = std::uint64_t{threads[0]} * threads[1] * threads[2];
-  require(count > 0 && size > 0 && size <= block().fibres.size(), "a launch is empty, or its blocks are too large");
-  block().kernel = kernel;
-  block().arguments = arguments;
-  with_memory([&] {
-    for (unsigned i = 0; i < count; ++i) {
-      stand_in_block = {i % blocks[0], i / blocks[0] % blocks[1], i / blocks[0] / blocks[1]};
-      run_block(threads, i % 2 == 1);
-    }
-  });
-}
-
 }  // namespace stand_in
-
-void stand_in_barrier(int line) {
-  stand_in::Fibre& fibre = stand_in::block().fibres[stand_in::block().current];
-  fibre.barrier = line;
-  swapcontext(&fibre.context, &stand_in::block().scheduler);
-}
-
-// The fragments of mma.m16n8k16 in the PTX manual.
-void stand_in_warp_product(const char* type, float* const* sums, const unsigned* words) {
-  const std::size_t lane = stand_in::block().current % 32;
-  stand_in::Fibre* warp = &stand_in::block().fibres[stand_in::block().current - lane];
-  std::copy_n(words, 6, warp[lane].words.begin());
-  stand_in_barrier(-1);
-  const auto number = [&](std::size_t group, std::size_t word, std::size_t k) {
-    const auto bits = static_cast<std::uint16_t>(warp[4 * group + k % 8 / 2].words[word] >> 16 * (k % 2));
-    return std::string_view(type) == "bf16" ? planish::bf16_to_f32(bits) : planish::f16_to_f32(bits);
-  };
-  for (std::size_t i = 0; i < 4; ++i) {
-    for (std::size_t k = 0; k < 16; ++k)
-      *sums[i] += number(lane / 4, i / 2 + k / 8 * 2, k) * number(lane % 4 * 2 + i % 2, 4 + k / 8, k);
-  }
-  stand_in_barrier(-2);
-}

@@ -5,10 +5,21 @@ struct uint3 {  // NOLINT(readability-identifier-naming): both languages call it
   unsigned x, y, z;
 };
 
+/// One `asm` statement of a CUDA kernel.
+struct StandInAsm {
+  const char* text;
+  const char* constraints;  ///< Two characters for each operand: "=f", "+r", or " l" for an input.
+  void* decoded;            ///< Null until it first runs.
+};
+
 extern "C" {
 extern uint3 stand_in_block;
 extern uint3 stand_in_thread;
 void stand_in_barrier(int line);
-/// `words` holds the left operand's four and the right's two.
-void stand_in_warp_product(const char* type, float* const* sums, const unsigned* words);
+/// `operands` has the address of each output and the bits of each input. `caller` tells apart the uses of a function.
+void stand_in_asm(StandInAsm* statement, const unsigned long* operands, const void* caller);
+/// The next of the block's arrays. Every thread declares the same ones in the same order.
+void* stand_in_shared_array(unsigned long bytes);
+void* stand_in_dynamic_shared(unsigned long alignment);
+unsigned long stand_in_shared_address(const void* pointer);
 }
