@@ -43,6 +43,22 @@ void check_nothing_precedes_the_wait(const std::string& listing) {
   EXPECT_TRUE(mentions(listing, ".text.kernel_"));
 }
 
+/// Takes candidate `number` of each layer's tiles, counting round, and draws the knobs that depend on those.
+kernels::Tuning other_knobs(const graph::Graph& graph, kernels::KernelOptions options, std::size_t number) {
+  Random random(number);
+  const graph::GraphPtr optimized = compiler::optimize(graph, {options});
+  for (const bool is_tile : {true, false}) {
+    const kernels::Program program = kernels::lower(*optimized, options);
+    for (const kernels::Step& step : program.steps) {
+      for (const auto& [name, chosen, values] : step.knobs) {
+        if (name.ends_with("tile") != is_tile) continue;
+        options.tuning[step.layer][name] = is_tile ? values[5 * number % values.size()] : values[random.below(std::ssize(values))];
+      }
+    }
+  }
+  return options.tuning;
+}
+
 class Gpus : public OnEachTarget {
  protected:
   void SetUp() override {
@@ -66,25 +82,27 @@ class Gpus : public OnEachTarget {
 
   static DeviceKind device() { return options().target.gpu.kind; }
 
-  void check(const GpuCase& tried) const {
+  /// Unless `variant` is 0, the knobs are not those that the generators would choose.
+  void check(const GpuCase& tried, std::size_t variant = 0) const {
     if (const char* only = std::getenv("PLANISH_CASE"); only && !mentions(tried.name, only)) return;
     SCOPED_TRACE(tried.name);
-    if (device() != DeviceKind::cuda || std::getenv("PLANISH_REAL_GPUS")) return check(tried, options().target, {0});
+    if (device() != DeviceKind::cuda || std::getenv("PLANISH_REAL_GPUS")) return check(tried, options().target, {0}, variant);
     const char* chosen = std::getenv("STAND_IN_ARCHITECTURE");
     const int first = chosen ? std::stoi(chosen) : kHopper;
-    check(tried, find_target(fmt::format("cuda-sm_{}", first)), {first});
+    check(tried, find_target(fmt::format("cuda-sm_{}", first)), {first}, variant);
     // NVRTC takes most of the time, so older GPUs get only the cases that have other instructions there.
     const std::string source = contents_of(folder_.path("dump/kernels.cu"));
-    if (!chosen && (mentions(source, "__CUDA_ARCH__ >= 800") || mentions(source, "__CUDA_ARCH_FEAT")))
-      check(tried, options().target, {80, 75});
+    if (!chosen && variant == 0 && (mentions(source, "__CUDA_ARCH__ >= 800") || mentions(source, "__CUDA_ARCH_FEAT")))
+      check(tried, options().target, {80, 75}, variant);
   }
 
  private:
   /// Compiles once, and runs with CUDA's stand-in as each of `architectures`.
-  void check(const GpuCase& tried, const Target& target, const std::vector<int>& architectures) const {
+  void check(const GpuCase& tried, const Target& target, const std::vector<int>& architectures, std::size_t variant) const {
     const Case made = tried.make(device());
     kernels::KernelOptions chosen{target};
     chosen.exact = tried.is_exact;
+    if (variant > 0) chosen.tuning = other_knobs(*made.graph, chosen, variant);
     const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
     for (const std::string& algorithm : tried.algorithms)
       EXPECT_TRUE(mentions(artifact.description, algorithm)) << "no step uses " << algorithm;
@@ -131,6 +149,12 @@ TEST_P(Gpus, EveryGeneratorAgreesWithTheInterpreter) {
     } else {
       check(tried);
     }
+  }
+}
+
+TEST_P(Gpus, EveryTilingAgreesWithTheInterpreter) {
+  for (const GpuCase& tried : tile_cases()) {
+    for (const std::uint64_t variant : seeds(device() == DeviceKind::cuda ? 4 : 2)) check(tried, variant);
   }
 }
 

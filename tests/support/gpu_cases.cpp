@@ -45,6 +45,7 @@ Value dense(Case& made, Value x, std::int64_t columns) {
 void products(Case& made) {
   made.output(ops::relu(dense(made, made.input({70, 33}), 130)));
   made.output(dense(made, made.input({1, 700}), 65));
+  made.output(dense(made, made.input({9, 9000}), 12));
   made.output(dense(made, made.input({free_size(made, "n", 3), 17, 260}), 9));
   const Dim depth = free_size(made, "k", 37);
   made.output(ops::matmul(ops::transpose(made.input({2, 1, depth, 19}), {0, 1, 3, 2}), made.input({3, depth, 21})));

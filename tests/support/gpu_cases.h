@@ -17,6 +17,8 @@ struct GpuCase {
 
 /// Small ones, that between them reach every generator.
 std::vector<GpuCase> kernel_cases();
+/// Products that are worth running with several tilings.
+std::vector<GpuCase> tile_cases();
 /// The library of each kind of GPU.
 std::vector<GpuCase> vendor_cases();
 GpuCase random_case(std::uint64_t seed);
