@@ -36,10 +36,12 @@ int64_t planish_rt_cublas_matmul(planish_session* session, void* library, const 
     PLANISH_TRY(CUBLAS(cublasCreate_v2, &kept->objects[0]));
     PLANISH_TRY(CUBLAS(cublasSetStream_v2, kept->objects[0], gpu->queue.stream));
   }
-  static const int kTypes[] = {[kPlanishF32] = 0, [kPlanishF64] = 1, [kPlanishF16] = 2, [kPlanishBf16] = 14};
+  static const int kTypes[] = {[kPlanishF32] = 0,   [kPlanishF64] = 1,      [kPlanishF16] = 2,
+                               [kPlanishBf16] = 14, [kPlanishF16ToF32] = 2, [kPlanishBf16ToF32] = 14};
   static const float kSingles[] = {0, 1};
   static const double kDoubles[] = {0, 1};
   const int type = kTypes[call->each.type];
+  const int result_type = call->each.type >= kPlanishF16ToF32 ? kTypes[kPlanishF32] : type;
   const bool is_double = call->each.type == kPlanishF64;
   const void* zero = is_double ? (const void*)&kDoubles[0] : &kSingles[0];
   const void* one = is_double ? (const void*)&kDoubles[1] : &kSingles[1];
@@ -47,7 +49,7 @@ int64_t planish_rt_cublas_matmul(planish_session* session, void* library, const 
   return CUBLAS(cublasGemmStridedBatchedEx, kept->objects[0], call->each.transposes_right, call->each.transposes_left,
                 call->each.columns, call->each.rows, call->each.depth, one, device_address(gpu, call->right), type,
                 right_pitch(call), call->right_stride, device_address(gpu, call->left), type, left_pitch(call),
-                call->left_stride, zero, device_address(gpu, call->result), type, call->each.columns,
+                call->left_stride, zero, device_address(gpu, call->result), result_type, call->each.columns,
                 call->each.rows * call->each.columns, call->count, is_double ? kCublasSumsInF64 : kCublasSumsInF32,
                 kCublasAnyAlgorithm);
 }

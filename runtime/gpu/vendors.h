@@ -5,7 +5,14 @@
 
 /* NOLINTBEGIN(modernize-*,performance-enum-size) */
 
-typedef enum planish_float_type { kPlanishF32, kPlanishF64, kPlanishF16, kPlanishBf16 } planish_float_type;
+typedef enum planish_float_type {
+  kPlanishF32,
+  kPlanishF64,
+  kPlanishF16,
+  kPlanishBf16,
+  kPlanishF16ToF32, /* The operands are halves, and the result is f32. */
+  kPlanishBf16ToF32
+} planish_float_type;
 
 /* Dense, row-major matrices. The depth is never 0. */
 typedef struct planish_matmul_call {

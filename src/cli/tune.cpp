@@ -86,7 +86,7 @@ int tune(const TuneArguments& arguments) {
 
 Subcommand tune_command() {
   const auto arguments = std::make_shared<TuneArguments>();
-  return {"tune", "Search for faster kernels on this CPU; later compiles use them",
+  return {"tune", "Search for faster kernels on this CPU or GPU; later compiles use them",
           "planish tune model.onnx --seconds 120",
           arguments->run_options_and({{"--seconds", &arguments->seconds, "How long to search (default: 60)", "S"},
                                       {"--forget", &arguments->forget, "Start afresh, in place of going on"}}),

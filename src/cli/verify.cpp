@@ -37,7 +37,10 @@ double tolerance_of_types(const graph::Graph& graph) {
 double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
   if (options.code.precision != ElementType::f32) return options.code.precision == ElementType::bf16 ? 0.1 : 0.25;
   const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
-  return std::ranges::any_of(graph.nodes(), rounds) ? 0.1 : tolerance_of_types(graph);
+  if (std::ranges::any_of(graph.nodes(), rounds)) return 0.1;
+  // A GPU also rounds the operands of products, for which the model has no cast.
+  return std::max(tolerance_of_types(graph),
+                  options.code.target.has_gpu() ? tolerance_of_types(*compiler::optimize(graph, options)) : 0);
 }
 
 /// By name, or by position for arrays that were saved without one.

@@ -31,22 +31,23 @@ std::int64_t count_of(const std::array<std::int64_t, 4>& shape) { return shape[0
 
 }  // namespace
 
-void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t rows, std::int64_t columns,
-              std::int64_t depth) {
-  const std::int64_t size = std::array{4, 8, 2, 2}.at(static_cast<int>(type));
+void multiply(Real type, Matrix left, Matrix right, Real result_type, void* result, std::int64_t rows,
+              std::int64_t columns, std::int64_t depth) {
+  constexpr std::array kSizes{4, 8, 2, 2};
+  const std::int64_t size = kSizes.at(static_cast<int>(type));
   const auto place = [](const Matrix& of, std::int64_t row, std::int64_t column) {
     return of.is_transposed ? column * of.pitch + row : row * of.pitch + column;
   };
   require_memory(left.data, (place(left, rows - 1, depth - 1) + 1) * size);
   require_memory(right.data, (place(right, depth - 1, columns - 1) + 1) * size);
-  require_memory(result, rows * columns * size);
+  require_memory(result, rows * columns * kSizes.at(static_cast<int>(result_type)));
   with_memory([&] {
     for (std::int64_t i = 0; i < rows * columns; ++i) {
       double sum = 0;
       for (std::int64_t k = 0; k < depth; ++k)
         sum +=
             read(type, left.data, place(left, i / columns, k)) * read(type, right.data, place(right, k, i % columns));
-      write(type, result, i, sum);
+      write(result_type, result, i, sum);
     }
   });
 }

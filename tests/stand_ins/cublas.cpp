@@ -51,7 +51,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
   const auto scalar = [is_double = type == f64](const void* at) {
     return is_double ? *static_cast<const double*>(at) : *static_cast<const float*>(at);
   };
-  require(b_type == a_type && c_type == a_type && sums == (type == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
+  const bool widens = size == 2 && c_type == CUDA_R_32F;
+  require(b_type == a_type && (c_type == a_type || widens) &&
+              sums == (type == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
           "the types disagree");
   require(scalar(alpha) == 1 && scalar(beta) == 0 && algorithm == CUBLAS_GEMM_DEFAULT && ldc == m,
           "an unexpected product");
@@ -61,8 +63,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     // Read row by row, column-major matrices are their transposes.
     const stand_in::Matrix left{static_cast<const char*>(b) + i * b_stride * size, ldb, b_operation == CUBLAS_OP_T};
     const stand_in::Matrix right{static_cast<const char*>(a) + i * a_stride * size, lda, a_operation == CUBLAS_OP_T};
-    char* result = static_cast<char*>(c) + i * c_stride * size;
-    handle->stream->work.emplace_back([=] { multiply(type, left, right, result, n, m, k); });
+    char* result = static_cast<char*>(c) + i * c_stride * (widens ? 4 : size);
+    handle->stream->work.emplace_back([=] { multiply(type, left, right, widens ? f32 : type, result, n, m, k); });
   }
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -66,8 +66,8 @@ struct Matrix {
 enum class Real : std::uint8_t { f32, f64, f16, bf16 };
 
 /// What the vendors' libraries compute, on memory that they check.
-void multiply(Real type, Matrix left, Matrix right, void* result, std::int64_t rows, std::int64_t columns,
-              std::int64_t depth);
+void multiply(Real type, Matrix left, Matrix right, Real result_type, void* result, std::int64_t rows,
+              std::int64_t columns, std::int64_t depth);
 
 struct Convolution {
   std::array<std::int64_t, 4> images;  ///< NHWC

@@ -51,7 +51,8 @@ Reply encode_product(M m) {
   const Matrix left = matrix(1, sizes[2], sizes[4], sizes[0] != 0);
   const Matrix right = matrix(2, sizes[4], sizes[3], sizes[1] != 0);
   void* result = const_cast<void*>(matrix(3, sizes[2], sizes[3], false).data);
-  commands.work.emplace_back([=] { multiply(Real::f32, left, right, result, sizes[2], sizes[3], sizes[4]); });
+  commands.work.emplace_back(
+      [=] { multiply(Real::f32, left, right, Real::f32, result, sizes[2], sizes[3], sizes[4]); });
   return {};
 }
 

@@ -10,6 +10,7 @@
 #include "compiler/driver/calibration.h"
 #include "compiler/driver/layer_search.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/passes/passes.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/state.h"
 
@@ -221,6 +222,17 @@ void search_for_plan(const graph::Graph& source, const Options& options, BudgetC
   suffices(wide);
 }
 
+/// The machine that compiles may have no GPU, so the CPU runs the GPU's graph: with the same roundings, and with
+/// products of f32, in which those of halves are exact.
+std::vector<OutputError> measure_gpu_error(const graph::Graph& source, Options options,
+                                           const std::vector<Sample>& inputs) {
+  options.libraries.clear();
+  const TrialModel narrow(*passes::widen_half_floats(*optimize(source, options), false), ElementType::f32,
+                          options.code.exact);
+  options.code.target = find_target("native");
+  return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
+}
+
 }  // namespace
 
 PrecisionReport plan_int8(const graph::Graph& source, Options& options, const std::vector<Sample>& samples) {
@@ -248,6 +260,7 @@ PrecisionReport follow_int8_plan(const graph::Graph& source, Options& options, c
 std::vector<OutputError> measure_error(const graph::Graph& source, const Options& options,
                                        const std::vector<Sample>& samples) {
   const std::vector<Sample> inputs = samples.empty() ? std::vector<Sample>{generated_sample(source)} : samples;
+  if (options.code.target.has_gpu()) return measure_gpu_error(source, options, inputs);
   const TrialModel narrow(*optimize(source, options), options.code.precision, options.code.exact);
   return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
 }

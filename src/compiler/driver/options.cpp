@@ -27,9 +27,9 @@ void Options::check() const {
     throw UsageError("{} is {}; expected 0 to 3", option_name("opt_level"), code.level);
   if (std::isnan(int8.min_cosine) || int8.min_cosine < 0 || int8.min_cosine > 1)
     throw UsageError("{} is {}; expected 0 to 1, such as 0.999", option_name("min_cosine"), int8.min_cosine);
-  if (code.precision != ElementType::f32 && code.target.has_gpu()) {
-    throw UsageError("{} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
-                     option_name("precision", name_of_precision(code.precision)));
+  if (code.precision == ElementType::i8 && code.target.has_gpu()) {
+    throw UsageError("{} is for CPUs; on a GPU, use {}, or compile a model that is stored in f16 or bf16",
+                     option_name("precision", "int8"), option_name("precision", "bf16"));
   }
   for (const std::string& library : libraries) {
     const std::string expected = ops::vendor_of_products(code.target.gpu.kind);

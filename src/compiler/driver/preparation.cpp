@@ -10,10 +10,11 @@
 #include "compiler/driver/packer.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/recipe.h"
-#include "compiler/kernels/gpu/generators.h"
+#include "compiler/passes/half_operands.h"
 #include "compiler/passes/keep_products_plain.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ir/graph/half_products.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {
@@ -24,12 +25,12 @@ graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
   return kRun(graph);
 }
 
+bool narrows_operands(const Options& options) {
+  return options.code.target.has_gpu() && (options.code.level > 1 || options.code.precision == ElementType::bf16);
+}
+
 graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& options) {
-  return passes::widen_half_floats(graph, [&](const graph::Node& node) {
-    const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
-    if (is_routed || !kernels::gpu::is_tiled(node, options.code)) return passes::HalfOperands::widened;
-    return options.code.exact ? passes::HalfOperands::kept_if_exact : passes::HalfOperands::rounded;
-  });
+  return passes::widen_half_floats(graph, narrows_operands(options) && !options.code.exact);
 }
 
 bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(ElementType::i8); }
@@ -99,6 +100,13 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
     // After the passes that build products anew, which would lose the mark.
     {"keep_products_plain", plain<passes::keep_products_plain>,
      [](const Options& options) { return options.code.target.pairing && unless_exact(options); }},
+    // After the passes that look for products of f32, and when the views have found their places.
+    {"narrow_operands",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::narrow_operands(
+           graph, {options.code.precision, std::ranges::all_of(options.libraries, ops::multiplies_halves)});
+     },
+     narrows_operands},
     // Last, since no pass can see into the call.
     {"route_products",
      [](const graph::Graph& graph, const Options& options) {
@@ -116,7 +124,9 @@ graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options&
 /// The passes that come after calibration. They leave the bodies of branches and loops alone.
 constexpr auto kLastPasses = std::to_array<PipelinePass>({
     {"low_precision_products", low_precision_products,
-     [](const Options& options) { return options.code.precision != ElementType::f32; }},
+     [](const Options& options) {
+       return options.code.precision != ElementType::f32 && !options.code.target.has_gpu();
+     }},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
        return passes::band_layers(graph, options.code.target.l2_bytes);

@@ -12,6 +12,19 @@
 namespace planish::compiler {
 namespace {
 
+/// How far two right candidates may differ. A sum in another order can tip each rounding to f16 or bf16.
+double tolerance_of_roundings(const graph::Graph& graph) {
+  double tolerance = 2e-4;
+  for (const graph::Node* node : live_nodes(graph)) {
+    for (const graph::TensorType& type : node->types) {
+      if (is_half(type.dtype) && node->stage == graph::ValueStage::run && !node->inputs.empty())
+        tolerance = std::max(tolerance, type.dtype == ElementType::f16 ? 0x1p-8 : 0x1p-5);
+    }
+    for (const auto& region : node->regions) tolerance = std::max(tolerance, tolerance_of_roundings(*region));
+  }
+  return tolerance;
+}
+
 class TunedModel {
  public:
   TunedModel(const Artifact& artifact, const Sample& sample, int threads)
@@ -143,7 +156,7 @@ class Tuner {
   /// Compares the candidate's outputs with the untuned ones. In low precision, rounding can turn a difference in an
   /// accumulator's last bit into one of a whole quantisation level.
   bool is_right(const TunedModel& candidate) const {
-    const double tolerance = options_.code.precision == ElementType::f32 ? 2e-4 : 5e-2;
+    const double tolerance = options_.code.precision == ElementType::f32 ? tolerance_of_roundings(*graph_) : 5e-2;
     return std::ranges::all_of(deviations(candidate.outputs(), untuned_.outputs()),
                                [&](const OutputError& output) { return output.largest_error <= tolerance; });
   }
@@ -171,7 +184,7 @@ class Tuner {
 
   /// Checks that the library is at least as fast as the untuned one on a single thread too.
   bool holds_alone(const TunedModel& candidate) {
-    if (job_.threads == 1) return true;
+    if (job_.threads == 1 || options_.code.target.has_gpu()) return true;
     TunedModel untuned(untuned_.artifact(), job_.sample, 1);
     TunedModel tuned(candidate.artifact(), job_.sample, 1);
     return race({&untuned, &tuned}, std::min(1.0, job_.seconds / 20)) && tuned.time_of() <= untuned.time_of();
@@ -214,8 +227,8 @@ class Tuner {
 }  // namespace
 
 TuningProgress tune(const graph::Graph& source, const Options& options, const TuningJob& job) {
-  if (!options.code.target.is_native())
-    throw UserError("the tuner times code for this machine's CPU, so the target must be native");
+  if (!is_tunable(options.code.target))
+    throw UserError("the tuner times code on this machine, so the target must be native or a GPU");
   return Tuner(source, options, job).run();
 }
 

@@ -43,9 +43,13 @@ std::string identity_of(const graph::Graph& source, const Options& options) {
 
 }  // namespace
 
+bool is_tunable(const Target& target) { return target.is_native() || target.has_gpu(); }
+
 std::string tuning_path(const graph::Graph& source, const Options& options) {
   if (cache_root().empty()) throw UserError("there is no folder for tuning records; set PLANISH_CACHE_DIR or HOME");
-  return fmt::format("{}/tuning/{}/{:016x}.json", cache_root(), name_of_this_cpu(),
+  const Target& target = options.code.target;
+  return fmt::format("{}/tuning/{}/{:016x}.json", cache_root(),
+                     target.has_gpu() ? c_identifier(target.name) : name_of_this_cpu(),
                      stable_hash(identity_of(source, options)));
 }
 
@@ -81,7 +85,7 @@ void write_tuning_record(const std::string& path, const TuningRecord& record) {
 
 kernels::Tuning find_tuning(const graph::Graph& source, const Options& options) {
   std::error_code absent;
-  if (!options.code.target.is_native() || cache_root().empty() ||
+  if (!is_tunable(options.code.target) || cache_root().empty() ||
       !std::filesystem::exists(cache_root() + "/tuning", absent))
     return {};
   try {

@@ -16,6 +16,9 @@ struct TuningRecord {
   kernels::Tuning confirmed;                  ///< What has won a race of the whole model. Compiling uses only this.
 };
 
+/// Returns whether `target` has tuning records. That is this CPU, or a GPU.
+bool is_tunable(const Target& target);
+
 /// Throws UserError if the environment names no folder for it.
 std::string tuning_path(const graph::Graph& source, const Options& options);
 

@@ -22,7 +22,7 @@ Dim count_flops(const Node& node) {
 ElementType multiplied_type(const Node& node, const KernelOptions& options) {
   if (node.op == &ops::kAttention) return ElementType::f32;
   if (ops::reads_stored_weights(node)) return rounds_operands(node, options) ? ElementType::i8 : ElementType::f32;
-  return format_of(node).right;
+  return options.target.has_gpu() ? node.inputs[1].dtype() : format_of(node).right;
 }
 
 /// Returns whether only the data decide how much of a state, or of a stack of experts, the node touches.

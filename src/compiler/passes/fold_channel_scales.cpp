@@ -1,3 +1,4 @@
+#include "compiler/passes/half_operands.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/ops.h"
@@ -20,8 +21,9 @@ struct Affine {
   Value bias;  ///< May be absent.
 };
 
+/// Weights that go back to a half type are left alone, since scaled ones would be rounded a second time.
 bool is_weighted_product(const Node& node) {
-  return ops::multiplies_by_weights(node) && is_float(node.types[0].dtype) &&
+  return ops::multiplies_by_weights(node) && !node.has(kHalfOperandsAttr) && is_float(node.types[0].dtype) &&
          node.inputs[1].dtype() == node.types[0].dtype;
 }
 

@@ -5,16 +5,9 @@
 
 namespace planish::passes {
 
-/// How a matmul or a convolution of f16 or bf16 takes its operands. Its accumulators are f32 in each case.
-enum class HalfOperands : std::uint8_t {
-  widened,
-  kept_if_exact,  ///< As they are if neither has more precision than its type.
-  rounded,        ///< Rounded to their type, as tensor cores need them.
-};
-
-/// Puts every computed value of f16 and bf16 in f32, so that afterwards a value holds just what its type says.
-graph::GraphPtr widen_half_floats(const graph::Graph& graph,
-                                  const std::function<HalfOperands(const graph::Node&)>& operands_of);
+/// Puts every computed value of f16 and bf16 in f32, so that afterwards a value holds just what its type says. If it
+/// `marks_operands`, the nodes that may take halves again get kHalfOperandsAttr (half_operands.h).
+graph::GraphPtr widen_half_floats(const graph::Graph& graph, bool marks_operands);
 
 /// Makes a model with free sizes round as it does when they are fixed and its constants are folded. Functions and
 /// reductions that depend only on sizes are computed in f64 and then rounded, wherever their last bit matters: before a

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/order.h"
+#include "compiler/passes/half_operands.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/graph/attention.h"
@@ -81,6 +82,17 @@ Value without_repeated_heads(Value x) {
   return group.is_constant() ? ops::reshape(source, {x.dim(0), x.dim(1) / group, x.dim(2), x.dim(3)}) : x;
 }
 
+/// Marks `attention` as both of the products that it replaces are marked.
+Value with_half_operands(Value attention, const Node& first, const Node& second) {
+  if (!attention.is(ops::kAttention) || !first.has(kHalfOperandsAttr) || !second.has(kHalfOperandsAttr) ||
+      first.get(kHalfOperandsAttr) != second.get(kHalfOperandsAttr))
+    return attention;
+  const Node& node = attention.node();
+  Node marked{node.op, node.inputs, node.attributes, node.regions};
+  marked.attributes.set(kHalfOperandsAttr, first.get(kHalfOperandsAttr));
+  return attention.graph().add(std::move(marked)).output();
+}
+
 class AttentionRaising {
  public:
   AttentionRaising(const Graph& graph, bool is_exact) : uses_(graph), is_exact_(is_exact) {}
@@ -96,7 +108,8 @@ class AttentionRaising {
     if (!products) return {};
     from_products_.clear();
     if (!is_read_only_by_attention(products, scores, old) || from_products_.contains(old.inputs[1])) return {};
-    return ops::reshape(raise(products, scores, old, undefined_rows), old.types[0].shape);
+    const Value raised = raise(products, scores, old, undefined_rows);
+    return ops::reshape(with_half_operands(raised, products.node(), old), old.types[0].shape);
   }
 
  private:

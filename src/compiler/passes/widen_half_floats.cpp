@@ -1,5 +1,6 @@
 // A value of f16 or bf16 becomes one of f32 wherever it may hold more than its type does: from the node that computes
 // it up to a cast or an output. Values that are only moved from inputs and weights keep their type.
+#include "compiler/passes/half_operands.h"
 #include "compiler/passes/passes.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/control.h"
@@ -12,7 +13,6 @@ using namespace graph;
 
 namespace {
 
-using OperandsOf = std::function<HalfOperands(const Node&)>;
 using ops::Values;
 
 Value in_f32(Value x) { return is_half(x.dtype()) ? ops::cast(x, ElementType::f32) : x; }
@@ -36,7 +36,7 @@ Value cast_back(Value x, ElementType to) {
 
 class Widening {
  public:
-  explicit Widening(const OperandsOf& operands_of) : operands_of_(operands_of) {}
+  explicit Widening(bool marks_operands) : marks_operands_(marks_operands) {}
 
   /// The inputs take the types of `arguments`. A region's results stay in f32, and the whole graph's are rounded.
   GraphPtr run(const Graph& graph, std::span<const Value> arguments, bool rounds_outputs) const {
@@ -45,8 +45,13 @@ class Widening {
       const auto& [name, value] = graph.inputs()[i];
       next->add_input(name, {arguments[i].dtype(), value.shape()});
     }
+    const HalfTypes halves = marks_operands_ ? find_halves(graph) : HalfTypes();
     const Values results =
-        copy_nodes(*next, graph, values_of(next->inputs()), std::bind_front(&Widening::rebuild, this));
+        copy_nodes(*next, graph, values_of(next->inputs()), [&](Graph& target, const Node& old, Node node) {
+          if (const auto type = halves.empty() ? std::nullopt : common_half_type(halves, narrowable_operands(old)))
+            node.attributes.set(kHalfOperandsAttr, *type);
+          return rebuild(target, old, std::move(node));
+        });
     for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [name, value] = graph.outputs()[i];
       next->label = value.node().label;
@@ -73,22 +78,11 @@ class Widening {
       widen_regions(old, node);
     } else if (kind == OpKind::opaque || old.op == &ops::kBitCast || ops::reads_stored_weights(old)) {
       node.inputs = in_declared_types(old, node.inputs);
-    } else if (keeps_halves(old, has_wide_input)) {
-      const Values operands = in_declared_types(old, node.inputs);
-      return {ops::widening(old, operands[0], operands[1])};
     } else if (has_wide_input || kind == OpKind::elementwise || kind == OpKind::reduction ||
                kind == OpKind::contraction) {
       node.inputs = in_f32(node.inputs);
     }
     return graph.add(std::move(node)).outputs();
-  }
-
-  bool keeps_halves(const Node& old, bool has_wide_input) const {
-    if ((old.op != &ops::kMatmul && old.op != &ops::kConv) || old.stage != ValueStage::run ||
-        !is_half(old.inputs[0].dtype()))
-      return false;
-    const HalfOperands operands = operands_of_(old);
-    return operands == HalfOperands::rounded || (operands == HalfOperands::kept_if_exact && !has_wide_input);
   }
 
   void widen_regions(const Node& old, Node& node) const {
@@ -102,13 +96,13 @@ class Widening {
     }
   }
 
-  const OperandsOf& operands_of_;
+  bool marks_operands_;
 };
 
 }  // namespace
 
-GraphPtr widen_half_floats(const Graph& graph, const OperandsOf& operands_of) {
-  return Widening(operands_of).run(graph, values_of(graph.inputs()), true);
+GraphPtr widen_half_floats(const Graph& graph, bool marks_operands) {
+  return Widening(marks_operands).run(graph, values_of(graph.inputs()), true);
 }
 
 }  // namespace planish::passes

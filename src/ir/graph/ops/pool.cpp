@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
+#include "ir/loop/convert.h"
 
 namespace planish::ops {
 
@@ -12,7 +13,8 @@ std::vector<TensorType> infer_pool(const Node& node) {
   const Value x = node.inputs[0];
   if (x.dtype() == ElementType::boolean || x.dtype() == ElementType::c64)
     throw UserError("cannot pool {}; cast it first", name_of(x.dtype()));
-  return {{x.dtype(), node.get(kWindowAttr).output_shape(*node.graph, x.shape())}};
+  const ElementType dtype = node.has(kAccumulatorAttr) ? node.get(kAccumulatorAttr) : x.dtype();
+  return {{dtype, node.get(kWindowAttr).output_shape(*node.graph, x.shape())}};
 }
 
 std::vector<HostTensor> pool_reference(const ReferenceCall& call) {
@@ -38,8 +40,12 @@ loop::PrimExpr pool_element(const Node& node, Elements& elements, const Shape& i
   const Value x = node.inputs[0];
   const auto& window = node.get(kWindowAttr);
   const Reduction kind = node.get(kReductionAttr);
-  return elements.reduce(kind, x.dtype(), window.kernel_shape(), [&](Elements& inner, const Shape& tap) {
-    return inner.read_or(x, window.source(index, tap), identity_of(kind, {x.dtype()}));
+  const ElementType dtype = node.types[0].dtype;
+  return elements.reduce(kind, dtype, window.kernel_shape(), [&](Elements& inner, const Shape& tap) {
+    const Shape source = window.source(index, tap);
+    if (x.dtype() == dtype) return inner.read_or(x, source, identity_of(kind, {dtype}));
+    const loop::PrimExpr outside = loop::convert(inner.builder(), identity_of(kind, {dtype}), x.dtype());
+    return loop::convert(inner.builder(), inner.read_or(x, source, outside), dtype);
   });
 }
 

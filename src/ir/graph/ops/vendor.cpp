@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/graph/half_products.h"
 #include "ir/graph/ops.h"
 #include "ir/graph/reference.h"
 
@@ -170,7 +171,10 @@ std::string vendor_of_products(DeviceKind device) {
   return std::array{"cblas", "cublas", "clblast", "mps"}.at(static_cast<int>(device));
 }
 
-Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
+namespace {
+
+Value multiply_on_gpu(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b,
+                      ElementType result) {
   const Shape shape = product_shape(vendor, a, b, transpose_a, transpose_b);
   const Shape batch(shape.begin(), shape.end() - 2);
   Dim rows = shape[batch.size()];
@@ -186,11 +190,25 @@ Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, 
   Dim count = product(batch);
   if (!transpose_a && right_stride == 0) rows *= std::exchange(count, 1);
   const std::vector<ElementType>& types = vendors().at(vendor).types;
-  const auto type = std::ranges::find(types, a.dtype()) - types.begin();
+  constexpr int kToF32 = 2;  // From kPlanishF16 to kPlanishF16ToF32, and likewise for bf16.
+  const auto type = std::ranges::find(types, a.dtype()) - types.begin() + (result == a.dtype() ? 0 : kToF32);
   return call_on_gpu(
-      vendor, "matmul", {a, b}, {a.dtype(), shape},
+      vendor, "matmul", {a, b}, {result, shape},
       {type, rows, shape.back(), depth, transpose_a ? 1 : 0, transpose_b ? 1 : 0, count, left_stride, right_stride},
       transpose_a || transpose_b ? nullptr : &kBlasProduct);
+}
+
+}  // namespace
+
+Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, bool transpose_b) {
+  return multiply_on_gpu(vendor, a, b, transpose_a, transpose_b, a.dtype());
+}
+
+bool multiplies_halves(const std::string& vendor) { return vendor == "cublas"; }
+
+Value widening_gpu_matmul(const std::string& vendor, Value a, Value b) {
+  PLANISH_CHECK(multiplies_halves(vendor) && is_half(a.dtype()));
+  return multiply_on_gpu(vendor, a, b, false, false, ElementType::f32);
 }
 
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
