@@ -61,8 +61,12 @@ void print_precision(const PrecisionReport& report, const Json& description) {
   const std::string precision = description.at("precision");
   print_field("precision", "{} in {} of {} products", precision, report.low_precision_products, report.products);
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");
-  if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16))
+  if (precision == "bf16" && target.has_gpu()) {
+    if (!target.gpu.tensor_instruction(ElementType::bf16))
+      print_field("", "{} has no bf16 instructions, so it only saves memory", target.name);
+  } else if (precision == "bf16" && !target.oldest().has_dot_product(ElementType::bf16)) {
     print_field("", "{} has no bf16 instructions, so there it saves memory but costs time", target.oldest().name);
+  }
   if (precision == "int8") print_budget(report, description.at("int8"));
   if (!report.unmeasured.empty()) {
     print_field("error", "not measured: {}", report.unmeasured);

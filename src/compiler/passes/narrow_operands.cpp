@@ -65,7 +65,8 @@ class OperandNarrowing {
 
   /// Returns whether `node` casts to halves what nothing else reads, so that the views before it may move halves.
   bool rounds_all_of_a_result(const Node& node) const {
-    if (node.op != &ops::kCast || !is_half(node.types[0].dtype) || node.inputs[0].dtype() != ElementType::f32) return false;
+    if (node.op != &ops::kCast || !is_half(node.types[0].dtype) || node.inputs[0].dtype() != ElementType::f32)
+      return false;
     Value value = node.inputs[0];
     while (uses_.has_one_use(value) && value.node().op->kind == OpKind::view) value = value.node().inputs[0];
     return uses_.has_one_use(value) && !only_moves(value.node());
