@@ -16,11 +16,6 @@ namespace {
 /// kernels shared would be a kernel of its own, with a result in f32.
 constexpr AttributeKey<std::int64_t> kReaderAttr{"reader"};
 
-Value under_views(Value value) {
-  while (value.node().op->kind == OpKind::view) value = value.node().inputs[0];
-  return value;
-}
-
 /// Returns whether a cast of the result of `node` can be the end of its kernel.
 bool takes_epilogue(const Node& node) {
   const OpKind kind = node.op->kind;
@@ -54,9 +49,6 @@ class OperandNarrowing {
     if (operands.empty() || node.types[0].dtype != ElementType::f32) return std::nullopt;
     if (node.op == &ops::kMatmul && !narrowing_.narrows_matmuls) return std::nullopt;
     if (const auto type = common_half_type(halves_, operands)) return type;
-    // Queries are f32, so a tensor that holds them along with the keys would be needed in both types.
-    const auto holds_queries = [&](Value operand) { return under_views(operand) == under_views(node.inputs[0]); };
-    if (node.op == &ops::kAttention && std::ranges::any_of(operands, holds_queries)) return std::nullopt;
     if (node.has(kHalfOperandsAttr)) return node.get(kHalfOperandsAttr);
     const bool is_asked_for = is_half(narrowing_.precision) && ops::multiplies_by_weights(node) &&
                               (node.op == &ops::kMatmul || !ops::is_depthwise(node));
