@@ -27,6 +27,12 @@ void unaligned_products(Case& made, ElementType dtype) {
   made.output(ops::matmul(ops::slice(wide, 1, 3, 132), ops::slice(weights, 1, 0, 42)));
 }
 
+/// Tiles are planned for a free batch of one, and a run brings many.
+void many_rows(Case& made, ElementType dtype) {
+  made.sizes["n"] = 1500;
+  made.output(ops::matmul(made.input({Dim::symbol("n"), 64}, dtype), ops::cast(made.weight({64, 256}, 0.1), dtype)));
+}
+
 template <void (*kFill)(Case&, ElementType), ElementType kType>
 Case of_type(DeviceKind /*device*/) {
   Case made(1);
@@ -42,6 +48,7 @@ std::vector<GpuCase> tile_cases() {
   return {
       {"aligned_products", of_type<aligned_products, f32>},
       {"unaligned_products", of_type<unaligned_products, f32>},
+      {"many_rows", of_type<many_rows, f32>, 1e-5, {"for many rows"}},
       {"aligned_f16_products", of_type<aligned_products, f16>, 0x1p-10},
       {"unaligned_bf16_products", of_type<unaligned_products, bf16>, 0x1p-7},
   };

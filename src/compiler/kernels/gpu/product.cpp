@@ -1,6 +1,7 @@
 // A convolution's patches are gathered as they are fetched.
 #include "compiler/kernels/gpu/product.h"
 
+#include "base/text.h"
 #include "compiler/kernels/gpu/block_tile.h"
 #include "compiler/kernels/gpu/elements.h"
 #include "compiler/kernels/gpu/generators.h"
@@ -120,12 +121,18 @@ void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, co
 
 std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
   using enum loop::LaunchTraits::Devices;
-  const TilePlan plan = plan_tiles(
+  const std::vector<TilePlan> plans = plan_tiles(
       kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, of.left(0).run, of.right(0).run});
-  if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, {hopper});
-  launch_tiles(kernel, of, plan.tiling, plan.parts, {plan.on_hopper ? others : all});
-  return plan.tiling.str() + (plan.parts == 1 ? "" : fmt::format(", depth in {} parts", kernel.typical(plan.parts))) +
-         (plan.on_hopper ? ", or " + plan.on_hopper->str() : "");
+  for (const TilePlan& plan : plans) {
+    kernel.builder().branch(loop::holds(plan.applies), [&] {
+      if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, {hopper});
+      launch_tiles(kernel, of, plan.tiling, plan.parts, {plan.on_hopper ? others : all});
+    });
+  }
+  return join(plans, "; for many rows, ", [&](const TilePlan& plan) {
+    return plan.tiling.str() + (plan.parts == 1 ? "" : fmt::format(", depth in {} parts", kernel.typical(plan.parts))) +
+           (plan.on_hopper ? ", or " + plan.on_hopper->str() : "");
+  });
 }
 
 }  // namespace

@@ -72,11 +72,11 @@ std::vector<Tiling> tilings_of_groups() {
 /// Ranks tilings by the cycles that an H100 would take.
 class TilingModel {
  public:
-  TilingModel(const Kernel& kernel, const ProductSizes& sizes)
+  TilingModel(const Kernel& kernel, const ProductSizes& sizes, std::int64_t rows)
       : gpu_(kernel.target().gpu),
         sizes_(sizes),
         groups_(kernel.typical(sizes.groups)),
-        rows_(kernel.plentiful(sizes.rows)),
+        rows_(rows),
         columns_(kernel.typical(sizes.columns)),
         depth_(std::max<std::int64_t>(kernel.typical(sizes.depth), 1)) {}
 
@@ -99,6 +99,10 @@ class TilingModel {
     const double combining = kSecondLaunch + static_cast<double>(groups_ * rows_ * columns_) * parts / gpu_.units / 4;
     return step * static_cast<double>(ceil_div(ceil_div(depth_, tiling.depth), parts)) + draining +
            (parts > 1 ? combining : 0);
+  }
+
+  double cycles(const TilePlan& plan) const {
+    return plan.on_hopper ? cycles(*plan.on_hopper, 1) : cycles(plan.tiling, plan.parts == 1 ? 1 : std::max(ranked_parts(plan.tiling)[0], 2));
   }
 
   /// The counts of parts that leave none empty, from the fastest on.
@@ -163,11 +167,41 @@ class TilingModel {
   std::int64_t depth_;
 };
 
-Tiling choose_tiling(Kernel& kernel, Knob<int> knob, const std::vector<Tiling>& ranked) {
+/// Picks one of a knob's values, of which the first is the model's choice.
+using Chooser = std::function<int(Knob<int>, const std::vector<int>&)>;
+
+std::vector<int> codes_of(const std::vector<Tiling>& ranked) {
   constexpr std::size_t kMostCandidates = 24;
-  std::vector<int> codes;
-  for (std::size_t i = 0; i < std::min(ranked.size(), kMostCandidates); ++i) codes.push_back(code_of(ranked[i]));
-  return *std::ranges::find(ranked, kernel.choose(knob, codes.at(0), codes), code_of);
+  std::vector<int> codes(std::min(ranked.size(), kMostCandidates));
+  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = code_of(ranked[i]);
+  return codes;
+}
+
+TilePlan plan_for(const Gpu& gpu, const ProductSizes& sizes, const TilingModel& model, const Chooser& choose) {
+  constexpr std::size_t kMostCounts = 4;
+  std::vector<Tiling> ranked;
+  if (gpu.tensor_instruction(sizes.dtype)) ranked = model.ranked(tilings_of_warps());
+  if (ranked.empty()) ranked = model.ranked(tilings_of_threads(sizes.dtype));
+  TilePlan plan{*std::ranges::find(ranked, choose(kBlockTileKnob, codes_of(ranked)), code_of)};
+
+  std::vector<int> stages;
+  for (int count = plan.tiling.stages; count >= 2; --count) stages.push_back(count);
+  plan.tiling.stages = choose(kStagesKnob, stages);
+
+  std::vector<int> counts = model.ranked_parts(plan.tiling);
+  counts.resize(std::min(counts.size(), kMostCounts));
+  const int parts = choose(kSplitKKnob, counts);
+  // Larger sizes than those that were planned for need fewer parts.
+  const Dim blocks = model.count_tiles(plan.tiling) * parts;
+  plan.parts = parts == 1 ? Dim(1) : max(min(blocks / max(sizes.count_tiles(plan.tiling), 1), parts), 1);
+
+  if (!gpu.tensor_instruction(sizes.dtype, true)) return plan;
+  const std::vector<Tiling> groups = model.ranked(tilings_of_groups());
+  if (groups.empty()) return plan;
+  std::vector<int> codes = codes_of(groups);
+  codes.insert(model.cycles(groups[0], 1) < model.cycles(plan.tiling, parts) ? codes.end() : codes.begin(), 0);
+  if (const int code = choose(kHopperTileKnob, codes)) plan.on_hopper = *std::ranges::find(groups, code, code_of);
+  return plan;
 }
 
 }  // namespace
@@ -191,34 +225,26 @@ std::int64_t most_shared_bytes(const Gpu& gpu, const Tiling& tiling) {
   return tiling.owner == group ? kHopperSharedBytes : gpu.shared_bytes;
 }
 
-TilePlan plan_tiles(Kernel& kernel, const ProductSizes& sizes) {
+std::vector<TilePlan> plan_tiles(Kernel& kernel, const ProductSizes& sizes) {
+  constexpr int kManyTimes = 32;
+  constexpr double kWorthwhile = 1.25;
   const Gpu& gpu = kernel.target().gpu;
-  const TilingModel model(kernel, sizes);
-  std::vector<Tiling> ranked;
-  if (gpu.tensor_instruction(sizes.dtype)) ranked = model.ranked(tilings_of_warps());
-  if (ranked.empty()) ranked = model.ranked(tilings_of_threads(sizes.dtype));
-  TilePlan plan{choose_tiling(kernel, kBlockTileKnob, ranked)};
+  const auto model_for = [&](std::int64_t rows) { return TilingModel(kernel, sizes, rows); };
+  const std::int64_t usual = kernel.plentiful(sizes.rows);
+  TilePlan few = plan_for(gpu, sizes, model_for(usual), [&](Knob<int> knob, const std::vector<int>& values) {
+    return kernel.choose(knob, values.at(0), values);
+  });
+  if (sizes.rows.is_constant()) return {few};
 
-  std::vector<int> stages;
-  for (int count = plan.tiling.stages; count >= 2; --count) stages.push_back(count);
-  plan.tiling.stages = kernel.choose(kStagesKnob, stages[0], stages);
-
-  std::vector<int> counts = model.ranked_parts(plan.tiling);
-  counts.resize(std::min<std::size_t>(counts.size(), 4));
-  const int parts = kernel.choose(kSplitKKnob, counts[0], counts);
-  // Larger sizes than those that were planned for need fewer parts.
-  const Dim blocks = model.count_tiles(plan.tiling) * parts;
-  plan.parts = parts == 1 ? Dim(1) : max(min(blocks / max(sizes.count_tiles(plan.tiling), 1), parts), 1);
-
-  const std::vector<Tiling> groups =
-      gpu.tensor_instruction(sizes.dtype, true) ? model.ranked(tilings_of_groups()) : std::vector<Tiling>();
-  if (groups.empty()) return plan;
-  std::vector<int> codes{0};
-  for (const Tiling& tiling : groups) codes.push_back(code_of(tiling));
-  const bool gains = model.cycles(groups[0], 1) < model.cycles(plan.tiling, parts);
-  if (const int code = kernel.choose(kHopperTileKnob, codes[gains ? 1 : 0], codes))
-    plan.on_hopper = *std::ranges::find(groups, code, code_of);
-  return plan;
+  TilePlan many = plan_for(gpu, sizes, model_for(kManyTimes * usual),
+                           [](Knob<int> /*knob*/, const std::vector<int>& values) { return values.at(0); });
+  const auto gain = [&](std::int64_t rows) { return model_for(rows).cycles(few) / model_for(rows).cycles(many); };
+  if (gain(kManyTimes * usual) < kWorthwhile) return {few};
+  std::int64_t most = usual;
+  while (gain(2 * most) < 1 && 2 * most < kManyTimes * usual) most *= 2;
+  few.applies = Condition::at_most(sizes.rows, most + most / 2);
+  many.applies = !few.applies;
+  return {few, many};
 }
 
 }  // namespace planish::kernels::gpu

@@ -44,9 +44,11 @@ struct TilePlan {
   Tiling tiling;
   Dim parts;  ///< Into how many K is split between blocks (split-K), since the tiles are too few to fill the GPU.
   std::optional<Tiling> on_hopper;  ///< If set, Hopper uses this one, and does not split K.
+  Condition applies = Condition();
 };
 
-TilePlan plan_tiles(Kernel& kernel, const ProductSizes& sizes);
+/// Exactly one of the plans applies in a run. There are two if the rows are free, and many would want other tiles.
+std::vector<TilePlan> plan_tiles(Kernel& kernel, const ProductSizes& sizes);
 
 inline ElementType accumulator_type(ElementType operands) { return is_half(operands) ? ElementType::f32 : operands; }
 /// The type that the operands have in shared memory.
