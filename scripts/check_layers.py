@@ -32,7 +32,7 @@ LAYERS = [
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
 # The runtime's modules, each a header and the C file of its name. One may include only those before it.
 RUNTIME = [
-    *["os/linux", "os/macos", "os/libc", "os/cpu", "os/platform"],
+    *["os/linux", "os/macos", "os/libc", "os/cgroup", "os/cpu", "os/platform"],
     *["core/error", "core/pool", "core/dnnl", "gpu/driver", "core/program", "core/objects"],
     *["gpu/loading", "gpu/vendors", "gpu/cuda", "gpu/opencl", "gpu/metal", "gpu/resident", "gpu/session", "gpu/ports"],
     *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps"],

@@ -39,8 +39,21 @@ void planish_rt_advise_huge_pages(void* memory, size_t bytes) {
   (void)bytes;
 }
 
+static bool ask_about_cores(int level, const char* fact, void* value, size_t size) {
+  char name[64];
+  snprintf(name, sizeof name, "hw.perflevel%d.%s", level, fact);
+  return sysctlbyname(name, value, &size, NULL, 0) == 0;
+}
+
+/* Efficiency cores are left out, since the other threads would wait for theirs. Level 0 has the fastest cores, and on
+ * some chips level 1 has fast ones too. */
 int64_t planish_rt_available_cpus(void) {
-  const long cpus = sysconf(kProcessorsOnline);
+  long cpus = sysconf(kProcessorsOnline);
+  int32_t count = 0;
+  for (int level = 1; ask_about_cores(level, "logicalcpu", &count, sizeof count); ++level) {
+    char kind[64] = "";
+    if (!ask_about_cores(level, "name", kind, sizeof kind - 1) || strcmp(kind, "Efficiency") == 0) cpus -= count;
+  }
   return cpus > 0 ? cpus : 1;
 }
 

@@ -9,6 +9,7 @@ typedef unsigned long thread_key;
 
 long sysconf(int name);
 enum { kProcessorsOnline = 58 };
+int sysctlbyname(const char* name, void* value, size_t* size, void* new_value, size_t new_size);
 
 /* Room for a mutex or a condition. */
 typedef struct {

@@ -1,6 +1,7 @@
 """Libraries for macOS. LLVM's tools read and link them; nothing here can run them."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ LIBSYSTEM = """__cxa_atexit aligned_alloc bzero calloc clock_gettime dlerror dlo
 pthread_atfork pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_getspecific
 pthread_join pthread_key_create pthread_key_delete pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock
 pthread_setspecific pthread_sigmask sched_yield sigfillset snprintf strchr strcmp strlen sysconf vsnprintf
-getentropy __chkstk_darwin"""
+getentropy sysctlbyname __chkstk_darwin"""
 
 STUB = f"""--- !tapi-tbd
 tbd-version: 4
@@ -68,3 +69,37 @@ def test_what_a_mac_target_cannot_do(planish, model):
     assert "code for macOS" in planish.error("bench", "model.o")
     assert "macOS has no CUDA" in planish.error("bench", model, "--target", "arm64-apple-macos,cuda", status=2)
     assert "a CPU and a GPU" in planish.error("bench", model, "--target", "cuda,opencl", status=2)
+
+
+# Answers for a chip that has the arguments' names and counts of cores, fastest first.
+CHIP = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+static char** levels;
+static int num_levels;
+long planish_rt_available_cpus(void);
+long sysconf(int name) { return 18; }
+int sysctlbyname(const char* name, void* value, size_t* size, void* new_value, size_t new_size) {
+  int level;
+  char fact[32];
+  if (sscanf(name, "hw.perflevel%d.%31s", &level, fact) != 2 || level >= num_levels) return -1;
+  if (strcmp(fact, "name") == 0) snprintf(value, *size, "%s", levels[2 * level]);
+  if (strcmp(fact, "logicalcpu") == 0) *(int*)value = atoi(levels[2 * level + 1]);
+  return 0;
+}
+int main(int count, char** arguments) {
+  levels = arguments + 1;
+  num_levels = count / 2;
+  return planish_rt_available_cpus();
+}
+"""
+
+
+def test_efficiency_cores_get_no_threads(tmp_path):
+    root = Path(__file__).resolve().parents[2]
+    (tmp_path / "chip.c").write_text(CHIP)
+    build = ["cc", "-fno-builtin", "-D__APPLE__", "-I", root, root / "runtime/os/macos.c", "chip.c"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    chips = {"Performance 14 Efficiency 4": 14, "Super 6 Performance 12": 18, "": 18}
+    assert {chip: subprocess.run([tmp_path / "a.out", *chip.split()]).returncode for chip in chips} == chips
