@@ -285,7 +285,9 @@ void bind_te(nb::module_& package) {
   bind_conv2d<contrib::dnnl::conv2d>(vendors.def_submodule("dnnl", "oneDNN."));
   bind_matmul<contrib::cublas::matmul>(vendors.def_submodule("cublas", "cuBLAS, for the target cuda."));
   bind_conv2d<contrib::cudnn::conv2d>(vendors.def_submodule("cudnn", "cuDNN, for the target cuda."));
-  bind_matmul<contrib::clblast::matmul>(vendors.def_submodule("clblast", "CLBlast, for the target opencl."));
+  const nb::module_ clblast = vendors.def_submodule("clblast", "CLBlast, for the target opencl.");
+  bind_matmul<contrib::clblast::matmul>(clblast);
+  bind_conv2d<contrib::clblast::conv2d>(clblast);
   const nb::module_ shaders = vendors.def_submodule("mps", "Metal Performance Shaders, for the target metal.");
   bind_matmul<contrib::mps::matmul>(shaders);
   bind_conv2d<contrib::mps::conv2d>(shaders);

@@ -37,6 +37,9 @@ namespace clblast {
 /// On opencl: float32 or float64.
 te::Tensor matmul(const te::Tensor& a, const te::Tensor& b, bool transa = false, bool transb = false,
                   const std::string& name = "matmul");
+/// On opencl: float32.
+te::Tensor conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding = "SAME",
+                  const Extents& stride = {1}, const std::string& name = "conv2d");
 }  // namespace clblast
 
 /// Metal Performance Shaders, on metal: float32.

@@ -21,7 +21,7 @@ typedef struct planish_matmul_call {
   int64_t left_stride, right_stride; /* In elements. 0 if one matrix serves all. */
 } planish_matmul_call;
 
-/* NHWC, in f32. Opposite sides have the same padding. */
+/* In f32, and NHWC unless the function says otherwise. Opposite sides have the same padding. */
 typedef struct planish_conv_call {
   const void* images;
   const void* weights;
@@ -38,6 +38,8 @@ int64_t planish_rt_clblast_matmul(planish_session* session, void* library, const
 int64_t planish_rt_mps_matmul(planish_session* session, void* library, const planish_matmul_call* call);
 /* The weights are OHWI. */
 int64_t planish_rt_cudnn_conv2d(planish_session* session, void* library, const planish_conv_call* call);
+/* The images and the result are NCHW, and the weights OIHW. */
+int64_t planish_rt_clblast_conv2d(planish_session* session, void* library, const planish_conv_call* call);
 /* The weights are HWIO. */
 int64_t planish_rt_mps_conv2d(planish_session* session, void* library, const planish_conv_call* call);
 

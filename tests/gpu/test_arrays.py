@@ -168,3 +168,14 @@ def test_a_models_products_go_to_the_vendor(target, tmp_path):
     assert_close(model.run(net.feeds), run_onnxruntime(path, net.feeds))
     with pytest.raises(planish.Error, match=f"cannot be handed to 'cblas' on this target; expected {vendor}"):
         planish.compile(path, target=target, libs="cblas")
+
+
+def test_a_models_convolutions_go_to_the_vendor(target, tmp_path):
+    net = Net(n=2)
+    x = net.op("Relu", net.conv(net.input("n", 5, 9, 12), 5, 40, (3, 2), pads=[2, 0, 1, 1]))
+    x = net.conv(net.conv(x, 40, 4, (3, 3), strides=[2, 1]), 4, 4, (2, 2), dilations=[1, 2])
+    path = net.save(tmp_path / "image.onnx", net.conv(x, 4, 6, (1, 1), group=2))
+    vendor = {"cuda": "cudnn", "opencl": "clblast", "metal": "mps"}[target]
+    model = planish.compile(path, target=target, libs=vendor)
+    assert f"{vendor} conv2d" in model.graph_json
+    assert_close(model.run(net.feeds), run_onnxruntime(path, net.feeds))

@@ -72,8 +72,8 @@ def test_a_vendors_convolution(target, padding, stride):
     if target == "opencl":
         with pytest.raises(planish.Error, match="runs on cuda, so it cannot be compiled for the target opencl"):
             build(contrib.cudnn, target)
-        return
-    ours, oracle = build(contrib.cudnn if target == "cuda" else contrib.mps, target), build(contrib.dnnl, "native")
+    vendor = {"cuda": contrib.cudnn, "opencl": contrib.clblast, "metal": contrib.mps}[target]
+    ours, oracle = build(vendor, target), build(contrib.dnnl, "native")
     for batch in (2, 1, 2):
         operands = numbers(batch, 10, 9, 4), numbers(6, 3, 4, 4, seed=1)
         np.testing.assert_allclose(ours(*operands), oracle(*operands), atol=1e-2)

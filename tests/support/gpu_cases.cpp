@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "compiler/passes/route_convolutions.h"
 #include "import/zoo/zoo.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
@@ -200,9 +201,9 @@ Case vendor_convolutions(DeviceKind device) {
   const Value weights = made.input({7, 3, 2, 5});
   for (const Window& window :
        {Window{{3, 2}, {1, 1}, {1, 1}, {1, 0}, {1, 1}}, Window{{3, 2}, {2, 3}, {1, 1}, {0, 0}, {0, 0}}}) {
-    made.output(device == DeviceKind::cpu || device == DeviceKind::opencl
+    made.output(device == DeviceKind::cpu
                     ? ops::conv(x, ops::transpose(weights, {1, 2, 3, 0}), window)
-                    : ops::gpu_conv2d(device == DeviceKind::cuda ? "cudnn" : "mps", x, weights, window));
+                    : ops::gpu_conv2d(passes::vendor_of_convolutions(device), x, weights, window));
   }
   return made;
 }

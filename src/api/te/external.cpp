@@ -171,6 +171,11 @@ te::Tensor contrib::cudnn::conv2d(const te::Tensor& data, const te::Tensor& weig
   return te::gpu_conv2d("cudnn", data, weight, te::window_for(data, weight, padding, stride), name);
 }
 
+te::Tensor contrib::clblast::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding,
+                                    const Extents& stride, const std::string& name) {
+  return te::gpu_conv2d("clblast", data, weight, te::window_for(data, weight, padding, stride), name);
+}
+
 te::Tensor contrib::mps::conv2d(const te::Tensor& data, const te::Tensor& weight, const std::string& padding,
                                 const Extents& stride, const std::string& name) {
   return te::gpu_conv2d("mps", data, weight, te::window_for(data, weight, padding, stride), name);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/usage.h"
+#include "compiler/passes/route_convolutions.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {
@@ -31,11 +32,12 @@ void Options::check() const {
     throw UsageError("{} is for CPUs; on a GPU, compile a model that is stored in f16 or bf16",
                      option_name("precision", name_of_precision(code.precision)));
   }
+  std::set<std::string> expected{ops::vendor_of_products(code.target.gpu.kind)};
+  if (code.target.has_gpu()) expected.insert(passes::vendor_of_convolutions(code.target.gpu.kind));
   for (const std::string& library : libraries) {
-    const std::string expected = ops::vendor_of_products(code.target.gpu.kind);
-    if (library == expected) continue;
+    if (expected.contains(library)) continue;
     throw UsageError("{}: a model's operators cannot be handed to '{}' on this target; expected {}",
-                     option_name("libs"), library, expected);
+                     option_name("libs"), library, join(expected, " or "));
   }
 }
 

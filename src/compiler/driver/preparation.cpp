@@ -14,10 +14,15 @@
 #include "compiler/passes/keep_products_plain.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/route_convolutions.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {
 namespace {
+
+bool routes_products(const Options& options) {
+  return options.libraries.contains(ops::vendor_of_products(options.code.target.gpu.kind));
+}
 
 template <graph::GraphPtr (*kRun)(const graph::Graph&)>
 graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
@@ -26,7 +31,7 @@ graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
 
 graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& options) {
   return passes::widen_half_floats(graph, [&](const graph::Node& node) {
-    const bool is_routed = !options.libraries.empty() && node.op == &ops::kMatmul;
+    const bool is_routed = routes_products(options) && node.op == &ops::kMatmul;
     if (is_routed || !kernels::gpu::is_tiled(node, options.code)) return passes::HalfOperands::widened;
     return options.code.exact ? passes::HalfOperands::kept_if_exact : passes::HalfOperands::rounded;
   });
@@ -72,7 +77,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
      [](const Options& options) {
        // A GPU's kernel divides by the softmax's total after the second product, which rounds differently.
        const kernels::KernelOptions& code = options.code;
-       return code.level > 1 && options.libraries.empty() && !(code.exact && code.target.has_gpu());
+       return code.level > 1 && !routes_products(options) && !(code.exact && code.target.has_gpu());
      }},
     {"fold_strides", plain<passes::fold_strides>,
      [](const Options& options) {
@@ -102,9 +107,16 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
     // Last, since no pass can see into the call.
     {"route_products",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::route_products(graph, *options.libraries.begin());
+       return passes::route_products(graph, ops::vendor_of_products(options.code.target.gpu.kind));
      },
-     [](const Options& options) { return !options.libraries.empty(); }},
+     routes_products},
+    {"route_convolutions",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::route_convolutions(graph, passes::vendor_of_convolutions(options.code.target.gpu.kind));
+     },
+     [](const Options& options) {
+       return options.libraries.contains(passes::vendor_of_convolutions(options.code.target.gpu.kind));
+     }},
 });
 
 graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options& options) {

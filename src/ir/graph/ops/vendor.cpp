@@ -40,7 +40,7 @@ const std::map<std::string, Vendor>& vendors() {
 
 /// Calls planish_rt_VENDOR_`operation` with a struct of runtime/gpu/vendors.h, unless the result is empty.
 Value call_on_gpu(const std::string& vendor, const std::string& operation, const std::vector<Value>& operands,
-                  const TensorType& result, const Shape& numbers, const OpDef* op = nullptr) {
+                  const TensorType& result, const Shape& numbers, const OpDef* op, Attributes attributes = {}) {
   Graph& graph = operands[0].graph();
   for (const Dim& number : numbers) graph.require_at_most(number, INT32_MAX, vendor + " takes sizes below 2^31");
   RoutineBuilder builder(graph, vendor + " " + operation, result, vendors().at(vendor).device);
@@ -57,7 +57,7 @@ Value call_on_gpu(const std::string& vendor, const std::string& operation, const
     builder.return_status(loop::call(fmt::format("planish_rt_{}_{}", vendor, operation),
                                      {session, builder.import(vendor_library(vendor)), call}));
   });
-  return builder.add_node(op);
+  return builder.add_node(op, std::move(attributes));
 }
 
 std::string cannot_multiply(const std::string& vendor, Value a, Value b) {
@@ -98,6 +98,68 @@ const OpDef kBlasProduct{.name = "custom",
                          .earliest_stage = ValueStage::run,
                          .infer = declared_type,
                          .reference = [](const ReferenceCall& call) { return kMatmul.reference(call); }};
+
+/// The orders in which a GPU's library wants the axes of NHWC images and of OHWI weights.
+struct ConvolutionLayout {
+  Extents images;
+  Extents weights;
+};
+
+ConvolutionLayout convolution_layout(const std::string& vendor) {
+  if (vendor == "clblast") return {{0, 3, 1, 2}, {0, 3, 1, 2}};
+  return {{0, 1, 2, 3}, vendor == "mps" ? Extents{1, 2, 3, 0} : Extents{0, 1, 2, 3}};
+}
+
+/// A dense tensor whose four axes lie in some order, described in the order NHWC or OHWI.
+struct OrderedAxes {
+  OrderedAxes(const Extents& stored, const Extents& order) {
+    std::int64_t stride = 1;
+    for (int axis = 3; axis >= 0; stride *= stored[axis--]) {
+      shape[order[axis]] = stored[axis];
+      strides[order[axis]] = stride;
+    }
+  }
+
+  /// The place of a channel of a pixel, which is numbered over the first three axes.
+  std::int64_t place(std::int64_t pixel, std::int64_t channel) const {
+    const std::int64_t area = shape[1] * shape[2];
+    return pixel / area * strides[0] + pixel % area * strides[2] + channel * strides[3];
+  }
+
+  Extents shape = Extents(4);
+  Extents strides = Extents(4);
+};
+
+constexpr AttributeKey<std::string> kVendorAttr{"vendor"};
+
+std::vector<HostTensor> vendor_convolution_reference(const ReferenceCall& call) {
+  const ConvolutionLayout layout = convolution_layout(call.node.get(kVendorAttr));
+  const HostTensor x = convert(call.inputs[0], ElementType::f64);
+  const HostTensor weights = convert(call.inputs[1], ElementType::f64);
+  HostTensor result = filled_with_identity<double>(Reduction::sum, call.dtype(), call.shape());
+  const OrderedAxes from(x.shape(), layout.images);
+  const OrderedAxes filters(weights.shape(), layout.weights);
+  const OrderedAxes to(result.shape(), layout.images);
+  const Window& window = call.node.get(kWindowAttr);
+  const double* pixels = x.values<double>().data();
+  const double* factors = weights.values<double>().data();
+  double* sums = result.mutable_values<double>().data();
+  for_each_tap(
+      window, from.shape, to.shape, call.sizes, [&](std::int64_t pixel, std::int64_t tap, std::int64_t source) {
+        for (std::int64_t channel = 0; channel < from.shape[3]; ++channel) {
+          const double input = source < 0 ? 0 : pixels[from.place(source, channel)];
+          for (std::int64_t filter = 0; filter < to.shape[3]; ++filter)
+            sums[to.place(pixel, filter)] += input * factors[filters.place(filter * window.taps() + tap, channel)];
+        }
+      });
+  return {result};
+}
+
+const OpDef kVendorConvolution{.name = "custom",
+                               .kind = OpKind::opaque,
+                               .earliest_stage = ValueStage::run,
+                               .infer = declared_type,
+                               .reference = vendor_convolution_reference};
 
 }  // namespace
 
@@ -196,16 +258,33 @@ Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a, 
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window) {
   const Shape shape = convolution_shape(vendor, x, weights, window);
   x.graph().require_at_most(1, x.dim(3), cannot_convolve(vendor, x, weights) + "; there are no channels");
-  // cuDNN pads opposite sides alike, so an odd row or column is added here.
-  const Shape& padding = window.pads_before;
-  if (window.pads_after != padding) {
-    x = pad(x, Shape(4, 0), {0, window.pads_after[0] - padding[0], window.pads_after[1] - padding[1], 0},
-            scalar_like(x, 0));
+  PLANISH_CHECK(window.dilations == Extents(2, 1));
+  // The libraries pad opposite sides alike, so what one side has more is added here.
+  Window even = window;
+  if (window.pads_after != window.pads_before) {
+    Shape before(4, 0);
+    Shape after(4, 0);
+    for (int axis = 0; axis < 2; ++axis) {
+      const Dim common = min(window.pads_before[axis], window.pads_after[axis]);
+      before[axis + 1] = window.pads_before[axis] - common;
+      after[axis + 1] = window.pads_after[axis] - common;
+      even.pads_before[axis] = even.pads_after[axis] = common;
+    }
+    x = pad(x, before, after, scalar_like(x, 0));
   }
-  if (vendor == "mps") weights = transpose(weights, {1, 2, 3, 0});
-  return call_on_gpu(vendor, "conv2d", {x, weights}, {ElementType::f32, shape},
-                     {x.dim(0), x.dim(1), x.dim(2), x.dim(3), shape[1], shape[2], shape[3], window.kernel[0],
-                      window.kernel[1], window.strides[0], window.strides[1], padding[0], padding[1]});
+  const ConvolutionLayout layout = convolution_layout(vendor);
+  Shape stored(4);
+  Extents back(4);
+  for (int axis = 0; axis < 4; ++axis) {
+    stored[axis] = shape[layout.images[axis]];
+    back[layout.images[axis]] = axis;
+  }
+  const Value result = call_on_gpu(
+      vendor, "conv2d", {transpose(x, layout.images), transpose(weights, layout.weights)}, {ElementType::f32, stored},
+      {x.dim(0), x.dim(1), x.dim(2), x.dim(3), shape[1], shape[2], shape[3], window.kernel[0], window.kernel[1],
+       window.strides[0], window.strides[1], even.pads_before[0], even.pads_before[1]},
+      &kVendorConvolution, {{kWindowAttr, even}, {kVendorAttr, vendor}});
+  return transpose(result, back);
 }
 
 }  // namespace planish::ops
