@@ -37,7 +37,9 @@ static struct {
   CUDNN_FUNCTIONS(PLANISH_MEMBER)
 } cudnn;
 
-enum { kCudnnF32 = 0, kCudnnChannelsLast = 1, kCudnnCorrelation = 1, kCudnnNoTf32 = 3, kCudnnAlgorithms = 8 };
+enum { kCudnnF32 = 0, kCudnnChannelsLast = 1, kCudnnCorrelation = 1, kCudnnNoTf32 = 3, kCudnnAlgorithms = 16 };
+/* The algorithms up to this one add the products themselves. The rest, FFT and Winograd, round far more. */
+enum { kCudnnDirect = 3 };
 /* The objects of a session, whose number is the workspace's size; and those of a shape, with 1 + its algorithm. */
 enum { kCudnnHandle, kCudnnWorkspace };
 enum { kCudnnImages, kCudnnWeights, kCudnnWindow, kCudnnResult };
@@ -84,7 +86,8 @@ static planish_status make_cudnn_plan(void* handle, const planish_conv_call* cal
   PLANISH_TRY(CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, made[kCudnnImages], made[kCudnnWeights],
                     made[kCudnnWindow], made[kCudnnResult], kCudnnAlgorithms, &count, candidates));
   for (int i = 0; i < count && !plan->number; ++i) {
-    if (candidates[i].status == 0) plan->number = 1 + candidates[i].algorithm;
+    if (candidates[i].status == 0 && candidates[i].algorithm <= kCudnnDirect)
+      plan->number = 1 + candidates[i].algorithm;
   }
   return plan->number ? PLANISH_OK : planish_rt_fail(PLANISH_VENDOR_ERROR, "cuDNN has no algorithm for these sizes");
 }

@@ -29,7 +29,12 @@ typedef struct planish_queue {
   bool owns_stream;
   void* scope;     /* What `leave` ends. */
   void* recording; /* Takes the launches while they are captured, or until they are committed. */
-  void* encoder;
+  struct {
+    void* encoder;
+    void* committed;      /* The last command buffer that was committed, until it has been waited for. */
+    int32_t num_commands; /* In `recording`. */
+    bool follows_caller;  /* The caller's own work on the stream may not have ended. */
+  } metal;
 } planish_queue;
 
 /* The next three structs are tables in a library, so every member is one 64-bit word. */
@@ -59,6 +64,11 @@ typedef struct planish_device_code {
 } planish_device_code;
 
 enum { kPlanishMostArguments = 400 };
+
+/* OpenCL promises a kernel only 128 words of arguments. A buffer takes two, with its offset. A kernel that needs more
+ * takes 127 distinct buffers and a table. That has each of its buffers' place among those and its offset, and then its
+ * numbers. */
+enum { kPlanishOpenClWords = 128 };
 
 typedef struct planish_kernel {
   const planish_kernel_info* info;
@@ -96,7 +106,10 @@ struct planish_driver {
   void (*leave)(planish_queue* queue);
 
   planish_status (*allocate)(planish_queue* queue, size_t bytes, void** buffer);
+  /* Work that has been queued may still use the buffer. */
   void (*release)(planish_queue* queue, void* buffer);
+  /* The most bytes that one buffer can have. NULL if only the device's memory limits that. */
+  planish_status (*largest_buffer)(planish_queue* queue, uint64_t* bytes);
   /* What is wrong with memory that a caller gave, or NULL. */
   const char* (*inspect)(planish_queue* queue, planish_place place, size_t bytes);
   /* Both have finished with the host's memory when they return. No count of bytes is zero. */

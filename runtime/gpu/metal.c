@@ -1,11 +1,12 @@
 /* Metal 3. Buffers are shared with the CPU, and a kernel finds them by address in a block of arguments.
- * Commands gather in one buffer, which is committed when the host waits. Every run waits before it leaves. */
+ * Commands gather in a command buffer, which is committed when it is full or the host waits. */
 #include "runtime/gpu/metal.h"
 
 planish_objc planish_rt_objc;
 
 static struct {
   void* (*copy_all_devices)(void);
+  void* (*create_default_device)(void);
 } metal;
 
 typedef struct {
@@ -14,6 +15,8 @@ typedef struct {
 
 enum { kMetalSharedStorage = 0, kMetalReadAndWrite = 1 | 2, kMetalCompleted = 4, kMetal3 = 5001 };
 enum { kMetalLanguage3 = 3 << 16, kMetalNoMemory = 8 };
+/* macOS ends a command buffer that holds the GPU for too long. Short ones also let the GPU start while we encode. */
+enum { kMetalMostCommands = 32 };
 
 static const char* metal_text(void* string) { return string ? OBJC_ASK(const char*, string, "UTF8String") : "unknown"; }
 
@@ -26,25 +29,28 @@ static planish_status metal_failure(const char* action, void* error) {
                          metal_text(OBJC_ASK(void*, error, "localizedDescription")));
 }
 
-static planish_status metal_count(int32_t* count) {
-  const char* advice = "there is no Metal driver; it needs macOS 13 or newer";
-  PLANISH_TRY(planish_rt_load_driver("/System/Library/Frameworks/Metal.framework/Metal", advice, "MTLCopyAllDevices\0",
-                                     &metal));
-  PLANISH_TRY(
-      planish_rt_load_driver("/usr/lib/libobjc.A.dylib", advice, OBJC_FUNCTIONS(PLANISH_NAME), &planish_rt_objc));
-  void* devices = metal.copy_all_devices();
-  *count = (int32_t)OBJC_ASK(uint64_t, devices, "count");
-  objc_drop(devices);
-  return *count > 0 ? PLANISH_OK : planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "Metal finds no device");
-}
-
-/* The caller releases it. */
+/* Null if there is no such device. The caller releases it. */
 static void* metal_device(int32_t id) {
   void* devices = metal.copy_all_devices();
-  void* device = OBJC_SEND(void*, devices, "objectAtIndex:", (uint64_t), id);
+  const int64_t count = OBJC_ASK(int64_t, devices, "count");
+  void* device = id < count ? OBJC_SEND(void*, devices, "objectAtIndex:", (uint64_t), id) : NULL;
   OBJC_ASK(void*, device, "retain");
   objc_drop(devices);
-  return device;
+  if (count > 0 || id > 0) return device;
+  /* The list can be empty without a display. Only a process that has Core Graphics gets a default device. */
+  dlopen("/System/Library/Frameworks/CoreGraphics.framework/CoreGraphics", kBindNow);
+  return metal.create_default_device();
+}
+
+static planish_status metal_count(int32_t* count) {
+  const char* advice = "there is no Metal driver; it needs macOS 13 or newer";
+  PLANISH_TRY(planish_rt_load_driver("/System/Library/Frameworks/Metal.framework/Metal", advice,
+                                     "MTLCopyAllDevices\0MTLCreateSystemDefaultDevice\0", &metal));
+  PLANISH_TRY(
+      planish_rt_load_driver("/usr/lib/libobjc.A.dylib", advice, OBJC_FUNCTIONS(PLANISH_NAME), &planish_rt_objc));
+  *count = 0;
+  for (void* device = metal_device(0); device; device = metal_device(++*count)) objc_drop(device);
+  return *count > 0 ? PLANISH_OK : planish_rt_fail(PLANISH_UNSUPPORTED_DEVICE, "Metal finds no device");
 }
 
 static planish_status metal_describe(int32_t id, planish_device_facts* facts) {
@@ -74,8 +80,10 @@ static void metal_close(planish_queue* queue) {
   objc_drop(queue->device);
 }
 
-static void metal_enter(planish_queue* queue) { queue->scope = planish_rt_objc.objc_autoreleasePoolPush(); }
-static void metal_leave(planish_queue* queue) { planish_rt_objc.objc_autoreleasePoolPop(queue->scope); }
+static planish_status metal_largest_buffer(planish_queue* queue, uint64_t* bytes) {
+  *bytes = OBJC_ASK(uint64_t, queue->device, "maxBufferLength");
+  return PLANISH_OK;
+}
 
 static planish_status metal_allocate(planish_queue* queue, size_t bytes, void** buffer) {
   if (bytes > OBJC_ASK(uint64_t, queue->device, "maxBufferLength")) return PLANISH_OUT_OF_MEMORY;
@@ -91,18 +99,13 @@ static const char* metal_inspect(planish_queue* queue, planish_place place, size
   return (uint64_t)place.offset > size || bytes > size - place.offset ? "is larger than its buffer" : NULL;
 }
 
-void* planish_rt_metal_commands(planish_queue* queue) {
-  if (queue->encoder) OBJC_ASK(void, queue->encoder, "endEncoding");
-  queue->encoder = NULL;
-  if (!queue->recording) queue->recording = OBJC_ASK(void*, queue->stream, "commandBuffer");
-  return queue->recording;
+static void metal_end_encoding(planish_queue* queue) {
+  if (queue->metal.encoder) OBJC_ASK(void, queue->metal.encoder, "endEncoding");
+  queue->metal.encoder = NULL;
 }
 
-static planish_status metal_wait(planish_queue* queue) {
-  if (!queue->recording) return PLANISH_OK;
-  void* commands = planish_rt_metal_commands(queue);
-  queue->recording = NULL;
-  OBJC_ASK(void, commands, "commit");
+static planish_status metal_await(const planish_queue* queue, void* commands) {
+  if (!commands) return PLANISH_OK;
   OBJC_ASK(void, commands, "waitUntilCompleted");
   if (OBJC_ASK(uint64_t, commands, "status") == kMetalCompleted) return PLANISH_OK;
   void* error = OBJC_ASK(void*, commands, "error");
@@ -110,10 +113,63 @@ static planish_status metal_wait(planish_queue* queue) {
   return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "out of device memory on metal:%d; try smaller inputs", queue->id);
 }
 
-/* The commands that use it keep it alive. */
+/* Commits what has been recorded, if anything. Then waits for the command buffer before it, so that each one's failure
+ * is seen while the GPU still has work. */
+static planish_status metal_commit(planish_queue* queue) {
+  void* earlier = queue->metal.committed;
+  metal_end_encoding(queue);
+  if (queue->recording) OBJC_ASK(void, queue->recording, "commit");
+  queue->metal.committed = queue->recording;
+  queue->recording = NULL;
+  queue->metal.num_commands = 0;
+  return metal_await(queue, earlier);
+}
+
+/* Makes room in `recording` for one more command. */
+static planish_status metal_reserve(planish_queue* queue) {
+  if (queue->metal.num_commands == kMetalMostCommands) PLANISH_TRY(metal_commit(queue));
+  if (!queue->recording) queue->recording = OBJC_ASK(void*, queue->stream, "commandBuffer");
+  if (!queue->recording) return metal_failure("make a command buffer", NULL);
+  queue->metal.follows_caller = false;
+  ++queue->metal.num_commands;
+  return PLANISH_OK;
+}
+
+planish_status planish_rt_metal_commands(planish_queue* queue, void** commands) {
+  PLANISH_TRY(metal_reserve(queue));
+  metal_end_encoding(queue);
+  *commands = queue->recording;
+  return PLANISH_OK;
+}
+
+static planish_status metal_wait(planish_queue* queue) {
+  /* A queue cannot be waited for, but an empty command buffer ends after all that is ahead of it. */
+  if (queue->metal.follows_caller) PLANISH_TRY(metal_reserve(queue));
+  const planish_status earlier = metal_commit(queue);
+  const planish_status last = metal_commit(queue);
+  return last == PLANISH_OK ? earlier : last;
+}
+
+static bool metal_is_busy(const planish_queue* queue) { return queue->recording || queue->metal.committed; }
+
+static void metal_enter(planish_queue* queue) {
+  queue->scope = planish_rt_objc.objc_autoreleasePoolPush();
+  queue->metal.follows_caller = !queue->owns_stream;
+}
+
+/* The pool holds the command buffers, and what was released while they ran. Only a failure leaves the queue busy. */
+static void metal_leave(planish_queue* queue) {
+  if (metal_is_busy(queue)) metal_wait(queue);
+  planish_rt_objc.objc_autoreleasePoolPop(queue->scope);
+}
+
+/* Commands do not retain a buffer that they reach by its address, so the pool keeps it until they have ended. */
 static void metal_release(planish_queue* queue, void* buffer) {
-  (void)queue;
-  objc_drop(buffer);
+  if (metal_is_busy(queue)) {
+    OBJC_ASK(void*, buffer, "autorelease");
+  } else {
+    objc_drop(buffer);
+  }
 }
 
 static char* metal_contents(planish_place place) { return OBJC_ASK(char*, place.buffer, "contents") + place.offset; }
@@ -133,7 +189,9 @@ static planish_status metal_read(planish_queue* queue, void* to, planish_place f
 static planish_status metal_copy(planish_queue* queue, planish_place to, planish_place from, size_t bytes) {
   /* On macOS, the GPU copies only whole words. */
   if ((to.offset | from.offset | (int64_t)bytes) % 4 != 0) return metal_read(queue, metal_contents(to), from, bytes);
-  void* encoder = OBJC_ASK(void*, planish_rt_metal_commands(queue), "blitCommandEncoder");
+  void* commands = NULL;
+  PLANISH_TRY(planish_rt_metal_commands(queue, &commands));
+  void* encoder = OBJC_ASK(void*, commands, "blitCommandEncoder");
   OBJC_SEND(void, encoder, "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:",
             (void*, uint64_t, void*, uint64_t, uint64_t), from.buffer, from.offset, to.buffer, to.offset, bytes);
   OBJC_ASK(void, encoder, "endEncoding");
@@ -168,9 +226,10 @@ static planish_status metal_find(planish_queue* queue, void* module, planish_ker
 static void metal_forget(void* kernel) { objc_drop(kernel); }
 
 static planish_status metal_launch(planish_queue* queue, const planish_kernel* kernel, const planish_launch* launch) {
+  PLANISH_TRY(metal_reserve(queue));
   /* An encoder of this kind finishes each kernel before the next. */
-  if (!queue->encoder) queue->encoder = OBJC_ASK(void*, planish_rt_metal_commands(queue), "computeCommandEncoder");
-  void* encoder = queue->encoder;
+  if (!queue->metal.encoder) queue->metal.encoder = OBJC_ASK(void*, queue->recording, "computeCommandEncoder");
+  void* encoder = queue->metal.encoder;
   uint64_t words[kPlanishMostArguments];
   int64_t count = 0;
   for (; count < kernel->info->num_buffers; ++count) {
@@ -199,6 +258,7 @@ const planish_driver planish_rt_metal_driver = {
     .leave = metal_leave,
     .allocate = metal_allocate,
     .release = metal_release,
+    .largest_buffer = metal_largest_buffer,
     .inspect = metal_inspect,
     .write = metal_write,
     .read = metal_read,

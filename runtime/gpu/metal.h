@@ -27,5 +27,5 @@ extern planish_objc planish_rt_objc;
 static inline void* objc_class(const char* name) { return planish_rt_objc.objc_getClass(name); }
 static inline void objc_drop(void* object) { OBJC_ASK(void, object, "release"); }
 
-/* The command buffer that the queue is filling, with no encoder open. */
-void* planish_rt_metal_commands(planish_queue* queue);
+/* Gives the command buffer for one more command, with no encoder open. */
+planish_status planish_rt_metal_commands(planish_queue* queue, void** commands);

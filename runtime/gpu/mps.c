@@ -48,9 +48,10 @@ int64_t planish_rt_mps_matmul(planish_session* session, void* library, const pla
   }
   if (!kept->objects[0]) return planish_rt_fail(PLANISH_VENDOR_ERROR, "MPS cannot multiply matrices on this device");
   for (int64_t i = 0; i < call->count; ++i) {
+    void* commands = NULL;
+    PLANISH_TRY(planish_rt_metal_commands(&gpu->queue, &commands));
     OBJC_SEND(void, kept->objects[0],
-              "encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:", (void*, void*, void*, void*),
-              planish_rt_metal_commands(&gpu->queue),
+              "encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:", (void*, void*, void*, void*), commands,
               mps_matrix(place_of(gpu, call->left), i * call->left_stride, rows * depth, left_pitch(call)),
               mps_matrix(place_of(gpu, call->right), i * call->right_stride, depth * columns, right_pitch(call)),
               mps_matrix(place_of(gpu, call->result), i * rows * columns, rows * columns, columns));

@@ -38,10 +38,10 @@ static struct {
 
 enum { kClNoDeviceMemory = -4, kClNoHostMemory = -6, kClBadGroup = -54, kClBadAxis = -55, kClBadBufferSize = -61 };
 enum { kClCpus = 2, kClGpusAndAccelerators = 4 | 8, kClReadWrite = 1, kClOutOfOrder = 1, kClRoundsDivision = 1 << 7 };
-enum { kClFloatConfig = 0x101b, kClMemorySize = 0x101f, kClDeviceName = 0x102b };
+enum { kClLargestBuffer = 0x1010, kClFloatConfig = 0x101b, kClMemorySize = 0x101f, kClDeviceName = 0x102b };
 enum { kClQueueContext = 0x1090, kClQueueDevice = 0x1091, kClQueueProperties = 0x1093 };
 enum { kClBufferSize = 0x1102, kClBufferContext = 0x1106, kClBuildLog = 0x1183, kClMostThreads = 0x11b0 };
-enum { kClMostDevices = 64 };
+enum { kClReadOnlyCopy = 1 << 2 | 1 << 5, kClMostDevices = 64 };
 
 static planish_status opencl_status(int result, const char* function) {
   if (result == 0) return PLANISH_OK;
@@ -139,6 +139,10 @@ static void opencl_release(planish_queue* queue, void* buffer) {
   opencl.clReleaseMemObject(buffer);
 }
 
+static planish_status opencl_largest_buffer(planish_queue* queue, uint64_t* bytes) {
+  return OPENCL(clGetDeviceInfo, queue->device, kClLargestBuffer, sizeof *bytes, bytes, NULL);
+}
+
 static const char* opencl_inspect(planish_queue* queue, planish_place place, size_t bytes) {
   void* context = NULL;
   size_t size = 0;
@@ -210,7 +214,7 @@ static planish_status opencl_find(planish_queue* queue, void* module, planish_ke
 static void opencl_forget(void* kernel) { opencl.clReleaseKernel(kernel); }
 
 /* Each buffer is followed by its offset in bytes. */
-static planish_status opencl_launch(planish_queue* queue, const planish_kernel* kernel, const planish_launch* launch) {
+static planish_status opencl_pass_directly(const planish_kernel* kernel, const planish_launch* launch) {
   unsigned next = 0;
   for (int64_t i = 0; i < kernel->info->num_buffers; ++i) {
     PLANISH_TRY(OPENCL(clSetKernelArg, kernel->handle, next++, sizeof(void*), (const void*)&launch->buffers[i].buffer));
@@ -218,13 +222,54 @@ static planish_status opencl_launch(planish_queue* queue, const planish_kernel* 
   }
   for (int64_t i = 0; i < kernel->info->num_numbers; ++i)
     PLANISH_TRY(OPENCL(clSetKernelArg, kernel->handle, next++, sizeof(int64_t), &launch->numbers[i]));
+  return PLANISH_OK;
+}
+
+/* Passes the arguments as kPlanishOpenClWords describes. The caller releases `table`. */
+static planish_status opencl_pass_by_table(planish_queue* queue, const planish_kernel* kernel,
+                                           const planish_launch* launch, void** table) {
+  enum { kMostDistinct = kPlanishOpenClWords - 1 };
+  void* passed[kPlanishOpenClWords] = {0};
+  int num_distinct = 0;
+  int64_t words[2 * kPlanishMostArguments];
+  size_t count = 0;
+  for (int64_t i = 0; i < kernel->info->num_buffers; ++i) {
+    int place = 0;
+    while (place < num_distinct && passed[place] != launch->buffers[i].buffer) ++place;
+    if (place == kMostDistinct) {
+      return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                             "an OpenCL kernel would read more than %d separate buffers; join some of the inputs",
+                             kMostDistinct);
+    }
+    if (place == num_distinct) passed[num_distinct++] = launch->buffers[i].buffer;
+    words[count++] = place;
+    words[count++] = launch->buffers[i].offset;
+  }
+  for (int64_t i = 0; i < kernel->info->num_numbers; ++i) words[count++] = launch->numbers[i];
+  int result = 0;
+  *table = opencl.clCreateBuffer(queue->context, kClReadOnlyCopy, count * sizeof *words, words, &result);
+  PLANISH_TRY(opencl_status(result, "clCreateBuffer"));
+  passed[kMostDistinct] = *table;
+  for (unsigned i = 0; i < kPlanishOpenClWords; ++i)
+    PLANISH_TRY(OPENCL(clSetKernelArg, kernel->handle, i, sizeof(void*), (const void*)&passed[i]));
+  return PLANISH_OK;
+}
+
+static planish_status opencl_launch(planish_queue* queue, const planish_kernel* kernel, const planish_launch* launch) {
   size_t all[3];
   size_t block[3];
   for (int axis = 0; axis < 3; ++axis) {
     block[axis] = launch->threads[axis];
     all[axis] = launch->blocks[axis] * block[axis];
   }
-  return OPENCL(clEnqueueNDRangeKernel, queue->stream, kernel->handle, 3, NULL, all, block, 0, NULL, NULL);
+  void* table = NULL;
+  planish_status status = 2 * kernel->info->num_buffers + kernel->info->num_numbers <= kPlanishOpenClWords
+                              ? opencl_pass_directly(kernel, launch)
+                              : opencl_pass_by_table(queue, kernel, launch, &table);
+  if (status == PLANISH_OK)
+    status = OPENCL(clEnqueueNDRangeKernel, queue->stream, kernel->handle, 3, NULL, all, block, 0, NULL, NULL);
+  if (table) opencl_release(queue, table);
+  return status;
 }
 
 const planish_driver planish_rt_opencl_driver = {
@@ -238,6 +283,7 @@ const planish_driver planish_rt_opencl_driver = {
     .leave = opencl_leave,
     .allocate = opencl_allocate,
     .release = opencl_release,
+    .largest_buffer = opencl_largest_buffer,
     .inspect = opencl_inspect,
     .write = opencl_write,
     .read = opencl_read,

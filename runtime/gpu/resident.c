@@ -6,7 +6,12 @@ static void destroy_resident(planish_resident* resident) {
   planish_queue* queue = &resident->queue;
   if (queue->driver) {
     queue->driver->enter(queue);
-    if (resident->weights) queue->driver->release(queue, resident->weights);
+    while (resident->weights) {
+      planish_weight_buffer* last = resident->weights;
+      resident->weights = last->earlier;
+      if (last->buffer) queue->driver->release(queue, last->buffer);
+      free(last);
+    }
     if (resident->module) queue->driver->unload(resident->module);
     queue->driver->leave(queue);
   }
@@ -22,14 +27,54 @@ void planish_rt_release_residents(planish_model* model) {
   }
 }
 
+/* The weight that a cut of the parameters at `offset` would divide. It has no bytes if there is none. */
+static planish_span weight_across(const planish_program* program, int64_t offset) {
+  for (int64_t i = 0; i < program->info->num_entries; ++i) {
+    const planish_entry* entry = program->entries[i];
+    for (int64_t j = 0; j < entry->num_weights; ++j) {
+      const planish_span weight = entry->weights[j];
+      if (weight.offset < offset && offset < weight.offset + weight.bytes) return weight;
+    }
+  }
+  return (planish_span){offset, 0};
+}
+
+static planish_status upload_weights(const planish_model* model, planish_resident* resident) {
+  enum { kWeightAlignment = 64 };
+  planish_queue* queue = &resident->queue;
+  const int64_t size = model->program->parameters_size;
+  uint64_t largest = UINT64_MAX;
+  if (queue->driver->largest_buffer) PLANISH_TRY(queue->driver->largest_buffer(queue, &largest));
+  /* So that every cut leaves the weights after it aligned. */
+  largest -= largest % kWeightAlignment;
+  for (int64_t start = 0, end = size; start < size; start = end, end = size) {
+    if ((uint64_t)(size - start) > largest) {
+      const planish_span divided = weight_across(model->program, start + (int64_t)largest);
+      end = divided.offset;
+      if (end <= start) {
+        return planish_rt_fail(PLANISH_OUT_OF_MEMORY,
+                               "a weight has %ld bytes, and a buffer on %s:%d holds at most %lu; use a quantised model "
+                               "or another device",
+                               divided.bytes, queue->driver->name, queue->id, largest);
+      }
+    }
+    planish_weight_buffer* added = calloc(1, sizeof *added);
+    if (!added) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
+    *added = (planish_weight_buffer){.earlier = resident->weights, .start = start};
+    resident->weights = added;
+    PLANISH_TRY(planish_rt_allocate_on(queue, end - start, &added->buffer));
+    PLANISH_TRY(queue->driver->write(queue, (planish_place){added->buffer, 0}, (const char*)model->parameters + start,
+                                     end - start));
+  }
+  /* A write may still be on its way when it returns, and sessions read the weights from other queues. */
+  return queue->driver->wait(queue);
+}
+
 static planish_status fill_resident(const planish_model* model, planish_resident* resident) {
   const planish_program* program = model->program;
   planish_queue* queue = &resident->queue;
   if (program->device->num_kernels > 0) PLANISH_TRY(queue->driver->load(queue, program->device, &resident->module));
-  if (program->parameters_size == sizeof(planish_parameters_header)) return PLANISH_OK;
-  PLANISH_TRY(planish_rt_allocate_on(queue, program->parameters_size, &resident->weights));
-  return queue->driver->write(queue, (planish_place){resident->weights, 0}, model->parameters,
-                              program->parameters_size);
+  return program->parameters_size == sizeof(planish_parameters_header) ? PLANISH_OK : upload_weights(model, resident);
 }
 
 static planish_status add_resident(planish_model* model, const planish_queue* like) {

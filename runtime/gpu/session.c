@@ -63,7 +63,7 @@ planish_status planish_rt_gpu_create(planish_session* session, const planish_ses
 
   const planish_resident* resident = NULL;
   PLANISH_TRY(planish_rt_settle(session->model, options, &gpu->queue, &resident));
-  gpu->buffers[kWeightsSlot].start.buffer = resident->weights;
+  gpu->weights = resident->weights;
   session->weights = address_of_slot(kWeightsSlot);
   gpu->queue.driver->enter(&gpu->queue);
   const planish_status status = find_kernels(gpu, program->device, resident->module);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/core/objects.h"
+#include "runtime/gpu/resident.h"
 
 typedef struct planish_buffer {
   planish_place start;
@@ -43,6 +44,7 @@ struct planish_gpu {
   bool keeps_tensors;
   planish_status failure; /* Of the last allocation. */
   planish_kernel* kernels;
+  const planish_weight_buffer* weights;
   planish_buffer* buffers;
   int64_t num_buffers;
   planish_port* ports; /* Room for the inputs of any entry, and then for the outputs. */
@@ -60,8 +62,10 @@ static inline void* address_of_slot(int64_t slot) {
 }
 
 static inline planish_place place_of(const planish_gpu* gpu, const void* address) {
-  const planish_place start = gpu->buffers[(uintptr_t)address >> kOffsetBits].start;
-  return (planish_place){start.buffer, start.offset + ((intptr_t)address & ((INT64_C(1) << kOffsetBits) - 1))};
+  const uintptr_t slot = (uintptr_t)address >> kOffsetBits;
+  const int64_t offset = (intptr_t)address & ((INT64_C(1) << kOffsetBits) - 1);
+  if (slot == kWeightsSlot && gpu->weights) return place_of_weight(gpu->weights, offset);
+  return (planish_place){gpu->buffers[slot].start.buffer, gpu->buffers[slot].start.offset + offset};
 }
 
 /* For a driver that has addresses. */

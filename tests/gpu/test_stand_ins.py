@@ -59,7 +59,7 @@ def test_cuda_copies_only_inputs_and_outputs_and_replays_a_graph(tmp_path):
 
 
 @pytest.mark.usefixtures("model")
-def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
+def test_metal_encodes_a_short_run_as_one_command_buffer(tmp_path):
     calls = [call.partition(" ")[2] for call in calls_of_six_runs("metal", tmp_path)]
     last_run = calls[len(calls) - calls[::-1].index("commandBuffer") - 1 :]
     launch = ["setComputePipelineState:", "setBytes:length:atIndex:", "dispatchThreadgroups:threadsPerThreadgroup:"]

@@ -91,16 +91,18 @@ cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, c
   return CUDNN_STATUS_SUCCESS;
 }
 
-/// The first is one that cannot be used.
+/// The first cannot be used, and the next two round more than a sum of products does.
 cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t /*handle*/, cudnnTensorDescriptor_t /*images*/,
                                                      cudnnFilterDescriptor_t /*weights*/,
                                                      cudnnConvolutionDescriptor_t /*window*/,
                                                      cudnnTensorDescriptor_t /*result*/, int room, int* count,
                                                      cudnnConvolutionFwdAlgoPerf_t* candidates) {
-  require(room >= 2, "there is no room for the algorithms");
-  candidates[0] = {CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_STATUS_NOT_SUPPORTED};
-  candidates[1] = {kAlgorithm, CUDNN_STATUS_SUCCESS};
-  *count = 2;
+  require(room >= 4, "there is no room for the algorithms");
+  candidates[0] = {CUDNN_CONVOLUTION_FWD_ALGO_DIRECT, CUDNN_STATUS_NOT_SUPPORTED};
+  candidates[1] = {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, CUDNN_STATUS_SUCCESS};
+  candidates[2] = {CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_STATUS_SUCCESS};
+  candidates[3] = {kAlgorithm, CUDNN_STATUS_SUCCESS};
+  *count = 4;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -120,7 +122,8 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, c
                                       cudnnTensorDescriptor_t result, void* y) {
   const auto held = stand_in::enter_cuda(__func__);
   require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "unexpected factors");
-  require(algorithm == kAlgorithm && window->math == CUDNN_FMA_MATH, "the algorithm was not offered, or may use TF32");
+  require(algorithm == kAlgorithm && window->math == CUDNN_FMA_MATH,
+          "the algorithm is not a plain sum, or may use TF32");
   require(workspace_bytes >= workspace_for(result) && stand_in::owner_of(workspace, workspace_bytes),
           "the workspace is too small");
   require(weights->ohwi[0] == result->nhwc[3] && weights->ohwi[3] == images->nhwc[3], "the channels disagree");

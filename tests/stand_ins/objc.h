@@ -15,6 +15,7 @@ struct Object {
   std::string text;
   std::vector<std::int64_t> numbers;
   std::vector<Object*> held;  ///< Released with it.
+  std::vector<Object*> used;  ///< Not retained.
   std::vector<std::function<void()>> work;
   char* memory = nullptr;
   std::shared_ptr<Program> program;

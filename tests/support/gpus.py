@@ -8,7 +8,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 STAND_INS = ROOT / "build/tests/stand_ins"
 NVRTC, NVDISASM = (STAND_INS / "tools.txt").read_text().splitlines()
-LIBRARIES = {"cuda": ["device", "cuda", "cublas", "cudnn"], "metal": ["device", "objc", "metal", "mps"]}
+LIBRARIES = {
+    "cuda": ["device", "cuda", "cublas", "cudnn"],
+    "metal": ["device", "objc", "metal", "mps"],
+    "opencl": ["device", "opencl"],
+}
 
 
 def stand_in(kind, folder, **settings):

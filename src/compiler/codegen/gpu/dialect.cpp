@@ -64,7 +64,8 @@ constexpr Dialect kMetal{
     .extension = "metal",
     .prelude = R"(#include <metal_stdlib>
 using namespace metal;
-#pragma clang fp contract(off)
+#pragma METAL fp contract(off)
+#pragma STDC FP_CONTRACT OFF
 typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64;
 typedef uint8_t u8; typedef uint16_t u16; typedef uint32_t u32; typedef uint64_t u64;
 typedef float f32;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "compiler/codegen/gpu/device_functions.h"
 #include "compiler/codegen/gpu/expr_printer.h"
+#include "runtime/gpu/driver.h"
 
 namespace planish::codegen {
 namespace {
@@ -56,11 +57,33 @@ class KernelPrinter {
                                                           : fmt::format("{} {} {}", size, dialect_.kernel, kernel.name);
   }
 
+  /// Declares the parameters of an OpenCL kernel that has too many arguments to take them one by one.
+  static void declare_table(std::vector<std::string>& parameters, std::vector<std::string>& openings) {
+    std::vector<std::string> buffers;
+    for (int i = 0; i < kPlanishOpenClWords - 1; ++i) {
+      buffers.push_back(fmt::format("buffer{}", i));
+      parameters.push_back("__global u8* " + buffers.back());
+    }
+    parameters.emplace_back("__global const i64* table");
+    openings.push_back(fmt::format("__global u8* const buffers[] = {{{}}};", join(buffers)));
+  }
+
   void open(const DeviceKernel& kernel) {
     using enum Dialect::Passing;
     std::vector<std::string> parameters;
     std::vector<std::string> openings;
+    const bool has_table =
+        dialect_.passing == offsets && 2 * kernel.buffers.size() + kernel.numbers.size() > kPlanishOpenClWords;
+    if (has_table) declare_table(parameters, openings);
+    int next_word = 0;
+    const auto table_word = [&] { return fmt::format("table[{}]", next_word++); };
     const auto add = [&](const std::string& type, const std::string& name) {
+      if (has_table) {
+        const std::string word = table_word();
+        const std::string value = type.ends_with('*') ? fmt::format("buffers[{}] + {}", word, table_word()) : word;
+        openings.push_back(fmt::format("{0} const {1} = ({0})({2});", type, name, value));
+        return;
+      }
       parameters.push_back(fmt::format("{} {}", type, name));
       if (dialect_.passing == structure) openings.push_back(fmt::format("{0} const {1} = arguments.{1};", type, name));
     };
@@ -73,7 +96,7 @@ class KernelPrinter {
       // if marked, go through the cache for data that never changes, though the kernel before may still be writing it.
       const bool is_unaliased = buffer.is_constant || !buffer.is_read;
       add(is_unaliased && !dialect_.unaliased.empty() ? fmt::format("{} {}", type, dialect_.unaliased) : type, name);
-      if (dialect_.passing != offsets) continue;
+      if (dialect_.passing != offsets || has_table) continue;
       parameters.push_back(fmt::format("i64 {}_offset", name));
       openings.push_back(fmt::format("{0} = ({1})(({2}u8*){0} + {0}_offset);", name, type, qualifiers));
     }

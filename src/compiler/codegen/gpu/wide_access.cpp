@@ -23,6 +23,11 @@ int alignment_of_step(const PrimExpr& count, ElementType dtype) {
 
 std::string member(const std::string& words, int number) { return fmt::format("{}.{}", words, "xyzw"[number]); }
 
+/// OpenCL C has its own form of vector literal, and does not define braces for one.
+std::string vector_of_words(const Dialect& dialect, int count, std::string_view list) {
+  return dialect.kind == DeviceKind::opencl ? fmt::format("(uint{})({})", count, list) : fmt::format("{{{}}}", list);
+}
+
 }  // namespace
 
 int ExprPrinter::alignment_of(const PrimExpr& pointer) const {
@@ -63,8 +68,9 @@ std::string ExprPrinter::load(const PrimExpr& expr, int lane) {
     const std::string source = words_at(pointer, index, first, num_words);
     const std::string condition = mask ? print(mask) : "";
     words = fresh_name("words");
-    declare_(fmt::format("uint{} {} = {};", num_words, words,
-                         mask ? (num_words == 2 ? "{0u, 0u}" : "{0u, 0u, 0u, 0u}") : source));
+    declare_(fmt::format(
+        "uint{} {} = {};", num_words, words,
+        mask ? vector_of_words(dialect_, num_words, num_words == 2 ? "0u, 0u" : "0u, 0u, 0u, 0u") : source));
     if (mask) declare_(fmt::format("if ({}) {} = {};", condition, words, source));
   }
   const int byte = (lane - first) * size_of(dtype);
@@ -87,7 +93,7 @@ std::string ExprPrinter::store_words(const PrimExpr& pointer, const PrimExpr& in
                               : assemble(ElementType::u32, kWordBytes / size, bits);
   }
   const std::string words = fresh_name("words");
-  declare_(fmt::format("const uint{} {} = {{{}}};", num_words, words, list));
+  declare_(fmt::format("const uint{} {} = {};", num_words, words, vector_of_words(dialect_, num_words, list)));
   return fmt::format("{} = {};", words_at(pointer, index, first, num_words), words);
 }
 
