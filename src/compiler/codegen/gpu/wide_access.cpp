@@ -23,9 +23,11 @@ int alignment_of_step(const PrimExpr& count, ElementType dtype) {
 
 std::string member(const std::string& words, int number) { return fmt::format("{}.{}", words, "xyzw"[number]); }
 
-/// OpenCL C has its own form of vector literal, and does not define braces for one.
+/// Neither OpenCL's specification nor Metal's defines braces for a vector, and CUDA's vectors have no constructor.
 std::string vector_of_words(const Dialect& dialect, int count, std::string_view list) {
-  return dialect.kind == DeviceKind::opencl ? fmt::format("(uint{})({})", count, list) : fmt::format("{{{}}}", list);
+  if (dialect.kind == DeviceKind::cuda) return fmt::format("{{{}}}", list);
+  return dialect.kind == DeviceKind::opencl ? fmt::format("(uint{})({})", count, list)
+                                            : fmt::format("uint{}({})", count, list);
 }
 
 }  // namespace
