@@ -14,11 +14,16 @@
 #include "compiler/passes/keep_products_plain.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/route_convolutions.h"
 #include "ir/graph/half_products.h"
 #include "ir/graph/ops.h"
 
 namespace planish::compiler {
 namespace {
+
+bool routes_products(const Options& options) {
+  return options.libraries.contains(ops::vendor_of_products(options.code.target.gpu.kind));
+}
 
 template <graph::GraphPtr (*kRun)(const graph::Graph&)>
 graph::GraphPtr plain(const graph::Graph& graph, const Options& /*options*/) {
@@ -73,7 +78,7 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
      [](const Options& options) {
        // A GPU's kernel divides by the softmax's total after the second product, which rounds differently.
        const kernels::KernelOptions& code = options.code;
-       return code.level > 1 && options.libraries.empty() && !(code.exact && code.target.has_gpu());
+       return code.level > 1 && !routes_products(options) && !(code.exact && code.target.has_gpu());
      }},
     {"fold_strides", plain<passes::fold_strides>,
      [](const Options& options) {
@@ -103,16 +108,23 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
     // After the passes that look for products of f32, and when the views have found their places.
     {"narrow_operands",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::narrow_operands(
-           graph, {options.code.precision, std::ranges::all_of(options.libraries, ops::multiplies_halves)});
+       const std::string vendor = ops::vendor_of_products(options.code.target.gpu.kind);
+       return passes::narrow_operands(graph, {options.code.precision, !routes_products(options) || ops::multiplies_halves(vendor)});
      },
      narrows_operands},
     // Last, since no pass can see into the call.
     {"route_products",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::route_products(graph, *options.libraries.begin());
+       return passes::route_products(graph, ops::vendor_of_products(options.code.target.gpu.kind));
      },
-     [](const Options& options) { return !options.libraries.empty(); }},
+     routes_products},
+    {"route_convolutions",
+     [](const graph::Graph& graph, const Options& options) {
+       return passes::route_convolutions(graph, passes::vendor_of_convolutions(options.code.target.gpu.kind));
+     },
+     [](const Options& options) {
+       return options.libraries.contains(passes::vendor_of_convolutions(options.code.target.gpu.kind));
+     }},
 });
 
 graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options& options) {
