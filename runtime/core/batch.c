@@ -4,6 +4,8 @@
 #include "runtime/core/holders.h"
 #include "runtime/core/memory.h"
 #include "runtime/core/objects.h"
+#include "runtime/gpu/ports.h"
+#include "runtime/gpu/session.h"
 #include "runtime/os/libc.h"
 
 enum { kMostSequenceInputs = kPlanishSequenceSlots + 1 };
@@ -71,6 +73,41 @@ static planish_status claim_units(planish_session* session, const int64_t* const
   return for_each_unit(session, inputs, claim_unless_emptied);
 }
 
+static bool is_below(int64_t index, int64_t end) { return index >= 0 && index < end; }
+
+static int64_t table_entry_of(const int64_t* const* inputs, int64_t width, int64_t row) {
+  return inputs[kPlanishSequences][row] * width + inputs[kPlanishPositions][row] / kPlanishPagePositions;
+}
+
+/* Returns true if the rows are in order, each has its pages, and no two blocks that they write share a page. Only then
+ * may kernels use them ahead of the graph's own checks, which are the ones that explain a fault. */
+static bool are_rows_sound(const planish_session* session, const int64_t* const* inputs) {
+  const int64_t rows = shape_of_sequence_input(session, kPlanishPositions)[0];
+  const int64_t* table_shape = shape_of_sequence_input(session, kPlanishBlockTable);
+  const int64_t width = table_shape[1];
+  const int64_t* positions = inputs[kPlanishPositions];
+  const int64_t* sequences = inputs[kPlanishSequences];
+  const int64_t* table = inputs[kPlanishBlockTable];
+  for (int64_t row = 0; row < rows; ++row) {
+    if (!is_below(sequences[row], table_shape[0]) || !is_below(positions[row], width * kPlanishPagePositions))
+      return false;
+    const bool continues = row > 0 && sequences[row - 1] >= sequences[row];
+    if (continues && (sequences[row - 1] != sequences[row] || positions[row - 1] != positions[row] - 1)) return false;
+    if (continues && positions[row] % kPlanishPagePositions != 0) continue;
+    const int64_t written = table_entry_of(inputs, width, row);
+    for (int64_t entry = continues ? written : sequences[row] * width; entry <= written; ++entry) {
+      if (!is_below(table[entry], session->pool_sizes[PLANISH_PAGES])) return false;
+    }
+    for (int64_t earlier = 0; earlier < row; ++earlier) {
+      if (table[table_entry_of(inputs, width, earlier)] == table[written]) return false;
+    }
+  }
+  for (int64_t i = 0; inputs[kPlanishSequenceSlots] && i < table_shape[0]; ++i) {
+    if (!is_below(inputs[kPlanishSequenceSlots][i], session->pool_sizes[PLANISH_SLOTS])) return false;
+  }
+  return true;
+}
+
 /* The caller frees `*copy`. */
 static planish_status download_sequence_input(planish_session* session, int64_t role, int64_t** copy) {
   const int64_t* shape = shape_of_sequence_input(session, role);
@@ -89,9 +126,13 @@ planish_status planish_rt_claim_for_batch(planish_session* session) {
   int64_t* copies[kMostSequenceInputs] = {0};
   planish_status status = PLANISH_OK;
   for (int64_t role = 0; role < given && status == PLANISH_OK; ++role) {
-    if (session->gpu) status = download_sequence_input(session, role, &copies[role]);
-    inputs[role] = session->gpu ? copies[role] : session->buffers[entry->first_sequence_input + role];
+    const int64_t index = entry->first_sequence_input + role;
+    inputs[role] = session->gpu ? planish_rt_gpu_host_input(session, index) : session->buffers[index];
+    if (inputs[role] || !session->gpu) continue;
+    status = download_sequence_input(session, role, &copies[role]);
+    inputs[role] = copies[role];
   }
+  if (status == PLANISH_OK && session->gpu) session->gpu->checks_at_once = !are_rows_sound(session, inputs);
   if (status == PLANISH_OK) status = claim_units(session, inputs);
   for (int role = 0; role < kMostSequenceInputs; ++role) free(copies[role]);
   return status;

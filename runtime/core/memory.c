@@ -52,7 +52,9 @@ planish_status planish_rt_clear(planish_session* session, void* memory, size_t b
     memset(memory, 0, bytes);
     return PLANISH_OK;
   }
-  /* Drivers have no call that fills, so a few zeros are uploaded and then doubled on the device. */
+  planish_queue* queue = &session->gpu->queue;
+  if (queue->driver->start_clear) return queue->driver->start_clear(queue, place_of(session->gpu, memory), bytes);
+  /* Without a call that fills, a few zeros are uploaded and then doubled on the device. */
   const char zeros[4096] = {0};
   size_t done = bytes < sizeof zeros ? bytes : sizeof zeros;
   PLANISH_TRY(planish_rt_copy_from_host(session, memory, zeros, done));

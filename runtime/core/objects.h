@@ -51,7 +51,8 @@ struct planish_session {
 
   planish_region* states; /* As planish_model_info lists them. Each may have room beyond its pool's size. */
   int64_t pool_sizes[kPlanishPools];
-  uint8_t* holders[kPlanishPools]; /* A planish_holder for each of the first `num_holders` pages or slots. */
+  int64_t pool_rooms[kPlanishPools]; /* Every state of a pool has memory for this many. */
+  uint8_t* holders[kPlanishPools];   /* A planish_holder for each of the first `num_holders` pages or slots. */
   int64_t num_holders[kPlanishPools];
   int64_t sequence_length; /* Of the session's own sequence. */
   int64_t* counting;       /* The numbers below `num_counting`, and then as many zeros: its sequence inputs. */

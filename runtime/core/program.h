@@ -32,7 +32,7 @@ enum {
   kPlanishPoolSizes /* One for each pool. */
 };
 
-enum { kPlanishPools = 2, kPlanishPagePositions = 64 };
+enum { kPlanishPools = 2, kPlanishPagePositions = 64, kPlanishVerdictPitch = 2 };
 
 /* The sequence inputs, in the order in which they follow an entry's other inputs. The last may be absent. */
 enum { kPlanishPositions, kPlanishSequences, kPlanishBlockTable, kPlanishSequenceSlots };
@@ -76,6 +76,14 @@ typedef struct planish_entry {
   int64_t (*plan)(const int64_t* sizes, int64_t* output_shapes, planish_span* temporaries);
   planish_host_function run;
   planish_host_function commit; /* Writes the recurrent state, once nothing else of the run can fail. */
+  /* The rest are zero on a CPU. */
+  int64_t num_launch_sizes;
+  const int64_t* launch_sizes; /* The places of the sizes that a launch or the arena's layout depends on. */
+  int64_t num_verdicts;        /* See runtime/gpu/checks.h. */
+  const int64_t* verdict_temporaries;
+  /* Takes the verdicts kPlanishVerdictPitch words apart. Returns what `plan` does. */
+  int64_t (*judge)(const int64_t* sizes, const int64_t* verdicts);
+  int64_t ignores_spare_pages; /* 1 if no result depends on pages, or columns of the block table, that no row uses. */
 } planish_entry;
 
 /* A library's code for one kind of CPU. */

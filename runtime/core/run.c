@@ -9,6 +9,7 @@
 #include "runtime/core/sequence.h"
 #include "runtime/core/state.h"
 #include "runtime/core/steps.h"
+#include "runtime/gpu/checks.h"
 #include "runtime/gpu/ports.h"
 #include "runtime/gpu/replay.h"
 #include "runtime/os/cpu.h"
@@ -47,14 +48,20 @@ static planish_status commit(planish_session* session) {
   return status;
 }
 
+static planish_status run_steps_on_gpu(planish_session* session) {
+  PLANISH_TRY(planish_rt_place_verdicts(session));
+  PLANISH_TRY(planish_rt_run_or_replay(session, run_steps));
+  PLANISH_TRY(planish_rt_finish_outputs(session));
+  return planish_rt_judge_verdicts(session);
+}
+
 static planish_status run_on_entered_device(planish_session* session) {
   PLANISH_TRY(planish_rt_supply_own_sequence(session));
   planish_rt_place_states(session);
   if (session->gpu) PLANISH_TRY(planish_rt_upload_inputs(session));
   PLANISH_TRY(planish_rt_place_buffers(session));
   PLANISH_TRY(planish_rt_claim_for_batch(session));
-  PLANISH_TRY(session->gpu ? planish_rt_run_or_replay(session, run_steps) : run_steps(session));
-  if (session->gpu) PLANISH_TRY(planish_rt_download_outputs(session));
+  PLANISH_TRY(session->gpu ? run_steps_on_gpu(session) : run_steps(session));
   return commit(session);
 }
 

@@ -23,6 +23,16 @@ static int64_t count_blocks(const planish_session* session) {
   return (session->sequence_length + count_rows(session) + kPlanishPagePositions - 1) / kPlanishPagePositions;
 }
 
+/* The width of the block table. A GPU's launches depend on it, so there it grows in steps of 8, 12, 16, 24 and so on,
+ * and one recorded graph serves hundreds of tokens. */
+static int64_t count_columns(const planish_session* session) {
+  const int64_t blocks = count_blocks(session);
+  if (!session->entry->ignores_spare_pages || session->separate_bytes) return blocks;
+  int64_t step = 4;
+  while (4 * step < blocks) step *= 2;
+  return blocks <= 2 * step ? 2 * step : (blocks + step - 1) / step * step;
+}
+
 /* How many pages or slots the sequence has after this run. */
 static int64_t count_needed(const planish_session* session, int pool) {
   return pool == PLANISH_PAGES ? count_blocks(session) : count_supplied(session->entry) > kPlanishSequenceSlots;
@@ -34,9 +44,10 @@ void planish_rt_size_own_sequence(planish_session* session) {
   const int64_t* table = size_places_of(session->entry, kPlanishBlockTable);
   sizes[kPlanishPast] = session->sequence_length;
   sizes[table[0]] = 1;
-  sizes[table[1]] = count_blocks(session);
+  sizes[table[1]] = count_columns(session);
   for (int pool = 0; pool < kPlanishPools; ++pool) {
-    const int64_t needed = count_needed(session, pool);
+    /* Kernels see the room for every column, though the pool holds only the pages that are in use. */
+    const int64_t needed = pool == PLANISH_PAGES ? sizes[table[1]] : count_needed(session, pool);
     if (sizes[kPlanishPoolSizes + pool] < needed) sizes[kPlanishPoolSizes + pool] = needed;
   }
 }
@@ -59,14 +70,15 @@ planish_status planish_rt_supply_own_sequence(planish_session* session) {
   for (int pool = 0; pool < kPlanishPools; ++pool)
     PLANISH_TRY(planish_rt_check_room_for_own(session, pool, count_needed(session, pool)));
   for (int pool = 0; pool < kPlanishPools; ++pool)
-    PLANISH_TRY(planish_rt_grow_pool(session, pool, session->sizes[kPlanishPoolSizes + pool]));
+    PLANISH_TRY(
+        planish_rt_grow_pool(session, pool, count_needed(session, pool), session->sizes[kPlanishPoolSizes + pool]));
   const int64_t rows = count_rows(session);
   PLANISH_TRY(count_past(session, session->sequence_length + rows));
   int64_t* zeros = session->counting + session->num_counting;
   const planish_region inputs[] = {
       [kPlanishPositions] = {session->counting + session->sequence_length, rows * sizeof(int64_t)},
       [kPlanishSequences] = {zeros, rows * sizeof(int64_t)},
-      [kPlanishBlockTable] = {session->counting, count_blocks(session) * sizeof(int64_t)},
+      [kPlanishBlockTable] = {session->counting, count_columns(session) * sizeof(int64_t)},
       [kPlanishSequenceSlots] = {zeros, sizeof(int64_t)},
   };
   for (int64_t index = entry->info->num_inputs; index < entry->num_inputs; ++index) {

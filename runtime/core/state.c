@@ -12,13 +12,13 @@ static char* unit_of(const planish_session* session, int64_t state, int64_t inde
   return (char*)session->states[state].memory + index * session->program->info->states[state]->bytes;
 }
 
-static planish_status grow_state(planish_session* session, int64_t state, int64_t count) {
+static planish_status grow_state(planish_session* session, int64_t state, int64_t count, int64_t room) {
   const planish_state_info* info = session->program->info->states[state];
-  if (count > kMostStateBytes / info->bytes)
+  if (room > kMostStateBytes / info->bytes)
     return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count,
                            planish_rt_unit_name(info->pool));
   const size_t kept = session->pool_sizes[info->pool] * info->bytes;
-  const size_t needed = count * info->bytes;
+  const size_t needed = room * info->bytes;
   planish_region* held = &session->states[state];
   if (needed > held->bytes) {
     /* Growing by half at least makes the copies cost a constant for each page. */
@@ -34,17 +34,20 @@ static planish_status grow_state(planish_session* session, int64_t state, int64_
     PLANISH_TRY(status);
     *held = larger;
   }
-  return planish_rt_clear(session, (char*)held->memory + kept, needed - kept);
+  return planish_rt_clear(session, (char*)held->memory + kept, count * info->bytes - kept);
 }
 
 /* The states move one at a time, so no more than one layer's keys or values are ever held twice. */
-planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int64_t count) {
-  if (count <= session->pool_sizes[pool]) return PLANISH_OK;
+planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int64_t count, int64_t room) {
+  if (count < session->pool_sizes[pool]) count = session->pool_sizes[pool];
+  if (room < count) room = count;
+  if (count == session->pool_sizes[pool] && room <= session->pool_rooms[pool]) return PLANISH_OK;
   const planish_model_info* info = session->program->info;
   for (int64_t i = 0; i < info->num_states; ++i) {
-    if (info->states[i]->pool == pool) PLANISH_TRY(grow_state(session, i, count));
+    if (info->states[i]->pool == pool) PLANISH_TRY(grow_state(session, i, count, room));
   }
   session->pool_sizes[pool] = count;
+  if (room > session->pool_rooms[pool]) session->pool_rooms[pool] = room;
   return PLANISH_OK;
 }
 
@@ -90,7 +93,7 @@ planish_status planish_rt_pool_reserve(planish_session* session, int64_t pool, i
   }
   session->planned = false;
   planish_rt_enter_device(session);
-  return planish_rt_leave_device(session, planish_rt_grow_pool(session, pool, count));
+  return planish_rt_leave_device(session, planish_rt_grow_pool(session, pool, count, count));
 }
 
 /* Gives pages or slots that are about to be overwritten a new holder. Fails for those of the session's own sequence. */

@@ -3,8 +3,8 @@
 
 #include "planish/abi.h"
 
-/* Grows a pool to at least `count`, on a device that has been entered. */
-planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int64_t count);
+/* Grows a pool to at least `count`, with memory for at least `room`, on a device that has been entered. */
+planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int64_t count, int64_t room);
 /* Points `buffers` at the selected entry's states. */
 void planish_rt_place_states(planish_session* session);
 void planish_rt_release_states(planish_session* session);

@@ -37,12 +37,17 @@ typedef struct {
   F(int, cuDevicePrimaryCtxRelease_v2, int)                                  \
   F(int, cuCtxPushCurrent_v2, void*)                                         \
   F(int, cuCtxPopCurrent_v2, void**)                                         \
+  F(int, cuCtxGetDevice, int*)                                               \
+  F(int, cuStreamGetCtx, void*, void**)                                      \
   F(int, cuStreamCreate, void**, unsigned)                                   \
   F(int, cuStreamDestroy_v2, void*)                                          \
   F(int, cuStreamSynchronize, void*)                                         \
   F(int, cuMemAlloc_v2, void**, size_t)                                      \
   F(int, cuMemFree_v2, void*)                                                \
-  F(int, cuPointerGetAttribute, void*, int, void*)                           \
+  F(int, cuMemHostAlloc, void**, size_t, unsigned)                           \
+  F(int, cuMemFreeHost, void*)                                               \
+  F(int, cuMemsetD8Async, void*, unsigned char, size_t, void*)               \
+  F(int, cuPointerGetAttributes, unsigned, int*, void**, const void*)        \
   F(int, cuMemcpyHtoDAsync_v2, void*, const void*, size_t, void*)            \
   F(int, cuMemcpyDtoHAsync_v2, void*, void*, size_t, void*)                  \
   F(int, cuMemcpyDtoDAsync_v2, void*, void*, size_t, void*)                  \
@@ -64,8 +69,10 @@ static struct {
 } cuda;
 
 enum { kCudaOutOfMemory = 2, kCudaNoDevice = 100, kCudaMajorVersion = 75, kCudaMinorVersion = 76 };
-enum { kCudaMostThreads = 0, kCudaOwnerOfPointer = 9, kCudaNonBlocking = 1, kCudaRelaxedCapture = 2 };
+enum { kCudaMostThreads = 0, kCudaNonBlocking = 1, kCudaRelaxedCapture = 2 };
 enum { kCudaMostDynamicShared = 8, kCudaProgrammaticSerialization = 6, kCudaHopper = 90 };
+enum { kCudaMemoryType = 2, kCudaOwnerOfPointer = 9, kCudaRangeStart = 11, kCudaRangeSize = 12, kCudaHostMemory = 1 };
+enum { kCudaNoBinaryForGpu = 209, kCudaCaptureInvalidated = 901 };
 
 static planish_status cuda_status(int result, const char* function) {
   if (result == 0) return PLANISH_OK;
@@ -108,12 +115,23 @@ static planish_status cuda_describe(int32_t id, planish_device_facts* facts) {
 static void cuda_enter(planish_queue* queue) { cuda.cuCtxPushCurrent_v2(queue->context); }
 static void cuda_leave(planish_queue* queue) { cuda.cuCtxPopCurrent_v2(&queue->scope); }
 
+static planish_status cuda_check_callers_stream(const planish_queue* queue) {
+  void* context = NULL;
+  int device = 0;
+  PLANISH_TRY(CUDA(cuStreamGetCtx, queue->stream, &context));
+  PLANISH_TRY(CUDA(cuCtxPushCurrent_v2, context));
+  const planish_status status = CUDA(cuCtxGetDevice, &device);
+  cuda.cuCtxPopCurrent_v2(&context);
+  if (status != PLANISH_OK || device == cuda_device(queue)) return status;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "the stream is not on cuda:%d; set `device` to its own", queue->id);
+}
+
 static planish_status cuda_open(planish_queue* queue) {
   PLANISH_TRY(CUDA(cuDevicePrimaryCtxRetain, &queue->context, cuda_device(queue)));
-  if (!queue->owns_stream) return PLANISH_OK;
   cuda_enter(queue);
-  /* This stream waits for the default one, on which other libraries finish the arrays that they hand over. */
-  const planish_status status = CUDA(cuStreamCreate, &queue->stream, 0);
+  /* A new stream waits for the legacy default one, on which other libraries finish the arrays that they hand over. */
+  const planish_status status =
+      queue->owns_stream ? CUDA(cuStreamCreate, &queue->stream, 0) : cuda_check_callers_stream(queue);
   cuda_leave(queue);
   if (status != PLANISH_OK) cuda.cuDevicePrimaryCtxRelease_v2(cuda_device(queue));
   return status;
@@ -136,23 +154,67 @@ static void cuda_release(planish_queue* queue, void* buffer) {
   cuda.cuMemFree_v2(buffer);
 }
 
+static planish_status cuda_allocate_pinned(planish_queue* queue, size_t bytes, void** memory) {
+  (void)queue;
+  return CUDA(cuMemHostAlloc, memory, bytes, 0);
+}
+
+static void cuda_release_pinned(planish_queue* queue, void* memory) {
+  cuda.cuStreamSynchronize(queue->stream);
+  cuda.cuMemFreeHost(memory);
+}
+
+/* What CUDA knows of an address. */
+typedef struct {
+  unsigned type; /* 0 if it knows nothing. */
+  int device;
+  /* The range of addresses that was reserved. cuMemGetAddressRange would give only one of the pieces that an
+   * allocator like PyTorch's maps into it. */
+  uintptr_t start;
+  size_t bytes;
+} cuda_range;
+
+static cuda_range cuda_range_of(const void* address) {
+  cuda_range range = {0};
+  int attributes[] = {kCudaMemoryType, kCudaOwnerOfPointer, kCudaRangeStart, kCudaRangeSize};
+  void* values[] = {&range.type, &range.device, &range.start, &range.bytes};
+  return cuda.cuPointerGetAttributes(4, attributes, values, address) == 0 ? range : (cuda_range){0};
+}
+
+static bool cuda_is_pinned(planish_queue* queue, const void* memory) {
+  (void)queue;
+  return cuda_range_of(memory).type == kCudaHostMemory;
+}
+
 static const char* cuda_inspect(planish_queue* queue, planish_place place, size_t bytes) {
-  (void)bytes;
-  int owner = 0;
-  if (cuda.cuPointerGetAttribute(&owner, kCudaOwnerOfPointer, cuda_address(place)) != 0)
-    return "is not in CUDA's memory; copy it to the device";
-  return owner == queue->id ? NULL : "is in the memory of another CUDA device";
+  const cuda_range range = cuda_range_of(cuda_address(place));
+  if (range.type == 0) return "is not in CUDA's memory; copy it to the device";
+  if (range.device != queue->id) return "is in the memory of another CUDA device";
+  const size_t room = range.start + range.bytes - (uintptr_t)cuda_address(place);
+  return bytes <= room ? NULL : "is larger than its buffer";
 }
 
 static planish_status cuda_wait(planish_queue* queue) { return CUDA(cuStreamSynchronize, queue->stream); }
 
+static planish_status cuda_start_write(planish_queue* queue, planish_place to, const void* from, size_t bytes) {
+  return CUDA(cuMemcpyHtoDAsync_v2, cuda_address(to), from, bytes, queue->stream);
+}
+
+static planish_status cuda_start_read(planish_queue* queue, void* to, planish_place from, size_t bytes) {
+  return CUDA(cuMemcpyDtoHAsync_v2, to, cuda_address(from), bytes, queue->stream);
+}
+
+static planish_status cuda_start_clear(planish_queue* queue, planish_place place, size_t bytes) {
+  return CUDA(cuMemsetD8Async, cuda_address(place), 0, bytes, queue->stream);
+}
+
 static planish_status cuda_write(planish_queue* queue, planish_place to, const void* from, size_t bytes) {
-  PLANISH_TRY(CUDA(cuMemcpyHtoDAsync_v2, cuda_address(to), from, bytes, queue->stream));
+  PLANISH_TRY(cuda_start_write(queue, to, from, bytes));
   return cuda_wait(queue);
 }
 
 static planish_status cuda_read(planish_queue* queue, void* to, planish_place from, size_t bytes) {
-  PLANISH_TRY(CUDA(cuMemcpyDtoHAsync_v2, to, cuda_address(from), bytes, queue->stream));
+  PLANISH_TRY(cuda_start_read(queue, to, from, bytes));
   return cuda_wait(queue);
 }
 
@@ -172,7 +234,8 @@ static planish_status cuda_load(planish_queue* queue, const planish_device_code*
                            "cuda:%d is sm_%ld, and the model needs sm_%ld or newer; compile it for cuda-sm_%ld",
                            queue->id, own, code->images[0].architecture, own);
   }
-  const planish_image* chosen = &code->images[code->num_images - 1];
+  const planish_image* const ptx = &code->images[code->num_images - 1];
+  const planish_image* chosen = ptx;
   for (int64_t i = 0; i + 1 < code->num_images; ++i) {
     const int64_t architecture = code->images[i].architecture;
     if (architecture / 10 == major && architecture <= own) chosen = &code->images[i];
@@ -180,7 +243,13 @@ static planish_status cuda_load(planish_queue* queue, const planish_device_code*
   cuda_module* loaded = *module = calloc(1, sizeof *loaded);
   if (!loaded) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   loaded->architecture = chosen->architecture;
-  const planish_status status = CUDA(cuModuleLoadData, &loaded->handle, chosen->bytes);
+  int result = cuda.cuModuleLoadData(&loaded->handle, chosen->bytes);
+  /* Tegra's GPUs are the exception: each runs only its own machine code. */
+  if (result == kCudaNoBinaryForGpu && chosen != ptx) {
+    loaded->architecture = ptx->architecture;
+    result = cuda.cuModuleLoadData(&loaded->handle, ptx->bytes);
+  }
+  const planish_status status = cuda_status(result, "cuModuleLoadData");
   if (status == PLANISH_DEVICE_ERROR) planish_rt_explain("; the driver may be older than the NVRTC that compiled this");
   return status;
 }
@@ -256,8 +325,10 @@ static planish_status cuda_end_capture(planish_queue* queue, void** graph) {
   const int ended = cuda.cuStreamEndCapture(queue->recording, &recorded);
   cuda.cuStreamDestroy_v2(queue->recording);
   queue->recording = NULL;
-  planish_status status = graph ? cuda_status(ended, "cuStreamEndCapture") : PLANISH_OK;
-  if (graph && status == PLANISH_OK) status = CUDA(cuGraphInstantiateWithFlags, graph, recorded, 0);
+  *graph = NULL;
+  if (ended == kCudaCaptureInvalidated) return PLANISH_OK;
+  planish_status status = cuda_status(ended, "cuStreamEndCapture");
+  if (status == PLANISH_OK) status = CUDA(cuGraphInstantiateWithFlags, graph, recorded, 0);
   if (recorded) cuda.cuGraphDestroy(recorded);
   return status;
 }
@@ -290,6 +361,12 @@ const planish_driver planish_rt_cuda_driver = {
     .find = cuda_find,
     .forget = cuda_forget,
     .launch = cuda_launch,
+    .allocate_pinned = cuda_allocate_pinned,
+    .release_pinned = cuda_release_pinned,
+    .is_pinned = cuda_is_pinned,
+    .start_write = cuda_start_write,
+    .start_read = cuda_start_read,
+    .start_clear = cuda_start_clear,
     .begin_capture = cuda_begin_capture,
     .end_capture = cuda_end_capture,
     .replay = cuda_replay,

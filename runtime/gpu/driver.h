@@ -112,7 +112,17 @@ struct planish_driver {
   void (*forget)(void* kernel);
   planish_status (*launch)(planish_queue* queue, const planish_kernel* kernel, const planish_launch* launch);
 
-  /* NULL unless the driver can record launches and copies. Without `graph`, ending discards them. */
+  /* These six are NULL unless the driver has pinned memory: host memory that the device copies on its own. */
+  planish_status (*allocate_pinned)(planish_queue* queue, size_t bytes, void** memory);
+  void (*release_pinned)(planish_queue* queue, void* memory);
+  bool (*is_pinned)(planish_queue* queue, const void* memory);
+  /* Unlike `write` and `read`, these may use the host's memory, pinned or not, until the next `wait`. */
+  planish_status (*start_write)(planish_queue* queue, planish_place to, const void* from, size_t bytes);
+  planish_status (*start_read)(planish_queue* queue, void* to, planish_place from, size_t bytes);
+  planish_status (*start_clear)(planish_queue* queue, planish_place place, size_t bytes);
+
+  /* NULL unless the driver can record launches and copies. If another thread broke the capture, the launches may
+   * have failed, and ending succeeds with a NULL graph. */
   planish_status (*begin_capture)(planish_queue* queue);
   planish_status (*end_capture)(planish_queue* queue, void** graph);
   planish_status (*replay)(planish_queue* queue, void* graph);

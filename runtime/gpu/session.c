@@ -28,6 +28,7 @@ static void* allocate_buffer(void* user, size_t bytes) {
   gpu->failure = planish_rt_allocate_on(&gpu->queue, bytes, &gpu->buffers[slot].start.buffer);
   if (gpu->failure != PLANISH_OK) return NULL;
   gpu->buffers[slot].owned_bytes = bytes;
+  ++gpu->num_allocations;
   return address_of_slot(slot);
 }
 
@@ -47,6 +48,8 @@ static planish_status find_kernels(planish_gpu* gpu, const planish_device_code* 
   return PLANISH_OK;
 }
 
+static int64_t count_verdicts(const planish_entry* entry) { return entry->num_verdicts; }
+
 planish_status planish_rt_gpu_create(planish_session* session, const planish_session_options* options) {
   const planish_program* program = session->program;
   planish_gpu* gpu = session->gpu = calloc(1, sizeof *gpu);
@@ -55,8 +58,11 @@ planish_status planish_rt_gpu_create(planish_session* session, const planish_ses
     gpu->num_ports = gpu->first_output_port + most_of(program, count_outputs);
     gpu->kernels = calloc(program->device->num_kernels + 1, sizeof *gpu->kernels);
     gpu->ports = calloc(gpu->num_ports + 1, sizeof *gpu->ports);
+    gpu->transfers = calloc(gpu->num_ports + 1, sizeof *gpu->transfers);
+    gpu->fetched_verdicts = calloc(most_of(program, count_verdicts) + 1, kPlanishVerdictPitch * sizeof(int64_t));
   }
-  if (!gpu || !gpu->kernels || !gpu->ports || !add_buffer_slots(gpu, kFirstInputSlot + gpu->num_ports))
+  if (!gpu || !gpu->kernels || !gpu->ports || !gpu->transfers || !gpu->fetched_verdicts ||
+      !add_buffer_slots(gpu, kFirstInputSlot + gpu->num_ports))
     return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   gpu->keeps_tensors = options->flags & PLANISH_SESSION_DEVICE_TENSORS;
   session->memory = (planish_host){.user = session, .allocate = allocate_buffer, .release = release_buffer};
@@ -101,6 +107,7 @@ static void release_device_objects(planish_session* session) {
   const planish_driver* driver = gpu->queue.driver;
   driver->enter(&gpu->queue);
   release_kept(gpu);
+  planish_rt_release_staging(gpu);
   for (int i = 0; i < kMostRecordings; ++i) {
     if (gpu->recordings[i].graph) driver->drop_graph(gpu->recordings[i].graph);
   }
@@ -125,12 +132,16 @@ void planish_rt_gpu_destroy(planish_session* session) {
   free(gpu->kernels);
   free(gpu->buffers);
   free(gpu->ports);
+  free(gpu->transfers);
+  free(gpu->fetched_verdicts);
   free(gpu);
 }
 
 void planish_rt_gpu_enter(planish_session* session) {
   planish_gpu* gpu = session->gpu;
   gpu->queue.driver->enter(&gpu->queue);
+  gpu->is_idle = false;
+  gpu->checks_at_once = false;
   if (gpu->num_kept > kMostKept) release_kept(gpu);
 }
 
@@ -139,7 +150,7 @@ planish_status planish_rt_gpu_wait(planish_session* session) {
 }
 
 planish_status planish_rt_gpu_leave(planish_session* session, planish_status status) {
-  const planish_status finished = planish_rt_gpu_wait(session);
+  const planish_status finished = session->gpu->is_idle ? PLANISH_OK : planish_rt_gpu_wait(session);
   session->gpu->queue.driver->leave(&session->gpu->queue);
   return finished == PLANISH_OK ? status : finished;
 }
@@ -177,5 +188,6 @@ int64_t planish_rt_launch(planish_session* session, int64_t number) {
   for (int64_t i = 0; i < kernel->info->num_buffers; ++i)
     buffers[i] = place_of(gpu, (const void*)values[i]); /* NOLINT(performance-no-int-to-ptr) */
   const planish_launch launch = {blocks, threads, buffers, values + kernel->info->num_buffers};
+  gpu->is_idle = false;
   return gpu->queue.driver->launch(&gpu->queue, kernel, &launch);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/core/objects.h"
+#include "runtime/gpu/staging.h"
 
 typedef struct planish_buffer {
   planish_place start;
@@ -19,7 +20,9 @@ enum { kWeightsSlot = 1, kFirstInputSlot = 2, kOffsetBits = 47 };
 typedef struct planish_port {
   planish_region given;  /* The caller's memory on the host. */
   planish_region staged; /* The session's copy: on the device for an input, on the host for an output. */
-  void* downloaded;      /* Which of the two the last run filled. */
+  void* downloaded;      /* Where the last run left an output on the host. */
+  /* The caller's memory on the device, if kernels cannot use it in place. Each run copies it. */
+  planish_region misaligned;
 } planish_port;
 
 /* What a vendor's library made for a call, to use again. */
@@ -34,6 +37,7 @@ typedef struct planish_kept {
 typedef struct planish_recording {
   uint64_t key;
   void* graph; /* NULL until a second run has this key. */
+  int64_t last_use;
 } planish_recording;
 
 enum { kMostRecordings = 8 };
@@ -48,10 +52,17 @@ struct planish_gpu {
   planish_port* ports; /* Room for the inputs of any entry, and then for the outputs. */
   int64_t first_output_port;
   int64_t num_ports;
+  planish_transfer* transfers; /* Room for one of each port, and for the verdicts. */
+  planish_staging staging;
+  planish_region verdicts;
+  int64_t* fetched_verdicts;
+  bool checks_at_once;     /* This run's sequence inputs are bad, so no check may be deferred. */
+  bool is_idle;            /* The run has waited for the device, and has launched nothing since. */
+  int64_t num_allocations; /* Ever. While it stays the same, none of the session's own memory has moved. */
   planish_kept* kept;
   int64_t num_kept;
   planish_recording recordings[kMostRecordings];
-  int64_t num_recordings; /* Ever. */
+  int64_t num_uses; /* Of all recordings, ever. */
   int64_t arguments[6 + kPlanishMostArguments];
 };
 

@@ -34,8 +34,10 @@ def model(tmp_path):
     return net.save(tmp_path / "model.onnx", net.op("MatMul", hidden, weights))
 
 
-def calls_of_six_runs(kind, folder):
-    subprocess.run([sys.executable, "-c", RUNS, kind], cwd=folder, env=gpus.stand_in(kind, folder), check=True)
+def calls_of_six_runs(kind, folder, **settings):
+    subprocess.run(
+        [sys.executable, "-c", RUNS, kind], cwd=folder, env=gpus.stand_in(kind, folder, **settings), check=True
+    )
     calls = (folder / "log").read_text().partition("start\n")[2].splitlines()
     assert [call for call in calls if call.startswith("left ")] == []
     return calls
@@ -59,6 +61,12 @@ def test_cuda_copies_only_inputs_and_outputs_and_replays_a_graph(tmp_path):
 
 
 @pytest.mark.usefixtures("model")
+def test_cuda_launches_plainly_when_a_capture_is_broken_and_then_tries_again(tmp_path):
+    calls = Counter(calls_of_six_runs("cuda", tmp_path, broken_captures=1))
+    assert (calls["cuGraphLaunch"], calls["cuStreamEndCapture"]) == (3, 3)
+
+
+@pytest.mark.usefixtures("model")
 def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
     calls = [call.partition(" ")[2] for call in calls_of_six_runs("metal", tmp_path)]
     last_run = calls[len(calls) - calls[::-1].index("commandBuffer") - 1 :]
@@ -76,7 +84,9 @@ def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
     assert (calls.count("commit"), calls.count("newLibraryWithSource:options:error:")) == (6, 0)
 
 
-@pytest.mark.parametrize(("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")])
+@pytest.mark.parametrize(
+    ("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (87, "ptx"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")]
+)
 def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp_path):
     planish("verify", model, "--target", "cuda", env=gpus.stand_in("cuda", tmp_path, architecture=architecture))
     assert f"image {image}\n" in (tmp_path / "log").read_text()

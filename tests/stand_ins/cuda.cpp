@@ -37,13 +37,41 @@ struct CUmod_st {
                   image.find(" sm_90a") == std::string::npos ? "" : "-D__CUDA_ARCH_FEAT_SM90_ALL")};
   std::map<std::string, CUfunc_st> functions;
 };
+struct CUevent_st {
+  CUstream stream;
+};
 struct CUgraph_st : CUstream_st {};
 struct CUgraphExec_st : CUstream_st {};
 
 namespace {
 
 CUctx_st primary;
-thread_local int depth = 0;
+CUctx_st of_another_device;
+thread_local std::vector<CUcontext> current;
+CUstream_st legacy;
+/// The size of each block of pinned memory.
+std::map<char*, std::size_t, std::greater<>> pinned;
+int num_captures = 0;
+
+void finish(CUstream stream) {
+  if (stream->waits_for_legacy) finish(&legacy);
+  for (const auto& work : std::exchange(stream->work, {})) work();
+}
+
+/// Another thread waits for the whole device during each of the first STAND_IN_BROKEN_CAPTURES captures.
+bool is_capture_broken(CUstream stream) {
+  if (stream->is_capturing && num_captures <= stand_in::setting("STAND_IN_BROKEN_CAPTURES", 0))
+    stream->is_invalidated = !stream->work.empty();
+  return stream->is_invalidated;
+}
+
+/// The start and the size of the pinned block or the allocation that holds `address`, or null.
+std::pair<char*, std::size_t> range_of(char* address) {
+  if (char* start = stand_in::owner_of(address, 1)) return {start, stand_in::size_of_allocation(start)};
+  const auto block = pinned.lower_bound(address);
+  if (block == pinned.end() || address >= block->first + block->second) return {};
+  return *block;
+}
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
 
@@ -104,7 +132,7 @@ std::pair<std::string, int> read_image(const void* image) {
 std::unique_lock<std::recursive_mutex> stand_in::enter_cuda(const char* function) {
   std::unique_lock held = lock();
   log(function);
-  require(depth > 0 && primary.references > 0, fmt::format("{} needs a current context", function));
+  require(!current.empty() && primary.references > 0, fmt::format("{} needs a current context", function));
   return held;
 }
 
@@ -173,24 +201,36 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   const auto held = stand_in::lock();
-  require(context == &primary, "an unknown context");
+  require(context == &primary || context == &of_another_device, "an unknown context");
   count("pushes", 1);
-  ++depth;
+  current.push_back(context);
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext* context) {
   const auto held = stand_in::lock();
   count("pushes", -1);
-  --depth;
-  *context = &primary;
+  *context = current.back();
+  current.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  const auto held = enter_cuda(__func__);
+  *device = current.back() == &primary ? 0 : 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream /*stream*/, CUcontext* context) {
+  const auto held = enter_cuda(__func__);
+  *context = stand_in::setting("STAND_IN_STREAM_DEVICE", 0) == 0 ? &primary : &of_another_device;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   const auto held = enter_cuda(__func__);
   require(flags == CU_STREAM_DEFAULT || flags == CU_STREAM_NON_BLOCKING, "unknown flags for a stream");
-  return make("streams", stream);
+  return make("streams", stream, CUstream_st{.waits_for_legacy = flags == CU_STREAM_DEFAULT});
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
@@ -202,7 +242,30 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   const auto held = enter_cuda(__func__);
   require(!stream->is_capturing, "waiting for a stream that is captured");
-  for (const auto& work : std::exchange(stream->work, {})) work();
+  finish(stream);
+  return CUDA_SUCCESS;
+}
+
+// Tests that play another library order its streams with these four.
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  const auto held = enter_cuda(__func__);
+  return make("events", event);
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  const auto held = enter_cuda(__func__);
+  return destroy("events", event);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  event->stream = stream;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  const auto held = enter_cuda(__func__);
+  (stream == CU_STREAM_LEGACY ? &legacy : stream)->work.emplace_back([other = event->stream] { finish(other); });
   return CUDA_SUCCESS;
 }
 
@@ -218,11 +281,46 @@ CUresult cuMemFree(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
   const auto held = enter_cuda(__func__);
-  require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "an unexpected attribute");
-  *static_cast<int*>(value) = 0;
-  return stand_in::owner_of(pointer(address), 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  require(flags == 0 && bytes > 0, "unexpected arguments for pinned memory");
+  stand_in::log(fmt::format("pinned {}", bytes));
+  count("pinned blocks", 1);
+  *memory = std::memset(new char[bytes], 0xff, bytes);
+  pinned[static_cast<char*>(*memory)] = bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* memory) {
+  const auto held = enter_cuda(__func__);
+  require(pinned.erase(static_cast<char*>(memory)) == 1, "freeing what was not pinned");
+  count("pinned blocks", -1);
+  delete[] static_cast<char*>(memory);
+  return CUDA_SUCCESS;
+}
+
+// An unknown address is no error here: its attributes are zero.
+CUresult cuPointerGetAttributes(unsigned number, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
+  const auto held = enter_cuda(__func__);
+  const auto [start, bytes] = range_of(static_cast<char*>(pointer(address)));
+  const unsigned type = pinned.contains(start) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  for (unsigned i = 0; i < number; ++i) {
+    switch (attributes[i]) {
+      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *static_cast<unsigned*>(values[i]) = start ? type : 0; break;
+      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *static_cast<int*>(values[i]) = 0; break;
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *static_cast<void**>(values[i]) = start; break;
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *static_cast<std::size_t*>(values[i]) = bytes; break;
+      default: stand_in::fail("an unexpected attribute");
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  const auto held = enter_cuda(__func__);
+  require(stand_in::owner_of(pointer(to), bytes), "a fill leaves its allocation");
+  stream->work.emplace_back([=] { stand_in::with_memory([&] { std::memset(pointer(to), byte, bytes); }); });
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
@@ -247,6 +345,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   std::ostringstream source;
   source << std::ifstream(std::string(folder) + "/kernels.cu").rdbuf();
   const auto [bytes, architecture] = read_image(image);
+  constexpr int kOrin = 87;
+  // Binary compatibility does not extend to Tegra.
+  if (device_architecture() == kOrin && bytes.starts_with(ELFMAG) && architecture != kOrin)
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
   return make("modules", module, CUmod_st{bytes, architecture, source.str()});
 }
 
@@ -290,6 +392,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   const stand_in::Size blocks{config->gridDimX, config->gridDimY, config->gridDimZ};
   const stand_in::Size threads{config->blockDimX, config->blockDimY, config->blockDimZ};
   require(!extra, "unexpected arguments of a launch");
+  if (is_capture_broken(config->hStream)) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   require(threads[0] * threads[1] * threads[2] <= static_cast<unsigned>(function->most_threads) && threads[2] <= 64 &&
               blocks[1] < 65536 && blocks[2] < 65536,
           "a launch is too large");
@@ -321,12 +424,19 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   const auto held = enter_cuda(__func__);
   require(mode == CU_STREAM_CAPTURE_MODE_RELAXED && stream->work.empty(), "an unexpected capture");
   stream->is_capturing = true;
+  ++num_captures;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   const auto held = enter_cuda(__func__);
+  const bool is_broken = is_capture_broken(stream);
   require(std::exchange(stream->is_capturing, false), "the stream is not captured");
+  if (is_broken) {
+    *stream = {};
+    *graph = nullptr;
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  }
   return make("graphs", graph, CUgraph_st{{std::exchange(stream->work, {})}});
 }
 

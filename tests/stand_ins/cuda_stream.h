@@ -10,6 +10,8 @@
 struct CUstream_st {
   std::vector<std::function<void()>> work;
   bool is_capturing = false;
+  bool is_invalidated = false;  ///< Its capture was broken.
+  bool waits_for_legacy = false;
 };
 
 namespace stand_in {

@@ -101,6 +101,8 @@ char* owner_of(const void* address, std::size_t bytes) {
                                                                                                    : nullptr;
 }
 
+std::size_t size_of_allocation(char* start) { return state().allocations.at(start).bytes; }
+
 void hide(const void* address, bool is_hidden) {
   const Allocation& allocation = state().allocations.at(owner_of(address, 0));
   mprotect(allocation.pages, allocation.page_bytes, is_hidden ? PROT_NONE : PROT_READ | PROT_WRITE);

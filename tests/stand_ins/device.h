@@ -33,6 +33,7 @@ char* allocate(std::size_t bytes);
 void release(const void* start);
 /// The start of the allocation that holds all of these bytes, or null.
 char* owner_of(const void* address, std::size_t bytes);
+std::size_t size_of_allocation(char* start);
 void with_memory(const std::function<void()>& use);
 /// Inside `with_memory`, bars or allows again every access to the allocation that holds `address`.
 void hide(const void* address, bool is_hidden);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/driver/host_program.h"
+#include "compiler/driver/replay.h"
 #include "ir/graph/entropy.h"
 #include "ir/graph/sequences.h"
 #include "run/abi_types.h"
@@ -201,6 +202,16 @@ class DescriptorWriter {
     Words states;
     for (const graph::StateType& state : program.states)
       states.emplace_back(std::ranges::find(states_, state.name, &graph::StateType::name) - states_.begin());
+    Words launch_places;
+    Words verdicts;
+    if (options_.code.target.has_gpu()) {
+      const std::set<std::string> used = launch_sizes(program);
+      for (std::size_t place = 0; place < sizes.size(); ++place) {
+        if (used.contains(sizes[place])) launch_places.push_back(number(place));
+      }
+      for (const kernels::command::Measure& verdict : deferred_verdicts(body))
+        verdicts.emplace_back(verdict.from.buffer.index);
+    }
     return {number(inputs.size()),
             tables_.tensor_infos(inputs),
             number(body.graph->inputs().size()),
@@ -222,7 +233,13 @@ class DescriptorWriter {
             number(needs_entropy ? 1 : 0),
             Reference{host_function_name(body, cpu, "plan")},
             Reference{host_function_name(body, cpu, "run")},
-            Reference{host_function_name(body, cpu, "commit")}};
+            Reference{host_function_name(body, cpu, "commit")},
+            number(launch_places.size()),
+            tables_.array(launch_places),
+            number(verdicts.size()),
+            tables_.array(verdicts),
+            verdicts.empty() ? number(0) : Reference{host_function_name(body, cpu, "judge")},
+            number(options_.code.target.has_gpu() && ignores_spare_pages(*body.graph) ? 1 : 0)};
   }
 
   Tables& tables_;

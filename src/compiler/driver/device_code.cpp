@@ -6,21 +6,23 @@
 #include "compiler/codegen/gpu/nvrtc.h"
 #include "compiler/codegen/gpu/source.h"
 #include "compiler/driver/dump.h"
+#include "compiler/driver/replay.h"
 #include "ir/graph/entropy.h"
 
 namespace planish::compiler {
 namespace {
 
 /// Vendors' libraries are left out, as they may allocate or wait.
-bool is_replayable(const kernels::Program& program) {
+bool is_replayable(const EntryBody& body) {
+  const kernels::Program& program = body.programs[0];
   const auto is_call = [](const kernels::Command& command) {
     return std::holds_alternative<kernels::command::CallKernel>(command.action);
   };
   const auto is_random = [](const kernels::Step& step) {
     return std::ranges::count(step.sizes, graph::kRunNumber) + std::ranges::count(step.sizes, graph::kEntropy) > 0;
   };
-  return program.imports.empty() && std::ranges::all_of(program.commands, is_call) &&
-         std::ranges::none_of(program.steps, is_random);
+  const bool never_waits = std::ranges::all_of(program.commands, is_call) || !deferred_verdicts(body).empty();
+  return program.imports.empty() && never_waits && std::ranges::none_of(program.steps, is_random);
 }
 
 std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std::vector<int>& architectures) {
@@ -56,7 +58,7 @@ DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu) {
   DeviceCode code{.is_replayable = true};
   std::map<std::string, std::string> labels;
   for (const EntryBody& body : bodies) {
-    code.is_replayable = code.is_replayable && is_replayable(body.programs[0]);
+    code.is_replayable = code.is_replayable && is_replayable(body);
     for (const kernels::Step& step : body.programs[0].steps) labels.emplace(step.kernel, step.label);
   }
   for (codegen::DeviceKernel& kernel : outlined) {

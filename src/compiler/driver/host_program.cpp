@@ -1,9 +1,11 @@
 #include "compiler/driver/host_program.h"
 
 #include "compiler/codegen/object.h"
+#include "compiler/driver/replay.h"
 #include "ir/graph/entropy.h"
 #include "ir/graph/sequences.h"
 #include "ir/loop/builder.h"
+#include "runtime/core/program.h"
 
 namespace planish::compiler {
 
@@ -22,6 +24,7 @@ const PrimExpr kSizes = loop::variable("$sizes", loop::Type::pointer_to(ElementT
 const PrimExpr kBuffers = loop::variable("$buffers", kSizes.type());
 const PrimExpr kShapes = loop::variable("$shapes", kSizes.type());
 const PrimExpr kSpans = loop::variable("$spans", kSizes.type());
+const PrimExpr kVerdicts = loop::variable("$verdicts", kSizes.type());
 
 void return_if_failed(Builder& builder, const PrimExpr& call) {
   const PrimExpr status = builder.let(call, "status");
@@ -42,6 +45,7 @@ class HostProgram {
         own_prefix_(host_function_name(body, cpu, "")),
         num_inputs_(std::ssize(batched_inputs(graph_))) {
     for (const std::string& name : size_names(graph_)) size_places_.emplace(name, std::ssize(size_places_));
+    if (has_gpu) verdicts_ = deferred_verdicts(body);
   }
 
   void add_plan() {
@@ -72,6 +76,23 @@ class HostProgram {
     });
     add_function("commit", {kSession, kBuffers, kSizes, kShapes},
                  [&](Builder& builder) { emit(builder, program_.commit); });
+  }
+
+  void add_judge() {
+    if (verdicts_.empty()) return;
+    std::map<std::string, PrimExpr> values;
+    for (const auto& [name, place] : size_places_) values[name] = loop::load(kSizes, place);
+    for (std::int64_t i = 0; i < std::ssize(verdicts_); ++i)
+      values[verdicts_[i].size] = loop::load(kVerdicts, Dim(i * kPlanishVerdictPitch));
+    add_function("judge", {kSizes, kVerdicts}, [&](Builder& builder) {
+      for (const auto& [action] : program_.commands) {
+        const auto* require = std::get_if<command::Require>(&action);
+        if (!require) continue;
+        const PrimExpr slack = loop::expand(program_.requirements[require->requirement].non_negative,
+                                            [&](const std::string& name) { return values.at(name); });
+        builder.branch(loop::less(slack, Dim(0)), [&] { builder.return_status(Dim(require->requirement + 1)); });
+      }
+    });
   }
 
  private:
@@ -195,13 +216,25 @@ class HostProgram {
       builder.store(kSizes, size_places_.at(set.values[i].first), values[i]);
   }
 
+  void unless_deferred(Builder& builder, const std::function<void()>& body) const {
+    if (verdicts_.empty()) {
+      body();
+      return;
+    }
+    const PrimExpr at_once = builder.let(loop::call("planish_rt_checks_at_once", {kSession}), "at_once");
+    builder.branch(loop::equal(at_once, Dim(1)), body);
+  }
+
   void emit(Builder& builder, const command::Measure& measure) const {
-    builder.store(kSizes, size_places_.at(measure.size), read(builder, measure.from));
+    unless_deferred(builder,
+                    [&] { builder.store(kSizes, size_places_.at(measure.size), read(builder, measure.from)); });
   }
 
   void emit(Builder& builder, const command::Require& require) const {
-    builder.branch(is_broken(require.requirement), [&] {
-      builder.return_status(loop::call("planish_rt_refuse", {kSession, Dim(require.requirement)}));
+    unless_deferred(builder, [&] {
+      builder.branch(is_broken(require.requirement), [&] {
+        builder.return_status(loop::call("planish_rt_refuse", {kSession, Dim(require.requirement)}));
+      });
     });
   }
 
@@ -266,6 +299,7 @@ class HostProgram {
   std::string own_prefix_;  ///< Of the host functions.
   std::int64_t num_inputs_;
   std::map<std::string, Dim> size_places_;
+  std::vector<command::Measure> verdicts_;  ///< Empty unless the checks are deferred.
   int num_functions_ = 0;
 };
 
@@ -300,6 +334,7 @@ void add_host_program(loop::IrModule& module, const EntryBody& body, std::size_t
   HostProgram host(module, body, cpu, has_gpu);
   host.add_plan();
   host.add_run_and_commit();
+  host.add_judge();
 }
 
 }  // namespace planish::compiler
