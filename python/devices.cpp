@@ -10,6 +10,9 @@
 namespace planish::python {
 namespace {
 
+/// DLPack's number for CUDA's legacy default stream. All of our streams wait for that one.
+constexpr int kLegacyStream = 1;
+
 DeviceArray duplicate(const DeviceArray& array) {
   DeviceArray copy = DeviceArray::empty(array.device_name(), array.shape, array.dtype);
   copy.copy_from(array);
@@ -24,10 +27,28 @@ nb::object export_dlpack(const DeviceArray& source, const nb::kwargs& options) {
   nb::ndarray<nb::array_api> exported(
       tensor.data, array.shape.size(), reinterpret_cast<const std::size_t*>(tensor.shape), owner, nullptr,
       std::bit_cast<nb::dlpack::dtype>(tensor.dtype), tensor.device.type, tensor.device.id, 'C', tensor.byte_offset);
-  // The elements are ready already, so no stream has to wait for them.
-  options.attr("pop")("stream", nb::none());
+  // The elements are ready already, so the consumer's stream need not wait. It may still be at work on them when the
+  // consumer lets go, though, and a model's next run waits only for the legacy stream.
+  const nb::object stream = options.attr("pop")("stream", nb::none());
+  if (array.device.type != PLANISH_CUDA || !(stream.is_none() || stream.equal(nb::int_(kLegacyStream))))
+    array.forbid_reuse();
   return exported.cast().attr("__dlpack__")(**options);
 }
+
+/// Asks for a CUDA array's capsule with our stream, so that the producer orders its work before ours. Without a stream,
+/// PyTorch orders nothing.
+nb::object capsule_for_our_stream(nb::handle tensor) {
+  const nb::object method = tensor.attr("__dlpack__");
+  try {
+    return method("stream"_a = kLegacyStream, "max_version"_a = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  // The producer is older than DLPack 1.0.
+  return method("stream"_a = kLegacyStream);
+}
+
+int device_type_of(nb::handle tensor) { return nb::cast<int>(tensor.attr("__dlpack_device__")()[0]); }
 
 DeviceArray to_device(const TensorLike& source, const std::string& device) {
   if (!is_on_device(source)) {
@@ -54,7 +75,7 @@ bool is_on_device(nb::handle tensor) {
   if (PyObject_CheckBuffer(tensor.ptr())) return false;
   if (nb::isinstance<DeviceArray>(tensor)) return true;
   if (!nb::hasattr(tensor, "__dlpack_device__")) return false;
-  const int type = nb::cast<int>(tensor.attr("__dlpack_device__")()[0]);
+  const int type = device_type_of(tensor);
   return type == PLANISH_CUDA || type == PLANISH_OPENCL || type == PLANISH_METAL;
 }
 
@@ -63,8 +84,10 @@ DeviceArray import_device_array(nb::handle tensor, std::string_view role) {
   if (!is_on_device(tensor))
     throw Error(std::string(role) + " is in host memory, where a device array is needed; copy it with to_device");
   const auto held = std::make_shared<nb::ndarray<nb::ro>>();
-  if (!nb::try_cast(nb::hasattr(tensor, "detach") ? tensor.attr("detach")() : nb::borrow(tensor), *held, false))
-    refuse_type(tensor, role, "an array that DLPack can export");
+  nb::object source = nb::hasattr(tensor, "detach") ? tensor.attr("detach")() : nb::borrow(tensor);
+  if (nb::hasattr(source, "__dlpack__") && device_type_of(source) == PLANISH_CUDA)
+    source = capsule_for_our_stream(source);
+  if (!nb::try_cast(source, *held, false)) refuse_type(tensor, role, "an array that DLPack can export");
   const planish_tensor described{held->data_handle(),
                                  {held->device_type(), held->device_id()},
                                  static_cast<std::int32_t>(held->ndim()),

@@ -46,6 +46,10 @@ struct DeviceArray {
   /// `source` must have the same type and shape. A DeviceArray must also be on the same device, and must not overlap.
   void copy_from(const NDArray& source) const;
   void copy_from(const DeviceArray& source) const;
+
+  /// A model uses the memory of its result again once the last copy of the array is gone. Call this if work on a
+  /// stream of your own may still use it by then. It is then freed instead, as any other array's is.
+  void forbid_reuse() const;
 };
 
 }  // namespace planish

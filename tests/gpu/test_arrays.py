@@ -1,5 +1,6 @@
 """Device arrays, and models that take them."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -28,6 +29,24 @@ class Foreign:
 class Copying(Foreign):
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options | {"copy": True})
+
+
+class Part(Foreign):
+    """`count` elements of a vector of f32, from `first` on. With `moves_data`, the address moves, as PyTorch's does."""
+
+    def __init__(self, array, first, count, moves_data=False):
+        super().__init__(array)
+        self.first, self.count, self.moves_data = first, count, moves_data
+
+    def __dlpack__(self, stream=None):
+        capsule = self.array.__dlpack__(stream=stream)
+        get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        # A DLTensor's words: data, device, ndim and dtype, shape, strides, byte_offset.
+        words = (ctypes.c_uint64 * 6).from_address(address)
+        words[0 if self.moves_data else 5] += 4 * self.first
+        ctypes.c_int64.from_address(words[3]).value = self.count
+        return capsule
 
 
 def difference(target):
@@ -65,6 +84,7 @@ def test_an_index_out_of_range_is_an_error(target):
             assert look_up(X[1], np.int32([3, 0])).tolist() == [7, 4]
         with pytest.raises(planish.Error, match="out of range"):
             look_up(X[1], np.int32([3, 4]))
+        assert look_up(X[1], np.int32([1, 2])).tolist() == [5, 6]
 
 
 def test_results_are_where_the_inputs_are(target):
@@ -78,6 +98,38 @@ def test_results_are_where_the_inputs_are(target):
         expected = a.numpy()[::-1] - 2 * (X + 1)
         model(a, b, a)
         np.testing.assert_array_equal(a.numpy(), expected)
+
+
+def test_arrays_need_only_the_alignment_of_their_type(target):
+    model = planish.compile(lambda a: a * 2 + 1, [np.zeros(64, "f")], target=target)
+    source, results = (planish.DeviceArray.empty((72,), device=target) for _ in range(2))
+    # The same place three times, so that a recorded run meets new contents.
+    for number, first in enumerate([1, 1, 1, 4, 2, 0]):
+        values, expected = np.arange(72, dtype="f") + number, np.zeros(72, "f")
+        source.copy_from(values)
+        results.copy_from(expected)
+        model(Part(source, first, 64), Part(results, first, 64, moves_data=target == "cuda"))
+        expected[first : first + 64] = values[first : first + 64] * 2 + 1
+        np.testing.assert_array_equal(results.numpy(), expected)
+
+
+def test_an_array_must_lie_within_its_allocation(target):
+    model = planish.compile(lambda a: a * 2 + 1, [np.zeros(64, "f")], target=target)
+    with pytest.raises(planish.Error, match="input 'a' is larger than its buffer"):
+        model(Part(planish.DeviceArray.empty((64,), device=target), 4, 64))
+
+
+def test_a_result_is_never_overwritten_while_it_is_held(target):
+    model, b = difference(target), planish.to_device(X, target)
+    held = {}
+    for number in range(9):
+        result = model(planish.to_device(X * number, target), b)
+        if number % 3:
+            held[number] = result if number % 3 == 1 else planish.DeviceArray.from_dlpack(Foreign(result))
+        del result
+    del model
+    for number, result in held.items():
+        np.testing.assert_array_equal(result.numpy(), X[::-1] * number - 2 * X)
 
 
 def test_a_step_at_a_time(target):

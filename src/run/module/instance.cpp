@@ -22,9 +22,6 @@ struct ArrayTraits;
 
 template <>
 struct ArrayTraits<NDArray> {
-  static NDArray empty(const std::string& /*device*/, const NDArray& like) {
-    return NDArray::empty(like.shape, like.dtype);
-  }
   static NDArray view(const planish_tensor& tensor) {
     return {tensor.data, to_public(run::from_abi(tensor.dtype)), {tensor.shape, tensor.shape + tensor.ndim}};
   }
@@ -47,9 +44,6 @@ struct ArrayTraits<NDArray> {
 
 template <>
 struct ArrayTraits<DeviceArray> {
-  static DeviceArray empty(const std::string& device, const DeviceArray& like) {
-    return DeviceArray::empty(device, like.shape, like.dtype);
-  }
   static DeviceArray view(const planish_tensor& tensor) { return DeviceArray::view(tensor); }
   static planish_tensor input(const DeviceArray& array, std::vector<DeviceArray>& /*copies*/) { return array.tensor(); }
   static planish_tensor tensor(const DeviceArray& array) { return array.tensor(); }
@@ -90,7 +84,8 @@ std::vector<Array> set_inputs(const run::Library& library, const run::Session& s
 Instance::Instance(run::Code code, Buffer parameters, int threads, std::string device)
     : library_(std::move(code), std::move(parameters), planish_runtime_host()),
       threads_(threads),
-      device_(std::move(device)) {
+      device_(std::move(device)),
+      results_(library_.api().info->num_outputs) {
   idle_[0].push_back(take_session(false));
 }
 
@@ -135,7 +130,11 @@ std::vector<Array> Instance::run(const std::vector<Array>& inputs, const std::ve
       if (Arrays::is_writable(given) && std::ranges::none_of(inputs, clashes) && std::ranges::none_of(outputs, clashes))
         return outputs[i] = given;
     }
-    return outputs[i] = Arrays::empty(device_, wanted);
+    if constexpr (kIsOnDevice) {
+      return outputs[i] = results_.take(i, device_, wanted.shape, wanted.dtype);
+    } else {
+      return outputs[i] = NDArray::empty(wanted.shape, wanted.dtype);
+    }
   };
   // Outputs whose size depends on data stay in the session, and are copied.
   planish_tensor tensor;

@@ -5,6 +5,7 @@
 #include "base/fork.h"
 #include "planish/module.h"
 #include "run/library.h"
+#include "run/module/result_pool.h"
 
 namespace planish {
 
@@ -16,7 +17,7 @@ class Instance {
   const Buffer& parameters() const { return library_.parameters(); }
 
   /// Takes NDArrays or DeviceArrays, whose types and number the caller has checked.
-  /// Without `destinations`, the outputs get new memory.
+  /// Without `destinations`, the outputs get memory that no other array has.
   template <class Array>
   std::vector<Array> run(const std::vector<Array>& inputs, const std::vector<Array>* destinations = nullptr);
   Timing benchmark(const std::vector<NDArray>& inputs, double seconds, bool profile) const;
@@ -28,6 +29,7 @@ class Instance {
   run::Library library_;
   int threads_;
   std::string device_;
+  ResultPool results_;
   BriefMutex mutex_;
   std::array<std::vector<std::unique_ptr<run::Session>>, 2> idle_;  ///< For host arrays, and for device arrays.
 };
