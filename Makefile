@@ -4,6 +4,8 @@ PLANISH := build/bin/planish
 PYTHON := .venv/bin/python
 DEMO := build/demo
 BUNDLE := build/gpu-bundle
+# For make_bundle, such as "--target cuda-sm_90 --candidates 8 resnet18".
+BUNDLE_OPTIONS ?= --candidates 3
 CUDA_TOOLKIT := $(and $(wildcard /usr/local/cuda/include/cudnn.h),$(wildcard /usr/local/cuda/lib64/libnvrtc.so.13))
 C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' ':!*/stored/*'))
 
@@ -61,11 +63,14 @@ test-gpu: packages-build packages-test python-test python-cuda configure-python
 	cp build/tests/bundle/kit/* build/gpu-timing
 	build/gpu-timing/run.sh resnet18
 
-gpu-bundle: packages-build python-cuda configure-release
+gpu-bundle: packages-build python-build python-cuda configure-release
 	cmake --build --preset release --target make_bundle check_bundle
 	rm -rf $(BUNDLE)
-	build/tests/bundle/make_bundle $(BUNDLE)
+	build/tests/bundle/make_bundle $(BUNDLE) $(BUNDLE_OPTIONS)
 	cp build/tests/bundle/kit/* $(BUNDLE)
+	mkdir $(BUNDLE)/sources
+	cp -r --parents include python/runtime.cpp python/devices.* python/tensors.* $(BUNDLE)/sources
+	cp -r .venv/lib/python*/site-packages/nanobind $(BUNDLE)/sources
 	du -sh $(BUNDLE)
 
 test-models: all python-models

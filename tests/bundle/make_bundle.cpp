@@ -1,21 +1,106 @@
-// make_bundle FOLDER [CASE...]
+// make_bundle FOLDER [--target TARGET]... [--candidates COUNT] [CASE...] compiles the cases into FOLDER.
 #include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
-#include "bundle/folder.h"
+#include "base/temporary_folder.h"
+#include "bundle/cases.h"
 #include "compiler/driver/pipeline.h"
 
-int main(int argc, char** argv) {
-  using namespace planish;
-  namespace fs = std::filesystem;
-  if (argc < 2) return 2;
-  setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
-  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::opencl}) {
-    for (const test::GpuCase& each : test::bundled_cases({argv + 2, argv + argc})) {
-      const compiler::Options options{.code = {find_target(name_of(kind)), each.is_exact}, .separate_parameters = true};
-      const fs::path path = test::library_path(argv[1], kind, each);
-      fs::create_directories(path.parent_path());
-      fs::copy_file(compiler::compile(*each.make(kind).graph, options).library, path,
-                    fs::copy_options::overwrite_existing);
+namespace planish::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The settings that differ from the step's in one knob. The knobs take turns, each from its most promising value on.
+std::vector<kernels::KnobSettings> alternatives(const kernels::Step& step) {
+  std::vector<kernels::KnobSettings> found;
+  for (std::size_t rank = 1, before = SIZE_MAX; found.size() != before; ++rank) {
+    before = found.size();
+    for (const kernels::KnobChoice& knob : step.knobs) {
+      if (rank < knob.values.size()) found.push_back({{knob.name, knob.values[rank]}});
     }
   }
+  return found;
+}
+
+/// Each candidate changes every layer at once, since layers are timed one by one.
+std::vector<kernels::Tuning> candidates_for(const std::vector<kernels::Step>& steps, std::size_t most) {
+  std::vector<kernels::Tuning> candidates;
+  for (const kernels::Step& step : steps) {
+    const std::vector<kernels::KnobSettings> settings = alternatives(step);
+    for (std::size_t i = 0; i < std::min(most, settings.size()); ++i) {
+      if (i == candidates.size()) candidates.emplace_back();
+      candidates[i][step.layer] = settings[i];
+    }
+  }
+  return candidates;
+}
+
+void make_case(const fs::path& bundle, const BundledCase& tried, const Target& target, std::size_t most_candidates) {
+  const fs::path folder = bundle / name_of(target.gpu.kind) / tried.of.name;
+  fs::remove_all(folder);
+  fs::create_directories(folder);
+  const Case made = tried.of.make(target.gpu.kind);
+  compiler::Options options{.code = {tried.target.empty() ? target : find_target(tried.target), tried.of.is_exact},
+                            .separate_parameters = tried.check != BundledCase::Check::pytorch};
+  nlohmann::json libraries;
+  const auto add_library = [&](const kernels::Tuning& tuning) {
+    options.code.tuning = tuning;
+    const compiler::Artifact artifact = compiler::compile(*made.graph, options, "/dev/null");
+    fs::copy_file(artifact.library, folder / fmt::format("{}.so", libraries.size()));
+    std::vector<std::string> layers;
+    for (const kernels::Step& step : artifact.steps) layers.push_back(step.layer.empty() ? step.kernel : step.layer);
+    libraries.push_back({{"tuning", tuning}, {"layers", layers}});
+    return artifact.steps;
+  };
+  const TemporaryFolder dump;
+  setenv("PLANISH_DUMP", dump.path("").c_str(), 1);
+  const std::vector<kernels::Step> steps = add_library({});
+  unsetenv("PLANISH_DUMP");
+  const char* source = target.gpu.kind == DeviceKind::cuda ? "kernels.cu" : "kernels.cl";
+  fs::copy_file(dump.path(source), folder / source);
+  if (tried.is_timed) std::ranges::for_each(candidates_for(steps, most_candidates), add_library);
+
+  const std::vector<BundledCase> all = bundled_cases({});
+  const auto place = std::ranges::find(all, tried.of.name, [](const BundledCase& each) { return each.of.name; });
+  std::ofstream(folder / "case.json") << nlohmann::json{{"order", place - all.begin()},
+                                                        {"is_checked", tried.check != BundledCase::Check::none},
+                                                        {"is_timed", tried.is_timed},
+                                                        {"libraries", libraries}};
+}
+
+void make_bundle(const fs::path& folder, std::span<char*> arguments) {
+  std::vector<std::string> targets;
+  std::vector<std::string> names;
+  std::size_t candidates = 0;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string word = arguments[i];
+    if (word == "--target" && i + 1 < arguments.size()) {
+      targets.emplace_back(arguments[++i]);
+    } else if (word == "--candidates" && i + 1 < arguments.size()) {
+      candidates = std::stoul(arguments[++i]);
+    } else {
+      names.push_back(word);
+    }
+  }
+  if (targets.empty()) targets = {"cuda", "opencl"};
+  for (const std::string& name : targets) {
+    const Target target = find_target(name);
+    for (const BundledCase& each : bundled_cases(names)) {
+      if (!each.needs_cuda || target.gpu.kind == DeviceKind::cuda) make_case(folder, each, target, candidates);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace planish::test
+
+int main(int argc, char** argv) try {
+  if (argc < 2) throw planish::UserError("expected FOLDER [--target TARGET]... [--candidates COUNT] [CASE...]");
+  setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
+  planish::test::make_bundle(argv[1], {argv + 2, argv + argc});
+} catch (const std::exception& error) {
+  fmt::print(stderr, "make_bundle: {}\n", error.what());
+  return 1;
 }

@@ -1,7 +1,5 @@
 """Whole networks: run on real devices, and compiled for CUDA."""
 
-import re
-import shutil
 import subprocess
 import sys
 
@@ -90,15 +88,3 @@ def test_cuda_code_is_in_the_library_and_spills_no_register(planish, model, tmp_
         used = gpus.instructions(cubin)
         assert "FFMA" in used
         assert not used & {"STL", "LDL"}
-
-
-def test_the_bundle_needs_no_compiler(tmp_path):
-    programs = gpus.ROOT / "build/tests/bundle"
-    cases = ["bound_loops", "random_3"]
-    subprocess.run([programs / "make_bundle", tmp_path, *cases], check=True)
-    shutil.copytree(programs / "kit", tmp_path, dirs_exist_ok=True)
-    report = subprocess.check_output([tmp_path / "run.sh", *cases], text=True)
-    assert all(f"opencl:0 {name}: passed" in report for name in cases)
-    needed = subprocess.check_output(["ldd", tmp_path / "check_bundle"], text=True)
-    from_the_system = set(re.findall(r"(\S+)\.so\S* => /(?:usr/)?lib", needed))
-    assert from_the_system == {"libc", "libm", "libstdc++", "libgcc_s"}

@@ -76,7 +76,9 @@ def test_metal_encodes_a_run_as_one_command_buffer(tmp_path):
     assert (calls.count("commit"), calls.count("newLibraryWithSource:options:error:")) == (6, 0)
 
 
-@pytest.mark.parametrize(("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")])
+@pytest.mark.parametrize(
+    ("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")]
+)
 def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp_path):
     planish("verify", model, "--target", "cuda", env=gpus.stand_in("cuda", tmp_path, architecture=architecture))
     assert f"image {image}\n" in (tmp_path / "log").read_text()

@@ -185,8 +185,11 @@ Artifact build(const EntryGraphs* source, EntryBodies bodies, codegen::ParallelE
                     .steps = bodies[0].programs[0].steps};
   if (options.separate_parameters) {
     artifact.parameters = parameters_path.empty() ? files->path("parameters") : parameters_path;
-    write_parameters(parameters, artifact.parameters,
-                     source ? Packer(nlohmann::ordered_json::parse(artifact.description)).trailer() : "");
+    // Whoever discards the weights wants only the code, and need not wait for gigabytes to be packed.
+    if (artifact.parameters != "/dev/null") {
+      write_parameters(parameters, artifact.parameters,
+                       source ? Packer(nlohmann::ordered_json::parse(artifact.description)).trailer() : "");
+    }
   }
   if (is_elf && !options.separate_parameters) parameters.pack_ahead(kPackedAheadBytes);
   const auto link = [&](const io::Sink& sink) {
