@@ -75,7 +75,7 @@ std::vector<BundledCase> all_cases() {
       through_ptx(large_product(bf16, 300, 520, 264), 75),
       through_ptx(llama_case("llama_small", kSmallLlama, Check::decoding), 80),
   };
-  for (const std::vector<GpuCase>& more : {vendor_cases(), kernel_cases()}) {
+  for (const std::vector<GpuCase>& more : {vendor_cases(), kernel_cases(), tile_cases()}) {
     for (const GpuCase& each : more) cases.push_back({each});
   }
   for (std::uint64_t seed = 0; seed < 20; ++seed) cases.push_back({random_case(seed)});

@@ -1,4 +1,5 @@
-// make_bundle FOLDER [--target TARGET]... [--candidates COUNT] [CASE...] compiles the cases into FOLDER.
+// make_bundle FOLDER [--target TARGET]... [--candidates COUNT] [--knob NAME]... [CASE...]
+// Compiles the cases into FOLDER. Each timed one gets up to COUNT candidates, which vary the named knobs, or all.
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -12,12 +13,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct Search {
+  std::size_t most_candidates = 0;
+  std::set<std::string> knobs;  ///< Empty for all.
+};
+
 /// The settings that differ from the step's in one knob. The knobs take turns, each from its most promising value on.
-std::vector<kernels::KnobSettings> alternatives(const kernels::Step& step) {
+std::vector<kernels::KnobSettings> alternatives(const kernels::Step& step, const Search& search) {
   std::vector<kernels::KnobSettings> found;
   for (std::size_t rank = 1, before = SIZE_MAX; found.size() != before; ++rank) {
     before = found.size();
     for (const kernels::KnobChoice& knob : step.knobs) {
+      if (!search.knobs.empty() && !search.knobs.contains(knob.name)) continue;
       if (rank < knob.values.size()) found.push_back({{knob.name, knob.values[rank]}});
     }
   }
@@ -25,11 +32,11 @@ std::vector<kernels::KnobSettings> alternatives(const kernels::Step& step) {
 }
 
 /// Each candidate changes every layer at once, since layers are timed one by one.
-std::vector<kernels::Tuning> candidates_for(const std::vector<kernels::Step>& steps, std::size_t most) {
+std::vector<kernels::Tuning> candidates_for(const std::vector<kernels::Step>& steps, const Search& search) {
   std::vector<kernels::Tuning> candidates;
   for (const kernels::Step& step : steps) {
-    const std::vector<kernels::KnobSettings> settings = alternatives(step);
-    for (std::size_t i = 0; i < std::min(most, settings.size()); ++i) {
+    const std::vector<kernels::KnobSettings> settings = alternatives(step, search);
+    for (std::size_t i = 0; i < std::min(search.most_candidates, settings.size()); ++i) {
       if (i == candidates.size()) candidates.emplace_back();
       candidates[i][step.layer] = settings[i];
     }
@@ -37,7 +44,7 @@ std::vector<kernels::Tuning> candidates_for(const std::vector<kernels::Step>& st
   return candidates;
 }
 
-void make_case(const fs::path& bundle, const BundledCase& tried, const Target& target, std::size_t most_candidates) {
+void make_case(const fs::path& bundle, const BundledCase& tried, const Target& target, const Search& search) {
   const fs::path folder = bundle / name_of(target.gpu.kind) / tried.of.name;
   fs::remove_all(folder);
   fs::create_directories(folder);
@@ -50,6 +57,7 @@ void make_case(const fs::path& bundle, const BundledCase& tried, const Target& t
     const compiler::Artifact artifact = compiler::compile(*made.graph, options, "/dev/null");
     fs::copy_file(artifact.library, folder / fmt::format("{}.so", libraries.size()));
     std::vector<std::string> layers;
+    layers.reserve(artifact.steps.size());
     for (const kernels::Step& step : artifact.steps) layers.push_back(step.layer.empty() ? step.kernel : step.layer);
     libraries.push_back({{"tuning", tuning}, {"layers", layers}});
     return artifact.steps;
@@ -60,7 +68,7 @@ void make_case(const fs::path& bundle, const BundledCase& tried, const Target& t
   unsetenv("PLANISH_DUMP");
   const char* source = target.gpu.kind == DeviceKind::cuda ? "kernels.cu" : "kernels.cl";
   fs::copy_file(dump.path(source), folder / source);
-  if (tried.is_timed) std::ranges::for_each(candidates_for(steps, most_candidates), add_library);
+  if (tried.is_timed) std::ranges::for_each(candidates_for(steps, search), add_library);
 
   const std::vector<BundledCase> all = bundled_cases({});
   const auto place = std::ranges::find(all, tried.of.name, [](const BundledCase& each) { return each.of.name; });
@@ -73,13 +81,15 @@ void make_case(const fs::path& bundle, const BundledCase& tried, const Target& t
 void make_bundle(const fs::path& folder, std::span<char*> arguments) {
   std::vector<std::string> targets;
   std::vector<std::string> names;
-  std::size_t candidates = 0;
+  Search search;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string word = arguments[i];
     if (word == "--target" && i + 1 < arguments.size()) {
       targets.emplace_back(arguments[++i]);
     } else if (word == "--candidates" && i + 1 < arguments.size()) {
-      candidates = std::stoul(arguments[++i]);
+      search.most_candidates = std::stoul(arguments[++i]);
+    } else if (word == "--knob" && i + 1 < arguments.size()) {
+      search.knobs.emplace(arguments[++i]);
     } else {
       names.push_back(word);
     }
@@ -88,7 +98,7 @@ void make_bundle(const fs::path& folder, std::span<char*> arguments) {
   for (const std::string& name : targets) {
     const Target target = find_target(name);
     for (const BundledCase& each : bundled_cases(names)) {
-      if (!each.needs_cuda || target.gpu.kind == DeviceKind::cuda) make_case(folder, each, target, candidates);
+      if (!each.needs_cuda || target.gpu.kind == DeviceKind::cuda) make_case(folder, each, target, search);
     }
   }
 }
@@ -97,7 +107,8 @@ void make_bundle(const fs::path& folder, std::span<char*> arguments) {
 }  // namespace planish::test
 
 int main(int argc, char** argv) try {
-  if (argc < 2) throw planish::UserError("expected FOLDER [--target TARGET]... [--candidates COUNT] [CASE...]");
+  if (argc < 2)
+    throw planish::UserError("expected FOLDER [--target TARGET]... [--candidates COUNT] [--knob NAME]... [CASE...]");
   setenv("PLANISH_NVRTC", PLANISH_NVRTC, 0);
   planish::test::make_bundle(argv[1], {argv + 2, argv + argc});
 } catch (const std::exception& error) {

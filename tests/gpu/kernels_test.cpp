@@ -86,7 +86,10 @@ class Gpus : public OnEachTarget {
   void check(const GpuCase& tried, std::size_t variant = 0) const {
     if (const char* only = std::getenv("PLANISH_CASE"); only && !mentions(tried.name, only)) return;
     SCOPED_TRACE(tried.name);
-    if (device() != DeviceKind::cuda || std::getenv("PLANISH_REAL_GPUS")) return check(tried, options().target, {0}, variant);
+    if (device() != DeviceKind::cuda || std::getenv("PLANISH_REAL_GPUS")) {
+      check(tried, options().target, {0}, variant);
+      return;
+    }
     const char* chosen = std::getenv("STAND_IN_ARCHITECTURE");
     const int first = chosen ? std::stoi(chosen) : kHopper;
     check(tried, find_target(fmt::format("cuda-sm_{}", first)), {first}, variant);

@@ -233,6 +233,5 @@ void stand_in_asm(StandInAsm* statement, const unsigned long* operands, const vo
   const auto& instruction = *static_cast<const stand_in::Instruction*>(statement->decoded);
   stand_in::Thread& thread = stand_in::running_thread();
   thread.operands = operands;
-  if (instruction.for_warp) return stand_in::meet_warp(instruction, caller);
-  instruction.for_thread(instruction, thread);
+  instruction.for_warp ? stand_in::meet_warp(instruction, caller) : instruction.for_thread(instruction, thread);
 }
