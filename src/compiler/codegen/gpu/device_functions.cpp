@@ -22,6 +22,11 @@ struct DeviceFunction {
 constexpr std::string_view kFourProducts = R"(
   return sum + (i8)a * (i8)b + (i8)(a >> 8) * (i8)(b >> 8) + (i8)(a >> 16) * (i8)(b >> 16) + (a >> 24) * (b >> 24);)";
 
+constexpr std::string_view kFourChoices = R"(
+  u32 bytes = 0;
+  for (int i = 0; i < 4; ++i, choices >>= 4) bytes |= ((choices & 4 ? high : low) >> 8 * (choices & 3) & 255) << 8 * i;
+  return bytes;)";
+
 constexpr std::string_view kFragments =
     "f32& c0, f32& c1, f32& c2, f32& c3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1";
 
@@ -44,6 +49,11 @@ constexpr auto kFunctions = std::to_array<DeviceFunction>({
 #endif
   return sum;)",
      kFourProducts, kFourProducts},
+    // Each of the four lowest nibbles of `choices` is below 8, and names a byte of `low` or `high`.
+    {"permute_bytes", "u32", "u32 low, u32 high, u32 choices", R"(
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choices));
+  return low;)",
+     kFourChoices, kFourChoices},
     {"exchange_in_warp", "void", "u32& x, i32 flipped", R"(
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(x) : "r"(flipped));)"},
 

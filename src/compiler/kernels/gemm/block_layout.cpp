@@ -5,9 +5,12 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/gpu/instructions.h"
 #include "compiler/kernels/primitives.h"
 #include "io/bytes.h"
-#include "ir/graph/ops.h"
+#include "io/quant/quant.h"
+#include "ir/graph/stored_weights.h"
+#include "ir/loop/convert.h"
 
 namespace planish::kernels {
 
@@ -20,6 +23,7 @@ constexpr graph::AttributeKey<std::int64_t> kPanelWidthAttr{"width"};
 constexpr graph::AttributeKey<std::int64_t> kLoweringAttr{"lowering"};
 
 constexpr int kPanelVectors = 2;
+constexpr std::int64_t kGpuPanelWidth = 32;
 constexpr std::uint32_t kEachByte = 0x01010101;
 
 /// Some bits of every code of a sub-block, in as many 32-bit words. Word w holds those of the dot groups from
@@ -44,7 +48,7 @@ void for_each_plane(int code_bits, const Visit& visit) {
 
 int lowering_for(const Target& target, const Quantization& type) {
   if (!suits_byte_products(type)) return 0;
-  return multiplies_signed_bytes(target) && type.highest_level() > INT8_MAX ? -INT8_MIN : 0;
+  return (target.has_gpu() || multiplies_signed_bytes(target)) && type.highest_level() > INT8_MAX ? -INT8_MIN : 0;
 }
 
 }  // namespace
@@ -53,11 +57,21 @@ bool suits_byte_products(const Quantization& type) {
   return type.zero_point == ZeroPoint::offset ? type.highest_level() <= INT8_MAX : type.zero_point != ZeroPoint::real;
 }
 
+Value supported_weights(const Kernel& kernel) {
+  const Value weights = ops::stored_weights_of(*kernel.anchor()).matrix;
+  const ElementType stored = weights.dtype();
+  if (is_half(stored) || quantization_of(stored)) return weights;
+  if (!rounds_operands(*kernel.anchor(), kernel.options()) || weights.dim(-1) % kSubblockLength != 0)
+    return ops::recode(weights, ElementType::f32);
+  const ElementType successor = io::successor_of(stored).value_or(stored);
+  return ops::recode(weights, quantization_of(successor) ? successor : ElementType::q8_0);
+}
+
 BlockLayout::BlockLayout(Value weights, std::int64_t width, int lowering)
     : weights_(weights), type_(quantization_of(weights.dtype())), width_(width), lowering_(lowering) {}
 
 BlockLayout::BlockLayout(const Target& target, Value weights)
-    : BlockLayout(weights, std::int64_t{kPanelVectors} * target.float_lanes(),
+    : BlockLayout(weights, target.has_gpu() ? kGpuPanelWidth : std::int64_t{kPanelVectors} * target.float_lanes(),
                   lowering_for(target, *quantization_of(weights.dtype()))) {}
 
 std::int64_t BlockLayout::header_bytes() const {
@@ -158,6 +172,8 @@ Unpacker::Unpacker(Kernel& kernel, const BlockLayout& layout, PrimExpr block, Di
   for (std::int64_t i = 0; i < type.scales_in_block(); ++i) {
     const auto field = [&](ElementType dtype, std::int64_t start) {
       const PrimExpr stored = read(dtype, start + i * layout.width() * size_of(dtype));
+      if (is_float(dtype) && builder.is_in_launch())
+        return builder.let(loop::convert(builder, stored, ElementType::f32));
       return builder.let(is_float(dtype) ? widened(kernel, stored)
                                          : loop::cast(loop::cast(stored, ElementType::i32), ElementType::f32));
     };
@@ -181,9 +197,10 @@ PrimExpr Unpacker::read(ElementType dtype, const Dim& byte) const {
 PrimExpr Unpacker::look_up(const PrimExpr& codes) const {
   const std::span<const std::uint8_t> codebook = layout_.type().codebook;
   if (codebook.empty()) return codes;
-  const int count = kCodesInDotGroup * lanes_;
+  const int count = kernel_.target().has_gpu() ? 0 : kCodesInDotGroup * lanes_;
   std::vector<std::uint8_t> repeated(std::max<std::size_t>(count, codebook.size()));
   for (std::size_t i = 0; i < repeated.size(); ++i) repeated[i] = codebook[i % codebook.size()] - layout_.lowering_;
+  if (kernel_.target().has_gpu()) return gpu::look_up_bytes(kernel_.builder(), repeated, codes);
   const Value table =
       ops::constant(kernel_.result().graph(), HostTensor::of(ElementType::u8, {std::ssize(repeated)}, repeated));
   const PrimExpr memory = kernel_.locate(table, {0}).first;
@@ -193,15 +210,17 @@ PrimExpr Unpacker::look_up(const PrimExpr& codes) const {
                         codes.type());
 }
 
-PrimExpr Unpacker::levels(const Dim& subblock, int dot_group) const {
+PrimExpr Unpacker::levels(const Dim& subblock, const Dim& dot_group) const {
   const auto constant = [](std::int64_t value) { return loop::integer_literal({ElementType::u32}, value); };
   PrimExpr codes;
   for_each_plane(layout_.type().bits, [&](const BitPlane& plane) {
-    const std::int64_t word = plane.shift + dot_group / plane.dot_groups();
+    const Dim word = plane.shift + dot_group / plane.dot_groups();
     PrimExpr bits =
         read(ElementType::u32, subblock_start(subblock) +
                                    layout_.width() * (layout_.subscale_bytes() + word * size_of(ElementType::u32)));
-    const int rise = plane.shift - dot_group % plane.dot_groups() * plane.bits;
+    const Dim place = dot_group % plane.dot_groups() * plane.bits;
+    if (!place.is_constant()) bits = loop::shift_right(bits, loop::cast(place, ElementType::u32));
+    const std::int64_t rise = plane.shift - (place.is_constant() ? place.constant() : 0);
     bits = rise < 0 ? loop::shift_right(bits, constant(-rise)) : loop::shift_left(bits, constant(rise));
     bits = bits & constant(plane.mask() << plane.shift);
     codes = codes ? codes | bits : bits;

@@ -15,9 +15,14 @@ inline constexpr int kDotGroupsInSubblock = kSubblockLength / kCodesInDotGroup;
 /// their zero point alike, which would round a real zero point, and which an offset cannot make up for exactly.
 bool suits_byte_products(const Quantization& type);
 
+/// The ops::StoredWeights of the kernel's anchor in a type that there are kernels for: floats, or one that has a
+/// `Quantization`.
+graph::Value supported_weights(const Kernel& kernel);
+
 /// A panel holds `width` rows of the weights, which are columns of the result, as one stream with about the file's
 /// bits for each weight. Every field is an array with an element for each column, so that a lane is a column and no
-/// sum is horizontal.
+/// sum is horizontal. On a GPU, a thread's 16-byte load holds one word of four columns, and eight threads cover a
+/// panel.
 ///
 /// A panel is a sequence of blocks. A block holds its scales, its zero points or offsets if any, and its sub-blocks. A
 /// sub-block holds its subscales if any, and then its codes in planes of 8, 4, 2 and 1 bits. Stored libraries rely on
@@ -81,7 +86,7 @@ class Unpacker {
   Unpacker(Kernel& kernel, const BlockLayout& layout, loop::PrimExpr block, Dim column, int lanes);
 
   /// An i32 for each lane, which holds the four levels of a dot group.
-  loop::PrimExpr levels(const Dim& subblock, int dot_group) const;
+  loop::PrimExpr levels(const Dim& subblock, const Dim& dot_group) const;
   Factors factors(const Dim& subblock, int group) const;
 
  private:

@@ -7,24 +7,12 @@
 #include "compiler/kernels/gemm/product.h"
 #include "compiler/kernels/gemm/row_strips.h"
 #include "compiler/kernels/generators.h"
-#include "io/quant/quant.h"
 
 namespace planish::kernels {
 namespace {
 
 using graph::Value;
 using loop::PrimExpr;
-
-/// The anchor's weights in a type that there are kernels for.
-Value supported_weights(const Kernel& kernel) {
-  const Value weights = ops::stored_weights_of(*kernel.anchor()).matrix;
-  const ElementType stored = weights.dtype();
-  if (is_half(stored) || quantization_of(stored)) return weights;
-  if (!rounds_operands(*kernel.anchor(), kernel.options()) || weights.dim(-1) % kSubblockLength != 0)
-    return ops::recode(weights, ElementType::f32);
-  const ElementType successor = io::successor_of(stored).value_or(stored);
-  return ops::recode(weights, quantization_of(successor) ? successor : ElementType::q8_0);
-}
 
 /// [experts or 1, K, N]
 Value as_right_operand(Value weights) { return ops::transpose(ops::with_rank(weights, 3), {0, 2, 1}); }

@@ -1,6 +1,7 @@
 #include "compiler/kernels/gpu/generators.h"
 
 #include "compiler/kernels/generators.h"
+#include "compiler/kernels/gpu/matrix_vector.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/stored_weights.h"
@@ -33,8 +34,9 @@ std::string generate(Kernel& kernel) {
   if (anchor->op->name == "fourier") return generate_fourier(kernel);
   if (anchor->op->kind == OpKind::opaque) return generate_routine(kernel);
   if (anchor->op == &ops::kGather) return gpu::generate_stored_gather(kernel);
-  if (ops::reads_stored_weights(*anchor))
-    return ops::stored_weights_of(*anchor).experts ? generate_expert_matmul(kernel) : generate_product(kernel);
+  if (ops::reads_stored_weights(*anchor)) return gpu::generate_stored_matmul(kernel);
+  if (suits_matrix_vector(kernel))
+    return generate_matrix_vector(kernel, anchor->inputs[1], [&] { return generate_product(kernel); });
   if (is_tiled(*anchor, kernel.options())) return generate_product(kernel);
   return anchor->op->kind == OpKind::reduction && suits_teams(kernel) ? generate_reduction(kernel)
                                                                       : generate_elements(kernel);

@@ -32,11 +32,9 @@ std::string generate_fourier(Kernel& kernel);
 std::string generate_ranking(Kernel& kernel);
 std::string generate_suppression(Kernel& kernel);
 
-/// The matrix of the anchor's ops::StoredWeights, as kernels hold it: f16 and bf16 stay, and quantised types become
-/// floats.
-graph::Value stored_matrix(const Kernel& kernel);
+// On ops::StoredWeights.
+
 std::string generate_stored_gather(Kernel& kernel);
-/// A matmul in which each row has its own expert.
-std::string generate_expert_matmul(Kernel& kernel);
+std::string generate_stored_matmul(Kernel& kernel);
 
 }  // namespace planish::kernels::gpu

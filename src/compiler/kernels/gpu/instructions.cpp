@@ -1,5 +1,7 @@
 #include "compiler/kernels/gpu/instructions.h"
 
+#include "io/bytes.h"
+
 namespace planish::kernels::gpu {
 
 using loop::PrimExpr;
@@ -16,6 +18,21 @@ void call_on_cuda(Kernel& kernel, std::string name, std::vector<PrimExpr> argume
 
 PrimExpr dot_of_bytes(const PrimExpr& a, const PrimExpr& b, const PrimExpr& sum) {
   return loop::intrinsic("dot_of_bytes", sum.type(), {a, b, sum});
+}
+
+PrimExpr look_up_bytes(loop::Builder& builder, std::span<const std::uint8_t> table, const PrimExpr& positions) {
+  const auto word = [](std::uint32_t value) { return loop::integer_literal({ElementType::u32}, value); };
+  const auto entries = [&](int first) { return word(io::load<std::uint32_t>(&table[first])); };
+  const auto permute = [&](const PrimExpr& low, const PrimExpr& high, const PrimExpr& choices) {
+    return builder.let(loop::intrinsic("permute_bytes", positions.type(), {low, high, choices}));
+  };
+  const PrimExpr bytes = builder.let(positions);
+  const PrimExpr nibbles = permute(bytes | loop::shift_right(bytes, word(4)), word(0), word(0x4420));
+  // A permutation chooses among eight bytes, so the highest bit of a position chooses between two of them.
+  const PrimExpr within_half = builder.let(nibbles & word(0x7777));
+  const PrimExpr low = permute(entries(0), entries(4), within_half);
+  const PrimExpr high = permute(entries(8), entries(12), within_half);
+  return permute(low, high, loop::shift_right(nibbles & word(0x8888), word(1)) | word(0x3210));
 }
 
 PrimExpr exchange_in_warp(loop::Builder& builder, const PrimExpr& value, int flipped) {

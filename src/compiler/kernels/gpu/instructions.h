@@ -1,6 +1,8 @@
 // What a GPU's thread can do beyond the loop language's expressions. codegen/gpu/device_functions.cpp spells each.
 #pragma once
 
+#include <span>
+
 #include "compiler/kernels/kernel.h"
 
 namespace planish::kernels::gpu {
@@ -9,6 +11,10 @@ constexpr int kWarpThreads = 32;
 
 /// Adds the four products of the signed bytes of `a` and `b` to `sum`. All three are i32.
 loop::PrimExpr dot_of_bytes(const loop::PrimExpr& a, const loop::PrimExpr& b, const loop::PrimExpr& sum);
+
+/// Replaces each byte of the u32 `positions`, which must be below 16, with that entry of `table`.
+loop::PrimExpr look_up_bytes(loop::Builder& builder, std::span<const std::uint8_t> table,
+                             const loop::PrimExpr& positions);
 
 /// The `value` of the thread whose number differs from this one's in the bits of `flipped`, which is below 32. It needs
 /// Gpu::has_warps, and the whole warp must reach it.

@@ -1,4 +1,6 @@
 // Matmul and convolution as one tiled product. A convolution's patches are gathered as they are fetched.
+#include "compiler/kernels/gpu/product.h"
+
 #include <array>
 
 #include "compiler/kernels/gpu/generators.h"
@@ -19,12 +21,28 @@ struct GpuProduct {
   std::function<std::pair<TileOperand, TileOperand>(const Dim& group)> operands;
 };
 
+GpuProduct describe_computed(Kernel& kernel, const Node& node, const ComputedColumns& computed) {
+  const ProductAxes axes(node);
+  const Value left = node.inputs[0];
+  const auto operands = [=, &kernel](const Dim& /*group*/) {
+    const TileOperand rows{axes.rows(), true, [=](const Dim& row) { return unflatten(row, axes.row_axes); },
+                           [=, &kernel](Evaluator& evaluator, const Shape& row, const Dim& k) {
+                             return loop::convert(kernel.builder(), evaluator.read(left, joined(row, {k})),
+                                                  computed.dtype);
+                           }};
+    const TileOperand columns{axes.columns, true, [](const Dim& column) { return Shape{column}; },
+                              [=](Evaluator& evaluator, const Shape& column, const Dim& k) {
+                                return computed.read(evaluator, column[0], k, 1);
+                              }};
+    return std::pair(rows, columns);
+  };
+  return {axes, computed.dtype, left.dim(-1), operands};
+}
+
 GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
   const ProductAxes axes(node);
   const Value left = node.inputs[0];
-  // Stored weights are [N, K].
-  const bool is_stored = ops::reads_stored_weights(node);
-  const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
+  const Value right = node.inputs[1];
   const auto operands = [=, &kernel](const Dim& group) {
     const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
     const Shape matrix = batch.empty() ? Shape(right.rank() - 2, 0) : batch;
@@ -32,11 +50,10 @@ GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
         axes.rows(), is_contiguous(kernel, left, -1),
         [=](const Dim& row) { return joined(batch, unflatten(row, axes.row_axes)); },
         [=](Evaluator& evaluator, const Shape& row, const Dim& k) { return evaluator.read(left, joined(row, {k})); }};
-    const TileOperand columns{axes.columns, is_contiguous(kernel, right, is_stored ? -1 : -2),
+    const TileOperand columns{axes.columns, is_contiguous(kernel, right, -2),
                               [](const Dim& column) { return Shape{column}; },
                               [=](Evaluator& evaluator, const Shape& column, const Dim& k) {
-                                return evaluator.read(
-                                    right, joined(matrix, is_stored ? Shape{column[0], k} : Shape{k, column[0]}));
+                                return evaluator.read(right, joined(matrix, {k, column[0]}));
                               }};
     return std::pair(rows, columns);
   };
@@ -131,10 +148,8 @@ bool is_tiled(const Node& node, const KernelOptions& options) {
   return node.op == &ops::kMatmul || !ops::is_depthwise(node);
 }
 
-std::string generate_product(Kernel& kernel) {
+static std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
   loop::Builder& builder = kernel.builder();
-  const Node& node = *kernel.anchor();
-  const GpuProduct of = node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node);
   const Tiling tiling = choose_tiling(kernel, of);
   const Dim wanted = count_parts(kernel.target().gpu, count_tiles(of, of.axes.rows(), tiling), of.depth, tiling);
   const bool is_split = kernel.typical(wanted) > 1;
@@ -164,6 +179,15 @@ std::string generate_product(Kernel& kernel) {
   });
   parts.combine(graph::Reduction::sum);
   return is_split ? fmt::format("{}, depth in {} parts", tiling.str(), kernel.typical(wanted)) : tiling.str();
+}
+
+std::string generate_product(Kernel& kernel) {
+  const Node& node = *kernel.anchor();
+  return generate_tiles(kernel, node.op == &ops::kMatmul ? describe_matmul(kernel, node) : describe_conv(kernel, node));
+}
+
+std::string generate_product(Kernel& kernel, const ComputedColumns& columns) {
+  return generate_tiles(kernel, describe_computed(kernel, *kernel.anchor(), columns));
 }
 
 }  // namespace planish::kernels::gpu
