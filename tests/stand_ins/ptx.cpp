@@ -39,6 +39,18 @@ void dot_of_bytes(const Instruction& op, Thread& thread) {
   op.set(thread.operands, 0, sum);
 }
 
+/// prmt.b32 d, a, b, c. Each nibble of c names a byte of b and a, and its highest bit asks for that byte's sign.
+void permute_bytes(const Instruction& op, Thread& thread) {
+  const std::uint64_t bytes = op.get(thread.operands, 2) << 32 | static_cast<std::uint32_t>(op.get(thread.operands, 1));
+  std::uint64_t result = 0;
+  for (int i = 0; i < 4; ++i) {
+    const std::uint64_t choice = op.get(thread.operands, 3) >> 4 * i;
+    const std::uint64_t byte = bytes >> 8 * (choice & 7) & 255;
+    result |= ((choice & 8) == 0 ? byte : (byte >> 7) * 255) << 8 * i;
+  }
+  op.set(thread.operands, 0, result);
+}
+
 void prefetch(const Instruction& op, Thread& thread) {
   if (!owner_of(as_pointer(op.get(thread.operands, 0)), 1)) fail("a prefetch is outside every allocation");
 }
@@ -148,6 +160,7 @@ constexpr auto kEmulations = std::to_array<Emulation>({
     {"cvt.f32.f16", widen_half},
     {"cvt.rn.f16.f32", round_to_half},
     {"dp4a.[su]32.[su]32", dot_of_bytes},
+    {"prmt.b32", permute_bytes},
     {"prefetch.global.L2", prefetch},
     {"griddepcontrol.launch_dependents", do_nothing},
     {"griddepcontrol.wait", [](const Instruction&, Thread&) { await_kernel_ahead(); }},

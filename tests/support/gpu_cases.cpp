@@ -218,7 +218,7 @@ void selected_sizes(Case& made) {
 }  // namespace
 
 std::vector<GpuCase> kernel_cases() {
-  return {
+  std::vector<GpuCase> cases{
       {"products", portable<products>, 1e-5, {"depth in"}},
       {"large_tiles", portable<large_tiles>, 1e-5, {"tiles 128x64"}},
       // One step of the result's type.
@@ -238,6 +238,8 @@ std::vector<GpuCase> kernel_cases() {
       {.name = "language", .make = portable<language>, .is_exact = true},
       {"bound_loops", bound_loops},
   };
+  std::ranges::copy(weight_cases(), std::back_inserter(cases));
+  return cases;
 }
 
 std::vector<GpuCase> vendor_cases() {

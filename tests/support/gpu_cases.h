@@ -17,6 +17,8 @@ struct GpuCase {
 
 /// Small ones, that between them reach every generator.
 std::vector<GpuCase> kernel_cases();
+/// Those of them that multiply few rows, or read stored weights.
+std::vector<GpuCase> weight_cases();
 /// The library of each kind of GPU.
 std::vector<GpuCase> vendor_cases();
 GpuCase random_case(std::uint64_t seed);
