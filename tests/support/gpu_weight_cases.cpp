@@ -78,6 +78,13 @@ Case few_dense_rows(DeviceKind /*device*/) {
   return made;
 }
 
+Case few_half_rows(DeviceKind /*device*/) {
+  Case made(6);
+  const auto half = [](Value x) { return ops::cast(x, ElementType::f16); };
+  made.output(ops::matmul(half(made.input({2, 70})), half(made.weight({70, 36}))));
+  return made;
+}
+
 }  // namespace
 
 std::vector<GpuCase> weight_cases() {
@@ -85,9 +92,11 @@ std::vector<GpuCase> weight_cases() {
       {"quantized_types", every_quantized_type, 2e-5, {"q4_0 by 8 bits", "iq4_xs by 8 bits", "fzp by f32"}},
       {"few_quantized_rows", few_quantized_rows, 2e-5, {"by expert"}},
       // Tensor cores take the weights in bf16.
-      {"free_quantized_rows", free_quantized_rows, 0x1p-7, {"; or tiles"}},
+      {"free_quantized_rows", free_quantized_rows, 0x1p-7, {"; or "}},
       {"exact_weights", exact_weights, 2e-5, {"q3_k by f32", "matrix-vector, bf16"}, true},
       {"few_dense_rows", few_dense_rows, 1e-5, {"matrix-vector, f32"}},
+      // One step of the result's type.
+      {"few_half_rows", few_half_rows, 0x1p-10, {"matrix-vector, f16"}},
   };
 }
 

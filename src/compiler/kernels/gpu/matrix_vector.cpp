@@ -71,7 +71,7 @@ class MatrixVector : KernelWriter {
 
   std::string describe() const { return fmt::format("matrix-vector, {}, teams of {}", arithmetic_->describe(), team_); }
 
-  void multiply_single_rows() { launch(1); }
+  void multiply_single_rows() { launch(product(row_axes_), 1); }
 
   void multiply_few_rows() {
     const Dim rows = product(row_axes_);
@@ -79,11 +79,7 @@ class MatrixVector : KernelWriter {
     const std::int64_t together =
         rows.is_constant() ? even_share(rows.constant(), kMostRowsTogether) : kMostRowsTogether;
     const auto fitting = static_cast<int>(std::min(together, gpu_.shared_bytes / row_bytes));
-    if (fitting == 1) {
-      launch(1);
-    } else {
-      builder_.branch(loop::equal(rows, Dim(1)), [&] { launch(1); }, [&] { launch(fitting); });
-    }
+    builder_.branch(loop::equal(rows, Dim(1)), [&] { launch(1, 1); }, [&] { launch(rows, fitting); });
   }
 
  private:
@@ -98,9 +94,8 @@ class MatrixVector : KernelWriter {
   std::int64_t block_columns() const { return block_panels_ * shape_.width(); }
   std::int64_t sums_in_row() const { return parts() * block_columns(); }
 
-  /// Each block takes `count` rows. A row's bits do not depend on that number.
-  void launch(int count) {
-    const Dim rows = product(row_axes_);
+  /// Each block takes `count` of the rows. A row's bits do not depend on either number.
+  void launch(const Dim& rows, int count) {
     // Blocks that read the same weights are neighbours, so that all but one find them in L2.
     const Shape grid{ceil_div(panels_, block_panels_), builder_.let_index(min(ceil_div(rows, count), INT32_MAX - 1))};
     const bool is_light = count == 1 && shape_.is_light && unrolled_ * shape_.loads <= 8 && threads() <= kLargeBlock;
@@ -124,7 +119,7 @@ class MatrixVector : KernelWriter {
       arithmetic_->prepare(indices, thread, threads());
       const std::vector<PrimExpr> totals = multiply(columns, member, count);
       const PrimExpr sums = share(totals, member, (own_panel * shape_.across + columns.place) * shape_.lanes);
-      finish(sums, thread, place[1] * count, count, place[0] * block_columns());
+      finish(sums, thread, rows, count, place);
     };
     builder_.launch(product(grid), threads(), body, {.resident_blocks = is_light ? 2 : 1});
   }
@@ -184,7 +179,7 @@ class MatrixVector : KernelWriter {
   }
 
   /// A thread adds the parts of each result, and applies the epilogue.
-  void finish(const PrimExpr& sums, const Dim& thread, const Dim& first_row, int count, const Dim& first_column) {
+  void finish(const PrimExpr& sums, const Dim& thread, const Dim& rows, int count, const Shape& place) {
     const auto finish_one = [&](const Dim& number) {
       const Dim own_row = number / block_columns();
       const Dim own_column = known_below(builder_, number % block_columns(), block_columns());
@@ -193,8 +188,8 @@ class MatrixVector : KernelWriter {
         builder_.assign(total, total + loop::load(sums, own_row * sums_in_row() + part * block_columns() + own_column));
       });
       const PrimExpr result = builder_.let(loop::convert(builder_, total, kernel_.anchor()->output().dtype()));
-      if_below(builder_, first_row + own_row, product(row_axes_), [&](const Dim& row) {
-        if_below(builder_, first_column + own_column, columns_, [&](const Dim& column) {
+      if_below(builder_, place[1] * count + own_row, rows, [&](const Dim& row) {
+        if_below(builder_, place[0] * block_columns() + own_column, columns_, [&](const Dim& column) {
           Evaluator(kernel_).finish_anchor(joined(unflatten(row, row_axes_), {column}), result, {});
         });
       });
