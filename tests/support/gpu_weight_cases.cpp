@@ -1,6 +1,8 @@
 // The GPU cases for stored weights, and for products of few rows.
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/stored_weights.h"
+#include "ir/layers/activations.h"
+#include "ir/layers/norms.h"
 #include "support/gpu_cases.h"
 #include "support/random_weights.h"
 
@@ -57,6 +59,32 @@ Case free_quantized_rows(DeviceKind /*device*/) {
   return made;
 }
 
+/// A gated layer after a norm. Its gains are ones, so that rounding the normalised rows loses nothing.
+Case absorbed_producers(DeviceKind /*device*/) {
+  Case made(7);
+  const auto product = [&](Value x, ElementType dtype) {
+    return ops::matmul(x, StoredWeights{random_blocks(made, dtype, {70, x.dim(-1).constant()})});
+  };
+  const auto normalized = [&](Value x) {
+    return layers::rms_norm(x, ops::filled(*made.graph, ElementType::f32, {x.dim(-1)}, 1), 1e-5);
+  };
+  for (const Value x : {rounded_rows(made, 1, 2080), rounded_rows(made, 3, 2080)}) {
+    const Value y = normalized(x);
+    const Value gates = product(y, ElementType::q4_0);
+    made.output(product(y, ElementType::q4_0) * layers::silu(gates));
+  }
+  // A result that has another reader must still be stored.
+  const Value y = normalized(pinned_rows(made, 1, 64));
+  const Value gates = product(y, ElementType::q8_0);
+  made.output(product(y, ElementType::q8_0) * gates);
+  made.output(gates);
+  made.output(y);
+  // Two sums, of which the second needs the first. Opposite numbers make the mean zero.
+  const Value half = pinned_rows(made, 1, 64);
+  made.output(product(layers::normalize(ops::concat({half, -half}, 1), {1}, 1e-5).value, ElementType::q5_1));
+  return made;
+}
+
 Case exact_weights(DeviceKind /*device*/) {
   Case made(4);
   const Value q3_k = random_blocks(made, ElementType::q3_k, {37, 256});
@@ -93,6 +121,7 @@ std::vector<GpuCase> weight_cases() {
       {"few_quantized_rows", few_quantized_rows, 2e-5, {"by expert"}},
       // Tensor cores take the weights in bf16.
       {"free_quantized_rows", free_quantized_rows, 0x1p-7, {"; or "}},
+      {"absorbed_producers", absorbed_producers, 2e-5, {"with its norm, with its partner", "unless absorbed"}},
       {"exact_weights", exact_weights, 2e-5, {"q3_k by f32", "matrix-vector, bf16"}, true},
       {"few_dense_rows", few_dense_rows, 1e-5, {"matrix-vector, f32"}},
       // One step of the result's type.

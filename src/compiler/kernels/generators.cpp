@@ -4,6 +4,7 @@
 #include "compiler/kernels/gemm/pairing.h"
 #include "compiler/kernels/gemm/repacking_matmul.h"
 #include "compiler/kernels/gemm/tile_shape.h"
+#include "compiler/kernels/gpu/absorption.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/large_reduction.h"
 #include "compiler/kernels/resampling.h"
@@ -78,7 +79,7 @@ std::string generate(Kernel& kernel) {
   if (product(kernel.result().shape()) == 0) return "empty";
   if (anchor && anchor->op == &ops::kWriteRows) return generate_state_write(kernel);
   if (anchor && anchor->op == &ops::kUpdateCache) return generate_cache_update(kernel);
-  if (kernel.target().has_gpu()) return gpu::generate(kernel);
+  if (kernel.target().has_gpu()) return gpu::unless_absorbed(kernel, gpu::generate);
   if (anchor && anchor->op == &ops::kAttention) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);
   if (anchor && (anchor->op == &ops::kTopK || anchor->op == &ops::kArgsort)) return generate_ranking(kernel);

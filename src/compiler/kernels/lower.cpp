@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/kernels/generators.h"
+#include "compiler/kernels/gpu/absorption.h"
 #include "compiler/kernels/kernel_names.h"
 #include "compiler/kernels/observed_lowering.h"
 #include "compiler/kernels/step_work.h"
@@ -39,6 +40,7 @@ std::string operator_name(const Node* node) {
 struct LoweringContext {
   const KernelOptions& options;
   const KernelObserver& observe;
+  bool stores_every_result;  ///< A trace reads the result of each kernel, so none may be absorbed by another.
   Program program;
   KernelNames kernel_names;
   std::set<int> reserved;  ///< The temporaries that a command has found memory for, if they need one.
@@ -71,7 +73,8 @@ class GraphLowering {
       : context_(context),
         program_(context.program),
         graph_(graph),
-        groups_(std::move(groups)),
+        groups_(context.stores_every_result ? std::move(groups)
+                                            : gpu::absorb_producers(graph, std::move(groups), context.options)),
         storage_(graph, inputs, groups_, program_, std::move(given)),
         schedule_(schedule_requirements(graph)) {}
 
@@ -357,7 +360,7 @@ Program lower(Graph& graph, const KernelOptions& options, Tracing tracing) {
 }
 
 Program lower_observed(Graph& graph, const KernelOptions& options, const KernelObserver& observe, Tracing tracing) {
-  LoweringContext context{options, observe};
+  LoweringContext context{options, observe, tracing != Tracing::none};
   Program& program = context.program;
   program.requirements = schedule_requirements(graph)[nullptr];
   program.num_early_requirements = program.requirements.size();

@@ -15,6 +15,12 @@ struct Group {
   /// the last axis feed the rest. Softmax and the norms are such, however they are spelled.
   std::vector<const graph::Node*> row_wise;
 
+  // In a run with a single row, a GPU's product also does the work of the groups that it has absorbed, and their own
+  // kernels do nothing. kernels/gpu/absorption.h sets these.
+  std::vector<const graph::Node*> prologue = {};  ///< The row-wise nodes that give the anchor's left operand.
+  const graph::Node* partner = nullptr;           ///< A product of the same left operand, which the epilogue reads.
+  bool is_absorbed = false;
+
   const graph::Node& root() const { return *nodes.back(); }
 };
 

@@ -54,6 +54,18 @@ void release_next_kernel(Kernel& kernel) { call_on_cuda(kernel, "release_next_ke
 void await_earlier_kernels(Kernel& kernel) { call_on_cuda(kernel, "await_earlier_kernels"); }
 void prefetch_into_l2(Kernel& kernel, const PrimExpr& address) { call_on_cuda(kernel, "prefetch_into_l2", {address}); }
 
+void prefetch_together(Kernel& kernel, const PrimExpr& start, std::int64_t bytes, const Dim& thread,
+                       std::int64_t threads) {
+  if (!is_cuda(kernel)) return;
+  constexpr std::int64_t kFetchedBytes = 64;
+  loop::Builder& builder = kernel.builder();
+  const PrimExpr first = builder.let(loop::bit_cast(start, loop::Type::pointer_to(ElementType::u8)), "start");
+  builder.for_each("round", ceil_div(bytes, threads * kFetchedBytes), [&](const Dim& round) {
+    const Dim byte = (round * threads + thread) * kFetchedBytes;
+    builder.branch(loop::less(byte, Dim(bytes)), [&] { prefetch_into_l2(kernel, loop::address(first, byte)); });
+  });
+}
+
 void copy_async(Kernel& kernel, const PrimExpr& to, const PrimExpr& from, const PrimExpr& reads) {
   if (is_cuda(kernel)) {
     call_on_cuda(kernel, "copy_async", {to, from, reads});

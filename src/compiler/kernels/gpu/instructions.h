@@ -30,6 +30,9 @@ void await_earlier_kernels(Kernel& kernel);
 
 /// A hint, for an address inside a buffer.
 void prefetch_into_l2(Kernel& kernel, const loop::PrimExpr& address);
+/// The same for `bytes` from `start` on, which `threads` threads share out.
+void prefetch_together(Kernel& kernel, const loop::PrimExpr& start, std::int64_t bytes, const Dim& thread,
+                       std::int64_t threads);
 
 /// Starts to copy loop::kWidestAccess aligned bytes from a buffer to a block's array, or zeros unless `reads`. Where a
 /// GPU cannot copy in the background, the copy is done at once, and the next two functions do nothing.

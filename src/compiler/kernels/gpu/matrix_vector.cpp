@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "compiler/kernels/gpu/absorption.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/instructions.h"
 #include "compiler/kernels/gpu/panel_arithmetic.h"
@@ -30,6 +31,7 @@ constexpr Knob<int> kPrefetchKibKnob{"prefetch_kib"};
 constexpr Knob<int> kFewRowsKnob{"few_rows"};
 
 constexpr int kFewRows = 8;
+constexpr int kUsualLoads = 8;
 /// The most rows that share one pass over the weights.
 constexpr int kMostRowsTogether = 4;
 /// Two blocks of this size fit a unit with 64 registers a thread, so the next kernel's block can wait beside this one.
@@ -61,30 +63,45 @@ class MatrixVector : KernelWriter {
     const int in_warp = kWarpThreads / shape_.across;
     team_ = in_warp * std::min<std::int64_t>(std::bit_floor<std::uint64_t>(most_warps / block_panels_),
                                              ceil_div(steps_, in_warp));
-    unrolled_ =
-        std::clamp<std::int64_t>(kernel.choose(kLoadsKnob, 8, {4, 16}) / shape_.loads, 1, ceil_div(steps_, team_));
+    loads_ = kernel.choose(kLoadsKnob, kUsualLoads, {4, 16});
     if (gpu_.kind == DeviceKind::cuda) {
       const std::int64_t bytes = std::int64_t{1024} * kernel.choose(kPrefetchKibKnob, 72, {144, 36, 216, 0});
-      prefetched_bytes_ = std::min(bytes * gpu_.units / panels_, arithmetic_->panel_bytes());
+      prefetched_bytes_ = bytes * gpu_.units / panels_;
     }
   }
 
-  std::string describe() const { return fmt::format("matrix-vector, {}, teams of {}", arithmetic_->describe(), team_); }
+  std::string describe() const {
+    const passes::Group& group = kernel_.group();
+    return fmt::format("matrix-vector, {}, teams of {}{}{}", arithmetic_->describe(), team_,
+                       group.prologue.empty() ? "" : ", with its norm", group.partner ? ", with its partner" : "");
+  }
 
-  void multiply_single_rows() { launch(product(row_axes_), 1); }
+  void multiply_single_rows() { launch({product(row_axes_), 1, {matrix_}}); }
 
   void multiply_few_rows() {
+    const passes::Group& group = kernel_.group();
     const Dim rows = product(row_axes_);
     const std::int64_t row_bytes = arithmetic_->shared_bytes() + sums_in_row() * size_of(ElementType::f32);
     const std::int64_t together =
         rows.is_constant() ? even_share(rows.constant(), kMostRowsTogether) : kMostRowsTogether;
     const auto fitting = static_cast<int>(std::min(together, gpu_.shared_bytes / row_bytes));
-    builder_.branch(loop::equal(rows, Dim(1)), [&] { launch(1, 1); }, [&] { launch(rows, fitting); });
+    RowsToMultiply single{1, 1, {matrix_}, true};
+    if (group.partner) single.matrices.push_back(ops::stored_weights_of(*group.partner).matrix);
+    const PrimExpr is_single = group.is_absorbed ? loop::boolean(false) : loop::equal(rows, Dim(1));
+    builder_.branch(is_single, [&] { launch(single); }, [&] { launch({rows, fitting, {matrix_}}); });
   }
 
  private:
   /// The most shared memory that the sums of one row take.
   static constexpr std::int64_t kSumsBytes = 4096;
+
+  /// What one launch computes. A thread has a total for each matrix, and within that for each of its block's rows.
+  struct RowsToMultiply {
+    Dim rows;
+    int together;                 ///< In one block. A row's bits do not depend on it.
+    std::vector<Value> matrices;  ///< The anchor's, and then its partner's.
+    bool has_prologue = false;
+  };
 
   std::int64_t panel_threads() const { return team_ * shape_.across; }
   std::int64_t threads() const { return block_panels_ * panel_threads(); }
@@ -94,74 +111,91 @@ class MatrixVector : KernelWriter {
   std::int64_t block_columns() const { return block_panels_ * shape_.width(); }
   std::int64_t sums_in_row() const { return parts() * block_columns(); }
 
-  /// Each block takes `count` of the rows. A row's bits do not depend on either number.
-  void launch(const Dim& rows, int count) {
+  /// The steps whose loads a thread issues together.
+  std::int64_t unrolled(const RowsToMultiply& work) const {
+    const std::int64_t wanted = work.together > 1 ? 1 : loads_ / (shape_.loads * std::ssize(work.matrices));
+    return std::clamp<std::int64_t>(wanted, 1, ceil_div(steps_, team_));
+  }
+
+  void launch(const RowsToMultiply& work) {
     // Blocks that read the same weights are neighbours, so that all but one find them in L2.
-    const Shape grid{ceil_div(panels_, block_panels_), builder_.let_index(min(ceil_div(rows, count), INT32_MAX - 1))};
-    const bool is_light = count == 1 && shape_.is_light && unrolled_ * shape_.loads <= 8 && threads() <= kLargeBlock;
+    const Shape grid{ceil_div(panels_, block_panels_),
+                     builder_.let_index(min(ceil_div(work.rows, work.together), INT32_MAX - 1))};
     const auto body = [&](const Dim& block, const Dim& thread) {
       const Shape place = split_block(builder_, block, grid);
       const Dim own_panel = known_below(builder_, thread / panel_threads(), block_panels_);
       const Dim in_panel = known_below(builder_, thread % panel_threads(), panel_threads());
       const Dim member = known_below(builder_, in_panel / shape_.across, team_);
       // Threads beyond the last panel or row repeat it, and their sums are dropped.
-      ThreadColumns columns{0, builder_.let_index(min(place[0] * block_panels_ + own_panel, panels_ - 1), "panel"),
-                            known_below(builder_, thread % shape_.across, shape_.across)};
-      std::vector<Shape> indices(count);
-      for (int row = 0; row < count; ++row)
-        indices[row] = split_number(builder_, builder_.let_index(min(place[1] * count + row, rows - 1)), row_axes_);
-      if (experts_) {
-        await_earlier_kernels(kernel_);
-        columns.expert = Evaluator(kernel_).read_position(experts_, indices[0], matrix_.dim(0));
+      const Dim panel = builder_.let_index(min(place[0] * block_panels_ + own_panel, panels_ - 1), "panel");
+      const Dim side = known_below(builder_, thread % shape_.across, shape_.across);
+      std::vector<Shape> indices(work.together);
+      for (int row = 0; row < work.together; ++row) {
+        const Dim number = builder_.let_index(min(place[1] * work.together + row, work.rows - 1));
+        indices[row] = split_number(builder_, number, row_axes_);
       }
-      prefetch(columns, in_panel);
+      if (experts_) await_earlier_kernels(kernel_);
+      const Dim expert = experts_ ? Evaluator(kernel_).read_position(experts_, indices[0], matrix_.dim(0)) : 0;
+      std::optional<Prologue> prologue;
+      if (work.has_prologue) prologue.emplace(kernel_, thread, threads()).prefetch();
+      std::vector<ThreadColumns> columns;
+      for (const Value matrix : work.matrices) {
+        columns.push_back({matrix, expert, panel, side});
+        prefetch(columns.back(), in_panel, prefetched_bytes_ / std::ssize(work.matrices));
+      }
       if (!experts_) await_earlier_kernels(kernel_);
+      if (prologue) prologue->compute();
       arithmetic_->prepare(indices, thread, threads());
-      const std::vector<PrimExpr> totals = multiply(columns, member, count);
-      const PrimExpr sums = share(totals, member, (own_panel * shape_.across + columns.place) * shape_.lanes);
-      finish(sums, thread, rows, count, place);
+      const std::vector<PrimExpr> totals = multiply(work, columns, member);
+      finish(work, share(totals, member, (own_panel * shape_.across + side) * shape_.lanes), thread, place);
+      kernel_.substitutes.clear();
     };
+    const bool is_light = work.together == 1 && shape_.is_light && threads() <= kLargeBlock &&
+                          unrolled(work) * shape_.loads * std::ssize(work.matrices) <= kUsualLoads;
     builder_.launch(product(grid), threads(), body, {.resident_blocks = is_light ? 2 : 1});
   }
 
   /// Asks for the start of the panel, which keeps the memory busy between this kernel and the one before.
-  void prefetch(const ThreadColumns& columns, const Dim& in_panel) {
-    constexpr std::int64_t kFetchedBytes = 64;
-    const std::int64_t count = prefetched_bytes_ / kFetchedBytes;
-    if (count == 0) return;
-    const PrimExpr start = builder_.let(arithmetic_->panel_start(columns), "start");
-    builder_.for_each("round", ceil_div(count, panel_threads()), [&](const Dim& round) {
-      if_below(builder_, round * panel_threads() + in_panel, count,
-               [&](const Dim& piece) { prefetch_into_l2(kernel_, loop::address(start, piece * kFetchedBytes)); });
-    });
+  void prefetch(const ThreadColumns& columns, const Dim& in_panel, std::int64_t bytes) {
+    bytes = std::min(bytes, arithmetic_->panel_bytes());
+    if (bytes > 0) prefetch_together(kernel_, arithmetic_->panel_start(columns), bytes, in_panel, panel_threads());
   }
 
-  /// For each row, the sums over this member's steps.
-  std::vector<PrimExpr> multiply(const ThreadColumns& columns, const Dim& member, int count) {
-    std::vector<PrimExpr> totals(count);
+  /// The totals over this member's steps.
+  std::vector<PrimExpr> multiply(const RowsToMultiply& work, const std::vector<ThreadColumns>& columns,
+                                 const Dim& member) {
+    std::vector<PrimExpr> totals(columns.size() * work.together);
     for (PrimExpr& total : totals)
       total = builder_.mutable_variable(loop::literal({ElementType::f32, shape_.lanes}, 0), "total");
-    const std::int64_t unrolled = count == 1 ? unrolled_ : 1;
-    const std::int64_t stride = unrolled * team_;
+    const auto add_step = [&](const Dim& step, const PrimExpr& counts) {
+      auto total = totals.begin();
+      for (const ThreadColumns& of_matrix : columns) {
+        std::vector<PrimExpr> sums(total, total + work.together);
+        arithmetic_->multiply(of_matrix, step, sums);
+        for (const PrimExpr& sum : sums) {
+          builder_.assign(*total, loop::select(counts, sum, *total));
+          ++total;
+        }
+      }
+    };
+    const std::int64_t stride = unrolled(work) * team_;
     // As a symbol, the count keeps the printer from asking to unroll this loop too.
     const Dim rounds = known_below(builder_, ceil_div(steps_ - member, stride), ceil_div(steps_, stride) + 1);
     builder_.for_each("round", rounds, [&](const Dim& round) {
-      for (std::int64_t i = 0; i < unrolled; ++i) {
-        const Dim step = round * stride + i * team_ + member;
-        // A step beyond the last is computed and dropped, since a branch would keep its loads from the others.
-        const bool is_inside = i == 0 || steps_ % stride == 0;
-        std::vector<PrimExpr> next = totals;
-        arithmetic_->multiply(columns, known_below(builder_, is_inside ? step : min(step, steps_ - 1), steps_), next);
-        for (int row = 0; row < count; ++row) {
-          builder_.assign(totals[row],
-                          is_inside ? next[row] : loop::select(loop::less(step, Dim(steps_)), next[row], totals[row]));
+      for (std::int64_t first = 0; first < stride; first += team_) {
+        const Dim step = round * stride + first + member;
+        if (first == 0 || steps_ % stride == 0) {
+          add_step(known_below(builder_, step, steps_), loop::boolean(true));
+        } else {
+          // A step beyond the last is computed and dropped, since a branch would keep its loads from the others.
+          add_step(known_below(builder_, min(step, steps_ - 1), steps_), loop::less(step, Dim(steps_)));
         }
       }
     });
     return totals;
   }
 
-  /// Returns the block's sums in shared memory, as [rows, parts, columns].
+  /// Returns the block's sums in shared memory, as [totals, parts, columns].
   PrimExpr share(std::vector<PrimExpr> totals, const Dim& member, const Dim& column) {
     const PrimExpr sums =
         builder_.array(ElementType::f32, std::ssize(totals) * sums_in_row(), loop::LocalArray::Scope::block);
@@ -179,24 +213,31 @@ class MatrixVector : KernelWriter {
   }
 
   /// A thread adds the parts of each result, and applies the epilogue.
-  void finish(const PrimExpr& sums, const Dim& thread, const Dim& rows, int count, const Shape& place) {
+  void finish(const RowsToMultiply& work, const PrimExpr& sums, const Dim& thread, const Shape& place) {
+    const auto add_parts = [&](const Dim& number, const Dim& column) {
+      const PrimExpr total = builder_.mutable_variable(loop::real(0), "total");
+      builder_.for_each("part", parts(), [&](const Dim& part) {
+        builder_.assign(total, total + loop::load(sums, number * sums_in_row() + part * block_columns() + column));
+      });
+      return builder_.let(loop::convert(builder_, total, kernel_.anchor()->output().dtype()));
+    };
     const auto finish_one = [&](const Dim& number) {
       const Dim own_row = number / block_columns();
       const Dim own_column = known_below(builder_, number % block_columns(), block_columns());
-      const PrimExpr total = builder_.mutable_variable(loop::real(0), "total");
-      builder_.for_each("part", parts(), [&](const Dim& part) {
-        builder_.assign(total, total + loop::load(sums, own_row * sums_in_row() + part * block_columns() + own_column));
-      });
-      const PrimExpr result = builder_.let(loop::convert(builder_, total, kernel_.anchor()->output().dtype()));
-      if_below(builder_, place[1] * count + own_row, rows, [&](const Dim& row) {
+      const PrimExpr result = add_parts(own_row, own_column);
+      if (work.matrices.size() > 1) {
+        const PrimExpr other = add_parts(work.together + own_row, own_column);
+        kernel_.substitutes[kernel_.group().partner->output()] = [=](Evaluator&, const Shape&) { return other; };
+      }
+      if_below(builder_, place[1] * work.together + own_row, work.rows, [&](const Dim& row) {
         if_below(builder_, place[0] * block_columns() + own_column, columns_, [&](const Dim& column) {
           Evaluator(kernel_).finish_anchor(joined(unflatten(row, row_axes_), {column}), result, {});
         });
       });
     };
-    builder_.for_each("round", ceil_div(count * block_columns(), threads()), [&](const Dim& round) {
-      if_below(builder_, round * threads() + thread, count * block_columns(), finish_one);
-    });
+    const std::int64_t count = work.together * block_columns();
+    builder_.for_each("round", ceil_div(count, threads()),
+                      [&](const Dim& round) { if_below(builder_, round * threads() + thread, count, finish_one); });
   }
 
   const Gpu& gpu_;
@@ -209,8 +250,8 @@ class MatrixVector : KernelWriter {
   std::int64_t panels_;
   std::int64_t steps_;
   std::int64_t block_panels_;
-  std::int64_t team_;                  ///< The threads that share out the steps of a column.
-  std::int64_t unrolled_;              ///< The steps whose loads a thread issues together.
+  std::int64_t team_;  ///< The threads that share out the steps of a column.
+  int loads_;
   std::int64_t prefetched_bytes_ = 0;  ///< Of each panel.
 };
 

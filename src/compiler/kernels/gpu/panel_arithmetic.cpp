@@ -36,15 +36,15 @@ class FloatRows final : public PanelArithmetic {
 
   PrimExpr panel_start(const ThreadColumns& columns) const override {
     const Dim row = min(columns.panel * kLoadedWords, matrix_.dim(-2) - whole_rows());
-    const auto [pointer, position] = kernel_.locate(matrix_, index_of(columns, row, 0));
-    return loop::bit_cast(loop::address(pointer, position), loop::Type::pointer_to(ElementType::u8));
+    const auto [pointer, position] = kernel_.locate(columns.matrix, index_of(columns, row, 0));
+    return loop::address(pointer, position);
   }
 
   void multiply(const ThreadColumns& columns, const Dim& step, std::vector<PrimExpr>& totals) const override {
     std::vector<PrimExpr> rows(kLoadedWords);
     for (int lane = 0; lane < kLoadedWords; ++lane) {
       const Dim row = builder_.let_index(min(columns.panel * kLoadedWords + lane, matrix_.dim(-2) - 1));
-      rows[lane] = read_floats(matrix_, index_of(columns, row, step * step_), step_);
+      rows[lane] = read_floats(columns.matrix, index_of(columns, row, step * step_), step_);
     }
     std::vector<PrimExpr> weights(step_);
     for (int k = 0; k < step_; ++k)
@@ -86,7 +86,7 @@ class FloatColumns final : public PanelArithmetic {
     std::vector<PrimExpr> weights(own.step);
     for (int k = 0; k < own.step; ++k) {
       const Shape index = joined(Shape(matrix_.rank() - 2, 0), {step * own.step + k, vector * own.lanes});
-      weights[k] = read_floats(matrix_, index, own.lanes);
+      weights[k] = read_floats(columns.matrix, index, own.lanes);
     }
     multiply_floats(weights, step * own.step, totals);
   }
@@ -103,8 +103,8 @@ class PackedPanels : public PanelArithmetic {
 
   std::int64_t panel_bytes() const override { return layout_.blocks() * layout_.block_bytes(); }
   PrimExpr panel_start(const ThreadColumns& columns) const override {
-    const auto [pointer, start] =
-        kernel_.locate(layout_.packed(), {columns.expert * layout_.panels() + columns.panel, 0});
+    const Value packed = BlockLayout(kernel_.target(), columns.matrix).packed();
+    const auto [pointer, start] = kernel_.locate(packed, {columns.expert * layout_.panels() + columns.panel, 0});
     return loop::address(pointer, start);
   }
 

@@ -19,6 +19,7 @@ struct PanelShape {
 };
 
 struct ThreadColumns {
+  graph::Value matrix;  ///< The one that the arithmetic was made for, or another of the same type and shape.
   Dim expert;
   Dim panel;
   Dim place;  ///< Among the threads that cover the panel.
@@ -30,7 +31,7 @@ class PanelArithmetic : protected KernelWriter {
 
   virtual std::string describe() const = 0;
   virtual PanelShape shape() const = 0;
-  /// The size of a panel's weights, or 0 if they are not contiguous, and a pointer to their bytes.
+  /// The size of a panel's weights, or 0 if they are not contiguous, and their address.
   virtual std::int64_t panel_bytes() const = 0;
   virtual loop::PrimExpr panel_start(const ThreadColumns& columns) const = 0;
   /// The shared memory that `prepare` takes for each row.
