@@ -59,14 +59,14 @@ Case free_quantized_rows(DeviceKind /*device*/) {
   return made;
 }
 
-/// A gated layer after a norm. Its gains are ones, so that rounding the normalised rows loses nothing.
+/// A gated layer after a norm. Its gains are 1 and -1, so that rounding the normalised rows loses nothing.
 Case absorbed_producers(DeviceKind /*device*/) {
   Case made(7);
   const auto product = [&](Value x, ElementType dtype) {
     return ops::matmul(x, StoredWeights{random_blocks(made, dtype, {70, x.dim(-1).constant()})});
   };
   const auto normalized = [&](Value x) {
-    return layers::rms_norm(x, ops::filled(*made.graph, ElementType::f32, {x.dim(-1)}, 1), 1e-5);
+    return layers::rms_norm(x, ops::floor(made.weight({x.dim(-1).constant()})) * 2 + 1, 1e-5);
   };
   for (const Value x : {rounded_rows(made, 1, 2080), rounded_rows(made, 3, 2080)}) {
     const Value y = normalized(x);

@@ -36,6 +36,8 @@ constexpr int kUsualLoads = 8;
 constexpr int kMostRowsTogether = 4;
 /// Two blocks of this size fit a unit with 64 registers a thread, so the next kernel's block can wait beside this one.
 constexpr int kLargeBlock = 512;
+/// This size leaves 80 registers, which a product needs with its partner.
+constexpr int kMediumBlock = 384;
 
 Value experts_of(const graph::Node& node) {
   return ops::reads_stored_weights(node) ? ops::stored_weights_of(node).experts : Value();
@@ -54,15 +56,19 @@ class MatrixVector : KernelWriter {
         shape_(arithmetic_->shape()),
         panels_(ceil_div(columns_, shape_.width())),
         steps_(kernel.anchor()->inputs[0].dim(-1).constant() / shape_.step) {
+    const bool has_partner = kernel.group().partner != nullptr;
+    const int usual_threads = has_partner ? kMediumBlock : kLargeBlock;
     const int most_threads = gpu_.has_warps()
-                                 ? kernel.choose(kBlockThreadsKnob, kLargeBlock, {kBlockThreads, 2 * kLargeBlock})
+                                 ? kernel.choose(kBlockThreadsKnob, usual_threads,
+                                                 {kBlockThreads, kMediumBlock, kLargeBlock, 2 * kLargeBlock})
                                  : kBlockThreads;
     const int most_warps = most_threads / kWarpThreads;
     const int blocks = gpu_.units * kernel.choose(kBlocksPerUnitKnob, 1, {2, 4});
     block_panels_ = std::min<std::int64_t>(ceil_div(panels_, blocks), most_warps);
+    // Unrolled steps should divide the usual depths. With a partner, the loads of two matrices take their place.
+    const auto warps = static_cast<std::uint32_t>(most_warps / block_panels_);
     const int in_warp = kWarpThreads / shape_.across;
-    team_ = in_warp * std::min<std::int64_t>(std::bit_floor<std::uint64_t>(most_warps / block_panels_),
-                                             ceil_div(steps_, in_warp));
+    team_ = in_warp * std::min<std::int64_t>(has_partner ? warps : std::bit_floor(warps), ceil_div(steps_, in_warp));
     loads_ = kernel.choose(kLoadsKnob, kUsualLoads, {4, 16});
     if (gpu_.kind == DeviceKind::cuda) {
       const std::int64_t bytes = std::int64_t{1024} * kernel.choose(kPrefetchKibKnob, 72, {144, 36, 216, 0});

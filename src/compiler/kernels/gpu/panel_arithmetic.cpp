@@ -159,7 +159,9 @@ class BytePanels final : public PackedPanels {
   BytePanels(Kernel& kernel, Value matrix) : PackedPanels(kernel, matrix), depth_(matrix.dim(-1).constant()) {}
 
   std::string describe() const override { return fmt::format("{} by 8 bits", name_of(dtype_)); }
-  PanelShape shape() const override { return {kLoadedWords, across(), kSubblockLength, layout_.type().bits, true}; }
+  PanelShape shape() const override {
+    return {kLoadedWords, across(), kSubblockLength, layout_.type().bits, layout_.type().codebook.empty()};
+  }
   std::int64_t shared_bytes() const override {
     return depth_ + round_up(2 * groups() * size_of(ElementType::f32), loop::kWidestAccess);
   }
