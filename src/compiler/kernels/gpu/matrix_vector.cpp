@@ -233,7 +233,9 @@ class MatrixVector : KernelWriter {
       const PrimExpr result = add_parts(own_row, own_column);
       if (work.matrices.size() > 1) {
         const PrimExpr other = add_parts(work.together + own_row, own_column);
-        kernel_.substitutes[kernel_.group().partner->output()] = [=](Evaluator&, const Shape&) { return other; };
+        kernel_.substitutes[kernel_.group().partner->output()] = [=](Evaluator&, const Shape&) {
+          return PrimExpr(other);
+        };
       }
       if_below(builder_, place[1] * work.together + own_row, work.rows, [&](const Dim& row) {
         if_below(builder_, place[0] * block_columns() + own_column, columns_, [&](const Dim& column) {

@@ -23,7 +23,7 @@ constexpr int kLongestRun = 8;
 /// The factors of the weight at `position` in a sub-block, which only the run may know.
 Unpacker::Factors factors_at(const BlockLayout& layout, const Unpacker& unpacker, const Dim& subblock,
                              const Dim& position) {
-  const Unpacker::Factors first = unpacker.factors(subblock, 0);
+  Unpacker::Factors first = unpacker.factors(subblock, 0);
   if (layout.groups_in_subblock() == 1) return first;
   const Unpacker::Factors second = unpacker.factors(subblock, 1);
   const auto either = [&](const PrimExpr& early, const PrimExpr& late) {
