@@ -1,6 +1,8 @@
 // What a GPU's thread can do beyond the loop language's expressions. codegen/gpu/device_functions.cpp spells each.
 #pragma once
 
+#include <span>
+
 #include "compiler/kernels/kernel.h"
 
 namespace planish::kernels::gpu {
@@ -9,6 +11,10 @@ constexpr int kWarpThreads = 32;
 
 /// Adds the four products of the signed bytes of `a` and `b` to `sum`. All three are i32.
 loop::PrimExpr dot_of_bytes(const loop::PrimExpr& a, const loop::PrimExpr& b, const loop::PrimExpr& sum);
+
+/// Replaces each byte of the u32 `positions`, which must be below 16, with that entry of `table`.
+loop::PrimExpr look_up_bytes(loop::Builder& builder, std::span<const std::uint8_t> table,
+                             const loop::PrimExpr& positions);
 
 /// The `value` of the thread whose number differs from this one's in the bits of `flipped`, which is below 32. It needs
 /// Gpu::has_warps, and the whole warp must reach it.
@@ -24,6 +30,9 @@ void await_earlier_kernels(Kernel& kernel);
 
 /// A hint, for an address inside a buffer.
 void prefetch_into_l2(Kernel& kernel, const loop::PrimExpr& address);
+/// The same for `bytes` from `start` on, which `threads` threads share out.
+void prefetch_together(Kernel& kernel, const loop::PrimExpr& start, std::int64_t bytes, const Dim& thread,
+                       std::int64_t threads);
 
 /// Starts to copy loop::kWidestAccess aligned bytes from a buffer to a block's array, or zeros unless `reads`. Where a
 /// GPU cannot copy in the background, the copy is done at once, and the next two functions do nothing.
