@@ -179,6 +179,7 @@ PrimExpr Evaluator::load(const PrimExpr& pointer, const Dim& position) {
 }
 
 PrimExpr Evaluator::compute(const graph::Node& node, const Shape& index) {
+  if (node.op->kind == graph::OpKind::view) return read(node.inputs[0], node.op->source_index(node, index));
   if (const PrimExpr activation = fast_activation(kernel_, *this, node, index)) return activation;
   if (node.op == &ops::kCast && node.types[0].dtype == ElementType::f16) {
     if (const PrimExpr halves = narrow_to_f16(kernel_.target(), read(node.inputs[0], index))) return halves;

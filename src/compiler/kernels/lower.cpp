@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/kernels/generators.h"
+#include "compiler/kernels/gpu/cache_fusion.h"
 #include "compiler/kernels/kernel_names.h"
 #include "compiler/kernels/observed_lowering.h"
 #include "compiler/kernels/step_work.h"
@@ -46,11 +47,20 @@ struct LoweringContext {
 
 std::vector<passes::Group> group_nodes(const Graph& graph, const KernelOptions& options) {
   std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
-  return options.level < 2 ? groups : passes::fuse_rows(graph, std::move(groups));
+  if (options.level < 2) return groups;
+  groups = passes::fuse_rows(graph, std::move(groups));
+  return options.target.has_gpu() ? gpu::fuse_around_caches(graph, std::move(groups), options) : groups;
 }
 
 bool writes_slots(const Node& node) {
   return node.op == &ops::kWriteRows && ops::state_type(node.output()).pool == StatePool::slots;
+}
+
+/// The other writes of a kernel that writes several states.
+std::vector<const Node*> writes_before_root(const passes::Group& group) {
+  std::vector<const Node*> writes(group.nodes.begin(), group.nodes.end() - 1);
+  std::erase_if(writes, [](const Node* node) { return node->op != &ops::kWriteRows; });
+  return writes;
 }
 
 bool is_committed(Value version) {
@@ -133,6 +143,7 @@ class GraphLowering {
       lower_loop(root);
     } else if (root.op == &ops::kWriteRows) {
       graph_.label = root.label;
+      for (const Node* write : writes_before_root(group)) storage_.overwrite(*write);
       add_step(root.output(), storage_.overwrite(root), group);
     } else if (root.op == &ops::kBands) {
       lower_bands(root);
@@ -143,6 +154,7 @@ class GraphLowering {
 
   void trace(const passes::Group& group, std::vector<Address>& copies) {
     const Node& root = group.root();
+    for (const Node* write : writes_before_root(group)) trace({{write}, write}, copies);
     // A later write to the same state is judged for both.
     if (root.op == &ops::kWriteRows && !is_committed(root.output())) return;
     // A cast at the end of a kernel often belongs to the model's next node, which would be blamed in its place.

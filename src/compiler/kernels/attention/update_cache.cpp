@@ -48,9 +48,12 @@ std::string generate_cache_update(Kernel& kernel) {
                       values);
     };
     if (kernel.target().has_gpu()) {
-      gpu::for_each_element(builder, {outer, source_length * inner}, [&](const Shape& index) {
+      int width = loop::kWidestAccess / size_of(node.types[0].dtype);
+      while (inner % width != 0) width /= 2;
+      gpu::for_each_element(builder, {outer, source_length * (inner / width)}, [&](const Shape& index) {
         const CopiedSpan own = span(start_of(index[0]));
-        builder.branch(loop::less(index[1], own.count * inner), [&] { move(index[0], own, index[1], {}); });
+        const Dim element = builder.let_index(index[1]) * width;
+        builder.branch(loop::less(element, own.count * inner), [&] { move(index[0], own, element, {width, width}); });
       });
       return;
     }

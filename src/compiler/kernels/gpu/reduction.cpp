@@ -60,7 +60,7 @@ std::string generate_reduction(Kernel& kernel) {
   const Dim share = builder.let_index(ceil_div(length, grid[0]), "share");
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
-    Team team(builder, thread, size, along ? Team::Neighbours::members : Team::Neighbours::teams);
+    Team team(kernel, thread, size, along ? Team::Neighbours::members : Team::Neighbours::teams);
     const Dim wanted_result = place[1] * teams + team.number();
     const Shape index = split_number(builder, builder.let_index(min(wanted_result, results - 1)), shape);
     const Dim first = place[0] * share;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compiler/kernels/gpu/instructions.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
@@ -81,16 +82,48 @@ void PartialResults::combine(graph::Reduction kind) const {
 }
 
 Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours)
+    : Team(builder, thread, size, neighbours, kBlockThreads, false) {}
+
+Team::Team(Kernel& kernel, const Dim& thread, int size, Neighbours neighbours, int threads)
+    : Team(kernel.builder(), thread, size, neighbours, threads, kernel.target().gpu.has_warps()) {}
+
+Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours, int threads, bool has_warps)
     : builder_(builder),
       size_(size),
       neighbours_(neighbours),
-      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (kBlockThreads / size),
-                          kBlockThreads / size)),
-      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (kBlockThreads / size),
+      threads_(threads),
+      has_warps_(has_warps),
+      number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (threads / size),
+                          threads / size)),
+      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (threads / size),
                           size)) {}
 
 Dim Team::slot_of(const Dim& member) const {
-  return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (kBlockThreads / size_) + number_;
+  return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (threads_ / size_) + number_;
+}
+
+PrimExpr Team::slots_for(ElementType dtype) {
+  PrimExpr& slots = slots_[dtype];
+  if (!slots) slots = builder_.array(dtype, threads_, loop::LocalArray::Scope::block);
+  return slots;
+}
+
+/// Each warp adds up its members by shuffles, and then everyone gathers the totals of the team's warps.
+PrimExpr Team::reduce_in_warps(graph::Reduction kind, const PrimExpr& own) {
+  PrimExpr total = builder_.let(own);
+  for (int flipped = std::min(size_, kWarpThreads) / 2; flipped > 0; flipped /= 2)
+    total = builder_.let(combine(kind, total, exchange_in_warp(builder_, total, flipped)), "total");
+  if (size_ <= kWarpThreads) return total;
+  const int warps = size_ / kWarpThreads;
+  const PrimExpr slots = slots_for(own.type().element);
+  // Other threads may still be reading the previous total.
+  builder_.barrier();
+  builder_.store(slots, number_ * warps + member_ / kWarpThreads, total, loop::equal(member_ % kWarpThreads, Dim(0)));
+  builder_.barrier();
+  total = builder_.let(loop::load(slots, number_ * warps));
+  for (int warp = 1; warp < warps; ++warp)
+    total = builder_.let(combine(kind, total, loop::load(slots, number_ * warps + warp)), "total");
+  return total;
 }
 
 void Team::for_each(const Dim& count, const std::function<void(const Dim&)>& body) const {
@@ -107,9 +140,9 @@ PrimExpr Team::reduce(graph::Reduction kind, ElementType dtype, const Dim& count
 
 /// Sixteen members gather the others' values, and then everyone gathers those.
 PrimExpr Team::reduce(graph::Reduction kind, const PrimExpr& own) {
+  if (has_warps_ && neighbours_ == Neighbours::members) return reduce_in_warps(kind, own);
   const int gatherers = std::min(size_, 16);
-  PrimExpr& slots = slots_[own.type().element];
-  if (!slots) slots = builder_.array(own.type().element, kBlockThreads, loop::LocalArray::Scope::block);
+  const PrimExpr slots = slots_for(own.type().element);
   const auto gather = [&](const Dim& first, int count, int stride) {
     PrimExpr total = builder_.mutable_variable(loop::load(slots, slot_of(first)), "total");
     builder_.for_range("other", 1, count, [&](const Dim& other) {

@@ -47,6 +47,9 @@ class Team {
   enum class Neighbours : std::uint8_t { members, teams };
 
   Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours = Neighbours::members);
+  /// A team in a block of `threads`, which reduces by warp shuffles where the kernel's target has them.
+  Team(Kernel& kernel, const Dim& thread, int size, Neighbours neighbours = Neighbours::members,
+       int threads = kBlockThreads);
 
   const Dim& number() const { return number_; }
   const Dim& member() const { return member_; }
@@ -60,11 +63,17 @@ class Team {
   loop::PrimExpr reduce(graph::Reduction kind, const loop::PrimExpr& own);
 
  private:
+  Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours, int threads, bool has_warps);
+
   Dim slot_of(const Dim& member) const;
+  loop::PrimExpr slots_for(ElementType dtype);
+  loop::PrimExpr reduce_in_warps(graph::Reduction kind, const loop::PrimExpr& own);
 
   loop::Builder& builder_;
   int size_;
   Neighbours neighbours_;
+  int threads_;
+  bool has_warps_;
   Dim number_;
   Dim member_;
   std::map<ElementType, loop::PrimExpr> slots_;
