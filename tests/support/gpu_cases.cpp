@@ -15,6 +15,7 @@
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/activations.h"
 #include "ir/layers/norms.h"
+#include "support/gpu_attention_cases.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -218,7 +219,7 @@ void selected_sizes(Case& made) {
 }  // namespace
 
 std::vector<GpuCase> kernel_cases() {
-  return {
+  std::vector<GpuCase> cases{
       {"products", portable<products>, 1e-5, {"depth in"}},
       {"large_tiles", portable<large_tiles>, 1e-5, {"tiles 128x64"}},
       // One step of the result's type.
@@ -238,6 +239,8 @@ std::vector<GpuCase> kernel_cases() {
       {.name = "language", .make = portable<language>, .is_exact = true},
       {"bound_loops", bound_loops},
   };
+  std::ranges::move(attention_kernel_cases(), std::back_inserter(cases));
+  return cases;
 }
 
 std::vector<GpuCase> vendor_cases() {
