@@ -26,7 +26,8 @@ struct PagedHeads {
 void set_last_input(Case& made, std::int64_t element, float number) {
   HostTensor& tensor = made.inputs.back().tensor;
   const HostTensor scalar = convert(HostTensor::of<float>(ElementType::f32, {}, {number}), tensor.dtype());
-  std::copy_n(scalar.buffer().data(), size_of(tensor.dtype()), tensor.mutable_data() + element * size_of(tensor.dtype()));
+  std::copy_n(scalar.buffer().data(), size_of(tensor.dtype()),
+              tensor.mutable_data() + element * size_of(tensor.dtype()));
 }
 
 /// Causal attention for the last `counts` positions of sequences of `lengths`. Pages are handed out last first, and the

@@ -46,8 +46,8 @@ struct DecodingPlan {
   int slices() const { return kBlockThreads * key_run / positions(); }
   /// The threads that share the positions of one run of the values' columns.
   int strands() const {
-    return static_cast<int>(std::min<std::int64_t>(std::bit_floor<unsigned>(kBlockThreads * value_run / width),
-                                                   kPagePositions));
+    return static_cast<int>(
+        std::min<std::int64_t>(std::bit_floor<unsigned>(kBlockThreads * value_run / width), kPagePositions));
   }
   /// The floats of a head that threads pass to each other to be added up.
   int exchanged() const { return std::max(slices() * positions(), strands() * width); }
@@ -88,7 +88,7 @@ DecodingPlan::DecodingPlan(const AttentionAccess& access)
 /// The results of the blocks that share a sequence. A record has a row's sums, its highest score and its total.
 class SplitResults : AttentionWriter {
  public:
-  explicit SplitResults(const AttentionAccess& access, const DecodingPlan& plan) : AttentionWriter(access) {
+  SplitResults(const AttentionAccess& access, const DecodingPlan& plan) : AttentionWriter(access) {
     constexpr std::int64_t kMostParts = 32;
     const Dim rows = access.queries.dim(1) * access.queries.dim(2);
     const int wanted = kernel_.choose(kSplitBlocksKnob, 2, {1, 4, 8}) * kernel_.target().gpu.units;
@@ -169,7 +169,7 @@ class SplitResults : AttentionWriter {
   PrimExpr records_;
 };
 
-/// The code of one block. `place` is its query, its number among the blocks of heads, and its part.
+/// The code of one block. `place` starts with its query, its number among the blocks of heads, and its part.
 class DecodingBlock : AttentionWriter {
  public:
   DecodingBlock(const AttentionAccess& access, const DecodingPlan& plan, const SplitResults& results, const View& keys,
@@ -196,11 +196,16 @@ class DecodingBlock : AttentionWriter {
 
   void generate() {
     const Dim sequence = read_sequence();
-    const KeyRange range = access_.range_of(0, query_, access_.most_keys());
-    const Dim start = builder_.let_index(range.begin / plan_.positions() + part_, "start");
-    // A round's pages are looked up during the round before it.
+    const auto read_range = [&] { return access_.range_of(0, query_, access_.most_keys()); };
+    const Dim start = builder_.let_index((access_.begin ? read_range().begin : 0) / plan_.positions() + part_, "start");
+    // A round's pages are looked up during the round before it, and the first round's before anything is waited for.
     const PrimExpr pages = builder_.mutable_variable(read_pages(sequence, start), "pages");
-    stage_queries();
+    const std::vector<PrimExpr> queries = load_queries();
+    const KeyRange range = read_range();
+    for (int number = 0; number < std::ssize(queries); ++number) {
+      const Dim place = thread_ + number * kBlockThreads;
+      builder_.store(queries_, place, queries[number], loop::in_range(place, plan_.heads * plan_.depth));
+    }
     const RunningSoftmax softmax = start_softmax();
     for (int head = 0; head < plan_.heads; ++head)
       sums_.push_back(builder_.mutable_variable(loop::literal({ElementType::f32, plan_.value_run}, 0), "sum"));
@@ -211,6 +216,9 @@ class DecodingBlock : AttentionWriter {
       const std::vector<PrimExpr> keys = load_keys(pages, seen);
       const std::vector<PrimExpr> values = load_values(pages, seen);
       builder_.assign(pages, read_pages(sequence, round + results_.parts()));
+      // The first round waits here for the queries. In every round, the barrier keeps NVIDIA's compiler from delaying
+      // the loads of the values until the keys' registers are free.
+      builder_.barrier();
       multiply_keys(keys);
       builder_.barrier();
       weigh(softmax, round, seen);
@@ -230,12 +238,11 @@ class DecodingBlock : AttentionWriter {
   }
 
   PrimExpr read_pages(const Dim& sequence, const Dim& round) const {
-    const auto [table, length] = std::pair(access_.block_table, access_.block_table.dim(1));
     std::vector<PrimExpr> pages;
     for (int page = 0; page < plan_.pages; ++page) {
       const Dim block = round * plan_.pages + page;
-      const auto [pointer, position] = kernel_.locate(table, {sequence, block});
-      pages.push_back(builder_.let(loop::load(pointer, position, loop::less(block, length))));
+      const auto [pointer, position] = kernel_.locate(access_.block_table, {sequence, block});
+      pages.push_back(builder_.let(loop::load(pointer, position, loop::less(block, access_.block_table.dim(1)))));
     }
     return as_vector(pages);
   }
@@ -246,21 +253,24 @@ class DecodingBlock : AttentionWriter {
 
   Shape row_index(const Dim& head) const { return {0, first_head_ + head, query_}; }
 
-  void for_each_of_heads(int length, const std::function<void(const Dim& head, const Dim& element)>& body) const {
-    for (int first = 0; first < plan_.heads * length; first += kBlockThreads) {
-      if_below(builder_, thread_ + first, plan_.heads * length, [&](const Dim& number) {
-        const Shape at = split_block(builder_, number, {plan_.heads, length});
+  void for_each_result(const std::function<void(const Dim& head, const Dim& column)>& body) const {
+    for (int first = 0; first < plan_.heads * plan_.width; first += kBlockThreads) {
+      if_below(builder_, thread_ + first, plan_.heads * plan_.width, [&](const Dim& number) {
+        const Shape at = split_block(builder_, number, {plan_.heads, plan_.width});
         body(at[0], at[1]);
       });
     }
   }
 
-  void stage_queries() const {
-    for_each_of_heads(plan_.depth, [&](const Dim& head, const Dim& k) {
-      builder_.store(queries_, head * plan_.depth + k,
-                     Evaluator(kernel_).read(access_.queries, joined(row_index(head), {k})));
-    });
-    builder_.barrier();
+  /// Spare threads repeat the last element. With no branch, these loads overlap those of the range and the pages.
+  std::vector<PrimExpr> load_queries() const {
+    const int count = plan_.heads * plan_.depth;
+    std::vector<PrimExpr> queries;
+    for (int first = 0; first < count; first += kBlockThreads) {
+      const Shape at = split_block(builder_, min(thread_ + first, count - 1), {plan_.heads, plan_.depth});
+      queries.push_back(Evaluator(kernel_).read(access_.queries, joined(row_index(at[0]), {at[1]})));
+    }
+    return queries;
   }
 
   Dim first_key() const { return key_place_[0] * kPagePositions + key_place_[2] * plan_.key_run; }
@@ -274,8 +284,8 @@ class DecodingBlock : AttentionWriter {
     std::vector<PrimExpr> keys;
     for (int first = 0; first < plan_.depth; first += plan_.slices()) {
       const Dim k = key_place_[1] + first;
-      keys.push_back(load_words(keys_, {page, kv_head_, k, key_place_[2] * plan_.key_run}, plan_.key_run,
-                                loop::both(is_seen, loop::in_range(k, plan_.depth))));
+      keys.push_back(load_run(keys_, {page, kv_head_, k, key_place_[2] * plan_.key_run}, plan_.key_run,
+                              loop::both(is_seen, loop::in_range(k, plan_.depth))));
     }
     return keys;
   }
@@ -287,8 +297,8 @@ class DecodingBlock : AttentionWriter {
       const Dim page = clamped_page(lane(pages, number));
       for (int first = 0; first < kPagePositions; first += plan_.strands()) {
         const PrimExpr is_seen = contains(seen, number * kPagePositions + first + strand_);
-        values.push_back(load_words(values_, {page, kv_head_, first + strand_, column_}, plan_.value_run,
-                                    loop::both(has_strand(), is_seen)));
+        values.push_back(load_run(values_, {page, kv_head_, first + strand_, column_}, plan_.value_run,
+                                  loop::both(has_strand(), is_seen)));
       }
     }
     return values;
@@ -296,7 +306,7 @@ class DecodingBlock : AttentionWriter {
 
   PrimExpr has_strand() const { return loop::in_range(strand_, plan_.strands()); }
 
-  PrimExpr load_words(const View& view, const Shape& index, int count, const PrimExpr& reads) const {
+  PrimExpr load_run(const View& view, const Shape& index, int count, const PrimExpr& reads) const {
     return builder_.let(loop::load(view.pointer, run_at(view.at(index), count), builder_.let(reads)), "cached");
   }
 
@@ -357,7 +367,8 @@ class DecodingBlock : AttentionWriter {
         const PrimExpr wide = widened(values[number]);
         for (int head = 0; head < plan_.heads; ++head) {
           const Dim place = head * plan_.positions() + number * plan_.strands() + strand_;
-          builder_.assign(sums_[head], loop::multiply_add(builder_.let(loop::load(weights_, place)), wide, sums_[head]));
+          builder_.assign(sums_[head],
+                          loop::multiply_add(builder_.let(loop::load(weights_, place)), wide, sums_[head]));
         }
       }
     });
@@ -376,7 +387,7 @@ class DecodingBlock : AttentionWriter {
     for (int head = 0; head < plan_.heads; ++head)
       builder_.store(exchanged_, run_at(sum_at(head, strand_, column_), plan_.value_run), sums_[head], has_strand());
     builder_.barrier();
-    for_each_of_heads(plan_.width, [&](const Dim& head, const Dim& column) {
+    for_each_result([&](const Dim& head, const Dim& column) {
       const PrimExpr sum = builder_.mutable_variable(loop::real(0), "sum");
       builder_.for_each("strand", plan_.strands(), [&](const Dim& strand) {
         builder_.assign(sum, sum + loop::load(exchanged_, sum_at(head, strand, column)));
@@ -425,10 +436,12 @@ void generate_decoding_attention(const AttentionAccess& access) {
   const View values = kernel.operand(access.values, Kernel::Need::contiguous_rows);
   const DecodingPlan plan(access);
   const SplitResults results(access, plan);
-  const Shape grid{access.queries.dim(2), access.queries.dim(1) / plan.heads, results.parts()};
-  builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
-    DecodingBlock(access, plan, results, keys, values, split_block(builder, block, grid), thread).generate();
-  });
+  const Shape extents{access.queries.dim(2), access.queries.dim(1) / plan.heads, results.parts(), kBlockThreads, 1, 1};
+  const auto body = [&](const Shape& position) {
+    DecodingBlock(access, plan, results, keys, values, position, position[3]).generate();
+  };
+  const bool is_light = plan.heads == 1 && 2 * plan.pages * bytes_of_page(access) <= kMostRoundBytes;
+  builder.launch(extents, body, {.resident_blocks = is_light ? 2 : 1});
   results.combine();
 }
 

@@ -16,8 +16,8 @@ class ProductsInFloats final : public AttentionProducts {
       : AttentionProducts(access, tile), queries_(shared_floats(std::int64_t{tiling_.rows} * tiling_.query_pitch())) {
     builder_.for_each("round", tiling_.rows * tiling_.depth / tiling_.threads(), [&](const Dim& round) {
       const Shape at = split_block(builder_, round * tiling_.threads() + tile.thread, {tiling_.rows, tiling_.depth});
-      const PrimExpr query = Evaluator(kernel_).read_or(access.queries, joined(tile.index_of(at[0]), {at[1]}),
-                                                        loop::real(0));
+      const PrimExpr query =
+          Evaluator(kernel_).read_or(access.queries, joined(tile.index_of(at[0]), {at[1]}), loop::real(0));
       builder_.store(queries_, at[0] * tiling_.query_pitch() + at[1], query);
     });
   }
@@ -212,7 +212,8 @@ void AttentionProducts::share(const RowRuns& weights) const {
   const int length = tiling_.key_run();
   for (int run = 0; run < std::ssize(weights); ++run) {
     for (int row = 0; row < 2; ++row) {
-      const Dim place = tile_.rows[row] * tiling_.weight_pitch() + (run * AttentionTiling::kTeam + tile_.member) * length;
+      const Dim place =
+          tile_.rows[row] * tiling_.weight_pitch() + (run * AttentionTiling::kTeam + tile_.member) * length;
       builder_.store(tile_.weights, run_at(place, length), of_row(weights[run], row));
     }
   }

@@ -1,6 +1,7 @@
-// Attention for many queries. A block takes some rows of one KV head through their keys a tile at a time, with an online
-// softmax. Keys and values are staged in shared memory, and scores and sums stay in registers. Tiles that no row of the
-// block sees are skipped. Where its rows belong to several sequences, the block takes one sequence after another.
+// Attention for many queries. A block takes some rows of one KV head through their keys a tile at a time, with an
+// online softmax. Keys and values are staged in shared memory, and scores and sums stay in registers. Tiles that no row
+// of the block sees are skipped. Where its rows belong to several sequences, the block takes one sequence after
+// another.
 #include <numeric>
 
 #include "compiler/kernels/gpu/attention_products.h"
@@ -34,7 +35,9 @@ std::vector<AttentionTiling> attention_tilings(const AttentionAccess& access) {
   if (std::max(access.depth().constant(), access.width().constant()) > kLargestHead) return {};
   const Kernel& kernel = access.kernel();
   const Gpu& gpu = kernel.target().gpu;
-  const auto padded = [](const Dim& size) { return static_cast<int>(round_up(size, AttentionTiling::kStep).constant()); };
+  const auto padded = [](const Dim& size) {
+    return static_cast<int>(round_up(size, AttentionTiling::kStep).constant());
+  };
   const int depth = padded(access.depth());
   const int width = padded(access.width());
   const bool on_tensor_cores = access.keys.dtype() == ElementType::f16 && access.values.dtype() == ElementType::f16 &&
@@ -197,8 +200,9 @@ class TiledAttention : AttentionWriter {
     const auto depth = static_cast<int>(access_.depth().constant());
     const auto width = static_cast<int>(access_.width().constant());
     const std::vector<StagedRun> keys =
-        tiling_.is_paged ? fetch({}, access_.keys, depth, tiling_.keys, tiling_.key_pitch(), by_depth)
-                         : fetch(access_.past_keys, access_.keys, tiling_.keys, depth, tiling_.key_pitch(), by_position);
+        tiling_.is_paged
+            ? fetch({}, access_.keys, depth, tiling_.keys, tiling_.key_pitch(), by_depth)
+            : fetch(access_.past_keys, access_.keys, tiling_.keys, depth, tiling_.key_pitch(), by_position);
     const std::vector<StagedRun> values =
         fetch(access_.past_values, access_.values, tiling_.keys, width, tiling_.value_pitch(), by_position);
     const auto publish = [&](const PrimExpr& array, const StagedRun& run) {
@@ -289,12 +293,14 @@ std::string generate_tiled_attention(const AttentionAccess& access) {
   const AttentionTiling& tiling =
       *std::ranges::find(tilings, kernel.choose(kAttentionTileKnob, codes[0], codes), code_of);
   const Shape grid{builder.let_index(ceil_div(access.rows(), tiling.rows)), access.queries.dim(0), access.kv_heads()};
-  builder.launch(product(grid), tiling.threads(), [&](const Dim& block, const Dim& thread) {
+  const auto body = [&](const Dim& block, const Dim& thread) {
     Shape place = split_block(builder, block, grid);
     // The last rows of causal attention see the most keys, so they start first.
     place[0] = known_below(builder, grid[0] - 1 - place[0], grid[0]);
     TiledAttention(access, tiling, place, thread).generate();
-  });
+  };
+  // Unless it is told how few blocks are enough, NVIDIA's compiler spills registers to fit one more.
+  builder.launch(product(grid), tiling.threads(), body, {.resident_blocks = kBlockThreads / tiling.threads()});
   return fmt::format("tiles of {}x{}{}", tiling.rows, tiling.keys, tiling.on_tensor_cores ? " on tensor cores" : "");
 }
 

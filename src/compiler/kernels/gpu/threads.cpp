@@ -95,8 +95,8 @@ Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neigh
       has_warps_(has_warps),
       number_(known_below(builder, neighbours == Neighbours::members ? thread / size : thread % (threads / size),
                           threads / size)),
-      member_(known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (threads / size),
-                          size)) {}
+      member_(
+          known_below(builder, neighbours == Neighbours::members ? thread % size : thread / (threads / size), size)) {}
 
 Dim Team::slot_of(const Dim& member) const {
   return neighbours_ == Neighbours::members ? number_ * size_ + member : member * (threads_ / size_) + number_;
