@@ -91,8 +91,7 @@ class GeneralAttention : AttentionWriter {
   PrimExpr sums_;  ///< In the device's memory, since a row may have any width.
 };
 
-std::string generate_for_many_queries(const AttentionAccess& access) {
-  if (suits_tiled_attention(access)) return generate_tiled_attention(access);
+std::string generate_general_attention(const AttentionAccess& access) {
   loop::Builder& builder = access.kernel().builder();
   const PrimExpr sums = access.kernel().scratch(access.kernel().anchor()->types[0]);
   const Shape grid{access.queries.dim(0), access.kv_heads(), builder.let_index(access.rows())};
@@ -106,13 +105,19 @@ std::string generate_for_many_queries(const AttentionAccess& access) {
 
 std::string generate_attention(Kernel& kernel) {
   const AttentionAccess access(kernel);
-  if (!suits_decoding_attention(access)) return "attention, " + generate_for_many_queries(access);
+  const bool suits_tiles = suits_tiled_attention(access);
+  if (!suits_decoding_attention(access))
+    return "attention, " + (suits_tiles ? generate_tiled_attention(access) : generate_general_attention(access));
+  std::string algorithm = "attention, split over positions";
+  if (!suits_tiles) {
+    generate_decoding_attention(access);
+    return algorithm;
+  }
   const int most = kernel.choose(kDecodedQueriesKnob, 8, {2, 32});
   const PrimExpr are_few = loop::less(access.queries.dim(2), most * access.sequence_count() + 1);
-  std::string algorithm = "attention, split over positions";
   kernel.builder().branch(
       are_few, [&] { generate_decoding_attention(access); },
-      [&] { algorithm += " or " + generate_for_many_queries(access); });
+      [&] { algorithm += " or " + generate_tiled_attention(access); });
   return algorithm;
 }
 

@@ -76,7 +76,7 @@ DecodingPlan::DecodingPlan(const AttentionAccess& access)
   }
   pages = kernel.choose(kRoundPagesKnob, pages, page_counts);
   const std::int64_t head_bytes = std::int64_t{4} * (exchanged() + positions() + depth + 4);
-  const std::int64_t team_bytes = std::int64_t{4} * kBlockThreads;
+  const std::int64_t team_bytes = kernel.target().gpu.has_warps() ? 0 : 4 * kBlockThreads;
   std::vector<int> head_counts;
   for (int count = 1; count <= kBlockThreads / kWarpThreads; ++count) {
     if (access.gqa_group() % count == 0 && count * head_bytes + team_bytes <= kernel.target().gpu.shared_bytes)

@@ -14,11 +14,15 @@ class ProductsInFloats final : public AttentionProducts {
  public:
   ProductsInFloats(const AttentionAccess& access, const AttentionTile& tile)
       : AttentionProducts(access, tile), queries_(shared_floats(std::int64_t{tiling_.rows} * tiling_.query_pitch())) {
-    builder_.for_each("round", tiling_.rows * tiling_.depth / tiling_.threads(), [&](const Dim& round) {
-      const Shape at = split_block(builder_, round * tiling_.threads() + tile.thread, {tiling_.rows, tiling_.depth});
-      const PrimExpr query =
-          Evaluator(kernel_).read_or(access.queries, joined(tile.index_of(at[0]), {at[1]}), loop::real(0));
-      builder_.store(queries_, at[0] * tiling_.query_pitch() + at[1], query);
+    const int runs = tiling_.depth / kFloatsAtOnce;
+    const Lanes lanes{kFloatsAtOnce, kFloatsAtOnce};
+    builder_.for_each("round", tiling_.rows * runs / tiling_.threads(), [&](const Dim& round) {
+      const Shape at = split_block(builder_, round * tiling_.threads() + tile.thread, {tiling_.rows, runs});
+      const Dim k = at[1] * kFloatsAtOnce;
+      const PrimExpr queries =
+          Evaluator(kernel_, lanes)
+              .read_or(access.queries, joined(tile.index_of(at[0]), {k + lanes.lane()}), loop::real(0));
+      builder_.store(queries_, run_at(at[0] * tiling_.query_pitch() + k, kFloatsAtOnce), queries);
     });
   }
 
