@@ -177,8 +177,9 @@ AllowedRange Bounds::range_or_point(Value value, Allowance allowance) {
 
 std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
   const Node& node = value.node();
-  // A write only moves its rows, or rounds them as the reference does.
-  if (node.op == &ops::kWriteRows) return std::nullopt;
+  // A write only moves its rows, or rounds them as the reference does. Its kernel may have computed them, though.
+  if (node.op == &ops::kWriteRows)
+    return range(node.inputs[1], allowance) ? std::optional(of_ends(node, allowance)) : std::nullopt;
   const OpKind kind = node.op->kind;
   if (is_float(value.dtype())) {
     const bool rounds = liberties_.rounds_operands;

@@ -72,6 +72,14 @@ def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_pat
         assert replies[0] == replies[1]
 
 
+def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_path):
+    config, weights, _ = small_models.recorded("llama")
+    folder = small_models.write_folder(tmp_path, config, weights)
+    report = planish("verify", folder, "--target", target).stdout
+    assert "add + reshape + write_rows + write_rows" in report
+    assert "blk.0.attention.keys" in report
+
+
 def test_longrope_changes_its_factors_on_the_device(planish, target, tmp_path):
     config, weights, expected = small_models.recorded("phi3-long")
     planish("compile", small_models.write_folder(tmp_path, config, weights), "--target", target, "-o", "model.so")

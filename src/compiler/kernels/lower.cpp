@@ -49,7 +49,7 @@ std::vector<passes::Group> group_nodes(const Graph& graph, const KernelOptions& 
   std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
   if (options.level < 2) return groups;
   groups = passes::fuse_rows(graph, std::move(groups));
-  return options.target.has_gpu() ? gpu::fuse_around_caches(graph, std::move(groups), options) : groups;
+  return options.target.has_gpu() ? gpu::fuse_around_caches(graph, std::move(groups)) : groups;
 }
 
 bool writes_slots(const Node& node) {

@@ -21,7 +21,7 @@ bool is_view_of_state(Value value) {
   return value.is(ops::kState) || value.is(ops::kWriteRows);
 }
 
-/// True for a node whose result is the same to the bit wherever it is computed, and which may be computed later.
+/// True for a node that may be computed later, and is cheap enough for attention to compute it more than once.
 bool is_movable_arithmetic(const Node* node) {
   return (node->op == &ops::kAdd || node->op == &ops::kSub || node->op == &ops::kMul) &&
          std::ranges::none_of(node->inputs, is_view_of_state);
@@ -73,11 +73,9 @@ bool can_write_together(const Group& first, const Group& second) {
 
 }  // namespace
 
-std::vector<Group> fuse_around_caches(const graph::Graph& graph, std::vector<Group> groups,
-                                      const KernelOptions& options) {
+std::vector<Group> fuse_around_caches(const graph::Graph& graph, std::vector<Group> groups) {
   const auto is_empty = [](const Group& group) { return group.nodes.empty(); };
-  // In low precision a product may join its sum, and `verify` allows a write no error.
-  if (options.precision == ElementType::f32) fuse_operands(graph, groups);
+  fuse_operands(graph, groups);
   std::erase_if(groups, is_empty);
   for (std::size_t i = 1; i < groups.size(); ++i) {
     if (can_write_together(groups[i - 1], groups[i])) move_nodes(groups[i - 1], groups[i]);
