@@ -16,6 +16,7 @@
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/activations.h"
 #include "ir/layers/norms.h"
+#include "support/gpu_attention_cases.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -241,6 +242,7 @@ std::vector<GpuCase> kernel_cases() {
       {"bound_loops", bound_loops},
   };
   std::ranges::copy(weight_cases(), std::back_inserter(cases));
+  std::ranges::move(attention_kernel_cases(), std::back_inserter(cases));
   return cases;
 }
 
