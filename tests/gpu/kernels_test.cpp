@@ -52,7 +52,8 @@ kernels::Tuning other_knobs(const graph::Graph& graph, kernels::KernelOptions op
     for (const kernels::Step& step : program.steps) {
       for (const auto& [name, chosen, values] : step.knobs) {
         if (name.ends_with("tile") != is_tile) continue;
-        options.tuning[step.layer][name] = is_tile ? values[5 * number % values.size()] : values[random.below(std::ssize(values))];
+        options.tuning[step.layer][name] =
+            is_tile ? values[5 * number % values.size()] : values[random.below(std::ssize(values))];
       }
     }
   }
@@ -101,7 +102,8 @@ class Gpus : public OnEachTarget {
 
  private:
   /// Compiles once, and runs with CUDA's stand-in as each of `architectures`.
-  void check(const GpuCase& tried, const Target& target, const std::vector<int>& architectures, std::size_t variant) const {
+  void check(const GpuCase& tried, const Target& target, const std::vector<int>& architectures,
+             std::size_t variant) const {
     const Case made = tried.make(device());
     kernels::KernelOptions chosen{target};
     chosen.exact = tried.is_exact;

@@ -25,7 +25,9 @@ void widen_half(const Instruction& op, Thread& thread) {
 }
 
 void round_to_half(const Instruction& op, Thread& thread) {
-  op.set(thread.operands, 0, planish::f32_to_f16(as_float(op.get(thread.operands, 1))));
+  const float x = as_float(op.get(thread.operands, 1));
+  op.set(thread.operands, 0,
+         op.name.find("bf16") == std::string::npos ? planish::f32_to_f16(x) : planish::f32_to_bf16(x));
 }
 
 /// dp4a.atype.btype d, a, b, c
@@ -159,6 +161,7 @@ constexpr auto kEmulations = std::to_array<Emulation>({
     {"", do_nothing},
     {"cvt.f32.f16", widen_half},
     {"cvt.rn.f16.f32", round_to_half},
+    {"cvt.rn.bf16.f32", round_to_half},
     {"dp4a.[su]32.[su]32", dot_of_bytes},
     {"prmt.b32", permute_bytes},
     {"prefetch.global.L2", prefetch},

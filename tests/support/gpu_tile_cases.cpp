@@ -10,7 +10,8 @@ using graph::Window;
 
 void aligned_products(Case& made, ElementType dtype) {
   const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool is_transposed) {
-    return is_transposed ? ops::transpose(made.input({columns, rows}, dtype), {1, 0}) : made.input({rows, columns}, dtype);
+    return is_transposed ? ops::transpose(made.input({columns, rows}, dtype), {1, 0})
+                         : made.input({rows, columns}, dtype);
   };
   // More chunks than stages, and tiles that reach beyond every edge.
   made.output(ops::matmul(matrix(136, 328, false), matrix(328, 264, false)));

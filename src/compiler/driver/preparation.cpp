@@ -109,7 +109,8 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
     {"narrow_operands",
      [](const graph::Graph& graph, const Options& options) {
        const std::string vendor = ops::vendor_of_products(options.code.target.gpu.kind);
-       return passes::narrow_operands(graph, {options.code.precision, !routes_products(options) || ops::multiplies_halves(vendor)});
+       return passes::narrow_operands(
+           graph, {options.code.precision, !routes_products(options) || ops::multiplies_halves(vendor)});
      },
      narrows_operands},
     // Last, since no pass can see into the call.

@@ -52,14 +52,6 @@ constexpr Knob<int> kEighthsOfL2Knob{"eighths_of_l2"};
 constexpr Knob<int> kQueryBlockKnob{"block"};
 /// The output rows that a depthwise convolution takes at a time.
 constexpr Knob<int> kDepthwiseRowsKnob{"rows"};
-/// The tile of a GPU's block, and how its threads share it. gpu/tiling.h has the code.
-constexpr Knob<int> kBlockTileKnob{"block_tile"};
-/// How many chunks of K a GPU's block holds in shared memory.
-constexpr Knob<int> kStagesKnob{"stages"};
-/// The threads of a GPU that share one row of a matrix-vector product.
-constexpr Knob<int> kTeamKnob{"team"};
-/// The rows of such a product that those threads take together.
-constexpr Knob<int> kTeamRowsKnob{"team_rows"};
 
 /// The code of each knob that is set, by the knob's name.
 using KnobSettings = std::map<std::string, int>;

@@ -124,7 +124,7 @@ bool is_vendor_product(const graph::Node& node);
 /// The name of the library that multiplies matrices on `device`.
 std::string vendor_of_products(DeviceKind device);
 /// As `cblas_matmul` and `dnnl_conv2d`, for a GPU's libraries: products by cublas, clblast or mps, and convolutions by
-/// cudnn or mps.
+/// cudnn, clblast or mps.
 Value gpu_matmul(const std::string& vendor, Value a, Value b, bool transpose_a = false, bool transpose_b = false);
 Value gpu_conv2d(const std::string& vendor, Value x, Value weights, const Window& window);
 

@@ -57,8 +57,9 @@ PrimExpr convert(Builder& builder, const PrimExpr& value, ElementType to) {
   if (is_half(from)) return convert(builder, widen(builder, value), to);
   if (!is_half(to)) return cast(value, to);
   const bool fits_f32 = from == ElementType::f32 || size_of(from) <= 2;
-  if (builder.is_in_launch() && to == ElementType::f16 && fits_f32)
-    return intrinsic("f16_of_f32", {to, value.lanes()}, {cast(value, ElementType::f32)});
+  if (builder.is_in_launch() && fits_f32)
+    return intrinsic(to == ElementType::f16 ? "f16_of_f32" : "bf16_of_f32", {to, value.lanes()},
+                     {cast(value, ElementType::f32)});
   const PrimExpr bits = builder.let(fits_f32 ? reinterpret(cast(value, ElementType::f32), ElementType::u32)
                                              : round_to_odd_bits(builder, builder.let(cast(value, ElementType::f64))));
   const PrimExpr magnitude = builder.let(bits & word(kMagnitude));

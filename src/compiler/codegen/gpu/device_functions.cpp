@@ -27,6 +27,10 @@ constexpr std::string_view kFourChoices = R"(
   for (int i = 0; i < 4; ++i, choices >>= 4) bytes |= ((choices & 4 ? high : low) >> 8 * (choices & 3) & 255) << 8 * i;
   return bytes;)";
 
+constexpr std::string_view kRoundToBf16 = R"(
+  const u32 bits = bits_of_f32(x);
+  return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;)";
+
 constexpr std::string_view kFragments =
     "f32& c0, f32& c1, f32& c2, f32& c3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1";
 
@@ -41,6 +45,16 @@ constexpr auto kFunctions = std::to_array<DeviceFunction>({
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
   return y;)",
      "\n  u16 y;\n  vstore_half_rte(x, 0, (__private half*)&y);\n  return y;", "\n  return as_type<u16>((half)x);"},
+    {"bf16_of_f32", "u16", "f32 x", R"(
+#if __CUDA_ARCH__ >= 800
+  u16 y;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));
+  return y;
+#else
+  const u32 bits = bits_of_f32(x);
+  return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+#endif)",
+     kRoundToBf16, kRoundToBf16},
     {"dot_of_bytes", "i32", "i32 a, i32 b, i32 sum", R"(
 #if __CUDA_ARCH__ >= 610
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

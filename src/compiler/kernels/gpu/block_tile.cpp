@@ -52,7 +52,8 @@ class TileWriter : KernelWriter {
         sums_layout_(kernel.target().gpu, tile),
         memory_(allocate()),
         left_(kernel, thread, tile.left, layout_of(tile, true), memory_, tile.first_row, tile.depth),
-        right_(kernel, thread, tile.right, layout_of(tile, false), left_.memory_of(stages_), tile.first_column, tile.depth),
+        right_(kernel, thread, tile.right, layout_of(tile, false), left_.memory_of(stages_), tile.first_column,
+               tile.depth),
         sums_(TileSums::make(kernel, thread, tile.tiling, tile.dtype)) {}
 
   void multiply() const {
@@ -100,12 +101,13 @@ class TileWriter : KernelWriter {
         const PrimExpr is_in_band = loop::in_range(row, min(layout.band, tile_.tiling.rows() - top));
         builder_.branch(is_in_band, [&] {
           if_below(builder_, tile_.first_row + top + row, tile_.left.count, [&](const Dim& result_row) {
-            if_below(builder_, tile_.first_column / width + vector, tile_.right.count / width, [&](const Dim& result_vector) {
-              PrimExpr total = builder_.let(loop::load(memory, layout.at(0, row, vector * width, width)));
-              for (int slice = 1; slice < layout.slices; ++slice)
-                total = builder_.let(total + loop::load(memory, layout.at(slice, row, vector * width, width)));
-              drain(result_row, result_vector * width, total);
-            });
+            if_below(builder_, tile_.first_column / width + vector, tile_.right.count / width,
+                     [&](const Dim& result_vector) {
+                       PrimExpr total = builder_.let(loop::load(memory, layout.at(0, row, vector * width, width)));
+                       for (int slice = 1; slice < layout.slices; ++slice)
+                         total = builder_.let(total + loop::load(memory, layout.at(slice, row, vector * width, width)));
+                       drain(result_row, result_vector * width, total);
+                     });
           });
         });
       });

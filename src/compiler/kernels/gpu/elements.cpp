@@ -55,7 +55,8 @@ void store_vector(Evaluator& evaluator, Shape index, const Lanes& lanes) {
 std::string generate_elements(Kernel& kernel) {
   const Shape& shape = kernel.result().shape();
   const bool is_plain = shape.empty() || kernel.options().level < 2;
-  const int width = is_plain ? 1 : width_that_fills(kernel, shape, probe_width(kernel, shape, shape.back(), store_vector));
+  const int width =
+      is_plain ? 1 : width_that_fills(kernel, shape, probe_width(kernel, shape, shape.back(), store_vector));
   for_each_vector_of(kernel.builder(), shape, width, {}, [&](Shape index) {
     const Lanes lanes{width, width};
     Evaluator evaluator(kernel, lanes);
@@ -71,22 +72,22 @@ int epilogue_width(Kernel& kernel, const Dim& extent) {
   });
 }
 
-SplitResults::SplitResults(Kernel& kernel, const Dim& count, ElementType dtype)
+PartialResults::PartialResults(Kernel& kernel, const Dim& count, ElementType dtype)
     : KernelWriter(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
   if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
 }
 
-void SplitResults::finish(const Shape& index, const PrimExpr& values) const {
+void PartialResults::finish(const Shape& index, const PrimExpr& values) const {
   const PrimExpr rounded = builder_.let(loop::convert(builder_, values, kernel_.anchor()->output().dtype()));
   Evaluator(kernel_).finish_anchor(index, rounded, {values.lanes(), values.lanes()});
 }
 
-PrimExpr SplitResults::place_of(const Dim& part, const Shape& index, int lanes) const {
+PrimExpr PartialResults::place_of(const Dim& part, const Shape& index, int lanes) const {
   const Dim first = part * product(shape_) + dot(index, dense_strides(shape_));
   return lanes > 1 ? loop::ramp(first, 1, lanes) : PrimExpr(first);
 }
 
-void SplitResults::deliver(const Dim& part, const Shape& index, const PrimExpr& values) const {
+void PartialResults::deliver(const Dim& part, const Shape& index, const PrimExpr& values) const {
   if (memory_) {
     builder_.store(memory_, place_of(part, index, values.lanes()), values);
   } else {
@@ -94,14 +95,15 @@ void SplitResults::deliver(const Dim& part, const Shape& index, const PrimExpr& 
   }
 }
 
-void SplitResults::combine(graph::Reduction kind, loop::LaunchTraits traits) const {
+void PartialResults::combine(graph::Reduction kind, loop::LaunchTraits traits) const {
   if (!memory_) return;
   const Dim count = builder_.let_index(count_, "parts");
   const int width = width_that_fills(kernel_, shape_, epilogue_width(kernel_, shape_.back()));
   for_each_vector_of(builder_, shape_, width, traits, [&](const Shape& index) {
     const PrimExpr total = builder_.mutable_variable(loop::load(memory_, place_of(0, index, width)), "total");
     builder_.for_range("part", 1, count, [&](const Dim& part) {
-      builder_.assign(total, graph::combine(kind, total, builder_.let(loop::load(memory_, place_of(part, index, width)))));
+      builder_.assign(total,
+                      graph::combine(kind, total, builder_.let(loop::load(memory_, place_of(part, index, width)))));
     });
     finish(index, total);
   });

@@ -13,9 +13,9 @@ int epilogue_width(Kernel& kernel, const Dim& extent);
 
 /// A result of which several blocks each compute a part, as in split-K. A second launch combines the parts in a fixed
 /// order, and applies the epilogue. With one part, the epilogue follows at once.
-class SplitResults : KernelWriter {
+class PartialResults : KernelWriter {
  public:
-  SplitResults(Kernel& kernel, const Dim& count, ElementType dtype);
+  PartialResults(Kernel& kernel, const Dim& count, ElementType dtype);
 
   /// `values` are those at `index` and after it on the last axis.
   void deliver(const Dim& part, const Shape& index, const loop::PrimExpr& values) const;

@@ -5,7 +5,7 @@
 #include "compiler/kernels/gpu/block_tile.h"
 #include "compiler/kernels/gpu/elements.h"
 #include "compiler/kernels/gpu/generators.h"
-#include "ir/graph/stored_weights.h"
+#include "ir/graph/ops.h"
 
 namespace planish::kernels::gpu {
 namespace {
@@ -40,21 +40,17 @@ TileOperand rows_of_matmul(Kernel& kernel, const ProductAxes& axes, const Dim& g
 
 GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
   const ProductAxes axes(node);
-  // Stored weights are [N, K].
-  const bool is_stored = ops::reads_stored_weights(node);
-  const Value right = is_stored ? stored_matrix(kernel) : node.inputs[1];
+  const Value right = node.inputs[1];
   const auto columns_of = [=, &kernel](const Dim& group) {
     const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
     const Shape matrix = batch.empty() ? Shape(right.rank() - 2, 0) : batch;
-    const bool along_depth = is_stored || !is_contiguous(kernel, right, -1);
+    const bool along_depth = !is_contiguous(kernel, right, -1);
     TileOperand columns{.count = axes.columns,
                         .runs_along_depth = along_depth,
                         .locate = as_located,
                         .value = right,
-                        .axis = right.rank() - (along_depth == is_stored ? 1 : 2),
-                        .index = [=](const Shape& column, const Dim& k) {
-                          return joined(matrix, is_stored ? Shape{column[0], k} : Shape{k, column[0]});
-                        }};
+                        .axis = right.rank() - (along_depth ? 2 : 1),
+                        .index = [=](const Shape& column, const Dim& k) { return joined(matrix, {k, column[0]}); }};
     find_run(kernel, columns, right.dim(columns.axis));
     return columns;
   };
@@ -96,11 +92,13 @@ GpuProduct describe_conv(Kernel& kernel, const Node& node) {
   return {axes, x.dtype(), product(taps), patches_of, filters_of};
 }
 
-void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, const Dim& parts, loop::LaunchTraits traits) {
+void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, const Dim& parts,
+                  loop::LaunchTraits traits) {
   loop::Builder& builder = kernel.builder();
-  const SplitResults results(kernel, parts, accumulator_type(of.dtype));
+  const PartialResults results(kernel, parts, accumulator_type(of.dtype));
   const int width = std::min(epilogue_width(kernel, of.axes.columns), tiling.columns());
-  Shape grid{parts, of.axes.groups(), ceil_div(of.axes.rows(), tiling.rows()), ceil_div(of.axes.columns, tiling.columns())};
+  Shape grid{parts, of.axes.groups(), ceil_div(of.axes.rows(), tiling.rows()),
+             ceil_div(of.axes.columns, tiling.columns())};
   // The runtime refuses a larger grid anyway, and the bound lets a block compute its position in 32 bits.
   for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
   const Dim chunks = ceil_div(of.depth, tiling.depth);
@@ -108,9 +106,16 @@ void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, co
   const bool late = kernel.choose(Knob<bool>{"late"}, true, {false});
   const auto run = [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
-    const BlockTile tile{tiling, of.dtype, of.depth, of.left(place[1]), of.right(place[1]), place[2] * tiling.rows(),
-                         place[3] * tiling.columns(), place[0] * each,
-                         builder.let_index(min(each, chunks - place[0] * each), "chunks"), late};
+    const BlockTile tile{tiling,
+                         of.dtype,
+                         of.depth,
+                         of.left(place[1]),
+                         of.right(place[1]),
+                         place[2] * tiling.rows(),
+                         place[3] * tiling.columns(),
+                         place[0] * each,
+                         builder.let_index(min(each, chunks - place[0] * each), "chunks"),
+                         late};
     multiply_tile(kernel, thread, tile, width, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sums) {
       results.deliver(place[0], of.axes.result_index(place[1], row, column), sums);
     });
@@ -152,13 +157,15 @@ std::string generate_product(Kernel& kernel) {
 std::string generate_product(Kernel& kernel, const ComputedColumns& columns) {
   const ProductAxes axes(*kernel.anchor());
   const Dim depth = kernel.anchor()->inputs[0].dim(-1);
-  TileOperand right{.count = axes.columns, .runs_along_depth = true, .run = widest_run(ElementType::f16), .locate = as_located};
+  TileOperand right{
+      .count = axes.columns, .runs_along_depth = true, .run = widest_run(ElementType::f16), .locate = as_located};
   while (depth % right.run != 0) right.run /= 2;
   right.compute = [&](Evaluator& evaluator, const Shape& column, const Dim& k, int count) {
     return columns.read(evaluator, column[0], k, count);
   };
-  return generate_tiles(kernel, {axes, columns.dtype, depth, [&](const Dim& group) { return rows_of_matmul(kernel, axes, group); },
-                                 [&](const Dim& /*group*/) { return right; }});
+  return generate_tiles(
+      kernel, {axes, columns.dtype, depth, [&](const Dim& group) { return rows_of_matmul(kernel, axes, group); },
+               [&](const Dim& /*group*/) { return right; }});
 }
 
 }  // namespace planish::kernels::gpu

@@ -1,6 +1,7 @@
 // A team of threads for each result, and several blocks too if the results are few.
 #include <bit>
 
+#include "compiler/kernels/gpu/elements.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/threads.h"
 

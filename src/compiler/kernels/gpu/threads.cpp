@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "compiler/kernels/gpu/instructions.h"
-#include "ir/loop/convert.h"
 
 namespace planish::kernels::gpu {
 
@@ -48,37 +47,6 @@ bool is_contiguous(Kernel& kernel, graph::Value value, int axis) {
   const Dim first = kernel.locate(value, index).second;
   index[axis < 0 ? axis + value.rank() : axis] = 1;
   return kernel.locate(value, index).second - first == 1;
-}
-
-PartialResults::PartialResults(Kernel& kernel, const Dim& count, ElementType dtype)
-    : KernelWriter(kernel), count_(count), shape_(kernel.anchor()->output().shape()) {
-  if (count != 1) memory_ = kernel.scratch(graph::TensorType{dtype, {count, product(shape_)}});
-}
-
-void PartialResults::finish(const Shape& index, const PrimExpr& value) const {
-  const PrimExpr rounded = builder_.let(loop::convert(builder_, value, kernel_.anchor()->output().dtype()));
-  Evaluator(kernel_).finish_anchor(index, rounded, {});
-}
-
-void PartialResults::deliver(const Dim& part, const Shape& index, const PrimExpr& value) const {
-  if (memory_) {
-    builder_.store(memory_, part * product(shape_) + dot(index, dense_strides(shape_)), value);
-  } else {
-    finish(index, value);
-  }
-}
-
-void PartialResults::combine(graph::Reduction kind) const {
-  if (!memory_) return;
-  const Dim count = builder_.let_index(count_, "parts");
-  for_each_element(builder_, shape_, [&](const Shape& index) {
-    const Dim position = builder_.let_index(dot(index, dense_strides(shape_)));
-    const PrimExpr total = builder_.mutable_variable(loop::load(memory_, position), "total");
-    builder_.for_range("part", 1, count, [&](const Dim& part) {
-      builder_.assign(total, graph::combine(kind, total, loop::load(memory_, part * product(shape_) + position)));
-    });
-    finish(index, total);
-  });
 }
 
 Team::Team(loop::Builder& builder, const Dim& thread, int size, Neighbours neighbours)

@@ -23,24 +23,6 @@ void for_each_element(loop::Builder& builder, const Shape& shape, const std::fun
 /// True if neighbours on `axis` of a stored value, or of a view of one, are neighbours in memory.
 bool is_contiguous(Kernel& kernel, graph::Value value, int axis);
 
-/// A result of which several blocks each compute a part, as in split-K. A second launch combines the parts in a fixed
-/// order, and applies the epilogue. With one part, the epilogue follows at once.
-class PartialResults : KernelWriter {
- public:
-  PartialResults(Kernel& kernel, const Dim& count, ElementType dtype);
-
-  void deliver(const Dim& part, const Shape& index, const loop::PrimExpr& value) const;
-  /// Emits the second launch. Call it after the launch that delivers the parts.
-  void combine(graph::Reduction kind) const;
-
- private:
-  void finish(const Shape& index, const loop::PrimExpr& value) const;
-
-  Dim count_;
-  Shape shape_;
-  loop::PrimExpr memory_;
-};
-
 /// Divides the threads of a block into teams, each of which works on one row or one result. `size` is a power of two.
 class Team {
  public:

@@ -36,7 +36,8 @@ loop::Type held_type(loop::Type type) {
 
 void find_run(Kernel& kernel, TileOperand& operand, const Dim& extent) {
   operand.run = widest_run(ElementType::f16);
-  while (operand.run > 1 && !(extent % operand.run == 0 && has_runs_of(kernel, operand.value, operand.axis, operand.run)))
+  while (operand.run > 1 &&
+         !(extent % operand.run == 0 && has_runs_of(kernel, operand.value, operand.axis, operand.run)))
     operand.run /= 2;
 }
 
@@ -86,7 +87,8 @@ StagedOperand::StagedOperand(Kernel& kernel, const Dim& thread, const TileOperan
       share.places.push_back(layout.at(builder_, outer + (along_depth ? 0 : i), share.k + (along_depth ? i : 0)));
     // Outer indices beyond the edge repeat the last ones, so they need no test.
     const int step = along_depth ? 1 : run_;
-    share.located = operand.locate(builder_.let_index(min((first + outer) / step, operand.count / step - 1), "line") * step);
+    share.located =
+        operand.locate(builder_.let_index(min((first + outer) / step, operand.count / step - 1), "line") * step);
     if (!is_copied_) share.held = builder_.mutable_variable(loop::literal(held_type(read_type_), 0), "next");
     shares_.push_back(std::move(share));
   }
@@ -135,7 +137,8 @@ void StagedOperand::finish(const Dim& stage) const {
   if (is_copied_) return;
   for (const Share& share : shares_) {
     builder_.branch(share.is_real, [&] {
-      const PrimExpr numbers = builder_.let(loop::convert(builder_, loop::bit_cast(share.held, read_type_), layout_.dtype));
+      const PrimExpr numbers =
+          builder_.let(loop::convert(builder_, loop::bit_cast(share.held, read_type_), layout_.dtype));
       if (std::ssize(share.places) < run_) {
         builder_.store(memory_of(stage), loop::ramp(share.places[0], 1, run_), numbers);
         return;

@@ -15,7 +15,8 @@ PrimExpr lanes_of(const PrimExpr& vector, int first, int count) {
 class OwnedSums : public TileSums, protected KernelWriter {
  protected:
   OwnedSums(Kernel& kernel, const Dim& thread, const Tiling& tiling) : KernelWriter(kernel), tiling_(tiling) {
-    const Shape place = split_block(builder_, thread / tiling.owner_threads(), {tiling.slices(), tiling.down, tiling.across});
+    const Shape place =
+        split_block(builder_, thread / tiling.owner_threads(), {tiling.slices(), tiling.down, tiling.across});
     slice = place[0];
     down_ = place[1];
     across_ = place[2];
@@ -93,7 +94,8 @@ class WarpSums final : public OwnedSums {
   void add(const StagedOperand& left, const StagedOperand& right, const Dim& stage) const override {
     const auto read = [&](const StagedOperand& from, const Dim& outer, const Dim& k) {
       const StagedLayout& layout = from.layout();
-      const Dim row = layout.along_depth ? layout.at(builder_, outer + lane_[2], k) : layout.at(builder_, outer, k + lane_[2]);
+      const Dim row =
+          layout.along_depth ? layout.at(builder_, outer + lane_[2], k) : layout.at(builder_, outer, k + lane_[2]);
       return load_fragments(builder_, loop::address(from.memory_of(stage), row), !layout.along_depth);
     };
     builder_.for_each("k", tiling_.depth / tiling_.slices() / instruction_.k, [&](const Dim& step) {
@@ -126,7 +128,8 @@ class GroupSums final : public OwnedSums {
       : OwnedSums(kernel, thread, tiling),
         instruction_(instruction),
         sums_(new_sums(instruction.accumulator, instruction.m * tiling.own_columns / tiling.owner_threads())) {
-    add_fragment_pieces(thread, down_ * tiling.own_rows + thread / kWarpThreads % 4 * 16, across_ * tiling.own_columns, sums_);
+    add_fragment_pieces(thread, down_ * tiling.own_rows + thread / kWarpThreads % 4 * 16, across_ * tiling.own_columns,
+                        sums_);
     hold();
   }
 
@@ -135,8 +138,10 @@ class GroupSums final : public OwnedSums {
                                          !left.layout().along_depth, !right.layout().along_depth);
     builder_.call_on_device({"begin_group_products"});
     for (int k = 0; k < tiling_.depth; k += instruction_.k) {
-      builder_.call_on_device({name, {sums_}, {describe(left, stage, down_ * tiling_.own_rows, k),
-                                               describe(right, stage, across_ * tiling_.own_columns, k)}});
+      builder_.call_on_device({name,
+                               {sums_},
+                               {describe(left, stage, down_ * tiling_.own_rows, k),
+                                describe(right, stage, across_ * tiling_.own_columns, k)}});
     }
     builder_.call_on_device({"commit_group_products"});
   }
@@ -153,14 +158,16 @@ class GroupSums final : public OwnedSums {
     constexpr int kLine = 64;
     const bool along_depth = operand.layout().along_depth;
     const auto number = [](int bytes) { return loop::integer_literal({ElementType::u32}, bytes); };
-    const PrimExpr start = loop::address(operand.memory_of(stage), outer * tiling_.depth + (along_depth ? k : k * kLine));
+    const PrimExpr start =
+        loop::address(operand.memory_of(stage), outer * tiling_.depth + (along_depth ? k : k * kLine));
     return loop::intrinsic("describe_matrix", {ElementType::u64},
                            {start, number(along_depth ? 16 : 2 * kLine * tiling_.depth), number(1024)});
   }
 
   /// The compiler does not know that the sums change in the background, and must not move their uses across this.
   void hold() const {
-    for (int lane = 0; lane < sums_.lanes(); ++lane) builder_.call_on_device({"hold_in_register", {}, {lanes_of(sums_, lane, 1)}});
+    for (int lane = 0; lane < sums_.lanes(); ++lane)
+      builder_.call_on_device({"hold_in_register", {}, {lanes_of(sums_, lane, 1)}});
   }
 
   const MultiplyInstruction& instruction_;
@@ -169,7 +176,8 @@ class GroupSums final : public OwnedSums {
 
 }  // namespace
 
-std::unique_ptr<TileSums> TileSums::make(Kernel& kernel, const Dim& thread, const Tiling& tiling, ElementType operands) {
+std::unique_ptr<TileSums> TileSums::make(Kernel& kernel, const Dim& thread, const Tiling& tiling,
+                                         ElementType operands) {
   const Gpu& gpu = kernel.target().gpu;
   if (tiling.owner == Tiling::Owner::thread)
     return std::make_unique<ThreadSums>(kernel, thread, tiling, accumulator_type(operands));

@@ -10,16 +10,19 @@ namespace {
 
 using enum Tiling::Owner;
 
+constexpr Knob<int> kBlockTileKnob{"block_tile"};
+constexpr Knob<int> kStagesKnob{"stages"};
 constexpr Knob<int> kHopperTileKnob{"hopper_tile"};
 constexpr int kMostParts = 32;
 
 int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); }
 
-/// In decimal digits: the owner, the logarithms of the depth, of `down`, of `across` and of the own columns, and then two
-/// for the own rows.
+/// In decimal digits: the owner, the logarithms of the depth, of `down`, of `across` and of the own columns, and then
+/// two for the own rows.
 int code_of(const Tiling& tiling) {
   int code = static_cast<int>(tiling.owner) + 1;
-  for (const int power : {tiling.depth, tiling.down, tiling.across, tiling.own_columns}) code = 10 * code + log2_of(power);
+  for (const int power : {tiling.depth, tiling.down, tiling.across, tiling.own_columns})
+    code = 10 * code + log2_of(power);
   return 100 * code + tiling.own_rows;
 }
 
@@ -28,8 +31,10 @@ std::int64_t stage_bytes(const Tiling& tiling, ElementType operands) {
   const ElementType staged = staged_type(tiling, operands);
   const int padding = tiling.owner == group ? 0 : widest_run(staged);
   const auto elements = [&](int outer) { return outer * tiling.depth + padding * std::max(outer, tiling.depth); };
-  if (tiling.owner != thread) return std::int64_t{elements(tiling.rows()) + elements(tiling.columns())} * size_of(staged);
-  return std::int64_t{tiling.rows() * (tiling.depth + padding) + tiling.depth * (tiling.columns() + padding)} * size_of(staged);
+  if (tiling.owner != thread)
+    return std::int64_t{elements(tiling.rows()) + elements(tiling.columns())} * size_of(staged);
+  return std::int64_t{tiling.rows() * (tiling.depth + padding) + tiling.depth * (tiling.columns() + padding)} *
+         size_of(staged);
 }
 
 std::vector<Tiling> tilings_of_threads(ElementType operands) {
@@ -102,7 +107,8 @@ class TilingModel {
   }
 
   double cycles(const TilePlan& plan) const {
-    return plan.on_hopper ? cycles(*plan.on_hopper, 1) : cycles(plan.tiling, plan.parts == 1 ? 1 : std::max(ranked_parts(plan.tiling)[0], 2));
+    return plan.on_hopper ? cycles(*plan.on_hopper, 1)
+                          : cycles(plan.tiling, plan.parts == 1 ? 1 : std::max(ranked_parts(plan.tiling)[0], 2));
   }
 
   /// The counts of parts that leave none empty, from the fastest on.
@@ -110,7 +116,8 @@ class TilingModel {
     const std::int64_t chunks = ceil_div(depth_, tiling.depth);
     std::vector<int> counts{1};
     for (int parts = 2; parts <= kMostParts && tiling.owner != group; ++parts) {
-      if (ceil_div(chunks, ceil_div(chunks, parts)) == parts && count_tiles(tiling) * parts <= std::int64_t{3} * gpu_.units)
+      if (ceil_div(chunks, ceil_div(chunks, parts)) == parts &&
+          count_tiles(tiling) * parts <= std::int64_t{3} * gpu_.units)
         counts.push_back(parts);
     }
     std::ranges::sort(counts, {}, [&](int parts) { return std::pair(cycles(tiling, parts), parts); });
@@ -123,7 +130,8 @@ class TilingModel {
     for (Tiling tiling : tilings) {
       const std::int64_t room = most_shared_bytes(gpu_, tiling) / stage_bytes(tiling, sizes_.dtype);
       tiling.stages = static_cast<int>(std::min<std::int64_t>(room, gpu_.kind == DeviceKind::cuda ? 4 : 2));
-      if (tiling.stages >= 2 && fits_registers(tiling)) costs.emplace_back(cycles(tiling, ranked_parts(tiling)[0]), tiling);
+      if (tiling.stages >= 2 && fits_registers(tiling))
+        costs.emplace_back(cycles(tiling, ranked_parts(tiling)[0]), tiling);
     }
     std::ranges::sort(costs, {}, [](const auto& cost) { return std::pair(cost.first, code_of(cost.second)); });
     std::vector<Tiling> sorted;
