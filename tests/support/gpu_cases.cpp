@@ -73,6 +73,15 @@ void convolutions(Case& made) {
   made.output(ops::pool(Reduction::max, x, Window::square(2, 3, 2, 1)));
 }
 
+/// So many elements that each thread takes a vector of them, unless it would have to gather.
+void wide_elements(Case& made) {
+  const Value x = made.input({1, 66, 64, 16});
+  made.output(ops::pool(Reduction::max, ops::relu(x) + made.weight({16}), Window::square(2, 3, 1, 1)));
+  made.output(ops::cast(x * 3, ElementType::f16));
+  made.output(ops::less(ops::transpose(x, {0, 3, 1, 2}), 0));
+  made.output(ops::cast(ops::slice(made.input({4200, 19}), 1, 1, 16) * 9, ElementType::i64));
+}
+
 void reductions(Case& made) {
   const Value x = made.input({3, 41, 70});
   for (const Extents& axes : {Extents{2}, {1}, {0, 2}, {0}}) made.output(ops::sum(x, axes));
@@ -228,6 +237,7 @@ std::vector<GpuCase> kernel_cases() {
       {"f16_products", portable<half_products<ElementType::f16>>, 0x1p-10},
       {"bf16_products", portable<half_products<ElementType::bf16>>, 0x1p-7},
       {"convolutions", portable<convolutions>},
+      {"wide_elements", portable<wide_elements>, 1e-5, {"a thread for"}},
       {"reductions", portable<reductions>, 1e-5, {"teams of"}},
       {"short_encoder", portable<encoder<7>>, 1e-5, {"attention", "rows"}},
       {"long_encoder", portable<encoder<70>>},

@@ -61,12 +61,12 @@ DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu) {
     code.is_replayable = code.is_replayable && is_replayable(body);
     for (const kernels::Step& step : body.programs[0].steps) labels.emplace(step.kernel, step.label);
   }
-  for (codegen::DeviceKernel& kernel : outlined) {
-    kernel.label = labels.at(kernel.label);
+  for (codegen::DeviceKernel& kernel : outlined) kernel.label = labels.at(kernel.label);
+  const std::string source = codegen::print_source(outlined, gpu);
+  for (const codegen::DeviceKernel& kernel : outlined) {
     code.kernels.push_back({kernel.name, kernel.buffers.size(), kernel.numbers.size(),
                             codegen::SharedLayout(kernel.launch).dynamic_bytes(), kernel.launch.traits.devices});
   }
-  const std::string source = codegen::print_source(outlined, gpu);
   dump(fmt::format("kernels.{}", codegen::dialect_of(gpu.kind).extension), [&] { return std::string(source); });
   code.images =
       gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}} : compile_cuda(source, gpu.architectures);

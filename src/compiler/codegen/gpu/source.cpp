@@ -1,5 +1,7 @@
 #include "compiler/codegen/gpu/source.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/codegen/gpu/device_functions.h"
@@ -100,7 +102,11 @@ class KernelPrinter {
       parameters.push_back(fmt::format("i64 {}_offset", name));
       openings.push_back(fmt::format("{0} = ({1})(({2}u8*){0} + {0}_offset);", name, type, qualifiers));
     }
-    for (const std::string& number : kernel.numbers) add("i64", define(number));
+    for (const std::string& number : kernel.numbers) {
+      // Kernels that differ only in the names of the model's sizes then have one text.
+      exprs_.variables[number] = {{exprs_.fresh_name("size")}};
+      add("i64", exprs_.variables[number].lanes[0]);
+    }
     text += '\n';
     if (dialect_.passing == structure) {
       text += fmt::format("struct {}_arguments {{ {}; }};\n", kernel.name, join(parameters, "; "));
@@ -263,13 +269,18 @@ void check_shared_memory(const DeviceKernel& kernel, const Gpu& gpu) {
 
 }  // namespace
 
-std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gpu) {
+std::string print_source(std::vector<DeviceKernel>& kernels, const Gpu& gpu) {
   const Dialect& dialect = dialect_of(gpu.kind);
   std::string text;
   bool uses_doubles = false;
   std::set<std::string> functions;
-  for (const DeviceKernel& kernel : kernels) {
+  std::map<std::string, std::string> names;
+  for (DeviceKernel& kernel : kernels) {
     check_shared_memory(kernel, gpu);
+    const std::string own_name = std::exchange(kernel.name, "unnamed");
+    const auto [first, is_new] = names.emplace(KernelPrinter(dialect, kernel).text, own_name);
+    kernel.name = first->second;
+    if (!is_new) continue;
     const KernelPrinter printed(dialect, kernel);
     if (printed.uses_doubles() && !gpu.has_doubles) {
       throw UserError("'{}' computes in f64, which {} lacks; use f32, pin the sizes, or choose another target",
@@ -279,10 +290,8 @@ std::string print_source(const std::vector<DeviceKernel>& kernels, const Gpu& gp
     functions.insert(printed.device_functions().begin(), printed.device_functions().end());
     text += printed.text;
   }
-  return fmt::format(
-      "{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "",
-
-      join(functions, "", [&](const std::string& name) { return define_device_function(name, gpu.kind); }), text);
+  const auto definition = [&](const std::string& name) { return define_device_function(name, gpu.kind); };
+  return fmt::format("{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "", join(functions, "", definition), text);
 }
 
 }  // namespace planish::codegen

@@ -126,8 +126,11 @@ void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, co
 
 std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
   using enum loop::LaunchTraits::Devices;
+  const TileOperand left = of.left(0);
+  const TileOperand right = of.right(0);
+  const bool are_copied = suits_copies(kernel, left, of.dtype) && suits_copies(kernel, right, of.dtype);
   const std::vector<TilePlan> plans = plan_tiles(
-      kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, of.left(0).run, of.right(0).run});
+      kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, left.run, right.run, are_copied});
   for (const TilePlan& plan : plans) {
     kernel.builder().branch(loop::holds(plan.applies), [&] {
       if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, {hopper});

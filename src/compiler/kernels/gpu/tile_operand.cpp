@@ -41,6 +41,11 @@ void find_run(Kernel& kernel, TileOperand& operand, const Dim& extent) {
     operand.run /= 2;
 }
 
+bool suits_copies(const Kernel& kernel, const TileOperand& operand, ElementType staged) {
+  return kernel.target().gpu.kind == DeviceKind::cuda && operand.value && operand.value.dtype() == staged &&
+         std::min(operand.run, widest_run(staged)) * size_of(staged) == loop::kWidestAccess;
+}
+
 StagedLayout::StagedLayout(const Tiling& tiling, ElementType staged, int outer_count, bool lines_along_depth)
     : dtype(staged),
       outers(outer_count),
@@ -73,8 +78,7 @@ StagedOperand::StagedOperand(Kernel& kernel, const Dim& thread, const TileOperan
       read_type_{operand.value ? operand.value.dtype() : layout.dtype, run_} {
   const bool along_depth = operand.runs_along_depth;
   const bool keeps_runs = along_depth == layout.along_depth;
-  is_copied_ = kernel.target().gpu.kind == DeviceKind::cuda && operand.value && keeps_runs &&
-               read_type_.element == layout.dtype && run_ * size_of(layout.dtype) == loop::kWidestAccess;
+  is_copied_ = keeps_runs && suits_copies(kernel, operand, layout.dtype);
   const int runs_a_line = (along_depth ? layout.depth : layout.outers) / run_;
   const int lines = along_depth ? layout.outers : layout.depth;
   for (int start = 0; start < lines * runs_a_line; start += kBlockThreads) {

@@ -27,6 +27,9 @@ struct TileOperand {
 /// Sets the longest `run` of a stored value that is contiguous and aligned. `extent` must be a multiple of it.
 void find_run(Kernel& kernel, TileOperand& operand, const Dim& extent);
 
+/// True if the operand can go to shared memory in the background, where its runs stay runs and have the type `staged`.
+bool suits_copies(const Kernel& kernel, const TileOperand& operand, ElementType staged);
+
 /// Where the chunks of an operand lie in shared memory, as lines along K or along the outer index.
 struct StagedLayout {
   StagedLayout(const Tiling& tiling, ElementType staged, int outer_count, bool lines_along_depth);

@@ -26,6 +26,9 @@ int code_of(const Tiling& tiling) {
   return 100 * code + tiling.own_rows;
 }
 
+/// Hopper's tensor cores still read the last chunk while a step begins.
+int fewest_stages(const Tiling& tiling) { return tiling.owner == group ? 3 : 2; }
+
 /// With the padding of either layout.
 std::int64_t stage_bytes(const Tiling& tiling, ElementType operands) {
   const ElementType staged = staged_type(tiling, operands);
@@ -99,7 +102,7 @@ class TilingModel {
     const double area = tiling.rows() * tiling.columns();
     const double fetching = (tiling.rows() + tiling.columns()) * tiling.depth * bytes / kBytesFromL2;
     const double step = std::max(waves * (std::max(busy_cycles(tiling), fetching) + kBarrier),
-                                 kLatency / (tiling.stages - 1) * std::ceil(waves / 2));
+                                 kLatency / (tiling.stages - fewest_stages(tiling) + 1) * std::ceil(waves / 2));
     const double draining = waves * (500 + area * (tiling.slices() / 12.0 + 0.15));
     const double combining = kSecondLaunch + static_cast<double>(groups_ * rows_ * columns_) * parts / gpu_.units / 4;
     return step * static_cast<double>(ceil_div(ceil_div(depth_, tiling.depth), parts)) + draining +
@@ -129,8 +132,8 @@ class TilingModel {
     std::vector<std::pair<double, Tiling>> costs;
     for (Tiling tiling : tilings) {
       const std::int64_t room = most_shared_bytes(gpu_, tiling) / stage_bytes(tiling, sizes_.dtype);
-      tiling.stages = static_cast<int>(std::min<std::int64_t>(room, gpu_.kind == DeviceKind::cuda ? 4 : 2));
-      if (tiling.stages >= 2 && fits_registers(tiling))
+      tiling.stages = static_cast<int>(std::min<std::int64_t>(room, sizes_.are_copied ? 4 : fewest_stages(tiling)));
+      if (tiling.stages >= fewest_stages(tiling) && fits_registers(tiling))
         costs.emplace_back(cycles(tiling, ranked_parts(tiling)[0]), tiling);
     }
     std::ranges::sort(costs, {}, [](const auto& cost) { return std::pair(cost.first, code_of(cost.second)); });

@@ -34,6 +34,7 @@ struct ProductSizes {
   Dim depth;
   int left_run;  ///< As TileOperand::run.
   int right_run;
+  bool are_copied;  ///< Both reach shared memory in the background. Otherwise, further stages would stay empty.
 
   Dim count_tiles(const Tiling& tiling) const {
     return groups * ceil_div(rows, tiling.rows()) * ceil_div(columns, tiling.columns());
