@@ -6,6 +6,7 @@
   F(int, cublasCreate_v2, void**)                                                                                   \
   F(int, cublasDestroy_v2, void*)                                                                                   \
   F(int, cublasSetStream_v2, void*, void*)                                                                          \
+  F(int, cublasSetMathMode, void*, int)                                                                             \
   F(const char*, cublasGetStatusString, int)                                                                        \
   F(int, cublasGemmStridedBatchedEx, void*, int, int, int, int, int, const void*, const void*, int, int, long long, \
     const void*, int, int, long long, const void*, void*, int, int, long long, int, int, int)
@@ -14,7 +15,7 @@ static struct {
   CUBLAS_FUNCTIONS(PLANISH_MEMBER)
 } cublas;
 
-enum { kCublasSumsInF32 = 68, kCublasSumsInF64 = 70, kCublasAnyAlgorithm = -1 };
+enum { kCublasSumsInF32 = 68, kCublasSumsInF64 = 70, kCublasAnyAlgorithm = -1, kCublasNoNarrowReductions = 16 };
 
 static planish_status cublas_status(int result, const char* function) {
   if (result == 0) return PLANISH_OK;
@@ -35,6 +36,8 @@ int64_t planish_rt_cublas_matmul(planish_session* session, void* library, const 
     PLANISH_TRY(planish_rt_find_functions(library, CUBLAS_FUNCTIONS(PLANISH_NAME), &cublas, PLANISH_VENDOR_ERROR));
     PLANISH_TRY(CUBLAS(cublasCreate_v2, &kept->objects[0]));
     PLANISH_TRY(CUBLAS(cublasSetStream_v2, kept->objects[0], gpu->queue.stream));
+    /* Otherwise cuBLAS may split K, and add the parts in the type of a half-float result. */
+    PLANISH_TRY(CUBLAS(cublasSetMathMode, kept->objects[0], kCublasNoNarrowReductions));
   }
   static const int kTypes[] = {[kPlanishF32] = 0,   [kPlanishF64] = 1,      [kPlanishF16] = 2,
                                [kPlanishBf16] = 14, [kPlanishF16ToF32] = 2, [kPlanishBf16ToF32] = 14};

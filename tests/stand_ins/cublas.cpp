@@ -10,6 +10,7 @@ using stand_in::require;
 
 struct cublasContext {
   CUstream stream = nullptr;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
 };
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -30,6 +31,11 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
   handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  handle->mode = mode;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -55,6 +61,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
   require(b_type == a_type && (c_type == a_type || widens) &&
               sums == (type == f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
           "the types disagree");
+  require(size > 2 || widens || handle->mode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+          "cuBLAS may add partial sums in half floats");
   require(scalar(alpha) == 1 && scalar(beta) == 0 && algorithm == CUBLAS_GEMM_DEFAULT && ldc == m,
           "an unexpected product");
   require(lda >= (a_operation == CUBLAS_OP_N ? m : k) && ldb >= (b_operation == CUBLAS_OP_N ? k : n),
