@@ -42,12 +42,16 @@ class Contender {
         tuning(facts.at("tuning")),
         visit_(visit) {
     if (!edit.empty()) loaded.replace_kernels(edit);
-    runner_.emplace(visit, loaded.library, visit.tried.check == BundledCase::Check::sampled);
-    if (visit.tried.llama) {
+  }
+
+  /// Uploads the weights, and runs once for the `result`.
+  void start() {
+    runner_.emplace(visit_, loaded.library, visit_.tried.check == BundledCase::Check::sampled);
+    if (visit_.tried.llama) {
       fill_context(kShortContext);
       runner_->extend({1}, 1);
     } else {
-      runner_->set_inputs(visit.made.inputs);
+      runner_->set_inputs(visit_.made.inputs);
       runner_->session.run();
     }
     result = runner_->outputs().at(0);
@@ -143,10 +147,13 @@ Json time_case(const Visit& visit, const std::function<void()>& await_turn) {
     if (path.filename().string().starts_with("edited") && path.extension() == ".cu")
       contenders.emplace_back(visit, 0, libraries[0], &usual, path);
   }
+  usual.start();
   await_turn();
 
   Json figures;
   for (Contender& each : contenders) {
+    // A kernel's fault ends the process, so the others start only once the usual one's times are printed.
+    if (&each != &usual) each.start();
     const Json times = each.time(&each == &usual ? 0.5 : 0.15);
     // Both may be off by the tolerance, in opposite directions.
     const double difference = verify::compare(each.result, usual.result.tensor).error;

@@ -63,4 +63,5 @@ def test_edited_kernels_are_timed_beside_the_library(tmp_path):
     source = (case / "kernels.cu").read_text()
     assert re.search(r"edited.cu: run [\d.]+ ms\n", time(source))
     # The driver gets the edited machine code, in which it cannot find the library's kernel.
-    assert "cuModuleGetFunction" in time(source.replace(" kernel_", " renamed"))
+    failed = time(source.replace(" kernel_", " renamed"))
+    assert re.search(r"as compiled: run [\d.]+ ms\n.*cuModuleGetFunction", failed)
