@@ -90,7 +90,7 @@ def test_cuda_code_is_in_the_library_and_spills_no_register(planish, model, tmp_
     planish("compile", model, "--target", "cuda", "-o", "model.so", env={"PLANISH_DUMP": "dump"})
     library = (tmp_path / "model.so").read_bytes()
     assert (tmp_path / "dump/kernels.ptx").read_bytes() in library
-    for architecture in (80, 90):
+    for architecture in (75, 80, 90):
         cubin = tmp_path / f"dump/kernels.sm_{architecture}.cubin"
         assert cubin.read_bytes() in library
         used = gpus.instructions(cubin)

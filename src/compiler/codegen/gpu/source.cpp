@@ -291,7 +291,8 @@ std::string print_source(std::vector<DeviceKernel>& kernels, const Gpu& gpu) {
     text += printed.text;
   }
   const auto definition = [&](const std::string& name) { return define_device_function(name, gpu.kind); };
-  return fmt::format("{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "", join(functions, "", definition), text);
+  return fmt::format("{}{}{}{}", dialect.prelude, uses_doubles ? dialect.double_prelude : "",
+                     join(functions, "", definition), text);
 }
 
 }  // namespace planish::codegen

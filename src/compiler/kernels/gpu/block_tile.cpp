@@ -79,7 +79,8 @@ class TileWriter : KernelWriter {
       sums_->await(1);
     });
     sums_->await(0);
-    if (tile_.releases_late) release_next_kernel(kernel_);
+    // Any sooner, the next kernel's blocks would crowd onto the multiprocessors that this one leaves idle.
+    release_next_kernel(kernel_);
   }
 
   void drain(int width, const Drain& drain) const {

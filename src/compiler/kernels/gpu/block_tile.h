@@ -16,7 +16,6 @@ struct BlockTile {
   Dim first_column;
   Dim first_chunk;
   Dim num_chunks;
-  bool releases_late = false;
 };
 
 using Drain = std::function<void(const Dim& row, const Dim& column, const loop::PrimExpr& sums)>;

@@ -93,7 +93,7 @@ GpuProduct describe_conv(Kernel& kernel, const Node& node) {
 }
 
 void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, const Dim& parts,
-                  loop::LaunchTraits traits) {
+                  loop::LaunchTraits::Devices devices) {
   loop::Builder& builder = kernel.builder();
   const PartialResults results(kernel, parts, accumulator_type(of.dtype));
   const int width = std::min(epilogue_width(kernel, of.axes.columns), tiling.columns());
@@ -103,7 +103,6 @@ void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, co
   for (Dim& extent : grid) extent = builder.let_index(min(extent, INT32_MAX - 1), "blocks");
   const Dim chunks = ceil_div(of.depth, tiling.depth);
   const Dim each = builder.let_index(ceil_div(chunks, grid[0]), "chunks");
-  const bool late = kernel.choose(Knob<bool>{"late"}, true, {false});
   const auto run = [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
     const BlockTile tile{tiling,
@@ -114,14 +113,13 @@ void launch_tiles(Kernel& kernel, const GpuProduct& of, const Tiling& tiling, co
                          place[2] * tiling.rows(),
                          place[3] * tiling.columns(),
                          place[0] * each,
-                         builder.let_index(min(each, chunks - place[0] * each), "chunks"),
-                         late};
+                         builder.let_index(min(each, chunks - place[0] * each), "chunks")};
     multiply_tile(kernel, thread, tile, width, [&](const Dim& row, const Dim& column, const loop::PrimExpr& sums) {
       results.deliver(place[0], of.axes.result_index(place[1], row, column), sums);
     });
   };
-  builder.launch(product(grid), kBlockThreads, run, traits);
-  results.combine(graph::Reduction::sum, traits);
+  builder.launch(product(grid), kBlockThreads, run, {devices, tiling.resident_blocks});
+  results.combine(graph::Reduction::sum, {devices});
 }
 
 std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
@@ -133,8 +131,8 @@ std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
       kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, left.run, right.run, are_copied});
   for (const TilePlan& plan : plans) {
     kernel.builder().branch(loop::holds(plan.applies), [&] {
-      if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, {hopper});
-      launch_tiles(kernel, of, plan.tiling, plan.parts, {plan.on_hopper ? others : all});
+      if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, hopper);
+      launch_tiles(kernel, of, plan.tiling, plan.parts, plan.on_hopper ? others : all);
     });
   }
   return join(plans, "; for many rows, ", [&](const TilePlan& plan) {

@@ -133,6 +133,7 @@ class TilingModel {
     for (Tiling tiling : tilings) {
       const std::int64_t room = most_shared_bytes(gpu_, tiling) / stage_bytes(tiling, sizes_.dtype);
       tiling.stages = static_cast<int>(std::min<std::int64_t>(room, sizes_.are_copied ? 4 : fewest_stages(tiling)));
+      if (count_tiles(tiling) > gpu_.units && fits_twice(tiling)) tiling.resident_blocks = 2;
       if (tiling.stages >= fewest_stages(tiling) && fits_registers(tiling))
         costs.emplace_back(cycles(tiling, ranked_parts(tiling)[0]), tiling);
     }
@@ -156,6 +157,13 @@ class TilingModel {
   bool fits_registers(const Tiling& tiling) const {
     constexpr int kMostFetches = 16;
     return count_fetches(tiling) <= kMostFetches;
+  }
+
+  /// True if a thread needs no more than 128 registers. It holds more of its operands without tensor cores.
+  bool fits_twice(const Tiling& tiling) const {
+    const int sums = tiling.own_rows * tiling.own_columns / tiling.owner_threads();
+    const int most_sums = tiling.owner == warp && sizes_.are_copied ? 64 : 32;
+    return tiling.owner != group && size_of(sizes_.dtype) <= 4 && sums <= most_sums && count_fetches(tiling) <= 4;
   }
 
   /// For one chunk of one block: the most of the instructions' issue, the tensor cores and shared memory.

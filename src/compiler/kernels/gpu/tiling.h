@@ -14,8 +14,9 @@ struct Tiling {
   int own_columns;
   int down;  ///< The owners along a tile's rows, and along its columns.
   int across;
-  int depth;       ///< The length of a chunk of K.
-  int stages = 2;  ///< The chunks that shared memory holds.
+  int depth;                ///< The length of a chunk of K.
+  int stages = 2;           ///< The chunks that shared memory holds.
+  int resident_blocks = 1;  ///< Left to choose this itself, CUDA's assembler spills registers to fit more.
 
   int rows() const { return own_rows * down; }
   int columns() const { return own_columns * across; }
