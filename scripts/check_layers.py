@@ -35,7 +35,7 @@ RUNTIME = [
     *["os/linux", "os/macos", "os/libc", "os/cgroup", "os/cpu", "os/platform"],
     *["core/error", "core/pool", "core/dnnl", "gpu/driver", "core/program", "core/objects"],
     *["gpu/loading", "gpu/vendors", "gpu/cuda", "gpu/opencl", "gpu/metal", "gpu/resident", "gpu/session", "gpu/ports"],
-    *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps"],
+    *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps", "gpu/timing"],
     *["core/memory", "core/steps", "gpu/replay", "core/holders", "core/state", "core/sequence", "core/batch"],
     *["core/plan", "core/growing", "core/arena", "core/tensors", "core/run", "core/session", "core/model"],
 ]

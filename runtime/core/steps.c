@@ -3,10 +3,13 @@
 #include "runtime/core/error.h"
 #include "runtime/core/objects.h"
 #include "runtime/gpu/session.h"
+#include "runtime/gpu/timing.h"
 #include "runtime/os/libc.h"
 
 int64_t planish_rt_begin_step(planish_session* session, int64_t step) {
-  if (session->step_seconds) {
+  if (session->step_seconds && session->gpu && session->gpu->queue.driver->record_event) {
+    PLANISH_TRY(planish_rt_mark_step(session, step));
+  } else if (session->step_seconds) {
     if (session->gpu) PLANISH_TRY(planish_rt_gpu_wait(session));
     const int64_t now = now_nanoseconds();
     if (session->step >= 0) session->step_seconds[session->step] += (double)(now - session->step_started) * 1e-9;

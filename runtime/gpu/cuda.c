@@ -57,6 +57,10 @@ typedef struct {
   F(int, cuFuncGetAttribute, int*, int, void*)                               \
   F(int, cuFuncSetAttribute, void*, int, int)                                \
   F(int, cuLaunchKernelEx, const cuda_launch_config*, void*, void**, void**) \
+  F(int, cuEventCreate, void**, unsigned)                                    \
+  F(int, cuEventRecord, void*, void*)                                        \
+  F(int, cuEventElapsedTime, float*, void*, void*)                           \
+  F(int, cuEventDestroy_v2, void*)                                           \
   F(int, cuStreamBeginCapture_v2, void*, int)                                \
   F(int, cuStreamEndCapture, void*, void**)                                  \
   F(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)     \
@@ -339,6 +343,20 @@ static planish_status cuda_replay(planish_queue* queue, void* graph) {
 
 static void cuda_drop_graph(void* graph) { cuda.cuGraphExecDestroy(graph); }
 
+static planish_status cuda_record_event(planish_queue* queue, void** event) {
+  if (!*event) PLANISH_TRY(CUDA(cuEventCreate, event, 0));
+  return CUDA(cuEventRecord, *event, queue->stream);
+}
+
+static planish_status cuda_seconds_between(void* first, void* second, double* seconds) {
+  float milliseconds = 0;
+  PLANISH_TRY(CUDA(cuEventElapsedTime, &milliseconds, first, second));
+  *seconds = milliseconds * 1e-3;
+  return PLANISH_OK;
+}
+
+static void cuda_drop_event(void* event) { cuda.cuEventDestroy_v2(event); }
+
 const planish_driver planish_rt_cuda_driver = {
     .name = "cuda",
     .type = PLANISH_CUDA,
@@ -371,4 +389,7 @@ const planish_driver planish_rt_cuda_driver = {
     .end_capture = cuda_end_capture,
     .replay = cuda_replay,
     .drop_graph = cuda_drop_graph,
+    .record_event = cuda_record_event,
+    .seconds_between = cuda_seconds_between,
+    .drop_event = cuda_drop_event,
 };

@@ -140,6 +140,12 @@ struct planish_driver {
   planish_status (*end_capture)(planish_queue* queue, void** graph);
   planish_status (*replay)(planish_queue* queue, void* graph);
   void (*drop_graph)(void* graph);
+
+  /* NULL unless the driver has events, which note the device's time when the work ahead of them has ended. Recording
+   * makes the event if it is NULL. The two that are compared must have been waited for. */
+  planish_status (*record_event)(planish_queue* queue, void** event);
+  planish_status (*seconds_between)(void* first, void* second, double* seconds);
+  void (*drop_event)(void* event);
 };
 
 extern const planish_driver planish_rt_cuda_driver;

@@ -108,6 +108,9 @@ static void release_device_objects(planish_session* session) {
   driver->enter(&gpu->queue);
   release_kept(gpu);
   planish_rt_release_staging(gpu);
+  for (int i = 0; gpu->timing.marks && i < kMostMarks; ++i) {
+    if (gpu->timing.marks[i].event) driver->drop_event(gpu->timing.marks[i].event);
+  }
   for (int i = 0; i < kMostRecordings; ++i) {
     if (gpu->recordings[i].graph) driver->drop_graph(gpu->recordings[i].graph);
   }
@@ -133,6 +136,7 @@ void planish_rt_gpu_destroy(planish_session* session) {
   free(gpu->buffers);
   free(gpu->ports);
   free(gpu->transfers);
+  free(gpu->timing.marks);
   free(gpu->fetched_verdicts);
   free(gpu);
 }
@@ -142,6 +146,7 @@ void planish_rt_gpu_enter(planish_session* session) {
   gpu->queue.driver->enter(&gpu->queue);
   gpu->is_idle = false;
   gpu->checks_at_once = false;
+  gpu->timing.count = 0;
   if (gpu->num_kept > kMostKept) release_kept(gpu);
 }
 

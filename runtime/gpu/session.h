@@ -43,6 +43,19 @@ typedef struct planish_recording {
 
 enum { kMostRecordings = 8 };
 
+/* See runtime/gpu/timing.h. */
+typedef struct planish_mark {
+  void* event;  /* NULL until it is first used. */
+  int64_t step; /* The one that follows the event, or -1. */
+} planish_mark;
+
+enum { kMostMarks = 512 };
+
+typedef struct planish_timing {
+  planish_mark* marks; /* NULL until a run is profiled. */
+  int64_t count;       /* Of the marks that are queued and not yet read. */
+} planish_timing;
+
 struct planish_gpu {
   planish_queue queue;
   bool keeps_tensors;
@@ -56,6 +69,7 @@ struct planish_gpu {
   int64_t num_ports;
   planish_transfer* transfers; /* Room for one of each port, and for the verdicts. */
   planish_staging staging;
+  planish_timing timing;
   planish_region verdicts;
   int64_t* fetched_verdicts;
   bool checks_at_once;     /* This run's sequence inputs are bad, so no check may be deferred. */

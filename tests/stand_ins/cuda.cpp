@@ -6,6 +6,7 @@
 #include <fstream>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <sstream>
 #include <utility>
@@ -39,6 +40,9 @@ struct CUmod_st {
 };
 struct CUevent_st {
   CUstream stream;
+  bool has_timing;
+  /// Empty until the stream gets to the event. The device's clock counts the kernels that it has run.
+  std::shared_ptr<std::optional<int>> time;
 };
 struct CUgraph_st : CUstream_st {};
 struct CUgraphExec_st : CUstream_st {};
@@ -52,6 +56,7 @@ CUstream_st legacy;
 /// The size of each block of pinned memory.
 std::map<char*, std::size_t, std::greater<>> pinned;
 int num_captures = 0;
+int num_kernels_run = 0;
 
 void finish(CUstream stream) {
   if (stream->waits_for_legacy) finish(&legacy);
@@ -246,10 +251,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-// Tests that play another library order its streams with these four.
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
   const auto held = enter_cuda(__func__);
-  return make("events", event);
+  return make("events", event, CUevent_st{.has_timing = (flags & CU_EVENT_DISABLE_TIMING) == 0});
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -260,6 +264,24 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   const auto held = enter_cuda(__func__);
   event->stream = stream;
+  event->time = std::make_shared<std::optional<int>>();
+  if (event->has_timing)
+    (stream == CU_STREAM_LEGACY ? &legacy : stream)->work.emplace_back([time = event->time] {
+      *time = num_kernels_run;
+    });
+  return CUDA_SUCCESS;
+}
+
+// The header of CUDA 13 gives this name to a second version, which the drivers of CUDA 12 do not all have.
+#undef cuEventElapsedTime
+/// Each kernel takes a millisecond.
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second) {
+  const auto held = enter_cuda(__func__);
+  if (!first->has_timing || !second->has_timing || !first->time || !second->time) return CUDA_ERROR_INVALID_HANDLE;
+  const std::optional<int> start = *first->time;
+  const std::optional<int> end = *second->time;
+  if (!start || !end) return CUDA_ERROR_NOT_READY;
+  *milliseconds = static_cast<float>(*end - *start);
   return CUDA_SUCCESS;
 }
 
@@ -415,7 +437,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     std::vector<void*> places;
     places.reserve(values.size());
     for (void*& value : values) places.push_back(static_cast<void*>(&value));
-    stand_in::launch(function->kernel, places.data(), blocks, threads, extras);
+    ++num_kernels_run;
+    // A large model is too slow to emulate, so tests of its calls can leave out the kernels that have more blocks.
+    if (blocks[0] <= stand_in::setting("STAND_IN_MOST_BLOCKS", INT32_MAX))
+      stand_in::launch(function->kernel, places.data(), blocks, threads, extras);
   });
   return stand_in::setting("STAND_IN_LAUNCHES_FAIL", 0) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }
