@@ -80,7 +80,8 @@ static int64_t table_entry_of(const int64_t* const* inputs, int64_t width, int64
 }
 
 /* Returns true if the rows are in order, each has its pages, and no two blocks that they write share a page. Only then
- * may kernels use them ahead of the graph's own checks, which are the ones that explain a fault. */
+ * may kernels use them ahead of the graph's own checks, which are the ones that explain a fault. Those
+ * that test the same as this are then left out. */
 static bool are_rows_sound(const planish_session* session, const int64_t* const* inputs) {
   const int64_t rows = shape_of_sequence_input(session, kPlanishPositions)[0];
   const int64_t* table_shape = shape_of_sequence_input(session, kPlanishBlockTable);

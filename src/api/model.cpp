@@ -25,6 +25,11 @@ PrecisionReport report_precision(const Compilation& compilation, const compiler:
     ++report.products;
     report.low_precision_products += step.operand_type == compilation.options.code.precision ? 1 : 0;
   }
+  // A language model's kernels round what its graph does not, so a trial of the graph would find no error.
+  if (!compilation.options.attachment.empty()) {
+    report.unmeasured = "for a language model, compare `planish perplexity` in both precisions";
+    return report;
+  }
   try {
     report.outputs = compilation.measure_error();
   } catch (const Error& error) {

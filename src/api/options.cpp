@@ -87,8 +87,12 @@ void check_for_language_model(const CompileOptions& options) {
   if (options.stateful)
     throw UsageError("{} is for ONNX models; a language model always keeps its KV cache", option_name("stateful"));
   if (options.precision == "f32" && !has_samples(options)) return;
+  const Target target = compiler_options(options).code.target;
+  const bool has_tensor_cores = target.has_gpu() && target.gpu.tensor_instruction(ElementType::bf16);
+  if (options.precision == "bf16" && has_tensor_cores && !has_samples(options)) return;
   throw UsageError(
-      "{} is for networks; a language model takes its own from its file, which `planish convert --quantize` can change",
+      "{} is for networks; a language model takes its own from its file, which `planish convert --quantize` can "
+      "change. The exception is bf16, without samples, on CUDA",
       option_name("precision"));
 }
 

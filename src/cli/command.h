@@ -21,7 +21,6 @@ struct Option {
   std::string value_name = {};
   bool required = false;
   std::vector<std::string> choices = {};
-  bool is_hidden = false;  ///< Accepted, but left out of the help and of completion.
 };
 
 struct Subcommand {

@@ -19,7 +19,7 @@ std::string arms_for(const Subcommand& command) {
   std::vector<std::string> flags{"--help"};
   std::string arms;
   for (const Option& option : command.options) {
-    if (!option.names.starts_with('-') || option.is_hidden) continue;
+    if (!option.names.starts_with('-')) continue;
     const std::vector<std::string> names = split(option.names, ',');
     flags.insert(flags.end(), names.begin(), names.end());
     if (const std::vector<std::string> values = values_of(option); !values.empty())

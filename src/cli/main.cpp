@@ -33,7 +33,6 @@ void add_option(CLI::App& app, const Option& option) {
       },
       option.target);
   added->required(option.required);
-  if (option.is_hidden) added->group("");
   if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
 }
 

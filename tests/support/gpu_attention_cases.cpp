@@ -165,7 +165,10 @@ std::vector<GpuCase> attention_kernel_cases() {
       {"nan_rows_of_attention", undefined(ops::UndefinedRows::nan)},
       {"zero_rows_of_attention", undefined(ops::UndefinedRows::zero)},
       {"free_heads_of_attention", on_any_device(free_heads), 1e-5, {"a block a row"}},
-      {"cached_attention", on_any_device(cached_layer), 1e-5, {"add + reshape + write_rows + write_rows"}},
+      {"cached_attention",
+       on_any_device(cached_layer),
+       1e-5,
+       {"add + reshape + div + mul + sub + write_rows + write_rows"}},
       {"wide_rows", on_any_device(wide_rows), 1e-5, {"rows, teams of 256"}},
   };
 }

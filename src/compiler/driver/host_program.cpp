@@ -46,6 +46,7 @@ class HostProgram {
         num_inputs_(std::ssize(batched_inputs(graph_))) {
     for (const std::string& name : size_names(graph_)) size_places_.emplace(name, std::ssize(size_places_));
     if (has_gpu) verdicts_ = deferred_verdicts(body);
+    if (!verdicts_.empty()) settled_ = settled_checks(body);
   }
 
   void add_plan() {
@@ -87,7 +88,7 @@ class HostProgram {
     add_function("judge", {kSizes, kVerdicts}, [&](Builder& builder) {
       for (const auto& [action] : program_.commands) {
         const auto* require = std::get_if<command::Require>(&action);
-        if (!require) continue;
+        if (!require || settled_.requirements.contains(require->requirement)) continue;
         const PrimExpr slack = loop::expand(program_.requirements[require->requirement].non_negative,
                                             [&](const std::string& name) { return values.at(name); });
         builder.branch(loop::less(slack, Dim(0)), [&] { builder.return_status(Dim(require->requirement + 1)); });
@@ -193,7 +194,8 @@ class HostProgram {
     std::vector<PrimExpr> arguments{kSession};
     for (const kernels::Address& address : step.addresses) arguments.push_back(pointer_to(address));
     for (const std::string& size : step.sizes) arguments.push_back(size_argument(size));
-    return_if_failed(builder, loop::call(prefix_ + step.kernel, std::move(arguments)));
+    const auto run = [&] { return_if_failed(builder, loop::call(prefix_ + step.kernel, arguments)); };
+    settled_.steps.contains(call.step) ? unless_deferred(builder, run) : run();
   }
 
   void emit(Builder& builder, const command::Reserve& reserve) const {
@@ -300,6 +302,7 @@ class HostProgram {
   std::int64_t num_inputs_;
   std::map<std::string, Dim> size_places_;
   std::vector<command::Measure> verdicts_;  ///< Empty unless the checks are deferred.
+  SettledChecks settled_;
   int num_functions_ = 0;
 };
 

@@ -43,6 +43,37 @@ bool may_see_spare_pages(const graph::Node* node) {
   return std::any_of(node->inputs.begin() + (indexes_first ? 1 : 0), node->inputs.end(), spans_pages);
 }
 
+std::set<int> temporaries_of(const kernels::Step& step) {
+  std::set<int> temporaries;
+  for (const kernels::Address& address : step.addresses) {
+    if (address.is_temporary()) temporaries.insert(address.buffer.index);
+  }
+  return temporaries;
+}
+
+/// The steps whose results lead only to the `unread` temporaries. The program's commands are a straight line.
+std::set<int> steps_only_for(const kernels::Program& program, std::set<int> unread, std::set<int> needed) {
+  // A step writes its first address, and may write any temporary that no step before it has touched.
+  std::map<int, int> first_steps;
+  for (int number = 0; number < std::ssize(program.steps); ++number) {
+    for (const int temporary : temporaries_of(program.steps[number])) first_steps.emplace(temporary, number);
+  }
+  std::set<int> steps;
+  for (auto number = static_cast<int>(program.steps.size()); number-- > 0;) {
+    const kernels::Step& step = program.steps[number];
+    if (step.addresses.empty()) continue;
+    const int result = step.addresses[0].is_temporary() ? step.addresses[0].buffer.index : -1;
+    const std::set<int> touched = temporaries_of(step);
+    const auto is_needed_result = [&](int temporary) {
+      return needed.contains(temporary) && (temporary == result || first_steps.at(temporary) == number);
+    };
+    const bool is_needless = unread.contains(result) && std::ranges::none_of(touched, is_needed_result);
+    if (is_needless) steps.insert(number);
+    (is_needless ? unread : needed).insert(touched.begin(), touched.end());
+  }
+  return steps;
+}
+
 }  // namespace
 
 std::set<std::string> launch_sizes(const kernels::Program& program) {
@@ -75,6 +106,26 @@ std::vector<kernels::command::Measure> deferred_verdicts(const EntryBody& body) 
   }
   if (verdicts.empty() || std::ranges::any_of(live_nodes(*body.graph), needs_checks_first)) return {};
   return verdicts;
+}
+
+SettledChecks settled_checks(const EntryBody& body) {
+  const kernels::Program& program = body.programs[0];
+  const std::set<std::string> faults = ops::faults_of_unsound_rows(*body.graph);
+  SettledChecks settled;
+  std::set<int> unread;
+  std::set<int> needed(program.outputs.begin(), program.outputs.end());
+  for (const kernels::command::Measure& verdict : deferred_verdicts(body)) {
+    std::set<int> readers;
+    for (int i = 0; i < std::ssize(program.requirements); ++i) {
+      if (program.requirements[i].non_negative.depends_on(verdict.size)) readers.insert(i);
+    }
+    const bool is_settled =
+        std::ranges::all_of(readers, [&](int reader) { return faults.contains(program.requirements[reader].message); });
+    if (is_settled) settled.requirements.merge(readers);
+    (is_settled ? unread : needed).insert(verdict.from.buffer.index);
+  }
+  settled.steps = steps_only_for(program, std::move(unread), std::move(needed));
+  return settled;
 }
 
 bool ignores_spare_pages(const graph::Graph& graph) {

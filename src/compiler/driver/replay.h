@@ -12,6 +12,14 @@ std::set<std::string> launch_sizes(const kernels::Program& program);
 /// and so never waits for the device between its kernels. See runtime/gpu/checks.h.
 std::vector<kernels::command::Measure> deferred_verdicts(const EntryBody& body);
 
+/// The checks that a run can leave out when it defers its verdicts. It does so only with sequence inputs that the
+/// runtime has made itself, or has found sound in runtime/core/batch.c.
+struct SettledChecks {
+  std::set<int> requirements;
+  std::set<int> steps;  ///< Those that serve nothing but these requirements.
+};
+SettledChecks settled_checks(const EntryBody& body);
+
 /// Returns true if the results stay the same when the pool of pages and the block table are larger than the rows need,
 /// whatever the spare pages hold.
 bool ignores_spare_pages(const graph::Graph& graph);

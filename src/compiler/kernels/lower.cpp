@@ -5,6 +5,7 @@
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/gpu/absorption.h"
 #include "compiler/kernels/gpu/cache_fusion.h"
+#include "compiler/kernels/gpu/small_groups.h"
 #include "compiler/kernels/kernel_names.h"
 #include "compiler/kernels/observed_lowering.h"
 #include "compiler/kernels/step_work.h"
@@ -51,7 +52,8 @@ std::vector<passes::Group> group_nodes(const Graph& graph, const KernelOptions& 
   std::vector<passes::Group> groups = passes::fuse(graph, options.level > 0);
   if (options.level < 2) return groups;
   groups = passes::fuse_rows(graph, std::move(groups));
-  return options.target.has_gpu() ? gpu::fuse_around_caches(graph, std::move(groups)) : groups;
+  if (!options.target.has_gpu()) return groups;
+  return gpu::merge_small_groups(graph, gpu::fuse_around_caches(graph, std::move(groups)));
 }
 
 bool writes_slots(const Node& node) {
@@ -359,8 +361,12 @@ bool rounds_operands(const Node& node, const KernelOptions& options) {
   if (options.exact) return false;
   if (ops::reads_stored_weights(node)) {
     const ops::StoredWeights weights = ops::stored_weights_of(node);
-    const bool is_asked_for = options.precision == ElementType::i8 && node.op == &ops::kMatmul;
-    return is_quantized(weights.matrix.dtype()) && (!weights.is_exact || is_asked_for);
+    const auto is_asked_for = [&](ElementType precision) {
+      return options.precision == precision && node.op == &ops::kMatmul;
+    };
+    if (is_quantized(weights.matrix.dtype())) return !weights.is_exact || is_asked_for(ElementType::i8);
+    return is_asked_for(ElementType::bf16) && options.target.has_gpu() &&
+           options.target.gpu.tensor_instruction(ElementType::bf16);
   }
   const auto rounds = [&](const Node& inner) { return rounds_operands(inner, options); };
   return std::ranges::any_of(node.regions,

@@ -21,7 +21,10 @@ Dim count_flops(const Node& node) {
 
 ElementType multiplied_type(const Node& node, const KernelOptions& options) {
   if (node.op == &ops::kAttention) return ElementType::f32;
-  if (ops::reads_stored_weights(node)) return rounds_operands(node, options) ? ElementType::i8 : ElementType::f32;
+  if (ops::reads_stored_weights(node)) {
+    if (!rounds_operands(node, options)) return ElementType::f32;
+    return is_quantized(ops::stored_weights_of(node).matrix.dtype()) ? ElementType::i8 : ElementType::bf16;
+  }
   return options.target.has_gpu() ? node.inputs[1].dtype() : format_of(node).right;
 }
 

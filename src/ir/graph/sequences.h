@@ -5,6 +5,8 @@
 // earlier runs, block i is in page i, and the slot is 0.
 #pragma once
 
+#include <array>
+
 #include "ir/graph/state.h"
 
 namespace planish::graph {
@@ -38,6 +40,12 @@ struct SequenceRows {
 /// The sequence inputs for `count` rows, which is a constant or a size of an input. The run fails unless the rows are
 /// in order and each has a page for every block up to its own. The rest of the table may hold anything.
 SequenceRows sequence_rows(graph::Graph& graph, const Dim& count);
+
+/// The messages of the graph's requirements that only rows can break which are out of order, lack a page, or share one
+/// that they write.
+std::set<std::string> faults_of_unsound_rows(const graph::Graph& graph);
+/// The messages for a row that is written outside the pool, and for two rows that are written to one place.
+std::array<std::string, 2> faults_of_places(graph::StatePool pool);
 
 /// i64[sequences]: the slot of each sequence's recurrent state. The run fails if one does not exist.
 graph::Value sequence_slots(const SequenceRows& rows);

@@ -61,7 +61,8 @@ Value supported_weights(const Kernel& kernel) {
   const Value weights = ops::stored_weights_of(*kernel.anchor()).matrix;
   const ElementType stored = weights.dtype();
   if (is_half(stored) || quantization_of(stored)) return weights;
-  if (!rounds_operands(*kernel.anchor(), kernel.options()) || weights.dim(-1) % kSubblockLength != 0)
+  if (!is_quantized(stored) || !rounds_operands(*kernel.anchor(), kernel.options()) ||
+      weights.dim(-1) % kSubblockLength != 0)
     return ops::recode(weights, ElementType::f32);
   const ElementType successor = io::successor_of(stored).value_or(stored);
   return ops::recode(weights, quantization_of(successor) ? successor : ElementType::q8_0);

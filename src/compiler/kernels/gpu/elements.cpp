@@ -79,7 +79,14 @@ PartialResults::PartialResults(Kernel& kernel, const Dim& count, ElementType dty
 
 void PartialResults::finish(const Shape& index, const PrimExpr& values) const {
   const PrimExpr rounded = builder_.let(loop::convert(builder_, values, kernel_.anchor()->output().dtype()));
-  Evaluator(kernel_).finish_anchor(index, rounded, {values.lanes(), values.lanes()});
+  Evaluator evaluator(kernel_);
+  if (kernel_.result().rank() > 0) {
+    evaluator.finish_anchor(index, rounded, {values.lanes(), values.lanes()});
+    return;
+  }
+  // The epilogue has reshaped the anchor's one element to a scalar.
+  evaluator.assume(kernel_.anchor()->output(), index, rounded);
+  evaluator.store_result({});
 }
 
 PrimExpr PartialResults::place_of(const Dim& part, const Shape& index, int lanes) const {

@@ -56,8 +56,11 @@ std::string generate_reduction(Kernel& kernel) {
   const Dim blocks = ceil_div(results, teams);
   const Dim wanted = max(min(2 * kernel.target().gpu.units / max(blocks, 1), length / (size * kFewestTermsEach)), 1);
   const PartialResults parts(kernel, wanted, x.dtype());
+  const PartialResults whole(kernel, 1, x.dtype());
 
   const Shape grid{builder.let_index(wanted, "parts"), builder.let_index(blocks, "blocks")};
+  // Free sizes may turn out too small to split, and then one launch does it all.
+  const PrimExpr is_split = loop::less(Dim(1), grid[0]);
   const Dim share = builder.let_index(ceil_div(length, grid[0]), "share");
   builder.launch(product(grid), kBlockThreads, [&](const Dim& block, const Dim& thread) {
     const Shape place = split_block(builder, block, grid);
@@ -73,10 +76,11 @@ std::string generate_reduction(Kernel& kernel) {
                                          }
                                          return Evaluator(kernel).read(x, source);
                                        });
-    builder.branch(loop::both(loop::less(wanted_result, results), loop::equal(team.member(), Dim(0))),
-                   [&] { parts.deliver(place[0], index, total); });
+    builder.branch(loop::both(loop::less(wanted_result, results), loop::equal(team.member(), Dim(0))), [&] {
+      builder.branch(is_split, [&] { parts.deliver(place[0], index, total); }, [&] { whole.deliver(0, index, total); });
+    });
   });
-  parts.combine(node.get(graph::kReductionAttr));
+  builder.branch(is_split, [&] { parts.combine(node.get(graph::kReductionAttr)); });
   return fmt::format("teams of {}", size);
 }
 

@@ -50,6 +50,13 @@ Value add_sequence_input(Graph& graph, SequenceInput role, const Shape& shape) {
   return graph.add({&kSequenceInput, {}, {{kNameAttr, name}, {kShapeAttr, shape}}}).output();
 }
 
+std::array<std::string, 4> faults_of_rows() {
+  return {"a sequence number is not a row of the block table",
+          fmt::format("a position is negative or past the block table, whose blocks hold {} each", kPagePositions),
+          "the rows are out of order; give the sequences in rising order, each with consecutive positions",
+          "the block table names a page that the session does not have; reserve it first"};
+}
+
 /// All conditions are over [rows, blocks], so that one kernel tests them.
 void check_rows(const SequenceRows& rows) {
   Graph& graph = rows.positions.graph();
@@ -63,12 +70,25 @@ void check_rows(const SequenceRows& rows) {
   const Value continues = equal(sequences, sequences_before) & equal(positions, take(positions, numbers - 1, 0) + 1);
   const Value is_unused = less(positions, along(iota(graph, blocks), 1, 2) * kPagePositions);
   const Value has_page = is_index_below(take(rows.block_table, sequences, 0), pool_size(graph, StatePool::pages));
-  check({{is_index_below(sequences, rows.block_table.dim(0)), "a sequence number is not a row of the block table"},
-         {is_index_below(positions, blocks * kPagePositions),
-          fmt::format("a position is negative or past the block table, whose blocks hold {} each", kPagePositions)},
-         {equal(numbers, 0) | less(sequences_before, sequences) | continues,
-          "the rows are out of order; give the sequences in rising order, each with consecutive positions"},
-         {is_unused | has_page, "the block table names a page that the session does not have; reserve it first"}});
+  const auto [no_sequence, no_block, out_of_order, no_page] = faults_of_rows();
+  check({{is_index_below(sequences, rows.block_table.dim(0)), no_sequence},
+         {is_index_below(positions, blocks * kPagePositions), no_block},
+         {equal(numbers, 0) | less(sequences_before, sequences) | continues, out_of_order},
+         {is_unused | has_page, no_page}});
+}
+
+bool has_role(Value value, SequenceInput role) {
+  if (value.is(kReshape)) value = value.node().inputs[0];
+  return value.is(kSequenceInput) && role_of(value) == role;
+}
+
+/// Recognises the results of `places_in_pages`.
+bool writes_at_own_positions(const Node& write) {
+  if (write.inputs.size() < 4) return false;
+  const Value pages = write.inputs[2];
+  const Value offsets = write.inputs[3];
+  return pages.is(kTake) && has_role(pages.node().inputs[0], SequenceInput::block_table) && offsets.is(kSub) &&
+         has_role(offsets.node().inputs[0], SequenceInput::positions);
 }
 
 }  // namespace
@@ -101,6 +121,18 @@ SequenceRows sequence_rows(Graph& graph, const Dim& count) {
   check_rows(rows);
   graph.label = label;
   return rows;
+}
+
+std::set<std::string> faults_of_unsound_rows(const Graph& graph) {
+  const std::array of_rows = faults_of_rows();
+  std::set<std::string> faults(of_rows.begin(), of_rows.end());
+  const auto writes_pages_elsewhere = [](const Node* node) {
+    return node->op == &kWriteRows && state_type(node->output()).pool == StatePool::pages &&
+           !writes_at_own_positions(*node);
+  };
+  if (std::ranges::none_of(live_nodes(graph), writes_pages_elsewhere))
+    std::ranges::copy(faults_of_places(StatePool::pages), std::inserter(faults, faults.end()));
+  return faults;
 }
 
 Value sequence_slots(const SequenceRows& rows) {

@@ -6,6 +6,7 @@
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/control.h"
 #include "ir/graph/reference.h"
+#include "ir/graph/sequences.h"
 
 namespace planish::graph {
 
@@ -59,7 +60,6 @@ std::vector<HostTensor> write_reference(const ReferenceCall& call) {
 /// share one check. Its operands are columns, like those of the sequence inputs' check, with which it shares nodes.
 void check_places(Value state, const RowPlaces& places, int axis) {
   Graph& graph = state.graph();
-  const std::string unit = state_type(state).pool == StatePool::pages ? "page" : "slot";
   const auto column = [](Value vector) { return along(vector, 0, 2); };
   const Value numbers = column(iota(graph, places.units.dim(0)));
   Value exists = is_index_below(column(places.units), state.dim(0));
@@ -72,11 +72,17 @@ void check_places(Value state, const RowPlaces& places, int axis) {
   // Sorting makes equal addresses neighbours, so the check takes n log n steps for n rows.
   const Value sorted = take(addresses, column(argsort(flatten(addresses))), 0);
   const Value collides = has_previous & equal(sorted, take(sorted, numbers - 1, 0));
-  check({{exists, fmt::format("a row is written outside the session's {0}s; reserve the {0} first", unit)},
-         {logical_not(collides), fmt::format("two rows are written to the same place in one {}", unit)}});
+  const auto [outside, collision] = faults_of_places(state_type(state).pool);
+  check({{exists, outside}, {logical_not(collides), collision}});
 }
 
 }  // namespace
+
+std::array<std::string, 2> faults_of_places(StatePool pool) {
+  const std::string unit = pool == StatePool::pages ? "page" : "slot";
+  return {fmt::format("a row is written outside the session's {0}s; reserve the {0} first", unit),
+          fmt::format("two rows are written to the same place in one {}", unit)};
+}
 
 const OpDef kState{
     .name = "state",
