@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bench.language_models import gguf_file
 from support import gpus
 from support import small_models as small
 from support.nets import Net
@@ -26,6 +27,7 @@ def enter_cuda():
     return cuda
 """
 ONE_GRAPH = {"cuGraphLaunch": 1, "cuStreamSynchronize": 1}
+ONE_TOKEN = ONE_GRAPH | {"cuMemcpyHtoDAsync_v2": 1, "cuMemcpyDtoHAsync_v2": 2}
 
 
 def parts_of_log(folder):
@@ -122,14 +124,14 @@ def test_a_loop_with_device_arrays_allocates_nothing_and_respects_other_streams(
     assert misaligned["cuMemcpyDtoDAsync_v2"] == 2
 
 
-def decode(planish, target, *arguments, **settings):
+def decode(planish, target, *arguments, model="llama", **settings):
     """What decode_tokens.c prints."""
     folder = planish.folder
     environment = gpus.stand_in("cuda", folder, **settings)
     library, program = folder / target / "model.so", folder / target / "decode_tokens"
     if not program.exists():
         program.parent.mkdir()
-        planish("compile", "llama", "--context=1024", "--target", target, "-o", library, env=environment)
+        planish("compile", model, "--context=1024", "--target", target, "-o", library, env=environment)
         source = Path(__file__).with_name("decode_tokens.c")
         subprocess.run(["cc", source, "-I", gpus.ROOT / "include", library, "-o", program], check=True)
     (folder / "log").write_text("")
@@ -139,7 +141,6 @@ def decode(planish, target, *arguments, **settings):
 def test_a_token_is_one_graph_launch(planish):
     config, weights, _ = small.recorded("llama")
     small.write_folder(planish.folder / "llama", small.changed(config, {"max_position_embeddings": 1024}), weights)
-    token = ONE_GRAPH | {"cuMemcpyHtoDAsync_v2": 1, "cuMemcpyDtoHAsync_v2": 2}
     for entry in ("main", "batch"):
         expected, lines = (decode(planish, target, entry) for target in ("native", "cuda-sm_90"))
         for line, wanted in zip(lines, expected, strict=True):
@@ -152,8 +153,54 @@ def test_a_token_is_one_graph_launch(planish):
         # A new page is cleared, and nothing else changes at its border.
         for run in runs[2:8]:
             del run["cuMemsetD8Async"]
-            assert run == token
-        assert runs[-1] == token
+            assert run == ONE_TOKEN
+        assert runs[-1] == ONE_TOKEN
+        # Only six are ahead of the layers: two checks, the embedding, RoPE's two tables and the rows' pages.
+        assert runs[0]["cuLaunchKernelEx"] <= 35
         assert "\nleft " not in (planish.folder / "log").read_text()
     assert decode(planish, "cuda-sm_90", "stream") == ["accepted"]
     assert "the stream is not on cuda:0" in decode(planish, "cuda-sm_90", "stream", stream_device=1)[0]
+
+
+@pytest.mark.models
+def test_smollm2_keeps_its_size_and_decodes_with_one_graph_launch(planish):
+    file = gguf_file("smollm2-135m", "q4_0")
+    lines = decode(planish, "cuda", "main", model=file, most_blocks=1)
+    ratio = (planish.folder / "cuda/model.so").stat().st_size / file.stat().st_size
+    runs = parts_of_log(planish.folder)
+    print(f"The library is {ratio:.3f} times its file, and a token's graph has {runs[0]['cuLaunchKernelEx']} kernels")
+    assert ratio <= 1.25
+    assert not any(line.startswith("failed") for line in lines[:8])
+    for run in runs[2:8]:
+        del run["cuMemsetD8Async"]
+        assert run == ONE_TOKEN
+
+
+def test_a_profile_reads_events_and_waits_for_no_step(planish):
+    net = Net()
+    x = net.input(4, 8)
+    for _ in range(3):
+        x = net.op("MatMul", x, net.random(8, 8))
+    environment = gpus.stand_in("cuda", planish.folder)
+    model = net.save(planish.folder / "model.onnx", x)
+    report = planish.json("bench", model, "--target=cuda-sm_90", "--profile", "--seconds=0.05", env=environment)
+    # By the stand-in's clock, each kernel takes a millisecond.
+    assert [step["median_ms"] for step in report["kernels"]] == pytest.approx([1, 1, 1])
+    log = (planish.folder / "log").read_text()
+    assert "cuEventRecord\ncuLaunchKernelEx\n" * 3 + "cuEventRecord\ncuStreamSynchronize\n" in log
+    assert "\nleft " not in log
+
+
+def test_bf16_takes_a_prompt_to_the_tensor_cores(planish):
+    config, weights, _ = small.recorded("llama")
+    small.write_folder(planish.folder / "llama", config, weights)
+    np.savez(planish.folder / "inputs.npz", tokens=np.arange(20) * 7, logits_at=[19])
+    environment = gpus.stand_in("cuda", planish.folder, architecture=80)
+    planish("verify", "llama", "--precision=bf16", "--target=cuda-sm_80", "--inputs=inputs.npz", env=environment)
+    assert "HMMA" in gpus.instructions(planish.folder / "dump/kernels.sm_80.cubin")
+    # Weights that may be rounded to bf16 must not be quantised, as unsupported quantised types are.
+    assert "constant u8*" not in (planish.folder / "dump/kernels.loop").read_text()
+    for target in ("native", "opencl"):
+        assert "on CUDA" in planish.error(
+            "compile", "llama", "--precision=bf16", "--target", target, "-omodel.so", status=2
+        )

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import planish as package
+from bench.language_models import gguf_file
 from support import gpus, small_models
 from support.nets import Net, assert_close, f32, load_npz, run_onnxruntime
 from support.small_tokenizers import byte_level
@@ -52,6 +53,21 @@ def test_a_fourier_transform(target):
     np.testing.assert_allclose(model(x), np.fft.rfft(x.astype("d"), 90, 1), atol=2e-5)
 
 
+def test_a_check_finds_one_bad_index_among_few_and_among_many(planish, target):
+    net = Net()
+    table = net.random(10)
+    model = net.save(planish.folder / "model.onnx", net.op("Gather", table, net.input("n", values=np.arange(3))))
+    planish("compile", model, "--target", target, "-o", "model.so")
+    # The reduction takes one launch for the few, and is split among blocks for the many.
+    for count in (3, 100_000):
+        indices = np.arange(count) % 10
+        np.savez(planish.folder / "good.npz", x0=indices)
+        indices[-1] = 10
+        np.savez(planish.folder / "bad.npz", x0=indices)
+        planish("run", "model.so", "--inputs=good.npz", "-o", "out.npz")
+        assert "do not fit" in planish.error("run", "model.so", "--inputs=bad.npz", "-o", "out.npz")
+
+
 def test_resizing(target, tmp_path):
     net = Net()
     shrunk = net.op("Resize", net.input(1, 3, 23, 37), None, None, [1, 3, 7, 17], mode="cubic", antialias=1)
@@ -68,6 +84,13 @@ def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_pat
     for prompt in ("Hello, world", "Hello, again"):
         replies = [model.generate(prompt, temperature=0, max_tokens=24).tokens for model in (ours, exact)]
         assert replies[0] == replies[1]
+
+
+@pytest.mark.models
+def test_smollm2_gives_the_greedy_text_of_the_cpu(planish, target):
+    command = ["generate", gguf_file("smollm2-135m", "q4_0"), "-pThe capital of France is", "-n48", "--temperature=0"]
+    ours, expected = (planish.json(*command, "--target", name) for name in (target, "native"))
+    assert ours["ids"] == expected["ids"]
 
 
 def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_path):
