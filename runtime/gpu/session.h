@@ -7,7 +7,6 @@
 
 #include "runtime/core/objects.h"
 #include "runtime/gpu/resident.h"
-#include "runtime/gpu/staging.h"
 
 typedef struct planish_buffer {
   planish_place start;
@@ -26,6 +25,21 @@ typedef struct planish_port {
   planish_region misaligned;
 } planish_port;
 
+/* The blocks of staging.h. */
+typedef struct planish_staging {
+  planish_region uploads;   /* Pinned. */
+  planish_region inputs;    /* On the device, with the same layout. */
+  planish_region downloads; /* Pinned. */
+} planish_staging;
+
+/* One tensor's copy. */
+typedef struct planish_transfer {
+  void* host;
+  void* device; /* As the session addresses it. */
+  size_t bytes; /* 0 if there is nothing to copy. */
+  char* staged; /* Its place in a pinned block, or NULL. */
+} planish_transfer;
+
 /* What a vendor's library made for a call, to use again. */
 typedef struct planish_kept {
   struct planish_kept* next;
@@ -43,6 +57,19 @@ typedef struct planish_recording {
 
 enum { kMostRecordings = 8 };
 
+/* See runtime/gpu/timing.h. */
+typedef struct planish_mark {
+  void* event;  /* NULL until it is first used. */
+  int64_t step; /* The one that follows the event, or -1. */
+} planish_mark;
+
+enum { kMostMarks = 512 };
+
+typedef struct planish_timing {
+  planish_mark* marks; /* NULL until a run is profiled. */
+  int64_t count;       /* Of the marks that are queued and not yet read. */
+} planish_timing;
+
 struct planish_gpu {
   planish_queue queue;
   bool keeps_tensors;
@@ -56,6 +83,7 @@ struct planish_gpu {
   int64_t num_ports;
   planish_transfer* transfers; /* Room for one of each port, and for the verdicts. */
   planish_staging staging;
+  planish_timing timing;
   planish_region verdicts;
   int64_t* fetched_verdicts;
   bool checks_at_once;     /* This run's sequence inputs are bad, so no check may be deferred. */

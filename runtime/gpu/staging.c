@@ -1,6 +1,5 @@
 #include "runtime/gpu/staging.h"
 
-#include "runtime/gpu/session.h"
 #include "runtime/os/libc.h"
 
 enum {
@@ -23,15 +22,11 @@ bool planish_rt_make_room(const planish_host* from, planish_region* region, size
   return region->memory;
 }
 
-static void release_pinned(planish_queue* queue, planish_region* block) {
-  if (block->memory) queue->driver->release_pinned(queue, block->memory);
-  *block = (planish_region){0};
-}
-
 /* Pinning is slow, so a block doubles. */
 static planish_status grow_pinned(planish_queue* queue, planish_region* block, size_t needed) {
   if (needed <= block->bytes) return PLANISH_OK;
-  release_pinned(queue, block);
+  if (block->memory) queue->driver->release_pinned(queue, block->memory);
+  *block = (planish_region){0};
   size_t bytes = kLeastPinned;
   while (bytes < needed) bytes *= 2;
   void* memory = NULL;
@@ -113,9 +108,4 @@ planish_status planish_rt_download(planish_session* session, const planish_trans
     if (each->staged && each->host) memcpy(each->host, each->staged, each->bytes);
   }
   return PLANISH_OK;
-}
-
-void planish_rt_release_staging(planish_gpu* gpu) {
-  release_pinned(&gpu->queue, &gpu->staging.uploads);
-  release_pinned(&gpu->queue, &gpu->staging.downloads);
 }
