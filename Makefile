@@ -5,7 +5,7 @@ PYTHON := .venv/bin/python
 DEMO := build/demo
 BUNDLE := build/gpu-bundle
 # For make_bundle, such as "--target cuda-sm_90 --candidates 8 resnet18".
-BUNDLE_OPTIONS ?= --candidates 3
+BUNDLE_OPTIONS ?= --candidates 2
 CUDA_TOOLKIT := $(and $(wildcard /usr/local/cuda/include/cudnn.h),$(wildcard /usr/local/cuda/lib64/libnvrtc.so.13))
 C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' ':!*/stored/*'))
 

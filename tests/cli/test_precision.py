@@ -134,8 +134,7 @@ def test_a_function_is_calibrated_and_packed(tmp_path):
 def test_python_takes_arrays_or_a_path(model, tmp_path):
     x = pictures(1, seed=2)
     samples = load_npz(tmp_path / "samples.npz")
-    forms = [samples, ({
-  "x" : each[None]} for each in samples["x"]), tmp_path / "samples.npz"]
+    forms = [samples, ({"x": each[None]} for each in samples["x"]), tmp_path / "samples.npz"]
     compiled = [package.compile(model, precision="int8", calibrate=form) for form in forms]
     assert all((each(x) == compiled[0](x)).all() for each in compiled)
     (error,) = compiled[0].measure_error()
@@ -159,11 +158,10 @@ def test_quantised_files_use_the_integer_kernels(planish, tmp_path, form, codes)
         remaining = iter(pictures(4, seed=1))
 
         def get_next(self):
-            return next(({
-  "x" : x[None]} for x in self.remaining), None)
+            return next(({"x": x[None]} for x in self.remaining), None)
 
     path = tmp_path / "quantised.onnx"
-#With 7 bits, ONNX Runtime's own sums are exact on every CPU.
+    # With 7 bits, ONNX Runtime's own sums are exact on every CPU.
     options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType[codes]}
     quantization.quantize_static(source, path, Reader(), quantization.QuantFormat[form], **options)
     planish("compile", path, "-o", "model.so", "--graph", "model.json", "--target", "x86-64-v4-vnni")
@@ -174,6 +172,6 @@ def test_quantised_files_use_the_integer_kernels(planish, tmp_path, form, codes)
     expected = run_onnxruntime(path, feeds)["y"]
     step = np.diff(np.unique(expected)).min()
     differences = np.abs(run_planish(planish, path, feeds)["y"] - expected) / step
-#A sum that lies on a tie may round the other way.
+    # A sum that lies on a tie may round the other way.
     assert differences.max() < 1.01
     assert (differences > 0.01).mean() < 0.02

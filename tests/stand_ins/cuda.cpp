@@ -322,6 +322,7 @@ CUresult cuMemFreeHost(void* memory) {
 }
 
 // An unknown address is no error here: its attributes are zero.
+// NOLINTNEXTLINE(readability-non-const-parameter): the header declares it so.
 CUresult cuPointerGetAttributes(unsigned number, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
   const auto held = enter_cuda(__func__);
   const auto [start, bytes] = range_of(static_cast<char*>(pointer(address)));

@@ -86,9 +86,9 @@ DecodingPlan::DecodingPlan(const AttentionAccess& access)
 }
 
 /// The results of the blocks that share a sequence. A record has a row's sums, its highest score and its total.
-class PartialResults : AttentionWriter {
+class AttentionParts : AttentionWriter {
  public:
-  PartialResults(const AttentionAccess& access, const DecodingPlan& plan) : AttentionWriter(access) {
+  AttentionParts(const AttentionAccess& access, const DecodingPlan& plan) : AttentionWriter(access) {
     constexpr std::int64_t kMostParts = 32;
     const Dim rows = access.queries.dim(1) * access.queries.dim(2);
     const int wanted = kernel_.choose(kSplitBlocksKnob, 2, {1, 4, 8}) * kernel_.target().gpu.units;
@@ -172,7 +172,7 @@ class PartialResults : AttentionWriter {
 /// The code of one block. `place` starts with its query, its number among the blocks of heads, and its part.
 class DecodingBlock : AttentionWriter {
  public:
-  DecodingBlock(const AttentionAccess& access, const DecodingPlan& plan, const PartialResults& results,
+  DecodingBlock(const AttentionAccess& access, const DecodingPlan& plan, const AttentionParts& results,
                 const View& keys, const View& values, const Shape& place, const Dim& thread)
       : AttentionWriter(access),
         plan_(plan),
@@ -398,7 +398,7 @@ class DecodingBlock : AttentionWriter {
   }
 
   const DecodingPlan& plan_;
-  const PartialResults& results_;
+  const AttentionParts& results_;
   const View& keys_;
   const View& values_;
   Dim query_;
@@ -435,7 +435,7 @@ void generate_decoding_attention(const AttentionAccess& access) {
   const View keys = kernel.operand(access.keys, Kernel::Need::contiguous_rows);
   const View values = kernel.operand(access.values, Kernel::Need::contiguous_rows);
   const DecodingPlan plan(access);
-  const PartialResults results(access, plan);
+  const AttentionParts results(access, plan);
   const Shape extents{access.queries.dim(2), access.queries.dim(1) / plan.heads, results.parts(), kBlockThreads, 1, 1};
   const auto body = [&](const Shape& position) {
     DecodingBlock(access, plan, results, keys, values, position, position[3]).generate();

@@ -12,9 +12,9 @@ PrimExpr lanes_of(const PrimExpr& vector, int first, int count) {
 }
 
 /// Finds the owner that a thread belongs to.
-class OwnedSums : public TileSums, protected KernelWriter {
+class OwnedSums : public TileSums {
  protected:
-  OwnedSums(Kernel& kernel, const Dim& thread, const Tiling& tiling) : KernelWriter(kernel), tiling_(tiling) {
+  OwnedSums(Kernel& kernel, const Dim& thread, const Tiling& tiling) : builder_(kernel.builder()), tiling_(tiling) {
     const Shape place =
         split_block(builder_, thread / tiling.owner_threads(), {tiling.slices(), tiling.down, tiling.across});
     slice = place[0];
@@ -34,6 +34,7 @@ class OwnedSums : public TileSums, protected KernelWriter {
     }
   }
 
+  loop::Builder& builder_;
   Tiling tiling_;
   Dim down_;
   Dim across_;

@@ -139,6 +139,7 @@ class TilingModel {
     }
     std::ranges::sort(costs, {}, [](const auto& cost) { return std::pair(cost.first, code_of(cost.second)); });
     std::vector<Tiling> sorted;
+    sorted.reserve(costs.size());
     for (const auto& cost : costs) sorted.push_back(cost.second);
     return sorted;
   }
