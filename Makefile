@@ -71,7 +71,8 @@ gpu-bundle: packages-build python-build python-cuda configure-release
 	mkdir $(BUNDLE)/sources
 	cp -r --parents include python/runtime.cpp python/devices.* python/tensors.* $(BUNDLE)/sources
 	cp -r .venv/lib/python*/site-packages/nanobind $(BUNDLE)/sources
-	du -sh $(BUNDLE)
+	tar -C build -czf $(BUNDLE).tar.gz gpu-bundle
+	du -sh $(BUNDLE) $(BUNDLE).tar.gz
 
 test-models: all python-models
 	$(PYTHON) -m pytest -m models
