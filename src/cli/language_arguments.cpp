@@ -35,8 +35,10 @@ std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Op
                               option.names) > 0;
   });
   for (Option& option : options) {
-    if (option.names == "--precision")
+    if (option.names == "--precision") {
       option.help = "On CUDA, bf16 lets prompts multiply unquantised weights on the tensor cores (default: f32)";
+      std::erase(option.choices, "int8");
+    }
     if (option.names == "MODEL")
       option.help = "A GGUF or GGML file, a compiled language model, a Hugging Face folder or hf:OWNER/NAME[/FILE]";
   }

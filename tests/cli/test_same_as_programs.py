@@ -16,7 +16,7 @@ MISTAKES = [
     ("--target z80", {"target": "z80"}, 2, "target"),
     ("--min-cosine 0.9", {"min_cosine": 0.9}, 2, "min_cosine"),
     ("--calibrate in.npz", {"calibrate": "in.npz"}, 2, "precision"),
-    ("--precision bf16 --target opencl", {"precision": "bf16", "target": "opencl"}, 2, "precision"),
+    ("--precision int8 --target opencl", {"precision": "int8", "target": "opencl"}, 2, "precision"),
     ("--libs cublas", {"libs": "cublas"}, 2, "libs"),
     ("--opt-level 4", {"opt_level": 4}, 2, "opt_level"),
     ("--threads -1", {"threads": -1}, 2, "threads"),

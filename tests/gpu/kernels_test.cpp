@@ -96,8 +96,10 @@ class Gpus : public OnEachTarget {
     check(tried, find_target(fmt::format("cuda-sm_{}", first)), {first}, variant);
     // NVRTC takes most of the time, so older GPUs get only the cases that have other instructions there.
     const std::string source = contents_of(folder_.path("dump/kernels.cu"));
+    Target older = options().target;
+    older.gpu.architectures = {75, 80};
     if (!chosen && variant == 0 && (mentions(source, "__CUDA_ARCH__ >= 800") || mentions(source, "__CUDA_ARCH_FEAT")))
-      check(tried, options().target, {80, 75}, variant);
+      check(tried, older, older.gpu.architectures, variant);
   }
 
  private:

@@ -87,7 +87,9 @@ def test_metal_encodes_a_short_run_as_one_command_buffer(tmp_path):
 @pytest.mark.parametrize(
     ("architecture", "image"), [(75, "sm_75"), (80, "sm_80"), (87, "ptx"), (89, "sm_80"), (90, "sm_90"), (120, "ptx")]
 )
-def test_cuda_loads_the_image_that_fits(planish, model, architecture, image, tmp_path):
+def test_cuda_loads_the_image_that_fits(planish, architecture, image, tmp_path):
+    net = Net()
+    model = net.save(tmp_path / "model.onnx", net.op("Relu", net.input(2, 8)))
     planish("verify", model, "--target", "cuda", env=gpus.stand_in("cuda", tmp_path, architecture=architecture))
     assert f"image {image}\n" in (tmp_path / "log").read_text()
 

@@ -75,4 +75,4 @@ def test_a_signal_leaves_the_terminal_as_it_was(planish, chat_folder, ending):
 def test_the_help_lists_nothing_that_is_refused(planish, command):
     text = planish(command, "--help").stdout
     assert "--threads" in text
-    assert not any(word in text for word in ["--precision", "--calibrate", "--shape", "ONNX", "zoo:"])
+    assert not any(word in text for word in ["int8", "--calibrate", "--shape", "ONNX", "zoo:"])

@@ -25,17 +25,19 @@ bool is_replayable(const EntryBody& body) {
   return program.imports.empty() && never_waits && std::ranges::none_of(program.steps, is_random);
 }
 
-std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std::vector<int>& architectures) {
+std::vector<DeviceCode::Image> compile_cuda(const std::string& source, const std::vector<int>& architectures,
+                                            bool uses_hopper) {
+  const auto is_special = [&](int architecture) { return uses_hopper && architecture == kHopper; };
   const auto start = [&](std::string architecture) {
     return std::async(std::launch::async, codegen::compile_cuda, std::cref(source), std::move(architecture));
   };
   std::vector<std::future<codegen::CudaCode>> compiling;
   compiling.reserve(architectures.size());
   for (const int architecture : architectures)
-    compiling.push_back(start(fmt::format("sm_{}{}", architecture, architecture == kHopper ? "a" : "")));
+    compiling.push_back(start(fmt::format("sm_{}{}", architecture, is_special(architecture) ? "a" : "")));
   // Turing's PTX lacks instructions that all newer GPUs have, and that of sm_90a runs on no other GPU.
   const int portable = architectures[architectures.size() > 1 ? 1 : 0];
-  std::string ptx = portable == kHopper ? start(fmt::format("compute_{}", kHopper)).get().ptx : "";
+  std::string ptx = is_special(portable) ? start(fmt::format("compute_{}", kHopper)).get().ptx : "";
   std::vector<DeviceCode::Image> images;
   for (std::size_t i = 0; i < architectures.size(); ++i) {
     codegen::CudaCode code = compiling[i].get();
@@ -68,8 +70,11 @@ DeviceCode take_device_code(EntryBodies& bodies, const Gpu& gpu) {
                             codegen::SharedLayout(kernel.launch).dynamic_bytes(), kernel.launch.traits.devices});
   }
   dump(fmt::format("kernels.{}", codegen::dialect_of(gpu.kind).extension), [&] { return std::string(source); });
-  code.images =
-      gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}} : compile_cuda(source, gpu.architectures);
+  const bool uses_hopper = std::ranges::any_of(code.kernels, [](const DeviceCode::KernelSignature& kernel) {
+    return kernel.devices != loop::LaunchTraits::Devices::all;
+  });
+  code.images = gpu.architectures.empty() ? std::vector<DeviceCode::Image>{{0, source}}
+                                          : compile_cuda(source, gpu.architectures, uses_hopper);
   return code;
 }
 
