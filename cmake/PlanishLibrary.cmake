@@ -70,8 +70,8 @@ function(planish_test folder)
   target_link_libraries(${name}_test PRIVATE GTest::gtest_main ${ARGN})
   planish_test_code(${name}_test)
   add_dependencies(tests ${name}_test)
-  # The kernels' tests take longer than all the others together, so they are shared between two cores.
-  if(name STREQUAL kernels)
+  # Each of these takes longer than all the rest together, so it is shared between two cores.
+  if(name STREQUAL kernels OR name STREQUAL gpu)
     foreach(shard 0 1)
       add_test(NAME ${name}.${shard} COMMAND ${name}_test)
       set_tests_properties(${name}.${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")

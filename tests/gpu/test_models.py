@@ -119,3 +119,14 @@ def test_cuda_code_is_in_the_library_and_spills_no_register(planish, model, tmp_
         used = gpus.instructions(cubin)
         assert "FFMA" in used
         assert not used & {"STL", "LDL"}
+
+
+def test_the_largest_tiles_of_halves_spill_no_register(planish, tmp_path):
+    net = Net()
+    left, right = (net.input(values=np.zeros((2048, 2048), np.float16)) for _ in range(2))
+    model = net.save(tmp_path / "model.onnx", net.op("MatMul", left, right))
+    planish("compile", model, "--target", "cuda", "-o", "model.so", env={"PLANISH_DUMP": "dump"})
+    for architecture, product in [(75, "HMMA"), (80, "HMMA"), (90, "HGMMA")]:
+        used = gpus.instructions(tmp_path / f"dump/kernels.sm_{architecture}.cubin")
+        assert product in used
+        assert not used & {"STL", "LDL"}

@@ -11,6 +11,7 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; type
 typedef float f32;
 #define f32_of_bits(x) __uint_as_float(x)
 #define bits_of_f32(x) __float_as_uint(x)
+#define AFTER_TURING (__CUDA_ARCH__ > 750)
 )",
     .double_prelude = R"(typedef double f64;
 #define f64_of_bits(x) __longlong_as_double((long long)(x))

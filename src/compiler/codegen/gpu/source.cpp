@@ -22,6 +22,16 @@ bool has_loops(const loop::Block& block) {
   });
 }
 
+/// The end of CUDA's launch bounds. Where Turing's shared memory holds fewer blocks, a limit on the registers would
+/// only spill them.
+std::string resident_blocks_of(const loop::Launch& launch) {
+  constexpr std::int64_t kTuringSharedBytes = std::int64_t{64} * 1024;
+  const int blocks = launch.traits.resident_blocks;
+  if (blocks == 0) return "";
+  const bool fit_turing = blocks == 1 || blocks * SharedLayout(launch).bytes <= kTuringSharedBytes;
+  return fit_turing ? fmt::format(", {}", blocks) : fmt::format(", AFTER_TURING ? {} : 1", blocks);
+}
+
 class KernelPrinter {
  public:
   KernelPrinter(const Dialect& dialect, const DeviceKernel& kernel)
@@ -52,9 +62,8 @@ class KernelPrinter {
   std::string heading(const DeviceKernel& kernel) const {
     const Shape threads(kernel.launch.extents.begin() + 3, kernel.launch.extents.end());
     if (!product(threads).is_constant()) return fmt::format("{} {}", dialect_.kernel, kernel.name);
-    const int resident = kernel.launch.traits.resident_blocks;
     const std::string size = fmt::format(fmt::runtime(dialect_.fixed_block), threads[0], threads[1], threads[2],
-                                         product(threads), resident > 0 ? fmt::format(", {}", resident) : "");
+                                         product(threads), resident_blocks_of(kernel.launch));
     return dialect_.passing == Dialect::Passing::pointers ? fmt::format("{} {} {}", dialect_.kernel, size, kernel.name)
                                                           : fmt::format("{} {} {}", size, dialect_.kernel, kernel.name);
   }
