@@ -25,7 +25,7 @@ struct PendingCopy {
 };
 
 struct Thread {
-  /// Those of the `asm` statement that it is in. Null once the thread has ended.
+  /// The operands of the `asm` statement that the thread is in, or null once it has ended.
   const unsigned long* operands;
   std::deque<PendingCopy> copies;
   int copy_groups;  ///< How many it has committed.

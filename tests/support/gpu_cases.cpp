@@ -73,7 +73,7 @@ void convolutions(Case& made) {
   made.output(ops::pool(Reduction::max, x, Window::square(2, 3, 2, 1)));
 }
 
-/// So many elements that each thread takes a vector of them, unless it would have to gather.
+/// The tensors are large enough for each thread to take a vector, unless it would have to gather.
 void wide_elements(Case& made) {
   const Value x = made.input({1, 66, 64, 16});
   made.output(ops::pool(Reduction::max, ops::relu(x) + made.weight({16}), Window::square(2, 3, 1, 1)));

@@ -19,7 +19,7 @@ struct GpuCase {
 std::vector<GpuCase> kernel_cases();
 /// Products that are worth running with several tilings.
 std::vector<GpuCase> tile_cases();
-/// Those of them that multiply few rows, or read stored weights.
+/// The kernel cases that multiply few rows, or read stored weights.
 std::vector<GpuCase> weight_cases();
 /// The library of each kind of GPU.
 std::vector<GpuCase> vendor_cases();

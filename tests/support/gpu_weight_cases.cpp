@@ -53,7 +53,7 @@ Case free_quantized_rows(DeviceKind /*device*/) {
   Case made(3);
   const StoredWeights weights{random_blocks(made, ElementType::q4_0, {70, 160})};
   for (const int rows : {1, 2, 8, 9}) {
-    // These activations are beyond the range of f16.
+    // The factor puts the activations beyond the range of f16, which a kernel must not round them to.
     made.output(ops::matmul(rounded_rows(made, rows, 160) * 4096, weights));
   }
   return made;

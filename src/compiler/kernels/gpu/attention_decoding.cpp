@@ -133,7 +133,7 @@ class AttentionParts : AttentionWriter {
   }
 
   void combine_column(const Shape& index, const Dim& column) const {
-    // So many records are loaded together, to wait for memory once.
+    // A thread loads several records together, so that it waits for memory once.
     constexpr int kTogether = 8;
     const KeyRange range = access_.range_of(0, index[2], access_.most_keys());
     const RunningSoftmax softmax = start_softmax();

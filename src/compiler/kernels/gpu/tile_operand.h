@@ -6,11 +6,11 @@
 
 namespace planish::kernels::gpu {
 
-/// Its outer index counts the rows of the left operand or the columns of the right, and `depth` runs along K.
+/// A matrix that a tile reads. Its outer index counts rows on the left or columns on the right; `depth` is along K.
 struct TileOperand {
   Dim count;
   bool runs_along_depth;  ///< Otherwise, neighbours in memory differ in the outer index.
-  /// So many neighbours, from a multiple of this power of two on, can be read as one vector.
+  /// The length of a vector that can be read at once. It is a power of two, and such a vector starts at a multiple.
   int run = 1;
   /// Computes the part of an index that does not change along K, once for each outer index that a thread fetches.
   std::function<Shape(const Dim& outer)> locate;
