@@ -29,5 +29,6 @@ set_target_properties(check_bundle PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${kit}
 add_custom_command(TARGET check_bundle POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy
   $<TARGET_SONAME_FILE:fmt::fmt> $<TARGET_SONAME_FILE:planish_runtime> ${kit})
 foreach(script run.sh run.py with_pytorch.py ${PROJECT_SOURCE_DIR}/bench/gpu_peer.py)
-  configure_file(${script} ${kit} COPYONLY)
+  cmake_path(GET script FILENAME name)
+  configure_file(${script} ${kit}/${name} COPYONLY)
 endforeach()
