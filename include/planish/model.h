@@ -36,6 +36,8 @@ struct CompileOptions {
   WeightMap weight_values = {};  ///< Arrays in place of the file `weights`. They are copied.
   /// The error budget of int8: layers stay wider until each output has this cosine with that of f32. By default 0.99.
   std::optional<double> min_cosine = {};
+  /// Quantises a language model as it loads, to a type such as "q8_0" or a mix such as "q4_k_m". See docs/language.md.
+  std::string quantize = {};
 };
 
 /// How far an output is from that of the f32 model, in the sample where it is farthest.
@@ -134,6 +136,7 @@ struct LanguageOptions {
   int opt_level = 3;
   ProgressCallback progress = {};  ///< Follows the model's tensors as they are loaded, and can cancel.
   WeightMap weight_values = {};    ///< For a library: these go to `Module::load_params`, after `params`.
+  std::string quantize = {};
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.
@@ -141,8 +144,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
 /// `source` is a model, or a tensor file with its weights. `library` is that library or its graph JSON. Of the options,
-/// only `shape`, `weights`, `weight_values`, `context`, `stateful`, `calibrate` and `min_cosine` count. By default
-/// the weights are held to the library's own `min_cosine`.
+/// only `shape`, `weights`, `weight_values`, `context`, `quantize`, `stateful`, `calibrate` and `min_cosine` count. By
+/// default the weights are held to the library's own `min_cosine`.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

@@ -30,7 +30,9 @@ std::vector<compiler::Sample> samples_of(const graph::Graph& graph, const Compil
 }  // namespace
 
 Compilation::Compilation(importer::ModelGraph model, const CompileOptions& given)
-    : Compilation(std::move(model.graph), model.annotations(), std::move(model.attachment), given) {}
+    : Compilation(std::move(model.graph), model.annotations(), std::move(model.attachment), given) {
+  weights_identity = std::move(model.weights_identity);
+}
 
 Compilation::Compilation(graph::GraphPtr from, const CompileOptions& given)
     : Compilation(std::move(from), "{}", {}, given) {}
@@ -73,7 +75,7 @@ std::shared_ptr<Compilation> Compilation::of(const importer::ModelSource& source
 
 run::Code Compilation::load() const {
   require_loadable(options.code.target);
-  return compiler::load_compiled(*graph, options);
+  return compiler::load_compiled(*graph, options, weights_identity);
 }
 
 compiler::Artifact Compilation::write(compiler::Exporter& exporter, const ExportOptions& how,

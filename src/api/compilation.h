@@ -35,6 +35,7 @@ struct Compilation {
   int threads;
   int device;
   std::vector<OpenedFile> sources;  ///< The files that exporting must not overwrite.
+  std::string weights_identity;     ///< As in importer::ModelGraph.
   std::vector<compiler::Sample> samples;
   std::optional<PrecisionReport> int8_report;  ///< Kept from the check of the budget. It counts no products.
 

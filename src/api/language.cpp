@@ -34,11 +34,16 @@ Metered compile_language_model(const importer::ModelSource& source, const Compil
   const compiler::Options options = detail::compiler_options(given);
   detail::require_loadable(options.code.target);
   importer::models::LanguageSource model(source);
+  const std::string identity = model.identity(given.context, given.quantize);
   compiler::Loaded loaded;
   const io::ProgressMeter meter = detail::watch_tensors(model, progress, [&] {
-    loaded = compiler::load_by_identity(model.identity(given.context), options, [&](compiler::Options& chosen) {
+    loaded = compiler::load_by_identity(identity, options, [&](compiler::Options& chosen) {
       chosen.attachment = model.attachment(given.context);
-      return model.graph(given.context);
+      if (given.quantize.empty()) return model.graph(given.context);
+      // Only the graph outlives this copy, so the quantised tensors are freed as soon as they are in the cache.
+      importer::models::LanguageSource quantized = model;
+      quantized.quantize(given.quantize, given.context);
+      return quantized.graph(given.context);
     });
   });
   return {loaded, meter};
@@ -53,7 +58,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
                              .libs = options.libs,
                              .opt_level = options.opt_level,
                              .threads = options.threads,
-                             .context = options.context};
+                             .context = options.context,
+                             .quantize = importer::models::parse_quantization(options.quantize)};
   const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
   const bool is_library = found.kind == importer::ModelKind::library;
   if (!is_library && (!options.params.empty() || !options.weight_values.empty()))

@@ -159,8 +159,9 @@ void pack(const std::string& source, const fs::path& library, const fs::path& pa
   InputLog::claim(params);
   const importer::ModelSource found = detail::find_source(source, options);
   if (holds_only_weights(found)) {
-    if (detail::has_weights(options) || !options.shape.empty() || options.context != 0 || options.stateful ||
-        options.min_cosine || !std::visit([](const auto& samples) { return samples.empty(); }, options.calibrate))
+    if (detail::has_weights(options) || !options.shape.empty() || detail::has_language_options(options) ||
+        options.stateful || options.min_cosine ||
+        !std::visit([](const auto& samples) { return samples.empty(); }, options.calibrate))
       throw UsageError("{} holds only weights, so no option applies; give the model that they are for", source);
     detail::pack_tensors(io::open_tensors(found.file), library, params);
     return;

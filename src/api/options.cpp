@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/usage.h"
 #include "compiler/driver/error_budget.h"
+#include "import/models/source.h"
 #include "io/tensors/formats.h"
 #include "target/gpus.h"
 
@@ -43,13 +44,18 @@ void check_threads_and_device(const CompileOptions& options) {
 
 bool has_weights(const CompileOptions& options) { return !options.weights.empty() || !options.weight_values.empty(); }
 
+bool has_language_options(const CompileOptions& options) { return options.context != 0 || !options.quantize.empty(); }
+
 importer::ModelSource find_source(const std::string& name, const CompileOptions& options) {
-  return importer::find_model(name,
-                              {.is_language_model = options.context != 0, .brings_weights = has_weights(options)});
+  importer::models::parse_quantization(options.quantize);  // A mistake should not wait for a download.
+  return importer::find_model(
+      name, {.is_language_model = has_language_options(options), .brings_weights = has_weights(options)});
 }
 
 importer::ImportOptions import_options(const CompileOptions& options) {
-  importer::ImportOptions result{.context = options.context, .stateful = options.stateful};
+  importer::ImportOptions result{.context = options.context,
+                                 .stateful = options.stateful,
+                                 .quantize = importer::models::parse_quantization(options.quantize)};
   if (!options.weights.empty() && !options.weight_values.empty())
     throw UsageError("weights and weight_values are both given; choose the file or the arrays");
   if (!options.weights.empty()) result.weights = open_weights(options.weights);
@@ -91,9 +97,9 @@ void check_for_language_model(const CompileOptions& options) {
   const bool has_tensor_cores = target.has_gpu() && target.gpu.tensor_instruction(ElementType::bf16);
   if (options.precision == "bf16" && has_tensor_cores && !has_samples(options)) return;
   throw UsageError(
-      "{} is for networks; a language model takes its own from its file, which `planish convert --quantize` can "
-      "change. The exception is bf16, without samples, on CUDA",
-      option_name("precision"));
+      "{} is for networks; a language model takes its own from its file, or from {}. The exception is bf16, "
+      "without samples, on CUDA",
+      option_name("precision"), option_name("quantize"));
 }
 
 void check_for_network(const CompileOptions& options) {
@@ -117,6 +123,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
   refuse("opt_level", options.opt_level != usual.opt_level);
   refuse("name", !options.name.empty());
   refuse("context", options.context != 0);
+  refuse("quantize", !options.quantize.empty());
   refuse("stateful", options.stateful);
   refuse("calibrate", has_samples(options));
   refuse("min_cosine", options.min_cosine.has_value());

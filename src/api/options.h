@@ -11,6 +11,9 @@ namespace planish::detail {
 /// Returns whether the options give weights, in a file or as arrays.
 bool has_weights(const CompileOptions& options);
 
+/// Returns whether an option is given that only a language model takes.
+bool has_language_options(const CompileOptions& options);
+
 /// What `name` is, given what the options tell about it.
 importer::ModelSource find_source(const std::string& name, const CompileOptions& options);
 

@@ -1,11 +1,17 @@
 #include "base/text.h"
 #include "cli/command.h"
+#include "import/models/source.h"
 #include "target/target.h"
 
 namespace planish::cli {
 namespace {
 
 std::vector<std::string> values_of(const Option& option) {
+  // These names are not among the option's choices, since the parser would then hold them to lower case.
+  if (option.names == "--quantize") {
+    const std::vector<std::string_view> names = importer::models::quantization_names();
+    return {names.begin(), names.end()};
+  }
   if (option.names != "--target") return option.choices;
   std::vector<std::string> names;
   for (const std::string& name : split(target_names(), ',')) {

@@ -38,13 +38,11 @@ std::string list_types(std::span<const ElementType> types) {
 constexpr std::array kFloatTypes{ElementType::f64,  ElementType::f32,    ElementType::f16,
                                  ElementType::bf16, ElementType::f8e4m3, ElementType::f8e5m2};
 
-std::optional<ElementType> parse_type(std::string_view option, const std::string& text,
-                                      std::span<const ElementType> choices) {
+std::optional<ElementType> parse_float_type(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const std::optional<ElementType> dtype = parse_dtype(lower_case(text));
-  if (std::ranges::find(choices, dtype) == choices.end()) {
-    throw UsageError("{} takes one of {}, not '{}'", option, list_types(choices), text);
-  }
+  if (std::ranges::find(kFloatTypes, dtype) == kFloatTypes.end())
+    throw UsageError("--dtype takes one of {}, not '{}'", list_types(kFloatTypes), text);
   return dtype;
 }
 
@@ -68,7 +66,7 @@ io::TensorFile select(io::TensorFile file, const std::vector<std::string>& names
   return chosen;
 }
 
-bool is_mix(const std::string& name) { return std::ranges::count(importer::models::mix_names(), lower_case(name)) > 0; }
+bool is_mix(const std::string& name) { return std::ranges::count(importer::models::mix_names(), name) > 0; }
 
 /// Gives IN with GGUF's names and keys if it is a language model that can be run. Gives nothing if its tensors should
 /// be converted as they are, and throws if IN or the options make sense only for a model.
@@ -107,9 +105,8 @@ io::TensorFile converted_input(const ConvertArguments& arguments, io::Format for
   const auto input = importer::find_model(arguments.input, {.is_language_model = true});
   std::vector<std::string> notes;
   if (const auto model = may_rename ? as_language_model(arguments, input, notes) : std::nullopt) {
-    return convert_for(format, arguments.quantize.empty()
-                                   ? importer::models::with_floats(*model, conversion.float_type)
-                                   : importer::models::quantized(*model, lower_case(arguments.quantize)));
+    return convert_for(format, arguments.quantize.empty() ? importer::models::with_floats(*model, conversion.float_type)
+                                                          : importer::models::quantized(*model, arguments.quantize));
   }
   io::TensorFile source =
       io::open_tensors(input.file.empty() ? input.name : input.file, {!arguments.no_mmap, arguments.architecture});
@@ -117,13 +114,11 @@ io::TensorFile converted_input(const ConvertArguments& arguments, io::Format for
   return convert_for(format, select(source, arguments.tensors), conversion);
 }
 
-int run_convert(const ConvertArguments& arguments) {
+int run_convert(ConvertArguments arguments) {
   using io::Format;
+  arguments.quantize = importer::models::parse_quantization(arguments.quantize);
   const Format format = as_usage("", [&] { return io::format_for(arguments.output); });
-  const io::Conversion conversion{parse_type("--dtype", arguments.dtype, kFloatTypes),
-                                  is_mix(arguments.quantize)
-                                      ? std::nullopt
-                                      : parse_type("--quantize", arguments.quantize, io::quantization_targets())};
+  const io::Conversion conversion{parse_float_type(arguments.dtype), parse_dtype(arguments.quantize)};
   io::ProgressBar bar("converting");
   const io::WriteOptions options{arguments.compress, parse_shard_size(arguments.shard_size), bar.callback()};
   if (conversion.quantized_type && format != Format::gguf) throw UsageError("--quantize needs a .gguf output");

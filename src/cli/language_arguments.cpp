@@ -24,7 +24,8 @@ LanguageModel open_language_model(const RunArguments& arguments) {
                                                .optimize = options.optimize,
                                                .libs = options.libs,
                                                .opt_level = options.opt_level,
-                                               .progress = bar.callback()});
+                                               .progress = bar.callback(),
+                                               .quantize = options.quantize});
 }
 
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "import/input_shapes.h"
+#include "import/models/source.h"
 #include "target/target.h"
 
 namespace planish::cli {
@@ -19,6 +20,8 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
       {{"--shape", &shapes, "Pins an input's sizes, or frees those given as names", "NAME=1x3xHxW"},
        {"--weights", &given.weights, "Weights in place of the model's own, by name", "FILE"},
        {"--context", &given.context, "The most tokens that a language model holds (default: its own)", "N"},
+       {"--quantize", &given.quantize,
+        "Quantises a language model as it loads, to one of " + join(importer::models::quantization_names()), "TYPE"},
        {"--stateful", &given.stateful, "Keeps an ONNX decoder's KV cache in the session, in place of past and present"},
        {"--target", &given.target, "One of " + target_names() + "; or several CPUs, or CPU,GPU (default: native)",
         "TARGET[,...]"},

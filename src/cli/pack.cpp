@@ -37,6 +37,7 @@ Subcommand pack_command() {
            {"--weights", &arguments->given.weights, "Weights in place of the model's own", "FILE"},
            {"--stateful", &arguments->given.stateful, "As it was given to compile"},
            {"--context", &arguments->given.context, "As it was given to compile", "N"},
+           {"--quantize", &arguments->given.quantize, "As it was given to compile", "TYPE"},
            {"--calibrate", &arguments->calibrate, "Typical inputs, for a library in int8", "DATA"},
            {"--min-cosine", &arguments->given.min_cosine, "The error budget of int8 (default: the library's)", "X"},
            {"--json", &arguments->json, "Print JSON"}},

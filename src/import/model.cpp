@@ -1,5 +1,6 @@
 #include "import/model.h"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
@@ -67,16 +68,41 @@ ModelGraph import_onnx(const ModelSource& source, const ImportOptions& options) 
   return model;
 }
 
+/// Replaces the tensors that the options give, and quantises the result if they ask for that. Returns the given tensors
+/// that the model's file has no place for.
+io::TensorFile change_tensors(models::LanguageSource& language, const ImportOptions& options) {
+  if (options.quantize.empty()) return options.weights ? language.replace(*options.weights) : io::TensorFile();
+  // Bytes are blocks of the quantised model, as `get_params` gives them, so they go in after the quantising.
+  io::TensorFile numbers;
+  io::TensorFile later;
+  if (options.weights) {
+    for (const io::LazyTensor& tensor : options.weights->tensors())
+      (tensor.dtype() != ElementType::u8 && language.file().find(tensor.name()) ? numbers : later).add(tensor);
+    language.replace(numbers);
+  }
+  language.quantize(options.quantize, options.context);
+  return options.weights ? language.replace(later) : io::TensorFile();
+}
+
+/// False for a source that is plainly something else. Only its reader can tell what a pipe holds, or a file is missing.
+bool may_be_a_language_model(const ModelSource& source) {
+  if (source.kind == ModelKind::hugging_face)
+    return models::read_json(source.repository("config.json")).contains("model_type");
+  std::error_code absent;
+  return source.is_language_model() || (!source.file.empty() && !std::filesystem::is_regular_file(source.file, absent));
+}
+
 ModelGraph import_language_model(const ModelSource& source, const ImportOptions& options) {
   if (!options.shapes.empty()) {
     throw UserError("{} does not apply to a language model; {} sets its length", option_name("shape"),
                     option_name("context"));
   }
   models::LanguageSource language(source);
-  const io::TensorFile others = options.weights ? language.replace(*options.weights) : io::TensorFile();
+  const io::TensorFile others = change_tensors(language, options);
   ModelGraph model{.graph = language.graph(options.context),
                    .attachment = language.attachment(options.context),
                    .fingerprint = fingerprint_of(language.structure(), options)};
+  if (!options.quantize.empty()) model.weights_identity = language.identity(options.context, options.quantize);
   for (const io::LazyTensor& tensor : language.file().tensors()) {
     if (models::holds_rope_factors(tensor.name())) model.fixed_tensors[tensor.name()] = graph::hash_of(tensor.load());
   }
@@ -131,19 +157,26 @@ PictureSettings picture_settings_for(const graph::Graph& graph, const ModelSourc
 ModelGraph import_graph(const ModelSource& source, const ImportOptions& options) {
   if (source.kind == ModelKind::library)
     throw UserError("{} is compiled already, so it can only be loaded; give the model that it came from", source.name);
-  if (options.stateful && options.context != 0) {
+  if (options.stateful && (options.context != 0 || !options.quantize.empty())) {
     throw UserError("{} is for ONNX models and {} for language models, so give only one", option_name("stateful"),
-                    option_name("context"));
+                    option_name(options.context != 0 ? "context" : "quantize"));
   }
   if (options.stateful && source.kind != ModelKind::onnx)
     throw UserError("{} is for ONNX models, which {} is not", option_name("stateful"), source.name);
+  if (!options.quantize.empty() && !may_be_a_language_model(source)) {
+    throw UserError(
+        "{} is for language models, which {} is not; give a GGUF or GGML file or a Hugging Face model, or for a "
+        "network use {}",
+        option_name("quantize"), source.name, option_name("precision", "int8"));
+  }
   if (source.kind == ModelKind::zoo) {
     if (options.context != 0)
       throw UserError("{} is for language models, which {} is not", option_name("context"), source.name);
     return import_zoo(source.name.substr(kZooPrefix.size()), options.weights, options);
   }
-  // Only the context tells that a pipe holds a language model.
-  if (source.is_language_model() || options.context != 0) return import_language_model(source, options);
+  // Only the options tell that a pipe holds a language model.
+  if (source.is_language_model() || options.context != 0 || !options.quantize.empty())
+    return import_language_model(source, options);
   if (source.kind == ModelKind::timm) return import_timm(source, options);
   if (source.kind == ModelKind::onnx) return import_onnx(source, options);
   throw io::bad_file(

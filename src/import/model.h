@@ -11,8 +11,9 @@ struct ImportOptions {
   InputShapes shapes;
   /// All the weights of a zoo or timm model, or those that replace some of an ONNX or language model's own.
   std::optional<io::TensorFile> weights;
-  std::int64_t context = 0;  ///< The most tokens that a language model holds. 0 is the model's own limit.
-  bool stateful = false;     ///< An ONNX model's KV cache becomes state.
+  std::int64_t context = 0;   ///< The most tokens that a language model holds. 0 is the model's own limit.
+  bool stateful = false;      ///< An ONNX model's KV cache becomes state.
+  std::string quantize = {};  ///< A type or a mix for a language model's weights, in lower case. Empty keeps theirs.
 };
 
 /// A model's graph, and what else its library carries.
@@ -35,8 +36,10 @@ struct ModelGraph {
   std::map<std::string, std::string> narrow_types = {};
   /// The operator of each node of an ONNX model, by the node's label. Profiles show them.
   std::map<std::string, std::string> operator_types = {};
+  /// Unless empty, this stands for the values of the weights in the cache's key, since reading would quantise them.
+  std::string weights_identity = {};
 
-  /// All of the above but the graph and the attachment, as JSON.
+  /// All of the above but the graph, the attachment and the weights' identity, as JSON.
   std::string annotations() const;
 };
 

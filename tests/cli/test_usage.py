@@ -24,6 +24,7 @@ def test_bad_usage_exits_with_2_and_keeps_stdout_clean(planish, arguments):
         ("compile model.onnx --pre", ["--precision"]),
         ("tune --precision ", ["f32", "bf16", "int8"]),
         ("run --target x86-64-v4-", ["x86-64-v4-vnni", "x86-64-v4-bf16"]),
+        ("chat --quantize q4_k", ["q4_k", "q4_k_s", "q4_k_m"]),
         ("compile mod", []),
     ],
 )

@@ -110,10 +110,11 @@ struct ModelCall {
 }  // namespace
 
 Model compile(const ArrayFunction& function, const ArrayList& inputs, const CompileOptions& options) {
-  if (!options.shape.empty() || detail::has_weights(options) || options.context != 0 || options.stateful) {
+  if (!options.shape.empty() || detail::has_weights(options) || detail::has_language_options(options) ||
+      options.stateful) {
     throw UserError(
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
-        "weights, context and stateful");
+        "weights, context, quantize and stateful");
   }
   const auto compilation = std::make_shared<detail::Compilation>(Tracer().trace(function, inputs), options);
   std::ranges::move(loaded_files(), std::back_inserter(compilation->sources));

@@ -199,9 +199,10 @@ class GraphMaker {
 }  // namespace
 
 Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, const CompileOptions& options) {
-  if (!options.shape.empty() || detail::has_weights(options) || options.context != 0 || options.stateful)
+  if (!options.shape.empty() || detail::has_weights(options) || detail::has_language_options(options) ||
+      options.stateful)
     throw UserError(
-        "build: a kernel has the shapes of its placeholders; leave out shape, weights, context and stateful");
+        "build: a kernel has the shapes of its placeholders; leave out shape, weights, context, quantize and stateful");
   return Model(std::make_shared<detail::Compilation>(GraphMaker(schedule, options.target).make(arguments), options));
 }
 

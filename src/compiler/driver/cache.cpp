@@ -68,14 +68,15 @@ std::optional<fs::path> cache_folder(const Shelf& shelf) {
 }
 
 /// Adds what printing a graph leaves out: its messages and the contents of its tensors.
-void add_contents(Digest& digest, const graph::Graph& graph) {
+void add_contents(Digest& digest, const graph::Graph& graph, bool reads_weights) {
   for (const graph::Requirement& requirement : graph.requirements()) digest.add(requirement.message);
   for (const graph::Node* node : live_nodes(graph)) {
     for (const auto& [name, attribute] : node->attributes) {
       if (const auto* tensor = std::get_if<HostTensor>(&attribute)) digest.add(tensor->buffer().bytes());
-      if (const auto* load = std::get_if<graph::Loader>(&attribute)) digest.add((*load)().buffer().bytes());
+      if (const auto* load = std::get_if<graph::Loader>(&attribute); load && reads_weights)
+        digest.add((*load)().buffer().bytes());
     }
-    for (const auto& region : node->regions) add_contents(digest, *region);
+    for (const auto& region : node->regions) add_contents(digest, *region, reads_weights);
   }
 }
 
@@ -229,7 +230,7 @@ std::string cache_root() {
   return environment("HOME").empty() ? "" : environment("HOME") + "/.cache/planish";
 }
 
-run::Code load_compiled(const graph::Graph& source, const Options& options) {
+run::Code load_compiled(const graph::Graph& source, const Options& options, const std::string& weights_identity) {
   const ForkDelay delay;
   const std::optional<fs::path> folder = cache_folder(kLibraries);
   if (!folder) return run::open_code(compile(source, options).library);
@@ -238,7 +239,8 @@ run::Code load_compiled(const graph::Graph& source, const Options& options) {
     digest.add(describe_tensors(source.inputs()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
     digest.add(print_in_full(source));
     digest.add(nlohmann::json(source.typical_sizes()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-    add_contents(digest, source);
+    digest.add(weights_identity);
+    add_contents(digest, source, weights_identity.empty());
   });
   if (run::Code code = find_entry(path)) return code;
   const Artifact artifact = compile(source, options);

@@ -10,8 +10,9 @@ namespace planish::compiler {
 std::string cache_root();
 
 /// Loads the shared library for `source`, compiling it unless the cache has it. A cache that is damaged, full or
-/// read-only only costs time.
-run::Code load_compiled(const graph::Graph& source, const Options& options);
+/// read-only only costs time. A `weights_identity` stands for the values of all weights, so that finding the library
+/// reads none.
+run::Code load_compiled(const graph::Graph& source, const Options& options, const std::string& weights_identity = {});
 
 struct Loaded {
   run::Code code;

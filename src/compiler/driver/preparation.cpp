@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/usage.h"
 #include "compiler/driver/description.h"
 #include "compiler/driver/dump.h"
 #include "compiler/driver/packer.h"
@@ -245,7 +246,9 @@ void pack(const EntryGraphs& source, const nlohmann::ordered_json& description, 
       packer.feed(weight, load);
   } else {
     throw UserError(
-        "these weights do not fit the library: it was compiled from another graph or with other input shapes{}",
+        "these weights do not fit the library: it was compiled from another graph or with {}{}",
+        packer.is_language_model() ? fmt::format("another {} or {}", option_name("context"), option_name("quantize"))
+                                   : "other input shapes",
         description.contains(stored) ? "; compile the model rather than pack it"
                                      : ", or by a Planish that reads the model differently. Compile the model, or if "
                                        "it is the same one, give pack only its weights, in a tensor file or a dict");

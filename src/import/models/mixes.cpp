@@ -2,7 +2,10 @@
 #include <array>
 #include <charconv>
 
+#include "base/text.h"
+#include "base/usage.h"
 #include "import/models/source.h"
+#include "io/quant/quant.h"
 #include "io/tensors/conversion.h"
 #include "io/tensors/ggml_types.h"
 #include "io/tensors/settings.h"
@@ -79,6 +82,19 @@ std::vector<std::string_view> mix_names() {
   std::vector<std::string_view> names(kMixes.size());
   std::ranges::transform(kMixes, names.begin(), &Mix::name);
   return names;
+}
+
+std::vector<std::string_view> quantization_names() {
+  std::vector<std::string_view> names;
+  for (const ElementType dtype : io::quantization_targets()) names.push_back(name_of(dtype));
+  std::ranges::copy(mix_names(), std::back_inserter(names));
+  return names;
+}
+
+std::string parse_quantization(std::string_view text) {
+  std::string name = lower_case(text);
+  if (name.empty() || std::ranges::count(quantization_names(), name) > 0) return name;
+  throw UsageError("{} takes one of {}, not '{}'", option_name("quantize"), join(quantization_names()), text);
 }
 
 TensorFile quantized(const TensorFile& model, std::string_view mix) {

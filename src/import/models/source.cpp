@@ -5,6 +5,7 @@
 
 #include "base/input_log.h"
 #include "base/text.h"
+#include "import/models/cast_once.h"
 #include "import/models/decoder.h"
 #include "import/models/rows.h"
 #include "io/tensors/containers.h"
@@ -76,6 +77,17 @@ io::TensorFile LanguageSource::replace(const io::TensorFile& weights) {
     if (!own.find(tensor.name())) others.add(tensor);
   }
   return others;
+}
+
+void LanguageSource::quantize(std::string_view mix, std::int64_t context) {
+  const io::TensorFile distinct = distinct_tensors();
+  // Building the graph now reports a faulty tensor with the type that its file has.
+  build_decoder(model_.names, Hyperparameters(distinct, context));
+  const io::TensorFile converted = quantized(distinct, mix);
+  model_.file = converted.without_tensors();
+  for (const io::LazyTensor& tensor : distinct.tensors())
+    model_.file.add(cast_once(tensor, converted.at(tensor.name()).dtype(), distinct.name));
+  model_.is_tied = false;  // An output layer that is still there differs from the embeddings.
 }
 
 std::string LanguageSource::structure() const {

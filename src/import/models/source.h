@@ -18,13 +18,16 @@ class LanguageSource {
   std::string own_name(const io::LazyTensor& tensor) const { return model_.names.own(tensor.name()); }
   /// From now on, calls `notify` with a tensor's place in the file each time that all of it has been read.
   void after_each_read(const std::function<void(std::size_t)>& notify);
-  /// Changes whenever one of the model's files does. Empty for a pipe.
-  std::string identity(std::int64_t context) const {
-    return identity_.empty() ? "" : fmt::format("{}\n{}", identity_, context);
+  /// Changes whenever one of the model's files does, or an argument. Empty for a pipe, and once tensors are replaced.
+  std::string identity(std::int64_t context, std::string_view mix) const {
+    return identity_.empty() ? "" : fmt::format("{}\n{} {}", identity_, context, mix);
   }
 
   /// Puts the tensors of `weights` in place of the model's of the same names, and returns those that have other names.
   io::TensorFile replace(const io::TensorFile& weights);
+  /// Makes this the model that `convert` would write for `mix`, which comes from `parse_quantization`. Each tensor is
+  /// quantised when it is first read, and is then kept in memory. Throws Error for a model that cannot be run.
+  void quantize(std::string_view mix, std::int64_t context);
   /// The keys that decide what the model computes, and its tensors' names, types and shapes.
   std::string structure() const;
 
@@ -49,5 +52,9 @@ io::TensorFile quantized(const io::TensorFile& model, std::string_view mix);
 io::TensorFile with_floats(const io::TensorFile& model, std::optional<ElementType> dtype);
 /// The names that `quantized` takes, beyond those of types.
 std::vector<std::string_view> mix_names();
+/// All the names that `quantized` takes: the types, and then the mixes.
+std::vector<std::string_view> quantization_names();
+/// The value of the option `quantize` in lower case. Throws UsageError unless it is empty or one of those names.
+std::string parse_quantization(std::string_view text);
 
 }  // namespace planish::importer::models

@@ -107,6 +107,15 @@ def test_legacy_files_and_their_conversions(planish, tmp_path, name):
         assert planish.json("tokenize", file, "-p", "ab ab")["ids"] == [263 if name == "llama" else 262, 263]
 
 
+def test_a_legacy_file_is_quantised_as_it_loads(planish, tmp_path):
+    fields, store = LEGACY["bloom"]
+    write_legacy(tmp_path / "old.bin", fields, store(small.recorded("bloom")[1]), [b"<|%d|>" % n for n in range(V)])
+    planish("convert", "old.bin", "new.gguf", "--quantize=q4_1")
+    np.testing.assert_array_equal(
+        logits_of(tmp_path / "old.bin", opt_level=0, quantize="q4_1"), logits_of(tmp_path / "new.gguf", opt_level=0)
+    )
+
+
 @pytest.mark.parametrize("name", LEGACY)
 def test_a_legacy_tensor_is_reported_under_its_own_name(planish, tmp_path, name):
     fields, store = LEGACY[name]
