@@ -13,7 +13,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api bench-arrays bench-operators deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-compiling bench-language bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api bench-arrays bench-operators deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-compiling bench-language bench-language-steps bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -88,8 +88,11 @@ bench-scoreboard: all python-bench
 bench-compiling: all python-bench
 	$(PYTHON) -m bench.compiling $(ARGS)
 
-bench-language: all python-models
+bench-language: all python-models python-genai
 	$(PYTHON) -m bench.language $(ARGS)
+
+bench-language-steps: all python-models
+	$(PYTHON) -m bench.language_steps $(ARGS)
 
 bench-regression: all python-models
 	$(PYTHON) -m bench.regression $(ARGS)
@@ -163,6 +166,9 @@ packages-%:
 
 python-tosa: packages-python
 	@scripts/install-python.sh requirements/python-tosa.txt .venv/tosa
+
+python-genai: packages-python
+	@scripts/install-python.sh requirements/python-genai.txt .venv/genai
 
 python-cuda: packages-python
 	@scripts/install-python.sh requirements/python-cuda.txt .venv/cuda

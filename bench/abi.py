@@ -13,6 +13,8 @@ Feeds = dict[str, NDArray[Any]]
 
 ABI_VERSION = 1
 CPU = 1
+PAGES = 0
+PAGE_POSITIONS = 64
 LIBC = ctypes.CDLL(None)
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
@@ -41,11 +43,42 @@ class SessionOptions(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("threads", c_int32), ("flags", c_uint32), ("device", Device), ("stream", c_void_p))
 
 
+class TensorInfo(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("name", c_char_p))
+
+
+class EntryInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("num_inputs", c_int64),
+        ("inputs", POINTER(POINTER(TensorInfo))),
+    )
+
+
+class ModelInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("num_inputs", c_int64),
+        ("inputs", c_void_p),
+        ("num_outputs", c_int64),
+        ("outputs", c_void_p),
+        ("cpu_features", c_char_p),
+        ("num_steps", c_int64),
+        ("description", c_char_p),
+        ("attachment", c_void_p),
+        ("attachment_size", c_size_t),
+        ("num_entries", c_int64),
+        ("entries", POINTER(POINTER(EntryInfo))),
+    )
+
+
 class Api(ctypes.Structure):
     _fields_ = (
         ("size", c_uint32),
         ("version", c_uint32),
-        ("info", c_void_p),
+        ("info", POINTER(ModelInfo)),
         ("last_error", CFUNCTYPE(c_char_p)),
         ("model_create", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
         ("model_destroy", CFUNCTYPE(None, c_void_p)),
@@ -59,6 +92,16 @@ class Api(ctypes.Structure):
         ("run_profiled", c_void_p),
         ("cancel", c_void_p),
         ("truncate_state", CFUNCTYPE(c_int, c_void_p, c_int64)),
+        ("arena_size", c_void_p),
+        ("set_arena", c_void_p),
+        ("plan_output", c_void_p),
+        ("set_output", c_void_p),
+        ("find_entry", CFUNCTYPE(c_int, c_void_p, c_char_p, POINTER(c_int64))),
+        ("select_entry", CFUNCTYPE(c_int, c_void_p, c_int64)),
+        ("state_length", c_void_p),
+        ("pool_size", c_void_p),
+        ("pool_reserve", CFUNCTYPE(c_int, c_void_p, c_int64, c_int64)),
+        ("pool_copy", CFUNCTYPE(c_int, c_void_p, c_int64, c_int64, c_int64)),
     )
 
 
@@ -91,6 +134,7 @@ class Session:
         model = source if isinstance(source, Model) else Model(source)
         self._api, self._model, self._check = model.api, model.handle, model.check
         self._inputs: Feeds = {}
+        self._input_names: list[str] = []  # Of the selected entry. `find_input` knows only the first entry's.
         self._session = c_void_p()
         options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads)
         self._check(self._api.session_create(self._model, byref(options), byref(self._session)))
@@ -105,7 +149,10 @@ class Session:
             shape=(c_int64 * array.ndim)(*array.shape),
         )
         index = c_int64()
-        self._check(self._api.find_input(self._model, name.encode(), byref(index)))
+        if self._input_names:
+            index.value = self._input_names.index(name)
+        else:
+            self._check(self._api.find_input(self._model, name.encode(), byref(index)))
         self._check(self._api.set_input(self._session, index, byref(tensor)))
 
     def run(self) -> Array:
@@ -130,6 +177,19 @@ class Session:
 
     def truncate_state(self, length: int) -> None:
         self._check(self._api.truncate_state(self._session, length))
+
+    def select_entry(self, name: str) -> None:
+        index = c_int64()
+        self._check(self._api.find_entry(self._model, name.encode(), byref(index)))
+        self._check(self._api.select_entry(self._session, index))
+        entry = self._api.info.contents.entries[index.value].contents
+        self._input_names = [entry.inputs[i].contents.name.decode() for i in range(entry.num_inputs)]
+
+    def reserve_pages(self, count: int) -> None:
+        self._check(self._api.pool_reserve(self._session, PAGES, count))
+
+    def copy_page(self, to: int, source: int) -> None:
+        self._check(self._api.pool_copy(self._session, PAGES, to, source))
 
     def close(self) -> None:
         self._api.session_destroy(self._session)

@@ -1,195 +1,147 @@
-"""Races Planish against a native build of llama.cpp on the same GGUF files. Exits with 1 if their logits disagree."""
+"""Races Planish against the best setting of other engines on the same GGUF files. Exits with 1 if outputs disagree."""
 
 import argparse
-import contextlib
-import json
 import os
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import Iterator
+from importlib.metadata import distributions, version
 from statistics import median
-from typing import Any
 
-import numpy as np
+from bench.language_field import PEERS, peer_settings
+from bench.language_heat import PROBE_STEPS
+from bench.language_llama_bench import find_program
+from bench.language_models import CONTEXT
+from bench.language_openvino import GENAI_PYTHON
+from bench.language_options import compile_each, make_parser, positive, selected_files
+from bench.language_race import Races, Result
+from bench.language_startup import print_startups
+from bench.language_turns import HEAT, PHASES
+from bench.race import describe_setup, print_table
 
-from bench.abi import Array
-from bench.language_engines import Engine, LlamaCpp, Planish
-from bench.language_models import NAMES, gguf_file
-from bench.race import PLANISH, compile_model, describe_setup, print_table
-from bench.worker import fresh_process, wait_until_idle
+# The ratios that the project aims for, by file and length of prompt.
+GOALS = {
+    ("tinyllama-1.1b.q4_0", 256): {"prefill": 1.9, "decode": 1.3},
+    ("tinyllama-1.1b.q4_k_m", 256): {"prefill": 1.7, "decode": 1.2},
+    ("tinyllama-1.1b.q8_0", 256): {"prefill": 1.55, "decode": 1.1},
+    ("tinyllama-1.1b.bf16", 256): {"prefill": 1.05, "decode": 1.05},
+    ("tinyllama-1.1b.q4_k_m", 4096): {"prefill": 2.0, "decode": 1.5},
+}
+# Decoding at this share of the read bandwidth meets its goal whatever the ratio, since no engine can be much faster.
+ENOUGH_OF_BANDWIDTH = 0.9
 
-PROMPT = 256
-NEW = 32
-# Both round their activations, in different ways.
-LEAST_CORRELATION = 0.99
-
-_engine: Engine  # Set in a worker's process.
-
-
-@dataclass(frozen=True)
-class Turn:
-    prefill: float  # Tokens a second.
-    decode: float
-    logits: Array
-
-
-def start(make: Callable[[], Engine], threads: int, depth: int) -> None:
-    global _engine
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    _engine = make()
-    if depth:
-        _engine.fill(np.random.default_rng(0).integers(300, 30000, depth))
-    _engine.feed(np.arange(300, 308), depth)
-    wait_until_idle()
-
-
-def take_turn(depth: int) -> Turn:
-    tokens = np.random.default_rng(1).integers(300, 30000, PROMPT + NEW)
-    began = time.perf_counter()
-    logits = _engine.feed(tokens[:PROMPT], depth).copy()
-    read = time.perf_counter()
-    for position in range(PROMPT, PROMPT + NEW):
-        _engine.feed(tokens[position : position + 1], depth + position)
-    turn = Turn(PROMPT / (read - began), NEW / (time.perf_counter() - read), logits)
-    wait_until_idle()
-    return turn
+CASE_COLUMNS = ["model", "threads", "prompt"]
+RACE_COLUMNS = [
+    *CASE_COLUMNS,
+    "phase",
+    "planish",
+    "best peer",
+    "ratio",
+    "by round",
+    "goal",
+    "of ceiling",
+    "its setting",
+]
+SETTING_COLUMNS = [*CASE_COLUMNS, "prefill, heat", "prefill", "decode, heat", "decode", "setting"]
 
 
-def report_of(*arguments: str | Path) -> Any:
-    return json.loads(subprocess.run([PLANISH, *arguments, "--json"], check=True, capture_output=True).stdout)
+def case_cells(result: Result) -> list[str]:
+    return [result.file.stem, str(result.threads), str(result.prompt)]
 
 
-def work_for_each_token(file: Path) -> tuple[float, float]:
-    """The operations of the layers' matrices, and the bytes of weights that making a token reads."""
-    import gguf
-
-    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
-    operations = sum(2 * int(each.n_elements) for name, each in tensors.items() if name.startswith("blk."))
-    unread = tensors["token_embd.weight"].n_bytes if "output.weight" in tensors else 0
-    return operations, sum(int(each.n_bytes) for each in tensors.values()) - int(unread)
-
-
-def race(name: str, file: Path, library: Path, threads: int, depth: int, rounds: int) -> list[str]:
-    makers: dict[str, Callable[[], Engine]] = {"planish": partial(Planish, library, threads)}
-    for flash in (False, True):
-        saved = library.with_name(f"{name}.{depth}.{flash}.state")
-        makers[f"flash={flash}"] = partial(LlamaCpp, file, threads, depth + PROMPT + NEW, flash, saved)
-    turns: dict[str, list[Turn]] = {engine: [] for engine in makers}
-    with contextlib.ExitStack() as stack:
-        workers = [(engine, stack.enter_context(fresh_process())) for engine in makers]
-        for engine, worker in workers:
-            worker.submit(start, makers[engine], threads, depth).result()
-        for _ in range(rounds):
-            for engine, worker in workers:
-                turns[engine].append(worker.submit(take_turn, depth).result())
-            workers.append(workers.pop(0))  # No engine always goes first.
-
-    ours = turns.pop("planish")
-    # At a depth, llama.cpp's cache may have come from another file.
-    correlation = np.corrcoef(ours[0].logits, turns["flash=False"][0].logits)[0, 1]
-    if not np.isfinite(correlation) or (depth == 0 and correlation < LEAST_CORRELATION):
-        sys.exit(f"{file}: the logits have a correlation of only {correlation:.4f} with llama.cpp's")
-    machine = report_of("bench", library, f"--threads={threads}", "--prompt-tokens=0", "--new-tokens=0", "--profile")
-    operations, weight_bytes = work_for_each_token(file)
-    ceilings = {
-        "prefill": machine["int8_peak_gops"] * 1e9 / operations,
-        "decode": machine["bandwidth_gb_per_s"] * 1e9 / weight_bytes,
-    }
-    row = [file.stem, str(threads)]
-    for phase, ceiling in ceilings.items():
-        mine = median(getattr(turn, phase) for turn in ours)
-        theirs = max(median(getattr(turn, phase) for turn in each) for each in turns.values())
-        row += [f"{mine:.1f}", f"{theirs:.1f}", f"{mine / theirs:.2f}x", f"{mine / ceiling:.0%}"]
-    return [*row, f"{machine['int8_peak_gops']:.0f}, {machine['bandwidth_gb_per_s']:.1f}"]
+def judge(result: Result, phase: str, ratio: float, share: float) -> str:
+    goal = GOALS.get((result.file.stem, result.prompt), {}).get(phase)
+    if goal is None:
+        return ""
+    if ratio >= goal:
+        return f"{goal}, met"
+    return f"{goal}, met by bandwidth" if phase == "decode" and share >= ENOUGH_OF_BANDWIDTH else f"{goal}, missed"
 
 
-def run_measured(command: list[str | Path], cache: str) -> tuple[float, int]:
-    """Seconds and peak resident bytes."""
-    began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PLANISH_CACHE_DIR": cache})
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        sys.exit(f"{command} exited with {process.returncode}")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024
+def race_row(result: Result, phase: str) -> list[str]:
+    ours, theirs, ceiling = result.ours[phase], result.theirs[phase], result.ceilings[phase]
+    share = median(ours) / ceiling.tokens_per_second
+    start, of_ceiling = [*case_cells(result), phase, f"{median(ours):.1f}"], f"{share:.0%} of {ceiling.name}"
+    if not theirs:
+        return [*start, "", "", "", "", of_ceiling, "no peer ran"]
+    best = max(theirs, key=lambda setting: median(theirs[setting]))
+    ratio = median(ours) / median(theirs[best])
+    by_round = [mine / other for mine, other in zip(ours, theirs[best], strict=True)]
+    compared = [f"{median(theirs[best]):.1f}", f"{ratio:.2f}", f"{min(by_round):.2f} to {max(by_round):.2f}"]
+    return [*start, *compared, judge(result, phase, ratio, share), of_ceiling, best.name]
 
 
-def startup_row(file: Path) -> list[str]:
-    one_token: list[str | Path] = [PLANISH, "generate", file, "-p", "Hello", "-n", "1"]
-    with tempfile.TemporaryDirectory() as cache:
-        first, first_bytes = run_measured(one_token, cache)
-        os.sync()
-        later = median(run_measured(one_token, cache)[0] for _ in range(5))
-        _, long_bytes = run_measured([PLANISH, "bench", file, "--seconds=0", f"--new-tokens={NEW}"], cache)
-    sizes = (file.stat().st_size, first_bytes, long_bytes)
-    return [file.stem, f"{first:.2f}", f"{later:.3f}", *(f"{size / 1e6:.0f}" for size in sizes)]
+def setting_rows(result: Result) -> Iterator[list[str]]:
+    for setting, estimate in result.estimates.items():
+        row = case_cells(result)
+        for phase in PHASES:
+            rounds = result.theirs[phase].get(setting)
+            row += [f"{estimate[phase]:.1f}", f"{median(rounds):.1f}" if rounds else ""]
+        yield [*row, setting.name]
+
+
+def describe_peers(options: argparse.Namespace) -> list[str]:
+    peers = [f"llama-cpp-python {version('llama-cpp-python')}"] if "llama.cpp" in options.peers else []
+    if "openvino" in options.peers:
+        folders = [str(folder) for folder in GENAI_PYTHON.parent.parent.glob("lib/*/site-packages")]
+        peers += [f"openvino-genai {each.version}" for each in distributions(name="openvino-genai", path=folders)]
+    return peers + [f"{program.label} at {program.path}" for program in options.llama_bench]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = make_parser(__doc__, rounds=3)
     add = parser.add_argument
-    add("--models", nargs="+", choices=NAMES, default=NAMES[:2], help="all but the first have seeded weights")
-    add("--mixes", nargs="+", default=["q8_0", "q4_0", "q4_k_m"], help="llama.cpp's names for them")
-    add("--threads", nargs="+", type=int, default=[1, 2], help="a race for each count")
-    add("--depths", nargs="*", type=int, default=[0, 4096 - PROMPT - NEW], help="tokens in the cache beforehand")
-    add("--rounds", type=int, default=3, help="turns that each engine gets")
+    add("--prompts", nargs="*", type=positive, default=[256], help="a race for each length")
+    add("--new-tokens", type=positive, default=16, help="tokens that are made after the prompt")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the installed engines that take part")
+    add("--llama-bench", action="append", type=find_program, default=[], metavar="[LABEL=]PATH", help="another peer")
+    add("--margin", type=float, default=0.25, help="a setting that loses a phase of the heat by more drops out of it")
+    add("--finalists", type=positive, default=3, help="settings in a phase's rounds, unless more engines are close")
+    add("--all-settings", action="store_true", help="let every setting enter the rounds")
+    add("--memory", type=positive, default=12, help="the GB that loaded engines may hold together")
     add("--no-startup", action="store_true", help="leave out the table of starts and memory")
-    return parser.parse_args()
+    options = parser.parse_args()
+    labels = [program.label for program in options.llama_bench]
+    if len({*labels, *PEERS}) < len(labels) + len(PEERS):
+        parser.error("a --llama-bench program has the name of another peer; give each its own, as LABEL=PATH")
+    if not 0 <= options.margin <= 1:
+        parser.error(f"--margin is {options.margin}; expected a share from 0 to 1")
+    if max(options.prompts, default=0) + options.new_tokens > CONTEXT:
+        parser.error(f"a prompt and --new-tokens together must fit the models' context of {CONTEXT} tokens")
+    if options.all_settings:
+        options.margin, options.finalists = 1, sys.maxsize
+    return options
 
 
 def main() -> int:
-    arguments = parse_arguments()
+    options = parse_arguments()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    print(f"{describe_setup([])}; llama-cpp-python {version('llama-cpp-python')}", flush=True)
-    # In a process of its own, since this one's size would count towards its children's peaks.
-    with fresh_process() as process:
-        files = [
-            (name, process.submit(gguf_file, name, mix).result())
-            for name in arguments.models
-            for mix in arguments.mixes
-        ]
-    if not arguments.no_startup:
-        print_table(
-            "Seconds from starting `planish generate` to its first token, "
-            f"and peak memory in MB with {PROMPT + NEW} tokens.",
-            ["model", "first start", "later start", "file", "memory, first start", "memory, running"],
-            (startup_row(file) for _, file in files),
-        )
+    length = max([HEAT.prompt, *options.prompts]) + max(options.new_tokens, PROBE_STEPS)
+    races = Races(peer_settings(options.peers, options.llama_bench, length), options)
+    print("; ".join([describe_setup([]), *describe_peers(options)]), flush=True)
+    files = selected_files(options)
+    if not options.no_startup:
+        print_startups(files)
+    if not options.prompts:
+        return 0
+    results: list[Result] = []
 
-    def rows(depth: int, scratch: Path) -> Iterator[list[str]]:
-        for name, file in files:
-            compile_model(file, scratch / "model.so")
-            os.sync()
-            for threads in sorted(arguments.threads, reverse=True):
-                yield race(name, file, scratch / "model.so", threads, depth, arguments.rounds)
+    def race_rows() -> Iterator[list[str]]:
+        for file, library in compile_each(files):
+            for result in races.run(file, library):
+                results.append(result)
+                yield from (race_row(result, phase) for phase in PHASES)
 
-    for depth in arguments.depths:
-        with tempfile.TemporaryDirectory() as folder:
-            print_table(
-                f"Tokens a second after {depth}: reading {PROMPT} at once, then making {NEW}. "
-                "llama.cpp gets the better of flash attention on and off.",
-                [
-                    "model",
-                    "threads",
-                    "prefill",
-                    "llama.cpp",
-                    "ratio",
-                    "of int8 peak",
-                    "decode",
-                    "llama.cpp",
-                    "ratio",
-                    "of bandwidth",
-                    "GOP/s, GB/s",
-                ],
-                rows(depth, Path(folder)),
-            )
-    return 0
+    title = (
+        f"Tokens a second, reading a prompt and then making {options.new_tokens}: medians of {options.rounds} rounds."
+    )
+    print_table(title, RACE_COLUMNS, race_rows())
+    print_table(
+        f"Every peer setting, in the heat (threads: {max(options.threads)}) and in the rounds that it entered.",
+        SETTING_COLUMNS,
+        (row for result in results for row in setting_rows(result)),
+    )
+    print("", *races.failures, *races.disagreements, sep="\n")
+    return 1 if races.disagreements else 0
 
 
 if __name__ == "__main__":

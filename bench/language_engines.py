@@ -2,16 +2,17 @@
 
 import ctypes
 import os
+import time
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bench.abi import Array, Session
+from bench.abi import Array, Model, Session
 from bench.language_models import quiet_llama_cpp
+from bench.language_turns import WARM_UP_TOKENS, Tokens, Turn, Work, seeded_tokens
 
-Tokens = NDArray[np.int64]
+# `planish generate` reads a prompt in runs of this length.
 TOKENS_AT_ONCE = 256
 
 
@@ -19,13 +20,14 @@ class Engine(Protocol):
     def feed(self, tokens: Tokens, first: int) -> Array:
         """Keeps `first` positions of the cache, adds `tokens`, and gives the last one's logits."""
 
-    def fill(self, tokens: Tokens) -> None:
-        """Starts the cache with as many positions."""
+    def read(self, prompt: Tokens) -> Array:
+        """Starts the cache with `prompt`, and gives its last token's logits."""
 
 
 class Planish:
     def __init__(self, library: Path, threads: int) -> None:
-        self._session = Session(library, threads)
+        self._model = Model(library)
+        self._session = Session(self._model, threads)
 
     def feed(self, tokens: Tokens, first: int) -> Array:
         self._session.truncate_state(first)
@@ -33,21 +35,27 @@ class Planish:
         self._session.set_input("logits_at", np.array([len(tokens) - 1]))
         return self._session.run().reshape(-1)
 
-    def fill(self, tokens: Tokens) -> None:
-        for first in range(0, len(tokens), TOKENS_AT_ONCE):
-            self.feed(tokens[first : first + TOKENS_AT_ONCE], first)
+    def read(self, prompt: Tokens) -> Array:
+        for first in range(0, len(prompt), TOKENS_AT_ONCE):
+            logits = self.feed(prompt[first : first + TOKENS_AT_ONCE], first)
+        return logits
+
+    def close(self) -> None:
+        self._session.close()
+        self._model.close()
 
 
 class LlamaCpp:
-    def __init__(self, file: Path, threads: int, length: int, flash_attention: bool, saved: Path | None = None) -> None:
-        """Filling takes minutes, so with `saved` it is done once for all files of one shape."""
+    def __init__(self, file: Path, threads: int, length: int, flash_attention: bool, repack: bool = True) -> None:
         llama = self._llama = quiet_llama_cpp()
-        self._saved = saved
-        self.model = llama.llama_model_load_from_file(os.fsencode(file), llama.llama_model_default_params())
+        model_options = llama.llama_model_default_params()
+        model_options.use_extra_bufts = repack
+        self.model = llama.llama_model_load_from_file(os.fsencode(file), model_options)
         if not self.model:
             raise RuntimeError(f"llama.cpp cannot load {file}")
         options = llama.llama_context_default_params()
         options.n_ctx, options.n_threads, options.n_threads_batch = length, threads, threads
+        options.n_batch = max(options.n_batch, length)  # It cuts a batch into runs of its own length.
         options.flash_attn_type = int(flash_attention)
         self._context = llama.llama_init_from_model(self.model, options)
         self._vocabulary_size = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
@@ -75,16 +83,37 @@ class LlamaCpp:
             raise RuntimeError("llama_decode failed")
         return np.ctypeslib.as_array(llama.llama_get_logits(self._context), (len(tokens), self._vocabulary_size))
 
-    def fill(self, tokens: Tokens) -> None:
-        llama = self._llama
-        if self._saved and self._saved.exists():
-            state = (ctypes.c_uint8 * self._saved.stat().st_size).from_buffer_copy(self._saved.read_bytes())
-            if llama.llama_state_seq_set_data(self._context, state, len(state), 0) == 0:
-                raise RuntimeError(f"llama.cpp cannot load its state from {self._saved}")
-            return
-        for first in range(0, len(tokens), TOKENS_AT_ONCE):
-            self.feed(tokens[first : first + TOKENS_AT_ONCE], first)
-        if self._saved:
-            state = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self._context, 0))()
-            llama.llama_state_seq_get_data(self._context, state, len(state), 0)
-            self._saved.write_bytes(bytes(state))
+    def read(self, prompt: Tokens) -> Array:
+        return self.feed(prompt, 0)
+
+
+class TimedEngine:
+    """Times an engine's turns. A turn that only decodes reuses the prompt that an earlier one left in the cache."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._held = 0  # The length of the prompt in the cache.
+        self.take_turn(Work(WARM_UP_TOKENS, 2))
+
+    def take_turn(self, work: Work) -> Turn:
+        tokens = seeded_tokens(work.prompt + work.new)
+        rates, logits = {}, None
+        if "prefill" in work.phases or self._held != work.prompt:
+            began = time.perf_counter()
+            logits = self._engine.read(tokens[: work.prompt]).copy()
+            rates["prefill"] = work.prompt / (time.perf_counter() - began)
+            self._held = work.prompt
+        if "decode" in work.phases:
+            began = time.perf_counter()
+            for position in range(work.prompt, len(tokens)):
+                self._engine.feed(tokens[position : position + 1], position)
+            rates["decode"] = work.new / (time.perf_counter() - began)
+        return Turn(rates, logits)
+
+
+def planish_runner(library: Path, threads: int) -> TimedEngine:
+    return TimedEngine(Planish(library, threads))
+
+
+def llama_cpp_runner(file: Path, threads: int, length: int, flash_attention: bool, repack: bool) -> TimedEngine:
+    return TimedEngine(LlamaCpp(file, threads, length, flash_attention, repack))

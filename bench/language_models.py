@@ -1,18 +1,25 @@
 """The GGUF files that the language benchmark runs, cached under build/models. llama.cpp quantises them."""
 
 import ctypes
+import json
+import math
 import os
 import subprocess
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.language_turns import LEAST_VOCABULARY
 from bench.models import CACHE
 from bench.race import PLANISH
 
+CONTEXT = 8192  # Of every model here.
 SMOLLM = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINED = {"smollm2-135m": SMOLLM, "smollm2-360m": "hf:HuggingFaceTB/SmolLM2-360M-Instruct"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,10 @@ class Sizes:
 
 # Speed does not depend on the weights' values, so these get seeded ones.
 SHAPES = {"tinyllama-1.1b": Sizes(2048, 5632, 22, 32, 4), "llama-7b": Sizes(4096, 11008, 32, 32, 32)}
-NAMES = ["smollm2-135m", *SHAPES]
+NAMES = [*TRAINED, *SHAPES]
+# llama.cpp's names for the types of a file's weights.
+MIXES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q6_k", "iq4_nl", "iq4_xs", "bf16", "f16"]
+MIXES += ["q3_k_s", "q3_k_m", "q3_k_l", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m"]
 
 
 def quiet_llama_cpp() -> Any:
@@ -54,7 +64,7 @@ def write_seeded(path: Path, sizes: Sizes) -> None:
     import gguf
 
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(8192)
+    writer.add_context_length(CONTEXT)
     writer.add_embedding_length(sizes.width)
     writer.add_feed_forward_length(sizes.hidden)
     writer.add_block_count(sizes.layers)
@@ -69,7 +79,8 @@ def write_seeded(path: Path, sizes: Sizes) -> None:
     writer.add_token_scores([0.0] * sizes.vocabulary)
 
     generator = np.random.default_rng(0)
-    pool = (generator.standard_normal(2 * sizes.vocabulary * sizes.width, np.float32) * 0.02).astype(np.float16)
+    largest = max(sizes.vocabulary, sizes.hidden, sizes.width) * sizes.width
+    pool = (generator.standard_normal(2 * largest, np.float32) * 0.02).astype(np.float16)
     for name, shape in tensor_shapes(sizes).items():
         start = int(generator.integers(pool.size // 2))
         matrix = pool[start : start + int(np.prod(shape))].reshape(shape)
@@ -100,5 +111,42 @@ def gguf_file(name: str, mix: str) -> Path:
     elif name in SHAPES:
         write_seeded(unfinished, SHAPES[name])
     else:
-        subprocess.run([PLANISH, "convert", SMOLLM if name in NAMES else name, unfinished, "--dtype=f16"], check=True)
+        subprocess.run([PLANISH, "convert", TRAINED.get(name, name), unfinished, "--dtype=f16"], check=True)
     return unfinished.rename(path)
+
+
+@dataclass(frozen=True)
+class Facts:
+    sizes: Sizes
+    is_quantised: bool
+    operations: int  # Of the layers' matrices, for each token.
+    bytes_read: int  # Of weights, to make a token.
+
+
+@cache
+def model_facts(file: Path) -> Facts:
+    """Of a file of Llama's architecture."""
+    listing = json.loads(subprocess.check_output([PLANISH, "inspect", file, "--json"]))
+    tensors = {tensor["name"]: tensor for tensor in listing["tensors"]}
+    keys = "embedding_length", "feed_forward_length", "block_count", "attention.head_count", "attention.head_count_kv"
+    # Making a token reads one row of the embeddings, unless they are the output layer too.
+    unread = tensors["token_embd.weight"]["bytes"] if "output.weight" in tensors else 0
+    return Facts(
+        Sizes(*(listing["metadata"][f"llama.{key}"] for key in keys)),
+        is_quantised=tensors["blk.0.ffn_up.weight"]["dtype"] not in ("f32", "f16", "bf16"),
+        operations=sum(2 * math.prod(each["shape"]) for name, each in tensors.items() if name.startswith("blk.")),
+        bytes_read=listing["total_bytes"] - unread,
+    )
+
+
+def attention_probe(file: Path) -> tuple[Path, int]:
+    """A model with one layer of the attention of `file` and almost nothing else, and the layers that `file` has."""
+    sizes = model_facts(file).sizes
+    path = CACHE / f"attention-{sizes.width}-{sizes.heads}-{sizes.key_heads}.q8_0.gguf"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            floats, quantised = Path(folder, "f16.gguf"), Path(folder, "q8_0.gguf")
+            write_seeded(floats, replace(sizes, hidden=256, layers=1, vocabulary=LEAST_VOCABULARY))
+            quantize_with_llama_cpp(floats, quantised, "q8_0")
+            quantised.rename(path)
+    return path, sizes.layers

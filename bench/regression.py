@@ -17,18 +17,19 @@ from statistics import geometric_mean, median, quantiles
 import numpy as np
 
 from bench.abi import Array, Model, Session
-from bench.language import LEAST_CORRELATION, PROMPT
 from bench.language_engines import Planish
 from bench.language_models import NAMES, gguf_file
+from bench.language_race import LEAST_CORRELATION
 from bench.race import PLANISH, describe_setup, print_table
 from bench.scoreboard import MAIN_MODELS, OTHER_MODELS
 from bench.workloads import int8_file, source_and_feeds
 
 BURST_SECONDS = 0.05
 FEWEST_ROUNDS = 3
+PROMPT = 256
 NETWORKS = [*MAIN_MODELS, *OTHER_MODELS, "minilm_quantized", "kokoro", "whisper_decoder", "gpt2"]
 NETWORKS += [f"{name}.{variant}" for variant in ("int8", "bf16", "batch16", "avx2") for name in MAIN_MODELS]
-LANGUAGE_MODELS = [f"{name}.{mix}" for name in NAMES[:2] for mix in ("q8_0", "q4_0", "q4_k_m")]
+LANGUAGE_MODELS = [f"{name}.{mix}" for name in ("smollm2-135m", "tinyllama-1.1b") for mix in ("q8_0", "q4_0", "q4_k_m")]
 # Kokoro draws random numbers.
 NOT_COMPARABLE = {"kokoro"}
 
@@ -100,8 +101,9 @@ class Comparison:
         tokens = np.random.default_rng(0).integers(300, 30000, depth + PROMPT + 1)
         for threads in thread_counts:
             engines = [Planish(library, threads) for library in libraries]
-            for engine in engines:
-                engine.fill(tokens[:depth])
+            if depth:
+                for engine in engines:
+                    engine.read(tokens[:depth])
             for phase, first, end in ("prefill", depth, depth + PROMPT), ("decode", depth + PROMPT, len(tokens)):
                 other, this = (partial(engine.feed, tokens[first:end], first) for engine in engines)
                 yield self.row(f"{name}, {phase}", threads, other, this)

@@ -1,0 +1,133 @@
+"""The races of one GGUF file: a heat of all peer settings, then alternating rounds of Planish and the fastest."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.abi import Array
+from bench.language_ceilings import Ceiling, measure_ceilings
+from bench.language_engines import Planish
+from bench.language_field import Field, Setting, planish_setting
+from bench.language_heat import Depths, Rates, choose_finalists
+from bench.language_turns import HEAT, PHASES, PeerError, Turn, Work, seeded_tokens
+from bench.worker import wait_until_idle
+
+# Engines round their activations in different ways, so their logits are not equal.
+LEAST_CORRELATION = 0.99
+# How far below our best logit another engine's greedy token may be, in standard deviations of the logits.
+GREATEST_SHORTFALL = 0.5
+
+
+@dataclass(frozen=True)
+class Result:
+    file: Path
+    threads: int
+    prompt: int
+    estimates: dict[Setting, Rates]
+    ceilings: dict[str, Ceiling]
+    ours: dict[str, list[float]]  # Tokens a second, by phase and round.
+    theirs: dict[str, dict[Setting, list[float]]]  # By phase, finalist and round.
+
+
+def compare_logits(logits: Array, turn: Turn) -> str | None:
+    """Says how a peer's logits differ from ours, if they do."""
+    if turn.logits is None:
+        return None
+    correlation = np.corrcoef(logits, turn.logits)[0, 1]
+    return None if correlation >= LEAST_CORRELATION else f"its logits correlate only {correlation:.4f} with ours"
+
+
+def compare_reply(ours: Planish, logits: Array, prompt: int, turn: Turn) -> str | None:
+    """Says where a peer's greedy reply strays, if it does. `ours` has read the prompt, and gave `logits`."""
+    for index, token in enumerate(turn.greedy):
+        shortfall = (logits.max() - logits[token]) / logits.std()
+        if not shortfall <= GREATEST_SHORTFALL:
+            return f"token {index} of its greedy reply is {shortfall:.2f} standard deviations below our best logit"
+        logits = ours.feed(np.array([token]), prompt + index)
+    return None
+
+
+class Races:
+    def __init__(self, settings: Sequence[Setting], options: argparse.Namespace) -> None:
+        self._settings, self._options = settings, options
+        self._depths = Depths(settings)
+        self.failures: list[str] = []  # Of settings that could not load or run a file.
+        self.disagreements: list[str] = []
+
+    def _note_failure(self, field: Field, setting: Setting, error: PeerError) -> None:
+        self.failures.append(f"{field.file.stem}: {setting.name} did not run: {error}")
+        field.unload(setting)
+
+    def _note_disagreement(self, field: Field, setting: Setting, prompt: int, problem: str | None) -> None:
+        if problem:
+            self.disagreements.append(f"{field.file.stem}: {setting.name} disagrees after {prompt} tokens: {problem}")
+
+    def _run_heat(self, field: Field, library: Path) -> dict[int, dict[Setting, Rates]]:
+        """The estimates of the settings that can run the file, by the length of the prompt. Checks their outputs."""
+        estimates: dict[int, dict[Setting, Rates]] = {prompt: {} for prompt in self._options.prompts}
+        turns = {}
+        for setting in self._settings:
+            try:
+                turn = turns[setting] = field.take_turn(setting, HEAT)
+                for prompt, each in estimates.items():
+                    each[setting] = self._depths.estimate(setting, turn.rates, field.file, field.threads, prompt)
+            except PeerError as error:
+                self._note_failure(field, setting, error)
+        with closing(Planish(library, field.threads)) as ours:
+            logits = ours.read(seeded_tokens(HEAT.prompt)).copy()
+            for setting, turn in turns.items():
+                problem = compare_logits(logits, turn) or compare_reply(ours, logits, HEAT.prompt, turn)
+                self._note_disagreement(field, setting, HEAT.prompt, problem)
+        wait_until_idle()
+        return estimates
+
+    def _run_rounds(
+        self, field: Field, ours: Setting, prompt: int, finalists: dict[Setting, tuple[str, ...]]
+    ) -> dict[Setting, list[Turn]]:
+        entrants = {ours: PHASES} | finalists
+        turns: dict[Setting, list[Turn]] = {setting: [] for setting in entrants}
+        for index in range(self._options.rounds):
+            order = list(turns)
+            first = index % len(order)  # No engine always goes first.
+            for setting in order[first:] + order[:first]:
+                work = Work(prompt, self._options.new_tokens, entrants[setting])
+                try:
+                    turns[setting].append(field.take_turn(setting, work))
+                except PeerError as error:
+                    if setting is ours:
+                        sys.exit(f"{field.file}: Planish failed: {error}")
+                    self._note_failure(field, setting, error)
+                    del turns[setting]
+        logits = turns[ours][0].logits
+        assert logits is not None
+        for setting, each in turns.items():
+            self._note_disagreement(field, setting, prompt, compare_logits(logits, each[0]))
+        return turns
+
+    def run(self, file: Path, library: Path) -> Iterator[Result]:
+        options, ours = self._options, planish_setting(library)
+        estimates = None
+        # The heat is cheapest on the most threads, and its finalists then stay loaded for their first race.
+        for threads in sorted(options.threads, reverse=True):
+            ceilings = measure_ceilings(file, library, threads)
+            with Field(file, threads, options.memory * 1e9) as field:
+                estimates = estimates or self._run_heat(field, library)
+                for prompt, estimated in estimates.items():
+                    finalists = choose_finalists(estimated, options.margin, options.finalists)
+                    field.unload(*(setting for setting in self._settings if setting not in finalists))
+                    turns = self._run_rounds(field, ours, prompt, finalists)
+                    rates = {
+                        phase: {
+                            setting: [turn.rates[phase] for turn in each]
+                            for setting, each in turns.items()
+                            if setting is ours or phase in finalists[setting]
+                        }
+                        for phase in PHASES
+                    }
+                    mine = {phase: rates[phase].pop(ours) for phase in PHASES}
+                    yield Result(file, threads, prompt, estimated, ceilings, mine, rates)
