@@ -140,7 +140,7 @@ def main() -> int:
         SETTING_COLUMNS,
         (row for result in results for row in setting_rows(result)),
     )
-    print("", *races.failures, *races.disagreements, sep="\n")
+    print("", *races.notes, *races.disagreements, sep="\n")
     return 1 if races.disagreements else 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -19,8 +20,10 @@ from bench.worker import wait_until_idle
 
 # Engines round their activations in different ways, so their logits are not equal.
 LEAST_CORRELATION = 0.99
-# How far below our best logit another engine's greedy token may be, in standard deviations of the logits.
-GREATEST_SHORTFALL = 0.5
+# How far a peer's greedy tokens may be below our best logits, in standard deviations of the logits. Rounding explains
+# the first figure, a lossy recoding of the weights the second, and a token of another model is about 4 below.
+ROUNDING_SHORTFALL = 0.2
+GREATEST_SHORTFALL = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,30 +45,36 @@ def compare_logits(logits: Array, turn: Turn) -> str | None:
     return None if correlation >= LEAST_CORRELATION else f"its logits correlate only {correlation:.4f} with ours"
 
 
-def compare_reply(ours: Planish, logits: Array, prompt: int, turn: Turn) -> str | None:
-    """Says where a peer's greedy reply strays, if it does. `ours` has read the prompt, and gave `logits`."""
-    for index, token in enumerate(turn.greedy):
-        shortfall = (logits.max() - logits[token]) / logits.std()
-        if not shortfall <= GREATEST_SHORTFALL:
-            return f"token {index} of its greedy reply is {shortfall:.2f} standard deviations below our best logit"
+def mean_shortfall(ours: Planish, logits: Array, prompt: int, reply: list[int]) -> float:
+    """How far a peer's greedy tokens are below our best logits. `ours` has read the prompt, and gave `logits`."""
+    shortfalls = []
+    for index, token in enumerate(reply):
+        shortfalls.append(float((logits.max() - logits[token]) / logits.std()))
         logits = ours.feed(np.array([token]), prompt + index)
-    return None
+    return fmean(shortfalls)
 
 
 class Races:
     def __init__(self, settings: Sequence[Setting], options: argparse.Namespace) -> None:
         self._settings, self._options = settings, options
         self._depths = Depths(settings)
-        self.failures: list[str] = []  # Of settings that could not load or run a file.
+        self.notes: list[str] = []  # Of settings that could not run a file, or ran it less accurately.
         self.disagreements: list[str] = []
 
     def _note_failure(self, field: Field, setting: Setting, error: PeerError) -> None:
-        self.failures.append(f"{field.file.stem}: {setting.name} did not run: {error}")
+        self.notes.append(f"{field.file.stem}: {setting.name} did not run: {error}")
         field.unload(setting)
 
     def _note_disagreement(self, field: Field, setting: Setting, prompt: int, problem: str | None) -> None:
         if problem:
             self.disagreements.append(f"{field.file.stem}: {setting.name} disagrees after {prompt} tokens: {problem}")
+
+    def _note_shortfall(self, field: Field, setting: Setting, shortfall: float) -> None:
+        problem = f"its greedy tokens are {shortfall:.2f} standard deviations below our best logits"
+        if not shortfall <= GREATEST_SHORTFALL:
+            self._note_disagreement(field, setting, HEAT.prompt, problem)
+        elif shortfall > ROUNDING_SHORTFALL:
+            self.notes.append(f"{field.file.stem}: {setting.name} differs by more than rounding, yet races: {problem}")
 
     def _run_heat(self, field: Field, library: Path) -> dict[int, dict[Setting, Rates]]:
         """The estimates of the settings that can run the file, by the length of the prompt. Checks their outputs."""
@@ -81,8 +90,9 @@ class Races:
         with closing(Planish(library, field.threads)) as ours:
             logits = ours.read(seeded_tokens(HEAT.prompt)).copy()
             for setting, turn in turns.items():
-                problem = compare_logits(logits, turn) or compare_reply(ours, logits, HEAT.prompt, turn)
-                self._note_disagreement(field, setting, HEAT.prompt, problem)
+                self._note_disagreement(field, setting, HEAT.prompt, compare_logits(logits, turn))
+                if turn.greedy:
+                    self._note_shortfall(field, setting, mean_shortfall(ours, logits, HEAT.prompt, turn.greedy))
         wait_until_idle()
         return estimates
 
