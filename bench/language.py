@@ -58,7 +58,8 @@ def judge(result: Result, phase: str, ratio: float, share: float) -> str:
 
 
 def race_row(result: Result, phase: str) -> list[str]:
-    ours, theirs, ceiling = result.ours[phase], result.theirs[phase], result.ceilings[phase]
+    ours, ceiling = result.ours[phase], result.ceilings[phase]
+    theirs = {setting: rounds for setting, rounds in result.theirs[phase].items() if len(rounds) == len(ours)}
     share = median(ours) / ceiling.tokens_per_second
     start, of_ceiling = [*case_cells(result), phase, f"{median(ours):.1f}"], f"{share:.0%} of {ceiling.name}"
     if not theirs:
@@ -94,7 +95,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--new-tokens", type=positive, default=16, help="tokens that are made after the prompt")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the installed engines that take part")
     add("--llama-bench", action="append", type=find_program, default=[], metavar="[LABEL=]PATH", help="another peer")
-    add("--margin", type=float, default=0.25, help="a setting that loses a phase of the heat by more drops out of it")
+    add("--margin", type=float, default=0.25, help="a setting that is behind the best peer by more leaves the phase")
     add("--finalists", type=positive, default=3, help="settings in a phase's rounds, unless more engines are close")
     add("--all-settings", action="store_true", help="let every setting enter the rounds")
     add("--memory", type=positive, default=12, help="the GB that loaded engines may hold together")

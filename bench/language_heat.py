@@ -30,7 +30,8 @@ class Depths:
         """The seconds that the long prompt adds to each token in each layer."""
         with Field(probe, threads, most_bytes=0) as field:
             short, long = (field.take_turn(setting, Work(each, PROBE_STEPS)).rates for each in (HEAT.prompt, prompt))
-        return {phase: max(1 / long[phase] - 1 / short[phase], 0) for phase in PHASES}
+        # A step of decoding has a fixed cost, which does not recur in each layer. In a long prompt that is negligible.
+        return {"prefill": 1 / long["prefill"], "decode": max(1 / long["decode"] - 1 / short["decode"], 0)}
 
     def estimate(self, setting: Setting, short: Rates, file: Path, threads: int, prompt: int) -> Rates:
         if prompt <= LONGEST_SHORT_PROMPT:
@@ -40,18 +41,23 @@ class Depths:
         return {phase: 1 / (1 / short[phase] + layers * added[phase]) for phase in PHASES}
 
 
+def close_to_best(rates: dict[Setting, float], margin: float) -> list[Setting]:
+    """The settings that are at most `margin` slower than the fastest, fastest first."""
+    ranked = sorted(rates, key=rates.__getitem__, reverse=True)
+    return [setting for setting in ranked if rates[setting] >= (1 - margin) * rates[ranked[0]]]
+
+
 def choose_finalists(estimates: dict[Setting, Rates], margin: float, most: int) -> dict[Setting, tuple[str, ...]]:
     """The phases that each setting enters: those in which it is at most `margin` slower than the fastest.
 
-    Of such settings, each engine's fastest enters, and the others do, fastest first, until the phase has `most`.
+    A short prompt ranks one engine's settings better than it ranks engines, so each engine's fastest gets twice the
+    margin, and always has a place. The others enter, fastest first, until the phase has `most`.
     """
     phases: dict[Setting, tuple[str, ...]] = {}
     for phase in PHASES:
         rates = {setting: each[phase] for setting, each in estimates.items()}
-        close = [setting for setting in rates if rates[setting] >= (1 - margin) * max(rates.values())]
-        close.sort(key=rates.__getitem__, reverse=True)
-        leaders = list({setting.engine: setting for setting in reversed(close)}.values())
-        others = [setting for setting in close if setting not in leaders]
+        leaders = list({setting.engine: setting for setting in reversed(close_to_best(rates, 2 * margin))}.values())
+        others = [setting for setting in close_to_best(rates, margin) if setting not in leaders]
         for setting in leaders + others[: max(most - len(leaders), 0)]:
             phases[setting] = (*phases.get(setting, ()), phase)
     return phases

@@ -6,7 +6,7 @@ import math
 import os
 import subprocess
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Sizes:
     heads: int
     key_heads: int
     vocabulary: int = 32000
+    head_size: int | None = None  # If it is not the width over the heads.
 
 
 # Speed does not depend on the weights' values, so these get seeded ones.
@@ -51,9 +52,10 @@ def quiet_llama_cpp() -> Any:
 
 
 def tensor_shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
-    width, hidden, keys = sizes.width, sizes.hidden, sizes.width // sizes.heads * sizes.key_heads
-    layer = {"attn_norm": (width,), "attn_q": (width, width), "attn_k": (keys, width), "attn_v": (keys, width)}
-    layer |= {"attn_output": (width, width), "ffn_norm": (width,), "ffn_gate": (hidden, width)}
+    width, hidden, head_size = sizes.width, sizes.hidden, sizes.head_size or sizes.width // sizes.heads
+    queries, keys = head_size * sizes.heads, head_size * sizes.key_heads
+    layer = {"attn_norm": (width,), "attn_q": (queries, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+    layer |= {"attn_output": (width, queries), "ffn_norm": (width,), "ffn_gate": (hidden, width)}
     layer |= {"ffn_up": (hidden, width), "ffn_down": (width, hidden)}
     table = (sizes.vocabulary, width)
     shapes: dict[str, tuple[int, ...]] = {"token_embd": table, "output_norm": (width,), "output": table}
@@ -70,6 +72,9 @@ def write_seeded(path: Path, sizes: Sizes) -> None:
     writer.add_block_count(sizes.layers)
     writer.add_head_count(sizes.heads)
     writer.add_head_count_kv(sizes.key_heads)
+    if sizes.head_size:
+        writer.add_key_length(sizes.head_size)
+        writer.add_value_length(sizes.head_size)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("llama")
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
@@ -79,7 +84,7 @@ def write_seeded(path: Path, sizes: Sizes) -> None:
     writer.add_token_scores([0.0] * sizes.vocabulary)
 
     generator = np.random.default_rng(0)
-    largest = max(sizes.vocabulary, sizes.hidden, sizes.width) * sizes.width
+    largest = max(math.prod(shape) for shape in tensor_shapes(sizes).values())
     pool = (generator.standard_normal(2 * largest, np.float32) * 0.02).astype(np.float16)
     for name, shape in tensor_shapes(sizes).items():
         start = int(generator.integers(pool.size // 2))
@@ -142,11 +147,12 @@ def model_facts(file: Path) -> Facts:
 def attention_probe(file: Path) -> tuple[Path, int]:
     """A model with one layer of the attention of `file` and almost nothing else, and the layers that `file` has."""
     sizes = model_facts(file).sizes
-    path = CACHE / f"attention-{sizes.width}-{sizes.heads}-{sizes.key_heads}.q8_0.gguf"
+    head_size = sizes.width // sizes.heads
+    path = CACHE / f"attention-{sizes.heads}-{sizes.key_heads}-{head_size}.q8_0.gguf"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             floats, quantised = Path(folder, "f16.gguf"), Path(folder, "q8_0.gguf")
-            write_seeded(floats, replace(sizes, hidden=256, layers=1, vocabulary=LEAST_VOCABULARY))
+            write_seeded(floats, Sizes(64, 64, 1, sizes.heads, sizes.key_heads, LEAST_VOCABULARY, head_size))
             quantize_with_llama_cpp(floats, quantised, "q8_0")
             quantised.rename(path)
     return path, sizes.layers

@@ -14,7 +14,7 @@ from bench.abi import Array
 from bench.language_ceilings import Ceiling, measure_ceilings
 from bench.language_engines import Planish
 from bench.language_field import Field, Setting, planish_setting
-from bench.language_heat import Depths, Rates, choose_finalists
+from bench.language_heat import Depths, Rates, choose_finalists, close_to_best
 from bench.language_turns import HEAT, PHASES, PeerError, Turn, Work, seeded_tokens
 from bench.worker import wait_until_idle
 
@@ -34,7 +34,7 @@ class Result:
     estimates: dict[Setting, Rates]
     ceilings: dict[str, Ceiling]
     ours: dict[str, list[float]]  # Tokens a second, by phase and round.
-    theirs: dict[str, dict[Setting, list[float]]]  # By phase, finalist and round.
+    theirs: dict[str, dict[Setting, list[float]]]  # By phase, finalist and round. Some left before the last.
 
 
 def compare_logits(logits: Array, turn: Turn) -> str | None:
@@ -98,26 +98,35 @@ class Races:
 
     def _run_rounds(
         self, field: Field, ours: Setting, prompt: int, finalists: dict[Setting, tuple[str, ...]]
-    ) -> dict[Setting, list[Turn]]:
+    ) -> dict[str, dict[Setting, list[float]]]:
+        """Tokens a second, by phase, setting and round. A peer leaves a phase if even its best round is far behind."""
         entrants = {ours: PHASES} | finalists
-        turns: dict[Setting, list[Turn]] = {setting: [] for setting in entrants}
+        rates: dict[str, dict[Setting, list[float]]] = {phase: {} for phase in PHASES}
+        first_turns: dict[Setting, Turn] = {}
         for index in range(self._options.rounds):
-            order = list(turns)
+            order = [setting for setting, phases in entrants.items() if phases]
             first = index % len(order)  # No engine always goes first.
             for setting in order[first:] + order[:first]:
-                work = Work(prompt, self._options.new_tokens, entrants[setting])
                 try:
-                    turns[setting].append(field.take_turn(setting, work))
+                    turn = field.take_turn(setting, Work(prompt, self._options.new_tokens, entrants[setting]))
                 except PeerError as error:
                     if setting is ours:
                         sys.exit(f"{field.file}: Planish failed: {error}")
                     self._note_failure(field, setting, error)
-                    del turns[setting]
-        logits = turns[ours][0].logits
+                    del entrants[setting]
+                    continue
+                first_turns.setdefault(setting, turn)
+                for phase in entrants[setting]:
+                    rates[phase].setdefault(setting, []).append(turn.rates[phase])
+            for phase in PHASES:
+                best = {peer: max(rates[phase][peer]) for peer in finalists if phase in entrants.get(peer, ())}
+                for peer in best.keys() - close_to_best(best, self._options.margin):
+                    entrants[peer] = tuple(each for each in entrants[peer] if each != phase)
+        logits = first_turns[ours].logits
         assert logits is not None
-        for setting, each in turns.items():
-            self._note_disagreement(field, setting, prompt, compare_logits(logits, each[0]))
-        return turns
+        for setting, turn in first_turns.items():
+            self._note_disagreement(field, setting, prompt, compare_logits(logits, turn))
+        return rates
 
     def run(self, file: Path, library: Path) -> Iterator[Result]:
         options, ours = self._options, planish_setting(library)
@@ -130,14 +139,6 @@ class Races:
                 for prompt, estimated in estimates.items():
                     finalists = choose_finalists(estimated, options.margin, options.finalists)
                     field.unload(*(setting for setting in self._settings if setting not in finalists))
-                    turns = self._run_rounds(field, ours, prompt, finalists)
-                    rates = {
-                        phase: {
-                            setting: [turn.rates[phase] for turn in each]
-                            for setting, each in turns.items()
-                            if setting is ours or phase in finalists[setting]
-                        }
-                        for phase in PHASES
-                    }
+                    rates = self._run_rounds(field, ours, prompt, finalists)
                     mine = {phase: rates[phase].pop(ours) for phase in PHASES}
                     yield Result(file, threads, prompt, estimated, ceilings, mine, rates)

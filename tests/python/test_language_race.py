@@ -41,7 +41,7 @@ def test_a_llama_bench_gets_the_flags_of_its_help_and_decodes_after_the_prompt(t
 
 
 def test_each_close_engine_enters_the_rounds_of_the_phase_that_it_is_close_in():
-    rates = {"a1": (100, 10), "a2": (99, 7), "a3": (98, 7), "b1": (80, 5), "c1": (70, 9)}
+    rates = {"a1": (100, 10), "a2": (99, 7), "a3": (98, 7), "b1": (60, 4), "c1": (40, 9)}
     estimates = {
         Setting(name[0], name[1], "", load=None): {"prefill": prefill, "decode": decode}
         for name, (prefill, decode) in rates.items()
