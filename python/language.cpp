@@ -213,10 +213,11 @@ void bind_language(nb::module_& package) {
       "load_language_model",
       [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads, const WeightsLike& params,
          const std::string& target, const std::string& optimize, const OneOrMore& libs, int opt_level,
-         const ProgressLike& progress, const std::optional<std::string>& quantize) {
+         const ProgressLike& progress, const std::optional<std::string>& quantize, const std::string& precision) {
         LanguageOptions options{context,       exact,     threads,       {}, target, optimize,
                                 as_list(libs), opt_level, progress.get()};
         options.quantize = quantize.value_or("");
+        options.precision = precision;
         if (is_mapping(params)) {
           options.weight_values = import_weights(params);
         } else if (!params.is_none()) {
@@ -226,7 +227,7 @@ void bind_language(nb::module_& package) {
       },
       "source"_a, nb::kw_only(), "context"_a = 0, "exact"_a = false, "threads"_a = 0, "params"_a = nb::none(),
       "target"_a = "native", "optimize"_a = "speed", "libs"_a = nb::tuple(), "opt_level"_a = 3,
-      "progress"_a = nb::none(), "quantize"_a = nb::none(),
+      "progress"_a = nb::none(), "quantize"_a = nb::none(), "precision"_a = "f32",
       "Opens a GGUF or GGML file, a Hugging Face folder, hf:OWNER/NAME[/FILE] or a compiled library.");
 }
 

@@ -137,6 +137,7 @@ struct LanguageOptions {
   ProgressCallback progress = {};  ///< Follows the model's tensors as they are loaded, and can cancel.
   WeightMap weight_values = {};    ///< For a library: these go to `Module::load_params`, after `params`.
   std::string quantize = {};
+  std::string precision = "f32";
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.

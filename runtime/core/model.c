@@ -7,6 +7,7 @@
 #include "runtime/gpu/resident.h"
 #include "runtime/os/cpu.h"
 #include "runtime/os/libc.h"
+#include "runtime/os/platform.h"
 
 /* The first of a list of features that this CPU lacks, or NULL. */
 static const char* first_lacking(const char* features, size_t* length) {
@@ -54,6 +55,13 @@ static planish_status check_parameters(const planish_program* program, const voi
   return PLANISH_OK;
 }
 
+/* Weights that outgrow the caches are read faster from huge pages. For a mapped file, this has them read as such. */
+static void advise_on_weights(const char* weights, size_t size) {
+  const size_t page = kPlanishHugePage;
+  const size_t lead = -(uintptr_t)weights % page;
+  if (size >= 32 * page) planish_rt_advise_huge_pages((void*)(weights + lead), (size - lead) / page * page);
+}
+
 static planish_status read_host(const planish_host* given, planish_host* host) {
   const planish_status status = planish_rt_read_struct("planish_host", given, host, sizeof *host);
   if (status != PLANISH_OK) return status;
@@ -94,6 +102,7 @@ planish_status planish_rt_model_create(const planish_program* program, const pla
   if (status == PLANISH_OK) status = check_parameters(program, chosen.parameters, chosen.parameters_size);
   if (status == PLANISH_OK && program->device) status = planish_rt_check_device(program->device->driver, 0);
   if (status != PLANISH_OK) return status;
+  if (!program->device) advise_on_weights(chosen.parameters, chosen.parameters_size);
   planish_model* made = calloc(1, sizeof *made + program->num_imports * sizeof(void*));
   if (!made) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the model");
   *made = (planish_model){.program = program, .host = host, .parameters = chosen.parameters};

@@ -53,6 +53,7 @@ Metered compile_language_model(const importer::ModelSource& source, const Compil
 
 LanguageModel load_language_model(const std::string& source, const LanguageOptions& options) {
   const CompileOptions given{.target = options.target,
+                             .precision = options.precision,
                              .optimize = options.optimize,
                              .exact = options.exact,
                              .libs = options.libs,
@@ -60,6 +61,7 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
                              .threads = options.threads,
                              .context = options.context,
                              .quantize = importer::models::parse_quantization(options.quantize)};
+  detail::check_for_language_model(given);
   const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
   const bool is_library = found.kind == importer::ModelKind::library;
   if (!is_library && (!options.params.empty() || !options.weight_values.empty()))

@@ -20,9 +20,9 @@ class Ceilings {
 
   /// Returns the name of the arithmetic on these operands, and its operations a second. Wide integers have no peak.
   std::pair<std::string, double> peak(ElementType operands) {
-    if (operands != ElementType::i8 && !is_float(operands)) return {"", 0};
-    const auto [entry, is_new] =
-        profile_.peaks.try_emplace(operands == ElementType::i8 ? "int8" : std::string(name_of(operands)));
+    if (!is_float(operands) && size_of(operands) > 2) return {"", 0};
+    const auto [entry, is_new] = profile_.peaks.try_emplace(
+        is_float(operands) ? std::string(name_of(operands)) : fmt::format("int{}", 8 * size_of(operands)));
     if (is_new) entry->second = compiler::measure_peak(target_, threads_, operands);
     return *entry;
   }

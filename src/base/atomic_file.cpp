@@ -109,11 +109,20 @@ void AtomicFile::reserve(std::uint64_t size) {
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  if (pending_.size() + bytes.size() > kSmallWrite) write_pending();
-  if (bytes.size() > kSmallWrite) {
-    write_through(bytes);
-  } else if (!bytes.empty()) {
-    pending_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  // Linux caches a file in huge pages only where one call wrote them whole, and mapped weights are read faster there.
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  const std::size_t unit = target_.empty() ? kSmallWrite : kHugePage;
+  while (!bytes.empty()) {
+    const std::size_t room = unit - (size_ + pending_.size()) % unit;
+    const bool is_whole = room == unit && bytes.size() >= unit;
+    const auto piece = bytes.first(is_whole ? bytes.size() / unit * unit : std::min(room, bytes.size()));
+    if (is_whole) {
+      write_through(piece);
+    } else {
+      pending_.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+      if (piece.size() == room) write_pending();
+    }
+    bytes = bytes.subspan(piece.size());
   }
 }
 

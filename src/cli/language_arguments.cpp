@@ -25,7 +25,8 @@ LanguageModel open_language_model(const RunArguments& arguments) {
                                                .libs = options.libs,
                                                .opt_level = options.opt_level,
                                                .progress = bar.callback(),
-                                               .quantize = options.quantize});
+                                               .quantize = options.quantize,
+                                               .precision = options.precision});
 }
 
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
+#include "compiler/kernels/gemm/word_layout.h"
 #include "io/tensors/formats.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/stored_weights.h"
 #include "run/library.h"
 #include "verify/constants.h"
 #include "verify/report.h"
@@ -37,7 +39,12 @@ double tolerance_of_types(const graph::Graph& graph) {
 double usual_tolerance(const graph::Graph& graph, const compiler::Options& options) {
   if (options.code.precision != ElementType::f32) return options.code.precision == ElementType::bf16 ? 0.1 : 0.25;
   const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
-  if (std::ranges::any_of(graph.nodes(), rounds)) return 0.1;
+  const auto rounds_coarsely = [&](const graph::Node& node) {
+    return rounds(node) && !(ops::reads_stored_weights(node) &&
+                             kernels::takes_words(ops::stored_weights_of(node).matrix, options.code));
+  };
+  if (std::ranges::any_of(graph.nodes(), rounds_coarsely)) return 0.1;
+  if (std::ranges::any_of(graph.nodes(), rounds)) return 0x1p-8;
   // A GPU also rounds the operands of products, for which the model has no cast.
   return std::max(tolerance_of_types(graph),
                   options.code.target.has_gpu() ? tolerance_of_types(*compiler::optimize(graph, options)) : 0);

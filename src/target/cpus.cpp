@@ -53,6 +53,7 @@ std::vector<Target> list_cores() {
   const Target& base = *std::ranges::find(known_targets(), "x86-64-v4-vnni", &Target::name);
   Target zen4 = extended(base, "x86-64-zen4", "", "znver4");
   zen4.prefetches_into_l1 = true;
+  zen4.memory_streams = 1;
   zen4.pairing = {.speed = 1.42, .broadcasts_from_memory = true};
   Target zen5 = extended(zen4, "x86-64-zen5", "", "znver5");
   zen5.l1_bytes = 48 << 10;

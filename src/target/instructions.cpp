@@ -18,6 +18,12 @@ std::span<const MultiplyInstruction> multiply_instructions() {
     {"vdpbf16ps",       "avx512bf16", bf16, bf16, f32, 1, 16,   2, 2,    "llvm.x86.avx512bf16.dpbf16ps.512", "cab"},
     {"bfdot",           "bf16",       bf16, bf16, f32, 1, 4,    2, 2,    "llvm.aarch64.neon.bfdot",          "cab"},
 
+    {"pmaddwd",         "ssse3",      i16,  i16,  i32, 1, 4,    2, 1.5,  "llvm.x86.sse2.pmadd.wd",           "ab"},
+    {"vpmaddwd",        "avx2",       i16,  i16,  i32, 1, 8,    2, 1.5,  "llvm.x86.avx2.pmadd.wd",           "ab"},
+    {"vpmaddwd",        "avx512bw",   i16,  i16,  i32, 1, 16,   2, 1,    "llvm.x86.avx512.pmaddw.d.512",     "ab"},
+    {"vpdpwssd",        "avxvnni",    i16,  i16,  i32, 1, 8,    2, 2,    "llvm.x86.avx512.vpdpwssd.256",     "cab"},
+    {"vpdpwssd",        "avx512vnni", i16,  i16,  i32, 1, 16,   2, 2,    "llvm.x86.avx512.vpdpwssd.512",     "cab"},
+
     {"pmaddubsw",       "ssse3",      u8,   i8,   i16, 1, 8,    2, 1.7,  "llvm.x86.ssse3.pmadd.ub.sw.128",   "ab"},
     {"vpmaddubsw",      "avx2",       u8,   i8,   i16, 1, 16,   2, 1.7,  "llvm.x86.avx2.pmadd.ub.sw",        "ab"},
     {"vpmaddubsw",      "avx512bw",   u8,   i8,   i16, 1, 32,   2, 1.7,  "llvm.x86.avx512.pmaddubs.w.512",   "ab"},

@@ -64,6 +64,7 @@ Target native_target(bool uses_bf16) {
   target.tune_cpu = "native";
 #ifdef __x86_64__
   target.prefetches_into_l1 = __builtin_cpu_is("amd");
+  if (__builtin_cpu_is("intel") && target.has("avx512f")) target.memory_streams = 8;
 #endif
   // Some systems do not report their caches; the row's typical sizes then stand.
   if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
@@ -163,9 +164,18 @@ std::vector<const MultiplyInstruction*> Target::instructions(int operand_bytes) 
 }
 
 const MultiplyInstruction& Target::fastest_instruction(ElementType operands) const {
-  const std::vector<const MultiplyInstruction*> rows = instructions(size_of(operands));
+  std::vector<const MultiplyInstruction*> rows = instructions(size_of(operands));
+  // Words and bf16 have one size, but neither stands in for the other.
+  std::erase_if(rows,
+                [&](const auto* row) { return (row->left == ElementType::i16) != (operands == ElementType::i16); });
   PLANISH_CHECK(!rows.empty());
   return *std::ranges::max(rows, {}, &MultiplyInstruction::speed);
+}
+
+bool Target::multiplies_words() const {
+  return !has_gpu() && std::ranges::all_of(cpus(), [](const Target* cpu) {
+    return std::ranges::count(cpu->instructions(2), ElementType::i16, &MultiplyInstruction::left) > 0;
+  });
 }
 
 std::vector<const Target*> Target::cpus() const {

@@ -61,6 +61,7 @@ struct Target {
 
   /// The CPU follows so many cache misses at once that weights are best prefetched all the way into L1.
   bool prefetches_into_l1 = false;
+  int memory_streams = 2;  ///< In how many pages at once a core reads memory fastest: 1, 2, 4 or 8.
   std::optional<PairingCosts> pairing = {};
   Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
   /// Further CPUs that the same library has code for, the least preferred first. Their vectors are no wider than this
@@ -73,10 +74,13 @@ struct Target {
 
   /// The rows of `multiply_instructions` that this CPU has at its vector width, for operands of `operand_bytes`.
   std::vector<const MultiplyInstruction*> instructions(int operand_bytes) const;
-  /// The fastest of those for numbers as large as `operands`.
+  /// The fastest of those for numbers like `operands`.
   const MultiplyInstruction& fastest_instruction(ElementType operands) const;
   /// True if one instruction adds several products of such numbers to each 32-bit accumulator.
   bool has_dot_product(ElementType operands) const { return fastest_instruction(operands).accumulates(); }
+
+  /// True if every CPU of the library multiplies words, which are 16-bit integers, at least as fast as f32.
+  bool multiplies_words() const;
 
   // True if the CPU has `loop::widen_half`, `loop::narrow_to_bf16` and `loop::times_power_of_two`.
   bool widens_halves() const { return has("f16c") || has("neon"); }

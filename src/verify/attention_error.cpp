@@ -13,18 +13,41 @@ namespace {
 using graph::mapped;
 
 /// The error that each score may have: its product's, as the modifier passes it on, and the modifier's own.
+/// `rounding` is what a product may be off by beyond the error of its sum.
 HostTensor score_errors(const ops::AttentionReference& steps, const HostTensor& products, const HostTensor& scores,
-                        double depth) {
+                        const HostTensor& rounding, double depth) {
   constexpr double kModifierUlps = 16;
   const HostTensor magnitudes = steps.of_magnitudes().products();
-  const auto shifted = [&](double ulps) {
-    return steps.modified(
-        mapped([&](double x, double size) { return x + ulps * FLT_EPSILON * size; }, products, magnitudes));
+  const auto shifted = [&](double sign) {
+    const auto shift = [&](double x, double size, double more) {
+      return x + sign * (depth * FLT_EPSILON * size + more);
+    };
+    return steps.modified(mapped(shift, products, magnitudes, rounding));
   };
   const auto error = [](double x, double low, double high) {
     return std::max(std::abs(low - x), std::abs(high - x)) + kModifierUlps * FLT_EPSILON * std::abs(x);
   };
-  return mapped(error, scores, shifted(-depth), shifted(depth));
+  return mapped(error, scores, shifted(-1), shifted(1));
+}
+
+/// The operands that give what rounding may cost over a cache of words. Each query becomes half its step, and each
+/// value the most that the rounding of a page's weights can add, if its own weight is the page's largest.
+std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
+  const HostTensor sizes = graph::absolute(inputs[0]);
+  const std::int64_t depth = sizes.shape()[3];
+  std::int64_t next = 0;
+  double step = 0;
+  const auto half_step = [&](double) {
+    if (next++ % depth == 0) {
+      const auto query = sizes.values<double>().subspan(next - 1, depth);
+      const double sum = std::accumulate(query.begin(), query.end(), 0.0);
+      step = 1.01 * std::max(std::ranges::max(query) / INT16_MAX, sum * ops::kLargestCacheCode / INT32_MAX);
+    }
+    return step / 2;
+  };
+  inputs[0] = mapped(half_step, sizes);
+  inputs[2] = mapped([](double) { return graph::kPagePositions + 1.0; }, graph::in_f64(inputs[2]));
+  return inputs;
 }
 
 }  // namespace
@@ -37,7 +60,17 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
   const HostTensor products = steps.products();
   const HostTensor scores = steps.modified(products);
   const HostTensor weights = steps.softmax(scores);
-  const HostTensor errors = score_errors(steps, products, scores, static_cast<double>(call.inputs[0].shape()[3]));
+  HostTensor of_queries = mapped([](double) { return 0.0; }, products);
+  HostTensor of_weights = mapped([](double) { return 0.0; }, graph::in_f64(reference));
+  if (ops::attention_operands(call.node).key_scales) {
+    const std::vector<HostTensor> inputs = with_word_steps(call.inputs);
+    const graph::ReferenceCall of_steps{call.node, inputs, call.sizes};
+    const ops::AttentionReference rounded = ops::AttentionReference(of_steps).of_magnitudes();
+    of_queries = rounded.products();
+    of_weights = rounded.weighted_values(weights);
+  }
+  const HostTensor errors =
+      score_errors(steps, products, scores, of_queries, static_cast<double>(call.inputs[0].shape()[3]));
   const std::int64_t keys = scores.shape()[3];
   const double rounding = (static_cast<double>(keys) + kExponentialUlps) * FLT_EPSILON;
   const auto change_of = [&](double weight, double error) {
@@ -54,11 +87,11 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
     of_totals[row] = std::accumulate(own.begin(), own.end(), 0.0);
   }
   std::int64_t element = 0;
-  const auto whole_error = [&](double through_value, double size) {
-    const double error = through_value + FLT_MIN + of_totals[element++ / width] * size;
+  const auto whole_error = [&](double through_value, double size, double of_rounding) {
+    const double error = through_value + of_rounding + FLT_MIN + of_totals[element++ / width] * size;
     return std::isfinite(error) ? error : NAN;
   };
-  return mapped(whole_error, through_values, graph::absolute(reference));
+  return mapped(whole_error, through_values, graph::absolute(reference), of_weights);
 }
 
 }  // namespace planish::verify

@@ -183,6 +183,7 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
   const OpKind kind = node.op->kind;
   if (is_float(value.dtype())) {
     const bool rounds = liberties_.rounds_operands;
+    if (node.op == &ops::kMatmul && liberties_.takes_words) return of_word_products(node, allowance);
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     if (node.op == &ops::kAttention)
@@ -191,7 +192,8 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
       // A region may chain many products that round their activations.
-      const double least = rounds ? (kind == OpKind::control ? 0.1 : 2e-2) : 1e-4;
+      const double of_rounding = liberties_.takes_words ? 1e-3 : (kind == OpKind::control ? 0.1 : 2e-2);
+      const double least = rounds ? of_rounding : 1e-4;
       return within_share_of_largest(reference(value), std::max(least, 8 * Precision(value.dtype()).ulp),
                                      value.dtype());
     }
@@ -321,6 +323,26 @@ AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
     return bound + error > precision.largest ? kUnknown : bound - exact + error;
   };
   return around(reference(node.output()), mapped(radius, near, far), node.types[0].dtype);
+}
+
+/// Bounds a product of words. A step of either side is at most 2^-14 of its norm, and the errors are taken to be
+/// independent.
+AllowedRange Bounds::of_word_products(const Node& node, Allowance allowance) {
+  constexpr double kOutlier = 4;
+  if (!magnitudes_.contains(&node)) {
+    const HostTensor x = in_f64(reference(node.inputs[0]));
+    const HostTensor weights = in_f64(reference(node.inputs[1]));
+    const std::int64_t depth = x.shape().back();
+    std::vector<double> squares(x.size() / depth);
+    for (std::int64_t i = 0; i < x.size(); ++i) squares[i / depth] += x.values<double>()[i] * x.values<double>()[i];
+    std::int64_t i = 0;
+    magnitudes_[&node] = apply(node, {mapped([&](double) { return squares[i++ / depth]; }, x),
+                                      mapped([](double weight) { return weight * weight; }, weights)});
+  }
+  const double factor = (allowance == Allowance::each ? kOutlier : 1) * 0x1p-15;
+  return around(reference(node.output()),
+                mapped([&](double squares) { return factor * std::sqrt(squares); }, magnitudes_.at(&node)),
+                ElementType::f32);
 }
 
 /// Bounds a product that rounds its activations to 8 bits, which TOSA does not cover. Each activation is off by up to

@@ -19,6 +19,7 @@ struct Liberties {
   bool mixes_pixels = false;     ///< Winograd's error at one pixel depends on the others.
   bool rounds_operands = false;  ///< To 8 bits for quantised weights.
   bool pairs_products = false;   ///< The error of a paired product follows the norms of its row and its column.
+  bool takes_words = false;      ///< Weights of f16 or bf16, and their activations, are rounded to 16 bits.
 
   /// The bound that these call for, as reports name it. Empty for the usual ones.
   std::string_view name_of_bound() const;
@@ -47,6 +48,7 @@ class Bounds {
   AllowedRange of_ends(const graph::Node& node, Allowance allowance);
   AllowedRange of_corners(const graph::Node& node, Allowance allowance);
   AllowedRange of_sums(const graph::Node& node, Allowance allowance);
+  AllowedRange of_word_products(const graph::Node& node, Allowance allowance);
   AllowedRange of_byte_products(const graph::Node& node, Allowance allowance);
   const HostTensor& magnitude(const graph::Node& node);
   HostTensor sum_of_terms(const graph::Node& node, const std::vector<HostTensor>& sizes);

@@ -142,6 +142,7 @@ std::vector<std::string> testable_targets(ElementType operands) {
   std::set<std::tuple<int, ElementType, ElementType>> shapes;
   for (const Target& cpu : known_targets()) {
     if (cpu.platform.system != kHostPlatform.system) continue;
+    if (operands == ElementType::i16 && !cpu.multiplies_words()) continue;
     const MultiplyInstruction& fastest = cpu.fastest_instruction(operands);
     if (kIsSanitized && !shapes.emplace(fastest.m, fastest.left, fastest.accumulator).second) continue;
     if (seen.emplace(cpu.platform.architecture, cpu.vector_bytes, &fastest).second) names.push_back(cpu.name);

@@ -11,11 +11,13 @@
 #include "compiler/driver/packer.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/recipe.h"
+#include "compiler/passes/cache_in_words.h"
 #include "compiler/passes/half_operands.h"
 #include "compiler/passes/keep_products_plain.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/route_convolutions.h"
+#include "ir/graph/copy.h"
 #include "ir/graph/half_products.h"
 #include "ir/graph/ops.h"
 
@@ -41,6 +43,12 @@ graph::GraphPtr widen_half_floats(const graph::Graph& graph, const Options& opti
 
 bool has_byte_dot_product(const Target* cpu) { return cpu->has_dot_product(ElementType::i8); }
 
+/// A model whose weights are all f32 rounds nothing, so its cache stays in f32 too.
+graph::GraphPtr cache_in_words(const graph::Graph& graph, const Options& options) {
+  const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options.code); };
+  return std::ranges::any_of(graph.nodes(), rounds) ? passes::cache_in_words(graph) : graph::copy_graph(graph, {});
+}
+
 bool always(const Options& /*options*/) { return true; }
 /// For a pass that changes how results are rounded.
 bool unless_exact(const Options& options) { return options.code.level > 0 && !options.code.exact; }
@@ -56,6 +64,8 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
        const Target& target = options.code.target;
        return !target.has_gpu() || target.gpu.kind == DeviceKind::cuda;
      }},
+    {"cache_in_words", cache_in_words,
+     [](const Options& options) { return !options.code.exact && options.code.target.multiplies_words(); }},
     {"low_precision_state", plain<passes::low_precision_state>,
      [](const Options& options) { return !options.code.exact; }},
     {"refine_log_softmax", plain<passes::refine_log_softmax>, unless_exact},
@@ -116,9 +126,9 @@ constexpr auto kPasses = std::to_array<PipelinePass>({
      narrows_operands},
     // Last, since no pass can see into the call.
     {"route_products",
-     [](const graph::Graph& graph, const Options& options) {
-       return passes::route_products(graph, ops::vendor_of_products(options.code.target.gpu.kind));
-     },
+     [](const graph::Graph& graph,
+        const Options&
+            options) { return passes::route_products(graph, ops::vendor_of_products(options.code.target.gpu.kind)); },
      routes_products},
     {"route_convolutions",
      [](const graph::Graph& graph, const Options& options) {

@@ -27,7 +27,7 @@ std::string generate_cache_update(Kernel& kernel);
 /// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
 std::string generate_stored_matmul(Kernel& kernel);
 std::string generate_stored_gather(Kernel& kernel);
-/// A matmul on stored `weights` that have a `Quantization`.
+/// A matmul on stored `weights` that have a `Quantization`, or that kernels take as words.
 std::string generate_block_product(Kernel& kernel, graph::Value weights);
 
 // The tuned generators work on channel counts that are fixed and not zero. Matmul and the direct convolution take f32,

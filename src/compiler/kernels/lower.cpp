@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "compiler/kernels/gemm/word_layout.h"
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/gpu/absorption.h"
 #include "compiler/kernels/gpu/cache_fusion.h"
@@ -365,6 +366,7 @@ bool rounds_operands(const Node& node, const KernelOptions& options) {
       return options.precision == precision && node.op == &ops::kMatmul;
     };
     if (is_quantized(weights.matrix.dtype())) return !weights.is_exact || is_asked_for(ElementType::i8);
+    if (takes_words(weights.matrix, options)) return true;
     return is_asked_for(ElementType::bf16) && options.target.has_gpu() &&
            options.target.gpu.tensor_instruction(ElementType::bf16);
   }

@@ -8,6 +8,8 @@ namespace planish::kernels {
 
 /// Lays out quantised weights as `BlockLayout` describes.
 extern const graph::OpDef kPackBlocks;
+/// Lays out weights of f16 or bf16 as `WordLayout` describes.
+extern const graph::OpDef kPackWords;
 /// The two results of `balance`. The second takes the weights and the first.
 extern const graph::OpDef kBalancingFactors, kBalanced;
 

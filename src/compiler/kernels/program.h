@@ -183,7 +183,7 @@ Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing
 /// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
 bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options);
 
-/// Returns true if a node's kernel, or one in its regions, may round activations or recode quantised weights, and so
+/// Returns true if a node's kernel, or one in its regions, may round activations or recode weights, and so
 /// computes in lower precision than its type says.
 bool rounds_operands(const graph::Node& node, const KernelOptions& options);
 

@@ -23,7 +23,8 @@ ElementType multiplied_type(const Node& node, const KernelOptions& options) {
   if (node.op == &ops::kAttention) return ElementType::f32;
   if (ops::reads_stored_weights(node)) {
     if (!rounds_operands(node, options)) return ElementType::f32;
-    return is_quantized(ops::stored_weights_of(node).matrix.dtype()) ? ElementType::i8 : ElementType::bf16;
+    if (is_quantized(ops::stored_weights_of(node).matrix.dtype())) return ElementType::i8;
+    return options.target.has_gpu() ? ElementType::bf16 : ElementType::i16;
   }
   return options.target.has_gpu() ? node.inputs[1].dtype() : format_of(node).right;
 }

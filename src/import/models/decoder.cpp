@@ -174,7 +174,7 @@ std::vector<DecoderBlock> Decoder::blocks() {
 Value Decoder::logits(Value x) const {
   graph_.label = "output";
   const Value matrix = has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_;
-  x = ops::matmul(x, ops::StoredWeights{matrix});
+  x = ops::matmul(x, ops::StoredWeights{.matrix = matrix, .fears_outliers = true});
   if (const std::optional<io::LazyTensor> biases = bias("output", model_.vocabulary)) x = x + parameter(*biases);
   return model_.logit_cap > 0 ? layers::soft_cap(x, model_.logit_cap) : x;
 }

@@ -25,6 +25,9 @@ constexpr std::array<std::string_view, 3> enumerator_names(UndefinedRows /*rows*
   return {"nan", "zero_if_masked", "zero"};
 }
 
+/// The codes of a cache of words stay within this, which leaves room to sum a page's products in 32 bits.
+inline constexpr int kLargestCacheCode = 8191;
+
 /// Each query belongs to a sequence, and sees only keys of that sequence. There are three layouts of keys:
 ///
 ///   dense   keys [batch, kv_heads, keys, depth]; each entry of the batch is a sequence
@@ -54,6 +57,11 @@ struct AttentionOperands {
   /// f32[heads], optional: the score of one more key, whose value is zero. The modifier does not apply to it.
   graph::Value sinks = {};
   UndefinedRows undefined_rows = UndefinedRows::nan;
+
+  /// f32[pages, kv_heads, 64], for a cache of words: paged keys and values of i16, which are multiplied by the scale of
+  /// their position. Kernels then round the queries and the softmax's weights to words too. The depth must be even.
+  graph::Value key_scales = {};
+  graph::Value value_scales = {};
 
   bool is_dense() const { return !sequences; }
   Dim gqa_group() const;

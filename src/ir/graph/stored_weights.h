@@ -13,8 +13,11 @@ struct StoredWeights {
   /// only the chosen experts are read.
   Value experts = {};
   /// Unless this is set or the code is compiled to be exact, a quantised type allows kernels two liberties: to round
-  /// activations to 8 bits, and to recode the weights if they have no kernel for the type.
+  /// activations to 8 bits, and to recode the weights if they have no kernel for the type. Unless the code is exact,
+  /// f16 and bf16 allow them to round both sides to 16 bits.
   bool is_exact = false;
+  /// The result would suffer if a large activation made its neighbours' rounding coarse, as logits do.
+  bool fears_outliers = false;
 };
 
 /// f32[..., K] by the transpose of the weights, which gives f32[..., N].

@@ -17,6 +17,7 @@ namespace {
 
 constexpr double kSumTolerance = 2e-5;
 constexpr double kByteTolerance = 2e-2;
+constexpr double kWordTolerance = 3e-4;
 
 }  // namespace
 
@@ -92,6 +93,38 @@ TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
 INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(ElementType::i8)),
                          target_test_name);
 
+using HalvesAsWords = OnEachTarget;
+
+TEST_P(HalvesAsWords, ProductsAndRowsKeepFourDigits) {
+  Case made(12);
+  made.sizes["n"] = 143;
+  const Value positions = some_positions(made);
+  // The depths are cut into blocks of 256 and of 144.
+  for (const auto& [dtype, depth] : {std::pair(ElementType::bf16, 512), {ElementType::f16, 288}}) {
+    const ops::StoredWeights weights{ops::cast(made.weight({77, depth}), dtype)};
+    for (const Dim& rows : {Dim(1), Dim::symbol("n")})
+      made.output(ops::relu(ops::matmul(made.input({rows, depth}), weights) + made.weight({77})));
+    made.output(ops::gather(weights, positions));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kWordTolerance, {"bf16 by 16 bits", "rows of f16 in 16 bits"}));
+}
+
+TEST_P(HalvesAsWords, NoSumOverflowsAtAnyScale) {
+  // Rows that are parallel to the weights give the largest sums, whether they are flat or have one element.
+  Case made(13);
+  std::vector<float> shapes(3L * 256, 0);
+  std::fill_n(shapes.begin(), 256, 255.0F / 256);
+  shapes[256 + 7] = -255.0F / 256;
+  const Value unit = ops::constant(*made.graph, HostTensor::of(ElementType::f32, {3, 256}, shapes));
+  const Value x = made.input(HostTensor::of(ElementType::f32, {3, 256}, shapes));
+  for (const double scale : {1.0, 0x1p-90, 0x1p100})
+    made.output(ops::matmul(x * scale, ops::StoredWeights{ops::cast(unit / scale, ElementType::bf16)}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kWordTolerance, {"by 16 bits"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, HalvesAsWords, testing::ValuesIn(testable_targets(ElementType::i16)),
+                         target_test_name);
+
 using WeightsWithOffsets = OnEachTarget;
 
 TEST_P(WeightsWithOffsets, OnlyCodesOfWholeBytesNeedF32) {
@@ -135,6 +168,24 @@ TEST(StoredWeightsHere, EachRowUsesItsExpert) {
     EXPECT_TRUE(
         agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"by 8 bits", "by f32", "by expert"}));
   }
+}
+
+TEST(StoredWeightsHere, OutliersDoNotCoarsenTheirNeighboursWhereThatIsFeared) {
+  // The weights ignore the outliers, so a single rounding would lose all that shares their sub-blocks.
+  Case made(14);
+  const Value x = made.input({9, 512});
+  HostTensor weights(ElementType::f32, {9, 512});
+  const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
+  std::ranges::copy(values, weights.mutable_values<float>().begin());
+  for (std::size_t row = 0; row < 9; ++row) {
+    weights.mutable_values<float>()[row * 512 + 40] = weights.mutable_values<float>()[row * 512 + 300] = 0;
+    if (row % 4 == 0) values[row * 512 + 40] = values[row * 512 + 300] = 300;
+  }
+  const ops::StoredWeights stored{.matrix = ops::constant(*made.graph, io::quantize(weights, ElementType::q8_0)),
+                                  .fears_outliers = true};
+  made.output(ops::matmul(x, stored));
+  made.output(ops::matmul(ops::slice(x, 0, 0, 1), stored));
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, 2e-3));
 }
 
 TEST(StoredWeightsHere, PassesLeaveTheLayoutAlone) {

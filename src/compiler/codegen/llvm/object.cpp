@@ -67,7 +67,9 @@ void set_attributes(llvm::Function& function, const Target& target, bool portabl
   function.setUWTableKind(llvm::UWTableKind::Default);
   if (target.platform.needs_frame_pointers) function.addFnAttr("frame-pointer", "non-leaf");
   if (portable) return;
-  function.addFnAttr("target-features", "+" + join(target.features, ",+"));
+  // LLVM would shorten the latency of a dot product of words by splitting it in two, which halves a tile's speed.
+  const char* tuning = target.has("avx512vnni") || target.has("avxvnni") ? ",+fast-dpwssd" : "";
+  function.addFnAttr("target-features", "+" + join(target.features, ",+") + tuning);
   function.addFnAttr("tune-cpu", target.tune_cpu == "native" ? llvm::sys::getHostCPUName() : target.tune_cpu);
   // Without this, Intel's scheduling models split each 512-bit vector in two.
   function.addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));

@@ -1,8 +1,8 @@
 // Attention on a CPU: how its rows are shared out among threads.
 //
 // Many queries of a sequence (prefill, encoders) go in blocks of rows. A single query (decoding) has too few rows for
-// that, so its keys are cut into segments, as in split-K, and it reads its KV cache once, where it lies. Both cuts
-// depend only on the sequence itself, so neither the threads nor the other sequences of a call change a result.
+// that, so its keys are cut into segments, as in split-K, and it reads its KV cache once, where it lies. Over
+// pages, blocks of rows take the same segments in turn, so a query's bits do not depend on the queries beside it.
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/query_block.h"
 #include "compiler/kernels/attention/query_panels.h"
@@ -18,8 +18,6 @@ constexpr int kTallestMicrokernel = 6;
 constexpr std::int64_t kPackedBlock = 256;
 /// Up to this many queries, taking each alone is faster than packing dense keys for them.
 constexpr std::int64_t kFewQueries = 4;
-constexpr std::int64_t kMostSegments = 8;
-constexpr std::int64_t kFewestBlocksInSegment = 2;
 
 class AttentionGenerator : KernelWriter {
  public:
@@ -137,13 +135,14 @@ class AttentionGenerator : KernelWriter {
                            .is_one_query = false};
       const PrimExpr accumulators = kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker);
       const QueryBlock block(access_, source, queries_, rows, accumulators, worker);
-      block.attend(source.blocks_of(block.seen()));
+      if (access_.block_table) {
+        block.attend_in_segments(source.blocks_of(block.seen()),
+                                 kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker));
+      } else {
+        block.attend(source.blocks_of(block.seen()));
+      }
       block.finish();
     });
-  }
-
-  static Dim segments_of(const KeyRange& blocks) {
-    return max(min((blocks.end - blocks.begin) / kFewestBlocksInSegment, kMostSegments), 1);
   }
 
   /// `most` is a bound on `count` that is known before the run.
@@ -152,7 +151,10 @@ class AttentionGenerator : KernelWriter {
     const auto height = static_cast<int>(even_share(members, kTallestMicrokernel));
     const Dim padded_group = round_up(group_, height);
     const Dim task_floats = round_up(padded_group * RowAccumulators::pitch(access_), kCacheLineBytes / 4);
-    const Dim most_segments = segments_of({0, access_.most_keys() / source.block_length() + 2});
+    const Dim most_segments =
+        segments_of(access_.block_table ? KeyRange{0, access_.block_table.dim(1)}
+                                        : KeyRange{0, access_.most_keys() / source.block_length() + 2})
+            .end;
     const PrimExpr partial = kernel_.scratch(most * access_.kv_heads() * most_segments * task_floats);
 
     // The heads of a page lie side by side, so a thread that takes them in turn reads one stretch of memory.
@@ -160,21 +162,23 @@ class AttentionGenerator : KernelWriter {
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape task = split_number(builder_, number, tasks);
       const Shape query = query_of(task[0]);
-      const QueryRows rows{query[0], task[2], query[1] * group_, group_, padded_group, height, true};
-      const QueryBlock block(access_, source, queries_, rows,
-                             builder_.let(loop::address(partial, number * task_floats)), worker);
-      const KeyRange all = source.blocks_of(block.seen());
-      const Dim segments = builder_.let_index(segments_of(all), "segments");
-      const auto start_of = [&](const Dim& segment) {
-        return builder_.let_index(all.begin + max(all.end - all.begin, 0) * segment / segments, "block");
-      };
-      builder_.branch(loop::less(task[1], segments), [&] { block.attend({start_of(task[1]), start_of(task[1] + 1)}); });
+      const KeyRange all = source.blocks_of(access_.range_of(query[0], query[1], access_.most_keys()));
+      const KeyRange segments = segments_of(all);
+      const Dim segment = builder_.let_index(segments.begin + task[1], "segment");
+      builder_.branch(loop::less(segment, segments.end), [&] {
+        const QueryRows rows{query[0], task[2], query[1] * group_, group_, padded_group, height, true};
+        const QueryBlock block(access_, source, queries_, rows,
+                               builder_.let(loop::address(partial, number * task_floats)), worker);
+        const KeyRange own = blocks_in_segment(segment, all);
+        block.attend({builder_.let_index(own.begin, "block"), builder_.let_index(own.end, "block")});
+      });
     });
 
     builder_.for_threads("query", count, [&](const Dim& number, const Dim& /*worker*/) {
       const Shape query = query_of(number);
       const KeyRange range = access_.range_of(query[0], query[1], access_.most_keys());
-      const Dim segments = builder_.let_index(segments_of(source.blocks_of(range)), "segments");
+      const auto [first, end] = segments_of(source.blocks_of(range));
+      const Dim segments = builder_.let_index(end - first, "segments");
       builder_.for_each_index("head", {access_.kv_heads(), group_}, [&](const Shape& head) {
         const auto row_in = [&](const Dim& segment) {
           const Dim task = dot({number, segment, head[0]}, dense_strides(tasks));

@@ -27,7 +27,27 @@ std::int64_t fitting_panel(const Kernel& kernel, int rows, const Dim& columns, c
 
 Dim past_length_of(const AttentionAccess& access) { return access.past_keys ? access.past_keys.dim(2) : 0; }
 
+/// The first segments are short, to keep threads busy in a short context. The others are long, to save merges.
+constexpr std::int64_t kShortSegments = 4;
+constexpr std::int64_t kBlocksInShortSegment = 2;
+constexpr std::int64_t kBlocksInLongSegment = 8;
+
 }  // namespace
+
+KeyRange segments_of(const KeyRange& blocks) {
+  constexpr std::int64_t kInShort = kShortSegments * kBlocksInShortSegment;
+  const auto holding = [&](const Dim& block) {
+    return min(block, kInShort) / kBlocksInShortSegment + max(block - kInShort, 0) / kBlocksInLongSegment;
+  };
+  return {holding(blocks.begin), holding(max(blocks.end - 1, blocks.begin)) + 1};
+}
+
+KeyRange blocks_in_segment(const Dim& segment, const KeyRange& blocks) {
+  const auto start_of = [](const Dim& number) {
+    return min(number, kShortSegments) * kBlocksInShortSegment + max(number - kShortSegments, 0) * kBlocksInLongSegment;
+  };
+  return {max(start_of(segment), blocks.begin), min(start_of(segment + 1), blocks.end)};
+}
 
 PrimExpr load_widened(Kernel& kernel, const View& matrix, const Dim& row, const Dim& column, const Lanes& lanes) {
   loop::Builder& builder = kernel.builder();
@@ -62,12 +82,19 @@ KeyBlock PagedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& nu
   loop::Builder& builder = access_.kernel().builder();
   const Shape page{access_.page_of(sequence, number), kv_head, 0, 0};
   const Shape next{access_.page_of(sequence, min(number + 1, access_.block_table.dim(1) - 1)), kv_head, 0, 0};
+  const auto scales = [&](Value all) {
+    if (!all) return PrimExpr();
+    return builder.let(access_.kernel().operand(all, Kernel::Need::contiguous_rows).address({page[0], kv_head, 0}));
+  };
   return {number * block_length_,
           block_length_,
           {builder.let(keys_.address(page), "keys"), 0, {1, keys_.strides[2]}},
           {builder.let(values_.address(page), "values"), 0, {values_.strides[2], 1}},
           builder.let(keys_.address(next), "next"),
-          builder.let(values_.address(next), "next")};
+          builder.let(values_.address(next), "next"),
+          false,
+          scales(access_.key_scales),
+          scales(access_.value_scales)};
 }
 
 KeysInPlace::KeysInPlace(const AttentionAccess& access, const Dim& block_length) : KeySource(access, block_length) {

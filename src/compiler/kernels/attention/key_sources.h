@@ -18,7 +18,17 @@ struct KeyBlock {
   /// The block lies in panels that are filled up to their width. Its views then hold only for the first position of a
   /// panel of keys, and for the first column of a panel of values.
   bool is_packed = false;
+  /// For a cache of words, the scale of each position.
+  loop::PrimExpr key_scales = {};
+  loop::PrimExpr value_scales = {};
 };
+
+/// Blocks of keys form segments, each of which has a softmax of its own before they are merged in order. Their borders
+/// are fixed, so threads can share one query's keys and still give it the bits that it has among many queries. Returns
+/// the segments that hold `blocks`, and at least one.
+KeyRange segments_of(const KeyRange& blocks);
+/// Those of `blocks` that lie in a segment.
+KeyRange blocks_in_segment(const Dim& segment, const KeyRange& blocks);
 
 /// The columns of a panel.
 struct PanelWidths {

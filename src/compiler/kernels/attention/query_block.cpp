@@ -35,7 +35,15 @@ QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, c
   // An odd number of cache lines, so that the rows of a microkernel fall into different sets.
   constexpr std::int64_t kLine = kCacheLineBytes / 4;
   scores_pitch_ = round_up(source.block_length(), 2 * kLine) + kLine;
-  scores_ = kernel_.scratch(rows_.most * scores_pitch_, worker);
+  if (access.key_scales) {
+    words_.emplace(access, source.panel_widths(rows_.height), tiles(), rows_.height, rows_.most, worker);
+    builder_.for_each("row", tiles() * rows_.height, [&](const Dim& row) {
+      words_->round_query(row, builder_.let(queries_.address(joined(index_of(row), {0})), "query"),
+                          queries_.strides[3]);
+    });
+  } else {
+    scores_ = kernel_.scratch(rows_.most * scores_pitch_, worker);
+  }
 
   const Dim first_query = builder_.let_index(rows_.first / access.gqa_group(), "query");
   sequence_ = access.sequence_of(rows_.batch, first_query);
@@ -104,6 +112,7 @@ void QueryBlock::multiply_key_panels(const KeyBlock& block) const {
       const Panel keys{builder_.let(block.keys.address({panel * width, 0}), "panel"), block.keys.strides[1],
                        has_whole_panels ? width : min(block.count - panel * width, width), block.is_packed};
       Tile tile(kernel_, rows_.height, keys.columns);
+      tile.keeps_order = static_cast<bool>(access_.block_table);
       tile.accumulate(queries, {{depth}, {queries_.strides[3]}}, keys,
                       share_of(block.next_keys, source_.block_length(), width, panel, number, depth));
       tile.store_to(loop::address(scores, panel * width), scores_pitch_);
@@ -219,6 +228,7 @@ void QueryBlock::add_panel(const Panel& panel, const Dim& column, const Dim& fir
     const Dim pitch = RowAccumulators::pitch(access_);
     const PrimExpr sums = builder_.let(loop::address(accumulators_, first_row * pitch + column), "accumulators");
     Tile tile(kernel_, height, panel.columns);
+    tile.keeps_order = static_cast<bool>(access_.block_table);
     tile.add_from(sums, pitch);
     const auto accumulate = [&](const Dim& first, const Dim& count, const Lookahead& lookahead) {
       const PrimExpr start = builder_.let(loop::address(scores_of(first_row), first), "weights");
@@ -296,12 +306,36 @@ void QueryBlock::attend(const KeyRange& blocks) const {
                     [&](const Dim& row) { RowAccumulators(access_, accumulators_, row).clear(); });
   builder_.for_range("block", blocks.begin, blocks.end, [&](const Dim& number) {
     const KeyBlock block = source_.block(sequence_, rows_.kv_head, number);
+    if (words_) {
+      words_->multiply_keys(block);
+      builder_.for_each("row", rows_.count, [&](const Dim& row) {
+        words_->weigh(block, row, index_of(row), within(block, range_of(row)), {access_, accumulators_, row},
+                      loop::equal(number, blocks.begin));
+      });
+      builder_.for_each("row", rows_.count, [&](const Dim& row) { words_->round_weights(row); });
+      words_->add_values(block, within(block, seen_).end, accumulators_);
+      return;
+    }
     source_.has_key_panels() ? multiply_key_panels(block) : multiply_key_rows(block);
     // Each pass goes over all the rows, so that one row's reduction across lanes overlaps the next one's work.
     builder_.for_each("row", rows_.count,
                       [&](const Dim& row) { find_highest_score(block, row, loop::equal(number, blocks.begin)); });
     builder_.for_each("row", rows_.count, [&](const Dim& row) { exponentiate(block, row); });
     add_values(block);
+  });
+}
+
+void QueryBlock::attend_in_segments(const KeyRange& blocks, const PrimExpr& spare) const {
+  const KeyRange segments = segments_of(blocks);
+  const Dim first = builder_.let_index(segments.begin, "segment");
+  builder_.for_range("segment", first, segments.end, [&](const Dim& segment) {
+    const KeyRange own = blocks_in_segment(segment, blocks);
+    QueryBlock part = *this;
+    part.accumulators_ = builder_.let(loop::select(loop::less(first, segment), spare, accumulators_), "accumulators");
+    part.attend({builder_.let_index(own.begin, "block"), builder_.let_index(own.end, "block")});
+    builder_.for_each("row", select(Condition::less(first, segment), rows_.count, 0), [&](const Dim& row) {
+      RowAccumulators(access_, accumulators_, row).merge({access_, spare, row});
+    });
   });
 }
 

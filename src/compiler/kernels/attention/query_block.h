@@ -1,8 +1,7 @@
 // The inner loops of attention on a CPU, as in FlashAttention: some rows meet their keys a block at a time.
 #pragma once
 
-#include "compiler/kernels/attention/key_sources.h"
-#include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/attention/word_pages.h"
 
 namespace planish::kernels {
 
@@ -28,6 +27,8 @@ class QueryBlock : KernelWriter {
   const KeyRange& seen() const { return seen_; }
   /// Fills the accumulators from these blocks of keys.
   void attend(const KeyRange& blocks) const;
+  /// The same, a segment at a time. `spare` has as much room as the accumulators.
+  void attend_in_segments(const KeyRange& blocks, const loop::PrimExpr& spare) const;
   void finish() const;
 
  private:
@@ -58,6 +59,7 @@ class QueryBlock : KernelWriter {
   loop::PrimExpr scores_;
   loop::PrimExpr ranges_;  ///< The begin and end of each row, if they may differ.
   KeyRange seen_;
+  std::optional<WordPages> words_;
 };
 
 }  // namespace planish::kernels

@@ -1,4 +1,5 @@
-// The two ways to multiply a sub-block of quantised weights: in bytes, and in f32. Both go through the microkernel.
+// The ways to multiply weights that are packed in blocks: quantised ones in bytes or in f32, and halves in words. All
+// go through the microkernel. Each adds a row's blocks in order, so its bits do not depend on how many rows there are.
 #pragma once
 
 #include <memory>
@@ -8,51 +9,66 @@
 
 namespace planish::kernels {
 
-/// One sub-block of some vectors of columns.
-struct Subblock {
-  std::span<const Unpacker> vectors;
-  Dim number;  ///< In its block.
+/// Weights [N, K] or [experts, N, K] as panels, each of which is one stream with `width` columns of the result.
+struct PackedPanels {
+  graph::Value bytes;  ///< u8[experts * panels, bytes]
+  std::int64_t width;
+  std::int64_t stretch;  ///< The activations that one record holds.
+  std::int64_t stretches;
 };
 
-/// Before the product, each sub-block of each row of activations becomes a record, in the form that the arithmetic
-/// reads. Pointers to records are to f32.
+/// Before the product, each stretch of each row of activations becomes a record, in the form that the arithmetic reads.
+/// The records of some rows lie as [stretches, rows]. Pointers to them are to f32.
 class BlockArithmetic : protected KernelWriter {
  public:
-  BlockArithmetic(Kernel& kernel, const BlockLayout& layout)
-      : KernelWriter(kernel), layout_(layout), vectors_(static_cast<int>(layout.width() / lanes_)) {}
+  BlockArithmetic(Kernel& kernel, const PackedPanels& packed)
+      : KernelWriter(kernel), packed_(packed), vectors_(vectors_in_block_tile(kernel.target())) {}
   virtual ~BlockArithmetic() = default;
 
+  const PackedPanels& packed() const { return packed_; }
   /// For the kernel's description: what the activations are, and the tile.
   virtual std::string describe() const = 0;
   /// In f32 elements.
   virtual std::int64_t record_length() const = 0;
-  virtual void write_record(const loop::PrimExpr& activations, const loop::PrimExpr& record) = 0;
+  /// Writes the records of one of `rows` rows, from its first on.
+  virtual void write_records(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& rows) = 0;
 
-  /// Adds one row's products to `totals`, a mutable variable for each vector. They are one panel's, unless
-  /// `joins_panels`.
-  virtual void multiply_row(const Subblock& weights, const loop::PrimExpr& record,
+  /// Adds one row's products with some `panels` to `totals`, a mutable variable for each of their vectors.
+  virtual void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
                             std::span<const loop::PrimExpr> totals) = 0;
-  virtual bool joins_panels() const = 0;
+  /// How many panels it takes to hide the latency of a row's sums.
+  virtual std::int64_t panels_for_row() const { return 1; }
 
-  /// Unpacks the sub-block of one panel once, into registers or into `scratch`, and adds its products with `rows`
-  /// consecutive records to `totals`, f32[rows, width] in memory. It goes on to the next multiple of `row_multiple`,
-  /// so those further records and totals must exist.
-  virtual void multiply_rows(const Subblock& weights, const loop::PrimExpr& records, const Dim& rows,
+  /// Adds the products of one panel with `rows` rows to `totals`, f32[rows, width] in memory. It goes on to the next
+  /// multiple of `row_multiple`, so those further records and totals must exist.
+  virtual void multiply_rows(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
                              const loop::PrimExpr& totals, const loop::PrimExpr& scratch) = 0;
-  virtual std::int64_t row_multiple() const = 0;
+  virtual std::int64_t row_multiple() const { return 1; }
   /// The most rows to give it at once, a multiple of `row_multiple`. Their totals should stay in L1.
   virtual std::int64_t most_rows() const = 0;
   /// In f32 elements.
   virtual std::int64_t scratch_length() const = 0;
 
  protected:
-  const BlockLayout& layout_;
-  int vectors_;  ///< In a panel.
+  std::int64_t tile_width() const { return std::int64_t{vectors_} * lanes_; }
+  /// Calls `body` with the activations and the record of each stretch, for `write_records`.
+  void for_each_record(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& rows,
+                       const std::function<void(const loop::PrimExpr&, const loop::PrimExpr&)>& body) {
+    builder_.for_each("stretch", packed_.stretches, [&](const Dim& stretch) {
+      body(loop::address(row, stretch * packed_.stretch),
+           builder_.let(loop::address(first_record, stretch * rows * record_length()), "record"));
+    });
+  }
+
+  PackedPanels packed_;
+  int vectors_;  ///< Of a tile. A panel that is packed for a wider CPU takes several tiles.
 };
 
-/// Rounds the activations to 8 bits, and multiplies them by the weights' levels as integers.
-std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, const BlockLayout& layout);
+/// Rounds the activations to 8 bits, and multiplies them by the levels of quantised `weights` as integers.
+std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, graph::Value weights);
 /// Keeps the activations, and multiplies them by exactly the dequantised weights.
-std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, const BlockLayout& layout);
+std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, graph::Value weights);
+/// Rounds the activations, and `weights` of f16 or bf16, to words.
+std::unique_ptr<BlockArithmetic> word_arithmetic(Kernel& kernel, graph::Value weights);
 
 }  // namespace planish::kernels

@@ -1,7 +1,7 @@
 // Quantised weights by f32 activations. A record is a copy of a sub-block's activations.
 #include <fmt/format.h>
 
-#include "compiler/kernels/gemm/block_arithmetic.h"
+#include "compiler/kernels/gemm/subblock_arithmetic.h"
 #include "compiler/kernels/gemm/tile.h"
 
 namespace planish::kernels {
@@ -9,30 +9,31 @@ namespace {
 
 using loop::PrimExpr;
 
-class FloatArithmetic final : public BlockArithmetic {
+class FloatArithmetic final : public SubblockArithmetic {
  public:
-  FloatArithmetic(Kernel& kernel, const BlockLayout& layout) : BlockArithmetic(kernel, layout) {
+  FloatArithmetic(Kernel& kernel, const BlockLayout& layout) : SubblockArithmetic(kernel, layout) {
     constexpr int kTallest = 12;
     const Multiplier multiplier(kernel.target(), {});
     while (height_ < kTallest && multiplier.registers(height_ + 1, vectors_) <= kernel.target().vector_registers)
       ++height_;
   }
 
-  std::string describe() const override { return fmt::format("f32, {}x{}", height_, layout_.width()); }
+  std::string describe() const override { return fmt::format("f32, {}x{}", height_, tile_width()); }
   std::int64_t record_length() const override { return kSubblockLength; }
-  std::int64_t row_multiple() const override { return 1; }
   /// Dequantising a sub-block costs about as much as multiplying it by three rows.
-  std::int64_t most_rows() const override { return round_up(128, height_); }
-  /// One panel's accumulators are too few to hide the latency of a multiply-add.
-  bool joins_panels() const override { return true; }
-  std::int64_t scratch_length() const override { return kSubblockLength * layout_.width(); }
+  std::int64_t most_rows() const override { return round_up(vectors_ > 2 ? 90 : 128, height_); }
+  /// Fewer than four accumulators would wait for each multiply-add.
+  std::int64_t panels_for_row() const override { return layout_.width() == std::int64_t{2} * lanes_ ? 2 : 1; }
+  std::int64_t scratch_length() const override { return kSubblockLength * tile_width(); }
 
-  void write_record(const PrimExpr& activations, const PrimExpr& record) override {
-    const PrimExpr all = loop::ramp(Dim(0), 1, kSubblockLength);
-    builder_.store(record, all, loop::load(activations, all));
+  void write_records(const PrimExpr& row, const PrimExpr& first_record, const Dim& rows) override {
+    for_each_record(row, first_record, rows, [&](const PrimExpr& activations, const PrimExpr& record) {
+      const PrimExpr all = loop::ramp(Dim(0), 1, kSubblockLength);
+      builder_.store(record, all, loop::load(activations, all));
+    });
   }
 
-  void multiply_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
+  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
     Tile tile(kernel_, 1, std::ssize(totals) * lanes_);
     dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) { tile.step({record}, k, vectors); });
     tile.drain([&](int, std::int64_t column, const PrimExpr& sums, const Lanes&) {
@@ -40,9 +41,9 @@ class FloatArithmetic final : public BlockArithmetic {
     });
   }
 
-  void multiply_rows(const Subblock& weights, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
-                     const PrimExpr& scratch) override {
-    const std::int64_t width = layout_.width();
+  void add_to_rows(const Subblock& weights, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
+                   const PrimExpr& scratch) override {
+    const std::int64_t width = tile_width();
     dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) {
       for (std::int64_t i = 0; i < std::ssize(vectors); ++i)
         builder_.store(scratch, loop::ramp(Dim(k * width + i * lanes_), 1, lanes_), vectors[i]);
@@ -50,7 +51,7 @@ class FloatArithmetic final : public BlockArithmetic {
     builder_.for_each("tile", ceil_div(rows, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, rows, height_, [&](const Dim& first_row, int height) {
         const PrimExpr first = builder_.let(loop::address(records, first_row * kSubblockLength), "records");
-        const PrimExpr kept = builder_.let(loop::address(totals, first_row * width), "totals");
+        const PrimExpr kept = builder_.let(loop::address(totals, first_row * layout_.width()), "totals");
         std::vector<PrimExpr> left(height);
         for (int row = 0; row < height; ++row) left[row] = loop::address(first, Dim(row) * kSubblockLength);
         Tile tile(kernel_, height, width);
@@ -59,8 +60,8 @@ class FloatArithmetic final : public BlockArithmetic {
         const Lookahead lookahead{loop::address(first, Dim(kTilesAhead * height_ * kSubblockLength)), height};
         tile.accumulate(left, {{kSubblockLength}, {1}}, {scratch, width, width, true},
                         height > 1 ? lookahead : Lookahead());
-        tile.add_from(kept, width);
-        tile.store_to(kept, width);
+        tile.add_from(kept, layout_.width());
+        tile.store_to(kept, layout_.width());
       });
     });
   }
@@ -99,8 +100,8 @@ class FloatArithmetic final : public BlockArithmetic {
 
 }  // namespace
 
-std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, const BlockLayout& layout) {
-  return std::make_unique<FloatArithmetic>(kernel, layout);
+std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, graph::Value weights) {
+  return std::make_unique<FloatArithmetic>(kernel, BlockLayout(kernel.options().packing_target(), weights));
 }
 
 }  // namespace planish::kernels

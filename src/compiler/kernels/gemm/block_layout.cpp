@@ -22,7 +22,6 @@ namespace {
 constexpr graph::AttributeKey<std::int64_t> kPanelWidthAttr{"width"};
 constexpr graph::AttributeKey<std::int64_t> kLoweringAttr{"lowering"};
 
-constexpr int kPanelVectors = 2;
 constexpr std::int64_t kGpuPanelWidth = 32;
 constexpr std::uint32_t kEachByte = 0x01010101;
 
@@ -72,8 +71,10 @@ BlockLayout::BlockLayout(Value weights, std::int64_t width, int lowering)
     : weights_(weights), type_(quantization_of(weights.dtype())), width_(width), lowering_(lowering) {}
 
 BlockLayout::BlockLayout(const Target& target, Value weights)
-    : BlockLayout(weights, target.has_gpu() ? kGpuPanelWidth : std::int64_t{kPanelVectors} * target.float_lanes(),
-                  lowering_for(target, *quantization_of(weights.dtype()))) {}
+    : BlockLayout(
+          weights,
+          target.has_gpu() ? kGpuPanelWidth : std::int64_t{vectors_in_block_tile(target)} * target.float_lanes(),
+          lowering_for(target, *quantization_of(weights.dtype()))) {}
 
 std::int64_t BlockLayout::header_bytes() const {
   return scales_bytes() + width_ * type_->scales_in_block() * type_->zero_point_bytes();

@@ -15,6 +15,9 @@ inline constexpr int kDotGroupsInSubblock = kSubblockLength / kCodesInDotGroup;
 /// their zero point alike, which would round a real zero point, and which an offset cannot make up for exactly.
 bool suits_byte_products(const Quantization& type);
 
+/// Some cores with 64-byte vectors load or store only one in a cycle, so a tile there must use each load more often.
+inline int vectors_in_block_tile(const Target& target) { return target.vector_bytes == 64 ? 4 : 2; }
+
 /// The ops::StoredWeights of the kernel's anchor in a type that there are kernels for: floats, or one that has a
 /// `Quantization`.
 graph::Value supported_weights(const Kernel& kernel);

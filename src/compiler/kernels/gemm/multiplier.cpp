@@ -120,7 +120,8 @@ PrimExpr apply_instruction(const MultiplyInstruction& instruction, const PrimExp
   for (const char letter : instruction.arguments)
     arguments.push_back(letter == 'a' ? a : (letter == 'b' ? b : accumulator));
   const PrimExpr result = loop::intrinsic(std::string(instruction.intrinsic), accumulator.type(), arguments);
-  return instruction.accumulates() ? result : accumulator + result;
+  if (instruction.accumulates()) return result;
+  return instruction.left == ElementType::i16 ? loop::pinned(accumulator + result) : accumulator + result;
 }
 
 Multiplier::Multiplier(const Target& target, const ProductFormat& format)
@@ -153,7 +154,7 @@ int Multiplier::registers(int rows, int vectors) const {
   int temporaries = offsets_left_ ? 1 : 0;
   if (sums_pairs()) {
     temporaries += splits_pairs() ? 5 : 2;
-  } else if (!one_row_->accumulates() && one_row_->k > 1) {
+  } else if (!one_row_->accumulates() && one_row_->left == ElementType::bf16) {
     temporaries += operands + 1;  // Each operand is held widened too.
   } else if (!one_row_->accumulates() && !is_float(one_row_->accumulator)) {
     ++temporaries;  // Integers have no fused multiply-add.

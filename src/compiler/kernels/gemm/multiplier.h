@@ -1,7 +1,7 @@
 // Chooses a product's rows of the table of multiply instructions, and fits its operands to them.
 //
 // Kernels count the depth of a product in dot groups. A dot group is what one lane of an operand holds: one f32, f64 or
-// i32, or 32 bits with two bf16 or four bytes that are consecutive in K.
+// i32, or 32 bits with two bf16, two words or four bytes that are consecutive in K.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +27,8 @@ struct ProductFormat {
   /// The numbers in a dot group.
   int dot_group() const { return size_of(accumulator) / size_of(left); }
 };
+
+inline constexpr ProductFormat kWordFormat{ElementType::i16, ElementType::i16, ElementType::i32};
 
 /// The format of a matmul or a convolution, not interleaved.
 ProductFormat format_of(const graph::Node& product);

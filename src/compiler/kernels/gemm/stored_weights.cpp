@@ -5,7 +5,9 @@
 
 #include "compiler/kernels/gemm/block_layout.h"
 #include "compiler/kernels/gemm/product.h"
+#include "compiler/kernels/gemm/rounding.h"
 #include "compiler/kernels/gemm/row_strips.h"
+#include "compiler/kernels/gemm/word_layout.h"
 #include "compiler/kernels/generators.h"
 
 namespace planish::kernels {
@@ -23,11 +25,21 @@ TileShape tile_for(const Kernel& kernel, Value weights) {
   return choose_tile(kernel.options(), {kManyRows, weights.dim(-2).constant(), weights.dim(-1).constant()});
 }
 
+/// Has a single row add its products as several do, and returns what to prefetch then.
+Lookahead in_order(Tile& tile, const Panel& panel, const Lookahead& usual) {
+  tile.keeps_order = true;
+  return tile.rows() == 1 && usual.rate != 0 ? Lookahead{panel.pointer, panel.pitch, true} : usual;
+}
+
 std::string multiply_floats(Kernel& kernel, Value weights) {
   Product product = matmul_product(kernel, as_right_operand(weights));
   product.tile = tile_for(kernel, weights);
-  // The depth stays whole, so that a row's bits do not depend on how many rows the kernel was planned for.
+  // The depth stays whole and in order, so that a row's bits do not depend on how many rows there are.
   product.segments = 0;
+  product.accumulate = [usual = product.accumulate](Tile& tile, TilePass pass) {
+    pass.lookahead = in_order(tile, pass.panel, pass.lookahead);
+    usual(tile, pass);
+  };
   return generate_product(kernel, product);
 }
 
@@ -49,7 +61,8 @@ std::string multiply_floats_by_expert(Kernel& kernel, Value weights) {
           for (int row = 0; row < height; ++row)
             rows[row] = builder.let(x.address(strips.index_of(first_slot + row)), "row");
           Tile tile(kernel, height, panel.columns);
-          tile.accumulate(rows, {{weights.dim(-1)}, {1}}, panel, panels.lookahead(panel, weights.dim(-1), 0, 1));
+          tile.accumulate(rows, {{weights.dim(-1)}, {1}}, panel,
+                          in_order(tile, panel, panels.lookahead(panel, weights.dim(-1), 0, 1)));
           tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& lanes) {
             Evaluator(kernel).finish_anchor(strips.index_of(first_slot + row, number * panels.width() + column), sums,
                                             lanes);
@@ -95,6 +108,22 @@ void gather_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed
   });
 }
 
+void gather_words(Kernel& kernel, const WordLayout& layout, const View& packed, const GatheredRow& row) {
+  constexpr std::int64_t kWidth = WordLayout::kWidth;
+  loop::Builder& builder = kernel.builder();
+  const PrimExpr panel = packed.address({row.expert * layout.panels() + row.position / kWidth, 0});
+  const PrimExpr column = builder.let(loop::address(as_pointer(panel, ElementType::f32), row.position % kWidth));
+  builder.for_each("block", layout.blocks(), [&](const Dim& block) {
+    const PrimExpr start = builder.let(loop::address(column, block * layout.block_lanes()), "block");
+    const PrimExpr scale = builder.let(loop::load(start, Dim(0)), "scale");
+    builder.for_each("pair", layout.length() / 2, [&](const Dim& pair) {
+      const PrimExpr codes =
+          loop::load(as_pointer(loop::address(start, (1 + pair) * kWidth), ElementType::i16), loop::ramp(Dim(0), 1, 2));
+      row.finish(block * layout.length() + 2 * pair, loop::cast(codes, ElementType::f32) * scale, 2);
+    });
+  });
+}
+
 void for_each_gathered_row(Kernel& kernel, const std::function<void(const GatheredRow&)>& body) {
   loop::Builder& builder = kernel.builder();
   const ops::StoredWeights weights = ops::stored_weights_of(*kernel.anchor());
@@ -114,7 +143,8 @@ void for_each_gathered_row(Kernel& kernel, const std::function<void(const Gather
 
 std::string generate_stored_matmul(Kernel& kernel) {
   const Value weights = supported_weights(kernel);
-  if (is_quantized(weights.dtype())) return generate_block_product(kernel, weights);
+  if (is_quantized(weights.dtype()) || takes_words(weights, kernel.options()))
+    return generate_block_product(kernel, weights);
   const bool has_experts = static_cast<bool>(ops::stored_weights_of(*kernel.anchor()).experts);
   return has_experts ? multiply_floats_by_expert(kernel, weights) : multiply_floats(kernel, weights);
 }
@@ -125,11 +155,16 @@ std::string generate_stored_gather(Kernel& kernel) {
     const BlockLayout layout(kernel.options().packing_target(), weights);
     const View packed = kernel.operand(layout.packed(), Kernel::Need::dense);
     for_each_gathered_row(kernel, [&](const GatheredRow& row) { gather_blocks(kernel, layout, packed, row); });
+  } else if (takes_words(weights, kernel.options())) {
+    const WordLayout layout(weights);
+    const View packed = kernel.operand(layout.packed(), Kernel::Need::dense);
+    for_each_gathered_row(kernel, [&](const GatheredRow& row) { gather_words(kernel, layout, packed, row); });
   } else {
     const Panels panels(kernel, as_right_operand(weights), tile_for(kernel, weights));
     for_each_gathered_row(kernel, [&](const GatheredRow& row) { gather_floats(kernel, panels, weights.dim(-1), row); });
   }
-  return fmt::format("rows of {}", name_of(weights.dtype()));
+  return fmt::format("rows of {}{}", name_of(weights.dtype()),
+                     takes_words(weights, kernel.options()) ? " in 16 bits" : "");
 }
 
 }  // namespace planish::kernels

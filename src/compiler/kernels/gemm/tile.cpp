@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compiler/kernels/gemm/weight_stream.h"
 #include "ir/loop/convert.h"
 
 namespace planish::kernels {
@@ -137,8 +138,17 @@ void Tile::step(const std::vector<PrimExpr>& left, const Dim& position, const st
   steps_in_pairs_ = (steps_in_pairs_ + 1) % multiplier_.steps_before_widening();
 }
 
+void Tile::settle() {
+  for (const RowGroup& group : groups_) builder_.fence(group.accumulators);
+}
+
 /// Prefetches what `count` dot groups from `first` on should.
 void Tile::prefetch(const Panel& right, const Lookahead& lookahead, const Dim& first, std::int64_t count) {
+  if (lookahead.is_stream) {
+    prefetch_stream(kernel_, lookahead.advanced(first).pointer,
+                    count * lookahead.rate * size_of(lookahead.pointer.type().element));
+    return;
+  }
   const std::int64_t cache_line = kCacheLineBytes / std::min(size_of(right.pointer.type().element), 4);
   for (std::int64_t ahead = 0; ahead < count * lookahead.rate.bounds().high; ahead += cache_line) {
     builder_.prefetch(loop::address(lookahead.pointer, first * lookahead.rate + ahead),
@@ -161,7 +171,8 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
   };
   // One row waits for memory, which is faster when read in several places at once and left to the CPU's prefetcher.
   constexpr std::int64_t kStreams = 8;
-  if (rows_ == 1 && !is_rare && lookahead.rate != 0 && depth.extents.size() == 1 && depth.extents[0] % kStreams == 0) {
+  if (rows_ == 1 && !is_rare && !keeps_order && lookahead.rate != 0 && depth.extents.size() == 1 &&
+      depth.extents[0] % kStreams == 0) {
     const Dim length = depth.extents[0] / kStreams;
     builder_.for_each("k", length, [&](const Dim& first) {
       for (std::int64_t stream = 0; stream < kStreams; ++stream)

@@ -29,10 +29,11 @@ struct Panel {
 /// Memory to prefetch while multiplying: `rate` elements for each dot group of the depth.
 struct Lookahead {
   loop::PrimExpr pointer;
-  Dim rate = 0;  ///< Must have an upper bound.
+  Dim rate = 0;            ///< Must have an upper bound.
+  bool is_stream = false;  ///< The memory is the panel itself, for `prefetch_stream` to run ahead of.
 
   Lookahead advanced(const Dim& depth) const {
-    return rate != 0 ? Lookahead{loop::address(pointer, depth * rate), rate} : *this;
+    return rate != 0 ? Lookahead{loop::address(pointer, depth * rate), rate, is_stream} : *this;
   }
 };
 
@@ -59,6 +60,8 @@ class Tile : KernelWriter {
 
   /// Set for a tile that does a tiny share of the work. Its code is then kept short, which saves time in compiling.
   bool is_rare = false;
+  /// Set if a single row must add its products in the order in which several do.
+  bool keeps_order = false;
 
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
@@ -75,6 +78,9 @@ class Tile : KernelWriter {
   /// start `position` elements after its pointer in `left`. `right` has `interleave` vectors for each vector of
   /// columns. The steps of a tile and its `drain` must lie in one block of code.
   void step(const std::vector<loop::PrimExpr>& left, const Dim& position, const std::vector<loop::PrimExpr>& right);
+
+  /// Has the steps so far computed before the next. In unrolled code LLVM puts some off, and spills their operands.
+  void settle();
 
   /// Adds whole vectors from rows that are `pitch` apart.
   void add_from(const loop::PrimExpr& pointer, const Dim& pitch);

@@ -26,6 +26,8 @@ constexpr auto kOptionalOperands = std::to_array<std::pair<std::string_view, Val
     {"begin", &AttentionOperands::begin},
     {"end", &AttentionOperands::end},
     {"sinks", &AttentionOperands::sinks},
+    {"key_scales", &AttentionOperands::key_scales},
+    {"value_scales", &AttentionOperands::value_scales},
 });
 
 Value add_attention(const AttentionOperands& operands, const std::vector<Value>& captures,
@@ -48,10 +50,11 @@ void require_attention_shapes(const AttentionOperands& operands) {
   Graph& graph = queries.graph();
   const std::string misfit = fmt::format("the queries {}, keys {} and values {} of attention do not fit each other",
                                          queries.type().str(), keys.type().str(), values.type().str());
-  const auto is_stored_float = [](Value x) {
-    return x.rank() == 4 && (x.dtype() == ElementType::f32 || is_half(x.dtype()));
+  const auto is_stored = [&](Value x) {
+    const bool is_float = x.dtype() == ElementType::f32 || is_half(x.dtype());
+    return x.rank() == 4 && (operands.key_scales ? x.dtype() == ElementType::i16 : is_float);
   };
-  if (queries.dtype() != ElementType::f32 || !std::ranges::all_of(std::array{queries, keys, values}, is_stored_float))
+  if (queries.dtype() != ElementType::f32 || queries.rank() != 4 || !is_stored(keys) || !is_stored(values))
     throw UserError("{}", misfit);
   const auto require = [&](Value operand, const Shape& shape) {
     PLANISH_CHECK(operand.rank() == std::ssize(shape));
@@ -68,6 +71,11 @@ void require_attention_shapes(const AttentionOperands& operands) {
   } else {
     require(keys, {batch, kv_heads, keys.dim(2), depth});
     require(values, {batch, kv_heads, keys.dim(2), values.dim(3)});
+  }
+  if (operands.key_scales) {
+    PLANISH_CHECK(operands.block_table && depth % 2 == 0 && operands.undefined_rows == UndefinedRows::nan);
+    for (const Value scales : {operands.key_scales, operands.value_scales})
+      require(scales, {keys.dim(0), kv_heads, kPagePositions});
   }
   if (operands.past_keys) {
     PLANISH_CHECK(operands.is_dense() && operands.past_keys.dtype() == keys.dtype() &&

@@ -9,6 +9,21 @@ namespace planish::ops {
 
 using namespace graph;
 
+namespace {
+
+/// The numbers in a cache of words, whose positions are `pitch` elements apart.
+HostTensor scaled_codes(const HostTensor& codes, const HostTensor& scales, std::int64_t pitch) {
+  const std::int64_t matrix = codes.shape()[2] * codes.shape()[3];
+  std::int64_t next = 0;
+  const auto scaled = [&](double code) {
+    const std::int64_t i = next++;
+    return code * scales.values<double>()[i / matrix * kPagePositions + i / pitch % kPagePositions];
+  };
+  return mapped(scaled, in_f64(codes));
+}
+
+}  // namespace
+
 /// One query of one head.
 struct AttentionReference::QueryRow {
   std::int64_t number;  ///< Counted over batch, heads and queries.
@@ -26,6 +41,10 @@ AttentionReference::AttentionReference(const ReferenceCall& call)
     const Value input = call.node.inputs[i];
     tensors_.emplace(input, convert(call.inputs[i], is_float(input.dtype()) ? ElementType::f64 : ElementType::i64));
   }
+  if (!operands_.key_scales) return;
+  tensors_.at(operands_.keys) = scaled_codes(tensor(operands_.keys), tensor(operands_.key_scales), 1);
+  tensors_.at(operands_.values) =
+      scaled_codes(tensor(operands_.values), tensor(operands_.value_scales), call.shape()[3]);
 }
 
 AttentionReference AttentionReference::of_magnitudes() const {

@@ -17,6 +17,7 @@ namespace {
 
 /// Marks the nodes that read StoredWeights. The value says whether kernels may round.
 constexpr AttributeKey<bool> kMayRoundAttr{"may_round"};
+constexpr AttributeKey<bool> kFearsOutliersAttr{"fears_outliers"};
 
 // The fields of AffineMatrix.
 constexpr AttributeKey<std::int64_t> kDepthAttr{"depth"};
@@ -29,7 +30,9 @@ constexpr AttributeKey<bool> kHasOffsetsAttr{"offsets"};
 Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights& weights) {
   if (weights.experts) inputs.push_back(weights.experts);
   const bool may_round = is_quantized(weights.matrix.dtype()) && !weights.is_exact;
-  return weights.matrix.graph().add({&op, std::move(inputs), {{kMayRoundAttr, may_round}}}).output();
+  Attributes attributes{{kMayRoundAttr, may_round}};
+  if (may_round && weights.fears_outliers) attributes.set(kFearsOutliersAttr, true);
+  return weights.matrix.graph().add({&op, std::move(inputs), attributes}).output();
 }
 
 /// The type of a result that has `length` numbers for each index of `rows`.
@@ -193,7 +196,7 @@ bool reads_stored_weights(const Node& node) { return node.has(kMayRoundAttr); }
 
 StoredWeights stored_weights_of(const Node& node) {
   return {node.inputs[node.op == &kGather ? 0 : 1], node.inputs.size() > 2 ? node.inputs[2] : Value(),
-          !node.get(kMayRoundAttr)};
+          !node.get(kMayRoundAttr), node.has(kFearsOutliersAttr)};
 }
 
 bool is_dense_matmul(const Node& node) { return node.op == &kMatmul && !reads_stored_weights(node); }

@@ -1,0 +1,62 @@
+#include "compiler/kernels/gemm/subblock_arithmetic.h"
+
+#include "compiler/kernels/gemm/weight_stream.h"
+
+namespace planish::kernels {
+
+using loop::PrimExpr;
+
+void SubblockArithmetic::add_unpackers(std::vector<Unpacker>& unpackers, const PrimExpr& block,
+                                       const Dim& column) const {
+  for (int vector = 0; vector < vectors_; ++vector)
+    unpackers.emplace_back(kernel_, layout_, block, column + Dim(vector) * lanes_, lanes_);
+}
+
+void SubblockArithmetic::prefetch(const PrimExpr& block, const Dim& tile, const Dim& subblock) const {
+  const std::int64_t share = ceil_div(layout_.block_bytes(), tiles() * layout_.subblocks_in_block());
+  prefetch_stream(kernel_, loop::address(block, (tile * layout_.subblocks_in_block() + subblock) * share), share);
+}
+
+PrimExpr SubblockArithmetic::records_of(const PrimExpr& records, const Dim& block, const Dim& subblock,
+                                        const Dim& rows) const {
+  const Dim stretch = block * layout_.subblocks_in_block() + subblock;
+  return builder_.let(loop::address(records, stretch * rows * record_length()), "record");
+}
+
+void SubblockArithmetic::multiply_row(std::span<const PrimExpr> panels, const PrimExpr& records,
+                                      std::span<const PrimExpr> totals) {
+  builder_.for_each("block", layout_.blocks(), [&](const Dim& number) {
+    std::vector<PrimExpr> blocks;
+    for (const PrimExpr& panel : panels)
+      blocks.push_back(builder_.let(loop::address(panel, number * layout_.block_bytes()), "block"));
+    for (std::int64_t tile = 0; tile < tiles(); ++tile) {
+      std::vector<Unpacker> unpackers;
+      std::vector<PrimExpr> own;
+      for (std::int64_t i = 0; i < std::ssize(blocks); ++i) {
+        add_unpackers(unpackers, blocks[i], tile * tile_width());
+        std::ranges::copy(totals.subspan((i * tiles() + tile) * vectors_, vectors_), std::back_inserter(own));
+      }
+      builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
+        for (const PrimExpr& block : blocks) prefetch(block, tile, subblock);
+        add_to_row({unpackers, subblock}, records_of(records, number, subblock, 1), own);
+      });
+    }
+  });
+}
+
+void SubblockArithmetic::multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows,
+                                       const PrimExpr& totals, const PrimExpr& scratch) {
+  builder_.for_each_index("block", {layout_.blocks(), tiles()}, [&](const Shape& place) {
+    const PrimExpr block = builder_.let(loop::address(panel, place[0] * layout_.block_bytes()), "block");
+    const Dim column = place[1] * tile_width();
+    std::vector<Unpacker> unpackers;
+    add_unpackers(unpackers, block, column);
+    builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
+      prefetch(block, place[1], subblock);
+      add_to_rows({unpackers, subblock}, records_of(records, place[0], subblock, rows), rows,
+                  loop::address(totals, column), scratch);
+    });
+  });
+}
+
+}  // namespace planish::kernels

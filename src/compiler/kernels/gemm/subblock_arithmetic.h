@@ -1,0 +1,47 @@
+// What the two arithmetics of quantised weights share: the walk along a panel, a sub-block at a time.
+#pragma once
+
+#include "compiler/kernels/gemm/block_arithmetic.h"
+
+namespace planish::kernels {
+
+/// One sub-block of some vectors of columns.
+struct Subblock {
+  std::span<const Unpacker> vectors;
+  Dim number;  ///< In its block.
+};
+
+class SubblockArithmetic : public BlockArithmetic {
+ public:
+  void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
+                    std::span<const loop::PrimExpr> totals) final;
+  void multiply_rows(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
+                     const loop::PrimExpr& totals, const loop::PrimExpr& scratch) final;
+
+ protected:
+  SubblockArithmetic(Kernel& kernel, const BlockLayout& layout)
+      : BlockArithmetic(
+            kernel, {layout.packed(), layout.width(), kSubblockLength, layout.blocks() * layout.subblocks_in_block()}),
+        layout_(layout) {}
+
+  /// Adds one record's products to `totals`. There is one for each of the vectors.
+  virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record,
+                          std::span<const loop::PrimExpr> totals) = 0;
+  /// Unpacks the sub-block once, into registers or into `scratch`, and adds its products with consecutive records.
+  /// The rows of `totals` are a panel wide.
+  virtual void add_to_rows(const Subblock& weights, const loop::PrimExpr& records, const Dim& rows,
+                           const loop::PrimExpr& totals, const loop::PrimExpr& scratch) = 0;
+
+  BlockLayout layout_;
+
+ private:
+  /// Appends the vectors of one tile, from `column` of the block on.
+  void add_unpackers(std::vector<Unpacker>& unpackers, const loop::PrimExpr& block, const Dim& column) const;
+  /// Prefetches the share of one sub-block of tile number `tile`.
+  void prefetch(const loop::PrimExpr& block, const Dim& tile, const Dim& subblock) const;
+  loop::PrimExpr records_of(const loop::PrimExpr& records, const Dim& block, const Dim& subblock,
+                            const Dim& rows) const;
+  std::int64_t tiles() const { return layout_.width() / tile_width(); }
+};
+
+}  // namespace planish::kernels

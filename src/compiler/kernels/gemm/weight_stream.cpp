@@ -1,0 +1,29 @@
+// A CPU's own prefetcher follows a few lines in each page, so some cores read memory fastest in several pages at once.
+// The stream is therefore cut into windows of that many pages. While a kernel reads one window in order, it asks for
+// the next a line of each page at a time.
+#include "compiler/kernels/gemm/weight_stream.h"
+
+#include "compiler/kernels/evaluator.h"
+#include "compiler/kernels/gemm/rounding.h"
+
+namespace planish::kernels {
+
+void prefetch_stream(Kernel& kernel, const loop::PrimExpr& position, const Dim& bytes) {
+  constexpr std::int64_t kPageBytes = 4096;
+  constexpr std::int64_t kLinesAtOnce = 8;
+  constexpr std::int64_t kChunkBytes = kLinesAtOnce * kCacheLineBytes;
+  loop::Builder& builder = kernel.builder();
+  const std::int64_t pages = kernel.target().memory_streams;
+  const std::int64_t chunks_in_window = pages * kPageBytes / kChunkBytes;
+  const loop::PrimExpr start = builder.let(as_pointer(position, ElementType::u8));
+  const Dim address = as_index(builder, loop::bit_cast(start, {ElementType::i64}));
+  builder.for_range("chunk", address / kChunkBytes, (address + bytes) / kChunkBytes, [&](const Dim& chunk) {
+    const Dim place = builder.let_index(chunk % chunks_in_window);
+    const Dim first = (chunk - place + chunks_in_window) * kChunkBytes + place * (kChunkBytes / pages);
+    const loop::PrimExpr ahead = builder.let(loop::address(start, first - address), "ahead");
+    for (std::int64_t i = 0; i < kLinesAtOnce; ++i)
+      builder.prefetch(loop::address(ahead, Dim(i % pages * kPageBytes + i / pages * kCacheLineBytes)), true);
+  });
+}
+
+}  // namespace planish::kernels
