@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bench.language_models import model_facts
 from bench.language_worker import pin_to_cores
 from bench.race import PLANISH
@@ -24,25 +22,14 @@ def profile(model: Path, threads: int, *options: str) -> Any:
     return json.loads(subprocess.check_output(command, preexec_fn=pin_to_cores(threads)))
 
 
-def f32_peak_gflops(threads: int, scratch: Path) -> float:
-    """`planish bench` reports this peak only for a network, so it gets a network of one product."""
-    import onnx
-    from onnx import helper
-
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [64, 64]) for name in "xy")
-    weights = onnx.numpy_helper.from_array(np.ones((64, 64), np.float32), "w")
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "product", [x], [y], [weights])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), scratch / "product.onnx")
-    return float(profile(scratch / "product.onnx", threads, "--seconds=0.01")["peak_gflops"])
-
-
 def measure_ceilings(file: Path, library: Path, threads: int) -> dict[str, Ceiling]:
     """By phase. They count the weights' products and bytes, and not attention."""
     facts = model_facts(file)
     machine = profile(library, threads, "--prompt-tokens=0", "--new-tokens=0")
     bandwidth = machine["bandwidth_gb_per_s"]
-    peak = machine["int8_peak_gops"] if facts.is_quantised else f32_peak_gflops(threads, library.parent)
-    unit = "GOP/s int8" if facts.is_quantised else "GFLOP/s f32"
+    # Halves are multiplied as words, of which an instruction takes half as many as of bytes.
+    peak = machine["int8_peak_gops"] / (1 if facts.is_quantised else 2)
+    unit = "GOP/s int8" if facts.is_quantised else "GOP/s int16"
     return {
         "prefill": Ceiling(peak * 1e9 / facts.operations, f"{peak:.0f} {unit}"),
         "decode": Ceiling(bandwidth * 1e9 / facts.bytes_read, f"{bandwidth:.1f} GB/s"),

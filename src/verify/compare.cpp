@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "compiler/passes/cache_in_words.h"
 #include "ir/graph/interpreter.h"
 #include "runtime/core/program.h"
 
@@ -72,6 +73,7 @@ std::vector<HostTensor> in_order(const graph::Graph& graph, const std::vector<Na
 std::vector<OutputComparison> compare_with_reference(const graph::Graph& graph, const std::vector<NamedTensor>& inputs,
                                                      const std::vector<NamedTensor>& outputs,
                                                      graph::SessionState before) {
+  before = passes::with_float_caches(graph, std::move(before));
   const std::vector<HostTensor> expected = interpret(graph, in_order(graph, inputs), before);
   std::vector<OutputComparison> comparisons;
   comparisons.reserve(expected.size());

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/text.h"
+#include "compiler/passes/cache_in_words.h"
 #include "compiler/passes/passes.h"
 #include "ir/graph/interpreter.h"
 #include "ir/graph/op.h"
@@ -91,7 +92,7 @@ void judge(Bounds& bounds, Value value, const HostTensor& actual, LayerVerdict& 
 
 /// Sums that do not depend on the order of the elements, which the passes change.
 struct Fingerprint {
-  explicit Fingerprint(const HostTensor& tensor) : count(tensor.size()) {
+  explicit Fingerprint(const HostTensor& tensor) : count(tensor.size()), has_floats(is_float(tensor.dtype())) {
     const HostTensor wide = convert(tensor, ElementType::f64);
     for (const double x : wide.values<double>()) {
       if (!std::isfinite(x)) continue;
@@ -107,6 +108,7 @@ struct Fingerprint {
   }
 
   std::int64_t count;
+  bool has_floats;  ///< The codes that a pass makes of floats have no counterpart in the model.
   double sum = 0;
   double squares = 0;
 };
@@ -116,16 +118,16 @@ struct Fingerprint {
 void blame_passes(const Graph& source, const std::vector<HostTensor>& inputs, SessionState before,
                   const std::vector<Fingerprint>& results, std::vector<LayerVerdict>& layers) {
   std::multimap<std::int64_t, Fingerprint> originals;
-  std::set<std::pair<std::string, std::int64_t>> named;
+  std::set<std::tuple<std::string, std::int64_t, bool>> named;
   for (const HostTensor& input : inputs) originals.emplace(input.size(), input);
   interpret(source, inputs, before, [&](const Node& node, const HostTensor& result) {
     if (node.stage != ValueStage::run || node.op->kind == OpKind::view) return;
     originals.emplace(result.size(), result);
-    named.emplace(node.label, result.size());
+    named.emplace(node.label, result.size(), is_float(result.dtype()));
   });
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const Fingerprint& result = results[i];
-    if (!named.contains({layers[i].name, result.count})) continue;
+    if (!named.contains({layers[i].name, result.count, result.has_floats})) continue;
     const auto [first, last] = originals.equal_range(result.count);
     if (std::any_of(first, last, [&](const auto& original) { return original.second.resembles(result); })) continue;
     layers[i].objection = "it is right for its inputs, but its result is the first that departs from the model's";
@@ -173,7 +175,7 @@ std::vector<LayerVerdict> judge_layers(const Graph& source, GraphPtr optimized, 
     if (!has_its_shape) break;
   }
   if (suspects_passes && std::ranges::all_of(layers, &std::string::empty, &LayerVerdict::objection))
-    blame_passes(source, ordered, observed.before, fingerprints, layers);
+    blame_passes(source, ordered, passes::with_float_caches(source, observed.before), fingerprints, layers);
   return layers;
 }
 

@@ -200,6 +200,10 @@ def test_bf16_takes_a_prompt_to_the_tensor_cores(planish):
     assert "HMMA" in gpus.instructions(planish.folder / "dump/kernels.sm_80.cubin")
     # Weights that may be rounded to bf16 must not be quantised, as unsupported quantised types are.
     assert "constant u8*" not in (planish.folder / "dump/kernels.loop").read_text()
+    (planish.folder / "dump/kernels.sm_80.cubin").unlink()
+    tokens = "--prompt-tokens=1", "--new-tokens=0", "--seconds=0"
+    planish("bench", "llama", "--precision=bf16", "--target=cuda-sm_80", *tokens, env=environment)
+    assert "HMMA" in gpus.instructions(planish.folder / "dump/kernels.sm_80.cubin")
     for target in ("native", "opencl"):
         assert "on CUDA" in planish.error(
             "compile", "llama", "--precision=bf16", "--target", target, "-omodel.so", status=2

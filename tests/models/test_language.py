@@ -89,6 +89,17 @@ def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
     assert ours == pytest.approx(theirs, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("name", "window"), [("smollm2-135m", WINDOW), ("smollm2-135m", 4096), ("smollm2-360m", WINDOW), (NAMES[1], WINDOW)]
+)
+@pytest.mark.parametrize("mix", ["bf16", "q8_0", "q4_0", "q4_k_m"])
+def test_rounding_moves_perplexity_by_under_half_a_percent(name, window, mix):
+    file, text = gguf_file(name, mix), PROSE.read_text()[:20000]
+    ours, exact = (package.load_language_model(file, exact=each).perplexity(text, window) for each in (False, True))
+    print(f"{name} {mix}, windows of {window}: {ours:.4f}, and {exact:.4f} in f32: {ours / exact - 1:+.2%}")
+    assert ours == pytest.approx(exact, rel=0.005)
+
+
 # llama.cpp refuses GPT-J and a Falcon with biases, and `convert` says which keys of the others it does not follow.
 NOT_IN_LLAMA_CPP = ("gptj", "mistral", "qwen2", "qwen2-mscale", "falcon-11")
 

@@ -1,5 +1,5 @@
 /* Preloaded, this lets a CPU with AVX2 run code for AVX-VNNI, which qemu lacks. The code runs as it was compiled, and
- * each vpdpbusd traps into a handler that computes it as Intel's manual defines it. */
+ * each vpdpbusd and vpdpwssd traps into a handler that computes it as Intel's manual defines it. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <signal.h>
 #include <stdint.h>
@@ -43,8 +43,8 @@ static const void* memory_operand(const greg_t* registers, const uint8_t* code, 
 static void emulate(int number, siginfo_t* info, void* context) {
   mcontext_t* machine = &((ucontext_t*)context)->uc_mcontext;
   const uint8_t* code = info->si_addr;
-  /* Only VEX.256.66.0F38.W0 50. Any other instruction traps again, and ends the process. */
-  if (code[0] != 0xc4 || (code[1] & 0x1f) != 2 || (code[2] & 0x87) != 5 || code[3] != 0x50) {
+  /* Only VEX.256.66.0F38.W0 50 and 52. Any other instruction traps again, and ends the process. */
+  if (code[0] != 0xc4 || (code[1] & 0x1f) != 2 || (code[2] & 0x87) != 5 || (code[3] | 2) != 0x52) {
     signal(number, SIG_DFL);
     return;
   }
@@ -64,7 +64,14 @@ static void emulate(int number, siginfo_t* info, void* context) {
   } else {
     memcpy(right, memory_operand(machine->gregs, code, &next), sizeof right);
   }
-  for (int i = 0; i < 32; ++i) sums[i / 4] += (uint32_t)(left[i] * right[i]);
+  if (code[3] == 0x50) {
+    for (int i = 0; i < 32; ++i) sums[i / 4] += (uint32_t)(left[i] * right[i]);
+  } else {
+    int16_t words[2][16];
+    memcpy(words[0], left, sizeof left);
+    memcpy(words[1], right, sizeof right);
+    for (int i = 0; i < 16; ++i) sums[i / 2] += (uint32_t)(words[0][i] * words[1][i]);
+  }
   memcpy(saved + kLowHalves + 16 * destination, sums, 16);
   memcpy(saved + kHighHalves + 16 * destination, sums + 4, 16);
   machine->gregs[REG_RIP] = (greg_t)next;

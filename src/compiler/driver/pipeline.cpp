@@ -70,14 +70,6 @@ std::string build_for_macos(TemporaryFiles& files, const loop::IrModule& module,
   return files.write("linked", options.linkage == Linkage::object ? object : codegen::make_macos_archive(object));
 }
 
-/// Weights can be mapped in huge pages if their addresses and their offsets in the file agree within one. That takes
-/// padding, which is worth it only for weights that outgrow the caches.
-std::uint64_t alignment_of_weights(std::uint64_t bytes) {
-  constexpr std::uint64_t kHugePage = 2 << 20;
-  if (bytes >= 32 * kHugePage) return kHugePage;
-  return bytes > codegen::kLargestPage ? codegen::kLargestPage : kCacheLineBytes;
-}
-
 /// The object that holds the description and, unless they go into a file of their own, a placeholder for the weights.
 void write_data(const std::string& path, const std::string& description, const Parameters& parameters,
                 const Options& options) {
@@ -100,7 +92,7 @@ void write_data(const std::string& path, const std::string& description, const P
     const std::uint64_t size = codegen::placeholder_size(parameters.size());
     sections.push_back({kWeightsSection,
                         Section::Kind::large_data,
-                        alignment_of_weights(parameters.size()),
+                        parameters.size() > codegen::kLargestPage ? codegen::kLargestPage : kCacheLineBytes,
                         size,
                         {parameters_symbol(options)},
                         [size](AtomicFile& file) { file.write(std::string(size, '\0')); }});

@@ -12,6 +12,8 @@ using namespace graph;
 
 namespace {
 
+std::string scales_name(Value cache) { return ops::state_type(cache).name + "_scales"; }
+
 /// Returns whether `cache` is the one write of f32 rows into a state, and only one node and the commit read it.
 bool is_private_cache(Value cache, const Uses& uses) {
   if (!cache.is(ops::kWriteRows) || uses.is_output(cache)) return false;
@@ -58,7 +60,7 @@ GraphPtr cache_in_words(const Graph& graph) {
       const Value largest = ops::reduce(Reduction::max, ops::abs(rows), {2});
       const Value scales = ops::maximum(largest / ops::kLargestCacheCode, FLT_MIN);
       Node of_scales = draft;
-      of_scales.inputs[0] = ops::declare_state(next, ops::state_type(old.output()).name + "_scales", StatePool::pages,
+      of_scales.inputs[0] = ops::declare_state(next, scales_name(old.output()), StatePool::pages,
                                                {ElementType::f32, {rows.dim(1), kPagePositions}});
       of_scales.inputs[1] = ops::without_axis(scales, 2);
       of_scales.attributes.set(kAxisAttr, 2);
@@ -73,6 +75,15 @@ GraphPtr cache_in_words(const Graph& graph) {
     operands.value_scales = scales_of.at(operands.values);
     return {ops::attention_like(old, operands, {draft.inputs.begin() + ops::first_capture(old), draft.inputs.end()})};
   });
+}
+
+SessionState with_float_caches(const Graph& source, SessionState state) {
+  for (const Node* node : find_caches(source)) {
+    if (node->op != &ops::kWriteRows || !state.tensors.contains(scales_name(node->output()))) continue;
+    HostTensor& cache = state.tensors.at(ops::state_type(node->output()).name);
+    cache = ops::scaled_codes(cache, state.tensors.at(scales_name(node->output())), node->get(kAxisAttr));
+  }
+  return state;
 }
 
 }  // namespace planish::passes

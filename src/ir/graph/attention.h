@@ -90,6 +90,9 @@ inline AttentionOperands attention_operands(const graph::Node& node) { return at
 /// Where the captured values start among an attention node's inputs. The region's inputs are the products, then those.
 std::size_t first_capture(const graph::Node& node);
 
+/// The numbers, in f64, of a cache of words that has its positions along `axis`.
+HostTensor scaled_codes(const HostTensor& codes, const HostTensor& scales, std::int64_t axis);
+
 /// The primitive's reference, in steps, so that `verify` can follow errors through them. All results are f64.
 class AttentionReference {
  public:

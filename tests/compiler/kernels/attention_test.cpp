@@ -186,16 +186,16 @@ using CacheOfWords = OnEachTarget;
 TEST_P(CacheOfWords, KeepsThreeDigitsAndHidesWhatAQueryDoesNotSee) {
   for (const auto& [depth, width] : {std::pair(64, 64), {10, 72}}) {
     Case made(11);
-    constexpr std::int64_t kRows = 203;
+    constexpr std::int64_t kRows = 135;
     const Value keys = made.input({kRows, 2, depth});
     const Value values = made.input({kRows, 2, width});
     const std::span<float> elements = made.inputs.back().tensor.mutable_values<float>();
-    elements.back() = NAN;
+    std::ranges::fill(elements.last(width), NAN);
     std::ranges::fill(elements.subspan(2L * width, width), 0);
     // A cache holds words only in a model that rounds something else too.
-    const Value weights = ops::cast(made.weight({6L * depth, 16}), ElementType::bf16);
+    const Value weights = ops::cast(made.weight({4L * depth, 16}), ElementType::bf16);
     const Value queries =
-        ops::reshape(ops::matmul(made.input({kRows, 16}), ops::StoredWeights{weights}), {kRows, 6, depth});
+        ops::reshape(ops::matmul(made.input({kRows, 16}), ops::StoredWeights{weights}), {kRows, 4, depth});
     const layers::CachedAttentionOptions cached{.scale = 1, .soft_cap = 30, .window = depth == 64 ? 0 : 70};
     made.output(
         layers::cached_attention("cache", queries, keys, values, ops::sequence_rows(*made.graph, kRows), cached));

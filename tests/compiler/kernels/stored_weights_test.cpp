@@ -8,6 +8,7 @@
 #include "ir/graph/arithmetic.h"
 #include "support/guarded_run.h"
 #include "support/random_weights.h"
+#include "verify/compare.h"
 
 namespace planish::test {
 
@@ -97,7 +98,7 @@ using HalvesAsWords = OnEachTarget;
 
 TEST_P(HalvesAsWords, ProductsAndRowsKeepFourDigits) {
   Case made(12);
-  made.sizes["n"] = 143;
+  made.sizes["n"] = 13;
   const Value positions = some_positions(made);
   // The depths are cut into blocks of 256 and of 144.
   for (const auto& [dtype, depth] : {std::pair(ElementType::bf16, 512), {ElementType::f16, 288}}) {
@@ -106,6 +107,13 @@ TEST_P(HalvesAsWords, ProductsAndRowsKeepFourDigits) {
       made.output(ops::relu(ops::matmul(made.input({rows, depth}), weights) + made.weight({77})));
     made.output(ops::gather(weights, positions));
   }
+  // One expert takes two strips.
+  std::vector<std::int64_t> choices(150, 2);
+  choices[3] = choices[90] = 0;
+  const ops::StoredWeights stack{ops::cast(made.weight({3, 5, 32}), ElementType::f16),
+                                 made.input(HostTensor::of(ElementType::i64, {150}, choices))};
+  made.output(ops::matmul(made.input({150, 32}), stack));
+  made.output(ops::gather(stack, stack.experts * 2));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kWordTolerance, {"bf16 by 16 bits", "rows of f16 in 16 bits"}));
 }
 
@@ -159,9 +167,8 @@ TEST(StoredWeightsHere, EachRowUsesItsExpert) {
     const Value experts = made.input({x.dim(0)}, ElementType::i64);
     made.inputs.back().tensor = HostTensor::of(ElementType::i64, {std::ssize(choices)}, choices);
     const Value blocks = random_blocks(made, ElementType::q4_0, {4, 37, 64});
-    for (const ops::StoredWeights& weights : {ops::StoredWeights{blocks, experts},
-                                              {blocks, experts, true},
-                                              {ops::cast(made.weight({4, 37, 64}), ElementType::f16), experts}}) {
+    for (const ops::StoredWeights& weights :
+         {ops::StoredWeights{blocks, experts}, {blocks, experts, true}, {made.weight({4, 37, 64}), experts}}) {
       made.output(ops::matmul(x, weights) + made.input({x.dim(0), 37}));
       made.output(ops::gather(weights, experts * 11));
     }
@@ -186,6 +193,24 @@ TEST(StoredWeightsHere, OutliersDoNotCoarsenTheirNeighboursWhereThatIsFeared) {
   made.output(ops::matmul(x, stored));
   made.output(ops::matmul(ops::slice(x, 0, 0, 1), stored));
   EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, 2e-3));
+}
+
+TEST(StoredWeightsHere, OlderCpusReadWidePanelsInPieces) {
+  Case made(15);
+  const Value blocks = random_blocks(made, ElementType::q4_k, {70, 512});
+  const Value halves = ops::cast(made.weight({70, 512}), ElementType::f16);
+  for (const std::int64_t rows : {1, 7}) {
+    const Value x = rounded_rows(made, rows, 512);
+    for (const ops::StoredWeights& weights : {ops::StoredWeights{blocks}, {blocks, {}, true}, {halves}})
+      made.output(ops::matmul(x, weights));
+  }
+  const Target target = find_target("x86-64-v2,x86-64-v3,x86-64-v4-vnni");
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {{target}});
+  for (const std::string cpu : {"Haswell", "Nehalem"}) {
+    const std::vector<NamedTensor> outputs = run_guarded(artifact, target, made, {.emulated_cpu = cpu});
+    for (const verify::OutputComparison& output : verify::compare_with_reference(*made.graph, made.inputs, outputs))
+      EXPECT_LT(output.error, kWordTolerance) << output.name << " on " << cpu;
+  }
 }
 
 TEST(StoredWeightsHere, PassesLeaveTheLayoutAlone) {

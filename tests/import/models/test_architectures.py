@@ -143,6 +143,18 @@ def test_quantised_logits_are_close_and_exact_ones_verify(planish, tmp_path):
     planish("convert", "model", "model.gguf", "--quantize", "q8_0")
     assert_recorded(logits_of(tmp_path / "model.gguf"), expected, 0.2)
     planish("verify", "model.gguf", "--exact")
+    planish("verify", "model.gguf")
+
+
+def test_halves_lose_little_as_words_and_verify(planish, tmp_path):
+    config, weights, _ = small.recorded("gemma2")
+    halves = {name: each.astype(np.float16) for name, each in weights.items()}
+    small.write_folder(tmp_path / "model", config, halves)
+    small.write_folder(tmp_path / "floats", config, {name: each.astype(np.float32) for name, each in halves.items()})
+    expected = logits_of(tmp_path / "floats")
+    np.testing.assert_allclose(logits_of(tmp_path / "model"), expected, atol=5e-3)
+    np.testing.assert_allclose(logits_of(tmp_path / "model", exact=True), expected, atol=5e-5)
+    planish("verify", "model")
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,19 @@ class FloatArithmetic final : public SubblockArithmetic {
     });
   }
 
+  void multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
+                     const PrimExpr& scratch) override {
+    for_each_subblock(
+        panel, records, rows, totals,
+        [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const Prefetch& prefetch) {
+          prefetch(0, 1);
+          add_to_rows(weights, own, rows, sums, scratch);
+        });
+  }
+
+ private:
   void add_to_rows(const Subblock& weights, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
-                   const PrimExpr& scratch) override {
+                   const PrimExpr& scratch) {
     const std::int64_t width = tile_width();
     dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) {
       for (std::int64_t i = 0; i < std::ssize(vectors); ++i)
@@ -66,7 +77,6 @@ class FloatArithmetic final : public SubblockArithmetic {
     });
   }
 
- private:
   /// Byte `number` of each lane, as an i32.
   PrimExpr level_at(const PrimExpr& levels, int number) const {
     const auto constant = [](int value) { return loop::integer_literal({ElementType::i32}, value); };

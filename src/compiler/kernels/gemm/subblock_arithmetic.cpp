@@ -12,9 +12,14 @@ void SubblockArithmetic::add_unpackers(std::vector<Unpacker>& unpackers, const P
     unpackers.emplace_back(kernel_, layout_, block, column + Dim(vector) * lanes_, lanes_);
 }
 
-void SubblockArithmetic::prefetch(const PrimExpr& block, const Dim& tile, const Dim& subblock) const {
+SubblockArithmetic::Prefetch SubblockArithmetic::prefetch_for(const PrimExpr& block, const Dim& tile,
+                                                              const Dim& subblock) const {
   const std::int64_t share = ceil_div(layout_.block_bytes(), tiles() * layout_.subblocks_in_block());
-  prefetch_stream(kernel_, loop::address(block, (tile * layout_.subblocks_in_block() + subblock) * share), share);
+  const Dim first = (tile * layout_.subblocks_in_block() + subblock) * share;
+  return [=, this](const Dim& number, const Dim& parts) {
+    const Dim part = ceil_div(share, parts);
+    prefetch_stream(kernel_, loop::address(block, first + number * part), part);
+  };
 }
 
 PrimExpr SubblockArithmetic::records_of(const PrimExpr& records, const Dim& block, const Dim& subblock,
@@ -37,24 +42,23 @@ void SubblockArithmetic::multiply_row(std::span<const PrimExpr> panels, const Pr
         std::ranges::copy(totals.subspan((i * tiles() + tile) * vectors_, vectors_), std::back_inserter(own));
       }
       builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-        for (const PrimExpr& block : blocks) prefetch(block, tile, subblock);
+        for (const PrimExpr& block : blocks) prefetch_for(block, tile, subblock)(0, 1);
         add_to_row({unpackers, subblock}, records_of(records, number, subblock, 1), own);
       });
     }
   });
 }
 
-void SubblockArithmetic::multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows,
-                                       const PrimExpr& totals, const PrimExpr& scratch) {
+void SubblockArithmetic::for_each_subblock(const PrimExpr& panel, const PrimExpr& records, const Dim& rows,
+                                           const PrimExpr& totals, const AddToRows& body) {
   builder_.for_each_index("block", {layout_.blocks(), tiles()}, [&](const Shape& place) {
     const PrimExpr block = builder_.let(loop::address(panel, place[0] * layout_.block_bytes()), "block");
     const Dim column = place[1] * tile_width();
     std::vector<Unpacker> unpackers;
     add_unpackers(unpackers, block, column);
     builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-      prefetch(block, place[1], subblock);
-      add_to_rows({unpackers, subblock}, records_of(records, place[0], subblock, rows), rows,
-                  loop::address(totals, column), scratch);
+      body({unpackers, subblock}, records_of(records, place[0], subblock, rows), loop::address(totals, column),
+           prefetch_for(block, place[1], subblock));
     });
   });
 }

@@ -15,8 +15,6 @@ class SubblockArithmetic : public BlockArithmetic {
  public:
   void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
                     std::span<const loop::PrimExpr> totals) final;
-  void multiply_rows(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
-                     const loop::PrimExpr& totals, const loop::PrimExpr& scratch) final;
 
  protected:
   SubblockArithmetic(Kernel& kernel, const BlockLayout& layout)
@@ -27,18 +25,22 @@ class SubblockArithmetic : public BlockArithmetic {
   /// Adds one record's products to `totals`. There is one for each of the vectors.
   virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record,
                           std::span<const loop::PrimExpr> totals) = 0;
-  /// Unpacks the sub-block once, into registers or into `scratch`, and adds its products with consecutive records.
-  /// The rows of `totals` are a panel wide.
-  virtual void add_to_rows(const Subblock& weights, const loop::PrimExpr& records, const Dim& rows,
-                           const loop::PrimExpr& totals, const loop::PrimExpr& scratch) = 0;
+
+  /// Prefetches part `number` of `parts` of what should be asked for during a sub-block.
+  using Prefetch = std::function<void(const Dim& number, const Dim& parts)>;
+  /// Takes a tile's columns of one sub-block, its records, and their totals, whose rows are a panel wide.
+  using AddToRows = std::function<void(const Subblock&, const loop::PrimExpr& records, const loop::PrimExpr& totals,
+                                       const Prefetch&)>;
+  /// The loops of `multiply_rows`.
+  void for_each_subblock(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
+                         const loop::PrimExpr& totals, const AddToRows& body);
 
   BlockLayout layout_;
 
  private:
   /// Appends the vectors of one tile, from `column` of the block on.
   void add_unpackers(std::vector<Unpacker>& unpackers, const loop::PrimExpr& block, const Dim& column) const;
-  /// Prefetches the share of one sub-block of tile number `tile`.
-  void prefetch(const loop::PrimExpr& block, const Dim& tile, const Dim& subblock) const;
+  Prefetch prefetch_for(const loop::PrimExpr& block, const Dim& tile, const Dim& subblock) const;
   loop::PrimExpr records_of(const loop::PrimExpr& records, const Dim& block, const Dim& subblock,
                             const Dim& rows) const;
   std::int64_t tiles() const { return layout_.width() / tile_width(); }

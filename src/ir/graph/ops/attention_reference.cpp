@@ -9,20 +9,17 @@ namespace planish::ops {
 
 using namespace graph;
 
-namespace {
-
-/// The numbers in a cache of words, whose positions are `pitch` elements apart.
-HostTensor scaled_codes(const HostTensor& codes, const HostTensor& scales, std::int64_t pitch) {
+HostTensor scaled_codes(const HostTensor& codes, const HostTensor& scales, std::int64_t axis) {
   const std::int64_t matrix = codes.shape()[2] * codes.shape()[3];
+  const std::int64_t pitch = axis == 2 ? codes.shape()[3] : 1;
+  const HostTensor factors = in_f64(scales);
   std::int64_t next = 0;
   const auto scaled = [&](double code) {
     const std::int64_t i = next++;
-    return code * scales.values<double>()[i / matrix * kPagePositions + i / pitch % kPagePositions];
+    return code * factors.values<double>()[i / matrix * kPagePositions + i / pitch % kPagePositions];
   };
-  return mapped(scaled, in_f64(codes));
+  return mapped(scaled, convert(codes, ElementType::f64));
 }
-
-}  // namespace
 
 /// One query of one head.
 struct AttentionReference::QueryRow {
@@ -42,9 +39,8 @@ AttentionReference::AttentionReference(const ReferenceCall& call)
     tensors_.emplace(input, convert(call.inputs[i], is_float(input.dtype()) ? ElementType::f64 : ElementType::i64));
   }
   if (!operands_.key_scales) return;
-  tensors_.at(operands_.keys) = scaled_codes(tensor(operands_.keys), tensor(operands_.key_scales), 1);
-  tensors_.at(operands_.values) =
-      scaled_codes(tensor(operands_.values), tensor(operands_.value_scales), call.shape()[3]);
+  tensors_.at(operands_.keys) = scaled_codes(tensor(operands_.keys), tensor(operands_.key_scales), 3);
+  tensors_.at(operands_.values) = scaled_codes(tensor(operands_.values), tensor(operands_.value_scales), 2);
 }
 
 AttentionReference AttentionReference::of_magnitudes() const {
