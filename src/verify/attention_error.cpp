@@ -40,8 +40,8 @@ std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
   const auto half_step = [&](double) {
     if (next++ % depth == 0) {
       const auto query = sizes.values<double>().subspan(next - 1, depth);
-      const double sum = std::accumulate(query.begin(), query.end(), 0.0);
-      step = 1.01 * std::max(std::ranges::max(query) / INT16_MAX, sum * ops::kLargestCacheCode / INT32_MAX);
+      const double norm = std::sqrt(std::inner_product(query.begin(), query.end(), query.begin(), 0.0));
+      step = 1.01 * std::max(std::ranges::max(query) / INT16_MAX, norm / ops::kLargestKeyNorm);
     }
     return step / 2;
   };

@@ -8,9 +8,11 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import planish as package
+from support import small_models as small
 from support.nets import Net, assert_close, run_onnxruntime, run_planish
 
 # As the first version was written. Every later release must still apply it.
@@ -103,6 +105,15 @@ def test_commands_without_a_network_pass_over_records(planish, net):
     tune(planish, "--seconds", 0.01)
     assert "absent.gguf" in planish.error("generate", "absent.gguf", "--prompt", "a")
     assert "from its file" in planish.error("generate", "absent.gguf", "--prompt", "a", "--precision", "bf16", status=2)
+
+
+def test_a_language_model_is_tuned_with_an_empty_cache(planish, monkeypatch):
+    monkeypatch.setenv("PLANISH_CACHE_DIR", str(planish.folder / "cache"))
+    small.write_folder(planish.folder / "llama", *small.recorded("llama")[:2])
+    np.savez(planish.folder / "inputs.npz", tokens=np.arange(200), logits_at=[199])
+    outcome = planish.json("tune", "llama", "--inputs=inputs.npz", "--seconds=0.01")
+    assert outcome["rounds"] > 0
+    assert outcome["discarded_rounds"] == 0
 
 
 def test_only_this_cpu_can_be_tuned_for(planish, net):

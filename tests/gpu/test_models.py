@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import planish as package
-from bench.language_models import gguf_file
+from bench.language_models import SMOLLM
 from support import gpus, small_models
 from support.nets import Net, assert_close, f32, load_npz, run_onnxruntime
 from support.small_tokenizers import byte_level
@@ -88,7 +88,7 @@ def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_pat
 
 @pytest.mark.models
 def test_smollm2_gives_the_greedy_text_of_the_cpu(planish, target):
-    command = ["generate", gguf_file("smollm2-135m", "q4_0"), "-pThe capital of France is", "-n48", "--temperature=0"]
+    command = ["generate", SMOLLM, "--quantize=q4_0", "-pThe capital of France is", "-n48", "--temperature=0"]
     ours, expected = (planish.json(*command, "--target", name) for name in (target, "native"))
     assert ours["ids"] == expected["ids"]
 

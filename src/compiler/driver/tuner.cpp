@@ -40,7 +40,9 @@ class TunedModel {
   void forget() { times_.clear(); }
   /// Takes one sample of each layer's time, after a run that brings this candidate's weights back into the caches.
   void measure() {
+    rewind();
     session_.run();
+    rewind();
     const std::vector<double> steps = session_.run_profiled();
     std::map<std::string, double> layers{{kWhole, std::reduce(steps.begin(), steps.end())}};
     for (std::size_t i = 0; i < steps.size(); ++i) layers[artifact_.steps[i].layer] += steps[i];
@@ -51,6 +53,9 @@ class TunedModel {
 
  private:
   static constexpr const char* kWhole = "the whole model";
+
+  /// Each run starts without state, or a KV cache would grow from one to the next.
+  void rewind() { library_.check(library_.api().truncate_state(session_.handle(), 0)); }
 
   Artifact artifact_;
   run::Library library_;

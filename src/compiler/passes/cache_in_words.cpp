@@ -12,6 +12,18 @@ using namespace graph;
 
 namespace {
 
+// Where a cache has its positions.
+constexpr int kKeyAxis = 3;
+constexpr int kValueAxis = 2;
+
+Value scales_for(Value rows, bool are_keys) {
+  const Value largest = ops::maximum(ops::reduce(Reduction::max, ops::abs(rows), {2}), FLT_MIN * INT16_MAX);
+  if (!are_keys) return largest / ops::kLargestValueCode;
+  // The norm is taken relative to the largest element, so that no square overflows or vanishes.
+  const Value relative = rows / largest;
+  return largest * ops::maximum(ops::sqrt(ops::sum(relative * relative, {2})) / ops::kLargestKeyNorm, 1.0 / INT16_MAX);
+}
+
 std::string scales_name(Value cache) { return ops::state_type(cache).name + "_scales"; }
 
 /// Returns whether `cache` is the one write of f32 rows into a state, and only one node and the commit read it.
@@ -35,8 +47,8 @@ std::set<const Node*> find_caches(const Graph& graph) {
       return is_private_cache(cache, uses) && cache.node().get(kAxisAttr) == axis;
     };
     if (!operands.block_table || operands.undefined_rows != ops::UndefinedRows::nan || operands.keys.dim(2) % 2 != 0 ||
-        !operands.gqa_group().is_constant() || !has_positions_on(operands.keys, 3) ||
-        !has_positions_on(operands.values, 2))
+        !operands.gqa_group().is_constant() || !has_positions_on(operands.keys, kKeyAxis) ||
+        !has_positions_on(operands.values, kValueAxis))
       continue;
     for (const Value cache : {operands.keys, operands.values})
       found.insert({&cache.node(), &cache.node().inputs[0].node()});
@@ -57,8 +69,7 @@ GraphPtr cache_in_words(const Graph& graph) {
     }
     if (caches.contains(&old)) {
       const Value rows = draft.inputs[1];
-      const Value largest = ops::reduce(Reduction::max, ops::abs(rows), {2});
-      const Value scales = ops::maximum(largest / ops::kLargestCacheCode, FLT_MIN);
+      const Value scales = scales_for(rows, old.get(kAxisAttr) == kKeyAxis);
       Node of_scales = draft;
       of_scales.inputs[0] = ops::declare_state(next, scales_name(old.output()), StatePool::pages,
                                                {ElementType::f32, {rows.dim(1), kPagePositions}});

@@ -25,8 +25,11 @@ constexpr std::array<std::string_view, 3> enumerator_names(UndefinedRows /*rows*
   return {"nan", "zero_if_masked", "zero"};
 }
 
-/// The codes of a cache of words stay within this, which leaves room to sum a page's products in 32 bits.
-inline constexpr int kLargestCacheCode = 8191;
+/// In a cache of words, the codes of a key have at most this Euclidean norm before they are rounded, as those of a
+/// query do. Their product then fits 32 bits, and a few large elements cost the others as few bits as they can.
+inline constexpr int kLargestKeyNorm = 46000;
+/// The codes of a value stay within this, which leaves room to sum a page's products in 32 bits.
+inline constexpr int kLargestValueCode = 8191;
 
 /// Each query belongs to a sequence, and sees only keys of that sequence. There are three layouts of keys:
 ///

@@ -203,6 +203,17 @@ TEST_P(CacheOfWords, KeepsThreeDigitsAndHidesWhatAQueryDoesNotSee) {
   }
 }
 
+TEST_P(CacheOfWords, QueriesThatAreParallelToTheirKeysDoNotOverflow) {
+  Case made(12);
+  const Value x = made.input({70, 1, 128});
+  const std::span<float> elements = made.inputs.back().tensor.mutable_values<float>();
+  std::ranges::fill(elements.first(128), 1);
+  std::ranges::fill(elements.subspan(128, 2), -9);
+  made.output(layers::cached_attention("cache", x, x, x, ops::sequence_rows(*made.graph, 70), {.scale = 0.1}));
+  made.output(ops::matmul(made.input({1, 16}), ops::StoredWeights{ops::cast(made.weight({3, 16}), ElementType::f16)}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-3, {"paged keys in i16"}));
+}
+
 INSTANTIATE_TEST_SUITE_P(Targets, CacheOfWords, testing::ValuesIn(testable_targets(ElementType::i16)),
                          target_test_name);
 

@@ -20,8 +20,6 @@ constexpr std::int64_t kWeightScalePlace = kWeightsPlace + kPage / 2;
 constexpr std::int64_t kQueryScalePlace = kWeightScalePlace + 1;
 constexpr std::int64_t kQueryPlace = kWeightScalePlace + kLanesInLine;
 
-/// No sum overflows while the magnitudes of the codes that meet the cache's add up to no more than this.
-constexpr std::int64_t kLargestCodeSum = INT32_MAX / ops::kLargestCacheCode;
 /// A row's highest score is set this far above the true one, so that later pages seldom have to raise it.
 constexpr double kHeadroom = 6;
 
@@ -51,24 +49,27 @@ PrimExpr WordPages::field(const Dim& row, std::int64_t place, ElementType dtype)
 void WordPages::round_query(const Dim& row, const PrimExpr& query, const Dim& stride) const {
   std::vector<PrimExpr> vectors;
   PrimExpr sizes;
-  PrimExpr sum;
   for (std::int64_t k = 0; k < depth_; k += lanes_) {
     const Lanes lanes{lanes_, depth_ - k};
     vectors.push_back(builder_.let(Evaluator(kernel_, lanes).load(query, (k + lanes.lane()) * stride)));
-    const PrimExpr own = builder_.let(loop::abs(vectors.back()));
-    sizes = builder_.let(sizes ? greater_magnitudes(sizes, own) : own);
-    sum = builder_.let(sum ? sum + own : own);
+    sizes = builder_.let(sizes ? greater_magnitudes(sizes, loop::abs(vectors.back())) : loop::abs(vectors.back()));
   }
-  // Rounding may add half a step to each code.
-  const double share = static_cast<double>(INT16_MAX) / static_cast<double>(kLargestCodeSum - depth_);
-  const PrimExpr size =
-      builder_.let(loop::maximum(greatest_magnitude(sizes), loop::horizontal_add(sum) * loop::real(share)));
-  const PrimExpr factor = builder_.let(factor_to_code(size, INT16_MAX));
+  const PrimExpr largest = builder_.let(greatest_magnitude(sizes));
+  const PrimExpr inverse = builder_.let(factor_to_code(largest, INT16_MAX));
+  PrimExpr squares = loop::literal(sizes.type(), 0);
+  for (const PrimExpr& vector : vectors) {
+    const PrimExpr codes = builder_.let(vector * inverse);
+    squares = builder_.let(loop::multiply_add(codes, codes, squares));
+  }
+  const PrimExpr norm = loop::sqrt(loop::horizontal_add(squares));
+  const PrimExpr excess = builder_.let(loop::maximum(norm * loop::real(1.0 / ops::kLargestKeyNorm), loop::real(1)));
+  const PrimExpr factor = builder_.let(inverse / excess);
   for (std::int64_t i = 0; i < std::ssize(vectors); ++i) {
     builder_.store(field(row, kQueryPlace, ElementType::i16), loop::ramp(Dim(i * lanes_), 1, lanes_),
                    rounded_codes(vectors[i], factor, ElementType::i16));
   }
-  builder_.store(field(row, kQueryScalePlace, ElementType::f32), Dim(0), size * loop::real(1.0 / INT16_MAX));
+  builder_.store(field(row, kQueryScalePlace, ElementType::f32), Dim(0),
+                 largest * loop::real(1.0 / INT16_MAX) * excess);
   // The rows that fill up the last tile are never weighed.
   builder_.store(field(row, kWeightScalePlace, ElementType::f32), Dim(0), loop::real(0));
 }
@@ -182,7 +183,7 @@ void WordPages::weigh(const KeyBlock& page, const Dim& row, const Shape& index, 
 }
 
 void WordPages::round_weights(const Dim& row) const {
-  constexpr std::int64_t kLargestWeight = kLargestCodeSum / kPage;
+  constexpr std::int64_t kLargestWeight = INT32_MAX / ops::kLargestValueCode / kPage;
   const PrimExpr weights = builder_.let(loop::load(field(row, kProductsPlace, ElementType::f32), whole_page()));
   const PrimExpr largest = builder_.let(greatest_magnitude(weights));
   builder_.store(field(row, kWeightsPlace, ElementType::i16), whole_page(),

@@ -24,7 +24,8 @@ bool can_absorb(const Node& node, const KernelOptions& options) {
   if (node.op != &ops::kMatmul || !ops::reads_stored_weights(node) || !rounds_operands(node, options)) return false;
   const ops::StoredWeights weights = ops::stored_weights_of(node);
   const Quantization* type = quantization_of(weights.matrix.dtype());
-  return !weights.experts && type && suits_byte_products(*type) && weights.matrix.dim(-1).constant() <= kDeepest &&
+  return !weights.experts && !weights.fears_outliers && type && suits_byte_products(*type) &&
+         weights.matrix.dim(-1).constant() <= kDeepest &&
          provably_at_most(product(leading_axes(node.output().shape())).bounds().low, 1);
 }
 

@@ -296,7 +296,9 @@ void PanelArithmetic::multiply_floats(const std::vector<PrimExpr>& weights, cons
 std::unique_ptr<PanelArithmetic> panel_arithmetic(Kernel& kernel, Value matrix, std::int64_t shared_bytes) {
   if (!ops::reads_stored_weights(*kernel.anchor())) return std::make_unique<FloatColumns>(kernel, matrix);
   if (!is_quantized(matrix.dtype())) return std::make_unique<FloatRows>(kernel, matrix);
-  if (rounds_operands(*kernel.anchor(), kernel.options()) && suits_byte_products(*quantization_of(matrix.dtype()))) {
+  const bool rounds =
+      rounds_operands(*kernel.anchor(), kernel.options()) && !ops::stored_weights_of(*kernel.anchor()).fears_outliers;
+  if (rounds && suits_byte_products(*quantization_of(matrix.dtype()))) {
     auto in_bytes = std::make_unique<BytePanels>(kernel, matrix);
     if (in_bytes->shared_bytes() <= shared_bytes) return in_bytes;
   }
