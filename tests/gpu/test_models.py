@@ -88,9 +88,23 @@ def test_a_language_model_keeps_its_cache_on_the_device(planish, target, tmp_pat
 
 @pytest.mark.models
 def test_smollm2_gives_the_greedy_text_of_the_cpu(planish, target):
-    command = ["generate", SMOLLM, "--quantize=q4_0", "-pThe capital of France is", "-n48", "--temperature=0"]
-    ours, expected = (planish.json(*command, "--target", name) for name in (target, "native"))
-    assert ours["ids"] == expected["ids"]
+    planish("convert", SMOLLM, "model.gguf", "--quantize=q4_0")
+
+    def load(device, exact):
+        return package.load_language_model(planish.folder / "model.gguf", target=device, exact=exact)
+
+    # Rounding activations moves a logit by about 0.1, differently on each device. Close rivals then change places, so
+    # the text is compared without it, and the rounding by its size.
+    prompt, exact = "The capital of France is", load("native", True)
+    expected = exact.generate(prompt, max_tokens=48, temperature=0).tokens
+    assert load(target, True).generate(prompt, max_tokens=48, temperature=0).tokens == expected
+
+    def error_on(device):
+        model, start = load(device, False), exact.tokenize(prompt)
+        texts = [[*start, *expected[:length]] for length in range(12)]
+        return np.mean([np.std(model.logits(tokens) - exact.logits(tokens)) for tokens in texts])
+
+    assert error_on(target) < 1.25 * error_on("native")
 
 
 def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_path):
