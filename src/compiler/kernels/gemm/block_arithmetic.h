@@ -10,7 +10,7 @@
 namespace planish::kernels {
 
 /// Weights [N, K] or [experts, N, K] as panels, each of which is one stream with `width` columns of the result.
-struct PackedPanels {
+struct PanelStreams {
   graph::Value bytes;  ///< u8[experts * panels, bytes]
   std::int64_t width;
   std::int64_t stretch;  ///< The activations that one record holds.
@@ -21,11 +21,11 @@ struct PackedPanels {
 /// The records of some rows lie as [stretches, rows]. Pointers to them are to f32.
 class BlockArithmetic : protected KernelWriter {
  public:
-  BlockArithmetic(Kernel& kernel, const PackedPanels& packed)
+  BlockArithmetic(Kernel& kernel, const PanelStreams& packed)
       : KernelWriter(kernel), packed_(packed), vectors_(vectors_in_block_tile(kernel.target())) {}
   virtual ~BlockArithmetic() = default;
 
-  const PackedPanels& packed() const { return packed_; }
+  const PanelStreams& packed() const { return packed_; }
   /// For the kernel's description: what the activations are, and the tile.
   virtual std::string describe() const = 0;
   /// In f32 elements.
@@ -60,7 +60,7 @@ class BlockArithmetic : protected KernelWriter {
     });
   }
 
-  PackedPanels packed_;
+  PanelStreams packed_;
   int vectors_;  ///< Of a tile. A panel that is packed for a wider CPU takes several tiles.
 };
 
