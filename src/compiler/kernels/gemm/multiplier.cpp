@@ -119,7 +119,7 @@ PrimExpr apply_instruction(const MultiplyInstruction& instruction, const PrimExp
   std::vector<PrimExpr> arguments;
   for (const char letter : instruction.arguments)
     arguments.push_back(letter == 'a' ? a : (letter == 'b' ? b : accumulator));
-  const PrimExpr result = loop::intrinsic(std::string(instruction.intrinsic), accumulator.type(), arguments);
+  PrimExpr result = loop::intrinsic(std::string(instruction.intrinsic), accumulator.type(), arguments);
   if (instruction.accumulates()) return result;
   return instruction.left == ElementType::i16 ? loop::pinned(accumulator + result) : accumulator + result;
 }

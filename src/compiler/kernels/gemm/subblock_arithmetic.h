@@ -15,16 +15,15 @@ class SubblockArithmetic : public BlockArithmetic {
  public:
   void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
                     std::span<const loop::PrimExpr> totals) final;
+  /// Adds one record's products to `totals`. There is one for each of the vectors.
+  virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record,
+                          std::span<const loop::PrimExpr> totals) = 0;
 
  protected:
   SubblockArithmetic(Kernel& kernel, const BlockLayout& layout)
       : BlockArithmetic(
             kernel, {layout.packed(), layout.width(), kSubblockLength, layout.blocks() * layout.subblocks_in_block()}),
         layout_(layout) {}
-
-  /// Adds one record's products to `totals`. There is one for each of the vectors.
-  virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record,
-                          std::span<const loop::PrimExpr> totals) = 0;
 
   /// Prefetches part `number` of `parts` of what should be asked for during a sub-block.
   using Prefetch = std::function<void(const Dim& number, const Dim& parts)>;

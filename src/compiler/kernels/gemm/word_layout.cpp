@@ -20,6 +20,12 @@ namespace {
 /// Scaling a block's sums takes about as long as six of its weights, and a longer one would leave fewer bits for each.
 constexpr std::int64_t kLongestWordBlock = 256;
 
+std::int64_t block_length_for(std::int64_t depth) {
+  std::int64_t length = kLongestWordBlock;
+  while (depth % length != 0) length -= WordLayout::kShortestBlock;
+  return length;
+}
+
 /// The least power of two at which the codes of `weights` fit a word, and their norm its limit. NaN if one is not
 /// finite.
 float word_scale(std::span<const float> weights) {
@@ -62,9 +68,7 @@ bool takes_words(Value weights, const KernelOptions& options) {
          options.packing_target().multiplies_words();
 }
 
-WordLayout::WordLayout(Value weights) : weights_(weights), length_(kLongestWordBlock) {
-  while (weights.dim(-1).constant() % length_ != 0) length_ -= kShortestBlock;
-}
+WordLayout::WordLayout(Value weights) : weights_(weights), length_(block_length_for(weights.dim(-1).constant())) {}
 
 Shape WordLayout::packed_shape() const {
   return {product(weights_.shape(), 0, weights_.rank() - 2) * panels(), blocks() * block_lanes() * 4};
