@@ -7,7 +7,7 @@ namespace planish::cli {
 namespace {
 
 std::vector<std::string> values_of(const Option& option) {
-  // These names are not among the option's choices, since the parser would then hold them to lower case.
+  // --quantize lists no choices, since the parser would then refuse a type's name in upper case.
   if (option.names == "--quantize") {
     const std::vector<std::string_view> names = importer::models::quantization_names();
     return {names.begin(), names.end()};

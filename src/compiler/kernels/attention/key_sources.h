@@ -27,7 +27,7 @@ struct KeyBlock {
 /// are fixed, so threads can share one query's keys and still give it the bits that it has among many queries. Returns
 /// the segments that hold `blocks`, and at least one.
 KeyRange segments_of(const KeyRange& blocks);
-/// Those of `blocks` that lie in a segment.
+/// The blocks of keys, among `blocks`, that lie in `segment`.
 KeyRange blocks_in_segment(const Dim& segment, const KeyRange& blocks);
 
 /// The columns of a panel.
