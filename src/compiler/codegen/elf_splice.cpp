@@ -12,6 +12,8 @@
 namespace planish::codegen {
 namespace {
 
+constexpr std::uint64_t kHugePage = std::uint64_t{2} << 20;
+
 /// Applies `edit` to each of the `count` records that start at `offset`.
 template <class Record, class Edit>
 void edit_records(std::string& file, std::uint64_t offset, std::uint64_t count, const Edit& edit) {
@@ -38,7 +40,12 @@ void splice_section(std::string linked, std::string_view name, std::uint64_t siz
   PLANISH_CHECK(placeholder != sections.end() && placeholder->sh_size == placeholder_size(size));
   const std::uint64_t end = placeholder->sh_offset + placeholder->sh_size;
   const std::uint64_t growth = size - placeholder->sh_size;
-  const auto shift = [&](std::uint64_t& offset) { offset += offset >= end ? growth : 0; };
+  // Linux maps a file by huge pages only where the offset and the address agree within one.
+  const bool suits_huge_pages = header.e_type == ET_DYN && size >= 4 * kHugePage;
+  const std::uint64_t padding = suits_huge_pages ? (placeholder->sh_addr - placeholder->sh_offset) % kHugePage : 0;
+  const auto shift = [&](std::uint64_t& offset) {
+    offset += (offset >= placeholder->sh_offset ? padding : 0) + (offset >= end ? growth : 0);
+  };
 
   for (const Elf64_Shdr& table : sections) {
     PLANISH_CHECK(table.sh_addr <= placeholder->sh_addr);
@@ -55,10 +62,15 @@ void splice_section(std::string linked, std::string_view name, std::uint64_t siz
     if (segment.p_type != PT_LOAD || segment.p_offset + segment.p_filesz != end) return;
     segment.p_filesz += growth;
     segment.p_memsz += growth;
+    if (!suits_huge_pages) return;
+    PLANISH_CHECK(segment.p_offset == placeholder->sh_offset);
+    segment.p_offset += padding;
+    segment.p_align = kHugePage;
   });
   edit_records<Elf64_Ehdr>(linked, 0, 1, [&](Elf64_Ehdr& start) { shift(start.e_shoff); });
 
   sink(io::as_bytes(linked).first(placeholder->sh_offset));
+  sink(io::as_bytes(std::string(padding, '\0')));
   write_contents();
   sink(io::as_bytes(linked).subspan(end));
 }

@@ -83,7 +83,7 @@ bool outgrows_l2(const Kernel& kernel) {
   return 4 * kernel.typical(product(result.shape())) * size_of(result.dtype()) > kernel.target().l2_bytes;
 }
 
-void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count) {
+std::vector<std::pair<PrimExpr, Dim>> epilogue_places(Kernel& kernel, const Shape& index) {
   const Value result = kernel.result();
   std::set<Value> operands;
   for (const graph::Node* node : kernel.group().nodes) {
@@ -92,16 +92,16 @@ void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count) {
       return input.stage() == graph::ValueStage::run && input.shape() == result.shape() && !kernel.computes(input);
     });
   }
-  const Dim first = index.back();
-  const auto for_each_line = [&](ElementType dtype, const std::function<PrimExpr()>& address) {
-    for (std::int64_t column = 0; column < count.bounds().high; column += kCacheLineBytes / size_of(dtype)) {
-      index.back() = first + column;
-      kernel.builder().prefetch(address());
-    }
-  };
-  for_each_line(result.dtype(), [&] { return kernel.output().address(index); });
-  for (const Value operand : operands)
-    for_each_line(operand.dtype(), [&] { return std::apply(loop::address, kernel.locate(operand, index)); });
+  std::vector<std::pair<PrimExpr, Dim>> places{{kernel.output().pointer, kernel.output().at(index)}};
+  for (const Value operand : operands) places.push_back(kernel.locate(operand, index));
+  return places;
+}
+
+void prefetch_epilogue(Kernel& kernel, const Shape& index, const Dim& count) {
+  for (const auto& [pointer, offset] : epilogue_places(kernel, index)) {
+    for (std::int64_t i = 0; i < count.bounds().high; i += kCacheLineBytes / size_of(pointer.type().element))
+      kernel.builder().prefetch(loop::address(pointer, offset + i));
+  }
 }
 
 PrimExpr Evaluator::number(const Dim& index) {

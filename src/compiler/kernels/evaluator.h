@@ -34,8 +34,11 @@ int reduction_width(const Kernel& kernel, const Dim& length);
 
 /// True if the result is so large that its epilogue would wait for memory.
 bool outgrows_l2(const Kernel& kernel);
-/// Prefetches what the epilogue writes, and what it reads of that size, for `count` elements from `index` on.
-void prefetch_epilogue(Kernel& kernel, Shape index, const Dim& count);
+/// The pointer and offset at which the epilogue writes the element at `index`, and then those of what it reads of the
+/// result's size.
+std::vector<std::pair<loop::PrimExpr, Dim>> epilogue_places(Kernel& kernel, const Shape& index);
+/// Prefetches `count` elements from each of those places on.
+void prefetch_epilogue(Kernel& kernel, const Shape& index, const Dim& count);
 
 /// Generates the elements of a kernel's fused nodes from their tensor expressions, a vector at a time.
 /// An evaluator remembers what it has computed, so it must not outlive the block in which it was first used.

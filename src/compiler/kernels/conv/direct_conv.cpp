@@ -35,6 +35,7 @@ class DirectConv : KernelWriter {
               window_.is_padded() || pass.parts > 1 ? accumulate_by_tap(tile, pass) : accumulate(tile, pass);
             },
         .segments = input_.strides.back() == 1 ? window_.taps() : 0,
+        .row_pitch = window_.rank() > 0 ? input_.strides[window_.rank()] * window_.strides.back() : 0,
     };
     // A paired product copies every tap, so it cannot skip those in the padding.
     if (share_of_taps_computed(node_) == 1) product.segment_start = std::bind_front(&DirectConv::tap_start, this);

@@ -142,9 +142,34 @@ class Winograd : KernelWriter {
     builder_.for_range("panel", first, end, [&](const Dim& panel) { compute_panel(block, panel, accumulators); });
   }
 
+  /// While the tile of a plane multiplies, it prefetches the pixel at that plane's place in each of its patches: of the
+  /// output in this block, and of the input in the next.
+  std::vector<Footprint> footprints(const PatchBlock& block, const Dim& panel, const Dim& patch, const Dim& row,
+                                    const Dim& column) {
+    // Prefetching costs a few percent where the image lies in L3, and one of a free size may be far above the typical.
+    const Dim size = product(kernel_.result().shape());
+    const std::int64_t bytes = kernel_.typical(size) * 4 * (product(layer_.grid, 1).is_constant() ? 1 : 8);
+    if (!kernel_.target().drops_prefetch_bursts || bytes <= 4 * kernel_.target().l2_bytes) return {};
+    const Extents& apart = layer_.window.dilations;
+    const int side = transform_.outputs();
+    const Shape start = origin(block, patch);
+    const auto output = [&](std::int64_t later) {
+      return Shape{start[0], start[1] + min(row, side - 1) * apart[0],
+                   start[2] + (min(column, side - 1) + later * side) * apart[1], panel * panels_.width()};
+    };
+    std::vector<Footprint> all = epilogue_footprints(kernel_, output(0), output(1), panels_.width());
+    const Shape next = origin(block, patch + block_);
+    const Shape input = layer_.window.source({next[0], next[1], next[2], 0}, {row, column});
+    const Footprint pixels{builder_.let(input_.address(input), "later"),
+                           input_.strides[2] * (side * layer_.window.strides[1]), layer_.channels};
+    all.push_back(piece_of(pixels, panel, panels_.count().constant()));
+    return all;
+  }
+
   void compute_panel(const PatchBlock& block, const Dim& number, const PrimExpr& accumulators) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
-      products_.multiply(block, panel, number * panels_.width(), accumulators);
+      products_.multiply(block, panel, number * panels_.width(), accumulators,
+ std::bind_front(&Winograd::footprints, this, block, number));
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         const Shape start = origin(block, patch);
         const PrimExpr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));

@@ -67,4 +67,14 @@ WinogradOverhang::PatchRange WinogradOverhang::needing(int axis, int point) cons
   return {0, patches(axis) - (point == points_ - 1 && slack_.at(axis) > 0 ? 1 : 0)};
 }
 
+double WinogradOverhang::share_needed() const {
+  double share = 1;
+  for (int axis = 0; axis < 2; ++axis) {
+    std::int64_t needed = 0;
+    for (int point = 0; point < points_; ++point) needed += needing(axis, point).count;
+    share *= static_cast<double>(needed) / static_cast<double>(points_ * patches(axis));
+  }
+  return share;
+}
+
 }  // namespace planish::kernels

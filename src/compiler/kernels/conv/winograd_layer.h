@@ -56,6 +56,8 @@ class WinogradOverhang {
   std::int64_t patches(int axis) const { return patches_.at(axis); }
   /// The patches along `axis` that need the interpolation point number `point`.
   PatchRange needing(int axis, int point) const;
+  /// Of all the patches' multiplications.
+  double share_needed() const;
 
  private:
   int points_ = 0;

@@ -71,8 +71,10 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   // Each block stores a vector of staged weights in a cycle.
   const std::int64_t staging =
       plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
-  const double products =
-      plan.tile.cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) + static_cast<double>(staging);
+  const std::optional<WinogradOverhang> overhang = blocks == 1 ? WinogradOverhang::of(layer) : std::nullopt;
+  const double products = plan.tile.cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) *
+                              (overhang ? overhang->share_needed() : 1) +
+                          static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
   constexpr double kCrowding = 1.6;

@@ -55,8 +55,8 @@ void WinogradProducts::prepare(const PatchBlock& block, const Dim& plane) const 
 }
 
 void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
-                                const PrimExpr& accumulators) const {
-  const Operands operands{block, panel, accumulators, first_filter};
+                                const PrimExpr& accumulators, const TileFootprints& footprints) const {
+  const Operands operands{block, panel, accumulators, first_filter, footprints};
   if (plan_.is_staged) {
     multiply_staged(operands);
   } else if (layer_.run_time_axes == 2) {
@@ -70,11 +70,11 @@ void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, con
 
 void WinogradProducts::multiply_planes(const Operands& operands) const {
   builder_.for_each_index("point", {transform_.inputs(), transform_.inputs()}, [&](const Shape& point) {
-    const Panel weights = operands.weights.advanced(layer_.stored_row(point[0], point[1], 0));
-    multiply_plane({operands.block, weights, operands.accumulators, operands.first_filter}, point[0], point[1], 0,
-                   layer_.channels, [&](const Dim& number, std::int64_t tiles) {
-                     return panels_.lookahead(weights, layer_.channels, number, tiles);
-                   });
+    Operands own = operands;
+    own.weights = operands.weights.advanced(layer_.stored_row(point[0], point[1], 0));
+    multiply_plane(own, point[0], point[1], 0, layer_.channels, [&](const Dim& number, std::int64_t tiles) {
+      return panels_.lookahead(own.weights, layer_.channels, number, tiles);
+    });
   });
 }
 
@@ -169,6 +169,7 @@ void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, 
   const Dim plane = row * transform_.inputs() + column;
   for_each_plane_tile(operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
     Tile tile(kernel_, static_cast<int>(patches.size()), operands.weights.columns);
+    if (operands.footprints) tile.footprints = operands.footprints(patches[0], row, column);
     std::vector<PrimExpr> rows;
     for (const Dim& patch : patches)
       rows.push_back(

@@ -39,9 +39,12 @@ class WinogradProducts : KernelWriter {
   std::int64_t planes_to_prepare() const { return plan_.tile.is_paired ? transform_.planes() : 0; }
   void prepare(const PatchBlock& block, const Dim& plane) const;
 
+  /// Gives what to prefetch during the tile that starts at `patch`, in the plane at `row` and `column`.
+  using TileFootprints = std::function<std::vector<Footprint>(const Dim& patch, const Dim& row, const Dim& column)>;
+
   /// Accumulators that no output inside the image needs may be left undefined.
   void multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
-                const loop::PrimExpr& accumulators) const;
+                const loop::PrimExpr& accumulators, const TileFootprints& footprints) const;
 
  private:
   struct Operands {
@@ -49,6 +52,7 @@ class WinogradProducts : KernelWriter {
     Panel weights;
     loop::PrimExpr accumulators;
     Dim first_filter = 0;  ///< Only paired tiles need it.
+    TileFootprints footprints = {};
   };
   /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
   using PlaneTile = std::function<void(const Dim& number, std::int64_t tiles, const std::vector<Dim>& patches)>;

@@ -32,6 +32,7 @@ Product matmul_product(Kernel& kernel, graph::Value right) {
                   .accumulate = accumulate,
                   .segments = 1};
   if (view.strides.back() == 1) product.segment_start = row_start;
+  if (left.rank() > 1) product.row_pitch = view.strides[left.rank() - 2];
   return product;
 }
 

@@ -27,7 +27,7 @@ std::vector<PrimExpr> PairedRows::rows_from(const Dim& first_row, int count) con
   return rows;
 }
 
-void PairedRows::prepare(const Dim& worker, const Dim& first_tile, const Dim& part) {
+void PairedRows::prepare(const Dim& worker, const Dim& first_tile, const Dim& tiles, const Dim& part) {
   const std::int64_t rows = tiles_ * height_;
   block_start_ = first_tile * height_;
   block_ = kernel_.scratch(rows * (pitch_ + PairedProduct::kNotesPerRow), worker);
@@ -36,7 +36,7 @@ void PairedRows::prepare(const Dim& worker, const Dim& first_tile, const Dim& pa
   const PrimExpr is_new =
       held ? loop::logical_not(loop::equal(loop::load(held, Dim(0)), first_tile)) : loop::boolean(true);
   builder_.branch(is_new, [&] {
-    builder_.for_range("tile", first_tile, min(first_tile + tiles_, ceil_div(product_.axes.rows(), height_)),
+    builder_.for_range("tile", first_tile, min(first_tile + tiles, ceil_div(product_.axes.rows(), height_)),
                        [&](const Dim& tile) { prepare_tile(tile * height_, part); });
     if (held) builder_.store(held, Dim(0), first_tile);
   });

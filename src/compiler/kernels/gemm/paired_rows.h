@@ -7,13 +7,13 @@ namespace planish::kernels {
 
 class PairedRows : KernelWriter {
  public:
-  /// A block has `tiles` tiles of `height` rows, and takes the depth in `parts`. If `shares_blocks`, several tasks work
+  /// A block has up to `tiles` tiles of `height` rows, and takes the depth in `parts`. If `shares_blocks`, several tasks work
   /// on each block. Must be made before the loop over the tasks.
   PairedRows(Kernel& kernel, const Product& product, const Panels& panels, int height, std::int64_t tiles,
              std::int64_t parts, bool shares_blocks);
 
-  /// Prepares one part of the block that starts at `first_tile`, unless the worker's last task did.
-  void prepare(const Dim& worker, const Dim& first_tile, const Dim& part);
+  /// Prepares one part of the block of `tiles` tiles from `first_tile` on, unless the worker's last task did.
+  void prepare(const Dim& worker, const Dim& first_tile, const Dim& tiles, const Dim& part);
   /// Fills a new tile from the block that was prepared last.
   void multiply(Tile& tile, const TilePass& pass, const Dim& first_column) const;
 

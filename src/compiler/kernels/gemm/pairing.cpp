@@ -122,12 +122,15 @@ PrimExpr PairedProduct::note(const RowSums& sums, const Dim& first_row, std::int
   const PrimExpr is_dense = loop::less(sums.squares * loop::real(fewest), sums.magnitudes * sums.magnitudes);
   const PrimExpr has_small_term =
       loop::less(loop::abs(sums.terms), sums.squares * loop::real(kLargestTerm / std::sqrt(depth)));
-  const PrimExpr pairs = loop::equal(nearest, clamped) & is_dense & has_small_term;
+  // A row of zeros, as from padding, is paired like any other, and its factor of zero then clears the error.
+  const PrimExpr zeros = loop::literal(inverse.type(), 0);
+  const PrimExpr is_zero = is_balanced & loop::equal(sums.magnitudes, zeros);
+  const PrimExpr pairs = (loop::equal(nearest, clamped) & is_dense & has_small_term) | is_zero;
   const PrimExpr place = loop::ramp(first_row, 1, kRowsPreparedTogether);
   const PrimExpr mask = Lanes{kRowsPreparedTogether, rows}.mask();
   builder_.store(row_terms_, place,
                  loop::select(pairs, sums.terms * inverse * inverse, loop::literal(inverse.type(), NAN)), mask);
-  builder_.store(row_factors_, place, power_of_two(exponent), mask);
+  builder_.store(row_factors_, place, loop::select(is_zero, zeros, power_of_two(exponent)), mask);
   return inverse;
 }
 

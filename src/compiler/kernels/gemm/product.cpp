@@ -119,6 +119,11 @@ class ProductKernel : KernelWriter {
 
   std::string generate() {
     const Dim blocks = ceil_div(tiles_, blocking_.tiles);
+    // Every block reads all the weights, and a short last one would wait for them.
+    const Dim tiles_in_block =
+        tiles_.is_constant() || !blocking_.streams_weights
+            ? Dim(blocking_.tiles)
+            : builder_.let_index(max(min(ceil_div(tiles_, max(blocks, 1)), blocking_.tiles), 1), "even");
     Dim ranges = ceil_div(panels_.count(), blocking_.panels);
     // Tasks under split-K are few and long, so each thread should get as many.
     const Dim threads = Dim::symbol(kThreads, {1, Interval::kHighest});
@@ -129,11 +134,11 @@ class ProductKernel : KernelWriter {
     const Shape tasks{product_.axes.groups(), blocks, ranges};
     builder_.for_threads("task", product(tasks), [&](const Dim& number, const Dim& worker) {
       const Shape place = unflatten(number, tasks);
-      ProductTask task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * blocking_.tiles};
+      ProductTask task{builder_.let_index(place[0], "group"), builder_.let_index(place[1], "block") * tiles_in_block};
       const Dim range = builder_.let_index(place[2], "range");
       task.tiles = tiles_.is_constant()
                        ? blocking_.tiles
-                       : builder_.let_index(max(min(tiles_ - task.first_tile, blocking_.tiles), 1), "tiles");
+                       : builder_.let_index(max(min(tiles_ - task.first_tile, tiles_in_block), 1), "tiles");
       task.first_panel = range * blocking_.panels;
       task.end_panel = min(task.first_panel + blocking_.panels, panels_.count());
       if (blocking_.parts > 1) {
@@ -145,7 +150,7 @@ class ProductKernel : KernelWriter {
       if (blocking_.copies_panels)
         task.copy = kernel_.scratch(depth_ * panels_.width(), worker, product_.right.dtype());
       builder_.for_each("part", blocking_.parts, [&](const Dim& part) {
-        if (paired_) paired_->prepare(worker, task.first_tile, part);
+        if (paired_) paired_->prepare(worker, task.first_tile, task.tiles, part);
         builder_.for_range("panel", task.first_panel, task.end_panel,
                            [&](const Dim& panel) { compute_panel(task, part, panel); });
       });
@@ -188,7 +193,7 @@ class ProductKernel : KernelWriter {
         const Dim to_first = (task.first_panel - number) * depth_ * panels_.width() + length * panel.pitch;
         next = builder_.let_index(select(is_last, to_first, depth_ * panel.pitch), "next");
       }
-      builder_.for_range("tile", task.first_tile, min(task.first_tile + blocking_.tiles, tiles_), [&](const Dim& tile) {
+      builder_.for_range("tile", task.first_tile, min(task.first_tile + task.tiles, tiles_), [&](const Dim& tile) {
         const Lookahead lookahead = blocking_.streams_weights
                                         ? panels_.lookahead(panel, length, tile - task.first_tile, task.tiles, next)
                                         : Lookahead();
@@ -199,25 +204,43 @@ class ProductKernel : KernelWriter {
     });
   }
 
+  Shape result_index(const TilePass& pass, const Dim& panel, int row, std::int64_t column = 0) const {
+    return product_.axes.result_index(pass.group, pass.first_row + row, panel * panels_.width() + column);
+  }
+
+  /// Prefetches what the epilogue of a large result touches, and the rows of the next block if those are prepared.
+  void prefetch_around(Tile& tile, const ProductTask& task, const Dim& number, const TilePass& pass) {
+    constexpr std::int64_t kDeepest = 1024;  // Beyond this, waiting for the epilogue's memory takes no time to speak of.
+    if (tile.is_rare || !outgrows_l2(kernel_) || pass.parts > 1 || size_.depth > kDeepest) return;
+    // Prefetches inside the loop take 1% of its time, which a deep product regains only on a result far beyond L2.
+    constexpr std::int64_t kShallow = 256;
+    const Target& target = kernel_.target();
+    const bool waits = size_.depth <= kShallow || size_.rows * size_.columns * 4 > 2 * target.l2_bytes;
+    if (!target.drops_prefetch_bursts || !waits || product_.segments != 1 || !depth_.is_constant()) {
+      for (int row = 0; row < tile.rows(); ++row)
+        prefetch_epilogue(kernel_, result_index(pass, number, row), pass.panel.columns);
+      return;
+    }
+    // Those of the next tile, since memory may take as long to answer as a shallow tile to multiply.
+    tile.footprints = epilogue_footprints(kernel_, result_index(pass, number, shape_.rows),
+                                          result_index(pass, number, shape_.rows + 1), panels_.width());
+    if (!paired_ || blocking_.streams_weights) return;
+    const Footprint rows{builder_.let(product_.segment_start(pass.first_row + task.tiles * shape_.rows, 0), "later"),
+                         product_.row_pitch, size_.depth};
+    tile.footprints.push_back(piece_of(rows, number, kernel_.typical(panels_.count())));
+  }
+
   void compute_tile(const ProductTask& task, const Dim& number, const TilePass& pass, int height) {
-    const auto index_of = [&](int row, std::int64_t column) {
-      return product_.axes.result_index(task.group, pass.first_row + row, number * panels_.width() + column);
-    };
     Tile tile(kernel_, height, pass.panel.columns, size_.format);
     // An image of a free size needs short tiles of several heights for its last few pixels, and pairing doubles each.
     tile.is_rare =
         paired_ && height < shape_.rows && kernel_.anchor()->op == &ops::kConv && !product_.axes.rows().is_constant();
-    // The epilogue's operands are prefetched, unless the depth is so long that they would leave L1 again.
-    constexpr std::int64_t kDeepestToPrefetch = 1024;
-    for (int row = 0;
-         row < height && !tile.is_rare && outgrows_l2(kernel_) && pass.parts == 1 && size_.depth <= kDeepestToPrefetch;
-         ++row)
-      prefetch_epilogue(kernel_, index_of(row, 0), pass.panel.columns);
+    prefetch_around(tile, task, number, pass);
     paired_ ? paired_->multiply(tile, pass, number * panels_.width()) : product_.accumulate(tile, pass);
     const auto finish = [&] {
       Evaluator epilogue(kernel_);
       tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
-        epilogue.finish_anchor(index_of(row, column), values, lanes);
+        epilogue.finish_anchor(result_index(pass, number, row, column), values, lanes);
       });
     };
     if (pass.parts == 1) {

@@ -31,6 +31,7 @@ struct Product {
   std::int64_t segments = 0;
   /// The address of one segment of a row, if segments are contiguous. Only then can the product be paired.
   std::function<loop::PrimExpr(const Dim& row, const Dim& segment)> segment_start = {};
+  Dim row_pitch = 0;  ///< The elements between those addresses for most neighbouring rows.
 };
 
 /// The kernel's anchor, a matmul, with `right` as its right operand: [..., depth in dot groups, columns].

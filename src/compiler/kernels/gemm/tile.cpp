@@ -156,6 +156,11 @@ void Tile::prefetch(const Panel& right, const Lookahead& lookahead, const Dim& f
   }
 }
 
+void Tile::prefetch_footprints(const Dim& step, const Dim& steps) {
+  if (is_rare || !steps.is_constant()) return;
+  for (const Footprint& footprint : footprints) prefetch_share(builder_, footprint, rows_, step, steps.constant());
+}
+
 void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead) {
   // From here on, the loops count steps of `interleave` dot groups.
   const int interleave = format_.interleave;
@@ -188,6 +193,7 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
     index.back() *= unroll;
     const Dim number = dot(index, steps);
     const Dim position = dot(index, depth.strides);
+    prefetch_footprints(number / unroll, product(depth.extents));
     prefetch(right, lookahead, number * interleave, std::int64_t{unroll} * interleave);
     for (int i = 0; i < unroll; ++i) step_at(position + depth.strides.back() * i, number + i);
     widen_all_pairs();
@@ -223,6 +229,7 @@ void Tile::step_pair(const std::vector<PrimExpr>& left, const Dim& k, const Pane
 void Tile::accumulate_pairs(const std::vector<PrimExpr>& left, std::int64_t depth, const Panel& right,
                             const Lookahead& lookahead) {
   builder_.for_each("k", depth / 4, [&](const Dim& step) {
+    prefetch_footprints(step, depth / 4);
     prefetch(right, lookahead, 4 * step, 4);
     step_pair(left, 4 * step, right, false);
     step_pair(left, 4 * step + 2, right, true);

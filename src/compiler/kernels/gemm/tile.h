@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/kernels/evaluator.h"
+#include "compiler/kernels/gemm/footprint.h"
 #include "compiler/kernels/gemm/multiplier.h"
 
 namespace planish::kernels {
@@ -62,6 +63,8 @@ class Tile : KernelWriter {
   bool is_rare = false;
   /// Set if a single row must add its products in the order in which several do.
   bool keeps_order = false;
+  /// What each loop over a depth of fixed length prefetches as it goes.
+  std::vector<Footprint> footprints;
 
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
@@ -105,6 +108,7 @@ class Tile : KernelWriter {
   void multiply(RowGroup& group, std::size_t number, const loop::PrimExpr& left, const loop::PrimExpr& right);
   void step_pair(const std::vector<loop::PrimExpr>& left, const Dim& k, const Panel& right, bool subtracts);
   void prefetch(const Panel& right, const Lookahead& lookahead, const Dim& first, std::int64_t count);
+  void prefetch_footprints(const Dim& step, const Dim& steps);
   void widen_pairs(RowGroup& group, std::size_t number);
   void widen_all_pairs();
   loop::PrimExpr row_of(const RowGroup& group, int row, int vector) const;

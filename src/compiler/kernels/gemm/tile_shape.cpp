@@ -54,9 +54,8 @@ double product_cycles(const Target& target, const Multiplier& multiplier, const 
   return static_cast<double>(panels) * panel_cycles(vectors) + panel_cycles(static_cast<int>(all_vectors % vectors));
 }
 
-/// Paired tiles are three vectors wide, the only width at which all pipes are full.
+/// All pipes are full only in a tile that is three vectors wide. One of four leaves no plain panel of 16 columns.
 std::vector<TileShape> paired_tiles(const Target& target, const ProductSize& size) {
-  constexpr int kVectors = 3;
   constexpr int kFewestRows = 5;
   constexpr std::int64_t kLeastDepth = 32;
   // The costs of preparing and of scaling back fit a trial on both cores, at depths from 64 to 512.
@@ -65,19 +64,22 @@ std::vector<TileShape> paired_tiles(const Target& target, const ProductSize& siz
   constexpr double kCyclesPerVectorOfResult = 1.5;
   // Some tiles turn out to be plain, and have paid for the preparation all the same.
   constexpr double kMargin = 1.04;
+  if (!size.may_pair || size.depth < kLeastDepth) return {};
   const int lanes = target.float_lanes();
-  if (!size.may_pair || size.depth < kLeastDepth || size.columns <= std::int64_t{kVectors - 1} * lanes) return {};
+  const std::int64_t all_vectors = ceil_div(size.columns, lanes);
   const double for_each_row = kCyclesPerRow + kCyclesPerVectorOfRow * static_cast<double>(ceil_div(size.depth, lanes)) +
-                              kCyclesPerVectorOfResult * static_cast<double>(ceil_div(size.columns, lanes));
-  // Beside the accumulators lie two steps of the weights, two sums, and any broadcast numbers.
-  const int other_registers = 2 * kVectors + (target.pairing.value().broadcasts_from_memory ? 2 : 4);
+                              kCyclesPerVectorOfResult * static_cast<double>(all_vectors);
   const Multiplier multiplier(target, size.format);
   std::vector<TileShape> tiles;
-  for (int rows = kFewestRows; rows <= size.rows && rows * kVectors + other_registers <= target.vector_registers;
-       ++rows) {
-    const double cycles =
-        product_cycles(target, multiplier, size, rows, kVectors, true) + for_each_row * static_cast<double>(size.rows);
-    tiles.push_back({rows, kVectors, kMargin * cycles, kVectors * lanes, true});
+  for (int vectors = 3; vectors <= std::min<std::int64_t>(4, all_vectors); ++vectors) {
+    // Beside the accumulators lie two steps of the weights, two sums, and any broadcast numbers.
+    const int other_registers = 2 * vectors + (target.pairing.value().broadcasts_from_memory ? 2 : 4);
+    const std::int64_t most_rows = std::min<std::int64_t>(size.rows, (target.vector_registers - other_registers) / vectors);
+    for (int rows = kFewestRows; rows <= most_rows; ++rows) {
+      const double cycles =
+          product_cycles(target, multiplier, size, rows, vectors, true) + for_each_row * static_cast<double>(size.rows);
+      tiles.push_back({rows, vectors, kMargin * cycles, vectors * lanes, true});
+    }
   }
   return tiles;
 }
