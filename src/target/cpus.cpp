@@ -57,6 +57,7 @@ std::vector<Target> list_cores() {
   zen4.pairing = {.speed = 1.42, .broadcasts_from_memory = true};
   Target zen5 = extended(zen4, "x86-64-zen5", "", "znver5");
   zen5.l1_bytes = 48 << 10;
+  zen5.memory_bytes_per_cycle = 10;
   zen5.drops_prefetch_bursts = true;
   zen5.pairing = {.speed = 1.39, .broadcasts_from_memory = false};
   return {zen4, zen5};

@@ -127,7 +127,7 @@ double length_of(const Node& node, const SizeValues& sizes) {
 }  // namespace
 
 std::string_view Liberties::name_of_bound() const {
-  if (pairs_products)
+  if (pairs_products || (takes_words && mixes_pixels))
     return mixes_pixels ? "norms of the channels' largest inputs and of the filter" : "norms of the row and the column";
   return mixes_pixels ? "each channel's largest input" : "";
 }
@@ -187,7 +187,7 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     if (node.op == &ops::kAttention)
-      return around(reference(value), attention_error({node, operands_of(node), sizes_}, reference(value)),
+      return around(reference(value), attention_error({node, operands_of(node), sizes_}, reference(value), liberties_),
                     value.dtype());
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
@@ -294,7 +294,7 @@ const HostTensor& Bounds::magnitude(const Node& node) {
   if (magnitudes_.contains(&node)) return magnitudes_.at(&node);
   std::vector<HostTensor> sizes = operands_of(node);
   for (HostTensor& size : sizes) size = absolute(size);
-  if (!liberties_.pairs_products) return magnitudes_[&node] = sum_of_terms(node, sizes);
+  if (!liberties_.pairs_products && !liberties_.takes_words) return magnitudes_[&node] = sum_of_terms(node, sizes);
   return magnitudes_[&node] = products_of_norms(
              sizes[0], sizes[1],
              [&](const HostTensor& left, const HostTensor& right) { return sum_of_terms(node, {left, right}); });
@@ -316,7 +316,9 @@ AllowedRange Bounds::of_sums(const Node& node, Allowance allowance) {
   const double length = length_of(node, sizes_);
   // A long sum of like terms, as in a mean, can round the same way each time.
   const bool averages_out = allowance == Allowance::on_average && node.inputs.size() >= 2;
-  const double units = averages_out ? std::sqrt(1.6 * length) : 2 * length;
+  double units = averages_out ? std::sqrt(1.6 * length) : 2 * length;
+  // Winograd's words are off by steps of about 2^-15 of their norms, and those errors are taken to be independent.
+  if (liberties_.takes_words && node.op == &ops::kConv) units += (averages_out ? 0x1p-15 : 0x1p-12) / (FLT_EPSILON / 2);
   const Precision precision(node.types[0].dtype);
   const auto radius = [&](double exact, double bound) {
     const double error = units * std::max(bound * precision.ulp / 2, precision.least_normal);

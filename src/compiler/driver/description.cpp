@@ -54,13 +54,15 @@ Json describe_plan(const passes::Int8Plan& plan) {
           {"calibrated", plan.is_calibrated},
           {"wide_operands", wide},
           {"dynamic_operands", plan.dynamic_operands},
-          {"narrow_tables", plan.narrow_tables}};
+          {"narrow_tables", plan.narrow_tables},
+          {"words", plan.allows_words}};
 }
 
 passes::Int8Plan read_plan(const Json& json) {
   passes::Int8Plan plan{.is_calibrated = json.at("calibrated"),
                         .dynamic_operands = json.at("dynamic_operands").get<std::set<std::size_t>>(),
                         .narrow_tables = json.at("narrow_tables").get<std::set<std::size_t>>(),
+                        .allows_words = json.value("words", false),
                         .min_cosine = json.at("min_cosine")};
   for (const Json& wide : json.at("wide_operands"))
     plan.wide_operands[wide.at("operand").get<std::size_t>()] =

@@ -111,7 +111,7 @@ class BudgetCheck {
     kernels::KernelOptions code = options_.code;
     code.precision = ElementType::bf16;
     if (!code.target.oldest().has_dot_product(ElementType::bf16)) return false;
-    const auto gains = [&](const graph::Node* product) { return kernels::gains_from_low_precision(*product, code); };
+    const auto gains = [&](const graph::Node* product) { return kernels::gains_from_low_precision(*product, code, false); };
     bool has_changed = false;
     for (auto& [number, precision] : options_.int8.wide_operands) {
       if (!std::ranges::all_of(operands_[number].products, gains)) continue;
@@ -125,8 +125,10 @@ class BudgetCheck {
   bool measure(double share = 1) {
     error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8, options_.code.exact), samples_,
                            expected_);
-    return is_within_budget(error_.least_cosine(), share);
+    return has_passed(share);
   }
+
+  bool has_passed(double share = 1) const { return is_within_budget(error_.least_cosine(), share); }
 
   /// Returns the sample that fared worst in the last measurement. A model with state needs them all, in their order.
   std::vector<Sample> hardest_sample() const {
@@ -139,7 +141,7 @@ class BudgetCheck {
   void require_budget(std::string_view cause, std::string_view remedy) const {
     const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options_.code); };
     const passes::Int8Plan& plan = options_.int8;
-    const bool is_all_wide = plan.wide_operands.size() == operands_.size() && plan.narrow_tables.empty();
+    const bool is_all_wide = plan.wide_operands.size() == operands_.size() && plan.narrow_tables.empty() && !plan.allows_words;
     const auto is_f32 = [](const auto& entry) { return entry.second == ElementType::f32; };
     if (is_all_wide && std::ranges::all_of(plan.wide_operands, is_f32) && std::ranges::none_of(graph_->nodes(), rounds))
       return;
@@ -237,12 +239,17 @@ std::vector<OutputError> measure_gpu_error(const graph::Graph& source, Options o
 
 PrecisionReport plan_int8(const graph::Graph& source, Options& options, const std::vector<Sample>& samples) {
   options.int8.is_calibrated = !samples.empty();
-  BudgetCheck check(source, options, samples);
-  check.widen({});
-  if (!check.measure() && check.layer_count() > 0) search_for_plan(source, options, check);
-  check.require_budget("int8 does not suit the products of this model that have quantised weights",
-                       "Use the precision bf16 or f32");
-  return check.report();
+  std::optional<BudgetCheck> check;
+  // No layer can be taken out of words alone, so a budget that they miss by themselves gets a plan without them.
+  for (const bool allows_words : {true, false}) {
+    options.int8.allows_words = allows_words;
+    check.emplace(source, options, samples).widen({});
+    if (!check->measure() && check->layer_count() > 0) search_for_plan(source, options, *check);
+    if (check->has_passed()) break;
+  }
+  check->require_budget("int8 does not suit the products of this model that have quantised weights",
+                        "Use the precision bf16 or f32");
+  return check->report();
 }
 
 PrecisionReport follow_int8_plan(const graph::Graph& source, Options& options, const std::vector<Sample>& samples) {

@@ -9,6 +9,7 @@
 #include "compiler/kernels/large_reduction.h"
 #include "compiler/kernels/resampling.h"
 #include "compiler/kernels/sorting/generators.h"
+#include "compiler/passes/allow_words.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/narrow_groups.h"
 #include "ir/graph/ranking.h"
@@ -43,13 +44,14 @@ double direct_cycles(const Node& conv, const KernelOptions& options, bool in_f32
 
 ConvAlgorithm algorithm_of(const WinogradForm& form) {
   using enum ConvAlgorithm;
+  if (form.takes_words) return form.patch_size == 2 ? winograd_2x2_in_words : winograd_4x4_in_words;
   if (form.patch_size < 4) return form.patch_size == 2 ? winograd_2x2 : winograd_3x3;
   if (form.run_time_axes == 0) return winograd_4x4;
   return form.run_time_axes == 1 ? winograd_4x4_from_1d : winograd_4x4_from_taps;
 }
 
 std::string generate_conv(Kernel& kernel) {
-  const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options());
+  const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kTakesWordsAttr));
   if (forms.empty()) return generate_direct_conv(kernel);
   std::vector<ConvAlgorithm> algorithms(forms.size());
   std::ranges::transform(forms, algorithms.begin(), algorithm_of);
@@ -66,12 +68,20 @@ std::string generate_conv(Kernel& kernel) {
 
 }  // namespace
 
-bool gains_from_low_precision(const Node& product, const KernelOptions& options) {
+bool gains_from_low_precision(const Node& product, const KernelOptions& options, bool allows_words) {
   if (ops::has_narrow_groups(product) && !options.target.has_gpu()) return false;
   if (product.op != &ops::kConv || options.small) return true;
-  const std::vector<WinogradForm> forms = winograd_forms(product, options);
+  const std::vector<WinogradForm> forms = winograd_forms(product, options, allows_words);
   const double speed = options.target.fastest_instruction(options.precision).speed;
   return forms.empty() || direct_cycles(product, options, false) / speed < forms[0].cycles;
+}
+
+bool gains_from_words(const Node& node, const KernelOptions& options) {
+  if (node.op == &ops::kAttention)
+    return options.target.has_dot_product(ElementType::i16) && ops::attention_operands(node).is_dense();
+  if (node.op != &ops::kConv || !suits_tuned_generators(node)) return false;
+  const std::vector<WinogradForm> forms = winograd_forms(node, options, true);
+  return !forms.empty() && forms[0].takes_words && !gains_from_low_precision(node, options, true);
 }
 
 std::string generate(Kernel& kernel) {

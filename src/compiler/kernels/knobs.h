@@ -24,10 +24,12 @@ int knob_code(const T& value) {
 enum class ConvAlgorithm : int {
   direct = 0,
   winograd_2x2 = 20,
+  winograd_2x2_in_words = 23,
   winograd_3x3 = 30,
   winograd_4x4 = 40,
   winograd_4x4_from_1d = 41,    ///< The stored filter is transformed along one axis, and the kernel does the other.
   winograd_4x4_from_taps = 42,  ///< The stored filter is not transformed at all.
+  winograd_4x4_in_words = 43,
 };
 
 struct TileShape;

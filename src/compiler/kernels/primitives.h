@@ -12,5 +12,7 @@ extern const graph::OpDef kPackBlocks;
 extern const graph::OpDef kPackWords;
 /// The two results of `balance`. The second takes the weights and the first.
 extern const graph::OpDef kBalancingFactors, kBalanced;
+/// The two results of `round_to_words`, likewise.
+extern const graph::OpDef kWordFactors, kWordCodes;
 
 }  // namespace planish::kernels

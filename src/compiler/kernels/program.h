@@ -49,6 +49,11 @@ struct Address {
   bool is_temporary() const { return buffer.kind == BufferId::Kind::temporary; }
 };
 
+/// The algorithm of a step has this in its name if it multiplies words.
+inline constexpr std::string_view kInWords = "16 bits";
+/// That of an attention has this if its weights and values are rounded to bf16.
+inline constexpr std::string_view kValuesInBf16 = "values in bf16";
+
 /// One call of a kernel, which takes the session, then `addresses`, then `sizes`.
 struct Step {
   std::string kernel;
@@ -180,8 +185,12 @@ enum class Tracing : std::uint8_t {
 /// Adds the nodes that pack weights to `graph`, which must outlive the result.
 Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing = Tracing::none);
 
-/// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision.
-bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options);
+/// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision. Its rival is
+/// Winograd's convolution, in words too if it `allows_words`.
+bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options, bool allows_words);
+
+/// True if a convolution or an attention of f32 is expected to be fastest with its products in words.
+bool gains_from_words(const graph::Node& node, const KernelOptions& options);
 
 /// Returns true if a node's kernel, or one in its regions, may round activations or recode weights, and so
 /// computes in lower precision than its type says.

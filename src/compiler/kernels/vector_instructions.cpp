@@ -42,4 +42,23 @@ PrimExpr gather(const Target& target, loop::Builder& builder, const PrimExpr& po
   return values;
 }
 
+PrimExpr reduce_each(loop::Builder& builder, std::vector<PrimExpr> vectors,
+                     const std::function<PrimExpr(const PrimExpr&, const PrimExpr&)>& combine) {
+  const auto fold = [&](const std::vector<PrimExpr>& sources, int lanes, int part) {
+    const auto half = [&](int offset) {
+      return loop::shuffle(sources, lanes, [&](int lane) { return lane / part * 2 * part + lane % part + offset; });
+    };
+    return builder.let(combine(half(0), half(part)), "folded");
+  };
+  const int lanes = vectors[0].lanes();
+  int part = lanes / 2;
+  for (; vectors.size() > 1; part /= 2) {
+    for (std::size_t i = 0; i < vectors.size() / 2; ++i)
+      vectors[i] = fold({vectors[2 * i], vectors[2 * i + 1]}, lanes, part);
+    vectors.resize(vectors.size() / 2);
+  }
+  for (; part > 0; part /= 2) vectors[0] = fold(vectors, vectors[0].lanes() / 2, part);
+  return vectors[0];
+}
+
 }  // namespace planish::kernels

@@ -14,4 +14,10 @@ loop::PrimExpr narrow_to_f16(const Target& target, const loop::PrimExpr& x);
 loop::PrimExpr gather(const Target& target, loop::Builder& builder, const loop::PrimExpr& pointer,
                       const loop::PrimExpr& positions, const loop::PrimExpr& mask);
 
+/// Combines the lanes of each of `vectors`, whose number is a power of two and at most their lanes, and returns the
+/// results as one vector. Folding two vectors into one at each step takes a third of the instructions of separate
+/// reductions.
+loop::PrimExpr reduce_each(loop::Builder& builder, std::vector<loop::PrimExpr> vectors,
+                           const std::function<loop::PrimExpr(const loop::PrimExpr&, const loop::PrimExpr&)>& combine);
+
 }  // namespace planish::kernels

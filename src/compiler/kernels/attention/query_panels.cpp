@@ -1,9 +1,12 @@
 #include "compiler/kernels/attention/query_panels.h"
 
 #include "compiler/kernels/attention/key_sources.h"
+#include "compiler/kernels/attention/narrow_operands.h"
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/transposed_modifier.h"
+#include "compiler/kernels/gemm/rounding.h"
 #include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/gemm/word_matrices.h"
 #include "compiler/kernels/transposition.h"
 
 namespace planish::kernels {
@@ -23,6 +26,7 @@ class QueryPanels : KernelWriter {
         queries_(queries),
         keys_(kernel_.operand(access.keys, Kernel::Need::any_strides)),
         values_(kernel_.operand(access.values, Kernel::Need::any_strides)),
+        narrow_(access),
         count_(access.queries.dim(2)),
         length_(access.most_keys()),
         depth_(access.depth().constant()),
@@ -34,10 +38,12 @@ class QueryPanels : KernelWriter {
     block_length_ = length_.is_constant() ? round_up(even_share(length_.constant(), kMostKeysInBlock), height_)
                                           : round_up(kMostKeysInBlock, height_);
     const auto rows = static_cast<int>(pitch_);
-    // The panels of a task share each block of keys and values, but the threads need enough tasks.
-    constexpr std::int64_t kEnoughTasks = 24;
+    // The panels of a task share each block of keys and values, but the threads need enough tasks. Sharing is worth
+    // twice as much if the block is rounded first.
+    const std::int64_t most_panels = narrow_.scores_in_words ? 8 : 4;
+    const std::int64_t enough_tasks = narrow_.scores_in_words ? 12 : 24;
     const std::int64_t panels = kernel_.typical(product(access.queries.shape(), 0, 2) * ceil_div(count_, pitch_));
-    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / kEnoughTasks, 1, 4));
+    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / enough_tasks, 1, most_panels));
     panels_in_task_ = kernel_.choose(kQueryBlockKnob, usual * rows, {rows, 2 * rows, 4 * rows, 8 * rows}) / rows;
   }
 
@@ -53,7 +59,7 @@ class QueryPanels : KernelWriter {
       const Dim first = builder_.let_index(task[2] * panels_in_task_, "panel");
       const std::int64_t panel_floats = (depth_ + round_up(width_, lanes_) + 3) * pitch_;
       const PrimExpr memory = kernel_.scratch(panels_in_task_ * panel_floats, worker);
-      scores_ = kernel_.scratch(block_length_ * pitch_, worker);
+      scores_ = kernel_.scratch((block_length_ + 1) * pitch_, worker);
       const auto for_each_panel = [&](const std::function<void(const QueryPanel&)>& body) {
         builder_.for_each("panel", min(panels - first, panels_in_task_), [&](const Dim& own) {
           const Dim start = (first + own) * vectors_;
@@ -66,6 +72,7 @@ class QueryPanels : KernelWriter {
       builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& block) {
         const Dim begin = block * block_length_;
         const Dim keys = builder_.let_index(min(length_ - begin, block_length_), "keys");
+        if (narrow_.scores_in_words) round_keys(batch, head, begin, keys, worker);
         const View values = values_of_block(batch, head, begin, keys, worker);
         for_each_panel([&](const QueryPanel& panel) {
           // The last panel may be narrower, and each width that can occur has its own microkernel.
@@ -128,11 +135,59 @@ class QueryPanels : KernelWriter {
         transpose_vectors(builder_, square);
         for (int i = 0; i < lanes.active.constant(); ++i) builder_.store(panel.memory, place(k + i, vector), square[i]);
       });
+      if (narrow_.scores_in_words) round_queries(kernel_, loop::address(panel.memory, vector * lanes_), pitch_, depth_);
       builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
       builder_.store(panel.memory, place(reference_row(), vector), loop::real(kNoScore));
       builder_.for_range("row", total_row(), first_sum_row() + round_up(width_, lanes_),
                          [&](const Dim& row) { builder_.store(panel.memory, place(row, vector), zeros()); });
     });
+  }
+
+  /// The positions of a tile's keys. Copies of the last key fill up the last tile, and leave the highest score as it is.
+  Shape positions_from(const Dim& first) const {
+    Shape positions(height_);
+    for (int row = 0; row < height_; ++row)
+      positions[row] = length_ % height_ == 0 ? first + row : builder_.let_index(min(first + row, length_ - 1), "key");
+    return positions;
+  }
+
+  std::vector<PrimExpr> key_rows(const Dim& batch, const Dim& head, const Shape& positions) const {
+    std::vector<PrimExpr> rows(positions.size());
+    std::ranges::transform(positions, rows.begin(),
+                           [&](const Dim& key) { return builder_.let(keys_.address({batch, head, key, 0}), "key"); });
+    return rows;
+  }
+
+  /// The words of a tile's keys, from number `first` of the block on.
+  std::vector<PrimExpr> rounded_key_rows(const Dim& first) const {
+    std::vector<PrimExpr> rows(height_);
+    for (int row = 0; row < height_; ++row) rows[row] = loop::address(key_words_, (first + row) * round_up(depth_, lanes_));
+    return rows;
+  }
+
+  void round_keys(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) {
+    key_words_ = kernel_.scratch(block_length_ * round_up(depth_, lanes_), worker, ElementType::i16);
+    key_scales_ = kernel_.scratch(block_length_, worker);
+    builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
+      const Dim first = number * height_;
+      round_rows(kernel_, {depth_, key_rows(batch, head, positions_from(begin + first)), rounded_key_rows(first),
+                           loop::address(key_scales_, first)});
+    });
+  }
+
+  /// Returns [pair of keys, column], as dot groups of bf16. An odd last key is paired with zeros.
+  View paired_values(const View& given, const Dim& keys, const Dim& worker) const {
+    const std::int64_t pitch = round_up(width_, lanes_);
+    const View copy{kernel_.scratch(block_length_ / 2 * pitch, worker), 0, {pitch, 1}};
+    builder_.for_each("pair", ceil_div(keys, 2), [&](const Dim& pair) {
+      const Dim second = builder_.let_index(min(2 * pair + 1, keys - 1), "key");
+      for (std::int64_t column = 0; column < width_; column += lanes_) {
+        const auto of = [&](const Dim& key) { return load_widened(kernel_, given, key, column, {lanes_, width_ - column}); };
+        builder_.store(copy.pointer, loop::ramp(copy.at({pair, column}), 1, lanes_),
+                       bf16_pairs(of(2 * pair), loop::select(loop::less(2 * pair, second), of(second), zeros())));
+      }
+    });
+    return {as_pointer(copy.pointer, ElementType::bf16), 0, {2 * pitch, 2}};
   }
 
   /// Returns [key of the block, column]. Each tile passes over all the keys, so rows that lie far apart are first
@@ -141,6 +196,7 @@ class QueryPanels : KernelWriter {
     constexpr std::int64_t kFarApart = 512;
     View given{
         builder_.let(values_.address({batch, head, begin, 0}), "values"), 0, {values_.strides[2], values_.strides[3]}};
+    if (narrow_.values_in_bf16) return paired_values(given, keys, worker);
     if (given.strides[1] != 1 || kernel_.typical(given.strides[0]) < kFarApart) return given;
     const std::int64_t pitch = round_up(width_, lanes_);
     const View copy{kernel_.scratch(block_length_ * pitch, worker), 0, {pitch, 1}};
@@ -185,43 +241,54 @@ class QueryPanels : KernelWriter {
   /// stall the microkernel.
   void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const Panel& queries,
                      const std::function<void(const Dim& row)>& prefetch) const {
+    const std::int64_t dot_group = narrow_.scores_in_words ? 2 : 1;
+    const std::int64_t depth = depth_ / dot_group;
+    const Dim stride = keys_.strides[3] * dot_group;
     const auto accumulate = [&](const Dim& first, std::int64_t count) {
       if (count == 0) return;
       std::vector<PrimExpr> starts = rows;
-      for (PrimExpr& start : starts) start = loop::address(start, first * keys_.strides[3]);
-      tile.accumulate(starts, {{count}, {keys_.strides[3]}}, queries.advanced(first), {});
+      for (PrimExpr& start : starts) start = loop::address(start, first * stride);
+      tile.accumulate(starts, {{count}, {stride}}, queries.advanced(first), {});
     };
-    const std::int64_t share = depth_ / height_;
+    const std::int64_t share = depth / height_;
     builder_.for_each("row", height_, [&](const Dim& row) {
       prefetch(row);
       accumulate(row * share, share);
     });
-    accumulate(height_ * share, depth_ % height_);
+    accumulate(height_ * share, depth % height_);
   }
 
-  /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
+  /// The rows from `memory` on as the right operand of a tile, which takes dot groups as i32.
+  Panel as_panel(const PrimExpr& memory, std::int64_t columns, bool has_dot_groups) const {
+    return {has_dot_groups ? as_pointer(memory, ElementType::i32) : memory, pitch_, columns, true};
+  }
+
   void compute_scores(const QueryPanel& panel, int vectors, const Dim& begin, const Dim& keys) const {
     const std::vector<View> ahead = matrices_to_prefetch(panel);
+    const bool in_words = narrow_.scores_in_words;
     builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
       const Dim first = number * height_;
-      Shape positions(height_);
-      std::vector<PrimExpr> rows(height_);
-      for (int row = 0; row < height_; ++row) {
-        const Dim key = begin + first + row;
-        positions[row] = length_ % height_ == 0 ? key : builder_.let_index(min(key, length_ - 1), "key");
-        rows[row] = builder_.let(keys_.address({panel.batch, panel.head, positions[row], 0}), "key");
-      }
-      Tile tile(kernel_, height_, vectors * lanes_);
-      multiply_keys(tile, rows, {panel.memory, pitch_, vectors * lanes_, true}, [&](const Dim& row) {
+      const Shape positions = positions_from(begin + first);
+      const std::vector<PrimExpr> rows = in_words ? rounded_key_rows(first) : key_rows(panel.batch, panel.head, positions);
+      Tile tile(kernel_, height_, vectors * lanes_, in_words ? kWordFormat : ProductFormat());
+      multiply_keys(tile, rows, as_panel(panel.memory, std::int64_t{vectors} * lanes_, in_words), [&](const Dim& row) {
         for (const View& matrix : ahead) {
           for (std::int64_t k = 0; k < depth_; k += kCacheLineBytes / 4)
             builder_.prefetch(matrix.address({begin + first + row, k}));
         }
       });
       std::vector<PrimExpr> highest(vectors);
-      for (int vector = 0; vector < vectors; ++vector)
+      std::vector<PrimExpr> query_scales(vectors);
+      for (int vector = 0; vector < vectors; ++vector) {
         highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
-      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& /*lanes*/) {
+        if (in_words) query_scales[vector] = builder_.let(loop::load(panel.memory, place(depth_ / 2, vector)), "scales");
+      }
+      PrimExpr key_scale;
+      tile.drain([&](int row, std::int64_t column, PrimExpr products, const Lanes& /*lanes*/) {
+        if (in_words) {
+          if (column == 0) key_scale = builder_.let(loop::load(key_scales_, first + row), "scale");
+          products = builder_.let(loop::cast(products, ElementType::f32) * (query_scales[column / lanes_] * key_scale));
+        }
         const Dim query = panel.first + column;
         const bool is_full = count_ % lanes_ == 0 || column / lanes_ + 1 < vectors;
         const Lanes lanes{lanes_, is_full ? lanes_ : count_ - query};
@@ -237,6 +304,8 @@ class QueryPanels : KernelWriter {
     });
   }
 
+  Dim rows_of_weights(const Dim& keys) const { return narrow_.values_in_bf16 ? ceil_div(keys, 2) : keys; }
+
   /// Turns the scores into weights. Returns for each vector the factor that makes earlier sums relative to the new
   /// highest score.
   std::vector<PrimExpr> exponentiate(const QueryPanel& panel, int vectors, const Dim& keys) const {
@@ -246,11 +315,19 @@ class QueryPanels : KernelWriter {
       highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
       totals[vector] = builder_.mutable_variable(zeros(), "total");
     }
-    builder_.for_each("key", keys, [&](const Dim& key) {
+    const auto weigh = [&](const Dim& key, int vector) {
+      const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector]);
+      builder_.assign(totals[vector], totals[vector] + weight);
+      return access_.effective(weight);
+    };
+    // In bf16 the weights of two keys share a row. An odd last key is paired with one that has no weight.
+    const bool in_pairs = narrow_.values_in_bf16;
+    for (int vector = 0; in_pairs && vector < vectors; ++vector)
+      builder_.store(scores_, place(keys, vector), loop::real(-INFINITY));
+    builder_.for_each("row", rows_of_weights(keys), [&](const Dim& row) {
       for (int vector = 0; vector < vectors; ++vector) {
-        const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector]);
-        builder_.assign(totals[vector], totals[vector] + weight);
-        builder_.store(scores_, place(key, vector), access_.effective(weight));
+        const PrimExpr weight = weigh(in_pairs ? 2 * row : row, vector);
+        builder_.store(scores_, place(row, vector), in_pairs ? bf16_pairs(weight, weigh(2 * row + 1, vector)) : weight);
       }
     });
     std::vector<PrimExpr> factors(vectors);
@@ -270,20 +347,22 @@ class QueryPanels : KernelWriter {
     const std::int64_t columns = std::ssize(factors) * lanes_;
     // The microkernel unrolls a loop whose length it knows a factor of.
     constexpr std::int64_t kUnrolled = 4;
-    const Dim unrolled = builder_.let_index(keys / kUnrolled) * kUnrolled;
+    const bool in_bf16 = narrow_.values_in_bf16;
+    const std::int64_t keys_at_once = in_bf16 ? 2 * kUnrolled : kUnrolled;
+    const Dim unrolled = builder_.let_index(keys / keys_at_once) * kUnrolled;
     builder_.for_each("tile", ceil_div(width_, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, width_, height_, [&](const Dim& first, int height) {
-        Tile tile(kernel_, height, columns);
+        Tile tile(kernel_, height, columns, in_bf16 ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat());
         const auto accumulate = [&](const Dim& key, const Dim& count) {
           const PrimExpr start = builder_.let(values.address({key, first}), "values");
           std::vector<PrimExpr> rows(height);
           for (int row = 0; row < height; ++row) rows[row] = loop::address(start, row * values.strides[1]);
-          tile.accumulate(rows, {{count}, {values.strides[0]}}, Panel{scores_, pitch_, columns, true}.advanced(key),
+          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, columns, in_bf16).advanced(key),
                           {});
         };
         accumulate(0, unrolled);
-        if (length_ % kUnrolled != 0 || block_length_ % kUnrolled != 0)
-          accumulate(unrolled, builder_.let_index(keys - unrolled));
+        if (length_ % keys_at_once != 0 || block_length_ % keys_at_once != 0)
+          accumulate(unrolled, builder_.let_index(rows_of_weights(keys) - unrolled));
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
           builder_.store(panel.memory, where,
@@ -317,6 +396,7 @@ class QueryPanels : KernelWriter {
   const View& queries_;
   View keys_;
   View values_;
+  NarrowProducts narrow_;
   AttentionAccess::CapturedViews matrices_;
   Dim count_;   ///< Of queries.
   Dim length_;  ///< Of keys.
@@ -329,6 +409,8 @@ class QueryPanels : KernelWriter {
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
   PrimExpr scores_;  ///< [key of the block, query of the panel]
+  PrimExpr key_words_;  ///< [key of the block, depth]
+  PrimExpr key_scales_;
 };
 
 }  // namespace

@@ -37,8 +37,8 @@ class DirectConv : KernelWriter {
         .segments = input_.strides.back() == 1 ? window_.taps() : 0,
         .row_pitch = window_.rank() > 0 ? input_.strides[window_.rank()] * window_.strides.back() : 0,
     };
-    // A paired product copies every tap, so it cannot skip those in the padding.
-    if (share_of_taps_computed(node_) == 1) product.segment_start = std::bind_front(&DirectConv::tap_start, this);
+    product.segment_start = std::bind_front(&DirectConv::tap_start, this);
+    if (share_of_taps_computed(node_) < 1) product.has_segment = std::bind_front(&DirectConv::is_inside, this);
     return product;
   }
 
@@ -94,15 +94,22 @@ class DirectConv : KernelWriter {
     return strides;
   }
 
-  /// The address of the channels that one tap of an output pixel reads, or of zeros for a tap in the padding.
-  PrimExpr tap_start(const Dim& row, const Dim& tap) {
-    const Shape index =
-        window_.source(joined(unflatten(row, axes_.row_axes), {0}), unflatten(tap, window_.kernel_shape()));
-    if (!window_.is_padded()) return input_.address(index);
+  Shape tap_index(const Dim& row, const Dim& tap) const {
+    return window_.source(joined(unflatten(row, axes_.row_axes), {0}), unflatten(tap, window_.kernel_shape()));
+  }
+
+  PrimExpr is_inside(const Dim& row, const Dim& tap) const {
+    const Shape index = tap_index(row, tap);
     PrimExpr inside = loop::boolean(true);
     for (int axis = 1; axis <= window_.rank(); ++axis)
       inside = loop::both(inside, loop::in_range(index[axis], node_.inputs[0].dim(axis)));
-    return loop::select(inside, input_.address(index), kernel_.zeros(channels_.constant()));
+    return inside;
+  }
+
+  /// The address of the channels that one tap of an output pixel reads, or of zeros for a tap in the padding.
+  PrimExpr tap_start(const Dim& row, const Dim& tap) {
+    const PrimExpr start = input_.address(tap_index(row, tap));
+    return window_.is_padded() ? loop::select(is_inside(row, tap), start, kernel_.zeros(channels_.constant())) : start;
   }
 
   void accumulate(Tile& tile, const TilePass& pass) {

@@ -37,9 +37,10 @@ class Winograd : KernelWriter {
         compute_panels(block, 0, panels_.count(), worker);
       });
     }
-    return fmt::format("Winograd F({0}x{0}){1}, block {2}, {5}tile {3}x{4}", transform_.outputs(),
+    return fmt::format("Winograd F({0}x{0}){1}, block {2}, {5}tile {3}x{4}{6}", transform_.outputs(),
                        std::array{"", " from 1D", " from taps"}.at(layer_.run_time_axes), block_, plan_.tile.rows,
-                       panels_.width(), plan_.tile.is_paired ? "paired " : "");
+                       panels_.width(), plan_.tile.is_paired ? "paired " : "",
+ layer_.takes_words ? fmt::format(" of {}", kInWords) : "");
   }
 
  private:
@@ -176,7 +177,7 @@ class Winograd : KernelWriter {
         const PrimExpr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
-            [&] { repair_patch(kernel_, layer_, input_, start, panels_, panel, number * panels_.width(), own); });
+            [&] { repair_patch(kernel_, layer_, input_, start, products_, panel, number * panels_.width(), own); });
       });
     });
   }

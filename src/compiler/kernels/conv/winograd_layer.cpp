@@ -8,6 +8,7 @@ WinogradLayer::WinogradLayer(const graph::Node& node, const WinogradForm& form)
     : conv(node),
       window(node.get(graph::kWindowAttr)),
       run_time_axes(form.run_time_axes),
+      takes_words(form.takes_words),
       transform(form.patch_size, static_cast<int>(window.kernel[0]), window.strides[0] == 2),
       channels(node.inputs[1].dim(2).constant()),
       grid(leading_axes(node.types[0].shape)) {
@@ -22,10 +23,16 @@ std::int64_t WinogradLayer::stored_numbers() const {
 
 graph::Value WinogradLayer::stored_weights() const {
   const graph::Value taps = conv.inputs[1];
+  if (takes_words) return ops::reshape(word_weights().codes, {transform.planes() * depth(), taps.dim(3)});
   if (run_time_axes == 0) return transform.weights(taps);
   const graph::Value ordered = run_time_axes == 1 ? ops::transpose(transform.weights_1d(taps), {0, 2, 1, 3})
                                                   : ops::transpose(taps, {2, 0, 1, 3});
   return ops::reshape(ordered, {channels * stored_numbers(), taps.dim(3)});
+}
+
+WordWeights WinogradLayer::word_weights() const {
+  const graph::Value taps = conv.inputs[1];
+  return round_to_words(ops::reshape(transform.weights(taps), {transform.planes(), channels, taps.dim(3)}));
 }
 
 Dim WinogradLayer::stored_row(const Dim& row, const Dim& column, const Dim& channel) const {

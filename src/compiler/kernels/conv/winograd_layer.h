@@ -3,6 +3,7 @@
 
 #include "compiler/kernels/conv/winograd_transform.h"
 #include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/gemm/word_matrices.h"
 #include "compiler/kernels/generators.h"
 #include "ir/graph/window.h"
 
@@ -13,9 +14,14 @@ struct WinogradLayer {
 
   /// How many numbers are stored for one channel of one filter.
   std::int64_t stored_numbers() const;
-  /// [stored_numbers * channels, filters]
+  /// [stored_numbers * channels, filters], or in words half as many rows of dot groups.
   graph::Value stored_weights() const;
-  /// The row of `stored_weights` that holds the number at `row` and `column` of a channel's filter.
+  /// For a layer that takes words, a matrix for each plane.
+  WordWeights word_weights() const;
+  ProductFormat format() const { return takes_words ? kWordFormat : ProductFormat(); }
+  /// Of a plane's product, in dot groups.
+  std::int64_t depth() const { return channels / format().dot_group(); }
+  /// The row of f32 `stored_weights` that holds the number at `row` and `column` of a channel's filter.
   Dim stored_row(const Dim& row, const Dim& column, const Dim& channel) const;
   /// Finishes the transform at run time, and returns a `WinogradTransform::weight_row` for one channel and the vector
   /// of filters from `filter` on. If only one axis is left to transform, `weights` must start at that `row`.
@@ -25,6 +31,7 @@ struct WinogradLayer {
   const graph::Node& conv;
   const graph::Window& window;
   int run_time_axes;
+  bool takes_words;
   WinogradTransform transform;
   std::int64_t channels;
   /// The patches along the batch, the height and the width. Under dilation d, the pixels of a patch are d apart, and d

@@ -31,8 +31,9 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   const std::int64_t channels = layer.channels;
   const std::int64_t filters = layer.conv.inputs[1].dim(3).constant();
   const std::int64_t patches = layer.conv.graph->typical(product(layer.grid));
-  const ProductSize size{patches, filters, channels, {}, may_pair(layer.conv, options, channels)};
-  const std::int64_t weight_bytes = layer.stored_numbers() * channels * filters * 4;
+  const ProductSize size{patches, filters, layer.depth(), layer.format(),
+                         !layer.takes_words && may_pair(layer.conv, options, channels)};
+  const std::int64_t weight_bytes = layer.stored_numbers() * layer.depth() * filters * 4;
 
   const auto choose = [&]<class T>(Knob<T> knob, T usual, const std::vector<T>& others) {
     return tuned ? tuned->choose(knob, usual, others) : usual;
@@ -72,7 +73,13 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   const std::int64_t staging =
       plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
   const std::optional<WinogradOverhang> overhang = blocks == 1 ? WinogradOverhang::of(layer) : std::nullopt;
-  const double products = plan.tile.cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) *
+  // A tile's cycles assume an instruction for two products of words that is as fast as one of f32.
+  constexpr double kCyclesToRoundVector = 2.5;
+  const double tile_cycles =
+      layer.takes_words ? plan.tile.cycles * 2 / target.fastest_instruction(ElementType::i16).speed +
+                              kCyclesToRoundVector * static_cast<double>(patches * ceil_div(channels, target.float_lanes()))
+                        : plan.tile.cycles;
+  const double products = tile_cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) *
                               (overhang ? overhang->share_needed() : 1) +
                           static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
@@ -84,7 +91,7 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   return plan;
 }
 
-std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options) {
+std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options, bool allows_words) {
   const graph::Window& window = conv.get(graph::kWindowAttr);
   const graph::Value weights = conv.inputs[1];
   // The CPUs of a library share their packed weights, so the newest decides for all.
@@ -103,6 +110,10 @@ std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOp
   if (window.kernel[0] == 3) possible = {{2}, {4}, {4, 2}, {4, 1}};
   if (window.kernel[0] == 4) possible = {{3}};
   if (window.kernel[0] == 5 || is_strided) possible = {{2}};
+  if (allows_words && target.multiplies_words() && weights.dim(2) % 2 == 0 && window.kernel[0] == 3) {
+    possible.push_back({.patch_size = 2, .takes_words = true});
+    if (!is_strided) possible.push_back({.patch_size = 4, .takes_words = true});
+  }
   // A CPU with few registers would transform the taps again for each patch.
   const bool may_keep_taps = target.oldest().vector_registers == target.vector_registers;
   std::vector<WinogradForm> forms;

@@ -1,5 +1,7 @@
 #include "compiler/kernels/conv/winograd_products.h"
 
+#include "compiler/kernels/gemm/rounding.h"
+
 namespace planish::kernels {
 
 using loop::PrimExpr;
@@ -20,8 +22,9 @@ WinogradProducts::WinogradProducts(Kernel& kernel, const WinogradLayer& layer, c
       block_(plan.tiles_per_block * plan.tile.rows),
       pitch_(conflict_free_pitch(round_up(layer_.channels, kernel.lanes())).constant()),
       plane_(block_ * pitch_ +
-             round_up((plan.tile.is_paired ? PairedProduct::kNotesPerRow * block_ : 0) + 1, kCacheLineBytes / 4)) {
+             round_up((planes_to_prepare() > 0 ? PairedProduct::kNotesPerRow * block_ : 0) + 1, kCacheLineBytes / 4)) {
   if (ceil_div(product(layer_.grid), block_) == 1) overhang_ = WinogradOverhang::of(layer);
+  if (layer.takes_words) word_factors_ = kernel.operand(layer.word_weights().factors, Kernel::Need::contiguous_rows);
 }
 
 std::int64_t WinogradProducts::input_floats() const {
@@ -37,20 +40,46 @@ Dim WinogradProducts::input_position(const Dim& patch, const Dim& plane, const D
   return ((channel / kPart * block_ + patch) * transform_.planes() + plane) * kPart + channel % kPart;
 }
 
+PrimExpr WinogradProducts::notes(const PatchBlock& block, const Dim& plane) const {
+  return builder_.let(loop::address(block.planes, input_position(block_, plane, 0)), "notes");
+}
+
+PrimExpr WinogradProducts::word_scales(const Dim& plane, const Dim& filter) const {
+  const WordFactorLayout layout(layer_.channels, layer_.conv.inputs[1].dim(3).constant());
+  return builder_.let(
+      loop::load(word_factors_.pointer, loop::ramp(word_factors_.at({plane, layout.column_scales + filter}), 1, lanes_)),
+      "scales");
+}
+
 PairedProduct WinogradProducts::paired(const PatchBlock& block, const Dim& plane) const {
-  return panels_.paired(plane, builder_.let(loop::address(block.planes, input_position(block_, plane, 0)), "notes"),
-                        block_);
+  return panels_.paired(plane, notes(block, plane), block_);
+}
+
+PrimExpr WinogradProducts::restored(const Panel& panel, const Dim& first_filter, const Dim& row, const Dim& filter,
+                                    const Lanes& lanes) const {
+  const Dim k = row / layer_.format().dot_group();
+  const PrimExpr stored = loop::load(panel.pointer, loop::ramp(k * panel.pitch + filter, 1, lanes_), lanes.mask());
+  if (!layer_.takes_words) return panels_.restored(stored, row, first_filter + filter);
+  const PrimExpr upper = loop::shift_left(stored, loop::cast(PrimExpr(16 - row % 2 * 16), ElementType::i32));
+  const PrimExpr codes = loop::shift_right(upper, loop::integer_literal({ElementType::i32}, 16));
+  const Dim plane = row / layer_.channels;
+  return loop::cast(codes, ElementType::f32) * word_scales(plane, first_filter + filter) *
+         loop::load(word_factors_.pointer, word_factors_.at({plane, row % layer_.channels}));
 }
 
 void WinogradProducts::prepare(const PatchBlock& block, const Dim& plane) const {
-  const PairedProduct product = paired(block, plane);
   // The last tile may reach past the patches, into rows of the block that no product reads.
   builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& tile) {
     const Dim first = tile * plan_.tile.rows;
     std::vector<PrimExpr> rows(plan_.tile.rows);
     for (int row = 0; row < plan_.tile.rows; ++row)
       rows[row] = builder_.let(loop::address(block.planes, input_position(first + row, plane, 0)), "row");
-    product.prepare(1, [&](const Dim& /*run*/) { return rows; }, rows, first);
+    if (layer_.takes_words) {
+      round_rows(kernel_, {layer_.channels, rows, rows, loop::address(notes(block, plane), first),
+                           builder_.let(word_factors_.address({plane, 0}), "factors")});
+    } else {
+      paired(block, plane).prepare(1, [&](const Dim& /*run*/) { return rows; }, rows, first);
+    }
   });
 }
 
@@ -71,9 +100,9 @@ void WinogradProducts::multiply(const PatchBlock& block, const Panel& panel, con
 void WinogradProducts::multiply_planes(const Operands& operands) const {
   builder_.for_each_index("point", {transform_.inputs(), transform_.inputs()}, [&](const Shape& point) {
     Operands own = operands;
-    own.weights = operands.weights.advanced(layer_.stored_row(point[0], point[1], 0));
-    multiply_plane(own, point[0], point[1], 0, layer_.channels, [&](const Dim& number, std::int64_t tiles) {
-      return panels_.lookahead(own.weights, layer_.channels, number, tiles);
+    own.weights = operands.weights.advanced((point[0] * transform_.inputs() + point[1]) * layer_.depth());
+    multiply_plane(own, point[0], point[1], 0, layer_.depth(), [&](const Dim& number, std::int64_t tiles) {
+      return panels_.lookahead(own.weights, layer_.depth(), number, tiles);
     });
   });
 }
@@ -164,11 +193,11 @@ void WinogradProducts::for_each_plane_tile(const PatchBlock& block, const Dim& r
 /// The operands' weights are those of this plane, from `first_channel` on. Staged weights come in parts of the
 /// channels, so their products are added to the accumulators.
 void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, const Dim& column,
-                                      const Dim& first_channel, const Dim& channels,
+                                      const Dim& first_channel, const Dim& depth,
                                       const TileLookahead& lookahead) const {
   const Dim plane = row * transform_.inputs() + column;
   for_each_plane_tile(operands.block, row, column, [&](const Dim& number, std::int64_t tiles, const Shape& patches) {
-    Tile tile(kernel_, static_cast<int>(patches.size()), operands.weights.columns);
+    Tile tile(kernel_, static_cast<int>(patches.size()), operands.weights.columns, layer_.format());
     if (operands.footprints) tile.footprints = operands.footprints(patches[0], row, column);
     std::vector<PrimExpr> rows;
     for (const Dim& patch : patches)
@@ -178,9 +207,19 @@ void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, 
     if (plan_.tile.is_paired) {
       paired(operands.block, plane).multiply(tile, rows, patches, operands.weights, operands.first_filter, ahead);
     } else {
-      tile.accumulate(rows, {{channels}, {1}}, operands.weights, ahead);
+      for (PrimExpr& start : rows) start = as_pointer(start, layer_.format().left);
+      tile.accumulate(rows, {{depth}, {layer_.format().dot_group()}}, operands.weights, ahead);
     }
-    tile.drain([&](int patch, std::int64_t filter, const PrimExpr& value, const Lanes& lanes) {
+    std::vector<PrimExpr> of_filters;
+    std::vector<PrimExpr> of_patches;
+    if (layer_.takes_words) {
+      for (int vector = 0; vector < tile.vectors(); ++vector)
+        of_filters.push_back(word_scales(plane, operands.first_filter + vector * lanes_));
+      const PrimExpr scales = notes(operands.block, plane);
+      for (const Dim& patch : patches) of_patches.push_back(builder_.let(loop::load(scales, patch), "scale"));
+    }
+    tile.drain([&](int patch, std::int64_t filter, PrimExpr value, const Lanes& lanes) {
+      if (layer_.takes_words) value = loop::cast(value, ElementType::f32) * of_filters[filter / lanes_] * of_patches[patch];
       const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
       builder_.store(operands.accumulators, place,
                      plan_.is_staged ? loop::load(operands.accumulators, place) + value : value);

@@ -35,8 +35,8 @@ class WinogradProducts : KernelWriter {
   /// How many outputs of the first patch lie before the image.
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
 
-  /// The planes that need `prepare` once a block's inputs are transformed: all if the tile is paired, or else none.
-  std::int64_t planes_to_prepare() const { return plan_.tile.is_paired ? transform_.planes() : 0; }
+  /// The planes that need `prepare` once a block's inputs are transformed: all if the tile is paired or takes words, or else none.
+  std::int64_t planes_to_prepare() const { return plan_.tile.is_paired || layer_.takes_words ? transform_.planes() : 0; }
   void prepare(const PatchBlock& block, const Dim& plane) const;
 
   /// Gives what to prefetch during the tile that starts at `patch`, in the plane at `row` and `column`.
@@ -46,12 +46,17 @@ class WinogradProducts : KernelWriter {
   void multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
                 const loop::PrimExpr& accumulators, const TileFootprints& footprints) const;
 
+  /// The model's transformed weights in a `row` of the f32 `stored_weights`, for the filters from `filter` on of the
+  /// `panel` that starts at `first_filter`.
+  loop::PrimExpr restored(const Panel& panel, const Dim& first_filter, const Dim& row, const Dim& filter,
+                          const Lanes& lanes) const;
+
  private:
   struct Operands {
     const PatchBlock& block;
     Panel weights;
     loop::PrimExpr accumulators;
-    Dim first_filter = 0;  ///< Only paired tiles need it.
+    Dim first_filter = 0;  ///< Only tiles that are paired or take words need it.
     TileFootprints footprints = {};
   };
   /// Emits one tile of a plane, given its number, the plane's count of tiles, and the patch for each of its rows.
@@ -61,6 +66,10 @@ class WinogradProducts : KernelWriter {
   /// Gets the tile's number, its first patch in the block, and its height.
   using TileBody = std::function<void(const Dim&, const Dim&, int)>;
 
+  /// The memory after a plane's patches, with what `prepare` notes about each.
+  loop::PrimExpr notes(const PatchBlock& block, const Dim& plane) const;
+  /// The scales of the words of a plane's weights, for a vector of filters.
+  loop::PrimExpr word_scales(const Dim& plane, const Dim& filter) const;
   PairedProduct paired(const PatchBlock& block, const Dim& plane) const;
   void multiply_planes(const Operands& operands) const;
   void multiply_staged(const Operands& operands) const;
@@ -68,7 +77,7 @@ class WinogradProducts : KernelWriter {
   void clear_accumulators(const Operands& operands) const;
   void for_each_plane_tile(const PatchBlock& block, const Dim& row, const Dim& column, const PlaneTile& body) const;
   void multiply_plane(const Operands& operands, const Dim& row, const Dim& column, const Dim& first_channel,
-                      const Dim& channels, const TileLookahead& lookahead) const;
+                      const Dim& depth, const TileLookahead& lookahead) const;
   void multiply_from_1d(const Operands& operands, int row) const;
   void multiply_from_taps(const Operands& operands) const;
 
@@ -85,9 +94,10 @@ class WinogradProducts : KernelWriter {
   const Panels& panels_;
   std::int64_t block_;  ///< Patches in a whole block.
   std::int64_t pitch_;  ///< Floats from one patch to the next in a plane.
-  std::int64_t plane_;  ///< Floats from one plane to the next: its patches, any notes of pairing, and a cache line
+  std::int64_t plane_;  ///< Floats from one plane to the next: its patches, any notes on them, and a cache line
                         ///< against set conflicts.
   std::optional<WinogradOverhang> overhang_;  ///< Only if one block holds the image.
+  View word_factors_;  ///< [plane, WordFactorLayout]
 };
 
 }  // namespace planish::kernels

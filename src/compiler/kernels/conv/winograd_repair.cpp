@@ -56,7 +56,7 @@ void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const S
 }  // namespace
 
 void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
-                  const Panels& panels, const Panel& panel, const Dim& first_filter, const PrimExpr& scratch) {
+                  const WinogradProducts& products, const Panel& panel, const Dim& first_filter, const PrimExpr& scratch) {
   loop::Builder& builder = kernel.builder();
   const int width = kernel.lanes();
   const int side = layer.transform.outputs();
@@ -71,10 +71,8 @@ void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input,
   };
   builder.for_each("vector", ceil_div(panel.columns, width), [&](const Dim& vector) {
     const Lanes lanes{width, panel.columns % width == 0 ? Dim(width) : panel.columns - vector * width};
-    const PrimExpr filters = builder.let(loop::address(panel.pointer, vector * width), "filters");
     const auto stored_at = [&](const Dim& row) {
-      const PrimExpr stored = loop::load(filters, loop::ramp(row * panel.pitch, 1, width), lanes.mask());
-      return panels.restored(stored, row, first_filter + vector * width);
+      return products.restored(panel, first_filter, row, vector * width, lanes);
     };
     for_each_output([&](const Shape&, const PrimExpr& place) { builder.store(scratch, place, loop::real(0)); });
     builder.for_each_index("tap", layer.window.kernel_shape(), [&](const Shape& tap) {

@@ -3,13 +3,12 @@
 // from the transformed weights, so the library stores nothing more.
 #pragma once
 
-#include "compiler/kernels/conv/winograd_layer.h"
-#include "compiler/kernels/gemm/panels.h"
+#include "compiler/kernels/conv/winograd_products.h"
 
 namespace planish::kernels {
 
 /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` holds a vector for each output.
 void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
-                  const Panels& panels, const Panel& panel, const Dim& first_filter, const loop::PrimExpr& scratch);
+                  const WinogradProducts& products, const Panel& panel, const Dim& first_filter, const loop::PrimExpr& scratch);
 
 }  // namespace planish::kernels

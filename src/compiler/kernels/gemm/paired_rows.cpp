@@ -37,7 +37,10 @@ void PairedRows::prepare(const Dim& worker, const Dim& first_tile, const Dim& ti
       held ? loop::logical_not(loop::equal(loop::load(held, Dim(0)), first_tile)) : loop::boolean(true);
   builder_.branch(is_new, [&] {
     builder_.for_range("tile", first_tile, min(first_tile + tiles, ceil_div(product_.axes.rows(), height_)),
-                       [&](const Dim& tile) { prepare_tile(tile * height_, part); });
+                       [&](const Dim& tile) {
+                         builder_.branch(product_.has_part(tile * height_, height_, part, parts_),
+                                         [&] { prepare_tile(tile * height_, part); });
+                       });
     if (held) builder_.store(held, Dim(0), first_tile);
   });
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "compiler/kernels/vector_instructions.h"
 #include "compiler/passes/keep_products_plain.h"
 #include "ir/graph/ops.h"
 
@@ -15,23 +16,9 @@ namespace {
 
 constexpr int kRowsPreparedTogether = 8;
 
-/// Adds up the lanes of each of eight vectors of 16, and returns the eight sums. Folding two vectors into one at each
-/// step takes a third of the instructions of eight separate sums.
 PrimExpr sum_of_each(loop::Builder& builder, std::vector<PrimExpr> vectors) {
   vectors.resize(kRowsPreparedTogether, vectors.back());
-  const auto fold = [&](const std::vector<PrimExpr>& sources, int lanes, int part) {
-    const auto half = [&](int offset) {
-      return loop::shuffle(sources, lanes, [&](int lane) { return lane / part * 2 * part + lane % part + offset; });
-    };
-    return builder.let(half(0) + half(part), "folded");
-  };
-  const int lanes = vectors[0].lanes();
-  for (int part = lanes / 2; vectors.size() > 1; part /= 2) {
-    for (std::size_t i = 0; i < vectors.size() / 2; ++i)
-      vectors[i] = fold({vectors[2 * i], vectors[2 * i + 1]}, lanes, part);
-    vectors.resize(vectors.size() / 2);
-  }
-  return fold(vectors, kRowsPreparedTogether, 1);
+  return reduce_each(builder, std::move(vectors), std::plus());
 }
 
 PrimExpr power_of_two(const PrimExpr& exponent) {

@@ -100,7 +100,10 @@ ProductSize size_of_product(Kernel& kernel, const Product& product) {
   }
   size.may_split = product.segments > 0 && product.right.stage() != graph::ValueStage::run &&
                    size.depth / product.segments >= kShortestPart;
-  size.may_pair = product.segment_start && product.segments > 0 &&
+  // A paired tile can skip a segment only under split-K, which takes a panel of this depth and a few tiles of rows.
+  const bool is_split = size.may_split && size.rows >= 8 * kFewestTilesToSplit &&
+                        12 * size.depth * kernel.target().vector_bytes > kernel.target().l2_bytes;
+  size.may_pair = product.segment_start && product.segments > 0 && (!product.has_segment || is_split) &&
                   may_pair(*kernel.anchor(), kernel.options(), size.depth / product.segments);
   return size;
 }
@@ -198,7 +201,14 @@ class ProductKernel : KernelWriter {
                                         ? panels_.lookahead(panel, length, tile - task.first_tile, task.tiles, next)
                                         : Lookahead();
         with_tile_rows(builder_, tile, product_.axes.rows(), shape_.rows, [&](const Dim& first_row, int height) {
-          compute_tile(task, number, {task.group, first_row, panel, lookahead, part, blocking_.parts}, height);
+          // The first part clears the accumulators and the last applies the epilogue, so neither is skipped.
+          const PrimExpr is_needed = product_.has_segment && paired_ && blocking_.parts > 2
+                                         ? product_.has_part(first_row, height, part, blocking_.parts) |
+                                               loop::logical_not(loop::in_range(part - 1, blocking_.parts - 2))
+                                         : loop::boolean(true);
+          builder_.branch(is_needed, [&] {
+            compute_tile(task, number, {task.group, first_row, panel, lookahead, part, blocking_.parts}, height);
+          });
         });
       });
     });
@@ -236,7 +246,12 @@ class ProductKernel : KernelWriter {
     tile.is_rare =
         paired_ && height < shape_.rows && kernel_.anchor()->op == &ops::kConv && !product_.axes.rows().is_constant();
     prefetch_around(tile, task, number, pass);
-    paired_ ? paired_->multiply(tile, pass, number * panels_.width()) : product_.accumulate(tile, pass);
+    if (paired_) {
+      builder_.branch(product_.has_part(pass.first_row, height, pass.number, pass.parts),
+                      [&] { paired_->multiply(tile, pass, number * panels_.width()); });
+    } else {
+      product_.accumulate(tile, pass);
+    }
     const auto finish = [&] {
       Evaluator epilogue(kernel_);
       tile.drain([&](int row, std::int64_t column, const PrimExpr& values, const Lanes& lanes) {
@@ -265,6 +280,14 @@ class ProductKernel : KernelWriter {
 };
 
 }  // namespace
+
+PrimExpr Product::has_part(const Dim& first_row, int count, const Dim& part, std::int64_t parts) const {
+  if (!has_segment || parts == 1) return loop::boolean(true);
+  PrimExpr any = loop::boolean(false);
+  for (int row = 0; row < count; ++row)
+    any = any | has_segment(max(min(first_row + row, axes.rows() - 1), 0), part / (parts / segments));
+  return any;
+}
 
 std::string generate_product(Kernel& kernel, const Product& product) {
   return ProductKernel(kernel, product).generate();

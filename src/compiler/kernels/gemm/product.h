@@ -32,6 +32,12 @@ struct Product {
   /// The address of one segment of a row, if segments are contiguous. Only then can the product be paired.
   std::function<loop::PrimExpr(const Dim& row, const Dim& segment)> segment_start = {};
   Dim row_pitch = 0;  ///< The elements between those addresses for most neighbouring rows.
+  /// Set if so many segments are zeros, as in a convolution's padding, that tiles should skip them. It gives the
+  /// condition that a row's segment is not such a one.
+  std::function<loop::PrimExpr(const Dim& row, const Dim& segment)> has_segment = {};
+
+  /// The condition that any of `count` rows from `first_row` on has numbers in one of the `parts` of split-K.
+  loop::PrimExpr has_part(const Dim& first_row, int count, const Dim& part, std::int64_t parts) const;
 };
 
 /// The kernel's anchor, a matmul, with `right` as its right operand: [..., depth in dot groups, columns].

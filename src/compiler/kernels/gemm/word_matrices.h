@@ -1,0 +1,49 @@
+// Products of f32 whose operands are rounded to words inside a kernel. Each row of the left operand has its own scale,
+// from its largest magnitude, and each column of the right one, from the sum of its magnitudes. By Hölder's inequality
+// no sum then overflows 32 bits.
+#pragma once
+
+#include "compiler/kernels/kernel.h"
+
+namespace planish::kernels {
+
+/// The bounds on the codes of a product, which leave both operands about as many bits.
+struct WordLimits {
+  explicit WordLimits(std::int64_t depth);
+
+  static constexpr double kLargestCode = INT16_MAX - 1;  ///< This leaves room for the rounding of a scale.
+  double of_row;     ///< On the magnitude of each code.
+  double of_column;  ///< On the sum of the magnitudes, before they are rounded.
+};
+
+/// Where each kind of number lies among the factors of one matrix of weights. Each kind starts a cache line. The first
+/// is the size of each row, by which the weights are divided and the activations multiplied.
+struct WordFactorLayout {
+  WordFactorLayout(std::int64_t depth, std::int64_t columns);
+
+  std::int64_t column_scales;  ///< NaN for a column with a weight that is not finite.
+  std::int64_t size;
+};
+
+struct WordWeights {
+  graph::Value codes;    ///< i32[matrices, depth / 2, columns], in dot groups.
+  graph::Value factors;  ///< f32[matrices, WordFactorLayout::size]
+};
+
+/// `matrices` are weights of f32: [matrices, depth, columns], with an even depth. Stored libraries rely on the results,
+/// through their recipes.
+WordWeights round_to_words(graph::Value matrices);
+
+/// Rows of f32 that are rounded together.
+struct RowsToRound {
+  std::int64_t depth;
+  std::vector<loop::PrimExpr> sources;
+  /// Where each row's words go, in whole vectors. That may be its source.
+  std::vector<loop::PrimExpr> targets;
+  loop::PrimExpr scales;        ///< Gets one for each row. It is not finite unless the whole row is.
+  loop::PrimExpr factors = {};  ///< If given, each row is first multiplied by these.
+};
+
+void round_rows(Kernel& kernel, const RowsToRound& rows);
+
+}  // namespace planish::kernels
