@@ -59,8 +59,8 @@ std::string describe_samples(const PrecisionReport& report) {
 
 void print_precision(const PrecisionReport& report, const Json& description) {
   const std::string precision = description.at("precision");
-  const auto in_words = std::ranges::count_if(description.at("steps"),
-                                              [](const Json& step) { return step.value("/work/operands"_json_pointer, "") == "i16"; });
+  const auto in_words = std::ranges::count_if(
+      description.at("steps"), [](const Json& step) { return step.value("/work/operands"_json_pointer, "") == "i16"; });
   print_field("precision", "{} in {} of {} products{}", precision, report.low_precision_products, report.products,
               in_words > 0 ? fmt::format(", and 16-bit integers in {}", in_words) : "");
   const Target target = find_target(description.at("target").get<std::string>(), precision == "bf16");

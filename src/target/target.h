@@ -62,7 +62,7 @@ struct Target {
   /// The CPU follows so many cache misses at once that weights are best prefetched all the way into L1.
   bool prefetches_into_l1 = false;
   bool drops_prefetch_bursts = false;  ///< Prefetches that find its queue full are lost, and do not wait.
-  int memory_streams = 2;  ///< In how many pages at once a core reads memory fastest: 1, 2, 4 or 8.
+  int memory_streams = 2;              ///< In how many pages at once a core reads memory fastest: 1, 2, 4 or 8.
   std::optional<PairingCosts> pairing = {};
   Gpu gpu = {};  ///< If there is one, it runs the kernels, and the CPU only the host program.
   /// Further CPUs that the same library has code for, the least preferred first. Their vectors are no wider than this

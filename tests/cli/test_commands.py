@@ -27,6 +27,18 @@ def test_library_needs_only_libc_and_exports_one_function(planish, classifier):
     assert re.findall(r" T (\w+)", output_of("nm", "--dynamic", "--defined-only")) == ["birds_api"]
 
 
+def test_large_weights_can_be_mapped_by_huge_pages(planish, tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "m.onnx", net.op("MatMul", net.input(1, 2048, name="x"), net.random(2048, 1100)))
+    planish("compile", path, "-o", "m.so")
+    segments = subprocess.check_output(["readelf", "--wide", "--segments", planish.folder / "m.so"], text=True)
+    offset, address, alignment = re.findall(r"LOAD +(\w+) +(\w+) .* (\w+)", segments)[-1]
+    assert ((int(address, 0) - int(offset, 0)) % 2**21, int(alignment, 0)) == (0, 2**21)
+    subprocess.run(["strip", planish.folder / "m.so"], check=True)
+    feeds = {"x": np.ones((1, 2048), "f")}
+    assert_close(run_planish(planish, "m.so", feeds), run_onnxruntime(path, feeds))
+
+
 def test_compiling_twice_gives_the_same_bytes(planish, classifier):
     libraries = []
     for _ in range(2):

@@ -1,5 +1,7 @@
 """int8's error budget, its scales at run time and its tables, against ONNX Runtime in f32."""
 
+import platform
+
 import numpy as np
 import pytest
 
@@ -221,3 +223,21 @@ def test_a_long_product_does_not_overflow(tmp_path, is_calibrated):
     model = package.compile(path, precision="int8", calibrate=samples if is_calibrated else None)
     assert model.wide_layers() == []
     np.testing.assert_allclose(model.run(net.feeds)["y"], depth, rtol=0.01)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 multiplies words")
+def test_words_keep_to_the_budget_and_take_other_weights(planish, tmp_path):
+    def convolution(name, seed):
+        net = Net(seed=seed)
+        weights = net.random(128, 128, 3, 3, scale=0.03)
+        return net.save(tmp_path / name, net.op("Conv", net.input(1, 128, 28, 28, name="x"), weights, outputs=["y"]))
+
+    path, feeds = convolution("m.onnx", 0), {"x": np.random.default_rng(1).standard_normal((1, 128, 28, 28), "f")}
+    options = ["--precision=int8", "--target=x86-64-v3"]
+    assert "16-bit integers in 1" in planish("compile", path, "-o", "m.so", *options).stdout
+    retrained = convolution("retrained.onnx", 1)
+    planish("pack", retrained, "--for=m.so", "-o", "new.params")
+    assert_close(run_planish(planish, "m.so", feeds, "--params=new.params"), run_onnxruntime(retrained, feeds), 2**-8)
+
+    assert "16-bit" not in planish("compile", path, "-o", "m.so", *options, "--min-cosine=0.9999999999").stdout
+    assert_close(run_planish(planish, "m.so", feeds), run_onnxruntime(path, feeds), 1e-4)

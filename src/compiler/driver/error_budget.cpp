@@ -111,7 +111,9 @@ class BudgetCheck {
     kernels::KernelOptions code = options_.code;
     code.precision = ElementType::bf16;
     if (!code.target.oldest().has_dot_product(ElementType::bf16)) return false;
-    const auto gains = [&](const graph::Node* product) { return kernels::gains_from_low_precision(*product, code, false); };
+    const auto gains = [&](const graph::Node* product) {
+      return kernels::gains_from_low_precision(*product, code, false);
+    };
     bool has_changed = false;
     for (auto& [number, precision] : options_.int8.wide_operands) {
       if (!std::ranges::all_of(operands_[number].products, gains)) continue;
@@ -141,7 +143,8 @@ class BudgetCheck {
   void require_budget(std::string_view cause, std::string_view remedy) const {
     const auto rounds = [&](const graph::Node& node) { return kernels::rounds_operands(node, options_.code); };
     const passes::Int8Plan& plan = options_.int8;
-    const bool is_all_wide = plan.wide_operands.size() == operands_.size() && plan.narrow_tables.empty() && !plan.allows_words;
+    const bool is_all_wide =
+        plan.wide_operands.size() == operands_.size() && plan.narrow_tables.empty() && !plan.allows_words;
     const auto is_f32 = [](const auto& entry) { return entry.second == ElementType::f32; };
     if (is_all_wide && std::ranges::all_of(plan.wide_operands, is_f32) && std::ranges::none_of(graph_->nodes(), rounds))
       return;

@@ -160,8 +160,8 @@ constexpr auto kLastPasses = std::to_array<PipelinePass>({
      }},
     {"allow_words",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::allow_words(graph,
-                                  [&](const graph::Node& node) { return kernels::gains_from_words(node, options.code); });
+       return passes::allow_words(
+           graph, [&](const graph::Node& node) { return kernels::gains_from_words(node, options.code); });
      },
      allows_words},
     {"band_layers",

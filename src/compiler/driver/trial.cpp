@@ -58,15 +58,19 @@ Target trial_target(ElementType precision) {
 
 /// A trial compiles sooner without Winograd, and needs it only where it rounds to words.
 int trial_level(const graph::Graph& graph) {
-  const auto rounds = [](const graph::Node& node) { return node.op == &ops::kConv && node.has(passes::kTakesWordsAttr); };
+  const auto rounds = [](const graph::Node& node) {
+    return node.op == &ops::kConv && node.has(passes::kTakesWordsAttr);
+  };
   return std::ranges::any_of(graph.nodes(), rounds) ? 3 : 2;
 }
 
 }  // namespace
 
 TrialModel::TrialModel(graph::Graph& optimized, ElementType precision, bool exact)
-    : library_(compile_optimized(
-                   optimized, {{.target = trial_target(precision), .exact = exact, .level = trial_level(optimized), .precision = precision}})
+    : library_(compile_optimized(optimized, {{.target = trial_target(precision),
+                                              .exact = exact,
+                                              .level = trial_level(optimized),
+                                              .precision = precision}})
                    .library) {}
 
 void TrialModel::run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const {

@@ -51,7 +51,8 @@ ConvAlgorithm algorithm_of(const WinogradForm& form) {
 }
 
 std::string generate_conv(Kernel& kernel) {
-  const std::vector<WinogradForm> forms = winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kTakesWordsAttr));
+  const std::vector<WinogradForm> forms =
+      winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kTakesWordsAttr));
   if (forms.empty()) return generate_direct_conv(kernel);
   std::vector<ConvAlgorithm> algorithms(forms.size());
   std::ranges::transform(forms, algorithms.begin(), algorithm_of);

@@ -41,10 +41,10 @@ std::string generate_direct_conv(Kernel& kernel);
 double share_of_taps_computed(const graph::Node& conv);
 
 struct WinogradForm {
-  int patch_size;         ///< The m of F(m x m, r x r).
-  int run_time_axes = 0;  ///< The number of the filter's axes that are transformed at run time, not when packing.
+  int patch_size;            ///< The m of F(m x m, r x r).
+  int run_time_axes = 0;     ///< The number of the filter's axes that are transformed at run time, not when packing.
   bool takes_words = false;  ///< The transformed inputs and filters are rounded to 16-bit integers.
-  double cycles = 0;      ///< The cost model's estimate.
+  double cycles = 0;         ///< The cost model's estimate.
 };
 /// The forms of Winograd's algorithm that can compute a convolution, the fastest first.
 std::vector<WinogradForm> winograd_forms(const graph::Node& conv, const KernelOptions& options, bool allows_words);

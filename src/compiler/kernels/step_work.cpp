@@ -77,7 +77,8 @@ void count_work(Step& step, Value result, const passes::Group& group, const Kern
   if (group.nodes.empty()) step.fused_labels = {step.label};
   if (group.anchor) step.flops = count_flops(*group.anchor);
   if (step.flops != 0)
-    step.operand_type = step.algorithm.find(kInWords) != std::string::npos ? ElementType::i16 : multiplied_type(*group.anchor, options);
+    step.operand_type =
+        step.algorithm.find(kInWords) != std::string::npos ? ElementType::i16 : multiplied_type(*group.anchor, options);
   if (std::ranges::none_of(group.nodes, has_unknown_traffic)) step.bytes = count_bytes(result, group);
 }
 

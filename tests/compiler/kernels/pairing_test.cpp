@@ -41,6 +41,34 @@ TEST_P(Pairing, DirectConvolutions) {
   EXPECT_TRUE(agrees_with_interpreter(made, direct, 2e-6, {"direct, paired tile", "3 parts"}));
 }
 
+TEST_P(Pairing, ADilatedConvolutionSkipsTheTapsInItsPadding) {
+  Case made(4);
+  made.sizes["width"] = 23;
+  const Window dilated{{3, 3}, {1, 1}, {9, 150}, {9, 150}, {9, 150}};
+  made.output(made.conv(made.input({1, 12, 13, 256}), 48, {{3, 3}, {1, 1}, {8, 8}, {8, 8}, {8, 8}}));
+  made.output(made.conv(made.input({1, 11, Dim::symbol("width"), 128}), 48, dilated));
+  const kernels::KernelOptions direct =
+      always_paired({setting(kernels::kAlgorithmKnob, kernels::ConvAlgorithm::direct)});
+  EXPECT_TRUE(agrees_with_interpreter(made, direct, 2e-6, {"direct, paired tile", "9 parts"}));
+}
+
+TEST_P(Pairing, LargeResultsArePrefetchedAndFreeRowsComeInEvenBlocks) {
+  Case made(5);
+  made.sizes["n"] = 301;
+  const graph::Value image = made.input({1, 70, 61, 64});
+  made.output(made.conv(image, 64, Window::square(2, 1)) + image);
+  made.output(made.conv(image, 64, Window::square(2, 3, 1, 1)) + image);
+  made.output(ops::matmul(made.input({Dim::symbol("n"), 256}), made.weight({256, 200}, 0.1)));
+  EXPECT_TRUE(agrees_with_interpreter(made, always_paired({}), 2e-5, {"paired tile", "Winograd"}));
+}
+
+TEST_P(Pairing, ATileOfFourVectors) {
+  Case made(6);
+  made.output(ops::matmul(made.input({33, 512}), made.weight({512, 64}, 0.1)));
+  const kernels::KernelOptions wide = always_paired({{std::string(kernels::kTileKnob.name), 10504}});
+  EXPECT_TRUE(agrees_with_interpreter(made, wide, 2e-6, {"paired tile 5x64"}));
+}
+
 TEST_P(Pairing, WinogradRepairsAPatchFromBalancedWeights) {
   Case made(3);
   HostTensor image(ElementType::f32, {1, 14, 19, 36});

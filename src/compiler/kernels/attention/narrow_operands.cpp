@@ -13,8 +13,9 @@ namespace {
 /// Two vectors of 16-bit numbers as one of dot groups, in the bits of an f32.
 PrimExpr as_pairs(const PrimExpr& first, const PrimExpr& second) {
   const int lanes = first.lanes();
-  return loop::bit_cast(loop::shuffle({first, second}, 2 * lanes, [&](int lane) { return lane % 2 * lanes + lane / 2; }),
-                        {ElementType::f32, lanes});
+  return loop::bit_cast(
+      loop::shuffle({first, second}, 2 * lanes, [&](int lane) { return lane % 2 * lanes + lane / 2; }),
+      {ElementType::f32, lanes});
 }
 
 }  // namespace
@@ -45,7 +46,8 @@ void round_queries(Kernel& kernel, const PrimExpr& queries, std::int64_t pitch, 
     builder.assign(sum, loop::multiply_add(size, loop::real(1 / WordLimits(depth).of_column), sum));
     builder.assign(largest, greater_magnitudes(largest, size));
   });
-  const PrimExpr scale = builder.let(greater_magnitudes(sum, largest * loop::real(1 / WordLimits::kLargestCode)), "scale");
+  const PrimExpr scale =
+      builder.let(greater_magnitudes(sum, largest * loop::real(1 / WordLimits::kLargestCode)), "scale");
   const PrimExpr inverse = builder.let(factor_to_code(scale, 1), "inverse");
   const auto codes = [&](const Dim& k) {
     return rounded_codes(loop::load(queries, place(k)), inverse, ElementType::i16);

@@ -143,7 +143,8 @@ class QueryPanels : KernelWriter {
     });
   }
 
-  /// The positions of a tile's keys. Copies of the last key fill up the last tile, and leave the highest score as it is.
+  /// The positions of a tile's keys. Copies of the last key fill up the last tile, and leave the highest score as it
+  /// is.
   Shape positions_from(const Dim& first) const {
     Shape positions(height_);
     for (int row = 0; row < height_; ++row)
@@ -161,7 +162,8 @@ class QueryPanels : KernelWriter {
   /// The words of a tile's keys, from number `first` of the block on.
   std::vector<PrimExpr> rounded_key_rows(const Dim& first) const {
     std::vector<PrimExpr> rows(height_);
-    for (int row = 0; row < height_; ++row) rows[row] = loop::address(key_words_, (first + row) * round_up(depth_, lanes_));
+    for (int row = 0; row < height_; ++row)
+      rows[row] = loop::address(key_words_, (first + row) * round_up(depth_, lanes_));
     return rows;
   }
 
@@ -182,7 +184,9 @@ class QueryPanels : KernelWriter {
     builder_.for_each("pair", ceil_div(keys, 2), [&](const Dim& pair) {
       const Dim second = builder_.let_index(min(2 * pair + 1, keys - 1), "key");
       for (std::int64_t column = 0; column < width_; column += lanes_) {
-        const auto of = [&](const Dim& key) { return load_widened(kernel_, given, key, column, {lanes_, width_ - column}); };
+        const auto of = [&](const Dim& key) {
+          return load_widened(kernel_, given, key, column, {lanes_, width_ - column});
+        };
         builder_.store(copy.pointer, loop::ramp(copy.at({pair, column}), 1, lanes_),
                        bf16_pairs(of(2 * pair), loop::select(loop::less(2 * pair, second), of(second), zeros())));
       }
@@ -269,7 +273,8 @@ class QueryPanels : KernelWriter {
     builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
       const Dim first = number * height_;
       const Shape positions = positions_from(begin + first);
-      const std::vector<PrimExpr> rows = in_words ? rounded_key_rows(first) : key_rows(panel.batch, panel.head, positions);
+      const std::vector<PrimExpr> rows =
+          in_words ? rounded_key_rows(first) : key_rows(panel.batch, panel.head, positions);
       Tile tile(kernel_, height_, vectors * lanes_, in_words ? kWordFormat : ProductFormat());
       multiply_keys(tile, rows, as_panel(panel.memory, std::int64_t{vectors} * lanes_, in_words), [&](const Dim& row) {
         for (const View& matrix : ahead) {
@@ -281,7 +286,8 @@ class QueryPanels : KernelWriter {
       std::vector<PrimExpr> query_scales(vectors);
       for (int vector = 0; vector < vectors; ++vector) {
         highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
-        if (in_words) query_scales[vector] = builder_.let(loop::load(panel.memory, place(depth_ / 2, vector)), "scales");
+        if (in_words)
+          query_scales[vector] = builder_.let(loop::load(panel.memory, place(depth_ / 2, vector)), "scales");
       }
       PrimExpr key_scale;
       tile.drain([&](int row, std::int64_t column, PrimExpr products, const Lanes& /*lanes*/) {
@@ -352,13 +358,13 @@ class QueryPanels : KernelWriter {
     const Dim unrolled = builder_.let_index(keys / keys_at_once) * kUnrolled;
     builder_.for_each("tile", ceil_div(width_, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, width_, height_, [&](const Dim& first, int height) {
-        Tile tile(kernel_, height, columns, in_bf16 ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat());
+        Tile tile(kernel_, height, columns,
+                  in_bf16 ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat());
         const auto accumulate = [&](const Dim& key, const Dim& count) {
           const PrimExpr start = builder_.let(values.address({key, first}), "values");
           std::vector<PrimExpr> rows(height);
           for (int row = 0; row < height; ++row) rows[row] = loop::address(start, row * values.strides[1]);
-          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, columns, in_bf16).advanced(key),
-                          {});
+          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, columns, in_bf16).advanced(key), {});
         };
         accumulate(0, unrolled);
         if (length_ % keys_at_once != 0 || block_length_ % keys_at_once != 0)
@@ -408,7 +414,7 @@ class QueryPanels : KernelWriter {
   bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
-  PrimExpr scores_;  ///< [key of the block, query of the panel]
+  PrimExpr scores_;     ///< [key of the block, query of the panel]
   PrimExpr key_words_;  ///< [key of the block, depth]
   PrimExpr key_scales_;
 };

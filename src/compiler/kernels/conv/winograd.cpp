@@ -40,7 +40,7 @@ class Winograd : KernelWriter {
     return fmt::format("Winograd F({0}x{0}){1}, block {2}, {5}tile {3}x{4}{6}", transform_.outputs(),
                        std::array{"", " from 1D", " from taps"}.at(layer_.run_time_axes), block_, plan_.tile.rows,
                        panels_.width(), plan_.tile.is_paired ? "paired " : "",
- layer_.takes_words ? fmt::format(" of {}", kInWords) : "");
+                       layer_.takes_words ? fmt::format(" of {}", kInWords) : "");
   }
 
  private:
@@ -170,7 +170,7 @@ class Winograd : KernelWriter {
   void compute_panel(const PatchBlock& block, const Dim& number, const PrimExpr& accumulators) {
     panels_.with_panel(0, number, [&](const Panel& panel) {
       products_.multiply(block, panel, number * panels_.width(), accumulators,
- std::bind_front(&Winograd::footprints, this, block, number));
+                         std::bind_front(&Winograd::footprints, this, block, number));
       builder_.for_each("patch", block.patches, [&](const Dim& patch) {
         const Shape start = origin(block, patch);
         const PrimExpr own = builder_.let(loop::address(accumulators, products_.accumulator_position(patch, 0)));

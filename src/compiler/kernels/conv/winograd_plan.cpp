@@ -76,12 +76,13 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   // A tile's cycles assume an instruction for two products of words that is as fast as one of f32.
   constexpr double kCyclesToRoundVector = 2.5;
   const double tile_cycles =
-      layer.takes_words ? plan.tile.cycles * 2 / target.fastest_instruction(ElementType::i16).speed +
-                              kCyclesToRoundVector * static_cast<double>(patches * ceil_div(channels, target.float_lanes()))
-                        : plan.tile.cycles;
-  const double products = tile_cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) *
-                              (overhang ? overhang->share_needed() : 1) +
-                          static_cast<double>(staging);
+      layer.takes_words
+          ? plan.tile.cycles * 2 / target.fastest_instruction(ElementType::i16).speed +
+                kCyclesToRoundVector * static_cast<double>(patches * ceil_div(channels, target.float_lanes()))
+          : plan.tile.cycles;
+  const double products =
+      tile_cycles * (layer.run_time_axes > 0 ? 1 : transform.planes()) * (overhang ? overhang->share_needed() : 1) +
+      static_cast<double>(staging);
   const double streaming = static_cast<double>(weight_bytes) / target.memory_bytes_per_cycle;
   // Cores share the memory's bandwidth, and waiting for it never overlaps arithmetic perfectly.
   constexpr double kCrowding = 1.6;

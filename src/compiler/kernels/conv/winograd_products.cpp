@@ -46,9 +46,9 @@ PrimExpr WinogradProducts::notes(const PatchBlock& block, const Dim& plane) cons
 
 PrimExpr WinogradProducts::word_scales(const Dim& plane, const Dim& filter) const {
   const WordFactorLayout layout(layer_.channels, layer_.conv.inputs[1].dim(3).constant());
-  return builder_.let(
-      loop::load(word_factors_.pointer, loop::ramp(word_factors_.at({plane, layout.column_scales + filter}), 1, lanes_)),
-      "scales");
+  return builder_.let(loop::load(word_factors_.pointer,
+                                 loop::ramp(word_factors_.at({plane, layout.column_scales + filter}), 1, lanes_)),
+                      "scales");
 }
 
 PairedProduct WinogradProducts::paired(const PatchBlock& block, const Dim& plane) const {
@@ -219,7 +219,8 @@ void WinogradProducts::multiply_plane(const Operands& operands, const Dim& row, 
       for (const Dim& patch : patches) of_patches.push_back(builder_.let(loop::load(scales, patch), "scale"));
     }
     tile.drain([&](int patch, std::int64_t filter, PrimExpr value, const Lanes& lanes) {
-      if (layer_.takes_words) value = loop::cast(value, ElementType::f32) * of_filters[filter / lanes_] * of_patches[patch];
+      if (layer_.takes_words)
+        value = loop::cast(value, ElementType::f32) * of_filters[filter / lanes_] * of_patches[patch];
       const PrimExpr place = loop::ramp(accumulator_position(patches[patch], plane) + filter, 1, lanes.width);
       builder_.store(operands.accumulators, place,
                      plan_.is_staged ? loop::load(operands.accumulators, place) + value : value);

@@ -35,8 +35,11 @@ class WinogradProducts : KernelWriter {
   /// How many outputs of the first patch lie before the image.
   int shift(int axis) const { return overhang_ ? overhang_->shift(axis) : 0; }
 
-  /// The planes that need `prepare` once a block's inputs are transformed: all if the tile is paired or takes words, or else none.
-  std::int64_t planes_to_prepare() const { return plan_.tile.is_paired || layer_.takes_words ? transform_.planes() : 0; }
+  /// The planes that need `prepare` once a block's inputs are transformed: all if the tile is paired or takes words, or
+  /// else none.
+  std::int64_t planes_to_prepare() const {
+    return plan_.tile.is_paired || layer_.takes_words ? transform_.planes() : 0;
+  }
   void prepare(const PatchBlock& block, const Dim& plane) const;
 
   /// Gives what to prefetch during the tile that starts at `patch`, in the plane at `row` and `column`.
@@ -97,7 +100,7 @@ class WinogradProducts : KernelWriter {
   std::int64_t plane_;  ///< Floats from one plane to the next: its patches, any notes on them, and a cache line
                         ///< against set conflicts.
   std::optional<WinogradOverhang> overhang_;  ///< Only if one block holds the image.
-  View word_factors_;  ///< [plane, WordFactorLayout]
+  View word_factors_;                         ///< [plane, WordFactorLayout]
 };
 
 }  // namespace planish::kernels

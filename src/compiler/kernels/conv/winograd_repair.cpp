@@ -56,7 +56,8 @@ void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const S
 }  // namespace
 
 void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
-                  const WinogradProducts& products, const Panel& panel, const Dim& first_filter, const PrimExpr& scratch) {
+                  const WinogradProducts& products, const Panel& panel, const Dim& first_filter,
+                  const PrimExpr& scratch) {
   loop::Builder& builder = kernel.builder();
   const int width = kernel.lanes();
   const int side = layer.transform.outputs();

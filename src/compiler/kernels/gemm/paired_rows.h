@@ -7,8 +7,8 @@ namespace planish::kernels {
 
 class PairedRows : KernelWriter {
  public:
-  /// A block has up to `tiles` tiles of `height` rows, and takes the depth in `parts`. If `shares_blocks`, several tasks work
-  /// on each block. Must be made before the loop over the tasks.
+  /// A block has up to `tiles` tiles of `height` rows, and takes the depth in `parts`. If `shares_blocks`, several
+  /// tasks work on each block. Must be made before the loop over the tasks.
   PairedRows(Kernel& kernel, const Product& product, const Panels& panels, int height, std::int64_t tiles,
              std::int64_t parts, bool shares_blocks);
 

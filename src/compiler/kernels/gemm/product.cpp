@@ -220,7 +220,8 @@ class ProductKernel : KernelWriter {
 
   /// Prefetches what the epilogue of a large result touches, and the rows of the next block if those are prepared.
   void prefetch_around(Tile& tile, const ProductTask& task, const Dim& number, const TilePass& pass) {
-    constexpr std::int64_t kDeepest = 1024;  // Beyond this, waiting for the epilogue's memory takes no time to speak of.
+    constexpr std::int64_t kDeepest =
+        1024;  // Beyond this, waiting for the epilogue's memory takes no time to speak of.
     if (tile.is_rare || !outgrows_l2(kernel_) || pass.parts > 1 || size_.depth > kDeepest) return;
     // Prefetches inside the loop take 1% of its time, which a deep product regains only on a result far beyond L2.
     constexpr std::int64_t kShallow = 256;

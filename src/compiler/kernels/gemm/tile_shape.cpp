@@ -74,7 +74,8 @@ std::vector<TileShape> paired_tiles(const Target& target, const ProductSize& siz
   for (int vectors = 3; vectors <= std::min<std::int64_t>(4, all_vectors); ++vectors) {
     // Beside the accumulators lie two steps of the weights, two sums, and any broadcast numbers.
     const int other_registers = 2 * vectors + (target.pairing.value().broadcasts_from_memory ? 2 : 4);
-    const std::int64_t most_rows = std::min<std::int64_t>(size.rows, (target.vector_registers - other_registers) / vectors);
+    const std::int64_t most_rows =
+        std::min<std::int64_t>(size.rows, (target.vector_registers - other_registers) / vectors);
     for (int rows = kFewestRows; rows <= most_rows; ++rows) {
       const double cycles =
           product_cycles(target, multiplier, size, rows, vectors, true) + for_each_row * static_cast<double>(size.rows);

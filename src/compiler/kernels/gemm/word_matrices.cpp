@@ -134,7 +134,8 @@ WordLimits::WordLimits(std::int64_t depth) {
 }
 
 WordFactorLayout::WordFactorLayout(std::int64_t depth, std::int64_t columns)
-    : column_scales(round_up(depth, kCacheLineBytes / 4)), size(column_scales + round_up(columns, kCacheLineBytes / 4)) {}
+    : column_scales(round_up(depth, kCacheLineBytes / 4)),
+      size(column_scales + round_up(columns, kCacheLineBytes / 4)) {}
 
 const graph::OpDef kWordFactors{
     .name = "word_factors",

@@ -12,8 +12,8 @@ struct WordLimits {
   explicit WordLimits(std::int64_t depth);
 
   static constexpr double kLargestCode = INT16_MAX - 1;  ///< This leaves room for the rounding of a scale.
-  double of_row;     ///< On the magnitude of each code.
-  double of_column;  ///< On the sum of the magnitudes, before they are rounded.
+  double of_row;                                         ///< On the magnitude of each code.
+  double of_column;                                      ///< On the sum of the magnitudes, before they are rounded.
 };
 
 /// Where each kind of number lies among the factors of one matrix of weights. Each kind starts a cache line. The first
