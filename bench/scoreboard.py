@@ -32,21 +32,17 @@ OTHER_MODELS = {
 @dataclass(frozen=True)
 class Section:
     conditions: Conditions
-    goals: dict[str, float]  # By model.
+    goals: dict[str, float]  # By model, for one thread.
     features: tuple[str, ...] = ()  # As Linux names them. The CPU needs one.
 
 
-def for_main_models(*goals: float) -> dict[str, float]:
-    return dict(zip(MAIN_MODELS, goals, strict=True))
-
-
 SECTIONS = {
-    "f32": Section(Conditions(), for_main_models(2, 1.35, 1.25, 1.1)),
-    "bf16": Section(Conditions("bf16"), for_main_models(1.1, 1, 1.1, 1.15), ("avx512_bf16", "bf16")),
-    "int8": Section(Conditions("int8"), for_main_models(1, 1, 1, 1.1), ("avx512_vnni", "asimddp")),
-    "batch 16": Section(Conditions(batch=16), for_main_models(1, 1, 1, 1)),
-    "AVX2": Section(Conditions(avx2=True), for_main_models(1, 1, 1, 1), ("avx2",)),
-    "others": Section(Conditions(), dict.fromkeys(OTHER_MODELS, 1)),
+    "f32": Section(Conditions(), dict(zip(MAIN_MODELS, (2.4, 1.7, 1.4, 1.45), strict=True))),
+    "bf16": Section(Conditions("bf16"), dict.fromkeys(MAIN_MODELS, 1.25), ("avx512_bf16", "bf16")),
+    "int8": Section(Conditions("int8"), dict.fromkeys(MAIN_MODELS, 1.25), ("avx512_vnni", "asimddp")),
+    "batch 16": Section(Conditions(batch=16), dict.fromkeys(MAIN_MODELS, 1)),
+    "AVX2": Section(Conditions(avx2=True), dict.fromkeys(MAIN_MODELS, 1), ("avx2",)),
+    "others": Section(Conditions(), dict.fromkeys(OTHER_MODELS, 1) | {"vit": 1.45, "whisper_encoder": 1.45}),
 }
 
 
@@ -79,8 +75,9 @@ class Row:
 
     def cells(self) -> list[str]:
         cells = [self.label, f"{self.goal:g}"]
-        for result in self.results:
-            ratio = f"{result.ratio:.2f}" + " (short)" * (result.ratio < self.goal) if result.is_right else "WRONG"
+        for threads, result in zip(THREADS, self.results, strict=True):
+            is_short = threads == 1 and result.ratio < self.goal
+            ratio = f"{result.ratio:.2f}" + " (short)" * is_short if result.is_right else "WRONG"
             cells += [milliseconds(result.ours), f"{milliseconds(result.theirs)} {result.rival}", ratio]
         return cells
 
@@ -148,7 +145,7 @@ def main() -> int:
     print_table(setup, columns, cells())
     if others := [row for row in rows if row.section == "others"]:
         means = [f"{geometric_mean(row.results[i].ratio for row in others):.2f}" for i in range(len(THREADS))]
-        print(f"\nThe geometric mean over the other {len(others)} models is {' and '.join(means)}; the goal is 1.25.")
+        print(f"\nThe geometric mean over the other {len(others)} models is {' and '.join(means)}; the goal is 1.6.")
     if rows:
         draw(rows, setup, arguments.chart)
     return 0 if all(result.is_right for row in rows for result in row.results) else 1
