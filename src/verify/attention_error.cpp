@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/kernels/gemm/word_matrices.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/reference.h"
 
@@ -31,50 +30,29 @@ HostTensor score_errors(const ops::AttentionReference& steps, const HostTensor& 
   return mapped(error, scores, shifted(-1), shifted(1));
 }
 
-/// Each row of queries or keys becomes half its step, which `step_of` finds from the row's magnitudes.
-HostTensor half_steps(const HostTensor& rows, const std::function<double(std::span<const double>)>& step_of) {
-  const HostTensor sizes = graph::absolute(rows);
+/// The operands that give what rounding may cost over a cache of words. Each query becomes half its step, and each
+/// value the most that the rounding of a page's weights can add, if its own weight is the page's largest.
+std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
+  const HostTensor sizes = graph::absolute(inputs[0]);
   const std::int64_t depth = sizes.shape()[3];
   std::int64_t next = 0;
   double step = 0;
   const auto half_step = [&](double) {
-    if (next++ % depth == 0) step = 1.01 * step_of(sizes.values<double>().subspan(next - 1, depth));
+    if (next++ % depth == 0) {
+      const auto query = sizes.values<double>().subspan(next - 1, depth);
+      const double norm = std::sqrt(std::inner_product(query.begin(), query.end(), query.begin(), 0.0));
+      step = 1.01 * std::max(std::ranges::max(query) / INT16_MAX, norm / ops::kLargestKeyNorm);
+    }
     return step / 2;
   };
-  return mapped(half_step, sizes);
-}
-
-/// What a product may be off by when dense queries and keys are rounded to words.
-HostTensor rounding_of_dense_products(const graph::ReferenceCall& call) {
-  const kernels::WordLimits limits(call.inputs[0].shape()[3]);
-  const auto with_steps_for = [&](std::size_t operand, const auto& step_of) {
-    std::vector<HostTensor> inputs = call.inputs;
-    inputs[operand] = half_steps(inputs[operand], step_of);
-    const graph::ReferenceCall of_steps{call.node, inputs, call.sizes};
-    return ops::AttentionReference(of_steps).of_magnitudes().products();
-  };
-  const auto of_query = [&](std::span<const double> query) {
-    return std::max(std::accumulate(query.begin(), query.end(), 0.0) / limits.of_column,
-                    std::ranges::max(query) / kernels::WordLimits::kLargestCode);
-  };
-  const auto of_key = [&](std::span<const double> key) { return std::ranges::max(key) / limits.of_row; };
-  return mapped(std::plus<double>(), with_steps_for(0, of_query), with_steps_for(1, of_key));
-}
-
-/// The operands that give what rounding may cost over a cache of words. Each query becomes half its step, and each
-/// value the most that the rounding of a page's weights can add, if its own weight is the page's largest.
-std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
-  inputs[0] = half_steps(inputs[0], [](std::span<const double> query) {
-    const double norm = std::sqrt(std::inner_product(query.begin(), query.end(), query.begin(), 0.0));
-    return std::max(std::ranges::max(query) / INT16_MAX, norm / ops::kLargestKeyNorm);
-  });
+  inputs[0] = mapped(half_step, sizes);
   inputs[2] = mapped([](double) { return graph::kPagePositions + 1.0; }, graph::in_f64(inputs[2]));
   return inputs;
 }
 
 }  // namespace
 
-HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& reference, const Liberties& liberties) {
+HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& reference, bool rounds_to_bf16) {
   // Kernels take smaller weights for zero, and an exponential near there is off by about so many ulps.
   constexpr double kLeastWeight = 0x1p-79;
   constexpr double kExponentialUlps = 128;
@@ -90,12 +68,12 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
     const ops::AttentionReference rounded = ops::AttentionReference(of_steps).of_magnitudes();
     of_queries = rounded.products();
     of_weights = rounded.weighted_values(weights);
-  } else if (liberties.takes_words) {
-    of_queries = rounding_of_dense_products(call);
+  } else if (rounds_to_bf16) {
+    // Each of the two factors of a term is off by at most 2^-8.
+    const auto of_terms = [](double magnitudes) { return 0x1.01p-7 * magnitudes; };
+    of_queries = mapped(of_terms, steps.of_magnitudes().products());
+    of_weights = mapped(of_terms, steps.of_magnitudes().weighted_values(weights));
   }
-  // A weight and a value are each off by at most 2^-8 in bf16.
-  if (liberties.values_in_bf16)
-    of_weights = mapped([](double size) { return 0x1.01p-7 * size; }, steps.of_magnitudes().weighted_values(weights));
   const HostTensor errors =
       score_errors(steps, products, scores, of_queries, static_cast<double>(call.inputs[0].shape()[3]));
   const std::int64_t keys = scores.shape()[3];

@@ -155,7 +155,7 @@ std::vector<LayerVerdict> judge_layers(const Graph& source, GraphPtr optimized, 
     const Liberties liberties{trace.algorithm.starts_with("Winograd"), trace.rounds_operands,
                               trace.algorithm.find("paired tile") != std::string::npos,
                               trace.algorithm.find(kernels::kInWords) != std::string::npos,
-                              trace.algorithm.find(kernels::kValuesInBf16) != std::string::npos};
+                              trace.algorithm.ends_with(kernels::kRoundsToBf16)};
     // The results of one node share its reference.
     if (trace.value.result() == 0 || !bounds) bounds.emplace(stored, sizes, liberties);
     LayerVerdict layer{.name = trace.label,

@@ -11,7 +11,7 @@
 #include "compiler/driver/packer.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/recipe.h"
-#include "compiler/passes/allow_words.h"
+#include "compiler/passes/allow_rounding.h"
 #include "compiler/passes/cache_in_words.h"
 #include "compiler/passes/half_operands.h"
 #include "compiler/passes/keep_products_plain.h"
@@ -146,9 +146,9 @@ graph::GraphPtr low_precision_products(const graph::Graph& graph, const Options&
   return passes::multiply_in_low_precision(graph, low_precision_operands(graph, options), *passes::bf16_coding());
 }
 
-bool allows_words(const Options& options) {
+bool allows_rounding(const Options& options) {
   const kernels::KernelOptions& code = options.code;
-  return unless_exact(options) && code.target.multiplies_words() &&
+  return unless_exact(options) && !code.target.has_gpu() &&
          (code.precision == ElementType::i8 ? options.int8.allows_words : code.precision == ElementType::bf16);
 }
 
@@ -158,12 +158,12 @@ constexpr auto kLastPasses = std::to_array<PipelinePass>({
      [](const Options& options) {
        return options.code.precision != ElementType::f32 && !options.code.target.has_gpu();
      }},
-    {"allow_words",
+    {"allow_rounding",
      [](const graph::Graph& graph, const Options& options) {
-       return passes::allow_words(
-           graph, [&](const graph::Node& node) { return kernels::gains_from_words(node, options.code); });
+       return passes::allow_rounding(
+           graph, [&](const graph::Node& node) { return kernels::gains_from_rounding(node, options.code); });
      },
-     allows_words},
+     allows_rounding},
     {"band_layers",
      [](const graph::Graph& graph, const Options& options) {
        return passes::band_layers(graph, options.code.target.l2_bytes);
@@ -208,7 +208,7 @@ graph::GraphPtr optimize_in_floats(const graph::Graph& source, const Options& op
 
 std::vector<passes::LowPrecisionOperand> low_precision_operands(const graph::Graph& graph, const Options& options) {
   return passes::find_operands(graph, 4 / size_of(options.code.precision), [&](const graph::Node& product) {
-    return kernels::gains_from_low_precision(product, options.code, allows_words(options));
+    return kernels::gains_from_low_precision(product, options.code, allows_rounding(options));
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/convert.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/passes/allow_words.h"
+#include "compiler/passes/allow_rounding.h"
 #include "ir/graph/ops.h"
 #include "runtime/core/program.h"
 
@@ -58,9 +58,7 @@ Target trial_target(ElementType precision) {
 
 /// A trial compiles sooner without Winograd, and needs it only where it rounds to words.
 int trial_level(const graph::Graph& graph) {
-  const auto rounds = [](const graph::Node& node) {
-    return node.op == &ops::kConv && node.has(passes::kTakesWordsAttr);
-  };
+  const auto rounds = [](const graph::Node& node) { return node.op == &ops::kConv && node.has(passes::kMayRoundAttr); };
   return std::ranges::any_of(graph.nodes(), rounds) ? 3 : 2;
 }
 

@@ -9,7 +9,7 @@
 #include "compiler/kernels/large_reduction.h"
 #include "compiler/kernels/resampling.h"
 #include "compiler/kernels/sorting/generators.h"
-#include "compiler/passes/allow_words.h"
+#include "compiler/passes/allow_rounding.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/narrow_groups.h"
 #include "ir/graph/ranking.h"
@@ -52,7 +52,7 @@ ConvAlgorithm algorithm_of(const WinogradForm& form) {
 
 std::string generate_conv(Kernel& kernel) {
   const std::vector<WinogradForm> forms =
-      winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kTakesWordsAttr));
+      winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kMayRoundAttr));
   if (forms.empty()) return generate_direct_conv(kernel);
   std::vector<ConvAlgorithm> algorithms(forms.size());
   std::ranges::transform(forms, algorithms.begin(), algorithm_of);
@@ -77,9 +77,11 @@ bool gains_from_low_precision(const Node& product, const KernelOptions& options,
   return forms.empty() || direct_cycles(product, options, false) / speed < forms[0].cycles;
 }
 
-bool gains_from_words(const Node& node, const KernelOptions& options) {
-  if (node.op == &ops::kAttention)
-    return options.target.has_dot_product(ElementType::i16) && ops::attention_operands(node).is_dense();
+bool gains_from_rounding(const Node& node, const KernelOptions& options) {
+  if (node.op == &ops::kAttention) {
+    return options.precision == ElementType::bf16 && options.target.has_dot_product(ElementType::bf16) &&
+           ops::attention_operands(node).is_dense();
+  }
   if (node.op != &ops::kConv || !suits_tuned_generators(node)) return false;
   const std::vector<WinogradForm> forms = winograd_forms(node, options, true);
   return !forms.empty() && forms[0].takes_words && !gains_from_low_precision(node, options, true);

@@ -51,8 +51,8 @@ struct Address {
 
 /// The algorithm of a step has this in its name if it multiplies words.
 inline constexpr std::string_view kInWords = "16 bits";
-/// That of an attention has this if its weights and values are rounded to bf16.
-inline constexpr std::string_view kValuesInBf16 = "values in bf16";
+/// That of an attention has this if it multiplies in bf16.
+inline constexpr std::string_view kRoundsToBf16 = ", rounded to bf16";
 
 /// One call of a kernel, which takes the session, then `addresses`, then `sizes`.
 struct Step {
@@ -189,8 +189,8 @@ Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing
 /// Winograd's convolution, in words too if it `allows_words`.
 bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options, bool allows_words);
 
-/// True if a convolution or an attention of f32 is expected to be fastest with its products in words.
-bool gains_from_words(const graph::Node& node, const KernelOptions& options);
+/// True if a convolution or an attention of f32 is expected to be fastest if its kernel rounds to 16 bits.
+bool gains_from_rounding(const graph::Node& node, const KernelOptions& options);
 
 /// Returns true if a node's kernel, or one in its regions, may round activations or recode weights, and so
 /// computes in lower precision than its type says.

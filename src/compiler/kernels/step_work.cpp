@@ -19,8 +19,9 @@ Dim count_flops(const Node& node) {
   return 0;
 }
 
-ElementType multiplied_type(const Node& node, const KernelOptions& options) {
-  if (node.op == &ops::kAttention) return ElementType::f32;
+ElementType multiplied_type(const Node& node, std::string_view algorithm, const KernelOptions& options) {
+  if (algorithm.find(kInWords) != std::string::npos) return ElementType::i16;
+  if (node.op == &ops::kAttention) return algorithm.ends_with(kRoundsToBf16) ? ElementType::bf16 : ElementType::f32;
   if (ops::reads_stored_weights(node)) {
     if (!rounds_operands(node, options)) return ElementType::f32;
     if (is_quantized(ops::stored_weights_of(node).matrix.dtype())) return ElementType::i8;
@@ -76,9 +77,7 @@ void count_work(Step& step, Value result, const passes::Group& group, const Kern
   }
   if (group.nodes.empty()) step.fused_labels = {step.label};
   if (group.anchor) step.flops = count_flops(*group.anchor);
-  if (step.flops != 0)
-    step.operand_type =
-        step.algorithm.find(kInWords) != std::string::npos ? ElementType::i16 : multiplied_type(*group.anchor, options);
+  if (step.flops != 0) step.operand_type = multiplied_type(*group.anchor, step.algorithm, options);
   if (std::ranges::none_of(group.nodes, has_unknown_traffic)) step.bytes = count_bytes(result, group);
 }
 

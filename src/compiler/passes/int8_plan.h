@@ -18,7 +18,7 @@ struct Int8Plan {
   std::set<std::size_t> dynamic_operands = {};
   /// The lookups that read their table as int8, by their positions in the list of `find_table_lookups`.
   std::set<std::size_t> narrow_tables = {};
-  /// Winograd's products and attention's may be in words, where that is faster than int8 and f32.
+  /// Winograd's products may be in words, where that is faster than int8 and f32.
   bool allows_words = false;
   /// The error budget: the least cosine that any output may have with that of f32.
   double min_cosine = 0.9;

@@ -1,12 +1,11 @@
 #include "compiler/kernels/attention/query_panels.h"
 
+#include "compiler/kernels/attention/bf16_operands.h"
 #include "compiler/kernels/attention/key_sources.h"
-#include "compiler/kernels/attention/narrow_operands.h"
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/transposed_modifier.h"
 #include "compiler/kernels/gemm/rounding.h"
 #include "compiler/kernels/gemm/tile.h"
-#include "compiler/kernels/gemm/word_matrices.h"
 #include "compiler/kernels/transposition.h"
 
 namespace planish::kernels {
@@ -26,7 +25,8 @@ class QueryPanels : KernelWriter {
         queries_(queries),
         keys_(kernel_.operand(access.keys, Kernel::Need::any_strides)),
         values_(kernel_.operand(access.values, Kernel::Need::any_strides)),
-        narrow_(access),
+        format_(rounds_to_bf16(access) ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat()),
+        dot_group_(format_.dot_group()),
         count_(access.queries.dim(2)),
         length_(access.most_keys()),
         depth_(access.depth().constant()),
@@ -39,11 +39,10 @@ class QueryPanels : KernelWriter {
                                           : round_up(kMostKeysInBlock, height_);
     const auto rows = static_cast<int>(pitch_);
     // The panels of a task share each block of keys and values, but the threads need enough tasks. Sharing is worth
-    // twice as much if the block is rounded first.
-    const std::int64_t most_panels = narrow_.scores_in_words ? 8 : 4;
-    const std::int64_t enough_tasks = narrow_.scores_in_words ? 12 : 24;
+    // more if the block is rounded first.
+    const std::int64_t enough_tasks = 24 / dot_group_;
     const std::int64_t panels = kernel_.typical(product(access.queries.shape(), 0, 2) * ceil_div(count_, pitch_));
-    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / enough_tasks, 1, most_panels));
+    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / enough_tasks, 1, 4 * dot_group_));
     panels_in_task_ = kernel_.choose(kQueryBlockKnob, usual * rows, {rows, 2 * rows, 4 * rows, 8 * rows}) / rows;
   }
 
@@ -72,7 +71,7 @@ class QueryPanels : KernelWriter {
       builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& block) {
         const Dim begin = block * block_length_;
         const Dim keys = builder_.let_index(min(length_ - begin, block_length_), "keys");
-        if (narrow_.scores_in_words) round_keys(batch, head, begin, keys, worker);
+        const View key_rows = keys_of_block(batch, head, begin, keys, worker);
         const View values = values_of_block(batch, head, begin, keys, worker);
         for_each_panel([&](const QueryPanel& panel) {
           // The last panel may be narrower, and each width that can occur has its own microkernel.
@@ -80,7 +79,7 @@ class QueryPanels : KernelWriter {
             const bool occurs = !all_vectors.is_constant() || all_vectors % vectors_ == vectors ||
                                 (vectors == vectors_ && all_vectors.constant() >= vectors);
             builder_.branch(occurs ? loop::equal(panel.vectors, Dim(vectors)) : loop::boolean(false), [&] {
-              compute_scores(panel, vectors, begin, keys);
+              compute_scores(panel, vectors, key_rows, begin, keys);
               add_values(panel, values, keys, exponentiate(panel, vectors, keys));
             });
           }
@@ -133,9 +132,11 @@ class QueryPanels : KernelWriter {
         std::vector<PrimExpr> square(lanes_);
         for (int i = 0; i < lanes_; ++i) square[i] = load_widened(kernel_, matrix, rows[i], k, lanes);
         transpose_vectors(builder_, square);
-        for (int i = 0; i < lanes.active.constant(); ++i) builder_.store(panel.memory, place(k + i, vector), square[i]);
+        for (std::int64_t i = 0; i < lanes.active.constant(); i += dot_group_) {
+          builder_.store(panel.memory, place((k + i) / dot_group_, vector),
+                         dot_group_ == 1 ? square[i] : bf16_pairs(square[i], square[i + 1]));
+        }
       });
-      if (narrow_.scores_in_words) round_queries(kernel_, loop::address(panel.memory, vector * lanes_), pitch_, depth_);
       builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
       builder_.store(panel.memory, place(reference_row(), vector), loop::real(kNoScore));
       builder_.for_range("row", total_row(), first_sum_row() + round_up(width_, lanes_),
@@ -143,64 +144,20 @@ class QueryPanels : KernelWriter {
     });
   }
 
-  /// The positions of a tile's keys. Copies of the last key fill up the last tile, and leave the highest score as it
-  /// is.
-  Shape positions_from(const Dim& first) const {
-    Shape positions(height_);
-    for (int row = 0; row < height_; ++row)
-      positions[row] = length_ % height_ == 0 ? first + row : builder_.let_index(min(first + row, length_ - 1), "key");
-    return positions;
+  /// Returns [key of the block, depth].
+  View keys_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
+    const View given{
+        builder_.let(keys_.address({batch, head, begin, 0}), "keys"), 0, {keys_.strides[2], keys_.strides[3]}};
+    return dot_group_ == 1 ? given : keys_in_bf16(kernel_, {given, keys, block_length_, depth_, worker});
   }
 
-  std::vector<PrimExpr> key_rows(const Dim& batch, const Dim& head, const Shape& positions) const {
-    std::vector<PrimExpr> rows(positions.size());
-    std::ranges::transform(positions, rows.begin(),
-                           [&](const Dim& key) { return builder_.let(keys_.address({batch, head, key, 0}), "key"); });
-    return rows;
-  }
-
-  /// The words of a tile's keys, from number `first` of the block on.
-  std::vector<PrimExpr> rounded_key_rows(const Dim& first) const {
-    std::vector<PrimExpr> rows(height_);
-    for (int row = 0; row < height_; ++row)
-      rows[row] = loop::address(key_words_, (first + row) * round_up(depth_, lanes_));
-    return rows;
-  }
-
-  void round_keys(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) {
-    key_words_ = kernel_.scratch(block_length_ * round_up(depth_, lanes_), worker, ElementType::i16);
-    key_scales_ = kernel_.scratch(block_length_, worker);
-    builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
-      const Dim first = number * height_;
-      round_rows(kernel_, {depth_, key_rows(batch, head, positions_from(begin + first)), rounded_key_rows(first),
-                           loop::address(key_scales_, first)});
-    });
-  }
-
-  /// Returns [pair of keys, column], as dot groups of bf16. An odd last key is paired with zeros.
-  View paired_values(const View& given, const Dim& keys, const Dim& worker) const {
-    const std::int64_t pitch = round_up(width_, lanes_);
-    const View copy{kernel_.scratch(block_length_ / 2 * pitch, worker), 0, {pitch, 1}};
-    builder_.for_each("pair", ceil_div(keys, 2), [&](const Dim& pair) {
-      const Dim second = builder_.let_index(min(2 * pair + 1, keys - 1), "key");
-      for (std::int64_t column = 0; column < width_; column += lanes_) {
-        const auto of = [&](const Dim& key) {
-          return load_widened(kernel_, given, key, column, {lanes_, width_ - column});
-        };
-        builder_.store(copy.pointer, loop::ramp(copy.at({pair, column}), 1, lanes_),
-                       bf16_pairs(of(2 * pair), loop::select(loop::less(2 * pair, second), of(second), zeros())));
-      }
-    });
-    return {as_pointer(copy.pointer, ElementType::bf16), 0, {2 * pitch, 2}};
-  }
-
-  /// Returns [key of the block, column]. Each tile passes over all the keys, so rows that lie far apart are first
-  /// copied together: they would share few sets of L1, and lie on too many pages.
+  /// Returns [dot group of the block's keys, column]. Each tile passes over all the keys, so rows that lie far apart
+  /// are first copied together: they would share few sets of L1, and lie on too many pages.
   View values_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
     constexpr std::int64_t kFarApart = 512;
     View given{
         builder_.let(values_.address({batch, head, begin, 0}), "values"), 0, {values_.strides[2], values_.strides[3]}};
-    if (narrow_.values_in_bf16) return paired_values(given, keys, worker);
+    if (dot_group_ > 1) return values_in_bf16(kernel_, {given, keys, block_length_, width_, worker});
     if (given.strides[1] != 1 || kernel_.typical(given.strides[0]) < kFarApart) return given;
     const std::int64_t pitch = round_up(width_, lanes_);
     const View copy{kernel_.scratch(block_length_ * pitch, worker), 0, {pitch, 1}};
@@ -241,19 +198,22 @@ class QueryPanels : KernelWriter {
     return own;
   }
 
-  /// Multiplies the keys at `rows` by the panel's queries. Prefetching is spread over the depth, since a burst would
-  /// stall the microkernel.
-  void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const Panel& queries,
+  /// The rows from `memory` on as the right operand of a tile, which takes dot groups as i32.
+  Panel as_panel(const PrimExpr& memory, std::int64_t vectors) const {
+    return {dot_group_ > 1 ? as_pointer(memory, ElementType::i32) : memory, pitch_, vectors * lanes_, true};
+  }
+
+  /// Multiplies the keys at `rows`, whose dot groups are `stride` apart, by the panel's queries. Prefetching is spread
+  /// over the depth, since a burst would stall the microkernel.
+  void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const Dim& stride, const Panel& queries,
                      const std::function<void(const Dim& row)>& prefetch) const {
-    const std::int64_t dot_group = narrow_.scores_in_words ? 2 : 1;
-    const std::int64_t depth = depth_ / dot_group;
-    const Dim stride = keys_.strides[3] * dot_group;
     const auto accumulate = [&](const Dim& first, std::int64_t count) {
       if (count == 0) return;
       std::vector<PrimExpr> starts = rows;
       for (PrimExpr& start : starts) start = loop::address(start, first * stride);
       tile.accumulate(starts, {{count}, {stride}}, queries.advanced(first), {});
     };
+    const std::int64_t depth = depth_ / dot_group_;
     const std::int64_t share = depth / height_;
     builder_.for_each("row", height_, [&](const Dim& row) {
       prefetch(row);
@@ -262,39 +222,30 @@ class QueryPanels : KernelWriter {
     accumulate(height_ * share, depth % height_);
   }
 
-  /// The rows from `memory` on as the right operand of a tile, which takes dot groups as i32.
-  Panel as_panel(const PrimExpr& memory, std::int64_t columns, bool has_dot_groups) const {
-    return {has_dot_groups ? as_pointer(memory, ElementType::i32) : memory, pitch_, columns, true};
-  }
-
-  void compute_scores(const QueryPanel& panel, int vectors, const Dim& begin, const Dim& keys) const {
+  /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
+  void compute_scores(const QueryPanel& panel, int vectors, const View& key_rows, const Dim& begin,
+                      const Dim& keys) const {
     const std::vector<View> ahead = matrices_to_prefetch(panel);
-    const bool in_words = narrow_.scores_in_words;
     builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
       const Dim first = number * height_;
-      const Shape positions = positions_from(begin + first);
-      const std::vector<PrimExpr> rows =
-          in_words ? rounded_key_rows(first) : key_rows(panel.batch, panel.head, positions);
-      Tile tile(kernel_, height_, vectors * lanes_, in_words ? kWordFormat : ProductFormat());
-      multiply_keys(tile, rows, as_panel(panel.memory, std::int64_t{vectors} * lanes_, in_words), [&](const Dim& row) {
+      Shape positions(height_);
+      std::vector<PrimExpr> rows(height_);
+      for (int row = 0; row < height_; ++row) {
+        const Dim key = begin + first + row;
+        positions[row] = length_ % height_ == 0 ? key : builder_.let_index(min(key, length_ - 1), "key");
+        rows[row] = builder_.let(key_rows.address({positions[row] - begin, 0}), "key");
+      }
+      Tile tile(kernel_, height_, vectors * lanes_, format_);
+      multiply_keys(tile, rows, key_rows.strides[1] * dot_group_, as_panel(panel.memory, vectors), [&](const Dim& row) {
         for (const View& matrix : ahead) {
           for (std::int64_t k = 0; k < depth_; k += kCacheLineBytes / 4)
             builder_.prefetch(matrix.address({begin + first + row, k}));
         }
       });
       std::vector<PrimExpr> highest(vectors);
-      std::vector<PrimExpr> query_scales(vectors);
-      for (int vector = 0; vector < vectors; ++vector) {
+      for (int vector = 0; vector < vectors; ++vector)
         highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
-        if (in_words)
-          query_scales[vector] = builder_.let(loop::load(panel.memory, place(depth_ / 2, vector)), "scales");
-      }
-      PrimExpr key_scale;
-      tile.drain([&](int row, std::int64_t column, PrimExpr products, const Lanes& /*lanes*/) {
-        if (in_words) {
-          if (column == 0) key_scale = builder_.let(loop::load(key_scales_, first + row), "scale");
-          products = builder_.let(loop::cast(products, ElementType::f32) * (query_scales[column / lanes_] * key_scale));
-        }
+      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& /*lanes*/) {
         const Dim query = panel.first + column;
         const bool is_full = count_ % lanes_ == 0 || column / lanes_ + 1 < vectors;
         const Lanes lanes{lanes_, is_full ? lanes_ : count_ - query};
@@ -309,8 +260,6 @@ class QueryPanels : KernelWriter {
         builder_.store(panel.memory, place(highest_row(), vector), highest[vector]);
     });
   }
-
-  Dim rows_of_weights(const Dim& keys) const { return narrow_.values_in_bf16 ? ceil_div(keys, 2) : keys; }
 
   /// Turns the scores into weights. Returns for each vector the factor that makes earlier sums relative to the new
   /// highest score.
@@ -327,13 +276,13 @@ class QueryPanels : KernelWriter {
       return access_.effective(weight);
     };
     // In bf16 the weights of two keys share a row. An odd last key is paired with one that has no weight.
-    const bool in_pairs = narrow_.values_in_bf16;
-    for (int vector = 0; in_pairs && vector < vectors; ++vector)
+    for (int vector = 0; dot_group_ > 1 && vector < vectors; ++vector)
       builder_.store(scores_, place(keys, vector), loop::real(-INFINITY));
-    builder_.for_each("row", rows_of_weights(keys), [&](const Dim& row) {
+    builder_.for_each("row", ceil_div(keys, dot_group_), [&](const Dim& row) {
       for (int vector = 0; vector < vectors; ++vector) {
-        const PrimExpr weight = weigh(in_pairs ? 2 * row : row, vector);
-        builder_.store(scores_, place(row, vector), in_pairs ? bf16_pairs(weight, weigh(2 * row + 1, vector)) : weight);
+        const PrimExpr weight = weigh(dot_group_ * row, vector);
+        builder_.store(scores_, place(row, vector),
+                       dot_group_ == 1 ? weight : bf16_pairs(weight, weigh(2 * row + 1, vector)));
       }
     });
     std::vector<PrimExpr> factors(vectors);
@@ -353,22 +302,21 @@ class QueryPanels : KernelWriter {
     const std::int64_t columns = std::ssize(factors) * lanes_;
     // The microkernel unrolls a loop whose length it knows a factor of.
     constexpr std::int64_t kUnrolled = 4;
-    const bool in_bf16 = narrow_.values_in_bf16;
-    const std::int64_t keys_at_once = in_bf16 ? 2 * kUnrolled : kUnrolled;
+    const std::int64_t keys_at_once = dot_group_ * kUnrolled;
     const Dim unrolled = builder_.let_index(keys / keys_at_once) * kUnrolled;
     builder_.for_each("tile", ceil_div(width_, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, width_, height_, [&](const Dim& first, int height) {
-        Tile tile(kernel_, height, columns,
-                  in_bf16 ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat());
+        Tile tile(kernel_, height, columns, format_);
         const auto accumulate = [&](const Dim& key, const Dim& count) {
           const PrimExpr start = builder_.let(values.address({key, first}), "values");
           std::vector<PrimExpr> rows(height);
           for (int row = 0; row < height; ++row) rows[row] = loop::address(start, row * values.strides[1]);
-          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, columns, in_bf16).advanced(key), {});
+          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, std::ssize(factors)).advanced(key),
+                          {});
         };
         accumulate(0, unrolled);
         if (length_ % keys_at_once != 0 || block_length_ % keys_at_once != 0)
-          accumulate(unrolled, builder_.let_index(rows_of_weights(keys) - unrolled));
+          accumulate(unrolled, builder_.let_index(ceil_div(keys, dot_group_) - unrolled));
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
           builder_.store(panel.memory, where,
@@ -402,7 +350,8 @@ class QueryPanels : KernelWriter {
   const View& queries_;
   View keys_;
   View values_;
-  NarrowProducts narrow_;
+  ProductFormat format_;
+  std::int64_t dot_group_;
   AttentionAccess::CapturedViews matrices_;
   Dim count_;   ///< Of queries.
   Dim length_;  ///< Of keys.
@@ -414,9 +363,7 @@ class QueryPanels : KernelWriter {
   bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
-  PrimExpr scores_;     ///< [key of the block, query of the panel]
-  PrimExpr key_words_;  ///< [key of the block, depth]
-  PrimExpr key_scales_;
+  PrimExpr scores_;  ///< [key of the block, query of the panel]
 };
 
 }  // namespace

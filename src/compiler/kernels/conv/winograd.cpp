@@ -177,7 +177,7 @@ class Winograd : KernelWriter {
         const PrimExpr total = builder_.let(transform_output(start, number * panels_.width(), panel.columns, own));
         builder_.branch(
             loop::less(loop::abs(total), loop::real(INFINITY)), [] {},
-            [&] { repair_patch(kernel_, layer_, input_, start, products_, panel, number * panels_.width(), own); });
+            [&] { repair_patch(kernel_, layer_, input_, start, panels_, panel, number * panels_.width(), own); });
       });
     });
   }

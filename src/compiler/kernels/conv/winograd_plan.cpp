@@ -72,7 +72,9 @@ WinogradPlan make_plan(const WinogradLayer& layer, const KernelOptions& options,
   // Each block stores a vector of staged weights in a cycle.
   const std::int64_t staging =
       plan.is_staged ? blocks * transform.planes() * channels * ceil_div(filters, target.float_lanes()) : 0;
-  const std::optional<WinogradOverhang> overhang = blocks == 1 ? WinogradOverhang::of(layer) : std::nullopt;
+  // The figures for plain tiles on other CPUs were fitted with an overhang's savings in them.
+  const bool counts_overhang = blocks == 1 && (target.pairing || layer.takes_words);
+  const std::optional<WinogradOverhang> overhang = counts_overhang ? WinogradOverhang::of(layer) : std::nullopt;
   // A tile's cycles assume an instruction for two products of words that is as fast as one of f32.
   constexpr double kCyclesToRoundVector = 2.5;
   const double tile_cycles =

@@ -55,18 +55,6 @@ PairedProduct WinogradProducts::paired(const PatchBlock& block, const Dim& plane
   return panels_.paired(plane, notes(block, plane), block_);
 }
 
-PrimExpr WinogradProducts::restored(const Panel& panel, const Dim& first_filter, const Dim& row, const Dim& filter,
-                                    const Lanes& lanes) const {
-  const Dim k = row / layer_.format().dot_group();
-  const PrimExpr stored = loop::load(panel.pointer, loop::ramp(k * panel.pitch + filter, 1, lanes_), lanes.mask());
-  if (!layer_.takes_words) return panels_.restored(stored, row, first_filter + filter);
-  const PrimExpr upper = loop::shift_left(stored, loop::cast(PrimExpr(16 - row % 2 * 16), ElementType::i32));
-  const PrimExpr codes = loop::shift_right(upper, loop::integer_literal({ElementType::i32}, 16));
-  const Dim plane = row / layer_.channels;
-  return loop::cast(codes, ElementType::f32) * word_scales(plane, first_filter + filter) *
-         loop::load(word_factors_.pointer, word_factors_.at({plane, row % layer_.channels}));
-}
-
 void WinogradProducts::prepare(const PatchBlock& block, const Dim& plane) const {
   // The last tile may reach past the patches, into rows of the block that no product reads.
   builder_.for_each("tile", ceil_div(block.patches, plan_.tile.rows), [&](const Dim& tile) {
@@ -75,7 +63,7 @@ void WinogradProducts::prepare(const PatchBlock& block, const Dim& plane) const 
     for (int row = 0; row < plan_.tile.rows; ++row)
       rows[row] = builder_.let(loop::address(block.planes, input_position(first + row, plane, 0)), "row");
     if (layer_.takes_words) {
-      round_rows(kernel_, {layer_.channels, rows, rows, loop::address(notes(block, plane), first),
+      round_rows(kernel_, {layer_.channels, rows, loop::address(notes(block, plane), first),
                            builder_.let(word_factors_.address({plane, 0}), "factors")});
     } else {
       paired(block, plane).prepare(1, [&](const Dim& /*run*/) { return rows; }, rows, first);

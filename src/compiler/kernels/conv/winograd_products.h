@@ -49,11 +49,6 @@ class WinogradProducts : KernelWriter {
   void multiply(const PatchBlock& block, const Panel& panel, const Dim& first_filter,
                 const loop::PrimExpr& accumulators, const TileFootprints& footprints) const;
 
-  /// The model's transformed weights in a `row` of the f32 `stored_weights`, for the filters from `filter` on of the
-  /// `panel` that starts at `first_filter`.
-  loop::PrimExpr restored(const Panel& panel, const Dim& first_filter, const Dim& row, const Dim& filter,
-                          const Lanes& lanes) const;
-
  private:
   struct Operands {
     const PatchBlock& block;

@@ -55,12 +55,15 @@ void for_each_weight(loop::Builder& builder, const WinogradLayer& layer, const S
 
 }  // namespace
 
-void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
-                  const WinogradProducts& products, const Panel& panel, const Dim& first_filter,
-                  const PrimExpr& scratch) {
+void repair_patch(Kernel& kernel, const WinogradLayer& given, const View& input, const Shape& start,
+                  const Panels& panels, const Panel& panel, const Dim& first_filter, const PrimExpr& scratch) {
   loop::Builder& builder = kernel.builder();
   const int width = kernel.lanes();
-  const int side = layer.transform.outputs();
+  const int side = given.transform.outputs();
+  const WinogradLayer layer = given.takes_words ? WinogradLayer(given.conv, {side, 2}) : given;
+  const View taps = given.takes_words ? kernel.operand(ops::cast(layer.stored_weights(), ElementType::bf16),
+                                                       Kernel::Need::contiguous_rows)
+                                      : View();
   const Extents& apart = layer.window.dilations;
   // Calls `body` for each output of the patch that lies in the image, with its index and its place in `scratch`.
   const auto for_each_output = [&](const std::function<void(const Shape&, const PrimExpr&)>& body) {
@@ -72,8 +75,14 @@ void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input,
   };
   builder.for_each("vector", ceil_div(panel.columns, width), [&](const Dim& vector) {
     const Lanes lanes{width, panel.columns % width == 0 ? Dim(width) : panel.columns - vector * width};
+    const PrimExpr filters = builder.let(loop::address(panel.pointer, vector * width), "filters");
     const auto stored_at = [&](const Dim& row) {
-      return products.restored(panel, first_filter, row, vector * width, lanes);
+      if (given.takes_words) {
+        const PrimExpr place = loop::ramp(taps.at({row, first_filter + vector * width}), 1, width);
+        return widened(kernel, loop::load(taps.pointer, place, lanes.mask()));
+      }
+      const PrimExpr stored = loop::load(filters, loop::ramp(row * panel.pitch, 1, width), lanes.mask());
+      return panels.restored(stored, row, first_filter + vector * width);
     };
     for_each_output([&](const Shape&, const PrimExpr& place) { builder.store(scratch, place, loop::real(0)); });
     builder.for_each_index("tap", layer.window.kernel_shape(), [&](const Shape& tap) {

@@ -16,6 +16,23 @@ using loop::PrimExpr;
 
 namespace {
 
+/// This leaves room for the rounding of a scale.
+constexpr double kLargestWord = INT16_MAX - 1;
+
+/// The bounds on the codes of a product, which leave both operands about as many bits.
+struct WordLimits {
+  explicit WordLimits(std::int64_t depth) {
+    // The largest magnitude of a row is about this many times the mean magnitude.
+    constexpr double kCrest = 4;
+    const auto count = static_cast<double>(depth);
+    of_row = std::floor(std::min(std::sqrt(kCrest * INT32_MAX / count), kLargestWord));
+    of_column = 0.999 * INT32_MAX / of_row - count / 2;
+  }
+
+  double of_row;     ///< On the magnitude of each code.
+  double of_column;  ///< On the sum of the magnitudes, before they are rounded.
+};
+
 double inverse_or_zero(double size) { return size > 0 && std::isfinite(size) ? 1 / size : 0; }
 
 /// Fills in the factors of one matrix. Dividing each row by its size keeps the digits of a channel whose weights are
@@ -43,7 +60,7 @@ void find_word_factors(std::span<const float> matrix, std::int64_t depth, std::s
   }
   const double limit = WordLimits(depth).of_column;
   const auto scale_of = [&](double sum, double most) {
-    const auto scale = static_cast<float>(std::max(sum / limit, most / WordLimits::kLargestCode));
+    const auto scale = static_cast<float>(std::max(sum / limit, most / kLargestWord));
     return !std::isfinite(scale) ? NAN : (sum == 0 ? 0 : std::max(scale, FLT_MIN));
   };
   std::ranges::transform(sums, largest, factors.begin() + WordFactorLayout(depth, columns).column_scales, scale_of);
@@ -96,11 +113,9 @@ void round_some_rows(Kernel& kernel, const RowsToRound& rows, int first, int cou
   const auto for_each_piece = [&](const Body& body) {
     for_each_vector(builder, rows.depth, width, [&](const Dim& k, const Lanes& lanes) {
       const PrimExpr place = loop::ramp(k, 1, width);
-      const PrimExpr factors = rows.factors ? builder.let(loop::load(rows.factors, place), "factors") : PrimExpr();
-      for (int row = 0; row < count; ++row) {
-        const PrimExpr values = loop::load(rows.sources[first + row], place, lanes.mask());
-        body(row, place, builder.let(factors ? values * factors : values));
-      }
+      const PrimExpr factors = builder.let(loop::load(rows.factors, place), "factors");
+      for (int row = 0; row < count; ++row)
+        body(row, place, builder.let(loop::load(rows.starts[first + row], place, lanes.mask()) * factors));
     });
   };
   std::vector<PrimExpr> sizes(count);
@@ -111,27 +126,21 @@ void round_some_rows(Kernel& kernel, const RowsToRound& rows, int first, int cou
   sizes.resize(std::bit_ceil(std::max<std::size_t>(count, 2)), sizes.back());
   const PrimExpr largest = reduce_each(builder, sizes, greater_magnitudes);
   const double limit = WordLimits(rows.depth).of_row;
-  builder.store(rows.scales, loop::ramp(Dim(first), 1, largest.lanes()), largest * loop::real(1 / limit),
-                Lanes{largest.lanes(), count}.mask());
   const PrimExpr all = builder.let(factor_to_code(largest, limit), "inverses");
+  const PrimExpr is_too_small = loop::equal(all, loop::real(0)) & loop::less(loop::real(0), largest);
+  builder.store(rows.scales, loop::ramp(Dim(first), 1, largest.lanes()),
+                loop::select(is_too_small, loop::real(NAN), largest * loop::real(1 / limit)),
+                Lanes{largest.lanes(), count}.mask());
   std::vector<PrimExpr> inverses(count);
   for (int row = 0; row < count; ++row)
     inverses[row] = builder.let(loop::shuffle({all}, width, [&](int) { return row; }), "inverse");
   for_each_piece([&](int row, const PrimExpr& place, const PrimExpr& values) {
-    builder.store(as_pointer(rows.targets[first + row], ElementType::i16), place,
+    builder.store(as_pointer(rows.starts[first + row], ElementType::i16), place,
                   rounded_codes(values, inverses[row], ElementType::i16));
   });
 }
 
 }  // namespace
-
-WordLimits::WordLimits(std::int64_t depth) {
-  // The largest magnitude of a row is about this many times the mean magnitude.
-  constexpr double kCrest = 4;
-  const auto count = static_cast<double>(depth);
-  of_row = std::floor(std::min(std::sqrt(kCrest * INT32_MAX / count), kLargestCode));
-  of_column = 0.999 * INT32_MAX / of_row - count / 2;
-}
 
 WordFactorLayout::WordFactorLayout(std::int64_t depth, std::int64_t columns)
     : column_scales(round_up(depth, kCacheLineBytes / 4)),
@@ -164,7 +173,7 @@ WordWeights round_to_words(graph::Value matrices) {
 }
 
 void round_rows(Kernel& kernel, const RowsToRound& rows) {
-  const auto count = static_cast<int>(rows.sources.size());
+  const auto count = static_cast<int>(rows.starts.size());
   const int together = std::min(kernel.lanes(), 8);
   for (int first = 0; first < count; first += together)
     round_some_rows(kernel, rows, first, std::min(together, count - first));

@@ -7,15 +7,6 @@
 
 namespace planish::kernels {
 
-/// The bounds on the codes of a product, which leave both operands about as many bits.
-struct WordLimits {
-  explicit WordLimits(std::int64_t depth);
-
-  static constexpr double kLargestCode = INT16_MAX - 1;  ///< This leaves room for the rounding of a scale.
-  double of_row;                                         ///< On the magnitude of each code.
-  double of_column;                                      ///< On the sum of the magnitudes, before they are rounded.
-};
-
 /// Where each kind of number lies among the factors of one matrix of weights. Each kind starts a cache line. The first
 /// is the size of each row, by which the weights are divided and the activations multiplied.
 struct WordFactorLayout {
@@ -34,14 +25,13 @@ struct WordWeights {
 /// through their recipes.
 WordWeights round_to_words(graph::Value matrices);
 
-/// Rows of f32 that are rounded together.
+/// Rows of f32 that become words in their own place, which must hold whole vectors.
 struct RowsToRound {
   std::int64_t depth;
-  std::vector<loop::PrimExpr> sources;
-  /// Where each row's words go, in whole vectors. That may be its source.
-  std::vector<loop::PrimExpr> targets;
-  loop::PrimExpr scales;        ///< Gets one for each row. It is not finite unless the whole row is.
-  loop::PrimExpr factors = {};  ///< If given, each row is first multiplied by these.
+  std::vector<loop::PrimExpr> starts;
+  /// Gets one for each row. It is not finite if the row is not, or is too small to be scaled.
+  loop::PrimExpr scales;
+  loop::PrimExpr factors;  ///< The sizes of the weights' rows.
 };
 
 void round_rows(Kernel& kernel, const RowsToRound& rows);

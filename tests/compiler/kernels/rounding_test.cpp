@@ -1,4 +1,4 @@
-// Winograd's convolution and attention under a low precision, whose kernels round their operands to words.
+// Winograd's convolution and attention under a low precision, whose kernels round their operands to 16 bits.
 #include <cmath>
 
 #include "ir/graph/arithmetic.h"
@@ -18,8 +18,8 @@ constexpr double kTolerance = 0x1p-8;
 
 class WordKernels : public OnEachTarget {
  protected:
-  static kernels::KernelOptions in_bf16(const std::string& target = GetParam()) {
-    return {.target = find_target(target), .precision = ElementType::bf16};
+  static kernels::KernelOptions in_bf16() {
+    return {.target = find_target(GetParam()), .precision = ElementType::bf16};
   }
 
   static kernels::KernelOptions with(ConvAlgorithm algorithm) {
@@ -28,6 +28,8 @@ class WordKernels : public OnEachTarget {
     return chosen;
   }
 };
+
+class Bf16Attention : public WordKernels {};
 
 /// Uniform numbers, each times the size that `size_at` gives for its position.
 HostTensor scaled_noise(Case& made, const Extents& shape, const std::function<float(std::int64_t)>& size_at) {
@@ -82,6 +84,17 @@ TEST_P(WordKernels, WinogradKeepsChannelsOfAnySizeAndRepairsAPatch) {
   EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kTolerance, {"of 16 bits"}));
 }
 
+TEST_P(WordKernels, AnInfinityTakesTheSignOfASmallTapAndATinyImageStays) {
+  Case made(6);
+  const Value weights = ops::constant(
+      *made.graph, scaled_noise(made, {3, 3, 64, 64}, [](std::int64_t i) { return i / 4096 == 4 ? 1e-6F : 1; }));
+  HostTensor image = scaled_noise(made, {1, 16, 16, 64}, [](std::int64_t) { return 1; });
+  image.mutable_values<float>()[5000] = INFINITY;
+  made.output(same_conv(made.input(image), weights));
+  made.output(same_conv(made.input(scaled_noise(made, {1, 16, 16, 64}, [](std::int64_t) { return 1e-35F; })), weights));
+  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kTolerance, {"of 16 bits"}));
+}
+
 TEST_P(WordKernels, TheLargestSumsDoNotOverflow) {
   Case made(3);
   const auto ones = [&](const Extents& shape) {
@@ -90,29 +103,26 @@ TEST_P(WordKernels, TheLargestSumsDoNotOverflow) {
     return tensor;
   };
   made.output(same_conv(made.input(ones({1, 16, 16, 128})), ops::constant(*made.graph, ones({3, 3, 128, 64}))));
-  const Value equal = made.input(ones({1, 1, 48, 32}));
-  made.output(plain_attention(equal, equal * made.input({1, 1, 48, 1}), made.input({1, 1, 48, 16})));
   EXPECT_TRUE(
       agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), 2 * kTolerance, {"of 16 bits"}));
 }
 
-TEST_P(WordKernels, AttentionOfOddSizes) {
-  const kernels::KernelOptions chosen = in_bf16();
-  std::vector<std::string> algorithms;
-  if (chosen.target.has_dot_product(ElementType::i16)) algorithms.emplace_back("scores from 16 bits");
-  if (chosen.target.has_dot_product(ElementType::bf16)) algorithms.emplace_back("values in bf16");
-  EXPECT_TRUE(agrees_with_interpreter(attention_of_odd_sizes(), chosen, 2 * kTolerance, algorithms));
+TEST_P(Bf16Attention, OddSizes) {
+  EXPECT_TRUE(agrees_with_interpreter(attention_of_odd_sizes(), in_bf16(), 2 * kTolerance, {"rounded to bf16"}));
 }
 
-TEST_P(WordKernels, HugeMaskedKeysCostTheOthersNothing) {
+TEST_P(Bf16Attention, ALoudChannelAndHugeMaskedKeysCostTheOthersNothing) {
   constexpr std::int64_t kDepth = 32;
   Case made(5);
-  const auto huge_after_20 = [](std::int64_t i) { return i / kDepth < 20 ? 1 : 1e30F; };
-  const Value keys = made.input(scaled_noise(made, {1, 1, 30, kDepth}, huge_after_20));
-  const Value values = made.input(scaled_noise(made, {1, 1, 30, kDepth}, huge_after_20));
+  const auto of_key = [](std::int64_t i) { return i / kDepth < 20 ? 1 : 1e25F; };
+  const auto of_channel = [](std::int64_t i) { return i % kDepth == 7 ? 3000.0F : 1; };
+  const Value queries = made.input(scaled_noise(made, {1, 1, 48, kDepth}, [&](auto i) { return 1 / of_channel(i); }));
+  const Value keys =
+      made.input(scaled_noise(made, {1, 1, 30, kDepth}, [&](auto i) { return of_key(i) * of_channel(i); }));
+  const Value values = made.input(scaled_noise(made, {1, 1, 30, kDepth}, of_key));
   const Value mask = ops::less(ops::abs(ops::reshape(ops::slice(keys, 3, 0, 1), {1, 1, 1, 30})), 2.0);
-  made.output(plain_attention(made.input({1, 1, 48, kDepth}), keys, values, mask));
-  EXPECT_TRUE(agrees_with_interpreter(made, in_bf16(), 2 * kTolerance));
+  made.output(plain_attention(queries, keys, values, mask));
+  EXPECT_TRUE(agrees_with_interpreter(made, in_bf16(), 2 * kTolerance, {"rounded to bf16"}));
 }
 
 TEST_P(WordKernels, VerifyAllowsTheirRounding) {
@@ -124,11 +134,7 @@ TEST_P(WordKernels, VerifyAllowsTheirRounding) {
     EXPECT_EQ(layer.objection, "") << layer.algorithm;
 }
 
-#ifdef __x86_64__
-INSTANTIATE_TEST_SUITE_P(, WordKernels, testing::Values("x86-64-v3", "x86-64-v4-vnni", "x86-64-v4-bf16"),
-                         target_test_name);
-#else
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(WordKernels);
-#endif
+INSTANTIATE_TEST_SUITE_P(, WordKernels, testing::Values("x86-64-v3", "x86-64-v4-bf16"), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, Bf16Attention, testing::Values("x86-64-v4-bf16", "aarch64-bf16"), target_test_name);
 
 }  // namespace planish::test

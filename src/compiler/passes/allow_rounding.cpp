@@ -1,4 +1,4 @@
-#include "compiler/passes/allow_words.h"
+#include "compiler/passes/allow_rounding.h"
 
 #include "compiler/passes/rewrite.h"
 
@@ -6,11 +6,11 @@ namespace planish::passes {
 
 using namespace graph;
 
-GraphPtr allow_words(const Graph& graph, const std::function<bool(const Node&)>& gain) {
+GraphPtr allow_rounding(const Graph& graph, const std::function<bool(const Node&)>& gain) {
   return rewrite(graph, [&](const Node& old, const std::vector<Value>& inputs) -> Value {
     if (old.stage != ValueStage::run || !gain(old)) return {};
     Node marked{old.op, inputs, old.attributes, old.regions};
-    marked.attributes.set(kTakesWordsAttr, true);
+    marked.attributes.set(kMayRoundAttr, true);
     return inputs[0].graph().add(std::move(marked)).output();
   });
 }
