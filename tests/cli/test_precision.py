@@ -1,6 +1,7 @@
 """bf16 and int8, against ONNX Runtime in f32; and quantised files, against its own integer arithmetic."""
 
 import json
+import platform
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 import planish as package
 from support.nets import Net, f32, load_npz, run_onnxruntime, run_planish
 
+WITH_BF16 = {"x86_64": "x86-64-v4-bf16", "aarch64": "aarch64-bf16"}
 LEAST_COSINE = {"bf16": 0.9999, "int8": 0.999}
 
 
@@ -51,7 +53,10 @@ def test_low_precision_models_stay_close_and_say_how_close(planish, model, preci
         target = "aarch64" if package.is_available("aarch64") else "x86-64-v2"
     options = ["--precision", precision, "--calibrate", "samples.npz", "--target", target]
     report = planish.json("compile", model, "-o", "model.so", *options)["error"]
-    assert (report["samples"], report["narrow_products"]) == (16, 7)
+    narrows_attention = (precision, target) == ("bf16", "native") and package.is_available(
+        WITH_BF16[platform.machine()]
+    )
+    assert (report["samples"], report["narrow_products"]) == (16, 7 + narrows_attention)
 
     def measured(x):
         expected = run_onnxruntime(model, {"x": x})["y"]

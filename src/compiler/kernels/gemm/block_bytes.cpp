@@ -48,9 +48,10 @@ class ByteArithmetic final : public SubblockArithmetic {
     });
   }
 
-  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
+  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
+                  std::span<const StreamPrefetch> prefetches) override {
     builder_.fence();
-    multiply_terms(in_place(weights), {record},
+    multiply_terms(in_place(weights), {record}, prefetches[0],
                    [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
   }
 
@@ -64,12 +65,12 @@ class ByteArithmetic final : public SubblockArithmetic {
       const Dim tiles = builder_.let_index(max(ceil_div(filled, height_), 1), "tiles");
       for_each_subblock(
           panel, records, rows, totals,
-          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const Prefetch& prefetch) {
-            if (!has_tall_tiles_) prefetch(0, 1);
+          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
+            if (!has_tall_tiles_) prefetch.at_once();
             const Operands operands = unpacked(in_place(weights), scratch, copies_levels);
             const auto add = [&](const Dim& tile, int height) {
-              if (has_tall_tiles_) prefetch(tile, tiles);
-              add_tile(operands, own, tile * height_, height, sums);
+              add_tile(operands, own, tile * height_, height, sums,
+                       has_tall_tiles_ ? Meanwhile(prefetch.part(tile, tiles)) : std::nullopt);
             };
             builder_.for_each("tile", filled / height_, [&](const Dim& tile) { add(tile, height_); });
             if (height_ > 2) builder_.branch(loop::less(Dim(0), filled % height_), [&] { add(filled / height_, 2); });
@@ -78,11 +79,12 @@ class ByteArithmetic final : public SubblockArithmetic {
     const auto many = [&] {
       for_each_subblock(
           panel, records, rows, totals,
-          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const Prefetch& prefetch) {
-            prefetch(0, 1);
+          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
+            prefetch.at_once();
             const Operands operands = unpacked(in_place(weights), scratch, true);
-            builder_.for_each("tile", ceil_div(rows, kTall),
-                              [&](const Dim& tile) { add_tile(operands, own, tile * kTall, kTall, sums); });
+            builder_.for_each("tile", ceil_div(rows, kTall), [&](const Dim& tile) {
+              add_tile(operands, own, tile * kTall, kTall, sums, std::nullopt);
+            });
           });
     };
     builder_.branch(has_tall_tiles_ ? loop::less(Dim(kMostFewRows), rows) : loop::boolean(false), many, few);
@@ -107,16 +109,18 @@ class ByteArithmetic final : public SubblockArithmetic {
     int sharing_a_load = 1;  ///< How many consecutive dot groups come from one load.
   };
 
+  /// What a tile prefetches during its steps.
+  using Meanwhile = std::optional<StreamPrefetch>;
   /// Applies `add` to the total of one row and vector.
   using Update = std::function<void(int row, int vector, const std::function<PrimExpr(const PrimExpr&)>& add)>;
 
   bool splits_pairs() const { return Multiplier(kernel_.target(), format_).splits_pairs(); }
 
   void add_tile(const Operands& operands, const PrimExpr& records, const Dim& first_row, int height,
-                const PrimExpr& totals) {
+                const PrimExpr& totals, const Meanwhile& prefetch) {
     std::vector<PrimExpr> left(height);
     for (int row = 0; row < height; ++row) left[row] = loop::address(records, (first_row + row) * record_length());
-    multiply_terms(operands, left, [&](int row, int vector, const auto& add) {
+    multiply_terms(operands, left, prefetch, [&](int row, int vector, const auto& add) {
       const PrimExpr place = vector_at((first_row + row) * layout_.width() + Dim(vector) * lanes_, lanes_);
       builder_.store(totals, place, add(loop::load(totals, place)));
     });
@@ -171,12 +175,14 @@ class ByteArithmetic final : public SubblockArithmetic {
   }
 
   /// For each record and vector in turn, the sum of a group's products.
-  std::vector<PrimExpr> integer_sums(const Operands& operands, const std::vector<PrimExpr>& records, int group) {
+  std::vector<PrimExpr> integer_sums(const Operands& operands, const std::vector<PrimExpr>& records, int group,
+                                     const Meanwhile& prefetch) {
     const int count = layout_.group_length() / kCodesInDotGroup;
     ProductFormat format = format_;
     format.interleave = operands.interleave;
     Tile tile(kernel_, static_cast<int>(records.size()), tile_width(), format);
     for (int first = group * count; first < (group + 1) * count; first += operands.interleave) {
+      if (prefetch) prefetch->in_step(first, kDotGroupsInSubblock);
       if (records.size() > 1 && first % operands.sharing_a_load == 0) builder_.fence();
       std::vector<PrimExpr> levels(static_cast<std::size_t>(vectors_) * operands.interleave);
       for (int i = 0; i < std::ssize(levels); ++i)
@@ -190,9 +196,10 @@ class ByteArithmetic final : public SubblockArithmetic {
     return sums;
   }
 
-  void multiply(const Operands& operands, const std::vector<PrimExpr>& records, const Update& update) {
+  void multiply(const Operands& operands, const std::vector<PrimExpr>& records, const Meanwhile& prefetch,
+                const Update& update) {
     for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
-      const std::vector<PrimExpr> sums = integer_sums(operands, records, group);
+      const std::vector<PrimExpr> sums = integer_sums(operands, records, group, prefetch);
       std::vector<GroupScales> scales(vectors_);
       for (int vector = 0; vector < vectors_; ++vector) scales[vector] = operands.scales(vector, group);
       for (int row = 0; row < std::ssize(records); ++row) {
@@ -217,13 +224,14 @@ class ByteArithmetic final : public SubblockArithmetic {
   }
 
   /// A second term of zeros changes no bit of a total, so it does not matter which rows share a tile.
-  void multiply_terms(const Operands& operands, std::vector<PrimExpr> records, const Update& update) {
-    multiply(operands, records, update);
+  void multiply_terms(const Operands& operands, std::vector<PrimExpr> records, const Meanwhile& prefetch,
+                      const Update& update) {
+    multiply(operands, records, prefetch, update);
     if (!records_.have_rests()) return;
     for (PrimExpr& record : records) record = records_.rest_of(record);
     builder_.branch(records_.any_counts(records), [&] {
       builder_.fence();  // LLVM would hold the first term's unpacked weights, in memory, for this rare case.
-      multiply(operands, records, update);
+      multiply(operands, records, std::nullopt, update);
     });
   }
 

@@ -33,7 +33,9 @@ class FloatArithmetic final : public SubblockArithmetic {
     });
   }
 
-  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals) override {
+  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
+                  std::span<const StreamPrefetch> prefetches) override {
+    for (const StreamPrefetch& prefetch : prefetches) prefetch.at_once();
     Tile tile(kernel_, 1, std::ssize(totals) * lanes_);
     dequantize(weights, [&](std::int64_t k, const std::vector<PrimExpr>& vectors) { tile.step({record}, k, vectors); });
     tile.drain([&](int, std::int64_t column, const PrimExpr& sums, const Lanes&) {
@@ -45,8 +47,8 @@ class FloatArithmetic final : public SubblockArithmetic {
                      const PrimExpr& scratch) override {
     for_each_subblock(
         panel, records, rows, totals,
-        [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const Prefetch& prefetch) {
-          prefetch(0, 1);
+        [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
+          prefetch.at_once();
           add_to_rows(weights, own, rows, sums, scratch);
         });
   }

@@ -1,7 +1,5 @@
 #include "compiler/kernels/gemm/subblock_arithmetic.h"
 
-#include "compiler/kernels/gemm/weight_stream.h"
-
 namespace planish::kernels {
 
 using loop::PrimExpr;
@@ -12,14 +10,10 @@ void SubblockArithmetic::add_unpackers(std::vector<Unpacker>& unpackers, const P
     unpackers.emplace_back(kernel_, layout_, block, column + Dim(vector) * lanes_, lanes_);
 }
 
-SubblockArithmetic::Prefetch SubblockArithmetic::prefetch_for(const PrimExpr& block, const Dim& tile,
-                                                              const Dim& subblock) const {
+StreamPrefetch SubblockArithmetic::prefetch_for(const PrimExpr& block, const Dim& tile, const Dim& subblock) const {
   const std::int64_t share = ceil_div(layout_.block_bytes(), tiles() * layout_.subblocks_in_block());
   const Dim first = (tile * layout_.subblocks_in_block() + subblock) * share;
-  return [=, this](const Dim& number, const Dim& parts) {
-    const Dim part = ceil_div(share, parts);
-    prefetch_stream(kernel_, loop::address(block, first + number * part), part);
-  };
+  return {kernel_, builder_.let(loop::address(block, first), "stream"), share, share};
 }
 
 PrimExpr SubblockArithmetic::records_of(const PrimExpr& records, const Dim& block, const Dim& subblock,
@@ -42,8 +36,10 @@ void SubblockArithmetic::multiply_row(std::span<const PrimExpr> panels, const Pr
         std::ranges::copy(totals.subspan((i * tiles() + tile) * vectors_, vectors_), std::back_inserter(own));
       }
       builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-        for (const PrimExpr& block : blocks) prefetch_for(block, tile, subblock)(0, 1);
-        add_to_row({unpackers, subblock}, records_of(records, number, subblock, 1), own);
+        std::vector<StreamPrefetch> prefetches;
+        prefetches.reserve(blocks.size());
+        for (const PrimExpr& block : blocks) prefetches.push_back(prefetch_for(block, tile, subblock));
+        add_to_row({unpackers, subblock}, records_of(records, number, subblock, 1), own, prefetches);
       });
     }
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/kernels/gemm/block_arithmetic.h"
+#include "compiler/kernels/gemm/weight_stream.h"
 
 namespace planish::kernels {
 
@@ -15,9 +16,9 @@ class SubblockArithmetic : public BlockArithmetic {
  public:
   void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
                     std::span<const loop::PrimExpr> totals) final;
-  /// Adds one record's products to `totals`. There is one for each of the vectors.
-  virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record,
-                          std::span<const loop::PrimExpr> totals) = 0;
+  /// Adds one record's products to `totals`. There is one for each of the vectors, and a prefetch for each panel.
+  virtual void add_to_row(const Subblock& weights, const loop::PrimExpr& record, std::span<const loop::PrimExpr> totals,
+                          std::span<const StreamPrefetch> prefetches) = 0;
 
  protected:
   SubblockArithmetic(Kernel& kernel, const BlockLayout& layout)
@@ -25,11 +26,10 @@ class SubblockArithmetic : public BlockArithmetic {
             kernel, {layout.packed(), layout.width(), kSubblockLength, layout.blocks() * layout.subblocks_in_block()}),
         layout_(layout) {}
 
-  /// Prefetches part `number` of `parts` of what should be asked for during a sub-block.
-  using Prefetch = std::function<void(const Dim& number, const Dim& parts)>;
-  /// Takes a tile's columns of one sub-block, its records, and their totals, whose rows are a panel wide.
+  /// Takes a tile's columns of one sub-block, its records, their totals, whose rows are a panel wide, and what to
+  /// prefetch meanwhile.
   using AddToRows = std::function<void(const Subblock&, const loop::PrimExpr& records, const loop::PrimExpr& totals,
-                                       const Prefetch&)>;
+                                       const StreamPrefetch&)>;
   /// The loops of `multiply_rows`.
   void for_each_subblock(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
                          const loop::PrimExpr& totals, const AddToRows& body);
@@ -39,7 +39,7 @@ class SubblockArithmetic : public BlockArithmetic {
  private:
   /// Appends the vectors of one tile, from `column` of the block on.
   void add_unpackers(std::vector<Unpacker>& unpackers, const loop::PrimExpr& block, const Dim& column) const;
-  Prefetch prefetch_for(const loop::PrimExpr& block, const Dim& tile, const Dim& subblock) const;
+  StreamPrefetch prefetch_for(const loop::PrimExpr& block, const Dim& tile, const Dim& subblock) const;
   loop::PrimExpr records_of(const loop::PrimExpr& records, const Dim& block, const Dim& subblock,
                             const Dim& rows) const;
   std::int64_t tiles() const { return layout_.width() / tile_width(); }

@@ -26,4 +26,29 @@ void prefetch_stream(Kernel& kernel, const loop::PrimExpr& position, const Dim& 
   });
 }
 
+StreamPrefetch StreamPrefetch::part(const Dim& number, const Dim& parts) const {
+  const Dim bytes = kernel_.builder().let_index(ceil_div(bytes_, parts), "bytes");
+  return {kernel_, loop::address(as_pointer(position_, ElementType::u8), number * bytes), bytes, most_bytes_};
+}
+
+void StreamPrefetch::in_step(int step, int steps) const {
+  if (!kernel_.target().drops_prefetch_bursts) {
+    if (step == 0) at_once();
+    return;
+  }
+  // Such a core reads about this much in the time that memory takes to answer.
+  constexpr std::int64_t kDistance = 8192;
+  const Dim pace = ceil_div(bytes_, steps);
+  const auto prefetch = [&](const Dim& offset) {
+    kernel_.builder().prefetch(loop::address(as_pointer(position_, ElementType::u8), offset + kDistance), true);
+  };
+  if (pace.is_constant()) {
+    const std::int64_t first = pace.constant() * step;
+    for (std::int64_t i = round_up(first, kCacheLineBytes); i < first + pace.constant(); i += kCacheLineBytes)
+      prefetch(i);
+  } else {
+    for (std::int64_t i = 0; i < ceil_div(most_bytes_, steps); i += kCacheLineBytes) prefetch(pace * step + i);
+  }
+}
+
 }  // namespace planish::kernels
