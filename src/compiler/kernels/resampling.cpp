@@ -8,6 +8,7 @@
 #include "compiler/kernels/evaluator.h"
 #include "compiler/kernels/generators.h"
 #include "compiler/kernels/transposition.h"
+#include "compiler/kernels/vector_instructions.h"
 #include "ir/graph/resample.h"
 
 namespace planish::kernels {
@@ -29,6 +30,13 @@ struct BlendTable {
   PrimExpr offsets;
   PrimExpr weights;  ///< Missing if the one tap is only copied.
   Dim taps;
+};
+
+/// For a copy that stretches its rows. Each vector of a row is a permutation of a window of as many elements.
+struct ColumnWindows {
+  PrimExpr suffice;  ///< The condition that this holds for every vector.
+  PrimExpr starts;
+  PrimExpr lanes;
 };
 
 /// The operand is seen as [planes, height, width, channels], and a row is a width of channels. If only one axis is
@@ -53,6 +61,7 @@ class ResamplingWriter : KernelWriter {
     const PrimExpr source = builder_.let(loop::address(view.pointer, view.offset));
     builder_.branch(loop::less(Dim(0), rows_ * length_), [&] {
       const BlendTable columns = column_table();
+      const ColumnWindows windows = column_windows(columns);
       const Dim groups = ceil_div(rows_, lanes_);
       const std::int64_t per_task = ceil_div(kTaskCycles, 4 * kernel_.typical(row_length(x_) + row_length(y_)));
       for_each_in_tasks(builder_, groups, per_task, [&](const Dim& group, const Dim& worker) {
@@ -60,13 +69,20 @@ class ResamplingWriter : KernelWriter {
         const PrimExpr transposed = kernel_.scratch(round_up(row_length(x_), lanes_) * lanes_, worker, y_.dtype());
         const PrimExpr staged = kernel_.scratch(pitch(row_length(y_)) * lanes_, worker, y_.dtype());
         const BlendTable rows = row_table(first_row, worker);
-        builder_.branch(
-            is_sparse_copy(), [&] { pick_elements(source, rows, columns, staged); },
-            [&] {
-              blend_rows(source, rows, transposed);
-              blend_columns(transposed, columns, staged, first_row);
-            });
-        store_rows(staged, first_row);
+        const auto stage_rows = [&] {
+          builder_.branch(
+              is_sparse_copy(), [&] { pick_elements(source, rows, columns, staged); },
+              [&] {
+                blend_rows(source, rows, transposed);
+                blend_columns(transposed, columns, staged, first_row);
+              });
+          store_rows(
+              first_row, [&](const Dim& row) { return loop::address(staged, row * pitch(length_)); },
+              [](const PrimExpr& start, const Dim& first, const Lanes& lanes) {
+                return loop::load(start, loop::ramp(first, 1, lanes.width), lanes.mask());
+              });
+        };
+        builder_.branch(windows.suffice, [&] { stretch_rows(source, rows, windows, first_row); }, stage_rows);
       });
     });
   }
@@ -107,6 +123,37 @@ class ResamplingWriter : KernelWriter {
     return table;
   }
 
+  ColumnWindows column_windows(const BlendTable& columns) const {
+    if (across_.weights || (down_ && down_->weights) || x_.dtype() != y_.dtype() ||
+        !permutes_lanes(kernel_.target(), y_.dtype()))
+      return {loop::boolean(false)};
+    const Dim vectors = ceil_div(row_length(y_), lanes_);
+    const PrimExpr starts = kernel_.scratch(vectors, 0, ElementType::i64);
+    const PrimExpr lanes = kernel_.scratch(vectors * lanes_, 0, ElementType::i32);
+    const PrimExpr suffice = builder_.mutable_variable(loop::less(Dim(lanes_ - 1), read_length_), "suffice");
+    builder_.for_each("vector", vectors, [&](const Dim& vector) {
+      const PrimExpr place = loop::ramp(vector * lanes_, 1, lanes_);
+      const PrimExpr positions = builder_.let(loop::load(columns.offsets, place) / Dim(lanes_));
+      // A window ends with the row at the latest, so it needs no mask.
+      const PrimExpr start = builder_.let(loop::minimum(-loop::horizontal_max(-positions), read_length_ - lanes_));
+      builder_.store(starts, vector, start);
+      builder_.store(lanes, place, loop::cast(positions - start, ElementType::i32));
+      builder_.assign(suffice, suffice & loop::less(loop::horizontal_max(positions) - start, Dim(lanes_)));
+    });
+    return {builder_.let(suffice), starts, lanes};
+  }
+
+  void stretch_rows(const PrimExpr& source, const BlendTable& rows, const ColumnWindows& windows,
+                    const Dim& first_row) const {
+    store_rows(
+        first_row, [&](const Dim& row) { return loop::address(source, loop::load(rows.offsets, row)); },
+        [&](const PrimExpr& start, const Dim& first, const Lanes& /*lanes*/) {
+          const PrimExpr window = loop::load(windows.starts, first / lanes_);
+          return permute_lanes(loop::load(start, loop::ramp(window, 1, lanes_)),
+                               loop::load(windows.lanes, loop::ramp(first, 1, lanes_)));
+        });
+  }
+
   /// Lanes beyond the last row repeat it.
   BlendTable row_table(const Dim& first_row, const Dim& worker) const {
     const BlendTable table = new_table(down_, 1, worker);
@@ -116,8 +163,23 @@ class ResamplingWriter : KernelWriter {
       });
       return table;
     }
-    // Counting the planes saves a division for each row, which narrow images would notice.
     const Dim height = builder_.let_index(down_->outputs, "height");
+    // Most tasks lie in one plane, where no row waits for the one before.
+    const Dim first_plane = builder_.let_index(first_row / height, "plane");
+    const Dim first_output = builder_.let_index(first_row - first_plane * height, "output");
+    const auto in_one_plane = [&] {
+      const Dim start = builder_.let_index(first_plane * x_.dim(down_->axis) * read_length_);
+      builder_.for_each("lane", lanes_, [&](const Dim& lane) {
+        fill_lane(table, lane, *down_, first_output + lane, start, read_length_);
+      });
+    };
+    builder_.branch(loop::less(first_output + (lanes_ - 1), height), in_one_plane,
+                    [&] { fill_across_planes(table, first_row, height); });
+    return table;
+  }
+
+  void fill_across_planes(const BlendTable& table, const Dim& first_row, const Dim& height) const {
+    // Counting the planes saves a division for each row, which narrow images would notice.
     const PrimExpr plane = builder_.mutable_variable(first_row / height, "plane");
     builder_.for_each("lane", lanes_, [&](const Dim& lane) {
       const Dim row = builder_.let_index(min(first_row + lane, rows_ - 1));
@@ -126,7 +188,6 @@ class ResamplingWriter : KernelWriter {
       fill_lane(table, lane, *down_, builder_.let_index(row - own * height),
                 builder_.let_index(own * x_.dim(down_->axis) * read_length_), read_length_);
     });
-    return table;
   }
 
   /// Blends a vector for each lane of `table`, and returns the transposed square. `read` gets an offset of the table.
@@ -207,17 +268,20 @@ class ResamplingWriter : KernelWriter {
     });
   }
 
-  /// Applies the epilogue.
-  void store_rows(const PrimExpr& staged, const Dim& first_row) const {
+  /// Applies the epilogue. `start_of` gives the memory for a row of the task, and `values_at` a vector from there.
+  void store_rows(
+      const Dim& first_row, const std::function<PrimExpr(const Dim& row)>& start_of,
+      const std::function<PrimExpr(const PrimExpr& start, const Dim& first, const Lanes&)>& values_at) const {
     const Shape row_axes(y_.shape().begin(), y_.shape().begin() + across_.axis);
     const Shape column_axes(y_.shape().begin() + across_.axis, y_.shape().end());
     builder_.for_range("row", first_row, min(first_row + lanes_, rows_), [&](const Dim& number) {
       // Without an epilogue, the divisions cancel in the result's address.
       const Shape row = kernel_.result() == y_ ? unflatten(number, row_axes) : split_number(builder_, number, row_axes);
-      const PrimExpr values = builder_.let(loop::address(staged, (number - first_row) * pitch(length_)));
+      const PrimExpr start = builder_.let(start_of(number - first_row), "row");
       for_each_vector(builder_, length_, kernel_.lanes(), [&](const Dim& first, const Lanes& lanes) {
         const Dim column = first + lanes.lane();
-        kernel_.substitutes[y_] = [&](Evaluator& evaluator, const Shape&) { return evaluator.load(values, column); };
+        const PrimExpr values = builder_.let(values_at(start, first, lanes));
+        kernel_.substitutes[y_] = [&](Evaluator& /*evaluator*/, const Shape& /*index*/) { return values; };
         Evaluator(kernel_, lanes).store_result(joined(row, unflatten(column, column_axes)));
         kernel_.substitutes.erase(y_);
       });

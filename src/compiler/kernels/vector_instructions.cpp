@@ -42,6 +42,14 @@ PrimExpr gather(const Target& target, loop::Builder& builder, const PrimExpr& po
   return values;
 }
 
+bool permutes_lanes(const Target& target, ElementType dtype) {
+  return dtype == ElementType::f32 && !target.has_gpu() && target.has("avx512f") && target.float_lanes() == 16;
+}
+
+PrimExpr permute_lanes(const PrimExpr& values, const PrimExpr& positions) {
+  return loop::intrinsic("llvm.x86.avx512.permvar.sf.512", values.type(), {values, positions});
+}
+
 PrimExpr reduce_each(loop::Builder& builder, std::vector<PrimExpr> vectors,
                      const std::function<PrimExpr(const PrimExpr&, const PrimExpr&)>& combine) {
   const auto fold = [&](const std::vector<PrimExpr>& sources, int lanes, int part) {

@@ -14,6 +14,11 @@ loop::PrimExpr narrow_to_f16(const Target& target, const loop::PrimExpr& x);
 loop::PrimExpr gather(const Target& target, loop::Builder& builder, const loop::PrimExpr& pointer,
                       const loop::PrimExpr& positions, const loop::PrimExpr& mask);
 
+/// True if `permute_lanes` takes whole vectors of `dtype`.
+bool permutes_lanes(const Target& target, ElementType dtype);
+/// The lanes of `values` that the i32 `positions` name.
+loop::PrimExpr permute_lanes(const loop::PrimExpr& values, const loop::PrimExpr& positions);
+
 /// Combines the lanes of each of `vectors`, whose number is a power of two and at most their lanes, and returns the
 /// results as one vector. Folding two vectors into one at each step takes a third of the instructions of separate
 /// reductions.

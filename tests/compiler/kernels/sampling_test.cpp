@@ -36,6 +36,20 @@ TEST_P(Sampling, RankingAndSuppressionKeepTiesInOrder) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"selection and sort", "insertion", "greedy"}));
 }
 
+TEST_P(Sampling, ACopyTakesWindowsOnlyWhereEachVectorFitsOne) {
+  Case made(3);
+  made.sizes["w"] = 37;
+  const Value planes = made.input({3, 21, Dim::symbol("w")});
+  const auto stretched = [&](Value x, std::int64_t outputs, std::int64_t divisor) {
+    const Value positions = ops::reshape(ops::iota(*made.graph, outputs) / divisor, {1, outputs});
+    return ops::relu(ops::resample(x, {random_taps(made, x, 1, 1, 40, false), {2, positions}}));
+  };
+  made.output(stretched(planes, 111, 3));
+  made.output(stretched(made.input({3, 21, 15}), 30, 2));
+  made.output(ops::resample(planes, {random_taps(made, planes, 2, 1, 50, false)}));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 0, {"transposed rows"}));
+}
+
 TEST_P(Sampling, ResamplingCoversRaggedRowsAndEachLayout) {
   Case made(2);
   made.sizes = {{"w", 33}, {"taps", 5}};

@@ -150,18 +150,23 @@ Value scatter(Value x, Value positions, Value updates, std::optional<Reduction> 
   const Dim length = product(shape, 1);
   const PrimExpr places = builder.input(positions);
   const PrimExpr values = builder.input(reshape(updates, shape));
-  builder.for_each("update", positions.dim(0), [&](const Dim& number) {
-    // Stores finish in order, so without prefetching each would wait for the cache miss of the one before.
-    constexpr std::int64_t kUpdatesAhead = 24;
-    const PrimExpr later = loop::load(places, min(number + kUpdatesAhead, positions.dim(0) - 1));
-    builder.prefetch(loop::address(builder.result(), later * PrimExpr(length)), true);
+  const auto update = [&](const Dim& number) {
     const PrimExpr row =
         builder.let(loop::address(builder.result(), clamped(loop::load(places, number), x.dim(0)) * PrimExpr(length)));
     in_vectors(builder, length, [&](const PrimExpr& index) {
       const PrimExpr value = loop::load(loop::address(values, number * length), index);
       builder.store(row, index, combining ? combine(*combining, loop::load(row, index), value) : value);
     });
+  };
+  // Stores finish in order, so without prefetching each would wait for the cache miss of the one before.
+  constexpr std::int64_t kUpdatesAhead = 24;
+  const Dim early = max(positions.dim(0) - kUpdatesAhead, 0);
+  builder.for_each("update", early, [&](const Dim& number) {
+    builder.prefetch(loop::address(builder.result(), loop::load(places, number + kUpdatesAhead) * PrimExpr(length)),
+                     true);
+    update(number);
   });
+  builder.for_range("update", early, positions.dim(0), update);
   return builder.add_node(&kScatter, combining ? Attributes{{kReductionAttr, *combining}} : Attributes());
 }
 
