@@ -280,8 +280,9 @@ class ResamplingWriter : KernelWriter {
       const PrimExpr start = builder_.let(start_of(number - first_row), "row");
       for_each_vector(builder_, length_, kernel_.lanes(), [&](const Dim& first, const Lanes& lanes) {
         const Dim column = first + lanes.lane();
-        const PrimExpr values = builder_.let(values_at(start, first, lanes));
-        kernel_.substitutes[y_] = [&](Evaluator& /*evaluator*/, const Shape& /*index*/) { return values; };
+        kernel_.substitutes[y_] = [values = builder_.let(values_at(start, first, lanes))](Evaluator&, const Shape&) {
+          return values;
+        };
         Evaluator(kernel_, lanes).store_result(joined(row, unflatten(column, column_axes)));
         kernel_.substitutes.erase(y_);
       });

@@ -13,8 +13,8 @@ using graph::Value;
 using graph::Window;
 using kernels::ConvAlgorithm;
 
-/// Half of one step of bf16.
-constexpr double kTolerance = 0x1p-8;
+/// Half of a step of bf16, relative to the largest output.
+constexpr double kHalfStep = 0x1p-8;
 
 class WordKernels : public OnEachTarget {
  protected:
@@ -63,8 +63,8 @@ TEST_P(WordKernels, WinogradOfAwkwardSizes) {
   made.output(ops::relu(made.conv(made.input({1, 14, 14, 70}), 90, Window::square(2, 3, 1, 1))));
   made.output(made.conv(made.input({2, 9, Dim::symbol("width"), 64}), 64, Window::square(2, 3, 1, 1)));
   EXPECT_TRUE(
-      agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kTolerance, {"F(4x4)", "of 16 bits"}));
-  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_2x2_in_words), kTolerance / 4,
+      agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kHalfStep, {"F(4x4)", "of 16 bits"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_2x2_in_words), kHalfStep / 4,
                                       {"F(2x2)", "of 16 bits"}));
 }
 
@@ -81,7 +81,7 @@ TEST_P(WordKernels, WinogradKeepsChannelsOfAnySizeAndRepairsAPatch) {
     image.mutable_values<float>()[5000] = NAN;
     made.output(same_conv(made.input(image), weights));
   }
-  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kTolerance, {"of 16 bits"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kHalfStep, {"of 16 bits"}));
 }
 
 TEST_P(WordKernels, AnInfinityTakesTheSignOfASmallTapAndATinyImageStays) {
@@ -92,7 +92,7 @@ TEST_P(WordKernels, AnInfinityTakesTheSignOfASmallTapAndATinyImageStays) {
   image.mutable_values<float>()[5000] = INFINITY;
   made.output(same_conv(made.input(image), weights));
   made.output(same_conv(made.input(scaled_noise(made, {1, 16, 16, 64}, [](std::int64_t) { return 1e-35F; })), weights));
-  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kTolerance, {"of 16 bits"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), kHalfStep, {"of 16 bits"}));
 }
 
 TEST_P(WordKernels, TheLargestSumsDoNotOverflow) {
@@ -103,12 +103,11 @@ TEST_P(WordKernels, TheLargestSumsDoNotOverflow) {
     return tensor;
   };
   made.output(same_conv(made.input(ones({1, 16, 16, 128})), ops::constant(*made.graph, ones({3, 3, 128, 64}))));
-  EXPECT_TRUE(
-      agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), 2 * kTolerance, {"of 16 bits"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, with(ConvAlgorithm::winograd_4x4_in_words), 2 * kHalfStep, {"of 16 bits"}));
 }
 
 TEST_P(Bf16Attention, OddSizes) {
-  EXPECT_TRUE(agrees_with_interpreter(attention_of_odd_sizes(), in_bf16(), 2 * kTolerance, {"rounded to bf16"}));
+  EXPECT_TRUE(agrees_with_interpreter(attention_of_odd_sizes(), in_bf16(), 2 * kHalfStep, {"rounded to bf16"}));
 }
 
 TEST_P(Bf16Attention, ALoudChannelAndHugeMaskedKeysCostTheOthersNothing) {
@@ -122,7 +121,7 @@ TEST_P(Bf16Attention, ALoudChannelAndHugeMaskedKeysCostTheOthersNothing) {
   const Value values = made.input(scaled_noise(made, {1, 1, 30, kDepth}, of_key));
   const Value mask = ops::less(ops::abs(ops::reshape(ops::slice(keys, 3, 0, 1), {1, 1, 1, 30})), 2.0);
   made.output(plain_attention(queries, keys, values, mask));
-  EXPECT_TRUE(agrees_with_interpreter(made, in_bf16(), 2 * kTolerance, {"rounded to bf16"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, in_bf16(), 2 * kHalfStep, {"rounded to bf16"}));
 }
 
 TEST_P(WordKernels, VerifyAllowsTheirRounding) {

@@ -10,7 +10,7 @@
 namespace planish::kernels {
 
 /// Stores the outputs of the patch at `start` for the filters of one panel. `scratch` holds a vector for each output.
-void repair_patch(Kernel& kernel, const WinogradLayer& layer, const View& input, const Shape& start,
+void repair_patch(Kernel& kernel, const WinogradLayer& given, const View& input, const Shape& start,
                   const Panels& panels, const Panel& panel, const Dim& first_filter, const loop::PrimExpr& scratch);
 
 }  // namespace planish::kernels
