@@ -20,7 +20,7 @@ struct Liberties {
   bool rounds_operands = false;  ///< To 8 bits for quantised weights.
   bool pairs_products = false;   ///< The error of a paired product follows the norms of its row and its column.
   bool takes_words = false;      ///< The operands of its products are rounded to 16-bit integers.
-  bool rounds_to_bf16 = false;   ///< Attention does so to the operands of both its products.
+  bool rounds_to_bf16 = false;   ///< Attention rounds the operands of both its products.
 
   /// The bound that these call for, as reports name it. Empty for the usual ones.
   std::string_view name_of_bound() const;

@@ -51,7 +51,7 @@ struct Address {
 
 /// The algorithm of a step has this in its name if it multiplies words.
 inline constexpr std::string_view kInWords = "16 bits";
-/// That of an attention has this if it multiplies in bf16.
+/// The algorithm of an attention ends in this if it multiplies in bf16.
 inline constexpr std::string_view kRoundsToBf16 = ", rounded to bf16";
 
 /// One call of a kernel, which takes the session, then `addresses`, then `sizes`.

@@ -32,9 +32,9 @@ struct BlendTable {
   Dim taps;
 };
 
-/// For a copy that stretches its rows. Each vector of a row is a permutation of a window of as many elements.
+/// The windows of a copy that stretches its rows. Each vector of a row permutes a window of as many elements.
 struct ColumnWindows {
-  PrimExpr suffice;  ///< The condition that this holds for every vector.
+  PrimExpr suffice;  ///< The condition that every vector has such a window.
   PrimExpr starts;
   PrimExpr lanes;
 };

@@ -5,7 +5,7 @@
 
 namespace planish::kernels {
 
-/// Returns whether such a kernel multiplies in bf16.
+/// Returns whether the kernel multiplies in bf16.
 bool rounds_to_bf16(const AttentionAccess& access);
 
 /// Each lane of `first` and `second` as a dot group, in the bits of an f32.

@@ -19,7 +19,7 @@ struct WinogradLayer {
   /// For a layer that takes words, a matrix for each plane.
   WordWeights word_weights() const;
   ProductFormat format() const { return takes_words ? kWordFormat : ProductFormat(); }
-  /// Of a plane's product, in dot groups.
+  /// The depth of a plane's product, in dot groups.
   std::int64_t depth() const { return channels / format().dot_group(); }
   /// The row of f32 `stored_weights` that holds the number at `row` and `column` of a channel's filter.
   Dim stored_row(const Dim& row, const Dim& column, const Dim& channel) const;
@@ -63,7 +63,7 @@ class WinogradOverhang {
   std::int64_t patches(int axis) const { return patches_.at(axis); }
   /// The patches along `axis` that need the interpolation point number `point`.
   PatchRange needing(int axis, int point) const;
-  /// Of all the patches' multiplications.
+  /// The share of all the patches' multiplications that the image needs.
   double share_needed() const;
 
  private:

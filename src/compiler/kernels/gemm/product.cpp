@@ -220,8 +220,8 @@ class ProductKernel : KernelWriter {
 
   /// Prefetches what the epilogue of a large result touches, and the rows of the next block if those are prepared.
   void prefetch_around(Tile& tile, const ProductTask& task, const Dim& number, const TilePass& pass) {
-    constexpr std::int64_t kDeepest =
-        1024;  // Beyond this, waiting for the epilogue's memory takes no time to speak of.
+    // A deeper tile takes so long that waiting for the epilogue's memory does not matter.
+    constexpr std::int64_t kDeepest = 1024;
     if (tile.is_rare || !outgrows_l2(kernel_) || pass.parts > 1 || size_.depth > kDeepest) return;
     // Prefetches inside the loop take 1% of its time, which a deep product regains only on a result far beyond L2.
     constexpr std::int64_t kShallow = 256;
@@ -232,7 +232,7 @@ class ProductKernel : KernelWriter {
         prefetch_epilogue(kernel_, result_index(pass, number, row), pass.panel.columns);
       return;
     }
-    // Those of the next tile, since memory may take as long to answer as a shallow tile to multiply.
+    // The footprints are those of the next tile, since memory may take as long to answer as a shallow tile to multiply.
     tile.footprints = epilogue_footprints(kernel_, result_index(pass, number, shape_.rows),
                                           result_index(pass, number, shape_.rows + 1), panels_.width());
     if (!paired_ || blocking_.streams_weights) return;

@@ -36,7 +36,7 @@ void StreamPrefetch::in_step(int step, int steps) const {
     if (step == 0) at_once();
     return;
   }
-  // Such a core reads about this much in the time that memory takes to answer.
+  // The distance is about what Zen 5 reads in the time that memory takes to answer.
   constexpr std::int64_t kDistance = 8192;
   const Dim pace = ceil_div(bytes_, steps);
   const auto prefetch = [&](const Dim& offset) {

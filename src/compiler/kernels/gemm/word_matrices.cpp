@@ -16,7 +16,7 @@ using loop::PrimExpr;
 
 namespace {
 
-/// This leaves room for the rounding of a scale.
+/// The largest code leaves room for the rounding of a scale.
 constexpr double kLargestWord = INT16_MAX - 1;
 
 /// The bounds on the codes of a product, which leave both operands about as many bits.

@@ -29,7 +29,7 @@ WordWeights round_to_words(graph::Value matrices);
 struct RowsToRound {
   std::int64_t depth;
   std::vector<loop::PrimExpr> starts;
-  /// Gets one for each row. It is not finite if the row is not, or is too small to be scaled.
+  /// Gets a scale for each row, which is not finite if the row is not, or is too small to be scaled.
   loop::PrimExpr scales;
   loop::PrimExpr factors;  ///< The sizes of the weights' rows.
 };
