@@ -128,6 +128,7 @@ TEST_P(Generators, DeepProductsGoInParts) {
   made.output(with_epilogue(made, made.conv(made.input({1, 8, 7, 130}), 35, {{3, 3}, {1, 1}, {5, 9}, {5, 9}, {5, 9}})));
   kernels::KernelOptions chosen = forcing(options(), {setting(kernels::kAlgorithmKnob, direct)});
   chosen.target.l2_bytes = 32 << 10;
+  chosen.target.pairing.reset();  // Paired tiles cut the depth elsewhere, as pairing_test.cpp checks.
   EXPECT_TRUE(agrees_with_interpreter(made, chosen, kTolerance, {", 3 parts", ", 4 parts", ", 9 parts"}));
   EXPECT_TRUE(agrees_with_interpreter(
       made, forcing(options(), {setting(kernels::kAlgorithmKnob, direct), setting(kernels::kSplitKKnob, 1)})));
