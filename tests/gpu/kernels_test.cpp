@@ -140,6 +140,8 @@ class Gpus : public OnEachTarget {
       EXPECT_EQ(has_tensor_instructions, architecture >= 80 || !name.ends_with("bf16_products"));
     // A spill is a store to local memory. CUDA's own sine keeps a table there.
     EXPECT_TRUE(name == "numbers" || !mentions(code, " STL"));
+    // The assembler may have lost a negation in a signed extremum of three.
+    EXPECT_FALSE(mentions(code, " VIMNMX3 ") || mentions(code, " VIMNMX3.S") || mentions(code, " VIMNMX3.RELU"));
     if (architecture >= kHopper) check_nothing_precedes_the_wait(code);
   }
 

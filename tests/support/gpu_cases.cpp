@@ -142,6 +142,7 @@ void numbers(Case& made) {
     const Value whole = ops::cast(x, to);
     const Value other = ops::reverse(whole, 0);
     made.output(ops::maximum(ops::abs(whole * other - whole / other), ops::shift_right(-whole, other)));
+    made.output(ops::minimum(ops::minimum(whole, -other), whole / 3));
   }
   made.output(ops::minimum(ops::cast(ops::cast(x, f16), f32), ops::cast(ops::cast(ops::reverse(x, 0), bf16), f32)));
   made.output(ops::logical_not(ops::less(x, 1)) & ops::cast(x, boolean));

@@ -77,10 +77,12 @@ std::string ExprPrinter::atom(const Dim::Atom& part, bool in_32_bits) {
     return between_widths(fmt::format("({} >= 0 ? {} : {})", index(part.condition.slack()), left, right), own,
                           in_32_bits);
   if (part.kind != Kind::quotient) {
-    left = named(type, left);
-    right = named(type, right);
-    return between_widths(fmt::format("({0} {2} {1} ? {0} : {1})", left, right, part.kind == Kind::minimum ? '<' : '>'),
-                          own, in_32_bits);
+    const bool greatest = part.kind == Kind::maximum;
+    if (!own) return between_widths(extremum(greatest, ElementType::i64, {left, right}), own, in_32_bits);
+    if (std::min(part.left.bounds().low, part.right.bounds().low) < 0)
+      return between_widths(extremum(greatest, ElementType::i32, {left, right}), own, in_32_bits);
+    return fmt::format("({}){}", index_type(in_32_bits),
+                       extremum(greatest, ElementType::u32, {"(u32)" + left, "(u32)" + right}));
   }
   // A divisor is positive only where the result is used, and a CPU that runs this would trap on zero.
   if (part.right.bounds().low < 1) right = named(type, fmt::format("({0} > 0 ? {0} : 1)", named(type, right)));
@@ -151,6 +153,13 @@ std::string ExprPrinter::wrapping(ElementType dtype, const std::string& a, std::
 }
 
 std::string ExprPrinter::extremum(bool greatest, ElementType dtype, const Texts& x) {
+  // NVIDIA's assembler fuses nested signed extrema of up to 32 bits into VIMNMX3, and loses an operand's negation on
+  // the way (CUDA 12.8 to 13.3, in OpenCL too). Unsigned ones stay right, so the numbers are moved into their range.
+  if (is_signed_integer(dtype) && size_of(dtype) <= 4) {
+    const auto moved = [](const std::string& number) { return fmt::format("((u32)(i32){} + 0x80000000u)", number); };
+    return fmt::format("({}){}", type_name(dtype),
+                       moved(extremum(greatest, ElementType::u32, {moved(x[0]), moved(x[1])})));
+  }
   const std::string a = named(type_name(dtype), x[0]);
   const std::string b = named(type_name(dtype), x[1]);
   // A NaN in `a` fails the comparison, and stays.
