@@ -28,6 +28,14 @@ void unaligned_products(Case& made, ElementType dtype) {
   made.output(ops::matmul(ops::slice(wide, 1, 3, 132), ops::slice(weights, 1, 0, 42)));
 }
 
+/// The left operand's neighbours in memory are rows, of which a tile may hold any number.
+void transposed_rows(Case& made, ElementType dtype) {
+  for (const auto& [batch, rows, depth, columns] : {std::array{8, 8, 8, 1}, {1, 56, 40, 24}, {130, 28, 16, 8}}) {
+    made.output(ops::matmul(ops::transpose(made.input({batch, depth, rows}, dtype), {0, 2, 1}),
+                            made.input({batch, depth, columns}, dtype)));
+  }
+}
+
 /// Tiles are planned for a free batch of one, and a run brings many.
 void many_rows(Case& made, ElementType dtype) {
   made.sizes["n"] = 1500;
@@ -49,6 +57,7 @@ std::vector<GpuCase> tile_cases() {
   return {
       {"aligned_products", of_type<aligned_products, f32>},
       {"unaligned_products", of_type<unaligned_products, f32>},
+      {"transposed_rows", of_type<transposed_rows, f32>},
       {"many_rows", of_type<many_rows, f32>, 1e-5, {"for many rows"}},
       {"aligned_f16_products", of_type<aligned_products, f16>, 0x1p-10},
       {"unaligned_bf16_products", of_type<unaligned_products, bf16>, 0x1p-7},

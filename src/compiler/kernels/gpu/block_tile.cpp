@@ -12,7 +12,7 @@ using loop::PrimExpr;
 StagedLayout layout_of(const BlockTile& tile, bool is_left) {
   const Tiling& tiling = tile.tiling;
   return {tiling, staged_type(tiling, tile.dtype), is_left ? tiling.rows() : tiling.columns(),
-          tiling.owner == Tiling::Owner::thread ? is_left : (is_left ? tile.left : tile.right).runs_along_depth};
+          tiling.owner == Tiling::Owner::thread ? is_left : (is_left ? tile.left : tile.right).runs.along_depth};
 }
 
 /// At the end the sums pass through shared memory, a band of rows at a time. There the slices meet, and each thread

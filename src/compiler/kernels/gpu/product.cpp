@@ -29,7 +29,7 @@ TileOperand rows_of_matmul(Kernel& kernel, const ProductAxes& axes, const Dim& g
   const Shape batch = split_number(kernel.builder(), group, axes.batch_axes);
   const bool along_depth = left.rank() < 2 || is_contiguous(kernel, left, -1);
   TileOperand rows{.count = axes.rows(),
-                   .runs_along_depth = along_depth,
+                   .runs = {along_depth},
                    .locate = [=](const Dim& row) { return joined(batch, unflatten(row, axes.row_axes)); },
                    .value = left,
                    .axis = left.rank() - (along_depth ? 1 : 2),
@@ -46,7 +46,7 @@ GpuProduct describe_matmul(Kernel& kernel, const Node& node) {
     const Shape matrix = batch.empty() ? Shape(right.rank() - 2, 0) : batch;
     const bool along_depth = !is_contiguous(kernel, right, -1);
     TileOperand columns{.count = axes.columns,
-                        .runs_along_depth = along_depth,
+                        .runs = {along_depth},
                         .locate = as_located,
                         .value = right,
                         .axis = right.rank() - (along_depth ? 2 : 1),
@@ -74,14 +74,14 @@ GpuProduct describe_conv(Kernel& kernel, const Node& node) {
       const Shape tap = unflatten(k, taps);
       return window.source(joined(pixel, {group * taps.back() + tap.back()}), tap);
     };
-    TileOperand patches{axes.rows(), is_contiguous(kernel, x, -1), 1, locate_pixel, x, x.rank() - 1, true, index};
-    if (patches.runs_along_depth) find_run(kernel, patches, taps.back());
+    TileOperand patches{axes.rows(), {is_contiguous(kernel, x, -1)}, locate_pixel, x, x.rank() - 1, true, index};
+    if (patches.runs.along_depth) find_run(kernel, patches, taps.back());
     return patches;
   };
   const auto filters_of = [=, &kernel](const Dim& group) {
     const bool along_depth = !is_contiguous(kernel, weights, -1);
     TileOperand filters{.count = axes.columns,
-                        .runs_along_depth = along_depth,
+                        .runs = {along_depth},
                         .locate = [=](const Dim& column) { return Shape{group * axes.columns + column}; },
                         .value = weights,
                         .axis = weights.rank() - (along_depth ? 2 : 1),
@@ -127,8 +127,8 @@ std::string generate_tiles(Kernel& kernel, const GpuProduct& of) {
   const TileOperand left = of.left(0);
   const TileOperand right = of.right(0);
   const bool are_copied = suits_copies(kernel, left, of.dtype) && suits_copies(kernel, right, of.dtype);
-  const std::vector<TilePlan> plans = plan_tiles(
-      kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns, of.depth, left.run, right.run, are_copied});
+  const std::vector<TilePlan> plans = plan_tiles(kernel, {of.dtype, of.axes.groups(), of.axes.rows(), of.axes.columns,
+                                                          of.depth, left.runs, right.runs, are_copied});
   for (const TilePlan& plan : plans) {
     kernel.builder().branch(loop::holds(plan.applies), [&] {
       if (plan.on_hopper) launch_tiles(kernel, of, *plan.on_hopper, 1, hopper);
@@ -158,9 +158,8 @@ std::string generate_product(Kernel& kernel) {
 std::string generate_product(Kernel& kernel, const ComputedColumns& columns) {
   const ProductAxes axes(*kernel.anchor());
   const Dim depth = kernel.anchor()->inputs[0].dim(-1);
-  TileOperand right{
-      .count = axes.columns, .runs_along_depth = true, .run = widest_run(ElementType::f16), .locate = as_located};
-  while (depth % right.run != 0) right.run /= 2;
+  TileOperand right{.count = axes.columns, .runs = {true, widest_run(ElementType::f16)}, .locate = as_located};
+  while (depth % right.runs.longest != 0) right.runs.longest /= 2;
   right.compute = [&](Evaluator& evaluator, const Shape& column, const Dim& k, int count) {
     return columns.read(evaluator, column[0], k, count);
   };

@@ -35,15 +35,14 @@ loop::Type held_type(loop::Type type) {
 }  // namespace
 
 void find_run(Kernel& kernel, TileOperand& operand, const Dim& extent) {
-  operand.run = widest_run(ElementType::f16);
-  while (operand.run > 1 &&
-         !(extent % operand.run == 0 && has_runs_of(kernel, operand.value, operand.axis, operand.run)))
-    operand.run /= 2;
+  int& run = operand.runs.longest;
+  run = widest_run(ElementType::f16);
+  while (run > 1 && !(extent % run == 0 && has_runs_of(kernel, operand.value, operand.axis, run))) run /= 2;
 }
 
 bool suits_copies(const Kernel& kernel, const TileOperand& operand, ElementType staged) {
   return kernel.target().gpu.kind == DeviceKind::cuda && operand.value && operand.value.dtype() == staged &&
-         std::min(operand.run, widest_run(staged)) * size_of(staged) == loop::kWidestAccess;
+         operand.runs.longest >= widest_run(staged);
 }
 
 StagedLayout::StagedLayout(const Tiling& tiling, ElementType staged, int outer_count, bool lines_along_depth)
@@ -74,11 +73,11 @@ StagedOperand::StagedOperand(Kernel& kernel, const Dim& thread, const TileOperan
       layout_(layout),
       memory_(std::move(memory)),
       depth_(std::move(depth)),
-      run_(std::min(operand.run, widest_run(layout.dtype))),
+      run_(operand.runs.in_tile(layout.outers, layout.dtype)),
       read_type_{operand.value ? operand.value.dtype() : layout.dtype, run_} {
-  const bool along_depth = operand.runs_along_depth;
+  const bool along_depth = operand.runs.along_depth;
   const bool keeps_runs = along_depth == layout.along_depth;
-  is_copied_ = keeps_runs && suits_copies(kernel, operand, layout.dtype);
+  is_copied_ = keeps_runs && run_ == widest_run(layout.dtype) && suits_copies(kernel, operand, layout.dtype);
   const int runs_a_line = (along_depth ? layout.depth : layout.outers) / run_;
   const int lines = along_depth ? layout.outers : layout.depth;
   for (int start = 0; start < lines * runs_a_line; start += kBlockThreads) {

@@ -9,9 +9,7 @@ namespace planish::kernels::gpu {
 /// A matrix that a tile reads. Its outer index counts rows on the left or columns on the right; `depth` is along K.
 struct TileOperand {
   Dim count;
-  bool runs_along_depth;  ///< Otherwise, neighbours in memory differ in the outer index.
-  /// The length of a vector that can be read at once. It is a power of two, and such a vector starts at a multiple.
-  int run = 1;
+  OperandRuns runs;
   /// Computes the part of an index that does not change along K, once for each outer index that a thread fetches.
   std::function<Shape(const Dim& outer)> locate;
 
@@ -24,7 +22,7 @@ struct TileOperand {
   std::function<loop::PrimExpr(Evaluator&, const Shape& located, const Dim& depth, int count)> compute = {};
 };
 
-/// Sets the longest `run` of a stored value that is contiguous and aligned. `extent` must be a multiple of it.
+/// Sets the longest run of a stored value that is contiguous and aligned. `extent` must be a multiple of it.
 void find_run(Kernel& kernel, TileOperand& operand, const Dim& extent);
 
 /// True if the operand can go to shared memory in the background, where its runs stay runs and have the type `staged`.

@@ -1,6 +1,7 @@
 #include "compiler/kernels/gpu/tiling.h"
 
 #include <bit>
+#include <numeric>
 
 #include "compiler/kernels/gpu/instructions.h"
 #include "compiler/kernels/gpu/threads.h"
@@ -147,11 +148,11 @@ class TilingModel {
  private:
   /// The fetches that each thread makes for a chunk.
   std::int64_t count_fetches(const Tiling& tiling) const {
-    const int widest = widest_run(staged_type(tiling, sizes_.dtype));
-    const auto count = [&](int outer, int run) {
-      return ceil_div(std::int64_t{outer} * tiling.depth / std::min(run, widest), kBlockThreads);
+    const auto count = [&](int outers, const OperandRuns& runs) {
+      const int run = runs.in_tile(outers, staged_type(tiling, sizes_.dtype));
+      return ceil_div(std::int64_t{outers} * tiling.depth / run, kBlockThreads);
     };
-    return count(tiling.rows(), sizes_.left_run) + count(tiling.columns(), sizes_.right_run);
+    return count(tiling.rows(), sizes_.left) + count(tiling.columns(), sizes_.right);
   }
 
   /// Each fetch keeps its index, and perhaps its numbers, in registers.
@@ -233,6 +234,11 @@ std::string Tiling::str() const {
   const std::string_view name = owner == thread ? "tiles" : owner == warp ? "tensor cores" : "Hopper's tensor cores";
   return fmt::format("{} {}x{}x{}{}", name, rows(), columns(), depth,
                      slices() > 1 ? fmt::format(" in {} slices", slices()) : "");
+}
+
+int OperandRuns::in_tile(int outers, ElementType staged) const {
+  const int run = std::min(longest, widest_run(staged));
+  return along_depth ? run : std::gcd(run, outers);
 }
 
 ElementType staged_type(const Tiling& tiling, ElementType operands) {

@@ -26,6 +26,16 @@ struct Tiling {
   std::string str() const;
 };
 
+/// How an operand's neighbours in memory can be read together.
+struct OperandRuns {
+  bool along_depth;  ///< Otherwise, they differ in the row or the column.
+  /// The length of a vector that can be read at once. It is a power of two, and such a vector starts at a multiple.
+  int longest = 1;
+
+  /// The length that a thread fetches for a tile of `outers` rows or columns, which no run may straddle.
+  int in_tile(int outers, ElementType staged) const;
+};
+
 /// What the choice of a tiling depends on.
 struct ProductSizes {
   ElementType dtype;  ///< Of the operands.
@@ -33,8 +43,8 @@ struct ProductSizes {
   Dim rows;
   Dim columns;
   Dim depth;
-  int left_run;  ///< As TileOperand::run.
-  int right_run;
+  OperandRuns left;
+  OperandRuns right;
   bool are_copied;  ///< Both reach shared memory in the background. Otherwise, further stages would stay empty.
 
   Dim count_tiles(const Tiling& tiling) const {
