@@ -10,14 +10,18 @@
 namespace planish::test {
 namespace {
 
-using ErrorOf = std::function<double(const std::vector<NamedTensor>& outputs)>;
+using verify::OutputComparison;
+using ErrorOf = std::function<OutputComparison(const std::vector<NamedTensor>& outputs)>;
+
+void keep_worse(OutputComparison& worst, const OutputComparison& other) {
+  if (other.error > worst.error) worst = other;
+}
 
 ErrorOf against_interpreter(const Visit& visit) {
   const graph::GraphPtr plain = visit.tried.of.make(DeviceKind::cpu).graph;
   return [expected = interpret(*plain, verify::in_order(*plain, visit.made.inputs))](const auto& outputs) {
-    double worst = 0;
-    for (std::size_t i = 0; i < expected.size(); ++i)
-      worst = std::max(worst, verify::compare(outputs.at(i), expected[i]).error);
+    OutputComparison worst;
+    for (std::size_t i = 0; i < expected.size(); ++i) keep_worse(worst, verify::compare(outputs.at(i), expected[i]));
     return worst;
   };
 }
@@ -43,13 +47,12 @@ ErrorOf against_samples(const Visit& visit) {
     const HostTensor result = convert(outputs.at(0).tensor, ElementType::f32);
     const std::span all = result.values<float>();
     if (result.size() != count || !std::ranges::all_of(all, [](float x) { return std::isfinite(x); }))
-      return verify::kInfinity;
+      throw UserError("the result has an element that is missing or not finite");
     std::vector<double> sampled(places.size());
     std::ranges::transform(places, sampled.begin(), [&](std::int64_t place) { return all[place]; });
     const Extents shape{std::ssize(places)};
-    return verify::compare({"", HostTensor::of(ElementType::f64, shape, sampled)},
-                           HostTensor::of(ElementType::f64, shape, sums))
-        .error;
+    return verify::compare({"samples", HostTensor::of(ElementType::f64, shape, sampled)},
+                           HostTensor::of(ElementType::f64, shape, sums));
   };
 }
 
@@ -66,8 +69,8 @@ std::vector<NamedTensor> with_floats_halved(std::vector<NamedTensor> inputs) {
 
 /// On CUDA the second run is captured, and later ones replay it. The first run of one session has other inputs, so
 /// that a graph which leaves the device's intermediate results as they were fails too.
-double check_runs(const Visit& visit, const run::Library& library, const ErrorOf& error_of) {
-  double worst = 0;
+OutputComparison check_runs(const Visit& visit, const run::Library& library, const ErrorOf& error_of) {
+  OutputComparison worst;
   for (const bool on_device : {false, true}) {
     Runner runner(visit, library, on_device);
     for (int run = 0; run < 4; ++run) {
@@ -76,7 +79,7 @@ double check_runs(const Visit& visit, const run::Library& library, const ErrorOf
       runner.truncate(0);
       runner.set_inputs(is_decoy ? with_floats_halved(visit.made.inputs) : visit.made.inputs);
       runner.session.run();
-      if (!is_decoy) worst = std::max(worst, error_of(runner.outputs()));
+      if (!is_decoy) keep_worse(worst, error_of(runner.outputs()));
     }
   }
   return worst;
@@ -84,7 +87,7 @@ double check_runs(const Visit& visit, const run::Library& library, const ErrorOf
 
 /// The small model's sequence crosses into a second page of the cache. The interpreter is too slow for that in a wide
 /// one.
-double check_decoding(const Visit& visit, const run::Library& library) {
+OutputComparison check_decoding(const Visit& visit, const run::Library& library) {
   const LlamaShape& shape = visit.tried.llama.value();
   const std::int64_t length = shape.width > 1024 ? 16 : 70;
   const Extents tokens = seeded_tokens(shape, length);
@@ -93,7 +96,7 @@ double check_decoding(const Visit& visit, const run::Library& library) {
   const HostTensor expected = interpret(*visit.made.graph, {HostTensor::of(ElementType::i64, {length}, tokens),
                                                             HostTensor::of(ElementType::i64, {length}, all)})[0];
   Runner runner(visit, library, false);
-  double worst = 0;
+  OutputComparison worst;
   for (const std::int64_t prompt : {length * 3 / 4, std::int64_t{3}}) {
     runner.truncate(0);
     std::vector<float> logits;
@@ -103,7 +106,7 @@ double check_decoding(const Visit& visit, const run::Library& library) {
       runner.spoil_outputs();
     }
     const HostTensor actual = HostTensor::of(ElementType::f32, expected.shape(), logits);
-    worst = std::max(worst, verify::compare({"logits", actual}, expected).error);
+    keep_worse(worst, verify::compare({"logits", actual}, expected));
   }
   return worst;
 }
@@ -114,13 +117,15 @@ double check_case(const Visit& visit) {
   using enum BundledCase::Check;
   const BundledCase::Check check = visit.tried.check;
   const LoadedLibrary loaded(visit, 0);
-  const double error =
+  const OutputComparison worst =
       check == decoding
           ? check_decoding(visit, loaded.library)
           : check_runs(visit, loaded.library, check == sampled ? against_samples(visit) : against_interpreter(visit));
-  if (error > visit.tried.of.tolerance)
-    throw UserError("the error is {:.1e}, and may be {:.1e}", error, visit.tried.of.tolerance);
-  return error;
+  if (worst.error > visit.tried.of.tolerance) {
+    throw UserError("{}[{}] is {}, not {}: the error is {:.1e}, and may be {:.1e}", worst.name, worst.worst_element,
+                    worst.actual, worst.expected, worst.error, visit.tried.of.tolerance);
+  }
+  return worst.error;
 }
 
 }  // namespace planish::test
