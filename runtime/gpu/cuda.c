@@ -73,6 +73,7 @@ static struct {
 } cuda;
 
 enum { kCudaOutOfMemory = 2, kCudaNoDevice = 100, kCudaMajorVersion = 75, kCudaMinorVersion = 76 };
+enum { kCudaMultiprocessors = 16, kCudaSharedOfMultiprocessor = 81, kCudaStaticShared = 1 };
 enum { kCudaMostThreads = 0, kCudaNonBlocking = 1, kCudaRelaxedCapture = 2 };
 enum { kCudaMostDynamicShared = 8, kCudaProgrammaticSerialization = 6, kCudaHopper = 90 };
 enum { kCudaMemoryType = 2, kCudaOwnerOfPointer = 9, kCudaRangeStart = 11, kCudaRangeSize = 12, kCudaHostMemory = 1 };
@@ -264,19 +265,35 @@ static void cuda_unload(void* module) {
   free(loaded);
 }
 
+/* A kernel that starts early is given whichever multiprocessors have room, so two of its blocks may share one while
+ * others end up idle. A block that takes half of the shared memory, and the driver's own kilobyte, keeps the next out.
+ */
+static planish_status cuda_plan_spreading(planish_queue* queue, planish_kernel* kernel) {
+  int multiprocessors = 0;
+  int room = 0;
+  int declared = 0;
+  PLANISH_TRY(CUDA(cuDeviceGetAttribute, &multiprocessors, kCudaMultiprocessors, cuda_device(queue)));
+  PLANISH_TRY(CUDA(cuDeviceGetAttribute, &room, kCudaSharedOfMultiprocessor, cuda_device(queue)));
+  PLANISH_TRY(CUDA(cuFuncGetAttribute, &declared, kCudaStaticShared, kernel->handle));
+  if (room / 2 - declared <= kernel->info->shared_bytes) return PLANISH_OK;
+  kernel->most_spread_blocks = multiprocessors;
+  kernel->spreading_bytes = room / 2 - declared;
+  return PLANISH_OK;
+}
+
 static planish_status cuda_find(planish_queue* queue, void* module, planish_kernel* kernel) {
-  (void)queue;
   const cuda_module* loaded = module;
   const planish_kernel_info* info = kernel->info;
   if (info->devices == (loaded->architecture == kCudaHopper ? kPlanishOnOthers : kPlanishOnHopper)) return PLANISH_OK;
   int most_threads = 0;
   int version = 0;
   PLANISH_TRY(CUDA(cuModuleGetFunction, &kernel->handle, loaded->handle, info->name));
-  if (info->shared_bytes > 0)
-    PLANISH_TRY(CUDA(cuFuncSetAttribute, kernel->handle, kCudaMostDynamicShared, (int)info->shared_bytes));
   /* Graphs can hold a programmatic dependent launch from CUDA 12.3 on. */
   PLANISH_TRY(CUDA(cuDriverGetVersion, &version));
   kernel->overlaps = loaded->architecture >= kCudaHopper && version >= 12030;
+  if (kernel->overlaps) PLANISH_TRY(cuda_plan_spreading(queue, kernel));
+  const int64_t most_bytes = kernel->spreading_bytes ? kernel->spreading_bytes : info->shared_bytes;
+  if (most_bytes > 0) PLANISH_TRY(CUDA(cuFuncSetAttribute, kernel->handle, kCudaMostDynamicShared, (int)most_bytes));
   PLANISH_TRY(CUDA(cuFuncGetAttribute, &most_threads, kCudaMostThreads, kernel->handle));
   kernel->most_threads = most_threads;
   return PLANISH_OK;
@@ -302,9 +319,11 @@ static planish_status cuda_launch(planish_queue* queue, const planish_kernel* ke
   }
   for (int64_t i = 0; i < kernel->info->num_numbers; ++i) arguments[count++] = (void*)&launch->numbers[i];
   static const cuda_launch_attribute kOverlaps = {.id = kCudaProgrammaticSerialization, .value = 1};
+  const int64_t num_blocks = blocks[0] * blocks[1] * blocks[2];
+  const bool spreads = num_blocks > 1 && num_blocks <= kernel->most_spread_blocks;
   const cuda_launch_config config = {{blocks[0], blocks[1], blocks[2]},
                                      {threads[0], threads[1], threads[2]},
-                                     kernel->info->shared_bytes,
+                                     spreads ? kernel->spreading_bytes : kernel->info->shared_bytes,
                                      cuda_stream(queue),
                                      &kOverlaps,
                                      kernel->overlaps};

@@ -75,6 +75,9 @@ typedef struct planish_kernel {
   void* handle;         /* NULL if the kernel is for other devices. */
   int64_t most_threads; /* In a block. */
   bool overlaps;        /* It may start before the kernel ahead of it ends, since it waits for that itself. */
+  /* A launch of up to `most_spread_blocks` asks for `spreading_bytes` of shared memory, so each block runs alone. */
+  int64_t most_spread_blocks;
+  int64_t spreading_bytes;
 } planish_kernel;
 
 typedef struct planish_launch {

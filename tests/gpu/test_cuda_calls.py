@@ -35,8 +35,9 @@ def parts_of_log(folder):
     return [Counter(part.splitlines()) for part in (folder / "log").read_text().split("mark\n")[1:-1]]
 
 
-def calls_of(script, folder):
-    subprocess.run([sys.executable, "-c", PRELUDE + script], cwd=folder, env=gpus.stand_in("cuda", folder), check=True)
+def calls_of(script, folder, **settings):
+    environment = gpus.stand_in("cuda", folder, **settings)
+    subprocess.run([sys.executable, "-c", PRELUDE + script], cwd=folder, env=environment, check=True)
     return parts_of_log(folder)
 
 
@@ -136,6 +137,23 @@ def decode(planish, target, *arguments, model="llama", **settings):
         subprocess.run(["cc", source, "-I", gpus.ROOT / "include", library, "-o", program], check=True)
     (folder / "log").write_text("")
     return subprocess.check_output([program, *arguments], cwd=folder, env=environment, text=True).splitlines()
+
+
+SPREADING = """
+model = planish.compile("model.onnx", target="cuda-sm_90")
+for count in (600, 6000):
+    mark()
+    np.testing.assert_array_equal(model(np.ones(count, "f")), -np.ones(count))
+mark()
+"""
+
+
+def test_blocks_that_are_no_more_than_the_multiprocessors_each_take_their_own(tmp_path):
+    net = Net()
+    net.save(tmp_path / "model.onnx", net.op("Neg", net.input("n", values=np.ones(3, "f"))))
+    few, many = calls_of(SPREADING, tmp_path, architecture=90, multiprocessors=4)
+    assert few["room for 1"] == few["cuLaunchKernelEx"] == 1
+    assert many["room for 228"] == many["cuLaunchKernelEx"] == 1
 
 
 def test_a_token_is_one_graph_launch(planish):

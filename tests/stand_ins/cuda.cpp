@@ -106,6 +106,9 @@ CUresult copy(void* to, const void* from, std::size_t bytes, bool to_device, boo
 int device_architecture() { return static_cast<int>(stand_in::setting("STAND_IN_ARCHITECTURE", 90)); }
 
 /// What a block may ask for, from the programming guide's table of compute capabilities.
+/// The driver's own, in each block.
+constexpr int kReservedShared = 1024;
+
 int most_shared_bytes() {
   const int architecture = device_architecture();
   if (architecture < 80) return (architecture == 75 ? 64 : 48) * 1024;
@@ -178,9 +181,16 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
-  const bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-  require(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, "an unexpected attribute");
-  *value = is_major ? device_architecture() / 10 : device_architecture() % 10;
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = device_architecture() / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = device_architecture() % 10; break;
+    // With one, no launch asks for more shared memory than it uses, so every overrun shows.
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = stand_in::setting("STAND_IN_MULTIPROCESSORS", 1); break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+      *value = most_shared_bytes() + kReservedShared;
+      break;
+    default: stand_in::fail("an unexpected attribute");
+  }
   return CUDA_SUCCESS;
 }
 
@@ -397,8 +407,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
-  require(attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, "an unexpected attribute");
-  *value = function->most_threads;
+  const bool is_threads = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+  require(is_threads || attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, "an unexpected attribute");
+  *value = is_threads ? function->most_threads : 0;
   return CUDA_SUCCESS;
 }
 
@@ -421,6 +432,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
           "a launch is too large");
   require(config->sharedMemBytes <= static_cast<unsigned>(function->most_dynamic_shared),
           "a launch asks for more shared memory than cuFuncSetAttribute allowed");
+  if (stand_in::setting("STAND_IN_MULTIPROCESSORS", 1) > 1)
+    stand_in::log(fmt::format("room for {}",
+                              (most_shared_bytes() + kReservedShared) / (config->sharedMemBytes + kReservedShared)));
   stand_in::LaunchExtras extras{config->sharedMemBytes};
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     require(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, "an unexpected attribute");

@@ -34,7 +34,7 @@ constexpr int kFewRows = 8;
 constexpr int kUsualLoads = 8;
 /// The most rows that share one pass over the weights.
 constexpr int kMostRowsTogether = 4;
-/// Two blocks of this size fit a unit with 64 registers a thread, so the next kernel's block can wait beside this one.
+/// Two blocks of this size fit a unit with 64 registers a thread.
 constexpr int kLargeBlock = 512;
 /// This size leaves 80 registers, which a product needs with its partner.
 constexpr int kMediumBlock = 384;
