@@ -97,6 +97,8 @@ std::optional<Gpu> find_gpu(std::string_view name) {
       cuda.architectures[0] < 50)
     return std::nullopt;
   if (cuda.architectures[0] < kTuring) cuda.shared_bytes = 48 * kKiB;
+  // The H100 SXM, the H200 and the GH200 have so many multiprocessors.
+  if (cuda.architectures[0] == kHopper) cuda.units = 132;
   return cuda;
 }
 

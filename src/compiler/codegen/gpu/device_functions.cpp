@@ -84,7 +84,7 @@ constexpr auto kFunctions = std::to_array<DeviceFunction>({
 
     {"copy_async", "void", "void* to, const void* from, bool reads", R"(
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+  asm volatile("cp.async.$1.shared.global [%0], [%1], 16, %2;"
       : : "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"(reads ? 16 : 0) : "memory");
 #else
   uint4 words = {0u, 0u, 0u, 0u};

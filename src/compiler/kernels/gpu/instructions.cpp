@@ -66,9 +66,9 @@ void prefetch_together(Kernel& kernel, const PrimExpr& start, std::int64_t bytes
   });
 }
 
-void copy_async(Kernel& kernel, const PrimExpr& to, const PrimExpr& from, const PrimExpr& reads) {
+void copy_async(Kernel& kernel, const PrimExpr& to, const PrimExpr& from, const PrimExpr& reads, bool through_l1) {
   if (is_cuda(kernel)) {
-    call_on_cuda(kernel, "copy_async", {to, from, reads});
+    call_on_cuda(kernel, through_l1 ? "copy_async__ca" : "copy_async__cg", {to, from, reads});
     return;
   }
   const PrimExpr lanes = loop::ramp(Dim(0), 1, loop::kWidestAccess / size_of(to.type().element));

@@ -36,7 +36,8 @@ void prefetch_together(Kernel& kernel, const loop::PrimExpr& start, std::int64_t
 
 /// Starts to copy loop::kWidestAccess aligned bytes from a buffer to a block's array, or zeros unless `reads`. Where a
 /// GPU cannot copy in the background, the copy is done at once, and the next two functions do nothing.
-void copy_async(Kernel& kernel, const loop::PrimExpr& to, const loop::PrimExpr& from, const loop::PrimExpr& reads);
+void copy_async(Kernel& kernel, const loop::PrimExpr& to, const loop::PrimExpr& from, const loop::PrimExpr& reads,
+                bool through_l1);
 /// Makes a group of this thread's copies since the last call.
 void commit_copies(Kernel& kernel);
 /// Waits until no more than `pending` of this thread's groups are unfinished. Other threads need a barrier after it.

@@ -125,7 +125,9 @@ void StagedOperand::fetch(const Share& share, const Dim& depth, const Dim& stage
   }
   const auto [pointer, position, inside] = source_of(share, depth);
   if (is_copied_) {
-    copy_async(kernel_, loop::address(memory_of(stage), share.places[0]), loop::address(pointer, position), inside);
+    // On an H100, padded lines fill faster through L1, and swizzled ones past it.
+    copy_async(kernel_, loop::address(memory_of(stage), share.places[0]), loop::address(pointer, position), inside,
+               !layout_.is_swizzled);
   } else {
     hold(loop::load(pointer, run_ > 1 ? loop::ramp(position, 1, run_) : PrimExpr(position), inside));
   }

@@ -95,14 +95,15 @@ class TilingModel {
 
   double cycles(const Tiling& tiling, int parts) const {
     constexpr double kSecondLaunch = 3000;
-    constexpr double kBytesFromL2 = 40;
     constexpr double kLatency = 900;
-    constexpr double kBarrier = 60;
+    // These two were fitted to the layers of ResNets, on an H100.
+    const double bytes_from_l2 = tiling.owner == thread ? 30 : 40;
+    const double barrier = tiling.owner == thread ? 150 : 60;
     const int bytes = size_of(sizes_.dtype);
     const auto waves = static_cast<double>(ceil_div(count_tiles(tiling) * parts, gpu_.units));
     const double area = tiling.rows() * tiling.columns();
-    const double fetching = (tiling.rows() + tiling.columns()) * tiling.depth * bytes / kBytesFromL2;
-    const double step = std::max(waves * (std::max(busy_cycles(tiling), fetching) + kBarrier),
+    const double fetching = (tiling.rows() + tiling.columns()) * tiling.depth * bytes / bytes_from_l2;
+    const double step = std::max(waves * (std::max(busy_cycles(tiling), fetching) + barrier),
                                  kLatency / (tiling.stages - fewest_stages(tiling) + 1) * std::ceil(waves / 2));
     const double draining = waves * (500 + area * (tiling.slices() / 12.0 + 0.15));
     const double combining = kSecondLaunch + static_cast<double>(groups_ * rows_ * columns_) * parts / gpu_.units / 4;
