@@ -12,8 +12,8 @@ target_compile_definitions(make_bundle PRIVATE PLANISH_NVRTC="${PLANISH_NVRTC}")
 target_link_libraries(make_bundle PRIVATE planish_bundled_cases)
 
 # Archives by their files, so that they bring neither LLVM nor the other shared libraries.
-foreach(name bundled_cases gpu_cases test_support verify driver codegen kernels passes import ir io run target base
-    runtime_core)
+foreach(name bundled_cases gpu_cases test_support verify driver codegen kernels passes import text ir io run target
+    base runtime_core)
   target_link_libraries(check_bundle PRIVATE $<TARGET_FILE:planish_${name}>)
   add_dependencies(check_bundle planish_${name})
 endforeach()

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "bundle/runner.h"
 #include "run/timing.h"
+#include "text/sampler.h"
 #include "verify/compare.h"
 
 namespace planish::test {
@@ -101,12 +102,13 @@ class Contender {
 
   /// Greedy decoding from `context` positions on, with the logits on the host. Returns the seconds of a token.
   double time_decoding(std::int64_t context, double duration) {
+    text::Sampler greedy({.temperature = 0});
     std::int64_t token = 1;
     std::int64_t decoded = 0;
     return median_seconds(duration, [&] {
       if (decoded++ % kDecodedTokens == 0) runner_->truncate(context);
       const std::span logits = runner_->extend({token}, 1);
-      token = std::ranges::max_element(logits) - logits.begin();
+      token = greedy.sample(logits, {});
       if (!std::isfinite(logits[token])) throw UserError("{} gives logits that are not finite", name);
     });
   }
