@@ -59,6 +59,9 @@ static int32_t opencl_devices(void* devices[kClMostDevices]) {
   unsigned num_platforms = 0;
   if (opencl.clGetPlatformIDs(kClMostDevices, platforms, &num_platforms) != 0) return 0;
   unsigned count = 0;
+  /* While one thread starts PoCL, it tells the others that it has no devices. */
+  static atomic_bool listing;
+  lock_flag(&listing);
   for (int cpus = 0; cpus < 2; ++cpus) {
     for (unsigned i = 0; i < num_platforms && i < kClMostDevices && count < kClMostDevices; ++i) {
       unsigned found = 0;
@@ -67,6 +70,7 @@ static int32_t opencl_devices(void* devices[kClMostDevices]) {
         count += found;
     }
   }
+  unlock_flag(&listing);
   return count < kClMostDevices ? (int32_t)count : kClMostDevices;
 }
 

@@ -1,6 +1,7 @@
 """What Metal and OpenCL do not promise, on stand-ins that grant no more than their vendors do."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -61,3 +62,18 @@ def test_metal_waits_for_work_that_uses_a_buffer(order, tmp_path):
     subprocess.run(["cc", "-I", gpus.ROOT, "-I", gpus.ROOT / "include", source, runtime], cwd=tmp_path, check=True)
     subprocess.run(["./a.out", order], cwd=tmp_path, env=gpus.stand_in("metal", tmp_path), check=True)
     assert "MTLCommandBuffer waitUntilCompleted" in log_of_no_leaks(tmp_path)
+
+
+MANY_THREADS = """
+import planish
+from concurrent.futures import ThreadPoolExecutor
+
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(lambda _: planish.compile("model.onnx", target="opencl"), range(4)))
+"""
+
+
+def test_several_threads_may_be_the_first_to_use_opencl(tmp_path):
+    net = Net()
+    net.save(tmp_path / "model.onnx", net.op("Neg", net.input(3)))
+    subprocess.run([sys.executable, "-c", MANY_THREADS], cwd=tmp_path, check=True)
