@@ -167,6 +167,10 @@ TEST_P(Gpus, EveryTilingAgreesWithTheInterpreter) {
   }
 }
 
+TEST_P(Gpus, RandomProductsAgreeWithTheInterpreter) {
+  for (const std::uint64_t seed : seeds(8)) check(random_products(seed), seed);
+}
+
 TEST_P(Gpus, VendorsAgreeWithTheInterpreter) {
   for (const GpuCase& tried : vendor_cases()) check(tried);
 }

@@ -115,8 +115,10 @@ def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_p
     assert "blk.0.attention.keys" in report
 
 
-def test_longrope_changes_its_factors_on_the_device(planish, target, tmp_path):
-    config, weights, expected = small_models.recorded("phi3-long")
+# LongRoPE changes its factors on the device.
+@pytest.mark.parametrize("name", small_models.VARIANTS if gpus.ARE_REAL else ["phi3-long"])
+def test_a_family_gives_the_logits_of_transformers(planish, target, tmp_path, name):
+    config, weights, expected = small_models.recorded(name)
     planish("compile", small_models.write_folder(tmp_path, config, weights), "--target", target, "-o", "model.so")
     logits = small_models.logits_of(tmp_path / "model.so")
     np.testing.assert_allclose(logits[:, :: small_models.RECORDED_EVERY], expected, rtol=0, atol=2e-4)

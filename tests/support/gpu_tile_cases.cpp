@@ -1,6 +1,7 @@
 // Products whose operands lie in memory in each way that a GPU's tiles fetch differently.
 #include "ir/graph/arithmetic.h"
 #include "support/gpu_cases.h"
+#include "support/seeds.h"
 
 namespace planish::test {
 namespace {
@@ -42,6 +43,42 @@ void many_rows(Case& made, ElementType dtype) {
   made.output(ops::matmul(made.input({Dim::symbol("n"), 64}, dtype), ops::cast(made.weight({64, 256}, 0.1), dtype)));
 }
 
+/// It may be stored transposed, and may be a slice of a wider matrix.
+Value random_matrix(Case& made, ElementType dtype, const Shape& batch, const Dim& rows, const Dim& columns) {
+  const bool is_transposed = made.random.below(2) == 0;
+  const std::int64_t start = pick(made.random, {0, 0, 0, 2, 8});
+  const Dim length = is_transposed ? rows : columns;
+  const int last = static_cast<int>(batch.size()) + 1;
+  Shape shape = batch;
+  shape.insert(shape.end(), {is_transposed ? columns : rows, start + length});
+  const Value matrix = ops::slice(made.input(shape, dtype), last, start, length);
+  return is_transposed ? ops::move_axis(matrix, last, last - 1) : matrix;
+}
+
+void random_matmul(Case& made, ElementType dtype) {
+  const auto size = [&] { return pick(made.random, {1, 2, 6, 8, 12, 24, 37, 56, 64, 112, 136}); };
+  const Shape batch(made.random.below(2), pick(made.random, {2, 9}));
+  made.sizes["rows"] = size();
+  const Dim rows = made.random.below(3) == 0 ? Dim::symbol("rows") : made.sizes["rows"];
+  const Dim depth = size() * pick(made.random, {1, 4});
+  const Value left = random_matrix(made, dtype, batch, rows, depth);
+  made.output(ops::matmul(left, random_matrix(made, dtype, batch, depth, size())));
+}
+
+void random_convolution(Case& made, ElementType dtype) {
+  const auto one_of = [&](std::initializer_list<std::int64_t> choices) { return pick(made.random, choices); };
+  const std::int64_t groups = one_of({1, 1, 2});
+  const std::int64_t channels = one_of({2, 3, 8, 20, 64});
+  const Window window{{one_of({1, 3}), one_of({1, 2, 3})},
+                      {one_of({1, 2}), one_of({1, 3})},
+                      {one_of({1, 2}), 1},
+                      {one_of({0, 1}), one_of({0, 2})},
+                      {one_of({0, 1}), 0}};
+  const Value x = made.input({one_of({1, 3}), one_of({7, 14}), one_of({5, 8}), groups * channels}, dtype);
+  const Value weights = made.weight({window.kernel[0], window.kernel[1], channels, groups * one_of({5, 16, 72})}, 0.1);
+  made.output(ops::conv(x, ops::cast(weights, dtype), window, groups));
+}
+
 template <void (*kFill)(Case&, ElementType), ElementType kType>
 Case of_type(DeviceKind /*device*/) {
   Case made(1);
@@ -50,6 +87,18 @@ Case of_type(DeviceKind /*device*/) {
 }
 
 }  // namespace
+
+GpuCase random_products(std::uint64_t seed) {
+  using enum ElementType;
+  const ElementType dtype = std::array{f32, f16, f32, bf16}[seed % 4];
+  const auto make = [=](DeviceKind) {
+    Case made(seed);
+    random_matmul(made, dtype);
+    random_convolution(made, dtype);
+    return made;
+  };
+  return {fmt::format("random_products_{}", seed), make, dtype == f32 ? 1e-5 : dtype == f16 ? 0x1p-10 : 0x1p-7};
+}
 
 std::vector<GpuCase> tile_cases() {
   using enum ElementType;

@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 STAND_INS = ROOT / "build/tests/stand_ins"
 NVRTC, NVDISASM = (STAND_INS / "tools.txt").read_text().splitlines()
+ARE_REAL = "PLANISH_REAL_GPUS" in os.environ
 LIBRARIES = {
     "cuda": ["device", "cuda", "cublas", "cudnn"],
     "metal": ["device", "objc", "metal", "mps"],
