@@ -144,6 +144,11 @@ void numbers(Case& made) {
     made.output(ops::maximum(ops::abs(whole * other - whole / other), ops::shift_right(-whole, other)));
     made.output(ops::minimum(ops::minimum(whole, -other), whole / 3));
   }
+  for (const ElementType through : {i16, u16, i32, i64}) {
+    const Value shorts = ops::cast(ops::cast(x, i16), through);
+    made.output(ops::cast(ops::cast(-shorts, i16), i32));
+    made.output(ops::cast(ops::cast(shorts - shorts * 2, i16), f32));
+  }
   made.output(ops::minimum(ops::cast(ops::cast(x, f16), f32), ops::cast(ops::cast(ops::reverse(x, 0), bf16), f32)));
   made.output(ops::logical_not(ops::less(x, 1)) & ops::cast(x, boolean));
   const Value y = made.input({64});

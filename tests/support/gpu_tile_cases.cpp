@@ -46,8 +46,8 @@ void many_rows(Case& made, ElementType dtype) {
 /// It may be stored transposed, and may be a slice of a wider matrix.
 Value random_matrix(Case& made, ElementType dtype, const Shape& batch, const Dim& rows, const Dim& columns) {
   const bool is_transposed = made.random.below(2) == 0;
-  const std::int64_t start = pick(made.random, {0, 0, 0, 2, 8});
   const Dim length = is_transposed ? rows : columns;
+  const std::int64_t start = length.is_constant() ? pick(made.random, {0, 0, 0, 2, 8}) : 0;
   const int last = static_cast<int>(batch.size()) + 1;
   Shape shape = batch;
   shape.insert(shape.end(), {is_transposed ? columns : rows, start + length});

@@ -145,11 +145,16 @@ std::string ExprPrinter::function(std::string name, ElementType dtype, const Tex
   return fmt::format("{}{}({})", name, dtype == ElementType::f32 ? dialect_.float_suffix : "", join(arguments));
 }
 
+std::string ExprPrinter::cast_to(ElementType dtype, const std::string& number) {
+  if (dtype != ElementType::i16) return fmt::format("({}){}", type_name(dtype), number);
+  return fmt::format("{}((u32){})", *device_functions.insert("i16_of_u32").first, number);
+}
+
 /// Computes in unsigned integers, since the overflow of a signed one would be undefined.
 std::string ExprPrinter::wrapping(ElementType dtype, const std::string& a, std::string_view sign,
                                   const std::string& b) {
   if (is_float(dtype)) return fmt::format("({} {} {})", a, sign, b);
-  return fmt::format("({0})(({1}){2} {3} ({1}){4})", type_name(dtype), size_of(dtype) == 8 ? "u64" : "u32", a, sign, b);
+  return cast_to(dtype, fmt::format("(({0}){1} {2} ({0}){3})", size_of(dtype) == 8 ? "u64" : "u32", a, sign, b));
 }
 
 std::string ExprPrinter::extremum(bool greatest, ElementType dtype, const Texts& x) {
@@ -192,7 +197,7 @@ std::string ExprPrinter::convert(const PrimExpr& expr, int lane) {
     return literal(to, 0.0, static_cast<std::int64_t>(operand->real));
   const std::string value = print(operand, lane);
   if (to == ElementType::boolean) return fmt::format("({} != 0)", value);
-  if (!is_float(from) || is_float(to)) return fmt::format("({}){}", type_name(to), value);
+  if (!is_float(from) || is_float(to)) return cast_to(to, value);
   const std::uint64_t highest = ~std::uint64_t{0} >> (64 - bits + (is_signed_integer(to) ? 1 : 0));
   return fmt::format("({1})({0} != {0} ? ({1})0 : {0} <= {2} ? {3} : {0} >= {4} ? {5} : ({1}){0})",
                      named(type_name(from), value), type_name(to), literal(from, low),

@@ -60,6 +60,7 @@ class ExprPrinter {
   std::string named(std::string_view type, const std::string& text);
   std::string literal(ElementType dtype, double real, std::int64_t integer = 0);
   std::string function(std::string name, ElementType dtype, const Texts& arguments) const;
+  std::string cast_to(ElementType dtype, const std::string& number);
   std::string wrapping(ElementType dtype, const std::string& a, std::string_view sign, const std::string& b);
   std::string extremum(bool greatest, ElementType dtype, const Texts& x);
   std::string integer_divide(const loop::PrimExpr& expr, const Texts& x);
