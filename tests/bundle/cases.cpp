@@ -79,6 +79,7 @@ std::vector<BundledCase> all_cases() {
     for (const GpuCase& each : more) cases.push_back({each});
   }
   for (std::uint64_t seed = 0; seed < 20; ++seed) cases.push_back({random_case(seed)});
+  for (std::uint64_t seed = 0; seed < 4; ++seed) cases.push_back({random_integers(seed)});
   return cases;
 }
 

@@ -171,6 +171,10 @@ TEST_P(Gpus, RandomProductsAgreeWithTheInterpreter) {
   for (const std::uint64_t seed : seeds(8)) check(random_products(seed), seed);
 }
 
+TEST_P(Gpus, RandomIntegerArithmeticAgreesWithTheInterpreter) {
+  for (const std::uint64_t seed : seeds(1)) check(random_integers(seed));
+}
+
 TEST_P(Gpus, VendorsAgreeWithTheInterpreter) {
   for (const GpuCase& tried : vendor_cases()) check(tried);
 }

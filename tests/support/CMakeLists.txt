@@ -5,7 +5,8 @@ planish_test_code(planish_test_support)
 target_compile_definitions(planish_test_support PRIVATE PLANISH_DRIVER_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(planish_test_support PUBLIC planish_verify GTest::gtest)
 
-add_library(planish_gpu_cases STATIC gpu_cases.cpp gpu_attention_cases.cpp gpu_tile_cases.cpp gpu_weight_cases.cpp)
+add_library(planish_gpu_cases STATIC gpu_cases.cpp gpu_attention_cases.cpp gpu_integer_cases.cpp gpu_tile_cases.cpp
+  gpu_weight_cases.cpp)
 planish_test_code(planish_gpu_cases)
 target_link_libraries(planish_gpu_cases PUBLIC planish_test_support planish_import)
 

@@ -21,6 +21,7 @@ std::vector<GpuCase> kernel_cases();
 std::vector<GpuCase> tile_cases();
 /// A matrix product and a convolution, of a random type, and with random sizes and layouts.
 GpuCase random_products(std::uint64_t seed);
+GpuCase random_integers(std::uint64_t seed);
 /// The kernel cases that multiply few rows, or read stored weights.
 std::vector<GpuCase> weight_cases();
 /// The library of each kind of GPU.
