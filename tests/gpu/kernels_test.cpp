@@ -113,6 +113,9 @@ class Gpus : public OnEachTarget {
     const compiler::Artifact artifact = compiler::compile(*made.graph, {chosen});
     for (const std::string& algorithm : tried.algorithms)
       EXPECT_TRUE(mentions(artifact.description, algorithm)) << "no step uses " << algorithm;
+    // The assembler gets this instruction wrong for -32768. Other cases may have it where only the low bits count.
+    if (device() == DeviceKind::cuda && tried.name == "numbers")
+      EXPECT_FALSE(mentions(contents_of(folder_.path("dump/kernels.ptx")), "neg.s16"));
     for (const int architecture : target.gpu.architectures) check_machine_code(tried.name, architecture);
     for (const int architecture : architectures) {
       GuardedRun how = how_;

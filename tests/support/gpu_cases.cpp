@@ -149,6 +149,9 @@ void numbers(Case& made) {
     made.output(ops::cast(ops::cast(-shorts, i16), i32));
     made.output(ops::cast(ops::cast(shorts - shorts * 2, i16), f32));
   }
+  made.output(ops::cast(-ops::abs(ops::minimum(ops::cast(x, i8), ops::cast(ops::reverse(x, 0), i8))), u16));
+  const Value half_range = made.input(HostTensor::of<std::uint16_t>(u16, {2}, {0x8000, 0x8000}));
+  made.output(ops::minimum(half_range + ops::reverse(half_range, 0), 1));
   made.output(ops::minimum(ops::cast(ops::cast(x, f16), f32), ops::cast(ops::cast(ops::reverse(x, 0), bf16), f32)));
   made.output(ops::logical_not(ops::less(x, 1)) & ops::cast(x, boolean));
   const Value y = made.input({64});

@@ -55,12 +55,10 @@ constexpr auto kFunctions = std::to_array<DeviceFunction>({
   return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 #endif)",
      kRoundToBf16, kRoundToBf16},
-    // NVIDIA's assembler takes a 16-bit negation of -32768 for 32768. Its compiler makes none of a number that it
-    // cannot trace.
-    {"i16_of_u32", "i16", "u32 x", R"(
+    {"untraceable", "u32", "u32 x", R"(
   asm("" : "+r"(x));
-  return (i16)x;)",
-     "\n  volatile u32 hidden = x;\n  return (i16)hidden;", "\n  return (i16)x;"},
+  return x;)",
+     "\n  volatile u32 hidden = x;\n  return hidden;", "\n  return x;"},
     {"dot_of_bytes", "i32", "i32 a, i32 b, i32 sum", R"(
 #if __CUDA_ARCH__ >= 610
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

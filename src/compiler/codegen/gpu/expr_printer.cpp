@@ -146,8 +146,10 @@ std::string ExprPrinter::function(std::string name, ElementType dtype, const Tex
 }
 
 std::string ExprPrinter::cast_to(ElementType dtype, const std::string& number) {
-  if (dtype != ElementType::i16) return fmt::format("({}){}", type_name(dtype), number);
-  return fmt::format("{}((u32){})", *device_functions.insert("i16_of_u32").first, number);
+  if (!is_integer(dtype) || size_of(dtype) > 2) return fmt::format("({}){}", type_name(dtype), number);
+  // NVIDIA's assembler takes a 16-bit negation of -32768 for 32768, and bytes are computed in 16 bits too. Its compiler
+  // narrows no arithmetic that it cannot trace.
+  return fmt::format("({}){}((u32){})", type_name(dtype), *device_functions.insert("untraceable").first, number);
 }
 
 /// Computes in unsigned integers, since the overflow of a signed one would be undefined.

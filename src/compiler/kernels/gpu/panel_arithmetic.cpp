@@ -246,10 +246,11 @@ class BytePanels final : public PackedPanels {
         loop::select(loop::less(loop::real(0x1p-120), largest), loop::real(kLargestCode) / largest, loop::real(0)));
     const PrimExpr scale = builder_.let(largest * loop::real(1.0 / kLargestCode), "scale");
     // This sum has the rounded integer in its lowest bits.
-    const PrimExpr rounded = loop::bit_cast(loop::multiply_add(run.values, inverse, loop::real(0x1.8p23)), integers);
+    const PrimExpr rounded = builder_.let(loop::multiply_add(run.values, inverse, loop::real(0x1.8p23)));
+    const PrimExpr lowest_bytes = loop::shuffle({loop::bit_cast(rounded, {ElementType::u8, 4 * length})}, length,
+                                                [](int lane) { return 4 * lane; });
     const int words = length / kCodesInDotGroup;
-    const PrimExpr codes =
-        builder_.let(loop::bit_cast(loop::cast(rounded, ElementType::i8), integers.with_lanes(words)));
+    const PrimExpr codes = builder_.let(loop::bit_cast(lowest_bytes, integers.with_lanes(words)));
 
     const int group_words = layout_.group_length() / kCodesInDotGroup;
     const int sharing = std::max(group_words / words, 1);
