@@ -18,6 +18,7 @@ std::span<const MultiplyInstruction> multiply_instructions() {
     {"vdpbf16ps",       "avx512bf16", bf16, bf16, f32, 1, 16,   2, 2,    "llvm.x86.avx512bf16.dpbf16ps.512", "cab"},
     {"bfdot",           "bf16",       bf16, bf16, f32, 1, 4,    2, 2,    "llvm.aarch64.neon.bfdot",          "cab"},
 
+    {"widen, multiply", "",           i16,  i16,  i32, 1, kAny, 2, 0.25},
     {"pmaddwd",         "ssse3",      i16,  i16,  i32, 1, 4,    2, 1.5,  "llvm.x86.sse2.pmadd.wd",           "ab"},
     {"vpmaddwd",        "avx2",       i16,  i16,  i32, 1, 8,    2, 1.5,  "llvm.x86.avx2.pmadd.wd",           "ab"},
     {"vpmaddwd",        "avx512bw",   i16,  i16,  i32, 1, 16,   2, 1,    "llvm.x86.avx512.pmaddw.d.512",     "ab"},

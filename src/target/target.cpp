@@ -176,7 +176,7 @@ const MultiplyInstruction& Target::fastest_instruction(ElementType operands) con
 
 bool Target::multiplies_words() const {
   return !has_gpu() && std::ranges::all_of(cpus(), [](const Target* cpu) {
-    return std::ranges::count(cpu->instructions(2), ElementType::i16, &MultiplyInstruction::left) > 0;
+    return !cpu->fastest_instruction(ElementType::i16).intrinsic.empty();
   });
 }
 

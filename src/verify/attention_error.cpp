@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/kernels/attention/word_operands.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/reference.h"
 
@@ -50,9 +51,55 @@ std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
   return inputs;
 }
 
+/// The largest magnitude in each column of each head of `rows`, as [head, column].
+std::vector<double> sizes_of_columns(const HostTensor& rows) {
+  const HostTensor magnitudes = graph::absolute(rows);
+  const std::int64_t columns = rows.shape()[3];
+  std::vector<double> sizes(rows.shape()[0] * rows.shape()[1] * columns);
+  for (std::int64_t i = 0; i < rows.size(); ++i) {
+    double& size = sizes[i / (rows.shape()[2] * columns) * columns + i % columns];
+    size = std::max(size, magnitudes.values<double>()[i]);
+  }
+  return sizes;
+}
+
+/// As `with_word_steps`, for dense operands. Each key becomes 1, and each query what the rounding of both may cost its
+/// term.
+std::vector<HostTensor> with_dense_word_steps(std::vector<HostTensor> inputs) {
+  // The roundings of a block's weights and of its values add up to less than this share of a column's size.
+  constexpr double kShareOfValues = 0.01;
+  const auto times_sizes = [](const HostTensor& factors, const HostTensor& rows) {
+    const std::int64_t columns = rows.shape()[3];
+    const std::int64_t in_head = factors.shape()[2] * columns;
+    const std::vector<double> sizes = sizes_of_columns(rows);
+    std::int64_t i = -1;
+    const auto times_size = [&](double factor) {
+      ++i;
+      return factor * sizes[i / in_head * columns + i % columns];
+    };
+    return mapped(times_size, factors);
+  };
+  const auto filled = [](const HostTensor& like, double number) {
+    return mapped([=](double) { return number; }, graph::in_f64(like));
+  };
+  const HostTensor terms = times_sizes(graph::absolute(inputs[0]), inputs[1]);
+  const std::int64_t depth = terms.shape()[3];
+  const double half_step = 0.51 / static_cast<double>(kernels::largest_key_word(depth));
+  std::int64_t next = 0;
+  double largest = 0;
+  const auto error_of_term = [&](double term) {
+    if (next++ % depth == 0) largest = std::ranges::max(terms.values<double>().subspan(next - 1, depth));
+    return (largest + term) * half_step;
+  };
+  inputs[0] = mapped(error_of_term, terms);
+  inputs[1] = filled(inputs[1], 1);
+  inputs[2] = times_sizes(filled(inputs[2], kShareOfValues), inputs[2]);
+  return inputs;
+}
+
 }  // namespace
 
-HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& reference, bool rounds_to_bf16) {
+HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& reference, ElementType rounded_to) {
   // Kernels take smaller weights for zero, and an exponential near there is off by about so many ulps.
   constexpr double kLeastWeight = 0x1p-79;
   constexpr double kExponentialUlps = 128;
@@ -62,13 +109,14 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
   const HostTensor weights = steps.softmax(scores);
   HostTensor of_queries = mapped([](double) { return 0.0; }, products);
   HostTensor of_weights = mapped([](double) { return 0.0; }, graph::in_f64(reference));
-  if (ops::attention_operands(call.node).key_scales) {
-    const std::vector<HostTensor> inputs = with_word_steps(call.inputs);
+  const bool has_word_cache = static_cast<bool>(ops::attention_operands(call.node).key_scales);
+  if (has_word_cache || rounded_to == ElementType::i16) {
+    const std::vector<HostTensor> inputs = (has_word_cache ? with_word_steps : with_dense_word_steps)(call.inputs);
     const graph::ReferenceCall of_steps{call.node, inputs, call.sizes};
     const ops::AttentionReference rounded = ops::AttentionReference(of_steps).of_magnitudes();
     of_queries = rounded.products();
     of_weights = rounded.weighted_values(weights);
-  } else if (rounds_to_bf16) {
+  } else if (rounded_to == ElementType::bf16) {
     // Each of the two factors of a term is off by at most 2^-8.
     const auto of_terms = [](double magnitudes) { return 0x1.01p-7 * magnitudes; };
     of_queries = mapped(of_terms, steps.of_magnitudes().products());

@@ -187,9 +187,10 @@ std::optional<AllowedRange> Bounds::derive(Value value, Allowance allowance) {
     if (node.op == &ops::kMatmul && rounds) return of_byte_products(node, allowance);
     if (sums(node)) return of_sums(node, allowance);
     if (node.op == &ops::kAttention)
-      return around(reference(value),
-                    attention_error({node, operands_of(node), sizes_}, reference(value), liberties_.rounds_to_bf16),
-                    value.dtype());
+      return around(
+          reference(value),
+          attention_error({node, operands_of(node), sizes_}, reference(value), liberties_.type_in_attention()),
+          value.dtype());
     // TOSA has no bound for these.
     if (kind == OpKind::opaque || kind == OpKind::control || node.op == &ops::kGather) {
       // A region may chain many products that round their activations.

@@ -22,6 +22,9 @@ struct Liberties {
   bool takes_words = false;      ///< The operands of its products are rounded to 16-bit integers.
   bool rounds_to_bf16 = false;   ///< Attention rounds the operands of both its products.
 
+  ElementType type_in_attention() const {
+    return rounds_to_bf16 ? ElementType::bf16 : takes_words ? ElementType::i16 : ElementType::f32;
+  }
   /// The bound that these call for, as reports name it. Empty for the usual ones.
   std::string_view name_of_bound() const;
 };

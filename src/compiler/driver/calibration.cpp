@@ -78,7 +78,7 @@ Calibration calibrate(const graph::Graph& source, const Options& options, const 
     }
   }
   Calibration result;
-  const TrialModel model(*graph, ElementType::f32, options.code.exact);
+  const TrialModel model(*graph, ElementType::f32, options.code);
   model.run(samples, [&](std::size_t sample, Outputs outputs) {
     for (std::size_t i = 0; i < statistics.size(); ++i) {
       statistics[i].require_finite(outputs[first + i].tensor);

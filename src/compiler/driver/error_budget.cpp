@@ -125,8 +125,8 @@ class BudgetCheck {
 
   /// Compiles the plan, and returns whether it keeps to this share of the budget on every sample.
   bool measure(double share = 1) {
-    error_ = measure_error(TrialModel(*optimize(source_, options_), ElementType::i8, options_.code.exact), samples_,
-                           expected_);
+    error_ =
+        measure_error(TrialModel(*optimize(source_, options_), ElementType::i8, options_.code), samples_, expected_);
     return has_passed(share);
   }
 
@@ -233,7 +233,7 @@ std::vector<OutputError> measure_gpu_error(const graph::Graph& source, Options o
                                            const std::vector<Sample>& inputs) {
   options.libraries.clear();
   const TrialModel narrow(*passes::widen_half_floats(*optimize(source, options), false), ElementType::f32,
-                          options.code.exact);
+                          options.code);
   options.code.target = find_target("native");
   return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
 }
@@ -271,7 +271,7 @@ std::vector<OutputError> measure_error(const graph::Graph& source, const Options
                                        const std::vector<Sample>& samples) {
   const std::vector<Sample> inputs = samples.empty() ? std::vector<Sample>{generated_sample(source)} : samples;
   if (options.code.target.has_gpu()) return measure_gpu_error(source, options, inputs);
-  const TrialModel narrow(*optimize(source, options), options.code.precision, options.code.exact);
+  const TrialModel narrow(*optimize(source, options), options.code.precision, options.code);
   return measure_error(narrow, inputs, calibrate(source, options, inputs).expected).outputs;
 }
 

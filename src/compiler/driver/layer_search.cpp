@@ -39,7 +39,7 @@ LayerSearch::LayerSearch(const graph::Graph& source, const Options& options, con
   const std::vector<double> work = work_of_layers(*graph, layers);
   graph->add_input(kSwitchesInput, {ElementType::boolean, {std::ssize(work)}});
   model_.emplace(*passes::switch_int8_layers(*graph, layers, options.int8.is_calibrated), ElementType::i8,
-                 options.code.exact);
+                 options.code);
   ranking_.resize(work.size());
   std::iota(ranking_.begin(), ranking_.end(), 0);
 

@@ -4,8 +4,6 @@
 
 #include "base/convert.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/passes/allow_rounding.h"
-#include "ir/graph/ops.h"
 #include "runtime/core/program.h"
 
 namespace planish::compiler {
@@ -56,19 +54,14 @@ Target trial_target(ElementType precision) {
   return target;
 }
 
-/// A trial compiles sooner without Winograd, and needs it only where it rounds to words.
-int trial_level(const graph::Graph& graph) {
-  const auto rounds = [](const graph::Node& node) { return node.op == &ops::kConv && node.has(passes::kMayRoundAttr); };
-  return std::ranges::any_of(graph.nodes(), rounds) ? 3 : 2;
-}
-
 }  // namespace
 
-TrialModel::TrialModel(graph::Graph& optimized, ElementType precision, bool exact)
+TrialModel::TrialModel(graph::Graph& optimized, ElementType precision, const kernels::KernelOptions& code)
     : library_(compile_optimized(optimized, {{.target = trial_target(precision),
-                                              .exact = exact,
-                                              .level = trial_level(optimized),
-                                              .precision = precision}})
+                                              .exact = code.exact,
+                                              .level = 2,
+                                              .precision = precision,
+                                              .imitated = code.target}})
                    .library) {}
 
 void TrialModel::run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const {

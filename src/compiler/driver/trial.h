@@ -13,7 +13,8 @@ using Outputs = std::vector<NamedTensor>;
 /// A model that is compiled at a low level of optimisation, since it runs only a few times.
 class TrialModel {
  public:
-  TrialModel(graph::Graph& optimized, ElementType precision, bool exact);
+  /// The graph was optimised for the target of `code`.
+  TrialModel(graph::Graph& optimized, ElementType precision, const kernels::KernelOptions& code);
 
   /// Runs the samples in order in a new session, so that state and random numbers are the same at each call.
   void run(const std::vector<Sample>& samples, const std::function<void(std::size_t, Outputs)>& take) const;

@@ -51,6 +51,8 @@ ConvAlgorithm algorithm_of(const WinogradForm& form) {
 }
 
 std::string generate_conv(Kernel& kernel) {
+  if (kernel.options().imitated && kernel.anchor()->has(passes::kMayRoundAttr))
+    return generate_winograd(kernel, winograd_forms(*kernel.anchor(), {*kernel.options().imitated}, true).at(0));
   const std::vector<WinogradForm> forms =
       winograd_forms(*kernel.anchor(), kernel.options(), kernel.anchor()->has(passes::kMayRoundAttr));
   if (forms.empty()) return generate_direct_conv(kernel);
@@ -77,10 +79,15 @@ bool gains_from_low_precision(const Node& product, const KernelOptions& options,
   return forms.empty() || direct_cycles(product, options, false) / speed < forms[0].cycles;
 }
 
+bool has_fast_words(const Target& target) {
+  return target.multiplies_words() && target.fastest_instruction(ElementType::i16).speed > 1;
+}
+
 bool gains_from_rounding(const Node& node, const KernelOptions& options) {
   if (node.op == &ops::kAttention) {
-    return options.precision == ElementType::bf16 && options.target.has_dot_product(ElementType::bf16) &&
-           ops::attention_operands(node).is_dense();
+    return ops::attention_operands(node).is_dense() &&
+           (options.precision == ElementType::i8 ? has_fast_words(options.target)
+                                                 : options.target.has_dot_product(ElementType::bf16));
   }
   if (node.op != &ops::kConv || !suits_tuned_generators(node)) return false;
   const std::vector<WinogradForm> forms = winograd_forms(node, options, true);

@@ -19,7 +19,10 @@ struct KernelOptions {
   Tuning tuning = {};
   /// Set for the older CPUs of a library, which read the weights as they are packed for the newest.
   std::optional<Target> newest = {};
+  /// Set for a trial, whose kernels round as this target's would, even if they must emulate its instructions.
+  std::optional<Target> imitated = {};
 
+  const Target& rounding_target() const { return imitated ? *imitated : target; }
   const Target& packing_target() const { return newest ? *newest : target; }
   KernelOptions for_newest() const {
     KernelOptions result = *this;
@@ -188,6 +191,9 @@ Program lower(graph::Graph& graph, const KernelOptions& options, Tracing tracing
 /// True if a product of f32 is expected to be faster, or for `small` smaller, at the options' precision. Its rival is
 /// Winograd's convolution, in words too if it `allows_words`.
 bool gains_from_low_precision(const graph::Node& product, const KernelOptions& options, bool allows_words);
+
+/// True if the target multiplies words faster than f32.
+bool has_fast_words(const Target& target);
 
 /// True if a convolution or an attention of f32 is expected to be fastest if its kernel rounds to 16 bits.
 bool gains_from_rounding(const graph::Node& node, const KernelOptions& options);

@@ -4,6 +4,7 @@
 #include "ir/graph/arithmetic.h"
 #include "ir/graph/attention.h"
 #include "support/guarded_run.h"
+#include "verify/compare.h"
 #include "verify/layers.h"
 
 namespace planish::test {
@@ -31,6 +32,32 @@ class WordKernels : public OnEachTarget {
 
 class Bf16Attention : public WordKernels {};
 
+class Imitation : public OnEachTarget {};
+
+class WordAttention : public OnEachTarget {
+ protected:
+  static compiler::Options in_int8() {
+    compiler::Options chosen{{.target = find_target(GetParam()), .precision = ElementType::i8}};
+    chosen.int8 = {.is_calibrated = false, .allows_words = true};
+    return chosen;
+  }
+};
+
+/// Compiles and runs the optimised graph.
+double worst_error(const Case& made, graph::Graph& optimized, const compiler::Options& options,
+                   const std::vector<std::string>& algorithms) {
+  const compiler::Artifact artifact = compiler::compile_optimized(optimized, options);
+  for (const std::string& name : algorithms) EXPECT_NE(artifact.description.find(name), std::string::npos) << name;
+  const std::vector<NamedTensor> outputs = run_guarded(artifact, options.code.target, made);
+  return std::ranges::max(verify::compare_with_reference(*made.graph, made.inputs, outputs), {},
+                          &verify::OutputComparison::error)
+      .error;
+}
+
+double error_in_words(const Case& made, const compiler::Options& options) {
+  return worst_error(made, *compiler::optimize(*made.graph, options), options, {"rounded to 16 bits"});
+}
+
 /// Uniform numbers, each times the size that `size_at` gives for its position.
 HostTensor scaled_noise(Case& made, const Extents& shape, const std::function<float(std::int64_t)>& size_at) {
   HostTensor tensor(ElementType::f32, shape);
@@ -52,6 +79,21 @@ Case attention_of_odd_sizes() {
   made.sizes["n"] = 141;
   const Dim n = Dim::symbol("n");
   made.output(plain_attention(made.input({1, 2, 53, 22}), made.input({1, 2, n, 22}), made.input({1, 2, n, 19})));
+  return made;
+}
+
+/// One channel of the keys is loud, and the last ten keys and values, which no query sees, have the size `masked`.
+Case loud_attention(float masked) {
+  constexpr std::int64_t kDepth = 32;
+  Case made(5);
+  const auto of_key = [&](std::int64_t i) { return i / kDepth < 20 ? 1 : masked; };
+  const auto of_channel = [](std::int64_t i) { return i % kDepth == 7 ? 3000.0F : 1; };
+  const Value queries = made.input(scaled_noise(made, {1, 1, 48, kDepth}, [&](auto i) { return 1 / of_channel(i); }));
+  const Value keys =
+      made.input(scaled_noise(made, {1, 1, 30, kDepth}, [&](auto i) { return of_key(i) * of_channel(i); }));
+  const Value values = made.input(scaled_noise(made, {1, 1, 30, kDepth}, of_key));
+  const Value places = made.input(scaled_noise(made, {1, 1, 1, 30}, [](std::int64_t key) { return key < 20 ? 0 : 1; }));
+  made.output(plain_attention(queries, keys, values, ops::equal(places, 0)));
   return made;
 }
 
@@ -111,17 +153,74 @@ TEST_P(Bf16Attention, OddSizes) {
 }
 
 TEST_P(Bf16Attention, ALoudChannelAndHugeMaskedKeysCostTheOthersNothing) {
-  constexpr std::int64_t kDepth = 32;
-  Case made(5);
-  const auto of_key = [](std::int64_t i) { return i / kDepth < 20 ? 1 : 1e25F; };
-  const auto of_channel = [](std::int64_t i) { return i % kDepth == 7 ? 3000.0F : 1; };
-  const Value queries = made.input(scaled_noise(made, {1, 1, 48, kDepth}, [&](auto i) { return 1 / of_channel(i); }));
-  const Value keys =
-      made.input(scaled_noise(made, {1, 1, 30, kDepth}, [&](auto i) { return of_key(i) * of_channel(i); }));
-  const Value values = made.input(scaled_noise(made, {1, 1, 30, kDepth}, of_key));
-  const Value mask = ops::less(ops::abs(ops::reshape(ops::slice(keys, 3, 0, 1), {1, 1, 1, 30})), 2.0);
-  made.output(plain_attention(queries, keys, values, mask));
-  EXPECT_TRUE(agrees_with_interpreter(made, in_bf16(), 2 * kHalfStep, {"rounded to bf16"}));
+  EXPECT_TRUE(agrees_with_interpreter(loud_attention(1e25F), in_bf16(), 2 * kHalfStep, {"rounded to bf16"}));
+}
+
+TEST_P(WordAttention, OddSizesAreRoundedALittle) {
+  const double error = error_in_words(attention_of_odd_sizes(), in_int8());
+  EXPECT_GT(error, 1e-5);
+  EXPECT_LT(error, kHalfStep / 4);
+}
+
+TEST_P(WordAttention, ALoudChannelAndHugeMaskedKeysCostTheOthersLittle) {
+  EXPECT_LT(error_in_words(loud_attention(1), in_int8()), kHalfStep / 4);
+  for (const float masked : {1e3F, 1e25F}) EXPECT_LT(error_in_words(loud_attention(masked), in_int8()), 1e-5);
+}
+
+TEST_P(WordAttention, BlocksThatAreNotFiniteOrTinyStayInF32AmongOthers) {
+  Case made(7);
+  const auto noise = [&](float size, float special) {
+    HostTensor rows =
+        scaled_noise(made, {1, 2, 300, 16}, [&](std::int64_t i) { return i / 16 % 300 < 140 ? size : 1; });
+    rows.mutable_values<float>()[3000] = special;
+    return made.input(rows);
+  };
+  const Value queries = made.input({1, 2, 40, 16});
+  made.output(plain_attention(queries, noise(1, -INFINITY), noise(1, 0)));
+  made.output(plain_attention(queries, noise(1e-38F, 0), noise(0, NAN)));
+  made.output(plain_attention(queries, noise(9, 0), noise(1e-38F, INFINITY)));
+  EXPECT_LT(error_in_words(made, in_int8()), kHalfStep);
+}
+
+TEST_P(WordAttention, TheLargestSumsDoNotOverflowAndASinkHidesNoLaterKey) {
+  Case made(8);
+  const auto filled = [&](std::int64_t rows, const std::function<float(std::int64_t)>& of_row) {
+    HostTensor tensor(ElementType::f32, {1, 1, rows, 64});
+    std::int64_t i = 0;
+    for (float& x : tensor.mutable_values<float>()) x = of_row(i++ / 64);
+    return made.input(tensor);
+  };
+  const Value queries = filled(48, [](auto) { return -0.25F; });
+  made.output(plain_attention(queries, filled(256, [](auto) { return 1; }), filled(256, [](auto) { return -3; })));
+  // The first key outweighs each other one 22,000 times, and those together hold 6% of the weight.
+  made.output(plain_attention(queries, filled(1500, [](auto key) { return key == 0 ? -1 : 0.25F; }),
+                              filled(1500, [](auto key) { return key == 0 ? 1 : -1; })));
+  EXPECT_LT(error_in_words(made, in_int8()), 2 * kHalfStep);
+}
+
+TEST_P(WordAttention, VerifyAllowsItsRounding) {
+  const Case made = attention_of_odd_sizes();
+  for (const verify::LayerVerdict& layer :
+       verify::judge_layers(*made.graph, compiler::optimize(*made.graph, in_int8()), in_int8(), made.inputs, 1, false))
+    EXPECT_EQ(layer.objection, "") << layer.algorithm;
+}
+
+TEST_P(Imitation, ATrialRoundsAsTheTargetDoes) {
+  Case made = attention_of_odd_sizes();
+  made.output(made.conv(made.input({1, 28, 28, 128}), 128, Window::square(2, 3, 1, 1)));
+  for (const ElementType precision : {ElementType::bf16, ElementType::i8}) {
+    compiler::Options real{{.target = find_target("x86-64-v4-bf16"), .precision = precision}};
+    real.int8 = {.is_calibrated = false, .allows_words = true};
+    const graph::GraphPtr optimized = compiler::optimize(*made.graph, real);
+    const compiler::Options trial{
+        {.target = find_target(GetParam()), .level = 2, .precision = precision, .imitated = real.code.target}};
+    const double error =
+        worst_error(made, *optimized, trial,
+                    precision == ElementType::bf16 ? std::vector<std::string>{"rounded to bf16", "of 16 bits"}
+                                                   : std::vector<std::string>{"rounded to 16 bits"});
+    EXPECT_GT(error, 1e-4);
+    EXPECT_LT(error, 4 * kHalfStep);
+  }
 }
 
 TEST_P(WordKernels, VerifyAllowsTheirRounding) {
@@ -134,6 +233,8 @@ TEST_P(WordKernels, VerifyAllowsTheirRounding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, WordKernels, testing::Values("x86-64-v3", "x86-64-v4-bf16"), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, WordAttention, testing::Values("x86-64-v3", "x86-64-v4-vnni"), target_test_name);
+INSTANTIATE_TEST_SUITE_P(, Imitation, testing::Values("x86-64-v3", "aarch64"), target_test_name);
 INSTANTIATE_TEST_SUITE_P(, Bf16Attention, testing::Values("x86-64-v4-bf16", "aarch64-bf16"), target_test_name);
 
 }  // namespace planish::test

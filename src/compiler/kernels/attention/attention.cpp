@@ -3,10 +3,10 @@
 // Many queries of a sequence (prefill, encoders) go in blocks of rows. A single query (decoding) has too few rows for
 // that, so its keys are cut into segments, as in split-K, and it reads its KV cache once, where it lies. Over
 // pages, blocks of rows take the same segments in turn, so a query's bits do not depend on the queries beside it.
-#include "compiler/kernels/attention/bf16_operands.h"
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/query_block.h"
 #include "compiler/kernels/attention/query_panels.h"
+#include "compiler/kernels/attention/word_operands.h"
 #include "compiler/kernels/generators.h"
 
 namespace planish::kernels {
@@ -41,9 +41,12 @@ class AttentionGenerator : KernelWriter {
       over_sequences();
     }
     const char* layout = access_.is_dense() ? "dense" : (access_.block_table ? "paged" : "ragged");
-    return fmt::format("attention, {} keys in {}{}{}", layout, name_of(access_.keys.dtype()),
-                       has_query_panels_ ? ", queries in lanes" : "",
-                       has_query_panels_ && rounds_to_bf16(access_) ? kRoundsToBf16 : "");
+    std::string algorithm = fmt::format("attention, {} keys in {}", layout, name_of(access_.keys.dtype()));
+    if (!has_query_panels_) return algorithm;
+    algorithm += ", queries in lanes";
+    if (rounds_to_bf16(access_)) algorithm += kRoundsToBf16;
+    if (rounds_to_words(access_)) algorithm += fmt::format(", rounded to {}", kInWords);
+    return algorithm;
   }
 
  private:

@@ -3,20 +3,31 @@
 #include "compiler/kernels/attention/key_sources.h"
 #include "compiler/kernels/gemm/rounding.h"
 #include "compiler/passes/allow_rounding.h"
+#include "ir/loop/convert.h"
 
 namespace planish::kernels {
 
 using loop::PrimExpr;
 
-bool rounds_to_bf16(const AttentionAccess& access) {
-  const Kernel& kernel = access.kernel();
-  return kernel.anchor()->has(passes::kMayRoundAttr) && kernel.target().has_dot_product(ElementType::bf16) &&
-         access.depth() % 2 == 0;
+namespace {
+
+/// Only a trial gets here without the instruction.
+PrimExpr in_bf16(Kernel& kernel, const PrimExpr& vector) {
+  return kernel.target().narrows_to_bf16() ? loop::narrow_to_bf16(vector)
+                                           : loop::convert(kernel.builder(), vector, ElementType::bf16);
 }
 
-PrimExpr bf16_pairs(const PrimExpr& first, const PrimExpr& second) {
+}  // namespace
+
+bool rounds_to_bf16(const AttentionAccess& access) {
+  const Kernel& kernel = access.kernel();
+  return kernel.anchor()->has(passes::kMayRoundAttr) && kernel.options().precision == ElementType::bf16 &&
+         kernel.options().rounding_target().has_dot_product(ElementType::bf16) && access.depth() % 2 == 0;
+}
+
+PrimExpr bf16_pairs(Kernel& kernel, const PrimExpr& first, const PrimExpr& second) {
   const int lanes = first.lanes();
-  const PrimExpr pairs = loop::shuffle({loop::narrow_to_bf16(first), loop::narrow_to_bf16(second)}, 2 * lanes,
+  const PrimExpr pairs = loop::shuffle({in_bf16(kernel, first), in_bf16(kernel, second)}, 2 * lanes,
                                        [&](int lane) { return lane % 2 * lanes + lane / 2; });
   return loop::bit_cast(pairs, {ElementType::f32, lanes});
 }
@@ -28,7 +39,7 @@ View keys_in_bf16(Kernel& kernel, const RowsOfHead& keys) {
   kernel.builder().for_each("key", keys.count, [&](const Dim& key) {
     for (std::int64_t k = 0; k < keys.columns; k += lanes) {
       const PrimExpr values = load_widened(kernel, keys.rows, key, k, {lanes, keys.columns - k});
-      kernel.builder().store(copy.pointer, loop::ramp(copy.at({key, k}), 1, lanes), loop::narrow_to_bf16(values));
+      kernel.builder().store(copy.pointer, loop::ramp(copy.at({key, k}), 1, lanes), in_bf16(kernel, values));
     }
   });
   return copy;
@@ -45,8 +56,9 @@ View values_in_bf16(Kernel& kernel, const RowsOfHead& values) {
       const auto of = [&](const Dim& key) {
         return load_widened(kernel, values.rows, key, column, {lanes, values.columns - column});
       };
-      builder.store(copy, loop::ramp(pair * pitch + column, 1, lanes),
-                    bf16_pairs(of(2 * pair), loop::select(loop::less(2 * pair, second), of(second), loop::real(0))));
+      builder.store(
+          copy, loop::ramp(pair * pitch + column, 1, lanes),
+          bf16_pairs(kernel, of(2 * pair), loop::select(loop::less(2 * pair, second), of(second), loop::real(0))));
     }
   });
   return {as_pointer(copy, ElementType::bf16), 0, {2 * pitch, 2}};

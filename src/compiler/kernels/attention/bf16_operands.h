@@ -9,7 +9,7 @@ namespace planish::kernels {
 bool rounds_to_bf16(const AttentionAccess& access);
 
 /// Each lane of `first` and `second` as a dot group, in the bits of an f32.
-loop::PrimExpr bf16_pairs(const loop::PrimExpr& first, const loop::PrimExpr& second);
+loop::PrimExpr bf16_pairs(Kernel& kernel, const loop::PrimExpr& first, const loop::PrimExpr& second);
 
 /// Some keys or values of one head, and the memory for a rounded copy of `most` such rows.
 struct RowsOfHead {

@@ -1,9 +1,9 @@
 #include "compiler/kernels/attention/query_panels.h"
 
-#include "compiler/kernels/attention/bf16_operands.h"
 #include "compiler/kernels/attention/key_sources.h"
 #include "compiler/kernels/attention/online_softmax.h"
 #include "compiler/kernels/attention/transposed_modifier.h"
+#include "compiler/kernels/attention/word_operands.h"
 #include "compiler/kernels/gemm/rounding.h"
 #include "compiler/kernels/gemm/tile.h"
 #include "compiler/kernels/transposition.h"
@@ -26,7 +26,7 @@ class QueryPanels : KernelWriter {
         keys_(kernel_.operand(access.keys, Kernel::Need::any_strides)),
         values_(kernel_.operand(access.values, Kernel::Need::any_strides)),
         format_(rounds_to_bf16(access) ? ProductFormat{ElementType::bf16, ElementType::bf16} : ProductFormat()),
-        dot_group_(format_.dot_group()),
+        tries_words_(rounds_to_words(access)),
         count_(access.queries.dim(2)),
         length_(access.most_keys()),
         depth_(access.depth().constant()),
@@ -40,9 +40,10 @@ class QueryPanels : KernelWriter {
     const auto rows = static_cast<int>(pitch_);
     // The panels of a task share each block of keys and values, but the threads need enough tasks. Sharing is worth
     // more if the block is rounded first.
-    const std::int64_t enough_tasks = 24 / dot_group_;
+    const std::int64_t sharing = tries_words_ ? 2 : format_.dot_group();
+    const std::int64_t enough_tasks = 24 / sharing;
     const std::int64_t panels = kernel_.typical(product(access.queries.shape(), 0, 2) * ceil_div(count_, pitch_));
-    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / enough_tasks, 1, 4 * dot_group_));
+    const auto usual = static_cast<int>(std::clamp<std::int64_t>(panels / enough_tasks, 1, 4 * sharing));
     panels_in_task_ = kernel_.choose(kQueryBlockKnob, usual * rows, {rows, 2 * rows, 4 * rows, 8 * rows}) / rows;
   }
 
@@ -68,21 +69,11 @@ class QueryPanels : KernelWriter {
         });
       };
       for_each_panel([&](const QueryPanel& panel) { start(panel); });
-      builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& block) {
-        const Dim begin = block * block_length_;
-        const Dim keys = builder_.let_index(min(length_ - begin, block_length_), "keys");
-        const View key_rows = keys_of_block(batch, head, begin, keys, worker);
-        const View values = values_of_block(batch, head, begin, keys, worker);
-        for_each_panel([&](const QueryPanel& panel) {
-          // The last panel may be narrower, and each width that can occur has its own microkernel.
-          for (int vectors = 1; vectors <= vectors_; ++vectors) {
-            const bool occurs = !all_vectors.is_constant() || all_vectors % vectors_ == vectors ||
-                                (vectors == vectors_ && all_vectors.constant() >= vectors);
-            builder_.branch(occurs ? loop::equal(panel.vectors, Dim(vectors)) : loop::boolean(false), [&] {
-              compute_scores(panel, vectors, key_rows, begin, keys);
-              add_values(panel, values, keys, exponentiate(panel, vectors, keys));
-            });
-          }
+      if (tries_words_) rounded_queries_ = kernel_.scratch(depth_ / 2 * pitch_, worker);
+      builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& number_of_block) {
+        const Dim begin = number_of_block * block_length_;
+        with_block(batch, head, begin, worker, [&](const KeyBlockOperands& block) {
+          for_each_panel([&](const QueryPanel& panel) { attend(panel, block); });
         });
       });
       for_each_panel([&](const QueryPanel& panel) { finish(panel); });
@@ -98,6 +89,23 @@ class QueryPanels : KernelWriter {
     Dim first;
     Dim vectors;
     PrimExpr memory;
+  };
+
+  /// Consecutive keys of one head with their values, as the microkernel takes them.
+  struct KeyBlockOperands {
+    Dim begin;
+    Dim count;
+    ProductFormat format;
+    View keys;    ///< [key of the block, depth]
+    View values;  ///< [dot group of the block's keys, column]
+    std::optional<RowsInWords> key_words = {};
+    std::optional<RowsInWords> value_words = {};
+  };
+
+  /// What the sums so far and those of a block are multiplied by, to be relative to the new highest score.
+  struct SumFactors {
+    PrimExpr of_earlier;
+    PrimExpr of_block;  ///< Only in words, whose weights are relative to the block's own highest score.
   };
 
   /// The microkernel fills the registers with 6x2 or 8x3 accumulators, or with 6x4 if that takes all queries at once.
@@ -132,9 +140,10 @@ class QueryPanels : KernelWriter {
         std::vector<PrimExpr> square(lanes_);
         for (int i = 0; i < lanes_; ++i) square[i] = load_widened(kernel_, matrix, rows[i], k, lanes);
         transpose_vectors(builder_, square);
-        for (std::int64_t i = 0; i < lanes.active.constant(); i += dot_group_) {
-          builder_.store(panel.memory, place((k + i) / dot_group_, vector),
-                         dot_group_ == 1 ? square[i] : bf16_pairs(square[i], square[i + 1]));
+        const int dot_group = format_.dot_group();
+        for (std::int64_t i = 0; i < lanes.active.constant(); i += dot_group) {
+          builder_.store(panel.memory, place((k + i) / dot_group, vector),
+                         dot_group == 1 ? square[i] : bf16_pairs(kernel_, square[i], square[i + 1]));
         }
       });
       builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
@@ -144,24 +153,53 @@ class QueryPanels : KernelWriter {
     });
   }
 
-  /// Returns [key of the block, depth].
-  View keys_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
-    const View given{
-        builder_.let(keys_.address({batch, head, begin, 0}), "keys"), 0, {keys_.strides[2], keys_.strides[3]}};
-    return dot_group_ == 1 ? given : keys_in_bf16(kernel_, {given, keys, block_length_, depth_, worker});
+  /// Calls `body` with the block from `begin` on. One that words cannot hold faithfully stays in f32.
+  void with_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& worker,
+                  const std::function<void(const KeyBlockOperands&)>& body) const {
+    const Dim count = builder_.let_index(min(length_ - begin, block_length_), "keys");
+    const auto rows_of = [&](const View& all, std::int64_t columns) {
+      const View rows{builder_.let(all.address({batch, head, begin, 0}), "rows"), 0, {all.strides[2], all.strides[3]}};
+      return RowsOfHead{rows, count, block_length_, columns, worker};
+    };
+    const RowsOfHead keys = rows_of(keys_, depth_);
+    const RowsOfHead values = rows_of(values_, width_);
+    const auto in_f32 = [&] { body({begin, count, {}, keys.rows, values_together(values)}); };
+    if (format_.left == ElementType::bf16) {
+      body({begin, count, format_, keys_in_bf16(kernel_, keys), values_in_bf16(kernel_, values)});
+    } else if (tries_words_) {
+      const RowsInWords key_words = keys_in_words(kernel_, keys);
+      const RowsInWords value_words = values_in_words(kernel_, values);
+      builder_.branch(
+          loop::both(key_words.are_faithful, value_words.are_faithful),
+          [&] { body({begin, count, kWordFormat, key_words.codes, value_words.codes, key_words, value_words}); },
+          in_f32);
+    } else {
+      in_f32();
+    }
   }
 
-  /// Returns [dot group of the block's keys, column]. Each tile passes over all the keys, so rows that lie far apart
-  /// are first copied together: they would share few sets of L1, and lie on too many pages.
-  View values_of_block(const Dim& batch, const Dim& head, const Dim& begin, const Dim& keys, const Dim& worker) const {
+  /// The last panel may be narrower, and each width that can occur has its own microkernel.
+  void attend(const QueryPanel& panel, const KeyBlockOperands& block) const {
+    const Dim all_vectors = ceil_div(count_, lanes_);
+    for (int vectors = 1; vectors <= vectors_; ++vectors) {
+      const bool occurs = !all_vectors.is_constant() || all_vectors % vectors_ == vectors ||
+                          (vectors == vectors_ && all_vectors.constant() >= vectors);
+      builder_.branch(occurs ? loop::equal(panel.vectors, Dim(vectors)) : loop::boolean(false), [&] {
+        compute_scores(panel, vectors, block);
+        add_values(panel, block, exponentiate(panel, vectors, block));
+      });
+    }
+  }
+
+  /// Each tile passes over all the keys, so rows that lie far apart are first copied together: they would share few
+  /// sets of L1, and lie on too many pages.
+  View values_together(const RowsOfHead& values) const {
     constexpr std::int64_t kFarApart = 512;
-    View given{
-        builder_.let(values_.address({batch, head, begin, 0}), "values"), 0, {values_.strides[2], values_.strides[3]}};
-    if (dot_group_ > 1) return values_in_bf16(kernel_, {given, keys, block_length_, width_, worker});
+    const View& given = values.rows;
     if (given.strides[1] != 1 || kernel_.typical(given.strides[0]) < kFarApart) return given;
     const std::int64_t pitch = round_up(width_, lanes_);
-    const View copy{kernel_.scratch(block_length_ * pitch, worker), 0, {pitch, 1}};
-    builder_.for_each("key", keys, [&](const Dim& key) {
+    const View copy{kernel_.scratch(block_length_ * pitch, values.worker), 0, {pitch, 1}};
+    builder_.for_each("key", values.count, [&](const Dim& key) {
       for (std::int64_t column = 0; column < width_; column += lanes_) {
         builder_.store(copy.pointer, loop::ramp(copy.at({key, column}), 1, lanes_),
                        load_widened(kernel_, given, key, column, {lanes_, width_ - column}));
@@ -199,21 +237,22 @@ class QueryPanels : KernelWriter {
   }
 
   /// The rows from `memory` on as the right operand of a tile, which takes dot groups as i32.
-  Panel as_panel(const PrimExpr& memory, std::int64_t vectors) const {
-    return {dot_group_ > 1 ? as_pointer(memory, ElementType::i32) : memory, pitch_, vectors * lanes_, true};
+  Panel as_panel(const PrimExpr& memory, std::int64_t vectors, const ProductFormat& format) const {
+    return {format.dot_group() > 1 ? as_pointer(memory, ElementType::i32) : memory, pitch_, vectors * lanes_, true};
   }
 
-  /// Multiplies the keys at `rows`, whose dot groups are `stride` apart, by the panel's queries. Prefetching is spread
+  /// Multiplies the keys at `rows`, which are in `block`, by the panel's queries. Prefetching is spread
   /// over the depth, since a burst would stall the microkernel.
-  void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const Dim& stride, const Panel& queries,
+  void multiply_keys(Tile& tile, const std::vector<PrimExpr>& rows, const KeyBlockOperands& block, const Panel& queries,
                      const std::function<void(const Dim& row)>& prefetch) const {
+    const Dim stride = block.keys.strides[1] * block.format.dot_group();
     const auto accumulate = [&](const Dim& first, std::int64_t count) {
       if (count == 0) return;
       std::vector<PrimExpr> starts = rows;
       for (PrimExpr& start : starts) start = loop::address(start, first * stride);
       tile.accumulate(starts, {{count}, {stride}}, queries.advanced(first), {});
     };
-    const std::int64_t depth = depth_ / dot_group_;
+    const std::int64_t depth = depth_ / block.format.dot_group();
     const std::int64_t share = depth / height_;
     builder_.for_each("row", height_, [&](const Dim& row) {
       prefetch(row);
@@ -223,20 +262,27 @@ class QueryPanels : KernelWriter {
   }
 
   /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
-  void compute_scores(const QueryPanel& panel, int vectors, const View& key_rows, const Dim& begin,
-                      const Dim& keys) const {
+  void compute_scores(const QueryPanel& panel, int vectors, const KeyBlockOperands& block) const {
+    const Dim& begin = block.begin;
+    std::vector<PrimExpr> steps;
+    for (int vector = 0; block.key_words && vector < vectors; ++vector) {
+      steps.push_back(round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_, *block.key_words,
+                                    loop::address(rounded_queries_, Dim(vector * lanes_))));
+      builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
+    }
+    const Panel queries = as_panel(block.key_words ? rounded_queries_ : panel.memory, vectors, block.format);
     const std::vector<View> ahead = matrices_to_prefetch(panel);
-    builder_.for_each("tile", ceil_div(keys, height_), [&](const Dim& number) {
+    builder_.for_each("tile", ceil_div(block.count, height_), [&](const Dim& number) {
       const Dim first = number * height_;
       Shape positions(height_);
       std::vector<PrimExpr> rows(height_);
       for (int row = 0; row < height_; ++row) {
         const Dim key = begin + first + row;
         positions[row] = length_ % height_ == 0 ? key : builder_.let_index(min(key, length_ - 1), "key");
-        rows[row] = builder_.let(key_rows.address({positions[row] - begin, 0}), "key");
+        rows[row] = builder_.let(block.keys.address({positions[row] - begin, 0}), "key");
       }
-      Tile tile(kernel_, height_, vectors * lanes_, format_);
-      multiply_keys(tile, rows, key_rows.strides[1] * dot_group_, as_panel(panel.memory, vectors), [&](const Dim& row) {
+      Tile tile(kernel_, height_, vectors * lanes_, block.format);
+      multiply_keys(tile, rows, block, queries, [&](const Dim& row) {
         for (const View& matrix : ahead) {
           for (std::int64_t k = 0; k < depth_; k += kCacheLineBytes / 4)
             builder_.prefetch(matrix.address({begin + first + row, k}));
@@ -245,7 +291,9 @@ class QueryPanels : KernelWriter {
       std::vector<PrimExpr> highest(vectors);
       for (int vector = 0; vector < vectors; ++vector)
         highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
-      tile.drain([&](int row, std::int64_t column, const PrimExpr& products, const Lanes& /*lanes*/) {
+      tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
+        const PrimExpr products =
+            steps.empty() ? sums : builder_.let(loop::cast(sums, ElementType::f32) * steps[column / lanes_]);
         const Dim query = panel.first + column;
         const bool is_full = count_ % lanes_ == 0 || column / lanes_ + 1 < vectors;
         const Lanes lanes{lanes_, is_full ? lanes_ : count_ - query};
@@ -261,9 +309,14 @@ class QueryPanels : KernelWriter {
     });
   }
 
-  /// Turns the scores into weights. Returns for each vector the factor that makes earlier sums relative to the new
-  /// highest score.
-  std::vector<PrimExpr> exponentiate(const QueryPanel& panel, int vectors, const Dim& keys) const {
+  /// The code of a weight of 1, with which a block's sums just fit 32 bits.
+  double largest_weight_word() const {
+    return static_cast<double>(std::min<std::int64_t>(INT32_MAX / (kLargestValueWord * block_length_), INT16_MAX));
+  }
+
+  /// Turns the scores into weights. Returns the factors of each vector.
+  std::vector<SumFactors> exponentiate(const QueryPanel& panel, int vectors, const KeyBlockOperands& block) const {
+    const int dot_group = block.format.dot_group();
     std::vector<PrimExpr> highest(vectors);
     std::vector<PrimExpr> totals(vectors);
     for (int vector = 0; vector < vectors; ++vector) {
@@ -275,52 +328,77 @@ class QueryPanels : KernelWriter {
       builder_.assign(totals[vector], totals[vector] + weight);
       return access_.effective(weight);
     };
-    // In bf16 the weights of two keys share a row. An odd last key is paired with one that has no weight.
-    for (int vector = 0; dot_group_ > 1 && vector < vectors; ++vector)
-      builder_.store(scores_, place(keys, vector), loop::real(-INFINITY));
-    builder_.for_each("row", ceil_div(keys, dot_group_), [&](const Dim& row) {
-      for (int vector = 0; vector < vectors; ++vector) {
-        const PrimExpr weight = weigh(dot_group_ * row, vector);
-        builder_.store(scores_, place(row, vector),
-                       dot_group_ == 1 ? weight : bf16_pairs(weight, weigh(2 * row + 1, vector)));
-      }
+    const auto weigh_row = [&](const Dim& row, int vector) {
+      PrimExpr first = weigh(dot_group * row, vector);
+      if (dot_group == 1) return first;
+      const PrimExpr second = weigh(2 * row + 1, vector);
+      return block.value_words ? word_pairs(first, second, loop::real(largest_weight_word()))
+                               : bf16_pairs(kernel_, first, second);
+    };
+    // In 16 bits the weights of two keys share a row. An odd last key is paired with one that has no weight.
+    for (int vector = 0; dot_group > 1 && vector < vectors; ++vector)
+      builder_.store(scores_, place(block.count, vector), loop::real(-INFINITY));
+    builder_.for_each("row", ceil_div(block.count, dot_group), [&](const Dim& row) {
+      for (int vector = 0; vector < vectors; ++vector)
+        builder_.store(scores_, place(row, vector), weigh_row(row, vector));
     });
-    std::vector<PrimExpr> factors(vectors);
-    for (int vector = 0; vector < vectors; ++vector) {
-      const PrimExpr reference = place(reference_row(), vector);
-      const PrimExpr total = place(total_row(), vector);
-      const PrimExpr factor = softmax_weight(kernel_, loop::load(panel.memory, reference) - highest[vector]);
-      builder_.store(panel.memory, reference, highest[vector]);
-      builder_.store(panel.memory, total, loop::multiply_add(loop::load(panel.memory, total), factor, totals[vector]));
-      factors[vector] = builder_.let(access_.effective(factor), "factor");
-    }
+    std::vector<SumFactors> factors(vectors);
+    for (int vector = 0; vector < vectors; ++vector)
+      factors[vector] = advance_softmax(panel, vector, highest[vector], totals[vector], block.value_words.has_value());
     return factors;
   }
 
-  void add_values(const QueryPanel& panel, const View& values, const Dim& keys,
-                  const std::vector<PrimExpr>& factors) const {
+  /// Adds the `total` of a block's weights, which are relative to `highest`.
+  SumFactors advance_softmax(const QueryPanel& panel, int vector, PrimExpr highest, PrimExpr total,
+                             bool in_words) const {
+    const PrimExpr reference = builder_.let(loop::load(panel.memory, place(reference_row(), vector)), "reference");
+    SumFactors factors;
+    if (in_words) {
+      const PrimExpr of_block = std::exchange(highest, builder_.let(loop::maximum(highest, reference), "highest"));
+      const PrimExpr gain = softmax_weight(kernel_, of_block - highest);
+      total = total * gain;
+      factors.of_block =
+          builder_.let(access_.effective(gain) * loop::real(1 / (largest_weight_word() * kLargestValueWord)), "factor");
+      builder_.store(panel.memory, place(highest_row(), vector), highest);
+    }
+    const PrimExpr factor = softmax_weight(kernel_, reference - highest);
+    const PrimExpr where = place(total_row(), vector);
+    builder_.store(panel.memory, place(reference_row(), vector), highest);
+    builder_.store(panel.memory, where, loop::multiply_add(loop::load(panel.memory, where), factor, total));
+    factors.of_earlier = builder_.let(access_.effective(factor), "factor");
+    return factors;
+  }
+
+  void add_values(const QueryPanel& panel, const KeyBlockOperands& block,
+                  const std::vector<SumFactors>& factors) const {
+    const View& values = block.values;
+    const int dot_group = block.format.dot_group();
     const std::int64_t columns = std::ssize(factors) * lanes_;
     // The microkernel unrolls a loop whose length it knows a factor of.
     constexpr std::int64_t kUnrolled = 4;
-    const std::int64_t keys_at_once = dot_group_ * kUnrolled;
-    const Dim unrolled = builder_.let_index(keys / keys_at_once) * kUnrolled;
+    const std::int64_t keys_at_once = dot_group * kUnrolled;
+    const Dim unrolled = builder_.let_index(block.count / keys_at_once) * kUnrolled;
     builder_.for_each("tile", ceil_div(width_, height_), [&](const Dim& number) {
       with_tile_rows(builder_, number, width_, height_, [&](const Dim& first, int height) {
-        Tile tile(kernel_, height, columns, format_);
+        Tile tile(kernel_, height, columns, block.format);
         const auto accumulate = [&](const Dim& key, const Dim& count) {
           const PrimExpr start = builder_.let(values.address({key, first}), "values");
           std::vector<PrimExpr> rows(height);
           for (int row = 0; row < height; ++row) rows[row] = loop::address(start, row * values.strides[1]);
-          tile.accumulate(rows, {{count}, {values.strides[0]}}, as_panel(scores_, std::ssize(factors)).advanced(key),
-                          {});
+          tile.accumulate(rows, {{count}, {values.strides[0]}},
+                          as_panel(scores_, std::ssize(factors), block.format).advanced(key), {});
         };
         accumulate(0, unrolled);
         if (length_ % keys_at_once != 0 || block_length_ % keys_at_once != 0)
-          accumulate(unrolled, builder_.let_index(ceil_div(keys, dot_group_) - unrolled));
+          accumulate(unrolled, builder_.let_index(ceil_div(block.count, dot_group) - unrolled));
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
+          const SumFactors& by = factors[column / lanes_];
+          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block *
+                                                         loop::load(block.value_words->sizes, first + row)
+                                                   : sums;
           builder_.store(panel.memory, where,
-                         loop::multiply_add(loop::load(panel.memory, where), factors[column / lanes_], sums));
+                         loop::multiply_add(loop::load(panel.memory, where), by.of_earlier, added));
         });
       });
     });
@@ -350,8 +428,8 @@ class QueryPanels : KernelWriter {
   const View& queries_;
   View keys_;
   View values_;
-  ProductFormat format_;
-  std::int64_t dot_group_;
+  ProductFormat format_;  ///< Of the queries in a panel's memory.
+  bool tries_words_;
   AttentionAccess::CapturedViews matrices_;
   Dim count_;   ///< Of queries.
   Dim length_;  ///< Of keys.
@@ -363,7 +441,8 @@ class QueryPanels : KernelWriter {
   bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
-  PrimExpr scores_;  ///< [key of the block, query of the panel]
+  PrimExpr scores_;           ///< [key of the block, query of the panel]
+  PrimExpr rounded_queries_;  ///< In words, for the block at hand: [dot group, query of the panel]
 };
 
 }  // namespace
