@@ -100,6 +100,7 @@ class GenericLoops : KernelWriter {
     if (const std::optional<Traversal> wider = across_short_rows(best)) return *wider;
     if (scattered == 0) {
       if (kernel_.anchor()) best.width = reduction_width(kernel_, product(best.column_axes));
+      if (fills_vectors_with_bytes(best)) best.width = kernel_.target().vector_bytes;
     } else if (kernel_.anchor()) {
       // Vectors along a short reduction are mostly empty, which pays only if they need no gather.
       const int left = count_scattered(scalar);
@@ -109,6 +110,20 @@ class GenericLoops : KernelWriter {
       best.is_unrolled = true;
     }
     return best;
+  }
+
+  /// Arithmetic on bytes alone, as on masks, would leave most of a register empty. Narrower vectors than AVX-512's
+  /// cannot mask bytes, so the end of a row would cost them too much.
+  bool fills_vectors_with_bytes(Traversal traversal) {
+    const auto is_byte = [](graph::Value value) { return size_of(value.dtype()) == 1; };
+    const auto is_on_bytes = [&](const graph::Node* node) {
+      return node->op->kind == graph::OpKind::elementwise && is_byte(node->output()) &&
+             std::ranges::all_of(node->inputs, is_byte);
+    };
+    const std::vector<const graph::Node*>& nodes = kernel_.group().nodes;
+    traversal.width = kernel_.target().vector_bytes;
+    return traversal.width == 64 && !nodes.empty() && std::ranges::all_of(nodes, is_on_bytes) &&
+           kernel_.typical(product(traversal.column_axes)) >= traversal.width && count_scattered(traversal, false) == 0;
   }
 
   /// How many elements are read for each that is written.

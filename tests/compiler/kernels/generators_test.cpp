@@ -398,6 +398,18 @@ TEST_P(Generators, EmptyTensorsWork) {
   EXPECT_TRUE(agrees_with_interpreter(made, options()));
 }
 
+TEST_P(Generators, ArithmeticOnBytesEndsInAPartialVector) {
+  Case made(1);
+  made.sizes["n"] = 150;
+  for (const Dim& length : {Dim(211), kBatch}) {
+    const Value bytes = made.input({3, length}, ElementType::i8);
+    const Value mask = ops::bit_xor(made.input({3, length}, ElementType::boolean), ops::less(bytes, 4));
+    made.output(ops::select(mask, bytes * 37, bytes / made.input({3, 1}, ElementType::i8)));
+    made.output(ops::logical_not(made.input({length}, ElementType::boolean)));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options()));
+}
+
 INSTANTIATE_TEST_SUITE_P(, Generators, testing::ValuesIn(testable_targets()), target_test_name);
 
 }  // namespace planish::test
