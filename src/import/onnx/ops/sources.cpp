@@ -78,8 +78,12 @@ Items range(const Call& call) {
 
 Items eye_like(const Call& call) {
   const Value x = call.input(0, 2);
-  const Value diagonal = iota(call.graph(), x.dim(1)) - positions_along(call.graph(), x.dim(0), 0, 2);
-  return {encoded(equal(diagonal, size_as(call.graph(), call.integer("k", 0))),
+  // The positions are compared in 32 bits, of which a vector holds twice as many.
+  constexpr std::int64_t kLongest = 1 << 30;
+  call.graph().require_at_most(max(x.dim(0), x.dim(1)), kLongest, "EyeLike takes at most 2^30 rows and columns");
+  const Value columns = cast(iota(call.graph(), x.dim(1)), ElementType::i32);
+  const Value rows = cast(positions_along(call.graph(), x.dim(0), 0, 2), ElementType::i32);
+  return {encoded(equal(columns - rows, static_cast<double>(std::clamp(call.integer("k", 0), -kLongest, kLongest))),
                   call.integer("dtype", element_type_of(call.item(0))))};
 }
 
