@@ -63,38 +63,39 @@ std::vector<double> sizes_of_columns(const HostTensor& rows) {
   return sizes;
 }
 
-/// As `with_word_steps`, for dense operands. Each key becomes 1, and each query what the rounding of both may cost its
-/// term.
-std::vector<HostTensor> with_dense_word_steps(std::vector<HostTensor> inputs) {
-  // The roundings of a block's weights and of its values add up to less than this share of a column's size.
-  constexpr double kShareOfValues = 0.01;
-  const auto times_sizes = [](const HostTensor& factors, const HostTensor& rows) {
-    const std::int64_t columns = rows.shape()[3];
-    const std::int64_t in_head = factors.shape()[2] * columns;
-    const std::vector<double> sizes = sizes_of_columns(rows);
-    std::int64_t i = -1;
-    const auto times_size = [&](double factor) {
-      ++i;
-      return factor * sizes[i / in_head * columns + i % columns];
-    };
-    return mapped(times_size, factors);
-  };
-  const auto filled = [](const HostTensor& like, double number) {
-    return mapped([=](double) { return number; }, graph::in_f64(like));
-  };
-  const HostTensor terms = times_sizes(graph::absolute(inputs[0]), inputs[1]);
-  const std::int64_t depth = terms.shape()[3];
+/// What rounding dense queries and keys to words may cost each of `products`. A term is off by half a step of its key's
+/// column, and by half a step of its query's largest term.
+HostTensor of_dense_queries_in_words(const HostTensor& queries, const HostTensor& keys, const HostTensor& products) {
+  const HostTensor magnitudes = graph::absolute(queries);
+  const std::vector<double> sizes = sizes_of_columns(keys);
+  const std::int64_t depth = queries.shape()[3];
   const double half_step = 0.51 / static_cast<double>(kernels::largest_key_word(depth));
+  std::vector<double> of_rows(queries.size() / depth);
+  for (std::int64_t row = 0; row < std::ssize(of_rows); ++row) {
+    double largest = 0;
+    double sum = 0;
+    for (std::int64_t k = 0; k < depth; ++k) {
+      const double term = magnitudes.values<double>()[row * depth + k] * sizes[row / queries.shape()[2] * depth + k];
+      largest = std::max(largest, term);
+      sum += term;
+    }
+    of_rows[row] = (static_cast<double>(depth) * largest + sum) * half_step;
+  }
+  std::int64_t element = 0;
+  return mapped([&](double) { return of_rows[element++ / keys.shape()[2]]; }, products);
+}
+
+/// What rounding the weights and dense values to words may cost each of `results`.
+HostTensor of_dense_values_in_words(const HostTensor& values, const HostTensor& results) {
+  constexpr double kShareOfColumn = 0.01;
+  const std::vector<double> sizes = sizes_of_columns(values);
+  const std::int64_t width = values.shape()[3];
   std::int64_t next = 0;
-  double largest = 0;
-  const auto error_of_term = [&](double term) {
-    if (next++ % depth == 0) largest = std::ranges::max(terms.values<double>().subspan(next - 1, depth));
-    return (largest + term) * half_step;
+  const auto of_element = [&](double) {
+    const std::int64_t element = next++;
+    return kShareOfColumn * sizes[element / (results.shape()[2] * width) * width + element % width];
   };
-  inputs[0] = mapped(error_of_term, terms);
-  inputs[1] = filled(inputs[1], 1);
-  inputs[2] = times_sizes(filled(inputs[2], kShareOfValues), inputs[2]);
-  return inputs;
+  return mapped(of_element, results);
 }
 
 }  // namespace
@@ -109,13 +110,15 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
   const HostTensor weights = steps.softmax(scores);
   HostTensor of_queries = mapped([](double) { return 0.0; }, products);
   HostTensor of_weights = mapped([](double) { return 0.0; }, graph::in_f64(reference));
-  const bool has_word_cache = static_cast<bool>(ops::attention_operands(call.node).key_scales);
-  if (has_word_cache || rounded_to == ElementType::i16) {
-    const std::vector<HostTensor> inputs = (has_word_cache ? with_word_steps : with_dense_word_steps)(call.inputs);
+  if (ops::attention_operands(call.node).key_scales) {
+    const std::vector<HostTensor> inputs = with_word_steps(call.inputs);
     const graph::ReferenceCall of_steps{call.node, inputs, call.sizes};
     const ops::AttentionReference rounded = ops::AttentionReference(of_steps).of_magnitudes();
     of_queries = rounded.products();
     of_weights = rounded.weighted_values(weights);
+  } else if (rounded_to == ElementType::i16) {
+    of_queries = of_dense_queries_in_words(call.inputs[0], call.inputs[1], products);
+    of_weights = of_dense_values_in_words(call.inputs[2], of_weights);
   } else if (rounded_to == ElementType::bf16) {
     // Each of the two factors of a term is off by at most 2^-8.
     const auto of_terms = [](double magnitudes) { return 0x1.01p-7 * magnitudes; };

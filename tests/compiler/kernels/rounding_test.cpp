@@ -167,6 +167,31 @@ TEST_P(WordAttention, ALoudChannelAndHugeMaskedKeysCostTheOthersLittle) {
   for (const float masked : {1e3F, 1e25F}) EXPECT_LT(error_in_words(loud_attention(masked), in_int8()), 1e-5);
 }
 
+TEST_P(WordAttention, AnOutlierInSomeColumnsOfAMaskedKeyCostsTheOthersLittle) {
+  for (const auto& [size, columns, masked] : {std::tuple(30.0F, 1, 1), {1e4F, 1, 1}, {1e4F, 31, 120}, {1e3F, 2, 60}}) {
+    Case made(9);
+    const auto size_at = [&](std::int64_t i) { return i / 32 < masked && i % 32 < columns ? size : 1; };
+    const Value places = made.input(scaled_noise(made, {1, 1, 1, 128}, [&](auto key) { return key < masked ? 1 : 0; }));
+    const Value queries = made.input({1, 1, 16, 32});
+    const Value plain = made.input({1, 1, 128, 32});
+    const Value loud = made.input(scaled_noise(made, {1, 1, 128, 32}, size_at));
+    made.output(plain_attention(queries, loud, plain, ops::equal(places, 0)));
+    made.output(plain_attention(queries, plain, loud, ops::equal(places, 0)));
+    EXPECT_LT(error_in_words(made, in_int8()), 2 * kHalfStep) << size << " in " << columns;
+  }
+}
+
+TEST_P(WordAttention, ATinyColumnAndAnInfiniteQueryStayInF32) {
+  Case made(10);
+  const auto with_first_column = [&](float size) {
+    return made.input(scaled_noise(made, {1, 1, 48, 16}, [&](std::int64_t i) { return i % 16 == 0 ? size : 1; }));
+  };
+  const Value plain = with_first_column(1);
+  made.output(plain_attention(with_first_column(1e36F), with_first_column(1e-36F), plain));
+  made.output(plain_attention(with_first_column(INFINITY), ops::abs(plain), plain));
+  EXPECT_LT(error_in_words(made, in_int8()), 1e-5);
+}
+
 TEST_P(WordAttention, BlocksThatAreNotFiniteOrTinyStayInF32AmongOthers) {
   Case made(7);
   const auto noise = [&](float size, float special) {
@@ -199,7 +224,9 @@ TEST_P(WordAttention, TheLargestSumsDoNotOverflowAndASinkHidesNoLaterKey) {
 }
 
 TEST_P(WordAttention, VerifyAllowsItsRounding) {
-  const Case made = attention_of_odd_sizes();
+  Case made = attention_of_odd_sizes();
+  const Value all = made.input({2, 3, 40, 8});
+  made.output(plain_attention(all, all, all));
   for (const verify::LayerVerdict& layer :
        verify::judge_layers(*made.graph, compiler::optimize(*made.graph, in_int8()), in_int8(), made.inputs, 1, false))
     EXPECT_EQ(layer.objection, "") << layer.algorithm;

@@ -68,6 +68,7 @@ class QueryPanels : KernelWriter {
                 builder_.let(loop::address(memory, own * panel_floats), "panel")});
         });
       };
+      if (tries_words_) query_sizes_ = builder_.mutable_variable(zeros(), "size");
       for_each_panel([&](const QueryPanel& panel) { start(panel); });
       if (tries_words_) rounded_queries_ = kernel_.scratch(depth_ / 2 * pitch_, worker);
       builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& number_of_block) {
@@ -139,6 +140,8 @@ class QueryPanels : KernelWriter {
       for_each_vector(builder_, depth_, lanes_, [&](const Dim& k, const Lanes& lanes) {
         std::vector<PrimExpr> square(lanes_);
         for (int i = 0; i < lanes_; ++i) square[i] = load_widened(kernel_, matrix, rows[i], k, lanes);
+        for (int i = 0; tries_words_ && i < lanes_; ++i)
+          builder_.assign(query_sizes_, greater_magnitudes(query_sizes_, loop::abs(square[i])));
         transpose_vectors(builder_, square);
         const int dot_group = format_.dot_group();
         for (std::int64_t i = 0; i < lanes.active.constant(); i += dot_group) {
@@ -170,7 +173,7 @@ class QueryPanels : KernelWriter {
       const RowsInWords key_words = keys_in_words(kernel_, keys);
       const RowsInWords value_words = values_in_words(kernel_, values);
       builder_.branch(
-          loop::both(key_words.are_faithful, value_words.are_faithful),
+          loop::both(are_finite(query_sizes_), loop::both(key_words.are_faithful, value_words.are_faithful)),
           [&] { body({begin, count, kWordFormat, key_words.codes, value_words.codes, key_words, value_words}); },
           in_f32);
     } else {
@@ -442,6 +445,7 @@ class QueryPanels : KernelWriter {
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
   PrimExpr scores_;           ///< [key of the block, query of the panel]
+  PrimExpr query_sizes_;      ///< In words, the largest magnitudes among a task's queries.
   PrimExpr rounded_queries_;  ///< In words, for the block at hand: [dot group, query of the panel]
 };
 

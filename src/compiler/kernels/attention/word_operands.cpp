@@ -13,6 +13,9 @@ using loop::PrimExpr;
 namespace {
 
 /// Finds the scales of some rows' columns, and then gives each row in units of their steps.
+///
+/// A huge number leaves the others of its column few bits, even if no query sees its key. Some numbers are that small
+/// anyway, so only many in one column or in one row count as a fault.
 class ColumnScales : KernelWriter {
  public:
   ColumnScales(Kernel& kernel, const RowsOfHead& rows, std::int64_t largest_code)
@@ -30,34 +33,40 @@ class ColumnScales : KernelWriter {
     for (std::int64_t i = 0; i < std::ssize(sizes); ++i) {
       builder_.store(sizes_, loop::ramp(Dim(i * lanes_), 1, lanes_), sizes[i]);
       factors_.push_back(builder_.let(factor_to_code(sizes[i], largest_code_), "factor"));
-      note_fault(loop::horizontal_max(loop::logical_not(loop::less(sizes[i], loop::real(INFINITY)))));
+      note_fault(loop::logical_not(are_finite(sizes[i])));
+      small_counts_.push_back(builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "small"));
     }
   }
 
   std::int64_t pitch() const { return round_up(rows_.columns, lanes_); }
 
   std::vector<PrimExpr> scaled_row(const Dim& key) const {
-    // A row that reaches this share of some column's size keeps five bits or more there.
-    constexpr double kLeastShare = 1.0 / 64;
+    constexpr double kSmallShare = 1.0 / 128;
     std::vector<PrimExpr> vectors;
-    PrimExpr reach = loop::literal({ElementType::f32, lanes_}, 0);
-    PrimExpr size = reach;
+    PrimExpr in_row = loop::literal({ElementType::i32, lanes_}, 0);
     for (std::int64_t i = 0; i < std::ssize(factors_); ++i) {
       const PrimExpr given = load(key, i);
       vectors.push_back(builder_.let(given * factors_[i], "scaled"));
-      reach = greater_magnitudes(reach, loop::abs(vectors.back()));
-      size = greater_magnitudes(size, loop::abs(given));
+      const PrimExpr is_small =
+          loop::both(loop::less(loop::real(0), loop::abs(given)),
+                     loop::less(loop::abs(vectors.back()), loop::real(kSmallShare * largest_code_)));
+      const PrimExpr counts = builder_.let(loop::cast(is_small, ElementType::i32), "small");
+      builder_.assign(small_counts_[i], small_counts_[i] + counts);
+      in_row = in_row + counts;
     }
-    builder_.branch(loop::logical_not(loop::horizontal_max(loop::less(loop::real(kLeastShare * largest_code_), reach))),
-                    [&] { note_fault(loop::horizontal_max(loop::less(loop::real(0), size))); });
+    note_fault(loop::less(as_i32(rows_.columns / 2 + 1), loop::horizontal_add(in_row)));
     return vectors;
   }
 
   RowsInWords result(const View& codes) const {
+    for (const PrimExpr& counts : small_counts_)
+      note_fault(loop::horizontal_max(loop::less(as_i32(rows_.count / 4), counts)));
     return {codes, sizes_, builder_.let(loop::equal(faults_, Dim(0)), "faithful")};
   }
 
  private:
+  static PrimExpr as_i32(const Dim& number) { return loop::cast(number, ElementType::i32); }
+
   PrimExpr load(const Dim& key, std::int64_t vector) const {
     return load_widened(kernel_, rows_.rows, key, vector * lanes_, {lanes_, rows_.columns - vector * lanes_});
   }
@@ -71,9 +80,14 @@ class ColumnScales : KernelWriter {
   PrimExpr sizes_;
   PrimExpr faults_;
   std::vector<PrimExpr> factors_;
+  std::vector<PrimExpr> small_counts_;  ///< Of each column, among the rows so far.
 };
 
 }  // namespace
+
+PrimExpr are_finite(const PrimExpr& magnitudes) {
+  return loop::logical_not(loop::horizontal_max(loop::logical_not(loop::less(magnitudes, loop::real(INFINITY)))));
+}
 
 std::int64_t largest_key_word(std::int64_t depth) {
   return static_cast<std::int64_t>(std::sqrt(INT32_MAX / static_cast<double>(depth))) - 1;

@@ -17,10 +17,13 @@ std::int64_t largest_key_word(std::int64_t depth);
 /// Returns whether the kernel multiplies in words.
 bool rounds_to_words(const AttentionAccess& access);
 
+/// True if every lane is.
+loop::PrimExpr are_finite(const loop::PrimExpr& magnitudes);
+
 struct RowsInWords {
   View codes;            ///< Laid out as by `keys_in_bf16` or `values_in_bf16`.
   loop::PrimExpr sizes;  ///< The largest magnitude of each column.
-  /// False if a number is not finite, or a row is so much smaller than others that few of its bits are left.
+  /// False if a number is not finite, or many of a row or of a column keep few bits beside larger ones.
   loop::PrimExpr are_faithful;
 };
 
