@@ -35,6 +35,7 @@ class ColumnScales : KernelWriter {
       factors_.push_back(builder_.let(factor_to_code(sizes[i], largest_code_), "factor"));
       note_fault(loop::logical_not(are_finite(sizes[i])));
       small_counts_.push_back(builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "small"));
+      tiny_counts_.push_back(builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "tiny"));
     }
   }
 
@@ -42,16 +43,19 @@ class ColumnScales : KernelWriter {
 
   std::vector<PrimExpr> scaled_row(const Dim& key) const {
     constexpr double kSmallShare = 1.0 / 128;
+    constexpr double kTinyShare = 1.0 / 2048;
     std::vector<PrimExpr> vectors;
     PrimExpr in_row = loop::literal({ElementType::i32, lanes_}, 0);
     for (std::int64_t i = 0; i < std::ssize(factors_); ++i) {
       const PrimExpr given = load(key, i);
       vectors.push_back(builder_.let(given * factors_[i], "scaled"));
-      const PrimExpr is_small =
-          loop::both(loop::less(loop::real(0), loop::abs(given)),
-                     loop::less(loop::abs(vectors.back()), loop::real(kSmallShare * largest_code_)));
-      const PrimExpr counts = builder_.let(loop::cast(is_small, ElementType::i32), "small");
+      const auto one_if_under = [&](double share) {
+        const PrimExpr is_under = loop::less(loop::abs(vectors.back()), loop::real(share * largest_code_));
+        return loop::cast(loop::both(loop::less(loop::real(0), loop::abs(given)), is_under), ElementType::i32);
+      };
+      const PrimExpr counts = builder_.let(one_if_under(kSmallShare), "small");
       builder_.assign(small_counts_[i], small_counts_[i] + counts);
+      builder_.assign(tiny_counts_[i], tiny_counts_[i] + one_if_under(kTinyShare));
       in_row = in_row + counts;
     }
     note_fault(loop::less(as_i32(rows_.columns / 2 + 1), loop::horizontal_add(in_row)));
@@ -59,8 +63,11 @@ class ColumnScales : KernelWriter {
   }
 
   RowsInWords result(const View& codes) const {
-    for (const PrimExpr& counts : small_counts_)
-      note_fault(loop::horizontal_max(loop::less(as_i32(rows_.count / 4), counts)));
+    constexpr std::int64_t kMostTiny = 4;
+    for (std::size_t i = 0; i < factors_.size(); ++i) {
+      note_fault(loop::horizontal_max(loop::less(as_i32(rows_.count / 4), small_counts_[i])));
+      note_fault(loop::horizontal_max(loop::less(as_i32(kMostTiny), tiny_counts_[i])));
+    }
     return {codes, sizes_, builder_.let(loop::equal(faults_, Dim(0)), "faithful")};
   }
 
@@ -81,6 +88,7 @@ class ColumnScales : KernelWriter {
   PrimExpr faults_;
   std::vector<PrimExpr> factors_;
   std::vector<PrimExpr> small_counts_;  ///< Of each column, among the rows so far.
+  std::vector<PrimExpr> tiny_counts_;
 };
 
 }  // namespace
