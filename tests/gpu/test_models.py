@@ -116,7 +116,7 @@ def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_p
 
 
 # LongRoPE changes its factors on the device.
-@pytest.mark.parametrize("name", small_models.VARIANTS if gpus.ARE_REAL else ["phi3-long"])
+@pytest.mark.parametrize("name", small_models.VARIANTS if gpus.RUNS_ALL_CASES else ["phi3-long"])
 def test_a_family_gives_the_logits_of_transformers(planish, target, tmp_path, name):
     config, weights, expected = small_models.recorded(name)
     planish("compile", small_models.write_folder(tmp_path, config, weights), "--target", target, "-o", "model.so")

@@ -1,4 +1,4 @@
-"""The node tests of the onnx package: all of them on real GPUs, and otherwise a sample."""
+"""The node tests of the onnx package: a sample of them, or with PLANISH_ALL_CASES all."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from support import gpus, node_tests
 SHARES = 64
 
 
-@pytest.mark.parametrize("share", range(SHARES if gpus.ARE_REAL else 1))
+@pytest.mark.parametrize("share", range(SHARES if gpus.RUNS_ALL_CASES else 1))
 def test_node_tests_go_as_on_a_cpu(target, share):
     cases = dict(sorted(node_tests.load_cases().items())[share::SHARES])
     # An array keeps CUDA's context, which would be made anew for each model.

@@ -8,7 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 STAND_INS = ROOT / "build/tests/stand_ins"
 NVRTC, NVDISASM = (STAND_INS / "tools.txt").read_text().splitlines()
-ARE_REAL = "PLANISH_REAL_GPUS" in os.environ
+# The whole of some lists takes ten minutes where the device is a CPU.
+RUNS_ALL_CASES = "PLANISH_ALL_CASES" in os.environ
 LIBRARIES = {
     "cuda": ["device", "cuda", "cublas", "cudnn"],
     "metal": ["device", "objc", "metal", "mps"],
