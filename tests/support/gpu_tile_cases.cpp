@@ -43,7 +43,7 @@ void many_rows(Case& made, ElementType dtype) {
   made.output(ops::matmul(made.input({Dim::symbol("n"), 64}, dtype), ops::cast(made.weight({64, 256}, 0.1), dtype)));
 }
 
-/// It may be stored transposed, and may be a slice of a wider matrix.
+/// Returns a matrix that may be stored transposed, and may be a slice of a wider one.
 Value random_matrix(Case& made, ElementType dtype, const Shape& batch, const Dim& rows, const Dim& columns) {
   const bool is_transposed = made.random.below(2) == 0;
   const Dim length = is_transposed ? rows : columns;

@@ -17,7 +17,7 @@ std::int64_t largest_key_word(std::int64_t depth);
 /// Returns whether the kernel multiplies in words.
 bool rounds_to_words(const AttentionAccess& access);
 
-/// True if every lane is.
+/// Returns whether every lane of `magnitudes` is finite.
 loop::PrimExpr are_finite(const loop::PrimExpr& magnitudes);
 
 struct RowsInWords {

@@ -96,7 +96,7 @@ class TilingModel {
   double cycles(const Tiling& tiling, int parts) const {
     constexpr double kSecondLaunch = 3000;
     constexpr double kLatency = 900;
-    // These two were fitted to the layers of ResNets, on an H100.
+    // The rate of fetches and a barrier's cycles were fitted to the layers of ResNets, on an H100.
     const double bytes_from_l2 = tiling.owner == thread ? 30 : 40;
     const double barrier = tiling.owner == thread ? 150 : 60;
     const int bytes = size_of(sizes_.dtype);
