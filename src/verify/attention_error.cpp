@@ -51,51 +51,17 @@ std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
   return inputs;
 }
 
-/// The largest magnitude in each column of each head of `rows`, as [head, column].
-std::vector<double> sizes_of_columns(const HostTensor& rows) {
+/// Each number of `rows` replaced by the largest magnitude in its row.
+HostTensor sizes_of_rows(const HostTensor& rows) {
   const HostTensor magnitudes = graph::absolute(rows);
-  const std::int64_t columns = rows.shape()[3];
-  std::vector<double> sizes(rows.shape()[0] * rows.shape()[1] * columns);
-  for (std::int64_t i = 0; i < rows.size(); ++i) {
-    double& size = sizes[i / (rows.shape()[2] * columns) * columns + i % columns];
-    size = std::max(size, magnitudes.values<double>()[i]);
-  }
-  return sizes;
-}
-
-/// What rounding dense queries and keys to words may cost each of `products`. A term is off by half a step of its key's
-/// column, and by half a step of its query's largest term.
-HostTensor of_dense_queries_in_words(const HostTensor& queries, const HostTensor& keys, const HostTensor& products) {
-  const HostTensor magnitudes = graph::absolute(queries);
-  const std::vector<double> sizes = sizes_of_columns(keys);
-  const std::int64_t depth = queries.shape()[3];
-  const double half_step = 0.51 / static_cast<double>(kernels::largest_key_word(depth));
-  std::vector<double> of_rows(queries.size() / depth);
-  for (std::int64_t row = 0; row < std::ssize(of_rows); ++row) {
-    double largest = 0;
-    double sum = 0;
-    for (std::int64_t k = 0; k < depth; ++k) {
-      const double term = magnitudes.values<double>()[row * depth + k] * sizes[row / queries.shape()[2] * depth + k];
-      largest = std::max(largest, term);
-      sum += term;
-    }
-    of_rows[row] = (static_cast<double>(depth) * largest + sum) * half_step;
-  }
-  std::int64_t element = 0;
-  return mapped([&](double) { return of_rows[element++ / keys.shape()[2]]; }, products);
-}
-
-/// What rounding the weights and dense values to words may cost each of `results`.
-HostTensor of_dense_values_in_words(const HostTensor& values, const HostTensor& results) {
-  constexpr double kShareOfColumn = 0.01;
-  const std::vector<double> sizes = sizes_of_columns(values);
-  const std::int64_t width = values.shape()[3];
+  const std::int64_t length = rows.shape()[3];
   std::int64_t next = 0;
+  double size = 0;
   const auto of_element = [&](double) {
-    const std::int64_t element = next++;
-    return kShareOfColumn * sizes[element / (results.shape()[2] * width) * width + element % width];
+    if (next++ % length == 0) size = std::ranges::max(magnitudes.values<double>().subspan(next - 1, length));
+    return size;
   };
-  return mapped(of_element, results);
+  return mapped(of_element, magnitudes);
 }
 
 }  // namespace
@@ -117,8 +83,15 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
     of_queries = rounded.products();
     of_weights = rounded.weighted_values(weights);
   } else if (rounded_to == ElementType::i16) {
-    of_queries = of_dense_queries_in_words(call.inputs[0], call.inputs[1], products);
-    of_weights = of_dense_values_in_words(call.inputs[2], of_weights);
+    // A term is off by half a step of each of its rows. A value's share covers its step and that of its weight.
+    constexpr double kShareOfValue = 0.01;
+    const double share_of_term = 1.02 / static_cast<double>(kernels::largest_key_word(call.inputs[0].shape()[3]));
+    std::vector<HostTensor> inputs = call.inputs;
+    for (HostTensor& rows : std::span(inputs).first(3)) rows = sizes_of_rows(rows);
+    const graph::ReferenceCall of_sizes{call.node, inputs, call.sizes};
+    const ops::AttentionReference sizes(of_sizes);
+    of_queries = mapped([&](double size) { return share_of_term * size; }, sizes.products());
+    of_weights = mapped([](double size) { return kShareOfValue * size; }, sizes.weighted_values(weights));
   } else if (rounded_to == ElementType::bf16) {
     // Each of the two factors of a term is off by at most 2^-8.
     const auto of_terms = [](double magnitudes) { return 0x1.01p-7 * magnitudes; };

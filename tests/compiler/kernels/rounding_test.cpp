@@ -163,13 +163,12 @@ TEST_P(WordAttention, OddSizesAreRoundedALittle) {
 }
 
 TEST_P(WordAttention, ALoudChannelAndHugeMaskedKeysCostTheOthersLittle) {
-  EXPECT_LT(error_in_words(loud_attention(1), in_int8()), kHalfStep / 4);
-  for (const float masked : {1e3F, 1e25F}) EXPECT_LT(error_in_words(loud_attention(masked), in_int8()), 1e-5);
+  for (const float masked : {1.0F, 1e3F, 1e25F}) EXPECT_LT(error_in_words(loud_attention(masked), in_int8()), 1e-5);
 }
 
 TEST_P(WordAttention, AnOutlierInSomeColumnsOfAMaskedKeyCostsTheOthersLittle) {
   for (const auto& [size, columns, masked] :
-       {std::tuple(30.0F, 1, 1), {1e4F, 1, 1}, {1e4F, 31, 120}, {1e3F, 2, 60}, {1e4F, 1, 120}}) {
+       {std::tuple(30.0F, 1, 1), {1e4F, 1, 1}, {1e4F, 31, 120}, {1e3F, 2, 60}, {1e4F, 1, 120}, {500, 3, 100}, {1e6F, 2, 125}, {1e20F, 32, 127}, {1e4F, 26, 110}}) {
     Case made(9);
     const auto size_at = [&](std::int64_t i) { return i / 32 < masked && i % 32 < columns ? size : 1; };
     const Value places = made.input(scaled_noise(made, {1, 1, 1, 128}, [&](auto key) { return key < masked ? 1 : 0; }));
@@ -178,7 +177,7 @@ TEST_P(WordAttention, AnOutlierInSomeColumnsOfAMaskedKeyCostsTheOthersLittle) {
     const Value loud = made.input(scaled_noise(made, {1, 1, 128, 32}, size_at));
     made.output(plain_attention(queries, loud, plain, ops::equal(places, 0)));
     made.output(plain_attention(queries, plain, loud, ops::equal(places, 0)));
-    EXPECT_LT(error_in_words(made, in_int8()), 2 * kHalfStep) << size << " in " << columns;
+    EXPECT_LT(error_in_words(made, in_int8()), kHalfStep / 4) << size << " in " << columns;
   }
 }
 
@@ -222,6 +221,19 @@ TEST_P(WordAttention, TheLargestSumsDoNotOverflowAndASinkHidesNoLaterKey) {
   made.output(plain_attention(queries, filled(1500, [](auto key) { return key == 0 ? -1 : 0.25F; }),
                               filled(1500, [](auto key) { return key == 0 ? 1 : -1; })));
   EXPECT_LT(error_in_words(made, in_int8()), 2 * kHalfStep);
+}
+
+TEST_P(WordAttention, ASinkWithATinyValueCostsTheOthersLittle) {
+  Case made(11);
+  HostTensor queries = scaled_noise(made, {1, 1, 48, 32}, [](auto) { return 1; });
+  HostTensor keys = scaled_noise(made, {1, 1, 128, 32}, [](auto) { return 1; });
+  for (float& x : queries.mutable_values<float>()) x = 1 + x / 4;
+  std::ranges::fill(keys.mutable_values<float>().first(32), 1);
+  const HostTensor values = scaled_noise(made, {1, 1, 128, 32}, [](std::int64_t i) { return i < 32 ? 1e-7F : 1; });
+  made.output(plain_attention(made.input(queries), made.input(keys), made.input(values)));
+  const double error = error_in_words(made, in_int8());
+  EXPECT_GT(error, 1e-5);
+  EXPECT_LT(error, kHalfStep);
 }
 
 TEST_P(WordAttention, VerifyAllowsItsRounding) {

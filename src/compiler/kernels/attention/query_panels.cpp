@@ -57,7 +57,7 @@ class QueryPanels : KernelWriter {
       const Dim batch = builder_.let_index(task[0], "batch");
       const Dim head = builder_.let_index(task[1], "head");
       const Dim first = builder_.let_index(task[2] * panels_in_task_, "panel");
-      const std::int64_t panel_floats = (depth_ + round_up(width_, lanes_) + 3) * pitch_;
+      const std::int64_t panel_floats = (first_word_row() + (tries_words_ ? depth_ / 2 + 1 : 0)) * pitch_;
       const PrimExpr memory = kernel_.scratch(panels_in_task_ * panel_floats, worker);
       scores_ = kernel_.scratch((block_length_ + 1) * pitch_, worker);
       const auto for_each_panel = [&](const std::function<void(const QueryPanel&)>& body) {
@@ -68,9 +68,8 @@ class QueryPanels : KernelWriter {
                 builder_.let(loop::address(memory, own * panel_floats), "panel")});
         });
       };
-      if (tries_words_) query_sizes_ = builder_.mutable_variable(zeros(), "size");
+      if (tries_words_) unfaithful_queries_ = builder_.mutable_variable(Dim(0), "faults");
       for_each_panel([&](const QueryPanel& panel) { start(panel); });
-      if (tries_words_) rounded_queries_ = kernel_.scratch(depth_ / 2 * pitch_, worker);
       builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& number_of_block) {
         const Dim begin = number_of_block * block_length_;
         with_block(batch, head, begin, worker, [&](const KeyBlockOperands& block) {
@@ -83,7 +82,7 @@ class QueryPanels : KernelWriter {
 
  private:
   /// Consecutive queries of one head. Their memory has rows of `pitch_` floats: the transposed queries, the three rows
-  /// of the running softmax, and the transposed sums of weighted values.
+  /// of the running softmax, the transposed sums of weighted values, and in words the queries' codes and steps.
   struct QueryPanel {
     Dim batch;
     Dim head;
@@ -103,11 +102,13 @@ class QueryPanels : KernelWriter {
     std::optional<RowsInWords> value_words = {};
   };
 
-  /// What the sums so far and those of a block are multiplied by, to be relative to the new highest score.
+  /// What the sums so far and those of a block are multiplied by before they are added.
   struct SumFactors {
     PrimExpr of_earlier;
-    PrimExpr of_block;  ///< Only in words, whose weights are relative to the block's own highest score.
+    PrimExpr of_block;  ///< Only in words: the step of the block's weights.
   };
+
+  using Weigh = std::function<PrimExpr(const Dim& key, int vector)>;
 
   /// The microkernel fills the registers with 6x2 or 8x3 accumulators, or with 6x4 if that takes all queries at once.
   int vectors_in_panel() const {
@@ -120,6 +121,7 @@ class QueryPanels : KernelWriter {
   std::int64_t reference_row() const { return depth_ + 1; }
   std::int64_t total_row() const { return depth_ + 2; }
   std::int64_t first_sum_row() const { return depth_ + 3; }
+  std::int64_t first_word_row() const { return first_sum_row() + round_up(width_, lanes_); }
 
   PrimExpr place(const Dim& row, const Dim& vector) const {
     return loop::ramp(row * pitch_ + vector * lanes_, 1, lanes_);
@@ -140,8 +142,6 @@ class QueryPanels : KernelWriter {
       for_each_vector(builder_, depth_, lanes_, [&](const Dim& k, const Lanes& lanes) {
         std::vector<PrimExpr> square(lanes_);
         for (int i = 0; i < lanes_; ++i) square[i] = load_widened(kernel_, matrix, rows[i], k, lanes);
-        for (int i = 0; tries_words_ && i < lanes_; ++i)
-          builder_.assign(query_sizes_, greater_magnitudes(query_sizes_, loop::abs(square[i])));
         transpose_vectors(builder_, square);
         const int dot_group = format_.dot_group();
         for (std::int64_t i = 0; i < lanes.active.constant(); i += dot_group) {
@@ -151,8 +151,12 @@ class QueryPanels : KernelWriter {
       });
       builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
       builder_.store(panel.memory, place(reference_row(), vector), loop::real(kNoScore));
-      builder_.for_range("row", total_row(), first_sum_row() + round_up(width_, lanes_),
+      builder_.for_range("row", total_row(), first_word_row(),
                          [&](const Dim& row) { builder_.store(panel.memory, place(row, vector), zeros()); });
+      if (!tries_words_) return;
+      const PrimExpr are_faithful = round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_,
+                                                  loop::address(panel.memory, first_word_row() * pitch_ + vector * lanes_));
+      builder_.assign(unfaithful_queries_, loop::select(are_faithful, unfaithful_queries_, Dim(1)));
     });
   }
 
@@ -173,7 +177,7 @@ class QueryPanels : KernelWriter {
       const RowsInWords key_words = keys_in_words(kernel_, keys);
       const RowsInWords value_words = values_in_words(kernel_, values);
       builder_.branch(
-          loop::both(are_finite(query_sizes_), loop::both(key_words.are_faithful, value_words.are_faithful)),
+          loop::both(loop::equal(unfaithful_queries_, Dim(0)), loop::both(key_words.are_faithful, value_words.are_faithful)),
           [&] { body({begin, count, kWordFormat, key_words.codes, value_words.codes, key_words, value_words}); },
           in_f32);
     } else {
@@ -267,13 +271,8 @@ class QueryPanels : KernelWriter {
   /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
   void compute_scores(const QueryPanel& panel, int vectors, const KeyBlockOperands& block) const {
     const Dim& begin = block.begin;
-    std::vector<PrimExpr> steps;
-    for (int vector = 0; block.key_words && vector < vectors; ++vector) {
-      steps.push_back(round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_, *block.key_words,
-                                    loop::address(rounded_queries_, Dim(vector * lanes_))));
-      builder_.store(panel.memory, place(highest_row(), vector), loop::real(kNoScore));
-    }
-    const Panel queries = as_panel(block.key_words ? rounded_queries_ : panel.memory, vectors, block.format);
+    const Panel queries =
+        as_panel(loop::address(panel.memory, Dim(block.key_words ? first_word_row() * pitch_ : 0)), vectors, block.format);
     const std::vector<View> ahead = matrices_to_prefetch(panel);
     builder_.for_each("tile", ceil_div(block.count, height_), [&](const Dim& number) {
       const Dim first = number * height_;
@@ -295,8 +294,12 @@ class QueryPanels : KernelWriter {
       for (int vector = 0; vector < vectors; ++vector)
         highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
       tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
-        const PrimExpr products =
-            steps.empty() ? sums : builder_.let(loop::cast(sums, ElementType::f32) * steps[column / lanes_]);
+        PrimExpr products = sums;
+        if (block.key_words) {
+          const PrimExpr of_query = loop::load(panel.memory, place(first_word_row() + depth_ / 2, column / lanes_));
+          const PrimExpr of_key = loop::load(block.key_words->steps, positions[row] - begin);
+          products = builder_.let(loop::cast(sums, ElementType::f32) * (of_query * of_key));
+        }
         const Dim query = panel.first + column;
         const bool is_full = count_ % lanes_ == 0 || column / lanes_ + 1 < vectors;
         const Lanes lanes{lanes_, is_full ? lanes_ : count_ - query};
@@ -312,64 +315,81 @@ class QueryPanels : KernelWriter {
     });
   }
 
-  /// The code of a weight of 1, with which a block's sums just fit 32 bits.
-  double largest_weight_word() const {
-    return static_cast<double>(std::min<std::int64_t>(INT32_MAX / (kLargestValueWord * block_length_), INT16_MAX));
-  }
-
   /// Turns the scores into weights. Returns the factors of each vector.
   std::vector<SumFactors> exponentiate(const QueryPanel& panel, int vectors, const KeyBlockOperands& block) const {
-    const int dot_group = block.format.dot_group();
     std::vector<PrimExpr> highest(vectors);
     std::vector<PrimExpr> totals(vectors);
     for (int vector = 0; vector < vectors; ++vector) {
       highest[vector] = builder_.let(loop::load(panel.memory, place(highest_row(), vector)), "highest");
       totals[vector] = builder_.mutable_variable(zeros(), "total");
     }
-    const auto weigh = [&](const Dim& key, int vector) {
+    const Weigh weigh = [&](const Dim& key, int vector) {
       const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector]);
       builder_.assign(totals[vector], totals[vector] + weight);
       return access_.effective(weight);
     };
-    const auto weigh_row = [&](const Dim& row, int vector) {
-      PrimExpr first = weigh(dot_group * row, vector);
-      if (dot_group == 1) return first;
-      const PrimExpr second = weigh(2 * row + 1, vector);
-      return block.value_words ? word_pairs(first, second, loop::real(largest_weight_word()))
-                               : bf16_pairs(kernel_, first, second);
-    };
-    // In 16 bits the weights of two keys share a row. An odd last key is paired with one that has no weight.
-    for (int vector = 0; dot_group > 1 && vector < vectors; ++vector)
-      builder_.store(scores_, place(block.count, vector), loop::real(-INFINITY));
-    builder_.for_each("row", ceil_div(block.count, dot_group), [&](const Dim& row) {
-      for (int vector = 0; vector < vectors; ++vector)
-        builder_.store(scores_, place(row, vector), weigh_row(row, vector));
-    });
     std::vector<SumFactors> factors(vectors);
+    if (block.value_words) {
+      weigh_in_words(block, weigh, factors);
+    } else if (block.format.dot_group() > 1) {
+      pair_keys(block, vectors, -INFINITY, [&](const Dim& key, int vector) {
+        const PrimExpr first = weigh(key, vector);
+        return bf16_pairs(kernel_, first, weigh(key + 1, vector));
+      });
+    } else {
+      builder_.for_each("key", block.count, [&](const Dim& key) {
+        for (int vector = 0; vector < vectors; ++vector) builder_.store(scores_, place(key, vector), weigh(key, vector));
+      });
+    }
     for (int vector = 0; vector < vectors; ++vector)
-      factors[vector] = advance_softmax(panel, vector, highest[vector], totals[vector], block.value_words.has_value());
+      factors[vector].of_earlier = advance_softmax(panel, vector, highest[vector], totals[vector]);
     return factors;
   }
 
-  /// Adds the `total` of a block's weights, which are relative to `highest`.
-  SumFactors advance_softmax(const QueryPanel& panel, int vector, PrimExpr highest, PrimExpr total,
-                             bool in_words) const {
-    const PrimExpr reference = builder_.let(loop::load(panel.memory, place(reference_row(), vector)), "reference");
-    SumFactors factors;
-    if (in_words) {
-      const PrimExpr of_block = std::exchange(highest, builder_.let(loop::maximum(highest, reference), "highest"));
-      const PrimExpr gain = softmax_weight(kernel_, of_block - highest);
-      total = total * gain;
-      factors.of_block =
-          builder_.let(access_.effective(gain) * loop::real(1 / (largest_weight_word() * kLargestValueWord)), "factor");
-      builder_.store(panel.memory, place(highest_row(), vector), highest);
+  /// In 16 bits the weights of two keys share a row. An odd last key is paired with one that holds `nothing`.
+  void pair_keys(const KeyBlockOperands& block, int vectors, double nothing, const Weigh& pair_from) const {
+    for (int vector = 0; vector < vectors; ++vector)
+      builder_.store(scores_, place(block.count, vector), loop::real(nothing));
+    builder_.for_each("row", ceil_div(block.count, 2), [&](const Dim& row) {
+      for (int vector = 0; vector < vectors; ++vector)
+        builder_.store(scores_, place(row, vector), pair_from(2 * row, vector));
+    });
+  }
+
+  /// A weight times its value's step is rounded beside the query's largest such product in the block.
+  void weigh_in_words(const KeyBlockOperands& block, const Weigh& weigh, std::span<SumFactors> factors) const {
+    const auto vectors = static_cast<int>(factors.size());
+    std::vector<PrimExpr> sizes(vectors);
+    for (PrimExpr& size : sizes) size = builder_.mutable_variable(zeros(), "size");
+    builder_.for_each("key", block.count, [&](const Dim& key) {
+      const PrimExpr step = builder_.let(loop::load(block.value_words->steps, key), "step");
+      for (int vector = 0; vector < vectors; ++vector) {
+        const PrimExpr weight = builder_.let(weigh(key, vector) * step, "weight");
+        builder_.assign(sizes[vector], greater_magnitudes(sizes[vector], weight));
+        builder_.store(scores_, place(key, vector), weight);
+      }
+    });
+    // With this code, a block's sums just fit 32 bits.
+    const auto largest =
+        static_cast<double>(std::min<std::int64_t>(INT32_MAX / (kLargestValueWord * block_length_), INT16_MAX));
+    std::vector<PrimExpr> to_codes(vectors);
+    for (int vector = 0; vector < vectors; ++vector) {
+      to_codes[vector] = builder_.let(factor_to_code(sizes[vector], largest), "factor");
+      factors[vector].of_block = builder_.let(sizes[vector] * loop::real(1 / largest), "step");
     }
-    const PrimExpr factor = softmax_weight(kernel_, reference - highest);
+    pair_keys(block, vectors, 0, [&](const Dim& key, int vector) {
+      return word_pairs(loop::load(scores_, place(key, vector)), loop::load(scores_, place(key + 1, vector)),
+                        to_codes[vector]);
+    });
+  }
+
+  /// Adds the `total` of a block's weights, which are relative to `highest`. Returns the factor of the earlier sums.
+  PrimExpr advance_softmax(const QueryPanel& panel, int vector, const PrimExpr& highest, const PrimExpr& total) const {
+    const PrimExpr factor = softmax_weight(kernel_, loop::load(panel.memory, place(reference_row(), vector)) - highest);
     const PrimExpr where = place(total_row(), vector);
     builder_.store(panel.memory, place(reference_row(), vector), highest);
     builder_.store(panel.memory, where, loop::multiply_add(loop::load(panel.memory, where), factor, total));
-    factors.of_earlier = builder_.let(access_.effective(factor), "factor");
-    return factors;
+    return builder_.let(access_.effective(factor), "factor");
   }
 
   void add_values(const QueryPanel& panel, const KeyBlockOperands& block,
@@ -397,8 +417,7 @@ class QueryPanels : KernelWriter {
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
           const SumFactors& by = factors[column / lanes_];
-          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block *
-                                                         loop::load(block.value_words->sizes, first + row)
+          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block
                                                    : sums;
           builder_.store(panel.memory, where,
                          loop::multiply_add(loop::load(panel.memory, where), by.of_earlier, added));
@@ -445,8 +464,7 @@ class QueryPanels : KernelWriter {
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
   PrimExpr scores_;           ///< [key of the block, query of the panel]
-  PrimExpr query_sizes_;      ///< In words, the largest magnitudes among a task's queries.
-  PrimExpr rounded_queries_;  ///< In words, for the block at hand: [dot group, query of the panel]
+  PrimExpr unfaithful_queries_;  ///< Not zero if words cannot hold one of a task's queries.
 };
 
 }  // namespace

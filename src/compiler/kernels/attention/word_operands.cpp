@@ -12,90 +12,69 @@ using loop::PrimExpr;
 
 namespace {
 
-/// Finds the scales of some rows' columns, and then gives each row in units of their steps.
-///
-/// A huge number leaves the others of its column few bits, even if no query sees its key. Some numbers are that small
-/// anyway, so only many in one column or in one row count as a fault.
-class ColumnScales : KernelWriter {
+/// One for each of `magnitudes` that keeps few bits in a row whose largest is `size`.
+PrimExpr count_small(const PrimExpr& magnitudes, const PrimExpr& size) {
+  constexpr double kSmallShare = 1.0 / 64;
+  return loop::cast(loop::less(magnitudes, size * loop::real(kSmallShare)), ElementType::i32);
+}
+
+/// The condition that words cannot hold a row of `length` numbers, of which `small` keep few bits. If each of two rows
+/// has at most a quarter of those, half of their products have two precise factors.
+PrimExpr is_unfaithful(const PrimExpr& size, const PrimExpr& small, std::int64_t length) {
+  // The product of two steps, or of a step and a weight, must not underflow.
+  constexpr double kLeastSize = 0x1p-45;
+  const PrimExpr is_in_range =
+      loop::both(loop::less(loop::real(kLeastSize), size), loop::less(size, loop::real(INFINITY)));
+  const PrimExpr is_even = loop::less(small, loop::integer_literal(small.type(), length / 4 + 1));
+  return loop::both(loop::logical_not(loop::equal(size, loop::real(0))),
+                    loop::logical_not(loop::both(is_in_range, is_even)));
+}
+
+/// Gives each of some rows in units of its own step, and keeps the steps.
+class RowSteps : KernelWriter {
  public:
-  ColumnScales(Kernel& kernel, const RowsOfHead& rows, std::int64_t largest_code)
+  RowSteps(Kernel& kernel, const RowsOfHead& rows, std::int64_t largest_code)
       : KernelWriter(kernel),
         rows_(rows),
         largest_code_(static_cast<double>(largest_code)),
-        sizes_(kernel.scratch(pitch(), rows.worker)),
-        faults_(builder_.mutable_variable(Dim(0), "faults")) {
-    std::vector<PrimExpr> sizes(pitch() / lanes_);
-    for (PrimExpr& size : sizes) size = builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "size");
-    builder_.for_each("key", rows.count, [&](const Dim& key) {
-      for (std::int64_t i = 0; i < std::ssize(sizes); ++i)
-        builder_.assign(sizes[i], greater_magnitudes(sizes[i], loop::abs(load(key, i))));
-    });
-    for (std::int64_t i = 0; i < std::ssize(sizes); ++i) {
-      builder_.store(sizes_, loop::ramp(Dim(i * lanes_), 1, lanes_), sizes[i]);
-      factors_.push_back(builder_.let(factor_to_code(sizes[i], largest_code_), "factor"));
-      note_fault(loop::logical_not(are_finite(sizes[i])));
-      small_counts_.push_back(builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "small"));
-      tiny_counts_.push_back(builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "tiny"));
-    }
-  }
+        steps_(kernel.scratch(round_up(rows.most, lanes_), rows.worker)),
+        faults_(builder_.mutable_variable(Dim(0), "faults")) {}
 
   std::int64_t pitch() const { return round_up(rows_.columns, lanes_); }
 
   std::vector<PrimExpr> scaled_row(const Dim& key) const {
-    constexpr double kSmallShare = 1.0 / 128;
-    constexpr double kTinyShare = 1.0 / 2048;
     std::vector<PrimExpr> vectors;
-    PrimExpr in_row = loop::literal({ElementType::i32, lanes_}, 0);
-    for (std::int64_t i = 0; i < std::ssize(factors_); ++i) {
-      const PrimExpr given = load(key, i);
-      vectors.push_back(builder_.let(given * factors_[i], "scaled"));
-      const auto one_if_under = [&](double share) {
-        const PrimExpr is_under = loop::less(loop::abs(vectors.back()), loop::real(share * largest_code_));
-        return loop::cast(loop::both(loop::less(loop::real(0), loop::abs(given)), is_under), ElementType::i32);
-      };
-      const PrimExpr counts = builder_.let(one_if_under(kSmallShare), "small");
-      builder_.assign(small_counts_[i], small_counts_[i] + counts);
-      builder_.assign(tiny_counts_[i], tiny_counts_[i] + one_if_under(kTinyShare));
-      in_row = in_row + counts;
+    PrimExpr sizes = loop::literal({ElementType::f32, lanes_}, 0);
+    for (std::int64_t column = 0; column < rows_.columns; column += lanes_) {
+      vectors.push_back(load_widened(kernel_, rows_.rows, key, column, {lanes_, rows_.columns - column}));
+      sizes = builder_.let(greater_magnitudes(sizes, loop::abs(vectors.back())));
     }
-    note_fault(loop::less(as_i32(rows_.columns / 2 + 1), loop::horizontal_add(in_row)));
+    const PrimExpr size = builder_.let(greatest_magnitude(sizes), "size");
+    const PrimExpr factor = builder_.let(factor_to_code(size, largest_code_), "factor");
+    builder_.store(steps_, key, size * loop::real(1 / largest_code_));
+    PrimExpr small = loop::literal({ElementType::i32, lanes_}, 0);
+    for (PrimExpr& vector : vectors) {
+      small = builder_.let(small + count_small(loop::abs(vector), size), "small");
+      vector = builder_.let(vector * factor, "scaled");
+    }
+    const PrimExpr padding = loop::integer_literal({ElementType::i32}, pitch() - rows_.columns);
+    const PrimExpr is_fault = is_unfaithful(size, loop::horizontal_add(small) - padding, rows_.columns);
+    builder_.assign(faults_, faults_ + loop::cast(is_fault, ElementType::i64));
     return vectors;
   }
 
   RowsInWords result(const View& codes) const {
-    constexpr std::int64_t kMostTiny = 4;
-    for (std::size_t i = 0; i < factors_.size(); ++i) {
-      note_fault(loop::horizontal_max(loop::less(as_i32(rows_.count / 4), small_counts_[i])));
-      note_fault(loop::horizontal_max(loop::less(as_i32(kMostTiny), tiny_counts_[i])));
-    }
-    return {codes, sizes_, builder_.let(loop::equal(faults_, Dim(0)), "faithful")};
+    return {codes, steps_, builder_.let(loop::equal(faults_, Dim(0)), "faithful")};
   }
 
  private:
-  static PrimExpr as_i32(const Dim& number) { return loop::cast(number, ElementType::i32); }
-
-  PrimExpr load(const Dim& key, std::int64_t vector) const {
-    return load_widened(kernel_, rows_.rows, key, vector * lanes_, {lanes_, rows_.columns - vector * lanes_});
-  }
-
-  void note_fault(const PrimExpr& condition) const {
-    builder_.assign(faults_, loop::select(condition, Dim(1), faults_));
-  }
-
   const RowsOfHead& rows_;
   double largest_code_;
-  PrimExpr sizes_;
+  PrimExpr steps_;
   PrimExpr faults_;
-  std::vector<PrimExpr> factors_;
-  std::vector<PrimExpr> small_counts_;  ///< Of each column, among the rows so far.
-  std::vector<PrimExpr> tiny_counts_;
 };
 
 }  // namespace
-
-PrimExpr are_finite(const PrimExpr& magnitudes) {
-  return loop::logical_not(loop::horizontal_max(loop::logical_not(loop::less(magnitudes, loop::real(INFINITY)))));
-}
 
 std::int64_t largest_key_word(std::int64_t depth) {
   return static_cast<std::int64_t>(std::sqrt(INT32_MAX / static_cast<double>(depth))) - 1;
@@ -116,55 +95,54 @@ PrimExpr word_pairs(const PrimExpr& first, const PrimExpr& second, const PrimExp
 
 RowsInWords keys_in_words(Kernel& kernel, const RowsOfHead& keys) {
   const int lanes = kernel.lanes();
-  const ColumnScales scales(kernel, keys, largest_key_word(keys.columns));
-  const View copy{kernel.scratch(keys.most * scales.pitch(), keys.worker, ElementType::i16), 0, {scales.pitch(), 1}};
+  const RowSteps steps(kernel, keys, largest_key_word(keys.columns));
+  const View copy{kernel.scratch(keys.most * steps.pitch(), keys.worker, ElementType::i16), 0, {steps.pitch(), 1}};
   kernel.builder().for_each("key", keys.count, [&](const Dim& key) {
-    const std::vector<PrimExpr> row = scales.scaled_row(key);
+    const std::vector<PrimExpr> row = steps.scaled_row(key);
     for (std::int64_t i = 0; i < std::ssize(row); ++i) {
       kernel.builder().store(copy.pointer, loop::ramp(copy.at({key, i * lanes}), 1, lanes),
                              rounded_codes(row[i], loop::real(1), ElementType::i16));
     }
   });
-  return scales.result(copy);
+  return steps.result(copy);
 }
 
 RowsInWords values_in_words(Kernel& kernel, const RowsOfHead& values) {
   loop::Builder& builder = kernel.builder();
   const int lanes = kernel.lanes();
-  const ColumnScales scales(kernel, values, kLargestValueWord);
-  const PrimExpr copy = kernel.scratch(ceil_div(values.most, 2) * scales.pitch(), values.worker);
+  const RowSteps steps(kernel, values, kLargestValueWord);
+  const PrimExpr copy = kernel.scratch(ceil_div(values.most, 2) * steps.pitch(), values.worker);
   builder.for_each("pair", ceil_div(values.count, 2), [&](const Dim& pair) {
-    const std::vector<PrimExpr> first = scales.scaled_row(2 * pair);
+    const std::vector<PrimExpr> first = steps.scaled_row(2 * pair);
     // An odd last key is paired with itself, and the copy has no weight.
     const std::vector<PrimExpr> second =
-        scales.scaled_row(builder.let_index(min(2 * pair + 1, values.count - 1), "key"));
+        steps.scaled_row(builder.let_index(min(2 * pair + 1, values.count - 1), "key"));
     for (std::int64_t i = 0; i < std::ssize(first); ++i) {
-      builder.store(copy, loop::ramp(pair * scales.pitch() + i * lanes, 1, lanes),
+      builder.store(copy, loop::ramp(pair * steps.pitch() + i * lanes, 1, lanes),
                     word_pairs(first[i], second[i], loop::real(1)));
     }
   });
-  return scales.result({as_pointer(copy, ElementType::i16), 0, {2 * scales.pitch(), 2}});
+  return steps.result({as_pointer(copy, ElementType::i16), 0, {2 * steps.pitch(), 2}});
 }
 
-PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const RowsInWords& keys,
-                       const PrimExpr& to) {
+PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const PrimExpr& to) {
   loop::Builder& builder = kernel.builder();
   const int lanes = kernel.lanes();
-  const auto scaled = [&](const Dim& k) {
-    return loop::load(queries.pointer, loop::ramp(queries.at({k, 0}), 1, lanes)) * loop::load(keys.sizes, k);
-  };
+  const auto row = [&](const Dim& k) { return loop::ramp(k * queries.strides[0], 1, lanes); };
+  const auto given = [&](const Dim& k) { return loop::load(queries.address({0, 0}), row(k)); };
   const PrimExpr size = builder.mutable_variable(loop::literal({ElementType::f32, lanes}, 0), "size");
-  builder.for_each("k", depth / 2, [&](const Dim& pair) {
-    const PrimExpr of_pair = greater_magnitudes(loop::abs(scaled(2 * pair)), loop::abs(scaled(2 * pair + 1)));
-    builder.assign(size, greater_magnitudes(size, of_pair));
-  });
+  builder.for_each("k", depth, [&](const Dim& k) { builder.assign(size, greater_magnitudes(size, loop::abs(given(k)))); });
   const auto largest = static_cast<double>(largest_key_word(depth));
   const PrimExpr factor = builder.let(factor_to_code(size, largest), "factor");
+  const PrimExpr small = builder.mutable_variable(loop::literal({ElementType::i32, lanes}, 0), "small");
   builder.for_each("k", depth / 2, [&](const Dim& pair) {
-    builder.store(to, loop::ramp(pair * queries.strides[0], 1, lanes),
-                  word_pairs(scaled(2 * pair), scaled(2 * pair + 1), factor));
+    const PrimExpr first = builder.let(given(2 * pair));
+    const PrimExpr second = builder.let(given(2 * pair + 1));
+    builder.assign(small, small + (count_small(loop::abs(first), size) + count_small(loop::abs(second), size)));
+    builder.store(to, row(pair), word_pairs(first, second, factor));
   });
-  return builder.let(size * loop::real(1 / (largest * largest)), "step");
+  builder.store(to, row(depth / 2), size * loop::real(1 / largest));
+  return loop::logical_not(loop::horizontal_max(is_unfaithful(size, small, depth)));
 }
 
 }  // namespace planish::kernels

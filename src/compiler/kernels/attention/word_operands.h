@@ -1,7 +1,7 @@
 // The operands of attention as dot groups of words, for a kernel that has its queries in lanes.
 //
-// Each column of a block's keys or values has its own scale, so a loud channel costs the others nothing. The queries
-// take over the keys' scales, and then each has one of its own. No sum can overflow.
+// Each query, key and value has a scale of its own, so no row costs another its bits, masked or not. A value's scale
+// is folded into its weights before those are rounded. No sum can overflow.
 #pragma once
 
 #include "compiler/kernels/attention/bf16_operands.h"
@@ -17,13 +17,10 @@ std::int64_t largest_key_word(std::int64_t depth);
 /// Returns whether the kernel multiplies in words.
 bool rounds_to_words(const AttentionAccess& access);
 
-/// Returns whether every lane of `magnitudes` is finite.
-loop::PrimExpr are_finite(const loop::PrimExpr& magnitudes);
-
 struct RowsInWords {
   View codes;            ///< Laid out as by `keys_in_bf16` or `values_in_bf16`.
-  loop::PrimExpr sizes;  ///< The largest magnitude of each column.
-  /// False if a number is not finite, or many of a row or of a column keep few bits beside larger ones.
+  loop::PrimExpr steps;  ///< What each row's codes are multiplied by.
+  /// False if a row is not finite, is tiny, or has many numbers that keep few bits beside its largest.
   loop::PrimExpr are_faithful;
 };
 
@@ -31,9 +28,8 @@ RowsInWords keys_in_words(Kernel& kernel, const RowsOfHead& keys);
 RowsInWords values_in_words(Kernel& kernel, const RowsOfHead& values);
 
 /// Rounds one vector of `queries`, which are [depth, query], into the dot groups at `to`, whose rows lie as far apart.
-/// Returns what turns their products with `keys` into floats.
-loop::PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const RowsInWords& keys,
-                             const loop::PrimExpr& to);
+/// The row after those gets their steps. Returns whether all the queries are faithful.
+loop::PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const loop::PrimExpr& to);
 
 /// Each lane of `first` and `second`, times `factor`, as a dot group in the bits of an f32.
 loop::PrimExpr word_pairs(const loop::PrimExpr& first, const loop::PrimExpr& second, const loop::PrimExpr& factor);
