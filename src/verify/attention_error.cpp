@@ -7,6 +7,7 @@
 #include "compiler/kernels/attention/word_operands.h"
 #include "ir/graph/attention.h"
 #include "ir/graph/reference.h"
+#include "ir/loop/vector_math.h"
 
 namespace planish::verify {
 namespace {
@@ -42,7 +43,7 @@ std::vector<HostTensor> with_word_steps(std::vector<HostTensor> inputs) {
     if (next++ % depth == 0) {
       const auto query = sizes.values<double>().subspan(next - 1, depth);
       const double norm = std::sqrt(std::inner_product(query.begin(), query.end(), query.begin(), 0.0));
-      step = 1.01 * std::max(std::ranges::max(query) / INT16_MAX, norm / ops::kLargestKeyNorm);
+      step = 1.01 * std::max(std::ranges::max(query) / ops::kLargestKeyCode, norm / ops::kLargestKeyNorm);
     }
     return step / 2;
   };
@@ -101,7 +102,9 @@ HostTensor attention_error(const graph::ReferenceCall& call, const HostTensor& r
   const HostTensor errors =
       score_errors(steps, products, scores, of_queries, static_cast<double>(call.inputs[0].shape()[3]));
   const std::int64_t keys = scores.shape()[3];
-  const double rounding = (static_cast<double>(keys) + kExponentialUlps) * FLT_EPSILON;
+  const bool is_in_words = ops::attention_operands(call.node).key_scales || rounded_to == ElementType::i16;
+  const double rounding =
+      (static_cast<double>(keys) + kExponentialUlps) * FLT_EPSILON + (is_in_words ? loop::kCoarseWeightError : 0);
   const auto change_of = [&](double weight, double error) {
     return weight == 0 ? 0 : weight * (std::expm1(2 * error) + rounding) + kLeastWeight;
   };

@@ -147,6 +147,10 @@ std::vector<std::string> testable_targets(ElementType operands) {
     if (kIsSanitized && !shapes.emplace(fastest.m, fastest.left, fastest.accumulator).second) continue;
     if (seen.emplace(cpu.platform.architecture, cpu.vector_bytes, &fastest).second) names.push_back(cpu.name);
   }
+  // Zen 5 has the instructions of others, but multiplies integers in pairs.
+  if (kHostPlatform.architecture == Architecture::x86_64 &&
+      (operands == ElementType::i8 || operands == ElementType::i16))
+    names.emplace_back("x86-64-zen5");
   return names;
 }
 

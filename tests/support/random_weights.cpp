@@ -26,7 +26,7 @@ Value random_blocks(Case& made, ElementType dtype, const Extents& shape) {
   return ops::constant(*made.graph, weights);
 }
 
-HostTensor rounded_activations(Case& made, std::int64_t rows, std::int64_t depth) {
+HostTensor rounded_activations(Case& made, std::int64_t rows, std::int64_t depth, float largest_code) {
   std::vector<float> values(rows * depth);
   for (std::size_t start = 0; start < values.size(); start += kSubblockLength) {
     const float scale = std::ldexp(1.0F, -static_cast<int>(made.random.below(3)));
@@ -35,15 +35,15 @@ HostTensor rounded_activations(Case& made, std::int64_t rows, std::int64_t depth
     // Each half has a peak, since groups of 16 are rounded on their own.
     for (const int half : {0, kSubblockLength / 2}) {
       const std::size_t peak = start + half + made.random.below(kSubblockLength / 2);
-      values[peak] = scale * (made.random.below(2) == 0 ? 127.0F : -127.0F);
+      values[peak] = scale * (made.random.below(2) == 0 ? largest_code : -largest_code);
       values[peak ^ 1U] = 0;
     }
   }
   return HostTensor::of(ElementType::f32, {rows, depth}, values);
 }
 
-Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth) {
-  const HostTensor values = rounded_activations(made, rows, depth);
+Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth, float largest_code) {
+  const HostTensor values = rounded_activations(made, rows, depth, largest_code);
   const std::string size = fmt::format("rows{}", made.inputs.size());
   made.sizes[size] = rows;
   const Value x = made.input({Dim::symbol(size), depth});

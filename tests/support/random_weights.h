@@ -19,9 +19,9 @@ graph::Value random_affine(Case& made, int bits, int group, ElementType scale_ty
 graph::Value random_with_offsets(Case& made, int bits, int group, ElementType scale_type);
 
 /// Rows that rounding to 8 bits does not change, so that any error is the kernel's.
-HostTensor rounded_activations(Case& made, std::int64_t rows, std::int64_t depth);
+HostTensor rounded_activations(Case& made, std::int64_t rows, std::int64_t depth, float largest_code = 127);
 /// The same as an input, whose number of rows is free.
-graph::Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth);
+graph::Value rounded_rows(Case& made, std::int64_t rows, std::int64_t depth, float largest_code = 127);
 /// Positions among 37 rows, two of which must be clamped.
 graph::Value some_positions(Case& made);
 

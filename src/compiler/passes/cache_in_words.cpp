@@ -21,7 +21,8 @@ Value scales_for(Value rows, bool are_keys) {
   if (!are_keys) return largest / ops::kLargestValueCode;
   // The norm is taken relative to the largest element, so that no square overflows or vanishes.
   const Value relative = rows / largest;
-  return largest * ops::maximum(ops::sqrt(ops::sum(relative * relative, {2})) / ops::kLargestKeyNorm, 1.0 / INT16_MAX);
+  return largest *
+         ops::maximum(ops::sqrt(ops::sum(relative * relative, {2})) / ops::kLargestKeyNorm, 1.0 / ops::kLargestKeyCode);
 }
 
 std::string scales_name(Value cache) { return ops::state_type(cache).name + "_scales"; }

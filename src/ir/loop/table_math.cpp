@@ -141,11 +141,14 @@ PrimExpr tanh_by_table(Builder& builder, const PrimExpr& x) {
   });
 }
 
-PrimExpr weight_by_scaling(Builder& builder, const PrimExpr& x) {
+PrimExpr weight_by_scaling(Builder& builder, const PrimExpr& x, bool is_coarse) {
   return for_each_register(builder, x, [&](const PrimExpr& given) {
     const PrimExpr rest = builder.let(fraction_of(given, 0, FractionRounding::down));
-    // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
-    const PrimExpr near = polynomial(rest, {1, 0.693151295, 0.240164444, 0.0557999499, 0.00901697949, 0.00186715403});
+    // NOLINTBEGIN(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
+    const PrimExpr near =
+        is_coarse ? polynomial(rest, {1, 0.695116783, 0.227644985, 0.0770670526})
+                  : polynomial(rest, {1, 0.693151295, 0.240164444, 0.0557999499, 0.00901697949, 0.00186715403});
+    // NOLINTEND(modernize-use-std-numbers)
     return select(less(given, real(kLowestWeightExponent)), in_each_lane(0), times_power_of_two(near, given));
   });
 }

@@ -16,6 +16,6 @@ PrimExpr erf_by_table(Builder& builder, const PrimExpr& x);
 /// `tanh`, within 2 ulps.
 PrimExpr tanh_by_table(Builder& builder, const PrimExpr& x);
 /// `weight_of`, with the same error.
-PrimExpr weight_by_scaling(Builder& builder, const PrimExpr& x);
+PrimExpr weight_by_scaling(Builder& builder, const PrimExpr& x, bool is_coarse);
 
 }  // namespace planish::loop

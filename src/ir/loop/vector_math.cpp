@@ -108,7 +108,7 @@ PrimExpr polynomial(const PrimExpr& x, const std::vector<double>& coefficients) 
   return sum;
 }
 
-PrimExpr weight_of(Builder& builder, const PrimExpr& x) {
+PrimExpr weight_of(Builder& builder, const PrimExpr& x, bool is_coarse) {
   // Adding this leaves the nearest whole number, with f32's bias, in the lowest bits.
   constexpr double kBiasedRounder = kRounder + kExponentBias;
   const auto number = [&](double value) { return literal(x.type(), value); };
@@ -117,8 +117,11 @@ PrimExpr weight_of(Builder& builder, const PrimExpr& x) {
   const PrimExpr rounded = builder.let(exponent + number(kBiasedRounder));
   const PrimExpr rest = builder.let(exponent - (rounded - number(kBiasedRounder)));
   const PrimExpr power = power_of_two(bit_cast(rounded, {ElementType::i32, x.lanes()}));
-  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
-  const PrimExpr near = polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
+  // NOLINTBEGIN(modernize-use-std-numbers): fitted over the range, so not quite ln 2.
+  const PrimExpr near =
+      is_coarse ? polynomial(rest, {1, 0.693282888, 0.24221098, 0.0550091019})
+                : polynomial(rest, {1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273});
+  // NOLINTEND(modernize-use-std-numbers)
   return select(less(given, number(kLowestWeightExponent)), number(0), near * power);
 }
 

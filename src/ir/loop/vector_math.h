@@ -25,8 +25,10 @@ PrimExpr exp(Builder& builder, const PrimExpr& x);
 PrimExpr exp_of_non_positive(Builder& builder, const PrimExpr& x);
 
 /// A softmax weight: 2 to the `x`, which is f32 and not positive. Results below 2^-80 are flushed to 0, so that
-/// subnormals never slow the sums that follow.
-PrimExpr weight_of(Builder& builder, const PrimExpr& x);
+/// subnormals never slow the sums that follow. A coarse one is for weights that are then rounded to about 13 bits.
+PrimExpr weight_of(Builder& builder, const PrimExpr& x, bool is_coarse);
+/// The relative error of a coarse weight.
+inline constexpr double kCoarseWeightError = 1.02e-4;
 
 /// For f32 the functions below also stay in vector registers, and are within 4 ulps.
 PrimExpr log(Builder& builder, const PrimExpr& x);

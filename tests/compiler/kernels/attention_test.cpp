@@ -184,7 +184,7 @@ TEST(Attention, ModelsWriteTheirKvCacheAndThenReadIt) {
 using CacheOfWords = OnEachTarget;
 
 TEST_P(CacheOfWords, KeepsThreeDigitsAndHidesWhatAQueryDoesNotSee) {
-  for (const auto& [depth, width] : {std::pair(64, 64), {10, 72}}) {
+  for (const auto& [depth, width] : {std::pair(64, 64), {10, 72}, {24, 104}}) {
     Case made(11);
     constexpr std::int64_t kRows = 135;
     const Value keys = made.input({kRows, 2, depth});
@@ -209,6 +209,10 @@ TEST_P(CacheOfWords, QueriesThatAreParallelToTheirKeysDoNotOverflow) {
   const std::span<float> elements = made.inputs.back().tensor.mutable_values<float>();
   std::ranges::fill(elements.first(128), 1);
   std::ranges::fill(elements.subspan(128, 2), -9);
+  // In these rows the largest codes lie where a paired product adds them to each other.
+  for (const std::size_t row : {2, 3, 20}) {
+    for (const std::size_t k : {0, 2}) elements[row * 128 + k] = 30;
+  }
   made.output(layers::cached_attention("cache", x, x, x, ops::sequence_rows(*made.graph, 70), {.scale = 0.1}));
   made.output(ops::matmul(made.input({1, 16}), ops::StoredWeights{ops::cast(made.weight({3, 16}), ElementType::f16)}));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), 1e-3, {"paged keys in i16"}));

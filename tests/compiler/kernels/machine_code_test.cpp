@@ -93,6 +93,22 @@ TEST(MachineCode, PairedTilesHaveTheirCoresFormAndNothingElse) {
   }
 }
 
+// These loops use every register, and one spill would cost them their gain.
+TEST(MachineCode, PairedBytesStayInRegisters) {
+  for (const auto& [dtype, rows] : {std::pair(ElementType::q4_0, 4), {ElementType::q4_k, 3}}) {
+    Case made(0);
+    const HostTensor weights =
+        io::quantize(HostTensor::of(ElementType::f32, {64, 512}, std::vector(64L * 512, 1.0F)), dtype);
+    made.output(ops::matmul(made.input({96, 512}), ops::StoredWeights{ops::constant(*made.graph, weights)}));
+    int products = 0;
+    for (const std::string& line : hottest_block(assembly_of(made, find_target("x86-64-zen5")), "vpaddb")) {
+      EXPECT_EQ(line.find("(%rsp)"), std::string::npos) << line;
+      if (line.starts_with("\tvpdpbusd")) ++products;
+    }
+    EXPECT_EQ(products, 2 * 5 * rows);
+  }
+}
+
 TEST(MachineCode, OnlySeveralRowsUseAMatrixInstruction) {
   const Target target = find_target("aarch64-i8mm");
   for (const std::int64_t rows : {1, 4}) {

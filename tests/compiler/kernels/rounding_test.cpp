@@ -167,8 +167,15 @@ TEST_P(WordAttention, ALoudChannelAndHugeMaskedKeysCostTheOthersLittle) {
 }
 
 TEST_P(WordAttention, AnOutlierInSomeColumnsOfAMaskedKeyCostsTheOthersLittle) {
-  for (const auto& [size, columns, masked] :
-       {std::tuple(30.0F, 1, 1), {1e4F, 1, 1}, {1e4F, 31, 120}, {1e3F, 2, 60}, {1e4F, 1, 120}, {500, 3, 100}, {1e6F, 2, 125}, {1e20F, 32, 127}, {1e4F, 26, 110}}) {
+  for (const auto& [size, columns, masked] : {std::tuple(30.0F, 1, 1),
+                                              {1e4F, 1, 1},
+                                              {1e4F, 31, 120},
+                                              {1e3F, 2, 60},
+                                              {1e4F, 1, 120},
+                                              {500, 3, 100},
+                                              {1e6F, 2, 125},
+                                              {1e20F, 32, 127},
+                                              {1e4F, 26, 110}}) {
     Case made(9);
     const auto size_at = [&](std::int64_t i) { return i / 32 < masked && i % 32 < columns ? size : 1; };
     const Value places = made.input(scaled_noise(made, {1, 1, 1, 128}, [&](auto key) { return key < masked ? 1 : 0; }));

@@ -20,17 +20,30 @@ constexpr double kSumTolerance = 2e-5;
 constexpr double kByteTolerance = 2e-2;
 constexpr double kWordTolerance = 3e-4;
 
+/// Products that are paired round their activations to fewer steps.
+float largest_code(const Target& target, ElementType dtype) {
+  const Quantization& type = *quantization_of(dtype);
+  const bool pairs = target.pairing && !target.pairing->broadcasts_from_memory;
+  return pairs && type.highest_level() < 16 && type.group >= kSubblockLength ? 120 : 127;
+}
+
+/// One row and seven, which rounding for a product with weights of `dtype` does not change.
+std::array<Value, 2> rows_for(Case& made, const Target& target, ElementType dtype, std::int64_t depth) {
+  const float largest = largest_code(target, dtype);
+  return {rounded_rows(made, 1, depth, largest), rounded_rows(made, 7, depth, largest)};
+}
+
 }  // namespace
 
 using StoredWeights = OnEachTarget;
 
 TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
   Case made(1);
-  const std::array rows{rounded_rows(made, 1, 512), rounded_rows(made, 7, 512)};
   const Value positions = some_positions(made);
   for (const ElementType dtype : kGgufTypes) {
     const Value weights = random_blocks(made, dtype, {37, 512});
-    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    for (const Value x : rows_for(made, options().target, dtype, 512))
+      made.output(ops::matmul(x, ops::StoredWeights{weights}));
     made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
@@ -39,7 +52,7 @@ TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
 TEST_P(StoredWeights, ProductsCoverStripsPanelsAndEpilogues) {
   Case made(2);
   for (const auto& [rows, columns] : {std::pair(1, 832), {2, 3}, {131, 96}, {64, 48}}) {
-    const Value y = ops::matmul(rounded_rows(made, rows, 96),
+    const Value y = ops::matmul(rounded_rows(made, rows, 96, largest_code(options().target, ElementType::q4_0)),
                                 ops::StoredWeights{random_blocks(made, ElementType::q4_0, {columns, 96})});
     made.output(ops::relu(y + made.weight({columns})) * made.input(y.shape()));
   }
@@ -56,6 +69,45 @@ TEST_P(StoredWeights, TheLargestCodesDoNotSaturate) {
     made.output(
         ops::matmul(x, ops::StoredWeights{ops::constant(*made.graph, io::quantize(made.inputs[0].tensor, dtype))}));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kByteTolerance));
+}
+
+TEST_P(StoredWeights, ExtremeCodesMeetExtremeLevelsInEveryOrder) {
+  Case made(16);
+  for (const ElementType dtype : {ElementType::q4_0, ElementType::q4_1}) {
+    const auto extremes = [&](std::int64_t rows, float low, float high) {
+      HostTensor tensor(ElementType::f32, {rows, 64});
+      for (float& x : tensor.mutable_values<float>()) x = made.random.below(2) == 0 ? low : high;
+      return tensor;
+    };
+    const Value weights = ops::constant(*made.graph, io::quantize(extremes(64, -8, 7), dtype));
+    made.output(ops::matmul(made.input(extremes(23, -1, 1)), ops::StoredWeights{weights}));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
+}
+
+TEST_P(StoredWeights, ARowHasTheSameBitsAloneAndInATile) {
+  Case made(17);
+  made.sizes["n"] = 11;
+  const Value x = made.input({Dim::symbol("n"), 256});
+  for (const ElementType dtype : {ElementType::q4_0, ElementType::q4_k, ElementType::q5_k, ElementType::q6_k}) {
+    const ops::StoredWeights weights{random_blocks(made, dtype, {20, 256})};
+    made.output(ops::matmul(x, weights));
+  }
+  const compiler::Artifact artifact = compiler::compile(*made.graph, {options()});
+  const std::vector<NamedTensor> together = run_guarded(artifact, options().target, made);
+  made.inputs[0].tensor = {ElementType::f32, {1, 256}, made.inputs[0].tensor.buffer().slice(0, 256 * sizeof(float))};
+  const std::vector<NamedTensor> alone = run_guarded(artifact, options().target, made);
+  for (std::size_t i = 0; i < alone.size(); ++i)
+    EXPECT_TRUE(std::ranges::equal(alone[i].tensor.values<float>(), together[i].tensor.values<float>().first(20))) << i;
+}
+
+TEST_P(StoredWeights, TinyHugeAndNonFiniteRowsKeepToThemselves) {
+  Case made(18);
+  const ops::StoredWeights weights{random_blocks(made, ElementType::q4_0, {20, 64})};
+  const Value x = rounded_rows(made, 6, 64, largest_code(options().target, ElementType::q4_0));
+  made.inputs.back().tensor.mutable_values<float>()[70] = NAN;
+  for (const double scale : {0x1p-110, 0x1p90}) made.output(ops::matmul(x * scale, weights));
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
 }
 
 TEST_P(StoredWeights, FloatsAndExactProductsRoundNothing) {
@@ -78,12 +130,13 @@ TEST_P(StoredWeights, FloatsAndExactProductsRoundNothing) {
 
 TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
   Case made(8);
-  const std::array rows{rounded_rows(made, 1, 256), rounded_rows(made, 7, 256)};
   const Value positions = some_positions(made);
   for (const Value weights : {random_affine(made, 2, 16, ElementType::bf16, ZeroPoint::integer),
                               random_affine(made, 4, 128, ElementType::f32, ZeroPoint::fixed),
-                              random_affine(made, 8, 64, ElementType::f16, ZeroPoint::integer)}) {
-    for (const Value x : rows) made.output(ops::matmul(x, ops::StoredWeights{weights}));
+                              random_affine(made, 8, 64, ElementType::f16, ZeroPoint::integer),
+                              random_affine(made, 4, 32, ElementType::f32, ZeroPoint::integer)}) {
+    for (const Value x : rows_for(made, options().target, weights.dtype(), 256))
+      made.output(ops::matmul(x, ops::StoredWeights{weights}));
     made.output(ops::gather(ops::StoredWeights{weights}, positions));
   }
   EXPECT_TRUE(
@@ -159,11 +212,11 @@ TEST(StoredWeightsHere, EveryGgufTypeIsMultipliedInF32AtItsOwnSize) {
 
 TEST(StoredWeightsHere, EachRowUsesItsExpert) {
   // First a strip for each row, with numbers out of range. Then an expert with two strips, and one with none.
-  std::vector<std::int64_t> crowded(80, 3);
+  std::vector<std::int64_t> crowded(120, 3);
   for (std::size_t row = 0; row < crowded.size(); row += 7) crowded[row] = static_cast<std::int64_t>(row % 2);
   for (const std::vector<std::int64_t>& choices : {std::vector<std::int64_t>{9, -1, 1}, crowded}) {
     Case made(10);
-    const Value x = rounded_rows(made, std::ssize(choices), 64);
+    const Value x = rounded_rows(made, std::ssize(choices), 64, largest_code(find_target("native"), ElementType::q4_0));
     const Value experts = made.input({x.dim(0)}, ElementType::i64);
     made.inputs.back().tensor = HostTensor::of(ElementType::i64, {std::ssize(choices)}, choices);
     const Value blocks = random_blocks(made, ElementType::q4_0, {4, 37, 64});

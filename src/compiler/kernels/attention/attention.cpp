@@ -136,7 +136,7 @@ class AttentionGenerator : KernelWriter {
                            .first = builder_.let_index(first, "first"),
                            .count = builder_.let_index(end - first, "rows"),
                            .most = block_rows_,
-                           .height = kTallestMicrokernel,
+                           .height = pairs_words(access_) ? kPairedWordRows : kTallestMicrokernel,
                            .is_one_query = false};
       const PrimExpr accumulators = kernel_.scratch(block_rows_ * RowAccumulators::pitch(access_), worker);
       const QueryBlock block(access_, source, queries_, rows, accumulators, worker);

@@ -82,9 +82,9 @@ KeyBlock PagedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& nu
   loop::Builder& builder = access_.kernel().builder();
   const Shape page{access_.page_of(sequence, number), kv_head, 0, 0};
   const Shape next{access_.page_of(sequence, min(number + 1, access_.block_table.dim(1) - 1)), kv_head, 0, 0};
-  const auto scales = [&](Value all) {
+  const auto scales = [&](Value all, const Shape& of_page) {
     if (!all) return PrimExpr();
-    return builder.let(access_.kernel().operand(all, Kernel::Need::contiguous_rows).address({page[0], kv_head, 0}));
+    return builder.let(access_.kernel().operand(all, Kernel::Need::contiguous_rows).address({of_page[0], kv_head, 0}));
   };
   return {number * block_length_,
           block_length_,
@@ -93,8 +93,10 @@ KeyBlock PagedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& nu
           builder.let(keys_.address(next), "next"),
           builder.let(values_.address(next), "next"),
           false,
-          scales(access_.key_scales),
-          scales(access_.value_scales)};
+          scales(access_.key_scales, page),
+          scales(access_.value_scales, page),
+          scales(access_.key_scales, next),
+          scales(access_.value_scales, next)};
 }
 
 KeysInPlace::KeysInPlace(const AttentionAccess& access, const Dim& block_length) : KeySource(access, block_length) {

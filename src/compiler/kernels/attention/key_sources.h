@@ -21,6 +21,8 @@ struct KeyBlock {
   /// For a cache of words, the scale of each position.
   loop::PrimExpr key_scales = {};
   loop::PrimExpr value_scales = {};
+  loop::PrimExpr next_key_scales = {};
+  loop::PrimExpr next_value_scales = {};
 };
 
 /// Blocks of keys form segments, each of which has a softmax of its own before they are merged in order. Their borders

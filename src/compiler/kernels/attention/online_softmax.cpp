@@ -18,12 +18,13 @@ Dim padded_width(const AttentionAccess& access) {
 
 }  // namespace
 
-PrimExpr softmax_weight(Kernel& kernel, const PrimExpr& difference) {
+PrimExpr softmax_weight(Kernel& kernel, const PrimExpr& difference, bool is_coarse) {
   loop::Builder& builder = kernel.builder();
   if (kernel.options().exact) return builder.let(loop::exp_of_non_positive(builder, builder.let(difference)));
   const PrimExpr exponent = difference * loop::real(std::numbers::log2e);
   const bool scales = kernel.target().scales_by_powers() && loop::suits_table_math(exponent);
-  return builder.let(scales ? loop::weight_by_scaling(builder, exponent) : loop::weight_of(builder, exponent));
+  return builder.let(scales ? loop::weight_by_scaling(builder, exponent, is_coarse)
+                            : loop::weight_of(builder, exponent, is_coarse));
 }
 
 bool divides_weights_first(const AttentionAccess& access) {

@@ -8,8 +8,8 @@ namespace planish::kernels {
 /// The softmax works on two registers at a time, so that its maxima and sums form two chains.
 inline int softmax_lanes(const Kernel& kernel) { return 2 * kernel.lanes(); }
 
-/// e to the `difference`, which is not above zero.
-loop::PrimExpr softmax_weight(Kernel& kernel, const loop::PrimExpr& difference);
+/// e to the `difference`, which is not above zero. A weight that is rounded to words next need only be coarse.
+loop::PrimExpr softmax_weight(Kernel& kernel, const loop::PrimExpr& difference, bool is_coarse = false);
 
 /// Returns true if the weights are divided by their total before they meet the values, as a model's own nodes do it.
 /// Exact code does so where it can, which takes a single block of all the keys.

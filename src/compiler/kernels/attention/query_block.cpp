@@ -36,7 +36,7 @@ QueryBlock::QueryBlock(const AttentionAccess& access, const KeySource& source, c
   constexpr std::int64_t kLine = kCacheLineBytes / 4;
   scores_pitch_ = round_up(source.block_length(), 2 * kLine) + kLine;
   if (access.key_scales) {
-    words_.emplace(access, source.panel_widths(rows_.height), tiles(), rows_.height, rows_.most, worker);
+    words_.emplace(access, source.panel_widths(rows_.height), rows_.count, rows_.height, rows_.most, worker);
     builder_.for_each("row", tiles() * rows_.height, [&](const Dim& row) {
       words_->round_query(row, builder_.let(queries_.address(joined(index_of(row), {0})), "query"),
                           queries_.strides[3]);
@@ -309,10 +309,13 @@ void QueryBlock::attend(const KeyRange& blocks) const {
     if (words_) {
       words_->multiply_keys(block);
       builder_.for_each("row", rows_.count, [&](const Dim& row) {
-        words_->weigh(block, row, index_of(row), within(block, range_of(row)), {access_, accumulators_, row},
+        words_->score(block, row, index_of(row), within(block, range_of(row)), {access_, accumulators_, row},
                       loop::equal(number, blocks.begin));
       });
-      builder_.for_each("row", rows_.count, [&](const Dim& row) { words_->round_weights(row); });
+      builder_.for_each("row", rows_.count, [&](const Dim& row) {
+        words_->weigh(block, row, within(block, range_of(row)), {access_, accumulators_, row});
+      });
+      words_->round_weights(rows_.count);
       words_->add_values(block, within(block, seen_).end, accumulators_);
       return;
     }

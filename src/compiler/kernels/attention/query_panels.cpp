@@ -154,8 +154,9 @@ class QueryPanels : KernelWriter {
       builder_.for_range("row", total_row(), first_word_row(),
                          [&](const Dim& row) { builder_.store(panel.memory, place(row, vector), zeros()); });
       if (!tries_words_) return;
-      const PrimExpr are_faithful = round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_,
-                                                  loop::address(panel.memory, first_word_row() * pitch_ + vector * lanes_));
+      const PrimExpr are_faithful =
+          round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_,
+                        loop::address(panel.memory, first_word_row() * pitch_ + vector * lanes_));
       builder_.assign(unfaithful_queries_, loop::select(are_faithful, unfaithful_queries_, Dim(1)));
     });
   }
@@ -177,7 +178,8 @@ class QueryPanels : KernelWriter {
       const RowsInWords key_words = keys_in_words(kernel_, keys);
       const RowsInWords value_words = values_in_words(kernel_, values);
       builder_.branch(
-          loop::both(loop::equal(unfaithful_queries_, Dim(0)), loop::both(key_words.are_faithful, value_words.are_faithful)),
+          loop::both(loop::equal(unfaithful_queries_, Dim(0)),
+                     loop::both(key_words.are_faithful, value_words.are_faithful)),
           [&] { body({begin, count, kWordFormat, key_words.codes, value_words.codes, key_words, value_words}); },
           in_f32);
     } else {
@@ -271,8 +273,8 @@ class QueryPanels : KernelWriter {
   /// Copies of the block's last key fill up the last tile, and leave the highest score as it is.
   void compute_scores(const QueryPanel& panel, int vectors, const KeyBlockOperands& block) const {
     const Dim& begin = block.begin;
-    const Panel queries =
-        as_panel(loop::address(panel.memory, Dim(block.key_words ? first_word_row() * pitch_ : 0)), vectors, block.format);
+    const Panel queries = as_panel(loop::address(panel.memory, Dim(block.key_words ? first_word_row() * pitch_ : 0)),
+                                   vectors, block.format);
     const std::vector<View> ahead = matrices_to_prefetch(panel);
     builder_.for_each("tile", ceil_div(block.count, height_), [&](const Dim& number) {
       const Dim first = number * height_;
@@ -324,7 +326,8 @@ class QueryPanels : KernelWriter {
       totals[vector] = builder_.mutable_variable(zeros(), "total");
     }
     const Weigh weigh = [&](const Dim& key, int vector) {
-      const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector]);
+      const PrimExpr weight = softmax_weight(kernel_, loop::load(scores_, place(key, vector)) - highest[vector],
+                                             block.value_words.has_value());
       builder_.assign(totals[vector], totals[vector] + weight);
       return access_.effective(weight);
     };
@@ -338,7 +341,8 @@ class QueryPanels : KernelWriter {
       });
     } else {
       builder_.for_each("key", block.count, [&](const Dim& key) {
-        for (int vector = 0; vector < vectors; ++vector) builder_.store(scores_, place(key, vector), weigh(key, vector));
+        for (int vector = 0; vector < vectors; ++vector)
+          builder_.store(scores_, place(key, vector), weigh(key, vector));
       });
     }
     for (int vector = 0; vector < vectors; ++vector)
@@ -417,8 +421,7 @@ class QueryPanels : KernelWriter {
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
           const SumFactors& by = factors[column / lanes_];
-          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block
-                                                   : sums;
+          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block : sums;
           builder_.store(panel.memory, where,
                          loop::multiply_add(loop::load(panel.memory, where), by.of_earlier, added));
         });
@@ -463,7 +466,7 @@ class QueryPanels : KernelWriter {
   bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
-  PrimExpr scores_;           ///< [key of the block, query of the panel]
+  PrimExpr scores_;              ///< [key of the block, query of the panel]
   PrimExpr unfaithful_queries_;  ///< Not zero if words cannot hold one of a task's queries.
 };
 

@@ -131,7 +131,8 @@ PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, 
   const auto row = [&](const Dim& k) { return loop::ramp(k * queries.strides[0], 1, lanes); };
   const auto given = [&](const Dim& k) { return loop::load(queries.address({0, 0}), row(k)); };
   const PrimExpr size = builder.mutable_variable(loop::literal({ElementType::f32, lanes}, 0), "size");
-  builder.for_each("k", depth, [&](const Dim& k) { builder.assign(size, greater_magnitudes(size, loop::abs(given(k)))); });
+  builder.for_each("k", depth,
+                   [&](const Dim& k) { builder.assign(size, greater_magnitudes(size, loop::abs(given(k)))); });
   const auto largest = static_cast<double>(largest_key_word(depth));
   const PrimExpr factor = builder.let(factor_to_code(size, largest), "factor");
   const PrimExpr small = builder.mutable_variable(loop::literal({ElementType::i32, lanes}, 0), "small");

@@ -1,8 +1,10 @@
 #include "compiler/kernels/attention/word_pages.h"
 
+#include <bit>
 #include <cmath>
 
 #include "compiler/kernels/gemm/rounding.h"
+#include "compiler/kernels/vector_instructions.h"
 
 namespace planish::kernels {
 
@@ -13,33 +15,88 @@ namespace {
 constexpr int kPage = graph::kPagePositions;
 constexpr std::int64_t kLanesInLine = kCacheLineBytes / 4;
 
+constexpr int kMostInBatch = 8;
+
 // The fields of a row.
 constexpr std::int64_t kProductsPlace = 0;
 constexpr std::int64_t kWeightsPlace = kProductsPlace + kPage;
-constexpr std::int64_t kWeightScalePlace = kWeightsPlace + kPage / 2;
-constexpr std::int64_t kQueryScalePlace = kWeightScalePlace + 1;
-constexpr std::int64_t kQueryPlace = kWeightScalePlace + kLanesInLine;
+constexpr std::int64_t kPartialPlace = kWeightsPlace + kPage / 2;  ///< A vector for `reduce_rows`.
+constexpr std::int64_t kQueryPlace = kPartialPlace + kLanesInLine;
+
+// The numbers of a row.
+constexpr std::int64_t kQueryScale = 0;
+constexpr std::int64_t kWeightScale = 1;
+constexpr std::int64_t kWeightFactor = 2;
+constexpr std::int64_t kQueryTerm = 3;
+constexpr std::int64_t kWeightTerm = 4;
+constexpr std::int64_t kNumbersOfRow = 5;
 
 /// A row's highest score is set this far above the true one, so that later pages seldom have to raise it.
 constexpr double kHeadroom = 6;
 
 PrimExpr whole_page() { return loop::ramp(Dim(0), 1, kPage); }
 
+PrimExpr part_of(const PrimExpr& all, int first, int count) {
+  return loop::shuffle({all}, count, [&](int lane) { return first + lane; });
+}
+
 }  // namespace
 
-WordPages::WordPages(const AttentionAccess& access, const PanelWidths& widths, Dim tiles, int height,
+bool pairs_words(const AttentionAccess& access) {
+  // No addition of words can broadcast from memory.
+  const std::optional<PairingCosts>& pairing = access.kernel().target().pairing;
+  return access.key_scales && pairing && !pairing->broadcasts_from_memory && access.depth() % 8 == 0;
+}
+
+WordPages::WordPages(const AttentionAccess& access, const PanelWidths& widths, const Dim& rows, int height,
                      const Dim& most_rows, const Dim& worker)
     : KernelWriter(access.kernel()),
       access_(access),
       widths_(widths),
-      tiles_(std::move(tiles)),
+      tiles_(ceil_div(rows, height)),
       height_(height),
       sharing_tiles_(std::min<std::int64_t>(most_rows.constant() / height, 4)),
+      prefetching_rows_(rows.is_constant() ? rows.constant() : most_rows.constant()),
+      is_paired_(pairs_words(access) && height == kPairedWordRows && most_rows.constant() > 2 * height),
+      batch_(std::min({static_cast<int>(std::bit_ceil(static_cast<unsigned>(most_rows.constant()))), kMostInBatch, lanes_})),
+      most_rows_(round_up(most_rows.constant(), batch_)),
       depth_(access.depth().constant()),
       pitch_(kQueryPlace + round_up(depth_ / 2, kLanesInLine)) {
+  const std::int64_t columns = std::max<std::int64_t>(padded(access.width().constant()), kPage);
   const std::int64_t matrix = kPage / 2 * std::max(depth_, padded(access.width().constant()));
-  interleaved_ = kernel_.scratch(matrix + most_rows * pitch_, worker, ElementType::i32);
-  rows_ = builder_.let(loop::address(interleaved_, Dim(matrix)), "rows");
+  interleaved_ = kernel_.scratch(matrix + columns + most_rows_ * (pitch_ + kNumbersOfRow), worker, ElementType::i32);
+  column_terms_ = builder_.let(loop::address(interleaved_, Dim(matrix)), "terms");
+  rows_ = builder_.let(loop::address(column_terms_, Dim(columns)), "rows");
+  numbers_ = builder_.let(loop::address(rows_, Dim(most_rows_ * pitch_)), "numbers");
+  // The rows that fill up the last tile and the last batch are never weighed.
+  builder_.for_each("row", round_up(tiles_ * height_, batch_), [&](const Dim& row) {
+    builder_.store(field(row, kPartialPlace, ElementType::f32), loop::ramp(Dim(0), 1, lanes_), loop::real(0));
+  });
+}
+
+PrimExpr WordPages::of_each_row(std::int64_t place, ElementType dtype) const {
+  return as_pointer(loop::address(numbers_, Dim(place * most_rows_)), dtype);
+}
+
+void WordPages::prefetch_quarter(const PrimExpr& matrix, std::int64_t length, int quarter, const Dim& step,
+                                 std::int64_t steps) const {
+  const std::int64_t lanes = kPage * length / 8;
+  const std::int64_t share = ceil_div(lanes, steps);
+  for (std::int64_t lane = 0; lane < share; lane += kLanesInLine) {
+    builder_.prefetch(loop::address(as_pointer(matrix, ElementType::i32), quarter * lanes + step * share + lane),
+                      kernel_.target().prefetches_into_l1);
+  }
+}
+
+/// The products of neighbouring dot groups in two vectors, whose lanes add up to those vectors' share of a row's term.
+PrimExpr WordPages::pair_products(const PrimExpr& first, const PrimExpr& second) const {
+  const auto every_other = [&](int from) {
+    return loop::shuffle({first, second}, lanes_,
+                         [&](int lane) { return lane % 4 / 2 * lanes_ + lane / 4 * 4 + lane % 2 * 2 + from; });
+  };
+  const Multiplier multiplier(kernel_.target(), kWordFormat);
+  return builder_.let(multiplier.multiply(multiplier.instruction_for(1), every_other(0), every_other(1),
+                                          loop::literal(first.type(), 0)));
 }
 
 PrimExpr WordPages::field(const Dim& row, std::int64_t place, ElementType dtype) const {
@@ -55,7 +112,7 @@ void WordPages::round_query(const Dim& row, const PrimExpr& query, const Dim& st
     sizes = builder_.let(sizes ? greater_magnitudes(sizes, loop::abs(vectors.back())) : loop::abs(vectors.back()));
   }
   const PrimExpr largest = builder_.let(greatest_magnitude(sizes));
-  const PrimExpr inverse = builder_.let(factor_to_code(largest, INT16_MAX));
+  const PrimExpr inverse = builder_.let(factor_to_code(largest, ops::kLargestKeyCode));
   PrimExpr squares = loop::literal(sizes.type(), 0);
   for (const PrimExpr& vector : vectors) {
     const PrimExpr codes = builder_.let(vector * inverse);
@@ -68,21 +125,37 @@ void WordPages::round_query(const Dim& row, const PrimExpr& query, const Dim& st
     builder_.store(field(row, kQueryPlace, ElementType::i16), loop::ramp(Dim(i * lanes_), 1, lanes_),
                    rounded_codes(vectors[i], factor, ElementType::i16));
   }
-  builder_.store(field(row, kQueryScalePlace, ElementType::f32), Dim(0),
-                 largest * loop::real(1.0 / INT16_MAX) * excess);
-  // The rows that fill up the last tile are never weighed.
-  builder_.store(field(row, kWeightScalePlace, ElementType::f32), Dim(0), loop::real(0));
+  builder_.store(of_each_row(kQueryScale, ElementType::f32), row,
+                 largest * loop::real(1.0 / ops::kLargestKeyCode) * excess);
+  if (!is_paired_) return;
+  const auto dot_groups = [&](std::int64_t first) {
+    if (first >= depth_ / 2) return loop::literal({ElementType::i32, lanes_}, 0);
+    return builder_.let(loop::load(field(row, kQueryPlace, ElementType::i32), loop::ramp(Dim(first), 1, lanes_),
+                                   Lanes{lanes_, depth_ / 2 - first}.mask()));
+  };
+  PrimExpr term = loop::literal({ElementType::i32, lanes_}, 0);
+  for (std::int64_t first = 0; first < depth_ / 2; first += 2L * lanes_) {
+    const PrimExpr low = dot_groups(first);
+    term = term + pair_products(low, dot_groups(first + lanes_));
+  }
+  builder_.store(of_each_row(kQueryTerm, ElementType::i32), row, loop::horizontal_add(term));
 }
 
-void WordPages::interleave(const PrimExpr& rows, const Dim& pitch, const Dim& pairs, std::int64_t columns) const {
+void WordPages::interleave(const PrimExpr& rows, const Dim& pitch, const Dim& pairs, std::int64_t columns,
+                           const loop::Builder::LoopBody& meanwhile) const {
   constexpr int kInPiece = 8;
   const int words = 2 * lanes_;
   const loop::Type lanes_type{ElementType::i32, lanes_};
   builder_.for_each("pair", pairs, [&](const Dim& pair) {
+    meanwhile(pair);
     for (std::int64_t column = 0; column < columns; column += words) {
       const auto load = [&](int row) {
-        return builder_.let(loop::load(rows, loop::ramp((2 * pair + row) * pitch + column, 1, words),
-                                       Lanes{words, columns - column}.mask()));
+        const PrimExpr codes = builder_.let(loop::load(rows, loop::ramp((2 * pair + row) * pitch + column, 1, words),
+                                                       Lanes{words, columns - column}.mask()));
+        if (!is_paired_) return codes;
+        // A position that no row sees may hold anything, and must not overflow its sum with a code.
+        const PrimExpr limit = loop::integer_literal(codes.type(), ops::kLargestKeyCode);
+        return builder_.let(loop::maximum(loop::minimum(codes, limit), -limit));
       };
       // Words cross the 16-byte pieces of a register slowly, so they are interleaved within those, and the pieces
       // moved.
@@ -106,19 +179,49 @@ void WordPages::interleave(const PrimExpr& rows, const Dim& pitch, const Dim& pa
   });
 }
 
-void WordPages::multiply(std::int64_t left, const Dim& pairs, std::int64_t columns, std::int64_t width,
-                         const PrimExpr& next,
+/// Stores them negated.
+void WordPages::sum_column_terms(const Dim& pairs, std::int64_t columns) const {
+  const Multiplier multiplier(kernel_.target(), kWordFormat);
+  std::vector<PrimExpr> terms(ceil_div(columns, lanes_));
+  for (PrimExpr& term : terms) term = builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "term");
+  builder_.for_each("k", pairs / 2, [&](const Dim& k) {
+    for (std::int64_t i = 0; i < std::ssize(terms); ++i) {
+      const auto load = [&](const Dim& row) {
+        return loop::load(interleaved_, loop::ramp(row * padded(columns) + i * lanes_, 1, lanes_));
+      };
+      builder_.assign(terms[i],
+                      multiplier.multiply(multiplier.instruction_for(1), load(2 * k), load(2 * k + 1), terms[i]));
+    }
+  });
+  for (std::int64_t i = 0; i < std::ssize(terms); ++i)
+    builder_.store(column_terms_, loop::ramp(Dim(i * lanes_), 1, lanes_), -terms[i]);
+}
+
+void WordPages::multiply(std::int64_t left, std::int64_t terms, const Dim& pairs, std::int64_t columns,
+                         std::int64_t width, const PrimExpr& next,
                          const std::function<void(const Dim&, const Dim&, const PrimExpr&)>& use) const {
-  const Lookahead ahead{as_pointer(next, ElementType::i32),
-                        ceil_div(columns, sharing_tiles_ * ceil_div(columns, width))};
+  const Lookahead ahead{loop::address(as_pointer(next, ElementType::i32), pairs * (columns / 2)),
+                        ceil_div(columns / 2, sharing_tiles_ * ceil_div(columns, width))};
+  if (is_paired_) sum_column_terms(pairs, columns);
   builder_.for_each("tile", tiles_, [&](const Dim& number) {
     const auto multiply_panel = [&](const Dim& panel, std::int64_t count) {
       std::vector<PrimExpr> rows(height_);
       for (int row = 0; row < height_; ++row) rows[row] = field(number * height_ + row, left, ElementType::i16);
       Tile tile(kernel_, height_, count, kWordFormat);
       tile.keeps_order = true;
-      tile.accumulate(rows, {{pairs}, {2}}, {loop::address(interleaved_, panel * width), padded(columns), count, true},
-                      ahead.advanced(builder_.let_index((panel * sharing_tiles_ + number % sharing_tiles_) * pairs)));
+      const Panel right{loop::address(interleaved_, panel * width), padded(columns), count, true};
+      const Lookahead own =
+          ahead.advanced(builder_.let_index((panel * sharing_tiles_ + number % sharing_tiles_) * pairs));
+      if (is_paired_) {
+        tile.update([&](int row, int vector, const PrimExpr& zeros) {
+          if (vector >= paired_vectors(tile.vectors())) return zeros;
+          return loop::load(column_terms_, loop::ramp(panel * width + vector * lanes_, 1, lanes_)) -
+                 loop::load(of_each_row(terms, ElementType::i32), number * height_ + row);
+        });
+        tile.accumulate_pairs(rows, pairs, right, own);
+      } else {
+        tile.accumulate(rows, {{pairs}, {2}}, right, own);
+      }
       tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
         use(number * height_ + row, panel * width + column, sums);
       });
@@ -129,66 +232,103 @@ void WordPages::multiply(std::int64_t left, const Dim& pairs, std::int64_t colum
 }
 
 void WordPages::multiply_keys(const KeyBlock& page) const {
-  for (const PrimExpr& scales : {page.key_scales, page.value_scales}) {
+  for (const PrimExpr& scales : {page.next_key_scales, page.next_value_scales}) {
     for (std::int64_t lane = 0; lane < kPage; lane += kLanesInLine) builder_.prefetch(loop::address(scales, Dim(lane)));
   }
-  interleave(page.keys.pointer, page.keys.strides[1], depth_ / 2, kPage);
-  multiply(kQueryPlace, depth_ / 2, kPage, widths_.keys, page.next_keys,
+  interleave(page.keys.pointer, page.keys.strides[1], depth_ / 2, kPage,
+             [&](const Dim& pair) { prefetch_quarter(page.next_keys, depth_, 0, pair, depth_ / 2); });
+  multiply(kQueryPlace, kQueryTerm, depth_ / 2, kPage, widths_.keys, page.next_keys,
            [&](const Dim& row, const Dim& column, const PrimExpr& sums) {
              builder_.store(field(row, kProductsPlace, ElementType::i32), loop::ramp(column, 1, lanes_), sums);
            });
 }
 
-void WordPages::weigh(const KeyBlock& page, const Dim& row, const Shape& index, const KeyRange& range,
+void WordPages::with_seen_lanes(const KeyRange& range, const std::function<void(const PrimExpr&)>& body) const {
+  builder_.branch(
+      loop::equal(range.end - range.begin, Dim(kPage)), [&] { body({}); },
+      [&] {
+        const PrimExpr lane = loop::ramp(loop::integer_literal({ElementType::i32}, 0), 1, kPage);
+        body(builder_.let(loop::both(loop::logical_not(loop::less(lane, loop::cast(range.begin, ElementType::i32))),
+                                     loop::less(lane, loop::cast(range.end, ElementType::i32)))));
+      });
+}
+
+void WordPages::score(const KeyBlock& page, const Dim& row, const Shape& index, const KeyRange& range,
                       const RowAccumulators& accumulators, const PrimExpr& is_first_page) const {
-  const auto weigh_where = [&](const PrimExpr& is_seen) {
-    const auto seen = [&](const PrimExpr& values, double otherwise) {
-      return builder_.let(is_seen ? loop::select(is_seen, values, loop::real(otherwise)) : values);
-    };
+  prefetch_quarter(page.next_keys, depth_, 1, row, prefetching_rows_);
+  with_seen_lanes(range, [&](const PrimExpr& is_seen) {
     const PrimExpr sums = loop::load(field(row, kProductsPlace, ElementType::i32), whole_page());
     const PrimExpr products =
         builder_.let(loop::cast(sums, ElementType::f32) * loop::load(page.key_scales, whole_page()) *
-                     loop::load(field(row, kQueryScalePlace, ElementType::f32), Dim(0)));
-    const PrimExpr scores = seen(access_.modified(index, page.first, {kPage, kPage}, products), -INFINITY);
-    const auto part = [&](const PrimExpr& all, int first, int count) {
-      return builder_.let(loop::shuffle({all}, count, [&](int lane) { return first + lane; }));
-    };
+                     loop::load(of_each_row(kQueryScale, ElementType::f32), row));
+    const PrimExpr all = access_.modified(index, page.first, {kPage, kPage}, products);
+    const PrimExpr scores = builder_.let(is_seen ? loop::select(is_seen, all, loop::real(-INFINITY)) : all);
+    builder_.store(field(row, kProductsPlace, ElementType::f32), whole_page(), scores);
     // A NaN is passed over here, and spoils the total later.
     const PrimExpr before = accumulators.highest();
     PrimExpr highest = loop::splat(before, lanes_);
     for (int first = 0; first < kPage; first += lanes_) {
-      const PrimExpr some = part(scores, first, lanes_);
+      const PrimExpr some = builder_.let(part_of(scores, first, lanes_));
       highest = builder_.let(loop::select(loop::less(highest, some), some, highest));
     }
     builder_.branch(loop::horizontal_max(loop::less(before, highest)), [&] {
       const PrimExpr higher = builder_.let(loop::horizontal_max(highest) + loop::real(kHeadroom));
       builder_.branch(is_first_page, [&] { accumulators.set_highest(higher); }, [&] { accumulators.raise(higher); });
     });
-    const PrimExpr weights = softmax_weight(kernel_, scores - accumulators.highest());
-    accumulators.add_to_total([&](const PrimExpr& total) {
-      for (int first = 0; first < kPage; first += total.lanes())
-        builder_.assign(total, total + part(weights, first, total.lanes()));
-    });
-    builder_.store(field(row, kProductsPlace, ElementType::f32), whole_page(),
-                   seen(weights * loop::load(page.value_scales, whole_page()), 0));
-  };
-  builder_.branch(
-      loop::equal(range.end - range.begin, Dim(kPage)), [&] { weigh_where({}); },
-      [&] {
-        const PrimExpr lane = loop::ramp(loop::integer_literal({ElementType::i32}, 0), 1, kPage);
-        weigh_where(
-            builder_.let(loop::both(loop::logical_not(loop::less(lane, loop::cast(range.begin, ElementType::i32))),
-                                    loop::less(lane, loop::cast(range.end, ElementType::i32)))));
-      });
+  });
 }
 
-void WordPages::round_weights(const Dim& row) const {
+void WordPages::weigh(const KeyBlock& page, const Dim& row, const KeyRange& range,
+                      const RowAccumulators& accumulators) const {
+  prefetch_quarter(page.next_values, access_.width().constant(), 1, row, prefetching_rows_);
+  with_seen_lanes(range, [&](const PrimExpr& is_seen) {
+    const PrimExpr scores = loop::load(field(row, kProductsPlace, ElementType::f32), whole_page());
+    const PrimExpr weights = softmax_weight(kernel_, scores - accumulators.highest(), true);
+    accumulators.add_to_total([&](const PrimExpr& total) {
+      for (int first = 0; first < kPage; first += total.lanes())
+        builder_.assign(total, total + part_of(weights, first, total.lanes()));
+    });
+    const PrimExpr all = weights * loop::load(page.value_scales, whole_page());
+    const PrimExpr scaled = builder_.let(is_seen ? loop::select(is_seen, all, loop::real(0)) : all);
+    builder_.store(field(row, kProductsPlace, ElementType::f32), whole_page(), scaled);
+    PrimExpr sizes = part_of(scaled, 0, lanes_);
+    for (int first = lanes_; first < kPage; first += lanes_)
+      sizes = builder_.let(greater_magnitudes(sizes, part_of(scaled, first, lanes_)));
+    builder_.store(field(row, kPartialPlace, ElementType::f32), loop::ramp(Dim(0), 1, lanes_), sizes);
+  });
+}
+
+void WordPages::reduce_rows(ElementType dtype, const Combine& combine,
+                            const std::function<void(const PrimExpr& place, const PrimExpr& results)>& use) const {
+  builder_.for_each("batch", ceil_div(tiles_ * height_, batch_), [&](const Dim& batch) {
+    std::vector<PrimExpr> vectors(batch_);
+    for (int i = 0; i < batch_; ++i)
+      vectors[i] =
+          builder_.let(loop::load(field(batch * batch_ + i, kPartialPlace, dtype), loop::ramp(Dim(0), 1, lanes_)));
+    use(loop::ramp(batch * batch_, 1, batch_), reduce_each(builder_, vectors, combine));
+  });
+}
+
+void WordPages::round_weights(const Dim& rows) const {
   constexpr std::int64_t kLargestWeight = INT32_MAX / ops::kLargestValueCode / kPage;
-  const PrimExpr weights = builder_.let(loop::load(field(row, kProductsPlace, ElementType::f32), whole_page()));
-  const PrimExpr largest = builder_.let(greatest_magnitude(weights));
-  builder_.store(field(row, kWeightsPlace, ElementType::i16), whole_page(),
-                 rounded_codes(weights, factor_to_code(largest, kLargestWeight), ElementType::i16));
-  builder_.store(field(row, kWeightScalePlace, ElementType::f32), Dim(0), largest * loop::real(1.0 / kLargestWeight));
+  reduce_rows(ElementType::f32, greater_magnitudes, [&](const PrimExpr& place, const PrimExpr& largest) {
+    builder_.store(of_each_row(kWeightFactor, ElementType::f32), place, factor_to_code(largest, kLargestWeight));
+    builder_.store(of_each_row(kWeightScale, ElementType::f32), place, largest * loop::real(1.0 / kLargestWeight));
+  });
+  builder_.for_each("row", rows, [&](const Dim& row) {
+    const PrimExpr codes =
+        builder_.let(rounded_codes(loop::load(field(row, kProductsPlace, ElementType::f32), whole_page()),
+                                   loop::load(of_each_row(kWeightFactor, ElementType::f32), row), ElementType::i16));
+    builder_.store(field(row, kWeightsPlace, ElementType::i16), whole_page(), codes);
+    if (!is_paired_) return;
+    const PrimExpr dot_groups = builder_.let(loop::bit_cast(codes, {ElementType::i32, kPage / 2}));
+    builder_.store(field(row, kPartialPlace, ElementType::i32), loop::ramp(Dim(0), 1, lanes_),
+                   pair_products(part_of(dot_groups, 0, lanes_), part_of(dot_groups, lanes_, lanes_)));
+  });
+  if (!is_paired_) return;
+  reduce_rows(ElementType::i32, std::plus(), [&](const PrimExpr& place, const PrimExpr& terms) {
+    builder_.store(of_each_row(kWeightTerm, ElementType::i32), place, terms);
+  });
 }
 
 void WordPages::add_values(const KeyBlock& page, const Dim& end, const PrimExpr& accumulators) const {
@@ -196,13 +336,14 @@ void WordPages::add_values(const KeyBlock& page, const Dim& end, const PrimExpr&
   constexpr std::int64_t kUnrolled = 4;
   const Dim pairs = builder_.let_index(ceil_div(end, 2 * kUnrolled)) * kUnrolled;
   const std::int64_t width = access_.width().constant();
-  interleave(page.values.pointer, page.values.strides[0], pairs, width);
-  multiply(kWeightsPlace, pairs, width, widths_.values, page.next_values,
+  interleave(page.values.pointer, page.values.strides[0], pairs, width,
+             [&](const Dim& pair) { prefetch_quarter(page.next_values, width, 0, pair, kPage / 2); });
+  multiply(kWeightsPlace, kWeightTerm, pairs, width, widths_.values, page.next_values,
            [&](const Dim& row, const Dim& column, const PrimExpr& sums) {
              const PrimExpr place = loop::ramp(row * RowAccumulators::pitch(access_) + column, 1, lanes_);
              builder_.store(accumulators, place,
                             loop::multiply_add(loop::cast(sums, ElementType::f32),
-                                               loop::load(field(row, kWeightScalePlace, ElementType::f32), Dim(0)),
+                                               loop::load(of_each_row(kWeightScale, ElementType::f32), row),
                                                loop::load(accumulators, place)));
            });
 }

@@ -17,6 +17,17 @@ struct PanelStreams {
   std::int64_t stretches;
 };
 
+/// One panel's product with a strip of rows.
+struct StripPass {
+  loop::PrimExpr panel;
+  loop::PrimExpr records;
+  Dim rows;
+  loop::PrimExpr totals;  ///< f32[rows, width]
+  loop::PrimExpr scratch;
+  /// Prefetches what the epilogue reads and writes for one row.
+  std::function<void(const Dim& row)> prefetch_epilogue;
+};
+
 /// Before the product, each stretch of each row of activations becomes a record, in the form that the arithmetic reads.
 /// The records of some rows lie as [stretches, rows]. Pointers to them are to f32.
 class BlockArithmetic : protected KernelWriter {
@@ -39,10 +50,9 @@ class BlockArithmetic : protected KernelWriter {
   /// How many panels it takes to hide the latency of a row's sums.
   virtual std::int64_t panels_for_row() const { return 1; }
 
-  /// Adds the products of one panel with `rows` rows to `totals`, f32[rows, width] in memory. It goes on to the next
-  /// multiple of `row_multiple`, so those further records and totals must exist.
-  virtual void multiply_rows(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
-                             const loop::PrimExpr& totals, const loop::PrimExpr& scratch) = 0;
+  /// Adds the products to the totals. It goes on to the next multiple of `row_multiple`, so those further records and
+  /// totals must exist.
+  virtual void multiply_rows(const StripPass& pass) = 0;
   virtual std::int64_t row_multiple() const { return 1; }
   /// The most rows to give it at once, a multiple of `row_multiple`. Their totals should stay in L1.
   virtual std::int64_t most_rows() const = 0;
@@ -66,6 +76,9 @@ class BlockArithmetic : protected KernelWriter {
 
 /// Rounds the activations to 8 bits, and multiplies them by the levels of quantised `weights` as integers.
 std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, graph::Value weights);
+/// The same in a way that is faster on some cores, for the weights that suit it.
+bool suits_held_levels(const Kernel& kernel, graph::Value weights);
+std::unique_ptr<BlockArithmetic> held_level_arithmetic(Kernel& kernel, graph::Value weights);
 /// Keeps the activations, and multiplies them by exactly the dequantised weights.
 std::unique_ptr<BlockArithmetic> float_arithmetic(Kernel& kernel, graph::Value weights);
 /// Rounds the activations, and `weights` of f16 or bf16, to words.

@@ -55,51 +55,42 @@ class ByteArithmetic final : public SubblockArithmetic {
                    [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
   }
 
-  void multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
-                     const PrimExpr& scratch) override {
+  void multiply_rows(const StripPass& pass) override {
     // Few rows wait for memory as well. Their prefetches are spread over the tiles, since a burst would stall, and
     // where registers allow, each tile unpacks nibbles for itself, which takes fewer loads and stores than a copy.
     const auto few = [&] {
       const bool copies_levels = !has_tall_tiles_ || layout_.type().bits != 4 || !layout_.type().codebook.empty();
-      const Dim filled = builder_.let_index(round_up(rows, 2), "rows");
+      const Dim filled = builder_.let_index(round_up(pass.rows, 2), "rows");
       const Dim tiles = builder_.let_index(max(ceil_div(filled, height_), 1), "tiles");
-      for_each_subblock(
-          panel, records, rows, totals,
-          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
-            if (!has_tall_tiles_) prefetch.at_once();
-            const Operands operands = unpacked(in_place(weights), scratch, copies_levels);
-            const auto add = [&](const Dim& tile, int height) {
-              add_tile(operands, own, tile * height_, height, sums,
-                       has_tall_tiles_ ? Meanwhile(prefetch.part(tile, tiles)) : std::nullopt);
-            };
-            builder_.for_each("tile", filled / height_, [&](const Dim& tile) { add(tile, height_); });
-            if (height_ > 2) builder_.branch(loop::less(Dim(0), filled % height_), [&] { add(filled / height_, 2); });
-          });
+      for_each_subblock(pass, [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums,
+                                  const StreamPrefetch& prefetch) {
+        if (!has_tall_tiles_) prefetch.at_once();
+        const Operands operands = unpacked(in_place(weights), pass.scratch, copies_levels);
+        const auto add = [&](const Dim& tile, int height) {
+          add_tile(operands, own, tile * height_, height, sums,
+                   has_tall_tiles_ ? Meanwhile(prefetch.part(tile, tiles)) : std::nullopt);
+        };
+        builder_.for_each("tile", filled / height_, [&](const Dim& tile) { add(tile, height_); });
+        if (height_ > 2) builder_.branch(loop::less(Dim(0), filled % height_), [&] { add(filled / height_, 2); });
+      });
     };
     const auto many = [&] {
-      for_each_subblock(
-          panel, records, rows, totals,
-          [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
-            prefetch.at_once();
-            const Operands operands = unpacked(in_place(weights), scratch, true);
-            builder_.for_each("tile", ceil_div(rows, kTall), [&](const Dim& tile) {
-              add_tile(operands, own, tile * kTall, kTall, sums, std::nullopt);
-            });
-          });
+      for_each_subblock(pass, [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums,
+                                  const StreamPrefetch& prefetch) {
+        prefetch.at_once();
+        const Operands operands = unpacked(in_place(weights), pass.scratch, true);
+        builder_.for_each("tile", ceil_div(pass.rows, kTall),
+                          [&](const Dim& tile) { add_tile(operands, own, tile * kTall, kTall, sums, std::nullopt); });
+      });
     };
-    builder_.branch(has_tall_tiles_ ? loop::less(Dim(kMostFewRows), rows) : loop::boolean(false), many, few);
+    builder_.branch(has_tall_tiles_ ? loop::less(Dim(kMostFewRows), pass.rows) : loop::boolean(false), many, few);
   }
 
  private:
   static constexpr int kTall = 6;
   static constexpr int kMostFewRows = 20;
 
-  /// What multiplies the sum of a group's products, and what multiplies the sum of its activations unless the zero
-  /// point is fixed.
-  struct GroupScales {
-    PrimExpr of_products;
-    PrimExpr of_activations;
-  };
+  using GroupScales = Unpacker::Scales;
 
   /// How to get the right operand of one panel's sub-block, a vector at a time.
   struct Operands {
@@ -127,13 +118,9 @@ class ByteArithmetic final : public SubblockArithmetic {
   }
 
   /// Operands that are unpacked where they are used.
-  Operands in_place(const Subblock& weights) const {
+  static Operands in_place(const Subblock& weights) {
     return {[=](int vector, int dot_group) { return weights.vectors[vector].levels(weights.number, dot_group); },
-            [=, this](int vector, int group) {
-              const Unpacker::Factors by = weights.vectors[vector].factors(weights.number, group);
-              if (by.offset || layout_.type().zero_point == ZeroPoint::fixed) return GroupScales{by.scale, by.offset};
-              return GroupScales{by.scale, builder_.let(-by.zero * by.scale, "offset")};
-            }};
+            [=](int vector, int group) { return weights.vectors[vector].scales(weights.number, group); }};
   }
 
   /// Unpacks all of `packed` now: into registers if there are enough, and otherwise into `scratch`. Unless it

@@ -43,13 +43,11 @@ class FloatArithmetic final : public SubblockArithmetic {
     });
   }
 
-  void multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
-                     const PrimExpr& scratch) override {
+  void multiply_rows(const StripPass& pass) override {
     for_each_subblock(
-        panel, records, rows, totals,
-        [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
+        pass, [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums, const StreamPrefetch& prefetch) {
           prefetch.at_once();
-          add_to_rows(weights, own, rows, sums, scratch);
+          add_to_rows(weights, own, pass.rows, sums, pass.scratch);
         });
   }
 

@@ -248,6 +248,12 @@ Unpacker::Factors Unpacker::factors(const Dim& subblock, int group) const {
   return factors;
 }
 
+Unpacker::Scales Unpacker::scales(const Dim& subblock, int group) const {
+  const Factors by = factors(subblock, group);
+  if (by.offset || layout_.type().zero_point == ZeroPoint::fixed) return {by.scale, by.offset};
+  return {by.scale, kernel_.builder().let(-by.zero * by.scale, "offset")};
+}
+
 PrimExpr dequantized(const PrimExpr& levels, const Unpacker::Factors& factors) {
   const PrimExpr values = loop::cast(levels, ElementType::f32);
   return factors.offset ? values * factors.scale + factors.offset : (values - factors.zero) * factors.scale;

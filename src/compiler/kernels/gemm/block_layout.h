@@ -86,11 +86,19 @@ class Unpacker {
     loop::PrimExpr offset;  ///< No expression, unless the type has offsets.
   };
 
+  /// What multiplies the sum of a group's products with levels, and what multiplies the sum of its activations unless
+  /// the zero point is fixed.
+  struct Scales {
+    loop::PrimExpr of_products;
+    loop::PrimExpr of_activations;
+  };
+
   Unpacker(Kernel& kernel, const BlockLayout& layout, loop::PrimExpr block, Dim column, int lanes);
 
   /// An i32 for each lane, which holds the four levels of a dot group.
   loop::PrimExpr levels(const Dim& subblock, const Dim& dot_group) const;
   Factors factors(const Dim& subblock, int group) const;
+  Scales scales(const Dim& subblock, int group) const;
 
  private:
   loop::PrimExpr read(ElementType dtype, const Dim& byte) const;

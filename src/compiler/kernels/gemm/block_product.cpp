@@ -19,7 +19,8 @@ std::unique_ptr<BlockArithmetic> arithmetic_for(Kernel& kernel, graph::Value wei
   if (!is_quantized(weights.dtype())) return word_arithmetic(kernel, weights);
   const bool takes_bytes =
       rounds_operands(*kernel.anchor(), kernel.options()) && suits_byte_products(*quantization_of(weights.dtype()));
-  return takes_bytes ? byte_arithmetic(kernel, weights) : float_arithmetic(kernel, weights);
+  if (!takes_bytes) return float_arithmetic(kernel, weights);
+  return suits_held_levels(kernel, weights) ? held_level_arithmetic(kernel, weights) : byte_arithmetic(kernel, weights);
 }
 
 class BlockProduct : KernelWriter {
@@ -115,8 +116,11 @@ class BlockProduct : KernelWriter {
           kernel_.scratch(arithmetic_->most_rows() * width_ + arithmetic_->scratch_length(), worker);
       builder_.for_each("vector", round_up(strip.rows, arithmetic_->row_multiple()) * vectors_,
                         [&](const Dim& vector) { builder_.store(totals, vector_at(vector), loop::real(0)); });
-      arithmetic_->multiply_rows(panel_at(strip, panel), record_at(strip), strip.rows, totals,
-                                 loop::address(totals, Dim(arithmetic_->most_rows() * width_)));
+      arithmetic_->multiply_rows({panel_at(strip, panel), record_at(strip), strip.rows, totals,
+                                  loop::address(totals, Dim(arithmetic_->most_rows() * width_)), [&](const Dim& row) {
+                                    prefetch_epilogue(kernel_, strips_.index_of(strip.first_slot + row, panel * width_),
+                                                      width_);
+                                  }});
       builder_.for_each("row", strip.rows, [&](const Dim& row) {
         const Shape index = strips_.index_of(strip.first_slot + row);
         for (std::int64_t vector = 0; vector < vectors_; ++vector)

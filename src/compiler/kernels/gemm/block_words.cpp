@@ -42,18 +42,17 @@ class WordArithmetic final : public BlockArithmetic {
     });
   }
 
-  void multiply_rows(const PrimExpr& panel, const PrimExpr& records, const Dim& rows, const PrimExpr& totals,
-                     const PrimExpr& /*scratch*/) override {
-    const Shape tiles{builder_.let_index(max(ceil_div(rows, kHeight), 1), "tiles"), kWidth / tile_width()};
+  void multiply_rows(const StripPass& pass) override {
+    const Shape tiles{builder_.let_index(max(ceil_div(pass.rows, kHeight), 1), "tiles"), kWidth / tile_width()};
     const Dim share = builder_.let_index(share_among(product(tiles)), "share");
     // A few rows outrun memory, and a CPU that then drops prefetches would find holes in the next block. There the
     // first tile prefetches just ahead of itself, so that its own loads set the pace.
     constexpr std::int64_t kMostLedRows = 10;
     constexpr std::int64_t kLeadLanes = 1024;
     const Condition is_led =
-        Condition(kernel_.target().drops_prefetch_bursts) && Condition::at_most(rows, kMostLedRows);
+        Condition(kernel_.target().drops_prefetch_bursts) && Condition::at_most(pass.rows, kMostLedRows);
     builder_.for_each("block", layout_.blocks(), [&](const Dim& number) {
-      const PrimExpr block = block_of(panel, number);
+      const PrimExpr block = block_of(pass.panel, number);
       builder_.for_each_index("tile", tiles, [&](const Shape& tile) {
         // The tiles share out the prefetching of the next block, which keeps memory busy during each of them.
         const Dim number_of_tile = dot(tile, dense_strides(tiles));
@@ -63,10 +62,10 @@ class WordArithmetic final : public BlockArithmetic {
             loop::address(block, select(is_led, kLeadLanes, layout_.block_lanes() + number_of_tile * pieces() * share)),
             "ahead");
         const Dim first_column = tile[1] * tile_width();
-        with_tile_rows(builder_, tile[0], rows, kHeight, [&](const Dim& first_row, int height) {
+        with_tile_rows(builder_, tile[0], pass.rows, kHeight, [&](const Dim& first_row, int height) {
           const PrimExpr first =
-              builder_.let(loop::address(records, (number * rows + first_row) * record_length()), "records");
-          const PrimExpr kept = builder_.let(loop::address(totals, first_row * kWidth + first_column), "totals");
+              builder_.let(loop::address(pass.records, (number * pass.rows + first_row) * record_length()), "records");
+          const PrimExpr kept = builder_.let(loop::address(pass.totals, first_row * kWidth + first_column), "totals");
           multiply_tile(first, height, codes_of(block, first_column, tile_width()), ahead, own_share)
               .drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes&) {
                 const PrimExpr place = loop::ramp(Dim(row * kWidth + column), 1, lanes_);

@@ -45,16 +45,20 @@ void SubblockArithmetic::multiply_row(std::span<const PrimExpr> panels, const Pr
   });
 }
 
-void SubblockArithmetic::for_each_subblock(const PrimExpr& panel, const PrimExpr& records, const Dim& rows,
-                                           const PrimExpr& totals, const AddToRows& body) {
-  builder_.for_each_index("block", {layout_.blocks(), tiles()}, [&](const Shape& place) {
-    const PrimExpr block = builder_.let(loop::address(panel, place[0] * layout_.block_bytes()), "block");
+void SubblockArithmetic::for_each_subblock(const StripPass& pass, const AddToRows& body) {
+  const Shape steps{layout_.blocks(), tiles(), layout_.subblocks_in_block()};
+  // The epilogue's rows lie far apart and outside L2, so each sub-block asks for its share of them.
+  const Dim share = ceil_div(most_rows(), product(steps));
+  builder_.for_each_index("block", {steps[0], steps[1]}, [&](const Shape& place) {
+    const PrimExpr block = builder_.let(loop::address(pass.panel, place[0] * layout_.block_bytes()), "block");
     const Dim column = place[1] * tile_width();
     std::vector<Unpacker> unpackers;
     add_unpackers(unpackers, block, column);
-    builder_.for_each("subblock", layout_.subblocks_in_block(), [&](const Dim& subblock) {
-      body({unpackers, subblock}, records_of(records, place[0], subblock, rows), loop::address(totals, column),
-           prefetch_for(block, place[1], subblock));
+    builder_.for_each("subblock", steps[2], [&](const Dim& subblock) {
+      body({unpackers, subblock}, records_of(pass.records, place[0], subblock, pass.rows),
+           loop::address(pass.totals, column), prefetch_for(block, place[1], subblock));
+      const Dim first = builder_.let_index(dot({place[0], place[1], subblock}, dense_strides(steps)) * share, "row");
+      builder_.for_range("row", first, min(first + share, pass.rows), pass.prefetch_epilogue);
     });
   });
 }

@@ -31,8 +31,7 @@ class SubblockArithmetic : public BlockArithmetic {
   using AddToRows = std::function<void(const Subblock&, const loop::PrimExpr& records, const loop::PrimExpr& totals,
                                        const StreamPrefetch&)>;
   /// The loops of `multiply_rows`.
-  void for_each_subblock(const loop::PrimExpr& panel, const loop::PrimExpr& records, const Dim& rows,
-                         const loop::PrimExpr& totals, const AddToRows& body);
+  void for_each_subblock(const StripPass& pass, const AddToRows& body);
 
   BlockLayout layout_;
 

@@ -203,36 +203,48 @@ void Tile::accumulate(const std::vector<PrimExpr>& left, Depth depth, const Pane
 void Tile::step_pair(const std::vector<PrimExpr>& left, const Dim& k, const Panel& right, bool subtracts) {
   builder_.fence();
   const std::array b{load_right(right, k), load_right(right, k + 1)};
+  const int dot_group = format_.dot_group();
   for (const RowGroup& group : groups_) {
     std::array<PrimExpr, 2> a;
     for (int vector = 0; vector < vectors_; ++vector) {
       // LLVM folds a broadcast into the instruction that uses it only if no other does. Fences keep the loads apart.
       if (vector == 0 || kernel_.target().pairing.value().broadcasts_from_memory)
-        a = {builder_.let(load_left(group, left, k), "a"), builder_.let(load_left(group, left, k + 1), "a")};
+        a = {builder_.let(load_left(group, left, k * dot_group), "a"),
+             builder_.let(load_left(group, left, (k + 1) * dot_group), "a")};
       const PrimExpr& sum = group.accumulators[vector];
       const PrimExpr& b0 = b[0][vector];
       const PrimExpr& b1 = b[1][vector];
+      const auto added = [&](const PrimExpr& x, const PrimExpr& y, const PrimExpr& to) {
+        return multiplier_.multiply(*group.instruction, x, y, to);
+      };
       if (vector >= paired_vectors(vectors_)) {
-        builder_.assign(sum, loop::multiply_add(a[1], b1, loop::multiply_add(a[0], b0, sum)));
+        builder_.assign(sum, added(a[1], b1, added(a[0], b0, sum)));
         builder_.fence({sum});
         continue;
       }
-      const PrimExpr first = builder_.let(subtracts ? b1 - a[0] : b1 + a[0]);
-      const PrimExpr second = builder_.let(subtracts ? b0 - a[1] : b0 + a[1]);
-      builder_.assign(sum, loop::multiply_add(subtracts ? -first : first, second, sum));
+      const auto combined = [&](const PrimExpr& of_right, const PrimExpr& of_left) {
+        const loop::Type numbers{format_.left, dot_group * lanes_};
+        const PrimExpr x = loop::bit_cast(of_right, numbers);
+        const PrimExpr y = loop::bit_cast(of_left, numbers);
+        return builder_.let(loop::bit_cast(subtracts ? x - y : x + y, of_right.type()));
+      };
+      const PrimExpr first = combined(b1, a[0]);
+      const PrimExpr second = combined(b0, a[1]);
+      builder_.assign(sum, added(subtracts ? -first : first, second, sum));
       // Holding both sums past the multiplication keeps LLVM from writing its result over one, which ends in spills.
       builder_.fence({sum, first, second});
     }
   }
 }
 
-void Tile::accumulate_pairs(const std::vector<PrimExpr>& left, std::int64_t depth, const Panel& right,
+void Tile::accumulate_pairs(const std::vector<PrimExpr>& left, const Dim& depth, const Panel& right,
                             const Lookahead& lookahead) {
   builder_.for_each("k", depth / 4, [&](const Dim& step) {
     prefetch_footprints(step, depth / 4);
     prefetch(right, lookahead, 4 * step, 4);
     step_pair(left, 4 * step, right, false);
-    step_pair(left, 4 * step + 2, right, true);
+    // Words are exact, so their terms need not cancel.
+    step_pair(left, 4 * step + 2, right, format_.dot_group() == 1);
   });
 }
 

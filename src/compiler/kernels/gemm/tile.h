@@ -69,12 +69,12 @@ class Tile : KernelWriter {
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
 
-  /// The same for contiguous rows of f32, with the `paired_vectors` multiplied as pairing.h describes. Those also gain
-  /// the terms of their rows and columns, which the caller takes out.
-  void accumulate_pairs(const std::vector<loop::PrimExpr>& left, std::int64_t depth, const Panel& right,
+  /// The same for contiguous rows of f32 or of words, with the `paired_vectors` multiplied as pairing.h describes.
+  /// Those also gain the terms of their rows and columns, which the caller takes out. `depth` is a multiple of 4.
+  void accumulate_pairs(const std::vector<loop::PrimExpr>& left, const Dim& depth, const Panel& right,
                         const Lookahead& lookahead);
 
-  /// Replaces each accumulator of a tile of f32.
+  /// Replaces each accumulator of a tile that is not interleaved.
   void update(const std::function<loop::PrimExpr(int row, int vector, const loop::PrimExpr& sum)>& value);
 
   /// Multiplies `interleave` dot groups, for a caller that makes the right operand in registers. Each row's dot groups

@@ -7,9 +7,13 @@
 #include "compiler/kernels/gemm/rounding.h"
 
 namespace planish::kernels {
+namespace {
+
+constexpr std::int64_t kPageBytes = 4096;
+
+}  // namespace
 
 void prefetch_stream(Kernel& kernel, const loop::PrimExpr& position, const Dim& bytes) {
-  constexpr std::int64_t kPageBytes = 4096;
   constexpr std::int64_t kLinesAtOnce = 8;
   constexpr std::int64_t kChunkBytes = kLinesAtOnce * kCacheLineBytes;
   loop::Builder& builder = kernel.builder();
@@ -31,17 +35,18 @@ StreamPrefetch StreamPrefetch::part(const Dim& number, const Dim& parts) const {
   return {kernel_, loop::address(as_pointer(position_, ElementType::u8), number * bytes), bytes, most_bytes_};
 }
 
-void StreamPrefetch::in_step(int step, int steps) const {
+void StreamPrefetch::in_step(int step, int steps, std::int64_t distance) const {
   if (!kernel_.target().drops_prefetch_bursts) {
     if (step == 0) at_once();
     return;
   }
-  // The distance is about what Zen 5 reads in the time that memory takes to answer.
-  constexpr std::int64_t kDistance = 8192;
   const Dim pace = ceil_div(bytes_, steps);
   const auto prefetch = [&](const Dim& offset) {
-    kernel_.builder().prefetch(loop::address(as_pointer(position_, ElementType::u8), offset + kDistance), true);
+    kernel_.builder().prefetch(loop::address(as_pointer(position_, ElementType::u8), offset + distance), true);
   };
+  // One line further on has its page's address translated in time.
+  constexpr std::int64_t kPagesAhead = 3;
+  if (step == 0) prefetch(kPagesAhead * kPageBytes);
   if (pace.is_constant()) {
     const std::int64_t first = pace.constant() * step;
     for (std::int64_t i = round_up(first, kCacheLineBytes); i < first + pace.constant(); i += kCacheLineBytes)

@@ -11,13 +11,17 @@ void prefetch_stream(Kernel& kernel, const loop::PrimExpr& position, const Dim& 
 /// What `prefetch_stream` does, for a caller that can spread it over the steps of its arithmetic.
 class StreamPrefetch {
  public:
+  /// About what Zen 5 reads in the time that memory takes to answer.
+  static constexpr std::int64_t kUsualDistance = 8192;
+
   StreamPrefetch(Kernel& kernel, loop::PrimExpr position, Dim bytes, std::int64_t most_bytes)
       : kernel_(kernel), position_(std::move(position)), bytes_(std::move(bytes)), most_bytes_(most_bytes) {}
 
   StreamPrefetch part(const Dim& number, const Dim& parts) const;
   void at_once() const { prefetch_stream(kernel_, position_, bytes_); }
-  /// A CPU that drops bursts gets a few lines in each step, and any other all of them in the first.
-  void in_step(int step, int steps) const;
+  /// A CPU that drops bursts gets a few lines in each step, `distance` bytes ahead, and any other all of them in the
+  /// first.
+  void in_step(int step, int steps, std::int64_t distance = kUsualDistance) const;
 
  private:
   Kernel& kernel_;
