@@ -16,7 +16,7 @@ struct StoredWeights {
   /// activations to 8 bits, and to recode the weights if they have no kernel for the type. Unless the code is exact,
   /// f16 and bf16 allow them to round both sides to 16 bits.
   bool is_exact = false;
-  /// The result would suffer if a large activation made its neighbours' rounding coarse, as logits do.
+  /// The result would suffer even if a mild outlier made its neighbours' rounding coarse, as logits do.
   bool fears_outliers = false;
 };
 

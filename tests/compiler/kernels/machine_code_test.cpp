@@ -117,10 +117,13 @@ TEST(MachineCode, OnlySeveralRowsUseAMatrixInstruction) {
         io::quantize(HostTensor::of(ElementType::f32, {8, 32}, std::vector(256, 1.0F)), ElementType::q4_0);
     quantized.output(
         ops::matmul(quantized.input({rows, 32}), ops::StoredWeights{ops::constant(*quantized.graph, weights)}));
-    for (const std::string& assembly : {assembly_of(product_of_bytes(rows), target), assembly_of(quantized, target)}) {
-      EXPECT_EQ(assembly.find("smmla\t") != std::string::npos, rows > 1);
-      EXPECT_EQ(assembly.find("sdot\t") != std::string::npos, rows == 1);
-    }
+    const std::string of_bytes = assembly_of(product_of_bytes(rows), target);
+    EXPECT_EQ(of_bytes.find("smmla\t") != std::string::npos, rows > 1);
+    EXPECT_EQ(of_bytes.find("sdot\t") != std::string::npos, rows == 1);
+    // With quantised weights, the rest of an outlier is always a single row.
+    const std::string of_blocks = assembly_of(quantized, target);
+    EXPECT_EQ(of_blocks.find("smmla\t") != std::string::npos, rows > 1);
+    EXPECT_NE(of_blocks.find("sdot\t"), std::string::npos);
   }
 }
 

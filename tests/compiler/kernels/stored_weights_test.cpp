@@ -85,10 +85,30 @@ TEST_P(StoredWeights, ExtremeCodesMeetExtremeLevelsInEveryOrder) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
 }
 
+TEST_P(StoredWeights, OutliersDoNotCoarsenTheirNeighbours) {
+  // The weights ignore the outliers, so a single rounding would lose all that shares their sub-blocks.
+  constexpr std::int64_t kRows = 101;
+  Case made(14);
+  const Value x = made.input({kRows, 512});
+  const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
+  HostTensor weights =
+      HostTensor::of(ElementType::f32, {9, 512}, std::vector(values.begin(), values.begin() + 9L * 512));
+  for (std::size_t row = 0; row < 9; ++row)
+    weights.mutable_values<float>()[row * 512 + 40] = weights.mutable_values<float>()[row * 512 + 300] = 0;
+  for (std::size_t row = 0; row < kRows; row += 4) values[row * 512 + 40] = values[row * 512 + 300] = 300;
+  for (const ElementType dtype : {ElementType::q8_0, ElementType::q4_0, ElementType::q6_k}) {
+    const ops::StoredWeights stored{.matrix = ops::constant(*made.graph, io::quantize(weights, dtype)),
+                                    .fears_outliers = dtype == ElementType::q6_k};
+    for (const std::int64_t rows : {kRows, 5L, 1L}) made.output(ops::matmul(ops::slice(x, 0, 0, rows), stored));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), 2e-3));
+}
+
 TEST_P(StoredWeights, ARowHasTheSameBitsAloneAndInATile) {
   Case made(17);
   made.sizes["n"] = 11;
   const Value x = made.input({Dim::symbol("n"), 256});
+  made.inputs[0].tensor.mutable_values<float>()[100] = 50;
   for (const ElementType dtype : {ElementType::q4_0, ElementType::q4_k, ElementType::q5_k, ElementType::q6_k}) {
     const ops::StoredWeights weights{random_blocks(made, dtype, {20, 256})};
     made.output(ops::matmul(x, weights));
@@ -228,24 +248,6 @@ TEST(StoredWeightsHere, EachRowUsesItsExpert) {
     EXPECT_TRUE(
         agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"by 8 bits", "by f32", "by expert"}));
   }
-}
-
-TEST(StoredWeightsHere, OutliersDoNotCoarsenTheirNeighboursWhereThatIsFeared) {
-  // The weights ignore the outliers, so a single rounding would lose all that shares their sub-blocks.
-  Case made(14);
-  const Value x = made.input({9, 512});
-  HostTensor weights(ElementType::f32, {9, 512});
-  const std::span<float> values = made.inputs[0].tensor.mutable_values<float>();
-  std::ranges::copy(values, weights.mutable_values<float>().begin());
-  for (std::size_t row = 0; row < 9; ++row) {
-    weights.mutable_values<float>()[row * 512 + 40] = weights.mutable_values<float>()[row * 512 + 300] = 0;
-    if (row % 4 == 0) values[row * 512 + 40] = values[row * 512 + 300] = 300;
-  }
-  const ops::StoredWeights stored{.matrix = ops::constant(*made.graph, io::quantize(weights, ElementType::q8_0)),
-                                  .fears_outliers = true};
-  made.output(ops::matmul(x, stored));
-  made.output(ops::matmul(ops::slice(x, 0, 0, 1), stored));
-  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, 2e-3));
 }
 
 TEST(StoredWeightsHere, OlderCpusReadWidePanelsInPieces) {

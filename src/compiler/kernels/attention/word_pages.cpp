@@ -58,7 +58,8 @@ WordPages::WordPages(const AttentionAccess& access, const PanelWidths& widths, c
       sharing_tiles_(std::min<std::int64_t>(most_rows.constant() / height, 4)),
       prefetching_rows_(rows.is_constant() ? rows.constant() : most_rows.constant()),
       is_paired_(pairs_words(access) && height == kPairedWordRows && most_rows.constant() > 2 * height),
-      batch_(std::min({static_cast<int>(std::bit_ceil(static_cast<unsigned>(most_rows.constant()))), kMostInBatch, lanes_})),
+      batch_(std::min(
+          {static_cast<int>(std::bit_ceil(static_cast<unsigned>(most_rows.constant()))), kMostInBatch, lanes_})),
       most_rows_(round_up(most_rows.constant(), batch_)),
       depth_(access.depth().constant()),
       pitch_(kQueryPlace + round_up(depth_ / 2, kLanesInLine)) {

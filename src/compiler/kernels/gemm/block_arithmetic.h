@@ -17,6 +17,12 @@ struct PanelStreams {
   std::int64_t stretches;
 };
 
+/// The records of a strip's rows, or of one stretch of them.
+struct StripRecords {
+  loop::PrimExpr first;
+  Dim rows;
+};
+
 /// One panel's product with a strip of rows.
 struct StripPass {
   loop::PrimExpr panel;
@@ -41,8 +47,14 @@ class BlockArithmetic : protected KernelWriter {
   virtual std::string describe() const = 0;
   /// In f32 elements.
   virtual std::int64_t record_length() const = 0;
-  /// Writes the records of one of `rows` rows, from its first on.
-  virtual void write_records(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& rows) = 0;
+  /// Returns memory for so many records.
+  virtual loop::PrimExpr allocate_records(const Dim& count) {
+    return kernel_.scratch(graph::TensorType{ElementType::f32, {count * record_length()}});
+  }
+  /// Writes the records of row `number` of a strip.
+  virtual void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) = 0;
+  /// Comes between those of all its rows and `multiply_rows`.
+  virtual void finish_records(const StripRecords& /*strip*/) {}
 
   /// Adds one row's products with some `panels` to `totals`, a mutable variable for each of their vectors.
   virtual void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,
@@ -62,11 +74,11 @@ class BlockArithmetic : protected KernelWriter {
  protected:
   std::int64_t tile_width() const { return std::int64_t{vectors_} * lanes_; }
   /// Calls `body` with the activations and the record of each stretch, for `write_records`.
-  void for_each_record(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& rows,
+  void for_each_record(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number,
                        const std::function<void(const loop::PrimExpr&, const loop::PrimExpr&)>& body) {
     builder_.for_each("stretch", packed_.stretches, [&](const Dim& stretch) {
       body(loop::address(row, stretch * packed_.stretch),
-           builder_.let(loop::address(first_record, stretch * rows * record_length()), "record"));
+           builder_.let(loop::address(strip.first, (stretch * strip.rows + number) * record_length()), "record"));
     });
   }
 
@@ -75,7 +87,7 @@ class BlockArithmetic : protected KernelWriter {
 };
 
 /// Rounds the activations to 8 bits, and multiplies them by the levels of quantised `weights` as integers.
-std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, graph::Value weights);
+std::unique_ptr<BlockArithmetic> tiled_byte_arithmetic(Kernel& kernel, graph::Value weights);
 /// The same in a way that is faster on some cores, for the weights that suit it.
 bool suits_held_levels(const Kernel& kernel, graph::Value weights);
 std::unique_ptr<BlockArithmetic> held_level_arithmetic(Kernel& kernel, graph::Value weights);

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "compiler/kernels/gemm/byte_arithmetic.h"
 #include "compiler/kernels/gemm/byte_records.h"
 #include "compiler/kernels/gemm/rounding.h"
-#include "compiler/kernels/gemm/subblock_arithmetic.h"
 #include "compiler/kernels/gemm/tile.h"
 
 namespace planish::kernels {
@@ -15,10 +15,10 @@ using loop::PrimExpr;
 
 PrimExpr vector_at(const Dim& first, int lanes) { return loop::ramp(first, 1, lanes); }
 
-class ByteArithmetic final : public SubblockArithmetic {
+class TiledByteArithmetic final : public ByteArithmetic {
  public:
-  ByteArithmetic(Kernel& kernel, const BlockLayout& layout)
-      : SubblockArithmetic(kernel, layout),
+  TiledByteArithmetic(Kernel& kernel, const BlockLayout& layout)
+      : ByteArithmetic(kernel, layout),
         unpacks_to_registers_(kDotGroupsInSubblock * vectors_ * 2 <= kernel_.target().vector_registers),
         has_tall_tiles_(vectors_ > 2 && kernel_.target().has_dot_product(ElementType::i8)),
         height_(unpacks_to_registers_ ? 2 : (has_tall_tiles_ ? 16 : 8) / vectors_),
@@ -41,20 +41,6 @@ class ByteArithmetic final : public SubblockArithmetic {
     return (kDotGroupsInSubblock + 2 * layout_.groups_in_subblock()) * tile_width();
   }
 
-  void write_records(const PrimExpr& row, const PrimExpr& first_record, const Dim& rows) override {
-    const PrimExpr threshold = records_.outlier_threshold(row, packed_.stretches);
-    for_each_record(row, first_record, rows, [&](const PrimExpr& activations, const PrimExpr& record) {
-      records_.write(activations, record, threshold);
-    });
-  }
-
-  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
-                  std::span<const StreamPrefetch> prefetches) override {
-    builder_.fence();
-    multiply_terms(in_place(weights), {record}, prefetches[0],
-                   [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
-  }
-
   void multiply_rows(const StripPass& pass) override {
     // Few rows wait for memory as well. Their prefetches are spread over the tiles, since a burst would stall, and
     // where registers allow, each tile unpacks nibbles for itself, which takes fewer loads and stores than a copy.
@@ -72,6 +58,7 @@ class ByteArithmetic final : public SubblockArithmetic {
         };
         builder_.for_each("tile", filled / height_, [&](const Dim& tile) { add(tile, height_); });
         if (height_ > 2) builder_.branch(loop::less(Dim(0), filled % height_), [&] { add(filled / height_, 2); });
+        add_rests(operands, {own, pass.rows}, sums);
       });
     };
     const auto many = [&] {
@@ -81,6 +68,7 @@ class ByteArithmetic final : public SubblockArithmetic {
         const Operands operands = unpacked(in_place(weights), pass.scratch, true);
         builder_.for_each("tile", ceil_div(pass.rows, kTall),
                           [&](const Dim& tile) { add_tile(operands, own, tile * kTall, kTall, sums, std::nullopt); });
+        add_rests(operands, {own, pass.rows}, sums);
       });
     };
     builder_.branch(has_tall_tiles_ ? loop::less(Dim(kMostFewRows), pass.rows) : loop::boolean(false), many, few);
@@ -105,13 +93,36 @@ class ByteArithmetic final : public SubblockArithmetic {
   /// Applies `add` to the total of one row and vector.
   using Update = std::function<void(int row, int vector, const std::function<PrimExpr(const PrimExpr&)>& add)>;
 
+  void round_row(const PrimExpr& row, const PrimExpr& first_record, const Dim& pitch) override {
+    builder_.for_each("subblock", packed_.stretches, [&](const Dim& subblock) {
+      records_.write(read_activations(builder_, row, subblock),
+                     builder_.let(loop::address(first_record, subblock * pitch), "record"));
+    });
+  }
+
+  void round_values(const PrimExpr& values, const PrimExpr& record) override { records_.write(values, record); }
+
+  void add_term_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
+                       const StreamPrefetch& prefetch) override {
+    multiply(in_place(weights), {record}, prefetch,
+             [&](int, int vector, const auto& add) { builder_.assign(totals[vector], add(totals[vector])); });
+  }
+
+  void add_rests(const Operands& operands, const StripRecords& records, const PrimExpr& totals) {
+    builder_.for_each("rest", count_rests(records), [&](const Dim& number) {
+      builder_.fence();
+      add_tile(operands, loop::address(records.first, rows_to_rests() * record_length()), row_of_rest(records, number),
+               1, totals, std::nullopt);
+    });
+  }
+
   bool splits_pairs() const { return Multiplier(kernel_.target(), format_).splits_pairs(); }
 
   void add_tile(const Operands& operands, const PrimExpr& records, const Dim& first_row, int height,
                 const PrimExpr& totals, const Meanwhile& prefetch) {
     std::vector<PrimExpr> left(height);
     for (int row = 0; row < height; ++row) left[row] = loop::address(records, (first_row + row) * record_length());
-    multiply_terms(operands, left, prefetch, [&](int row, int vector, const auto& add) {
+    multiply(operands, left, prefetch, [&](int row, int vector, const auto& add) {
       const PrimExpr place = vector_at((first_row + row) * layout_.width() + Dim(vector) * lanes_, lanes_);
       builder_.store(totals, place, add(loop::load(totals, place)));
     });
@@ -210,18 +221,6 @@ class ByteArithmetic final : public SubblockArithmetic {
     }
   }
 
-  /// A second term of zeros changes no bit of a total, so it does not matter which rows share a tile.
-  void multiply_terms(const Operands& operands, std::vector<PrimExpr> records, const Meanwhile& prefetch,
-                      const Update& update) {
-    multiply(operands, records, prefetch, update);
-    if (!records_.have_rests()) return;
-    for (PrimExpr& record : records) record = records_.rest_of(record);
-    builder_.branch(records_.any_counts(records), [&] {
-      builder_.fence();  // LLVM would hold the first term's unpacked weights, in memory, for this rare case.
-      multiply(operands, records, std::nullopt, update);
-    });
-  }
-
   bool unpacks_to_registers_;
   /// Without a dot product instruction, each sum takes a second register for its pairs, and tall tiles do not fit.
   bool has_tall_tiles_;
@@ -232,8 +231,8 @@ class ByteArithmetic final : public SubblockArithmetic {
 
 }  // namespace
 
-std::unique_ptr<BlockArithmetic> byte_arithmetic(Kernel& kernel, graph::Value weights) {
-  return std::make_unique<ByteArithmetic>(kernel, BlockLayout(kernel.options().packing_target(), weights));
+std::unique_ptr<BlockArithmetic> tiled_byte_arithmetic(Kernel& kernel, graph::Value weights) {
+  return std::make_unique<TiledByteArithmetic>(kernel, BlockLayout(kernel.options().packing_target(), weights));
 }
 
 }  // namespace planish::kernels

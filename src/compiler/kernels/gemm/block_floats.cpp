@@ -26,8 +26,8 @@ class FloatArithmetic final : public SubblockArithmetic {
   std::int64_t panels_for_row() const override { return layout_.width() == std::int64_t{2} * lanes_ ? 2 : 1; }
   std::int64_t scratch_length() const override { return kSubblockLength * tile_width(); }
 
-  void write_records(const PrimExpr& row, const PrimExpr& first_record, const Dim& rows) override {
-    for_each_record(row, first_record, rows, [&](const PrimExpr& activations, const PrimExpr& record) {
+  void write_records(const PrimExpr& row, const StripRecords& strip, const Dim& number) override {
+    for_each_record(row, strip, number, [&](const PrimExpr& activations, const PrimExpr& record) {
       const PrimExpr all = loop::ramp(Dim(0), 1, kSubblockLength);
       builder_.store(record, all, loop::load(activations, all));
     });

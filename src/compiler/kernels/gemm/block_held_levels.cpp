@@ -9,21 +9,20 @@
 // the codes 120 steps in place of 127. All of it is exact, so a single row does without pairs and gets the same bits.
 #include <fmt/format.h>
 
+#include "compiler/kernels/gemm/byte_arithmetic.h"
 #include "compiler/kernels/gemm/held_records.h"
 #include "compiler/kernels/gemm/multiplier.h"
 #include "compiler/kernels/gemm/rounding.h"
-#include "compiler/kernels/gemm/subblock_arithmetic.h"
-#include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
 namespace {
 
 using loop::PrimExpr;
 
-class HeldLevelArithmetic final : public SubblockArithmetic {
+class HeldLevelArithmetic final : public ByteArithmetic {
  public:
   HeldLevelArithmetic(Kernel& kernel, const BlockLayout& layout)
-      : SubblockArithmetic(kernel, layout),
+      : ByteArithmetic(kernel, layout),
         records_(kernel, layout_),
         multiplier_(kernel.target(), {ElementType::i8, ElementType::u8, ElementType::i32}),
         groups_(layout.groups_in_subblock()),
@@ -40,13 +39,16 @@ class HeldLevelArithmetic final : public SubblockArithmetic {
   std::int64_t most_rows() const override { return 96; }
   std::int64_t scratch_length() const override { return 0; }
 
-  void write_records(const PrimExpr& row, const PrimExpr& first_record, const Dim& rows) override {
-    records_.write(row, packed_.stretches, first_record, rows * record_length());
+  void round_row(const PrimExpr& row, const PrimExpr& first_record, const Dim& pitch) override {
+    records_.write_row(row, packed_.stretches, first_record, pitch);
   }
 
-  void add_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
-                  std::span<const StreamPrefetch> prefetches) override {
-    builder_.fence();
+  void round_values(const PrimExpr& values, const PrimExpr& record) override {
+    records_.write({values, values}, {record, record});
+  }
+
+  void add_term_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
+                       const StreamPrefetch& prefetch) override {
     std::vector<Sums> sums(totals.size());
     for (int group = 0; group < groups_; ++group) {
       const PrimExpr start = groups_ > 1       ? field(record, HeldRecords::kStart + group, ElementType::i32)
@@ -60,7 +62,7 @@ class HeldLevelArithmetic final : public SubblockArithmetic {
     const std::int64_t distance =
         type.subscale_bits > 0 ? StreamPrefetch::kUsualDistance : 2 * StreamPrefetch::kUsualDistance / type.bits;
     for (int step = 0; step < kDotGroupsInSubblock; ++step) {
-      prefetches[0].in_step(step, kDotGroupsInSubblock, distance);
+      prefetch.in_step(step, kDotGroupsInSubblock, distance);
       const PrimExpr codes = field(record, step, ElementType::i32);
       for (std::size_t i = 0; i < sums.size(); ++i) {
         PrimExpr& sum = sums[i][group_of(step)];
@@ -83,12 +85,16 @@ class HeldLevelArithmetic final : public SubblockArithmetic {
         for (const Unpacker& vector : weights.vectors.subspan(first, kHeldVectors))
           held.push_back(
               hold(vector, weights.number, [&] { prefetch.in_step(step++, vectors_ * kDotGroupsInSubblock / 2); }));
-        const auto add = [&](const Dim& row, int height) {
-          add_tile(held, builder_.let(loop::address(own, row * record_length()), "records"), height,
+        const auto add = [&](const Dim& row, const Dim& record, int height) {
+          add_tile(held, builder_.let(loop::address(own, record * record_length()), "records"), height,
                    builder_.let(loop::address(sums, row * layout_.width() + first * lanes_), "totals"));
         };
-        builder_.for_each("tile", tiles, [&](const Dim& tile) { add(tile * height_, height_); });
-        builder_.for_range("row", tiles * height_, pass.rows, [&](const Dim& row) { add(row, 1); });
+        builder_.for_each("tile", tiles, [&](const Dim& tile) { add(tile * height_, tile * height_, height_); });
+        builder_.for_range("row", tiles * height_, pass.rows, [&](const Dim& row) { add(row, row, 1); });
+        builder_.for_each("rest", count_rests({own, pass.rows}), [&](const Dim& number) {
+          const Dim row = row_of_rest({own, pass.rows}, number);
+          add(row, row + rows_to_rests(), 1);
+        });
       }
     };
     for_each_subblock(pass, add_subblock);
@@ -218,8 +224,7 @@ class HeldLevelArithmetic final : public SubblockArithmetic {
 bool suits_held_levels(const Kernel& kernel, graph::Value weights) {
   // No addition of bytes can broadcast from memory.
   const std::optional<PairingCosts>& pairing = kernel.target().pairing;
-  if (!pairing || pairing->broadcasts_from_memory || ops::stored_weights_of(*kernel.anchor()).fears_outliers)
-    return false;
+  if (!pairing || pairing->broadcasts_from_memory) return false;
   const Quantization& type = *quantization_of(weights.dtype());
   return type.group >= kSubblockLength || (type.scales_in_block() == 1 && type.zero_point == ZeroPoint::fixed);
 }

@@ -20,7 +20,8 @@ std::unique_ptr<BlockArithmetic> arithmetic_for(Kernel& kernel, graph::Value wei
   const bool takes_bytes =
       rounds_operands(*kernel.anchor(), kernel.options()) && suits_byte_products(*quantization_of(weights.dtype()));
   if (!takes_bytes) return float_arithmetic(kernel, weights);
-  return suits_held_levels(kernel, weights) ? held_level_arithmetic(kernel, weights) : byte_arithmetic(kernel, weights);
+  return suits_held_levels(kernel, weights) ? held_level_arithmetic(kernel, weights)
+                                            : tiled_byte_arithmetic(kernel, weights);
 }
 
 class BlockProduct : KernelWriter {
@@ -36,9 +37,7 @@ class BlockProduct : KernelWriter {
         x_(kernel.operand(kernel.anchor()->inputs[0], Kernel::Need::contiguous_rows)),
         weights_(kernel.operand(arithmetic_->packed().bytes, Kernel::Need::dense)),
         strips_(kernel, arithmetic_->most_rows()),
-        records_(kernel.scratch(graph::TensorType{
-            ElementType::f32,
-            {(strips_.rows() * stretches_ + arithmetic_->row_multiple()) * arithmetic_->record_length()}})) {}
+        records_(arithmetic_->allocate_records(strips_.rows() * stretches_ + arithmetic_->row_multiple())) {}
 
   std::string generate() {
     write_records();
@@ -47,8 +46,8 @@ class BlockProduct : KernelWriter {
   }
 
  private:
-  PrimExpr record_at(const RowStrip& strip, const Dim& row = 0) {
-    const Dim number = strip.first_slot * stretches_ + row;
+  PrimExpr record_at(const RowStrip& strip) {
+    const Dim number = strip.first_slot * stretches_;
     return builder_.let(loop::address(records_, number * arithmetic_->record_length()), "record");
   }
 
@@ -62,7 +61,7 @@ class BlockProduct : KernelWriter {
     for_each_in_tasks(builder_, strips_.rows(), share, [&](const Dim& slot, const Dim& /*worker*/) {
       const RowStrip strip = strips_.containing(slot);
       arithmetic_->write_records(builder_.let(x_.address(strips_.index_of(slot)), "row"),
-                                 record_at(strip, slot - strip.first_slot), strip.rows);
+                                 {record_at(strip), strip.rows}, slot - strip.first_slot);
     });
   }
 
@@ -109,6 +108,10 @@ class BlockProduct : KernelWriter {
 
   void multiply_strips() {
     const auto vector_at = [&](const Dim& number) { return loop::ramp(number * lanes_, 1, lanes_); };
+    builder_.for_each("strip", strips_.count(), [&](const Dim& number) {
+      const RowStrip strip = strips_.at(number);
+      arithmetic_->finish_records({record_at(strip), strip.rows});
+    });
     builder_.for_threads("task", strips_.count() * panels_, [&](const Dim& task, const Dim& worker) {
       const RowStrip strip = strips_.at(task / panels_);
       const Dim panel = builder_.let_index(task % panels_, "panel");

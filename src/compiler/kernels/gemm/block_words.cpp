@@ -26,8 +26,8 @@ class WordArithmetic final : public BlockArithmetic {
   std::int64_t most_rows() const override { return 132; }
   std::int64_t scratch_length() const override { return 0; }
 
-  void write_records(const PrimExpr& row, const PrimExpr& first_record, const Dim& rows) override {
-    for_each_record(row, first_record, rows, std::bind_front(&WordArithmetic::write_record, this));
+  void write_records(const PrimExpr& row, const StripRecords& strip, const Dim& number) override {
+    for_each_record(row, strip, number, std::bind_front(&WordArithmetic::write_record, this));
   }
 
   void multiply_row(std::span<const PrimExpr> panels, const PrimExpr& records,

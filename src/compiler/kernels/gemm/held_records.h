@@ -33,14 +33,16 @@ class HeldRecords : KernelWriter {
   /// Only levels of four bits leave room in a byte for a code.
   bool are_paired() const { return layout_.largest_level() < 16 && layout_.groups_in_subblock() == 1; }
 
-  /// Writes the records of a row's `subblocks`, which lie `pitch` apart.
-  void write(const loop::PrimExpr& row, std::int64_t subblocks, const loop::PrimExpr& first_record,
-             const Dim& pitch) const;
+  /// Rounds each vector of `values`, a whole sub-block, into its record. There are 2, 4 or 8.
+  void write(const std::vector<loop::PrimExpr>& values, const std::vector<loop::PrimExpr>& records) const;
+  /// The same for a row's `subblocks`, whose records lie `pitch` apart.
+  void write_row(const loop::PrimExpr& row, std::int64_t subblocks, const loop::PrimExpr& first_record,
+                 const Dim& pitch) const;
 
  private:
-  std::array<loop::PrimExpr, 2> partial_sums(const loop::PrimExpr& codes) const;
-  std::array<loop::PrimExpr, 4> fields(loop::PrimExpr scales, const loop::PrimExpr& first,
-                                       const loop::PrimExpr& second) const;
+  std::pair<loop::PrimExpr, loop::PrimExpr> partial_sums(const loop::PrimExpr& codes) const;
+  std::vector<loop::PrimExpr> fields(loop::PrimExpr scales, const loop::PrimExpr& first,
+                                     const loop::PrimExpr& second) const;
 
   const BlockLayout& layout_;
 };
