@@ -243,6 +243,23 @@ TEST_P(WordAttention, ASinkWithATinyValueCostsTheOthersLittle) {
   EXPECT_LT(error, kHalfStep);
 }
 
+TEST_P(WordAttention, FaintColumnsOfTheValuesKeepTheirBits) {
+  Case made(12);
+  const Value values =
+      made.input(scaled_noise(made, {1, 2, 64, 64}, [](std::int64_t i) { return i % 64 < 4 ? 1e-5F : 1; }));
+  made.output(ops::slice(plain_attention(made.input({1, 2, 64, 64}), made.input({1, 2, 64, 64}), values), 3, 0, 4));
+  const double error = error_in_words(made, in_int8());
+  EXPECT_GT(error, 1e-5);
+  EXPECT_LT(error, kHalfStep / 4);
+}
+
+TEST_P(WordAttention, KeysThatShareALargePartStayInF32) {
+  Case made(13);
+  const Value keys = made.input({1, 1, 64, 32}) + 3000;
+  made.output(plain_attention(made.input({1, 1, 48, 32}), keys, made.input({1, 1, 64, 32})));
+  EXPECT_LT(error_in_words(made, in_int8()), kHalfStep);
+}
+
 TEST_P(WordAttention, VerifyAllowsItsRounding) {
   Case made = attention_of_odd_sizes();
   const Value all = made.input({2, 3, 40, 8});

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/quantization.h"
+#include "compiler/kernels/gemm/tile.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
 #include "support/guarded_run.h"
@@ -23,8 +24,7 @@ constexpr double kWordTolerance = 3e-4;
 /// Products that are paired round their activations to fewer steps.
 float largest_code(const Target& target, ElementType dtype) {
   const Quantization& type = *quantization_of(dtype);
-  const bool pairs = target.pairing && !target.pairing->broadcasts_from_memory;
-  return pairs && type.highest_level() < 16 && type.group >= kSubblockLength ? 120 : 127;
+  return kernels::pairs_integers(target) && type.highest_level() < 16 && type.group >= kSubblockLength ? 120 : 127;
 }
 
 /// One row and seven, which rounding for a product with weights of `dtype` does not change.

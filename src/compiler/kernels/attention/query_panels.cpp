@@ -68,7 +68,7 @@ class QueryPanels : KernelWriter {
                 builder_.let(loop::address(memory, own * panel_floats), "panel")});
         });
       };
-      if (tries_words_) unfaithful_queries_ = builder_.mutable_variable(Dim(0), "faults");
+      if (tries_words_) coarsest_query_ = builder_.mutable_variable(loop::real(0), "coarsest");
       for_each_panel([&](const QueryPanel& panel) { start(panel); });
       builder_.for_each("block", ceil_div(length_, block_length_), [&](const Dim& number_of_block) {
         const Dim begin = number_of_block * block_length_;
@@ -154,10 +154,9 @@ class QueryPanels : KernelWriter {
       builder_.for_range("row", total_row(), first_word_row(),
                          [&](const Dim& row) { builder_.store(panel.memory, place(row, vector), zeros()); });
       if (!tries_words_) return;
-      const PrimExpr are_faithful =
-          round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_,
-                        loop::address(panel.memory, first_word_row() * pitch_ + vector * lanes_));
-      builder_.assign(unfaithful_queries_, loop::select(are_faithful, unfaithful_queries_, Dim(1)));
+      const PrimExpr coarsest = round_queries(kernel_, {panel.memory, vector * lanes_, {pitch_, 1}}, depth_,
+                                              loop::address(panel.memory, first_word_row() * pitch_ + vector * lanes_));
+      builder_.assign(coarsest_query_, greater_magnitudes(coarsest_query_, coarsest));
     });
   }
 
@@ -178,8 +177,7 @@ class QueryPanels : KernelWriter {
       const RowsInWords key_words = keys_in_words(kernel_, keys);
       const RowsInWords value_words = values_in_words(kernel_, values);
       builder_.branch(
-          loop::both(loop::equal(unfaithful_queries_, Dim(0)),
-                     loop::both(key_words.are_faithful, value_words.are_faithful)),
+          are_faithful(coarsest_query_, key_words, value_words),
           [&] { body({begin, count, kWordFormat, key_words.codes, value_words.codes, key_words, value_words}); },
           in_f32);
     } else {
@@ -421,7 +419,9 @@ class QueryPanels : KernelWriter {
         tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
           const PrimExpr where = place(first_sum_row() + first + row, column / lanes_);
           const SumFactors& by = factors[column / lanes_];
-          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block : sums;
+          const PrimExpr added = block.value_words ? loop::cast(sums, ElementType::f32) * by.of_block *
+                                                         loop::load(block.value_words->column_shares, first + row)
+                                                   : sums;
           builder_.store(panel.memory, where,
                          loop::multiply_add(loop::load(panel.memory, where), by.of_earlier, added));
         });
@@ -466,8 +466,8 @@ class QueryPanels : KernelWriter {
   bool has_long_keys_;  ///< A head's keys and values outgrow the cache.
   std::int64_t block_length_ = 0;
   std::int64_t panels_in_task_ = 0;
-  PrimExpr scores_;              ///< [key of the block, query of the panel]
-  PrimExpr unfaithful_queries_;  ///< Not zero if words cannot hold one of a task's queries.
+  PrimExpr scores_;          ///< [key of the block, query of the panel]
+  PrimExpr coarsest_query_;  ///< In words, the coarsest step among a task's queries.
 };
 
 }  // namespace

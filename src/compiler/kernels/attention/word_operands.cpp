@@ -18,16 +18,16 @@ PrimExpr count_small(const PrimExpr& magnitudes, const PrimExpr& size) {
   return loop::cast(loop::less(magnitudes, size * loop::real(kSmallShare)), ElementType::i32);
 }
 
-/// The condition that words cannot hold a row of `length` numbers, of which `small` keep few bits. If each of two rows
-/// has at most a quarter of those, half of their products have two precise factors.
-PrimExpr is_unfaithful(const PrimExpr& size, const PrimExpr& small, std::int64_t length) {
+/// The `step` of a row of `length` numbers, of which `small` keep few bits, or infinity if words cannot hold the row.
+/// If each of two rows has at most a quarter of those, half of their products have two precise factors.
+PrimExpr checked_step(const PrimExpr& step, const PrimExpr& size, const PrimExpr& small, std::int64_t length) {
   // The product of two steps, or of a step and a weight, must not underflow.
   constexpr double kLeastSize = 0x1p-45;
   const PrimExpr is_in_range =
       loop::both(loop::less(loop::real(kLeastSize), size), loop::less(size, loop::real(INFINITY)));
   const PrimExpr is_even = loop::less(small, loop::integer_literal(small.type(), length / 4 + 1));
-  return loop::both(loop::logical_not(loop::equal(size, loop::real(0))),
-                    loop::logical_not(loop::both(is_in_range, is_even)));
+  return loop::select(loop::both(is_in_range, is_even), step,
+                      loop::select(loop::equal(size, loop::real(0)), step, loop::real(INFINITY)));
 }
 
 /// Gives each of some rows in units of its own step, and keeps the steps.
@@ -38,7 +38,7 @@ class RowSteps : KernelWriter {
         rows_(rows),
         largest_code_(static_cast<double>(largest_code)),
         steps_(kernel.scratch(round_up(rows.most, lanes_), rows.worker)),
-        faults_(builder_.mutable_variable(Dim(0), "faults")) {}
+        coarsest_(builder_.mutable_variable(loop::real(0), "coarsest")) {}
 
   std::int64_t pitch() const { return round_up(rows_.columns, lanes_); }
 
@@ -51,27 +51,27 @@ class RowSteps : KernelWriter {
     }
     const PrimExpr size = builder_.let(greatest_magnitude(sizes), "size");
     const PrimExpr factor = builder_.let(factor_to_code(size, largest_code_), "factor");
-    builder_.store(steps_, key, size * loop::real(1 / largest_code_));
+    const PrimExpr step = builder_.let(size * loop::real(1 / largest_code_), "step");
+    builder_.store(steps_, key, step);
     PrimExpr small = loop::literal({ElementType::i32, lanes_}, 0);
     for (PrimExpr& vector : vectors) {
       small = builder_.let(small + count_small(loop::abs(vector), size), "small");
       vector = builder_.let(vector * factor, "scaled");
     }
     const PrimExpr padding = loop::integer_literal({ElementType::i32}, pitch() - rows_.columns);
-    const PrimExpr is_fault = is_unfaithful(size, loop::horizontal_add(small) - padding, rows_.columns);
-    builder_.assign(faults_, faults_ + loop::cast(is_fault, ElementType::i64));
+    builder_.assign(
+        coarsest_,
+        greater_magnitudes(coarsest_, checked_step(step, size, loop::horizontal_add(small) - padding, rows_.columns)));
     return vectors;
   }
 
-  RowsInWords result(const View& codes) const {
-    return {codes, steps_, builder_.let(loop::equal(faults_, Dim(0)), "faithful")};
-  }
+  RowsInWords result(const View& codes) const { return {codes, steps_, builder_.let(coarsest_, "coarsest")}; }
 
  private:
   const RowsOfHead& rows_;
   double largest_code_;
   PrimExpr steps_;
-  PrimExpr faults_;
+  PrimExpr coarsest_;
 };
 
 }  // namespace
@@ -111,18 +111,44 @@ RowsInWords values_in_words(Kernel& kernel, const RowsOfHead& values) {
   loop::Builder& builder = kernel.builder();
   const int lanes = kernel.lanes();
   const RowSteps steps(kernel, values, kLargestValueWord);
-  const PrimExpr copy = kernel.scratch(ceil_div(values.most, 2) * steps.pitch(), values.worker);
-  builder.for_each("pair", ceil_div(values.count, 2), [&](const Dim& pair) {
-    const std::vector<PrimExpr> first = steps.scaled_row(2 * pair);
-    // An odd last key is paired with itself, and the copy has no weight.
-    const std::vector<PrimExpr> second =
-        steps.scaled_row(builder.let_index(min(2 * pair + 1, values.count - 1), "key"));
-    for (std::int64_t i = 0; i < std::ssize(first); ++i) {
-      builder.store(copy, loop::ramp(pair * steps.pitch() + i * lanes, 1, lanes),
-                    word_pairs(first[i], second[i], loop::real(1)));
+  const auto place = [&](const Dim& row, std::int64_t vector) {
+    return loop::ramp(row * steps.pitch() + vector * lanes, 1, lanes);
+  };
+  const PrimExpr copy = kernel.scratch(values.most * steps.pitch(), values.worker);
+  // Each column is a result of its own, so one that is faint in every row is stretched to all the codes.
+  std::vector<PrimExpr> sizes(steps.pitch() / lanes);
+  for (PrimExpr& size : sizes) size = builder.mutable_variable(loop::literal({ElementType::f32, lanes}, 0), "size");
+  builder.for_each("key", values.count, [&](const Dim& key) {
+    const std::vector<PrimExpr> row = steps.scaled_row(key);
+    for (std::int64_t i = 0; i < std::ssize(row); ++i) {
+      builder.store(copy, place(key, i), row[i]);
+      builder.assign(sizes[i], greater_magnitudes(sizes[i], loop::abs(row[i])));
     }
   });
-  return steps.result({as_pointer(copy, ElementType::i16), 0, {2 * steps.pitch(), 2}});
+  RowsInWords result = steps.result({as_pointer(copy, ElementType::i16), 0, {2 * steps.pitch(), 2}});
+  result.column_shares = kernel.scratch(steps.pitch(), values.worker);
+  std::vector<PrimExpr> factors(sizes.size());
+  for (std::int64_t i = 0; i < std::ssize(sizes); ++i) {
+    factors[i] = builder.let(factor_to_code(sizes[i], kLargestValueWord), "factor");
+    builder.store(result.column_shares, place(0, i), sizes[i] * loop::real(1.0 / kLargestValueWord));
+  }
+  builder.for_each("pair", ceil_div(values.count, 2), [&](const Dim& pair) {
+    // An odd last key is paired with itself, and the copy has no weight.
+    const Dim second = builder.let_index(min(2 * pair + 1, values.count - 1), "key");
+    for (std::int64_t i = 0; i < std::ssize(sizes); ++i)
+      builder.store(copy, place(pair, i),
+                    word_pairs(loop::load(copy, place(2 * pair, i)), loop::load(copy, place(second, i)), factors[i]));
+  });
+  return result;
+}
+
+PrimExpr are_faithful(const PrimExpr& of_queries, const RowsInWords& keys, const RowsInWords& values) {
+  // A softmax feels the absolute error of a product, which grows with a part that all keys share. Its deviation is at
+  // most this many times the product of the steps.
+  constexpr double kStepsOfError = 19000;
+  constexpr double kLargestError = 0.125;
+  return loop::both(loop::less(of_queries * keys.coarsest, loop::real(kLargestError / kStepsOfError)),
+                    loop::less(values.coarsest, loop::real(INFINITY)));
 }
 
 PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const PrimExpr& to) {
@@ -142,8 +168,9 @@ PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, 
     builder.assign(small, small + (count_small(loop::abs(first), size) + count_small(loop::abs(second), size)));
     builder.store(to, row(pair), word_pairs(first, second, factor));
   });
-  builder.store(to, row(depth / 2), size * loop::real(1 / largest));
-  return loop::logical_not(loop::horizontal_max(is_unfaithful(size, small, depth)));
+  const PrimExpr steps = builder.let(size * loop::real(1 / largest), "steps");
+  builder.store(to, row(depth / 2), steps);
+  return greatest_magnitude(checked_step(steps, size, small, depth));
 }
 
 }  // namespace planish::kernels

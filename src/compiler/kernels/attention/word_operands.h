@@ -20,16 +20,20 @@ bool rounds_to_words(const AttentionAccess& access);
 struct RowsInWords {
   View codes;            ///< Laid out as by `keys_in_bf16` or `values_in_bf16`.
   loop::PrimExpr steps;  ///< What each row's codes are multiplied by.
-  /// False if a row is not finite, is tiny, or has many numbers that keep few bits beside its largest.
-  loop::PrimExpr are_faithful;
+  /// The largest of those. It is infinite if a row is not finite, is tiny, or has many numbers that keep few bits.
+  loop::PrimExpr coarsest;
+  loop::PrimExpr column_shares = {};  ///< Of values: what each column's codes are multiplied by as well, at most 1.
 };
 
 RowsInWords keys_in_words(Kernel& kernel, const RowsOfHead& keys);
 RowsInWords values_in_words(Kernel& kernel, const RowsOfHead& values);
 
 /// Rounds one vector of `queries`, which are [depth, query], into the dot groups at `to`, whose rows lie as far apart.
-/// The row after those gets their steps. Returns whether all the queries are faithful.
+/// The row after those gets their steps. Returns the coarsest, as in `RowsInWords`.
 loop::PrimExpr round_queries(Kernel& kernel, const View& queries, std::int64_t depth, const loop::PrimExpr& to);
+
+/// The condition that words keep the results of queries, whose coarsest step is given, with these keys and values.
+loop::PrimExpr are_faithful(const loop::PrimExpr& of_queries, const RowsInWords& keys, const RowsInWords& values);
 
 /// Each lane of `first` and `second`, times `factor`, as a dot group in the bits of an f32.
 loop::PrimExpr word_pairs(const loop::PrimExpr& first, const loop::PrimExpr& second, const loop::PrimExpr& factor);

@@ -43,9 +43,7 @@ PrimExpr part_of(const PrimExpr& all, int first, int count) {
 }  // namespace
 
 bool pairs_words(const AttentionAccess& access) {
-  // No addition of words can broadcast from memory.
-  const std::optional<PairingCosts>& pairing = access.kernel().target().pairing;
-  return access.key_scales && pairing && !pairing->broadcasts_from_memory && access.depth() % 8 == 0;
+  return access.key_scales && pairs_integers(access.kernel().target()) && access.depth() % 8 == 0;
 }
 
 WordPages::WordPages(const AttentionAccess& access, const PanelWidths& widths, const Dim& rows, int height,
@@ -57,17 +55,16 @@ WordPages::WordPages(const AttentionAccess& access, const PanelWidths& widths, c
       height_(height),
       sharing_tiles_(std::min<std::int64_t>(most_rows.constant() / height, 4)),
       prefetching_rows_(rows.is_constant() ? rows.constant() : most_rows.constant()),
-      is_paired_(pairs_words(access) && height == kPairedWordRows && most_rows.constant() > 2 * height),
+      is_paired_(pairs_words(access) && height == kPairedWordRows && most_rows.constant() > 2L * height),
       batch_(std::min(
           {static_cast<int>(std::bit_ceil(static_cast<unsigned>(most_rows.constant()))), kMostInBatch, lanes_})),
       most_rows_(round_up(most_rows.constant(), batch_)),
       depth_(access.depth().constant()),
       pitch_(kQueryPlace + round_up(depth_ / 2, kLanesInLine)) {
-  const std::int64_t columns = std::max<std::int64_t>(padded(access.width().constant()), kPage);
-  const std::int64_t matrix = kPage / 2 * std::max(depth_, padded(access.width().constant()));
-  interleaved_ = kernel_.scratch(matrix + columns + most_rows_ * (pitch_ + kNumbersOfRow), worker, ElementType::i32);
-  column_terms_ = builder_.let(loop::address(interleaved_, Dim(matrix)), "terms");
-  rows_ = builder_.let(loop::address(column_terms_, Dim(columns)), "rows");
+  const std::int64_t matrix = std::max(PageMatrix::memory_length(kernel_, depth_ / 2, kPage),
+                                       PageMatrix::memory_length(kernel_, kPage / 2, access.width().constant()));
+  matrix_ = kernel_.scratch(matrix + most_rows_ * (pitch_ + kNumbersOfRow), worker, ElementType::i32);
+  rows_ = builder_.let(loop::address(matrix_, Dim(matrix)), "rows");
   numbers_ = builder_.let(loop::address(rows_, Dim(most_rows_ * pitch_)), "numbers");
   // The rows that fill up the last tile and the last batch are never weighed.
   builder_.for_each("row", round_up(tiles_ * height_, batch_), [&](const Dim& row) {
@@ -87,17 +84,6 @@ void WordPages::prefetch_quarter(const PrimExpr& matrix, std::int64_t length, in
     builder_.prefetch(loop::address(as_pointer(matrix, ElementType::i32), quarter * lanes + step * share + lane),
                       kernel_.target().prefetches_into_l1);
   }
-}
-
-/// The products of neighbouring dot groups in two vectors, whose lanes add up to those vectors' share of a row's term.
-PrimExpr WordPages::pair_products(const PrimExpr& first, const PrimExpr& second) const {
-  const auto every_other = [&](int from) {
-    return loop::shuffle({first, second}, lanes_,
-                         [&](int lane) { return lane % 4 / 2 * lanes_ + lane / 4 * 4 + lane % 2 * 2 + from; });
-  };
-  const Multiplier multiplier(kernel_.target(), kWordFormat);
-  return builder_.let(multiplier.multiply(multiplier.instruction_for(1), every_other(0), every_other(1),
-                                          loop::literal(first.type(), 0)));
 }
 
 PrimExpr WordPages::field(const Dim& row, std::int64_t place, ElementType dtype) const {
@@ -137,94 +123,27 @@ void WordPages::round_query(const Dim& row, const PrimExpr& query, const Dim& st
   PrimExpr term = loop::literal({ElementType::i32, lanes_}, 0);
   for (std::int64_t first = 0; first < depth_ / 2; first += 2L * lanes_) {
     const PrimExpr low = dot_groups(first);
-    term = term + pair_products(low, dot_groups(first + lanes_));
+    term = term + partial_row_term(kernel_, low, dot_groups(first + lanes_));
   }
   builder_.store(of_each_row(kQueryTerm, ElementType::i32), row, loop::horizontal_add(term));
 }
 
-void WordPages::interleave(const PrimExpr& rows, const Dim& pitch, const Dim& pairs, std::int64_t columns,
-                           const loop::Builder::LoopBody& meanwhile) const {
-  constexpr int kInPiece = 8;
-  const int words = 2 * lanes_;
-  const loop::Type lanes_type{ElementType::i32, lanes_};
-  builder_.for_each("pair", pairs, [&](const Dim& pair) {
-    meanwhile(pair);
-    for (std::int64_t column = 0; column < columns; column += words) {
-      const auto load = [&](int row) {
-        const PrimExpr codes = builder_.let(loop::load(rows, loop::ramp((2 * pair + row) * pitch + column, 1, words),
-                                                       Lanes{words, columns - column}.mask()));
-        if (!is_paired_) return codes;
-        // A position that no row sees may hold anything, and must not overflow its sum with a code.
-        const PrimExpr limit = loop::integer_literal(codes.type(), ops::kLargestKeyCode);
-        return builder_.let(loop::maximum(loop::minimum(codes, limit), -limit));
-      };
-      // Words cross the 16-byte pieces of a register slowly, so they are interleaved within those, and the pieces
-      // moved.
-      const std::vector both{load(0), load(1)};
-      std::vector<PrimExpr> halves(2);
-      for (int half = 0; half < 2; ++half) {
-        const auto source = [&](int word) {
-          return word % 2 * words + word / kInPiece * kInPiece + (half * kInPiece + word % kInPiece) / 2;
-        };
-        halves[half] = builder_.let(loop::pinned(loop::bit_cast(loop::shuffle(both, words, source), lanes_type)));
-      }
-      for (int vector = 0; vector < 2; ++vector) {
-        const auto source = [&](int lane) {
-          const int own = vector * lanes_ + lane;
-          return own % kInPiece / 4 * lanes_ + own / kInPiece * 4 + own % 4;
-        };
-        builder_.store(interleaved_, loop::ramp(pair * padded(columns) + column + vector * lanes_, 1, lanes_),
-                       loop::shuffle(halves, lanes_, source));
-      }
-    }
-  });
-}
-
-/// Stores them negated.
-void WordPages::sum_column_terms(const Dim& pairs, std::int64_t columns) const {
-  const Multiplier multiplier(kernel_.target(), kWordFormat);
-  std::vector<PrimExpr> terms(ceil_div(columns, lanes_));
-  for (PrimExpr& term : terms) term = builder_.mutable_variable(loop::literal({ElementType::i32, lanes_}, 0), "term");
-  builder_.for_each("k", pairs / 2, [&](const Dim& k) {
-    for (std::int64_t i = 0; i < std::ssize(terms); ++i) {
-      const auto load = [&](const Dim& row) {
-        return loop::load(interleaved_, loop::ramp(row * padded(columns) + i * lanes_, 1, lanes_));
-      };
-      builder_.assign(terms[i],
-                      multiplier.multiply(multiplier.instruction_for(1), load(2 * k), load(2 * k + 1), terms[i]));
-    }
-  });
-  for (std::int64_t i = 0; i < std::ssize(terms); ++i)
-    builder_.store(column_terms_, loop::ramp(Dim(i * lanes_), 1, lanes_), -terms[i]);
-}
-
-void WordPages::multiply(std::int64_t left, std::int64_t terms, const Dim& pairs, std::int64_t columns,
-                         std::int64_t width, const PrimExpr& next,
+void WordPages::multiply(std::int64_t left, std::int64_t terms, const PageMatrix& matrix, std::int64_t width,
+                         const PrimExpr& next,
                          const std::function<void(const Dim&, const Dim&, const PrimExpr&)>& use) const {
-  const Lookahead ahead{loop::address(as_pointer(next, ElementType::i32), pairs * (columns / 2)),
+  const std::int64_t columns = matrix.columns();
+  const Lookahead ahead{loop::address(as_pointer(next, ElementType::i32), matrix.depth() * (columns / 2)),
                         ceil_div(columns / 2, sharing_tiles_ * ceil_div(columns, width))};
-  if (is_paired_) sum_column_terms(pairs, columns);
   builder_.for_each("tile", tiles_, [&](const Dim& number) {
+    const Dim first_row = number * height_;
     const auto multiply_panel = [&](const Dim& panel, std::int64_t count) {
       std::vector<PrimExpr> rows(height_);
-      for (int row = 0; row < height_; ++row) rows[row] = field(number * height_ + row, left, ElementType::i16);
-      Tile tile(kernel_, height_, count, kWordFormat);
-      tile.keeps_order = true;
-      const Panel right{loop::address(interleaved_, panel * width), padded(columns), count, true};
-      const Lookahead own =
-          ahead.advanced(builder_.let_index((panel * sharing_tiles_ + number % sharing_tiles_) * pairs));
-      if (is_paired_) {
-        tile.update([&](int row, int vector, const PrimExpr& zeros) {
-          if (vector >= paired_vectors(tile.vectors())) return zeros;
-          return loop::load(column_terms_, loop::ramp(panel * width + vector * lanes_, 1, lanes_)) -
-                 loop::load(of_each_row(terms, ElementType::i32), number * height_ + row);
-        });
-        tile.accumulate_pairs(rows, pairs, right, own);
-      } else {
-        tile.accumulate(rows, {{pairs}, {2}}, right, own);
-      }
+      for (int row = 0; row < height_; ++row) rows[row] = field(first_row + row, left, ElementType::i16);
+      const Dim turn = panel * sharing_tiles_ + number % sharing_tiles_;
+      Tile tile = matrix.multiply(rows, loop::address(of_each_row(terms, ElementType::i32), first_row), panel * width,
+                                  count, ahead.advanced(builder_.let_index(turn * matrix.depth())));
       tile.drain([&](int row, std::int64_t column, const PrimExpr& sums, const Lanes& /*lanes*/) {
-        use(number * height_ + row, panel * width + column, sums);
+        use(first_row + row, panel * width + column, sums);
       });
     };
     builder_.for_each("panel", columns / width, [&](const Dim& panel) { multiply_panel(panel, width); });
@@ -236,9 +155,10 @@ void WordPages::multiply_keys(const KeyBlock& page) const {
   for (const PrimExpr& scales : {page.next_key_scales, page.next_value_scales}) {
     for (std::int64_t lane = 0; lane < kPage; lane += kLanesInLine) builder_.prefetch(loop::address(scales, Dim(lane)));
   }
-  interleave(page.keys.pointer, page.keys.strides[1], depth_ / 2, kPage,
-             [&](const Dim& pair) { prefetch_quarter(page.next_keys, depth_, 0, pair, depth_ / 2); });
-  multiply(kQueryPlace, kQueryTerm, depth_ / 2, kPage, widths_.keys, page.next_keys,
+  const PageMatrix keys(kernel_, matrix_, {page.keys.pointer, 0, {page.keys.strides[1], 1}}, depth_ / 2, kPage,
+                        is_paired_,
+                        [&](const Dim& pair) { prefetch_quarter(page.next_keys, depth_, 0, pair, depth_ / 2); });
+  multiply(kQueryPlace, kQueryTerm, keys, widths_.keys, page.next_keys,
            [&](const Dim& row, const Dim& column, const PrimExpr& sums) {
              builder_.store(field(row, kProductsPlace, ElementType::i32), loop::ramp(column, 1, lanes_), sums);
            });
@@ -324,7 +244,7 @@ void WordPages::round_weights(const Dim& rows) const {
     if (!is_paired_) return;
     const PrimExpr dot_groups = builder_.let(loop::bit_cast(codes, {ElementType::i32, kPage / 2}));
     builder_.store(field(row, kPartialPlace, ElementType::i32), loop::ramp(Dim(0), 1, lanes_),
-                   pair_products(part_of(dot_groups, 0, lanes_), part_of(dot_groups, lanes_, lanes_)));
+                   partial_row_term(kernel_, part_of(dot_groups, 0, lanes_), part_of(dot_groups, lanes_, lanes_)));
   });
   if (!is_paired_) return;
   reduce_rows(ElementType::i32, std::plus(), [&](const PrimExpr& place, const PrimExpr& terms) {
@@ -337,9 +257,9 @@ void WordPages::add_values(const KeyBlock& page, const Dim& end, const PrimExpr&
   constexpr std::int64_t kUnrolled = 4;
   const Dim pairs = builder_.let_index(ceil_div(end, 2 * kUnrolled)) * kUnrolled;
   const std::int64_t width = access_.width().constant();
-  interleave(page.values.pointer, page.values.strides[0], pairs, width,
-             [&](const Dim& pair) { prefetch_quarter(page.next_values, width, 0, pair, kPage / 2); });
-  multiply(kWeightsPlace, kWeightTerm, pairs, width, widths_.values, page.next_values,
+  const PageMatrix values(kernel_, matrix_, page.values, pairs, width, is_paired_,
+                          [&](const Dim& pair) { prefetch_quarter(page.next_values, width, 0, pair, kPage / 2); });
+  multiply(kWeightsPlace, kWeightTerm, values, widths_.values, page.next_values,
            [&](const Dim& row, const Dim& column, const PrimExpr& sums) {
              const PrimExpr place = loop::ramp(row * RowAccumulators::pitch(access_) + column, 1, lanes_);
              builder_.store(accumulators, place,

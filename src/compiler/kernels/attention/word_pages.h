@@ -4,7 +4,7 @@
 
 #include "compiler/kernels/attention/key_sources.h"
 #include "compiler/kernels/attention/online_softmax.h"
-#include "compiler/kernels/gemm/tile.h"
+#include "compiler/kernels/attention/page_matrix.h"
 
 namespace planish::kernels {
 
@@ -47,18 +47,14 @@ class WordPages : KernelWriter {
   /// One of the `steps` that prefetch a quarter of a page's `matrix`, in which a position has `length` words.
   void prefetch_quarter(const loop::PrimExpr& matrix, std::int64_t length, int quarter, const Dim& step,
                         std::int64_t steps) const;
-  loop::PrimExpr pair_products(const loop::PrimExpr& first, const loop::PrimExpr& second) const;
   /// Combines the lanes of each row's partial result, and calls `use` with the place and the results of each batch.
   void reduce_rows(ElementType dtype, const Combine& combine,
                    const std::function<void(const loop::PrimExpr& place, const loop::PrimExpr& results)>& use) const;
-  void interleave(const loop::PrimExpr& rows, const Dim& pitch, const Dim& pairs, std::int64_t columns,
-                  const loop::Builder::LoopBody& meanwhile) const;
-  void sum_column_terms(const Dim& pairs, std::int64_t columns) const;
-  /// Multiplies each tile's `left` field by the interleaved matrix, and meanwhile prefetches the second half of `next`.
-  void multiply(std::int64_t left, std::int64_t terms, const Dim& pairs, std::int64_t columns, std::int64_t width,
+  /// Multiplies each row's `left` field by `matrix`, `width` columns at a time, and meanwhile prefetches the second
+  /// half of `next`.
+  void multiply(std::int64_t left, std::int64_t terms, const PageMatrix& matrix, std::int64_t width,
                 const loop::PrimExpr& next,
                 const std::function<void(const Dim& row, const Dim& column, const loop::PrimExpr& sums)>& use) const;
-  std::int64_t padded(std::int64_t columns) const { return round_up(columns, 2 * lanes_); }
 
   const AttentionAccess& access_;
   PanelWidths widths_;
@@ -70,11 +66,10 @@ class WordPages : KernelWriter {
   int batch_;               ///< Of rows that find their largest weights together.
   std::int64_t most_rows_;  ///< A multiple of that.
   std::int64_t depth_;
-  std::int64_t pitch_;           ///< Of `rows_`.
-  loop::PrimExpr rows_;          ///< Each row's products, weights and query, in 32-bit lanes.
-  loop::PrimExpr numbers_;       ///< [number, row]: the scales of the rows, and their terms in paired products.
-  loop::PrimExpr interleaved_;   ///< The page's keys or values, with pairs along the product's depth side by side.
-  loop::PrimExpr column_terms_;  ///< Of that matrix, in paired products.
+  std::int64_t pitch_;      ///< Of `rows_`.
+  loop::PrimExpr rows_;     ///< Each row's products, weights and query, in 32-bit lanes.
+  loop::PrimExpr numbers_;  ///< [number, row]: the scales of the rows, and their terms in paired products.
+  loop::PrimExpr matrix_;   ///< The memory of a `PageMatrix`.
 };
 
 }  // namespace planish::kernels

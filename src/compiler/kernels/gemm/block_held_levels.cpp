@@ -11,8 +11,8 @@
 
 #include "compiler/kernels/gemm/byte_arithmetic.h"
 #include "compiler/kernels/gemm/held_records.h"
-#include "compiler/kernels/gemm/multiplier.h"
 #include "compiler/kernels/gemm/rounding.h"
+#include "compiler/kernels/gemm/tile.h"
 
 namespace planish::kernels {
 namespace {
@@ -222,9 +222,7 @@ class HeldLevelArithmetic final : public ByteArithmetic {
 }  // namespace
 
 bool suits_held_levels(const Kernel& kernel, graph::Value weights) {
-  // No addition of bytes can broadcast from memory.
-  const std::optional<PairingCosts>& pairing = kernel.target().pairing;
-  if (!pairing || pairing->broadcasts_from_memory) return false;
+  if (!pairs_integers(kernel.target())) return false;
   const Quantization& type = *quantization_of(weights.dtype());
   return type.group >= kSubblockLength || (type.scales_in_block() == 1 && type.zero_point == ZeroPoint::fixed);
 }

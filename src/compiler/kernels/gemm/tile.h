@@ -49,6 +49,9 @@ struct Depth {
 /// bottleneck to the adders; two of three fill both kinds of pipe.
 constexpr int paired_vectors(int vectors) { return 2 * vectors / 3; }
 
+/// Returns whether products of integers gain from pairing too. No addition of bytes or words can broadcast from memory.
+inline bool pairs_integers(const Target& target) { return target.pairing && !target.pairing->broadcasts_from_memory; }
+
 class Tile : KernelWriter {
  public:
   using Drain = std::function<void(int row, std::int64_t column, const loop::PrimExpr& values, const Lanes& lanes)>;
