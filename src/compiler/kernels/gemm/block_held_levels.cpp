@@ -27,9 +27,7 @@ class HeldLevelArithmetic final : public ByteArithmetic {
         multiplier_(kernel.target(), {ElementType::i8, ElementType::u8, ElementType::i32}),
         groups_(layout.groups_in_subblock()),
         has_fixed_zero_(layout.type().zero_point == ZeroPoint::fixed),
-        height_(groups_ > 1       ? 2
-                : has_fixed_zero_ ? 4
-                                  : 3) {}
+        height_(groups_ > 1 ? 2 : (has_fixed_zero_ && records_.are_paired() ? 4 : 3)) {}
 
   std::string describe() const override {
     return fmt::format("8 bits, {}x{}{}", height_, kHeldVectors * lanes_, records_.are_paired() ? ", paired" : "");
@@ -89,7 +87,11 @@ class HeldLevelArithmetic final : public ByteArithmetic {
           add_tile(held, builder_.let(loop::address(own, record * record_length()), "records"), height,
                    builder_.let(loop::address(sums, row * layout_.width() + first * lanes_), "totals"));
         };
-        builder_.for_each("tile", tiles, [&](const Dim& tile) { add(tile * height_, tile * height_, height_); });
+        builder_.for_each("tile", tiles, [&](const Dim& tile) {
+          // Some of a burst of prefetches are lost, and a plain tile has a load to spare for asking again.
+          if (!records_.are_paired()) prefetch.next_line(tile, first / kHeldVectors, vectors_ / kHeldVectors);
+          add(tile * height_, tile * height_, height_);
+        });
         builder_.for_range("row", tiles * height_, pass.rows, [&](const Dim& row) { add(row, row, 1); });
         builder_.for_each("rest", count_rests({own, pass.rows}), [&](const Dim& number) {
           const Dim row = row_of_rest({own, pass.rows}, number);
@@ -216,7 +218,7 @@ class HeldLevelArithmetic final : public ByteArithmetic {
   Multiplier multiplier_;
   int groups_;  ///< In a sub-block.
   bool has_fixed_zero_;
-  int height_;  ///< Of a tile, which takes the registers that the levels and scales leave.
+  int height_;  ///< Of a tile, as measured among those that fit the registers.
 };
 
 }  // namespace

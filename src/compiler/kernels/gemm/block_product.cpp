@@ -108,7 +108,7 @@ class BlockProduct : KernelWriter {
 
   void multiply_strips() {
     const auto vector_at = [&](const Dim& number) { return loop::ramp(number * lanes_, 1, lanes_); };
-    builder_.for_each("strip", strips_.count(), [&](const Dim& number) {
+    builder_.for_threads("strip", strips_.count(), [&](const Dim& number, const Dim& /*worker*/) {
       const RowStrip strip = strips_.at(number);
       arithmetic_->finish_records({record_at(strip), strip.rows});
     });

@@ -35,6 +35,11 @@ StreamPrefetch StreamPrefetch::part(const Dim& number, const Dim& parts) const {
   return {kernel_, loop::address(as_pointer(position_, ElementType::u8), number * bytes), bytes, most_bytes_};
 }
 
+void StreamPrefetch::next_line(const Dim& number, int part, int parts) const {
+  const Dim offset = bytes_ + bytes_ * part / parts + number * kCacheLineBytes;
+  kernel_.builder().prefetch(loop::address(as_pointer(position_, ElementType::u8), offset), true);
+}
+
 void StreamPrefetch::in_step(int step, int steps, std::int64_t distance) const {
   if (!kernel_.target().drops_prefetch_bursts) {
     if (step == 0) at_once();

@@ -22,6 +22,8 @@ class StreamPrefetch {
   /// A CPU that drops bursts gets a few lines in each step, `distance` bytes ahead, and any other all of them in the
   /// first.
   void in_step(int step, int steps, std::int64_t distance = kUsualDistance) const;
+  /// Prefetches line `number` of one of the `parts` of the bytes that are read next.
+  void next_line(const Dim& number, int part, int parts) const;
 
  private:
   Kernel& kernel_;
