@@ -147,9 +147,9 @@ void place_scratch_of_threads(const Program& program, MemoryPlan& plan) {
     plan.thread_pitch = std::max(plan.thread_pitch, end);
   }
   // A core's prefetcher runs on past the end of its scratch memory, and would keep taking the next thread's lines.
-  // Zen 5 goes about 32 strides ahead, and a tile's stride reaches 1.5 KiB.
-  constexpr std::int64_t kGapBytes = 48 << 10;
-  if (plan.thread_pitch > 0) plan.thread_pitch += kGapBytes;
+  // Zen 5 goes about 32 strides ahead, and a tile's stride reaches 1.5 KiB. Small memory has only short strides.
+  constexpr std::int64_t kWidestGap = 48 << 10;
+  plan.thread_pitch += std::min(2 * plan.thread_pitch, kWidestGap);
 }
 
 }  // namespace
