@@ -28,7 +28,7 @@ constexpr std::array<std::string_view, 3> enumerator_names(UndefinedRows /*rows*
 /// In a cache of words, the codes of a key have at most this Euclidean norm before they are rounded, as those of a
 /// query do. Their product then fits 32 bits, and a few large elements cost the others as few bits as they can.
 inline constexpr int kLargestKeyNorm = 46000;
-/// Each of those codes stays within this, so that a paired product can add two in 16 bits.
+/// Each code of a key or a query stays within this, so that a paired product can add two in 16 bits.
 inline constexpr int kLargestKeyCode = INT16_MAX / 2;
 /// The codes of a value stay within this, which leaves room to sum a page's products in 32 bits.
 inline constexpr int kLargestValueCode = 8191;

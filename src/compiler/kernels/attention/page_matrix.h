@@ -10,7 +10,7 @@ namespace planish::kernels {
 /// groups.
 class PageMatrix : KernelWriter {
  public:
-  /// In 32-bit lanes.
+  /// The memory that a copy takes, in 32-bit lanes.
   static std::int64_t memory_length(const Kernel& kernel, std::int64_t most_depth, std::int64_t columns);
 
   /// Generates the copy of the words at `rows`, and calls `meanwhile` for each dot group. If the products are paired,
@@ -33,7 +33,7 @@ class PageMatrix : KernelWriter {
   std::int64_t columns_;
   std::int64_t pitch_;
   bool is_paired_;
-  loop::PrimExpr column_terms_;  ///< Negated.
+  loop::PrimExpr column_terms_;  ///< The columns' terms in paired products, negated.
   loop::PrimExpr interleaved_;
 };
 

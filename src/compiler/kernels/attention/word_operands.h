@@ -20,9 +20,9 @@ bool rounds_to_words(const AttentionAccess& access);
 struct RowsInWords {
   View codes;            ///< Laid out as by `keys_in_bf16` or `values_in_bf16`.
   loop::PrimExpr steps;  ///< What each row's codes are multiplied by.
-  /// The largest of those. It is infinite if a row is not finite, is tiny, or has many numbers that keep few bits.
+  /// The largest step. It is infinite if a row is not finite, is tiny, or has many numbers that keep few bits.
   loop::PrimExpr coarsest;
-  loop::PrimExpr column_shares = {};  ///< Of values: what each column's codes are multiplied by as well, at most 1.
+  loop::PrimExpr column_shares = {};  ///< A further factor of each column of values, at most 1.
 };
 
 RowsInWords keys_in_words(Kernel& kernel, const RowsOfHead& keys);

@@ -10,7 +10,7 @@ namespace planish::kernels {
 
 /// Returns whether blocks of rows multiply the pages in pairs, as pairing.h describes. In integers that is exact.
 bool pairs_words(const AttentionAccess& access);
-/// The rows of a microkernel that does so.
+/// The rows of a microkernel that multiplies words in pairs.
 inline constexpr int kPairedWordRows = 4;
 
 /// Generates what one thread does with each page, for `rows` rows in microkernels of `height`.
@@ -32,7 +32,7 @@ class WordPages : KernelWriter {
              const RowAccumulators& accumulators, const loop::PrimExpr& is_first_page) const;
   /// Turns those into weights, and adds them to the row's total. In a loop of its own, several rows overlap.
   void weigh(const KeyBlock& page, const Dim& row, const KeyRange& range, const RowAccumulators& accumulators) const;
-  /// Follows `weigh` of so many rows.
+  /// Rounds the weights of so many rows, which `weigh` has made.
   void round_weights(const Dim& rows) const;
   /// No row sees a position of the page from `end` on.
   void add_values(const KeyBlock& page, const Dim& end, const loop::PrimExpr& accumulators) const;
@@ -61,10 +61,10 @@ class WordPages : KernelWriter {
   Dim tiles_;
   int height_;
   std::int64_t sharing_tiles_;     ///< How many tiles share the prefetching of the next page.
-  std::int64_t prefetching_rows_;  ///< How many rows do so.
+  std::int64_t prefetching_rows_;  ///< How many rows share it during the softmax.
   bool is_paired_;
-  int batch_;               ///< Of rows that find their largest weights together.
-  std::int64_t most_rows_;  ///< A multiple of that.
+  int batch_;               ///< How many rows find their largest weights together.
+  std::int64_t most_rows_;  ///< A bound on the rows, and a multiple of the batch.
   std::int64_t depth_;
   std::int64_t pitch_;      ///< Of `rows_`.
   loop::PrimExpr rows_;     ///< Each row's products, weights and query, in 32-bit lanes.

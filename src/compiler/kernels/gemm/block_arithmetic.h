@@ -53,7 +53,7 @@ class BlockArithmetic : protected KernelWriter {
   }
   /// Writes the records of row `number` of a strip.
   virtual void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) = 0;
-  /// Comes between those of all its rows and `multiply_rows`.
+  /// Prepares a strip whose records are all written for `multiply_rows`.
   virtual void finish_records(const StripRecords& /*strip*/) {}
 
   /// Adds one row's products with some `panels` to `totals`, a mutable variable for each of their vectors.
@@ -88,7 +88,7 @@ class BlockArithmetic : protected KernelWriter {
 
 /// Rounds the activations to 8 bits, and multiplies them by the levels of quantised `weights` as integers.
 std::unique_ptr<BlockArithmetic> tiled_byte_arithmetic(Kernel& kernel, graph::Value weights);
-/// The same in a way that is faster on some cores, for the weights that suit it.
+/// Returns whether the target and `weights` suit `held_level_arithmetic`, which multiplies bytes faster on some cores.
 bool suits_held_levels(const Kernel& kernel, graph::Value weights);
 std::unique_ptr<BlockArithmetic> held_level_arithmetic(Kernel& kernel, graph::Value weights);
 /// Keeps the activations, and multiplies them by exactly the dequantised weights.

@@ -33,9 +33,60 @@ class HeldLevelArithmetic final : public ByteArithmetic {
     return fmt::format("8 bits, {}x{}{}", height_, kHeldVectors * lanes_, records_.are_paired() ? ", paired" : "");
   }
   std::int64_t record_length() const override { return HeldRecords::kLength; }
-  /// The records of this many stay in L2, and every height divides it.
+  /// The records of this many rows stay in L2, and every height of a tile divides the number.
   std::int64_t most_rows() const override { return 96; }
   std::int64_t scratch_length() const override { return 0; }
+
+  void multiply_rows(const StripPass& pass) override {
+    const Dim tiles = builder_.let_index(pass.rows / height_, "tiles");
+    const auto add_subblock = [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums,
+                                  const StreamPrefetch& prefetch) {
+      int step = 0;
+      for (int first = 0; first < vectors_; first += kHeldVectors) {
+        builder_.fence();
+        std::vector<HeldColumns> held;
+        for (const Unpacker& vector : weights.vectors.subspan(first, kHeldVectors))
+          held.push_back(
+              hold(vector, weights.number, [&] { prefetch.in_step(step++, vectors_ * kDotGroupsInSubblock / 2); }));
+        const auto add = [&](const Dim& row, const Dim& record, int height) {
+          add_tile(held, builder_.let(loop::address(own, record * record_length()), "records"), height,
+                   builder_.let(loop::address(sums, row * layout_.width() + first * lanes_), "totals"));
+        };
+        builder_.for_each("tile", tiles, [&](const Dim& tile) {
+          // Some of a burst of prefetches are lost, and a plain tile has a load to spare for asking again.
+          if (!records_.are_paired()) prefetch.next_line(tile, first / kHeldVectors, vectors_ / kHeldVectors);
+          add(tile * height_, tile * height_, height_);
+        });
+        builder_.for_range("row", tiles * height_, pass.rows, [&](const Dim& row) { add(row, row, 1); });
+        builder_.for_each("rest", count_rests({own, pass.rows}), [&](const Dim& number) {
+          const Dim row = row_of_rest({own, pass.rows}, number);
+          add(row, row + rows_to_rests(), 1);
+        });
+      }
+    };
+    for_each_subblock(pass, add_subblock);
+  }
+
+ private:
+  static constexpr int kHeldVectors = 2;
+
+  /// The integer sums of one row and vector, one for each group.
+  using Sums = std::vector<PrimExpr>;
+  using Scales = std::vector<Unpacker::Scales>;
+
+  /// One vector of a sub-block's columns.
+  struct HeldColumns {
+    Scales scales;
+    std::vector<PrimExpr> levels = {};  ///< Of each dot group, shifted if it is paired.
+    PrimExpr term = {};                 ///< What paired levels add to a sum on their own.
+  };
+
+  /// The fields that turn a row's sums into floats.
+  struct RowFactors {
+    PrimExpr scale;
+    PrimExpr unbias;
+    PrimExpr activations;
+  };
 
   void round_row(const PrimExpr& row, const PrimExpr& first_record, const Dim& pitch) override {
     records_.write_row(row, packed_.stretches, first_record, pitch);
@@ -71,57 +122,6 @@ class HeldLevelArithmetic final : public ByteArithmetic {
     for (std::size_t i = 0; i < sums.size(); ++i)
       builder_.assign(totals[i], added(totals[i], sums[i], factors, scales_of(weights.vectors[i], weights.number)));
   }
-
-  void multiply_rows(const StripPass& pass) override {
-    const Dim tiles = builder_.let_index(pass.rows / height_, "tiles");
-    const auto add_subblock = [&](const Subblock& weights, const PrimExpr& own, const PrimExpr& sums,
-                                  const StreamPrefetch& prefetch) {
-      int step = 0;
-      for (int first = 0; first < vectors_; first += kHeldVectors) {
-        builder_.fence();
-        std::vector<HeldColumns> held;
-        for (const Unpacker& vector : weights.vectors.subspan(first, kHeldVectors))
-          held.push_back(
-              hold(vector, weights.number, [&] { prefetch.in_step(step++, vectors_ * kDotGroupsInSubblock / 2); }));
-        const auto add = [&](const Dim& row, const Dim& record, int height) {
-          add_tile(held, builder_.let(loop::address(own, record * record_length()), "records"), height,
-                   builder_.let(loop::address(sums, row * layout_.width() + first * lanes_), "totals"));
-        };
-        builder_.for_each("tile", tiles, [&](const Dim& tile) {
-          // Some of a burst of prefetches are lost, and a plain tile has a load to spare for asking again.
-          if (!records_.are_paired()) prefetch.next_line(tile, first / kHeldVectors, vectors_ / kHeldVectors);
-          add(tile * height_, tile * height_, height_);
-        });
-        builder_.for_range("row", tiles * height_, pass.rows, [&](const Dim& row) { add(row, row, 1); });
-        builder_.for_each("rest", count_rests({own, pass.rows}), [&](const Dim& number) {
-          const Dim row = row_of_rest({own, pass.rows}, number);
-          add(row, row + rows_to_rests(), 1);
-        });
-      }
-    };
-    for_each_subblock(pass, add_subblock);
-  }
-
- private:
-  static constexpr int kHeldVectors = 2;
-
-  /// Of one row and vector, for each group.
-  using Sums = std::vector<PrimExpr>;
-  using Scales = std::vector<Unpacker::Scales>;
-
-  /// One vector of a sub-block's columns.
-  struct HeldColumns {
-    Scales scales;
-    std::vector<PrimExpr> levels = {};  ///< Of each dot group, shifted if it is paired.
-    PrimExpr term = {};                 ///< What paired levels add to a sum on their own.
-  };
-
-  /// The fields that turn a row's sums into floats.
-  struct RowFactors {
-    PrimExpr scale;
-    PrimExpr unbias;
-    PrimExpr activations;
-  };
 
   int group_of(int dot_group) const { return dot_group * groups_ / kDotGroupsInSubblock; }
   bool is_paired(int dot_group) const { return records_.are_paired() && dot_group >= HeldRecords::kPlainDotGroups; }
@@ -161,7 +161,7 @@ class HeldLevelArithmetic final : public ByteArithmetic {
     return has_fixed_zero_ ? result : loop::multiply_add(row.activations, scales[0].of_activations, result);
   }
 
-  /// Calls `meanwhile` after each two dot groups.
+  /// Unpacks one vector into registers, and calls `meanwhile` after each two dot groups.
   HeldColumns hold(const Unpacker& vector, const Dim& subblock, const std::function<void()>& meanwhile) const {
     HeldColumns held{scales_of(vector, subblock)};
     for (int step = 0; step < kDotGroupsInSubblock; step += 2) {

@@ -27,7 +27,7 @@ PrimExpr ByteArithmetic::marks_of(const PrimExpr& records) const {
   return as_pointer(loop::address(records, 2 * rows_to_rests_ * record_length()), ElementType::i32);
 }
 
-/// As the bits of a float, which are about its logarithm.
+/// A record's largest scale as the bits of a float, which are about its logarithm.
 PrimExpr ByteArithmetic::largest_scale(const PrimExpr& record) const {
   const auto scale = [&](int number) {
     return loop::load(as_pointer(record, ElementType::u32), Dim(kDotGroupsInSubblock + number));

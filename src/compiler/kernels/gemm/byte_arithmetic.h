@@ -24,13 +24,6 @@ class ByteArithmetic : public SubblockArithmetic {
  protected:
   using SubblockArithmetic::SubblockArithmetic;
 
-  /// Rounds each sub-block of `row` into a record. Those lie `pitch` apart.
-  virtual void round_row(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& pitch) = 0;
-  /// The same for a vector with one sub-block's values.
-  virtual void round_values(const loop::PrimExpr& values, const loop::PrimExpr& record) = 0;
-  virtual void add_term_to_row(const Subblock& weights, const loop::PrimExpr& record,
-                               std::span<const loop::PrimExpr> totals, const StreamPrefetch& prefetch) = 0;
-
   /// How many of one sub-block's `records` have a rest, and the row of each.
   Dim count_rests(const StripRecords& records) const;
   Dim row_of_rest(const StripRecords& records, const Dim& number) const;
@@ -38,6 +31,13 @@ class ByteArithmetic : public SubblockArithmetic {
   const Dim& rows_to_rests() const { return rows_to_rests_; }
 
  private:
+  /// Rounds each sub-block of `row` into a record. Those lie `pitch` apart.
+  virtual void round_row(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& pitch) = 0;
+  /// The same for a vector with one sub-block's values.
+  virtual void round_values(const loop::PrimExpr& values, const loop::PrimExpr& record) = 0;
+  virtual void add_term_to_row(const Subblock& weights, const loop::PrimExpr& record,
+                               std::span<const loop::PrimExpr> totals, const StreamPrefetch& prefetch) = 0;
+
   loop::PrimExpr marks_of(const loop::PrimExpr& records) const;
   loop::PrimExpr largest_scale(const loop::PrimExpr& record) const;
   loop::PrimExpr rest_of(const loop::PrimExpr& activations, const loop::PrimExpr& record) const;

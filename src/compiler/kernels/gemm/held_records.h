@@ -16,7 +16,7 @@ class HeldRecords : KernelWriter {
   static constexpr std::int64_t kScale = kDotGroupsInSubblock;
   /// i32: the start of a sum in a tile. With two groups, the second one's follows.
   static constexpr std::int64_t kStart = kScale + 1;
-  /// With one group, minus the bias times the scale.
+  /// Minus the bias times the scale, if there is one group.
   static constexpr std::int64_t kUnbias = kScale + 2;
   /// With one group and a fixed zero point, the start of a sum without pairs, as i32. With another zero point, the sum
   /// of the rounded activations, and a sum without pairs starts from `bias_bits`.
