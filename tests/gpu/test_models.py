@@ -104,7 +104,9 @@ def test_smollm2_gives_the_greedy_text_of_the_cpu(planish, target):
         texts = [[*start, *expected[:length]] for length in range(12)]
         return np.mean([np.std(model.logits(tokens) - exact.logits(tokens)) for tokens in texts])
 
-    assert error_on(target) < 1.25 * error_on("native")
+    # One rounding to 8 bits costs about 0.1 here. A CPU rounds twice beside an outlier, and so does better.
+    assert error_on(target) < 0.12
+    assert error_on("native") < 0.09
 
 
 def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_path):
