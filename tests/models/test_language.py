@@ -73,10 +73,10 @@ def test_perplexity_is_that_of_llama_cpp(planish, name, mix, quantiser):
     text = PROSE.read_text()[:20000]
     ours, theirs = model.perplexity(text, WINDOW), perplexity_in_llama_cpp(file, model.tokenize(text))
     print(f"{name} {mix} by {quantiser}: {ours:.3f}, and {theirs:.3f} in llama.cpp")
-    if name != SMOLLM and mix != "q8_0":
-        # For K types llama.cpp gives 256 activations one scale, which GPT-2's outliers make too coarse. So it is
-        # asked again: with the weights rounded once more to Q8_0, where it takes 32 activations at a time as we do,
-        # which bounds us from above; and with the same weights as floats, where neither side rounds.
+    if name != SMOLLM:
+        # GPT-2's outliers make llama.cpp's rounding coarse, most of all for K types, where 256 activations share a
+        # scale. So it is asked again: with the weights in Q8_0, where it takes 32 activations at a time, which bounds
+        # us from above; and with the same weights as floats, where neither side rounds.
         assert ours < theirs
         planish("convert", file, "floats.gguf", "--dtype=f32")
         planish("convert", "floats.gguf", "bytes.gguf", "--quantize=q8_0")
