@@ -19,6 +19,11 @@ bool permutes_lanes(const Target& target, ElementType dtype);
 /// The lanes of `values` that the i32 `positions` name.
 loop::PrimExpr permute_lanes(const loop::PrimExpr& values, const loop::PrimExpr& positions);
 
+/// `count` consecutive lanes of `vector`.
+inline loop::PrimExpr lanes_from(const loop::PrimExpr& vector, int first, int count) {
+  return loop::shuffle({vector}, count, [&](int lane) { return first + lane; });
+}
+
 /// Combines the lanes of each of `vectors`, whose number is a power of two and at most their lanes, and returns the
 /// results as one vector. Folding two vectors into one at each step takes a third of the instructions of separate
 /// reductions.

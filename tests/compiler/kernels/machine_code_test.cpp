@@ -93,7 +93,7 @@ TEST(MachineCode, PairedTilesHaveTheirCoresFormAndNothingElse) {
   }
 }
 
-// These loops use every register, and one spill would cost them their gain.
+// The loops of paired bytes use every register, and one spill would cost them their gain.
 TEST(MachineCode, PairedBytesStayInRegisters) {
   for (const auto& [dtype, rows] : {std::pair(ElementType::q4_0, 4), {ElementType::q4_k, 3}}) {
     Case made(0);

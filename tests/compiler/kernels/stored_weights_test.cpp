@@ -130,6 +130,20 @@ TEST_P(StoredWeights, TinyHugeAndNonFiniteRowsKeepToThemselves) {
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance));
 }
 
+TEST_P(StoredWeights, ActivationsNearTheLargestFloatGiveFiniteResults) {
+  Case made(19);
+  for (const ElementType dtype : {ElementType::q4_0, ElementType::q4_k, ElementType::q6_k}) {
+    const ops::StoredWeights weights{random_blocks(made, dtype, {20, 256})};
+    // Sub-blocks of different sizes give some of these rows second terms.
+    for (const std::int64_t rows : {1, 7}) {
+      const Value x = made.input({rows, 256});
+      for (float& each : made.inputs.back().tensor.mutable_values<float>().first(32)) each *= 30;
+      made.output(ops::matmul(x * 1e34, weights));
+    }
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, options(), kByteTolerance));
+}
+
 TEST_P(StoredWeights, FloatsAndExactProductsRoundNothing) {
   Case made(4);
   made.sizes["n"] = 9;

@@ -36,10 +36,6 @@ constexpr double kHeadroom = 6;
 
 PrimExpr whole_page() { return loop::ramp(Dim(0), 1, kPage); }
 
-PrimExpr part_of(const PrimExpr& all, int first, int count) {
-  return loop::shuffle({all}, count, [&](int lane) { return first + lane; });
-}
-
 }  // namespace
 
 bool pairs_words(const AttentionAccess& access) {
@@ -189,7 +185,7 @@ void WordPages::score(const KeyBlock& page, const Dim& row, const Shape& index, 
     const PrimExpr before = accumulators.highest();
     PrimExpr highest = loop::splat(before, lanes_);
     for (int first = 0; first < kPage; first += lanes_) {
-      const PrimExpr some = builder_.let(part_of(scores, first, lanes_));
+      const PrimExpr some = builder_.let(lanes_from(scores, first, lanes_));
       highest = builder_.let(loop::select(loop::less(highest, some), some, highest));
     }
     builder_.branch(loop::horizontal_max(loop::less(before, highest)), [&] {
@@ -207,14 +203,14 @@ void WordPages::weigh(const KeyBlock& page, const Dim& row, const KeyRange& rang
     const PrimExpr weights = softmax_weight(kernel_, scores - accumulators.highest(), true);
     accumulators.add_to_total([&](const PrimExpr& total) {
       for (int first = 0; first < kPage; first += total.lanes())
-        builder_.assign(total, total + part_of(weights, first, total.lanes()));
+        builder_.assign(total, total + lanes_from(weights, first, total.lanes()));
     });
     const PrimExpr all = weights * loop::load(page.value_scales, whole_page());
     const PrimExpr scaled = builder_.let(is_seen ? loop::select(is_seen, all, loop::real(0)) : all);
     builder_.store(field(row, kProductsPlace, ElementType::f32), whole_page(), scaled);
-    PrimExpr sizes = part_of(scaled, 0, lanes_);
+    PrimExpr sizes = lanes_from(scaled, 0, lanes_);
     for (int first = lanes_; first < kPage; first += lanes_)
-      sizes = builder_.let(greater_magnitudes(sizes, part_of(scaled, first, lanes_)));
+      sizes = builder_.let(greater_magnitudes(sizes, lanes_from(scaled, first, lanes_)));
     builder_.store(field(row, kPartialPlace, ElementType::f32), loop::ramp(Dim(0), 1, lanes_), sizes);
   });
 }
@@ -243,8 +239,9 @@ void WordPages::round_weights(const Dim& rows) const {
     builder_.store(field(row, kWeightsPlace, ElementType::i16), whole_page(), codes);
     if (!is_paired_) return;
     const PrimExpr dot_groups = builder_.let(loop::bit_cast(codes, {ElementType::i32, kPage / 2}));
-    builder_.store(field(row, kPartialPlace, ElementType::i32), loop::ramp(Dim(0), 1, lanes_),
-                   partial_row_term(kernel_, part_of(dot_groups, 0, lanes_), part_of(dot_groups, lanes_, lanes_)));
+    builder_.store(
+        field(row, kPartialPlace, ElementType::i32), loop::ramp(Dim(0), 1, lanes_),
+        partial_row_term(kernel_, lanes_from(dot_groups, 0, lanes_), lanes_from(dot_groups, lanes_, lanes_)));
   });
   if (!is_paired_) return;
   reduce_rows(ElementType::i32, std::plus(), [&](const PrimExpr& place, const PrimExpr& terms) {

@@ -55,6 +55,10 @@ class BlockArithmetic : protected KernelWriter {
   virtual void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) = 0;
   /// Prepares a strip whose records are all written for `multiply_rows`.
   virtual void finish_records(const StripRecords& /*strip*/) {}
+  /// The result for a vector of the `totals` of row `number`.
+  virtual loop::PrimExpr result_of(const loop::PrimExpr& totals, const StripRecords& /*strip*/, const Dim& /*number*/) {
+    return totals;
+  }
 
   /// Adds one row's products with some `panels` to `totals`, a mutable variable for each of their vectors.
   virtual void multiply_row(std::span<const loop::PrimExpr> panels, const loop::PrimExpr& records,

@@ -102,6 +102,8 @@ class TiledByteArithmetic final : public ByteArithmetic {
 
   void round_values(const PrimExpr& values, const PrimExpr& record) override { records_.write(values, record); }
 
+  void rescale(const PrimExpr& record, double factor) override { records_.rescale(record, factor); }
+
   void add_term_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
                        const StreamPrefetch& prefetch) override {
     multiply(in_place(weights), {record}, prefetch,

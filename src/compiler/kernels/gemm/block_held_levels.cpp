@@ -96,6 +96,8 @@ class HeldLevelArithmetic final : public ByteArithmetic {
     records_.write({values, values}, {record, record});
   }
 
+  void rescale(const PrimExpr& record, double factor) override { records_.rescale(record, factor); }
+
   void add_term_to_row(const Subblock& weights, const PrimExpr& record, std::span<const PrimExpr> totals,
                        const StreamPrefetch& prefetch) override {
     std::vector<Sums> sums(totals.size());

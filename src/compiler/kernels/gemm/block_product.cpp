@@ -101,7 +101,8 @@ class BlockProduct : KernelWriter {
           total = builder_.mutable_variable(loop::literal({ElementType::f32, lanes_}, 0), "total");
         arithmetic_->multiply_row(panels, record_at(strip), totals);
         for (std::int64_t i = 0; i < std::ssize(totals); ++i)
-          finish(index, first + i / vectors_ * length, i % vectors_, totals[i]);
+          finish(index, first + i / vectors_ * length, i % vectors_,
+                 arithmetic_->result_of(totals[i], {record_at(strip), 1}, 0));
       });
     });
   }
@@ -127,7 +128,9 @@ class BlockProduct : KernelWriter {
       builder_.for_each("row", strip.rows, [&](const Dim& row) {
         const Shape index = strips_.index_of(strip.first_slot + row);
         for (std::int64_t vector = 0; vector < vectors_; ++vector)
-          finish(index, panel, vector, builder_.let(loop::load(totals, vector_at(row * vectors_ + vector))));
+          finish(index, panel, vector,
+                 arithmetic_->result_of(builder_.let(loop::load(totals, vector_at(row * vectors_ + vector))),
+                                        {record_at(strip), strip.rows}, row));
       });
     });
   }

@@ -1,6 +1,9 @@
 // The memory of the records has three parts of one shape: the records, their rests, and the marks. A sub-block's marks
-// are i32: whether each row has a rest, then how many have, and then which.
+// are i32: whether each row has a rest, then how many have, and then which. The first sub-block's are followed by
+// each row's gain, an f32 that its totals are multiplied by.
 #include "compiler/kernels/gemm/byte_arithmetic.h"
+
+#include <bit>
 
 #include "compiler/kernels/evaluator.h"
 #include "compiler/kernels/gemm/rounding.h"
@@ -53,9 +56,11 @@ void ByteArithmetic::write_records(const PrimExpr& row, const StripRecords& stri
   round_row(row, first, pitch);
   const PrimExpr sum = builder_.mutable_variable(Dim(0), "bits");
   const PrimExpr count = builder_.mutable_variable(Dim(0), "count");
+  const PrimExpr largest = builder_.mutable_variable(Dim(0), "largest");
   builder_.for_each("subblock", packed_.stretches, [&](const Dim& subblock) {
     const PrimExpr bits = largest_scale(loop::address(first, subblock * pitch));
     builder_.assign(sum, sum + bits);
+    builder_.assign(largest, loop::maximum(largest, bits));
     builder_.assign(count, count + loop::minimum(bits, Dim(1)));
   });
   constexpr std::int64_t kBitsOfOctave = 1 << 23;
@@ -70,6 +75,28 @@ void ByteArithmetic::write_records(const PrimExpr& row, const StripRecords& stri
                    builder_.let(loop::address(record, rows_to_rests_ * record_length()), "rest"));
     });
   });
+  shrink_huge_row(strip, number, largest);
+}
+
+PrimExpr ByteArithmetic::gain_of_row(const StripRecords& strip, const Dim& number) const {
+  return as_pointer(loop::address(marks_of(strip.first), 2 * strip.rows + 1 + number), ElementType::f32);
+}
+
+/// A huge scale times a sum, or times a sum's bias, could overflow where the result does not.
+void ByteArithmetic::shrink_huge_row(const StripRecords& strip, const Dim& number, const PrimExpr& largest) {
+  constexpr double kGain = 0x1p32;
+  const PrimExpr is_huge = builder_.let(loop::less(Dim(std::bit_cast<std::int32_t>(0x1p100F)), largest));
+  builder_.store(gain_of_row(strip, number), Dim(0), loop::select(is_huge, loop::real(kGain), loop::real(1)));
+  builder_.branch(is_huge, [&] {
+    builder_.for_each_index("term", {2, packed_.stretches}, [&](const Shape& term) {
+      const Dim record = term[0] * rows_to_rests_ + term[1] * strip.rows + number;
+      rescale(builder_.let(loop::address(strip.first, record * record_length()), "record"), 1 / kGain);
+    });
+  });
+}
+
+PrimExpr ByteArithmetic::result_of(const PrimExpr& totals, const StripRecords& strip, const Dim& number) {
+  return builder_.let(totals * loop::load(gain_of_row(strip, number), Dim(0)));
 }
 
 void ByteArithmetic::finish_records(const StripRecords& strip) {

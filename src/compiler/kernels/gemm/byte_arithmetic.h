@@ -18,6 +18,7 @@ class ByteArithmetic : public SubblockArithmetic {
   loop::PrimExpr allocate_records(const Dim& count) final;
   void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) final;
   void finish_records(const StripRecords& strip) final;
+  loop::PrimExpr result_of(const loop::PrimExpr& totals, const StripRecords& strip, const Dim& number) final;
   void add_to_row(const Subblock& weights, const loop::PrimExpr& record, std::span<const loop::PrimExpr> totals,
                   std::span<const StreamPrefetch> prefetches) final;
 
@@ -35,10 +36,14 @@ class ByteArithmetic : public SubblockArithmetic {
   virtual void round_row(const loop::PrimExpr& row, const loop::PrimExpr& first_record, const Dim& pitch) = 0;
   /// The same for a vector with one sub-block's values.
   virtual void round_values(const loop::PrimExpr& values, const loop::PrimExpr& record) = 0;
+  /// Multiplies the activations that a record stands for by `factor`, a power of two.
+  virtual void rescale(const loop::PrimExpr& record, double factor) = 0;
   virtual void add_term_to_row(const Subblock& weights, const loop::PrimExpr& record,
                                std::span<const loop::PrimExpr> totals, const StreamPrefetch& prefetch) = 0;
 
   loop::PrimExpr marks_of(const loop::PrimExpr& records) const;
+  loop::PrimExpr gain_of_row(const StripRecords& strip, const Dim& number) const;
+  void shrink_huge_row(const StripRecords& strip, const Dim& number, const loop::PrimExpr& largest);
   loop::PrimExpr largest_scale(const loop::PrimExpr& record) const;
   loop::PrimExpr rest_of(const loop::PrimExpr& activations, const loop::PrimExpr& record) const;
 

@@ -1,6 +1,7 @@
 #include "compiler/kernels/gemm/byte_records.h"
 
 #include "compiler/kernels/gemm/rounding.h"
+#include "compiler/kernels/vector_instructions.h"
 
 namespace planish::kernels {
 
@@ -17,9 +18,7 @@ void ByteRecords::write(const PrimExpr& activations, const PrimExpr& record) con
     const Dim first = Dim(group) * length;
     if (group < scales_) {
       const PrimExpr place = loop::ramp(first, 1, kSubblockLength / scales_);
-      scale = round_to_codes(
-          builder_.let(loop::shuffle({activations}, place.lanes(), [&](int lane) { return group * length + lane; })),
-          codes, place);
+      scale = round_to_codes(builder_.let(lanes_from(activations, group * length, place.lanes())), codes, place);
       builder_.store(record, Dim(scale_place(group)), scale);
     }
     if (!have_sums()) continue;
@@ -28,6 +27,11 @@ void ByteRecords::write(const PrimExpr& activations, const PrimExpr& record) con
     const PrimExpr factor = loop::real(layout_.type().zero_point == ZeroPoint::fixed ? -layout_.fixed_zero() : 1);
     builder_.store(record, Dim(sum_place(group)), loop::cast(sum, ElementType::f32) * factor * scale);
   }
+}
+
+void ByteRecords::rescale(const PrimExpr& record, double factor) const {
+  for (std::int64_t place = scale_place(0); place < length(); ++place)
+    builder_.store(record, Dim(place), loop::load(record, Dim(place)) * loop::real(factor));
 }
 
 /// Stores the codes of `values`, and returns their scale.

@@ -22,6 +22,8 @@ class ByteRecords : KernelWriter {
 
   /// `activations` is a vector of a whole sub-block.
   void write(const loop::PrimExpr& activations, const loop::PrimExpr& record) const;
+  /// Multiplies the activations that a record stands for by `factor`, a power of two.
+  void rescale(const loop::PrimExpr& record, double factor) const;
 
  private:
   loop::PrimExpr round_to_codes(const loop::PrimExpr& values, const loop::PrimExpr& codes,

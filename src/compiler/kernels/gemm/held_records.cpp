@@ -17,10 +17,6 @@ constexpr int kHalf = kSubblockLength / 2;
 
 PrimExpr as_i32(std::int64_t number) { return loop::integer_literal({ElementType::i32}, number); }
 
-PrimExpr lanes_from(const PrimExpr& vector, int first, int count) {
-  return loop::shuffle({vector}, count, [&](int lane) { return first + lane; });
-}
-
 }  // namespace
 
 PrimExpr HeldRecords::bias_bits() { return as_i32(std::bit_cast<std::int32_t>(kSumBias)); }
@@ -87,6 +83,14 @@ void HeldRecords::write(const std::vector<PrimExpr>& values, const std::vector<P
   for (int i = 0; i < count; ++i)
     builder_.store(as_pointer(records[i], ElementType::i32), loop::ramp(Dim(kScale), 1, 4),
                    lanes_from(by_record, 4 * i, 4));
+}
+
+void HeldRecords::rescale(const PrimExpr& record, double factor) const {
+  const PrimExpr scale = builder_.let(loop::load(record, Dim(kScale)) * loop::real(factor), "scale");
+  builder_.store(record, Dim(kScale), scale);
+  if (layout_.groups_in_subblock() == 1) builder_.store(record, Dim(kUnbias), scale * loop::real(-kSumBias));
+  if (layout_.type().zero_point != ZeroPoint::fixed)
+    builder_.store(record, Dim(kSum), loop::load(record, Dim(kSum)) * loop::real(factor));
 }
 
 void HeldRecords::write_row(const PrimExpr& row, std::int64_t subblocks, const PrimExpr& first_record,

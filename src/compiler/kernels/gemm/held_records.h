@@ -22,7 +22,7 @@ class HeldRecords : KernelWriter {
   /// of the rounded activations, and a sum without pairs starts from `bias_bits`.
   static constexpr std::int64_t kSum = kScale + 3;
 
-  /// So many dot groups are multiplied plainly, since pairing all would only move the bottleneck to the adders.
+  /// A sub-block's first dot groups are multiplied plainly, since pairing all would move the bottleneck to the adders.
   static constexpr int kPlainDotGroups = 2;
   /// What the two levels of a pair gain, so that with a code added one is a signed byte and the other an unsigned one.
   static constexpr std::array kLevelShifts{-8, 120};
@@ -38,6 +38,8 @@ class HeldRecords : KernelWriter {
   /// The same for a row's `subblocks`, whose records lie `pitch` apart.
   void write_row(const loop::PrimExpr& row, std::int64_t subblocks, const loop::PrimExpr& first_record,
                  const Dim& pitch) const;
+  /// Multiplies the activations that a record stands for by `factor`, a power of two.
+  void rescale(const loop::PrimExpr& record, double factor) const;
 
  private:
   std::pair<loop::PrimExpr, loop::PrimExpr> partial_sums(const loop::PrimExpr& codes) const;

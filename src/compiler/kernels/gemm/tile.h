@@ -72,8 +72,8 @@ class Tile : KernelWriter {
   /// Loops over `depth`, with both operands in memory. `left` points at the start of each row.
   void accumulate(const std::vector<loop::PrimExpr>& left, Depth depth, const Panel& right, const Lookahead& lookahead);
 
-  /// The same for contiguous rows of f32 or of words, with the `paired_vectors` multiplied as pairing.h describes.
-  /// Those also gain the terms of their rows and columns, which the caller takes out. `depth` is a multiple of 4.
+  /// Accumulates contiguous rows of f32 or of words, with the `paired_vectors` multiplied as pairing.h describes. The
+  /// paired sums also gain the terms of their rows and columns, which the caller takes out. `depth` is a multiple of 4.
   void accumulate_pairs(const std::vector<loop::PrimExpr>& left, const Dim& depth, const Panel& right,
                         const Lookahead& lookahead);
 
