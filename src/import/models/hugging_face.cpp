@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "import/models/hugging_face_config.h"
+#include "import/models/hugging_face_tensors.h"
 #include "import/models/importers.h"
 #include "import/models/names.h"
 #include "io/tensors/formats.h"
@@ -16,7 +17,6 @@
 namespace planish::importer::models {
 namespace {
 
-using io::LazyTensor;
 using Json = nlohmann::json;
 
 io::TensorFile open_weights(const Repository& repository, const std::string& name) {
@@ -33,19 +33,6 @@ io::TensorFile open_weights(const Repository& repository, const std::string& nam
   }
   throw io::bad_file(io::Cause::missing_file, {name},
                      "found neither model.safetensors nor pytorch_model.bin, whole or in shards");
-}
-
-/// transformers drops a tensor that the configuration has no place for, which cannot be what the checkpoint meant.
-void check_expected(const io::TensorFile& model, const TensorNames& names, const ExpectedTensors& expected) {
-  for (const LazyTensor& tensor : model.tensors()) {
-    const std::string stem = stem_of(tensor.name());
-    if ((tensor.name().ends_with(".bias") && !lists(expected.biased, stem)) || lists(expected.absent, stem))
-      names.refuse(model, tensor.name(), io::Cause::unknown_tensor, "the model has no use for it");
-  }
-  for (const std::string& stem : split(expected.present, ' ')) {
-    if (!stem.empty()) names.at(model, fmt::format("blk.0.{}.weight", stem));
-  }
-  if (!expected.is_tied) names.at(model, "output.weight");
 }
 
 }  // namespace
@@ -88,29 +75,10 @@ ImportedModel import_hugging_face(const Repository& repository, const std::strin
   model.name = name;
   model.container = "hugging-face";
   const ExpectedTensors expected = import_config(whole, model);
-  const io::Metadata metadata = model.metadata;
-  const Family& family = find_family(io::Settings(metadata, name).string("general.architecture"), name);
-  const io::Settings keys(metadata, name, fmt::format("{}.", family.architecture));
   const io::TensorFile weights = open_weights(repository, name);
   model.notes = weights.notes;
-  TensorNames names(family.architecture, family.folder);
-  names.deciding_keys = join(expected.deciding_keys);
-  std::vector<LazyTensor> tensors;
-  for (const LazyTensor& tensor : weights.tensors()) {
-    if (names.is_needed(tensor.name())) tensors.push_back(names.adopt(tensor, name));
-  }
-  // Either of two tied tensors stands for both. If a checkpoint has both, each is used, as in transformers.
-  const bool lacks_table = std::ranges::count(tensors, "token_embd.weight", &LazyTensor::name) == 0;
-  for (const LazyTensor& tensor : tensors) {
-    if (expected.is_tied && lacks_table && tensor.name() == "output.weight") {
-      model.add(tensor.renamed("token_embd.weight"));
-    } else {
-      model.add(names.in_gguf_layout(tensor, keys));
-    }
-  }
-  check_expected(model, names, expected);
-  const std::int64_t size = keys.count("vocab_size");
-  names.at(model, "token_embd.weight", {size, keys.count("embedding_length")});
+  const TensorNames names = import_tensors(weights, expected, model);
+  const std::int64_t size = model.at("token_embd.weight").shape()[0];
   import_tokenizer(repository, whole, size, model.metadata);
   return {model, names, expected.is_tied};
 } catch (const Json::exception& error) {

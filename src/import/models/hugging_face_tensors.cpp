@@ -1,0 +1,50 @@
+#include "import/models/hugging_face_tensors.h"
+
+#include "base/text.h"
+
+namespace planish::importer::models {
+namespace {
+
+using io::LazyTensor;
+
+/// transformers drops a tensor that the configuration has no place for, which cannot be what the checkpoint meant.
+void check_expected(const io::TensorFile& model, const TensorNames& names, const ExpectedTensors& expected) {
+  for (const LazyTensor& tensor : model.tensors()) {
+    const std::string stem = stem_of(tensor.name());
+    if ((tensor.name().ends_with(".bias") && !lists(expected.biased, stem)) || lists(expected.absent, stem))
+      names.refuse(model, tensor.name(), io::Cause::unknown_tensor, "the model has no use for it");
+  }
+  for (const std::string& stem : split(expected.present, ' ')) {
+    if (!stem.empty()) names.at(model, fmt::format("blk.0.{}.weight", stem));
+  }
+  if (!expected.is_tied) names.at(model, "output.weight");
+}
+
+}  // namespace
+
+TensorNames import_tensors(const io::TensorFile& weights, const ExpectedTensors& expected, io::TensorFile& model) {
+  const std::string name = model.name;
+  const io::Metadata metadata = model.metadata;
+  const Family& family = find_family(io::Settings(metadata, name).string("general.architecture"), name);
+  const io::Settings keys(metadata, name, fmt::format("{}.", family.architecture));
+  TensorNames names(family.architecture, family.folder);
+  names.deciding_keys = join(expected.deciding_keys);
+  std::vector<LazyTensor> tensors;
+  for (const LazyTensor& tensor : weights.tensors()) {
+    if (names.is_needed(tensor.name())) tensors.push_back(names.adopt(tensor, name));
+  }
+  // Either of two tied tensors stands for both. If a checkpoint has both, each is used, as in transformers.
+  const bool lacks_table = std::ranges::count(tensors, "token_embd.weight", &LazyTensor::name) == 0;
+  for (const LazyTensor& tensor : tensors) {
+    if (expected.is_tied && lacks_table && tensor.name() == "output.weight") {
+      model.add(tensor.renamed("token_embd.weight"));
+    } else {
+      model.add(names.in_gguf_layout(tensor, keys));
+    }
+  }
+  check_expected(model, names, expected);
+  names.at(model, "token_embd.weight", {keys.count("vocab_size"), keys.count("embedding_length")});
+  return names;
+}
+
+}  // namespace planish::importer::models
