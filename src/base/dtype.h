@@ -8,13 +8,16 @@ namespace planish {
 
 /// Element types; `affine_type` gives more. The numbers are never stored. Up to c64, they are the public Dtype's.
 // clang-format off
-enum class ElementType : std::uint8_t {
+enum class ElementType : std::uint16_t {  // NOLINT(performance-enum-size): the affine types follow the enumerators.
   boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, c64, c128,
   // Floats of 8 bits or fewer, each held in a byte of its own.
   f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f8e8m0, f6e2m3, f6e3m2, f4e2m1,
   // GGUF's blocks.
-  q1_0, q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, q2_k, q3_k, q4_k, q5_k, q6_k, q8_k,
+  q1_0, q2_0, q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, q2_k, q3_k, q4_k, q5_k, q6_k, q8_k,
   iq1_s, iq1_m, iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s, iq4_nl, iq4_xs, tq1_0, tq2_0, mxfp4, nvfp4,
+  // Blocks of a scale and then 32 or 128 codes of f8e4m3, which it multiplies. The scale is an f32, or in mxfp8, which
+  // has 32 codes, an f8e8m0. No file holds these blocks: importers join them from separate codes and scales.
+  fp8_g32, fp8_g128, mxfp8,
   // Blocks that only files older than GGUF hold. The suffix is the quantisation version that introduced the layout.
   q4_0_v0, q4_0_v1, q4_1_v0, q4_1_v1, q4_2, q4_3, q5_0_v0, q5_1_v0, q8_0_v0,
 };

@@ -63,22 +63,16 @@ struct AffineType {
 const std::deque<AffineType>& affine_types() {
   static const auto kAffineTypes = [] {
     std::deque<AffineType> types;
-    for (const int bits : {2, 4, 8}) {
+    for (const int bits : {1, 2, 3, 4, 5, 6, 8}) {
       for (int group = kSubblockLength / 2; group <= kLongestBlock; group *= 2) {
         for (const ElementType scale : {ElementType::f32, ElementType::f16, ElementType::bf16}) {
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::fixed, 1 << (bits - 1)});
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::integer});
           types.emplace_back(Quantization{bits, group, scale, ZeroPoint::real});
+          if (group >= kSubblockLength) types.emplace_back(Quantization{bits, group, scale, ZeroPoint::offset});
         }
       }
     }
-    for (const int bits : {1, 2, 3, 4, 5, 6, 8}) {
-      for (int group = kSubblockLength; group <= kLongestOffsetGroup; group *= 2) {
-        for (const ElementType scale : {ElementType::f32, ElementType::f16, ElementType::bf16})
-          types.emplace_back(Quantization{bits, group, scale, ZeroPoint::offset});
-      }
-    }
-    PLANISH_CHECK(kFirstAffineType + types.size() <= 1U << 8 * sizeof(ElementType));
     return types;
   }();
   return kAffineTypes;
@@ -89,6 +83,13 @@ const AffineType& affine_entry(ElementType dtype) {
 }
 
 }  // namespace
+
+int Quantization::highest_level() const {
+  if (!codebook.empty()) return std::ranges::max(codebook);
+  return coding == Coding::trits ? 2 : (1 << bits) - 1;
+}
+
+int Quantization::scale_bytes() const { return subscale == Subscale::e4m3 ? 0 : size_of(scale_type); }
 
 int Quantization::zero_point_bytes() const {
   if (zero_point == ZeroPoint::fixed) return 0;

@@ -56,6 +56,8 @@ void q1_0(In in, Out out) {
   }
 }
 
+void q2_0(In in, Out out) { scaled<64>(Fields<64, 2, 1>::unpack(in + 2).data(), 1, half_at(in), out); }
+
 // A byte is a fraction in base 3: multiplying by 3 brings out the next digit.
 template <int kRun, int kDigits>
 void ternary_digits(In in, std::uint8_t* codes) {
@@ -78,10 +80,7 @@ void tq1_0(In in, Out out) {
 
 void tq2_0(In in, Out out) { scaled<256>(Fields<256, 2, 32>::unpack(in).data(), 1, half_at(in + 64), out); }
 
-// Floats of four bits.
-
-// Twice the values of a 4-bit float, so the scales are halved.
-constexpr std::array<float, 16> kFp4Levels{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+// Floats of four bits. Their levels are doubled, so the scales are halved.
 
 void mxfp4(In in, Out out) {
   const std::uint32_t exponent = in[0];
@@ -96,6 +95,32 @@ void nvfp4(In in, Out out) {
     looked_up<16>(in + 4 + 8 * g, kFp4Levels, scale, out + 16 * g);
   }
 }
+
+// Floats of eight bits.
+
+/// An f8e4m3 is an f16 with fewer bits and another bias.
+const std::array<float, 256>& e4m3_values() {
+  static const auto kValues = [] {
+    std::array<float, 256> values{};
+    for (unsigned code = 0; code < values.size(); ++code)
+      values[code] = (code & 0x7f) == 0x7f ? NAN : f16_to_f32((code & 0x80) << 8 | (code & 0x7f) << 7) * 0x1p8F;
+    return values;
+  }();
+  return kValues;
+}
+
+template <int kCount>
+void scaled_e4m3(In codes, float scale, Out out) {
+  const std::array<float, 256>& values = e4m3_values();
+  for (int i = 0; i < kCount; ++i) out[i] = scale * values[codes[i]];
+}
+
+template <int kCount>
+void fp8(In in, Out out) {
+  scaled_e4m3<kCount>(in + 4, load<float>(in), out);
+}
+
+void mxfp8(In in, Out out) { scaled_e4m3<32>(in + 1, in[0] == 0xff ? NAN : std::ldexp(1.0F, in[0] - 127), out); }
 
 // Codebook types: eight elements at a time are one or two points of a grid, with signs or a small shift.
 
@@ -210,6 +235,7 @@ auto decoder_for(ElementType dtype) {
   if (quantization_of(dtype)) return gguf_codec(dtype).dequantize;
   switch (dtype) {
     case ElementType::q1_0: return each_block<q1_0>;
+    case ElementType::q2_0: return each_block<q2_0>;
     case ElementType::q8_1: return each_block<q8_1>;
     case ElementType::q8_k: return each_block<q8_k>;
     case ElementType::iq1_s: return each_block<iq1_s>;
@@ -223,6 +249,9 @@ auto decoder_for(ElementType dtype) {
     case ElementType::tq2_0: return each_block<tq2_0>;
     case ElementType::mxfp4: return each_block<mxfp4>;
     case ElementType::nvfp4: return each_block<nvfp4>;
+    case ElementType::fp8_g32: return each_block<fp8<32>>;
+    case ElementType::fp8_g128: return each_block<fp8<128>>;
+    case ElementType::mxfp8: return each_block<mxfp8>;
     case ElementType::q4_0_v0: return each_block<q4_0_old<Pairs>>;
     case ElementType::q4_0_v1: return each_block<q4_0_old<Halves>>;
     case ElementType::q4_1_v0: return each_block<q4_1_old<Pairs>>;

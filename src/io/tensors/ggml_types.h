@@ -17,7 +17,7 @@ inline constexpr auto kGgufTypes = std::to_array<TypeCode<std::uint32_t>>({
     {22, ElementType::iq2_s},   {23, ElementType::iq4_xs}, {24, ElementType::i8},      {25, ElementType::i16},
     {26, ElementType::i32},     {27, ElementType::i64},    {28, ElementType::f64},     {29, ElementType::iq1_m},
     {30, ElementType::bf16},    {34, ElementType::tq1_0},  {35, ElementType::tq2_0},   {39, ElementType::mxfp4},
-    {40, ElementType::nvfp4},   {41, ElementType::q1_0},
+    {40, ElementType::nvfp4},   {41, ElementType::q1_0},   {42, ElementType::q2_0},
 });
 
 inline constexpr std::string_view kFileTypeKey = "general.file_type";
@@ -30,7 +30,7 @@ inline std::string_view file_type_name(std::int64_t file_type) {
       "q2_k", "q3_k_s", "q3_k_m", "q3_k_l", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m", "q6_k", "iq2_xxs",
       "iq2_xs", "q2_k_s", "iq3_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s", "iq3_m", "iq2_s", "iq2_m",
       "iq4_xs", "iq1_m", "bf16", "", "", "", "tq1_0", "tq2_0", "mxfp4_moe", "nvfp4",
-      "q1_0",
+      "q1_0", "q2_0", "f8_e4m3",
   });
   // clang-format on
   return static_cast<std::uint64_t>(file_type) < kNames.size() ? kNames[file_type] : "";

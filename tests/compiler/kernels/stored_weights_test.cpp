@@ -229,7 +229,7 @@ TEST_P(WeightsWithOffsets, OnlyCodesOfWholeBytesNeedF32) {
        {random_with_offsets(made, 3, 128, ElementType::bf16), random_with_offsets(made, 8, 32, ElementType::f32)})
     made.output(ops::matmul(x, ops::StoredWeights{weights}));
   EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance,
-                                      {"q3_g64_bf16_offset by 8 bits", "q8_g32_f32_offset by f32"}));
+                                      {"q3_g128_bf16_offset by 8 bits", "q8_g32_f32_offset by f32"}));
 }
 
 // One target multiplies unsigned bytes, and the other signed ones.

@@ -26,6 +26,9 @@ constexpr AttributeKey<std::int64_t> kGroupSizeAttr{"group"};
 constexpr AttributeKey<std::int64_t> kCodesPerByteAttr{"per_byte"};
 /// Marks a node whose third operand holds offsets, and not zero points.
 constexpr AttributeKey<bool> kHasOffsetsAttr{"offsets"};
+/// Stored recipes without this mark expect groups with offsets to be cut into pieces of kShortOffsetGroup.
+constexpr AttributeKey<bool> kHasLongGroupsAttr{"long_groups"};
+constexpr int kShortOffsetGroup = 64;
 
 Value add_reader(const OpDef& op, std::vector<Value> inputs, const StoredWeights& weights) {
   if (weights.experts) inputs.push_back(weights.experts);
@@ -101,8 +104,8 @@ std::vector<TensorType> infer_joined_blocks(const Node& node) {
     zero_point = ZeroPoint::offset;
   }
   // A group that is longer than any type's repeats its scale.
-  const auto group =
-      static_cast<int>(std::gcd(node.get(kGroupSizeAttr), has_offsets ? kLongestOffsetGroup : kLongestBlock));
+  const int longest = has_offsets && !node.has(kHasLongGroupsAttr) ? kShortOffsetGroup : kLongestBlock;
+  const auto group = static_cast<int>(std::gcd(node.get(kGroupSizeAttr), longest));
   const ElementType dtype =
       affine_type(static_cast<int>(node.get(kCodeBitsAttr)), group, node.inputs[1].dtype(), zero_point);
   return {{dtype, {rows, round_up(depth, info(dtype).block_length)}}};
@@ -182,6 +185,7 @@ Value join_blocks(const AffineMatrix& matrix) {
     PLANISH_CHECK(!matrix.zero_points && matrix.is_packed);
     inputs.push_back(rounded(matrix.offsets));
     attributes.set(kHasOffsetsAttr, true);
+    if (matrix.group > kShortOffsetGroup && matrix.depth % matrix.group == 0) attributes.set(kHasLongGroupsAttr, true);
   }
   return matrix.codes.graph().add({&kJoinBlocks, inputs, attributes}).output();
 }
