@@ -37,7 +37,7 @@ RUNTIME = [
     *["gpu/loading", "gpu/vendors", "gpu/cuda", "gpu/opencl", "gpu/metal", "gpu/resident", "gpu/session"],
     *["gpu/cublas", "gpu/cudnn", "gpu/clblast", "gpu/mps", "gpu/timing"],
     *["core/memory", "core/steps", "gpu/staging", "gpu/checks", "gpu/ports", "gpu/replay"],
-    *["core/holders", "core/state", "core/sequence", "core/batch"],
+    *["core/holders", "core/window", "core/checkpoints", "core/state", "core/sequence", "core/batch"],
     *["core/plan", "core/growing", "core/arena", "core/tensors", "core/run", "core/session", "core/model"],
 ]
 LLVM_FOLDERS = {"llvm", "llvm-c", "lld"}

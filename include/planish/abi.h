@@ -82,10 +82,11 @@ typedef struct planish_entry_info {
   int64_t num_steps;
 } planish_entry_info;
 
-/* A session's state lies in two pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A
- * slot holds all that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its
- * pool, such as the keys and the values of every layer. */
-enum { PLANISH_PAGES = 0, PLANISH_SLOTS = 1 };
+/* A session's state lies in three pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A
+ * window page is the same for the layers with a sliding window, so a sequence needs only its last few. A slot holds all
+ * that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its pool, such as the
+ * keys and the values of every layer. */
+enum { PLANISH_PAGES = 0, PLANISH_SLOTS = 1, PLANISH_WINDOW_PAGES = 2 };
 
 typedef struct planish_state_info {
   size_t size;
@@ -95,6 +96,7 @@ typedef struct planish_state_info {
   const int64_t* shape; /* Of this state's part of one page or slot. */
   int64_t bytes;        /* Of that part. */
   int64_t pool;
+  int64_t window; /* In window pages, how many positions a row sees, its own included. Otherwise 0. */
 } planish_state_info;
 
 /* The inputs, the outputs and the steps are those of the first entry. */
@@ -192,7 +194,8 @@ typedef struct planish_api {
   /* Makes the run in progress, or else the next one, return PLANISH_CANCELLED. Safe in any thread or signal handler. */
   void (*cancel)(planish_session* session);
   /* Keeps the first `length` positions of the session's own sequence, which an entry without a block table adds to.
-   * 0 resets all state, and leaves both pools empty. A model with recurrent state can keep only all or nothing. */
+   * 0 resets all state, and leaves the pools empty. Recurrent state and sliding windows limit the other lengths to
+   * those that `find_prefix` gives. */
   planish_status (*truncate_state)(planish_session* session, int64_t length);
 
   /* The memory that a run needs for the inputs now set. Tensors whose size depends on data come on top of it, and
@@ -229,6 +232,15 @@ typedef struct planish_api {
   planish_status (*read_state)(planish_session* session, int64_t state, int64_t first, void* memory, size_t bytes);
   planish_status (*write_state)(planish_session* session, int64_t state, int64_t first, const void* memory,
                                 size_t bytes);
+
+  /* Lets `truncate_state` come back to the present length of the session's own sequence. If there are `most`
+   * checkpoints already, from 1 to 64, one is dropped, so that they thin out towards the start. A model with neither
+   * recurrent state nor a sliding window needs none, and gets none. */
+  planish_status (*checkpoint_state)(planish_session* session, int64_t most);
+  /* The most positions, up to `length`, that `truncate_state` can keep. */
+  planish_status (*find_prefix)(const planish_session* session, int64_t length, int64_t* kept);
+  /* The window page that holds a position of the session's own sequence, or -1 if there is none any more. */
+  planish_status (*find_window_page)(const planish_session* session, int64_t position, int64_t* page);
 } planish_api;
 
 /* NOLINTEND(modernize-*,performance-enum-size) */

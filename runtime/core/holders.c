@@ -4,7 +4,9 @@
 #include "runtime/core/objects.h"
 #include "runtime/os/libc.h"
 
-const char* planish_rt_unit_name(int64_t pool) { return pool == PLANISH_PAGES ? "page" : "slot"; }
+const char* planish_rt_unit_name(int64_t pool) {
+  return pool == PLANISH_PAGES ? "page" : (pool == PLANISH_SLOTS ? "slot" : "window page");
+}
 
 /* A pool without a state has nothing to overwrite, though a run still names pages in it. */
 static bool has_states(const planish_session* session, int64_t pool) {
@@ -17,7 +19,7 @@ static bool has_states(const planish_session* session, int64_t pool) {
 
 static int64_t count_own(const planish_session* session, int64_t pool) {
   const int64_t length = session->sequence_length;
-  return pool == PLANISH_PAGES ? (length + kPlanishPagePositions - 1) / kPlanishPagePositions : length > 0;
+  return pool == PLANISH_PAGES ? blocks_for(length) : pool == PLANISH_SLOTS && length > 0;
 }
 
 planish_holder planish_rt_holder(const planish_session* session, int64_t pool, int64_t index) {
@@ -50,9 +52,13 @@ void planish_rt_note_emptied(planish_session* session) {
 
 planish_status planish_rt_check_not_own(const planish_session* session, int64_t pool, int64_t index) {
   if (planish_rt_holder(session, pool, index) != kPlanishOwnSequence || !has_states(session, pool)) return PLANISH_OK;
+  int64_t end = index + 1;
+  for (int64_t later = end; later < session->pool_sizes[pool]; ++later) {
+    if (planish_rt_holder(session, pool, later) == kPlanishOwnSequence) end = later + 1;
+  }
   return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
                          "%s %ld holds the session's own sequence; use one from %ld on, or another session",
-                         planish_rt_unit_name(pool), index, count_own(session, pool));
+                         planish_rt_unit_name(pool), index, end);
 }
 
 planish_status planish_rt_check_room_for_own(const planish_session* session, int64_t pool, int64_t count) {

@@ -24,6 +24,13 @@ typedef struct planish_region {
   size_t bytes;
 } planish_region;
 
+enum { kPlanishMostCheckpoints = 64 };
+
+typedef struct planish_checkpoint {
+  int64_t length;
+  planish_region slot; /* The parts of slot 0, end to end. It stays allocated when the checkpoint is dropped. */
+} planish_checkpoint;
+
 /* The arrays have room for any entry, and describe the selected one. */
 struct planish_session {
   const planish_model* model;
@@ -57,6 +64,10 @@ struct planish_session {
   int64_t sequence_length; /* Of the session's own sequence. */
   int64_t* counting;       /* The numbers below `num_counting`, and then as many zeros: its sequence inputs. */
   int64_t num_counting;
+  int64_t* window_table; /* The window page of each of its first `num_window_blocks` blocks, or -1. */
+  int64_t num_window_blocks;
+  planish_checkpoint checkpoints[kPlanishMostCheckpoints]; /* By rising length. */
+  int64_t num_checkpoints;
 
   bool planned; /* `sizes` and `temporaries` match the inputs and the state. */
   bool has_outputs;
@@ -74,6 +85,20 @@ static inline int64_t axes_before(const planish_tensor_info* const* tensors, int
   int64_t axes = 0;
   for (int64_t i = 0; i < index; ++i) axes += tensors[i]->ndim;
   return axes;
+}
+
+static inline int64_t blocks_for(int64_t positions) {
+  return (positions + kPlanishPagePositions - 1) / kPlanishPagePositions;
+}
+
+/* The index of the input that has a role such as kPlanishPositions, or -1. Slots are a vector, and a table is not. */
+static inline int64_t find_sequence_input(const planish_entry* entry, int role) {
+  const int64_t first = entry->first_sequence_input;
+  if (role < kPlanishSequenceSlots) return first < entry->num_inputs ? first + role : -1;
+  for (int64_t index = first + kPlanishSequenceSlots; index < entry->num_inputs; ++index) {
+    if ((entry->inputs[index]->ndim == 1) == (role == kPlanishSequenceSlots)) return index;
+  }
+  return -1;
 }
 
 /* The parts of `buffers`, which starts with the inputs. */

@@ -32,10 +32,18 @@ enum {
   kPlanishPoolSizes /* One for each pool. */
 };
 
-enum { kPlanishPools = 2, kPlanishPagePositions = 64, kPlanishVerdictPitch = 2 };
+enum { kPlanishPools = 3, kPlanishPagePositions = 64, kPlanishVerdictPitch = 2 };
 
-/* The sequence inputs, in the order in which they follow an entry's other inputs. The last may be absent. */
-enum { kPlanishPositions, kPlanishSequences, kPlanishBlockTable, kPlanishSequenceSlots };
+/* The sequence inputs, in the order in which they follow an entry's other inputs. Either of the last two may be absent.
+ */
+enum {
+  kPlanishPositions,
+  kPlanishSequences,
+  kPlanishBlockTable,
+  kPlanishSequenceSlots,
+  kPlanishWindowTable,
+  kPlanishSequenceRoles
+};
 
 typedef int64_t (*planish_host_function)(planish_session* session, void* const* buffers, int64_t* sizes,
                                          int64_t* output_shapes);

@@ -4,6 +4,7 @@
 #include "runtime/core/holders.h"
 #include "runtime/core/objects.h"
 #include "runtime/core/state.h"
+#include "runtime/core/window.h"
 #include "runtime/gpu/ports.h"
 #include "runtime/os/libc.h"
 
@@ -20,22 +21,29 @@ static int64_t count_rows(const planish_session* session) {
 }
 
 static int64_t count_blocks(const planish_session* session) {
-  return (session->sequence_length + count_rows(session) + kPlanishPagePositions - 1) / kPlanishPagePositions;
+  return blocks_for(session->sequence_length + count_rows(session));
 }
 
-/* The width of the block table. A GPU's launches depend on it, so there it grows in steps of 8, 12, 16, 24 and so on,
- * and one recorded graph serves hundreds of tokens. */
-static int64_t count_columns(const planish_session* session) {
-  const int64_t blocks = count_blocks(session);
+/* The width of the block table, or the room in a pool, that kernels see for `blocks`. A GPU's launches depend on it, so
+ * there it grows in steps of 8, 12, 16, 24 and so on, and one recorded graph serves hundreds of tokens. */
+static int64_t with_spare_blocks(const planish_session* session, int64_t blocks) {
   if (!session->entry->ignores_spare_pages || session->separate_bytes) return blocks;
   int64_t step = 4;
   while (4 * step < blocks) step *= 2;
   return blocks <= 2 * step ? 2 * step : (blocks + step - 1) / step * step;
 }
 
+static int64_t count_columns(const planish_session* session) {
+  return with_spare_blocks(session, count_blocks(session));
+}
+
 /* How many pages or slots the sequence has after this run. */
 static int64_t count_needed(const planish_session* session, int pool) {
-  return pool == PLANISH_PAGES ? count_blocks(session) : count_supplied(session->entry) > kPlanishSequenceSlots;
+  if (pool == PLANISH_PAGES) return count_blocks(session);
+  if (pool == PLANISH_SLOTS) return find_sequence_input(session->entry, kPlanishSequenceSlots) >= 0;
+  if (find_sequence_input(session->entry, kPlanishWindowTable) < 0) return 0;
+  const int64_t count = planish_rt_count_window_pages(session, count_blocks(session));
+  return count > session->pool_sizes[pool] ? count : session->pool_sizes[pool];
 }
 
 void planish_rt_size_own_sequence(planish_session* session) {
@@ -47,7 +55,9 @@ void planish_rt_size_own_sequence(planish_session* session) {
   sizes[table[1]] = count_columns(session);
   for (int pool = 0; pool < kPlanishPools; ++pool) {
     /* Kernels see the room for every column, though the pool holds only the pages that are in use. */
-    const int64_t needed = pool == PLANISH_PAGES ? sizes[table[1]] : count_needed(session, pool);
+    int64_t needed = count_needed(session, pool);
+    if (pool == PLANISH_PAGES || (pool == PLANISH_WINDOW_PAGES && needed > 0))
+      needed = with_spare_blocks(session, needed);
     if (sizes[kPlanishPoolSizes + pool] < needed) sizes[kPlanishPoolSizes + pool] = needed;
   }
 }
@@ -67,11 +77,13 @@ static planish_status count_past(planish_session* session, int64_t last) {
 planish_status planish_rt_supply_own_sequence(planish_session* session) {
   const planish_entry* entry = session->entry;
   if (count_supplied(entry) == 0) return PLANISH_OK;
-  for (int pool = 0; pool < kPlanishPools; ++pool)
+  for (int pool = PLANISH_PAGES; pool <= PLANISH_SLOTS; ++pool)
     PLANISH_TRY(planish_rt_check_room_for_own(session, pool, count_needed(session, pool)));
   for (int pool = 0; pool < kPlanishPools; ++pool)
     PLANISH_TRY(
         planish_rt_grow_pool(session, pool, count_needed(session, pool), session->sizes[kPlanishPoolSizes + pool]));
+  if (find_sequence_input(entry, kPlanishWindowTable) >= 0)
+    PLANISH_TRY(planish_rt_assign_window_pages(session, count_blocks(session), count_columns(session)));
   const int64_t rows = count_rows(session);
   PLANISH_TRY(count_past(session, session->sequence_length + rows));
   int64_t* zeros = session->counting + session->num_counting;
@@ -80,9 +92,12 @@ planish_status planish_rt_supply_own_sequence(planish_session* session) {
       [kPlanishSequences] = {zeros, rows * sizeof(int64_t)},
       [kPlanishBlockTable] = {session->counting, count_columns(session) * sizeof(int64_t)},
       [kPlanishSequenceSlots] = {zeros, sizeof(int64_t)},
+      [kPlanishWindowTable] = {session->window_table, count_columns(session) * sizeof(int64_t)},
   };
-  for (int64_t index = entry->info->num_inputs; index < entry->num_inputs; ++index) {
-    const planish_region input = inputs[index - entry->info->num_inputs];
+  for (int role = 0; role < kPlanishSequenceRoles; ++role) {
+    const int64_t index = find_sequence_input(entry, role);
+    if (index < 0) continue;
+    const planish_region input = inputs[role];
     if (session->gpu) {
       planish_rt_gpu_set_host_input(session, index, input);
     } else {
@@ -102,29 +117,5 @@ planish_status planish_rt_state_length(const planish_session* session, int64_t* 
   PLANISH_REQUIRE(session);
   PLANISH_REQUIRE(length);
   *length = session->sequence_length;
-  return PLANISH_OK;
-}
-
-planish_status planish_rt_truncate_state(planish_session* session, int64_t length) {
-  PLANISH_REQUIRE(session);
-  if (length < 0 || length > session->sequence_length) {
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot keep %ld positions of state: the session holds %ld",
-                           length, session->sequence_length);
-  }
-  const planish_model_info* info = session->program->info;
-  for (int64_t i = 0; i < info->num_states && length > 0 && length < session->sequence_length; ++i) {
-    if (info->states[i]->pool != PLANISH_SLOTS) continue;
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
-                           "cannot keep %ld of %ld positions: the state '%s' is recurrent; keep all or none", length,
-                           session->sequence_length, info->states[i]->name);
-  }
-  if (length != session->sequence_length) session->planned = false;
-  session->sequence_length = length;
-  if (length == 0) planish_rt_note_emptied(session);
-  /* The memory stays, and growing a pool clears it. */
-  for (int pool = 0; pool < kPlanishPools && length == 0; ++pool) {
-    if (session->pool_sizes[pool] > 0) session->planned = false;
-    session->pool_sizes[pool] = 0;
-  }
   return PLANISH_OK;
 }

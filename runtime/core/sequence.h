@@ -12,6 +12,5 @@ planish_status planish_rt_supply_own_sequence(planish_session* session);
 /* After a run that succeeded, adds its rows. */
 void planish_rt_advance_own_sequence(planish_session* session);
 
-/* Members of planish_api. */
+/* A member of planish_api. */
 planish_status planish_rt_state_length(const planish_session* session, int64_t* length);
-planish_status planish_rt_truncate_state(planish_session* session, int64_t length);

@@ -61,6 +61,7 @@ static void free_session(planish_session* session) {
   free(session->states);
   for (int pool = 0; pool < kPlanishPools; ++pool) free(session->holders[pool]);
   free(session->counting);
+  free(session->window_table);
   free(session);
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/core/state.h"
 
+#include "runtime/core/checkpoints.h"
 #include "runtime/core/error.h"
 #include "runtime/core/holders.h"
 #include "runtime/core/memory.h"
@@ -57,6 +58,7 @@ void planish_rt_place_states(planish_session* session) {
 }
 
 void planish_rt_release_states(planish_session* session) {
+  planish_rt_release_checkpoints(session);
   const planish_host* host = &session->memory;
   for (int64_t i = 0; i < session->program->info->num_states; ++i) {
     if (session->states[i].memory) host->release(host->user, session->states[i].memory, session->states[i].bytes);
@@ -65,9 +67,9 @@ void planish_rt_release_states(planish_session* session) {
 
 static planish_status check_pool(const planish_session* session, int64_t pool) {
   PLANISH_REQUIRE(session);
-  if (pool == PLANISH_PAGES || pool == PLANISH_SLOTS) return PLANISH_OK;
-  return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no pool %ld; expected PLANISH_PAGES or PLANISH_SLOTS",
-                         pool);
+  if (pool >= 0 && pool < kPlanishPools) return PLANISH_OK;
+  return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                         "there is no pool %ld; expected PLANISH_PAGES, PLANISH_SLOTS or PLANISH_WINDOW_PAGES", pool);
 }
 
 static planish_status check_units(const planish_session* session, int64_t pool, int64_t first, size_t count) {
@@ -99,7 +101,8 @@ planish_status planish_rt_pool_reserve(planish_session* session, int64_t pool, i
 /* Gives pages or slots that are about to be overwritten a new holder. Fails for those of the session's own sequence. */
 static planish_status hand_over(planish_session* session, int64_t pool, int64_t first, int64_t count,
                                 planish_holder holder) {
-  PLANISH_TRY(planish_rt_check_not_own(session, pool, first));
+  for (int64_t i = first; i < first + count; ++i) PLANISH_TRY(planish_rt_check_not_own(session, pool, i));
+  session->planned = false; /* The own sequence may have planned to take one of them. */
   for (int64_t i = first; i < first + count; ++i) PLANISH_TRY(planish_rt_set_holder(session, pool, i, holder));
   return PLANISH_OK;
 }

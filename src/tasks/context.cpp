@@ -10,6 +10,11 @@ namespace {
 
 /// Enough rows to hide the reading of the weights, and few enough to keep a run's memory small.
 constexpr std::int64_t kTokensInRun = 256;
+/// Each takes the memory of the recurrent state, or of a window.
+constexpr std::int64_t kCheckpoints = 8;
+constexpr std::int64_t kReplyTokensBetweenCheckpoints = 1024;
+
+bool has_checkpoints(const planish_api& api) { return api.size > offsetof(planish_api, find_prefix); }
 
 }  // namespace
 
@@ -23,7 +28,20 @@ std::int64_t Context::shortest_alike(std::int64_t length) const {
 
 std::int64_t Context::shared_start(std::span<const text::Token> tokens) const {
   if (shortest_alike(std::ssize(tokens)) != held_like_) return 0;
-  return std::ranges::mismatch(held_, tokens).in1 - held_.begin();
+  const std::int64_t shared = std::ranges::mismatch(held_, tokens).in1 - held_.begin();
+  return prefix_within(std::clamp<std::int64_t>(std::ssize(tokens) - 1, 0, shared));
+}
+
+std::int64_t Context::prefix_within(std::int64_t count) const {
+  if (has_checkpoints(library_.api())) library_.check(library_.api().find_prefix(session_.handle(), count, &count));
+  return count;
+}
+
+/// A later prompt tends to part from this one within it or at its end, and seldom within the reply.
+void Context::checkpoint_before(std::int64_t rows) {
+  const bool borders_prompt = std::max(std::exchange(last_rows_, rows), rows) > 1;
+  if (has_checkpoints(library_.api()) && (borders_prompt || std::ssize(held_) % kReplyTokensBetweenCheckpoints == 0))
+    library_.check(library_.api().checkpoint_state(session_.handle(), kCheckpoints));
 }
 
 void Context::cancel() noexcept {
@@ -55,7 +73,7 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
   // Under dynamic scaling, each token of a reply leaves the earlier keys as they are, as it does in transformers.
   const bool extends_reply = std::exchange(is_in_call_, true) && scaling_.dynamic_beyond > 0 && shortest > 0 &&
                              std::ranges::equal(held_, tokens.first(tokens.size() - 1));
-  truncate(std::min(extends_reply ? std::ssize(held_) : shared_start(tokens), first_wanted));
+  truncate(prefix_within(std::min(extends_reply ? std::ssize(held_) : shared_start(tokens), first_wanted)));
   held_like_ = extends_reply ? -1 : shortest;
   library_.check(library_.api().truncate_state(session_.handle(), std::ssize(held_)));
   const std::int64_t size = vocabulary_size();
@@ -73,6 +91,7 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
     session_.set_inputs(
         {{"tokens", HostTensor::of(ElementType::i64, {std::ssize(part)}, Extents(part.begin(), part.end()))},
          {"logits_at", HostTensor::of(ElementType::i64, {std::ssize(wanted)}, wanted)}});
+    checkpoint_before(std::ssize(part));
     if (!run()) return false;
     held_.insert(held_.end(), part.begin(), part.end());
     planish_tensor logits;

@@ -24,7 +24,7 @@ class Context {
 
   std::int64_t length() const { return length_; }
   std::int64_t vocabulary_size() const { return library_.api().info->outputs[0]->shape[1]; }
-  /// How many of the first `tokens` the KV cache holds already.
+  /// How many of the first `tokens` need not be read again for the logits of the last.
   std::int64_t shared_start(std::span<const text::Token> tokens) const;
 
   /// Keeps at most `count` tokens in the KV cache.
@@ -46,6 +46,9 @@ class Context {
 
  private:
   bool run();
+  /// The most tokens, up to `count`, that the session can go back to.
+  std::int64_t prefix_within(std::int64_t count) const;
+  void checkpoint_before(std::int64_t rows);
   /// The least length whose RoPE frequencies are those of a sequence of `length` tokens.
   std::int64_t shortest_alike(std::int64_t length) const;
 
@@ -55,6 +58,7 @@ class Context {
   RopeScaling scaling_;
   text::Tokens held_;
   std::int64_t held_like_ = 0;  ///< `shortest_alike` for the cache, or -1 if its positions differ in that.
+  std::int64_t last_rows_ = 0;  ///< The number of tokens in the last run.
   bool is_in_call_ = false;
   std::atomic<bool> is_cancelled_ = false;
 };

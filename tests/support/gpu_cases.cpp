@@ -1,6 +1,7 @@
 #include "support/gpu_cases.h"
 
 #include "ir/layers/attention.h"
+#include "ir/layers/recurrent.h"
 #include "support/attention_cases.h"
 
 #include <cmath>
@@ -184,6 +185,16 @@ void language(Case& made) {
   made.output(ops::matmul(ops::gather(stack, made.input({2, 2}, ElementType::i64)), stack));
 }
 
+void recurrent(Case& made) {
+  const Dim count = free_size(made, "n", 19);
+  const layers::SequenceRows rows = ops::sequence_rows(*made.graph, count);
+  const Value x = layers::causal_convolution("taps", made.input({count, 90}), made.weight({90, 4}), rows);
+  const layers::DeltaNetHeads heads{made.input({count, 1, 9}), made.input({count, 1, 9}) * 0.2,
+                                    ops::reshape(x, {count, 2, 45}), -ops::abs(made.input({count, 2})),
+                                    ops::sigmoid(made.input({count, 2}))};
+  made.output(layers::gated_delta_rule("matrices", heads, rows));
+}
+
 /// B = A + 1 over 12 elements, as three blocks of four threads.
 Case bound_loops(DeviceKind device) {
   Case made(1);
@@ -258,6 +269,7 @@ std::vector<GpuCase> kernel_cases() {
       {"numbers", portable<numbers>},
       {.name = "doubles", .make = portable<doubles>, .tolerance = 1e-13, .needs_doubles = true},
       {.name = "language", .make = portable<language>, .is_exact = true},
+      {.name = "recurrent", .make = portable<recurrent>},
       {"bound_loops", bound_loops},
   };
   std::ranges::copy(weight_cases(), std::back_inserter(cases));

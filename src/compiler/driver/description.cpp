@@ -37,12 +37,15 @@ Json describe_entries(const EntryBodies& bodies, const std::vector<Json>& steps)
 
 void describe_states(const EntryBodies& bodies, Json& description) {
   std::map<graph::StatePool, std::int64_t> bytes;
-  for (const auto& [name, pool, dtype, shape] : shared_states(bodies)) {
+  for (const auto& [name, pool, dtype, shape, window] : shared_states(bodies)) {
     description["states"].push_back({{"name", name}, {"pool", name_of(pool)}, {"type", describe(dtype, shape)}});
+    if (window > 0) description["states"].back()["window"] = window;
     bytes[pool] += static_cast<std::int64_t>(byte_size(dtype, shape));
   }
   if (bytes.contains(graph::StatePool::pages))
     description["state_bytes_per_position"] = bytes[graph::StatePool::pages] / graph::kPagePositions;
+  if (bytes.contains(graph::StatePool::window_pages))
+    description["state_bytes_per_window_position"] = bytes[graph::StatePool::window_pages] / graph::kPagePositions;
   if (bytes.contains(graph::StatePool::slots)) description["state_bytes_per_slot"] = bytes[graph::StatePool::slots];
 }
 

@@ -31,7 +31,8 @@ Word rank_and_type(std::size_t rank, ElementType dtype) {
 
 static_assert(graph::kPagePositions == kPlanishPagePositions && graph::kStatePools.size() == kPlanishPools);
 static_assert(static_cast<int>(graph::StatePool::slots) == PLANISH_SLOTS);
-static_assert(static_cast<int>(graph::SequenceInput::slots) == kPlanishSequenceSlots);
+static_assert(static_cast<int>(graph::StatePool::window_pages) == PLANISH_WINDOW_PAGES);
+static_assert(static_cast<int>(graph::SequenceInput::window_table) == kPlanishWindowTable);
 
 class Tables {
  public:
@@ -102,11 +103,11 @@ class DescriptorWriter {
 
   Reference add_info() {
     Words states;
-    for (const auto& [name, pool, dtype, shape] : states_) {
+    for (const auto& [name, pool, dtype, shape, window] : states_) {
       states.emplace_back(tables_.structure<planish_state_info>(
           {number(sizeof(planish_state_info)), Text{name}, rank_and_type(shape.size(), dtype),
            tables_.array({shape.begin(), shape.end()}), number(byte_size(dtype, shape)),
-           static_cast<std::int64_t>(pool)}));
+           static_cast<std::int64_t>(pool), window}));
     }
     const Target& target = options_.code.target;
     const Words first = signature_words(entries_[0]);
@@ -276,11 +277,33 @@ void add_descriptor(loop::IrModule& module, const EntryBodies& bodies, const Par
 
   Words api{halves(sizeof(planish_api), PLANISH_ABI_VERSION), info, Reference{"planish_rt_last_error"},
             Reference{kCreateModelFunction}};
-  for (const char* member :
-       {"model_destroy", "session_create", "session_destroy", "find_input", "find_output",    "set_input",
-        "run",           "get_output",     "run_profiled",    "cancel",     "truncate_state", "arena_size",
-        "set_arena",     "plan_output",    "set_output",      "find_entry", "select_entry",   "state_length",
-        "pool_size",     "pool_reserve",   "pool_copy",       "pool_clear", "read_state",     "write_state"}) {
+  for (const char* member : {"model_destroy",
+                             "session_create",
+                             "session_destroy",
+                             "find_input",
+                             "find_output",
+                             "set_input",
+                             "run",
+                             "get_output",
+                             "run_profiled",
+                             "cancel",
+                             "truncate_state",
+                             "arena_size",
+                             "set_arena",
+                             "plan_output",
+                             "set_output",
+                             "find_entry",
+                             "select_entry",
+                             "state_length",
+                             "pool_size",
+                             "pool_reserve",
+                             "pool_copy",
+                             "pool_clear",
+                             "read_state",
+                             "write_state",
+                             "checkpoint_state",
+                             "find_prefix",
+                             "find_window_page"}) {
     api.emplace_back(Reference{fmt::format("planish_rt_{}", member)});
   }
   module.is_announced = options.system_library;

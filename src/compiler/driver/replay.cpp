@@ -27,7 +27,10 @@ bool has_own_temporary(const kernels::Program& program, const kernels::command::
          std::ranges::count(program.outputs, temporary) == 0;
 }
 
-bool counts_pages(const Dim& size) { return size.depends_on(size_name_of(graph::StatePool::pages)); }
+bool counts_pages(const Dim& size) {
+  return size.depends_on(size_name_of(graph::StatePool::pages)) ||
+         size.depends_on(size_name_of(graph::StatePool::window_pages));
+}
 
 bool spans_pages(graph::Value value) {
   return std::ranges::any_of(value.shape(),

@@ -11,6 +11,7 @@
 #include "compiler/kernels/sorting/generators.h"
 #include "compiler/passes/allow_rounding.h"
 #include "ir/graph/attention.h"
+#include "ir/graph/delta_rule.h"
 #include "ir/graph/narrow_groups.h"
 #include "ir/graph/ranking.h"
 #include "ir/graph/state.h"
@@ -99,6 +100,7 @@ std::string generate(Kernel& kernel) {
   if (product(kernel.result().shape()) == 0) return "empty";
   if (anchor && anchor->op == &ops::kWriteRows) return generate_state_write(kernel);
   if (anchor && anchor->op == &ops::kUpdateCache) return generate_cache_update(kernel);
+  if (anchor && anchor->op == &ops::kDeltaRule) return generate_delta_rule(kernel);
   if (kernel.target().has_gpu()) return gpu::unless_absorbed(kernel, gpu::generate);
   if (anchor && anchor->op == &ops::kAttention) return generate_attention(kernel);
   if (!kernel.group().row_wise.empty()) return generate_rows(kernel);

@@ -21,8 +21,9 @@ std::string generate_state_write(Kernel& kernel);
 std::string generate_rows(Kernel& kernel);
 
 std::string generate_attention(Kernel& kernel);
-/// For CPUs and GPUs alike.
+/// These two are for CPUs and GPUs alike.
 std::string generate_cache_update(Kernel& kernel);
+std::string generate_delta_rule(Kernel& kernel);
 
 /// `matmul` and `gather` on ops::StoredWeights, which have no tensor expression.
 std::string generate_stored_matmul(Kernel& kernel);

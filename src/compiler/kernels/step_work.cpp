@@ -2,6 +2,7 @@
 
 #include "compiler/kernels/gemm/multiplier.h"
 #include "ir/graph/attention.h"
+#include "ir/graph/delta_rule.h"
 #include "ir/graph/stored_weights.h"
 
 namespace planish::kernels {
@@ -33,7 +34,8 @@ ElementType multiplied_type(const Node& node, std::string_view algorithm, const 
 /// Returns whether only the data decide how much of a state, or of a stack of experts, the node touches.
 bool has_unknown_traffic(const Node* node) {
   if (node->op == &ops::kAttention) return !ops::attention_operands(*node).is_dense();
-  return node->op == &ops::kWriteRows || (ops::reads_stored_weights(*node) && ops::stored_weights_of(*node).experts);
+  return node->op == &ops::kWriteRows || node->op == &ops::kDeltaRule ||
+         (ops::reads_stored_weights(*node) && ops::stored_weights_of(*node).experts);
 }
 
 Dim stored_bytes(Value value) { return product(value.shape()) * size_of(value.dtype()); }

@@ -161,7 +161,7 @@ const Placement* Storage::find(Value value) {
     const StateType type = ops::state_type(value);
     if (versions_.at(type.name) != value) {
       throw UserError("'{}' uses a version of the state '{}' that is not in memory then; {}", graph_.label, type.name,
-                      type.pool == StatePool::pages
+                      type.pool != StatePool::slots
                           ? "pages are written in place, so use only the latest version"
                           : "slots are written when the run has succeeded, so read only the first version");
     }

@@ -27,31 +27,34 @@ Value scales_for(Value rows, bool are_keys) {
 
 std::string scales_name(Value cache) { return ops::state_type(cache).name + "_scales"; }
 
-/// Returns whether `cache` is the one write of f32 rows into a state, and only one node and the commit read it.
-bool is_private_cache(Value cache, const Uses& uses) {
-  if (!cache.is(ops::kWriteRows) || uses.is_output(cache)) return false;
+/// Returns whether `cache` is the one write of f32 rows into a state, with its positions on `axis`, and only the commit
+/// and `readers` use it.
+bool is_private_cache(Value cache, int axis, const std::vector<const Node*>& readers, const Uses& uses) {
+  if (!cache.is(ops::kWriteRows) || uses.is_output(cache) || cache.node().get(kAxisAttr) != axis) return false;
   const std::vector<Value>& operands = cache.node().inputs;
   const auto reads = [](const Node* user) { return user->op != &ops::kCommitState; };
   return operands[0].is(ops::kState) && uses.users(operands[0]).size() == 1 && !uses.is_output(operands[0]) &&
          operands[1].dtype() == ElementType::f32 && operands[1].rank() == 3 &&
-         std::ranges::count_if(uses.users(cache), reads) == 1;
+         std::ranges::count_if(uses.users(cache), reads) == std::ssize(readers);
 }
 
-/// The states and the writes of the caches that can hold words.
+/// The states and the writes of the caches that can hold words. Several layers may share one.
 std::set<const Node*> find_caches(const Graph& graph) {
-  const Uses uses(graph);
-  std::set<const Node*> found;
+  std::map<std::pair<Value, Value>, std::vector<const Node*>> readers;
   for (const Node* node : live_nodes(graph)) {
     if (node->op != &ops::kAttention) continue;
     const ops::AttentionOperands operands = ops::attention_operands(*node);
-    const auto has_positions_on = [&](Value cache, int axis) {
-      return is_private_cache(cache, uses) && cache.node().get(kAxisAttr) == axis;
-    };
-    if (!operands.block_table || operands.undefined_rows != ops::UndefinedRows::nan || operands.keys.dim(2) % 2 != 0 ||
-        !operands.gqa_group().is_constant() || !has_positions_on(operands.keys, kKeyAxis) ||
-        !has_positions_on(operands.values, kValueAxis))
+    if (operands.block_table && operands.undefined_rows == ops::UndefinedRows::nan && operands.keys.dim(2) % 2 == 0 &&
+        operands.gqa_group().is_constant())
+      readers[{operands.keys, operands.values}].push_back(node);
+  }
+  const Uses uses(graph);
+  std::set<const Node*> found;
+  for (const auto& [caches, nodes] : readers) {
+    if (!is_private_cache(caches.first, kKeyAxis, nodes, uses) ||
+        !is_private_cache(caches.second, kValueAxis, nodes, uses))
       continue;
-    for (const Value cache : {operands.keys, operands.values})
+    for (const Value cache : {caches.first, caches.second})
       found.insert({&cache.node(), &cache.node().inputs[0].node()});
   }
   return found;
@@ -64,16 +67,17 @@ GraphPtr cache_in_words(const Graph& graph) {
   std::map<Value, Value> scales_of;
   return copy_graph(graph, [&](Graph& next, const Node& old, Node draft) -> std::vector<Value> {
     if (caches.contains(&old) && old.op == &ops::kState) {
-      const StateType type = ops::state_type(old.output());
-      return {
-          ops::declare_state(next, type.name, type.pool, {ElementType::i16, {type.shape.begin(), type.shape.end()}})};
+      StateType type = ops::state_type(old.output());
+      type.dtype = ElementType::i16;
+      return {ops::declare_state(next, type)};
     }
     if (caches.contains(&old)) {
       const Value rows = draft.inputs[1];
       const Value scales = scales_for(rows, old.get(kAxisAttr) == kKeyAxis);
       Node of_scales = draft;
-      of_scales.inputs[0] = ops::declare_state(next, scales_name(old.output()), StatePool::pages,
-                                               {ElementType::f32, {rows.dim(1), kPagePositions}});
+      const StateType type = ops::state_type(old.output());
+      of_scales.inputs[0] = ops::declare_state(
+          next, {scales_name(old.output()), type.pool, ElementType::f32, {type.shape[0], kPagePositions}, type.window});
       of_scales.inputs[1] = ops::without_axis(scales, 2);
       of_scales.attributes.set(kAxisAttr, 2);
       draft.inputs[1] = ops::cast(ops::rint(rows / scales), ElementType::i16);

@@ -79,7 +79,10 @@ void size_own_sequence(const std::vector<NamedValue>& supplied, std::int64_t len
   sizes[kSequenceCount] = 1;
   sizes[kBlockCount] = ceil_div(length + supplied[0].value.dim(0).evaluate(sizes), kPagePositions);
   grow(StatePool::pages, sizes[kBlockCount]);
-  if (role_of(supplied.back().value) == SequenceInput::slots) grow(StatePool::slots, 1);
+  for (const NamedValue& input : supplied) {
+    if (role_of(input.value) == SequenceInput::slots) grow(StatePool::slots, 1);
+    if (role_of(input.value) == SequenceInput::window_table) grow(StatePool::window_pages, sizes[kBlockCount]);
+  }
 }
 
 SizeValues sizes_in_session(const Graph& graph, const InputTypes& inputs, const SessionState& session) {

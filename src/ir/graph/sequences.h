@@ -2,7 +2,8 @@
 //
 // A graph that uses them compiles to two entries with one body. In the batched entry they follow the graph's own
 // inputs. In the plain entry the session supplies them, for its own sequence: the rows follow the kPast positions of
-// earlier runs, block i is in page i, and the slot is 0.
+// earlier runs, block i is in page i, and the slot is 0. The runtime reuses window pages, whereas the interpreter keeps
+// those too at the number of their block.
 #pragma once
 
 #include <array>
@@ -12,7 +13,7 @@
 namespace planish::graph {
 
 /// In the order in which the batched entry takes them, and with the values that runtime/core/program.h gives them.
-enum class SequenceInput : std::uint8_t { positions, sequences, block_table, slots };
+enum class SequenceInput : std::uint8_t { positions, sequences, block_table, slots, window_table };
 
 /// The sizes that count the rows and the columns of the block table.
 inline const std::string kSequenceCount = "sequences";
@@ -41,6 +42,10 @@ struct SequenceRows {
 /// in order and each has a page for every block up to its own. The rest of the table may hold anything.
 SequenceRows sequence_rows(graph::Graph& graph, const Dim& count);
 
+/// The same rows with the window table as their block table. The run fails unless each has a window page for every
+/// block among the last `window` positions up to its own.
+SequenceRows in_window_pages(const SequenceRows& rows, std::int64_t window);
+
 /// The messages of the graph's requirements that only rows can break which are out of order, lack a page, or share one
 /// that they write.
 std::set<std::string> faults_of_unsound_rows(const graph::Graph& graph);
@@ -49,6 +54,9 @@ std::array<std::string, 2> faults_of_places(graph::StatePool pool);
 
 /// i64[sequences]: the slot of each sequence's recurrent state. The run fails if one does not exist.
 graph::Value sequence_slots(const SequenceRows& rows);
+
+/// i64[sequences + 1]: the first row of each sequence, or where it would be, and then the number of rows.
+graph::Value sequence_starts(const SequenceRows& rows);
 
 /// The page of each row, and its position in that page.
 RowPlaces places_in_pages(const SequenceRows& rows);

@@ -12,7 +12,7 @@
 namespace planish::graph {
 
 /// The first axis of a state counts the pages or the slots of a session. All states of one pool have the same count, so
-/// one page number serves every layer. The values are those of PLANISH_PAGES and PLANISH_SLOTS.
+/// one page number serves every layer. The values are those of PLANISH_PAGES and its kin.
 enum class StatePool : std::uint8_t {
   /// Paged state. A page holds kPagePositions positions of a sequence. Rows are written where the graph says, so the
   /// same run can read them.
@@ -20,8 +20,10 @@ enum class StatePool : std::uint8_t {
   /// Recurrent state. A slot holds all that one sequence remembers. Rows are written only once the run has succeeded,
   /// because nothing could take such a write back.
   slots,
+  /// Pages with a table of their own, for layers with a sliding window. A page that the window has left can be reused.
+  window_pages,
 };
-inline constexpr std::array kStatePools{StatePool::pages, StatePool::slots};
+inline constexpr std::array kStatePools{StatePool::pages, StatePool::slots, StatePool::window_pages};
 inline constexpr std::int64_t kPagePositions = 64;
 
 std::string name_of(StatePool pool);
@@ -33,7 +35,8 @@ struct StateType {
   std::string name;
   StatePool pool;
   ElementType dtype;
-  Extents shape;  ///< Of one page or slot.
+  Extents shape;            ///< Of one page or slot.
+  std::int64_t window = 0;  ///< In window pages, how many positions a row sees.
 
   bool operator==(const StateType&) const = default;
 };
@@ -59,6 +62,8 @@ Dim pool_size(graph::Graph& graph, graph::StatePool pool);
 /// Code that is not exact stores it as `low_precision`, which each of its readers must then take.
 graph::Value declare_state(graph::Graph& graph, const std::string& name, graph::StatePool pool,
                            const graph::TensorType& unit, std::optional<ElementType> low_precision = {});
+graph::Value declare_state(graph::Graph& graph, const graph::StateType& type,
+                           std::optional<ElementType> low_precision = {});
 
 /// Where each row of a write goes. Both are i64[rows].
 struct RowPlaces {

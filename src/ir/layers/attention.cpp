@@ -56,31 +56,42 @@ Value masking_attention(const ops::AttentionOperands& operands, const ops::Score
   });
 }
 
-Value cached_attention(const std::string& name, Value queries, Value keys, Value values, const SequenceRows& rows,
+KvCache write_kv_cache(const std::string& name, Value keys, Value values, const SequenceRows& rows,
                        const CachedAttentionOptions& options) {
-  graph::Graph& graph = queries.graph();
-  const ops::RowPlaces places = ops::places_in_pages(rows);
+  const SequenceRows own = options.window > 0 ? ops::in_window_pages(rows, options.window) : rows;
+  const graph::StatePool pool = options.window > 0 ? graph::StatePool::window_pages : graph::StatePool::pages;
+  const ops::RowPlaces places = ops::places_in_pages(own);
   const auto written = [&](const char* suffix, Value fresh, int position_axis) {
-    Shape page{fresh.dim(1), fresh.dim(2)};
+    Extents page{fresh.dim(1).constant(), fresh.dim(2).constant()};
     page.insert(page.begin() + position_axis - 1, graph::kPagePositions);
     const Value before =
-        ops::declare_state(graph, name + suffix, graph::StatePool::pages, {ElementType::f32, page}, options.cache);
+        ops::declare_state(keys.graph(), {name + suffix, pool, ElementType::f32, page, options.window}, options.cache);
     const Value after = ops::write_rows(before, fresh, places, position_axis);
     ops::commit_state(after);
     return after;
   };
-  ops::AttentionOperands operands{ops::transpose(ops::with_rank(queries, 4), {0, 2, 1, 3}), written(".keys", keys, 3),
-                                  written(".values", values, 2)};
+  return {written(".keys", keys, 3), written(".values", values, 2), own, options.window};
+}
+
+Value attend(Value queries, const KvCache& cache, const CachedAttentionOptions& options) {
+  const SequenceRows& rows = cache.rows;
+  ops::AttentionOperands operands{ops::transpose(ops::with_rank(queries, 4), {0, 2, 1, 3}), cache.keys, cache.values};
+  operands.sinks = options.sinks;
   operands.sequences = rows.sequences;
   operands.block_table = rows.block_table;
   operands.end = ops::with_rank(rows.positions, 2) + 1;
-  if (options.window > 0) operands.begin = operands.end - ops::size_as(graph, options.window);
+  if (cache.window > 0) operands.begin = operands.end - ops::size_as(queries.graph(), cache.window);
   const Value result = ops::attention(operands, [&](Value products, const ops::Capture& capture) {
     Value scores = products * options.scale;
     if (options.soft_cap > 0) scores = soft_cap(scores, options.soft_cap);
     return options.alibi_slopes ? with_alibi(scores, capture(options.alibi_slopes), capture(rows.positions)) : scores;
   });
   return ops::without_axis(ops::transpose(result, {0, 2, 1, 3}), 0);
+}
+
+Value cached_attention(const std::string& name, Value queries, Value keys, Value values, const SequenceRows& rows,
+                       const CachedAttentionOptions& options) {
+  return attend(queries, write_kv_cache(name, keys, values, rows, options), options);
 }
 
 }  // namespace planish::layers

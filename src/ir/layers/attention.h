@@ -37,7 +37,24 @@ struct CachedAttentionOptions {
   std::int64_t window = 0;               ///< If positive, a position sees only that many, itself included.
   graph::Value alibi_slopes;             ///< f32[heads], or none. Each score loses its head's slope times the distance.
   ElementType cache = ElementType::f32;  ///< Or f16, which the KV cache has unless the code is exact.
+  graph::Value sinks = {};               ///< f32[heads], or none: the score of one more key, whose value is zero.
 };
+
+/// A KV cache with this call's keys and values in it.
+struct KvCache {
+  graph::Value keys;
+  graph::Value values;
+  /// The rows that attend to it. To attend with only some of them, gather their positions and sequences.
+  SequenceRows rows;
+  std::int64_t window = 0;
+};
+
+/// The first half of `cached_attention`, which takes the window and the cache's type from `options`. A cache with a
+/// window lies in window pages.
+KvCache write_kv_cache(const std::string& name, graph::Value keys, graph::Value values, const SequenceRows& rows,
+                       const CachedAttentionOptions& options);
+/// The second half, which several layers may apply to one cache. The window is the cache's.
+graph::Value attend(graph::Value queries, const KvCache& cache, const CachedAttentionOptions& options);
 
 /// Writes this call's `keys` and `values` into the KV cache called `name`, and returns the causal attention of
 /// `queries`, f32[rows, heads, depth], over that cache. Keys and values may have fewer heads (GQA), each of which

@@ -9,6 +9,7 @@
 
 extern "C" {
 #include "runtime/core/arena.h"
+#include "runtime/core/checkpoints.h"
 #include "runtime/core/error.h"
 #include "runtime/core/model.h"
 #include "runtime/core/run.h"
@@ -16,6 +17,7 @@ extern "C" {
 #include "runtime/core/session.h"
 #include "runtime/core/state.h"
 #include "runtime/core/tensors.h"
+#include "runtime/core/window.h"
 }
 
 namespace planish::test {
@@ -67,6 +69,9 @@ class InstrumentedModel {
     api.pool_clear = planish_rt_pool_clear;
     api.read_state = planish_rt_read_state;
     api.write_state = planish_rt_write_state;
+    api.checkpoint_state = planish_rt_checkpoint_state;
+    api.find_prefix = planish_rt_find_prefix;
+    api.find_window_page = planish_rt_find_window_page;
     // A model's first member is its program.
     const auto* program = *reinterpret_cast<const planish_program* const*>(library.model());
     const planish_model_options options{sizeof options, host};

@@ -99,7 +99,7 @@ static int decode_batch(const planish_api* api, planish_session* session, int64_
   EXPECT(says(api, api->read_state(session, 1, 0, h, 5), "expected a multiple"));
   EXPECT(says(api, api->write_state(session, 2, 0, h, sizeof h), "there is no state 2"));
   EXPECT(says(api, api->pool_copy(session, PLANISH_SLOTS, 0, -1), "there is no slot -1"));
-  EXPECT(says(api, api->pool_clear(session, 2, 0), "there is no pool 2"));
+  EXPECT(says(api, api->pool_clear(session, 3, 0), "there is no pool 3"));
   EXPECT(api->pool_reserve(session, PLANISH_SLOTS, INT64_C(1) << 45) == PLANISH_OUT_OF_MEMORY);
   return 0;
 }

@@ -12,7 +12,7 @@ using passes::Group;
 
 bool writes_pages(const Group& group) {
   return group.anchor && group.anchor->op == &ops::kWriteRows &&
-         ops::state_type(group.anchor->output()).pool == graph::StatePool::pages;
+         ops::state_type(group.anchor->output()).pool != graph::StatePool::slots;
 }
 
 /// States are written in place, so a node that reads one must keep its turn.

@@ -11,7 +11,8 @@
 namespace planish::graph {
 namespace {
 
-constexpr std::array<std::string_view, 4> kSequenceInputNames{"positions", "sequences", "block_table", "slots"};
+constexpr std::array<std::string_view, 5> kSequenceInputNames{"positions", "sequences", "block_table", "slots",
+                                                              "window_table"};
 
 }  // namespace
 
@@ -57,6 +58,9 @@ std::array<std::string, 4> faults_of_rows() {
           "the block table names a page that the session does not have; reserve it first"};
 }
 
+constexpr const char* kNoWindowPage =
+    "the window table names a window page that the session does not have; reserve it first";
+
 /// All conditions are over [rows, blocks], so that one kernel tests them.
 void check_rows(const SequenceRows& rows) {
   Graph& graph = rows.positions.graph();
@@ -87,7 +91,9 @@ bool writes_at_own_positions(const Node& write) {
   if (write.inputs.size() < 4) return false;
   const Value pages = write.inputs[2];
   const Value offsets = write.inputs[3];
-  return pages.is(kTake) && has_role(pages.node().inputs[0], SequenceInput::block_table) && offsets.is(kSub) &&
+  const bool has_window = state_type(write.output()).pool == StatePool::window_pages;
+  const SequenceInput table = has_window ? SequenceInput::window_table : SequenceInput::block_table;
+  return pages.is(kTake) && has_role(pages.node().inputs[0], table) && offsets.is(kSub) &&
          has_role(offsets.node().inputs[0], SequenceInput::positions);
 }
 
@@ -104,7 +110,8 @@ const OpDef kSequenceInput{
           const SequenceInput role = role_of(call.node.output());
           Extents numbers(element_count(call.shape()));
           if (role == SequenceInput::positions) std::iota(numbers.begin(), numbers.end(), call.sizes.at(kPast));
-          if (role == SequenceInput::block_table) std::iota(numbers.begin(), numbers.end(), 0);
+          if (role == SequenceInput::block_table || role == SequenceInput::window_table)
+            std::iota(numbers.begin(), numbers.end(), 0);
           return std::vector{HostTensor::of(ElementType::i64, call.shape(), numbers)};
         },
 };
@@ -123,16 +130,35 @@ SequenceRows sequence_rows(Graph& graph, const Dim& count) {
   return rows;
 }
 
+SequenceRows in_window_pages(const SequenceRows& rows, std::int64_t window) {
+  Graph& graph = rows.positions.graph();
+  const std::string label = std::exchange(graph.label, "inputs");
+  const Value table = add_sequence_input(graph, SequenceInput::window_table, rows.block_table.shape());
+  const Value distances = along(rows.positions, 0, 2) - along(iota(graph, table.dim(1)), 1, 2) * kPagePositions;
+  const Value is_seen = is_index_below(distances, window + kPagePositions - 1);
+  const Value pages = take(table, along(rows.sequences, 0, 2), 0);
+  check(logical_not(is_seen) | is_index_below(pages, pool_size(graph, StatePool::window_pages)), kNoWindowPage);
+  graph.label = label;
+  return {rows.positions, rows.sequences, table};
+}
+
 std::set<std::string> faults_of_unsound_rows(const Graph& graph) {
   const std::array of_rows = faults_of_rows();
   std::set<std::string> faults(of_rows.begin(), of_rows.end());
-  const auto writes_pages_elsewhere = [](const Node* node) {
-    return node->op == &kWriteRows && state_type(node->output()).pool == StatePool::pages &&
-           !writes_at_own_positions(*node);
-  };
-  if (std::ranges::none_of(live_nodes(graph), writes_pages_elsewhere))
-    std::ranges::copy(faults_of_places(StatePool::pages), std::inserter(faults, faults.end()));
+  faults.insert(kNoWindowPage);
+  for (const StatePool pool : {StatePool::pages, StatePool::window_pages}) {
+    const auto writes_elsewhere = [&](const Node* node) {
+      return node->op == &kWriteRows && state_type(node->output()).pool == pool && !writes_at_own_positions(*node);
+    };
+    if (std::ranges::none_of(live_nodes(graph), writes_elsewhere))
+      std::ranges::copy(faults_of_places(pool), std::inserter(faults, faults.end()));
+  }
   return faults;
+}
+
+Value sequence_starts(const SequenceRows& rows) {
+  const Value numbers = iota(rows.positions.graph(), rows.block_table.dim(0) + 1);
+  return flatten(sum(cast(less(along(rows.sequences, 1, 2), along(numbers, 0, 2)), ElementType::i64), {1}));
 }
 
 Value sequence_slots(const SequenceRows& rows) {

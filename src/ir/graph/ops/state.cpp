@@ -10,7 +10,9 @@
 
 namespace planish::graph {
 
-std::string name_of(StatePool pool) { return pool == StatePool::pages ? "pages" : "slots"; }
+std::string name_of(StatePool pool) {
+  return std::array{"pages", "slots", "window_pages"}.at(static_cast<std::size_t>(pool));
+}
 
 }  // namespace planish::graph
 
@@ -19,6 +21,8 @@ namespace planish::ops {
 using namespace graph;
 
 namespace {
+
+constexpr AttributeKey<std::int64_t> kSlidingWindowAttr{"sees"};
 
 /// The operands are the state, the rows, their units and perhaps their offsets.
 std::vector<TensorType> write_type(const Node& node) {
@@ -79,7 +83,7 @@ void check_places(Value state, const RowPlaces& places, int axis) {
 }  // namespace
 
 std::array<std::string, 2> faults_of_places(StatePool pool) {
-  const std::string unit = pool == StatePool::pages ? "page" : "slot";
+  const std::string unit = std::array{"page", "slot", "window page"}.at(static_cast<std::size_t>(pool));
   return {fmt::format("a row is written outside the session's {0}s; reserve the {0} first", unit),
           fmt::format("two rows are written to the same place in one {}", unit)};
 }
@@ -118,11 +122,17 @@ Dim pool_size(Graph& graph, StatePool pool) {
 
 Value declare_state(Graph& graph, const std::string& name, StatePool pool, const TensorType& unit,
                     std::optional<ElementType> low_precision) {
-  PLANISH_CHECK(!graph.is_region() && product(unit.shape).is_constant() && product(unit.shape) != 0);
-  Shape shape = unit.shape;
-  shape.insert(shape.begin(), pool_size(graph, pool));
-  Attributes attributes{{kNameAttr, name}, {kElementTypeAttr, unit.dtype}, {kShapeAttr, shape}};
-  if (low_precision && low_precision != unit.dtype) attributes.set(kLowPrecisionAttr, *low_precision);
+  return declare_state(graph, {name, pool, unit.dtype, evaluate(unit.shape, {})}, low_precision);
+}
+
+Value declare_state(Graph& graph, const StateType& type, std::optional<ElementType> low_precision) {
+  PLANISH_CHECK(!graph.is_region() && element_count(type.shape) != 0);
+  PLANISH_CHECK((type.window > 0) == (type.pool == StatePool::window_pages));
+  Shape shape(type.shape.begin(), type.shape.end());
+  shape.insert(shape.begin(), pool_size(graph, type.pool));
+  Attributes attributes{{kNameAttr, type.name}, {kElementTypeAttr, type.dtype}, {kShapeAttr, shape}};
+  if (low_precision && low_precision != type.dtype) attributes.set(kLowPrecisionAttr, *low_precision);
+  if (type.window > 0) attributes.set(kSlidingWindowAttr, type.window);
   return graph.add({&kState, {}, attributes}).output();
 }
 
@@ -150,9 +160,11 @@ void commit_state(Value version) {
 
 StateType state_type(Value version) {
   while (!version.is(kState)) version = version.node().inputs.at(0);
-  const bool is_paged = version.dim(0).depends_on(size_name_of(StatePool::pages));
-  return {version.node().get(kNameAttr), is_paged ? StatePool::pages : StatePool::slots, version.dtype(),
-          evaluate({version.shape().begin() + 1, version.shape().end()}, {})};
+  const auto counts_units = [&](StatePool pool) { return version.dim(0).depends_on(size_name_of(pool)); };
+  const Node& node = version.node();
+  return {node.get(kNameAttr), *std::ranges::find_if(kStatePools, counts_units), version.dtype(),
+          evaluate({version.shape().begin() + 1, version.shape().end()}, {}),
+          node.has(kSlidingWindowAttr) ? node.get(kSlidingWindowAttr) : 0};
 }
 
 }  // namespace planish::ops
