@@ -1,10 +1,12 @@
 """Small language models with seeded weights, and what transformers says of them.
 
-`python tests/support/small_models.py` records transformers' answers again, for the tests that run without it.
+`python tests/support/small_models.py [VARIANT...]` records transformers' answers again, for the tests that run
+without it.
 """
 
 import copy
 import json
+import sys
 import tempfile
 import zlib
 from pathlib import Path
@@ -21,11 +23,15 @@ TOKENS = [int(token) for token in np.random.RandomState(0).randint(3, VOCABULARY
 LENGTHS = (1, 70, 71)
 RECORDED_EVERY = 16
 ABSENT = ...
+PLAIN_CODE = {"attn_implementation": "eager", "experts_implementation": "eager"}
 
 SIZES = {"vocab_size": VOCABULARY, "hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
 MODERN = {"intermediate_size": 96, "num_key_value_heads": 2, "max_position_embeddings": CONTEXT}
 GEMMA = MODERN | {"head_dim": 24, "sliding_window": 9, "query_pre_attn_scalar": 20}
+EXPERTS = MODERN | {"num_local_experts": 5, "num_experts_per_tok": 3}
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.7, "logits_scaling": 1.5}
+QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 TRAINED = {"original_max_position_embeddings": 32}
 
 
@@ -70,6 +76,17 @@ VARIANTS = {
     "falcon": {},
     "falcon-40": {"new_decoder_architecture": True, "num_kv_heads": 2},
     "falcon-11": {"new_decoder_architecture": True, "num_kv_heads": 2, "num_ln_in_parallel_attn": 1, "bias": True},
+    "mixtral": EXPERTS,
+    "qwen3_moe": MODERN | QWEN_EXPERTS | {"head_dim": 24, "norm_topk_prob": True},
+    "qwen3_moe-shares": MODERN
+    | QWEN_EXPERTS
+    | {"moe_intermediate_size": 17, "use_sliding_window": True, "sliding_window": 9},
+    "granite": MODERN | GRANITE | {"attention_bias": True, "mlp_bias": True},
+    "granitemoe": EXPERTS | GRANITE | {"tie_word_embeddings": True},
+    "granitemoehybrid": MODERN
+    | GRANITE
+    | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0}
+    | {"shared_intermediate_size": 80, "position_embedding_type": "rope"},
 }
 
 
@@ -100,7 +117,7 @@ def ask_transformers(name, folder):
     shapes = {key: array.shape for key, array in load_file(folder / "model.safetensors").items()}
     saved = json.loads((folder / "config.json").read_text())
     write_folder(folder, saved, seeded_weights(shapes))
-    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    model = AutoModelForCausalLM.from_pretrained(folder, **PLAIN_CODE)
     return saved, shapes, logits_in_transformers(model)
 
 
@@ -141,14 +158,16 @@ def recorded(name):
     return entry["config"], seeded_weights(entry["shapes"]), np.array(entry["logits"])
 
 
-def record():
-    with RECORD.open("w") as out:
-        for name in VARIANTS:
-            with tempfile.TemporaryDirectory() as folder:
-                config, shapes, logits = ask_transformers(name, Path(folder))
-            some = logits[:, ::RECORDED_EVERY].astype(float).round(5).tolist()
-            print(json.dumps({"name": name, "config": config, "shapes": shapes, "logits": some}), file=out)
+def record(names):
+    """Asks transformers about these variants, and keeps what is recorded of the others."""
+    lines = {json.loads(line)["name"]: line for line in RECORD.read_text().splitlines()}
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            config, shapes, logits = ask_transformers(name, Path(folder))
+        some = logits[:, ::RECORDED_EVERY].astype(float).round(5).tolist()
+        lines[name] = json.dumps({"name": name, "config": config, "shapes": shapes, "logits": some})
+    RECORD.write_text("".join(lines[name] + "\n" for name in VARIANTS))
 
 
 if __name__ == "__main__":
-    record()
+    record(sys.argv[1:] or VARIANTS)

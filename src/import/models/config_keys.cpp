@@ -107,9 +107,11 @@ std::string harmless_config_keys() {
       "*_penalty *no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate "
       "remove_invalid_values *suppress_tokens epsilon_cutoff eta_cutoff num_assistant_tokens* assistant_* "
       "target_lookbehind "
-      // Pictures, which are not taken, and experts, whose tensors are refused if a checkpoint has them.
-      "vision_config mm_tokens_per_image num_experts num_local_experts num_experts_per_tok output_router_logits "
-      "router_aux_loss_coef "
+      // Pictures and sound, which are not taken.
+      "vision_config audio_config mm_tokens_per_image "
+      // A family without experts refuses their tensors, if a checkpoint has them.
+      "num_experts num_local_experts num_experts_per_tok moe_intermediate_size norm_topk_prob output_router_logits "
+      "router_aux_loss_coef router_jitter_noise "
       // Notes of other tools.
       "unsloth_* transformers.js_config onnx_* neuron model_name model_creator base_model license version verbose "
       "use_flash_att* flash_attention use_fused_* use_memory_efficient_attention use_liger_kernel "

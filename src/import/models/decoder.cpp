@@ -24,17 +24,30 @@ Value alibi_slopes(graph::Graph& graph, std::int64_t heads, double most_bias) {
 
 }  // namespace
 
-DecoderBlock::DecoderBlock(Decoder& decoder, std::int64_t index)
-    : Weights(decoder, fmt::format("blk.{}.", index)), decoder_(decoder), index_(index) {}
+DecoderBlock::DecoderBlock(Decoder& decoder, std::int64_t index) : Weights(decoder, index), decoder_(decoder) {}
+
+std::int64_t DecoderBlock::kv_heads() const {
+  const std::int64_t count = model_.kv_heads[index_];
+  if (count == 0) model_.keys.refuse("attention.head_count_kv", fmt::format("at least 1 for layer {}", index_));
+  return count;
+}
+
+std::int64_t DecoderBlock::key_length() const {
+  return model_.windows[index_] > 0 && model_.window_head_length > 0 ? model_.window_head_length : model_.key_length;
+}
+
+std::int64_t DecoderBlock::value_length() const {
+  return model_.windows[index_] > 0 && model_.window_head_length > 0 ? model_.window_head_length : model_.value_length;
+}
 
 std::vector<LinearWeights> DecoderBlock::qkv_weights() const {
-  const std::int64_t queries = model_.heads * model_.key_length;
-  const std::int64_t keys = model_.kv_heads * model_.key_length;
-  const std::int64_t values = model_.kv_heads * model_.value_length;
+  const std::int64_t queries = model_.heads * key_length();
+  const std::int64_t keys = kv_heads() * key_length();
+  const std::int64_t values = kv_heads() * value_length();
   // Interleaved pairs are stored as halves, which RoPE reads as whole vectors. Scores do not depend on the order.
   const auto in_halves = [&](const LinearWeights& layer) {
     if (model_.rope_pairing == layers::RopePairing::halves) return layer;
-    return layer.rows(interleaved_to_halves(layer.outputs(), model_.key_length, model_.rotated));
+    return layer.rows(interleaved_to_halves(layer.outputs(), key_length(), model_.rotated));
   };
   // If a file has neither form, the message names the one that the family's checkpoints have.
   if (!has("attn_qkv") && (has("attn_q") || model_.family.folder.names.find("attn_qkv=") == std::string::npos)) {
@@ -55,29 +68,13 @@ std::vector<LinearWeights> DecoderBlock::qkv_weights() const {
 }
 
 AttentionHeads DecoderBlock::qkv(Value x, double limit) const {
-  const std::vector<LinearWeights> parts = qkv_weights();
-  std::vector<Value> results;
-  // Consecutive matrices of one type are stacked, and so take one matmul.
-  while (results.size() < parts.size()) {
-    const LinearWeights& first = parts[results.size()];
-    std::vector<io::LazyTensor> weights;
-    std::vector<io::LazyTensor> biases;
-    for (const LinearWeights& part : std::span(parts).subspan(results.size())) {
-      if (part.weight.dtype() != first.weight.dtype() || part.bias.has_value() != first.bias.has_value()) break;
-      weights.push_back(part.weight);
-      if (part.bias) biases.push_back(*part.bias);
-    }
-    Value all = apply({stacked(weights), biases.empty() ? std::nullopt : std::optional(stacked(biases))}, x);
-    if (limit > 0) all = ops::clamp(all, -limit, limit);
-    std::int64_t start = 0;
-    for (const io::LazyTensor& weight : weights) {
-      results.push_back(ops::slice(all, 1, start, weight.shape()[0]));
-      start += weight.shape()[0];
-    }
+  std::vector<Value> results = apply_each(qkv_weights(), x);
+  if (limit > 0) {
+    for (Value& result : results) result = ops::clamp(result, -limit, limit);
   }
-  return {ops::reshape(results[0], {x.dim(0), model_.heads, model_.key_length}),
-          ops::reshape(results[1], {x.dim(0), model_.kv_heads, model_.key_length}),
-          ops::reshape(results[2], {x.dim(0), model_.kv_heads, model_.value_length})};
+  return {ops::reshape(results[0], {x.dim(0), model_.heads, key_length()}),
+          ops::reshape(results[1], {x.dim(0), kv_heads(), key_length()}),
+          ops::reshape(results[2], {x.dim(0), kv_heads(), value_length()})};
 }
 
 AttentionHeads DecoderBlock::rms_norm_heads(const AttentionHeads& heads) const {
@@ -85,6 +82,7 @@ AttentionHeads DecoderBlock::rms_norm_heads(const AttentionHeads& heads) const {
 }
 
 AttentionHeads DecoderBlock::rope(AttentionHeads heads) const {
+  if (model_.has_rope[index_] == 0) return heads;
   graph_.label = prefix_ + "rope";
   const layers::RopeTables& tables =
       decoder_.rope_tables(model_.windows[index_] > 0 ? model_.window_rope : model_.rope);
@@ -105,7 +103,7 @@ Value DecoderBlock::attention(const AttentionHeads& heads) const {
           is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype()) ? ElementType::f16 : ElementType::f32};
   const Value result =
       layers::cached_attention(prefix_ + "attention", heads.queries, heads.keys, heads.values, decoder_.rows_, options);
-  const std::int64_t length = model_.heads * model_.value_length;
+  const std::int64_t length = model_.heads * value_length();
   return apply(linear("attn_output", model_.width, length), kept(ops::reshape(result, {result.dim(0), length})));
 }
 
@@ -175,7 +173,8 @@ Value Decoder::logits(Value x) const {
   graph_.label = "output";
   const Value matrix = has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_;
   x = ops::matmul(x, ops::StoredWeights{.matrix = matrix, .fears_outliers = true});
-  if (const std::optional<io::LazyTensor> biases = bias("output", model_.vocabulary)) x = x + parameter(*biases);
+  if (const std::optional<io::LazyTensor> factor = scale("output", 1)) x = x * parameter(*factor);
+  if (const std::optional<io::LazyTensor> biases = bias("output", {model_.vocabulary})) x = x + parameter(*biases);
   return model_.logit_cap > 0 ? layers::soft_cap(x, model_.logit_cap) : x;
 }
 

@@ -23,6 +23,11 @@ class DecoderBlock : public Weights {
  public:
   DecoderBlock(Decoder& decoder, std::int64_t index);
 
+  /// This block's sizes. `kv_heads` throws FormatError if the file gives it none.
+  std::int64_t kv_heads() const;
+  std::int64_t key_length() const;
+  std::int64_t value_length() const;
+
   /// From attn_q, attn_k and attn_v, or from attn_qkv. If `limit` is positive, all three are clamped to it.
   AttentionHeads qkv(Value x, double limit = 0) const;
   /// With attn_q_norm and attn_k_norm.
@@ -39,7 +44,6 @@ class DecoderBlock : public Weights {
   std::vector<LinearWeights> qkv_weights() const;
 
   Decoder& decoder_;
-  std::int64_t index_;
 };
 
 /// The skeleton of a decoder: its inputs and their checks, each row's position, and the logits.

@@ -23,6 +23,15 @@ const Family& find_family(std::string_view architecture, const std::string& sour
                      architecture, join(families(), ", ", &Family::architecture));
 }
 
+std::string expert_names(std::string_view module, std::string_view gate, std::string_view up, std::string_view down) {
+  return fmt::format(
+      " ffn_gate.*={0}.experts.*.{1} ffn_up.*={0}.experts.*.{2} ffn_down.*={0}.experts.*.{3} "
+      "ffn_gate_up_exps={0}.experts.gate_up_proj ffn_down_exps={0}.experts.down_proj "
+      "ffn_gate_exps={0}.switch_mlp.gate_proj ffn_up_exps={0}.switch_mlp.up_proj "
+      "ffn_down_exps={0}.switch_mlp.down_proj ",
+      module, gate, up, down);
+}
+
 bool lists(std::string_view words, std::string_view word) {
   return std::ranges::any_of(split(words, ' '), [&](std::string_view listed) {
     if (listed.starts_with('*')) return word.ends_with(listed.substr(1));

@@ -62,12 +62,18 @@ struct ModelType {
   /// Translates the keys that `ConfigSpelling` does not cover into GGUF's.
   void (*read)(ConfigReader& config);
   bool has_text_config = false;  ///< The text model's keys are under text_config, beside those of a vision tower.
+  /// If that can be any text model: the model_type of text_config that this entry is for. The first entry of a name
+  /// also serves a text_config without one.
+  std::string_view text_type = {};
 };
 
 /// How a checkpoint that is not GGUF names and lays out its tensors.
 struct CheckpointFormat {
   /// Pairs of GGUF's name, an equals sign and the checkpoint's. Of two for one tensor, the usual one is first.
+  /// Both lack ".weight" and ".bias". A `*` in both stands for the number of an expert.
   std::string names;
+  /// Such pairs for the tensors whose names do not end alike: "ssm_dt.bias=linear_attn.dt_bias".
+  std::string_view whole_names = {};
   std::string_view root = {};     ///< A prefix of its names, beyond "model", "transformer" and "language_model".
   std::string_view skipped = {};  ///< Words, one of which is in the name of each tensor that text does not need.
   bool is_transposed = false;     ///< The matrices of its blocks are [inputs, outputs].
@@ -75,6 +81,8 @@ struct CheckpointFormat {
   /// Gives a tensor GGUF's layout. The tensor has GGUF's name already, and `keys` are the architecture's. One whose
   /// shape does not fit must stay as it is, for the graph to refuse by name.
   io::LazyTensor (*to_gguf)(const io::LazyTensor& tensor, const io::Settings& keys) = nullptr;
+  /// After `to_gguf`, cuts a tensor that is several in GGUF into those. Any other is its own only part.
+  std::vector<io::LazyTensor> (*split)(const io::LazyTensor& tensor, const io::Settings& keys) = nullptr;
 };
 
 /// The names that most of transformers' decoders give their tensors.
@@ -83,6 +91,11 @@ inline constexpr const char* kUsualTensorNames =
     "attn_k=self_attn.k_proj attn_v=self_attn.v_proj attn_q_norm=self_attn.q_norm attn_k_norm=self_attn.k_norm "
     "attn_output=self_attn.o_proj ffn_norm=post_attention_layernorm ffn_gate=mlp.gate_proj ffn_up=mlp.up_proj "
     "ffn_down=mlp.down_proj";
+
+/// The names of the experts' matrices under `module`, such as "mlp", in each way that checkpoints hold them: one by one
+/// under the three given names, stacked as in transformers 5, and stacked as in MLX. They need `split_gates`.
+std::string expert_names(std::string_view module, std::string_view gate = "gate_proj", std::string_view up = "up_proj",
+                         std::string_view down = "down_proj");
 
 inline constexpr std::string_view kRmsNormEpsilon = "attention.layer_norm_rms_epsilon";
 inline constexpr std::string_view kLayerNormEpsilon = "attention.layer_norm_epsilon";

@@ -1,5 +1,7 @@
 #include "import/models/gguf_keys.h"
 
+#include <cmath>
+
 #include "import/models/family.h"
 
 namespace planish::importer::models {
@@ -42,6 +44,18 @@ double GgufKeys::non_negative(std::string_view key, std::optional<double> otherw
   return value;
 }
 
+Extents GgufKeys::layer_counts(std::string_view key, std::int64_t layers, std::optional<std::int64_t> otherwise,
+                               std::int64_t least) {
+  if (!is_array(key)) return Extents(layers, count(key, otherwise, least));
+  const std::vector<double> values = numbers(key);
+  const auto is_count = [&](double value) {
+    return value >= static_cast<double>(least) && value <= INT32_MAX && value == std::floor(value);
+  };
+  if (std::ssize(values) != layers || !std::ranges::all_of(values, is_count))
+    refuse(key, fmt::format("a whole number from {} up for each of the {} layers", least, layers));
+  return {values.begin(), values.end()};
+}
+
 void GgufKeys::require(std::string_view key, std::int64_t only, std::string_view feature) {
   if (lists(own_keys_, key)) return;
   const std::vector<double> values = numbers(key);
@@ -80,6 +94,15 @@ void KeyWriter::count(std::string_view key, std::int64_t value) const {
 
 void KeyWriter::flag(std::string_view key, bool value) const {
   set(key, io::MetadataValue::number(ElementType::boolean, value ? '\1' : '\0'));
+}
+
+void KeyWriter::counts(std::string_view key, const Extents& values) const {
+  const std::vector<std::int32_t> narrow(values.begin(), values.end());
+  set(key, {HostTensor::of(ElementType::i32, {std::ssize(values)}, narrow)});
+}
+
+void KeyWriter::flags(std::string_view key, const std::vector<char>& values) const {
+  set(key, {HostTensor::of(ElementType::boolean, {std::ssize(values)}, values)});
 }
 
 void KeyWriter::tensor(const std::string& name, const std::vector<float>& values) const {

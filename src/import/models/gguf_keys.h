@@ -31,6 +31,9 @@ class GgufKeys {
     return reading(key).count(key, otherwise, least);
   }
   std::vector<double> numbers(std::string_view key) { return reading(key).numbers(key); }
+  /// One count for each of `layers`, from an array of them or from one number for all.
+  Extents layer_counts(std::string_view key, std::int64_t layers, std::optional<std::int64_t> otherwise = {},
+                       std::int64_t least = 1);
 
   /// Refuses any other value, for the model or for one layer, as asking for `feature`, which shared code cannot
   /// run. A key that is the family's own is left to the family.
@@ -64,6 +67,9 @@ class KeyWriter {
   void real(std::string_view key, double value) const;
   void count(std::string_view key, std::int64_t value) const;
   void flag(std::string_view key, bool value) const;
+  /// Arrays with an entry for each layer.
+  void counts(std::string_view key, const Extents& values) const;
+  void flags(std::string_view key, const std::vector<char>& values) const;
   void tensor(const std::string& name, const std::vector<float>& values) const;
 
  private:

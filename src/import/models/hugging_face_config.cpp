@@ -11,9 +11,12 @@ using Json = nlohmann::json;
 
 /// Both are null if no family has the file's model_type.
 std::pair<const Family*, const ModelType*> find_model_type(const Json& config) {
+  const Json text = config.value("text_config", Json());
   for (const Family& family : families()) {
     for (const ModelType& type : family.model_types) {
-      if (config.value("model_type", Json()) == type.name) return {&family, &type};
+      const Json inner = text.is_object() ? text.value("model_type", Json()) : Json();
+      const bool has_its_text = type.text_type.empty() || inner.is_null() || inner == type.text_type;
+      if (config.value("model_type", Json()) == type.name && has_its_text) return {&family, &type};
     }
   }
   return {};
@@ -63,7 +66,7 @@ bool ConfigReader::deciding_flag(ConfigKeys& holder, const std::string& key, boo
 
 void ConfigReader::read_kv_heads(std::string_view key, std::int64_t otherwise) {
   // A null gives each query head its own, whatever the default is.
-  const std::int64_t kv_heads = deciding_count(key, keys.has(std::string(key)) ? heads : otherwise);
+  kv_heads = deciding_count(key, keys.has(std::string(key)) ? heads : otherwise);
   if (heads % kv_heads != 0)
     keys.refuse(std::string(key), fmt::format("a divisor of {}, which is {}", spelt(family_.spelling.heads), heads));
   out.count("attention.head_count_kv", kv_heads);
@@ -86,7 +89,8 @@ void ConfigReader::read_sizes(const ConfigDefaults& defaults) {
   out.count("context_length", context);
   out.count("embedding_length", width);
   out.count("block_count", layers);
-  out.count("feed_forward_length", deciding_count(names.hidden, defaults.hidden > 0 ? defaults.hidden : 4 * width));
+  hidden = deciding_count(names.hidden, defaults.hidden > 0 ? defaults.hidden : 4 * width);
+  out.count("feed_forward_length", hidden);
   out.count("attention.head_count", heads);
   read_kv_heads(names.kv_heads, defaults.kv_heads > 0 ? defaults.kv_heads : heads);
   out.count("attention.key_length", head_length);
@@ -113,17 +117,33 @@ std::int64_t ConfigReader::read_window(std::int64_t if_absent) {
   return keys.value("sliding_window").is_null() ? 0 : keys.count("sliding_window");
 }
 
-void ConfigReader::read_layer_types(std::int64_t window, const std::function<bool(std::int64_t)>& slides,
-                                    const WindowDefaults& defaults) {
+void ConfigReader::read_experts(const ExpertSpelling& spelling) {
+  const std::int64_t count = deciding_count(spelling.count_key, spelling.count);
+  const std::string used_key(spelling.used_key);
+  const std::int64_t used = keys.count(used_key, spelling.used);
+  if (used > count) keys.refuse(used_key, fmt::format("at most {}, which is {}", spelt(spelling.count_key), count));
+  out.count("expert_count", count);
+  out.count("expert_used_count", used);
+  if (!spelling.hidden_key.empty())
+    out.count("expert_feed_forward_length", deciding_count(spelling.hidden_key, spelling.hidden));
+}
+
+std::vector<char> ConfigReader::find_layers(const std::string& type,
+                                            const std::function<bool(std::int64_t)>& otherwise) {
   const Json& types = keys.value("layer_types");
-  const auto is_known = [](const Json& type) { return type == "sliding_attention" || type == "full_attention"; };
-  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers || !std::ranges::all_of(types, is_known))) {
+  const auto is_known = [&](const Json& each) { return each == type || each == "full_attention"; };
+  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers || !std::ranges::all_of(types, is_known)))
     keys.refuse("layer_types",
-                fmt::format("sliding_attention or full_attention for each layer, and num_hidden_layers is {}", layers));
-  }
+                fmt::format("{} or full_attention for each layer, and num_hidden_layers is {}", type, layers));
   std::vector<char> flags(layers);
   for (std::int64_t layer = 0; layer < layers; ++layer)
-    flags[layer] = (types.is_null() ? slides(layer) : types[layer] == "sliding_attention") ? 1 : 0;
+    flags[layer] = (types.is_null() ? otherwise(layer) : types[layer] == type) ? 1 : 0;
+  return flags;
+}
+
+void ConfigReader::read_layer_types(std::int64_t window, const std::function<bool(std::int64_t)>& slides,
+                                    const WindowDefaults& defaults) {
+  const std::vector<char> flags = find_layers("sliding_attention", slides);
   if (std::ranges::count(flags, 1) == 0 && defaults.length == 0) return;
   if (window == 0) keys.refuse("sliding_window", "a length, as some layer_types are sliding_attention");
   out.count("attention.sliding_window", window);
@@ -137,7 +157,7 @@ void ConfigReader::read_layer_types(std::int64_t window, const std::function<boo
   if (const std::int64_t period = std::ranges::find(flags, 0) - flags.begin() + 1; has_period(period)) {
     out.count("attention.sliding_window_pattern", period);
   } else {
-    out.set("attention.sliding_window_pattern", {HostTensor::of(ElementType::boolean, {layers}, flags)});
+    out.flags("attention.sliding_window_pattern", flags);
   }
 }
 
@@ -150,16 +170,22 @@ bool describes_known_model(const std::string& config) {
 }
 
 std::string known_model_types() {
-  return join(families(), ", ", [](const Family& family) { return join(family.model_types, ", ", &ModelType::name); });
+  const auto spelt = [](const ModelType& type) {
+    return type.text_type.empty() ? std::string(type.name) : fmt::format("{} around {}", type.name, type.text_type);
+  };
+  return join(families(), ", ", [&](const Family& family) { return join(family.model_types, ", ", spelt); });
 }
 
 ExpectedTensors import_config(const Json& config, io::TensorFile& model) {
   ConfigKeys top(config, model.name);
   const auto [family, type] = find_model_type(config);
   if (!family) {
+    const Json& text = top.value("text_config");
+    const std::string inner = text.is_object() ? top.nested("text_config").text("model_type", "") : "";
     throw io::bad_file(io::Cause::unknown_architecture, {model.name},
-                       "unknown architecture '{}' as the model_type of config.json; the known language models are {}",
-                       top.text("model_type", ""), known_model_types());
+                       "unknown architecture '{}'{} as the model_type of config.json; the known language models are {}",
+                       top.text("model_type", ""), inner.empty() ? "" : fmt::format(" around '{}'", inner),
+                       known_model_types());
   }
   set_key(model.metadata, "general.architecture", {std::string(family->architecture)});
   ConfigKeys text = type->has_text_config ? top.nested("text_config") : ConfigKeys(Json::object(), model.name);

@@ -36,6 +36,16 @@ struct RopeSpelling {
   std::optional<ConfigKeys> full_attention = {};
 };
 
+/// What config.json calls the settings of a mixture of experts, as in `ConfigSpelling`, and their defaults.
+struct ExpertSpelling {
+  std::string_view count_key = "num_experts";
+  std::int64_t count = 0;
+  std::string_view used_key = "num_experts_per_tok";
+  std::int64_t used = 0;
+  std::string_view hidden_key = {};  ///< Empty if an expert is as long as the family's MLP.
+  std::int64_t hidden = 0;
+};
+
 inline constexpr std::string_view kAttentionLayers = "attn_q attn_k attn_v attn_qkv attn_output";
 inline constexpr std::string_view kMlpLayers = "ffn_gate ffn_up ffn_down";
 
@@ -52,9 +62,13 @@ class ConfigReader {
 
   void read_kv_heads(std::string_view key, std::int64_t otherwise);
   void allow_biases(std::string_view names) { expected.biased.append(" ").append(names); }
+  void read_experts(const ExpertSpelling& spelling);
   void read_rope(const RopeSpelling& spelling = {});
   /// The key sliding_window, which is 0 if it is null.
   std::int64_t read_window(std::int64_t if_absent);
+  /// A flag for each layer that layer_types calls `type`, or without that key for each that `otherwise` accepts. The
+  /// others must be of full attention.
+  std::vector<char> find_layers(const std::string& type, const std::function<bool(std::int64_t)>& otherwise);
   /// Gives `window` to the layers that layer_types names, or without that key to those that `slides` accepts.
   void read_layer_types(std::int64_t window, const std::function<bool(std::int64_t)>& slides,
                         const WindowDefaults& defaults = {});
@@ -63,7 +77,9 @@ class ConfigReader {
   KeyWriter out;
   ExpectedTensors expected;
   std::int64_t width = 0;
+  std::int64_t hidden = 0;
   std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
   std::int64_t head_length = 0;
   std::int64_t layers = 0;
   std::int64_t context = 0;

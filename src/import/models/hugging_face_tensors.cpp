@@ -1,6 +1,7 @@
 #include "import/models/hugging_face_tensors.h"
 
 #include "base/text.h"
+#include "import/models/expert_stacks.h"
 
 namespace planish::importer::models {
 namespace {
@@ -38,10 +39,16 @@ TensorNames import_tensors(const io::TensorFile& weights, const ExpectedTensors&
   for (const LazyTensor& tensor : tensors) {
     if (expected.is_tied && lacks_table && tensor.name() == "output.weight") {
       model.add(tensor.renamed("token_embd.weight"));
-    } else {
-      model.add(names.in_gguf_layout(tensor, keys));
+      continue;
+    }
+    const LazyTensor whole = names.in_gguf_layout(tensor, keys);
+    const bool may_split = family.folder.split && whole.byte_count() > 0;
+    for (const LazyTensor& part : may_split ? family.folder.split(whole, keys) : std::vector{whole}) {
+      names.derive(part.name(), tensor.name());
+      model.add(part);
     }
   }
+  model = with_stacked_experts(model, names);
   check_expected(model, names, expected);
   names.at(model, "token_embd.weight", {keys.count("vocab_size"), keys.count("embedding_length")});
   return names;

@@ -23,18 +23,21 @@ std::int64_t count_tokens(const io::TensorFile& file, GgufKeys& keys) {
 
 /// llama.cpp follows these keys in every architecture.
 void refuse_unbuilt_features(GgufKeys& keys) {
-  for (const char* key : {"expert_count", "expert_used_count", "expert_group_count", "expert_group_used_count"})
-    keys.require(key, 0, "mixtures of experts");
+  for (const char* key : {"expert_count", "expert_used_count"}) keys.require(key, 0, "experts in this architecture");
+  // One group of experts is as good as none.
+  if (keys.count("expert_group_count", 0, 0) > 1)
+    keys.refuse("expert_group_count", "at most 1, as routing to groups of experts cannot be run");
+  keys.count("expert_group_used_count", 0, 0);
   if (!keys.flag("attention.causal", true))
     keys.refuse("attention.causal", "true, as attention in both directions cannot be run");
-  keys.require("nextn_predict_layers", 0, "layers that predict further tokens");
-  keys.require("attention.rope_pattern", 1, "layers without RoPE");
+  keys.require("nextn_predict_layers", 0, "layers that predict further tokens in this architecture");
+  keys.require("attention.rope_pattern", 1, "layers without RoPE in this architecture");
 }
 
 void read_heads(GgufKeys& keys, Hyperparameters& model) {
   model.heads = keys.count("attention.head_count");
-  model.kv_heads = keys.count("attention.head_count_kv", model.heads);
-  if (model.heads % model.kv_heads != 0)
+  model.kv_heads = keys.layer_counts("attention.head_count_kv", model.layers + model.predicting_layers, model.heads, 0);
+  if (std::ranges::any_of(model.kv_heads, [&](std::int64_t each) { return each > 0 && model.heads % each != 0; }))
     keys.refuse("attention.head_count_kv", fmt::format("a divisor of the {} heads", model.heads));
   if (model.width % model.heads != 0 && !keys.has("attention.key_length"))
     keys.refuse("attention.head_count", fmt::format("a divisor of the embedding length, {}", model.width));
@@ -59,9 +62,16 @@ Hyperparameters::Hyperparameters(const io::TensorFile& source, std::int64_t want
   context = wanted_context > 0 ? wanted_context : trained;
   vocabulary = count_tokens(file, keys);
   width = keys.count("embedding_length");
-  hidden = keys.count("feed_forward_length");
-  layers = keys.count("block_count");
-  if (layers > kMostLayers) keys.refuse("block_count", fmt::format("at most {}", kMostLayers));
+  const std::int64_t blocks = keys.count("block_count");
+  if (blocks > kMostLayers) keys.refuse("block_count", fmt::format("at most {}", kMostLayers));
+  predicting_layers = keys.count("nextn_predict_layers", 0, 0);
+  if (predicting_layers >= blocks) keys.refuse("nextn_predict_layers", "less than block_count");
+  layers = blocks - predicting_layers;
+  // A model whose MLPs are all experts needs no other length.
+  const bool has_experts = keys.count("expert_count", 0, 0) > 0 && keys.has("expert_feed_forward_length");
+  hidden = keys.layer_counts("feed_forward_length", blocks, has_experts ? std::optional(0) : std::nullopt,
+                             has_experts ? 0 : 1);
+  has_rope.assign(layers, 1);
   windows.resize(layers);
   read_heads(keys, *this);
   activation = keys.string("planish.activation", std::string(family.activation));
@@ -92,6 +102,14 @@ void Hyperparameters::read_windows() {
   read_windows({});
   const std::int64_t window = std::ranges::max(windows);
   note_unfollowed("attention.sliding_window", window > 0 && window < context);
+}
+
+void Hyperparameters::read_experts(std::int64_t usual_hidden) {
+  experts = keys.count("expert_count", 0, 0);
+  if (experts == 0) return;
+  experts_used = keys.count("expert_used_count");
+  if (experts_used > experts) keys.refuse("expert_used_count", fmt::format("at most the {} experts", experts));
+  expert_hidden = keys.count("expert_feed_forward_length", usual_hidden);
 }
 
 void Hyperparameters::read_score_scale() {

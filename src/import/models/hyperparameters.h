@@ -33,6 +33,8 @@ struct Hyperparameters {
   /// The same for a family in which llama.cpp applies no window.
   void read_windows();
   void read_score_scale();
+  /// Gives every layer the file's experts, if it has any. Without a key for their length, they have `usual_hidden`.
+  void read_experts(std::int64_t usual_hidden);
   /// Gives every layer the file's RoPE.
   void read_rope(layers::RopePairing pairing = layers::RopePairing::halves);
   /// After `read_rope`: the frequencies for another base, with the file's scaling.
@@ -48,12 +50,14 @@ struct Hyperparameters {
   std::int64_t context = 0;
   std::int64_t vocabulary = 0;
   std::int64_t width = 0;
-  std::int64_t hidden = 0;  ///< The length of an MLP's hidden layer.
   std::int64_t layers = 0;
+  std::int64_t predicting_layers = 0;  ///< These follow the `layers`, guess further tokens, and are not run.
+  Extents hidden;                      ///< For each layer, the length of its MLP's hidden layer.
   std::int64_t heads = 0;
-  std::int64_t kv_heads = 0;
+  Extents kv_heads;  ///< For each layer. One without attention may have 0.
   std::int64_t key_length = 0;
   std::int64_t value_length = 0;
+  std::int64_t window_head_length = 0;  ///< If positive, both lengths in the layers that have a window.
   std::string activation;
   double epsilon = 0;
   double score_scale = 0;
@@ -62,8 +66,13 @@ struct Hyperparameters {
   double score_cap = 0;
   double logit_cap = 0;
   double alibi_bias = 0;
+  std::int64_t experts = 0;
+  std::int64_t experts_used = 0;  ///< By each token.
+  std::int64_t expert_hidden = 0;
   std::vector<std::int64_t> windows;  ///< The sliding window of each layer.
   std::int64_t rotated = 0;           ///< How many features of a head RoPE rotates.
+  Extents has_rope;                   ///< For each layer.
+  bool truncates_yarn = true;         ///< If the file does not say. `read_keys` may change it before `read_rope`.
   layers::RopePairing rope_pairing = layers::RopePairing::halves;
   layers::RopeFrequencies rope;
   layers::RopeFrequencies window_rope;  ///< For the layers that have a window.

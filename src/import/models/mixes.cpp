@@ -1,6 +1,5 @@
 // Which type each tensor of a converted model gets.
 #include <array>
-#include <charconv>
 
 #include "base/text.h"
 #include "base/usage.h"
@@ -34,14 +33,16 @@ constexpr auto kMixes = std::to_array<Mix>({
     {"q5_k_m", q5_k, q6_k, false},
 });
 
+/// A matrix, or a stack of experts. Routers and the taps of convolutions are small and sensitive, and stay in f32.
 bool is_weight_matrix(const LazyTensor& tensor) {
-  return tensor.shape().size() == 2 && tensor.name() != "position_embd.weight";
+  const std::string stem = stem_of(tensor.name());
+  return tensor.shape().size() == (stem.ends_with("_exps") ? 3U : 2U) && !tensor.name().ends_with(".bias") &&
+         !lists("position_embd ffn_gate_inp* ssm_conv1d shortconv.conv", stem);
 }
 
 bool is_sensitive(const std::string& name, const Mix& mix, std::int64_t layers) {
-  if (!name.ends_with(".attn_v.weight") && !name.ends_with(".ffn_down.weight")) return false;
-  std::int64_t layer = 0;
-  std::from_chars(name.data() + name.find('.') + 1, name.data() + name.size(), layer);
+  if (!lists("attn_v ffn_down*", stem_of(name))) return false;
+  const std::int64_t layer = layer_of(name);
   return mix.in_all_layers || layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
@@ -102,13 +103,17 @@ TensorFile quantized(const TensorFile& model, std::string_view mix) {
   const ElementType plain = parse_dtype(mix).value_or(q8_0);
   const Mix rules = named != kMixes.end() ? *named : Mix{mix, plain, plain, true};
   const io::Settings keys(model.metadata, model.name);
-  const std::int64_t layers = keys.count(keys.string("general.architecture") + ".block_count");
+  const std::string architecture = keys.string("general.architecture");
+  const std::int64_t layers = keys.count(architecture + ".block_count");
+  // Beside eight large experts, more bits for keys and values cost next to nothing.
+  const bool has_few_experts = keys.count(architecture + ".expert_count", 0, 0) == 8;
   const std::string output = model.find("output.weight") ? "output.weight" : "token_embd.weight";
   std::int64_t widened = 0;
   TensorFile result = recast(model, [&](const LazyTensor& matrix) {
     ElementType wanted = is_sensitive(matrix.name(), rules, layers) ? rules.sensitive : rules.most;
     if (matrix.name() == output && rules.most != q8_0) wanted = q6_k;
-    const ElementType chosen = fitting(wanted, matrix.shape()[1]);
+    if (has_few_experts && lists("attn_k attn_v", stem_of(matrix.name()))) wanted = q8_0;
+    const ElementType chosen = fitting(wanted, matrix.shape().back());
     widened += chosen != wanted ? 1 : 0;
     return chosen;
   });

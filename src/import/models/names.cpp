@@ -1,5 +1,7 @@
 #include "import/models/names.h"
 
+#include <charconv>
+
 #include "base/text.h"
 #include "import/models/rows.h"
 
@@ -15,7 +17,7 @@ enum Side : std::uint8_t { kGgufSide, kOwnSide };
 std::string translate_stem(std::string_view stems, Side side, const std::string& stem) {
   for (const std::string& pair : split(stems, ' ')) {
     const std::vector<std::string> sides = split(pair, '=');
-    if (sides[side] == stem) return sides[1 - side];
+    if (sides.size() == 2 && sides[side] == stem) return sides[1 - side];
   }
   return {};
 }
@@ -23,6 +25,28 @@ std::string translate_stem(std::string_view stems, Side side, const std::string&
 bool is_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
+
+std::string without_layer(const std::string& gguf) {
+  return layer_of(gguf) < 0 ? gguf : gguf.substr(gguf.find('.', gguf.find('.') + 1) + 1);
+}
+
+/// A name within a layer, with a `*` in the place of an expert's number.
+struct NamePattern {
+  explicit NamePattern(const std::string& name) {
+    std::vector<std::string> parts = split(name, '.');
+    if (const auto found = std::ranges::find_if(parts, is_number); found != parts.end())
+      expert = std::exchange(*found, "*");
+    text = join(parts, ".");
+  }
+
+  std::string filled(std::string other) const {
+    const std::size_t star = other.find('*');
+    return star == std::string::npos ? other : other.replace(star, 1, expert);
+  }
+
+  std::string text;
+  std::string expert;
+};
 
 }  // namespace
 
@@ -54,7 +78,11 @@ LazyTensor TensorNames::adopt(const LazyTensor& tensor, const std::string& file)
   while (parts.size() > 1 && (lists("model transformer language_model", parts[0]) || lists(format_->root, parts[0])))
     root += take() + ".";
   const std::string_view kind = !parts.empty() && lists("bias b", parts.back()) ? "bias" : "weight";
-  if (parts.size() > 1 && lists("weight bias w g b", parts.back())) parts.pop_back();
+  std::string ending;
+  if (parts.size() > 1 && lists("weight bias w g b", parts.back())) {
+    ending = "." + parts.back();
+    parts.pop_back();
+  }
   std::string layer;
   if (parts.size() > 2 && lists("layers h blocks", parts[0]) && is_number(parts[1])) {
     layers_ = take() + ".";
@@ -64,11 +92,17 @@ LazyTensor TensorNames::adopt(const LazyTensor& tensor, const std::string& file)
     layer = take().substr(1);
   }
   if (!layer.empty()) root_ = root;
-  const std::string stem = translate_stem(format_->names, kOwnSide, join(parts, "."));
-  if (stem.empty())
-    throw io::bad_file(Cause::unknown_tensor, {file, tensor.name()}, "a {} model has no use for it", architecture_);
-  stems_seen_[stem] = join(parts, ".");
-  const std::string gguf = fmt::format("{}{}.{}", layer.empty() ? "" : "blk." + layer + ".", stem, kind);
+  const NamePattern own(join(parts, "."));
+  std::string within = translate_stem(format_->whole_names, kOwnSide, own.text + ending);
+  if (within.empty()) {
+    const std::string stem = translate_stem(format_->names, kOwnSide, own.text);
+    if (stem.empty())
+      throw io::bad_file(Cause::unknown_tensor, {file, tensor.name()}, "a {} model has no use for it", architecture_);
+    stems_seen_[stem] = own.text;
+    within = fmt::format("{}.{}", stem, kind);
+  }
+  if (!layer.empty()) kinds_seen_[within] = own.text + ending;
+  const std::string gguf = (layer.empty() ? "" : "blk." + layer + ".") + own.filled(within);
   if (const auto [first, is_new] = own_.emplace(gguf, tensor.name()); !is_new) {
     throw io::bad_file(Cause::bad_name, {file, tensor.name()}, "it has the same place in the model as '{}'",
                        first->second);
@@ -76,14 +110,29 @@ LazyTensor TensorNames::adopt(const LazyTensor& tensor, const std::string& file)
   return tensor.renamed(gguf);
 }
 
+void TensorNames::derive(const std::string& gguf, const std::string& source) {
+  if (!format_ || gguf == source) return;
+  derived_.insert(gguf);
+  own_[gguf] = own(source);
+  const NamePattern pattern(without_layer(source));
+  if (const auto seen = kinds_seen_.find(pattern.text); seen != kinds_seen_.end())
+    kinds_seen_[without_layer(gguf)] = pattern.filled(seen->second);
+}
+
 std::string TensorNames::own(const std::string& gguf) const {
   if (const auto found = own_.find(gguf); found != own_.end()) return found->second;
   if (!format_) return gguf;
-  const std::string stem = stem_of(gguf);
+  const std::string layer = layer_of(gguf) < 0 ? "" : fmt::format("{}{}.", layers_, layer_of(gguf));
+  const NamePattern pattern(without_layer(gguf));
+  const auto seen = kinds_seen_.find(pattern.text);
+  const std::string whole =
+      seen != kinds_seen_.end() ? seen->second : translate_stem(format_->whole_names, kGgufSide, pattern.text);
+  if (!whole.empty() && !format_->has_tensorflow_names) return root_ + layer + pattern.filled(whole);
+  const std::string stem = stem_of(pattern.text);
   std::string name =
       stems_seen_.contains(stem) ? stems_seen_.at(stem) : translate_stem(format_->names, kGgufSide, stem);
   if (name.empty()) return gguf;
-  if (gguf.starts_with("blk.")) name = fmt::format("{}{}.{}", layers_, split(gguf, '.')[1], name);
+  name = layer + pattern.filled(name);
   const bool is_bias = gguf.ends_with(".bias");
   if (!format_->has_tensorflow_names)
     return fmt::format("{}{}.{}", stem == "output" ? "" : root_, name, is_bias ? "bias" : "weight");
@@ -105,7 +154,8 @@ const LazyTensor& TensorNames::at(const io::TensorFile& model, const std::string
     return extents;
   };
   refuse(model, gguf, tensor.shape() == shape ? Cause::unknown_element_type : Cause::wrong_shape,
-         fmt::format("the hyperparameters call for real numbers of shape [{}], but it is {}",
+         fmt::format("{}the hyperparameters call for real numbers of shape [{}], but it is {}",
+                     derived_.contains(gguf) ? fmt::format("where it becomes {}, ", gguf) : "",
                      join(as_stored(shape), ","), describe(tensor.dtype(), as_stored(tensor.shape()))));
 }
 
@@ -120,9 +170,16 @@ bool TensorNames::is_transposed(const LazyTensor& tensor) const {
 }
 
 std::string stem_of(const std::string& gguf) {
-  const std::size_t end = gguf.rfind('.');
-  const std::size_t start = gguf.rfind('.', end - 1) + 1;
-  return gguf.substr(start, end - start);
+  const std::string name = without_layer(gguf);
+  return name.substr(0, name.rfind('.'));
+}
+
+std::int64_t layer_of(const std::string& gguf) {
+  constexpr std::string_view kPrefix = "blk.";
+  if (!gguf.starts_with(kPrefix)) return -1;
+  std::int64_t layer = -1;
+  const char* const end = std::from_chars(gguf.data() + kPrefix.size(), gguf.data() + gguf.size(), layer).ptr;
+  return *end == '.' ? layer : -1;
 }
 
 }  // namespace planish::importer::models

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,8 @@ class TensorNames {
   io::LazyTensor adopt(const io::LazyTensor& tensor, const std::string& file);
   /// An adopted tensor, with its rows and columns where GGUF has them. `keys` are the architecture's.
   io::LazyTensor in_gguf_layout(const io::LazyTensor& tensor, const io::Settings& keys) const;
+  /// Records that the tensor `gguf` is a part of the adopted tensor `source`, or a stack that starts with it.
+  void derive(const std::string& gguf, const std::string& source);
   /// What the checkpoint calls the tensor, or would if it had it.
   std::string own(const std::string& gguf) const;
 
@@ -43,9 +46,14 @@ class TensorNames {
   std::string layers_;  ///< What comes between that and a layer's number: "layers."
   std::map<std::string, std::string> own_;
   std::map<std::string, std::string> stems_seen_;
+  /// For each kind of a layer's tensors, "ffn_up.*.weight", the checkpoint's name after the layer's number.
+  std::map<std::string, std::string> kinds_seen_;
+  std::set<std::string> derived_;
 };
 
 /// The part of a GGUF name between the layer and the kind: "attn_q" of "blk.0.attn_q.bias".
 std::string stem_of(const std::string& gguf);
+/// The 3 of "blk.3.attn_q.bias", or -1 for a tensor outside the layers.
+std::int64_t layer_of(const std::string& gguf);
 
 }  // namespace planish::importer::models

@@ -14,7 +14,10 @@ using graph::Value;
 using io::LazyTensor;
 
 LinearWeights LinearWeights::rows(const Extents& order) const {
-  return {with_rows(weight, order), bias ? std::optional(with_rows(*bias, order)) : std::nullopt};
+  const auto moved = [&](const std::optional<LazyTensor>& vector) {
+    return vector ? std::optional(with_rows(*vector, order)) : std::nullopt;
+  };
+  return {with_rows(weight, order), moved(bias), moved(scales)};
 }
 
 Weights::Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model)
@@ -22,6 +25,15 @@ Weights::Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters&
   for (const LazyTensor& tensor : model.file.tensors()) {
     if (tensor.name().ends_with(".bias")) record_->biased.insert(stem_of(tensor.name()));
   }
+}
+
+Weights::Weights(Weights parent, std::int64_t index) : Weights(std::move(parent)) {
+  prefix_ = fmt::format("blk.{}.", index);
+  index_ = index;
+}
+
+void Weights::pass_over(const std::string& name) const {
+  for (const char* kind : {".weight", ".bias", ".scale", ".input_scale"}) record_->used.insert(prefix_ + name + kind);
 }
 
 const LazyTensor& Weights::find(const std::string& name, const Extents& shape) const {
@@ -32,6 +44,8 @@ const LazyTensor& Weights::find(const std::string& name, const Extents& shape) c
 void Weights::refuse_unused() const {
   for (const LazyTensor& tensor : model_.file.tensors()) {
     if (record_->used.contains(tensor.name()) || (model_.rotated > 0 && holds_rope_factors(tensor.name()))) continue;
+    const std::int64_t layer = layer_of(tensor.name());
+    if (layer >= model_.layers && layer < model_.layers + model_.predicting_layers) continue;
     names_.refuse(model_.file, tensor.name(), io::Cause::unknown_tensor,
                   fmt::format("a {} model of {} layers has no use for it", model_.family.architecture, model_.layers));
   }
@@ -47,22 +61,60 @@ Value Weights::stored(const std::string& name, const Extents& shape) const {
   return parameter(find(name + ".weight", shape));
 }
 
-Value Weights::floats(const std::string& name, const Extents& shape) const {
-  return parameter(io::cast(find(name + ".weight", shape), ElementType::f32, model_.file.name));
+Value Weights::floats(const std::string& name, const Extents& shape, const std::string& kind) const {
+  return parameter(io::cast(find(name + kind, shape), ElementType::f32, model_.file.name));
 }
 
-std::optional<LazyTensor> Weights::bias(const std::string& name, std::int64_t length) const {
+std::optional<LazyTensor> Weights::bias(const std::string& name, const Extents& shape) const {
   if (!record_->biased.contains(name) && !lists(model_.family.biases, name)) return std::nullopt;
-  return io::cast(find(name + ".bias", {length}), ElementType::f32, model_.file.name);
+  return io::cast(find(name + ".bias", shape), ElementType::f32, model_.file.name);
+}
+
+std::optional<LazyTensor> Weights::scale(const std::string& name, std::int64_t count) const {
+  // This one is for kernels that round activations to the weights' own type.
+  record_->used.insert(prefix_ + name + ".input_scale");
+  if (!model_.file.find(prefix_ + name + ".scale")) return std::nullopt;
+  return io::cast(find(name + ".scale", {count}), ElementType::f32, model_.file.name);
 }
 
 LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {
-  return {find(name + ".weight", {outputs, inputs}), bias(name, outputs)};
+  LinearWeights layer{find(name + ".weight", {outputs, inputs}), bias(name, {outputs})};
+  if (const std::optional<LazyTensor> factor = scale(name, 1)) layer.scales = with_rows(*factor, Extents(outputs, 0));
+  return layer;
 }
 
 Value Weights::apply(const LinearWeights& layer, Value x) const {
   x = ops::matmul(x, ops::StoredWeights{parameter(layer.weight)});
+  if (layer.scales) x = x * parameter(*layer.scales);
   return layer.bias ? x + parameter(*layer.bias) : x;
+}
+
+std::vector<Value> Weights::apply_each(const std::vector<LinearWeights>& parts, Value x) const {
+  const auto stacked_if_any = [](const std::vector<LazyTensor>& vectors) {
+    return vectors.empty() ? std::nullopt : std::optional(stacked(vectors));
+  };
+  std::vector<Value> results;
+  while (results.size() < parts.size()) {
+    const LinearWeights& first = parts[results.size()];
+    std::vector<LazyTensor> weights;
+    std::vector<LazyTensor> biases;
+    std::vector<LazyTensor> scales;
+    for (const LinearWeights& part : std::span(parts).subspan(results.size())) {
+      if (part.weight.dtype() != first.weight.dtype() || part.bias.has_value() != first.bias.has_value() ||
+          part.scales.has_value() != first.scales.has_value())
+        break;
+      weights.push_back(part.weight);
+      if (part.bias) biases.push_back(*part.bias);
+      if (part.scales) scales.push_back(*part.scales);
+    }
+    const Value all = apply({stacked(weights), stacked_if_any(biases), stacked_if_any(scales)}, x);
+    std::int64_t start = 0;
+    for (const LazyTensor& weight : weights) {
+      results.push_back(ops::slice(all, 1, start, weight.shape()[0]));
+      start += weight.shape()[0];
+    }
+  }
+  return results;
 }
 
 Value Weights::rms_norm(Value x, const std::string& name) const {
@@ -71,7 +123,7 @@ Value Weights::rms_norm(Value x, const std::string& name) const {
 
 Value Weights::layer_norm(Value x, const std::string& name) const {
   const Value gains = floats(name, {x.dim(-1).constant()});
-  const std::optional<LazyTensor> biases = bias(name, x.dim(-1).constant());
+  const std::optional<LazyTensor> biases = bias(name, {x.dim(-1).constant()});
   return layers::layer_norm(x, gains, biases ? parameter(*biases) : Value(), model_.epsilon);
 }
 
@@ -85,19 +137,74 @@ Value Weights::activate(Value x) const {
 }
 
 Value Weights::mlp(Value x) const {
-  const Value hidden = activate(apply(linear("ffn_up", model_.hidden, model_.width), x));
-  return apply(linear("ffn_down", model_.width, model_.hidden), hidden);
+  x = activate(apply(linear("ffn_up", hidden(), model_.width), x));
+  return apply(linear("ffn_down", model_.width, hidden()), x);
 }
 
 Value Weights::gated_mlp(Value x) const {
-  const LinearWeights up = linear("ffn_up", model_.hidden, model_.width);
-  return gated_mlp(x, linear("ffn_gate", model_.hidden, model_.width), up);
+  const LinearWeights up = linear("ffn_up", hidden(), model_.width);
+  return gated_mlp(x, linear("ffn_gate", hidden(), model_.width), up);
 }
 
 Value Weights::gated_mlp(Value x, const LinearWeights& gate, const LinearWeights& up) const {
-  const LinearWeights down = linear("ffn_down", model_.width, model_.hidden);
+  return gated_mlp(x, gate, up, linear("ffn_down", model_.width, hidden()));
+}
+
+Value Weights::gated_mlp(Value x, const LinearWeights& gate, const LinearWeights& up, const LinearWeights& down) const {
   const auto with = [this](const LinearWeights& layer) { return [this, layer](Value y) { return apply(layer, y); }; };
   return layers::gated_mlp(x, with(gate), with(up), with(down), [this](Value y) { return activate(y); });
+}
+
+Value Weights::shared_expert(Value x, std::int64_t length) const {
+  const LinearWeights gate = linear("ffn_gate_shexp", length, model_.width);
+  const LinearWeights up = linear("ffn_up_shexp", length, model_.width);
+  return gated_mlp(x, gate, up, linear("ffn_down_shexp", model_.width, length));
+}
+
+Value Weights::router_logits(Value x) const {
+  const LazyTensor& matrix = find("ffn_gate_inp.weight", {model_.experts, model_.width});
+  return apply({io::cast(matrix, ElementType::f32, model_.file.name), bias("ffn_gate_inp", {model_.experts})}, x);
+}
+
+layers::UnaryLayer Weights::expert_projection(const layers::ExpertRouting& routing, const LinearWeights& layer) const {
+  return [this, routing, layer](Value x) {
+    const Value biases = layer.bias ? parameter(*layer.bias) : Value();
+    const Value matrices = parameter(layer.weight);
+    if (!layer.scales) return layers::expert_projection(routing, matrices, biases)(x);
+    x = layers::expert_projection(routing, matrices)(x);
+    x = x * ops::with_axis(ops::gather(parameter(*layer.scales), routing.experts), 2);
+    return biases ? x + ops::gather(biases, routing.experts) : x;
+  };
+}
+
+ExpertLayers Weights::expert_layers(const layers::ExpertRouting& routing) const {
+  const std::int64_t count = model_.experts;
+  const std::int64_t length = model_.expert_hidden;
+  const auto stack = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
+    return LinearWeights{find(name + ".weight", {count, outputs, inputs}), bias(name, {count, outputs}),
+                         scale(name, count)};
+  };
+  const auto gate_or_up = [&](const std::string& name, std::int64_t first_row) {
+    if (!has("ffn_gate_up_exps")) return stack(name, length, model_.width);
+    LinearWeights layer = stack("ffn_gate_up_exps", 2 * length, model_.width);
+    layer.weight = with_stem(with_expert_rows(layer.weight, row_range(first_row, length)), name);
+    if (layer.bias) layer.bias = with_stem(with_expert_rows(*layer.bias, row_range(first_row, length)), name);
+    return layer;
+  };
+  return {expert_projection(routing, gate_or_up("ffn_gate_exps", 0)),
+          expert_projection(routing, gate_or_up("ffn_up_exps", length)),
+          expert_projection(routing, stack("ffn_down_exps", model_.width, length))};
+}
+
+Value Weights::experts(Value x, const layers::ExpertRouting& routing) const {
+  const ExpertLayers chosen = expert_layers(routing);
+  return layers::mix_experts(x, routing, [&](Value copies) {
+    return layers::gated_mlp(copies, chosen.gate, chosen.up, chosen.down, [this](Value y) { return activate(y); });
+  });
+}
+
+Value Weights::experts(Value x, bool renormalize) const {
+  return experts(x, layers::route_top_k(router_logits(x), model_.experts_used, renormalize));
 }
 
 }  // namespace planish::importer::models

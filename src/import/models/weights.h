@@ -5,6 +5,7 @@
 
 #include "import/models/hyperparameters.h"
 #include "import/models/names.h"
+#include "ir/layers/experts.h"
 
 namespace planish::importer::models {
 
@@ -12,9 +13,18 @@ namespace planish::importer::models {
 struct LinearWeights {
   io::LazyTensor weight;
   std::optional<io::LazyTensor> bias;
+  /// f32[outputs], if the file scales the products before the bias is added, as it does for NVFP4.
+  std::optional<io::LazyTensor> scales = {};
 
   std::int64_t outputs() const { return weight.shape()[0]; }
   LinearWeights rows(const Extents& order) const;
+};
+
+/// The three projections of the experts that a routing chose.
+struct ExpertLayers {
+  layers::UnaryLayer gate;
+  layers::UnaryLayer up;
+  layers::UnaryLayer down;
 };
 
 /// A model's tensors under one prefix, such as "blk.3.", and the shared layers with those tensors as their weights.
@@ -24,9 +34,13 @@ class Weights {
  public:
   /// The arguments must outlive this and its copies.
   Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model);
-  Weights(Weights parent, std::string prefix) : Weights(std::move(parent)) { prefix_ = std::move(prefix); }
+  /// The tensors of one block.
+  Weights(Weights parent, std::int64_t index);
 
   Hyperparameters& settings() const { return model_; }
+  /// The number of the block, and the length of its MLP's hidden layer.
+  std::int64_t index() const { return index_; }
+  std::int64_t hidden() const { return model_.hidden[index_]; }
   bool has(const std::string& name) const { return model_.file.find(prefix_ + name + ".weight") != nullptr; }
   /// The tensor as the file has it, of any shape.
   const io::LazyTensor& peek(const std::string& name) const {
@@ -35,11 +49,16 @@ class Weights {
 
   /// A parameter that keeps the file's type, for `ops::StoredWeights` or a layer of experts.
   graph::Value stored(const std::string& name, const Extents& shape) const;
-  /// A parameter in f32, for any other use.
-  graph::Value floats(const std::string& name, const Extents& shape) const;
+  /// A parameter in f32, for any other use. Its name ends in `kind`.
+  graph::Value floats(const std::string& name, const Extents& shape, const std::string& kind = ".weight") const;
+  /// Accepts a tensor of `name`, if there is one, although the graph does not read it.
+  void pass_over(const std::string& name) const;
 
   LinearWeights linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const;
   graph::Value apply(const LinearWeights& layer, graph::Value x) const;
+  /// The result of each of `parts` for `x`. Consecutive matrices of one type are stacked, and so take one matmul.
+  std::vector<graph::Value> apply_each(const std::vector<LinearWeights>& parts, graph::Value x) const;
+  graph::Value activate(graph::Value x) const;
   graph::Value rms_norm(graph::Value x, const std::string& name) const;
   graph::Value layer_norm(graph::Value x, const std::string& name) const;
   /// ffn_up, the model's activation, and ffn_down.
@@ -47,6 +66,17 @@ class Weights {
   /// The same with ffn_gate, or with the given projections in the place of ffn_gate and ffn_up.
   graph::Value gated_mlp(graph::Value x) const;
   graph::Value gated_mlp(graph::Value x, const LinearWeights& gate, const LinearWeights& up) const;
+  /// The gated MLP that every token takes beside its experts: ffn_gate_shexp and so on.
+  graph::Value shared_expert(graph::Value x, std::int64_t length) const;
+
+  /// f32[rows, experts], from ffn_gate_inp. Nothing is rounded, since that could change which experts are chosen.
+  graph::Value router_logits(graph::Value x) const;
+  /// ffn_gate_exps, ffn_up_exps and ffn_down_exps. A file may have the first two as ffn_gate_up_exps.
+  ExpertLayers expert_layers(const layers::ExpertRouting& routing) const;
+  /// A mixture of experts that are gated MLPs.
+  graph::Value experts(graph::Value x, const layers::ExpertRouting& routing) const;
+  /// The same for the best of `router_logits`. See `layers::route_top_k`.
+  graph::Value experts(graph::Value x, bool renormalize = true) const;
 
   /// A tensor that nothing has read belongs to a variant of the family, whose answers would be wrong without it.
   void refuse_unused() const;
@@ -55,11 +85,14 @@ class Weights {
   /// Labels the nodes that follow with the tensor's name, too.
   graph::Value parameter(const io::LazyTensor& tensor) const;
   /// In f32. If one block has such a bias, every block needs it.
-  std::optional<io::LazyTensor> bias(const std::string& name, std::int64_t length) const;
+  std::optional<io::LazyTensor> bias(const std::string& name, const Extents& shape) const;
+  /// In f32: the factor of a matrix's products, or of each expert's, if the file has one.
+  std::optional<io::LazyTensor> scale(const std::string& name, std::int64_t count) const;
 
   graph::Graph& graph_;
   Hyperparameters& model_;
   std::string prefix_;
+  std::int64_t index_ = 0;
 
  private:
   struct TensorRecord {
@@ -68,7 +101,10 @@ class Weights {
   };
 
   const io::LazyTensor& find(const std::string& name, const Extents& shape) const;
-  graph::Value activate(graph::Value x) const;
+  /// `layer` holds stacks: [experts, outputs, inputs], [experts, outputs] and [experts].
+  layers::UnaryLayer expert_projection(const layers::ExpertRouting& routing, const LinearWeights& layer) const;
+  graph::Value gated_mlp(graph::Value x, const LinearWeights& gate, const LinearWeights& up,
+                         const LinearWeights& down) const;
 
   const TensorNames& names_;
   std::shared_ptr<TensorRecord> record_ = std::make_shared<TensorRecord>();

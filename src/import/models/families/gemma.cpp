@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "family_files.h"
-#include "io/tensors/conversion.h"
+#include "import/models/rows.h"
 
 namespace planish::importer::models::gemma {
 namespace {
@@ -87,11 +87,7 @@ void read_gemma3_text(ConfigReader& config) {
 
 /// transformers stores each gain of a norm less one.
 io::LazyTensor add_one_to_gains(const io::LazyTensor& tensor, const io::Settings& /*keys*/) {
-  if (!stem_of(tensor.name()).ends_with("norm")) return tensor;
-  return transformed(io::cast(tensor, ElementType::f32), ElementType::f32, [](io::Bytes in, std::byte* out) {
-    const std::span gains(reinterpret_cast<const float*>(in.data()), in.size() / sizeof(float));
-    std::ranges::transform(gains, reinterpret_cast<float*>(out), [](float gain) { return gain + 1; });
-  });
+  return stem_of(tensor.name()).ends_with("norm") ? mapped(tensor, [](float gain) { return gain + 1; }) : tensor;
 }
 
 /// The largest model, known by its layers, divides by another length. Files from other converters do not say so.

@@ -1,4 +1,4 @@
-// Llama 1 to 3, and Mistral, which is a Llama with a sliding window.
+// Llama 1 to 3; Mistral, which is a Llama with a sliding window; and Mixtral, which is a Mistral with experts.
 #include "family_files.h"
 #include "import/models/rows.h"
 
@@ -15,6 +15,9 @@ constexpr ConfigDefaults kMistral{.vocabulary = 32000,
                                   .kv_heads = 8,
                                   .context = 131072,
                                   .epsilon = 1e-6};
+
+constexpr ConfigDefaults kMixtral{
+    .vocabulary = 32000, .width = 4096, .hidden = 14336, .layers = 32, .heads = 32, .kv_heads = 8, .context = 131072};
 
 constexpr const char* kLegacyNames =
     "token_embd=tok_embeddings output_norm=norm output=output attn_norm=attention_norm attn_q=attention.wq "
@@ -34,6 +37,13 @@ void read_mistral(ConfigReader& config) {
   config.read_layer_types(window, [&](std::int64_t) { return window > 0; });
 }
 
+void read_mixtral(ConfigReader& config) {
+  config.read_rope({.base = 1e6});
+  if (const std::int64_t window = config.read_window(0); window > 0)
+    config.out.count("attention.sliding_window", window);
+  config.read_experts({.count_key = "num_experts num_local_experts", .count = 8, .used = 2});
+}
+
 void complete_legacy(const KeyWriter& out) {
   // Llama 1 has 1e-6 and Llama 2 has 1e-5. Nothing tells them apart, and llama.cpp took this for both.
   out.real(kRmsNormEpsilon, 5e-6);
@@ -43,6 +53,7 @@ void complete_legacy(const KeyWriter& out) {
 
 void read_keys(Hyperparameters& model) {
   model.read_windows();
+  model.read_experts(model.hidden[0]);
   model.read_rope(layers::RopePairing::interleaved);
 }
 
@@ -50,7 +61,8 @@ Value forward(Decoder& model) {
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
     x = block.add_attention(x, block.rope(block.qkv(block.rms_norm(x, "attn_norm"))));
-    x = x + block.gated_mlp(block.rms_norm(x, "ffn_norm"));
+    const Value normed = block.rms_norm(x, "ffn_norm");
+    x = x + (model.settings().experts > 0 ? block.experts(normed) : block.gated_mlp(normed));
   }
   return model.logits(model.rms_norm(x, "output_norm"));
 }
@@ -58,10 +70,15 @@ Value forward(Decoder& model) {
 }  // namespace
 
 std::vector<Family> describe() {
+  const std::string names = kUsualTensorNames + expert_names("block_sparse_moe", "w1", "w3", "w2") +
+                            expert_names("mlp") + "ffn_gate_inp=block_sparse_moe.gate ffn_gate_inp=mlp.gate";
   return {{.architecture = "llama",
-           .model_types = {{"llama", kLlama, read_llama}, {"mistral", kMistral, read_mistral}},
+           .model_types = {{"llama", kLlama, read_llama},
+                           {"mistral", kMistral, read_mistral},
+                           {"mixtral", kMixtral, read_mixtral}},
            .config_keys = "mlp_bias is_llama_config",
-           .folder = {.names = kUsualTensorNames, .to_gguf = interleave_pairs},
+           .gguf_keys = "expert_count expert_used_count",
+           .folder = {.names = names, .to_gguf = interleave_pairs, .split = split_gates},
            .legacy = {.names = kLegacyNames},
            .complete_legacy = complete_legacy,
            .legacy_has_sentencepiece = true,

@@ -26,7 +26,7 @@ void read_keys(Hyperparameters& model) {
 
 Value mlp(const DecoderBlock& block, Value x) {
   if (block.has("ffn_gate")) return block.gated_mlp(x);
-  const std::int64_t hidden = block.settings().hidden;
+  const std::int64_t hidden = block.hidden();
   const LinearWeights both = block.linear("ffn_up", 2 * hidden, block.settings().width);
   return block.gated_mlp(x, both.rows(row_range(0, hidden)), both.rows(row_range(hidden, hidden)));
 }
