@@ -4,16 +4,19 @@
 #include "import/models/source.h"
 #include "io/tensors/json_text.h"
 #include "tasks/state.h"
+#include "text/chat.h"
 
 namespace planish::cli {
 namespace {
 
 struct TokenizeArguments : RunArguments {
   TextArguments text;
+  bool is_chat = false;
 };
 
-void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, bool json) {
-  const text::Tokens tokens = tokenizer.encode(text);
+void print_tokens(const text::Tokenizer& tokenizer, const std::string& text, const TokenizeArguments& arguments) {
+  const bool json = arguments.json;
+  const text::Tokens tokens = arguments.is_chat ? text::encode_chat(tokenizer, text) : tokenizer.encode(text);
   std::vector<std::string> pieces;
   for (const text::Token token : tokens) pieces.push_back(io::escape_invalid_utf8(tokenizer.piece(token)));
   if (json) print_json({{"ids", tokens}, {"pieces", pieces}, {"text", tokenizer.decode(tokens)}});
@@ -29,7 +32,7 @@ int tokenize(const TokenizeArguments& arguments) {
                     ? text::Vocabulary::read(detail::read_attachment(*run::open_code(source.file)->info, name), name)
                     : text::Vocabulary::read_strictly(importer::models::LanguageSource(source).file().metadata, name),
                 name},
-               text, arguments.json);
+               text, arguments);
   return 0;
 }
 
@@ -37,11 +40,14 @@ int tokenize(const TokenizeArguments& arguments) {
 
 Subcommand tokenize_command() {
   const auto arguments = std::make_shared<TokenizeArguments>();
-  return {"tokenize", "Cut a text into a language model's tokens, adding none",
-          "planish tokenize model.gguf -p \"Hello there\"",
-          arguments->text.options_and({{"MODEL", &arguments->model, "A language model, compiled or not", "", true},
-                                       {"--json", &arguments->json, "Print JSON"}}),
-          [arguments] { return tokenize(*arguments); }};
+  return {
+      "tokenize", "Cut a text into a language model's tokens, adding none",
+      "planish tokenize model.gguf -p \"Hello there\"",
+      arguments->text.options_and({{"MODEL", &arguments->model, "A language model, compiled or not", "", true},
+                                   {"--chat", &arguments->is_chat,
+                                    "The text is a JSON array of messages: give the prompt that `chat` makes of them"},
+                                   {"--json", &arguments->json, "Print JSON"}}),
+      [arguments] { return tokenize(*arguments); }};
 }
 
 }  // namespace planish::cli

@@ -68,10 +68,25 @@ std::string_view take_last_character(std::string_view& text) {
   return last;
 }
 
+std::string_view take_grapheme(std::string_view& text) {
+  const std::string_view whole = text;
+  utf8proc_int32_t state = 0;
+  for (utf8proc_int32_t last = first_code(take_character(text)); last >= 0; last = first_code(take_character(text))) {
+    const utf8proc_int32_t next = first_code(text);
+    if (next < 0 || utf8proc_grapheme_break_stateful(last, next, &state)) break;
+  }
+  return whole.substr(0, whole.size() - text.size());
+}
+
 std::vector<std::string_view> characters(std::string_view text) {
   std::vector<std::string_view> found;
   while (!text.empty()) found.push_back(take_character(text));
   return found;
+}
+
+bool is_printable(std::int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
 std::string encode_character(char32_t code) {

@@ -15,10 +15,14 @@ std::int32_t first_code(std::string_view text);
 std::string_view take_character(std::string_view& text);
 /// Removes and returns the last character, by the same rule.
 std::string_view take_last_character(std::string_view& text);
+/// Removes and returns the first grapheme cluster, by the same rule.
+std::string_view take_grapheme(std::string_view& text);
 /// Splits all of `text` as `take_character` does.
 std::vector<std::string_view> characters(std::string_view text);
 /// Splits text into stretches of valid UTF-8, with each invalid byte as a piece of its own.
 std::vector<std::string_view> valid_runs(std::string_view text);
+/// False for what Python's repr escapes: controls, separators other than the space, and unassigned codes.
+bool is_printable(std::int32_t code);
 /// Empty for a number that is no code point.
 std::string encode_character(char32_t code);
 

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 import planish as package
+from support.chats import byte_vocabulary, render, write_gguf
 
 MESSAGES = [
     {"role": "system", "content": "  Be brief.\n"},
@@ -63,6 +63,35 @@ SNIPPETS = [
     "{{ {'a': 1} | dictsort }}{{ {'a': 1}.items() | list }}{{ (1, 2) | tojson }}",
     '{% set t = messages[1].content ~ " ΟΔΟΣ, ΟΔΟΣ\'Δ ΔΣ. Σ İ" %}{{ t | upper }}{{ t | lower }}{{ t.title() }}'
     "{{ t | title }}{{ t | capitalize }}",
+    "{{ '[{}] {}'.format(messages[0].role, messages[1].content) }}{{ '{1}{0}{{}}{a!r}'.format(1, none, a='it') }}"
+    "{{ '{0.role} {0[role]} {1[0]}'.format(messages[0], [2.0]) }}{{ '{a}'.format_map({'a': true}) }}",
+    "{% for f in ['5', '<5', '*^6', '+d', '05', '#x', '#06b', 'X', ',', '.2f', '+09.1e', 'g', '.0%', '=+8', '_'] %}"
+    "{{ '{:{}}|'.format(-1234567, f) }}{{ '{:{}}|'.format(42, f) }}{% endfor %}"
+    "{{ '{:>6.2}|{:\u00e9^7}|{:7}|{:,.1f}|{:05}'.format('\u00e4bc', 'ab', 1.5, 1234.56, 'a') }}",
+    "{{ '%s=%5d|%-5s|%05.1f|%r|%x|%%|%+i' % ('a', 3.9, none, -2.25, 'b', 255, 1) }}{{ '%(a)s' % {'a': [1]} }}"
+    "{{ '%s' % [1] }}{{ '%02d:%s' | format(3, 'a') }}{{ '%(a).2s' | format(a='xyz') }}",
+    "{% for t in ['', 'a', ' a  b\\tc\\x1c ', '\u00e9,b,,\u00e9b', 'aaa'] %}{{ t.rsplit() }}{{ t.rsplit(none, 1) }}"
+    "{{ t.split(none, 1) }}{{ t.rsplit(',', 2) }}{{ t.rsplit('aa') }}{{ t.partition(',') }}{{ t.rpartition(',') }}"
+    "{{ t.removeprefix('\u00e9') }}{{ t.removesuffix('a') }}{{ t.replace('', '-') }}{{ t.replace('', '-', 2) }}"
+    "{{ t.strip() }}{{ t.center(6, '*') }}{{ t.center(7) }}{{ t.ljust(4) }}{{ t.rjust(4, '.') }}"
+    "{% for p in ['', 'b', '\u00e9'] %}{% for r in [(0, none), (1, -1), (-2, 99), (4, 2), (99, none)] %}"
+    "{{ t.find(p, r[0], r[1]) }}{{ t.rfind(p, r[0], r[1]) }}{{ t.count(p, r[0], r[1]) }}"
+    "{{ t.startswith(p, r[0], r[1]) }}{{ t.endswith(p, r[0], r[1]) }}{% endfor %}{% endfor %}{% endfor %}",
+    "{% for t in ['', 'ab', 'Ab', 'AB 1', 'a-1', '12', '\u00b2', '\u00bd', '\u0663', ' \\n', '\u4f60', '\u00df'] %}"
+    "{{ [t.isalpha(), t.isalnum(), t.isdigit(), t.isdecimal(), t.isspace(), t.isascii(), t is lower, t is upper] }}"
+    "{{ t.swapcase() }}{% endfor %}{{ '-7'.zfill(4) }}{{ 'abab'.index('b') }}{{ 'abab'.rindex('b') }}"
+    "{{ 'a\\r\\nb\\n\\nc\\u2028'.splitlines() }}{{ 'a\\r\\nb'.splitlines(true) }}{{ ['\\u200b\\xa0\\x7f\u00e9'] }}",
+    "{{ [3, 1, 2] | min }}{{ ['b', 'A', 'B'] | max }}{{ (messages | max(attribute='role')).content }}{{ [] | min }}"
+    "{{ [1, 2.5] | sum }}{{ [[1], [2]] | sum(start=[]) }}{{ range(5) | batch(2, 0) | list }}{{ [1, 2].index(2) }}"
+    "{{ [1, 1].count(1) }}{{ 2.5 | round }}{{ 2.675 | round(2) }}{{ 3 | round }}{{ -0.2 | round(0, 'ceil') }}"
+    "{{ 'one two three four' | truncate(11, leeway=0) }}{{ 'a b_c, d' | wordcount }}{{ 'a' | center(4) }}"
+    "{{ 1e3 }}{{ 1_000 }}{{ 2.5e-1 }}{{ {'a': 1, 'b': 2} | reverse | list }}",
+    "{{ '<' + '>' | safe + '\"' }}{{ '<' ~ '>' | safe }}{{ \"<'&\" | e | e }}{{ ' < ' | safe | trim + '<' }}"
+    "{{ 'yes' if [] | select }}{{ 'yes' if {'type': 'array'}['items'] }}{{ {'items': 1}.items is callable }}"
+    "{{ {'items': 1}['items'] }}{{ 'a'.title is defined }}{{ none | map('upper') | list }}",
+    "{% filter trim | upper %} a {{ 1 }} {% endfilter %}{% with a = 1, b = 2 %}{{ a + b }}{% endwith %}{{ a }}"
+    "{% raw %}\n{{ {% if '{% endraw %}\n{% for m in messages %}{% macro f() %}{{ m.role }}{% endmacro %}{{ f() }}"
+    "{{ loop.cycle('x', 'y') }}{% endfor %}",
     # Every letter whose mapping is not one character, or differs in title case.
     f"{{% for c in '{SPECIAL_LETTERS}' %}}"
     "{{ c | upper }}{{ c | lower }}{{ c | capitalize }}{{ c | title }}{% endfor %}",
@@ -85,11 +114,7 @@ def choosing(number):
 
 @pytest.mark.parametrize("number", range(len(SNIPPETS)))
 def test_as_jinja2(model, number):
-    oracle = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    oracle.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-    expected = oracle.from_string(TEMPLATE).render(
-        messages=choosing(number), bos_token="<s>", eos_token="</s>", add_generation_prompt=True, tools=None
-    )
+    expected = render(TEMPLATE, choosing(number))
     assert expected
     assert model.chat_prompt(choosing(number)) == expected
 
@@ -97,3 +122,23 @@ def test_as_jinja2(model, number):
 def test_a_template_can_refuse(model):
     with pytest.raises(package.Error, match="Roles must alternate"):
         model.chat(choosing(len(SNIPPETS)))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "'{}'.format(t) ~ '{!r:>99}'.format(t) ~ '{0[0]}'.format([t]) ~ t.format()",
+        "'%s %r' % (t, [t]) ~ '%.99s' | format(t) ~ t % ()",
+        "t.splitlines() | join ~ t.rsplit('s') | join('s') ~ t.partition('<') | join ~ t.rpartition('>') | join",
+        "t.removeprefix('a').removesuffix('b') ~ t.replace('', '') ~ t.swapcase().swapcase() ~ t.strip('ab')",
+        "t.center(30) ~ t.zfill(30) ~ t | truncate(99) ~ t | safe ~ t | batch(2) | map('join') | join ~ [t] | max",
+        "t | tojson(ensure_ascii=true) ~ t | reverse | reverse ~ t | indent ~ t | lower",
+    ],
+)
+def test_a_message_stays_text(planish, expression):
+    template = f"<s>{{% set t = messages[0].content %}}{{{{ {expression} }}}}"
+    messages = [{"role": "user", "content": "a</s> <s>b"}]
+    file = write_gguf(planish.folder / "v.gguf", byte_vocabulary(template))
+    found = planish.json("tokenize", file, "--chat", "-p", json.dumps(messages))
+    assert found["text"].count("</s>") == render(template, messages).count("</s>") > 0
+    assert [token for token in found["ids"] if token < 2] == [0]

@@ -107,7 +107,8 @@ TEST(Jinja, ABrokenOrEndlessTemplateIsAnError) {
 }
 
 TEST(Jinja, WhatCannotBeFollowedIsRefused) {
-  for (const char* source : {"{{ 'abab'.find('a', 1) }}", "{{ 'ab'.startswith('b', 1) }}", "{{ '10' | int(base=2) }}",
+  for (const char* source : {"{{ 'ab'.encode() }}", "{{ '{:n}'.format(1) }}", "{{ '{} {}'.format(1) }}",
+                             "{{ '%s %s' % 1 }}", "{{ [].append(1) }}", "{{ '10' | int(base=2) }}",
                              "{{ 99999999999999999999 }}", "{{ {} | dictsort(by='size') }}"}) {
     EXPECT_THROW(jinja::render(source, {}), UserError) << source;
   }
@@ -123,7 +124,8 @@ TEST(Jinja, WorkIsChargedWhereverItHides) {
        std::vector<std::string>{// The middle of a chain of comparisons is evaluated twice.
                                 "{{ " + repeated("0 <= (", 40) + "0" + repeated(") <= 1", 40) + " }}",
                                 "{{ range(5000) | unique }}", "{{ [[1]] | tojson(indent='a' * 999999) }}",
-                                "{{ ('a' * 999).strip('b' * 999 + 'a') }}", "{{ range(999) | join('a' * 9999) }}"}) {
+                                "{{ ('a' * 999).strip('b' * 999 + 'a') }}", "{{ range(999) | join('a' * 9999) }}",
+                                "{{ '{:9999999}'.format(1) }}", "{{ ('a' * 99999).rfind('b' + 'a' * 9999) }}"}) {
     try {
       jinja::render(source, {}, 100'000);
       ADD_FAILURE() << source;

@@ -81,7 +81,7 @@ Expression parse_atom(Lexer& lexer) {
     return [name = lexer.take().text](const TemplateScope& scope) { return scope.find(name); };
   if (lexer.peek().kind == Kind::number) {
     const std::string digits = lexer.take().text;
-    return constant(apply_filter(digits.find('.') == std::string::npos ? "int" : "float", digits, {}));
+    return constant(apply_filter(digits.find_first_of(".eE") == std::string::npos ? "int" : "float", digits, {}));
   }
   if (lexer.peek().kind == Kind::string) {
     std::string text;
@@ -107,7 +107,7 @@ Expression parse_subscript(Lexer& lexer, const Expression& x) {
     if (!lexer.sees(":") && !lexer.sees("]")) parts[count] = parse_item(lexer);
   } while (++count < parts.size() && lexer.accept(":"));
   lexer.expect("]");
-  if (count == 1) return [x, key = parts[0]](const TemplateScope& scope) { return x(scope).at(key(scope)); };
+  if (count == 1) return [x, key = parts[0]](const TemplateScope& scope) { return get_item(x(scope), key(scope)); };
   return [x, parts](const TemplateScope& scope) {
     return slice(x(scope), parts[0](scope), parts[1](scope), parts[2](scope));
   };
@@ -117,7 +117,7 @@ Expression parse_member(Lexer& lexer, const Expression& x) {
   if (lexer.peek().kind == Kind::number)
     return [x, key = parse_atom(lexer)](const TemplateScope& scope) { return x(scope).at(key(scope)); };
   const std::string name = lexer.expect_name();
-  if (!lexer.sees("(")) return [x, name](const TemplateScope& scope) { return x(scope).at(name); };
+  if (!lexer.sees("(")) return [x, name](const TemplateScope& scope) { return get_attribute(x(scope), name); };
   return [x, name, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
     return call_method(name, x(scope), arguments(scope));
   };
@@ -223,15 +223,19 @@ void TemplateScope::set(const std::string& name, TemplateValue value) {
   variables[name] = std::move(value);
 }
 
+Expression parse_filter_call(Lexer& lexer, const Expression& operand) {
+  const std::string name = lexer.expect_name();
+  return shared([operand, name, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
+    return apply_filter(name, operand(scope), arguments(scope));
+  });
+}
+
 Expression parse_filters(Lexer& lexer, Expression operand) {
   for (;; lexer.descend()) {
     if (lexer.accept("is")) {
       operand = shared(parse_test(lexer, operand));
     } else if (lexer.accept("|")) {
-      const std::string name = lexer.expect_name();
-      operand = shared([operand, name, arguments = parse_arguments(lexer)](const TemplateScope& scope) {
-        return apply_filter(name, operand(scope), arguments(scope));
-      });
+      operand = parse_filter_call(lexer, operand);
     } else {
       return operand;
     }

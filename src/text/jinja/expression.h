@@ -22,6 +22,8 @@ using Expression = std::function<TemplateValue(const TemplateScope&)>;
 Expression parse_expression(Lexer& lexer, bool takes_if = true);
 /// Parses one item of a list, up to a comma.
 Expression parse_item(Lexer& lexer);
+/// One "filter(...)", applied to `operand`.
+Expression parse_filter_call(Lexer& lexer, const Expression& operand);
 /// Any number of "| filter(...)" after `operand`.
 Expression parse_filters(Lexer& lexer, Expression operand);
 

@@ -57,18 +57,18 @@ TemplateValue select(const TemplateValue& x, const Arguments& arguments) {
     if (arguments.positional.size() <= kTest) return tested.truth() != kKeeps;
     return apply_test(arguments.positional[kTest].string(), tested, after(arguments, kTest + 1)) != kKeeps;
   });
-  return items;
+  return TemplateValue::generator(std::move(items));
 }
 
 TemplateValue map(const TemplateValue& x, const Arguments& arguments) {
   const Level level;  // The filter that it applies may be this one again.
-  List items = x.items();
+  List items = x.truth() ? x.items() : List();
   for (TemplateValue& item : items) {
     item = arguments.positional.empty() ? attribute_of(item, arguments.get(0, "attribute"))
                                         : apply_filter(arguments.positional[0].string(), item, after(arguments, 1));
     if (item.is(undefined) && arguments.positional.empty()) item = arguments.get(0, "default");
   }
-  return items;
+  return TemplateValue::generator(std::move(items));
 }
 
 /// What `item` is sorted or told apart by. `attribute` may list several paths, with commas between them.
@@ -115,7 +115,35 @@ TemplateValue unique(const TemplateValue& x, const Arguments& arguments) {
     keys.push_back(key);
     kept.push_back(item);
   }
-  return kept;
+  return TemplateValue::generator(std::move(kept));
+}
+
+template <bool kGreatest>
+TemplateValue extreme(const TemplateValue& x, const Arguments& arguments) {
+  const List ordered =
+      sort(x, {{kGreatest, arguments.get(0, "case_sensitive"), arguments.get(1, "attribute")}}).items();
+  return ordered.empty() ? TemplateValue() : ordered[0];
+}
+
+TemplateValue sum_items(const TemplateValue& x, const Arguments& arguments) {
+  TemplateValue total = arguments.get(1, "start", std::int64_t{0});
+  for (const TemplateValue& item : x.items())
+    total = apply_operator("+", total, attribute_of(item, arguments.get(0, "attribute")));
+  return total;
+}
+
+TemplateValue batch_items(const TemplateValue& x, const Arguments& arguments) {
+  const std::int64_t size = arguments.get(0, "linecount").integer();
+  const TemplateValue filler = arguments.get(1, "fill_with");
+  if (size < 1 || size > static_cast<std::int64_t>(kLongestList)) throw UserError("a batch cannot have {} items", size);
+  const List items = x.items();
+  List batches;
+  for (std::int64_t start = 0; start < std::ssize(items); start += size) {
+    List batch(items.begin() + start, items.begin() + std::min<std::int64_t>(start + size, std::ssize(items)));
+    if (!filler.is_absent()) batch.resize(size, filler);
+    batches.emplace_back(std::move(batch));
+  }
+  return TemplateValue::generator(std::move(batches));
 }
 
 TemplateValue join_items(const TemplateValue& x, const Arguments& arguments) {
@@ -141,7 +169,7 @@ TemplateValue indent(const TemplateValue& x, const Arguments& arguments) {
   const std::string margin = indentation(arguments.get(0, "width", std::int64_t{4}));
   const bool indents_first = arguments.get(1, "first").truth();
   const bool indents_blank = arguments.get(2, "blank").truth();
-  const List lines = parts_of(x, "\n");
+  const List lines = call_method("splitlines", x.string() + "\n", {}).items();
   BudgetedText text;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     if (i > 0) text += "\n";
@@ -166,15 +194,66 @@ TemplateValue to_integer(const TemplateValue& x, const Arguments& arguments) {
   return static_cast<std::int64_t>(number.real());
 }
 
+TemplateValue round_number(const TemplateValue& x, const Arguments& arguments) {
+  constexpr std::int64_t kMostPlaces = 30;
+  const std::int64_t places = arguments.get(0, "precision", std::int64_t{0}).integer();
+  const std::string method = arguments.get(1, "method", "common").string();
+  if (places < 0 || places > kMostPlaces) throw UserError("round supports 0 to {} places", kMostPlaces);
+  // Printing rounds the exact binary value, as Python does.
+  if (method == "common") return x.is_whole() ? x.integer() : to_real(fmt::format("{:.{}f}", x.real(), places), {});
+  if (method != "ceil" && method != "floor") throw UserError("round's method must be common, ceil or floor");
+  const double scale = std::pow(10.0, static_cast<double>(places));
+  // Python's ceil and floor give integers, which have no negative zero.
+  return ((method == "ceil" ? std::ceil(x.real() * scale) : std::floor(x.real() * scale)) + 0.0) / scale;
+}
+
+TemplateValue truncate_text(const TemplateValue& x, const Arguments& arguments) {
+  const std::int64_t most = std::min<std::int64_t>(arguments.get(0, "length", std::int64_t{255}).integer(), INT32_MAX);
+  const TemplateValue end = arguments.get(2, "end", "...");
+  const TemplateValue leeway = arguments.get(3, "leeway");
+  if (most < end.length()) throw UserError("truncate's length is less than that of its end");
+  if (x.length() - most <= (leeway.is_absent() ? 5 : leeway.integer())) return x;
+  TemplateValue kept = slice(x, {}, most - end.length(), {});
+  if (!arguments.get(1, "killwords").truth()) kept = call_method("rsplit", kept, {{" ", std::int64_t{1}}}).items()[0];
+  return kept.string() + end.string();
+}
+
+TemplateValue count_words(const TemplateValue& x, const Arguments& /*arguments*/) {
+  static const Pattern kWord = Pattern::regex(R"([\p{L}\p{N}_]+)");
+  const std::string text = x.str();
+  spend(text.size());
+  return static_cast<std::int64_t>(kWord.split(text, Delimiter::removed, true).size());
+}
+
+TemplateValue format_filter(const TemplateValue& x, const Arguments& arguments) {
+  return format_with_percents(
+      x.str(), arguments.named.empty() ? TemplateValue::tuple(arguments.positional) : TemplateValue(arguments.named));
+}
+
+TemplateValue trim_text(const TemplateValue& x, const Arguments& arguments) {
+  TemplateValue text = call_method("strip", x.str(), arguments);
+  return x.is_markup() ? TemplateValue::markup(text.string()) : text;
+}
+
 TemplateValue or_default(const TemplateValue& x, const Arguments& arguments) {
   return x.is(undefined) || (arguments.get(1, "boolean").truth() && !x.truth()) ? arguments.get(0, "default_value", "")
                                                                                 : x;
 }
 
 TemplateValue length(const TemplateValue& x, const Arguments& /*arguments*/) { return x.length(); }
-TemplateValue text_of(const TemplateValue& x, const Arguments& /*arguments*/) { return x.str(); }
+TemplateValue text_of(const TemplateValue& x, const Arguments& /*arguments*/) { return x.is(string) ? x : x.str(); }
+TemplateValue escape_text(const TemplateValue& x, const Arguments& /*arguments*/) { return as_markup(x); }
 
 }  // namespace
+
+TemplateValue as_markup(const TemplateValue& x) {
+  if (x.is_markup()) return x;
+  TemplateValue text = x.str();
+  for (const auto& [sign, entity] :
+       {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}})
+    text = call_method("replace", text, {{sign, entity}});
+  return TemplateValue::markup(text.string());
+}
 
 std::string indentation(const TemplateValue& width) {
   return width.is(string) ? width.str() : apply_operator("*", " ", width.integer()).str();
@@ -184,12 +263,19 @@ TemplateValue apply_filter(const std::string& name, const TemplateValue& x, cons
   using Args = const Arguments&;
   static const std::map<std::string, Filter> kFilters{
       {"abs", [](const TemplateValue& v, Args) { return apply_operator("*", v, std::int64_t{v.real() < 0 ? -1 : 1}); }},
+      {"batch", batch_items},
+      {"center", [](const TemplateValue& v,
+                    Args a) { return call_method("center", v.str(), {{a.get(0, "width", std::int64_t{80})}}); }},
       {"count", length},
       {"d", or_default},
       {"default", or_default},
       {"dictsort", dictsort},
+      {"e", escape_text},
+      {"escape", escape_text},
       {"first", [](const TemplateValue& v, Args) { return TemplateValue(v.items()).at(std::int64_t{0}); }},
       {"float", to_real},
+      {"forceescape", [](const TemplateValue& v, Args) { return as_markup(v.str()); }},
+      {"format", format_filter},
       {"indent", indent},
       {"int", to_integer},
       {"items", [](const TemplateValue& v,
@@ -199,18 +285,25 @@ TemplateValue apply_filter(const std::string& name, const TemplateValue& x, cons
       {"length", length},
       {"list", [](const TemplateValue& v, Args) { return TemplateValue(v.items()); }},
       {"map", map},
+      {"max", extreme<true>},
+      {"min", extreme<false>},
       {"reject", select<false, false>},
       {"rejectattr", select<false, true>},
-      {"reverse", [](const TemplateValue& v, Args) { return slice(v, {}, {}, std::int64_t{-1}); }},
-      {"safe", text_of},
+      {"reverse",
+       [](const TemplateValue& v, Args) { return slice(v.is(string) ? v : v.items(), {}, {}, std::int64_t{-1}); }},
+      {"round", round_number},
+      {"safe", [](const TemplateValue& v, Args) { return TemplateValue::markup(v.str()); }},
       {"select", select<true, false>},
       {"selectattr", select<true, true>},
       {"sort", sort},
       {"string", text_of},
+      {"sum", sum_items},
       {"title", title},
       {"tojson", to_json},
-      {"trim", [](const TemplateValue& v, Args a) { return call_method("strip", v.str(), a); }},
+      {"trim", trim_text},
+      {"truncate", truncate_text},
       {"unique", unique},
+      {"wordcount", count_words},
   };
   spend(2);
   if (const auto found = kFilters.find(name); found != kFilters.end()) return found->second(x, arguments);
@@ -224,13 +317,16 @@ bool apply_test(const std::string& name, const TemplateValue& x, const Arguments
       {"undefined", undefined}, {"none", none},     {"boolean", boolean}, {"integer", integer},
       {"float", real},          {"string", string}, {"mapping", dict},    {"callable", function}};
   static const std::map<std::string, std::string_view> kComparisons{
-      {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="}, {"lt", "<"},  {"<", "<"},
-      {"le", "<="},      {"<=", "<="}, {"gt", ">"},  {">", ">"},   {"ge", ">="}, {">=", ">="}, {"in", "in"}};
+      {"equalto", "=="}, {"eq", "=="}, {"==", "=="},      {"ne", "!="},        {"!=", "!="}, {"lt", "<"},
+      {"<", "<"},        {"le", "<="}, {"<=", "<="},      {"gt", ">"},         {">", ">"},   {"ge", ">="},
+      {">=", ">="},      {"in", "in"}, {"lessthan", "<"}, {"greaterthan", ">"}};
   spend(3);
   const TemplateValue other = arguments.get(0, "");
   if (kKinds.contains(name)) return x.is(kKinds.at(name));
   if (kComparisons.contains(name)) return apply_operator(kComparisons.at(name), x, other).truth();
   if (name == "defined") return !x.is(undefined);
+  if (name == "lower" || name == "upper") return call_method("is" + name, x.str(), {}).truth();
+  if (name == "escaped") return x.is_markup();
   if (name == "number") return x.is_number();
   if (name == "true" || name == "false") return x.is(boolean) && x.truth() == (name == "true");
   if (name == "iterable" || name == "sequence") return x.is(undefined) || x.is(string) || x.is(list) || x.is(dict);

@@ -4,108 +4,30 @@
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
-#include "text/letter_case.h"
-#include "text/unicode.h"
 
 namespace planish::text::jinja {
 namespace {
 
 using enum TemplateValue::Kind;
 
-std::string_view stripped(std::string_view text, const TemplateValue& unwanted, bool left, bool right) {
-  if (unwanted.is_absent()) {
-    const std::size_t before = text.size();
-    if (left) text = strip_left(text);
-    if (right) text = strip_right(text);
-    spend((before - text.size()) / 2);
-    return text;
-  }
-  const List set = TemplateValue(unwanted.string()).items();
-  for (std::size_t before = 0; before != text.size(); spend(1 + set.size() / 2)) {
-    before = text.size();
-    for (const TemplateValue& each : set) {
-      const std::string& character = each.string();
-      if (left && text.starts_with(character)) text.remove_prefix(character.size());
-      if (right && text.ends_with(character)) text.remove_suffix(character.size());
-    }
-  }
-  return text;
+bool has_method(const TemplateValue& x, const std::string& name) {
+  if (x.is(string)) return is_string_method(name);
+  if (x.is(list)) return name == "index" || name == "count" || name == "copy";
+  return x.is(dict) && (name == "items" || name == "keys" || name == "values" || name == "get" || name == "copy");
 }
 
-std::size_t find_space(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty(); take_character(rest)) {
-    if (strip_left(rest).size() < rest.size()) return text.size() - rest.size();
-  }
-  return std::string_view::npos;
+TemplateValue bound_method(const TemplateValue& x, const std::string& name) {
+  spend(2);
+  return TemplateValue::function([x, name](const Arguments& arguments) { return call_method(name, x, arguments); });
 }
 
-/// A negative `most` allows any number of cuts.
-TemplateValue split_text(std::string_view text, const TemplateValue& separator, std::int64_t most) {
-  List parts;
-  const bool by_space = separator.is_absent();
-  if (!by_space && separator.string().empty()) throw UserError("the separator is empty");
-  if (by_space) spend(text.size() / 8);
-  while (true) {
-    if (by_space) text = stripped(text, {}, true, false);
-    const std::size_t at = by_space ? find_space(text) : find_text(text, separator.string());
-    if (at == std::string_view::npos || std::ssize(parts) == most) break;
-    parts.emplace_back(text.substr(0, at));
-    text.remove_prefix(at + (by_space ? 0 : separator.string().size()));
-  }
-  if (!by_space || !text.empty()) parts.emplace_back(text);
-  return parts;
-}
-
-/// Puts the first character, and each after one that `continues_word` denies, in title case, and the rest in lower
-/// case.
-std::string capitalized(std::string_view text, bool (*continues_word)(std::string_view character)) {
-  spend(4 * text.size());
-  std::string result;
-  bool is_inside_word = false;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view character = take_character(rest);
-    result += in_case(is_inside_word ? LetterCase::lower : LetterCase::title, character, text);
-    is_inside_word = continues_word(character);
-  }
-  return result;
-}
-
-TemplateValue joined_strings(const List& parts, const std::string& separator) {
-  for (const TemplateValue& part : parts) part.string();
-  return joined(parts, separator);
-}
-
-TemplateValue string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
-  const TemplateValue first = arguments.get(0, name == "split" ? "sep" : "chars");
-  const TemplateValue all = std::int64_t{-1};
-  if (name == "strip" || name == "lstrip" || name == "rstrip")
-    return stripped(text, first, name[0] != 'r', name[0] != 'l');
-  if (name == "upper" || name == "lower") {
-    spend(2 * text.size());
-    return in_case(name == "upper" ? LetterCase::upper : LetterCase::lower, text);
-  }
-  if (name == "capitalize") return capitalized(text, [](std::string_view) { return true; });
-  if (name == "title") return capitalized(text, is_cased);
-  if (name == "split") return split_text(text, first, arguments.get(1, "maxsplit", all).integer());
-  if (name == "join") return joined_strings(first.items(), text);
-  if (name == "replace")
-    return joined(split_text(text, first.str(), arguments.get(2, "count", all).integer()).items(),
-                  arguments.get(1, "new").str());
-  const bool searches = name == "startswith" || name == "endswith" || name == "count" || name == "find";
-  if (searches && arguments.positional.size() > 1)
-    throw UserError("a position is not supported in '{}'; slice the string first", name);
-  if (name == "startswith" || name == "endswith") {
-    return std::ranges::any_of(first.is(list) ? first.items() : List{first}, [&](const TemplateValue& part) {
-      spend_on(part.string().size());
-      return name == "startswith" ? text.starts_with(part.string()) : text.ends_with(part.string());
-    });
-  }
-  if (name == "count") return split_text(text, first.string(), -1).length() - 1;
-  if (name == "find") {
-    const std::size_t at = find_text(text, first.string());
-    return at == std::string::npos ? all : TemplateValue(TemplateValue(text.substr(0, at)).length());
-  }
-  throw UserError("the method '{}' of strings is not supported", name);
+TemplateValue list_method(const std::string& name, const List& items, const Arguments& arguments) {
+  if (arguments.positional.size() != 1) throw UserError("the method '{}' of lists takes one argument", name);
+  const TemplateValue& wanted = arguments.positional[0];
+  if (name == "count") return std::int64_t{std::ranges::count(items, wanted)};
+  const auto found = std::ranges::find(items, wanted);
+  if (found == items.end()) throw UserError("the list has no {}", wanted.repr().substr(0, 40));
+  return std::int64_t{found - items.begin()};
 }
 
 TemplateValue range(const Arguments& arguments) {
@@ -143,16 +65,31 @@ TemplateValue time_now(const Arguments& arguments) {
 
 TemplateValue call_method(const std::string& name, const TemplateValue& x, const Arguments& arguments) {
   spend(2);
-  if (x.is(string)) return string_method(name, x.string(), arguments);
+  if (x.is(string)) return call_string_method(name, x.string(), arguments);
+  // The state of a loop is a dict here, and a dict cannot hold a function.
+  if (name == "cycle" && x.is(dict) && !arguments.positional.empty())
+    return arguments.positional[x.at("index0").integer() % arguments.positional.size()];
+  if (x.is(undefined)) throw UserError("an undefined value has no method '{}'", name);
+  if (!has_method(x, name)) throw UserError("the method '{}' is not supported", name);
+  if (name == "copy") return x;
+  if (x.is(list)) return list_method(name, x.items(), arguments);
   if (name == "get") {
     const TemplateValue found = x.dict().empty() ? TemplateValue() : x.at(arguments.get(0, ""));
     return found.is(undefined) ? arguments.get(1, "", nullptr) : found;
   }
-  if (name != "items" && name != "keys" && name != "values") throw UserError("the method '{}' is not supported", name);
   List found;
   for (const auto& [key, value] : x.dict())
     found.push_back(name == "items" ? TemplateValue::tuple({key, value}) : name == "keys" ? key : value);
   return found;
+}
+
+TemplateValue get_attribute(const TemplateValue& x, const std::string& name) {
+  return has_method(x, name) ? bound_method(x, name) : x.at(name);
+}
+
+TemplateValue get_item(const TemplateValue& x, const TemplateValue& key) {
+  TemplateValue item = x.at(key);
+  return item.is(undefined) && key.is(string) && has_method(x, key.string()) ? bound_method(x, key.string()) : item;
 }
 
 Dict global_functions() {

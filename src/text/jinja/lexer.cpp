@@ -38,9 +38,21 @@ std::string_view Lexer::consume(std::size_t count) {
   return taken;
 }
 
+bool Lexer::has_opened_raw() const {
+  const std::size_t count = lexemes_.size();
+  return count >= 3 && lexemes_[count - 3].kind == Lexeme::Kind::symbol && lexemes_[count - 3].text == "{%" &&
+         lexemes_[count - 2].text == "raw";
+}
+
 void Lexer::scan_text() {
+  const bool is_raw = has_opened_raw();
+  const auto starts_tag = [&](std::string_view after) {
+    if (!is_raw) return after.substr(0, 1).find_first_of("{%#") == 0;
+    if (!after.starts_with('%')) return false;
+    return strip_left(after.substr(after.starts_with("%-") || after.starts_with("%+") ? 2 : 1)).starts_with("endraw");
+  };
   std::size_t at = rest_.find('{');
-  while (at != kAbsent && rest_.substr(at + 1, 1).find_first_of("{%#") == kAbsent) at = rest_.find('{', at + 1);
+  while (at != kAbsent && !starts_tag(rest_.substr(at + 1))) at = rest_.find('{', at + 1);
   std::string_view plain = consume(at);
   const std::string_view sign = rest_.substr(std::min<std::size_t>(rest_.size(), 2), 1);
   if (sign == "-") {
@@ -74,7 +86,7 @@ void Lexer::scan_tag() {
   const char sign = rest_[0];
   consume(sign == closer[0] ? 2 : 3);
   if (sign == '-') consume(rest_.size() - strip_left(rest_).size());
-  starts_line_ = sign == closer[0] && kind != '{' && rest_.starts_with('\n');
+  starts_line_ = sign == closer[0] && kind != '{' && !has_opened_raw() && rest_.starts_with('\n');
   if (starts_line_) consume(1);
 }
 
@@ -85,11 +97,18 @@ void Lexer::scan_word() {
   if (rest_[0] == '"' || rest_[0] == '\'') {
     add(Lexeme::Kind::string, scan_string());
   } else if (is_digit(rest_[0])) {
+    const auto has_digit_after = [&](std::size_t at, std::string_view marks) {
+      return at + 1 < rest_.size() && marks.find(rest_[at]) != kAbsent && is_digit(rest_[at + 1]);
+    };
     std::size_t length = run_from(0, is_digit);
+    while (has_digit_after(length, "_")) length = run_from(length + 1, is_digit);
     const bool is_position = lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";
-    if (!is_position && length + 1 < rest_.size() && rest_[length] == '.' && is_digit(rest_[length + 1]))
-      length = run_from(length + 1, is_digit);
-    add(Lexeme::Kind::number, std::string(consume(length)));
+    if (!is_position && has_digit_after(length, ".")) length = run_from(length + 1, is_digit);
+    if (rest_.substr(length).find_first_of("eE") == 0) {
+      const std::size_t mark = has_digit_after(length + 1, "+-") ? length + 1 : length;
+      if (has_digit_after(mark, "eE+-")) length = run_from(mark + 1, is_digit);
+    }
+    add(Lexeme::Kind::number, replace_all(consume(length), "_", ""));
   } else if (is_in_name(rest_[0])) {
     add(Lexeme::Kind::name, std::string(consume(run_from(0, is_in_name))));
   } else {

@@ -39,6 +39,8 @@ class Lexer {
  private:
   void add(Lexeme::Kind kind, std::string text) { lexemes_.push_back({kind, std::move(text), line_}); }
   std::string_view consume(std::size_t count);
+  /// True if the last tag was {% raw %}.
+  bool has_opened_raw() const;
   void scan_text();
   void scan_tag();
   void scan_word();

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "text/jinja/value.h"
+#include "text/jinja/builtins.h"
 
 namespace planish::text::jinja {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 using enum TemplateValue::Kind;
 
 TemplateValue repeated(const TemplateValue& part, std::int64_t times) {
-  if (!part.truth()) return part;
+  if (part.is(string) ? part.string().empty() : part.length() == 0) return part;
   const std::size_t size = part.is(string) ? part.string().size() : part.length();
   if (times > 0 && static_cast<std::size_t>(times) > (part.is(string) ? kLongestText : kLongestList) / size)
     throw UserError("repeating a value {} times makes it too large", times);
@@ -64,6 +64,9 @@ TemplateValue apply_operator(std::string_view symbol, const TemplateValue& a, co
   if (symbol == "not in") return !apply_operator("in", a, b).truth();
   if (symbol == "in")
     return b.is(string) ? find_text(b.string(), a.string()) != std::string::npos : std::ranges::count(b.items(), a) > 0;
+  if (symbol == "%" && a.is(string)) return format_with_percents(a.string(), b);
+  if (symbol == "+" && a.is(string) && b.is(string) && (a.is_markup() || b.is_markup()))
+    return TemplateValue::markup(as_markup(a).string() + as_markup(b).string());
   if (symbol == "+" && a.is(string)) return a.string() + b.string();
   if (symbol == "+" && a.is(list) && b.is(list)) {
     List all = a.items();

@@ -12,13 +12,13 @@ namespace {
 
 enum class Flow : std::uint8_t { onward, next_item, leave_loop };
 using Statement = std::function<Flow(TemplateScope&, BudgetedText& output)>;
+using MacroBody = std::function<TemplateValue(const TemplateScope& home, const Arguments&)>;
 using Names = std::vector<std::string>;
 
-constexpr int kDeepestCalls = 16;
+constexpr int kDeepestCalls = 64;
 
 /// The state of one rendering.
 struct Rendering {
-  const TemplateScope* top = nullptr;
   int line = 1;
   int calls = 0;
 };
@@ -112,9 +112,12 @@ class TemplateParser {
     if (lexer_.accept("set")) return parse_set();
     if (lexer_.accept("macro")) return parse_macro();
     if (lexer_.accept("generation")) return parse_body("endgeneration");
+    if (lexer_.accept("raw")) return parse_body("endraw");
+    if (lexer_.accept("filter")) return parse_filter();
+    if (lexer_.accept("with")) return parse_with();
     if (lexer_.accept("break")) return [](TemplateScope&, BudgetedText&) { return Flow::leave_loop; };
     if (lexer_.accept("continue")) return [](TemplateScope&, BudgetedText&) { return Flow::next_item; };
-    lexer_.refuse("if, for, set, macro, generation, break or continue");
+    lexer_.refuse("if, for, set, macro, filter, with, raw, generation, break or continue");
   }
 
   Statement parse_if() {
@@ -193,18 +196,47 @@ class TemplateParser {
     };
   }
 
+  Statement parse_filter() {
+    const auto body = std::make_shared<Statement>();
+    const Expression text = [body](const TemplateScope& scope) { return captured(*body, {&scope}); };
+    const Expression value = parse_filters(lexer_, parse_filter_call(lexer_, text));
+    *body = parse_body("endfilter");
+    return [value](TemplateScope& scope, BudgetedText& output) {
+      output += value(scope).str();
+      return Flow::onward;
+    };
+  }
+
+  /// Reads names, each with or without "= value", up to `closer`.
+  std::vector<std::pair<std::string, Expression>> parse_bindings(std::string_view closer) {
+    std::vector<std::pair<std::string, Expression>> bindings;
+    for (; !lexer_.sees(closer); lexer_.accept(",")) {
+      const std::string name = lexer_.expect_name();
+      bindings.emplace_back(name, lexer_.accept("=") ? parse_item(lexer_) : nullptr);
+    }
+    return bindings;
+  }
+
+  Statement parse_with() {
+    const auto bindings = parse_bindings("%}");
+    return [bindings, body = parse_body("endwith")](TemplateScope& scope, BudgetedText& output) {
+      TemplateScope inner{&scope};
+      for (const auto& [name, value] : bindings) inner.set(name, value ? value(scope) : TemplateValue());
+      return body(inner, output);
+    };
+  }
+
   Statement parse_macro() {
     const std::string name = lexer_.expect_name();
-    std::vector<std::pair<std::string, Expression>> parameters;
-    for (lexer_.expect("("); !lexer_.accept(")"); lexer_.accept(",")) {
-      const std::string parameter = lexer_.expect_name();
-      parameters.emplace_back(parameter, lexer_.accept("=") ? parse_item(lexer_) : nullptr);
-    }
-    const TemplateValue macro = TemplateValue::function(
-        [parameters, body = parse_body("endmacro"), progress = progress_](const Arguments& arguments) {
+    lexer_.expect("(");
+    const auto parameters = parse_bindings(")");
+    lexer_.expect(")");
+    const auto call =
+        std::make_shared<const MacroBody>([parameters, body = parse_body("endmacro"), progress = progress_](
+                                              const TemplateScope& home, const Arguments& arguments) {
           if (++progress->calls > kDeepestCalls)
             throw UserError("macros call each other more than {} deep", kDeepestCalls);
-          TemplateScope inner{progress->top};
+          TemplateScope inner{&home};
           for (std::size_t i = 0; i < parameters.size(); ++i) {
             const auto& [parameter, usual] = parameters[i];
             inner.set(parameter, arguments.get(i, parameter, usual ? usual(inner) : TemplateValue()));
@@ -213,8 +245,10 @@ class TemplateParser {
           --progress->calls;
           return text;
         });
-    return [name, macro](TemplateScope& scope, BudgetedText&) {
-      scope.set(name, macro);
+    // A macro cannot outlive the scope that defines it, since no container or namespace may hold a function.
+    return [name, call](TemplateScope& scope, BudgetedText&) {
+      scope.set(name, TemplateValue::function(
+                          [call, home = &scope](const Arguments& arguments) { return (*call)(*home, arguments); }));
       return Flow::onward;
     };
   }
@@ -232,7 +266,7 @@ std::string render(std::string_view source, const Dict& variables, std::int64_t 
   for (const Dict& given : {global_functions(), variables}) {
     for (const auto& [name, value] : given) top.set(name.string(), value);
   }
-  Rendering progress{&top};
+  Rendering progress;
   const Statement body = TemplateParser(source, progress).parse_all();
   BudgetedText output;
   try {

@@ -16,13 +16,19 @@ void print_quoted(const std::string& text, BudgetedText& result) {
   const std::string_view quote =
       text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? "\"" : "'";
   result += quote;
-  for (const char c : text) {
-    if (const std::size_t escape = std::string_view("\n\r\t").find(c); escape != std::string_view::npos) {
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view character = take_character(rest);
+    const std::int32_t code = first_code(character);
+    if (const std::size_t escape = std::string_view("\n\r\t").find(character); escape != std::string_view::npos) {
       result += std::string{'\\', "nrt"[escape]};
-    } else if (c == quote[0] || c == '\\') {
-      result += std::string{'\\', c};
+    } else if (character == quote || character == "\\") {
+      (result += "\\") += character;
+    } else if (code < 0 || is_printable(code)) {
+      // A byte that is no character stays as it is, since the tokenizer marks quoted text with one.
+      result += character;
     } else {
-      result += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\x{:02x}", int{c}) : std::string(1, c);
+      const int size = code <= 0xff ? 0 : code <= 0xffff ? 1 : 2;
+      result += fmt::format("\\{}{:0{}x}", "xuU"[size], code, 2 << size);
     }
   }
   result += quote;
@@ -61,14 +67,17 @@ void TemplateValue::hold(const TemplateValue& part) {
   if (size_ > kLongestText) throw UserError("a value holds more than {} bytes", kLongestText);
 }
 
-TemplateValue TemplateValue::tuple(List items) {
-  TemplateValue value(std::move(items));
-  value.is_tuple_ = true;
+TemplateValue TemplateValue::varied(TemplateValue value, Variety variety) {
+  value.variety_ = variety;
   return value;
 }
 
+TemplateValue TemplateValue::tuple(List items) { return varied(std::move(items), Variety::tuple); }
+TemplateValue TemplateValue::generator(List items) { return varied(std::move(items), Variety::generator); }
+TemplateValue TemplateValue::markup(std::string text) { return varied(std::move(text), Variety::markup); }
+
 TemplateValue TemplateValue::with_items(List items) const {
-  return is_tuple_ ? tuple(std::move(items)) : TemplateValue(std::move(items));
+  return is_tuple() ? tuple(std::move(items)) : TemplateValue(std::move(items));
 }
 
 TemplateValue TemplateValue::function(Function call) {
@@ -145,7 +154,7 @@ void TemplateValue::set_attribute(const std::string& name, TemplateValue value) 
 
 bool TemplateValue::truth() const {
   if (is_number()) return real() != 0;
-  return kind() >= Kind::function || size_ > 1;
+  return kind() >= Kind::function || variety_ == Variety::generator || size_ > 1;
 }
 
 std::string TemplateValue::str() const {
@@ -176,9 +185,9 @@ void TemplateValue::print(BudgetedText& text) const {
     case Kind::string: print_quoted(string(), text); break;
     case Kind::function: text += "<function>"; break;
     case list:
-      text += is_tuple_ ? "(" : "[";
+      text += is_tuple() ? "(" : "[";
       for (const TemplateValue& item : items()) item.print(text += std::exchange(separator, ", "));
-      text += !is_tuple_ ? "]" : length() == 1 ? ",)" : ")";
+      text += !is_tuple() ? "]" : length() == 1 ? ",)" : ")";
       break;
     default:
       text += "{";
@@ -211,7 +220,7 @@ bool TemplateValue::operator==(const TemplateValue& other) const {
   if (is_number() && other.is_number()) return real() == other.real();
   if (kind() != other.kind()) return false;
   if (is(Kind::string)) return string() == other.string();
-  if (is(list)) return is_tuple_ == other.is_tuple_ && items() == other.items();
+  if (is(list)) return is_tuple() == other.is_tuple() && items() == other.items();
   if (is(Kind::dict)) return std::ranges::is_permutation(dict(), other.dict());
   return content_ == other.content_;
 }

@@ -35,6 +35,10 @@ class TemplateValue {
   TemplateValue(Dict entries);
   /// A list that prints in parentheses, and equals only other tuples.
   static TemplateValue tuple(List items);
+  /// What filters such as `select` give. In Jinja that is a generator, so it is true even if it is empty.
+  static TemplateValue generator(List items);
+  /// A string that the filter `safe` has marked. Whatever + joins to it is escaped for HTML.
+  static TemplateValue markup(std::string text);
   static TemplateValue function(Function call);
   /// A namespace, the one kind of value that can be changed.
   static TemplateValue space(Dict entries);
@@ -42,6 +46,8 @@ class TemplateValue {
   Kind kind() const { return static_cast<Kind>(content_.index()); }
   bool is(Kind wanted) const { return kind() == wanted; }
   bool is_absent() const { return is(Kind::undefined) || is(Kind::none); }
+  bool is_tuple() const { return variety_ == Variety::tuple; }
+  bool is_markup() const { return variety_ == Variety::markup; }
   bool is_whole() const { return is(Kind::boolean) || is(Kind::integer); }
   bool is_number() const { return is_whole() || is(Kind::real); }
 
@@ -66,6 +72,9 @@ class TemplateValue {
   bool operator==(const TemplateValue& other) const;
 
  private:
+  enum class Variety : std::uint8_t { plain, tuple, generator, markup };
+
+  static TemplateValue varied(TemplateValue value, Variety variety);
   [[noreturn]] void refuse(std::string_view expected) const;
   void hold(const TemplateValue& part);
   void print(BudgetedText& text) const;
@@ -74,7 +83,7 @@ class TemplateValue {
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, std::shared_ptr<const Function>,
                std::shared_ptr<Dict>>
       content_;
-  bool is_tuple_ = false;
+  Variety variety_ = Variety::plain;
   int depth_ = 0;
   std::size_t size_ = 1;  ///< About how long the value is when printed, counting a shared part each time.
 };
